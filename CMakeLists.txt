@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(Redpoll VERSION 0.1.0 LANGUAGES CXX)
+
+option(REDPOLL_HOST "Build the layers past the device library, and the redpoll command" ON)
+option(REDPOLL_TESTS "Build the C++ tests" OFF)
+option(REDPOLL_PYTHON "Build the Python extension" OFF)
+option(REDPOLL_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/settings.cmake)
+include(cmake/layers.cmake)
+
+# In order: a layer may depend only on those before it.
+set(layers base program graph lower compile kernels runtime formats data update device)
+if(REDPOLL_HOST)
+  list(APPEND layers archives datasets federation simulator cli)
+endif()
+
+if(REDPOLL_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  include(GoogleTest)
+endif()
+
+foreach(layer IN LISTS layers)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+    if(REDPOLL_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${layer}/CMakeLists.txt)
+      add_subdirectory(tests/${layer})
+    endif()
+  endif()
+endforeach()
+
+if(REDPOLL_PYTHON)
+  add_subdirectory(bindings/python)
+endif()

@@ -1,0 +1,93 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+namespace redpoll {
+namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+Error failure(const std::string& path, std::string_view action) {
+  const int code = errno;
+  return {code == ENOENT ? ErrorKind::kNotFound : ErrorKind::kIo,
+          text(path, ": cannot ", action, ": ", std::generic_category().message(code))};
+}
+
+bool write_and_sync(int descriptor, ByteView content) {
+  while (!content.empty()) {
+    const ssize_t written = ::write(descriptor, content.data(), content.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) content = content.subspan(static_cast<size_t>(written));
+  }
+  return ::fsync(descriptor) == 0;
+}
+
+// Makes a rename durable. Some file systems cannot, and the file is whole either way.
+void sync_folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
+  const Descriptor descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (descriptor.get() >= 0) ::fsync(descriptor.get());
+}
+
+}  // namespace
+
+Result<Bytes> read_file(const std::string& path, uint64_t limit) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  if (file.get() < 0 || ::fstat(file.get(), &status) != 0) return failure(path, "read");
+  const auto too_large = [&] {
+    return invalid(path, ": the file is larger than the limit of ", limit, " bytes");
+  };
+  if (static_cast<uint64_t>(status.st_size) > limit) return too_large();
+
+  // One spare byte lets the read that finds the end happen without growing. A pipe reports no size.
+  Bytes content(static_cast<size_t>(status.st_size) + 1);
+  size_t filled = 0;
+  while (true) {
+    if (filled == content.size()) content.resize(std::max<size_t>(2 * filled, 1 << 16));
+    const ssize_t count = ::read(file.get(), content.data() + filled, content.size() - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return failure(path, "read");
+    if (count > 0) filled += static_cast<size_t>(count);
+    if (filled > limit) return too_large();
+  }
+  content.resize(filled);
+  return content;
+}
+
+Status write_file(const std::string& path, ByteView content) {
+  static std::atomic<unsigned> serial;
+  const std::string partial = text(path, ".partial-", ::getpid(), "-", serial++);
+  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file.get() < 0) return failure(path, "write");
+  if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), path.c_str()) != 0) {
+    Error error = failure(path, "write");
+    ::unlink(partial.c_str());
+    return error;
+  }
+  sync_folder_of(path);
+  return {};
+}
+
+}  // namespace redpoll

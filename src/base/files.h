@@ -1,0 +1,18 @@
+// Whole files in and out. Errors start with the path.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/result.h"
+
+namespace redpoll {
+
+/// Refuses a file of more than `limit` bytes, before reading it where its size is known.
+Result<Bytes> read_file(const std::string& path, uint64_t limit);
+
+/// The file appears whole or not at all, also after a crash or on a full disk.
+Status write_file(const std::string& path, ByteView content);
+
+}  // namespace redpoll

@@ -1,0 +1,104 @@
+#include "program/model.h"
+
+#include <unordered_map>
+
+namespace redpoll {
+namespace {
+
+void collect(const Program& program, InputRole role, std::vector<BatchInput>& found) {
+  for (const ProgramInput* input : inputs_of(program, role)) found.push_back({&program, input});
+}
+
+Status check_fits(const StateTensor& state, const NamedTensor& given) {
+  if (given.tensor.shape() != state.value.shape()) {
+    return invalid("state dict: ", quote(given.name), " should have shape ", state.value.shape(),
+                   ", but has ", given.tensor.shape());
+  }
+  if (is_floating(given.tensor.dtype()) && !is_floating(state.value.dtype())) {
+    return invalid("state dict: ", quote(given.name), " should be ", state.value.dtype(), ", but is ",
+                   given.tensor.dtype());
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<BatchInput> data_inputs(const Model& model) {
+  std::vector<BatchInput> found;
+  collect(model.training, InputRole::kData, found);
+  return found;
+}
+
+std::vector<BatchInput> target_inputs(const Model& model) {
+  std::vector<BatchInput> found;
+  collect(model.loss ? *model.loss : model.training, InputRole::kTarget, found);
+  return found;
+}
+
+bool has_loss(const Model& model) {
+  return model.loss.has_value() || !outputs_of(model.training, OutputRole::kLoss).empty();
+}
+
+std::optional<int64_t> fixed_batch_size(const Model& model) {
+  std::optional<int64_t> fixed;
+  for (const BatchInput& data : data_inputs(model)) {
+    const std::vector<Size>& shape = data.input->spec.shape;
+    if (shape.empty()) continue;
+    if (!shape[0].is_fixed()) return std::nullopt;
+    if (!fixed) fixed = shape[0].constant;
+  }
+  return fixed;
+}
+
+NamedTensors state_dict(const Model& model) {
+  NamedTensors tensors;
+  for (const StateTensor& state : model.state) {
+    if (!state.in_state_dict()) continue;
+    tensors.push_back({state.name, state.value});
+    for (const std::string& alias : state.aliases) tensors.push_back({alias, state.value});
+  }
+  return tensors;
+}
+
+Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const NamedTensors& tensors) {
+  std::unordered_map<std::string_view, size_t> places;
+  for (size_t i = 0; i < model.state.size(); ++i) {
+    if (!model.state[i].in_state_dict()) continue;
+    places.emplace(model.state[i].name, i);
+    for (const std::string& alias : model.state[i].aliases) places.emplace(alias, i);
+  }
+
+  std::vector<const Tensor*> matched(model.state.size());
+  for (const NamedTensor& given : tensors) {
+    const auto place = places.find(given.name);
+    if (place == places.end()) {
+      std::vector<std::string> names;
+      for (const StateTensor& state : model.state) {
+        if (state.in_state_dict()) names.push_back(state.name);
+      }
+      const std::optional<std::string> nearest = nearest_word(given.name, names);
+      return invalid("state dict: the model has no tensor named ", quote(given.name),
+                     nearest ? text("; the nearest is ", quote(*nearest)) : "");
+    }
+    RP_TRY(check_fits(model.state[place->second], given));
+    matched[place->second] = &given.tensor;
+  }
+  for (size_t i = 0; i < matched.size(); ++i) {
+    const StateTensor& state = model.state[i];
+    if (matched[i] == nullptr && state.in_state_dict()) {
+      return invalid("state dict: ", quote(state.name), " of shape ", state.value.shape(), " is missing");
+    }
+  }
+  return matched;
+}
+
+Status load_state_dict(Model& model, const NamedTensors& tensors) {
+  const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model, tensors));
+  for (size_t i = 0; i < matched.size(); ++i) {
+    Tensor& value = model.state[i].value;
+    if (matched[i] != nullptr) value = Tensor(matched[i]->view(), value.dtype());
+  }
+  return {};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,80 @@
+// A model: forward programs, a loss, and named state.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/tensor.h"
+#include "program/program.h"
+
+namespace redpoll {
+
+enum class StateKind : uint8_t {
+  kParameter,
+  kBuffer,     // in the state dict but never trained, such as running statistics
+  kTransient,  // a buffer that changes but is not in the state dict
+  kConstant,   // never changes and is not in the state dict
+};
+
+struct StateTensor {
+  std::string name;  // as in PyTorch's `named_parameters()` or `named_buffers()`
+  StateKind kind = StateKind::kParameter;
+  bool trainable = true;             // only a parameter can be
+  std::vector<std::string> aliases;  // the further state-dict names of a tied tensor
+  Tensor value;
+
+  bool in_state_dict() const { return kind == StateKind::kParameter || kind == StateKind::kBuffer; }
+  bool operator==(const StateTensor&) const = default;
+};
+
+/// How raw data becomes the model's input, kept with it so that a phone and a simulation cannot disagree.
+struct DataDescription {
+  std::vector<std::string> classes;  // in label order; empty when labels are plain numbers
+  std::vector<float> mean;           // per channel or feature; empty for no normalisation
+  std::vector<float> deviation;
+
+  bool operator==(const DataDescription&) const = default;
+};
+
+struct Model {
+  std::string name;
+  /// Data in, outputs and buffer updates out. It may take the targets and give the loss itself, and may then
+  /// hold its own gradients too, as a stock ExecuTorch training program does.
+  Program training;
+  /// Absent when evaluation does not differ from training.
+  std::optional<Program> evaluation;
+  /// Predictions and targets in, the loss out. Absent when `training` gives the loss, or when nothing does.
+  std::optional<Program> loss;
+  std::vector<StateTensor> state;
+  DataDescription data;
+  std::map<std::string, std::string> metadata;
+
+  bool operator==(const Model&) const = default;
+};
+
+/// An input of a batch, with the program whose symbols its shape uses.
+struct BatchInput {
+  const Program* program;
+  const ProgramInput* input;
+};
+
+std::vector<BatchInput> data_inputs(const Model& model);
+std::vector<BatchInput> target_inputs(const Model& model);
+bool has_loss(const Model& model);
+/// The one batch size that the model takes, if it was exported for one.
+std::optional<int64_t> fixed_batch_size(const Model& model);
+
+/// Parameters and buffers, a tied one under each of its names.
+NamedTensors state_dict(const Model& model);
+
+/// For each of `model.state`, its tensor in `tensors`, or null for one that is not in the state dict. Refuses
+/// a missing or extra name, a wrong shape, and floats for integers. One name of a tied tensor is enough.
+Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const NamedTensors& tensors);
+
+/// Replaces parameters and buffers, converting their types. On an error the model is unchanged.
+Status load_state_dict(Model& model, const NamedTensors& tensors);
+
+}  // namespace redpoll

@@ -1,0 +1,96 @@
+// Trains and runs one model on one thread.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/random.h"
+#include "base/result.h"
+#include "base/tensor.h"
+#include "program/model.h"
+#include "runtime/optimizer.h"
+
+namespace redpoll {
+
+/// In the order of `data_inputs(model)` and `target_inputs(model)`. Any float type serves for floats, and any
+/// integer type for integers. Nothing is kept after the call.
+struct BatchView {
+  std::span<const TensorView> data;
+  std::span<const TensorView> targets;
+};
+
+struct Gradients {
+  float loss = 0;
+  NamedTensors tensors;  // of the trainable parameters that the loss depends on
+};
+
+struct Evaluation {
+  float loss = 0;
+  std::vector<Tensor> outputs;
+};
+
+struct KernelProfile {
+  std::string kernel;  // such as "conv+bias+relu"
+  std::string module;  // the layer that it works for
+  int64_t flops = 0;   // of matrix products and convolutions only
+  double seconds = 0;  // median of one call
+};
+
+/// What a training step is made of, at one batch shape.
+struct StepProfile {
+  std::vector<KernelProfile> kernels;
+  int64_t arena_bytes = 0;  // activations, gradients and scratch
+  int64_t state_bytes = 0;  // weights, buffers, constants and the optimiser's state
+  std::string plan;         // the compiled step, as text
+};
+
+/// The first call at a batch shape compiles a plan; later steps at that shape allocate nothing. A call that
+/// fails changes no state. One thread at a time may use a trainer; any number of trainers may share a model.
+class Trainer {
+ public:
+  /// Refuses an unsound model or optimiser, and a model with operators that we lack, naming them all.
+  static Result<Trainer> create(std::shared_ptr<const Model> model, const Optimizer& optimizer = {});
+
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  const Model& model() const;
+
+  /// One step of the optimiser. Returns the loss before it.
+  Result<float> step(const BatchView& batch);
+  /// The gradients that `step` would use, before the proximal term and clipping. Changes nothing.
+  Result<Gradients> gradients(const BatchView& batch);
+  /// The model's outputs in evaluation mode.
+  Result<std::vector<Tensor>> predict(std::span<const TensorView> data);
+  /// The same, with the loss.
+  Result<Evaluation> evaluate(const BatchView& batch);
+
+  /// Parameters and buffers under PyTorch's names and in its layout; see `redpoll::state_dict`.
+  NamedTensors state_dict() const;
+  /// Writes `model().state[index]`'s current value into `out`, which has its shape and type.
+  void read_state(size_t index, Tensor& out) const;
+  /// Leaves the optimiser's state alone, as PyTorch does. See `match_state_dict` for what is refused.
+  Status load_state_dict(const NamedTensors& tensors);
+
+  /// Starts a fresh optimiser: no momentum, no step count, and transient buffers as the model has them.
+  Status reset_optimizer(const Optimizer& optimizer);
+  /// Changes the rate and keeps the optimiser's state.
+  Status set_learning_rate(double learning_rate);
+  /// Restarts the random numbers of dropout. They depend on the key and the steps since, and nothing else.
+  void seed(RandomKey key);
+
+  /// Compiles the step for this batch and takes `repeats` timed steps, which do train; 0 only describes it.
+  Result<StepProfile> profile(const BatchView& batch, int repeats);
+
+ private:
+  class Engine;
+  explicit Trainer(std::unique_ptr<Engine> engine);
+
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace redpoll
