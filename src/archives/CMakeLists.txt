@@ -1,0 +1,1 @@
+redpoll_layer(archives USES formats)

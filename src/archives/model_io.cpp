@@ -1,0 +1,113 @@
+#include "archives/model_io.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string_view>
+
+#include "base/files.h"
+#include "formats/pte.h"
+#include "formats/redpoll_file.h"
+#include "formats/safetensors.h"
+#include "formats/sniff.h"
+#include "program/builtin.h"
+#include "program/validate.h"
+
+namespace redpoll {
+namespace {
+
+constexpr std::string_view kBuiltinPrefix = "builtin:";
+constexpr uint64_t kMaxFileBytes = uint64_t{64} << 30U;
+
+struct Writer {
+  std::string_view extension;
+  Bytes (*write)(const Model&);
+};
+
+constexpr std::array<Writer, 2> kWriters = {{
+    {".redpoll", write_redpoll},
+    {".safetensors", [](const Model& model) { return write_safetensors(state_dict(model)); }},
+}};
+
+Result<const Writer*> writer_for(const std::string& path) {
+  std::string lowered = path;
+  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::vector<std::string> extensions;
+  for (const Writer& writer : kWriters) {
+    if (lowered.ends_with(writer.extension)) return &writer;
+    extensions.emplace_back(writer.extension);
+  }
+  return invalid(path, ": a model is saved in the format of its extension, which must be one of ",
+                 join(extensions));
+}
+
+// Names the files that people most often pass by mistake.
+Error unknown_format(ByteView bytes) {
+  const std::string_view start = as_text(bytes);
+  if (start.empty()) return invalid("the file is empty");
+  if (start.starts_with("version https://git-lfs")) {
+    return invalid("this is a Git LFS pointer, not the file itself; run `git lfs pull`");
+  }
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
+    return unsupported("this is a zip or pickle file, as from torch.save; ",
+                       "a model must be a .redpoll or .pte file, and weights may be safetensors");
+  }
+  if (start.starts_with("\x1f\x8b")) return invalid("this is a gzip file; unpack it first");
+  return invalid("not a .redpoll, .pte or safetensors file, or truncated or damaged at its start");
+}
+
+std::string stem_of(const std::string& path) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return name.substr(0, name.rfind('.'));
+}
+
+}  // namespace
+
+Result<Model> read_model(ByteView bytes) {
+  const std::optional<std::string> format = format_of(bytes);
+  if (format == "redpoll") return read_redpoll(bytes);
+  if (format == "pte") return read_pte(bytes);
+  if (format == "safetensors") {
+    return invalid("a safetensors file holds weights but no program; name a model (a .redpoll or .pte file, ",
+                   "or builtin:NAME) and give this file as its initial_weights");
+  }
+  return unknown_format(bytes);
+}
+
+Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
+  if (path_or_builtin.starts_with(kBuiltinPrefix)) {
+    return builtin_model(std::string_view(path_or_builtin).substr(kBuiltinPrefix.size()), seed);
+  }
+  const Result<Bytes> bytes = read_file(path_or_builtin, kMaxFileBytes);
+  if (!bytes.ok()) {
+    Error error = bytes.error();
+    const std::vector<std::string> builtins = builtin_names();
+    if (std::ranges::find(builtins, path_or_builtin) != builtins.end()) {
+      error.message += text("; for the built-in model, write ", kBuiltinPrefix, path_or_builtin);
+    }
+    return error;
+  }
+  Model model = RP_TRY(read_model(*bytes).within(path_or_builtin));
+  if (model.name.empty()) model.name = stem_of(path_or_builtin);
+  return model;
+}
+
+Status save_model(const Model& model, const std::string& path) {
+  const Writer* writer = RP_TRY(writer_for(path));
+  // Better to fail now than to write a file that will not open.
+  RP_TRY(validate(model).within(path));
+  return write_file(path, writer->write(model));
+}
+
+Status check_model_extension(const std::string& path) {
+  RP_TRY(writer_for(path));
+  return {};
+}
+
+Result<NamedTensors> load_weights(const std::string& path) {
+  const Bytes bytes = RP_TRY(read_file(path, kMaxFileBytes));
+  if (format_of(bytes) == "safetensors") return read_safetensors(bytes).within(path);
+  return state_dict(RP_TRY(read_model(bytes).within(path)));
+}
+
+}  // namespace redpoll

@@ -1,0 +1,14 @@
+// Telling formats apart by their first bytes.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace redpoll {
+
+/// "redpoll", "pte" or "safetensors". The rest of the file may still be damaged.
+std::optional<std::string> format_of(ByteView bytes);
+
+}  // namespace redpoll
