@@ -1,0 +1,17 @@
+"""Fixtures that all the Python tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def redpoll_command() -> Path:
+    """The `redpoll` binary: $REDPOLL_BINARY, or the one that scripts/test builds."""
+    binary = Path(os.environ.get("REDPOLL_BINARY", ROOT / "build" / "redpoll")).resolve()
+    if not binary.is_file():
+        pytest.fail(f"{binary} is missing: run scripts/test, or name the binary in REDPOLL_BINARY")
+    return binary
