@@ -1,0 +1,84 @@
+# What the scripts share. Source it; do not run it.
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+venv=$root/.venv
+
+# Debian packages, each with what shows that it is there: a command, a header, or a file by its full path.
+# The compiler comes first, since it is what looks for the headers.
+main_packages=(
+  g++:c++
+  cmake:cmake
+  ninja-build:ninja
+  flatbuffers-compiler:flatc
+  libflatbuffers-dev:flatbuffers/flatbuffers.h
+  libhwy-dev:hwy/highway.h
+  nlohmann-json3-dev:nlohmann/json.hpp
+  libcli11-dev:CLI/CLI.hpp
+  libtomlplusplus-dev:toml++/toml.h
+  libfmt-dev:fmt/core.h
+  libfast-float-dev:fast_float/fast_float.h
+  libsodium-dev:sodium.h
+  zlib1g-dev:zlib.h
+  dataset-fashion-mnist:/usr/share/datasets/fashion-mnist
+)
+
+say() { printf '== %s\n' "$*" >&2; }
+
+fail() {
+  printf '%s: %s\n' "$0" "$*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the running script.
+show_usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "$0"
+  exit 0
+}
+
+is_present() {
+  case $1 in
+    /*) [[ -e $1 ]] ;;
+    *.h | *.hpp) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | c++ -E -x c++ - &>/dev/null ;;
+    python3-*) python3 -c "${python_probes[$1]}" &>/dev/null ;;
+    *) command -v "$1" >/dev/null ;;
+  esac
+}
+
+# Debian splits these off from Python, and whichever python3 comes first on the PATH must have them.
+declare -A python_probes=(
+  [python3-venv]='import ensurepip'
+  [python3-dev]='import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+)
+
+is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# install_packages PACKAGE:SIGN...: installs those whose sign is absent, or says what to install.
+install_packages() {
+  local entry missing=() as_root=()
+  for entry; do
+    is_present "${entry#*:}" || is_installed "${entry%%:*}" || missing+=("${entry%%:*}")
+  done
+  ((${#missing[@]})) || return 0
+
+  command -v apt-get >/dev/null ||
+    fail "there is no apt-get here; install your system's equivalents of these Debian packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    [[ -t 0 ]] || as_root+=(--non-interactive)
+    "${as_root[@]}" true 2>/dev/null ||
+      fail "packages are missing, and only root can install them: apt-get install ${missing[*]}"
+  fi
+  say "Installing ${missing[*]}"
+  # One broken source fails the update, and the others may still have all that we need.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=120 "${missing[@]}" >/dev/null || fail "apt-get could not install: ${missing[*]}"
+}
+
+# build PRESET: configures and builds one of CMakePresets.json's presets.
+build() (
+  cd "$root" &&
+    cmake --preset "$1" --log-level=WARNING >/dev/null &&
+    cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+)
