@@ -1,0 +1,137 @@
+#include "program/losses.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+namespace redpoll {
+namespace {
+
+enum class Target : uint8_t { kClassIndex, kLikeOutput };
+enum class Reduction : uint8_t { kMean, kBatchMean };
+
+struct Loss {
+  std::string_view name;
+  std::string_view op;
+  Target target;
+  std::array<std::string_view, 2> other_names;
+  Reduction reduction = Reduction::kMean;
+};
+
+constexpr std::array<Loss, 7> kLosses = {{
+    {"cross_entropy",
+     "aten.cross_entropy_loss.default",
+     Target::kClassIndex,
+     {"ce", "softmax_cross_entropy"}},
+    {"nll", "aten.nll_loss_nd.default", Target::kClassIndex, {"negative_log_likelihood"}},
+    // Plain "bce" is left out: PyTorch's takes probabilities, so it would silently mean something else.
+    {"binary_cross_entropy_with_logits",
+     "aten.binary_cross_entropy_with_logits.default",
+     Target::kLikeOutput,
+     {"bce_with_logits", "binary_with_logits"}},
+    {"mse", "aten.mse_loss.default", Target::kLikeOutput, {"mean_squared_error"}},
+    {"l1", "aten.l1_loss.default", Target::kLikeOutput, {"mae", "mean_absolute_error"}},
+    {"huber", "aten.huber_loss.default", Target::kLikeOutput, {"smooth_l1"}},  // equal at their defaults
+    {"kl_div", "aten.kl_div.default", Target::kLikeOutput, {"kl", "kl_divergence"}, Reduction::kBatchMean},
+}};
+
+// Lower-case letters and digits without a final "loss", so that "CrossEntropyLoss" is "cross_entropy".
+std::string essence_of(std::string_view name) {
+  std::string essence;
+  for (const char letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (std::isalnum(code) != 0) essence += static_cast<char>(std::tolower(code));
+  }
+  if (essence.ends_with("loss")) essence.resize(essence.size() - 4);
+  return essence;
+}
+
+Result<const Loss*> find_loss(std::string_view name) {
+  const std::string wanted = essence_of(name);
+  const auto is_wanted = [&](std::string_view known) {
+    return !known.empty() && essence_of(known) == wanted;
+  };
+  for (const Loss& loss : kLosses) {
+    if (is_wanted(loss.name) || std::ranges::any_of(loss.other_names, is_wanted)) return &loss;
+  }
+  return invalid("unknown loss ", quote(name), "; the losses are ", join(loss_names()));
+}
+
+// A program with an input for each of the model's outputs, and only the symbols that those use.
+Program taking_predictions(const Program& training) {
+  Program program;
+  std::vector<int32_t> renumbered(training.symbols.size(), Size::kNoSymbol);
+  for (const ProgramOutput* output : outputs_of(training, OutputRole::kOutput)) {
+    TensorSpec spec = output->spec;
+    for (Size& size : spec.shape) {
+      if (size.is_fixed()) continue;
+      if (renumbered[size.symbol] == Size::kNoSymbol) {
+        renumbered[size.symbol] = static_cast<int32_t>(program.symbols.size());
+        program.symbols.push_back(training.symbols[size.symbol]);
+      }
+      size.symbol = renumbered[size.symbol];
+    }
+    const ValueRef value{static_cast<int32_t>(program.inputs.size())};
+    program.inputs.push_back({InputRole::kPrediction, output->name, value, std::move(spec)});
+  }
+  return program;
+}
+
+Result<TensorSpec> target_spec(const Loss& loss, const Program& program) {
+  TensorSpec spec = program.inputs.front().spec;
+  const bool has_classes = loss.target == Target::kClassIndex;
+  if (!is_floating(spec.dtype) || spec.shape.size() < (has_classes ? 2U : 1U)) {
+    return invalid("loss ", loss.name, " needs floats of shape [batch, ", has_classes ? "classes, " : "",
+                   "...], but the model's output is ", describe(program, spec));
+  }
+  if (has_classes) {
+    spec.dtype = DType::kInt64;
+    spec.shape.erase(spec.shape.begin() + 1);
+  }
+  return spec;
+}
+
+ValueRef append(Program& program, std::string_view op, const Argument::List& arguments) {
+  const ValueRef result{static_cast<int32_t>(value_count(program))};
+  Operation operation{.op = std::string(op), .results = {result}, .module = "loss"};
+  for (const Argument& argument : arguments) operation.arguments.push_back({"", argument});
+  program.operations.push_back(std::move(operation));
+  return result;
+}
+
+ValueRef append_loss(Program& program, const Loss& loss, ValueRef prediction, ValueRef target) {
+  if (loss.reduction == Reduction::kMean) return append(program, loss.op, {{prediction}, {target}});
+  constexpr int64_t kSum = 2;  // ATen's code for that reduction
+  const ValueRef sum = append(program, loss.op, {{prediction}, {target}, {kSum}});
+  const ValueRef batch = append(program, "aten.sym_size.int", {{prediction}, {int64_t{0}}});
+  return append(program, "aten.div.Tensor", {{sum}, {batch}});
+}
+
+}  // namespace
+
+std::vector<std::string> loss_names() {
+  std::vector<std::string> names;
+  names.reserve(kLosses.size());
+  for (const Loss& loss : kLosses) names.emplace_back(loss.name);
+  return names;
+}
+
+Status set_loss(Model& model, std::string_view name) {
+  const Loss& loss = *RP_TRY(find_loss(name));
+  if (!outputs_of(model.training, OutputRole::kLoss).empty()) {
+    return invalid("the model computes its own loss, which ", loss.name, " cannot replace; leave `loss` out");
+  }
+  Program program = taking_predictions(model.training);
+  if (program.inputs.empty()) return invalid("the model has no output for loss ", loss.name, " to judge");
+
+  const ProgramInput prediction = program.inputs.front();
+  const ValueRef target{static_cast<int32_t>(program.inputs.size())};
+  TensorSpec spec = RP_TRY(target_spec(loss, program));
+  program.inputs.push_back({InputRole::kTarget, "target", target, std::move(spec)});
+  const ValueRef result = append_loss(program, loss, prediction.value, target);
+  program.outputs.push_back({OutputRole::kLoss, "loss", result, {prediction.spec.dtype, {}}});
+  model.loss = std::move(program);
+  return {};
+}
+
+}  // namespace redpoll

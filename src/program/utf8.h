@@ -1,0 +1,13 @@
+// Names travel on into JSON and Python, which both refuse text that is not UTF-8.
+#pragma once
+
+#include <string_view>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+/// Refuses stray bytes, overlong forms and surrogates. The error calls the text `what`.
+Status check_utf8(std::string_view letters, std::string_view what);
+
+}  // namespace redpoll
