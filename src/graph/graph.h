@@ -1,0 +1,95 @@
+// The IR: a list of primitives over concrete shapes, in an order in which they can run. It is never stored.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/primitives/elementwise.h"
+#include "graph/primitives/indexing.h"
+#include "graph/primitives/leaves.h"
+#include "graph/primitives/normalization.h"
+#include "graph/primitives/products.h"
+#include "graph/primitives/reductions.h"
+#include "graph/primitives/views.h"
+
+namespace redpoll::graph {
+
+using Primitive = std::variant<Input, State, Constant, Splat, Uniform,                      //
+                               Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach,  //
+                               Map, Cast, Reduce, Scan, ArgMax, ArgSort, Gather, Scatter,   //
+                               MatMul, Conv, MaxPool, MaxUnpool,                            //
+                               Normalize, NormalizeGradient, Softmax, LogLikelihood>;
+
+std::string_view name_of(const Primitive& primitive);
+std::string attributes_of(const Primitive& primitive);
+Types infer(const Primitive& primitive, const Types& inputs);
+/// Nothing if the primitive has no derivative.
+std::optional<Values> differentiate(const Primitive& primitive, const Backward& pass);
+
+struct Node {
+  Primitive primitive;
+  std::vector<ValueId> inputs;
+  Types types;        // of its outputs
+  ValueId first = 0;  // its outputs are numbered from here
+  int32_t origin = 0;
+
+  template <class P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+};
+
+enum class Role : uint8_t {
+  kOutput,
+  kLoss,
+  kGradient,     // of `state`
+  kStateUpdate,  // the next value of `state`
+};
+
+struct Outcome {
+  Role role = Role::kOutput;
+  ValueId value = 0;
+  int32_t state = -1;
+};
+
+class Graph {
+ public:
+  /// Appends a node and returns its outputs. Throws Refusal if the inputs do not fit.
+  Values add(Primitive primitive, const Values& inputs = {});
+  Value add_one(Primitive primitive, const Values& inputs = {}) {
+    return add(std::move(primitive), inputs)[0];
+  }
+
+  /// References stay valid as the graph grows.
+  const std::deque<Node>& nodes() const { return nodes_; }
+  size_t value_count() const { return producers_.size(); }
+  const Node& producer(ValueId value) const { return nodes_[producers_[value]]; }
+  const Type& type(ValueId value) const;
+
+  /// What the graph computes.
+  std::vector<Outcome> outcomes;
+  /// The layers that nodes come from, for profiles and messages.
+  std::vector<std::string> origins = {""};
+  /// Nodes added from now on get this one of `origins`.
+  int32_t current_origin = 0;
+
+ private:
+  std::deque<Node> nodes_;
+  std::vector<int32_t> producers_;
+};
+
+/// The primitive that makes `value`, if it is a P.
+template <class P>
+const P* made_by(Value value) {
+  return value.node().as<P>();
+}
+
+/// Checks order and types all over again, as a guard on passes.
+Status verify(const Graph& graph);
+
+std::string to_text(const Graph& graph);
+
+}  // namespace redpoll::graph

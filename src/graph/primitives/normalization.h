@@ -1,0 +1,52 @@
+// Primitives that could be composed of others, but take far fewer sweeps over memory whole.
+#pragma once
+
+#include "graph/primitives/signature.h"
+
+namespace redpoll::graph {
+
+/// (x [B, R, C], scale [C], shift [C]) -> y, mean [B, groups], biased variance [B, groups], where the
+/// statistics are over the R rows and each group of channels. Batch, layer, group and instance norm differ
+/// only in B, R and groups.
+struct Normalize {
+  static constexpr Signature kSignature{"normalize", 3};
+  int64_t groups = 1;
+  double epsilon = 1e-5;
+
+  Types infer(const Types& inputs) const;
+  Values gradient(const Backward& pass) const;
+  std::string attributes() const;
+  bool operator==(const Normalize&) const = default;
+};
+
+/// (gradient, x, scale, mean, variance) -> the gradients of x, scale and shift.
+struct NormalizeGradient {
+  static constexpr Signature kSignature{"normalize_gradient", 5};
+  Normalize forward;
+
+  Types infer(const Types& inputs) const;
+  bool operator==(const NormalizeGradient&) const = default;
+};
+
+/// Along the last axis.
+struct Softmax {
+  static constexpr Signature kSignature{"softmax", 1};
+  bool log = false;
+
+  Types infer(const Types& inputs) const;
+  Values gradient(const Backward& pass) const;
+  std::string attributes() const;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// (scores [..., C], labels [..., 1]) -> the log-softmax at each label [..., 1], and its derivative by the
+/// scores [..., C]: softmax fused with cross-entropy.
+struct LogLikelihood {
+  static constexpr Signature kSignature{"log_likelihood", 2};
+
+  Types infer(const Types& inputs) const;
+  Values gradient(const Backward& pass) const;
+  bool operator==(const LogLikelihood&) const = default;
+};
+
+}  // namespace redpoll::graph

@@ -1,0 +1,51 @@
+// The types of the IR's values, and how building a graph fails.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/tensor.h"
+
+namespace redpoll::graph {
+
+/// The IR computes in these three alone.
+constexpr DType kFloat = DType::kFloat32;
+constexpr DType kInt = DType::kInt64;
+constexpr DType kBool = DType::kBool;
+
+inline DType computed_as(DType stored) {
+  if (stored == kBool) return kBool;
+  return is_floating(stored) ? kFloat : kInt;
+}
+
+struct Type {
+  DType dtype = kFloat;
+  Shape shape;
+
+  int64_t rank() const { return std::ssize(shape); }
+  bool operator==(const Type&) const = default;
+};
+
+using Types = std::vector<Type>;
+using Axes = std::vector<int64_t>;
+
+inline void append_text(std::string& out, const Type& type) { out += text(type.dtype, type.shape); }
+
+/// Thrown while a graph is built, so that formulas can read as formulas. `lower` and `compile` turn it into
+/// an Error; it never leaves them.
+struct Refusal {
+  Error error;
+};
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw Refusal{invalid(parts...)};
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) refuse(parts...);
+}
+
+}  // namespace redpoll::graph
