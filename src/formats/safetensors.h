@@ -7,7 +7,8 @@
 
 namespace redpoll {
 
-/// Equal tensors in equal order give equal bytes. Names must be distinct UTF-8.
+/// Sorts by type and name as the reference library does, so equal weights give equal bytes in whatever order
+/// they come. Names must be distinct UTF-8.
 Bytes write_safetensors(const NamedTensors& tensors);
 
 /// The tensors in the order of the file's header.

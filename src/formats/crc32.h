@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/bytes.h"
+
+namespace redpoll {
+
+/// The CRC-32 of zlib, zip and PNG, here because a device links none of them.
+uint32_t crc32_of(ByteView bytes);
+
+}  // namespace redpoll

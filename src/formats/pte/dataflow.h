@@ -1,0 +1,73 @@
+// Recovers values from memory. A method reuses ranges, and a view is only a second tensor at the same
+// address, so what a tensor holds is whatever was last written to its place.
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "formats/allowance.h"
+#include "formats/pte/tensors.h"
+#include "program/model.h"
+
+namespace redpoll::pte {
+
+/// Builds a model's training program and state while a method is walked in order. A slot is an index into the
+/// plan's values. The file must outlive it.
+class Dataflow {
+ public:
+  Dataflow(const Container& file, const stored::ExecutionPlan& plan);
+
+  const stored::ExecutionPlan& plan() const { return *plan_; }
+
+  // These come before the first instruction.
+  Status add_input(int32_t slot, InputRole role, std::string name);
+  Status add_parameter(int32_t slot, std::string_view name);
+
+  /// What the tensor holds now. The first read of a constant or buffer adds it to the model's state.
+  Result<ValueRef> read(int32_t slot);
+  Status write(int32_t slot, ValueRef value);
+  /// Appends the operation, with `count` new values as its results.
+  std::vector<ValueRef> emit(Operation operation, size_t count);
+
+  // These come after the last.
+  Status add_output(int32_t slot, OutputRole role, std::string name);
+  /// Adds an update for each buffer that was written.
+  Result<Model> finish() &&;
+
+ private:
+  struct Content {
+    ValueRef value;
+    TensorInfo tensor;  // as it was written
+  };
+
+  // State that lives in planned memory, where the method may change it.
+  struct Resident {
+    size_t state;  // in the model
+    int32_t slot;
+    ValueRef initial;
+  };
+
+  using ConstantKey = std::tuple<uint32_t, DType, Shape, std::vector<uint8_t>>;
+  using Ranges = std::map<Address, Content>;
+
+  Ranges::iterator first_overlap(Address address, uint64_t size);
+  Result<ValueRef> read_planned(int32_t slot, const TensorInfo& tensor, Address address);
+  Result<ValueRef> add_state(const TensorInfo& tensor, StateKind kind, std::string_view name);
+  Result<ValueRef> add_resident(int32_t slot, const TensorInfo& tensor, StateKind kind,
+                                std::string_view name);
+
+  const Container* file_;
+  const stored::ExecutionPlan* plan_;
+  Allowance state_allowance_;
+  Model model_;
+  int32_t values_ = 0;
+  Ranges planned_;  // they never overlap
+  std::map<int32_t, ValueRef> unplanned_;
+  std::map<ConstantKey, ValueRef> constants_;
+  std::map<std::pair<int32_t, Shape>, ValueRef> views_;  // by the viewed value
+  std::vector<Resident> residents_;
+};
+
+}  // namespace redpoll::pte

@@ -1,0 +1,145 @@
+#include "formats/pte/tensors.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace redpoll::pte {
+namespace {
+
+Status check_supported(const stored::Tensor& tensor) {
+  const stored::ExtraTensorInfo* extra = tensor.extra_tensor_info();
+  if (extra != nullptr && extra->location() != stored::TensorLocation::InFile) {
+    return unsupported(
+        "the bytes of ", quote(view_of(extra->fully_qualified_name())),
+        " are in a separate .ptd file, which is not supported; export with external_constants ",
+        "and external_mutable_weights off");
+  }
+  if (tensor.layout() != stored::Layout::Strided) return unsupported("sparse tensors are not supported");
+  if (tensor.shape_dynamism() == stored::ShapeDynamism::Unbounded) {
+    return unsupported("a size has no upper bound; export with fixed sizes");
+  }
+  if (tensor.storage_offset() != 0) return invalid("damaged: the storage offset is not 0");
+  if (length_of(tensor.sizes()) > kMaxRank) {
+    return invalid("a tensor has ", length_of(tensor.sizes()), " dimensions; the limit is ", kMaxRank);
+  }
+  return {};
+}
+
+Result<std::vector<uint8_t>> read_dim_order(const stored::Tensor& tensor) {
+  std::vector<uint8_t> axes(length_of(tensor.sizes()));
+  std::iota(axes.begin(), axes.end(), uint8_t{0});
+  if (length_of(tensor.dim_order()) == axes.size()) {
+    std::vector<uint8_t> order = numbers_of(tensor.dim_order());
+    if (std::ranges::is_permutation(order, axes)) return order;
+  }
+  return invalid("damaged: dim_order does not list each of the ", axes.size(), " dimensions once");
+}
+
+Result<Address> read_address(const stored::ExecutionPlan& plan, const stored::AllocationDetails& allocation,
+                             uint64_t size) {
+  const Address address{allocation.memory_id(),
+                        uint64_t{allocation.memory_offset_high()} << 32U | allocation.memory_offset_low()};
+  if (address.arena == 0 || address.arena >= length_of(plan.non_const_buffer_sizes())) {
+    return invalid("damaged: there is no arena ", address.arena);
+  }
+  const auto capacity =
+      static_cast<uint64_t>(std::max<int64_t>(number_at(plan.non_const_buffer_sizes(), address.arena), 0));
+  if (address.offset > capacity || size > capacity - address.offset) {
+    return invalid("damaged: ", size, " bytes at offset ", address.offset, " do not fit an arena of ",
+                   capacity);
+  }
+  return address;
+}
+
+Result<TensorInfo> read_info(const stored::ExecutionPlan& plan, const stored::Tensor& tensor) {
+  RP_TRY(check_supported(tensor));
+  TensorInfo info;
+  info.dtype = RP_TRY(dtype_from_code(static_cast<int64_t>(tensor.scalar_type())));
+  for (const int32_t size : numbers_of(tensor.sizes())) info.shape.push_back(size);
+  RP_TRY(checked_element_count(info.shape));
+  info.dim_order = RP_TRY(read_dim_order(tensor));
+  if (tensor.allocation_info() != nullptr) {
+    info.address = RP_TRY(read_address(plan, *tensor.allocation_info(), info.byte_size()));
+  }
+  info.data_index = tensor.data_buffer_idx();
+  if (tensor.extra_tensor_info() != nullptr)
+    info.name = view_of(tensor.extra_tensor_info()->fully_qualified_name());
+  return info;
+}
+
+// `stored_order` has the tensor's logical shape, but its elements lie as `dim_order` says.
+Tensor to_row_major(const Tensor& stored_order, const std::vector<uint8_t>& dim_order) {
+  const Shape& shape = stored_order.shape();
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0;) {
+    strides[dim_order[i]] = stride;
+    stride *= shape[dim_order[i]];
+  }
+  Tensor result(stored_order.dtype(), shape);
+  const size_t width = size_of(result.dtype());
+  for (int64_t index = 0, count = result.size(); index < count; ++index) {
+    int64_t source = 0;
+    int64_t rest = index;
+    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      source += rest % shape[axis] * strides[axis];
+    std::memcpy(&result.bytes()[index * width], &stored_order.bytes()[source * width], width);
+  }
+  return result;
+}
+
+}  // namespace
+
+TensorSpec TensorInfo::spec() const {
+  TensorSpec fixed{dtype, {}};
+  for (const int64_t size : shape) fixed.shape.push_back({size});
+  return fixed;
+}
+
+Result<DType> dtype_from_code(int64_t code) {
+  using stored::ScalarType;
+  if (code < 0 || code > static_cast<int64_t>(ScalarType::MAX))
+    return invalid("damaged: unknown element type ", code);
+  const auto type = static_cast<ScalarType>(code);
+  switch (type) {
+    case ScalarType::UInt8: return DType::kUInt8;
+    case ScalarType::Int8: return DType::kInt8;
+    case ScalarType::Int16: return DType::kInt16;
+    case ScalarType::Int32: return DType::kInt32;
+    case ScalarType::Int64: return DType::kInt64;
+    case ScalarType::Float16: return DType::kFloat16;
+    case ScalarType::Float32: return DType::kFloat32;
+    case ScalarType::Float64: return DType::kFloat64;
+    case ScalarType::Bool: return DType::kBool;
+    case ScalarType::BFloat16: return DType::kBFloat16;
+    default:
+      return unsupported("element type ", code, " ", quote(EnumNameScalarType(type)), " is not supported");
+  }
+}
+
+Result<const stored::EValue*> value_at(const stored::ExecutionPlan& plan, int64_t slot) {
+  const stored::EValue* value = RP_TRY(table_at(plan.values(), slot, "value"));
+  // The verifier passes a union that has an unknown tag, or a tag and no table.
+  const stored::KernelTypes type = value->val_type();
+  if (type == stored::KernelTypes::NONE || type > stored::KernelTypes::MAX || value->val() == nullptr) {
+    return invalid("damaged: value ", slot, " is empty or of an unknown kind");
+  }
+  return value;
+}
+
+Result<TensorInfo> tensor_at(const stored::ExecutionPlan& plan, int64_t slot) {
+  const stored::Tensor* tensor = RP_TRY(value_at(plan, slot))->val_as_Tensor();
+  if (tensor == nullptr) return invalid("damaged: value ", slot, " should be a tensor");
+  return read_info(plan, *tensor).within("value ", slot);
+}
+
+Result<Tensor> load_tensor(const Container& file, const TensorInfo& info) {
+  if (info.data_index == 0 || info.byte_size() == 0) return Tensor(info.dtype, info.shape);
+  const ByteView bytes = RP_TRY(info.address ? file.initial_bytes(info.data_index, info.byte_size())
+                                             : file.constant_bytes(info.data_index, info.byte_size()));
+  Tensor tensor = RP_TRY(Tensor::from_bytes(info.dtype, info.shape, bytes));
+  if (std::ranges::is_sorted(info.dim_order)) return tensor;
+  return to_row_major(tensor, info.dim_order);
+}
+
+}  // namespace redpoll::pte

@@ -1,0 +1,28 @@
+// ExecuTorch's training conventions: constant methods say which outputs are gradients and parameters.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "formats/pte/container.h"
+
+namespace redpoll::pte {
+
+/// The numbers are slots of the plan's values.
+struct TrainedParameter {
+  std::string_view name;
+  int32_t value = 0;
+  int32_t gradient = 0;
+};
+
+struct Signature {
+  const stored::ExecutionPlan* plan = nullptr;
+  bool trains = false;
+  std::vector<int32_t> user_outputs;  // the loss is among them if it trains
+  std::vector<TrainedParameter> parameters;
+};
+
+/// Of the method that stands for the file: one that trains if there is one, and "forward" before any other.
+Result<Signature> main_signature(const Container& file);
+
+}  // namespace redpoll::pte
