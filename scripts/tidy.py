@@ -76,13 +76,15 @@ def units_for(files: list[Path], units: dict[Path, Unit]) -> list[Unit]:
 def with_nearest_flags(file: Path, units: dict[Path, Unit]) -> Unit:
     """For a file that this build does not compile."""
     nearest = max(units, key=lambda source: len(os.path.commonpath([source, file])))
-    return Unit(file, (*units[nearest].flags, "-xc++-header" if file.suffix == ".h" else "-xc++"))
+    return Unit(file, units[nearest].flags)
 
 
 def command_for(unit: Unit) -> list[str]:
     our_headers = f"^{re.escape(str(ROOT))}/(src|tests|bindings|include|benchmarks|examples)/"
-    flags = [*unit.flags, "-Wno-unknown-warning-option"]
-    return [TIDY, "--quiet", f"--header-filter={our_headers}", str(unit.source), "--", *flags]
+    options = ["--quiet", f"--header-filter={our_headers}"]
+    if unit.source.suffix == ".h":
+        options.append("--extra-arg-before=-xc++-header")
+    return [TIDY, *options, str(unit.source), "--", *unit.flags, "-Wno-unknown-warning-option"]
 
 
 def fingerprint(unit: Unit, build: Path, version: bytes) -> str:
