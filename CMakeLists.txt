@@ -17,8 +17,7 @@ endif()
 
 if(REDPOLL_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
-  include(GoogleTest)
+  include(cmake/googletest.cmake)
 endif()
 
 foreach(layer IN LISTS layers)
