@@ -1,0 +1,16 @@
+# The extension redpoll._core.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
+nanobind_add_module(redpoll_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+set_target_properties(redpoll_python PROPERTIES OUTPUT_NAME _core)
+target_compile_definitions(redpoll_python PRIVATE REDPOLL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(redpoll_python PRIVATE redpoll_cli redpoll_archives redpoll_runtime)
+# Our warnings are not nanobind's concern.
+target_compile_options(nanobind-static PRIVATE -w)
+
+install(TARGETS redpoll_python LIBRARY DESTINATION redpoll COMPONENT python EXCLUDE_FROM_ALL)

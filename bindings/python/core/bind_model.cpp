@@ -1,0 +1,100 @@
+// Loading, describing, changing and saving models.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "archives/model_io.h"
+#include "bindings.h"
+#include "dropout.h"
+#include "numpy_arrays.h"
+#include "program/builtin.h"
+#include "program/losses.h"
+#include "program/trainable.h"
+
+namespace redpoll::python {
+namespace {
+
+/// `make` gives a Result<Model>, and runs without the GIL.
+template <class Make>
+SharedModel share(Make make) {
+  return {std::make_shared<const Model>(or_raise(without_gil(make)))};
+}
+
+/// `change` gives a Status, and is applied to a copy.
+template <class Change>
+SharedModel changed(const SharedModel& original, Change change) {
+  return share([&]() -> Result<Model> {
+    Model model = *original.model;
+    RP_TRY(change(model));
+    return model;
+  });
+}
+
+nb::object describe_size(const Program& program, const Size& size) {
+  if (size.is_fixed()) return nb::int_(size.constant);
+  std::string formula = program.symbols[size.symbol].name;
+  if (size.scale != 1) formula = text(size.scale, "*", formula);
+  if (size.constant != 0) formula += text(size.constant > 0 ? "+" : "", size.constant);
+  return to_str(formula);
+}
+
+nb::list describe_inputs(const std::vector<BatchInput>& inputs) {
+  nb::list described;
+  for (const auto& [program, input] : inputs) {
+    nb::list shape;
+    for (const Size& size : input->spec.shape) shape.append(describe_size(*program, size));
+    described.append(
+        nb::make_tuple(to_str(input->name), to_str(name_of(input->spec.dtype)), nb::tuple(shape)));
+  }
+  return described;
+}
+
+nb::list trainable_names(const SharedModel& self) {
+  nb::list names;
+  for (const StateTensor& state : self.model->state) {
+    if (state.kind == StateKind::kParameter && state.trainable) names.append(to_str(state.name));
+  }
+  return names;
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  using Self = const SharedModel&;
+  nb::class_<SharedModel>(module, "Model")
+      .def("name", [](Self self) { return to_str(self.model->name); })
+      .def("inputs", [](Self self) { return describe_inputs(data_inputs(*self.model)); })
+      .def("targets", [](Self self) { return describe_inputs(target_inputs(*self.model)); })
+      .def("has_loss", [](Self self) { return has_loss(*self.model); })
+      .def("trainable", trainable_names)
+      .def("state_dict", [](Self self) { return to_numpy(state_dict(*self.model)); })
+      .def("save",
+           [](Self self, const nb::bytes& path) {
+             or_raise(without_gil([&, file = to_string(path)] { return save_model(*self.model, file); }));
+           })
+      .def("with_loss",
+           [](Self self, const std::string& name) {
+             return changed(self, [&](Model& model) { return set_loss(model, name); });
+           })
+      .def("with_trainable",
+           [](Self self, const std::vector<std::string>& patterns) {
+             return changed(self, [&](Model& model) { return set_trainable(model, patterns); });
+           })
+      .def("with_state_dict",
+           [](Self self, const nb::dict& arrays) {
+             const NamedTensors tensors = to_tensors(arrays);
+             return changed(self, [&](Model& model) { return load_state_dict(model, tensors); });
+           })
+      .def("without_dropout", [](Self self) { return share([&] { return without_dropout(*self.model); }); });
+
+  module.def("builtin_names", builtin_names);
+  module.def("load_model", [](const nb::bytes& path, uint64_t seed) {
+    return share([&, file = to_string(path)] { return load_model(file, seed); });
+  });
+  module.def("read_model", [](const nb::bytes& content) {
+    const ByteView bytes = bytes_of({content.c_str(), content.size()});
+    return share([&] { return read_model(bytes); });
+  });
+}
+
+}  // namespace redpoll::python

@@ -1,0 +1,157 @@
+// Optimiser settings and the trainer.
+#include <mutex>
+#include <vector>
+
+#include "bindings.h"
+#include "borrowed_array.h"
+#include "numpy_arrays.h"
+#include "runtime/trainer.h"
+
+namespace redpoll::python {
+namespace {
+
+using namespace nb::literals;
+
+/// The arrays of one argument: a tuple of as many as the model takes, the only one by itself, or None for
+/// none.
+class BorrowedArrays {
+ public:
+  explicit BorrowedArrays(size_t count) : arrays_(count), views_(count) {}
+
+  bool borrow(nb::handle given) {
+    if (!PyTuple_Check(given.ptr())) {
+      return arrays_.empty() ? given.is_none() : arrays_.size() == 1 && borrow(0, given);
+    }
+    if (PyTuple_GET_SIZE(given.ptr()) != std::ssize(arrays_)) return false;
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      if (!borrow(i, PyTuple_GET_ITEM(given.ptr(), i))) return false;
+    }
+    return true;
+  }
+
+  std::span<const TensorView> views() const { return views_; }
+
+ private:
+  bool borrow(size_t index, nb::handle array) {
+    if (!arrays_[index].borrow(array)) return false;
+    views_[index] = arrays_[index].view();
+    return true;
+  }
+
+  std::vector<BorrowedArray> arrays_;
+  std::vector<TensorView> views_;
+};
+
+/// A trainer that any thread may call. A method that takes arrays does nothing and returns None unless they
+/// are all plain; the package then converts them, or says what is wrong, and calls again.
+class LockedTrainer {
+ public:
+  LockedTrainer(const SharedModel& shared, const Optimizer& optimizer, uint64_t seed)
+      : trainer_(or_raise(without_gil([&] { return Trainer::create(shared.model, optimizer); }))),
+        data_count_(data_inputs(*shared.model).size()),
+        target_count_(target_inputs(*shared.model).size()) {
+    trainer_.seed(RandomKey(seed));
+  }
+
+  nb::object step(nb::handle x, nb::handle y) {
+    const std::optional<float> loss = on_batch(&Trainer::step, x, y);
+    if (!loss) return nb::none();
+    return nb::float_(*loss);
+  }
+
+  nb::object gradients(nb::handle x, nb::handle y) {
+    std::optional<Gradients> found = on_batch(&Trainer::gradients, x, y);
+    if (!found) return nb::none();
+    return to_numpy(std::move(found->tensors));
+  }
+
+  nb::object evaluate(nb::handle x, nb::handle y) {
+    std::optional<Evaluation> found = on_batch(&Trainer::evaluate, x, y);
+    if (!found) return nb::none();
+    return nb::make_tuple(found->loss, to_numpy(std::move(found->outputs)));
+  }
+
+  nb::object predict(nb::handle x) {
+    BorrowedArrays data(data_count_);
+    if (!data.borrow(x)) return nb::none();
+    return to_numpy(or_raise(in_turn([&] { return trainer_.predict(data.views()); })));
+  }
+
+  nb::dict state_dict() {
+    return to_numpy(in_turn([&] { return trainer_.state_dict(); }));
+  }
+
+  void load_state_dict(const nb::dict& arrays) {
+    const NamedTensors tensors = to_tensors(arrays);
+    or_raise(in_turn([&] { return trainer_.load_state_dict(tensors); }));
+  }
+
+  void reset_optimizer(const Optimizer& optimizer) {
+    or_raise(in_turn([&] { return trainer_.reset_optimizer(optimizer); }));
+  }
+
+  void set_learning_rate(double rate) {
+    or_raise(in_turn([&] { return trainer_.set_learning_rate(rate); }));
+  }
+
+ private:
+  /// Nobody waits for one of the two locks while holding the other, so they cannot deadlock.
+  template <class Work>
+  std::invoke_result_t<Work> in_turn(Work work) {
+    const ReleasedGil released;
+    const std::lock_guard turn(mutex_);
+    return work();
+  }
+
+  template <class T>
+  std::optional<T> on_batch(Result<T> (Trainer::*method)(const BatchView&), nb::handle x, nb::handle y) {
+    BorrowedArrays data(data_count_);
+    BorrowedArrays targets(target_count_);
+    if (!data.borrow(x) || !targets.borrow(y)) return std::nullopt;
+    return or_raise(in_turn([&] { return (trainer_.*method)({data.views(), targets.views()}); }));
+  }
+
+  Trainer trainer_;
+  size_t data_count_;
+  size_t target_count_;
+  std::mutex mutex_;
+};
+
+Optimizer checked(const Optimizer& optimizer) {
+  or_raise(validate(optimizer));
+  return optimizer;
+}
+
+Optimizer make_sgd(double lr, double momentum, double dampening, double weight_decay, bool nesterov,
+                   double proximal_mu, double max_gradient_norm) {
+  return checked({Sgd{lr, momentum, dampening, weight_decay, nesterov}, proximal_mu, max_gradient_norm});
+}
+
+Optimizer make_adam(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
+                    bool amsgrad, double proximal_mu, double max_gradient_norm) {
+  return checked(
+      {Adam{lr, beta1, beta2, eps, weight_decay, decoupled, amsgrad}, proximal_mu, max_gradient_norm});
+}
+
+}  // namespace
+
+void bind_trainer(nb::module_& module) {
+  nb::class_<Optimizer>(module, "Optimizer")
+      .def_static("sgd", make_sgd, "lr"_a, "momentum"_a, "dampening"_a, "weight_decay"_a, "nesterov"_a,
+                  "proximal_mu"_a, "max_gradient_norm"_a)
+      .def_static("adam", make_adam, "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a, "decoupled"_a,
+                  "amsgrad"_a, "proximal_mu"_a, "max_gradient_norm"_a);
+
+  nb::class_<LockedTrainer>(module, "Trainer")
+      .def(nb::init<const SharedModel&, const Optimizer&, uint64_t>())
+      .def("step", &LockedTrainer::step, "x"_a.none(), "y"_a.none())
+      .def("gradients", &LockedTrainer::gradients, "x"_a.none(), "y"_a.none())
+      .def("evaluate", &LockedTrainer::evaluate, "x"_a.none(), "y"_a.none())
+      .def("predict", &LockedTrainer::predict, "x"_a.none())
+      .def("state_dict", &LockedTrainer::state_dict)
+      .def("load_state_dict", &LockedTrainer::load_state_dict)
+      .def("reset_optimizer", &LockedTrainer::reset_optimizer)
+      .def("set_learning_rate", &LockedTrainer::set_learning_rate);
+}
+
+}  // namespace redpoll::python

@@ -1,0 +1,20 @@
+// The parts of the extension. The package's Python code checks users' arguments before they come here, and
+// _core.pyi describes what each part defines.
+#pragma once
+
+#include <memory>
+
+#include "interpreter.h"
+#include "program/model.h"
+
+namespace redpoll::python {
+
+/// Never changed once made, so trainers and threads share it freely.
+struct SharedModel {
+  std::shared_ptr<const Model> model;
+};
+
+void bind_model(nb::module_& module);
+void bind_trainer(nb::module_& module);
+
+}  // namespace redpoll::python

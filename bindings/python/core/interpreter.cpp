@@ -1,0 +1,43 @@
+#include "interpreter.h"
+
+#include <chrono>
+#include <thread>
+
+namespace redpoll::python {
+namespace {
+
+PyObject* exception_type(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kInvalid: return PyExc_ValueError;
+    case ErrorKind::kUnsupported: return PyExc_NotImplementedError;
+    case ErrorKind::kNotFound: return PyExc_FileNotFoundError;
+    case ErrorKind::kIo: return PyExc_OSError;
+    case ErrorKind::kCancelled: return PyExc_KeyboardInterrupt;
+  }
+  return PyExc_RuntimeError;
+}
+
+}  // namespace
+
+nb::str to_str(std::string_view letters) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(letters.data(), std::ssize(letters), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+void raise_error(const Error& error) {
+  PyErr_SetObject(exception_type(error.kind), to_str(error.message).ptr());
+  throw nb::python_error();
+}
+
+ReleasedGil::~ReleasedGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // Before 3.14, Python ends such a thread with pthread_exit, whose unwinding would release objects without
+    // the lock. Later versions park the thread until the process exits, and so do we.
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+}  // namespace redpoll::python

@@ -1,0 +1,34 @@
+// The extension's entry point.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "cli/cli.h"
+#include "runtime/machine.h"
+
+namespace redpoll::python {
+namespace {
+
+int run_command(const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> arguments(encoded.size());
+  std::ranges::transform(encoded, arguments.begin(), to_string);
+  return without_gil([&] { return run_command_line(arguments); });
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  // Objects that a daemon thread still holds at exit are no fault of the user's.
+  nb::set_leak_warnings(false);
+
+  module.attr("VERSION") = REDPOLL_VERSION;
+  module.attr("MAX_RANK") = kMaxRank;
+  module.attr("MAX_ELEMENTS") = kMaxElements;
+  module.def("available_instruction_sets", available_instruction_sets);
+  module.def("active_instruction_set", [] { return or_raise(active_instruction_set()); });
+  module.def("run_command_line", run_command);
+  bind_model(module);
+  bind_trainer(module);
+}
+
+}  // namespace redpoll::python

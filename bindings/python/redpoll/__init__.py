@@ -1,0 +1,33 @@
+"""Federated learning across phones and other devices.
+
+    model = redpoll.load("builtin:lenet")
+    trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.1, momentum=0.9))
+    loss = trainer.step(images, labels)
+
+Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. PyTorch is never imported.
+"""
+
+from . import _core
+from ._arrays import Input
+from ._machine import active_instruction_set, available_instruction_sets
+from ._model import Model, builtin_models, load
+from ._optimizers import SGD, Adam, AdamW, Optimizer
+from ._trainer import Evaluation, Trainer
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Evaluation",
+    "Input",
+    "Model",
+    "Optimizer",
+    "Trainer",
+    "__version__",
+    "active_instruction_set",
+    "available_instruction_sets",
+    "builtin_models",
+    "load",
+]

@@ -1,0 +1,106 @@
+"""Models, and loading them."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+import numpy.typing as npt
+
+from . import _core
+from ._arguments import as_path, as_seed, as_text, wrong_type
+from ._arrays import Array, Input, as_state
+
+
+class Model:
+    """Programs, a loss and named weights; `load` makes one.
+
+    A model never changes, so any number of trainers and threads may share it.
+    """
+
+    def __init__(self, core: _core.Model) -> None:
+        if not isinstance(core, _core.Model):
+            raise TypeError("a Model is not made directly: call redpoll.load")
+        self._core = core
+
+    @property
+    def name(self) -> str:
+        return self._core.name()
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        """What a trainer takes as `x`, in order."""
+        return tuple(map(Input._make, self._core.inputs()))
+
+    @property
+    def targets(self) -> tuple[Input, ...]:
+        """What a trainer takes as `y`, in order."""
+        return tuple(map(Input._make, self._core.targets()))
+
+    @property
+    def has_loss(self) -> bool:
+        """A model without one can only predict."""
+        return self._core.has_loss()
+
+    @property
+    def trainable(self) -> tuple[str, ...]:
+        """The names of the parameters that training changes."""
+        return tuple(self._core.trainable())
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the parameters and buffers, under PyTorch's names and in its layout."""
+        return self._core.state_dict()
+
+    def with_state_dict(self, state: Mapping[str, npt.ArrayLike]) -> "Model":
+        """The same model with other weights. `state` must have every name of `state_dict()`, and no other."""
+        return Model(self._core.with_state_dict(as_state(state)))
+
+    def without_dropout(self) -> "Model":
+        """The same model with every dropout probability at zero, whose training can be compared exactly."""
+        return Model(self._core.without_dropout())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the format of the extension: .redpoll, or .safetensors for the weights alone.
+
+        The file appears whole or not at all.
+        """
+        self._core.save(as_path("path", path))
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<redpoll.Model {self.name!r} ({', '.join(map(str, self.inputs + self.targets))})>"
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    seed: int = 0,
+    loss: str | None = None,
+    trainable: str | Iterable[str] | None = None,
+) -> Model:
+    """Loads a model in any format, which is told by its content.
+
+    Args:
+        source: A path, a file's bytes, or a name from `builtin_models()` such as "builtin:lenet".
+        seed: Draws a built-in model's initial weights.
+        loss: The name of a loss, such as "cross_entropy", in place of the model's own.
+        trainable: Patterns such as "head.*". The parameters that match none are frozen.
+    """
+    seed = as_seed(seed)
+    if isinstance(source, bytes | bytearray | memoryview):
+        core = _core.read_model(bytes(source))
+    else:
+        core = _core.load_model(as_path("source", source, "a path, a builtin: name or bytes"), seed)
+    if loss is not None:
+        core = core.with_loss(as_text("loss", loss))
+    if trainable is not None:
+        if not isinstance(trainable, Iterable):
+            raise wrong_type("trainable", "a list of patterns", trainable)
+        patterns = [trainable] if isinstance(trainable, str) else trainable
+        core = core.with_trainable([as_text("a pattern of trainable", pattern) for pattern in patterns])
+    return Model(core)
+
+
+def builtin_models() -> list[str]:
+    """The names that `load` knows without a file, such as "builtin:lenet"."""
+    return [f"builtin:{name}" for name in _core.builtin_names()]

@@ -1,0 +1,132 @@
+"""Training and running one model."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy.typing as npt
+
+from . import _core
+from ._arguments import as_integer, as_number, as_seed, wrong_type
+from ._arrays import Array, Data, as_arrays, as_state
+from ._model import Model
+from ._optimizers import SGD, Optimizer
+
+T = TypeVar("T")
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    output: Any
+    """As `Trainer.predict` gives it."""
+
+
+class Trainer:
+    """Trains and runs its own copy of a model's weights.
+
+    `x` and `y` are each an array, a CPU tensor or a list of numbers; for a model that takes several, a tuple
+    of them or a dict by name. The first call at a batch shape compiles a plan for it. A call that raises
+    changes nothing. Calls release the GIL, and those from several threads take turns.
+
+    Args:
+        model: Gives the initial weights, and is itself never changed.
+        optimizer: `SGD()` if left out.
+        threads: The most threads that a step may use. A step runs on one, so any positive count is alike.
+        seed: Starts the random numbers of dropout.
+    """
+
+    def __init__(
+        self, model: Model, optimizer: Optimizer | None = None, *, threads: int = 1, seed: int = 0
+    ) -> None:
+        if not isinstance(model, Model):
+            raise wrong_type("model", "a redpoll.Model, as redpoll.load gives", model)
+        as_integer("threads", threads, 1)
+        self._model = model
+        self._inputs, self._targets = model.inputs, model.targets
+        self._optimizer = SGD() if optimizer is None else checked_optimizer(optimizer)
+        self._optimizer_lock = threading.Lock()
+        self._core = _core.Trainer(model._core, self._optimizer._settings(), as_seed(seed))
+
+    def step(self, x: Data, y: Data | None = None) -> float:
+        """Takes one step of the optimiser, and returns the loss before it."""
+        loss = self._core.step(x, y)
+        return self._convert_and_call(self._core.step, x, y) if loss is None else loss
+
+    def gradients(self, x: Data, y: Data | None = None) -> dict[str, Array]:
+        """The loss's gradients, before any proximal term or clipping, named as in `named_parameters()`.
+
+        Frozen and unused parameters have none. No state changes.
+        """
+        return self._convert_and_call(self._core.gradients, x, y)
+
+    def predict(self, x: Data) -> Any:
+        """The model's output in evaluation mode: an array, or a tuple of them if it has several."""
+        outputs = self._core.predict(x)
+        if outputs is None:
+            outputs = self._core.predict(as_arrays("x", x, self._inputs))
+        assert outputs is not None
+        return as_output(outputs)
+
+    def evaluate(self, x: Data, y: Data | None = None) -> Evaluation:
+        """The loss and the output in evaluation mode. No state changes."""
+        loss, outputs = self._convert_and_call(self._core.evaluate, x, y)
+        return Evaluation(loss, as_output(outputs))
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the current parameters and buffers, under PyTorch's names and in its layout."""
+        return self._core.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, npt.ArrayLike]) -> None:
+        """Replaces every parameter and buffer. As in PyTorch, the optimiser keeps its momentum."""
+        self._core.load_state_dict(as_state(state))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Saves the model with the current weights; see `Model.save`."""
+        self._model.with_state_dict(self.state_dict()).save(path)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The settings in force."""
+        return self._optimizer
+
+    def reset_optimizer(self, optimizer: Optimizer | None = None) -> None:
+        """Forgets momentum and the count of steps, and takes new settings if they are given."""
+        with self._optimizer_lock:
+            chosen = self._optimizer if optimizer is None else checked_optimizer(optimizer)
+            self._core.reset_optimizer(chosen._settings())
+            self._optimizer = chosen
+
+    @property
+    def learning_rate(self) -> float:
+        """May be set between steps; the optimiser keeps its momentum."""
+        return float(self._optimizer.lr)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        with self._optimizer_lock:
+            changed = dataclasses.replace(self._optimizer, lr=as_number("learning_rate", rate))
+            self._core.set_learning_rate(changed.lr)
+            self._optimizer = changed
+
+    def _convert_and_call(self, method: Callable[[object, object], T | None], x: object, y: object) -> T:
+        if not self._model.has_loss:
+            raise ValueError("the model has no loss, so it can only predict; name one in load(..., loss=...)")
+        result = method(as_arrays("x", x, self._inputs), as_arrays("y", y, self._targets))
+        assert result is not None
+        return result
+
+    def __repr__(self) -> str:
+        return f"<redpoll.Trainer of {self._model.name!r} with {self._optimizer}>"
+
+
+def checked_optimizer(given: object) -> Optimizer:
+    if not isinstance(given, Optimizer):
+        kind = f"{type(given).__module__}.{type(given).__name__}"
+        raise TypeError(f"optimizer should be redpoll.SGD, Adam or AdamW, but is of type {kind}")
+    return given
+
+
+def as_output(outputs: list[Array]) -> Array | tuple[Array, ...]:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
