@@ -20,7 +20,7 @@ main_packages=(
   libfast-float-dev:fast_float/fast_float.h
   libsodium-dev:sodium.h
   zlib1g-dev:zlib.h
-  dataset-fashion-mnist:/usr/share/datasets/fashion-mnist
+  "dataset-fashion-mnist:${REDPOLL_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}"
 )
 
 say() { printf '== %s\n' "$*" >&2; }
