@@ -1,0 +1,90 @@
+#include "data/batches.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "data/fit.h"
+
+namespace redpoll {
+namespace {
+
+Result<int64_t> normalisation_run(const ColumnSpec& input, const DataDescription& description) {
+  const int64_t groups = std::ssize(description.mean);
+  if (groups == 0) return 0;
+  const int64_t values = element_count(input.shape);
+  const bool per_channel = !input.shape.empty() && groups == input.shape[0];
+  const bool per_feature = !input.shape.empty() && groups == input.shape.back();
+  if (input.dtype == DType::kFloat32 && std::ssize(description.deviation) == groups) {
+    if (groups == 1 || per_channel) return values / groups;
+    if (groups == values || per_feature) return 1;
+  }
+  return invalid("the model's normalisation has ", groups, " means and ", description.deviation.size(),
+                 " deviations, which do not suit an input of ", input.dtype, input.shape);
+}
+
+}  // namespace
+
+int64_t batch_count(int64_t examples, const Batching& batching) {
+  return (examples + (batching.drop_last ? 0 : batching.batch_size - 1)) / batching.batch_size;
+}
+
+EpochOrder::EpochOrder(int64_t examples, const Batching& batching)
+    : batching_(batching), rows_(static_cast<size_t>(examples)), position_(rows_.size()) {
+  RP_CHECK(batching.batch_size > 0);
+}
+
+void EpochOrder::start(RandomKey key) {
+  std::iota(rows_.begin(), rows_.end(), int64_t{0});
+  if (batching_.shuffle) Random(key).shuffle(std::span(rows_));
+  position_ = 0;
+}
+
+std::span<const int64_t> EpochOrder::next() {
+  const auto full = static_cast<size_t>(batching_.batch_size);
+  const size_t count = std::min(full, rows_.size() - position_);
+  if (count < full && batching_.drop_last) return {};
+  position_ += count;
+  return std::span(rows_).subspan(position_ - count, count);
+}
+
+Result<BatchReader> BatchReader::create(const Dataset& dataset, const Model& model, int64_t capacity) {
+  const DataLayout layout = RP_TRY(fit_layout(dataset, model));
+  BatchReader reader(dataset, model.data);
+  reader.run_ = RP_TRY(normalisation_run(layout.columns[0], model.data));
+  for (const ColumnSpec& column : layout.columns) {
+    Shape shape = column.shape;
+    shape.insert(shape.begin(), capacity);
+    RP_TRY(checked_element_count(shape).within("the batch is too large"));
+    reader.buffers_.emplace_back(column.dtype, shape);
+    reader.shapes_.push_back(std::move(shape));
+  }
+  reader.views_.resize(layout.columns.size());
+  return reader;
+}
+
+Result<BatchView> BatchReader::read(std::span<const int64_t> rows) {
+  for (size_t column = 0; column < buffers_.size(); ++column) {
+    Tensor& buffer = buffers_[column];
+    RP_TRY(dataset_->read(column, rows, buffer));
+    shapes_[column][0] = std::ssize(rows);
+    views_[column] = {buffer.dtype(), shapes_[column], buffer.bytes().data()};
+  }
+  if (run_ > 0) normalise(rows.size());
+  const size_t data_count = dataset_->layout().data_count;
+  return BatchView{std::span(views_).first(data_count), std::span(views_).subspan(data_count)};
+}
+
+void BatchReader::normalise(size_t rows) {
+  float* values = buffers_[0].as<float>().data();
+  const float* const end =
+      values + static_cast<int64_t>(rows) * element_count(ShapeView(shapes_[0]).subspan(1));
+  while (values < end) {
+    for (size_t group = 0; group < description_->mean.size(); ++group, values += run_) {
+      const float mean = description_->mean[group];
+      const float deviation = description_->deviation[group];
+      for (int64_t i = 0; i < run_; ++i) values[i] = (values[i] - mean) / deviation;
+    }
+  }
+}
+
+}  // namespace redpoll

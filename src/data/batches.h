@@ -1,0 +1,63 @@
+// From a data set to the batches that a trainer takes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/random.h"
+#include "base/result.h"
+#include "data/dataset.h"
+#include "program/model.h"
+#include "runtime/trainer.h"
+
+namespace redpoll {
+
+struct Batching {
+  int64_t batch_size = 10;
+  bool shuffle = true;
+  bool drop_last = false;
+};
+
+int64_t batch_count(int64_t examples, const Batching& batching);
+
+/// The rows of each batch in a pass over the data.
+class EpochOrder {
+ public:
+  EpochOrder(int64_t examples, const Batching& batching);
+
+  /// Begins a pass, whose order depends on `key` alone.
+  void start(RandomKey key);
+  /// Empty when the pass is over.
+  std::span<const int64_t> next();
+
+ private:
+  Batching batching_;
+  std::vector<int64_t> rows_;
+  size_t position_ = 0;
+};
+
+/// Gathers rows in the model's types and shapes, normalised as the model asks. Only `create` allocates.
+class BatchReader {
+ public:
+  /// For batches of up to `capacity` rows. The data set and the model must outlive the reader.
+  static Result<BatchReader> create(const Dataset& dataset, const Model& model, int64_t capacity);
+
+  /// The batch is valid until the next call.
+  Result<BatchView> read(std::span<const int64_t> rows);
+
+ private:
+  BatchReader(const Dataset& dataset, const DataDescription& description)
+      : dataset_(&dataset), description_(&description) {}
+
+  void normalise(size_t rows);
+
+  const Dataset* dataset_;
+  const DataDescription* description_;
+  std::vector<Tensor> buffers_;
+  std::vector<Shape> shapes_;
+  std::vector<TensorView> views_;
+  int64_t run_ = 0;  // consecutive values of the first input that share a mean; 0 for no normalisation
+};
+
+}  // namespace redpoll
