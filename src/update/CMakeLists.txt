@@ -1,0 +1,3 @@
+redpoll_layer(update USES program)
+# At -O2, g++ 12 vectorises no loop of unknown length.
+target_compile_options(redpoll_update PRIVATE -ftree-vectorize)

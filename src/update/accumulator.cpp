@@ -1,0 +1,134 @@
+#include "update/accumulator.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <span>
+
+namespace redpoll {
+namespace {
+
+// Adding this to a double below 2^51 rounds it to an integer, ties to even, and leaves that integer in the
+// low bits. Baseline x86-64 has no vector instruction that rounds, converts or multiplies 64-bit integers.
+constexpr double kRounder = 0x1.8p52;
+
+void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight) {
+  RP_CHECK(sums.size() == numbers.size());
+  const double scale = 1 / grid.unit;
+  const auto factor = static_cast<double>(weight);
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double units = (static_cast<double>(numbers[i]) * scale + kRounder) - kRounder;
+    // The product is below 2^47, so it is exact.
+    sums[i] += std::bit_cast<int64_t>(units * factor + kRounder) - std::bit_cast<int64_t>(kRounder);
+  }
+}
+
+// Has no early exit, so that it vectorises. NaN fails the comparison.
+bool all_below(std::span<const float> numbers, float limit) {
+  int32_t outside = 0;
+  for (const float number : numbers) outside |= std::fabs(number) < limit ? 0 : -1;
+  return outside == 0;
+}
+
+std::optional<UpdateFault> range_fault(const UpdatePart& part, std::span<const float> all, FixedPoint grid) {
+  const std::span<const float> numbers = all.subspan(part.offset, part.size);
+  if (all_below(numbers, grid.limit)) return std::nullopt;
+  float largest = 0;
+  for (const float number : numbers) {
+    if (!std::isfinite(number)) return {{FaultKind::kNotFinite, text(quote(part.name), " is not finite")}};
+    largest = std::max(largest, std::fabs(number));
+  }
+  const char* verb = part.kind == PartKind::kDifference ? " changed by " : " reached ";
+  return {{FaultKind::kOutOfRange, text(quote(part.name), verb, largest, "; the limit is ", grid.limit)}};
+}
+
+void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& counters) {
+  RP_CHECK(maxima.size() == counters.size());
+  for (size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], counters[i]);
+}
+
+void add_all(std::vector<int64_t>& sums, const std::vector<int64_t>& part) {
+  RP_CHECK(sums.size() == part.size());
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] += part[i];
+}
+
+void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tensor& tensor) {
+  if (part.kind == PartKind::kCounter) {
+    convert_elements(sum.counters.data() + part.offset, DType::kInt64, tensor.bytes().data(), tensor.dtype(),
+                     part.size);
+    return;
+  }
+  const DType dtype = tensor.dtype();
+  if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), DType::kFloat32);
+  const std::span<float> numbers = tensor.as<float>();
+  const auto weight = static_cast<double>(sum.weight);
+  if (part.kind == PartKind::kDifference) {
+    const double scale = rate * kDifferenceGrid.unit / weight;
+    for (size_t i = 0; i < part.size; ++i) {
+      numbers[i] =
+          static_cast<float>(numbers[i] + static_cast<double>(sum.differences[part.offset + i]) * scale);
+    }
+  } else {
+    for (size_t i = 0; i < part.size; ++i) {
+      numbers[i] =
+          static_cast<float>(static_cast<double>(sum.values[part.offset + i]) * kValueGrid.unit / weight);
+    }
+  }
+  if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), dtype);
+}
+
+}  // namespace
+
+std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& layout) {
+  if (update.differences.size() != layout.differences || update.values.size() != layout.values ||
+      update.counters.size() != layout.counters) {
+    return {{FaultKind::kMisshapen, "the update does not have the sizes of the model's tensors"}};
+  }
+  if (update.examples < 1)
+    return {{FaultKind::kOutOfRange, text("it claims ", update.examples, " examples")}};
+  if (!std::isfinite(update.loss)) return {{FaultKind::kNotFinite, "the training loss is not finite"}};
+  for (const UpdatePart& part : layout.parts) {
+    std::optional<UpdateFault> fault;
+    if (part.kind == PartKind::kDifference) fault = range_fault(part, update.differences, kDifferenceGrid);
+    if (part.kind == PartKind::kValue) fault = range_fault(part, update.values, kValueGrid);
+    if (fault) return fault;
+  }
+  return std::nullopt;
+}
+
+int64_t integer_weight(double share) {
+  return std::max<int64_t>(1, std::llround(std::clamp(share, 0.0, 1.0) * kMaxWeight));
+}
+
+UpdateSum empty_sum(const UpdateLayout& layout) {
+  return {.differences = std::vector<int64_t>(layout.differences),
+          .values = std::vector<int64_t>(layout.values),
+          .counters = std::vector<int64_t>(layout.counters, std::numeric_limits<int64_t>::min())};
+}
+
+void accumulate(UpdateSum& sum, const Update& update, int64_t weight) {
+  RP_CHECK(weight >= 1 && weight <= kMaxWeight && sum.updates < kMaxUpdates);
+  add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
+  add_scaled(sum.values, update.values, kValueGrid, weight);
+  keep_maxima(sum.counters, update.counters);
+  sum.weight += weight;
+  ++sum.updates;
+}
+
+void merge(UpdateSum& sum, const UpdateSum& part) {
+  RP_CHECK(sum.updates + part.updates <= kMaxUpdates);
+  add_all(sum.differences, part.differences);
+  add_all(sum.values, part.values);
+  keep_maxima(sum.counters, part.counters);
+  sum.weight += part.weight;
+  sum.updates += part.updates;
+}
+
+NamedTensors apply_sum(NamedTensors weights, const UpdateSum& sum, const UpdateLayout& layout, double rate) {
+  RP_CHECK(sum.weight > 0);
+  for (const UpdatePart& part : layout.parts) apply_part(part, sum, rate, weights[part.weight_index].tensor);
+  return weights;
+}
+
+}  // namespace redpoll

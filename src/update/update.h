@@ -1,0 +1,49 @@
+// What a device sends back, and where each of a model's tensors stands in it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+#include "program/model.h"
+
+namespace redpoll {
+
+/// The tensors of each kind lie end to end, in the order of an `UpdateLayout`.
+struct Update {
+  std::vector<float> differences;  // trainable parameters: new minus old
+  std::vector<float> values;       // float buffers, such as running statistics: their new values
+  std::vector<int64_t> counters;   // integer buffers: their new values
+  int64_t examples = 0;            // that the device holds
+  double loss = 0;                 // the mean over its training
+};
+
+enum class PartKind : uint8_t { kDifference, kValue, kCounter };
+
+struct UpdatePart {
+  std::string name;
+  PartKind kind = PartKind::kDifference;
+  size_t state_index = 0;   // in `Model::state`
+  size_t weight_index = 0;  // in `weights_of(model)`
+  size_t offset = 0;        // in the update's vector of this kind
+  size_t size = 0;
+};
+
+/// Frozen parameters, and buffers that training never writes, have no part.
+struct UpdateLayout {
+  std::vector<UpdatePart> parts;
+  size_t differences = 0;
+  size_t values = 0;
+  size_t counters = 0;
+
+  /// Of an update's numbers, uncompressed.
+  int64_t bytes() const;
+};
+
+UpdateLayout update_layout(const Model& model);
+
+/// The state dict with a tied tensor only once: what a server keeps of each version, and a device downloads.
+NamedTensors weights_of(const Model& model);
+
+}  // namespace redpoll
