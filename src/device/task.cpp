@@ -1,0 +1,108 @@
+#include "device/task.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace redpoll {
+namespace {
+
+void subtract(const Tensor& after, const Tensor& before, float* __restrict difference) {
+  if (after.dtype() != DType::kFloat32 || before.dtype() != DType::kFloat32) {
+    subtract(Tensor(after.view(), DType::kFloat32), Tensor(before.view(), DType::kFloat32), difference);
+    return;
+  }
+  const std::span<const float> ends = after.as<float>();
+  const std::span<const float> starts = before.as<float>();
+  for (size_t i = 0; i < ends.size(); ++i) difference[i] = ends[i] - starts[i];
+}
+
+Status check_task(const Task& task, const UpdateLayout& layout, const Dataset& dataset) {
+  const Batching& batching = task.local.batching;
+  if (task.local.epochs < 1 || batching.batch_size < 1) {
+    return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
+  }
+  for (const UpdatePart& part : layout.parts) {
+    if (part.weight_index >= task.weights->size() || (*task.weights)[part.weight_index].name != part.name) {
+      return invalid("the task's weights do not have ", quote(part.name), " where the model has it");
+    }
+  }
+  if (dataset.size() == 0) return invalid(dataset.name(), ": there are no examples");
+  if (batch_count(dataset.size(), batching) == 0) {
+    return invalid(dataset.name(), ": ", dataset.size(), " examples do not fill one batch of ",
+                   batching.batch_size, ", and a short batch is dropped");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<TaskRunner> TaskRunner::create(std::shared_ptr<const Model> model) {
+  return TaskRunner(RP_TRY(Trainer::create(std::move(model))));
+}
+
+TaskRunner::TaskRunner(Trainer trainer)
+    : trainer_(std::move(trainer)), layout_(update_layout(trainer_.model())) {
+  for (const UpdatePart& part : layout_.parts) {
+    const Tensor& value = trainer_.model().state[part.state_index].value;
+    trained_.emplace_back(value.dtype(), value.shape());
+  }
+}
+
+Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
+  RP_TRY(check_task(task, layout_, dataset));
+  RP_TRY(trainer_.load_state_dict(*task.weights));
+  RP_TRY(trainer_.reset_optimizer(task.local.optimizer));
+  update.loss = RP_TRY(train(task, dataset, hooks));
+  update.examples = dataset.size();
+  collect(*task.weights, update);
+  return {};
+}
+
+Result<double> TaskRunner::train(const Task& task, const Dataset& dataset, const TaskHooks& hooks) {
+  const RandomKey key = RandomKey(task.seed).with(task.device).with(static_cast<uint64_t>(task.version));
+  trainer_.seed(key.with("dropout"));
+  const int64_t capacity = std::min(task.local.batching.batch_size, dataset.size());
+  BatchReader reader = RP_TRY(BatchReader::create(dataset, trainer_.model(), capacity));
+  EpochOrder order(dataset.size(), task.local.batching);
+
+  double loss_sum = 0;
+  int64_t seen = 0;
+  for (StepReport report; report.epoch < task.local.epochs; ++report.epoch) {
+    order.start(key.with("shuffle").with(static_cast<uint64_t>(report.epoch)));
+    for (auto rows = order.next(); !rows.empty(); rows = order.next(), ++report.step) {
+      if (hooks.cancelled && hooks.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
+      const BatchView batch = RP_TRY(reader.read(rows));
+      report.loss = RP_TRY(trainer_.step(batch));
+      report.examples = std::ssize(rows);
+      if (hooks.on_step) hooks.on_step(report);
+      if (!std::isfinite(report.loss)) return report.loss;
+      loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);
+      seen += report.examples;
+    }
+  }
+  return loss_sum / static_cast<double>(seen);
+}
+
+void TaskRunner::collect(const NamedTensors& start, Update& update) {
+  update.differences.resize(layout_.differences);
+  update.values.resize(layout_.values);
+  update.counters.resize(layout_.counters);
+  for (size_t i = 0; i < layout_.parts.size(); ++i) {
+    const UpdatePart& part = layout_.parts[i];
+    Tensor& trained = trained_[i];
+    trainer_.read_state(part.state_index, trained);
+    const auto copy_to = [&]<class T>(std::vector<T>& numbers) {
+      convert_elements(trained.bytes().data(), trained.dtype(), numbers.data() + part.offset, dtype_of<T>(),
+                       part.size);
+    };
+    switch (part.kind) {
+      case PartKind::kDifference:
+        subtract(trained, start[part.weight_index].tensor, update.differences.data() + part.offset);
+        break;
+      case PartKind::kValue: copy_to(update.values); break;
+      case PartKind::kCounter: copy_to(update.counters); break;
+    }
+  }
+}
+
+}  // namespace redpoll

@@ -1,0 +1,68 @@
+// One task: weights and a data set in, an update out. Simulated and real devices both run this.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/result.h"
+#include "data/batches.h"
+#include "data/dataset.h"
+#include "runtime/trainer.h"
+#include "update/update.h"
+
+namespace redpoll {
+
+struct LocalTraining {
+  int64_t epochs = 1;
+  Batching batching;
+  Optimizer optimizer;
+};
+
+/// All that decides an update, besides the model's programs and the device's data.
+struct Task {
+  uint64_t seed = 0;  // the job's
+  std::string device;
+  int64_t version = 0;
+  std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` orders them
+  LocalTraining local;
+};
+
+struct StepReport {
+  int64_t epoch = 0;  // from 0
+  int64_t step = 0;   // from 0, through all the epochs
+  int64_t examples = 0;
+  float loss = 0;
+};
+
+/// Both are optional, and are called on the thread that runs the task.
+struct TaskHooks {
+  std::function<bool()> cancelled;  // asked before each step
+  std::function<void(const StepReport&)> on_step;
+};
+
+/// Runs one task after another, keeping compiled plans and memory but nothing that could change a result.
+class TaskRunner {
+ public:
+  static Result<TaskRunner> create(std::shared_ptr<const Model> model);
+
+  /// Overwrites `update`, reusing its memory. Training that diverges stops there, and leaves an update whose
+  /// loss is not finite. Data that does not fill one batch is an error.
+  Status run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update);
+
+  /// Holds the weights that the last task ended with.
+  Trainer& trainer() { return trainer_; }
+
+ private:
+  explicit TaskRunner(Trainer trainer);
+
+  Result<double> train(const Task& task, const Dataset& dataset, const TaskHooks& hooks);
+  void collect(const NamedTensors& start, Update& update);
+
+  Trainer trainer_;
+  UpdateLayout layout_;
+  std::vector<Tensor> trained_;  // one for each part of the layout
+};
+
+}  // namespace redpoll
