@@ -1,0 +1,46 @@
+// Cutting delimited text into rows and cells, whatever the cells mean.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+constexpr size_t kMaxCsvColumns = 1 << 20;
+
+/// The text as UTF-8 without a byte-order mark, from that or from UTF-16. Refuses what is not text.
+Result<std::string> decode_text(std::string content);
+
+/// Comma, semicolon, tab or bar: whichever cuts the first rows most evenly.
+char detect_delimiter(std::string_view content);
+
+struct CsvRow {
+  int64_t line = 0;                     // where it starts, from 1
+  std::vector<std::string_view> cells;  // without quotes and outer spaces; a quote inside stays doubled
+};
+
+/// A cursor over text, which must outlive it and the rows.
+class CsvRows {
+ public:
+  CsvRows(std::string_view content, char delimiter) : rest_(content), delimiter_(delimiter) {}
+
+  /// Reads the next row that is not blank; false at the end.
+  Result<bool> next(CsvRow& row);
+
+ private:
+  Result<std::string_view> quoted_cell();
+  std::string_view plain_cell();
+  Status read_row(CsvRow& row);
+  bool ends_cell(char letter) const { return letter == delimiter_ || letter == '\n' || letter == '\r'; }
+  void skip_spaces();
+
+  std::string_view rest_;
+  char delimiter_;
+  int64_t line_ = 1;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,79 @@
+#include "datasets/input_file.h"
+
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+namespace redpoll {
+namespace {
+
+constexpr size_t kHeadBytes = 4096;
+constexpr size_t kChunkBytes = 1 << 20;
+constexpr uint64_t kBestDeflateRatio = 1032;
+
+Error cannot_read(const std::string& path, int code) {
+  return {code == ENOENT ? ErrorKind::kNotFound : ErrorKind::kIo,
+          text(path, ": cannot read: ", std::generic_category().message(code))};
+}
+
+Error too_large(const std::string& path) {
+  return invalid(path, ": the data is larger than the limit of ", kMaxDataBytes, " bytes");
+}
+
+}  // namespace
+
+void InputFile::Closer::operator()(gzFile_s* file) const { gzclose(file); }
+
+Result<InputFile> InputFile::open(const std::string& path) {
+  InputFile input;
+  input.path_ = path;
+  input.file_.reset(gzopen(path.c_str(), "rbe"));
+  struct stat status {};
+  if (!input.file_ || ::stat(path.c_str(), &status) != 0) return cannot_read(path, errno);
+  gzbuffer(input.file_.get(), 1U << 17U);
+
+  std::string head(kHeadBytes, '\0');
+  head.resize(RP_TRY(input.read(std::as_writable_bytes(std::span(head)))));
+  input.head_ = std::move(head);
+  if (S_ISREG(status.st_mode)) {
+    const auto stored = static_cast<uint64_t>(status.st_size);
+    if (stored > kMaxDataBytes) return too_large(path);
+    const bool plain = gzdirect(input.file_.get()) != 0;
+    input.size_bound_ = std::min(kMaxDataBytes, plain ? stored : stored * kBestDeflateRatio);
+  }
+  return input;
+}
+
+Result<size_t> InputFile::read(std::span<std::byte> out) {
+  size_t filled = head_.copy(reinterpret_cast<char*>(out.data()), out.size(), head_given_);
+  head_given_ += filled;
+  while (filled < out.size()) {
+    const auto wanted = static_cast<unsigned>(std::min(out.size() - filled, kChunkBytes));
+    const int count = gzread(file_.get(), out.data() + filled, wanted);
+    int code = Z_OK;
+    gzerror(file_.get(), &code);
+    if (code == Z_ERRNO) return cannot_read(path_, errno);
+    if (code == Z_BUF_ERROR) return invalid(path_, ": truncated: the gzip stream ends too early");
+    if (code != Z_OK || count < 0) return invalid(path_, ": damaged: the gzip stream does not unpack");
+    if (count == 0) break;
+    filled += static_cast<size_t>(count);
+  }
+  return filled;
+}
+
+Result<std::string> InputFile::read_rest() {
+  std::string content;
+  while (true) {
+    const size_t before = content.size();
+    content.resize(before + kChunkBytes);
+    const size_t count = RP_TRY(read(std::as_writable_bytes(std::span(content).subspan(before))));
+    content.resize(before + count);
+    if (count < kChunkBytes) return content;
+    if (content.size() >= kMaxDataBytes) return too_large(path_);
+  }
+}
+
+}  // namespace redpoll
