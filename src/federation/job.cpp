@@ -1,0 +1,188 @@
+#include "federation/job.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/files.h"
+#include "datasets/load.h"
+#include "federation/job_keys.h"
+
+namespace redpoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+std::string prefixed(const std::string& place, const std::string& message) {
+  return place.empty() ? message : text(place, ": ", message);
+}
+
+class JobReader {
+ public:
+  JobReader(Job& job, const JobContext& context) : job_(job), context_(context), keys_(keys_of(job)) {}
+
+  Status read_table(const Tree::Table& table, const std::string& prefix) {
+    for (const auto& [word, value] : table) {
+      const std::string name = prefix + word;
+      const KeyOrigin origin{value.line > 0 ? prefixed(job_.source, text("line ", value.line)) : job_.source};
+      if (value.as<std::monostate>() != nullptr && (find(name) != nullptr || is_table(name))) continue;
+      if (!is_table(name)) {
+        RP_TRY(set(*RP_TRY(known_key(name, origin)), value, origin));
+      } else if (const auto* inner = value.as<Tree::Table>()) {
+        RP_TRY(read_table(*inner, name + "."));
+      } else {
+        return invalid(prefixed(origin.place, not_a_value(name)));
+      }
+    }
+    return {};
+  }
+
+  Status read_override(const std::string& assignment) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) return invalid("--set needs KEY=VALUE, but got ", quote(assignment));
+    const std::string name = assignment.substr(0, assignment.substr(0, equals).find_last_not_of(' ') + 1);
+    const size_t start = std::min(assignment.find_first_not_of(' ', equals + 1), assignment.size());
+    const KeyOrigin origin{"--set", true};
+    if (is_table(name)) return invalid("--set: ", not_a_value(name));
+    const JobKey& key = *RP_TRY(known_key(name, origin));
+    return set(key, parse_override(key.slot, assignment.substr(start)), origin);
+  }
+
+  // A key that would have no effect is an error, unless an override has just taken its effect away.
+  Status check_conditions() const {
+    for (const JobKey& key : keys_) {
+      if (!key.condition || !job_.has(key.name)) continue;
+      const std::string& decider = key.condition->key;
+      const std::string& chosen = *std::get<ChoiceSlot>(find(decider)->slot).field;
+      if (std::ranges::count(key.condition->values, chosen) > 0) continue;
+      if (overridden(decider) && !overridden(key.name)) continue;
+      return invalid(job_.place_of(key.name), " has no effect when ", decider, " is ", quote(chosen),
+                     "; it is for ", quote(key.condition->values[0]));
+    }
+    return {};
+  }
+
+ private:
+  bool overridden(const std::string& name) const {
+    return job_.has(name) && job_.origins.at(name).overridden;
+  }
+
+  const JobKey* find(const std::string& name) const {
+    const auto found = std::ranges::find_if(keys_, [&](const JobKey& key) {
+      return key.name == name ||
+             (std::holds_alternative<PlannedSlot>(key.slot) && name.starts_with(key.name + "."));
+    });
+    return found == keys_.end() ? nullptr : &*found;
+  }
+
+  std::vector<std::string> keys_in(const std::string& table) const {
+    std::vector<std::string> words;
+    for (const JobKey& key : keys_) {
+      const bool planned = std::holds_alternative<PlannedSlot>(key.slot);
+      if (!planned && key.name.starts_with(table + ".")) words.emplace_back(last_part(key.name));
+    }
+    return words;
+  }
+
+  bool is_table(const std::string& name) const { return !keys_in(name).empty(); }
+
+  std::string not_a_value(const std::string& table) const {
+    return text(table, " must be a table; its keys are ", join(keys_in(table)));
+  }
+
+  std::optional<std::string> nearest_key(const std::string& name) const {
+    const std::string word(last_part(name));
+    const std::string table = name.substr(0, name.size() - word.size());
+    std::vector<std::string> names;
+    std::vector<std::string> neighbours;
+    for (const JobKey& key : keys_) {
+      names.push_back(key.name);
+      names.push_back(key.name.substr(0, key.name.find('.')));
+      if (key.name == table + std::string(last_part(key.name))) neighbours.emplace_back(last_part(key.name));
+    }
+    // The right word in the wrong table; then a slip within the table; then a slip anywhere.
+    for (const JobKey& key : keys_) {
+      if (last_part(key.name) == word) return key.name;
+    }
+    if (word == "lr")
+      return table == "federation." ? "federation.server_learning_rate" : "local.learning_rate";
+    if (const auto near = nearest_word(word, neighbours)) return table + *near;
+    return table.empty() || neighbours.empty() ? nearest_word(name, names) : std::nullopt;
+  }
+
+  Result<const JobKey*> known_key(const std::string& name, const KeyOrigin& origin) const {
+    if (const JobKey* key = find(name)) return key;
+    std::string message = text("unknown key ", quote(name));
+    const std::string table = name.substr(0, name.find('.'));
+    if (const std::optional<std::string> nearest = nearest_key(name)) {
+      message += text("; did you mean ", quote(*nearest), "?");
+    } else if (is_table(table)) {
+      message += text("; the keys of [", table, "] are ", join(keys_in(table)));
+    }
+    return invalid(prefixed(origin.place, message));
+  }
+
+  Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
+    job_.origins[key.name] = origin;
+    const Status status = fill_slot(key.slot, value);
+    if (!status.ok())
+      return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
+    const auto* slot = std::get_if<TextSlot>(&key.slot);
+    if (slot != nullptr && slot->kind == TextKind::kPath) *slot->field = resolve(*slot->field, origin);
+    return {};
+  }
+
+  // A path on the command line is first looked for where the shell would look.
+  std::string resolve(const std::string& path, const KeyOrigin& origin) const {
+    if (path.starts_with("builtin:") || is_named_data(path)) return path;
+    std::error_code ignored;
+    const bool here = fs::exists(path, ignored) || fs::is_directory(path.substr(0, path.rfind(':')), ignored);
+    return origin.overridden && here ? path : (fs::path(context_.folder) / path).string();
+  }
+
+  Job& job_;
+  const JobContext& context_;
+  std::vector<JobKey> keys_;
+};
+
+Status check_together(const Job& job) {
+  const LocalSettings& local = job.local;
+  if (local.optimizer == "sgd" && local.nesterov && (local.momentum == 0 || local.dampening != 0)) {
+    return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
+  }
+  if (job.federation.updates_per_round > kMaxUpdates) {
+    return invalid(job.place_of("federation.concurrency"), " is ", job.federation.concurrency,
+                   ", but a round sums at most ", kMaxUpdates, " updates; set federation.updates_per_round");
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string Job::place_of(const std::string& key) const {
+  return prefixed(has(key) ? origins.at(key).place : source, key);
+}
+
+Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
+  const auto* table = tree.as<Tree::Table>();
+  if (table == nullptr) return invalid(prefixed(context.source, "a job must be a table of keys"));
+  Job job{.source = context.source};
+  JobReader reader(job, context);
+  RP_TRY(reader.read_table(*table, ""));
+  for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
+  RP_TRY(reader.check_conditions());
+  if (!job.has("federation.updates_per_round")) job.federation.updates_per_round = job.federation.concurrency;
+  if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();
+  RP_TRY(check_together(job));
+  return job;
+}
+
+Result<Job> load_job(const std::string& path, std::vector<std::string> overrides) {
+  const Bytes content = RP_TRY(read_file(path, kMaxTreeText));
+  const auto parse = path.ends_with(".json") ? parse_json : parse_toml;
+  const Tree tree = RP_TRY(parse(as_text(content)).within(path));
+  return job_from_tree(tree, {path, fs::path(path).parent_path().string(), std::move(overrides)});
+}
+
+}  // namespace redpoll

@@ -1,0 +1,84 @@
+#include "federation/job_keys.h"
+
+namespace redpoll {
+namespace {
+
+constexpr int64_t kBillion = 1'000'000'000;
+constexpr double kLargestFloat = std::numeric_limits<float>::max();
+constexpr Interval kNotNegative{0, kLargestFloat};
+constexpr Interval kFraction{0, 1};
+constexpr Interval kBelowOne{.min = 0, .max = 1, .excludes_max = true};
+
+}  // namespace
+
+std::vector<JobKey> keys_of(Job& job) {
+  LocalSettings& local = job.local;
+  FederationSettings& federation = job.federation;
+  SimulationSettings& simulation = job.simulation;
+  const Condition with_sgd{"local.optimizer", {"sgd"}};
+  const Condition with_adam{"local.optimizer", {"adam", "adamw"}};
+  const Condition with_dirichlet{"simulation.split", {"dirichlet"}};
+  const Condition by_examples{"federation.weighting", {"examples"}};
+
+  return {
+      {"name", TextSlot{&job.name}},
+      {"seed", IntegerSlot{&job.seed, 0, std::numeric_limits<int64_t>::max()}},
+      {"model", TextSlot{&job.model, TextKind::kPath}},
+      {"loss", TextSlot{&job.loss}},
+      {"trainable", ListSlot{&job.trainable}},
+      {"initial_weights", TextSlot{&job.initial_weights, TextKind::kPath}},
+      {"private", PlannedSlot{"layers that stay on the device"}},
+
+      {"data.label", TextSlot{&job.data.label, TextKind::kColumn}},
+      {"data.features", ListSlot{&job.data.features, TextKind::kColumn}},
+      {"data.header", FlagSlot{&job.data.header}},
+      {"data.device_column", PlannedSlot{"splitting by a column"}},
+      {"data.transforms", PlannedSlot{"transforms"}},
+
+      {"local.epochs", IntegerSlot{&local.epochs, 1, 1'000'000}},
+      {"local.batch_size", IntegerSlot{&local.batch_size, 1, kBillion}},
+      {"local.shuffle", FlagSlot{&local.shuffle}},
+      {"local.drop_last", FlagSlot{&local.drop_last}},
+      {"local.optimizer", ChoiceSlot{&local.optimizer, {"sgd", "adam", "adamw"}}},
+      {"local.learning_rate", NumberSlot{&local.learning_rate, kNotNegative}},
+      {"local.weight_decay", NumberSlot{&local.weight_decay, kNotNegative}},
+      {"local.momentum", NumberSlot{&local.momentum, kFraction}, with_sgd},
+      {"local.dampening", NumberSlot{&local.dampening, kFraction}, with_sgd},
+      {"local.nesterov", FlagSlot{&local.nesterov}, with_sgd},
+      {"local.beta1", NumberSlot{&local.beta1, kBelowOne}, with_adam},
+      {"local.beta2", NumberSlot{&local.beta2, kBelowOne}, with_adam},
+      {"local.epsilon", NumberSlot{&local.epsilon, kNotNegative}, with_adam},
+      {"local.amsgrad", FlagSlot{&local.amsgrad}, with_adam},
+      {"local.proximal_mu", NumberSlot{&local.proximal_mu, kNotNegative}},
+      {"local.max_gradient_norm", NumberSlot{&local.max_gradient_norm, kNotNegative}},
+
+      {"federation.mode", ChoiceSlot{&federation.mode, {"sync"}, {"async"}}},
+      {"federation.rounds", IntegerSlot{&federation.rounds, 1, kBillion}},
+      {"federation.concurrency", IntegerSlot{&federation.concurrency, 1, 1'000'000}},
+      {"federation.updates_per_round", IntegerSlot{&federation.updates_per_round, 1, kMaxUpdates}},
+      {"federation.weighting", ChoiceSlot{&federation.weighting, {"examples", "equal"}}},
+      {"federation.weight_cap", IntegerSlot{&federation.weight_cap, 1, kBillion}, by_examples},
+      {"federation.server_optimizer",
+       ChoiceSlot{&federation.server_optimizer, {"sgd"}, {"adam", "yogi", "adagrad"}}},
+      {"federation.server_learning_rate", NumberSlot{&federation.server_learning_rate, {0, 1000, true}}},
+      {"federation.deadline", DurationSlot{&federation.deadline}},
+
+      {"evaluation.data", TextSlot{&job.evaluation.data, TextKind::kPath}},
+      {"evaluation.every", IntegerSlot{&job.evaluation.every, 1, kBillion}},
+
+      {"simulation.data", TextSlot{&simulation.data, TextKind::kPath}},
+      {"simulation.devices", IntegerSlot{&simulation.devices, 1, kBillion}},
+      {"simulation.split", ChoiceSlot{&simulation.split, {"iid", "dirichlet"}, {"labels", "column"}}},
+      {"simulation.alpha", NumberSlot{&simulation.alpha, {1e-6, kLargestFloat}}, with_dirichlet},
+      {"simulation.examples_per_device", IntegerSlot{&simulation.examples_per_device, 1, kBillion}},
+      {"simulation.labels_per_device", PlannedSlot{"splitting by labels"}},
+
+      {"devices.access", ChoiceSlot{&job.serving.access, {"token", "open"}}},
+      {"flare.payload", ChoiceSlot{&job.serving.flare_payload, {"executorch", "weights"}}},
+
+      {"privacy", PlannedSlot{"differential privacy"}},
+      {"compression", PlannedSlot{"compression"}},
+  };
+}
+
+}  // namespace redpoll

@@ -1,0 +1,103 @@
+#include "federation/job_setup.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "archives/model_io.h"
+#include "device/scoring.h"
+#include "program/losses.h"
+#include "program/trainable.h"
+
+namespace redpoll {
+namespace {
+
+Status check_finite(const Model& model) {
+  for (const UpdatePart& part : update_layout(model).parts) {
+    const Tensor numbers(model.state[part.state_index].value.view(), DType::kFloat32);
+    if (!std::ranges::all_of(numbers.as<float>(), [](float number) { return std::isfinite(number); })) {
+      return invalid(quote(part.name), " holds NaN or infinity");
+    }
+  }
+  return {};
+}
+
+Optimizer optimizer_of(const LocalSettings& local) {
+  Optimizer optimizer{.proximal_mu = local.proximal_mu, .max_gradient_norm = local.max_gradient_norm};
+  if (local.optimizer == "sgd") {
+    optimizer.rule = Sgd{.learning_rate = local.learning_rate.value_or(Sgd{}.learning_rate),
+                         .momentum = local.momentum,
+                         .dampening = local.dampening,
+                         .weight_decay = local.weight_decay.value_or(0),
+                         .nesterov = local.nesterov};
+    return optimizer;
+  }
+  constexpr double kAdamWDecay = 0.01;  // PyTorch's default
+  const bool decoupled = local.optimizer == "adamw";
+  optimizer.rule = Adam{.learning_rate = local.learning_rate.value_or(Adam{}.learning_rate),
+                        .beta1 = local.beta1,
+                        .beta2 = local.beta2,
+                        .epsilon = local.epsilon,
+                        .weight_decay = local.weight_decay.value_or(decoupled ? kAdamWDecay : 0),
+                        .decoupled_weight_decay = decoupled,
+                        .amsgrad = local.amsgrad};
+  return optimizer;
+}
+
+Result<LoadedData> load_checked(const DataRequest& request, Trainer& trainer) {
+  LoadedData loaded = RP_TRY(load_data(request));
+  RP_TRY(check_examples_by_trial(trainer, *loaded.dataset));
+  return loaded;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given) {
+  if (!given && job.model.empty()) {
+    return invalid(job.place_of("model"), " is missing: name a model file, or one such as \"builtin:lenet\"");
+  }
+  const std::string name = given ? "the model" : job.model;
+  Model model = given ? std::move(*given) : RP_TRY(load_model(job.model, static_cast<uint64_t>(job.seed)));
+  if (!job.loss.empty()) RP_TRY(set_loss(model, job.loss).within(job.place_of("loss")));
+  if (!has_loss(model)) {
+    return invalid(name, ": it has no loss; set the key loss to one of ", join(loss_names()));
+  }
+  if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
+  if (update_layout(model).differences == 0) return invalid(name, ": it has no parameter to train");
+  if (!job.initial_weights.empty()) {
+    RP_TRY(load_state_dict(model, RP_TRY(load_weights(job.initial_weights))).within(job.initial_weights));
+  }
+  RP_TRY(check_finite(model).within(job.initial_weights.empty() ? name : job.initial_weights));
+  return std::make_shared<const Model>(std::move(model));
+}
+
+Result<LocalTraining> local_training(const Job& job, const Model& model) {
+  const LocalSettings& local = job.local;
+  LocalTraining training{
+      local.epochs, {local.batch_size, local.shuffle, local.drop_last}, optimizer_of(local)};
+  RP_TRY(validate(training.optimizer).within(job.place_of("local")));
+  const std::optional<int64_t> fixed = fixed_batch_size(model);
+  if (!fixed) return training;
+  if (job.has("local.batch_size") && local.batch_size != *fixed) {
+    return invalid(job.place_of("local.batch_size"), " is ", local.batch_size,
+                   ", but the model was exported for batches of exactly ", *fixed,
+                   "; set it to that, or leave it out");
+  }
+  training.batching.batch_size = *fixed;
+  training.batching.drop_last = true;
+  return training;
+}
+
+Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer) {
+  return load_checked({source, job.data}, trainer);
+}
+
+Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer) {
+  DataRequest request{job.evaluation.data, job.data, "test"};
+  LoadedData loaded = RP_TRY(load_checked(request, trainer));
+  const std::vector<std::string>& wanted = training.feature_names;
+  if (wanted.empty() || loaded.feature_names.empty() || loaded.feature_names == wanted) return loaded;
+  request.table.features = wanted;
+  return load_checked(request, trainer).within("the evaluation data needs the training data's columns");
+}
+
+}  // namespace redpoll

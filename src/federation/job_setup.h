@@ -1,0 +1,29 @@
+// From a job's keys to the model, data and training that they describe.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "datasets/load.h"
+#include "device/task.h"
+#include "federation/job.h"
+#include "program/model.h"
+
+namespace redpoll {
+
+/// The job's model, or `given` in its place, with the job's `loss`, `trainable` and `initial_weights`. It has
+/// a loss, something to train, and finite weights.
+Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
+
+/// `[local]`, with the defaults that depend on the optimiser and the model.
+Result<LocalTraining> local_training(const Job& job, const Model& model);
+
+/// Loads data as the job's `[data]` says, and checks every example against the trainer's model.
+Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer);
+
+/// The same for `evaluation.data`. Its features are put in the order of `training`'s if both have names.
+Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer);
+
+}  // namespace redpoll
