@@ -1,0 +1,34 @@
+// The simulated devices and their data.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "data/dataset.h"
+#include "federation/job.h"
+
+namespace redpoll {
+
+struct DeviceData {
+  std::string id;
+  std::shared_ptr<const Dataset> dataset;
+};
+
+/// Devices are made when they are asked for, so an idle one costs nothing. Any threads may ask.
+struct Fleet {
+  int64_t size = 0;
+  std::function<std::string(int64_t index)> id_of;
+  std::function<std::shared_ptr<const Dataset>(int64_t index)> data_of;
+};
+
+/// "device-0", "device-1" and so on, with `dataset` shared out as the job's `[simulation]` says.
+Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset);
+
+/// Refuses an id that is given twice.
+Result<Fleet> listed_fleet(std::vector<DeviceData> devices);
+
+}  // namespace redpoll

@@ -1,0 +1,110 @@
+#include "simulator/rounds.h"
+
+#include <algorithm>
+
+namespace redpoll {
+namespace {
+
+// Other devices take the places of those that fail, but a round does not go through a whole large fleet.
+constexpr int64_t kRefusalsPerPlace = 2;
+constexpr int64_t kDeclinesPerPlace = 1000;
+constexpr int64_t kLeastPlaces = 50;
+
+}  // namespace
+
+RoundDriver::RoundDriver(const Job& job, const Model& model, LocalTraining local, const Fleet& fleet,
+                         Workers& workers)
+    : job_(job),
+      local_(local),
+      fleet_(fleet),
+      workers_(workers),
+      coordinator_(job.federation, update_layout(model)),
+      store_(weights_of(model), update_layout(model)) {}
+
+Result<RoundOutcome> RoundDriver::run_round() {
+  const auto version = static_cast<uint64_t>(store_.state().version);
+  LazyShuffle arrivals(fleet_.size,
+                       RandomKey(static_cast<uint64_t>(job_.seed)).with("arrivals").with(version));
+  const int64_t wanted = job_.federation.updates_per_round;
+  const int64_t places = std::max(wanted, kLeastPlaces);
+
+  RoundOutcome outcome;
+  std::vector<Assignment> waiting;
+  while (outcome.updates < wanted && outcome.refused < kRefusalsPerPlace * places &&
+         outcome.declined < kDeclinesPerPlace * places) {
+    RP_TRY(check_in(arrivals, waiting));
+    if (waiting.empty()) break;
+    // Only as many run as the round still needs. So none can take another's place by finishing first, and
+    // the outcome does not depend on the threads.
+    const int64_t running = std::min(std::ssize(waiting), wanted - outcome.updates);
+    const std::span<Assignment> wave = std::span(waiting).first(static_cast<size_t>(running));
+    RP_TRY(run_together(wave));
+    for (const Assignment& assignment : wave) count(assignment, outcome);
+    waiting.erase(waiting.begin(), waiting.begin() + running);
+  }
+  if (outcome.updates < wanted) now_ += job_.federation.deadline;
+  outcome.advanced = RP_TRY(send(Tick{})).verdict == Verdict::kAdvanced;
+  return outcome;
+}
+
+Result<Reply> RoundDriver::send(const Event& event) {
+  const std::lock_guard lock(mutex_);
+  return coordinator_.handle(store_, event, now_);
+}
+
+// Devices arrive in their order for as long as there are places.
+Status RoundDriver::check_in(LazyShuffle& arrivals, std::vector<Assignment>& waiting) {
+  while (arrivals.remaining() > 0 && coordinator_.has_place(store_.state())) {
+    const int64_t device = arrivals.next();
+    Reply reply = RP_TRY(send(CheckIn{fleet_.id_of(device)}));
+    RP_CHECK(reply.verdict == Verdict::kTask);
+    waiting.push_back({device, std::move(*reply.task)});
+  }
+  return {};
+}
+
+Status RoundDriver::run_together(std::span<Assignment> assignments) {
+  std::vector<Assignment*> order;
+  for (Assignment& assignment : assignments) {
+    assignment.data = fleet_.data_of(assignment.device);
+    order.push_back(&assignment);
+  }
+  // Longest first, so that the threads finish together.
+  std::ranges::stable_sort(order, std::greater{}, [](const Assignment* next) { return next->data->size(); });
+  const std::shared_ptr<const NamedTensors> weights = store_.weights();
+  return workers_.for_each(
+      order.size(), [&](Worker& worker, size_t item) { return run_one(worker, *order[item], weights); });
+}
+
+Status RoundDriver::run_one(Worker& worker, Assignment& assignment,
+                            const std::shared_ptr<const NamedTensors>& weights) {
+  const TaskRow& row = assignment.task;
+  if (batch_count(assignment.data->size(), local_.batching) == 0) {
+    assignment.reply = RP_TRY(send(Decline{row.device, row.id}));
+    return {};
+  }
+  const Task task{static_cast<uint64_t>(job_.seed), row.device, row.version, weights, local_};
+  RP_TRY(worker.runner.run(task, *assignment.data, {.cancelled = workers_.cancelled()}, worker.update)
+             .within("round ", row.version + 1, ", device ", quote(row.device)));
+  assignment.loss = worker.update.loss;
+  assignment.reply = RP_TRY(send(Upload{row.device, row.id, &worker.update}));
+  return {};
+}
+
+void RoundDriver::count(const Assignment& assignment, RoundOutcome& outcome) const {
+  RP_CHECK(assignment.reply.verdict == Verdict::kEnded);
+  const TaskState state = assignment.reply.task->state;
+  const int64_t examples = assignment.data->size();
+  if (state == TaskState::kAccepted) {
+    ++outcome.updates;
+    outcome.examples += examples;
+    outcome.loss_sum += assignment.loss * static_cast<double>(examples);
+    if (job_.federation.weighting == "examples" && examples > job_.federation.weight_cap) ++outcome.capped;
+  } else if (state == TaskState::kDeclined) {
+    ++outcome.declined;
+  } else if (outcome.refused++ == 0) {
+    outcome.first_refusal = text("on ", quote(assignment.task.device), ", ", assignment.reply.detail);
+  }
+}
+
+}  // namespace redpoll

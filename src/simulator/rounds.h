@@ -1,0 +1,62 @@
+// Plays the devices' part against the coordinator, one round at a time.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/sampling.h"
+#include "federation/coordinator.h"
+#include "federation/memory_store.h"
+#include "simulator/fleet.h"
+#include "simulator/workers.h"
+
+namespace redpoll {
+
+struct RoundOutcome {
+  bool advanced = false;  // false if no device gave an update that could be used
+  int64_t updates = 0;
+  int64_t refused = 0;
+  int64_t declined = 0;
+  int64_t capped = 0;  // updates that stood for more examples than `federation.weight_cap`
+  int64_t examples = 0;
+  double loss_sum = 0;        // of the accepted updates, each times its examples
+  std::string first_refusal;  // the device and the reason
+};
+
+class RoundDriver {
+ public:
+  /// The job, the fleet and the workers must outlive it.
+  RoundDriver(const Job& job, const Model& model, LocalTraining local, const Fleet& fleet, Workers& workers);
+
+  Result<RoundOutcome> run_round();
+  const Store& store() const { return store_; }
+
+ private:
+  struct Assignment {
+    int64_t device = 0;
+    TaskRow task;
+    std::shared_ptr<const Dataset> data;
+    Reply reply;
+    double loss = 0;
+  };
+
+  Result<Reply> send(const Event& event);
+  Status check_in(LazyShuffle& arrivals, std::vector<Assignment>& waiting);
+  Status run_together(std::span<Assignment> assignments);
+  Status run_one(Worker& worker, Assignment& assignment, const std::shared_ptr<const NamedTensors>& weights);
+  void count(const Assignment& assignment, RoundOutcome& outcome) const;
+
+  const Job& job_;
+  LocalTraining local_;
+  const Fleet& fleet_;
+  Workers& workers_;
+  Coordinator coordinator_;
+  std::mutex mutex_;  // makes an event a transaction
+  MemoryStore store_;
+  Time now_{};
+};
+
+}  // namespace redpoll

@@ -1,0 +1,84 @@
+// Runs a job on a simulated fleet.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "device/scoring.h"
+#include "federation/job.h"
+#include "federation/store.h"
+#include "program/model.h"
+#include "simulator/fleet.h"
+
+namespace redpoll {
+
+struct RoundMetrics {
+  int64_t round = 0;  // 0 stands for the starting model
+  int64_t updates = 0;
+  int64_t refused = 0;
+  int64_t declined = 0;
+  std::optional<double> train_loss;
+  std::optional<Score> evaluation;
+  int64_t bytes_up = 0;  // these three count from the start
+  int64_t bytes_down = 0;
+  double seconds = 0;
+};
+
+/// What is about to run.
+struct SimulationPlan {
+  const Model* model = nullptr;
+  int64_t devices = 0;
+  int64_t examples = 0;
+  std::string labels;  // the column that they came from, if the data is a table
+  int threads = 1;
+};
+
+struct SimulationOptions {
+  std::optional<Model> model;                      // in place of the job's
+  std::vector<DeviceData> devices;                 // in place of `[simulation]`
+  std::shared_ptr<const Dataset> evaluation_data;  // in place of the job's
+  int threads = 0;                                 // 0 for one on each processor
+  std::string out;                                 // the run folder; empty for none
+  bool overwrite = false;
+
+  /// These two are called on the caller's thread.
+  std::function<void(const SimulationPlan&)> on_start;
+  std::function<void(const RoundMetrics&)> on_round;
+  /// Asked before each training step, on any thread.
+  std::function<bool()> cancelled;
+};
+
+struct Simulation {
+  std::string name;
+  int64_t seed = 0;
+  int64_t devices = 0;
+  int threads = 1;
+  std::string instruction_set;
+  Model model;  // after the last round that closed
+  std::string model_sha256;
+  std::vector<RoundMetrics> metrics;  // of round 0 and each that closed
+  TaskCounts tasks;
+  int64_t bytes_up = 0;
+  int64_t bytes_down = 0;
+  double seconds = 0;
+  std::vector<std::string> warnings;
+  /// Why it ended before its last round: it was cancelled, or a round had no usable update. The rest holds
+  /// what had been done until then.
+  std::optional<Error> stopped;
+
+  int64_t rounds() const { return metrics.back().round; }
+  /// Of the final model, if that was evaluated.
+  std::optional<double> accuracy() const;
+  std::optional<double> best_accuracy() const;
+};
+
+/// Checks the job, the model, the data and the folder before it trains. The model that it ends with does not
+/// depend on the number of threads.
+Result<Simulation> simulate(const Job& job, SimulationOptions options = {});
+
+}  // namespace redpoll

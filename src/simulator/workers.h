@@ -1,0 +1,45 @@
+// Threads that each have a trainer of their own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/result.h"
+#include "device/scoring.h"
+#include "device/task.h"
+
+namespace redpoll {
+
+/// The processors that this process may run on.
+int available_threads();
+
+struct Worker {
+  TaskRunner runner;
+  Update update;
+};
+
+class Workers {
+ public:
+  /// `cancelled` may be empty, and is called on any of the threads.
+  static Result<Workers> create(const std::shared_ptr<const Model>& model, int threads,
+                                std::function<bool()> cancelled);
+
+  /// For use between calls of `for_each`.
+  Trainer& first_trainer() { return workers_[0].runner.trainer(); }
+  const std::function<bool()>& cancelled() const { return cancelled_; }
+
+  /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
+  /// part. Stops starting items after a failure, and returns that of the lowest item.
+  Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
+
+  /// The same bits on any number of threads.
+  Result<Score> score(const NamedTensors& weights, const Dataset& dataset);
+
+ private:
+  std::vector<Worker> workers_;
+  std::function<bool()> cancelled_;
+};
+
+}  // namespace redpoll
