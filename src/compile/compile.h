@@ -1,0 +1,31 @@
+// From a graph to a plan.
+#pragma once
+
+#include "base/result.h"
+#include "compile/layout.h"
+#include "compile/plan.h"
+#include "graph/graph.h"
+
+namespace redpoll::compile {
+
+enum class Goal : uint8_t {
+  kForward,    // the graph's outcomes as they are
+  kGradients,  // those, and the gradients of the loss unless the graph has them already
+  kStep,       // the same, but each gradient goes to the optimiser
+};
+
+struct Options {
+  Goal goal = Goal::kForward;
+  StateLayout layout;
+  /// For kStep. The anchor of state `i` is state `layout.size() + i`, and is laid out alike.
+  double proximal_mu = 0;
+  double max_gradient_norm = 0;
+  /// For kStep: the optimiser is SGD, which matrix products can apply themselves.
+  bool products_may_update = false;
+  /// Off, nothing is fused or reordered. Tests compare the two.
+  bool optimize = true;
+};
+
+Result<Plan> compile(const graph::Graph& graph, const Options& options);
+
+}  // namespace redpoll::compile

@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compile/stages.h"
+
+namespace redpoll::compile {
+namespace {
+
+// Hands out ranges of an arena that grows at its end, best fit first.
+class Ranges {
+ public:
+  int64_t size() const { return size_; }
+
+  int64_t take(int64_t bytes) {
+    const auto fit = by_length_.lower_bound({bytes, 0});
+    if (fit != by_length_.end()) {
+      const auto [length, start] = *fit;
+      remove(start);
+      if (length > bytes) insert(start + bytes, length - bytes);
+      return start;
+    }
+    int64_t start = size_;
+    if (!by_start_.empty() && by_start_.rbegin()->first + by_start_.rbegin()->second == size_) {
+      start = by_start_.rbegin()->first;
+      remove(start);
+    }
+    size_ = start + bytes;
+    return start;
+  }
+
+  void give_back(int64_t start, int64_t bytes) {
+    if (bytes == 0) return;
+    if (by_start_.contains(start + bytes)) bytes += remove(start + bytes);
+    auto before = by_start_.lower_bound(start);
+    if (before != by_start_.begin() && (--before, before->first + before->second == start)) {
+      start = before->first;
+      bytes += remove(start);
+    }
+    insert(start, bytes);
+  }
+
+ private:
+  void insert(int64_t start, int64_t length) {
+    by_start_.emplace(start, length);
+    by_length_.emplace(length, start);
+  }
+
+  int64_t remove(int64_t start) {
+    const int64_t length = by_start_.extract(start).mapped();
+    by_length_.erase({length, start});
+    return length;
+  }
+
+  std::map<int64_t, int64_t> by_start_;  // the free ranges
+  std::set<std::pair<int64_t, int64_t>> by_length_;
+  int64_t size_ = 0;
+};
+
+// A computed constant that only feeds other constants need not outlive the setup.
+void place_constants(Plan& plan) {
+  std::vector<bool> kept(plan.buffers.size());
+  for (const Instruction& instruction : plan.steps) {
+    for (const Access& input : instruction.inputs) kept[input.buffer] = true;
+  }
+  for (const PlanOutcome& outcome : plan.outcomes) kept[outcome.access.buffer] = true;
+  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+    Buffer& buffer = plan.buffers[id];
+    if (buffer.home != Home::kConstant) continue;
+    if (kept[id] || buffer.content != nullptr) {
+      buffer.offset = plan.constant_bytes;
+      plan.constant_bytes += aligned(buffer.bytes);
+    } else {
+      buffer.home = Home::kArena;
+    }
+  }
+}
+
+// Walks instructions in order, taking a range at a buffer's first write and giving it back after its last
+// use.
+class ArenaPlanner {
+ public:
+  ArenaPlanner(Plan& plan, const std::vector<Instruction>& instructions)
+      : plan_(plan), instructions_(instructions), last_use_(plan.buffers.size()), live_(plan.buffers.size()) {
+    for (size_t position = 0; position < instructions.size(); ++position) {
+      for (const Access& input : instructions[position].inputs) last_use_[input.buffer] = position;
+      for (const Access& output : instructions[position].outputs) last_use_[output.buffer] = position;
+    }
+    for (const PlanOutcome& outcome : plan.outcomes) last_use_[outcome.access.buffer] = instructions.size();
+  }
+
+  void place(BufferId id) {
+    Buffer& buffer = plan_.buffers[id];
+    if (buffer.home != Home::kArena || live_[id]) return;
+    buffer.offset = ranges_.take(aligned(buffer.bytes));
+    live_[id] = true;
+  }
+
+  int64_t run() {
+    for (size_t position = 0; position < instructions_.size(); ++position) {
+      const Instruction& instruction = instructions_[position];
+      work_in_place(instruction, position);
+      for (const Access& output : instruction.outputs) place(output.buffer);
+      for (const Access& input : instruction.inputs) release_if_dead(input.buffer, position);
+      for (const Access& output : instruction.outputs) release_if_dead(output.buffer, position);
+    }
+    return ranges_.size();
+  }
+
+ private:
+  // A chain's last step may overwrite an input that dies here, if each element is only read in its own turn.
+  void work_in_place(const Instruction& instruction, size_t position) {
+    if (!std::holds_alternative<Chain>(instruction.work)) return;
+    const BufferId result = instruction.outputs.back().buffer;
+    if (plan_.buffers[result].home != Home::kArena) return;
+    for (const Access& input : instruction.inputs) {
+      const auto reads_otherwise = [&](const Access& other) {
+        return other.buffer == input.buffer && other != input;
+      };
+      if (live_[input.buffer] && last_use_[input.buffer] == position && input.is_row_major() &&
+          plan_.covers(input) && std::ranges::none_of(instruction.inputs, reads_otherwise)) {
+        plan_.buffers[result].offset = plan_.buffers[input.buffer].offset;
+        live_[input.buffer] = false;
+        live_[result] = true;
+        return;
+      }
+    }
+  }
+
+  void release_if_dead(BufferId id, size_t position) {
+    if (!live_[id] || last_use_[id] != position) return;
+    ranges_.give_back(plan_.buffers[id].offset, aligned(plan_.buffers[id].bytes));
+    live_[id] = false;
+  }
+
+  Plan& plan_;
+  const std::vector<Instruction>& instructions_;
+  std::vector<size_t> last_use_;
+  std::vector<bool> live_;
+  Ranges ranges_;
+};
+
+}  // namespace
+
+void plan_memory(Plan& plan) {
+  place_constants(plan);
+  const int64_t for_setup = ArenaPlanner(plan, plan.setup).run();
+  ArenaPlanner planner(plan, plan.steps);
+  for (const PlanInput& input : plan.inputs) planner.place(input.access.buffer);
+  plan.arena_bytes = std::max(for_setup, planner.run());
+}
+
+}  // namespace redpoll::compile

@@ -1,0 +1,23 @@
+// The passes from graph to graph. Each may throw graph::Refusal.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace redpoll::compile {
+
+/// Local rules of algebra: views cancel, arithmetic on known numbers is done, and so on.
+graph::Graph simplify(const graph::Graph& graph);
+
+/// Replaces patterns by forms that have a cheaper gradient, so it goes before `add_gradients`.
+graph::Graph fuse_patterns(const graph::Graph& graph);
+
+/// Reverse-mode differentiation: adds an outcome for each trainable state that the loss depends on.
+void add_gradients(graph::Graph& graph);
+
+/// Adds `mu * (weight - anchor)` to each gradient. The anchor of state `i` is state `first_anchor + i`.
+void add_proximal_term(graph::Graph& graph, double mu, int32_t first_anchor);
+
+/// Scales the gradients as `torch.nn.utils.clip_grad_norm_` does.
+void clip_gradients(graph::Graph& graph, double max_norm);
+
+}  // namespace redpoll::compile

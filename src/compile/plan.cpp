@@ -1,0 +1,96 @@
+#include "compile/plan.h"
+
+#include "base/overloaded.h"
+
+namespace redpoll::compile {
+namespace {
+
+std::string name_of(const Chain& chain) {
+  std::vector<std::string> names;
+  names.reserve(chain.steps.size());
+  for (const Chain::Step& step : chain.steps) names.emplace_back(graph::name_of(step.function));
+  return join(names, "+");
+}
+
+std::string kernel_name(const graph::Primitive& primitive) {
+  if (const auto* map = std::get_if<graph::Map>(&primitive))
+    return text("integer_", graph::name_of(map->function));
+  const auto* conv = std::get_if<graph::Conv>(&primitive);
+  if (conv == nullptr || conv->pass == graph::ConvPass::kForward)
+    return std::string(graph::name_of(primitive));
+  return conv->pass == graph::ConvPass::kImageGradient ? "conv_image_gradient" : "conv_filter_gradient";
+}
+
+std::string describe(const Plan& plan, const std::vector<Access>& accesses) {
+  std::vector<std::string> parts;
+  for (const Access& access : accesses) {
+    const Buffer& buffer = plan.buffers[access.buffer];
+    std::string part = buffer.home == Home::kState
+                           ? text("state", buffer.state)
+                           : text(buffer.home == Home::kArena ? "@" : "constant@", buffer.offset);
+    if (access.offset != 0) part += text("+", access.offset);
+    parts.push_back(text(part, access.shape, access.is_row_major() ? "" : text("/", access.strides)));
+  }
+  return join(parts);
+}
+
+std::string describe(const Plan& plan, const std::vector<Instruction>& instructions) {
+  std::string out;
+  for (const Instruction& instruction : instructions) {
+    const std::string& origin = plan.origins[instruction.origin];
+    out += text("  ", describe(plan, instruction.outputs), " = ", name_of(instruction), "(",
+                describe(plan, instruction.inputs), ")", origin.empty() ? "" : text("  # ", origin), "\n");
+  }
+  return out;
+}
+
+}  // namespace
+
+const Access* Instruction::places() const {
+  if (as<graph::Gather>() != nullptr || as<graph::LogLikelihood>() != nullptr) return &inputs[1];
+  return as<graph::Scatter>() != nullptr ? inputs.data() : nullptr;
+}
+
+bool Plan::covers(const Access& access) const {
+  return access.count() * static_cast<int64_t>(size_of(stored_as(access.dtype))) ==
+             buffers[access.buffer].bytes &&
+         access.strides == dense_strides(access.shape, order_of(access.strides));
+}
+
+std::string name_of(const Instruction& instruction) {
+  const Epilogue& epilogue = instruction.epilogue;
+  const std::string name =
+      std::visit(Overloaded{[](const Chain& chain) { return name_of(chain); },
+                            [](const Copy&) { return std::string("copy"); },
+                            [](const Update&) { return std::string("update"); },
+                            [](const graph::Primitive& primitive) { return kernel_name(primitive); }},
+                 instruction.work);
+  return text(name, epilogue.bias != Epilogue::kAbsent ? "+bias" : "",
+              epilogue.addend != Epilogue::kAbsent ? "+add" : "", epilogue.relu ? "+relu" : "",
+              epilogue.gate != Epilogue::kAbsent ? "+gate" : "", epilogue.update ? "+update" : "");
+}
+
+int64_t flops_of(const Instruction& instruction) {
+  if (instruction.as<graph::MatMul>() != nullptr) {
+    return 2 * instruction.outputs[0].count() * instruction.inputs[0].shape.back();
+  }
+  const auto* conv = instruction.as<graph::Conv>();
+  if (conv == nullptr) return 0;
+  const bool makes_filter = conv->pass == graph::ConvPass::kFilterGradient;
+  const Access& filter = makes_filter ? instruction.outputs[0] : instruction.inputs[1];
+  return 2 * filter.count() * instruction.inputs[0].shape[0] * conv->window.height.output *
+         conv->window.width.output;
+}
+
+std::string to_text(const Plan& plan) {
+  std::string out = text("arena of ", plan.arena_bytes, " bytes\n");
+  for (const PlanInput& input : plan.inputs)
+    out += text("input ", input.name, ": ", describe(plan, {input.access}), "\n");
+  if (!plan.setup.empty()) out += text("once:\n", describe(plan, plan.setup));
+  out += text("each run:\n", describe(plan, plan.steps));
+  for (const PlanOutcome& outcome : plan.outcomes)
+    out += text("result: ", describe(plan, {outcome.access}), "\n");
+  return out;
+}
+
+}  // namespace redpoll::compile

@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <iterator>
+
+#include "compile/stages.h"
+
+namespace redpoll::compile {
+namespace {
+
+// The last instruction that can still fail. State changes only after it, so that a failed step changes
+// nothing. Indices that an earlier instruction has checked against the same bound cannot fail again.
+size_t last_fallible(const Plan& plan) {
+  std::vector<std::vector<std::pair<const Access*, int64_t>>> checked(plan.buffers.size());
+  size_t last = 0;
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    const Instruction& instruction = plan.steps[position];
+    const Access* places = instruction.places();
+    if (places == nullptr) continue;
+    int64_t bound = instruction.inputs[0].shape.back();
+    if (const auto* gather = instruction.as<graph::Gather>())
+      bound = instruction.inputs[0].shape[gather->axis];
+    if (const auto* scatter = instruction.as<graph::Scatter>())
+      bound = instruction.outputs[0].shape[scatter->axis];
+
+    auto& earlier = checked[places->buffer];
+    if (std::ranges::none_of(earlier,
+                             [&](const auto& one) { return *one.first == *places && one.second == bound; })) {
+      earlier.emplace_back(places, bound);
+      last = position;
+    }
+  }
+  return last;
+}
+
+}  // namespace
+
+void schedule(Plan& plan) {
+  const size_t barrier = last_fallible(plan);
+  std::vector<size_t> last_read(plan.buffers.size());
+  std::vector<size_t> last_write(plan.buffers.size());
+  std::vector<std::vector<Instruction>> writes_after(plan.steps.size());
+  std::vector<Instruction> rest;
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    Instruction& instruction = plan.steps[position];
+    const BufferId target = instruction.outputs[0].buffer;
+    if (plan.buffers[target].home == Home::kState) {
+      size_t earliest = std::max(barrier, last_read[target]);
+      for (const Access& input : instruction.inputs) earliest = std::max(earliest, last_write[input.buffer]);
+      writes_after[earliest].push_back(std::move(instruction));
+    } else {
+      for (const Access& input : instruction.inputs) last_read[input.buffer] = position;
+      for (const Access& output : instruction.outputs) last_write[output.buffer] = position;
+      rest.push_back(std::move(instruction));
+    }
+  }
+
+  plan.steps.clear();
+  for (size_t position = 0; position < writes_after.size(); ++position) {
+    if (position < rest.size()) plan.steps.push_back(std::move(rest[position]));
+    std::ranges::move(writes_after[position], std::back_inserter(plan.steps));
+  }
+}
+
+}  // namespace redpoll::compile

@@ -1,0 +1,28 @@
+// The stages from a graph to a finished plan, in the order in which they run.
+#pragma once
+
+#include "compile/compile.h"
+#include "compile/plan.h"
+
+namespace redpoll::compile {
+
+/// Gives each value a buffer and strides, and each node that computes an instruction. Whatever depends on
+/// constants alone goes to `Plan::setup`. Writes to state come last.
+Plan emit_instructions(const graph::Graph& graph, const Options& options);
+
+/// Moves bias, residual, ReLU and its gradient into the kernel that makes their operand.
+void fuse_epilogues(Plan& plan);
+
+/// Joins elementwise instructions that feed one another.
+void fuse_chains(Plan& plan);
+
+/// Lets a matrix product that makes a gradient step its parameter instead of storing that gradient.
+void fuse_updates(Plan& plan);
+
+/// Moves each write to state up as far as is safe, so that gradients are used while in cache and die early.
+void schedule(Plan& plan);
+
+/// Gives each buffer its offset; buffers whose lives do not overlap share the arena's bytes.
+void plan_memory(Plan& plan);
+
+}  // namespace redpoll::compile
