@@ -20,6 +20,7 @@ std::string lowered(std::string_view word) {
 
 // The columns of a table, and the part that each plays.
 struct Columns {
+  int64_t first_line = 0;
   size_t count = 0;
   std::vector<std::string> names;  // empty without a header
   size_t label = 0;
@@ -130,7 +131,7 @@ class TableBuilder {
   Status add(const CsvRow& row) {
     if (row.cells.size() < columns_.count || filled_width(row) > columns_.count) {
       return invalid("line ", row.line, " has ", row.cells.size(), row.cells.size() == 1 ? " cell" : " cells",
-                     ", but the table has ", columns_.count, " columns");
+                     ", but line ", columns_.first_line, " has ", columns_.count, " columns");
     }
     if (std::ssize(features_) + std::ssize(columns_.features) > kMaxElements) {
       return invalid("line ", row.line, ": the table has more numbers than the limit of ", kMaxElements);
@@ -197,10 +198,8 @@ Result<Table> parse_table(std::string encoded, const std::string& name, const Ta
   } while (is_title(row));
 
   const bool header = options.header ? *options.header : RP_TRY(is_header(row));
-  // Without a header, an empty last cell is more likely a lost label than a spare delimiter.
-  Columns columns{.count = header ? filled_width(row) : row.cells.size()};
-  if (header)
-    columns.names.assign(row.cells.begin(), row.cells.begin() + static_cast<ptrdiff_t>(columns.count));
+  Columns columns{.first_line = row.line, .count = filled_width(row)};
+  for (size_t i = 0; header && i < columns.count; ++i) columns.names.emplace_back(row.cells[i]);
   columns.label = RP_TRY(choose_label(columns, options));
   RP_TRY(choose_features(columns, options));
 

@@ -24,11 +24,13 @@ void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPo
   }
 }
 
-// Has no early exit, so that it vectorises. NaN fails the comparison.
+// Without its sign, a float's bits order as its size does, with infinity and NaN on top. So the differences
+// have a sign bit among them only if a number is too large, and the loop is three vector operations.
 bool all_below(std::span<const float> numbers, float limit) {
-  int32_t outside = 0;
-  for (const float number : numbers) outside |= std::fabs(number) < limit ? 0 : -1;
-  return outside == 0;
+  const int32_t largest = std::bit_cast<int32_t>(limit) - 1;
+  int32_t signs = 0;
+  for (const float number : numbers) signs |= largest - (std::bit_cast<int32_t>(number) & 0x7FFFFFFF);
+  return signs >= 0;
 }
 
 std::optional<UpdateFault> range_fault(const UpdatePart& part, std::span<const float> all, FixedPoint grid) {

@@ -1,0 +1,57 @@
+// The commands, each from plain options to what it has to say.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "federation/tree.h"
+
+namespace redpoll {
+
+/// One of the two forms goes to standard output.
+struct Report {
+  Tree json;
+  std::string text;
+  std::optional<Error> failure;  // of a command that has results all the same
+};
+
+struct SimulateOptions {
+  std::string job;
+  std::string out;
+  int threads = 0;
+  std::vector<std::string> overrides;
+  bool overwrite = false;
+};
+
+struct TrainOptions {
+  std::string model;
+  std::string data;
+  std::string label;
+  std::string out;
+  std::vector<std::string> overrides;
+};
+
+struct InspectOptions {
+  std::string file;
+  std::string label;
+  std::vector<std::string> overrides;
+  bool graph = false;
+};
+
+struct BenchOptions {
+  std::string model;
+  int64_t batch_size = 0;  // 0 for the default
+  double seconds = 1;
+  std::vector<std::string> overrides;
+  bool plan = false;
+};
+
+Result<Report> simulate_command(const SimulateOptions& options);
+Result<Report> train_command(const TrainOptions& options);
+Result<Report> inspect_command(const InspectOptions& options);
+Result<Report> bench_command(const BenchOptions& options);
+
+}  // namespace redpoll

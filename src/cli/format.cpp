@@ -1,0 +1,95 @@
+#include "cli/format.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+
+#include "base/text.h"
+
+namespace redpoll {
+namespace {
+
+std::string three_digits(double number) {
+  return decimals(number, number < 9.995 ? 2 : number < 99.95 ? 1 : 0);
+}
+
+size_t letters_in(std::string_view utf8) {
+  return std::ranges::count_if(utf8,
+                               [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
+}
+
+}  // namespace
+
+std::string grouped(int64_t number) {
+  std::string digits = text(number);
+  const size_t sign = number < 0 ? 1 : 0;
+  for (size_t at = digits.size(); at > 3 + sign; at -= 3) digits.insert(at - 3, ",");
+  return digits;
+}
+
+std::string counted(int64_t number, std::string_view noun) {
+  return text(grouped(number), " ", noun, number == 1 ? "" : "s");
+}
+
+std::string decimals(double number, int places) {
+  if (std::fabs(number) >= 1e9) return text(number);
+  std::array<char, 48> digits{};
+  std::snprintf(digits.data(), digits.size(), "%.*f", places, number);
+  return digits.data();
+}
+
+std::string percent(double fraction, int places) { return decimals(100 * fraction, places) + "%"; }
+
+std::string byte_size(int64_t bytes) {
+  if (bytes < 1000) return text(bytes, " B");
+  auto size = static_cast<double>(bytes);
+  for (const char* unit : {" kB", " MB", " GB"}) {
+    size /= 1000;
+    if (size < 999.5) return three_digits(size) + unit;
+  }
+  return three_digits(size / 1000) + " TB";
+}
+
+std::string time_span(double seconds) {
+  if (seconds < 1e-3) return three_digits(seconds * 1e6) + " us";
+  if (seconds < 1) return three_digits(seconds * 1e3) + " ms";
+  if (seconds < 59.95) return decimals(seconds, 1) + " s";
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return text(whole / 60, " min ", whole % 60, " s");
+  return text(whole / 3600, " h ", whole / 60 % 60, " min");
+}
+
+std::string printable(std::string_view foreign) {
+  std::string out;
+  for (const char letter : foreign) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (code >= 0x20 && code != 0x7F) {
+      out += letter;
+    } else {
+      constexpr std::string_view kHex = "0123456789abcdef";
+      out += text("\\x", kHex[code / 16], kHex[code % 16]);
+    }
+  }
+  return out;
+}
+
+std::string table(const TableRows& rows, std::string_view alignment) {
+  std::vector<size_t> widths(alignment.size());
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], letters_in(printable(row[i])));
+  }
+  std::string out;
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = printable(row[i]);
+      const std::string padding(widths[i] - letters_in(cell), ' ');
+      out += alignment[i] == 'r' ? text("  ", padding, cell) : text("  ", cell, padding);
+    }
+    while (out.ends_with(' ')) out.pop_back();
+    out += '\n';
+  }
+  return out;
+}
+
+}  // namespace redpoll

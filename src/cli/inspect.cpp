@@ -1,0 +1,232 @@
+// redpoll inspect
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <map>
+
+#include "archives/model_io.h"
+#include "cli/commands.h"
+#include "cli/format.h"
+#include "cli/shared.h"
+#include "datasets/input_file.h"
+#include "datasets/load.h"
+#include "formats/sniff.h"
+#include "program/printer.h"
+#include "update/update.h"
+
+namespace redpoll {
+namespace {
+
+constexpr size_t kMostClassesListed = 100;
+constexpr size_t kMostNamesShown = 12;
+
+const char* role_of(const StateTensor& state) {
+  if (state.kind == StateKind::kParameter) return state.trainable ? "parameter" : "frozen";
+  return "buffer";
+}
+
+Tree::Table describe_tensor(const std::string& name, const Tensor& tensor) {
+  return {{"name", name}, {"dtype", text(tensor.dtype())}, {"shape", tensor.shape()}};
+}
+
+std::vector<std::string> tensor_row(const std::string& name, const Tensor& tensor) {
+  return {name, text(tensor.dtype(), tensor.shape()), grouped(tensor.size())};
+}
+
+// Adds a row for each input or output to `rows`, and returns the same for JSON.
+class Signature {
+ public:
+  explicit Signature(TableRows& rows) : rows_(rows) {}
+
+  Tree inputs(const char* role, const std::vector<BatchInput>& inputs) {
+    Tree::List items;
+    for (const BatchInput& input : inputs)
+      items.push_back(add(role, input.input->name, *input.program, input.input->spec));
+    return items;
+  }
+
+  Tree outputs(const Program& program) {
+    Tree::List items;
+    for (const ProgramOutput* output : outputs_of(program, OutputRole::kOutput)) {
+      items.push_back(add("output", output->name, program, output->spec));
+    }
+    return items;
+  }
+
+ private:
+  Tree add(const char* role, const std::string& name, const Program& program, const TensorSpec& spec) {
+    rows_.push_back({role, text(name, name.empty() ? "" : ": ", describe(program, spec))});
+    Tree::List shape;
+    for (const Size& size : spec.shape) {
+      const std::string symbolic = describe(program, {spec.dtype, {size}});
+      const size_t start = symbolic.find('[') + 1;
+      shape.push_back(size.is_fixed() ? Tree(size.constant)
+                                      : Tree(symbolic.substr(start, symbolic.size() - start - 1)));
+    }
+    return Tree::Table{{"name", name}, {"dtype", text(spec.dtype)}, {"shape", std::move(shape)}};
+  }
+
+  TableRows& rows_;
+};
+
+std::string programs_of(const Model& model) {
+  std::string all = "Training program\n" + to_text(model.training);
+  if (model.evaluation) all += "\nEvaluation program\n" + to_text(*model.evaluation);
+  if (model.loss) all += "\nLoss program\n" + to_text(*model.loss);
+  return all;
+}
+
+Report describe_model(const Model& model, const std::string& format, bool graph) {
+  TableRows facts{{"format", format}};
+  Signature signature(facts);
+  Tree::Table json{{"kind", "model"},
+                   {"format", format},
+                   {"name", model.name},
+                   {"parameters", parameter_count(model)},
+                   {"trainable_parameters", parameter_count(model, true)},
+                   {"inputs", signature.inputs("input", data_inputs(model))},
+                   {"targets", signature.inputs("target", target_inputs(model))},
+                   {"outputs", signature.outputs(model.training)},
+                   {"has_loss", has_loss(model)},
+                   {"fixed_batch_size", fixed_batch_size(model)},
+                   {"update_bytes", update_layout(model).bytes()},
+                   {"classes", model.data.classes},
+                   {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
+
+  std::map<std::string, int64_t> operators;
+  for (const Operation& operation : model.training.operations) ++operators[operation.op];
+  json.emplace_back("operators", Tree::Table(operators.begin(), operators.end()));
+  std::string loss = has_loss(model) ? "part of the program" : "none; the job key `loss` adds one";
+  if (model.loss) {
+    const std::vector<Operation>& steps = model.loss->operations;
+    loss = steps.size() == 1 ? steps[0].op : counted(std::ssize(steps), "operation");
+  }
+  facts.push_back({"loss", loss});
+  facts.push_back(
+      {"batch size", fixed_batch_size(model) ? text("exactly ", *fixed_batch_size(model)) : "any"});
+  facts.push_back({"program", counted(std::ssize(model.training.operations), "operation")});
+  facts.push_back({"update", byte_size(update_layout(model).bytes())});
+  if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
+
+  TableRows rows;
+  Tree::List tensors;
+  for (const StateTensor& state : model.state) {
+    if (!state.in_state_dict()) continue;
+    rows.push_back(tensor_row(state.name, state.value));
+    rows.back().emplace_back(role_of(state));
+    Tree::Table tensor = describe_tensor(state.name, state.value);
+    tensor.emplace_back("role", role_of(state));
+    tensors.emplace_back(std::move(tensor));
+  }
+  json.emplace_back("tensors", std::move(tensors));
+  if (graph) json.emplace_back("graph", programs_of(model));
+  return {std::move(json), text("Model ", introduce(model), "\n", table(facts), "\nTensors\n",
+                                table(rows, "llrl"), graph ? "\n" + programs_of(model) : "")};
+}
+
+Report describe_weights(const NamedTensors& weights) {
+  TableRows rows;
+  Tree::List tensors;
+  int64_t values = 0;
+  for (const auto& [name, tensor] : weights) {
+    rows.push_back(tensor_row(name, tensor));
+    tensors.emplace_back(describe_tensor(name, tensor));
+    values += tensor.size();
+  }
+  return {Tree::Table{{"kind", "weights"},
+                      {"format", "safetensors"},
+                      {"values", values},
+                      {"tensors", std::move(tensors)}},
+          text("Weights: ", counted(values, "value"), " in ", counted(std::ssize(weights), "tensor"), "\n",
+               table(rows, "llr"))};
+}
+
+// Empty unless the labels are a few whole numbers.
+Result<std::map<int64_t, int64_t>> count_classes(const Dataset& dataset) {
+  std::map<int64_t, int64_t> counts;
+  const DataLayout& layout = dataset.layout();
+  if (layout.target_count() == 0 || is_floating(layout.columns[layout.data_count].dtype)) return counts;
+  const Tensor labels = RP_TRY(read_column(dataset, layout.data_count, DType::kInt64));
+  for (const int64_t label : labels.as<int64_t>()) {
+    ++counts[label];
+    if (counts.size() > kMostClassesListed) return std::map<int64_t, int64_t>();
+  }
+  return counts;
+}
+
+Result<Report> describe_data(const LoadedData& data) {
+  const Dataset& dataset = *data.dataset;
+  const ColumnSpec& input = dataset.layout().columns[0];
+  // As a model gets them, so that pixels show as 0 to 1.
+  Tensor example(DType::kFloat32, input.shape);
+  double smallest = INFINITY;
+  double largest = -INFINITY;
+  double sum = 0;
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    RP_TRY(dataset.read(0, {&row, 1}, example));
+    for (const double value : example.as<float>()) {
+      smallest = std::min(smallest, value);
+      largest = std::max(largest, value);
+      sum += value;
+    }
+  }
+  const double mean = sum / static_cast<double>(dataset.size() * example.size());
+
+  TableRows facts{{"format", data.format},
+                  {"example", text(input.dtype, input.shape)},
+                  {"values", text(smallest, " to ", largest, ", mean ", mean)}};
+  if (const std::span<const std::string> names = data.feature_names; !names.empty()) {
+    facts.push_back({"features", join(names.first(std::min(names.size(), kMostNamesShown))) +
+                                     (names.size() > kMostNamesShown ? ", ..." : "")});
+  }
+  facts.push_back({"labels", data.labels.empty() ? "none found" : data.labels});
+  TableRows rows;
+  Tree::Table classes;
+  for (const auto& [label, count] : RP_TRY(count_classes(dataset))) {
+    rows.push_back({text(label), grouped(count)});
+    classes.emplace_back(text(label), count);
+  }
+  return Report{Tree::Table{{"kind", "data"},
+                            {"format", data.format},
+                            {"examples", dataset.size()},
+                            {"dtype", text(input.dtype)},
+                            {"shape", input.shape},
+                            {"min", smallest},
+                            {"max", largest},
+                            {"mean", mean},
+                            {"features", data.feature_names},
+                            {"labels", data.labels.empty() ? Tree() : Tree(data.labels)},
+                            {"label_counts", std::move(classes)}},
+                text("Data: ", counted(dataset.size(), "example"), "\n", table(facts),
+                     rows.empty() ? "" : "\nExamples with each label\n" + table(rows, "rr"))};
+}
+
+// The format of a model or of weights; none for data. A damaged file is taken at its extension's word.
+Result<std::optional<std::string>> model_format(const std::string& file) {
+  if (file.starts_with("builtin:")) return "builtin";
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(file, ignored)) {
+    const InputFile input = RP_TRY(InputFile::open(file));
+    if (std::optional<std::string> format = format_of(bytes_of(input.head()))) return format;
+  }
+  for (const char* format : {"redpoll", "pte", "safetensors", "pt", "pth"}) {
+    if (file.ends_with(text(".", format))) return format;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Result<Report> inspect_command(const InspectOptions& options) {
+  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
+  const std::optional<std::string> format = RP_TRY(model_format(options.file));
+  if (format && format != "safetensors") {
+    return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
+  }
+  if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");
+  if (format) return describe_weights(RP_TRY(load_weights(options.file)));
+  return describe_data(
+      RP_TRY(load_data({.source = options.file, .table = job.data, .labels_optional = true})));
+}
+
+}  // namespace redpoll

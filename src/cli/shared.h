@@ -1,0 +1,26 @@
+// What several commands have in common.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "federation/job.h"
+#include "program/model.h"
+
+namespace redpoll {
+
+/// A job from `--set` and `--label` alone. Refuses a key that starts with none of `read`, since the command
+/// would ignore it.
+Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const std::string& label,
+                               std::initializer_list<std::string_view> read);
+
+int64_t parameter_count(const Model& model, bool trainable_only = false);
+
+/// "lenet (44,426 parameters)"
+std::string introduce(const Model& model);
+
+}  // namespace redpoll

@@ -1,0 +1,131 @@
+// redpoll train
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cmath>
+#include <filesystem>
+
+#include "archives/model_io.h"
+#include "cli/commands.h"
+#include "cli/format.h"
+#include "cli/shared.h"
+#include "cli/terminal.h"
+#include "federation/job_setup.h"
+#include "simulator/run_folder.h"
+
+namespace redpoll {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Training {
+  std::vector<double> epoch_losses;
+  int64_t steps = 0;
+  double seconds = 0;
+};
+
+Status check_output(const std::string& path) {
+  RP_TRY(check_model_extension(path));
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return invalid(path, ": cannot write: it is a folder");
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+  if (::access(folder.c_str(), W_OK | X_OK) == 0) return {};
+  return Error{ErrorKind::kIo, text(path, ": cannot write: ", std::generic_category().message(errno))};
+}
+
+Error diverged(const StepReport& last, std::string_view what) {
+  return invalid("training diverged at step ", last.step + 1, ", in epoch ", last.epoch + 1, ": ", what,
+                 " not finite, and nothing was saved. Lower local.learning_rate, or scale the data");
+}
+
+bool all_finite(const std::vector<float>& numbers) {
+  return std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
+}
+
+Result<Training> train(TaskRunner& runner, const Task& task, const Dataset& dataset) {
+  const InterruptWatch watch;
+  Progress progress("step", task.local.epochs * batch_count(dataset.size(), task.local.batching));
+  Training training;
+  StepReport last;
+  int64_t seen = 0;
+  const auto on_step = [&](const StepReport& report) {
+    if (report.epoch == std::ssize(training.epoch_losses)) {
+      training.epoch_losses.push_back(0);
+      seen = 0;
+    }
+    double& mean = training.epoch_losses.back();
+    seen += report.examples;
+    mean += (report.loss - mean) * static_cast<double>(report.examples) / static_cast<double>(seen);
+    last = report;
+    if (progress.due(++training.steps)) {
+      progress.show(training.steps, text("epoch ", report.epoch + 1, "  loss ", decimals(mean, 4)));
+    }
+  };
+
+  const Clock::time_point start = Clock::now();
+  Update update;
+  RP_TRY(runner.run(task, dataset, {InterruptWatch::interrupted, on_step}, update));
+  training.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  if (!std::isfinite(update.loss)) return diverged(last, "the loss is");
+  if (!all_finite(update.differences) || !all_finite(update.values)) return diverged(last, "the weights are");
+  return training;
+}
+
+Report report_of(const Training& training, int64_t examples, const std::optional<Score>& score,
+                 const Model& model, const std::string& out) {
+  const int64_t epochs = std::ssize(training.epoch_losses);
+  const std::string hash = weights_sha256(model);
+  const std::optional<double> accuracy = score ? score->accuracy() : std::nullopt;
+  TableRows rows;
+  if (accuracy) rows.push_back({"accuracy", percent(*accuracy)});
+  rows.push_back({"loss", text(score ? decimals(score->loss(), 4) + " in evaluation, " : "",
+                               decimals(training.epoch_losses.back(), 4), " in the last epoch")});
+  rows.push_back({"model_sha256", hash});
+  rows.push_back({"saved as", out.empty() ? "nothing; --out FILE keeps the model" : out});
+  return {Tree::Table{{"examples", examples},
+                      {"epochs", epochs},
+                      {"steps", training.steps},
+                      {"train_loss", training.epoch_losses.back()},
+                      {"epoch_losses", training.epoch_losses},
+                      {"accuracy", accuracy},
+                      {"loss", score ? Tree(score->loss()) : Tree()},
+                      {"model_sha256", hash},
+                      {"seconds", training.seconds}},
+          text("Finished ", counted(epochs, "epoch"), " (", counted(training.steps, "step"), ") in ",
+               time_span(training.seconds), "\n", table(rows))};
+}
+
+}  // namespace
+
+Result<Report> train_command(const TrainOptions& options) {
+  Job job = RP_TRY(job_from_overrides(
+      options.overrides, options.label,
+      {"seed", "loss", "trainable", "initial_weights", "data.", "local.", "evaluation.data"}));
+  job.model = options.model;
+  if (!options.out.empty()) RP_TRY(check_output(options.out));
+  const std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
+  const Task task{static_cast<uint64_t>(job.seed), "local", 0,
+                  std::make_shared<const NamedTensors>(weights_of(*start)),
+                  RP_TRY(local_training(job, *start))};
+  TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
+  const LoadedData data = RP_TRY(load_training_data(job, options.data, runner.trainer()));
+  LoadedData held_out;
+  if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, data, runner.trainer()));
+
+  say(text("Training ", introduce(*start), " on ", counted(data.dataset->size(), "example")));
+  if (data.format == "csv") say(text("The labels are ", data.labels, "."));
+  const Training training = RP_TRY(train(runner, task, *data.dataset));
+  Model model = *start;
+  RP_TRY(load_state_dict(model, runner.trainer().state_dict()));
+  if (!options.out.empty()) RP_TRY(save_model(model, options.out));
+
+  std::optional<Score> score;
+  if (held_out.dataset) {
+    score = RP_TRY(score_examples(runner.trainer(), *held_out.dataset, 0, held_out.dataset->size()));
+  }
+  return report_of(training, data.dataset->size(), score, model, options.out);
+}
+
+}  // namespace redpoll
