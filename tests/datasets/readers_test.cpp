@@ -1,0 +1,132 @@
+#include <zlib.h>
+
+#include "base/files.h"
+#include "base/scratch_folder.h"
+#include "data/samples.h"
+#include "datasets/load.h"
+
+namespace redpoll {
+namespace {
+
+using namespace std::string_literals;
+
+Result<Table> table_of(const std::string& content, const TableOptions& options = {}) {
+  return read_csv(content, "t.csv", options);
+}
+
+std::string utf16(std::string_view ascii) {
+  std::string out = "\xFF\xFE";
+  for (const char letter : ascii) out += {letter, '\0'};
+  return out;
+}
+
+TEST(Csv, ReadsTablesAsPeopleSaveThem) {
+  const std::vector<std::pair<std::string, TableOptions>> cases = {
+      {"a,b,label\n1.5,-2,0\n3,4000,1\n", {}},
+      {"1.5,-2,0\n3,4000,1", {}},
+      {"1.5,-2,0,\n3,4000,1,", {}},
+      {"\xEF\xBB\xBF"
+       "a,b,Label\r\n1.5,-2,0\r\n\r\n,,\r\n3,4e3,1.0\r\n",
+       {}},
+      {"a,b,label\r1.5,-2,0\r+3,4000,1\r", {}},
+      {"\"a, \"\"x\"\"\", \"b\nc\" ,label\n \"1.5\" , -2 ,0\n3,4000,\"1\"\n", {}},
+      {"a;b;label\n1,5;-2;0\n3;4000;1\n", {}},
+      {"1,5;-2;0\n3,0;4000;1\n", {}},
+      {"a\tb\tlabel\n1,5\t-2\t0\n3\t4000\t1\n", {}},
+      {utf16("a\tb\tlabel\r\n1.5\t-2\t0\r\n3\t4000\t1\r\n"), {}},
+      {"Readings of May,,\n\na,b,label,\n1.5,-2,0,\n3,4000,1,\n", {}},
+      {"target,a,b\n0,1.5,-2\n1,3,4000\n", {}},
+      {",0,1,label\n0,1.5,-2,0\n1,3,4000,1\n", {}},
+      {"a,Kind,b\n1.5,0,-2\n3,1,4000\n", {.label = "kind"}},
+      {"0,1.5,-2\n1,3,4000\n", {.label = "1"}},
+      {"1.5,0,-2\n3,1,4000\n", {.label = "-2"}},
+      {"who,b,a,y\nann,-2,1.5,0\nbob,4000,3,1\n", {.features = {"a", "b"}}},
+      {"2019,2020,2021\n1.5,-2,0\n3,4000,1\n", {.header = true}},
+  };
+  for (const auto& [content, options] : cases) {
+    SCOPED_TRACE(content);
+    const Examples examples = must(table_of(content, options)).examples;
+    EXPECT_EQ(examples.data[0].values, Tensor::of<float>({2, 2}, {1.5, -2, 3, 4000}));
+    EXPECT_EQ(examples.targets[0].values, Tensor::of<int64_t>({2}, {0, 1}));
+  }
+}
+
+TEST(Csv, NamesThePlaceOfEachFault) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"a,b,y\n1,2,0\n\n1,x,1\n", "t.csv: line 4, column 2 ('b'): 'x' is not a number"},
+      {"a,b,y\n1,,0\n", "line 2, column 2 ('b'): the cell is empty"},
+      {"a,b,y\n1,nan,0\n", "line 2, column 2 ('b'): 'nan' is not a finite"},
+      {"a,b,y\n1,1e39,0\n", "'1e39' is not a finite"},
+      {"a,b,y\n1,2,0\n1,2", "line 3 has 2 cells, but line 1 has 3"},
+      {"a,b,y\n1,2,0,4\n", "line 2 has 4 cells"},
+      {"a,b,y\n1,\"2,0\n", "line 2, column 2: a quote is opened"},
+      {"5,x,0\n1,2,1\n", "line 1 could be a header or an example; set data.header"},
+      {"a,b,y\n\"1,234\",2,0\n", "line 2, column 1 ('a'): '1,234' may have a decimal comma"},
+      {"a;b;y\n1,5;1.234;0\n", "has a comma, but line 2, column 2"},
+      {"a,y,y\n1,2,0\n", "columns 2 and 3 are both named 'y'"},
+      {"a,b,y\n", "no examples"},
+      {"Dear reader\n", "no table"},
+      {"a,b\0,y\n"s, "neither an IDX file nor CSV"},
+  };
+  for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
+  EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.label = "specie"}), {"did you mean 'species'"}));
+  EXPECT_TRUE(fails_with(table_of("1,0\n", {.label = "0"}), {"numbered 1 to 2"}));
+}
+
+class Idx : public testing::Test {
+ protected:
+  std::string write(const std::string& name, const std::string& content) {
+    std::string path = folder / name;
+    gzFile file = gzopen(path.c_str(), name.ends_with(".gz") ? "wb" : "wbT");
+    gzwrite(file, content.data(), static_cast<unsigned>(content.size()));
+    gzclose(file);
+    return path;
+  }
+
+  ScratchFolder folder;
+  const std::string images = "\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\xFF\x33\x66"s;
+  const std::string labels = "\0\0\x0B\x01\0\0\0\x02\0\x07\x01\x02"s;
+};
+
+TEST_F(Idx, ReadsAFileOrAFolderWithItsLabels) {
+  const std::string path = write("t10k-images-idx3-ubyte.gz", images);
+  write("t10k-labels-idx1-ubyte", labels);
+  for (const std::string& source : {path, folder / "", folder / ":test"}) {
+    const LoadedData data = must(load_data({source}));
+    EXPECT_EQ(must(read_column(*data.dataset, 0, DType::kFloat32)),
+              Tensor::of<float>({2, 1, 2}, {0, 1, 0.2F, 0.4F}));
+    EXPECT_EQ(elements<int64_t>(must(read_column(*data.dataset, 1, DType::kInt64))),
+              (std::vector<int64_t>{7, 258}));
+  }
+  EXPECT_TRUE(fails_with(load_data({folder / ":train"}), {"train-images"}));
+}
+
+TEST_F(Idx, RefusesEveryTruncationAndDamage) {
+  const std::string path = write("a-images-idx3-ubyte.gz", images);
+  EXPECT_TRUE(fails_with(load_data({path}), {path, "no labels"}));
+  write("a-labels-idx1-ubyte", "\0\0\x08\x01\0\0\0\x01\0"s);
+  EXPECT_TRUE(fails_with(load_data({path}), {"2 examples, but 1 in", "a-labels"}));
+  write("a-labels-idx1-ubyte", labels);
+
+  Bytes packed = must(read_file(path, 1000));
+  for (size_t length = 0; length < packed.size(); ++length) {
+    must(write_file(path, ByteView(packed).first(length)));
+    EXPECT_TRUE(fails_with(load_data({path}), {path})) << length;
+  }
+  packed[packed.size() - 6] ^= std::byte{1};
+  must(write_file(path, packed));
+  EXPECT_TRUE(fails_with(load_data({path}), {path, "damaged"}));
+
+  const auto plain = [&](const std::string& content) {
+    return load_data({write("a-images-idx3-ubyte", content)});
+  };
+  for (size_t length = 2; length < images.size(); ++length) {
+    EXPECT_TRUE(fails_with(plain(images.substr(0, length)), {"truncated"})) << length;
+  }
+  EXPECT_TRUE(fails_with(plain(images + "x"), {"more data"}));
+  EXPECT_TRUE(fails_with(plain("\0\0\x08\x01\x7F\0\0\0"s), {"promises"}));
+  EXPECT_TRUE(fails_with(plain("\0\0\x08\x02\x7F\0\0\0\x7F\0\0\0"s), {"limit"}));
+}
+
+}  // namespace
+}  // namespace redpoll
