@@ -117,6 +117,19 @@ Value pad(Value x, int64_t axis, int64_t before, int64_t after) {
   return x.graph().add_one(Spread{range, before + range.count + after}, {x});
 }
 
+Value overwrite(Value x, const Range& range, Value part) {
+  const int64_t size = x.size(range.axis);
+  part = broadcast_to(cast(part, x.dtype()), with_size(x.shape(), range.axis, range.count));
+  if (range.step == 1) {
+    const int64_t end = range.start + range.count;
+    return concat({slice(x, range.axis, 0, range.start), part, slice(x, range.axis, end, size - end)},
+                  range.axis);
+  }
+  const auto spread = [&](Value values) { return x.graph().add_one(Spread{range, size}, {values}); };
+  const Shape along_axis = with_size(Shape(x.shape().size(), 1), range.axis, range.count);
+  return where(spread(splat(x.graph(), 1, {kBool, along_axis})), spread(part), x);
+}
+
 Value concat(const Values& parts, int64_t axis) {
   require(!parts.empty(), "there is nothing to concatenate");
   if (parts.size() == 1) return parts[0];

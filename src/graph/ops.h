@@ -31,6 +31,8 @@ Value slice(Value x, int64_t axis, int64_t start, int64_t count, int64_t step = 
 Value pick(Value x, int64_t axis, int64_t position);
 /// Zeros before and after along an axis; a negative amount cuts.
 Value pad(Value x, int64_t axis, int64_t before, int64_t after);
+/// `x` with `part` in place of what it has at `range`.
+Value overwrite(Value x, const Range& range, Value part);
 Value concat(const Values& parts, int64_t axis);
 Value stack(const Values& parts, int64_t axis);
 Value detach(Value x);

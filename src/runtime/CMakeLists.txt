@@ -1,1 +1,1 @@
-redpoll_layer(runtime USES program)
+redpoll_layer(runtime USES program lower compile kernels)

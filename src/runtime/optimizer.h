@@ -27,7 +27,8 @@ struct Adam {
 
 struct Optimizer {
   std::variant<Sgd, Adam> rule;
-  /// FedProx: adds `mu * (weight - anchor)` to each gradient, where the anchor is the state last loaded.
+  /// FedProx: adds `mu * (weight - anchor)` to each gradient, where the anchor is the weight as it was when
+  /// state was last loaded or the optimiser last reset.
   double proximal_mu = 0;
   /// Scales the gradients, the proximal term included, down to this global norm; 0 for never.
   double max_gradient_norm = 0;

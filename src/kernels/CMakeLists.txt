@@ -1,0 +1,29 @@
+redpoll_layer(kernels USES compile EXCLUDE "/vector/")
+
+# Highway serves as headers alone: its own dispatch would need its shared library on every phone.
+find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+# A folder that holds nothing else, so that a cross-compiler does not see this machine's other headers.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(CREATE_LINK ${HIGHWAY_HEADERS}/hwy ${CMAKE_CURRENT_BINARY_DIR}/include/hwy SYMBOLIC)
+file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.cpp)
+
+# Builds vector/ for one instruction set, in a namespace of that name. `target` is Highway's name for it.
+function(add_instruction_set name target)
+  add_library(redpoll_kernels_${name} OBJECT ${vector_sources})
+  target_include_directories(redpoll_kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(redpoll_kernels_${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
+  target_compile_definitions(redpoll_kernels_${name} PRIVATE
+    RP_ISA=${name} RP_HIGHWAY_TARGET=${target} HWY_DISABLE_PCLMUL_AES NDEBUG)
+  # Optimised in every kind of build: at -O2 the tiles are not unrolled, and lose two thirds of their speed.
+  target_compile_options(redpoll_kernels_${name} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_sources(redpoll_kernels PRIVATE $<TARGET_OBJECTS:redpoll_kernels_${name}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c -DHWY_COMPILE_ONLY_STATIC)
+  add_instruction_set(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  add_instruction_set(avx2 HWY_AVX2 ${avx2_flags})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon HWY_NEON -DHWY_COMPILE_ONLY_STATIC)
+endif()
+add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)

@@ -1,0 +1,84 @@
+#include "kernels/dispatch.h"
+
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace redpoll::kernels {
+
+// Each is defined by vector/table.cpp, built for that instruction set.
+namespace avx512 {
+extern const Loops kLoops;
+}
+namespace avx2 {
+extern const Loops kLoops;
+}
+namespace neon {
+extern const Loops kLoops;
+}
+namespace portable {
+extern const Loops kLoops;
+}
+
+namespace {
+
+std::vector<const Loops*> detect() {
+  std::vector<const Loops*> found;
+#if defined(__x86_64__)
+  // These also ask whether the operating system saves the registers.
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  if (has_avx2 && has_avx512) found.push_back(&avx512::kLoops);
+  if (has_avx2) found.push_back(&avx2::kLoops);
+#elif defined(__aarch64__)
+  found.push_back(&neon::kLoops);
+#endif
+  found.push_back(&portable::kLoops);
+  return found;
+}
+
+#if defined(__x86_64__)
+constexpr uint64_t kFlushBits = 0x8040;  // MXCSR: flush to zero, and denormals are zero
+uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr uint64_t kFlushBits = uint64_t{1} << 24U;  // FPCR.FZ
+uint64_t float_mode() {
+  uint64_t mode = 0;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr uint64_t kFlushBits = 0;
+uint64_t float_mode() { return 0; }
+void set_float_mode(uint64_t /*mode*/) {}
+#endif
+
+}  // namespace
+
+const std::vector<const Loops*>& available_loops() {
+  static const std::vector<const Loops*> kAvailable = detect();
+  return kAvailable;
+}
+
+Result<const Loops*> active_loops() {
+  const char* wanted = std::getenv("REDPOLL_ISA");
+  if (wanted == nullptr || *wanted == '\0') return available_loops().front();
+  std::vector<std::string> names;
+  for (const Loops* loops : available_loops()) {
+    if (std::string_view(loops->name) == wanted) return loops;
+    names.emplace_back(loops->name);
+  }
+  return unsupported("REDPOLL_ISA is ", quote(wanted), ", but this machine has only: ", join(names));
+}
+
+FlushDenormals::FlushDenormals() : saved_mode_(float_mode()) { set_float_mode(saved_mode_ | kFlushBits); }
+
+FlushDenormals::~FlushDenormals() { set_float_mode(saved_mode_); }
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,30 @@
+// Choosing an instruction set at run time.
+#pragma once
+
+#include <vector>
+
+#include "base/result.h"
+#include "kernels/loops.h"
+
+namespace redpoll::kernels {
+
+/// Those that this processor runs, best first.
+const std::vector<const Loops*>& available_loops();
+
+/// The best, or those that the environment variable REDPOLL_ISA names.
+Result<const Loops*> active_loops();
+
+/// While one lives, this thread treats denormal floats as zero. Decaying optimiser state would otherwise slow
+/// many processors down as training goes on.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+
+ private:
+  uint64_t saved_mode_;
+};
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,121 @@
+// One loop per scalar function, and random numbers.
+#include "kernels/vector/entry_points.h"
+#include "kernels/vector/math.h"
+
+namespace redpoll::kernels::RP_ISA {
+namespace {
+
+template <Vector (*kApply)(Vector)>
+void unary(float* out, const float* const* operands, Index count) {
+  const float* a = operands[0];
+  for_each_vector(count, [&](Index i, auto lanes) RP_INLINE { lanes.store(kApply(load(a + i)), out + i); });
+}
+
+template <Vector (*kApply)(Vector, Vector)>
+void binary(float* out, const float* const* operands, Index count) {
+  const float* a = operands[0];
+  const float* b = operands[1];
+  for_each_vector(
+      count, [&](Index i, auto lanes) RP_INLINE { lanes.store(kApply(load(a + i), load(b + i)), out + i); });
+}
+
+void select(float* out, const float* const* operands, Index count) {
+  const float* condition = operands[0];
+  const float* a = operands[1];
+  const float* b = operands[2];
+  for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
+    lanes.store(hn::IfThenElse(load(condition + i) == zero(), load(b + i), load(a + i)), out + i);
+  });
+}
+
+// For functions that are rare in a step, or have too many special cases: the C library, one value at a time.
+template <class Apply>
+MapLoop one_by_one(Apply /*apply*/) {
+  return [](float* out, const float* const* operands, Index count) {
+    for (Index i = 0; i < count; ++i) {
+      if constexpr (requires { Apply()(0.0F); }) {
+        out[i] = Apply()(operands[0][i]);
+      } else {
+        out[i] = Apply()(operands[0][i], operands[1][i]);
+      }
+    }
+  };
+}
+
+HWY_INLINE Vector truth(Mask holds) { return hn::IfThenElseZero(holds, splat(1)); }
+
+HWY_INLINE Vector negate(Vector a) { return hn::Neg(a); }
+HWY_INLINE Vector absolute(Vector a) { return hn::Abs(a); }
+HWY_INLINE Vector round_down(Vector a) { return hn::Floor(a); }
+HWY_INLINE Vector square_root(Vector a) { return hn::Sqrt(a); }
+HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
+HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
+HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
+HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
+HWY_INLINE Vector equal(Vector a, Vector b) { return truth(a == b); }
+HWY_INLINE Vector less(Vector a, Vector b) { return truth(a < b); }
+HWY_INLINE Vector less_equal(Vector a, Vector b) { return truth(a <= b); }
+
+using WordTag = hn::RebindToUnsigned<Tag>;
+using Words = hn::Vec<WordTag>;
+
+// The 32-bit finaliser of MurmurHash3, a bijection in which each input bit flips about half of the output.
+HWY_INLINE Words scramble(Words x) {
+  x = hn::Xor(x, hn::ShiftRight<16>(x)) * hn::Set(WordTag(), 0x85EBCA6BU);
+  x = hn::Xor(x, hn::ShiftRight<13>(x)) * hn::Set(WordTag(), 0xC2B2AE35U);
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
+}  // namespace
+
+MapLoop map_loop(Function function) {
+  using enum Function;
+  switch (function) {
+    case kNegate: return unary<negate>;
+    case kAbs: return unary<absolute>;
+    case kRelu: return unary<relu>;
+    case kFloor: return unary<round_down>;
+    case kRound: return one_by_one([](float a) { return __builtin_rintf(a); });
+    case kSqrt: return unary<square_root>;
+    case kExp: return unary<exp>;
+    case kExpm1: return unary<expm1>;
+    case kLog: return unary<log>;
+    case kLog1p: return unary<log1p>;
+    case kTanh: return unary<tanh>;
+    case kSigmoid: return unary<sigmoid>;
+    case kErf: return unary<erf>;
+    case kSin: return one_by_one([](float a) { return __builtin_sinf(a); });
+    case kCos: return one_by_one([](float a) { return __builtin_cosf(a); });
+    case kAdd: return binary<add>;
+    case kSubtract: return binary<subtract>;
+    case kMultiply: return binary<multiply>;
+    case kDivide: return binary<divide>;
+    case kFmod: return one_by_one([](float a, float b) { return __builtin_fmodf(a, b); });
+    case kPower: return one_by_one([](float a, float b) { return __builtin_powf(a, b); });
+    case kAtan2: return one_by_one([](float a, float b) { return __builtin_atan2f(a, b); });
+    case kMaximum: return binary<maximum>;
+    case kMinimum: return binary<minimum>;
+    case kGate: return binary<gate>;
+    case kEqual: return binary<equal>;
+    case kLess: return binary<less>;
+    case kLessEqual: return binary<less_equal>;
+    case kSelect: return select;
+    case kBitAnd:
+    case kBitXor: break;  // of integers only
+  }
+  return nullptr;
+}
+
+void uniform(uint64_t key, float* out, Index count) {
+  const Words low = hn::Set(WordTag(), static_cast<uint32_t>(key));
+  const Words high = hn::Set(WordTag(), static_cast<uint32_t>(key >> 32U));
+  const Words lane = hn::Iota(WordTag(), 0);
+  for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
+    const Words counter = lane + hn::Set(WordTag(), static_cast<uint32_t>(i));
+    const Words bits =
+        hn::ShiftRight<8>(scramble(hn::Xor(scramble(counter + low), high)));  // a float holds 24
+    lanes.store(hn::ConvertTo(kTag, hn::BitCast(hn::RebindToSigned<Tag>(), bits)) * splat(0x1p-24F), out + i);
+  });
+}
+
+}  // namespace redpoll::kernels::RP_ISA

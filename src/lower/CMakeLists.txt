@@ -1,0 +1,1 @@
+redpoll_layer(lower USES graph program)

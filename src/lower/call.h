@@ -1,0 +1,84 @@
+// One operation of a program, as its lowering sees it: arguments by name, checked and converted.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "graph/ops.h"
+#include "lower/slots.h"
+#include "program/program.h"
+
+namespace redpoll::lower {
+
+using namespace graph;
+
+/// What a lowering returns: a tensor, several, or a number.
+struct Results {
+  Results() = default;
+  Results(Value value) : data{value} {}
+  Results(const Values& values) : data(values.begin(), values.end()) {}
+  Results(Datum number) : data{number} {}
+
+  std::vector<Datum> data;
+};
+
+/// Each reader throws Refusal for an argument of the wrong kind, or for one that is absent and has no
+/// `fallback`. None counts as absent.
+class Call {
+ public:
+  /// `parameters` are the names of the operator's arguments in order, as "self, other, alpha".
+  Call(Graph& graph, Slots& slots, const Operation& operation, std::string_view parameters)
+      : graph_(graph), slots_(slots), operation_(operation), parameters_(parameters) {}
+
+  Graph& graph() const { return graph_; }
+  bool has(std::string_view name) const;
+  Datum datum(std::string_view name) const;
+
+  /// A number becomes a scalar.
+  Value tensor(std::string_view name) const;
+  Value floats(std::string_view name) const { return cast(tensor(name), kFloat); }
+  /// None if absent.
+  Value optional_tensor(std::string_view name) const { return has(name) ? tensor(name) : Value(); }
+  /// An item that is None is none.
+  Values tensors(std::string_view name) const;
+
+  int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  double real(std::string_view name, std::optional<double> fallback = {}) const;
+  bool flag(std::string_view name, std::optional<bool> fallback = {}) const;
+  std::string string(std::string_view name, std::string_view fallback) const;
+  std::optional<DType> dtype(std::string_view name = "dtype") const;
+  /// Empty if absent; one number counts as a list.
+  Shape integers(std::string_view name) const;
+  std::vector<double> reals(std::string_view name) const;
+  /// One number for each of `count` axes, from as many or from one.
+  Shape per_axis(std::string_view name, size_t count, const Shape& fallback = {}) const;
+  /// An axis of `x`, counted from the front. A scalar has axis 0, as in PyTorch.
+  int64_t axis(std::string_view name, Value x, std::optional<int64_t> fallback = {}) const;
+  /// Distinct axes of `x`, in order; all of them if the list is absent or empty.
+  Axes axes(std::string_view name, Value x) const;
+
+  /// Random numbers in [0, 1), unrelated to any others.
+  Value uniform(const Shape& shape) const;
+  /// Changes an argument in place.
+  void assign(std::string_view name, Value value) const;
+
+ private:
+  const Argument* find(std::string_view name) const;
+  Datum evaluate(std::string_view name, const Argument& argument) const;
+  std::vector<Datum> list(std::string_view name) const;
+  Value as_tensor(std::string_view name, const Datum& datum) const;
+
+  Graph& graph_;
+  Slots& slots_;
+  const Operation& operation_;
+  std::string_view parameters_;
+};
+
+/// For what PyTorch can do and we cannot.
+template <class... Parts>
+[[noreturn]] void lack(const Parts&... parts) {
+  throw Refusal{unsupported(parts..., " is not supported")};
+}
+
+}  // namespace redpoll::lower

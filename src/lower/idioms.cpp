@@ -1,0 +1,51 @@
+#include "lower/idioms.h"
+
+namespace redpoll::lower {
+
+Value keep_or_drop(const Call& call, Value reduced, const Axes& axes) {
+  if (call.flag("keepdim", false) || reduced.rank() == 0) return reduced;
+  Shape shape = reduced.shape();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return reshape(reduced, shape);
+}
+
+Value convert(Value x, std::optional<DType> dtype) {
+  if (!dtype) return x;
+  const bool was_truth = x.dtype() == kBool;
+  x = cast(x, computed_as(*dtype));
+  if (x.dtype() != kInt || *dtype == kInt || was_truth) return x;
+  const int64_t values = int64_t{1} << (8 * size_of(*dtype));
+  const int64_t lowest = *dtype == DType::kUInt8 ? 0 : -values / 2;
+  return map(Function::kBitAnd, {x - lowest, values - 1}) + lowest;
+}
+
+Shape sizes(Value x, int64_t first, std::optional<int64_t> end) {
+  const int64_t last = end.value_or(x.rank());
+  require(first >= 0 && first <= last && last <= x.rank(), "a tensor of shape ", x.shape(),
+          " has too few dimensions");
+  return {x.shape().begin() + first, x.shape().begin() + last};
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Value along_axis(Value vector, int64_t axis, int64_t rank) {
+  const int64_t place = wrap_axis(axis, rank);
+  Shape shape(static_cast<size_t>(rank), 1);
+  shape[place] = vector.count();
+  return reshape(vector, shape);
+}
+
+Value along(Value x, int64_t axis, const Primitive& primitive) {
+  if (x.rank() == 0) return reshape(along(reshape(x, {1}), 0, primitive), {});
+  return move_axis(x.graph().add_one(primitive, {move_axis(x, axis, -1)}), -1, axis);
+}
+
+Value remainder(Value a, Value b) {
+  const Value rest = map(Function::kFmod, {a, b});
+  return where(logical_and(not_equal(rest, 0), not_equal(rest < 0, b < 0)), rest + b, rest);
+}
+
+}  // namespace redpoll::lower

@@ -1,0 +1,27 @@
+// PyTorch's habits that many operators share.
+#pragma once
+
+#include "lower/call.h"
+
+namespace redpoll::lower {
+
+/// A reduction's result without the axes that it reduced, unless the call says `keepdim`.
+Value keep_or_drop(const Call& call, Value reduced, const Axes& axes);
+
+/// `x` converted as by `Tensor.to`: to a narrow integer type it wraps around.
+Value convert(Value x, std::optional<DType> dtype);
+
+/// The sizes of `x` from axis `first` up to `end`, or to its last.
+Shape sizes(Value x, int64_t first, std::optional<int64_t> end = {});
+Shape joined(Shape front, const Shape& back);
+
+/// A vector shaped to broadcast along `axis` of a tensor of `rank`.
+Value along_axis(Value vector, int64_t axis, int64_t rank);
+
+/// Applies a primitive that works along the last axis to another one. A scalar counts as one element.
+Value along(Value x, int64_t axis, const Primitive& primitive);
+
+/// As Python's `%`: the result has the sign of the divisor.
+Value remainder(Value a, Value b);
+
+}  // namespace redpoll::lower

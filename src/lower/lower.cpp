@@ -1,0 +1,128 @@
+#include "lower/lower.h"
+
+#include <unordered_map>
+
+#include "lower/call.h"
+#include "lower/operations.h"
+#include "lower/symbols.h"
+
+namespace redpoll::lower {
+namespace {
+
+class ModelLowering {
+ public:
+  ModelLowering(const Model& model, const Request& request) : model_(model), request_(request) {
+    for (size_t i = 0; i < model.state.size(); ++i)
+      state_index_.emplace(model.state[i].name, static_cast<int32_t>(i));
+  }
+
+  Result<Graph> run() && {
+    RP_TRY(lower_program(request_.training || !model_.evaluation ? model_.training : *model_.evaluation));
+    if (request_.with_loss && model_.loss) RP_TRY(lower_program(*model_.loss).within("the loss"));
+    if (!request_.with_loss)
+      std::erase_if(graph_.outcomes, [](const Outcome& one) { return one.role == Role::kLoss; });
+    return std::move(graph_);
+  }
+
+ private:
+  Status lower_program(const Program& program) {
+    Slots slots(value_count(program));
+    Symbols symbols(program);
+    graph_.current_origin = 0;
+    // A target's shape is judged against the data's and the predictions', so it goes last.
+    for (const InputRole role :
+         {InputRole::kState, InputRole::kData, InputRole::kPrediction, InputRole::kTarget}) {
+      size_t position = 0;
+      for (const ProgramInput* input : inputs_of(program, role)) {
+        slots.define(input->value, RP_TRY(lower_input(*input, position++, symbols)));
+      }
+    }
+    const size_t first_computed = graph_.value_count();
+    RP_TRY(lower_operations(program, graph_, slots));
+    for (const ProgramOutput& output : program.outputs) add_outcome(output, slots.read(output.value));
+    for (const ProgramInput* input : inputs_of(program, InputRole::kState)) {
+      const Value last = std::get<Value>(slots.read(input->value));
+      if (static_cast<size_t>(last.id()) >= first_computed) update_state(input->name, last);
+    }
+    return {};
+  }
+
+  Result<Value> lower_input(const ProgramInput& input, size_t position, Symbols& symbols) {
+    if (input.role == InputRole::kState) return state(state_index_.at(input.name));
+    if (input.role == InputRole::kPrediction) {
+      if (position >= predictions_.size())
+        return invalid("it takes more predictions than the model has outputs");
+      RP_TRY(symbols.bind(input, predictions_[position].shape()));
+      return predictions_[position];
+    }
+    const size_t index = position + (input.role == InputRole::kTarget ? data_inputs(model_).size() : 0);
+    const Shape shape =
+        index < request_.shapes.size() ? request_.shapes[index] : symbols.shape_of(input.spec);
+    RP_TRY(symbols.bind(input, shape));
+    return graph_.add_one(
+        Input{static_cast<int32_t>(index), input.name, {computed_as(input.spec.dtype), shape}});
+  }
+
+  Value state(int32_t index) {
+    const StateTensor& tensor = model_.state[index];
+    const Type type{computed_as(tensor.value.dtype()), tensor.value.shape()};
+    const bool is_constant = tensor.kind == StateKind::kConstant;
+    if (is_constant && tensor.value.size() == 1) {  // as a number it takes part in simplification
+      const Tensor number(tensor.value.view(), DType::kFloat64);
+      if (type.dtype != kInt || Tensor(number.view(), tensor.value.dtype()) == tensor.value) {
+        return splat(graph_, number.as<double>()[0], type);
+      }
+    }
+    return graph_.add_one(State{index, tensor.name, type, tensor.trainable, is_constant});
+  }
+
+  void add_outcome(const ProgramOutput& output, const Datum& datum) {
+    require(std::holds_alternative<Value>(datum), "output ", quote(output.name), " is not a tensor");
+    const Value value = std::get<Value>(datum);
+    if (output.role == OutputRole::kOutput) {
+      predictions_.push_back(value);
+      graph_.outcomes.push_back({Role::kOutput, value.id()});
+    } else if (output.role == OutputRole::kLoss) {
+      require(value.count() == 1 && value.dtype() == kFloat, "the loss must be one float, but is ",
+              value.type());
+      graph_.outcomes.push_back({Role::kLoss, reshape(value, {}).id()});
+    } else if (output.role == OutputRole::kStateUpdate) {
+      update_state(output.name, value);
+    } else if (model_.state[state_index_.at(output.name)].trainable) {
+      add_state_outcome(Role::kGradient, output.name, value);
+    }
+  }
+
+  void update_state(const std::string& name, Value value) {
+    const StateTensor& tensor = model_.state[state_index_.at(name)];
+    if (tensor.trainable || tensor.kind == StateKind::kConstant)
+      lack("changing ", quote(name), " in the forward pass");
+    add_state_outcome(Role::kStateUpdate, name, cast(value, computed_as(tensor.value.dtype())));
+  }
+
+  void add_state_outcome(Role role, const std::string& name, Value value) {
+    const int32_t index = state_index_.at(name);
+    const Tensor& tensor = model_.state[index].value;
+    require_type(text("the result for ", quote(name)), value.type(),
+                 {computed_as(tensor.dtype()), tensor.shape()});
+    graph_.outcomes.push_back({role, value.id(), index});
+  }
+
+  const Model& model_;
+  const Request& request_;
+  std::unordered_map<std::string_view, int32_t> state_index_;
+  Graph graph_;
+  Values predictions_;
+};
+
+}  // namespace
+
+Result<Graph> lower(const Model& model, const Request& request) {
+  try {
+    return ModelLowering(model, request).run();
+  } catch (const Refusal& refusal) {
+    return refusal.error;
+  }
+}
+
+}  // namespace redpoll::lower

@@ -1,0 +1,24 @@
+// From a model's programs to the IR, for given shapes.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/result.h"
+#include "graph/graph.h"
+#include "program/model.h"
+
+namespace redpoll::lower {
+
+struct Request {
+  bool training = true;  // which of the model's programs
+  bool with_loss = true;
+  /// The shapes of the batch: its data, then its targets. Those left out follow from the others, or else are
+  /// as they were at export.
+  std::vector<Shape> shapes;
+};
+
+/// The model must have passed `validate`. An error lists every operation that cannot be lowered.
+Result<graph::Graph> lower(const Model& model, const Request& request);
+
+}  // namespace redpoll::lower

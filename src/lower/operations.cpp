@@ -1,0 +1,96 @@
+#include "lower/operations.h"
+
+#include <algorithm>
+
+#include "lower/table.h"
+
+namespace redpoll::lower {
+namespace {
+
+// Enough to see every kind of fault in a model, without a page of the same one in each layer.
+constexpr size_t kMostFaultsShown = 20;
+
+bool is_available(const Argument& argument, const Slots& slots) {
+  if (const auto* ref = std::get_if<ValueRef>(&argument.value)) return slots.is_defined(*ref);
+  const auto* items = std::get_if<Argument::List>(&argument.value);
+  return items == nullptr ||
+         std::ranges::all_of(*items, [&](const Argument& item) { return is_available(item, slots); });
+}
+
+struct Match {
+  const Operator* entry;
+  bool in_place;
+};
+
+// "aten.add_.Tensor" is "aten.add.Tensor" with its result written to its first argument.
+Match look_up(std::string name) {
+  if (const Operator* entry = operator_table().find(name)) return {entry, false};
+  const size_t mark = name.find("_.");
+  if (mark == std::string::npos) return {nullptr, false};
+  return {operator_table().find(name.erase(mark, 1)), true};
+}
+
+void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
+  const auto [entry, in_place] = look_up(operation.op);
+  if (entry == nullptr) lack("this operator");
+  const auto is_given = [&](const NamedArgument& one) { return is_available(one.argument, slots); };
+  if (!std::ranges::all_of(operation.arguments, is_given)) return;  // an earlier fault, reported already
+
+  const std::vector<Datum> results = entry->lower(Call(graph, slots, operation, entry->parameters)).data;
+  require(results.size() >= operation.results.size(), "it has ", results.size(),
+          " results, but the program expects ", operation.results.size());
+  const auto* first =
+      operation.arguments.empty() ? nullptr : std::get_if<ValueRef>(&operation.arguments[0].argument.value);
+  if (in_place) {
+    require(first != nullptr && results.size() == 1 && std::holds_alternative<Value>(results[0]),
+            "it cannot work in place");
+    if (entry->is_view) {  // such as `squeeze_`, which changes the shape and not the elements
+      slots.define(*first, results[0]);
+    } else {
+      slots.assign(*first, std::get<Value>(results[0]));
+    }
+  }
+  for (size_t i = 0; i < operation.results.size(); ++i) {
+    const Datum result = in_place ? slots.read(*first) : results[i];
+    if ((in_place || entry->is_view) && first != nullptr && std::holds_alternative<Value>(result)) {
+      slots.define_view(operation.results[i], std::get<Value>(result), *first);
+    } else {
+      slots.define(operation.results[i], result);
+    }
+  }
+}
+
+Error placed(const Error& fault, const Operation& operation) {
+  const std::string module = operation.module.empty() ? "" : text(" in module ", quote(operation.module));
+  const std::string source = operation.source.empty() ? "" : text(" at ", quote(operation.source));
+  return fault.within(quote(operation.op), module, source);
+}
+
+Error combined(const std::vector<Error>& faults) {
+  if (faults.size() == 1) return faults[0];
+  Error all{faults[0].kind, text(faults.size(), " operations cannot run:")};
+  for (size_t i = 0; i < std::min(faults.size(), kMostFaultsShown); ++i)
+    all.message += text("\n  ", faults[i].message);
+  if (faults.size() > kMostFaultsShown)
+    all.message += text("\n  and ", faults.size() - kMostFaultsShown, " more");
+  return all;
+}
+
+}  // namespace
+
+Status lower_operations(const Program& program, Graph& graph, Slots& slots) {
+  std::vector<Error> faults;
+  for (const Operation& operation : program.operations) {
+    const std::string& origin = operation.module.empty() ? operation.op : operation.module;
+    if (graph.origins.back() != origin) graph.origins.push_back(origin);
+    graph.current_origin = static_cast<int32_t>(graph.origins.size() - 1);
+    try {
+      lower_operation(operation, graph, slots);
+    } catch (const Refusal& refusal) {
+      faults.push_back(placed(refusal.error, operation));
+    }
+  }
+  return faults.empty() ? Status() : combined(faults);
+}
+
+}  // namespace redpoll::lower

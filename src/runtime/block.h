@@ -1,0 +1,46 @@
+// Memory that kernels work on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "compile/plan.h"
+#include "kernels/loops.h"
+
+namespace redpoll::runtime {
+
+/// Zeroed, aligned, and with the slack at its end that vector loops may read.
+class MemoryBlock {
+ public:
+  MemoryBlock() = default;
+  explicit MemoryBlock(int64_t bytes) : size_(bytes) {
+    const auto total = static_cast<size_t>(bytes + kernels::kOverread);
+    data_.reset(static_cast<std::byte*>(::operator new(total, kAlignment)));
+    std::memset(data_.get(), 0, total);
+  }
+
+  std::byte* data() const { return data_.get(); }
+  int64_t size() const { return size_; }
+
+  /// Makes it at least this large, losing its content if it grows.
+  void reserve(int64_t bytes) {
+    if (bytes <= size_ && data_ != nullptr) return;
+    *this = {};  // first, so that both are never held at once
+    *this = MemoryBlock(bytes);
+  }
+
+ private:
+  static constexpr std::align_val_t kAlignment{compile::kAlignment};
+
+  struct Release {
+    void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
+  };
+
+  std::unique_ptr<std::byte, Release> data_;
+  int64_t size_ = 0;
+};
+
+}  // namespace redpoll::runtime

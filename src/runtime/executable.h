@@ -1,0 +1,55 @@
+// A plan bound to kernels.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compile/plan.h"
+#include "runtime/frame.h"
+#include "runtime/state_store.h"
+
+namespace redpoll::runtime {
+
+/// What all the plans of a trainer share.
+struct Workspace {
+  Workspace(const kernels::Loops& kernel_loops, StateStore store)
+      : loops(&kernel_loops), state(std::move(store)), optimizer(kernel_loops, state.trainable_bytes()) {}
+
+  const kernels::Loops* loops;
+  StateStore state;
+  OptimizerState optimizer;
+  MemoryBlock anchors;  // FedProx's copy of the trainable state
+  MemoryBlock arena;    // as large as the largest plan needs, scratch included
+  RandomKey random;
+};
+
+class Executable {
+ public:
+  /// Binds the plan and computes its constants. The workspace must outlive it and stay where it is.
+  static Result<Executable> create(compile::Plan plan, Workspace& workspace);
+
+  const compile::Plan& plan() const { return plan_; }
+  int64_t arena_bytes() const { return plan_.arena_bytes + scratch_bytes_; }
+
+  /// The inputs have the shapes that it was compiled for. With `seconds`, it times each step of the plan.
+  Status run(std::span<const TensorView> data, std::span<const TensorView> targets,
+             std::span<double> seconds = {});
+  /// Valid until the next run of any plan. Truth values are floats here.
+  TensorView outcome(const compile::PlanOutcome& outcome) const;
+
+ private:
+  Executable(compile::Plan plan, Workspace& workspace);
+
+  Address address_of(const compile::Access& access) const;
+  std::vector<BoundCall> bind_all(const std::vector<compile::Instruction>& instructions);
+  Frame frame() const;
+  Error describe_fault(const compile::Instruction& instruction, const kernels::BadPlace& fault) const;
+
+  compile::Plan plan_;
+  Workspace* workspace_;
+  MemoryBlock constants_;
+  int64_t scratch_bytes_ = 0;
+  std::vector<BoundCall> calls_;
+};
+
+}  // namespace redpoll::runtime

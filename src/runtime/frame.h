@@ -1,0 +1,40 @@
+// What bound calls see while a plan runs.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+
+#include "base/random.h"
+#include "kernels/indexing.h"
+#include "runtime/optimizer_state.h"
+
+namespace redpoll::runtime {
+
+enum class Region : uint8_t { kArena, kConstants, kState, kAnchors };
+
+/// Calls hold these and not pointers, so that all plans can share an arena that grows.
+struct Address {
+  Region region = Region::kArena;
+  int64_t offset = 0;  // in bytes
+};
+
+struct Frame {
+  std::array<std::byte*, 4> regions{};
+  float* scratch = nullptr;
+  const OptimizerState* optimizer = nullptr;
+  RandomKey random;
+  std::optional<kernels::BadPlace> fault;  // set by a call that fails
+
+  template <class T = float>
+  T* at(Address address) const {
+    return reinterpret_cast<T*>(regions[static_cast<size_t>(address.region)] + address.offset);
+  }
+};
+
+struct BoundCall {
+  std::function<void(Frame&)> run;
+  int64_t scratch_floats = 0;
+};
+
+}  // namespace redpoll::runtime

@@ -1,0 +1,33 @@
+#include "runtime/machine.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "kernels/dispatch.h"
+
+namespace redpoll {
+
+std::vector<std::string> available_instruction_sets() {
+  std::vector<std::string> names;
+  for (const kernels::Loops* loops : kernels::available_loops()) names.emplace_back(loops->name);
+  return names;
+}
+
+Result<std::string> active_instruction_set() { return std::string(RP_TRY(kernels::active_loops())->name); }
+
+Result<double> measure_fma_peak() {
+  using Clock = std::chrono::steady_clock;
+  // Many short bursts, of which the best was not interrupted.
+  constexpr kernels::Index kTurns = 100'000;
+  constexpr std::chrono::milliseconds kDuration(50);
+  const kernels::Loops* loops = RP_TRY(kernels::active_loops());
+  const Clock::time_point end = Clock::now() + kDuration;
+  double best = 0;
+  for (Clock::time_point start = Clock::now(); start < end; start = Clock::now()) {
+    const double flops = loops->spin_multiply_add(kTurns);
+    best = std::max(best, flops / std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return best;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,82 @@
+#include "runtime/optimizer_state.h"
+
+#include <cmath>
+
+namespace redpoll::runtime {
+namespace {
+
+kernels::SgdStep coefficients(const Sgd& sgd, int64_t steps_taken) {
+  return {.learning_rate = static_cast<float>(sgd.learning_rate),
+          .momentum = static_cast<float>(sgd.momentum),
+          .gradient_share = static_cast<float>(steps_taken == 0 ? 1 : 1 - sgd.dampening),
+          .weight_decay = static_cast<float>(sgd.weight_decay),
+          .nesterov = sgd.nesterov};
+}
+
+kernels::AdamStep coefficients(const Adam& adam, int64_t steps_taken) {
+  const auto correction = [&](double beta) {
+    return 1 - std::pow(beta, static_cast<double>(steps_taken + 1));
+  };
+  const bool decoupled = adam.decoupled_weight_decay;
+  return {.step_size = static_cast<float>(adam.learning_rate / correction(adam.beta1)),
+          .root_correction = static_cast<float>(std::sqrt(correction(adam.beta2))),
+          .first_share = static_cast<float>(1 - adam.beta1),
+          .beta2 = static_cast<float>(adam.beta2),
+          .second_share = static_cast<float>(1 - adam.beta2),
+          .epsilon = static_cast<float>(adam.epsilon),
+          .weight_decay = static_cast<float>(decoupled ? 0 : adam.weight_decay),
+          .weight_scale = static_cast<float>(decoupled ? 1 - adam.learning_rate * adam.weight_decay : 1)};
+}
+
+}  // namespace
+
+void OptimizerState::reset(const Optimizer& settings) {
+  settings_ = settings;
+  steps_ = 0;
+}
+
+void OptimizerState::set_learning_rate(double learning_rate) {
+  std::visit([&](auto& rule) { rule.learning_rate = learning_rate; }, settings_.rule);
+}
+
+bool OptimizerState::is_fusable() const {
+  const Sgd* sgd = std::get_if<Sgd>(&settings_.rule);
+  return sgd != nullptr && !sgd->nesterov;
+}
+
+int64_t OptimizerState::slot_count() const {
+  if (const Sgd* sgd = std::get_if<Sgd>(&settings_.rule)) return sgd->momentum != 0 ? 1 : 0;
+  return std::get<Adam>(settings_.rule).amsgrad ? 3 : 2;
+}
+
+float* OptimizerState::slot(int64_t index, int64_t offset) const {
+  return index < slot_count() ? reinterpret_cast<float*>(slots_.data() + index * trainable_bytes_ + offset)
+                              : nullptr;
+}
+
+void OptimizerState::prepare_step() {
+  if (steps_ == 0) {
+    slots_.reserve(bytes());
+    std::memset(slots_.data(), 0, static_cast<size_t>(bytes()));
+  }
+  if (const Sgd* sgd = std::get_if<Sgd>(&settings_.rule)) {
+    sgd_ = coefficients(*sgd, steps_);
+  } else {
+    adam_ = coefficients(std::get<Adam>(settings_.rule), steps_);
+  }
+}
+
+void OptimizerState::update(int64_t offset, const float* gradient, float* weights, int64_t count) const {
+  if (std::holds_alternative<Sgd>(settings_.rule)) {
+    loops_->sgd(sgd_, gradient, weights, slot(0, offset), count);
+  } else {
+    loops_->adam(adam_, gradient, weights, slot(0, offset), slot(1, offset), slot(2, offset), count);
+  }
+}
+
+void OptimizerState::fuse(int64_t offset, kernels::Epilogue& epilogue) const {
+  epilogue.sgd = &sgd_;
+  epilogue.velocity = slot(0, offset);
+}
+
+}  // namespace redpoll::runtime

@@ -1,0 +1,206 @@
+#include "runtime/trainer.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "kernels/dispatch.h"
+#include "lower/lower.h"
+#include "program/validate.h"
+#include "runtime/plan_cache.h"
+
+namespace redpoll {
+namespace {
+
+using graph::Role;
+using runtime::Executable;
+using runtime::Purpose;
+
+// Chosen from the shapes seen at export, and not from the first batch, so that results never depend on which
+// batch came first. Lowering here also finds what we cannot run, before any data is asked for.
+Result<compile::StateLayout> choose_layout(const Model& model) {
+  compile::StateLayout layout;
+  for (const StateTensor& state : model.state) layout.push_back(row_major_order(state.value.shape().size()));
+  compile::fit_state_layout(RP_TRY(lower::lower(model, {.training = true})), layout);
+  if (model.evaluation)
+    RP_TRY(lower::lower(model, {.training = false, .with_loss = false}).within("in evaluation mode"));
+  return layout;
+}
+
+float loss_of(const Executable& executable) {
+  const auto& outcomes = executable.plan().outcomes;
+  return executable.outcome(*std::ranges::find(outcomes, Role::kLoss, &compile::PlanOutcome::role))
+      .as<float>()[0];
+}
+
+std::vector<Tensor> outputs_of(const Executable& executable, const Model& model) {
+  const auto declared =
+      outputs_of(model.evaluation ? *model.evaluation : model.training, OutputRole::kOutput);
+  std::vector<Tensor> outputs;
+  for (const compile::PlanOutcome& outcome : executable.plan().outcomes) {
+    if (outcome.role == Role::kOutput && outputs.size() < declared.size()) {
+      outputs.emplace_back(executable.outcome(outcome), declared[outputs.size()]->spec.dtype);
+    }
+  }
+  return outputs;
+}
+
+double median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+}  // namespace
+
+class Trainer::Engine {
+ public:
+  Engine(std::shared_ptr<const Model> shared_model, const kernels::Loops& loops, compile::StateLayout layout)
+      : model(std::move(shared_model)),
+        workspace(loops, runtime::StateStore(loops, model->state, std::move(layout))),
+        plans(*model, workspace) {}
+
+  Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
+    Executable* executable = RP_TRY(plans.find(purpose, batch));
+    workspace.random = key.with(steps);
+    if (purpose == Purpose::kStep) workspace.optimizer.prepare_step();
+    RP_TRY(executable->run(batch.data, batch.targets, seconds));
+    if (purpose == Purpose::kStep) {
+      workspace.optimizer.finish_step();
+      ++steps;
+    }
+    return executable;
+  }
+
+  void anchor_here() {
+    if (workspace.optimizer.settings().proximal_mu == 0) return;
+    const int64_t bytes = workspace.state.trainable_bytes();
+    workspace.anchors.reserve(bytes);
+    std::copy_n(workspace.state.data(), bytes, workspace.anchors.data());
+  }
+
+  std::shared_ptr<const Model> model;
+  runtime::Workspace workspace;
+  runtime::PlanCache plans;
+  RandomKey key;
+  uint64_t steps = 0;  // since the key was set
+};
+
+Result<Trainer> Trainer::create(std::shared_ptr<const Model> model, const Optimizer& optimizer) {
+  RP_TRY(validate(optimizer));
+  RP_TRY(validate(*model));
+  const kernels::Loops* loops = RP_TRY(kernels::active_loops());
+  compile::StateLayout layout = RP_TRY(choose_layout(*model));
+  Trainer trainer(std::make_unique<Engine>(std::move(model), *loops, std::move(layout)));
+  RP_TRY(trainer.reset_optimizer(optimizer));
+  return trainer;
+}
+
+Trainer::Trainer(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+const Model& Trainer::model() const { return *engine_->model; }
+
+Result<float> Trainer::step(const BatchView& batch) {
+  return loss_of(*RP_TRY(engine_->run(Purpose::kStep, batch)));
+}
+
+Result<Gradients> Trainer::gradients(const BatchView& batch) {
+  const Executable* executable = RP_TRY(engine_->run(Purpose::kGradients, batch));
+  std::vector<compile::PlanOutcome> outcomes = executable->plan().outcomes;
+  std::ranges::sort(outcomes, {}, &compile::PlanOutcome::state);
+  Gradients result{loss_of(*executable), {}};
+  for (const compile::PlanOutcome& outcome : outcomes) {
+    if (outcome.role != Role::kGradient) continue;
+    result.tensors.push_back({model().state[outcome.state].name, Tensor(executable->outcome(outcome))});
+  }
+  return result;
+}
+
+Result<std::vector<Tensor>> Trainer::predict(std::span<const TensorView> data) {
+  return outputs_of(*RP_TRY(engine_->run(Purpose::kPredict, {data, {}})), model());
+}
+
+Result<Evaluation> Trainer::evaluate(const BatchView& batch) {
+  const Executable* executable = RP_TRY(engine_->run(Purpose::kEvaluate, batch));
+  return Evaluation{loss_of(*executable), outputs_of(*executable, model())};
+}
+
+NamedTensors Trainer::state_dict() const {
+  NamedTensors tensors;
+  for (size_t index = 0; index < model().state.size(); ++index) {
+    const StateTensor& state = model().state[index];
+    if (!state.in_state_dict()) continue;
+    tensors.push_back({state.name, Tensor(state.value.dtype(), state.value.shape())});
+    read_state(index, tensors.back().tensor);
+    for (const std::string& alias : state.aliases) tensors.push_back({alias, tensors.back().tensor});
+  }
+  return tensors;
+}
+
+void Trainer::read_state(size_t index, Tensor& out) const {
+  RP_CHECK(out.shape() == model().state[index].value.shape());
+  engine_->workspace.state.read(index, out);
+}
+
+Status Trainer::load_state_dict(const NamedTensors& tensors) {
+  const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model(), tensors));
+  for (size_t index = 0; index < matched.size(); ++index) {
+    if (matched[index] != nullptr) engine_->workspace.state.write(index, *matched[index]);
+  }
+  engine_->anchor_here();
+  return {};
+}
+
+Status Trainer::reset_optimizer(const Optimizer& optimizer) {
+  RP_TRY(validate(optimizer));
+  runtime::OptimizerState& state = engine_->workspace.optimizer;
+  const auto compiled_in = [&] {
+    return std::tuple(state.is_fusable(), state.settings().proximal_mu, state.settings().max_gradient_norm);
+  };
+  const auto before = compiled_in();
+  state.reset(optimizer);
+  if (compiled_in() != before) engine_->plans.forget_steps();
+  for (size_t index = 0; index < model().state.size(); ++index) {
+    const StateTensor& tensor = model().state[index];
+    if (tensor.kind == StateKind::kTransient) engine_->workspace.state.write(index, tensor.value);
+  }
+  engine_->anchor_here();
+  return {};
+}
+
+Status Trainer::set_learning_rate(double learning_rate) {
+  RP_TRY(validate(Optimizer{Sgd{learning_rate}}));
+  engine_->workspace.optimizer.set_learning_rate(learning_rate);
+  return {};
+}
+
+void Trainer::seed(RandomKey key) {
+  engine_->key = key;
+  engine_->steps = 0;
+}
+
+Result<StepProfile> Trainer::profile(const BatchView& batch, int repeats) {
+  const Executable* executable = RP_TRY(engine_->plans.find(Purpose::kStep, batch));
+  const compile::Plan& plan = executable->plan();
+  std::vector<std::vector<double>> samples(plan.steps.size());
+  std::vector<double> seconds(plan.steps.size());
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    RP_TRY(engine_->run(Purpose::kStep, batch, seconds));
+    for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
+  }
+  const runtime::Workspace& workspace = engine_->workspace;
+  StepProfile profile{.arena_bytes = executable->arena_bytes(),
+                      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() +
+                                     workspace.anchors.size() + plan.constant_bytes,
+                      .plan = to_text(plan)};
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const compile::Instruction& step = plan.steps[i];
+    profile.kernels.push_back({name_of(step), plan.origins[step.origin], flops_of(step), median(samples[i])});
+  }
+  return profile;
+}
+
+}  // namespace redpoll
