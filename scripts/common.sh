@@ -16,7 +16,6 @@ main_packages=(
   nlohmann-json3-dev:nlohmann/json.hpp
   libcli11-dev:CLI/CLI.hpp
   libtomlplusplus-dev:toml++/toml.h
-  libfmt-dev:fmt/core.h
   libfast-float-dev:fast_float/fast_float.h
   libsodium-dev:sodium.h
   zlib1g-dev:zlib.h

@@ -184,7 +184,7 @@ def test_bad_arguments(model, call, error, message, tmp_path, monkeypatch):
 
 def test_an_unknown_instruction_set_is_refused(model, monkeypatch):
     monkeypatch.setenv("REDPOLL_ISA", "mmx")
-    with pytest.raises(ValueError, match="REDPOLL_ISA.*mmx"):
+    with pytest.raises(NotImplementedError, match="REDPOLL_ISA.*mmx"):
         redpoll.Trainer(model)
 
 
