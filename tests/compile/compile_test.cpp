@@ -1,0 +1,154 @@
+// What the compiler produces, and that optimising changes no number.
+#include <algorithm>
+#include <cmath>
+
+#include "lower/lower.h"
+#include "program/builtin.h"
+#include "support/graphs.h"
+
+namespace redpoll::compile {
+namespace {
+
+using namespace graph;
+using Names = std::vector<std::string>;
+
+Names kernels_of(const std::vector<Instruction>& instructions) {
+  Names names;
+  for (const Instruction& instruction : instructions) names.push_back(name_of(instruction));
+  return names;
+}
+
+Plan step_of(const Model& model) {
+  Graph graph = must(lower::lower(model, {}));
+  std::erase_if(graph.outcomes, [](const Outcome& outcome) { return outcome.role == Role::kOutput; });
+  Options options{.goal = Goal::kStep, .products_may_update = true};
+  for (const StateTensor& state : model.state)
+    options.layout.push_back(row_major_order(state.value.shape().size()));
+  fit_state_layout(graph, options.layout);
+  return must(compile(graph, options));
+}
+
+TEST(Fusion, ADenseLayerIsOneKernelAndItsWeightIsNeverTransposed) {
+  TestGraph t;
+  const Value product = matmul(t.weight({4, 20}), transpose(t.weight({30, 20}), 0, 1));
+  t.output(relu(product + t.weight({30}) + t.weight({4, 30})));
+  const Plan plan = t.plan({});
+  ASSERT_EQ(kernels_of(plan.steps), Names{"matmul+bias+add+relu"});
+  EXPECT_TRUE(plan.steps[0].inputs[1].is_row_major());
+}
+
+TEST(Fusion, ElementwiseWorkJoinsAcrossViews) {
+  TestGraph t;
+  const Value x = exp(t.weight({6, 4}) + t.weight({4}));
+  t.output(tanh(reshape(x, {2, 12}) * t.weight({2, 1})));
+  EXPECT_EQ(kernels_of(t.plan({}).steps), Names{"add+exp+multiply+tanh"});
+}
+
+TEST(Fusion, SoftmaxJoinsCrossEntropyUnlessItIsUsedElsewhere) {
+  for (const bool shared : {false, true}) {
+    TestGraph t;
+    const Value log_probabilities = t.graph.add_one(Softmax{true}, {t.weight({4, 9})});
+    t.output(gather(log_probabilities, 1, t.places({4, 1}, 9)));
+    if (shared) t.output(log_probabilities);
+    EXPECT_EQ(kernels_of(t.plan({}).steps), (shared ? Names{"softmax", "gather"} : Names{"log_likelihood"}));
+  }
+}
+
+TEST(Folding, ConstantsAreComputedOnceAndRepeatsOnlyOnce) {
+  TestGraph t;
+  const Value x = t.weight({5});
+  const Value table = exp(t.fixed({5}) * 2);
+  t.output(tanh(x * 1) * table + tanh(x + 0));
+  const Plan plan = t.plan({});
+  EXPECT_EQ(kernels_of(plan.setup), (Names{"multiply", "exp"}));
+  EXPECT_EQ(kernels_of(plan.steps), Names{"tanh+multiply+add"});
+}
+
+TEST(Pruning, NothingIsDifferentiatedBelowTheLowestTrainableWeight) {
+  Model model = must(builtin_model("lenet", 0));
+  const auto count = [&](std::string_view kernel) {
+    return std::ranges::count(kernels_of(step_of(model).steps), kernel);
+  };
+  EXPECT_EQ(count("conv_image_gradient"), 1);
+  EXPECT_EQ(count("conv_filter_gradient"), 2);
+  EXPECT_EQ(count("matmul+update"), 3);
+  for (StateTensor& state : model.state) state.trainable = state.name.starts_with("11.");
+  EXPECT_EQ(count("conv_filter_gradient") + count("max_unpool") + count("matmul+gate"), 0);
+  EXPECT_EQ(count("matmul+update"), 1);
+}
+
+TEST(Memory, ALongChainOfLayersNeedsTwoBuffers) {
+  TestGraph t;
+  Value x = t.weight({16, 16});
+  for (int layer = 0; layer < 20; ++layer) x = tanh(matmul(x, t.weight({16, 16})));
+  t.output(x);
+  EXPECT_EQ(t.plan({}).arena_bytes, 2 * 16 * 16 * 4);
+}
+
+// Speed cannot be timed in a test, but these are what would quietly cost it.
+TEST(Budgets, BuiltInStepsStayWithinTheirKernelsAndArenas) {
+  struct Budget {
+    std::string_view model;
+    size_t kernels;
+    int64_t kilobytes;
+  };
+  for (const Budget& budget : {Budget{"mlp", 25, 58},
+                               {"lenet", 47, 380},
+                               {"flare_cifar", 42, 120},
+                               {"pfl_cnn", 44, 6420},
+                               {"resnet8", 95, 10620}}) {
+    const Plan plan = step_of(must(builtin_model(budget.model, 0)));
+    EXPECT_LE(plan.steps.size(), budget.kernels) << budget.model;
+    EXPECT_LE(plan.arena_bytes, budget.kilobytes * 1000) << budget.model;
+  }
+}
+
+// A random tangle of the operations that layout, fusion and memory planning rearrange.
+void build_tangle(TestGraph& t, uint64_t seed) {
+  Random random{RandomKey(seed)};
+  const auto below = [&](int64_t bound) { return static_cast<int64_t>(random.below(bound)); };
+  Values pool = {t.weight({1 + below(4), 1 + below(9), 1 + below(40)})};
+  for (int turn = 0; turn < 24; ++turn) {
+    const Value x = pool[std::ssize(pool) - 1 - below(std::min<int64_t>(std::ssize(pool), 3))];
+    const int64_t axis = below(3);
+    const auto twin = std::ranges::find(pool, x.shape(), &Value::shape);
+    Value y;
+    switch (below(11)) {
+      case 0: y = transpose(x, axis, below(3)); break;
+      case 1: y = reshape(x, {x.size(2), x.size(0), x.size(1)}); break;
+      case 2: y = matmul(x, t.weight({x.size(2), 1 + below(40)}, -0.3, 0.3)); break;
+      case 3: y = x + t.weight({x.size(2)}); break;
+      case 4: y = relu(x + *twin); break;
+      case 5: y = tanh(x) * *twin; break;
+      case 6: y = x - mean(x, {axis}) * 0.5; break;
+      case 7: y = slice(x, axis, 0, (x.size(axis) + 1) / 2, 2); break;
+      case 8: y = x.count() < 2000 ? concat({x, sigmoid(*twin)}, axis) : x; break;
+      case 9: y = t.graph.add_one(Softmax{}, {x}) + x; break;
+      default: y = take(x, axis, t.places({1 + below(6)}, x.size(axis))); break;
+    }
+    pool.push_back(y);
+  }
+  t.output(pool[below(std::ssize(pool))]);
+  t.loss(pool.back());
+}
+
+TEST(Optimizing, ChangesNoResultOfRandomGraphs) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    TestGraph t;
+    build_tangle(t, seed);
+    const std::vector<Tensor> plain = t.run({.goal = Goal::kGradients, .optimize = false});
+    const std::vector<Tensor> optimized = t.run({.goal = Goal::kGradients});
+    ASSERT_EQ(plain.size(), optimized.size());
+    for (size_t i = 0; i < plain.size(); ++i) {
+      const std::span<const float> expected = plain[i].as<float>();
+      const std::span<const float> actual = optimized[i].as<float>();
+      const float scale = std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
+      for (size_t j = 0; j < expected.size(); ++j) {
+        ASSERT_NEAR(actual[j], expected[j], 1e-4 * (1 + scale)) << "seed " << seed << ", result " << i;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace redpoll::compile

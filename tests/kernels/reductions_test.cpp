@@ -1,0 +1,164 @@
+// Reductions, softmax and normalisation.
+#include <algorithm>
+
+#include "kernels/harness.h"
+#include "kernels/reduce.h"
+
+namespace redpoll::kernels {
+namespace {
+
+class Reductions : public KernelTest {};
+
+TEST_P(Reductions, OverAnyAxesInAnyOrder) {
+  for (int turn = 0; turn < 240; ++turn) {
+    const auto kind = static_cast<Reduction>(turn % 3);
+    const Shape shape = {1 + below(3), turn % 20 == 0 ? 301 : 1 + below(6), kAwkward[below(12)]};
+    Shape kept = shape;
+    for (int64_t& size : kept) size = below(2) == 0 ? 1 : size;
+    const AxisOrder order = below(2) == 0 ? AxisOrder{0, 1, 2} : AxisOrder{2, 0, 1};
+    const Layout in{shape, dense_strides(shape, order)};
+    const Layout out{kept, dense_strides(kept, order)};
+    Floats x =
+        kind == Reduction::kProduct ? random(element_count(shape), 0.99, 1.01) : random(element_count(shape));
+    if (turn % 7 == 0) x[below(x.size())] = kNan;
+
+    Expected expected(element_count(kept), std::vector{0.0, 1.0, -9.0}[turn % 3]);
+    for (Index i = 0; i < x.size(); ++i) {
+      const auto place = [&](const Strides& s) {
+        return i / (shape[1] * shape[2]) * s[0] + i / shape[2] % shape[1] * s[1] + i % shape[2] * s[2];
+      };
+      const double value = x.at(place(in.strides));
+      double& total = expected[place(out.strides)];
+      if (kind == Reduction::kSum) total += value;
+      if (kind == Reduction::kProduct) total *= value;
+      if (kind == Reduction::kMaximum && (value > total || std::isnan(value))) total = value;
+    }
+    Floats actual(element_count(kept));
+    Reduce(loops(), kind, in, out)(x.data(), actual.data());
+    ASSERT_TRUE(close(actual, expected, x.size() / actual.size())) << turn;
+  }
+}
+
+TEST_P(Reductions, SoftmaxAndLogLikelihoodOfLargeScores) {
+  constexpr Index kRows = 3;
+  for (const Index columns : kAwkward) {
+    Floats x = random(kRows * columns, 200, 208);
+    if (columns > 1) x[1] = -std::numeric_limits<float>::infinity();
+    x[x.size() - 1] = kNan;
+    const std::vector<int64_t> labels = {0, below(columns), below(columns)};
+    Expected logs;
+    Expected shares;
+    Expected derivative;
+    Expected picked;
+    for (Index row = 0; row < kRows; ++row) {
+      double total = 0;
+      for (Index c = 0; c < columns; ++c) total += std::exp(x.at(row * columns + c));
+      for (Index c = 0; c < columns; ++c) {
+        logs.push_back(x.at(row * columns + c) - std::log(total));
+        shares.push_back(std::exp(logs.back()));
+        derivative.push_back((c == labels[row] ? 1 : 0) - shares.back());
+        if (c == labels[row]) picked.push_back(logs.back());
+      }
+    }
+    Floats y(x.size());
+    Floats of_labels(kRows);
+    loops().softmax(x.data(), kRows, columns, true, y.data());
+    EXPECT_TRUE(close(y, logs));
+    loops().softmax(x.data(), kRows, columns, false, y.data());
+    EXPECT_TRUE(close(y, shares));
+    loops().log_likelihood(x.data(), labels.data(), kRows, columns, of_labels.data(), y.data());
+    EXPECT_TRUE(close(y, derivative));
+    EXPECT_TRUE(close(of_labels, picked));
+  }
+}
+
+// The textbook formulas, one group at a time.
+struct PlainNormalization {
+  PlainNormalization(const Normalization& n, const Floats& shift, const Floats& gradient)
+      : y(gradient.size()), of_x(gradient.size()), of_scale(n.channels), of_shift(n.channels) {
+    const Index width = n.channels / n.groups;
+    for (Index group = 0; group < n.batches * n.groups; ++group) {
+      const auto average = [&](auto term) {
+        double total = 0;
+        for (Index i = 0; i < n.rows * width; ++i) {
+          const Index c = group % n.groups * width + i % width;
+          total += term((group / n.groups * n.rows + i / width) * n.channels + c, c);
+        }
+        return total / static_cast<double>(n.rows * width);
+      };
+      const double centre = average([&](Index i, Index) { return n.x[i]; });
+      mean.push_back(centre);
+      variance.push_back(average([&](Index i, Index) { return (n.x[i] - centre) * (n.x[i] - centre); }));
+      const double deviation = std::sqrt(variance.back() + n.epsilon);
+      const auto z = [&](Index i) { return (n.x[i] - centre) / deviation; };
+      const double scaled = average([&](Index i, Index c) { return gradient.at(i) * n.scale[c]; });
+      const double aligned = average([&](Index i, Index c) { return gradient.at(i) * n.scale[c] * z(i); });
+      average([&](Index i, Index c) {
+        y[i] = std::max(z(i) * n.scale[c] + shift.at(c) + gradient.at(i), 0.0);
+        of_x[i] = (gradient.at(i) * n.scale[c] - scaled - z(i) * aligned) / deviation;
+        of_scale[c] += gradient.at(i) * z(i);
+        return of_shift[c] += gradient.at(i);
+      });
+    }
+  }
+
+  Expected y, mean, variance, of_x, of_scale, of_shift;
+};
+
+TEST_P(Reductions, NormalisationAndItsGradient) {
+  for (const Index width : kAwkward) {
+    for (const auto& [rows, groups] : {std::pair<Index, Index>{1, 1}, {1, 2}, {5, 3}, {131, 1}, {7, 0}}) {
+      const Index channels = width * std::max<Index>(groups, 1);
+      const Floats x = random(2 * rows * channels, 2, 6);
+      const Floats scale = random(channels);
+      const Floats shift = random(channels);
+      const Floats gradient = random(x.size());
+      Floats mean(2 * (groups == 0 ? channels : groups));
+      Floats variance(mean.size());
+      Floats scratch(kNormalizationScratch * channels);
+      const Normalization norm{2,        rows,         channels,    mean.size() / 2, 0.1F,
+                               x.data(), scale.data(), mean.data(), variance.data(), scratch.data()};
+      const PlainNormalization plain(norm, shift, gradient);
+
+      Floats y(x.size());
+      loops().normalize(norm, shift.data(), y.data(), {.addend = gradient.data(), .relu = true});
+      EXPECT_TRUE(close(y, plain.y, 9));
+      EXPECT_TRUE(close(mean, plain.mean));
+      EXPECT_TRUE(close(variance, plain.variance));
+
+      std::fill_n(scratch.data(), scratch.size(), kNan);
+      Floats of_x(x.size());
+      Floats of_scale(channels);
+      Floats of_shift(channels);
+      loops().normalize_gradient(norm, gradient.data(), {of_x.data(), of_scale.data(), of_shift.data()});
+      EXPECT_TRUE(close(of_x, plain.of_x, 9));
+      EXPECT_TRUE(close(of_scale, plain.of_scale, 9 * rows));
+      EXPECT_TRUE(close(of_shift, plain.of_shift, rows));
+    }
+  }
+}
+
+ON_EACH_INSTRUCTION_SET(Reductions);
+
+TEST(Rows, ScanArgmaxAndArgsort) {
+  using Integers = std::vector<int64_t>;
+  const std::vector<float> x = {2, 5, 5, -1, 1, kNan, 3, kNan};
+  Integers places(2);
+  argmax_rows(x.data(), 2, 4, places.data());
+  EXPECT_EQ(places, (Integers{1, 1}));
+  places.resize(8);
+  argsort_rows(false, x.data(), 2, 4, places.data());
+  EXPECT_EQ(places, (Integers{3, 0, 1, 2, 0, 2, 1, 3}));
+  argsort_rows(true, x.data(), 2, 4, places.data());
+  EXPECT_EQ(places, (Integers{1, 2, 0, 3, 1, 3, 2, 0}));
+
+  Integers running(8);
+  scan_rows(Reduction::kSum, true, places.data(), 2, 4, running.data());
+  EXPECT_EQ(running, (Integers{6, 5, 3, 3, 6, 5, 2, 0}));
+  std::vector<float> products(4);
+  scan_rows(Reduction::kProduct, false, x.data(), 1, 4, products.data());
+  EXPECT_EQ(products, (std::vector<float>{2, 10, 50, -50}));
+}
+
+}  // namespace
+}  // namespace redpoll::kernels

@@ -1,0 +1,1 @@
+redpoll_tests(lower USES runtime)
