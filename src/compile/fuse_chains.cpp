@@ -65,7 +65,7 @@ class Joiner {
   // Steps are numbered from here until the count of inputs is known.
   static constexpr int kFirstStep = 2 * Chain::kMostInputs;
 
-  Access refined(Access access) const {
+  Access refined(const Access& access) const {
     const std::optional<Strides> strides = reshaped_strides(access.shape, access.strides, shape_);
     RP_CHECK(strides.has_value());  // splitting an axis is always a view
     return {access.buffer, access.offset, access.dtype, shape_, *strides};
