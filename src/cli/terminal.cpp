@@ -72,12 +72,12 @@ void Progress::show(int64_t done, const std::string& note) {
     const size_t filled = kBarWidth * static_cast<size_t>(done) / static_cast<size_t>(total_);
     line += text(" [", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "]");
   }
-  line += "  " + note;
   if (done > 0 && done < total_) {
     const double each = std::chrono::duration<double>(shown_at_ - start_).count() / static_cast<double>(done);
     const double left = std::ceil(each * static_cast<double>(total_ - done));
     line += text("  ", left < 60 ? text(left, " s") : time_span(left), " left");
   }
+  line += "  " + note;  // last, since a narrow terminal cuts the line
   if (on_terminal_) {
     std::fprintf(stderr, "%s%s", kEraseLine, line.substr(0, terminal_width() - 1).c_str());
   } else {
