@@ -24,6 +24,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
   add_instruction_set(avx2 HWY_AVX2 ${avx2_flags})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon HWY_NEON -DHWY_COMPILE_ONLY_STATIC)
+  # Highway 1.0.3 marks every NEON function as needing crypto. No loop of ours has such an instruction.
+  add_instruction_set(neon HWY_NEON -march=armv8-a+crypto -DHWY_COMPILE_ONLY_STATIC)
 endif()
 add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
