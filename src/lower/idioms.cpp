@@ -43,6 +43,21 @@ Value along(Value x, int64_t axis, const Primitive& primitive) {
   return move_axis(x.graph().add_one(primitive, {move_axis(x, axis, -1)}), -1, axis);
 }
 
+Value pad_with_constant(Value x, const Shape& amounts, double filler) {
+  require(amounts.size() % 2 == 0, "the padding ", amounts, " must have two numbers for each axis");
+  Value inside = splat(x.graph(), 1, {kBool, x.shape()});
+  for (int64_t pair = 0; 2 * pair < std::ssize(amounts); ++pair) {
+    for (Value* padded : {&x, &inside})
+      *padded = pad(*padded, -1 - pair, amounts[2 * pair], amounts[2 * pair + 1]);
+  }
+  return filler == 0 ? x : where(inside, x, full_like(x, filler));
+}
+
+Value drop_out(const Call& call, Value x, double rate) {
+  require(rate >= 0 && rate <= 1, "the probability must be between 0 and 1, but is ", rate);
+  return rate == 0 ? x : x * ((call.uniform(x.shape()) >= rate) * (rate < 1 ? 1 / (1 - rate) : 0.0));
+}
+
 Value remainder(Value a, Value b) {
   const Value rest = map(Function::kFmod, {a, b});
   return where(logical_and(not_equal(rest, 0), not_equal(rest < 0, b < 0)), rest + b, rest);

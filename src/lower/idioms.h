@@ -21,6 +21,12 @@ Value along_axis(Value vector, int64_t axis, int64_t rank);
 /// Applies a primitive that works along the last axis to another one. A scalar counts as one element.
 Value along(Value x, int64_t axis, const Primitive& primitive);
 
+/// `amounts` holds a pair for each axis from the last, as in `torch.nn.functional.pad`.
+Value pad_with_constant(Value x, const Shape& amounts, double filler);
+
+/// Zeroes each element with probability `rate`, and scales the rest up to keep the mean.
+Value drop_out(const Call& call, Value x, double rate);
+
 /// As Python's `%`: the result has the sign of the divisor.
 Value remainder(Value a, Value b);
 

@@ -18,7 +18,9 @@ class ModelLowering {
 
   Result<Graph> run() && {
     RP_TRY(lower_program(request_.training || !model_.evaluation ? model_.training : *model_.evaluation));
-    if (request_.with_loss && model_.loss) RP_TRY(lower_program(*model_.loss).within("the loss"));
+    if (request_.with_loss && model_.loss) {
+      RP_TRY(lower_program(request_.loss != nullptr ? *request_.loss : *model_.loss).within("the loss"));
+    }
     if (!request_.with_loss)
       std::erase_if(graph_.outcomes, [](const Outcome& one) { return one.role == Role::kLoss; });
     return std::move(graph_);

@@ -16,6 +16,7 @@ struct Request {
   /// The shapes of the batch: its data, then its targets. Those left out follow from the others, or else are
   /// as they were at export.
   std::vector<Shape> shapes;
+  const Program* loss = nullptr;  // one of the model's forms of it; null for the first
 };
 
 /// The model must have passed `validate`. An error lists every operation that cannot be lowered.

@@ -41,16 +41,23 @@ const Table& operator_table();
 // One for each file in ops/.
 void define_activations(Table& table);
 void define_arithmetic(Table& table);
+void define_attention(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);
+void define_einsum(Table& table);
+void define_embeddings(Table& table);
 void define_indexing(Table& table);
 void define_logic(Table& table);
 void define_losses(Table& table);
 void define_normalizations(Table& table);
+void define_padding(Table& table);
+void define_patches(Table& table);
 void define_pooling(Table& table);
 void define_products(Table& table);
 void define_random(Table& table);
+void define_recurrent(Table& table);
 void define_reductions(Table& table);
+void define_resampling(Table& table);
 void define_sizes(Table& table);
 void define_views(Table& table);
 

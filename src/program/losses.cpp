@@ -7,7 +7,11 @@
 namespace redpoll {
 namespace {
 
-enum class Target : uint8_t { kClassIndex, kLikeOutput };
+enum class Target : uint8_t {
+  kClassIndex,  // the classes lie along axis 1, as in PyTorch
+  kTokenIndex,  // they lie along the last axis, as in [batch, time, classes]
+  kLikeOutput,
+};
 enum class Reduction : uint8_t { kMean, kBatchMean };
 
 struct Loss {
@@ -77,18 +81,22 @@ Program taking_predictions(const Program& training) {
   return program;
 }
 
-Result<TensorSpec> target_spec(const Loss& loss, const Program& program) {
-  TensorSpec spec = program.inputs.front().spec;
+// The kinds of target that a loss takes for this output, the usual one first.
+Result<std::vector<Target>> target_kinds(const Loss& loss, const Program& program) {
+  const TensorSpec& spec = program.inputs.front().spec;
   const bool has_classes = loss.target == Target::kClassIndex;
   if (!is_floating(spec.dtype) || spec.shape.size() < (has_classes ? 2U : 1U)) {
     return invalid("loss ", loss.name, " needs floats of shape [batch, ", has_classes ? "classes, " : "",
                    "...], but the model's output is ", describe(program, spec));
   }
-  if (has_classes) {
-    spec.dtype = DType::kInt64;
-    spec.shape.erase(spec.shape.begin() + 1);
-  }
-  return spec;
+  if (!has_classes) return std::vector{loss.target};
+  const bool per_token = spec.shape.size() > 2 && spec.shape.back().is_fixed();
+  // A free axis holds time and not classes, also in a batch where the two happen to be as long.
+  if (per_token && !spec.shape[1].is_fixed()) return std::vector{Target::kTokenIndex};
+  std::vector kinds{Target::kClassIndex};
+  if (per_token) kinds.push_back(Target::kTokenIndex);
+  if (loss.name == "cross_entropy") kinds.push_back(Target::kLikeOutput);
+  return kinds;
 }
 
 ValueRef append(Program& program, std::string_view op, const Argument::List& arguments) {
@@ -107,6 +115,27 @@ ValueRef append_loss(Program& program, const Loss& loss, ValueRef prediction, Va
   return append(program, "aten.div.Tensor", {{sum}, {batch}});
 }
 
+Program loss_program(Program program, const Loss& loss, Target kind) {
+  ValueRef prediction = program.inputs.front().value;
+  TensorSpec spec = program.inputs.front().spec;
+  const TensorSpec scalar{spec.dtype, {}};
+  const auto rank = static_cast<int64_t>(spec.shape.size());
+  if (kind != Target::kLikeOutput) {
+    spec.dtype = DType::kInt64;
+    spec.shape.erase(spec.shape.begin() + (kind == Target::kClassIndex ? 1 : rank - 1));
+  }
+  const ValueRef target{static_cast<int32_t>(program.inputs.size())};
+  program.inputs.push_back({InputRole::kTarget, "target", target, std::move(spec)});
+  if (kind == Target::kTokenIndex) {
+    Argument::List order = {{int64_t{0}}, {rank - 1}};
+    for (int64_t axis = 1; axis < rank - 1; ++axis) order.push_back({axis});
+    prediction = append(program, "aten.permute.default", {{prediction}, {order}});
+  }
+  const ValueRef result = append_loss(program, loss, prediction, target);
+  program.outputs.push_back({OutputRole::kLoss, "loss", result, scalar});
+  return program;
+}
+
 }  // namespace
 
 std::vector<std::string> loss_names() {
@@ -121,16 +150,14 @@ Status set_loss(Model& model, std::string_view name) {
   if (!outputs_of(model.training, OutputRole::kLoss).empty()) {
     return invalid("the model computes its own loss, which ", loss.name, " cannot replace; leave `loss` out");
   }
-  Program program = taking_predictions(model.training);
+  const Program program = taking_predictions(model.training);
   if (program.inputs.empty()) return invalid("the model has no output for loss ", loss.name, " to judge");
 
-  const ProgramInput prediction = program.inputs.front();
-  const ValueRef target{static_cast<int32_t>(program.inputs.size())};
-  TensorSpec spec = RP_TRY(target_spec(loss, program));
-  program.inputs.push_back({InputRole::kTarget, "target", target, std::move(spec)});
-  const ValueRef result = append_loss(program, loss, prediction.value, target);
-  program.outputs.push_back({OutputRole::kLoss, "loss", result, {prediction.spec.dtype, {}}});
-  model.loss = std::move(program);
+  const std::vector<Target> kinds = RP_TRY(target_kinds(loss, program));
+  model.loss = loss_program(program, loss, kinds[0]);
+  model.other_losses.clear();
+  for (const Target kind : std::span(kinds).subspan(1))
+    model.other_losses.push_back(loss_program(program, loss, kind));
   return {};
 }
 

@@ -9,6 +9,25 @@ void collect(const Program& program, InputRole role, std::vector<BatchInput>& fo
   for (const ProgramInput* input : inputs_of(program, role)) found.push_back({&program, input});
 }
 
+bool is_like(const TensorView& given, const TensorSpec& spec) {
+  const bool same_kind = is_floating(given.dtype) == is_floating(spec.dtype) &&
+                         (given.dtype == DType::kBool) == (spec.dtype == DType::kBool);
+  if (!same_kind || given.shape.size() != spec.shape.size()) return false;
+  for (size_t axis = 1; axis < spec.shape.size(); ++axis) {
+    if (spec.shape[axis].is_fixed() && spec.shape[axis].constant != given.shape[axis]) return false;
+  }
+  return true;
+}
+
+bool takes(const Program& loss, std::span<const TensorView> targets) {
+  size_t count = 0;
+  for (const ProgramInput& input : loss.inputs) {
+    if (input.role != InputRole::kTarget) continue;
+    if (count == targets.size() || !is_like(targets[count++], input.spec)) return false;
+  }
+  return count == targets.size();
+}
+
 Status check_fits(const StateTensor& state, const NamedTensor& given) {
   if (given.tensor.shape() != state.value.shape()) {
     return invalid("state dict: ", quote(given.name), " should have shape ", state.value.shape(),
@@ -37,6 +56,21 @@ std::vector<BatchInput> target_inputs(const Model& model) {
 
 bool has_loss(const Model& model) {
   return model.loss.has_value() || !outputs_of(model.training, OutputRole::kLoss).empty();
+}
+
+const Program* loss_for(const Model& model, std::span<const TensorView> targets) {
+  if (!model.loss) return nullptr;
+  if (takes(*model.loss, targets)) return &*model.loss;
+  const auto other =
+      std::ranges::find_if(model.other_losses, [&](const Program& loss) { return takes(loss, targets); });
+  return other != model.other_losses.end() ? &*other : &*model.loss;
+}
+
+void prefer_loss_for(Model& model, std::span<const TensorView> targets) {
+  const Program* chosen = loss_for(model, targets);
+  for (Program& other : model.other_losses) {
+    if (&other == chosen) std::swap(other, *model.loss);
+  }
 }
 
 std::optional<int64_t> fixed_batch_size(const Model& model) {

@@ -175,6 +175,10 @@ Status validate(const Model& model) {
   RP_TRY(check_forward(model, model.training, index).within("training program"));
   if (model.evaluation) RP_TRY(check_forward(model, *model.evaluation, index).within("evaluation program"));
   if (model.loss) RP_TRY(check_loss(model.training, *model.loss, index).within("loss program"));
+  if (!model.loss && !model.other_losses.empty())
+    return invalid("there are other forms of the loss, but no loss");
+  for (const Program& loss : model.other_losses)
+    RP_TRY(check_loss(model.training, loss, index).within("loss program"));
   return {};
 }
 

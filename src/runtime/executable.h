@@ -25,7 +25,9 @@ struct Workspace {
 
 class Executable {
  public:
-  /// Binds the plan and computes its constants. The workspace must outlive it and stay where it is.
+  /// Only binds the plan. The workspace must outlive it and stay where it is.
+  Executable(compile::Plan plan, Workspace& workspace);
+  /// Also computes its constants, so that it can run.
   static Result<Executable> create(compile::Plan plan, Workspace& workspace);
 
   const compile::Plan& plan() const { return plan_; }
@@ -38,8 +40,6 @@ class Executable {
   TensorView outcome(const compile::PlanOutcome& outcome) const;
 
  private:
-  Executable(compile::Plan plan, Workspace& workspace);
-
   Address address_of(const compile::Access& access) const;
   std::vector<BoundCall> bind_all(const std::vector<compile::Instruction>& instructions);
   Frame frame() const;

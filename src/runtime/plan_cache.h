@@ -3,17 +3,14 @@
 
 #include <list>
 
-#include "runtime/executable.h"
-#include "runtime/trainer.h"
+#include "runtime/planning.h"
 
 namespace redpoll::runtime {
-
-enum class Purpose : uint8_t { kStep, kGradients, kPredict, kEvaluate };
 
 class PlanCache {
  public:
   /// Both must outlive it.
-  PlanCache(const Model& model, Workspace& workspace);
+  PlanCache(const Model& model, Workspace& workspace) : model_(model), workspace_(workspace) {}
 
   /// Checks the batch against the model, and compiles unless these shapes have been seen. The executable is
   /// valid until the next call.
@@ -24,18 +21,15 @@ class PlanCache {
  private:
   struct Entry {
     Purpose purpose;
-    std::vector<Shape> shapes;
+    size_t data_count;
+    graph::Types types;  // of the data, then the targets
     Executable executable;
   };
 
-  Status check(Purpose purpose, const BatchView& batch) const;
-  Result<Executable> build(Purpose purpose, const std::vector<Shape>& shapes) const;
+  Result<Entry> build(Purpose purpose, const BatchView& batch) const;
 
   const Model& model_;
   Workspace& workspace_;
-  std::vector<BatchInput> data_;
-  std::vector<BatchInput> targets_;
-  bool has_loss_;
   std::list<Entry> entries_;  // the most recently used first
 };
 

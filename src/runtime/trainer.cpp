@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "kernels/dispatch.h"
-#include "lower/lower.h"
-#include "program/validate.h"
 #include "runtime/plan_cache.h"
 
 namespace redpoll {
@@ -14,17 +11,6 @@ namespace {
 using graph::Role;
 using runtime::Executable;
 using runtime::Purpose;
-
-// Chosen from the shapes seen at export, and not from the first batch, so that results never depend on which
-// batch came first. Lowering here also finds what we cannot run, before any data is asked for.
-Result<compile::StateLayout> choose_layout(const Model& model) {
-  compile::StateLayout layout;
-  for (const StateTensor& state : model.state) layout.push_back(row_major_order(state.value.shape().size()));
-  compile::fit_state_layout(RP_TRY(lower::lower(model, {.training = true})), layout);
-  if (model.evaluation)
-    RP_TRY(lower::lower(model, {.training = false, .with_loss = false}).within("in evaluation mode"));
-  return layout;
-}
 
 float loss_of(const Executable& executable) {
   const auto& outcomes = executable.plan().outcomes;
@@ -55,10 +41,8 @@ double median(std::vector<double> values) {
 
 class Trainer::Engine {
  public:
-  Engine(std::shared_ptr<const Model> shared_model, const kernels::Loops& loops, compile::StateLayout layout)
-      : model(std::move(shared_model)),
-        workspace(loops, runtime::StateStore(loops, model->state, std::move(layout))),
-        plans(*model, workspace) {}
+  Engine(std::shared_ptr<const Model> shared_model, runtime::Workspace own_workspace)
+      : model(std::move(shared_model)), workspace(std::move(own_workspace)), plans(*model, workspace) {}
 
   Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
     Executable* executable = RP_TRY(plans.find(purpose, batch));
@@ -88,10 +72,8 @@ class Trainer::Engine {
 
 Result<Trainer> Trainer::create(std::shared_ptr<const Model> model, const Optimizer& optimizer) {
   RP_TRY(validate(optimizer));
-  RP_TRY(validate(*model));
-  const kernels::Loops* loops = RP_TRY(kernels::active_loops());
-  compile::StateLayout layout = RP_TRY(choose_layout(*model));
-  Trainer trainer(std::make_unique<Engine>(std::move(model), *loops, std::move(layout)));
+  runtime::Workspace workspace = RP_TRY(runtime::make_workspace(*model));
+  Trainer trainer(std::make_unique<Engine>(std::move(model), std::move(workspace)));
   RP_TRY(trainer.reset_optimizer(optimizer));
   return trainer;
 }
@@ -184,22 +166,14 @@ void Trainer::seed(RandomKey key) {
 
 Result<StepProfile> Trainer::profile(const BatchView& batch, int repeats) {
   const Executable* executable = RP_TRY(engine_->plans.find(Purpose::kStep, batch));
-  const compile::Plan& plan = executable->plan();
-  std::vector<std::vector<double>> samples(plan.steps.size());
-  std::vector<double> seconds(plan.steps.size());
+  StepProfile profile = describe(*executable, engine_->workspace);
+  std::vector<std::vector<double>> samples(profile.kernels.size());
+  std::vector<double> seconds(profile.kernels.size());
   for (int repeat = 0; repeat < repeats; ++repeat) {
     RP_TRY(engine_->run(Purpose::kStep, batch, seconds));
     for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
   }
-  const runtime::Workspace& workspace = engine_->workspace;
-  StepProfile profile{.arena_bytes = executable->arena_bytes(),
-                      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() +
-                                     workspace.anchors.size() + plan.constant_bytes,
-                      .plan = to_text(plan)};
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    const compile::Instruction& step = plan.steps[i];
-    profile.kernels.push_back({name_of(step), plan.origins[step.origin], flops_of(step), median(samples[i])});
-  }
+  for (size_t i = 0; i < samples.size(); ++i) profile.kernels[i].seconds = median(samples[i]);
   return profile;
 }
 

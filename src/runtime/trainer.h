@@ -47,6 +47,13 @@ struct StepProfile {
   std::string plan;         // the compiled step, as text
 };
 
+/// The same without running or timing anything, for a batch of these shapes: data, then targets. Those left
+/// out follow from the others.
+Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer, std::vector<Shape> batch);
+
+/// The places in `model.state` of the buffers that a training step writes, in order.
+Result<std::vector<size_t>> written_state(const Model& model);
+
 /// The first call at a batch shape compiles a plan; later steps at that shape allocate nothing. A call that
 /// fails changes no state. One thread at a time may use a trainer; any number of trainers may share a model.
 class Trainer {
@@ -83,7 +90,7 @@ class Trainer {
   /// Restarts the random numbers of dropout. They depend on the key and the steps since, and nothing else.
   void seed(RandomKey key);
 
-  /// Compiles the step for this batch and takes `repeats` timed steps, which do train; 0 only describes it.
+  /// Compiles the step for this batch and takes `repeats` timed steps, which do train.
   Result<StepProfile> profile(const BatchView& batch, int repeats);
 
  private:

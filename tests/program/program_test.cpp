@@ -103,6 +103,19 @@ TEST(Losses, ClassesLieAlongAxisOne) {
   EXPECT_EQ(describe(model.loss.value(), target_inputs(model).at(0).input->spec), "int64[batch, 8, 6]");
 }
 
+TEST(Losses, TheTargetsChooseTheForm) {
+  Model model = build_model(nn::linear(5), {.input_shape = {3, 8}});
+  must(set_loss(model, "cross_entropy"));
+  const auto chosen_by = [&](DType dtype, const Shape& shape) {
+    prefer_loss_for(model, std::vector{Tensor(dtype, shape).view()});
+    must(validate(model));
+    return describe(model.loss.value(), target_inputs(model).at(0).input->spec);
+  };
+  EXPECT_EQ(chosen_by(DType::kFloat32, {9}), "int64[batch, 5]");
+  EXPECT_EQ(chosen_by(DType::kInt32, {9, 3}), "int64[batch, 3]");
+  EXPECT_EQ(chosen_by(DType::kFloat64, {9, 3, 5}), "float32[batch, 3, 5]");
+}
+
 TEST(Losses, RefusalsLeaveTheModelAlone) {
   Model model = builtin("xor");
   EXPECT_TRUE(fails_with(set_loss(model, "bce"), {"'bce'", "binary_cross_entropy_with_logits, mse"}));

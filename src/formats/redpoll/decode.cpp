@@ -32,6 +32,7 @@ class Decoder {
     model.training = RP_TRY(read(*from.training()));
     if (from.evaluation() != nullptr) model.evaluation = RP_TRY(read(*from.evaluation()));
     if (from.loss() != nullptr) model.loss = RP_TRY(read(*from.loss()));
+    model.other_losses = RP_TRY(all<Program>(from.other_losses()));
     model.state = RP_TRY(all<StateTensor>(from.state()));
     for (const stored::StateTensor* state : tables_of(from.state())) {
       WeightBlock& block = description.blocks.emplace_back();

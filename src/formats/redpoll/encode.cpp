@@ -33,8 +33,10 @@ class Encoder {
     const auto mean = builder_.CreateVector(model.data.mean);
     const auto deviation = builder_.CreateVector(model.data.deviation);
     const auto metadata = tables<stored::MetadataEntry>(model.metadata);
-    stored::FinishModelBuffer(builder_, stored::CreateModel(builder_, name, training, evaluation, loss, state,
-                                                            classes, mean, deviation, metadata));
+    const auto other_losses = tables<stored::Program>(model.other_losses);
+    stored::FinishModelBuffer(
+        builder_, stored::CreateModel(builder_, name, training, evaluation, loss, state, classes, mean,
+                                      deviation, metadata, other_losses));
     const ByteView bytes = std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
     return {bytes.begin(), bytes.end()};
   }

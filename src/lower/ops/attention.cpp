@@ -1,0 +1,75 @@
+// Scaled dot-product attention.
+#include <cmath>
+#include <limits>
+
+#include "lower/idioms.h"
+#include "lower/table.h"
+
+namespace redpoll::lower {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+// With grouped queries, each key or value head serves several query heads in a row.
+Value for_each_query_head(Value x, int64_t heads) {
+  require(x.size(-3) > 0 && heads % x.size(-3) == 0, x.size(-3), " key or value heads cannot serve ", heads,
+          " query heads");
+  const Shape leading = sizes(x, 0, x.rank() - 3);
+  const Shape matrix = sizes(x, x.rank() - 2);
+  const Value repeated =
+      broadcast_to(unsqueeze(x, -3), joined(joined(leading, {x.size(-3), heads / x.size(-3)}), matrix));
+  return reshape(repeated, joined(joined(leading, {heads}), matrix));
+}
+
+// As PyTorch: a query that may see no key at all gets zeros, where a plain softmax would give NaN.
+Value softmax_or_zeros(Value scores, int64_t axis) {
+  if (scores.count() == 0 || scores.rank() == 0) return along(scores, axis, Softmax{});
+  const Value blind = equal(reduce(Reduction::kMaximum, detach(scores), {axis}), kMasked);
+  return where(blind, 0, along(where(blind, 0, scores), axis, Softmax{}));
+}
+
+// The same for a mask, which is far smaller than the scores that it is added to.
+Value masked_softmax(Value scores, Value mask) {
+  if (mask.dtype() == kBool) mask = where(mask, 0.0, kMasked);
+  mask = broadcast_to(mask, broadcast_shapes(mask.shape(), {scores.size(-1)}));
+  const Value blind = equal(reduce(Reduction::kMaximum, detach(mask), {-1}), kMasked);
+  return along(scores + where(blind, 0, mask), -1, Softmax{}) * logical_not(blind);
+}
+
+Value attend(const Call& c, bool groups_queries) {
+  const Value query = c.floats("query");
+  Value key = c.floats("key");
+  Value value = c.floats("value");
+  if (groups_queries) {
+    key = for_each_query_head(key, query.size(-3));
+    value = for_each_query_head(value, query.size(-3));
+  }
+  const double scale = c.real("scale", 1 / std::sqrt(static_cast<double>(query.size(-1))));
+  const Value scores = matmul(query, transpose(key, -1, -2)) * scale;
+  Value mask = c.optional_tensor("attn_mask");
+  Value weights;
+  if (c.flag("is_causal", false)) {
+    const Value earlier = iota(c.graph(), key.size(-2)) <= unsqueeze(iota(c.graph(), query.size(-2)), 1);
+    if (mask) {
+      mask = mask.dtype() == kBool ? logical_and(mask, earlier) : where(earlier, mask, kMasked);
+    } else {
+      weights = along(scores + where(earlier, 0.0, kMasked), -1, Softmax{});
+    }
+  }
+  if (!weights)
+    weights = mask && scores.count() > 0 ? masked_softmax(scores, mask) : along(scores, -1, Softmax{});
+  return matmul(drop_out(c, weights, c.real("dropout_p", 0)), value);
+}
+
+}  // namespace
+
+void define_attention(Table& table) {
+  table.define("scaled_dot_product_attention",
+               "query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa",
+               [](const Call& c) { return attend(c, c.flag("enable_gqa", false)); });
+  table.define("_safe_softmax", "self, dim", [](const Call& c) {
+    return softmax_or_zeros(c.floats("self"), c.axis("dim", c.tensor("self")));
+  });
+}
+
+}  // namespace redpoll::lower

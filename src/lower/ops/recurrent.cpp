@@ -1,0 +1,152 @@
+// RNN, LSTM and GRU, unrolled over time.
+#include <algorithm>
+
+#include "lower/idioms.h"
+#include "lower/table.h"
+
+namespace redpoll::lower {
+namespace {
+
+// Each step adds some fifty nodes, so this bounds the time and memory that a file can ask of the compiler.
+constexpr int64_t kMostUnrolledSteps = 20'000;
+
+// The hidden state, and for an LSTM the cell state.
+using Memory = Values;
+
+// From the input's and the hidden state's contributions to the gates, each [batch, gates * size].
+using Cell = Memory (*)(Value from_input, Value from_hidden, const Memory& memory);
+
+Value gate_of(Value gates, int64_t index, int64_t count) {
+  require(gates.size(-1) % count == 0, "the weights do not hold ", count, " gates");
+  const int64_t size = gates.size(-1) / count;
+  return slice(gates, -1, index * size, size);
+}
+
+Memory tanh_cell(Value from_input, Value from_hidden, const Memory& /*memory*/) {
+  return {tanh(from_hidden + from_input)};
+}
+
+Memory relu_cell(Value from_input, Value from_hidden, const Memory& /*memory*/) {
+  return {relu(from_hidden + from_input)};
+}
+
+Memory lstm_cell(Value from_input, Value from_hidden, const Memory& memory) {
+  require(memory.size() == 2, "an LSTM needs a hidden state and a cell state");
+  const Value gates = from_hidden + from_input;
+  const auto gate = [&](int64_t index) { return gate_of(gates, index, 4); };
+  const Value cell = sigmoid(gate(1)) * memory[1] + sigmoid(gate(0)) * tanh(gate(2));
+  return {sigmoid(gate(3)) * tanh(cell), cell};
+}
+
+Memory gru_cell(Value from_input, Value from_hidden, const Memory& memory) {
+  const auto both = [&](int64_t index) {
+    return gate_of(from_input, index, 3) + gate_of(from_hidden, index, 3);
+  };
+  const Value candidate = tanh(gate_of(from_input, 2, 3) + sigmoid(both(0)) * gate_of(from_hidden, 2, 3));
+  return {(memory[0] - candidate) * sigmoid(both(1)) + candidate};
+}
+
+Value affine(Value x, Value weight, Value bias) {
+  const Value y = matmul(x, transpose(weight, 0, 1));
+  return bias ? y + bias : y;
+}
+
+Values all_given(const Call& c, std::string_view name) {
+  Values values = c.tensors(name);
+  require(!values.empty() && std::ranges::all_of(values, [](Value one) { return static_cast<bool>(one); }),
+          "argument '", name, "' must hold tensors");
+  return values;
+}
+
+// One direction of one layer.
+struct Weights {
+  Value input;
+  Value hidden;
+  Value input_bias;  // these three may be none
+  Value hidden_bias;
+  Value projection;
+};
+
+Weights weights_at(std::span<const Value> own, bool has_biases) {
+  const size_t usual = has_biases ? 4 : 2;
+  require(own.size() == usual || own.size() == usual + 1, "a layer cannot have ", own.size(), " parameters");
+  return {own[0], own[1], has_biases ? own[2] : Value(), has_biases ? own[3] : Value(),
+          own.size() > usual ? own.back() : Value()};
+}
+
+// `x` and the result are [time, batch, features]. The input's share of every step is one product.
+Value sweep(Cell cell, Value x, const Weights& weights, bool backwards, Memory& memory) {
+  const int64_t steps = x.size(0);
+  const Value flat = affine(reshape(x, {steps * x.size(1), x.size(2)}), weights.input, weights.input_bias);
+  const Value from_inputs = reshape(flat, {steps, x.size(1), flat.size(1)});
+  Values outputs(static_cast<size_t>(steps));
+  for (int64_t turn = 0; turn < steps; ++turn) {
+    const int64_t step = backwards ? steps - 1 - turn : turn;
+    memory = cell(pick(from_inputs, 0, step), affine(memory[0], weights.hidden, weights.hidden_bias), memory);
+    if (weights.projection) memory[0] = affine(memory[0], weights.projection, {});
+    outputs[step] = memory[0];
+  }
+  return stack(outputs, 0);
+}
+
+Lowering network(Cell cell) {
+  return [cell](const Call& c) {
+    const bool batch_first = c.flag("batch_first");
+    Value x = batch_first ? transpose(c.floats("input"), 0, 1) : c.floats("input");
+    const Values initial = all_given(c, "hx");
+    const Values parameters = all_given(c, "params");
+    const int64_t layers = c.integer("num_layers");
+    const int64_t directions = c.flag("bidirectional") ? 2 : 1;
+    require(layers >= 1 && layers <= std::ssize(parameters) &&
+                std::ssize(parameters) % (layers * directions) == 0,
+            parameters.size(), " parameters do not make ", layers, " layers");
+    require(x.size(0) * layers * directions <= kMostUnrolledSteps,
+            "time steps times layers times directions is ", x.size(0) * layers * directions,
+            "; the limit is ", kMostUnrolledSteps);
+    const size_t each = parameters.size() / static_cast<size_t>(layers * directions);
+
+    std::vector<Values> finals(initial.size());
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      if (layer > 0 && c.flag("train")) x = drop_out(c, x, c.real("dropout"));
+      Values sweeps;
+      for (int64_t index = layer * directions; index < (layer + 1) * directions; ++index) {
+        Memory memory;
+        for (const Value& all : initial) memory.push_back(pick(all, 0, index));
+        const Weights weights =
+            weights_at(std::span(parameters).subspan(index * each, each), c.flag("has_biases"));
+        sweeps.push_back(sweep(cell, x, weights, index % directions == 1, memory));
+        for (size_t i = 0; i < memory.size(); ++i) finals[i].push_back(memory[i]);
+      }
+      x = concat(sweeps, 2);
+    }
+    Values results = {batch_first ? transpose(x, 0, 1) : x};
+    for (const Values& of_each_layer : finals) results.push_back(stack(of_each_layer, 0));
+    return results;
+  };
+}
+
+Lowering single_step(Cell cell) {
+  return [cell](const Call& c) {
+    const Memory memory = all_given(c, "hx");
+    return cell(affine(c.floats("input"), c.tensor("w_ih"), c.optional_tensor("b_ih")),
+                affine(memory[0], c.tensor("w_hh"), c.optional_tensor("b_hh")), memory);
+  };
+}
+
+}  // namespace
+
+void define_recurrent(Table& table) {
+  constexpr std::string_view kNetwork =
+      "input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first";
+  table.define("rnn_tanh.input", kNetwork, network(tanh_cell));
+  table.define("rnn_relu.input", kNetwork, network(relu_cell));
+  table.define("lstm.input", kNetwork, network(lstm_cell));
+  table.define("gru.input", kNetwork, network(gru_cell));
+  constexpr std::string_view kStep = "input, hx, w_ih, w_hh, b_ih, b_hh";
+  table.define("rnn_tanh_cell", kStep, single_step(tanh_cell));
+  table.define("rnn_relu_cell", kStep, single_step(relu_cell));
+  table.define("lstm_cell", kStep, single_step(lstm_cell));
+  table.define("gru_cell", kStep, single_step(gru_cell));
+}
+
+}  // namespace redpoll::lower

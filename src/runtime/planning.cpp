@@ -1,0 +1,99 @@
+#include "runtime/planning.h"
+
+#include "compile/compile.h"
+#include "kernels/dispatch.h"
+#include "program/validate.h"
+
+namespace redpoll {
+namespace runtime {
+namespace {
+
+// Chosen from the shapes seen at export, and not from the first batch, so that results never depend on which
+// batch came first. Lowering here also finds what we cannot run, before any data is asked for.
+Result<compile::StateLayout> choose_layout(const Model& model) {
+  compile::StateLayout layout;
+  for (const StateTensor& state : model.state) layout.push_back(row_major_order(state.value.shape().size()));
+  compile::fit_state_layout(RP_TRY(lower::lower(model, {.training = true})), layout);
+  if (model.evaluation)
+    RP_TRY(lower::lower(model, {.training = false, .with_loss = false}).within("in evaluation mode"));
+  return layout;
+}
+
+bool is_wanted(graph::Role role, Purpose purpose) {
+  switch (role) {
+    case graph::Role::kOutput: return purpose == Purpose::kPredict || purpose == Purpose::kEvaluate;
+    case graph::Role::kLoss: return true;
+    case graph::Role::kGradient: return purpose == Purpose::kStep || purpose == Purpose::kGradients;
+    case graph::Role::kStateUpdate: return purpose == Purpose::kStep;
+  }
+  return false;
+}
+
+}  // namespace
+
+Result<Workspace> make_workspace(const Model& model) {
+  RP_TRY(validate(model));
+  const kernels::Loops* loops = RP_TRY(kernels::active_loops());
+  compile::StateLayout layout = RP_TRY(choose_layout(model));
+  return Workspace(*loops, StateStore(*loops, model.state, std::move(layout)));
+}
+
+Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
+                                std::vector<Shape> shapes, const Program* loss) {
+  const bool with_loss = purpose != Purpose::kPredict;
+  if (with_loss) RP_TRY(check_has_loss(model));
+  const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
+  graph::Graph graph = RP_TRY(lower::lower(model, {training, with_loss, std::move(shapes), loss}));
+  std::erase_if(graph.outcomes,
+                [&](const graph::Outcome& outcome) { return !is_wanted(outcome.role, purpose); });
+
+  const Optimizer& optimizer = workspace.optimizer.settings();
+  compile::Options options{.layout = workspace.state.layout(),
+                           .proximal_mu = optimizer.proximal_mu,
+                           .max_gradient_norm = optimizer.max_gradient_norm,
+                           .products_may_update = workspace.optimizer.is_fusable()};
+  if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
+  return compile::compile(graph, options);
+}
+
+Status check_has_loss(const Model& model) {
+  return has_loss(model) ? Status() : invalid("the model has no loss; name one, such as \"cross_entropy\"");
+}
+
+StepProfile describe(const Executable& step, const Workspace& workspace) {
+  const compile::Plan& plan = step.plan();
+  const int64_t anchors =
+      workspace.optimizer.settings().proximal_mu > 0 ? workspace.state.trainable_bytes() : 0;
+  StepProfile profile{
+      .arena_bytes = step.arena_bytes(),
+      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() + anchors + plan.constant_bytes,
+      .plan = to_text(plan)};
+  for (const compile::Instruction& one : plan.steps) {
+    profile.kernels.push_back({name_of(one), plan.origins[one.origin], flops_of(one)});
+  }
+  return profile;
+}
+
+}  // namespace runtime
+
+Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer, std::vector<Shape> batch) {
+  RP_TRY(validate(optimizer));
+  runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model));
+  workspace.optimizer.reset(optimizer);
+  compile::Plan plan =
+      RP_TRY(make_plan(model, workspace, runtime::Purpose::kStep, std::move(batch), nullptr));
+  return describe(runtime::Executable(std::move(plan), workspace), workspace);
+}
+
+Result<std::vector<size_t>> written_state(const Model& model) {
+  RP_TRY(validate(model));
+  const graph::Graph graph = RP_TRY(lower::lower(model, {.training = true}));
+  std::vector<size_t> written;
+  for (const graph::Outcome& outcome : graph.outcomes) {
+    if (outcome.role == graph::Role::kStateUpdate) written.push_back(static_cast<size_t>(outcome.state));
+  }
+  std::sort(written.begin(), written.end());
+  return written;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,24 @@
+// From a model to its plans.
+#pragma once
+
+#include "lower/lower.h"
+#include "runtime/executable.h"
+#include "runtime/trainer.h"
+
+namespace redpoll::runtime {
+
+enum class Purpose : uint8_t { kStep, kGradients, kPredict, kEvaluate };
+
+/// Checks the model, and lays its state out for the active instruction set.
+Result<Workspace> make_workspace(const Model& model);
+
+/// `loss` is as in `lower::Request`.
+Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
+                                std::vector<Shape> shapes, const Program* loss);
+
+Status check_has_loss(const Model& model);
+
+/// Without times.
+StepProfile describe(const Executable& step, const Workspace& workspace);
+
+}  // namespace redpoll::runtime
