@@ -8,6 +8,9 @@ namespace {
 
 using graph::Function;
 
+// Past this, storing a gradient costs nothing beside computing it, and the kernel may want to sum in parts.
+constexpr int64_t kMostUpdateDepth = 256;
+
 bool has_epilogue(const Instruction& instruction) {
   if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass == graph::ConvPass::kForward;
   return instruction.as<graph::MatMul>() != nullptr || instruction.as<graph::Normalize>() != nullptr;
@@ -102,6 +105,7 @@ void fuse_updates(Plan& plan) {
       return plan.buffers[input.buffer].home == Home::kState;
     };
     if (fused.as<graph::MatMul>() == nullptr || std::ranges::any_of(fused.inputs, is_state)) continue;
+    if (fused.inputs[0].shape.back() > kMostUpdateDepth) continue;
     fused.epilogue.update = true;
     fused.outputs[0].buffer = update.outputs[0].buffer;
     flow.merge(position, *writer, std::move(fused));

@@ -8,6 +8,10 @@ namespace {
 // The widest tile. A packed panel is used at once, while it is still in cache.
 constexpr Index kPanelVectors = 4;
 
+// A deeper product goes in slabs, each added to C. A slab's panel of B stays in the second-level cache, and
+// rounding errors grow with the slab and not with the whole depth.
+constexpr Index kMostDepth = 800;
+
 }  // namespace
 
 MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c) : loops_(&loops) {
@@ -24,29 +28,43 @@ MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layou
               .b_step = b_strides_.row,
               .blocks = &kWholeDepth,
               .block_count = 1};
+  const Index slabs = (product_.depth + kMostDepth - 1) / kMostDepth;
+  slab_ = (product_.depth + slabs - 1) / slabs;
   packs_ = product_.columns > 1 && b_strides_.column != 1;
-  panel_ = packs_ ? std::min(kPanelVectors * loops.lanes, round_up(product_.columns, loops.lanes))
-                  : product_.columns;
+  panel_ = std::min(kPanelVectors * loops.lanes, round_up(product_.columns, loops.lanes));
 }
 
 void MatMul::operator()(const float* a, const float* b, float* c, const Epilogue& epilogue,
                         float* scratch) const {
-  Product product = product_;
+  RP_CHECK(epilogue.sgd == nullptr ||
+           slab_ == product_.depth);  // C holds weights, and cannot hold partial sums
   batches_.for_each<3>([&](const auto& at) {
-    for (Index column = 0; column < product_.columns; column += panel_) {
-      product.a = a + at[0];
-      product.b = b + at[1] + column * b_strides_.column;
-      product.c = c + at[2] + column;
-      product.columns = std::min(panel_, product_.columns - column);
-      product.epilogue = advanced(epilogue, at[2] + column, column);
-      if (packs_) {
-        loops_->copy(product.b, {product.depth, product.columns, b_strides_}, scratch, {panel_, 1});
-        product.b = scratch;
-        product.b_step = panel_;
-      }
-      loops_->product(product);
+    for (Index first = 0; first < product_.depth; first += slab_) {
+      Product slab = product_;
+      slab.a = a + at[0] + first * product_.a_step;
+      slab.b = b + at[1] + first * b_strides_.row;
+      slab.c = c + at[2];
+      slab.depth = std::min(slab_, product_.depth - first);
+      slab.epilogue = advanced(epilogue, at[2], 0);
+      if (first > 0) slab.epilogue.addend = slab.c;
+      if (first + slab_ < product_.depth) slab.epilogue = {.addend = slab.epilogue.addend};
+      packs_ ? run_packed(slab, scratch) : loops_->product(slab);
     }
   });
+}
+
+void MatMul::run_packed(const Product& whole, float* scratch) const {
+  Product panel = whole;
+  panel.b = scratch;
+  panel.b_step = panel_;
+  for (Index column = 0; column < whole.columns; column += panel_) {
+    panel.c = whole.c + column;
+    panel.columns = std::min(panel_, whole.columns - column);
+    panel.epilogue = advanced(whole.epilogue, column, column);
+    loops_->copy(whole.b + column * b_strides_.column, {whole.depth, panel.columns, b_strides_}, scratch,
+                 {panel_, 1});
+    loops_->product(panel);
+  }
 }
 
 }  // namespace redpoll::kernels

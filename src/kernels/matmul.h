@@ -9,16 +9,19 @@ class MatMul {
  public:
   MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c);
 
-  Index scratch_floats() const { return packs_ ? product_.depth * panel_ : 0; }
+  Index scratch_floats() const { return packs_ ? slab_ * panel_ : 0; }
   void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, float* scratch) const;
 
  private:
+  void run_packed(const Product& whole, float* scratch) const;
+
   const Loops* loops_;
   LoopNest batches_;
   Product product_{};
   Strided b_strides_{};
   bool packs_ = false;  // B does not run along its columns, so a panel at a time is transposed into scratch
   Index panel_ = 0;
+  Index slab_ = 0;  // of the depth at a time
 };
 
 }  // namespace redpoll::kernels

@@ -102,7 +102,7 @@ class Products : public KernelTest {
 TEST_P(Products, MatMulOfEveryTileLayoutAndEpilogue) {
   for (Index rows = 1; rows <= 19; rows += rows < 9 ? 1 : 5) {
     for (const Index columns : kAwkward) {
-      const Index depth = rows == 14 ? 130 : 1 + below(18);
+      const Index depth = rows == 14 ? 1 + below(1700) : 1 + below(18);
       const Layout of_a = in_any_order({2, rows, depth});
       const Layout of_b = in_any_order({2, depth, columns});
       const Floats a = random(2 * rows * depth);
