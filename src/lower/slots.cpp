@@ -18,7 +18,10 @@ Value write_back(Value view, Value root, Value value) {
   require(made_by<Broadcast>(view) == nullptr, "cannot write to an expanded tensor");
   if (const auto* part = made_by<Slice>(view)) {
     value = overwrite(parent, part->range, value);
-  } else if (made_by<Detach>(view) == nullptr) {
+  } else if (made_by<Detach>(view) != nullptr) {
+    // As with `x.data`: the elements change, and the gradient flows as if they had not.
+    if (parent.dtype() == kFloat) value = detach(value) + (parent - view);
+  } else {
     // The gradient of a reshape or a permutation is its inverse.
     value = differentiate(view.node().primitive, {{parent}, view, value, {}}).value_or(Values()).at(0);
   }

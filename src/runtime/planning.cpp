@@ -76,7 +76,8 @@ StepProfile describe(const Executable& step, const Workspace& workspace) {
 
 }  // namespace runtime
 
-Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer, std::vector<Shape> batch) {
+Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
+                                  const std::vector<Shape>& batch) {
   RP_TRY(validate(optimizer));
   runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model));
   workspace.optimizer.reset(optimizer);

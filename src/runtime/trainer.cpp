@@ -127,6 +127,11 @@ void Trainer::read_state(size_t index, Tensor& out) const {
   engine_->workspace.state.read(index, out);
 }
 
+void Trainer::write_state(size_t index, const Tensor& value) {
+  RP_CHECK(value.shape() == model().state[index].value.shape());
+  engine_->workspace.state.write(index, value);
+}
+
 Status Trainer::load_state_dict(const NamedTensors& tensors) {
   const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model(), tensors));
   for (size_t index = 0; index < matched.size(); ++index) {

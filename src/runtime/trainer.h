@@ -49,7 +49,8 @@ struct StepProfile {
 
 /// The same without running or timing anything, for a batch of these shapes: data, then targets. Those left
 /// out follow from the others.
-Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer, std::vector<Shape> batch);
+Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
+                                  const std::vector<Shape>& batch);
 
 /// The places in `model.state` of the buffers that a training step writes, in order.
 Result<std::vector<size_t>> written_state(const Model& model);
@@ -80,6 +81,8 @@ class Trainer {
   NamedTensors state_dict() const;
   /// Writes `model().state[index]`'s current value into `out`, which has its shape and type.
   void read_state(size_t index, Tensor& out) const;
+  /// The other way round. It does not move the proximal term's anchor.
+  void write_state(size_t index, const Tensor& value);
   /// Leaves the optimiser's state alone, as PyTorch does. See `match_state_dict` for what is refused.
   Status load_state_dict(const NamedTensors& tensors);
 

@@ -67,6 +67,13 @@ void define_attention(Table& table) {
   table.define("scaled_dot_product_attention",
                "query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa",
                [](const Call& c) { return attend(c, c.flag("enable_gqa", false)); });
+  // What some decompositions make of it. The second result serves PyTorch's own backward pass, and is empty
+  // here.
+  table.define("_scaled_dot_product_flash_attention_for_cpu",
+               "query, key, value, dropout_p, is_causal, attn_mask, scale", [](const Call& c) {
+                 const bool groups_queries = c.tensor("key").size(-3) != c.tensor("query").size(-3);
+                 return Values{attend(c, groups_queries), splat(c.graph(), 0, {kFloat, {0}})};
+               });
   table.define("_safe_softmax", "self, dim", [](const Call& c) {
     return softmax_or_zeros(c.floats("self"), c.axis("dim", c.tensor("self")));
   });

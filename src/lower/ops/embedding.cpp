@@ -8,10 +8,15 @@ namespace redpoll::lower {
 namespace {
 
 Value look_up(const Call& c, Value indices) {
-  if (c.flag("scale_grad_by_freq", false)) lack("scale_grad_by_freq");
   const Value weight = c.floats("weight");
   require(weight.rank() == 2, "the weight should have two dimensions, but has shape ", weight.shape());
-  return take(weight, 0, indices);
+  const Value rows = take(weight, 0, indices);
+  if (!c.flag("scale_grad_by_freq", false)) return rows;
+  const Value flat = reshape(indices, {indices.count()});
+  const Value zeros = splat(c.graph(), 0, {kFloat, {weight.size(0)}});
+  const Value counts =
+      c.graph().add_one(Scatter{0, true}, {zeros, flat, splat(c.graph(), 1, {kFloat, flat.shape()})});
+  return detach(rows) + (rows - detach(rows)) / unsqueeze(take(counts, 0, indices), -1);  // the same value
 }
 
 // The row at the padding index is used like any other, but never learns.
@@ -32,6 +37,7 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
   const Value indices = c.tensor("indices");
   const Value offsets = c.tensor("offsets");
   require(indices.rank() == 1 && offsets.rank() == 1, "indices and offsets should be vectors");
+  if (c.flag("scale_grad_by_freq", false)) lack("scale_grad_by_freq for bags");
   const int64_t count = indices.size(0);
   const int64_t bags = offsets.size(0) - (c.flag("include_last_offset", false) ? 1 : 0);
   const auto add_into = [&](Value base, Value places, Value values) {

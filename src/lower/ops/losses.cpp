@@ -1,4 +1,7 @@
 // The losses of torch.nn.
+#include <cmath>
+#include <numbers>
+
 #include "lower/idioms.h"
 #include "lower/table.h"
 
@@ -77,6 +80,71 @@ Value kl_divergence(const Call& c) {
   return reduced(c, target * (log(where(equal(target, 0), 1, target)) - x));
 }
 
+// PyTorch bounds the logarithms at -100, and the divisor of the gradient at 1e-12.
+Value binary_cross_entropy(const Call& c) {
+  const Value x = c.floats("self");
+  const Value target = c.floats("target");
+  const Value p = detach(x);
+  const Value value = (target - 1) * maximum(log1p(-p), -100) - target * maximum(log(p), -100);
+  const Value losses = value + (x - p) * ((p - detach(target)) / maximum(p * (1 - p), 1e-12));
+  return reduced(c, c.has("weight") ? losses * c.tensor("weight") : losses);
+}
+
+// As `clamp_min(0)`, whose gradient passes at the bound.
+Value hinge(Value x) { return where(x < 0, 0, x); }
+
+Value cosine_embedding(const Call& c) {
+  constexpr double kGuard = 1e-12;
+  const Value a = c.floats("input1");
+  const Value b = c.floats("input2");
+  const Value target = c.tensor("target");
+  const Value cosine =
+      sum_over_classes(a * b) / sqrt((sum_over_classes(a * a) + kGuard) * (sum_over_classes(b * b) + kGuard));
+  return reduced(c, where(equal(target, 1), 1 - cosine,
+                          where(equal(target, -1), hinge(cosine - c.real("margin", 0)), 0)));
+}
+
+Value hinge_embedding(const Call& c) {
+  const Value x = c.floats("self");
+  const Value target = c.tensor("target");
+  return reduced(c,
+                 where(equal(target, 1), 0, hinge(c.real("margin", 1) - x)) + where(equal(target, -1), 0, x));
+}
+
+Value triplet_margin(const Call& c) {
+  const double order = c.real("p", 2);
+  if (!(order > 0) || std::isinf(order)) lack("a distance of order ", order);
+  const auto distance = [&](std::string_view from, std::string_view to) {
+    const Value gap = c.floats(from) - c.floats(to) + c.real("eps", 1e-6);
+    return order == 2 ? sqrt(sum_over_classes(gap * gap))
+                      : power(sum_over_classes(power(abs(gap), order)), 1 / order);
+  };
+  Value apart = distance("anchor", "negative");
+  if (c.flag("swap", false)) apart = minimum(apart, distance("positive", "negative"));
+  return reduced(c, hinge(c.real("margin", 1) + distance("anchor", "positive") - apart));
+}
+
+Value multi_margin(const Call& c) {
+  const Value scores = c.floats("self");
+  const Value x = scores.rank() == 2 ? scores : reshape(scores, {1, scores.count()});
+  const Value labels = reshape(c.tensor("target"), {x.size(0), 1});
+  Value shortfall = relu(c.real("margin", 1) - gather(x, 1, labels) + x);
+  if (c.real("p", 1) == 2) shortfall = shortfall * shortfall;
+  if (c.has("weight")) shortfall = shortfall * take(reshape(c.floats("weight"), {x.size(1)}), 0, labels);
+  const Value losses = mean(where(equal(iota(c.graph(), x.size(1)), labels), 0, shortfall), {1});
+  return reduced(c, reshape(losses, c.tensor("target").shape()));
+}
+
+Value poisson(const Call& c) {
+  const Value x = c.floats("input");
+  const Value target = c.floats("target");
+  const Value losses = c.flag("log_input") ? exp(x) - target * x : x - target * log(x + c.real("eps"));
+  if (!c.flag("full")) return reduced(c, losses);
+  const Value count = maximum(target, 1);
+  const Value stirling = count * log(count) - count + 0.5 * log(2 * std::numbers::pi * count);
+  return reduced(c, losses + where(target > 1, stirling, 0));
+}
+
 }  // namespace
 
 void define_losses(Table& table) {
@@ -97,6 +165,19 @@ void define_losses(Table& table) {
     const double beta = c.real("beta", 1);
     return reduced(c, beta == 0 ? abs(error_of(c)) : huber(error_of(c), beta) / beta);
   });
+  table.define("binary_cross_entropy", "self, target, weight, reduction", binary_cross_entropy);
+  table.define("soft_margin_loss", "self, target, reduction",
+               [](const Call& c) { return reduced(c, -log_sigmoid(c.floats("self") * c.floats("target"))); });
+  table.define("margin_ranking_loss", "input1, input2, target, margin, reduction", [](const Call& c) {
+    return reduced(
+        c, hinge(c.real("margin", 0) - c.floats("target") * (c.floats("input1") - c.floats("input2"))));
+  });
+  table.define("hinge_embedding_loss", "self, target, margin, reduction", hinge_embedding);
+  table.define("cosine_embedding_loss", "input1, input2, target, margin, reduction", cosine_embedding);
+  table.define("triplet_margin_loss", "anchor, positive, negative, margin, p, eps, swap, reduction",
+               triplet_margin);
+  table.define("multi_margin_loss", "self, target, p, margin, weight, reduction", multi_margin);
+  table.define("poisson_nll_loss", "input, target, log_input, full, eps, reduction", poisson);
   table.define("kl_div", "self, target, reduction, log_target", kl_divergence);
 }
 

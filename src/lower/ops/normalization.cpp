@@ -1,4 +1,6 @@
-// Batch, layer, group and instance norm, which are one primitive over differently folded axes.
+// Normalisation. Batch, layer, group and instance norm are one primitive over differently folded axes.
+#include <limits>
+
 #include "lower/idioms.h"
 #include "lower/table.h"
 
@@ -54,6 +56,29 @@ Values layer_norm(const Call& c) {
           reshape(result.inverse_deviation(), kept)};
 }
 
+Value rms_norm(const Call& c) {
+  const Value x = c.floats("input");
+  const Shape inner = c.integers("normalized_shape");
+  const int64_t first = x.rank() - std::ssize(inner);
+  require(sizes(x, first) == inner, "an input of shape ", x.shape(), " does not end in ", inner);
+  Axes axes = all_axes(x.rank());
+  axes.erase(axes.begin(), axes.begin() + first);
+  const Value y = x * (1 / sqrt(mean(x * x, axes) + c.real("eps", std::numeric_limits<float>::epsilon())));
+  return c.has("weight") ? y * c.tensor("weight") : y;
+}
+
+// Of each slice along `dim`, or with -1 of the whole.
+Value length_of_slices(const Call& c, Value v) {
+  Axes others = all_axes(v.rank());
+  if (c.integer("dim", 0) != -1) std::erase(others, c.axis("dim", v, 0));
+  return sqrt(sum(v * v, others));
+}
+
+Values weight_norm(const Call& c) {
+  const Value length = length_of_slices(c, c.floats("v"));
+  return {c.floats("v") * (c.floats("g") / length), length};
+}
+
 // The result, the batch's mean and inverse deviation, and the next running mean and variance.
 Values by_running_statistics(const Call& c) {
   const Value x = c.floats("input");
@@ -101,6 +126,9 @@ void define_normalizations(Table& table) {
   table.define("native_group_norm", "input, weight, bias, N, C, HxW, group, eps",
                [](const Call& c) { return group_norm(c, "group"); });
   table.define("layer_norm native_layer_norm", "input, normalized_shape, weight, bias, eps", layer_norm);
+
+  table.define("rms_norm", "input, normalized_shape, weight, eps", rms_norm);
+  table.define("_weight_norm _weight_norm_interface", "v, g, dim", weight_norm);
 
   constexpr std::string_view kBatchNorm =
       "input, weight, bias, running_mean, running_var, training, momentum, eps";

@@ -29,15 +29,16 @@ class Images {
   bool planar_;
 };
 
-Window window_of(const Call& c, Value x, size_t count, bool dilates) {
+using Slides = std::vector<Slide>;
+
+Slides slides_of(const Call& c, Value x, size_t count, bool dilates) {
   const Shape kernel = c.per_axis("kernel_size", count);
   const Shape stride = c.per_axis("stride", count, kernel);
   const Shape padding = c.per_axis("padding", count, {0});
   const Shape dilation = dilates ? c.per_axis("dilation", count, {1}) : Shape(count, 1);
-  Window window;
+  Slides slides;
   for (size_t i = 0; i < count; ++i) {
-    Slide& slide = i + 1 == count ? window.width : window.height;
-    slide = {x.size(static_cast<int64_t>(i - count)), 0, kernel[i], stride[i], dilation[i], padding[i]};
+    Slide slide{x.size(static_cast<int64_t>(i - count)), 0, kernel[i], stride[i], dilation[i], padding[i]};
     require(slide.stride >= 1, "the stride must be at least 1");
     const int64_t room = slide.input + 2 * slide.padding - (slide.kernel - 1) * slide.dilation - 1 +
                          (c.flag("ceil_mode", false) ? slide.stride - 1 : 0);
@@ -45,16 +46,41 @@ Window window_of(const Call& c, Value x, size_t count, bool dilates) {
     slide.output = room / slide.stride + 1;
     if ((slide.output - 1) * slide.stride >= slide.input + slide.padding)
       --slide.output;  // it would start past the end
+    slides.push_back(slide);
   }
-  return window;
+  return slides;
+}
+
+// Of the last one or two.
+Window window_of(const Slides& slides) {
+  return {slides.size() > 1 ? slides.end()[-2] : Slide(), slides.back()};
+}
+
+// A volume is pooled plane by plane, and then along its depth with each plane as one row.
+Value as_rows(Value x) { return reshape(x, joined(sizes(x, 0, x.rank() - 2), {x.size(-2) * x.size(-1)})); }
+Value as_planes(Value rows, Value like) {
+  return reshape(rows, joined(sizes(rows, 0, rows.rank() - 1), sizes(like, like.rank() - 2)));
+}
+Slides along_depth(const Slides& slides, Value rows) { return {slides[0], {rows.size(-1), rows.size(-1)}}; }
+
+// The maxima and their places.
+Values pool_maxima(Value x, const Slides& slides) {
+  if (slides.size() == 3) {
+    const Values planes = pool_maxima(x, {slides[1], slides[2]});
+    const Value rows = as_rows(planes[0]);
+    const Values pooled = pool_maxima(rows, along_depth(slides, rows));
+    const Value depth = map(Function::kDivide, {pooled[1], rows.size(-1)});
+    const Value places = depth * (x.size(-2) * x.size(-1)) + gather(as_rows(planes[1]), -2, depth);
+    return {as_planes(pooled[0], planes[0]), as_planes(places, planes[0])};
+  }
+  const Images images(x, slides.size());
+  const Values pooled = x.graph().add(MaxPool{window_of(slides)}, {images.enter(x)});
+  return {images.leave(pooled[0]), images.leave(cast(pooled[1], kInt))};
 }
 
 Lowering max_pool(size_t count) {
   return [count](const Call& c) {
-    const Value x = c.floats("self");
-    const Images images(x, count);
-    const Values pooled = c.graph().add(MaxPool{window_of(c, x, count, true)}, {images.enter(x)});
-    return Values{images.leave(pooled[0]), images.leave(cast(pooled[1], kInt))};
+    return pool_maxima(c.floats("self"), slides_of(c, c.tensor("self"), count, true));
   };
 }
 
@@ -63,9 +89,23 @@ Lowering max_pool(size_t count) {
 Value max_pool_backward(const Call& c) {
   const Value x = c.floats("self");
   const Images images(x, 2);
-  const Window window = window_of(c, x, 2, true);
+  const Window window = window_of(slides_of(c, x, 2, true));
   const Value places = c.graph().add(MaxPool{window}, {images.enter(x)})[1];
   return images.leave(c.graph().add_one(MaxUnpool{window}, {images.enter(c.tensor("grad_output")), places}));
+}
+
+Lowering max_unpool(size_t count) {
+  return [count](const Call& c) {
+    const Value x = c.floats("self");
+    const Shape image = c.per_axis("output_size", count);
+    const Shape leading = sizes(x, 0, x.rank() - std::ssize(image));
+    const Shape flat = joined(leading, {element_count(sizes(x, std::ssize(leading)))});
+    const Value zeros = splat(c.graph(), 0, {kFloat, joined(leading, image)});
+    const Value rows = reshape(zeros, joined(leading, {element_count(image)}));
+    const Scatter write{std::ssize(leading), false};
+    return reshape(c.graph().add_one(write, {rows, reshape(c.tensor("indices"), flat), reshape(x, flat)}),
+                   zeros.shape());
+  };
 }
 
 // How many positions each output of an axis averages over.
@@ -82,19 +122,30 @@ Value divisors(Graph& graph, const Slide& slide, bool counts_padding) {
   return cast(minimum(start + slide.kernel, slide.input + margin) - maximum(start, -margin), kFloat);
 }
 
-// The sums are a depthwise convolution with ones.
+// A depthwise convolution with ones.
+Value pool_sums(Value x, const Slides& slides) {
+  if (slides.size() == 3) {
+    const Value planes = pool_sums(x, {slides[1], slides[2]});
+    const Value rows = as_rows(planes);
+    return as_planes(pool_sums(rows, along_depth(slides, rows)), planes);
+  }
+  const Images images(x, slides.size());
+  const Window window = window_of(slides);
+  const Value image = images.enter(x);
+  const Value ones =
+      splat(x.graph(), 1, {kFloat, {window.height.kernel, window.width.kernel, 1, image.size(3)}});
+  return images.leave(x.graph().add_one(Conv{ConvPass::kForward, window, image.size(3)}, {image, ones}));
+}
+
 Lowering average_pool(size_t count) {
   return [count](const Call& c) {
-    const Images images(c.tensor("self"), count);
-    const Window window = window_of(c, c.tensor("self"), count, false);
-    const Value x = images.enter(c.floats("self"));
-    const Value ones =
-        splat(c.graph(), 1, {kFloat, {window.height.kernel, window.width.kernel, 1, x.size(3)}});
-    const Value sums = c.graph().add_one(Conv{ConvPass::kForward, window, x.size(3)}, {x, ones});
-    if (c.has("divisor_override")) return images.leave(sums / c.integer("divisor_override"));
-    const bool counts_padding = c.flag("count_include_pad", true);
-    return images.leave(sums / (along_axis(divisors(c.graph(), window.height, counts_padding), 1, 4) *
-                                along_axis(divisors(c.graph(), window.width, counts_padding), 2, 4)));
+    const Slides slides = slides_of(c, c.tensor("self"), count, false);
+    const Value sums = pool_sums(c.floats("self"), slides);
+    if (count > 1 && c.has("divisor_override")) return sums / c.integer("divisor_override");
+    Value divisor = splat(c.graph(), 1, {kFloat, {}});
+    for (const Slide& slide : slides)
+      divisor = unsqueeze(divisor, -1) * divisors(c.graph(), slide, c.flag("count_include_pad", true));
+    return sums / divisor;
   };
 }
 
@@ -125,18 +176,55 @@ Lowering adaptive_average_pool(size_t count) {
   };
 }
 
+// Even windows are an ordinary pool. Otherwise each output gathers its window, repeating the last input where
+// that is shorter than the longest; the last axis goes first, so that ties fall as in PyTorch.
+Lowering adaptive_max_pool(size_t count) {
+  return [count](const Call& c) {
+    Value x = c.floats("self");
+    const Shape wanted = c.per_axis("output_size", count);
+    const Shape image = sizes(x, x.rank() - std::ssize(wanted));
+    Slides even;
+    for (size_t i = 0; i < count; ++i) {
+      require(wanted[i] >= 1 && image[i] >= 1, "cannot pool ", image, " to ", wanted);
+      if (image[i] % wanted[i] == 0)
+        even.push_back({image[i], wanted[i], image[i] / wanted[i], image[i] / wanted[i]});
+    }
+    if (even.size() == count) return pool_maxima(x, even);
+
+    Value places = broadcast_to(reshape(iota(c.graph(), element_count(image)), image), x.shape());
+    for (size_t i = count; i-- > 0;) {
+      const int64_t axis = x.rank() - static_cast<int64_t>(count - i);
+      const Value edge = unsqueeze(iota(c.graph(), wanted[i]), 1) * image[i];
+      const Value first = map(Function::kDivide, {edge, wanted[i]});
+      const Value last = map(Function::kDivide, {edge + image[i] - 1, wanted[i]});
+      const Value seen = minimum(first + iota(c.graph(), image[i] / wanted[i] + 2), last);
+      const Value winner = along(take(x, axis, seen), axis + 1, ArgMax{});
+      for (Value* pooled : {&x, &places})
+        *pooled = squeeze(gather(take(*pooled, axis, seen), axis + 1, winner), axis + 1);
+    }
+    return Values{x, places};
+  };
+}
+
 }  // namespace
 
 void define_pooling(Table& table) {
   constexpr std::string_view kMax = "self, kernel_size, stride, padding, dilation, ceil_mode";
   table.define("max_pool1d max_pool1d_with_indices", kMax, max_pool(1));
   table.define("max_pool2d max_pool2d_with_indices", kMax, max_pool(2));
+  table.define("max_pool3d max_pool3d_with_indices", kMax, max_pool(3));
+  table.define("max_unpool2d", "self, indices, output_size", max_unpool(2));
+  table.define("max_unpool3d", "self, indices, output_size", max_unpool(3));
+  table.define("adaptive_max_pool1d", "self, output_size", adaptive_max_pool(1));
+  table.define("adaptive_max_pool2d", "self, output_size", adaptive_max_pool(2));
+  table.define("adaptive_max_pool3d", "self, output_size", adaptive_max_pool(3));
   table.define("max_pool2d_with_indices_backward",
                "grad_output, self, kernel_size, stride, padding, dilation, ceil_mode", max_pool_backward);
   constexpr std::string_view kAverage =
       "self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override";
-  table.define("avg_pool1d", kAverage, average_pool(1));
+  table.define("avg_pool1d", kAverage.substr(0, kAverage.rfind(',')), average_pool(1));
   table.define("avg_pool2d", kAverage, average_pool(2));
+  table.define("avg_pool3d", kAverage, average_pool(3));
   table.define("adaptive_avg_pool1d", "self, output_size", adaptive_average_pool(1));
   table.define("adaptive_avg_pool2d _adaptive_avg_pool2d", "self, output_size", adaptive_average_pool(2));
   table.define("adaptive_avg_pool3d _adaptive_avg_pool3d", "self, output_size", adaptive_average_pool(3));
