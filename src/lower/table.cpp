@@ -1,11 +1,23 @@
 #include "lower/table.h"
 
+#include <algorithm>
+
 namespace redpoll::lower {
 namespace {
 
 std::string full_name(std::string_view name) {
   if (name.starts_with("operator.")) return std::string(name);
   return text("aten.", name, name.find('.') == std::string_view::npos ? ".default" : "");
+}
+
+std::vector<std::string> full_names(std::string_view names) {
+  std::vector<std::string> all;
+  for (size_t start = 0; start < names.size();) {
+    const size_t end = std::min(names.find(' ', start), names.size());
+    all.push_back(full_name(names.substr(start, end - start)));
+    start = end + 1;
+  }
+  return all;
 }
 
 Table build_table() {
@@ -15,12 +27,16 @@ Table build_table() {
   define_attention(table);
   define_convolutions(table);
   define_creation(table);
+  define_diagonals(table);
+  define_distances(table);
   define_einsum(table);
   define_embeddings(table);
   define_indexing(table);
+  define_joining(table);
   define_logic(table);
   define_losses(table);
   define_normalizations(table);
+  define_ordering(table);
   define_padding(table);
   define_patches(table);
   define_pooling(table);
@@ -29,30 +45,46 @@ Table build_table() {
   define_recurrent(table);
   define_reductions(table);
   define_resampling(table);
+  define_scattering(table);
   define_sizes(table);
+  define_slicing(table);
+  define_transcendental(table);
   define_views(table);
   return table;
 }
 
 }  // namespace
 
-void Table::define(std::string_view names, std::string_view parameters, const Lowering& lowering) {
-  add(names, {parameters, lowering, false});
+void Table::define_in_place(std::string_view names, std::string_view parameters,
+                            const std::function<Value(const Call&)>& next) {
+  define_view(names, parameters, [next](const Call& call) {
+    call.assign("self", next(call));
+    return call.tensor("self");
+  });
 }
 
-void Table::define_view(std::string_view names, std::string_view parameters, const Lowering& lowering) {
-  add(names, {parameters, lowering, true});
+void Table::define_copies(std::string_view names) {
+  constexpr std::string_view kMark = "_copy";
+  for (const std::string& name : full_names(names)) {
+    const Operator* view = find(std::string(name).erase(name.find(kMark), kMark.size()));
+    RP_CHECK(view != nullptr &&
+             entries_.emplace(name, Operator{view->parameters, view->lower, false}).second);
+  }
 }
 
-void Table::add(std::string_view names, const Operator& entry) {
-  const size_t space = names.find(' ');
-  RP_CHECK(entries_.emplace(full_name(names.substr(0, space)), entry).second);
-  if (space != std::string_view::npos) add(names.substr(space + 1), entry);
+void Table::define_refusal(std::string_view names, const Lowering& explain) {
+  add(refusals_, names, {"", explain, false});
+}
+
+void Table::add(Entries& entries, std::string_view names, const Operator& entry) {
+  for (const std::string& name : full_names(names)) RP_CHECK(entries.emplace(name, entry).second);
 }
 
 const Operator* Table::find(std::string_view name) const {
-  const auto entry = entries_.find(name);
-  return entry != entries_.end() ? &entry->second : nullptr;
+  for (const Entries* entries : {&entries_, &refusals_}) {
+    if (const auto entry = entries->find(name); entry != entries->end()) return &entry->second;
+  }
+  return nullptr;
 }
 
 const Table& operator_table() {

@@ -24,16 +24,46 @@ class Table {
   /// `names` are separated by spaces: "relu" stands for "aten.relu.default", and "add.Tensor" for
   /// "aten.add.Tensor". `parameters` are named and ordered as in ATen's schema; unused ones at the end may be
   /// left out. The form that works in place, "aten.relu_.default", follows by itself.
-  void define(std::string_view names, std::string_view parameters, const Lowering& lowering);
-  void define_view(std::string_view names, std::string_view parameters, const Lowering& lowering);
+  template <class Formula>
+  void define(std::string_view names, std::string_view parameters, const Formula& formula) {
+    add(entries_, names, {parameters, as_lowering(formula), false});
+  }
+
+  template <class Formula>
+  void define_view(std::string_view names, std::string_view parameters, const Formula& formula) {
+    add(entries_, names, {parameters, as_lowering(formula), true});
+  }
+
+  /// For an operator that exists only in place. `next` gives the new value of `self`.
+  void define_in_place(std::string_view names, std::string_view parameters,
+                       const std::function<Value(const Call&)>& next);
+  /// Each of `names`, such as "select_copy.int", is the view of that name without "_copy", but shares
+  /// nothing.
+  void define_copies(std::string_view names);
+  /// Operators that we know but cannot run. `explain` refuses them with advice; they are not among `entries`.
+  void define_refusal(std::string_view names, const Lowering& explain);
+
+  using Entries = std::map<std::string, Operator, std::less<>>;
 
   const Operator* find(std::string_view name) const;
-  const std::map<std::string, Operator, std::less<>>& entries() const { return entries_; }
+  const Entries& entries() const { return entries_; }
 
  private:
-  void add(std::string_view names, const Operator& entry);
+  // Most lambdas capture nothing. As plain functions they share the code of `std::function`, which saves
+  // much of this layer's size and build time.
+  template <class Formula>
+  static Lowering as_lowering(const Formula& formula) {
+    if constexpr (requires { +formula; }) {
+      return +formula;
+    } else {
+      return formula;
+    }
+  }
 
-  std::map<std::string, Operator, std::less<>> entries_;
+  static void add(Entries& entries, std::string_view names, const Operator& entry);
+
+  Entries entries_;
+  Entries refusals_;
 };
 
 const Table& operator_table();
@@ -44,12 +74,16 @@ void define_arithmetic(Table& table);
 void define_attention(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);
+void define_diagonals(Table& table);
+void define_distances(Table& table);
 void define_einsum(Table& table);
 void define_embeddings(Table& table);
 void define_indexing(Table& table);
+void define_joining(Table& table);
 void define_logic(Table& table);
 void define_losses(Table& table);
 void define_normalizations(Table& table);
+void define_ordering(Table& table);
 void define_padding(Table& table);
 void define_patches(Table& table);
 void define_pooling(Table& table);
@@ -58,7 +92,10 @@ void define_random(Table& table);
 void define_recurrent(Table& table);
 void define_reductions(Table& table);
 void define_resampling(Table& table);
+void define_scattering(Table& table);
 void define_sizes(Table& table);
+void define_slicing(Table& table);
+void define_transcendental(Table& table);
 void define_views(Table& table);
 
 }  // namespace redpoll::lower

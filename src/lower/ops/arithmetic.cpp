@@ -1,12 +1,16 @@
-// Elementwise arithmetic.
-#include "lower/idioms.h"
-#include "lower/table.h"
+// Elementwise arithmetic and rounding.
+#include <cfloat>
+#include <cmath>
+
+#include "lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
 
-Value scaled_other(const Call& c, std::string_view name) {
-  return c.real("alpha", 1) == 1 ? c.tensor(name) : c.tensor(name) * c.tensor("alpha");
+// `x` times the argument `factor`, which is usually 1.
+Value scaled(const Call& c, Value x, std::string_view factor) {
+  if (!c.has(factor)) return x;
+  return !std::holds_alternative<Value>(c.datum(factor)) && c.real(factor) == 1 ? x : x * c.tensor(factor);
 }
 
 // The common exponents are products and roots, which are vector loops.
@@ -14,6 +18,7 @@ Value power_of(const Call& c) {
   const Value x = c.tensor("self");
   const Value exponent = c.tensor("exponent");
   const Splat* known = made_by<Splat>(exponent);
+  if (x.dtype() == kBool && exponent.dtype() == kBool) return logical_or(x, logical_not(exponent));
   if (known == nullptr || exponent.rank() > 0 || x.dtype() != kFloat) return power(x, exponent);
   if (known->value == 1) return x;
   if (known->value == 2) return x * x;
@@ -24,50 +29,104 @@ Value power_of(const Call& c) {
   return power(x, exponent);
 }
 
-void define_unary(Table& table, std::string_view names, Value (*formula)(Value)) {
-  table.define(names, "self", [formula](const Call& c) { return formula(c.tensor("self")); });
+Value divide(const Call& c) {
+  const Value a = c.tensor("self");
+  const Value b = c.tensor("other");
+  if (!c.has("rounding_mode")) return a / b;
+  const std::string mode = c.string("rounding_mode", "");
+  require(mode == "floor" || mode == "trunc", "the rounding mode ", quote(mode), " is unknown");
+  return mode == "floor" ? floor_divide(a, b) : detach(trunc(map(Function::kDivide, {a, b})));
+}
+
+Value round(Value x) { return x.dtype() == kFloat ? map(Function::kRound, {x}) : x; }
+
+Value round_to_decimals(const Call& c) {
+  const Value x = c.tensor("self");
+  const double unit = std::pow(10.0, std::abs(c.real("decimals")));
+  if (x.dtype() != kFloat) return x;
+  return c.real("decimals") >= 0 ? round(x * unit) / unit : round(x / unit) * unit;
+}
+
+// Written so that a NaN in either operand is the result. At the bound itself the gradient goes to `x`.
+Value at_least(Value x, Value low) { return where(logical_or(x < low, is_nan(low)), low, x); }
+Value at_most(Value x, Value high) { return where(logical_or(x > high, is_nan(high)), high, x); }
+
+Value clamp(const Call& c) {
+  const Value x = c.has("min") ? at_least(c.tensor("self"), c.tensor("min")) : c.tensor("self");
+  return c.has("max") ? at_most(x, c.tensor("max")) : x;
+}
+
+// Minus zero counts as negative.
+Value sign_bit(Value x) { return x.dtype() == kFloat ? logical_or(x < 0, 1 / x < 0) : x < 0; }
+
+Value nan_to_num(const Call& c) {
+  const Value x = c.tensor("self");
+  if (x.dtype() != kFloat) return x;
+  const Value bound = where(x > 0, c.real("posinf", FLT_MAX), c.real("neginf", -FLT_MAX));
+  return where(is_finite(x), x, where(is_nan(x), c.real("nan", 0), bound));
+}
+
+// From the nearer end, so that both ends are exact.
+Value lerp(const Call& c) {
+  const Value start = c.tensor("self");
+  const Value end = c.tensor("end");
+  const Value weight = c.floats("weight");
+  return where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight));
 }
 
 }  // namespace
 
 void define_arithmetic(Table& table) {
-  define_unary(table, "neg", [](Value x) { return -x; });
-  define_unary(table, "abs", abs);
-  define_unary(table, "sign", sign);
-  define_unary(table, "floor", floor);
+  define_unary(table, "neg negative", [](Value x) { return -x; });
+  define_unary(table, "abs absolute", abs);
+  define_unary(table, "sign sgn", sign);
+  define_unary(table, "signbit", sign_bit);
+  define_unary(table, "square", [](Value x) { return x * cast(x, promote(x.dtype(), kInt)); });
   define_unary(table, "reciprocal", [](Value x) { return 1 / x; });
-  define_unary(table, "sqrt", sqrt);
-  define_unary(table, "rsqrt", [](Value x) { return 1 / sqrt(x); });
-  define_unary(table, "exp", exp);
-  define_unary(table, "expm1", expm1);
-  define_unary(table, "log", log);
-  define_unary(table, "log1p", log1p);
-  define_unary(table, "erf", erf);
-  define_unary(table, "sin", sin);
-  define_unary(table, "cos", cos);
+  define_unary(table, "floor", floor);
+  define_unary(table, "ceil", [](Value x) { return -floor(-x); });
+  define_unary(table, "trunc fix", trunc);
+  define_unary(table, "frac", [](Value x) { return x - trunc(x); });
+  define_unary(table, "round", round);
+  table.define("round.decimals", "self, decimals", round_to_decimals);
 
   table.define("add.Tensor add.Scalar", "self, other, alpha",
-               [](const Call& c) { return c.tensor("self") + scaled_other(c, "other"); });
-  table.define("sub.Tensor sub.Scalar", "self, other, alpha",
-               [](const Call& c) { return c.tensor("self") - scaled_other(c, "other"); });
+               [](const Call& c) { return c.tensor("self") + scaled(c, c.tensor("other"), "alpha"); });
+  table.define("sub.Tensor sub.Scalar subtract.Tensor", "self, other, alpha",
+               [](const Call& c) { return c.tensor("self") - scaled(c, c.tensor("other"), "alpha"); });
   table.define("rsub.Tensor rsub.Scalar", "self, other, alpha",
-               [](const Call& c) { return c.tensor("other") - scaled_other(c, "self"); });
-  table.define("mul.Tensor mul.Scalar", "self, other",
-               [](const Call& c) { return c.tensor("self") * c.tensor("other"); });
-  table.define("div.Tensor div.Scalar", "self, other",
-               [](const Call& c) { return c.tensor("self") / c.tensor("other"); });
-  table.define("remainder.Tensor remainder.Scalar", "self, other",
-               [](const Call& c) { return remainder(c.tensor("self"), c.tensor("other")); });
-  table.define("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "self, exponent", power_of);
-  table.define("maximum", "self, other",
-               [](const Call& c) { return maximum(c.tensor("self"), c.tensor("other")); });
-  table.define("minimum", "self, other",
-               [](const Call& c) { return minimum(c.tensor("self"), c.tensor("other")); });
-  table.define("clamp clamp.Tensor", "self, min, max", [](const Call& c) {
-    Value x = c.tensor("self");
-    if (c.has("min")) x = where(x < c.tensor("min"), c.tensor("min"), x);
-    return c.has("max") ? where(x > c.tensor("max"), c.tensor("max"), x) : x;
+               [](const Call& c) { return c.tensor("other") - scaled(c, c.tensor("self"), "alpha"); });
+  define_binary(table, "mul.Tensor mul.Scalar multiply.Tensor", [](Value a, Value b) { return a * b; });
+  table.define(
+      "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode divide.Tensor divide.Tensor_mode "
+      "true_divide.Tensor",
+      "self, other, rounding_mode", divide);
+  define_binary(table, "floor_divide floor_divide.Scalar", floor_divide);
+  define_binary(table, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", remainder);
+  define_binary(table, "fmod.Tensor fmod.Scalar", [](Value a, Value b) {
+    return map(Function::kFmod, {a, b});
   });
+  table.define("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "self, exponent", power_of);
+  define_binary(table, "copysign.Tensor copysign.Scalar",
+                [](Value a, Value b) { return abs(a) * where(sign_bit(b), -1.0, 1.0); });
+  table.define("addcmul", "self, tensor1, tensor2, value", [](const Call& c) {
+    return c.tensor("self") + scaled(c, c.tensor("tensor1"), "value") * c.tensor("tensor2");
+  });
+  table.define("addcdiv", "self, tensor1, tensor2, value", [](const Call& c) {
+    return c.tensor("self") + scaled(c, c.tensor("tensor1"), "value") / c.tensor("tensor2");
+  });
+  table.define("lerp.Scalar lerp.Tensor", "self, end, weight", lerp);
+
+  define_binary(table, "maximum max.other", [](Value a, Value b) { return maximum(a, b); });
+  define_binary(table, "minimum min.other", [](Value a, Value b) { return minimum(a, b); });
+  define_binary(table, "fmax", [](Value a, Value b) { return where(logical_or(a >= b, is_nan(b)), a, b); });
+  define_binary(table, "fmin", [](Value a, Value b) { return where(logical_or(a <= b, is_nan(b)), a, b); });
+  table.define("clamp clamp.Tensor clip clip.Tensor", "self, min, max", clamp);
+  table.define("clamp_min clamp_min.Tensor", "self, min",
+               [](const Call& c) { return at_least(c.tensor("self"), c.tensor("min")); });
+  table.define("clamp_max clamp_max.Tensor", "self, max",
+               [](const Call& c) { return at_most(c.tensor("self"), c.tensor("max")); });
+  table.define("nan_to_num", "self, nan, posinf, neginf", nan_to_num);
 }
 
 }  // namespace redpoll::lower

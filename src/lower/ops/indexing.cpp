@@ -1,58 +1,124 @@
-// Operators that take places from a tensor.
-#include "lower/idioms.h"
-#include "lower/table.h"
+// Python's `x[a, :, b]` with tensors, read and written, and the operators whose shapes would depend on data.
+#include <algorithm>
+
+#include "lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
 
-Value at_least_vector(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+bool is_mask(Value index) { return index && index.dtype() == kBool; }
 
-// The indices may be smaller than `x` on the other axes, and then reach only its first positions.
-Value cropped(Value x, int64_t axis, Value places) {
-  require(x.rank() == places.rank(), "indices ", places.shape(), " do not have the rank of ", x.shape());
-  for (int64_t other = 0; other < x.rank(); ++other) {
-    if (other != axis) x = slice(x, other, 0, places.size(other));
+// Several index tensors as one, on a tensor whose indexed axes have become one axis.
+struct Selection {
+  Axes order;  // brings the indexed axes together
+  Shape before;
+  Shape after;
+  int64_t length = 1;  // of the merged axis
+  Value places;
+
+  Value merged(Value x) const { return reshape(permute(x, order), joined(joined(before, {length}), after)); }
+  Value restored(Value merged, Value x) const {
+    Axes inverse(order.size());
+    for (const int64_t axis : all_axes(x.rank())) inverse[order[axis]] = axis;
+    return permute(reshape(merged, permute(x, order).shape()), inverse);
   }
-  return x;
+};
+
+// As NumPy: the selected axes stay in place if they are neighbours, and come first if not.
+Selection select(Value x, const Values& indices) {
+  require(std::ssize(indices) <= x.rank(), "there are ", indices.size(), " indices for shape ", x.shape());
+  Axes indexed;
+  Selection selection;
+  for (const int64_t axis : all_axes(x.rank()))
+    (axis < std::ssize(indices) && indices[axis] ? indexed : selection.order).push_back(axis);
+  require(!indexed.empty(), "there is no index");
+  const int64_t at = indexed.back() - indexed.front() + 1 == std::ssize(indexed) ? indexed.front() : 0;
+  for (const int64_t axis : selection.order)
+    (axis < at ? selection.before : selection.after).push_back(x.size(axis));
+  selection.order.insert(selection.order.begin() + at, indexed.begin(), indexed.end());
+
+  for (const int64_t axis : indexed) {
+    const int64_t size = x.size(axis);
+    Value place = from_front(indices[axis], size);
+    // Merged, a place out of range could pass for another one; looking it up checks it.
+    if (indexed.size() > 1) place = take(iota(x.graph(), size), 0, place);
+    selection.places = selection.places ? selection.places * size + place : place;
+    selection.length *= size;
+  }
+  return selection;
 }
 
-Value gather_elements(const Call& c) {
-  const Value x = at_least_vector(c.tensor("self"));
-  const Value places = c.tensor("index");
-  if (places.count() == 0) return splat(c.graph(), 0, {x.dtype(), places.shape()});
-  const int64_t axis = c.axis("dim", x);
-  return reshape(gather(cropped(x, axis, at_least_vector(places)), axis, at_least_vector(places)),
-                 places.shape());
+Value index(const Call& c) {
+  const Value x = c.tensor("self");
+  const Values indices = c.tensors("indices");
+  if (std::ranges::any_of(indices, is_mask)) lack_fixed_shape("indexing with a boolean mask");
+  const Selection selection = select(x, indices);
+  return take(selection.merged(x), std::ssize(selection.before), selection.places);
 }
 
-// Scatters into the corner of `x` that the indices reach, from axis `other` on.
-Value scatter_into(Value x, const Scatter& scatter, Value places, Value values, int64_t other = 0) {
-  if (other == x.rank()) return x.graph().add_one(scatter, {x, places, values});
-  if (other == scatter.axis || places.size(other) == x.size(other))
-    return scatter_into(x, scatter, places, values, other + 1);
-  const Value corner = slice(x, other, 0, places.size(other));
-  return overwrite(x, {other, 0, places.size(other), 1},
-                   scatter_into(corner, scatter, places, values, other + 1));
+// For each true element, how many come before it; 0 for the others.
+Value ranks_in(Value mask) {
+  const Value counted = along(cast(flattened(mask), kInt), 0, Scan{Reduction::kSum, false});
+  return where(mask, reshape(counted, mask.shape()) - 1, 0);
 }
 
-Lowering scatter(std::string_view source, bool add) {
-  return [source, add](const Call& c) {
-    const Value x = c.tensor("self");
-    const Value places = at_least_vector(c.tensor("index"));
-    if (places.count() == 0) return x;
-    Value values = cast(c.tensor(source), x.dtype());
-    values = values.rank() == 0 ? broadcast_to(values, places.shape()) : cropped(values, -1, places);
-    return reshape(scatter_into(at_least_vector(x), {c.axis("dim", x), add}, places, values), x.shape());
-  };
+// `x[:, mask] = values`, where the mask starts at `axis`.
+Value put_under_mask(Value x, int64_t axis, Value mask, Value values, bool accumulate) {
+  require(mask.shape() == sizes(x, axis, axis + mask.rank()), "a mask of shape ", mask.shape(),
+          " does not fit ", x.shape(), " at axis ", axis);
+  const int64_t trailing = x.rank() - axis - mask.rank();
+  const Shape ones(static_cast<size_t>(trailing), 1);
+  while (values.rank() <= trailing) values = unsqueeze(values, 0);
+  const int64_t rows = values.rank() - trailing - 1;  // the axis with an entry for each true element
+  if (values.size(rows) == 0) return x;
+  if (values.size(rows) == 1) {
+    const Shape spanned = joined(sizes(values, 0, rows), Shape(mask.shape().size(), 1));
+    values = reshape(values, joined(spanned, sizes(values, rows + 1)));
+  } else {
+    values = take(values, rows, ranks_in(mask));
+  }
+  while (values.rank() > x.rank()) values = squeeze(values, 0);
+  values = broadcast_to(values, x.shape());
+  return where(reshape(mask, joined(mask.shape(), ones)), accumulate ? x + values : values, x);
+}
+
+Value index_put(const Call& c) {
+  const Value x = c.tensor("self");
+  const Values indices = c.tensors("indices");
+  const bool accumulate = c.flag("accumulate", false);
+  Value values = cast(c.tensor("values"), x.dtype());
+  if (const auto mask = std::ranges::find_if(indices, is_mask); mask != indices.end()) {
+    if (std::ranges::count_if(indices, [](Value one) { return static_cast<bool>(one); }) > 1)
+      lack_fixed_shape("a boolean mask beside another index");
+    return put_under_mask(x, mask - indices.begin(), *mask, values, accumulate);
+  }
+  const Selection selection = select(x, indices);
+  const int64_t axis = std::ssize(selection.before);
+  const Shape selected = joined(joined(selection.before, selection.places.shape()), selection.after);
+  while (values.rank() > std::ssize(selected)) values = squeeze(values, 0);
+  values = reshape(broadcast_to(values, selected),
+                   joined(joined(selection.before, {selection.places.count()}), selection.after));
+  const Value places = along_axis(selection.places, axis, values.rank());
+  return selection.restored(scatter(selection.merged(x), {axis, accumulate}, places, values), x);
+}
+
+Value masked_scatter(const Call& c) {
+  const Value source = flattened(c.tensor("source"));
+  const Value x = c.tensor("self");
+  const Value mask = broadcast_to(c.tensor("mask"), broadcast_shapes(x.shape(), c.tensor("mask").shape()));
+  return where(mask, source.count() == 0 ? x : take(source, 0, ranks_in(cast(mask, kBool))), x);
 }
 
 }  // namespace
 
 void define_indexing(Table& table) {
-  table.define("gather", "self, dim, index", gather_elements);
-  table.define("scatter.src", "self, dim, index, src", scatter("src", false));
-  table.define("scatter.value", "self, dim, index, value", scatter("value", false));
-  table.define("scatter_add", "self, dim, index, src", scatter("src", true));
+  table.define("index.Tensor _unsafe_index.Tensor", "self, indices", index);
+  table.define("index_put _unsafe_index_put", "self, indices, values, accumulate", index_put);
+  table.define("masked_scatter", "self, mask, source", masked_scatter);
+  table.define_refusal(
+      "nonzero nonzero_numpy argwhere where masked_select _unique2 unique_dim "
+      "unique_consecutive bincount",
+      [](const Call&) -> Results { lack_fixed_shape("this operator"); });
 }
 
 }  // namespace redpoll::lower

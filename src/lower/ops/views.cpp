@@ -1,23 +1,10 @@
-// Operators that rearrange elements.
+// Operators that give the same elements another shape or order.
 #include <algorithm>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
-
-// One size may be -1, and is then whatever the others leave.
-Value reshape_inferring(Value x, Shape shape) {
-  const auto open = std::ranges::find(shape, -1);
-  if (open != shape.end()) {
-    *open = 1;
-    const Result<int64_t> known = checked_element_count(shape);
-    require(known.ok() && *known > 0, "cannot infer a size when reshaping ", x.shape());
-    *open = x.count() / *known;
-  }
-  return reshape(x, shape);
-}
 
 Value squeeze_axes(Value x, const Axes& axes) {
   Shape shape = x.shape();
@@ -35,6 +22,14 @@ Value flatten(const Call& c) {
   return reshape(x, joined(joined(sizes(x, 0, first), {element_count(sizes(x, first, end))}), sizes(x, end)));
 }
 
+Value unflatten(const Call& c) {
+  const Value x = c.tensor("self");
+  const int64_t axis = c.axis("dim", x);
+  // Inferred from the one axis, since another may be empty.
+  const Value parts = reshape_inferring(splat(c.graph(), 0, {kBool, {x.size(axis)}}), c.integers("sizes"));
+  return reshape(x, joined(joined(sizes(x, 0, axis), parts.shape()), sizes(x, axis + 1)));
+}
+
 Value expand(const Call& c) {
   const Value x = c.tensor("self");
   Shape shape = c.integers("size");
@@ -45,61 +40,53 @@ Value expand(const Call& c) {
   return broadcast_to(x, shape);
 }
 
-// As a Python slice: ends count from the back when negative, and are clamped.
-Range range_of(const Call& c, Value x) {
-  const int64_t axis = wrap_axis(c.integer("dim", 0), x.rank());
-  const int64_t size = x.size(axis);
-  const auto place = [&](int64_t given) {
-    return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
-  };
-  const int64_t start = place(c.integer("start", 0));
-  const int64_t length = place(c.integer("end", size)) - start;
-  const int64_t step = c.integer("step", 1);
-  require(step >= 1, "the step must be at least 1, but is ", step);
-  return {axis, start, length > 0 ? (length - 1) / step + 1 : 0, length > step ? step : 1};
+Value with_rank(Value x, int64_t rank) {
+  if (x.rank() >= rank) return x;
+  return with_rank(unsqueeze(x, x.rank() == 2 ? -1 : 0), rank);
 }
 
-Range position_of(const Call& c, Value x) {
-  const int64_t axis = wrap_axis(c.integer("dim"), x.rank());
-  const int64_t index = c.integer("index");
-  require(index >= -x.size(axis) && index < x.size(axis), "index ", index, " is out of range for a size of ",
-          x.size(axis));
-  return {axis, index < 0 ? index + x.size(axis) : index, 1, 1};
+Value swapped(const Call& c, std::string_view first, std::string_view second) {
+  const Value x = c.tensor("self");
+  return x.rank() < 2 ? x : transpose(x, c.integer(first, 0), c.integer(second, 1));
 }
 
-Value cat(const Call& c) {
-  Values parts = c.tensors("tensors");
-  require(!parts.empty() && std::ranges::all_of(parts, [](Value part) { return static_cast<bool>(part); }),
-          "expected tensors");
-  const Value first = parts[0];
-  std::erase_if(
-      parts, [](Value part) { return part.shape() == Shape{0}; });  // PyTorch skips these, whatever the rank
-  return parts.empty() ? first : concat(parts, c.integer("dim", 0));
+Value reversed_axes(const Call& c) {
+  Axes order = all_axes(c.tensor("self").rank());
+  std::reverse(order.begin(), order.end());
+  return permute(c.tensor("self"), order);
 }
 
-Value constant_pad(const Call& c) {
-  Value x = c.tensor("self");
-  const Shape amounts = c.integers("pad");
-  require(amounts.size() % 2 == 0, "the padding ", amounts, " must have two numbers for each axis");
-  const double filler = c.real("value", 0);
-  Value inside = splat(c.graph(), 1, {kBool, x.shape()});
-  for (int64_t pair = 0; 2 * pair < std::ssize(amounts); ++pair) {
-    for (Value* padded : {&x, &inside})
-      *padded = pad(*padded, -1 - pair, amounts[2 * pair], amounts[2 * pair + 1]);
+// The axes that are not named keep their order.
+Value move_axes(const Call& c) {
+  const Value x = c.tensor("self");
+  const Shape from = c.integers("source");
+  const Shape to = c.integers("destination");
+  require(from.size() == to.size(), "cannot move axes ", from, " to ", to);
+  if (x.rank() == 0) return x;
+  Axes order(x.shape().size(), -1);
+  for (size_t i = 0; i < from.size(); ++i) order[wrap_axis(to[i], x.rank())] = wrap_axis(from[i], x.rank());
+  for (const int64_t axis : all_axes(x.rank())) {
+    const auto open = std::ranges::find(order, -1);
+    if (open != order.end() && std::ranges::count(order, axis) == 0) *open = axis;
   }
-  return filler == 0 ? x : where(inside, x, full_like(x, filler));
+  return permute(x, order);
 }
 
 }  // namespace
 
 void define_views(Table& table) {
-  table.define_view("alias", "self", [](const Call& c) { return c.tensor("self"); });
+  table.define_view("alias lift_fresh positive resolve_conj resolve_neg", "self",
+                    [](const Call& c) { return c.tensor("self"); });
   table.define_view("detach", "self", [](const Call& c) { return detach(c.tensor("self")); });
+
   table.define_view("view _unsafe_view", "self, size",
                     [](const Call& c) { return reshape_inferring(c.tensor("self"), c.integers("size")); });
   table.define_view("reshape", "self, shape",
                     [](const Call& c) { return reshape_inferring(c.tensor("self"), c.integers("shape")); });
-  table.define_view("flatten.using_ints", "self, start_dim, end_dim", flatten);
+  table.define_view("view_as reshape_as", "self, other",
+                    [](const Call& c) { return reshape(c.tensor("self"), c.tensor("other").shape()); });
+  table.define_view("flatten.using_ints ravel", "self, start_dim, end_dim", flatten);
+  table.define_view("unflatten.int", "self, dim, sizes", unflatten);
   table.define_view("unsqueeze", "self, dim",
                     [](const Call& c) { return unsqueeze(c.tensor("self"), c.integer("dim")); });
   table.define_view("squeeze squeeze.dim", "self, dim", [](const Call& c) {
@@ -109,30 +96,30 @@ void define_views(Table& table) {
     const Value x = c.tensor("self");
     return c.integers("dim").empty() ? x : squeeze_axes(x, c.axes("dim", x));
   });
+  table.define_view("atleast_1d", "self", [](const Call& c) { return with_rank(c.tensor("self"), 1); });
+  table.define_view("atleast_2d", "self", [](const Call& c) { return with_rank(c.tensor("self"), 2); });
+  table.define_view("atleast_3d", "self", [](const Call& c) { return with_rank(c.tensor("self"), 3); });
+
   table.define_view("permute", "self, dims",
                     [](const Call& c) { return permute(c.tensor("self"), c.integers("dims")); });
-  table.define_view("transpose.int t", "self, dim0, dim1", [](const Call& c) {
+  table.define_view("transpose.int swapdims t", "self, dim0, dim1",
+                    [](const Call& c) { return swapped(c, "dim0", "dim1"); });
+  table.define_view("swapaxes", "self, axis0, axis1",
+                    [](const Call& c) { return swapped(c, "axis0", "axis1"); });
+  table.define_view("numpy_T matrix_H", "self", reversed_axes);
+  table.define_view("mT mH adjoint", "self", [](const Call& c) {
     const Value x = c.tensor("self");
-    return x.rank() < 2 ? x : transpose(x, c.integer("dim0", 0), c.integer("dim1", 1));
+    return x.rank() == 0 ? x : transpose(x, -2, -1);
   });
-  table.define_view("expand", "self, size", expand);
-  table.define_view("slice.Tensor", "self, dim, start, end, step", [](const Call& c) {
-    const Range range = range_of(c, c.tensor("self"));
-    return slice(c.tensor("self"), range.axis, range.start, range.count, range.step);
-  });
-  table.define_view("select.int", "self, dim, index", [](const Call& c) {
-    const Range range = position_of(c, c.tensor("self"));
-    return pick(c.tensor("self"), range.axis, range.start);
-  });
-  table.define("slice_scatter", "self, src, dim, start, end, step", [](const Call& c) {
-    return overwrite(c.tensor("self"), range_of(c, c.tensor("self")), c.tensor("src"));
-  });
-  table.define("select_scatter", "self, src, dim, index", [](const Call& c) {
-    const Range range = position_of(c, c.tensor("self"));
-    return overwrite(c.tensor("self"), range, unsqueeze(c.tensor("src"), range.axis));
-  });
-  table.define("cat", "tensors, dim", cat);
-  table.define("constant_pad_nd", "self, pad, value", constant_pad);
+  table.define_view("movedim.int movedim.intlist moveaxis.int moveaxis.intlist", "self, source, destination",
+                    move_axes);
+
+  table.define_view("expand broadcast_to", "self, size", expand);
+  table.define_view("expand_as", "self, other",
+                    [](const Call& c) { return broadcast_to(c.tensor("self"), c.tensor("other").shape()); });
+  table.define_copies(
+      "alias_copy detach_copy view_copy unsqueeze_copy squeeze_copy squeeze_copy.dim "
+      "squeeze_copy.dims permute_copy transpose_copy.int t_copy expand_copy");
 }
 
 }  // namespace redpoll::lower
