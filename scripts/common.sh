@@ -19,6 +19,7 @@ main_packages=(
   libfast-float-dev:fast_float/fast_float.h
   libsodium-dev:sodium.h
   zlib1g-dev:zlib.h
+  libzip-dev:zip.h
   "dataset-fashion-mnist:${REDPOLL_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}"
 )
 

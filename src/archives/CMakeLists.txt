@@ -1,1 +1,8 @@
-redpoll_layer(archives USES formats)
+find_package(nlohmann_json REQUIRED)
+# Debian's CMake package for libzip fails unless its three command-line tools are installed too.
+find_path(LIBZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(LIBZIP_LIBRARY zip REQUIRED)
+
+redpoll_layer(archives USES formats lower)
+target_include_directories(redpoll_archives SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
+target_link_libraries(redpoll_archives PRIVATE nlohmann_json::nlohmann_json ${LIBZIP_LIBRARY})

@@ -5,6 +5,8 @@
 #include <cctype>
 #include <string_view>
 
+#include "archives/pt2.h"
+#include "archives/torch_save.h"
 #include "base/files.h"
 #include "formats/pte.h"
 #include "formats/redpoll_file.h"
@@ -48,12 +50,30 @@ Error unknown_format(ByteView bytes) {
   if (start.starts_with("version https://git-lfs")) {
     return invalid("this is a Git LFS pointer, not the file itself; run `git lfs pull`");
   }
-  if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
-    return unsupported("this is a zip or pickle file, as from torch.save; ",
-                       "a model must be a .redpoll or .pte file, and weights may be safetensors");
+  if (start.starts_with("\x80\x02") || start.starts_with("\x80\x04") || start.starts_with("\x80\x05")) {
+    return unsupported("this is a plain pickle file; save a model with torch.export.save, and weights with ",
+                       "torch.save or safetensors");
   }
   if (start.starts_with("\x1f\x8b")) return invalid("this is a gzip file; unpack it first");
-  return invalid("not a .redpoll, .pte or safetensors file, or truncated or damaged at its start");
+  return invalid("not a .redpoll, .pt2, .pte or safetensors file, or truncated or damaged at its start");
+}
+
+Error has_no_program(std::string_view file) {
+  return invalid(file, " holds weights but no program; name a model (a .redpoll file, a .pt2 file from ",
+                 "torch.export.save, a .pte file or builtin:NAME) and give this file as its initial_weights");
+}
+
+Result<bool> is_from_torch_save(ByteView bytes) {
+  if (!is_zip(bytes)) return is_unzipped_torch_save(bytes);
+  Allowance allowance = allowance_for_archive(bytes);
+  return is_torch_save(RP_TRY(ZipReader::open(bytes, allowance)));
+}
+
+Result<NamedTensors> read_weights(ByteView bytes) {
+  if (format_of(bytes) == "safetensors") return read_safetensors(bytes);
+  if (!RP_TRY(is_from_torch_save(bytes))) return state_dict(RP_TRY(read_model(bytes)));
+  Allowance allowance = allowance_for_archive(bytes);
+  return to_named_tensors(RP_TRY(read_torch_save(bytes, allowance)), allowance);
 }
 
 std::string stem_of(const std::string& path) {
@@ -67,10 +87,9 @@ Result<Model> read_model(ByteView bytes) {
   const std::optional<std::string> format = format_of(bytes);
   if (format == "redpoll") return read_redpoll(bytes);
   if (format == "pte") return read_pte(bytes);
-  if (format == "safetensors") {
-    return invalid("a safetensors file holds weights but no program; name a model (a .redpoll or .pte file, ",
-                   "or builtin:NAME) and give this file as its initial_weights");
-  }
+  if (format == "safetensors") return has_no_program("a safetensors file");
+  if (RP_TRY(is_from_torch_save(bytes))) return has_no_program("a file from torch.save");
+  if (is_zip(bytes)) return read_pt2(bytes);
   return unknown_format(bytes);
 }
 
@@ -105,9 +124,7 @@ Status check_model_extension(const std::string& path) {
 }
 
 Result<NamedTensors> load_weights(const std::string& path) {
-  const Bytes bytes = RP_TRY(read_file(path, kMaxFileBytes));
-  if (format_of(bytes) == "safetensors") return read_safetensors(bytes).within(path);
-  return state_dict(RP_TRY(read_model(bytes).within(path)));
+  return read_weights(RP_TRY(read_file(path, kMaxFileBytes))).within(path);
 }
 
 }  // namespace redpoll

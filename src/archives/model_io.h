@@ -23,7 +23,7 @@ Status save_model(const Model& model, const std::string& path);
 /// Whether `save_model` knows this extension; ask before starting long work.
 Status check_model_extension(const std::string& path);
 
-/// The tensors of a safetensors file, or the state dict of any model file.
+/// The tensors of a safetensors or `torch.save` file, or the state dict of any model file.
 Result<NamedTensors> load_weights(const std::string& path);
 
 }  // namespace redpoll

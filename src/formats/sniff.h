@@ -11,7 +11,12 @@ namespace redpoll {
 
 constexpr std::string_view kRedpollMagic = "REDPOLL\n";
 
-/// "redpoll", "pte" or "safetensors". The rest of the file may still be damaged.
+/// "redpoll", "pte", "safetensors", "pt2", or "pt" for `torch.save`. The rest of the file may still be
+/// damaged. A zip is judged by its first member, so one that was packed again may go unrecognised.
 std::optional<std::string> format_of(ByteView bytes);
+
+bool is_zip(ByteView bytes);
+/// What `torch.save` wrote before PyTorch 1.6; many pretrained weights still come so.
+bool is_unzipped_torch_save(ByteView bytes);
 
 }  // namespace redpoll

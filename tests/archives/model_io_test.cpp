@@ -48,7 +48,8 @@ TEST(ModelIo, ErrorsNameTheFileAndTheCause) {
       {"REDPOLL\nabc", "truncated"},
       {"....ET12eh00", "truncated"},
       {"....ET13....", "'ET13'"},
-      {"PK\x03\x04", "torch.save"},
+      {"PK\x03\x04", "truncated"},
+      {"\x80\x04K\x01.", "plain pickle"},
       {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
       {"x,y\n1,2\n", "not a .redpoll"},
   };

@@ -1,0 +1,99 @@
+#include "archives/exported/fields.h"
+
+namespace redpoll::exported {
+namespace {
+
+constexpr int64_t kOldestMajor = 5;  // PyTorch 2.4
+constexpr int64_t kNewestMajor = 8;
+constexpr int64_t kStridedLayout = 7;
+constexpr size_t kNowhere = std::string_view::npos;
+
+std::string_view after_last(std::string_view letters, std::string_view marks) {
+  return letters.substr(letters.find_last_of(marks) + 1);
+}
+
+// Removes and returns what stands before `mark`, and the mark.
+std::string_view take_until(std::string_view& letters, std::string_view mark) {
+  const size_t at = letters.find(mark);
+  const std::string_view taken = letters.substr(0, at);
+  letters.remove_prefix(at == kNowhere ? letters.size() : at + mark.size());
+  return taken;
+}
+
+// The stack is "key,path,class;key,path,class", outermost first.
+std::string innermost_module(std::string_view stack) {
+  std::string_view entry = after_last(stack, ";");
+  take_until(entry, ",");
+  const std::string_view path = take_until(entry, ",");
+  return std::string(path.starts_with("_empty_nn_module_stack") ? "" : path);
+}
+
+bool is_inside_pytorch(std::string_view path) {
+  return path.find("-packages/torch/") != kNowhere || path.find("-packages\\torch\\") != kNowhere;
+}
+
+// The innermost frame of a Python traceback that is not PyTorch's own, or failing that the innermost.
+std::string users_line(std::string_view trace) {
+  std::string best;
+  bool is_users = false;
+  for (take_until(trace, "File \""); !trace.empty();) {
+    std::string_view frame = take_until(trace, "File \"");
+    const std::string_view path = take_until(frame, "\", line ");
+    if (is_users && is_inside_pytorch(path)) continue;
+    is_users = !is_inside_pytorch(path);
+    std::string_view place = take_until(frame, "\n");
+    std::string_view code = take_until(frame, "\n");
+    code.remove_prefix(std::min(code.find_first_not_of(' '), code.size()));
+    best = text(after_last(path, "/\\"), ":", take_until(place, ","), code.empty() ? "" : ": ", code);
+  }
+  return best;
+}
+
+}  // namespace
+
+Status check_schema_version(const Json& program) {
+  const Json& version = *RP_TRY(program.member("schema_version"));
+  const Result<int64_t> bare = version.integer();  // as before there were minor versions
+  const int64_t major = bare.ok() ? *bare : RP_TRY(version.integer("major"));
+  if (major >= kOldestMajor && major <= kNewestMajor) return {};
+  return unsupported("the program has schema version ", major, ", but this release reads versions ",
+                     kOldestMajor, " to ", kNewestMajor, "; ",
+                     major > kNewestMajor ? "upgrade Redpoll" : "export it with a newer PyTorch");
+}
+
+Result<DType> dtype_from_code(int64_t code) {
+  switch (code) {
+    case 1: return DType::kUInt8;
+    case 2: return DType::kInt8;
+    case 3: return DType::kInt16;
+    case 4: return DType::kInt32;
+    case 5: return DType::kInt64;
+    case 6: return DType::kFloat16;
+    case 7: return DType::kFloat32;
+    case 8: return DType::kFloat64;
+    case 9:
+    case 10:
+    case 11: return unsupported("complex numbers are not supported");
+    case 12: return DType::kBool;
+    case 13: return DType::kBFloat16;
+    default:
+      return unsupported("element type ", code,
+                         " is not supported; 8-bit floats and unsigned integers wider than a byte are not");
+  }
+}
+
+Result<DType> dtype_of_tensor(const Json& meta) {
+  if (RP_TRY(meta.integer("layout")) != kStridedLayout)
+    return unsupported("sparse tensors are not supported");
+  return dtype_from_code(RP_TRY(meta.integer("dtype")));
+}
+
+Origin origin_of(const Json& node) {
+  const Json* metadata = node.find("metadata");
+  if (metadata == nullptr) return {};
+  return {innermost_module(metadata->optional_string("nn_module_stack")),
+          users_line(metadata->optional_string("stack_trace")),
+          after_last(metadata->optional_string("torch_fn"), ".")};
+}
+
+}  // namespace redpoll::exported

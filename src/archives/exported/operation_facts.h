@@ -1,0 +1,33 @@
+// What can be told from an operation's name and its named arguments, as an exported graph gives them.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "program/program.h"
+
+namespace redpoll::exported {
+
+/// "add_" for "aten.add_.Tensor"; empty for an operator that is not ATen's.
+std::string_view aten_name(const Operation& operation);
+/// Whether it changes and returns its first argument.
+bool is_in_place(const Operation& operation);
+
+const Argument* find_argument(const Operation& operation, std::string_view name);
+/// Null unless the argument is there and is a `T`.
+template <class T>
+const T* argument_as(const Operation& operation, std::string_view name) {
+  const Argument* argument = find_argument(operation, name);
+  return argument != nullptr ? std::get_if<T>(&argument->value) : nullptr;
+}
+
+/// Calls `visit` for each value among the arguments, inside lists too.
+void for_each_operand(Operation& operation, const std::function<void(ValueRef&)>& visit);
+
+/// The tensors whose elements it changes.
+std::vector<ValueRef> written_by(const Operation& operation);
+
+Operation unary(std::string_view op, ValueRef operand, ValueRef result);
+
+}  // namespace redpoll::exported

@@ -1,0 +1,55 @@
+#include "archives/exported/state_table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace redpoll::exported {
+
+StateTable::StateTable(TensorSet weights, TensorSet constants)
+    : sets_{std::move(weights), std::move(constants)} {
+  for (TensorSet& set : sets_) {
+    for (const TensorSet::Entry& entry : set.entries) {
+      sources_.emplace(entry.name, Source{&set.tensors[entry.index], entry.requires_grad});
+    }
+  }
+}
+
+Result<size_t> StateTable::claim(std::string_view name, StateKind kind) {
+  const auto found = sources_.find(name);
+  if (found == sources_.end()) return invalid("the archive lacks the tensor ", quote(name));
+  Source& source = found->second;
+  const bool is_new_name = !std::exchange(source.is_claimed, true);
+  std::map<StateKind, size_t>& earlier = claims_[source.tensor];
+  if (const auto tied = earlier.find(kind); tied != earlier.end()) {
+    StateTensor& state = state_[tied->second];
+    if (is_new_name && state.in_state_dict()) state.aliases.emplace_back(name);
+    return tied->second;
+  }
+  // A buffer that shares a parameter's elements takes no gradient, so it cannot be tied to it.
+  Tensor value = earlier.empty() ? std::move(*source.tensor) : Tensor(state_[earlier.begin()->second].value);
+  const bool trainable = kind == StateKind::kParameter && source.requires_grad && is_floating(value.dtype());
+  earlier.emplace(kind, state_.size());
+  state_.push_back({std::string(name), kind, trainable, {}, std::move(value)});
+  return state_.size() - 1;
+}
+
+Result<std::vector<StateTensor>> StateTable::finish(std::span<const Json> modules) && {
+  for (const TensorSet::Entry& entry : sets_[0].entries) {
+    const Source& source = sources_.at(entry.name);
+    if (source.is_claimed) continue;
+    const bool is_parameter = entry.requires_grad || claims_[source.tensor].contains(StateKind::kParameter);
+    RP_TRY(claim(entry.name, is_parameter ? StateKind::kParameter : StateKind::kBuffer));
+  }
+  // The signature lists all parameters before any buffer, but a state dict goes module by module.
+  std::map<std::string_view, size_t> places;
+  for (const Json& module : modules) places.emplace(module.optional_string("fqn"), places.size());
+  std::ranges::stable_sort(state_, {}, [&](const StateTensor& state) {
+    const size_t dot = state.name.rfind('.');
+    const auto place =
+        places.find(std::string_view(state.name).substr(0, dot == std::string::npos ? 0 : dot));
+    return place != places.end() ? place->second : places.size();
+  });
+  return std::move(state_);
+}
+
+}  // namespace redpoll::exported

@@ -1,0 +1,40 @@
+// A model's state, from the tensors of an archive as its signature asks for them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "archives/json.h"
+#include "archives/stored_tensors.h"
+#include "program/model.h"
+
+namespace redpoll::exported {
+
+class StateTable {
+ public:
+  StateTable(TensorSet weights, TensorSet constants);
+  StateTable(const StateTable&) = delete;
+
+  /// The index of the tensor of this name, which is added unless it is tied to an earlier one.
+  Result<size_t> claim(std::string_view name, StateKind kind);
+  StateTensor& operator[](size_t index) { return state_[index]; }
+
+  /// With the weights that the signature left out, and in the order of PyTorch's state dict.
+  Result<std::vector<StateTensor>> finish(std::span<const Json> modules) &&;
+
+ private:
+  struct Source {
+    Tensor* tensor;
+    bool requires_grad;
+    bool is_claimed = false;
+  };
+
+  std::array<TensorSet, 2> sets_;  // weights, constants
+  std::map<std::string_view, Source> sources_;
+  std::map<const Tensor*, std::map<StateKind, size_t>> claims_;
+  std::vector<StateTensor> state_;
+};
+
+}  // namespace redpoll::exported

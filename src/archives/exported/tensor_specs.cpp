@@ -1,0 +1,71 @@
+#include "archives/exported/tensor_specs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "archives/exported/affine.h"
+#include "archives/exported/fields.h"
+
+namespace redpoll::exported {
+namespace {
+
+// An open end is null, infinite or huge, depending on the release.
+Result<int64_t> bound_of(const Json& range, std::string_view key, int64_t open) {
+  if (range.find(key) == nullptr) return open;
+  const double bound = RP_TRY(range.real(key));
+  return std::isnan(bound) ? open : static_cast<int64_t>(std::clamp<double>(bound, 0, kMaxElements));
+}
+
+}  // namespace
+
+Result<TensorSpecs> TensorSpecs::of(const Json& program, const Json& graph) {
+  TensorSpecs specs;
+  for (const JsonMember& one : RP_TRY(graph.object("tensor_values"))) specs.tensors_[one.key] = &one.json;
+  for (const JsonMember& one : RP_TRY(program.object("range_constraints")))
+    specs.ranges_[one.key] = &one.json;
+  return specs;
+}
+
+Result<TensorSpec> TensorSpecs::spec_of(std::string_view tensor) {
+  const auto found = tensors_.find(tensor);
+  if (found == tensors_.end()) return invalid("damaged: the graph does not describe ", quote(tensor));
+  TensorSpec spec{RP_TRY(dtype_of_tensor(*found->second)), {}};
+  const std::span<const Json> sizes = RP_TRY(found->second->list("sizes"));
+  if (sizes.size() > kMaxRank)
+    return invalid("it has ", sizes.size(), " dimensions; the limit is ", kMaxRank);
+  for (const Json& size : sizes) spec.shape.push_back(RP_TRY(size_of(size)));
+  return spec;
+}
+
+Result<Size> TensorSpecs::size_of(const Json& size) {
+  const Json* symbolic = size.find("as_expr");
+  if (symbolic == nullptr) return Size{RP_TRY(size.integer("as_int"))};
+  const std::string_view expression = RP_TRY(symbolic->string("expr_str"));
+  const std::optional<Affine> parsed = parse_affine(expression);
+  if (parsed && parsed->scale == 0) return Size{parsed->constant};
+  const bool is_affine = parsed && parsed->scale > 0;
+  const Affine form = is_affine ? *parsed : Affine{0, 1, expression};
+
+  const auto [place, is_new] = symbol_index_.emplace(form.symbol, static_cast<int32_t>(symbols_.size()));
+  if (is_new) {
+    const Json* hint = symbolic->find("hint");  // absent where the size depends on the data
+    const int64_t seen = hint != nullptr ? RP_TRY(bound_of(*hint, "as_int", 0)) : 0;
+    symbols_.push_back(RP_TRY(make_symbol(form.symbol, (seen - form.constant) / form.scale)));
+    if (!is_affine) symbols_.back().name = text("size", place->second);
+  }
+  return Size{form.constant, place->second, form.scale};
+}
+
+Result<Symbol> TensorSpecs::make_symbol(std::string_view name, int64_t example) const {
+  Symbol symbol{std::string(name)};
+  if (const auto range = ranges_.find(name); range != ranges_.end()) {
+    // Export assumes that no symbol is 0 or 1, and often records that as a minimum of 2.
+    const int64_t least = RP_TRY(bound_of(*range->second, "min_val", 0));
+    symbol.min = least <= 2 ? 1 : least;
+    symbol.max = std::max(symbol.min, RP_TRY(bound_of(*range->second, "max_val", kMaxElements)));
+  }
+  symbol.example = std::clamp(example, symbol.min, symbol.max);
+  return symbol;
+}
+
+}  // namespace redpoll::exported

@@ -1,0 +1,33 @@
+// The types and symbolic shapes of an exported graph's tensors.
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "archives/json.h"
+#include "program/program.h"
+
+namespace redpoll::exported {
+
+/// Refers to the JSON that it was made from.
+class TensorSpecs {
+ public:
+  static Result<TensorSpecs> of(const Json& program, const Json& graph);
+
+  /// A size that is not affine in one symbol gets a symbol of its own.
+  Result<TensorSpec> spec_of(std::string_view tensor);
+  /// Those that the specs so far use.
+  const std::vector<Symbol>& symbols() const { return symbols_; }
+
+ private:
+  Result<Size> size_of(const Json& size);
+  Result<Symbol> make_symbol(std::string_view name, int64_t example) const;
+
+  std::map<std::string_view, const Json*> tensors_;
+  std::map<std::string_view, const Json*> ranges_;
+  std::map<std::string_view, int32_t> symbol_index_;
+  std::vector<Symbol> symbols_;
+};
+
+}  // namespace redpoll::exported

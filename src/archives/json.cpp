@@ -1,0 +1,168 @@
+#include "archives/json.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+
+namespace redpoll {
+namespace {
+
+constexpr size_t kMaxBytes = size_t{256} << 20U;
+constexpr size_t kMaxDepth = 128;  // a subgraph takes 7 levels
+constexpr size_t kMaxValues = 8'000'000;
+
+std::string with_special_numbers_quoted(std::string_view letters) {
+  std::string out;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < letters.size(); ++at) {
+    const char letter = letters[at];
+    if (letter == '"') in_string = !in_string;
+    if (letter == '\\') ++at;
+    if (in_string || (letter != '-' && letter != 'I' && letter != 'N')) continue;
+    for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+      if (!letters.substr(at).starts_with(word)) continue;
+      out += text(letters.substr(copied, at - copied), '"', word, '"');
+      copied = at + word.size();
+      at = copied - 1;
+      break;
+    }
+  }
+  return out.append(letters.substr(copied));
+}
+
+// Takes nlohmann's parsing events; false stops the parser.
+class TreeBuilder {
+ public:
+  bool null() { return add({}); }
+  bool boolean(bool flag) { return add({flag}); }
+  bool number_integer(int64_t number) { return add({number}); }
+  bool number_unsigned(uint64_t number) {
+    return add(std::in_range<int64_t>(number) ? Json{static_cast<int64_t>(number)}
+                                              : Json{static_cast<double>(number)});
+  }
+  bool number_float(double number, const std::string& /*letters*/) { return add({number}); }
+  bool string(const std::string& letters) { return add({letters}); }
+  bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
+  bool start_array(size_t /*size*/) { return open({Json::List()}); }
+  bool start_object(size_t /*size*/) { return open({Json::Object()}); }
+  bool end_array() { return close(); }
+  bool end_object() { return close(); }
+  bool key(const std::string& name) {
+    std::get<Json::Object>(open_.back().value).push_back({name, {}});
+    return true;
+  }
+  bool parse_error(size_t position, const std::string& /*token*/, const std::exception& /*cause*/) {
+    return fail(invalid("the JSON is truncated or damaged near byte ", position));
+  }
+
+  Result<Json> finish() && { return std::move(outcome_); }
+
+ private:
+  bool add(Json json) {
+    if (++count_ > kMaxValues)
+      return fail(invalid("the JSON has more values than the limit of ", kMaxValues));
+    if (open_.empty()) {
+      outcome_ = std::move(json);
+    } else if (auto* items = std::get_if<Json::List>(&open_.back().value)) {
+      items->push_back(std::move(json));
+    } else {
+      std::get<Json::Object>(open_.back().value).back().json = std::move(json);
+    }
+    return true;
+  }
+
+  bool open(Json container) {
+    if (open_.size() == kMaxDepth)
+      return fail(invalid("the JSON nests deeper than the limit of ", kMaxDepth));
+    open_.push_back(std::move(container));
+    return true;
+  }
+
+  bool close() {
+    Json container = std::move(open_.back());
+    open_.pop_back();
+    return add(std::move(container));
+  }
+
+  bool fail(Error error) {
+    outcome_ = std::move(error);
+    return false;
+  }
+
+  std::vector<Json> open_;
+  size_t count_ = 0;
+  Result<Json> outcome_ = Json();
+};
+
+template <class Stored, class View = Stored>
+Result<View> typed(const Json& owner, std::string_view key, std::string_view kind) {
+  const Json* json = key.empty() ? &owner : RP_TRY(owner.member(key));
+  if (const Stored* stored = std::get_if<Stored>(&json->value)) return View(*stored);
+  return invalid("damaged: ", key.empty() ? "a value" : quote(key), " should be ", kind);
+}
+
+}  // namespace
+
+const Json* Json::find(std::string_view key) const {
+  const auto* members = std::get_if<Object>(&value);
+  if (members == nullptr) return nullptr;
+  const auto found = std::ranges::find(*members, key, &JsonMember::key);
+  if (found == members->end() || std::holds_alternative<std::monostate>(found->json.value)) return nullptr;
+  return &found->json;
+}
+
+Result<const Json*> Json::member(std::string_view key) const {
+  if (const Json* json = find(key)) return json;
+  return invalid("damaged: ", quote(key), " is missing");
+}
+
+Result<bool> Json::flag(std::string_view key) const { return typed<bool>(*this, key, "true or false"); }
+
+Result<int64_t> Json::integer(std::string_view key) const { return typed<int64_t>(*this, key, "an integer"); }
+
+Result<double> Json::real(std::string_view key) const {
+  const Json* json = key.empty() ? this : RP_TRY(member(key));
+  if (const auto* whole = std::get_if<int64_t>(&json->value)) return static_cast<double>(*whole);
+  if (const auto* word = std::get_if<std::string>(&json->value)) {
+    if (*word == "Infinity") return std::numeric_limits<double>::infinity();
+    if (*word == "-Infinity") return -std::numeric_limits<double>::infinity();
+    if (*word == "NaN") return std::numeric_limits<double>::quiet_NaN();
+  }
+  return typed<double>(*this, key, "a number");
+}
+
+Result<std::string_view> Json::string(std::string_view key) const {
+  return typed<std::string, std::string_view>(*this, key, "a string");
+}
+
+Result<std::span<const Json>> Json::list(std::string_view key) const {
+  return typed<List, std::span<const Json>>(*this, key, "a list");
+}
+
+Result<std::span<const JsonMember>> Json::object(std::string_view key) const {
+  return typed<Object, std::span<const JsonMember>>(*this, key, "an object");
+}
+
+Result<const JsonMember*> Json::choice(std::string_view key) const {
+  const std::span<const JsonMember> members = RP_TRY(object(key));
+  if (members.size() != 1)
+    return invalid("damaged: a union should have one member, but has ", members.size());
+  return members.data();
+}
+
+std::string_view Json::optional_string(std::string_view key) const {
+  const Json* json = find(key);
+  const auto* letters = json != nullptr ? std::get_if<std::string>(&json->value) : nullptr;
+  return letters != nullptr ? std::string_view(*letters) : std::string_view();
+}
+
+Result<Json> parse_python_json(std::string_view letters) {
+  if (letters.size() > kMaxBytes) {
+    return invalid("the JSON has ", letters.size(), " bytes; the limit is ", kMaxBytes);
+  }
+  TreeBuilder builder;
+  nlohmann::json::sax_parse(with_special_numbers_quoted(letters), &builder);
+  return std::move(builder).finish();
+}
+
+}  // namespace redpoll

@@ -1,0 +1,235 @@
+#include "archives/pickle.h"
+
+#include <algorithm>
+#include <map>
+
+namespace redpoll {
+namespace {
+
+using Kind = PickleObject::Kind;
+
+// An instruction adds at most one object, stack entry or memo entry, so this bounds them all. A tensor takes
+// about 35.
+constexpr size_t kMaxInstructions = 4'000'000;
+constexpr std::string_view kOrderedDict = "collections.OrderedDict";
+constexpr std::string_view kWhat = "the pickle";
+
+// What protocols 2 to 5 use for containers, numbers, text and calls.
+enum class Opcode : uint8_t {
+  kMark = 0x28,
+  kEmptyTuple = 0x29,
+  kStop = 0x2E,
+  kFloat = 0x47,
+  kInt32 = 0x4A,
+  kUInt8 = 0x4B,
+  kUInt16 = 0x4D,
+  kNone = 0x4E,
+  kPersistentId = 0x51,
+  kReduce = 0x52,
+  kText = 0x58,
+  kEmptyList = 0x5D,
+  kAppend = 0x61,
+  kBuild = 0x62,
+  kGlobal = 0x63,
+  kAppends = 0x65,
+  kGet = 0x68,
+  kLongGet = 0x6A,
+  kPut = 0x71,
+  kLongPut = 0x72,
+  kSetItem = 0x73,
+  kTuple = 0x74,
+  kSetItems = 0x75,
+  kEmptyDict = 0x7D,
+  kProtocol = 0x80,
+  kTuple1 = 0x85,
+  kTuple2 = 0x86,
+  kTuple3 = 0x87,
+  kTrue = 0x88,
+  kFalse = 0x89,
+  kLong = 0x8A,
+  kShortText = 0x8C,
+  kStackGlobal = 0x93,
+  kMemoize = 0x94,
+  kFrame = 0x95,
+};
+
+class Unpickler {
+ public:
+  Unpickler(ByteReader& reader, std::span<const std::string_view> allowed)
+      : reader_(reader), allowed_(allowed) {}
+
+  Result<Pickle> run() && {
+    for (size_t count = 0; count < kMaxInstructions; ++count) {
+      const Opcode opcode = RP_TRY(reader_.read<Opcode>(kWhat));
+      if (opcode == Opcode::kStop) {
+        pickle_.root_index = RP_TRY(top());
+        return std::move(pickle_);
+      }
+      RP_TRY(execute(opcode));
+    }
+    return invalid("the pickle has more instructions than the limit of ", kMaxInstructions);
+  }
+
+ private:
+  using Items = std::vector<const PickleObject*>;
+
+  Status execute(Opcode opcode) {
+    switch (opcode) {
+      case Opcode::kProtocol: return skip(1);
+      case Opcode::kFrame: return skip(8);
+      case Opcode::kMark: marks_.push_back(stack_.size()); return {};
+      case Opcode::kNone: return push({});
+      case Opcode::kFloat: RP_TRY(skip(8)); return push({});
+      case Opcode::kTrue: return push({Kind::kInteger, 1});
+      case Opcode::kFalse: return push({Kind::kInteger, 0});
+      case Opcode::kUInt8: return push({Kind::kInteger, RP_TRY(number<uint8_t>())});
+      case Opcode::kUInt16: return push({Kind::kInteger, RP_TRY(number<uint16_t>())});
+      case Opcode::kInt32: return push({Kind::kInteger, RP_TRY(number<int32_t>())});
+      case Opcode::kLong: return push_long(RP_TRY(number<uint8_t>()));
+      case Opcode::kShortText: return push_text(RP_TRY(number<uint8_t>()));
+      case Opcode::kText: return push_text(RP_TRY(number<uint32_t>()));
+      case Opcode::kEmptyList: return push({Kind::kList});
+      case Opcode::kEmptyDict: return push({Kind::kDict});
+      case Opcode::kEmptyTuple: return gather(Kind::kTuple, 0);
+      case Opcode::kTuple1: return gather(Kind::kTuple, 1);
+      case Opcode::kTuple2: return gather(Kind::kTuple, 2);
+      case Opcode::kTuple3: return gather(Kind::kTuple, 3);
+      case Opcode::kTuple: return gather(Kind::kTuple, RP_TRY(count_to_mark()));
+      case Opcode::kPersistentId: return gather(Kind::kPersistent, 1);
+      case Opcode::kAppend: return extend(Kind::kList, 1);
+      case Opcode::kAppends: return extend(Kind::kList, RP_TRY(count_to_mark()));
+      case Opcode::kSetItem: return extend(Kind::kDict, 2);
+      case Opcode::kSetItems: return extend(Kind::kDict, RP_TRY(count_to_mark()));
+      case Opcode::kPut: return remember(RP_TRY(number<uint8_t>()));
+      case Opcode::kLongPut: return remember(RP_TRY(number<uint32_t>()));
+      case Opcode::kMemoize: return remember(std::ssize(memo_));
+      case Opcode::kGet: return recall(RP_TRY(number<uint8_t>()));
+      case Opcode::kLongGet: return recall(RP_TRY(number<uint32_t>()));
+      case Opcode::kGlobal: {
+        const std::string module = RP_TRY(line());
+        return push_global(module, RP_TRY(line()));
+      }
+      case Opcode::kStackGlobal: {
+        const Items names = RP_TRY(pop(2));
+        return push_global(names[0]->text, names[1]->text);
+      }
+      case Opcode::kReduce: return reduce();
+      case Opcode::kBuild: RP_TRY(pop(1)); return {};  // attributes, such as a state dict's `_metadata`
+      default:
+        return invalid("the pickle is damaged or holds more than tensors: it has opcode ",
+                       static_cast<int>(opcode), " at byte ", reader_.position() - 1);
+    }
+  }
+
+  Error damaged() const { return invalid("the pickle is damaged before byte ", reader_.position()); }
+
+  template <class T>
+  Result<int64_t> number() {
+    return int64_t{RP_TRY(reader_.read<T>(kWhat))};
+  }
+
+  Status skip(uint64_t size) {
+    RP_TRY(reader_.take(size, kWhat));
+    return {};
+  }
+
+  Result<std::string> line() {
+    std::string letters;
+    while (!letters.ends_with('\n')) letters += RP_TRY(reader_.read<char>(kWhat));
+    letters.pop_back();
+    return letters;
+  }
+
+  Result<size_t> top() const {
+    if (stack_.empty()) return damaged();
+    return stack_.back();
+  }
+
+  Result<Items> pop(size_t count) {
+    if (count > stack_.size()) return damaged();
+    Items items;
+    for (const size_t index : std::span(stack_).last(count)) items.push_back(&pickle_.objects[index]);
+    stack_.resize(stack_.size() - count);
+    return items;
+  }
+
+  Result<size_t> count_to_mark() {
+    if (marks_.empty() || marks_.back() > stack_.size()) return damaged();
+    const size_t count = stack_.size() - marks_.back();
+    marks_.pop_back();
+    return count;
+  }
+
+  Status push(PickleObject object) {
+    stack_.push_back(pickle_.objects.size());
+    pickle_.objects.push_back(std::move(object));
+    return {};
+  }
+
+  Status push_text(int64_t size) {
+    return push({Kind::kText, 0, as_text(RP_TRY(reader_.take(size, kWhat)))});
+  }
+
+  Status push_long(int64_t size) {
+    const ByteView digits = RP_TRY(reader_.take(size, kWhat));
+    if (digits.size() > sizeof(int64_t)) return push({});
+    int64_t value = !digits.empty() && digits.back() >= std::byte{0x80} ? -1 : 0;
+    std::ranges::copy(digits, reinterpret_cast<std::byte*>(&value));
+    return push({Kind::kInteger, value});
+  }
+
+  Status push_global(std::string_view module, std::string_view name) {
+    const std::string path = text(module, ".", name);
+    if (path == kOrderedDict) return push({Kind::kGlobal, 0, kOrderedDict});
+    const auto known = std::ranges::find(allowed_, path);
+    if (known != allowed_.end()) return push({Kind::kGlobal, 0, *known});
+    return unsupported("the pickle names ", quote(path),
+                       ", but only plain tensors are read and no code is run; save tensors alone, as with ",
+                       "torch.save(net.state_dict(), path)");
+  }
+
+  Status gather(Kind kind, size_t count) { return push({.kind = kind, .items = RP_TRY(pop(count))}); }
+
+  Status extend(Kind kind, size_t count) {
+    const Items items = RP_TRY(pop(count));
+    PickleObject& container = pickle_.objects[RP_TRY(top())];
+    if (container.kind != kind || (kind == Kind::kDict && count % 2 != 0)) return damaged();
+    container.items.insert(container.items.end(), items.begin(), items.end());
+    return {};
+  }
+
+  Status reduce() {
+    const Items call = RP_TRY(pop(2));
+    if (call[0]->kind != Kind::kGlobal || call[1]->kind != Kind::kTuple) return damaged();
+    if (call[0]->text != kOrderedDict) return push({.kind = Kind::kCall, .items = call});
+    return call[1]->items.empty() ? push({Kind::kDict}) : damaged();
+  }
+
+  Status remember(int64_t key) {
+    const size_t index = RP_TRY(top());
+    memo_[key] = index;
+    return {};
+  }
+
+  Status recall(int64_t key) {
+    const auto found = memo_.find(key);
+    if (found == memo_.end()) return damaged();
+    stack_.push_back(found->second);
+    return {};
+  }
+
+  ByteReader& reader_;
+  std::span<const std::string_view> allowed_;
+  Pickle pickle_;
+  std::vector<size_t> stack_;
+  std::vector<size_t> marks_;
+  std::map<int64_t, size_t> memo_;
+};
+
+}  // namespace
+
+Result<Pickle> read_pickle(ByteReader& reader, std::span<const std::string_view> allowed) {
+  return Unpickler(reader, allowed).run();
+}
+
+}  // namespace redpoll

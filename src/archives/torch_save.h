@@ -1,0 +1,17 @@
+// Dicts of tensors from `torch.save`: .pt and .pth files, and members of older graph archives.
+#pragma once
+
+#include "archives/stored_tensors.h"
+#include "archives/zip_reader.h"
+
+namespace redpoll {
+
+/// A state dict, or a checkpoint that holds one under a usual key; as a zip, or in the format before that.
+Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance);
+
+bool is_torch_save(const ZipReader& archive);
+
+/// For any zip that PyTorch wrote.
+Status check_little_endian(const ZipReader& archive);
+
+}  // namespace redpoll

@@ -1,0 +1,93 @@
+#include "archives/zip_reader.h"
+
+#include <zip.h>
+
+#include <algorithm>
+
+namespace redpoll {
+namespace {
+
+constexpr uint64_t kMaxGrowth = 64;
+constexpr uint64_t kFreeBytes = uint64_t{16} << 20U;
+constexpr int64_t kMaxMembers = 100'000;
+
+Result<zip_t*> open_archive(ByteView file) {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t* source = zip_source_buffer_create(file.data(), file.size(), 0, &error);
+  zip_t* archive = source != nullptr ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
+  const std::string cause = zip_error_code_zip(&error) == ZIP_ER_NOZIP
+                                ? "the list of members at its end is missing"
+                                : zip_error_strerror(&error);
+  zip_error_fini(&error);
+  if (archive != nullptr) return archive;
+  zip_source_free(source);
+  return invalid("the zip file is truncated or damaged: ", cause);
+}
+
+Result<Bytes> unpack(zip_t* archive, uint64_t index, Allowance& allowance) {
+  zip_stat_t facts;
+  if (zip_stat_index(archive, index, 0, &facts) != 0) return invalid("damaged: ", zip_strerror(archive));
+  RP_TRY(allowance.spend(facts.size));
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive, index, 0),
+                                                                 zip_fclose);
+  if (!member) return invalid("it cannot be unpacked: ", zip_strerror(archive));
+
+  Bytes content(facts.size);
+  const int64_t size = std::ssize(content);
+  int64_t count = zip_fread(member.get(), content.data(), content.size());
+  // Reading past the end compares the checksum. PyTorch leaves that at 0 when told to save the time.
+  if (std::byte extra{}; count == size && facts.crc != 0) {
+    const int64_t more = zip_fread(member.get(), &extra, 1);
+    count = more < 0 ? more : count + more;
+  }
+  if (count < 0) return invalid("damaged: ", zip_file_strerror(member.get()));
+  if (count != size) return invalid("damaged: it does not have its stated size of ", size, " bytes");
+  return content;
+}
+
+}  // namespace
+
+Allowance allowance_for_archive(ByteView file) { return Allowance(kMaxGrowth * file.size() + kFreeBytes); }
+
+void ZipReader::Closer::operator()(zip* archive) const { zip_discard(archive); }
+
+Result<ZipReader> ZipReader::open(ByteView file, Allowance& allowance) {
+  ZipReader reader;
+  reader.allowance_ = &allowance;
+  reader.archive_.reset(RP_TRY(open_archive(file)));
+  const int64_t count = zip_get_num_entries(reader.archive_.get(), 0);
+  if (count > kMaxMembers) return invalid("the zip file has ", count, " members; the limit is ", kMaxMembers);
+
+  std::vector<std::pair<std::string_view, uint64_t>> files;
+  for (uint64_t index = 0; index < static_cast<uint64_t>(count); ++index) {
+    const char* letters = zip_get_name(reader.archive_.get(), index, 0);
+    const std::string_view name = letters != nullptr ? letters : "/";
+    // Folders and the Finder's notes appear when someone packs an archive again.
+    if (!name.ends_with('/') && !name.starts_with("__MACOSX/")) files.emplace_back(name, index);
+  }
+  const std::string_view first = files.empty() ? "" : files[0].first;
+  const std::string_view root = first.substr(0, first.find('/') + 1);
+  const bool has_root =
+      std::ranges::all_of(files, [&](const auto& one) { return one.first.starts_with(root); });
+  for (const auto& [name, index] : files) {
+    if (!reader.members_.emplace(name.substr(has_root ? root.size() : 0), index).second) {
+      return invalid("damaged: the zip file has two members named ", quote(name));
+    }
+  }
+  return reader;
+}
+
+std::vector<std::string> ZipReader::names() const {
+  std::vector<std::string> all;
+  for (const auto& member : members_) all.emplace_back(member.first);
+  return all;
+}
+
+Result<Bytes> ZipReader::read(std::string_view name) const {
+  const auto member = members_.find(name);
+  if (member == members_.end()) return invalid("the archive lacks its member ", quote(name));
+  return unpack(archive_.get(), member->second, *allowance_).within("member ", quote(name));
+}
+
+}  // namespace redpoll
