@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/format.h"
 #include "cli/shared.h"
-#include "data/fit.h"
+#include "data/labels.h"
 #include "federation/job_setup.h"
 #include "runtime/machine.h"
 
@@ -63,7 +63,8 @@ Result<Measurement> measure(Trainer& trainer, int64_t batch_size, double seconds
     tensors.push_back(RP_TRY(made_up(input, batch_size, {}, random)));
   const size_t data_count = tensors.size();
   for (const BatchInput& target : target_inputs(model)) {
-    const std::optional<int64_t> classes = tensors.size() == data_count ? class_count(model) : std::nullopt;
+    const std::optional<int64_t> classes =
+        tensors.size() == data_count ? labels_of(model).classes : std::nullopt;
     tensors.push_back(RP_TRY(made_up(target, batch_size, classes.value_or(1), random)));
   }
   std::vector<TensorView> views(tensors.size());
@@ -153,6 +154,9 @@ Report report_of(const Measurement& result, const Model& model, bool plan) {
 Result<Report> bench_command(const BenchOptions& options) {
   Job job = RP_TRY(
       job_from_overrides(options.overrides, "", {"seed", "loss", "trainable", "initial_weights", "local."}));
+  for (const char* key : {"local.schedule", "local.warmup_rounds"}) {
+    if (job.has(key)) return invalid(job.place_of(key), " has no effect on this command");
+  }
   job.model = options.model;
   if (!job.has("local.momentum")) job.local.momentum = 0.9;
   if (!job.local.learning_rate) job.local.learning_rate = kLearningRate;

@@ -17,7 +17,7 @@ constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 constexpr int kInterrupted = 130;
 
-constexpr const char* kModelHelp = "A .redpoll or .pte file, or a built-in model such as builtin:lenet";
+constexpr const char* kModelHelp = "A .redpoll, .pt2 or .pte file, or a built-in model such as builtin:lenet";
 
 using Action = std::function<Result<Report>()>;
 
@@ -31,6 +31,7 @@ class CommandLine {
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.get_formatter()->column_width(28);
     add_simulate();
+    add_check();
     add_train();
     add_inspect();
     add_bench();
@@ -124,6 +125,15 @@ class CommandLine {
     command.footer("Example: redpoll simulate job.toml --out runs/first --set local.learning_rate=0.05");
   }
 
+  void add_check() {
+    CLI::App& command =
+        add_command("check", "Check a job, and say what a task costs a device", check_, check_command);
+    command.add_option("JOB", check_.job, "The job file")->required()->option_text(" ");
+    add_overrides(command, check_.overrides, "local.batch_size=32");
+    add_json_flag(command);
+    command.footer("Example: redpoll check job.toml --set trainable='head.*'");
+  }
+
   void add_train() {
     CLI::App& command = add_command("train", "Train a model on this machine alone", train_, train_command);
     command.add_option("MODEL", train_.model, kModelHelp)->required()->option_text(" ");
@@ -143,7 +153,7 @@ class CommandLine {
   void add_inspect() {
     CLI::App& command =
         add_command("inspect", "Describe a model, weights or data", inspect_, inspect_command);
-    command.add_option("FILE", inspect_.file, "A model, a safetensors file, or anything that --data takes")
+    command.add_option("FILE", inspect_.file, "A model, a file of weights, or anything that --data takes")
         ->required()
         ->option_text(" ");
     command.add_flag("--graph", inspect_.graph, "Print a model's programs too");
@@ -175,6 +185,7 @@ class CommandLine {
   Action action_;
   bool version_ = false;
   SimulateOptions simulate_;
+  CheckOptions check_;
   TrainOptions train_;
   InspectOptions inspect_;
   BenchOptions bench_;

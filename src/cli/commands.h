@@ -26,6 +26,11 @@ struct SimulateOptions {
   bool overwrite = false;
 };
 
+struct CheckOptions {
+  std::string job;
+  std::vector<std::string> overrides;
+};
+
 struct TrainOptions {
   std::string model;
   std::string data;
@@ -50,6 +55,7 @@ struct BenchOptions {
 };
 
 Result<Report> simulate_command(const SimulateOptions& options);
+Result<Report> check_command(const CheckOptions& options);
 Result<Report> train_command(const TrainOptions& options);
 Result<Report> inspect_command(const InspectOptions& options);
 Result<Report> bench_command(const BenchOptions& options);

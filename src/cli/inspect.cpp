@@ -10,9 +10,9 @@
 #include "cli/shared.h"
 #include "datasets/input_file.h"
 #include "datasets/load.h"
+#include "device/task.h"
 #include "formats/sniff.h"
 #include "program/printer.h"
-#include "update/update.h"
 
 namespace redpoll {
 namespace {
@@ -79,6 +79,8 @@ std::string programs_of(const Model& model) {
 Report describe_model(const Model& model, const std::string& format, bool graph) {
   TableRows facts{{"format", format}};
   Signature signature(facts);
+  // A model that we cannot train can still be described.
+  const Result<UpdateLayout> layout = find_update_layout(model);
   Tree::Table json{{"kind", "model"},
                    {"format", format},
                    {"name", model.name},
@@ -89,7 +91,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
                    {"outputs", signature.outputs(model.training)},
                    {"has_loss", has_loss(model)},
                    {"fixed_batch_size", fixed_batch_size(model)},
-                   {"update_bytes", update_layout(model).bytes()},
+                   {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
                    {"classes", model.data.classes},
                    {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
 
@@ -105,7 +107,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   facts.push_back(
       {"batch size", fixed_batch_size(model) ? text("exactly ", *fixed_batch_size(model)) : "any"});
   facts.push_back({"program", counted(std::ssize(model.training.operations), "operation")});
-  facts.push_back({"update", byte_size(update_layout(model).bytes())});
+  facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
 
   TableRows rows;
@@ -124,7 +126,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
                                 table(rows, "llrl"), graph ? "\n" + programs_of(model) : "")};
 }
 
-Report describe_weights(const NamedTensors& weights) {
+Report describe_weights(const NamedTensors& weights, const std::string& format) {
   TableRows rows;
   Tree::List tensors;
   int64_t values = 0;
@@ -133,10 +135,8 @@ Report describe_weights(const NamedTensors& weights) {
     tensors.emplace_back(describe_tensor(name, tensor));
     values += tensor.size();
   }
-  return {Tree::Table{{"kind", "weights"},
-                      {"format", "safetensors"},
-                      {"values", values},
-                      {"tensors", std::move(tensors)}},
+  return {Tree::Table{
+              {"kind", "weights"}, {"format", format}, {"values", values}, {"tensors", std::move(tensors)}},
           text("Weights: ", counted(values, "value"), " in ", counted(std::ssize(weights), "tensor"), "\n",
                table(rows, "llr"))};
 }
@@ -209,7 +209,7 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
     const InputFile input = RP_TRY(InputFile::open(file));
     if (std::optional<std::string> format = format_of(bytes_of(input.head()))) return format;
   }
-  for (const char* format : {"redpoll", "pte", "safetensors", "pt", "pth"}) {
+  for (const char* format : {"redpoll", "pt2", "pte", "safetensors", "pt", "pth"}) {
     if (file.ends_with(text(".", format))) return format;
   }
   return std::nullopt;
@@ -220,11 +220,11 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
 Result<Report> inspect_command(const InspectOptions& options) {
   const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
   const std::optional<std::string> format = RP_TRY(model_format(options.file));
-  if (format && format != "safetensors") {
+  if (format && format != "safetensors" && format != "pt" && format != "pth") {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }
   if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");
-  if (format) return describe_weights(RP_TRY(load_weights(options.file)));
+  if (format) return describe_weights(RP_TRY(load_weights(options.file)), *format);
   return describe_data(
       RP_TRY(load_data({.source = options.file, .table = job.data, .labels_optional = true})));
 }

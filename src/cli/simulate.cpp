@@ -10,12 +10,13 @@
 namespace redpoll {
 namespace {
 
-void announce(const Job& job, const SimulationPlan& plan) {
-  say(text(job.name, ": training ", introduce(*plan.model), " on ", counted(plan.examples, "example"),
-           " across ", counted(plan.devices, "device")));
-  if (!plan.labels.empty()) say(text("The labels are ", plan.labels, "."));
+void announce(const Setup& setup, int threads) {
+  const Job& job = setup.job;
+  say(text(job.name, ": training ", introduce(*setup.model), " on ", counted(setup.examples, "example"),
+           " across ", counted(setup.fleet.size, "device")));
+  if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
   say(text(counted(job.federation.rounds, "round"), " of ",
-           counted(job.federation.updates_per_round, "update"), ", on ", counted(plan.threads, "thread")));
+           counted(job.federation.updates_per_round, "update"), ", on ", counted(threads, "thread")));
 }
 
 std::string describe(const Simulation& run, const std::string& out) {
@@ -50,10 +51,10 @@ Result<Report> simulate_command(const SimulateOptions& options) {
   std::string accuracy;
 
   SimulationOptions settings{.threads = options.threads, .out = options.out, .overwrite = options.overwrite};
-  settings.on_start = [&](const SimulationPlan& plan) {
+  settings.on_start = [&](const Setup& setup, int threads) {
     // Until now there was nothing to save, and Ctrl-C could simply end the process.
     watch.emplace();
-    announce(job, plan);
+    announce(setup, threads);
     progress.emplace("round", job.federation.rounds);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {

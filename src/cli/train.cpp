@@ -13,6 +13,7 @@
 #include "cli/shared.h"
 #include "cli/terminal.h"
 #include "federation/job_setup.h"
+#include "federation/schedule.h"
 #include "simulator/run_folder.h"
 
 namespace redpoll {
@@ -44,14 +45,15 @@ bool all_finite(const std::vector<float>& numbers) {
   return std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
 }
 
-Result<Training> train(TaskRunner& runner, const Task& task, const Dataset& dataset) {
+Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings& local,
+                       const Dataset& dataset) {
   const InterruptWatch watch;
   Progress progress("step", task.local.epochs * batch_count(dataset.size(), task.local.batching));
   Training training;
   StepReport last;
   int64_t seen = 0;
   const auto on_step = [&](const StepReport& report) {
-    if (report.epoch == std::ssize(training.epoch_losses)) {
+    if (training.epoch_losses.empty() || report.epoch != last.epoch) {
       training.epoch_losses.push_back(0);
       seen = 0;
     }
@@ -64,9 +66,12 @@ Result<Training> train(TaskRunner& runner, const Task& task, const Dataset& data
     }
   };
 
+  const auto rate = [&](int64_t epoch) { return learning_rate_in(local, epoch, local.epochs); };
+
   const Clock::time_point start = Clock::now();
   Update update;
-  RP_TRY(runner.run(task, dataset, {InterruptWatch::interrupted, on_step}, update));
+  RP_TRY(runner.run(task, dataset, {InterruptWatch::interrupted, on_step, rate}, update));
+  if (update.examples == 0) return invalid(dataset.name(), ": every label is one that the loss ignores");
   training.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!std::isfinite(update.loss)) return diverged(last, "the loss is");
   if (!all_finite(update.differences) || !all_finite(update.values)) return diverged(last, "the weights are");
@@ -106,17 +111,19 @@ Result<Report> train_command(const TrainOptions& options) {
   job.model = options.model;
   if (!options.out.empty()) RP_TRY(check_output(options.out));
   const std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
-  const Task task{static_cast<uint64_t>(job.seed), "local", 0,
-                  std::make_shared<const NamedTensors>(weights_of(*start)),
-                  RP_TRY(local_training(job, *start))};
   TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
+  const Task task{static_cast<uint64_t>(job.seed), "local", 0,
+                  std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
+                  RP_TRY(local_training(job, *start))};
   const LoadedData data = RP_TRY(load_training_data(job, options.data, runner.trainer()));
   LoadedData held_out;
   if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, data, runner.trainer()));
 
   say(text("Training ", introduce(*start), " on ", counted(data.dataset->size(), "example")));
   if (data.format == "csv") say(text("The labels are ", data.labels, "."));
-  const Training training = RP_TRY(train(runner, task, *data.dataset));
+  if (const auto warning = short_batch_warning(task.local.batching, data.dataset->size()))
+    say("warning: " + *warning);
+  const Training training = RP_TRY(train(runner, task, job.local, *data.dataset));
   Model model = *start;
   RP_TRY(load_state_dict(model, runner.trainer().state_dict()));
   if (!options.out.empty()) RP_TRY(save_model(model, options.out));

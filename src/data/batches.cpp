@@ -24,8 +24,20 @@ Result<int64_t> normalisation_run(const ColumnSpec& input, const DataDescription
 
 }  // namespace
 
+BatchRange batch_range(const Model& model) {
+  if (const std::optional<int64_t> fixed = fixed_batch_size(model)) return {*fixed, *fixed};
+  for (const BatchInput& data : data_inputs(model)) {
+    const std::vector<Size>& shape = data.input->spec.shape;
+    if (shape.empty() || shape[0].is_fixed()) continue;
+    const Symbol& symbol = data.program->symbols[static_cast<size_t>(shape[0].symbol)];
+    return {std::max<int64_t>(symbol.min, 1), std::max<int64_t>(symbol.max, 1)};
+  }
+  return {};
+}
+
 int64_t batch_count(int64_t examples, const Batching& batching) {
-  return (examples + (batching.drop_last ? 0 : batching.batch_size - 1)) / batching.batch_size;
+  return examples / batching.batch_size +
+         (examples % batching.batch_size >= batching.shortest_kept() ? 1 : 0);
 }
 
 EpochOrder::EpochOrder(int64_t examples, const Batching& batching)
@@ -42,7 +54,7 @@ void EpochOrder::start(RandomKey key) {
 std::span<const int64_t> EpochOrder::next() {
   const auto full = static_cast<size_t>(batching_.batch_size);
   const size_t count = std::min(full, rows_.size() - position_);
-  if (count < full && batching_.drop_last) return {};
+  if (count < static_cast<size_t>(batching_.shortest_kept())) return {};
   position_ += count;
   return std::span(rows_).subspan(position_ - count, count);
 }
@@ -51,12 +63,11 @@ Result<BatchReader> BatchReader::create(const Dataset& dataset, const Model& mod
   const DataLayout layout = RP_TRY(fit_layout(dataset, model));
   BatchReader reader(dataset, model.data);
   reader.run_ = RP_TRY(normalisation_run(layout.columns[0], model.data));
-  for (const ColumnSpec& column : layout.columns) {
-    Shape shape = column.shape;
-    shape.insert(shape.begin(), capacity);
-    RP_TRY(checked_element_count(shape).within("the batch is too large"));
-    reader.buffers_.emplace_back(column.dtype, shape);
-    reader.shapes_.push_back(std::move(shape));
+  reader.labels_ = labels_of(model, layout);
+  reader.shapes_ = batch_shapes(layout, capacity);
+  for (size_t column = 0; column < layout.columns.size(); ++column) {
+    RP_TRY(checked_element_count(reader.shapes_[column]).within("the batch is too large"));
+    reader.buffers_.emplace_back(layout.columns[column].dtype, reader.shapes_[column]);
   }
   reader.views_.resize(layout.columns.size());
   return reader;

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "base/result.h"
 #include "data/dataset.h"
+#include "data/labels.h"
 #include "program/model.h"
 #include "runtime/trainer.h"
 
@@ -17,7 +18,19 @@ struct Batching {
   int64_t batch_size = 10;
   bool shuffle = true;
   bool drop_last = false;
+  int64_t smallest = 1;  // that the model can train on: batch norm needs two values in a channel
+
+  /// A last batch with fewer examples is left out.
+  int64_t shortest_kept() const { return drop_last ? batch_size : smallest; }
 };
+
+/// The batch sizes that a model's signature allows.
+struct BatchRange {
+  int64_t smallest = 1;
+  int64_t largest = kMaxElements;
+};
+
+BatchRange batch_range(const Model& model);
 
 int64_t batch_count(int64_t examples, const Batching& batching);
 
@@ -46,6 +59,8 @@ class BatchReader {
   /// The batch is valid until the next call.
   Result<BatchView> read(std::span<const int64_t> rows);
 
+  const Labels& labels() const { return labels_; }
+
  private:
   BatchReader(const Dataset& dataset, const DataDescription& description)
       : dataset_(&dataset), description_(&description) {}
@@ -54,6 +69,7 @@ class BatchReader {
 
   const Dataset* dataset_;
   const DataDescription* description_;
+  Labels labels_;
   std::vector<Tensor> buffers_;
   std::vector<Shape> shapes_;
   std::vector<TensorView> views_;

@@ -116,6 +116,15 @@ Status check_lengths(const Examples& examples) {
 
 }  // namespace
 
+std::vector<Shape> batch_shapes(const DataLayout& layout, int64_t rows) {
+  std::vector<Shape> shapes;
+  for (const ColumnSpec& column : layout.columns) {
+    Shape& shape = shapes.emplace_back(column.shape);
+    shape.insert(shape.begin(), rows);
+  }
+  return shapes;
+}
+
 Result<std::shared_ptr<const Dataset>> dataset_in_memory(Examples examples) {
   RP_TRY(check_lengths(examples).within(examples.name));
   return std::make_shared<const MemoryDataset>(std::move(examples));

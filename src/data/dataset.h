@@ -16,6 +16,7 @@ namespace redpoll {
 struct ColumnSpec {
   DType dtype = DType::kFloat32;
   Shape shape;
+  std::string array_name;  // such as "x[1]", if the column is a caller's array and not part of a file
 
   bool operator==(const ColumnSpec&) const = default;
 };
@@ -26,6 +27,9 @@ struct DataLayout {
 
   size_t target_count() const { return columns.size() - data_count; }
 };
+
+/// The shape of each column in a batch of this many rows.
+std::vector<Shape> batch_shapes(const DataLayout& layout, int64_t rows);
 
 /// Examples that are read a few at a time, so they need not all be in memory. Any threads may read at once.
 class Dataset {

@@ -1,39 +1,78 @@
+// Fitting types and shapes.
 #include "data/fit.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 namespace redpoll {
 namespace {
 
-constexpr int64_t kValuesPerRead = 1 << 16;
+using Columns = std::vector<ColumnSpec>;
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
 }
 
-bool allows(const Program& program, const Size& size, int64_t given) {
-  if (size.is_fixed()) return given == size.constant;
-  const Symbol& symbol = program.symbols[static_cast<size_t>(size.symbol)];
-  if (size.scale == 0 || (given - size.constant) % size.scale != 0) return false;
-  const int64_t value = (given - size.constant) / size.scale;
-  return value >= symbol.min && value <= symbol.max;
-}
+// The free sizes of one program, as far as the columns have settled them.
+class FreeSizes {
+ public:
+  explicit FreeSizes(const Program& program) : program_(&program), values_(program.symbols.size()) {}
 
-std::optional<Shape> fit_shape(const Shape& given, const BatchInput& wanted) {
-  const std::vector<Size>& batched = wanted.input->spec.shape;
-  if (batched.empty()) return std::nullopt;
-  const std::span<const Size> sizes = std::span(batched).subspan(1);
-  const auto allowed = [&](const Size& size, int64_t length) {
-    return allows(*wanted.program, size, length);
-  };
-  if (std::ranges::equal(sizes, given, allowed)) return given;
-  if (!std::ranges::all_of(sizes, &Size::is_fixed)) return std::nullopt;
+  const Program& program() const { return *program_; }
+
+  std::optional<int64_t> length_of(const Size& size) const {
+    if (size.is_fixed()) return size.constant;
+    const std::optional<int64_t>& value = values_[static_cast<size_t>(size.symbol)];
+    return value ? std::optional(size.constant + size.scale * *value) : std::nullopt;
+  }
+
+  bool settle(const Size& size, int64_t length) {
+    if (const std::optional<int64_t> known = length_of(size)) return length == *known;
+    if (size.scale == 0 || (length - size.constant) % size.scale != 0) return false;
+    const auto index = static_cast<size_t>(size.symbol);
+    const int64_t value = (length - size.constant) / size.scale;
+    if (value < program_->symbols[index].min || value > program_->symbols[index].max) return false;
+    values_[index] = value;
+    return true;
+  }
+
+  // As "int64[batch, length] with length = 7".
+  std::string describe_input(const ProgramInput& input) const {
+    std::string words = describe(*program_, input.spec);
+    for (size_t axis = 1; axis < input.spec.shape.size(); ++axis) {
+      if (input.spec.shape[axis].is_fixed()) continue;
+      const auto index = static_cast<size_t>(input.spec.shape[axis].symbol);
+      const Symbol& symbol = program_->symbols[index];
+      if (values_[index]) {
+        words += text(" with ", symbol.name, " = ", *values_[index]);
+      } else if (symbol.min > 1 || symbol.max < kMaxElements) {
+        words += text(" with ", symbol.name, " from ", symbol.min, " to ", symbol.max);
+      }
+    }
+    return words;
+  }
+
+ private:
+  const Program* program_;
+  std::vector<std::optional<int64_t>> values_;
+};
+
+std::optional<Shape> fit_shape(const Shape& given, const TensorSpec& wanted, FreeSizes& free) {
+  if (wanted.shape.empty()) return std::nullopt;
+  const std::span<const Size> sizes = std::span(wanted.shape).subspan(1);
+  FreeSizes settled = free;
+  const auto settles = [&](const Size& size, int64_t length) { return settled.settle(size, length); };
+  if (std::ranges::equal(sizes, given, settles)) {
+    free = std::move(settled);
+    return given;
+  }
 
   Shape shape;
-  for (const Size& size : sizes) shape.push_back(size.constant);
+  for (const Size& size : sizes) {
+    const std::optional<int64_t> length = free.length_of(size);
+    if (!length) return std::nullopt;
+    shape.push_back(*length);
+  }
   if (element_count(shape) != element_count(given)) return std::nullopt;
   const Shape ours = without_ones(given);
   const Shape theirs = without_ones(shape);
@@ -42,117 +81,99 @@ std::optional<Shape> fit_shape(const Shape& given, const BatchInput& wanted) {
   return shape;
 }
 
-std::string describe_example(const Shape& shape) {
-  if (shape.size() > 1) return text("shape ", shape);
-  const int64_t count = element_count(shape);
-  return text(count, count == 1 ? " value" : " values");
+// A file's numbers take any type. An array's type was chosen, so floats for integers are a mistake, and so
+// are integers for float inputs, which are mostly pixels that nobody scaled.
+bool type_serves(const ColumnSpec& given, const ProgramInput& wanted) {
+  if (given.array_name.empty() || is_floating(given.dtype) == is_floating(wanted.spec.dtype)) return true;
+  return wanted.role == InputRole::kTarget && !is_floating(given.dtype);
 }
 
-Status fit_columns(std::span<const ColumnSpec> given, const std::vector<BatchInput>& wanted,
-                   std::string_view role, DataLayout& fitted) {
+Error misfit(const Dataset& dataset, const ColumnSpec& given, const ProgramInput& wanted,
+             const FreeSizes& free) {
+  if (!given.array_name.empty()) {
+    Shape whole = given.shape;
+    whole.insert(whole.begin(), dataset.size());
+    return invalid(given.array_name, " should be ", free.describe_input(wanted), ", but is ", given.dtype,
+                   whole);
+  }
+  const std::string_view role = wanted.role == InputRole::kData ? "input" : "target";
+  const int64_t count = element_count(given.shape);
+  return invalid(
+      "the data does not fit the model: an example's ", role, " has ",
+      given.shape.size() > 1 ? text("shape ", given.shape) : text(count, count == 1 ? " value" : " values"),
+      ", but the model's ", role, " ", quote(wanted.name), " is ", free.describe_input(wanted));
+}
+
+Result<Columns> fit_columns(const Dataset& dataset, InputRole role, FreeSizes& free) {
+  const DataLayout& layout = dataset.layout();
+  const bool data = role == InputRole::kData;
+  const std::span<const ColumnSpec> given = data ? std::span(layout.columns).first(layout.data_count)
+                                                 : std::span(layout.columns).subspan(layout.data_count);
+  const std::vector<const ProgramInput*> wanted = inputs_of(free.program(), role);
   if (given.size() != wanted.size()) {
-    return invalid("the model takes ", wanted.size(), " ", role, wanted.size() == 1 ? "" : "s",
-                   ", but the data has ", given.size());
+    return invalid("the model takes ", wanted.size(), data ? " input" : " target",
+                   wanted.size() == 1 ? "" : "s", ", but the data has ", given.size());
   }
+  Columns fitted;
   for (size_t i = 0; i < given.size(); ++i) {
-    const ProgramInput& input = *wanted[i].input;
-    std::optional<Shape> shape = fit_shape(given[i].shape, wanted[i]);
-    if (!shape) {
-      return invalid("the data does not fit the model: an example's ", role, " has ",
-                     describe_example(given[i].shape), ", but the model's ", role, " ", quote(input.name),
-                     " is ", describe(*wanted[i].program, input.spec));
-    }
-    const DType dtype = input.spec.dtype;
-    fitted.columns.push_back({is_floating(dtype) ? DType::kFloat32 : dtype, std::move(*shape)});
+    const ProgramInput& input = *wanted[i];
+    std::optional<Shape> shape;
+    if (type_serves(given[i], input)) shape = fit_shape(given[i].shape, input.spec, free);
+    if (!shape) return misfit(dataset, given[i], input, free);
+    fitted.push_back({is_floating(input.spec.dtype) ? DType::kFloat32 : input.spec.dtype, std::move(*shape)});
   }
-  return {};
+  return fitted;
 }
 
-struct ValueRule {
-  std::string_view noun;
-  bool whole = false;
-  std::optional<int64_t> classes;
-
-  Status check(double value) const {
-    if (!std::isfinite(static_cast<float>(value)))
-      return invalid(noun, " ", value, " is not a finite float32");
-    if (whole && value != std::floor(value)) {
-      return invalid(noun, " ", value, " is not a whole number, which the model needs");
-    }
-    if (classes && (value < 0 || value >= static_cast<double>(*classes)) && value != kIgnoredLabel) {
-      return invalid(noun, " ", value, " is out of range: the model has ", *classes, " classes, 0 to ",
-                     *classes - 1);
-    }
-    return {};
-  }
-};
-
-Status check_column(const Dataset& dataset, size_t column, const ValueRule& rule) {
-  const int64_t width = element_count(dataset.layout().columns[column].shape);
-  const int64_t step = std::min(dataset.size(), kValuesPerRead / std::max<int64_t>(width, 1) + 1);
-  Tensor block(DType::kFloat64, {step, width});
-  std::vector<int64_t> rows;
-  for (int64_t first = 0; first < dataset.size(); first += step) {
-    rows.resize(static_cast<size_t>(std::min(step, dataset.size() - first)));
-    std::iota(rows.begin(), rows.end(), first);
-    RP_TRY(dataset.read(column, rows, block));
-    const double* values = block.as<double>().data();
-    for (int64_t i = 0; i < std::ssize(rows) * width; ++i) {
-      const Status status = rule.check(values[i]);
-      if (!status.ok()) return status.error().within(dataset.locate(column, first + i / width));
+// A loss knows the data's lengths through the model's outputs.
+FreeSizes sizes_in_loss(const Program& loss, const FreeSizes& in_model) {
+  FreeSizes free(loss);
+  const std::vector<const ProgramOutput*> outputs = outputs_of(in_model.program(), OutputRole::kOutput);
+  const std::vector<const ProgramInput*> predictions = inputs_of(loss, InputRole::kPrediction);
+  for (size_t i = 0; i < std::min(outputs.size(), predictions.size()); ++i) {
+    const std::vector<Size>& from = outputs[i]->spec.shape;
+    const std::vector<Size>& to = predictions[i]->spec.shape;
+    for (size_t axis = 0; axis < std::min(from.size(), to.size()); ++axis) {
+      if (const std::optional<int64_t> length = in_model.length_of(from[axis]))
+        free.settle(to[axis], *length);
     }
   }
-  return {};
+  return free;
+}
+
+// The first form of the loss that takes the targets as they are, or else the first that takes them converted.
+Result<Columns> fit_targets(const Dataset& dataset, const Model& model, FreeSizes in_model) {
+  if (!model.loss) return fit_columns(dataset, InputRole::kTarget, in_model);
+  const auto given = std::span(dataset.layout().columns).subspan(dataset.layout().data_count);
+  const auto floating = [](const ColumnSpec& column) { return is_floating(column.dtype); };
+  std::optional<Columns> converted;
+  std::optional<Error> failure;
+  for (size_t form = 0; form <= model.other_losses.size(); ++form) {
+    const Program& loss = form == 0 ? *model.loss : model.other_losses[form - 1];
+    FreeSizes free = sizes_in_loss(loss, in_model);
+    Result<Columns> fitted = fit_columns(dataset, InputRole::kTarget, free);
+    if (fitted.ok()) {
+      if (std::ranges::equal(*fitted, given, {}, floating, floating)) return fitted;
+      if (!converted) converted = std::move(*fitted);
+    } else if (!failure) {
+      failure = fitted.error();
+    } else if (const auto targets = inputs_of(loss, InputRole::kTarget); targets.size() == 1) {
+      failure->message += text("; the loss also takes ", free.describe_input(*targets[0]));
+    }
+  }
+  if (converted) return std::move(*converted);
+  return std::move(*failure);
 }
 
 }  // namespace
 
 Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model) {
-  const std::span<const ColumnSpec> columns = dataset.layout().columns;
-  const size_t data_count = dataset.layout().data_count;
-  DataLayout fitted{.data_count = data_count};
-  RP_TRY(fit_columns(columns.first(data_count), data_inputs(model), "input", fitted).within(dataset.name()));
-  RP_TRY(fit_columns(columns.subspan(data_count), target_inputs(model), "target", fitted)
-             .within(dataset.name()));
+  FreeSizes free(model.training);
+  DataLayout fitted{RP_TRY(fit_columns(dataset, InputRole::kData, free).within(dataset.name())),
+                    dataset.layout().data_count};
+  Columns targets = RP_TRY(fit_targets(dataset, model, free).within(dataset.name()));
+  for (ColumnSpec& target : targets) fitted.columns.push_back(std::move(target));
   return fitted;
-}
-
-std::optional<size_t> class_axis(ShapeView scores, ShapeView labels) {
-  if (scores.size() < 2) return std::nullopt;
-  const Shape wanted = without_ones(Shape(labels.begin(), labels.end()));
-  // Sequence models put the classes last, and PyTorch's losses put them second.
-  for (const size_t axis : {scores.size() - 1, size_t{1}}) {
-    Shape rest(scores.begin(), scores.end());
-    rest.erase(rest.begin() + static_cast<ptrdiff_t>(axis));
-    if (scores[axis] > 1 && without_ones(rest) == wanted) return axis;
-  }
-  return std::nullopt;
-}
-
-std::optional<int64_t> class_count(const Model& model) {
-  const std::vector<BatchInput> targets = target_inputs(model);
-  const std::vector<const ProgramOutput*> outputs = outputs_of(model.training, OutputRole::kOutput);
-  if (targets.empty() || outputs.empty()) return std::nullopt;
-  const TensorSpec& labels = targets[0].input->spec;
-  const TensorSpec& scores = outputs[0]->spec;
-  if (is_floating(labels.dtype) || !is_floating(scores.dtype)) return std::nullopt;
-  const Shape shape = example_shape(model.training, scores);
-  const std::optional<size_t> axis = class_axis(shape, example_shape(*targets[0].program, labels));
-  if (!axis || !scores.shape[*axis].is_fixed()) return std::nullopt;
-  return shape[*axis];
-}
-
-Status check_examples(const Dataset& dataset, const Model& model) {
-  const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
-  for (size_t column = 0; column < fitted.columns.size(); ++column) {
-    ValueRule rule{.noun = column < fitted.data_count ? "value" : "label",
-                   .whole = !is_floating(fitted.columns[column].dtype)};
-    if (column == fitted.data_count) rule.classes = class_count(model);
-    if (rule.classes || is_floating(dataset.layout().columns[column].dtype)) {
-      RP_TRY(check_column(dataset, column, rule));
-    }
-  }
-  return {};
 }
 
 }  // namespace redpoll

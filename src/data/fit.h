@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "base/result.h"
 #include "data/dataset.h"
@@ -10,21 +11,26 @@
 
 namespace redpoll {
 
-/// The label that PyTorch's losses skip.
-constexpr int64_t kIgnoredLabel = -100;
-
-/// The types and shapes in which the model takes these examples. Shapes fit if they differ only by axes of
-/// size 1, or if one is flat and has as many elements as the other. Reads no example.
+/// The types and shapes in which the model takes these examples, with whichever form of its loss suits their
+/// targets. Shapes fit if they differ only by axes of size 1, or if one is flat and has as many elements as
+/// the other. Reads no example.
 Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model);
 
-/// Of scores that are compared with integer labels of this shape, the axis that runs over the classes.
-std::optional<size_t> class_axis(ShapeView scores, ShapeView labels);
+/// A value, and the example that holds it.
+struct Found {
+  double value = 0;
+  int64_t row = 0;
+};
 
-/// How many classes the model tells apart, if its signature shows it.
-std::optional<int64_t> class_count(const Model& model);
+/// Of a column of integers whose range the model's signature does not show, such as token ids.
+struct Extremes {
+  std::optional<Found> least;
+  std::optional<Found> greatest;
+};
 
 /// `fit_layout`, and then every value: floats must be finite, what the model takes as integers must be whole,
-/// and labels must name a class. The error gives the first bad value's place.
-Status check_examples(const Dataset& dataset, const Model& model);
+/// and labels must name a class. The error gives the first bad value's place. The result has an entry for
+/// each column.
+Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model);
 
 }  // namespace redpoll

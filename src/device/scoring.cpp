@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "data/batches.h"
-#include "data/fit.h"
 
 namespace redpoll {
 namespace {
@@ -12,26 +11,10 @@ namespace {
 // Large enough to fill the kernels' tiles, and small enough that activations stay in the cache.
 constexpr int64_t kPreferredBatch = 32;
 
-struct BatchRange {
-  int64_t smallest = 1;
-  int64_t largest = kMaxElements;
-};
-
-BatchRange batch_range(const Model& model) {
-  if (const std::optional<int64_t> fixed = fixed_batch_size(model)) return {*fixed, *fixed};
-  for (const BatchInput& data : data_inputs(model)) {
-    const std::vector<Size>& shape = data.input->spec.shape;
-    if (shape.empty() || shape[0].is_fixed()) continue;
-    const Symbol& symbol = data.program->symbols[static_cast<size_t>(shape[0].symbol)];
-    return {std::max<int64_t>(symbol.min, 1), std::max<int64_t>(symbol.max, 1)};
-  }
-  return {};
-}
-
-Tensor best_classes(const Tensor& output, size_t axis) {
-  const Tensor converted(output.view(), DType::kFloat32);
-  const int64_t classes = output.shape()[axis];
-  const int64_t inner = element_count(ShapeView(output.shape()).subspan(axis + 1));
+Tensor best_classes(TensorView output, size_t axis) {
+  const Tensor converted(output, DType::kFloat32);
+  const int64_t classes = output.shape[axis];
+  const int64_t inner = element_count(output.shape.subspan(axis + 1));
   Tensor best(DType::kInt64, {output.size() / classes});
   const std::span<int64_t> chosen = best.as<int64_t>();
   const float* all_scores = converted.as<float>().data();
@@ -45,38 +28,46 @@ Tensor best_classes(const Tensor& output, size_t axis) {
   return best;
 }
 
-// A model gives either a score for each class, or the class itself.
-std::optional<Tensor> predicted_classes(const Tensor& output, const TensorView& labels) {
-  if (is_floating(labels.dtype)) return std::nullopt;
-  if (is_floating(output.dtype())) {
-    const std::optional<size_t> axis = class_axis(output.shape(), labels.shape);
-    if (axis) return best_classes(output, *axis);
-  } else if (output.size() == labels.size()) {
-    return Tensor(output.view(), DType::kInt64);
-  }
-  return std::nullopt;
+Tensor above(TensorView values, float threshold) {
+  const Tensor converted(values, DType::kFloat32);
+  Tensor answers(DType::kInt64, {values.size()});
+  std::ranges::transform(converted.as<float>(), answers.as<int64_t>().begin(),
+                         [=](float value) { return value > threshold ? 1 : 0; });
+  return answers;
 }
 
-void count_correct(const Evaluation& evaluation, const BatchView& batch, int64_t real_rows, Score& score) {
-  if (evaluation.outputs.empty() || batch.targets.empty()) return;
-  const TensorView& target = batch.targets[0];
-  const std::optional<Tensor> predicted = predicted_classes(evaluation.outputs[0], target);
-  if (!predicted) return;
-  const Tensor converted(target, DType::kInt64);
-  const std::span<const int64_t> labels = converted.as<int64_t>();
-  const std::span<const int64_t> guesses = predicted->as<int64_t>();
-  for (size_t i = 0; i < static_cast<size_t>(target.size() / target.shape[0] * real_rows); ++i) {
-    if (labels[i] == kIgnoredLabel) continue;
+// The model's answers and the right ones, as classes.
+std::pair<Tensor, Tensor> answers_of(const Labels& labels, TensorView output, TensorView target) {
+  switch (labels.kind) {
+    case LabelKind::kClass: return {best_classes(output, labels.axis), Tensor(target, DType::kInt64)};
+    case LabelKind::kProbabilities:
+      return {best_classes(output, labels.axis), best_classes(target, labels.axis)};
+    case LabelKind::kYesOrNo: return {above(output, 0), above(target, 0.5F)};
+    default: return {Tensor(output, DType::kInt64), Tensor(target, DType::kInt64)};
+  }
+}
+
+void count_correct(const Labels& labels, const Evaluation& evaluation, const BatchView& batch,
+                   int64_t real_rows, Score& score) {
+  if (labels.kind == LabelKind::kUnknown || labels.output >= evaluation.outputs.size()) return;
+  const TensorView output = evaluation.outputs[labels.output].view();
+  const bool by_class = labels.kind == LabelKind::kClass || labels.kind == LabelKind::kProbabilities;
+  if (by_class && (labels.axis >= output.shape.size() || output.size() == 0)) return;
+  const auto [guessed, right] = answers_of(labels, output, batch.targets[0]);
+  if (guessed.size() != right.size()) return;
+  const std::span<const int64_t> guesses = guessed.as<int64_t>();
+  const std::span<const int64_t> truths = right.as<int64_t>();
+  for (size_t i = 0; i < static_cast<size_t>(right.size() / batch.targets[0].shape[0] * real_rows); ++i) {
+    if (truths[i] == labels.ignored || truths[i] < 0) continue;
     ++score.labels;
-    if (labels[i] == guesses[i]) ++score.correct;
+    if (truths[i] == guesses[i]) ++score.correct;
   }
 }
 
-// The loss of one example, from a batch of nothing else.
-Result<float> loss_of_row(Trainer& trainer, BatchReader& reader, int64_t row, int64_t batch_size) {
-  const std::vector<int64_t> rows(static_cast<size_t>(batch_size), row);
-  const BatchView batch = RP_TRY(reader.read(rows));
-  return RP_TRY(trainer.evaluate(batch)).loss;
+// The mean loss times what it is a mean over. A mean over nothing is NaN, and adds nothing.
+double summed_loss(const Labels& labels, const Evaluation& evaluation, const BatchView& batch, int64_t rows) {
+  const int64_t weight = loss_weight(labels, batch.targets, rows);
+  return weight == 0 ? 0 : evaluation.loss * static_cast<double>(weight);
 }
 
 }  // namespace
@@ -88,6 +79,7 @@ std::optional<double> Score::accuracy() const {
 
 Score& Score::operator+=(const Score& other) {
   examples += other.examples;
+  loss_weight += other.loss_weight;
   loss_sum += other.loss_sum;
   labels += other.labels;
   correct += other.correct;
@@ -115,35 +107,16 @@ Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t f
 
     const BatchView batch = RP_TRY(reader.read(rows));
     const Evaluation evaluation = RP_TRY(trainer.evaluate(batch));
-    count_correct(evaluation, batch, real, score);
-    score.loss_sum += evaluation.loss * static_cast<double>(rows.size());
+    count_correct(reader.labels(), evaluation, batch, real, score);
+    score.loss_weight += loss_weight(reader.labels(), batch.targets, real);
+    score.loss_sum += summed_loss(reader.labels(), evaluation, batch, real + padding);
     if (padding > 0) {
-      score.loss_sum -= RP_TRY(loss_of_row(trainer, reader, start, smallest)) * static_cast<double>(padding);
+      rows.assign(rows.size(), start);
+      const BatchView alone = RP_TRY(reader.read(rows));
+      score.loss_sum -= summed_loss(reader.labels(), RP_TRY(trainer.evaluate(alone)), alone, padding);
     }
   }
   return score;
-}
-
-Status check_examples_by_trial(Trainer& trainer, const Dataset& dataset) {
-  const Model& model = trainer.model();
-  RP_TRY(check_examples(dataset, model));
-  const std::vector<BatchInput> targets = target_inputs(model);
-  if (class_count(model) || targets.empty() || is_floating(targets[0].input->spec.dtype)) return {};
-
-  const size_t column = dataset.layout().data_count;
-  const Tensor all = RP_TRY(read_column(dataset, column, DType::kInt64));
-  const std::span<const int64_t> labels = all.as<int64_t>();
-  if (labels.empty()) return {};
-  const int64_t batch_size = scoring_batch_size(model);
-  BatchReader reader = RP_TRY(BatchReader::create(dataset, model, batch_size));
-  const auto ignored_as_zero = [](int64_t label) { return label == kIgnoredLabel ? 0 : label; };
-  for (const auto extreme : {std::ranges::min_element(labels, {}, ignored_as_zero),
-                             std::ranges::max_element(labels, {}, ignored_as_zero)}) {
-    const int64_t row = (extreme - labels.begin()) / (all.size() / dataset.size());
-    RP_TRY(loss_of_row(trainer, reader, row, batch_size)
-               .within(dataset.locate(column, row), ": the model refuses the example with label ", *extreme));
-  }
-  return {};
 }
 
 }  // namespace redpoll

@@ -13,11 +13,12 @@ namespace redpoll {
 /// Sums, so that scores of parts add up to the score of the whole.
 struct Score {
   int64_t examples = 0;
+  int64_t loss_weight = 0;  // what the loss is a mean over: examples, or the labels that are not ignored
   double loss_sum = 0;
   int64_t labels = 0;  // that were compared with a predicted class; none if the model is no classifier
   int64_t correct = 0;
 
-  double loss() const { return loss_sum / static_cast<double>(examples); }
+  double loss() const { return loss_sum / static_cast<double>(loss_weight); }
   std::optional<double> accuracy() const;
   Score& operator+=(const Score& other);
 };
@@ -27,9 +28,5 @@ int64_t scoring_batch_size(const Model& model);
 
 /// Scores `count` examples from `first` with the trainer's weights, in evaluation mode.
 Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t first, int64_t count);
-
-/// `check_examples`; and where the model's signature does not show its classes, as in a stock ExecuTorch
-/// program, the model itself is tried on the smallest and the largest label.
-Status check_examples_by_trial(Trainer& trainer, const Dataset& dataset);
 
 }  // namespace redpoll

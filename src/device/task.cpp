@@ -16,32 +16,33 @@ void subtract(const Tensor& after, const Tensor& before, float* __restrict diffe
   for (size_t i = 0; i < ends.size(); ++i) difference[i] = ends[i] - starts[i];
 }
 
-Status check_task(const Task& task, const UpdateLayout& layout, const Dataset& dataset) {
+Status check_task(const Task& task, const Dataset& dataset) {
   const Batching& batching = task.local.batching;
   if (task.local.epochs < 1 || batching.batch_size < 1) {
     return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
   }
-  for (const UpdatePart& part : layout.parts) {
-    if (part.weight_index >= task.weights->size() || (*task.weights)[part.weight_index].name != part.name) {
-      return invalid("the task's weights do not have ", quote(part.name), " where the model has it");
-    }
-  }
   if (dataset.size() == 0) return invalid(dataset.name(), ": there are no examples");
   if (batch_count(dataset.size(), batching) == 0) {
     return invalid(dataset.name(), ": ", dataset.size(), " examples do not fill one batch of ",
-                   batching.batch_size, ", and a short batch is dropped");
+                   batching.shortest_kept(), ", and a shorter batch is dropped");
   }
   return {};
 }
 
 }  // namespace
 
-Result<TaskRunner> TaskRunner::create(std::shared_ptr<const Model> model) {
-  return TaskRunner(RP_TRY(Trainer::create(std::move(model))));
+Result<UpdateLayout> find_update_layout(const Model& model) {
+  return update_layout(model, RP_TRY(written_state(model)));
 }
 
-TaskRunner::TaskRunner(Trainer trainer)
-    : trainer_(std::move(trainer)), layout_(update_layout(trainer_.model())) {
+Result<TaskRunner> TaskRunner::create(std::shared_ptr<const Model> model) {
+  Trainer trainer = RP_TRY(Trainer::create(std::move(model)));
+  UpdateLayout layout = RP_TRY(find_update_layout(trainer.model()));
+  return TaskRunner(std::move(trainer), std::move(layout));
+}
+
+TaskRunner::TaskRunner(Trainer trainer, UpdateLayout layout)
+    : trainer_(std::move(trainer)), layout_(std::move(layout)) {
   for (const UpdatePart& part : layout_.parts) {
     const Tensor& value = trainer_.model().state[part.state_index].value;
     trained_.emplace_back(value.dtype(), value.shape());
@@ -49,16 +50,34 @@ TaskRunner::TaskRunner(Trainer trainer)
 }
 
 Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
-  RP_TRY(check_task(task, layout_, dataset));
-  RP_TRY(trainer_.load_state_dict(*task.weights));
+  RP_TRY(check_task(task, dataset));
+  RP_TRY(load(*task.weights));
   RP_TRY(trainer_.reset_optimizer(task.local.optimizer));
-  update.loss = RP_TRY(train(task, dataset, hooks));
-  update.examples = dataset.size();
+  const std::optional<double> loss = RP_TRY(train(task, dataset, hooks));
+  update.loss = loss.value_or(0);
+  update.examples = loss ? dataset.size() : 0;
   collect(*task.weights, update);
   return {};
 }
 
-Result<double> TaskRunner::train(const Task& task, const Dataset& dataset, const TaskHooks& hooks) {
+Status TaskRunner::load(const NamedTensors& weights) {
+  if (weights.size() != layout_.parts.size()) {
+    return invalid("the task has ", weights.size(), " weights, but the model trains ", layout_.parts.size());
+  }
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (weights[i].name != layout_.parts[i].name || weights[i].tensor.shape() != trained_[i].shape()) {
+      return invalid("the task's weights have ", quote(weights[i].name), " of shape ",
+                     weights[i].tensor.shape(), " where the model has ", quote(layout_.parts[i].name),
+                     " of shape ", trained_[i].shape());
+    }
+  }
+  for (size_t i = 0; i < weights.size(); ++i)
+    trainer_.write_state(layout_.parts[i].state_index, weights[i].tensor);
+  return {};
+}
+
+Result<std::optional<double>> TaskRunner::train(const Task& task, const Dataset& dataset,
+                                                const TaskHooks& hooks) {
   const RandomKey key = RandomKey(task.seed).with(task.device).with(static_cast<uint64_t>(task.version));
   trainer_.seed(key.with("dropout"));
   const int64_t capacity = std::min(task.local.batching.batch_size, dataset.size());
@@ -68,10 +87,13 @@ Result<double> TaskRunner::train(const Task& task, const Dataset& dataset, const
   double loss_sum = 0;
   int64_t seen = 0;
   for (StepReport report; report.epoch < task.local.epochs; ++report.epoch) {
+    if (hooks.learning_rate) RP_TRY(trainer_.set_learning_rate(hooks.learning_rate(report.epoch)));
     order.start(key.with("shuffle").with(static_cast<uint64_t>(report.epoch)));
     for (auto rows = order.next(); !rows.empty(); rows = order.next(), ++report.step) {
       if (hooks.cancelled && hooks.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
       const BatchView batch = RP_TRY(reader.read(rows));
+      // The mean over no labels is NaN, which would pass for divergence.
+      if (loss_weight(reader.labels(), batch.targets, std::ssize(rows)) == 0) continue;
       report.loss = RP_TRY(trainer_.step(batch));
       report.examples = std::ssize(rows);
       if (hooks.on_step) hooks.on_step(report);
@@ -80,6 +102,7 @@ Result<double> TaskRunner::train(const Task& task, const Dataset& dataset, const
       seen += report.examples;
     }
   }
+  if (seen == 0) return std::nullopt;
   return loss_sum / static_cast<double>(seen);
 }
 
@@ -97,7 +120,7 @@ void TaskRunner::collect(const NamedTensors& start, Update& update) {
     };
     switch (part.kind) {
       case PartKind::kDifference:
-        subtract(trained, start[part.weight_index].tensor, update.differences.data() + part.offset);
+        subtract(trained, start[i].tensor, update.differences.data() + part.offset);
         break;
       case PartKind::kValue: copy_to(update.values); break;
       case PartKind::kCounter: copy_to(update.counters); break;

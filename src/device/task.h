@@ -25,7 +25,7 @@ struct Task {
   uint64_t seed = 0;  // the job's
   std::string device;
   int64_t version = 0;
-  std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` orders them
+  std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` gives them
   LocalTraining local;
 };
 
@@ -36,11 +36,15 @@ struct StepReport {
   float loss = 0;
 };
 
-/// Both are optional, and are called on the thread that runs the task.
+/// All are optional, and are called on the thread that runs the task.
 struct TaskHooks {
   std::function<bool()> cancelled;  // asked before each step
   std::function<void(const StepReport&)> on_step;
+  std::function<double(int64_t epoch)> learning_rate;  // in place of the task's
 };
+
+/// Which of the model's tensors training changes.
+Result<UpdateLayout> find_update_layout(const Model& model);
 
 /// Runs one task after another, keeping compiled plans and memory but nothing that could change a result.
 class TaskRunner {
@@ -48,16 +52,22 @@ class TaskRunner {
   static Result<TaskRunner> create(std::shared_ptr<const Model> model);
 
   /// Overwrites `update`, reusing its memory. Training that diverges stops there, and leaves an update whose
-  /// loss is not finite. Data that does not fill one batch is an error.
+  /// loss is not finite. Data that does not fill one batch is an error. A batch in which every label is
+  /// ignored is skipped; if all are, the update has no examples, and the task is to be declined.
   Status run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update);
 
+  /// Gives the trainer a version's weights. Frozen ones stay where they are.
+  Status load(const NamedTensors& weights);
+
+  const UpdateLayout& layout() const { return layout_; }
   /// Holds the weights that the last task ended with.
   Trainer& trainer() { return trainer_; }
 
  private:
-  explicit TaskRunner(Trainer trainer);
+  TaskRunner(Trainer trainer, UpdateLayout layout);
 
-  Result<double> train(const Task& task, const Dataset& dataset, const TaskHooks& hooks);
+  /// The mean loss, unless no step was taken.
+  Result<std::optional<double>> train(const Task& task, const Dataset& dataset, const TaskHooks& hooks);
   void collect(const NamedTensors& start, Update& update);
 
   Trainer trainer_;

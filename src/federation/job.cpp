@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "datasets/load.h"
 #include "federation/job_keys.h"
+#include "federation/schedule.h"
 
 namespace redpoll {
 namespace {
@@ -155,7 +156,7 @@ Status check_together(const Job& job) {
     return invalid(job.place_of("federation.concurrency"), " is ", job.federation.concurrency,
                    ", but a round sums at most ", kMaxUpdates, " updates; set federation.updates_per_round");
   }
-  return {};
+  return check_schedule(job);
 }
 
 }  // namespace

@@ -17,6 +17,15 @@ namespace redpoll {
 
 using Duration = std::chrono::milliseconds;
 
+/// How the learning rate changes from round to round.
+struct ScheduleSettings {
+  std::string kind = "constant";
+  int64_t warmup_rounds = 0;
+  int64_t decay_rounds = 1;
+  double decay_factor = 0.1;
+  double floor = 0;
+};
+
 struct LocalSettings {
   int64_t epochs = 1;
   int64_t batch_size = 10;
@@ -34,6 +43,7 @@ struct LocalSettings {
   bool amsgrad = false;
   double proximal_mu = 0;
   double max_gradient_norm = 0;
+  ScheduleSettings schedule;
 };
 
 struct FederationSettings {

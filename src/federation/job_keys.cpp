@@ -13,10 +13,14 @@ constexpr Interval kBelowOne{.min = 0, .max = 1, .excludes_max = true};
 
 std::vector<JobKey> keys_of(Job& job) {
   LocalSettings& local = job.local;
+  ScheduleSettings& schedule = local.schedule;
   FederationSettings& federation = job.federation;
   SimulationSettings& simulation = job.simulation;
   const Condition with_sgd{"local.optimizer", {"sgd"}};
   const Condition with_adam{"local.optimizer", {"adam", "adamw"}};
+  const Condition with_steps{"local.schedule", {"step"}};
+  const Condition with_factor{"local.schedule", {"step", "exponential"}};
+  const Condition with_decay{"local.schedule", {"cosine", "linear", "step", "exponential"}};
   const Condition with_dirichlet{"simulation.split", {"dirichlet"}};
   const Condition by_examples{"federation.weighting", {"examples"}};
 
@@ -51,6 +55,11 @@ std::vector<JobKey> keys_of(Job& job) {
       {"local.amsgrad", FlagSlot{&local.amsgrad}, with_adam},
       {"local.proximal_mu", NumberSlot{&local.proximal_mu, kNotNegative}},
       {"local.max_gradient_norm", NumberSlot{&local.max_gradient_norm, kNotNegative}},
+      {"local.schedule", ChoiceSlot{&schedule.kind, {"constant", "step", "exponential", "linear", "cosine"}}},
+      {"local.warmup_rounds", IntegerSlot{&schedule.warmup_rounds, 0, kBillion}},
+      {"local.decay_rounds", IntegerSlot{&schedule.decay_rounds, 1, kBillion}, with_steps},
+      {"local.decay_factor", NumberSlot{&schedule.decay_factor, {0, 1, true}}, with_factor},
+      {"local.min_learning_rate", NumberSlot{&schedule.floor, kNotNegative}, with_decay},
 
       {"federation.mode", ChoiceSlot{&federation.mode, {"sync"}, {"async"}}},
       {"federation.rounds", IntegerSlot{&federation.rounds, 1, kBillion}},

@@ -4,15 +4,16 @@
 #include <cmath>
 
 #include "archives/model_io.h"
-#include "device/scoring.h"
+#include "device/trial.h"
+#include "federation/schedule.h"
 #include "program/losses.h"
 #include "program/trainable.h"
 
 namespace redpoll {
 namespace {
 
-Status check_finite(const Model& model) {
-  for (const UpdatePart& part : update_layout(model).parts) {
+Status check_finite(const Model& model, const UpdateLayout& layout) {
+  for (const UpdatePart& part : layout.parts) {
     const Tensor numbers(model.state[part.state_index].value.view(), DType::kFloat32);
     if (!std::ranges::all_of(numbers.as<float>(), [](float number) { return std::isfinite(number); })) {
       return invalid(quote(part.name), " holds NaN or infinity");
@@ -24,7 +25,7 @@ Status check_finite(const Model& model) {
 Optimizer optimizer_of(const LocalSettings& local) {
   Optimizer optimizer{.proximal_mu = local.proximal_mu, .max_gradient_norm = local.max_gradient_norm};
   if (local.optimizer == "sgd") {
-    optimizer.rule = Sgd{.learning_rate = local.learning_rate.value_or(Sgd{}.learning_rate),
+    optimizer.rule = Sgd{.learning_rate = peak_learning_rate(local),
                          .momentum = local.momentum,
                          .dampening = local.dampening,
                          .weight_decay = local.weight_decay.value_or(0),
@@ -33,7 +34,7 @@ Optimizer optimizer_of(const LocalSettings& local) {
   }
   constexpr double kAdamWDecay = 0.01;  // PyTorch's default
   const bool decoupled = local.optimizer == "adamw";
-  optimizer.rule = Adam{.learning_rate = local.learning_rate.value_or(Adam{}.learning_rate),
+  optimizer.rule = Adam{.learning_rate = peak_learning_rate(local),
                         .beta1 = local.beta1,
                         .beta2 = local.beta2,
                         .epsilon = local.epsilon,
@@ -43,9 +44,29 @@ Optimizer optimizer_of(const LocalSettings& local) {
   return optimizer;
 }
 
+bool trains_on(const Model& model, int64_t batch_size) {
+  return describe_step(model, {}, example_batch(model, batch_size)).ok();
+}
+
+Status fit_batching(const Job& job, const Model& model, Batching& batching) {
+  const BatchRange range = batch_range(model);
+  const std::string given = text(job.place_of("local.batch_size"), " is ", batching.batch_size);
+  if (batching.batch_size < range.smallest || batching.batch_size > range.largest) {
+    return invalid(given, ", but the model was exported for batches of ", range.smallest, " to ",
+                   range.largest);
+  }
+  batching.smallest = range.smallest;
+  if (range.smallest > 1 || trains_on(model, 1) || !trains_on(model, 2)) return {};
+  batching.smallest = 2;
+  if (batching.batch_size > 1) return {};
+  return describe_step(model, {}, example_batch(model, 1))
+      .error()
+      .within(given, ", and the model needs 2 or more");
+}
+
 Result<LoadedData> load_checked(const DataRequest& request, Trainer& trainer) {
   LoadedData loaded = RP_TRY(load_data(request));
-  RP_TRY(check_examples_by_trial(trainer, *loaded.dataset));
+  RP_TRY(check_examples_by_trial(trainer, {&loaded.dataset, 1}));
   return loaded;
 }
 
@@ -62,12 +83,22 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
     return invalid(name, ": it has no loss; set the key loss to one of ", join(loss_names()));
   }
   if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
-  if (update_layout(model).differences == 0) return invalid(name, ": it has no parameter to train");
+  const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
+  if (layout.differences == 0) return invalid(name, ": it has no parameter to train");
   if (!job.initial_weights.empty()) {
     RP_TRY(load_state_dict(model, RP_TRY(load_weights(job.initial_weights))).within(job.initial_weights));
   }
-  RP_TRY(check_finite(model).within(job.initial_weights.empty() ? name : job.initial_weights));
+  RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
   return std::make_shared<const Model>(std::move(model));
+}
+
+std::vector<Shape> example_batch(const Model& model, int64_t batch_size) {
+  std::vector<Shape> shapes;
+  for (const BatchInput& data : data_inputs(model)) {
+    Shape& shape = shapes.emplace_back(example_shape(*data.program, data.input->spec));
+    if (!shape.empty() && !data.input->spec.shape[0].is_fixed()) shape[0] = batch_size;
+  }
+  return shapes;
 }
 
 Result<LocalTraining> local_training(const Job& job, const Model& model) {
@@ -76,7 +107,10 @@ Result<LocalTraining> local_training(const Job& job, const Model& model) {
       local.epochs, {local.batch_size, local.shuffle, local.drop_last}, optimizer_of(local)};
   RP_TRY(validate(training.optimizer).within(job.place_of("local")));
   const std::optional<int64_t> fixed = fixed_batch_size(model);
-  if (!fixed) return training;
+  if (!fixed) {
+    RP_TRY(fit_batching(job, model, training.batching));
+    return training;
+  }
   if (job.has("local.batch_size") && local.batch_size != *fixed) {
     return invalid(job.place_of("local.batch_size"), " is ", local.batch_size,
                    ", but the model was exported for batches of exactly ", *fixed,
@@ -85,6 +119,13 @@ Result<LocalTraining> local_training(const Job& job, const Model& model) {
   training.batching.batch_size = *fixed;
   training.batching.drop_last = true;
   return training;
+}
+
+std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples) {
+  const int64_t last = examples % batching.batch_size;
+  if (batching.drop_last || last == 0 || last >= batching.smallest) return std::nullopt;
+  return text("the model cannot train on fewer than ", batching.smallest,
+              " examples at once, so a shorter last batch is left out");
 }
 
 Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer) {

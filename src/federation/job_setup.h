@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "datasets/load.h"
@@ -17,8 +18,14 @@ namespace redpoll {
 /// a loss, something to train, and finite weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
+/// The shapes of the model's inputs at this batch size, with any other free size as it was at export.
+std::vector<Shape> example_batch(const Model& model, int64_t batch_size);
+
 /// `[local]`, with the defaults that depend on the optimiser and the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);
+
+/// What to tell the user, if this many examples end in a batch that is too short for the model.
+std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples);
 
 /// Loads data as the job's `[data]` says, and checks every example against the trainer's model.
 Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer);

@@ -1,5 +1,6 @@
 #include "simulator/fleet.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "datasets/split.h"
@@ -15,7 +16,15 @@ Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset
   return Fleet{simulation.devices, [](int64_t index) { return text("device-", index); },
                [whole = std::move(dataset), split = std::move(split)](int64_t index) {
                  return subset(whole, split(index));
-               }};
+               },
+               simulation.examples_per_device.has_value()};
+}
+
+std::vector<int64_t> device_sizes(const Fleet& fleet) {
+  std::vector<int64_t> sizes(static_cast<size_t>(fleet.uniform ? 1 : fleet.size));
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = fleet.data_of(static_cast<int64_t>(i))->size();
+  std::ranges::sort(sizes);
+  return sizes;
 }
 
 Result<Fleet> listed_fleet(std::vector<DeviceData> devices) {

@@ -23,10 +23,14 @@ struct Fleet {
   int64_t size = 0;
   std::function<std::string(int64_t index)> id_of;
   std::function<std::shared_ptr<const Dataset>(int64_t index)> data_of;
+  bool uniform = false;  // every device has as many examples
 };
 
 /// "device-0", "device-1" and so on, with `dataset` shared out as the job's `[simulation]` says.
 Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset);
+
+/// How many examples the devices hold, in rising order; just one number for a uniform fleet.
+std::vector<int64_t> device_sizes(const Fleet& fleet);
 
 /// Refuses an id that is given twice.
 Result<Fleet> listed_fleet(std::vector<DeviceData> devices);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "federation/schedule.h"
+
 namespace redpoll {
 namespace {
 
@@ -12,14 +14,13 @@ constexpr int64_t kLeastPlaces = 50;
 
 }  // namespace
 
-RoundDriver::RoundDriver(const Job& job, const Model& model, LocalTraining local, const Fleet& fleet,
-                         Workers& workers)
-    : job_(job),
-      local_(local),
-      fleet_(fleet),
+RoundDriver::RoundDriver(const Setup& setup, Workers& workers)
+    : job_(setup.job),
+      local_(setup.local),
+      fleet_(setup.fleet),
       workers_(workers),
-      coordinator_(job.federation, update_layout(model)),
-      store_(weights_of(model), update_layout(model)) {}
+      coordinator_(job_.federation, setup.layout),
+      store_(weights_of(*setup.model, setup.layout), setup.layout) {}
 
 Result<RoundOutcome> RoundDriver::run_round() {
   const auto version = static_cast<uint64_t>(store_.state().version);
@@ -28,7 +29,9 @@ Result<RoundOutcome> RoundDriver::run_round() {
   const int64_t wanted = job_.federation.updates_per_round;
   const int64_t places = std::max(wanted, kLeastPlaces);
 
-  RoundOutcome outcome;
+  RoundOutcome outcome{.learning_rate =
+                           learning_rate_in(job_.local, store_.state().version, job_.federation.rounds)};
+  std::visit([&](auto& rule) { rule.learning_rate = outcome.learning_rate; }, local_.optimizer.rule);
   std::vector<Assignment> waiting;
   while (outcome.updates < wanted && outcome.refused < kRefusalsPerPlace * places &&
          outcome.declined < kDeclinesPerPlace * places) {
@@ -79,15 +82,15 @@ Status RoundDriver::run_together(std::span<Assignment> assignments) {
 Status RoundDriver::run_one(Worker& worker, Assignment& assignment,
                             const std::shared_ptr<const NamedTensors>& weights) {
   const TaskRow& row = assignment.task;
-  if (batch_count(assignment.data->size(), local_.batching) == 0) {
-    assignment.reply = RP_TRY(send(Decline{row.device, row.id}));
-    return {};
+  Event answer = Decline{row.device, row.id};
+  if (batch_count(assignment.data->size(), local_.batching) > 0) {
+    const Task task{static_cast<uint64_t>(job_.seed), row.device, row.version, weights, local_};
+    RP_TRY(worker.runner.run(task, *assignment.data, {.cancelled = workers_.cancelled()}, worker.update)
+               .within("round ", row.version + 1, ", device ", quote(row.device)));
+    assignment.loss = worker.update.loss;
+    if (worker.update.examples > 0) answer = Upload{row.device, row.id, &worker.update};
   }
-  const Task task{static_cast<uint64_t>(job_.seed), row.device, row.version, weights, local_};
-  RP_TRY(worker.runner.run(task, *assignment.data, {.cancelled = workers_.cancelled()}, worker.update)
-             .within("round ", row.version + 1, ", device ", quote(row.device)));
-  assignment.loss = worker.update.loss;
-  assignment.reply = RP_TRY(send(Upload{row.device, row.id, &worker.update}));
+  assignment.reply = RP_TRY(send(answer));
   return {};
 }
 

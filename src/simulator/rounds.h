@@ -10,13 +10,14 @@
 #include "data/sampling.h"
 #include "federation/coordinator.h"
 #include "federation/memory_store.h"
-#include "simulator/fleet.h"
+#include "simulator/setup.h"
 #include "simulator/workers.h"
 
 namespace redpoll {
 
 struct RoundOutcome {
   bool advanced = false;  // false if no device gave an update that could be used
+  double learning_rate = 0;
   int64_t updates = 0;
   int64_t refused = 0;
   int64_t declined = 0;
@@ -28,8 +29,8 @@ struct RoundOutcome {
 
 class RoundDriver {
  public:
-  /// The job, the fleet and the workers must outlive it.
-  RoundDriver(const Job& job, const Model& model, LocalTraining local, const Fleet& fleet, Workers& workers);
+  /// Both must outlive it.
+  RoundDriver(const Setup& setup, Workers& workers);
 
   Result<RoundOutcome> run_round();
   const Store& store() const { return store_; }

@@ -81,6 +81,7 @@ Tree record_of(const RoundMetrics& metrics) {
                      {"refused", metrics.refused},
                      {"declined", metrics.declined}};
   if (metrics.train_loss) record.emplace_back("train_loss", metrics.train_loss);
+  if (metrics.learning_rate) record.emplace_back("learning_rate", metrics.learning_rate);
   if (metrics.evaluation) {
     record.emplace_back("loss", metrics.evaluation->loss());
     record.emplace_back("accuracy", metrics.evaluation->accuracy());
@@ -98,8 +99,8 @@ Status check_run_folder(const std::string& path, bool overwrite) {
   if (overwrite || fs::is_empty(path, failure)) return {};
   if (failure) return cannot_use(path, failure);
   return invalid(path,
-                 ": the folder already exists and is not empty; choose another, or add --overwrite to "
-                 "replace the run in it");
+                 ": the folder already exists and is not empty; choose another, or add --overwrite "
+                 "(in Python, overwrite=True) to replace the run in it");
 }
 
 Result<RunFolder> RunFolder::claim(const std::string& path, bool overwrite) {

@@ -13,7 +13,7 @@
 #include "federation/job.h"
 #include "federation/store.h"
 #include "program/model.h"
-#include "simulator/fleet.h"
+#include "simulator/setup.h"
 
 namespace redpoll {
 
@@ -23,33 +23,24 @@ struct RoundMetrics {
   int64_t refused = 0;
   int64_t declined = 0;
   std::optional<double> train_loss;
+  std::optional<double> learning_rate;
   std::optional<Score> evaluation;
   int64_t bytes_up = 0;  // these three count from the start
   int64_t bytes_down = 0;
   double seconds = 0;
 };
 
-/// What is about to run.
-struct SimulationPlan {
-  const Model* model = nullptr;
-  int64_t devices = 0;
-  int64_t examples = 0;
-  std::string labels;  // the column that they came from, if the data is a table
-  int threads = 1;
-};
-
 struct SimulationOptions {
-  std::optional<Model> model;                      // in place of the job's
-  std::vector<DeviceData> devices;                 // in place of `[simulation]`
-  std::shared_ptr<const Dataset> evaluation_data;  // in place of the job's
-  int threads = 0;                                 // 0 for one on each processor
-  std::string out;                                 // the run folder; empty for none
+  InMemory given;
+  int threads = 0;  // 0 for one on each processor
+  std::string out;  // the run folder; empty for none
   bool overwrite = false;
 
   /// These two are called on the caller's thread.
-  std::function<void(const SimulationPlan&)> on_start;
+  std::function<void(const Setup&, int threads)> on_start;
   std::function<void(const RoundMetrics&)> on_round;
-  /// Asked before each training step, on any thread.
+  /// Asked before each training step, on any thread; and often on the caller's, while that waits for the
+  /// others.
   std::function<bool()> cancelled;
 };
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <mutex>
 #include <new>
 #include <system_error>
@@ -12,7 +14,7 @@
 namespace redpoll {
 namespace {
 
-constexpr int64_t kBatchesPerItem = 4;
+constexpr std::chrono::milliseconds kPollInterval{20};
 
 }  // namespace
 
@@ -24,12 +26,13 @@ int available_threads() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, int threads,
+Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
                                 std::function<bool()> cancelled) {
   RP_CHECK(threads > 0);
   Workers team;
   team.cancelled_ = std::move(cancelled);
-  for (int i = 0; i < threads; ++i) team.workers_.push_back({RP_TRY(TaskRunner::create(model))});
+  team.workers_.push_back({std::move(first)});
+  for (int i = 1; i < threads; ++i) team.workers_.push_back({RP_TRY(TaskRunner::create(model))});
   return team;
 }
 
@@ -60,28 +63,49 @@ Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_
     }
   };
 
+  std::condition_variable finishing;
+  size_t finished = 0;
+  const auto help = [&](Worker& worker) {
+    drain(worker);
+    const std::lock_guard lock(mutex);
+    ++finished;
+    finishing.notify_one();
+  };
+
   std::vector<std::jthread> threads;
   try {
     for (size_t i = 1; i < std::min(count, workers_.size()); ++i)
-      threads.emplace_back(drain, std::ref(workers_[i]));
+      threads.emplace_back(help, std::ref(workers_[i]));
   } catch (const std::system_error&) {
     // The system has no more threads to give. Those that did start do the work, with the same result.
   }
   drain(workers_[0]);
+  // Python sees a signal only on the caller's thread, so that keeps asking.
+  const auto all_finish_soon = [&] {
+    std::unique_lock lock(mutex);
+    return finishing.wait_for(lock, kPollInterval, [&] { return finished == threads.size(); });
+  };
+  while (cancelled_ && !all_finish_soon() && !cancelled_()) continue;
   threads.clear();
   return failure;
 }
 
-Result<Score> Workers::score(const NamedTensors& weights, const Dataset& dataset) {
-  for (Worker& worker : workers_) RP_TRY(worker.runner.trainer().load_state_dict(weights));
-  const int64_t step = scoring_batch_size(first_trainer().model()) * kBatchesPerItem;
-  std::vector<Score> parts(static_cast<size_t>((dataset.size() + step - 1) / step));
+Result<Score> Workers::score(const NamedTensors& weights,
+                             std::span<const std::shared_ptr<const Dataset>> datasets) {
+  for (Worker& worker : workers_) RP_TRY(worker.runner.load(weights));
+  const int64_t step = scoring_batch_size(workers_[0].runner.trainer().model());
+  std::vector<std::pair<const Dataset*, int64_t>> starts;
+  for (const std::shared_ptr<const Dataset>& dataset : datasets) {
+    for (int64_t first = 0; first < dataset->size(); first += step) starts.emplace_back(dataset.get(), first);
+  }
+  std::vector<Score> parts(starts.size());
   RP_TRY(for_each(parts.size(), [&](Worker& worker, size_t item) -> Status {
-    const int64_t first = static_cast<int64_t>(item) * step;
+    const auto [dataset, first] = starts[item];
     Trainer& trainer = worker.runner.trainer();
     // A model may draw random numbers even in evaluation.
     trainer.seed(RandomKey().with("evaluation").with(item));
-    parts[item] = RP_TRY(score_examples(trainer, dataset, first, std::min(step, dataset.size() - first)));
+    parts[item] = RP_TRY(score_examples(trainer, *dataset, first, std::min(step, dataset->size() - first))
+                             .within("evaluating on ", dataset->name()));
     return {};
   }));
   Score total;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/result.h"
@@ -22,12 +23,11 @@ struct Worker {
 
 class Workers {
  public:
-  /// `cancelled` may be empty, and is called on any of the threads.
-  static Result<Workers> create(const std::shared_ptr<const Model>& model, int threads,
+  /// The others get runners of the same model as `first`. `cancelled` may be empty. It is called on any of
+  /// the threads, and every few milliseconds on the caller's while that waits for the rest.
+  static Result<Workers> create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
                                 std::function<bool()> cancelled);
 
-  /// For use between calls of `for_each`.
-  Trainer& first_trainer() { return workers_[0].runner.trainer(); }
   const std::function<bool()>& cancelled() const { return cancelled_; }
 
   /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
@@ -35,7 +35,7 @@ class Workers {
   Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
 
   /// The same bits on any number of threads.
-  Result<Score> score(const NamedTensors& weights, const Dataset& dataset);
+  Result<Score> score(const NamedTensors& weights, std::span<const std::shared_ptr<const Dataset>> datasets);
 
  private:
   std::vector<Worker> workers_;

@@ -129,7 +129,7 @@ void merge(UpdateSum& sum, const UpdateSum& part) {
 
 NamedTensors apply_sum(NamedTensors weights, const UpdateSum& sum, const UpdateLayout& layout, double rate) {
   RP_CHECK(sum.weight > 0);
-  for (const UpdatePart& part : layout.parts) apply_part(part, sum, rate, weights[part.weight_index].tensor);
+  for (size_t i = 0; i < layout.parts.size(); ++i) apply_part(layout.parts[i], sum, rate, weights[i].tensor);
   return weights;
 }
 

@@ -1,6 +1,6 @@
 #include "update/update.h"
 
-#include <unordered_set>
+#include <algorithm>
 
 namespace redpoll {
 
@@ -8,39 +8,37 @@ int64_t UpdateLayout::bytes() const {
   return static_cast<int64_t>((differences + values) * sizeof(float) + counters * sizeof(int64_t));
 }
 
-UpdateLayout update_layout(const Model& model) {
-  std::unordered_set<std::string_view> written;
-  for (const ProgramOutput* output : outputs_of(model.training, OutputRole::kStateUpdate)) {
-    written.insert(output->name);
-  }
-
+UpdateLayout update_layout(const Model& model, std::span<const size_t> written) {
   UpdateLayout layout;
-  size_t weight_index = 0;
   for (size_t i = 0; i < model.state.size(); ++i) {
     const StateTensor& state = model.state[i];
     if (!state.in_state_dict()) continue;
     const auto add = [&](PartKind kind, size_t& total) {
       const auto size = static_cast<size_t>(state.value.size());
-      layout.parts.push_back({state.name, kind, i, weight_index, total, size});
+      layout.parts.push_back({state.name, kind, i, total, size});
       total += size;
     };
     const bool floating = is_floating(state.value.dtype());
     if (state.kind == StateKind::kParameter && state.trainable && floating) {
       add(PartKind::kDifference, layout.differences);
-    } else if (written.contains(state.name)) {
+    } else if (std::ranges::count(written, i) > 0) {
       add(floating ? PartKind::kValue : PartKind::kCounter, floating ? layout.values : layout.counters);
     }
-    ++weight_index;
   }
   return layout;
 }
 
-NamedTensors weights_of(const Model& model) {
+NamedTensors weights_of(const Model& model, const UpdateLayout& layout) {
   NamedTensors weights;
-  for (const StateTensor& state : model.state) {
-    if (state.in_state_dict()) weights.push_back({state.name, state.value});
-  }
+  for (const UpdatePart& part : layout.parts)
+    weights.push_back({part.name, model.state[part.state_index].value});
   return weights;
+}
+
+void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& weights) {
+  RP_CHECK(weights.size() == layout.parts.size());
+  for (size_t i = 0; i < weights.size(); ++i)
+    model.state[layout.parts[i].state_index].value = weights[i].tensor;
 }
 
 }  // namespace redpoll

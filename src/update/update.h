@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,8 @@ enum class PartKind : uint8_t { kDifference, kValue, kCounter };
 struct UpdatePart {
   std::string name;
   PartKind kind = PartKind::kDifference;
-  size_t state_index = 0;   // in `Model::state`
-  size_t weight_index = 0;  // in `weights_of(model)`
-  size_t offset = 0;        // in the update's vector of this kind
+  size_t state_index = 0;  // in `Model::state`
+  size_t offset = 0;       // in the update's vector of this kind
   size_t size = 0;
 };
 
@@ -41,9 +41,14 @@ struct UpdateLayout {
   int64_t bytes() const;
 };
 
-UpdateLayout update_layout(const Model& model);
+/// `written` has the places in `model.state` of the buffers that a training step writes.
+UpdateLayout update_layout(const Model& model, std::span<const size_t> written);
 
-/// The state dict with a tied tensor only once: what a server keeps of each version, and a device downloads.
-NamedTensors weights_of(const Model& model);
+/// A tensor for each part: what a server keeps of each version, and a device downloads for each task. The
+/// rest of the state never changes, and comes once with the model.
+NamedTensors weights_of(const Model& model, const UpdateLayout& layout);
+
+/// Puts such weights back.
+void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& weights);
 
 }  // namespace redpoll

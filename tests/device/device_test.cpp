@@ -23,7 +23,7 @@ Task task_for(const Model& model) {
   return {1,
           "phone",
           3,
-          std::make_shared<const NamedTensors>(weights_of(model)),
+          std::make_shared<const NamedTensors>(weights_of(model, must(find_update_layout(model)))),
           {.epochs = 2, .batching = {.batch_size = 4}, .optimizer = {Sgd{.momentum = 0.9}}}};
 }
 
@@ -60,6 +60,7 @@ TEST(Task, UploadsNewMinusOldOfTrainableParametersOnly) {
   const auto bias = [](const NamedTensors& state) {
     return find_tensor(state, "linear2.bias")->as<float>()[1];
   };
+  EXPECT_EQ(task.weights->size(), 1);
   ASSERT_EQ(update.differences.size(), 2);
   EXPECT_NE(update.differences[1], 0);
   EXPECT_EQ(update.differences[1], bias(after) - bias(*task.weights));
@@ -88,6 +89,33 @@ TEST(Task, RefusesDataThatGivesNoStep) {
   Update update;
   EXPECT_TRUE(fails_with(runner.run(task, *points(0), {}, update), {"no examples"}));
   EXPECT_TRUE(fails_with(runner.run(task, *points(3), {}, update), {"3 examples", "batch of 4"}));
+}
+
+TEST(Task, RefusesWeightsOfAnotherModel) {
+  const auto model = shared(builtin("xor"));
+  TaskRunner runner = must(TaskRunner::create(model));
+  NamedTensors weights = *task_for(*model).weights;
+  weights[1].tensor = Tensor(DType::kFloat32, {5});
+  EXPECT_TRUE(fails_with(runner.load(weights), {"'linear1.bias' of shape [5]", "shape [4]"}));
+  weights.pop_back();
+  EXPECT_TRUE(fails_with(runner.load(weights), {"3 weights", "4"}));
+}
+
+TEST(Task, LeavesOutBatchesThatAreTooShortOrHaveNoLabel) {
+  const auto model = shared(builtin("xor"));
+  TaskRunner runner = must(TaskRunner::create(model));
+  Task task = task_for(*model);
+  task.local = {.batching = {.batch_size = 2, .shuffle = false, .smallest = 2}};
+  const auto labelled = [](const std::vector<int64_t>& labels) {
+    return dataset_of(Tensor(DType::kFloat32, {std::ssize(labels), 2}),
+                      Tensor::of({std::ssize(labels)}, labels));
+  };
+  int steps = 0;
+  const Update update = run(runner, task, *labelled({kIgnoredLabel, kIgnoredLabel, 1, kIgnoredLabel, 0}),
+                            {.on_step = [&](const StepReport&) { ++steps; }});
+  EXPECT_EQ(steps, 1);
+  EXPECT_TRUE(std::isfinite(update.loss));
+  EXPECT_EQ(run(runner, task, *labelled({kIgnoredLabel, kIgnoredLabel})).examples, 0);
 }
 
 TEST(Task, RecoversFromDivergence) {

@@ -17,8 +17,8 @@ class Server {
  public:
   explicit Server(const FederationSettings& settings)
       : model_{.state = {{.name = "w", .value = Tensor(DType::kFloat32, {1})}}},
-        coordinator_(settings, update_layout(model_)),
-        store_(weights_of(model_), update_layout(model_)) {}
+        coordinator_(settings, update_layout(model_, {})),
+        store_(weights_of(model_, update_layout(model_, {})), update_layout(model_, {})) {}
 
   Reply send(const Event& event) { return must(coordinator_.handle(store_, event, now)); }
   int64_t task_of(const std::string& device) { return send(CheckIn{device}).task.value().id; }

@@ -17,9 +17,10 @@ Job job_with(std::vector<std::string> overrides) {
 }
 
 SimulationOptions fleet_of(int64_t devices, int threads = 1) {
-  SimulationOptions options{.model = builtin("xor"), .evaluation_data = points(500, 99), .threads = threads};
+  SimulationOptions options{.given = {.model = builtin("xor"), .evaluation = {points(500, 99)}},
+                            .threads = threads};
   for (int64_t i = 0; i < devices; ++i) {
-    options.devices.push_back({text("user ", i), points(10 + 3 * i, static_cast<uint64_t>(i))});
+    options.given.devices.push_back({text("user ", i), points(10 + 3 * i, static_cast<uint64_t>(i))});
   }
   return options;
 }
@@ -58,13 +59,13 @@ TEST(Simulator, GivesTheSameBitsOnAnyNumberOfThreads) {
 
 TEST(Simulator, GoesOnWithoutDevicesThatDivergeOrHaveNoData) {
   const auto linear = [](SimulationOptions options) {
-    options.model = build_model(nn::linear(2), {.name = "linear", .input_shape = {2}});
-    must(set_loss(*options.model, "cross_entropy"));
+    options.given.model = build_model(nn::linear(2), {.name = "linear", .input_shape = {2}});
+    must(set_loss(*options.given.model, "cross_entropy"));
     return options;
   };
   SimulationOptions mixed = linear(fleet_of(2, 2));
-  mixed.devices.push_back(wild_device("wild"));
-  mixed.devices.push_back({"empty", points(0)});
+  mixed.given.devices.push_back(wild_device("wild"));
+  mixed.given.devices.push_back({"empty", points(0)});
   const Simulation run = must(simulate(job_with({}), mixed));
   EXPECT_EQ(run.tasks.refused(), 5);
   EXPECT_EQ(run.tasks[TaskState::kDeclined], 5);
@@ -72,7 +73,7 @@ TEST(Simulator, GoesOnWithoutDevicesThatDivergeOrHaveNoData) {
   EXPECT_EQ(run.model_sha256,
             must(simulate(job_with({"federation.concurrency=2"}), linear(fleet_of(2)))).model_sha256);
 
-  mixed.devices = {wild_device("a"), wild_device("b")};
+  mixed.given.devices = {wild_device("a"), wild_device("b")};
   EXPECT_TRUE(
       fails_with(simulate(job_with({"federation.concurrency=2"}), mixed), {"round 1", "all 2 were refused"}));
 }
@@ -91,7 +92,7 @@ TEST(Simulator, RefusesAFleetThatCannotRunTheJob) {
   EXPECT_TRUE(
       fails_with(simulate(job_with({}), fleet_of(3)), {"federation.concurrency is 4", "only 3 devices"}));
   SimulationOptions twins = fleet_of(4);
-  twins.devices[3].id = "user 0";
+  twins.given.devices[3].id = "user 0";
   EXPECT_TRUE(fails_with(simulate(job_with({}), twins), {"'user 0'"}));
 }
 

@@ -19,7 +19,6 @@ Model model_with_buffers() {
                  {"variance", StateKind::kBuffer, false, {}, Tensor::of<float>({1}, {1})},
                  {"batches", StateKind::kBuffer, false, {}, Tensor::of<int64_t>({}, {0})},
                  {"mask", StateKind::kBuffer, false, {}, Tensor::of<float>({1}, {-INFINITY})}};
-  model.training.outputs = {{OutputRole::kStateUpdate, "variance"}, {OutputRole::kStateUpdate, "batches"}};
   return model;
 }
 
@@ -30,7 +29,7 @@ Update constant_update(float difference, float variance = 1, int64_t batches = 0
 class Sum : public testing::Test {
  protected:
   const Model model = model_with_buffers();
-  const UpdateLayout layout = update_layout(model);
+  const UpdateLayout layout = update_layout(model, std::vector<size_t>{3, 4});
   UpdateSum sum = empty_sum(layout);
 };
 
@@ -38,7 +37,10 @@ TEST_F(Sum, AveragesEachKindInItsOwnWayAndLeavesTheRest) {
   EXPECT_EQ(layout.bytes(), kSize * 4 + 4 + 8);
   accumulate(sum, constant_update(1, 1000, 7), 3);
   accumulate(sum, constant_update(-1, 2000, 4), 1);
-  const NamedTensors next = apply_sum(weights_of(model), sum, layout, 0.5);
+  EXPECT_EQ(weights_of(model, layout).size(), 3);
+  Model advanced = model;
+  set_weights(advanced, layout, apply_sum(weights_of(model, layout), sum, layout, 0.5));
+  const NamedTensors next = state_dict(advanced);
   EXPECT_EQ(find_tensor(next, "weight")->as<float>()[kSize - 1], 0.25F);
   EXPECT_EQ(find_tensor(next, "variance")->as<float>()[0], 1250);
   EXPECT_EQ(find_tensor(next, "batches")->as<int64_t>()[0], 7);
@@ -73,7 +75,7 @@ TEST_F(Sum, HoldsAFullRoundOfTheLargestUpdates) {
   const Update update = constant_update(-largest, largest_value);
   ASSERT_FALSE(find_fault(update, layout));
   for (int64_t i = 0; i < kMaxUpdates; ++i) accumulate(sum, update, kMaxWeight);
-  const NamedTensors next = apply_sum(weights_of(model), sum, layout, 1);
+  const NamedTensors next = apply_sum(weights_of(model, layout), sum, layout, 1);
   EXPECT_EQ(find_tensor(next, "weight")->as<float>()[0], -largest);
   EXPECT_EQ(find_tensor(next, "variance")->as<float>()[0], largest_value);
 }

@@ -1,0 +1,134 @@
+// redpoll check
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/format.h"
+#include "cli/shared.h"
+#include "simulator/cost.h"
+
+namespace redpoll {
+namespace {
+
+struct Costs {
+  TaskCost typical;
+  TaskCost largest;
+};
+
+// Without a fleet nothing says how much a device holds, so the task is that of one batch.
+Result<Costs> costs_of(const Setup& setup) {
+  const std::vector<int64_t> sizes =
+      setup.sizes.empty() ? std::vector{setup.local.batching.batch_size} : setup.sizes;
+  const TaskCost largest = RP_TRY(task_cost(setup, sizes.back()));
+  const int64_t median = sizes[(sizes.size() - 1) / 2];
+  return Costs{median == sizes.back() ? largest : RP_TRY(task_cost(setup, median)), largest};
+}
+
+std::vector<std::string> warnings_of(const Setup& setup) {
+  std::vector<std::string> warnings = setup.warnings;
+  const FederationSettings& federation = setup.job.federation;
+  const int64_t idle = setup.fleet.uniform ? 0 : setup.fleet.size - std::ssize(setup.sizes);
+  if (idle > 0) {
+    warnings.push_back(text(counted(idle, "device"), " will decline every task, for want of ",
+                            what_a_task_needs(setup.local.batching)));
+  }
+  if (federation.weighting == "examples" && !setup.sizes.empty() &&
+      setup.sizes.back() > federation.weight_cap) {
+    warnings.push_back(text("the largest device will count as only ", federation.weight_cap,
+                            " examples; raise federation.weight_cap to weigh it in full"));
+  }
+  return warnings;
+}
+
+int64_t evaluation_examples(const Setup& setup) {
+  int64_t examples = 0;
+  for (const std::shared_ptr<const Dataset>& dataset : setup.evaluation) examples += dataset->size();
+  return examples;
+}
+
+Tree json_of(const TaskCost& cost) {
+  return Tree::Table{{"examples", cost.examples},
+                     {"steps", cost.steps},
+                     {"flops", cost.flops},
+                     {"peak_memory_bytes", cost.peak_memory_bytes()},
+                     {"arena_bytes", cost.arena_bytes},
+                     {"state_bytes", cost.state_bytes},
+                     {"buffer_bytes", cost.buffer_bytes}};
+}
+
+Tree json_of(const Setup& setup, const Costs& costs) {
+  const auto if_fleet = [&](int64_t number) { return setup.fleet.size > 0 ? Tree(number) : Tree(); };
+  return Tree::Table{{"ok", true},
+                     {"name", setup.job.name},
+                     {"model", setup.model->name},
+                     {"parameters", parameter_count(*setup.model)},
+                     {"trainable_parameters", parameter_count(*setup.model, true)},
+                     {"devices", if_fleet(setup.fleet.size)},
+                     {"examples", if_fleet(setup.examples)},
+                     {"evaluation_examples", evaluation_examples(setup)},
+                     {"rounds", setup.job.federation.rounds},
+                     {"updates_per_round", setup.job.federation.updates_per_round},
+                     {"batch_size", setup.local.batching.batch_size},
+                     {"bytes_up", setup.layout.bytes()},
+                     {"bytes_down", download_bytes(setup)},
+                     {"bytes_down_once", frozen_bytes(setup)},
+                     {"peak_memory_bytes", costs.largest.peak_memory_bytes()},
+                     {"flops", costs.typical.flops},
+                     {"typical", json_of(costs.typical)},
+                     {"largest", json_of(costs.largest)},
+                     {"warnings", warnings_of(setup)}};
+}
+
+std::string arithmetic(double flops) {
+  for (const char* prefix : {"", "k", "M", "G"}) {
+    if (flops < 1000) return text(decimals(flops, *prefix == 0 ? 0 : 1), " ", prefix, "FLOP");
+    flops /= 1000;
+  }
+  return decimals(flops, 1) + " TFLOP";
+}
+
+std::string cost_table(const Setup& setup, const Costs& costs) {
+  const bool has_fleet = setup.fleet.size > 0;
+  const std::string down = byte_size(download_bytes(setup));
+  const std::string up = byte_size(setup.layout.bytes());
+  TableRows rows{{"", has_fleet ? "typical device" : "with one batch", "largest device"},
+                 {"examples", grouped(costs.typical.examples), grouped(costs.largest.examples)},
+                 {"steps", grouped(costs.typical.steps), grouped(costs.largest.steps)},
+                 {"arithmetic", arithmetic(costs.typical.flops), arithmetic(costs.largest.flops)},
+                 {"peak memory", byte_size(costs.typical.peak_memory_bytes()),
+                  byte_size(costs.largest.peak_memory_bytes())},
+                 {"download", down, down},
+                 {"upload", up, up}};
+  for (std::vector<std::string>& row : rows) row.resize(has_fleet ? 3 : 2);
+  return table(rows, "lrr");
+}
+
+std::string text_of(const Setup& setup, const Costs& costs) {
+  const FederationSettings& federation = setup.job.federation;
+  TableRows facts{{"model", introduce(*setup.model)},
+                  {"data", setup.fleet.size == 0 ? "not checked: the job has no [simulation]"
+                                                 : text(counted(setup.examples, "example"), " across ",
+                                                        counted(setup.fleet.size, "device"))}};
+  if (!setup.labels.empty()) facts.push_back({"labels", setup.labels});
+  if (!setup.evaluation.empty())
+    facts.push_back({"evaluation", counted(evaluation_examples(setup), "example")});
+  facts.push_back(
+      {"rounds", text(grouped(federation.rounds), " of ", counted(federation.updates_per_round, "update"))});
+
+  std::string words = text("The job ", quote(setup.job.name), " can run.\n", table(facts), "\nA task costs\n",
+                           cost_table(setup, costs));
+  if (frozen_bytes(setup) > 0)
+    words += text("A device also downloads ", byte_size(frozen_bytes(setup)), " of frozen weights, once.\n");
+  for (const std::string& warning : warnings_of(setup)) words += text("warning: ", warning, "\n");
+  return words;
+}
+
+}  // namespace
+
+Result<Report> check_command(const CheckOptions& options) {
+  const Job job = RP_TRY(load_job(options.job, options.overrides));
+  const Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
+  const Costs costs = RP_TRY(costs_of(setup));
+  return Report{json_of(setup, costs), text_of(setup, costs)};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,47 @@
+#include "federation/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "runtime/optimizer.h"
+
+namespace redpoll {
+
+double peak_learning_rate(const LocalSettings& local) {
+  return local.learning_rate.value_or(local.optimizer == "sgd" ? Sgd{}.learning_rate : Adam{}.learning_rate);
+}
+
+double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds) {
+  const ScheduleSettings& schedule = local.schedule;
+  const double peak = peak_learning_rate(local);
+  // It starts above zero, since a round at zero would cost every device its work for nothing.
+  if (round < schedule.warmup_rounds)
+    return peak * static_cast<double>(round + 1) / static_cast<double>(schedule.warmup_rounds + 1);
+  if (schedule.kind == "constant") return peak;
+
+  const int64_t since = round - schedule.warmup_rounds;
+  if (schedule.kind == "step" || schedule.kind == "exponential") {
+    const int64_t decays = schedule.kind == "step" ? since / schedule.decay_rounds : since;
+    return std::max(schedule.floor, peak * std::pow(schedule.decay_factor, static_cast<double>(decays)));
+  }
+  const double done = static_cast<double>(since) / static_cast<double>(rounds - schedule.warmup_rounds);
+  const double share = schedule.kind == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  return schedule.floor + (peak - schedule.floor) * share;
+}
+
+Status check_schedule(const Job& job) {
+  const ScheduleSettings& schedule = job.local.schedule;
+  for (const auto& [kind, needed] :
+       {std::pair{"step", "local.decay_rounds"}, std::pair{"exponential", "local.decay_factor"}}) {
+    if (schedule.kind == kind && !job.has(needed))
+      return invalid(job.place_of("local.schedule"), " is ", quote(kind), ", which needs ", needed);
+  }
+  if (schedule.kind != "constant" && schedule.floor > peak_learning_rate(job.local)) {
+    return invalid(job.place_of("local.min_learning_rate"), " is ", schedule.floor,
+                   ", which is above the learning rate of ", peak_learning_rate(job.local));
+  }
+  return {};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,20 @@
+// The devices' learning rate from round to round. Each schedule is one of `torch.optim.lr_scheduler`'s.
+#pragma once
+
+#include <cstdint>
+
+#include "base/result.h"
+#include "federation/job.h"
+
+namespace redpoll {
+
+/// `local.learning_rate`, or the optimiser's default.
+double peak_learning_rate(const LocalSettings& local);
+
+/// In this round, from 0, of so many.
+double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds);
+
+/// Refuses a schedule that lacks a key, or whose floor is above its peak.
+Status check_schedule(const Job& job);
+
+}  // namespace redpoll

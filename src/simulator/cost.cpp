@@ -1,0 +1,54 @@
+#include "simulator/cost.h"
+
+#include <algorithm>
+
+namespace redpoll {
+namespace {
+
+int64_t batch_bytes(const Setup& setup, int64_t rows) {
+  const std::vector<Shape> shapes = setup.batch_of(rows);
+  const std::vector<BatchInput> inputs = data_inputs(*setup.model);
+  int64_t bytes = 0;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const DType dtype = setup.example ? setup.example->columns[i].dtype : inputs[i].input->spec.dtype;
+    bytes += element_count(shapes[i]) * static_cast<int64_t>(size_of(dtype));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
+  const Batching& batching = setup.local.batching;
+  const int64_t batches = batch_count(examples, batching);
+  const int64_t whole = examples / batching.batch_size;
+  TaskCost cost{examples, batches * setup.local.epochs};
+  for (const auto& [rows, count] :
+       {std::pair{batching.batch_size, whole}, std::pair{examples % batching.batch_size, batches - whole}}) {
+    if (count == 0) continue;
+    const StepProfile step = RP_TRY(describe_step(*setup.model, setup.local.optimizer, setup.batch_of(rows)));
+    for (const KernelProfile& kernel : step.kernels)
+      cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
+    cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
+    cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
+  }
+  // What changes is held three times outside the trainer: in the model, as the task has it, and as trained.
+  cost.buffer_bytes = frozen_bytes(setup) + 3 * download_bytes(setup) + setup.layout.bytes() +
+                      batch_bytes(setup, std::min(examples, batching.batch_size));
+  return cost;
+}
+
+int64_t download_bytes(const Setup& setup) {
+  int64_t bytes = 0;
+  for (const UpdatePart& part : setup.layout.parts)
+    bytes += std::ssize(setup.model->state[part.state_index].value.bytes());
+  return bytes;
+}
+
+int64_t frozen_bytes(const Setup& setup) {
+  int64_t bytes = 0;
+  for (const StateTensor& state : setup.model->state) bytes += std::ssize(state.value.bytes());
+  return bytes - download_bytes(setup);
+}
+
+}  // namespace redpoll

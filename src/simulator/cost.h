@@ -1,0 +1,30 @@
+// What a task costs a device, worked out without training.
+#pragma once
+
+#include <cstdint>
+
+#include "base/result.h"
+#include "simulator/setup.h"
+
+namespace redpoll {
+
+struct TaskCost {
+  int64_t examples = 0;
+  int64_t steps = 0;
+  double flops = 0;          // of matrix products and convolutions, in all the steps
+  int64_t arena_bytes = 0;   // activations, gradients and scratch
+  int64_t state_bytes = 0;   // the trainer's weights and the optimiser's state
+  int64_t buffer_bytes = 0;  // the loaded model, the task's weights, the update and a batch
+
+  int64_t peak_memory_bytes() const { return arena_bytes + state_bytes + buffer_bytes; }
+};
+
+/// For a device with this many examples, which must make at least one batch.
+Result<TaskCost> task_cost(const Setup& setup, int64_t examples);
+
+/// Of the weights that come with each task.
+int64_t download_bytes(const Setup& setup);
+/// Of the state that training never changes, which a device needs only once.
+int64_t frozen_bytes(const Setup& setup);
+
+}  // namespace redpoll

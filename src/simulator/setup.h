@@ -1,0 +1,53 @@
+// All that a simulation loads and checks before it trains.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "device/task.h"
+#include "federation/job.h"
+#include "simulator/fleet.h"
+
+namespace redpoll {
+
+/// Objects that take the place of a job's files.
+struct InMemory {
+  std::optional<Model> model;
+  std::shared_ptr<const Dataset> data;  // in place of `simulation.data`
+  std::vector<DeviceData> devices;      // in place of all of `[simulation]`
+  std::vector<std::shared_ptr<const Dataset>> evaluation;
+};
+
+struct Setup {
+  Job job;  // with the defaults that depend on the fleet
+  std::string instruction_set;
+  std::shared_ptr<const Model> model;
+  std::optional<TaskRunner> runner;  // that tried the data, and may be taken
+  UpdateLayout layout;
+  LocalTraining local;
+
+  Fleet fleet;
+  int64_t examples = 0;
+  std::vector<int64_t> sizes;  // as `device_sizes`, of the devices that have a batch to train on
+  std::string labels;          // the column that they came from, if the data is a table
+  std::vector<std::shared_ptr<const Dataset>> evaluation;
+  std::optional<DataLayout> example;  // as the model takes one, if there is any data
+  std::vector<std::string> warnings;
+
+  /// The shapes in a batch of such examples, or else of those that the model was exported with.
+  std::vector<Shape> batch_of(int64_t rows) const;
+};
+
+/// A job for real devices needs no `[simulation]`, and then has no fleet.
+enum class FleetNeed : uint8_t { kRequired, kOptional };
+
+Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need);
+
+/// For messages: "a whole batch of 10 labelled examples".
+std::string what_a_task_needs(const Batching& batching);
+
+}  // namespace redpoll
