@@ -36,7 +36,9 @@ class ModelLowering {
          {InputRole::kState, InputRole::kData, InputRole::kPrediction, InputRole::kTarget}) {
       size_t position = 0;
       for (const ProgramInput* input : inputs_of(program, role)) {
-        slots.define(input->value, RP_TRY(lower_input(*input, position++, symbols)));
+        const Value value = RP_TRY(lower_input(*input, position++, symbols));
+        role == InputRole::kState ? slots.define_state(input->value, value)
+                                  : slots.define(input->value, value);
       }
     }
     const size_t first_computed = graph_.value_count();

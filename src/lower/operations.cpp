@@ -17,21 +17,39 @@ bool is_available(const Argument& argument, const Slots& slots) {
          std::ranges::all_of(*items, [&](const Argument& item) { return is_available(item, slots); });
 }
 
+const ValueRef* reference_in(const NamedArgument& given) {
+  return std::get_if<ValueRef>(&given.argument.value);
+}
+
+const ValueRef* first_argument(const Operation& operation) {
+  return operation.arguments.empty() ? nullptr : reference_in(operation.arguments[0]);
+}
+
 struct Match {
-  const Operator* entry;
-  bool in_place;
+  const Operator* entry = nullptr;
+  const ValueRef* destination = nullptr;  // if the result is written to an argument
 };
 
-// "aten.add_.Tensor" is "aten.add.Tensor" with its result written to its first argument.
-Match look_up(std::string name) {
-  if (const Operator* entry = operator_table().find(name)) return {entry, false};
-  const size_t mark = name.find("_.");
-  if (mark == std::string::npos) return {nullptr, false};
-  return {operator_table().find(name.erase(mark, 1)), true};
+// "aten.add_.Tensor" and "aten.add.out" are "aten.add.Tensor", with its result written to `self` or to `out`.
+Match look_up(const Operation& operation) {
+  const Table& table = operator_table();
+  std::string name = operation.op;
+  if (const Operator* entry = table.find(name)) return {entry};
+  if (const size_t mark = name.find("_.");
+      mark != std::string::npos && first_argument(operation) != nullptr) {
+    return {table.find(name.erase(mark, 1)), first_argument(operation)};
+  }
+  const auto out = std::ranges::find(operation.arguments, "out", &NamedArgument::name);
+  if (!name.ends_with(".out") || out == operation.arguments.end() || reference_in(*out) == nullptr) return {};
+  name.resize(name.size() - 3);
+  // For reductions, ".default" is another operator than the one that ".out" belongs to.
+  const Operator* entry = table.find(name + "Tensor");
+  if (entry == nullptr && operation.arguments.size() == 2) entry = table.find(name + "default");
+  return {entry, reference_in(*out)};
 }
 
 void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
-  const auto [entry, in_place] = look_up(operation.op);
+  const auto [entry, destination] = look_up(operation);
   if (entry == nullptr) lack("this operator");
   const auto is_given = [&](const NamedArgument& one) { return is_available(one.argument, slots); };
   if (!std::ranges::all_of(operation.arguments, is_given)) return;  // an earlier fault, reported already
@@ -39,21 +57,19 @@ void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
   const std::vector<Datum> results = entry->lower(Call(graph, slots, operation, entry->parameters)).data;
   require(results.size() >= operation.results.size(), "it has ", results.size(),
           " results, but the program expects ", operation.results.size());
-  const auto* first =
-      operation.arguments.empty() ? nullptr : std::get_if<ValueRef>(&operation.arguments[0].argument.value);
-  if (in_place) {
-    require(first != nullptr && results.size() == 1 && std::holds_alternative<Value>(results[0]),
-            "it cannot work in place");
+  if (destination != nullptr) {
+    require(results.size() == 1 && std::holds_alternative<Value>(results[0]), "it cannot work in place");
     if (entry->is_view) {  // such as `squeeze_`, which changes the shape and not the elements
-      slots.define(*first, results[0]);
+      slots.define(*destination, results[0]);
     } else {
-      slots.assign(*first, std::get<Value>(results[0]));
+      slots.assign(*destination, std::get<Value>(results[0]));
     }
   }
+  const ValueRef* parent = destination == nullptr && entry->is_view ? first_argument(operation) : destination;
   for (size_t i = 0; i < operation.results.size(); ++i) {
-    const Datum result = in_place ? slots.read(*first) : results[i];
-    if ((in_place || entry->is_view) && first != nullptr && std::holds_alternative<Value>(result)) {
-      slots.define_view(operation.results[i], std::get<Value>(result), *first);
+    const Datum result = destination != nullptr ? slots.read(*destination) : results[i];
+    if (parent != nullptr && std::holds_alternative<Value>(result)) {
+      slots.define_view(operation.results[i], std::get<Value>(result), *parent);
     } else {
       slots.define(operation.results[i], result);
     }

@@ -5,10 +5,19 @@ namespace {
 
 using namespace graph;
 
+// Whether it only picks elements of its first input.
+bool is_view(Value value) {
+  const Node& node = value.node();
+  return node.as<Reshape>() != nullptr || node.as<Permute>() != nullptr || node.as<Broadcast>() != nullptr ||
+         node.as<Slice>() != nullptr || node.as<Gather>() != nullptr || node.as<Detach>() != nullptr;
+}
+
 // The same view of another tensor.
 Value replay(Value view, Value root, Value new_root) {
   if (view.id() == root.id()) return new_root;
-  return view.graph().add_one(view.node().primitive, {replay(view.input(0), root, new_root)});
+  Values inputs = {replay(view.input(0), root, new_root)};
+  if (made_by<Gather>(view) != nullptr) inputs.push_back(view.input(1));
+  return view.graph().add_one(view.node().primitive, inputs);
 }
 
 // What `root` is once `view` of it holds `value`.
@@ -18,6 +27,8 @@ Value write_back(Value view, Value root, Value value) {
   require(made_by<Broadcast>(view) == nullptr, "cannot write to an expanded tensor");
   if (const auto* part = made_by<Slice>(view)) {
     value = overwrite(parent, part->range, value);
+  } else if (const auto* picked = made_by<Gather>(view)) {
+    value = view.graph().add_one(Scatter{picked->axis, false}, {parent, view.input(1), value});
   } else if (made_by<Detach>(view) != nullptr) {
     // As with `x.data`: the elements change, and the gradient flows as if they had not.
     if (parent.dtype() == kFloat) value = detach(value) + (parent - view);
@@ -35,8 +46,7 @@ void Slots::define_view(ValueRef ref, Value view, ValueRef parent) {
   const Datum owner = read({root});
   const Value* root_value = std::get_if<Value>(&owner);
   Value link = view;
-  while (root_value != nullptr && link.id() > root_value->id() && link.node().inputs.size() == 1)
-    link = link.input(0);
+  while (root_value != nullptr && link.id() > root_value->id() && is_view(link)) link = link.input(0);
   slots_[ref.index] =
       root_value != nullptr && link.id() == root_value->id() ? Slot{view, root, *root_value} : Slot{view};
 }
@@ -60,12 +70,11 @@ void Slots::assign(ValueRef ref, Value value) {
   const Value* old = std::get_if<Value>(&datum);
   require(old != nullptr, "only a tensor can be changed in place");
   value = broadcast_to(cast(value, old->dtype()), old->shape());
-  Slot& slot = slots_[ref.index];
-  if (slot.root < 0) {
-    slot.datum = value;
-  } else {
-    slots_[slot.root].datum = write_back(*old, slot.root_value, value);
-  }
+  const Slot& slot = slots_[ref.index];
+  if (slot.root >= 0) value = write_back(*old, slot.root_value, value);
+  Slot& owner = slots_[slot.root >= 0 ? slot.root : ref.index];
+  // A buffer outlives the step, so PyTorch could not train through a write to one either.
+  owner.datum = owner.is_state ? detach(value) : value;
 }
 
 }  // namespace redpoll::lower

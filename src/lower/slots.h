@@ -19,6 +19,9 @@ class Slots {
   explicit Slots(size_t count) : slots_(count) {}
 
   void define(ValueRef ref, Datum datum) { slots_[ref.index] = {datum}; }
+  void define_state(ValueRef ref, graph::Value value) {
+    slots_[ref.index] = {.datum = value, .is_state = true};
+  }
   /// `view` is made from the value of `parent` by a chain of view primitives.
   void define_view(ValueRef ref, graph::Value view, ValueRef parent);
   /// Whether its operation was lowered.
@@ -32,6 +35,7 @@ class Slots {
     std::optional<Datum> datum;
     int32_t root = -1;        // for a view: the slot that owns the elements
     graph::Value root_value;  // and what that held when `datum` was made from it
+    bool is_state = false;
   };
 
   std::vector<Slot> slots_;

@@ -100,7 +100,7 @@ Values by_own_statistics(const Call& c, bool per_example) {
           x.shape());
   const auto flat = [](Value statistic) { return squeeze(mean(statistic, {0}), 0); };
   const auto next = [&](std::string_view name, Value seen) {
-    return c.has(name) ? (1 - c.real("momentum")) * c.floats(name) + c.real("momentum") * seen : seen;
+    return c.has(name) ? (1 - c.floats("momentum")) * c.floats(name) + c.floats("momentum") * seen : seen;
   };
   const double unbias = static_cast<double>(samples) / static_cast<double>(samples - 1);
   return {result.y, flat(result.mean), flat(result.inverse_deviation()),
