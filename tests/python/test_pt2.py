@@ -180,8 +180,9 @@ class Noisy(nn.Module):
         self.recurrent = nn.GRU(4, 4, num_layers=2, dropout=0.3, batch_first=True)
 
     def forward(self, x):
-        if self.training:  # drop path, as the transformers package writes it
+        if self.training:  # as the transformers package writes drop path, and as people write dropout
             x = x.div(0.7) * (0.7 + torch.rand(x.shape[0], 1, 1)).floor_()
+            x = (torch.rand_like(x) > 0.3).float() * x / (1 - 0.3)
         return self.recurrent(self.layers(x))[0][:, -1]
 
 
@@ -206,6 +207,18 @@ def test_a_module_in_eval_mode_trains_as_it_is():
     model = load(export(net, x), loss="ce")
     assert_close(trainer_of(model).step(x, y), functional.cross_entropy(net(x), y))
     assert_trains_like(model, net, x, y)
+
+
+def test_buffers_that_are_shared_or_written_through_out():
+    norm, spectral = nn.BatchNorm1d(4), nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))
+    net, x, y = nn.Sequential(spectral, norm, nn.Tanh(), norm), torch.randn(5, 4), torch.randint(4, (5,))
+    spectral.parametrizations.weight[0]._v.copy_(torch.tensor([1.0, 0, 0, 0]))  # far from converged
+    trainer = trainer_of(load(export(net, x), loss="ce"))
+    loss = functional.cross_entropy(net(x), y)
+    loss.backward()
+    torch.optim.SGD(net.parameters(), RATE).step()
+    assert_close(trainer.step(x, y), loss)
+    assert_close(trainer.state_dict(), net.state_dict(), TOLERANCE)
 
 
 class Function(nn.Module):
@@ -236,7 +249,11 @@ def test_gradients_stop_where_pytorch_stops_them(decompose):
 def test_sizes_constants_and_several_outputs():
     def body(linear, x, gain, unused):
         half = linear(x[:, : x.shape[1] // 2]) * gain
-        return {"rows": half.reshape(x.shape[0] * half.shape[1], 4), "mean": x.sum(1) / x.shape[1]}
+        return {
+            "none": None,
+            "rows": half.reshape(x.shape[0] * half.shape[1], 4),
+            "mean": x.sum(1) / x.shape[1],
+        }
 
     net = Function(body)
     sizes = {0: Dim("rows", max=8), 1: 2 * Dim("half", min=3, max=50)}
@@ -244,8 +261,9 @@ def test_sizes_constants_and_several_outputs():
     trainer = trainer_of(load(program))
     for x in (torch.randn(1, 6, 4), torch.randn(8, 20, 4)):
         got = trainer.predict(x)
-        got = got if isinstance(got, dict) else dict(zip(("rows", "mean"), got, strict=True))
-        assert_close(got, net(x, 3, None))
+        expected = net(x, 3, None)
+        assert got.pop("none") is expected.pop("none")
+        assert_close(got, expected)
     for shape, cause in (((9, 8), "batch must be at most 8"), ((2, 4), "at least 3"), ((2, 7), "2\\*s")):
         with pytest.raises(ValueError, match=cause):
             trainer.predict(torch.randn(*shape, 4))
@@ -263,6 +281,7 @@ def test_a_module_may_return_its_own_loss(joint):
     loss, scores = net(x, y)
     loss.backward()
     assert_close(trainer.gradients(x, y), {name: p.grad for name, p in net.named_parameters()})
+    assert_close(trainer.predict(x), scores)
     assert_close(trainer.step(x, y), loss)
     assert trainer.evaluate(x, y).loss < loss
 
@@ -321,6 +340,12 @@ def test_the_commands_take_a_pt2(command, tmp_path):
     net = nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
     torch.export.save(export(net, torch.randn(3, 2)), tmp_path / "net.pt2")
     assert command.json("inspect", "net.pt2")["format"] == "pt2"
+    assert (
+        command.json("bench", "net.pt2", "--seconds", 0.01, "--batch-size", 3, "--set", "loss=ce")[
+            "batch_size"
+        ]
+        == 3
+    )
     train = ("train", "net.pt2", "--data", "points.csv", "--out", "trained.safetensors")
     command.refuses(*train, saying=["no loss", "cross_entropy"])
     command.text(*train, *settings(loss="cross_entropy", local={"batch_size": 8, "shuffle": "false"}))
@@ -371,6 +396,7 @@ def test_initial_weights_from_torch_save(command, tmp_path):
         assert_identical(
             dict(sorted(load_file(tmp_path / "out.safetensors").items())), dict(sorted(state.items()))
         )
+    assert "linear2.bias" in command.text("inspect", "w.pth")
     command.refuses("train", "w.pth", "--data", "points.csv", saying=["weights but no program"])
 
     for content, cause in (

@@ -185,9 +185,22 @@ void name_batch_symbol(Program& program) {
   }
 }
 
-std::string_view output_structure(std::span<const Json> modules) {
-  const Json* signature = modules.empty() ? nullptr : modules[0].find("signature");
-  return signature != nullptr ? signature->optional_string("out_spec") : "";
+// The tree of the module's outputs. A leaf that is not a tensor has no output here, and is marked as None.
+Result<std::string> output_structure(std::span<const Json> modules, const Json& signature) {
+  constexpr std::string_view kLeaf = R"("type": null)";
+  const Json* call = modules.empty() ? nullptr : modules[0].find("signature");
+  std::string_view rest = call != nullptr ? call->optional_string("out_spec") : "";
+  std::string structure;
+  for (const Json& spec : RP_TRY(signature.list("output_specs"))) {
+    const Json* output = spec.find("user_output");
+    if (output == nullptr) continue;
+    const size_t leaf = rest.find(kLeaf);
+    if (leaf == std::string_view::npos) break;
+    const bool is_tensor = RP_TRY(output->member("arg"))->find("as_tensor") != nullptr;
+    structure += text(rest.substr(0, leaf), is_tensor ? kLeaf : R"("type": "builtins.NoneType")");
+    rest.remove_prefix(leaf + kLeaf.size());
+  }
+  return structure.append(rest);
 }
 
 }  // namespace
@@ -206,7 +219,7 @@ Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constan
   find_own_loss(model.training);
   name_batch_symbol(model.training);
   model.evaluation = evaluation_of(model.training);
-  if (const std::string_view structure = output_structure(modules); !structure.empty()) {
+  if (const std::string structure = RP_TRY(output_structure(modules, signature)); !structure.empty()) {
     model.metadata["output_structure"] = structure;
   }
   return model;

@@ -53,8 +53,7 @@ std::string users_line(std::string_view trace) {
 
 Status check_schema_version(const Json& program) {
   const Json& version = *RP_TRY(program.member("schema_version"));
-  const Result<int64_t> bare = version.integer();  // as before there were minor versions
-  const int64_t major = bare.ok() ? *bare : RP_TRY(version.integer("major"));
+  const int64_t major = RP_TRY(version.integer("major"));
   if (major >= kOldestMajor && major <= kNewestMajor) return {};
   return unsupported("the program has schema version ", major, ", but this release reads versions ",
                      kOldestMajor, " to ", kNewestMajor, "; ",
