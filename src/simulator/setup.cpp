@@ -97,7 +97,11 @@ Status load_evaluation(Setup& setup, InMemory& given, const LoadedData& training
 }  // namespace
 
 std::vector<Shape> Setup::batch_of(int64_t rows) const {
-  return example ? batch_shapes(*example, rows) : example_batch(*model, rows);
+  if (!example) return example_batch(*model, rows);
+  std::vector<Shape> shapes = batch_shapes(*example, rows);
+  // A step is described with the first form of the loss, whose targets follow from the data.
+  if (!model->other_losses.empty()) shapes.resize(example->data_count);
+  return shapes;
 }
 
 std::string what_a_task_needs(const Batching& batching) {
