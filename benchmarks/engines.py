@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 import redpoll
-from zoo import CASES
 
 # So low that thousands of steps on one batch still leave gradients of an ordinary size.
 LEARNING_RATE = 1e-3
@@ -22,11 +21,9 @@ MOMENTUM = 0.9
 class Workload:
     """A zoo case's network and a batch for it. Engines train copies, so that all start alike."""
 
-    case: str
     net: nn.Module
     inputs: Tensor
     labels: Tensor
-    dropout: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,9 +55,9 @@ def on_redpoll(model: redpoll.Model, work: Workload) -> Setting:
     return Setting(redpoll.active_instruction_set(), train, lambda: without_prefix(trainer.state_dict()))
 
 
-def redpoll_builtin(work: Workload) -> Iterator[Setting]:
-    model = redpoll.load(f"builtin:{CASES[work.case].build.__name__}").with_state_dict(work.net.state_dict())
-    yield on_redpoll(model if work.dropout else model.without_dropout(), work)
+def redpoll_exported(work: Workload) -> Iterator[Setting]:
+    # The benchmark compares the numbers itself.
+    yield on_redpoll(redpoll.export(work.net, (work.inputs,), loss="cross_entropy", check=False), work)
 
 
 def redpoll_stock_pte(work: Workload) -> Iterator[Setting]:
@@ -123,7 +120,7 @@ def executorch(work: Workload) -> Iterator[Setting]:
 
 # The first is the one that the others are measured against.
 ENGINES: dict[str, Callable[[Workload], Iterator[Setting]]] = {
-    "redpoll": redpoll_builtin,
+    "redpoll": redpoll_exported,
     "redpoll-pte": redpoll_stock_pte,
     "pytorch": pytorch_eager,
     "executorch": executorch,

@@ -73,9 +73,9 @@ def check_numbers(setting: Setting, work: Workload) -> None:
 def prepare(case: str, engines: list[str], row: Row) -> list[tuple[str, Setting]]:
     """Every setting of the engines that give the right numbers; the others go into the row's failures."""
     torch.manual_seed(0)
-    timed = checked = Workload(case, CASES[case].build(), *CASES[case].batch())
+    timed = checked = Workload(CASES[case].build(), *CASES[case].batch())
     if any(isinstance(module, torch.nn.Dropout) and module.p > 0 for module in timed.net.modules()):
-        checked = dataclasses.replace(timed, net=without_dropout(copy.deepcopy(timed.net)), dropout=False)
+        checked = dataclasses.replace(timed, net=without_dropout(copy.deepcopy(timed.net)))
     ready = []
     for engine in engines:
         try:

@@ -145,6 +145,11 @@ std::vector<std::string> loss_names() {
   return names;
 }
 
+Result<std::string> loss_named(std::string_view spelling) {
+  const Loss* loss = RP_TRY(find_loss(spelling));
+  return std::string(loss->name);
+}
+
 Status set_loss(Model& model, std::string_view name) {
   const Loss& loss = *RP_TRY(find_loss(name));
   if (!outputs_of(model.training, OutputRole::kLoss).empty()) {

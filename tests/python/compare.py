@@ -36,6 +36,8 @@ def without_dropout(net: nn.Module) -> nn.Module:
     for module in net.modules():
         if isinstance(module, nn.modules.dropout._DropoutNd):
             module.p = 0.0
+        elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
+            module.dropout = 0.0
     return net
 
 

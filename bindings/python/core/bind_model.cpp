@@ -57,6 +57,12 @@ nb::list trainable_names(const SharedModel& self) {
   return names;
 }
 
+nb::object metadata_entry(const SharedModel& self, const std::string& key) {
+  const auto found = self.model->metadata.find(key);
+  if (found == self.model->metadata.end()) return nb::none();
+  return to_str(found->second);
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -67,6 +73,7 @@ void bind_model(nb::module_& module) {
       .def("targets", [](Self self) { return describe_inputs(target_inputs(*self.model)); })
       .def("has_loss", [](Self self) { return has_loss(*self.model); })
       .def("trainable", trainable_names)
+      .def("metadata", metadata_entry)
       .def("state_dict", [](Self self) { return to_numpy(state_dict(*self.model)); })
       .def("save",
            [](Self self, const nb::bytes& path) {
@@ -88,6 +95,7 @@ void bind_model(nb::module_& module) {
       .def("without_dropout", [](Self self) { return share([&] { return without_dropout(*self.model); }); });
 
   module.def("builtin_names", builtin_names);
+  module.def("loss_named", [](const std::string& spelling) { return or_raise(loss_named(spelling)); });
   module.def("load_model", [](const nb::bytes& path, uint64_t seed) {
     return share([&, file = to_string(path)] { return load_model(file, seed); });
   });

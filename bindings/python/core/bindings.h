@@ -15,6 +15,8 @@ struct SharedModel {
 };
 
 void bind_model(nb::module_& module);
+void bind_record(nb::module_& module);
+void bind_simulate(nb::module_& module);
 void bind_trainer(nb::module_& module);
 
 }  // namespace redpoll::python

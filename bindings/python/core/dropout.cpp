@@ -27,7 +27,9 @@ constexpr auto kProbabilities = std::to_array<Probability>({
 });
 
 Argument* find_probability(Operation& operation) {
-  const auto* place = std::ranges::find(kProbabilities, operation.op, &Probability::op);
+  std::string op = operation.op;
+  if (const size_t mark = op.find("_."); mark != std::string::npos) op.erase(mark, 1);  // in place
+  const auto* place = std::ranges::find(kProbabilities, op, &Probability::op);
   if (place == kProbabilities.end()) return nullptr;
   for (size_t i = 0; i < operation.arguments.size(); ++i) {
     NamedArgument& given = operation.arguments[i];
@@ -57,6 +59,7 @@ Result<Model> without_dropout(Model model) {
   RP_TRY(switch_off(model.training));
   if (model.evaluation) RP_TRY(switch_off(*model.evaluation));
   if (model.loss) RP_TRY(switch_off(*model.loss));
+  for (Program& loss : model.other_losses) RP_TRY(switch_off(loss));
   return model;
 }
 

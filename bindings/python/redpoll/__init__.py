@@ -1,17 +1,19 @@
 """Federated learning across phones and other devices.
 
-    model = redpoll.load("builtin:lenet")
+    model = redpoll.export(net, (images,), loss="cross_entropy")
     trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.1, momentum=0.9))
     loss = trainer.step(images, labels)
 
-Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. PyTorch is never imported.
+Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export` imports PyTorch.
 """
 
 from . import _core
 from ._arrays import Input
+from ._exporting import ExportError, export
 from ._machine import active_instruction_set, available_instruction_sets
 from ._model import Model, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
+from ._simulate import Round, Simulation, simulate
 from ._trainer import Evaluation, Trainer
 
 __version__: str = _core.VERSION
@@ -21,13 +23,18 @@ __all__ = [
     "Adam",
     "AdamW",
     "Evaluation",
+    "ExportError",
     "Input",
     "Model",
     "Optimizer",
+    "Round",
+    "Simulation",
     "Trainer",
     "__version__",
     "active_instruction_set",
     "available_instruction_sets",
     "builtin_models",
+    "export",
     "load",
+    "simulate",
 ]

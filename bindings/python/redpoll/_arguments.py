@@ -3,6 +3,7 @@
 import operator
 import os
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,13 @@ def as_text(name: str, given: object) -> str:
         raise wrong_type(name, "a string", given)
     # A lone surrogate has no UTF-8; as an escape it can still be shown in a message.
     return given.encode(errors="backslashreplace").decode()
+
+
+def as_patterns(given: object) -> list[str]:
+    if not isinstance(given, Iterable):
+        raise wrong_type("trainable", "a list of patterns", given)
+    patterns = [given] if isinstance(given, str) else given
+    return [as_text("a pattern of trainable", pattern) for pattern in patterns]
 
 
 def as_path(name: str, given: object, expected: str = "a path") -> bytes:

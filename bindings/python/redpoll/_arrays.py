@@ -30,8 +30,9 @@ class Input(NamedTuple):
 def as_arrays(name: str, given: object, inputs: Sequence[Input]) -> tuple[Array, ...]:
     """One array for each input, from the only one by itself, a tuple of them, or a mapping by name."""
     takes = f"the model takes {'; '.join(map(str, inputs)) or 'none'}"
+    names = [expected.name for expected in inputs]
+    given = unnested(given, names)
     if isinstance(given, Mapping):
-        names = [expected.name for expected in inputs]
         if set(given) != set(names):
             raise ValueError(f"{name} should have the keys {names}, but has {list(given)}")
         parts = [(f"{name}[{key!r}]", given[key]) for key in names]
@@ -49,6 +50,37 @@ def as_arrays(name: str, given: object, inputs: Sequence[Input]) -> tuple[Array,
         as_array(place, part, floats="float" in expected.dtype)
         for (place, part), expected in zip(parts, inputs, strict=True)
     )
+
+
+def unnested(given: object, names: Sequence[str]) -> object:
+    """Arguments that were nested at export, such as `(x, (h, c))`, may be nested in the same way."""
+
+    def leaves(value: object, key: object) -> list[tuple[object, object]]:
+        if isinstance(value, Mapping):
+            return [leaf for inner, item in value.items() for leaf in leaves(item, inner)]
+        if isinstance(value, tuple) or (isinstance(value, list) and value and hasattr(value[0], "shape")):
+            return [leaf for item in value for leaf in leaves(item, None)]
+        return [] if value is None else [(key, value)]
+
+    items = given.values() if isinstance(given, Mapping) else given if isinstance(given, tuple) else ()
+    if len(items) == len(names) and not any(isinstance(item, Mapping | tuple) for item in items):
+        return given
+    found = leaves(given, None) if items else []
+    named = {key: value for key, value in found if key in names}
+    unnamed = [value for key, value in found if key is None]
+    if not found or len(found) != len(names) or len(named) + len(unnamed) != len(names):
+        return given
+    return tuple(named[name] if name in named else unnamed.pop(0) for name in names)
+
+
+def split_batch(given: object, inputs: Sequence[Input], targets: Sequence[Input]) -> tuple[object, object]:
+    """`x` and `y` of a batch that holds both, as a module that computes its own loss takes it."""
+    if isinstance(given, Mapping) and all(target.name in given for target in targets):
+        labels = {target.name: given[target.name] for target in targets}
+        return {key: given[key] for key in given if key not in labels}, labels
+    if isinstance(given, tuple) and len(given) == len(inputs) + len(targets):
+        return given[: len(inputs)], given[len(inputs) :]
+    return given, None
 
 
 def as_state(given: object) -> dict[str, Array]:

@@ -10,11 +10,14 @@ import numpy.typing as npt
 
 from . import _core
 from ._arguments import as_integer, as_number, as_seed, wrong_type
-from ._arrays import Array, Data, as_arrays, as_state
+from ._arrays import Array, Data, as_arrays, as_state, split_batch
 from ._model import Model
 from ._optimizers import SGD, Optimizer
+from ._outputs import STRUCTURE_KEY, output_builder
 
 T = TypeVar("T")
+# Marks a loss that is written `(output, target)` but never looks at the target, so that any `y` will do.
+IGNORES_TARGET_KEY = "loss_ignores_target"
 
 
 class Evaluation(NamedTuple):
@@ -45,6 +48,7 @@ class Trainer:
         as_integer("threads", threads, 1)
         self._model = model
         self._inputs, self._targets = model.inputs, model.targets
+        self._as_output = output_builder(model._core.metadata(STRUCTURE_KEY))
         self._optimizer = SGD() if optimizer is None else checked_optimizer(optimizer)
         self._optimizer_lock = threading.Lock()
         self._core = _core.Trainer(model._core, self._optimizer._settings(), as_seed(seed))
@@ -62,17 +66,17 @@ class Trainer:
         return self._convert_and_call(self._core.gradients, x, y)
 
     def predict(self, x: Data) -> Any:
-        """The model's output in evaluation mode: an array, or a tuple of them if it has several."""
+        """The model's output in evaluation mode: arrays, in the structure that its module gave."""
         outputs = self._core.predict(x)
         if outputs is None:
             outputs = self._core.predict(as_arrays("x", x, self._inputs))
         assert outputs is not None
-        return as_output(outputs)
+        return self._as_output(outputs)
 
     def evaluate(self, x: Data, y: Data | None = None) -> Evaluation:
         """The loss and the output in evaluation mode. No state changes."""
         loss, outputs = self._convert_and_call(self._core.evaluate, x, y)
-        return Evaluation(loss, as_output(outputs))
+        return Evaluation(loss, self._as_output(outputs))
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the current parameters and buffers, under PyTorch's names and in its layout."""
@@ -113,6 +117,10 @@ class Trainer:
     def _convert_and_call(self, method: Callable[[object, object], T | None], x: object, y: object) -> T:
         if not self._model.has_loss:
             raise ValueError("the model has no loss, so it can only predict; name one in load(..., loss=...)")
+        if y is None and self._targets:
+            x, y = split_batch(x, self._inputs, self._targets)
+        elif not self._targets and self._model._core.metadata(IGNORES_TARGET_KEY):
+            y = None
         result = method(as_arrays("x", x, self._inputs), as_arrays("y", y, self._targets))
         assert result is not None
         return result
@@ -126,7 +134,3 @@ def checked_optimizer(given: object) -> Optimizer:
         kind = f"{type(given).__module__}.{type(given).__name__}"
         raise TypeError(f"optimizer should be redpoll.SGD, Adam or AdamW, but is of type {kind}")
     return given
-
-
-def as_output(outputs: list[Array]) -> Array | tuple[Array, ...]:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,0 +1,1 @@
+"""Export from PyTorch. Importing anything here imports it."""

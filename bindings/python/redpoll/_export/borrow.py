@@ -1,0 +1,97 @@
+"""Running the user's module without leaving a mark on it.
+
+It is borrowed and not copied: many modules cannot be copied, and a hook or a loss may refer to the original.
+"""
+
+import contextlib
+import copy
+import logging
+import random
+import threading
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+# Tracing changes what is global in PyTorch.
+ONE_AT_A_TIME = threading.RLock()
+
+
+def plain_copy(tensor: Tensor) -> Tensor:
+    """On the CPU, and in float32 if it holds floats."""
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True)
+
+
+@contextlib.contextmanager
+def borrowed(net: nn.Module, *, training: bool) -> Iterator[None]:
+    """Inside, `net` is in that mode and holds float32 copies of its tensors; whatever it does is undone.
+
+    Tensors that are plain attributes become non-persistent buffers, so that changes to them are traced.
+    """
+    attributes = [(module, dict(vars(module))) for module in net.modules()]
+    parameters = [(weight, weight.data, weight.grad, weight.requires_grad) for weight in net.parameters()]
+    try:
+        copies: dict[int, Tensor] = {}
+        for module, _ in attributes:
+            substitute_attributes(module, copies)
+        for weight, *_ in parameters:
+            weight.grad = None
+            weight.data = plain_copy(weight)
+        # Submodules that were put in evaluation mode inside a training parent stay so.
+        if not (training and net.training):
+            net.train(training)
+        reseed()
+        yield
+    finally:
+        for weight, data, grad, requires_grad in parameters:
+            weight.grad = None
+            weight.data = data
+            weight.requires_grad_(requires_grad).grad = grad
+        for module, saved in attributes:
+            vars(module).clear()
+            vars(module).update(saved)
+
+
+def reseed() -> None:
+    """So that every run takes the same way through `if random.random() < ...`."""
+    random.seed(0)
+    np.random.seed(0)
+
+
+def substitute_attributes(module: nn.Module, copies: dict[int, Tensor]) -> None:
+    attributes = vars(module)
+    for name, value in list(attributes.items()):
+        # The handle of a hook refers to the very dict that holds it.
+        if type(value) in (list, dict, set) or name in ("_parameters", "_buffers", "_modules"):
+            attributes[name] = copy.copy(value)
+    for name, value in list(attributes.items()):
+        if type(value) is Tensor:
+            module._buffers[name] = attributes.pop(name)
+            module._non_persistent_buffers_set.add(name)
+    for name, buffer in module._buffers.items():
+        if buffer is not None:
+            if id(buffer) not in copies:
+                copies[id(buffer)] = plain_copy(buffer)
+            module._buffers[name] = copies[id(buffer)]
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keeps the caller's random numbers as they were, and PyTorch's remarks out of the terminal."""
+    with (
+        ONE_AT_A_TIME,
+        contextlib.ExitStack() as undo,
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        torch.default_generator.manual_seed(0)
+        yield

@@ -1,0 +1,60 @@
+"""The way in to export, which imports PyTorch only when it is called."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._model import Model
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class ExportError(ValueError):
+    """The module cannot be exported. The message lists each fault with its module and source line."""
+
+
+def export(
+    module: "nn.Module",
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    loss: str | Callable[[Any, Any], Any] | None = None,
+    target: Any = None,
+    trainable: str | Iterable[str] | None = None,
+    sequence_axis: int | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
+    name: str | None = None,
+    check: bool = True,
+) -> Model:
+    """Turns a PyTorch module into a model that trains at any batch size. The module is left as it was.
+
+    Args:
+        module: Any `torch.nn.Module`.
+        args: Example inputs of any batch size: a tuple, a dict by name, or one tensor.
+        kwargs: Further example inputs by name. What is not a tensor is fixed at export.
+        loss: A name such as "cross_entropy", a loss of `torch.nn`, or any callable `(output, target)` that
+            gives one number. Leave it out for a module that returns its own loss, or that only predicts.
+        target: An example of `y`, or a tuple or dict of them. Left out, every usual kind that the loss
+            accepts is recorded.
+        trainable: Patterns such as "head.*", in place of the parameters' own `requires_grad`.
+        sequence_axis: The axis of the first input whose length is free, as the batch is.
+        dynamic_axes: All the free axes of each input, such as `{"x": {0: "batch", 2: "time"}}`, in place of
+            those that export would find.
+        name: The model's name; by default that of the module's class.
+        check: Compares loss, gradients, buffers and outputs with PyTorch's on the example.
+
+    Raises:
+        ExportError: Something in the module cannot train, or trains differently from PyTorch.
+    """
+    try:
+        import torch  # noqa: F401
+    except ImportError as error:
+        raise ImportError("redpoll.export needs PyTorch: pip install 'redpoll[export]'") from error
+    from ._export.pipeline import Request, export_model
+
+    request = Request(module, args, kwargs, loss, target, trainable, sequence_axis, dynamic_axes, name, check)
+    model, remarks = export_model(request)
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=2)
+    return model

@@ -1,0 +1,105 @@
+"""A model as plain data, mirroring `Program` and `Model` in src/program. Private, and free of PyTorch."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from . import _core
+from ._arrays import Array, as_array
+from ._model import Model
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    example: int
+    min: int = 1
+    max: int = _core.MAX_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Size:
+    """`constant + scale * symbols[symbol]`."""
+
+    symbol: int
+    scale: int = 1
+    constant: int = 0
+
+
+@dataclass(frozen=True)
+class Spec:
+    dtype: str  # PyTorch's name, such as "float32"
+    shape: tuple[int | Size, ...]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A value of the program. Inputs and operations together define 0, 1, 2 and so on, each once."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+
+
+Argument: TypeAlias = "bool | int | float | str | DType | Ref | list[Argument] | None"
+NamedArguments: TypeAlias = "list[tuple[str, Argument]]"
+
+
+@dataclass(frozen=True)
+class Operation:
+    op: str  # as "aten.add.Tensor" or "operator.mul"
+    arguments: NamedArguments  # positional ones first, named ""
+    results: list[Ref]
+    module: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class ProgramInput:
+    role: Literal["data", "target", "state", "prediction"]
+    name: str
+    value: Ref
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class ProgramOutput:
+    role: Literal["output", "loss", "gradient", "state_update"]
+    name: str
+    value: Ref
+    spec: Spec
+
+
+@dataclass
+class Program:
+    symbols: list[Symbol] = field(default_factory=list)
+    inputs: list[ProgramInput] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    outputs: list[ProgramOutput] = field(default_factory=list)
+
+
+@dataclass
+class State:
+    name: str
+    value: Array
+    kind: Literal["parameter", "buffer", "transient", "constant"] = "parameter"
+    trainable: bool = False
+    aliases: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Record:
+    name: str
+    training: Program
+    state: list[State] = field(default_factory=list)
+    evaluation: Program | None = None
+    losses: list[Program] = field(default_factory=list)  # one for each kind of target, the usual one first
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+def build(record: Record) -> Model:
+    """Copies and validates the record. Whether its operators can run is found when a trainer is made."""
+    arrays = {state.name: as_array(state.name, state.value) for state in record.state}
+    return Model(_core.model_from_record(record, arrays))
