@@ -47,13 +47,21 @@ Value round_to_decimals(const Call& c) {
   return c.real("decimals") >= 0 ? round(x * unit) / unit : round(x / unit) * unit;
 }
 
-// Written so that a NaN in either operand is the result. At the bound itself the gradient goes to `x`.
-Value at_least(Value x, Value low) { return where(logical_or(x < low, is_nan(low)), low, x); }
-Value at_most(Value x, Value high) { return where(logical_or(x > high, is_nan(high)), high, x); }
+// At a bound that is a number there is no gradient; a bound that is a tensor shares it.
+Value bounded(const Call& c, Value x, std::string_view name) {
+  const Value bound = c.tensor(name);
+  if (std::holds_alternative<Value>(c.datum(name)) || std::isnan(c.real(name)))
+    return name == "min" ? maximum(x, bound) : minimum(x, bound);
+  return where(name == "min" ? x <= bound : x >= bound, bound, x);
+}
 
 Value clamp(const Call& c) {
-  const Value x = c.has("min") ? at_least(c.tensor("self"), c.tensor("min")) : c.tensor("self");
-  return c.has("max") ? at_most(x, c.tensor("max")) : x;
+  const Value x = c.has("min") ? bounded(c, c.tensor("self"), "min") : c.tensor("self");
+  return c.has("max") ? bounded(c, x, "max") : x;
+}
+
+Value unless_nan(Value a, Value b, Value of_both) {
+  return where(is_nan(b), a, where(is_nan(a), b, of_both));
 }
 
 // Minus zero counts as negative.
@@ -107,6 +115,9 @@ void define_arithmetic(Table& table) {
     return map(Function::kFmod, {a, b});
   });
   table.define("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "self, exponent", power_of);
+  table.define_in_place("pow_.Tensor", "self, exponent", power_of);
+  table.define_in_place("floor_divide_.Tensor", "self, other",
+                        [](const Call& c) { return floor_divide(c.tensor("self"), c.tensor("other")); });
   define_binary(table, "copysign.Tensor copysign.Scalar",
                 [](Value a, Value b) { return abs(a) * where(sign_bit(b), -1.0, 1.0); });
   table.define("addcmul", "self, tensor1, tensor2, value", [](const Call& c) {
@@ -119,13 +130,13 @@ void define_arithmetic(Table& table) {
 
   define_binary(table, "maximum max.other", [](Value a, Value b) { return maximum(a, b); });
   define_binary(table, "minimum min.other", [](Value a, Value b) { return minimum(a, b); });
-  define_binary(table, "fmax", [](Value a, Value b) { return where(logical_or(a >= b, is_nan(b)), a, b); });
-  define_binary(table, "fmin", [](Value a, Value b) { return where(logical_or(a <= b, is_nan(b)), a, b); });
+  define_binary(table, "fmax", [](Value a, Value b) { return unless_nan(a, b, maximum(a, b)); });
+  define_binary(table, "fmin", [](Value a, Value b) { return unless_nan(a, b, minimum(a, b)); });
   table.define("clamp clamp.Tensor clip clip.Tensor", "self, min, max", clamp);
   table.define("clamp_min clamp_min.Tensor", "self, min",
-               [](const Call& c) { return at_least(c.tensor("self"), c.tensor("min")); });
+               [](const Call& c) { return bounded(c, c.tensor("self"), "min"); });
   table.define("clamp_max clamp_max.Tensor", "self, max",
-               [](const Call& c) { return at_most(c.tensor("self"), c.tensor("max")); });
+               [](const Call& c) { return bounded(c, c.tensor("self"), "max"); });
   table.define("nan_to_num", "self, nan, posinf, neginf", nan_to_num);
 }
 

@@ -1,14 +1,12 @@
 // Scaled dot-product attention.
 #include <cmath>
-#include <limits>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
 
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
+constexpr double kMasked = -kEndless;
 
 // With grouped queries, each key or value head serves several query heads in a row.
 Value for_each_query_head(Value x, int64_t heads) {
@@ -36,7 +34,8 @@ Value masked_softmax(Value scores, Value mask) {
   return along(scores + where(blind, 0, mask), -1, Softmax{}) * logical_not(blind);
 }
 
-Value attend(const Call& c, bool groups_queries) {
+// The result, and the logarithm of each softmax's divisor, which serves PyTorch's own backward pass.
+Values attend(const Call& c, bool groups_queries) {
   const Value query = c.floats("query");
   Value key = c.floats("key");
   Value value = c.floats("value");
@@ -45,20 +44,22 @@ Value attend(const Call& c, bool groups_queries) {
     value = for_each_query_head(value, query.size(-3));
   }
   const double scale = c.real("scale", 1 / std::sqrt(static_cast<double>(query.size(-1))));
-  const Value scores = matmul(query, transpose(key, -1, -2)) * scale;
+  Value scores = matmul(query, transpose(key, -1, -2)) * scale;
   Value mask = c.optional_tensor("attn_mask");
-  Value weights;
   if (c.flag("is_causal", false)) {
     const Value earlier = iota(c.graph(), key.size(-2)) <= unsqueeze(iota(c.graph(), query.size(-2)), 1);
     if (mask) {
       mask = mask.dtype() == kBool ? logical_and(mask, earlier) : where(earlier, mask, kMasked);
     } else {
-      weights = along(scores + where(earlier, 0.0, kMasked), -1, Softmax{});
+      scores = scores + where(earlier, 0.0, kMasked);
     }
   }
-  if (!weights)
-    weights = mask && scores.count() > 0 ? masked_softmax(scores, mask) : along(scores, -1, Softmax{});
-  return matmul(drop_out(c, weights, c.real("dropout_p", 0)), value);
+  const Value weights =
+      mask && scores.count() > 0 ? masked_softmax(scores, mask) : along(scores, -1, Softmax{});
+  if (mask) scores = mask.dtype() == kBool ? where(mask, scores, kMasked) : scores + mask;
+  const Value log_divisor = squeeze(log_sum_exp(scores, {-1}), -1);
+  return {matmul(drop_out(c, weights, c.real("dropout_p", 0)), value),
+          where(equal(log_divisor, kMasked), 0, log_divisor)};
 }
 
 }  // namespace
@@ -67,12 +68,11 @@ void define_attention(Table& table) {
   table.define("scaled_dot_product_attention",
                "query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa",
                [](const Call& c) { return attend(c, c.flag("enable_gqa", false)); });
-  // What some decompositions make of it. The second result serves PyTorch's own backward pass, and is empty
-  // here.
+  // What some decompositions make of it.
   table.define("_scaled_dot_product_flash_attention_for_cpu",
                "query, key, value, dropout_p, is_causal, attn_mask, scale", [](const Call& c) {
                  const bool groups_queries = c.tensor("key").size(-3) != c.tensor("query").size(-3);
-                 return Values{attend(c, groups_queries), splat(c.graph(), 0, {kFloat, {0}})};
+                 return attend(c, groups_queries);
                });
   table.define("_safe_softmax", "self, dim", [](const Call& c) {
     return softmax_or_zeros(c.floats("self"), c.axis("dim", c.tensor("self")));

@@ -56,6 +56,7 @@ Convolution describe(const Call& c, Value x, Value weight, bool transposed,
                      std::string_view named_padding = "") {
   require(weight.rank() >= 3 && weight.rank() <= 5 && x.rank() == weight.rank(), "an input of shape ",
           x.shape(), " does not fit a weight of shape ", weight.shape());
+  if (x.dtype() != kFloat) lack("a convolution of integers");
   const auto count = static_cast<size_t>(weight.rank() - 2);
   const Shape stride = c.per_axis("stride", count, {1});
   const Shape dilation = c.per_axis("dilation", count, {1});

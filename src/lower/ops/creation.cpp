@@ -1,4 +1,5 @@
 // Operators that make, copy and convert tensors. Where PyTorch leaves memory unset, we give zeros.
+#include <algorithm>
 #include <cmath>
 
 #include "lower/ops/formulas.h"
@@ -32,36 +33,59 @@ Value overwritten(const Call& c, std::string_view source) {
   return filled(c.tensor(source), c.tensor("self").shape(), c.tensor("self").dtype());
 }
 
-Value arange(const Call& c, Value start, double first, double step) {
-  const double length = std::ceil((c.real("end") - first) / step);
-  require(length >= 0 && length <= kMaxElements, "there is no range from ", first, " to ", c.real("end"),
-          " in steps of ", step);
-  const DType dtype = promote(promote(start.dtype(), c.tensor("end").dtype()), kInt);
-  const Value steps = cast(iota(c.graph(), static_cast<int64_t>(length)), dtype);
-  return convert(start + steps * splat(c.graph(), step, {dtype, {}}), c.dtype());
+// Without a `dtype`, it is of integers if all its arguments are.
+Value arange(const Call& c, Value start, Value step) {
+  const auto known = [](Value number) {
+    require(made_by<Splat>(number) != nullptr, "a range must not depend on the data");
+    return made_by<Splat>(number)->value;
+  };
+  const double length = std::ceil((c.real("end") - known(start)) / known(step));
+  require(length >= 0 && length <= kMaxElements, "there is no range from ", known(start), " to ",
+          c.real("end"), " in steps of ", known(step));
+  const DType dtype =
+      c.dtype().value_or(promote(promote(start.dtype(), step.dtype()), c.tensor("end").dtype()));
+  return convert(convert(start, dtype) + iota(c.graph(), static_cast<int64_t>(length)) * convert(step, dtype),
+                 dtype);
 }
 
-Value arange_from(const Call& c) {
-  const bool whole_steps = !c.has("step") || c.tensor("step").dtype() != kFloat;
-  return arange(c, whole_steps ? c.tensor("start") : c.floats("start"), c.real("start"), c.real("step", 1));
-}
+Value integer(const Call& c, double number) { return splat(c.graph(), number, {kInt, {}}); }
+
+bool wants_floats(const Call& c) { return is_floating(c.dtype().value_or(kFloat)); }
 
 // Each half is counted from its own end, so that both ends are exact.
-Value evenly_spaced(Value start, Value end, int64_t count) {
-  if (count == 1) return reshape(start, {1});
-  const Value place = iota(start.graph(), count);
-  const Value step = (end - start) / (count - 1);
-  return detach(where(place < count / 2, start + step * place, end - step * (count - 1 - place)));
+Value evenly_spaced(const Call& c) {
+  const int64_t count = c.integer("steps");
+  const Value place = iota(c.graph(), count);
+  const double step = count > 1 ? (c.real("end") - c.real("start")) / static_cast<double>(count - 1) : 0;
+  return where(place < std::max<int64_t>(count / 2, 1), c.real("start") + step * place,
+               c.real("end") - step * (count - 1 - place));
+}
+
+// Which integer a point is cut to can hang on its last bit, so these are computed here, in doubles.
+Value spaced_integers(const Call& c, double start, double end, std::optional<double> base) {
+  constexpr int64_t kMostSteps = 1 << 12;
+  const int64_t count = c.integer("steps");
+  require(count >= 0 && count <= kMostSteps, "there may be up to ", kMostSteps, " steps of integers, not ",
+          count);
+  const double step = count > 1 ? (end - start) / static_cast<double>(count - 1) : 0;
+  Tensor points(DType::kFloat64, {count});
+  for (int64_t i = 0; i < count; ++i) {
+    const double point = i < std::max<int64_t>(count / 2, 1)
+                             ? start + step * static_cast<double>(i)
+                             : end - step * static_cast<double>(count - 1 - i);
+    points.as<double>()[i] = base ? std::pow(*base, point) : point;
+  }
+  return convert(constant(c.graph(), Tensor(points.view(), kInt)), c.dtype());
 }
 
 Value linspace(const Call& c) {
-  const auto end = [&](std::string_view name) { return cast(convert(c.tensor(name), c.dtype()), kFloat); };
-  return convert(evenly_spaced(end("start"), end("end"), c.integer("steps")), c.dtype());
+  if (wants_floats(c)) return evenly_spaced(c);
+  return spaced_integers(c, std::trunc(c.real("start")), std::trunc(c.real("end")), {});
 }
 
 Value logspace(const Call& c) {
-  const Value exponents = evenly_spaced(c.floats("start"), c.floats("end"), c.integer("steps"));
-  return convert(power(c.real("base", 10), exponents), c.dtype());
+  if (wants_floats(c)) return power(c.real("base", 10), evenly_spaced(c));
+  return spaced_integers(c, std::trunc(c.real("start")), std::trunc(c.real("end")), c.real("base", 10));
 }
 
 Value eye(const Call& c, int64_t columns) {
@@ -71,7 +95,7 @@ Value eye(const Call& c, int64_t columns) {
 
 Value one_hot(const Call& c) {
   const int64_t classes = c.integer("num_classes", -1);
-  require(classes != -1, "one_hot needs num_classes, or the shape of its result would depend on the data");
+  require(classes != -1, "give num_classes, without which the shape of the result depends on the data");
   const Value all = iota(c.graph(), classes);
   // Looking the labels up checks their range.
   return cast(equal(unsqueeze(take(all, 0, c.tensor("self")), -1), all), kInt);
@@ -96,6 +120,8 @@ void define_creation(Table& table) {
   };
   table.define("empty_strided", "size, stride, dtype", unset);
   table.define("empty_permuted", "size, physical_layout, dtype", unset);
+  table.define("new_empty_strided", "self, size, stride, dtype",
+               [](const Call& c) { return filled_like(c, integer(c, 0), c.integers("size")); });
   table.define("scalar_tensor", "s, dtype",
                [](const Call& c) { return convert(c.tensor("s"), c.dtype().value_or(kFloat)); });
   table.define("full", "size, fill_value, dtype",
@@ -106,14 +132,13 @@ void define_creation(Table& table) {
   table.define("new_full", "self, size, fill_value, dtype",
                [](const Call& c) { return filled_like(c, c.tensor("fill_value"), c.integers("size")); });
 
-  table.define("arange", "end, dtype", [](const Call& c) {
-    return arange(c, splat(c.graph(), 0, {kInt, {}}), 0, 1);
-  });
+  table.define("arange", "end, dtype", [](const Call& c) { return arange(c, integer(c, 0), integer(c, 1)); });
   table.define("arange.start", "start, end, dtype",
-               [](const Call& c) { return arange(c, c.tensor("start"), c.real("start"), 1); });
-  table.define("arange.start_step", "start, end, step, dtype", arange_from);
-  table.define("linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",
-               "start, end, steps, dtype", linspace);
+               [](const Call& c) { return arange(c, c.tensor("start"), integer(c, 1)); });
+  table.define("arange.start_step", "start, end, step, dtype", [](const Call& c) {
+    return arange(c, c.tensor("start"), c.has("step") ? c.tensor("step") : integer(c, 1));
+  });
+  table.define("linspace", "start, end, steps, dtype", linspace);
   table.define("logspace", "start, end, steps, base, dtype", logspace);
   table.define("eye", "n, dtype", [](const Call& c) { return eye(c, c.integer("n")); });
   table.define("eye.m", "n, m, dtype", [](const Call& c) { return eye(c, c.integer("m")); });

@@ -76,12 +76,53 @@ Value fill_diagonal(const Call& c) {
   return where(equal(positions(x, 0), positions(x, 1)), cast(c.tensor("fill_value"), x.dtype()), x);
 }
 
+Value in_triangle(Value x, int64_t offset, bool upper) {
+  const Value above = positions(x, -1) - positions(x, -2);
+  return upper ? above >= offset : above <= offset;
+}
+
 Lowering triangle(bool upper) {
   return [upper](const Call& c) {
-    const Value x = c.tensor("self");
-    const Value above = positions(x, -1) - positions(x, -2) - offset_of(c, "diagonal");
-    return where(upper ? above >= 0 : above <= 0, x, false);
+    return where(in_triangle(c.tensor("self"), offset_of(c, "diagonal"), upper), c.tensor("self"), false);
   };
+}
+
+// How many elements of a matrix lie on or below a diagonal: a staircase, and then full rows.
+int64_t count_up_to(int64_t rows, int64_t columns, int64_t offset) {
+  const int64_t first = std::clamp<int64_t>(-offset, 0, rows);
+  const int64_t full = std::clamp(columns - offset - 1, first, rows);
+  return (full - first) * (first + full + 1 + 2 * offset) / 2 + (rows - full) * columns;
+}
+
+// The rows and the columns of a triangle's elements: sorting a mask brings them to the front, in order.
+Lowering triangle_places(bool upper) {
+  return [upper](const Call& c) {
+    const Value matrix = splat(c.graph(), 0, {kBool, {c.integer("row"), c.integer("col")}});
+    const int64_t rows = matrix.size(0);
+    const int64_t columns = matrix.size(1);
+    const int64_t offset = offset_of(c, "offset");
+    const int64_t count =
+        upper ? matrix.count() - count_up_to(rows, columns, offset - 1) : count_up_to(rows, columns, offset);
+    const Value places =
+        slice(along(flattened(in_triangle(matrix, offset, upper)), 0, ArgSort{true}), 0, 0, count);
+    return stack({map(Function::kDivide, {places, columns}), map(Function::kFmod, {places, columns})}, 0);
+  };
+}
+
+Value block_diagonal(const Call& c) {
+  Values blocks = tensor_list(c, "tensors");
+  int64_t width = 0;
+  for (Value& block : blocks) {
+    if (block.rank() < 2) block = reshape(block, {1, block.count()});
+    width += block.size(1);
+  }
+  int64_t before = 0;
+  for (Value& block : blocks) {
+    const int64_t own = block.size(1);
+    block = pad(block, 1, before, width - before - own);
+    before += own;
+  }
+  return concat(blocks, 0);
 }
 
 // Windows that do not overlap are a view; others are gathered.
@@ -137,6 +178,9 @@ void define_diagonals(Table& table) {
   define_unary(table, "trace", [](Value x) { return sum_all(Matrices(x, 0, 1).diagonal(0)); });
   table.define("tril", "self, diagonal", triangle(false));
   table.define("triu", "self, diagonal", triangle(true));
+  table.define("tril_indices", "row, col, offset", triangle_places(false));
+  table.define("triu_indices", "row, col, offset", triangle_places(true));
+  table.define("block_diag", "tensors", block_diagonal);
   table.define_view("unfold", "self, dimension, size, step", unfold);
   table.define_view("as_strided", "self, size, stride, storage_offset", as_strided);
   table.define_copies("diagonal_copy unfold_copy as_strided_copy");

@@ -67,6 +67,11 @@ Value with_gradient_of(Value stand_in, Value value) {
   return detach(value) + where(is_finite(stand_in), stand_in - detach(stand_in), 0);
 }
 
+Value log_add_exp(Value a, Value b) {
+  const Value both_infinite = logical_and(is_infinite(a), equal(a, b));
+  return maximum(a, b) + log1p(exp(-abs(where(both_infinite, 0.0, a - b))));
+}
+
 Value flat_root(Value x, double degree) {
   const Value is_flat = equal(x, degree > 0 ? 0 : kEndless);
   const Value safe = where(is_flat, 1, x);

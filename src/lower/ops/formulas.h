@@ -39,6 +39,7 @@ Value mirrored(Value x);
 Value floor_divide(Value a, Value b);
 /// `value`, with the gradient that `stand_in` would have.
 Value with_gradient_of(Value stand_in, Value value);
+Value log_add_exp(Value a, Value b);
 /// A root whose gradient at 0 is 0, as that of a norm is.
 Value flat_root(Value x, double degree = 2);
 

@@ -39,9 +39,15 @@ Normalized normalize_channels(const Call& c, int64_t groups, bool per_example) {
   return result;
 }
 
-Values group_norm(const Call& c, std::string_view groups) {
-  const Normalized result = normalize_channels(c, c.integer(groups), true);
-  return {result.y, result.mean, result.inverse_deviation()};
+// PyTorch differentiates the statistics too, which the primitive does not. Unless read, they cost nothing.
+Values group_norm(const Call& c, std::string_view name) {
+  const Value x = c.floats("input");
+  const int64_t groups = c.integer(name);
+  const Normalized result = normalize_channels(c, groups, true);
+  const Value rows = reshape(x, {x.size(0), groups, element_count(sizes(x, 1)) / groups});
+  const Value centre = mean(rows, {2});
+  const Value variance = mean((rows - centre) * (rows - centre), {2});
+  return {result.y, squeeze(centre, 2), squeeze(1 / sqrt(variance + result.epsilon), 2)};
 }
 
 Values layer_norm(const Call& c) {
@@ -110,6 +116,7 @@ Values by_own_statistics(const Call& c, bool per_example) {
 // These change their running statistics in place.
 Lowering updating_norm(std::string_view training, bool per_example) {
   return [training, per_example](const Call& c) {
+    if (c.tensor("input").shape() == Shape{0}) return Values{c.tensor("input")};
     if (!c.flag(training)) return by_running_statistics(c);
     Values results = by_own_statistics(c, per_example);
     if (c.has("running_mean")) c.assign("running_mean", results[3]);

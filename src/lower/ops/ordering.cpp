@@ -129,7 +129,8 @@ void define_ordering(Table& table) {
     return found_one(c, c.axis("dim", x), place_of_median(x, c.axis("dim", x)));
   });
 
-  table.define("searchsorted.Tensor", "sorted_sequence, self, out_int32, right, side, sorter", search_sorted);
+  table.define("searchsorted.Tensor searchsorted.Scalar",
+               "sorted_sequence, self, out_int32, right, side, sorter", search_sorted);
   table.define("bucketize.Tensor", "self, boundaries, out_int32, right", [](const Call& c) {
     return count_before(c.tensor("boundaries"), c.tensor("self"), c.flag("right", false));
   });

@@ -31,8 +31,8 @@ Value pixel_unshuffle(const Call& c) {
   const Value x = c.tensor("self");
   const int64_t f = factor_of(c, "downscale_factor");
   const Shape small = {x.size(-2) / f, x.size(-1) / f};
-  require(small[0] * f == x.size(-2) && small[0] > 0, "an image of shape ", x.shape(), " does not divide by ",
-          f);
+  require(small[0] * f == x.size(-2) && f <= std::max<int64_t>(x.size(-2), 1), "an image of shape ",
+          x.shape(), " does not divide by ", f);
   return regroup(x, 3, {x.size(-3), small[0], f, small[1], f}, {0, 2, 4, 1, 3},
                  joined({x.size(-3) * f * f}, small));
 }
@@ -95,15 +95,19 @@ Value col2im(const Call& c) {
 }
 
 // The values of `interpolation_mode` and `padding_mode`.
-constexpr int64_t kLinear = 0;
 constexpr int64_t kNearest = 1;
+constexpr int64_t kCubic = 2;
 constexpr int64_t kZeros = 0;
 constexpr int64_t kReflection = 2;
 
 // From -1..1 to pixels.
-Value source_position(const Call& c, Value coordinate, int64_t size) {
+Value in_pixels(const Call& c, Value coordinate, int64_t size) {
+  return c.flag("align_corners") ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
+}
+
+// Where a position outside the image takes its value from.
+Value padded_position(const Call& c, Value position, int64_t size) {
   const bool aligned = c.flag("align_corners");
-  Value position = aligned ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
   if (c.integer("padding_mode") == kZeros) return position;
   if (c.integer("padding_mode") == kReflection && size > 1) {
     const double low = aligned ? 0 : -0.5;
@@ -112,6 +116,14 @@ Value source_position(const Call& c, Value coordinate, int64_t size) {
     position = where(folded < span, folded, 2 * span - folded) + low;
   }
   return where(position <= 0, 0, where(position >= size - 1, size - 1, position));
+}
+
+// Keys' kernel with PyTorch's parameter, for the pixel `offset` places from the one that a point lies in.
+Value cubic_weight(Value fraction, int offset) {
+  constexpr double kA = -0.75;
+  const Value d = offset <= 0 ? fraction - offset : offset - fraction;
+  return offset == 0 || offset == 1 ? ((kA + 2) * d - (kA + 3)) * d * d + 1
+                                    : (((d - 5) * d + 8) * d - 4) * kA;
 }
 
 // The weighted sum over the corners around each point, axis by axis. `flat` is [N, C, pixels].
@@ -124,7 +136,15 @@ Value sample(const Call& c, Value flat, const Values& positions, const Shape& im
                   pixel * image[axis] + cast(where(inside, place, 0), kInt),
                   weight * where(inside, share, 0));
   };
-  const Value position = positions[axis];
+  if (c.integer("interpolation_mode") == kCubic) {
+    const Value low = floor(positions[axis]);
+    const auto tap = [&](int offset) {
+      return corner(padded_position(c, low + offset, image[axis]),
+                    cubic_weight(positions[axis] - low, offset));
+    };
+    return tap(-1) + tap(0) + tap(1) + tap(2);
+  }
+  const Value position = padded_position(c, positions[axis], image[axis]);
   if (c.integer("interpolation_mode") == kNearest)
     return corner(map(Function::kRound, {position}), full_like(position, 1));
   const Value low = floor(position);
@@ -132,8 +152,6 @@ Value sample(const Call& c, Value flat, const Values& positions, const Shape& im
 }
 
 Value grid_sample(const Call& c) {
-  if (c.integer("interpolation_mode") != kLinear && c.integer("interpolation_mode") != kNearest)
-    lack("bicubic sampling");
   const Value x = c.floats("input");
   const Value grid = c.floats("grid");
   const Shape image = sizes(x, 2);
@@ -144,7 +162,7 @@ Value grid_sample(const Call& c) {
   for (int64_t axis = 0; axis < std::ssize(image); ++axis) {
     const Value coordinate =
         reshape(pick(grid, -1, std::ssize(image) - 1 - axis), {grid.size(0), 1, element_count(points)});
-    positions.push_back(source_position(c, coordinate, image[axis]));
+    positions.push_back(in_pixels(c, coordinate, image[axis]));
   }
   const Value flat = reshape(x, {x.size(0), x.size(1), element_count(image)});
   const Value result = sample(c, flat, positions, image, 0, splat(c.graph(), 0, {kInt, {}}),

@@ -107,6 +107,8 @@ void define_random(Table& table) {
   table.define("alpha_dropout", "input, p, train", dropout(saturated, false));
   table.define("feature_alpha_dropout", "input, p, train", dropout(saturated, true));
   table.define("native_dropout", "input, p, train", dropout_with_mask);
+  table.define("native_dropout_backward", "grad_output, mask, scale",
+               [](const Call& c) { return c.tensor("grad_output") * c.tensor("mask") * c.real("scale"); });
 
   table.define("bernoulli", "self", [](const Call& c) { return bernoulli(c, c.tensor("self")); });
   table.define("bernoulli.p bernoulli.Tensor", "self, p",

@@ -65,6 +65,17 @@ Lowering running(Reduction kind) {
   };
 }
 
+// Each round doubles how far back an element has looked.
+Value running_log_sum_exp(const Call& c) {
+  Value x = at_least_vector(c.floats("self"));
+  const int64_t axis = c.axis("dim", x);
+  for (int64_t back = 1; back < x.size(axis); back *= 2) {
+    const int64_t rest = x.size(axis) - back;
+    x = overwrite(x, {axis, back, rest, 1}, log_add_exp(slice(x, axis, back, rest), slice(x, axis, 0, rest)));
+  }
+  return reshape(x, c.tensor("self").shape());
+}
+
 Value differences(const Call& c) {
   const int64_t axis = c.integer("dim", -1);
   const int64_t times = c.integer("n", 1);
@@ -126,6 +137,7 @@ void define_reductions(Table& table) {
 
   table.define("cumsum", "self, dim, dtype", running(Reduction::kSum));
   table.define("cumprod", "self, dim, dtype", running(Reduction::kProduct));
+  table.define("logcumsumexp", "self, dim", running_log_sum_exp);
   table.define("diff", "self, n, dim, prepend, append", differences);
 }
 

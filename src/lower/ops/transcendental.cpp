@@ -1,4 +1,5 @@
 // Roots, exponentials, logarithms and trigonometry.
+#include <cmath>
 #include <numbers>
 
 #include "lower/ops/formulas.h"
@@ -29,11 +30,6 @@ Value log_to_base(Value x, double base, double log_of_base) {
   return with_gradient_of(estimate, where(equal(power(base, whole), x), whole, estimate));
 }
 
-Value log_add_exp(Value a, Value b) {
-  const Value both_infinite = logical_and(is_infinite(a), equal(a, b));
-  return maximum(a, b) + log1p(exp(-abs(where(both_infinite, 0.0, a - b))));
-}
-
 Value times_log(Value x, Value y, Value (*logarithm)(Value), double pole) {
   const Value vanishes = logical_and(equal(x, 0), y <= pole);
   return x * logarithm(where(vanishes, pole + 1, y));
@@ -49,6 +45,19 @@ Value logit(const Call& c) {
 Value sinc(Value x) {
   const Value angle = where(equal(x, 0), 1, x * pi);
   return where(equal(x, 0), 1, sin(angle) / angle);
+}
+
+// Stirling's series, once x is moved up to where that converges; below 1/2, by the reflection formula.
+Value log_gamma(Value x) {
+  constexpr int kShift = 4;
+  const Value reflects = x < 0.5;
+  Value z = where(reflects, 1.0 - x, x);
+  Value y = zeros_like(z);
+  for (int i = 0; i < kShift; ++i, z = z + 1) y = y - log(z);
+  const Value r = 1 / (z * z);
+  y = y + (z - 0.5) * log(z) - z + std::log(2 * pi) / 2 + (1.0 / 12 - r * (1.0 / 360 - r / 1260)) / z;
+  const Value fraction = where(reflects, x - map(Function::kRound, {x}), 0.5);
+  return where(is_infinite(x), kEndless, where(reflects, log(pi / abs(sin(pi * fraction))) - y, y));
 }
 
 }  // namespace
@@ -70,6 +79,7 @@ void define_transcendental(Table& table) {
                 [](Value x, Value y) { return times_log(x, y, log, 0); });
   define_binary(table, "special_xlog1py", [](Value x, Value y) { return times_log(x, y, log1p, -1); });
   table.define("logit special_logit", "self, eps", logit);
+  define_unary(table, "lgamma special_gammaln", log_gamma);
   define_unary(table, "erf special_erf", erf);
   define_unary(table, "erfc special_erfc", [](Value x) { return 1 - erf(x); });
   define_unary(table, "special_ndtr", [](Value x) { return 0.5 + 0.5 * erf(x * (std::numbers::sqrt2 / 2)); });

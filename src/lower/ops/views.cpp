@@ -102,7 +102,7 @@ void define_views(Table& table) {
 
   table.define_view("permute", "self, dims",
                     [](const Call& c) { return permute(c.tensor("self"), c.integers("dims")); });
-  table.define_view("transpose.int swapdims t", "self, dim0, dim1",
+  table.define_view("transpose.int transpose_ swapdims t", "self, dim0, dim1",
                     [](const Call& c) { return swapped(c, "dim0", "dim1"); });
   table.define_view("swapaxes", "self, axis0, axis1",
                     [](const Call& c) { return swapped(c, "axis0", "axis1"); });
