@@ -54,6 +54,7 @@ std::vector<ValueRef> written_by(const Operation& operation) {
     if (argument != nullptr) visit_values(*argument, [&](ValueRef value) { written.push_back(value); });
   };
   if (is_in_place(operation) && aten_name(operation) != "detach_") note(&operation.arguments[0].argument);
+  note(find_argument(operation, "out"));
   if (updates_statistics(operation)) {
     note(find_argument(operation, "running_mean"));
     note(find_argument(operation, "running_var"));

@@ -1,7 +1,5 @@
 #include "archives/exported/recorder.h"
 
-#include <optional>
-
 #include "archives/exported/operation_facts.h"
 #include "lower/table.h"
 
@@ -14,19 +12,6 @@ const ValueRef* viewed_by(const Operation& operation) {
   const bool is_view = is_in_place(operation) || (entry != nullptr && entry->is_view);
   if (!is_view || operation.arguments.empty()) return nullptr;
   return std::get_if<ValueRef>(&operation.arguments[0].argument.value);
-}
-
-// "aten.div.Tensor" for "aten.div.out", if the table knows such a form.
-std::optional<std::string> form_without_out(const Operation& operation) {
-  if (!operation.op.ends_with("out") || operation.results.size() != 1 ||
-      argument_as<ValueRef>(operation, "out") == nullptr) {
-    return std::nullopt;
-  }
-  const std::string stem = operation.op.substr(0, operation.op.size() - std::string_view("out").size());
-  for (const std::string& name : {stem + "Tensor", stem + "default", stem.substr(0, stem.size() - 1)}) {
-    if (lower::operator_table().find(name) != nullptr) return name;
-  }
-  return std::nullopt;
 }
 
 bool passes_gradient(const Operation& operation) {
@@ -48,17 +33,6 @@ ValueRef Recorder::new_tensor(bool is_parameter) {
 }
 
 Status Recorder::record(Operation operation, bool with_gradient) {
-  if (const std::optional<std::string> functional = form_without_out(operation)) {
-    const ValueRef computed = new_tensor();
-    Operation copy = operation;
-    copy.op = "aten.copy_.default";
-    copy.arguments = {{"self", *find_argument(operation, "out")}, {"src", {computed}}};
-    operation.op = *functional;
-    operation.results = {computed};
-    std::erase_if(operation.arguments, [](const NamedArgument& given) { return given.name == "out"; });
-    RP_TRY(record(std::move(operation), with_gradient));
-    return record(std::move(copy), with_gradient);
-  }
   if (!with_gradient) RP_TRY(detach_operands(operation));
   append(std::move(operation));
   return {};

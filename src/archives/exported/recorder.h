@@ -14,8 +14,7 @@ class Recorder {
   ValueRef new_tensor(bool is_parameter = false);
   ValueRef new_number();
 
-  /// Without `with_gradient`, as under `torch.no_grad()`, the operands are detached first. An operator with
-  /// `out=` becomes its functional form and a copy.
+  /// Without `with_gradient`, as under `torch.no_grad()`, the operands are detached first.
   Status record(Operation operation, bool with_gradient);
 
   /// Whether an operation has changed it in place, perhaps through a view.
