@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -106,6 +107,23 @@ def test_named_axes():
     for shape in ((1, 1, 3, 3), (5, 1, 20, 7)):
         x = torch.randn(shape)
         assert_close(trainer.predict(x), net(x))
+
+
+def test_bags_with_offsets():
+    net = Net(lambda self, tokens, offsets: self.a(self.bag(tokens, offsets)), bag=nn.EmbeddingBag(9, 4))
+    example = torch.randint(9, (7,)), torch.tensor([0, 2, 5])
+    assert redpoll.export(net, example, loss="cross_entropy").inputs[1].shape == ("batch",)
+    trainer = trainer_of(net, example, dynamic_axes={"tokens": {0: "tokens"}, "offsets": {0: "batch"}})
+    x = torch.randint(9, (11,)), torch.tensor([0, 1, 1, 6, 9])
+    assert_close(trainer.predict(x), net(*x))
+
+
+def test_a_module_that_limits_its_batch():
+    net = Net(lambda self, x: self.a(x) + self.starts[: x.shape[0]], starts=torch.randn(16, 3))
+    with pytest.warns(UserWarning, match="16 at most"):
+        trainer = trainer_of(net, rows(2))
+    with pytest.raises(ValueError, match="batch must be at most 16"):
+        trainer.predict(rows(17))
 
 
 def test_a_squeezed_output_keeps_a_batch_of_one():
@@ -267,6 +285,20 @@ def test_the_module_is_left_as_it_was(dtype, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_ctrl_c_during_a_trace_leaves_the_module_whole():
+    def body(self, x):
+        if torch.compiler.is_exporting():
+            signal.raise_signal(signal.SIGINT)
+        return self.a(x)
+
+    net, x = Net(body).double().eval(), rows(2).double()
+    before = net(x)
+    with pytest.raises(KeyboardInterrupt):
+        redpoll.export(net, x, loss="cross_entropy")
+    assert not net.training
+    assert torch.equal(net(x), before)
+
+
 def ones_through(layer, shape, seed=0):
     """The training loss of `layer` on ones has the layer's output as its gradient."""
     net = Net(
@@ -328,6 +360,15 @@ def test_the_check_finds_state_that_is_kept_in_python():
         return self.a(x) * self.calls
 
     assert "keep it in buffers" in refusal(Net(body, calls=0), rows(4))
+
+
+def test_a_batch_of_one_is_kept_where_pytorch_mistakes_the_gradient_of_batch_norm():
+    def body(self, x):
+        tokens = self.norm(self.conv(x)).flatten(2).transpose(1, 2)
+        return self.a(torch.cat([tokens[:, :1] * 0, tokens], 1).tanh()).mean(1)
+
+    net = Net(body, conv=nn.Conv2d(2, 4, 1), norm=nn.BatchNorm2d(4))
+    assert trainer_of(net, torch.randn(2, 2, 3, 3)).step(torch.randn(1, 2, 3, 3), labels(1)) > 0
 
 
 def test_the_check_allows_what_rounding_decides():
@@ -396,6 +437,10 @@ def test_all_faults_are_listed_with_module_and_line():
         (
             lambda self, x: self.a(x[:, :2]),
             "PyTorch itself fails on the example in training mode in module 'a'",
+        ),
+        (
+            lambda self, x: nn.utils.rnn.pack_padded_sequence(x, [2] * len(x), True).data,
+            "run the padded batch",
         ),
         (lambda self, x: None, "should return a tensor"),
     ],

@@ -1,5 +1,6 @@
 """Finding the batch axis of each input, by running the module at other sizes."""
 
+import contextlib
 import enum
 import itertools
 import operator
@@ -56,7 +57,7 @@ def as_axis(what: str, given: object, example: Example) -> int:
 
 
 def with_sequence_axis(examples: Sequence[Example], given: object) -> list[Example]:
-    """In the other inputs, the sequence is the same axis, or else any that are as long, as in a square mask."""
+    """In another input it is the same axis or else one as long, and in a mask every axis as long."""
     axis = as_axis("sequence_axis", given, examples[0])
     if axis in examples[0].axes:
         raise ExportError(
@@ -116,7 +117,8 @@ def find_batch(net: nn.Module, arguments: Arguments) -> tuple[list[Example], int
         torch.default_generator.manual_seed(0)
         leaves, _ = flatten(arguments.call(net, tensors))
         leaves = [leaf for leaf in leaves if leaf[1].dim() > 0] or leaves
-        return leaves[main_output(leaves)][1]
+        main: Tensor = leaves[main_output(leaves)][1]
+        return main
 
     def try_out(examples: Sequence[Example], size: int, other: int) -> tuple[int, Evidence]:
         output = output_at(examples, size)
@@ -127,7 +129,9 @@ def find_batch(net: nn.Module, arguments: Arguments) -> tuple[list[Example], int
         if not moved:
             return size, Evidence.RUNS
         # Along time, unlike along the batch, the order matters.
-        orderless = is_close(output_at(examples, size, flip=True).flip(moved), output)
+        orderless = False
+        with contextlib.suppress(Exception):
+            orderless = is_close(output_at(examples, size, flip=True).flip(moved), output)
         if size in shape and other == size + 1:
             size = unlike_any(examples, *shape)
         return size, Evidence.CERTAIN if orderless else Evidence.OUTPUT_FOLLOWS

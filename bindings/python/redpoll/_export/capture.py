@@ -88,8 +88,8 @@ class Capturer:
             raise ExportError("the module should return a tensor, or a tuple, dict or dataclass of them")
         if seen[True].draws_in_python:
             self.remarks.append(
-                "the module draws random numbers from Python or NumPy; those drawn at export are fixed in the "
-                "model, so draw them with torch"
+                "the module draws random numbers from Python or NumPy; those drawn at export are fixed in "
+                "the model, so draw them with torch"
             )
         roles: list[Role] = ["data"] * len(inputs)
         training = self._trace(self.forward, inputs, roles, seen[True], training=True)

@@ -31,7 +31,7 @@ def conditions_in(source: str) -> dict[int, Use]:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return {}
-    uses = {}
+    uses: dict[int, Use] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert | ast.If | ast.While):
             use = Use.ASSERTION if only_objects(node) else Use.BRANCH

@@ -58,7 +58,7 @@ class Converter:
             elif spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
                 self._paths[value] = str(spec.target).removeprefix(PREFIX)
             else:
-                value.constant = exported.constants[str(spec.target)]  # type: ignore[assignment]
+                value.constant = exported.constants[str(spec.target)]
             values.append(value)
         return values
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
@@ -52,15 +54,13 @@ def traced(rule: Callable[..., Any], node: fx.Node) -> tuple[fx.GraphModule, lis
     def run(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
-        result = rule(*pytree.tree_map(lambda value: value, args), **kwargs)
+        result = rule(*args, **kwargs)
         if result is NotImplemented:
             raise NotImplementedError
         return result
 
     values = [one.meta["val"] for one in inputs]
-    fake_mode = next(
-        one.fake_mode for one in pytree.tree_leaves([node.meta["val"], values]) if isinstance(one, Tensor)
-    )  # type: ignore[attr-defined]
-    with fake_mode, torch._dispatch.python.enable_python_dispatcher():
+    examples: list[Any] = pytree.tree_leaves([node.meta["val"], values])
+    with next(one.fake_mode for one in examples if isinstance(one, FakeTensor)), enable_python_dispatcher():
         values = [value.detach() if isinstance(value, Tensor) else value for value in values]
         return make_fx(run, pre_dispatch=True)(*values), inputs

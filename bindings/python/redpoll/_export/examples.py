@@ -40,11 +40,12 @@ class Example:
 
 
 def resized(tensor: Tensor, axis: int, size: int) -> Tensor:
-    """Repeats of floats are shifted, since equal examples would leave batch norm nothing to divide by."""
-    slices = tensor.unbind(axis)
-    chosen = [slices[index % len(slices)] for index in range(size)]
-    if tensor.is_floating_point():
-        chosen = [one.roll(index // len(slices)) if one.dim() else one for index, one in enumerate(chosen)]
+    """Keeps the order, as offsets need. Repeats of floats are shifted, since equal examples would leave batch
+    norm nothing to divide by."""
+    sources = [index * tensor.size(axis) // size for index in range(size)]
+    chosen = [tensor.select(axis, source) for source in sources]
+    if tensor.is_floating_point() and tensor.dim() > 1:
+        chosen = [one.roll(index - sources.index(sources[index])) for index, one in enumerate(chosen)]
     return torch.stack(chosen, axis)
 
 

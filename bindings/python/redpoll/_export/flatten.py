@@ -59,7 +59,7 @@ def operator_name(op: Any) -> str:
     if isinstance(op, OpOverload):
         return str(op)
     if isinstance(op, torch._ops.HigherOrderOperator):
-        return f"torch.{op.name()}"
+        return f"torch.{op.__name__}"
     return f"operator.{op.__name__.lstrip('_')}"
 
 
@@ -134,8 +134,10 @@ class Flattener:
             return found
         if scope.passes_gradients or op is aten.detach.default:
             return self._emit(op, args, kwargs, example, scope)
-        stopped = pytree.tree_map_only(Value, lambda value: self._detached(value, scope), (args, kwargs))
-        result = self._emit(op, *stopped, example, scope)
+        stopped, keywords = pytree.tree_map_only(
+            Value, lambda value: self._detached(value, scope), (args, kwargs)
+        )
+        result = self._emit(op, stopped, keywords, example, scope)
         return args[0] if works_in_place(op) else result
 
     def _decomposed(self, node: fx.Node, values: dict[fx.Node, Any], scope: Scope) -> Any:

@@ -114,16 +114,11 @@ def require_linear(call: Application) -> None:
     with torch.enable_grad():
         moved = transposed(call, lambda value: changes[id(value)])
     for scale in (2.0**-20, 1.0, 2.0**20):
-        seeds = call.seeds(lambda output, scale=scale: scale * torch.randn_like(output))  # type: ignore[misc]
-        left = [
-            gradient * changes[id(value)]
-            for value, gradient in call.backward([one if one is None else one.clone() for one in seeds])
-        ]
-        right = [
-            seed * one for seed, one in zip(seeds, moved, strict=True) if seed is not None and one is not None
-        ]
-        difference = sum(term.sum() for term in left) - sum(term.sum() for term in right)
-        if abs(difference) > 1e-3 * sum(term.norm() for term in left + right):
+        seeds = [one if one is None else scale * one for one in call.seeds(torch.randn_like)]
+        pairs = zip(seeds, moved, strict=True)
+        terms = [-seed * one for seed, one in pairs if seed is not None and one is not None]
+        terms += [gradient * changes[id(value)] for value, gradient in call.backward(seeds)]
+        if abs(sum(float(term.sum()) for term in terms)) > 1e-3 * sum(float(term.norm()) for term in terms):
             raise NotImplementedError("its backward is not linear in the gradient that it is given")
 
 

@@ -31,6 +31,10 @@ BRANCH_ADVICE = (
     "or decide with a plain Python value"
 )
 HOOK_ADVICE = "a backward hook cannot be exported; remove it, or write it as a torch.autograd.Function"
+PACKING_ADVICE = (
+    "its shape depends on data, which cannot be exported; run the padded batch, and gather the output at "
+    "each sequence's end"
+)
 NUMBER_ADVICE = (
     "a Python value that depends on data cannot be exported; keep it a tensor, and choose with torch.where "
     "in place of control flow"
@@ -86,6 +90,8 @@ class Rehearsing(Float32):
         elif name == "__len__":
             scope = users_globals()
             self.answers.scopes_using_len[id(scope)] = scope
+        elif name == "_pack_padded_sequence":
+            self._faults.add("pack_padded_sequence", self._locator.here(), PACKING_ADVICE)
         elif func is Tensor.register_hook:
             self._faults.add("Tensor.register_hook", self._locator.here(), HOOK_ADVICE)
         return result

@@ -20,7 +20,7 @@ from .convert import Converter
 from .examples import BATCH, Arguments, Example, read_examples, sizes_of, unlike_any
 from .gradients import find_backward_hooks
 from .losses import Loss, Targets
-from .places import Faults
+from .places import Faults, Place
 from .proof import Proof
 from .sizes import Bounds
 from .state import StateTable
@@ -48,8 +48,13 @@ class Request:
 
 def export_model(request: Request) -> tuple[Model, list[str]]:
     """The model, and what the user should be warned of."""
-    if not isinstance(request.module, nn.Module) or isinstance(request.module, torch.jit.ScriptModule):
-        raise wrong_type("module", "a torch.nn.Module that is not scripted", request.module)
+    if not isinstance(request.module, nn.Module):
+        raise wrong_type("module", "a torch.nn.Module", request.module)
+    for path, module in request.module.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ExportError(
+                f"TorchScript{Place(path)} cannot be exported; use the module that it was made from"
+            )
     with undisturbed():
         export = Export(request)
         return export.run(), list(dict.fromkeys(export.remarks))

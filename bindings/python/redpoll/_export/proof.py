@@ -52,8 +52,12 @@ class Proof:
         if any(self._holds_at({name: size}) is False for size in doubted if size):
             return None
         lowest, highest = self._capture.bounds(name)
-        if all(self._holds_at({name: size}) is not False for size in {1, max(lowest - 1, 1)}):
-            lowest = 1
+        failing = (
+            size
+            for size in sorted({1, max(lowest - 1, 1)}, reverse=True)
+            if self._holds_at({name: size}) is False
+        )
+        lowest = next(failing, 0) + 1
         if highest <= LARGEST_TRIED and self._holds_at({name: highest + 1}):
             highest = Bounds().highest
         return Bounds(lowest, highest)

@@ -51,7 +51,8 @@ class Sizes:
         self._inputs.setdefault(expression, name)
 
     def example(self, size: Any) -> int:
-        return int(size.node.hint) if isinstance(size, torch.SymInt) else int(size)
+        node = getattr(size, "node", None)
+        return int(size if node is None else node.hint)
 
     def name(self, size: Any) -> str | None:
         """Equal sizes have equal names; a fixed one has none."""

@@ -74,7 +74,7 @@ class StateTable:
 
 
 def array_of(name: str, tensor: Tensor) -> Array:
-    if nn.parameter.is_lazy(tensor):  # type: ignore[no-untyped-call]
+    if nn.parameter.is_lazy(tensor):
         raise ExportError(f"{name!r} has no shape yet, since its module is lazy; run the module once first")
     if tensor.is_meta:
         raise ExportError(f"{name!r} is on the meta device, where it has no values; load the weights first")

@@ -96,6 +96,9 @@ class SteadyOperators(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is torch.ops.aten.native_batch_norm_backward.default:
+            # PyTorch 2.15 gets this wrong for a batch of one whose gradient has its channels last.
+            args = [*(one.clone(memory_format=torch.contiguous_format) for one in args[:2]), *args[2:]]
         replacement = substitute(func) if is_random(func) else None
         # Attention and recurrent kernels are marked as random, but come here only without dropout.
         if (
