@@ -26,7 +26,9 @@ def redpoll(redpoll_command, tmp_path):
     return Command(redpoll_command, tmp_path)
 
 
-@pytest.mark.parametrize(("changes", "once"), [({}, 0), ({"trainable": "linear2.*"}, 48), ({"model": FLARE_XOR}, None)])
+@pytest.mark.parametrize(
+    ("changes", "once"), [({}, 0), ({"trainable": "linear2.*"}, 48), ({"model": FLARE_XOR}, None)]
+)
 def test_the_bytes_are_those_of_a_run(redpoll, changes, once):
     cost = redpoll.json("check", "job.toml", *settings(**changes))
     run = redpoll.json("simulate", "job.toml", "--out", "run", *settings(**changes))
@@ -40,7 +42,9 @@ def test_the_bytes_are_those_of_a_run(redpoll, changes, once):
 def test_arithmetic_and_memory_are_those_of_the_steps(redpoll, local):
     cost = redpoll.json("check", "job.toml", *settings(local={**local, "epochs": 3}))
     steps = {
-        size: redpoll.json("bench", "builtin:xor", "--batch-size", size, "--seconds", 0, *settings(local=local))
+        size: redpoll.json(
+            "bench", "builtin:xor", "--batch-size", size, "--seconds", 0, *settings(local=local)
+        )
         for size in (5, 6, 10)
     }
     for device, last in ((cost["typical"], 5), (cost["largest"], 6)):
@@ -55,7 +59,9 @@ def test_a_job_for_real_devices_needs_no_fleet(redpoll):
     assert (cost["devices"], cost["typical"]["steps"], cost["bytes_up"]) == (None, 1, 88)
     assert "no [simulation]" in redpoll.text("check", "served.toml")
     redpoll.refuses("check", "served.toml", "--set", "evaluation.data=bad.csv", saying=["bad.csv: line 3"])
-    redpoll.refuses("check", "served.toml", "--set", "simulation.devices=5", saying=["simulation.data is missing"])
+    redpoll.refuses(
+        "check", "served.toml", "--set", "simulation.devices=5", saying=["simulation.data is missing"]
+    )
 
 
 def test_devices_that_cannot_train_are_pointed_out(redpoll):

@@ -1,0 +1,194 @@
+// Jobs, and simulating them on the caller's arrays.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <exception>
+#include <thread>
+
+#include "bindings.h"
+#include "borrowed_array.h"
+#include "federation/job_setup.h"
+#include "simulator/run_folder.h"
+#include "simulator/simulate.h"
+
+namespace redpoll::python {
+namespace {
+
+using namespace nb::literals;
+using Clock = std::chrono::steady_clock;
+
+// Taking the GIL can mean a wait of 5 ms while another Python thread has it.
+constexpr std::chrono::milliseconds kSignalInterval{50};
+
+/// From plain values, with text as bytes.
+Tree to_tree(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::bytes>(value)) return to_string(nb::cast<nb::bytes>(value));
+  Tree::List items;
+  for (const nb::handle item : nb::cast<nb::list>(value)) items.push_back(to_tree(item));
+  return items;
+}
+
+std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> strings(encoded.size());
+  std::ranges::transform(encoded, strings.begin(), to_string);
+  return strings;
+}
+
+Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides) {
+  Tree::Table table;
+  for (const auto& [key, value] : keys)
+    table.emplace_back(to_string(nb::cast<nb::bytes>(key)), to_tree(value));
+  return or_raise(job_from_tree(std::move(table), {.overrides = to_strings(overrides)}));
+}
+
+/// Arrays of one length, read in place.
+class ArrayDataset final : public Dataset {
+ public:
+  /// From the package's `Examples`. `lent` keeps the arrays, and must outlive the data set.
+  ArrayDataset(nb::handle examples, std::deque<BorrowedArray>& lent)
+      : name_(to_string(nb::cast<nb::bytes>(examples.attr("name")))) {
+    layout_.data_count = nb::cast<size_t>(examples.attr("data_count"));
+    for (const auto& [name, array] : nb::cast<nb::dict>(examples.attr("arrays"))) {
+      BorrowedArray& borrowed = lent.emplace_back();
+      if (!borrowed.borrow(array)) throw nb::value_error("an array cannot be read in place");
+      const TensorView view = views_.emplace_back(borrowed.view());
+      if (view.shape.empty() || view.shape[0] != views_[0].shape[0])
+        throw nb::value_error("the arrays differ in length");
+      size_ = view.shape[0];
+      layout_.columns.push_back({view.dtype, Shape(view.shape.begin() + 1, view.shape.end()),
+                                 to_string(nb::cast<nb::bytes>(name))});
+    }
+  }
+
+  int64_t size() const override { return size_; }
+  const DataLayout& layout() const override { return layout_; }
+  std::string name() const override { return name_; }
+
+  Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
+    const TensorView& source = views_[column];
+    const auto count = static_cast<size_t>(element_count(source.shape.subspan(1)));
+    RP_CHECK(rows.size() * count <= static_cast<size_t>(out.size()));
+    const auto* from = static_cast<const std::byte*>(source.data);
+    for (size_t i = 0; i < rows.size() && count > 0; ++i) {
+      convert_elements(from + static_cast<size_t>(rows[i]) * count * size_of(source.dtype), source.dtype,
+                       out.bytes().data() + i * count * size_of(out.dtype()), out.dtype(), count);
+    }
+    return {};
+  }
+
+  std::string locate(size_t column, int64_t row) const override {
+    return text(name_, ": ", layout_.columns[column].array_name, "[", row, "]");
+  }
+
+ private:
+  std::string name_;
+  std::vector<TensorView> views_;
+  DataLayout layout_;
+  int64_t size_ = 0;
+};
+
+/// Runs a simulation without the GIL, and takes it back for signals and the callback. An exception from
+/// either cancels the run, which saves its last round, and is then thrown on.
+class Supervisor {
+ public:
+  explicit Supervisor(nb::handle on_round) : on_round_(on_round) {}
+
+  Result<Simulation> run(const Job& job, SimulationOptions options) {
+    options.cancelled = [this] { return cancelled(); };
+    if (!on_round_.is_none()) {
+      options.on_round = [this](const RoundMetrics& metrics) {
+        in_python([&] { on_round_(to_str(to_json(record_of(metrics)))); });
+      };
+    }
+    released_.emplace();
+    Result<Simulation> result = simulate(job, std::move(options));
+    released_.reset();
+    if (raised_) std::rethrow_exception(raised_);
+    return result;
+  }
+
+ private:
+  bool cancelled() {
+    if (std::this_thread::get_id() == caller_ && Clock::now() >= next_look_) {
+      in_python([] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      });
+      next_look_ = Clock::now() + kSignalInterval;
+    }
+    return stopping_;
+  }
+
+  template <class Work>
+  void in_python(Work work) {
+    if (stopping_) return;
+    released_.reset();
+    try {
+      work();
+    } catch (const nb::python_error&) {
+      raised_ = std::current_exception();
+      stopping_ = true;
+    }
+    released_.emplace();
+  }
+
+  nb::handle on_round_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point next_look_;
+  std::atomic<bool> stopping_ = false;
+  std::exception_ptr raised_;
+  std::optional<ReleasedGil> released_;
+};
+
+nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
+                         const nb::dict& devices, const nb::list& evaluation, int threads,
+                         const nb::bytes& out, bool overwrite, nb::handle on_round) {
+  std::deque<BorrowedArray> lent;
+  const auto dataset = [&](nb::handle examples) {
+    return std::make_shared<const ArrayDataset>(examples, lent);
+  };
+  SimulationOptions options{.threads = threads, .out = to_string(out), .overwrite = overwrite};
+  if (model) options.given.model = without_gil([&] { return *model->model; });
+  if (!data.is_none()) options.given.data = dataset(data);
+  for (const auto& [id, examples] : devices)
+    options.given.devices.push_back({to_string(nb::cast<nb::bytes>(id)), dataset(examples)});
+  for (const nb::handle examples : evaluation) options.given.evaluation.push_back(dataset(examples));
+
+  Simulation run = or_raise(Supervisor(on_round).run(job, std::move(options)));
+  if (run.stopped) raise_error(*run.stopped);
+  nb::list metrics;
+  for (const RoundMetrics& round : run.metrics) metrics.append(to_str(to_json(record_of(round))));
+  const nb::str summary = to_str(to_json(summary_of(run)));
+  return nb::make_tuple(summary, metrics, SharedModel{std::make_shared<const Model>(std::move(run.model))});
+}
+
+}  // namespace
+
+void bind_simulate(nb::module_& module) {
+  nb::class_<Job>(module, "Job")
+      .def_static("from_keys", job_from_keys)
+      .def_static("load",
+                  [](const nb::bytes& path, const std::vector<nb::bytes>& overrides) {
+                    return or_raise(without_gil([file = to_string(path), keys = to_strings(overrides)] {
+                      return load_job(file, keys);
+                    }));
+                  })
+      .def("rounds", [](const Job& job) { return job.federation.rounds; })
+      .def(
+          "model",
+          [](const Job& job, const std::optional<SharedModel>& given) {
+            return SharedModel{or_raise(without_gil(
+                [&] { return prepare_model(job, given ? std::optional(*given->model) : std::nullopt); }))};
+          },
+          "given"_a.none());
+  module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "devices"_a,
+             "evaluation"_a, "threads"_a, "out"_a, "overwrite"_a, "on_round"_a.none());
+}
+
+}  // namespace redpoll::python

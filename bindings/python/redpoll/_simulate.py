@@ -1,0 +1,187 @@
+"""Running a job on a simulated fleet."""
+
+import dataclasses
+import json
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from . import _core
+from ._arguments import as_flag, as_integer, as_path, wrong_type
+from ._arrays import Array, Data
+from ._job import as_job
+from ._model import Model
+from ._users import ExampleReader, Examples
+
+Pair: TypeAlias = tuple[Data, Data | None]
+
+MAX_THREADS = 1024
+PAIR_OR_USERS = "a pair (x, y) or a dict {user: (x, y)}"
+
+
+class Round(NamedTuple):
+    """A line of metrics.jsonl. Round 0 is the starting model; bytes and seconds count from the start."""
+
+    round: int
+    updates: int
+    refused: int
+    declined: int
+    bytes_up: int
+    bytes_down: int
+    seconds: float
+    learning_rate: float | None = None
+    train_loss: float | None = None
+    loss: float | None = None
+    """On the evaluation data, in the rounds that are scored; so is `accuracy`."""
+    accuracy: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Simulation:
+    """What a run ends with. `summary` is all of summary.json, and its main fields are attributes too."""
+
+    name: str
+    status: str
+    seed: int
+    devices: int
+    rounds: int
+    updates: int
+    refused: int
+    accuracy: float | None
+    best_accuracy: float | None
+    loss: float | None
+    train_loss: float | None
+    bytes_up: int
+    bytes_down: int
+    model_sha256: str
+    tasks: dict[str, int] = dataclasses.field(repr=False)
+    seconds: float
+    threads: int
+    instruction_set: str
+    warnings: list[str]
+    summary: dict[str, Any] = dataclasses.field(repr=False)
+    metrics: list[Round] = dataclasses.field(repr=False)
+    model: Model = dataclasses.field(repr=False)
+
+    def state_dict(self) -> dict[str, Array]:
+        """The final parameters and buffers, under PyTorch's names and in its layout."""
+        return self.model.state_dict()
+
+
+def simulate(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    model: Model | None = None,
+    data: Mapping[Any, Pair] | Pair | None = None,
+    evaluation_data: Mapping[Any, Pair] | Pair | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    on_round: Callable[[Round], object] | None = None,
+    progress: bool = False,
+) -> Simulation:
+    """Runs a job on a simulated fleet, as `redpoll simulate` does and with the same result.
+
+    It releases the GIL. Ctrl-C, or an exception from `on_round`, stops it within a step; the last whole round
+    is then saved in `out`, and the exception is raised. Arrays are read in place: leave them alone.
+
+    Args:
+        job: A job file, or a dict of its keys, nested or dotted: `{"local.epochs": 2}`.
+        model: In place of the job's. It is not changed.
+        data: `{user: (x, y)}`, in place of all of `[simulation]`; or one `(x, y)` to split as that says.
+        evaluation_data: In place of the job's; `(x, y)`, or users whose examples are scored together.
+        out: A folder for the run's files. Without one, nothing is written.
+        overwrite: Replace the run that is in `out`.
+        overrides: Keys that replace the job's, as the command's `--set` does.
+        threads: Devices to train at once; by default, one for each processor. The result is the same.
+        on_round: Called on this thread with the starting model's metrics, and after each round.
+        progress: Show the round, loss and accuracy on standard error.
+    """
+    loaded = as_job(job, overrides)
+    if model is not None and not isinstance(model, Model):
+        raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
+    if on_round is not None and not callable(on_round):
+        raise wrong_type("on_round", "a function", on_round)
+    thread_count = 0 if threads is None else as_integer("threads", threads, 1, MAX_THREADS)
+    folder = b"" if out is None else as_path("out", out)
+    core = None if model is None else model._core
+
+    whole: Examples | None = None
+    devices: dict[bytes, Examples] = {}
+    held_out: list[Examples] = []
+    if data is not None or evaluation_data is not None:
+        # Only the model, with the job's loss, can say which array is which.
+        if model is None or not model.has_loss:
+            core = loaded.model(core)
+        assert core is not None
+        reader = ExampleReader(Model(core))
+        if isinstance(data, Mapping):
+            devices = reader.users("data", data)
+        elif data is not None:
+            whole = reader.pair("data", data, PAIR_OR_USERS)
+        if isinstance(evaluation_data, Mapping):
+            held_out = list(reader.users("evaluation_data", evaluation_data).values())
+        elif evaluation_data is not None:
+            held_out = [reader.pair("evaluation_data", evaluation_data, PAIR_OR_USERS)]
+
+    line = ProgressLine(loaded.rounds()) if as_flag("progress", progress) else None
+    listeners = [listener for listener in (line, on_round) if listener is not None]
+
+    def report(record: str) -> None:
+        metrics = Round(**json.loads(record))
+        for listener in listeners:
+            listener(metrics)
+
+    try:
+        written, records, final = _core.simulate(
+            job=loaded,
+            model=core,
+            data=whole,
+            devices=devices,
+            evaluation=held_out,
+            threads=thread_count,
+            out=folder,
+            overwrite=as_flag("overwrite", overwrite),
+            on_round=report if listeners else None,
+        )
+    finally:
+        if line is not None:
+            line.close()
+    summary = json.loads(written)
+    for warning in summary["warnings"]:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+    metrics = [Round(**json.loads(record)) for record in records]
+    return Simulation(**summary, summary=summary, metrics=metrics, model=Model(final))
+
+
+class ProgressLine:
+    """One line that is rewritten on a terminal or in a notebook; elsewhere a line at each tenth."""
+
+    INTERVAL = 0.1  # seconds
+
+    def __init__(self, rounds: int) -> None:
+        self._rounds = rounds
+        self._rewrites = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._accuracy = ""
+        self._shown_at = 0.0
+        self._width = 0
+
+    def __call__(self, metrics: Round) -> None:
+        if metrics.accuracy is not None:
+            self._accuracy = f"  accuracy {metrics.accuracy:.2%}"
+        loss = "" if metrics.train_loss is None else f"  loss {metrics.train_loss:.4f}"
+        words = f"round {metrics.round}/{self._rounds}{loss}{self._accuracy}"
+        if not self._rewrites:
+            if metrics.round * 10 // self._rounds != (metrics.round - 1) * 10 // self._rounds:
+                print(words, file=sys.stderr, flush=True)
+        elif metrics.round == self._rounds or time.monotonic() - self._shown_at >= self.INTERVAL:
+            print(f"\r{words:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._shown_at, self._width = time.monotonic(), len(words)
+
+    def close(self) -> None:
+        if self._width:
+            print(file=sys.stderr)
