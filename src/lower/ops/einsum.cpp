@@ -177,9 +177,9 @@ Value tensordot(const Call& c) {
 }
 
 Value bilinear(const Call& c) {
-  const Value first = c.floats("input1");
-  const Value second = c.floats("input2");
-  const Value weight = c.floats("weight");
+  const Value first = c.tensor("input1");
+  const Value second = c.tensor("input2");
+  const Value weight = c.tensor("weight");
   require(first.rank() >= 1 && second.rank() == first.rank() && weight.rank() == 3, "inputs ", first.shape(),
           " and ", second.shape(), " do not fit the weight ", weight.shape());
   const std::string batch = unnamed_axes(first.rank() - 1);

@@ -80,7 +80,8 @@ Values pool_maxima(Value x, const Slides& slides) {
 
 Lowering max_pool(size_t count) {
   return [count](const Call& c) {
-    return pool_maxima(c.floats("self"), slides_of(c, c.tensor("self"), count, true));
+    const Values pooled = pool_maxima(c.floats("self"), slides_of(c, c.tensor("self"), count, true));
+    return Values{cast(pooled[0], c.tensor("self").dtype()), pooled[1]};
   };
 }
 
@@ -141,11 +142,12 @@ Lowering average_pool(size_t count) {
   return [count](const Call& c) {
     const Slides slides = slides_of(c, c.tensor("self"), count, false);
     const Value sums = pool_sums(c.floats("self"), slides);
-    if (count > 1 && c.has("divisor_override")) return sums / c.integer("divisor_override");
+    const DType dtype = c.tensor("self").dtype();
+    if (count > 1 && c.has("divisor_override")) return cast(sums / c.integer("divisor_override"), dtype);
     Value divisor = splat(c.graph(), 1, {kFloat, {}});
     for (const Slide& slide : slides)
       divisor = unsqueeze(divisor, -1) * divisors(c.graph(), slide, c.flag("count_include_pad", true));
-    return sums / divisor;
+    return cast(sums / divisor, dtype);
   };
 }
 

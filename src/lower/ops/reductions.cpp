@@ -96,6 +96,7 @@ Value sum_to_size(const Call& c) {
   const Value x = c.tensor("self");
   const Shape shape = c.integers("size");
   require(broadcast_shapes(shape, x.shape()) == x.shape(), "cannot sum ", x.shape(), " to ", shape);
+  if (shape == x.shape() && x.rank() > 0) return x;  // as in PyTorch, truths then stay truths
   const int64_t added = x.rank() - std::ssize(shape);
   Axes axes = all_axes(x.rank());
   std::erase_if(axes, [&](int64_t axis) { return axis >= added && shape[axis - added] != 1; });
