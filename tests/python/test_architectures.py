@@ -51,15 +51,13 @@ def swin():
 
 
 def mobilevit():
-    config = transformers.MobileViTConfig(
-        image_size=64,
-        hidden_sizes=[8, 8, 16],
-        neck_hidden_sizes=[8, 8, 8, 8, 16, 16, 32],
-        num_attention_heads=2,
-        num_labels=CLASSES,
-        initializer_range=0.5,
+    attention = {"transformer_dim": 16, "transformer_depth": 1, "patch_size": 2}
+    blocks = (
+        timm.models.ByoBlockCfg("bottle", d=1, c=8, s=2, gs=1, br=2),
+        timm.models.ByoBlockCfg("mobilevit", d=1, c=8, s=1, block_kwargs=attention),
     )
-    return transformers.MobileViTForImageClassification(config)
+    config = timm.models.ByoModelCfg(blocks, stem_chs=8, stem_pool="", act_layer="silu", num_features=16)
+    return timm.models.ByobNet(config, CLASSES, zero_init_last=False)
 
 
 IMAGE_MODELS = {
@@ -74,7 +72,7 @@ IMAGE_MODELS = {
     "timm vit with pooling": (from_timm("test_vit3", img_size=32, depth=1), 32),
     "timm nfnet": (from_timm("test_nfnet"), 32),
     "timm poolformer": (lambda: timm.models.MetaFormer(num_classes=CLASSES, depths=(1, 1), dims=(8, 16)), 32),
-    "transformers mobilevit": (mobilevit, 64),
+    "timm mobilevit": (mobilevit, 20),
 }
 
 

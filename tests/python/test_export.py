@@ -288,7 +288,7 @@ def test_the_module_is_left_as_it_was(dtype, capfd):
 def test_ctrl_c_during_a_trace_leaves_the_module_whole():
     def body(self, x):
         if torch.compiler.is_exporting():
-            signal.raise_signal(signal.SIGINT)
+            signal.default_int_handler(signal.SIGINT, None)
         return self.a(x)
 
     net, x = Net(body).double().eval(), rows(2).double()

@@ -87,6 +87,7 @@ def undisturbed() -> Iterator[None]:
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
         warnings.catch_warnings(action="ignore"),
     ):
         undo.callback(random.setstate, random.getstate())
