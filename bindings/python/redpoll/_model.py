@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import as_path, as_seed, as_text, wrong_type
+from ._arguments import as_path, as_patterns, as_seed, as_text
 from ._arrays import Array, Input, as_state
 
 
 class Model:
-    """Programs, a loss and named weights; `load` makes one.
+    """Programs, a loss and named weights; `export` and `load` make one.
 
     A model never changes, so any number of trainers and threads may share it.
     """
@@ -94,10 +94,7 @@ def load(
     if loss is not None:
         core = core.with_loss(as_text("loss", loss))
     if trainable is not None:
-        if not isinstance(trainable, Iterable):
-            raise wrong_type("trainable", "a list of patterns", trainable)
-        patterns = [trainable] if isinstance(trainable, str) else trainable
-        core = core.with_trainable([as_text("a pattern of trainable", pattern) for pattern in patterns])
+        core = core.with_trainable(as_patterns(trainable))
     return Model(core)
 
 
