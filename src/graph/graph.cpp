@@ -3,6 +3,9 @@
 namespace redpoll::graph {
 namespace {
 
+// Far more than any model for a device has. It bounds the memory that a model file can ask for.
+constexpr size_t kMostNodes = 2'000'000;
+
 Signature signature_of(const Primitive& primitive) {
   return std::visit([]<class P>(const P&) { return P::kSignature; }, primitive);
 }
@@ -42,6 +45,7 @@ std::optional<Values> differentiate(const Primitive& primitive, const Backward& 
 }
 
 Values Graph::add(Primitive primitive, const Values& inputs) {
+  require(nodes_.size() < kMostNodes, "the graph has more nodes than the limit of ", kMostNodes);
   Node node{std::move(primitive), {}, {}, static_cast<ValueId>(producers_.size()), current_origin};
   Types input_types;
   input_types.reserve(inputs.size());

@@ -66,13 +66,6 @@ const Program* loss_for(const Model& model, std::span<const TensorView> targets)
   return other != model.other_losses.end() ? &*other : &*model.loss;
 }
 
-void prefer_loss_for(Model& model, std::span<const TensorView> targets) {
-  const Program* chosen = loss_for(model, targets);
-  for (Program& other : model.other_losses) {
-    if (&other == chosen) std::swap(other, *model.loss);
-  }
-}
-
 std::optional<int64_t> fixed_batch_size(const Model& model) {
   std::optional<int64_t> fixed;
   for (const BatchInput& data : data_inputs(model)) {

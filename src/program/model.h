@@ -71,8 +71,6 @@ bool has_loss(const Model& model);
 /// The form of the loss whose targets are like these in type and shape, the leading axis aside; `loss` if none
 /// is, and null if the model has no loss program. It allocates nothing.
 const Program* loss_for(const Model& model, std::span<const TensorView> targets);
-/// Makes that form the first, which `target_inputs` describes.
-void prefer_loss_for(Model& model, std::span<const TensorView> targets);
 /// The one batch size that the model takes, if it was exported for one.
 std::optional<int64_t> fixed_batch_size(const Model& model);
 

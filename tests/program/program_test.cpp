@@ -106,10 +106,10 @@ TEST(Losses, ClassesLieAlongAxisOne) {
 TEST(Losses, TheTargetsChooseTheForm) {
   Model model = build_model(nn::linear(5), {.input_shape = {3, 8}});
   must(set_loss(model, "cross_entropy"));
+  must(validate(model));
   const auto chosen_by = [&](DType dtype, const Shape& shape) {
-    prefer_loss_for(model, std::vector{Tensor(dtype, shape).view()});
-    must(validate(model));
-    return describe(model.loss.value(), target_inputs(model).at(0).input->spec);
+    const Program& loss = *loss_for(model, std::vector{Tensor(dtype, shape).view()});
+    return describe(loss, inputs_of(loss, InputRole::kTarget).at(0)->spec);
   };
   EXPECT_EQ(chosen_by(DType::kFloat32, {9}), "int64[batch, 5]");
   EXPECT_EQ(chosen_by(DType::kInt32, {9, 3}), "int64[batch, 3]");
