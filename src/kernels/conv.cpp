@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/slabs.h"
+
 namespace redpoll::kernels {
 namespace {
 
@@ -14,6 +16,10 @@ Depthwise depthwise_of(const ConvGeometry& geometry, const std::vector<int32_t>&
                        const std::vector<Block>& taps, Index images) {
   return {corners.data(), images * geometry.output_pixels(), taps.data(), std::ssize(taps),
           geometry.channels};
+}
+
+void multiply(const ConvGeometry& geometry, const Product& product) {
+  for_each_slab(product, geometry.loops->product);
 }
 
 }  // namespace
@@ -35,19 +41,19 @@ void ConvForward::operator()(const float* image, const float* filter, float* fea
     }
     for (Index group = 0; group < g.groups; ++group) {
       const Index column = group * g.group_features();
-      g.loops->product({.a = canvas + group * g.group_channels(),
-                        .b = filter + column,
-                        .c = features + start + column,
-                        .rows = images * g.output_pixels(),
-                        .columns = g.group_features(),
-                        .depth = g.run_length(),
-                        .a_rows = {corners_.data()},
-                        .c_rows = {nullptr, g.features},
-                        .a_step = 1,
-                        .b_step = g.features,
-                        .blocks = runs_.data(),
-                        .block_count = std::ssize(runs_),
-                        .epilogue = advanced(epilogue, start + column, column)});
+      multiply(g, {.a = canvas + group * g.group_channels(),
+                   .b = filter + column,
+                   .c = features + start + column,
+                   .rows = images * g.output_pixels(),
+                   .columns = g.group_features(),
+                   .depth = g.run_length(),
+                   .a_rows = {corners_.data()},
+                   .c_rows = {nullptr, g.features},
+                   .a_step = 1,
+                   .b_step = g.features,
+                   .blocks = runs_.data(),
+                   .block_count = std::ssize(runs_),
+                   .epilogue = advanced(epilogue, start + column, column)});
     }
   });
 }
@@ -96,19 +102,19 @@ void ConvImageGradient::spread(const float* features, const float* transposed_fi
     for (const Block& run : runs_) {
       float* target = canvas + run.a + group * g.group_channels();
       for (const Family& family : families_) {
-        g.loops->product({.a = features + feature,
-                          .b = transposed_filter + feature * g.filter_rows() + run.b / g.features,
-                          .c = target,
-                          .rows = std::ssize(family.pixels) / g.chunk * images,
-                          .columns = g.run_length(),
-                          .depth = g.group_features(),
-                          .a_rows = {family.pixels.data()},
-                          .c_rows = {family.corners.data()},
-                          .a_step = 1,
-                          .b_step = g.filter_rows(),
-                          .blocks = &kWholeDepth,
-                          .block_count = 1,
-                          .epilogue = {.addend = target}});
+        multiply(g, {.a = features + feature,
+                     .b = transposed_filter + feature * g.filter_rows() + run.b / g.features,
+                     .c = target,
+                     .rows = std::ssize(family.pixels) / g.chunk * images,
+                     .columns = g.run_length(),
+                     .depth = g.group_features(),
+                     .a_rows = {family.pixels.data()},
+                     .c_rows = {family.corners.data()},
+                     .a_step = 1,
+                     .b_step = g.filter_rows(),
+                     .blocks = &kWholeDepth,
+                     .block_count = 1,
+                     .epilogue = {.addend = target}});
       }
     }
   }
@@ -160,19 +166,19 @@ void ConvFilterGradient::accumulate(const float* canvas, const float* features, 
   for (Index row = 0; row < rows; row += band_) {
     for (Index group = 0; group < g.groups; ++group) {
       const Index column = group * g.group_features();
-      g.loops->product({.a = canvas + group * g.group_channels(),
-                        .b = features + column,
-                        .c = filter + column,
-                        .rows = g.filter_rows(),
-                        .columns = g.group_features(),
-                        .depth = g.window.width.output,
-                        .a_rows = {offsets_.data()},
-                        .c_rows = {nullptr, g.features},
-                        .a_step = g.window.width.stride * g.channels,
-                        .b_step = g.features,
-                        .blocks = blocks_.data() + row,
-                        .block_count = std::min(band_, rows - row),
-                        .epilogue = {.addend = filter + column}});
+      multiply(g, {.a = canvas + group * g.group_channels(),
+                   .b = features + column,
+                   .c = filter + column,
+                   .rows = g.filter_rows(),
+                   .columns = g.group_features(),
+                   .depth = g.window.width.output,
+                   .a_rows = {offsets_.data()},
+                   .c_rows = {nullptr, g.features},
+                   .a_step = g.window.width.stride * g.channels,
+                   .b_step = g.features,
+                   .blocks = blocks_.data() + row,
+                   .block_count = std::min(band_, rows - row),
+                   .epilogue = {.addend = filter + column}});
     }
   }
 }

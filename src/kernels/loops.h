@@ -122,7 +122,7 @@ struct Normalization {
   float* scratch;  // of `kNormalizationScratch * channels` floats
 };
 
-constexpr Index kNormalizationScratch = 6;
+constexpr Index kNormalizationScratch = 7;
 
 struct NormalizationGradients {
   float* x;

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/slabs.h"
+
 namespace redpoll::kernels {
 namespace {
 
 // The widest tile. A packed panel is used at once, while it is still in cache.
 constexpr Index kPanelVectors = 4;
-
-// A deeper product goes in slabs, each added to C. A slab's panel of B stays in the second-level cache, and
-// rounding errors grow with the slab and not with the whole depth.
-constexpr Index kMostDepth = 800;
 
 }  // namespace
 
@@ -28,28 +26,24 @@ MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layou
               .b_step = b_strides_.row,
               .blocks = &kWholeDepth,
               .block_count = 1};
-  const Index slabs = (product_.depth + kMostDepth - 1) / kMostDepth;
-  slab_ = (product_.depth + slabs - 1) / slabs;
   packs_ = product_.columns > 1 && b_strides_.column != 1;
   panel_ = std::min(kPanelVectors * loops.lanes, round_up(product_.columns, loops.lanes));
 }
 
+Index MatMul::scratch_floats() const {
+  return packs_ ? even_piece(product_.depth, kMostSlabDepth) * panel_ : 0;
+}
+
 void MatMul::operator()(const float* a, const float* b, float* c, const Epilogue& epilogue,
                         float* scratch) const {
-  RP_CHECK(epilogue.sgd == nullptr ||
-           slab_ == product_.depth);  // C holds weights, and cannot hold partial sums
+  Product product = product_;
   batches_.for_each<3>([&](const auto& at) {
-    for (Index first = 0; first < product_.depth; first += slab_) {
-      Product slab = product_;
-      slab.a = a + at[0] + first * product_.a_step;
-      slab.b = b + at[1] + first * b_strides_.row;
-      slab.c = c + at[2];
-      slab.depth = std::min(slab_, product_.depth - first);
-      slab.epilogue = advanced(epilogue, at[2], 0);
-      if (first > 0) slab.epilogue.addend = slab.c;
-      if (first + slab_ < product_.depth) slab.epilogue = {.addend = slab.epilogue.addend};
-      packs_ ? run_packed(slab, scratch) : loops_->product(slab);
-    }
+    product.a = a + at[0];
+    product.b = b + at[1];
+    product.c = c + at[2];
+    product.epilogue = advanced(epilogue, at[2], 0);
+    for_each_slab(product,
+                  [&](const Product& slab) { packs_ ? run_packed(slab, scratch) : loops_->product(slab); });
   });
 }
 

@@ -9,7 +9,7 @@ class MatMul {
  public:
   MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c);
 
-  Index scratch_floats() const { return packs_ ? slab_ * panel_ : 0; }
+  Index scratch_floats() const;
   void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, float* scratch) const;
 
  private:
@@ -21,7 +21,6 @@ class MatMul {
   Strided b_strides_{};
   bool packs_ = false;  // B does not run along its columns, so a panel at a time is transposed into scratch
   Index panel_ = 0;
-  Index slab_ = 0;  // of the depth at a time
 };
 
 }  // namespace redpoll::kernels

@@ -167,6 +167,11 @@ TEST_P(Products, ConvolutionOverSeveralChunksAndBands) {
   check_convolution({{padded, padded}, 7, 9, 5});
   check_convolution({{plain, plain}, 7, 9, 5});
   check_convolution({{padded, plain}, 7, 9, 9, 9});
+  const Slide small{3, 3, 3, 1, 1, 1};
+  for (const Index many : {40, 301}) {  // and slabs
+    check_convolution({{small, small}, 2, many, 3});
+    check_convolution({{small, small}, 2, 3, many});
+  }
 }
 
 TEST_P(Products, MaxPoolAndItsAdjoint) {

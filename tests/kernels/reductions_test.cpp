@@ -107,7 +107,8 @@ struct PlainNormalization {
 
 TEST_P(Reductions, NormalisationAndItsGradient) {
   for (const Index width : kAwkward) {
-    for (const auto& [rows, groups] : {std::pair<Index, Index>{1, 1}, {1, 2}, {5, 3}, {131, 1}, {7, 0}}) {
+    for (const auto& [rows, groups] :
+         {std::pair<Index, Index>{1, 1}, {1, 2}, {5, 3}, {width < 4 ? 2100 : 131, 1}, {7, 0}}) {
       const Index channels = width * std::max<Index>(groups, 1);
       const Floats x = random(2 * rows * channels, 2, 6);
       const Floats scale = random(channels);

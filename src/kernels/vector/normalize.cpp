@@ -70,7 +70,8 @@ class Batch {
         sums_(factors_ + channels_),
         aligned_sums_(sums_ + channels_),
         slopes_(aligned_sums_ + channels_),
-        offsets_(slopes_ + channels_) {}
+        offsets_(slopes_ + channels_),
+        part_(offsets_ + channels_) {}
 
   void normalize(const float* shift, float* y, const Epilogue& epilogue) const {
     sum_columns(sums_, [&](Index place, Index /*c*/) RP_INLINE { return load(norm_.x + place); });
@@ -122,12 +123,21 @@ class Batch {
     for (Index group = 0; group < norm_.groups; ++group) visit(group, group * width_, (group + 1) * width_);
   }
 
+  // A batch norm sums tens of thousands of rows, and its error reaches every layer below, so it goes in
+  // parts.
   template <class Term>
   HWY_INLINE void sum_columns(float* out, Term term) const {
+    constexpr Index kPart = 2048;
     fill(out, 0, channels_);
-    reduce_columns<Adding>(norm_.rows, channels_, out, [&](Index row, Index c) RP_INLINE {
-      return term(start_ + row * channels_ + c, c);
-    });
+    for (Index first = 0; first < norm_.rows; first += kPart) {
+      const Index start = start_ + first * channels_;
+      fill(part_, 0, channels_);
+      reduce_columns<Adding>(smaller(kPart, norm_.rows - first), channels_, part_,
+                             [&](Index row, Index c)
+                                 RP_INLINE { return term(start + row * channels_ + c, c); });
+      for_each_vector(channels_, [&](Index c, auto lanes)
+                                     RP_INLINE { lanes.store(load(out + c) + load(part_ + c), out + c); });
+    }
   }
 
   template <class Formula>
@@ -165,6 +175,7 @@ class Batch {
   float* aligned_sums_;
   float* slopes_;
   float* offsets_;
+  float* part_;
 };
 
 }  // namespace

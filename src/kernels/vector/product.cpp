@@ -9,7 +9,7 @@ namespace {
 
 // The most rows of a tile that is 1, 2, ... vectors wide. A tile, a row of B and one value of A must fit the
 // vector registers; eight accumulators hide the latency of a multiply-add; and past eight rows their
-// pointers no longer fit the integer registers.
+// pointers do not fit the integer registers.
 #if HWY_TARGET == HWY_AVX3
 constexpr int kMostRows[] = {8, 8, 8, 6};
 #elif HWY_TARGET == HWY_NEON
