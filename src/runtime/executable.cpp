@@ -101,8 +101,8 @@ Error Executable::describe_fault(const compile::Instruction& instruction,
     if (feeds_it && input.access.dtype == graph::kInt) sources.push_back(quote(input.name));
   }
   return invalid(sources.empty() ? "the model computes" : text(join(sources, " or "), " has"), " the index ",
-                 fault.place, ", but ", quote(plan_.origins[instruction.origin]), " takes 0 to ",
-                 fault.bound - 1);
+                 fault.place, ", outside the range 0 to ", fault.bound - 1, " of ",
+                 quote(plan_.origins[instruction.origin]));
 }
 
 }  // namespace redpoll::runtime

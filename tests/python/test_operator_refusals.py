@@ -47,7 +47,7 @@ def test_a_shape_that_depends_on_data_is_refused_with_advice(op):
 def test_a_place_out_of_range_fails_the_run(function, place):
     trace, _ = traced(function, ((X, torch.tensor([0])), {}), decompose=False)
     trace.record.state[1].value = np.array([place])
-    with pytest.raises(ValueError, match="takes 0 to 3"):
+    with pytest.raises(ValueError, match="range 0 to 3"):
         redpoll.Trainer(build(trace.record)).predict(UNUSED)
 
 

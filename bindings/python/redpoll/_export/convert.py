@@ -112,25 +112,20 @@ class Converter:
         )
 
     def _add(self, call: Call) -> None:
-        fault = None
-        if not self._spoiled.isdisjoint(call.inputs):
-            self._spoiled.update(call.results)  # its cause is reported already
-        elif not is_supported(call.name):
-            control = isinstance(call.op, torch._ops.HigherOrderOperator)
-            fault = CONTROL_ADVICE if control else "this operator is not supported"
-        if any(has_unknown_shape(value) for value in call.results) and self._spoiled.isdisjoint(call.inputs):
-            fault = SHAPE_ADVICE
-        if fault is None and self._spoiled.isdisjoint(call.inputs):
+        if self._spoiled.isdisjoint(call.inputs):  # else its cause is reported already
             try:
                 return self._add_operation(call)
             except NotImplementedError as error:
-                fault = str(error)
-        if fault is not None:
-            self._faults.add(call.name, call.place, fault)
+                self._faults.add(call.name, call.place, str(error))
         for value in call.results:
             self._add_stand_in(value)
 
     def _add_operation(self, call: Call) -> None:
+        if any(has_unknown_shape(value) for value in call.results):
+            raise NotImplementedError(SHAPE_ADVICE)
+        if not is_supported(call.name):
+            control = isinstance(call.op, torch._ops.HigherOrderOperator)
+            raise NotImplementedError(CONTROL_ADVICE if control else "this operator is not supported")
         for value in call.results:
             if isinstance(value.example, Tensor):
                 dtype_name(value.example.dtype)
