@@ -95,18 +95,19 @@ class Batch {
                 [&](Index place, Index c) RP_INLINE { return load(gradient + place) * centred(place, c); });
     for_each_group([&](Index group, Index first, Index end) {
       const float inverse = inverse_deviation(norm_, first_statistic_ + group);
-      float scaled = 0;
-      float aligned = 0;
+      // An error in these is the same in every row, and would add up where the gradient should sum to zero.
+      double scaled = 0;
+      double aligned = 0;
       for (Index c = first; c < end; ++c) {
-        scaled += norm_.scale[c] * sums_[c];
-        aligned += norm_.scale[c] * aligned_sums_[c];
+        factors_[c] = inverse * norm_.scale[c];
+        scaled += static_cast<double>(factors_[c]) * sums_[c];
+        aligned += static_cast<double>(factors_[c]) * aligned_sums_[c];
         out.scale[c] += inverse * aligned_sums_[c];
         out.shift[c] += sums_[c];
       }
       for (Index c = first; c < end; ++c) {
-        factors_[c] = inverse * norm_.scale[c];
-        slopes_[c] = -(aligned * inverse) * inverse * inverse / count_;
-        offsets_[c] = -scaled * inverse / count_;
+        slopes_[c] = static_cast<float>(-aligned * inverse * inverse / count_);
+        offsets_[c] = static_cast<float>(-scaled / count_);
       }
     });
     sweep(out.x, [&](Index place, Index c) RP_INLINE {
