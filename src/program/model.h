@@ -49,8 +49,8 @@ struct Model {
   std::optional<Program> evaluation;
   /// Predictions and targets in, the loss out. Absent when `training` gives the loss, or when nothing does.
   std::optional<Program> loss;
-  /// The same loss for other kinds of target, such as probabilities in place of labels. A batch gets the first
-  /// form, from `loss` on, whose targets it fits.
+  /// The same loss for other kinds of target, such as probabilities in place of labels. A batch gets the
+  /// first form, from `loss` on, whose targets it fits.
   std::vector<Program> other_losses;
   std::vector<StateTensor> state;
   DataDescription data;
@@ -68,8 +68,8 @@ struct BatchInput {
 std::vector<BatchInput> data_inputs(const Model& model);
 std::vector<BatchInput> target_inputs(const Model& model);
 bool has_loss(const Model& model);
-/// The form of the loss whose targets are like these in type and shape, the leading axis aside; `loss` if none
-/// is, and null if the model has no loss program. It allocates nothing.
+/// The form of the loss whose targets are like these in type and shape, the leading axis aside; `loss` if
+/// none is, and null if the model has no loss program. It allocates nothing.
 const Program* loss_for(const Model& model, std::span<const TensorView> targets);
 /// The one batch size that the model takes, if it was exported for one.
 std::optional<int64_t> fixed_batch_size(const Model& model);
