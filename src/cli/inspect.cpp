@@ -5,8 +5,10 @@
 #include <map>
 
 #include "archives/model_io.h"
+#include "archives/pte_files.h"
 #include "cli/commands.h"
 #include "cli/format.h"
+#include "cli/inspect_pte.h"
 #include "cli/shared.h"
 #include "datasets/input_file.h"
 #include "datasets/load.h"
@@ -107,6 +109,12 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   facts.push_back(
       {"batch size", fixed_batch_size(model) ? text("exactly ", *fixed_batch_size(model)) : "any"});
   facts.push_back({"program", counted(std::ssize(model.training.operations), "operation")});
+  int64_t constants = 0;
+  for (const StateTensor& state : model.state) {
+    if (state.kind == StateKind::kConstant) constants += state.value.size();
+  }
+  json.emplace_back("constant_values", constants);
+  if (constants > 0) facts.push_back({"constants", counted(constants, "value")});
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
 
@@ -124,6 +132,21 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   if (graph) json.emplace_back("graph", programs_of(model));
   return {std::move(json), text("Model ", introduce(model), "\n", table(facts), "\nTensors\n",
                                 table(rows, "llrl"), graph ? "\n" + programs_of(model) : "")};
+}
+
+// A program that we cannot run is still described, with the reason. A damaged one is an error.
+Result<Report> describe_pte(const std::string& path, bool graph) {
+  const MethodsReport methods = RP_TRY(describe_methods(split_method(path).file));
+  const Result<Model> model = load_model(path, 0);
+  if (!model.ok() && model.error().kind == ErrorKind::kInvalid) return model.error();
+  Report report = model.ok() ? describe_model(*model, "pte", graph)
+                             : Report{Tree::Table{{"kind", "model"}, {"format", "pte"}},
+                                      text("Redpoll cannot run ", printable(model.error().message), "\n")};
+  auto& json = std::get<Tree::Table>(report.json.value);
+  json.emplace_back("refusal", model.ok() ? Tree() : Tree(model.error().message));
+  json.insert(json.end(), methods.json.begin(), methods.json.end());
+  report.text += methods.text;
+  return report;
 }
 
 Report describe_weights(const NamedTensors& weights, const std::string& format) {
@@ -209,7 +232,7 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
     const InputFile input = RP_TRY(InputFile::open(file));
     if (std::optional<std::string> format = format_of(bytes_of(input.head()))) return format;
   }
-  for (const char* format : {"redpoll", "pt2", "pte", "safetensors", "pt", "pth"}) {
+  for (const char* format : {"redpoll", "pt2", "pte", "ptd", "safetensors", "pt", "pth"}) {
     if (file.ends_with(text(".", format))) return format;
   }
   return std::nullopt;
@@ -219,8 +242,9 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
 
 Result<Report> inspect_command(const InspectOptions& options) {
   const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
-  const std::optional<std::string> format = RP_TRY(model_format(options.file));
-  if (format && format != "safetensors" && format != "pt" && format != "pth") {
+  const std::optional<std::string> format = RP_TRY(model_format(split_method(options.file).file));
+  if (format == "pte") return describe_pte(options.file, options.graph);
+  if (format && format != "safetensors" && format != "ptd" && format != "pt" && format != "pth") {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }
   if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");

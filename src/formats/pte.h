@@ -1,15 +1,28 @@
 // ExecuTorch programs.
 #pragma once
 
+#include <functional>
+#include <string>
+#include <string_view>
+
 #include "base/bytes.h"
 #include "base/result.h"
 #include "program/model.h"
 
 namespace redpoll {
 
-/// A training file gives a model whose training program takes data and targets, and holds the loss and its
-/// own gradients; parameters keep the file's names. Any other file gives its `forward` method, with the
-/// weights as constants. Sizes are fixed as exported.
+/// Gives a tensor that a program keeps in a .ptd file, by its name.
+using ExternalTensors = std::function<Result<Tensor>(std::string_view name)>;
+
+struct PteReadOptions {
+  std::string method;  // if empty: one that trains if there is one, and "forward" before any other
+  ExternalTensors external;
+};
+
+/// A training method gives a model whose training program takes data and targets, and holds the loss and its
+/// own gradients; parameters keep the file's names. Any other method has its weights as constants. What the
+/// constant methods give is in the metadata, under "constant." and their names.
+Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options);
 Result<Model> read_pte(ByteView bytes);
 
 }  // namespace redpoll

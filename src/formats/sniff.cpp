@@ -21,6 +21,12 @@ std::optional<std::string> format_of_zip(std::string_view member) {
   return std::nullopt;
 }
 
+// Two letters and a version of two digits. Without the digits, a table headed "MARKET" would be a program.
+bool has_identifier(std::string_view start, std::string_view letters) {
+  return start.size() >= 8 && start.substr(4, 2) == letters &&
+         start.substr(6, 2).find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 }  // namespace
 
 std::optional<std::string> format_of(ByteView bytes) {
@@ -28,7 +34,8 @@ std::optional<std::string> format_of(ByteView bytes) {
   if (start.starts_with(kRedpollMagic)) return "redpoll";
   if (is_zip(bytes)) return format_of_zip(first_member(start));
   if (is_unzipped_torch_save(bytes)) return "pt";
-  if (start.size() >= 8 && start.substr(4, 2) == "ET") return "pte";
+  if (has_identifier(start, "ET")) return "pte";
+  if (has_identifier(start, "FT")) return "ptd";
   // No magic: a 64-bit length, whose upper half is zero in any real file, then a JSON object.
   if (start.size() >= 9 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return "safetensors";
   return std::nullopt;

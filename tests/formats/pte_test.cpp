@@ -4,6 +4,8 @@
 
 #include "base/files.h"
 #include "formats/damage.h"
+#include "formats/ptd.h"
+#include "formats/pte/summary.h"
 #include "formats/pte_writer.h"
 #include "formats/redpoll_file.h"
 #include "formats/sniff.h"
@@ -224,6 +226,78 @@ TEST(Pte, FaultsAreNamed) {
     PteWriter file = product();
     damage(file);
     EXPECT_TRUE(fails_with(read_pte(file.bytes()), {message}));
+  }
+}
+
+TEST(Pte, AnExternalTensorMustMatch) {
+  PteWriter file = product();
+  make_external(file);
+  const auto read_with = [&](const Tensor& tensor) {
+    return read_pte_with(file.bytes(),
+                         {.external = [&](std::string_view) -> Result<Tensor> { return tensor; }});
+  };
+  const Tensor weight = Tensor::of<float>({2, 3}, {6, 5, 4, 3, 2, 1});
+  EXPECT_EQ(must(read_with(weight)).state.at(0).value, weight);
+  EXPECT_TRUE(fails_with(read_with(Tensor(DType::kFloat32, {3, 2})),
+                         {"'fc.weight' should be float32[2, 3], but there it is float32[3, 2]"}));
+  EXPECT_TRUE(fails_with(read_with(Tensor(DType::kInt32, {2, 3})), {"int32[2, 3]"}));
+
+  const int32_t view = file.unplanned({6});
+  file.tensor(view).extra_tensor_info =
+      std::make_unique<stored::ExtraTensorInfoT>(*file.tensor(1).extra_tensor_info);
+  file.plan->outputs = {view};
+  const Model viewing = must(read_with(weight));
+  EXPECT_EQ(viewing.state.size(), 1);
+  EXPECT_EQ(viewing.training.operations.back().op, "aten.view.default");
+}
+
+TEST(Pte, ReadsTheFilesOfRelease06) {
+  const auto file = [](const char* name) {
+    return must(read_file(text(DATA_FOLDER "/executorch_0_6_", name), 1 << 20));
+  };
+  const NamedTensors weights = {{"0.weight", Tensor::of<float>({2, 3}, {0, 0.125, 0.25, 0.375, 0.5, 0.625})},
+                                {"0.bias", Tensor::of<float>({2}, {-0.5, 0.25})}};
+  const Bytes early = file("outside.ptd");
+  EXPECT_TRUE(must(read_ptd(early)) == weights);
+  expect_every_truncation_refused(early, read_ptd);
+
+  const Model inside = must(read_pte(file("inside.pte")));
+  EXPECT_EQ(inside.state.at(0).value, weights[0].tensor);
+  EXPECT_EQ(inside.state.at(1).value, weights[1].tensor);
+  const auto find = [&](std::string_view name) -> Result<Tensor> { return *find_tensor(weights, name); };
+  EXPECT_TRUE(must(read_pte_with(file("outside.pte"), {.external = find})) == inside);
+}
+
+TEST(Pte, IsSummarized) {
+  const Summary summary = must(summarize(flare_xor()));
+  EXPECT_TRUE(summary.constants.empty());
+  ASSERT_EQ(summary.methods.size(), 1);
+  EXPECT_EQ(join(summary.methods[0].outputs, "; "), "float32[]; int64[1]");
+  EXPECT_EQ(summary.methods[0].parameters.at("net.linear1.weight"), "float32[4, 2]");
+  int refused = 0;
+  const Bytes file = flare_xor();
+  for (uint64_t seed = 0; seed < 3000; ++seed) refused += summarize(damaged(file, seed)).ok() ? 0 : 1;
+  EXPECT_GT(refused, 100);
+}
+
+TEST(Ptd, KeepsTensorsAndSurvivesDamage) {
+  const NamedTensors tensors = {{"weight", Tensor::of<float>({2, 2}, {1, 2, 3, 4})},
+                                {"empty", Tensor(DType::kBool, {0, 3})},
+                                {"steps", Tensor::of<int64_t>({}, {7})}};
+  const Bytes file = write_ptd(tensors);
+  EXPECT_EQ(format_of(file), "ptd");
+  EXPECT_EQ(format_of(bytes_of("MARKET,DRAFT\n")), std::nullopt);
+  EXPECT_TRUE(must(read_ptd(file)) == tensors);
+  EXPECT_TRUE(must(read_ptd(write_ptd({}))).empty());
+  EXPECT_TRUE(fails_with(read_ptd(write_ptd({tensors[0], tensors[0]})), {"two tensors are named 'weight'"}));
+  Bytes newer = file;
+  newer[7] = std::byte{'2'};
+  EXPECT_TRUE(fails_with(read_ptd(newer), {"'FT02'"}));
+
+  expect_every_truncation_refused(file, read_ptd);
+  for (uint64_t seed = 0; seed < 5000; ++seed) {
+    const Result<NamedTensors> read = read_ptd(damaged(file, seed));
+    ASSERT_TRUE(!read.ok() || must(read_ptd(write_ptd(*read))) == *read) << seed;
   }
 }
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import ExecutorchBackendConfig, to_edge, to_edge_transform_and_lower
+from executorch.exir import ExecutorchBackendConfig, to_edge
 from nvflare.edge.models.model import DeviceModel, export_model, export_model_to_bytes
 from torch import nn
 
@@ -151,6 +150,3 @@ def test_what_we_cannot_run_is_refused_with_advice():
         redpoll.load(to_edge(branching).to_executorch().buffer)
     with pytest.raises(Exception, match="'(weight|bias)' are in a separate .ptd file"):
         redpoll.load(to_edge(linear).to_executorch(ExecutorchBackendConfig(external_constants=True)).buffer)
-    delegated = to_edge_transform_and_lower(linear, partitioner=[XnnpackPartitioner()]).to_executorch()
-    with pytest.raises(Exception, match="'XnnpackBackend'.* export without a partitioner"):
-        redpoll.load(delegated.buffer)

@@ -4,6 +4,7 @@ One hand-made program calls them all. It is converted to .redpoll, which is read
 """
 
 import json
+import re
 import struct
 import subprocess
 import zlib
@@ -18,7 +19,8 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 
 import redpoll
 
-SCHEMA = Path(__file__).resolve().parents[2] / "src/formats/redpoll/redpoll.fbs"
+ROOT = Path(__file__).resolve().parents[2]
+SCHEMA = ROOT / "src/formats/redpoll/redpoll.fbs"
 # They say where and how a result is stored, which a program does not record.
 STORAGE_ARGUMENTS = {"memory_format", "non_blocking", "dim_order"}
 
@@ -123,3 +125,19 @@ def test_every_portable_kernel(tmp_path):
             assert argument.name != "memory_format", what
         count = sum(1 if str(result.type) == "Tensor" else 2 for result in functional.returns)
         assert len(operation["results"]) == count, what
+
+
+def test_the_manual_lists_the_kernels_that_we_lack(tmp_path):
+    kernels = list(portable_kernels())
+    redpoll.load(program_calling(kernels)).save(tmp_path / "all.redpoll")
+    operations = description_of(tmp_path / "all.redpoll")["training"]["operations"]
+    known = set(redpoll._core.operators())
+    lacking = {
+        f"{kernel.name.removeprefix('aten::')}.{kernel.overload_name}"
+        for kernel, operation in zip(kernels, operations, strict=True)
+        if operation["op"] not in known
+    }
+    section = (
+        (ROOT / "docs/formats.md").read_text().partition("### Portable operators")[2].partition("\n#")[0]
+    )
+    assert set(re.findall(r"`(\w+\.\w+)`", section)) == lacking

@@ -14,15 +14,6 @@ struct Call {
   Slots results;
 };
 
-std::vector<const stored::Instruction*> instructions_of(const stored::ExecutionPlan& plan) {
-  std::vector<const stored::Instruction*> all;
-  for (const stored::Chain* chain : tables_of(plan.chains())) {
-    for (const stored::Instruction* instruction : tables_of(chain->instructions()))
-      all.push_back(instruction);
-  }
-  return all;
-}
-
 class Translator {
  public:
   Translator(Dataflow& flow, Allowance& allowance)
@@ -88,8 +79,10 @@ class Translator {
   Result<bool> is_plain_copy(const Operation& operation, const Call& call) const {
     if (operation.op != "aten.copy.default" || call.operands.size() < 2 || call.results.size() != 1)
       return false;
-    const TensorSpec source = RP_TRY(tensor_at(*plan_, call.operands[1])).spec();
-    return source == RP_TRY(tensor_at(*plan_, call.results.front())).spec();
+    const TensorInfo source = RP_TRY(tensor_at(*plan_, call.operands[1]));
+    const TensorInfo target = RP_TRY(tensor_at(*plan_, call.results.front()));
+    // Tensors with equal bounds may still broadcast.
+    return source.spec() == target.spec() && !source.is_bounded && !target.is_bounded;
   }
 
   // The return slot tells how many out arguments there are, so no table of schemas is needed.
@@ -172,6 +165,15 @@ class Translator {
 };
 
 }  // namespace
+
+std::vector<const stored::Instruction*> instructions_of(const stored::ExecutionPlan& plan) {
+  std::vector<const stored::Instruction*> all;
+  for (const stored::Chain* chain : tables_of(plan.chains())) {
+    for (const stored::Instruction* instruction : tables_of(chain->instructions()))
+      all.push_back(instruction);
+  }
+  return all;
+}
 
 Status check_is_straight_line(const stored::ExecutionPlan& plan) {
   using Kind = stored::InstructionArguments;

@@ -6,6 +6,8 @@
 
 namespace redpoll::pte {
 
+std::vector<const stored::Instruction*> instructions_of(const stored::ExecutionPlan& plan);
+
 /// Refuses delegates and control flow, with advice. The rest of such a method is not worth reading.
 Status check_is_straight_line(const stored::ExecutionPlan& plan);
 

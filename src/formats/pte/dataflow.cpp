@@ -17,30 +17,90 @@ Error never_written(int32_t slot) {
   return invalid("damaged: value ", slot, " is read, but nothing wrote it");
 }
 
+// `predict` is given no target, so the target's sizes must follow from the data's.
+void share_symbols_with_data(const Program& program, TensorSpec& target) {
+  const std::vector<Size>& data = program.inputs.front().spec.shape;
+  for (size_t axis = 0; axis < std::min(data.size(), target.shape.size()); ++axis) {
+    Size& size = target.shape[axis];
+    if (size.is_fixed() || data[axis].is_fixed()) continue;
+    if (program.symbols[size.symbol].max == program.symbols[data[axis].symbol].max) size = data[axis];
+  }
+}
+
 }  // namespace
 
-Dataflow::Dataflow(const Container& file, const stored::ExecutionPlan& plan)
-    : file_(&file), plan_(&plan), state_allowance_(kMaxStateGrowth * file.file_size() + kFreeStateBytes) {}
+Dataflow::Dataflow(const Container& file, const stored::ExecutionPlan& plan, const ExternalTensors& external)
+    : file_(&file),
+      plan_(&plan),
+      external_(&external),
+      state_allowance_(kMaxStateGrowth * file.file_size() + kFreeStateBytes) {
+  for (int32_t slot = 0; slot < static_cast<int32_t>(length_of(plan.values())); ++slot) {
+    const Result<const stored::EValue*> value = value_at(plan, slot);
+    if (!value.ok() || (*value)->val_as_Tensor() == nullptr) continue;
+    const Result<TensorInfo> tensor = tensor_at(plan, slot);
+    if (!tensor.ok()) continue;  // it is refused if it is used
+    if (const std::optional<Address> address = place_of(*tensor)) {
+      first_at_.try_emplace(*address, slot);
+    } else if (tensor->is_external) {
+      first_named_.try_emplace(tensor->name, slot);
+    }
+  }
+}
+
+// The file says that a tensor's sizes may shrink, but not which of them, so each gets a symbol.
+TensorSpec Dataflow::spec_with_symbols(const TensorInfo& tensor, std::string_view name) {
+  TensorSpec spec = tensor.spec();
+  std::vector<Symbol>& symbols = model_.training.symbols;
+  for (size_t axis = 0; tensor.is_bounded && axis < spec.shape.size(); ++axis) {
+    const int64_t bound = tensor.shape[axis];
+    if (bound < 2) continue;
+    spec.shape[axis] = {.symbol = static_cast<int32_t>(symbols.size())};
+    symbols.push_back({.name = text(name, "_size", axis), .max = bound, .example = bound});
+  }
+  return spec;
+}
 
 Status Dataflow::add_input(int32_t slot, InputRole role, std::string name) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
+  Program& program = model_.training;
+  TensorSpec spec = spec_with_symbols(tensor, name);
+  if (role == InputRole::kTarget) share_symbols_with_data(program, spec);
   const ValueRef value{values_++};
-  model_.training.inputs.push_back({role, std::move(name), value, tensor.spec()});
+  program.inputs.push_back({role, std::move(name), value, std::move(spec)});
   return write(slot, value);
 }
 
 Status Dataflow::add_parameter(int32_t slot, std::string_view name) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
-  if (tensor.byte_size() > 0 && (!tensor.address || tensor.data_index == 0)) {
+  if (tensor.byte_size() > 0 && (!tensor.address || !tensor.has_bytes())) {
     return invalid("damaged: it is not a mutable tensor with an initial value");
   }
   RP_TRY(add_resident(slot, tensor, StateKind::kParameter, name));
   return {};
 }
 
+Result<Tensor> Dataflow::load(const TensorInfo& tensor) {
+  // The first copy of an external tensor is paid for by its own file.
+  if (!tensor.is_external || !loaded_names_.insert(tensor.name).second) {
+    RP_TRY(state_allowance_.spend(tensor.byte_size()));
+  }
+  if (!tensor.is_external) return load_tensor(*file_, tensor);
+  if (!*external_) {
+    return Error{ErrorKind::kNotFound,
+                 text("the bytes of ", quote(tensor.name), " are in a separate .ptd file; ",
+                      "load the program by its path, with that file beside it")};
+  }
+  Tensor found = RP_TRY((*external_)(tensor.name));
+  if (found.dtype() != tensor.dtype || found.shape() != tensor.shape) {
+    return invalid("the .ptd file is not this program's: ", quote(tensor.name), " should be ", tensor.dtype,
+                   tensor.shape, ", but there it is ", found.dtype(), found.shape());
+  }
+  return found;
+}
+
 Result<ValueRef> Dataflow::add_state(const TensorInfo& tensor, StateKind kind, std::string_view name) {
-  RP_TRY(state_allowance_.spend(tensor.byte_size() + 2 * name.size()));
-  Tensor initial = RP_TRY(load_tensor(*file_, tensor));
+  RP_TRY(state_allowance_.spend(2 * name.size()));
+  Tensor initial = RP_TRY(load(tensor));
   const ValueRef value{values_++};
   model_.training.inputs.push_back({InputRole::kState, std::string(name), value, tensor.spec()});
   model_.state.push_back({std::string(name), kind, kind == StateKind::kParameter, {}, std::move(initial)});
@@ -67,33 +127,57 @@ Dataflow::Ranges::iterator Dataflow::first_overlap(Address address, uint64_t siz
   return next != planned_.end() && next->first < end ? next : planned_.end();
 }
 
-Result<ValueRef> Dataflow::read_planned(int32_t slot, const TensorInfo& tensor, Address address) {
-  const auto found = first_overlap(address, tensor.byte_size());
-  if (found == planned_.end()) {
-    // It lasts from run to run, so it is a buffer. The exporter drops its name unless asked to keep it.
-    if (tensor.name.empty()) return add_resident(slot, tensor, StateKind::kTransient, text("_buffer_", slot));
-    return add_resident(slot, tensor, StateKind::kBuffer, tensor.name);
+// What is read before it is written lasts from run to run. The exporter drops its name unless asked to keep
+// it.
+Status Dataflow::add_buffer(int32_t slot, Address address) {
+  const int32_t first = first_at_.at(address);
+  TensorInfo tensor = RP_TRY(tensor_at(*plan_, first));
+  if (tensor.has_bytes() || !tensor.name.empty()) {
+    slot = first;
+  } else {
+    tensor = RP_TRY(tensor_at(*plan_, slot));
   }
-  const Content& content = found->second;
-  if (found->first != address || content.tensor.dtype != tensor.dtype ||
-      content.tensor.byte_size() != tensor.byte_size()) {
-    return invalid("damaged: value ", slot, " is read, but its memory holds another tensor");
-  }
-  if (content.tensor.shape == tensor.shape) return content.value;
+  RP_TRY(tensor.name.empty() ? add_resident(slot, tensor, StateKind::kTransient, text("_buffer_", slot))
+                             : add_resident(slot, tensor, StateKind::kBuffer, tensor.name));
+  return {};
+}
 
-  const auto [view, is_new] = views_.try_emplace({content.value.index, tensor.shape});
+ValueRef Dataflow::view_as(ValueRef value, const Shape& shape) {
+  const auto [view, is_new] = views_.try_emplace({value.index, shape});
   if (is_new) {
     Argument::List sizes;
-    for (const int64_t size : tensor.shape) sizes.push_back({size});
-    view->second = emit({"aten.view.default", {{"", {content.value}}, {"", {std::move(sizes)}}}}, 1).front();
+    for (const int64_t size : shape) sizes.push_back({size});
+    view->second = emit({"aten.view.default", {{"", {value}}, {"", {std::move(sizes)}}}}, 1).front();
   }
   return view->second;
 }
 
+Result<ValueRef> Dataflow::read_planned(int32_t slot, const TensorInfo& tensor, Address address) {
+  if (first_overlap(address, tensor.byte_size()) == planned_.end()) RP_TRY(add_buffer(slot, address));
+  const auto& [start, content] = *first_overlap(address, tensor.byte_size());
+  if (start != address || content.tensor.dtype != tensor.dtype ||
+      content.tensor.byte_size() != tensor.byte_size()) {
+    return invalid("damaged: value ", slot, " is read, but its memory holds another tensor");
+  }
+  return content.tensor.shape == tensor.shape ? content.value : view_as(content.value, tensor.shape);
+}
+
+Result<ValueRef> Dataflow::read_external(int32_t slot, const TensorInfo& tensor) {
+  const int32_t first = first_named_.at(tensor.name);
+  const TensorInfo whole = RP_TRY(tensor_at(*plan_, first));
+  if (whole.dtype != tensor.dtype || whole.byte_size() != tensor.byte_size()) {
+    return invalid("damaged: values ", first, " and ", slot, " differ, but are both ", quote(tensor.name));
+  }
+  const auto [constant, is_new] = external_constants_.try_emplace(first);
+  if (is_new) constant->second = RP_TRY(add_state(whole, StateKind::kConstant, text("_constant_", first)));
+  return whole.shape == tensor.shape ? constant->second : view_as(constant->second, tensor.shape);
+}
+
 Result<ValueRef> Dataflow::read(int32_t slot) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
+  if (const auto written = by_slot_.find(slot); written != by_slot_.end()) return written->second;
   if (const std::optional<Address> address = place_of(tensor)) return read_planned(slot, tensor, *address);
-  if (const auto written = unplanned_.find(slot); written != unplanned_.end()) return written->second;
+  if (tensor.is_external) return read_external(slot, tensor);
   if (tensor.data_index == 0 && tensor.byte_size() > 0) return never_written(slot);
 
   // Constants with equal bytes share an index, whatever their types and shapes.
@@ -106,10 +190,8 @@ Result<ValueRef> Dataflow::read(int32_t slot) {
 Status Dataflow::write(int32_t slot, ValueRef value) {
   TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
   const std::optional<Address> address = place_of(tensor);
-  if (!address) {
-    unplanned_[slot] = value;
-    return {};
-  }
+  if (!address || tensor.is_bounded) by_slot_[slot] = value;
+  if (!address) return {};
   for (auto old = first_overlap(*address, tensor.byte_size()); old != planned_.end();) {
     planned_.erase(old);
     old = first_overlap(*address, tensor.byte_size());
@@ -126,7 +208,8 @@ std::vector<ValueRef> Dataflow::emit(Operation operation, size_t count) {
 Status Dataflow::add_output(int32_t slot, OutputRole role, std::string name) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
   const ValueRef value = RP_TRY(read(slot));
-  model_.training.outputs.push_back({role, std::move(name), value, tensor.spec()});
+  TensorSpec spec = role == OutputRole::kOutput ? spec_with_symbols(tensor, name) : tensor.spec();
+  model_.training.outputs.push_back({role, std::move(name), value, std::move(spec)});
   return {};
 }
 
@@ -139,7 +222,7 @@ Result<Model> Dataflow::finish() && {
       if (changed) return invalid("damaged: the method overwrites parameter ", quote(state.name));
     } else if (changed) {
       RP_TRY(add_output(resident.slot, OutputRole::kStateUpdate, state.name));
-    } else if (RP_TRY(tensor_at(*plan_, resident.slot)).data_index == 0) {
+    } else if (!RP_TRY(tensor_at(*plan_, resident.slot)).has_bytes()) {
       return never_written(resident.slot);
     }
   }

@@ -3,21 +3,23 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "formats/allowance.h"
+#include "formats/pte.h"
 #include "formats/pte/tensors.h"
 #include "program/model.h"
 
 namespace redpoll::pte {
 
 /// Builds a model's training program and state while a method is walked in order. A slot is an index into the
-/// plan's values. The file must outlive it.
+/// plan's values. The file and `external` must outlive it.
 class Dataflow {
  public:
-  Dataflow(const Container& file, const stored::ExecutionPlan& plan);
+  Dataflow(const Container& file, const stored::ExecutionPlan& plan, const ExternalTensors& external);
 
   const stored::ExecutionPlan& plan() const { return *plan_; }
 
@@ -53,6 +55,11 @@ class Dataflow {
   using Ranges = std::map<Address, Content>;
 
   Ranges::iterator first_overlap(Address address, uint64_t size);
+  TensorSpec spec_with_symbols(const TensorInfo& tensor, std::string_view name);
+  Result<Tensor> load(const TensorInfo& tensor);
+  ValueRef view_as(ValueRef value, const Shape& shape);
+  Result<ValueRef> read_external(int32_t slot, const TensorInfo& tensor);
+  Status add_buffer(int32_t slot, Address address);
   Result<ValueRef> read_planned(int32_t slot, const TensorInfo& tensor, Address address);
   Result<ValueRef> add_state(const TensorInfo& tensor, StateKind kind, std::string_view name);
   Result<ValueRef> add_resident(int32_t slot, const TensorInfo& tensor, StateKind kind,
@@ -60,11 +67,17 @@ class Dataflow {
 
   const Container* file_;
   const stored::ExecutionPlan* plan_;
+  const ExternalTensors* external_;
+  // A view comes after what it views, so the first slot at an address or of a name is the tensor itself.
+  std::map<Address, int32_t> first_at_;
+  std::map<std::string_view, int32_t> first_named_;
+  std::map<int32_t, ValueRef> external_constants_;  // by that first slot
+  std::set<std::string_view> loaded_names_;
   Allowance state_allowance_;
   Model model_;
   int32_t values_ = 0;
-  Ranges planned_;  // they never overlap
-  std::map<int32_t, ValueRef> unplanned_;
+  Ranges planned_;                       // they never overlap
+  std::map<int32_t, ValueRef> by_slot_;  // unplanned tensors, and bounded ones, whose views are all calls
   std::map<ConstantKey, ValueRef> constants_;
   std::map<std::pair<int32_t, Shape>, ValueRef> views_;  // by the viewed value
   std::vector<Resident> residents_;

@@ -6,30 +6,22 @@
 namespace redpoll::pte {
 namespace {
 
+constexpr size_t kLongestName = 4096;  // since any number of tensors may share one
+
 Status check_supported(const stored::Tensor& tensor) {
-  const stored::ExtraTensorInfo* extra = tensor.extra_tensor_info();
-  if (extra != nullptr && extra->location() != stored::TensorLocation::InFile) {
-    return unsupported(
-        "the bytes of ", quote(view_of(extra->fully_qualified_name())),
-        " are in a separate .ptd file, which is not supported; export with external_constants ",
-        "and external_mutable_weights off");
-  }
   if (tensor.layout() != stored::Layout::Strided) return unsupported("sparse tensors are not supported");
   if (tensor.shape_dynamism() == stored::ShapeDynamism::Unbounded) {
-    return unsupported("a size has no upper bound; export with fixed sizes");
+    return unsupported("a size has no upper bound; give each dynamic size a maximum");
   }
   if (tensor.storage_offset() != 0) return invalid("damaged: the storage offset is not 0");
-  if (length_of(tensor.sizes()) > kMaxRank) {
-    return invalid("a tensor has ", length_of(tensor.sizes()), " dimensions; the limit is ", kMaxRank);
-  }
   return {};
 }
 
-Result<std::vector<uint8_t>> read_dim_order(const stored::Tensor& tensor) {
-  std::vector<uint8_t> axes(length_of(tensor.sizes()));
+Result<std::vector<uint8_t>> read_dim_order(const flatbuffers::Vector<uint8_t>* dim_order, size_t rank) {
+  std::vector<uint8_t> axes(rank);
   std::iota(axes.begin(), axes.end(), uint8_t{0});
-  if (length_of(tensor.dim_order()) == axes.size()) {
-    std::vector<uint8_t> order = numbers_of(tensor.dim_order());
+  if (length_of(dim_order) == axes.size()) {
+    std::vector<uint8_t> order = numbers_of(dim_order);
     if (std::ranges::is_permutation(order, axes)) return order;
   }
   return invalid("damaged: dim_order does not list each of the ", axes.size(), " dimensions once");
@@ -53,17 +45,19 @@ Result<Address> read_address(const stored::ExecutionPlan& plan, const stored::Al
 
 Result<TensorInfo> read_info(const stored::ExecutionPlan& plan, const stored::Tensor& tensor) {
   RP_TRY(check_supported(tensor));
-  TensorInfo info;
-  info.dtype = RP_TRY(dtype_from_code(static_cast<int64_t>(tensor.scalar_type())));
-  for (const int32_t size : numbers_of(tensor.sizes())) info.shape.push_back(size);
-  RP_TRY(checked_element_count(info.shape));
-  info.dim_order = RP_TRY(read_dim_order(tensor));
+  TensorInfo info =
+      RP_TRY(read_layout(static_cast<int64_t>(tensor.scalar_type()), tensor.sizes(), tensor.dim_order()));
   if (tensor.allocation_info() != nullptr) {
     info.address = RP_TRY(read_address(plan, *tensor.allocation_info(), info.byte_size()));
   }
   info.data_index = tensor.data_buffer_idx();
-  if (tensor.extra_tensor_info() != nullptr)
-    info.name = view_of(tensor.extra_tensor_info()->fully_qualified_name());
+  info.is_bounded = tensor.shape_dynamism() == stored::ShapeDynamism::Bounded;
+  if (const stored::ExtraTensorInfo* extra = tensor.extra_tensor_info()) {
+    info.name = view_of(extra->fully_qualified_name());
+    if (info.name.size() > kLongestName)
+      return invalid("a tensor's name is longer than ", kLongestName, " bytes");
+    info.is_external = extra->location() != stored::TensorLocation::InFile;
+  }
   return info;
 }
 
@@ -117,6 +111,27 @@ Result<DType> dtype_from_code(int64_t code) {
   }
 }
 
+int8_t code_of(DType dtype) {
+  for (const stored::ScalarType type : stored::EnumValuesScalarType()) {
+    const Result<DType> known = dtype_from_code(static_cast<int64_t>(type));
+    if (known.ok() && *known == dtype) return static_cast<int8_t>(type);
+  }
+  abort_on_bug("every dtype has a code", __FILE__, __LINE__);
+}
+
+Result<TensorInfo> read_layout(int64_t code, const flatbuffers::Vector<int32_t>* sizes,
+                               const flatbuffers::Vector<uint8_t>* dim_order) {
+  if (length_of(sizes) > kMaxRank) {
+    return invalid("a tensor has ", length_of(sizes), " dimensions; the limit is ", kMaxRank);
+  }
+  TensorInfo info;
+  info.dtype = RP_TRY(dtype_from_code(code));
+  for (const int32_t size : numbers_of(sizes)) info.shape.push_back(size);
+  RP_TRY(checked_element_count(info.shape));
+  info.dim_order = RP_TRY(read_dim_order(dim_order, info.shape.size()));
+  return info;
+}
+
 Result<const stored::EValue*> value_at(const stored::ExecutionPlan& plan, int64_t slot) {
   const stored::EValue* value = RP_TRY(table_at(plan.values(), slot, "value"));
   // The verifier passes a union that has an unknown tag, or a tag and no table.
@@ -137,6 +152,10 @@ Result<Tensor> load_tensor(const Container& file, const TensorInfo& info) {
   if (info.data_index == 0 || info.byte_size() == 0) return Tensor(info.dtype, info.shape);
   const ByteView bytes = RP_TRY(info.address ? file.initial_bytes(info.data_index, info.byte_size())
                                              : file.constant_bytes(info.data_index, info.byte_size()));
+  return tensor_from(info, bytes);
+}
+
+Result<Tensor> tensor_from(const TensorInfo& info, ByteView bytes) {
   Tensor tensor = RP_TRY(Tensor::from_bytes(info.dtype, info.shape, bytes));
   if (std::ranges::is_sorted(info.dim_order)) return tensor;
   return to_row_major(tensor, info.dim_order);

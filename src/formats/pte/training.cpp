@@ -62,6 +62,21 @@ Result<Signature> training_signature(const Container& file, std::string_view met
 
 }  // namespace
 
+bool describes_training(std::string_view method) { return method.starts_with("__et_training_"); }
+
+Result<Signature> signature_of(const Container& file, std::string_view method) {
+  if (file.find_method(text(kFirstGradient, method)) != nullptr) return training_signature(file, method);
+  if (const stored::ExecutionPlan* plan = file.find_method(method)) {
+    return Signature{plan, false, numbers_of(plan->outputs())};
+  }
+  std::vector<std::string> names;
+  for (const stored::ExecutionPlan* plan : tables_of(file.program().execution_plan())) {
+    if (!describes_training(view_of(plan->name()))) names.push_back(quote(view_of(plan->name())));
+  }
+  return invalid("there is no method ", quote(method), "; the program has ",
+                 names.empty() ? "none" : join(names));
+}
+
 Result<Signature> main_signature(const Container& file) {
   if (file.find_method(text(kFirstGradient, "forward")) != nullptr)
     return training_signature(file, "forward");
@@ -74,7 +89,7 @@ Result<Signature> main_signature(const Container& file) {
     if (inference == nullptr && length_of(plan->inputs()) > 0) inference = plan;
   }
   if (mentions_training) return invalid("damaged: the training method ", kFirstGradient, "* is missing");
-  if (inference == nullptr) return invalid("the program has no method that takes an input");
+  if (inference == nullptr) return unsupported("the program has no method that takes an input");
   return Signature{inference, false, numbers_of(inference->outputs())};
 }
 

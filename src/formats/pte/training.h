@@ -22,6 +22,12 @@ struct Signature {
   std::vector<TrainedParameter> parameters;
 };
 
+/// Whether this constant method only describes a training method.
+bool describes_training(std::string_view method);
+
+/// Of the method of this name. If there is none, the error lists those that there are.
+Result<Signature> signature_of(const Container& file, std::string_view method);
+
 /// Of the method that stands for the file: one that trains if there is one, and "forward" before any other.
 Result<Signature> main_signature(const Container& file);
 

@@ -1,0 +1,67 @@
+#include "archives/pte_files.h"
+
+#include <filesystem>
+#include <map>
+
+#include "base/files.h"
+#include "formats/ptd.h"
+#include "formats/pte.h"
+
+namespace redpoll {
+namespace {
+
+bool file_exists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+// A file is opened only once a tensor is missing from those before it, so a stray one does no harm.
+class DataFiles {
+ public:
+  explicit DataFiles(const std::filesystem::path& program)
+      : paths_{std::filesystem::path(program).replace_extension(".ptd").string(),
+               (program.parent_path() / "_default_external_constant.ptd").string()} {}
+
+  Result<Tensor> find(std::string_view name) {
+    while (!tensors_.contains(name) && tried_ < paths_.size()) RP_TRY(open(paths_[tried_++]));
+    if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+    if (!opened_.empty()) {
+      return invalid("the .ptd file is not this program's: there is no ", quote(name), " in ",
+                     join(opened_, " or "));
+    }
+    return Error{ErrorKind::kNotFound,
+                 text("the bytes of ", quote(name), " are in a separate .ptd file, which is ",
+                      "missing; put it at ", join(paths_, " or "))};
+  }
+
+ private:
+  Status open(const std::string& path) {
+    if (!file_exists(path)) return {};
+    const Bytes bytes = RP_TRY(read_file(path, kMaxFileBytes));
+    NamedTensors tensors = RP_TRY(read_ptd(bytes).within(path));
+    for (NamedTensor& entry : tensors) tensors_.try_emplace(entry.name, std::move(entry.tensor));
+    opened_.push_back(path);
+    return {};
+  }
+
+  std::vector<std::string> paths_;
+  size_t tried_ = 0;
+  std::vector<std::string> opened_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+};
+
+}  // namespace
+
+MethodPath split_method(const std::string& path) {
+  constexpr std::string_view kMark = ".pte:";
+  const size_t at = path.rfind(kMark);
+  if (at == std::string::npos || path.find('/', at) != std::string::npos || file_exists(path)) return {path};
+  return {path.substr(0, at + kMark.size() - 1), path.substr(at + kMark.size())};
+}
+
+Result<Model> load_pte(ByteView bytes, const MethodPath& path) {
+  DataFiles files(path.file);
+  return read_pte_with(bytes, {path.method, [&](std::string_view name) { return files.find(name); }});
+}
+
+}  // namespace redpoll

@@ -1,0 +1,66 @@
+#include "cli/inspect_pte.h"
+
+#include "archives/pte_files.h"
+#include "base/files.h"
+#include "cli/format.h"
+#include "formats/pte/summary.h"
+
+namespace redpoll {
+namespace {
+
+template <class Map>
+Tree table_of(const Map& entries) {
+  return Tree::Table(entries.begin(), entries.end());
+}
+
+Tree method_json(const pte::MethodSummary& method) {
+  Tree::List delegates;
+  for (const pte::DelegateSummary& delegate : method.delegates) {
+    delegates.emplace_back(Tree::Table{{"backend", delegate.backend}, {"bytes", delegate.bytes}});
+  }
+  return Tree::Table{{"name", method.name},
+                     {"trains", method.trains},
+                     {"inputs", method.inputs},
+                     {"outputs", method.outputs},
+                     {"parameters", table_of(method.parameters)},
+                     {"external_tensors", table_of(method.external)},
+                     {"arena_bytes", method.arenas},
+                     {"delegates", std::move(delegates)},
+                     {"operators", table_of(method.operators)}};
+}
+
+std::string method_text(const pte::MethodSummary& method) {
+  TableRows rows;
+  for (const std::string& input : method.inputs) rows.push_back({"input", input});
+  for (const std::string& output : method.outputs) rows.push_back({"output", output});
+  for (const auto& [name, type] : method.parameters) rows.push_back({"parameter", text(name, ": ", type)});
+  for (const auto& [name, type] : method.external) rows.push_back({"in a .ptd", text(name, ": ", type)});
+  for (const int64_t bytes : method.arenas) rows.push_back({"arena", byte_size(bytes)});
+  for (const pte::DelegateSummary& delegate : method.delegates) {
+    rows.push_back({"delegate", text(delegate.backend, ", ", byte_size(delegate.bytes))});
+  }
+  for (const auto& [name, count] : method.operators) {
+    rows.push_back({"operator", text(name, ", ", counted(count, "call"))});
+  }
+  return text("\nMethod ", printable(method.name), method.trains ? ", which trains" : "", "\n", table(rows));
+}
+
+}  // namespace
+
+Result<MethodsReport> describe_methods(const std::string& file) {
+  const Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
+  const pte::Summary summary = RP_TRY(pte::summarize(bytes).within(file));
+  Tree::List methods;
+  std::string words;
+  for (const pte::MethodSummary& method : summary.methods) {
+    methods.push_back(method_json(method));
+    words += method_text(method);
+  }
+  TableRows constants;
+  for (const auto& [name, value] : summary.constants) constants.push_back({name, value});
+  if (!constants.empty()) words += "\nConstant methods\n" + table(constants);
+  return MethodsReport{{{"methods", std::move(methods)}, {"constant_methods", table_of(summary.constants)}},
+                       std::move(words)};
+}
+
+}  // namespace redpoll
