@@ -6,8 +6,10 @@
 #include <string_view>
 
 #include "archives/pt2.h"
+#include "archives/pte_files.h"
 #include "archives/torch_save.h"
 #include "base/files.h"
+#include "formats/ptd.h"
 #include "formats/pte.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
@@ -19,16 +21,25 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kBuiltinPrefix = "builtin:";
-constexpr uint64_t kMaxFileBytes = uint64_t{64} << 30U;
 
 struct Writer {
   std::string_view extension;
-  Bytes (*write)(const Model&);
+  Result<Bytes> (*write)(const Model&, const PteOptions&);
 };
 
-constexpr std::array<Writer, 2> kWriters = {{
-    {".redpoll", write_redpoll},
-    {".safetensors", [](const Model& model) { return write_safetensors(state_dict(model)); }},
+constexpr std::array<Writer, 4> kWriters = {{
+    {".redpoll", [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_redpoll(model); }},
+    {".safetensors",
+     [](const Model& model, const PteOptions&) -> Result<Bytes> {
+       return write_safetensors(state_dict(model));
+     }},
+    {".ptd",
+     [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_ptd(state_dict(model)); }},
+    {".pte",
+     [](const Model& model, const PteOptions& options) -> Result<Bytes> {
+       PteFile file = RP_TRY(write_pte(model, options));
+       return std::move(file.bytes);
+     }},
 }};
 
 Result<const Writer*> writer_for(const std::string& path) {
@@ -69,9 +80,17 @@ Result<bool> is_from_torch_save(ByteView bytes) {
   return is_torch_save(RP_TRY(ZipReader::open(bytes, allowance)));
 }
 
-Result<NamedTensors> read_weights(ByteView bytes) {
+Result<Model> read_model_at(ByteView bytes, const MethodPath& path) {
+  if (format_of(bytes) == "pte") return load_pte(bytes, path);
+  Model model = RP_TRY(read_model(bytes));
+  if (!path.method.empty()) return invalid("this is not an ExecuTorch program, so it has no methods");
+  return model;
+}
+
+Result<NamedTensors> read_weights(ByteView bytes, const MethodPath& path) {
+  if (format_of(bytes) == "ptd") return read_ptd(bytes);
   if (format_of(bytes) == "safetensors") return read_safetensors(bytes);
-  if (!RP_TRY(is_from_torch_save(bytes))) return state_dict(RP_TRY(read_model(bytes)));
+  if (!RP_TRY(is_from_torch_save(bytes))) return state_dict(RP_TRY(read_model_at(bytes, path)));
   Allowance allowance = allowance_for_archive(bytes);
   return to_named_tensors(RP_TRY(read_torch_save(bytes, allowance)), allowance);
 }
@@ -87,6 +106,7 @@ Result<Model> read_model(ByteView bytes) {
   const std::optional<std::string> format = format_of(bytes);
   if (format == "redpoll") return read_redpoll(bytes);
   if (format == "pte") return read_pte(bytes);
+  if (format == "ptd") return has_no_program("a .ptd file");
   if (format == "safetensors") return has_no_program("a safetensors file");
   if (RP_TRY(is_from_torch_save(bytes))) return has_no_program("a file from torch.save");
   if (is_zip(bytes)) return read_pt2(bytes);
@@ -97,7 +117,8 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
   if (path_or_builtin.starts_with(kBuiltinPrefix)) {
     return builtin_model(std::string_view(path_or_builtin).substr(kBuiltinPrefix.size()), seed);
   }
-  const Result<Bytes> bytes = read_file(path_or_builtin, kMaxFileBytes);
+  const MethodPath path = split_method(path_or_builtin);
+  const Result<Bytes> bytes = read_file(path.file, kMaxFileBytes);
   if (!bytes.ok()) {
     Error error = bytes.error();
     const std::vector<std::string> builtins = builtin_names();
@@ -106,16 +127,18 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
     }
     return error;
   }
-  Model model = RP_TRY(read_model(*bytes).within(path_or_builtin));
-  if (model.name.empty()) model.name = stem_of(path_or_builtin);
+  Model model = RP_TRY(read_model_at(*bytes, path).within(path.file));
+  if (model.name.empty()) model.name = stem_of(path.file);
   return model;
 }
 
-Status save_model(const Model& model, const std::string& path) {
+Status save_model(const Model& model, const std::string& path, const PteOptions& options) {
   const Writer* writer = RP_TRY(writer_for(path));
+  if (writer->extension != ".pte" && (options.batch_size || options.inference))
+    return invalid(path, ": only a .pte file is written for one batch size, or for inference alone");
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
-  return write_file(path, writer->write(model));
+  return write_file(path, RP_TRY(writer->write(model, options).within(path)));
 }
 
 Status check_model_extension(const std::string& path) {
@@ -124,7 +147,8 @@ Status check_model_extension(const std::string& path) {
 }
 
 Result<NamedTensors> load_weights(const std::string& path) {
-  return read_weights(RP_TRY(read_file(path, kMaxFileBytes))).within(path);
+  const MethodPath source = split_method(path);
+  return read_weights(RP_TRY(read_file(source.file, kMaxFileBytes)), source).within(source.file);
 }
 
 }  // namespace redpoll

@@ -6,24 +6,26 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "formats/write_pte.h"
 #include "program/model.h"
 
 namespace redpoll {
 
 /// "builtin:NAME", initialised from `seed`, or a file, whose format is told by its content. Errors name it.
+/// "FILE.pte:METHOD" chooses a method of an ExecuTorch program.
 Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed);
 
 /// A model in any format, told by its content.
 Result<Model> read_model(ByteView bytes);
 
-/// In the format of the extension: .redpoll, or .safetensors for the state dict alone. The file appears whole
-/// or not at all.
-Status save_model(const Model& model, const std::string& path);
+/// In the format of the extension: .redpoll, .pte, or .safetensors or .ptd for the state dict alone. The file
+/// appears whole or not at all. Only a .pte takes options.
+Status save_model(const Model& model, const std::string& path, const PteOptions& options = {});
 
 /// Whether `save_model` knows this extension; ask before starting long work.
 Status check_model_extension(const std::string& path);
 
-/// The tensors of a safetensors or `torch.save` file, or the state dict of any model file.
+/// The tensors of a safetensors, .ptd or `torch.save` file, or the state dict of any model file.
 Result<NamedTensors> load_weights(const std::string& path);
 
 }  // namespace redpoll

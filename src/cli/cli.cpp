@@ -8,6 +8,7 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/convert.h"
 #include "cli/format.h"
 
 namespace redpoll {
@@ -34,6 +35,7 @@ class CommandLine {
     add_check();
     add_train();
     add_inspect();
+    add_convert();
     add_bench();
   }
 
@@ -143,7 +145,7 @@ class CommandLine {
         ->required()
         ->option_text("DATA");
     add_label(command, train_.label);
-    command.add_option("--out", train_.out, "Save the model, as .redpoll or .safetensors")
+    command.add_option("--out", train_.out, "Save the model, as .redpoll, .pte, .safetensors or .ptd")
         ->option_text("FILE");
     add_overrides(command, train_.overrides, "local.epochs=3");
     add_json_flag(command);
@@ -161,6 +163,23 @@ class CommandLine {
     add_overrides(command, inspect_.overrides, "data.header=false");
     add_json_flag(command);
     command.footer("Example: redpoll inspect builtin:lenet --graph");
+  }
+
+  void add_convert() {
+    CLI::App& command = add_command("convert", "Write a model in another format", convert_, convert_command);
+    command.add_option("IN", convert_.in, kModelHelp)->required()->option_text(" ");
+    command.add_option("OUT", convert_.out, "A .redpoll, .pte, .safetensors or .ptd file")
+        ->required()
+        ->option_text(" ");
+    command
+        .add_option("--batch-size", convert_.batch_size, "The one that a .pte takes; by default as at export")
+        ->check(between<int64_t>(1, 1'000'000))
+        ->option_text("N");
+    command.add_flag("--inference", convert_.inference, "Write a .pte that only predicts");
+    command.add_option("--loss", convert_.loss, "A loss such as cross_entropy, for a model that has none")
+        ->option_text("NAME");
+    add_json_flag(command);
+    command.footer("Example: redpoll convert builtin:lenet lenet.pte --batch-size 4");
   }
 
   void add_bench() {
@@ -188,6 +207,7 @@ class CommandLine {
   CheckOptions check_;
   TrainOptions train_;
   InspectOptions inspect_;
+  ConvertOptions convert_;
   BenchOptions bench_;
 };
 

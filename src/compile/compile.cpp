@@ -17,7 +17,7 @@ Graph without_detach(const Graph& graph) {
   });
 }
 
-Graph transform(const Graph& source, const Options& options) {
+Graph run_passes(const Graph& source, const Options& options) {
   Graph graph = simplify(source);
   if (options.optimize) graph = fuse_patterns(graph);
   const auto is_gradient = [](const graph::Outcome& outcome) {
@@ -37,15 +37,19 @@ Graph transform(const Graph& source, const Options& options) {
 
 }  // namespace
 
-Result<Plan> compile(const Graph& graph, const Options& options) {
+Result<Graph> transform(const Graph& graph, const Options& options) {
   Graph transformed;
   try {
-    transformed = transform(graph, options);
+    transformed = run_passes(graph, options);
   } catch (const graph::Refusal& refusal) {
     return refusal.error;
   }
   RP_TRY(verify(transformed).within("internal error: the compiler made an unsound graph"));
+  return transformed;
+}
 
+Result<Plan> compile(const Graph& graph, const Options& options) {
+  const Graph transformed = RP_TRY(transform(graph, options));
   Plan plan = emit_instructions(transformed, options);
   if (options.optimize) {
     fuse_epilogues(plan);

@@ -26,6 +26,9 @@ struct Options {
   bool optimize = true;
 };
 
+/// The first half of `compile`: the graph differentiated as the goal asks, and simplified.
+Result<graph::Graph> transform(const graph::Graph& graph, const Options& options);
+
 Result<Plan> compile(const graph::Graph& graph, const Options& options);
 
 }  // namespace redpoll::compile

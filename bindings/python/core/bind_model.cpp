@@ -63,9 +63,24 @@ nb::object metadata_entry(const SharedModel& self, const std::string& key) {
   return to_str(found->second);
 }
 
+struct WrittenPte {
+  SharedModel source;
+  PteFile file;
+};
+
+void bind_pte(nb::module_& module) {
+  nb::class_<WrittenPte>(module, "Pte")
+      .def("content",
+           [](const WrittenPte& self) { return nb::bytes(self.file.bytes.data(), self.file.bytes.size()); })
+      .def("put_weights", [](WrittenPte& self, const nb::dict& arrays) {
+        or_raise(put_weights(self.file, *self.source.model, to_tensors(arrays)));
+      });
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
+  bind_pte(module);
   using Self = const SharedModel&;
   nb::class_<SharedModel>(module, "Model")
       .def("name", [](Self self) { return to_str(self.model->name); })
@@ -75,9 +90,18 @@ void bind_model(nb::module_& module) {
       .def("trainable", trainable_names)
       .def("metadata", metadata_entry)
       .def("state_dict", [](Self self) { return to_numpy(state_dict(*self.model)); })
-      .def("save",
-           [](Self self, const nb::bytes& path) {
-             or_raise(without_gil([&, file = to_string(path)] { return save_model(*self.model, file); }));
+      .def(
+          "save",
+          [](Self self, const nb::bytes& path, std::optional<int64_t> batch_size, bool inference) {
+            const PteOptions options{batch_size, inference};
+            or_raise(
+                without_gil([&, file = to_string(path)] { return save_model(*self.model, file, options); }));
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def("to_pte",
+           [](Self self, const std::vector<Shape>& shapes) {
+             return WrittenPte{
+                 self, or_raise(without_gil([&] { return write_pte(*self.model, {.shapes = shapes}); }))};
            })
       .def("with_loss",
            [](Self self, const std::string& name) {

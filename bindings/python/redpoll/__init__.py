@@ -4,7 +4,8 @@
     trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.1, momentum=0.9))
     loss = trainer.step(images, labels)
 
-Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export` imports PyTorch.
+Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export` and `redpoll.flare`
+import PyTorch.
 """
 
 from . import _core

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import as_path, as_patterns, as_seed, as_text
+from ._arguments import as_flag, as_integer, as_path, as_patterns, as_seed, as_text
 from ._arrays import Array, Input, as_state
 
 
@@ -57,12 +57,21 @@ class Model:
         """The same model with every dropout probability at zero, whose training can be compared exactly."""
         return Model(self._core.without_dropout())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the format of the extension: .redpoll, or .safetensors for the weights alone.
+    def save(
+        self, path: str | os.PathLike[str], *, batch_size: int | None = None, inference: bool = False
+    ) -> None:
+        """Writes the format of the extension: .redpoll, .pte, or .safetensors or .ptd for the weights alone.
 
         The file appears whole or not at all.
+
+        Args:
+            path: Where to write.
+            batch_size: The one that a .pte takes; by default that of the example at export.
+            inference: The .pte only predicts, in evaluation mode. Otherwise it trains.
         """
-        self._core.save(as_path("path", path))
+        if batch_size is not None:
+            batch_size = as_integer("batch_size", batch_size, 1, 2**31 - 1)
+        self._core.save(as_path("path", path), batch_size, as_flag("inference", inference))
 
     def __deepcopy__(self, memo: object) -> "Model":
         return self

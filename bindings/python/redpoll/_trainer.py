@@ -86,9 +86,11 @@ class Trainer:
         """Replaces every parameter and buffer. As in PyTorch, the optimiser keeps its momentum."""
         self._core.load_state_dict(as_state(state))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, batch_size: int | None = None, inference: bool = False
+    ) -> None:
         """Saves the model with the current weights; see `Model.save`."""
-        self._model.with_state_dict(self.state_dict()).save(path)
+        self._model.with_state_dict(self.state_dict()).save(path, batch_size=batch_size, inference=inference)
 
     @property
     def optimizer(self) -> Optimizer:

@@ -1,0 +1,21 @@
+// The stages from a differentiated graph to a .pte file, in order. Each may throw graph::Refusal.
+#pragma once
+
+#include "formats/pte_writer/method.h"
+#include "formats/write_pte.h"
+#include "graph/graph.h"
+
+namespace redpoll::pte_writer {
+
+/// Spells out in simpler primitives what no portable kernel does.
+graph::Graph decompose(const graph::Graph& graph);
+
+/// Calls of portable kernels. The method refers to the tensors of `model`.
+Method translate(const graph::Graph& graph, const Model& model, const std::vector<graph::Input>& inputs);
+
+/// Places the buffers in one arena; those whose lives do not overlap share a range.
+void plan_memory(Method& method);
+
+PteFile serialize(const Method& method, const Model& model);
+
+}  // namespace redpoll::pte_writer

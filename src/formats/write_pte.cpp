@@ -1,0 +1,108 @@
+#include "formats/write_pte.h"
+
+#include <algorithm>
+
+#include "compile/compile.h"
+#include "formats/pte_writer/stages.h"
+#include "lower/lower.h"
+#include "program/validate.h"
+
+namespace redpoll {
+namespace {
+
+// The symbol of that name, or else the one that the first input starts with.
+int32_t batch_symbol(const Program& program, const TensorSpec& first_input) {
+  const auto named = std::ranges::find(program.symbols, "batch", &Symbol::name);
+  if (named != program.symbols.end()) return static_cast<int32_t>(named - program.symbols.begin());
+  return first_input.shape.empty() ? Size::kNoSymbol : first_input.shape[0].symbol;
+}
+
+// Of the data; the targets follow from it.
+Result<std::vector<Shape>> shapes_at(const Model& model, int64_t batch_size) {
+  if (batch_size < 1 || batch_size > kMaxElements)
+    return invalid("the batch size should be from 1 to ", kMaxElements, ", but is ", batch_size);
+  const std::vector<BatchInput> inputs = data_inputs(model);
+  if (inputs.empty()) return invalid("the model takes no data, so it has no batch size");
+  const int32_t batch = batch_symbol(*inputs[0].program, inputs[0].input->spec);
+  if (batch == Size::kNoSymbol && fixed_batch_size(model) != batch_size) {
+    return invalid("the model was exported for ", describe(*inputs[0].program, inputs[0].input->spec),
+                   " alone, and cannot take a batch of ", batch_size);
+  }
+  std::vector<Shape> shapes;
+  for (const auto& [program, input] : inputs) {
+    Shape shape = example_shape(*program, input->spec);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Size& size = input->spec.shape[axis];
+      if (!size.is_fixed() && size.symbol == batch) shape[axis] = size.constant + size.scale * batch_size;
+    }
+    RP_TRY(checked_element_count(shape).within("the batch is too large"));
+    shapes.push_back(std::move(shape));
+  }
+  return shapes;
+}
+
+// With the types that the model declares. Inference takes a target only if an output depends on it.
+std::vector<graph::Input> inputs_of(const Model& model, const graph::Graph& graph,
+                                    const graph::Graph& with_targets) {
+  std::vector<BatchInput> declared = data_inputs(model);
+  const int64_t data_count = std::ssize(declared);
+  for (const BatchInput& target : target_inputs(model)) declared.push_back(target);
+  std::vector<graph::Input> inputs;
+  const auto collect = [&](const graph::Graph& from, bool targets) {
+    for (const graph::Node& node : from.nodes()) {
+      const auto* input = node.as<graph::Input>();
+      if (input == nullptr || (input->index >= data_count) != targets) continue;
+      inputs.push_back(*input);
+      inputs.back().type.dtype = declared[input->index].input->spec.dtype;
+    }
+  };
+  collect(graph, false);
+  collect(with_targets, true);
+  std::ranges::sort(inputs, {}, &graph::Input::index);
+  return inputs;
+}
+
+}  // namespace
+
+Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
+  RP_TRY(validate(model));
+  const bool training = !options.inference;
+  if (training && !has_loss(model)) {
+    return invalid("the model has no loss, which a training program needs; give it one, or write the ",
+                   "program for inference");
+  }
+  lower::Request request{.training = training, .with_loss = training, .shapes = options.shapes};
+  if (options.batch_size) request.shapes = RP_TRY(shapes_at(model, *options.batch_size));
+  graph::Graph lowered = RP_TRY(lower::lower(model, request));
+  if (!training) {
+    std::erase_if(lowered.outcomes,
+                  [](const graph::Outcome& one) { return one.role != graph::Role::kOutput; });
+    if (lowered.outcomes.empty())
+      return invalid("the model has no output but its loss, so it cannot predict");
+  }
+  const compile::Goal goal = training ? compile::Goal::kGradients : compile::Goal::kForward;
+  const graph::Graph whole = RP_TRY(compile::transform(lowered, {.goal = goal}));
+  try {
+    const std::vector<graph::Input> inputs = inputs_of(model, lowered, training ? lowered : whole);
+    pte_writer::Method method = pte_writer::translate(pte_writer::decompose(whole), model, inputs);
+    pte_writer::plan_memory(method);
+    return pte_writer::serialize(method, model);
+  } catch (const graph::Refusal& refusal) {
+    return refusal.error;
+  }
+}
+
+Status put_weights(PteFile& file, const Model& model, const NamedTensors& tensors) {
+  const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model, tensors));
+  for (const PteFile::Weight& weight : file.weights) {
+    const Tensor* tensor = matched[weight.state];
+    if (tensor == nullptr) continue;
+    const auto count = static_cast<size_t>(tensor->size());
+    RP_CHECK(weight.offset + count * size_of(weight.dtype) <= file.bytes.size());
+    convert_elements(tensor->bytes().data(), tensor->dtype(), file.bytes.data() + weight.offset, weight.dtype,
+                     count);
+  }
+  return {};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,39 @@
+// Writing ExecuTorch programs that its stock runtime runs with portable kernels alone.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "program/model.h"
+
+namespace redpoll {
+
+struct PteOptions {
+  std::optional<int64_t> batch_size;  // by default as at export
+  bool inference = false;
+  /// In place of `batch_size`: the shapes of the data, and then of the targets.
+  std::vector<Shape> shapes;
+};
+
+struct PteFile {
+  /// Where the elements of `Model::state[state]` lie in `bytes`, in row-major order.
+  struct Weight {
+    size_t state = 0;
+    DType dtype = DType::kFloat32;
+    size_t offset = 0;
+  };
+
+  Bytes bytes;
+  std::vector<Weight> weights;  // those that the program uses; no two share their bytes
+};
+
+/// For training, `forward(data..., targets...)` gives the loss, the model's outputs, the gradients and their
+/// parameters. For inference, `forward(data...)` gives the outputs in evaluation mode.
+Result<PteFile> write_pte(const Model& model, const PteOptions& options);
+
+/// Copies a state dict into a file that was written from `model`. On an error the file is unchanged.
+Status put_weights(PteFile& file, const Model& model, const NamedTensors& tensors);
+
+}  // namespace redpoll
