@@ -168,6 +168,11 @@ void make_external(PteWriter& file) {
       .fully_qualified_name = "fc.weight", .location = stored::TensorLocation::External});
 }
 
+void stride_into_channels_last(PteWriter& file) {
+  file.tensor(1).dim_order = {1, 0};
+  file.call("aten::as_strided_copy", "out", {1, 2, 2});
+}
+
 void claim_a_huge_buffer(PteWriter& file) {
   file.plan->non_const_buffer_sizes[1] = int64_t{1} << 40;
   file.plan->outputs = {file.planned({1 << 30}, 64)};
@@ -189,6 +194,7 @@ TEST(Pte, FaultsAreNamed) {
       {"backend 'XnnpackBackend', and only that backend can run it; export without", delegate},
       {"control flow", [](PteWriter& f) { f.instruction(stored::JumpFalseCallT{}); }},
       {"'fc.weight' are in a separate .ptd file", make_external},
+      {"strides into a channels-last tensor", stride_into_channels_last},
       {"'QInt8' is not supported", [](PteWriter& f) { f.tensor(1).scalar_type = stored::ScalarType::QInt8; }},
       {"would unpack to more than", claim_a_huge_buffer},
       {"would unpack to more than", repeat_a_long_list},

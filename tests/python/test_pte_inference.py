@@ -1,4 +1,4 @@
-"""Inference programs and .ptd files as ExecuTorch's own exporter writes them."""
+"""Inference programs, bounded sizes and .ptd files as ExecuTorch's own exporter writes them."""
 
 import numpy as np
 import pytest
@@ -153,6 +153,18 @@ def test_a_training_program_with_a_bounded_batch(tmp_path, command):
         gradients = loss_and_gradients(net.double(), x, y)[1]
         assert_close(trainer.gradients(x, y), {f"net.{name}": value for name, value in gradients.items()})
         np.testing.assert_array_equal(trainer.predict(x), net(x.double()).argmax(1))
+
+
+def test_average_pooling_trains_though_executorch_has_no_kernel_for_it(tmp_path, command):
+    pools = nn.AvgPool2d((3, 2), (2, 1), padding=1), nn.Tanh(), nn.AvgPool2d(2, divisor_override=3)
+    net, x, y = (
+        nn.Sequential(nn.Conv2d(2, 3, 1), *pools, nn.Flatten()),
+        torch.rand(2, 2, 6, 4),
+        torch.tensor([0, 5]),
+    )
+    path = save(tmp_path / "net.pte", _export_forward_backward(export(DeviceModel(net), (x, y))))
+    expected = {f"net.{name}": value for name, value in loss_and_gradients(net.double(), x, y)[1].items()}
+    assert_close(redpoll.Trainer(load(command, path)).gradients(x, y), expected)
 
 
 class Mutating(nn.Module):

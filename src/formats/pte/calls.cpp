@@ -1,6 +1,7 @@
 #include "formats/pte/calls.h"
 
 #include "formats/pte/operators.h"
+#include "formats/pte/pooling_gradient.h"
 
 namespace redpoll::pte {
 namespace {
@@ -13,6 +14,12 @@ struct Call {
   Slots operands;
   Slots results;
 };
+
+bool lies_row_major(const TensorInfo& tensor) {
+  std::vector<uint8_t> order = tensor.dim_order;
+  std::erase_if(order, [&](uint8_t axis) { return tensor.shape[axis] == 1; });
+  return std::ranges::is_sorted(order);
+}
 
 class Translator {
  public:
@@ -59,6 +66,17 @@ class Translator {
     // How a buffer is written back.
     if (RP_TRY(is_plain_copy(operation, call))) {
       return flow_->write(call.results.front(), std::get<ValueRef>(operation.arguments[1].argument.value));
+    }
+    if (operation.op == "aten.as_strided.default" && !call.operands.empty() &&
+        !lies_row_major(RP_TRY(tensor_at(*plan_, call.operands[0])))) {
+      return unsupported(
+          "strides into a channels-last tensor are not supported; export without channels_last");
+    }
+    if (operation.op == "aten.avg_pool2d_backward.default" && call.results.size() == 1) {
+      const TensorInfo pooled = RP_TRY(tensor_at(*plan_, call.results[0]));  // shaped as its gradient
+      if (const auto gradient = emit_pooling_gradient(*flow_, operation, pooled)) {
+        return flow_->write(call.results[0], *gradient);
+      }
     }
 
     const std::vector<ValueRef> results = flow_->emit(std::move(operation), call.results.size());
