@@ -86,7 +86,8 @@ Method antialiased(Value (*kernel)(Value distance)) {
 }
 
 // `factor_names` are those of the overload with an argument per axis; without them it has `scale_factors`.
-Lowering resizing(size_t count, Method method, bool may_align, std::vector<std::string_view> factor_names) {
+Lowering resizing(size_t count, const Method& method, bool may_align,
+                  const std::vector<std::string_view>& factor_names) {
   return [=](const Call& c) {
     Value x = c.tensor(factor_names.empty() ? "input" : "self");
     require(x.rank() == static_cast<int64_t>(count) + 2, "expected ", count + 2, " dimensions, but got ",
