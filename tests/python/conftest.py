@@ -1,6 +1,7 @@
 """Fixtures that all the Python tests share."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,3 +16,8 @@ def redpoll_command() -> Path:
     if not binary.is_file():
         pytest.fail(f"{binary} is missing: run scripts/test, or name the binary in REDPOLL_BINARY")
     return binary
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
