@@ -4,15 +4,16 @@ project(Redpoll VERSION 0.1.0 LANGUAGES CXX)
 option(REDPOLL_HOST "Build the layers past the device library, and the redpoll command" ON)
 option(REDPOLL_TESTS "Build the C++ tests" OFF)
 option(REDPOLL_PYTHON "Build the Python extension" OFF)
+option(REDPOLL_FUZZ "Link the fuzz targets with libFuzzer; it needs clang" OFF)
 option(REDPOLL_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/layers.cmake)
 
 # In order: a layer may depend only on those before it.
-set(layers base program graph lower compile kernels runtime formats data update device)
+set(layers base program graph lower compile kernels runtime formats data update protocol device)
 if(REDPOLL_HOST)
-  list(APPEND layers archives datasets federation simulator cli)
+  list(APPEND layers archives datasets federation simulator server cli)
 endif()
 
 if(REDPOLL_TESTS)
@@ -28,6 +29,10 @@ foreach(layer IN LISTS layers)
     endif()
   endif()
 endforeach()
+
+if(REDPOLL_FUZZ OR (REDPOLL_TESTS AND REDPOLL_HOST))
+  add_subdirectory(tests/fuzz)
+endif()
 
 if(REDPOLL_PYTHON)
   add_subdirectory(bindings/python)

@@ -20,6 +20,11 @@ main_packages=(
   libsodium-dev:sodium.h
   zlib1g-dev:zlib.h
   libzip-dev:zip.h
+  libboost1.81-dev:boost/url.hpp
+  libssl-dev:openssl/ssl.h
+  libsqlite3-dev:sqlite3.h
+  libsimdjson-dev:simdjson.h
+  libcurl4-openssl-dev:curl/curl.h
   "dataset-fashion-mnist:${REDPOLL_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}"
 )
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "federation/tree.h"
+#include "base/tree.h"
 
 namespace redpoll {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "federation/tree.h"
+#include "base/tree.h"
 
 namespace redpoll {
 

@@ -21,7 +21,8 @@ class MemoryDataset final : public Dataset {
     for (Column& target : examples.targets) columns_.push_back(std::move(target));
     for (const Column& column : columns_) {
       const Shape& shape = column.values.shape();
-      layout_.columns.push_back({column.values.dtype(), Shape(shape.begin() + 1, shape.end())});
+      layout_.columns.push_back(
+          {column.values.dtype(), Shape(shape.begin() + 1, shape.end()), "", column.pixels});
     }
   }
 

@@ -17,6 +17,7 @@ struct ColumnSpec {
   DType dtype = DType::kFloat32;
   Shape shape;
   std::string array_name;  // such as "x[1]", if the column is a caller's array and not part of a file
+  bool pixels = false;     // as `Column::pixels`
 
   bool operator==(const ColumnSpec&) const = default;
 };

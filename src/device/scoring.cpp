@@ -72,20 +72,6 @@ double summed_loss(const Labels& labels, const Evaluation& evaluation, const Bat
 
 }  // namespace
 
-std::optional<double> Score::accuracy() const {
-  if (labels == 0) return std::nullopt;
-  return static_cast<double>(correct) / static_cast<double>(labels);
-}
-
-Score& Score::operator+=(const Score& other) {
-  examples += other.examples;
-  loss_weight += other.loss_weight;
-  loss_sum += other.loss_sum;
-  labels += other.labels;
-  correct += other.correct;
-  return *this;
-}
-
 int64_t scoring_batch_size(const Model& model) {
   const BatchRange range = batch_range(model);
   return std::max(range.smallest, std::min(kPreferredBatch, range.largest));

@@ -14,12 +14,6 @@
 
 namespace redpoll {
 
-struct LocalTraining {
-  int64_t epochs = 1;
-  Batching batching;
-  Optimizer optimizer;
-};
-
 /// All that decides an update, besides the model's programs and the device's data.
 struct Task {
   uint64_t seed = 0;  // the job's

@@ -1,26 +1,27 @@
 #include "federation/coordinator.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace redpoll {
 namespace {
 
-Reply end_task(TaskRow row, TaskState state, Changes& changes) {
-  --changes.state.tasks[TaskState::kOpen];
-  ++changes.state.tasks[state];
-  row.state = state;
-  changes.tasks.push_back(row);
-  return {Verdict::kEnded, std::move(row)};
+constexpr int64_t kEveryVersion = std::numeric_limits<int64_t>::max();
+
+TaskCounts& counts_of(JobState& state, TaskKind kind) {
+  return kind == TaskKind::kTrain ? state.tasks : state.evaluations;
 }
 
 // The device's open task; or else the reply to a message that names this one.
-std::variant<TaskRow, Reply> claim(const Store& store, const std::string& device, int64_t id) {
+std::variant<TaskRow, Reply> claim(const Store& store, const std::string& device, int64_t id,
+                                   std::optional<TaskKind> kind) {
   std::optional<TaskRow> row = store.task(id);
   if (!row) {
-    const bool forgotten = id >= 0 && id < store.state().tasks.total();
-    return Reply{forgotten ? Verdict::kEndedBefore : Verdict::kUnknownTask};
+    // Only the device's latest task is kept, so an earlier id may have been its own.
+    const std::optional<TaskRow> latest = store.latest_task_of(device, kind.value_or(TaskKind::kTrain));
+    return Reply{latest && id >= 0 && id < latest->id ? Verdict::kEndedBefore : Verdict::kUnknownTask};
   }
-  if (row->device != device) return Reply{Verdict::kUnknownTask};
+  if (row->device != device || row->kind != kind.value_or(row->kind)) return Reply{Verdict::kUnknownTask};
   if (row->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, std::move(row)};
   return std::move(*row);
 }
@@ -28,6 +29,17 @@ std::variant<TaskRow, Reply> claim(const Store& store, const std::string& device
 TaskState refusal_for(FaultKind kind) {
   if (kind == FaultKind::kMisshapen) return TaskState::kMisshapen;
   return kind == FaultKind::kNotFinite ? TaskState::kNotFinite : TaskState::kOutOfRange;
+}
+
+// Any other device would only repeat itself.
+bool may_try_again(TaskState state) {
+  return state == TaskState::kExpired || state == TaskState::kReturned || is_refusal(state);
+}
+
+double discount(const std::string& weighting, int64_t staleness) {
+  const double root = std::sqrt(static_cast<double>(1 + staleness));
+  if (weighting == "sqrt") return 1 / root;
+  return weighting == "flare" ? 1 / (1 + root) : 1;
 }
 
 }  // namespace
@@ -45,77 +57,214 @@ Result<Reply> Coordinator::handle(Store& store, const Event& event, Time now) co
   return std::move(decision.reply);
 }
 
+// In a synchronous job, concurrency above the round's size is over-selection; below it, a place is used again
+// until the round is full.
+int64_t Coordinator::free_places(const JobState& state) const {
+  if (state.phase != Phase::kRunning || state.round.updates >= settings_.updates_per_round) return 0;
+  const int64_t free = settings_.concurrency - state.tasks[TaskState::kOpen];
+  if (settings_.is_async()) return state.refilling || free >= settings_.min_free_places ? free : 0;
+  const int64_t beyond_concurrency =
+      std::max<int64_t>(0, settings_.updates_per_round - settings_.concurrency);
+  return std::clamp<int64_t>(free + beyond_concurrency - state.round.updates, 0, free);
+}
+
+std::optional<int64_t> Coordinator::scored_version(const JobState& state) const {
+  if (evaluation_.devices == 0 || (is_over(state.phase) && state.phase != Phase::kFinished))
+    return std::nullopt;
+  return state.phase == Phase::kFinished ? state.version : state.version - state.version % evaluation_.every;
+}
+
 Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Changes& changes) const {
   JobState& state = changes.state;
-  if (state.version >= settings_.rounds) return {Verdict::kFinished};
-  if (std::optional<TaskRow> latest = store.latest_task_of(event.device)) {
-    if (latest->state == TaskState::kOpen) return {Verdict::kTask, std::move(latest)};
-    // A device that only ran out of time may try again; any other would just repeat itself.
-    if (latest->version == state.version && latest->state != TaskState::kExpired) return {Verdict::kTookPart};
+  std::optional<TaskRow> latest = store.latest_task_of(event.device, TaskKind::kTrain);
+  if (latest && latest->state == TaskState::kOpen) return {Verdict::kTask, std::move(latest)};
+  if (std::optional<TaskRow> row = scoring_task(store, event, now, changes))
+    return {Verdict::kTask, std::move(row)};
+  if (is_over(state.phase)) return {Verdict::kFinished};
+  if (state.phase == Phase::kPaused) return {Verdict::kPaused};
+  if (latest) {
+    if (std::optional<Reply> rest = reason_to_rest(*latest, state, now)) return *rest;
   }
-  if (!has_place(state)) return {Verdict::kRoundFull};
+  const int64_t free = free_places(state);
+  if (free <= 0) return {Verdict::kRoundFull};
+  state.refilling = free > 1;
+  return {Verdict::kTask, open_task(event, TaskKind::kTrain, state.version, now, changes)};
+}
 
-  changes.tasks.push_back({state.tasks.total(), event.device, state.version, now + settings_.deadline});
-  ++state.tasks[TaskState::kOpen];
-  return {Verdict::kTask, changes.tasks.back()};
+std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const CheckIn& event, Time now,
+                                                 Changes& changes) const {
+  JobState& state = changes.state;
+  const std::optional<int64_t> version = scored_version(state);
+  if (!event.can_evaluate || !version) return std::nullopt;
+  std::optional<TaskRow> latest = store.latest_task_of(event.device, TaskKind::kEvaluate);
+  if (latest && latest->state == TaskState::kOpen) return latest;
+  if (latest && latest->version == *version && !may_try_again(latest->state)) return std::nullopt;
+  if (state.phase == Phase::kPaused || state.scoring_taken >= evaluation_.devices) return std::nullopt;
+  ++state.scoring_taken;
+  return open_task(event, TaskKind::kEvaluate, *version, now, changes);
+}
+
+std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const JobState& state,
+                                                 Time now) const {
+  if (!settings_.device_reuse && latest.state == TaskState::kAccepted) return Reply{Verdict::kUsed};
+  const Time rested = latest.ended + settings_.min_gap;
+  if (settings_.min_gap > Duration(0) && now < rested)
+    return Reply{.verdict = Verdict::kTooSoon, .not_before = rested};
+  if (latest.version == state.version && !may_try_again(latest.state)) return Reply{Verdict::kTookPart};
+  return std::nullopt;
+}
+
+TaskRow Coordinator::open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now,
+                               Changes& changes) const {
+  changes.tasks.push_back({changes.state.next_task_id(), event.device, version, now + settings_.deadline,
+                           TaskState::kOpen, kind, Time(), event.cohort});
+  ++counts_of(changes.state, kind)[TaskState::kOpen];
+  return changes.tasks.back();
+}
+
+Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& changes) const {
+  TaskCounts& counts = counts_of(changes.state, row.kind);
+  --counts[row.state];
+  ++counts[state];
+  const bool is_scoring_now = row.kind == TaskKind::kEvaluate && row.version == scored_version(changes.state);
+  if (is_scoring_now && state != TaskState::kAccepted) --changes.state.scoring_taken;
+  row.state = state;
+  row.ended = now;
+  changes.tasks.push_back(row);
+  return {Verdict::kEnded, std::move(row)};
 }
 
 Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes& changes) const {
-  const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task);
-  if (const Reply* reply = std::get_if<Reply>(&claimed)) return *reply;
+  const auto fault_of = [&] { return event.fault ? event.fault : find_fault(*event.update, layout_); };
+  const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kTrain);
+  if (const Reply* reply = std::get_if<Reply>(&claimed)) {
+    if (!reply->task || !may_correct(*reply->task, changes.state, now) || fault_of()) return *reply;
+    return accept(*reply->task, *event.update, now, changes);
+  }
   const auto& row = std::get<TaskRow>(claimed);
-  if (changes.state.summed >= settings_.updates_per_round) return end_task(row, TaskState::kSurplus, changes);
-  if (std::optional<UpdateFault> fault = find_fault(*event.update, layout_)) {
-    Reply reply = end_task(row, refusal_for(fault->kind), changes);
+  if (changes.state.round.updates >= settings_.updates_per_round)
+    return end_task(row, TaskState::kSurplus, now, changes);
+  if (std::optional<UpdateFault> fault = fault_of()) {
+    Reply reply = end_task(row, refusal_for(fault->kind), now, changes);
     reply.detail = std::move(fault->detail);
     return reply;
   }
-  changes.addition = {event.update, weight_of(*event.update)};
-  ++changes.state.summed;
-  changes.state.last_update = now;
-  return end_task(row, TaskState::kAccepted, changes);
+  return accept(row, *event.update, now, changes);
 }
 
-Reply Coordinator::on(const Store& store, const Decline& event, Time /*now*/, Changes& changes) const {
-  const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task);
+// A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
+bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time now) const {
+  return is_refusal(row.state) && now < row.deadline && !is_over(state.phase) &&
+         state.version - row.version <= max_staleness() && state.round.updates < settings_.updates_per_round;
+}
+
+Reply Coordinator::accept(const TaskRow& row, const Update& update, Time now, Changes& changes) const {
+  JobState& state = changes.state;
+  const int64_t examples = std::min(update.examples, settings_.weight_cap);
+  const int64_t staleness = state.version - row.version;
+  const double share = settings_.weighting == "equal"
+                           ? 1
+                           : static_cast<double>(examples) / static_cast<double>(settings_.weight_cap);
+  const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
+  changes.addition = {&update, integer_weight(share * factor)};
+  ++state.round.updates;
+  state.round.fresh_weight += integer_weight(share);
+  state.round.examples += examples;
+  // Held to a float's range, so that the sum stays finite.
+  constexpr double kLargestLoss = std::numeric_limits<float>::max();
+  state.round.loss_sum +=
+      std::clamp(update.loss, -kLargestLoss, kLargestLoss) * static_cast<double>(examples);
+  state.round.staleness += staleness;
+  state.last_progress = now;
+  return end_task(row, TaskState::kAccepted, now, changes);
+}
+
+Reply Coordinator::on(const Store& store, const ScoreReport& event, Time now, Changes& changes) const {
+  const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kEvaluate);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) return *reply;
-  return end_task(std::get<TaskRow>(claimed), TaskState::kDeclined, changes);
+  const auto& row = std::get<TaskRow>(claimed);
+  if (event.score.is_sound()) {
+    changes.scoring = {row.version, event.score};
+    return end_task(row, TaskState::kAccepted, now, changes);
+  }
+  Reply reply = end_task(row, TaskState::kOutOfRange, now, changes);
+  reply.detail = "the score's sums are not those of any examples";
+  return reply;
+}
+
+Reply Coordinator::on(const Store& store, const Decline& event, Time now, Changes& changes) const {
+  const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, std::nullopt);
+  if (const Reply* reply = std::get_if<Reply>(&claimed)) return *reply;
+  const TaskState state = event.may_return ? TaskState::kReturned : TaskState::kDeclined;
+  return end_task(std::get<TaskRow>(claimed), state, now, changes);
 }
 
 Reply Coordinator::on(const Store& store, const Tick& /*event*/, Time now, Changes& changes) const {
-  for (TaskRow& row : store.open_tasks(now)) end_task(std::move(row), TaskState::kExpired, changes);
   JobState& state = changes.state;
-  if (!can_close(state, now)) return {Verdict::kWaiting};
-
-  // In a synchronous job, work on the old version is of no more use.
-  for (TaskRow& row : store.open_tasks(Time::max())) {
-    if (row.deadline > now) end_task(std::move(row), TaskState::kSurplus, changes);
+  for (TaskRow& row : store.open_tasks(now)) end_task(std::move(row), TaskState::kExpired, now, changes);
+  if (can_close(state, now)) {
+    close_round(store, now, changes);
+    return {Verdict::kAdvanced};
   }
-  changes.next_weights = std::make_shared<const NamedTensors>(
-      apply_sum(*store.weights(), store.sum(), layout_, settings_.server_learning_rate));
-  state = {.version = state.version + 1, .tasks = state.tasks};
-  return {Verdict::kAdvanced};
+  const bool waited_enough =
+      settings_.give_up_after > Duration(0) && now >= state.last_progress + settings_.give_up_after;
+  if (state.phase == Phase::kRunning && waited_enough) {
+    drop_tasks(store.open_tasks(Time::max()), TaskState::kSurplus, now, changes);
+    state.phase = Phase::kGaveUp;
+  }
+  return {Verdict::kWaiting};
 }
 
-// Concurrency above the round's size is over-selection; below it, a place is used again until the round is
-// full.
-bool Coordinator::has_place(const JobState& state) const {
-  const int64_t open = state.tasks[TaskState::kOpen];
-  return state.summed < settings_.updates_per_round && open < settings_.concurrency &&
-         open + state.summed < std::max(settings_.concurrency, settings_.updates_per_round);
-}
-
-// A round that cannot fill closes with what it has, once nobody is working on it and a whole deadline has
-// passed without a new update.
+// A round that cannot fill closes with its minimum once a deadline has passed without a new update. Devices
+// that took a silent one's place get a second deadline, and no more, or those that keep failing would hold it
+// open.
 bool Coordinator::can_close(const JobState& state, Time now) const {
-  if (state.summed >= settings_.updates_per_round) return true;
-  return state.summed > 0 && state.tasks[TaskState::kOpen] == 0 &&
-         now >= state.last_update + settings_.deadline;
+  if (is_over(state.phase)) return false;
+  if (state.round.updates >= settings_.updates_per_round) return true;
+  const int deadlines = state.tasks[TaskState::kOpen] == 0 ? 1 : 2;
+  return state.phase == Phase::kRunning && state.round.updates >= settings_.min_updates &&
+         now >= state.last_progress + deadlines * settings_.deadline;
 }
 
-int64_t Coordinator::weight_of(const Update& update) const {
-  if (settings_.weighting == "equal") return kMaxWeight;
-  return integer_weight(static_cast<double>(update.examples) / static_cast<double>(settings_.weight_cap));
+void Coordinator::close_round(const Store& store, Time now, Changes& changes) const {
+  JobState& state = changes.state;
+  const UpdateSum& sum = store.sum();
+  // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
+  const double freshness = static_cast<double>(sum.weight) / static_cast<double>(state.round.fresh_weight);
+  const double rate = settings_.server_learning_rate * freshness;
+  changes.closing = {std::make_shared<const NamedTensors>(apply_sum(*store.weights(), sum, layout_, rate)),
+                     std::exchange(state.round, {}), now};
+  if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
+  if (state.version >= settings_.rounds) {
+    state.phase = Phase::kFinished;
+    drop_tasks(store.open_tasks_before(kEveryVersion), TaskState::kSurplus, now, changes);
+  } else {
+    drop_tasks(store.open_tasks_before(state.version - max_staleness()),
+               settings_.is_async() ? TaskState::kStale : TaskState::kSurplus, now, changes);
+  }
+}
+
+// For a tick, which has already ended those past their deadline.
+void Coordinator::drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const {
+  for (TaskRow& row : rows) {
+    if (row.deadline > now) end_task(std::move(row), state, now, changes);
+  }
+}
+
+Reply Coordinator::on(const Store& store, const Control& event, Time now, Changes& changes) const {
+  JobState& state = changes.state;
+  if (is_over(state.phase)) return {Verdict::kFinished};
+  if (event == Control::kCancel) {
+    for (TaskRow& row : store.open_tasks(Time::max()))
+      end_task(std::move(row), TaskState::kSurplus, now, changes);
+    state.phase = Phase::kCancelled;
+  } else if (event == Control::kPause) {
+    state.phase = Phase::kPaused;
+  } else if (event == Control::kStart || state.phase == Phase::kPaused) {
+    if (event == Control::kResume) state.phase = Phase::kRunning;
+    state.last_progress = now;
+  }
+  return {Verdict::kWaiting};
 }
 
 }  // namespace redpoll

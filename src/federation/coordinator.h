@@ -3,83 +3,58 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <variant>
 
+#include "federation/events.h"
 #include "federation/job.h"
 #include "federation/store.h"
-#include "update/update.h"
 
 namespace redpoll {
-
-/// A device asks for a task. Asking again gives the same one.
-struct CheckIn {
-  std::string device;
-};
-
-struct Upload {
-  std::string device;
-  int64_t task = 0;
-  const Update* update = nullptr;  // must live until the changes are applied
-};
-
-/// A device gives its task back, which frees its place.
-struct Decline {
-  std::string device;
-  int64_t task = 0;
-};
-
-/// Time has passed, or uploads have been applied: tasks may expire, and the round may close.
-struct Tick {};
-
-using Event = std::variant<CheckIn, Upload, Decline, Tick>;
-
-enum class Verdict : uint8_t {
-  kTask,         // to a check-in: train on `Reply::task`
-  kRoundFull,    // to a check-in: there is no place now
-  kTookPart,     // to a check-in: this device has had its turn in this round
-  kFinished,     // to a check-in: the job is over
-  kEnded,        // to an upload or a decline: the task has just ended, in the state that `Reply::task` has
-  kEndedBefore,  // a repeated or late message, which changes nothing
-  kUnknownTask,  // the device holds no such task
-  kAdvanced,     // to a tick: the round has closed
-  kWaiting,      // to a tick: it has not
-};
-
-struct Reply {
-  Verdict verdict = Verdict::kWaiting;
-  std::optional<TaskRow> task;
-  std::string detail;  // why an update was refused
-};
 
 struct Decision {
   Changes changes;
   Reply reply;  // to be sent only once the changes are stored
 };
 
+/// A synchronous job is an asynchronous one that allows no staleness, and keeps the place of a device that
+/// has reported until the round closes.
 class Coordinator {
  public:
-  Coordinator(FederationSettings settings, UpdateLayout layout)
-      : settings_(std::move(settings)), layout_(std::move(layout)) {}
+  Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout)
+      : settings_(std::move(settings)), evaluation_(std::move(evaluation)), layout_(std::move(layout)) {}
 
   Decision decide(const Store& store, const Event& event, Time now) const;
 
   /// `decide`, and then `Store::apply`.
   Result<Reply> handle(Store& store, const Event& event, Time now) const;
 
-  /// Whether a device that has not had its turn would get a task, unless the job is over.
-  bool has_place(const JobState& state) const;
+  /// How many devices that have not had their turn would get a training task now.
+  int64_t free_places(const JobState& state) const;
+
+  /// The version that devices are asked to score, if the job asks any.
+  std::optional<int64_t> scored_version(const JobState& state) const;
 
  private:
   Reply on(const Store& store, const CheckIn& event, Time now, Changes& changes) const;
   Reply on(const Store& store, const Upload& event, Time now, Changes& changes) const;
+  Reply on(const Store& store, const ScoreReport& event, Time now, Changes& changes) const;
   Reply on(const Store& store, const Decline& event, Time now, Changes& changes) const;
   Reply on(const Store& store, const Tick& event, Time now, Changes& changes) const;
+  Reply on(const Store& store, const Control& event, Time now, Changes& changes) const;
 
+  std::optional<TaskRow> scoring_task(const Store& store, const CheckIn& event, Time now,
+                                      Changes& changes) const;
+  std::optional<Reply> reason_to_rest(const TaskRow& latest, const JobState& state, Time now) const;
+  TaskRow open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now, Changes& changes) const;
+  Reply end_task(TaskRow row, TaskState state, Time now, Changes& changes) const;
+  bool may_correct(const TaskRow& row, const JobState& state, Time now) const;
+  Reply accept(const TaskRow& row, const Update& update, Time now, Changes& changes) const;
   bool can_close(const JobState& state, Time now) const;
-  int64_t weight_of(const Update& update) const;
+  void close_round(const Store& store, Time now, Changes& changes) const;
+  void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
+  int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }
 
   FederationSettings settings_;
+  EvaluationSettings evaluation_;
   UpdateLayout layout_;
 };
 

@@ -7,6 +7,7 @@
 #include "datasets/load.h"
 #include "federation/job_keys.h"
 #include "federation/schedule.h"
+#include "federation/toml.h"
 
 namespace redpoll {
 namespace {
@@ -17,6 +18,13 @@ std::string_view last_part(std::string_view key) { return key.substr(key.rfind('
 
 std::string prefixed(const std::string& place, const std::string& message) {
   return place.empty() ? message : text(place, ": ", message);
+}
+
+Tree with_entry(const Tree& table, const std::string& name, const Tree& value) {
+  Tree::Table entries = table.as<Tree::Table>() != nullptr ? *table.as<Tree::Table>() : Tree::Table();
+  std::erase_if(entries, [&](const auto& entry) { return entry.first == name; });
+  entries.emplace_back(name, value);
+  return entries;
 }
 
 class JobReader {
@@ -31,6 +39,7 @@ class JobReader {
       if (!is_table(name)) {
         RP_TRY(set(*RP_TRY(known_key(name, origin)), value, origin));
       } else if (const auto* inner = value.as<Tree::Table>()) {
+        if (name == "flare") job_.serving.flare = true;
         RP_TRY(read_table(*inner, name + "."));
       } else {
         return invalid(prefixed(origin.place, not_a_value(name)));
@@ -47,16 +56,18 @@ class JobReader {
     const KeyOrigin origin{"--set", true};
     if (is_table(name)) return invalid("--set: ", not_a_value(name));
     const JobKey& key = *RP_TRY(known_key(name, origin));
-    return set(key, parse_override(key.slot, assignment.substr(start)), origin);
+    const Tree value = parse_override(key.slot, assignment.substr(start));
+    const auto* tree = std::get_if<TreeSlot>(&key.slot);
+    if (tree == nullptr || name == key.name) return set(key, value, origin);
+    return set(key, with_entry(*tree->field, name.substr(key.name.size() + 1), value), origin);
   }
 
   // A key that would have no effect is an error, unless an override has just taken its effect away.
   Status check_conditions() const {
     for (const JobKey& key : keys_) {
-      if (!key.condition || !job_.has(key.name)) continue;
+      if (!job_.has(key.name) || has_effect(key, keys_)) continue;
       const std::string& decider = key.condition->key;
       const std::string& chosen = *std::get<ChoiceSlot>(find(decider)->slot).field;
-      if (std::ranges::count(key.condition->values, chosen) > 0) continue;
       if (overridden(decider) && !overridden(key.name)) continue;
       return invalid(job_.place_of(key.name), " has no effect when ", decider, " is ", quote(chosen),
                      "; it is for ", quote(key.condition->values[0]));
@@ -71,8 +82,9 @@ class JobReader {
 
   const JobKey* find(const std::string& name) const {
     const auto found = std::ranges::find_if(keys_, [&](const JobKey& key) {
-      return key.name == name ||
-             (std::holds_alternative<PlannedSlot>(key.slot) && name.starts_with(key.name + "."));
+      const bool has_entries =
+          std::holds_alternative<PlannedSlot>(key.slot) || std::holds_alternative<TreeSlot>(key.slot);
+      return key.name == name || (has_entries && name.starts_with(key.name + "."));
     });
     return found == keys_.end() ? nullptr : &*found;
   }
@@ -126,6 +138,7 @@ class JobReader {
 
   Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
     job_.origins[key.name] = origin;
+    if (key.name.starts_with("flare.")) job_.serving.flare = true;
     const Status status = fill_slot(key.slot, value);
     if (!status.ok())
       return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
@@ -147,7 +160,44 @@ class JobReader {
   std::vector<JobKey> keys_;
 };
 
+Status settle_rounds(Job& job) {
+  FederationSettings& federation = job.federation;
+  if (!job.has("federation.updates_per_round")) {
+    if (federation.is_async()) {
+      return invalid(job.place_of("federation.updates_per_round"),
+                     " is missing: an asynchronous job must say how many updates advance the model");
+    }
+    federation.updates_per_round = federation.concurrency;
+  }
+  // While a device of ordinary speed trains, about concurrency / updates_per_round rounds pass.
+  if (!job.has("federation.max_staleness"))
+    federation.max_staleness *= 1 + (federation.concurrency - 1) / federation.updates_per_round;
+  if (federation.min_updates > federation.updates_per_round) {
+    return invalid(job.place_of("federation.min_updates"), " is ", federation.min_updates,
+                   ", but a round has only ", federation.updates_per_round, " updates");
+  }
+  if (federation.is_async() && federation.min_free_places > federation.concurrency) {
+    return invalid(job.place_of("federation.min_free_places"), " is ", federation.min_free_places,
+                   ", but there are only ", federation.concurrency, " places");
+  }
+  return {};
+}
+
+Status check_access(const Job& job) {
+  if (job.serving.flare && !job.has("devices.access")) {
+    return invalid(job.place_of("devices.access"),
+                   " is missing: a job with [flare] must say \"open\", which ",
+                   "lets any client join, or \"token\", which stock clients must be set up to send");
+  }
+  for (const char* key : {"devices.jwt_issuer", "devices.jwt_audience"}) {
+    if (job.has(key) && !job.has("devices.jwt_key"))
+      return invalid(job.place_of(key), " has no effect without devices.jwt_key");
+  }
+  return {};
+}
+
 Status check_together(const Job& job) {
+  RP_TRY(check_access(job));
   const LocalSettings& local = job.local;
   if (local.optimizer == "sgd" && local.nesterov && (local.momentum == 0 || local.dampening != 0)) {
     return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
@@ -173,7 +223,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
   RP_TRY(reader.check_conditions());
-  if (!job.has("federation.updates_per_round")) job.federation.updates_per_round = job.federation.concurrency;
+  RP_TRY(settle_rounds(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();
   RP_TRY(check_together(job));
   return job;
@@ -181,8 +231,8 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
 
 Result<Job> load_job(const std::string& path, std::vector<std::string> overrides) {
   const Bytes content = RP_TRY(read_file(path, kMaxTreeText));
-  const auto parse = path.ends_with(".json") ? parse_json : parse_toml;
-  const Tree tree = RP_TRY(parse(as_text(content)).within(path));
+  const std::string_view source = as_text(content);
+  const Tree tree = RP_TRY((path.ends_with(".json") ? parse_json(source) : parse_toml(source)).within(path));
   return job_from_tree(tree, {path, fs::path(path).parent_path().string(), std::move(overrides)});
 }
 

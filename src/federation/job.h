@@ -9,13 +9,16 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/tree.h"
 #include "datasets/csv.h"
-#include "federation/tree.h"
 #include "update/accumulator.h"
 
 namespace redpoll {
 
 using Duration = std::chrono::milliseconds;
+
+/// As a job file has it, such as "90s".
+std::string duration_text(Duration duration);
 
 /// How the learning rate changes from round to round.
 struct ScheduleSettings {
@@ -56,11 +59,25 @@ struct FederationSettings {
   std::string server_optimizer = "sgd";
   double server_learning_rate = 1;
   Duration deadline = std::chrono::minutes(10);
+  int64_t min_updates = 1;  // that a round which cannot fill closes with
+  std::string staleness_weighting = "none";
+  int64_t max_staleness = 10;
+  int64_t min_free_places = 1;  // before any is filled again
+  bool device_reuse = true;
+  Duration min_gap{};        // between the end of a device's task and its next
+  Duration give_up_after{};  // without an accepted update; 0 for never
+  int64_t keep_versions = 5;
+
+  bool is_async() const { return mode == "async"; }
 };
 
 struct EvaluationSettings {
   std::string data;  // empty for no evaluation
   int64_t every = 10;
+  int64_t devices = 0;  // that score each such version on their own held-out data
+
+  /// Whether this version of a job of so many rounds is scored.
+  bool is_due(int64_t version, int64_t rounds) const { return version % every == 0 || version == rounds; }
 };
 
 struct SimulationSettings {
@@ -72,8 +89,25 @@ struct SimulationSettings {
 };
 
 struct ServingSettings {
-  std::string access;         // empty if the job does not say
-  std::string flare_payload;  // likewise
+  std::string access = "token";
+  std::string token_file;  // holds the enrolment token; empty if the server is to make one
+  std::string jwt_key;     // a file of public keys
+  std::string jwt_issuer;
+  std::string jwt_audience;
+  Tree require;  // of a device's info; see eligibility.h
+
+  bool flare = false;  // whether the job has the table
+  std::string flare_payload = "executorch";
+};
+
+/// Components for the devices to build, as the job file has them. Each is null if it is not given.
+struct ComponentSettings {
+  Tree components;
+  Tree executors;
+  Tree in_filters;
+  Tree out_filters;
+  Tree handlers;
+  Tree transforms;
 };
 
 /// Where a key was given.
@@ -96,6 +130,7 @@ struct Job {
   EvaluationSettings evaluation;
   SimulationSettings simulation;
   ServingSettings serving;
+  ComponentSettings components;
 
   std::string source;                        // such as "job.toml"; may be empty
   std::map<std::string, KeyOrigin> origins;  // of the keys that were given, by names such as "local.epochs"
@@ -113,6 +148,14 @@ struct JobContext {
 
 /// Checks every key, and the keys against each other. Opens no model and no data.
 Result<Job> job_from_tree(const Tree& tree, const JobContext& context);
+
+/// The keys that were given, from which `job_from_tree` makes the same job again. Paths keep only their last
+/// part, since the files are not read again.
+Tree tree_of(const Job& job);
+
+/// A sentence for each key that a server would treat differently, such as "local.epochs is 2, but was 1". The
+/// files that keys name are not compared.
+std::vector<std::string> job_differences(const Job& before, const Job& now);
 
 /// A file of TOML, or of JSON if its name ends in ".json".
 Result<Job> load_job(const std::string& path, std::vector<std::string> overrides = {});

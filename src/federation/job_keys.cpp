@@ -1,5 +1,9 @@
 #include "federation/job_keys.h"
 
+#include <algorithm>
+
+#include "federation/eligibility.h"
+
 namespace redpoll {
 namespace {
 
@@ -9,7 +13,23 @@ constexpr Interval kNotNegative{0, kLargestFloat};
 constexpr Interval kFraction{0, 1};
 constexpr Interval kBelowOne{.min = 0, .max = 1, .excludes_max = true};
 
+Status check_list(const Tree& value) {
+  if (value.as<Tree::List>() == nullptr) return invalid("must be a list");
+  return {};
+}
+
+Status check_table(const Tree& value) {
+  if (value.as<Tree::Table>() == nullptr) return invalid("must be a table");
+  return {};
+}
+
 }  // namespace
+
+bool has_effect(const JobKey& key, const std::vector<JobKey>& keys) {
+  if (!key.condition) return true;
+  const Slot& decider = std::ranges::find(keys, key.condition->key, &JobKey::name)->slot;
+  return std::ranges::count(key.condition->values, *std::get<ChoiceSlot>(decider).field) > 0;
+}
 
 std::vector<JobKey> keys_of(Job& job) {
   LocalSettings& local = job.local;
@@ -23,6 +43,10 @@ std::vector<JobKey> keys_of(Job& job) {
   const Condition with_decay{"local.schedule", {"cosine", "linear", "step", "exponential"}};
   const Condition with_dirichlet{"simulation.split", {"dirichlet"}};
   const Condition by_examples{"federation.weighting", {"examples"}};
+  const Condition when_async{"federation.mode", {"async"}};
+  const Condition with_tokens{"devices.access", {"token"}};
+  ServingSettings& serving = job.serving;
+  ComponentSettings& components = job.components;
 
   return {
       {"name", TextSlot{&job.name}},
@@ -61,7 +85,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"local.decay_factor", NumberSlot{&schedule.decay_factor, {0, 1, true}}, with_factor},
       {"local.min_learning_rate", NumberSlot{&schedule.floor, kNotNegative}, with_decay},
 
-      {"federation.mode", ChoiceSlot{&federation.mode, {"sync"}, {"async"}}},
+      {"federation.mode", ChoiceSlot{&federation.mode, {"sync", "async"}}},
       {"federation.rounds", IntegerSlot{&federation.rounds, 1, kBillion}},
       {"federation.concurrency", IntegerSlot{&federation.concurrency, 1, 1'000'000}},
       {"federation.updates_per_round", IntegerSlot{&federation.updates_per_round, 1, kMaxUpdates}},
@@ -71,9 +95,19 @@ std::vector<JobKey> keys_of(Job& job) {
        ChoiceSlot{&federation.server_optimizer, {"sgd"}, {"adam", "yogi", "adagrad"}}},
       {"federation.server_learning_rate", NumberSlot{&federation.server_learning_rate, {0, 1000, true}}},
       {"federation.deadline", DurationSlot{&federation.deadline}},
+      {"federation.min_updates", IntegerSlot{&federation.min_updates, 1, kMaxUpdates}},
+      {"federation.staleness_weighting",
+       ChoiceSlot{&federation.staleness_weighting, {"none", "sqrt", "flare"}}, when_async},
+      {"federation.max_staleness", IntegerSlot{&federation.max_staleness, 0, kBillion}, when_async},
+      {"federation.min_free_places", IntegerSlot{&federation.min_free_places, 1, 1'000'000}, when_async},
+      {"federation.device_reuse", FlagSlot{&federation.device_reuse}},
+      {"federation.min_gap", DurationSlot{&federation.min_gap, true}},
+      {"federation.give_up_after", DurationSlot{&federation.give_up_after}},
+      {"federation.keep_versions", IntegerSlot{&federation.keep_versions, 1, kBillion}},
 
       {"evaluation.data", TextSlot{&job.evaluation.data, TextKind::kPath}},
       {"evaluation.every", IntegerSlot{&job.evaluation.every, 1, kBillion}},
+      {"evaluation.devices", IntegerSlot{&job.evaluation.devices, 0, 1'000'000}},
 
       {"simulation.data", TextSlot{&simulation.data, TextKind::kPath}},
       {"simulation.devices", IntegerSlot{&simulation.devices, 1, kBillion}},
@@ -82,8 +116,18 @@ std::vector<JobKey> keys_of(Job& job) {
       {"simulation.examples_per_device", IntegerSlot{&simulation.examples_per_device, 1, kBillion}},
       {"simulation.labels_per_device", PlannedSlot{"splitting by labels"}},
 
-      {"devices.access", ChoiceSlot{&job.serving.access, {"token", "open"}}},
-      {"flare.payload", ChoiceSlot{&job.serving.flare_payload, {"executorch", "weights"}}},
+      {"devices.access", ChoiceSlot{&serving.access, {"token", "open"}}},
+      {"devices.token_file", TextSlot{&serving.token_file, TextKind::kPath}, with_tokens},
+      {"devices.jwt_key", TextSlot{&serving.jwt_key, TextKind::kPath}, with_tokens},
+      {"devices.jwt_issuer", TextSlot{&serving.jwt_issuer}, with_tokens},
+      {"devices.jwt_audience", TextSlot{&serving.jwt_audience}, with_tokens},
+      {"devices.require", TreeSlot{&serving.require, check_requirements}},
+      {"devices.components", TreeSlot{&components.components, check_list}},
+      {"devices.executors", TreeSlot{&components.executors, check_table}},
+      {"devices.in_filters", TreeSlot{&components.in_filters, check_list}},
+      {"devices.out_filters", TreeSlot{&components.out_filters, check_list}},
+      {"devices.handlers", TreeSlot{&components.handlers, check_list}},
+      {"flare.payload", ChoiceSlot{&serving.flare_payload, {"executorch", "weights"}}},
 
       {"privacy", PlannedSlot{"differential privacy"}},
       {"compression", PlannedSlot{"compression"}},

@@ -58,6 +58,13 @@ struct ListSlot {
 
 struct DurationSlot {
   Duration* field;
+  bool may_be_zero = false;
+};
+
+/// A list or table with words of the user's own in it.
+struct TreeSlot {
+  Tree* field;
+  Status (*check)(const Tree& value);  // an error continues a sentence that starts with the key
 };
 
 /// A key or a whole table whose feature is not in this release.
@@ -66,7 +73,7 @@ struct PlannedSlot {
 };
 
 using Slot = std::variant<IntegerSlot, NumberSlot, FlagSlot, TextSlot, ChoiceSlot, ListSlot, DurationSlot,
-                          PlannedSlot>;
+                          TreeSlot, PlannedSlot>;
 
 /// The key has a meaning only when another has one of these values.
 struct Condition {
@@ -83,8 +90,14 @@ struct JobKey {
 /// The slots point into `job`.
 std::vector<JobKey> keys_of(Job& job);
 
+/// Whether the key has a meaning in the job that `keys` point into.
+bool has_effect(const JobKey& key, const std::vector<JobKey>& keys);
+
 /// Checks the value and keeps it. An error continues a sentence that starts with the key.
 Status fill_slot(const Slot& slot, const Tree& value);
+
+/// What the slot holds now, as `fill_slot` takes it; null if nothing.
+Tree slot_value(const Slot& slot);
 
 /// The value that the text after the "=" of an override stands for. Strings need no quotes there.
 Tree parse_override(const Slot& slot, const std::string& written);

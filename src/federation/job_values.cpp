@@ -5,9 +5,14 @@
 
 #include "base/overloaded.h"
 #include "federation/job_keys.h"
+#include "federation/toml.h"
 
 namespace redpoll {
 namespace {
+
+constexpr double kDay = 24 * 3600e3;
+constexpr std::pair<std::string_view, double> kUnits[] = {
+    {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}, {"d", kDay}};
 
 std::string shown(const Tree& value) {
   if (const auto* words = value.as<std::string>()) return quote(*words);
@@ -104,9 +109,6 @@ Status fill(const ListSlot& slot, const Tree& value) {
 }
 
 Status fill(const DurationSlot& slot, const Tree& value) {
-  constexpr double kDay = 24 * 3600e3;
-  constexpr std::pair<std::string_view, double> kUnits[] = {
-      {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}, {"d", kDay}};
   const std::string words = words_of(value, TextKind::kWords).value_or("");
   double count = 0;
   std::string_view unit = std::from_chars(words.data(), words.data() + words.size(), count).ptr;
@@ -114,11 +116,18 @@ Status fill(const DurationSlot& slot, const Tree& value) {
   for (const auto& [name, milliseconds] : kUnits) {
     if (unit != name) continue;
     const double length = count * milliseconds;
-    if (std::isnan(length) || length < 1 || length > 365 * kDay) return must_be(value, "from 1ms to 365d");
+    if (std::isnan(length) || (length < 1 && !(length == 0 && slot.may_be_zero)) || length > 365 * kDay)
+      return must_be(value, "from 1ms to 365d");
     *slot.field = Duration(std::llround(length));
     return {};
   }
   return must_be(value, "a time with its unit, such as '90s', '10m', '2h' or '1d'");
+}
+
+Status fill(const TreeSlot& slot, const Tree& value) {
+  RP_TRY(slot.check(value));
+  *slot.field = value;
+  return {};
 }
 
 Status fill(const PlannedSlot& slot, const Tree& /*value*/) {
@@ -145,6 +154,31 @@ Status fill_slot(const Slot& slot, const Tree& value) {
   return std::visit([&](const auto& typed) { return fill(typed, value); }, slot);
 }
 
+std::string duration_text(Duration duration) {
+  std::string words;
+  for (const auto& [name, milliseconds] : kUnits) {
+    const auto unit = static_cast<int64_t>(milliseconds);
+    if (duration.count() % unit == 0) words = text(duration.count() / unit, name);
+  }
+  return duration.count() == 0 ? "0s" : words;
+}
+
+Tree slot_value(const Slot& slot) {
+  const auto held = [](const auto* field) { return Tree(*field); };
+  return std::visit(Overloaded{
+                        [](const PlannedSlot&) { return Tree(); },
+                        [](const DurationSlot& typed) { return Tree(duration_text(*typed.field)); },
+                        [&](const auto& typed) {
+                          if constexpr (std::is_pointer_v<decltype(typed.field)>) {
+                            return held(typed.field);
+                          } else {
+                            return std::visit(held, typed.field);
+                          }
+                        },
+                    },
+                    slot);
+}
+
 Tree parse_override(const Slot& slot, const std::string& written) {
   const Result<Tree> parsed = parse_toml("value = " + written);
   const bool valid = parsed.ok() && parsed->as<Tree::Table>()->size() == 1;
@@ -164,6 +198,7 @@ Tree parse_override(const Slot& slot, const std::string& written) {
             return written == "True" || written == "False" ? Tree(written == "True") : value;
           },
           [&](const ListSlot&) { return valid ? value : unquoted_list(written); },
+          [&](const TreeSlot&) { return valid ? value : Tree(written); },
           [&](const auto&) { return value.as<std::string>() != nullptr ? value : Tree(written); },
       },
       slot);

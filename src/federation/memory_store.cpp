@@ -4,8 +4,9 @@
 
 namespace redpoll {
 
-MemoryStore::MemoryStore(NamedTensors weights, UpdateLayout layout)
+MemoryStore::MemoryStore(NamedTensors weights, UpdateLayout layout, FederationSettings settings)
     : layout_(std::move(layout)),
+      settings_(std::move(settings)),
       weights_(std::make_shared<const NamedTensors>(std::move(weights))),
       sum_(empty_sum(layout_)) {}
 
@@ -15,16 +16,26 @@ std::optional<TaskRow> MemoryStore::task(int64_t id) const {
   return found->second;
 }
 
-std::optional<TaskRow> MemoryStore::latest_task_of(const std::string& device) const {
-  const auto found = latest_.find(device);
-  if (found == latest_.end()) return std::nullopt;
+std::optional<TaskRow> MemoryStore::latest_task_of(const std::string& device, TaskKind kind) const {
+  const auto& latest = latest_[static_cast<size_t>(kind)];
+  const auto found = latest.find(device);
+  if (found == latest.end()) return std::nullopt;
   return task(found->second);
 }
 
 std::vector<TaskRow> MemoryStore::open_tasks(Time due) const {
   std::vector<TaskRow> rows;
-  for (const auto& [deadline, id] : open_) {
+  for (const auto& [deadline, id] : by_deadline_) {
     if (deadline > due) break;
+    rows.push_back(tasks_.at(id));
+  }
+  return rows;
+}
+
+std::vector<TaskRow> MemoryStore::open_tasks_before(int64_t version) const {
+  std::vector<TaskRow> rows;
+  for (const auto& [trained_on, id] : by_version_) {
+    if (trained_on >= version) break;
     rows.push_back(tasks_.at(id));
   }
   return rows;
@@ -32,29 +43,44 @@ std::vector<TaskRow> MemoryStore::open_tasks(Time due) const {
 
 Status MemoryStore::apply(const Changes& changes) {
   state_ = changes.state;
-  for (const TaskRow& row : changes.tasks) {
-    tasks_[row.id] = row;
-    if (row.state == TaskState::kOpen) {
-      latest_[row.device] = row.id;
-      open_.emplace(row.deadline, row.id);
-    } else {
-      open_.erase({row.deadline, row.id});
-    }
-  }
+  for (const TaskRow& row : changes.tasks) put(row);
   if (changes.addition) accumulate(sum_, *changes.addition->update, changes.addition->weight);
-  if (changes.next_weights) {
-    weights_ = changes.next_weights;
+  if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
+  if (changes.closing) {
+    weights_ = changes.closing->weights;
     sum_ = empty_sum(layout_);
-    forget_old_tasks();
+    // Sweeping only when the rows have doubled keeps the cost per task level.
+    if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }
   return {};
 }
 
-void MemoryStore::forget_old_tasks() {
+void MemoryStore::put(const TaskRow& row) {
+  const auto [latest, is_first] = latest_[static_cast<size_t>(row.kind)].try_emplace(row.device, row.id);
+  if (latest->second != row.id) tasks_.erase(std::exchange(latest->second, row.id));
+  tasks_[row.id] = row;
+  if (row.state != TaskState::kOpen) {
+    by_deadline_.erase({row.deadline, row.id});
+    by_version_.erase({row.version, row.id});
+    return;
+  }
+  by_deadline_.emplace(row.deadline, row.id);
+  if (row.kind == TaskKind::kTrain) by_version_.emplace(row.version, row.id);
+}
+
+void MemoryStore::forget_old_tasks(Time now) {
+  const int64_t last_scored = scores_.empty() ? 0 : scores_.rbegin()->first;
   std::erase_if(tasks_, [&](const auto& entry) {
-    return entry.second.state != TaskState::kOpen && entry.second.version + 2 <= state_.version;
+    const TaskRow& row = entry.second;
+    const bool bars_device =
+        (!settings_.device_reuse && row.state == TaskState::kAccepted) || row.ended + settings_.min_gap > now;
+    const bool matters = row.kind == TaskKind::kTrain ? bars_device || row.version + 2 > state_.version
+                                                      : row.version >= last_scored;
+    if (row.state == TaskState::kOpen || matters) return false;
+    latest_[static_cast<size_t>(row.kind)].erase(row.device);
+    return true;
   });
-  std::erase_if(latest_, [&](const auto& entry) { return !tasks_.contains(entry.second); });
+  remembered_ = tasks_.size();
 }
 
 }  // namespace redpoll

@@ -1,36 +1,47 @@
 // A store in memory, whose size depends on the recent tasks and not on the fleet.
 #pragma once
 
+#include <map>
 #include <set>
 #include <unordered_map>
 
+#include "federation/job.h"
 #include "federation/store.h"
 
 namespace redpoll {
 
-/// One thread at a time may use it.
+/// One thread at a time may use it. It forgets an ended task once `settings` no longer turn on it.
 class MemoryStore final : public Store {
  public:
-  MemoryStore(NamedTensors weights, UpdateLayout layout);
+  MemoryStore(NamedTensors weights, UpdateLayout layout, FederationSettings settings);
 
   JobState state() const override { return state_; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
   const UpdateSum& sum() const override { return sum_; }
   std::optional<TaskRow> task(int64_t id) const override;
-  std::optional<TaskRow> latest_task_of(const std::string& device) const override;
+  std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
+  std::vector<TaskRow> open_tasks_before(int64_t version) const override;
   Status apply(const Changes& changes) override;
 
+  /// What devices have found, by version.
+  const std::map<int64_t, Score>& scores() const { return scores_; }
+
  private:
-  void forget_old_tasks();
+  void put(const TaskRow& row);
+  void forget_old_tasks(Time now);
 
   UpdateLayout layout_;
+  FederationSettings settings_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   UpdateSum sum_;
   std::unordered_map<int64_t, TaskRow> tasks_;
-  std::unordered_map<std::string, int64_t> latest_;
-  std::set<std::pair<Time, int64_t>> open_;  // deadline and id
+  std::array<std::unordered_map<std::string, int64_t>, 2> latest_;  // for each kind of task
+  std::set<std::pair<Time, int64_t>> by_deadline_;                  // open tasks, with their ids
+  std::set<std::pair<int64_t, int64_t>> by_version_;                // those that train
+  size_t remembered_ = 0;                                           // tasks, after the last sweep
+  std::map<int64_t, Score> scores_;
 };
 
 }  // namespace redpoll

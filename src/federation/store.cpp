@@ -14,9 +14,28 @@ std::string_view name_of(TaskState state) {
     case TaskState::kDeclined: return "declined";
     case TaskState::kExpired: return "expired";
     case TaskState::kSurplus: return "surplus";
+    case TaskState::kStale: return "stale";
+    case TaskState::kReturned: return "returned";
   }
   return "unknown";
 }
+
+std::string_view name_of(Phase phase) {
+  switch (phase) {
+    case Phase::kRunning: return "running";
+    case Phase::kPaused: return "paused";
+    case Phase::kFinished: return "finished";
+    case Phase::kCancelled: return "cancelled";
+    case Phase::kGaveUp: return "gave_up";
+  }
+  return "unknown";
+}
+
+bool is_refusal(TaskState state) {
+  return state == TaskState::kMisshapen || state == TaskState::kNotFinite || state == TaskState::kOutOfRange;
+}
+
+bool is_over(Phase phase) { return phase != Phase::kRunning && phase != Phase::kPaused; }
 
 int64_t TaskCounts::refused() const {
   return (*this)[TaskState::kMisshapen] + (*this)[TaskState::kNotFinite] + (*this)[TaskState::kOutOfRange];

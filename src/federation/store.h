@@ -13,11 +13,15 @@
 #include "base/result.h"
 #include "base/tensor.h"
 #include "update/accumulator.h"
+#include "update/score.h"
 
 namespace redpoll {
 
 /// Since any fixed moment, real or virtual.
 using Time = std::chrono::milliseconds;
+
+// Stores keep the numbers of these three, so new values go last.
+enum class TaskKind : uint8_t { kTrain, kEvaluate };
 
 enum class TaskState : uint8_t {
   kOpen,
@@ -25,14 +29,21 @@ enum class TaskState : uint8_t {
   kMisshapen,  // these three: its update was refused
   kNotFinite,
   kOutOfRange,
-  kDeclined,  // by the device
+  kDeclined,  // by a device that cannot do it
   kExpired,
-  kSurplus,  // its round closed without it
+  kSurplus,   // its round or job ended without it
+  kStale,     // too many rounds have passed since its version
+  kReturned,  // by a device that was interrupted
 };
-constexpr size_t kTaskStates = static_cast<size_t>(TaskState::kSurplus) + 1;
+constexpr size_t kTaskStates = static_cast<size_t>(TaskState::kReturned) + 1;
+
+enum class Phase : uint8_t { kRunning, kPaused, kFinished, kCancelled, kGaveUp };
 
 /// Such as "not_finite".
 std::string_view name_of(TaskState state);
+std::string_view name_of(Phase phase);
+bool is_refusal(TaskState state);
+bool is_over(Phase phase);
 
 struct TaskRow {
   int64_t id = 0;
@@ -40,6 +51,9 @@ struct TaskRow {
   int64_t version = 0;
   Time deadline{};
   TaskState state = TaskState::kOpen;
+  TaskKind kind = TaskKind::kTrain;
+  Time ended{};
+  std::string cohort;  // the kind of device, for counts alone
 };
 
 /// How many tasks are in each state.
@@ -50,13 +64,32 @@ struct TaskCounts {
   int64_t operator[](TaskState state) const { return by_state[static_cast<size_t>(state)]; }
   int64_t refused() const;
   int64_t total() const;
+  bool operator==(const TaskCounts&) const = default;
+};
+
+/// Sums over the updates of one round.
+struct RoundTally {
+  int64_t updates = 0;
+  int64_t fresh_weight = 0;  // what their weights would be if none were stale
+  int64_t examples = 0;      // as far as they count
+  double loss_sum = 0;       // each times those examples
+  int64_t staleness = 0;
+
+  bool operator==(const RoundTally&) const = default;
 };
 
 struct JobState {
   int64_t version = 0;  // rounds that have closed
-  int64_t summed = 0;   // updates in the open round
-  Time last_update{};   // when the latest of them came
-  TaskCounts tasks;     // since the job began; a new task's id is their total
+  Phase phase = Phase::kRunning;
+  RoundTally round;        // the open one
+  Time last_progress{};    // the latest accepted update, or start
+  bool refilling = false;  // enough places were free, and some still are
+  TaskCounts tasks;        // of training, since the job began
+  TaskCounts evaluations;
+  int64_t scoring_taken = 0;  // places for devices to score the latest version that is due
+
+  int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
+  bool operator==(const JobState&) const = default;
 };
 
 /// What one event changes. A store makes all of it, or none.
@@ -65,15 +98,27 @@ struct Changes {
     const Update* update;  // the event's
     int64_t weight;
   };
+  struct Scoring {
+    int64_t version;
+    Score score;
+  };
+  /// The sum starts afresh.
+  struct Closing {
+    std::shared_ptr<const NamedTensors> weights;
+    RoundTally round;
+    Time time;
+  };
 
   JobState state;
   std::vector<TaskRow> tasks;  // new rows, and rows in a new state
   std::optional<Addition> addition;
-  std::shared_ptr<const NamedTensors> next_weights;  // not null: the round closes, and the sum starts afresh
+  std::optional<Scoring> scoring;
+  std::optional<Closing> closing;
 };
 
 /// One job's state. The driver makes each decision and its `apply` one transaction, which may span several
-/// events; a store that fails to read fails that transaction.
+/// events; a store that fails to read fails that transaction. Of a device's tasks of one kind, a store keeps
+/// only the latest.
 class Store {
  public:
   virtual ~Store() = default;
@@ -82,11 +127,12 @@ class Store {
   /// Of the current version.
   virtual std::shared_ptr<const NamedTensors> weights() const = 0;
   virtual const UpdateSum& sum() const = 0;
-  /// A store may forget a task that has ended, once two later versions exist.
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
-  virtual std::optional<TaskRow> latest_task_of(const std::string& device) const = 0;
-  /// Those whose deadline is at or before `due`, earliest first.
+  virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;
+  /// Those whose deadline is at or before `due`.
   virtual std::vector<TaskRow> open_tasks(Time due) const = 0;
+  /// Those for training on a version below this one.
+  virtual std::vector<TaskRow> open_tasks_before(int64_t version) const = 0;
 
   virtual Status apply(const Changes& changes) = 0;
 };

@@ -19,8 +19,8 @@ RoundDriver::RoundDriver(const Setup& setup, Workers& workers)
       local_(setup.local),
       fleet_(setup.fleet),
       workers_(workers),
-      coordinator_(job_.federation, setup.layout),
-      store_(weights_of(*setup.model, setup.layout), setup.layout) {}
+      coordinator_(job_.federation, {}, setup.layout),
+      store_(weights_of(*setup.model, setup.layout), setup.layout, job_.federation) {}
 
 Result<RoundOutcome> RoundDriver::run_round() {
   const auto version = static_cast<uint64_t>(store_.state().version);
@@ -57,7 +57,7 @@ Result<Reply> RoundDriver::send(const Event& event) {
 
 // Devices arrive in their order for as long as there are places.
 Status RoundDriver::check_in(LazyShuffle& arrivals, std::vector<Assignment>& waiting) {
-  while (arrivals.remaining() > 0 && coordinator_.has_place(store_.state())) {
+  while (arrivals.remaining() > 0 && coordinator_.free_places(store_.state()) > 0) {
     const int64_t device = arrivals.next();
     Reply reply = RP_TRY(send(CheckIn{fleet_.id_of(device)}));
     RP_CHECK(reply.verdict == Verdict::kTask);

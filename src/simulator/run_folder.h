@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "federation/tree.h"
+#include "base/tree.h"
 #include "simulator/simulate.h"
 
 namespace redpoll {

@@ -110,7 +110,8 @@ std::string what_a_task_needs(const Batching& batching) {
 }
 
 Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
-  if (job.has("evaluation.every") && job.evaluation.data.empty() && given.evaluation.empty()) {
+  if (job.has("evaluation.every") && job.evaluation.data.empty() && given.evaluation.empty() &&
+      job.evaluation.devices == 0) {
     return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
   }
   const bool has_data = given.data || !given.devices.empty() || !job.simulation.data.empty();

@@ -59,7 +59,7 @@ class Run {
     metrics.bytes_up = bytes_up();
     metrics.bytes_down = bytes_down();
     metrics.seconds = seconds();
-    const bool due = metrics.round % job_.evaluation.every == 0 || metrics.round == job_.federation.rounds;
+    const bool due = job_.evaluation.is_due(metrics.round, job_.federation.rounds);
     if (!setup_.evaluation.empty() && due) {
       metrics.evaluation = RP_TRY(workers_.score(*driver_.store().weights(), setup_.evaluation));
     }

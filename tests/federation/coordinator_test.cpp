@@ -17,8 +17,8 @@ class Server {
  public:
   explicit Server(const FederationSettings& settings)
       : model_{.state = {{.name = "w", .value = Tensor(DType::kFloat32, {1})}}},
-        coordinator_(settings, update_layout(model_, {})),
-        store_(weights_of(model_, update_layout(model_, {})), update_layout(model_, {})) {}
+        coordinator_(settings, {}, update_layout(model_, {})),
+        store_(weights_of(model_, update_layout(model_, {})), update_layout(model_, {}), settings) {}
 
   Reply send(const Event& event) { return must(coordinator_.handle(store_, event, now)); }
   int64_t task_of(const std::string& device) { return send(CheckIn{device}).task.value().id; }
@@ -139,8 +139,8 @@ TEST(Coordinator, KeepsItsInvariantsUnderLostLateAndRepeatedEvents) {
       const JobState state = server.store().state();
       ASSERT_EQ(std::ssize(server.store().open_tasks(Time::max())), state.tasks[TaskState::kOpen]);
       ASSERT_LE(state.tasks[TaskState::kOpen], settings.concurrency);
-      ASSERT_LE(state.summed, settings.updates_per_round);
-      ASSERT_EQ(state.summed, server.store().sum().updates);
+      ASSERT_LE(state.round.updates, settings.updates_per_round);
+      ASSERT_EQ(state.round.updates, server.store().sum().updates);
       ASSERT_EQ(state.tasks[TaskState::kAccepted], std::ssize(accepted));
       ASSERT_EQ(server.weight(), state.version);
     }

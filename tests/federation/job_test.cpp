@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "federation/job_keys.h"
+#include "federation/toml.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -75,7 +76,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
       {"[local]\nbeta1 = 0.5", "line 2: local.beta1 has no effect when local.optimizer is 'sgd'"},
       {"[federation]\ndeadline = 10", "a time with its unit"},
       {"[federation]\nconcurrency = 100000", "set federation.updates_per_round"},
-      {"[federation]\nmode = \"async\"", "'async', which this release does not have"},
+      {"[federation]\nmode = \"async\"", "an asynchronous job must say how many"},
       {"[privacy]", "differential privacy, which this release does not have"},
       {"private = [\"head.*\"]", "which this release does not have"},
       {"trainable = []", "one or more"},

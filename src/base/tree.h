@@ -1,5 +1,5 @@
-// Nested settings and results, as TOML, JSON and a Python dict hold them. The libraries that read and write
-// those formats are slow to compile, and stay behind this header.
+// Nested settings, messages and results, as TOML, JSON and a Python dict hold them. The libraries that read
+// and write those formats are slow to compile, and stay behind this type.
 #pragma once
 
 #include <concepts>
@@ -38,6 +38,17 @@ struct Tree {
     return std::get_if<T>(&value);
   }
 
+  /// Null unless this is a table with that key.
+  const Tree* find(std::string_view key) const;
+  /// The same, and null too if the value is of another type.
+  template <class T>
+  const T* find_as(std::string_view key) const {
+    const Tree* found = find(key);
+    return found == nullptr ? nullptr : found->as<T>();
+  }
+  /// An integer's or a float's.
+  std::optional<double> number() const;
+
   std::variant<std::monostate, bool, int64_t, double, std::string, List, Table> value;
   int64_t line = 0;  // in the text that it was read from; 0 if unknown
 };
@@ -45,9 +56,8 @@ struct Tree {
 constexpr size_t kMaxTreeText = 1 << 16;
 constexpr int kMaxTreeDepth = 16;
 
-/// Errors start with the line.
-Result<Tree> parse_toml(std::string_view source);
-Result<Tree> parse_json(std::string_view source);
+/// Refuses a text of more than `limit` bytes.
+Result<Tree> parse_json(std::string_view source, size_t limit = kMaxTreeText);
 
 /// One line, unless `indented`. A number that is not finite becomes null, and bad UTF-8 is replaced.
 std::string to_json(const Tree& tree, bool indented = false);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "federation/tree.h"
+#include "federation/toml.h"
 
 namespace redpoll {
 namespace {

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/overloaded.h"
-#include "federation/tree.h"
+#include "base/tree.h"
 
 namespace redpoll {
 namespace {
@@ -51,9 +51,8 @@ Json to_library(const Tree& tree) {
 
 }  // namespace
 
-Result<Tree> parse_json(std::string_view source) {
-  if (source.size() > kMaxTreeText)
-    return invalid("the text is longer than the limit of ", kMaxTreeText, " bytes");
+Result<Tree> parse_json(std::string_view source, size_t limit) {
+  if (source.size() > limit) return invalid("the text is longer than the limit of ", limit, " bytes");
   bool too_deep = false;
   const auto watch_depth = [&](int depth, Json::parse_event_t, Json&) {
     too_deep = too_deep || depth > kMaxTreeDepth;

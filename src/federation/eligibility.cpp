@@ -1,0 +1,135 @@
+#include "federation/eligibility.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+namespace redpoll {
+namespace {
+
+struct Comparison {
+  std::string_view sign;
+  bool below;
+  bool equal;
+  bool above;
+};
+
+// A sign that starts another comes after it.
+constexpr Comparison kComparisons[] = {{">=", false, true, true}, {"<=", true, true, false},
+                                       {"!=", true, false, true}, {"==", false, true, false},
+                                       {">", false, false, true}, {"<", true, false, false}};
+
+struct Clause {
+  Comparison comparison = {"==", false, true, false};
+  std::string value;
+};
+
+std::string_view trimmed(std::string_view words) {
+  while (words.starts_with(' ')) words.remove_prefix(1);
+  while (words.ends_with(' ')) words.remove_suffix(1);
+  return words;
+}
+
+std::string lowered(std::string_view words) {
+  std::string lower(words);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+// "v2.10.0-beta" gives 2 and 10: zeros at the end are dropped, so that versions compare as lists.
+std::optional<std::vector<uint64_t>> version_of(std::string_view words) {
+  if (words.starts_with('v')) words.remove_prefix(1);
+  std::vector<uint64_t> parts;
+  for (uint64_t part = 0;; words.remove_prefix(1)) {
+    const auto [end, failure] = std::from_chars(words.data(), words.data() + words.size(), part);
+    if (failure != std::errc()) break;
+    parts.push_back(part);
+    words.remove_prefix(static_cast<size_t>(end - words.data()));
+    if (!words.starts_with('.')) break;
+  }
+  if (parts.empty()) return std::nullopt;
+  while (!parts.empty() && parts.back() == 0) parts.pop_back();
+  return parts;
+}
+
+// Only a text that starts with a sign is split at its commas, since a plain value may be "iPhone14,2".
+std::vector<Clause> clauses_of(const Tree& rule) {
+  const std::string whole =
+      lowered(rule.as<std::string>() != nullptr ? *rule.as<std::string>() : to_json(rule));
+  std::vector<Clause> clauses;
+  for (std::string_view rest = trimmed(whole); !rest.empty();) {
+    const auto* found = std::ranges::find_if(
+        kComparisons, [&](const Comparison& next) { return rest.starts_with(next.sign); });
+    if (found == std::end(kComparisons)) {
+      if (clauses.empty()) return {Clause{.value = std::string(rest)}};
+      clauses.back().value += text(",", rest);
+      break;
+    }
+    const size_t end = std::min(rest.find(','), rest.size());
+    clauses.push_back({*found, std::string(trimmed(rest.substr(0, end).substr(found->sign.size())))});
+    rest = trimmed(rest.substr(std::min(end + 1, rest.size())));
+  }
+  return clauses;
+}
+
+bool is_ordering(const Comparison& comparison) { return comparison.below != comparison.above; }
+
+bool holds(const Clause& clause, const std::string& value) {
+  if (!is_ordering(clause.comparison)) return (value == clause.value) == clause.comparison.equal;
+  const std::optional<std::vector<uint64_t>> version = version_of(value);
+  if (!version) return false;
+  const auto order = version <=> version_of(clause.value);
+  return order < 0 ? clause.comparison.below : order > 0 ? clause.comparison.above : clause.comparison.equal;
+}
+
+Tree::List alternatives_of(const Tree& rule) {
+  return rule.as<Tree::List>() != nullptr ? *rule.as<Tree::List>() : Tree::List(1, rule);
+}
+
+Status check_rule(const Tree& rule) {
+  if (rule.as<std::string>() == nullptr && rule.as<int64_t>() == nullptr && rule.as<bool>() == nullptr)
+    return invalid("must be text in quotes, a whole number, true or false, or a list of those");
+  const std::vector<Clause> clauses = clauses_of(rule);
+  if (clauses.empty()) return invalid("is empty");
+  for (const Clause& clause : clauses) {
+    if (is_ordering(clause.comparison) &&
+        (!version_of(clause.value) || clause.value.find(',') != std::string::npos))
+      return invalid("compares with ", quote(clause.value), ", which is no number or version");
+  }
+  return {};
+}
+
+}  // namespace
+
+Status check_requirements(const Tree& requirements) {
+  const auto* table = requirements.as<Tree::Table>();
+  if (table == nullptr) return invalid("must be a table, such as { platform = \"android\" }");
+  for (const auto& [key, rule] : *table) {
+    const Tree::List alternatives = alternatives_of(rule);
+    if (alternatives.empty()) return invalid("has an empty list for ", quote(key), ", which no device meets");
+    for (const Tree& alternative : alternatives) {
+      const Status status = check_rule(alternative);
+      if (!status.ok()) return invalid("has a rule for ", quote(key), " that ", status.error().message);
+    }
+  }
+  return {};
+}
+
+std::optional<std::string> unmet_requirement(const Tree& requirements,
+                                             const std::map<std::string, std::string>& info) {
+  const auto* table = requirements.as<Tree::Table>();
+  if (table == nullptr) return std::nullopt;
+  for (const auto& [key, rule] : *table) {
+    const auto given = info.find(key);
+    const auto is_met = [&](const Tree& alternative) {
+      const std::string value = lowered(trimmed(given->second));
+      return std::ranges::all_of(clauses_of(alternative),
+                                 [&](const Clause& next) { return holds(next, value); });
+    };
+    if (given == info.end() || !std::ranges::any_of(alternatives_of(rule), is_met))
+      return text(key, " must be ", to_json(rule));
+  }
+  return std::nullopt;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,75 @@
+// What a coordinator is told, and what it answers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "federation/store.h"
+#include "update/update.h"
+
+namespace redpoll {
+
+/// A device asks for a task. Asking again gives the same one.
+struct CheckIn {
+  std::string device;
+  bool can_evaluate = false;  // it has held-out data
+  std::string cohort;
+};
+
+struct Upload {
+  std::string device;
+  int64_t task = 0;
+  const Update* update = nullptr;    // must live until the changes are applied
+  std::optional<UpdateFault> fault;  // in place of `update`, if what came could not be read as one
+};
+
+/// The answer to an evaluation task.
+struct ScoreReport {
+  std::string device;
+  int64_t task = 0;
+  Score score;
+};
+
+/// A device gives its task back, which frees its place.
+struct Decline {
+  std::string device;
+  int64_t task = 0;
+  bool may_return = false;  // it was only interrupted, and may have another task in this round
+};
+
+/// Time has passed, or uploads have been applied: tasks may expire, and the round may close.
+struct Tick {};
+
+/// `kStart` is for a driver that starts, or starts again: the time before does not count as waiting.
+enum class Control : uint8_t { kStart, kPause, kResume, kCancel };
+
+using Event = std::variant<CheckIn, Upload, ScoreReport, Decline, Tick, Control>;
+
+enum class Verdict : uint8_t {
+  // To a check-in.
+  kTask,       // `Reply::task` is the device's
+  kRoundFull,  // there is no place now
+  kTookPart,   // this device has had its turn on this version
+  kTooSoon,    // it may come again at `Reply::not_before`
+  kUsed,       // it has taken part, and the job does not use a device twice
+  kPaused,
+  kFinished,  // the job is over; also to a control that therefore changes nothing
+  // To an upload, a score or a decline.
+  kEnded,        // the task has just ended, in the state that `Reply::task` has
+  kEndedBefore,  // a repeated or late message, which changes nothing
+  kUnknownTask,  // the device holds no such task
+  // To a tick or a control.
+  kAdvanced,  // the round has closed
+  kWaiting,   // it has not
+};
+
+struct Reply {
+  Verdict verdict = Verdict::kWaiting;
+  std::optional<TaskRow> task;
+  std::string detail;  // why an update was refused
+  Time not_before{};
+};
+
+}  // namespace redpoll

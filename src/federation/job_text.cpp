@@ -1,0 +1,66 @@
+// A job as its keys again: to store, to send, and to compare with another.
+#include <filesystem>
+
+#include "federation/job_keys.h"
+
+namespace redpoll {
+namespace {
+
+bool is_path(const JobKey& key) {
+  const auto* slot = std::get_if<TextSlot>(&key.slot);
+  return slot != nullptr && slot->kind == TextKind::kPath;
+}
+
+Tree::Table& table_named(Tree::Table& root, const std::string& name) {
+  auto found = std::ranges::find(root, name, [](const auto& entry) { return entry.first; });
+  if (found == root.end()) found = root.insert(found, {name, Tree::Table()});
+  return std::get<Tree::Table>(found->second.value);
+}
+
+std::string shown(const Tree& value) {
+  const auto* words = value.as<std::string>();
+  const bool unset = value.as<std::monostate>() != nullptr || (words != nullptr && words->empty());
+  return unset ? "not set" : to_json(value);
+}
+
+}  // namespace
+
+Tree tree_of(const Job& job) {
+  Job copy = job;
+  const std::vector<JobKey> keys = keys_of(copy);
+  Tree::Table root;
+  for (const JobKey& key : keys) {
+    if ((!job.has(key.name) && key.name != "name") || !has_effect(key, keys)) continue;
+    Tree value = slot_value(key.slot);
+    if (is_path(key)) {
+      const std::string last_part = std::filesystem::path(*value.as<std::string>()).filename().string();
+      value = last_part.empty() ? "." : last_part;
+    }
+    const size_t dot = key.name.find('.');
+    Tree::Table& table = dot == std::string::npos ? root : table_named(root, key.name.substr(0, dot));
+    table.emplace_back(key.name.substr(dot + 1), std::move(value));
+  }
+  if (job.serving.flare) table_named(root, "flare");
+  return root;
+}
+
+std::vector<std::string> job_differences(const Job& before, const Job& now) {
+  Job old_job = before;
+  Job new_job = now;
+  const std::vector<JobKey> old_keys = keys_of(old_job);
+  const std::vector<JobKey> new_keys = keys_of(new_job);
+  std::vector<std::string> differences;
+  if (before.serving.flare != now.serving.flare)
+    differences.emplace_back(now.serving.flare ? "[flare] was added" : "[flare] was removed");
+  for (size_t i = 0; i < new_keys.size(); ++i) {
+    const JobKey& key = new_keys[i];
+    if (is_path(key) || key.name.starts_with("simulation.")) continue;
+    if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
+    const std::string was = shown(slot_value(old_keys[i].slot));
+    const std::string is = shown(slot_value(key.slot));
+    if (was != is) differences.push_back(text(key.name, " is ", is, ", but was ", was));
+  }
+  return differences;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,1 @@
+redpoll_layer(protocol USES formats data update)

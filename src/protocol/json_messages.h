@@ -1,0 +1,25 @@
+// Our messages as JSON. Readers ignore keys that they do not know, so that either side can be the newer.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "protocol/messages.h"
+#include "update/score.h"
+
+namespace redpoll::protocol {
+
+std::string encode(const Enrolment& message);
+std::string encode(const Membership& message);
+std::string encode(const TaskRequest& message);
+std::string encode(const TaskReply& message);
+std::string encode(const Declination& message);
+std::string encode(const Score& message);
+std::string encode(const Receipt& message);
+std::string encode(const Refusal& message);
+
+/// For each of the types above. An error names the key.
+template <class Message>
+Result<Message> decode(std::string_view json);
+
+}  // namespace redpoll::protocol

@@ -1,0 +1,18 @@
+#include "protocol/messages.h"
+
+#include <algorithm>
+
+#include "program/utf8.h"
+
+namespace redpoll::protocol {
+
+Status check_device_id(std::string_view device) {
+  if (device.empty()) return invalid("the device id is empty");
+  if (device.size() > kMaxDeviceId) return invalid("a device id is limited to ", kMaxDeviceId, " bytes");
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7F; };
+  if (!is_utf8(device) || std::ranges::any_of(device, is_control))
+    return invalid("a device id must be UTF-8 text without control characters");
+  return {};
+}
+
+}  // namespace redpoll::protocol

@@ -1,0 +1,95 @@
+// What a device and a server say to each other under /v1. docs/openapi.yaml has the routes.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+
+#include "base/tree.h"
+#include "data/batches.h"
+
+namespace redpoll::protocol {
+
+constexpr size_t kMaxDeviceId = 128;  // bytes
+constexpr size_t kMaxInfoEntries = 32;
+constexpr size_t kMaxInfoText = 256;  // bytes of a key or a value
+
+/// Such as `platform` and `app_version`.
+using DeviceInfo = std::map<std::string, std::string>;
+
+/// Refuses an id that is empty, too long, not UTF-8, or has a control character.
+Status check_device_id(std::string_view device);
+
+struct Enrolment {
+  std::string device;
+  /// A device that picks its own, and stores it first, can repeat an enrolment whose reply was lost. If
+  /// empty, the server picks one.
+  std::string credential;
+};
+
+struct Membership {
+  std::string job_id;
+  std::string job_name;
+  std::string device;
+  std::string credential;
+};
+
+struct TaskRequest {
+  DeviceInfo info;
+  bool can_evaluate = false;
+};
+
+struct Download {
+  std::string path;  // from the server's base URL, such as "/v1/jobs/ID/weights/3"
+  int64_t bytes = 0;
+  uint32_t crc32 = 0;
+};
+
+struct TaskOffer {
+  int64_t id = 0;
+  std::string name;  // "train" or "evaluate"
+  std::string job_id;
+  int64_t version = 0;
+  uint64_t seed = 0;
+  std::chrono::milliseconds time_left{};
+  Download program;     // the same for the whole job
+  Download weights;     // safetensors
+  LocalTraining local;  // with this version's learning rate
+  Tree config;          // the components to build, as FLARE's devices get them
+};
+
+struct Wait {
+  std::string reason;  // round_full, took_part, too_soon, paused or ineligible
+  std::string message;
+  std::chrono::milliseconds retry_after{};
+};
+
+/// The job has no more for this device.
+struct Farewell {
+  std::string reason;  // finished, cancelled, gave_up or used
+};
+
+using TaskReply = std::variant<TaskOffer, Wait, Farewell>;
+
+struct Declination {
+  /// no_data, memory, unsupported or failed; or interrupted, after which the device may have another task in
+  /// the same round.
+  std::string reason;
+  std::string message;
+};
+
+/// What became of a task, in answer to its update, score or declination.
+struct Receipt {
+  std::string outcome;    // a task state such as accepted or expired; or superseded, if it is forgotten
+  bool repeated = false;  // the task had ended before, so this message changed nothing
+};
+
+/// The body of each reply whose status is 400 or more.
+struct Refusal {
+  std::string reason;  // for programs, such as "unknown_task"
+  std::string message;
+};
+
+}  // namespace redpoll::protocol

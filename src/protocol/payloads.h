@@ -1,0 +1,28 @@
+// Our binary bodies. Weights are plain safetensors, and need nothing here.
+#pragma once
+
+#include <variant>
+
+#include "base/bytes.h"
+#include "program/model.h"
+#include "update/accumulator.h"
+
+namespace redpoll::protocol {
+
+/// All of a model but the numbers that training changes, which come with each task.
+Bytes encode_program(const Model& model, const UpdateLayout& layout);
+/// Those numbers are zeros.
+Result<Model> decode_program(ByteView bytes);
+
+/// Safetensors with a tensor for each part of the layout, and `examples` and `loss` in its metadata.
+Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout);
+
+/// The most bytes that an update of this model may have.
+uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout);
+
+/// Overwrites `update`, reusing its memory. A missing, extra or misshapen tensor is a fault, and bytes that
+/// are no safetensors file at all are an error. It does not look at the numbers; `find_fault` does.
+Result<std::optional<UpdateFault>> decode_update(ByteView bytes, const Model& model,
+                                                 const UpdateLayout& layout, Update& update);
+
+}  // namespace redpoll::protocol

@@ -1,0 +1,44 @@
+// Who a device is, and whether it may take part in a job.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "server/http/message.h"
+#include "server/served_job.h"
+
+namespace redpoll {
+
+/// What follows "Bearer" in the Authorization header; empty if there is none.
+std::string_view bearer_of(const http::Request& request);
+
+struct Denial {
+  int status = 401;
+  std::string reason;  // unauthorized, revoked or device_taken
+  std::string message;
+};
+
+/// The device whose credential or JWT this is. A denial is counted.
+std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now);
+
+/// Whether `bearer` is the job's token or a good JWT, or the job is open. A denial is counted.
+std::optional<Denial> check_entry(ServedJob& job, std::string_view bearer, Time now);
+
+/// For FLARE's protocol, where a device only says who it is: whether `bearer` lets it go by this id. The
+/// job's token, or nothing for an open job, serves for any id that has not enrolled. A denial is counted.
+std::optional<Denial> check_claim(ServedJob& job, const std::string& device, std::string_view bearer,
+                                  Time now);
+
+/// Stores the hash of the device's credential, which is made if the enrolment has none. An id that has
+/// another credential is refused, unless a JWT vouches for it.
+std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrolment enrolment,
+                                                 std::string_view bearer, Time now);
+
+/// Turns a device away from now on, and ends its open tasks; it need not be known yet.
+Status revoke(ServedJob& job, const std::string& device, Time now);
+
+/// Undoes that, and forgets its credential, so that it can enrol afresh.
+void reinstate(ServedJob& job, const std::string& device);
+
+}  // namespace redpoll

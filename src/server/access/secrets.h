@@ -1,0 +1,30 @@
+// Tokens and credentials: made from the system's random source, kept only as hashes, compared in constant
+// time.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/result.h"
+
+namespace redpoll {
+
+/// So many random bytes, in hexadecimal.
+std::string random_hex(size_t bytes);
+
+/// 256 random bits.
+inline std::string new_secret() { return random_hex(32); }
+
+/// In hexadecimal.
+std::string sha256_hex(ByteView bytes);
+
+inline std::string hash_secret(std::string_view secret) { return sha256_hex(bytes_of(secret)); }
+
+/// False if `hash` is empty.
+bool secret_matches(std::string_view secret, std::string_view hash);
+
+/// Writes a file that only its owner can read, whole or not at all.
+Status write_secret_file(const std::string& path, std::string_view secret);
+
+}  // namespace redpoll

@@ -1,0 +1,74 @@
+// The thread that owns the jobs. It runs work in batches, stores each batch in one transaction, and only then
+// lets the replies go.
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "server/routes/route.h"
+#include "server/worker.h"
+
+namespace redpoll {
+
+/// Any threads may call it.
+class Engine {
+ public:
+  struct Work {
+    std::function<Answer(Jobs&, Time now)> run;
+    http::Respond respond;                        // may be empty
+    std::function<http::Response()> unavailable;  // as in `Route`; may be empty
+    bool on_stored_state = false;                 // what came before is stored first
+  };
+
+  /// Called on the engine's thread after a transaction with changes is stored, and a few times a second, so
+  /// that background work can follow the jobs.
+  using Observer = std::function<void(Engine&, Jobs&, Time now)>;
+
+  Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { stop(); }
+
+  void post(Work work);
+  void in_background(Lane lane, std::function<void()> work);
+
+  /// Long background work should ask this now and then.
+  bool is_stopping() const { return stopping_; }
+  /// Why the latest write failed, until one succeeds.
+  std::optional<Error> storage_trouble() const;
+
+  /// Stores what has been posted, drops background work that has not started, and waits for the rest.
+  void stop();
+
+ private:
+  struct Held {
+    Work work;
+    Answer answer;
+  };
+
+  void serve();
+  bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
+  void perform(Work work);
+  void tend();
+  void commit(bool counts_too);
+  void release(Work work, Answer answer);
+
+  std::unique_ptr<Jobs> jobs_;
+  std::vector<Observer> observers_;
+  std::vector<Held> held_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<Work> queue_;
+  std::optional<Error> trouble_;
+  std::atomic<bool> stopping_ = false;
+
+  std::array<BackgroundWorker, 3> lanes_;
+  std::thread thread_;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,80 @@
+// HTTP requests and responses as plain data, apart from the library that carries them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace redpoll::http {
+
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+/// Bytes with whatever keeps them alive: a buffer, or a mapped file.
+struct SharedBytes {
+  ByteView view;
+  std::shared_ptr<const void> owner;
+};
+
+SharedBytes share(Bytes bytes);
+SharedBytes share(std::string letters);
+
+/// So many bytes after a request's body may be read, though they mean nothing; simdjson needs that.
+constexpr size_t kBodyPadding = 64;
+
+struct Request {
+  std::string method;             // HEAD comes as GET
+  std::vector<std::string> path;  // its segments, each percent-decoded
+  Fields query;                   // decoded
+  Fields headers;                 // names in lower case
+  std::string peer;               // the address, for logs
+  SharedBytes body;
+
+  std::optional<std::string_view> header(std::string_view name) const;
+  std::optional<std::string_view> argument(std::string_view name) const;
+};
+
+struct Response {
+  int status = 200;
+  std::string content_type = "application/json";
+  Fields headers;
+  std::vector<SharedBytes> body;  // sent one after another, without a copy
+  /// In quotes. A response that has one is cut to the request's Range, and obeys If-Range and If-None-Match.
+  std::string etag;
+};
+
+Response json_response(std::string json, int status = 200);
+
+/// With a `protocol::Refusal` as its body.
+Response refusal(int status, std::string reason, std::string message);
+
+/// May be called from any thread, once.
+using Respond = std::function<void(Response)>;
+
+/// Whether a large body is to be read.
+struct Admission {
+  uint64_t max_bytes = 0;
+  std::optional<Response> refusal;
+};
+
+/// Bodies up to this size are read without asking.
+constexpr uint64_t kSmallBody = 1 << 16;
+
+/// Both are called on the network's thread, and must not block it.
+class Handler {
+ public:
+  virtual ~Handler() = default;
+
+  /// For a request whose body is large, or of unknown size, and has not been read. `head` lives until
+  /// `decide` is called, which any thread may do, once.
+  virtual void admit(const Request& head, std::function<void(Admission)> decide) = 0;
+  virtual void handle(Request request, Respond respond) = 0;
+};
+
+}  // namespace redpoll::http

@@ -1,0 +1,56 @@
+// All the jobs of a server, in one database.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/pacing.h"
+#include "server/served_job.h"
+
+namespace redpoll {
+
+/// The real clock, since 1970.
+Time wall_time();
+
+/// Only the engine's thread may use it. A job, once there, stays at its address unless the transaction that
+/// added it fails.
+class Jobs {
+ public:
+  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database);
+
+  /// By id, or else the latest job of that name; null if there is none.
+  ServedJob* find(std::string_view id_or_name);
+  /// Oldest first.
+  const std::vector<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
+
+  /// `encoded` is `encode_package(package)`. The caller sees to it that no unfinished job has the name.
+  /// `token_hash` is that of the enrolment token, and empty for an open job.
+  Result<ServedJob*> add(JobPackage package, ByteView encoded, std::string token_hash, Time now);
+
+  Pacing& pacing() { return pacing_; }
+
+  /// The server's own small settings, such as the hash of its admin token.
+  std::optional<std::string> setting(std::string_view name);
+  void put_setting(std::string_view name, std::string_view content);
+
+  /// Ends the transaction. If it fails, all goes back to what is stored.
+  Status commit(bool counts_too);
+  /// Whether the open transaction holds anything that a reply must wait for.
+  bool has_changes() const;
+  /// Why the latest write failed, until one succeeds.
+  const std::optional<Error>& storage_trouble() const { return trouble_; }
+  /// Whether what is in memory is not to be trusted, until the next `commit` has read it again.
+  bool is_doomed() const { return database_->failure().has_value(); }
+
+ private:
+  explicit Jobs(std::unique_ptr<Database> database) : database_(std::move(database)) {}
+
+  Status reload();
+
+  std::unique_ptr<Database> database_;
+  std::vector<std::unique_ptr<ServedJob>> jobs_;
+  Pacing pacing_;
+  std::optional<Error> trouble_;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,20 @@
+// The server's log: one JSON object a line, on standard error. Any threads may write. No secret goes in.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/tree.h"
+
+namespace redpoll {
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+
+/// Less severe events are left out; at first, those of `kDebug`.
+void set_log_level(LogLevel level);
+
+/// `event` is a fixed word such as "round_closed". A warning or error that comes many times a second is
+/// thinned, and the next line says how many were left out.
+void log_event(LogLevel level, std::string_view event, Tree::Table fields = {});
+
+}  // namespace redpoll

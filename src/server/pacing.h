@@ -1,0 +1,25 @@
+// How long a waiting device is told to stay away.
+#pragma once
+
+#include "base/random.h"
+#include "federation/job.h"
+#include "federation/store.h"
+
+namespace redpoll {
+
+class Pacing {
+ public:
+  /// Counts one such reply, and gives its wait: under a second on a quiet server, and longer the more devices
+  /// are asking.
+  Duration next_wait(Time now);
+
+  /// Replies a second, lately.
+  double rate(Time now) const;
+
+ private:
+  Random jitter_{RandomKey()};
+  double recent_ = 0;  // replies, each fading with its age
+  Time last_{};
+};
+
+}  // namespace redpoll

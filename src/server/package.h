@@ -1,0 +1,49 @@
+// A job with all that its files hold, as one run of bytes: what `redpoll job submit` sends and a server
+// stores.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "data/dataset.h"
+#include "federation/job.h"
+#include "update/update.h"
+
+namespace redpoll {
+
+/// What a server needs of a job at once. It is small, and holds no secret.
+struct JobDefinition {
+  Job job;
+  std::string model_sha256;       // of the model with its first weights
+  std::string evaluation_sha256;  // empty if there is no evaluation data
+  std::string jwt_keys;           // the content of `devices.jwt_key`
+  std::string token_hash;         // of the content of `devices.token_file`; empty if there is none
+};
+
+/// A job that has been checked, ready to serve.
+struct JobPackage {
+  JobDefinition definition;
+  std::shared_ptr<const Model> model;  // with the job's loss, trainable parameters and first weights
+  UpdateLayout layout;
+  LocalTraining local;
+  std::shared_ptr<const Dataset> evaluation;  // may be null
+};
+
+/// Opens and checks the job's files, except those of `[simulation]`. It refuses a job that could not be
+/// served, such as one for FLARE's devices whose model cannot be written as a .pte.
+Result<JobPackage> package_job(const Job& job);
+
+Bytes encode_package(const JobPackage& package);
+
+/// `check` repeats the checks of `package_job`, for a package that comes from outside. It opens no file.
+Result<JobPackage> decode_package(ByteView bytes, bool check);
+
+std::string encode_definition(const JobDefinition& definition);
+Result<JobDefinition> decode_definition(std::string_view json);
+
+/// A sentence for each thing that differs, the model and the data included; none for the same job.
+std::vector<std::string> definition_differences(const JobDefinition& before, const JobDefinition& now);
+
+}  // namespace redpoll

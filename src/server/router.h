@@ -1,0 +1,35 @@
+// From a request to its route, and so to the engine.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/engine.h"
+
+namespace redpoll {
+
+/// It answers /healthz itself, so that a busy engine does not look like a dead server.
+class Router final : public http::Handler {
+ public:
+  /// The engine must outlive it, and be stopped before it is destroyed.
+  Router(Engine& engine, std::vector<Route> routes, std::string admin_token_hash)
+      : engine_(engine), routes_(std::move(routes)), admin_token_hash_(std::move(admin_token_hash)) {}
+
+  void admit(const http::Request& head, std::function<void(http::Admission)> decide) override;
+  void handle(http::Request request, http::Respond respond) override;
+
+ private:
+  struct Match {
+    const Route* route = nullptr;
+    std::vector<std::string> parameters;
+  };
+
+  std::variant<Match, http::Response> match(const http::Request& request) const;
+  http::Response health() const;
+
+  Engine& engine_;
+  std::vector<Route> routes_;
+  std::string admin_token_hash_;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,109 @@
+// A job on a server: its coordinator, its store, and what devices download.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <typeindex>
+
+#include "federation/coordinator.h"
+#include "server/access/jwt.h"
+#include "server/package.h"
+#include "server/store/job_store.h"
+
+namespace redpoll {
+
+/// The large and unchanging part of a job. Any threads may read it.
+struct JobAssets {
+  JobPackage package;
+  Bytes program;  // as `protocol::encode_program` gives it
+  uint32_t program_crc32 = 0;
+};
+
+/// The latest time that something went wrong for a reason, in words for an operator.
+struct Complaint {
+  Time time{};
+  std::string device;
+  std::string detail;
+};
+
+/// Only the engine's thread may use it.
+class ServedJob {
+ public:
+  /// `assets` may be null, and are then read from the database when first needed.
+  static Result<std::unique_ptr<ServedJob>> open(Database& database, JobRecord record,
+                                                 JobDefinition definition,
+                                                 std::shared_ptr<const JobAssets> assets);
+
+  const JobRecord& record() const { return record_; }
+  const JobDefinition& definition() const { return definition_; }
+  const Job& job() const { return definition_.job; }
+  const std::optional<JwtVerifier>& jwt_verifier() const { return jwt_verifier_; }
+  JobStore& store() { return store_; }
+  JobState state() const { return store_.state(); }
+  int64_t free_places() const;
+  Result<std::shared_ptr<const JobAssets>> assets();
+
+  /// Decides, stores and counts. A round that the event fills is closed before this returns.
+  Result<Reply> handle(const Event& event, Time now);
+  /// What `handle` would say to a check-in, with nothing changed or counted.
+  Reply preview(const CheckIn& check_in, Time now) const;
+  /// What the job's `[devices.require]` finds lacking in a device that checks in, if anything; it is counted.
+  std::optional<std::string> turn_away(const std::string& device, const protocol::DeviceInfo& info, Time now);
+
+  /// Recent versions come from memory. Not found, if the version is not kept.
+  Result<WeightsFile> weights_file(int64_t version);
+  /// The job's `[local]`, with the learning rate of the round that starts from this version.
+  LocalTraining local_training(const JobAssets& assets, int64_t version) const;
+  /// One to decode into, so that uploads allocate nothing.
+  Update& scratch_update() { return scratch_update_; }
+
+  void set_token_hash(std::string hash);
+
+  /// Counts one of server/funnel.h, and remembers `detail` as its latest example.
+  void complain(std::string_view event, const std::string& cohort, Complaint complaint);
+  /// By event, since the server started.
+  const std::map<std::string, Complaint, std::less<>>& complaints() const { return complaints_; }
+  /// Since the server started.
+  std::optional<Time> last_check_in() const { return last_check_in_; }
+
+  /// The job's one `T`, made when first asked for: a cache that some routes keep. It is dropped when a
+  /// transaction fails, and when an ended job has been idle for a while.
+  template <class T>
+  T& attachment() {
+    std::shared_ptr<void>& held = attachments_[typeid(T)];
+    if (!held) held = std::make_shared<T>();
+    return *static_cast<T*>(held.get());
+  }
+
+  /// After a transaction has failed.
+  void reload();
+  /// Deadlines, dropping old versions, and letting an ended job's memory go.
+  Status tend(Time now);
+
+ private:
+  ServedJob(Database& database, JobRecord record, JobDefinition definition);
+
+  Result<Reply> apply(const Event& event, Time now);
+  void count(const Event& event, const Decision& decision, Time now);
+  void drop_old_versions();
+
+  Database& database_;
+  JobRecord record_;
+  JobDefinition definition_;
+  std::optional<JwtVerifier> jwt_verifier_;
+  JobStore store_;
+  std::shared_ptr<const JobAssets> assets_;
+  Coordinator coordinator_;  // without a layout until there are assets
+  std::map<int64_t, WeightsFile> cached_weights_;
+  Update scratch_update_;
+  std::map<std::string, Complaint, std::less<>> complaints_;
+  std::optional<Time> last_check_in_;
+  std::map<std::type_index, std::shared_ptr<void>> attachments_;
+  int idle_tends_ = 0;
+  std::pair<int64_t, int64_t> swept_ = {-1, -1};  // the version and the last scored one, at the last sweep
+};
+
+/// The job's model with the weights of a `WeightsFile`. Any thread may call it.
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file);
+
+}  // namespace redpoll

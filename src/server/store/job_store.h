@@ -1,0 +1,105 @@
+// One job's rows in the server's database.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "federation/job.h"
+#include "server/store/database.h"
+#include "server/store/records.h"
+
+namespace redpoll {
+
+/// A version's weights as devices download them.
+struct WeightsFile {
+  std::shared_ptr<const Bytes> bytes;  // safetensors; null if they were not asked for
+  int64_t size = 0;
+  uint32_t crc32 = 0;
+};
+
+/// It works inside the database's open transaction, and holds the state, the sum and the counts in memory
+/// until `flush`. A failure to read or write gives an empty answer here, and fails that transaction.
+class JobStore final : public Store {
+ public:
+  JobStore(Database& database, int64_t job_key) : database_(database), job_(job_key) {}
+
+  /// Writes the rows of a new job.
+  void create(const NamedTensors& weights, Time now);
+  /// Forgets what is in memory, and reads it again.
+  void reload();
+  /// Writes what is only in memory. Counts that nothing else came with are written only if `counts_too`.
+  void flush(bool counts_too);
+  /// Must be called before `weights`, `sum` or an `apply` that changes them. Null lets their memory go.
+  void use_layout(const UpdateLayout* layout);
+
+  JobState state() const override { return state_; }
+  std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
+  const UpdateSum& sum() const override { return sum_; }
+  std::optional<TaskRow> task(int64_t id) const override;
+  std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
+  std::vector<TaskRow> open_tasks(Time due) const override;
+  std::vector<TaskRow> open_tasks_before(int64_t version) const override;
+  Status apply(const Changes& changes) override;
+
+  std::optional<DeviceRecord> device(const std::string& id) const;
+  std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;
+  void put_device(const DeviceRecord& device);
+  int64_t enrolled_devices() const { return enrolled_; }
+
+  /// Those whose weights are kept, in rising order.
+  std::vector<int64_t> kept_versions() const;
+  /// Empty if the version is not kept.
+  std::optional<WeightsFile> weights_file(int64_t version, bool with_bytes) const;
+  /// Drops the versions below `first` that no open task uses, but for those of `spared`.
+  void drop_versions(int64_t first, const std::vector<int64_t>& spared);
+
+  /// Up to `limit` of them, from this version on.
+  std::vector<RoundRecord> rounds(int64_t first, int64_t limit) const;
+  void put_score(int64_t version, const Score& score);
+  /// The latest version that was scored on the job's evaluation data.
+  std::optional<int64_t> last_scored_version() const { return last_scored_; }
+  /// The earliest with the highest accuracy there, or the least loss if there is no accuracy.
+  std::optional<int64_t> best_version() const { return best_; }
+
+  /// Past 200 cohorts, new ones count as "other".
+  void count(std::string_view event, const std::string& cohort);
+  std::vector<FunnelCount> counts() const;
+  void add_traffic(int64_t bytes_up, int64_t bytes_down);
+  int64_t bytes_up() const { return bytes_up_; }
+  int64_t bytes_down() const { return bytes_down_; }
+
+  /// Small texts by name, for what a route must remember across a restart.
+  std::optional<std::string> note(std::string_view name) const;
+  void put_note(std::string_view name, std::string_view content);
+
+ private:
+  struct Counter {
+    int64_t count = 0;
+    bool unwritten = false;
+  };
+
+  void put_task(const TaskRow& row);
+  void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
+  void add_device_score(const Changes::Scoring& scoring);
+  void write_counts();
+  void read_numbers();
+
+  Database& database_;
+  int64_t job_;
+  const UpdateLayout* layout_ = nullptr;
+
+  JobState state_;
+  std::shared_ptr<const NamedTensors> weights_;
+  UpdateSum sum_;
+  int64_t enrolled_ = 0;
+  int64_t bytes_up_ = 0;
+  int64_t bytes_down_ = 0;
+  std::optional<int64_t> last_scored_;
+  std::optional<int64_t> best_;
+  std::map<std::string, std::map<std::string, Counter, std::less<>>, std::less<>> counters_;  // by cohort
+  bool state_unwritten_ = false;
+  bool sum_unwritten_ = false;
+  bool counts_unwritten_ = false;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,46 @@
+// What a server stores of a job beside the coordinator's state. Times count from 1970.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "federation/store.h"
+
+namespace redpoll {
+
+struct JobRecord {
+  int64_t key = 0;  // within this server's state; later jobs have larger ones
+  std::string id;
+  std::string name;
+  Time created{};
+  std::string token_hash;
+};
+
+struct DeviceRecord {
+  std::string id;
+  std::string credential_hash;  // empty if it has never enrolled
+  Time expires{};               // 0 for never
+  bool revoked = false;
+};
+
+/// A version, and the round that made it. Version 0 is the first model, and has no updates.
+struct RoundRecord {
+  int64_t version = 0;
+  Time closed{};
+  RoundTally tally;
+  int64_t bytes_up = 0;  // these two: since the job began
+  int64_t bytes_down = 0;
+  std::optional<Score> score;         // on the job's evaluation data
+  std::optional<Score> device_score;  // the sum of the devices' own, so far
+  int64_t scoring_devices = 0;
+};
+
+/// How often something has happened to the devices of one cohort.
+struct FunnelCount {
+  std::string event;  // one of server/funnel.h
+  std::string cohort;
+  int64_t count = 0;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,31 @@
+// A thread that does pieces of work in order.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace redpoll {
+
+/// Any threads may post. Its thread starts with the first piece.
+class BackgroundWorker {
+ public:
+  ~BackgroundWorker() { stop(); }
+
+  void post(std::function<void()> work);
+  /// Waits for the piece in hand, and drops the rest and all later ones.
+  void stop();
+
+ private:
+  void serve();
+
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<std::function<void()>> queue_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace redpoll
