@@ -1,0 +1,16 @@
+// Work that follows the jobs from behind, and never holds one up.
+#pragma once
+
+#include <string>
+
+#include "server/engine.h"
+
+namespace redpoll {
+
+/// Scores each due version on its job's evaluation data, in order, on `Lane::kEvaluation`.
+Engine::Observer background_evaluation();
+
+/// Keeps a folder of TensorBoard events for each job inside `folder`, such as STATE/tensorboard.
+Engine::Observer tensorboard_writer(std::string folder);
+
+}  // namespace redpoll
