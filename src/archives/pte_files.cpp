@@ -2,10 +2,11 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 
 #include "base/files.h"
 #include "formats/ptd.h"
-#include "formats/pte.h"
+#include "formats/sniff.h"
 
 namespace redpoll {
 namespace {
@@ -53,15 +54,34 @@ class DataFiles {
 }  // namespace
 
 MethodPath split_method(const std::string& path) {
-  constexpr std::string_view kMark = ".pte:";
-  const size_t at = path.rfind(kMark);
-  if (at == std::string::npos || path.find('/', at) != std::string::npos || file_exists(path)) return {path};
-  return {path.substr(0, at + kMark.size() - 1), path.substr(at + kMark.size())};
+  for (const std::string_view mark : {".pte:", ".bpte:"}) {
+    const size_t at = path.rfind(mark);
+    if (at == std::string::npos || path.find('/', at) != std::string::npos || file_exists(path)) continue;
+    return {path.substr(0, at + mark.size() - 1), path.substr(at + mark.size())};
+  }
+  return {path};
+}
+
+ExternalTensors tensors_beside(const std::string& program_file) {
+  return [files = std::make_shared<DataFiles>(program_file)](std::string_view name) {
+    return files->find(name);
+  };
 }
 
 Result<Model> load_pte(ByteView bytes, const MethodPath& path) {
-  DataFiles files(path.file);
-  return read_pte_with(bytes, {path.method, [&](std::string_view name) { return files.find(name); }});
+  const PteReadOptions options{path.method, tensors_beside(path.file)};
+  if (format_of(bytes) != "bpte") return read_pte_with(bytes, options);
+  return read_pte_with(RP_TRY(read_bundle(bytes)).program, options);
+}
+
+Result<std::optional<Bundle>> executorch_file_at(const std::string& path) {
+  const std::string file = split_method(path).file;
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(file, ignored)) return std::nullopt;
+  Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
+  if (format_of(bytes) == "pte") return Bundle{std::move(bytes), {}};
+  if (format_of(bytes) != "bpte") return std::nullopt;
+  return RP_TRY(read_bundle(bytes).within(file));
 }
 
 }  // namespace redpoll

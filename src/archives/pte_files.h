@@ -1,11 +1,14 @@
-// A .pte file by its path: the method that the path chooses, and the .ptd files beside it.
+// A .pte or .bpte file by its path: the method that the path chooses, and the .ptd files beside it.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "formats/bundle.h"
+#include "formats/pte.h"
 #include "program/model.h"
 
 namespace redpoll {
@@ -17,11 +20,16 @@ struct MethodPath {
   std::string method;  // empty if none is chosen
 };
 
-/// Splits "FILE.pte:METHOD", unless a file has that whole name.
+/// Splits "FILE.pte:METHOD" or "FILE.bpte:METHOD", unless a file has that whole name.
 MethodPath split_method(const std::string& path);
 
-/// `bytes` are those of `path.file`. External tensors come from FILE.ptd, or else from the file that
-/// ExecuTorch's exporter writes by default.
+/// Those of FILE.ptd, or else of the file that ExecuTorch's exporter writes by default.
+ExternalTensors tensors_beside(const std::string& program_file);
+
+/// `bytes` are those of `path.file`, a program or a bundle.
 Result<Model> load_pte(ByteView bytes, const MethodPath& path);
+
+/// The file as a bundle, which for a plain .pte has no suites. Nothing if the path names anything else.
+Result<std::optional<Bundle>> executorch_file_at(const std::string& path);
 
 }  // namespace redpoll

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "cli/format.h"
 #include "formats/pte/summary.h"
+#include "formats/sniff.h"
 
 namespace redpoll {
 namespace {
@@ -45,11 +46,31 @@ std::string method_text(const pte::MethodSummary& method) {
   return text("\nMethod ", printable(method.name), method.trains ? ", which trains" : "", "\n", table(rows));
 }
 
-}  // namespace
+template <class Value>
+std::vector<std::string> describe_all(const std::vector<Value>& values) {
+  std::vector<std::string> words;
+  for (const Value& value : values) words.push_back(describe(value));
+  return words;
+}
 
-Result<MethodsReport> describe_methods(const std::string& file) {
-  const Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
-  const pte::Summary summary = RP_TRY(pte::summarize(bytes).within(file));
+void add_cases(const std::vector<BundleSuite>& suites, MethodsReport& report) {
+  Tree::List cases;
+  TableRows rows;
+  for (const BundleSuite& suite : suites) {
+    for (int64_t index = 0; index < std::ssize(suite.cases); ++index) {
+      const std::vector<std::string> inputs = describe_all(suite.cases[index].inputs);
+      const std::vector<std::string> expected = describe_all(suite.cases[index].expected);
+      cases.emplace_back(
+          Tree::Table{{"method", suite.method}, {"case", index}, {"inputs", inputs}, {"expected", expected}});
+      rows.push_back({suite.method, text(index), text(join(inputs), " -> ", join(expected))});
+    }
+  }
+  report.text += text("\nTest cases: ", grouped(std::ssize(cases)), "\n", table(rows, "lrl"));
+  report.json.emplace_back("test_cases", std::move(cases));
+}
+
+Result<MethodsReport> describe_program(ByteView program) {
+  const pte::Summary summary = RP_TRY(pte::summarize(program));
   Tree::List methods;
   std::string words;
   for (const pte::MethodSummary& method : summary.methods) {
@@ -61,6 +82,17 @@ Result<MethodsReport> describe_methods(const std::string& file) {
   if (!constants.empty()) words += "\nConstant methods\n" + table(constants);
   return MethodsReport{{{"methods", std::move(methods)}, {"constant_methods", table_of(summary.constants)}},
                        std::move(words)};
+}
+
+}  // namespace
+
+Result<MethodsReport> describe_methods(const std::string& file) {
+  const Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
+  if (format_of(bytes) != "bpte") return describe_program(bytes).within(file);
+  const Bundle bundle = RP_TRY(read_bundle(bytes).within(file));
+  MethodsReport report = RP_TRY(describe_program(bundle.program).within(file));
+  add_cases(bundle.suites, report);
+  return report;
 }
 
 }  // namespace redpoll

@@ -1,6 +1,7 @@
 #include "cli/shared.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "cli/format.h"
 
@@ -17,6 +18,12 @@ Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const 
   }
   if (!label.empty()) job.data.label = label;
   return job;
+}
+
+std::string extension_of(const std::string& path) {
+  std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
 }
 
 int64_t parameter_count(const Model& model, bool trainable_only) {

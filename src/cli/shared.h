@@ -18,6 +18,9 @@ namespace redpoll {
 Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const std::string& label,
                                std::initializer_list<std::string_view> read);
 
+/// In lower case and with its dot, such as ".pte"; empty if there is none.
+std::string extension_of(const std::string& path);
+
 int64_t parameter_count(const Model& model, bool trainable_only = false);
 
 /// "lenet (44,426 parameters)"

@@ -1,4 +1,4 @@
-redpoll_layer(formats USES program lower compile)
+redpoll_layer(formats USES program lower compile runtime)
 
 # Headers only, found by path so that a cross build can use the host's.
 find_program(FLATC flatc REQUIRED)
@@ -6,7 +6,7 @@ find_path(FLATBUFFERS_HEADERS flatbuffers/flatbuffers.h REQUIRED NO_CMAKE_FIND_R
 find_path(JSON_HEADERS nlohmann/json.hpp REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
-foreach(schema redpoll/redpoll.fbs pte/pte.fbs pte/ptd.fbs)
+foreach(schema redpoll/redpoll.fbs pte/pte.fbs pte/ptd.fbs pte/bpte.fbs)
   cmake_path(GET schema STEM name)
   add_custom_command(
     OUTPUT ${generated}/${name}_generated.h

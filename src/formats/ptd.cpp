@@ -61,7 +61,8 @@ class TensorReader {
     if (!names_.insert(name).second) return invalid("damaged: two tensors are named ", quote(name));
     const pte::TensorInfo info = RP_TRY(
         pte::read_layout(layout.scalar_type(), layout.sizes(), layout.dim_order()).within(quote(name)));
-    tensors_.push_back({std::string(name), RP_TRY(load(info, segment, offset).within(quote(name)))});
+    Tensor tensor = RP_TRY(load(info, segment, offset).within(quote(name)));
+    tensors_.push_back({std::string(name), std::move(tensor)});
     return {};
   }
 

@@ -58,16 +58,21 @@ Status add_outputs(pte::Dataflow& flow, const pte::Signature& signature, Inputs 
   return {};
 }
 
+// Gives what the method's calls may still spend.
+Result<Allowance> admit(const pte::Container& file, const pte::stored::ExecutionPlan& plan) {
+  RP_TRY(pte::check_is_straight_line(plan));
+  Allowance allowance(kMaxProgramGrowth * file.program_size());
+  RP_TRY(allowance.spend((length_of(plan.inputs()) + length_of(plan.outputs())) * kEntryBytes));
+  return allowance;
+}
+
 Result<Model> read_method(const pte::Container& file, const pte::Signature& signature,
                           const ExternalTensors& external) {
   const pte::stored::ExecutionPlan& plan = *signature.plan;
   if (pte::is_constant_method(plan)) {
     return unsupported("it only gives constants, which are in the metadata of any other method of the file");
   }
-  RP_TRY(pte::check_is_straight_line(plan));
-  Allowance allowance(kMaxProgramGrowth * file.program_size());
-  RP_TRY(allowance.spend((length_of(plan.inputs()) + length_of(plan.outputs())) * kEntryBytes));
-
+  Allowance allowance = RP_TRY(admit(file, plan));
   pte::Dataflow flow(file, plan, external);
   Inputs inputs = RP_TRY(add_inputs(flow, signature.trains).within("inputs"));
   for (const pte::TrainedParameter& parameter : signature.parameters) {
@@ -76,6 +81,26 @@ Result<Model> read_method(const pte::Container& file, const pte::Signature& sign
   RP_TRY(pte::translate_calls(flow, allowance));
   RP_TRY(add_outputs(flow, signature, std::move(inputs)).within("outputs"));
   return std::move(flow).finish();
+}
+
+Result<Model> read_by_position(const pte::Container& file, const pte::stored::ExecutionPlan& plan,
+                               const ExternalTensors& external) {
+  Allowance allowance = RP_TRY(admit(file, plan));
+  pte::Dataflow flow(file, plan, external);
+  const bool takes_tensors = !RP_TRY(add_inputs(flow, false).within("inputs")).empty();
+  RP_TRY(pte::translate_calls(flow, allowance));
+  size_t count = 0;
+  for (const int32_t slot : numbers_of(plan.outputs())) {
+    if (RP_TRY(pte::value_at(plan, slot))->val_as_Tensor() == nullptr) continue;
+    RP_TRY(flow.add_output(slot, OutputRole::kOutput, numbered("output", count++)).within("outputs"));
+  }
+  Model model = RP_TRY(std::move(flow).finish());
+  if (!takes_tensors) {
+    const ValueRef unused{static_cast<int32_t>(value_count(model.training))};
+    model.training.inputs.push_back({InputRole::kData, "nothing", unused, {DType::kFloat32, {{0}}}});
+  }
+  RP_TRY(validate(model));
+  return model;
 }
 
 }  // namespace
@@ -94,5 +119,11 @@ Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options) {
 }
 
 Result<Model> read_pte(ByteView bytes) { return read_pte_with(bytes, {}); }
+
+Result<Model> read_whole_method(ByteView bytes, std::string_view method, const ExternalTensors& external) {
+  const pte::Container file = RP_TRY(pte::Container::open(bytes));
+  const pte::Signature signature = RP_TRY(pte::signature_of(file, method));
+  return read_by_position(file, *signature.plan, external).within("method ", quote(method));
+}
 
 }  // namespace redpoll

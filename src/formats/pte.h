@@ -25,4 +25,8 @@ struct PteReadOptions {
 Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options);
 Result<Model> read_pte(ByteView bytes);
 
+/// A model that only predicts, whose inputs and outputs are all the tensors that the method takes and gives:
+/// labels, mutated inputs, gradients and parameters too. If the method takes none, it takes one empty tensor.
+Result<Model> read_whole_method(ByteView bytes, std::string_view method, const ExternalTensors& external);
+
 }  // namespace redpoll

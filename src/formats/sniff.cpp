@@ -36,6 +36,7 @@ std::optional<std::string> format_of(ByteView bytes) {
   if (is_unzipped_torch_save(bytes)) return "pt";
   if (has_identifier(start, "ET")) return "pte";
   if (has_identifier(start, "FT")) return "ptd";
+  if (has_identifier(start, "BP")) return "bpte";
   // No magic: a 64-bit length, whose upper half is zero in any real file, then a JSON object.
   if (start.size() >= 9 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return "safetensors";
   return std::nullopt;

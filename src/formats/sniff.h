@@ -11,8 +11,8 @@ namespace redpoll {
 
 constexpr std::string_view kRedpollMagic = "REDPOLL\n";
 
-/// "redpoll", "pte", "ptd", "safetensors", "pt2", or "pt" for `torch.save`. The rest of the file may still
-/// be damaged. A zip is judged by its first member, so one that was packed again may go unrecognised.
+/// "redpoll", "pte", "bpte", "ptd", "safetensors", "pt2", or "pt" for `torch.save`. The rest of the file may
+/// still be damaged. A zip is judged by its first member, so one that was packed again may go unrecognised.
 std::optional<std::string> format_of(ByteView bytes);
 
 bool is_zip(ByteView bytes);

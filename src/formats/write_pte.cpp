@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "compile/compile.h"
+#include "formats/pte/training.h"
 #include "formats/pte_writer/stages.h"
 #include "lower/lower.h"
 #include "program/validate.h"
+#include "runtime/planning.h"
 
 namespace redpoll {
 namespace {
@@ -62,11 +64,9 @@ std::vector<graph::Input> inputs_of(const Model& model, const graph::Graph& grap
   return inputs;
 }
 
-}  // namespace
-
-Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
+Result<pte_writer::Method> method_of(const Model& model, const PteOptions& options) {
   RP_TRY(validate(model));
-  const bool training = !options.inference;
+  const bool training = writes_training(model, options);
   if (training && !has_loss(model)) {
     return invalid("the model has no loss, which a training program needs; give it one, or write the ",
                    "program for inference");
@@ -75,9 +75,10 @@ Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
   if (options.batch_size) request.shapes = RP_TRY(shapes_at(model, *options.batch_size));
   graph::Graph lowered = RP_TRY(lower::lower(model, request));
   if (!training) {
-    std::erase_if(lowered.outcomes,
-                  [](const graph::Outcome& one) { return one.role != graph::Role::kOutput; });
-    if (lowered.outcomes.empty())
+    std::erase_if(lowered.outcomes, [&](const graph::Outcome& one) {
+      return one.role != graph::Role::kOutput && !runtime::prediction_keeps_updates(model);
+    });
+    if (std::ranges::count(lowered.outcomes, graph::Role::kOutput, &graph::Outcome::role) == 0)
       return invalid("the model has no output but its loss, so it cannot predict");
   }
   const compile::Goal goal = training ? compile::Goal::kGradients : compile::Goal::kForward;
@@ -86,10 +87,35 @@ Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
     const std::vector<graph::Input> inputs = inputs_of(model, lowered, training ? lowered : whole);
     pte_writer::Method method = pte_writer::translate(pte_writer::decompose(whole), model, inputs);
     pte_writer::plan_memory(method);
-    return pte_writer::serialize(method, model);
+    return method;
   } catch (const graph::Refusal& refusal) {
     return refusal.error;
   }
+}
+
+}  // namespace
+
+bool writes_training(const Model& model, const PteOptions& options) {
+  return !options.inference && (has_loss(model) || std::ranges::any_of(model.state, &StateTensor::trainable));
+}
+
+Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
+  pte_writer::Method method = RP_TRY(method_of(model, options));
+  return pte_writer::serialize({{"forward", std::move(method), &model}});
+}
+
+Result<Bytes> write_pte_methods(std::span<const PteMethod> methods) {
+  std::vector<pte_writer::NamedMethod> translated;
+  for (const PteMethod& one : methods) {
+    const std::string place = text("method ", quote(one.name));
+    if (one.name.empty() || one.name.find('\0') != std::string::npos || pte::describes_training(one.name))
+      return invalid(place, ": ExecuTorch cannot run a method of this name");
+    if (std::ranges::count(methods, one.name, &PteMethod::name) > 1)
+      return invalid(place, " is listed twice");
+    pte_writer::Method method = RP_TRY(method_of(*one.model, one.options).within(place));
+    translated.push_back({one.name, std::move(method), one.model});
+  }
+  return pte_writer::serialize(translated).bytes;
 }
 
 Status put_weights(PteFile& file, const Model& model, const NamedTensors& tensors) {

@@ -19,17 +19,22 @@ Result<compile::StateLayout> choose_layout(const Model& model) {
   return layout;
 }
 
-bool is_wanted(graph::Role role, Purpose purpose) {
+bool is_wanted(graph::Role role, Purpose purpose, const Model& model) {
   switch (role) {
     case graph::Role::kOutput: return purpose == Purpose::kPredict || purpose == Purpose::kEvaluate;
     case graph::Role::kLoss: return true;
     case graph::Role::kGradient: return purpose == Purpose::kStep || purpose == Purpose::kGradients;
-    case graph::Role::kStateUpdate: return purpose == Purpose::kStep;
+    case graph::Role::kStateUpdate:
+      return purpose == Purpose::kStep || (purpose == Purpose::kPredict && prediction_keeps_updates(model));
   }
   return false;
 }
 
 }  // namespace
+
+bool prediction_keeps_updates(const Model& model) {
+  return outputs_of(model.evaluation ? *model.evaluation : model.training, OutputRole::kLoss).empty();
+}
 
 Result<Workspace> make_workspace(const Model& model) {
   RP_TRY(validate(model));
@@ -45,7 +50,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
   const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
   graph::Graph graph = RP_TRY(lower::lower(model, {training, with_loss, std::move(shapes), loss}));
   std::erase_if(graph.outcomes,
-                [&](const graph::Outcome& outcome) { return !is_wanted(outcome.role, purpose); });
+                [&](const graph::Outcome& outcome) { return !is_wanted(outcome.role, purpose, model); });
 
   const Optimizer& optimizer = workspace.optimizer.settings();
   compile::Options options{.layout = workspace.state.layout(),

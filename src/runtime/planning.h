@@ -9,6 +9,10 @@ namespace redpoll::runtime {
 
 enum class Purpose : uint8_t { kStep, kGradients, kPredict, kEvaluate };
 
+/// Whether what the model writes to its buffers while it predicts lasts, as a cache of keys and values must.
+/// A program that gives its own loss is there to train, and its updates may need the targets.
+bool prediction_keeps_updates(const Model& model);
+
 /// Checks the model, and lays its state out for the active instruction set.
 Result<Workspace> make_workspace(const Model& model);
 

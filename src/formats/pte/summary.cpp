@@ -46,8 +46,8 @@ class Summarizer {
     RP_TRY(add_external(plan, summary));
     RP_TRY(add_operators(plan, summary));
     for (const stored::BackendDelegate* delegate : tables_of(plan.delegates())) {
-      std::string backend = RP_TRY(keep(view_of(delegate->id())));
-      summary.delegates.push_back({std::move(backend), RP_TRY(size_of_blob(delegate->processed()))});
+      const int64_t bytes = RP_TRY(size_of_blob(delegate->processed()));
+      summary.delegates.push_back({RP_TRY(keep(view_of(delegate->id()))), bytes});
     }
     return summary;
   }

@@ -6,6 +6,7 @@
 #include "base/overloaded.h"
 #include "formats/pte/tensors.h"
 #include "formats/pte_writer/plan.h"
+#include "formats/pte_writer/segment.h"
 #include "formats/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
@@ -22,93 +23,32 @@ struct ExtendedHeader {
   int64_t segment_bytes = 0;
 };
 
-// The stored tensors of one kind. Equal literals share their bytes; state never does, so that it can be
-// replaced.
-class Segment {
- public:
-  uint32_t add(const Buffer& buffer) {
-    const auto index = static_cast<uint32_t>(offsets_.size());
-    if (buffer.literal != nullptr) {
-      const auto [twin, is_new] = literals_.emplace(as_text(buffer.literal->bytes()), index);
-      if (!is_new) return twin->second;
-    }
-    offsets_.push_back(size_);
-    buffers_.push_back(&buffer);
-    size_ += round_up(buffer.bytes(), kAlignment);
-    return index;
-  }
-
-  int64_t size() const { return size_; }
-
-  Offset<stored::SubsegmentOffsets> describe(FlatBufferBuilder& builder, uint32_t index) const {
-    return stored::CreateSubsegmentOffsetsDirect(builder, index, &offsets_);
-  }
-
-  void write(PteFile& file, size_t start, const Model& model) const {
-    for (size_t i = 0; i < buffers_.size(); ++i) {
-      const Buffer& buffer = *buffers_[i];
-      const size_t offset = start + offsets_[i + 1];
-      const Tensor& tensor = buffer.state >= 0 ? model.state[buffer.state].value : *buffer.literal;
-      convert_elements(tensor.bytes().data(), tensor.dtype(), file.bytes.data() + offset, buffer.dtype,
-                       tensor.size());
-      if (buffer.state >= 0)
-        file.weights.push_back({static_cast<size_t>(buffer.state), buffer.dtype, offset});
-    }
-  }
-
- private:
-  std::vector<uint64_t> offsets_ = {0};  // index 0 stands for "not stored"
-  std::vector<const Buffer*> buffers_;
-  std::map<std::string_view, uint32_t> literals_;
-  int64_t size_ = 0;
+struct Tables {
+  FlatBufferBuilder builder;
+  Segment constants;
+  Segment initial_values;
+  std::vector<Offset<stored::ExecutionPlan>> plans;
 };
 
+// Adds one method to the tables.
 class Serializer {
  public:
-  Serializer(const Method& method, const Model& model)
-      : method_(method), model_(model), data_indices_(method.buffers.size()) {}
+  /// State that is shared cannot be replaced in the file, so only literals are unless `share_state`.
+  Serializer(Tables& tables, const NamedMethod& named, bool share_state)
+      : tables_(tables),
+        builder_(tables.builder),
+        method_(named.method),
+        model_(*named.model),
+        share_state_(share_state),
+        data_indices_(method_.buffers.size()) {}
 
-  PteFile run() && {
-    std::vector<Offset<stored::ExecutionPlan>> plans = {forward()};
-    if (!method_.parameters.empty()) add_training_methods(plans);
-    const int64_t second_start = round_up(constants_.size(), kSegmentAlignment);
-    const std::vector<Offset<stored::DataSegment>> segments = {
-        stored::CreateDataSegment(builder_, 0, constants_.size()),
-        stored::CreateDataSegment(builder_, second_start, initial_values_.size())};
-    const auto constants = constants_.describe(builder_, 0);
-    const std::vector<Offset<stored::SubsegmentOffsets>> initial_values = {
-        initial_values_.describe(builder_, 1)};
-    const std::vector<Offset<stored::Buffer>> no_buffers;
-    const std::vector<Offset<stored::BackendDelegateInlineData>> no_delegates;
-    builder_.Finish(stored::CreateProgramDirect(builder_, 0, &plans, &no_buffers, &no_delegates, &segments,
-                                                constants, &initial_values),
-                    stored::ProgramIdentifier());
-
-    ExtendedHeader header;
-    header.program_size = int64_t{builder_.GetSize()} + header.length;
-    header.segment_base = round_up(header.program_size, kSegmentAlignment);
-    header.segment_bytes = second_start + initial_values_.size();
-    PteFile file{with_header(header), {}};
-    constants_.write(file, header.segment_base, model_);
-    initial_values_.write(file, header.segment_base + second_start, model_);
-    return file;
+  void run(const std::string& name) && {
+    tables_.plans.push_back(main_plan(name));
+    if (!method_.parameters.empty()) add_training_methods(name);
   }
 
  private:
-  // The header is spliced into the finished flatbuffer, where only the root's offset reaches across it.
-  Bytes with_header(const ExtendedHeader& header) const {
-    Bytes bytes(header.segment_base + header.segment_bytes);
-    const uint8_t* flat = builder_.GetBufferPointer();
-    const uint32_t root = flatbuffers::ReadScalar<uint32_t>(flat) + header.length;
-    std::memcpy(bytes.data(), flat, kHeaderPosition);
-    std::memcpy(bytes.data(), &root, sizeof root);
-    std::memcpy(&bytes[kHeaderPosition], &header, sizeof header);
-    std::memcpy(&bytes[kHeaderPosition + sizeof header], flat + kHeaderPosition,
-                builder_.GetSize() - kHeaderPosition);
-    return bytes;
-  }
-
-  Offset<stored::ExecutionPlan> forward() {
+  Offset<stored::ExecutionPlan> main_plan(const std::string& name) {
     const std::vector<int32_t> inputs = tensors(method_.inputs);
     for (const Call& call : method_.calls) {
       std::vector<int32_t> slots;
@@ -127,23 +67,22 @@ class Serializer {
     for (const Views* views : {&method_.outputs, &method_.gradients, &method_.parameters}) {
       for (const View& view : *views) outputs.push_back(tensor(view));
     }
-    return plan_.finish("forward", inputs, outputs, method_.outputs.size(), {0, method_.arena_bytes});
+    return plan_.finish(name, inputs, outputs, method_.outputs.size(), {0, method_.arena_bytes});
   }
 
-  void add_training_methods(std::vector<Offset<stored::ExecutionPlan>>& plans) {
+  void add_training_methods(const std::string& trained) {
     const auto position = [&](const std::string& name, int64_t index) {
       Plan plan(builder_);
-      plans.push_back(plan.finish(name, {}, {plan.integer(index)}, 1, {0}));
+      tables_.plans.push_back(plan.finish(name + trained, {}, {plan.integer(index)}, 1, {0}));
     };
-    position("__et_training_gradients_index_forward", std::ssize(method_.outputs));
-    position("__et_training_parameters_index_forward",
-             std::ssize(method_.outputs) + std::ssize(method_.gradients));
+    position("__et_training_gradients_index_", std::ssize(method_.outputs));
+    position("__et_training_parameters_index_", std::ssize(method_.outputs) + std::ssize(method_.gradients));
     Plan plan(builder_);
     std::vector<int32_t> names;
     names.reserve(method_.parameters.size());
     for (const View& parameter : method_.parameters)
       names.push_back(plan.string(model_.state[method_.buffers[parameter.buffer].state].name));
-    plans.push_back(plan.finish("__et_training_fqn_forward", {}, names, names.size(), {0}));
+    tables_.plans.push_back(plan.finish("__et_training_fqn_" + trained, {}, names, names.size(), {0}));
   }
 
   int32_t value(const Argument& argument) {
@@ -184,7 +123,7 @@ class Serializer {
     if (buffer.state >= 0 && !is_state_itself) tensor(view.reshaped(buffer.shape));
 
     uint32_t& data = data_indices_[view.buffer];
-    if (buffer.is_stored() && data == 0) data = (buffer.changes ? initial_values_ : constants_).add(buffer);
+    if (buffer.is_stored() && data == 0) data = store(buffer);
     Offset<stored::AllocationDetails> place;
     if (buffer.is_in_arena()) {
       const auto offset = static_cast<uint64_t>(buffer.offset);
@@ -199,6 +138,13 @@ class Serializer {
     return slot;
   }
 
+  uint32_t store(const Buffer& buffer) {
+    const Tensor& content = buffer.state >= 0 ? model_.state[buffer.state].value : *buffer.literal;
+    if (buffer.changes) return tables_.initial_values.add(buffer, content);
+    const bool may_share = buffer.state < 0 || (share_state_ && content.dtype() == buffer.dtype);
+    return may_share ? tables_.constants.add_once(buffer, content) : tables_.constants.add(buffer, content);
+  }
+
   int32_t add_tensor(const View& view, uint32_t data, Offset<stored::AllocationDetails> place,
                      Offset<stored::ExtraTensorInfo> name) {
     const std::vector<int32_t> sizes(view.shape.begin(), view.shape.end());
@@ -209,18 +155,57 @@ class Serializer {
         place, stored::Layout::Strided, stored::ShapeDynamism::Static, name));
   }
 
+  Tables& tables_;
+  FlatBufferBuilder& builder_;
   const Method& method_;
   const Model& model_;
-  FlatBufferBuilder builder_;
+  bool share_state_;
   Plan plan_{builder_};
-  Segment constants_;
-  Segment initial_values_;
   std::vector<uint32_t> data_indices_;  // by buffer, in its segment
   std::map<std::pair<int32_t, Shape>, int32_t> tensors_;
 };
 
+// The header is spliced into the finished flatbuffer, where only the root's offset reaches across it.
+Bytes with_header(const FlatBufferBuilder& builder, const ExtendedHeader& header) {
+  Bytes bytes(header.segment_base + header.segment_bytes);
+  const uint8_t* flat = builder.GetBufferPointer();
+  const uint32_t root = flatbuffers::ReadScalar<uint32_t>(flat) + header.length;
+  std::memcpy(bytes.data(), flat, kHeaderPosition);
+  std::memcpy(bytes.data(), &root, sizeof root);
+  std::memcpy(&bytes[kHeaderPosition], &header, sizeof header);
+  std::memcpy(&bytes[kHeaderPosition + sizeof header], flat + kHeaderPosition,
+              builder.GetSize() - kHeaderPosition);
+  return bytes;
+}
+
 }  // namespace
 
-PteFile serialize(const Method& method, const Model& model) { return Serializer(method, model).run(); }
+PteFile serialize(const std::vector<NamedMethod>& methods) {
+  Tables tables;
+  for (const NamedMethod& one : methods) Serializer(tables, one, methods.size() > 1).run(one.name);
+  auto& [builder, constants, initial_values, plans] = tables;
+
+  const int64_t second_start = round_up(constants.size(), kSegmentAlignment);
+  const std::vector<Offset<stored::DataSegment>> segments = {
+      stored::CreateDataSegment(builder, 0, constants.size()),
+      stored::CreateDataSegment(builder, second_start, initial_values.size())};
+  const auto constant_offsets = constants.describe(builder, 0);
+  const std::vector<Offset<stored::SubsegmentOffsets>> initial_offsets = {
+      initial_values.describe(builder, 1)};
+  const std::vector<Offset<stored::Buffer>> no_buffers;
+  const std::vector<Offset<stored::BackendDelegateInlineData>> no_delegates;
+  builder.Finish(stored::CreateProgramDirect(builder, 0, &plans, &no_buffers, &no_delegates, &segments,
+                                             constant_offsets, &initial_offsets),
+                 stored::ProgramIdentifier());
+
+  ExtendedHeader header;
+  header.program_size = int64_t{builder.GetSize()} + header.length;
+  header.segment_base = round_up(header.program_size, kSegmentAlignment);
+  header.segment_bytes = second_start + initial_values.size();
+  PteFile file{with_header(builder, header), {}};
+  constants.write(file, header.segment_base);
+  initial_values.write(file, header.segment_base + second_start);
+  return file;
+}
 
 }  // namespace redpoll::pte_writer

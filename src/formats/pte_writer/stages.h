@@ -16,6 +16,13 @@ Method translate(const graph::Graph& graph, const Model& model, const std::vecto
 /// Places the buffers in one arena; those whose lives do not overlap share a range.
 void plan_memory(Method& method);
 
-PteFile serialize(const Method& method, const Model& model);
+struct NamedMethod {
+  std::string name;
+  Method method;
+  const Model* model = nullptr;
+};
+
+/// The file's `weights` mean something only if there is one method.
+PteFile serialize(const std::vector<NamedMethod>& methods);
 
 }  // namespace redpoll::pte_writer

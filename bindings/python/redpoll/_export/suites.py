@@ -1,0 +1,121 @@
+"""A bundle's methods, exported, and their cases with what the eager module gives."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import _core
+from .._arguments import as_text, wrong_type
+from .._arrays import Array, as_array
+from .._exporting import export
+from .._model import Model
+from .._trainer import Trainer
+from .borrow import borrowed, undisturbed
+from .examples import Arguments, read_examples
+from .losses import Loss, Targets
+from .structure import flatten, split_own_loss
+
+Arrays = dict[str, Array]
+Suite = tuple[str, _core.Model, bool, list[tuple[Arrays, Arrays]]]
+
+
+class Method(nn.Module):
+    """Another method of a module, as its `forward`."""
+
+    def __init__(self, module: nn.Module, name: str) -> None:
+        super().__init__()
+        self.module, self.name = module, name
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.module, self.name)(*args, **kwargs)
+
+
+class Case:
+    """The inputs of one call, and its targets if there is a loss to give them to."""
+
+    def __init__(self, net: nn.Module, given: Any, loss: Loss | None) -> None:
+        self._net, self._loss, self.x, self.y = net, loss, given, None
+        self._targets = Targets([])
+        if loss is not None:
+            if not isinstance(given, tuple | list) or len(given) != 2:
+                raise wrong_type("with a loss, each case", "a pair (x, y)", given)
+            self.x, self.y = given
+            self._targets = Targets(*read_examples("target", self.y))
+        self._arguments = Arguments(net, self.x, None, None)
+
+    def inputs(self, model: Model) -> list[Tensor]:
+        """In the program's order, where labels come last."""
+        labels = {target.name for target in model.targets}
+        ordered = sorted(self._arguments.examples, key=lambda one: self._loss is None and one.name in labels)
+        return [one.tensor for one in (*ordered, *self._targets.examples)]
+
+    def outputs(self, model: Model, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """All that the program gives: in training the loss first, and the gradients and parameters last."""
+        with torch.set_grad_enabled(model.has_loss):
+            output = self._arguments.call(self._net, [one.tensor.clone() for one in self._arguments.examples])
+        if self._loss is not None:
+            loss = self._loss(output, self._targets, [one.tensor for one in self._targets.examples])
+        else:
+            loss, output = split_own_loss(output)  # type: ignore[assignment]
+        leaves = [tensor for _, tensor in flatten(output)[0]]
+        if loss is None:
+            return leaves
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True) if parameters else ()
+        return [loss, *leaves, *(gradient.to_dense() for gradient in gradients), *parameters]
+
+
+def suites_of(module: object, cases: object, loss: Any) -> list[Suite]:
+    by_method = cases if isinstance(cases, Mapping) else {"forward": cases}
+    if not by_method:
+        raise ValueError("cases should name at least one method, but is empty")
+    names = [as_text("a key of cases", name) for name in by_method]
+    return [suite_of(name, method_of(module, name), by_method[name], loss) for name in names]
+
+
+def method_of(module: object, name: str) -> nn.Module:
+    if isinstance(module, Mapping):
+        if name not in module:
+            raise ValueError(f"there are cases for {name!r}, but the methods are {list(module)}")
+        return method_of(module[name], "forward")
+    if not isinstance(module, nn.Module):
+        raise wrong_type("module", "a torch.nn.Module, or a dict of them", module)
+    if not callable(getattr(module, name, None)):
+        raise ValueError(f"there are cases for {name!r}, but {type(module).__name__} has no such method")
+    return module if name == "forward" else Method(module, name)
+
+
+def suite_of(name: str, net: nn.Module, given: object, loss: Any) -> Suite:
+    # A tensor or a tuple is one case by itself, and taking it apart would give others in silence.
+    if not isinstance(given, Iterable) or isinstance(given, Tensor | np.ndarray | Mapping | tuple | str):
+        raise wrong_type(f"the cases of {name!r}", "a list, such as [(x1,), (x2,)]", given)
+    cases = [Case(net, one, None if loss is None else Loss(loss)) for one in given]
+    if not cases:
+        raise ValueError(f"the cases of {name!r} should be at least one, but are none")
+    model = export(net, cases[0].x, loss=loss, target=cases[0].y)
+    first = cases[0].inputs(model)
+    for index, case in enumerate(cases):
+        if (shapes := shapes_of(case.inputs(model))) != shapes_of(first):
+            raise ValueError(
+                f"method {name!r} is written for the shapes of its first case, {shapes_of(first)}, "
+                f"but case {index} has {shapes}"
+            )
+
+    data, targets = tuple(first[: len(model.inputs)]), tuple(first[len(model.inputs) :])
+    trained = Trainer(model).gradients(data, targets) if model.has_loss else {}
+    with undisturbed(), borrowed(net, training=model.has_loss):
+        named = dict(net.named_parameters(remove_duplicate=False))
+        parameters = [named[one] for one in trained]
+        recorded = [(copies(case.inputs(model)), copies(case.outputs(model, parameters))) for case in cases]
+    return name, model._core, model.has_loss, recorded
+
+
+def shapes_of(tensors: Sequence[Tensor]) -> list[list[int]]:
+    return [list(tensor.shape) for tensor in tensors]
+
+
+def copies(tensors: Sequence[Tensor]) -> Arrays:
+    """An output may be a buffer, which the next case changes."""
+    return {str(index): as_array("an output", tensor).copy() for index, tensor in enumerate(tensors)}
