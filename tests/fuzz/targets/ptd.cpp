@@ -1,0 +1,17 @@
+// ExecuTorch's files of tensors.
+#include "formats/ptd.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) {
+  const NamedTensors tensors = RP_TRY(read_ptd(input));
+  RP_CHECK(read_ptd(write_ptd(tensors)).value() == tensors);
+  return {};
+}
+
+const Registration kTarget({"ptd", read, mutate_flatbuffer});
+
+}  // namespace
+}  // namespace redpoll::fuzz

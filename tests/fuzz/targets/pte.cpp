@@ -1,0 +1,23 @@
+// ExecuTorch programs: the summary, and every method.
+#include "formats/pte.h"
+#include "formats/pte/summary.h"
+#include "fuzz/exercise.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) {
+  const ExternalTensors external = [](std::string_view) { return Tensor(DType::kFloat32, {2, 3}); };
+  if (const Result<pte::Summary> summary = pte::summarize(input);
+      summary.ok() && summary->methods.size() > 1) {
+    Result<Model> last = read_pte_with(input, {summary->methods.back().name, external});
+    if (last.ok()) static_cast<void>(exercise(std::move(*last)));
+  }
+  return exercise(RP_TRY(read_pte_with(input, {.external = external})));
+}
+
+const Registration kTarget({"pte", read, mutate_flatbuffer});
+
+}  // namespace
+}  // namespace redpoll::fuzz

@@ -1,0 +1,26 @@
+// Our own model files.
+#include "formats/crc32.h"
+#include "formats/redpoll_file.h"
+#include "fuzz/exercise.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) { return exercise(RP_TRY(read_redpoll(input))); }
+
+// Changes the model, or else the bytes and then the checksum of the header and description.
+void mutate(Bytes& file, Mutator& mutator) {
+  constexpr size_t kChecksumAt = 8;
+  if (mutator.one_in(2) && mutate_model(file, mutator)) return;
+  mutate_flatbuffer(file, mutator);
+  const Result<uint64_t> end = redpoll_weights_offset(file);
+  if (!end.ok() || *end > file.size()) return;
+  const uint32_t checksum = crc32_of(ByteView(file).first(*end).subspan(kChecksumAt + sizeof(uint32_t)));
+  std::memcpy(&file[kChecksumAt], &checksum, sizeof(checksum));
+}
+
+const Registration kTarget({"redpoll", read, mutate});
+
+}  // namespace
+}  // namespace redpoll::fuzz
