@@ -1,6 +1,7 @@
 // The server's log: one JSON object a line, on standard error. Any threads may write. No secret goes in.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -9,9 +10,11 @@
 namespace redpoll {
 
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+constexpr std::array kLogLevelNames{"debug", "info", "warning", "error"};
 
 /// Less severe events are left out; at first, those of `kDebug`.
 void set_log_level(LogLevel level);
+bool is_logged(LogLevel level);
 
 /// `event` is a fixed word such as "round_closed". A warning or error that comes many times a second is
 /// thinned, and the next line says how many were left out.

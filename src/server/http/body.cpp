@@ -1,0 +1,110 @@
+#include "server/http/body.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+namespace redpoll::http {
+namespace {
+
+/// Outside the budget: messages of this size must get through whatever else is being uploaded.
+constexpr uint64_t kTinyBody = 4096;
+constexpr uint64_t kLargestInMemory = 8 << 20;
+/// Bodies of nearly one size, as a job's updates are, share blocks.
+constexpr uint64_t kBlockUnit = 16 << 10;
+
+Error spool_failure() {
+  return {ErrorKind::kIo, text("cannot keep the request's body: ", std::generic_category().message(errno))};
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte[]> BodyMemory::take(uint64_t size) {
+  if (size <= kTinyBody) return std::make_shared<std::byte[]>(size + kBodyPadding);
+  if (size > kLargestInMemory) return nullptr;
+  const uint64_t rounded = (size + kBodyPadding + kBlockUnit - 1) / kBlockUnit * kBlockUnit;
+  Block block = reserve(rounded);
+  if (!block) return nullptr;
+  return {block.release(),
+          [self = shared_from_this(), rounded](std::byte* bytes) { self->give_back(Block(bytes), rounded); }};
+}
+
+BodyMemory::Block BodyMemory::reserve(uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  if (auto spare = spare_.extract(size)) return std::move(spare.mapped());
+  while (held_ + size > budget_ && !spare_.empty()) held_ -= spare_.extract(spare_.begin()).key();
+  if (held_ + size > budget_) return nullptr;
+  held_ += size;
+  return std::make_unique_for_overwrite<std::byte[]>(size);
+}
+
+void BodyMemory::give_back(Block block, uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  // In front of its equals, since it is the likeliest to be in the cache.
+  spare_.emplace_hint(spare_.lower_bound(size), size, std::move(block));
+}
+
+Body::Body(BodyMemory& memory, const std::string& spool, uint64_t expected)
+    : memory_(memory), spool_(spool), block_(memory.take(expected)), capacity_(expected) {}
+
+Body::~Body() {
+  if (file_ >= 0) ::close(file_);
+}
+
+std::span<std::byte> Body::room() {
+  if (!block_) return {};
+  return {block_.get() + size_, capacity_ - size_};
+}
+
+Status Body::append(ByteView bytes) {
+  if (file_ < 0 && (!block_ || bytes.size() > room().size())) RP_TRY(grow(size_ + bytes.size()));
+  if (block_) {
+    std::ranges::copy(bytes, room().begin());
+  } else {
+    RP_TRY(write(bytes));
+  }
+  size_ += bytes.size();
+  return {};
+}
+
+Status Body::grow(uint64_t needed) {
+  const std::shared_ptr<std::byte[]> old = std::move(block_);
+  const ByteView kept(old.get(), size_);
+  capacity_ = std::max(4 * capacity_, needed);
+  if (old) block_ = memory_.take(capacity_);
+  if (block_) {
+    std::ranges::copy(kept, block_.get());
+    return {};
+  }
+  std::string path = spool_ + "/body-XXXXXX";
+  file_ = ::mkstemp(path.data());
+  if (file_ < 0) return spool_failure();
+  ::unlink(path.c_str());
+  return write(kept);
+}
+
+Status Body::write(ByteView bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return spool_failure();
+    if (count > 0) bytes = bytes.subspan(static_cast<size_t>(count));
+  }
+  return {};
+}
+
+Result<SharedBytes> Body::finish() {
+  if (block_) return SharedBytes{{block_.get(), size_}, block_};
+  RP_TRY(write(std::array<std::byte, kBodyPadding>{}));
+  const size_t length = size_ + kBodyPadding;
+  void* mapped = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file_, 0);
+  if (mapped == MAP_FAILED) return spool_failure();
+  return SharedBytes{{static_cast<const std::byte*>(mapped), size_},
+                     {mapped, [length](void* start) { ::munmap(start, length); }}};
+}
+
+}  // namespace redpoll::http

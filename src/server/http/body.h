@@ -1,0 +1,67 @@
+// Where a request's body is kept: in memory while a budget lasts, and otherwise in a file that has no name.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "base/result.h"
+#include "server/http/message.h"
+
+namespace redpoll::http {
+
+/// Blocks within a budget. Large ones are used again, since fresh pages cost more than the upload itself.
+class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
+ public:
+  explicit BodyMemory(uint64_t budget) : budget_(budget) {}
+
+  /// With `kBodyPadding` more than `size`; null if there is no room. Any thread may drop it.
+  std::shared_ptr<std::byte[]> take(uint64_t size);
+
+ private:
+  using Block = std::unique_ptr<std::byte[]>;
+
+  Block reserve(uint64_t size);
+  void give_back(Block block, uint64_t size);
+
+  std::mutex mutex_;
+  uint64_t budget_;
+  uint64_t held_ = 0;  // the spare ones too
+  std::multimap<uint64_t, Block> spare_;
+};
+
+/// One body, as it arrives.
+class Body {
+ public:
+  /// `memory` and `spool`, a folder, must outlive it. It makes room for `expected` bytes, and grows if need
+  /// be.
+  Body(BodyMemory& memory, const std::string& spool, uint64_t expected);
+  Body(const Body&) = delete;
+  Body& operator=(const Body&) = delete;
+  ~Body();
+
+  uint64_t size() const { return size_; }
+
+  /// Room to read into without a copy, and then to call `filled`. There is none in a file.
+  std::span<std::byte> room();
+  void filled(size_t count) { size_ += count; }
+
+  Status append(ByteView bytes);
+  Result<SharedBytes> finish();
+
+ private:
+  Status grow(uint64_t needed);
+  Status write(ByteView bytes) const;
+
+  BodyMemory& memory_;
+  const std::string& spool_;
+  std::shared_ptr<std::byte[]> block_;
+  uint64_t capacity_;
+  uint64_t size_ = 0;
+  int file_ = -1;
+};
+
+}  // namespace redpoll::http

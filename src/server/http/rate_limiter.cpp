@@ -1,0 +1,27 @@
+#include "server/http/rate_limiter.h"
+
+#include <algorithm>
+
+namespace redpoll::http {
+
+constexpr std::chrono::seconds kBurst{2};
+
+RateLimiter::RateLimiter(double per_second)
+    : cost_(std::chrono::duration_cast<Clock::duration>(
+          std::chrono::duration<double>(per_second > 0 ? std::min(1 / per_second, 86'400.0) : 0))) {}
+
+Clock::duration RateLimiter::wait_for(const std::string& source, Clock::time_point now) {
+  if (cost_ == Clock::duration::zero()) return {};
+  Clock::time_point& paid_off = paid_off_[source];
+  paid_off = std::max(paid_off, now);
+  const Clock::duration excess = paid_off + cost_ - now - std::max<Clock::duration>(kBurst, cost_);
+  if (excess > Clock::duration::zero()) return excess;
+  paid_off += cost_;
+  return {};
+}
+
+void RateLimiter::tidy(Clock::time_point now) {
+  std::erase_if(paid_off_, [&](const auto& entry) { return entry.second <= now; });
+}
+
+}  // namespace redpoll::http

@@ -1,0 +1,28 @@
+// From a response to the bytes that are sent: conditions, ranges, and the head.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/http/message.h"
+#include "server/http/parser.h"
+
+namespace redpoll::http {
+
+/// The headers of a GET that choose how much of a response is sent.
+struct Conditions {
+  static Conditions of(const Request& request);
+
+  std::string range;
+  std::string if_range;
+  std::string if_none_match;
+};
+
+/// A 200 that has an ETag may become a 206, 304 or 416. Several ranges, or one that cannot be read, get it
+/// all.
+Response apply_conditions(Response response, const Conditions& conditions);
+
+/// The head and then the body, with no empty piece.
+std::vector<SharedBytes> serialize(Response response, const Framing& framing);
+
+}  // namespace redpoll::http

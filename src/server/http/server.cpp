@@ -1,0 +1,296 @@
+// The event loop: sockets, signals and time. No other file includes Asio.
+#include "server/http/server.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <csignal>
+#include <unordered_map>
+
+#include "server/http/connection.h"
+#include "server/log.h"
+
+namespace redpoll::http {
+namespace {
+
+namespace asio = boost::asio;
+using Tcp = asio::ip::tcp;
+using Socket = asio::basic_stream_socket<Tcp, asio::io_context::executor_type>;
+using Code = boost::system::error_code;
+using Need = Connection::Need;
+
+/// Past the limit, so many more connections are told why; others are just closed.
+constexpr size_t kTurnedAway = 32;
+/// Left for those, the database and spooled bodies: a sixteenth of all, and so many.
+constexpr rlim_t kSpareDescriptors = 64;
+
+/// Raises the limit on descriptors as far as it goes.
+size_t connections_possible() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  if (const rlimit raised{limit.rlim_max, limit.rlim_max}; ::setrlimit(RLIMIT_NOFILE, &raised) == 0)
+    limit = raised;
+  return std::max(limit.rlim_cur - limit.rlim_cur / 16, kSpareDescriptors + 8) - kSpareDescriptors;
+}
+
+Peer describe_peer(asio::ip::address address, const Limits& limits) {
+  if (address.is_v6() && address.to_v6().is_v4_mapped()) {
+    address = asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
+  }
+  Peer peer{address.to_string()};
+  if (address.is_loopback() && !limits.rate) return peer;
+  peer.rate_source = peer.address;
+  if (address.is_v6()) {  // one subscriber has a whole /64
+    const auto bytes = address.to_v6().to_bytes();
+    peer.rate_source.assign(bytes.begin(), bytes.begin() + 8);
+  }
+  return peer;
+}
+
+class AsioServer final : public Server {
+ public:
+  explicit AsioServer(Options options)
+      : options_(std::move(options)),
+        commons_(options_),
+        max_connections_(std::min<size_t>(options_.limits.connections, connections_possible())) {}
+
+  Status open() {
+    if (options_.key.empty()) options_.key = options_.certificate;
+    if (!options_.certificate.empty()) tls_ = RP_TRY(load_certificate(options_.certificate, options_.key));
+    const Tcp::endpoint place = RP_TRY(resolve());
+    if (!tls_ && !options_.allow_plain_http && !place.address().is_loopback()) {
+      return invalid("to listen on ", quote(options_.host), " give --tls-cert and --tls-key, or ",
+                     "--allow-plain-http if something in front of this server ends TLS");
+    }
+    acceptor_.open(place.protocol());
+    acceptor_.set_option(Tcp::acceptor::reuse_address(true));
+    acceptor_.bind(place);
+    acceptor_.listen();
+    place_ = acceptor_.local_endpoint();
+    // A client that hangs up, or a limit on a file's size, is to be an error of one write.
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
+    return {};
+  }
+
+  std::string url() const override {
+    const std::string host = place_.address().to_string();
+    return text(tls_ ? "https://" : "http://", place_.address().is_v6() ? text("[", host, "]") : host, ":",
+                place_.port());
+  }
+
+  Status run(Handler& handler) override {
+    handler_ = &handler;
+    accept();
+    await_signal();
+    tick();
+    Status outcome;
+    try {
+      io_.run();
+    } catch (const boost::system::system_error& error) {
+      outcome = Error{ErrorKind::kIo, text("the network failed: ", error.code().message())};
+    }
+    // The connections themselves stay, since the handler may still be looking at a request's head.
+    Code ignored;
+    for (auto& [id, client] : clients_) client.socket.close(ignored);
+    return outcome;
+  }
+
+ private:
+  struct Client {
+    Client(Socket accepted, Commons& commons, const TlsContext& tls, Peer peer)
+        : socket(std::move(accepted)), connection(commons, socket.native_handle(), tls, std::move(peer)) {}
+
+    Socket socket;
+    Connection connection;
+    bool awaits_readable = false;
+    bool awaits_writable = false;
+  };
+
+  Result<Tcp::endpoint> resolve() {
+    Code code;
+    const asio::ip::address address = asio::ip::make_address(options_.host, code);
+    if (!code) return Tcp::endpoint(address, options_.port);
+    const auto found = Tcp::resolver(io_).resolve(options_.host, text(options_.port), Tcp::resolver::passive);
+    const auto v4 = std::find_if(found.begin(), found.end(),
+                                 [](const auto& entry) { return entry.endpoint().address().is_v4(); });
+    return (v4 == found.end() ? found.begin() : v4)->endpoint();
+  }
+
+  void accept() {
+    acceptor_.async_accept(io_, arriving_, [this](Code code, Socket socket) {
+      if (commons_.draining) return;
+      if (code) {  // out of descriptors, most likely; asking again at once would spin
+        log_event(LogLevel::kWarning, "accept_failed", {{"error", code.message()}});
+        accept_paused_ = true;
+        return;
+      }
+      welcome(std::move(socket));
+      accept();
+    });
+  }
+
+  void welcome(Socket socket) {
+    Peer peer = describe_peer(arriving_.address(), options_.limits);
+    peer.turned_away = clients_.size() >= max_connections_;
+    if (peer.turned_away)
+      log_event(LogLevel::kWarning, "too_many_connections", {{"limit", max_connections_}});
+    Code code;
+    socket.native_non_blocking(true, code);
+    if (code || clients_.size() >= max_connections_ + kTurnedAway) return;
+    socket.set_option(Tcp::no_delay(true), code);
+    clients_.try_emplace(++last_id_, std::move(socket), commons_, tls_, std::move(peer));
+    drive(last_id_);
+  }
+
+  /// Callbacks name a client by its id, so that they own nothing and any thread may drop them.
+  void drive(uint64_t id) {
+    const auto found = clients_.find(id);
+    if (found == clients_.end()) return;
+    Client& client = found->second;
+    switch (client.connection.advance()) {
+      case Need::kReadable: return await(id, client, Socket::wait_read, &Client::awaits_readable);
+      case Need::kWritable: return await(id, client, Socket::wait_write, &Client::awaits_writable);
+      case Need::kTurn: return asio::post(io_, [this, id] { drive(id); });
+      case Need::kAdmission:
+        return handler_->admit(client.connection.request(), [this, id](Admission admission) {
+          deliver(id, &Connection::admit, std::move(admission));
+        });
+      case Need::kResponse:
+        return handler_->handle(std::move(client.connection.request()), [this, id](Response response) {
+          deliver(id, &Connection::respond, std::move(response));
+        });
+      case Need::kNothing: return;
+      case Need::kClose: return remove(id);
+    }
+  }
+
+  void await(uint64_t id, Client& client, Socket::wait_type readiness, bool Client::*awaits) {
+    if (std::exchange(client.*awaits, true)) return;
+    client.socket.async_wait(readiness, [this, id, awaits](Code) {
+      const auto found = clients_.find(id);
+      if (found == clients_.end()) return;
+      found->second.*awaits = false;
+      drive(id);
+    });
+  }
+
+  /// From any thread. A client that waits for the handler is never removed.
+  template <class Outcome>
+  void deliver(uint64_t id, void (Connection::*take)(Outcome), Outcome outcome) {
+    asio::post(io_, [this, id, take, carried = std::move(outcome)]() mutable {
+      (clients_.at(id).connection.*take)(std::move(carried));
+      drive(id);
+    });
+  }
+
+  void remove(uint64_t id) {
+    clients_.erase(id);
+    if (commons_.draining && clients_.empty()) io_.stop();
+  }
+
+  /// One timer serves every connection's deadline, so that a request costs none.
+  void tick() {
+    const Limits& limits = options_.limits;
+    const auto shortest = std::min({limits.header_timeout, limits.stall_timeout, limits.idle_timeout});
+    timer_.expires_after(
+        std::clamp<Clock::duration>(shortest / 4, std::chrono::milliseconds(10),
+                                    std::chrono::milliseconds(commons_.draining ? 50 : 1000)));
+    timer_.async_wait([this](Code code) {
+      if (code) return;
+      sweep();
+      if (std::exchange(accept_paused_, false) && !commons_.draining) accept();
+      tick();
+    });
+  }
+
+  void sweep() {
+    const Clock::time_point now = Clock::now();
+    if (commons_.draining && (now >= drain_deadline_ || clients_.empty())) return io_.stop();
+    commons_.rates.tidy(now);
+    // On a full server, idle connections make way sooner.
+    const bool crowded = clients_.size() >= max_connections_;
+    const auto must_end = [&](const Connection& connection) {
+      if (connection.is_overdue(now)) return true;
+      const std::optional<Clock::time_point> idle = connection.idle_since();
+      return idle && (commons_.draining || (crowded && now - *idle > options_.limits.header_timeout));
+    };
+    std::vector<uint64_t> ending;
+    for (const auto& [id, client] : clients_) {
+      if (must_end(client.connection)) ending.push_back(id);
+    }
+    for (const uint64_t id : ending) {
+      drive(id);  // it may be this thread that was slow
+      const auto found = clients_.find(id);
+      if (found == clients_.end() || !must_end(found->second.connection)) continue;
+      found->second.connection.time_out();
+      drive(id);
+    }
+  }
+
+  void await_signal() {
+    signals_.async_wait([this](Code code, int number) {
+      if (code) return;
+      number == SIGHUP ? reload_certificate() : drain();
+      await_signal();
+    });
+  }
+
+  void reload_certificate() {
+    if (!tls_) return;
+    Result<TlsContext> loaded = load_certificate(options_.certificate, options_.key);
+    if (!loaded.ok()) {
+      return log_event(LogLevel::kError, "certificate_not_reloaded", {{"error", loaded.error().message}});
+    }
+    tls_ = std::move(*loaded);
+    log_event(LogLevel::kInfo, "certificate_reloaded", {{"certificate", options_.certificate}});
+  }
+
+  void drain() {
+    if (std::exchange(commons_.draining, true)) return io_.stop();
+    Code ignored;
+    acceptor_.close(ignored);
+    log_event(LogLevel::kInfo, "draining", {{"connections", clients_.size()}});
+    drain_deadline_ = Clock::now() + options_.limits.drain_timeout;
+    sweep();
+    tick();
+  }
+
+  Options options_;
+  Commons commons_;
+  size_t max_connections_;
+  TlsContext tls_;
+  Handler* handler_ = nullptr;
+
+  asio::io_context io_{1};
+  asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
+  asio::steady_timer timer_{io_};
+  Tcp::acceptor acceptor_{io_};
+  Tcp::endpoint place_;
+  Tcp::endpoint arriving_;
+  bool accept_paused_ = false;
+  Clock::time_point drain_deadline_;
+
+  std::unordered_map<uint64_t, Client> clients_;
+  uint64_t last_id_ = 0;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Server>> Server::listen(Options options) {
+  const std::string place = text(quote(options.host), ", port ", options.port);
+  try {
+    auto server = std::make_unique<AsioServer>(std::move(options));
+    RP_TRY(server->open());
+    return std::unique_ptr<Server>(std::move(server));
+  } catch (const boost::system::system_error& error) {
+    return Error{ErrorKind::kIo, text("cannot listen on ", place, ": ", error.code().message())};
+  }
+}
+
+}  // namespace redpoll::http
