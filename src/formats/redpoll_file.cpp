@@ -15,6 +15,7 @@ constexpr uint32_t kVersion = 1;
 // A cache line and the widest vector, so that a mapped file's tensors can be used where they lie.
 constexpr uint64_t kAlignment = 64;
 constexpr uint64_t kMaxDescriptionBytes = uint64_t{256} << 20U;
+constexpr uint64_t kLeftOut = UINT64_MAX;  // as a block's offset
 
 struct Header {
   std::array<char, kRedpollMagic.size()> magic{};
@@ -55,9 +56,14 @@ Result<Header> read_header(ByteView bytes) {
 }
 
 // Blocks come in order and never overlap, so the tensors together are no larger than the file.
-Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block) {
+Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, uint64_t& zero_bytes_left) {
   const uint64_t size =
       static_cast<uint64_t>(RP_TRY(checked_element_count(block.shape))) * size_of(block.dtype);
+  if (block.offset == kLeftOut) {
+    if (size > zero_bytes_left) return invalid("the file leaves out its ", size, " bytes");
+    zero_bytes_left -= size;
+    return Tensor(block.dtype, block.shape);
+  }
   if (block.offset < weights.position() || block.offset % kAlignment != 0) {
     return invalid("damaged: its offset ", block.offset, " is unaligned or inside an earlier tensor");
   }
@@ -71,13 +77,17 @@ Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block) {
 
 }  // namespace
 
-Bytes write_redpoll(const Model& model) {
+Bytes write_redpoll(const Model& model) { return write_redpoll_without(model, {}); }
+
+Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out) {
   Header header;
   std::ranges::copy(kRedpollMagic, header.magic.begin());
-  std::vector<uint64_t> offsets;
-  for (const StateTensor& state : model.state) {
-    offsets.push_back(aligned(header.weights_size));
-    header.weights_size = offsets.back() + state.value.bytes().size() + sizeof(uint32_t);
+  std::vector<uint64_t> offsets(model.state.size());
+  for (const size_t index : left_out) offsets[index] = kLeftOut;
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    if (offsets[i] == kLeftOut) continue;
+    offsets[i] = aligned(header.weights_size);
+    header.weights_size = offsets[i] + model.state[i].value.bytes().size() + sizeof(uint32_t);
   }
   const Bytes description = encode_description(model, offsets);
   header.description_size = description.size();
@@ -88,6 +98,7 @@ Bytes write_redpoll(const Model& model) {
   put(sizeof(Header), description);
   put(offsetof(Header, checksum), bytes_in(checksum_of_front(file, header)));
   for (size_t i = 0; i < offsets.size(); ++i) {
+    if (offsets[i] == kLeftOut) continue;
     const ByteView elements = model.state[i].value.bytes();
     const uint64_t start = weights_offset(header) + offsets[i];
     put(start, elements);
@@ -96,7 +107,9 @@ Bytes write_redpoll(const Model& model) {
   return file;
 }
 
-Result<Model> read_redpoll(ByteView bytes) {
+Result<Model> read_redpoll(ByteView bytes) { return read_partial_redpoll(bytes, 0); }
+
+Result<Model> read_partial_redpoll(ByteView bytes, uint64_t max_zero_bytes) {
   const Header header = RP_TRY(read_header(bytes));
   RP_TRY(slice_bytes(bytes, 0, weights_offset(header), "the description"));
   if (header.checksum != checksum_of_front(bytes, header)) {
@@ -113,7 +126,8 @@ Result<Model> read_redpoll(ByteView bytes) {
   Model& model = description.model;
   for (size_t i = 0; i < model.state.size(); ++i) {
     StateTensor& state = model.state[i];
-    state.value = RP_TRY(read_block(weights, description.blocks[i]).within("tensor ", quote(state.name)));
+    state.value = RP_TRY(
+        read_block(weights, description.blocks[i], max_zero_bytes).within("tensor ", quote(state.name)));
   }
   RP_TRY(validate(model));
   return std::move(model);

@@ -32,8 +32,14 @@ constexpr std::array<TypeName, 10> kTypeNames = {{
     {DType::kBool, "BOOL"},
 }};
 
-const TypeName* type_of(const NamedTensor& entry) {
-  return &*std::ranges::find(kTypeNames, entry.tensor.dtype(), &TypeName::dtype);
+using Item = SafetensorsView::Item;
+
+const TypeName* type_of(const Item& item) {
+  return &*std::ranges::find(kTypeNames, item.dtype, &TypeName::dtype);
+}
+
+std::string quoted_json(const std::string& words) {
+  return Json(words).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 struct Entry {
@@ -47,6 +53,8 @@ struct Entry {
 // Depth 1 has the tensors' names, 2 their fields, and 3 the numbers in a field.
 class HeaderParser final : public nlohmann::json_sax<Json> {
  public:
+  explicit HeaderParser(std::map<std::string, std::string>& metadata) : metadata_(metadata) {}
+
   Result<std::vector<Entry>> parse(std::string_view header) {
     if (!Json::sax_parse(header, this)) return invalid("damaged: the header ", problem_);
     return std::move(entries_);
@@ -72,6 +80,7 @@ class HeaderParser final : public nlohmann::json_sax<Json> {
   }
 
   bool string(std::string& word) override {
+    if (depth_ == 2 && in_metadata_) metadata_[field_] = word;
     if (depth_ != 2 || !is_field("dtype")) return other();
     entries_.back().dtype = word;
     return true;
@@ -110,7 +119,7 @@ class HeaderParser final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  // Metadata and unknown fields are passed over.
+  // Unknown fields, and metadata that is no text, are passed over.
   bool other() {
     const bool is_known = is_field("dtype") || is_field("shape") || is_field("data_offsets");
     return in_metadata_ || (depth_ >= 2 && !is_known) || refuse();
@@ -128,6 +137,7 @@ class HeaderParser final : public nlohmann::json_sax<Json> {
     return false;
   }
 
+  std::map<std::string, std::string>& metadata_;
   std::vector<Entry> entries_;
   std::string field_;
   std::string problem_;
@@ -165,30 +175,44 @@ Status check_layout(const std::vector<Entry>& entries, uint64_t data_size) {
   return {};
 }
 
-Result<Tensor> read_tensor(const Entry& entry, ByteView data) {
+Result<Item> view_tensor(const Entry& entry, ByteView data) {
   const auto* type = std::ranges::find(kTypeNames, entry.dtype, &TypeName::name);
   if (type == kTypeNames.end()) return unsupported("type ", quote(entry.dtype), " is not supported");
-  return Tensor::from_bytes(type->dtype, entry.shape.value_or(Shape()),
-                            data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0]));
+  Item item{entry.name, type->dtype, entry.shape.value_or(Shape()),
+            data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0])};
+  const uint64_t needed =
+      static_cast<uint64_t>(RP_TRY(checked_element_count(item.shape))) * size_of(item.dtype);
+  if (needed != item.bytes.size()) return Tensor::from_bytes(item.dtype, item.shape, item.bytes).error();
+  return item;
 }
 
 }  // namespace
 
 Bytes write_safetensors(const NamedTensors& tensors) {
-  std::vector<const NamedTensor*> sorted;
-  for (const NamedTensor& entry : tensors) sorted.push_back(&entry);
-  std::ranges::sort(sorted, [](const NamedTensor* a, const NamedTensor* b) {
+  SafetensorsView content;
+  for (const auto& [name, tensor] : tensors)
+    content.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
+  return write_safetensors_view(content);
+}
+
+Bytes write_safetensors_view(const SafetensorsView& content) {
+  std::vector<const Item*> sorted;
+  sorted.reserve(content.tensors.size());
+  for (const Item& item : content.tensors) sorted.push_back(&item);
+  std::ranges::sort(sorted, [](const Item* a, const Item* b) {
     return type_of(*a) != type_of(*b) ? type_of(*a) < type_of(*b) : a->name < b->name;
   });
 
   std::vector<std::string> entries;
+  entries.reserve(content.metadata.size() + sorted.size());
+  for (const auto& [key, words] : content.metadata)
+    entries.push_back(text(quoted_json(key), ":", quoted_json(words)));
+  if (!entries.empty()) entries = {text(R"("__metadata__":{)", join(entries, ","), "}")};
   size_t data_size = 0;
-  for (const NamedTensor* entry : sorted) {
-    const size_t start = std::exchange(data_size, data_size + entry->tensor.bytes().size());
-    entries.push_back(text(Json(entry->name).dump(-1, ' ', false, Json::error_handler_t::replace),
-                           R"(:{"dtype":")", type_of(*entry)->name, R"(","shape":)",
-                           Json(entry->tensor.shape()).dump(), R"(,"data_offsets":[)", start, ",", data_size,
-                           "]}"));
+  for (const Item* item : sorted) {
+    const size_t start = std::exchange(data_size, data_size + item->bytes.size());
+    entries.push_back(text(quoted_json(item->name), R"(:{"dtype":")", type_of(*item)->name, R"(","shape":)",
+                           Json(item->shape).dump(), R"(,"data_offsets":[)", start, ",", data_size, "]}"));
   }
   std::string header = text("{", join(entries, ","), "}");
   header.resize((header.size() + 7) / 8 * 8, ' ');
@@ -199,25 +223,32 @@ Bytes write_safetensors(const NamedTensors& tensors) {
   const auto append = [&](ByteView part) { file.insert(file.end(), part.begin(), part.end()); };
   append(std::as_bytes(std::span(&header_size, 1)));
   append(bytes_of(header));
-  for (const NamedTensor* entry : sorted) append(entry->tensor.bytes());
+  for (const Item* item : sorted) append(item->bytes);
   return file;
 }
 
-Result<NamedTensors> read_safetensors(ByteView bytes) {
+Result<SafetensorsView> view_safetensors(ByteView bytes) {
   ByteReader reader(bytes);
   const uint64_t header_size = RP_TRY(reader.read<uint64_t>("the header's length"));
   if (header_size > kMaxHeaderBytes) {
     return invalid("damaged: the header has ", header_size, " bytes; the limit is ", kMaxHeaderBytes);
   }
   const ByteView header = RP_TRY(reader.take(header_size, "the header"));
-  const std::vector<Entry> entries = RP_TRY(HeaderParser().parse(as_text(header)));
+  SafetensorsView content;
+  const std::vector<Entry> entries = RP_TRY(HeaderParser(content.metadata).parse(as_text(header)));
   const ByteView data = bytes.subspan(reader.position());
   RP_TRY(check_layout(entries, data.size()));
+  for (const Entry& entry : entries)
+    content.tensors.push_back(RP_TRY(view_tensor(entry, data).within("tensor ", quote(entry.name))));
+  return content;
+}
 
+Result<NamedTensors> read_safetensors(ByteView bytes) {
+  SafetensorsView content = RP_TRY(view_safetensors(bytes));
   NamedTensors tensors;
-  for (const Entry& entry : entries) {
-    Tensor tensor = RP_TRY(read_tensor(entry, data).within("tensor ", quote(entry.name)));
-    tensors.push_back({entry.name, std::move(tensor)});
+  for (Item& item : content.tensors) {
+    Tensor tensor = RP_TRY(Tensor::from_bytes(item.dtype, std::move(item.shape), item.bytes));
+    tensors.push_back({std::move(item.name), std::move(tensor)});
   }
   return tensors;
 }

@@ -1,6 +1,10 @@
 // The safetensors format: named tensors, without a program.
 #pragma once
 
+#include <map>
+#include <string>
+#include <vector>
+
 #include "base/bytes.h"
 #include "base/result.h"
 #include "base/tensor.h"
@@ -13,5 +17,22 @@ Bytes write_safetensors(const NamedTensors& tensors);
 
 /// The tensors in the order of the file's header.
 Result<NamedTensors> read_safetensors(ByteView bytes);
+
+/// A file's content, with elements that someone else owns and that need not be aligned.
+struct SafetensorsView {
+  struct Item {
+    std::string name;
+    DType dtype = DType::kFloat32;
+    Shape shape;
+    ByteView bytes;
+  };
+
+  std::vector<Item> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// The same two, with metadata and without a copy of each tensor.
+Bytes write_safetensors_view(const SafetensorsView& content);
+Result<SafetensorsView> view_safetensors(ByteView bytes);
 
 }  // namespace redpoll

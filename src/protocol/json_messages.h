@@ -9,6 +9,9 @@
 
 namespace redpoll::protocol {
 
+/// Of what a device sends. Replies may be far longer.
+constexpr size_t kMaxRequestBytes = 1 << 13;
+
 std::string encode(const Enrolment& message);
 std::string encode(const Membership& message);
 std::string encode(const TaskRequest& message);

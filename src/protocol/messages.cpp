@@ -10,9 +10,9 @@ Status check_device_id(std::string_view device) {
   if (device.empty()) return invalid("the device id is empty");
   if (device.size() > kMaxDeviceId) return invalid("a device id is limited to ", kMaxDeviceId, " bytes");
   const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7F; };
-  if (!is_utf8(device) || std::ranges::any_of(device, is_control))
-    return invalid("a device id must be UTF-8 text without control characters");
-  return {};
+  if (!check_utf8(device, "").ok() || std::ranges::any_of(device, is_control))
+    return invalid("a device id may have no control character");
+  return check_utf8(device, "the device id");
 }
 
 }  // namespace redpoll::protocol

@@ -11,8 +11,9 @@ namespace redpoll::protocol {
 
 /// All of a model but the numbers that training changes, which come with each task.
 Bytes encode_program(const Model& model, const UpdateLayout& layout);
-/// Those numbers are zeros.
-Result<Model> decode_program(ByteView bytes);
+/// Those numbers are zeros. A program is refused if they take more than `max_weight_bytes`, for which a
+/// device can give the size of its task's weights.
+Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and `loss` in its metadata.
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout);

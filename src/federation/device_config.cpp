@@ -1,0 +1,167 @@
+#include "federation/device_config.h"
+
+#include <algorithm>
+#include <map>
+
+namespace redpoll {
+namespace {
+
+constexpr const char* kTrainer = "trainer";
+constexpr size_t kMaxComponents = 256;
+
+template <class Items>
+Items items_of(const Tree& tree) {
+  const auto* items = tree.as<Items>();
+  return items == nullptr ? Items() : *items;
+}
+
+// FLARE's phones fail on a component type that they lack, such as an optimiser, but pass over arguments that
+// they do not know. So all of `[local]` is arguments, and only those that are in use.
+Tree trainer_arguments(const LocalTraining& local) {
+  const Optimizer& optimizer = local.optimizer;
+  const double rate = std::visit([](const auto& rule) { return rule.learning_rate; }, optimizer.rule);
+  Tree::Table arguments = {{"epoch", local.epochs}, {"lr", rate}, {"batch_size", local.batching.batch_size}};
+  const auto add = [&](const char* key, auto value, decltype(value) usual) {
+    if (value != usual) arguments.emplace_back(key, value);
+  };
+  add("shuffle", local.batching.shuffle, true);
+  add("drop_last", local.batching.drop_last, false);
+  if (const auto* sgd = std::get_if<Sgd>(&optimizer.rule)) {
+    add("momentum", sgd->momentum, 0);
+    add("dampening", sgd->dampening, 0);
+    add("weight_decay", sgd->weight_decay, 0);
+    add("nesterov", sgd->nesterov, false);
+  } else if (const auto* adam = std::get_if<Adam>(&optimizer.rule)) {
+    arguments.emplace_back("optimizer_name", adam->decoupled_weight_decay ? "adamw" : "adam");
+    add("beta1", adam->beta1, Adam().beta1);
+    add("beta2", adam->beta2, Adam().beta2);
+    add("epsilon", adam->epsilon, Adam().epsilon);
+    add("weight_decay", adam->weight_decay, 0);
+    add("amsgrad", adam->amsgrad, false);
+  }
+  add("proximal_mu", optimizer.proximal_mu, 0);
+  add("max_gradient_norm", optimizer.max_gradient_norm, 0);
+  return arguments;
+}
+
+void collect_references(const Tree& tree, std::vector<std::string>& names) {
+  if (const auto* words = tree.as<std::string>(); words != nullptr && words->starts_with('@')) {
+    names.push_back(words->substr(1));
+  } else if (const auto* list = tree.as<Tree::List>()) {
+    for (const Tree& item : *list) collect_references(item, names);
+  } else if (const auto* table = tree.as<Tree::Table>()) {
+    for (const auto& entry : *table) collect_references(entry.second, names);
+  }
+}
+
+class ComponentGraph {
+ public:
+  Status add_all(const Tree::List& components) {
+    if (components.size() > kMaxComponents)
+      return invalid("a job is limited to ", kMaxComponents, " components");
+    for (size_t i = 0; i < components.size(); ++i) RP_TRY(add(components[i]).within("component ", i + 1));
+    nodes_.try_emplace(kTrainer);
+    for (const auto& entry : nodes_) RP_TRY(visit(entry.first));
+    return {};
+  }
+
+  Status check_reference(const Tree& item) const {
+    const auto* words = item.as<std::string>();
+    if (words == nullptr || !words->starts_with('@'))
+      return invalid(quote(to_json(item)), R"( should name a component, as in "@trainer")");
+    return check_known(words->substr(1));
+  }
+
+ private:
+  struct Node {
+    std::vector<std::string> uses;
+    bool is_checked = false;
+  };
+
+  Status add(const Tree& component) {
+    const auto* name = component.find_as<std::string>("name");
+    const auto* type = component.find_as<std::string>("type");
+    if (name == nullptr || type == nullptr || name->empty() || type->empty())
+      return invalid("it needs a name and a type, both strings");
+    Node node;
+    for (const auto& [key, value] : *component.as<Tree::Table>()) {
+      if (key == "name" || key == "type") continue;
+      if (key != "args") return invalid("unknown key ", quote(key), "; the keys are name, type and args");
+      if (value.as<Tree::Table>() == nullptr) return invalid("args should be a table");
+      collect_references(value, node.uses);
+    }
+    if (!nodes_.emplace(*name, std::move(node)).second)
+      return invalid("the name ", quote(*name), " is repeated");
+    return {};
+  }
+
+  Status check_known(const std::string& name) const {
+    if (nodes_.contains(name)) return {};
+    std::vector<std::string> names;
+    names.reserve(nodes_.size());
+    for (const auto& entry : nodes_) names.push_back("@" + entry.first);
+    const std::optional<std::string> nearest = nearest_word("@" + name, names);
+    return invalid(quote("@" + name), " names no component",
+                   nearest ? text("; the nearest is ", quote(*nearest)) : "");
+  }
+
+  Status visit(const std::string& name) {
+    Node& node = nodes_.at(name);
+    if (node.is_checked) return {};
+    if (const auto first = std::ranges::find(trail_, quote(name)); first != trail_.end())
+      return invalid("components refer to each other in a cycle: ", join({first, trail_.end()}, " -> "),
+                     " -> ", *first);
+    trail_.push_back(quote(name));
+    for (const std::string& used : node.uses) {
+      RP_TRY(check_known(used).within("the args of ", quote(name)));
+      RP_TRY(visit(used));
+    }
+    trail_.pop_back();
+    node.is_checked = true;
+    return {};
+  }
+
+  std::map<std::string, Node> nodes_;
+  std::vector<std::string> trail_;
+};
+
+}  // namespace
+
+Tree device_config(const Job& job, const LocalTraining& local) {
+  const ComponentSettings& given = job.components;
+  auto components = items_of<Tree::List>(given.components);
+  const auto is_trainer = [](const Tree& component) {
+    const auto* name = component.find_as<std::string>("name");
+    return name != nullptr && *name == kTrainer;
+  };
+  if (std::ranges::none_of(components, is_trainer)) {
+    components.emplace(
+        components.begin(),
+        Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", trainer_arguments(local)}});
+  }
+  auto executors = items_of<Tree::Table>(given.executors);
+  if (given.executors.find("train") == nullptr && given.executors.find("*") == nullptr)
+    executors.emplace_back("train", text("@", kTrainer));
+  return Tree::Table{{"components", std::move(components)},
+                     {"executors", std::move(executors)},
+                     {"in_filters", items_of<Tree::List>(given.in_filters)},
+                     {"out_filters", items_of<Tree::List>(given.out_filters)},
+                     {"handlers", items_of<Tree::List>(given.handlers)}};
+}
+
+Status check_device_config(const Job& job) {
+  const ComponentSettings& given = job.components;
+  ComponentGraph graph;
+  RP_TRY(graph.add_all(items_of<Tree::List>(given.components)).within(job.place_of("devices.components")));
+  for (const auto& entry : items_of<Tree::Table>(given.executors))
+    RP_TRY(graph.check_reference(entry.second).within(job.place_of("devices.executors")));
+  for (const auto& [key, list] : {std::pair{"devices.in_filters", &given.in_filters},
+                                  {"devices.out_filters", &given.out_filters},
+                                  {"devices.handlers", &given.handlers}}) {
+    for (const Tree& item : items_of<Tree::List>(*list))
+      RP_TRY(graph.check_reference(item).within(job.place_of(key)));
+  }
+  return {};
+}
+
+}  // namespace redpoll

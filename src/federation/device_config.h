@@ -1,0 +1,19 @@
+// The components that a job's devices build, as both protocols send them.
+#pragma once
+
+#include "base/tree.h"
+#include "data/batches.h"
+#include "federation/job.h"
+
+namespace redpoll {
+
+/// An object of `components`, `executors`, `in_filters`, `out_filters` and `handlers`. It has a
+/// `Trainer.DLTrainer` named `trainer` for the task `train`; the job's own components and executors join
+/// these, or replace those of the same name.
+Tree device_config(const Job& job, const LocalTraining& local);
+
+/// Refuses a component that lacks a type or a name, a repeated name, an "@name" that names none, and a cycle.
+/// Types are not checked, since apps add their own.
+Status check_device_config(const Job& job);
+
+}  // namespace redpoll

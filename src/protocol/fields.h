@@ -1,0 +1,98 @@
+// A writer and a reader of JSON objects with the same calls, so that a message lists its keys only once.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "base/tree.h"
+#include "protocol/messages.h"
+
+namespace redpoll::protocol {
+
+class FieldWriter {
+ public:
+  template <class T>
+  void required(const char* key, const T& value) {
+    add(key, tree_of(value));
+  }
+  template <class T>
+  void optional(const char* key, const T& value) {
+    required(key, value);
+  }
+  /// Left out if it is empty.
+  void optional(const char* key, const std::string& words) {
+    if (!words.empty()) required(key, words);
+  }
+  /// `list(writer)` gives the keys of an object within this one.
+  template <class List>
+  void object(const char* key, const List& list) {
+    FieldWriter inner;
+    list(inner);
+    add(key, std::move(inner.entries_));
+  }
+
+  std::string json() && { return to_json(std::move(entries_)); }
+
+ private:
+  template <class T>
+  static Tree tree_of(const T& value) {
+    return Tree(value);
+  }
+  static Tree tree_of(std::chrono::milliseconds span) { return span.count(); }
+  static Tree tree_of(const DeviceInfo& info) { return Tree::Table(info.begin(), info.end()); }
+
+  void add(const char* key, Tree value);
+
+  Tree::Table entries_;
+};
+
+/// It keeps the first error. An optional key that is absent or null leaves its value as it is.
+class FieldReader {
+ public:
+  /// `object` must outlive it.
+  explicit FieldReader(const Tree& object, std::string path = "") : object_(object), path_(std::move(path)) {}
+
+  template <class T>
+  void required(const char* key, T& value) {
+    if (const Tree* found = require(key)) note(key, read(*found, value));
+  }
+  template <class T>
+  void optional(const char* key, T& value) {
+    const Tree* found = object_.find(key);
+    if (found != nullptr && found->as<std::monostate>() == nullptr) note(key, read(*found, value));
+  }
+  template <class List>
+  void object(const char* key, const List& list) {
+    const Tree* found = require(key);
+    if (found == nullptr) return;
+    if (found->as<Tree::Table>() == nullptr) return note(key, "should be an object");
+    FieldReader inner(*found, path_ + key + ".");
+    list(inner);
+    if (status_.ok()) status_ = inner.status_;
+  }
+
+  /// Records what is wrong with a key's value, unless `problem` is null.
+  void note(const char* key, const char* problem);
+  Status status() const { return status_; }
+
+ private:
+  // Each gives what is wrong with the value, or null.
+  static const char* read(const Tree& tree, bool& flag);
+  static const char* read(const Tree& tree, int64_t& number);
+  static const char* read(const Tree& tree, uint32_t& number);
+  static const char* read(const Tree& tree, uint64_t& bits);
+  static const char* read(const Tree& tree, double& number);
+  static const char* read(const Tree& tree, std::chrono::milliseconds& span);
+  static const char* read(const Tree& tree, std::string& words);
+  static const char* read(const Tree& tree, DeviceInfo& info);
+  static const char* read(const Tree& tree, Tree& table);
+
+  const Tree* require(const char* key);
+
+  const Tree& object_;
+  std::string path_;
+  Status status_;
+};
+
+}  // namespace redpoll::protocol

@@ -1,0 +1,197 @@
+#include "protocol/json_messages.h"
+
+#include <array>
+
+#include "protocol/fields.h"
+
+namespace redpoll::protocol {
+namespace {
+
+constexpr size_t kMaxReplyBytes = 1 << 18;
+constexpr std::array<const char*, 3> kStatuses = {"task", "retry", "done"};  // as in `TaskReply`
+
+// Each `list` names a message's keys once, for a writer, which gets it const, and for a reader.
+template <class Given, class Message>
+concept Is = std::same_as<std::remove_const_t<Given>, Message>;
+
+void list(auto& fields, Is<Enrolment> auto& message) {
+  fields.required("device", message.device);
+  fields.optional("credential", message.credential);
+}
+
+void list(auto& fields, Is<Membership> auto& message) {
+  fields.required("job_id", message.job_id);
+  fields.required("job_name", message.job_name);
+  fields.required("device", message.device);
+  fields.required("credential", message.credential);
+}
+
+void list(auto& fields, Is<TaskRequest> auto& message) {
+  fields.optional("info", message.info);
+  fields.optional("can_evaluate", message.can_evaluate);
+}
+
+void list(auto& fields, Is<Download> auto& download) {
+  fields.required("path", download.path);
+  fields.required("bytes", download.bytes);
+  fields.required("crc32", download.crc32);
+}
+
+void list(auto& fields, Is<Sgd> auto& rule) {
+  fields.required("learning_rate", rule.learning_rate);
+  fields.optional("momentum", rule.momentum);
+  fields.optional("dampening", rule.dampening);
+  fields.optional("weight_decay", rule.weight_decay);
+  fields.optional("nesterov", rule.nesterov);
+}
+
+void list(auto& fields, Is<Adam> auto& rule) {
+  fields.required("learning_rate", rule.learning_rate);
+  fields.optional("beta1", rule.beta1);
+  fields.optional("beta2", rule.beta2);
+  fields.optional("epsilon", rule.epsilon);
+  fields.optional("weight_decay", rule.weight_decay);
+  fields.optional("amsgrad", rule.amsgrad);
+}
+
+void name_rule(FieldWriter& fields, const Optimizer& optimizer) {
+  const auto* adam = std::get_if<Adam>(&optimizer.rule);
+  const char* adam_name = adam != nullptr && adam->decoupled_weight_decay ? "adamw" : "adam";
+  fields.required("optimizer", adam == nullptr ? "sgd" : adam_name);
+}
+
+void name_rule(FieldReader& fields, Optimizer& optimizer) {
+  std::string name;
+  fields.required("optimizer", name);
+  if (name == "adam" || name == "adamw") {
+    optimizer.rule = Adam{.decoupled_weight_decay = name == "adamw"};
+  } else if (name != "sgd") {
+    fields.note("optimizer", "is none that this release has; upgrade Redpoll");
+  }
+}
+
+void list(auto& fields, Is<LocalTraining> auto& local) {
+  fields.required("epochs", local.epochs);
+  fields.required("batch_size", local.batching.batch_size);
+  fields.optional("shuffle", local.batching.shuffle);
+  fields.optional("drop_last", local.batching.drop_last);
+  fields.optional("smallest_batch", local.batching.smallest);
+  name_rule(fields, local.optimizer);
+  std::visit([&](auto& rule) { list(fields, rule); }, local.optimizer.rule);
+  fields.optional("proximal_mu", local.optimizer.proximal_mu);
+  fields.optional("max_gradient_norm", local.optimizer.max_gradient_norm);
+}
+
+void list(auto& outer, Is<TaskOffer> auto& task) {
+  outer.object("task", [&](auto& fields) {
+    fields.required("id", task.id);
+    fields.required("name", task.name);
+    fields.required("job_id", task.job_id);
+    fields.required("version", task.version);
+    fields.required("seed", task.seed);
+    fields.required("time_left_ms", task.time_left);
+    fields.object("program", [&](auto& inner) { list(inner, task.program); });
+    fields.object("weights", [&](auto& inner) { list(inner, task.weights); });
+    fields.object("local", [&](auto& inner) { list(inner, task.local); });
+    fields.optional("config", task.config);
+  });
+}
+
+void list(auto& fields, Is<Wait> auto& message) {
+  fields.required("reason", message.reason);
+  fields.optional("message", message.message);
+  fields.required("retry_after_ms", message.retry_after);
+}
+
+void list(auto& fields, Is<Farewell> auto& message) { fields.required("reason", message.reason); }
+
+void name_status(FieldWriter& fields, const TaskReply& reply) {
+  fields.required("status", kStatuses[reply.index()]);
+}
+
+void name_status(FieldReader& fields, TaskReply& reply) {
+  std::string status;
+  fields.required("status", status);
+  if (status == kStatuses[1]) {
+    reply = Wait();
+  } else if (status == kStatuses[2]) {
+    reply = Farewell();
+  } else if (status != kStatuses[0]) {
+    fields.note("status", "should be task, retry or done");
+  }
+}
+
+void list(auto& fields, Is<TaskReply> auto& reply) {
+  name_status(fields, reply);
+  std::visit([&](auto& message) { list(fields, message); }, reply);
+}
+
+void list(auto& fields, Is<Declination> auto& message) {
+  fields.required("reason", message.reason);
+  fields.optional("message", message.message);
+}
+
+void list(auto& fields, Is<Score> auto& score) {
+  fields.required("examples", score.examples);
+  fields.required("loss_weight", score.loss_weight);
+  fields.required("loss_sum", score.loss_sum);
+  fields.required("labels", score.labels);
+  fields.required("correct", score.correct);
+}
+
+void list(auto& fields, Is<Receipt> auto& message) {
+  fields.required("outcome", message.outcome);
+  fields.optional("repeated", message.repeated);
+}
+
+void list(auto& outer, Is<Refusal> auto& refusal) {
+  outer.object("error", [&](auto& fields) {
+    fields.required("reason", refusal.reason);
+    fields.required("message", refusal.message);
+  });
+}
+
+template <class Message>
+std::string write(const Message& message) {
+  FieldWriter fields;
+  list(fields, message);
+  return std::move(fields).json();
+}
+
+template <class Message>
+constexpr bool kIsReply =
+    Is<Message, Membership> || Is<Message, TaskReply> || Is<Message, Receipt> || Is<Message, Refusal>;
+
+}  // namespace
+
+std::string encode(const Enrolment& message) { return write(message); }
+std::string encode(const Membership& message) { return write(message); }
+std::string encode(const TaskRequest& message) { return write(message); }
+std::string encode(const TaskReply& message) { return write(message); }
+std::string encode(const Declination& message) { return write(message); }
+std::string encode(const Score& message) { return write(message); }
+std::string encode(const Receipt& message) { return write(message); }
+std::string encode(const Refusal& message) { return write(message); }
+
+template <class Message>
+Result<Message> decode(std::string_view json) {
+  Message message;
+  if (Is<Message, TaskRequest> && (json.empty() || json == "{}")) return message;
+  const Tree tree = RP_TRY(parse_json(json, kIsReply<Message> ? kMaxReplyBytes : kMaxRequestBytes));
+  if (tree.as<Tree::Table>() == nullptr) return invalid("the message should be a JSON object");
+  FieldReader fields(tree);
+  list(fields, message);
+  RP_TRY(fields.status());
+  return message;
+}
+
+template Result<Enrolment> decode(std::string_view json);
+template Result<Membership> decode(std::string_view json);
+template Result<TaskRequest> decode(std::string_view json);
+template Result<TaskReply> decode(std::string_view json);
+template Result<Declination> decode(std::string_view json);
+template Result<Score> decode(std::string_view json);
+template Result<Receipt> decode(std::string_view json);
+template Result<Refusal> decode(std::string_view json);
+
+}  // namespace redpoll::protocol

@@ -1,0 +1,125 @@
+#include "protocol/payloads.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+
+#include "base/tree.h"
+#include "formats/redpoll_file.h"
+#include "formats/safetensors.h"
+
+namespace redpoll::protocol {
+namespace {
+
+using Item = SafetensorsView::Item;
+
+DType dtype_of_part(const UpdatePart& part) {
+  return part.kind == PartKind::kCounter ? DType::kInt64 : DType::kFloat32;
+}
+
+template <class MaybeConstUpdate>
+auto* numbers_of(MaybeConstUpdate& update, const UpdatePart& part) {
+  using Pointer = std::conditional_t<std::is_const_v<MaybeConstUpdate>, const void*, void*>;
+  if (part.kind == PartKind::kCounter) return static_cast<Pointer>(update.counters.data() + part.offset);
+  auto& floats = part.kind == PartKind::kValue ? update.values : update.differences;
+  return static_cast<Pointer>(floats.data() + part.offset);
+}
+
+// As JSON, which no locale changes; or one of the ways in which languages print what is not finite.
+std::optional<double> loss_in(std::string_view words) {
+  if (const Result<Tree> parsed = parse_json(words, 64); parsed.ok()) return parsed->number();
+  if (words.starts_with('-')) words.remove_prefix(1);
+  for (const std::string_view name : {"nan", "NaN", "inf", "Infinity"}) {
+    if (words == name) return std::numeric_limits<double>::quiet_NaN();
+  }
+  return std::nullopt;
+}
+
+Status read_metadata(std::map<std::string, std::string>& metadata, Update& update) {
+  const std::string& examples = metadata["examples"];
+  const char* end = examples.data() + examples.size();
+  const auto [stop, failure] = std::from_chars(examples.data(), end, update.examples);
+  if (failure != std::errc() || stop != end)
+    return invalid("the metadata needs 'examples', a whole number as a string");
+  const std::optional<double> loss = loss_in(metadata["loss"]);
+  if (!loss) return invalid("the metadata needs 'loss', a number as a string");
+  update.loss = *loss;
+  return {};
+}
+
+Status read_tensors(const std::vector<Item>& items, const Model& model, const UpdateLayout& layout,
+                    Update& update) {
+  std::unordered_map<std::string_view, const Item*> unused;
+  for (const Item& item : items) unused.emplace(item.name, &item);
+  update.differences.resize(layout.differences);
+  update.values.resize(layout.values);
+  update.counters.resize(layout.counters);
+  for (const UpdatePart& part : layout.parts) {
+    const auto found = unused.extract(part.name);
+    if (found.empty()) return invalid(quote(part.name), " is missing");
+    const Item& item = *found.mapped();
+    const Shape& shape = model.state[part.state_index].value.shape();
+    if (item.shape != shape)
+      return invalid(quote(part.name), " should have shape ", shape, ", but has ", item.shape);
+    const DType dtype = dtype_of_part(part);
+    if (is_floating(item.dtype) != is_floating(dtype))
+      return invalid(quote(part.name), " should be ", dtype, ", but is ", item.dtype);
+    convert_elements(item.bytes.data(), item.dtype, numbers_of(update, part), dtype, part.size);
+  }
+  if (!unused.empty()) return invalid(quote(unused.begin()->first), " is not a tensor that the job trains");
+  return {};
+}
+
+}  // namespace
+
+Bytes encode_program(const Model& model, const UpdateLayout& layout) {
+  std::vector<size_t> changing(layout.parts.size());
+  std::ranges::transform(layout.parts, changing.begin(), &UpdatePart::state_index);
+  return write_redpoll_without(model, changing);
+}
+
+Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes) {
+  return read_partial_redpoll(bytes, max_weight_bytes);
+}
+
+Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout) {
+  RP_CHECK(update.differences.size() == layout.differences && update.values.size() == layout.values &&
+           update.counters.size() == layout.counters);
+  SafetensorsView content;
+  content.metadata["examples"] = text(update.examples);
+  content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
+  for (const UpdatePart& part : layout.parts) {
+    const DType dtype = dtype_of_part(part);
+    const ByteView bytes(static_cast<const std::byte*>(numbers_of(update, part)), part.size * size_of(dtype));
+    content.tensors.push_back({part.name, dtype, model.state[part.state_index].value.shape(), bytes});
+  }
+  return write_safetensors_view(content);
+}
+
+uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout) {
+  constexpr uint64_t kForMetadata = 4096;
+  constexpr uint64_t kForEntry = 128;
+  constexpr uint64_t kForLetter = 6;  // as an escape
+  constexpr uint64_t kForAxis = 16;
+  uint64_t bytes = kForMetadata;
+  for (const UpdatePart& part : layout.parts) {
+    const size_t rank = model.state[part.state_index].value.shape().size();
+    bytes += kForEntry + kForLetter * part.name.size() + kForAxis * rank + sizeof(double) * part.size;
+  }
+  return bytes;
+}
+
+Result<std::optional<UpdateFault>> decode_update(ByteView bytes, const Model& model,
+                                                 const UpdateLayout& layout, Update& update) {
+  Result<SafetensorsView> content = view_safetensors(bytes);
+  if (!content.ok() && content.error().kind != ErrorKind::kUnsupported)
+    return content.error().within("the update is not safetensors");
+  Status read = content.ok() ? read_tensors(content->tensors, model, layout, update) : content.error();
+  if (read.ok()) read = read_metadata(content->metadata, update);
+  if (read.ok()) return std::nullopt;
+  return UpdateFault{FaultKind::kMisshapen, read.error().message};
+}
+
+}  // namespace redpoll::protocol
