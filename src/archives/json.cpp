@@ -1,5 +1,6 @@
 #include "archives/json.h"
 
+#include <deque>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -10,18 +11,29 @@ constexpr size_t kMaxBytes = size_t{256} << 20U;
 constexpr size_t kMaxDepth = 128;  // a subgraph takes 7 levels
 constexpr size_t kMaxValues = 8'000'000;
 
-std::string with_special_numbers_quoted(std::string_view letters) {
+std::optional<double> special_number(std::string_view word) {
+  if (word == "Infinity") return std::numeric_limits<double>::infinity();
+  if (word == "-Infinity") return -std::numeric_limits<double>::infinity();
+  if (word == "NaN") return std::numeric_limits<double>::quiet_NaN();
+  return std::nullopt;
+}
+
+// The parser knows no such numbers. `places` gains the position of each among all strings and keys.
+std::string with_special_numbers_quoted(std::string_view letters, std::deque<uint32_t>& places) {
   std::string out;
   size_t copied = 0;
+  uint32_t strings = 0;
   bool in_string = false;
   for (size_t at = 0; at < letters.size(); ++at) {
     const char letter = letters[at];
     if (letter == '"') in_string = !in_string;
+    if (letter == '"' && !in_string) ++strings;
     if (letter == '\\') ++at;
     if (in_string || (letter != '-' && letter != 'I' && letter != 'N')) continue;
     for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
       if (!letters.substr(at).starts_with(word)) continue;
       out += text(letters.substr(copied, at - copied), '"', word, '"');
+      places.push_back(strings++);
       copied = at + word.size();
       at = copied - 1;
       break;
@@ -33,6 +45,8 @@ std::string with_special_numbers_quoted(std::string_view letters) {
 // Takes nlohmann's parsing events; false stops the parser.
 class TreeBuilder {
  public:
+  explicit TreeBuilder(std::deque<uint32_t> special_places) : special_places_(std::move(special_places)) {}
+
   bool null() { return add({}); }
   bool boolean(bool flag) { return add({flag}); }
   bool number_integer(int64_t number) { return add({number}); }
@@ -41,13 +55,16 @@ class TreeBuilder {
                                               : Json{static_cast<double>(number)});
   }
   bool number_float(double number, const std::string& /*letters*/) { return add({number}); }
-  bool string(const std::string& letters) { return add({letters}); }
+  bool string(const std::string& letters) {
+    return next_is_special() ? add({special_number(letters).value_or(0)}) : add({letters});
+  }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool start_array(size_t /*size*/) { return open({Json::List()}); }
   bool start_object(size_t /*size*/) { return open({Json::Object()}); }
   bool end_array() { return close(); }
   bool end_object() { return close(); }
   bool key(const std::string& name) {
+    if (next_is_special()) return fail(invalid("the JSON is damaged: a key has no quotation marks"));
     std::get<Json::Object>(open_.back().value).push_back({name, {}});
     return true;
   }
@@ -58,6 +75,13 @@ class TreeBuilder {
   Result<Json> finish() && { return std::move(outcome_); }
 
  private:
+  bool next_is_special() {
+    const bool is_special = !special_places_.empty() && special_places_.front() == strings_;
+    if (is_special) special_places_.pop_front();
+    ++strings_;
+    return is_special;
+  }
+
   bool add(Json json) {
     if (++count_ > kMaxValues)
       return fail(invalid("the JSON has more values than the limit of ", kMaxValues));
@@ -89,6 +113,8 @@ class TreeBuilder {
     return false;
   }
 
+  std::deque<uint32_t> special_places_;
+  uint32_t strings_ = 0;
   std::vector<Json> open_;
   size_t count_ = 0;
   Result<Json> outcome_ = Json();
@@ -116,6 +142,13 @@ Result<const Json*> Json::member(std::string_view key) const {
   return invalid("damaged: ", quote(key), " is missing");
 }
 
+Json& Json::operator[](std::string_view key) {
+  if (!std::holds_alternative<Object>(value)) value = Object();
+  auto& members = std::get<Object>(value);
+  const auto found = std::ranges::find(members, key, &JsonMember::key);
+  return found != members.end() ? found->json : members.emplace_back(JsonMember{std::string(key), {}}).json;
+}
+
 Result<bool> Json::flag(std::string_view key) const { return typed<bool>(*this, key, "true or false"); }
 
 Result<int64_t> Json::integer(std::string_view key) const { return typed<int64_t>(*this, key, "an integer"); }
@@ -124,9 +157,7 @@ Result<double> Json::real(std::string_view key) const {
   const Json* json = key.empty() ? this : RP_TRY(member(key));
   if (const auto* whole = std::get_if<int64_t>(&json->value)) return static_cast<double>(*whole);
   if (const auto* word = std::get_if<std::string>(&json->value)) {
-    if (*word == "Infinity") return std::numeric_limits<double>::infinity();
-    if (*word == "-Infinity") return -std::numeric_limits<double>::infinity();
-    if (*word == "NaN") return std::numeric_limits<double>::quiet_NaN();
+    if (const std::optional<double> special = special_number(*word)) return *special;
   }
   return typed<double>(*this, key, "a number");
 }
@@ -156,12 +187,20 @@ std::string_view Json::optional_string(std::string_view key) const {
   return letters != nullptr ? std::string_view(*letters) : std::string_view();
 }
 
+Json json_choice(std::string_view key, Json content) {
+  Json choice;
+  choice[key] = std::move(content);
+  return choice;
+}
+
 Result<Json> parse_python_json(std::string_view letters) {
   if (letters.size() > kMaxBytes) {
     return invalid("the JSON has ", letters.size(), " bytes; the limit is ", kMaxBytes);
   }
-  TreeBuilder builder;
-  nlohmann::json::sax_parse(with_special_numbers_quoted(letters), &builder);
+  std::deque<uint32_t> special_places;
+  const std::string quoted = with_special_numbers_quoted(letters, special_places);
+  TreeBuilder builder(std::move(special_places));
+  nlohmann::json::sax_parse(quoted, &builder);
   return std::move(builder).finish();
 }
 

@@ -23,6 +23,8 @@ struct Json {
   /// Null if there is no such member, or it is JSON's null.
   const Json* find(std::string_view key) const;
   Result<const Json*> member(std::string_view key) const;
+  /// The member `key` of an object, for changing it. One that is missing is added as null.
+  Json& operator[](std::string_view key);
 
   // These read the member `key`, or without one the value itself.
   Result<bool> flag(std::string_view key = {}) const;
@@ -44,7 +46,16 @@ struct JsonMember {
   Json json;
 };
 
-/// Python's bare Infinity, -Infinity and NaN become strings. Size and nesting are limited.
+inline Json json_object(Json::Object members = {}) { return {std::move(members)}; }
+inline Json json_list(Json::List items = {}) { return {std::move(items)}; }
+inline Json json_string(std::string_view letters) { return {std::string(letters)}; }
+/// A union is an object with one member.
+Json json_choice(std::string_view key, Json content);
+
+/// Takes Python's bare Infinity, -Infinity and NaN too. Size and nesting are limited.
 Result<Json> parse_python_json(std::string_view letters);
+
+/// As `json.dumps` writes it, except that text beyond ASCII stays UTF-8.
+std::string to_python_json(const Json& json);
 
 }  // namespace redpoll

@@ -5,12 +5,14 @@
 #include <cctype>
 #include <string_view>
 
+#include "archives/exir.h"
 #include "archives/pt2.h"
 #include "archives/pte_files.h"
 #include "archives/torch_save.h"
 #include "base/files.h"
 #include "formats/ptd.h"
 #include "formats/pte.h"
+#include "formats/record_bundle.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
 #include "formats/sniff.h"
@@ -27,7 +29,7 @@ struct Writer {
   Result<Bytes> (*write)(const Model&, const PteOptions&);
 };
 
-constexpr std::array<Writer, 4> kWriters = {{
+constexpr std::array<Writer, 6> kWriters = {{
     {".redpoll", [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_redpoll(model); }},
     {".safetensors",
      [](const Model& model, const PteOptions&) -> Result<Bytes> {
@@ -39,6 +41,11 @@ constexpr std::array<Writer, 4> kWriters = {{
      [](const Model& model, const PteOptions& options) -> Result<Bytes> {
        PteFile file = RP_TRY(write_pte(model, options));
        return std::move(file.bytes);
+     }},
+    {".bpte", write_example_bundle},
+    {".exir",
+     [](const Model& model, const PteOptions& options) -> Result<Bytes> {
+       return exir::write(RP_TRY(exir::from_model(model, {options.batch_size, options.inference})));
      }},
 }};
 
@@ -66,7 +73,8 @@ Error unknown_format(ByteView bytes) {
                        "torch.save or safetensors");
   }
   if (start.starts_with("\x1f\x8b")) return invalid("this is a gzip file; unpack it first");
-  return invalid("not a .redpoll, .pt2, .pte or safetensors file, or truncated or damaged at its start");
+  return invalid(
+      "not a .redpoll, .pt2, .exir, .pte or safetensors file, or truncated or damaged at its start");
 }
 
 Error has_no_program(std::string_view file) {
@@ -81,7 +89,7 @@ Result<bool> is_from_torch_save(ByteView bytes) {
 }
 
 Result<Model> read_model_at(ByteView bytes, const MethodPath& path) {
-  if (format_of(bytes) == "pte") return load_pte(bytes, path);
+  if (format_of(bytes) == "pte" || format_of(bytes) == "bpte") return load_pte(bytes, path);
   Model model = RP_TRY(read_model(bytes));
   if (!path.method.empty()) return invalid("this is not an ExecuTorch program, so it has no methods");
   return model;
@@ -106,10 +114,12 @@ Result<Model> read_model(ByteView bytes) {
   const std::optional<std::string> format = format_of(bytes);
   if (format == "redpoll") return read_redpoll(bytes);
   if (format == "pte") return read_pte(bytes);
+  if (format == "bpte") return read_pte(RP_TRY(read_bundle(bytes)).program);
   if (format == "ptd") return has_no_program("a .ptd file");
   if (format == "safetensors") return has_no_program("a safetensors file");
   if (RP_TRY(is_from_torch_save(bytes))) return has_no_program("a file from torch.save");
-  if (is_zip(bytes)) return read_pt2(bytes);
+  if (is_zip(bytes))
+    return exir::is_archive(bytes) ? exir::to_model(RP_TRY(exir::read(bytes))) : read_pt2(bytes);
   return unknown_format(bytes);
 }
 
@@ -134,8 +144,9 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
 
 Status save_model(const Model& model, const std::string& path, const PteOptions& options) {
   const Writer* writer = RP_TRY(writer_for(path));
-  if (writer->extension != ".pte" && (options.batch_size || options.inference))
-    return invalid(path, ": only a .pte file is written for one batch size, or for inference alone");
+  const bool takes_options = writer->extension.ends_with("pte") || writer->extension == ".exir";
+  if (!takes_options && (options.batch_size || options.inference))
+    return invalid(path, ": only a .pte or .exir file is written for one batch size, or for inference alone");
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
   return write_file(path, RP_TRY(writer->write(model, options).within(path)));

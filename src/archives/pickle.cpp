@@ -7,51 +7,12 @@ namespace redpoll {
 namespace {
 
 using Kind = PickleObject::Kind;
+using Opcode = PickleOpcode;
 
 // An instruction adds at most one object, stack entry or memo entry, so this bounds them all. A tensor takes
 // about 35.
 constexpr size_t kMaxInstructions = 4'000'000;
-constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 constexpr std::string_view kWhat = "the pickle";
-
-// What protocols 2 to 5 use for containers, numbers, text and calls.
-enum class Opcode : uint8_t {
-  kMark = 0x28,
-  kEmptyTuple = 0x29,
-  kStop = 0x2E,
-  kFloat = 0x47,
-  kInt32 = 0x4A,
-  kUInt8 = 0x4B,
-  kUInt16 = 0x4D,
-  kNone = 0x4E,
-  kPersistentId = 0x51,
-  kReduce = 0x52,
-  kText = 0x58,
-  kEmptyList = 0x5D,
-  kAppend = 0x61,
-  kBuild = 0x62,
-  kGlobal = 0x63,
-  kAppends = 0x65,
-  kGet = 0x68,
-  kLongGet = 0x6A,
-  kPut = 0x71,
-  kLongPut = 0x72,
-  kSetItem = 0x73,
-  kTuple = 0x74,
-  kSetItems = 0x75,
-  kEmptyDict = 0x7D,
-  kProtocol = 0x80,
-  kTuple1 = 0x85,
-  kTuple2 = 0x86,
-  kTuple3 = 0x87,
-  kTrue = 0x88,
-  kFalse = 0x89,
-  kLong = 0x8A,
-  kShortText = 0x8C,
-  kStackGlobal = 0x93,
-  kMemoize = 0x94,
-  kFrame = 0x95,
-};
 
 class Unpickler {
  public:
@@ -78,10 +39,10 @@ class Unpickler {
       case Opcode::kProtocol: return skip(1);
       case Opcode::kFrame: return skip(8);
       case Opcode::kMark: marks_.push_back(stack_.size()); return {};
-      case Opcode::kNone: return push({});
-      case Opcode::kFloat: RP_TRY(skip(8)); return push({});
-      case Opcode::kTrue: return push({Kind::kInteger, 1});
-      case Opcode::kFalse: return push({Kind::kInteger, 0});
+      case Opcode::kNone: return push({Kind::kNone});
+      case Opcode::kFloat: return push_float(RP_TRY(number<int64_t>()));
+      case Opcode::kTrue: return push({.kind = Kind::kInteger, .number = 1, .is_truth_value = true});
+      case Opcode::kFalse: return push({.kind = Kind::kInteger, .number = 0, .is_truth_value = true});
       case Opcode::kUInt8: return push({Kind::kInteger, RP_TRY(number<uint8_t>())});
       case Opcode::kUInt16: return push({Kind::kInteger, RP_TRY(number<uint16_t>())});
       case Opcode::kInt32: return push({Kind::kInteger, RP_TRY(number<int32_t>())});
@@ -168,6 +129,10 @@ class Unpickler {
 
   Status push_text(int64_t size) {
     return push({Kind::kText, 0, as_text(RP_TRY(reader_.take(size, kWhat)))});
+  }
+
+  Status push_float(int64_t big_endian) {
+    return push({Kind::kFloat, static_cast<int64_t>(__builtin_bswap64(big_endian))});
   }
 
   Status push_long(int64_t size) {

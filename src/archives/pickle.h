@@ -12,11 +12,54 @@
 
 namespace redpoll {
 
+constexpr std::string_view kOrderedDict = "collections.OrderedDict";
+
+/// What protocols 2 to 5 use for containers, numbers, text and calls.
+enum class PickleOpcode : uint8_t {
+  kMark = 0x28,
+  kEmptyTuple = 0x29,
+  kStop = 0x2E,
+  kFloat = 0x47,
+  kInt32 = 0x4A,
+  kUInt8 = 0x4B,
+  kUInt16 = 0x4D,
+  kNone = 0x4E,
+  kPersistentId = 0x51,
+  kReduce = 0x52,
+  kText = 0x58,
+  kEmptyList = 0x5D,
+  kAppend = 0x61,
+  kBuild = 0x62,
+  kGlobal = 0x63,
+  kAppends = 0x65,
+  kGet = 0x68,
+  kLongGet = 0x6A,
+  kPut = 0x71,
+  kLongPut = 0x72,
+  kSetItem = 0x73,
+  kTuple = 0x74,
+  kSetItems = 0x75,
+  kEmptyDict = 0x7D,
+  kProtocol = 0x80,
+  kTuple1 = 0x85,
+  kTuple2 = 0x86,
+  kTuple3 = 0x87,
+  kTrue = 0x88,
+  kFalse = 0x89,
+  kLong = 0x8A,
+  kShortText = 0x8C,
+  kStackGlobal = 0x93,
+  kMemoize = 0x94,
+  kFrame = 0x95,
+};
+
 /// Objects can hold each other in cycles, so a reader must bound its own descent.
 struct PickleObject {
   enum class Kind : uint8_t {
-    kOpaque,   // None, a float, bytes or a huge integer
+    kOpaque,  // a huge integer
+    kNone,
     kInteger,  // or a truth value
+    kFloat,    // `number` holds its bits
     kText,
     kTuple,
     kList,
@@ -30,6 +73,7 @@ struct PickleObject {
   int64_t number = 0;
   std::string_view text;
   std::vector<const PickleObject*> items;
+  bool is_truth_value = false;
 };
 
 /// Refers to the bytes that it was read from.

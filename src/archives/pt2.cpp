@@ -25,7 +25,8 @@ Result<StoredTensor> read_payload(const JsonMember& payload, std::string_view fo
         "model with plain tensors");
   }
   const Json& meta = *RP_TRY(payload.json.member("tensor_meta"));
-  StoredTensor tensor{payload.key, text(folder, RP_TRY(payload.json.string("path_name")))};
+  const std::string_view path = RP_TRY(payload.json.string("path_name"));
+  StoredTensor tensor{payload.key, text(folder, path)};
   tensor.dtype = RP_TRY(exported::dtype_of_tensor(meta));
   tensor.offset = RP_TRY(RP_TRY(meta.member("storage_offset"))->integer("as_int"));
   tensor.shape = RP_TRY(stored_sizes(meta, "sizes"));
@@ -52,16 +53,31 @@ class Archive {
       return invalid("the archive has no program such as 'models/model.json'; one compiled by AOTInductor ",
                      "cannot be trained, so save the exported program with torch.export.save");
     }
-    std::string name = names.front();
-    for (const char* usual : {"forward", "model"}) {
-      if (std::ranges::find(names, usual) != names.end()) name = usual;
-    }
+    const std::string& name = names.front();
     const Json program = RP_TRY(read_program(text(kProgramFolder, name, kJsonExtension)));
     TensorSet weights = RP_TRY(read_tensors("weights", name));
     Model model =
         RP_TRY(exported::to_model(program, std::move(weights), RP_TRY(read_tensors("constants", name))));
     if (names.size() > 1) model.metadata["program"] = name;
     return model;
+  }
+
+  Result<Pt2Contents> read_contents() const {
+    const bool is_flat = zip_.has(kFlatProgram);
+    Pt2Contents contents;
+    for (const std::string& name : is_flat ? std::vector<std::string>{"model"} : program_names()) {
+      Json program =
+          RP_TRY(read_program(is_flat ? text(kFlatProgram) : text(kProgramFolder, name, kJsonExtension)));
+      contents.methods.push_back({name, std::move(program)});
+    }
+    const std::string_view extra = is_flat ? "extra_files/" : "extra/";
+    for (const std::string& member : zip_.names()) {
+      if (member.starts_with(extra))
+        contents.extra_files.emplace(member.substr(extra.size()), as_text(RP_TRY(zip_.read(member))));
+      if (member.starts_with("data/sample_inputs/") || member == "serialized_example_inputs.pt")
+        contents.has_example_inputs |= !RP_TRY(zip_.read(member)).empty();
+    }
+    return contents;
   }
 
  private:
@@ -77,6 +93,7 @@ class Archive {
     return check_little_endian(zip_);
   }
 
+  // The one that stands for the file comes first.
   std::vector<std::string> program_names() const {
     std::vector<std::string> names;
     for (const std::string& member : zip_.names()) {
@@ -84,6 +101,8 @@ class Archive {
       names.push_back(member.substr(kProgramFolder.size(),
                                     member.size() - kProgramFolder.size() - kJsonExtension.size()));
     }
+    for (const std::string_view usual : {"forward", "model"})
+      std::ranges::stable_partition(names, [&](const std::string& name) { return name == usual; });
     return names;
   }
 
@@ -142,6 +161,12 @@ Result<Model> read_pt2(ByteView file) {
   Model model = RP_TRY(read_any_layout(RP_TRY(ZipReader::open(file, allowance)), allowance));
   RP_TRY(validate(model));
   return model;
+}
+
+Result<Pt2Contents> read_pt2_contents(ByteView file) {
+  Allowance allowance = allowance_for_archive(file);
+  const ZipReader zip = RP_TRY(ZipReader::open(file, allowance));
+  return Archive(zip, allowance).read_contents();
 }
 
 }  // namespace redpoll

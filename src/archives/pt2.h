@@ -1,6 +1,11 @@
 // The archives of `torch.export.save`, in the layouts of PyTorch 2.9 and later, 2.8, and up to 2.7.
 #pragma once
 
+#include <map>
+#include <string>
+#include <vector>
+
+#include "archives/json.h"
 #include "base/bytes.h"
 #include "base/result.h"
 #include "program/model.h"
@@ -10,5 +15,19 @@ namespace redpoll {
 /// Of several programs it takes "model", else "forward", else the first by name, and then records which in
 /// `metadata["program"]`.
 Result<Model> read_pt2(ByteView file);
+
+/// What a file holds beside its tensors.
+struct Pt2Contents {
+  struct Method {
+    std::string name;
+    Json program;
+  };
+
+  std::vector<Method> methods;  // the first is the one that `read_pt2` takes
+  std::map<std::string, std::string> extra_files;
+  bool has_example_inputs = false;
+};
+
+Result<Pt2Contents> read_pt2_contents(ByteView file);
 
 }  // namespace redpoll

@@ -76,7 +76,7 @@ Result<TensorSet> load_tensors(const std::vector<StoredTensor>& stored, const St
       set.tensors.push_back(
           RP_TRY(make_dense(tensor, storage, allowance).within("tensor ", quote(tensor.name))));
     }
-    set.entries[i] = {tensor.name, set.tensors.size() - 1, tensor.requires_grad};
+    set.entries[i] = {tensor.name, set.tensors.size() - 1, tensor.requires_grad, tensor.is_parameter};
     previous = &tensor;
   }
   return set;

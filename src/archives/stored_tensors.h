@@ -21,6 +21,7 @@ struct StoredTensor {
   Shape shape;
   Shape strides;
   bool requires_grad = false;
+  bool is_parameter = false;  // known only from a pickle
 };
 
 /// Names that stand for the very same elements are tied, and have one index.
@@ -29,6 +30,7 @@ struct TensorSet {
     std::string name;
     size_t index = 0;
     bool requires_grad = false;
+    bool is_parameter = false;
   };
 
   std::vector<Entry> entries;

@@ -9,6 +9,14 @@ namespace redpoll {
 /// A state dict, or a checkpoint that holds one under a usual key; as a zip, or in the format before that.
 Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance);
 
+/// For a zipped file of any structure that is only passed on. Its pickle may name nothing but tensors, of any
+/// element type, and those of our types must lie within their storage.
+Status check_torch_save(ByteView file, Allowance& allowance);
+
+/// From the storages of a zipped file.
+Result<TensorSet> load_zipped_tensors(const std::vector<StoredTensor>& stored, const ZipReader& archive,
+                                      Allowance& allowance);
+
 bool is_torch_save(const ZipReader& archive);
 
 /// For any zip that PyTorch wrote.

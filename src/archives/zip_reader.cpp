@@ -48,7 +48,7 @@ Result<Bytes> unpack(zip_t* archive, uint64_t index, Allowance& allowance) {
 
 }  // namespace
 
-Allowance allowance_for_archive(ByteView file) { return Allowance(kMaxGrowth * file.size() + kFreeBytes); }
+Allowance allowance_for_size(uint64_t file_bytes) { return Allowance(kMaxGrowth * file_bytes + kFreeBytes); }
 
 void ZipReader::Closer::operator()(zip* archive) const { zip_discard(archive); }
 

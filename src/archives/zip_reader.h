@@ -17,7 +17,8 @@ struct zip;
 namespace redpoll {
 
 /// What an archive of this size may unpack to: its members, archives inside it and tensors together.
-Allowance allowance_for_archive(ByteView file);
+Allowance allowance_for_size(uint64_t file_bytes);
+inline Allowance allowance_for_archive(ByteView file) { return allowance_for_size(file.size()); }
 
 /// Names are given without the folder that holds all members, if there is one: PyTorch names it at will.
 class ZipReader {

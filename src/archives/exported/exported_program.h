@@ -1,13 +1,25 @@
 // PyTorch's `ExportedProgram`, as JSON and two sets of tensors, becomes a model.
 #pragma once
 
+#include <functional>
+
 #include "archives/json.h"
 #include "archives/stored_tensors.h"
 #include "program/model.h"
 
 namespace redpoll::exported {
 
+struct StoredProgram {
+  const Json* program = nullptr;
+  TensorSet weights;
+  TensorSet constants;
+};
+
+/// Given the node that calls a delegate, the program that the delegate was compiled from.
+using OriginalModules = std::function<Result<StoredProgram>(const Json& call)>;
+
 /// The caller checks the schema's version before, and validates the model after.
-Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constants);
+Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constants,
+                       const OriginalModules& original_of = {});
 
 }  // namespace redpoll::exported

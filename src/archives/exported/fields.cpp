@@ -5,7 +5,6 @@ namespace {
 
 constexpr int64_t kOldestMajor = 5;  // PyTorch 2.4
 constexpr int64_t kNewestMajor = 8;
-constexpr int64_t kStridedLayout = 7;
 constexpr size_t kNowhere = std::string_view::npos;
 
 std::string_view after_last(std::string_view letters, std::string_view marks) {
@@ -78,6 +77,12 @@ Result<DType> dtype_from_code(int64_t code) {
     default:
       return unsupported("element type ", code,
                          " is not supported; 8-bit floats and unsigned integers wider than a byte are not");
+  }
+}
+
+int64_t code_of(DType dtype) {
+  for (int64_t code = 1;; ++code) {
+    if (const Result<DType> known = dtype_from_code(code); known.ok() && *known == dtype) return code;
   }
 }
 

@@ -8,10 +8,13 @@
 
 namespace redpoll::exported {
 
+constexpr int64_t kStridedLayout = 7;
+
 Status check_schema_version(const Json& program);
 
 /// These are not the codes of a .pte file.
 Result<DType> dtype_from_code(int64_t code);
+int64_t code_of(DType dtype);
 /// From a tensor's description, which must be that of a dense one.
 Result<DType> dtype_of_tensor(const Json& meta);
 

@@ -2,24 +2,12 @@
 
 #include <algorithm>
 
+#include "archives/exported/allocations.h"
 #include "archives/exported/fields.h"
+#include "archives/exported/targets.h"
 
 namespace redpoll::exported {
 namespace {
-
-constexpr std::string_view kOperatorPrefix = "torch.ops.";
-constexpr std::string_view kHigherOrderPrefix = "torch.ops.higher_order.";
-constexpr std::string_view kGradientRegion = "wrap_with_set_grad_enabled";
-constexpr std::string_view kAutocastRegion = "wrap_with_autocast";
-
-// "operator.mul" for "_operator.mul", "operator.sym_max" for "torch.sym_max", and so on.
-std::optional<std::string> size_operator(std::string_view target) {
-  if (target == "torch._sym_sqrt") return "operator.sym_sqrt";
-  for (const std::string_view module : {"_operator.", "math.", "builtins.", "torch.sym_"}) {
-    if (target.starts_with(module)) return text("operator.", target.substr(target.find('.') + 1));
-  }
-  return std::nullopt;
-}
 
 Error higher_order_refusal(std::string_view name) {
   const bool is_control_flow = name == "cond" || name == "while_loop" || name == "map_impl" ||
@@ -30,15 +18,17 @@ Error higher_order_refusal(std::string_view name) {
 
 class NodeReader {
  public:
-  NodeReader(Scope& scope, Recorder& recorder, bool with_gradient)
-      : scope_(scope), recorder_(recorder), with_gradient_(with_gradient) {}
+  NodeReader(Scope& scope, Recorder& recorder, const DelegateInliner& inline_delegate, bool with_gradient)
+      : scope_(scope),
+        recorder_(recorder),
+        inline_delegate_(inline_delegate),
+        with_gradient_(with_gradient) {}
 
   Status read(const Json& node) {
     const std::string_view target = RP_TRY(node.string("target"));
+    if (target == kCallDelegate) return inline_delegate_(node, scope_);
     const Origin origin = origin_of(node);
-    const Status status = target.starts_with(kHigherOrderPrefix)
-                              ? inline_region(node, target.substr(kHigherOrderPrefix.size()))
-                              : read_operation(node, target, origin);
+    const Status status = read_call(node, target, origin);
     if (status.ok()) return {};
     return status.error().within(quote(target),
                                  origin.module.empty() ? "" : " in module " + quote(origin.module),
@@ -46,21 +36,50 @@ class NodeReader {
   }
 
  private:
-  Status read_operation(const Json& node, std::string_view target, const Origin& origin) {
-    const std::optional<std::string> on_sizes = size_operator(target);
-    if (target.starts_with(kOperatorPrefix)) target.remove_prefix(kOperatorPrefix.size());
-    Operation operation{
-        .op = on_sizes.value_or(std::string(target)), .module = origin.module, .source = origin.source};
+  Status read_call(const Json& node, std::string_view target, const Origin& origin) {
+    if (target == kAllocation) return allocations_.add(node);
+    if (target.starts_with(kHigherOrderPrefix))
+      return inline_region(node, target.substr(kHigherOrderPrefix.size()));
+    return read_operation(node, target, origin);
+  }
+
+  // Leaves out the allocations that it writes into, and returns them.
+  Result<std::vector<Declared>> read_arguments(const Json& node, Operation& operation) {
+    const bool is_on_numbers = operation.op.starts_with("operator.");
+    std::vector<Declared> written;
+    int64_t dtype_code = 0;
     for (const Json& input : RP_TRY(node.list("inputs"))) {
-      const std::string_view name = on_sizes ? "" : RP_TRY(input.string("name"));
-      operation.arguments.push_back({std::string(name), RP_TRY(scope_.read(*RP_TRY(input.member("arg"))))});
-    }
-    const std::span<const Json> outputs = RP_TRY(node.list("outputs"));
-    if (outputs.size() != 1 || outputs[0].find("as_none") == nullptr) {
-      for (const Declared& result : RP_TRY(declared_by(outputs))) {
-        operation.results.push_back(result.is_tensor ? recorder_.new_tensor() : recorder_.new_number());
-        RP_TRY(scope_.define(result.name, {operation.results.back()}));
+      const Json& argument = *RP_TRY(input.member("arg"));
+      const std::vector<Allocations::Allocation> allocated = allocations_.take(argument);
+      for (const Allocations::Allocation& one : allocated) {
+        written.push_back({one.name, true});
+        dtype_code = one.dtype_code;
       }
+      if (!allocated.empty()) continue;
+      const std::string_view name = is_on_numbers ? "" : RP_TRY(input.string("name"));
+      Argument value = RP_TRY(scope_.read(argument));
+      operation.arguments.push_back({std::string(name), std::move(value)});
+    }
+    if (written.empty()) return written;
+    const Functional functional = functional_form(operation.op);
+    operation.op = functional.op;
+    if (functional.takes_dtype) {
+      const DType dtype = RP_TRY(dtype_from_code(dtype_code));
+      operation.arguments.push_back({"dtype", {dtype}});
+    }
+    return written;
+  }
+
+  Status read_operation(const Json& node, std::string_view target, const Origin& origin) {
+    Operation operation{.op = operator_of(target), .module = origin.module, .source = origin.source};
+    std::vector<Declared> results = RP_TRY(read_arguments(node, operation));
+    const std::span<const Json> outputs = RP_TRY(node.list("outputs"));
+    // An operator that writes a list returns nothing, and later nodes read its allocations.
+    if (outputs.size() > 1 || (outputs.size() == 1 && outputs[0].find("as_none") == nullptr))
+      results = RP_TRY(declared_by(outputs));
+    for (const Declared& result : results) {
+      operation.results.push_back(result.is_tensor ? recorder_.new_tensor() : recorder_.new_number());
+      RP_TRY(scope_.define(result.name, {operation.results.back()}));
     }
     // Tracing catches stray calls, such as a library asking for its version as it is imported.
     if (operation.arguments.empty() && operation.results.empty()) return {};
@@ -70,9 +89,9 @@ class NodeReader {
       operation.arguments[0].name.clear();
     }
     // Decomposition turns `detach` into `alias` and dissolves `no_grad`; only the metadata still tells.
-    if (operation.op == "aten.alias.default" &&
-        (origin.function == "detach" || origin.function == "detach_")) {
-      operation.op = "aten.detach.default";
+    if (origin.function == "detach" || origin.function == "detach_") {
+      if (operation.op == "aten.alias.default") operation.op = "aten.detach.default";
+      if (operation.op == "aten.alias_copy.default") operation.op = "aten.detach_copy.default";
     }
     return recorder_.record(std::move(operation), with_gradient_ && origin.function != kGradientRegion);
   }
@@ -88,34 +107,36 @@ class NodeReader {
     const bool with_gradient = name == kGradientRegion ? RP_TRY(given[0]->flag("as_bool")) : with_gradient_;
 
     Scope inner;
-    RP_TRY(bind(RP_TRY(graph.list("inputs")), inner, {body + 1, given.end()}, scope_));
-    RP_TRY(record_nodes(graph, inner, recorder_, with_gradient));
+    RP_TRY(bind_values(RP_TRY(graph.list("inputs")), inner, {body + 1, given.end()}, scope_));
+    RP_TRY(record_nodes(graph, inner, recorder_, inline_delegate_, with_gradient));
     std::vector<const Json*> returned;
     for (const Json& output : RP_TRY(graph.list("outputs"))) returned.push_back(&output);
-    return returned.empty() ? Status() : bind(RP_TRY(node.list("outputs")), scope_, returned, inner);
-  }
-
-  // Defines the `names` in one scope as the `values` of another.
-  static Status bind(std::span<const Json> names, Scope& to, std::span<const Json* const> values,
-                     const Scope& from) {
-    const std::vector<Declared> declared = RP_TRY(declared_by(names));
-    if (declared.size() != values.size()) {
-      return invalid("damaged: ", values.size(), " values are passed for ", declared.size(), " names");
-    }
-    for (size_t i = 0; i < values.size(); ++i)
-      RP_TRY(to.define(declared[i].name, RP_TRY(from.read(*values[i]))));
-    return {};
+    return returned.empty() ? Status() : bind_values(RP_TRY(node.list("outputs")), scope_, returned, inner);
   }
 
   Scope& scope_;
   Recorder& recorder_;
+  const DelegateInliner& inline_delegate_;
   bool with_gradient_;
+  Allocations allocations_;
 };
 
 }  // namespace
 
-Status record_nodes(const Json& graph, Scope& scope, Recorder& recorder, bool with_gradient) {
-  NodeReader reader(scope, recorder, with_gradient);
+Status bind_values(std::span<const Json> names, Scope& to, std::span<const Json* const> values,
+                   const Scope& from) {
+  const std::vector<Declared> declared = RP_TRY(declared_by(names));
+  if (declared.size() != values.size()) {
+    return invalid("damaged: ", values.size(), " values are passed for ", declared.size(), " names");
+  }
+  for (size_t i = 0; i < values.size(); ++i)
+    RP_TRY(to.define(declared[i].name, RP_TRY(from.read(*values[i]))));
+  return {};
+}
+
+Status record_nodes(const Json& graph, Scope& scope, Recorder& recorder,
+                    const DelegateInliner& inline_delegate, bool with_gradient) {
+  NodeReader reader(scope, recorder, inline_delegate, with_gradient);
   for (const Json& node : RP_TRY(graph.list("nodes"))) RP_TRY(reader.read(node));
   return {};
 }

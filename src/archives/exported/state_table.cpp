@@ -4,9 +4,21 @@
 #include <utility>
 
 namespace redpoll::exported {
+namespace {
 
-StateTable::StateTable(TensorSet weights, TensorSet constants)
-    : sets_{std::move(weights), std::move(constants)} {
+constexpr size_t kLongestDelegateName = 200;
+
+// `to_edge` turns each number that an operator takes into a persistent buffer, which is no state of the
+// model.
+bool is_lifted_number(std::string_view name) {
+  return name.substr(name.rfind('.') + 1).starts_with("_lifted_tensor_constant");
+}
+
+}  // namespace
+
+StateTable::StateTable(TensorSet weights, TensorSet constants) {
+  sets_.push_back(std::move(weights));
+  sets_.push_back(std::move(constants));
   for (TensorSet& set : sets_) {
     for (const TensorSet::Entry& entry : set.entries) {
       sources_.emplace(entry.name, Source{&set.tensors[entry.index], entry.requires_grad});
@@ -14,7 +26,42 @@ StateTable::StateTable(TensorSet weights, TensorSet constants)
   }
 }
 
+const Tensor& StateTable::value_of(const Source& source) const {
+  const auto claims = claims_.find(source.tensor);
+  const bool is_moved = claims != claims_.end() && !claims->second.empty();
+  return is_moved ? state_[claims->second.begin()->second].value : *source.tensor;
+}
+
+Result<StateTable::Renaming> StateTable::add_delegate(std::string_view delegate, TensorSet weights,
+                                                      TensorSet constants) {
+  if (delegate.size() > kLongestDelegateName)
+    return invalid("its name is longer than ", kLongestDelegateName);
+  Renaming renaming;
+  std::map<std::pair<const Tensor*, const Tensor*>, bool> differ;  // tied names would repeat a comparison
+  for (TensorSet* given : {&weights, &constants}) {
+    TensorSet& set = sets_.emplace_back(std::move(*given));
+    for (TensorSet::Entry& entry : set.entries) {
+      const Source source{&set.tensors[entry.index], entry.requires_grad};
+      const auto is_taken = [&] {
+        const auto found = sources_.find(entry.name);
+        if (found == sources_.end()) return false;
+        const auto [pair, is_new] = differ.try_emplace({found->second.tensor, source.tensor});
+        if (is_new) pair->second = value_of(found->second) != *source.tensor;
+        return pair->second;
+      };
+      const std::string own = entry.name;
+      if (is_taken()) entry.name = text(delegate, ".", own);
+      if (is_taken()) entry.name = text(delegate, "_", sets_.size(), ".", own);
+      if (is_taken()) return invalid("two tensors are named ", quote(entry.name));
+      sources_.emplace(entry.name, source);
+      renaming.emplace(own, entry.name);
+    }
+  }
+  return renaming;
+}
+
 Result<size_t> StateTable::claim(std::string_view name, StateKind kind) {
+  if (kind == StateKind::kBuffer && is_lifted_number(name)) kind = StateKind::kConstant;
   const auto found = sources_.find(name);
   if (found == sources_.end()) return invalid("the archive lacks the tensor ", quote(name));
   Source& source = found->second;
@@ -47,7 +94,8 @@ Result<std::vector<StateTensor>> StateTable::finish(std::span<const Json> module
     const size_t dot = state.name.rfind('.');
     const auto place =
         places.find(std::string_view(state.name).substr(0, dot == std::string::npos ? 0 : dot));
-    return place != places.end() ? place->second : places.size();
+    return std::pair(place != places.end() ? place->second : places.size(),
+                     state.kind != StateKind::kParameter);
   });
   return std::move(state_);
 }

@@ -1,7 +1,7 @@
 // A model's state, from the tensors of an archive as its signature asks for them.
 #pragma once
 
-#include <array>
+#include <deque>
 #include <map>
 #include <string_view>
 #include <vector>
@@ -17,6 +17,13 @@ class StateTable {
   StateTable(TensorSet weights, TensorSet constants);
   StateTable(const StateTable&) = delete;
 
+  /// The names under which a delegate's tensors are claimed, by their own.
+  using Renaming = std::map<std::string, std::string, std::less<>>;
+
+  /// Adds the tensors of a delegate's original module. One whose name and value are here already is that
+  /// tensor; if only its name is, it gets `delegate` in front.
+  Result<Renaming> add_delegate(std::string_view delegate, TensorSet weights, TensorSet constants);
+
   /// The index of the tensor of this name, which is added unless it is tied to an earlier one.
   Result<size_t> claim(std::string_view name, StateKind kind);
   StateTensor& operator[](size_t index) { return state_[index]; }
@@ -31,7 +38,9 @@ class StateTable {
     bool is_claimed = false;
   };
 
-  std::array<TensorSet, 2> sets_;  // weights, constants
+  const Tensor& value_of(const Source& source) const;
+
+  std::deque<TensorSet> sets_;  // weights, constants, and the same for each delegate
   std::map<std::string_view, Source> sources_;
   std::map<const Tensor*, std::map<StateKind, size_t>> claims_;
   std::vector<StateTensor> state_;

@@ -1,0 +1,49 @@
+// A program's values and operations as the JSON of an exported graph.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "archives/exir/value_types.h"
+#include "archives/json.h"
+
+namespace redpoll::exir {
+
+class GraphWriter {
+ public:
+  explicit GraphWriter(std::vector<ValueType> types) : types_(std::move(types)), names_(types_.size()) {}
+
+  /// Gives the input's name in the graph: an identifier like `wish` that no other value has.
+  std::string add_input(std::string_view wish, const ValueType& type, bool requires_grad);
+  /// From here on, the program's value is the input of this name.
+  void bind(ValueRef value, const std::string& name) { names_[value.index] = name; }
+  Status add_node(const Operation& operation);
+  /// Gives the value's name in the graph.
+  std::string add_output(ValueRef value);
+
+  Json finish() &&;
+
+ private:
+  std::string unique_name(std::string_view wish);
+  void declare(const std::string& name, const ValueType& type, bool requires_grad = false);
+  Json reference(ValueRef value) const;
+  Result<Json> list_argument(const Argument::List& items) const;
+  Result<Json> argument(const Argument& given) const;
+  Json declare_results(const Operation& operation, const std::string& node, bool as_list);
+
+  std::vector<ValueType> types_;
+  std::vector<std::string> names_;
+  std::set<std::string> taken_;
+  Json::List inputs_;
+  Json::List outputs_;
+  Json::List nodes_;
+  Json::Object tensors_;
+  Json::Object numbers_;
+  Json::Object truths_;
+};
+
+/// {"name": NAME}, as the signature refers to a tensor.
+Json named_tensor(const std::string& name);
+
+}  // namespace redpoll::exir

@@ -1,0 +1,14 @@
+// The versions of the sets of operators that a graph was written for.
+#pragma once
+
+#include "archives/exir.h"
+
+namespace redpoll::exir {
+
+Result<OpsetVersions> opsets_of(const Json& program);
+
+/// Brings each namespace that both name to its expected version, and says whether that changed the program.
+/// Only "aten" can be upgraded, and none downgraded.
+Result<bool> upgrade_opsets(Json& program, const OpsetVersions& expected);
+
+}  // namespace redpoll::exir

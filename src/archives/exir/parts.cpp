@@ -1,0 +1,162 @@
+#include "archives/exir/parts.h"
+
+#include <set>
+
+#include "archives/base64.h"
+#include "archives/exir/opsets.h"
+#include "archives/exported/summary.h"
+#include "archives/exported/targets.h"
+#include "archives/torch_save.h"
+
+namespace redpoll::exir {
+namespace {
+
+constexpr int kMaxDelegateDepth = 8;
+constexpr size_t kMostOperatorWarnings = 20;
+
+Status check_version(const Json& program) {
+  const Json& version = *RP_TRY(program.member("schema_version"));
+  const int64_t major = RP_TRY(version.integer("major"));
+  const int64_t minor = RP_TRY(version.integer("minor"));
+  if (major == kSchemaMajor || (major == 0 && minor == 0)) return {};
+  return version_refusal(text(major, ".", minor));
+}
+
+Error custom_object_refusal(const Json& object) {
+  return unsupported("custom object ", quote(object.optional_string("name")), " of class ",
+                     quote(object.optional_string("class_fqn")),
+                     " is not supported, since only its own code can rebuild it");
+}
+
+// Before the constants are read, whose pickle would be refused with less to say.
+Status check_no_custom_object(const Json& module, const std::vector<const Json*>& nodes) {
+  for (const Json& spec : RP_TRY(RP_TRY(module.member("signature"))->list("input_specs"))) {
+    if (const Json* entry = spec.find("custom_obj"))
+      return custom_object_refusal(*RP_TRY(entry->member("arg")));
+  }
+  for (const Json* node : nodes) {
+    for (const Json& input : RP_TRY(node->list("inputs"))) {
+      if (const Json* object = RP_TRY(input.member("arg"))->find("as_custom_obj"))
+        return custom_object_refusal(*object);
+    }
+  }
+  return {};
+}
+
+Result<Bytes> decoded(const Json& owner, std::string_view key) {
+  return from_base64(RP_TRY(owner.string(key))).within(quote(key));
+}
+
+class Opener {
+ public:
+  explicit Opener(const Allowance& allowance) : whole_(allowance), allowance_(allowance) {}
+
+  Result<Archive> open(Parts parts, Json program, int depth) {
+    Archive archive{.parts = std::move(parts), .allowance = whole_};
+    archive.program = std::make_shared<const Json>(std::move(program));
+    const Json& module = *RP_TRY(archive.program->member("graph_module"));
+    const std::vector<const Json*> nodes = RP_TRY(exported::all_nodes(*RP_TRY(module.member("graph"))));
+    RP_TRY(check_no_custom_object(module, nodes));
+    RP_TRY(check_tensors(archive.parts.state_dict).within("state dict"));
+    RP_TRY(check_tensors(archive.parts.constants).within("constants"));
+    RP_TRY(check_tensors(archive.parts.example_inputs).within("example inputs"));
+    for (const Json* node : nodes) {
+      const std::string_view target = RP_TRY(node->string("target"));
+      if (target == exported::kCallDelegate) archive.delegates.push_back(RP_TRY(open_delegate(*node, depth)));
+      if (!exported::is_known_target(target)) unknown_.insert(quote(target));
+    }
+    return archive;
+  }
+
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> all;
+    for (const std::string& target : unknown_) {
+      if (all.size() == kMostOperatorWarnings) {
+        all.push_back(text("so are ", unknown_.size() - all.size(), " more operators"));
+        break;
+      }
+      all.push_back(text("operator ", target, " is kept in the archive, but Redpoll cannot run it"));
+    }
+    return all;
+  }
+
+ private:
+  Status check_tensors(ByteView part) { return part.empty() ? Status() : check_torch_save(part, allowance_); }
+
+  Result<Delegate> open_delegate(const Json& node, int depth) {
+    if (depth == kMaxDelegateDepth)
+      return invalid("delegates nest deeper than the limit of ", kMaxDelegateDepth);
+    const std::span<const Json> inputs = RP_TRY(node.list("inputs"));
+    if (inputs.empty()) return invalid("damaged: a delegate's call has no lowered module");
+    Delegate delegate{.name = std::string(RP_TRY(inputs[0].string("name"))), .call = &node};
+    RP_TRY(read_lowered_module(inputs[0], delegate, depth).within("delegate ", quote(delegate.name)));
+    return delegate;
+  }
+
+  Status read_lowered_module(const Json& input, Delegate& delegate, int depth) {
+    const std::string_view letters = RP_TRY(RP_TRY(input.member("arg"))->string("as_string"));
+    RP_TRY(allowance_.spend(letters.size()));
+    Json lowered = RP_TRY(parse_python_json(letters));
+    delegate.backend_id = RP_TRY(lowered.string("backend_id"));
+    delegate.processed_bytes = RP_TRY(decoded(lowered, "processed_bytes"));
+    for (const Json& spec : RP_TRY(lowered.list("compile_specs"))) {
+      const std::string_view key = RP_TRY(spec.string("key"));
+      delegate.compile_specs.emplace_back(key, RP_TRY(decoded(spec, "value")));
+    }
+    Parts parts{.exported_program = json_bytes(*RP_TRY(lowered.member("original_module")))};
+    parts.state_dict = RP_TRY(decoded(lowered, "original_state_dict"));
+    parts.constants = RP_TRY(decoded(lowered, "original_constants"));
+    Json& original = lowered["original_module"];
+    RP_TRY(check_version(original));
+    delegate.original_module = RP_TRY(open(std::move(parts), std::move(original), depth + 1));
+    return {};
+  }
+
+  Allowance whole_;
+  Allowance allowance_;
+  std::set<std::string> unknown_;
+};
+
+}  // namespace
+
+Error version_refusal(std::string_view version) {
+  return unsupported("the archive has schema version ", version, ", but this release reads major version ",
+                     kSchemaMajor, "; upgrade Redpoll, or save it with another release of ExecuTorch");
+}
+
+Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const Allowance& allowance) {
+  Json program = RP_TRY(parse_python_json(as_text(parts.exported_program)).within("graph"));
+  RP_TRY(check_version(program));
+  if (RP_TRY(upgrade_opsets(program, expected))) parts.exported_program = json_bytes(program);
+  const OpsetVersions opsets = RP_TRY(opsets_of(program));
+
+  Opener opener(allowance);
+  Archive archive = RP_TRY(opener.open(std::move(parts), std::move(program), 0));
+  archive.warnings = opener.warnings();
+  if (const auto aten = opsets.find("aten"); aten != opsets.end() && aten->second > kAtenOpset) {
+    archive.warnings.push_back(text("opset 'aten' has version ", aten->second,
+                                    ", but Redpoll's operators follow version ", kAtenOpset));
+  }
+  return archive;
+}
+
+Result<Archive> deserialize(Parts parts, const OpsetVersions& expected) {
+  const Allowance allowance = allowance_for_size(parts.exported_program.size() + parts.state_dict.size() +
+                                                 parts.constants.size() + parts.example_inputs.size());
+  return open_parts(std::move(parts), expected, allowance);
+}
+
+Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets) {
+  const OpsetVersions own = opsets_of(*archive.program).value();
+  if (std::ranges::includes(own, opsets)) return archive.parts.exported_program;
+  Json program = *archive.program;
+  for (const auto& [space, version] : opsets) program["opset_version"][space] = {version};
+  return json_bytes(program);
+}
+
+Parts serialize(const Archive& archive, const OpsetVersions& opsets) {
+  const Parts& own = archive.parts;
+  return {program_with_opsets(archive, opsets), own.state_dict, own.constants, own.example_inputs};
+}
+
+}  // namespace redpoll::exir

@@ -1,0 +1,24 @@
+// What the files of this folder share about an archive's parts.
+#pragma once
+
+#include "archives/exir.h"
+
+namespace redpoll::exir {
+
+/// `deserialize`, for parts that came out of a file with this allowance.
+Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const Allowance& allowance);
+
+Error version_refusal(std::string_view version);
+
+/// The text of the archive's graph, which is unchanged if it has these opsets already.
+Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets);
+
+/// A state dict or the constants; an empty part holds none.
+Result<TensorSet> tensors_in(ByteView part, Allowance& allowance);
+
+inline Bytes json_bytes(const Json& json) {
+  const std::string letters = to_python_json(json);
+  return {bytes_of(letters).begin(), bytes_of(letters).end()};
+}
+
+}  // namespace redpoll::exir

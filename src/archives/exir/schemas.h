@@ -1,0 +1,21 @@
+// What an archive says of an operator's call and a program does not: ATen's name for each argument.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "program/program.h"
+
+namespace redpoll::exir {
+
+struct Call {
+  std::string target;
+  std::vector<NamedArgument> arguments;  // each with its name; None is left out where it is no value
+  bool returns_list = false;
+};
+
+/// Of an operation that can be lowered.
+Result<Call> call_of(const Operation& operation);
+
+}  // namespace redpoll::exir

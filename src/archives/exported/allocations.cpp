@@ -1,0 +1,71 @@
+#include "archives/exported/allocations.h"
+
+#include <charconv>
+
+namespace redpoll::exported {
+namespace {
+
+// Of "(4, 2);7".
+Result<int64_t> dtype_code_of(std::string_view spec) {
+  const std::string_view digits = spec.substr(spec.rfind(';') + 1);
+  int64_t code = 0;
+  const auto [end, fault] = std::from_chars(digits.data(), digits.data() + digits.size(), code);
+  if (fault == std::errc() && end == digits.data() + digits.size()) return code;
+  return invalid("damaged: ", quote(spec), " is not a shape and an element type");
+}
+
+Result<std::vector<const Json*>> tensors_in(std::span<const Json> outputs) {
+  std::vector<const Json*> tensors;
+  for (const Json& output : outputs) {
+    if (const Json* tensor = output.find("as_tensor")) {
+      tensors.push_back(tensor);
+    } else {
+      for (const Json& item : RP_TRY(output.list("as_tensors"))) tensors.push_back(&item);
+    }
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Status Allocations::add(const Json& node) {
+  const std::span<const Json> specs = RP_TRY(node.list("inputs"));
+  std::vector<const Json*> tensors = RP_TRY(tensors_in(RP_TRY(node.list("outputs"))));
+  if (tensors.size() != specs.size())
+    return invalid("damaged: it describes ", specs.size(), " tensors, but makes ", tensors.size());
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const std::string_view spec = RP_TRY(RP_TRY(specs[i].member("arg"))->string("as_string"));
+    const std::string_view name = RP_TRY(tensors[i]->string("name"));
+    dtype_codes_[name] = RP_TRY(dtype_code_of(spec));
+  }
+  if (!specs.empty() && specs[0].optional_string("name") == "alloc_list")
+    lists_[node.optional_string("name")] = std::move(tensors);
+  return {};
+}
+
+std::optional<Allocations::Allocation> Allocations::take_one(const Json& tensor) {
+  const auto entry = dtype_codes_.extract(tensor.optional_string("name"));
+  if (entry.empty()) return std::nullopt;
+  return Allocation{entry.key(), entry.mapped()};
+}
+
+std::vector<Allocations::Allocation> Allocations::take(const Json& argument) {
+  std::vector<const Json*> tensors;
+  if (const Json* tensor = argument.find("as_tensor")) {
+    if (const std::optional<Allocation> one = take_one(*tensor)) return {*one};
+    const std::string_view name = tensor->optional_string("name");
+    auto list = lists_.extract(name);
+    // Nodes had no names before ExecuTorch 1.0, and a list is allocated just before its use.
+    if (list.empty() && name.starts_with("alloc")) list = lists_.extract("");
+    if (!list.empty()) tensors = std::move(list.mapped());
+  } else if (const Result<std::span<const Json>> items = argument.list("as_tensors"); items.ok()) {
+    for (const Json& item : *items) tensors.push_back(&item);
+  }
+  std::vector<Allocation> taken;
+  for (const Json* tensor : tensors) {
+    if (const std::optional<Allocation> one = take_one(*tensor)) taken.push_back(*one);
+  }
+  return taken;
+}
+
+}  // namespace redpoll::exported

@@ -1,0 +1,34 @@
+// After `to_executorch`, operators write into tensors that `memory.alloc` nodes make. We plan memory
+// ourselves, so those tensors only tell which arguments are results.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "archives/json.h"
+
+namespace redpoll::exported {
+
+/// Refers to the JSON of the nodes.
+class Allocations {
+ public:
+  struct Allocation {
+    std::string_view name;
+    int64_t dtype_code = 0;
+  };
+
+  Status add(const Json& node);
+
+  /// The allocations that an argument stands for, which are forgotten; none if it is another argument.
+  std::vector<Allocation> take(const Json& argument);
+
+ private:
+  std::optional<Allocation> take_one(const Json& tensor);
+
+  std::map<std::string_view, int64_t> dtype_codes_;
+  // A list is passed under the name of its node, which is not among the node's results.
+  std::map<std::string_view, std::vector<const Json*>> lists_;
+};
+
+}  // namespace redpoll::exported

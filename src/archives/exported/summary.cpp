@@ -1,0 +1,197 @@
+#include "archives/exported/summary.h"
+
+#include "archives/exported/fields.h"
+#include "archives/exported/scope.h"
+#include "archives/exported/targets.h"
+
+namespace redpoll::exported {
+namespace {
+
+constexpr size_t kLongestType = 1000;
+
+Status collect_nodes(const Json& graph, std::vector<const Json*>& nodes) {
+  for (const Json& node : RP_TRY(graph.list("nodes"))) {
+    nodes.push_back(&node);
+    for (const Json& input : RP_TRY(node.list("inputs"))) {
+      if (const Json* inner = RP_TRY(input.member("arg"))->find("as_graph"))
+        RP_TRY(collect_nodes(*RP_TRY(inner->member("graph")), nodes));
+    }
+  }
+  return {};
+}
+
+std::string dtype_text(int64_t code) {
+  const Result<DType> dtype = dtype_from_code(code);
+  return dtype.ok() ? text(*dtype) : text("type ", code);
+}
+
+// The types of one graph's tensors, worked out once each.
+class Types {
+ public:
+  static Result<Types> of(const Json& graph) {
+    Types types;
+    for (const auto& [name, meta] : RP_TRY(graph.object("tensor_values")))
+      types.entries_[name] = RP_TRY(read(meta).within(quote(name)));
+    return types;
+  }
+
+  std::string describe(std::string_view name) const {
+    const auto found = entries_.find(name);
+    return found != entries_.end() ? text(name, ": ", found->second.words) : std::string(name);
+  }
+
+  int64_t bytes_of(std::string_view name) const {
+    const auto found = entries_.find(name);
+    return found != entries_.end() ? found->second.bytes : 0;
+  }
+
+ private:
+  struct Entry {
+    std::string words;
+    int64_t bytes = 0;  // 0 unless all is known
+  };
+
+  static Result<Entry> read(const Json& meta) {
+    std::vector<std::string> sizes;
+    Shape shape;
+    for (const Json& size : RP_TRY(meta.list("sizes"))) {
+      const Json* symbolic = size.find("as_expr");
+      shape.push_back(symbolic != nullptr ? 0 : RP_TRY(size.integer("as_int")));
+      sizes.push_back(symbolic != nullptr ? std::string(RP_TRY(symbolic->string("expr_str")))
+                                          : text(shape.back()));
+    }
+    const int64_t code = RP_TRY(meta.integer("dtype"));
+    const Result<DType> dtype = dtype_from_code(code);
+    const Result<int64_t> count = checked_element_count(shape);
+    Entry entry{text(dtype_text(code), "[", join(sizes), "]")};
+    if (entry.words.size() > kLongestType) entry.words = text(dtype_text(code), "[...]");
+    if (dtype.ok() && count.ok()) entry.bytes = *count * static_cast<int64_t>(size_of(*dtype));
+    return entry;
+  }
+
+  std::map<std::string_view, Entry> entries_;
+};
+
+// Of an argument, or of what is inside one.
+std::string argument_text(const Json& json, std::string_view kind = {}) {
+  if (kind == "as_none") return "None";
+  if (kind == "as_name") return text("%", json.string().ok() ? *json.string() : "");
+  if (kind == "as_scalar_type" && json.integer().ok()) return dtype_text(*json.integer());
+  if (const std::string_view name = json.optional_string("name"); !name.empty()) return text("%", name);
+  if (const Result<std::string_view> letters = json.string(); letters.ok()) return quote(*letters);
+  if (const Result<const JsonMember*> choice = json.choice(); choice.ok())
+    return argument_text((*choice)->json, (*choice)->key);
+  const Result<std::span<const Json>> items = json.list();
+  if (!items.ok()) return to_python_json(json);
+  std::vector<std::string> words;
+  for (const Json& item : *items) words.push_back(argument_text(item));
+  return text("[", join(words), "]");
+}
+
+Result<std::string> typed_names(std::span<const Json> values, const Types& types) {
+  std::vector<std::string> names;
+  for (const Declared& value : RP_TRY(declared_by(values)))
+    names.push_back(value.name.empty() ? "_" : "%" + types.describe(value.name));
+  return join(names);
+}
+
+Status append_graph(std::string& out, const Json& graph, const std::string& indent) {
+  const Types types = RP_TRY(Types::of(graph));
+  for (const Json& input : RP_TRY(graph.list("inputs")))
+    out += text(indent, "input ", RP_TRY(typed_names({&input, 1}, types)), "\n");
+  for (const Json& node : RP_TRY(graph.list("nodes"))) {
+    const std::string_view target = RP_TRY(node.string("target"));
+    std::vector<std::string> arguments;
+    std::string inner;
+    for (const Json& input : RP_TRY(node.list("inputs"))) {
+      const std::string_view name = input.optional_string("name");
+      const Json& argument = *RP_TRY(input.member("arg"));
+      const bool is_lowered_module = target == kCallDelegate && arguments.empty();
+      arguments.push_back(is_lowered_module ? std::string(name)
+                                            : text(name, name.empty() ? "" : "=", argument_text(argument)));
+      if (const Json* subgraph = argument.find("as_graph")) {
+        inner += text(indent, "  %", subgraph->optional_string("name"), ":\n");
+        RP_TRY(append_graph(inner, *RP_TRY(subgraph->member("graph")), indent + "    "));
+      }
+    }
+    const std::string results = RP_TRY(typed_names(RP_TRY(node.list("outputs")), types));
+    const Json* metadata = node.find("metadata");
+    const std::string_view handle = metadata != nullptr ? metadata->optional_string("debug_handle") : "";
+    out += text(indent, results, results.empty() ? "" : " = ", target, "(", join(arguments), ")",
+                handle.empty() ? "" : "  # debug handle ", handle, "\n", inner);
+  }
+  out += text(indent, "return ", argument_text(*RP_TRY(graph.member("outputs"))), "\n");
+  return {};
+}
+
+Status summarize_signature(const Json& signature, const Types& types, Summary& summary) {
+  const auto describe = [&](const Json& entry) {
+    const std::string words = argument_text(entry.find("arg") != nullptr ? *entry.find("arg") : entry);
+    return words.starts_with('%') ? types.describe(std::string_view(words).substr(1)) : words;
+  };
+  for (const Json& spec : RP_TRY(signature.list("input_specs"))) {
+    const auto& [kind, entry] = *RP_TRY(spec.choice());
+    if (kind == "user_input") summary.inputs.push_back(describe(entry));
+    if (kind == "parameter") summary.parameters.emplace_back(RP_TRY(entry.string("parameter_name")));
+  }
+  for (const Json& spec : RP_TRY(signature.list("output_specs"))) {
+    const auto& [kind, entry] = *RP_TRY(spec.choice());
+    if (kind == "user_output" || kind == "loss_output") summary.outputs.push_back(describe(entry));
+    if (kind == "gradient_to_parameter") ++summary.gradients;
+  }
+  return {};
+}
+
+Status summarize_header(const Json& program, Summary& summary) {
+  const Json& version = *RP_TRY(program.member("schema_version"));
+  const int64_t major = RP_TRY(version.integer("major"));
+  summary.schema_version = text(major, ".", RP_TRY(version.integer("minor")));
+  for (const auto& [space, number] : RP_TRY(program.object("opset_version")))
+    summary.opsets[space] = RP_TRY(number.integer());
+  if (program.find("verifiers") != nullptr) {
+    for (const Json& verifier : RP_TRY(program.list("verifiers")))
+      summary.verifiers.emplace_back(RP_TRY(verifier.string()));
+  }
+  for (const JsonMember& range : RP_TRY(program.object("range_constraints"))) {
+    const auto bound = [&](std::string_view key) {
+      return range.json.integer(key).ok() ? text(*range.json.integer(key)) : "any";
+    };
+    summary.ranges[range.key] = text(bound("min_val"), " to ", bound("max_val"));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<const Json*>> all_nodes(const Json& graph) {
+  std::vector<const Json*> nodes;
+  RP_TRY(collect_nodes(graph, nodes));
+  return nodes;
+}
+
+Result<Summary> summarize(const Json& program) {
+  const Json& module = *RP_TRY(program.member("graph_module"));
+  const Json& graph = *RP_TRY(module.member("graph"));
+  const Types types = RP_TRY(Types::of(graph));
+  Summary summary;
+  RP_TRY(summarize_header(program, summary));
+  RP_TRY(summarize_signature(*RP_TRY(module.member("signature")), types, summary));
+  for (const Json* node : RP_TRY(all_nodes(graph))) {
+    const std::string_view target = RP_TRY(node->string("target"));
+    ++summary.operators[std::string(target)];
+    const Json* metadata = node->find("metadata");
+    if (metadata != nullptr && metadata->find("debug_handle") != nullptr) ++summary.debug_handles;
+    if (target != kAllocation) continue;
+    for (const Declared& tensor : RP_TRY(declared_by(RP_TRY(node->list("outputs")))))
+      summary.allocated_bytes += types.bytes_of(tensor.name);
+  }
+  return summary;
+}
+
+Result<std::string> graph_text(const Json& program) {
+  std::string out;
+  RP_TRY(append_graph(out, *RP_TRY(RP_TRY(program.member("graph_module"))->member("graph")), "  "));
+  return out;
+}
+
+}  // namespace redpoll::exported

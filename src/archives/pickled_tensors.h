@@ -1,0 +1,34 @@
+// How a pickle from `torch.save` describes a tensor.
+#pragma once
+
+#include "archives/pickle.h"
+#include "archives/stored_tensors.h"
+
+namespace redpoll {
+
+constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
+constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
+
+/// Refuses by name whatever is not a container, a plain value or a tensor of one of our element types.
+Result<Pickle> read_tensor_pickle(ByteReader& reader);
+/// Lets the other tensors of an EXIR archive pass too.
+Result<Pickle> read_any_tensor_pickle(ByteReader& reader);
+
+struct PickledStorage {
+  std::string_view key;
+  DType dtype;
+};
+
+/// Such as "torch.FloatStorage".
+std::string_view storage_class_of(DType dtype);
+Result<PickledStorage> storage_of(const PickleObject& persistent);
+
+/// Whether it is the call that makes a plain tensor of one of our element types.
+bool is_readable_tensor(const PickleObject& object);
+/// Of the call that makes a tensor or a parameter. The result has no name.
+Result<StoredTensor> tensor_of(const PickleObject& call);
+
+/// A pickle's memo lets a few bytes stand for a whole description, so each one counts.
+Status spend_on(const StoredTensor& tensor, Allowance& allowance);
+
+}  // namespace redpoll

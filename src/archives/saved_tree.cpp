@@ -1,0 +1,74 @@
+#include "archives/saved_tree.h"
+
+#include <bit>
+
+#include "archives/pickled_tensors.h"
+#include "archives/torch_save.h"
+#include "program/utf8.h"
+
+namespace redpoll {
+namespace {
+
+using Kind = PickleObject::Kind;
+
+constexpr int kMaxDepth = 32;
+
+class TreeReader {
+ public:
+  explicit TreeReader(Allowance& allowance) : allowance_(allowance) {}
+
+  Result<Json> read(const PickleObject& object, int depth) {
+    if (depth > kMaxDepth) return invalid("the pickle nests deeper than the limit of ", kMaxDepth);
+    RP_TRY(allowance_.spend(sizeof(Json) + sizeof(JsonMember) + object.text.size()));
+    switch (object.kind) {
+      case Kind::kNone: return Json();
+      case Kind::kInteger: return object.is_truth_value ? Json{object.number != 0} : Json{object.number};
+      case Kind::kFloat: return Json{std::bit_cast<double>(object.number)};
+      case Kind::kText: RP_TRY(check_utf8(object.text, "a string")); return json_string(object.text);
+      case Kind::kTuple: return read_items("tuple", object, depth);
+      case Kind::kList: return read_items("list", object, depth);
+      case Kind::kDict: return read_items("dict", object, depth);
+      case Kind::kCall: return read_tensor(object);
+      default: return unsupported("the pickle holds something that is neither a tensor nor a plain value");
+    }
+  }
+
+  const std::vector<StoredTensor>& stored() const { return stored_; }
+
+ private:
+  Result<Json> read_items(std::string_view kind, const PickleObject& container, int depth) {
+    Json::List items;
+    for (const PickleObject* item : container.items) items.push_back(RP_TRY(read(*item, depth + 1)));
+    return json_choice(kind, {std::move(items)});
+  }
+
+  Result<Json> read_tensor(const PickleObject& call) {
+    const int64_t index = std::ssize(stored_);
+    stored_.push_back(RP_TRY(tensor_of(call)));
+    stored_.back().name = text(index);
+    RP_TRY(spend_on(stored_.back(), allowance_));
+    return json_choice("tensor", {index});
+  }
+
+  Allowance& allowance_;
+  std::vector<StoredTensor> stored_;
+};
+
+}  // namespace
+
+Result<SavedTree> read_saved_tree(ByteView file, Allowance& allowance) {
+  if (file.empty()) return SavedTree();
+  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
+  RP_TRY(check_little_endian(archive));
+  const Bytes content = RP_TRY(archive.read("data.pkl"));
+  ByteReader bytes(content);
+  const Pickle pickle = RP_TRY(read_tensor_pickle(bytes));
+  TreeReader reader(allowance);
+  SavedTree tree{RP_TRY(reader.read(pickle.root(), 0))};
+  const TensorSet set = RP_TRY(load_zipped_tensors(reader.stored(), archive, allowance));
+  for (NamedTensor& named : RP_TRY(to_named_tensors(set, allowance)))
+    tree.tensors.push_back(std::move(named.tensor));
+  return tree;
+}
+
+}  // namespace redpoll
