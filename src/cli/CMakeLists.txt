@@ -3,8 +3,8 @@ find_package(CLI11 REQUIRED)
 redpoll_layer(cli USES simulator EXCLUDE "/main\\.cpp$")
 target_link_libraries(redpoll_cli PRIVATE CLI11::CLI11)
 # Parsing takes no time to speak of, and CLI11 compiles much faster unoptimised.
-set_source_files_properties(cli.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL_VERSION="${PROJECT_VERSION}"
-                                               COMPILE_OPTIONS -O0)
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL_VERSION="${PROJECT_VERSION}"
+                                                     COMPILE_OPTIONS -O0)
 
 add_executable(redpoll main.cpp)
 target_link_libraries(redpoll PRIVATE redpoll_cli)

@@ -2,6 +2,7 @@
 #include "server/http/server.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
@@ -60,6 +61,10 @@ class AsioServer final : public Server {
         max_connections_(std::min<size_t>(options_.limits.connections, connections_possible())) {}
 
   Status open() {
+    if (::access(text(options_.spool, "/.").c_str(), W_OK) != 0) {
+      return invalid(options_.spool,
+                     ": uploads cannot be kept there: ", std::generic_category().message(errno));
+    }
     if (options_.key.empty()) options_.key = options_.certificate;
     if (!options_.certificate.empty()) tls_ = RP_TRY(load_certificate(options_.certificate, options_.key));
     const Tcp::endpoint place = RP_TRY(resolve());

@@ -35,7 +35,7 @@ struct Options {
   std::string certificate;         // a chain in PEM; empty for plain HTTP
   std::string key;                 // by default in the certificate's file
   bool allow_plain_http = false;   // beyond loopback
-  std::string spool;               // a folder for large bodies, which must exist by the time of `run`
+  std::string spool;               // a folder for large bodies
   Limits limits;
 };
 

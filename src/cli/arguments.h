@@ -1,0 +1,79 @@
+// How a command says what it takes. CLI11 is slow to compile, and stays behind this.
+#pragma once
+
+#include <charconv>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace redpoll {
+
+using Action = std::function<Result<Report>()>;
+
+/// A `usage` is written as in the help: "JOB" for a place in the line, or "--out DIR".
+class Command {
+ public:
+  Command(CLI::App& app, Action& chosen) : app_(app), chosen_(chosen) {}
+
+  /// One of this command's own. Its help ends with `redpoll EXAMPLE`.
+  Command command(const std::string& name, const std::string& summary, const std::string& example);
+
+  /// Gives the options that `run` will get, for the arguments to be read into.
+  template <class Options>
+  Options& runs(Result<Report> (*run)(const Options&)) {
+    const auto options = std::make_shared<Options>();
+    set_action([options, run] { return run(*options); });
+    return *options;
+  }
+
+  void required(const std::string& usage, std::string& value, const std::string& help);
+  void optional(const std::string& usage, std::string& value, const std::string& help);
+  void repeated(const std::string& usage, std::vector<std::string>& values, const std::string& help);
+  void flag(const std::string& name, bool& value, const std::string& help);
+
+  /// An optional one that `take` reads. Its error follows the option's name.
+  void custom(const std::string& usage, const std::string& help,
+              std::function<Status(const std::string&)> take);
+
+  /// An optional one from `min` to `max`.
+  template <class Target, class Number>
+  void number(const std::string& usage, Target& value, Number min, Number max, const std::string& help) {
+    custom(usage, help, [&value, min, max](const std::string& written) -> Status {
+      value = RP_TRY(number_between(written, min, max));
+      return {};
+    });
+  }
+
+  template <class Number>
+  static Result<Number> number_between(const std::string& written, Number min, Number max) {
+    Number parsed{};
+    const char* last = written.data() + written.size();
+    const auto [end, failure] = std::from_chars(written.data(), last, parsed);
+    if (failure == std::errc() && end == last && parsed >= min && parsed <= max) return parsed;
+    return invalid("must be from ", min, " to ", max, ", but is ", quote(written));
+  }
+
+  /// Those that many commands have.
+  void model(const std::string& usage, std::string& value);
+  void overrides(std::vector<std::string>& values, const std::string& example);
+  void label(std::string& value);
+
+ private:
+  void set_action(Action action);
+
+  CLI::App& app_;
+  Action& chosen_;
+};
+
+/// What the arguments ask for, among the commands that `declare` adds. Each of those also takes `--json`.
+Result<Action> parse_arguments(std::span<const std::string> arguments, void (*declare)(Command& redpoll));
+
+}  // namespace redpoll

@@ -1,0 +1,18 @@
+// What each command takes, and its help. Each of these adds one command to `redpoll`.
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace redpoll {
+
+void declare_simulate(Command& redpoll);
+void declare_serve(Command& redpoll);
+void declare_check(Command& redpoll);
+void declare_train(Command& redpoll);
+void declare_inspect(Command& redpoll);
+void declare_convert(Command& redpoll);
+void declare_bundle(Command& redpoll);
+void declare_verify(Command& redpoll);
+void declare_bench(Command& redpoll);
+
+}  // namespace redpoll
