@@ -117,6 +117,7 @@ Result<Report> bundle_command(const BundleOptions& options) {
   const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"seed", "loss", "data."}));
   const std::string out = destination_of(options);
   if (extension_of(out) != ".bpte") return invalid(out, ": a bundle's name should end in .bpte");
+  if (options.data.empty() && !options.label.empty()) return invalid("--label has no effect without --data");
   Source source = RP_TRY(source_of(options, job));
   LoadedData data;
   if (!options.data.empty())

@@ -3,6 +3,7 @@
 #include "archives/pte_files.h"
 #include "base/files.h"
 #include "cli/format.h"
+#include "formats/pte/listing.h"
 #include "formats/pte/summary.h"
 #include "formats/sniff.h"
 
@@ -93,6 +94,15 @@ Result<MethodsReport> describe_methods(const std::string& file) {
   MethodsReport report = RP_TRY(describe_program(bundle.program).within(file));
   add_cases(bundle.suites, report);
   return report;
+}
+
+Result<std::string> stored_instructions(const std::string& file) {
+  const std::optional<Bundle> source = RP_TRY(executorch_file_at(file));
+  std::string words;
+  for (const std::string& line :
+       RP_TRY(pte::list_instructions(source ? source->program : Bytes()).within(file)))
+    words += printable(line) + "\n";
+  return words;
 }
 
 }  // namespace redpoll

@@ -15,4 +15,7 @@ struct MethodsReport {
 
 Result<MethodsReport> describe_methods(const std::string& file);
 
+/// The graph of a program that cannot be read as a model.
+Result<std::string> stored_instructions(const std::string& file);
+
 }  // namespace redpoll

@@ -59,7 +59,7 @@ Result<BundleSuite> record_suite(ByteView program, const std::string& method, in
                                  const CaseInputs& inputs) {
   const ExternalTensors refuse = [](std::string_view name) -> Result<Tensor> {
     return unsupported(quote(name), " is in a .ptd file, for which a bundle has no place; `redpoll convert` ",
-                       "the program to another .pte, which will hold its weights");
+                       "the program to a .redpoll file, and bundle that");
   };
   MethodRunner runner = RP_TRY(MethodRunner::create(program, method, refuse));
   BundleSuite suite{method, {}};

@@ -66,7 +66,7 @@ std::vector<graph::Input> inputs_of(const Model& model, const graph::Graph& grap
 
 Result<pte_writer::Method> method_of(const Model& model, const PteOptions& options) {
   RP_TRY(validate(model));
-  const bool training = writes_training(model, options);
+  const bool training = !options.inference;
   if (training && !has_loss(model)) {
     return invalid("the model has no loss, which a training program needs; give it one, or write the ",
                    "program for inference");
@@ -94,10 +94,6 @@ Result<pte_writer::Method> method_of(const Model& model, const PteOptions& optio
 }
 
 }  // namespace
-
-bool writes_training(const Model& model, const PteOptions& options) {
-  return !options.inference && (has_loss(model) || std::ranges::any_of(model.state, &StateTensor::trainable));
-}
 
 Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
   pte_writer::Method method = RP_TRY(method_of(model, options));

@@ -35,16 +35,13 @@ struct PteFile {
 /// parameters. For inference, `forward(data...)` gives the outputs in evaluation mode.
 Result<PteFile> write_pte(const Model& model, const PteOptions& options);
 
-/// A model with neither a loss nor anything to train is written for inference without being asked.
-bool writes_training(const Model& model, const PteOptions& options);
-
 struct PteMethod {
   std::string name;
   const Model* model = nullptr;
   PteOptions options;
 };
 
-/// The same with any number of methods. Constants with equal bytes are stored once.
+/// As `write_pte`, with any number of methods. Constants with equal bytes are stored once.
 Result<Bytes> write_pte_methods(std::span<const PteMethod> methods);
 
 /// Copies a state dict into a file that was written from `model`. On an error the file is unchanged.

@@ -72,9 +72,9 @@ class Trainer {
   Result<float> step(const BatchView& batch);
   /// The gradients that `step` would use, before the proximal term and clipping. Changes nothing.
   Result<Gradients> gradients(const BatchView& batch);
-  /// The model's outputs in evaluation mode.
+  /// The model's outputs in evaluation mode. What that mode writes to buffers, such as a cache, lasts.
   Result<std::vector<Tensor>> predict(std::span<const TensorView> data);
-  /// The same, with the loss.
+  /// The same, with the loss. Changes nothing.
   Result<Evaluation> evaluate(const BatchView& batch);
 
   /// Parameters and buffers under PyTorch's names and in its layout; see `redpoll::state_dict`.

@@ -11,6 +11,17 @@ constexpr uint64_t kMaxGrowth = 64;
 constexpr size_t kMostMethods = 1000;  // since each is looked up by name
 constexpr int64_t kMostElementsShown = 16;
 
+Result<std::string> describe_tensor(const stored::Tensor& tensor) {
+  if (length_of(tensor.sizes()) > kMaxRank)
+    return invalid("a tensor has more than ", kMaxRank, " dimensions");
+  const std::vector<int32_t> sizes = numbers_of(tensor.sizes());
+  const Result<DType> dtype = dtype_from_code(static_cast<int64_t>(tensor.scalar_type()));
+  const stored::ShapeDynamism dynamism = tensor.shape_dynamism();
+  return text(dtype.ok() ? text(*dtype) : EnumNameScalarType(tensor.scalar_type()),
+              Shape(sizes.begin(), sizes.end()), dynamism == stored::ShapeDynamism::Bounded ? " at most" : "",
+              dynamism == stored::ShapeDynamism::Unbounded ? " or any size" : "");
+}
+
 class Summarizer {
  public:
   explicit Summarizer(const Container& file) : file_(&file), allowance_(kMaxGrowth * file.program_size()) {}
@@ -58,26 +69,8 @@ class Summarizer {
     return std::string(words);
   }
 
-  static Result<std::string> describe_tensor(const stored::Tensor& tensor) {
-    if (length_of(tensor.sizes()) > kMaxRank)
-      return invalid("a tensor has more than ", kMaxRank, " dimensions");
-    const std::vector<int32_t> sizes = numbers_of(tensor.sizes());
-    const Result<DType> dtype = dtype_from_code(static_cast<int64_t>(tensor.scalar_type()));
-    const stored::ShapeDynamism dynamism = tensor.shape_dynamism();
-    return text(dtype.ok() ? text(*dtype) : EnumNameScalarType(tensor.scalar_type()),
-                Shape(sizes.begin(), sizes.end()),
-                dynamism == stored::ShapeDynamism::Bounded ? " at most" : "",
-                dynamism == stored::ShapeDynamism::Unbounded ? " or any size" : "");
-  }
-
   Result<std::string> describe(const stored::ExecutionPlan& plan, int64_t slot) {
-    const stored::EValue* value = RP_TRY(value_at(plan, slot));
-    if (const auto* tensor = value->val_as_Tensor()) return keep(RP_TRY(describe_tensor(*tensor)));
-    if (const auto* number = value->val_as_Int()) return keep(text(number->int_val()));
-    if (const auto* number = value->val_as_Double()) return keep(text(number->double_val()));
-    if (const auto* flag = value->val_as_Bool()) return keep(flag->bool_val() ? "True" : "False");
-    if (const auto* words = value->val_as_String()) return keep(view_of(words->string_val()));
-    return keep(value->val_as_Null() != nullptr ? "None" : EnumNameKernelTypes(value->val_type()));
+    return keep(RP_TRY(describe_value(*RP_TRY(value_at(plan, slot)))));
   }
 
   // A small tensor comes with its elements.
@@ -137,6 +130,15 @@ class Summarizer {
 };
 
 }  // namespace
+
+Result<std::string> describe_value(const stored::EValue& value) {
+  if (const auto* tensor = value.val_as_Tensor()) return describe_tensor(*tensor);
+  if (const auto* number = value.val_as_Int()) return text(number->int_val());
+  if (const auto* number = value.val_as_Double()) return text(number->double_val());
+  if (const auto* flag = value.val_as_Bool()) return flag->bool_val() ? "True" : "False";
+  if (const auto* words = value.val_as_String()) return text(view_of(words->string_val()));
+  return value.val_as_Null() != nullptr ? "None" : EnumNameKernelTypes(value.val_type());
+}
 
 bool is_constant_method(const stored::ExecutionPlan& plan) {
   return length_of(plan.inputs()) == 0 && instructions_of(plan).empty();

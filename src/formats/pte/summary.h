@@ -13,8 +13,9 @@ namespace redpoll::pte {
 
 class Container;
 namespace stored {
+struct EValue;
 struct ExecutionPlan;
-}
+}  // namespace stored
 
 struct DelegateSummary {
   std::string backend;
@@ -44,6 +45,7 @@ struct Summary {
 
 Result<Summary> summarize(ByteView bytes);
 
+Result<std::string> describe_value(const stored::EValue& value);
 bool is_constant_method(const stored::ExecutionPlan& plan);
 Result<ConstantMethods> constant_methods(const Container& file);
 

@@ -1,5 +1,6 @@
-// ExecuTorch programs: the summary, and every method.
+// ExecuTorch programs: the listing, the summary, the main method and the last.
 #include "formats/pte.h"
+#include "formats/pte/listing.h"
 #include "formats/pte/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
@@ -8,6 +9,7 @@ namespace redpoll::fuzz {
 namespace {
 
 Status read(ByteView input) {
+  static_cast<void>(pte::list_instructions(input));
   const ExternalTensors external = [](std::string_view) { return Tensor(DType::kFloat32, {2, 3}); };
   if (const Result<pte::Summary> summary = pte::summarize(input);
       summary.ok() && summary->methods.size() > 1) {

@@ -79,7 +79,7 @@ class Comparison:
         if self._changed:
             self._trainer.load_state_dict(self._model.state_dict())
             self._trainer.reset_optimizer()
-        self._changed = y is not None
+        self._changed = True
         data = tuple(one.tensor for one in x)
         if y is None:
             leaves, _ = flatten(self._trainer.predict(data), arrays=True)

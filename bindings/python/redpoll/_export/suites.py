@@ -94,7 +94,7 @@ def suite_of(name: str, net: nn.Module, given: object, loss: Any) -> Suite:
     cases = [Case(net, one, None if loss is None else Loss(loss)) for one in given]
     if not cases:
         raise ValueError(f"the cases of {name!r} should be at least one, but are none")
-    model = export(net, cases[0].x, loss=loss, target=cases[0].y)
+    model = export(net, cases[0].x, loss=loss, target=cases[0].y, dynamic_axes={})
     first = cases[0].inputs(model)
     for index, case in enumerate(cases):
         if (shapes := shapes_of(case.inputs(model))) != shapes_of(first):

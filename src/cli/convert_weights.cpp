@@ -1,0 +1,45 @@
+#include "cli/convert_weights.h"
+
+#include <filesystem>
+#include <set>
+
+#include "archives/model_io.h"
+#include "base/files.h"
+#include "cli/format.h"
+#include "cli/shared.h"
+#include "datasets/input_file.h"
+#include "formats/ptd.h"
+#include "formats/safetensors.h"
+#include "formats/sniff.h"
+#include "program/utf8.h"
+
+namespace redpoll {
+
+bool holds_weights_alone(const std::string& out) {
+  return extension_of(out) == ".ptd" || extension_of(out) == ".safetensors";
+}
+
+Result<std::optional<Report>> convert_weights(const ConvertOptions& options) {
+  std::error_code ignored;
+  if (!holds_weights_alone(options.out) || !std::filesystem::is_regular_file(options.in, ignored))
+    return std::nullopt;
+  const std::optional<std::string> format = format_of(bytes_of(RP_TRY(InputFile::open(options.in)).head()));
+  if (format != "ptd" && format != "safetensors" && format != "pt") return std::nullopt;
+  if (options.batch_size > 0 || options.inference || !options.loss.empty())
+    return invalid(options.in,
+                   ": it holds weights alone, so --batch-size, --inference and --loss do not apply");
+
+  const NamedTensors tensors = RP_TRY(load_weights(options.in));
+  std::set<std::string_view> names = {"__metadata__"};  // which safetensors keeps for itself
+  for (const NamedTensor& entry : tensors) {
+    RP_TRY(check_utf8(entry.name, "a tensor's name").within(options.in));
+    if (!names.insert(entry.name).second)
+      return invalid(options.in, ": the name ", quote(entry.name), " is reserved, or is used twice");
+  }
+  const bool to_ptd = extension_of(options.out) == ".ptd";
+  RP_TRY(write_file(options.out, to_ptd ? write_ptd(tensors) : write_safetensors(tensors)));
+  return Report{Tree::Table{{"out", options.out}, {"left_out", Tree::List()}},
+                text("Wrote ", counted(std::ssize(tensors), "tensor"), " to ", printable(options.out), "\n")};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,20 @@
+// EXIR archives: read, saved again, and run as a model.
+#include "archives/exir.h"
+
+#include "fuzz/exercise.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) {
+  const exir::Archive archive = RP_TRY(exir::read(input));
+  RP_TRY(exir::example_inputs_of(archive));
+  RP_TRY(exir::write(RP_TRY(exir::with_state_dict(archive, RP_TRY(exir::state_dict_of(archive))))));
+  return exercise(RP_TRY(exir::to_model(archive)));
+}
+
+const Registration kTarget({"exir", read, mutate_zip});
+
+}  // namespace
+}  // namespace redpoll::fuzz
