@@ -1,6 +1,7 @@
-// EXIR archives: read, saved again, and run as a model.
+// EXIR archives: read, described, saved again, and run as a model.
 #include "archives/exir.h"
 
+#include "archives/exported/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 
@@ -9,6 +10,8 @@ namespace {
 
 Status read(ByteView input) {
   const exir::Archive archive = RP_TRY(exir::read(input));
+  static_cast<void>(exported::summarize(*archive.program));
+  static_cast<void>(exported::graph_text(*archive.program));
   RP_TRY(exir::example_inputs_of(archive));
   RP_TRY(exir::write(RP_TRY(exir::with_state_dict(archive, RP_TRY(exir::state_dict_of(archive))))));
   return exercise(RP_TRY(exir::to_model(archive)));

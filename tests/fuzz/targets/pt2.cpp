@@ -1,12 +1,21 @@
 // The archives of torch.export.save, by way of the code that tells formats apart.
+#include "archives/exported/summary.h"
 #include "archives/model_io.h"
+#include "archives/pt2.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
 namespace {
 
-Status read(ByteView input) { return exercise(RP_TRY(read_model(input))); }
+Status read(ByteView input) {
+  Result<Model> model = read_model(input);
+  for (const Pt2Contents::Method& method : RP_TRY(read_pt2_contents(input)).methods) {
+    static_cast<void>(exported::summarize(method.program));
+    static_cast<void>(exported::graph_text(method.program));
+  }
+  return exercise(RP_TRY(std::move(model)));
+}
 
 const Registration kTarget({"pt2", read, mutate_zip});
 
