@@ -12,9 +12,10 @@
 #include "cli/format.h"
 #include "cli/shared.h"
 #include "cli/terminal.h"
+#include "device/scoring.h"
 #include "federation/job_setup.h"
+#include "federation/model_hash.h"
 #include "federation/schedule.h"
-#include "simulator/run_folder.h"
 
 namespace redpoll {
 namespace {

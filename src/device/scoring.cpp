@@ -105,4 +105,12 @@ Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t f
   return score;
 }
 
+Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, int64_t first,
+                                     uint64_t ordinal) {
+  // A model may draw random numbers even in evaluation.
+  trainer.seed(RandomKey().with("evaluation").with(ordinal));
+  const int64_t count = std::min(scoring_batch_size(trainer.model()), dataset.size() - first);
+  return score_examples(trainer, dataset, first, count).within("evaluating on ", dataset.name());
+}
+
 }  // namespace redpoll

@@ -16,4 +16,9 @@ int64_t scoring_batch_size(const Model& model);
 /// Scores `count` examples from `first` with the trainer's weights, in evaluation mode.
 Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t first, int64_t count);
 
+/// Scores the one batch that starts at `first`, as number `ordinal` of an evaluation. Added up in order, such
+/// scores have the same bits whichever trainer takes which batch.
+Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, int64_t first,
+                                     uint64_t ordinal);
+
 }  // namespace redpoll

@@ -1,18 +1,15 @@
 #include "simulator/run_folder.h"
 
 #include <fcntl.h>
-#include <sodium.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <utility>
 
 #include "archives/model_io.h"
 #include "base/files.h"
-#include "formats/safetensors.h"
 
 namespace redpoll {
 namespace {
@@ -34,14 +31,6 @@ const char* status_of(const Simulation& simulation) {
 }
 
 }  // namespace
-
-std::string weights_sha256(const Model& model) {
-  const Bytes file = write_safetensors(state_dict(model));
-  std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
-  crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(file.data()), file.size());
-  std::array<char, 2 * crypto_hash_sha256_BYTES + 1> hex{};
-  return sodium_bin2hex(hex.data(), hex.size(), digest.data(), digest.size());
-}
 
 Tree summary_of(const Simulation& simulation) {
   Tree::Table tasks;

@@ -10,9 +10,6 @@
 
 namespace redpoll {
 
-/// The SHA-256, in hexadecimal, of the model's state dict as a safetensors file.
-std::string weights_sha256(const Model& model);
-
 /// The content of summary.json.
 Tree summary_of(const Simulation& simulation);
 /// A line of metrics.jsonl.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "federation/model_hash.h"
 #include "simulator/cost.h"
 #include "simulator/rounds.h"
 #include "simulator/run_folder.h"
@@ -12,7 +13,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Error stalled(int64_t round, const RoundOutcome& outcome, const LocalTraining& local) {
+Error stalled(int64_t round, const RoundOutcome& outcome, const Setup& setup) {
+  const LocalTraining& local = setup.local;
+  if (outcome.updates > 0) {
+    return invalid("round ", round, " got only ", outcome.updates, " updates, but federation.min_updates is ",
+                   setup.job.federation.min_updates);
+  }
+  if (outcome.refused == 0 && !setup.job.federation.device_reuse)
+    return invalid("round ", round, " got no update: federation.device_reuse is off, and no device is left");
   if (outcome.refused == 0) {
     return invalid("round ", round, " got no update: none of the ", outcome.declined,
                    " devices that were asked has ", what_a_task_needs(local.batching));
@@ -45,7 +53,7 @@ class Run {
  private:
   Status play_round(int64_t round, Simulation& result) {
     const RoundOutcome outcome = RP_TRY(driver_.run_round());
-    if (!outcome.advanced) return stalled(round, outcome, setup_.local);
+    if (!outcome.advanced) return stalled(round, outcome, setup_);
     capped_ += outcome.capped;
     if (first_refusal_.empty() && outcome.refused > 0)
       first_refusal_ = text("in round ", round, " ", outcome.first_refusal);
@@ -76,6 +84,9 @@ class Run {
     if (tasks[TaskState::kDeclined] > 0) {
       found.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
                            what_a_task_needs(setup_.local.batching)));
+    }
+    for (const char* key : {"federation.min_gap", "federation.give_up_after", "evaluation.devices"}) {
+      if (job_.has(key)) found.push_back(text(key, " is for real devices, and had no effect"));
     }
     if (capped_ > 0) {
       found.push_back(text(capped_, " updates counted as only ", job_.federation.weight_cap,

@@ -101,11 +101,7 @@ Result<Score> Workers::score(const NamedTensors& weights,
   std::vector<Score> parts(starts.size());
   RP_TRY(for_each(parts.size(), [&](Worker& worker, size_t item) -> Status {
     const auto [dataset, first] = starts[item];
-    Trainer& trainer = worker.runner.trainer();
-    // A model may draw random numbers even in evaluation.
-    trainer.seed(RandomKey().with("evaluation").with(item));
-    parts[item] = RP_TRY(score_examples(trainer, *dataset, first, std::min(step, dataset->size() - first))
-                             .within("evaluating on ", dataset->name()));
+    parts[item] = RP_TRY(score_evaluation_batch(worker.runner.trainer(), *dataset, first, item));
     return {};
   }));
   Score total;
