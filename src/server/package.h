@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "data/batches.h"
 #include "data/dataset.h"
 #include "federation/job.h"
 #include "update/update.h"
@@ -44,6 +45,7 @@ std::string encode_definition(const JobDefinition& definition);
 Result<JobDefinition> decode_definition(std::string_view json);
 
 /// A sentence for each thing that differs, the model and the data included; none for the same job.
+/// The token and the JWT keys are not compared, since they may be replaced.
 std::vector<std::string> definition_differences(const JobDefinition& before, const JobDefinition& now);
 
 }  // namespace redpoll

@@ -1,0 +1,220 @@
+#include "server/admin/admin_routes.h"
+
+#include <charconv>
+#include <limits>
+#include <mutex>
+
+#include "federation/model_hash.h"
+#include "server/access/devices.h"
+#include "server/access/secrets.h"
+#include "server/admin/handlers.h"
+#include "server/admin/job_views.h"
+#include "server/admin/tokens.h"
+#include "server/log.h"
+
+namespace redpoll::admin {
+namespace {
+
+constexpr uint64_t kMaxPackage = uint64_t{2} << 30;
+constexpr int64_t kMaxPage = 10'000;
+constexpr int64_t kDefaultPage = 1000;
+
+using JobHandler = std::function<Answer(const Call&, ServedJob&)>;
+
+http::Response no_such_job(const Call& call) {
+  std::vector<std::string> names;
+  for (const std::unique_ptr<ServedJob>& job : call.jobs.all()) names.push_back(job->record().name);
+  const std::optional<std::string> nearest = nearest_word(call.parameters[0].substr(0, 256), names);
+  return http::refusal(404, "no_such_job",
+                       text("there is no job ", quote(call.parameters[0]),
+                            nearest ? text("; did you mean ", quote(*nearest), "?") : ""));
+}
+
+Route job_route(std::string_view method, std::string_view pattern, JobHandler handler) {
+  const auto answer = [handler = std::move(handler)](const Call& call) {
+    ServedJob* job = call.jobs.find(call.parameters[0]);
+    return job == nullptr ? Answer::at_once(no_such_job(call)) : handler(call, *job);
+  };
+  return {.method = method, .pattern = pattern, .answer = answer, .admin = true};
+}
+
+Answer refuse(const Error& error) { return Answer::at_once(refusal_for(error)); }
+
+Answer list(const Call& call) {
+  Tree::List jobs;
+  for (const std::unique_ptr<ServedJob>& job : call.jobs.all())
+    jobs.emplace_back(summary_of(*job, call.jobs, call.now));
+  return Answer::at_once(reply_with(Tree::Table{{"jobs", std::move(jobs)}}));
+}
+
+// The hash of each job's latest version that was asked for. Any threads may use it.
+class ModelHashes {
+ public:
+  std::optional<std::string> find(int64_t job, int64_t version) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = by_job_.find(job);
+    if (found == by_job_.end() || found->second.first != version) return std::nullopt;
+    return found->second.second;
+  }
+
+  Result<std::string> compute(int64_t job, int64_t version, const JobAssets& assets, ByteView weights) {
+    if (std::optional<std::string> known = find(job, version)) return std::move(*known);
+    std::string hash = weights_sha256(RP_TRY(model_with_weights(assets, weights)));
+    const std::lock_guard lock(mutex_);
+    by_job_[job] = {version, hash};
+    return hash;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<int64_t, std::pair<int64_t, std::string>> by_job_;
+};
+
+Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashes>& hashes) {
+  const auto with_hash = [view = status_of(job, call.jobs, call.now)](Tree hash) {
+    Tree::Table whole = view;
+    whole.emplace_back("model_sha256", std::move(hash));
+    return Answer::at_once(reply_with(std::move(whole)));
+  };
+  const int64_t key = job.record().key;
+  const int64_t version = job.state().version;
+  if (call.request.argument("hash") == "false") return with_hash({});
+  if (const std::optional<std::string> hash = hashes->find(key, version)) return with_hash(*hash);
+  const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
+  const Result<WeightsFile> weights = job.weights_file(version);
+  // The rest of the status matters most when the disk is in trouble.
+  if (!assets.ok() || !weights.ok() || call.jobs.storage_trouble()) return with_hash({});
+  return Answer::later(Lane::kAdmin, [=, assets = *assets, bytes = weights->bytes] {
+    const Result<std::string> hash = hashes->compute(key, version, *assets, *bytes);
+    return hash.ok() ? with_hash(*hash) : refuse(hash.error());
+  });
+}
+
+Result<Tree> page_of_rounds(const http::Request& request, ServedJob& job) {
+  const int64_t first = RP_TRY(
+      parse_count(request.argument("from").value_or("0"), "from", 0, std::numeric_limits<int64_t>::max()));
+  const std::optional<std::string_view> asked = request.argument("limit");
+  const int64_t limit = asked ? RP_TRY(parse_count(*asked, "limit", 1, kMaxPage)) : kDefaultPage;
+  const std::vector<RoundRecord> records = job.store().rounds(first, limit);
+  Tree::List rounds;
+  for (const RoundRecord& record : records) rounds.emplace_back(view_of(record));
+  const bool has_more = !records.empty() && records.back().version < job.state().version;
+  return Tree(Tree::Table{{"rounds", std::move(rounds)},
+                          {"next", has_more ? Tree(records.back().version + 1) : Tree()}});
+}
+
+Answer rounds(const Call& call, ServedJob& job) {
+  const Result<Tree> page = page_of_rounds(call.request, job);
+  return page.ok() ? Answer::at_once(reply_with(*page)) : refuse(page.error());
+}
+
+Answer versions(const Call& /*call*/, ServedJob& job) {
+  return Answer::at_once(reply_with(versions_of(job)));
+}
+
+JobHandler control(Control order, const char* word) {
+  return [=](const Call& call, ServedJob& job) -> Answer {
+    const Phase before = job.state().phase;
+    if (is_over(before) && !(before == Phase::kCancelled && order == Control::kCancel)) {
+      return http::refusal(
+          409, "job_over",
+          text("cannot ", word, " ", quote(job.record().name), ": its status is ", name_of(before)));
+    }
+    const Result<Reply> reply = job.handle(order, call.now);
+    if (!reply.ok()) return refuse(reply.error());
+    return reply_with(summary_of(job, call.jobs, call.now));
+  };
+}
+
+// A key of the JSON body; nothing if it is left out.
+Result<std::optional<std::string>> text_in_body(const http::Request& request, std::string_view key) {
+  if (request.body.view.empty()) return std::nullopt;
+  // The parser's message may quote the body, which may hold a token.
+  const Result<Tree> body = parse_json(as_text(request.body.view));
+  if (!body.ok() || body->as<Tree::Table>() == nullptr) return invalid("the body must be a JSON object");
+  for (const auto& entry : *body->as<Tree::Table>()) {
+    if (entry.first != key || entry.second.as<std::string>() == nullptr)
+      return invalid("the body may hold only ", quote(key), ", as a string");
+  }
+  const auto* words = body->find_as<std::string>(key);
+  return words == nullptr ? std::nullopt : std::optional(*words);
+}
+
+Result<Tree> set_revoked(const Call& call, ServedJob& job, bool revoked) {
+  const std::optional<std::string> device = RP_TRY(text_in_body(call.request, "device"));
+  if (!device) return invalid("the body must name a 'device'");
+  RP_TRY(protocol::check_device_id(*device));
+  const std::optional<DeviceRecord> before = job.store().device(*device);
+  if (revoked) {
+    RP_TRY(revoke(job, *device, call.now));
+  } else {
+    reinstate(job, *device);
+  }
+  log_event(LogLevel::kInfo, revoked ? "device_revoked" : "device_reinstated",
+            {{"job", job.record().name}, {"device", *device}});
+  return Tree(Tree::Table{{"device", *device},
+                          {"revoked", revoked},
+                          {"was_enrolled", before && !before->credential_hash.empty()}});
+}
+
+Result<Tree> replace_token(const Call& call, ServedJob& job) {
+  if (job.job().serving.access == "open")
+    return invalid("the job ", quote(job.record().name), " is open to all devices, and has no token");
+  const std::optional<std::string> chosen = RP_TRY(text_in_body(call.request, "token"));
+  const std::string token = chosen ? RP_TRY(clean_token(*chosen)) : new_secret();
+  RP_TRY(check_enrolment_token(token));
+  job.set_token_hash(hash_secret(token));
+  log_event(LogLevel::kInfo, "token_replaced", {{"job", job.record().name}});
+  return Tree(Tree::Table{{"name", job.record().name}, {"token", chosen ? Tree() : Tree(token)}});
+}
+
+// For a change, whose reply waits for the disk.
+JobHandler change(std::function<Result<Tree>(const Call&, ServedJob&)> make) {
+  return [make = std::move(make)](const Call& call, ServedJob& job) -> Answer {
+    const Result<Tree> outcome = make(call, job);
+    return outcome.ok() ? reply_with(*outcome) : refuse(outcome.error());
+  };
+}
+
+}  // namespace
+
+Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t least, int64_t most) {
+  int64_t number = 0;
+  const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (failure == std::errc() && end == digits.data() + digits.size() && number >= least && number <= most)
+    return number;
+  return invalid(what, " must be a whole number from ", least, " to ", most, ", but is ", quote(digits));
+}
+
+}  // namespace redpoll::admin
+
+namespace redpoll {
+
+std::vector<Route> admin_routes() {
+  using namespace admin;
+  const auto hashes = std::make_shared<ModelHashes>();
+  return {
+      {.method = "POST",
+       .pattern = "/v1/admin/jobs",
+       .answer = submit,
+       .admit = [](const Call&) { return http::Admission{kMaxPackage}; },
+       .admin = true},
+      {.method = "GET", .pattern = "/v1/admin/jobs", .answer = list, .admin = true},
+      job_route("GET", "/v1/admin/jobs/{}",
+                [hashes](const Call& call, ServedJob& job) { return status(call, job, hashes); }),
+      job_route("GET", "/v1/admin/jobs/{}/rounds", rounds),
+      job_route("GET", "/v1/admin/jobs/{}/versions", versions),
+      job_route("GET", "/v1/admin/jobs/{}/versions/{}", download_model),
+      job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause")),
+      job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume")),
+      job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel")),
+      job_route("POST", "/v1/admin/jobs/{}/revoke",
+                change([](const Call& call, ServedJob& job) { return set_revoked(call, job, true); })),
+      job_route("POST", "/v1/admin/jobs/{}/reinstate",
+                change([](const Call& call, ServedJob& job) { return set_revoked(call, job, false); })),
+      job_route("POST", "/v1/admin/jobs/{}/token", change(replace_token)),
+      {.method = "GET", .pattern = "/metrics", .answer = metrics, .admin = true},
+  };
+}
+
+}  // namespace redpoll

@@ -1,0 +1,95 @@
+// A version of the model, as a file.
+#include <algorithm>
+#include <limits>
+
+#include "formats/redpoll_file.h"
+#include "formats/safetensors.h"
+#include "formats/write_pte.h"
+#include "server/admin/handlers.h"
+#include "server/state_folder.h"
+
+namespace redpoll::admin {
+namespace {
+
+struct FileKind {
+  std::string format;
+  std::optional<int64_t> batch_size;
+};
+
+Result<FileKind> kind_asked_for(const http::Request& request) {
+  FileKind kind{std::string(request.argument("format").value_or("redpoll"))};
+  if (kind.format != "redpoll" && kind.format != "safetensors" && kind.format != "pte")
+    return invalid("format must be redpoll, safetensors or pte, but is ", quote(kind.format));
+  if (const std::optional<std::string_view> size = request.argument("batch_size")) {
+    if (kind.format != "pte") return invalid("only a .pte file is written for one batch size");
+    kind.batch_size = RP_TRY(parse_count(*size, "batch_size", 1, 1'000'000));
+  }
+  return kind;
+}
+
+Error not_kept(ServedJob& job, int64_t version) {
+  constexpr size_t kMostListed = 12;
+  const int64_t latest = job.state().version;
+  if (version > latest)
+    return {ErrorKind::kNotFound, text("there is no version ", version, "; the latest is ", latest)};
+  const std::vector<int64_t> kept = job.store().kept_versions();
+  return {ErrorKind::kNotFound,
+          text("version ", version, " is no longer kept; ",
+               kept.size() > kMostListed ? "the last ones that are kept are " : "those that are kept are ",
+               std::span(kept).last(std::min(kept.size(), kMostListed)))};
+}
+
+Result<int64_t> version_named(ServedJob& job, const std::string& word) {
+  if (word == "latest") return job.state().version;
+  if (word == "best") {
+    if (const std::optional<int64_t> best = job.store().best_version()) return *best;
+    return Error{ErrorKind::kNotFound, job.job().evaluation.data.empty()
+                                           ? "there is no best version, as the job has no evaluation.data"
+                                           : "there is no best version, as none has been scored"};
+  }
+  const Result<int64_t> version = parse_count(word, "", 0, std::numeric_limits<int64_t>::max());
+  if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(word));
+  if (!job.store().weights_file(*version, false)) return not_kept(job, *version);
+  return *version;
+}
+
+Result<Bytes> convert(const JobAssets& assets, ByteView weights, const FileKind& kind) {
+  const Model model = RP_TRY(model_with_weights(assets, weights));
+  if (kind.format == "redpoll") return write_redpoll(model);
+  if (kind.format == "safetensors") return write_safetensors(state_dict(model));
+  PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
+  return std::move(file.bytes);
+}
+
+Result<Answer> start_download(const Call& call, ServedJob& job) {
+  const FileKind kind = RP_TRY(kind_asked_for(call.request));
+  const int64_t version = RP_TRY(version_named(job, call.parameters[1]));
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  const WeightsFile weights = RP_TRY(job.weights_file(version));
+  const std::string file = text(as_file_name(job.record().name), "-", version, ".", kind.format);
+  const http::Response head{
+      .content_type = "application/octet-stream",
+      .headers = {{"Content-Disposition", text("attachment; filename=\"", file, "\"")},
+                  {"Redpoll-Version", text(version)}},
+      .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "\"")};
+  return Answer::later(Lane::kAdmin, [=] {
+    Result<Bytes> content = convert(*assets, *weights.bytes, kind);
+    if (!content.ok()) return Answer::at_once(refusal_for(content.error()));
+    http::Response response = head;
+    response.body.push_back(http::share(std::move(*content)));
+    return Answer::at_once(std::move(response));
+  });
+}
+
+}  // namespace
+
+Answer download_model(const Call& call, ServedJob& job) {
+  Result<Answer> answer = start_download(call, job);
+  if (answer.ok()) return std::move(*answer);
+  const Error& error = answer.error();
+  return Answer::at_once(error.kind == ErrorKind::kNotFound
+                             ? http::refusal(404, "no_such_version", error.message)
+                             : refusal_for(error));
+}
+
+}  // namespace redpoll::admin

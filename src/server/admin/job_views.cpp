@@ -1,0 +1,219 @@
+#include "server/admin/job_views.h"
+
+#include <algorithm>
+
+#include "server/admin/diagnosis.h"
+#include "server/observers/backlog.h"
+
+namespace redpoll::admin {
+namespace {
+
+using Counts = std::map<std::string, int64_t>;
+
+double seconds_of(Duration span) { return std::chrono::duration<double>(span).count(); }
+
+Tree accuracy_of(const std::optional<Score>& score) { return score ? Tree(score->accuracy()) : Tree(); }
+Tree loss_of(const std::optional<Score>& score) { return score ? Tree(score->loss()) : Tree(); }
+
+std::optional<Score> score_of(const JobStore& store, std::optional<int64_t> version) {
+  const std::optional<RoundRecord> round = round_of(store, version);
+  return round ? round->score : std::nullopt;
+}
+
+Tree seconds_left(ServedJob& job) {
+  const JobState state = job.state();
+  if (state.phase == Phase::kFinished) return 0.0;
+  const std::optional<Duration> each = is_over(state.phase) ? std::nullopt : typical_round(job);
+  if (!each) return {};
+  return seconds_of(*each) * static_cast<double>(job.job().federation.rounds - state.version);
+}
+
+Tree view_of(const TaskCounts& counts) {
+  Tree::Table view;
+  for (size_t i = 0; i < kTaskStates; ++i)
+    view.emplace_back(name_of(static_cast<TaskState>(i)), counts.by_state[i]);
+  return view;
+}
+
+Tree view_of(const Counts& counts) { return Tree::Table(counts.begin(), counts.end()); }
+
+void add_funnel(Tree::Table& view, const JobStore& store) {
+  Counts totals;
+  std::map<std::string, Counts> by_cohort;
+  for (const FunnelCount& row : store.counts()) {
+    totals[row.event] += row.count;
+    if (!row.cohort.empty()) by_cohort[row.cohort][row.event] += row.count;
+  }
+  Tree::List cohorts;
+  for (const auto& [cohort, counts] : by_cohort) {
+    const auto [platform, app_version] = split_cohort(cohort);
+    cohorts.emplace_back(
+        Tree::Table{{"platform", platform}, {"app_version", app_version}, {"funnel", view_of(counts)}});
+  }
+  view.emplace_back("funnel", view_of(totals));
+  view.emplace_back("cohorts", std::move(cohorts));
+}
+
+Tree complaints_of(const ServedJob& job) {
+  Tree::Table view;
+  for (const auto& [event, complaint] : job.complaints()) {
+    view.emplace_back(event, Tree::Table{{"time_ms", complaint.time.count()},
+                                         {"device", complaint.device},
+                                         {"detail", complaint.detail}});
+  }
+  return view;
+}
+
+// Devices score the latest due version over some time, so the one before may be the latest with any score.
+Tree latest_device_score(ServedJob& job) {
+  const EvaluationSettings& evaluation = job.job().evaluation;
+  if (evaluation.devices == 0) return {};
+  const int64_t latest = job.state().version;
+  const int64_t due = latest - latest % evaluation.every;
+  for (const int64_t version : {latest, due, std::max<int64_t>(0, due - evaluation.every)}) {
+    const std::optional<RoundRecord> round = round_of(job.store(), version);
+    if (!round || !round->device_score) continue;
+    return Tree::Table{{"version", version},
+                       {"devices", round->scoring_devices},
+                       {"accuracy", accuracy_of(round->device_score)},
+                       {"loss", loss_of(round->device_score)}};
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<RoundRecord> round_of(const JobStore& store, std::optional<int64_t> version) {
+  if (!version) return std::nullopt;
+  const std::vector<RoundRecord> found = store.rounds(*version, 1);
+  return found.empty() ? std::nullopt : std::optional(found[0]);
+}
+
+std::optional<double> train_loss(const RoundTally& tally) {
+  if (tally.examples == 0) return std::nullopt;
+  return tally.loss_sum / static_cast<double>(tally.examples);
+}
+
+std::optional<double> mean_staleness(const RoundTally& tally) {
+  if (tally.updates == 0) return std::nullopt;
+  return static_cast<double>(tally.staleness) / static_cast<double>(tally.updates);
+}
+
+std::optional<Duration> typical_round(ServedJob& job) {
+  constexpr int64_t kRecent = 15;
+  const int64_t latest = job.state().version;
+  // The first round includes the wait for the first device, so it counts only while it is the only one.
+  const int64_t first = latest < 2 ? 0 : std::max<int64_t>(1, latest - kRecent);
+  const std::vector<RoundRecord> rounds = job.store().rounds(first, kRecent + 1);
+  std::vector<Duration> spans;
+  for (size_t i = 1; i < rounds.size(); ++i)
+    spans.push_back(std::max(Duration(0), rounds[i].closed - rounds[i - 1].closed));
+  if (spans.empty()) return std::nullopt;
+  std::ranges::sort(spans);
+  return spans[(spans.size() - 1) / 2];
+}
+
+std::pair<std::string, std::string> split_cohort(const std::string& cohort) {
+  const size_t space = cohort.find(' ');
+  if (space == std::string::npos) return {cohort, cohort};
+  return {cohort.substr(0, space), cohort.substr(space + 1)};
+}
+
+Tree::Table view_of(const RoundRecord& round) {
+  Tree::Table view{{"round", round.version},
+                   {"time_ms", round.closed.count()},
+                   {"updates", round.tally.updates},
+                   {"bytes_up", round.bytes_up},
+                   {"bytes_down", round.bytes_down}};
+  if (round.tally.updates > 0) {
+    view.emplace_back("train_loss", train_loss(round.tally));
+    view.emplace_back("staleness", mean_staleness(round.tally));
+  }
+  if (round.score) {
+    view.emplace_back("accuracy", accuracy_of(round.score));
+    view.emplace_back("loss", loss_of(round.score));
+  }
+  if (round.device_score) {
+    view.emplace_back("device_accuracy", accuracy_of(round.device_score));
+    view.emplace_back("device_loss", loss_of(round.device_score));
+    view.emplace_back("scoring_devices", round.scoring_devices);
+  }
+  return view;
+}
+
+Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
+  const JobStore& store = job.store();
+  const JobState state = job.state();
+  const FederationSettings& federation = job.job().federation;
+  const RoundRecord latest = round_of(store, state.version).value_or(RoundRecord());
+  const std::optional<Score> score = score_of(store, store.last_scored_version());
+  const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
+  const Diagnosis diagnosis = diagnose(job, jobs.storage_trouble(), now);
+  return {{"name", job.record().name},
+          {"id", job.record().id},
+          {"status", std::string(name_of(state.phase))},
+          {"reason", diagnosis.reason},
+          {"explanation", diagnosis.sentence},
+          {"rounds", state.version},
+          {"total_rounds", federation.rounds},
+          {"progress", static_cast<double>(state.version) / static_cast<double>(federation.rounds)},
+          {"created_ms", job.record().created.count()},
+          {"seconds", seconds_of(std::max(Duration(0), end - job.record().created))},
+          {"seconds_left", seconds_left(job)},
+          {"updates", state.tasks[TaskState::kAccepted]},
+          {"refused", state.tasks.refused()},
+          {"accuracy", accuracy_of(score)},
+          {"best_accuracy", accuracy_of(score_of(store, store.best_version()))},
+          {"loss", loss_of(score)},
+          {"train_loss", train_loss(latest.tally)},
+          {"scored_version", store.last_scored_version()},
+          {"best_version", store.best_version()},
+          {"bytes_up", store.bytes_up()},
+          {"bytes_down", store.bytes_down()}};
+}
+
+Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
+  const JobState state = job.state();
+  const Job& settings = job.job();
+  const std::optional<Time> check_in = job.last_check_in();
+  const std::optional<EvaluationFailure> failure = evaluation_failure(job);
+  const std::optional<Error>& trouble = jobs.storage_trouble();
+  const Tree::Table details{
+      {"time_ms", now.count()},
+      {"mode", settings.federation.mode},
+      {"access", settings.serving.access},
+      {"flare", settings.serving.flare},
+      {"round", Tree::Table{{"updates", state.round.updates},
+                            {"updates_per_round", settings.federation.updates_per_round},
+                            {"open_tasks", state.tasks[TaskState::kOpen]},
+                            {"free_places", job.free_places()}}},
+      {"enrolled_devices", job.store().enrolled_devices()},
+      {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
+      {"pending_scores", pending_scores(job)},
+      {"evaluation_failure",
+       failure ? Tree(Tree::Table{{"version", failure->version}, {"message", failure->message}}) : Tree()},
+      {"device_score", latest_device_score(job)},
+      {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
+      {"tasks", view_of(state.tasks)},
+      {"complaints", complaints_of(job)}};
+  Tree::Table view = summary_of(job, jobs, now);
+  view.insert(view.end(), details.begin(), details.end());
+  add_funnel(view, job.store());
+  return view;
+}
+
+Tree versions_of(ServedJob& job) {
+  const JobStore& store = job.store();
+  Tree::List versions;
+  for (const int64_t version : store.kept_versions()) {
+    const RoundRecord round = round_of(store, version).value_or(RoundRecord());
+    versions.emplace_back(Tree::Table{{"version", version},
+                                      {"time_ms", round.closed.count()},
+                                      {"accuracy", accuracy_of(round.score)},
+                                      {"loss", loss_of(round.score)}});
+  }
+  return Tree::Table{
+      {"latest", job.state().version}, {"best", store.best_version()}, {"versions", std::move(versions)}};
+}
+
+}  // namespace redpoll::admin

@@ -1,0 +1,27 @@
+// A job as an operator sees it. Times are in milliseconds since 1970.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "server/jobs.h"
+
+namespace redpoll::admin {
+
+/// What a list of jobs has for each. Its keys are those of a simulation's summary.json where both have them.
+Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now);
+/// The summary, with the funnel and all else but the model's hash.
+Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now);
+Tree versions_of(ServedJob& job);
+Tree::Table view_of(const RoundRecord& round);
+
+std::optional<RoundRecord> round_of(const JobStore& store, std::optional<int64_t> version);
+std::optional<double> train_loss(const RoundTally& tally);
+std::optional<double> mean_staleness(const RoundTally& tally);
+/// The median of the last few rounds, so that a pause or a restart does not count.
+std::optional<Duration> typical_round(ServedJob& job);
+/// The platform and the app's version.
+std::pair<std::string, std::string> split_cohort(const std::string& cohort);
+
+}  // namespace redpoll::admin

@@ -1,0 +1,55 @@
+// Taking a new job.
+#include "server/access/secrets.h"
+#include "server/admin/handlers.h"
+#include "server/admin/job_views.h"
+
+namespace redpoll::admin {
+namespace {
+
+http::Response receipt(ServedJob& job, const Jobs& jobs, Time now, bool created, Tree token) {
+  Tree::Table view = summary_of(job, jobs, now);
+  view.emplace_back("created", created);
+  view.emplace_back("token", std::move(token));
+  return reply_with(std::move(view), created ? 201 : 200);
+}
+
+Answer submit_again(ServedJob& job, const JobDefinition& definition, const Jobs& jobs, Time now) {
+  const std::vector<std::string> differences = definition_differences(job.definition(), definition);
+  if (!differences.empty()) {
+    return http::refusal(409, "job_differs",
+                         text("another job named ", quote(definition.job.name), " has not ended: ",
+                              join(differences, "; "), ". Give this one another name, or cancel that one"));
+  }
+  const Status renewed = job.renew_access(definition);
+  if (!renewed.ok()) return refusal_for(renewed.error());
+  return receipt(job, jobs, now, false, {});
+}
+
+Answer add_job(const JobPackage& package, ByteView encoded, Jobs& jobs, Time now) {
+  const JobDefinition& definition = package.definition;
+  if (ServedJob* known = jobs.find(definition.job.name)) {
+    if (known->record().name != definition.job.name)
+      return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));
+    if (!is_over(known->state().phase)) return submit_again(*known, definition, jobs, now);
+  }
+  const bool makes_token = definition.job.serving.access == "token" && definition.token_hash.empty();
+  const std::string token = makes_token ? new_secret() : "";
+  const Result<ServedJob*> job =
+      jobs.add(package, encoded, makes_token ? hash_secret(token) : definition.token_hash, now);
+  if (!job.ok()) return refusal_for(job.error());
+  return receipt(**job, jobs, now, true, makes_token ? Tree(token) : Tree());
+}
+
+}  // namespace
+
+Answer submit(const Call& call) {
+  return Answer::later(Lane::kAdmin, [body = call.request.body] {
+    Result<JobPackage> package = decode_package(body.view, true);
+    if (!package.ok()) return Answer::at_once(refusal_for(package.error()));
+    return Answer::back([body, package = std::move(*package)](Jobs& jobs, Time now) {
+      return add_job(package, body.view, jobs, now);
+    });
+  });
+}
+
+}  // namespace redpoll::admin

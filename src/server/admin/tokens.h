@@ -1,0 +1,20 @@
+// Tokens that people choose, and keep in files. An error never quotes one.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+/// Without the white space around it. Refuses one that cannot go in a header.
+Result<std::string> clean_token(std::string_view written);
+
+/// The same for the content of a file, which may have a byte-order mark.
+Result<std::string> read_token_file(const std::string& path);
+
+/// Refuses a token that is short enough to guess, or that would be taken for a JWT.
+Status check_enrolment_token(std::string_view token);
+
+}  // namespace redpoll

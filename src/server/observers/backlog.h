@@ -1,0 +1,24 @@
+// How far background evaluation has got with a job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/served_job.h"
+
+namespace redpoll {
+
+struct EvaluationFailure {
+  int64_t version = 0;
+  std::string message;
+};
+
+/// The latest version that could not be scored, unless a later one was.
+std::optional<EvaluationFailure> evaluation_failure(ServedJob& job);
+
+/// The versions that are still to be scored, in order.
+std::vector<int64_t> pending_scores(ServedJob& job);
+
+}  // namespace redpoll

@@ -1,0 +1,171 @@
+// Scoring versions on a job's evaluation data, behind the rounds.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <new>
+
+#include "device/scoring.h"
+#include "server/log.h"
+#include "server/observers/backlog.h"
+#include "server/observers/observers.h"
+
+namespace redpoll {
+namespace {
+
+constexpr std::string_view kFailureNote = "evaluation_failure";
+constexpr Duration kRetry = std::chrono::seconds(1);
+
+// Only Linux gives each thread its own priority.
+void yield_to_devices() {
+#ifdef __linux__
+  constexpr int kNiceness = 10;
+  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
+#endif
+}
+
+Result<Score> score_weights(const JobAssets& assets, ByteView weights, const Engine& engine) try {
+  auto model = std::make_shared<const Model>(RP_TRY(model_with_weights(assets, weights)));
+  Trainer trainer = RP_TRY(Trainer::create(model));
+  const Dataset& dataset = *assets.package.evaluation;
+  const int64_t step = scoring_batch_size(*model);
+  Score total;
+  for (int64_t first = 0; first < dataset.size(); first += step) {
+    if (engine.is_stopping()) return Error{ErrorKind::kCancelled, "the server is stopping"};
+    total += RP_TRY(score_evaluation_batch(trainer, dataset, first, static_cast<uint64_t>(first / step)));
+  }
+  return total;
+} catch (const std::bad_alloc&) {
+  return Error{ErrorKind::kIo, "out of memory"};
+}
+
+// The evaluation of one job, a version at a time. Only the engine's thread changes it.
+class Scorer : public std::enable_shared_from_this<Scorer> {
+ public:
+  explicit Scorer(std::string job_id) : job_id_(std::move(job_id)) {}
+
+  void follow(Engine& engine, const Jobs& jobs, ServedJob& job, Time now) {
+    const int64_t latest = job.state().version;
+    if (busy_ || idle_at_ == latest) return;
+    if (std::exchange(is_new_, false) && evaluation_failure(job)) {
+      // A restart is a reason to try again.
+      busy_ = true;
+      return post(engine, [](ServedJob& same, Time) { same.store().put_note(kFailureNote, ""); });
+    }
+    const std::vector<int64_t> pending = pending_scores(job);
+    if (pending.empty()) {
+      if (!jobs.is_doomed()) idle_at_ = latest;
+    } else if (!outcome_ || version_ != pending[0]) {
+      start(engine, job, pending[0]);
+    } else if (now >= stored_at_ + kRetry || now < stored_at_) {
+      // The transaction that held it has failed.
+      busy_ = true;
+      post(engine, [this](ServedJob& same, Time then) { store(same, then); });
+    }
+  }
+
+ private:
+  // Any thread may call it. The scorer is busy until `work` has run, or a failed transaction has dropped it.
+  void post(Engine& engine, std::function<void(ServedJob&, Time)> work) {
+    const std::shared_ptr<Scorer> self = shared_from_this();
+    engine.post({.run =
+                     [self, work = std::move(work)](Jobs& jobs, Time now) {
+                       if (ServedJob* job = jobs.find(self->job_id_)) work(*job, now);
+                       self->busy_ = false;
+                       return Answer();
+                     },
+                 .unavailable =
+                     [self] {
+                       self->busy_ = false;
+                       return http::Response();
+                     }});
+  }
+
+  void start(Engine& engine, ServedJob& job, int64_t version) {
+    busy_ = true;
+    version_ = version;
+    outcome_.reset();
+    const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
+    const Result<WeightsFile> weights = job.weights_file(version);
+    if (!assets.ok() || !weights.ok()) return finish(engine, assets.ok() ? weights.error() : assets.error());
+    engine.in_background(Lane::kEvaluation,
+                         [self = shared_from_this(), &engine, assets = *assets, file = *weights] {
+                           yield_to_devices();
+                           const Result<Score> outcome = score_weights(*assets, *file.bytes, engine);
+                           if (outcome.ok() || !engine.is_stopping()) self->finish(engine, outcome);
+                         });
+  }
+
+  void finish(Engine& engine, const Result<Score>& outcome) {
+    post(engine, [this, outcome](ServedJob& job, Time now) {
+      Tree::Table fields{{"job", job.record().name}, {"version", version_}};
+      if (outcome.ok()) {
+        fields.insert(fields.end(), {{"accuracy", outcome->accuracy()}, {"loss", outcome->loss()}});
+        log_event(LogLevel::kInfo, "version_scored", std::move(fields));
+      } else {
+        fields.emplace_back("error", outcome.error().message);
+        log_event(LogLevel::kError, "evaluation_failed", std::move(fields));
+      }
+      outcome_ = std::make_unique<Result<Score>>(outcome);
+      store(job, now);
+    });
+  }
+
+  void store(ServedJob& job, Time now) {
+    stored_at_ = now;
+    if (outcome_->ok()) return job.store().put_score(version_, outcome_->value());
+    job.store().put_note(kFailureNote,
+                         to_json(Tree::Table{{"version", version_}, {"message", outcome_->error().message}}));
+  }
+
+  std::string job_id_;
+  bool is_new_ = true;
+  bool busy_ = false;
+  int64_t idle_at_ = -1;  // the latest version, when there was last nothing to score
+  int64_t version_ = 0;   // in hand, or scored last
+  std::unique_ptr<Result<Score>> outcome_;
+  Time stored_at_{};
+};
+
+}  // namespace
+
+std::optional<EvaluationFailure> evaluation_failure(ServedJob& job) {
+  const std::string note = job.store().note(kFailureNote).value_or("");
+  if (note.empty()) return std::nullopt;
+  const Result<Tree> tree = parse_json(note);
+  if (!tree.ok()) return std::nullopt;
+  const auto* version = tree->find_as<int64_t>("version");
+  const auto* message = tree->find_as<std::string>("message");
+  if (version == nullptr || message == nullptr || *version <= job.store().last_scored_version())
+    return std::nullopt;
+  return EvaluationFailure{*version, *message};
+}
+
+std::vector<int64_t> pending_scores(ServedJob& job) {
+  const EvaluationSettings& evaluation = job.job().evaluation;
+  if (evaluation.data.empty()) return {};
+  const int64_t rounds = job.job().federation.rounds;
+  int64_t done = job.store().last_scored_version().value_or(-1);
+  const int64_t latest = job.state().version;
+  const int64_t latest_due = latest == rounds ? latest : latest - latest % evaluation.every;
+  if (latest_due <= done) return {};
+  if (const std::optional<EvaluationFailure> failure = evaluation_failure(job)) done = failure->version;
+  std::vector<int64_t> versions = job.store().kept_versions();
+  std::erase_if(versions,
+                [&](int64_t version) { return version <= done || !evaluation.is_due(version, rounds); });
+  return versions;
+}
+
+Engine::Observer background_evaluation() {
+  return [scorers = std::map<std::string, std::shared_ptr<Scorer>>()](Engine& engine, Jobs& jobs,
+                                                                      Time now) mutable {
+    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
+      if (job->definition().evaluation_sha256.empty()) continue;
+      std::shared_ptr<Scorer>& scorer = scorers[job->record().id];
+      if (!scorer) scorer = std::make_shared<Scorer>(job->record().id);
+      scorer->follow(engine, jobs, *job, now);
+    }
+  };
+}
+
+}  // namespace redpoll

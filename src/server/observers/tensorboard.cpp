@@ -1,0 +1,182 @@
+// Each job's history as TensorBoard events. All come from the database, and the file itself says how far it
+// has got, so whatever a crash or a full disk cuts off is written again.
+#include <algorithm>
+#include <array>
+
+#include "server/admin/job_views.h"
+#include "server/log.h"
+#include "server/observers/event_file.h"
+#include "server/observers/observers.h"
+#include "server/state_folder.h"
+
+namespace redpoll {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int64_t kRoundsAtOnce = 1000;  // of a backlog, so that devices do not wait for it
+constexpr Duration kRetry = 2s;
+
+// Three series advance separately. A record's first tag tells which one it belongs to.
+constexpr std::string_view kTraining = "train/updates";
+constexpr std::string_view kEvaluation = "evaluation/loss";
+constexpr std::string_view kDevices = "devices/loss";
+
+// The last version that each series has dealt with.
+struct Written {
+  int64_t training = 0;
+  int64_t evaluation = -1;
+  int64_t devices = -1;
+};
+
+std::vector<Scalar> training_scalars(const RoundRecord& round) {
+  std::vector<Scalar> scalars{{kTraining, static_cast<double>(round.tally.updates)},
+                              {"train/staleness", admin::mean_staleness(round.tally).value_or(0)}};
+  if (const std::optional<double> loss = admin::train_loss(round.tally))
+    scalars.push_back({"train/loss", *loss});
+  return scalars;
+}
+
+std::vector<Scalar> score_scalars(const std::optional<Score>& score, std::string_view loss,
+                                  std::string_view accuracy) {
+  if (!score) return {};
+  std::vector<Scalar> scalars{{loss, score->loss()}};
+  if (const std::optional<double> fraction = score->accuracy()) scalars.push_back({accuracy, *fraction});
+  return scalars;
+}
+
+std::vector<Scalar> evaluation_scalars(const RoundRecord& round) {
+  return score_scalars(round.score, kEvaluation, "evaluation/accuracy");
+}
+
+std::vector<Scalar> device_scalars(const RoundRecord& round) {
+  std::vector<Scalar> scalars = score_scalars(round.device_score, kDevices, "devices/accuracy");
+  if (!scalars.empty()) scalars.push_back({"devices/scoring", static_cast<double>(round.scoring_devices)});
+  return scalars;
+}
+
+// A point cannot be changed, so the devices' score of a version is written once it is complete, or no more
+// is to be expected. This is the last such version, from `settled` on.
+int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
+  const Job& settings = job.job();
+  const JobState state = job.state();
+  const auto due_after = [&](int64_t version) {
+    const int64_t every = settings.evaluation.every;
+    return version < 0 ? 0 : std::min(settings.federation.rounds, version - version % every + every);
+  };
+  const bool none_open = state.evaluations[TaskState::kOpen] == 0;
+  for (const int64_t start = settled; settled < state.version && settled < start + kRoundsAtOnce;) {
+    const int64_t version = due_after(settled);
+    const std::optional<RoundRecord> round = admin::round_of(job.store(), version);
+    if (!round) return is_over(state.phase) ? state.version : settled;
+    if (round->scoring_devices < settings.evaluation.devices) {
+      // Tasks for it are given out until the next due version is there; for the last one, without end.
+      const std::optional<RoundRecord> next = admin::round_of(job.store(), due_after(version));
+      const bool is_last = version == settings.federation.rounds;
+      const bool is_overdue = next && now > next->closed + settings.federation.deadline;
+      const bool is_done =
+          is_last ? none_open && is_overdue : is_overdue || (none_open && (next || is_over(state.phase)));
+      if (!is_done) break;
+    }
+    settled = version;
+  }
+  return settled;
+}
+
+// One job's file. Only the engine's thread changes it.
+class Board : public std::enable_shared_from_this<Board> {
+ public:
+  Board(const std::string& folder, const JobRecord& record)
+      : path_(text(folder, "/", as_file_name(record.name), "-", record.id.substr(0, 8),
+                   "/events.out.tfevents.", record.created / 1s, ".redpoll")),
+        created_(record.created) {}
+
+  void follow(Engine& engine, ServedJob& job, Time now) {
+    if (!written_) {
+      if (!recovering_ && std::chrono::abs(now - failed_at_) >= kRetry) recover(engine);
+      return;
+    }
+    const JobState state = job.state();
+    std::string records;
+    const auto advance = [&](int64_t& last, int64_t target,
+                             std::vector<Scalar> (*scalars_of)(const RoundRecord&)) {
+      if (target <= last) return;
+      for (const RoundRecord& round : job.store().rounds(last + 1, std::min(target - last, kRoundsAtOnce))) {
+        const std::vector<Scalar> scalars = scalars_of(round);
+        if (!scalars.empty()) records += encode_event(round.closed, round.version, scalars);
+        last = round.version;
+      }
+    };
+    advance(written_->training, state.version, training_scalars);
+    advance(written_->evaluation, job.store().last_scored_version().value_or(-1), evaluation_scalars);
+    if (job.job().evaluation.devices > 0 && written_->devices < state.version) {
+      const bool has_news = std::exchange(evaluations_, state.evaluations) != state.evaluations;
+      if (has_news || std::chrono::abs(now - settled_at_) >= 1s) {
+        settled_at_ = now;
+        advance(written_->devices, settle_device_scores(job, written_->devices, now), device_scalars);
+      }
+    }
+    if (records.empty()) return;
+    // A few bytes, with no wait for the disk.
+    const Status status = append_events(path_, records);
+    if (!status.ok()) return fail(status.error(), now);
+    has_warned_ = false;
+  }
+
+ private:
+  void recover(Engine& engine) {
+    recovering_ = true;
+    engine.in_background(Lane::kAdmin, [self = shared_from_this(), &engine] {
+      Written found;
+      const Status status =
+          recover_event_file(self->path_, self->created_, [&](int64_t step, std::string_view tag) {
+            if (tag == kTraining) found.training = step;
+            if (tag == kEvaluation) found.evaluation = step;
+            if (tag == kDevices) found.devices = step;
+          });
+      engine.post({.run =
+                       [self, found, status](Jobs&, Time now) {
+                         self->recovering_ = false;
+                         self->written_ = found;
+                         if (!status.ok()) self->fail(status.error(), now);
+                         return Answer();
+                       },
+                   .unavailable =
+                       [self] {
+                         self->recovering_ = false;
+                         return http::Response();
+                       }});
+    });
+  }
+
+  void fail(const Error& error, Time now) {
+    written_.reset();
+    failed_at_ = now;
+    if (!std::exchange(has_warned_, true))
+      log_event(LogLevel::kWarning, "tensorboard_failed", {{"error", error.message}});
+  }
+
+  const std::string path_;
+  const Time created_;
+  std::optional<Written> written_;  // empty until the file has been read
+  bool recovering_ = false;
+  bool has_warned_ = false;
+  Time failed_at_{};
+  Time settled_at_{};
+  TaskCounts evaluations_;  // as they were then
+};
+
+}  // namespace
+
+Engine::Observer tensorboard_writer(std::string folder) {
+  return [folder = std::move(folder), boards = std::map<std::string, std::shared_ptr<Board>>()](
+             Engine& engine, Jobs& jobs, Time now) mutable {
+    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
+      std::shared_ptr<Board>& board = boards[job->record().id];
+      if (!board) board = std::make_shared<Board>(folder, job->record());
+      board->follow(engine, *job, now);
+    }
+  };
+}
+
+}  // namespace redpoll
