@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
+find_package(CURL 7.85 REQUIRED)
 
-redpoll_layer(cli USES simulator EXCLUDE "/main\\.cpp$")
-target_link_libraries(redpoll_cli PRIVATE CLI11::CLI11)
+redpoll_layer(cli USES simulator server EXCLUDE "/main\\.cpp$")
+target_link_libraries(redpoll_cli PRIVATE CLI11::CLI11 CURL::libcurl)
 # Parsing takes no time to speak of, and CLI11 compiles much faster unoptimised.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL_VERSION="${PROJECT_VERSION}"
                                                      COMPILE_OPTIONS -O0)

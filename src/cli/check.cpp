@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/format.h"
 #include "cli/shared.h"
+#include "server/package.h"
 #include "simulator/cost.h"
 
 namespace redpoll {
@@ -21,6 +22,18 @@ Result<Costs> costs_of(const Setup& setup) {
   const TaskCost largest = RP_TRY(task_cost(setup, sizes.back()));
   const int64_t median = sizes[(sizes.size() - 1) / 2];
   return Costs{median == sizes.back() ? largest : RP_TRY(task_cost(setup, median)), largest};
+}
+
+bool is_for_serving(const Job& job) {
+  const auto is_of_devices = [](const auto& origin) { return origin.first.starts_with("devices."); };
+  return job.serving.flare || std::ranges::any_of(job.origins, is_of_devices);
+}
+
+std::string who_may_join(const ServingSettings& serving) {
+  const char* who = serving.access == "open"  ? "any device may join"
+                    : serving.jwt_key.empty() ? "devices join with the job's token"
+                                              : "devices join with the job's token or a JWT";
+  return text(who, serving.flare ? ", also by FLARE's protocol" : "");
 }
 
 std::vector<std::string> warnings_of(const Setup& setup) {
@@ -113,6 +126,7 @@ std::string text_of(const Setup& setup, const Costs& costs) {
     facts.push_back({"evaluation", counted(evaluation_examples(setup), "example")});
   facts.push_back(
       {"rounds", text(grouped(federation.rounds), " of ", counted(federation.updates_per_round, "update"))});
+  if (is_for_serving(setup.job)) facts.push_back({"serving", who_may_join(setup.job.serving)});
 
   std::string words = text("The job ", quote(setup.job.name), " can run.\n", table(facts), "\nA task costs\n",
                            cost_table(setup, costs));
@@ -127,6 +141,7 @@ std::string text_of(const Setup& setup, const Costs& costs) {
 Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   const Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
+  if (is_for_serving(job)) RP_TRY(package_job(job));
   const Costs costs = RP_TRY(costs_of(setup));
   return Report{json_of(setup, costs), text_of(setup, costs)};
 }

@@ -1,0 +1,803 @@
+openapi: 3.1.0
+info:
+  title: Redpoll
+  version: "1"
+  description: |
+    What devices and operators say to `redpoll serve`; protocol.md walks through it. Readers ignore keys that they do not
+    know. A device's JSON message is limited to 8 KiB. Every GET also answers HEAD. An unknown path gets 404
+    `no_such_route`, and a wrong method 405 `wrong_method`.
+servers:
+  - url: http://127.0.0.1:4321
+security:
+  - device: []
+
+paths:
+  /healthz:
+    get:
+      summary: Whether the server is up and can store what it is sent
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content:
+            application/json:
+              schema: {type: object, required: [status], properties: {status: {const: ok}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/enrol:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Trade the job's token for a credential of the device's own
+      security: [{enrolment: []}, {}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Enrolment"}
+      responses:
+        "200":
+          description: The device is enrolled. Repeating the request with the same credential changes nothing.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Membership"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409":
+          description: The id or the credential is another device's. A JWT for the id may replace its credential.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {const: device_taken}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/check-in:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Ask for a task
+      description: A device that holds a task gets the same one again.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TaskRequest"}
+      responses:
+        "200":
+          description: A task, a time to wait, or the end.
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/TaskOffer"
+                  - $ref: "#/components/schemas/Wait"
+                  - $ref: "#/components/schemas/Farewell"
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/program:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: Download the model, without the numbers that training changes
+      description: It is laid out as a .redpoll file, and is the same for the whole job.
+      parameters: &conditions
+        - {name: Range, in: header, schema: {type: string}, description: One range of bytes}
+        - {name: If-Range, in: header, schema: {type: string}}
+        - {name: If-None-Match, in: header, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        "206": {$ref: "#/components/responses/SomeBytes"}
+        "304": {description: The ETag is still right.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "416": {$ref: "#/components/responses/BadRange"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/weights/{version}:
+    parameters:
+      - $ref: "#/components/parameters/job"
+      - {name: version, in: path, required: true, schema: {type: integer, minimum: 0}}
+    get:
+      summary: Download the numbers that training changes, as safetensors
+      parameters: *conditions
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        "206": {$ref: "#/components/responses/SomeBytes"}
+        "304": {description: The ETag is still right.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404":
+          description: There is no such job, or the version is not kept. That of an open task always is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_version]}}}}
+        "416": {$ref: "#/components/responses/BadRange"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/tasks/{task}/update:
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/task"}]
+    put:
+      summary: Upload the result of a training task
+      requestBody:
+        required: true
+        description: |
+          Safetensors with the names and shapes of the task's weights: new minus old for a parameter, and the new value
+          for a buffer. Floats may be of any float type. `__metadata__` has `examples` and, if it is known, `loss`.
+        content:
+          application/octet-stream: {}
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        "422": {$ref: "#/components/responses/Unsound"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/tasks/{task}/score:
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/task"}]
+    put:
+      summary: Upload the result of an evaluation task
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ScoreSums"}
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        "422": {$ref: "#/components/responses/Unsound"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/tasks/{task}/decline:
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/task"}]
+    post:
+      summary: Give a task back, which frees its place
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Declination"}
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs:
+    get:
+      summary: All jobs, oldest first
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: A summary of each.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JobList"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+    post:
+      summary: Submit a job
+      security: [{admin: []}]
+      requestBody:
+        required: true
+        description: A package as `redpoll job submit` makes it, of up to 2 GiB. serve.md has its layout.
+        content:
+          application/octet-stream: {}
+      responses:
+        "200":
+          description: The server has this job already, and it has not ended. A changed token file or JWT key takes effect.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Submitted"}
+        "201":
+          description: The job is stored and running.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Submitted"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "409":
+          description: An unfinished job of this name differs, or the name is the id of a job.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [job_differs, name_taken]}}}}
+        "422":
+          description: The server cannot run the model, or the package is of a later release.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [unsupported]}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: A job's status
+      security: [{admin: []}]
+      parameters:
+        - {name: hash, in: query, schema: {type: boolean, default: true}, description: "False saves hashing each new version"}
+      responses:
+        "200":
+          description: Its summary, and the details.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JobStatus"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/rounds:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: A page of a job's history
+      security: [{admin: []}]
+      parameters:
+        - {name: from, in: query, schema: {type: integer, minimum: 0, default: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
+      responses:
+        "200":
+          description: Rounds in order. Round 0 is the starting model. Scores are added to a round later.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rounds"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/versions:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: The versions that are kept
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: In rising order.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Versions"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/versions/{version}:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: Download a model
+      security: [{admin: []}]
+      parameters:
+        - name: version
+          in: path
+          required: true
+          description: "`best` is the best that has been scored so far; see `pending_scores` in the status."
+          schema: {type: string, pattern: "^(latest|best|[0-9]+)$"}
+        - {name: format, in: query, schema: {enum: [redpoll, safetensors, pte], default: redpoll}}
+        - {name: batch_size, in: query, schema: {type: integer, minimum: 1}, description: Of the inference .pte}
+      responses:
+        "200":
+          description: The file.
+          headers:
+            ETag: {required: true, schema: {type: string}}
+            Content-Disposition: {required: true, schema: {type: string}}
+            Redpoll-Version: {required: true, schema: {type: integer}}
+          content:
+            application/octet-stream: {}
+        "206": {$ref: "#/components/responses/SomeBytes"}
+        "304": {description: It has the ETag of If-None-Match.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404":
+          description: There is no such job, or the version is not kept.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_version]}}}}
+        "416": {$ref: "#/components/responses/BadRange"}
+        "422":
+          description: The model cannot be written in this format.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [unsupported]}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/pause:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Stop giving out tasks; those that devices hold may still be answered
+      security: [{admin: []}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409": {$ref: "#/components/responses/JobOver"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/resume:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Go on with a paused job
+      security: [{admin: []}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409": {$ref: "#/components/responses/JobOver"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/cancel:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: End a job for good
+      security: [{admin: []}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409": {$ref: "#/components/responses/JobOver"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/revoke:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Turn a device away, and end its tasks
+      security: [{admin: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [device], properties: {device: {type: string}}}
+      responses:
+        "200":
+          description: It is revoked, whether or not it has enrolled.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/DeviceAccess"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/reinstate:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Undo a revocation, and forget the device's credential
+      security: [{admin: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [device], properties: {device: {type: string}}}
+      responses:
+        "200":
+          description: It may enrol afresh.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/DeviceAccess"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/token:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Replace a job's enrolment token
+      security: [{admin: []}]
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {token: {type: string, minLength: 16, description: By default the server makes one}}}
+      responses:
+        "200":
+          description: Devices that have enrolled keep their credentials.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/NewToken"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /metrics:
+    get:
+      summary: Figures for Prometheus
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: In its text format. serve.md lists them.
+          content:
+            text/plain: {}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+components:
+  securitySchemes:
+    enrolment: {type: http, scheme: bearer, description: The job's token or a JWT. An open job needs neither.}
+    device: {type: http, scheme: bearer, description: The device's credential or a JWT.}
+    admin: {type: http, scheme: bearer, description: The server's admin token.}
+
+  parameters:
+    job:
+      {name: job, in: path, required: true, schema: {type: string}, description: "A job's id, or the latest of a name"}
+    task: {name: task, in: path, required: true, schema: {type: integer, minimum: 0}}
+
+  responses:
+    Bytes:
+      description: All the bytes.
+      headers:
+        ETag: {required: true, schema: {type: string}}
+      content:
+        application/octet-stream: {}
+    SomeBytes:
+      description: The range that was asked for.
+      headers:
+        ETag: {required: true, schema: {type: string}}
+        Content-Range: {required: true, schema: {type: string}}
+      content:
+        application/octet-stream: {}
+    Receipt:
+      description: What became of the task. It is stored, and sending the same again changes nothing.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Receipt"}
+    Unauthorized:
+      description: The token, credential or JWT is missing, wrong or expired.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {const: unauthorized}}}}
+    Revoked:
+      description: The operator has revoked the device.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {const: revoked}}}}
+    NoSuchJob:
+      description: There is no such job.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {const: no_such_job}}}}
+    UnknownTask:
+      description: There is no such job, or the device holds no such task.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {enum: [no_such_job, unknown_task]}}}}
+    BadRange:
+      description: The range lies past the end.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {const: bad_range}}}}
+    Unsound:
+      description: Nothing of it counts, and the task's place is free. A sound update may still follow.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {enum: [misshapen, not_finite, out_of_range]}}}}
+    Job:
+      description: It is done and stored. Doing it again changes nothing.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/JobSummary", unevaluatedProperties: false}
+    JobOver:
+      description: The job has ended.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties: {error: {properties: {reason: {const: job_over}}}}
+    AnyRoute:
+      description: |
+        400 `malformed`, 408 `too_slow`, 413 `too_large`, 429 `rate_limited`, 431 `head_too_large`, or 503 `unavailable` or
+        `too_many_connections`. After 429 and 503, send the same again once Retry-After has passed.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Refusal"
+            properties:
+              error:
+                properties:
+                  reason:
+                    enum: [malformed, too_slow, too_large, rate_limited, head_too_large, unavailable, too_many_connections]
+
+  schemas:
+    Refusal:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [reason, message]
+          properties:
+            reason: {type: string, description: For programs}
+            message: {type: string, description: For people}
+    Enrolment:
+      type: object
+      required: [device]
+      properties:
+        device: {type: string, minLength: 1, maxLength: 128, description: "Up to 128 bytes, with no control character"}
+        credential:
+          type: string
+          pattern: "^[A-Za-z0-9_-]{32,128}$"
+          description: A device that picks its own, and stores it first, can repeat an enrolment whose reply was lost.
+    Membership:
+      type: object
+      required: [job_id, job_name, device, credential]
+      properties:
+        job_id: {type: string}
+        job_name: {type: string}
+        device: {type: string}
+        credential: {type: string}
+    TaskRequest:
+      type: object
+      properties:
+        info:
+          type: object
+          description: Such as `platform` and `app_version`, for `[devices.require]` and for counts.
+          maxProperties: 32
+          propertyNames: {maxLength: 256}
+          additionalProperties: {type: string, maxLength: 256}
+        can_evaluate: {type: boolean, default: false, description: The device has held-out data}
+    TaskOffer:
+      type: object
+      required: [status, task]
+      properties:
+        status: {const: task}
+        task:
+          type: object
+          required: [id, name, job_id, version, seed, time_left_ms, program, weights, local, config]
+          properties:
+            id: {type: integer, minimum: 0}
+            name: {enum: [train, evaluate]}
+            job_id: {type: string}
+            version: {type: integer, minimum: 0, description: Rounds that had closed when the task began}
+            seed: {type: integer, format: int64}
+            time_left_ms: {type: integer, minimum: 0}
+            program: {$ref: "#/components/schemas/Download"}
+            weights: {$ref: "#/components/schemas/Download"}
+            local: {$ref: "#/components/schemas/LocalTraining"}
+            config: {$ref: "#/components/schemas/DeviceConfig"}
+    Download:
+      type: object
+      required: [path, bytes, crc32]
+      properties:
+        path: {type: string, description: From the server's base URL}
+        bytes: {type: integer, minimum: 0}
+        crc32: {type: integer, minimum: 0, maximum: 4294967295, description: As zlib computes it}
+    LocalTraining:
+      type: object
+      description: The job's `[local]`, with the learning rate of this version.
+      required: [epochs, batch_size, optimizer, learning_rate]
+      properties:
+        epochs: {type: integer, minimum: 1}
+        batch_size: {type: integer, minimum: 1}
+        shuffle: {type: boolean}
+        drop_last: {type: boolean}
+        smallest_batch: {type: integer, description: A last batch with fewer examples is left out}
+        optimizer: {enum: [sgd, adam, adamw]}
+        learning_rate: {type: number}
+        weight_decay: {type: number}
+        momentum: {type: number}
+        dampening: {type: number}
+        nesterov: {type: boolean}
+        beta1: {type: number}
+        beta2: {type: number}
+        epsilon: {type: number}
+        amsgrad: {type: boolean}
+        proximal_mu: {type: number}
+        max_gradient_norm: {type: number, description: 0 for no clipping}
+    DeviceConfig:
+      type: object
+      description: The components to build. "@name" refers to one.
+      required: [components, executors, in_filters, out_filters, handlers]
+      properties:
+        components:
+          type: array
+          items:
+            type: object
+            required: [type, name]
+            properties: {type: {type: string}, name: {type: string}, args: {type: object}}
+        executors: {type: object, additionalProperties: {type: string, pattern: "^@"}}
+        in_filters: &references {type: array, items: {type: string, pattern: "^@"}}
+        out_filters: *references
+        handlers: *references
+    Wait:
+      type: object
+      required: [status, reason, retry_after_ms]
+      properties:
+        status: {const: retry}
+        reason: {enum: [round_full, took_part, too_soon, paused, ineligible]}
+        message: {type: string}
+        retry_after_ms: {type: integer, minimum: 0}
+    Farewell:
+      type: object
+      required: [status, reason]
+      properties:
+        status: {const: done}
+        reason: {enum: [finished, cancelled, gave_up, used]}
+    ScoreSums:
+      type: object
+      required: [examples, loss_weight, loss_sum, labels, correct]
+      properties:
+        examples: {type: integer, minimum: 0}
+        loss_weight: {type: integer, minimum: 0, description: What the loss is a mean over}
+        loss_sum: {type: [number, "null"], description: Null if it is not finite}
+        labels: {type: integer, minimum: 0, description: That were compared with a predicted class}
+        correct: {type: integer, minimum: 0}
+    Declination:
+      type: object
+      required: [reason]
+      properties:
+        reason:
+          type: string
+          description: |
+            `no_data`, `memory`, `unsupported` or `failed`; or `interrupted`, after which the device may have another task
+            in the same round. Any other counts as `failed`.
+        message: {type: string}
+    Receipt:
+      type: object
+      required: [outcome, repeated]
+      properties:
+        outcome:
+          description: "`superseded` if the device has had a later task, so that this one is forgotten."
+          enum: [accepted, declined, returned, expired, surplus, stale, misshapen, not_finite, out_of_range, superseded]
+        repeated: {type: boolean, description: "The task had ended before, so this changed nothing"}
+    Figure: {type: [number, "null"], description: "Null if it is not known, or not finite"}
+    MaybeCount: {type: [integer, "null"]}
+    Counts: {type: object, additionalProperties: {type: integer}}
+    JobSummary:
+      description: Keys that end in `_ms` count from 1970.
+      required: [name, id, status, reason, explanation, rounds, total_rounds, progress, updates, accuracy, best_accuracy]
+      properties:
+        name: {type: string}
+        id: {type: string}
+        status: {enum: [running, paused, finished, cancelled, gave_up]}
+        reason:
+          enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
+                 too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
+                 finished, cancelled, gave_up]
+        explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
+        rounds: {type: integer, description: "That have closed, which is also the latest version"}
+        total_rounds: {type: integer}
+        progress: {type: number, minimum: 0, maximum: 1}
+        created_ms: {type: integer}
+        seconds: {type: number, description: "From its start until now, or until the last update of an ended job"}
+        seconds_left: {$ref: "#/components/schemas/Figure", description: At the median pace of the last 15 rounds}
+        updates: {type: integer, description: "Accepted, with those of the open round"}
+        refused: {type: integer}
+        accuracy: {$ref: "#/components/schemas/Figure", description: "Of `scored_version`, as is `loss`"}
+        best_accuracy: {$ref: "#/components/schemas/Figure"}
+        loss: {$ref: "#/components/schemas/Figure"}
+        train_loss: {$ref: "#/components/schemas/Figure", description: The devices' mean in the last round}
+        scored_version: {$ref: "#/components/schemas/MaybeCount"}
+        best_version: {$ref: "#/components/schemas/MaybeCount"}
+        bytes_up: {type: integer}
+        bytes_down: {type: integer}
+    JobList:
+      type: object
+      required: [jobs]
+      properties:
+        jobs: {type: array, items: {$ref: "#/components/schemas/JobSummary", unevaluatedProperties: false}}
+    Submitted:
+      $ref: "#/components/schemas/JobSummary"
+      type: object
+      required: [created, token]
+      properties:
+        created: {type: boolean}
+        token: {type: [string, "null"], description: "The enrolment token, if the server has just made it"}
+    JobStatus:
+      $ref: "#/components/schemas/JobSummary"
+      type: object
+      required: [model_sha256, round, pending_scores, tasks, funnel, cohorts, complaints, storage_trouble]
+      properties:
+        time_ms: {type: integer, description: The server's clock}
+        mode: {enum: [sync, async]}
+        access: {enum: [token, open]}
+        flare: {type: boolean}
+        model_sha256:
+          type: [string, "null"]
+          description: Of the latest version as safetensors. Null with `hash=false`, and perhaps during storage trouble.
+        round:
+          type: object
+          description: The open one.
+          required: [updates, updates_per_round, open_tasks, free_places]
+          properties: {updates: {type: integer}, updates_per_round: {type: integer}, open_tasks: {type: integer},
+                       free_places: {type: integer}}
+        enrolled_devices: {type: integer}
+        last_check_in_ms: {$ref: "#/components/schemas/MaybeCount", description: Since the server started}
+        pending_scores: {type: array, items: {type: integer}, description: Versions that wait to be scored}
+        evaluation_failure:
+          type: [object, "null"]
+          description: The latest version that could not be scored, unless a later one was.
+          properties: {version: {type: integer}, message: {type: string}}
+        device_score:
+          type: [object, "null"]
+          description: The latest that devices gave on their own data.
+          properties:
+            version: {type: integer}
+            devices: {type: integer}
+            accuracy: {$ref: "#/components/schemas/Figure"}
+            loss: {$ref: "#/components/schemas/Figure"}
+        storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
+        tasks: {$ref: "#/components/schemas/Counts", description: Training tasks by their state}
+        funnel: {$ref: "#/components/schemas/Counts", description: "By event, as serve.md lists them. Zeros are left out"}
+        cohorts:
+          type: array
+          items:
+            type: object
+            required: [platform, app_version, funnel]
+            properties:
+              platform: {type: string}
+              app_version: {type: string}
+              funnel: {$ref: "#/components/schemas/Counts"}
+        complaints:
+          type: object
+          description: For each event that is a trouble, its latest case since the server started.
+          additionalProperties:
+            type: object
+            required: [time_ms, device, detail]
+            properties: {time_ms: {type: integer}, device: {type: string}, detail: {type: string}}
+    Rounds:
+      type: object
+      required: [rounds, next]
+      properties:
+        next: {$ref: "#/components/schemas/MaybeCount", description: "The `from` of the next page, if there is one"}
+        rounds:
+          type: array
+          items:
+            type: object
+            required: [round, time_ms, updates, bytes_up, bytes_down]
+            properties:
+              round: {type: integer}
+              time_ms: {type: integer}
+              updates: {type: integer}
+              bytes_up: {type: integer, description: "Since the job began, as is `bytes_down`"}
+              bytes_down: {type: integer}
+              train_loss: {$ref: "#/components/schemas/Figure"}
+              staleness: {type: number, description: The mean over its updates}
+              accuracy: {$ref: "#/components/schemas/Figure"}
+              loss: {$ref: "#/components/schemas/Figure"}
+              device_accuracy: {$ref: "#/components/schemas/Figure"}
+              device_loss: {$ref: "#/components/schemas/Figure"}
+              scoring_devices: {type: integer}
+    Versions:
+      type: object
+      required: [latest, best, versions]
+      properties:
+        latest: {type: integer}
+        best: {$ref: "#/components/schemas/MaybeCount"}
+        versions:
+          type: array
+          items:
+            type: object
+            required: [version, time_ms, accuracy, loss]
+            properties:
+              version: {type: integer}
+              time_ms: {type: integer}
+              accuracy: {$ref: "#/components/schemas/Figure"}
+              loss: {$ref: "#/components/schemas/Figure"}
+    DeviceAccess:
+      type: object
+      required: [device, revoked, was_enrolled]
+      properties: {device: {type: string}, revoked: {type: boolean}, was_enrolled: {type: boolean}}
+    NewToken:
+      type: object
+      required: [name, token]
+      properties:
+        name: {type: string}
+        token: {type: [string, "null"], description: Only if the server made it}

@@ -1,0 +1,199 @@
+#include "cli/http_client.h"
+
+#include <arpa/inet.h>
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <new>
+
+namespace redpoll {
+namespace {
+
+struct Transfer {
+  const HttpRequest& request;
+  const std::function<bool()>& cancelled;
+  HttpReply reply;
+  bool too_large = false;
+};
+
+size_t take_body(char* bytes, size_t /*one*/, size_t count, void* context) noexcept {
+  Transfer& transfer = *static_cast<Transfer*>(context);
+  Bytes& body = transfer.reply.body;
+  const ByteView part = bytes_of({bytes, count});
+  try {
+    if (count <= transfer.request.max_reply_bytes - body.size()) {
+      body.insert(body.end(), part.begin(), part.end());
+      return count;
+    }
+  } catch (const std::bad_alloc&) {
+    // Too large for this machine, if not for the limit.
+  }
+  transfer.too_large = true;
+  return 0;
+}
+
+int ask_to_stop(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
+                curl_off_t /*sent*/) {
+  const Transfer& transfer = *static_cast<Transfer*>(context);
+  return transfer.cancelled && transfer.cancelled() ? 1 : 0;
+}
+
+HttpFields headers_of(CURL* handle) {
+  HttpFields fields;
+  for (curl_header* header = nullptr;
+       (header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header)) != nullptr;) {
+    std::string name = header->name;
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    fields.emplace_back(std::move(name), header->value);
+  }
+  return fields;
+}
+
+using HeaderList = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
+
+Result<HeaderList> list_of(const HttpFields& headers) {
+  HeaderList list(nullptr, curl_slist_free_all);
+  for (const auto& [name, value] : headers) {
+    const std::string line = text(name, ": ", value);
+    if (std::ranges::any_of(line, [](unsigned char letter) { return letter < ' '; }))
+      return invalid("the header ", quote(name), " has a control character");
+    curl_slist* head = curl_slist_append(list.get(), line.c_str());
+    if (head == nullptr) return Error{ErrorKind::kIo, "out of memory"};
+    if (!list) list.reset(head);
+  }
+  return list;
+}
+
+Error explain(CURLcode code, const std::string& server, std::string_view detail) {
+  switch (code) {
+    case CURLE_ABORTED_BY_CALLBACK: return {ErrorKind::kCancelled, "interrupted"};
+    case CURLE_COULDNT_CONNECT:
+      return {ErrorKind::kIo, text("cannot connect to ", server, "; is `redpoll serve` running there?")};
+    case CURLE_PEER_FAILED_VERIFICATION:
+      return invalid(server, ": its certificate is not trusted (", detail,
+                     "); for a private authority, name its certificate with --ca-file");
+    case CURLE_SSL_CACERT_BADFILE: return invalid("--ca-file needs a file of certificates in PEM: ", detail);
+    case CURLE_SSL_CONNECT_ERROR:
+      return {ErrorKind::kIo,
+              text(server, ": TLS failed (", detail, "); a server without it has an http:// URL")};
+    default: return {ErrorKind::kIo, text(server, ": ", detail)};
+  }
+}
+
+std::optional<std::string> part_of(CURLU* url, CURLUPart which) {
+  char* letters = nullptr;
+  if (curl_url_get(url, which, &letters, 0) != CURLUE_OK) return std::nullopt;
+  std::string part = letters;
+  curl_free(letters);
+  return part;
+}
+
+bool is_loopback(const std::string& host) {
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24U == 127;
+  return host == "localhost" || host == "[::1]";
+}
+
+}  // namespace
+
+std::optional<std::string_view> HttpReply::header(std::string_view name) const {
+  const auto found = std::ranges::find(headers, name, &HttpFields::value_type::first);
+  if (found == headers.end()) return std::nullopt;
+  return found->second;
+}
+
+Result<HttpClient> HttpClient::create(Options options) {
+  HttpClient client(std::move(options));
+  RP_TRY(client.read_url());
+  client.handle_ = {curl_easy_init(), curl_easy_cleanup};
+  if (!client.handle_) return Error{ErrorKind::kIo, "libcurl cannot start"};
+  return client;
+}
+
+// No error quotes the URL, which may hold a password.
+Status HttpClient::read_url() {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
+  const bool parsed = url && curl_url_set(url.get(), CURLUPART_URL, options_.server.c_str(), 0) == CURLUE_OK;
+  const std::optional<std::string> scheme = parsed ? part_of(url.get(), CURLUPART_SCHEME) : std::nullopt;
+  if (scheme != "http" && scheme != "https")
+    return invalid(
+        "--server takes a URL that starts with http:// or https://, such as http://127.0.0.1:4321");
+  for (const CURLUPart extra : {CURLUPART_USER, CURLUPART_QUERY, CURLUPART_FRAGMENT}) {
+    if (part_of(url.get(), extra))
+      return invalid("--server takes a URL without a user, a query or a fragment");
+  }
+  is_loopback_ = is_loopback(part_of(url.get(), CURLUPART_HOST).value_or(""));
+  options_.server = part_of(url.get(), CURLUPART_URL).value_or("");
+  while (options_.server.ends_with('/')) options_.server.pop_back();
+  return {};
+}
+
+Result<HttpReply> HttpClient::send(const HttpRequest& request) {
+  const HeaderList headers = RP_TRY(list_of(request.headers));
+  Transfer transfer{request, options_.cancelled};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  CURL* handle = handle_.get();
+  CURLcode code = CURLE_OK;
+  // NOLINTBEGIN(google-runtime-int): libcurl's numbers are longs
+  const auto set = [&](CURLoption option, auto value) {
+    if (code == CURLE_OK) code = curl_easy_setopt(handle, option, value);
+  };
+  set(CURLOPT_URL, (options_.server + request.path).c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_PATH_AS_IS, 1L);
+  set(CURLOPT_USERAGENT, "redpoll");
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_TCP_KEEPALIVE, 1L);
+  // A proxy from the environment has no business with this machine's own server, or with its tokens.
+  if (is_loopback_) set(CURLOPT_PROXY, "");
+  set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  if (!options_.ca_file.empty()) {
+    set(CURLOPT_CAINFO, options_.ca_file.c_str());
+    set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+  }
+  set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(options_.connect_timeout.count()));
+  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.patience.count()));
+  if (request.method != "GET") {
+    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : as_text(request.body).data());
+    set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+  }
+  set(CURLOPT_HTTPHEADER, headers.get());
+  set(CURLOPT_ERRORBUFFER, detail.data());
+  set(CURLOPT_WRITEFUNCTION, take_body);
+  set(CURLOPT_WRITEDATA, &transfer);
+  set(CURLOPT_XFERINFOFUNCTION, ask_to_stop);
+  set(CURLOPT_XFERINFODATA, &transfer);
+  set(CURLOPT_NOPROGRESS, 0L);
+  if (code == CURLE_OK) code = curl_easy_perform(handle);
+  long status = 0;
+  // NOLINTEND(google-runtime-int)
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+  transfer.reply.status = static_cast<int>(status);
+  transfer.reply.headers = headers_of(handle);
+  // It forgets the pointers into this call, and keeps the connection.
+  curl_easy_reset(handle);
+
+  if (transfer.too_large)
+    return invalid(options_.server, ": its reply is too large; the limit is ", request.max_reply_bytes,
+                   " bytes");
+  if (code != CURLE_OK) {
+    Error failure = explain(code, options_.server, detail[0] != 0 ? detail.data() : curl_easy_strerror(code));
+    if (status < 200) return failure;
+    transfer.reply.cut = std::move(failure);
+  }
+  return std::move(transfer.reply);
+}
+
+std::string url_encoded(std::string_view words) {
+  if (words.empty()) return "";
+  const std::unique_ptr<char, void (*)(void*)> encoded(
+      curl_easy_escape(nullptr, words.data(), static_cast<int>(words.size())), curl_free);
+  if (!encoded) throw std::bad_alloc();
+  return encoded.get();
+}
+
+}  // namespace redpoll

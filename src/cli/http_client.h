@@ -1,0 +1,73 @@
+// A blocking HTTP client for the commands. libcurl stays behind it.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/result.h"
+
+namespace redpoll {
+
+using HttpFields = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string method = "GET";
+  std::string path;  // and query, already encoded; it follows the server's URL
+  HttpFields headers;
+  ByteView body;
+  uint64_t max_reply_bytes = 64 << 20;
+  std::chrono::seconds patience{60};  // with a server that sends and takes nothing
+};
+
+struct HttpReply {
+  int status = 0;
+  HttpFields headers;  // names in lower case
+  Bytes body;
+  std::optional<Error> cut;  // why the body is only a beginning
+
+  std::optional<std::string_view> header(std::string_view name) const;
+};
+
+/// Talks to one server, and keeps the connection open. It always checks certificates, and never follows a
+/// redirect. One thread at a time may use it.
+class HttpClient {
+ public:
+  struct Options {
+    std::string server;   // http or https, perhaps with a path in front of ours
+    std::string ca_file;  // in place of the system's authorities
+    std::chrono::seconds connect_timeout{10};
+    std::function<bool()> cancelled;  // asked about once a second, or more often
+  };
+
+  static Result<HttpClient> create(Options options);
+
+  /// Any status is a reply. A failure before the reply's head is an error, of kind `kIo` if it may pass.
+  Result<HttpReply> send(const HttpRequest& request);
+
+  /// Without a slash at its end.
+  const std::string& server() const { return options_.server; }
+  /// Whether what is sent leaves this machine unencrypted.
+  bool is_exposed() const { return !is_loopback_ && options_.server.starts_with("http:"); }
+
+ private:
+  explicit HttpClient(Options options) : options_(std::move(options)) {}
+
+  Status read_url();
+
+  Options options_;
+  bool is_loopback_ = false;
+  std::unique_ptr<void, void (*)(void*)> handle_{nullptr, nullptr};
+};
+
+/// Any text as one segment of a path, or one value of a query.
+std::string url_encoded(std::string_view words);
+
+}  // namespace redpoll

@@ -1,0 +1,208 @@
+#include "cli/job_text.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cli/format.h"
+#include "cli/job_client.h"
+
+namespace redpoll {
+namespace {
+
+constexpr size_t kMostCohorts = 4;
+
+// In the order that a device meets them. The spaces show which are the outcomes of which.
+constexpr std::array<std::string_view, 32> kFunnel = {"unauthorized",
+                                                      "revoked",
+                                                      "malformed",
+                                                      "enrolled",
+                                                      "check_in",
+                                                      "  ineligible",
+                                                      "  round_full",
+                                                      "  took_part",
+                                                      "  too_soon",
+                                                      "  used",
+                                                      "  paused",
+                                                      "  job_over",
+                                                      "  task_again",
+                                                      "  evaluation_task",
+                                                      "  task",
+                                                      "    accepted",
+                                                      "    misshapen",
+                                                      "    not_finite",
+                                                      "    out_of_range",
+                                                      "    declined",
+                                                      "      declined_no_data",
+                                                      "      declined_memory",
+                                                      "      declined_unsupported",
+                                                      "      declined_failed",
+                                                      "    returned",
+                                                      "    expired",
+                                                      "    surplus",
+                                                      "    stale",
+                                                      "repeated",
+                                                      "late",
+                                                      "unknown_task",
+                                                      "evaluation_accepted"};
+
+std::optional<double> number_at(const Tree& table, std::string_view key) {
+  return tree_at(table, key).number();
+}
+
+const Tree::Table& entries_at(const Tree& table, std::string_view key) {
+  static const Tree::Table kNone;
+  const auto* entries = table.find_as<Tree::Table>(key);
+  return entries == nullptr ? kNone : *entries;
+}
+
+std::string rough_span(double seconds) {
+  if (seconds < 60) return decimals(std::max(1.0, seconds), 0) + " s";
+  return seconds < 1e9 ? time_span(seconds) : "decades";
+}
+
+std::string ago(const Tree& status, double time_ms) {
+  return rough_span((number_at(status, "time_ms").value_or(0) - time_ms) / 1000) + " ago";
+}
+
+std::string time_left(const Tree& job) {
+  const std::optional<double> seconds = number_at(job, "seconds_left");
+  return seconds && words_at(job, "status") == "running" ? rough_span(*seconds) : "";
+}
+
+void add_scores(TableRows& rows, const Tree& status) {
+  const auto at_round = [&](std::string_view key) { return " at round " + grouped(count_at(status, key)); };
+  if (const std::optional<double> accuracy = number_at(status, "accuracy")) {
+    rows.push_back({"accuracy", text(percent(*accuracy), at_round("scored_version"), " (best ",
+                                     percent(number_at(status, "best_accuracy").value_or(0)),
+                                     at_round("best_version"), ")")});
+  }
+  std::vector<std::string> losses;
+  if (const auto loss = number_at(status, "loss")) losses.push_back(decimals(*loss, 4) + " in evaluation");
+  if (const auto loss = number_at(status, "train_loss"))
+    losses.push_back(decimals(*loss, 4) + " in training");
+  if (!losses.empty()) rows.push_back({"loss", join(losses)});
+  const Tree& theirs = tree_at(status, "device_score");
+  if (const std::optional<double> loss = number_at(theirs, "loss")) {
+    const std::optional<double> accuracy = number_at(theirs, "accuracy");
+    rows.push_back({"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
+                                       decimals(*loss, 4), " at round ", grouped(count_at(theirs, "version")),
+                                       ", from ", counted(count_at(theirs, "devices"), "device"))});
+  }
+  const std::span<const Tree> pending = list_at(status, "pending_scores");
+  if (!pending.empty())
+    rows.push_back({"scores", counted(std::ssize(pending), "version") + " still to be scored"});
+  if (const std::string failure = failure_text(status); !failure.empty())
+    rows.push_back({"evaluation", failure});
+}
+
+TableRows facts_of(const Tree& status) {
+  TableRows rows;
+  add_scores(rows, status);
+  rows.push_back({"updates", text(grouped(count_at(status, "updates")), " accepted, ",
+                                  grouped(count_at(status, "refused")), " refused, ",
+                                  grouped(count_at(tree_at(status, "round"), "open_tasks")), " on the way")});
+  const std::optional<double> check_in = number_at(status, "last_check_in_ms");
+  rows.push_back({"devices", text(grouped(count_at(status, "enrolled_devices")), " enrolled",
+                                  check_in ? ", last check-in " + ago(status, *check_in) : "")});
+  rows.push_back({"traffic", text(byte_size(count_at(status, "bytes_up")), " up, ",
+                                  byte_size(count_at(status, "bytes_down")), " down")});
+  for (const char* key : {"storage_trouble", "model_sha256", "id"}) {
+    if (!words_at(status, key).empty()) rows.push_back({key, words_at(status, key)});
+  }
+  return rows;
+}
+
+// The busiest, if they say anything that the totals do not.
+std::vector<const Tree*> cohorts_of(const Tree& status) {
+  const auto check_ins = [](const Tree* cohort) { return count_at(tree_at(*cohort, "funnel"), "check_in"); };
+  std::vector<const Tree*> cohorts;
+  for (const Tree& cohort : list_at(status, "cohorts")) {
+    if (check_ins(&cohort) > 0) cohorts.push_back(&cohort);
+  }
+  std::ranges::stable_sort(cohorts, std::greater(), check_ins);
+  cohorts.resize(cohorts.size() < 2 ? 0 : std::min(cohorts.size(), kMostCohorts));
+  return cohorts;
+}
+
+std::string funnel_text(const Tree& status) {
+  const std::vector<const Tree*> cohorts = cohorts_of(status);
+  TableRows rows;
+  if (!cohorts.empty()) rows.push_back({"", "all"});
+  for (const Tree* cohort : cohorts)
+    rows[0].push_back(text(words_at(*cohort, "platform"), " ", words_at(*cohort, "app_version")));
+
+  const auto place_of = [](const auto& entry) {
+    return std::ranges::find(kFunnel, entry.first,
+                             [](std::string_view line) { return line.substr(line.find_first_not_of(' ')); });
+  };
+  Tree::Table events = entries_at(status, "funnel");
+  if (events.empty()) return "";
+  std::ranges::stable_sort(events, {}, place_of);
+  for (const auto& entry : events) {
+    const auto* place = place_of(entry);
+    rows.push_back({place == kFunnel.end() ? entry.first : std::string(*place),
+                    grouped(count_at(tree_at(status, "funnel"), entry.first))});
+    for (const Tree* cohort : cohorts) {
+      const int64_t count = count_at(tree_at(*cohort, "funnel"), entry.first);
+      rows.back().push_back(count == 0 ? "-" : grouped(count));
+    }
+  }
+  return "\nFrom check-in to update\n" + table(rows, "l" + std::string(kMostCohorts + 1, 'r'));
+}
+
+std::string complaints_text(const Tree& status) {
+  TableRows rows;
+  for (const auto& [event, complaint] : entries_at(status, "complaints")) {
+    const std::string device = words_at(complaint, "device");
+    rows.push_back({event, ago(status, number_at(complaint, "time_ms").value_or(0)),
+                    device.empty() ? "" : quote(device), words_at(complaint, "detail")});
+  }
+  return rows.empty() ? "" : "\nThe latest of each trouble\n" + table(rows, "lrll");
+}
+
+}  // namespace
+
+std::string progress_of(const Tree& job) {
+  return text(grouped(count_at(job, "rounds")), " of ", counted(count_at(job, "total_rounds"), "round"));
+}
+
+std::string failure_text(const Tree& status) {
+  const Tree& failure = tree_at(status, "evaluation_failure");
+  if (failure.as<Tree::Table>() == nullptr) return "";
+  return text("version ", count_at(failure, "version"),
+              " could not be scored: ", words_at(failure, "message"));
+}
+
+std::string harmless(std::string words) {
+  for (size_t at = 0; (at = words.find('\xC2', at)) != std::string::npos; ++at) {
+    const auto code = static_cast<unsigned char>(words[at + 1]);
+    if (code >= 0x80 && code < 0xA0)
+      words.replace(at, 2, text("\\u00", code / 16, "0123456789abcdef"[code % 16]));
+  }
+  return words;
+}
+
+std::string list_text(std::span<const Tree> jobs) {
+  if (jobs.empty()) return "The server has no jobs; `redpoll job submit` gives it one.\n";
+  TableRows rows{{"name", "status", "rounds", "updates", "accuracy", "time left", "id"}};
+  for (const Tree& job : jobs) {
+    const std::optional<double> accuracy = number_at(job, "accuracy");
+    const std::string status = words_at(job, "status");
+    const std::string reason = words_at(job, "reason");
+    rows.push_back({words_at(job, "name"), reason == status ? status : text(status, " (", reason, ")"),
+                    text(grouped(count_at(job, "rounds")), "/", grouped(count_at(job, "total_rounds"))),
+                    grouped(count_at(job, "updates")), accuracy ? percent(*accuracy) : "-",
+                    time_left(job).empty() ? "-" : time_left(job), words_at(job, "id")});
+  }
+  return harmless(table(rows, "llrrrrl"));
+}
+
+std::string status_text(const Tree& status) {
+  const std::string left = time_left(status);
+  const std::string headline = text(words_at(status, "name"), ": ", words_at(status, "status"), ", ",
+                                    progress_of(status), left.empty() ? "" : text(", about ", left, " left"));
+  return harmless(text(printable(headline), "\n", printable(words_at(status, "explanation")), "\n\n",
+                       table(facts_of(status)), funnel_text(status), complaints_text(status)));
+}
+
+}  // namespace redpoll

@@ -1,0 +1,22 @@
+// A server's account of its jobs, for people to read.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/tree.h"
+
+namespace redpoll {
+
+std::string list_text(std::span<const Tree> jobs);
+std::string status_text(const Tree& status);
+
+/// "12 of 200 rounds"
+std::string progress_of(const Tree& job);
+/// Empty unless a version could not be scored.
+std::string failure_text(const Tree& status);
+
+/// With U+0080 to U+009F escaped. Some terminals obey those, and any device can send them.
+std::string harmless(std::string words);
+
+}  // namespace redpoll
