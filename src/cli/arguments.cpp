@@ -92,7 +92,7 @@ void Command::custom(const std::string& usage, const std::string& help,
 }
 
 void Command::model(const std::string& usage, std::string& value) {
-  required(usage, value, "A .redpoll, .pt2 or .pte file, or a built-in model such as builtin:lenet");
+  required(usage, value, "A .redpoll, .pt2, .exir or .pte file, or a built-in model such as builtin:lenet");
 }
 
 void Command::overrides(std::vector<std::string>& values, const std::string& example) {

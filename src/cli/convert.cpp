@@ -1,8 +1,11 @@
 #include "cli/convert.h"
 
-#include <cctype>
+#include <algorithm>
 
 #include "archives/model_io.h"
+#include "cli/convert_archive.h"
+#include "cli/convert_pte.h"
+#include "cli/convert_weights.h"
 #include "cli/format.h"
 #include "cli/shared.h"
 #include "program/losses.h"
@@ -12,17 +15,23 @@ namespace {
 
 // What the model has and the file cannot hold.
 std::vector<std::string> left_out(const Model& model, const ConvertOptions& options) {
-  std::string extension = options.out.substr(options.out.rfind('.'));
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string extension = extension_of(options.out);
+  const bool trains = extension == ".pte" && !options.inference;
   std::vector<std::string> lost;
-  if (extension == ".redpoll") return lost;
-  if (extension != ".pte") {
+  if (extension == ".redpoll" || (extension == ".exir" && !options.inference)) return lost;
+  if (extension == ".exir") {
+    if (model.evaluation) lost.emplace_back("training mode");
+    if (options.batch_size > 0 && !model.training.symbols.empty()) lost.emplace_back("other batch sizes");
+  } else if (extension != ".pte" && extension != ".bpte") {
     lost.emplace_back("the programs");
+    if (std::ranges::count(model.state, StateKind::kConstant, &StateTensor::kind) > 0)
+      lost.emplace_back("their constants");
   } else {
     if (!model.training.symbols.empty()) lost.emplace_back("other input sizes");
-    if (model.evaluation) lost.emplace_back(options.inference ? "training mode" : "evaluation mode");
+    if (model.evaluation) lost.emplace_back(trains ? "evaluation mode" : "training mode");
   }
-  if (has_loss(model) && (options.inference || extension != ".pte")) lost.emplace_back("the loss");
+  if ((extension == ".exir" ? model.loss.has_value() : has_loss(model)) && !trains)
+    lost.emplace_back("the loss");
   if (!model.data.classes.empty()) lost.emplace_back("the names of the classes");
   if (!model.data.mean.empty()) lost.emplace_back("the normalisation of the data");
   return lost;
@@ -32,13 +41,32 @@ std::vector<std::string> left_out(const Model& model, const ConvertOptions& opti
 
 Result<Report> convert_command(const ConvertOptions& options) {
   RP_TRY(check_model_extension(options.out));
+  if (std::optional<Report> repacked = RP_TRY(repack_program(options))) return std::move(*repacked);
+  if (std::optional<Report> copied = RP_TRY(copy_archive(options))) return std::move(*copied);
+  if (std::optional<Report> weights = RP_TRY(convert_weights(options))) return std::move(*weights);
   Model model = RP_TRY(load_model(options.in, 0));
+  if (holds_weights_alone(options.out) && std::ranges::none_of(model.state, &StateTensor::in_state_dict))
+    return invalid(options.in,
+                   ": it has no named weights to write; those of an inference .pte are constants");
   if (!options.loss.empty()) RP_TRY(set_loss(model, options.loss));
+  const std::vector<std::string> unread = RP_TRY(beside_the_method(options.in));
   PteOptions pte{.inference = options.inference};
   if (options.batch_size > 0) pte.batch_size = options.batch_size;
-  RP_TRY(save_model(model, options.out, pte));
+  const BesideTheModel rest = RP_TRY(beside_the_model(options.in));
+  const bool is_archive = extension_of(options.out) == ".exir";
+  if (is_archive) {
+    exir::Archive archive =
+        RP_TRY(exir::from_model(model, {pte.batch_size, pte.inference}).within(options.out));
+    archive.extra_files.insert(rest.extra_files.begin(), rest.extra_files.end());
+    RP_TRY(exir::save(archive, options.out));
+  } else {
+    RP_TRY(save_model(model, options.out, pte));
+  }
 
-  const std::vector<std::string> lost = left_out(model, options);
+  std::vector<std::string> lost = left_out(model, options);
+  lost.insert(lost.end(), unread.begin(), unread.end());
+  lost.insert(lost.end(), rest.lost.begin(), rest.lost.end());
+  if (!is_archive && !rest.extra_files.empty()) lost.emplace_back("the extra files");
   std::string summary = text("Wrote ", introduce(model), " to ", printable(options.out), "\n");
   if (!lost.empty()) summary += text("The file does not hold: ", join(lost), "\n");
   return Report{Tree::Table{{"out", options.out}, {"left_out", Tree::List(lost.begin(), lost.end())}},

@@ -8,6 +8,7 @@
 #include "archives/pte_files.h"
 #include "cli/commands.h"
 #include "cli/format.h"
+#include "cli/inspect_archive.h"
 #include "cli/inspect_pte.h"
 #include "cli/shared.h"
 #include "datasets/input_file.h"
@@ -135,17 +136,22 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
 }
 
 // A program that we cannot run is still described, with the reason. A damaged one is an error.
-Result<Report> describe_pte(const std::string& path, bool graph) {
-  const MethodsReport methods = RP_TRY(describe_methods(split_method(path).file));
+Result<Report> describe_program(const std::string& path, const std::string& format,
+                                const MethodsReport& methods, bool graph) {
   const Result<Model> model = load_model(path, 0);
   if (!model.ok() && model.error().kind == ErrorKind::kInvalid) return model.error();
-  Report report = model.ok() ? describe_model(*model, "pte", graph)
-                             : Report{Tree::Table{{"kind", "model"}, {"format", "pte"}},
+  Report report = model.ok() ? describe_model(*model, format, graph)
+                             : Report{Tree::Table{{"kind", "model"}, {"format", format}},
                                       text("Redpoll cannot run ", printable(model.error().message), "\n")};
   auto& json = std::get<Tree::Table>(report.json.value);
   json.emplace_back("refusal", model.ok() ? Tree() : Tree(model.error().message));
   json.insert(json.end(), methods.json.begin(), methods.json.end());
   report.text += methods.text;
+  if (graph && !model.ok() && format.ends_with("pte")) {
+    const std::string instructions = RP_TRY(stored_instructions(path));
+    json.emplace_back("graph", instructions);
+    report.text += "\n" + instructions;
+  }
   return report;
 }
 
@@ -232,7 +238,7 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
     const InputFile input = RP_TRY(InputFile::open(file));
     if (std::optional<std::string> format = format_of(bytes_of(input.head()))) return format;
   }
-  for (const char* format : {"redpoll", "pt2", "pte", "ptd", "safetensors", "pt", "pth"}) {
+  for (const char* format : {"redpoll", "pt2", "exir", "pte", "bpte", "ptd", "safetensors", "pt", "pth"}) {
     if (file.ends_with(text(".", format))) return format;
   }
   return std::nullopt;
@@ -243,7 +249,14 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
 Result<Report> inspect_command(const InspectOptions& options) {
   const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
   const std::optional<std::string> format = RP_TRY(model_format(split_method(options.file).file));
-  if (format == "pte") return describe_pte(options.file, options.graph);
+  if (format == "pte" || format == "bpte") {
+    const MethodsReport methods = RP_TRY(describe_methods(split_method(options.file).file));
+    return describe_program(options.file, *format, methods, options.graph);
+  }
+  if (format == "pt2" || format == "exir") {
+    const ArchiveReport archive = RP_TRY(describe_archive(options.file, options.graph));
+    return describe_program(options.file, archive.format, archive.methods, options.graph);
+  }
   if (format && format != "safetensors" && format != "ptd" && format != "pt" && format != "pth") {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }

@@ -14,6 +14,8 @@ struct SharedModel {
   std::shared_ptr<const Model> model;
 };
 
+void bind_bundle(nb::module_& module);
+void bind_exir(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_record(nb::module_& module);
 void bind_simulate(nb::module_& module);

@@ -28,6 +28,8 @@ NB_MODULE(_core, module) {
   module.def("active_instruction_set", [] { return or_raise(active_instruction_set()); });
   module.def("run_command_line", run_command);
   bind_model(module);
+  bind_bundle(module);
+  bind_exir(module);
   bind_record(module);
   bind_simulate(module);
   bind_trainer(module);

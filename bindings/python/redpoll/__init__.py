@@ -4,12 +4,13 @@
     trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.1, momentum=0.9))
     loss = trainer.step(images, labels)
 
-Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export` and `redpoll.flare`
-import PyTorch.
+Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export`, `bundle` and
+`redpoll.flare` import PyTorch.
 """
 
-from . import _core
+from . import _core, exir
 from ._arrays import Input
+from ._bundles import Verification, VerifiedCase, bundle, verify
 from ._exporting import ExportError, export
 from ._machine import active_instruction_set, available_instruction_sets
 from ._model import Model, builtin_models, load
@@ -31,11 +32,16 @@ __all__ = [
     "Round",
     "Simulation",
     "Trainer",
+    "Verification",
+    "VerifiedCase",
     "__version__",
     "active_instruction_set",
     "available_instruction_sets",
     "builtin_models",
+    "bundle",
+    "exir",
     "export",
     "load",
     "simulate",
+    "verify",
 ]

@@ -60,14 +60,15 @@ class Model:
     def save(
         self, path: str | os.PathLike[str], *, batch_size: int | None = None, inference: bool = False
     ) -> None:
-        """Writes the format of the extension: .redpoll, .pte, or .safetensors or .ptd for the weights alone.
+        """Writes the format of the extension. The file appears whole or not at all.
 
-        The file appears whole or not at all.
+        The extensions are .redpoll, .pte, .bpte and .exir, and .safetensors and .ptd for the weights alone.
 
         Args:
             path: Where to write.
             batch_size: The one that a .pte takes; by default that of the example at export.
-            inference: The .pte only predicts, in evaluation mode. Otherwise it trains.
+                An .exir takes any, unless one is given.
+            inference: The .pte or .exir only predicts, in evaluation mode. Otherwise it trains.
         """
         if batch_size is not None:
             batch_size = as_integer("batch_size", batch_size, 1, 2**31 - 1)

@@ -183,6 +183,12 @@ Status GraphWriter::add_node(const Operation& operation) {
     inputs.push_back(
         json_object({{"name", json_string("device")}, {"arg", json_choice("as_device", cpu())}}));
 
+  if (operation.op == "aten.clone.default") {  // as in our own graph, for an `as_strided` after it
+    constexpr int64_t kContiguous = 1;
+    inputs.push_back(json_object(
+        {{"name", json_string("memory_format")}, {"arg", json_choice("as_memory_format", {kContiguous})}}));
+  }
+
   const std::string_view aten = exported::aten_name(operation);
   const size_t handle = nodes_.size() + 1;
   const std::string name = unique_name(text(aten.empty() ? "size" : aten, "_", handle));

@@ -85,6 +85,27 @@ Result<std::string> target_of(const std::string& op) {
   return unsupported("ExecuTorch cannot load this arithmetic on sizes; export the model with fixed ones");
 }
 
+// A program has no order of elements in memory, so in PyTorch a tensor may lie in one that `view` refuses.
+void view_by_reshaping(Call& call, std::string_view op) {
+  if (op == "aten.view_as.default") call.target = text(exported::kOperatorPrefix, "aten.reshape_as.default");
+  if (op != "aten.view.default" && op != "aten._unsafe_view.default") return;
+  call.target = text(exported::kOperatorPrefix, "aten.reshape.default");
+  for (NamedArgument& given : call.arguments) {
+    if (given.name == "size") given.name = "shape";
+  }
+}
+
+// ExecuTorch's loader passes it by its name, which is a keyword of Python.
+Status leave_out_lower_bound(Call& call) {
+  const auto from = std::ranges::find(call.arguments, "from", &NamedArgument::name);
+  if (from == call.arguments.end()) return {};
+  if (from->argument != Argument{0.0} && from->argument != Argument{int64_t{0}})
+    return unsupported(
+        "ExecuTorch cannot load a lower bound other than 0; scale and shift `rand_like` instead");
+  call.arguments.erase(from);
+  return {};
+}
+
 }  // namespace
 
 Result<Call> call_of(const Operation& operation) {
@@ -98,6 +119,8 @@ Result<Call> call_of(const Operation& operation) {
     const std::string name = given_name.empty() ? std::string(names[i]) : given_name;
     if (std::ranges::find(kPlacements, name) == kPlacements.end()) call.arguments.push_back({name, argument});
   }
+  view_by_reshaping(call, operation.op);
+  if (exported::aten_name(operation).starts_with("uniform")) RP_TRY(leave_out_lower_bound(call));
   return call;
 }
 

@@ -24,7 +24,10 @@ Error not_in_state_dict(const Archive& archive, const std::string& name) {
 
 Result<TensorSet> tensors_in(ByteView part, Allowance& allowance) {
   if (part.empty()) return TensorSet();
-  return read_torch_save(part, allowance);
+  Result<TensorSet> set = read_torch_save(part, allowance);
+  if (!set.ok() && set.error().message.find("_reconstruct_fake_tensor") != std::string::npos)
+    return unsupported("it has fake tensors, which are saved without elements; export with real weights");
+  return set;
 }
 
 Result<NamedTensors> state_dict_of(const Archive& archive) {
