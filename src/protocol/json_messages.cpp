@@ -151,6 +151,18 @@ void list(auto& outer, Is<Refusal> auto& refusal) {
   });
 }
 
+Status check_enrolment(const Enrolment& enrolment) {
+  RP_TRY(check_device_id(enrolment.device).within("'device'"));
+  constexpr size_t kShortest = 32;
+  constexpr size_t kLongest = 128;
+  constexpr std::string_view kLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+  const std::string& credential = enrolment.credential;
+  if (credential.empty() || (credential.size() >= kShortest && credential.size() <= kLongest &&
+                             credential.find_first_not_of(kLetters) == std::string::npos))
+    return {};
+  return invalid("'credential' should be ", kShortest, " to ", kLongest, " letters, digits, - or _");
+}
+
 template <class Message>
 std::string write(const Message& message) {
   FieldWriter fields;
@@ -182,6 +194,7 @@ Result<Message> decode(std::string_view json) {
   FieldReader fields(tree);
   list(fields, message);
   RP_TRY(fields.status());
+  if constexpr (Is<Message, Enrolment>) RP_TRY(check_enrolment(message));
   return message;
 }
 

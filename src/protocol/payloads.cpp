@@ -43,8 +43,9 @@ Status read_metadata(std::map<std::string, std::string>& metadata, Update& updat
   const auto [stop, failure] = std::from_chars(examples.data(), end, update.examples);
   if (failure != std::errc() || stop != end)
     return invalid("the metadata needs 'examples', a whole number as a string");
-  const std::optional<double> loss = loss_in(metadata["loss"]);
-  if (!loss) return invalid("the metadata needs 'loss', a number as a string");
+  update.has_loss = metadata.contains("loss");
+  const std::optional<double> loss = update.has_loss ? loss_in(metadata["loss"]) : 0;
+  if (!loss) return invalid("the metadata's 'loss' should be a number as a string");
   update.loss = *loss;
   return {};
 }
@@ -89,7 +90,7 @@ Bytes encode_update(const Update& update, const Model& model, const UpdateLayout
            update.counters.size() == layout.counters);
   SafetensorsView content;
   content.metadata["examples"] = text(update.examples);
-  content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
+  if (update.has_loss) content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
   for (const UpdatePart& part : layout.parts) {
     const DType dtype = dtype_of_part(part);
     const ByteView bytes(static_cast<const std::byte*>(numbers_of(update, part)), part.size * size_of(dtype));

@@ -15,7 +15,7 @@ Bytes encode_program(const Model& model, const UpdateLayout& layout);
 /// device can give the size of its task's weights.
 Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
-/// Safetensors with a tensor for each part of the layout, and `examples` and `loss` in its metadata.
+/// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout);
 
 /// The most bytes that an update of this model may have.

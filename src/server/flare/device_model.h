@@ -1,0 +1,23 @@
+// A job's model as FLARE's devices expect it.
+#pragma once
+
+#include "formats/write_pte.h"
+#include "server/package.h"
+
+namespace redpoll {
+
+/// Refuses a job with `[flare]` whose model FLARE's devices could not train; any other job passes. With the
+/// `executorch` payload that includes a model whose buffers change in training, as batch norm's do: devices
+/// send back no buffers, so the result would have statistics that do not match its weights.
+Status check_flare_job(const JobPackage& package);
+
+namespace flare {
+
+inline bool sends_weights(const Job& job) { return job.serving.flare_payload == "weights"; }
+
+/// A training program for the job's batch size, whose `forward` gives the loss and the predicted classes. Its
+/// weights can be replaced with those of the package's model.
+Result<PteFile> write_device_pte(const JobPackage& package);
+
+}  // namespace flare
+}  // namespace redpoll

@@ -1,0 +1,148 @@
+#include "server/flare/encoder.h"
+
+#include <openssl/evp.h>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "server/flare/device_model.h"
+#include "server/log.h"
+
+namespace redpoll {
+namespace flare {
+namespace {
+
+// Older ones are only for a device that asks for its task again.
+constexpr size_t kKeptPayloads = 3;
+
+std::string base64_string(ByteView bytes) {
+  constexpr size_t kPiece = 3 << 20;  // the library counts in ints
+  std::string json((bytes.size() + 2) / 3 * 4 + 2, '"');
+  auto* out = reinterpret_cast<unsigned char*>(json.data() + 1);
+  for (size_t start = 0; start < bytes.size(); start += kPiece) {
+    const auto size = static_cast<int>(std::min(kPiece, bytes.size() - start));
+    out += EVP_EncodeBlock(out, reinterpret_cast<const unsigned char*>(&bytes[start]), size);
+  }
+  json.back() = '"';  // the library ends with a zero
+  return json;
+}
+
+template <class T>
+void append_number(std::string& json, T number) {
+  if constexpr (std::is_same_v<T, bool>) {
+    json += number ? "true" : "false";
+  } else if (std::isinf(static_cast<double>(number))) {
+    json += number < 0 ? "-1e999" : "1e999";  // JSON, which reads as infinity; masks hold it
+  } else {
+    std::array<char, 32> digits{};
+    const std::string_view written(digits.begin(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+    json += written;
+    // PyTorch would make a tensor of integers from lists without a point.
+    if (std::is_floating_point_v<T> && written.find_first_of(".e") == std::string_view::npos) json += ".0";
+  }
+}
+
+template <class T>
+void append_nested(std::string& json, ShapeView shape, const T*& next) {
+  if (shape.empty()) return append_number(json, *next++);
+  json += '[';
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    if (i > 0) json += ',';
+    append_nested(json, shape.subspan(1), next);
+  }
+  json += ']';
+}
+
+template <class T>
+void append_as(std::string& json, const Tensor& tensor) {
+  const Tensor converted(tensor.view(), dtype_of<T>());
+  const T* next = converted.as<T>().data();
+  append_nested(json, tensor.shape(), next);
+}
+
+std::string nested_lists(const NamedTensors& tensors) {
+  std::string json = "{";
+  for (const auto& [name, tensor] : tensors) {
+    json += text(json.size() > 1 ? "," : "", to_json(name), ":");
+    switch (tensor.dtype()) {
+      case DType::kBool: append_as<bool>(json, tensor); break;
+      case DType::kFloat64: append_as<double>(json, tensor); break;
+      default:
+        is_floating(tensor.dtype()) ? append_as<float>(json, tensor) : append_as<int64_t>(json, tensor);
+    }
+  }
+  json += '}';
+  json.shrink_to_fit();
+  return json;
+}
+
+struct Payloads {
+  std::shared_ptr<ModelEncoder> encoder;
+  std::map<int64_t, std::shared_ptr<Payload>> by_version;
+  int64_t started = -1;  // the latest version that the observer has seen
+};
+
+}  // namespace
+
+// Only `Lane::kEncoding` uses it.
+class ModelEncoder {
+ public:
+  explicit ModelEncoder(std::shared_ptr<const JobAssets> assets) : assets_(std::move(assets)) {}
+
+  Result<http::SharedBytes> encode(ByteView weights) {
+    const JobPackage& package = assets_->package;
+    const NamedTensors tensors = state_dict(RP_TRY(model_with_weights(*assets_, weights)));
+    if (sends_weights(package.definition.job)) return http::share(nested_lists(tensors));
+    if (pte_.bytes.empty()) pte_ = RP_TRY(write_device_pte(package));
+    RP_TRY(put_weights(pte_, *package.model, tensors));
+    return http::share(base64_string(pte_.bytes));
+  }
+
+ private:
+  std::shared_ptr<const JobAssets> assets_;
+  PteFile pte_;
+};
+
+const Result<http::SharedBytes>& Payload::json() {
+  if (ready_) return json_;
+  json_ = encoder_->encode(*weights_);
+  weights_.reset();
+  log_event(json_.ok() ? LogLevel::kDebug : LogLevel::kError, "flare_encoded",
+            {{"version", version_}, {"error", json_.ok() ? Tree() : json_.error().message}});
+  ready_ = true;
+  return json_;
+}
+
+Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version) {
+  auto& payloads = job.attachment<Payloads>();
+  auto& by_version = payloads.by_version;
+  if (const auto found = by_version.find(version); found != by_version.end()) return found->second;
+  if (!payloads.encoder) payloads.encoder = std::make_shared<ModelEncoder>(RP_TRY(job.assets()));
+  const WeightsFile weights = RP_TRY(job.weights_file(version));
+  const size_t kept = job.job().federation.is_async() ? kKeptPayloads : 1;
+  if (by_version.size() >= kept) by_version.erase(by_version.begin());
+  return by_version[version] = std::make_shared<Payload>(payloads.encoder, version, weights.bytes);
+}
+
+}  // namespace flare
+
+Engine::Observer flare_encoder() {
+  return [](Engine& engine, Jobs& jobs, Time /*now*/) {
+    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
+      if (!job->job().serving.flare || jobs.storage_trouble()) continue;
+      const JobState state = job->state();
+      if (is_over(state.phase) ||
+          std::exchange(job->attachment<flare::Payloads>().started, state.version) == state.version)
+        continue;
+      const Result<std::shared_ptr<flare::Payload>> payload = flare::payload_of(*job, state.version);
+      if (!payload.ok()) continue;  // a /task will try again, and say why it cannot
+      // A version that is replaced before its turn comes is not encoded.
+      engine.in_background(Lane::kEncoding, [wanted = std::weak_ptr(*payload)] {
+        if (const std::shared_ptr<flare::Payload> held = wanted.lock()) held->json();
+      });
+    }
+  };
+}
+
+}  // namespace redpoll

@@ -1,0 +1,40 @@
+// Each version's model as the `data` of a FLARE task: encoded once, off the engine's thread, and shared by
+// all replies.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "server/engine.h"
+
+namespace redpoll {
+
+/// Starts encoding each new version of a job with `[flare]`.
+Engine::Observer flare_encoder();
+
+namespace flare {
+
+class ModelEncoder;
+
+class Payload {
+ public:
+  Payload(std::shared_ptr<ModelEncoder> encoder, int64_t version, std::shared_ptr<const Bytes> weights)
+      : encoder_(std::move(encoder)), version_(version), weights_(std::move(weights)) {}
+
+  bool is_ready() const { return ready_; }
+  /// A JSON value. Until it is ready, only `Lane::kEncoding` may ask, and then does the work.
+  const Result<http::SharedBytes>& json();
+
+ private:
+  std::shared_ptr<ModelEncoder> encoder_;
+  int64_t version_;
+  std::shared_ptr<const Bytes> weights_;
+  Result<http::SharedBytes> json_ = http::SharedBytes();
+  std::atomic<bool> ready_ = false;
+};
+
+/// On the engine's thread.
+Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version);
+
+}  // namespace flare
+}  // namespace redpoll

@@ -1,0 +1,33 @@
+// What FLARE's devices call a model's tensors.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "update/update.h"
+
+namespace redpoll::flare {
+
+/// What a .pte puts before the model's names. FLARE's export wraps a network as the attribute `net`, and a
+/// model that was read from such a file has that prefix already.
+std::string_view pte_prefix(const Model& model);
+
+/// Matches the names in one result, with or without `net.`, to the parts of an update.
+class TensorNames {
+ public:
+  /// The layout must outlive it. Where two names differ only by `net.`, those that the payload has win.
+  TensorNames(const Model& model, const UpdateLayout& layout, bool as_weights);
+
+  /// Null for a tensor of the state dict that the job does not train.
+  Result<const UpdatePart*> claim(std::string_view name);
+  /// Whether every part has been claimed.
+  Status check_complete() const;
+
+ private:
+  const UpdateLayout& layout_;
+  std::map<std::string, const UpdatePart*, std::less<>> parts_;
+  std::vector<bool> claimed_;  // by place in the model's state
+};
+
+}  // namespace redpoll::flare

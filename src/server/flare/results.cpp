@@ -1,0 +1,121 @@
+#include "server/flare/results.h"
+
+#include <charconv>
+
+#include "server/flare/device_model.h"
+#include "server/funnel.h"
+#include "server/store/blobs.h"
+
+namespace redpoll::flare {
+namespace {
+
+// -1, which no task has, if it is no number.
+int64_t task_number(std::string_view written) {
+  int64_t number = -1;
+  return std::from_chars(written.begin(), written.end(), number).ptr == written.end() ? number : -1;
+}
+
+// An update that the coordinator is not to look at, since the task is not there for it.
+Upload unread(const Visit& visit) {
+  return {visit.caller.device, task_number(visit.envelope.task_id), nullptr,
+          UpdateFault{FaultKind::kMisshapen, ""}};
+}
+
+// Android quits on anything but OK, so what is only late or repeated gets that, and a message.
+Answer receipt(const Visit& visit, const Reply& outcome) {
+  const auto answer = [&](const char* status, std::string_view reason, const std::string& message) {
+    return reply(status, {{"task_id", visit.envelope.task_id},
+                          {"task_name", "train"},
+                          {"reason", std::string(reason)},
+                          {"message", message}});
+  };
+  if (outcome.verdict == Verdict::kUnknownTask) {
+    if (is_over(visit.job.state().phase)) return job_over(visit.job);
+    return Answer::at_once(answer("ERROR", funnel::kUnknownTask, "this device holds no such task"));
+  }
+  const TaskState state = outcome.task ? outcome.task->state : TaskState::kAccepted;
+  if (!outcome.detail.empty())
+    return answer("ERROR", name_of(state), text(name_of(state), ": ", outcome.detail));
+  if (outcome.verdict == Verdict::kEndedBefore) {
+    return answer("OK", state == TaskState::kAccepted ? funnel::kRepeated : funnel::kLate,
+                  "discarded: the task had already ended");
+  }
+  return answer("OK", name_of(state),
+                state == TaskState::kAccepted ? "the update counts" : "the task has ended without an update");
+}
+
+// We average buffers as values, but FLARE's devices send differences of everything.
+Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layout, Update& update) {
+  if (layout.values == 0 && layout.counters == 0) return {};
+  const WeightsFile file = RP_TRY(job.weights_file(version));
+  const NamedTensors weights = RP_TRY(weights_in(*file.bytes, layout));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const UpdatePart& part = layout.parts[i];
+    if (part.kind == PartKind::kValue) {
+      const Tensor old(weights[i].tensor.view(), DType::kFloat32);
+      for (size_t j = 0; j < part.size; ++j) update.values[part.offset + j] += old.as<float>()[j];
+    } else if (part.kind == PartKind::kCounter) {
+      const Tensor old(weights[i].tensor.view(), DType::kInt64);
+      for (size_t j = 0; j < part.size; ++j) {
+        int64_t& counter = update.counters[part.offset + j];
+        if (__builtin_add_overflow(counter, old.as<int64_t>()[j], &counter)) counter = old.as<int64_t>()[j];
+      }
+    }
+  }
+  return {};
+}
+
+Result<Reply> decline(const Visit& visit, const TaskRow& task, const std::string& account) {
+  const Time now = visit.call.now;
+  Reply outcome = RP_TRY(visit.job.handle(Decline{task.device, task.id}, now));
+  if (outcome.verdict == Verdict::kEnded)
+    visit.job.complain(text(funnel::kDeclinedFor, "failed"), task.cohort, {now, task.device, account});
+  return outcome;
+}
+
+Result<Reply> take_result(const Visit& visit) {
+  ServedJob& job = visit.job;
+  const Time now = visit.call.now;
+  const std::optional<TaskRow> task = job.store().task(task_number(visit.envelope.task_id));
+  const bool may_count = task && task->device == visit.caller.device && task->kind == TaskKind::kTrain &&
+                         (task->state == TaskState::kOpen || is_refusal(task->state));
+  if (!may_count) return job.handle(unread(visit), now);
+
+  const JobPackage& package = RP_TRY(job.assets())->package;
+  Update& update = job.scratch_update();
+  Report report = RP_TRY(read_result(visit.call.request.body.view, *package.model, package.layout,
+                                     sends_weights(job.job()), update));
+  if (report.failure) return decline(visit, *task, *report.failure);
+  if (!report.fault) {
+    const Status added = add_old_buffers(job, task->version, package.layout, update);
+    // The version of a task that was refused long ago may be gone.
+    if (!added.ok() && task->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, task};
+    RP_TRY(added);
+  }
+  return job.handle(Upload{task->device, task->id, &update, std::move(report.fault)}, now);
+}
+
+}  // namespace
+
+// Only a device that has had a task may send much.
+http::Admission admit_result(const Call& call) {
+  std::variant<Visit, Answer> found = visit_of(call, Purpose::kUpload);
+  if (auto* refusal = std::get_if<Answer>(&found)) return {.refusal = std::move(refusal->response)};
+  const Visit& visit = std::get<Visit>(found);
+  if (!visit.job.store().latest_task_of(visit.caller.device, TaskKind::kTrain)) {
+    const Result<Reply> outcome = visit.job.handle(unread(visit), call.now);
+    return {.refusal =
+                outcome.ok() ? receipt(visit, *outcome).response : retry_reply(outcome.error().message)};
+  }
+  const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
+  if (!assets.ok()) return {.refusal = retry_reply(assets.error().message)};
+  return {max_result_bytes(*(*assets)->package.model)};
+}
+
+Result<Answer> post_result(const Visit& visit) {
+  if (visit.envelope.task_id.empty()) return invalid("missing task_id");
+  visit.job.store().add_traffic(std::ssize(visit.call.request.body.view), 0);
+  return receipt(visit, RP_TRY(take_result(visit)));
+}
+
+}  // namespace redpoll::flare

@@ -1,0 +1,148 @@
+// The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
+#include "federation/device_config.h"
+#include "federation/schedule.h"
+#include "server/flare/device_model.h"
+#include "server/flare/encoder.h"
+#include "server/flare/results.h"
+#include "server/flare/selection.h"
+#include "server/funnel.h"
+
+namespace redpoll {
+namespace flare {
+namespace {
+
+constexpr Duration kIneligibleWait = std::chrono::seconds(30);
+
+// iOS silently skips an "@name" in these lists, even that of a privacy filter, but builds what is written
+// out.
+void write_out_references(Tree& config) {
+  const Tree::List components = *config.find_as<Tree::List>("components");
+  for (auto& [key, value] : std::get<Tree::Table>(config.value)) {
+    if (key == "components" || key == "executors") continue;
+    for (Tree& item : std::get<Tree::List>(value.value)) {
+      const auto named = std::ranges::find_if(components, [&](const Tree& component) {
+        return text("@", *component.find_as<std::string>("name")) == *item.as<std::string>();
+      });
+      if (named != components.end()) item = *named;
+    }
+  }
+}
+
+Result<Answer> get_job(const Visit& visit) {
+  ServedJob& job = visit.job;
+  if (is_over(job.state().phase)) return job_over(job);
+  Tree config = device_config(job.job(), RP_TRY(job.assets())->package.local);
+  if (visit.caller.is_ios()) write_out_references(config);
+  return reply("OK", {{"job_id", job.record().id},
+                      {"job_name", job.record().name},
+                      {"job_data", Tree::Table{{"config", std::move(config)}}}});
+}
+
+Tree tree_of(const Cookie& cookie) {
+  return Tree::Table{{"model_version", cookie.model_version},
+                     {"device_selection_id", cookie.device_selection_id}};
+}
+
+// Android reads `retry_wait` as milliseconds and iOS as seconds, and iOS drops a cookie that is not repeated.
+Answer wait(const Visit& visit, std::string_view reason, std::string message, Duration at_least = {}) {
+  const Duration delay = std::min<Duration>(at_least, std::chrono::hours(24)) +
+                         visit.call.jobs.pacing().next_wait(visit.call.now);
+  const int64_t seconds = std::chrono::ceil<std::chrono::seconds>(delay).count();
+  Tree::Table fields = {{"job_id", visit.job.record().id},
+                        {"retry_wait", visit.caller.is_android() ? delay.count() : seconds},
+                        {"retry_after_ms", delay.count()},
+                        {"reason", std::string(reason)},
+                        {"message", std::move(message)}};
+  if (visit.envelope.cookie) fields.emplace_back("cookie", tree_of(*visit.envelope.cookie));
+  return Answer::at_once(reply("RETRY", std::move(fields)));
+}
+
+Tree meta_of(const Visit& visit, const TaskRow& task) {
+  const Job& job = visit.job.job();
+  Tree::Table meta = {{"model_version", task.version + 1}};
+  if (!sends_weights(job)) {
+    meta.insert(meta.end(), {{"model_buffer_type", "executorch"},
+                             {"model_buffer_native_format", "binary"},
+                             {"model_buffer_encoding", "base64"}});
+  }
+  // Android would take any rate here for 0.1.
+  const double rate = learning_rate_in(job.local, task.version, job.federation.rounds);
+  if (rate != peak_learning_rate(job.local) && !visit.caller.is_android())
+    meta.emplace_back("learning_rate", rate);
+  return meta;
+}
+
+http::Response with_model(const std::string& front, Payload& payload) {
+  const Result<http::SharedBytes>& model = payload.json();
+  if (!model.ok()) return retry_reply(model.error().message);
+  return {.body = {http::share(front), *model, {bytes_of("}}")}}};
+}
+
+Result<Answer> offer(const Visit& visit, const TaskRow& task, int64_t selection) {
+  ServedJob& job = visit.job;
+  const std::shared_ptr<Payload> payload = RP_TRY(payload_of(job, task.version));
+  std::string front = to_json(
+      Tree::Table{{"status", "OK"},
+                  {"job_id", job.record().id},
+                  {"retry_wait", 0},
+                  {"task_id", text(task.id)},
+                  {"task_name", "train"},
+                  {"cookie", tree_of({task.version + 1, selection})},
+                  {"task_data", Tree::Table{{"kind", sends_weights(job.job()) ? "WEIGHTS" : "APP_DEFINED"},
+                                            {"meta", meta_of(visit, task)}}}});
+  front.replace(front.size() - 2, 2, R"(,"data":)");  // the model goes inside the last two braces
+  const auto counted = [](ServedJob& served, http::Response response) {
+    for (const http::SharedBytes& part : response.body) served.store().add_traffic(0, std::ssize(part.view));
+    return Answer(std::move(response));
+  };
+  if (payload->is_ready()) return counted(job, with_model(front, *payload));
+  return Answer::later(Lane::kEncoding, [=, id = job.record().id] {
+    return Answer::back([=, response = with_model(front, *payload)](Jobs& jobs, Time /*now*/) {
+      ServedJob* served = jobs.find(id);
+      return served != nullptr ? counted(*served, response) : Answer(response);
+    });
+  });
+}
+
+Result<Answer> get_task(const Visit& visit) {
+  ServedJob& job = visit.job;
+  const Caller& caller = visit.caller;
+  const Time now = visit.call.now;
+  hear_from(job, caller.device, now);
+  if (std::optional<std::string> unmet = job.turn_away(caller.device, caller.info, now))
+    return wait(visit, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
+  const int64_t selection = selection_id(job, caller.device);
+  const Reply outcome =
+      RP_TRY(job.handle(CheckIn{caller.device, false, funnel::cohort_of(caller.info)}, now));
+  switch (outcome.verdict) {
+    case Verdict::kTask: return offer(visit, *outcome.task, selection);
+    case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull, "the round has no free place");
+    case Verdict::kTookPart:
+      return wait(visit, funnel::kTookPart, "this device has had its turn in the round");
+    case Verdict::kTooSoon:
+      return wait(visit, funnel::kTooSoon, "this device is to rest", outcome.not_before - now);
+    case Verdict::kPaused: return wait(visit, funnel::kPaused, "the job is paused");
+    case Verdict::kUsed:
+      return reply("DONE", {{"reason", "used"}, {"message", "the job uses each device only once"}});
+    default: return job_over(job);
+  }
+}
+
+}  // namespace
+}  // namespace flare
+
+std::vector<Route> flare_routes() {
+  using flare::for_visit;
+  using flare::Purpose;
+  std::vector<Route> routes = {
+      {"POST", "/task", for_visit(Purpose::kWork, flare::get_task)},
+      {"POST", "/result", for_visit(Purpose::kWork, flare::post_result), flare::admit_result},
+      {"POST", "/selection", for_visit(Purpose::kSelection, flare::get_selection)},
+      {"POST", "/job", for_visit(Purpose::kJob, flare::get_job)},
+  };
+  for (Route& route : routes)
+    route.unavailable = [] { return flare::retry_reply("the server cannot store anything just now"); };
+  return routes;
+}
+
+}  // namespace redpoll
