@@ -1,0 +1,95 @@
+// What the runner needs from the platform. It calls all of this on the thread that calls it, one call at a
+// time, and nothing here may throw.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "device/components/abort_signal.h"
+
+namespace redpoll::sdk {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct Request {
+  std::string method;
+  std::string path;  // and query, already encoded; it starts with "/" and follows the server's URL
+  Headers headers;
+  ByteView body;                 // the runner owns it
+  uint64_t max_reply_bytes = 0;  // the host may stop reading past this, and report a failure
+};
+
+struct Response {
+  int status = 0;   // 0 if not even the head of a reply came
+  Headers headers;  // names in any case; only Retry-After and Content-Range are read
+  Bytes body;       // as much as came
+  /// Why the reply is missing or cut short. Without a status, any kind but `kIo` and `kCancelled` ends the
+  /// run: it is for what cannot pass, such as a bad certificate.
+  std::optional<Error> failure;
+  /// The server cannot have seen the request, since no connection was made. False if in doubt.
+  bool is_unsent = false;
+};
+
+/// For the blocking forms only. It should follow no redirect, give up on a silent server, and return soon
+/// after `abort` is triggered.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual Response send(const Request& request, const AbortSignal& abort) = 0;
+};
+
+/// Keeps a few records across restarts; they hold the device's credential. Keys are short, and made of
+/// lower-case letters, digits and "-". One storage serves one runner at a time.
+class Storage {
+ public:
+  virtual ~Storage() = default;
+
+  /// Nothing if there is no such record.
+  virtual Result<std::optional<Bytes>> read(const std::string& key) = 0;
+  /// Once this returns, the record should outlast a kill. The runner notices one that is torn.
+  virtual Status write(const std::string& key, ByteView content) = 0;
+  /// It is no error if there is none.
+  virtual Status remove(const std::string& key) = 0;
+};
+
+class Clock {
+ public:
+  virtual ~Clock() = default;
+
+  /// Since the Unix epoch. It may jump. `Runner::stop` calls this too, on its caller's thread.
+  virtual Milliseconds now() = 0;
+  /// For the blocking forms only. It may return early, and should soon after `abort` is triggered.
+  virtual void sleep(Milliseconds span, const AbortSignal& abort) = 0;
+};
+
+enum class Severity : uint8_t { kDebug, kInfo, kWarning, kError };
+
+/// Every member may be left empty.
+struct Host {
+  std::shared_ptr<Storage> storage;  // without it, each run is a new start
+  std::shared_ptr<Clock> clock;      // by default `system_clock()`
+  /// Such as charging, idle and unmetered. Asked before each request and each training step. While it is
+  /// false the runner waits, and a task that was being trained is given back.
+  std::function<bool()> may_train;
+  std::function<void(Severity, std::string_view message)> log;  // one line, with no secret in it
+  std::function<Status(std::span<std::byte>)> entropy;          // fit for secrets; by default the system's
+};
+
+/// The ready-made pieces, for POSIX systems.
+std::shared_ptr<Clock> system_clock();
+Status system_entropy(std::span<std::byte> out);
+/// A file for each record, in a folder that it makes for its owner alone. It locks the folder while it lives,
+/// and refuses one that is locked.
+Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder);
+
+}  // namespace redpoll::sdk
