@@ -10,7 +10,7 @@
 namespace redpoll {
 
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
-constexpr std::array kLogLevelNames{"debug", "info", "warning", "error"};
+inline constexpr std::array<const char*, 4> kLogLevelNames{"debug", "info", "warning", "error"};
 
 /// Less severe events are left out; at first, those of `kDebug`.
 void set_log_level(LogLevel level);
