@@ -56,10 +56,12 @@ class Net(nn.Module):
 class WithLoss(nn.Module):
     def __init__(self):
         super().__init__()
-        self.head = nn.Linear(36, 3)
+        self.conv = nn.Conv2d(1, 2, 1)
+        self.pool = nn.AvgPool2d((3, 2), stride=2, padding=1, count_include_pad=False)
+        self.head = nn.Linear(24, 3)
 
     def forward(self, x, y):
-        return functional.cross_entropy(self.head(x.flatten(1)), y)
+        return functional.cross_entropy(self.head(self.pool(self.conv(x)).flatten(1)), y)
 
 
 class Counter(nn.Module):

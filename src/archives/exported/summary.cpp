@@ -7,7 +7,7 @@
 namespace redpoll::exported {
 namespace {
 
-constexpr size_t kLongestType = 1000;
+constexpr size_t kLongestType = 200;  // it is repeated at each use
 
 Status collect_nodes(const Json& graph, std::vector<const Json*>& nodes) {
   for (const Json& node : RP_TRY(graph.list("nodes"))) {
