@@ -57,6 +57,7 @@ const Tree::Table& entries_at(const Tree& table, std::string_view key) {
 
 std::string rough_span(double seconds) {
   if (seconds < 60) return decimals(std::max(1.0, seconds), 0) + " s";
+  if (seconds < 3600) return decimals(seconds / 60, 0) + " min";
   return seconds < 1e9 ? time_span(seconds) : "decades";
 }
 

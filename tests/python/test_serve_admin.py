@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load, load_file, save
 
-from command import settings, write_points
+from command import FLARE_XOR, settings, write_points
 from operating import Operator, Server, evaluation, play_rounds, xor_job
 from serving import Device
 
@@ -180,6 +180,15 @@ def test_the_model_is_the_simulators(operator, tmp_path):
     assert operator.json("job", "status", "job")["model_sha256"] == simulated["model_sha256"]
     operator.text("job", "download", "job", "--out", "first.redpoll")
     assert (tmp_path / "first.redpoll").read_bytes() == (tmp_path / "run" / "model.redpoll").read_bytes()
+
+
+def test_a_stock_training_program_is_served_and_comes_back_for_inference(server, operator, tmp_path):
+    operator.text("job", "submit", xor_job(tmp_path), *settings(model=FLARE_XOR))
+    play_rounds(server, 1)
+    operator.text("job", "download", "job", "--out", "trained.redpoll")
+    operator.text("job", "download", "job", "--out", "trained.pte")
+    operator.text("convert", "trained.redpoll", "same.pte", "--inference")
+    assert (tmp_path / "trained.pte").read_bytes() == (tmp_path / "same.pte").read_bytes()
 
 
 def test_revoking_and_reinstating(server, operator, tmp_path):

@@ -105,7 +105,7 @@ def test_devices_that_may_not_come_again(tmp_path, federation, reason, part):
 
 
 def test_silence(tmp_path):
-    with Server(tmp_path, xor_job(tmp_path, deadline="'50ms'", give_up_after="'2s'")) as server:
+    with Server(tmp_path, xor_job(tmp_path, deadline="'50ms'", give_up_after="'3s'")) as server:
         Device(server, "a").task()
         wait_for(lambda: server.status()["tasks"]["expired"])
         explains(server, "tasks_expired", "federation.deadline")

@@ -89,7 +89,9 @@ class Examination {
 
   const Complaint* in_this_round(std::string_view event) const {
     const auto found = job_.complaints().find(event);
-    return found == job_.complaints().end() || found->second.time < round_start_ ? nullptr : &found->second;
+    if (found == job_.complaints().end()) return nullptr;
+    // The tick that closed the last round may also have expired some of its tasks.
+    return state_.version == 0 || found->second.time > round_start_ ? &found->second : nullptr;
   }
 
   int64_t count_of(std::string_view event) const {
