@@ -138,8 +138,15 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
   const auto fault_of = [&] { return event.fault ? event.fault : find_fault(*event.update, layout_); };
   const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kTrain);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) {
-    if (!reply->task || !may_correct(*reply->task, changes.state, now) || fault_of()) return *reply;
-    return accept(*reply->task, *event.update, now, changes);
+    if (!reply->task || !is_refusal(reply->task->state)) return *reply;
+    Reply again = *reply;
+    if (std::optional<UpdateFault> fault = fault_of()) {
+      again.task->state = refusal_for(fault->kind);
+      again.detail = std::move(fault->detail);
+      return again;
+    }
+    return may_correct(*again.task, changes.state, now) ? accept(*again.task, *event.update, now, changes)
+                                                        : again;
   }
   const auto& row = std::get<TaskRow>(claimed);
   if (changes.state.round.updates >= settings_.updates_per_round)
@@ -154,8 +161,8 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
 
 // A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
 bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time now) const {
-  return is_refusal(row.state) && now < row.deadline && !is_over(state.phase) &&
-         state.version - row.version <= max_staleness() && state.round.updates < settings_.updates_per_round;
+  return now < row.deadline && !is_over(state.phase) && state.version - row.version <= max_staleness() &&
+         state.round.updates < settings_.updates_per_round;
 }
 
 Reply Coordinator::accept(const TaskRow& row, const Update& update, Time now, Changes& changes) const {
@@ -169,11 +176,13 @@ Reply Coordinator::accept(const TaskRow& row, const Update& update, Time now, Ch
   changes.addition = {&update, integer_weight(share * factor)};
   ++state.round.updates;
   state.round.fresh_weight += integer_weight(share);
-  state.round.examples += examples;
-  // Held to a float's range, so that the sum stays finite.
-  constexpr double kLargestLoss = std::numeric_limits<float>::max();
-  state.round.loss_sum +=
-      std::clamp(update.loss, -kLargestLoss, kLargestLoss) * static_cast<double>(examples);
+  if (update.has_loss) {
+    state.round.examples += examples;
+    // Held to a float's range, so that the sum stays finite.
+    constexpr double kLargestLoss = std::numeric_limits<float>::max();
+    state.round.loss_sum +=
+        std::clamp(update.loss, -kLargestLoss, kLargestLoss) * static_cast<double>(examples);
+  }
   state.round.staleness += staleness;
   state.last_progress = now;
   return end_task(row, TaskState::kAccepted, now, changes);

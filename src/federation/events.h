@@ -68,7 +68,7 @@ enum class Verdict : uint8_t {
 struct Reply {
   Verdict verdict = Verdict::kWaiting;
   std::optional<TaskRow> task;
-  std::string detail;  // why an update was refused
+  std::string detail;  // why this update was refused, also if its task had been refused before
   Time not_before{};
 };
 

@@ -4,11 +4,10 @@
 
 namespace redpoll {
 
-MemoryStore::MemoryStore(NamedTensors weights, UpdateLayout layout, FederationSettings settings)
-    : layout_(std::move(layout)),
-      settings_(std::move(settings)),
+MemoryStore::MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings)
+    : settings_(std::move(settings)),
       weights_(std::make_shared<const NamedTensors>(std::move(weights))),
-      sum_(empty_sum(layout_)) {}
+      sum_(empty_sum(layout)) {}
 
 std::optional<TaskRow> MemoryStore::task(int64_t id) const {
   const auto found = tasks_.find(id);
@@ -48,7 +47,7 @@ Status MemoryStore::apply(const Changes& changes) {
   if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
   if (changes.closing) {
     weights_ = changes.closing->weights;
-    sum_ = empty_sum(layout_);
+    clear(sum_);
     // Sweeping only when the rows have doubled keeps the cost per task level.
     if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }

@@ -13,7 +13,7 @@ namespace redpoll {
 /// One thread at a time may use it. It forgets an ended task once `settings` no longer turn on it.
 class MemoryStore final : public Store {
  public:
-  MemoryStore(NamedTensors weights, UpdateLayout layout, FederationSettings settings);
+  MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings);
 
   JobState state() const override { return state_; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
@@ -31,7 +31,6 @@ class MemoryStore final : public Store {
   void put(const TaskRow& row);
   void forget_old_tasks(Time now);
 
-  UpdateLayout layout_;
   FederationSettings settings_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;

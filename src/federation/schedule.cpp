@@ -30,6 +30,13 @@ double learning_rate_in(const LocalSettings& local, int64_t round, int64_t round
   return schedule.floor + (peak - schedule.floor) * share;
 }
 
+LocalTraining local_training_in(const Job& job, LocalTraining local, int64_t version) {
+  const int64_t rounds = job.federation.rounds;
+  const double rate = learning_rate_in(job.local, std::min(version, rounds - 1), rounds);
+  std::visit([&](auto& rule) { rule.learning_rate = rate; }, local.optimizer.rule);
+  return local;
+}
+
 Status check_schedule(const Job& job) {
   const ScheduleSettings& schedule = job.local.schedule;
   for (const auto& [kind, needed] :

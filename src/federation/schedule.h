@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/result.h"
+#include "data/batches.h"
 #include "federation/job.h"
 
 namespace redpoll {
@@ -13,6 +14,9 @@ double peak_learning_rate(const LocalSettings& local);
 
 /// In this round, from 0, of so many.
 double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds);
+
+/// `local`, with the learning rate of the round that starts from this version.
+LocalTraining local_training_in(const Job& job, LocalTraining local, int64_t version);
 
 /// Refuses a schedule that lacks a key, or whose floor is above its peak.
 Status check_schedule(const Job& job);

@@ -71,7 +71,7 @@ struct TaskCounts {
 struct RoundTally {
   int64_t updates = 0;
   int64_t fresh_weight = 0;  // what their weights would be if none were stale
-  int64_t examples = 0;      // as far as they count
+  int64_t examples = 0;      // of those that report a loss, as far as they count
   double loss_sum = 0;       // each times those examples
   int64_t staleness = 0;
 

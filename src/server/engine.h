@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -34,6 +35,9 @@ class Engine {
   ~Engine() { stop(); }
 
   void post(Work work);
+  /// For brief work. Waking a thread costs more than that, so while the engine's sleeps the caller's stands
+  /// in for it, and may be given the response before this returns. It never waits for a commit.
+  void run_soon(Work work);
   void in_background(Lane lane, std::function<void()> work);
 
   /// Long background work should ask this now and then.
@@ -53,19 +57,28 @@ class Engine {
   void serve();
   bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
   void perform(Work work);
-  void tend();
-  void commit(bool counts_too);
+  Answer answer_to(Work& work);
+  void hold(Work work, Answer answer);
+  void guarded(const std::function<void()>& work);
+  void tend(bool counts_too);
+  void commit(bool counts_too = false);
+  void observe();
   void release(Work work, Answer answer);
 
+  std::mutex turn_;  // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;
   std::vector<Held> held_;
+  std::chrono::steady_clock::time_point held_since_;
+  std::chrono::steady_clock::time_point next_commit_;
+  bool will_commit_ = false;  // the engine's thread wakes for that by itself
 
   mutable std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Work> queue_;
   std::optional<Error> trouble_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> asleep_ = false;
 
   std::array<BackgroundWorker, 3> lanes_;
   std::thread thread_;

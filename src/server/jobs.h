@@ -33,6 +33,11 @@ class Jobs {
   std::optional<std::string> setting(std::string_view name);
   void put_setting(std::string_view name, std::string_view content);
 
+  /// What time does to each job. Call it a few times a second.
+  void tend(Time now);
+  /// Dooms the transaction, for work that broke off in the middle.
+  void abandon(Error error) { database_->fail(std::move(error)); }
+
   /// Ends the transaction. If it fails, all goes back to what is stored.
   Status commit(bool counts_too);
   /// Whether the open transaction holds anything that a reply must wait for.
@@ -45,10 +50,12 @@ class Jobs {
  private:
   explicit Jobs(std::unique_ptr<Database> database) : database_(std::move(database)) {}
 
-  Status reload();
+  void reload();
+  void announce();
 
   std::unique_ptr<Database> database_;
   std::vector<std::unique_ptr<ServedJob>> jobs_;
+  std::vector<std::pair<int64_t, Phase>> announced_;  // for each job, the version and phase last logged
   Pacing pacing_;
   std::optional<Error> trouble_;
 };

@@ -6,6 +6,7 @@
 #include <typeindex>
 
 #include "federation/coordinator.h"
+#include "protocol/messages.h"
 #include "server/access/jwt.h"
 #include "server/package.h"
 #include "server/store/job_store.h"
@@ -19,6 +20,8 @@ struct JobAssets {
   uint32_t program_crc32 = 0;
 };
 
+std::shared_ptr<const JobAssets> assets_of(JobPackage package);
+
 /// The latest time that something went wrong for a reason, in words for an operator.
 struct Complaint {
   Time time{};
@@ -29,7 +32,7 @@ struct Complaint {
 /// Only the engine's thread may use it.
 class ServedJob {
  public:
-  /// `assets` may be null, and are then read from the database when first needed.
+  /// A new job comes with its `assets`. A stored one does not, and reads them when they are first needed.
   static Result<std::unique_ptr<ServedJob>> open(Database& database, JobRecord record,
                                                  JobDefinition definition,
                                                  std::shared_ptr<const JobAssets> assets);
@@ -58,6 +61,8 @@ class ServedJob {
   Update& scratch_update() { return scratch_update_; }
 
   void set_token_hash(std::string hash);
+  /// Takes over the token and the JWT keys of a job that is otherwise the same, if they have changed.
+  Status renew_access(const JobDefinition& given);
 
   /// Counts one of server/funnel.h, and remembers `detail` as its latest example.
   void complain(std::string_view event, const std::string& cohort, Complaint complaint);
@@ -86,6 +91,8 @@ class ServedJob {
   Result<Reply> apply(const Event& event, Time now);
   void count(const Event& event, const Decision& decision, Time now);
   void drop_old_versions();
+  Status read_keys();
+  void use(std::shared_ptr<const JobAssets> assets);
 
   Database& database_;
   JobRecord record_;

@@ -1,4 +1,5 @@
-// Plays the devices' part against the coordinator, one round at a time.
+// Plays the devices' part against the coordinator, one round at a time. Devices are all equally quick, so
+// they report in the order in which they got their tasks.
 #pragma once
 
 #include <cstdint>
@@ -39,24 +40,26 @@ class RoundDriver {
   struct Assignment {
     int64_t device = 0;
     TaskRow task;
+    std::shared_ptr<const NamedTensors> weights;  // of the task's version
     std::shared_ptr<const Dataset> data;
     Reply reply;
     double loss = 0;
   };
 
   Result<Reply> send(const Event& event);
-  Status check_in(LazyShuffle& arrivals, std::vector<Assignment>& waiting);
+  Status check_in(LazyShuffle& arrivals);
   Status run_together(std::span<Assignment> assignments);
-  Status run_one(Worker& worker, Assignment& assignment, const std::shared_ptr<const NamedTensors>& weights);
+  Status run_one(Worker& worker, Assignment& assignment);
   void count(const Assignment& assignment, RoundOutcome& outcome) const;
 
   const Job& job_;
-  LocalTraining local_;
+  const LocalTraining& local_;
   const Fleet& fleet_;
   Workers& workers_;
   Coordinator coordinator_;
   std::mutex mutex_;  // makes an event a transaction
   MemoryStore store_;
+  std::vector<Assignment> waiting_;  // open tasks, oldest first
   Time now_{};
 };
 

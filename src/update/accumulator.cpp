@@ -109,6 +109,13 @@ UpdateSum empty_sum(const UpdateLayout& layout) {
           .counters = std::vector<int64_t>(layout.counters, std::numeric_limits<int64_t>::min())};
 }
 
+void clear(UpdateSum& sum) {
+  std::ranges::fill(sum.differences, 0);
+  std::ranges::fill(sum.values, 0);
+  std::ranges::fill(sum.counters, std::numeric_limits<int64_t>::min());
+  sum.weight = sum.updates = 0;
+}
+
 void accumulate(UpdateSum& sum, const Update& update, int64_t weight) {
   RP_CHECK(weight >= 1 && weight <= kMaxWeight && sum.updates < kMaxUpdates);
   add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);

@@ -49,6 +49,8 @@ struct UpdateSum {
 };
 
 UpdateSum empty_sum(const UpdateLayout& layout);
+/// Makes it empty again, in the same memory.
+void clear(UpdateSum& sum);
 
 /// The update must have no fault, and the sum fewer than `kMaxUpdates`.
 void accumulate(UpdateSum& sum, const Update& update, int64_t weight);

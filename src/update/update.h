@@ -18,6 +18,7 @@ struct Update {
   std::vector<int64_t> counters;   // integer buffers: their new values
   int64_t examples = 0;            // that the device holds
   double loss = 0;                 // the mean over its training
+  bool has_loss = true;            // FLARE's devices report none
 };
 
 enum class PartKind : uint8_t { kDifference, kValue, kCounter };

@@ -94,6 +94,25 @@ def test_a_round_of_whole_batches_is_one_step_on_all_the_data(redpoll, tmp_path)
     assert_close(load_file(tmp_path / "run/model.safetensors"), net.state_dict())
 
 
+def test_an_asynchronous_job_uses_stale_updates_on_any_number_of_threads(redpoll):
+    def summary(threads=1, **changes):
+        keys = settings(federation={"updates_per_round": 2, **changes})
+        return redpoll.json(*SMALL, "--overwrite", "--threads", threads, *keys)
+
+    stale = summary(mode="async")
+    assert (stale["updates"], stale["tasks"]["surplus"]) == (24, 2)
+    assert stale["model_sha256"] == summary(mode="async", threads=3)["model_sha256"]
+    strict = summary(mode="async", max_staleness=0)
+    assert strict["tasks"]["stale"] == 22
+    assert strict["model_sha256"] == summary()["model_sha256"] != stale["model_sha256"]
+
+
+def test_a_job_that_runs_out_of_new_devices_says_so(redpoll):
+    done = redpoll.run(*SMALL, *settings(federation={"device_reuse": "false"}))
+    assert done.returncode == 1
+    assert "round 3 got no update: federation.device_reuse is off" in done.stderr
+
+
 def test_the_run_folder(redpoll, tmp_path):
     summary = redpoll.json(*SMALL)
     run = tmp_path / "run"

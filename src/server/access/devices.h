@@ -19,6 +19,8 @@ struct Denial {
   std::string message;
 };
 
+http::Response refusal_for(const Denial& denial);
+
 /// The device whose credential or JWT this is. A denial is counted.
 std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now);
 

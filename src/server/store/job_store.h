@@ -6,6 +6,7 @@
 
 #include "federation/job.h"
 #include "server/store/database.h"
+#include "server/store/job_summary.h"
 #include "server/store/records.h"
 
 namespace redpoll {
@@ -16,6 +17,9 @@ struct WeightsFile {
   int64_t size = 0;
   uint32_t crc32 = 0;
 };
+
+/// The tensors of such a file, in the order of the layout.
+Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
 
 /// It works inside the database's open transaction, and holds the state, the sum and the counts in memory
 /// until `flush`. A failure to read or write gives an empty answer here, and fails that transaction.
@@ -29,10 +33,12 @@ class JobStore final : public Store {
   void reload();
   /// Writes what is only in memory. Counts that nothing else came with are written only if `counts_too`.
   void flush(bool counts_too);
+  /// Whether there is more than counts to flush.
+  bool has_changes() const { return state_unwritten_; }
   /// Must be called before `weights`, `sum` or an `apply` that changes them. Null lets their memory go.
   void use_layout(const UpdateLayout* layout);
 
-  JobState state() const override { return state_; }
+  JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
   const UpdateSum& sum() const override { return sum_; }
   std::optional<TaskRow> task(int64_t id) const override;
@@ -44,7 +50,7 @@ class JobStore final : public Store {
   std::optional<DeviceRecord> device(const std::string& id) const;
   std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;
   void put_device(const DeviceRecord& device);
-  int64_t enrolled_devices() const { return enrolled_; }
+  int64_t enrolled_devices() const { return summary_.enrolled; }
 
   /// Those whose weights are kept, in rising order.
   std::vector<int64_t> kept_versions() const;
@@ -57,16 +63,16 @@ class JobStore final : public Store {
   std::vector<RoundRecord> rounds(int64_t first, int64_t limit) const;
   void put_score(int64_t version, const Score& score);
   /// The latest version that was scored on the job's evaluation data.
-  std::optional<int64_t> last_scored_version() const { return last_scored_; }
+  std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }
   /// The earliest with the highest accuracy there, or the least loss if there is no accuracy.
-  std::optional<int64_t> best_version() const { return best_; }
+  std::optional<int64_t> best_version() const { return summary_.best; }
 
   /// Past 200 cohorts, new ones count as "other".
   void count(std::string_view event, const std::string& cohort);
   std::vector<FunnelCount> counts() const;
   void add_traffic(int64_t bytes_up, int64_t bytes_down);
-  int64_t bytes_up() const { return bytes_up_; }
-  int64_t bytes_down() const { return bytes_down_; }
+  int64_t bytes_up() const { return summary_.bytes_up; }
+  int64_t bytes_down() const { return summary_.bytes_down; }
 
   /// Small texts by name, for what a route must remember across a restart.
   std::optional<std::string> note(std::string_view name) const;
@@ -81,6 +87,7 @@ class JobStore final : public Store {
   void put_task(const TaskRow& row);
   void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
   void add_device_score(const Changes::Scoring& scoring);
+  void write_sum();
   void write_counts();
   void read_numbers();
 
@@ -88,14 +95,9 @@ class JobStore final : public Store {
   int64_t job_;
   const UpdateLayout* layout_ = nullptr;
 
-  JobState state_;
+  JobSummary summary_;
   std::shared_ptr<const NamedTensors> weights_;
   UpdateSum sum_;
-  int64_t enrolled_ = 0;
-  int64_t bytes_up_ = 0;
-  int64_t bytes_down_ = 0;
-  std::optional<int64_t> last_scored_;
-  std::optional<int64_t> best_;
   std::map<std::string, std::map<std::string, Counter, std::less<>>, std::less<>> counters_;  // by cohort
   bool state_unwritten_ = false;
   bool sum_unwritten_ = false;

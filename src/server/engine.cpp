@@ -1,0 +1,179 @@
+#include "server/engine.h"
+
+namespace redpoll {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr auto kTendEvery = 250ms;
+constexpr auto kCountsEvery = 5s;
+// A commit costs about as much as a few uploads, so while requests come together the next waits for company.
+constexpr auto kCommitSpacing = 10ms;
+// However long the queue, a reply waits no longer than this for others' work.
+constexpr auto kLongestHold = 100ms;
+
+http::Response unavailable(const Engine::Work& work) {
+  if (work.unavailable) return work.unavailable();
+  return refusal_for({ErrorKind::kIo, "the server cannot store anything just now; try again"});
+}
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
+    : jobs_(std::move(jobs)), observers_(std::move(observers)), thread_([this] { serve(); }) {}
+
+void Engine::post(Work work) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (stopping_) return;
+    queue_.push_back(std::move(work));
+  }
+  arrived_.notify_one();
+}
+
+void Engine::run_soon(Work work) {
+  std::unique_lock turn(turn_, std::defer_lock);
+  if (work.on_stored_state || !asleep_ || !turn.try_lock() || jobs_->is_doomed())
+    return post(std::move(work));
+  Answer answer = answer_to(work);
+  const bool waits = answer.waits || jobs_->is_doomed();
+  const bool must_wake = (waits || jobs_->has_changes()) && !std::exchange(will_commit_, true);
+  if (waits) {
+    hold(std::move(work), std::move(answer));
+    turn.unlock();
+  } else {
+    turn.unlock();
+    release(std::move(work), std::move(answer));
+  }
+  if (must_wake) post({.run = [](Jobs&, Time) { return Answer::at_once({}); }});
+}
+
+void Engine::in_background(Lane lane, std::function<void()> work) {
+  lanes_[static_cast<size_t>(lane)].post(std::move(work));
+}
+
+std::optional<Error> Engine::storage_trouble() const {
+  const std::lock_guard lock(mutex_);
+  return trouble_;
+}
+
+void Engine::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  arrived_.notify_one();
+  if (thread_.joinable()) thread_.join();
+  for (BackgroundWorker& lane : lanes_) lane.stop();
+}
+
+void Engine::serve() {
+  Clock::time_point next_tend = Clock::now();
+  Clock::time_point next_counts = next_tend + kCountsEvery;
+  std::deque<Work> batch;
+  std::unique_lock turn(turn_);
+  for (bool goes_on = true; goes_on;) {
+    will_commit_ = jobs_->has_changes();
+    const Clock::time_point until = will_commit_ ? next_commit_ : next_tend;
+    turn.unlock();
+    goes_on = take(batch, until);
+    turn.lock();
+    for (; !batch.empty(); batch.pop_front()) perform(std::move(batch.front()));
+    const Clock::time_point now = Clock::now();
+    if (now >= next_tend || !goes_on) {
+      const bool counts_too = now >= next_counts || !goes_on;
+      if (counts_too) next_counts = now + kCountsEvery;
+      next_tend = now + kTendEvery;
+      tend(counts_too);
+    } else if (!jobs_->has_changes() || now >= next_commit_) {
+      commit();
+    }
+  }
+}
+
+bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
+  std::unique_lock lock(mutex_);
+  asleep_ = true;
+  arrived_.wait_until(lock, until, [&] { return stopping_ || !queue_.empty(); });
+  asleep_ = false;
+  batch.swap(queue_);
+  return !stopping_;
+}
+
+void Engine::guarded(const std::function<void()>& work) {
+  try {
+    if (!jobs_->is_doomed()) work();
+  } catch (const std::exception& error) {
+    jobs_->abandon({ErrorKind::kIo, text("the server failed: ", error.what())});
+  }
+}
+
+void Engine::perform(Work work) {
+  const bool on_stored_state = work.on_stored_state;
+  if (on_stored_state || jobs_->is_doomed()) commit();
+  Answer answer = answer_to(work);
+  if (!answer.waits && !jobs_->is_doomed()) return release(std::move(work), std::move(answer));
+  hold(std::move(work), std::move(answer));
+  if (on_stored_state || jobs_->is_doomed() || Clock::now() >= held_since_ + kLongestHold) commit();
+}
+
+Answer Engine::answer_to(Work& work) {
+  Answer answer;
+  guarded([&] { answer = work.run(*jobs_, wall_time()); });
+  // A request's body goes with its function, and need not wait for the disk.
+  work.run = nullptr;
+  return answer;
+}
+
+void Engine::hold(Work work, Answer answer) {
+  if (held_.empty()) held_since_ = Clock::now();
+  held_.push_back({std::move(work), std::move(answer)});
+}
+
+void Engine::tend(bool counts_too) {
+  guarded([&] { jobs_->tend(wall_time()); });
+  commit(counts_too);
+  observe();
+}
+
+void Engine::commit(bool counts_too) {
+  const bool has_changes = jobs_->has_changes();
+  const bool stored = jobs_->commit(counts_too).ok();
+  if (has_changes || counts_too || !stored) {
+    const std::lock_guard lock(mutex_);
+    trouble_ = jobs_->storage_trouble();
+    // A lone client would only be slowed by waiting.
+    next_commit_ = Clock::now() + (held_.size() + queue_.size() > 1 ? kCommitSpacing : 0ms);
+  }
+  // Observers go first, so that a reply which needs their work finds it in its lane.
+  if (stored && has_changes) observe();
+  for (Held& held : std::exchange(held_, {})) {
+    Answer answer = stored ? std::move(held.answer) : Answer(unavailable(held.work));
+    release(std::move(held.work), std::move(answer));
+  }
+}
+
+void Engine::observe() {
+  for (const Observer& observer : observers_) guarded([&] { observer(*this, *jobs_, wall_time()); });
+}
+
+// On the engine's thread, or a lane's.
+void Engine::release(Work work, Answer answer) {
+  if (answer.engine_work) {
+    work.run = std::move(answer.engine_work);
+    post(std::move(work));
+  } else if (answer.slow_work) {
+    in_background(answer.lane, [this, work = std::move(work), slow_work = std::move(answer.slow_work)] {
+      try {
+        release(work, slow_work());
+      } catch (const std::bad_alloc&) {
+        release(work, refusal_for({ErrorKind::kIo, "the server is out of memory"}));
+      }
+    });
+  } else if (work.respond) {
+    work.respond(std::move(answer.response));
+  }
+}
+
+}  // namespace redpoll

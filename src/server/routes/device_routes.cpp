@@ -1,0 +1,222 @@
+// What devices call under /v1.
+#include <charconv>
+
+#include "federation/device_config.h"
+#include "federation/eligibility.h"
+#include "protocol/json_messages.h"
+#include "protocol/payloads.h"
+#include "server/access/devices.h"
+#include "server/funnel.h"
+#include "server/routes/route.h"
+
+namespace redpoll {
+namespace {
+
+constexpr Duration kIneligibleWait = std::chrono::seconds(30);
+
+// A call from a device that has shown who it is.
+struct Visit {
+  const Call& call;
+  ServedJob& job;
+  std::string device;
+
+  std::string_view body() const { return as_text(call.request.body.view); }
+  /// Of the task or version in the path; -1, which none has, if it is no number.
+  int64_t number() const {
+    const std::string& written = call.parameters.at(1);
+    int64_t parsed = -1;
+    const char* const end = written.data() + written.size();
+    return std::from_chars(written.data(), end, parsed).ptr == end ? parsed : -1;
+  }
+};
+
+http::Response no_such_job(const Call& call) {
+  return http::refusal(404, "no_such_job", text("the server has no job ", quote(call.parameters[0])));
+}
+
+std::variant<Visit, http::Response> visit_of(const Call& call) {
+  ServedJob* job = call.jobs.find(call.parameters[0]);
+  if (job == nullptr) return no_such_job(call);
+  std::variant<std::string, Denial> device = identify(*job, bearer_of(call.request), call.now);
+  if (const auto* denial = std::get_if<Denial>(&device)) return refusal_for(*denial);
+  return Visit{call, *job, std::move(std::get<std::string>(device))};
+}
+
+Answer refuse(ServedJob& job, const Error& error, const std::string& device, Time now) {
+  if (error.kind == ErrorKind::kInvalid)
+    job.complain(funnel::kMalformed, funnel::cohort_of({}), {now, device, error.message});
+  return Answer::at_once(refusal_for(error));
+}
+
+std::function<Answer(const Call&)> for_device(Result<Answer> (*answer)(const Visit&)) {
+  return [answer](const Call& call) {
+    std::variant<Visit, http::Response> found = visit_of(call);
+    if (auto* refusal = std::get_if<http::Response>(&found)) return Answer::at_once(std::move(*refusal));
+    const Visit& visit = std::get<Visit>(found);
+    Result<Answer> outcome = answer(visit);
+    return outcome.ok() ? std::move(*outcome) : refuse(visit.job, outcome.error(), visit.device, call.now);
+  };
+}
+
+template <class Message>
+http::Response reply_with(const Message& message) {
+  return http::json_response(protocol::encode(message));
+}
+
+Answer enrol_device(const Call& call) {
+  ServedJob* job = call.jobs.find(call.parameters[0]);
+  if (job == nullptr) return Answer::at_once(no_such_job(call));
+  Result<protocol::Enrolment> enrolment =
+      protocol::decode<protocol::Enrolment>(as_text(call.request.body.view));
+  if (!enrolment.ok()) return refuse(*job, enrolment.error(), "", call.now);
+  const auto outcome = enrol(*job, std::move(*enrolment), bearer_of(call.request), call.now);
+  if (const auto* denial = std::get_if<Denial>(&outcome)) return Answer::at_once(refusal_for(*denial));
+  http::Response response = reply_with(std::get<protocol::Membership>(outcome));
+  response.headers.emplace_back("Cache-Control", "no-store");
+  return response;
+}
+
+Result<Answer> offer(const Visit& visit, const TaskRow& task) {
+  ServedJob& job = visit.job;
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  const WeightsFile weights = RP_TRY(job.weights_file(task.version));
+  const std::string base = text("/v1/jobs/", job.record().id);
+  const LocalTraining local = job.local_training(*assets, task.version);
+  return reply_with(protocol::TaskReply(
+      protocol::TaskOffer{.id = task.id,
+                          .name = task.kind == TaskKind::kTrain ? "train" : "evaluate",
+                          .job_id = job.record().id,
+                          .version = task.version,
+                          .seed = static_cast<uint64_t>(job.job().seed),
+                          .time_left = std::max(task.deadline - visit.call.now, Time(0)),
+                          .program = {base + "/program", std::ssize(assets->program), assets->program_crc32},
+                          .weights = {text(base, "/weights/", task.version), weights.size, weights.crc32},
+                          .local = local,
+                          .config = device_config(job.job(), local)}));
+}
+
+Answer wait(const Visit& visit, std::string_view reason, Duration at_least = {}, std::string message = "") {
+  const Duration delay = at_least + visit.call.jobs.pacing().next_wait(visit.call.now);
+  return Answer::at_once(
+      reply_with(protocol::TaskReply(protocol::Wait{std::string(reason), std::move(message), delay})));
+}
+
+Answer farewell(std::string_view reason) {
+  return reply_with(protocol::TaskReply(protocol::Farewell{std::string(reason)}));
+}
+
+Result<Answer> check_in(const Visit& visit) {
+  ServedJob& job = visit.job;
+  const Time now = visit.call.now;
+  const auto request =
+      RP_TRY(protocol::decode<protocol::TaskRequest>(visit.body().empty() ? "{}" : visit.body()));
+  if (std::optional<std::string> unmet = job.turn_away(visit.device, request.info, now))
+    return wait(visit, funnel::kIneligible, kIneligibleWait, std::move(*unmet));
+  // A job that is over turns nobody away, yet may still have its last version scored.
+  const bool can_evaluate =
+      request.can_evaluate && !unmet_requirement(job.job().serving.require, request.info);
+  const Reply reply =
+      RP_TRY(job.handle(CheckIn{visit.device, can_evaluate, funnel::cohort_of(request.info)}, now));
+  switch (reply.verdict) {
+    case Verdict::kTask: return offer(visit, *reply.task);
+    case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull);
+    case Verdict::kTookPart: return wait(visit, funnel::kTookPart);
+    case Verdict::kTooSoon: return wait(visit, funnel::kTooSoon, reply.not_before - now);
+    case Verdict::kPaused: return wait(visit, funnel::kPaused);
+    case Verdict::kUsed: return farewell(funnel::kUsed);
+    default: return farewell(name_of(job.state().phase));
+  }
+}
+
+Answer download(const Visit& visit, http::SharedBytes bytes, uint32_t crc32) {
+  const auto size = static_cast<int64_t>(bytes.view.size());
+  std::string etag = text('"', visit.job.record().id, '-', size, '-', crc32, '"');
+  http::Response response{
+      .content_type = "application/octet-stream", .body = {std::move(bytes)}, .etag = etag};
+  // A download that resumes was counted when it began.
+  const bool is_whole =
+      !visit.call.request.header("range") && visit.call.request.header("if-none-match") != etag;
+  if (is_whole) visit.job.store().add_traffic(0, size);
+  return Answer::at_once(std::move(response));
+}
+
+Result<Answer> get_program(const Visit& visit) {
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(visit.job.assets());
+  return download(visit, {assets->program, assets}, assets->program_crc32);
+}
+
+Result<Answer> get_weights(const Visit& visit) {
+  const Result<WeightsFile> file = visit.job.weights_file(visit.number());
+  if (!file.ok()) return Answer::at_once(http::refusal(404, "no_such_version", file.error().message));
+  return download(visit, {*file->bytes, file->bytes}, file->crc32);
+}
+
+Answer receipt(const Reply& reply) {
+  if (reply.verdict == Verdict::kUnknownTask)
+    return Answer::at_once(http::refusal(404, "unknown_task", "this device holds no such task"));
+  const std::string outcome(reply.task ? name_of(reply.task->state) : "superseded");
+  if (!reply.detail.empty()) return http::refusal(422, outcome, reply.detail);
+  return reply_with(protocol::Receipt{outcome, reply.verdict == Verdict::kEndedBefore});
+}
+
+// Only a device that has had a task may send much.
+http::Admission admit_update(const Call& call) {
+  std::variant<Visit, http::Response> found = visit_of(call);
+  if (auto* refusal = std::get_if<http::Response>(&found)) return {.refusal = std::move(*refusal)};
+  const Visit& visit = std::get<Visit>(found);
+  if (!visit.job.store().latest_task_of(visit.device, TaskKind::kTrain)) {
+    const Result<Reply> reply = visit.job.handle(Upload{visit.device, visit.number()}, call.now);
+    return {.refusal = reply.ok() ? receipt(*reply).response : refusal_for(reply.error())};
+  }
+  const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
+  if (!assets.ok()) return {.refusal = refusal_for(assets.error())};
+  return {protocol::max_update_bytes(*(*assets)->package.model, (*assets)->package.layout)};
+}
+
+Result<Answer> put_update(const Visit& visit) {
+  ServedJob& job = visit.job;
+  const JobPackage& package = RP_TRY(job.assets())->package;
+  const ByteView body = visit.call.request.body.view;
+  job.store().add_traffic(std::ssize(body), 0);
+  Update& update = job.scratch_update();
+  update.has_loss = true;
+  std::optional<UpdateFault> fault =
+      RP_TRY(protocol::decode_update(body, *package.model, package.layout, update));
+  return receipt(
+      RP_TRY(job.handle(Upload{visit.device, visit.number(), &update, std::move(fault)}, visit.call.now)));
+}
+
+Result<Answer> put_score(const Visit& visit) {
+  const ScoreReport report{visit.device, visit.number(), RP_TRY(protocol::decode<Score>(visit.body()))};
+  return receipt(RP_TRY(visit.job.handle(report, visit.call.now)));
+}
+
+Result<Answer> decline(const Visit& visit) {
+  const auto [reason, message] = RP_TRY(protocol::decode<protocol::Declination>(visit.body()));
+  const bool interrupted = reason == "interrupted";
+  const Reply reply =
+      RP_TRY(visit.job.handle(Decline{visit.device, visit.number(), interrupted}, visit.call.now));
+  if (reply.verdict == Verdict::kEnded && !interrupted) {
+    constexpr size_t kLongestMessage = 500;
+    const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported";
+    visit.job.complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
+                       {visit.call.now, visit.device, message.substr(0, kLongestMessage)});
+  }
+  return receipt(reply);
+}
+
+}  // namespace
+
+std::vector<Route> device_routes() {
+  return {
+      {"POST", "/v1/jobs/{}/check-in", for_device(check_in)},
+      {"POST", "/v1/jobs/{}/enrol", enrol_device},
+      {"GET", "/v1/jobs/{}/program", for_device(get_program)},
+      {"GET", "/v1/jobs/{}/weights/{}", for_device(get_weights)},
+      {"PUT", "/v1/jobs/{}/tasks/{}/update", for_device(put_update), admit_update},
+      {"PUT", "/v1/jobs/{}/tasks/{}/score", for_device(put_score)},
+      {"POST", "/v1/jobs/{}/tasks/{}/decline", for_device(decline)},
+  };
+}
+
+}  // namespace redpoll

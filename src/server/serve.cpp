@@ -1,0 +1,110 @@
+#include "server/serve.h"
+
+#include <algorithm>
+
+#include "server/access/secrets.h"
+#include "server/admin/admin_routes.h"
+#include "server/flare/encoder.h"
+#include "server/log.h"
+#include "server/observers/observers.h"
+#include "server/router.h"
+#include "server/state_folder.h"
+
+namespace redpoll {
+namespace {
+
+Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options) {
+  if (options.jobs.empty() && !options.overrides.empty()) return invalid("--set needs a job file to change");
+  std::vector<JobPackage> packages;
+  for (const std::string& path : options.jobs) {
+    const Job job = RP_TRY(load_job(path, options.overrides));
+    for (const JobPackage& earlier : packages) {
+      if (earlier.definition.job.name != job.name) continue;
+      return invalid(path, ": its name ", quote(job.name), " is also that of ",
+                     earlier.definition.job.source);
+    }
+    packages.push_back(RP_TRY(package_job(job)));
+  }
+  return packages;
+}
+
+Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
+  const ServedJob* stored = jobs.find(given.job.name);
+  if (stored == nullptr) return {};
+  const std::vector<std::string> differences = definition_differences(stored->definition(), given);
+  if (differences.empty()) return {};
+  return invalid(
+      given.job.source, ": it differs from the stored job ", quote(given.job.name), ", which is at round ",
+      stored->state().version, ": ", join(differences, "; "),
+      ". To go on with the stored job, undo that or leave the file out; to start afresh, give the job "
+      "another name or use another state folder");
+}
+
+// The file comes first: after a crash between the two, the next start simply makes another.
+Result<std::string> make_token(const std::string& path, std::string_view event) {
+  const std::string token = new_secret();
+  RP_TRY(write_secret_file(path, token + "\n"));
+  log_event(LogLevel::kInfo, event, {{"file", path}});
+  return hash_secret(token);
+}
+
+Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
+  const JobDefinition& definition = package.definition;
+  if (ServedJob* stored = jobs.find(definition.job.name)) return stored->renew_access(definition);
+  std::string token_hash = definition.token_hash;
+  if (token_hash.empty() && definition.job.serving.access == "token")
+    token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
+  const Bytes encoded = encode_package(package);
+  RP_TRY(jobs.add(std::move(package), encoded, std::move(token_hash), wall_time()));
+  return {};
+}
+
+Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, const StateFolder& folder) {
+  constexpr std::string_view kSetting = "admin_token_hash";
+  if (!options.admin_token.empty()) return hash_secret(options.admin_token);
+  if (std::optional<std::string> hash = jobs.setting(kSetting)) return std::move(*hash);
+  std::string hash = RP_TRY(make_token(folder.admin_token(), "admin_token_written"));
+  jobs.put_setting(kSetting, hash);
+  return hash;
+}
+
+// A full disk does not stop the stored jobs from starting, but a damaged state does.
+Status resume_jobs(Jobs& jobs) {
+  for (const std::unique_ptr<ServedJob>& job : jobs.all()) RP_TRY(job->handle(Control::kStart, wall_time()));
+  return {};
+}
+
+std::vector<Route> all_routes() {
+  std::vector<Route> routes = device_routes();
+  std::ranges::move(flare_routes(), std::back_inserter(routes));
+  std::ranges::move(admin_routes(), std::back_inserter(routes));
+  return routes;
+}
+
+}  // namespace
+
+Status serve(ServeOptions options) {
+  std::vector<JobPackage> packages = RP_TRY(package_jobs(options));
+  const StateFolder folder = RP_TRY(StateFolder::claim(options.state));
+  if (options.http.spool.empty()) options.http.spool = options.state;
+  const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
+
+  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database()))));
+  for (const JobPackage& package : packages) RP_TRY(check_unchanged(*jobs, package.definition));
+  for (JobPackage& package : packages) RP_TRY(adopt(*jobs, std::move(package), folder));
+  const std::string admin_hash = RP_TRY(admin_token_hash(*jobs, options, folder));
+  RP_TRY(jobs->commit(false));
+  RP_TRY(resume_jobs(*jobs));
+
+  const size_t count = jobs->all().size();
+  Engine engine(std::move(jobs),
+                {flare_encoder(), background_evaluation(), tensorboard_writer(folder.tensorboard())});
+  Router router(engine, all_routes(), admin_hash);
+  log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
+  Status status = server->run(router);
+  engine.stop();
+  log_event(LogLevel::kInfo, "stopped");
+  return status;
+}
+
+}  // namespace redpoll

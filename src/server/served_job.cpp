@@ -1,0 +1,242 @@
+#include "server/served_job.h"
+
+#include "federation/eligibility.h"
+#include "federation/schedule.h"
+#include "formats/crc32.h"
+#include "protocol/payloads.h"
+#include "server/funnel.h"
+#include "server/log.h"
+#include "server/store/blobs.h"
+
+namespace redpoll {
+namespace {
+
+constexpr int64_t kCachedBytes = 16 << 20;
+constexpr int64_t kMaxUnscored = 64;  // versions that wait for an evaluation which has fallen behind
+constexpr int kTendsBeforeUnloading = 240;
+
+std::string_view funnel_event(const Reply& reply, bool is_new) {
+  switch (reply.verdict) {
+    case Verdict::kTask:
+      if (!is_new) return funnel::kTaskAgain;
+      return reply.task->kind == TaskKind::kTrain ? funnel::kTask : funnel::kEvaluationTask;
+    case Verdict::kRoundFull: return funnel::kRoundFull;
+    case Verdict::kTookPart: return funnel::kTookPart;
+    case Verdict::kTooSoon: return funnel::kTooSoon;
+    case Verdict::kUsed: return funnel::kUsed;
+    case Verdict::kPaused: return funnel::kPaused;
+    default: return funnel::kJobOver;
+  }
+}
+
+std::string end_of(const TaskRow& row) {
+  return text(row.kind == TaskKind::kTrain ? "" : funnel::kEvaluation, name_of(row.state));
+}
+
+const std::string* sender_of_result(const Event& event) {
+  if (const auto* upload = std::get_if<Upload>(&event)) return &upload->device;
+  const auto* report = std::get_if<ScoreReport>(&event);
+  return report == nullptr ? nullptr : &report->device;
+}
+
+}  // namespace
+
+std::shared_ptr<const JobAssets> assets_of(JobPackage package) {
+  Bytes program = protocol::encode_program(*package.model, package.layout);
+  const uint32_t crc32 = crc32_of(program);
+  return std::make_shared<const JobAssets>(JobAssets{std::move(package), std::move(program), crc32});
+}
+
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file) {
+  Model model = *assets.package.model;
+  set_weights(model, assets.package.layout, RP_TRY(weights_in(weights_file, assets.package.layout)));
+  return model;
+}
+
+ServedJob::ServedJob(Database& database, JobRecord record, JobDefinition definition)
+    : database_(database),
+      record_(std::move(record)),
+      definition_(std::move(definition)),
+      store_(database, record_.key),
+      coordinator_(job().federation, job().evaluation, {}) {}
+
+Result<std::unique_ptr<ServedJob>> ServedJob::open(Database& database, JobRecord record,
+                                                   JobDefinition definition,
+                                                   std::shared_ptr<const JobAssets> assets) {
+  std::unique_ptr<ServedJob> job(new ServedJob(database, std::move(record), std::move(definition)));
+  RP_TRY(job->read_keys());
+  if (assets) {
+    job->store_.create(weights_of(*assets->package.model, assets->package.layout), job->record_.created);
+    job->use(std::move(assets));
+  } else {
+    job->store_.reload();
+  }
+  return job;
+}
+
+Status ServedJob::read_keys() {
+  jwt_verifier_.reset();
+  if (definition_.jwt_keys.empty()) return {};
+  const ServingSettings& serving = job().serving;
+  jwt_verifier_ =
+      RP_TRY(JwtVerifier::create(definition_.jwt_keys, serving.jwt_issuer,
+                                 serving.jwt_audience.empty() ? job().name : serving.jwt_audience));
+  return {};
+}
+
+void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
+  assets_ = std::move(assets);
+  coordinator_ = {job().federation, job().evaluation, assets_ ? assets_->package.layout : UpdateLayout()};
+  store_.use_layout(assets_ ? &assets_->package.layout : nullptr);
+}
+
+Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
+  idle_tends_ = 0;
+  if (assets_) return assets_;
+  const BlobKey key{record_.key, BlobKind::kPackage};
+  Bytes encoded(blob_size(database_, key));
+  read_blob(database_, key, encoded);
+  if (database_.failure()) return *database_.failure();
+  use(assets_of(RP_TRY(decode_package(encoded, false).within("the stored job ", quote(record_.name)))));
+  return assets_;
+}
+
+int64_t ServedJob::free_places() const { return coordinator_.free_places(state()); }
+
+Reply ServedJob::preview(const CheckIn& check_in, Time now) const {
+  return coordinator_.decide(store_, check_in, now).reply;
+}
+
+std::optional<std::string> ServedJob::turn_away(const std::string& device, const protocol::DeviceInfo& info,
+                                                Time now) {
+  std::optional<std::string> unmet = unmet_requirement(job().serving.require, info);
+  if (!unmet || is_over(state().phase)) return std::nullopt;
+  const std::string cohort = funnel::cohort_of(info);
+  last_check_in_ = now;
+  store_.count(funnel::kCheckIn, cohort);
+  complain(funnel::kIneligible, cohort, {now, device, *unmet});
+  return unmet;
+}
+
+Result<Reply> ServedJob::handle(const Event& event, Time now) {
+  if (!is_over(state().phase)) RP_TRY(assets());
+  Reply reply = RP_TRY(apply(event, now));
+  if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
+    RP_TRY(apply(Tick{}, now));
+  return reply;
+}
+
+Result<Reply> ServedJob::apply(const Event& event, Time now) {
+  // After a failure the store may lack what a decision needs.
+  if (database_.failure()) return *database_.failure();
+  Decision decision = coordinator_.decide(store_, event, now);
+  RP_TRY(store_.apply(decision.changes));
+  count(event, decision, now);
+  if (decision.changes.closing) drop_old_versions();
+  return std::move(decision.reply);
+}
+
+void ServedJob::count(const Event& event, const Decision& decision, Time now) {
+  const Reply& reply = decision.reply;
+  if (const auto* check_in = std::get_if<CheckIn>(&event)) {
+    last_check_in_ = now;
+    store_.count(funnel::kCheckIn, check_in->cohort);
+    store_.count(funnel_event(reply, !decision.changes.tasks.empty()), check_in->cohort);
+  } else if (!reply.detail.empty()) {
+    complain(end_of(*reply.task), reply.task->cohort, {now, reply.task->device, reply.detail});
+  } else if (!decision.changes.tasks.empty()) {
+    for (const TaskRow& row : decision.changes.tasks) {
+      store_.count(end_of(row), row.cohort);
+      if (row.state == TaskState::kExpired || row.state == TaskState::kStale)
+        complaints_[end_of(row)] = {now, row.device};
+    }
+  } else if (const std::string* device = sender_of_result(event)) {
+    const std::string cohort = reply.task ? reply.task->cohort : funnel::cohort_of({});
+    if (reply.verdict == Verdict::kUnknownTask)
+      return complain(funnel::kUnknownTask, cohort, {now, *device, "the device holds no such task"});
+    const bool is_late = reply.task && reply.task->state != TaskState::kAccepted;
+    store_.count(is_late ? funnel::kLate : funnel::kRepeated, cohort);
+    if (is_late) complaints_[std::string(funnel::kLate)] = {now, *device};
+  }
+}
+
+void ServedJob::complain(std::string_view event, const std::string& cohort, Complaint complaint) {
+  store_.count(event, cohort);
+  log_event(event == funnel::kIneligible ? LogLevel::kDebug : LogLevel::kWarning, event,
+            {{"job", record_.name}, {"device", complaint.device}, {"detail", complaint.detail}});
+  complaints_[std::string(event)] = std::move(complaint);
+}
+
+Result<WeightsFile> ServedJob::weights_file(int64_t version) {
+  idle_tends_ = 0;
+  if (const auto found = cached_weights_.find(version); found != cached_weights_.end()) return found->second;
+  // One that is still being sent stays, or the next device would get a copy of its own.
+  int64_t cached = 0;
+  for (const auto& [held, file] : cached_weights_) cached += file.size;
+  std::erase_if(cached_weights_, [&](const auto& entry) {
+    const bool is_idle = entry.second.bytes.use_count() == 1;
+    if (!is_idle || (cached <= kCachedBytes && entry.first + 2 > state().version)) return false;
+    cached -= entry.second.size;
+    return true;
+  });
+  const std::optional<WeightsFile> file = store_.weights_file(version, true);
+  if (!file) return Error{ErrorKind::kNotFound, text("version ", version, " of the model is not kept")};
+  return cached_weights_[version] = *file;
+}
+
+LocalTraining ServedJob::local_training(const JobAssets& assets, int64_t version) const {
+  return local_training_in(job(), assets.package.local, version);
+}
+
+void ServedJob::set_token_hash(std::string hash) {
+  record_.token_hash = std::move(hash);
+  database_.write("UPDATE jobs SET token_hash = ? WHERE job = ?", {record_.token_hash, record_.key});
+}
+
+Status ServedJob::renew_access(const JobDefinition& given) {
+  const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
+  if (!has_new_token && given.jwt_keys == definition_.jwt_keys) return {};
+  if (has_new_token) set_token_hash(given.token_hash);
+  definition_ = given;
+  database_.write("UPDATE jobs SET definition = ? WHERE job = ?", {encode_definition(given), record_.key});
+  return read_keys();
+}
+
+void ServedJob::reload() {
+  attachments_.clear();
+  cached_weights_.clear();
+  swept_ = {-1, -1};
+  database_.read("SELECT token_hash FROM jobs WHERE job = ?", {record_.key},
+                 [&](const SqlRow& row) { record_.token_hash = row.words(0); });
+  store_.reload();
+}
+
+void ServedJob::drop_old_versions() {
+  const int64_t version = state().version;
+  const int64_t last_scored = store_.last_scored_version().value_or(-1);
+  if (std::exchange(swept_, {version, last_scored}) == std::pair(version, last_scored)) return;
+  std::vector<int64_t> spared = {store_.best_version().value_or(version),
+                                 coordinator_.scored_version(state()).value_or(version)};
+  const int64_t every = job().evaluation.every;
+  for (int64_t i = 0; i < kMaxUnscored && !definition_.evaluation_sha256.empty(); ++i) {
+    const int64_t due = (version / every - i) * every;
+    if (due > last_scored) spared.push_back(due);
+  }
+  store_.drop_versions(version + 1 - job().federation.keep_versions, spared);
+  std::erase_if(cached_weights_, [&](const auto& entry) { return !store_.weights_file(entry.first, false); });
+}
+
+Status ServedJob::tend(Time now) {
+  const JobState before = state();
+  if (!is_over(before.phase) || before.evaluations[TaskState::kOpen] > 0) RP_TRY(handle(Tick{}, now));
+  drop_old_versions();
+  if (idle_tends_ < kTendsBeforeUnloading && ++idle_tends_ == kTendsBeforeUnloading) {
+    attachments_.clear();
+    cached_weights_.clear();
+    scratch_update_ = {};
+    use(nullptr);
+  }
+  return {};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,93 @@
+// A job's devices and their tasks.
+#include "server/store/job_store.h"
+
+namespace redpoll {
+namespace {
+
+std::vector<TaskRow> read_tasks(Database& database, const char* sql, SqlValues values) {
+  std::vector<TaskRow> rows;
+  database.read(sql, values, [&](const SqlRow& row) {
+    if (static_cast<uint64_t>(row.integer(5)) >= kTaskStates)
+      return database.fail({ErrorKind::kIo, "the stored state is damaged: a task is in no known state"});
+    rows.push_back({row.integer(1), std::string(row.words(2)), row.integer(3), Time(row.integer(4)),
+                    static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
+                    Time(row.integer(7)), std::string(row.words(8))});
+  });
+  return rows;
+}
+
+std::optional<TaskRow> only(std::vector<TaskRow> rows) {
+  if (rows.empty()) return std::nullopt;
+  return std::move(rows.front());
+}
+
+std::optional<DeviceRecord> read_device(Database& database, const char* sql, SqlValues values) {
+  std::optional<DeviceRecord> device;
+  database.read(sql, values, [&](const SqlRow& row) {
+    device = {std::string(row.words(1)), std::string(row.words(2)), Time(row.integer(3)),
+              row.integer(4) != 0};
+  });
+  return device;
+}
+
+}  // namespace
+
+std::optional<TaskRow> JobStore::task(int64_t id) const {
+  return only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND id = ?", {job_, id}));
+}
+
+std::optional<TaskRow> JobStore::latest_task_of(const std::string& device, TaskKind kind) const {
+  return only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
+                         {job_, device, static_cast<int64_t>(kind)}));
+}
+
+// Left to itself, SQLite may walk all of a job's tasks by their primary key.
+std::vector<TaskRow> JobStore::open_tasks(Time due) const {
+  return read_tasks(database_,
+                    "SELECT * FROM tasks INDEXED BY open_tasks_by_deadline"
+                    " WHERE job = ? AND state = 0 AND deadline <= ?",
+                    {job_, due.count()});
+}
+
+std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
+  return read_tasks(database_,
+                    "SELECT * FROM tasks INDEXED BY open_tasks_by_version"
+                    " WHERE job = ? AND state = 0 AND version < ? AND kind = 0",
+                    {job_, version});
+}
+
+void JobStore::put_task(const TaskRow& row) {
+  if (row.state != TaskState::kOpen) {
+    return database_.write("UPDATE tasks SET state = ?, ended = ? WHERE job = ? AND id = ?",
+                           {static_cast<int64_t>(row.state), row.ended.count(), job_, row.id});
+  }
+  const auto kind = static_cast<int64_t>(row.kind);
+  database_.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
+  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?)",
+                  {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort});
+}
+
+std::optional<DeviceRecord> JobStore::device(const std::string& id) const {
+  return read_device(database_, "SELECT * FROM devices WHERE job = ? AND id = ?", {job_, id});
+}
+
+std::optional<DeviceRecord> JobStore::device_with_credential(const std::string& hash) const {
+  return read_device(
+      database_,
+      "SELECT * FROM devices INDEXED BY devices_by_credential WHERE job = ? AND credential_hash = ?",
+      {job_, hash});
+}
+
+void JobStore::put_device(const DeviceRecord& device) {
+  const std::optional<DeviceRecord> before = this->device(device.id);
+  const bool enrolled = !device.credential_hash.empty();
+  summary_.enrolled += (enrolled ? 1 : 0) - (before && !before->credential_hash.empty() ? 1 : 0);
+  state_unwritten_ = true;
+  database_.write(
+      "INSERT INTO devices VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, id) DO UPDATE SET"
+      " credential_hash = excluded.credential_hash, expires = excluded.expires, revoked = excluded.revoked",
+      {job_, device.id, enrolled ? SqlValue(device.credential_hash) : SqlValue(), device.expires.count(),
+       int64_t{device.revoked}});
+}
+
+}  // namespace redpoll

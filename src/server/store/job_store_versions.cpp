@@ -1,0 +1,133 @@
+// A job's history: its versions' weights, the rounds that made them, and their scores.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/crc32.h"
+#include "formats/safetensors.h"
+#include "server/store/blobs.h"
+#include "server/store/job_store.h"
+
+namespace redpoll {
+namespace {
+
+void add_score(Database& database, int64_t job, int64_t version, bool by_devices, const Score& score) {
+  database.write(
+      "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1) ON CONFLICT (job, version, by_devices) DO "
+      "UPDATE SET"
+      " examples = scores.examples + excluded.examples, loss_weight = scores.loss_weight + "
+      "excluded.loss_weight,"
+      " loss_sum = scores.loss_sum + excluded.loss_sum, labels = scores.labels + excluded.labels,"
+      " correct = scores.correct + excluded.correct, reports = scores.reports + 1",
+      {job, version, int64_t{by_devices}, score.examples, score.loss_weight, score.loss_sum, score.labels,
+       score.correct});
+}
+
+bool is_better(const Score& score, const Score& best) {
+  return score.accuracy() ? score.accuracy() > best.accuracy() : score.loss() < best.loss();
+}
+
+}  // namespace
+
+Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout) {
+  std::unordered_map<std::string, Tensor> by_name;
+  for (NamedTensor& stored : RP_TRY(read_safetensors(file))) by_name[stored.name] = std::move(stored.tensor);
+  NamedTensors weights;
+  for (const UpdatePart& part : layout.parts) {
+    const auto found = by_name.find(part.name);
+    if (found == by_name.end() || static_cast<size_t>(found->second.size()) != part.size)
+      return invalid("the weights lack ", quote(part.name));
+    weights.push_back({part.name, std::move(found->second)});
+  }
+  return weights;
+}
+
+void JobStore::put_version(const NamedTensors& weights, const RoundTally& tally, Time now) {
+  const Bytes file = write_safetensors(weights);
+  const int64_t version = state().version;
+  write_blob(database_, {job_, BlobKind::kWeights, version}, file);
+  database_.write("INSERT INTO versions VALUES (?, ?, ?, ?)",
+                  {job_, version, std::ssize(file), int64_t{crc32_of(file)}});
+  database_.write("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                  {job_, version, now.count(), tally.updates, tally.fresh_weight, tally.examples,
+                   tally.loss_sum, tally.staleness, bytes_up(), bytes_down()});
+}
+
+std::vector<int64_t> JobStore::kept_versions() const {
+  std::vector<int64_t> versions;
+  database_.read("SELECT version FROM versions WHERE job = ? ORDER BY version", {job_},
+                 [&](const SqlRow& row) { versions.push_back(row.integer(0)); });
+  return versions;
+}
+
+std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_bytes) const {
+  std::optional<WeightsFile> file;
+  database_.read("SELECT size, crc32 FROM versions WHERE job = ? AND version = ?", {job_, version},
+                 [&](const SqlRow& row) {
+                   file = {nullptr, row.integer(0), static_cast<uint32_t>(row.integer(1))};
+                 });
+  if (!file || !with_bytes) return file;
+  const BlobKey key{job_, BlobKind::kWeights, version};
+  Bytes bytes(blob_size(database_, key));
+  read_blob(database_, key, bytes);
+  if (crc32_of(bytes) != file->crc32)
+    database_.fail(
+        {ErrorKind::kIo, text("the stored state is damaged: version ", version, " fails its checksum")});
+  if (database_.failure()) return std::nullopt;
+  file->bytes = std::make_shared<const Bytes>(std::move(bytes));
+  return file;
+}
+
+void JobStore::drop_versions(int64_t first, const std::vector<int64_t>& spared) {
+  std::vector<int64_t> unused;
+  database_.read(
+      "SELECT version FROM versions WHERE job = ? AND version < ? AND NOT EXISTS (SELECT 1 FROM tasks"
+      " INDEXED BY open_tasks_by_version WHERE tasks.job = versions.job AND tasks.version = versions.version"
+      " AND state = 0)",
+      {job_, first}, [&](const SqlRow& row) { unused.push_back(row.integer(0)); });
+  for (const int64_t version : unused) {
+    if (std::ranges::count(spared, version) > 0) continue;
+    delete_blob(database_, {job_, BlobKind::kWeights, version});
+    database_.write("DELETE FROM versions WHERE job = ? AND version = ?", {job_, version});
+  }
+}
+
+std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
+  std::vector<RoundRecord> records;
+  database_.read(
+      "SELECT * FROM rounds WHERE job = ? AND version >= ? ORDER BY version LIMIT ?", {job_, first, limit},
+      [&](const SqlRow& row) {
+        const RoundTally tally{row.integer(3), row.integer(4), row.integer(5), row.real(6), row.integer(7)};
+        records.push_back({row.integer(1), Time(row.integer(2)), tally, row.integer(8), row.integer(9)});
+      });
+  if (records.empty()) return records;
+  database_.read("SELECT * FROM scores WHERE job = ? AND version BETWEEN ? AND ?",
+                 {job_, records.front().version, records.back().version}, [&](const SqlRow& row) {
+                   RoundRecord& record =
+                       *std::ranges::lower_bound(records, row.integer(1), {}, &RoundRecord::version);
+                   const bool by_devices = row.integer(2) != 0;
+                   (by_devices ? record.device_score : record.score) =
+                       Score{row.integer(3), row.integer(4), row.real(5), row.integer(6), row.integer(7)};
+                   if (by_devices) record.scoring_devices = row.integer(8);
+                 });
+  return records;
+}
+
+void JobStore::put_score(int64_t version, const Score& score) {
+  if (summary_.last_scored >= version) return;
+  // SQLite has no NaN, and a loss that is none is no better than an infinite one.
+  Score stored = score;
+  if (std::isnan(stored.loss_sum)) stored.loss_sum = std::numeric_limits<double>::infinity();
+  add_score(database_, job_, version, false, stored);
+  const std::vector<RoundRecord> best =
+      summary_.best ? rounds(*summary_.best, 1) : std::vector<RoundRecord>();
+  const bool is_best = best.empty() || !best[0].score || is_better(stored, *best[0].score);
+  if (is_best && weights_file(version, false)) summary_.best = version;
+  summary_.last_scored = version;
+  state_unwritten_ = true;
+}
+
+void JobStore::add_device_score(const Changes::Scoring& scoring) {
+  add_score(database_, job_, scoring.version, true, scoring.score);
+}
+
+}  // namespace redpoll

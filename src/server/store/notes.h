@@ -1,0 +1,24 @@
+// Small texts by name, of a job or of the server.
+#pragma once
+
+#include "server/store/database.h"
+
+namespace redpoll {
+
+/// In place of a job's key, for the server's own.
+constexpr int64_t kNoJob = 0;
+
+inline std::optional<std::string> read_note(Database& database, int64_t job, std::string_view name) {
+  std::optional<std::string> content;
+  database.read("SELECT content FROM notes WHERE job = ? AND name = ?", {job, name},
+                [&](const SqlRow& row) { content = row.words(0); });
+  return content;
+}
+
+inline void write_note(Database& database, int64_t job, std::string_view name, std::string_view content) {
+  database.write(
+      "INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (job, name) DO UPDATE SET content = excluded.content",
+      {job, name, content});
+}
+
+}  // namespace redpoll

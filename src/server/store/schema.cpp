@@ -1,0 +1,54 @@
+#include "server/store/schema.h"
+
+namespace redpoll {
+namespace {
+
+constexpr const char* kSteps[] = {R"sql(
+CREATE TABLE jobs (
+  job INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, created INTEGER NOT NULL,
+  token_hash TEXT NOT NULL, definition TEXT NOT NULL);
+CREATE TABLE summaries (job INTEGER PRIMARY KEY, summary TEXT NOT NULL);
+
+-- The package, the open round's sum, and each kept version's weights, in parts.
+CREATE TABLE blobs (
+  job INTEGER NOT NULL, kind INTEGER NOT NULL, number INTEGER NOT NULL, part INTEGER NOT NULL,
+  bytes BLOB NOT NULL, PRIMARY KEY (job, kind, number, part));
+CREATE TABLE versions (
+  job INTEGER, version INTEGER, size INTEGER NOT NULL, crc32 INTEGER NOT NULL,
+  PRIMARY KEY (job, version)) WITHOUT ROWID;
+
+CREATE TABLE rounds (
+  job INTEGER, version INTEGER, closed INTEGER NOT NULL, updates INTEGER NOT NULL,
+  fresh_weight INTEGER NOT NULL, examples INTEGER NOT NULL, loss_sum REAL NOT NULL,
+  staleness INTEGER NOT NULL, bytes_up INTEGER NOT NULL, bytes_down INTEGER NOT NULL,
+  PRIMARY KEY (job, version)) WITHOUT ROWID;
+CREATE TABLE scores (
+  job INTEGER, version INTEGER, by_devices INTEGER, examples INTEGER NOT NULL, loss_weight INTEGER NOT NULL,
+  loss_sum REAL NOT NULL, labels INTEGER NOT NULL, correct INTEGER NOT NULL, reports INTEGER NOT NULL,
+  PRIMARY KEY (job, version, by_devices)) WITHOUT ROWID;
+
+-- Each device's latest task of each kind. State 0 is open.
+CREATE TABLE tasks (
+  job INTEGER, id INTEGER, device TEXT NOT NULL, version INTEGER NOT NULL, deadline INTEGER NOT NULL,
+  state INTEGER NOT NULL, kind INTEGER NOT NULL, ended INTEGER NOT NULL, cohort TEXT NOT NULL,
+  PRIMARY KEY (job, id)) WITHOUT ROWID;
+CREATE UNIQUE INDEX tasks_by_device ON tasks (job, device, kind);
+CREATE INDEX open_tasks_by_deadline ON tasks (job, deadline) WHERE state = 0;
+CREATE INDEX open_tasks_by_version ON tasks (job, version) WHERE state = 0;
+
+CREATE TABLE devices (
+  job INTEGER, id TEXT, credential_hash TEXT, expires INTEGER NOT NULL, revoked INTEGER NOT NULL,
+  PRIMARY KEY (job, id)) WITHOUT ROWID;
+CREATE INDEX devices_by_credential ON devices (job, credential_hash, expires, revoked);
+
+CREATE TABLE counts (
+  job INTEGER, cohort TEXT, event TEXT, count INTEGER NOT NULL, PRIMARY KEY (job, cohort, event)) WITHOUT ROWID;
+-- Those of job 0 are the server's own.
+CREATE TABLE notes (job INTEGER, name TEXT, content TEXT NOT NULL, PRIMARY KEY (job, name)) WITHOUT ROWID;
+)sql"};
+
+}  // namespace
+
+std::span<const char* const> schema_steps() { return kSteps; }
+
+}  // namespace redpoll
