@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import ExecutorchBackendConfig, to_edge, to_edge_transform_and_lower
@@ -70,6 +71,11 @@ def test_external_constants_are_found_beside_the_program(tmp_path, command):
         net.state_dict()
     )
     command.refuses("bench", "net.ptd", saying=["holds weights but no program"])
+    command.refuses("convert", "net.pte", "empty.ptd", saying=["no named weights"])
+    command.text("convert", "net.ptd", "net.safetensors")
+    assert_close(safetensors.numpy.load_file(tmp_path / "net.safetensors"), net.state_dict())
+    command.text("convert", "net.safetensors", "net.ptd")
+    assert_close(predict(command, path, x), net(x))
 
     (tmp_path / "net.ptd").write_bytes((tmp_path / "net.ptd").read_bytes()[:-1])
     command.refuses("inspect", "net.pte", saying=["net.ptd", "truncated"])
@@ -179,12 +185,20 @@ class Mutating(nn.Module):
         return before + self.total.view(6)
 
 
-def test_a_mutated_buffer_and_a_mutated_input(tmp_path, command):
+def test_a_mutated_buffer_lasts_and_a_mutated_input_does_not(tmp_path, command):
     net, x = Mutating(), torch.rand(6)
     config = {"passes": [InitializedMutableBufferPass(["total"])], "emit_mutable_buffer_names": True}
     path = save(tmp_path / "net.pte", export(net, (x.clone(),)), **config)
     assert_close(load(command, path).state_dict(), net.state_dict())
-    assert_close(predict(command, path, x), net(x.clone()))
+    trainer = redpoll.Trainer(load(command, path))
+    command.text("convert", path, "ours.pte", "--inference")
+    stock = [_load_for_executorch(str(one)) for one in (path, tmp_path / "ours.pte")]
+    for _ in range(3):
+        expected = net(x.clone())
+        assert_close(trainer.predict(x), expected)
+        for module in stock:
+            assert_close(module.forward((x.clone(),))[-1], expected)
+    assert_close(trainer.state_dict(), net.state_dict())
 
 
 def test_methods_are_chosen_by_name(tmp_path, command):
@@ -216,3 +230,6 @@ def test_a_delegated_program_is_inspected_but_not_run(tmp_path, command):
     assert delegate["backend"] == "XnnpackBackend" and 0 < delegate["bytes"] < len(manager.buffer)
     words = command.text("inspect", "net.pte")
     assert "cannot run" in words and "aten::_log_softmax.out, 2 calls" in words
+    lines = command.json("inspect", "net.pte", "--graph")["graph"].splitlines()
+    assert lines[1].startswith("  0: delegate XnnpackBackend(%") and "float32[2, 4]" in lines[1]
+    assert "aten::_log_softmax.out(%" in lines[3] and "float32[2, 3], 0, False, %" in lines[3]

@@ -246,3 +246,17 @@ def test_the_convert_command(redpoll_command, tmp_path):
     assert_close(forward_of((tmp_path / "xor.pte").read_bytes()).execute([x])[0], expected)
     command.refuses("convert", "xor.pte", "trains.pte", saying=["no loss"])
     command.refuses("convert", "xor.redpoll", "xor.onnx", saying=["xor.onnx", ".pte"])
+
+
+def test_convert_adds_a_loss(redpoll_command, tmp_path):
+    command, net = Command(redpoll_command, tmp_path), nn.Linear(4, 3)
+    x, y = torch.rand(5, 4), torch.rand(5, 3)
+    torch.export.save(torch.export.export(net, (x,)), tmp_path / "net.pt2")
+    command.refuses("convert", "net.pt2", "net.pte", saying=["no loss"])
+    command.refuses("convert", "net.pt2", "net.pte", "--loss", "hinge", saying=["'hinge'", "mse"])
+    command.text("convert", "net.pt2", "net.pte", "--loss", "mse")
+    loss, _, *rest = forward_of((tmp_path / "net.pte").read_bytes()).execute([x, y])
+    expected = nn.functional.mse_loss(net(x), y)
+    assert_close(loss, expected)
+    for got, gradient in zip(rest[:2], torch.autograd.grad(expected, [net.weight, net.bias]), strict=True):
+        assert_close(got, gradient)

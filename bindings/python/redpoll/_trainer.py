@@ -66,7 +66,10 @@ class Trainer:
         return self._convert_and_call(self._core.gradients, x, y)
 
     def predict(self, x: Data) -> Any:
-        """The model's output in evaluation mode: arrays, in the structure that its module gave."""
+        """The model's output in evaluation mode: arrays, in the structure that its module gave.
+
+        What that mode writes to buffers, such as a cache of keys and values, lasts to the next call.
+        """
         outputs = self._core.predict(x)
         if outputs is None:
             outputs = self._core.predict(as_arrays("x", x, self._inputs))
