@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 from safetensors.numpy import load
+
 from serving import Server, write_job
 
 XOR_SHAPES = {"linear1.weight": (4, 2), "linear1.bias": (4,), "linear2.weight": (2, 4), "linear2.bias": (2,)}

@@ -4,8 +4,9 @@ import json
 import re
 
 import yaml
-from command import ROOT
 from jsonschema import Draft202012Validator
+
+from command import ROOT
 
 DOCUMENT = yaml.safe_load((ROOT / "docs" / "openapi.yaml").read_text())
 METHODS = ("get", "put", "post", "delete", "patch")
@@ -19,7 +20,7 @@ STATUSES_OF_ANY_ROUTE = (400, 408, 413, 429, 431, 503)
 
 
 def closed(node):
-    """A copy in which an object that lists and requires keys may have no others, so that none goes undescribed."""
+    """A copy in which an object with required keys may have only those listed, so none goes undescribed."""
     if isinstance(node, list):
         return [closed(item) for item in node]
     if not isinstance(node, dict):

@@ -8,10 +8,11 @@ import sys
 import zlib
 
 import numpy as np
-import openapi
 import pytest
-from command import ROOT
 from jsonschema import Draft202012Validator, ValidationError
+
+import openapi
+from command import ROOT
 from serving import Device, Server, filled, write_job
 
 JOB = """

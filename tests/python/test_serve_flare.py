@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from flare_clients import (
     XOR_SHAPES,
     Android,

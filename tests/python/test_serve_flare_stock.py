@@ -8,9 +8,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from command import FLARE_XOR, Command, write_points
 from executorch.extension.training import _load_for_executorch_for_training_from_buffer
-from flare_clients import PythonClient, flare_server, latest_weights, steps, weight_diff
 from nvflare.edge.simulation.device_task_processor import DeviceTaskProcessor
 from nvflare.edge.simulation.et_task_processor import ETTaskProcessor
 from nvflare.edge.simulation.run_device_simulator import run_simulator
@@ -18,6 +16,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import redpoll
+from command import FLARE_XOR, Command, write_points
+from flare_clients import PythonClient, flare_server, latest_weights, steps, weight_diff
 
 
 def xor_network():

@@ -3,10 +3,10 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
+#include "server/flare/decimal.h"
 #include "server/flare/names.h"
 #include "server/http/message.h"
 
@@ -56,15 +56,6 @@ std::string_view words_in(json::value value) {
   return value.get_string();
 }
 
-// Python prints what is not finite as bare words, which JSON does not have.
-std::optional<double> unusual_number(std::string_view token) {
-  token = token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
-  double number = 0;
-  const auto [stop, failure] = std::from_chars(token.begin(), token.end(), number);
-  if (token.empty() || stop != token.end()) return std::nullopt;
-  return failure == std::errc::result_out_of_range ? std::numeric_limits<double>::infinity() : number;
-}
-
 // Reads a number, or lists of them nested to any shape, straight into its place.
 template <class T>
 class NestedNumbers {
@@ -79,21 +70,16 @@ class NestedNumbers {
 
  private:
   bool read_item(json::value& value, size_t depth) {
-    double number = 0;
-    if (value.get_double().get(number) == simdjson::SUCCESS) {
-      // What a float cannot hold is then too large, and not infinite.
-      constexpr double kLargest = std::numeric_limits<T>::max();
-      return put(std::clamp(number, -kLargest, kLargest), depth);
-    }
-    if (value.raw_json_token().starts_with('[')) return read_list(value, depth);
-    const std::optional<double> unusual = unusual_number(value.raw_json_token());
-    return unusual && put(*unusual, depth);
-  }
-
-  bool put(double number, size_t depth) {
-    if (count_ < out_.size()) out_[count_] = static_cast<T>(number);
+    const std::string_view token = value.raw_json_token();
+    if (token.starts_with('[')) return read_list(value, depth);
+    const std::optional<double> number = number_in(token);
+    if (!number || depth != shape_.size()) return false;
+    // What a float cannot hold is then too large, and not infinite.
+    constexpr double kLargest = std::numeric_limits<T>::max();
+    if (count_ < out_.size())
+      out_[count_] = static_cast<T>(std::isinf(*number) ? *number : std::clamp(*number, -kLargest, kLargest));
     ++count_;
-    return depth == shape_.size();
+    return true;
   }
 
   bool read_list(json::value& value, size_t depth) {
@@ -155,9 +141,9 @@ class ResultReader {
   }
 
   void read_meta(std::string_view key, json::value value) {
-    double examples = 0;
-    if (key == "dataset_size" && value.get_double().get(examples) == simdjson::SUCCESS)
-      update_.examples = static_cast<int64_t>(std::clamp(examples, -kLargestCount, kLargestCount));
+    const std::optional<double> examples = number_in(value.raw_json_token());
+    if (key == "dataset_size" && examples && !std::isnan(*examples))
+      update_.examples = static_cast<int64_t>(std::clamp(*examples, -kLargestCount, kLargestCount));
   }
 
   void read_entry(std::string_view key, json::value value) {

@@ -1,0 +1,29 @@
+// The JSON messages of our protocol.
+#include "fuzz/target.h"
+#include "protocol/json_messages.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+template <class Message>
+int reads_as(ByteView input) {
+  const Result<Message> message = protocol::decode<Message>(as_text(input));
+  if (!message.ok()) return 0;
+  const std::string json = protocol::encode(*message);
+  const Result<Message> again = protocol::decode<Message>(json);
+  RP_CHECK(again.ok() ? protocol::encode(*again) == json : json.size() > protocol::kMaxRequestBytes);
+  return 1;
+}
+
+Status read(ByteView input) {
+  const int kinds = reads_as<protocol::Enrolment>(input) + reads_as<protocol::Membership>(input) +
+                    reads_as<protocol::TaskRequest>(input) + reads_as<protocol::TaskReply>(input) +
+                    reads_as<protocol::Declination>(input) + reads_as<Score>(input) +
+                    reads_as<protocol::Receipt>(input) + reads_as<protocol::Refusal>(input);
+  return kinds > 0 ? Status() : invalid("it is no message");
+}
+
+const Registration kTarget({"message", read, mutate_json});
+
+}  // namespace
+}  // namespace redpoll::fuzz
