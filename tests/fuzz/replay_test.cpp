@@ -2,8 +2,10 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <set>
 
 #include "base/files.h"
+#include "base/random.h"
 #include "fuzz/target.h"
 #include "support/expect.h"
 
@@ -13,15 +15,17 @@ namespace {
 constexpr uint32_t kMutationsOfEachSeed = 40;
 
 size_t flip_a_bit(uint8_t* data, size_t size, size_t /*capacity*/) {
-  if (size > 0) data[size / 2] ^= 1U;
+  static RandomKey key;
+  key = key.with(size);
+  if (size > 0) data[key.at(0) % size] ^= 1U;
   return size;
 }
 
-std::vector<Bytes> seeds_of(const Target& target) {
-  std::vector<Bytes> seeds;
+std::set<Bytes> seeds_of(const Target& target) {
+  std::set<Bytes> seeds;  // in an order that does not depend on the file system
   for (const auto& entry : std::filesystem::recursive_directory_iterator(TESTS_FOLDER)) {
     if (entry.path().extension() == text(".", target.name))
-      seeds.push_back(must(read_file(entry.path(), uint64_t{1} << 20U)));
+      seeds.insert(must(read_file(entry.path(), uint64_t{1} << 20U)));
   }
   return seeds;
 }
