@@ -5,6 +5,7 @@
 #include "archives/model_io.h"
 #include "archives/torch_save.h"
 #include "archives/torch_save_writer.h"
+#include "archives/zip_members.h"
 #include "archives/zip_writer.h"
 #include "base/files.h"
 #include "lower/lower.h"
@@ -15,7 +16,6 @@ namespace redpoll {
 namespace {
 
 using namespace std::string_literals;
-using Members = std::map<std::string, std::string>;
 
 constexpr const char* kGraph = "serialized_exported_program.json";
 constexpr const char* kStateDict = "serialized_state_dict.pt";
@@ -24,14 +24,6 @@ constexpr const char* kExamples = "serialized_example_inputs.pt";
 
 // Linear(3, 2), split and cat, saved by ExecuTorch 0.6 after `to_executorch`. Its nodes have no names.
 Bytes fixture() { return must(read_file(ARCHIVES_DATA "executorch_0_6.exir", 1U << 20U)); }
-
-Members unpacked(ByteView file) {
-  Allowance allowance = allowance_for_archive(file);
-  const ZipReader zip = must(ZipReader::open(file, allowance));
-  Members members;
-  for (const std::string& name : zip.names()) members[name] = as_text(must(zip.read(name)));
-  return members;
-}
 
 Bytes packed(const Members& members) {
   std::vector<ZipMember> all;

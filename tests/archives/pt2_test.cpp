@@ -8,6 +8,7 @@
 #include "archives/exported/exported_program.h"
 #include "archives/model_io.h"
 #include "archives/torch_save.h"
+#include "archives/zip_members.h"
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "formats/damage.h"
@@ -19,20 +20,11 @@ namespace redpoll {
 namespace {
 
 using namespace std::string_literals;
-using Members = std::map<std::string, std::string>;
 
 constexpr const char* kProgram = "models/model.json";
 constexpr const char* kConfig = "data/weights/model_weights_config.json";
 
 Bytes fixture(const std::string& name) { return must(read_file(ARCHIVES_DATA + name, 1U << 20U)); }
-
-Members unpacked(ByteView file) {
-  Allowance allowance = allowance_for_archive(file);
-  const ZipReader zip = must(ZipReader::open(file, allowance));
-  Members members;
-  for (const std::string& name : zip.names()) members[name] = as_text(must(zip.read(name)));
-  return members;
-}
 
 // Compressed, unlike what PyTorch writes.
 Bytes packed(const Members& members) {

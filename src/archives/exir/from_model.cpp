@@ -10,6 +10,9 @@
 namespace redpoll::exir {
 namespace {
 
+// A few bytes of a model can declare an input of any size.
+constexpr int64_t kMostExampleElements = int64_t{1} << 24;
+
 ValueType type_of(const Tensor& tensor) {
   ValueType type{.dtype = tensor.dtype()};
   for (const int64_t size : tensor.shape()) type.shape.push_back({size});
@@ -54,7 +57,7 @@ class ProgramWriter {
     Parts parts;
     parts.state_dict = RP_TRY(write_torch_save(weights_));
     parts.constants = RP_TRY(write_torch_save(constants_));
-    parts.example_inputs = RP_TRY(write_torch_call(examples_));
+    if (example_elements_ <= kMostExampleElements) parts.example_inputs = RP_TRY(write_torch_call(examples_));
 
     Json root;
     Json& module = root["graph_module"];
@@ -116,7 +119,8 @@ class ProgramWriter {
         input_specs_.push_back(user_spec("user_input", name));
         Shape shape;
         for (const Extent& size : type.shape) shape.push_back(size.example);
-        RP_TRY(checked_element_count(shape));
+        example_elements_ += RP_TRY(checked_element_count(shape));
+        if (example_elements_ > kMostExampleElements) shape = {0};
         examples_.emplace_back(type.dtype, std::move(shape));  // zeros, which are valid as indices too
       }
     }
@@ -156,6 +160,7 @@ class ProgramWriter {
   TensorSet weights_;
   TensorSet constants_;
   std::vector<Tensor> examples_;
+  int64_t example_elements_ = 0;
 };
 
 }  // namespace
