@@ -37,7 +37,8 @@ void declare_train(Command& redpoll) {
   command.required("--data DATA", options.data,
                    "A CSV or IDX file, a folder of IDX files, or fashion-mnist:train");
   command.label(options.label);
-  command.optional("--out FILE", options.out, "Save the model, as .redpoll, .pte, .safetensors or .ptd");
+  command.optional("--out FILE", options.out,
+                   "Save the model, as .redpoll, .pte, .exir, .safetensors or .ptd");
   command.overrides(options.overrides, "local.epochs=3");
 }
 
