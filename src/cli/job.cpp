@@ -70,7 +70,7 @@ Result<Tree> wait_for_end(AdminClient& client, const std::string& job) {
     // The bar reckons the time left from its own beginning, so it counts the rounds since then.
     if (!progress) {
       start = count_at(status, "rounds");
-      progress.emplace("round", std::max<int64_t>(1, count_at(status, "total_rounds") - start));
+      progress.emplace("done", std::max<int64_t>(1, count_at(status, "total_rounds") - start));
       say(text(words_at(status, "name"), ": waiting for ",
                counted(count_at(status, "total_rounds") - start, "more round")));
     }

@@ -1,5 +1,7 @@
 """Small jobs on a real server, as an operator and a few devices see them."""
 
+import resource
+from contextlib import contextmanager
 from urllib.parse import quote
 
 import numpy as np
@@ -18,6 +20,15 @@ class Server(serving.Server):
         if not path.startswith("/v1/jobs/"):
             openapi.validate(method, path, reply.status, reply.headers, reply.body)
         return reply
+
+
+@contextmanager
+def full_disk(server):
+    """No file of the server's can be written meanwhile, its log included."""
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    yield
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
 
 
 def xor_job(folder, name="job", more="", devices='access = "open"', **federation):

@@ -7,9 +7,13 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 
+import jwt
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load, load_file, save
 
@@ -219,6 +223,21 @@ def test_replacing_the_token(server, operator, tmp_path, encoding):
     assert TOKEN not in operator.text("job", "token", "job", "--from", "token")
     assert (enrol(server, "b", made), enrol(server, "b", TOKEN)) == (401, 200)
     assert operator.request("POST", "job", "/token", {"token": "short"}).status == 400
+
+
+def test_submitting_again_rotates_the_jwt_keys(server, operator, tmp_path):
+    job = xor_job(tmp_path, devices="jwt_key = 'backend.pub'")
+    old, new = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
+    claims = {"sub": "a", "aud": "job", "exp": time.time() + 600}
+    for key, encoding, statuses in ((old, "utf-8-sig", [200, 401]), (new, "utf-16", [401, 200])):
+        public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        (tmp_path / "backend.pub").write_text(public.decode(), encoding, newline="\r\n")
+        operator.text("job", "submit", job)
+        assert [enrol(server, "a", jwt.encode(claims, signer, "EdDSA")) for signer in (old, new)] == statuses
+    (tmp_path / "backend.pub").write_bytes(
+        new.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    operator.refuses("job", "submit", job, saying=["private key"])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import redpoll
 from command import DEMO_JOB, settings, write_points
-from operating import Operator, Server, evaluation, play_rounds, xor_job
+from operating import Operator, Server, evaluation, full_disk, play_rounds, xor_job
 from serving import Device, wait_for
 
 
@@ -53,6 +53,16 @@ def test_scores_resume_after_a_restart_with_the_simulators_bits(tmp_path):
     keys |= {"initial_weights": "last.safetensors", "simulation": {"data": "fashion-mnist:test"}}
     keys["evaluation"]["every"], keys["federation"]["rounds"] = 10, 1
     assert (history[4]["loss"], history[4]["accuracy"]) == first_score(operator, DEMO_JOB, **keys)
+
+
+def test_a_score_outlasts_a_full_disk(tmp_path):
+    keys = {"name": "job", "federation": {"rounds": 1, "concurrency": 1}, "devices": {"access": "open"}}
+    with Server(tmp_path, DEMO_JOB, *settings(**keys)) as server:
+        Device(server, "a").contribute(0.01)
+        with full_disk(server):
+            wait_for(lambda: (status := server.status())["storage_trouble"] or not status["pending_scores"])
+        assert Operator(server, tmp_path).settled()["scored_version"] == 1
+        wait_for(lambda: steps(server, "evaluation/loss") == [0, 1])
 
 
 def test_a_tables_columns_are_taken_in_the_simulators_order(tmp_path):

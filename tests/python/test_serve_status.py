@@ -1,12 +1,11 @@
 """A job's status says why it is not advancing."""
 
-import resource
 import time
 
 import numpy as np
 import pytest
 
-from operating import Operator, Server, play_rounds, xor_job
+from operating import Operator, Server, full_disk, play_rounds, xor_job
 from serving import Device, wait_for
 
 
@@ -121,19 +120,17 @@ def test_devices_that_have_left(tmp_path):
 
 
 def test_a_full_disk(tmp_path):
-    with Server(tmp_path, xor_job(tmp_path)) as server:
-        device = Device(server, "a")
-        usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
-        assert device.check_in().status == 503
-        assert explains(server, "storage", "cannot store")["storage_trouble"]
-        assert (
-            b"\nredpoll_storage_healthy 0"
-            in server.request("GET", "/metrics", bearer=server.admin_token).body
-        )
-        operator = Operator(server, tmp_path)
-        operator.refuses("job", "pause", "job", saying=["cannot store"])
-        operator.text("job", "download", "job", "--out", "rescued.redpoll")
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
+    job = xor_job(tmp_path)
+    with Server(tmp_path, job) as server:
+        operator, device = Operator(server, tmp_path), Device(server, "a")
+        with full_disk(server):
+            assert device.check_in().status == 503
+            assert explains(server, "storage", "cannot store")["storage_trouble"]
+            metrics = server.request("GET", "/metrics", bearer=server.admin_token)
+            assert b"\nredpoll_storage_healthy 0" in metrics.body
+            operator.refuses("job", "pause", "job", saying=["cannot store"])
+            operator.refuses("job", "submit", job, "--set", "name=other", saying=["cannot store"])
+            operator.text("job", "download", "job", "--out", "rescued.redpoll")
         assert device.contribute(1).status == 200
         assert explains(server, "advancing")["storage_trouble"] is None
+        assert operator.json("job", "submit", job, "--set", "name=other")["created"]
