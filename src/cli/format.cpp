@@ -64,11 +64,14 @@ std::string printable(std::string_view foreign) {
   std::string out;
   for (const char letter : foreign) {
     const auto code = static_cast<unsigned char>(letter);
-    if (code >= 0x20 && code != 0x7F) {
+    // Some terminals obey U+0080 to U+009F too.
+    const bool is_high_control = code >= 0x80 && code < 0xA0 && out.ends_with('\xC2');
+    if (is_high_control) out.pop_back();
+    if (code >= 0x20 && code != 0x7F && !is_high_control) {
       out += letter;
     } else {
       constexpr std::string_view kHex = "0123456789abcdef";
-      out += text("\\x", kHex[code / 16], kHex[code % 16]);
+      out += text(is_high_control ? "\\u00" : "\\x", kHex[code / 16], kHex[code % 16]);
     }
   }
   return out;

@@ -75,7 +75,7 @@ Result<Tree> wait_for_end(AdminClient& client, const std::string& job) {
                counted(count_at(status, "total_rounds") - start, "more round")));
     }
     const int64_t done = std::min(count_at(status, "rounds"), count_at(status, "total_rounds")) - start;
-    progress->show(std::max<int64_t>(0, done), harmless(printable(words_at(status, "explanation"))));
+    progress->show(std::max<int64_t>(0, done), printable(words_at(status, "explanation")));
     return false;
   });
 }
@@ -106,7 +106,7 @@ Result<Report> set_access(const JobOptions& options, bool revoked) {
 
 std::string shown_once(const Tree& reply) {
   return text("Devices enrol with this token, which is shown only once:\n  ",
-              harmless(printable(words_at(reply, "token"))), "\n");
+              printable(words_at(reply, "token")), "\n");
 }
 
 }  // namespace
@@ -167,7 +167,7 @@ Result<Report> job_download(const JobOptions& options) {
     const Tree status = RP_TRY(wait_for_scores(client, job));
     job = words_at(status, "id");
     if (const std::string failure = failure_text(status); !failure.empty())
-      say(harmless("warning: " + failure));
+      say(printable("warning: " + failure));
   }
   const std::string path =
       text(RP_TRY(path_of(job)), "/versions/", url_encoded(options.version), "?format=", extension.substr(1),

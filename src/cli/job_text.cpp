@@ -174,15 +174,6 @@ std::string failure_text(const Tree& status) {
               " could not be scored: ", words_at(failure, "message"));
 }
 
-std::string harmless(std::string words) {
-  for (size_t at = 0; (at = words.find('\xC2', at)) != std::string::npos; ++at) {
-    const auto code = static_cast<unsigned char>(words[at + 1]);
-    if (code >= 0x80 && code < 0xA0)
-      words.replace(at, 2, text("\\u00", code / 16, "0123456789abcdef"[code % 16]));
-  }
-  return words;
-}
-
 std::string list_text(std::span<const Tree> jobs) {
   if (jobs.empty()) return "The server has no jobs; `redpoll job submit` gives it one.\n";
   TableRows rows{{"name", "status", "rounds", "updates", "accuracy", "time left", "id"}};
@@ -195,15 +186,15 @@ std::string list_text(std::span<const Tree> jobs) {
                     grouped(count_at(job, "updates")), accuracy ? percent(*accuracy) : "-",
                     time_left(job).empty() ? "-" : time_left(job), words_at(job, "id")});
   }
-  return harmless(table(rows, "llrrrrl"));
+  return table(rows, "llrrrrl");
 }
 
 std::string status_text(const Tree& status) {
   const std::string left = time_left(status);
   const std::string headline = text(words_at(status, "name"), ": ", words_at(status, "status"), ", ",
                                     progress_of(status), left.empty() ? "" : text(", about ", left, " left"));
-  return harmless(text(printable(headline), "\n", printable(words_at(status, "explanation")), "\n\n",
-                       table(facts_of(status)), funnel_text(status), complaints_text(status)));
+  return text(printable(headline), "\n", printable(words_at(status, "explanation")), "\n\n",
+              table(facts_of(status)), funnel_text(status), complaints_text(status));
 }
 
 }  // namespace redpoll

@@ -16,7 +16,4 @@ std::string progress_of(const Tree& job);
 /// Empty unless a version could not be scored.
 std::string failure_text(const Tree& status);
 
-/// With U+0080 to U+009F escaped. Some terminals obey those, and any device can send them.
-std::string harmless(std::string words);
-
 }  // namespace redpoll
