@@ -149,6 +149,21 @@ def test_we_verify_what_executorch_bundles(tmp_path, command):
     assert left_out == ["the other methods", "the constant methods", "the test cases"]
 
 
+class Difference(nn.Module):
+    def forward(self, first, second):
+        return (first - second).sum()
+
+
+def test_keywords_a_plain_sum_and_one_example_through_batch_norm():
+    a, b = torch.rand(1, 4), torch.rand(1, 4)
+    modules = {"forward": Difference(), "norm": nn.BatchNorm1d(4)}
+    cases = {"forward": [{"second": b, "first": a}, (b, a), {"first": a, "second": b}], "norm": [a]}
+    outputs = on_executorch(redpoll.bundle(modules, cases), forward=3, norm=1)
+    assert modules["norm"].training
+    for (got,), expected in zip(outputs, [(a - b).sum(), (b - a).sum(), (a - b).sum(), a], strict=True):
+        assert_close(got, expected)
+
+
 def test_training_bundles_hold_pytorchs_gradients():
     net = nn.Sequential(nn.Linear(4, 5, bias=False), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 3))
     batches = [(torch.randn(6, 4), torch.randint(3, (6,))) for _ in range(2)]

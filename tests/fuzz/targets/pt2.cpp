@@ -1,7 +1,7 @@
 // The archives of torch.export.save, by way of the code that tells formats apart.
+#include "archives/pt2.h"
 #include "archives/exported/summary.h"
 #include "archives/model_io.h"
-#include "archives/pt2.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 

@@ -1,7 +1,8 @@
 """A bundle's methods, exported, and their cases with what the eager module gives."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from .._exporting import export
 from .._model import Model
 from .._trainer import Trainer
 from .borrow import borrowed, undisturbed
-from .examples import Arguments, read_examples
+from .examples import Arguments, read_examples, signature_of
 from .losses import Loss, Targets
 from .structure import flatten, split_own_loss
 
@@ -23,14 +24,36 @@ Suite = tuple[str, _core.Model, bool, list[tuple[Arrays, Arrays]]]
 
 
 class Method(nn.Module):
-    """Another method of a module, as its `forward`."""
+    """A method of a module, as the `forward` of another that has its signature."""
 
     def __init__(self, module: nn.Module, name: str) -> None:
         super().__init__()
-        self.module, self.name = module, name
+        self.module, self.training = module, module.training
+        function = module if name == "forward" else getattr(module, name)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.module, self.name)(*args, **kwargs)
+        @functools.wraps(getattr(module, name))
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return self.wrapped(function(*args, **kwargs))
+
+        self.forward = forward
+
+    def wrapped(self, output: Any) -> Any:
+        return output
+
+
+class Predictor(Method):
+    """Never leaves evaluation mode, where batch norm takes one example. No output is taken for a loss."""
+
+    def __init__(self, module: nn.Module, name: str) -> None:
+        super().__init__(module, name)
+        self.training = False
+
+    def train(self, mode: bool = True) -> Self:
+        self.module.eval()
+        return self
+
+    def wrapped(self, output: Any) -> Any:
+        return {"output": output}
 
 
 class Case:
@@ -44,26 +67,35 @@ class Case:
                 raise wrong_type("with a loss, each case", "a pair (x, y)", given)
             self.x, self.y = given
             self._targets = Targets(*read_examples("target", self.y))
+        if isinstance(self.x, Mapping):  # the program takes by position what `forward` takes by name
+            known = {name: self.x[name] for name in signature_of(net).parameters if name in self.x}
+            self.x = known | dict(self.x)
         self._arguments = Arguments(net, self.x, None, None)
 
     def inputs(self, model: Model) -> list[Tensor]:
         """In the program's order, where labels come last."""
-        labels = {target.name for target in model.targets}
-        ordered = sorted(self._arguments.examples, key=lambda one: self._loss is None and one.name in labels)
-        return [one.tensor for one in (*ordered, *self._targets.examples)]
+        names = [one.name for one in (*model.inputs, *(model.targets if self._loss is None else ()))]
+        given = {one.name: one.tensor for one in self._arguments.examples}
+        if given.keys() != set(names):
+            raise ValueError(f"each case should have the tensors {names}, but one has {list(given)}")
+        return [*(given[name] for name in names), *(one.tensor for one in self._targets.examples)]
 
-    def outputs(self, model: Model, parameters: Sequence[Tensor]) -> list[Tensor]:
+    def call(self) -> Any:
+        return self._arguments.call(self._net, [one.tensor.clone() for one in self._arguments.examples])
+
+    def outputs(self, trains: bool, parameters: Sequence[Tensor]) -> list[Tensor]:
         """All that the program gives: in training the loss first, and the gradients and parameters last."""
-        with torch.set_grad_enabled(model.has_loss):
-            output = self._arguments.call(self._net, [one.tensor.clone() for one in self._arguments.examples])
+        with torch.set_grad_enabled(trains):
+            output = self.call()
+        loss: Tensor | None
         if self._loss is not None:
             loss = self._loss(output, self._targets, [one.tensor for one in self._targets.examples])
         else:
-            loss, output = split_own_loss(output)  # type: ignore[assignment]
+            loss, output = split_own_loss(output)
         leaves = [tensor for _, tensor in flatten(output)[0]]
         if loss is None:
             return leaves
-        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True) if parameters else ()
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return [loss, *leaves, *(gradient.to_dense() for gradient in gradients), *parameters]
 
 
@@ -72,28 +104,40 @@ def suites_of(module: object, cases: object, loss: Any) -> list[Suite]:
     if not by_method:
         raise ValueError("cases should name at least one method, but is empty")
     names = [as_text("a key of cases", name) for name in by_method]
-    return [suite_of(name, method_of(module, name), by_method[name], loss) for name in names]
+    return [suite_of(name, module, by_method[name], loss) for name in names]
 
 
-def method_of(module: object, name: str) -> nn.Module:
+def owner_of(module: object, name: str) -> tuple[nn.Module, str]:
+    """The module that has this method of the bundle, and what it calls it."""
     if isinstance(module, Mapping):
         if name not in module:
             raise ValueError(f"there are cases for {name!r}, but the methods are {list(module)}")
-        return method_of(module[name], "forward")
+        return owner_of(module[name], "forward")
     if not isinstance(module, nn.Module):
         raise wrong_type("module", "a torch.nn.Module, or a dict of them", module)
     if not callable(getattr(module, name, None)):
         raise ValueError(f"there are cases for {name!r}, but {type(module).__name__} has no such method")
-    return module if name == "forward" else Method(module, name)
+    return module, name
 
 
-def suite_of(name: str, net: nn.Module, given: object, loss: Any) -> Suite:
+def gives_own_loss(net: nn.Module, example: Any) -> bool:
+    with undisturbed(), borrowed(net, training=False):
+        loss, _ = split_own_loss(Case(net, example, None).call())
+        return loss is not None and loss.requires_grad
+
+
+def suite_of(name: str, module: object, given: object, loss: Any) -> Suite:
+    owner, method = owner_of(module, name)
     # A tensor or a tuple is one case by itself, and taking it apart would give others in silence.
     if not isinstance(given, Iterable) or isinstance(given, Tensor | np.ndarray | Mapping | tuple | str):
         raise wrong_type(f"the cases of {name!r}", "a list, such as [(x1,), (x2,)]", given)
-    cases = [Case(net, one, None if loss is None else Loss(loss)) for one in given]
-    if not cases:
+    examples = list(given)
+    if not examples:
         raise ValueError(f"the cases of {name!r} should be at least one, but are none")
+    net = owner if method == "forward" else Method(owner, method)
+    if loss is None and not gives_own_loss(net, examples[0]):
+        net = Predictor(owner, method)
+    cases = [Case(net, one, None if loss is None else Loss(loss)) for one in examples]
     model = export(net, cases[0].x, loss=loss, target=cases[0].y, dynamic_axes={})
     first = cases[0].inputs(model)
     for index, case in enumerate(cases):
@@ -108,7 +152,9 @@ def suite_of(name: str, net: nn.Module, given: object, loss: Any) -> Suite:
     with undisturbed(), borrowed(net, training=model.has_loss):
         named = dict(net.named_parameters(remove_duplicate=False))
         parameters = [named[one] for one in trained]
-        recorded = [(copies(case.inputs(model)), copies(case.outputs(model, parameters))) for case in cases]
+        recorded = [
+            (copies(case.inputs(model)), copies(case.outputs(model.has_loss, parameters))) for case in cases
+        ]
     return name, model._core, model.has_loss, recorded
 
 
