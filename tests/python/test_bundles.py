@@ -203,14 +203,16 @@ def test_the_command_takes_its_inputs_from_data(tmp_path, command):
     assert_close(outputs[1][0], trainer.evaluate(points[rows], labels[rows]).loss)
 
     command.text("bundle", FLARE_XOR, "--data", "points.csv", "--cases", 3)
-    assert FLARE_XOR.read_bytes() in (content := (tmp_path / "flare_xor_bundled.bpte").read_bytes())
+    content = (tmp_path / "flare_xor_bundled.bpte").read_bytes()
+    assert FLARE_XOR.read_bytes() in content
     on_executorch(content, forward=3)
 
 
 def test_saving_and_converting_write_a_bundle(tmp_path, command):
     redpoll.load("builtin:xor").save(tmp_path / "saved.bpte", batch_size=3)
     assert "the loss" in command.json("convert", "builtin:xor", "net.bpte", "--batch-size", 3)["left_out"]
-    assert (tmp_path / "net.bpte").read_bytes() == (content := (tmp_path / "saved.bpte").read_bytes())
+    content = (tmp_path / "saved.bpte").read_bytes()
+    assert (tmp_path / "net.bpte").read_bytes() == content
     assert on_executorch(content, forward=2)[0][0].shape == (3, 2)
 
 

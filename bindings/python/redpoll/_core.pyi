@@ -113,7 +113,7 @@ def simulate(
 def make_bundle(
     suites: list[tuple[str, Model, bool, list[tuple[dict[str, Array], dict[str, Array]]]]], /
 ) -> bytes:
-    """Each suite is a method's name, its model, whether it trains, and the inputs and outputs of each case."""
+    """Each suite is a method's name, its model, whether it trains, and each case's inputs and outputs."""
 
 def verify_bundle(
     source: bytes, is_path: bool, rtol: float, atol: float, /
