@@ -616,6 +616,13 @@ components:
         in_filters: &references {type: array, items: {type: string, pattern: "^@"}}
         out_filters: *references
         handlers: *references
+        data:
+          type: object
+          description: How a device that holds a table is to read it. Only the keys that the job sets.
+          properties:
+            label: {type: string}
+            features: {type: array, items: {type: string}}
+            header: {type: boolean}
     Wait:
       type: object
       required: [status, reason, retry_after_ms]

@@ -114,7 +114,8 @@ Status make_folder(const std::string& path) {
 }  // namespace
 
 Result<Report> bundle_command(const BundleOptions& options) {
-  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"seed", "loss", "data."}));
+  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label,
+                                            {"seed", "loss", "data.label", "data.features", "data.header"}));
   const std::string out = destination_of(options);
   if (extension_of(out) != ".bpte") return invalid(out, ": a bundle's name should end in .bpte");
   if (options.data.empty() && !options.label.empty()) return invalid("--label has no effect without --data");

@@ -19,6 +19,7 @@ void declare_commands(Command& redpoll) {
   declare_simulate(redpoll);
   declare_serve(redpoll);
   declare_job(redpoll);
+  declare_device(redpoll);
   declare_check(redpoll);
   declare_train(redpoll);
   declare_inspect(redpoll);

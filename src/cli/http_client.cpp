@@ -172,6 +172,7 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   long status = 0;
   // NOLINTEND(google-runtime-int)
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+  was_unsent_ = code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST;
   transfer.reply.status = static_cast<int>(status);
   transfer.reply.headers = headers_of(handle);
   // It forgets the pointers into this call, and keeps the connection.

@@ -52,6 +52,9 @@ class HttpClient {
   /// Any status is a reply. A failure before the reply's head is an error, of kind `kIo` if it may pass.
   Result<HttpReply> send(const HttpRequest& request);
 
+  /// Whether the last request failed before there was a connection, so that no server has seen it.
+  bool was_unsent() const { return was_unsent_; }
+
   /// Without a slash at its end.
   const std::string& server() const { return options_.server; }
   /// Whether what is sent leaves this machine unencrypted.
@@ -64,6 +67,7 @@ class HttpClient {
 
   Options options_;
   bool is_loopback_ = false;
+  bool was_unsent_ = false;
   std::unique_ptr<void, void (*)(void*)> handle_{nullptr, nullptr};
 };
 

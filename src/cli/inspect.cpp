@@ -247,7 +247,8 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
 }  // namespace
 
 Result<Report> inspect_command(const InspectOptions& options) {
-  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
+  const Job job = RP_TRY(
+      job_from_overrides(options.overrides, options.label, {"data.label", "data.features", "data.header"}));
   const std::optional<std::string> format = RP_TRY(model_format(split_method(options.file).file));
   if (format == "pte" || format == "bpte") {
     const MethodsReport methods = RP_TRY(describe_methods(split_method(options.file).file));

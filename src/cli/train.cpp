@@ -113,9 +113,12 @@ Result<Report> train_command(const TrainOptions& options) {
   if (!options.out.empty()) RP_TRY(check_output(options.out));
   const std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
   TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
-  const Task task{static_cast<uint64_t>(job.seed), "local", 0,
+  const Task task{static_cast<uint64_t>(job.seed),
+                  "local",
+                  0,
                   std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
-                  RP_TRY(local_training(job, *start))};
+                  RP_TRY(local_training(job, *start)),
+                  transforms_of(job)};
   const LoadedData data = RP_TRY(load_training_data(job, options.data, runner.trainer()));
   LoadedData held_out;
   if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, data, runner.trainer()));

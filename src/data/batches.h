@@ -39,6 +39,17 @@ struct BatchRange {
 
 BatchRange batch_range(const Model& model);
 
+/// The fewest examples that it can train on at once: batch norm needs two values in a channel.
+int64_t smallest_batch(const Model& model);
+
+/// The shapes of the model's inputs at this batch size, with any other free size as it was at export.
+std::vector<Shape> example_batch(const Model& model, int64_t batch_size);
+
+/// How many consecutive values of an example share one of so many means, which are for all its values, or for
+/// each channel, feature or value; 0 if they are for none of those.
+int64_t normalisation_run(ShapeView example, int64_t means);
+void normalise(std::span<float> examples, int64_t run, const DataDescription& scale);
+
 int64_t batch_count(int64_t examples, const Batching& batching);
 
 /// The rows of each batch in a pass over the data.
@@ -71,8 +82,6 @@ class BatchReader {
  private:
   BatchReader(const Dataset& dataset, const DataDescription& description)
       : dataset_(&dataset), description_(&description) {}
-
-  void normalise(size_t rows);
 
   const Dataset* dataset_;
   const DataDescription* description_;

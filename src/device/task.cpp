@@ -6,9 +6,10 @@
 namespace redpoll {
 namespace {
 
-void subtract(const Tensor& after, const Tensor& before, float* __restrict difference) {
+// `difference` may be `after`'s own memory.
+void subtract_into(const Tensor& after, const Tensor& before, float* difference) {
   if (after.dtype() != DType::kFloat32 || before.dtype() != DType::kFloat32) {
-    subtract(Tensor(after.view(), DType::kFloat32), Tensor(before.view(), DType::kFloat32), difference);
+    subtract_into(Tensor(after.view(), DType::kFloat32), Tensor(before.view(), DType::kFloat32), difference);
     return;
   }
   const std::span<const float> ends = after.as<float>();
@@ -16,20 +17,21 @@ void subtract(const Tensor& after, const Tensor& before, float* __restrict diffe
   for (size_t i = 0; i < ends.size(); ++i) difference[i] = ends[i] - starts[i];
 }
 
-Status check_task(const Task& task, const Dataset& dataset) {
-  const Batching& batching = task.local.batching;
-  if (task.local.epochs < 1 || batching.batch_size < 1) {
-    return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
-  }
-  if (dataset.size() == 0) return invalid(dataset.name(), ": there are no examples");
-  if (batch_count(dataset.size(), batching) == 0) {
-    return invalid(dataset.name(), ": ", dataset.size(), " examples do not fill one batch of ",
+}  // namespace
+
+void subtract(Tensor& after, const Tensor& before) {
+  if (after.dtype() != DType::kFloat32) after = Tensor(after.view(), DType::kFloat32);
+  subtract_into(after, before, after.as<float>().data());
+}
+
+Status check_enough(const BatchSource& source, const Batching& batching) {
+  if (source.size == 0) return invalid(source.name(), ": there are no examples");
+  if (batch_count(source.size, batching) == 0) {
+    return invalid(source.name(), ": ", source.size, " examples do not fill one batch of ",
                    batching.shortest_kept(), ", and a shorter batch is dropped");
   }
   return {};
 }
-
-}  // namespace
 
 Result<UpdateLayout> find_update_layout(const Model& model) {
   return update_layout(model, RP_TRY(written_state(model)));
@@ -42,18 +44,11 @@ Result<TaskRunner> TaskRunner::create(std::shared_ptr<const Model> model) {
 }
 
 TaskRunner::TaskRunner(Trainer trainer, UpdateLayout layout)
-    : trainer_(std::move(trainer)), layout_(std::move(layout)) {
-  for (const UpdatePart& part : layout_.parts) {
-    const Tensor& value = trainer_.model().state[part.state_index].value;
-    trained_.emplace_back(value.dtype(), value.shape());
-  }
-}
+    : trainer_(std::move(trainer)), layout_(std::move(layout)) {}
 
 Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
-  RP_TRY(check_task(task, dataset));
   RP_TRY(load(*task.weights));
-  RP_TRY(trainer_.reset_optimizer(task.local.optimizer));
-  const std::optional<double> loss = RP_TRY(train(task, dataset, hooks));
+  const std::optional<double> loss = RP_TRY(train(task, BatchSource::of(dataset), hooks));
   update.loss = loss.value_or(0);
   update.examples = loss ? dataset.size() : 0;
   collect(*task.weights, update);
@@ -65,10 +60,11 @@ Status TaskRunner::load(const NamedTensors& weights) {
     return invalid("the task has ", weights.size(), " weights, but the model trains ", layout_.parts.size());
   }
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (weights[i].name != layout_.parts[i].name || weights[i].tensor.shape() != trained_[i].shape()) {
+    const Shape& shape = trainer_.model().state[layout_.parts[i].state_index].value.shape();
+    if (weights[i].name != layout_.parts[i].name || weights[i].tensor.shape() != shape) {
       return invalid("the task's weights have ", quote(weights[i].name), " of shape ",
                      weights[i].tensor.shape(), " where the model has ", quote(layout_.parts[i].name),
-                     " of shape ", trained_[i].shape());
+                     " of shape ", shape);
     }
   }
   for (size_t i = 0; i < weights.size(); ++i)
@@ -76,26 +72,34 @@ Status TaskRunner::load(const NamedTensors& weights) {
   return {};
 }
 
-Result<std::optional<double>> TaskRunner::train(const Task& task, const Dataset& dataset,
+Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSource& source,
                                                 const TaskHooks& hooks) {
-  const RandomKey key = RandomKey(task.seed).with(task.device).with(static_cast<uint64_t>(task.version));
+  const Batching& batching = task.local.batching;
+  if (task.local.epochs < 1 || batching.batch_size < 1) {
+    return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
+  }
+  RP_TRY(check_enough(source, batching));
+  RP_TRY(trainer_.reset_optimizer(task.local.optimizer));
+  const RandomKey key = task.key();
   trainer_.seed(key.with("dropout"));
-  const int64_t capacity = std::min(task.local.batching.batch_size, dataset.size());
-  BatchReader reader = RP_TRY(BatchReader::create(dataset, trainer_.model(), capacity));
-  EpochOrder order(dataset.size(), task.local.batching);
+  BatchStream stream(source, trainer_.model(), batching, task.transform);
 
   double loss_sum = 0;
   int64_t seen = 0;
   for (StepReport report; report.epoch < task.local.epochs; ++report.epoch) {
     if (hooks.learning_rate) RP_TRY(trainer_.set_learning_rate(hooks.learning_rate(report.epoch)));
-    order.start(key.with("shuffle").with(static_cast<uint64_t>(report.epoch)));
-    for (auto rows = order.next(); !rows.empty(); rows = order.next(), ++report.step) {
+    const auto epoch = static_cast<uint64_t>(report.epoch);
+    RP_TRY(stream.start(key.with("shuffle").with(epoch)));
+    const RandomKey chance = key.with("transforms").with(epoch);
+    for (uint64_t step = 0;; ++step, ++report.step) {
+      const std::optional<BatchView> batch = RP_TRY(stream.next(chance.with(step)));
+      if (!batch) break;
       if (hooks.cancelled && hooks.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
-      const BatchView batch = RP_TRY(reader.read(rows));
+      report.examples = batch->data[0].shape[0];
       // The mean over no labels is NaN, which would pass for divergence.
-      if (loss_weight(reader.labels(), batch.targets, std::ssize(rows)) == 0) continue;
-      report.loss = RP_TRY(trainer_.step(batch));
-      report.examples = std::ssize(rows);
+      if (loss_weight(stream.labels(), batch->targets, report.examples) == 0) continue;
+      if (hooks.admit) RP_TRY(hooks.admit(*batch));
+      report.loss = RP_TRY(trainer_.step(*batch));
       if (hooks.on_step) hooks.on_step(report);
       if (!std::isfinite(report.loss)) return report.loss;
       loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);
@@ -112,7 +116,8 @@ void TaskRunner::collect(const NamedTensors& start, Update& update) {
   update.counters.resize(layout_.counters);
   for (size_t i = 0; i < layout_.parts.size(); ++i) {
     const UpdatePart& part = layout_.parts[i];
-    Tensor& trained = trained_[i];
+    const Tensor& like = trainer_.model().state[part.state_index].value;
+    Tensor& trained = i < trained_.size() ? trained_[i] : trained_.emplace_back(like.dtype(), like.shape());
     trainer_.read_state(part.state_index, trained);
     const auto copy_to = [&]<class T>(std::vector<T>& numbers) {
       convert_elements(trained.bytes().data(), trained.dtype(), numbers.data() + part.offset, dtype_of<T>(),
@@ -120,7 +125,7 @@ void TaskRunner::collect(const NamedTensors& start, Update& update) {
     };
     switch (part.kind) {
       case PartKind::kDifference:
-        subtract(trained, start[i].tensor, update.differences.data() + part.offset);
+        subtract_into(trained, start[i].tensor, update.differences.data() + part.offset);
         break;
       case PartKind::kValue: copy_to(update.values); break;
       case PartKind::kCounter: copy_to(update.counters); break;

@@ -9,6 +9,7 @@
 #include "base/result.h"
 #include "data/batches.h"
 #include "data/dataset.h"
+#include "data/stream.h"
 #include "runtime/trainer.h"
 #include "update/update.h"
 
@@ -21,6 +22,9 @@ struct Task {
   int64_t version = 0;
   std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` gives them
   LocalTraining local;
+  BatchTransform transform;
+
+  RandomKey key() const { return RandomKey(seed).with(device).with(static_cast<uint64_t>(version)); }
 };
 
 struct StepReport {
@@ -35,10 +39,17 @@ struct TaskHooks {
   std::function<bool()> cancelled;  // asked before each step
   std::function<void(const StepReport&)> on_step;
   std::function<double(int64_t epoch)> learning_rate;  // in place of the task's
+  std::function<Status(const BatchView&)> admit;       // may refuse a batch before it is compiled for
 };
 
 /// Which of the model's tensors training changes.
 Result<UpdateLayout> find_update_layout(const Model& model);
+
+/// Refuses examples that do not fill one batch.
+Status check_enough(const BatchSource& source, const Batching& batching);
+
+/// Leaves the difference in `after`, as float32.
+void subtract(Tensor& after, const Tensor& before);
 
 /// Runs one task after another, keeping compiled plans and memory but nothing that could change a result.
 class TaskRunner {
@@ -50,6 +61,10 @@ class TaskRunner {
   /// ignored is skipped; if all are, the update has no examples, and the task is to be declined.
   Status run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update);
 
+  /// The loop within `run`, from the weights that the trainer has, and with a fresh optimiser. Gives the mean
+  /// loss, unless no step was taken.
+  Result<std::optional<double>> train(const Task& task, const BatchSource& source, const TaskHooks& hooks);
+
   /// Gives the trainer a version's weights. Frozen ones stay where they are.
   Status load(const NamedTensors& weights);
 
@@ -60,13 +75,11 @@ class TaskRunner {
  private:
   TaskRunner(Trainer trainer, UpdateLayout layout);
 
-  /// The mean loss, unless no step was taken.
-  Result<std::optional<double>> train(const Task& task, const Dataset& dataset, const TaskHooks& hooks);
   void collect(const NamedTensors& start, Update& update);
 
   Trainer trainer_;
   UpdateLayout layout_;
-  std::vector<Tensor> trained_;  // one for each part of the layout
+  std::vector<Tensor> trained_;  // one for each part of the layout, once `run` needs them
 };
 
 }  // namespace redpoll

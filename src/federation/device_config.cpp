@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "data/transforms.h"
+
 namespace redpoll {
 namespace {
 
@@ -42,6 +44,38 @@ Tree trainer_arguments(const LocalTraining& local) {
   add("proximal_mu", optimizer.proximal_mu, 0);
   add("max_gradient_norm", optimizer.max_gradient_norm, 0);
   return arguments;
+}
+
+Tree& entry_at(Tree& table, const char* key, Tree absent) {
+  auto& entries = std::get<Tree::Table>(table.value);
+  const auto found = std::ranges::find(entries, key, &Tree::Table::value_type::first);
+  return found != entries.end() ? found->second : entries.emplace_back(key, std::move(absent)).second;
+}
+
+// They are components, so that a device which lacks them fails rather than trains on other data. They come
+// before any that the trainer has of its own.
+void add_transforms(const Tree& transforms, Tree::List& components, size_t trainer) {
+  Tree::List references;
+  std::vector<TransformEntry> entries = transform_entries(transforms).value();
+  for (TransformEntry& entry : entries) {
+    const std::string name = text("data.transforms.", references.size() + 1);
+    references.emplace_back("@" + name);
+    components.emplace_back(
+        Tree::Table{{"type", entry.type}, {"name", name}, {"args", std::move(entry.arguments)}});
+  }
+  if (references.empty()) return;
+  Tree& own = entry_at(entry_at(components[trainer], "args", Tree::Table()), "transforms", Tree::List());
+  for (Tree& item : own.as<Tree::List>() != nullptr ? items_of<Tree::List>(own) : Tree::List{own})
+    references.push_back(std::move(item));
+  own = std::move(references);
+}
+
+Tree::Table table_settings(const TableOptions& table) {
+  Tree::Table settings;
+  if (!table.label.empty()) settings.emplace_back("label", table.label);
+  if (!table.features.empty()) settings.emplace_back("features", table.features);
+  if (table.header) settings.emplace_back("header", *table.header);
+  return settings;
 }
 
 void collect_references(const Tree& tree, std::vector<std::string>& names) {
@@ -139,14 +173,21 @@ Tree device_config(const Job& job, const LocalTraining& local) {
         components.begin(),
         Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", trainer_arguments(local)}});
   }
+  add_transforms(given.transforms, components,
+                 static_cast<size_t>(std::ranges::find_if(components, is_trainer) - components.begin()));
   auto executors = items_of<Tree::Table>(given.executors);
-  if (given.executors.find("train") == nullptr && given.executors.find("*") == nullptr)
-    executors.emplace_back("train", text("@", kTrainer));
-  return Tree::Table{{"components", std::move(components)},
+  for (const auto& [task, is_given] : {std::pair{"train", true}, {"evaluate", job.evaluation.devices > 0}}) {
+    if (is_given && given.executors.find(task) == nullptr && given.executors.find("*") == nullptr)
+      executors.emplace_back(task, text("@", kTrainer));
+  }
+  Tree::Table config{{"components", std::move(components)},
                      {"executors", std::move(executors)},
                      {"in_filters", items_of<Tree::List>(given.in_filters)},
                      {"out_filters", items_of<Tree::List>(given.out_filters)},
                      {"handlers", items_of<Tree::List>(given.handlers)}};
+  if (Tree::Table settings = table_settings(job.data); !settings.empty())
+    config.emplace_back("data", std::move(settings));
+  return config;
 }
 
 Status check_device_config(const Job& job) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/transforms.h"
 #include "federation/eligibility.h"
 
 namespace redpoll {
@@ -15,6 +16,12 @@ constexpr Interval kBelowOne{.min = 0, .max = 1, .excludes_max = true};
 
 Status check_list(const Tree& value) {
   if (value.as<Tree::List>() == nullptr) return invalid("must be a list");
+  return {};
+}
+
+Status check_transforms(const Tree& value) {
+  RP_TRY(check_list(value));
+  RP_TRY(transform_entries(value).within("has a fault"));
   return {};
 }
 
@@ -61,7 +68,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"data.features", ListSlot{&job.data.features, TextKind::kColumn}},
       {"data.header", FlagSlot{&job.data.header}},
       {"data.device_column", PlannedSlot{"splitting by a column"}},
-      {"data.transforms", PlannedSlot{"transforms"}},
+      {"data.transforms", TreeSlot{&components.transforms, check_transforms}},
 
       {"local.epochs", IntegerSlot{&local.epochs, 1, 1'000'000}},
       {"local.batch_size", IntegerSlot{&local.batch_size, 1, kBillion}},

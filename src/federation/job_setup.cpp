@@ -44,10 +44,6 @@ Optimizer optimizer_of(const LocalSettings& local) {
   return optimizer;
 }
 
-bool trains_on(const Model& model, int64_t batch_size) {
-  return describe_step(model, {}, example_batch(model, batch_size)).ok();
-}
-
 Status fit_batching(const Job& job, const Model& model, Batching& batching) {
   const BatchRange range = batch_range(model);
   const std::string given = text(job.place_of("local.batch_size"), " is ", batching.batch_size);
@@ -55,18 +51,21 @@ Status fit_batching(const Job& job, const Model& model, Batching& batching) {
     return invalid(given, ", but the model was exported for batches of ", range.smallest, " to ",
                    range.largest);
   }
-  batching.smallest = range.smallest;
-  if (range.smallest > 1 || trains_on(model, 1) || !trains_on(model, 2)) return {};
-  batching.smallest = 2;
-  if (batching.batch_size > 1) return {};
+  batching.smallest = smallest_batch(model);
+  if (batching.batch_size >= batching.smallest) return {};
   return describe_step(model, {}, example_batch(model, 1))
       .error()
       .within(given, ", and the model needs 2 or more");
 }
 
-Result<LoadedData> load_checked(const DataRequest& request, Trainer& trainer) {
+// The model must take the examples as transforms leave them. Training gets them as they are.
+Result<LoadedData> load_checked(const Job& job, const DataRequest& request, Trainer& trainer,
+                                bool for_training) {
   LoadedData loaded = RP_TRY(load_data(request));
-  RP_TRY(check_examples_by_trial(trainer, {&loaded.dataset, 1}));
+  const std::shared_ptr<const Dataset> evaluated =
+      RP_TRY(as_evaluated(loaded.dataset, trainer.model(), transforms_of(job)));
+  RP_TRY(check_examples_by_trial(trainer, {&evaluated, 1}));
+  if (!for_training) loaded.dataset = evaluated;
   return loaded;
 }
 
@@ -92,15 +91,6 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   return std::make_shared<const Model>(std::move(model));
 }
 
-std::vector<Shape> example_batch(const Model& model, int64_t batch_size) {
-  std::vector<Shape> shapes;
-  for (const BatchInput& data : data_inputs(model)) {
-    Shape& shape = shapes.emplace_back(example_shape(*data.program, data.input->spec));
-    if (!shape.empty() && !data.input->spec.shape[0].is_fixed()) shape[0] = batch_size;
-  }
-  return shapes;
-}
-
 Result<LocalTraining> local_training(const Job& job, const Model& model) {
   const LocalSettings& local = job.local;
   LocalTraining training{
@@ -121,6 +111,8 @@ Result<LocalTraining> local_training(const Job& job, const Model& model) {
   return training;
 }
 
+BatchTransform transforms_of(const Job& job) { return builtin_transforms(job.components.transforms).value(); }
+
 std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples) {
   const int64_t last = examples % batching.batch_size;
   if (batching.drop_last || last == 0 || last >= batching.smallest) return std::nullopt;
@@ -129,16 +121,17 @@ std::optional<std::string> short_batch_warning(const Batching& batching, int64_t
 }
 
 Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer) {
-  return load_checked({source, job.data}, trainer);
+  return load_checked(job, {source, job.data}, trainer, true);
 }
 
 Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer) {
   DataRequest request{job.evaluation.data, job.data, "test"};
-  LoadedData loaded = RP_TRY(load_checked(request, trainer));
+  LoadedData loaded = RP_TRY(load_checked(job, request, trainer, false));
   const std::vector<std::string>& wanted = training.feature_names;
   if (wanted.empty() || loaded.feature_names.empty() || loaded.feature_names == wanted) return loaded;
   request.table.features = wanted;
-  return load_checked(request, trainer).within("the evaluation data needs the training data's columns");
+  return load_checked(job, request, trainer, false)
+      .within("the evaluation data needs the training data's columns");
 }
 
 }  // namespace redpoll

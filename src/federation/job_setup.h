@@ -18,11 +18,11 @@ namespace redpoll {
 /// a loss, something to train, and finite weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
-/// The shapes of the model's inputs at this batch size, with any other free size as it was at export.
-std::vector<Shape> example_batch(const Model& model, int64_t batch_size);
-
 /// `[local]`, with the defaults that depend on the optimiser and the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);
+
+/// `data.transforms`, which were checked with the job.
+BatchTransform transforms_of(const Job& job);
 
 /// What to tell the user, if this many examples end in a batch that is too short for the model.
 std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples);
@@ -30,7 +30,8 @@ std::optional<std::string> short_batch_warning(const Batching& batching, int64_t
 /// Loads data as the job's `[data]` says, and checks every example against the trainer's model.
 Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer);
 
-/// The same for `evaluation.data`. Its features are put in the order of `training`'s if both have names.
+/// The same for `evaluation.data`, which comes transformed. Its features are put in the order of `training`'s
+/// if both have names.
 Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer);
 
 }  // namespace redpoll

@@ -2,21 +2,9 @@
 
 #include <algorithm>
 
+#include "device/memory.h"
+
 namespace redpoll {
-namespace {
-
-int64_t batch_bytes(const Setup& setup, int64_t rows) {
-  const std::vector<Shape> shapes = setup.batch_of(rows);
-  const std::vector<BatchInput> inputs = data_inputs(*setup.model);
-  int64_t bytes = 0;
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    const DType dtype = setup.example ? setup.example->columns[i].dtype : inputs[i].input->spec.dtype;
-    bytes += element_count(shapes[i]) * static_cast<int64_t>(size_of(dtype));
-  }
-  return bytes;
-}
-
-}  // namespace
 
 Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   const Batching& batching = setup.local.batching;
@@ -31,10 +19,9 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
       cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
     cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
     cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
+    cost.buffer_bytes = std::max(cost.buffer_bytes,
+                                 task_buffer_bytes(*setup.model, setup.layout, setup.batch_of(rows), step));
   }
-  // What changes is held three times outside the trainer: in the model, as the task has it, and as trained.
-  cost.buffer_bytes = frozen_bytes(setup) + 3 * download_bytes(setup) + setup.layout.bytes() +
-                      batch_bytes(setup, std::min(examples, batching.batch_size));
   return cost;
 }
 

@@ -1,11 +1,21 @@
 #include "simulator/fleet.h"
 
 #include <algorithm>
+#include <charconv>
 #include <unordered_set>
 
 #include "datasets/split.h"
 
 namespace redpoll {
+
+void fit_fleet_to_data(Job& job, int64_t examples) {
+  constexpr int64_t kLeastDefaultShare = 10;  // examples on a device
+  if (job.has("simulation.devices") || job.simulation.examples_per_device) return;
+  int64_t devices = std::max<int64_t>(1, examples / kLeastDefaultShare);
+  if (job.has("federation.concurrency")) devices = std::max(devices, job.federation.concurrency);
+  if (job.has("federation.updates_per_round")) devices = std::max(devices, job.federation.updates_per_round);
+  job.simulation.devices = std::min({job.simulation.devices, devices, examples});
+}
 
 Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset) {
   const SimulationSettings& simulation = job.simulation;
@@ -18,6 +28,17 @@ Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset
                  return subset(whole, split(index));
                },
                simulation.examples_per_device.has_value()};
+}
+
+Result<std::shared_ptr<const Dataset>> share_of(Job job, std::shared_ptr<const Dataset> dataset,
+                                                const std::string& device) {
+  fit_fleet_to_data(job, dataset->size());
+  const Fleet fleet = RP_TRY(split_fleet(job, std::move(dataset)));
+  int64_t index = -1;
+  std::from_chars(device.data() + (device.rfind('-') + 1), device.data() + device.size(), index);
+  if (index >= 0 && index < fleet.size && fleet.id_of(index) == device) return fleet.data_of(index);
+  return invalid(job.place_of("simulation"), " has no device ", quote(device), "; its ids are ",
+                 fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));
 }
 
 std::vector<int64_t> device_sizes(const Fleet& fleet) {

@@ -26,8 +26,15 @@ struct Fleet {
   bool uniform = false;  // every device has as many examples
 };
 
+/// The default number of devices gives way to few examples.
+void fit_fleet_to_data(Job& job, int64_t examples);
+
 /// "device-0", "device-1" and so on, with `dataset` shared out as the job's `[simulation]` says.
 Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset);
+
+/// The examples that a simulation of this job gives to one device.
+Result<std::shared_ptr<const Dataset>> share_of(Job job, std::shared_ptr<const Dataset> dataset,
+                                                const std::string& device);
 
 /// How many examples the devices hold, in rising order; just one number for a uniform fleet.
 std::vector<int64_t> device_sizes(const Fleet& fleet);

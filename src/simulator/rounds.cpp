@@ -23,6 +23,7 @@ FederationSettings without_clock(FederationSettings settings) {
 RoundDriver::RoundDriver(const Setup& setup, Workers& workers)
     : job_(setup.job),
       local_(setup.local),
+      transform_(setup.transform),
       fleet_(setup.fleet),
       workers_(workers),
       coordinator_(without_clock(job_.federation), {}, setup.layout),
@@ -91,8 +92,12 @@ Status RoundDriver::run_one(Worker& worker, Assignment& assignment) {
   const TaskRow& row = assignment.task;
   Event answer = Decline{row.device, row.id};
   if (batch_count(assignment.data->size(), local_.batching) > 0) {
-    const Task task{static_cast<uint64_t>(job_.seed), row.device, row.version, assignment.weights,
-                    local_training_in(job_, local_, row.version)};
+    const Task task{static_cast<uint64_t>(job_.seed),
+                    row.device,
+                    row.version,
+                    assignment.weights,
+                    local_training_in(job_, local_, row.version),
+                    transform_};
     RP_TRY(worker.runner.run(task, *assignment.data, {.cancelled = workers_.cancelled()}, worker.update)
                .within("round ", row.version + 1, ", device ", quote(row.device)));
     assignment.loss = worker.update.loss;

@@ -54,6 +54,7 @@ class RoundDriver {
 
   const Job& job_;
   const LocalTraining& local_;
+  const BatchTransform& transform_;
   const Fleet& fleet_;
   Workers& workers_;
   Coordinator coordinator_;

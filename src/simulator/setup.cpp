@@ -10,8 +10,6 @@
 namespace redpoll {
 namespace {
 
-constexpr int64_t kLeastDefaultShare = 10;  // examples on a device
-
 // The default for concurrency gives way to a small fleet. What the job says itself does not.
 Status fit_rounds_to_fleet(Job& job, int64_t devices) {
   FederationSettings& federation = job.federation;
@@ -27,17 +25,11 @@ Status fit_rounds_to_fleet(Job& job, int64_t devices) {
   return {};
 }
 
-// Likewise the default number of devices, to few examples.
-void fit_fleet_to_data(Job& job, int64_t examples) {
-  if (job.has("simulation.devices") || job.simulation.examples_per_device) return;
-  int64_t devices = std::max<int64_t>(1, examples / kLeastDefaultShare);
-  if (job.has("federation.concurrency")) devices = std::max(devices, job.federation.concurrency);
-  if (job.has("federation.updates_per_round")) devices = std::max(devices, job.federation.updates_per_round);
-  job.simulation.devices = std::min({job.simulation.devices, devices, examples});
-}
-
-// Checks the data sets, of which one must have examples. The first such is the model of a batch.
-Status admit(Setup& setup, std::span<const std::shared_ptr<const Dataset>> datasets, std::string_view role) {
+// Transforms the data sets as for evaluation, and checks them. One must have examples, and the first such is
+// the model of a batch.
+Status admit(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets, std::string_view role) {
+  for (std::shared_ptr<const Dataset>& dataset : datasets)
+    dataset = RP_TRY(as_evaluated(dataset, *setup.model, setup.transform));
   const auto filled = std::ranges::find_if(datasets, [](const auto& dataset) { return dataset->size() > 0; });
   if (filled == datasets.end()) return invalid("the ", role, " data has no examples");
   RP_TRY(check_examples_by_trial(setup.runner->trainer(), datasets));
@@ -60,7 +52,8 @@ Result<LoadedData> split_data(Setup& setup, std::shared_ptr<const Dataset> given
   Job& job = setup.job;
   LoadedData data{std::move(given)};
   if (!data.dataset) data = RP_TRY(load_data({job.simulation.data, job.data}));
-  RP_TRY(admit(setup, {&data.dataset, 1}, "training"));
+  std::shared_ptr<const Dataset> checked = data.dataset;
+  RP_TRY(admit(setup, {&checked, 1}, "training"));
   setup.examples = data.dataset->size();
   if (data.format == "csv") setup.labels = data.labels;
   fit_fleet_to_data(job, setup.examples);
@@ -127,6 +120,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   setup.runner = RP_TRY(TaskRunner::create(setup.model).within(model_name));
   setup.layout = setup.runner->layout();
   setup.local = RP_TRY(local_training(job, *setup.model));
+  setup.transform = transforms_of(job);
 
   LoadedData training;
   if (!given.devices.empty()) {

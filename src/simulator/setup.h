@@ -29,13 +29,14 @@ struct Setup {
   std::optional<TaskRunner> runner;  // that tried the data, and may be taken
   UpdateLayout layout;
   LocalTraining local;
+  BatchTransform transform;
 
   Fleet fleet;
   int64_t examples = 0;
   std::vector<int64_t> sizes;  // as `device_sizes`, of the devices that have a batch to train on
   std::string labels;          // the column that they came from, if the data is a table
-  std::vector<std::shared_ptr<const Dataset>> evaluation;
-  std::optional<DataLayout> example;  // as the model takes one, if there is any data
+  std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed
+  std::optional<DataLayout> example;                       // as the model takes one, if there is any data
   std::vector<std::string> warnings;
 
   /// The shapes in a batch of such examples, or else of those that the model was exported with.

@@ -113,8 +113,7 @@ class EventHandler : public ComponentIn<Role::kEventHandler> {
 /// For a trainer's argument `optimizer`.
 class OptimizerChoice : public ComponentIn<Role::kOptimizer> {
  public:
-  Optimizer optimizer;
-  bool has_learning_rate = false;  // which serves if neither the task nor the trainer has one
+  Optimizer optimizer;  // its learning rate serves if neither the task nor the trainer has one
 };
 
 /// For a trainer's argument `loss_fn`.
@@ -140,13 +139,14 @@ struct Context {
   std::shared_ptr<const Model> model;
   std::optional<LocalTraining> local;  // the job's settings, which only our protocol sends
   std::shared_ptr<DataSource> data_source;
+  Tree data_settings;     // the job's `data.label`, `features` and `header`, for a source that reads tables
   Components components;  // the job's, by name
   std::vector<std::shared_ptr<EventHandler>> handlers;
   int64_t memory_ceiling = 0;       // bytes; 0 for none
   std::function<bool()> may_train;  // may be empty
 
   /// For the transform that is being called; from the seed, device, version, epoch, step and its place.
-  RandomKey random;
+  RandomKey random{0};
   bool is_training = false;
 
   std::map<std::string, Tree> properties;  // for components to leave each other notes

@@ -26,6 +26,8 @@ struct Request {
   Headers headers;
   ByteView body;                 // the runner owns it
   uint64_t max_reply_bytes = 0;  // the host may stop reading past this, and report a failure
+  /// If not 0, the request gives a task back: make it even after an abort, but give up after this long.
+  Milliseconds timeout{};
 };
 
 struct Response {

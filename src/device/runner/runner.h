@@ -43,6 +43,7 @@ struct RunnerOptions {
   int64_t memory_ceiling = 0;                          // bytes that a task may need; 0 for any
   Milliseconds job_timeout = std::chrono::minutes(1);  // for the job to appear; 0 for ever
   Milliseconds server_timeout{};                       // for a server that is away; 0 for ever
+  Milliseconds longest_wait{};  // cuts the server's waits and the back-off short, for trials; 0 for never
   /// The run ends once so many tasks in a row were declined for a fault; 0 for never. Training that diverges,
   /// and a result that the server refuses, are reported but do not count.
   int64_t failure_limit = 1;

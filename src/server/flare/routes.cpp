@@ -18,7 +18,7 @@ constexpr Duration kIneligibleWait = std::chrono::seconds(30);
 void write_out_references(Tree& config) {
   const Tree::List components = *config.find_as<Tree::List>("components");
   for (auto& [key, value] : std::get<Tree::Table>(config.value)) {
-    if (key == "components" || key == "executors") continue;
+    if (key == "components" || value.as<Tree::List>() == nullptr) continue;
     for (Tree& item : std::get<Tree::List>(value.value)) {
       const auto named = std::ranges::find_if(components, [&](const Tree& component) {
         return text("@", *component.find_as<std::string>("name")) == *item.as<std::string>();
@@ -87,6 +87,7 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task, int64_t selection)
                   {"retry_wait", 0},
                   {"task_id", text(task.id)},
                   {"task_name", "train"},
+                  {"counts_once", true},
                   {"cookie", tree_of({task.version + 1, selection})},
                   {"task_data", Tree::Table{{"kind", sends_weights(job.job()) ? "WEIGHTS" : "APP_DEFINED"},
                                             {"meta", meta_of(visit, task)}}}});

@@ -134,8 +134,8 @@ Answer download(const Visit& visit, http::SharedBytes bytes, uint32_t crc32) {
   http::Response response{
       .content_type = "application/octet-stream", .body = {std::move(bytes)}, .etag = etag};
   // A download that resumes was counted when it began.
-  const bool is_whole =
-      !visit.call.request.header("range") && visit.call.request.header("if-none-match") != etag;
+  const bool is_whole = visit.call.request.header("range").value_or("bytes=0-").starts_with("bytes=0-") &&
+                        visit.call.request.header("if-none-match") != etag;
   if (is_whole) visit.job.store().add_traffic(0, size);
   return Answer::at_once(std::move(response));
 }

@@ -1,0 +1,226 @@
+// redpoll device
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/device_host.h"
+#include "cli/format.h"
+#include "cli/shared.h"
+#include "cli/terminal.h"
+#include "cli/usage.h"
+#include "federation/device_config.h"
+#include "federation/job_setup.h"
+#include "formats/crc32.h"
+#include "server/admin/tokens.h"
+
+namespace redpoll {
+namespace {
+
+struct DeviceOptions {
+  HttpClient::Options http;
+  sdk::RunnerOptions runner;
+  std::string data;
+  std::string held_out;
+  std::string label;
+  std::string share_of;
+  std::string model;
+  std::string state;
+  std::string token_file;
+  std::vector<std::string> overrides;
+  std::vector<std::string> info;
+  bool once = false;
+};
+
+sdk::AbortSignal interruption;
+
+// A second signal ends the process.
+void stop_at_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { interruption.trigger(number); };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  ::sigaction(SIGINT, &action, nullptr);
+  ::sigaction(SIGTERM, &action, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+// One for each server, job and id, since a credential is for one server alone. Empty if there is no home.
+std::string default_state(const DeviceOptions& options) {
+  const char* base = std::getenv("XDG_STATE_HOME");
+  const char* home = std::getenv("HOME");
+  const bool has_base = base != nullptr && base[0] == '/';
+  if (options.runner.device.empty() || (!has_base && home == nullptr)) return "";
+  std::string name = options.runner.device;
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '-');
+  const std::string whose = text(options.http.server, "\n", options.runner.job, "\n", options.runner.device);
+  return text(has_base ? base : text(home, "/.local/state"), "/redpoll/", name, "-",
+              crc32_of(bytes_of(whose)));
+}
+
+Result<DeviceFiles> files_of(const DeviceOptions& options, const Job& settings) {
+  DeviceFiles files{options.data, options.held_out, settings.data, std::nullopt, options.runner.device};
+  if (options.share_of.empty()) {
+    if (options.data.empty()) return invalid("--data is required, or else --share-of");
+    return files;
+  }
+  if (options.runner.device.empty()) return invalid("--share-of needs --device-id, such as device-0");
+  files.share_of = RP_TRY(load_job(options.share_of, options.overrides));
+  files.table = files.share_of->data;
+  if (!options.label.empty()) files.table.label = options.label;
+  if (files.training.empty()) files.training = files.share_of->simulation.data;
+  if (files.training.empty())
+    return invalid(files.share_of->place_of("simulation.data"), " is missing; or give --data");
+  return files;
+}
+
+// FLARE's server says nothing of how to train a `weights` job, so `--set local.*` fills in what it leaves
+// open.
+Status supply_model(const DeviceOptions& options, Job settings, sdk::RunnerOptions& runner) {
+  if (runner.protocol != sdk::Protocol::kFlare)
+    return invalid("--model is for --protocol flare; our own protocol sends the model");
+  settings.model = options.model;
+  runner.model = RP_TRY(prepare_model(settings));
+  const Tree config = device_config(Job(), RP_TRY(local_training(settings, *runner.model)));
+  const Tree::Table defaults =
+      *config.find_as<Tree::List>("components")->front().find_as<Tree::Table>("args");
+  runner.registry.add("Trainer.DLTrainer",
+                      [defaults, builtin = runner.registry](const sdk::Arguments& given) {
+                        Tree::Table arguments = *given.tree.as<Tree::Table>();
+                        for (const auto& entry : defaults) {
+                          if (given.tree.find(entry.first) == nullptr) arguments.push_back(entry);
+                        }
+                        return builtin.create("Trainer.DLTrainer", {arguments, given.components});
+                      });
+  return {};
+}
+
+Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options) {
+  const Job settings = RP_TRY(
+      !options.model.empty()
+          ? job_from_overrides(options.overrides, options.label,
+                               {"data.label", "data.features", "data.header", "loss", "trainable", "local."})
+      : options.share_of.empty() ? job_from_overrides(options.overrides, options.label,
+                                                      {"data.label", "data.features", "data.header"})
+                                 : Job());
+  sdk::RunnerOptions runner = options.runner;
+  if (!options.model.empty()) RP_TRY(supply_model(options, settings, runner));
+  runner.data_source = RP_TRY(file_source(RP_TRY(files_of(options, settings))));
+  runner.can_evaluate = !options.held_out.empty();
+  if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
+  runner.info = {{"platform", "linux"}, {"app_name", "redpoll"}};
+  for (const std::string& entry : options.info) {
+    const size_t sign = entry.find('=');
+    if (sign == std::string::npos) return invalid("--info takes KEY=VALUE, but is ", quote(entry));
+    runner.info[entry.substr(0, sign)] = entry.substr(sign + 1);
+  }
+  runner.abort = &interruption;
+  return runner;
+}
+
+Result<Report> report_of(const sdk::Outcome& outcome) {
+  if (outcome.ending == sdk::Ending::kFailed) return *outcome.error;
+  if (outcome.ending == sdk::Ending::kStopped) return Error{ErrorKind::kCancelled, "interrupted"};
+  const bool is_finished = outcome.ending == sdk::Ending::kFinished;
+  return Report{Tree::Table{{"device", outcome.device},
+                            {"finished", is_finished},
+                            {"reason", outcome.reason},
+                            {"tasks", outcome.tasks},
+                            {"accepted", outcome.accepted},
+                            {"declined", outcome.declined},
+                            {"retry_after_ms", outcome.retry_after.count()},
+                            {"last_error", outcome.error ? Tree(outcome.error->message) : Tree()}},
+                text(is_finished ? "The job has no more for " : "The job goes on for ", quote(outcome.device),
+                     outcome.reason.empty() ? "" : text(" (", printable(outcome.reason), ")"), ": ",
+                     counted(outcome.tasks, "task"), ", ", grouped(outcome.accepted), " accepted\n")};
+}
+
+Result<Report> device_command(const DeviceOptions& options) {
+  const std::unique_ptr<sdk::Transport> transport =
+      RP_TRY(curl_transport(options.http, options.runner.protocol == sdk::Protocol::kRedpoll));
+  sdk::RunnerOptions settings = RP_TRY(runner_options(options));
+  if (RP_TRY(HttpClient::create(options.http)).is_exposed())
+    say("warning: without https, others can read the updates and the token");
+  sdk::Host host;
+  const std::string state = options.state.empty() ? default_state(options) : options.state;
+  if (!state.empty()) host.storage = RP_TRY(sdk::folder_storage(state));
+  host.log = [](sdk::Severity severity, std::string_view message) {
+    if (severity == sdk::Severity::kInfo) say(std::string(message));
+    if (severity == sdk::Severity::kWarning) say(text("warning: ", message));
+  };
+  stop_at_signals();
+  sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(settings), std::move(host)));
+  return report_of(options.once ? runner.run_once(*transport) : runner.run(*transport));
+}
+
+Status read_size(std::string written, int64_t& bytes) {
+  for (char& letter : written) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const size_t end = std::min(written.find_first_not_of("0123456789."), written.size());
+  const Result<double> number = Command::number_between(written.substr(0, end), 0.0, 1e15);
+  const std::string unit = written.substr(std::min(written.find_first_not_of(' ', end), written.size()));
+  for (const auto& [name, factor] : {std::pair{"", 1.0},
+                                     {"b", 1},
+                                     {"k", 1e3},
+                                     {"kb", 1e3},
+                                     {"m", 1e6},
+                                     {"mb", 1e6},
+                                     {"g", 1e9},
+                                     {"gb", 1e9},
+                                     {"kib", 0x1p10},
+                                     {"mib", 0x1p20},
+                                     {"gib", 0x1p30}}) {
+    if (!number.ok() || unit != name || *number * factor < 1 || *number * factor > 1e15) continue;
+    bytes = std::llround(*number * factor);
+    return {};
+  }
+  return invalid("takes a size such as 200MB, but is ", quote(written));
+}
+
+}  // namespace
+
+void declare_device(Command& redpoll) {
+  Command command = redpoll.command(
+      "device", "Act as one real device until its job ends",
+      "device --server http://127.0.0.1:4321 --job fashion --data mine.csv --token-file job.token");
+  DeviceOptions& options = command.runs(device_command);
+  sdk::RunnerOptions& runner = options.runner;
+  const auto seconds = [&](const char* usage, sdk::Milliseconds& value, const char* help) {
+    command.custom(usage, help, [&value](const std::string& written) -> Status {
+      value = sdk::Milliseconds(
+          static_cast<int64_t>(std::ceil(1000 * RP_TRY(Command::number_between(written, 0.0, 1e9)))));
+      return {};
+    });
+  };
+  command.required("--server URL", options.http.server, "Such as https://example.com:4321");
+  command.required("--job NAME", runner.job, "The job to join");
+  command.optional("--data DATA", options.data, "This device's examples");
+  command.label(options.label);
+  command.optional("--held-out DATA", options.held_out, "Its examples for evaluation tasks");
+  command.optional("--share-of JOB", options.share_of,
+                   "Train on what this job file's simulation gives to --device-id");
+  command.optional("--state DIR", options.state, "The folder for its identity and unsent work");
+  command.optional("--device-id ID", runner.device, "By default the stored one, or a random one");
+  command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
+  command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");
+  command.custom("--protocol NAME", "redpoll (the default) or flare",
+                 [&runner](const std::string& name) -> Status {
+                   if (name != "redpoll" && name != "flare")
+                     return invalid("must be redpoll or flare, but is ", quote(name));
+                   runner.protocol = name == "flare" ? sdk::Protocol::kFlare : sdk::Protocol::kRedpoll;
+                   return {};
+                 });
+  command.optional("--model MODEL", options.model, "For FLARE's weights payload, which has no program");
+  command.overrides(options.overrides, "data.header=false");
+  command.repeated("--info KEY=VALUE", options.info, "What it says of itself, such as app_version=2.1");
+  command.custom("--max-memory SIZE", "Decline a task that needs more, such as 200MB",
+                 [&runner](const std::string& written) { return read_size(written, runner.memory_ceiling); });
+  command.flag("--once", options.once, "Do at most one task, and never wait");
+  command.number("--max-failures N", runner.failure_limit, int64_t{0}, int64_t{1'000'000},
+                 "End after declining so many tasks in a row; by default 1, and 0 for never");
+  seconds("--job-timeout S", runner.job_timeout, "For the job to appear; by default 60, and 0 for ever");
+  seconds("--server-timeout S", runner.server_timeout, "For a server that is away; by default for ever");
+  seconds("--max-wait S", runner.longest_wait, "Ask again this soon, whatever the server says; for trials");
+}
+
+}  // namespace redpoll

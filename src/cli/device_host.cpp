@@ -1,0 +1,124 @@
+#include "cli/device_host.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "data/fit.h"
+#include "datasets/load.h"
+#include "simulator/fleet.h"
+
+namespace redpoll {
+namespace {
+
+using SteadyClock = std::chrono::steady_clock;
+
+class CurlTransport final : public sdk::Transport {
+ public:
+  CurlTransport(HttpClient::Options options, bool keeps_connection)
+      : options_(std::move(options)), keeps_connection_(keeps_connection) {
+    options_.cancelled = [this] { return abort_->triggered() || SteadyClock::now() > deadline_; };
+  }
+
+  Status open() {
+    if (!client_ || !keeps_connection_) client_ = RP_TRY(HttpClient::create(options_));
+    return {};
+  }
+
+  sdk::Response send(const sdk::Request& request, const sdk::AbortSignal& abort) override {
+    if (const Status opened = open(); !opened.ok()) return {.failure = opened.error(), .is_unsent = true};
+    abort_ = &abort;
+    deadline_ =
+        request.timeout.count() > 0 ? SteadyClock::now() + request.timeout : SteadyClock::time_point::max();
+    Result<HttpReply> reply =
+        client_->send({request.method, request.path, request.headers, request.body, request.max_reply_bytes});
+    if (!reply.ok()) return {.failure = reply.error(), .is_unsent = client_->was_unsent()};
+    return {reply->status, std::move(reply->headers), std::move(reply->body), std::move(reply->cut)};
+  }
+
+ private:
+  HttpClient::Options options_;
+  bool keeps_connection_;
+  std::optional<HttpClient> client_;
+  const sdk::AbortSignal* abort_ = nullptr;
+  SteadyClock::time_point deadline_;
+};
+
+TableOptions with_settings(TableOptions table, const Tree& settings) {
+  if (const auto* label = settings.find_as<std::string>("label"); label != nullptr && table.label.empty())
+    table.label = *label;
+  if (const auto* header = settings.find_as<bool>("header"); header != nullptr && !table.header)
+    table.header = *header;
+  if (const auto* names = settings.find_as<Tree::List>("features");
+      names != nullptr && table.features.empty()) {
+    for (const Tree& name : *names)
+      table.features.push_back(name.as<std::string>() != nullptr ? *name.as<std::string>() : to_json(name));
+  }
+  return table;
+}
+
+class FileSource final : public sdk::DataSource {
+ public:
+  explicit FileSource(DeviceFiles files) : files_(std::move(files)) {}
+
+  // A share is read at once, as its job file says how.
+  Status read_share() {
+    if (!files_.share_of) return {};
+    LoadedData whole = RP_TRY(load_data({files_.training, files_.table}));
+    training_.examples = RP_TRY(share_of(*files_.share_of, std::move(whole.dataset), files_.device));
+    return {};
+  }
+
+  Result<std::shared_ptr<sdk::Dataset>> get_dataset(std::string_view type, sdk::Context& context) override {
+    const bool is_training = type == "train";
+    Kept& kept = is_training ? training_ : held_out_;
+    if (!kept.examples) {
+      Result<LoadedData> loaded =
+          load_data({is_training ? files_.training : files_.held_out,
+                     with_settings(files_.table, context.data_settings), is_training ? "train" : "test"});
+      if (!loaded.ok()) context.decline_reason = "no_data";
+      kept.examples = RP_TRY(std::move(loaded)).dataset;
+    }
+    // This names the line of a bad value. Examples that do not fit may yet do so once they are transformed.
+    if (!std::exchange(kept.is_checked, true) && fit_layout(*kept.examples, *context.model).ok())
+      RP_TRY(check_examples(*kept.examples, *context.model));
+    return sdk::dataset_of(kept.examples);
+  }
+
+ private:
+  struct Kept {
+    std::shared_ptr<const Dataset> examples;
+    bool is_checked = false;
+  };
+
+  DeviceFiles files_;
+  Kept training_;
+  Kept held_out_;
+};
+
+Status check_is_there(const std::string& source) {
+  if (source.empty() || is_named_data(source) || source.ends_with(":train") || source.ends_with(":test") ||
+      ::access(source.c_str(), R_OK) == 0) {
+    return {};
+  }
+  return Error{ErrorKind::kNotFound, text(source, ": cannot read: ", std::generic_category().message(errno))};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options options, bool keeps_connection) {
+  auto transport = std::make_unique<CurlTransport>(std::move(options), keeps_connection);
+  RP_TRY(transport->open());
+  return transport;
+}
+
+Result<std::shared_ptr<sdk::DataSource>> file_source(DeviceFiles files) {
+  RP_TRY(check_is_there(files.training));
+  RP_TRY(check_is_there(files.held_out));
+  const auto source = std::make_shared<FileSource>(std::move(files));
+  RP_TRY(source->read_share());
+  return source;
+}
+
+}  // namespace redpoll

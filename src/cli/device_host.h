@@ -1,0 +1,29 @@
+// What `redpoll device` gives its runner: libcurl, and examples from files.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cli/http_client.h"
+#include "device/runner/runner.h"
+#include "federation/job.h"
+
+namespace redpoll {
+
+/// libcurl sends a request again if a connection that it kept has died. Without `keeps_connection` it cannot.
+Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options options, bool keeps_connection);
+
+struct DeviceFiles {
+  std::string training;
+  std::string held_out;  // may be empty
+  TableOptions table;    // what this leaves open is as the served job's `[data]` says
+  /// If set, the training data is only what this job's simulation gives to `device`.
+  std::optional<Job> share_of;
+  std::string device;
+};
+
+/// Refuses a file that is not there. Each is read at the first task that needs it, which says how.
+Result<std::shared_ptr<sdk::DataSource>> file_source(DeviceFiles files);
+
+}  // namespace redpoll

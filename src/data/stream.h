@@ -1,0 +1,62 @@
+// Passes over examples, a batch at a time: read, transformed, and fitted to the model.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "data/batches.h"
+#include "data/transforms.h"
+
+namespace redpoll {
+
+/// Examples that are read in the order in which they come, or else in any order.
+struct BatchSource {
+  int64_t size = 0;
+  const Dataset* dataset = nullptr;  // if not null, it takes the place of the two functions
+  std::function<Status()> reset;
+  std::function<Status(int64_t count, Batch& batch)> read;
+
+  static BatchSource of(const Dataset& examples) { return {examples.size(), &examples}; }
+  std::string name() const { return dataset != nullptr ? dataset->name() : "the data set"; }
+};
+
+/// Holds one batch at a time. The source's data set and the model must outlive it.
+class BatchStream {
+ public:
+  BatchStream(BatchSource source, const Model& model, const Batching& batching, BatchTransform transform);
+  BatchStream(const BatchStream&) = delete;
+  BatchStream& operator=(const BatchStream&) = delete;
+  ~BatchStream();
+
+  /// Begins a pass. The order of a data set that has random access depends on `key` alone.
+  Status start(RandomKey key);
+  /// The next batch for training, valid until the next call; nothing once the pass is over.
+  Result<std::optional<BatchView>> next(RandomKey key);
+  /// Of the batch that `next` gave.
+  const Labels& labels() const { return reader_->labels(); }
+
+  /// The next batch as transforms leave it, before it is fitted; null once the pass is over.
+  Result<const Dataset*> next_examples(RandomKey key, bool is_training);
+
+ private:
+  class Held;
+
+  Status read_rows(std::span<const int64_t> rows);
+
+  BatchSource source_;
+  const Model& model_;
+  Batching batching_;
+  BatchTransform transform_;
+  EpochOrder order_;  // of a data set with random access
+  DataLayout raw_;    // in which that is read for transforms
+  int64_t left_ = 0;  // in the pass of any other
+  std::unique_ptr<Held> held_;
+  std::optional<BatchReader> reader_;
+  DataLayout read_as_;         // what `reader_` was made for
+  std::vector<int64_t> rows_;  // 0, 1, ... up to its capacity
+  bool needs_check_ = false;
+};
+
+}  // namespace redpoll

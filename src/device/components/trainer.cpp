@@ -1,0 +1,267 @@
+#include "device/components/trainer.h"
+
+#include <algorithm>
+
+#include "data/fit.h"
+#include "device/components/roles.h"
+#include "device/components/settings.h"
+#include "device/memory.h"
+#include "device/scoring.h"
+#include "device/task.h"
+
+namespace redpoll::sdk {
+namespace {
+
+// One call of the executor. It holds the compiled model, which an idle device thus does not.
+class Execution {
+ public:
+  Execution(const Dxo& given, Context& context, const AbortSignal& abort, std::shared_ptr<const Model> model,
+            Task task)
+      : given_(given), context_(context), abort_(abort), model_(std::move(model)), task_(std::move(task)) {}
+
+  Result<Dxo> train(bool as_difference) {
+    RP_TRY(open_data("train"));
+    RP_TRY(fit_batching());
+    if (const Status enough = check_enough(source_, task_.local.batching); !enough.ok())
+      return declined("no_data", enough.error());
+    TaskRunner runner = RP_TRY(load());
+
+    StepReport first;  // of the epoch
+    Status handled;
+    TaskHooks hooks;
+    hooks.on_step = [&](const StepReport& report) {
+      if (report.epoch != first.epoch) first = report;
+      if (context_.handlers.empty()) return;
+      Tree::Table data{
+          {"loss", double{report.loss}}, {"epoch", report.epoch}, {"iter", report.step - first.step}};
+      handled = context_.fire({kLossGenerated, std::move(data)}, abort_);
+    };
+    hooks.cancelled = [&] { return !handled.ok() || !check_may_go_on(context_, abort_).ok(); };
+    if (context_.memory_ceiling > 0) hooks.admit = [&](const BatchView& batch) { return admit(batch); };
+    const Result<std::optional<double>> loss = runner.train(task_, source_, hooks);
+    RP_TRY(handled);
+    if (!RP_TRY(loss))
+      return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
+
+    Dxo result = collect(runner, as_difference);
+    result.meta = Tree::Table{{"dataset_size", source_.size},
+                              {"batch_size", task_.local.batching.batch_size},
+                              {"num_epochs", task_.local.epochs},
+                              {"lr", learning_rate_of(task_.local.optimizer)},
+                              {"loss", *loss}};
+    return result;
+  }
+
+  // In batches no larger than training's, whose memory is then enough.
+  Result<Dxo> evaluate() {
+    RP_TRY(open_data("evaluate"));
+    RP_TRY(fit_batching());
+    TaskRunner runner = RP_TRY(load());
+    BatchStream stream(source_, *model_, {task_.local.batching.batch_size, false}, task_.transform);
+    RP_TRY(stream.start(RandomKey()));
+    Score score;
+    for (uint64_t step = 0;; ++step) {
+      RP_TRY(check_may_go_on(context_, abort_));
+      const RandomKey key = task_.key().with("evaluation").with(step);
+      const redpoll::Dataset* batch = RP_TRY(stream.next_examples(key, false));
+      if (batch == nullptr) break;
+      runner.trainer().seed(key);
+      score += RP_TRY(score_examples(runner.trainer(), *batch, 0, batch->size()));
+    }
+    if (score.loss_weight == 0)
+      return declined("no_data", invalid(source_.name(), " gave no label to score"));
+    Dxo result{kMetrics};
+    result.data = Tree::Table{{"examples", score.examples},
+                              {"loss_weight", score.loss_weight},
+                              {"loss_sum", score.loss_sum},
+                              {"labels", score.labels},
+                              {"correct", score.correct}};
+    result.meta = Tree::Table{{"dataset_size", source_.size}};
+    return result;
+  }
+
+ private:
+  Error declined(const char* reason, Error error) {
+    context_.decline_reason = reason;
+    return error;
+  }
+
+  Status open_data(const char* type) {
+    dataset_ = RP_TRY(context_.data_source->get_dataset(type, context_).within("the data source"));
+    if (dataset_) {
+      source_.dataset = dataset_->random_access();
+      source_.size = source_.dataset != nullptr ? source_.dataset->size()
+                                                : RP_TRY(dataset_->size().within(source_.name()));
+    }
+    if (source_.size <= 0)
+      return declined("no_data",
+                      invalid(source_.name(), " is empty: there are no examples to ", type, " on"));
+    source_.reset = [this] { return dataset_->reset(); };
+    source_.read = [this](int64_t count, Batch& batch) { return dataset_->get_next_batch(count, batch); };
+    return {};
+  }
+
+  Status fit_batching() {
+    Batching& batching = task_.local.batching;
+    if (const std::optional<int64_t> fixed = fixed_batch_size(*model_)) {
+      batching.batch_size = *fixed;
+      batching.drop_last = true;
+    } else if (!context_.local && source_.size % batching.batch_size != 0) {
+      batching.smallest =
+          source_.size % batching.batch_size == 1 ? smallest_batch(*model_) : batch_range(*model_).smallest;
+    }
+    batching.smallest = std::clamp<int64_t>(batching.smallest, 1, batching.batch_size);
+    return {};
+  }
+
+  Status admit_shapes(const std::vector<Shape>& shapes) {
+    for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
+    const int64_t ceiling = context_.memory_ceiling;
+    const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
+    const int64_t needed = RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, ceiling));
+    if (needed > ceiling) return declined("memory", too_much_memory(needed, ceiling));
+    admitted_ = 0;
+    for (const Shape& shape : shapes) admitted_ += element_count(shape);
+    return {};
+  }
+
+  // Sequences may grow from batch to batch.
+  Status admit(const BatchView& batch) {
+    int64_t elements = 0;
+    for (const TensorView& input : batch.data) elements += input.size();
+    if (elements <= admitted_) return {};
+    std::vector<Shape> shapes;
+    for (const TensorView& input : batch.data) shapes.emplace_back(input.shape.begin(), input.shape.end());
+    return admit_shapes(shapes);
+  }
+
+  std::vector<Shape> expected_batch() const {
+    const int64_t rows = std::min(task_.local.batching.batch_size,
+                                  std::max(source_.size, task_.local.batching.shortest_kept()));
+    if (source_.dataset != nullptr) {
+      if (Result<DataLayout> layout = fit_layout(*source_.dataset, *model_); layout.ok()) {
+        layout->columns.resize(layout->data_count);
+        return batch_shapes(*layout, rows);
+      }
+    }
+    return example_batch(*model_, rows);
+  }
+
+  Result<TaskRunner> load() {
+    if (context_.memory_ceiling > 0) RP_TRY(admit_shapes(expected_batch()));
+    TaskRunner runner = RP_TRY(TaskRunner::create(model_).within("the model"));
+    if (runner.layout().differences == 0) return invalid("the model has no parameter to train");
+    for (const NamedTensors* tensors : {&given_.weights, &given_.buffers}) {
+      for (const auto& [name, tensor] : *tensors) {
+        const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
+        if (state == model_->state.end() || state->value.shape() != tensor.shape())
+          return invalid("the task has ", quote(name), " of shape ", tensor.shape(),
+                         ", which the model does not");
+        runner.trainer().write_state(static_cast<size_t>(state - model_->state.begin()), tensor);
+      }
+    }
+    return runner;
+  }
+
+  Dxo collect(TaskRunner& runner, bool as_difference) const {
+    Dxo result{as_difference ? kModelDiff : kModel};
+    for (const UpdatePart& part : runner.layout().parts) {
+      const Tensor& original = model_->state[part.state_index].value;
+      Tensor trained(original.dtype(), original.shape());
+      runner.trainer().read_state(part.state_index, trained);
+      const bool is_weight = part.kind == PartKind::kDifference;
+      if (is_weight && as_difference) {
+        const Tensor* start = find_tensor(given_.weights, part.name);
+        subtract(trained, start != nullptr ? *start : original);
+      }
+      (is_weight ? result.weights : result.buffers).push_back({part.name, std::move(trained)});
+    }
+    return result;
+  }
+
+  const Dxo& given_;
+  Context& context_;
+  const AbortSignal& abort_;
+  std::shared_ptr<const Model> model_;
+  Task task_;
+  std::shared_ptr<Dataset> dataset_;
+  BatchSource source_;
+  int64_t admitted_ = 0;  // elements of the largest batch that is known to fit the ceiling
+};
+
+class TrainerExecutor final : public Executor {
+ public:
+  Status configure(const Arguments& arguments) {
+    arguments_ = arguments.tree;
+    if (const Tree* named = given("optimizer"))
+      optimizer_ = RP_TRY(in_role<OptimizerChoice>(arguments.resolve(*named), *named).within("optimizer"));
+    if (const Tree* named = given("loss_fn") != nullptr ? given("loss_fn") : given("loss"))
+      loss_ = RP_TRY(in_role<Loss>(arguments.resolve(*named), *named).within("loss_fn"));
+    if (const Tree* named = given("transforms")) {
+      const auto* list = named->as<Tree::List>();
+      for (const Tree& item : list != nullptr ? std::span(*list) : std::span(named, 1))
+        transforms_.push_back(RP_TRY(in_role<Transform>(arguments.resolve(item), item).within("transforms")));
+    }
+    if (given("result") != nullptr) {
+      const auto* form = arguments_.find_as<std::string>("result");
+      if (form == nullptr || (*form != "weights" && *form != "difference"))
+        return invalid(R"(result should be "difference" or "weights")");
+      as_difference_ = *form == "difference";
+    }
+    RP_TRY(settings_for(arguments_, optimizer_.get(), {}, {}));
+    return {};
+  }
+
+  Result<Dxo> execute(const Dxo& given, Context& context, const AbortSignal& abort) override {
+    if (!context.model || !context.data_source) return invalid("the context needs a model and a data source");
+    std::shared_ptr<const Model> model = context.model;
+    if (loss_) {
+      const auto copy = std::make_shared<Model>(*model);
+      RP_TRY(loss_->attach(*copy).within("loss_fn"));
+      model = copy;
+    }
+    if (!has_loss(*model))
+      return invalid("the model has no loss; export it with one, or give the trainer a loss_fn");
+
+    std::vector<BatchTransform> steps;
+    for (const std::shared_ptr<Transform>& transform : transforms_) {
+      steps.emplace_back([&, place = steps.size() + 1](Batch& batch, RandomKey key, bool is_training) {
+        context.random = key;
+        context.is_training = is_training;
+        return transform->transform(batch, context, abort).within("transform ", place);
+      });
+    }
+    const LocalTraining local = RP_TRY(settings_for(arguments_, optimizer_.get(), given, context.local));
+    Execution execution(
+        given, context, abort, std::move(model),
+        {context.seed, context.device, context.version, nullptr, local, chain(std::move(steps))});
+    return context.task_name == "evaluate" ? execution.evaluate() : execution.train(as_difference_);
+  }
+
+ private:
+  const Tree* given(const char* key) const {
+    const Tree* value = arguments_.find(key);
+    return value == nullptr || value->as<std::monostate>() != nullptr ? nullptr : value;
+  }
+
+  Tree arguments_;
+  std::shared_ptr<OptimizerChoice> optimizer_;
+  std::shared_ptr<Loss> loss_;
+  std::vector<std::shared_ptr<Transform>> transforms_;
+  bool as_difference_ = true;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Component>> make_trainer(const Arguments& arguments) {
+  const auto trainer = std::make_shared<TrainerExecutor>();
+  RP_TRY(trainer->configure(arguments));
+  return trainer;
+}
+
+Status check_may_go_on(const Context& context, const AbortSignal& abort) {
+  if (!abort.triggered() && (!context.may_train || context.may_train())) return {};
+  return Error{ErrorKind::kCancelled, "interrupted"};
+}
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,54 @@
+#include "device/memory.h"
+
+#include "base/overloaded.h"
+
+namespace redpoll {
+namespace {
+
+// Measured on 64-bit Linux: an operation of a loaded program with its arguments, and a kernel of a compiled
+// plan.
+constexpr int64_t kOperationBytes = 600;
+constexpr int64_t kKernelBytes = 3000;
+
+int64_t state_bytes(const Model& model) {
+  int64_t bytes = 0;
+  for (const StateTensor& state : model.state) bytes += std::ssize(state.value.bytes());
+  return bytes;
+}
+
+// Numbers that it keeps for each weight.
+int slots_of(const Optimizer& optimizer) {
+  return std::visit(Overloaded{[](const Sgd& sgd) { return sgd.momentum != 0 ? 1 : 0; },
+                               [](const Adam& adam) { return adam.amsgrad ? 3 : 2; }},
+                    optimizer.rule);
+}
+
+}  // namespace
+
+int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
+                          const StepProfile& step) {
+  int64_t bytes = state_bytes(model) + 2 * layout.bytes();
+  std::vector<BatchInput> inputs = data_inputs(model);
+  for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
+  for (size_t i = 0; i < std::min(batch.size(), inputs.size()); ++i)
+    bytes += element_count(batch[i]) * static_cast<int64_t>(size_of(inputs[i].input->spec.dtype));
+  const size_t operations =
+      model.training.operations.size() + (model.evaluation ? model.evaluation->operations.size() : 0);
+  return bytes + static_cast<int64_t>(operations) * kOperationBytes + std::ssize(step.kernels) * kKernelBytes;
+}
+
+Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
+                                  const std::vector<Shape>& batch, int64_t ceiling) {
+  const int64_t least = task_buffer_bytes(model, layout, {}, {}) + state_bytes(model) +
+                        slots_of(optimizer) * static_cast<int64_t>(layout.differences * sizeof(float));
+  if (least > ceiling) return least;
+  const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
+  return step.arena_bytes + step.state_bytes + task_buffer_bytes(model, layout, batch, step);
+}
+
+Error too_much_memory(int64_t needed, int64_t ceiling) {
+  return unsupported("the task needs at least ", needed, " bytes of memory, but this device's ceiling is ",
+                     ceiling);
+}
+
+}  // namespace redpoll

@@ -1,0 +1,32 @@
+#include "device/runner/dialect.h"
+
+#include <algorithm>
+
+#include "device/task.h"
+
+namespace redpoll::sdk {
+
+Result<LoadedModel> load_for_training(Model model) {
+  UpdateLayout layout = RP_TRY(find_update_layout(model));
+  if (layout.differences == 0) return invalid("it has no parameter to train");
+  return LoadedModel{std::make_shared<const Model>(std::move(model)), std::move(layout)};
+}
+
+Letter json_letter(const char* method, std::string path, std::string_view json) {
+  const ByteView body = bytes_of(json);
+  return {method, std::move(path), "application/json", Bytes(body.begin(), body.end())};
+}
+
+Verdict foreign(const Response& response, const Error& detail) {
+  return {Verdict::kForeign, text("the server's reply (HTTP ", response.status,
+                                  ") is not of the protocol: ", quote(detail.message))};
+}
+
+int64_t examples_in(const Dxo& result) {
+  constexpr double kMost = 1e15;
+  const Tree* size = result.meta.find("dataset_size");
+  const double count = size != nullptr ? size->number().value_or(1) : 1;
+  return count >= 1 ? static_cast<int64_t>(std::min(count, kMost)) : 1;
+}
+
+}  // namespace redpoll::sdk

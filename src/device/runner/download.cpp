@@ -1,0 +1,88 @@
+#include "device/runner/download.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "formats/crc32.h"
+
+namespace redpoll::sdk {
+namespace {
+
+constexpr int64_t kRoomForRefusal = 1 << 16;
+
+std::string key_of(int64_t part) { return text("download-", part); }
+
+}  // namespace
+
+std::optional<int64_t> number_in_header(const Headers& headers, std::string_view name,
+                                        std::string_view prefix) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  for (const auto& [key, value] : headers) {
+    if (!std::ranges::equal(key, name, {}, lower) || !value.starts_with(prefix)) continue;
+    int64_t number = 0;
+    if (std::from_chars(value.data() + prefix.size(), value.data() + value.size(), number).ec == std::errc())
+      return number;
+  }
+  return std::nullopt;
+}
+
+void Download::begin(const protocol::Download& file) {
+  std::string tag = text(file.path, " ", file.bytes, " ", file.crc32);
+  if (tag == tag_) return;
+  forget();
+  file_ = file;
+  bool is_same = true;
+  for (std::optional<Record> part; (part = records_.find(key_of(parts_))); ++parts_) {
+    is_same = is_same && part->note("file") == tag && part->note("from") == text(bytes_.size());
+    if (is_same) bytes_.insert(bytes_.end(), part->content.begin(), part->content.end());
+  }
+  if (!is_same) forget();
+  tag_ = std::move(tag);
+}
+
+Request Download::request() const {
+  Request request{"GET", file_.path};
+  // A proxy may pass over the range and send all.
+  request.max_reply_bytes = static_cast<uint64_t>(file_.bytes + kRoomForRefusal);
+  const int64_t end = std::min(file_.bytes, std::ssize(bytes_) + kRangeBytes);
+  if (!bytes_.empty() || end < file_.bytes)
+    request.headers.emplace_back("Range", text("bytes=", bytes_.size(), "-", end - 1));
+  return request;
+}
+
+bool Download::take(Response& response) {
+  const int64_t had = std::ssize(bytes_);
+  const int64_t from = response.status == 200
+                           ? 0
+                           : number_in_header(response.headers, "content-range", "bytes ").value_or(had);
+  Bytes& fresh = response.body;
+  if (from < 0 || from > had || from + std::ssize(fresh) <= had) return false;
+  fresh.erase(fresh.begin(), fresh.begin() + (had - from));
+  if (had + std::ssize(fresh) < file_.bytes) {
+    const Status stored =
+        records_.write(key_of(parts_), Tree::Table{{"file", tag_}, {"from", text(had)}}, fresh);
+    records_.tolerate(stored);
+    if (stored.ok()) ++parts_;
+  }
+  // The size that a server states is believed only once it has sent a range's worth.
+  if (had + std::ssize(fresh) >= kRangeBytes) bytes_.reserve(static_cast<size_t>(file_.bytes));
+  bytes_.insert(bytes_.end(), fresh.begin(), fresh.end());
+  return true;
+}
+
+Result<Bytes> Download::finish() {
+  Bytes bytes = std::move(bytes_);
+  forget();
+  if (std::ssize(bytes) == file_.bytes && crc32_of(bytes) == file_.crc32) return bytes;
+  return invalid("the model is damaged: ", quote(file_.path),
+                 " does not have the checksum that its task states");
+}
+
+// From the last, so that a kill leaves none that cannot be found.
+void Download::forget() {
+  while (parts_ > 0) records_.tolerate(records_.remove(key_of(--parts_)));
+  bytes_ = Bytes();
+  tag_.clear();
+}
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,95 @@
+// The runner's state machine: join, then ask, fetch, work and send, again and again.
+#pragma once
+
+#include "device/runner/dialect.h"
+#include "device/runner/download.h"
+
+namespace redpoll::sdk {
+
+class Runner::Machine {
+ public:
+  Machine(RunnerOptions options, Host host);
+  /// Reads what an earlier runner has left.
+  Status restore();
+
+  Action next();
+  void deliver(Response& response);
+  void work();
+
+  AbortSignal abort;
+  Outcome outcome;
+  Milliseconds pause_left();
+  Clock& clock() const { return *host_.clock; }
+
+ private:
+  enum class Step : uint8_t { kJoin, kAsk, kFetch, kWork, kSend };
+
+  /// A letter that is yet to be delivered.
+  struct Outbox {
+    Letter letter;
+    Tree last;  // for `Dialect::ask`, once the letter may have arrived
+    bool is_result = false;
+    bool is_repeatable = true;
+    bool is_parting = false;  // gives an interrupted task back: one brief attempt, whatever the conditions
+  };
+
+  // machine.cpp: what to do next, and what a reply changes
+  std::optional<Milliseconds> time_to_wait();
+  Status prepare_request();
+  Verdict judge(Response& response);
+  void obey(const Verdict& verdict);
+  void try_again(const Verdict& verdict);
+  void pause(Milliseconds span, std::string reason);
+  Milliseconds back_off(int64_t attempts);
+  void end(Ending ending, std::string reason);
+  void fail(Error error);
+  void complain(const Error& error);
+  void log(Severity severity, std::string_view message) const;
+
+  // machine_task.cpp: one task, from its offer to its receipt
+  void begin_task();
+  Verdict fetched(Response& response);
+  Result<Letter> execute(Context& context, bool& has_diverged);
+  void decline(const std::string& reason, const Error& error, bool is_fault = true);
+  void post(Outbox outbox);
+  void store_outbox();
+  Status release_outbox();
+  void close_task(const Verdict& verdict);
+
+  RunnerOptions options_;
+  Host host_;
+  Records records_;
+  Identity identity_;
+  std::unique_ptr<Dialect> dialect_;
+  Random jitter_{RandomKey()};
+
+  Step step_ = Step::kJoin;
+  std::optional<Request> request_;  // that is due
+  Bytes body_;                      // of a request that is not the outbox's
+  bool is_work_due_ = false;
+  Milliseconds paused_at_{};
+  Milliseconds pause_{};
+
+  // Each of these counts a run of its kind, and so sets the back-off.
+  int64_t attempts_ = 0;   // exchanges that failed
+  int64_t foreign_ = 0;    // replies that were not the protocol's, or files that were damaged
+  int64_t fruitless_ = 0;  // tasks that were not accepted
+  int64_t faults_ = 0;     // tasks that were declined for a fault
+  int64_t joins_ = 0;      // after which the server still did not know the device
+  std::optional<Milliseconds> away_since_;
+  std::optional<Milliseconds> jobless_since_;
+
+  Assignment task_;
+  std::optional<Milliseconds> deadline_;
+  std::string refused_;  // the task whose result the server refused: it would refuse the same again
+  Download download_;
+  std::string program_tag_;  // of the program that is in `program_`, or else loaded
+  Bytes program_;
+  LoadedModel loaded_;
+  Assembly assembly_;
+  std::optional<Outbox> outbox_;
+  std::optional<Error> fault_;  // for which the task is being declined
+  Tree last_;
+};
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,16 @@
+// A task's way through the components: filters in, the executor, filters out.
+#pragma once
+
+#include "device/runner/runner.h"
+
+namespace redpoll::sdk {
+
+/// Leaves `task` as the filters made it. The result is metrics for the task "evaluate"; for any other,
+/// float32 differences and buffers with the task's names, order and shapes.
+Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, const RunnerOptions& app,
+                         Clock& clock, const AbortSignal& abort);
+
+/// Whether training has diverged.
+Status check_finite(const Dxo& result);
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,84 @@
+#include "device/runner/records.h"
+
+#include "formats/crc32.h"
+
+namespace redpoll::sdk {
+namespace {
+
+constexpr uint32_t kVersion = 1;
+constexpr size_t kEndBytes = 3 * sizeof(uint32_t);
+constexpr size_t kMaxNotes = 1 << 20;
+
+void append(Bytes& out, ByteView bytes) { out.insert(out.end(), bytes.begin(), bytes.end()); }
+void append(Bytes& out, uint32_t number) { append(out, std::as_bytes(std::span(&number, 1))); }
+
+// Takes them off the end.
+Result<Tree> take_notes(Bytes& bytes) {
+  if (bytes.size() < kEndBytes) return invalid("it is cut short");
+  ByteReader end(ByteView(bytes).last(kEndBytes));
+  const uint32_t length = end.read<uint32_t>("").value();
+  const uint32_t version = end.read<uint32_t>("").value();
+  if (end.read<uint32_t>("").value() != crc32_of(ByteView(bytes).first(bytes.size() - sizeof(uint32_t))))
+    return invalid("its checksum is wrong");
+  if (version > kVersion) return unsupported("a later release of Redpoll wrote it");
+  if (length > bytes.size() - kEndBytes) return invalid("it is cut short");
+  const size_t size = bytes.size() - kEndBytes - length;
+  Tree notes = RP_TRY(parse_json(as_text(ByteView(bytes).subspan(size, length)), kMaxNotes));
+  bytes.resize(size);
+  return notes;
+}
+
+}  // namespace
+
+std::string Record::note(std::string_view key) const {
+  const auto* words = notes.find_as<std::string>(key);
+  return words != nullptr ? *words : "";
+}
+
+Result<std::optional<Record>> Records::read(const std::string& key) {
+  if (!storage_) return std::nullopt;
+  std::optional<Bytes> bytes = RP_TRY(storage_->read(key).within("reading the device's state"));
+  if (!bytes) return std::nullopt;
+  Result<Tree> notes = take_notes(*bytes);
+  if (notes.ok()) return Record{std::move(*notes), std::move(*bytes)};
+  if (notes.error().kind == ErrorKind::kUnsupported) return notes.error().within("the stored ", quote(key));
+  complain_(notes.error().within("the stored ", quote(key), " is damaged, and is dropped"));
+  tolerate(remove(key));
+  return std::nullopt;
+}
+
+Status Records::write(const std::string& key, const Tree& notes, Bytes& content) {
+  if (!storage_) return {};
+  const std::string json = to_json(notes);
+  const size_t size = content.size();
+  content.reserve(size + json.size() + kEndBytes);
+  append(content, bytes_of(json));
+  append(content, static_cast<uint32_t>(json.size()));
+  append(content, kVersion);
+  append(content, crc32_of(content));
+  Status written = storage_->write(key, content);
+  content.resize(size);
+  return std::move(written).within("storing the device's state");
+}
+
+Status Records::write(const std::string& key, const Tree& notes) {
+  Bytes none;
+  return write(key, notes, none);
+}
+
+Status Records::remove(const std::string& key) {
+  return storage_ ? storage_->remove(key).within("storing the device's state") : Status();
+}
+
+std::optional<Record> Records::find(const std::string& key) {
+  Result<std::optional<Record>> record = read(key);
+  if (record.ok()) return std::move(*record);
+  complain_(record.error());
+  return std::nullopt;
+}
+
+void Records::tolerate(const Status& status) {
+  if (!status.ok()) complain_(status.error());
+}
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,44 @@
+// What a device keeps in its host's storage. A record is its content, then notes in JSON, their length, the
+// format's version and a CRC-32 of all before it. With that at the end, large content is never copied.
+#pragma once
+
+#include "base/tree.h"
+#include "device/runner/host.h"
+
+namespace redpoll::sdk {
+
+struct Record {
+  Tree notes;
+  Bytes content;
+
+  /// Empty if there is no such note.
+  std::string note(std::string_view key) const;
+};
+
+/// Gives a failure to the app, and goes on.
+using Complain = std::function<void(const Error& error)>;
+
+class Records {
+ public:
+  /// Without storage it keeps nothing.
+  Records(std::shared_ptr<Storage> storage, Complain complain)
+      : storage_(std::move(storage)), complain_(std::move(complain)) {}
+
+  /// A damaged record is reported and dropped. An error means that the storage failed, or that a later
+  /// release wrote the record, which may then be sound.
+  Result<std::optional<Record>> read(const std::string& key);
+  /// `content` is the same afterwards, but may have moved.
+  Status write(const std::string& key, const Tree& notes, Bytes& content);
+  Status write(const std::string& key, const Tree& notes);
+  Status remove(const std::string& key);
+
+  /// For what a device can do without: a failure is only reported.
+  std::optional<Record> find(const std::string& key);
+  void tolerate(const Status& status);
+
+ private:
+  std::shared_ptr<Storage> storage_;
+  Complain complain_;
+};
+
+}  // namespace redpoll::sdk

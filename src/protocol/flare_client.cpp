@@ -1,0 +1,180 @@
+#include "protocol/flare_client.h"
+
+#include <fast_float/fast_float.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/tree.h"
+
+namespace redpoll::protocol {
+namespace {
+
+constexpr std::string_view kSpace = " \t\r\n";
+constexpr size_t kMaxMembers = 1 << 16;
+
+class Scanner {
+ public:
+  explicit Scanner(std::string_view json) : rest_(json) {}
+
+  bool at_end() { return peek() == '\0' && rest_.empty(); }
+
+  char peek() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(kSpace), rest_.size()));
+    return rest_.empty() ? '\0' : rest_[0];
+  }
+
+  bool take(char letter) {
+    if (peek() != letter) return false;
+    rest_.remove_prefix(1);
+    return true;
+  }
+
+  // Up to the next comma, colon or closing bracket that is not within it. Empty if the text ends first.
+  std::string_view value() {
+    peek();
+    size_t depth = 0;
+    bool is_quoted = false;
+    for (size_t end = 0; end < rest_.size(); ++end) {
+      const char letter = rest_[end];
+      const bool closes = letter == '}' || letter == ']';
+      if (is_quoted || letter == '"') {
+        if (letter == '\\') ++end;
+        if (letter == '"') is_quoted = !is_quoted;
+      } else if (depth == 0 && (closes || letter == ',' || letter == ':')) {
+        const std::string_view found = rest_.substr(0, end);
+        rest_.remove_prefix(end);
+        return found.substr(0, found.find_last_not_of(kSpace) + 1);
+      } else if (closes) {
+        --depth;
+      } else if (letter == '{' || letter == '[') {
+        ++depth;
+      }
+    }
+    return {};
+  }
+
+  bool number(double& out) {
+    peek();
+    const auto [end, failure] = fast_float::from_chars(rest_.data(), rest_.data() + rest_.size(), out);
+    if (failure != std::errc()) return false;
+    rest_.remove_prefix(static_cast<size_t>(end - rest_.data()));
+    return true;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+struct Nest {
+  Scanner scanner;
+  Shape shape;  // -1 until a list at that depth has ended
+  std::vector<double> numbers;
+
+  bool read(size_t depth) {
+    if (!scanner.take('[')) return depth == shape.size() && scanner.number(numbers.emplace_back());
+    if (depth == shape.size()) {
+      if (depth == kMaxRank || !numbers.empty()) return false;
+      shape.push_back(-1);
+    }
+    int64_t count = 0;
+    for (; !scanner.take(']'); ++count) {
+      if ((count > 0 && !scanner.take(',')) || !read(depth + 1)) return false;
+    }
+    if (shape[depth] < 0) shape[depth] = count;
+    return shape[depth] == count;
+  }
+};
+
+int sextet_of(char letter) {
+  if (letter >= 'A' && letter <= 'Z') return letter - 'A';
+  if (letter >= 'a' && letter <= 'z') return letter - 'a' + 26;
+  if (letter >= '0' && letter <= '9') return letter - '0' + 52;
+  return letter == '+' ? 62 : letter == '/' ? 63 : -1;
+}
+
+}  // namespace
+
+Result<JsonMembers> json_members(std::string_view object) {
+  const Error malformed = invalid("it is not a JSON object: ", quote(object.substr(0, 200)));
+  Scanner scanner(object);
+  if (!scanner.take('{')) return malformed;
+  JsonMembers members;
+  while (!scanner.take('}')) {
+    if (members.size() == kMaxMembers || (!members.empty() && !scanner.take(','))) return malformed;
+    const Result<Tree> key = parse_json(scanner.value());
+    if (!key.ok() || key->as<std::string>() == nullptr || !scanner.take(':')) return malformed;
+    members.emplace_back(*key->as<std::string>(), scanner.value());
+    if (members.back().second.empty()) return malformed;
+  }
+  if (!scanner.at_end()) return malformed;
+  return members;
+}
+
+std::string_view member_of(const JsonMembers& members, std::string_view key) {
+  const auto found = std::ranges::find(members, key, &JsonMembers::value_type::first);
+  return found == members.end() ? std::string_view() : found->second;
+}
+
+Result<Bytes> read_base64(std::string_view quoted) {
+  if (quoted.size() < 2 || quoted.front() != '"' || quoted.back() != '"')
+    return invalid("it is not a string");
+  std::string_view letters = quoted.substr(1, quoted.size() - 2);
+  letters = letters.substr(0, letters.find_last_not_of('=') + 1);
+  Bytes bytes;
+  bytes.reserve(letters.size() / 4 * 3 + 2);
+  uint32_t bits = 0;
+  unsigned held = 0;
+  for (size_t i = 0; i < letters.size(); ++i) {
+    if (letters.substr(i).starts_with("\\/")) continue;  // JSON may escape a slash
+    const int sextet = sextet_of(letters[i]);
+    if (sextet < 0) return invalid("it is not base64, at character ", i + 1);
+    bits = bits << 6U | static_cast<uint32_t>(sextet);
+    if (held += 6; held >= 8) bytes.push_back(static_cast<std::byte>(bits >> (held -= 8)));
+  }
+  return bytes;
+}
+
+Result<Tensor> read_nested_numbers(std::string_view json) {
+  Nest nest{Scanner(json)};
+  if (!nest.read(0) || !nest.scanner.at_end()) return invalid("it is not evenly nested lists of numbers");
+  return Tensor::from_bytes(DType::kFloat64, nest.shape, std::as_bytes(std::span(nest.numbers)));
+}
+
+void append_letters(Bytes& out, std::string_view letters) {
+  const ByteView bytes = bytes_of(letters);
+  out.insert(out.end(), bytes.begin(), bytes.end());
+}
+
+void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView shape) {
+  if (shape.empty()) {
+    std::array<char, 32> digits;
+    const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), numbers[0]).ptr;
+    return append_letters(out, {digits.data(), end});
+  }
+  out.push_back(std::byte{'['});
+  const auto each = static_cast<size_t>(element_count(shape.subspan(1)));
+  for (size_t i = 0; i < static_cast<size_t>(shape[0]); ++i) {
+    if (i > 0) out.push_back(std::byte{','});
+    append_nested_numbers(out, numbers.subspan(i * each, each), shape.subspan(1));
+  }
+  out.push_back(std::byte{']'});
+}
+
+std::string percent_encoded(std::string_view words) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  std::string encoded;
+  for (const char letter : words) {
+    const int sextet = sextet_of(letter);
+    const auto code = static_cast<unsigned char>(letter);
+    if ((sextet >= 0 && sextet < 62) || letter == '-' || letter == '.' || letter == '_') {
+      encoded += letter;
+    } else {
+      encoded += {'%', kDigits[code / 16], kDigits[code % 16]};
+    }
+  }
+  return encoded;
+}
+
+}  // namespace redpoll::protocol
