@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/format.h"
 #include "cli/shared.h"
-#include "server/package.h"
+#include "server/flare/device_model.h"
 #include "simulator/cost.h"
 
 namespace redpoll {
@@ -38,6 +38,8 @@ std::string who_may_join(const ServingSettings& serving) {
 
 std::vector<std::string> warnings_of(const Setup& setup) {
   std::vector<std::string> warnings = setup.warnings;
+  if (std::optional<std::string> warning = flare_warning(setup.job, setup.layout))
+    warnings.push_back(*warning);
   const FederationSettings& federation = setup.job.federation;
   const int64_t idle = setup.fleet.uniform ? 0 : setup.fleet.size - std::ssize(setup.sizes);
   if (idle > 0) {

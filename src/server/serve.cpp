@@ -4,6 +4,7 @@
 
 #include "server/access/secrets.h"
 #include "server/admin/admin_routes.h"
+#include "server/flare/device_model.h"
 #include "server/flare/encoder.h"
 #include "server/log.h"
 #include "server/observers/observers.h"
@@ -24,6 +25,8 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options) {
                      earlier.definition.job.source);
     }
     packages.push_back(RP_TRY(package_job(job)));
+    if (const std::optional<std::string> warning = flare_warning(job, packages.back().layout))
+      log_event(LogLevel::kWarning, "job_warning", {{"job", job.name}, {"detail", *warning}});
   }
   return packages;
 }

@@ -150,12 +150,25 @@ def batch_norm(tmp_path):
     return network.state_dict()
 
 
-@pytest.mark.usefixtures("batch_norm")
-def test_batch_norm_is_refused_for_executorch_with_advice(tmp_path, redpoll_command):
-    (job,) = flare_server(tmp_path, model="net.redpoll").arguments
-    Command(redpoll_command, tmp_path).refuses(
-        "check", job, saying=["flare.payload", "1.running_mean", "group norm"]
-    )
+def test_batch_norm_keeps_its_statistics_for_executorch_with_a_warning(tmp_path, redpoll_command, batch_norm):
+    server = flare_server(tmp_path, model="net.redpoll", concurrency=1, more="[local]\nbatch_size = 4")
+    (warning,) = Command(redpoll_command, tmp_path).json("check", *server.arguments)["warnings"]
+    assert "1.running_mean" in warning
+    with server:
+        assert server.events("job_warning")[0]["detail"] == warning
+        client = PythonClient(server, "a")
+        module = _load_for_executorch_for_training_from_buffer(
+            base64.b64decode(client.ask()["task_data"]["data"])
+        )
+        module.forward_backward("forward", (torch.randn(4, 2), torch.tensor([0, 1, 1, 0])))
+        gradients = module.named_gradients()
+        data = {
+            name: {"sizes": list(tensor.shape), "data": tensor.tolist()} for name, tensor in gradients.items()
+        }
+        assert client.report({"kind": "et_tensor_diff", "meta": {}, "data": data})["reason"] == "accepted"
+        assert len(gradients) == 4
+        for name, tensor in latest_weights(server).items():
+            np.testing.assert_allclose(tensor, batch_norm[name] + gradients.get(f"net.{name}", 0), atol=1e-6)
 
 
 def test_buffers_become_values_against_the_version_of_their_task(tmp_path, batch_norm):

@@ -255,7 +255,7 @@ Result<Envelope> read_envelope(ByteView body) {
 Result<Report> read_result(ByteView body, const Model& model, const UpdateLayout& layout, bool as_weights,
                            Update& update) {
   update.differences.resize(layout.differences);
-  update.values.resize(layout.values);
+  update.values.assign(layout.values, 0);  // a buffer that is left out has not changed
   update.counters.resize(layout.counters);
   update.examples = 1;
   update.loss = 0;

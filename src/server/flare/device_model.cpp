@@ -90,14 +90,6 @@ void prefix_names(Model& model, std::string_view prefix) {
 }
 
 Status check_for_executorch(const JobPackage& package) {
-  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
-  if (const auto buffer = std::ranges::find_if(package.layout.parts, is_buffer);
-      buffer != package.layout.parts.end()) {
-    return unsupported(
-        "training changes the buffer ", quote(buffer->name),
-        ", but FLARE's ExecuTorch devices send back only parameters, so it would never be learnt; ",
-        "use group norm in place of batch norm, or set flare.payload to \"weights\"");
-  }
   RP_TRY(write_device_pte(package).within("the model cannot be written for ExecuTorch"));
   return {};
 }
@@ -127,6 +119,15 @@ Result<PteFile> write_device_pte(const JobPackage& package) {
 }
 
 }  // namespace flare
+
+std::optional<std::string> flare_warning(const Job& job, const UpdateLayout& layout) {
+  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
+  const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
+  if (!job.serving.flare || flare::sends_weights(job) || buffer == layout.parts.end()) return std::nullopt;
+  return text("FLARE's ExecuTorch devices send back only parameters, so they will not learn the buffer ",
+              quote(buffer->name), ", and scores will suffer until it is estimated again; ",
+              "use group norm in place of batch norm, or set flare.payload to \"weights\"");
+}
 
 Status check_flare_job(const JobPackage& package) {
   const Job& job = package.definition.job;

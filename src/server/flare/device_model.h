@@ -6,10 +6,11 @@
 
 namespace redpoll {
 
-/// Refuses a job with `[flare]` whose model FLARE's devices could not train; any other job passes. With the
-/// `executorch` payload that includes a model whose buffers change in training, as batch norm's do: devices
-/// send back no buffers, so the result would have statistics that do not match its weights.
+/// Refuses a job with `[flare]` whose model FLARE's devices could not train; any other job passes.
 Status check_flare_job(const JobPackage& package);
+
+/// What to tell the operator, if the job's model has buffers that its devices will not send back.
+std::optional<std::string> flare_warning(const Job& job, const UpdateLayout& layout);
 
 namespace flare {
 

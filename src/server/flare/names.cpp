@@ -18,7 +18,10 @@ std::string_view pte_prefix(const Model& model) {
 TensorNames::TensorNames(const Model& model, const UpdateLayout& layout, bool as_weights)
     : layout_(layout), claimed_(model.state.size()) {
   std::vector<const UpdatePart*> part_of(model.state.size());
-  for (const UpdatePart& part : layout.parts) part_of[part.state_index] = &part;
+  for (const UpdatePart& part : layout.parts) {
+    part_of[part.state_index] = &part;
+    claimed_[part.state_index] = !as_weights && part.kind != PartKind::kDifference;
+  }
   const std::string_view prefix = as_weights ? "" : pte_prefix(model);
   for (size_t i = 0; i < model.state.size(); ++i) {
     const StateTensor& state = model.state[i];

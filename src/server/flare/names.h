@@ -21,7 +21,7 @@ class TensorNames {
 
   /// Null for a tensor of the state dict that the job does not train.
   Result<const UpdatePart*> claim(std::string_view name);
-  /// Whether every part has been claimed.
+  /// Whether every part has been claimed. An ExecuTorch result need have no buffers.
   Status check_complete() const;
 
  private:
