@@ -3,9 +3,8 @@ find_package(CURL 7.85 REQUIRED)
 
 redpoll_layer(cli USES simulator server EXCLUDE "/main\\.cpp$")
 target_link_libraries(redpoll_cli PRIVATE CLI11::CLI11 CURL::libcurl)
-# Parsing takes no time to speak of, and CLI11 compiles much faster unoptimised.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL_VERSION="${PROJECT_VERSION}"
-                                                     COMPILE_OPTIONS -O0)
+# No file here may be unoptimised: the linker would give its copies of std::string's functions to every layer.
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL_VERSION="${PROJECT_VERSION}")
 
 add_executable(redpoll main.cpp)
 target_link_libraries(redpoll PRIVATE redpoll_cli)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -188,7 +189,7 @@ class AsioServer final : public Server {
   /// From any thread. A client that waits for the handler is never removed.
   template <class Outcome>
   void deliver(uint64_t id, void (Connection::*take)(Outcome), Outcome outcome) {
-    asio::post(io_, [this, id, take, carried = std::move(outcome)]() mutable {
+    asio::dispatch(io_, [this, id, take, carried = std::move(outcome)]() mutable {
       (clients_.at(id).connection.*take)(std::move(carried));
       drive(id);
     });
