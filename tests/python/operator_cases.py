@@ -137,6 +137,22 @@ CASES = {
         lambda *a: aten._native_batch_norm_legit_no_training(*a)[0],
         *(floats(4, 3, 2), floats(3), floats(3), *STATISTICS, 0.1, 1e-5),
     ),
+    "avg_pool2d_backward": (
+        aten.avg_pool2d_backward,
+        floats(2, 3, 4, 4),
+        floats(2, 3, 6, 7),
+        [3, 2],
+        [2],
+        [1],
+        True,
+        False,
+        None,
+    ),
+    "_adaptive_avg_pool2d_backward": (
+        aten._adaptive_avg_pool2d_backward,
+        floats(2, 3, 2, 3),
+        floats(2, 3, 5, 6),
+    ),
     "convolution_backward": (
         aten.convolution_backward,
         *(torch.randn(shape, generator=generator) for shape in [(2, 4, 3, 3), (2, 6, 5, 5), (4, 3, 3, 3)]),

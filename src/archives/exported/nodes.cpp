@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "archives/exported/allocations.h"
-#include "archives/exported/average_pool_gradient.h"
 #include "archives/exported/fields.h"
 #include "archives/exported/targets.h"
 
@@ -84,8 +83,6 @@ class NodeReader {
     }
     // Tracing catches stray calls, such as a library asking for its version as it is imported.
     if (operation.arguments.empty() && operation.results.empty()) return {};
-
-    if (RP_TRY(record_average_pool_gradient(operation, recorder_))) return {};
 
     // In place, dropout's schema says `self` for `input`. Without a name, either is found.
     if (operation.op.ends_with("dropout_.default") && !operation.arguments.empty()) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "archives/exported/average_pool_gradient.h"
 #include "formats/pte/operators.h"
 #include "lower/table.h"
 
@@ -76,7 +75,7 @@ bool is_known_target(std::string_view target) {
   if (target.starts_with(kHigherOrderPrefix))
     return target.ends_with(kGradientRegion) || target.ends_with(kAutocastRegion);
   const std::string op = operator_of(target);
-  return op == kAveragePoolGradient || is_in_table(op) || is_in_table(functional_form(op).op);
+  return is_in_table(op) || is_in_table(functional_form(op).op);
 }
 
 }  // namespace redpoll::exported

@@ -1,7 +1,6 @@
 #include "formats/pte/calls.h"
 
 #include "formats/pte/operators.h"
-#include "formats/pte/pooling_gradient.h"
 
 namespace redpoll::pte {
 namespace {
@@ -71,12 +70,6 @@ class Translator {
         !lies_row_major(RP_TRY(tensor_at(*plan_, call.operands[0])))) {
       return unsupported(
           "strides into a channels-last tensor are not supported; export without channels_last");
-    }
-    if (operation.op == "aten.avg_pool2d_backward.default" && call.results.size() == 1) {
-      const TensorInfo pooled = RP_TRY(tensor_at(*plan_, call.results[0]));  // shaped as its gradient
-      if (const auto gradient = emit_pooling_gradient(*flow_, operation, pooled)) {
-        return flow_->write(call.results[0], *gradient);
-      }
     }
 
     const std::vector<ValueRef> results = flow_->emit(std::move(operation), call.results.size());

@@ -123,35 +123,56 @@ Value divisors(Graph& graph, const Slide& slide, bool counts_padding) {
   return cast(minimum(start + slide.kernel, slide.input + margin) - maximum(start, -margin), kFloat);
 }
 
-// A depthwise convolution with ones.
+Value divisors(const Call& c, const Slides& slides) {
+  if (slides.size() > 1 && c.has("divisor_override"))
+    return splat(c.graph(), static_cast<double>(c.integer("divisor_override")), {kFloat, {}});
+  Value divisor = splat(c.graph(), 1, {kFloat, {}});
+  for (const Slide& slide : slides)
+    divisor = unsqueeze(divisor, -1) * divisors(c.graph(), slide, c.flag("count_include_pad", true));
+  return divisor;
+}
+
+// Depthwise, which sums each window or spreads over it.
+Value convolve_with_ones(Value x, const Slides& slides, ConvPass pass) {
+  const Images images(x, slides.size());
+  const Window window = window_of(slides);
+  const Value image = images.enter(x);
+  const Value ones =
+      splat(x.graph(), 1, {kFloat, {window.height.kernel, window.width.kernel, 1, image.size(3)}});
+  return images.leave(x.graph().add_one(Conv{pass, window, image.size(3)}, {image, ones}));
+}
+
 Value pool_sums(Value x, const Slides& slides) {
   if (slides.size() == 3) {
     const Value planes = pool_sums(x, {slides[1], slides[2]});
     const Value rows = as_rows(planes);
     return as_planes(pool_sums(rows, along_depth(slides, rows)), planes);
   }
-  const Images images(x, slides.size());
-  const Window window = window_of(slides);
-  const Value image = images.enter(x);
-  const Value ones =
-      splat(x.graph(), 1, {kFloat, {window.height.kernel, window.width.kernel, 1, image.size(3)}});
-  return images.leave(x.graph().add_one(Conv{ConvPass::kForward, window, image.size(3)}, {image, ones}));
+  return convolve_with_ones(x, slides, ConvPass::kForward);
 }
 
 Lowering average_pool(size_t count) {
   return [count](const Call& c) {
     const Slides slides = slides_of(c, c.tensor("self"), count, false);
     const Value sums = pool_sums(c.floats("self"), slides);
-    const DType dtype = c.tensor("self").dtype();
-    if (count > 1 && c.has("divisor_override")) return cast(sums / c.integer("divisor_override"), dtype);
-    Value divisor = splat(c.graph(), 1, {kFloat, {}});
-    for (const Slide& slide : slides)
-      divisor = unsqueeze(divisor, -1) * divisors(c.graph(), slide, c.flag("count_include_pad", true));
-    return cast(sums / divisor, dtype);
+    return cast(sums / divisors(c, slides), c.tensor("self").dtype());
   };
 }
 
-// Output `o` of `count` averages the inputs from floor(o * size / count) up to ceil((o + 1) * size / count).
+Value average_pool_backward(const Call& c) {
+  const Slides slides = slides_of(c, c.tensor("self"), 2, false);
+  return convolve_with_ones(c.floats("grad_output") / divisors(c, slides), slides, ConvPass::kImageGradient);
+}
+
+// [size, count]: output `o` averages the inputs from floor(o * size / count) up to ceil((o + 1) * size /
+// count).
+Value adaptive_shares(Graph& graph, int64_t size, int64_t count) {
+  const Value input = unsqueeze(iota(graph, size), 1) * count;
+  const Value output = iota(graph, count) * size;
+  const Value seen = cast(logical_and(input + count > output, input < output + size), kFloat);
+  return seen / sum(seen, {0});
+}
+
 Value adaptive_average_along(Value x, int64_t axis, int64_t count) {
   const int64_t size = x.size(axis);
   require(count >= 1, "the output size must be at least 1, but is ", count);
@@ -160,10 +181,16 @@ Value adaptive_average_along(Value x, int64_t axis, int64_t count) {
         reshape(x, joined(joined(sizes(x, 0, axis), {count, size / count}), sizes(x, axis + 1)));
     return squeeze(mean(split, {axis + 1}), axis + 1);
   }
-  const Value input = unsqueeze(iota(x.graph(), size), 1) * count;
-  const Value output = iota(x.graph(), count) * size;
-  const Value seen = cast(logical_and(input + count > output, input < output + size), kFloat);
-  return move_axis(matmul(move_axis(x, axis, -1), seen / sum(seen, {0})), -1, axis);
+  return move_axis(matmul(move_axis(x, axis, -1), adaptive_shares(x.graph(), size, count)), -1, axis);
+}
+
+Value adaptive_average_pool_backward(const Call& c) {
+  Value gradient = c.floats("grad_output");
+  for (const int64_t axis : {-2, -1}) {
+    const Value shares = adaptive_shares(c.graph(), c.tensor("self").size(axis), gradient.size(axis));
+    gradient = move_axis(matmul(move_axis(gradient, axis, -1), move_axis(shares, 0, 1)), -1, axis);
+  }
+  return gradient;
 }
 
 Lowering adaptive_average_pool(size_t count) {
@@ -227,6 +254,11 @@ void define_pooling(Table& table) {
   table.define("avg_pool1d", kAverage.substr(0, kAverage.rfind(',')), average_pool(1));
   table.define("avg_pool2d", kAverage, average_pool(2));
   table.define("avg_pool3d", kAverage, average_pool(3));
+  table.define(
+      "avg_pool2d_backward",
+      "grad_output, self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override",
+      average_pool_backward);
+  table.define("_adaptive_avg_pool2d_backward", "grad_output, self", adaptive_average_pool_backward);
   table.define("adaptive_avg_pool1d", "self, output_size", adaptive_average_pool(1));
   table.define("adaptive_avg_pool2d _adaptive_avg_pool2d", "self, output_size", adaptive_average_pool(2));
   table.define("adaptive_avg_pool3d _adaptive_avg_pool3d", "self, output_size", adaptive_average_pool(3));
