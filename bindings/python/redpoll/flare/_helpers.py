@@ -1,7 +1,4 @@
-"""NVIDIA FLARE's helpers for exporting a model to devices, without ExecuTorch installed.
-
-Import from here what came from `nvflare.edge.models.model`.
-"""
+"""What stands in for `nvflare.edge.models.model`: exporting a model to devices."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,11 +6,9 @@ import numpy.typing as npt
 import torch
 from torch import Tensor, nn
 
-from . import _core
-from ._arrays import as_state
-from ._exporting import ExportError, export
-
-__all__ = ["DeviceModel", "TrainingProgram", "export_model", "export_model_to_bytes"]
+from .. import _core
+from .._arrays import as_state
+from .._exporting import ExportError, export
 
 
 class DeviceModel(nn.Module):
