@@ -8,8 +8,8 @@
 #include <exception>
 #include <thread>
 
+#include "array_dataset.h"
 #include "bindings.h"
-#include "borrowed_array.h"
 #include "federation/job_setup.h"
 #include "simulator/run_folder.h"
 #include "simulator/simulate.h"
@@ -19,9 +19,6 @@ namespace {
 
 using namespace nb::literals;
 using Clock = std::chrono::steady_clock;
-
-// Taking the GIL can mean a wait of 5 ms while another Python thread has it.
-constexpr std::chrono::milliseconds kSignalInterval{50};
 
 /// From plain values, with text as bytes.
 Tree to_tree(nb::handle value) {
@@ -47,52 +44,6 @@ Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides)
     table.emplace_back(to_string(nb::cast<nb::bytes>(key)), to_tree(value));
   return or_raise(job_from_tree(std::move(table), {.overrides = to_strings(overrides)}));
 }
-
-/// Arrays of one length, read in place.
-class ArrayDataset final : public Dataset {
- public:
-  /// From the package's `Examples`. `lent` keeps the arrays, and must outlive the data set.
-  ArrayDataset(nb::handle examples, std::deque<BorrowedArray>& lent)
-      : name_(to_string(nb::cast<nb::bytes>(examples.attr("name")))) {
-    layout_.data_count = nb::cast<size_t>(examples.attr("data_count"));
-    for (const auto& [name, array] : nb::cast<nb::dict>(examples.attr("arrays"))) {
-      BorrowedArray& borrowed = lent.emplace_back();
-      if (!borrowed.borrow(array)) throw nb::value_error("an array cannot be read in place");
-      const TensorView view = views_.emplace_back(borrowed.view());
-      if (view.shape.empty() || view.shape[0] != views_[0].shape[0])
-        throw nb::value_error("the arrays differ in length");
-      size_ = view.shape[0];
-      layout_.columns.push_back({view.dtype, Shape(view.shape.begin() + 1, view.shape.end()),
-                                 to_string(nb::cast<nb::bytes>(name))});
-    }
-  }
-
-  int64_t size() const override { return size_; }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return name_; }
-
-  Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
-    const TensorView& source = views_[column];
-    const auto count = static_cast<size_t>(element_count(source.shape.subspan(1)));
-    RP_CHECK(rows.size() * count <= static_cast<size_t>(out.size()));
-    const auto* from = static_cast<const std::byte*>(source.data);
-    for (size_t i = 0; i < rows.size() && count > 0; ++i) {
-      convert_elements(from + static_cast<size_t>(rows[i]) * count * size_of(source.dtype), source.dtype,
-                       out.bytes().data() + i * count * size_of(out.dtype()), out.dtype(), count);
-    }
-    return {};
-  }
-
-  std::string locate(size_t column, int64_t row) const override {
-    return text(name_, ": ", layout_.columns[column].array_name, "[", row, "]");
-  }
-
- private:
-  std::string name_;
-  std::vector<TensorView> views_;
-  DataLayout layout_;
-  int64_t size_ = 0;
-};
 
 /// Runs a simulation without the GIL, and takes it back for signals and the callback. An exception from
 /// either cancels the run, which saves its last round, and is then thrown on.

@@ -34,10 +34,20 @@ ReleasedGil::~ReleasedGil() {
   try {
     PyEval_RestoreThread(thread_);
   } catch (...) {
-    // Before 3.14, Python ends such a thread with pthread_exit, whose unwinding would release objects without
-    // the lock. Later versions park the thread until the process exits, and so do we.
-    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+    park_thread();
   }
+}
+
+HeldGil::HeldGil() {
+  try {
+    state_ = PyGILState_Ensure();
+  } catch (...) {
+    park_thread();
+  }
+}
+
+void park_thread() {
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 }  // namespace redpoll::python

@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <chrono>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +14,9 @@
 namespace redpoll::python {
 
 namespace nb = nanobind;
+
+/// How often long work looks for Ctrl-C. Taking the GIL can mean a wait of 5 ms while another thread has it.
+constexpr std::chrono::milliseconds kSignalInterval{50};
 
 /// Text from a damaged file need not be UTF-8; such bytes come out as escapes.
 nb::str to_str(std::string_view letters);
@@ -41,6 +46,31 @@ class ReleasedGil {
  private:
   PyThreadState* thread_;
 };
+
+/// The opposite, whether or not this thread has the GIL already.
+class HeldGil {
+ public:
+  HeldGil();
+  HeldGil(const HeldGil&) = delete;
+  HeldGil& operator=(const HeldGil&) = delete;
+  ~HeldGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_ = PyGILState_UNLOCKED;
+};
+
+/// Before 3.14, Python ends a daemon thread that outlives it with pthread_exit, whose unwinding would release
+/// objects without the lock. Later versions park the thread until the process exits, and so do we.
+[[noreturn]] void park_thread();
+
+/// For what holds Python objects, and may lose its last owner while the GIL is released.
+template <class T, class... Parts>
+std::shared_ptr<T> share_with_gil(Parts&&... parts) {
+  return std::shared_ptr<T>(new T(std::forward<Parts>(parts)...), [](T* shared) {
+    const HeldGil held;
+    delete shared;
+  });
+}
 
 /// `work` must not touch a Python object.
 template <class Work>

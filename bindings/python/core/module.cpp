@@ -29,8 +29,10 @@ NB_MODULE(_core, module) {
   module.def("run_command_line", run_command);
   bind_model(module);
   bind_bundle(module);
+  bind_components(module);
   bind_exir(module);
   bind_record(module);
+  bind_runner(module);
   bind_simulate(module);
   bind_trainer(module);
 }

@@ -8,6 +8,9 @@ Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only 
 `redpoll.flare` import PyTorch.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import _core, exir
 from ._arrays import Input
 from ._bundles import Verification, VerifiedCase, bundle, verify
@@ -17,6 +20,17 @@ from ._model import Model, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._simulate import Round, Simulation, simulate
 from ._trainer import Evaluation, Trainer
+
+if TYPE_CHECKING:
+    from . import device as device
+    from . import flare as flare
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("device", "flare"):  # which are imported when they are first used
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f".{name}", __name__)
+
 
 __version__: str = _core.VERSION
 

@@ -1,11 +1,17 @@
 """The C++ extension. Private: the modules beside it check arguments and give it its public shape."""
 
-from collections.abc import Callable, Sequence
+import enum
+from collections.abc import Callable, Mapping, Sequence
 
 from ._arrays import Array
 from ._job import Encoded
 from ._record import Record
 from ._users import Examples
+from .device._bridge import Bridge
+from .device._data import Stream
+from .device._http import RequestParts, ResponseParts
+from .device._outcome import OutcomeParts
+from .device._values import BatchParts, DxoParts
 
 VERSION: str
 MAX_RANK: int
@@ -109,6 +115,64 @@ def simulate(
     on_round: Callable[[str], None] | None,
 ) -> tuple[str, list[str], Model]:
     """The summary and each round's metrics as JSON, and the final model."""
+
+class Aborted(Exception): ...
+class LocalTraining: ...
+
+class AbortSignal:
+    @staticmethod
+    def create(parent: AbortSignal | None) -> AbortSignal: ...
+    def trigger(self) -> None: ...
+    def triggered(self) -> bool: ...
+
+class Role(enum.Enum):
+    TRANSFORM = 0
+    FILTER = 1
+    EXECUTOR = 2
+    EVENT_HANDLER = 3
+    OPTIMIZER = 4
+    LOSS = 5
+    OTHER = 6
+
+class Component:
+    """A method that takes a bridge gives None if that holds an exception."""
+
+    @staticmethod
+    def adapt(given: object, role: Role, /) -> Component: ...
+    @staticmethod
+    def of_optimizer(optimizer: Optimizer, /) -> Component: ...
+    def role(self) -> Role: ...
+    def unwrapped(self) -> object: ...
+    def execute(self, bridge: Bridge, task: DxoParts, /) -> DxoParts | None: ...
+    def filter(self, bridge: Bridge, dxo: DxoParts, /) -> DxoParts | None: ...
+    def handle_event(
+        self, bridge: Bridge, type: str, data: object, result: DxoParts | None
+    ) -> bool | None: ...
+    def transform(self, bridge: Bridge, batch: BatchParts, /) -> BatchParts | None: ...
+
+class Dataset:
+    @staticmethod
+    def of_arrays(examples: Examples, /) -> Dataset: ...
+    @staticmethod
+    def of_rows(size: int, first: Examples, read: Callable[[list[int]], Examples], /) -> Dataset: ...
+    @staticmethod
+    def of_stream(stream: Stream, /) -> Dataset: ...
+
+class Registry:
+    @staticmethod
+    def with_types(factories: dict[str, Callable[..., object]], /) -> Registry: ...
+    def create(
+        self, bridge: Bridge, type_name: str, args: dict[str, object], named: dict[str, Component], /
+    ) -> Component | None: ...
+
+class Runner:
+    def __init__(self, bridge: Bridge, options: Mapping[str, object], /) -> None: ...
+    def next(self, bridge: Bridge, /) -> tuple[int, RequestParts | None, int]: ...
+    def deliver(self, bridge: Bridge, response: ResponseParts, /) -> None: ...
+    def work(self, bridge: Bridge, /) -> None: ...
+    def run(self, bridge: Bridge, once: bool, /) -> OutcomeParts: ...
+    def outcome(self) -> OutcomeParts: ...
+    def close(self) -> None: ...
 
 def make_bundle(
     suites: list[tuple[str, Model, bool, list[tuple[dict[str, Array], dict[str, Array]]]]], /

@@ -1,0 +1,176 @@
+// The device's runner, with Python as its host.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings.h"
+#include "device/runner/runner.h"
+#include "device_adapters.h"
+#include "device_call.h"
+
+namespace redpoll::python {
+namespace {
+
+using sdk::AbortSignal;
+using sdk::Milliseconds;
+
+nb::tuple request_to_python(const sdk::Request& request) {
+  nb::dict headers;
+  for (const auto& [name, value] : request.headers) headers[to_str(name)] = to_str(value);
+  return nb::make_tuple(to_str(request.method), to_str(request.path), headers,
+                        nb::bytes(request.body.data(), request.body.size()), request.max_reply_bytes,
+                        request.timeout.count());
+}
+
+/// From the package's `ResponseParts`.
+sdk::Response response_from(nb::handle parts) {
+  sdk::Response response;
+  response.status = nb::cast<int>(parts.attr("status"));
+  for (const auto& [name, value] : nb::cast<nb::dict>(parts.attr("headers")))
+    response.headers.emplace_back(nb::cast<std::string>(name), nb::cast<std::string>(value));
+  const auto body = nb::cast<nb::bytes>(parts.attr("body"));
+  const auto* first = static_cast<const std::byte*>(body.data());
+  response.body.assign(first, first + body.size());
+  if (const auto failure = nb::cast<std::optional<std::string>>(parts.attr("failure")))
+    response.failure =
+        Error{nb::cast<bool>(parts.attr("is_final")) ? ErrorKind::kInvalid : ErrorKind::kIo, *failure};
+  response.is_unsent = nb::cast<bool>(parts.attr("is_unsent"));
+  return response;
+}
+
+class BridgedTransport final : public sdk::Transport {
+ public:
+  sdk::Response send(const sdk::Request& request, const AbortSignal& /*abort*/) override {
+    DeviceCall& call = DeviceCall::current();
+    sdk::Response response;
+    const Status sent = call.ask_host(
+        [&] { response = response_from(call.bridge().attr("send")(request_to_python(request))); });
+    if (!sent.ok()) response.failure = sent.error();
+    return response;
+  }
+};
+
+/// Wakes now and then for Ctrl-C.
+class WatchfulClock final : public sdk::Clock {
+ public:
+  Milliseconds now() override { return system_->now(); }
+
+  void sleep(Milliseconds span, const AbortSignal& abort) override {
+    const auto end = std::chrono::steady_clock::now() + span;
+    while (span.count() > 0 && !abort.triggered()) {
+      system_->sleep(std::min(span, kSignalInterval), abort);
+      DeviceCall::current().look_for_signals();
+      span = std::chrono::ceil<Milliseconds>(end - std::chrono::steady_clock::now());
+    }
+  }
+
+ private:
+  std::shared_ptr<sdk::Clock> system_ = sdk::system_clock();
+};
+
+sdk::Host make_host(const std::string& folder) {
+  sdk::Host host;
+  if (!folder.empty()) host.storage = or_raise(sdk::folder_storage(folder));
+  host.clock = std::make_shared<WatchfulClock>();
+  host.may_train = [] { return DeviceCall::current().may_train(); };
+  host.log = [](sdk::Severity severity, std::string_view message) {
+    DeviceCall& call = DeviceCall::current();
+    (void)call.ask_host([&] { call.bridge().attr("log")(static_cast<int>(severity), to_str(message)); });
+  };
+  return host;
+}
+
+sdk::RunnerOptions options_from(const nb::dict& given) {
+  sdk::RunnerOptions options;
+  options.job = nb::cast<std::string>(given["job"]);
+  options.protocol = nb::cast<bool>(given["speaks_flare"]) ? sdk::Protocol::kFlare : sdk::Protocol::kRedpoll;
+  options.device = nb::cast<std::string>(given["device"]);
+  options.token = nb::cast<std::string>(given["token"]);
+  options.info = nb::cast<std::map<std::string, std::string>>(given["info"]);
+  options.data_source = bridged_source();
+  options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
+  if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
+  options.registry = nb::cast<const sdk::Registry&>(given["registry"]);
+  options.in_filters = components_in<sdk::Filter>(given["in_filters"]);
+  options.out_filters = components_in<sdk::Filter>(given["out_filters"]);
+  options.handlers = components_in<sdk::EventHandler>(given["handlers"]);
+  options.memory_ceiling = nb::cast<int64_t>(given["memory_ceiling"]);
+  options.job_timeout = Milliseconds(nb::cast<int64_t>(given["job_timeout_ms"]));
+  options.server_timeout = Milliseconds(nb::cast<int64_t>(given["server_timeout_ms"]));
+  options.longest_wait = Milliseconds(nb::cast<int64_t>(given["longest_wait_ms"]));
+  options.failure_limit = nb::cast<int64_t>(given["failure_limit"]);
+  return options;
+}
+
+/// The package lets one call in at a time, and none after `close`.
+class BridgedRunner {
+ public:
+  BridgedRunner(nb::handle bridge, const nb::dict& given)
+      : stop_(nb::cast<SharedSignal>(bridge.attr("stop")).signal) {
+    const DeviceCall call(bridge);
+    sdk::RunnerOptions options = options_from(given);
+    options.abort = stop_.get();
+    sdk::Host host = make_host(to_string(nb::cast<nb::bytes>(given["state"])));
+    runner_ = std::make_unique<sdk::Runner>(
+        or_raise(without_gil([&] { return sdk::Runner::create(std::move(options), std::move(host)); })));
+  }
+
+  nb::tuple next(nb::handle bridge) {
+    sdk::Action action;
+    drive(bridge, [&] { action = runner_->next(); });
+    const bool has_request = action.kind == sdk::Action::kRequest;
+    return nb::make_tuple(static_cast<int>(action.kind),
+                          has_request ? nb::object(request_to_python(*action.request)) : nb::none(),
+                          action.wait.count());
+  }
+
+  void deliver(nb::handle bridge, nb::handle parts) {
+    sdk::Response response = response_from(parts);
+    drive(bridge, [&] { runner_->deliver(std::move(response)); });
+  }
+
+  void work(nb::handle bridge) {
+    drive(bridge, [&] { runner_->work(); });
+  }
+
+  nb::tuple run(nb::handle bridge, bool once) {
+    BridgedTransport transport;
+    sdk::Outcome ended;
+    drive(bridge, [&] { ended = once ? runner_->run_once(transport) : runner_->run(transport); });
+    return describe(ended);
+  }
+
+  nb::tuple outcome() const { return describe(runner_->outcome()); }
+  void close() { runner_.reset(); }
+
+ private:
+  template <class Work>
+  static void drive(nb::handle bridge, Work work) {
+    const DeviceCall call(bridge);
+    without_gil(work);
+  }
+
+  static nb::tuple describe(const sdk::Outcome& now) {
+    return nb::make_tuple(static_cast<int>(now.ending), to_str(now.reason),
+                          now.error ? nb::object(to_str(now.error->message)) : nb::none(),
+                          now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined);
+  }
+
+  std::shared_ptr<AbortSignal> stop_;
+  std::unique_ptr<sdk::Runner> runner_;
+};
+
+}  // namespace
+
+void bind_runner(nb::module_& module) {
+  nb::class_<BridgedRunner>(module, "Runner")
+      .def(nb::init<nb::handle, const nb::dict&>())
+      .def("next", &BridgedRunner::next)
+      .def("deliver", &BridgedRunner::deliver)
+      .def("work", &BridgedRunner::work)
+      .def("run", &BridgedRunner::run)
+      .def("outcome", &BridgedRunner::outcome)
+      .def("close", &BridgedRunner::close);
+}
+
+}  // namespace redpoll::python

@@ -1,0 +1,306 @@
+"""The runner, and the one call that wraps it."""
+
+import contextlib
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from .. import _core
+from .._arguments import as_flag, as_integer, as_number, as_path, as_text, wrong_type
+from .._model import Model
+from ._bridge import Bridge, Role, as_component, as_components
+from ._components import DXO, Context, EventHandler, Filter
+from ._data import FixedSource
+from ._http import HttpTransport, Response, Transport, decode_request, encode_response
+from ._outcome import Action, DeviceError, Outcome, Wait, Work, decode_outcome
+from ._registry import Registry
+from ._signal import Signal
+from ._values import as_mapping
+
+REQUEST, WORK, WAIT = range(3)
+LARGEST = 2**62
+LONGEST_SECONDS = 1e9
+
+
+class TaskWitness(Filter):
+    """Brings the task into Python for `ctx["task_data"]`, which any inbound filter does."""
+
+    def filter(self, data: DXO, ctx: Context, abort_signal: Signal) -> DXO:
+        return data
+
+
+class Runner:
+    """One device in one job. Its first arguments are those of FLARE's `FlareRunner`.
+
+    `run` blocks until the job ends, and `run_once` until a task does. A host with a loop of its own calls
+    `next`, `deliver` and `work` instead. Calls release the GIL, and may come from any thread, one at a time;
+    `stop` may come at any time. Messages go to the logger `redpoll.device`.
+
+    A run that fails raises `DeviceError`, or the very exception that a component raised. Ctrl-C stops it.
+
+    Args:
+        job_name: The job to join.
+        data_source: A pair of arrays `(x, y)`, a PyTorch data set, a `Dataset` or a `DataSource`. Arrays are
+            read in place, so leave them alone during a task.
+        device_info: What the job may choose devices by, such as `platform` and `app_version`.
+        user_info: Its `access_token` or `auth_token` serves as `token`. The rest is not sent.
+        job_timeout: Seconds to wait for a job that is not there yet; None for ever.
+        in_filters: For each task, before the job's.
+        out_filters: For each result, before the job's.
+        resolver_registry: The app's types of component: a `Registry`, or a dict for one.
+        server: A URL or a `Transport`, for `run` and `run_once`.
+        token: The job's enrolment token, or a JWT.
+        state: A folder for the device's identity, the model and an unsent update. It is locked until the run
+            ends or `close` is called. Without one, each runner is a new device.
+        device_id: By default the stored one, or else a random one.
+        protocol: Ours, or NVIDIA FLARE's.
+        ca_file: The certificates of a private authority, for an https URL.
+        held_out: Examples to score the model on, in any form of `data_source` but a `DataSource`.
+        can_evaluate: The `DataSource` has held-out data.
+        model: With a loss; for FLARE's `weights` payload, which has no program.
+        handlers: Event handlers, before the job's.
+        may_train: The conditions, such as charging and idle; asked before each request and each step. While
+            it is false the runner waits, and a task in training is given back.
+        memory_ceiling: A task that needs more bytes is declined.
+        server_timeout: Seconds to go on trying a server that is away; None for ever.
+        longest_wait: Seconds that cut the server's waits and the back-off short, for trials.
+        failure_limit: The run fails once so many tasks in a row have; None for never.
+        abort_signal: The parent of the runner's own.
+    """
+
+    def __init__(
+        self,
+        job_name: str,
+        data_source: object,
+        device_info: Mapping[str, object] | None = None,
+        user_info: Mapping[str, Any] | None = None,
+        job_timeout: float | None = 60.0,
+        in_filters: Sequence[Filter] | None = None,
+        out_filters: Sequence[Filter] | None = None,
+        resolver_registry: Registry | Mapping[str, Callable[..., object]] | None = None,
+        *,
+        server: str | Transport | None = None,
+        token: str | None = None,
+        state: str | os.PathLike[str] | None = None,
+        device_id: str | None = None,
+        protocol: Literal["redpoll", "flare"] = "redpoll",
+        ca_file: str | os.PathLike[str] | None = None,
+        held_out: object = None,
+        can_evaluate: bool = False,
+        model: Model | None = None,
+        handlers: Sequence[EventHandler] | None = None,
+        may_train: Callable[[], object] | None = None,
+        memory_ceiling: int | None = None,
+        server_timeout: float | None = None,
+        longest_wait: float | None = None,
+        failure_limit: int | None = 1,
+        abort_signal: Signal | None = None,
+    ) -> None:
+        if protocol not in ("redpoll", "flare"):
+            raise ValueError(f"protocol should be 'redpoll' or 'flare', but is {protocol!r}")
+        if model is not None and not isinstance(model, Model):
+            raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
+        if may_train is not None and not callable(may_train):
+            raise wrong_type("may_train", "a function", may_train)
+        user = as_mapping("user_info", user_info or {})
+        info = as_mapping("device_info", device_info or {})
+        if not isinstance(resolver_registry, Registry):
+            resolver_registry = Registry(resolver_registry)
+        inbound = as_components("in_filters", in_filters, Role.FILTER)
+        if not inbound and (
+            out_filters or handlers or resolver_registry._factories or hasattr(data_source, "get_dataset")
+        ):
+            inbound = [as_component(TaskWitness())]
+        options = {
+            "job": as_text("job_name", job_name),
+            "speaks_flare": protocol == "flare",
+            "device": "" if device_id is None else as_text("device_id", device_id),
+            "token": as_text(
+                "token", token or user.get("access_token") or user.get("auth_token") or ""
+            ).strip(),
+            "info": {as_text("a key of device_info", key): as_text(key, str(info[key])) for key in info},
+            "state": b"" if state is None else os.path.abspath(os.path.expanduser(as_path("state", state))),
+            "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
+            "model": model._core if model else None,
+            "registry": resolver_registry._native(),
+            "in_filters": inbound,
+            "out_filters": as_components("out_filters", out_filters, Role.FILTER),
+            "handlers": as_components("handlers", handlers, Role.EVENT_HANDLER),
+            "memory_ceiling": as_limit("memory_ceiling", memory_ceiling),
+            "job_timeout_ms": as_milliseconds("job_timeout", job_timeout),
+            "server_timeout_ms": as_milliseconds("server_timeout", server_timeout),
+            "longest_wait_ms": as_milliseconds("longest_wait", longest_wait),
+            "failure_limit": as_limit("failure_limit", failure_limit),
+        }
+        self.abort_signal = Signal(abort_signal)
+        """The one that components are given."""
+        shared = Context(runner=weakref.proxy(self), data_source=as_source(data_source, held_out))
+        self._bridge = Bridge(self.abort_signal, self.abort_signal._core, may_train, shared)
+        self._bridge.transport = as_transport(server, ca_file)
+        self._turn = threading.Lock()
+        self._is_closing = False
+        core = _core.Runner(self._bridge, options)
+        self._core: _core.Runner | None = core
+        self._outcome = decode_outcome(core.outcome())
+        self._bridge.raise_interrupt()
+
+    @property
+    def outcome(self) -> Outcome:
+        """As of the last call that has returned."""
+        return self._outcome
+
+    def run(self) -> Outcome:
+        """Blocks until the job ends, or the runner is stopped."""
+        return self._run(once=False)
+
+    def run_once(self) -> Outcome:
+        """For a scheduler: blocks until one task has ended, or there is cause to wait. It never sleeps.
+
+        While the ending is "not_yet", call it again after `retry_after`, on this runner or on a new one with
+        the same `state`.
+        """
+        return self._run(once=True)
+
+    def next(self) -> Action | None:
+        """What to do now, or None at the end. Until a request or work is answered, it gives that again."""
+        action: Action | None = None
+        with self._call() as core:
+            if core is not None:
+                kind, request, milliseconds = core.next(self._bridge)
+                if request is not None:
+                    action = decode_request(request)
+                elif kind in (WORK, WAIT):
+                    action = Work() if kind == WORK else Wait(milliseconds / 1000)
+                else:
+                    self._is_closing = True
+        if action is None:
+            self._raise_failure()
+        return action
+
+    def deliver(self, response: Response) -> None:
+        """Answers the request that is due."""
+        parts = encode_response(response)
+        with self._call() as core:
+            if core is not None:
+                core.deliver(self._bridge, parts)
+
+    def work(self) -> None:
+        """Runs the task that is due. If it fails, `next` tells the server first, and raises at the end."""
+        with self._call() as core:
+            if core is not None:
+                core.work(self._bridge)
+
+    def stop(self) -> None:
+        """Ends the run for good. Training stops within a step, and one try is made to give the task back."""
+        self.abort_signal.trigger(True)
+
+    def close(self) -> None:
+        """Frees the state folder and the components, now or when the call in progress returns."""
+        self._is_closing = True
+        if self._turn.acquire(blocking=False):
+            try:
+                self._release()
+            finally:
+                self._turn.release()
+        else:
+            self.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, *, once: bool) -> Outcome:
+        if self._bridge.transport is None:
+            raise ValueError("run and run_once need the argument server")
+        outcome = self._outcome
+        with self._call() as core:
+            if core is not None:
+                outcome = decode_outcome(core.run(self._bridge, once))
+                self._is_closing |= outcome.ending != "not_yet"
+        self._outcome = outcome
+        self._raise_failure()
+        return outcome
+
+    @contextlib.contextmanager
+    def _call(self) -> Iterator[_core.Runner | None]:
+        """Gives None once the run has ended."""
+        if not self._turn.acquire(blocking=False):
+            raise RuntimeError(
+                "the runner is busy: only stop and close may come from a callback or meanwhile"
+            )
+        try:
+            if self._core is None and self._outcome.ending == "not_yet":
+                raise ValueError("the runner is closed")
+            yield self._core
+        finally:
+            try:
+                self._bridge.end_task()
+                if self._core is not None:
+                    self._outcome = decode_outcome(self._core.outcome())
+                if self._is_closing:
+                    self._release()
+            finally:
+                self._turn.release()
+        self._bridge.raise_interrupt()
+
+    def _release(self) -> None:
+        core, self._core = self._core, None
+        if core is not None:
+            core.close()
+
+    def _raise_failure(self) -> None:
+        if self._outcome.ending != "failed":
+            return
+        error, fault = self._outcome.error or "the run failed", self._bridge.fault
+        if fault is not None and fault[0] in error:
+            raise fault[1]
+        raise DeviceError(error, self._outcome)
+
+
+def run(server: str | Transport, job: str, data: object, **options: Any) -> Outcome:
+    """Takes part in a job until it ends.
+
+    Args:
+        server: Its URL.
+        job: Its name.
+        data: A pair of arrays `(x, y)`, a PyTorch data set, a `Dataset` or a `DataSource`.
+        options: Any other argument of `Runner`, such as `token` and `state`.
+    """
+    with Runner(job, data, server=server, **options) as runner:
+        return runner.run()
+
+
+def as_source(data: object, held_out: object) -> object:
+    if not hasattr(data, "get_dataset"):
+        return FixedSource(data, held_out)
+    if held_out is not None:
+        raise ValueError("a DataSource gives its own held-out data: pass can_evaluate=True, and no held_out")
+    return data
+
+
+def as_transport(server: Any, ca_file: str | os.PathLike[str] | None) -> Transport | None:
+    if isinstance(server, str):
+        return HttpTransport(server, ca_file=ca_file)
+    if server is not None and not hasattr(server, "send"):
+        raise wrong_type("server", "a URL or a Transport", server)
+    if ca_file is not None:
+        raise ValueError("ca_file is for a server that is given by its URL")
+    return server  # type: ignore[no-any-return]
+
+
+def as_limit(name: str, given: object) -> int:
+    return 0 if given is None else as_integer(name, given, 1, LARGEST)
+
+
+def as_milliseconds(name: str, given: object) -> int:
+    if given is None:
+        return 0
+    seconds = as_number(name, given)
+    if not seconds >= 0:
+        raise ValueError(f"{name} should be a number of seconds, or None for ever, but is {seconds}")
+    return max(1, math.ceil(1000 * min(seconds, LONGEST_SECONDS)))
