@@ -4,6 +4,9 @@
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "cli/device_host.h"
 #include "cli/format.h"
@@ -43,6 +46,14 @@ void stop_at_signals() {
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+}
+
+// glibc otherwise learns to keep large blocks once they are freed, and a waiting device would hold a task's.
+void return_large_blocks() {
+#ifdef __GLIBC__
+  constexpr int kLarge = 128 << 10;
+  ::mallopt(M_MMAP_THRESHOLD, kLarge);
+#endif
 }
 
 // One for each server, job and id, since a credential is for one server alone. Empty if there is no home.
@@ -137,6 +148,7 @@ Result<Report> report_of(const sdk::Outcome& outcome) {
 }
 
 Result<Report> device_command(const DeviceOptions& options) {
+  return_large_blocks();
   const std::unique_ptr<sdk::Transport> transport =
       RP_TRY(curl_transport(options.http, options.runner.protocol == sdk::Protocol::kRedpoll));
   sdk::RunnerOptions settings = RP_TRY(runner_options(options));

@@ -7,6 +7,7 @@
 
 #include "data/fit.h"
 #include "datasets/load.h"
+#include "device/trial.h"
 #include "simulator/fleet.h"
 
 namespace redpoll {
@@ -58,6 +59,18 @@ TableOptions with_settings(TableOptions table, const Tree& settings) {
   return table;
 }
 
+// Training would find a bad value too, but not its line.
+Status check_values(const std::shared_ptr<const Dataset>& examples, const sdk::Context& context) {
+  // Examples that do not fit may yet do so once they are transformed.
+  if (examples->size() == 0 || !fit_layout(*examples, *context.model).ok()) return {};
+  if (context.memory_ceiling > 0) {  // which a trial might pass before the task is measured
+    RP_TRY(check_examples(*examples, *context.model));
+    return {};
+  }
+  Trainer trainer = RP_TRY(Trainer::create(context.model));
+  return check_examples_by_trial(trainer, {&examples, 1});
+}
+
 class FileSource final : public sdk::DataSource {
  public:
   explicit FileSource(DeviceFiles files) : files_(std::move(files)) {}
@@ -80,9 +93,7 @@ class FileSource final : public sdk::DataSource {
       if (!loaded.ok()) context.decline_reason = "no_data";
       kept.examples = RP_TRY(std::move(loaded)).dataset;
     }
-    // This names the line of a bad value. Examples that do not fit may yet do so once they are transformed.
-    if (!std::exchange(kept.is_checked, true) && fit_layout(*kept.examples, *context.model).ok())
-      RP_TRY(check_examples(*kept.examples, *context.model));
+    if (!std::exchange(kept.is_checked, true)) RP_TRY(check_values(kept.examples, context));
     return sdk::dataset_of(kept.examples);
   }
 

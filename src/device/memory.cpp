@@ -8,7 +8,8 @@ namespace {
 // Measured on 64-bit Linux: an operation of a loaded program with its arguments, and a kernel of a compiled
 // plan.
 constexpr int64_t kOperationBytes = 600;
-constexpr int64_t kKernelBytes = 3000;
+constexpr int64_t kKernelBytes = 1500;
+constexpr int64_t kRunnerBytes = 75'000;  // with its components, and the compiler's own work
 
 int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
@@ -27,7 +28,7 @@ int slots_of(const Optimizer& optimizer) {
 
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
                           const StepProfile& step) {
-  int64_t bytes = state_bytes(model) + 2 * layout.bytes();
+  int64_t bytes = kRunnerBytes + state_bytes(model) + 2 * layout.bytes();
   std::vector<BatchInput> inputs = data_inputs(model);
   for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
   for (size_t i = 0; i < std::min(batch.size(), inputs.size()); ++i)

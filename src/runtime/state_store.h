@@ -20,7 +20,8 @@ class StateStore {
 
   const compile::StateLayout& layout() const { return layout_; }
   std::byte* data() const { return block_.data(); }
-  int64_t bytes() const { return block_.size(); }
+  /// With the room in which a tensor is rearranged on its way in or out.
+  int64_t bytes() const { return block_.size() + staging_.size(); }
   int64_t offset_of(size_t index) const { return entries_[index].offset; }
   /// The trainable tensors come first and take this much, so the optimiser's state can mirror them.
   int64_t trainable_bytes() const { return trainable_bytes_; }

@@ -21,7 +21,7 @@ class Execution {
 
   Result<Dxo> train(bool as_difference) {
     RP_TRY(open_data("train"));
-    RP_TRY(fit_batching());
+    fit_batching();
     if (const Status enough = check_enough(source_, task_.local.batching); !enough.ok())
       return declined("no_data", enough.error());
     TaskRunner runner = RP_TRY(load());
@@ -55,7 +55,7 @@ class Execution {
   // In batches no larger than training's, whose memory is then enough.
   Result<Dxo> evaluate() {
     RP_TRY(open_data("evaluate"));
-    RP_TRY(fit_batching());
+    fit_batching();
     TaskRunner runner = RP_TRY(load());
     BatchStream stream(source_, *model_, {task_.local.batching.batch_size, false}, task_.transform);
     RP_TRY(stream.start(RandomKey()));
@@ -101,7 +101,7 @@ class Execution {
     return {};
   }
 
-  Status fit_batching() {
+  void fit_batching() {
     Batching& batching = task_.local.batching;
     if (const std::optional<int64_t> fixed = fixed_batch_size(*model_)) {
       batching.batch_size = *fixed;
@@ -111,7 +111,6 @@ class Execution {
           source_.size % batching.batch_size == 1 ? smallest_batch(*model_) : batch_range(*model_).smallest;
     }
     batching.smallest = std::clamp<int64_t>(batching.smallest, 1, batching.batch_size);
-    return {};
   }
 
   Status admit_shapes(const std::vector<Shape>& shapes) {

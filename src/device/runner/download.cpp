@@ -26,8 +26,12 @@ std::optional<int64_t> number_in_header(const Headers& headers, std::string_view
   return std::nullopt;
 }
 
+std::string tag_of(const protocol::Download& file) {
+  return text(file.path, " ", file.bytes, " ", file.crc32);
+}
+
 void Download::begin(const protocol::Download& file) {
-  std::string tag = text(file.path, " ", file.bytes, " ", file.crc32);
+  std::string tag = tag_of(file);
   if (tag == tag_) return;
   forget();
   file_ = file;

@@ -9,6 +9,9 @@ namespace redpoll::sdk {
 /// Bounds what a kill can waste, and what a host must buffer.
 constexpr int64_t kRangeBytes = 1 << 20;
 
+/// Tells a file from all others.
+std::string tag_of(const protocol::Download& file);
+
 class Download {
  public:
   explicit Download(Records& records) : records_(records) {}
@@ -29,7 +32,7 @@ class Download {
 
   Records& records_;
   protocol::Download file_;
-  std::string tag_;  // tells the file from all others; empty between files
+  std::string tag_;  // empty between files
   Bytes bytes_;
   int64_t parts_ = 0;  // that are stored
 };

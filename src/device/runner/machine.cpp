@@ -2,6 +2,7 @@
 #include "device/runner/machine.h"
 
 #include <algorithm>
+#include <new>
 
 namespace redpoll::sdk {
 namespace {
@@ -107,6 +108,14 @@ Status Runner::Machine::prepare_request() {
 void Runner::Machine::deliver(Response& response) {
   if (!request_) return;
   request_.reset();
+  try {
+    react(response);
+  } catch (const std::bad_alloc&) {
+    step_ == Step::kFetch ? decline("memory", out_of_memory()) : fail(out_of_memory());
+  }
+}
+
+void Runner::Machine::react(Response& response) {
   const Verdict verdict = judge(response);
   const bool is_unsure =
       verdict.kind == Verdict::kAway || verdict.kind == Verdict::kForeign || verdict.kind == Verdict::kWait;

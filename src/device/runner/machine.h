@@ -36,6 +36,7 @@ class Runner::Machine {
   // machine.cpp: what to do next, and what a reply changes
   std::optional<Milliseconds> time_to_wait();
   Status prepare_request();
+  void react(Response& response);
   Verdict judge(Response& response);
   void obey(const Verdict& verdict);
   void try_again(const Verdict& verdict);
@@ -43,6 +44,7 @@ class Runner::Machine {
   Milliseconds back_off(int64_t attempts);
   void end(Ending ending, std::string reason);
   void fail(Error error);
+  static Error out_of_memory() { return {ErrorKind::kIo, "the device is out of memory"}; }
   void complain(const Error& error);
   void log(Severity severity, std::string_view message) const;
 

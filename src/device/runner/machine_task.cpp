@@ -14,10 +14,7 @@ constexpr const char* kOutbox = "outbox";
 constexpr const char* kLastTask = "last-task";
 constexpr size_t kLongestDeclination = 1000;  // bytes of its message
 
-std::string tag_of(const protocol::Download& file) {
-  return text(file.path, " ", file.bytes, " ", file.crc32);
-}
-std::string tag_of(const Assignment& task) { return text(task.job_id, " ", task.name, " ", task.version); }
+std::string round_of(const Assignment& task) { return text(task.job_id, " ", task.name, " ", task.version); }
 Tree last_of(const Assignment& task) {
   return task.cookie.as<Tree::Table>() == nullptr
              ? Tree()
@@ -61,7 +58,7 @@ void Runner::Machine::begin_task() {
   if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kLongestTask);
   log(Severity::kDebug,
       text("task ", quote(task_.id), ": ", quote(task_.name), " on version ", task_.version));
-  if (refused_ == tag_of(task_))
+  if (refused_ == round_of(task_))
     return decline("failed",
                    invalid("the server has refused this device's result for version ", task_.version), false);
   step_ = task_.program ? Step::kFetch : Step::kWork;
@@ -132,7 +129,7 @@ void Runner::Machine::work() {
     decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, letter.error(),
             !has_diverged);
   } catch (const std::bad_alloc&) {
-    decline("memory", {ErrorKind::kIo, "the device is out of memory"});
+    decline("memory", out_of_memory());
   }
 }
 
@@ -219,7 +216,7 @@ void Runner::Machine::close_task(const Verdict& verdict) {
                                   ? "the stored result"
                                   : text("the result of ", quote(task_.name), " on version ", task_.version);
     if (verdict.kind == Verdict::kRefused) {
-      refused_ = tag_of(task_);
+      refused_ = round_of(task_);
       complain(invalid("the server refused ", whose, ": ", verdict.message));
     } else if (verdict.kind == Verdict::kReceipt || verdict.kind == Verdict::kFinished) {
       log(Severity::kInfo, text(whose, ": ", quote(verdict.reason)));
