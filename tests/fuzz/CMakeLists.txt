@@ -4,7 +4,7 @@ file(GLOB target_sources CONFIGURE_DEPENDS targets/*.cpp)
 add_library(fuzz_support STATIC exercise.cpp model_mutation.cpp mutations.cpp zip_mutation.cpp)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 # The layers that the targets read with.
-target_link_libraries(fuzz_support PUBLIC redpoll_archives redpoll_protocol redpoll_runtime)
+target_link_libraries(fuzz_support PUBLIC redpoll_archives redpoll_device redpoll_runtime)
 
 if(NOT REDPOLL_FUZZ)
   target_compile_options(fuzz_support PUBLIC -O0)

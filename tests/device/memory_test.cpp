@@ -1,0 +1,97 @@
+// Counts this program's heap, by replacing its allocation functions.
+#include "device/memory.h"
+
+#include <malloc.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "device/fakes.h"
+
+namespace {
+
+int64_t heap = 0;
+int64_t peak = 0;
+
+void* counted(void* block) {
+  if (block == nullptr) throw std::bad_alloc();
+  heap += static_cast<int64_t>(malloc_usable_size(block));
+  peak = std::max(peak, heap);
+  return block;
+}
+
+void release(void* block) {
+  heap -= static_cast<int64_t>(malloc_usable_size(block));
+  std::free(block);
+}
+
+}  // namespace
+
+void* operator new(size_t size) { return counted(std::malloc(size)); }
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept { return operator new(size); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return counted(memalign(static_cast<size_t>(alignment), size));
+}
+void operator delete(void* block) noexcept { release(block); }
+void operator delete(void* block, size_t /*size*/) noexcept { release(block); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { release(block); }
+void operator delete(void* block, size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
+  release(block);
+}
+
+namespace redpoll::sdk {
+namespace {
+
+void give_blank_examples(World& world, int64_t count) {
+  const auto examples = redpoll::dataset_of(Tensor(DType::kFloat32, example_batch(world.model, count)[0]),
+                                            Tensor(DType::kInt64, {count}));
+  world.options.data_source = source_of(sdk::dataset_of(examples), nullptr);
+  world.keeps_records = false;
+}
+
+TEST(DeviceMemory, StaysLevelThroughTenThousandRetriesAndAHundredTasks) {
+  World world(builtin("lenet"));
+  give_blank_examples(world, 6);
+  world.rounds = 100;
+  world.log.reserve(20'000);
+  std::vector<int64_t> levels;
+  levels.reserve(20'000);
+  world.on_sleep = [&](Milliseconds) { levels.push_back(heap - static_cast<int64_t>(world.log.capacity())); };
+  world.before = [&](const Request& request) -> std::optional<Response> {
+    if (!request.path.ends_with("check-in") || std::ssize(levels) >= 100 * world.version) return std::nullopt;
+    return reply(protocol::encode(protocol::TaskReply(protocol::Wait{"round_full", "", Milliseconds(5)})));
+  };
+  EXPECT_EQ(world.run().accepted, 100);
+  ASSERT_EQ(levels.size(), 10'000);
+  // An allocator may give a block a few more bytes than last time. A leak of a byte for each reply would
+  // show.
+  EXPECT_LT(std::ranges::max(levels) - std::ranges::min(levels), 8000);
+}
+
+TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) {
+  const std::vector<std::tuple<const char*, int64_t, Optimizer>> cases{
+      {"xor", 4, {}},        {"lenet", 10, {}},  {"flare_cifar", 4, {}},
+      {"mlp", 10, {Adam()}}, {"resnet8", 8, {}}, {"pfl_cnn", 10, {Sgd{.momentum = 0.9}}}};
+  for (const auto& [name, batch, optimizer] : cases) {
+    World world(builtin(name));
+    give_blank_examples(world, 2 * batch);
+    world.local = {1, {batch}, optimizer};
+    const int64_t predicted = must(task_memory_bytes(world.model, world.layout, optimizer,
+                                                     example_batch(world.model, batch), INT64_MAX));
+    world.options.memory_ceiling = predicted;
+    const int64_t before = peak = heap;
+    EXPECT_EQ(world.run().accepted, 2) << world.log;
+    const double ratio = static_cast<double>(peak - before) / static_cast<double>(predicted);
+    std::printf("%s: %s\n", name,
+                text("peak ", peak - before, ", predicted ", predicted, ", ratio ", ratio).c_str());
+    EXPECT_NEAR(ratio, 1, 0.2) << name;
+
+    world.version = 0;
+    world.options.memory_ceiling = predicted - 1;
+    EXPECT_EQ(world.run().ending, Ending::kFailed);
+    EXPECT_EQ(world.declinations.at(0).reason, "memory");
+  }
+}
+
+}  // namespace
+}  // namespace redpoll::sdk
