@@ -98,7 +98,8 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
   if (!event.can_evaluate || !version) return std::nullopt;
   std::optional<TaskRow> latest = store.latest_task_of(event.device, TaskKind::kEvaluate);
   if (latest && latest->state == TaskState::kOpen) return latest;
-  if (latest && latest->version == *version && !may_try_again(latest->state)) return std::nullopt;
+  // Scoring comes before training, so a device that kept failing at it would never train.
+  if (latest && latest->version == *version && latest->state != TaskState::kReturned) return std::nullopt;
   if (state.phase == Phase::kPaused || state.scoring_taken >= evaluation_.devices) return std::nullopt;
   ++state.scoring_taken;
   return open_task(event, TaskKind::kEvaluate, *version, now, changes);
@@ -107,11 +108,14 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
 std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const JobState& state,
                                                  Time now) const {
   if (!settings_.device_reuse && latest.state == TaskState::kAccepted) return Reply{Verdict::kUsed};
-  const Time rested = latest.ended + settings_.min_gap;
-  if (settings_.min_gap > Duration(0) && now < rested)
-    return Reply{.verdict = Verdict::kTooSoon, .not_before = rested};
-  if (latest.version == state.version && !may_try_again(latest.state)) return Reply{Verdict::kTookPart};
-  return std::nullopt;
+  // The end lies ahead only if the clock was set back, which must not bar the device for as long.
+  const Duration rest = std::chrono::abs(now - latest.ended);
+  if (rest < settings_.min_gap)
+    return Reply{.verdict = Verdict::kTooSoon, .not_before = latest.ended + settings_.min_gap};
+  if (latest.version != state.version || may_try_again(latest.state)) return std::nullopt;
+  // It may have data by now, and a round that every device has declined would otherwise never close.
+  if (latest.state == TaskState::kDeclined && rest >= settings_.deadline) return std::nullopt;
+  return Reply{Verdict::kTookPart};
 }
 
 TaskRow Coordinator::open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now,

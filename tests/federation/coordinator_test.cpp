@@ -113,6 +113,40 @@ TEST(Coordinator, TakesASoundUpdateAfterARefusedOne) {
   EXPECT_EQ(server.state().round.updates, 1);
 }
 
+TEST(Coordinator, AsksADeviceThatDeclinedAgainAfterADeadline) {
+  Server server({.concurrency = 1, .updates_per_round = 1});
+  server.send(Decline{"only", server.task_of("only")});
+  server.now += 9min;
+  EXPECT_EQ(server.check_in("only"), Verdict::kTookPart);
+  server.now += 1min;
+  ASSERT_EQ(server.check_in("only"), Verdict::kTask);
+  server.contribute("only", 1);
+  EXPECT_TRUE(server.advances());
+}
+
+TEST(Coordinator, LetsADeviceTrainThatFailsToScore) {
+  Server server({}, {.devices = 2});
+  const auto ask = [&](const std::string& device) { return server.send(CheckIn{device, true}).task.value(); };
+  server.send(ScoreReport{"diverged", ask("diverged").id, {1, 1, NAN}});
+  EXPECT_EQ(ask("diverged").kind, TaskKind::kTrain);
+  server.send(Decline{"slow", ask("slow").id, true});
+  EXPECT_EQ(ask("slow").kind, TaskKind::kEvaluate);
+  server.now += 10min;
+  server.advances();
+  EXPECT_EQ(ask("slow").kind, TaskKind::kTrain);
+}
+
+TEST(Coordinator, BarsNoDeviceForAsLongAsTheClockWasSetBack) {
+  Server server({.concurrency = 1, .updates_per_round = 1, .min_gap = 1h});
+  server.now = 100h;
+  server.contribute("a", 1);
+  EXPECT_TRUE(server.advances());
+  server.now -= 1s;
+  EXPECT_EQ(server.check_in("a"), Verdict::kTooSoon);
+  server.now = 1h;
+  EXPECT_EQ(server.check_in("a"), Verdict::kTask);
+}
+
 // The step of a round with one update of 12 that is three versions old, and ten fresh ones of 1.
 float step_with_a_stale_update(const std::string& staleness_weighting) {
   Server server({.mode = "async",
