@@ -5,17 +5,24 @@
 
 #include "server/access/secrets.h"
 #include "server/log.h"
+#include "server/state_folder.h"
 #include "server/store/blobs.h"
 #include "server/store/notes.h"
 
 namespace redpoll {
+namespace {
+
+// With more between two tends, the clock was set or the machine was asleep.
+constexpr Duration kLongestGap = std::chrono::seconds(30);
+
+}  // namespace
 
 Time wall_time() {
   return std::chrono::duration_cast<Time>(std::chrono::system_clock::now().time_since_epoch());
 }
 
-Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database) {
-  std::unique_ptr<Jobs> jobs(new Jobs(std::move(database)));
+Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std::string folder) {
+  std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
   std::vector<std::pair<JobRecord, std::string>> rows;
   jobs->database_->read("SELECT * FROM jobs ORDER BY job", {}, [&](const SqlRow& row) {
     rows.emplace_back(JobRecord{row.integer(0), std::string(row.words(1)), std::string(row.words(2)),
@@ -62,14 +69,36 @@ void Jobs::put_setting(std::string_view name, std::string_view content) {
 }
 
 void Jobs::tend(Time now) {
+  const Duration gap = now - std::exchange(last_tend_, now).value_or(now);
+  if (std::chrono::abs(gap) > kLongestGap) {
+    log_event(LogLevel::kWarning, "clock_jumped", {{"seconds", gap / std::chrono::seconds(1)}});
+    was_interrupted_ = true;
+  }
+  if (trouble_) {
+    // Only a write can show that the trouble is over.
+    if (has_room_for_a_round()) put_setting("last_probe", text(now.count()));
+    return;
+  }
+  const bool restarts = std::exchange(was_interrupted_, false);
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    const Status status = job->tend(now);
+    const Status status = restarts ? job->restart_clock(now, job->job().federation.deadline) : job->tend(now);
     if (status.ok() || is_doomed()) continue;
     log_event(LogLevel::kError, "job_failed",
               {{"job", job->record().name}, {"error", status.error().message}});
   }
-  // Only a write can show that the trouble is over.
-  if (trouble_) put_setting("last_probe", text(now.count()));
+}
+
+// A small write may fit where no update does.
+bool Jobs::has_room_for_a_round() {
+  constexpr int64_t kForRows = 256 << 10;
+  constexpr int64_t kCopies = 3;  // the weights, and a sum of twice their size
+  int64_t largest = 0;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (is_over(job->state().phase)) continue;
+    const std::optional<WeightsFile> weights = job->store().weights_file(job->state().version, false);
+    if (weights) largest = std::max(largest, weights->size);
+  }
+  return has_room(folder_, kCopies * largest + kForRows);
 }
 
 bool Jobs::has_changes() const {
@@ -84,9 +113,13 @@ Status Jobs::commit(bool counts_too) {
   if (!status.ok()) {
     if (!trouble_) log_event(LogLevel::kError, "storage_failed", {{"error", status.error().message}});
     trouble_ = status.error();
+    was_interrupted_ = true;
     reload();
   } else if (has_written) {
-    if (std::exchange(trouble_, std::nullopt)) log_event(LogLevel::kInfo, "storage_recovered");
+    if (trouble_ && has_room_for_a_round()) {
+      trouble_.reset();
+      log_event(LogLevel::kInfo, "storage_recovered");
+    }
     announce();
   }
   return status;

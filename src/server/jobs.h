@@ -16,7 +16,8 @@ Time wall_time();
 /// added it fails.
 class Jobs {
  public:
-  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database);
+  /// `folder` is the one that holds the database.
+  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder);
 
   /// By id, or else the latest job of that name; null if there is none.
   ServedJob* find(std::string_view id_or_name);
@@ -33,7 +34,8 @@ class Jobs {
   std::optional<std::string> setting(std::string_view name);
   void put_setting(std::string_view name, std::string_view content);
 
-  /// What time does to each job. Call it a few times a second.
+  /// What time does to each job. Call it a few times a second. Time does not count while there is storage
+  /// trouble, and nor does a jump of the clock.
   void tend(Time now);
   /// Dooms the transaction, for work that broke off in the middle.
   void abandon(Error error) { database_->fail(std::move(error)); }
@@ -42,22 +44,27 @@ class Jobs {
   Status commit(bool counts_too);
   /// Whether the open transaction holds anything that a reply must wait for.
   bool has_changes() const;
-  /// Why the latest write failed, until one succeeds.
+  /// Why the latest write failed, until one succeeds with room to spare for a round.
   const std::optional<Error>& storage_trouble() const { return trouble_; }
   /// Whether what is in memory is not to be trusted, until the next `commit` has read it again.
   bool is_doomed() const { return database_->failure().has_value(); }
 
  private:
-  explicit Jobs(std::unique_ptr<Database> database) : database_(std::move(database)) {}
+  Jobs(std::unique_ptr<Database> database, std::string folder)
+      : database_(std::move(database)), folder_(std::move(folder)) {}
 
+  bool has_room_for_a_round();
   void reload();
   void announce();
 
   std::unique_ptr<Database> database_;
+  std::string folder_;
   std::vector<std::unique_ptr<ServedJob>> jobs_;
   std::vector<std::pair<int64_t, Phase>> announced_;  // for each job, the version and phase last logged
   Pacing pacing_;
   std::optional<Error> trouble_;
+  std::optional<Time> last_tend_;
+  bool was_interrupted_ = false;  // the jobs' clocks are yet to be started again
 };
 
 }  // namespace redpoll

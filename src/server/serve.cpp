@@ -64,8 +64,13 @@ Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
 
 Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, const StateFolder& folder) {
   constexpr std::string_view kSetting = "admin_token_hash";
-  if (!options.admin_token.empty()) return hash_secret(options.admin_token);
-  if (std::optional<std::string> hash = jobs.setting(kSetting)) return std::move(*hash);
+  std::string stored = jobs.setting(kSetting).value_or("");
+  if (!options.admin_token.empty()) {
+    // The token that this one replaces may have leaked, so a later start must not bring it back.
+    if (!stored.empty() && !secret_matches(options.admin_token, stored)) jobs.put_setting(kSetting, "");
+    return hash_secret(options.admin_token);
+  }
+  if (!stored.empty()) return stored;
   std::string hash = RP_TRY(make_token(folder.admin_token(), "admin_token_written"));
   jobs.put_setting(kSetting, hash);
   return hash;
@@ -73,7 +78,8 @@ Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, co
 
 // A full disk does not stop the stored jobs from starting, but a damaged state does.
 Status resume_jobs(Jobs& jobs) {
-  for (const std::unique_ptr<ServedJob>& job : jobs.all()) RP_TRY(job->handle(Control::kStart, wall_time()));
+  for (const std::unique_ptr<ServedJob>& job : jobs.all())
+    RP_TRY(job->restart_clock(wall_time(), Duration(0)));
   return {};
 }
 
@@ -92,7 +98,7 @@ Status serve(ServeOptions options) {
   if (options.http.spool.empty()) options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
-  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database()))));
+  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database())), options.state));
   for (const JobPackage& package : packages) RP_TRY(check_unchanged(*jobs, package.definition));
   for (JobPackage& package : packages) RP_TRY(adopt(*jobs, std::move(package), folder));
   const std::string admin_hash = RP_TRY(admin_token_hash(*jobs, options, folder));

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kCachedBytes = 16 << 20;
 constexpr int64_t kMaxUnscored = 64;  // versions that wait for an evaluation which has fallen behind
 constexpr int kTendsBeforeUnloading = 240;
+// Long enough for the waiting devices of a quiet server to ask again; on a busy one, some ask sooner.
+constexpr Duration kGiveWay = std::chrono::seconds(2);
 
 std::string_view funnel_event(const Reply& reply, bool is_new) {
   switch (reply.verdict) {
@@ -84,6 +86,13 @@ Status ServedJob::read_keys() {
   return {};
 }
 
+// Undoes a `renew_access` that was not stored.
+Status ServedJob::restore_definition(std::string_view stored) {
+  if (stored == encode_definition(definition_)) return {};
+  definition_ = RP_TRY(decode_definition(stored));
+  return read_keys();
+}
+
 void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
   assets_ = std::move(assets);
   coordinator_ = {job().federation, job().evaluation, assets_ ? assets_->package.layout : UpdateLayout()};
@@ -130,10 +139,24 @@ Result<Reply> ServedJob::apply(const Event& event, Time now) {
   // After a failure the store may lack what a decision needs.
   if (database_.failure()) return *database_.failure();
   Decision decision = coordinator_.decide(store_, event, now);
+  if (must_give_way(decision, now)) decision = {{.state = state()}, {Verdict::kRoundFull}};
+  if (decision.reply.verdict == Verdict::kRoundFull) last_round_full_ = now;
   RP_TRY(store_.apply(decision.changes));
   count(event, decision, now);
   if (decision.changes.closing) drop_old_versions();
   return std::move(decision.reply);
+}
+
+// A device whose task has just failed asks again at once. It would beat all that were told to wait, and one
+// that always fails would keep its place for ever.
+bool ServedJob::must_give_way(const Decision& decision, Time now) const {
+  const bool opens_task = decision.reply.verdict == Verdict::kTask && !decision.changes.tasks.empty();
+  if (!opens_task || !last_round_full_) return false;
+  const std::optional<TaskRow> before =
+      store_.latest_task_of(decision.reply.task->device, decision.reply.task->kind);
+  if (!before || !(is_refusal(before->state) || before->state == TaskState::kReturned)) return false;
+  const Time began = before->deadline - job().federation.deadline;
+  return *last_round_full_ >= began && std::chrono::abs(now - before->ended) < kGiveWay;
 }
 
 void ServedJob::count(const Event& event, const Decision& decision, Time now) {
@@ -202,12 +225,22 @@ Status ServedJob::renew_access(const JobDefinition& given) {
   return read_keys();
 }
 
+Status ServedJob::restart_clock(Time now, Duration grace) {
+  RP_TRY(handle(Control::kStart, now));
+  store_.clamp_deadlines(now + grace, now + job().federation.deadline);
+  return {};
+}
+
 void ServedJob::reload() {
   attachments_.clear();
   cached_weights_.clear();
   swept_ = {-1, -1};
-  database_.read("SELECT token_hash FROM jobs WHERE job = ?", {record_.key},
-                 [&](const SqlRow& row) { record_.token_hash = row.words(0); });
+  database_.read("SELECT token_hash, definition FROM jobs WHERE job = ?", {record_.key},
+                 [&](const SqlRow& row) {
+                   record_.token_hash = row.words(0);
+                   const Status status = restore_definition(row.words(1));
+                   if (!status.ok()) database_.fail(status.error());
+                 });
   store_.reload();
 }
 

@@ -80,6 +80,8 @@ class ServedJob {
     return *static_cast<T*>(held.get());
   }
 
+  /// The time before now does not count as waiting, and each open task has at least `grace` left.
+  Status restart_clock(Time now, Duration grace);
   /// After a transaction has failed.
   void reload();
   /// Deadlines, dropping old versions, and letting an ended job's memory go.
@@ -89,9 +91,11 @@ class ServedJob {
   ServedJob(Database& database, JobRecord record, JobDefinition definition);
 
   Result<Reply> apply(const Event& event, Time now);
+  bool must_give_way(const Decision& decision, Time now) const;
   void count(const Event& event, const Decision& decision, Time now);
   void drop_old_versions();
   Status read_keys();
+  Status restore_definition(std::string_view stored);
   void use(std::shared_ptr<const JobAssets> assets);
 
   Database& database_;
@@ -105,6 +109,7 @@ class ServedJob {
   Update scratch_update_;
   std::map<std::string, Complaint, std::less<>> complaints_;
   std::optional<Time> last_check_in_;
+  std::optional<Time> last_round_full_;  // when a device was last told that
   std::map<std::type_index, std::shared_ptr<void>> attachments_;
   int idle_tends_ = 0;
   std::pair<int64_t, int64_t> swept_ = {-1, -1};  // the version and the last scored one, at the last sweep

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cctype>
+#include <cstdlib>
 #include <filesystem>
 #include <thread>
 
@@ -54,6 +55,17 @@ std::string StateFolder::token_of(std::string_view job_name) const {
   std::error_code shows_when_writing;
   fs::create_directory(path_ + "/tokens", shows_when_writing);
   return text(path_, "/tokens/", as_file_name(job_name), ".token");
+}
+
+// The file system's count of free blocks knows nothing of quotas.
+bool has_room(const std::string& folder, int64_t bytes) {
+  std::string path = folder + "/probe-XXXXXX";
+  const int file = mkstemp(path.data());
+  if (file < 0) return false;
+  unlink(path.c_str());
+  const int failure = posix_fallocate(file, 0, bytes);
+  close(file);
+  return failure != ENOSPC && failure != EDQUOT && failure != EFBIG;
 }
 
 std::string as_file_name(std::string_view name) {

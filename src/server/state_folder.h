@@ -1,6 +1,7 @@
 // The folder that holds a server's state.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,9 @@ class StateFolder {
   std::string path_;
   int lock_;
 };
+
+/// Whether a file of so many bytes could be written in the folder now.
+bool has_room(const std::string& folder, int64_t bytes);
 
 /// A user's text as part of a file's name. Letters, digits, - and _ stay; other bytes become %XX. What is too
 /// long for that is cut, and ends in a hash.

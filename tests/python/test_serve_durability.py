@@ -111,6 +111,28 @@ def test_a_full_disk_acknowledges_nothing_and_the_job_goes_on_after(tmp_path):
             np.testing.assert_array_equal(weight, start[name] + 1)
 
 
+def test_room_for_rows_but_no_update_is_trouble_and_its_time_does_not_count(tmp_path):
+    job = JOB.replace("[devices]", 'deadline = "2s"\ngive_up_after = "2s"\n[devices]')
+    server = Server(tmp_path, write_job(tmp_path, job))
+    with server:
+        pass  # so that the database's log starts empty
+    with server:
+        device = Device(server, "a")
+        task = device.task()
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (450_000, resource.RLIM_INFINITY))
+        assert device.contribute(1, task=task).status == 503
+        Device(server, "small")
+        time.sleep(2.5)
+        assert server.request("GET", "/healthz").status == 503
+        assert server.status()["reason"] == "storage"
+
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        wait_for(lambda: server.request("GET", "/healthz").status == 200)
+        time.sleep(0.5)
+        assert device.contribute(1, task=task).json == {"outcome": "accepted", "repeated": False}
+        assert server.status()["status"] == "running"
+
+
 def test_a_restart_keeps_open_tasks_tokens_and_a_pause(tmp_path):
     job = write_job(tmp_path, JOB.replace("open", "token"))
     server = Server(tmp_path, job)

@@ -91,6 +91,26 @@ def test_a_bad_update_changes_nothing_and_its_reason_is_counted(tmp_path):
         assert step_between(device, 0, 1) == pytest.approx(1, abs=1e-6)
 
 
+@pytest.mark.parametrize("failure", ["refused", "interrupted"])
+def test_a_device_that_keeps_failing_gives_way_to_one_that_waits(tmp_path, failure):
+    with serve(tmp_path, "concurrency = 1") as server:
+        failing, waiting = Device(server, "failing"), Device(server, "waiting")
+
+        def fail(task):
+            if failure == "refused":
+                assert failing.contribute(np.nan, task=task).status == 422
+            else:
+                assert failing.decline(task, failure).status == 200
+
+        fail(failing.task())
+        again = failing.task()  # at once, while nobody waits
+        assert waiting.check_in().json["reason"] == "round_full"
+        fail(again)
+        assert failing.check_in().json.get("reason") == "round_full"
+        waiting.decline(waiting.task())
+        wait_for(lambda: failing.check_in().json.get("task"))
+
+
 def test_a_device_cannot_claim_more_than_the_cap(tmp_path):
     with serve(tmp_path, "concurrency = 2\nweight_cap = 64") as server:
         boaster = Device(server, "boaster")

@@ -46,6 +46,8 @@ class JobStore final : public Store {
   std::vector<TaskRow> open_tasks(Time due) const override;
   std::vector<TaskRow> open_tasks_before(int64_t version) const override;
   Status apply(const Changes& changes) override;
+  /// Moves each open task's deadline into this span.
+  void clamp_deadlines(Time earliest, Time latest);
 
   std::optional<DeviceRecord> device(const std::string& id) const;
   std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;

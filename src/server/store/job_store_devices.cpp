@@ -67,6 +67,14 @@ void JobStore::put_task(const TaskRow& row) {
                   {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort});
 }
 
+void JobStore::clamp_deadlines(Time earliest, Time latest) {
+  if (state().tasks[TaskState::kOpen] + state().evaluations[TaskState::kOpen] == 0) return;
+  database_.write(
+      "UPDATE tasks INDEXED BY open_tasks_by_deadline SET deadline = max(?, min(deadline, ?))"
+      " WHERE job = ? AND state = 0",
+      {earliest.count(), latest.count(), job_});
+}
+
 std::optional<DeviceRecord> JobStore::device(const std::string& id) const {
   return read_device(database_, "SELECT * FROM devices WHERE job = ? AND id = ?", {job_, id});
 }
