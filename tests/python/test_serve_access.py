@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from certificates import certificate_pem, private_pem, public_pem
 from command import Command
+from flare_clients import Android, PythonClient
 from serving import ADMIN_TOKEN, Device, Server, filled, wait_for, write_job
 
 JOB = """
@@ -201,6 +202,57 @@ def test_a_jwt_is_refused_with_the_reason(server):
         for reply in (check_in(server, token), enrol(server, token, "a")):
             assert reply.status == 401 and reason in reply.json["error"]["message"], (reason, reply.body)
     assert check_in(server, signed("a", exp=1e300)).status == 200
+
+
+def test_a_jwt_over_flares_protocol_admits_only_its_subject(tmp_path):
+    (tmp_path / "keys.pem").write_bytes(public_pem(KEYS["EdDSA"]))
+    job = WITH_JWT.replace("devices = {", 'flare = {}\ndevices = {access = "token", ')
+    with Server(tmp_path, write_job(tmp_path, job)) as server:
+        vouched = signed("a")
+        device = PythonClient(server, "a", {"access_token": vouched})
+        assert device.job()["status"] == "OK"
+        assert device.ask()["status"] == "OK"
+        for name, token, saying in [
+            ("b", vouched, "subject"),
+            ("a", signed("a", exp=1), "expired"),
+            ("a", signed("a", aud="other"), "'aud'"),
+            ("a", signed("a", key=ed25519.Ed25519PrivateKey.generate()), "not signed by"),
+        ]:
+            for route in ("job", "task", "result"):
+                caller = PythonClient(server, name, {"auth_token": token})
+                reply = caller.post(route, {"job_name": "job"}, task_id=device.task_id)
+                assert (reply.status, reply.json["status"]) == (401, "ERROR")
+                assert saying in reply.json["message"]
+        assert str(check_in(server, vouched).json["task"]["id"]) == device.task_id
+        assert device.contribute(1)["reason"] == "accepted"
+
+        Device(server, "enrolled", token=server.token())
+        headers = {"X-Flare-Device-ID": "enrolled"}
+        by_header = server.request("POST", f"/task?job_id={device.job_id}", {}, signed("enrolled"), headers)
+        assert by_header.json["status"] == "OK"
+        administer(server, "revoke", device="a")
+        assert device.post("task", {}).json["reason"] == "revoked"
+    assert vouched.split(".")[2] not in server.log_file.read_text()
+
+
+def test_a_stranger_uses_up_no_cohort(tmp_path):
+    with Server(tmp_path, write_job(tmp_path, JOB + 'flare = {}\ndevices = {access = "token"}')) as server:
+        assert Android(server, "stranger").post("task", "junk").status == 400
+        assert [cohort["platform"] for cohort in server.status()["cohorts"]] == ["unknown"]
+
+
+def test_an_admin_token_that_was_replaced_never_comes_back(tmp_path):
+    def start_with(given):
+        """The token in the file, and whether it opens the server."""
+        with Server(tmp_path, admin_token=given) as server:
+            made = (server.state / "admin.token").read_text().strip()
+            return made, server.request("GET", "/metrics", bearer=made).status == 200
+
+    first, _ = start_with(None)
+    assert start_with(first) == start_with(None) == (first, True)
+    assert start_with(ADMIN_TOKEN) == (first, False)
+    second, opens = start_with(None)
+    assert second != first and opens
 
 
 def test_a_credential_ends_with_the_jwt_that_got_it(server):

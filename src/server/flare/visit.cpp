@@ -52,8 +52,10 @@ std::variant<Visit, Answer> visit_of(const Call& call, Purpose purpose) {
   Result<Envelope> envelope = envelope_of(call.request, purpose != Purpose::kUpload);
   if (!caller.ok() || !envelope.ok()) {
     const Error& error = caller.ok() ? envelope.error() : caller.error();
-    if (ServedJob* job = call.jobs.find(call.request.argument("job_id").value_or("")))
-      count_malformed(*job, caller.ok() ? *caller : Caller(), error, call.now);
+    // The caller has not been let in, so its info must not use up one of the job's cohorts.
+    ServedJob* job = call.jobs.find(call.request.argument("job_id").value_or(""));
+    if (job != nullptr && job->job().serving.flare)
+      count_malformed(*job, {caller.ok() ? caller->device : ""}, error, call.now);
     return malformed(error);
   }
   const std::string& wanted = purpose == Purpose::kJob ? envelope->job_name : envelope->job_id;
