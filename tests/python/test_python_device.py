@@ -341,6 +341,7 @@ def test_a_connection_that_is_refused_is_known_to_be_unsent():
         ({"server": "http://user:secret@127.0.0.1:1"}, ValueError, "no user"),
         ({"server": 4321}, TypeError, "server"),
         ({"job_name": ""}, ValueError, "name of a job"),
+        ({"data_source": (X, Y[:3])}, ValueError, "23 rows"),
         ({"data_source": X}, TypeError, "data should be a pair"),
         ({"data_source": "train.csv"}, TypeError, "data should be a pair"),
         ({"data_source": Does(get_dataset=print), "held_out": (X, Y)}, ValueError, "can_evaluate"),

@@ -98,6 +98,11 @@ def test_a_trainer_refuses_a_second_task_from_within_the_first():
     assert execute(trainer).meta["dataset_size"] == 23
 
 
+def test_a_trainer_keeps_to_the_contexts_memory_ceiling():
+    with pytest.raises(MemoryError, match="ceiling is 10"):
+        execute(TrainerExecutor(), memory_ceiling=10)
+
+
 def stream_of(batch):
     return Does(size=lambda: 10, reset=lambda: None, get_next_batch=lambda _: batch)
 

@@ -192,7 +192,13 @@ class BuiltInExecutor(BuiltIn, Executor):
         parts = bridge.codec.encode("task_data", task_data)
         if "model" in task_data.data:
             bridge.context[ContextKey.MODEL] = task_data.data["model"]
-        return bridge.codec.decode(bridge.checked(self._core.execute(bridge, parts)))
+        try:
+            result = self._core.execute(bridge, parts)
+        except NotImplementedError as error:
+            if bridge.decline_reason() == "memory":
+                raise MemoryError(str(error)) from None
+            raise
+        return bridge.codec.decode(bridge.checked(result))
 
 
 class BuiltInFilter(BuiltIn, Filter):

@@ -85,6 +85,10 @@ def as_dataset(name: str, given: Any) -> Dataset | None:
     if given is None or hasattr(given, "get_next_batch"):
         return given  # type: ignore[no-any-return]
     if isinstance(given, tuple | list) and len(given) == 2 and not is_list_of_pairs(given):
+        x, y = given
+        # The rest can be checked only against a task's model, which may be hours away.
+        if getattr(x, "ndim", 0) and getattr(y, "ndim", 0) and len(x) != len(y):
+            raise ValueError(f"{name}: y should have {len(x)} rows, as x has, but has {len(y)}")
         return Arrays(given)
     is_ambiguous = isinstance(given, str | bytes | tuple | Mapping) or hasattr(given, "__array__")
     if is_ambiguous or not hasattr(given, "__len__") or not hasattr(given, "__getitem__"):

@@ -120,7 +120,7 @@ class Runner:
             "device": "" if device_id is None else as_text("device_id", device_id),
             "token": as_text(
                 "token", token or user.get("access_token") or user.get("auth_token") or ""
-            ).strip(),
+            ).strip("\ufeff \t\r\n"),
             "info": {as_text("a key of device_info", key): as_text(key, str(info[key])) for key in info},
             "state": b"" if state is None else os.path.abspath(os.path.expanduser(as_path("state", state))),
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
