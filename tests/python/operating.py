@@ -76,5 +76,6 @@ def play_rounds(server, count, job="job", name="player"):
     for _ in range(count):
         task = device.task()
         random = np.random.default_rng(task["version"])
-        update = {k: random.normal(size=v.shape).astype(np.float32) for k, v in device.weights(task).items()}
+        weights = sorted(device.weights(task).items())  # safetensors gives them in any order
+        update = {name: random.normal(size=tensor.shape).astype(np.float32) for name, tensor in weights}
         assert device.upload(task, update, loss=1 / (1 + task["version"])).json["outcome"] == "accepted"
