@@ -6,6 +6,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/tree.h"
+
 namespace redpoll {
 namespace {
 
@@ -212,7 +214,7 @@ Bytes write_safetensors_view(const SafetensorsView& content) {
   for (const Item* item : sorted) {
     const size_t start = std::exchange(data_size, data_size + item->bytes.size());
     entries.push_back(text(quoted_json(item->name), R"(:{"dtype":")", type_of(*item)->name, R"(","shape":)",
-                           Json(item->shape).dump(), R"(,"data_offsets":[)", start, ",", data_size, "]}"));
+                           to_json(item->shape), R"(,"data_offsets":[)", start, ",", data_size, "]}"));
   }
   std::string header = text("{", join(entries, ","), "}");
   header.resize((header.size() + 7) / 8 * 8, ' ');
