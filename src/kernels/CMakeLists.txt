@@ -26,5 +26,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0.3 marks every NEON function as needing crypto. No loop of ours has such an instruction.
   add_instruction_set(neon HWY_NEON -march=armv8-a+crypto -DHWY_COMPILE_ONLY_STATIC)
+  # Every such processor has NEON, so the portable loops serve only for comparison.
+  if(REDPOLL_SMALL)
+    set(portable_flags -Os)
+  endif()
 endif()
-add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
+add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR ${portable_flags})

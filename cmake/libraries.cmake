@@ -1,0 +1,87 @@
+# libredpoll.so and libredpoll.a, which export only the C interface, and how they are installed.
+
+include(CheckLinkerFlag)
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# It changes only when a program that was linked with an earlier release would break.
+set(abi_version 0)
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+
+add_library(redpoll_shared SHARED $<TARGET_OBJECTS:redpoll_capi>)
+target_link_libraries(redpoll_shared PRIVATE redpoll_device redpoll_formats)
+target_link_options(redpoll_shared PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed,-O1)
+set_target_properties(redpoll_shared PROPERTIES
+  EXPORT_NAME redpoll VERSION ${PROJECT_VERSION} SOVERSION ${abi_version} LINK_DEPENDS ${exports})
+
+get_target_property(is_optimised_whole redpoll_capi INTERPROCEDURAL_OPTIMIZATION)
+if(is_optimised_whole)
+  target_link_options(redpoll_shared PRIVATE -flto -flto-partition=one -Os -ffunction-sections -fdata-sections)
+  set(merge_flags -flto -flto-partition=one -flinker-output=nolto-rel -ffunction-sections -fdata-sections)
+endif()
+
+if(REDPOLL_SMALL)
+  # The file is padded to whole pages, and no phone has larger ones.
+  target_link_options(redpoll_shared PRIVATE LINKER:-z,max-page-size=16384)
+  # Unlike the default linker, gold folds identical functions.
+  check_linker_flag(CXX "-fuse-ld=gold;LINKER:--icf=all" REDPOLL_HAS_GOLD)
+  if(REDPOLL_HAS_GOLD)
+    target_link_options(redpoll_shared PRIVATE -fuse-ld=gold LINKER:--icf=all)
+  endif()
+endif()
+
+# The static library is one object, in which every other name is local, so that none can clash with an app's.
+foreach(layer IN LISTS device_layers)
+  list(PREPEND archives $<TARGET_FILE:redpoll_${layer}>)
+endforeach()
+if(CMAKE_CXX_COMPILER_TARGET)
+  list(APPEND merge_flags --target=${CMAKE_CXX_COMPILER_TARGET})
+endif()
+add_custom_command(
+  OUTPUT redpoll.o
+  COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib ${merge_flags} -Wl,--force-group-allocation -o merged.o
+          -Wl,--whole-archive $<TARGET_FILE:redpoll_capi> -Wl,--no-whole-archive ${archives}
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -DFROM=merged.o -DTO=redpoll.o
+          -P ${CMAKE_CURRENT_LIST_DIR}/localise.cmake
+  DEPENDS redpoll_capi ${archives} ${CMAKE_CURRENT_LIST_DIR}/localise.cmake
+  VERBATIM)
+add_library(redpoll_static STATIC redpoll.o)
+set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+list(REMOVE_DUPLICATES runtime)
+target_link_libraries(redpoll_static INTERFACE ${runtime})
+set_target_properties(redpoll_static PROPERTIES EXPORT_NAME static LINKER_LANGUAGE CXX)
+
+foreach(library redpoll_shared redpoll_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME redpoll
+    ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+add_library(redpoll::redpoll ALIAS redpoll_shared)
+add_library(redpoll::static ALIAS redpoll_static)
+
+# Both packages find the rest from their own place, so that an installed tree may be moved.
+set(pkgconfig_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${pkgconfig_folder} OUTPUT_VARIABLE headers)
+list(JOIN runtime " -l" runtime_flags)
+file(CONFIGURE OUTPUT redpoll.pc @ONLY CONTENT [[
+libdir=${pcfiledir}/..
+includedir=${pcfiledir}/@headers@
+
+Name: redpoll
+Description: Federated learning on a device
+Version: @PROJECT_VERSION@
+Cflags: -I${includedir}
+Libs: -L${libdir} -lredpoll
+Libs.private: -l@runtime_flags@
+]])
+write_basic_package_version_file(redpoll-config-version.cmake COMPATIBILITY AnyNewerVersion)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME device)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/redpoll)
+install(TARGETS redpoll_shared redpoll_static EXPORT redpoll)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/redpoll TYPE INCLUDE)
+install(EXPORT redpoll NAMESPACE redpoll:: FILE redpoll-config.cmake DESTINATION ${package_folder})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/redpoll-config-version.cmake DESTINATION ${package_folder})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/redpoll.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,196 @@
+// redpoll/runner.h: making a runner, and its blocking and non-blocking forms.
+#include "capi/host.h"
+
+using namespace redpoll;
+using namespace redpoll::capi;
+
+struct redpoll_runner {
+  std::shared_ptr<sdk::AbortSignal> parent_abort;  // which must outlive the runner
+  sdk::Runner runner;
+  Gate gate;
+  std::optional<Exchange> exchange;  // while the app has a request to make
+  redpoll_action action{REDPOLL_ACTION_END};
+  redpoll_outcome outcome{};
+  sdk::Milliseconds retry_after{};  // as the latest blocking call gave it
+};
+
+namespace {
+
+static_assert(REDPOLL_ACTION_REQUEST == int(sdk::Action::kRequest) &&
+              REDPOLL_ACTION_WORK == int(sdk::Action::kWork) &&
+              REDPOLL_ACTION_WAIT == int(sdk::Action::kWait) && REDPOLL_ACTION_END == int(sdk::Action::kEnd));
+static_assert(REDPOLL_NOT_YET == int(sdk::Ending::kNotYet) &&
+              REDPOLL_FINISHED == int(sdk::Ending::kFinished) &&
+              REDPOLL_STOPPED == int(sdk::Ending::kStopped) && REDPOLL_FAILED == int(sdk::Ending::kFailed));
+
+// To the runner 0 means no limit. Here it means the default, as in every member of an options struct.
+Result<int64_t> limit_of(int64_t given, int64_t by_default, std::string_view name) {
+  if (given < REDPOLL_NO_LIMIT) return invalid("options.", name, " is ", given, ", but cannot be negative");
+  return given == 0 ? by_default : given == REDPOLL_NO_LIMIT ? 0 : given;
+}
+
+Status set_limits(const redpoll_runner_options& given, sdk::RunnerOptions& options) {
+  options.memory_ceiling = RP_TRY(limit_of(given.memory_ceiling, options.memory_ceiling, "memory_ceiling"));
+  options.failure_limit = RP_TRY(limit_of(given.failure_limit, options.failure_limit, "failure_limit"));
+  options.job_timeout = sdk::Milliseconds(
+      RP_TRY(limit_of(given.job_timeout_ms, options.job_timeout.count(), "job_timeout_ms")));
+  options.server_timeout = sdk::Milliseconds(
+      RP_TRY(limit_of(given.server_timeout_ms, options.server_timeout.count(), "server_timeout_ms")));
+  return {};
+}
+
+// All but the data.
+Result<sdk::RunnerOptions> options_of(const redpoll_runner_options& given) {
+  if (given.job == nullptr) return invalid("options.job is null");
+  if (given.protocol != REDPOLL_PROTOCOL_REDPOLL && given.protocol != REDPOLL_PROTOCOL_FLARE) {
+    return unsupported("options.protocol is ", given.protocol, ", which names no protocol");
+  }
+  sdk::RunnerOptions options;
+  options.job = given.job;
+  if (given.protocol == REDPOLL_PROTOCOL_FLARE) options.protocol = sdk::Protocol::kFlare;
+  if (given.device) options.device = given.device;
+  if (given.token) options.token = given.token;
+  for (const redpoll_pair& pair : RP_TRY(array_of(given.info, given.info_count, "options.info"))) {
+    if (!pair.name || !pair.value) return invalid("options.info has a name or a value that is null");
+    options.info[pair.name] = pair.value;
+  }
+  if (given.model) options.model = given.model->model;
+  if (given.registry) options.registry = *inner(given.registry);
+  options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));
+  options.out_filters = RP_TRY(components_as<sdk::Filter>(given.out_filters, "options.out_filters"));
+  options.handlers = RP_TRY(components_as<sdk::EventHandler>(given.handlers, "options.handlers"));
+  if (given.abort) options.abort = given.abort->signal.get();
+  RP_TRY(set_limits(given, options));
+  return options;
+}
+
+Status create(const redpoll_runner_options& given, redpoll_runner** out) {
+  sdk::RunnerOptions options = RP_TRY(options_of(given));
+
+  const redpoll_data_source source = RP_TRY(read_sized(given.data_source, "data_source"));
+  const auto app_source = std::make_shared<AppDataSource>(source);
+  if (given.data_source) {
+    if (given.training || given.held_out) return invalid("options has data sets, and a data_source too");
+    if (!source.get_dataset) return invalid("data_source.get_dataset is null");
+    options.data_source = app_source;
+  } else {
+    if (!given.training) return invalid("options needs a training set, or a data_source");
+    options.data_source =
+        sdk::source_of(given.training->dataset, given.held_out ? given.held_out->dataset : nullptr);
+  }
+  options.can_evaluate = given.held_out != nullptr || source.has_held_out != 0;
+
+  const redpoll_host app_host = RP_TRY(read_sized(given.host, "host"));
+  const auto host_user = std::make_shared<User>(app_host.user);
+  sdk::Host host = RP_TRY(host_of(app_host, host_user));
+  if (given.state_folder) {
+    if (host.storage) return invalid("options has a state_folder, and a host with storage too");
+    host.storage = RP_TRY(sdk::folder_storage(given.state_folder));
+  }
+
+  sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(options), std::move(host)));
+  *out = new redpoll_runner{given.abort ? given.abort->signal : nullptr, std::move(runner)};
+  app_source->abort = &(*out)->runner.abort_signal();
+  app_source->user.adopt(source.release);
+  host_user->adopt(app_host.release);
+  return {};
+}
+
+redpoll_status enter(const Entry& entry, redpoll_runner* runner, Body<Status> body) {
+  return guard(entry, [&] { return runner->gate.pass(body); });
+}
+
+Status block(redpoll_runner& runner, const redpoll_transport* transport,
+             sdk::Outcome (sdk::Runner::*form)(sdk::Transport&)) {
+  const redpoll_transport given = RP_TRY(read_sized(transport, "transport"));
+  if (given.send == nullptr) return invalid("transport.send is null");
+  if (runner.exchange) return invalid("a request is out; call redpoll_runner_deliver first");
+  runner.action = {REDPOLL_ACTION_END};
+  AppTransport sender(given);
+  const sdk::Outcome outcome = (runner.runner.*form)(sender);
+  runner.retry_after = outcome.retry_after;
+  if (outcome.ending == sdk::Ending::kStopped) return Error{ErrorKind::kCancelled, "the runner was stopped"};
+  if (outcome.ending == sdk::Ending::kFailed) return outcome.error.value_or(invalid(outcome.reason));
+  return {};
+}
+
+}  // namespace
+
+redpoll_status redpoll_runner_create(const redpoll_runner_options* options, redpoll_runner** out) {
+  if (out != nullptr) *out = nullptr;
+  return guard(RP_NEEDS(options, out),
+               [&]() -> Status { return create(RP_TRY(read_sized(options, "options")), out); });
+}
+
+void redpoll_runner_free(redpoll_runner* runner) { delete runner; }
+
+redpoll_status redpoll_runner_run(redpoll_runner* runner, const redpoll_transport* transport) {
+  return enter(RP_NEEDS(runner, transport), runner,
+               [&] { return block(*runner, transport, &sdk::Runner::run); });
+}
+
+redpoll_status redpoll_runner_run_once(redpoll_runner* runner, const redpoll_transport* transport) {
+  return enter(RP_NEEDS(runner, transport), runner,
+               [&] { return block(*runner, transport, &sdk::Runner::run_once); });
+}
+
+void redpoll_runner_stop(redpoll_runner* runner) {
+  guard(RP_NEEDS(runner), [&]() -> Status {
+    runner->runner.stop();
+    return {};
+  });
+}
+
+const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
+  const redpoll_status status = enter(RP_NEEDS(runner), runner, [&]() -> Status {
+    const sdk::Outcome& now = runner->runner.outcome();
+    runner->outcome = {.ending = static_cast<int32_t>(now.ending),
+                       .error = now.error ? status_of(now.error->kind) : REDPOLL_OK,
+                       .message = now.error ? now.error->message.c_str() : "",
+                       .reason = now.reason.c_str(),
+                       .device = now.device.c_str(),
+                       .retry_after_ms = runner->retry_after.count(),
+                       .tasks = now.tasks,
+                       .accepted = now.accepted,
+                       .declined = now.declined};
+    return {};
+  });
+  return status == REDPOLL_OK ? &runner->outcome : nullptr;
+}
+
+redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action** action) {
+  if (action != nullptr) *action = nullptr;
+  return enter(RP_NEEDS(runner, action), runner, [&]() -> Status {
+    // The app may still be reading a request that is out, so the runner is not asked until it is answered.
+    if (!runner->exchange) {
+      const sdk::Action next = runner->runner.next();
+      runner->action = {.kind = next.kind, .wait_ms = next.wait.count()};
+      if (next.kind == sdk::Action::kRequest) {
+        runner->action.request = runner->exchange.emplace(*next.request).request();
+        runner->action.response = runner->exchange->response();
+      }
+    }
+    *action = &runner->action;
+    return {};
+  });
+}
+
+redpoll_status redpoll_runner_deliver(redpoll_runner* runner, redpoll_status result, const char* message) {
+  return enter(RP_NEEDS(runner), runner, [&]() -> Status {
+    if (!runner->exchange) return invalid("no request is out; see redpoll_runner_next");
+    Status sent;
+    if (result != REDPOLL_OK) sent = error_of(result, message).within("the transport");
+    sdk::Response response = runner->exchange->finish(sent);
+    runner->exchange.reset();
+    runner->runner.deliver(std::move(response));
+    return {};
+  });
+}
+
+redpoll_status redpoll_runner_work(redpoll_runner* runner) {
+  return enter(RP_NEEDS(runner), runner, [&]() -> Status {
+    if (runner->action.kind != REDPOLL_ACTION_WORK) return invalid("no work is due; see redpoll_runner_next");
+    runner->runner.work();
+    return {};
+  });
+}

@@ -1,0 +1,196 @@
+// redpoll/training.h: local training and prediction.
+#include <algorithm>
+
+#include "capi/handles.h"
+#include "device/components/trainer.h"
+#include "device/runner/pipeline.h"
+
+using namespace redpoll;
+using namespace redpoll::capi;
+
+struct redpoll_trainer {
+  Trainer trainer;
+  Gate gate;
+  // Kept, so that a step allocates nothing.
+  std::vector<TensorView> inputs;
+  std::vector<TensorView> labels;
+};
+
+namespace {
+
+Result<Optimizer> optimizer_of(const redpoll_optimizer* optimizer) {
+  if (optimizer == nullptr) return Optimizer();
+  const redpoll_optimizer given = RP_TRY(read_sized(optimizer, "optimizer"));
+  Optimizer made{
+      Sgd{given.learning_rate, given.momentum, given.dampening, given.weight_decay, given.nesterov},
+      given.proximal_mu, given.max_gradient_norm};
+  if (given.rule == REDPOLL_ADAM || given.rule == REDPOLL_ADAMW) {
+    made.rule =
+        Adam{given.learning_rate,         given.beta1,  given.beta2, given.epsilon, given.weight_decay,
+             given.rule == REDPOLL_ADAMW, given.amsgrad};
+  } else if (given.rule != REDPOLL_SGD) {
+    return unsupported("optimizer.rule is ", given.rule, ", which names no rule");
+  }
+  return made;
+}
+
+// The executor that a job would build from the same settings.
+Result<std::shared_ptr<sdk::Executor>> executor_for(const redpoll_train_options& options) {
+  const auto choice = std::make_shared<sdk::OptimizerChoice>();
+  choice->optimizer = RP_TRY(optimizer_of(options.optimizer));
+  sdk::Components components{{"optimizer", choice}};
+  Tree::List transforms;
+  for (const auto& transform :
+       RP_TRY(components_as<sdk::Transform>(options.transforms, "options.transforms"))) {
+    components[text(transforms.size())] = transform;
+    transforms.emplace_back(text("@", transforms.size()));
+  }
+  Tree::Table arguments{{"result", "weights"},
+                        {"optimizer", "@optimizer"},
+                        {"transforms", std::move(transforms)},
+                        {"proximal_mu", choice->optimizer.proximal_mu},
+                        {"max_gradient_norm", choice->optimizer.max_gradient_norm}};
+  if (options.epochs != 0) arguments.emplace_back("epoch", options.epochs);
+  if (options.batch_size != 0) arguments.emplace_back("batch_size", options.batch_size);
+  return std::static_pointer_cast<sdk::Executor>(
+      RP_TRY(sdk::make_trainer({std::move(arguments), components})));
+}
+
+redpoll_model with_result(const Model& model, sdk::Dxo& result) {
+  const auto trained = std::make_shared<Model>(model);
+  for (NamedTensors* tensors : {&result.weights, &result.buffers}) {
+    for (auto& [name, tensor] : *tensors) {
+      std::ranges::find(trained->state, name, &StateTensor::name)->value = std::move(tensor);
+    }
+  }
+  return handle_for(trained);
+}
+
+Result<BatchView> view_batch(redpoll_trainer& handle, const redpoll_examples& batch) {
+  RP_TRY(view_all(batch.inputs, batch.input_count, "inputs", handle.inputs));
+  RP_TRY(view_all(batch.labels, batch.label_count, "labels", handle.labels));
+  return BatchView{handle.inputs, handle.labels};
+}
+
+redpoll_status enter(const Entry& entry, redpoll_trainer* trainer, Body<Status> body) {
+  return guard(entry, [&] { return trainer->gate.pass(body); });
+}
+
+}  // namespace
+
+redpoll_status redpoll_model_train(redpoll_model* model, redpoll_dataset* dataset,
+                                   const redpoll_train_options* options, double* loss) {
+  return guard(RP_NEEDS(model, dataset), [&]() -> Status {
+    const redpoll_train_options given = RP_TRY(read_sized(options, "options"));
+    const auto executor = RP_TRY(executor_for(given));
+    sdk::Context context;
+    context.task_name = "train";
+    context.seed = given.seed;
+    context.model = model->model;
+    context.data_source = sdk::source_of(dataset->dataset, nullptr);
+    context.handlers = RP_TRY(components_as<sdk::EventHandler>(given.handlers, "options.handlers"));
+    const sdk::AbortSignal abort(given.abort ? given.abort->signal.get() : nullptr);
+    sdk::Dxo result = RP_TRY(executor->execute({sdk::kModel}, context, abort));
+    RP_TRY(sdk::check_finite(result));
+    *model = with_result(*context.model, result);
+    if (loss != nullptr) *loss = redpoll_value_number(outer(result.meta.find("loss")), 0);
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_create(const redpoll_model* model, const redpoll_optimizer* optimizer,
+                                      redpoll_trainer** out) {
+  if (out != nullptr) *out = nullptr;
+  return guard(RP_NEEDS(model, out), [&]() -> Status {
+    const Optimizer chosen = RP_TRY(optimizer_of(optimizer));
+    Trainer trainer = RP_TRY(Trainer::create(model->model, chosen));
+    *out = new redpoll_trainer{std::move(trainer)};
+    return {};
+  });
+}
+
+void redpoll_trainer_free(redpoll_trainer* trainer) { delete trainer; }
+
+redpoll_status redpoll_trainer_step(redpoll_trainer* trainer, const redpoll_examples* batch, float* loss) {
+  return enter(RP_NEEDS(trainer, batch), trainer, [&]() -> Status {
+    const BatchView view = RP_TRY(view_batch(*trainer, *batch));
+    const float before = RP_TRY(trainer->trainer.step(view));
+    if (loss != nullptr) *loss = before;
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_evaluate(redpoll_trainer* trainer, const redpoll_examples* batch,
+                                        float* loss) {
+  return enter(RP_NEEDS(trainer, batch), trainer, [&]() -> Status {
+    const BatchView view = RP_TRY(view_batch(*trainer, *batch));
+    const Evaluation evaluation = RP_TRY(trainer->trainer.evaluate(view));
+    if (loss != nullptr) *loss = evaluation.loss;
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_gradients(redpoll_trainer* trainer, const redpoll_examples* batch, float* loss,
+                                         redpoll_tensors** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(trainer, batch, out), trainer, [&]() -> Status {
+    const BatchView view = RP_TRY(view_batch(*trainer, *batch));
+    Gradients gradients = RP_TRY(trainer->trainer.gradients(view));
+    *out = outer(new NamedTensors(std::move(gradients.tensors)));
+    if (loss != nullptr) *loss = gradients.loss;
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_tensor* inputs,
+                                       size_t input_count, redpoll_tensors** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
+    RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
+    NamedTensors named;
+    for (Tensor& output : RP_TRY(trainer->trainer.predict(trainer->inputs))) {
+      named.push_back({text(named.size()), std::move(output)});
+    }
+    *out = outer(new NamedTensors(std::move(named)));
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_weights(redpoll_trainer* trainer, redpoll_tensors** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(trainer, out), trainer, [&]() -> Status {
+    *out = outer(new NamedTensors(trainer->trainer.state_dict()));
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_set_weights(redpoll_trainer* trainer, const redpoll_tensors* weights) {
+  return enter(RP_NEEDS(trainer, weights), trainer,
+               [&] { return trainer->trainer.load_state_dict(*inner(weights)); });
+}
+
+redpoll_status redpoll_trainer_model(redpoll_trainer* trainer, redpoll_model** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(trainer, out), trainer, [&]() -> Status {
+    const auto model = std::make_shared<Model>(trainer->trainer.model());
+    RP_TRY(load_state_dict(*model, trainer->trainer.state_dict()));
+    *out = new redpoll_model(handle_for(model));
+    return {};
+  });
+}
+
+redpoll_status redpoll_trainer_set_learning_rate(redpoll_trainer* trainer, double learning_rate) {
+  return enter(RP_NEEDS(trainer), trainer, [&] { return trainer->trainer.set_learning_rate(learning_rate); });
+}
+
+redpoll_status redpoll_trainer_set_optimizer(redpoll_trainer* trainer, const redpoll_optimizer* optimizer) {
+  return enter(RP_NEEDS(trainer, optimizer), trainer,
+               [&]() -> Status { return trainer->trainer.reset_optimizer(RP_TRY(optimizer_of(optimizer))); });
+}
+
+redpoll_status redpoll_trainer_seed(redpoll_trainer* trainer, uint64_t seed) {
+  return enter(RP_NEEDS(trainer), trainer, [&]() -> Status {
+    trainer->trainer.seed(RandomKey(seed));
+    return {};
+  });
+}

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Usage: check_library.sh exports NM LIBRARY | size STRIP LIBRARY MOST_BYTES
+set -euo pipefail
+check=$1 tool=$2 library=$3
+
+case $check in
+  exports)
+    # Exactly the functions that the headers declare.
+    table=--dynamic
+    [[ $library != *.a ]] || table=--extern-only
+    declared=$(cat "$(dirname "$0")"/../../include/redpoll/*.h | grep -oP '^REDPOLL_API [^(]*\b\Kredpoll_\w+(?=\()')
+    defined=$("$tool" "$table" --defined-only "$library" | awk 'NF == 3 { print $3 }')
+    diff <(sort <<<"$declared") <(sort <<<"$defined")
+    echo "$(wc -l <<<"$defined") functions"
+    ;;
+  size)
+    stripped=$(mktemp)
+    trap 'rm -f "$stripped"' EXIT
+    "$tool" -o "$stripped" "$library"
+    bytes=$(stat --format=%s "$stripped")
+    echo "$bytes bytes stripped, of at most $4"
+    ((bytes <= $4))
+    ;;
+  *) exit 2 ;;
+esac

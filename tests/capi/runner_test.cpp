@@ -1,0 +1,176 @@
+// The runner through the C interface, against a server in memory.
+#include <thread>
+
+#include "capi/phone.h"
+
+namespace app {
+namespace {
+
+bool has(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
+
+TEST(Runner, TakesATaskThroughEveryComponentAndReleasesThemAll) {
+  Phone phone;
+  must(phone.start());
+  must(phone.run());
+  const redpoll_outcome* outcome = redpoll_runner_outcome(phone.runner);
+  EXPECT_EQ(outcome->ending, REDPOLL_FINISHED);
+  EXPECT_STREQ(outcome->reason, "finished");
+  EXPECT_EQ(outcome->accepted, 1);
+  EXPECT_TRUE(has(outcome->device, "abababab"));
+  EXPECT_EQ(phone.events, "before_train job loss_generated after_train+result ");
+  EXPECT_TRUE(has(phone.log, "joined"));
+
+  Tensors update;
+  must(redpoll_tensors_from_bytes(phone.server.result.data(), phone.server.result.size(), update.out()));
+  EXPECT_EQ(floats_of(update, "linear1.weight")[0], 0.25);
+  EXPECT_NE(floats_of(update, "linear2.bias")[0], 0);
+  EXPECT_TRUE(has(phone.server.result, R"("examples":"77")"));
+
+  EXPECT_GT(phone.users, 0);
+  must(phone.start());
+  must(phone.run());
+  EXPECT_EQ(phone.server.enrolments.size(), 1) << "the second runner should find its identity in storage";
+  phone.runner.reset();
+  EXPECT_EQ(phone.users, 0);
+}
+
+TEST(Runner, ScoresHeldOutArrays) {
+  FakeServer server;
+  server.task = "evaluate";
+  const Dataset data = xor_arrays();
+  const redpoll_runner_options options{
+      .struct_size = sizeof options, .job = "job", .training = data, .held_out = data};
+  Runner runner;
+  must(redpoll_runner_create(&options, runner.out()));
+  const redpoll_transport transport = server.transport();
+  must(redpoll_runner_run_once(runner, &transport));
+  EXPECT_TRUE(has(server.result, R"("examples":4)")) << server.result;
+  EXPECT_EQ(redpoll_runner_outcome(runner)->ending, REDPOLL_NOT_YET);
+  must(redpoll_runner_run_once(runner, &transport));
+  EXPECT_EQ(redpoll_runner_outcome(runner)->ending, REDPOLL_FINISHED);
+}
+
+TEST(Runner, WithoutBlockingResumesCutDownloadsAndGivesTheSameUpdate) {
+  Phone blocking, phone;
+  must(blocking.start());
+  must(blocking.run());
+  phone.server.cuts_downloads = true;
+  must(phone.start());
+  EXPECT_TRUE(
+      fails(redpoll_runner_deliver(phone.runner, REDPOLL_OK, nullptr), REDPOLL_INVALID, "no request"));
+  EXPECT_TRUE(fails(redpoll_runner_work(phone.runner), REDPOLL_INVALID, "no work"));
+  for (int turn = 0; turn < 1000; ++turn) {
+    const redpoll_action* action = nullptr;
+    must(redpoll_runner_next(phone.runner, &action));
+    if (action->kind == REDPOLL_ACTION_END) break;
+    if (action->kind == REDPOLL_ACTION_WAIT) phone.now += action->wait_ms;
+    if (action->kind == REDPOLL_ACTION_WORK) must(redpoll_runner_work(phone.runner));
+    if (action->kind != REDPOLL_ACTION_REQUEST) continue;
+    const redpoll_status sent = phone.server.answer(action->request, action->response);
+    must(redpoll_runner_next(phone.runner, &action));  // which must not lose the reply
+    must(redpoll_runner_deliver(phone.runner, sent, "cut"));
+  }
+  EXPECT_EQ(redpoll_runner_outcome(phone.runner)->ending, REDPOLL_FINISHED);
+  EXPECT_EQ(phone.server.result, blocking.server.result);
+}
+
+TEST(Runner, WaitsForTheHostsConditions) {
+  Phone phone;
+  phone.is_charging = false;
+  must(phone.start());
+  const redpoll_transport transport = phone.server.transport();
+  must(redpoll_runner_run_once(phone.runner, &transport));
+  EXPECT_STREQ(redpoll_runner_outcome(phone.runner)->reason, "conditions");
+  EXPECT_GT(redpoll_runner_outcome(phone.runner)->retry_after_ms, 0);
+  EXPECT_TRUE(phone.server.enrolments.empty());
+}
+
+TEST(Runner, DeclinesATaskPastItsMemoryCeiling) {
+  Phone phone;
+  phone.options.memory_ceiling = 100;
+  must(phone.start());
+  EXPECT_NE(phone.run(), REDPOLL_OK);
+  EXPECT_TRUE(has(phone.server.declination, R"("reason":"memory")"));
+}
+
+TEST(Runner, AReplyIsBounded) {
+  Phone phone;
+  must(phone.start());
+  const redpoll_action* action = nullptr;
+  must(redpoll_runner_next(phone.runner, &action));
+  const std::string whole(action->request->max_reply_bytes, ' ');
+  must(redpoll_response_append(action->response, whole.data(), whole.size()));
+  EXPECT_TRUE(fails(redpoll_response_append(action->response, " ", 1), REDPOLL_IO, "more than"));
+}
+
+TEST(Runner, IsStoppedFromAnotherThreadAndRefusesAnyOtherCallMeanwhile) {
+  Phone phone;
+  phone.hook = [&](const std::string& callback) {
+    if (callback != "next_batch") return REDPOLL_OK;
+    std::thread([&] {
+      EXPECT_TRUE(fails(phone.run(), REDPOLL_INVALID, "in use"));
+      redpoll_runner_stop(phone.runner);
+    }).join();
+    return REDPOLL_OK;
+  };
+  must(phone.start());
+  EXPECT_EQ(phone.run(), REDPOLL_CANCELLED);
+  EXPECT_EQ(redpoll_runner_outcome(phone.runner)->ending, REDPOLL_STOPPED);
+  EXPECT_TRUE(has(phone.server.declination, "interrupted"));
+  EXPECT_EQ(phone.server.result, "");
+}
+
+TEST(Runner, RefusesUnsoundOptions) {
+  const Dataset data = xor_arrays();
+  const Component plain = component_of({});
+  const redpoll_host half{.struct_size = sizeof half, .remove = [](void*, const char*) { return 0; }};
+  const std::pair<redpoll_runner_options, const char*> cases[] = {
+      {{.training = data}, "options.job"},
+      {{.job = "job"}, "training set"},
+      {{.job = "job", .info_count = 1, .training = data}, "options.info is null"},
+      {{.job = "job", .training = data, .host = &half}, "read, write and remove"},
+      {{.job = "job", .training = data, .in_filters = plain.list()}, "in_filters[0]: expected a filter"},
+      {{.job = "job", .training = data, .failure_limit = -2}, "failure_limit"}};
+  for (auto [options, part] : cases) {
+    options.struct_size = sizeof options;
+    Runner runner;
+    EXPECT_TRUE(fails(redpoll_runner_create(&options, runner.out()), REDPOLL_INVALID, part));
+  }
+}
+
+class FailingCallback : public testing::TestWithParam<std::string> {};
+
+TEST_P(FailingCallback, GivesAnErrorThatTheAppCanRead) {
+  const std::pair<std::function<redpoll_status()>, const char*> ways[] = {
+      {[] { return redpoll_fail(REDPOLL_IO, "the disk is on fire"); }, "the disk is on fire"},
+      {[] { return -42; }, "returned -42"},
+      {[]() -> redpoll_status { throw std::logic_error("a slip"); }, "a slip"}};
+  const std::string name = GetParam();
+  for (const auto& way : ways) {
+    Phone phone;
+    phone.hook = [&](const std::string& callback) { return callback == name ? way.first() : REDPOLL_OK; };
+    const redpoll_status started = phone.start();
+    const redpoll_status status = started == REDPOLL_OK ? phone.run() : started;
+    if (name == "remove") {  // the job can do without it
+      EXPECT_EQ(status, REDPOLL_OK);
+      EXPECT_TRUE(has(redpoll_runner_outcome(phone.runner)->message, way.second));
+    } else {
+      EXPECT_NE(status, REDPOLL_OK);
+      EXPECT_TRUE(has(redpoll_last_error(), way.second)) << redpoll_last_error();
+      EXPECT_EQ(phone.server.result, "");
+      EXPECT_EQ(phone.server.declination.empty(), started != REDPOLL_OK || name == "transport");
+    }
+    EXPECT_LT(phone.calls[name], 20) << "it should not be called in a busy loop";
+    phone.runner.reset();
+    EXPECT_EQ(phone.users, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, FailingCallback,
+                         testing::Values("transport", "read", "write", "remove", "entropy", "get_dataset",
+                                         "size", "reset", "next_batch", "factory", "transform", "in_filter",
+                                         "out_filter", "executor", "handler"),
+                         [](const auto& each) { return each.param; });
+
+}  // namespace
+}  // namespace app
