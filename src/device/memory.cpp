@@ -5,11 +5,11 @@
 namespace redpoll {
 namespace {
 
-// Measured on 64-bit Linux: an operation of a loaded program with its arguments, and a kernel of a compiled
-// plan.
-constexpr int64_t kOperationBytes = 600;
-constexpr int64_t kKernelBytes = 1500;
-constexpr int64_t kRunnerBytes = 75'000;  // with its components, and the compiler's own work
+// Measured on 64-bit Linux. An operation of a program becomes several kernels in a plan, forward and
+// backward.
+constexpr int64_t kLoadedOperationBytes = 1000;
+constexpr int64_t kPlannedOperationBytes = 7000;
+constexpr int64_t kRunnerBytes = 95'000;  // with its components
 
 int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
@@ -26,25 +26,29 @@ int slots_of(const Optimizer& optimizer) {
 
 }  // namespace
 
+int64_t plan_count(int64_t examples, const Batching& batching) {
+  return examples > batching.batch_size && examples % batching.batch_size >= batching.shortest_kept() ? 2 : 1;
+}
+
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
-                          const StepProfile& step) {
+                          int64_t plans) {
   int64_t bytes = kRunnerBytes + state_bytes(model) + 2 * layout.bytes();
   std::vector<BatchInput> inputs = data_inputs(model);
   for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
   for (size_t i = 0; i < std::min(batch.size(), inputs.size()); ++i)
     bytes += element_count(batch[i]) * static_cast<int64_t>(size_of(inputs[i].input->spec.dtype));
-  const size_t operations =
-      model.training.operations.size() + (model.evaluation ? model.evaluation->operations.size() : 0);
-  return bytes + static_cast<int64_t>(operations) * kOperationBytes + std::ssize(step.kernels) * kKernelBytes;
+  const int64_t planned = std::ssize(model.training.operations);
+  const int64_t loaded = planned + (model.evaluation ? std::ssize(model.evaluation->operations) : 0);
+  return bytes + loaded * kLoadedOperationBytes + plans * planned * kPlannedOperationBytes;
 }
 
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, int64_t ceiling) {
-  const int64_t least = task_buffer_bytes(model, layout, {}, {}) + state_bytes(model) +
+                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling) {
+  const int64_t least = task_buffer_bytes(model, layout, {}, plans) + state_bytes(model) +
                         slots_of(optimizer) * static_cast<int64_t>(layout.differences * sizeof(float));
   if (least > ceiling) return least;
   const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
-  return step.arena_bytes + step.state_bytes + task_buffer_bytes(model, layout, batch, step);
+  return step.arena_bytes + step.state_bytes + task_buffer_bytes(model, layout, batch, plans);
 }
 
 Error too_much_memory(int64_t needed, int64_t ceiling) {

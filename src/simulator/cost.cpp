@@ -19,9 +19,10 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
       cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
     cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
     cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
-    cost.buffer_bytes = std::max(cost.buffer_bytes,
-                                 task_buffer_bytes(*setup.model, setup.layout, setup.batch_of(rows), step));
   }
+  cost.buffer_bytes =
+      task_buffer_bytes(*setup.model, setup.layout, setup.batch_of(std::min(examples, batching.batch_size)),
+                        plan_count(examples, batching));
   return cost;
 }
 

@@ -74,10 +74,10 @@ TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) 
       {"mlp", 10, {Adam()}}, {"resnet8", 8, {}}, {"pfl_cnn", 10, {Sgd{.momentum = 0.9}}}};
   for (const auto& [name, batch, optimizer] : cases) {
     World world(builtin(name));
-    give_blank_examples(world, 2 * batch);
+    give_blank_examples(world, 2 * batch - 1);
     world.local = {1, {batch}, optimizer};
     const int64_t predicted = must(task_memory_bytes(world.model, world.layout, optimizer,
-                                                     example_batch(world.model, batch), INT64_MAX));
+                                                     example_batch(world.model, batch), 2, INT64_MAX));
     world.options.memory_ceiling = predicted;
     const int64_t before = peak = heap;
     EXPECT_EQ(world.run().accepted, 2) << world.log;

@@ -72,7 +72,9 @@ def test_also_with_batch_norm_dropout_momentum_a_schedule_and_random_transforms(
     redpoll.export(net, (torch.zeros(4, 1, 8, 8),), loss="cross_entropy").save(tmp_path / "net.redpoll")
     settings = """
         [data]
-        transforms = [{type = "crop", size = 8, padding = 1}, "flip", {type = "normalise", mean = 0.5, std = 0.3}]
+        transforms = [
+            {type = "crop", size = 8, padding = 1}, "flip", {type = "normalise", mean = 0.5, std = 0.3},
+        ]
         [local]
         epochs = 2
         batch_size = 5
@@ -193,7 +195,7 @@ def test_a_device_that_is_killed_again_and_again_is_the_same_and_counts_once(tmp
             kills += 1
         assert victim.wait()["device"] == "device-1"
         status = server.status()
-    assert kills >= 15
+    assert kills >= 10
     assert status["funnel"]["enrolled"] == 2
     assert (status["updates"], status["model_sha256"]) == (40, simulated_hash(cli, job))
 

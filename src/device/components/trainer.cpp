@@ -117,7 +117,9 @@ class Execution {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
     const int64_t ceiling = context_.memory_ceiling;
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
-    const int64_t needed = RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, ceiling));
+    const int64_t plans = plan_count(source_.size, task_.local.batching);
+    const int64_t needed =
+        RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, plans, ceiling));
     if (needed > ceiling) return declined("memory", too_much_memory(needed, ceiling));
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
