@@ -169,6 +169,8 @@ void Engine::release(Work work, Answer answer) {
         release(work, slow_work());
       } catch (const std::bad_alloc&) {
         release(work, refusal_for({ErrorKind::kIo, "the server is out of memory"}));
+      } catch (const std::exception& error) {
+        release(work, refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
       }
     });
   } else if (work.respond) {
