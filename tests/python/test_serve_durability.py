@@ -133,6 +133,14 @@ def test_room_for_rows_but_no_update_is_trouble_and_its_time_does_not_count(tmp_
         assert server.status()["status"] == "running"
 
 
+def test_a_stopped_server_keeps_the_room_that_it_needs_to_start(tmp_path):
+    with Server(tmp_path, write_job(tmp_path, JOB)) as server:
+        index = server.state / "redpoll.db-shm"
+        size = index.stat().st_size
+    assert index.stat().st_size == size
+    assert (server.state / "redpoll.db-wal").stat().st_size == 0
+
+
 def test_a_restart_keeps_open_tasks_tokens_and_a_pause(tmp_path):
     job = write_job(tmp_path, JOB.replace("open", "token"))
     server = Server(tmp_path, job)

@@ -62,6 +62,9 @@ Result<std::unique_ptr<Database>> Database::open(const std::string& path) {
     database->note_failure();
     return *database->failure_;
   }
+  // The log's index must outlive the server, since it could not be made again on a full disk.
+  int persists = 1;
+  sqlite3_file_control(handle, "main", SQLITE_FCNTL_PERSIST_WAL, &persists);
   RP_TRY(database->migrate());
   return database;
 }
