@@ -12,8 +12,8 @@ namespace redpoll {
 /// The real clock, since 1970.
 Time wall_time();
 
-/// Only the engine's thread may use it. A job, once there, stays at its address unless the transaction that
-/// added it fails.
+/// Only work that the engine runs may use it. A job, once there, stays at its address unless the transaction
+/// that added it fails.
 class Jobs {
  public:
   /// `folder` is the one that holds the database.

@@ -29,7 +29,7 @@ struct Complaint {
   std::string detail;
 };
 
-/// Only the engine's thread may use it.
+/// Only work that the engine runs may use it.
 class ServedJob {
  public:
   /// A new job comes with its `assets`. A stored one does not, and reads them when they are first needed.

@@ -45,6 +45,17 @@ std::optional<UpdateFault> range_fault(const UpdatePart& part, std::span<const f
   return {{FaultKind::kOutOfRange, text(quote(part.name), verb, largest, "; the limit is ", grid.limit)}};
 }
 
+// A maximum never comes down again, so it must leave the devices room to count on.
+std::optional<UpdateFault> counter_fault(const UpdatePart& part, std::span<const int64_t> all) {
+  constexpr int64_t kLimit = int64_t{1} << 53;
+  for (const int64_t counter : all.subspan(part.offset, part.size)) {
+    if (counter >= kLimit || counter <= -kLimit)
+      return {
+          {FaultKind::kOutOfRange, text(quote(part.name), " reached ", counter, "; the limit is ", kLimit)}};
+  }
+  return std::nullopt;
+}
+
 void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& counters) {
   RP_CHECK(maxima.size() == counters.size());
   for (size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], counters[i]);
@@ -94,6 +105,7 @@ std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& 
     std::optional<UpdateFault> fault;
     if (part.kind == PartKind::kDifference) fault = range_fault(part, update.differences, kDifferenceGrid);
     if (part.kind == PartKind::kValue) fault = range_fault(part, update.values, kValueGrid);
+    if (part.kind == PartKind::kCounter) fault = counter_fault(part, update.counters);
     if (fault) return fault;
   }
   return std::nullopt;

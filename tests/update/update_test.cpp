@@ -92,6 +92,9 @@ TEST_F(Sum, FindsOneBadNumberAnywhere) {
     }
   }
   EXPECT_EQ(find_fault(constant_update(0, 0x1p17F), layout).value().kind, FaultKind::kOutOfRange);
+  Update counting = constant_update(0);
+  counting.counters.at(0) = std::numeric_limits<int64_t>::max();
+  EXPECT_EQ(find_fault(counting, layout).value().kind, FaultKind::kOutOfRange);
   EXPECT_EQ(find_fault(Update{.examples = 1}, layout).value().kind, FaultKind::kMisshapen);
 }
 
