@@ -275,7 +275,11 @@ TEST(Runner, DeclinesATaskThatItCannotDoAndSaysWhy) {
     EXPECT_TRUE(world.results.empty());
     ASSERT_EQ(world.declinations.size(), 1);
     EXPECT_EQ(world.declinations[0].reason, one.reason);
-    EXPECT_TRUE(has(world.declinations[0].message, one.saying));
+    // The server hears the cause only if that lies in what it sent.
+    const std::set<std::string> sent = {
+        "ceiling is 100",  "no executor for the task 'dance'",  "no component type 'Filter.Clip'",
+        "the job's model", "its weights lack 'linear1.weight'", "the model is damaged"};
+    EXPECT_EQ(has(world.declinations[0].message, one.saying), sent.contains(one.saying));
   }
 }
 

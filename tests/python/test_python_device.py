@@ -196,7 +196,7 @@ def test_an_exception_in_any_callback_reaches_the_app_and_its_text_stays_on_the_
             error.__traceback__ = None
         status = server.status()
         assert (status["updates"], status["funnel"]["declined_failed"]) == (0, len(places))
-        assert "LookupError" in str(status)
+        assert "its own log has the cause" in str(status)
         assert "private" not in str(status) + server.log_file.read_text()
         for options in ({"may_train": raising(error)}, {"server": Does(send=raising(error))}):
             with pytest.raises(LookupError, match="private"):

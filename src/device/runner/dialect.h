@@ -29,6 +29,8 @@ struct Assignment {
   Bytes payload;
   Tree cookie;
   bool is_repeatable = true;  // the server counts its result once, however often it comes
+
+  bool has_met_data = false;  // the app's data or components have been called
 };
 
 /// The answer to a task.

@@ -21,6 +21,16 @@ Tree last_of(const Assignment& task) {
              : Tree::Table{{"job_id", task.job_id}, {"cookie", task.cookie}};
 }
 
+// Once a task has met the app's data, its error may quote a value or a path, and so stays on the device.
+std::string discreet_account(const std::string& reason, bool is_fault) {
+  if (reason == "no_data") return "the device's data is missing, unreadable, or too little for one batch";
+  if (reason == "memory") return "the task needs more memory than the device allows";
+  if (reason == "interrupted") return reason;
+  if (!is_fault) return "training diverged";
+  return "the device's data or one of its components failed; its own log has the "
+         "cause";
+}
+
 }  // namespace
 
 Status Runner::Machine::restore() {
@@ -152,6 +162,7 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
   task_.payload = Bytes();
   context.model = loaded_.model;
 
+  task_.has_met_data = true;
   const Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
   const Status finite = check_finite(result);
   has_diverged = !finite.ok();
@@ -171,8 +182,8 @@ void Runner::Machine::decline(const std::string& reason, const Error& error, boo
     complain(told);
     if (is_fault) fault_ = told;
   }
-  std::optional<Letter> letter =
-      dialect_->decline(task_, {reason, error.message.substr(0, kLongestDeclination)});
+  const std::string account = task_.has_met_data ? discreet_account(reason, is_fault) : error.message;
+  std::optional<Letter> letter = dialect_->decline(task_, {reason, account.substr(0, kLongestDeclination)});
   if (!letter) return close_task({Verdict::kGone});
   post({std::move(*letter), last_of(task_), false, true, is_interrupted});
 }
