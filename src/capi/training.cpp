@@ -188,6 +188,10 @@ redpoll_status redpoll_trainer_set_optimizer(redpoll_trainer* trainer, const red
                [&]() -> Status { return trainer->trainer.reset_optimizer(RP_TRY(optimizer_of(optimizer))); });
 }
 
+redpoll_status redpoll_trainer_set_threads(redpoll_trainer* trainer, int32_t count) {
+  return enter(RP_NEEDS(trainer), trainer, [&] { return trainer->trainer.set_threads(count); });
+}
+
 redpoll_status redpoll_trainer_seed(redpoll_trainer* trainer, uint64_t seed) {
   return enter(RP_NEEDS(trainer), trainer, [&]() -> Status {
     trainer->trainer.seed(RandomKey(seed));

@@ -102,7 +102,7 @@ std::string kernel_table(const Measurement& result) {
   return table(rows, "llrrr");
 }
 
-Report report_of(const Measurement& result, const Model& model, bool plan) {
+Report report_of(const Measurement& result, const Model& model, const BenchOptions& options) {
   const StepProfile& profile = result.profile;
   const double median = result.steps[result.steps.size() / 2];
   int64_t flops = 0;
@@ -121,6 +121,7 @@ Report report_of(const Measurement& result, const Model& model, bool plan) {
   Tree::Table json{{"model", model.name},
                    {"batch_size", result.batch_size},
                    {"instruction_set", result.instruction_set},
+                   {"threads", options.threads},
                    {"step_seconds", median},
                    {"fastest_step_seconds", result.steps.front()},
                    {"first_step_seconds", result.first_step},
@@ -134,19 +135,21 @@ Report report_of(const Measurement& result, const Model& model, bool plan) {
                    {"state_bytes", profile.state_bytes},
                    {"process_peak_memory_bytes", process_memory},
                    {"kernels", std::move(kernels)}};
-  if (plan) json.emplace_back("plan", profile.plan);
+  if (options.plan) json.emplace_back("plan", profile.plan);
   const TableRows facts{
       {"step", text(time_span(median), " (median of ", grouped(std::ssize(result.steps)), "), ",
                     grouped(static_cast<int64_t>(examples_per_second)), " examples a second")},
       {"first step", time_span(result.first_step) + ", with compiling"},
       {"arithmetic", text(decimals(rate / 1e9, 1), " GFLOP/s, ", percent(rate / result.fma_peak, 0),
-                          " of the FMA peak of ", decimals(result.fma_peak / 1e9, 0))},
+                          " of one core's FMA peak of ", decimals(result.fma_peak / 1e9, 0))},
       {"peak memory",
        text(byte_size(memory), " (", byte_size(profile.arena_bytes), " arena, ",
             byte_size(profile.state_bytes), " state); the whole process ", byte_size(process_memory))}};
-  return {std::move(json), text(introduce(model), " at batch size ", result.batch_size,
-                                ", on one thread with ", result.instruction_set, "\n", table(facts), "\n",
-                                kernel_table(result), plan ? "\n" + profile.plan : "")};
+  return {std::move(json),
+          text(introduce(model), " at batch size ", result.batch_size, ", on ",
+               options.threads == 1 ? "one thread" : text("up to ", options.threads, " threads"), " with ",
+               result.instruction_set, "\n", table(facts), "\n", kernel_table(result),
+               options.plan ? "\n" + profile.plan : "")};
 }
 
 }  // namespace
@@ -167,8 +170,9 @@ Result<Report> bench_command(const BenchOptions& options) {
   const std::shared_ptr<const Model> model = RP_TRY(prepare_model(job));
   const LocalTraining local = RP_TRY(local_training(job, *model));
   Trainer trainer = RP_TRY(Trainer::create(model, local.optimizer).within(job.model));
+  RP_TRY(trainer.set_threads(options.threads));
   return report_of(RP_TRY(measure(trainer, local.batching.batch_size, options.seconds).within(job.model)),
-                   *model, options.plan);
+                   *model, options);
 }
 
 }  // namespace redpoll

@@ -50,6 +50,7 @@ struct BenchOptions {
   std::string model;
   int64_t batch_size = 0;  // 0 for the default
   double seconds = 1;
+  int threads = 1;
   std::vector<std::string> overrides;
   bool plan = false;
 };

@@ -90,13 +90,14 @@ void declare_verify(Command& redpoll) {
 }
 
 void declare_bench(Command& redpoll) {
-  Command command =
-      redpoll.command("bench", "Time a training step on one thread", "bench builtin:lenet --batch-size 64");
+  Command command = redpoll.command("bench", "Time a training step, kernel by kernel",
+                                    "bench builtin:lenet --batch-size 64");
   BenchOptions& options = command.runs(bench_command);
   command.model("MODEL", options.model);
   command.number("--batch-size N", options.batch_size, 1, kMaxBatchSize,
                  "By default 10, or the one that the model was exported for");
   command.number("--seconds S", options.seconds, 0.0, 3600.0, "How long to measure for; by default 1");
+  command.number("--threads N", options.threads, 1, 1024, "The most that a step may use; by default 1");
   command.flag("--plan", options.plan, "Print the compiled step too");
   command.overrides(options.overrides, "local.optimizer=adam");
 }

@@ -17,8 +17,9 @@ Graph without_detach(const Graph& graph) {
   });
 }
 
-Graph run_passes(const Graph& source, const Options& options) {
+Graph run_passes(const Graph& source, const Options& options, bool for_our_kernels) {
   Graph graph = simplify(source);
+  if (for_our_kernels) graph = fuse_formulas(graph);
   if (options.optimize) graph = fuse_patterns(graph);
   const auto is_gradient = [](const graph::Outcome& outcome) {
     return outcome.role == graph::Role::kGradient;
@@ -32,15 +33,15 @@ Graph run_passes(const Graph& source, const Options& options) {
   }
   if (options.goal == Goal::kStep && options.max_gradient_norm > 0)
     clip_gradients(graph, options.max_gradient_norm);
-  return prune(simplify(without_detach(graph)));
+  graph = simplify(without_detach(graph));
+  if (!for_our_kernels || options.goal == Goal::kForward) return prune(graph);
+  return recompute(prune(simplify(batch_sums(fuse_gradient_formulas(graph)))));
 }
 
-}  // namespace
-
-Result<Graph> transform(const Graph& graph, const Options& options) {
+Result<Graph> checked_passes(const Graph& graph, const Options& options, bool for_our_kernels) {
   Graph transformed;
   try {
-    transformed = run_passes(graph, options);
+    transformed = run_passes(graph, options, for_our_kernels);
   } catch (const graph::Refusal& refusal) {
     return refusal.error;
   }
@@ -48,13 +49,20 @@ Result<Graph> transform(const Graph& graph, const Options& options) {
   return transformed;
 }
 
+}  // namespace
+
+Result<Graph> transform(const Graph& graph, const Options& options) {
+  return checked_passes(graph, options, false);
+}
+
 Result<Plan> compile(const Graph& graph, const Options& options) {
-  const Graph transformed = RP_TRY(transform(graph, options));
+  const Graph transformed = RP_TRY(checked_passes(graph, options, options.optimize));
   Plan plan = emit_instructions(transformed, options);
   if (options.optimize) {
     fuse_epilogues(plan);
     fuse_chains(plan);
-    if (options.products_may_update) fuse_updates(plan);
+    fuse_updates(plan, options);
+    fuse_outputs(plan);
     schedule(plan);
   }
   plan_memory(plan);

@@ -20,13 +20,13 @@ struct Options {
   /// For kStep. The anchor of state `i` is state `layout.size() + i`, and is laid out alike.
   double proximal_mu = 0;
   double max_gradient_norm = 0;
-  /// For kStep: the optimiser is SGD, which matrix products can apply themselves.
-  bool products_may_update = false;
+  /// For kStep: the optimiser's step is linear in the gradient, so a sparse one can be taken row by row.
+  bool updates_are_linear = false;
   /// Off, nothing is fused or reordered. Tests compare the two.
   bool optimize = true;
 };
 
-/// The first half of `compile`: the graph differentiated as the goal asks, and simplified.
+/// The graph differentiated as the goal asks, and simplified, without what suits only our own kernels.
 Result<graph::Graph> transform(const graph::Graph& graph, const Options& options);
 
 Result<Plan> compile(const graph::Graph& graph, const Options& options);

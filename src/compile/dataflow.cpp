@@ -30,10 +30,14 @@ bool Dataflow::can_move_down(size_t from, size_t to) const {
 
 void Dataflow::merge(size_t position, size_t other, Instruction fused) {
   forget(position);
-  forget(other);
-  plan_.steps[other] = {};
+  remove(other);
   plan_.steps[position] = std::move(fused);
   record(position);
+}
+
+void Dataflow::remove(size_t position) {
+  forget(position);
+  plan_.steps[position] = {};
 }
 
 void Dataflow::finish() {

@@ -14,6 +14,9 @@ class Dataflow {
  public:
   explicit Dataflow(Plan& plan);
 
+  /// Of an arena buffer. The caller, who reads the outcomes, is a reader past the last step.
+  const std::vector<size_t>& readers(BufferId buffer) const { return readers_[buffer]; }
+  const std::vector<size_t>& writers(BufferId buffer) const { return writers_[buffer]; }
   /// The one instruction that writes this arena buffer, if only one does.
   std::optional<size_t> sole_writer(BufferId buffer) const;
   bool is_ready_before(BufferId buffer, size_t position) const;
@@ -23,7 +26,7 @@ class Dataflow {
 
   /// Replaces the instructions at `position` and `other` by `fused`, at `position`.
   void merge(size_t position, size_t other, Instruction fused);
-  bool is_gone(size_t position) const { return plan_.steps[position].outputs.empty(); }
+  void remove(size_t position);
   /// Closes the gaps that merging left. The positions held here are void afterwards.
   void finish();
 

@@ -9,6 +9,9 @@ namespace {
 using namespace graph;
 using Accesses = std::vector<Access>;
 
+// A matrix that this many products would each transpose, as at the steps of a sequence, is transposed once.
+constexpr int kLeastSharingProducts = 3;
+
 bool repeats_elements(const Access& access) {
   for (size_t axis = 0; axis < access.shape.size(); ++axis) {
     if (access.shape[axis] > 1 && access.strides[axis] == 0) return true;
@@ -29,7 +32,12 @@ class Emitter {
         options_(options),
         wanted_(wanted_orders(graph, options.layout)),
         accesses_(graph.value_count()),
-        sources_(graph.value_count()) {}
+        sources_(graph.value_count()),
+        multiplied_(graph.value_count()) {
+    for (const Node& node : graph.nodes()) {
+      if (node.as<MatMul>() != nullptr) ++multiplied_[node.inputs[1]];
+    }
+  }
 
   Plan run() && {
     builder_.plan.origins = graph_.origins;
@@ -140,10 +148,15 @@ class Emitter {
 
   Accesses place(const Reshape& reshape) {
     const std::optional<Strides> strides = reshaped_strides(in_[0].shape, in_[0].strides, reshape.shape);
-    Access view = strides ? in_[0] : builder_.row_major(in_[0]);
-    view.shape = reshape.shape;
-    view.strides = strides ? *strides : row_major_strides(reshape.shape);
-    return {view};
+    if (strides) return {{in_[0].buffer, in_[0].offset, in_[0].dtype, reshape.shape, *strides}};
+    // The copy goes straight to the order that the reader wants, if it can.
+    const std::optional<Strides> as_wanted =
+        reshaped_strides(reshape.shape, dense_strides(reshape.shape, wanted()), in_[0].shape);
+    Access copy =
+        builder_.in_order(in_[0], as_wanted ? order_of(*as_wanted) : row_major_order(in_[0].shape.size()));
+    copy.shape = reshape.shape;
+    copy.strides = dense_strides(reshape.shape, as_wanted ? wanted() : row_major());
+    return {copy};
   }
 
   Accesses place(const Spread& spread) {
@@ -213,9 +226,37 @@ class Emitter {
     if (result.strides[rows] == 1) {
       emit({transposed(in_[1]), transposed(in_[0])}, {transposed(result)});
     } else {
-      emit(in_, {result});
+      const bool shares = in_[1].strides[columns] > 1 &&
+                          multiplied_[node_->inputs[1]] >= kLeastSharingProducts && !repeats_elements(in_[1]);
+      emit({in_[0], shares ? builder_.row_major(in_[1]) : in_[1]}, {result});
     }
     return {result};
+  }
+
+  // The heads may lie in any order.
+  Access allocate_matrices(size_t output) {
+    const Type& of = node_->types[output];
+    AxisOrder order = wanted_[node_->first + output].value_or(row_major_order(of.shape.size()));
+    std::erase(order, of.rank() - 1);
+    order.push_back(of.rank() - 1);
+    return allocate(of, order);
+  }
+
+  // They follow the query, the key and the value.
+  void place_masks(const Attention& attention) {
+    for (Access& mask : std::span(in_).subspan(3, size_t{attention.has_bias} + size_t{attention.has_keep})) {
+      if (mask.strides.back() > 1) mask = builder_.row_major(mask);
+    }
+  }
+
+  Accesses place(const Attention& attention) {
+    place_masks(attention);
+    return emit(in_, {allocate_matrices(0), allocate(node_->types[1], row_major())});
+  }
+
+  Accesses place(const AttentionGradient& gradient) {
+    place_masks(gradient.forward);
+    return emit(in_, {allocate_matrices(0), allocate_matrices(1), allocate_matrices(2)});
   }
 
   const Graph& graph_;
@@ -224,6 +265,7 @@ class Emitter {
   std::vector<std::optional<AxisOrder>> wanted_;
   Accesses accesses_;              // by value
   std::vector<uint64_t> sources_;  // by value: a bit for each batch input that it depends on
+  std::vector<int> multiplied_;    // by value: the products that have it on the right
 
   const Node* node_ = nullptr;  // being placed
   Accesses in_;                 // its inputs

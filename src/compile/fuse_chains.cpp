@@ -1,25 +1,11 @@
 #include <algorithm>
 
+#include "compile/chains.h"
 #include "compile/dataflow.h"
 #include "compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
-
-// The coarsest shape of which both are mergers of neighbouring axes: [6, 4] and [2, 12] give [2, 3, 4].
-std::optional<Shape> common_refinement(Shape a, Shape b) {
-  Shape refined;
-  while (!a.empty() && !b.empty()) {
-    const int64_t size = std::min(a.back(), b.back());
-    for (Shape* shape : {&a, &b}) {
-      if (shape->back() % size != 0) return std::nullopt;
-      shape->back() /= size;
-      if (shape->back() == 1) shape->pop_back();
-    }
-    refined.insert(refined.begin(), size);
-  }
-  return refined;
-}
 
 // Builds one chain out of several that run over the same elements in the same order.
 class Joiner {
@@ -30,14 +16,14 @@ class Joiner {
   void append(const Instruction& part) {
     const auto& chain = std::get<Chain>(part.work);
     std::vector<int> numbers;
-    for (const Access& input : part.inputs) numbers.push_back(number_of(refined(input)));
+    for (const Access& input : part.inputs) numbers.push_back(number_of(refined(input, shape_)));
     for (Chain::Step step : chain.steps) {
       for (int& operand : step.operands) operand = numbers[operand];
       numbers.push_back(kFirstStep + static_cast<int>(chain_.steps.size()));
       chain_.steps.push_back(std::move(step));
     }
     for (size_t i = 0; i < part.outputs.size(); ++i) {
-      outputs_.push_back(refined(part.outputs[i]));
+      outputs_.push_back(refined(part.outputs[i], shape_));
       chain_.stored.push_back(numbers[chain.stored[i]]);
     }
   }
@@ -49,7 +35,8 @@ class Joiner {
   }
 
   bool fits() const {
-    return inputs_.size() <= Chain::kMostInputs && chain_.steps.size() <= Chain::kMostSteps;
+    return inputs_.size() <= Chain::kMostInputs && outputs_.size() <= Chain::kMostOutputs &&
+           chain_.steps.size() <= Chain::kMostSteps;
   }
 
   Instruction finish(int32_t origin) && {
@@ -64,12 +51,6 @@ class Joiner {
  private:
   // Steps are numbered from here until the count of inputs is known.
   static constexpr int kFirstStep = 2 * Chain::kMostInputs;
-
-  Access refined(const Access& access) const {
-    const std::optional<Strides> strides = reshaped_strides(access.shape, access.strides, shape_);
-    RP_CHECK(strides.has_value());  // splitting an axis is always a view
-    return {access.buffer, access.offset, access.dtype, shape_, *strides};
-  }
 
   int number_of(const Access& input) {
     const auto stored = std::ranges::find(outputs_, input);

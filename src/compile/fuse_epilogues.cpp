@@ -8,12 +8,10 @@ namespace {
 
 using graph::Function;
 
-// Past this, storing a gradient costs nothing beside computing it, and the kernel may want to sum in parts.
-constexpr int64_t kMostUpdateDepth = 256;
-
 bool has_epilogue(const Instruction& instruction) {
-  if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass == graph::ConvPass::kForward;
-  return instruction.as<graph::MatMul>() != nullptr || instruction.as<graph::Normalize>() != nullptr;
+  if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass != graph::ConvPass::kFilterGradient;
+  return instruction.as<graph::MatMul>() != nullptr || instruction.as<graph::Normalize>() != nullptr ||
+         instruction.as<graph::Renormalize>() != nullptr;
 }
 
 // Whether `operand`, walked in the order of `result`'s memory, gives one value for each of its columns.
@@ -24,20 +22,25 @@ bool is_per_column(const Access& operand, const Access& result) {
 }
 
 // Appends `step`, whose operand at `position` is the producer's result, if the epilogue's order allows it.
-bool extend(Instruction& producer, const Instruction& consumer, size_t position) {
+bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer, size_t position) {
   Epilogue& epilogue = producer.epilogue;
-  const Function function = std::get<Chain>(consumer.work).steps[0].function;
+  Function function = std::get<Chain>(consumer.work).steps[0].function;
   if (epilogue.gate != Epilogue::kAbsent || epilogue.relu) return false;
+  if (function == Function::kCappedRelu || function == Function::kCappedGate) {
+    epilogue.cap = plan.number(consumer.inputs.back()).value_or(0);
+    if (epilogue.cap == 0) return false;
+    function = function == Function::kCappedRelu ? Function::kRelu : Function::kGate;
+  }
   if (function == Function::kRelu) {
     epilogue.relu = true;
     return true;
   }
-  if (consumer.inputs.size() != 2) return false;
+  if (function != Function::kAdd && (function != Function::kGate || position != 0)) return false;
   const Access& other = consumer.inputs[1 - position];
   if (other.buffer == producer.outputs[0].buffer) return false;
 
   int* slot = nullptr;
-  if (function == Function::kGate && position == 0 && other.is_row_major()) slot = &epilogue.gate;
+  if (function == Function::kGate && other.is_row_major()) slot = &epilogue.gate;
   if (function == Function::kAdd && epilogue.addend == Epilogue::kAbsent) {
     if (epilogue.bias == Epilogue::kAbsent && is_per_column(other, producer.outputs[0])) {
       slot = &epilogue.bias;
@@ -66,7 +69,7 @@ bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
   if (!writer || !input.is_row_major() || !has_epilogue(plan.steps[*writer])) return false;
 
   Instruction fused = plan.steps[*writer];
-  if (!extend(fused, consumer, operand)) return false;
+  if (!extend(plan, fused, consumer, operand)) return false;
   fused.outputs[0].buffer = consumer.outputs[0].buffer;
   if (flow.is_ready_before(fused.inputs.back().buffer, *writer)) {
     flow.merge(*writer, position, std::move(fused));
@@ -88,27 +91,6 @@ void fuse_epilogues(Plan& plan) {
     for (size_t operand = 0; operand < operands; ++operand) {
       if (absorb(plan, flow, position, operand)) break;
     }
-  }
-  flow.finish();
-}
-
-void fuse_updates(Plan& plan) {
-  Dataflow flow(plan);
-  for (size_t position = 0; position < plan.steps.size(); ++position) {
-    const Instruction& update = plan.steps[position];
-    if (!std::holds_alternative<Update>(update.work)) continue;
-    const std::optional<size_t> writer = private_producer(plan, flow, update.inputs[0], position);
-    if (!writer) continue;
-    Instruction fused = plan.steps[*writer];
-    // Two products that each read the state that the other writes could not be put in any order.
-    const auto is_state = [&](const Access& input) {
-      return plan.buffers[input.buffer].home == Home::kState;
-    };
-    if (fused.as<graph::MatMul>() == nullptr || std::ranges::any_of(fused.inputs, is_state)) continue;
-    if (fused.inputs[0].shape.back() > kMostUpdateDepth) continue;
-    fused.epilogue.update = true;
-    fused.outputs[0].buffer = update.outputs[0].buffer;
-    flow.merge(position, *writer, std::move(fused));
   }
   flow.finish();
 }

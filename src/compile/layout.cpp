@@ -18,7 +18,7 @@ Wish wish_for_input(const Graph& graph, const Node& node, size_t input, const Wi
   const Shape& shape = graph.type(node.inputs[input]).shape;
   const AxisOrder row_major = row_major_order(shape.size());
   if (is_any<MatMul>(node)) return input == 1 ? Wish(row_major) : Wish();
-  if (is_any<Reduce>(node)) return {};
+  if (is_any<Reduce, Attention, AttentionGradient>(node)) return {};
   if (!is_any<Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach, Map, Cast>(node)) return row_major;
   if (!wanted) return {};
 

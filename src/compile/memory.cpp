@@ -57,12 +57,18 @@ class ArenaPlanner {
   }
 
  private:
-  // A chain's last step may overwrite an input that dies here, if each element is only read in its own turn.
+  // A result may overwrite an input that dies here, if each element is only read up to its own turn. That
+  // holds for a chain's last step, and for the first input of a few kernels.
   void work_in_place(const Instruction& instruction, size_t position) {
-    if (!std::holds_alternative<Chain>(instruction.work)) return;
-    const BufferId result = instruction.outputs.back().buffer;
-    if (plan_.buffers[result].home != Home::kArena) return;
-    for (const Access& input : instruction.inputs) {
+    const bool is_chain = std::holds_alternative<Chain>(instruction.work);
+    if (!is_chain && instruction.as<graph::NormalizeGradient>() == nullptr &&
+        instruction.as<graph::Softmax>() == nullptr)
+      return;
+    const Access& output = is_chain ? instruction.outputs.back() : instruction.outputs[0];
+    const BufferId result = output.buffer;
+    if (plan_.buffers[result].home != Home::kArena || !output.is_row_major() || !plan_.covers(output)) return;
+    for (const Access& input :
+         std::span(instruction.inputs).first(is_chain ? instruction.inputs.size() : 1)) {
       const auto reads_otherwise = [&](const Access& other) {
         return other.buffer == input.buffer && other != input;
       };

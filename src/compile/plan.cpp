@@ -9,6 +9,7 @@ std::string name_of(const Chain& chain) {
   std::vector<std::string> names;
   names.reserve(chain.steps.size());
   for (const Chain::Step& step : chain.steps) names.emplace_back(graph::name_of(step.function));
+  if (chain.summed >= 0) names.emplace_back("sum");
   return join(names, "+");
 }
 
@@ -57,6 +58,12 @@ bool Plan::covers(const Access& access) const {
          access.strides == dense_strides(access.shape, order_of(access.strides));
 }
 
+std::optional<float> Plan::number(const Access& access) const {
+  const Tensor* content = buffers[access.buffer].content.get();
+  if (content == nullptr || content->size() != 1 || content->dtype() != graph::kFloat) return std::nullopt;
+  return content->as<float>()[0];
+}
+
 std::string name_of(const Instruction& instruction) {
   const Epilogue& epilogue = instruction.epilogue;
   const std::string name =
@@ -73,6 +80,11 @@ std::string name_of(const Instruction& instruction) {
 int64_t flops_of(const Instruction& instruction) {
   if (instruction.as<graph::MatMul>() != nullptr) {
     return 2 * instruction.outputs[0].count() * instruction.inputs[0].shape.back();
+  }
+  const bool attends = instruction.as<graph::Attention>() != nullptr;
+  if (attends || instruction.as<graph::AttentionGradient>() != nullptr) {
+    const std::vector<Access>& in = instruction.inputs;
+    return (attends ? 2 : 4) * in[0].shape.end()[-2] * (in[1].count() + in[2].count());
   }
   const auto* conv = instruction.as<graph::Conv>();
   if (conv == nullptr) return 0;

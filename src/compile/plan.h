@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -49,9 +50,11 @@ struct Access {
 };
 
 /// Elementwise functions of floats, applied piece by piece while the data is in cache. All accesses have one
-/// shape and the outputs are row-major. Values are numbered: the inputs, then the steps' results.
+/// shape, and until `fuse_outputs` the outputs are row-major. Values are numbered: the inputs, then the
+/// steps' results.
 struct Chain {
   static constexpr size_t kMostInputs = 16;
+  static constexpr size_t kMostOutputs = 16;
   static constexpr size_t kMostSteps = 48;
 
   struct Step {
@@ -60,6 +63,7 @@ struct Chain {
   };
   std::vector<Step> steps;
   std::vector<int> stored;  // the value that goes to each output
+  int summed = -1;          // the output, if any, that is the sum over the axes where it has no stride
 };
 
 /// From any strides to any others.
@@ -67,6 +71,9 @@ struct Copy {};
 
 /// A step of the optimiser on its output, a parameter. Its input is the gradient, laid out alike.
 struct Update {};
+
+/// Past this, storing a gradient costs little beside computing it, and the kernel may want to sum in parts.
+constexpr int64_t kMostUpdateDepth = 256;
 
 /// What a product does to each result while that is still in a register, in this order. Operands are places
 /// in the instruction's inputs.
@@ -77,13 +84,15 @@ struct Epilogue {
   int addend = kAbsent;  // laid out as the output
   bool relu = false;
   int gate = kAbsent;   // laid out as the output
-  bool update = false;  // the result is a gradient, and the output the parameter that SGD steps by it
+  float cap = 0;        // of the ReLU or the gate, as in ReLU6; 0 for none
+  bool update = false;  // the result is a gradient, and the output the parameter that is stepped by it
 
   bool operator==(const Epilogue&) const = default;
 };
 
-/// A primitive's operands are row-major, except that Map, Cast, Reduce, Gather, Scatter and MatMul take any
-/// strides (but MatMul's output has rows of stride 1), and that Scatter works in place on its output.
+/// A primitive's operands are row-major, except that Map, Cast, Reduce, Gather, Scatter, MatMul and attention
+/// take any strides (but the last two write columns of stride 1), and that Scatter works in place on its
+/// output.
 struct Instruction {
   std::variant<Chain, Copy, Update, graph::Primitive> work;
   std::vector<Access> inputs;
@@ -126,6 +135,8 @@ struct Plan {
 
   /// Whether the access touches each element of its buffer once.
   bool covers(const Access& access) const;
+  /// The float that it repeats, if that is known.
+  std::optional<float> number(const Access& access) const;
 };
 
 /// Such as "matmul+bias+relu".

@@ -42,14 +42,36 @@ Value simpler(const Permute& outer, const Site& site) {
   return permute(site.in[0].input(0), order);
 }
 
+// Stacking matrices is the same as putting their rows together, so that the two can be one node.
+Value simpler(const Concat& joining, const Site& site) {
+  Values matrices;
+  for (const Value& part : site.in) {
+    if (joining.axis != 0 || part.rank() != 3 || part.size(0) != 1 || made_by<Reshape>(part) == nullptr)
+      return {};
+    if (part.input(0).shape() != Shape{part.size(1), part.size(2)}) return {};
+    matrices.push_back(part.input(0));
+  }
+  return reshape(concat(matrices, 0), site.type.shape);
+}
+
 Value simpler(const Cast& /*cast*/, const Site& site) {
   const std::optional<double> value = number(site.in[0]);
   return value ? site.filled(*value) : Value();
 }
 
 Value simpler(const Reduce& reduction, const Site& site) {
+  if (reduction.kind != Reduction::kSum) return {};
+  // Unpooling only moves values within an image, so a bias's gradient can sum the smaller one.
+  const auto* unpool = made_by<MaxUnpool>(site.in[0]);
+  if (unpool != nullptr && site.type.shape[1] * site.type.shape[2] == 1 &&
+      unpool->window.height.dilation * unpool->window.width.dilation == 1) {
+    Axes axes = reduction.axes;
+    std::erase_if(axes, [](int64_t axis) { return axis == 1 || axis == 2; });
+    axes.insert(axes.end(), {1, 2});
+    return sum(site.in[0].input(0), axes);
+  }
   const std::optional<double> value = number(site.in[0]);
-  if (!value || reduction.kind != Reduction::kSum) return {};
+  if (!value) return {};
   const int64_t terms = site.in[0].count() / element_count(site.type.shape);
   return site.filled(*value * static_cast<double>(terms));
 }

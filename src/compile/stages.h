@@ -16,8 +16,12 @@ void fuse_epilogues(Plan& plan);
 /// Joins elementwise instructions that feed one another.
 void fuse_chains(Plan& plan);
 
-/// Lets a matrix product that makes a gradient step its parameter instead of storing that gradient.
-void fuse_updates(Plan& plan);
+/// Lets a shallow product, or a sum of a few rows, step its parameter instead of storing the gradient.
+void fuse_updates(Plan& plan, const Options& options);
+
+/// Lets kernels write their results straight into a concatenation, and chains sum theirs. A buffer may then
+/// be read before it is whole, so no other fusion can follow.
+void fuse_outputs(Plan& plan);
 
 /// Moves each write to state up as far as is safe, so that gradients are used while in cache and die early.
 void schedule(Plan& plan);

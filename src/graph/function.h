@@ -21,6 +21,16 @@ enum class Function : uint8_t {
   kErf,
   kSin,
   kCos,
+  // Only the compiler makes these, from the formulas that they stand for.
+  kGelu,
+  kSilu,
+  kCappedRelu,    // of (x, cap)
+  kGeluGradient,  // of (gradient, x), as the next
+  kSiluGradient,
+  kSigmoidGradient,  // of (gradient, y), as the next
+  kTanhGradient,
+  kCappedGate,  // of (gradient, y, cap)
+
   kAdd,
   kSubtract,
   kMultiply,

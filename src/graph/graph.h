@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/primitives/attention.h"
 #include "graph/primitives/elementwise.h"
 #include "graph/primitives/indexing.h"
 #include "graph/primitives/leaves.h"
@@ -17,11 +18,12 @@
 
 namespace redpoll::graph {
 
-using Primitive = std::variant<Input, State, Constant, Splat, Uniform,                      //
-                               Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach,  //
-                               Map, Cast, Reduce, Scan, ArgMax, ArgSort, Gather, Scatter,   //
-                               MatMul, Conv, MaxPool, MaxUnpool,                            //
-                               Normalize, NormalizeGradient, Softmax, LogLikelihood>;
+using Primitive = std::variant<Input, State, Constant, Splat, Uniform,                             //
+                               Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach,         //
+                               Map, Cast, Reduce, Scan, ArgMax, ArgSort, Gather, Scatter,          //
+                               MatMul, Conv, MaxPool, MaxUnpool,                                   //
+                               Normalize, Renormalize, NormalizeGradient, Softmax, LogLikelihood,  //
+                               Attention, AttentionGradient>;
 
 std::string_view name_of(const Primitive& primitive);
 std::string attributes_of(const Primitive& primitive);

@@ -1,4 +1,8 @@
 redpoll_layer(kernels USES compile EXCLUDE "/vector/")
+find_package(Threads REQUIRED)
+target_link_libraries(redpoll_kernels PUBLIC Threads::Threads)
+# Its work for each channel is left to the compiler to vectorise.
+set_source_files_properties(normalizer.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # Highway serves as headers alone: its own dispatch would need its shared library on every phone.
 find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
@@ -14,8 +18,8 @@ function(add_instruction_set name target)
   target_include_directories(redpoll_kernels_${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
   target_compile_definitions(redpoll_kernels_${name} PRIVATE
     RP_ISA=${name} RP_HIGHWAY_TARGET=${target} HWY_DISABLE_PCLMUL_AES NDEBUG)
-  # Optimised in every kind of build: at -O2 the tiles are not unrolled, and lose two thirds of their speed.
-  target_compile_options(redpoll_kernels_${name} PRIVATE -O3 -fno-math-errno ${ARGN})
+  # Optimised in every kind of build: pragmas unroll the tiles, and -O3 would only add versions of their loops.
+  target_compile_options(redpoll_kernels_${name} PRIVATE -O2 -fno-tree-vectorize -fno-math-errno ${ARGN})
   target_sources(redpoll_kernels PRIVATE $<TARGET_OBJECTS:redpoll_kernels_${name}>)
 endfunction()
 

@@ -9,29 +9,49 @@ namespace {
 // Long enough that the call per step is lost in its loop; short enough that a dozen pieces fit the cache.
 constexpr Index kPieceFloats = 512;
 
+// From this length, a call for each row costs less than gathering rows that lie apart.
+constexpr Index kLongRow = 96;
+
 constexpr size_t kMostInputs = compile::Chain::kMostInputs;
+constexpr size_t kMostOutputs = compile::Chain::kMostOutputs;
 
 }  // namespace
 
 Chain::Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
-             const std::vector<Strides>& inputs)
-    : loops_(&loops), outer_(LoopNest::over(shape, inputs, row_major_order(shape.size()))) {
-  const LoopNest::Loop columns = outer_.take_innermost();
-  const LoopNest::Loop rows = outer_.take_innermost();
-  rows_ = rows.size;
-  columns_ = columns.size;
-  piece_columns_ = std::min(columns_, kPieceFloats);
-  piece_rows_ = std::min(rows_, kPieceFloats / piece_columns_);
+             const std::vector<Strides>& strides)
+    : loops_(&loops), summed_(chain.summed) {
+  LoopNest nest = LoopNest::over(shape, strides, row_major_order(shape.size()));
+  const LoopNest::Loop columns = nest.take_innermost();
+  const LoopNest::Loop rows = nest.take_innermost();
+  sweep_ = {std::move(nest), rows, columns};
+  cost_ = sweep_.count() * (std::ssize(chain.steps) + 1) / 2;
+  choose_pieces(strides.size());
   const Index piece = round_up(piece_rows_ * piece_columns_, kLineFloats);
 
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Strided strides{rows.strides[i], columns.strides[i]};
-    const bool contiguous =
-        (strides.column == 1 || columns_ == 1) && (piece_rows_ == 1 || strides.row == columns_);
-    inputs_.push_back({strides, contiguous ? kInPlace : scratch_floats_});
-    if (!contiguous) scratch_floats_ += piece;
+  const size_t input_count = strides.size() - chain.stored.size();
+  for (size_t i = 0; i < strides.size(); ++i) {
+    const Strided own = sweep_.strides_of(i);
+    const bool is_sum = i >= input_count && static_cast<int>(i - input_count) == summed_;
+    const bool in_place =
+        !is_sum && (own.column == 1 || columns.size == 1) && (piece_rows_ == 1 || own.row == columns.size);
+    (i < input_count ? inputs_ : outputs_).push_back({own, in_place ? kInPlace : scratch_floats_});
+    if (!in_place) scratch_floats_ += piece;
+    if (!is_sum) continue;
+    Index results = 1;
+    for (size_t axis = 0; axis < shape.size(); ++axis) results *= strides[i][axis] != 0 ? shape[axis] : 1;
+    sums_ = sweep_.sums_into(loops, i, results, cost_);
   }
   plan_steps(chain, piece);
+}
+
+void Chain::choose_pieces(size_t operands) {
+  const Index columns = sweep_.columns.size;
+  piece_columns_ = std::min(columns, kPieceFloats);
+  piece_rows_ = std::min(sweep_.rows.size, kPieceFloats / piece_columns_);
+  for (size_t i = 0; i < operands && columns >= kLongRow; ++i) {
+    const Strided strides = sweep_.strides_of(i);
+    if (strides.column == 1 && strides.row > columns) piece_rows_ = 1;
+  }
 }
 
 // A step's slot is free again after its last reader.
@@ -64,57 +84,87 @@ void Chain::plan_steps(const compile::Chain& chain, Index piece) {
 
 class Chain::Run {
  public:
-  Run(const Chain& chain, float* const* outputs, float* scratch)
-      : chain_(chain), outputs_(outputs), scratch_(scratch) {}
+  Run(const Chain& chain, const float* const* inputs, float* const* outputs, float* sums, float* scratch)
+      : chain_(chain), inputs_(inputs), outputs_(outputs), sums_(sums), scratch_(scratch) {}
 
-  // A repeated operand, such as a bias, is gathered only once.
-  void read(size_t input, const float* source, Index rows, Index columns) {
-    const Input& layout = chain_.inputs_[input];
-    values_[input] = layout.slot == kInPlace ? source : scratch_ + layout.slot;
-    if (layout.slot == kInPlace || (gathered_[input] == source && rows * columns <= gathered_count_[input]))
-      return;
-    chain_.loops_->copy(source, {rows, columns, layout.strides}, scratch_ + layout.slot, {columns, 1});
-    gathered_[input] = source;
-    gathered_count_[input] = rows * columns;
+  void sweep(const Share& share) {
+    const size_t input_count = chain_.inputs_.size();
+    chain_.sweep_.for_each<kMostInputs + kMostOutputs>(
+        share, [&](const auto& start_of, Index rows, Index columns) {
+          for (Index row = 0; row < rows; row += chain_.piece_rows_) {
+            rows_ = std::min(chain_.piece_rows_, rows - row);
+            for (Index column = 0; column < columns; column += chain_.piece_columns_) {
+              columns_ = std::min(chain_.piece_columns_, columns - column);
+              const auto within = [&](const Operand& one) {
+                return row * one.strides.row + column * one.strides.column;
+              };
+              for (size_t i = 0; i < input_count; ++i)
+                read(i, inputs_[i] + start_of(i) + within(chain_.inputs_[i]));
+              compute([&](int i) {
+                return (i == chain_.summed_ ? sums_ : outputs_[i]) + start_of(input_count + i) +
+                       within(chain_.outputs_[i]);
+              });
+            }
+          }
+        });
   }
 
-  void compute(Index count) {
+ private:
+  // A repeated operand, such as a bias, is gathered only once.
+  void read(size_t input, const float* source) {
+    const Operand& layout = chain_.inputs_[input];
+    values_[input] = layout.slot == kInPlace ? source : scratch_ + layout.slot;
+    if (layout.slot == kInPlace || (gathered_[input] == source && rows_ * columns_ <= gathered_count_[input]))
+      return;
+    chain_.loops_->copy(source, {rows_, columns_, layout.strides}, scratch_ + layout.slot, {columns_, 1});
+    gathered_[input] = source;
+    gathered_count_[input] = rows_ * columns_;
+  }
+
+  template <class TargetOf>
+  void compute(TargetOf target_of) {
     size_t next = chain_.inputs_.size();
     for (const Step& step : chain_.steps_) {
       std::array<const float*, 3> operands{};
       for (size_t i = 0; i < step.operands.size(); ++i) operands[i] = values_[step.operands[i]];
-      float* result = step.output >= 0 ? outputs_[step.output] + done_ : scratch_ + step.slot;
-      step.loop(result, operands.data(), count);
+      const Index slot = step.output >= 0 ? chain_.outputs_[step.output].slot : step.slot;
+      float* result = slot == kInPlace ? target_of(step.output) : scratch_ + slot;
+      step.loop(result, operands.data(), rows_ * columns_);
+      if (step.output >= 0 && slot != kInPlace) write(step.output, result, target_of(step.output));
       values_[next++] = result;
     }
-    done_ += count;
   }
 
- private:
+  void write(int output, const float* piece, float* target) const {
+    const Loops& loops = *chain_.loops_;
+    const Strided to = chain_.outputs_[output].strides;
+    const Matrix layout{rows_, columns_, {columns_, 1}};
+    if (output != chain_.summed_) return loops.copy(piece, layout, target, to);
+    if (to.column == 0) return loops.reduce_each_row(Reduction::kSum, piece, layout, target, to.row);
+    if (to.row == 0) return loops.reduce_each_column(Reduction::kSum, piece, layout, target);
+    for (Index row = 0; row < rows_; ++row)
+      loops.reduce_each_column(Reduction::kSum, piece + row * columns_, {1, columns_, {}},
+                               target + row * to.row);
+  }
+
   const Chain& chain_;
+  const float* const* inputs_;
   float* const* outputs_;
+  float* sums_;
   float* scratch_;
-  Index done_ = 0;
+  Index rows_ = 0;  // of the piece at hand
+  Index columns_ = 0;
   std::array<const float*, kMostInputs + compile::Chain::kMostSteps> values_;
   std::array<const float*, kMostInputs> gathered_{};  // what each slot holds
   std::array<Index, kMostInputs> gathered_count_;
 };
 
-void Chain::operator()(const float* const* inputs, float* const* outputs, float* scratch) const {
-  Run run(*this, outputs, scratch);
-  outer_.for_each<kMostInputs>([&](const auto& at) {
-    for (Index row = 0; row < rows_; row += piece_rows_) {
-      const Index rows = std::min(piece_rows_, rows_ - row);
-      for (Index column = 0; column < columns_; column += piece_columns_) {
-        const Index columns = std::min(piece_columns_, columns_ - column);
-        for (size_t i = 0; i < inputs_.size(); ++i) {
-          const Strided strides = inputs_[i].strides;
-          run.read(i, inputs[i] + at[i] + row * strides.row + column * strides.column, rows, columns);
-        }
-        run.compute(rows * columns);
-      }
-    }
-  });
+void Chain::operator()(const float* const* inputs, float* const* outputs, const Crew& crew) const {
+  const auto run = [&](const Share& share, float* sums) {
+    Run(*this, inputs, outputs, sums, share.scratch).sweep(share);
+  };
+  if (summed_ >= 0) return sums_(crew, crew.shared(), outputs[summed_], run);
+  crew.split(cost_, [&](const Share& share) { run(share, nullptr); });
 }
 
 }  // namespace redpoll::kernels

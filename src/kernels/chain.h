@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "compile/plan.h"
-#include "kernels/operand.h"
+#include "kernels/sweep.h"
 
 namespace redpoll::kernels {
 
@@ -11,19 +11,19 @@ namespace redpoll::kernels {
 /// between steps stays in the first-level cache.
 class Chain {
  public:
-  /// The inputs have these strides; the outputs are row-major.
+  /// With the strides of the inputs, and then of the outputs.
   Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
-        const std::vector<Strides>& inputs);
+        const std::vector<Strides>& strides);
 
-  Index scratch_floats() const { return scratch_floats_; }
-  void operator()(const float* const* inputs, float* const* outputs, float* scratch) const;
+  Scratch scratch() const { return {sums_.scratch_floats(), scratch_floats_}; }
+  void operator()(const float* const* inputs, float* const* outputs, const Crew& crew) const;
 
  private:
   static constexpr Index kInPlace = -1;
 
-  struct Input {
+  struct Operand {
     Strided strides;
-    Index slot;  // where in scratch a piece is gathered, or kInPlace if it is contiguous as it lies
+    Index slot;  // where in scratch a piece of it is held, or kInPlace if that is contiguous as it lies
   };
 
   struct Step {
@@ -35,16 +35,19 @@ class Chain {
 
   class Run;
 
+  void choose_pieces(size_t operands);
   void plan_steps(const compile::Chain& chain, Index piece);
 
   const Loops* loops_;
-  LoopNest outer_;
-  Index rows_ = 1;  // of the two innermost loops
-  Index columns_ = 1;
+  Sweep sweep_;
   Index piece_rows_ = 1;
   Index piece_columns_ = 1;
-  std::vector<Input> inputs_;
+  std::vector<Operand> inputs_;
+  std::vector<Operand> outputs_;
   std::vector<Step> steps_;
+  int summed_;
+  PartialSums sums_;
+  Index cost_ = 0;
   Index scratch_floats_ = 0;
 };
 

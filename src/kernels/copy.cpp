@@ -12,20 +12,21 @@ Copy::Copy(const Loops& loops, Layout from, Strides to) : loops_(&loops) {
       strides->push_back(1);
     }
   }
-  outer_ = LoopNest::over(from.shape, {from.strides, to}, order_of(to));
-  const LoopNest::Loop columns = outer_.take_innermost();
+  LoopNest nest = LoopNest::over(from.shape, {from.strides, to}, order_of(to));
+  const LoopNest::Loop columns = nest.take_innermost();
   // If the source runs along another axis, pair that with the target's: the two make a transpose.
-  const auto along_source = std::ranges::find(outer_.strides[0], 1);
-  const LoopNest::Loop rows = columns.strides[0] > 1 && along_source != outer_.strides[0].end()
-                                  ? outer_.take(static_cast<size_t>(along_source - outer_.strides[0].begin()))
-                                  : outer_.take_innermost();
-  matrix_ = {rows.size, columns.size, {rows.strides[0], columns.strides[0]}};
-  to_ = {rows.strides[1], columns.strides[1]};
+  const auto along_source = std::ranges::find(nest.strides[0], 1);
+  const LoopNest::Loop rows = columns.strides[0] > 1 && along_source != nest.strides[0].end()
+                                  ? nest.take(static_cast<size_t>(along_source - nest.strides[0].begin()))
+                                  : nest.take_innermost();
+  sweep_ = {std::move(nest), rows, columns};
+  cost_ = sweep_.count();
 }
 
-void Copy::operator()(const void* from, void* to) const {
-  outer_.for_each<2>([&](const auto& at) {
-    loops_->copy(static_cast<const float*>(from) + at[0], matrix_, static_cast<float*>(to) + at[1], to_);
+void Copy::operator()(const void* from, void* to, const Share& share) const {
+  sweep_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
+    loops_->copy(static_cast<const float*>(from) + start_of(0), {rows, columns, sweep_.strides_of(0)},
+                 static_cast<float*>(to) + start_of(1), sweep_.strides_of(1));
   });
 }
 

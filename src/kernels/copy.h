@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/operand.h"
+#include "kernels/sweep.h"
 
 namespace redpoll::kernels {
 
@@ -8,13 +8,16 @@ namespace redpoll::kernels {
 class Copy {
  public:
   Copy(const Loops& loops, Layout from, Strides to);
-  void operator()(const void* from, void* to) const;
+
+  void operator()(const void* from, void* to, const Share& share = {}) const;
+  void operator()(const void* from, void* to, const Crew& crew) const {
+    crew.split(cost_, [&](const Share& share) { (*this)(from, to, share); });
+  }
 
  private:
   const Loops* loops_;
-  LoopNest outer_;
-  Matrix matrix_{};
-  Strided to_{};
+  Sweep sweep_;
+  Index cost_;
 };
 
 }  // namespace redpoll::kernels

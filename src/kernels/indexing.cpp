@@ -23,7 +23,8 @@ void copy_run(const void* from, Index from_place, void* to, Index to_place, Inde
 
 Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& places,
                    const Layout& values)
-    : add_(loops.map_loop(Function::kAdd)),
+    : loops_(&loops),
+      add_(loops.map_loop(Function::kAdd)),
       integer_(table.integer),
       bound_(table.shape[axis]),
       axis_stride_(table.strides[axis]) {
@@ -78,6 +79,14 @@ std::optional<BadPlace> Indexing::scatter(const void* values, const int64_t* pla
         add_(target, operands.data(), run_);
       }
     }
+  });
+}
+
+std::optional<BadPlace> Indexing::scatter_scaled(const float* values, const int64_t* places, float scale,
+                                                 float* table) const {
+  const SgdStep ascent{.learning_rate = -scale};
+  return for_each_run(places, [&](Index in_table, Index in_values) {
+    loops_->step({&ascent}, values + in_values, table + in_table, run_);
   });
 }
 

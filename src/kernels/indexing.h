@@ -21,11 +21,15 @@ class Indexing {
   std::optional<BadPlace> gather(const void* table, const int64_t* places, void* values) const;
   /// Where places repeat and `add` is off, the last one wins.
   std::optional<BadPlace> scatter(const void* values, const int64_t* places, bool add, void* table) const;
+  /// The same as adding `scale * values` to floats.
+  std::optional<BadPlace> scatter_scaled(const float* values, const int64_t* places, float scale,
+                                         float* table) const;
 
  private:
   template <class Visitor>
   std::optional<BadPlace> for_each_run(const int64_t* places, Visitor visit) const;
 
+  const Loops* loops_;
   MapLoop add_;
   bool integer_;
   int64_t bound_;

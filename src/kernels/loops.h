@@ -20,6 +20,8 @@ using graph::Window;
 using Index = ptrdiff_t;
 
 constexpr Index kOverread = 64;
+/// Floats in a cache line. Pieces of scratch start on one.
+constexpr Index kLineFloats = 16;
 
 struct SgdStep {
   float learning_rate;
@@ -40,14 +42,24 @@ struct AdamStep {
   float weight_scale;  // AdamW's decay
 };
 
+/// One step of the optimiser, which is SGD or Adam. Its slots mirror the trainable state.
+struct Stepper {
+  const SgdStep* sgd;
+  const AdamStep* adam;
+  const float* weights;  // where that state starts
+  float* first;          // the velocity, or Adam's mean; null without momentum
+  float* second;
+  float* largest;  // null without AMSGrad
+};
+
 /// See compile::Epilogue. Null stands for absent; all but `bias` are laid out as the result.
 struct Epilogue {
   const float* bias;
   const float* addend;
   bool relu;
   const float* gate;
-  const SgdStep* sgd;  // the result is not stored, but steps the weights that are there
-  float* velocity;
+  float cap;               // of the ReLU or the gate; 0 for none
+  const Stepper* stepper;  // the result is not stored, but steps the weights that are there
 };
 
 /// Row `i` starts at `table[i]`, or without a table at `i * stride`.
@@ -59,6 +71,14 @@ struct Rows {
 struct Block {
   int32_t a;
   int32_t b;
+};
+
+/// Rows of memory that will be wanted soon.
+struct Ahead {
+  const float* start;
+  Index rows;
+  Index floats;
+  Index stride;
 };
 
 /// c[row, column] = sum over blocks and k < depth of a[row + block.a + k * a_step] * b[block.b + k * b_step +
@@ -79,15 +99,29 @@ struct Product {
   const Block* blocks;
   Index block_count;
   Epilogue epilogue;
+  Ahead ahead;  // fetched bit by bit meanwhile
 };
 
-/// A convolution with one filter per channel. Pixel `p` of the features sees `image[pixels[p] + taps[t].a]`
-/// through `filter[taps[t].b]`.
-struct Depthwise {
-  const int32_t* pixels;
-  Index pixel_count;
-  const Block* taps;
-  Index tap_count;
+/// `count` blocks, each this much further on than the last.
+struct Walk {
+  Index count;
+  Index a;
+  Index b;
+};
+
+/// Blocks in rows and columns, such as the taps of a filter.
+struct Grid {
+  Walk down;
+  Walk across;
+};
+
+/// Pixels that all see through the same taps, channel by channel. Through a tap, pixel `p` of the target sees
+/// `source[sources[p] + tap.a]` with the weights at `filter[tap.b]`.
+struct Sight {
+  const int32_t* sources;
+  const int32_t* targets;
+  Index pixels;
+  Grid taps;
   Index channels;
 };
 
@@ -102,32 +136,49 @@ struct Matrix {
   Strided strides;
 };
 
-struct Pooling {
-  Window window;
-  Index images;
-  Index channels;
-};
-
-/// See graph::Normalize.
-struct Normalization {
-  Index batches;
-  Index rows;
-  Index channels;
-  Index groups;
-  float epsilon;
+/// What a normalisation does to each column: `(x - mean) * factor + offset`. For the gradient `g` it is
+/// `g * factor + (x - mean) * slope + offset`.
+struct Standardizing {
   const float* x;
-  const float* scale;
-  float* mean;  // written by the forward loop, read by the backward one
-  float* variance;
-  float* scratch;  // of `kNormalizationScratch * channels` floats
+  Index rows;
+  Index columns;
+  const float* means;
+  const float* factors;
+  const float* offsets;
+  const float* slopes;
 };
 
-constexpr Index kNormalizationScratch = 7;
+/// Each row has its own statistics.
+struct LayerNorm {
+  const float* x;
+  Index rows;
+  Index columns;
+  const float* scale;
+  float epsilon;
+  float* means;  // written by the forward loop, read by the backward one
+  float* variances;
+};
 
 struct NormalizationGradients {
   float* x;
   float* scale;
   float* shift;
+};
+
+/// A matrix whose columns have stride 0 or 1; absent if `data` is null.
+struct Overlay {
+  const float* data;
+  Strided strides;
+};
+
+/// See graph::Attention.
+struct Weighing {
+  Index rows;
+  Index columns;
+  float scale;
+  Overlay bias;
+  Overlay keep;
+  float* kept;  // where the probabilities times `keep` go
 };
 
 /// `out` may be one of the operands.
@@ -136,37 +187,59 @@ using MapLoop = void (*)(float* out, const float* const* operands, Index count);
 struct Loops {
   const char* name;
   Index lanes;
+  Index panel;  // the columns of the usual tile
 
   void (*product)(const Product&);
-  void (*depthwise)(const Depthwise&, const float* image, const float* filter, float* features,
-                    const Epilogue&);
-  /// These two add to their result.
-  void (*depthwise_image_gradient)(const Depthwise&, const float* features, const float* filter,
-                                   float* image);
-  void (*depthwise_filter_gradient)(const Depthwise&, const float* image, const float* features,
-                                    float* filter);
+  /// The same for one block in which both run along the depth, so that B is `b[column * b_step + k]`. Of the
+  /// epilogue, only the addend counts.
+  void (*dot_product)(const Product&);
+  /// An epilogue without a stepper, by itself.
+  void (*finish)(const Epilogue&, float* c, Index rows, Index columns, Index row_stride);
+  void (*depthwise)(const Sight&, const float* source, const float* filter, float* target, const Epilogue&);
+  /// Adds to `filter`.
+  void (*depthwise_filter_gradient)(const Sight&, const float* source, const float* target, float* filter);
+  /// The place of a tap is `first_places[p] + tap.b`.
+  void (*max_pool)(const Sight&, const float* first_places, const float* image, float* maxima, float* places);
+  /// Writes the pixels in sight, or adds to them.
+  void (*max_unpool)(const Sight&, const float* first_places, const float* values, const float* places,
+                     bool add, float* image);
 
   /// Moves bits, so it serves any type. Fast for runs, repeats and transposes.
   void (*copy)(const float* from, const Matrix& layout, float* to, Strided to_strides);
+  /// Row `i` of the source starts at `from + starts[i]`. It becomes a row of the target, in whole vectors, or
+  /// a column.
+  void (*pack_rows)(const float* from, const int32_t* starts, Index rows, Index columns, float* to,
+                    Index pitch);
+  void (*pack_as_columns)(const float* from, const int32_t* starts, Index rows, Index columns, float* to,
+                          Index pitch);
   MapLoop (*map_loop)(Function);
   /// Sums and maxima of a matrix with columns of stride 1, combined into what `out` holds.
   void (*reduce_each_row)(Reduction, const float* x, const Matrix& layout, float* out, Index out_stride);
   void (*reduce_each_column)(Reduction, const float* x, const Matrix& layout, float* out);
-  void (*uniform)(uint64_t key, float* out, Index count);
+  /// Numbers `first` and up of the key's stream.
+  void (*uniform)(uint64_t key, Index first, Index count, float* out);
 
-  void (*max_pool)(const Pooling&, const float* image, float* maxima, float* places);
-  void (*max_unpool)(const Pooling&, const float* values, const float* places, float* image);
-  void (*normalize)(const Normalization&, const float* shift, float* y, const Epilogue&);
-  void (*normalize_gradient)(const Normalization&, const float* gradient, const NormalizationGradients&);
+  /// Each column's mean, and the sum of the squares of the distances from it.
+  void (*column_moments)(const float* x, Index rows, Index columns, float* means, float* squares);
+  /// Each column's sums of `g`, and of `g * (x - mean)`.
+  void (*column_alignments)(const Standardizing&, const float* gradient, float* sums, float* aligned);
+  void (*standardize)(const Standardizing&, float* y, const Epilogue&);
+  void (*standardize_gradient)(const Standardizing&, const float* gradient, float* out);
+  void (*layer_norm)(const LayerNorm&, const float* shift, float* y, const Epilogue&);
+  /// Adds to the gradients of the scale and the shift.
+  void (*layer_norm_gradient)(const LayerNorm&, const float* gradient, const NormalizationGradients&);
+
   void (*softmax)(const float* x, Index rows, Index columns, bool log, float* y);
   /// The labels are in range.
   void (*log_likelihood)(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                          float* derivative);
+  /// Turns scores into probabilities.
+  void (*weigh)(const Weighing&, float* scores);
+  /// Turns the gradient of the kept probabilities into that of the scores.
+  void (*weigh_gradient)(const Weighing&, const float* probabilities, float* gradient);
 
-  /// `velocity` and `largest` are null without momentum and AMSGrad.
-  void (*sgd)(const SgdStep&, const float* gradient, float* weights, float* velocity, Index count);
-  void (*adam)(const AdamStep&, const float* gradient, float* weights, float* first, float* second,
-               float* largest, Index count);
+  /// For SGD, a null gradient stands for zeros.
+  void (*step)(const Stepper&, const float* gradient, float* weights, Index count);
 
   /// Nothing but multiply-adds; returns how many floating-point operations that was.
   double (*spin_multiply_add)(Index turns);

@@ -1,64 +1,65 @@
 #include "kernels/matmul.h"
 
-#include <algorithm>
-
-#include "kernels/slabs.h"
+#include "kernels/sweep.h"
 
 namespace redpoll::kernels {
 namespace {
 
-// The widest tile. A packed panel is used at once, while it is still in cache.
-constexpr Index kPanelVectors = 4;
+// Each part of the depth is about a slab or more.
+constexpr Index kLeastPartDepth = 256;
 
 }  // namespace
 
 MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c) : loops_(&loops) {
-  const size_t rows = c.shape.size() - 2;
-  const size_t columns = rows + 1;
-  batches_ = LoopNest::over(c.shape, {a.strides, b.strides, c.strides}, row_major_order(rows));
-  b_strides_ = {b.strides[rows], b.strides[columns]};
-  product_ = {.rows = c.shape[rows],
-              .columns = c.shape[columns],
-              .depth = a.shape[columns],
-              .a_rows = {nullptr, a.strides[rows]},
-              .c_rows = {nullptr, c.strides[rows]},
-              .a_step = a.strides[columns],
-              .b_step = b_strides_.row,
-              .blocks = &kWholeDepth,
-              .block_count = 1};
-  packs_ = product_.columns > 1 && b_strides_.column != 1;
-  panel_ = std::min(kPanelVectors * loops.lanes, round_up(product_.columns, loops.lanes));
-}
-
-Index MatMul::scratch_floats() const {
-  return packs_ ? even_piece(product_.depth, kMostSlabDepth) * panel_ : 0;
+  const size_t down = c.shape.size() - 2;
+  const size_t across = down + 1;
+  const Index rows = c.shape[down];
+  const Index columns = c.shape[across];
+  const Index depth = a.shape[across];
+  batches_ = LoopNest::over(c.shape, {a.strides, b.strides, c.strides}, row_major_order(down));
+  one_ = Contraction::of_matrices(loops, rows, depth, columns, {a.strides[down], a.strides[across]},
+                                  {b.strides[down], b.strides[across]}, c.strides[down]);
+  scratch_floats_ = packing_floats(loops, depth, columns) + one_.consider_transposing_a(loops);
+  const Index moved = (rows + columns) * depth + rows * columns;
+  cost_ = element_count(batches_.sizes) * std::max(moved, rows * columns * depth / kMultiplyAddsPerMove);
+  // Dividing the longest side, threads share the least data.
+  if (batches_.sizes.empty() && depth > std::max(rows, columns) && (rows == 1 || c.strides[down] == columns))
+    sums_ = {loops, rows * columns, depth / kLeastPartDepth, cost_};
 }
 
 void MatMul::operator()(const float* a, const float* b, float* c, const Epilogue& epilogue,
-                        float* scratch) const {
-  Product product = product_;
-  batches_.for_each<3>([&](const auto& at) {
-    product.a = a + at[0];
-    product.b = b + at[1];
-    product.c = c + at[2];
-    product.epilogue = advanced(epilogue, at[2], 0);
-    for_each_slab(product,
-                  [&](const Product& slab) { packs_ ? run_packed(slab, scratch) : loops_->product(slab); });
+                        const Crew& crew) const {
+  if (sums_.parts() > 1) return sum_in_parts(one_.at(a, b, c, epilogue), crew);
+  crew.split(cost_, [&](const Share& share) {
+    if (batches_.sizes.empty()) {
+      const Contraction whole = one_.at(a, b, c, epilogue);
+      const Product& p = whole.product;
+      if (share.count == 1) return multiply(*loops_, whole, share.scratch);
+      return multiply(*loops_,
+                      2 * p.rows >= p.columns ? whole.only_rows(share.of(p.rows))
+                                              : whole.only_columns(share.of(p.columns, kLineFloats)),
+                      share.scratch);
+    }
+    const Range batches = share.of(element_count(batches_.sizes));
+    for (Index batch = batches.first; batch < batches.end; ++batch) {
+      const auto at = offsets_at<3>(batches_, batch);
+      multiply(*loops_, one_.at(a + at[0], b + at[1], c + at[2], advanced(epilogue, at[2], 0)),
+               share.scratch);
+    }
   });
 }
 
-void MatMul::run_packed(const Product& whole, float* scratch) const {
-  Product panel = whole;
-  panel.b = scratch;
-  panel.b_step = panel_;
-  for (Index column = 0; column < whole.columns; column += panel_) {
-    panel.c = whole.c + column;
-    panel.columns = std::min(panel_, whole.columns - column);
-    panel.epilogue = advanced(whole.epilogue, column, column);
-    loops_->copy(whole.b + column * b_strides_.column, {whole.depth, panel.columns, b_strides_}, scratch,
-                 {panel_, 1});
-    loops_->product(panel);
-  }
+void MatMul::sum_in_parts(const Contraction& whole, const Crew& crew) const {
+  const Product& p = whole.product;
+  RP_CHECK(p.epilogue.stepper == nullptr);
+  sums_(crew, crew.shared(), p.c, [&](const Share& share, float* sums) {
+    const Range depth = share.of(p.depth, kLineFloats);
+    Contraction part =
+        whole.at(p.a + depth.first * p.a_step, p.b + depth.first * p.b_step, sums, {.addend = sums});
+    part.product.depth = depth.size();
+    multiply(*loops_, part, share.scratch);
+  });
+  loops_->finish(p.epilogue, p.c, p.rows, p.columns, p.columns);
 }
 
 }  // namespace redpoll::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/operand.h"
+#include "kernels/contraction.h"
 
 namespace redpoll::kernels {
 
@@ -9,18 +9,18 @@ class MatMul {
  public:
   MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c);
 
-  Index scratch_floats() const;
-  void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, float* scratch) const;
+  Scratch scratch() const { return {sums_.scratch_floats(), scratch_floats_}; }
+  void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, const Crew& crew) const;
 
  private:
-  void run_packed(const Product& whole, float* scratch) const;
+  void sum_in_parts(const Contraction& whole, const Crew& crew) const;
 
   const Loops* loops_;
   LoopNest batches_;
-  Product product_{};
-  Strided b_strides_{};
-  bool packs_ = false;  // B does not run along its columns, so a panel at a time is transposed into scratch
-  Index panel_ = 0;
+  Contraction one_;
+  Index cost_;
+  Index scratch_floats_;
+  PartialSums sums_;  // of more than one part where the depth is what threads divide
 };
 
 }  // namespace redpoll::kernels

@@ -18,16 +18,21 @@ inline Epilogue advanced(Epilogue epilogue, Index place, Index column) {
   if (epilogue.bias != nullptr) epilogue.bias += column;
   if (epilogue.addend != nullptr) epilogue.addend += place;
   if (epilogue.gate != nullptr) epilogue.gate += place;
-  if (epilogue.velocity != nullptr) epilogue.velocity += place;
   return epilogue;
 }
 
-inline Index round_up(Index count, Index multiple) { return (count + multiple - 1) / multiple * multiple; }
+inline Index pieces_of(Index total, Index size) { return (total + size - 1) / size; }
+inline Index round_up(Index count, Index multiple) { return pieces_of(count, multiple) * multiple; }
+/// The size of the fewest equal pieces of `total`, each at most `most`.
+inline Index even_piece(Index total, Index most) {
+  return total <= most ? total : pieces_of(total, pieces_of(total, most));
+}
 
-/// The only block of a product that has just one.
-inline constexpr Block kWholeDepth = {0, 0};
-
-/// Floats in a cache line. Pieces of scratch start on one.
-constexpr Index kLineFloats = 16;
+/// Sets a matrix to zero.
+inline void clear(const Loops& loops, float* to, Index rows, Index columns, Index row_stride) {
+  const float zero = 0;
+  if (row_stride == columns) return loops.copy(&zero, {1, rows * columns, {0, 0}}, to, {0, 1});
+  loops.copy(&zero, {rows, columns, {0, 0}}, to, {row_stride, 1});
+}
 
 }  // namespace redpoll::kernels

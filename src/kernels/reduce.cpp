@@ -36,46 +36,54 @@ T combine(Reduction kind, T a, T b) {
 }  // namespace
 
 Reduce::Reduce(const Loops& loops, Reduction kind, const Layout& input, const Layout& output)
-    : loops_(&loops),
-      kind_(kind),
-      integer_(input.integer),
-      output_count_(element_count(output.shape)),
-      outer_(LoopNest::over(input.shape, {input.strides, output.strides}, order_of(input.strides))),
-      columns_(outer_.take_innermost()) {
+    : loops_(&loops), kind_(kind), integer_(input.integer), output_count_(element_count(output.shape)) {
+  LoopNest nest = LoopNest::over(input.shape, {input.strides, output.strides}, order_of(input.strides));
+  const LoopNest::Loop columns = nest.take_innermost();
   // Kept columns are summed down rows, so those must be a reduced axis.
-  const bool pairs = columns_.strides[1] == 0 || (!outer_.sizes.empty() && outer_.strides[1].back() == 0);
-  rows_ = pairs ? outer_.take_innermost() : LoopNest::Loop{1, {0, 0}};
+  const bool pairs = columns.strides[1] == 0 || (!nest.sizes.empty() && nest.strides[1].back() == 0);
+  const LoopNest::Loop rows = pairs ? nest.take_innermost() : LoopNest::Loop{1, {0, 0}};
+  sweep_ = {std::move(nest), rows, columns};
+  sums_ = sweep_.sums_into(loops, 1, output_count_, sweep_.count());
 }
 
 template <class T>
 void Reduce::one_by_one(const T* input, T* output) const {
   std::fill_n(output, output_count_, identity<T>(kind_));
-  outer_.for_each<2>([&](const auto& at) {
-    for (Index row = 0; row < rows_.size; ++row) {
-      for (Index column = 0; column < columns_.size; ++column) {
-        T& total = output[at[1] + row * rows_.strides[1] + column * columns_.strides[1]];
-        total = combine(kind_, total, input[at[0] + row * rows_.strides[0] + column * columns_.strides[0]]);
+  const Strided from = sweep_.strides_of(0);
+  const Strided to = sweep_.strides_of(1);
+  sweep_.for_each<2>({}, [&](const auto& start_of, Index rows, Index columns) {
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < columns; ++column) {
+        T& total = output[start_of(1) + row * to.row + column * to.column];
+        total = combine(kind_, total, input[start_of(0) + row * from.row + column * from.column]);
       }
     }
   });
 }
 
-void Reduce::operator()(const void* input, void* output) const {
+void Reduce::by_vectors(const float* input, float* output, const Share& share) const {
+  const Strided to = sweep_.strides_of(1);
+  sweep_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
+    const Matrix matrix{rows, columns, sweep_.strides_of(0)};
+    if (to.column == 0) {
+      loops_->reduce_each_row(kind_, input + start_of(0), matrix, output + start_of(1), to.row);
+    } else {
+      loops_->reduce_each_column(kind_, input + start_of(0), matrix, output + start_of(1));
+    }
+  });
+}
+
+void Reduce::operator()(const void* input, void* output, const Crew& crew) const {
   if (integer_) return one_by_one(static_cast<const int64_t*>(input), static_cast<int64_t*>(output));
   const auto* x = static_cast<const float*>(input);
   auto* out = static_cast<float*>(output);
-  if (kind_ == Reduction::kProduct || columns_.strides[0] != 1 || columns_.strides[1] > 1)
+  if (kind_ == Reduction::kProduct || sweep_.columns.strides[0] != 1 || sweep_.columns.strides[1] > 1)
     return one_by_one(x, out);
-
+  if (kind_ == Reduction::kSum)
+    return sums_(crew, crew.shared(), out,
+                 [&](const Share& share, float* sums) { by_vectors(x, sums, share); });
   std::fill_n(out, output_count_, identity<float>(kind_));
-  const Matrix matrix{rows_.size, columns_.size, {rows_.strides[0], 1}};
-  outer_.for_each<2>([&](const auto& at) {
-    if (columns_.strides[1] == 0) {
-      loops_->reduce_each_row(kind_, x + at[0], matrix, out + at[1], rows_.strides[1]);
-    } else {
-      loops_->reduce_each_column(kind_, x + at[0], matrix, out + at[1]);
-    }
-  });
+  by_vectors(x, out, {});
 }
 
 template <class T>

@@ -1,7 +1,7 @@
 // Kernels that run along axes.
 #pragma once
 
-#include "kernels/operand.h"
+#include "kernels/sweep.h"
 
 namespace redpoll::kernels {
 
@@ -9,19 +9,21 @@ namespace redpoll::kernels {
 class Reduce {
  public:
   Reduce(const Loops& loops, Reduction kind, const Layout& input, const Layout& output);
-  void operator()(const void* input, void* output) const;
+
+  Scratch scratch() const { return {sums_.scratch_floats()}; }
+  void operator()(const void* input, void* output, const Crew& crew) const;
 
  private:
   template <class T>
   void one_by_one(const T* input, T* output) const;
+  void by_vectors(const float* input, float* output, const Share& share) const;
 
   const Loops* loops_;
   Reduction kind_;
   bool integer_;
   Index output_count_;
-  LoopNest outer_;
-  LoopNest::Loop rows_;
-  LoopNest::Loop columns_;
+  Sweep sweep_;
+  PartialSums sums_;
 };
 
 // These work along each row of a row-major matrix of floats or 64-bit integers.

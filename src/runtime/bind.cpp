@@ -2,17 +2,21 @@
 
 #include <algorithm>
 
+#include "kernels/attention.h"
 #include "kernels/chain.h"
-#include "kernels/conv.h"
+#include "kernels/conv/conv.h"
+#include "kernels/conv/pool.h"
 #include "kernels/copy.h"
 #include "kernels/integers.h"
 #include "kernels/matmul.h"
+#include "kernels/normalizer.h"
 #include "kernels/reduce.h"
 
 namespace redpoll::runtime {
 namespace {
 
 using compile::Access;
+using kernels::Crew;
 using kernels::Index;
 using kernels::Layout;
 
@@ -23,16 +27,40 @@ struct Operands {
   std::vector<Address> in;
   std::vector<Address> out;
   compile::Epilogue stages;
+};
 
-  kernels::Epilogue epilogue(const Frame& frame) const {
-    const auto operand = [&](int place) {
-      return place == compile::Epilogue::kAbsent ? nullptr : frame.at(in[place]);
-    };
-    kernels::Epilogue result{operand(stages.bias), operand(stages.addend), stages.relu, operand(stages.gate)};
-    if (stages.update) frame.optimizer->fuse(out[0].offset, result);
-    return result;
+// Those operands while the call runs.
+struct Site {
+  Frame& frame;
+  const Operands& operands;
+  const Crew& crew;
+
+  template <class T = float>
+  T* in(size_t place) const {
+    return frame.at<T>(operands.in[place]);
+  }
+  template <class T = float>
+  T* out(size_t place = 0) const {
+    return frame.at<T>(operands.out[place]);
+  }
+
+  kernels::Epilogue epilogue() const {
+    const compile::Epilogue& stages = operands.stages;
+    const auto operand = [&](int place) { return place == compile::Epilogue::kAbsent ? nullptr : in(place); };
+    return {operand(stages.bias), operand(stages.addend),
+            stages.relu,          operand(stages.gate),
+            stages.cap,           stages.update ? &frame.optimizer->stepper() : nullptr};
+  }
+
+  // Calls `work(rows)` for each share of the rows of a matrix.
+  template <class Work>
+  void split_rows(Index rows, Index cost, Work work) const {
+    crew.split(cost, [&](const kernels::Share& share) { work(share.of(rows)); });
   }
 };
+
+// In floats moved: what an exponential or a random number costs.
+constexpr Index kFunctionCost = 4;
 
 // One `bind` for each kind of work. The layouts decide everything here, and the returned call only computes.
 class Binder {
@@ -45,64 +73,65 @@ class Binder {
   }
 
   BoundCall bind(const compile::Copy& /*copy*/) {
-    return call([kernel = kernels::Copy(*loops_, layout_of(in_[0]), out_[0].strides)](
-                    Frame& f, const Operands& x) { kernel(f.at(x.in[0]), f.at(x.out[0])); });
+    return call([kernel = kernels::Copy(*loops_, layout_of(in_[0]), out_[0].strides)](const Site& x) {
+      kernel(x.in(0), x.out(), x.crew);
+    });
   }
 
   BoundCall bind(const compile::Update& /*update*/) {
-    return call([count = out_[0].count()](Frame& f, const Operands& x) {
-      f.optimizer->update(x.out[0].offset, f.at(x.in[0]), f.at(x.out[0]), count);
+    return call([count = out_[0].count()](const Site& x) {
+      x.frame.optimizer->step(x.in(0), x.out(), count, x.crew);
     });
   }
 
   BoundCall bind(const compile::Chain& chain) {
     std::vector<Strides> strides;
     for (const Access& input : in_) strides.push_back(input.strides);
+    for (const Access& output : out_) strides.push_back(output.strides);
     return with_scratch(kernels::Chain(*loops_, chain, out_[0].shape, strides),
-                        [](const auto& kernel, Frame& f, const Operands& x) {
+                        [](const auto& kernel, const Site& x) {
                           std::array<const float*, compile::Chain::kMostInputs> inputs;
-                          std::array<float*, compile::Chain::kMostSteps> outputs;
-                          for (size_t i = 0; i < x.in.size(); ++i) inputs[i] = f.at(x.in[i]);
-                          for (size_t i = 0; i < x.out.size(); ++i) outputs[i] = f.at(x.out[i]);
-                          kernel(inputs.data(), outputs.data(), f.scratch);
+                          std::array<float*, compile::Chain::kMostOutputs> outputs;
+                          for (size_t i = 0; i < x.operands.in.size(); ++i) inputs[i] = x.in(i);
+                          for (size_t i = 0; i < x.operands.out.size(); ++i) outputs[i] = x.out(i);
+                          kernel(inputs.data(), outputs.data(), x.crew);
                         });
   }
 
  private:
   template <class Body>
-  BoundCall call(Body body, Index scratch_floats = 0) {
-    return {
-        [body = std::move(body), operands = std::move(operands_)](Frame& frame) { body(frame, operands); },
-        scratch_floats};
+  BoundCall call(Body body, kernels::Scratch scratch = {}) {
+    return {[body = std::move(body), operands = std::move(operands_)](Frame& frame, const Crew& crew) {
+              body(Site{frame, operands, crew});
+            },
+            scratch};
   }
 
   template <class Kernel, class Body>
   BoundCall with_scratch(Kernel kernel, Body body) {
-    const Index scratch_floats = kernel.scratch_floats();
-    return call([kernel = std::move(kernel), body](Frame& f, const Operands& x) { body(kernel, f, x); },
-                scratch_floats);
+    const kernels::Scratch scratch = kernel.scratch();
+    return call([kernel = std::move(kernel), body](const Site& x) { body(kernel, x); }, scratch);
   }
 
   // For kernels that run along the last axis of floats or integers: `body(input, rows, columns, output)`.
   template <class Body>
   BoundCall along_rows(Body body) {
     const Index columns = in_[0].shape.back();
-    return call([body, columns, rows = in_[0].count() / columns, integer = in_[0].dtype == graph::kInt](
-                    Frame& f, const Operands& x) {
-      if (integer) return body(f.at<int64_t>(x.in[0]), rows, columns, f.at<void>(x.out[0]));
-      body(f.at(x.in[0]), rows, columns, f.at<void>(x.out[0]));
+    return call([body, columns, rows = in_[0].count() / columns,
+                 integer = in_[0].dtype == graph::kInt](const Site& x) {
+      if (integer) return body(x.in<int64_t>(0), rows, columns, x.out<void>());
+      body(x.in(0), rows, columns, x.out<void>());
     });
   }
 
   BoundCall integer_map(std::optional<graph::Function> function) {
     std::vector<Layout> inputs;
     for (const Access& input : in_) inputs.push_back(layout_of(input));
-    return call(
-        [kernel = kernels::IntegerMap(function, inputs, layout_of(out_[0]))](Frame& f, const Operands& x) {
-          std::array<const void*, 3> pointers{};
-          for (size_t i = 0; i < x.in.size(); ++i) pointers[i] = f.at(x.in[i]);
-          kernel(pointers.data(), f.at(x.out[0]));
-        });
+    return call([kernel = kernels::IntegerMap(function, inputs, layout_of(out_[0]))](const Site& x) {
+      std::array<const void*, 3> pointers{};
+      for (size_t i = 0; i < x.operands.in.size(); ++i) pointers[i] = x.in(i);
+      kernel(pointers.data(), x.out());
+    });
   }
 
   // Leaves and views have become strides.
@@ -114,15 +143,17 @@ class Binder {
   BoundCall bind_primitive(const graph::Cast& /*cast*/) { return integer_map(std::nullopt); }
 
   BoundCall bind_primitive(const graph::Uniform& uniform) {
-    return call(
-        [loops = loops_, stream = uniform.stream, count = out_[0].count()](Frame& f, const Operands& x) {
-          loops->uniform(f.random.at(static_cast<uint64_t>(stream)), f.at(x.out[0]), count);
-        });
+    return call([loops = loops_, stream = uniform.stream, count = out_[0].count()](const Site& x) {
+      const uint64_t key = x.frame.random.at(static_cast<uint64_t>(stream));
+      x.split_rows(count, count * kFunctionCost, [&](kernels::Range part) {
+        loops->uniform(key, part.first, part.size(), x.out() + part.first);
+      });
+    });
   }
 
   BoundCall bind_primitive(const graph::Reduce& reduce) {
-    return call([kernel = kernels::Reduce(*loops_, reduce.kind, layout_of(in_[0]), layout_of(out_[0]))](
-                    Frame& f, const Operands& x) { kernel(f.at(x.in[0]), f.at(x.out[0])); });
+    return with_scratch(kernels::Reduce(*loops_, reduce.kind, layout_of(in_[0]), layout_of(out_[0])),
+                        [](const auto& kernel, const Site& x) { kernel(x.in(0), x.out(), x.crew); });
   }
 
   BoundCall bind_primitive(const graph::Scan& scan) {
@@ -146,105 +177,126 @@ class Binder {
   BoundCall bind_primitive(const graph::Gather& gather) {
     const kernels::Indexing kernel(*loops_, gather.axis, layout_of(in_[0]), layout_of(in_[1]),
                                    layout_of(out_[0]));
-    return call([kernel](Frame& f, const Operands& x) {
-      f.fault = kernel.gather(f.at(x.in[0]), f.at<int64_t>(x.in[1]), f.at(x.out[0]));
-    });
+    return call(
+        [kernel](const Site& x) { x.frame.fault = kernel.gather(x.in(0), x.in<int64_t>(1), x.out()); });
   }
 
   BoundCall bind_primitive(const graph::Scatter& scatter) {
     const kernels::Indexing kernel(*loops_, scatter.axis, layout_of(out_[0]), layout_of(in_[0]),
                                    layout_of(in_[1]));
-    return call([kernel, add = scatter.add](Frame& f, const Operands& x) {
-      f.fault = kernel.scatter(f.at(x.in[1]), f.at<int64_t>(x.in[0]), add, f.at(x.out[0]));
+    return call([kernel, add = scatter.add, count = out_[0].count()](const Site& x) {
+      if (!x.operands.stages.update) {
+        x.frame.fault = kernel.scatter(x.in(1), x.in<int64_t>(0), add, x.out());
+        return;
+      }
+      x.frame.optimizer->sparse_step(x.out(), count, x.crew, [&](float scale, float* target) {
+        x.frame.fault = kernel.scatter_scaled(x.in(1), x.in<int64_t>(0), scale, target);
+      });
     });
   }
 
   BoundCall bind_primitive(const graph::MatMul& /*matmul*/) {
-    return with_scratch(kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0])),
-                        [](const auto& kernel, Frame& f, const Operands& x) {
-                          kernel(f.at(x.in[0]), f.at(x.in[1]), f.at(x.out[0]), x.epilogue(f), f.scratch);
-                        });
+    return with_scratch(
+        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0])),
+        [](const auto& kernel, const Site& x) { kernel(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); });
   }
 
   BoundCall bind_primitive(const graph::Conv& conv) {
     const Access& image = conv.pass == graph::ConvPass::kImageGradient ? out_[0] : in_[0];
     const kernels::ConvShape shape{conv.window, image.shape[0], image.shape[3], in_[1].shape[3], conv.groups};
-    const auto gradient = [](const auto& kernel, Frame& f, const Operands& x) {
-      kernel(f.at(x.in[0]), f.at(x.in[1]), f.at(x.out[0]), f.scratch);
-    };
-    if (conv.pass == graph::ConvPass::kImageGradient)
-      return with_scratch(kernels::ConvImageGradient(*loops_, shape), gradient);
-    if (conv.pass == graph::ConvPass::kFilterGradient)
-      return with_scratch(kernels::ConvFilterGradient(*loops_, shape), gradient);
-    return with_scratch(kernels::ConvForward(*loops_, shape),
-                        [](const auto& kernel, Frame& f, const Operands& x) {
-                          kernel(f.at(x.in[0]), f.at(x.in[1]), f.at(x.out[0]), x.epilogue(f), f.scratch);
-                        });
+    const std::shared_ptr kernel =
+        kernels::Convolution::create(*loops_, conv.pass, shape, operands_.stages.update);
+    return call([kernel](const Site& x) { kernel->run(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); },
+                kernel->scratch());
   }
 
-  kernels::Pooling pooling(const graph::Window& window) const {
-    return {window, in_[0].shape[0], in_[0].shape[3]};
+  kernels::MaxPool pooling(const graph::Window& window) const {
+    return {*loops_, window, in_[0].shape[0], in_[0].shape[3]};
   }
 
   BoundCall bind_primitive(const graph::MaxPool& pool) {
-    return call([loops = loops_, shape = pooling(pool.window)](Frame& f, const Operands& x) {
-      loops->max_pool(shape, f.at(x.in[0]), f.at(x.out[0]), f.at(x.out[1]));
-    });
+    return call(
+        [kernel = pooling(pool.window)](const Site& x) { kernel.pool(x.in(0), x.out(0), x.out(1), x.crew); });
   }
 
   BoundCall bind_primitive(const graph::MaxUnpool& pool) {
-    return call([loops = loops_, shape = pooling(pool.window)](Frame& f, const Operands& x) {
-      loops->max_unpool(shape, f.at(x.in[0]), f.at(x.in[1]), f.at(x.out[0]));
-    });
+    return call(
+        [kernel = pooling(pool.window)](const Site& x) { kernel.unpool(x.in(0), x.in(1), x.out(), x.crew); });
   }
 
-  // `body(normalization, frame, operands)` is given the input, scale and statistics at these addresses.
-  template <class Body>
-  BoundCall normalization(const graph::Normalize& norm, const std::array<Address, 4>& at, Body body) {
+  kernels::Normalizer normalizer(const graph::Normalize& norm) const {
     const Shape& shape = in_[0].shape;
-    return call(
-        [=](Frame& f, const Operands& x) {
-          body({shape[0], shape[1], shape[2], norm.groups, static_cast<float>(norm.epsilon), f.at(at[0]),
-                f.at(at[1]), f.at(at[2]), f.at(at[3]), f.scratch},
-               f, x);
-        },
-        kernels::kNormalizationScratch * shape[2]);
+    return {*loops_, {shape[0], shape[1], shape[2], norm.groups, static_cast<float>(norm.epsilon)}};
   }
 
   BoundCall bind_primitive(const graph::Normalize& norm) {
-    return normalization(norm, {operands_.in[0], operands_.in[1], operands_.out[1], operands_.out[2]},
-                         [loops = loops_](const kernels::Normalization& n, Frame& f, const Operands& x) {
-                           loops->normalize(n, f.at(x.in[2]), f.at(x.out[0]), x.epilogue(f));
-                         });
+    return with_scratch(normalizer(norm), [](const auto& kernel, const Site& x) {
+      kernel.normalize({x.in(0), x.in(1), x.out(1), x.out(2)}, x.in(2), x.out(0), x.epilogue(), x.crew);
+    });
+  }
+
+  BoundCall bind_primitive(const graph::Renormalize& norm) {
+    return with_scratch(normalizer(norm.forward), [](const auto& kernel, const Site& x) {
+      kernel.renormalize({x.in(0), x.in(1), x.in(3), x.in(4)}, x.in(2), x.out(), x.epilogue(), x.crew);
+    });
   }
 
   BoundCall bind_primitive(const graph::NormalizeGradient& norm) {
-    return normalization(
-        norm.forward, {operands_.in[1], operands_.in[2], operands_.in[3], operands_.in[4]},
-        [loops = loops_](const kernels::Normalization& n, Frame& f, const Operands& x) {
-          loops->normalize_gradient(n, f.at(x.in[0]), {f.at(x.out[0]), f.at(x.out[1]), f.at(x.out[2])});
-        });
+    return with_scratch(normalizer(norm.forward), [](const auto& kernel, const Site& x) {
+      kernel.differentiate({x.in(1), x.in(2), x.in(3), x.in(4)}, x.in(0), {x.out(0), x.out(1), x.out(2)},
+                           x.crew);
+    });
   }
+
+  // In either pass, the inputs and then the outputs are the kernel's operands in order, less absent masks.
+  BoundCall attention(const graph::Attention& attention) {
+    using Kernel = kernels::Attention;
+    std::vector<size_t> roles;
+    std::array<std::optional<Layout>, Kernel::kOperands> layouts;
+    for (size_t role = 0, i = 0; i < in_.size() + out_.size(); ++role) {
+      if ((role == Kernel::kBias && !attention.has_bias) || (role == Kernel::kKeep && !attention.has_keep))
+        continue;
+      roles.push_back(role);
+      layouts[role] = layout_of(i < in_.size() ? in_[i] : out_[i - in_.size()]);
+      ++i;
+    }
+    return with_scratch(Kernel(*loops_, layouts, static_cast<float>(attention.scale)),
+                        [roles](const auto& kernel, const Site& x) {
+                          const size_t inputs = x.operands.in.size();
+                          Kernel::Pointers pointers{};
+                          for (size_t i = 0; i < roles.size(); ++i)
+                            pointers[roles[i]] = i < inputs ? x.in(i) : x.out(i - inputs);
+                          kernel(pointers, x.crew);
+                        });
+  }
+
+  BoundCall bind_primitive(const graph::Attention& forward) { return attention(forward); }
+  BoundCall bind_primitive(const graph::AttentionGradient& gradient) { return attention(gradient.forward); }
 
   BoundCall bind_primitive(const graph::Softmax& softmax) {
     const Index columns = in_[0].shape.back();
-    return call(
-        [loops = loops_, columns, rows = in_[0].count() / columns, softmax](Frame& f, const Operands& x) {
-          loops->softmax(f.at(x.in[0]), rows, columns, softmax.log, f.at(x.out[0]));
-        });
+    return call([loops = loops_, columns, rows = in_[0].count() / columns, softmax](const Site& x) {
+      x.split_rows(rows, rows * columns * kFunctionCost, [&](kernels::Range part) {
+        const Index start = part.first * columns;
+        loops->softmax(x.in(0) + start, part.size(), columns, softmax.log, x.out() + start);
+      });
+    });
   }
 
   BoundCall bind_primitive(const graph::LogLikelihood& /*likelihood*/) {
-    return call([loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](Frame& f,
-                                                                                       const Operands& x) {
-      const int64_t* labels = f.at<int64_t>(x.in[1]);
+    return call([loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](const Site& x) {
+      const int64_t* labels = x.in<int64_t>(1);
       const int64_t* bad =
           std::find_if(labels, labels + rows, [&](int64_t label) { return label < 0 || label >= classes; });
       if (bad != labels + rows) {
-        f.fault = {*bad, classes};
-      } else {
-        loops->log_likelihood(f.at(x.in[0]), labels, rows, classes, f.at(x.out[0]), f.at(x.out[1]));
+        x.frame.fault = {*bad, classes};
+        return;
       }
+      x.split_rows(rows, rows * classes * kFunctionCost, [&](kernels::Range part) {
+        const Index start = part.first * classes;
+        loops->log_likelihood(x.in(0) + start, labels + part.first, part.size(), classes,
+                              x.out(0) + part.first, x.out(1) + start);
+      });
     });
   }
 

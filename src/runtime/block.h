@@ -16,11 +16,7 @@ namespace redpoll::runtime {
 class MemoryBlock {
  public:
   MemoryBlock() = default;
-  explicit MemoryBlock(int64_t bytes) : size_(bytes) {
-    const auto total = static_cast<size_t>(bytes + kernels::kOverread);
-    data_.reset(static_cast<std::byte*>(::operator new(total, kAlignment)));
-    std::memset(data_.get(), 0, total);
-  }
+  explicit MemoryBlock(int64_t bytes);
 
   std::byte* data() const { return data_.get(); }
   int64_t size() const { return size_; }

@@ -53,8 +53,9 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
   std::vector<BoundCall> calls;
   for (const compile::Instruction& one : instructions) {
     calls.push_back(bind_instruction(*workspace_->loops, one, addresses(one.inputs), addresses(one.outputs)));
-    scratch_bytes_ =
-        std::max(scratch_bytes_, calls.back().scratch_floats * static_cast<int64_t>(sizeof(float)));
+    const int64_t floats =
+        calls.back().scratch.own_start(workspace_->threads ? workspace_->threads->count() : 1);
+    scratch_bytes_ = std::max(scratch_bytes_, floats * static_cast<int64_t>(sizeof(float)));
   }
   return calls;
 }
@@ -63,6 +64,7 @@ Frame Executable::frame() const {
   const Workspace& shared = *workspace_;
   return {.regions = {shared.arena.data(), constants_.data(), shared.state.data(), shared.anchors.data()},
           .scratch = reinterpret_cast<float*>(shared.arena.data() + plan_.arena_bytes),
+          .threads = shared.threads.get(),
           .optimizer = &shared.optimizer,
           .random = shared.random};
 }

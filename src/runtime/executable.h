@@ -1,6 +1,7 @@
 // A plan bound to kernels.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Workspace {
   MemoryBlock anchors;  // FedProx's copy of the trainable state
   MemoryBlock arena;    // as large as the largest plan needs, scratch included
   RandomKey random;
+  std::unique_ptr<kernels::Threads> threads;  // null for one; plans are bound for a count
 };
 
 class Executable {

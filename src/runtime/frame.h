@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/random.h"
+#include "kernels/crew.h"
 #include "kernels/indexing.h"
 #include "runtime/optimizer_state.h"
 
@@ -22,6 +23,7 @@ struct Address {
 struct Frame {
   std::array<std::byte*, 4> regions{};
   float* scratch = nullptr;
+  kernels::Threads* threads = nullptr;
   const OptimizerState* optimizer = nullptr;
   RandomKey random;
   std::optional<kernels::BadPlace> fault;  // set by a call that fails
@@ -33,8 +35,10 @@ struct Frame {
 };
 
 struct BoundCall {
-  std::function<void(Frame&)> run;
-  int64_t scratch_floats = 0;
+  std::function<void(Frame&, const kernels::Crew&)> body;
+  kernels::Scratch scratch;
+
+  void run(Frame& frame) const { body(frame, {frame.threads, frame.scratch, scratch}); }
 };
 
 }  // namespace redpoll::runtime

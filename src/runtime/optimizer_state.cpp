@@ -39,9 +39,10 @@ void OptimizerState::set_learning_rate(double learning_rate) {
   std::visit([&](auto& rule) { rule.learning_rate = learning_rate; }, settings_.rule);
 }
 
-bool OptimizerState::is_fusable() const {
+bool OptimizerState::is_linear() const {
+  constexpr double kLeastMomentum = 1e-3;  // a sparse gradient is divided by it
   const Sgd* sgd = std::get_if<Sgd>(&settings_.rule);
-  return sgd != nullptr && !sgd->nesterov;
+  return sgd != nullptr && !sgd->nesterov && (sgd->momentum == 0 || sgd->momentum >= kLeastMomentum);
 }
 
 int64_t OptimizerState::slot_count() const {
@@ -49,34 +50,32 @@ int64_t OptimizerState::slot_count() const {
   return std::get<Adam>(settings_.rule).amsgrad ? 3 : 2;
 }
 
-float* OptimizerState::slot(int64_t index, int64_t offset) const {
-  return index < slot_count() ? reinterpret_cast<float*>(slots_.data() + index * trainable_bytes_ + offset)
-                              : nullptr;
+float* OptimizerState::slot(int64_t index) const {
+  return index < slot_count() ? reinterpret_cast<float*>(slots_.data() + index * trainable_bytes_) : nullptr;
 }
 
-void OptimizerState::prepare_step() {
+void OptimizerState::prepare_step(const float* weights) {
   if (steps_ == 0) {
     slots_.reserve(bytes());
     std::memset(slots_.data(), 0, static_cast<size_t>(bytes()));
   }
+  stepper_ = {nullptr, nullptr, weights, slot(0), slot(1), slot(2)};
   if (const Sgd* sgd = std::get_if<Sgd>(&settings_.rule)) {
+    stepper_.sgd = &sgd_;
     sgd_ = coefficients(*sgd, steps_);
   } else {
+    stepper_.adam = &adam_;
     adam_ = coefficients(std::get<Adam>(settings_.rule), steps_);
   }
 }
 
-void OptimizerState::update(int64_t offset, const float* gradient, float* weights, int64_t count) const {
-  if (std::holds_alternative<Sgd>(settings_.rule)) {
-    loops_->sgd(sgd_, gradient, weights, slot(0, offset), count);
-  } else {
-    loops_->adam(adam_, gradient, weights, slot(0, offset), slot(1, offset), slot(2, offset), count);
-  }
-}
-
-void OptimizerState::fuse(int64_t offset, kernels::Epilogue& epilogue) const {
-  epilogue.sgd = &sgd_;
-  epilogue.velocity = slot(0, offset);
+void OptimizerState::step(const float* gradient, float* weights, int64_t count,
+                          const kernels::Crew& crew) const {
+  crew.split(count * (1 + slot_count()), [&](const kernels::Share& share) {
+    const kernels::Range part = share.of(count, kernels::kLineFloats);
+    loops_->step(stepper_, gradient != nullptr ? gradient + part.first : nullptr, weights + part.first,
+                 part.size());
+  });
 }
 
 }  // namespace redpoll::runtime

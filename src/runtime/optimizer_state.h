@@ -1,12 +1,13 @@
 // The optimiser at work: its step count, and its memory of each weight.
 #pragma once
 
+#include "kernels/crew.h"
 #include "runtime/block.h"
 #include "runtime/optimizer.h"
 
 namespace redpoll::runtime {
 
-/// Weights are named by their offset in bytes among the trainable state, which each slot mirrors.
+/// Each of its slots mirrors the trainable state.
 class OptimizerState {
  public:
   OptimizerState(const kernels::Loops& loops, int64_t trainable_bytes)
@@ -16,21 +17,31 @@ class OptimizerState {
   /// Forgets all steps.
   void reset(const Optimizer& settings);
   void set_learning_rate(double learning_rate);
-  /// Whether matrix products can take the step themselves.
-  bool is_fusable() const;
+  /// Whether a gradient can be taken a few rows at a time; see `sparse_step`.
+  bool is_linear() const;
   int64_t bytes() const { return slot_count() * trainable_bytes_; }
 
   /// Works out the coming step's coefficients; `finish_step` counts it once it has succeeded.
-  void prepare_step();
+  void prepare_step(const float* weights);
   void finish_step() { ++steps_; }
 
-  void update(int64_t offset, const float* gradient, float* weights, int64_t count) const;
-  /// Sets a product's epilogue to do `update` in its place.
-  void fuse(int64_t offset, kernels::Epilogue& epilogue) const;
+  const kernels::Stepper& stepper() const { return stepper_; }
+
+  /// A step by a gradient that is zero but for a few rows: `add(scale, target)` adds them, scaled, to a
+  /// tensor like the weights. Plain SGD then touches no other row.
+  template <class Add>
+  void sparse_step(float* weights, int64_t count, const kernels::Crew& crew, Add add) const {
+    const bool has_momentum = stepper_.first != nullptr;
+    if (has_momentum) add(sgd_.gradient_share / sgd_.momentum, stepper_.first + (weights - stepper_.weights));
+    if (has_momentum || sgd_.weight_decay != 0) step(nullptr, weights, count, crew);
+    if (!has_momentum) add(-sgd_.learning_rate, weights);
+  }
+
+  void step(const float* gradient, float* weights, int64_t count, const kernels::Crew& crew) const;
 
  private:
   int64_t slot_count() const;
-  float* slot(int64_t index, int64_t offset) const;
+  float* slot(int64_t index) const;
 
   const kernels::Loops* loops_;
   int64_t trainable_bytes_;
@@ -39,6 +50,7 @@ class OptimizerState {
   MemoryBlock slots_;  // allocated by the first step, so that only predicting costs nothing
   kernels::SgdStep sgd_{};
   kernels::AdamStep adam_{};
+  kernels::Stepper stepper_{};
 };
 
 }  // namespace redpoll::runtime

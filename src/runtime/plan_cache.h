@@ -17,6 +17,7 @@ class PlanCache {
   Result<Executable*> find(Purpose purpose, const BatchView& batch);
   /// For when the optimiser changes in a way that is compiled in.
   void forget_steps();
+  void forget_all() { entries_.clear(); }
 
  private:
   struct Entry {

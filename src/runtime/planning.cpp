@@ -56,7 +56,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
   compile::Options options{.layout = workspace.state.layout(),
                            .proximal_mu = optimizer.proximal_mu,
                            .max_gradient_norm = optimizer.max_gradient_norm,
-                           .products_may_update = workspace.optimizer.is_fusable()};
+                           .updates_are_linear = workspace.optimizer.is_linear()};
   if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
   return compile::compile(graph, options);
 }

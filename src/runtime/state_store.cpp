@@ -8,7 +8,7 @@ StateStore::StateStore(const kernels::Loops& loops, const std::vector<StateTenso
                        compile::StateLayout layout)
     : layout_(std::move(layout)), entries_(tensors.size()) {
   int64_t end = 0;
-  int64_t largest_rearranged = 0;
+  int64_t largest_tail = 0;
   const auto place = [&](size_t index) {
     const Tensor& tensor = tensors[index].value;
     Entry& entry = entries_[index];
@@ -20,10 +20,8 @@ StateStore::StateStore(const kernels::Loops& loops, const std::vector<StateTenso
     const Strides outside = row_major_strides(tensor.shape());
     const Strides inside = dense_strides(tensor.shape(), layout_[index]);
     if (inside == outside || bytes == 0) return;
-    const bool integer = entry.stored == graph::kInt;
-    entry.in.emplace(loops, kernels::Layout{tensor.shape(), outside, integer}, inside);
-    entry.out.emplace(loops, kernels::Layout{tensor.shape(), inside, integer}, outside);
-    largest_rearranged = std::max(largest_rearranged, bytes);
+    plan_copies(loops, tensor.shape(), inside, entry);
+    largest_tail = std::max(largest_tail, bytes - entry.head_bytes);
   };
   for (const bool trainable : {true, false}) {
     for (size_t index = 0; index < tensors.size(); ++index) {
@@ -32,24 +30,52 @@ StateStore::StateStore(const kernels::Loops& loops, const std::vector<StateTenso
     if (trainable) trainable_bytes_ = end;
   }
   block_ = MemoryBlock(end);
-  staging_ = MemoryBlock(largest_rearranged);
+  staging_ = MemoryBlock(largest_tail);
   for (size_t index = 0; index < tensors.size(); ++index) write(index, tensors[index].value);
+}
+
+void StateStore::plan_copies(const kernels::Loops& loops, const Shape& shape, const Strides& inside,
+                             Entry& entry) {
+  const bool integer = entry.stored == graph::kInt;
+  const auto element_bytes = static_cast<int64_t>(size_of(entry.stored));
+  const Strides outside = row_major_strides(shape);
+  entry.out.emplace(loops, kernels::Layout{shape, inside, integer}, outside);
+
+  const auto axis = std::ranges::max_element(outside) - outside.begin();
+  const int64_t row_bytes = outside[axis] * element_bytes;
+  Shape head = shape;
+  Shape tail = shape;
+  tail[axis] = std::min(shape[axis], kernels::pieces_of(kernels::kOverread, row_bytes));
+  head[axis] -= tail[axis];
+  if (head[axis] > 0) entry.head_in.emplace(loops, kernels::Layout{head, outside, integer}, inside);
+  entry.tail_in.emplace(loops, kernels::Layout{tail, outside, integer}, inside);
+  entry.head_bytes = head[axis] * row_bytes;
+  entry.tail_offset = head[axis] * inside[axis] * element_bytes;
 }
 
 void StateStore::write(size_t index, const Tensor& value) {
   const Entry& entry = entries_[index];
   std::byte* home = data() + entry.offset;
-  convert_elements(value.bytes().data(), value.dtype(), entry.in ? staging_.data() : home, entry.stored,
-                   static_cast<size_t>(value.size()));
-  if (entry.in) (*entry.in)(staging_.data(), home);
+  const std::span<const std::byte> given = value.bytes();
+  if (!entry.out)
+    return convert_elements(given.data(), value.dtype(), home, entry.stored,
+                            static_cast<size_t>(value.size()));
+  if (value.dtype() != entry.stored) return write(index, Tensor(value.view(), entry.stored));
+  if (entry.head_in) (*entry.head_in)(given.data(), home);
+  std::copy(given.begin() + entry.head_bytes, given.end(), staging_.data());
+  (*entry.tail_in)(staging_.data(), home + entry.tail_offset);
 }
 
 void StateStore::read(size_t index, Tensor& out) const {
   const Entry& entry = entries_[index];
   const std::byte* home = data() + entry.offset;
-  if (entry.out) (*entry.out)(home, staging_.data());
-  convert_elements(entry.out ? staging_.data() : home, entry.stored, out.bytes().data(), out.dtype(),
-                   static_cast<size_t>(out.size()));
+  if (!entry.out)
+    return convert_elements(home, entry.stored, out.bytes().data(), out.dtype(),
+                            static_cast<size_t>(out.size()));
+  if (out.dtype() == entry.stored) return (*entry.out)(home, out.bytes().data());
+  Tensor stored(entry.stored, out.shape());
+  read(index, stored);
+  out = Tensor(stored.view(), out.dtype());
 }
 
 }  // namespace redpoll::runtime

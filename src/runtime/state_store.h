@@ -20,7 +20,7 @@ class StateStore {
 
   const compile::StateLayout& layout() const { return layout_; }
   std::byte* data() const { return block_.data(); }
-  /// With the room in which a tensor is rearranged on its way in or out.
+  /// With the staging block.
   int64_t bytes() const { return block_.size() + staging_.size(); }
   int64_t offset_of(size_t index) const { return entries_[index].offset; }
   /// The trainable tensors come first and take this much, so the optimiser's state can mirror them.
@@ -34,14 +34,22 @@ class StateStore {
   struct Entry {
     int64_t offset = 0;
     DType stored = DType::kFloat32;
-    std::optional<kernels::Copy> in;  // absent for a row-major tensor
+    // These three are absent for a row-major tensor. A copy may read past its source, and the caller's
+    // tensors have no room for that, so their last rows go through the staging block.
     std::optional<kernels::Copy> out;
+    std::optional<kernels::Copy> head_in;
+    std::optional<kernels::Copy> tail_in;
+    int64_t head_bytes = 0;
+    int64_t tail_offset = 0;  // in bytes, where the tail goes
   };
+
+  static void plan_copies(const kernels::Loops& loops, const Shape& shape, const Strides& inside,
+                          Entry& entry);
 
   compile::StateLayout layout_;
   std::vector<Entry> entries_;
   MemoryBlock block_;
-  MemoryBlock staging_;  // a row-major tensor on its way
+  MemoryBlock staging_;  // the tail of a row-major tensor on its way
   int64_t trainable_bytes_ = 0;
 };
 

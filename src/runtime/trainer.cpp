@@ -1,6 +1,7 @@
 #include "runtime/trainer.h"
 
 #include <algorithm>
+#include <thread>
 #include <tuple>
 
 #include "runtime/plan_cache.h"
@@ -47,7 +48,8 @@ class Trainer::Engine {
   Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
     Executable* executable = RP_TRY(plans.find(purpose, batch));
     workspace.random = key.with(steps);
-    if (purpose == Purpose::kStep) workspace.optimizer.prepare_step();
+    if (purpose == Purpose::kStep)
+      workspace.optimizer.prepare_step(reinterpret_cast<const float*>(workspace.state.data()));
     RP_TRY(executable->run(batch.data, batch.targets, seconds));
     if (purpose == Purpose::kStep) {
       workspace.optimizer.finish_step();
@@ -145,7 +147,7 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
   RP_TRY(validate(optimizer));
   runtime::OptimizerState& state = engine_->workspace.optimizer;
   const auto compiled_in = [&] {
-    return std::tuple(state.is_fusable(), state.settings().proximal_mu, state.settings().max_gradient_norm);
+    return std::tuple(state.is_linear(), state.settings().proximal_mu, state.settings().max_gradient_norm);
   };
   const auto before = compiled_in();
   state.reset(optimizer);
@@ -161,6 +163,14 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
 Status Trainer::set_learning_rate(double learning_rate) {
   RP_TRY(validate(Optimizer{Sgd{learning_rate}}));
   engine_->workspace.optimizer.set_learning_rate(learning_rate);
+  return {};
+}
+
+Status Trainer::set_threads(int count) {
+  if (count < 1) return invalid("threads must be at least 1, but is ", count);
+  count = std::min(count, std::max(static_cast<int>(std::thread::hardware_concurrency()), 1));
+  engine_->workspace.threads = count > 1 ? std::make_unique<kernels::Threads>(count) : nullptr;
+  engine_->plans.forget_all();
   return {};
 }
 

@@ -1,4 +1,4 @@
-// Trains and runs one model on one thread.
+// Trains and runs one model.
 #pragma once
 
 #include <memory>
@@ -35,7 +35,7 @@ struct Evaluation {
 struct KernelProfile {
   std::string kernel;  // such as "conv+bias+relu"
   std::string module;  // the layer that it works for
-  int64_t flops = 0;   // of matrix products and convolutions only
+  int64_t flops = 0;   // of products and convolutions only
   double seconds = 0;  // median of one call
 };
 
@@ -90,6 +90,9 @@ class Trainer {
   Status reset_optimizer(const Optimizer& optimizer);
   /// Changes the rate and keeps the optimiser's state.
   Status set_learning_rate(double learning_rate);
+  /// The most threads that a call may use, the caller's included; no more than there are processors are
+  /// started. It is 1 at first, and results do not depend on it.
+  Status set_threads(int count);
   /// Restarts the random numbers of dropout. They depend on the key and the steps since, and nothing else.
   void seed(RandomKey key);
 

@@ -1,6 +1,7 @@
 // What the compiler produces, and that optimising changes no number.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "lower/lower.h"
 #include "program/builtin.h"
@@ -21,7 +22,7 @@ Names kernels_of(const std::vector<Instruction>& instructions) {
 Plan step_of(const Model& model) {
   Graph graph = must(lower::lower(model, {}));
   std::erase_if(graph.outcomes, [](const Outcome& outcome) { return outcome.role == Role::kOutput; });
-  Options options{.goal = Goal::kStep, .products_may_update = true};
+  Options options{.goal = Goal::kStep, .updates_are_linear = true};
   for (const StateTensor& state : model.state)
     options.layout.push_back(row_major_order(state.value.shape().size()));
   fit_state_layout(graph, options.layout);
@@ -54,6 +55,75 @@ TEST(Fusion, SoftmaxJoinsCrossEntropyUnlessItIsUsedElsewhere) {
   }
 }
 
+int64_t count_of(const Plan& plan, std::string_view prefix) {
+  return std::ranges::count_if(kernels_of(plan.steps),
+                               [&](const std::string& name) { return name.starts_with(prefix); });
+}
+
+void expect_same_gradients(const TestGraph& t) {
+  const std::vector<Tensor> plain = t.run({.goal = Goal::kGradients, .optimize = false});
+  const std::vector<Tensor> optimized = t.run({.goal = Goal::kGradients});
+  ASSERT_EQ(plain.size(), optimized.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const std::span<const float> expected = plain[i].as<float>();
+    const std::span<const float> actual = optimized[i].as<float>();
+    const float scale = std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
+    for (size_t j = 0; j < expected.size(); ++j)
+      ASSERT_NEAR(actual[j], expected[j], 1e-4 * (1 + scale)) << "result " << i;
+  }
+}
+
+TEST(Fusion, AChainSumsItsResultAndWritesStraightIntoAConcatenation) {
+  TestGraph t;
+  const Value x = t.weight({6, 16});
+  t.output(sum(x * x, {1}));
+  t.output(concat({exp(x), tanh(x)}, 1));
+  EXPECT_EQ(kernels_of(t.plan({}).steps), (Names{"multiply+sum", "exp", "tanh"}));
+}
+
+TEST(Fusion, AttentionIsOneKernelEachWayAndItsMasksMayLearn) {
+  for (const bool masks_learn : {false, true}) {
+    TestGraph t;
+    const auto mask = [&](const Shape& shape) { return masks_learn ? t.weight(shape) : t.fixed(shape); };
+    const auto heads = [&](int64_t length) { return transpose(t.weight({2, length, 3, 8}), 1, 2); };
+    const Value scores = matmul(heads(5), transpose(heads(7), 2, 3)) / 3 + mask({5, 7});
+    t.loss(matmul(t.graph.add_one(Softmax{}, {scores}) * mask({2, 3, 5, 7}), heads(7)));
+    const Plan plan = t.plan({.goal = Goal::kGradients});
+    EXPECT_EQ(count_of(plan, "attention"), 2);
+    EXPECT_EQ(count_of(plan, "matmul"), masks_learn ? 1 : 0);
+    expect_same_gradients(t);
+  }
+}
+
+TEST(Fusion, AWeightUsedAtEachTimeStepHasOneProductForItsGradient) {
+  TestGraph t;
+  const Value weight = t.weight({16, 16});
+  const Value bias = t.weight({16});
+  Value hidden = t.weight({2, 16});
+  for (int step = 0; step < 6; ++step) hidden = tanh(matmul(hidden, weight) + bias);
+  t.loss(hidden);
+  const Plan plan = t.plan({.goal = Goal::kGradients});
+  EXPECT_EQ(count_of(plan, "matmul"), 6 + 6 + 1);
+  expect_same_gradients(t);
+}
+
+TEST(Memory, NormalisedActivationsAreMadeAgainInsteadOfKept) {
+  constexpr int kLayers = 8;
+  TestGraph t;
+  Value x = t.fixed({1, 512, 16});
+  for (int layer = 0; layer < kLayers; ++layer) {
+    x = reshape(matmul(reshape(x, {512, 16}), t.weight({16, 16})), {1, 512, 16});
+    x = t.graph.add_one(Normalize{16}, {x, t.weight({16}), t.weight({16})});
+    if (layer % 2 == 0) x = where(x <= 0, 0, where(x >= 0.5, 0.5, x));
+  }
+  t.loss(x);
+  const Plan plan = t.plan({.goal = Goal::kGradients});
+  EXPECT_EQ(count_of(plan, "renormalize"), kLayers - 1);
+  EXPECT_EQ(count_of(plan, "matmul+gate"), kLayers / 2);
+  EXPECT_LT(plan.arena_bytes, (kLayers + 4) * 512 * 16 * 4);
+  expect_same_gradients(t);
+}
+
 TEST(Folding, ConstantsAreComputedOnceAndRepeatsOnlyOnce) {
   TestGraph t;
   const Value x = t.weight({5});
@@ -69,7 +139,7 @@ TEST(Pruning, NothingIsDifferentiatedBelowTheLowestTrainableWeight) {
   const auto count = [&](std::string_view kernel) {
     return std::ranges::count(kernels_of(step_of(model).steps), kernel);
   };
-  EXPECT_EQ(count("conv_image_gradient"), 1);
+  EXPECT_EQ(count("conv_image_gradient+gate"), 1);
   EXPECT_EQ(count("conv_filter_gradient"), 2);
   EXPECT_EQ(count("matmul+update"), 3);
   for (StateTensor& state : model.state) state.trainable = state.name.starts_with("11.");
@@ -113,7 +183,7 @@ void build_tangle(TestGraph& t, uint64_t seed) {
     const int64_t axis = below(3);
     const auto twin = std::ranges::find(pool, x.shape(), &Value::shape);
     Value y;
-    switch (below(11)) {
+    switch (below(14)) {
       case 0: y = transpose(x, axis, below(3)); break;
       case 1: y = reshape(x, {x.size(2), x.size(0), x.size(1)}); break;
       case 2: y = matmul(x, t.weight({x.size(2), 1 + below(40)}, -0.3, 0.3)); break;
@@ -124,6 +194,9 @@ void build_tangle(TestGraph& t, uint64_t seed) {
       case 7: y = slice(x, axis, 0, (x.size(axis) + 1) / 2, 2); break;
       case 8: y = x.count() < 2000 ? concat({x, sigmoid(*twin)}, axis) : x; break;
       case 9: y = t.graph.add_one(Softmax{}, {x}) + x; break;
+      case 10: y = x * sigmoid(x); break;
+      case 11: y = 0.5 * x * (1 + erf(x / std::numbers::sqrt2)); break;
+      case 12: y = x * tanh(sum(x * *twin, {axis})); break;
       default: y = take(x, axis, t.places({1 + below(6)}, x.size(axis))); break;
     }
     pool.push_back(y);
@@ -136,17 +209,8 @@ TEST(Optimizing, ChangesNoResultOfRandomGraphs) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     TestGraph t;
     build_tangle(t, seed);
-    const std::vector<Tensor> plain = t.run({.goal = Goal::kGradients, .optimize = false});
-    const std::vector<Tensor> optimized = t.run({.goal = Goal::kGradients});
-    ASSERT_EQ(plain.size(), optimized.size());
-    for (size_t i = 0; i < plain.size(); ++i) {
-      const std::span<const float> expected = plain[i].as<float>();
-      const std::span<const float> actual = optimized[i].as<float>();
-      const float scale = std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
-      for (size_t j = 0; j < expected.size(); ++j) {
-        ASSERT_NEAR(actual[j], expected[j], 1e-4 * (1 + scale)) << "seed " << seed << ", result " << i;
-      }
-    }
+    SCOPED_TRACE(seed);
+    expect_same_gradients(t);
   }
 }
 

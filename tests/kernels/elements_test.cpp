@@ -1,5 +1,6 @@
 // Elementwise work, copies, indexing and the optimisers.
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/chain.h"
@@ -12,6 +13,8 @@ namespace redpoll::kernels {
 namespace {
 
 class Elements : public KernelTest {};
+
+double below_in_normal(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
 double plainly(Function function, double a, double b, double c) {
   const double either_nan = std::isnan(a) || std::isnan(b) ? kNan : 0;
@@ -32,6 +35,15 @@ double plainly(Function function, double a, double b, double c) {
     case kErf: return std::erf(a);
     case kSin: return std::sin(a);
     case kCos: return std::cos(a);
+    case kGelu: return a * below_in_normal(a);
+    case kSilu: return a / (1 + std::exp(-a));
+    case kCappedRelu: return std::isnan(a) ? a : std::clamp(a, 0.0, b);
+    case kGeluGradient:
+      return a * (below_in_normal(b) + b * std::exp(-b * b / 2) / std::sqrt(2 * std::numbers::pi));
+    case kSiluGradient: return a / (1 + std::exp(-b)) * (1 + b * (1 - 1 / (1 + std::exp(-b))));
+    case kSigmoidGradient: return a * (1 - b) * b;
+    case kTanhGradient: return a * (1 - b * b);
+    case kCappedGate: return b <= 0 || b >= c ? 0 : a;
     case kAdd: return a + b;
     case kSubtract: return a - b;
     case kMultiply: return a * b;
@@ -61,12 +73,17 @@ TEST_P(Elements, EveryFunctionAlsoAtItsEdges) {
     a[i] = edges[i / count];
     b[i] = edges[i % count];
   }
-  const std::vector<const float*> operands = {a.data(), b.data(), c.data()};
+  const Floats tame = random(a.size(), 0.5, 2);
   for (int f = 0; f <= static_cast<int>(Function::kSelect); ++f) {
     const auto function = static_cast<Function>(f);
     if (function == Function::kBitAnd || function == Function::kBitXor) continue;
+    std::vector<const float*> operands = {a.data(), b.data(), c.data()};
+    // A cap is a positive number, and the edges of a gradient are those of its second operand.
+    if (function == Function::kCappedRelu) operands[1] = tame.data();
+    if (function >= Function::kGeluGradient && function <= Function::kTanhGradient) operands[0] = tame.data();
     Expected expected;
-    for (Index i = 0; i < a.size(); ++i) expected.push_back(plainly(function, a.at(i), b.at(i), c.at(i)));
+    for (Index i = 0; i < a.size(); ++i)
+      expected.push_back(plainly(function, operands[0][i], operands[1][i], c.at(i)));
     Floats out(a.size());
     loops().map_loop(function)(out.data(), operands.data(), out.size());
     EXPECT_TRUE(close(out, expected)) << graph::name_of(function);
@@ -82,7 +99,7 @@ TEST_P(Elements, AChainOverBroadcastAndStridedOperands) {
                              {4, 6}};
   for (const Index columns : {1, 3, 17, 200, 300, 1100}) {
     for (const Index step : {1, 2}) {
-      const Index rows = 1 + 1500 / columns;
+      const Index rows = 1 + 6000 / columns;
       const Floats x = random(2 * rows * columns * step);
       const Floats row = random(columns);
       const Floats column = random(rows);
@@ -92,22 +109,53 @@ TEST_P(Elements, AChainOverBroadcastAndStridedOperands) {
         middle.push_back(x.at(i * step) * row.at(i % columns) + column.at(i / columns % rows));
         last.push_back(std::tanh(middle.back()) * x.at(i * step));
       }
-      const Chain kernel(loops(), chain, {2, rows, columns},
-                         {{rows * columns * step, columns * step, step}, {0, 0, 1}, {0, 1, 0}});
-      Floats first(std::ssize(last));
-      Floats second(std::ssize(last));
-      Floats scratch(kernel.scratch_floats());
-      kernel(std::vector{x.data(), row.data(), column.data()}.data(),
-             std::vector{first.data(), second.data()}.data(), scratch.data());
-      EXPECT_TRUE(close(first, middle)) << columns;
-      EXPECT_TRUE(close(second, last)) << columns;
+      const Shape shape = {2, rows, columns};
+      const Strides dense = row_major_strides(shape);
+      const Chain kernel(loops(), chain, shape,
+                         {{rows * columns * step, columns * step, step}, {0, 0, 1}, {0, 1, 0}, dense, dense});
+      const Index count = std::ssize(last);
+      const Floats both = computed(2 * count, kernel.scratch(), [&](const Crew& crew, float* out) {
+        kernel(std::vector{x.data(), row.data(), column.data()}.data(), std::vector{out, out + count}.data(),
+               crew);
+      });
+      EXPECT_TRUE(close(both.part(0, count), middle)) << columns;
+      EXPECT_TRUE(close(both.part(count, count), last)) << columns;
+    }
+  }
+}
+
+TEST_P(Elements, AChainWritesIntoPartOfATensorAndSumsOverAnyAxes) {
+  // Stores -x in the first half of each row, and sums x * x.
+  const compile::Chain chain{{{Function::kNegate, {0}}, {Function::kMultiply, {0, 0}}}, {1, 2}, 1};
+  for (const Index columns : {9, 100, 700}) {
+    for (Index axes = 1; axes < 8; ++axes) {
+      const Shape shape = {3, 7000 / columns, columns};
+      Shape kept = shape;
+      for (size_t axis = 0; axis < 3; ++axis) kept[axis] = (axes >> axis) % 2 == 1 ? 1 : shape[axis];
+      const Strides into = row_major_strides(kept);
+      const Floats x = random(element_count(shape));
+      Expected halves(2 * x.size(), kNan);
+      Expected sums(element_count(kept));
+      for (Index i = 0; i < x.size(); ++i) {
+        halves[i / columns * 2 * columns + i % columns] = -x.at(i);
+        sums[i / columns / shape[1] * into[0] + i / columns % shape[1] * into[1] + i % columns * into[2]] +=
+            x.at(i) * x.at(i);
+      }
+      const Chain kernel(loops(), chain, shape,
+                         {row_major_strides(shape), row_major_strides({3, shape[1], 2 * columns}), into});
+      const Floats both =
+          computed(2 * x.size() + std::ssize(sums), kernel.scratch(), [&](const Crew& crew, float* out) {
+            kernel(std::vector{x.data()}.data(), std::vector{out, out + 2 * x.size()}.data(), crew);
+          });
+      EXPECT_TRUE(close(both.part(0, 2 * x.size()), halves, 0));
+      EXPECT_TRUE(close(both.part(2 * x.size(), std::ssize(sums)), sums)) << text(shape, kept);
     }
   }
 }
 
 TEST_P(Elements, CopiesBetweenAnyTwoOrders) {
   for (int turn = 0; turn < 150; ++turn) {
-    const Shape shape = {1 + below(3), kAwkward[below(12)], kAwkward[below(12)]};
+    const Shape shape = {1 + below(3), turn % 25 == 1 ? 801 : kAwkward[below(12)], kAwkward[below(12)]};
     const auto any_strides = [&] {
       AxisOrder order = {0, 1, 2};
       for (Index skip = below(6); skip > 0; --skip) std::next_permutation(order.begin(), order.end());
@@ -127,8 +175,9 @@ TEST_P(Elements, CopiesBetweenAnyTwoOrders) {
       };
       expected[place(to)] = source.at(place(from));
     }
-    Floats target(source.size());
-    Copy(loops(), {shape, from, words == 2}, to)(source.data(), target.data());
+    const Copy kernel(loops(), {shape, from, words == 2}, to);
+    const Floats target =
+        computed(source.size(), {}, [&](const Crew& crew, float* out) { kernel(source.data(), out, crew); });
     ASSERT_TRUE(close(target, expected, 0)) << text(shape, from, to);
   }
 }
@@ -168,9 +217,10 @@ TEST_P(Elements, RandomNumbersAreEvenUnrelatedAndTheSameEverywhere) {
   Floats x(kCount);
   Floats other(kCount);
   Floats portable(kCount);
-  loops().uniform(RandomKey(1).at(0), x.data(), kCount);
-  loops().uniform(RandomKey(1).at(1), other.data(), kCount);
-  available_loops().back()->uniform(RandomKey(1).at(0), portable.data(), kCount);
+  loops().uniform(RandomKey(1).at(0), 0, kCount, x.data());
+  loops().uniform(RandomKey(1).at(1), 0, kCount, other.data());
+  available_loops().back()->uniform(RandomKey(1).at(0), 0, 77, portable.data());
+  available_loops().back()->uniform(RandomKey(1).at(0), 77, kCount - 77, portable.data() + 77);
   EXPECT_TRUE(std::equal(x.data(), x.data() + kCount, portable.data()));
   std::vector<double> pairs(16);  // of quarters: with the next number, and with the other stream's
   std::vector<double> crossed(16);
@@ -203,10 +253,12 @@ TEST_P(Elements, OptimiserSteps) {
           std::max(largest.at(i), 0.5 * second.at(i) + 0.5 * gradient.at(i) * gradient.at(i));
       after_adam.push_back(0.875 * after_sgd.back() - 0.125 * mean / (std::sqrt(square) / 0.5 + 0.25));
     }
-    loops().sgd({0.125, 0.5, 1, 0.25, true}, gradient.data(), weights.data(), first.data(), count);
+    const SgdStep sgd{0.125, 0.5, 1, 0.25, true};
+    loops().step({&sgd, nullptr, weights.data(), first.data()}, gradient.data(), weights.data(), count);
     EXPECT_TRUE(close(weights, after_sgd));
-    loops().adam({0.125, 0.5, 0.25, 0.5, 0.5, 0.25, 0, 0.875}, gradient.data(), weights.data(), first.data(),
-                 second.data(), largest.data(), count);
+    const AdamStep adam{0.125, 0.5, 0.25, 0.5, 0.5, 0.25, 0, 0.875};
+    loops().step({nullptr, &adam, weights.data(), first.data(), second.data(), largest.data()},
+                 gradient.data(), weights.data(), count);
     EXPECT_TRUE(close(weights, after_adam));
   }
 }

@@ -3,13 +3,15 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <vector>
 
 #include "base/random.h"
+#include "kernels/crew.h"
 #include "kernels/dispatch.h"
-#include "kernels/operand.h"
 
 namespace redpoll::kernels {
 
@@ -33,6 +35,13 @@ class Floats {
   float& operator[](Index i) { return data()[i]; }
   double at(Index i) const { return data()[i]; }
   Index size() const { return count_; }
+
+  /// For a result that holds several tensors in a row.
+  Floats part(Index first, Index count) const {
+    Floats copy(count);
+    std::copy_n(data() + first, count, copy.data());
+    return copy;
+  }
 
  private:
   static constexpr Index kGuard = kOverread / sizeof(float) + 1;  // odd, so that nothing is aligned
@@ -66,6 +75,38 @@ class KernelTest : public testing::TestWithParam<const Loops*> {
       }
     }
     return testing::AssertionSuccess();
+  }
+
+  /// Runs `call(crew, result)` on one thread and on three, which must give the same bits, and returns those.
+  template <class Call>
+  static Floats computed(Index count, Scratch layout, Call call) {
+    static Threads three(3);
+    std::vector<Floats> results;
+    results.reserve(2);
+    for (Threads* threads : {static_cast<Threads*>(nullptr), &three}) {
+      Floats scratch(layout.own_start(threads != nullptr ? threads->count() : 1));
+      call(Crew(threads, scratch.data(), layout), results.emplace_back(count).data());
+    }
+    EXPECT_EQ(std::memcmp(results[0].data(), results[1].data(), count * sizeof(float)), 0)
+        << "threads changed the result";
+    return std::move(results[0]);
+  }
+
+  /// With some of its stages at random, over these operands.
+  Epilogue any_epilogue(const Floats& bias, const Floats& other) {
+    const auto maybe = [&](const Floats& operand) { return below(2) == 0 ? operand.data() : nullptr; };
+    return {maybe(bias), maybe(other), below(2) == 0, maybe(other), below(2) == 0 ? 0.75F : 0};
+  }
+
+  static Expected finished(Expected values, const Epilogue& e, Index columns) {
+    const double cap = e.cap != 0 ? e.cap : std::numeric_limits<double>::infinity();
+    for (Index i = 0; i < std::ssize(values); ++i) {
+      if (e.bias != nullptr) values[i] += e.bias[i % columns];
+      if (e.addend != nullptr) values[i] += e.addend[i];
+      if (e.relu) values[i] = std::clamp(values[i], 0.0, cap);
+      if (e.gate != nullptr && (e.gate[i] <= 0 || e.gate[i] >= cap)) values[i] = 0;
+    }
+    return values;
   }
 
  private:

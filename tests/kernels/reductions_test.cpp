@@ -1,7 +1,9 @@
 // Reductions, softmax and normalisation.
 #include <algorithm>
+#include <array>
 
 #include "kernels/harness.h"
+#include "kernels/normalizer.h"
 #include "kernels/reduce.h"
 
 namespace redpoll::kernels {
@@ -12,7 +14,11 @@ class Reductions : public KernelTest {};
 TEST_P(Reductions, OverAnyAxesInAnyOrder) {
   for (int turn = 0; turn < 240; ++turn) {
     const auto kind = static_cast<Reduction>(turn % 3);
-    const Shape shape = {1 + below(3), turn % 20 == 0 ? 301 : 1 + below(6), kAwkward[below(12)]};
+    const Shape shape = {1 + below(3),
+                         turn % 20 == 0   ? 301
+                         : turn % 12 == 3 ? 1500
+                                          : 1 + below(6),
+                         kAwkward[below(12)]};
     Shape kept = shape;
     for (int64_t& size : kept) size = below(2) == 0 ? 1 : size;
     const AxisOrder order = below(2) == 0 ? AxisOrder{0, 1, 2} : AxisOrder{2, 0, 1};
@@ -33,8 +39,9 @@ TEST_P(Reductions, OverAnyAxesInAnyOrder) {
       if (kind == Reduction::kProduct) total *= value;
       if (kind == Reduction::kMaximum && (value > total || std::isnan(value))) total = value;
     }
-    Floats actual(element_count(kept));
-    Reduce(loops(), kind, in, out)(x.data(), actual.data());
+    const Reduce kernel(loops(), kind, in, out);
+    const Floats actual = computed(element_count(kept), kernel.scratch(),
+                                   [&](const Crew& crew, float* to) { kernel(x.data(), to, crew); });
     ASSERT_TRUE(close(actual, expected, x.size() / actual.size())) << turn;
   }
 }
@@ -74,7 +81,8 @@ TEST_P(Reductions, SoftmaxAndLogLikelihoodOfLargeScores) {
 
 // The textbook formulas, one group at a time.
 struct PlainNormalization {
-  PlainNormalization(const Normalization& n, const Floats& shift, const Floats& gradient)
+  PlainNormalization(const NormShape& n, const Floats& x, const Floats& scale, const Floats& shift,
+                     const Floats& gradient)
       : y(gradient.size()), of_x(gradient.size()), of_scale(n.channels), of_shift(n.channels) {
     const Index width = n.channels / n.groups;
     for (Index group = 0; group < n.batches * n.groups; ++group) {
@@ -86,16 +94,16 @@ struct PlainNormalization {
         }
         return total / static_cast<double>(n.rows * width);
       };
-      const double centre = average([&](Index i, Index) { return n.x[i]; });
+      const double centre = average([&](Index i, Index) { return x.at(i); });
       mean.push_back(centre);
-      variance.push_back(average([&](Index i, Index) { return (n.x[i] - centre) * (n.x[i] - centre); }));
+      variance.push_back(average([&](Index i, Index) { return (x.at(i) - centre) * (x.at(i) - centre); }));
       const double deviation = std::sqrt(variance.back() + n.epsilon);
-      const auto z = [&](Index i) { return (n.x[i] - centre) / deviation; };
-      const double scaled = average([&](Index i, Index c) { return gradient.at(i) * n.scale[c]; });
-      const double aligned = average([&](Index i, Index c) { return gradient.at(i) * n.scale[c] * z(i); });
+      const auto z = [&](Index i) { return (x.at(i) - centre) / deviation; };
+      const double scaled = average([&](Index i, Index c) { return gradient.at(i) * scale.at(c); });
+      const double aligned = average([&](Index i, Index c) { return gradient.at(i) * scale.at(c) * z(i); });
       average([&](Index i, Index c) {
-        y[i] = std::max(z(i) * n.scale[c] + shift.at(c) + gradient.at(i), 0.0);
-        of_x[i] = (gradient.at(i) * n.scale[c] - scaled - z(i) * aligned) / deviation;
+        y[i] = std::max(z(i) * scale.at(c) + shift.at(c) + gradient.at(i), 0.0);
+        of_x[i] = (gradient.at(i) * scale.at(c) - scaled - z(i) * aligned) / deviation;
         of_scale[c] += gradient.at(i) * z(i);
         return of_shift[c] += gradient.at(i);
       });
@@ -107,34 +115,49 @@ struct PlainNormalization {
 
 TEST_P(Reductions, NormalisationAndItsGradient) {
   for (const Index width : kAwkward) {
-    for (const auto& [rows, groups] :
-         {std::pair<Index, Index>{1, 1}, {1, 2}, {5, 3}, {width < 4 ? 2100 : 131, 1}, {7, 0}}) {
+    const Index many = width < 4 ? 2100 : width < 10 ? 1024 : 131;
+    // With 0 groups, each channel is one.
+    for (const auto& [batches, rows, groups] : {std::array<Index, 3>{2, 1, 1},
+                                                {width == 83 ? 301 : 7, 1, 1},
+                                                {2, 1, 2},
+                                                {2, 5, 3},
+                                                {2, many, 1},
+                                                {2, 7, 0},
+                                                {1, width == 5 ? 8200 : many, 0}}) {
       const Index channels = width * std::max<Index>(groups, 1);
-      const Floats x = random(2 * rows * channels, 2, 6);
+      const NormShape shape{batches, rows, channels, groups == 0 ? channels : groups, 0.1F};
+      SCOPED_TRACE(text(batches, " x ", rows, " x ", channels, " in ", shape.groups));
+      const Floats x = random(batches * rows * channels, 2, 6);
       const Floats scale = random(channels);
       const Floats shift = random(channels);
       const Floats gradient = random(x.size());
-      Floats mean(2 * (groups == 0 ? channels : groups));
+      const PlainNormalization plain(shape, x, scale, shift, gradient);
+      const Normalizer kernel(loops(), shape);
+      Floats mean(batches * shape.groups);
       Floats variance(mean.size());
-      Floats scratch(kNormalizationScratch * channels);
-      const Normalization norm{2,        rows,         channels,    mean.size() / 2, 0.1F,
-                               x.data(), scale.data(), mean.data(), variance.data(), scratch.data()};
-      const PlainNormalization plain(norm, shift, gradient);
+      const Normalizer::Operands in{x.data(), scale.data(), mean.data(), variance.data()};
+      const Epilogue epilogue{.addend = gradient.data(), .relu = true};
 
-      Floats y(x.size());
-      loops().normalize(norm, shift.data(), y.data(), {.addend = gradient.data(), .relu = true});
+      const Floats y = computed(x.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
+        kernel.normalize(in, shift.data(), out, epilogue, crew);
+      });
       EXPECT_TRUE(close(y, plain.y, 9));
       EXPECT_TRUE(close(mean, plain.mean));
       EXPECT_TRUE(close(variance, plain.variance));
+      const Floats again = computed(x.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
+        kernel.renormalize(in, shift.data(), out, epilogue, crew);
+      });
+      EXPECT_TRUE(std::equal(y.data(), y.data() + y.size(), again.data()));
 
-      std::fill_n(scratch.data(), scratch.size(), kNan);
-      Floats of_x(x.size());
-      Floats of_scale(channels);
-      Floats of_shift(channels);
-      loops().normalize_gradient(norm, gradient.data(), {of_x.data(), of_scale.data(), of_shift.data()});
-      EXPECT_TRUE(close(of_x, plain.of_x, 9));
-      EXPECT_TRUE(close(of_scale, plain.of_scale, 9 * rows));
-      EXPECT_TRUE(close(of_shift, plain.of_shift, rows));
+      const Floats all =
+          computed(x.size() + 2 * channels, kernel.scratch(), [&](const Crew& crew, float* out) {
+            std::copy_n(gradient.data(), x.size(), out);
+            kernel.differentiate(in, out, {out, out + x.size(), out + x.size() + channels}, crew);
+          });
+      const Index terms = std::max(rows, batches * rows / 2);
+      EXPECT_TRUE(close(all.part(0, x.size()), plain.of_x, 9));
+      EXPECT_TRUE(close(all.part(x.size(), channels), plain.of_scale, 9 * terms));
+      EXPECT_TRUE(close(all.part(x.size() + channels, channels), plain.of_shift, terms));
     }
   }
 }

@@ -46,11 +46,12 @@ class BorrowedArrays {
 /// are all plain; the package then converts them, or says what is wrong, and calls again.
 class LockedTrainer {
  public:
-  LockedTrainer(const SharedModel& shared, const Optimizer& optimizer, uint64_t seed)
+  LockedTrainer(const SharedModel& shared, const Optimizer& optimizer, uint64_t seed, int threads)
       : trainer_(or_raise(without_gil([&] { return Trainer::create(shared.model, optimizer); }))),
         data_count_(data_inputs(*shared.model).size()),
         target_count_(target_inputs(*shared.model).size()) {
     trainer_.seed(RandomKey(seed));
+    or_raise(trainer_.set_threads(threads));
   }
 
   nb::object step(nb::handle x, nb::handle y) {
@@ -143,7 +144,7 @@ void bind_trainer(nb::module_& module) {
                   "amsgrad"_a, "proximal_mu"_a, "max_gradient_norm"_a);
 
   nb::class_<LockedTrainer>(module, "Trainer")
-      .def(nb::init<const SharedModel&, const Optimizer&, uint64_t>())
+      .def(nb::init<const SharedModel&, const Optimizer&, uint64_t, int>())
       .def("step", &LockedTrainer::step, "x"_a.none(), "y"_a.none())
       .def("gradients", &LockedTrainer::gradients, "x"_a.none(), "y"_a.none())
       .def("evaluate", &LockedTrainer::evaluate, "x"_a.none(), "y"_a.none())

@@ -36,7 +36,7 @@ class Trainer:
     Args:
         model: Gives the initial weights, and is itself never changed.
         optimizer: `SGD()` if left out.
-        threads: The most threads that a step may use. A step runs on one, so any positive count is alike.
+        threads: The most threads that a step may use. Results do not depend on it.
         seed: Starts the random numbers of dropout.
     """
 
@@ -45,13 +45,13 @@ class Trainer:
     ) -> None:
         if not isinstance(model, Model):
             raise wrong_type("model", "a redpoll.Model, as redpoll.load gives", model)
-        as_integer("threads", threads, 1)
+        thread_count = min(as_integer("threads", threads, 1), os.cpu_count() or 1)
         self._model = model
         self._inputs, self._targets = model.inputs, model.targets
         self._as_output = output_builder(model._core.metadata(STRUCTURE_KEY))
         self._optimizer = SGD() if optimizer is None else checked_optimizer(optimizer)
         self._optimizer_lock = threading.Lock()
-        self._core = _core.Trainer(model._core, self._optimizer._settings(), as_seed(seed))
+        self._core = _core.Trainer(model._core, self._optimizer._settings(), as_seed(seed), thread_count)
 
     def step(self, x: Data, y: Data | None = None) -> float:
         """Takes one step of the optimiser, and returns the loss before it."""

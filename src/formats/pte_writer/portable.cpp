@@ -141,7 +141,7 @@ std::string_view kernel_of(Function function, DType dtype) {
     case kBitAnd: return "bitwise_and.Tensor_out";
     case kBitXor: return "bitwise_xor.Tensor_out";
     case kSelect: return "where.self_out";
-    case kGate: break;
+    default: break;  // the gate is spelt out, and the fused functions are made only for our own kernels
   }
   refuse("ExecuTorch has no kernel for ", name_of(function));
 }

@@ -15,7 +15,7 @@ struct Terms {
 struct Definition {
   std::string_view name;
   size_t arity;
-  Values (*gradient)(const Terms&);  // null where the result is never a float
+  Values (*gradient)(const Terms&);  // null where the result is never a float, or is itself a gradient
 };
 
 Value gate(Value a, Value b) { return map(Function::kGate, {a, b}); }
@@ -58,6 +58,15 @@ Definition define(Function function) {
                        return Values{2 * std::numbers::inv_sqrtpi * exp(-(t.a * t.a)) * t.g}; }};
     case kSin:       return {"sin", 1, [](T t) { return Values{t.g * cos(t.a)}; }};
     case kCos:       return {"cos", 1, [](T t) { return Values{-(t.g * sin(t.a))}; }};
+    case kGelu:      return {"gelu", 1, [](T t) { return Values{map(kGeluGradient, {t.g, t.a})}; }};
+    case kSilu:      return {"silu", 1, [](T t) { return Values{map(kSiluGradient, {t.g, t.a})}; }};
+    case kCappedRelu:      return {"capped_relu", 2, [](T t) {
+                             return Values{map(kCappedGate, {t.g, t.y, t.b})}; }};
+    case kGeluGradient:    return {"gelu_gradient", 2, nullptr};
+    case kSiluGradient:    return {"silu_gradient", 2, nullptr};
+    case kSigmoidGradient: return {"sigmoid_gradient", 2, nullptr};
+    case kTanhGradient:    return {"tanh_gradient", 2, nullptr};
+    case kCappedGate:      return {"capped_gate", 3, nullptr};
     case kAdd:       return {"add", 2, [](T t) { return Values{t.g, t.g}; }};
     case kSubtract:  return {"subtract", 2, [](T t) { return Values{t.g, -t.g}; }};
     case kMultiply:  return {"multiply", 2, [](T t) { return Values{t.g * t.b, t.g * t.a}; }};
@@ -94,7 +103,7 @@ size_t arity_of(Function function) { return define(function).arity; }
 
 bool needs_floats(Function function) {
   using enum Function;
-  return (function >= kFloor && function <= kCos) || function == kAtan2 || function == kGate;
+  return (function >= kFloor && function <= kCappedGate) || function == kAtan2 || function == kGate;
 }
 
 Types Map::infer(const Types& inputs) const {

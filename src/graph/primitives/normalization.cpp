@@ -32,6 +32,13 @@ Values Normalize::gradient(const Backward& pass) const {
 
 std::string Normalize::attributes() const { return text("groups ", groups); }
 
+Types Renormalize::infer(const Types& inputs) const {
+  const Types outputs = forward.infer(inputs);
+  require_type("the mean", inputs[3], outputs[1]);
+  require_type("the variance", inputs[4], outputs[2]);
+  return {outputs[0]};
+}
+
 Types NormalizeGradient::infer(const Types& inputs) const {
   const Types outputs = forward.infer({inputs[1], inputs[2], inputs[2]});
   require_type("the gradient", inputs[0], outputs[0]);

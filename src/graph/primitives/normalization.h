@@ -19,6 +19,15 @@ struct Normalize {
   bool operator==(const Normalize&) const = default;
 };
 
+/// (x, scale, shift, mean, variance) -> y again, so that it need not be kept for the backward pass.
+struct Renormalize {
+  static constexpr Signature kSignature{"renormalize", 5};
+  Normalize forward;
+
+  Types infer(const Types& inputs) const;
+  bool operator==(const Renormalize&) const = default;
+};
+
 /// (gradient, x, scale, mean, variance) -> the gradients of x, scale and shift.
 struct NormalizeGradient {
   static constexpr Signature kSignature{"normalize_gradient", 5};

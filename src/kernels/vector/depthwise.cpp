@@ -1,84 +1,77 @@
 // Convolution with one filter per channel. Vectors run along the channels.
 #include "kernels/vector/entry_points.h"
 #include "kernels/vector/epilogue.h"
+#include "kernels/vector/taps.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {
 
-// Pixels at a time: they share each load of the filter, and their sums do not wait on one another.
-constexpr Index kPixels = 4;
+// A 3 x 3 filter's sums, and their pointers, just fit the registers.
+constexpr int kMostTaps = 9;
+// Pixels whose data stays in the first-level cache while each vector of channels sweeps them.
+constexpr Index kBlockPixels = 64;
 
-template <Index kCount>
-struct Group {
-  static constexpr Index kSize = kCount;
-};
-
-template <class Visitor>
-HWY_INLINE void for_each_group(Index first, Index end, Visitor visit) {
-  for (; first + kPixels <= end; first += kPixels) visit(first, Group<kPixels>());
-  for (; first < end; ++first) visit(first, Group<1>());
+template <int kTaps>
+HWY_NOINLINE void sum_taps(const Sight& shared, const Block* taps, const float* source, const float* target,
+                           float* filter) {
+  const Sight sight = shared;
+  for (Index first = 0; first < sight.pixels; first += kBlockPixels) {
+    const Index end = smaller(first + kBlockPixels, sight.pixels);
+    for (Index channel = 0; channel < sight.channels; channel += kLanes) {
+      const float* seen[kTaps];
+      Vector sums[kTaps];
+      RP_UNROLL for (int t = 0; t < kTaps; ++t) {
+        seen[t] = source + taps[t].a + channel;
+        sums[t] = zero();
+      }
+      for (Index pixel = first; pixel < end; ++pixel) {
+        const Vector gradient = load(target + channel + sight.targets[pixel]);
+        const Index at = sight.sources[pixel];
+        RP_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] = hn::MulAdd(load(seen[t] + at), gradient, sums[t]);
+      }
+      const auto place = [&](int t) RP_INLINE { return taps[t].b + channel; };
+      RP_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] = sums[t] + load(filter + place(t));
+      store_each(sums, filter, place, sight.channels - channel);
+    }
+  }
 }
 
 }  // namespace
 
-void depthwise(const Depthwise& conv, const float* image, const float* filter, float* features,
+// Pixels go in groups: they share each load of the filter, and their sums do not wait on one another.
+void depthwise(const Sight& sight, const float* source, const float* filter, float* target,
                const Epilogue& epilogue) {
-  for_each_group(0, conv.pixel_count, [&]<class G>(Index pixel, G) RP_INLINE {
-    for_each_vector(conv.channels, [&](Index channel, auto lanes) RP_INLINE {
+  const Sight s = sight;  // copies that no store can alias
+  const Epilogue own = epilogue;
+  for_each_group<8, 4, 1>(s.pixels, [&]<class G>(Index pixel, G) RP_INLINE {
+    const float* seen[G::kSize];
+    RP_UNROLL for (int i = 0; i < G::kSize; ++i) seen[i] = source + s.sources[pixel + i];
+    for (Index channel = 0; channel < s.channels; channel += kLanes) {
       Vector sums[G::kSize];
-      for (Vector& sum : sums) sum = zero();
-      for (Index tap = 0; tap < conv.tap_count; ++tap) {
-        const Vector weights = load(filter + conv.taps[tap].b + channel);
-        const float* seen = image + conv.taps[tap].a + channel;
-        for (Index i = 0; i < G::kSize; ++i)
-          sums[i] = hn::MulAdd(load(seen + conv.pixels[pixel + i]), weights, sums[i]);
-      }
-      for (Index i = 0; i < G::kSize; ++i) {
-        const Index place = (pixel + i) * conv.channels + channel;
-        lanes.store(finish(epilogue, sums[i], place, channel), features + place);
-      }
-    });
+      RP_UNROLL for (Vector& sum : sums) sum = zero();
+      for_each_tap(s.taps, [&](Index a, Index b) RP_INLINE {
+        const Vector weights = load(filter + b + channel);
+        RP_UNROLL for (int i = 0; i < G::kSize; ++i) sums[i] =
+            hn::MulAdd(load(seen[i] + (a + channel)), weights, sums[i]);
+      });
+      const auto place = [&](int i) RP_INLINE { return s.targets[pixel + i] + channel; };
+      finish_column(own, sums, target, place, channel, s.channels);
+    }
   });
 }
 
-void depthwise_image_gradient(const Depthwise& conv, const float* features, const float* filter,
-                              float* image) {
-  for_each_group(0, conv.pixel_count, [&]<class G>(Index pixel, G) RP_INLINE {
-    for_each_vector(conv.channels, [&](Index channel, auto lanes) RP_INLINE {
-      Vector gradients[G::kSize];
-      for (Index i = 0; i < G::kSize; ++i)
-        gradients[i] = load(features + (pixel + i) * conv.channels + channel);
-      for (Index tap = 0; tap < conv.tap_count; ++tap) {
-        const Vector weights = load(filter + conv.taps[tap].b + channel);
-        for (Index i = 0; i < G::kSize; ++i) {
-          float* seen = image + conv.taps[tap].a + channel + conv.pixels[pixel + i];
-          lanes.store(hn::MulAdd(gradients[i], weights, load(seen)), seen);
-        }
-      }
-    });
+void depthwise_filter_gradient(const Sight& sight, const float* source, const float* target, float* filter) {
+  Block taps[kMostTaps];
+  Index left = sight.taps.down.count * sight.taps.across.count;
+  Index held = 0;
+  for_each_tap(sight.taps, [&](Index a, Index b) {
+    taps[held++] = {static_cast<int32_t>(a), static_cast<int32_t>(b)};
+    if (held < next_piece(left, kMostTaps)) return;
+    with_group_of<kMostTaps>(held,
+                             [&]<class G>(G) { sum_taps<G::kSize>(sight, taps, source, target, filter); });
+    left -= held;
+    held = 0;
   });
-}
-
-void depthwise_filter_gradient(const Depthwise& conv, const float* image, const float* features,
-                               float* filter) {
-  constexpr Index kBlock = 64;  // pixels whose data stays in the first-level cache over all taps
-  for (Index first = 0; first < conv.pixel_count; first += kBlock) {
-    for_each_vector(conv.channels, [&](Index channel, auto lanes) RP_INLINE {
-      for (Index tap = 0; tap < conv.tap_count; ++tap) {
-        const float* seen = image + conv.taps[tap].a + channel;
-        Vector sums[kPixels] = {zero(), zero(), zero(), zero()};
-        for_each_group(first, smaller(first + kBlock, conv.pixel_count),
-                       [&]<class G>(Index pixel, G) RP_INLINE {
-                         for (Index i = 0; i < G::kSize; ++i) {
-                           const Vector gradient = load(features + (pixel + i) * conv.channels + channel);
-                           sums[i] = hn::MulAdd(load(seen + conv.pixels[pixel + i]), gradient, sums[i]);
-                         }
-                       });
-        float* weights = filter + conv.taps[tap].b + channel;
-        lanes.store(load(weights) + ((sums[0] + sums[1]) + (sums[2] + sums[3])), weights);
-      }
-    });
-  }
 }
 
 }  // namespace redpoll::kernels::RP_ISA

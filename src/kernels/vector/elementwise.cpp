@@ -19,12 +19,13 @@ void binary(float* out, const float* const* operands, Index count) {
       count, [&](Index i, auto lanes) RP_INLINE { lanes.store(kApply(load(a + i), load(b + i)), out + i); });
 }
 
-void select(float* out, const float* const* operands, Index count) {
-  const float* condition = operands[0];
-  const float* a = operands[1];
-  const float* b = operands[2];
+template <Vector (*kApply)(Vector, Vector, Vector)>
+void ternary(float* out, const float* const* operands, Index count) {
+  const float* a = operands[0];
+  const float* b = operands[1];
+  const float* c = operands[2];
   for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
-    lanes.store(hn::IfThenElse(load(condition + i) == zero(), load(b + i), load(a + i)), out + i);
+    lanes.store(kApply(load(a + i), load(b + i), load(c + i)), out + i);
   });
 }
 
@@ -55,6 +56,24 @@ HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
 HWY_INLINE Vector equal(Vector a, Vector b) { return truth(a == b); }
 HWY_INLINE Vector less(Vector a, Vector b) { return truth(a < b); }
 HWY_INLINE Vector less_equal(Vector a, Vector b) { return truth(a <= b); }
+HWY_INLINE Vector select(Vector condition, Vector a, Vector b) {
+  return hn::IfThenElse(condition == zero(), b, a);
+}
+
+HWY_INLINE Vector gelu(Vector x) { return x * Normal(x).below; }
+HWY_INLINE Vector silu(Vector x) { return x / (splat(1) + exp(hn::Neg(x))); }
+HWY_INLINE Vector sigmoid_gradient(Vector g, Vector y) { return g * (splat(1) - y) * y; }
+HWY_INLINE Vector tanh_gradient(Vector g, Vector y) { return g * hn::NegMulAdd(y, y, splat(1)); }
+
+HWY_INLINE Vector gelu_gradient(Vector g, Vector x) {
+  const Normal normal(x);
+  return g * hn::MulAdd(x, normal.density(), normal.below);
+}
+
+HWY_INLINE Vector silu_gradient(Vector g, Vector x) {
+  const Vector share = sigmoid(x);
+  return g * share * hn::MulAdd(x, splat(1) - share, splat(1));
+}
 
 using WordTag = hn::RebindToUnsigned<Tag>;
 using Words = hn::Vec<WordTag>;
@@ -86,6 +105,14 @@ MapLoop map_loop(Function function) {
     case kErf: return unary<erf>;
     case kSin: return one_by_one([](float a) { return __builtin_sinf(a); });
     case kCos: return one_by_one([](float a) { return __builtin_cosf(a); });
+    case kGelu: return unary<gelu>;
+    case kSilu: return unary<silu>;
+    case kCappedRelu: return binary<capped_relu>;
+    case kGeluGradient: return binary<gelu_gradient>;
+    case kSiluGradient: return binary<silu_gradient>;
+    case kSigmoidGradient: return binary<sigmoid_gradient>;
+    case kTanhGradient: return binary<tanh_gradient>;
+    case kCappedGate: return ternary<capped_gate>;
     case kAdd: return binary<add>;
     case kSubtract: return binary<subtract>;
     case kMultiply: return binary<multiply>;
@@ -99,19 +126,19 @@ MapLoop map_loop(Function function) {
     case kEqual: return binary<equal>;
     case kLess: return binary<less>;
     case kLessEqual: return binary<less_equal>;
-    case kSelect: return select;
+    case kSelect: return ternary<select>;
     case kBitAnd:
     case kBitXor: break;  // of integers only
   }
   return nullptr;
 }
 
-void uniform(uint64_t key, float* out, Index count) {
+void uniform(uint64_t key, Index first, Index count, float* out) {
   const Words low = hn::Set(WordTag(), static_cast<uint32_t>(key));
   const Words high = hn::Set(WordTag(), static_cast<uint32_t>(key >> 32U));
   const Words lane = hn::Iota(WordTag(), 0);
   for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
-    const Words counter = lane + hn::Set(WordTag(), static_cast<uint32_t>(i));
+    const Words counter = lane + hn::Set(WordTag(), static_cast<uint32_t>(first + i));
     const Words bits =
         hn::ShiftRight<8>(scramble(hn::Xor(scramble(counter + low), high)));  // a float holds 24
     lanes.store(hn::ConvertTo(kTag, hn::BitCast(hn::RebindToSigned<Tag>(), bits)) * splat(0x1p-24F), out + i);

@@ -6,34 +6,44 @@
 namespace redpoll::kernels::RP_ISA {
 
 void product(const Product& product);
+void dot_product(const Product& product);
+void finish(const Epilogue& epilogue, float* c, Index rows, Index columns, Index row_stride);
 double spin_multiply_add(Index turns);
 
-void depthwise(const Depthwise& conv, const float* image, const float* filter, float* features,
+void depthwise(const Sight& sight, const float* source, const float* filter, float* target,
                const Epilogue& epilogue);
-void depthwise_image_gradient(const Depthwise& conv, const float* features, const float* filter,
-                              float* image);
-void depthwise_filter_gradient(const Depthwise& conv, const float* image, const float* features,
-                               float* filter);
+void depthwise_filter_gradient(const Sight& sight, const float* source, const float* target, float* filter);
+
+void max_pool(const Sight& sight, const float* first_places, const float* image, float* maxima,
+              float* places);
+void max_unpool(const Sight& sight, const float* first_places, const float* values, const float* places,
+                bool add, float* image);
 
 void copy(const float* from, const Matrix& layout, float* to, Strided to_strides);
+void pack_rows(const float* from, const int32_t* starts, Index rows, Index columns, float* to, Index pitch);
+void pack_as_columns(const float* from, const int32_t* starts, Index rows, Index columns, float* to,
+                     Index pitch);
 
 MapLoop map_loop(Function function);
-void uniform(uint64_t key, float* out, Index count);
+void uniform(uint64_t key, Index first, Index count, float* out);
 
 void reduce_each_row(Reduction kind, const float* x, const Matrix& layout, float* out, Index out_stride);
 void reduce_each_column(Reduction kind, const float* x, const Matrix& layout, float* out);
+
+void column_moments(const float* x, Index rows, Index columns, float* means, float* squares);
+void column_alignments(const Standardizing& of, const float* gradient, float* sums, float* aligned);
+void standardize(const Standardizing& of, float* y, const Epilogue& epilogue);
+void standardize_gradient(const Standardizing& of, const float* gradient, float* out);
+
+void layer_norm(const LayerNorm& norm, const float* shift, float* y, const Epilogue& epilogue);
+void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const NormalizationGradients& out);
+
 void softmax(const float* x, Index rows, Index columns, bool take_log, float* y);
 void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                     float* derivative);
+void weigh(const Weighing& weighing, float* scores);
+void weigh_gradient(const Weighing& weighing, const float* probabilities, float* gradient);
 
-void max_pool(const Pooling& pool, const float* image, float* maxima, float* places);
-void max_unpool(const Pooling& pool, const float* values, const float* places, float* image);
-
-void normalize(const Normalization& norm, const float* shift, float* y, const Epilogue& epilogue);
-void normalize_gradient(const Normalization& norm, const float* gradient, const NormalizationGradients& out);
-
-void sgd(const SgdStep& step, const float* gradient, float* weights, float* velocity, Index count);
-void adam(const AdamStep& step, const float* gradient, float* weights, float* first, float* second,
-          float* largest, Index count);
+void step(const Stepper& stepper, const float* gradient, float* weights, Index count);
 
 }  // namespace redpoll::kernels::RP_ISA

@@ -5,13 +5,35 @@
 
 namespace redpoll::kernels::RP_ISA {
 
-/// Of the result at `place`, in `column`. Tiles apply the same stages to all their vectors at once.
-HWY_INLINE Vector finish(const Epilogue& epilogue, Vector x, Index place, Index column) {
-  if (epilogue.bias != nullptr) x = x + load(epilogue.bias + column);
-  if (epilogue.addend != nullptr) x = x + load(epilogue.addend + place);
-  if (epilogue.relu) x = relu(x);
-  if (epilogue.gate != nullptr) x = gate(x, load(epilogue.gate + place));
-  return x;
+/// Vector `i` lies at `at(operand, i)` and in `column(i)`. It goes stage by stage, so that each flag is
+/// tested once.
+template <int kCount, class At, class Column>
+HWY_INLINE void apply(const Epilogue& epilogue, Vector (&x)[kCount], At at, Column column) {
+  if (const float* bias = epilogue.bias) {
+    RP_UNROLL for (int i = 0; i < kCount; ++i) x[i] = x[i] + load(bias + column(i));
+  }
+  if (const float* addend = epilogue.addend) {
+    RP_UNROLL for (int i = 0; i < kCount; ++i) x[i] = x[i] + load(at(addend, i));
+  }
+  if (epilogue.relu) {
+    const Vector cap = splat(epilogue.cap != 0 ? epilogue.cap : kInfinity);
+    RP_UNROLL for (Vector& one : x) one = capped_relu(one, cap);
+  }
+  if (const float* by = epilogue.gate) {
+    // Nothing reaches NaN, not even infinity.
+    const Vector cap = splat(epilogue.cap != 0 ? epilogue.cap : __builtin_nanf(""));
+    RP_UNROLL for (int i = 0; i < kCount; ++i) x[i] = capped_gate(x[i], load(at(by, i)), cap);
+  }
+}
+
+/// Applies the epilogue to vectors of one column of a result with `columns`, and stores them.
+template <int kCount, class Place>
+HWY_INLINE void finish_column(const Epilogue& epilogue, Vector (&x)[kCount], float* to, Place place,
+                              Index column, Index columns) {
+  apply(
+      epilogue, x, [&](const float* operand, int i) RP_INLINE { return operand + place(i); },
+      [&](int /*i*/) RP_INLINE { return column; });
+  store_each(x, to, place, columns - column);
 }
 
 /// `torch.optim.SGD`, for one vector of weights.

@@ -8,23 +8,52 @@
 
 namespace redpoll::kernels::RP_ISA {
 
-constexpr float kLargestExponent = 88.72283F;  // log of the largest float
+/// Coefficients from the constant term up.
+template <class... Higher>
+HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
+  }
+}
 
 HWY_INLINE Vector clamped(Vector x, float low, float high) {
-  return hn::Min(hn::Max(x, splat(low)), splat(high));
+  return at_most(at_least(x, splat(low)), splat(high));
 }
 
-// For a function that overflows where exp does. Adding infinity to x keeps a NaN.
-HWY_INLINE Vector or_overflow(Vector x, Vector y) {
-  return hn::IfThenElse(x <= splat(kLargestExponent), y, x + splat(kInfinity));
-}
+/// exp(x) as `2 * half_power * (1 + rest)`, for x from -87.5 to 89. Half the power of two is taken because
+/// the whole of it overflows a little before exp does; at the lower end it is 0.
+struct Exponential {
+  HWY_INLINE explicit Exponential(Vector x) {
+    // Adding this rounds to a whole number, and leaves that plus 126, a float's exponent, in the lowest bits.
+    const Vector rounder = splat(0x1.8p23F + 126);
+    const Vector shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+    const Vector whole = shifted - rounder;
+    half_power = hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), shifted)));
+    // log(2) in two parts, of which the first multiplies exactly.
+    const Vector r =
+        hn::NegMulAdd(whole, splat(1.42860682e-6F), hn::NegMulAdd(whole, splat(0x1.62e4p-1F), x));
+    // A minimax fit for |r| <= log(2) / 2, with a relative error of 1.3e-8.
+    rest = hn::MulAdd(
+        r * r, polynomial(r, 0.499999982F, 0.166665436F, 0.0416671998F, 0.00836652225F, 0.00138825297F), r);
+  }
 
-HWY_INLINE Vector exp(Vector x) {
-  return or_overflow(x, hn::Exp(kTag, clamped(x, -105.0F, kLargestExponent)));
-}
+  HWY_INLINE Vector value() const { return hn::MulAdd(rest, splat(2), splat(2)) * half_power; }
+  /// Without cancelling near 0.
+  HWY_INLINE Vector half_of_one_less() const {
+    return hn::MulAdd(rest, half_power, half_power - splat(0.5F));
+  }
 
+  Vector half_power;
+  Vector rest;
+};
+
+HWY_INLINE Vector exp(Vector x) { return Exponential(clamped(x, -87.5F, 89)).value(); }
+/// The same where x is not above 0.
+HWY_INLINE Vector exp_of_negative(Vector x) { return Exponential(at_least(x, splat(-87.5F))).value(); }
 HWY_INLINE Vector expm1(Vector x) {
-  return or_overflow(x, hn::Expm1(kTag, clamped(x, -104.0F, kLargestExponent)));
+  return splat(2) * Exponential(clamped(x, -87.5F, 89)).half_of_one_less();
 }
 
 // For y = log(x), where x may be zero, negative, infinite or NaN.
@@ -37,19 +66,14 @@ HWY_INLINE Vector log(Vector x) { return with_log_edges(x, hn::Log(kTag, x)); }
 
 HWY_INLINE Vector log1p(Vector x) { return with_log_edges(x + splat(1), hn::Log1p(kTag, x)); }
 
-HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kTag, x)); }
+// Past 10 it is 1 in a float.
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = at_most(hn::Abs(x), splat(10));
+  const Vector half = Exponential(size + size).half_of_one_less();
+  return hn::CopySign(half / (half + splat(1)), x);
+}
 
 HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
-
-/// Coefficients from the constant term up.
-template <class... Higher>
-HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return splat(constant);
-  } else {
-    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
-  }
-}
 
 // Least-squares fits at Chebyshev nodes: erf(x) / x in x^2 below 1, and log(erfc(x)) in x - 1 from there to
 // 4, where erf is 1 in a float. The relative error is under 2e-7.
@@ -60,7 +84,24 @@ HWY_INLINE Vector erf(Vector x) {
   const Vector log_rest =
       polynomial(clamped(size, 1, 4) - splat(1), -1.849605511F, -2.638967434F, -8.431084134e-1F,
                  -4.155608832e-2F, 1.002853819e-2F, -1.991370868e-3F, 2.786345448e-4F, -1.958567299e-5F);
-  return hn::IfThenElse(size >= splat(1), hn::CopySign(splat(1) - hn::Exp(kTag, log_rest), x), near);
+  return hn::IfThenElse(size >= splat(1), hn::CopySign(splat(1) - Exponential(log_rest).value(), x), near);
 }
+
+/// The standard normal distribution at x.
+struct Normal {
+  HWY_INLINE explicit Normal(Vector x) : bell(exp_of_negative(x * x * splat(-0.5F))) {
+    // The tail over the bell, as a minimax fit in t. The tail's relative error is 4.2e-8 (1 + x^2).
+    const Vector t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.3125F), splat(1));
+    const Vector tail = bell * t *
+                        polynomial(t, 0.124785848F, 0.123135311F, 0.119913865F, 0.074078432F, 0.0504397084F,
+                                   0.0847338872F, -0.10560213F, 0.0285150992F);
+    below = hn::IfThenElse(x < zero(), tail, splat(1) - tail);
+  }
+
+  HWY_INLINE Vector density() const { return bell * splat(0.398942280F); }
+
+  Vector bell;
+  Vector below;
+};
 
 }  // namespace redpoll::kernels::RP_ISA

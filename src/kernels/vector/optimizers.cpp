@@ -3,12 +3,13 @@
 #include "kernels/vector/epilogue.h"
 
 namespace redpoll::kernels::RP_ISA {
+namespace {
 
 void sgd(const SgdStep& step, const float* gradient, float* weights, float* velocity, Index count) {
   const Descent descent(step);
   for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
     const Vector w = load(weights + i);
-    Vector direction = descent.decayed(load(gradient + i), w);
+    Vector direction = descent.decayed(gradient != nullptr ? load(gradient + i) : zero(), w);
     if (velocity != nullptr) {
       const Vector next = descent.accelerated(direction, load(velocity + i));
       lanes.store(next, velocity + i);
@@ -36,6 +37,17 @@ void adam(const AdamStep& step, const float* gradient, float* weights, float* fi
     const Vector spread = hn::Sqrt(square) / splat(s.root_correction) + splat(s.epsilon);
     lanes.store(hn::NegMulAdd(splat(s.step_size), mean / spread, w * splat(s.weight_scale)), weights + i);
   });
+}
+
+}  // namespace
+
+void step(const Stepper& stepper, const float* gradient, float* weights, Index count) {
+  const auto slot = [&](float* start) {
+    return start != nullptr ? start + (weights - stepper.weights) : nullptr;
+  };
+  if (stepper.sgd != nullptr) return sgd(*stepper.sgd, gradient, weights, slot(stepper.first), count);
+  adam(*stepper.adam, gradient, weights, slot(stepper.first), slot(stepper.second), slot(stepper.largest),
+       count);
 }
 
 }  // namespace redpoll::kernels::RP_ISA

@@ -1,8 +1,7 @@
-// The one microkernel: broadcast A, load B along its columns, and keep a tile of C in registers.
+// The main microkernel: broadcast A, load B along its columns, and keep a tile of C in registers.
 #include "kernels/vector/entry_points.h"
 #include "kernels/vector/epilogue.h"
-
-#define RP_UNROLL _Pragma("GCC unroll 32")
+#include "kernels/vector/rows.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {
@@ -14,16 +13,60 @@ namespace {
 constexpr int kMostRows[] = {8, 8, 8, 6};
 #elif HWY_TARGET == HWY_NEON
 constexpr int kMostRows[] = {8, 8, 6, 5};  // g++ 12 spills 6 x 4
+#elif HWY_TARGET == HWY_AVX2
+constexpr int kMostRows[] = {8, 6, 4};
 #else
-constexpr int kMostRows[] = {8, 6};
+constexpr int kMostRows[] = {4, 4};
 #endif
 constexpr int kMostVectors = sizeof(kMostRows) / sizeof(int);
 
 // If all of B is this small it stays in the first-level cache, whatever order the tiles come in.
 constexpr Index kResidentFloats = 6 * 1024;
+// Up to this depth, stepping weights waits for memory and not for arithmetic.
+constexpr Index kShallow = 64;
+// Rows that are finished together when C goes first. Every tile's height divides it, or nearly.
+constexpr Index kBandRows = 48;
 
-HWY_INLINE Index start_of(const Rows& rows, Index row) {
-  return rows.table != nullptr ? rows.table[row] : row * rows.stride;
+// Between tiles, asks for an even share of what is wanted next. The processor's own prefetcher does not
+// follow a panel from page to page, and left to that, a product with few rows runs at a quarter of memory's
+// speed.
+class Prefetcher {
+ public:
+  HWY_INLINE Prefetcher(const Ahead& ahead, Index tiles)
+      : ahead_(ahead),
+        lines_(ahead.rows > 0 ? ahead.rows * (ahead.floats + kLineFloats - 1) / kLineFloats / tiles + 1 : 0) {
+  }
+
+  HWY_INLINE void advance() {
+    if (ahead_.rows > 0) fetch();
+  }
+
+ private:
+  HWY_NOINLINE void fetch() {
+    Ahead rest = ahead_;
+    Index done = done_;
+    for (Index left = lines_; left > 0 && rest.rows > 0; --left) {
+      __builtin_prefetch(rest.start + done, 0, 2);
+      if ((done += kLineFloats) < rest.floats) continue;
+      done = 0;
+      rest.start += rest.stride;
+      --rest.rows;
+    }
+    ahead_ = rest;
+    done_ = done;
+  }
+
+  Ahead ahead_;
+  Index lines_;
+  Index done_ = 0;  // of the first row
+};
+
+// For steps that are too rare to be built into each size of tile.
+HWY_NOINLINE void step_rows(const Product& p, Index row, Index rows, Index column, const float* gradient,
+                            Index pitch) {
+  for (Index r = 0; r < rows; ++r)
+    step(*p.epilogue.stepper, gradient + r * pitch, p.c + start_of(p.c_rows, row + r) + column,
+         smaller(p.columns - column, pitch));
 }
 
 template <int kRows, int kVectors>
@@ -33,163 +76,163 @@ class Tile {
       : p_(product), row_(row), column_(column) {}
 
   HWY_INLINE void accumulate() {
+    starts_of(p_.a_rows, row_, starts_);
     const float* a[kRows];
-    RP_UNROLL for (int r = 0; r < kRows; ++r) a[r] = p_.a + start_of(p_.a_rows, row_ + r);
-    each([&](Vector& sum, int /*r*/, int /*v*/) RP_INLINE { sum = zero(); });
+    RP_UNROLL for (int r = 0; r < kRows; ++r) a[r] = as_base(p_.a + starts_[r]);
+    RP_UNROLL for (Vector& sum : sums_) sum = zero();
     const Index a_step = p_.a_step;
     const Index b_step = p_.b_step;
-    const Block* block = p_.blocks;
-    const Block* const last = block + p_.block_count;
-    do {
+    const Block* const last = p_.blocks + p_.block_count;
+    for (const Block* block = p_.blocks; block != last; ++block) {
       Index k = block->a;
       const float* b = p_.b + column_ + block->b;
       Index left = p_.depth;
       do {
         Vector across[kVectors];
         RP_UNROLL for (int v = 0; v < kVectors; ++v) across[v] = load(b + v * kLanes);
-        each([&](Vector& sum, int r, int v) RP_INLINE { sum = hn::MulAdd(splat(a[r][k]), across[v], sum); });
+        RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] =
+            hn::MulAdd(splat(a[i / kVectors][k]), across[i % kVectors], sums_[i]);
         k += a_step;
         b += b_step;
       } while (--left != 0);
-    } while (++block != last);
+    }
   }
 
-  // Stage by stage, so that each flag is tested once, and so that no load waits on a store to the row before.
   HWY_INLINE void finish() {
-    RP_UNROLL for (int r = 0; r < kRows; ++r) starts_[r] = start_of(p_.c_rows, row_ + r) + column_;
-    const Epilogue& epilogue = p_.epilogue;
-    if (const float* bias = epilogue.bias) {
-      each([&](Vector& sum, int /*r*/, int v) RP_INLINE { sum = sum + load(bias + column_ + v * kLanes); });
+    starts_of(p_.c_rows, row_, starts_);
+    const Index left = p_.columns - column_ - (kVectors - 1) * kLanes;
+    const bool is_whole = kLanes == 1 || left >= kLanes;
+    if (const Stepper* stepper = p_.epilogue.stepper) {
+      // Nesterov's form would need a second tile.
+      if (!is_whole || stepper->sgd == nullptr || stepper->sgd->nesterov) return step_apart();
+      descend(*stepper);
+    } else {
+      apply(
+          p_.epilogue, sums_, [&](const float* operand, int i) RP_INLINE { return at(operand, i); },
+          [&](int i) RP_INLINE { return column_ + i % kVectors * kLanes; });
     }
-    if (epilogue.addend != nullptr)
-      combine(epilogue.addend, [](Vector sum, Vector x) RP_INLINE { return sum + x; });
-    if (epilogue.relu) each([](Vector& sum, int /*r*/, int /*v*/) RP_INLINE { sum = relu(sum); });
-    if (epilogue.gate != nullptr)
-      combine(epilogue.gate, [](Vector sum, Vector by) RP_INLINE { return gate(sum, by); });
-    if (epilogue.sgd != nullptr) descend(*epilogue.sgd, epilogue.velocity);
-    store(p_.c);
+    float* c = as_base(p_.c);
+    Vector lasts[kRows];
+    RP_UNROLL for (int i = 0; i < kCount; ++i) {
+      if (i % kVectors + 1 < kVectors) Whole().store(sums_[i], at(c, i));
+      lasts[i / kVectors] = sums_[i];
+    }
+    store_each(
+        lasts, c + column_ + (kVectors - 1) * kLanes, [&](int r) RP_INLINE { return starts_[r]; }, left);
   }
 
  private:
-  template <class Visitor>
-  HWY_INLINE void each(Visitor visit) {
-    RP_UNROLL for (int r = 0; r < kRows; ++r) {
-      RP_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums_[r][v], r, v);
-    }
+  static constexpr int kCount = kRows * kVectors;
+
+  template <class T>
+  HWY_INLINE T* at(T* operand, int i) const {
+    return as_base(operand + column_ + i % kVectors * kLanes) + starts_[i / kVectors];
   }
 
-  template <class Operation>
-  HWY_INLINE void combine(const float* other, Operation operation) {
-    each([&](Vector& sum, int r, int v)
-             RP_INLINE { sum = operation(sum, load(other + starts_[r] + v * kLanes)); });
+  HWY_INLINE void step_apart() {
+    float gradient[kCount * kLanes];
+    RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(sums_[i], gradient + i * kLanes);
+    step_rows(p_, row_, kRows, column_, gradient, kVectors * kLanes);
   }
 
-  HWY_INLINE void store(float* to) {
-    each([&](Vector& sum, int r, int v) RP_INLINE {
-      if (v + 1 < kVectors) Whole().store(sum, to + starts_[r] + v * kLanes);
-    });
-    const Index last = (kVectors - 1) * kLanes;
-    const auto store_last = [&](auto lanes) RP_INLINE {
-      RP_UNROLL for (int r = 0; r < kRows; ++r) lanes.store(sums_[r][kVectors - 1], to + starts_[r] + last);
+  // Turns the gradient into the next weights, and asks for those of the next band.
+  HWY_INLINE void descend(const Stepper& stepper) {
+    const Descent descent(*stepper.sgd);
+    const auto fetch_next = [&](const float* slot) RP_INLINE {
+      RP_UNROLL for (int i = 0; i < kCount; ++i) {
+        if (i % kVectors * kLanes % kLineFloats == 0)
+          __builtin_prefetch(at(slot + kRows * p_.c_rows.stride, i), 1, 2);
+      }
     };
-    const Index left = p_.columns - column_ - last;
-    if (kLanes == 1 || left >= kLanes) {
-      store_last(Whole());
-    } else {
-      store_last(Part(left));
+    fetch_next(p_.c);
+    if (stepper.sgd->weight_decay != 0) {
+      RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] = descent.decayed(sums_[i], load(at(p_.c, i)));
     }
-  }
-
-  // Turns the gradient into the next weights. Nesterov's form would need a second tile, and is not fused.
-  HWY_INLINE void descend(const SgdStep& step, float* velocity) {
-    const Descent descent(step);
-    if (step.weight_decay != 0)
-      combine(p_.c, [&](Vector g, Vector w) RP_INLINE { return descent.decayed(g, w); });
-    if (velocity != nullptr) {
-      combine(velocity, [&](Vector g, Vector old) RP_INLINE { return descent.accelerated(g, old); });
-      store(velocity);
+    if (stepper.first != nullptr) {
+      float* velocity = stepper.first + (p_.c - stepper.weights);
+      fetch_next(velocity);
+      RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] =
+          descent.accelerated(sums_[i], load(at(velocity, i)));
+      RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(sums_[i], at(velocity, i));
     }
-    combine(p_.c, [&](Vector direction, Vector w) RP_INLINE { return descent.stepped(w, direction); });
+    RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] = descent.stepped(load(at(p_.c, i)), sums_[i]);
   }
 
   const Product& p_;
   Index row_;
   Index column_;
-  Index starts_[kRows];
-  Vector sums_[kRows][kVectors];
+  Index starts_[kRows];  // in A, and then in C
+  Vector sums_[kCount];
 };
 
+// A call for each tile leaves all registers to it, and is cheaper than what g++ would keep across tiles.
 template <int kRows, int kVectors>
-HWY_NOINLINE void run_tiles(const Product& shared, Index row, Index tiles, Index column) {
-  const Product product = shared;  // a copy that no store to C can alias
-  for (; tiles > 0; --tiles, row += kRows) {
-    Tile<kRows, kVectors> tile(product, row, column);
-    tile.accumulate();
-    tile.finish();
-  }
+HWY_NOINLINE void run_tile(const Product& __restrict product, Index row, Index column) {
+  Tile<kRows, kVectors> tile(product, row, column);
+  tile.accumulate();
+  tile.finish();
 }
 
-// `count` pieces of `size` from `start`.
-struct Pieces {
-  Index start;
-  Index size;
-  Index count;
-};
-
-template <int kRows = 1, int kVectors = 1>
-HWY_INLINE void run_tiles_of(const Product& product, const Pieces& rows, Index column, Index vectors) {
-  if constexpr (kVectors < kMostVectors) {
-    if (vectors > kVectors) return run_tiles_of<1, kVectors + 1>(product, rows, column, vectors);
-  }
-  if constexpr (kRows < kMostRows[kVectors - 1]) {
-    if (rows.size > kRows) return run_tiles_of<kRows + 1, kVectors>(product, rows, column, kVectors);
-  }
-  run_tiles<kRows, kVectors>(product, rows.start, rows.count, column);
-}
-
-// Cuts `total` into the fewest pieces of at most `most`, as evenly as can be: 10 rows go as 5 + 5, since the
-// tile of 4 in 6 + 4 would starve the multipliers.
-struct EvenCut {
-  Pieces runs[2];
-
-  HWY_INLINE EvenCut(Index total, Index most) {
-    const Index count = (total + most - 1) / most;
-    const Index size = total / count;
-    const Index larger = total % count;
-    runs[0] = {0, size + 1, larger};
-    runs[1] = {larger * (size + 1), size, count - larger};
-  }
-
-  template <class Visitor>
-  HWY_INLINE void for_each(Visitor visit) const {
-    for (const Pieces& run : runs) {
-      for (Index i = 0; i < run.count; ++i) visit(run.start + i * run.size, run.size);
-    }
-  }
-};
-
-HWY_NOINLINE void run_panel(const Product& product, const Pieces& rows, Index first_vector, Index vectors) {
-  if (rows.count > 0) run_tiles_of(product, rows, first_vector * kLanes, vectors);
+// Band by band; `panels` counts vectors.
+HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows, Pieces panels,
+                             Prefetcher& prefetcher) {
+  EvenCut::at_most(kMostRows[panels.size - 1], first_row, rows)
+      .for_each_run([&](const Pieces bands) RP_INLINE {
+        void (*tile)(const Product&, Index, Index) = nullptr;
+        with_group_of<kMostVectors>(panels.size, [&]<class Width>(Width) RP_INLINE {
+          with_group_of<kMostRows[Width::kSize - 1]>(bands.size, [&]<class Height>(Height) RP_INLINE {
+            tile = run_tile<Height::kSize, Width::kSize>;
+          });
+        });
+        for (Index band = 0, row = bands.start; band < bands.count; ++band, row += bands.size) {
+          for (Index panel = 0; panel < panels.count; ++panel) {
+            prefetcher.advance();
+            tile(product, row, (panels.start + panel * panels.size) * kLanes);
+          }
+        }
+      });
 }
 
 }  // namespace
 
 void product(const Product& product) {
-  const EvenCut panels((product.columns + kLanes - 1) / kLanes, kMostVectors);
-  const Index widest = panels.runs[panels.runs[0].count > 0 ? 0 : 1].size;
-  const EvenCut bands(product.rows, kMostRows[widest - 1]);
-  const bool has_panels = panels.runs[0].count + panels.runs[1].count > 1;
-  if (has_panels && product.block_count * product.depth * product.columns <= kResidentFloats) {
-    // Band by band, so that C streams through in address order.
-    bands.for_each([&](Index row, Index rows) {
-      panels.for_each([&](Index first, Index vectors) {
-        run_panel(product, {row, rows, 1}, first, vectors);
-      });
-    });
+  const Index vectors = (product.columns + kLanes - 1) / kLanes;
+  const Index bands = (product.rows + kMostRows[kPanelVectors - 1] - 1) / kMostRows[kPanelVectors - 1];
+  Prefetcher prefetcher(product.ahead, bands * (vectors > kPanelVectors ? vectors / kPanelVectors : 1));
+  if (vectors <= kMostVectors) return run_panels(product, 0, product.rows, {0, vectors, 1}, prefetcher);
+  // Where a wider tile exists, it takes what is left over.
+  const Index rounding = kMostVectors > kPanelVectors ? 0 : kPanelVectors - 1;
+  const EvenCut panels(0, vectors, (vectors + rounding) / kPanelVectors);
+  const Index depth = product.block_count * product.depth;
+  if (depth * product.columns <= kResidentFloats ||
+      (product.epilogue.stepper != nullptr && depth <= kShallow)) {
+    // C streams through in address order.
+    for (Index row = 0, rows = 0; row < product.rows; row += rows) {
+      rows = product.rows - row < 2 * kBandRows ? product.rows - row : kBandRows;
+      panels.for_each_run([&](const Pieces& run) { run_panels(product, row, rows, run, prefetcher); });
+    }
   } else {
-    panels.for_each([&](Index first, Index vectors) {
-      for (const Pieces& rows : bands.runs) run_panel(product, rows, first, vectors);
+    panels.for_each_run([&](const Pieces& run) {
+      for (Index i = 0; i < run.count; ++i)
+        run_panels(product, 0, product.rows, {run.start + i * run.size, run.size, 1}, prefetcher);
     });
+  }
+}
+
+void finish(const Epilogue& epilogue, float* c, Index rows, Index columns, Index row_stride) {
+  const Epilogue own = epilogue;  // no store can alias it, so its flags stay in registers
+  if (own.bias == nullptr && own.addend == nullptr && !own.relu && own.gate == nullptr) return;
+  if (own.bias == nullptr && row_stride == columns) {
+    columns *= rows;
+    rows = 1;
+  }
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; column += kLanes) {
+      const Index place = row * row_stride + column;
+      Vector x[] = {load(c + place)};
+      finish_column(
+          own, x, c, [&](int /*i*/) RP_INLINE { return place; }, column, columns);
+    }
   }
 }
 
@@ -198,11 +241,11 @@ double spin_multiply_add(Index turns) {
   volatile float opaque = 0.5F;
   const Vector factor = splat(opaque);
   Vector chains[kChains];
-  for (Vector& chain : chains) chain = splat(opaque);
+  RP_UNROLL for (Vector& chain : chains) chain = splat(opaque);
   for (Index turn = 0; turn < turns; ++turn) {
     RP_UNROLL for (Vector& chain : chains) chain = hn::MulAdd(chain, factor, factor);
   }
-  for (const Vector& chain : chains) opaque = sum_of_lanes(chain);
+  RP_UNROLL for (const Vector& chain : chains) opaque = sum_of_lanes(chain);
   return 2.0 * kChains * kLanes * static_cast<double>(turns);
 }
 

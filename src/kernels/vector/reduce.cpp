@@ -1,12 +1,20 @@
-// Sums, maxima and softmax.
-#include "kernels/vector/columns.h"
+// Sums and maxima.
 #include "kernels/vector/entry_points.h"
-#include "kernels/vector/math.h"
+#include "kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {
 
-// In every lane.
+struct Adding {
+  static HWY_INLINE Vector identity() { return zero(); }
+  static HWY_INLINE Vector combine(Vector a, Vector b) { return a + b; }
+};
+
+struct Maximizing {
+  static HWY_INLINE Vector identity() { return splat(-kInfinity); }
+  static HWY_INLINE Vector combine(Vector a, Vector b) { return maximum(a, b); }
+};
+
 HWY_INLINE Vector maximum_of(const float* x, Index count) {
   Vector best = splat(-kInfinity);
   for_each_vector(
@@ -14,11 +22,42 @@ HWY_INLINE Vector maximum_of(const float* x, Index count) {
   return hn::AllFalse(kTag, hn::IsNaN(best)) ? hn::MaxOfLanes(kTag, best) : splat(__builtin_nanf(""));
 }
 
-// Writes exp(x - top), and returns its sum in every lane.
-HWY_INLINE Vector exponentiate(const float* x, Vector top, Index count, float* out) {
-  for_each_vector(count,
-                  [&](Index i, auto lanes) RP_INLINE { lanes.store(exp(load(x + i) - top), out + i); });
-  return splat(sum_over(count, [&](Index i) RP_INLINE { return load(out + i); }));
+template <class Combining>
+HWY_NOINLINE void reduce_columns(const float* x, Index rows, Index columns, Index stride, float* out) {
+  // A block of rows is swept across before the next. Its partial result keeps rounding errors small; but far
+  // apart, many rows would fall on the same few sets of the cache.
+  const Index block_rows = stride <= 64 ? 64 : 16;
+  constexpr Index kChains = 4;  // independent, to hide latency
+  for (Index first = 0; first < rows; first += block_rows) {
+    const Index end = smaller(first + block_rows, rows);
+    for (Index column = 0; column < columns; column += kLanes) {
+      Vector chains[kChains];
+      RP_UNROLL for (Vector& chain : chains) chain = Combining::identity();
+      const float* at = x + first * stride + column;
+      Index row = first;
+      for (; row + kChains <= end; row += kChains, at += kChains * stride) {
+        RP_UNROLL for (Index i = 0; i < kChains; ++i) chains[i] =
+            Combining::combine(chains[i], load(at + i * stride));
+      }
+      for (; row < end; ++row, at += stride) chains[0] = Combining::combine(chains[0], load(at));
+      const Vector block = Combining::combine(Combining::combine(chains[0], chains[1]),
+                                              Combining::combine(chains[2], chains[3]));
+      const Vector total[] = {Combining::combine(load(out + column), block)};
+      store_each(
+          total, out, [&](int /*i*/) RP_INLINE { return column; }, columns - column);
+    }
+  }
+}
+
+// Few columns would waste lanes, so `kLanes` rows at a time are read as one.
+constexpr Index kMostFoldedColumns = 32;
+
+void sum_folded_columns(const float* x, Index rows, Index columns, float* out) {
+  const Index width = columns * kLanes;
+  float folded[(kMostFoldedColumns + 1) * kLanes] = {};
+  reduce_columns<Adding>(x, rows / kLanes, width, width, folded);
+  reduce_columns<Adding>(folded, kLanes, columns, columns, out);
+  reduce_columns<Adding>(x + rows / kLanes * width, rows % kLanes, columns, columns, out);
 }
 
 }  // namespace
@@ -34,42 +73,13 @@ void reduce_each_row(Reduction kind, const float* x, const Matrix& layout, float
 }
 
 void reduce_each_column(Reduction kind, const float* x, const Matrix& layout, float* out) {
-  const Index stride = layout.strides.row;
-  const auto element = [&](Index row, Index column) RP_INLINE { return load(x + row * stride + column); };
-  if (kind == Reduction::kSum) {
-    reduce_columns<Adding>(layout.rows, layout.columns, out, element);
-  } else {
-    reduce_columns<Maximizing>(layout.rows, layout.columns, out, element);
-  }
-}
-
-void softmax(const float* x, Index rows, Index columns, bool take_log, float* y) {
-  for (Index row = 0; row < rows; ++row, x += columns, y += columns) {
-    const Vector top = maximum_of(x, columns);
-    const Vector total = exponentiate(x, top, columns, y);
-    if (take_log) {
-      const Vector log_total = log(total);
-      for_each_vector(
-          columns, [&](Index i, auto lanes) RP_INLINE { lanes.store(load(x + i) - top - log_total, y + i); });
-    } else {
-      const Vector share = splat(1) / total;
-      for_each_vector(columns,
-                      [&](Index i, auto lanes) RP_INLINE { lanes.store(load(y + i) * share, y + i); });
-    }
-  }
-}
-
-void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
-                    float* derivative) {
-  for (Index row = 0; row < rows; ++row, x += columns, derivative += columns) {
-    const Vector top = maximum_of(x, columns);
-    const Vector total = exponentiate(x, top, columns, derivative);
-    const Vector share = splat(-1) / total;
-    for_each_vector(columns, [&](Index i, auto lanes)
-                                 RP_INLINE { lanes.store(load(derivative + i) * share, derivative + i); });
-    derivative[labels[row]] += 1;
-    picked[row] = hn::GetLane(splat(x[labels[row]]) - top - log(total));
-  }
+  const Index columns = layout.columns;
+  if (kind != Reduction::kSum)
+    return reduce_columns<Maximizing>(x, layout.rows, columns, layout.strides.row, out);
+  const bool is_narrow =
+      columns % kLanes != 0 && columns <= kMostFoldedColumns && layout.strides.row == columns;
+  if (is_narrow && layout.rows >= 16 * kLanes) return sum_folded_columns(x, layout.rows, columns, out);
+  reduce_columns<Adding>(x, layout.rows, columns, layout.strides.row, out);
 }
 
 }  // namespace redpoll::kernels::RP_ISA

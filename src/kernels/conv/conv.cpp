@@ -1,0 +1,85 @@
+#include "kernels/conv/methods.h"
+
+namespace redpoll::kernels {
+namespace {
+
+// From this depth, one tap pays for loading and storing its tile, and packing a tap's filter pays as well.
+constexpr Index kDeepTap = 128;
+// From this many channels, one tap fills a few tiles of the filter gradient.
+constexpr Index kTallTap = 16;
+// The most entries in the tables of all patches' filter rows.
+constexpr double kMostPatchRows = 1 << 20;
+// A tile one vector wide loads more than it multiplies.
+constexpr double kNarrowTileCost = 1.15;
+// Loading and storing a tile where its rows overlap others costs as much as this much depth.
+constexpr double kSpreadDepth = 14;
+
+// Starting a product, and filling out its last tile.
+constexpr double kPatchCost = 600;
+
+// In vector multiply-adds, for each row and each step of the depth.
+double row_cost(const Loops& loops, Index columns) {
+  return columns <= loops.lanes ? kNarrowTileCost : static_cast<double>(pieces_of(columns, loops.lanes));
+}
+
+// How often any row of any tile is visited, for each image.
+double visits(const ConvShape& shape) {
+  return static_cast<double>(shape.output().pixels()) *
+         static_cast<double>(shape.window.height.kernel * shape.groups);
+}
+
+double patch_count(const Window& window, Direction direction) {
+  const auto count = [&](const Slide& slide) {
+    return static_cast<double>(stretches_of(slide, direction, Cut::kByTarget).size());
+  };
+  return count(window.height) * count(window.width);
+}
+
+double gather_cost(const Loops& loops, const Gathering& shape) {
+  const double patches = patch_count(shape.window, shape.direction) * static_cast<double>(shape.groups) /
+                         static_cast<double>(std::min<Index>(shape.images, 8));
+  return visits(shape) * static_cast<double>(shape.window.width.kernel * shape.depth()) *
+             row_cost(loops, shape.columns()) +
+         kPatchCost * patches;
+}
+
+double spread_cost(const Loops& loops, const ConvShape& shape) {
+  const Slide& down = shape.window.height;
+  const double depth = static_cast<double>(shape.features) +
+                       kSpreadDepth * static_cast<double>(down.stride) / static_cast<double>(down.kernel);
+  return visits(shape) * depth * row_cost(loops, shape.window.width.kernel * shape.channels);
+}
+
+Method filter_gradient(const Loops& loops, const ConvShape& shape) {
+  const double patches = patch_count(shape.window, Direction::kForwards);
+  const bool by_patch =
+      shape.group_channels() < kTallTap &&
+      patches * static_cast<double>(shape.taps() * shape.group_channels()) <= kMostPatchRows;
+  return by_patch ? filter_gradient_by_patch(loops, shape) : filter_gradient_by_tap(loops, shape);
+}
+
+}  // namespace
+
+Index ConvShape::cost() const {
+  return images *
+         (input().floats() + output().pixels() * (filter_floats() / kMultiplyAddsPerMove + features));
+}
+
+std::unique_ptr<Convolution> Convolution::create(const Loops& loops, ConvPass pass, const ConvShape& shape,
+                                                 bool steps) {
+  if (steps) return filter_gradient_by_tap(loops, shape);
+  if (shape.is_depthwise()) return depthwise(loops, pass, shape);
+  const Gathering gathering(shape, pass);
+  const double by_channels = gather_cost(loops, gathering);
+  const double by_pixels = planar_cost(loops, pass, shape);
+  if (gathering.is_backwards() && shape.has_runs() &&
+      spread_cost(loops, shape) < std::min(by_channels, by_pixels))
+    return spread_runs(loops, shape);
+  if (by_pixels < by_channels) return planar(loops, pass, shape);
+  if (pass == ConvPass::kFilterGradient) return filter_gradient(loops, shape);
+  // The second test bounds the tables, which hold each pixel once for each tap.
+  const bool by_tap = gathering.depth() >= kDeepTap && gathering.depth() >= shape.taps();
+  return by_tap ? gather_by_tap(loops, gathering) : gather_by_pixel(loops, gathering);
+}
+
+}  // namespace redpoll::kernels

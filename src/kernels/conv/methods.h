@@ -1,0 +1,49 @@
+// The methods of convolution. conv.cpp chooses among them.
+#pragma once
+
+#include "kernels/conv/conv.h"
+
+namespace redpoll::kernels {
+
+using Method = std::unique_ptr<Convolution>;
+
+/// The forward pass or the image gradient, as one that makes each pixel of a target from a source.
+struct Gathering : ConvShape {
+  Gathering(const ConvShape& shape, ConvPass pass)
+      : ConvShape(shape),
+        direction(pass == ConvPass::kImageGradient ? Direction::kBackwards : Direction::kForwards) {}
+
+  bool is_backwards() const { return direction == Direction::kBackwards; }
+  Picture source() const { return is_backwards() ? output() : input(); }
+  Picture target() const { return is_backwards() ? input() : output(); }
+  /// Of one group.
+  Index depth() const { return source().channels / groups; }
+  Index columns() const { return target().channels / groups; }
+  /// The filter's strides along those two, and from one group to the next.
+  Strided filter_strides() const { return is_backwards() ? Strided{1, features} : Strided{features, 1}; }
+  Patches patches(Cut cut) const { return {window, direction, cut, images, source(), target()}; }
+
+  Direction direction;
+};
+
+/// Vectors along the target's channels; each pixel is summed over all its taps in registers.
+Method gather_by_pixel(const Loops& loops, const Gathering& shape);
+/// The same vectors; each tap is one matrix product, which is added to the target.
+Method gather_by_tap(const Loops& loops, const Gathering& shape);
+/// The image gradient with vectors along a filter row, for few channels. It needs `has_runs()`.
+Method spread_runs(const Loops& loops, const ConvShape& shape);
+
+/// The filter gradient with vectors along the features: the rows of a tile are the channels of one tap, or
+/// else all that the pixels of a patch see.
+Method filter_gradient_by_tap(const Loops& loops, const ConvShape& shape);
+Method filter_gradient_by_patch(const Loops& loops, const ConvShape& shape);
+
+/// Vectors along the channels, each with its own filter.
+Method depthwise(const Loops& loops, ConvPass pass, const ConvShape& shape);
+
+/// Vectors along the pixels, for few features. The image gradient needs strides of 1.
+Method planar(const Loops& loops, ConvPass pass, const ConvShape& shape);
+/// In vector multiply-adds for each image; infinite where the method does not apply.
+double planar_cost(const Loops& loops, ConvPass pass, const ConvShape& shape);
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,133 @@
+#include "kernels/conv/patches.h"
+
+#include <numeric>
+
+namespace redpoll::kernels {
+namespace {
+
+// A chunk's source and target together stay in half of a small second-level cache.
+constexpr Index kChunkFloats = 64 * 1024;
+// But a product wants enough rows to use each load of a large filter many times over; and far more than that
+// would only lengthen the tables.
+constexpr Index kLeastChunkPixels = 256;
+constexpr Index kMostChunkPixels = 2048;
+
+Index floor_divide(Index a, Index b) { return (a >= 0 ? a : a - b + 1) / b; }
+
+// Those of `count` turns at which `start + turn * step` is from 0 to below `size`.
+Range turns_inside(Index start, Index step, Index count, Index size) {
+  if (step < 0) return turns_inside(size - 1 - start, -step, count, size);
+  const Range turns =
+      Range{-floor_divide(start, step), floor_divide(size - 1 - start, step) + 1}.within({0, count});
+  return turns.empty() ? Range{} : turns;
+}
+
+Stretch part_of(Stretch whole, Range positions, Range taps) {
+  whole.count = positions.size();
+  whole.target += positions.first * whole.target_step;
+  whole.source += positions.first * whole.source_step + taps.first * whole.source_shift;
+  whole.taps = taps.size();
+  whole.first_tap += taps.first * whole.tap_step;
+  if (taps.empty() || positions.empty()) whole.source = whole.source_step = 0;
+  return whole;
+}
+
+// Leaves out the taps that fall outside the source.
+void cut_by_target(const Stretch& whole, Index source_size, std::vector<Stretch>& out) {
+  const auto taps_at = [&](Index n) {
+    return turns_inside(whole.source + n * whole.source_step, whole.source_shift, whole.taps, source_size);
+  };
+  for (Index first = 0, end = 0; first < whole.count; first = end) {
+    const Range taps = taps_at(first);
+    while (end < whole.count && taps_at(end).first == taps.first && taps_at(end).end == taps.end) ++end;
+    out.push_back(part_of(whole, {first, end}, taps));
+  }
+}
+
+// With a stride, the inputs fall into phases, each of which is seen through its own taps.
+Stretch phase_of(const Slide& slide, Index phase) {
+  const Index common = std::gcd(slide.stride, slide.dilation);
+  Stretch whole{.count = pieces_of(slide.input - phase, slide.stride),
+                .target = phase,
+                .target_step = slide.stride,
+                .source_shift = -slide.dilation / common,
+                .tap_step = slide.stride / common};
+  for (Index tap = 0; tap < std::min(slide.kernel, whole.tap_step); ++tap) {
+    const Index reach = phase + slide.padding - tap * slide.dilation;
+    if (reach % slide.stride != 0) continue;
+    whole.source = reach / slide.stride;
+    whole.first_tap = tap;
+    whole.taps = pieces_of(slide.kernel - tap, whole.tap_step);
+  }
+  return whole;
+}
+
+}  // namespace
+
+std::vector<Stretch> stretches_of(const Slide& slide, Direction direction, Cut cut) {
+  const Stretch forwards{.count = slide.output,
+                         .source = -slide.padding,
+                         .source_step = slide.stride,
+                         .source_shift = slide.dilation,
+                         .taps = slide.kernel};
+  std::vector<Stretch> stretches;
+  if (cut == Cut::kByTap) {
+    for (Index tap = 0; tap < slide.kernel; ++tap) {
+      const Range outputs =
+          turns_inside(tap * slide.dilation - slide.padding, slide.stride, slide.output, slide.input);
+      Stretch& one = stretches.emplace_back(part_of(forwards, outputs, {tap, tap + 1}));
+      if (direction == Direction::kForwards) continue;
+      std::swap(one.source, one.target);
+      std::swap(one.source_step, one.target_step);
+    }
+  } else if (direction == Direction::kForwards) {
+    cut_by_target(forwards, slide.input, stretches);
+  } else {
+    for (Index phase = 0; phase < std::min(slide.stride, slide.input); ++phase)
+      cut_by_target(phase_of(slide, phase), slide.output, stretches);
+  }
+  return stretches;
+}
+
+Grid Patch::taps(const Window& window, const Picture& source, Index tap_floats) const {
+  // A lone tap's steps mean nothing, and could overflow.
+  const auto walk = [](const Stretch& stretch, Index in_source, Index in_filter) {
+    return stretch.taps > 1
+               ? Walk{stretch.taps, stretch.source_shift * in_source, stretch.tap_step * in_filter}
+               : Walk{stretch.taps, 0, 0};
+  };
+  return {walk(down, source.offset(1, 0), window.width.kernel * tap_floats),
+          walk(across, source.channels, tap_floats)};
+}
+
+Patches::Patches(const Window& window, Direction direction, Cut cut, Index images, const Picture& source,
+                 const Picture& target)
+    : source_floats_(source.floats()), target_floats_(target.floats()) {
+  const Index fitting =
+      std::min(kChunkFloats / (source_floats_ + target_floats_), kMostChunkPixels / target.pixels());
+  chunk_ = even_piece(images, std::max({fitting, kLeastChunkPixels / target.pixels(), Index{1}}));
+  size_t pixels = 0;
+  for_each_patch(window, direction, cut, [&](Patch patch) {
+    patch.start = pixels;
+    pixels += static_cast<size_t>(chunk_ * patch.pixels());
+    if (patch.pixels() > 0) patches_.push_back(patch);
+  });
+  sources_.reserve(pixels);
+  targets_.reserve(pixels);
+  for (const auto& [down, across, start] : patches_) {
+    for (Index image = 0; image < chunk_; ++image) {
+      for (Index row = 0; row < down.count; ++row) {
+        const Index from =
+            image * source_floats_ + source.offset(down.source + row * down.source_step, across.source);
+        const Index to =
+            image * target_floats_ + target.offset(down.target + row * down.target_step, across.target);
+        for (Index column = 0; column < across.count; ++column) {
+          sources_.push_back(static_cast<int32_t>(from + column * across.source_step * source.channels));
+          targets_.push_back(static_cast<int32_t>(to + column * across.target_step * target.channels));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,122 @@
+// Softmax, alone and within cross-entropy and attention. Each stage goes over a block of rows before the
+// next, since within one short row every stage would wait for the last.
+#include "kernels/vector/entry_points.h"
+#include "kernels/vector/math.h"
+
+namespace redpoll::kernels::RP_ISA {
+namespace {
+
+constexpr Index kBlockFloats = 2048;  // well within the first-level cache
+
+// Calls `visit(first, end)` for each block of rows.
+template <class Visitor>
+HWY_INLINE void for_each_block(Index rows, Index columns, Visitor visit) {
+  const Index block = kBlockFloats / columns + 1;
+  for (Index first = 0; first < rows; first += block) visit(first, smaller(first + block, rows));
+}
+
+template <class Formula>
+HWY_INLINE void write(float* out, Index count, Formula formula) {
+  for_each_vector(count, [&](Index i, auto lanes) RP_INLINE { lanes.store(formula(i), out + i); });
+}
+
+// Writes the scores less their maximum. That may miss a NaN, which reaches the sum all the same.
+template <class Score>
+HWY_INLINE void lower_to_zero(float* out, Index count, Score score) {
+  Vector top = splat(-kInfinity);
+  for_each_vector(count,
+                  [&](Index i, auto lanes) RP_INLINE { top = hn::Max(lanes.or_else(score(i), top), top); });
+  top = hn::MaxOfLanes(kTag, top);
+  write(out, count, [&](Index i) RP_INLINE { return score(i) - top; });
+}
+
+HWY_NOINLINE void lower_rows(const float* x, Index rows, Index columns, float* y) {
+  for (Index row = 0; row < rows; ++row, x += columns, y += columns)
+    lower_to_zero(y, columns, [&](Index i) RP_INLINE { return load(x + i); });
+}
+
+HWY_NOINLINE void exponentiate(float* x, Index count) {
+  write(x, count, [&](Index i) RP_INLINE { return exp_of_negative(load(x + i)); });
+}
+
+// Scales a row so that it sums to `total`, and returns its sum before.
+HWY_INLINE float scale_to(float total, float* x, Index count) {
+  const float sum = sum_over(count, [&](Index i) RP_INLINE { return load(x + i); });
+  const Vector share = splat(total / sum);
+  write(x, count, [&](Index i) RP_INLINE { return load(x + i) * share; });
+  return sum;
+}
+
+HWY_NOINLINE void to_probabilities(float* lowered, Index rows, Index columns) {
+  exponentiate(lowered, rows * columns);
+  for (Index row = 0; row < rows; ++row) scale_to(1, lowered + row * columns, columns);
+}
+
+HWY_INLINE Vector read(const Overlay& overlay, Index row, Index column, float absent) {
+  if (overlay.data == nullptr) return splat(absent);
+  const float* start = overlay.data + row * overlay.strides.row;
+  return overlay.strides.column != 0 ? load(start + column) : splat(*start);
+}
+
+HWY_NOINLINE void keep_some(const Weighing& weighing, const float* x, float* out) {
+  const Weighing w = weighing;
+  for (Index row = 0; row < w.rows; ++row, x += w.columns, out += w.columns)
+    write(out, w.columns, [&](Index i) RP_INLINE { return load(x + i) * read(w.keep, row, i, 1); });
+}
+
+}  // namespace
+
+void softmax(const float* x, Index rows, Index columns, bool take_log, float* y) {
+  for_each_block(rows, columns, [&](Index first, Index end) {
+    lower_rows(x + first * columns, end - first, columns, y + first * columns);
+    if (!take_log) return to_probabilities(y + first * columns, end - first, columns);
+    for (float* row = y + first * columns; row < y + end * columns; row += columns) {
+      const Vector log_total =
+          log(splat(sum_over(columns, [&](Index i) RP_INLINE { return exp_of_negative(load(row + i)); })));
+      write(row, columns, [&](Index i) RP_INLINE { return load(row + i) - log_total; });
+    }
+  });
+}
+
+void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
+                    float* derivative) {
+  for_each_block(rows, columns, [&](Index first, Index end) {
+    lower_rows(x + first * columns, end - first, columns, derivative + first * columns);
+    for (Index row = first; row < end; ++row) picked[row] = derivative[row * columns + labels[row]];
+    exponentiate(derivative + first * columns, (end - first) * columns);
+    for (Index row = first; row < end; ++row)
+      picked[row] -= hn::GetLane(log(splat(scale_to(-1, derivative + row * columns, columns))));
+    for (Index row = first; row < end; ++row) derivative[row * columns + labels[row]] += 1;
+  });
+}
+
+void weigh(const Weighing& weighing, float* scores) {
+  const Weighing w = weighing;  // a copy that no store can alias
+  for_each_block(w.rows, w.columns, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) {
+      float* x = scores + row * w.columns;
+      lower_to_zero(x, w.columns, [&](Index i) RP_INLINE {
+        return hn::MulAdd(load(x + i), splat(w.scale), read(w.bias, row, i, 0));
+      });
+    }
+    to_probabilities(scores + first * w.columns, end - first, w.columns);
+  });
+  if (w.keep.data != nullptr) keep_some(w, scores, w.kept);
+}
+
+void weigh_gradient(const Weighing& weighing, const float* probabilities, float* gradient) {
+  const Weighing w = weighing;
+  if (w.keep.data != nullptr) {
+    keep_some(w, probabilities, w.kept);
+    keep_some(w, gradient, gradient);
+  }
+  for (Index row = 0; row < w.rows; ++row, probabilities += w.columns, gradient += w.columns) {
+    const Vector expected = splat(
+        sum_over(w.columns, [&](Index i) RP_INLINE { return load(gradient + i) * load(probabilities + i); }));
+    write(gradient, w.columns, [&](Index i) RP_INLINE {
+      return load(probabilities + i) * (load(gradient + i) - expected) * splat(w.scale);
+    });
+  }
+}
+
+}  // namespace redpoll::kernels::RP_ISA
