@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ MOMENTUM = 0.9
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """A zoo case's network and a batch for it. Engines train copies, so that all start alike."""
+    """A case's network and a batch for it. Engines train copies, so that all start alike."""
 
     net: nn.Module
     inputs: Tensor
@@ -33,6 +34,7 @@ class Setting:
     name: str
     train: Callable[[int], float]  # takes that many steps, and gives the last one's loss
     weights: Callable[[], Mapping[str, Any]]
+    clock: Callable[[], float] = time.process_time
 
 
 def repeated(step: Callable[..., Any], *arguments: object) -> Callable[[int], float]:
@@ -49,15 +51,27 @@ def without_prefix(weights: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix("net."): value for name, value in weights.items()}
 
 
-def on_redpoll(model: redpoll.Model, work: Workload) -> Setting:
-    trainer = redpoll.Trainer(model, redpoll.SGD(lr=LEARNING_RATE, momentum=MOMENTUM), threads=1)
+def on_redpoll(model: redpoll.Model, work: Workload, threads: int = 1) -> Setting:
+    trainer = redpoll.Trainer(model, redpoll.SGD(lr=LEARNING_RATE, momentum=MOMENTUM), threads=threads)
     train = repeated(trainer.step, work.inputs, work.labels)
-    return Setting(redpoll.active_instruction_set(), train, lambda: without_prefix(trainer.state_dict()))
+    clock = time.process_time if threads == 1 else time.perf_counter
+    return Setting(
+        redpoll.active_instruction_set(), train, lambda: without_prefix(trainer.state_dict()), clock
+    )
+
+
+@functools.lru_cache(maxsize=2)
+def exported(work: Workload) -> redpoll.Model:
+    # The benchmark compares the numbers itself.
+    return redpoll.export(work.net, (work.inputs,), loss="cross_entropy", check=False)
 
 
 def redpoll_exported(work: Workload) -> Iterator[Setting]:
-    # The benchmark compares the numbers itself.
-    yield on_redpoll(redpoll.export(work.net, (work.inputs,), loss="cross_entropy", check=False), work)
+    yield on_redpoll(exported(work), work)
+
+
+def redpoll_two_threads(work: Workload) -> Iterator[Setting]:
+    yield on_redpoll(exported(work), work, threads=2)
 
 
 def redpoll_stock_pte(work: Workload) -> Iterator[Setting]:
@@ -70,16 +84,26 @@ def pytorch_eager(work: Workload) -> Iterator[Setting]:
         yield on_pytorch(work, channels_last, onednn)
 
 
-def on_pytorch(work: Workload, channels_last: bool, onednn: bool) -> Setting:
+def pytorch_compiled(work: Workload) -> Iterator[Setting]:
+    torch.compiler.reset()
+    yield on_pytorch(work, channels_last=work.inputs.dim() == 4, onednn=True, compiled=True)
+
+
+def on_pytorch(work: Workload, channels_last: bool, onednn: bool, compiled: bool = False) -> Setting:
     net: Any = copy.deepcopy(work.net)
     inputs, labels = work.inputs, work.labels
     if channels_last:
         net, inputs = net.to(memory_format=torch.channels_last), inputs.to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(net.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM, fused=True)
 
+    def plain_loss(x: Tensor, y: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(net(x), y)
+
+    loss_of = torch.compile(plain_loss, dynamic=False) if compiled else plain_loss
+
     def step() -> Tensor:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(net(inputs), labels)
+        loss = loss_of(inputs, labels)
         torch.autograd.backward(loss)
         optimizer.step()
         return loss.detach()
@@ -92,7 +116,18 @@ def on_pytorch(work: Workload, channels_last: bool, onednn: bool) -> Setting:
     return Setting(name, train, net.state_dict)
 
 
-@functools.cache
+def jax_jit(work: Workload) -> Iterator[Setting]:
+    import jax
+
+    from jax_net import JaxTrainer
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    trainer = JaxTrainer(work.net, LEARNING_RATE, MOMENTUM)
+    batch = [jax.numpy.array(tensor.numpy()) for tensor in (work.inputs, work.labels)]
+    yield Setting("one jitted step", repeated(trainer.step, *batch), trainer.state_dict)
+
+
+@functools.lru_cache(maxsize=2)
 def stock_pte(work: Workload) -> bytes:
     """The training program that NVIDIA FLARE sends to devices, made by ExecuTorch's own exporter."""
     from nvflare.edge.models.model import DeviceModel, export_model
@@ -121,7 +156,13 @@ def executorch(work: Workload) -> Iterator[Setting]:
 # The first is the one that the others are measured against.
 ENGINES: dict[str, Callable[[Workload], Iterator[Setting]]] = {
     "redpoll": redpoll_exported,
+    "redpoll-2": redpoll_two_threads,
     "redpoll-pte": redpoll_stock_pte,
     "pytorch": pytorch_eager,
+    "torch.compile": pytorch_compiled,
+    "jax": jax_jit,
     "executorch": executorch,
 }
+
+# The others are tried on every case.
+ONLY_FOR = {"jax": {"flare_cifar", "lenet", "mlp"}}

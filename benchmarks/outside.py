@@ -1,4 +1,4 @@
-"""Ten architectures outside the zoo, chosen before any of them was timed, at sizes that a device could train."""
+"""Ten architectures outside the zoo, chosen before any was timed, at sizes that a device could train."""
 
 from collections.abc import Callable
 from typing import Any

@@ -2,44 +2,43 @@
 
 Every engine first has to give PyTorch's float64 numbers. They then take turns on one thread, so that a busy
 machine slows them alike. `redpoll-pte` is Redpoll running the very file that `executorch` runs.
+`redpoll-2` is Redpoll on two threads, by the wall clock, which needs two idle cores.
 """
 
 import argparse
 import copy
 import dataclasses
-import gc
 import importlib.metadata
 import json
 import statistics
 import sys
-import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
-from compare import relative_error, without_dropout
-from engines import ENGINES, LEARNING_RATE, MOMENTUM, Setting, Workload
+import redpoll
+from agreement_check import check_numbers
+from chart import speed_chart
+from compare import without_dropout
+from engines import ENGINES, ONLY_FOR, Setting, Workload
+from footprint import Footprint, footprint_of
+from outside import OUTSIDE
+from scaling import print_scaling
+from tables import print_table
+from timing import Timing, time_settings
 from zoo import CASES
 
-DEFAULT_CASES = ["flare_cifar", "lenet", "mlp"]
+ALL_CASES = CASES | OUTSIDE
+GROUPS = {"zoo": list(CASES), "outside": list(OUTSIDE)}
 BASELINE, *PEERS = ENGINES
-CHECKED_STEPS = 3
-LOSS_TOLERANCE = 1e-4
-# On the change of all weights together. One ReLU that rounding flips can cost 1e-3; lost momentum costs 0.4.
-UPDATE_TOLERANCE = 1e-2
-
-
-@dataclass(frozen=True)
-class Timing:
-    setting: str
-    microseconds: float  # the median over the turns
-    spread: float  # half the range between the quartiles, as a share of the median
 
 
 @dataclass
 class Row:
     case: str
     batch_size: int
+    footprint: Footprint
     timings: dict[str, Timing] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -49,66 +48,36 @@ class Row:
         return self.timings[engine].microseconds / self.timings[BASELINE].microseconds
 
 
-def check_numbers(setting: Setting, work: Workload) -> None:
-    reference = copy.deepcopy(work.net).double()
-    optimizer = torch.optim.SGD(reference.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM)
-    inputs = work.inputs.double() if work.inputs.is_floating_point() else work.inputs
-    for _ in range(CHECKED_STEPS):
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(reference(inputs), work.labels)
-        torch.autograd.backward(loss)
-        optimizer.step()
-        if not (error := relative_error(setting.train(1), loss)) <= LOSS_TOLERANCE:
-            raise ArithmeticError(f"its loss is off by {error:.1e}")
-    got, expected = (
-        torch.cat(
-            [(torch.as_tensor(end[name]) - start).flatten() for name, start in work.net.named_parameters()]
-        )
-        for end in (setting.weights(), reference.state_dict())
-    )
-    if not (error := relative_error(got, expected)) <= UPDATE_TOLERANCE:
-        raise ArithmeticError(f"its change of the weights is off by {error:.1e}")
-
-
-def prepare(case: str, engines: list[str], row: Row) -> list[tuple[str, Setting]]:
+def prepare(timed: Workload, engines: list[str], row: Row) -> list[tuple[str, Setting]]:
     """Every setting of the engines that give the right numbers; the others go into the row's failures."""
-    torch.manual_seed(0)
-    timed = checked = Workload(CASES[case].build(), *CASES[case].batch())
+    checked = timed
     if any(isinstance(module, torch.nn.Dropout) and module.p > 0 for module in timed.net.modules()):
         checked = dataclasses.replace(timed, net=without_dropout(copy.deepcopy(timed.net)))
     ready = []
     for engine in engines:
         try:
-            for setting in ENGINES[engine](checked):
+            settings = list(ENGINES[engine](checked))
+            for setting in settings:
                 check_numbers(setting, checked)
-            ready += [(engine, setting) for setting in ENGINES[engine](timed)]
+            if checked is not timed:
+                settings = list(ENGINES[engine](timed))
+                for setting in settings:
+                    setting.train(1)
+            ready += [(engine, setting) for setting in settings]
         except Exception as error:  # a peer's exporter may raise anything
             row.failures[engine] = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
     return ready
 
 
-def seconds_per_step(setting: Setting, steps: int) -> float:
-    start = time.process_time()
-    setting.train(steps)
-    return (time.process_time() - start) / steps
-
-
-def measure(case: str, engines: list[str], turns: int, turn_seconds: float) -> Row:
-    row = Row(case, CASES[case].batch_size)
-    ready = prepare(case, engines, row)
-    # The collector would charge whoever is running for a walk over all that the exporters left behind.
-    gc.freeze()
-    for _, setting in ready:
-        setting.train(2)
-    counts = [max(1, round(turn_seconds / seconds_per_step(setting, 3))) for _, setting in ready]
-    samples = [
-        [seconds_per_step(setting, steps) for (_, setting), steps in zip(ready, counts, strict=True)]
-        for _ in range(turns)
-    ]
-    gc.unfreeze()
-    for (engine, setting), seconds in zip(ready, zip(*samples, strict=True), strict=True):
-        low, median, high = statistics.quantiles(seconds, n=4)
-        timing = Timing(setting.name, 1e6 * median, (high - low) / 2 / median)
+def measure(name: str, engines: list[str], turns: int, turn_seconds: float) -> Row:
+    case = ALL_CASES[name]
+    torch.manual_seed(0)
+    torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
+    work = Workload(case.build(), *case.batch())
+    row = Row(name, case.batch_size, footprint_of(work))
+    ready = prepare(work, [engine for engine in engines if name in ONLY_FOR.get(engine, {name})], row)
+    timings = time_settings([setting for _, setting in ready], turns, turn_seconds)
+    for (engine, _), timing in zip(ready, timings, strict=True):
         if engine not in row.timings or timing.microseconds < row.timings[engine].microseconds:
             row.timings[engine] = timing
     return row
@@ -122,9 +91,9 @@ def mean_ratio(rows: list[Row], engine: str) -> float | None:
 
 def time_cell(row: Row, engine: str) -> str:
     if engine not in row.timings:
-        return "failed"
+        return "failed" if engine in row.failures else ""
     timing, ratio = row.timings[engine], row.ratio(engine)
-    cell = f"{timing.microseconds:,.1f} ±{timing.spread:.0%}"
+    cell = f"{timing.microseconds:,.0f} ±{timing.spread:.0%}"
     return f"{cell} ({ratio:.2f}x)" if ratio and engine != BASELINE else cell
 
 
@@ -135,44 +104,69 @@ def mean_cell(rows: list[Row], engine: str) -> str:
     return f"{mean:.2f}x" if count == len(rows) else f"{mean:.2f}x over {count} of {len(rows)}"
 
 
+def print_footprints(rows: list[Row]) -> None:
+    peak = max(row.footprint.fma_peak for row in rows)
+    print(f"Redpoll's share of the FMA peak of {peak / 1e9:.0f} GFLOP/s, its time to load and compile, and")
+    print("the peak memory of tensors: with weights and momentum, and as a ratio without them.\n")
+    table, totals, passings = [], [], []
+    for row in rows:
+        facts, timing = row.footprint, row.timings.get(BASELINE)
+        totals.append(facts.redpoll.total / facts.pytorch.total)
+        passings.append(facts.redpoll.passing / facts.pytorch.passing)
+        share = f"{1e6 * facts.flops / timing.microseconds / peak:.0%}" if timing else ""
+        megabytes = [f"{memory.total / 1e6:.2f}" for memory in (facts.redpoll, facts.pytorch)]
+        ratios = [f"{totals[-1]:.2f}", f"{passings[-1]:.2f}"]
+        table.append([row.case, share, f"{facts.start_milliseconds:.1f}", *megabytes, *ratios])
+    means = [f"{statistics.geometric_mean(ratios):.2f}" for ratios in (totals, passings)]
+    head = ["Case", "Of peak", "Start, ms", "Redpoll, MB", "PyTorch, MB", "Ratio", "Without"]
+    print_table(head, [*table, ["Geometric mean", "", "", "", "", *means]])
+
+
 def print_report(rows: list[Row], engines: list[str], turns: int) -> None:
-    table = [
-        ["Case", "Batch", *engines],
-        *([row.case, str(row.batch_size), *(time_cell(row, engine) for engine in engines)] for row in rows),
-        ["Geometric mean", "", *(mean_cell(rows, engine) for engine in engines)],
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
     print(f"Microseconds of CPU a step, on one thread: the median of {turns} turns, ± half the range between")
     print(f"the quartiles, and the time as a multiple of {BASELINE}'s.\n")
-    for first, *others in table:
-        cells = (cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True))
-        print(f"| {first.ljust(widths[0])} | {' | '.join(cells)} |")
-    print("\nFastest settings:")
+    table = [[row.case, str(row.batch_size), *(time_cell(row, engine) for engine in engines)] for row in rows]
+    means = ["Geometric mean", "", *(mean_cell(rows, engine) for engine in engines)]
+    print_table(["Case", "Batch", *engines], [*table, means])
+    print_footprints(rows)
+    print("Fastest settings:")
     for row in rows:
         print(f"- {row.case}: " + "; ".join(f"{name}: {best.setting}" for name, best in row.timings.items()))
         for engine, reason in row.failures.items():
             print(f"  - {engine} failed: {reason}")
-    packages = ("redpoll", "torch", "executorch")
+    packages = ("redpoll", "torch", *(name for name in ("executorch", "jax") if name in engines))
     print("\n" + ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages))
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=DEFAULT_CASES, metavar="CASE")
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__, allow_abbrev=False)
+    parser.add_argument(
+        "--cases", nargs="+", choices=[*GROUPS, *ALL_CASES], default=["zoo"], help="by default, the zoo"
+    )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--turns", type=int, default=21, help="how often each setting is timed")
     parser.add_argument("--turn-seconds", type=float, default=0.1, help="how long, each time")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the ratios to PyTorch")
+    parser.add_argument("--avx2", action="store_true", help="hold Redpoll and PyTorch to AVX2")
+    parser.add_argument(
+        "--scaling", action="store_true", help="time larger batches and deeper graphs instead"
+    )
     options = parser.parse_args()
     if options.turns < 3 or not 0 < options.turn_seconds <= 60:
         parser.error("--turns must be at least 3, and --turn-seconds above 0 and at most 60")
+    if options.chart and "pytorch" not in options.peers:
+        parser.error("--chart needs the peer pytorch")
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    cases = list(dict.fromkeys(case for name in options.cases for case in GROUPS.get(name, [name])))
+    if options.scaling:
+        print_scaling({name: ALL_CASES[name] for name in cases}, options.turns, options.turn_seconds)
+        return 0
     engines = [BASELINE, *dict.fromkeys(options.peers)]
     rows = []
-    for case in options.cases:
+    for case in cases:
         print(f"Timing {case}", file=sys.stderr)
         rows.append(measure(case, engines, options.turns, options.turn_seconds))
     if options.json:
@@ -180,9 +174,14 @@ def main() -> int:
         print(json.dumps({"cases": [dataclasses.asdict(row) for row in rows], "mean_ratios": means}))
     else:
         print_report(rows, engines, options.turns)
+    if options.chart:
+        ratios = {row.case: ratio for row in rows if (ratio := row.ratio("pytorch"))}
+        instructions = redpoll.active_instruction_set().upper()
+        subtitle = f"One thread, float32, {instructions}; PyTorch at its best eager setting"
+        options.chart.write_text(speed_chart(ratios, subtitle))
     # Peers are known to fail on some cases, but there must be something to compare.
-    compared = all(BASELINE in row.timings for row in rows) and all(
-        mean_ratio(rows, name) for name in engines
+    compared = all(BASELINE in row.timings for row in rows) and any(
+        mean_ratio(rows, name) for name in engines[1:] or engines
     )
     return 0 if compared else 1
 

@@ -35,7 +35,7 @@ Graph run_passes(const Graph& source, const Options& options, bool for_our_kerne
     clip_gradients(graph, options.max_gradient_norm);
   graph = simplify(without_detach(graph));
   if (!for_our_kernels || options.goal == Goal::kForward) return prune(graph);
-  return recompute(prune(simplify(batch_sums(fuse_gradient_formulas(graph)))));
+  return recompute(prune(batch_sums(fuse_gradient_formulas(graph))));
 }
 
 Result<Graph> checked_passes(const Graph& graph, const Options& options, bool for_our_kernels) {

@@ -12,9 +12,7 @@ namespace {
 constexpr Index kMostSlabDepth = 288;
 // Every panel of B sweeps the same block of A, which should stay in half of a small second-level cache.
 constexpr Index kBlockFloats = 64 * 1024;
-// The rows of a panel that lie far apart fall on few sets of the cache. With this many rows of A to use it,
-// packing it costs less than that does; a slab of B as small as the other figure has no such trouble.
-constexpr Index kLeastPackedRows = 64;
+// A slab of B this small stays in the first-level cache as it lies.
 constexpr Index kResidentFloats = 6 * 1024;
 // A larger B does not stay in a small second-level cache. It goes in short slabs, each fetched during the
 // last.
@@ -49,11 +47,7 @@ void run_dots(const Loops& loops, const Contraction& c) {
   Epilogue rest = whole.epilogue;
   rest.addend = nullptr;
   if (whole.c_rows.table == nullptr)
-    return loops.finish(rest, whole.c, whole.rows, whole.columns, whole.c_rows.stride);
-  for (Index row = 0; row < whole.rows; ++row) {
-    const Index start = whole.c_rows.table[row];
-    loops.finish(advanced(rest, start, 0), whole.c + start, 1, whole.columns, 0);
-  }
+    loops.finish(rest, whole.c, whole.rows, whole.columns, whole.c_rows.stride);
 }
 
 using Offsets = std::array<int32_t, kMostSlabDepth>;
@@ -238,9 +232,9 @@ void multiply(const Loops& loops, const Contraction& contraction, float* scratch
     only_epilogue.block_count = 0;
     return loops.product(only_epilogue);
   }
-  if (contraction.by_dots && whole.epilogue.stepper == nullptr) return run_dots(loops, contraction);
+  if (contraction.by_dots) return run_dots(loops, contraction);
 
-  const bool streams = contraction.streams && contraction.b_column == 1 && whole.epilogue.stepper == nullptr;
+  const bool streams = contraction.streams && contraction.b_column == 1;
   const Index most_depth = streams ? std::clamp(kStreamedFloats / std::max<Index>(whole.b_step, 1),
                                                 kLeastStreamedDepth, kMostSlabDepth)
                                    : kMostSlabDepth;

@@ -10,7 +10,7 @@ struct Contraction {
   Product product{};
   Index b_column = 1;
   Grid grid = {{1, 0, 0}, {1, 0, 0}};  // stands in for `product.blocks` if that is null
-  bool by_dots = false;
+  bool by_dots = false;       // then there is no stepper, and with a table of C's rows only an addend
   bool transposes_a = false;  // see `consider_transposing_a`
   bool streams = false;       // B comes from memory, and few rows use it
 
@@ -30,6 +30,10 @@ struct Contraction {
   Contraction only_rows(Range rows) const;
   Contraction only_columns(Range columns) const;
 };
+
+/// The rows of a panel of B that lie far apart fall on few sets of the cache. With this many rows of A to use
+/// it, packing it costs less than that does. With fewer, only a B that runs along its depth is packed.
+constexpr Index kLeastPackedRows = 64;
 
 /// The scratch that `multiply` needs for a product of at most this size.
 Index packing_floats(const Loops& loops, Index depth, Index columns);

@@ -10,7 +10,8 @@ constexpr Index kLeastPartDepth = 256;
 
 }  // namespace
 
-MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c) : loops_(&loops) {
+MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c, bool steps)
+    : loops_(&loops) {
   const size_t down = c.shape.size() - 2;
   const size_t across = down + 1;
   const Index rows = c.shape[down];
@@ -19,7 +20,9 @@ MatMul::MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layou
   batches_ = LoopNest::over(c.shape, {a.strides, b.strides, c.strides}, row_major_order(down));
   one_ = Contraction::of_matrices(loops, rows, depth, columns, {a.strides[down], a.strides[across]},
                                   {b.strides[down], b.strides[across]}, c.strides[down]);
-  scratch_floats_ = packing_floats(loops, depth, columns) + one_.consider_transposing_a(loops);
+  if (steps) one_.by_dots = one_.streams = false;
+  const bool packs = !one_.by_dots && (one_.b_column != 1 || rows >= kLeastPackedRows);
+  scratch_floats_ = (packs ? packing_floats(loops, depth, columns) : 0) + one_.consider_transposing_a(loops);
   const Index moved = (rows + columns) * depth + rows * columns;
   cost_ = element_count(batches_.sizes) * std::max(moved, rows * columns * depth / kMultiplyAddsPerMove);
   // Dividing the longest side, threads share the least data.

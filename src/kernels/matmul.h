@@ -7,7 +7,8 @@ namespace redpoll::kernels {
 /// C = A B over any batch axes. A and B may have any strides; the columns of C have stride 1.
 class MatMul {
  public:
-  MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c);
+  /// With `steps`, the epilogue will have a stepper.
+  MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c, bool steps = false);
 
   Scratch scratch() const { return {sums_.scratch_floats(), scratch_floats_}; }
   void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, const Crew& crew) const;

@@ -197,7 +197,8 @@ class Binder {
 
   BoundCall bind_primitive(const graph::MatMul& /*matmul*/) {
     return with_scratch(
-        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0])),
+        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0]),
+                        operands_.stages.update),
         [](const auto& kernel, const Site& x) { kernel(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); });
   }
 

@@ -145,8 +145,19 @@ std::vector<Case> all_cases() {
        [](T t) {
          return t.graph.add_one(LogLikelihood{}, {t.weight({3, 5}), t.places({3, 1}, 5)});
        }},
+      {"attention",
+       [](T t) {
+         return t.graph.add_one(Attention{0.7, true, true},
+                                {t.weight({2, 3, 4}), t.weight({2, 5, 4}), t.weight({2, 5, 2}),
+                                 t.weight({2, 3, 5}), t.weight({2, 3, 5})});
+       }},
+      {"capped_relu",
+       [](T t) {
+         return map(kCappedRelu, {spaced(t, {9}), 1.0});
+       }},
   };
-  for (const Function f : {kNegate, kAbs, kRelu, kFloor, kRound, kSin, kCos, kTanh, kSigmoid, kErf}) {
+  for (const Function f :
+       {kNegate, kAbs, kRelu, kFloor, kRound, kSin, kCos, kTanh, kSigmoid, kErf, kGelu, kSilu}) {
     cases.push_back({std::string(name_of(f)), [f](T t) { return map(f, {spaced(t, {7})}); }});
   }
   for (const Function f : {kSqrt, kExp, kExpm1, kLog, kLog1p}) {
@@ -202,7 +213,9 @@ TEST(Gradients, EveryRuleHasACase) {
   std::set<std::string_view> untested = names_with_a_gradient(Primitive());
   for (int f = 0; f <= static_cast<int>(Function::kSelect); ++f) {
     const auto function = static_cast<Function>(f);
-    if (function < Function::kEqual || function > Function::kBitXor) untested.insert(name_of(function));
+    const bool is_a_gradient = function >= Function::kGeluGradient && function <= Function::kCappedGate;
+    if (!is_a_gradient && (function < Function::kEqual || function > Function::kBitXor))
+      untested.insert(name_of(function));
   }
   for (const Case& one : all_cases()) {
     TestGraph t;

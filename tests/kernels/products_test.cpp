@@ -89,7 +89,7 @@ TEST_P(Products, MatMulStepsTheWeightsByItsResult) {
       expected.push_back(0.9 * before.at(count + i) + 0.5 * gradient);
       expected[i] = before.at(i) - 0.1 * (sgd.nesterov ? gradient + 0.9 * expected.back() : expected.back());
     }
-    const MatMul kernel(loops(), of_a, of_b, {{1, 11, columns}, row_major_strides({1, 11, columns})});
+    const MatMul kernel(loops(), of_a, of_b, {{1, 11, columns}, row_major_strides({1, 11, columns})}, true);
     const Floats after = computed(2 * count, kernel.scratch(), [&](const Crew& crew, float* state) {
       std::copy_n(before.data(), 2 * count, state);
       const Stepper stepper{&sgd, nullptr, state, state + count};

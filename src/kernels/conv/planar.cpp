@@ -77,7 +77,9 @@ class Planar final : public Convolution {
   }
 
   Scratch scratch() const override {
-    const Index packing = makes_filter_ ? 0 : packing_floats(loops_, p_.taps() * p_.depth(), pitch_);
+    const Index packing = makes_filter_ || p_.columns() < kLeastPackedRows
+                              ? 0
+                              : packing_floats(loops_, p_.taps() * p_.depth(), pitch_);
     return {sums_.scratch_floats(), 2 * p_.floats() + target_floats() + packing};
   }
 
