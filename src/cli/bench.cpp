@@ -141,7 +141,7 @@ Report report_of(const Measurement& result, const Model& model, const BenchOptio
                     grouped(static_cast<int64_t>(examples_per_second)), " examples a second")},
       {"first step", time_span(result.first_step) + ", with compiling"},
       {"arithmetic", text(decimals(rate / 1e9, 1), " GFLOP/s, ", percent(rate / result.fma_peak, 0),
-                          " of one core's FMA peak of ", decimals(result.fma_peak / 1e9, 0))},
+                          " of the FMA peak of ", decimals(result.fma_peak / 1e9, 0))},
       {"peak memory",
        text(byte_size(memory), " (", byte_size(profile.arena_bytes), " arena, ",
             byte_size(profile.state_bytes), " state); the whole process ", byte_size(process_memory))}};

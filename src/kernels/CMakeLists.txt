@@ -30,9 +30,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0.3 marks every NEON function as needing crypto. No loop of ours has such an instruction.
   add_instruction_set(neon HWY_NEON -march=armv8-a+crypto -DHWY_COMPILE_ONLY_STATIC)
-  # Every such processor has NEON, so the portable loops serve only for comparison.
+  # Every such processor has NEON, so the portable loops serve only for comparison, and a phone does without.
   if(REDPOLL_SMALL)
-    set(portable_flags -Os)
+    set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS RP_NO_PORTABLE_LOOPS)
+    return()
   endif()
 endif()
-add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR ${portable_flags})
+add_instruction_set(portable HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)

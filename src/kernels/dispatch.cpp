@@ -37,7 +37,9 @@ std::vector<const Loops*> detect() {
 #elif defined(__aarch64__)
   found.push_back(&neon::kLoops);
 #endif
+#if !defined(RP_NO_PORTABLE_LOOPS)
   found.push_back(&portable::kLoops);
+#endif
   return found;
 }
 

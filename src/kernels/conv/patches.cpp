@@ -45,21 +45,27 @@ void cut_by_target(const Stretch& whole, Index source_size, std::vector<Stretch>
 }
 
 // With a stride, the inputs fall into phases, each of which is seen through its own taps.
-Stretch phase_of(const Slide& slide, Index phase) {
+std::vector<Stretch> phases_of(const Slide& slide) {
   const Index common = std::gcd(slide.stride, slide.dilation);
-  Stretch whole{.count = pieces_of(slide.input - phase, slide.stride),
-                .target = phase,
-                .target_step = slide.stride,
-                .source_shift = -slide.dilation / common,
-                .tap_step = slide.stride / common};
-  for (Index tap = 0; tap < std::min(slide.kernel, whole.tap_step); ++tap) {
-    const Index reach = phase + slide.padding - tap * slide.dilation;
-    if (reach % slide.stride != 0) continue;
-    whole.source = reach / slide.stride;
-    whole.first_tap = tap;
-    whole.taps = pieces_of(slide.kernel - tap, whole.tap_step);
+  const Index tap_step = slide.stride / common;
+  std::vector<Stretch> phases;
+  for (Index phase = 0; phase < std::min(slide.stride, slide.input); ++phase) {
+    phases.push_back({.count = pieces_of(slide.input - phase, slide.stride),
+                      .target = phase,
+                      .target_step = slide.stride,
+                      .source_shift = -slide.dilation / common,
+                      .tap_step = tap_step});
   }
-  return whole;
+  for (Index tap = 0; tap < std::min(slide.kernel, tap_step); ++tap) {
+    const Index seen = tap * slide.dilation - slide.padding;  // by the first output
+    const Index output = -floor_divide(seen, slide.stride);
+    const Index phase = seen + output * slide.stride;
+    if (phase >= std::ssize(phases)) continue;
+    phases[phase].source = output;
+    phases[phase].first_tap = tap;
+    phases[phase].taps = pieces_of(slide.kernel - tap, tap_step);
+  }
+  return phases;
 }
 
 }  // namespace
@@ -83,8 +89,7 @@ std::vector<Stretch> stretches_of(const Slide& slide, Direction direction, Cut c
   } else if (direction == Direction::kForwards) {
     cut_by_target(forwards, slide.input, stretches);
   } else {
-    for (Index phase = 0; phase < std::min(slide.stride, slide.input); ++phase)
-      cut_by_target(phase_of(slide, phase), slide.output, stretches);
+    for (const Stretch& phase : phases_of(slide)) cut_by_target(phase, slide.output, stretches);
   }
   return stretches;
 }
