@@ -1,5 +1,6 @@
 """Comparing our numbers with PyTorch's in float64."""
 
+import copy
 import math
 
 import numpy as np
@@ -120,3 +121,22 @@ def loss_and_gradients(reference, inputs, labels):
     loss = functional.cross_entropy(reference(inputs.double()), labels)
     loss.backward()
     return loss.item(), {name: p.grad for name, p in reference.named_parameters() if p.grad is not None}
+
+
+def clear_of_kinks(net, inputs):
+    """Shifts the biases of batch norms a little, so that none of their outputs on `inputs` is near 0 or 6.
+
+    MobileNetV2 makes millions of ReLU6 decisions for a batch, and batch norm ties its examples together. No
+    draw of inputs then escapes a flip by rounding, but a channel always has a gap for the kink to lie in.
+    """
+    reference, shifts, outputs = copy.deepcopy(net).double(), torch.linspace(-0.02, 0.02, 41), []
+    for norm in (one for one in reference.modules() if isinstance(one, nn.BatchNorm2d)):
+        outputs.clear()
+        hook = norm.register_forward_hook(lambda _, __, out: outputs.append(out.clone()))
+        with torch.no_grad(), hook:
+            for x in inputs:
+                reference(x.double())
+            values = torch.cat(outputs).movedim(1, 0).flatten(1)
+            margins = torch.stack([(((values + shift) - 3).abs() - 3).abs().amin(1) for shift in shifts])
+            norm.bias += shifts[margins.argmax(0)]
+    net.load_state_dict(dict(reference.named_parameters()), strict=False)

@@ -19,7 +19,7 @@ from torch.nn import functional
 import redpoll
 from agreement import DRAWS, disagreements
 from command import Command
-from compare import assert_close, without_dropout
+from compare import assert_close, clear_of_kinks, without_dropout
 from redpoll import flare
 from zoo import CASES, Case
 
@@ -130,9 +130,11 @@ def test_gradients_twice_over_one_arena_and_predictions(name, tmp_path):
     size = case.batch_size if FULL or name in OTHERS else 2
     net, x = without_dropout(case.build()), case.batch(size)[0]
     model = redpoll.export(net, x, loss="cross_entropy", check=False)
-    content = written(model, tmp_path, batch_size=size)
     for _ in range(DRAWS):
         batches = [case.batch(size), case.batch(size)]
+        clear_of_kinks(net, [inputs for inputs, _ in batches])
+        model = model.with_state_dict(net.state_dict())
+        content = written(model, tmp_path, batch_size=size)
         single, double = (pytorch_figures(net, batches, dtype) for dtype in (torch.float32, torch.float64))
         found = disagreements(executorch_figures(content, batches), single, double)
         if not found:
