@@ -1,14 +1,13 @@
 # REDPOLL_SMALL: the device library at the least size that does not slow a training step.
 
-# What runs for each step, example or weight. The rest runs once for a model, a shape or a message, or only
-# hands large pieces of work to the vector loops.
+# What loops over values. The rest runs once for a model, a shape, a message or a batch, or only hands large
+# pieces of work to the vector loops.
 set(redpoll_hot_sources
   "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
-  "^runtime/(executable|optimizer_state|plan_cache|state_store|trainer)\\."
-  "^data/(batches|dataset|fit_values|labels|stream|transforms)\\."
-  "^update/"
-  "^base/(dtype|random|strides|tensor)\\."
-  "^device/(scoring|task)\\."
+  "^runtime/executable\\."
+  "^data/(batches|dataset|fit_values|transforms)\\."
+  "^update/(accumulator|update)\\."
+  "^base/(dtype|random|strides)\\."
   "^formats/crc32\\.")
 
 # Sets this folder's target, which is built from the given sources, to be small.

@@ -11,7 +11,9 @@ namespace {
 
 using graph::Graph;
 
-Graph without_detach(const Graph& graph) {
+Graph without_detach(Graph graph) {
+  if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node.template as<graph::Detach>(); }))
+    return graph;
   return rewrite(graph, [](Graph&, const graph::Node& node, const graph::Values& inputs) {
     return node.as<graph::Detach>() != nullptr ? inputs : graph::Values();
   });
@@ -33,7 +35,7 @@ Graph run_passes(const Graph& source, const Options& options, bool for_our_kerne
   }
   if (options.goal == Goal::kStep && options.max_gradient_norm > 0)
     clip_gradients(graph, options.max_gradient_norm);
-  graph = simplify(without_detach(graph));
+  graph = simplify(without_detach(std::move(graph)));
   if (!for_our_kernels || options.goal == Goal::kForward) return prune(graph);
   return recompute(prune(batch_sums(fuse_gradient_formulas(graph))));
 }
@@ -64,6 +66,7 @@ Result<Plan> compile(const Graph& graph, const Options& options) {
     fuse_updates(plan, options);
     fuse_outputs(plan);
     schedule(plan);
+    divide_batch(plan, options.threads);
   }
   plan_memory(plan);
   return plan;

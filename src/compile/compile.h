@@ -22,6 +22,8 @@ struct Options {
   double max_gradient_norm = 0;
   /// For kStep: the optimiser's step is linear in the gradient, so a sparse one can be taken row by row.
   bool updates_are_linear = false;
+  /// Only decides what runs side by side, and never changes a result.
+  int threads = 1;
   /// Off, nothing is fused or reordered. Tests compare the two.
   bool optimize = true;
 };

@@ -70,6 +70,7 @@ std::string name_of(const Instruction& instruction) {
       std::visit(Overloaded{[](const Chain& chain) { return name_of(chain); },
                             [](const Copy&) { return std::string("copy"); },
                             [](const Update&) { return std::string("update"); },
+                            [](const Measure&) { return std::string("measure"); },
                             [](const graph::Primitive& primitive) { return kernel_name(primitive); }},
                  instruction.work);
   return text(name, epilogue.bias != Epilogue::kAbsent ? "+bias" : "",

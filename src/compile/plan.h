@@ -72,6 +72,11 @@ struct Copy {};
 /// A step of the optimiser on its output, a parameter. Its input is the gradient, laid out alike.
 struct Update {};
 
+/// Only the means and variances of a normalisation.
+struct Measure {
+  graph::Normalize of;
+};
+
 /// Past this, storing a gradient costs little beside computing it, and the kernel may want to sum in parts.
 constexpr int64_t kMostUpdateDepth = 256;
 
@@ -94,12 +99,14 @@ struct Epilogue {
 /// take any strides (but the last two write columns of stride 1), and that Scatter works in place on its
 /// output.
 struct Instruction {
-  std::variant<Chain, Copy, Update, graph::Primitive> work;
+  std::variant<Chain, Copy, Update, Measure, graph::Primitive> work;
   std::vector<Access> inputs;
   std::vector<Access> outputs;
   Epilogue epilogue;
   int32_t origin = 0;
   uint64_t places_from = 0;  // a bit for each batch input that its indices depend on
+  int64_t first_draw = 0;    // of its stream, where it makes random numbers for a piece of the batch
+  int32_t kin = -1;          // if it has one, others with the same differ only in where their operands are
 
   template <class P>
   const P* as() const {
@@ -123,10 +130,20 @@ struct PlanOutcome {
   Access access;  // row-major
 };
 
+/// Pieces of the batch that run side by side, each on a thread of its own. Their steps follow one another.
+struct Wave {
+  size_t first = 0;
+  size_t lanes = 0;
+  size_t lane_steps = 0;
+
+  size_t end() const { return first + lanes * lane_steps; }
+};
+
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Instruction> setup;  // run once, before the first run
   std::vector<Instruction> steps;
+  std::vector<Wave> waves;        // among the steps, in order
   std::vector<PlanInput> inputs;  // only those that are read
   std::vector<PlanOutcome> outcomes;
   std::vector<std::string> origins;

@@ -16,6 +16,9 @@ constexpr int64_t kLeastElements = 8 * 1024;
 // Of one formula, which joins its reader's chain. Each of its sources is one more stream from memory.
 constexpr int kMostSteps = 6;
 constexpr size_t kMostSources = 2;
+// A product of at most this depth, such as a depthwise layer, takes about as long as a sweep or two.
+constexpr int64_t kMostDepth = 32;
+constexpr int64_t kLeastProductElements = 64 * 1024;
 
 bool is_view(const Node& node) {
   return node.as<Reshape>() != nullptr || node.as<Permute>() != nullptr || node.as<Broadcast>() != nullptr ||
@@ -60,6 +63,7 @@ class Recomputer {
     bool read_late = false;
     bool read_late_whole = false;  // by a kernel that no chain can join
     int steps = 0;                 // that make it again; 0 if it is kept
+    bool multiplies = false;       // whether those include a product
     Value first;                   // in the new graph
     Value again;
   };
@@ -94,14 +98,45 @@ class Recomputer {
   void choose(const Node& node) {
     Facts& facts = facts_[node.first];
     if (!facts.read_early || !facts.read_late || count_of(node.first) < kLeastElements) return;
+    if (choose_product(node) || choose_activation(node)) return;
     const bool rectifies = applies(node, kRelu) || applies(node, kCappedRelu);
     if (const ValueId inner = rectifies ? viewed(node.inputs[0]) : node.first; is_normalized(inner)) {
       facts_[inner].steps = facts.steps = 1;
+      facts.multiplies = facts_[viewed(graph_.producer(inner).inputs[0])].multiplies;
       return;
     }
     Formula formula;
     if (facts.read_late_whole || !extend(formula, node)) return;
     for (const ValueId part : formula.parts) facts_[part].steps = formula.steps;
+    for (const ValueId source : formula.sources) facts.multiplies |= facts_[source].multiplies;
+  }
+
+  // Never two products in a row, or each would start a chain back to the first layer.
+  bool choose_product(const Node& node) {
+    const bool rectifies = applies(node, kRelu) || applies(node, kCappedRelu);
+    const Node& sum = rectifies ? graph_.producer(viewed(node.inputs[0])) : node;
+    const bool adds_bias = applies(sum, kAdd) && count_of(viewed(sum.inputs[1])) < count_of(sum.first);
+    const ValueId result = adds_bias ? viewed(sum.inputs[0]) : sum.first;
+    const Node& product = graph_.producer(result);
+    if (product.as<MatMul>() == nullptr && product.as<Conv>() == nullptr) return false;
+    const Facts& source = facts_[viewed(product.inputs[0])];
+    const int64_t depth = count_of(product.inputs[1]) / product.types[0].shape.back();
+    if (depth > kMostDepth || count_of(result) < kLeastProductElements || !source.read_late ||
+        source.multiplies)
+      return false;
+    for (const ValueId part : {result, sum.first, node.first}) facts_[part].steps = 1;
+    facts_[node.first].multiplies = true;
+    return true;
+  }
+
+  // Their gradients keep their inputs.
+  bool choose_activation(const Node& node) {
+    if (!applies(node, kGelu) && !applies(node, kSilu)) return false;
+    const Facts& source = facts_[viewed(node.inputs[0])];
+    if (!source.read_late) return false;
+    facts_[node.first].steps = 1;
+    facts_[node.first].multiplies = source.multiplies;
+    return true;
   }
 
   struct Formula {
@@ -140,8 +175,7 @@ class Recomputer {
     if (facts.again) return facts.again;
     Values inputs;
     const auto* norm = node.as<Normalize>();
-    for (const ValueId input : node.inputs)
-      inputs.push_back(norm != nullptr ? facts_[input].first : made_again(input));
+    for (const ValueId input : node.inputs) inputs.push_back(made_again(input));
     if (norm != nullptr) inputs.insert(inputs.end(), {facts_[value + 1].first, facts_[value + 2].first});
     facts.again = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
     return facts.again;

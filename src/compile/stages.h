@@ -26,6 +26,12 @@ void fuse_outputs(Plan& plan);
 /// Moves each write to state up as far as is safe, so that gradients are used while in cache and die early.
 void schedule(Plan& plan);
 
+/// Runs a few examples at a time through instructions that treat each by itself, if that saves memory.
+void divide_batch(Plan& plan, int threads);
+
+/// Gives the arena's buffers their offsets for the steps as they stand, and returns the bytes that they need.
+int64_t place_steps(Plan& plan);
+
 /// Gives each buffer its offset; buffers whose lives do not overlap share the arena's bytes.
 void plan_memory(Plan& plan);
 

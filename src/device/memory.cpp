@@ -1,5 +1,7 @@
 #include "device/memory.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
 
 namespace redpoll {
@@ -9,7 +11,8 @@ namespace {
 // backward.
 constexpr int64_t kLoadedOperationBytes = 1000;
 constexpr int64_t kPlannedOperationBytes = 7000;
-constexpr int64_t kRunnerBytes = 95'000;  // with its components
+constexpr int64_t kPlannedKernelBytes = 1700;  // counts where a batch goes in pieces, each with its own calls
+constexpr int64_t kRunnerBytes = 95'000;       // with its components
 
 int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
@@ -31,7 +34,7 @@ int64_t plan_count(int64_t examples, const Batching& batching) {
 }
 
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
-                          int64_t plans) {
+                          int64_t plans, int64_t kernels_in_plan) {
   int64_t bytes = kRunnerBytes + state_bytes(model) + 2 * layout.bytes();
   std::vector<BatchInput> inputs = data_inputs(model);
   for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
@@ -39,16 +42,18 @@ int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const 
     bytes += element_count(batch[i]) * static_cast<int64_t>(size_of(inputs[i].input->spec.dtype));
   const int64_t planned = std::ssize(model.training.operations);
   const int64_t loaded = planned + (model.evaluation ? std::ssize(model.evaluation->operations) : 0);
-  return bytes + loaded * kLoadedOperationBytes + plans * planned * kPlannedOperationBytes;
+  return bytes + loaded * kLoadedOperationBytes +
+         plans * std::max(planned * kPlannedOperationBytes, kernels_in_plan * kPlannedKernelBytes);
 }
 
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch, int64_t plans, int64_t ceiling) {
-  const int64_t least = task_buffer_bytes(model, layout, {}, plans) + state_bytes(model) +
+  const int64_t least = task_buffer_bytes(model, layout, {}, plans, 0) + state_bytes(model) +
                         slots_of(optimizer) * static_cast<int64_t>(layout.differences * sizeof(float));
   if (least > ceiling) return least;
   const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
-  return step.arena_bytes + step.state_bytes + task_buffer_bytes(model, layout, batch, plans);
+  return step.arena_bytes + step.state_bytes +
+         task_buffer_bytes(model, layout, batch, plans, std::ssize(step.kernels));
 }
 
 Error too_much_memory(int64_t needed, int64_t ceiling) {

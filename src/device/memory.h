@@ -16,7 +16,7 @@ int64_t plan_count(int64_t examples, const Batching& batching);
 /// What a device holds beside a step's arena and state, for a batch of these shapes: the loaded model, the
 /// task's weights, the update, the batch, and the records of programs and plans.
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
-                          int64_t plans);
+                          int64_t plans, int64_t kernels_in_plan);
 
 /// All of it. Planning takes memory itself, so a task that is plainly above `ceiling` is not planned, and
 /// gets a lower bound that is above it too.

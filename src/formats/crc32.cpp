@@ -8,8 +8,11 @@ namespace {
 constexpr uint32_t kPolynomial = 0xEDB88320;
 
 // [n][b] is the remainder of the byte b followed by n zero bytes, so that a step can take eight bytes.
-constexpr auto kRemainders = [] {
-  std::array<std::array<uint32_t, 256>, 8> tables{};
+using Remainders = std::array<std::array<uint32_t, 256>, 8>;
+
+// Made at first use, which keeps 8 kB out of the library.
+[[gnu::cold]] Remainders make_remainders() {
+  Remainders tables{};
   for (uint32_t byte = 0; byte < 256; ++byte) {
     uint32_t remainder = byte;
     for (auto& table : tables) {
@@ -18,11 +21,12 @@ constexpr auto kRemainders = [] {
     }
   }
   return tables;
-}();
+}
 
 }  // namespace
 
 uint32_t crc32_of(ByteView bytes) {
+  static const Remainders kRemainders = make_remainders();
   uint32_t crc = ~uint32_t{0};
   for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
     uint64_t word = 0;

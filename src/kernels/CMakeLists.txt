@@ -24,7 +24,8 @@ function(add_instruction_set name target)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c -DHWY_COMPILE_ONLY_STATIC)
+  # The few processors with AVX2 but no prefetch for writing take that instruction as a no-op.
+  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c -mprfchw -DHWY_COMPILE_ONLY_STATIC)
   add_instruction_set(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
   add_instruction_set(avx2 HWY_AVX2 ${avx2_flags})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -15,7 +15,7 @@ class Chain {
   Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
         const std::vector<Strides>& strides);
 
-  Scratch scratch() const { return {sums_.scratch_floats(), scratch_floats_}; }
+  Scratch scratch() const { return sums_.scratch({0, scratch_floats_}); }
   void operator()(const float* const* inputs, float* const* outputs, const Crew& crew) const;
 
  private:

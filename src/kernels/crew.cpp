@@ -39,28 +39,36 @@ PartialSums PartialSums::disjoint(const Loops& loops, Index floats, Index cost) 
   return sums;
 }
 
+Scratch PartialSums::scratch(Scratch other) const {
+  const Index part = parts_ > 1 ? round_up(floats_, kLineFloats) : 0;
+  return {other.shared + part, other.own, (parts_ - 2) * part};
+}
+
 void PartialSums::run(const Crew& crew, float* scratch, float* out, Call call, const void* context) const {
   if (parts_ == 1) {
     std::fill_n(out, floats_, 0.0F);
     return crew.split(disjoint_ ? cost_ : 0, [&](const Share& share) { call(context, share, out); });
   }
+  // One thread adds each part as soon as it is made, in the same order, and so needs room for one.
+  const bool in_turn = !crew.has_threads();
   const auto sums_of = [&](Index part) {
-    return part == 0 ? out : scratch + (part - 1) * round_up(floats_, kLineFloats);
+    return part == 0 ? out : scratch + (in_turn ? 0 : part - 1) * round_up(floats_, kLineFloats);
+  };
+  const auto add = [&, loop = loops_->map_loop(Function::kAdd)](Index part, Range floats) {
+    const std::array<const float*, 2> operands = {out + floats.first, sums_of(part) + floats.first};
+    loop(out + floats.first, operands.data(), floats.size());
   };
   crew.split(parts_ * kLeastShareCost, [&](const Share& share) {
     const Range parts = share.of(parts_);
     for (Index part = parts.first; part < parts.end; ++part) {
       std::fill_n(sums_of(part), floats_, 0.0F);
       call(context, {part, parts_, share.scratch}, sums_of(part));
+      if (in_turn && part > 0) add(part, {0, floats_});
     }
   });
-  const MapLoop add = loops_->map_loop(Function::kAdd);
+  if (in_turn) return;
   crew.split(parts_ * floats_, [&](const Share& share) {
-    const Range floats = share.of(floats_, kLineFloats);
-    for (Index part = 1; part < parts_; ++part) {
-      const std::array<const float*, 2> operands = {out + floats.first, sums_of(part) + floats.first};
-      add(out + floats.first, operands.data(), floats.size());
-    }
+    for (Index part = 1; part < parts_; ++part) add(part, share.of(floats_, kLineFloats));
   });
 }
 

@@ -14,7 +14,10 @@ namespace redpoll::kernels {
 /// In floats.
 struct Scratch {
   Index shared = 0;
-  Index own = 0;  // for each thread
+  Index own = 0;             // for each thread
+  Index shared_by_many = 0;  // follows `shared`, and is needed only with several threads
+
+  Scratch for_threads(int count) const { return {shared + (count > 1 ? shared_by_many : 0), own}; }
 
   Index own_start(Index thread) const {
     return round_up(shared, kLineFloats) + thread * round_up(own, kLineFloats);
@@ -58,6 +61,7 @@ class Crew {
       : threads_(threads), memory_(memory), layout_(layout) {}
 
   float* shared() const { return memory_; }
+  bool has_threads() const { return threads_ != nullptr; }
   Share alone() const { return {0, 1, memory_ + layout_.own_start(0)}; }
 
   /// Calls `work(share)` on as many threads as the cost is worth.
@@ -88,7 +92,8 @@ class PartialSums {
   static PartialSums disjoint(const Loops& loops, Index floats, Index cost);
 
   Index parts() const { return parts_; }
-  Index scratch_floats() const { return (parts_ - 1) * round_up(floats_, kLineFloats); }
+  /// What a kernel needs whose other scratch is given. The parts go at the end of the shared floats.
+  Scratch scratch(Scratch other = {}) const;
 
   /// `work(share, sums)` adds a share of the terms to `sums`, which start as zeros.
   template <class Work>

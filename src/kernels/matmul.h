@@ -10,7 +10,7 @@ class MatMul {
   /// With `steps`, the epilogue will have a stepper.
   MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c, bool steps = false);
 
-  Scratch scratch() const { return {sums_.scratch_floats(), scratch_floats_}; }
+  Scratch scratch() const { return sums_.scratch({0, scratch_floats_}); }
   void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, const Crew& crew) const;
 
  private:

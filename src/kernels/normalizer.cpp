@@ -243,7 +243,7 @@ Index Normalizer::batch_scratch() const {
 // A thread that has a batch to itself works in its own; the gradients of the scale and shift are summed in
 // the shared one.
 Scratch Normalizer::scratch() const {
-  return {round_up(2 * shape_.channels, kLineFloats) + sums_.scratch_floats(), batch_scratch()};
+  return sums_.scratch({round_up(2 * shape_.channels, kLineFloats), batch_scratch()});
 }
 
 LayerNorm Normalizer::rows_of(const Operands& in, Range rows) const {
@@ -276,6 +276,10 @@ void Normalizer::forward(const Operands& in, bool measures, const float* shift, 
 void Normalizer::normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
                            const Crew& crew) const {
   forward(in, true, shift, y, epilogue, crew);
+}
+
+void Normalizer::measure(const Operands& in, const Crew& crew) const {
+  Batch(*this, in, 0, crew, crew.alone().scratch).measure();
 }
 
 void Normalizer::renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,

@@ -28,6 +28,8 @@ class Normalizer {
   Scratch scratch() const;
   void normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
                  const Crew& crew) const;
+  /// Only writes the statistics, of one batch of several rows.
+  void measure(const Operands& in, const Crew& crew) const;
   /// Gives the same bits from the statistics that `normalize` wrote, if there are several rows.
   void renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
                    const Crew& crew) const;

@@ -10,7 +10,7 @@ class Reduce {
  public:
   Reduce(const Loops& loops, Reduction kind, const Layout& input, const Layout& output);
 
-  Scratch scratch() const { return {sums_.scratch_floats()}; }
+  Scratch scratch() const { return sums_.scratch(); }
   void operator()(const void* input, void* output, const Crew& crew) const;
 
  private:

@@ -1,12 +1,18 @@
 #include "protocol/flare_client.h"
 
-#include <fast_float/fast_float.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 
 #include "base/tree.h"
+
+// Where the standard library reads floats, 20 kB of tables and code stay out of ours.
+#ifdef __cpp_lib_to_chars
+namespace floats = std;
+#else
+#include <fast_float/fast_float.h>
+namespace floats = fast_float;
+#endif
 
 namespace redpoll::protocol {
 namespace {
@@ -57,7 +63,7 @@ class Scanner {
 
   bool number(double& out) {
     peek();
-    const auto [end, failure] = fast_float::from_chars(rest_.data(), rest_.data() + rest_.size(), out);
+    const auto [end, failure] = floats::from_chars(rest_.data(), rest_.data() + rest_.size(), out);
     if (failure != std::errc()) return false;
     rest_.remove_prefix(static_cast<size_t>(end - rest_.data()));
     return true;

@@ -22,14 +22,7 @@ using kernels::Layout;
 
 Layout layout_of(const Access& access) { return {access.shape, access.strides, access.dtype == graph::kInt}; }
 
-// The addresses of an instruction's operands, which each call keeps.
-struct Operands {
-  std::vector<Address> in;
-  std::vector<Address> out;
-  compile::Epilogue stages;
-};
-
-// Those operands while the call runs.
+// An instruction's operands while its call runs.
 struct Site {
   Frame& frame;
   const Operands& operands;
@@ -65,26 +58,36 @@ constexpr Index kFunctionCost = 4;
 // One `bind` for each kind of work. The layouts decide everything here, and the returned call only computes.
 class Binder {
  public:
-  Binder(const kernels::Loops& loops, const compile::Instruction& instruction, Operands operands)
-      : loops_(&loops), in_(instruction.inputs), out_(instruction.outputs), operands_(std::move(operands)) {}
+  Binder(const kernels::Loops& loops, const compile::Instruction& instruction)
+      : loops_(&loops),
+        in_(instruction.inputs),
+        out_(instruction.outputs),
+        first_draw_(instruction.first_draw),
+        updates_(instruction.epilogue.update) {}
 
-  BoundCall bind(const graph::Primitive& primitive) {
+  Prepared bind(const graph::Primitive& primitive) {
     return std::visit([&](const auto& one) { return bind_primitive(one); }, primitive);
   }
 
-  BoundCall bind(const compile::Copy& /*copy*/) {
+  Prepared bind(const compile::Copy& /*copy*/) {
     return call([kernel = kernels::Copy(*loops_, layout_of(in_[0]), out_[0].strides)](const Site& x) {
       kernel(x.in(0), x.out(), x.crew);
     });
   }
 
-  BoundCall bind(const compile::Update& /*update*/) {
+  Prepared bind(const compile::Update& /*update*/) {
     return call([count = out_[0].count()](const Site& x) {
       x.frame.optimizer->step(x.in(0), x.out(), count, x.crew);
     });
   }
 
-  BoundCall bind(const compile::Chain& chain) {
+  Prepared bind(const compile::Measure& measure) {
+    return with_scratch(normalizer(measure.of), [](const auto& kernel, const Site& x) {
+      kernel.measure({x.in(0), nullptr, x.out(0), x.out(1)}, x.crew);
+    });
+  }
+
+  Prepared bind(const compile::Chain& chain) {
     std::vector<Strides> strides;
     for (const Access& input : in_) strides.push_back(input.strides);
     for (const Access& output : out_) strides.push_back(output.strides);
@@ -100,22 +103,22 @@ class Binder {
 
  private:
   template <class Body>
-  BoundCall call(Body body, kernels::Scratch scratch = {}) {
-    return {[body = std::move(body), operands = std::move(operands_)](Frame& frame, const Crew& crew) {
+  Prepared call(Body body, kernels::Scratch scratch = {}) {
+    return {[body = std::move(body)](Frame& frame, const Operands& operands, const Crew& crew) {
               body(Site{frame, operands, crew});
             },
             scratch};
   }
 
   template <class Kernel, class Body>
-  BoundCall with_scratch(Kernel kernel, Body body) {
+  Prepared with_scratch(Kernel kernel, Body body) {
     const kernels::Scratch scratch = kernel.scratch();
     return call([kernel = std::move(kernel), body](const Site& x) { body(kernel, x); }, scratch);
   }
 
   // For kernels that run along the last axis of floats or integers: `body(input, rows, columns, output)`.
   template <class Body>
-  BoundCall along_rows(Body body) {
+  Prepared along_rows(Body body) {
     const Index columns = in_[0].shape.back();
     return call([body, columns, rows = in_[0].count() / columns,
                  integer = in_[0].dtype == graph::kInt](const Site& x) {
@@ -124,7 +127,7 @@ class Binder {
     });
   }
 
-  BoundCall integer_map(std::optional<graph::Function> function) {
+  Prepared integer_map(std::optional<graph::Function> function) {
     std::vector<Layout> inputs;
     for (const Access& input : in_) inputs.push_back(layout_of(input));
     return call([kernel = kernels::IntegerMap(function, inputs, layout_of(out_[0]))](const Site& x) {
@@ -135,53 +138,54 @@ class Binder {
   }
 
   // Leaves and views have become strides.
-  BoundCall bind_primitive(const auto& /*primitive*/) {
+  Prepared bind_primitive(const auto& /*primitive*/) {
     abort_on_bug("a primitive that computes", __FILE__, __LINE__);
   }
 
-  BoundCall bind_primitive(const graph::Map& map) { return integer_map(map.function); }
-  BoundCall bind_primitive(const graph::Cast& /*cast*/) { return integer_map(std::nullopt); }
+  Prepared bind_primitive(const graph::Map& map) { return integer_map(map.function); }
+  Prepared bind_primitive(const graph::Cast& /*cast*/) { return integer_map(std::nullopt); }
 
-  BoundCall bind_primitive(const graph::Uniform& uniform) {
-    return call([loops = loops_, stream = uniform.stream, count = out_[0].count()](const Site& x) {
+  Prepared bind_primitive(const graph::Uniform& uniform) {
+    return call([loops = loops_, stream = uniform.stream, first = first_draw_,
+                 count = out_[0].count()](const Site& x) {
       const uint64_t key = x.frame.random.at(static_cast<uint64_t>(stream));
       x.split_rows(count, count * kFunctionCost, [&](kernels::Range part) {
-        loops->uniform(key, part.first, part.size(), x.out() + part.first);
+        loops->uniform(key, first + part.first, part.size(), x.out() + part.first);
       });
     });
   }
 
-  BoundCall bind_primitive(const graph::Reduce& reduce) {
+  Prepared bind_primitive(const graph::Reduce& reduce) {
     return with_scratch(kernels::Reduce(*loops_, reduce.kind, layout_of(in_[0]), layout_of(out_[0])),
                         [](const auto& kernel, const Site& x) { kernel(x.in(0), x.out(), x.crew); });
   }
 
-  BoundCall bind_primitive(const graph::Scan& scan) {
+  Prepared bind_primitive(const graph::Scan& scan) {
     return along_rows([scan]<class T>(T* x, Index rows, Index columns, void* out) {
       kernels::scan_rows<T>(scan.kind, scan.reverse, x, rows, columns, static_cast<T*>(out));
     });
   }
 
-  BoundCall bind_primitive(const graph::ArgMax& /*argmax*/) {
+  Prepared bind_primitive(const graph::ArgMax& /*argmax*/) {
     return along_rows([]<class T>(T* x, Index rows, Index columns, void* out) {
       kernels::argmax_rows<T>(x, rows, columns, static_cast<int64_t*>(out));
     });
   }
 
-  BoundCall bind_primitive(const graph::ArgSort& sort) {
+  Prepared bind_primitive(const graph::ArgSort& sort) {
     return along_rows([sort]<class T>(T* x, Index rows, Index columns, void* out) {
       kernels::argsort_rows<T>(sort.descending, x, rows, columns, static_cast<int64_t*>(out));
     });
   }
 
-  BoundCall bind_primitive(const graph::Gather& gather) {
+  Prepared bind_primitive(const graph::Gather& gather) {
     const kernels::Indexing kernel(*loops_, gather.axis, layout_of(in_[0]), layout_of(in_[1]),
                                    layout_of(out_[0]));
     return call(
         [kernel](const Site& x) { x.frame.fault = kernel.gather(x.in(0), x.in<int64_t>(1), x.out()); });
   }
 
-  BoundCall bind_primitive(const graph::Scatter& scatter) {
+  Prepared bind_primitive(const graph::Scatter& scatter) {
     const kernels::Indexing kernel(*loops_, scatter.axis, layout_of(out_[0]), layout_of(in_[0]),
                                    layout_of(in_[1]));
     return call([kernel, add = scatter.add, count = out_[0].count()](const Site& x) {
@@ -195,18 +199,16 @@ class Binder {
     });
   }
 
-  BoundCall bind_primitive(const graph::MatMul& /*matmul*/) {
+  Prepared bind_primitive(const graph::MatMul& /*matmul*/) {
     return with_scratch(
-        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0]),
-                        operands_.stages.update),
+        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0]), updates_),
         [](const auto& kernel, const Site& x) { kernel(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); });
   }
 
-  BoundCall bind_primitive(const graph::Conv& conv) {
+  Prepared bind_primitive(const graph::Conv& conv) {
     const Access& image = conv.pass == graph::ConvPass::kImageGradient ? out_[0] : in_[0];
     const kernels::ConvShape shape{conv.window, image.shape[0], image.shape[3], in_[1].shape[3], conv.groups};
-    const std::shared_ptr kernel =
-        kernels::Convolution::create(*loops_, conv.pass, shape, operands_.stages.update);
+    const std::shared_ptr kernel = kernels::Convolution::create(*loops_, conv.pass, shape, updates_);
     return call([kernel](const Site& x) { kernel->run(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); },
                 kernel->scratch());
   }
@@ -215,12 +217,12 @@ class Binder {
     return {*loops_, window, in_[0].shape[0], in_[0].shape[3]};
   }
 
-  BoundCall bind_primitive(const graph::MaxPool& pool) {
+  Prepared bind_primitive(const graph::MaxPool& pool) {
     return call(
         [kernel = pooling(pool.window)](const Site& x) { kernel.pool(x.in(0), x.out(0), x.out(1), x.crew); });
   }
 
-  BoundCall bind_primitive(const graph::MaxUnpool& pool) {
+  Prepared bind_primitive(const graph::MaxUnpool& pool) {
     return call(
         [kernel = pooling(pool.window)](const Site& x) { kernel.unpool(x.in(0), x.in(1), x.out(), x.crew); });
   }
@@ -230,19 +232,19 @@ class Binder {
     return {*loops_, {shape[0], shape[1], shape[2], norm.groups, static_cast<float>(norm.epsilon)}};
   }
 
-  BoundCall bind_primitive(const graph::Normalize& norm) {
+  Prepared bind_primitive(const graph::Normalize& norm) {
     return with_scratch(normalizer(norm), [](const auto& kernel, const Site& x) {
       kernel.normalize({x.in(0), x.in(1), x.out(1), x.out(2)}, x.in(2), x.out(0), x.epilogue(), x.crew);
     });
   }
 
-  BoundCall bind_primitive(const graph::Renormalize& norm) {
+  Prepared bind_primitive(const graph::Renormalize& norm) {
     return with_scratch(normalizer(norm.forward), [](const auto& kernel, const Site& x) {
       kernel.renormalize({x.in(0), x.in(1), x.in(3), x.in(4)}, x.in(2), x.out(), x.epilogue(), x.crew);
     });
   }
 
-  BoundCall bind_primitive(const graph::NormalizeGradient& norm) {
+  Prepared bind_primitive(const graph::NormalizeGradient& norm) {
     return with_scratch(normalizer(norm.forward), [](const auto& kernel, const Site& x) {
       kernel.differentiate({x.in(1), x.in(2), x.in(3), x.in(4)}, x.in(0), {x.out(0), x.out(1), x.out(2)},
                            x.crew);
@@ -250,7 +252,7 @@ class Binder {
   }
 
   // In either pass, the inputs and then the outputs are the kernel's operands in order, less absent masks.
-  BoundCall attention(const graph::Attention& attention) {
+  Prepared attention(const graph::Attention& attention) {
     using Kernel = kernels::Attention;
     std::vector<size_t> roles;
     std::array<std::optional<Layout>, Kernel::kOperands> layouts;
@@ -271,10 +273,10 @@ class Binder {
                         });
   }
 
-  BoundCall bind_primitive(const graph::Attention& forward) { return attention(forward); }
-  BoundCall bind_primitive(const graph::AttentionGradient& gradient) { return attention(gradient.forward); }
+  Prepared bind_primitive(const graph::Attention& forward) { return attention(forward); }
+  Prepared bind_primitive(const graph::AttentionGradient& gradient) { return attention(gradient.forward); }
 
-  BoundCall bind_primitive(const graph::Softmax& softmax) {
+  Prepared bind_primitive(const graph::Softmax& softmax) {
     const Index columns = in_[0].shape.back();
     return call([loops = loops_, columns, rows = in_[0].count() / columns, softmax](const Site& x) {
       x.split_rows(rows, rows * columns * kFunctionCost, [&](kernels::Range part) {
@@ -284,7 +286,7 @@ class Binder {
     });
   }
 
-  BoundCall bind_primitive(const graph::LogLikelihood& /*likelihood*/) {
+  Prepared bind_primitive(const graph::LogLikelihood& /*likelihood*/) {
     return call([loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](const Site& x) {
       const int64_t* labels = x.in<int64_t>(1);
       const int64_t* bad =
@@ -304,14 +306,14 @@ class Binder {
   const kernels::Loops* loops_;
   const std::vector<Access>& in_;
   const std::vector<Access>& out_;
-  Operands operands_;
+  Index first_draw_;
+  bool updates_;
 };
 
 }  // namespace
 
-BoundCall bind_instruction(const kernels::Loops& loops, const compile::Instruction& instruction,
-                           std::vector<Address> inputs, std::vector<Address> outputs) {
-  Binder binder(loops, instruction, {std::move(inputs), std::move(outputs), instruction.epilogue});
+Prepared prepare_kernel(const kernels::Loops& loops, const compile::Instruction& instruction) {
+  Binder binder(loops, instruction);
   return std::visit([&](const auto& work) { return binder.bind(work); }, instruction.work);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <mutex>
 
 #include "kernels/dispatch.h"
 #include "runtime/bind.h"
@@ -10,7 +11,12 @@ namespace redpoll::runtime {
 
 Executable::Executable(compile::Plan plan, Workspace& workspace)
     : plan_(std::move(plan)), workspace_(&workspace), constants_(plan_.constant_bytes) {
+  plan_.steps.shrink_to_fit();
   calls_ = bind_all(plan_.steps);
+  for (const compile::Wave& wave : plan_.waves) {
+    const auto lane_bytes = lane_scratch_floats(wave) * static_cast<int64_t>(sizeof(float));
+    scratch_bytes_ = std::max(scratch_bytes_, static_cast<int64_t>(wave.lanes) * lane_bytes);
+  }
   for (const compile::Buffer& buffer : plan_.buffers) {
     if (const Tensor* content = buffer.content.get()) {
       convert_elements(content->bytes().data(), content->dtype(), constants_.data() + buffer.offset,
@@ -51,13 +57,29 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
     return result;
   };
   std::vector<BoundCall> calls;
+  calls.reserve(instructions.size());
+  std::vector<std::shared_ptr<const Prepared>> by_kin;
   for (const compile::Instruction& one : instructions) {
-    calls.push_back(bind_instruction(*workspace_->loops, one, addresses(one.inputs), addresses(one.outputs)));
-    const int64_t floats =
-        calls.back().scratch.own_start(workspace_->threads ? workspace_->threads->count() : 1);
-    scratch_bytes_ = std::max(scratch_bytes_, floats * static_cast<int64_t>(sizeof(float)));
+    if (one.kin >= std::ssize(by_kin)) by_kin.resize(static_cast<size_t>(one.kin) + 1);
+    std::shared_ptr<const Prepared> own;
+    std::shared_ptr<const Prepared>& kernel = one.kin < 0 ? own : by_kin[static_cast<size_t>(one.kin)];
+    if (!kernel) {
+      Prepared fresh = prepare_kernel(*workspace_->loops, one);
+      fresh.scratch = fresh.scratch.for_threads(workspace_->thread_count());
+      const int64_t floats = fresh.scratch.own_start(workspace_->thread_count());
+      scratch_bytes_ = std::max(scratch_bytes_, floats * static_cast<int64_t>(sizeof(float)));
+      kernel = std::make_shared<const Prepared>(std::move(fresh));
+    }
+    calls.push_back({kernel, {addresses(one.inputs), addresses(one.outputs), one.epilogue}});
   }
   return calls;
+}
+
+int64_t Executable::lane_scratch_floats(const compile::Wave& wave) const {
+  int64_t floats = 0;
+  for (size_t i = wave.first; i < wave.end(); ++i)
+    floats = std::max(floats, calls_[i].kernel->scratch.own_start(1));
+  return floats;
 }
 
 Frame Executable::frame() const {
@@ -71,7 +93,6 @@ Frame Executable::frame() const {
 
 Status Executable::run(std::span<const TensorView> data, std::span<const TensorView> targets,
                        std::span<double> seconds) {
-  using Clock = std::chrono::steady_clock;
   workspace_->arena.reserve(arena_bytes());  // a later plan may have failed to grow it, and lost it
   const kernels::FlushDenormals flush;
   Frame running = frame();
@@ -81,13 +102,49 @@ Status Executable::run(std::span<const TensorView> data, std::span<const TensorV
     convert_elements(given.data, given.dtype, running.at(address_of(input.access)),
                      compile::stored_as(input.access.dtype), static_cast<size_t>(given.size()));
   }
-  for (size_t i = 0; i < calls_.size(); ++i) {
+  size_t reached = 0;
+  for (const compile::Wave& wave : plan_.waves) {
+    if (!running.fault) reached = run_steps(reached, wave.first, running, seconds);
+    if (!running.fault) reached = run_wave(wave, running, seconds);
+  }
+  if (!running.fault) reached = run_steps(reached, calls_.size(), running, seconds);
+  if (running.fault) return describe_fault(plan_.steps[reached], *running.fault);
+  return {};
+}
+
+size_t Executable::run_steps(size_t first, size_t end, Frame& frame, std::span<double> seconds) const {
+  using Clock = std::chrono::steady_clock;
+  for (size_t i = first; i < end; ++i) {
     const Clock::time_point start = seconds.empty() ? Clock::time_point() : Clock::now();
-    calls_[i].run(running);
-    if (running.fault) return describe_fault(plan_.steps[i], *running.fault);
+    calls_[i].run(frame);
+    if (frame.fault) return i;
     if (!seconds.empty()) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
   }
-  return {};
+  return end;
+}
+
+size_t Executable::run_wave(const compile::Wave& wave, Frame& frame, std::span<double> seconds) const {
+  const int64_t scratch_floats = lane_scratch_floats(wave);
+  Frame alone = frame;
+  alone.threads = nullptr;
+  std::mutex mutex;
+  size_t reached = wave.end();
+  const auto run_lane = [&](int lane) {
+    Frame own = alone;
+    own.scratch += lane * scratch_floats;
+    const size_t first = wave.first + static_cast<size_t>(lane) * wave.lane_steps;
+    const size_t stop = run_steps(first, first + wave.lane_steps, own, seconds);
+    if (!own.fault) return;
+    const std::lock_guard lock(mutex);
+    if (stop < reached) frame.fault = own.fault;
+    reached = std::min(reached, stop);
+  };
+  frame.threads->run(
+      static_cast<int>(wave.lanes),
+      [](const void* job, int lane) { (*static_cast<decltype(&run_lane)>(job))(lane); }, &run_lane);
+  for (size_t i = wave.first; i < wave.end() && !seconds.empty(); ++i)
+    seconds[i] /= static_cast<double>(wave.lanes);
+  return reached;
 }
 
 TensorView Executable::outcome(const compile::PlanOutcome& outcome) const {

@@ -16,6 +16,8 @@ struct Workspace {
   Workspace(const kernels::Loops& kernel_loops, StateStore store)
       : loops(&kernel_loops), state(std::move(store)), optimizer(kernel_loops, state.trainable_bytes()) {}
 
+  int thread_count() const { return threads ? threads->count() : 1; }
+
   const kernels::Loops* loops;
   StateStore state;
   OptimizerState optimizer;
@@ -44,7 +46,11 @@ class Executable {
  private:
   Address address_of(const compile::Access& access) const;
   std::vector<BoundCall> bind_all(const std::vector<compile::Instruction>& instructions);
+  int64_t lane_scratch_floats(const compile::Wave& wave) const;
   Frame frame() const;
+  /// These two return the step that failed, or else the end of their steps.
+  size_t run_steps(size_t first, size_t end, Frame& frame, std::span<double> seconds) const;
+  size_t run_wave(const compile::Wave& wave, Frame& frame, std::span<double> seconds) const;
   Error describe_fault(const compile::Instruction& instruction, const kernels::BadPlace& fault) const;
 
   compile::Plan plan_;

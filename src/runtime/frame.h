@@ -3,9 +3,12 @@
 
 #include <array>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/random.h"
+#include "compile/plan.h"
 #include "kernels/crew.h"
 #include "kernels/indexing.h"
 #include "runtime/optimizer_state.h"
@@ -34,11 +37,26 @@ struct Frame {
   }
 };
 
-struct BoundCall {
-  std::function<void(Frame&, const kernels::Crew&)> body;
-  kernels::Scratch scratch;
+/// The addresses of an instruction's operands.
+struct Operands {
+  std::vector<Address> in;
+  std::vector<Address> out;
+  compile::Epilogue stages;
+};
 
-  void run(Frame& frame) const { body(frame, {frame.threads, frame.scratch, scratch}); }
+/// A kernel that is ready for operands of certain shapes and strides, wherever they are.
+struct Prepared {
+  std::function<void(Frame&, const Operands&, const kernels::Crew&)> body;
+  kernels::Scratch scratch;
+};
+
+struct BoundCall {
+  std::shared_ptr<const Prepared> kernel;
+  Operands operands;
+
+  void run(Frame& frame) const {
+    kernel->body(frame, operands, {frame.threads, frame.scratch, kernel->scratch});
+  }
 };
 
 }  // namespace redpoll::runtime

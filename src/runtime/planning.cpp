@@ -56,7 +56,8 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
   compile::Options options{.layout = workspace.state.layout(),
                            .proximal_mu = optimizer.proximal_mu,
                            .max_gradient_norm = optimizer.max_gradient_norm,
-                           .updates_are_linear = workspace.optimizer.is_linear()};
+                           .updates_are_linear = workspace.optimizer.is_linear(),
+                           .threads = workspace.thread_count()};
   if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
   return compile::compile(graph, options);
 }

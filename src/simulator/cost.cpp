@@ -11,18 +11,20 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   const int64_t batches = batch_count(examples, batching);
   const int64_t whole = examples / batching.batch_size;
   TaskCost cost{examples, batches * setup.local.epochs};
+  int64_t kernels = 0;
   for (const auto& [rows, count] :
        {std::pair{batching.batch_size, whole}, std::pair{examples % batching.batch_size, batches - whole}}) {
     if (count == 0) continue;
     const StepProfile step = RP_TRY(describe_step(*setup.model, setup.local.optimizer, setup.batch_of(rows)));
     for (const KernelProfile& kernel : step.kernels)
       cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
+    kernels = std::max(kernels, std::ssize(step.kernels));
     cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
     cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
   }
   cost.buffer_bytes =
       task_buffer_bytes(*setup.model, setup.layout, setup.batch_of(std::min(examples, batching.batch_size)),
-                        plan_count(examples, batching));
+                        plan_count(examples, batching), kernels);
   return cost;
 }
 

@@ -165,8 +165,8 @@ TEST(Budgets, BuiltInStepsStayWithinTheirKernelsAndArenas) {
   for (const Budget& budget : {Budget{"mlp", 25, 58},
                                {"lenet", 47, 380},
                                {"flare_cifar", 42, 120},
-                               {"pfl_cnn", 44, 6420},
-                               {"resnet8", 95, 10620}}) {
+                               {"pfl_cnn", 235, 3200},
+                               {"resnet8", 1375, 2500}}) {
     const Plan plan = step_of(must(builtin_model(budget.model, 0)));
     EXPECT_LE(plan.steps.size(), budget.kernels) << budget.model;
     EXPECT_LE(plan.arena_bytes, budget.kilobytes * 1000) << budget.model;

@@ -84,8 +84,10 @@ class KernelTest : public testing::TestWithParam<const Loops*> {
     std::vector<Floats> results;
     results.reserve(2);
     for (Threads* threads : {static_cast<Threads*>(nullptr), &three}) {
-      Floats scratch(layout.own_start(threads != nullptr ? threads->count() : 1));
-      call(Crew(threads, scratch.data(), layout), results.emplace_back(count).data());
+      const int thread_count = threads != nullptr ? threads->count() : 1;
+      const Scratch fitted = layout.for_threads(thread_count);
+      Floats scratch(fitted.own_start(thread_count));
+      call(Crew(threads, scratch.data(), fitted), results.emplace_back(count).data());
     }
     EXPECT_EQ(std::memcmp(results[0].data(), results[1].data(), count * sizeof(float)), 0)
         << "threads changed the result";

@@ -11,19 +11,19 @@ from command import Command
 from compare import assert_close, assert_identical
 from zoo import CASES
 
-# Kernels of a step, and kilobytes of its arena.
+# Kernels of a step, counting those of each piece of its batch, and kilobytes of its arena.
 BUDGETS = {
-    "flare_cifar": (41, 150),
+    "flare_cifar": (41, 135),
     "lenet": (45, 410),
-    "lenet_64": (45, 2_520),
-    "mlp": (24, 95),
-    "pfl_cnn": (42, 6_700),
-    "resnet8": (91, 8_150),
-    "keyword_spotter": (171, 6_400),
-    "activity": (44, 1_450),
+    "lenet_64": (261, 730),
+    "mlp": (24, 65),
+    "pfl_cnn": (232, 3_200),
+    "resnet8": (1_367, 1_300),
+    "keyword_spotter": (175, 5_300),
+    "activity": (116, 800),
     "next_character": (278, 2_800),
-    "text_encoder": (108, 5_500),
-    "mobilenet_v2": (781, 24_000),
+    "text_encoder": (248, 4_800),
+    "mobilenet_v2": (791, 17_000),
 }
 # The kernels' scratch is in the arena too, and grows with the width of the vectors.
 SCRATCH_KILOBYTES = 100
@@ -87,3 +87,45 @@ def test_fused_and_sparse_updates_step_as_pytorch_does(kind, settings):
         nn.functional.cross_entropy(reference(x), y).backward()
         optimizer.step()
     assert_close(trainer.state_dict(), dict(reference.state_dict()))
+
+
+class Pooled(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.layers(x).mean((2, 3))
+
+
+@pytest.mark.parametrize("norm", [lambda: nn.GroupNorm(2, 16), lambda: nn.BatchNorm2d(16)])
+def test_a_large_batch_goes_in_uneven_pieces_with_the_same_results(norm, redpoll_command, tmp_path):
+    torch.manual_seed(0)
+    blocks = [(nn.Conv2d(16, 16, 3, padding=1, bias=False), norm(), nn.SiLU()) for _ in range(3)]
+    net = Pooled(nn.Conv2d(3, 16, 1, bias=False), *(layer for block in blocks for layer in block))
+    x, y = torch.rand(23, 3, 40, 40), torch.randint(16, (23,))
+    model = redpoll.export(net, (x,), loss="cross_entropy", check=False)
+    model.save(tmp_path / "model.redpoll")
+    step = Command(redpoll_command, tmp_path).json("bench", "model.redpoll", "--seconds=0", "--batch-size=23")
+    assert sum(kernel["kernel"].startswith("conv") for kernel in step["kernels"]) > 40
+
+    alone, shared = (redpoll.Trainer(model, redpoll.SGD(lr=0.5), threads=count) for count in (1, 2))
+    reference = copy.deepcopy(net).double()
+    nn.functional.cross_entropy(reference(x.double()), y).backward()
+    torch.optim.SGD(reference.parameters(), lr=0.5).step()
+    for trainer in (alone, shared):
+        with pytest.raises(ValueError, match="index 16"):
+            trainer.step(x, y.index_fill(0, torch.tensor(22), 16))
+        trainer.step(x, y)
+    assert_close(alone.state_dict(), dict(reference.state_dict()))
+    assert_identical(shared.state_dict(), alone.state_dict())
+
+
+def test_pieces_of_a_batch_draw_their_own_dropout():
+    net = Pooled(nn.Conv2d(1, 1, 1, bias=False), nn.Dropout(0.5))
+    net.layers[0].weight.data.fill_(1)
+    x, picks = torch.ones(16, 1, 256, 256), torch.eye(16)[:, :, None]
+    model = redpoll.export(net, x, loss=lambda kept, y: (kept * y).sum(), target=picks[0], check=False)
+    kept_of_each = [redpoll.Trainer(model).step(x, y) for y in picks]
+    assert kept_of_each == pytest.approx([1] * 16, abs=0.02)
+    assert len(set(kept_of_each)) >= 14

@@ -15,7 +15,7 @@ class Depthwise final : public Convolution {
       sums_ = {loops, shape.filter_floats(), shape.images * shape.output().height, shape.cost()};
   }
 
-  Scratch scratch() const override { return {sums_.scratch_floats()}; }
+  Scratch scratch() const override { return sums_.scratch(); }
 
   void run(const float* first, const float* second, float* result, const Epilogue& epilogue,
            const Crew& crew) const override {

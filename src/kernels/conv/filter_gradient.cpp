@@ -37,9 +37,9 @@ class FilterGradient final : public Convolution {
   }
 
   Scratch scratch() const override {
-    return {sums_.scratch_floats(),
-            packing_floats(loops_, shape_.images * shape_.output().pixels(), shape_.group_features()) +
-                transposed_floats_};
+    return sums_.scratch(
+        {0, packing_floats(loops_, shape_.images * shape_.output().pixels(), shape_.group_features()) +
+                transposed_floats_});
   }
 
   void run(const float* image, const float* features, float* filter, const Epilogue& epilogue,

@@ -80,7 +80,7 @@ class Planar final : public Convolution {
     const Index packing = makes_filter_ || p_.columns() < kLeastPackedRows
                               ? 0
                               : packing_floats(loops_, p_.taps() * p_.depth(), pitch_);
-    return {sums_.scratch_floats(), 2 * p_.floats() + target_floats() + packing};
+    return sums_.scratch({0, 2 * p_.floats() + target_floats() + packing});
   }
 
   void run(const float* first, const float* second, float* result, const Epilogue& epilogue,

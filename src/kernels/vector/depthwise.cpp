@@ -11,6 +11,20 @@ constexpr int kMostTaps = 9;
 // Pixels whose data stays in the first-level cache while each vector of channels sweeps them.
 constexpr Index kBlockPixels = 64;
 
+// Pixels side by side mislead the processor's prefetcher, so it is told of those this far on.
+constexpr Index kPixelsAhead = 16;
+
+// Of the source, only the lowest row of taps sees what earlier pixels have not.
+template <int kPixels>
+HWY_INLINE void fetch_ahead(const Sight& s, Index pixel, const float* source, const float* target) {
+  if (pixel + kPixelsAhead + kPixels > s.pixels) return;
+  if (s.taps.down.a > 0) source += (s.taps.down.count - 1) * s.taps.down.a;
+  RP_UNROLL for (int i = 0; i < kPixels; ++i) {
+    __builtin_prefetch(source + s.sources[pixel + kPixelsAhead + i]);
+    __builtin_prefetch(target + s.targets[pixel + kPixelsAhead + i], 1);
+  }
+}
+
 template <int kTaps>
 HWY_NOINLINE void sum_taps(const Sight& shared, const Block* taps, const float* source, const float* target,
                            float* filter) {
@@ -47,6 +61,8 @@ void depthwise(const Sight& sight, const float* source, const float* filter, flo
     const float* seen[G::kSize];
     RP_UNROLL for (int i = 0; i < G::kSize; ++i) seen[i] = source + s.sources[pixel + i];
     for (Index channel = 0; channel < s.channels; channel += kLanes) {
+      if (G::kSize == 8 && channel % kLineFloats == 0)
+        fetch_ahead<8>(s, pixel, source + channel, target + channel);
       Vector sums[G::kSize];
       RP_UNROLL for (Vector& sum : sums) sum = zero();
       for_each_tap(s.taps, [&](Index a, Index b) RP_INLINE {

@@ -26,11 +26,12 @@ HWY_INLINE Vector sum_of(Term term) {
 
 // Rows side by side mislead the processor's prefetcher, so this asks for memory in address order, as much as
 // one column of a group uses.
-template <int kRows>
+template <int kRows, bool kToWrite = false>
 HWY_INLINE void fetch_ahead(const float* x, Index row, Index column, Index columns) {
   constexpr Index kAhead = 512;
   const float* start = x + (row + kRows) * columns + kRows * column + kAhead;
-  RP_UNROLL for (Index i = 0; i < kRows * kLanes; i += kLineFloats) __builtin_prefetch(start + i);
+  RP_UNROLL for (Index i = 0; i < kRows * kLanes; i += kLineFloats)
+      __builtin_prefetch(start + i, int{kToWrite});
 }
 
 HWY_INLINE void add_to(float* totals, Index column, Index columns, Vector term) {
@@ -100,7 +101,7 @@ void standardize(const Standardizing& of, float* y, const Epilogue& epilogue) {
       values[i] = hn::MulAdd(centred, load(s.factors + column), load(s.offsets + column));
     }
     fetch_ahead<G::kSize>(s.x, row, column, s.columns);
-    fetch_ahead<G::kSize>(y, row, column, s.columns);
+    fetch_ahead<G::kSize, true>(y, row, column, s.columns);
     finish_column(own, values, y, place, column, s.columns);
   });
 }

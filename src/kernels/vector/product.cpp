@@ -26,6 +26,8 @@ constexpr Index kResidentFloats = 6 * 1024;
 constexpr Index kShallow = 64;
 // Rows that are finished together when C goes first. Every tile's height divides it, or nearly.
 constexpr Index kBandRows = 48;
+// With fewer rows, C is probably in cache.
+constexpr Index kLeastTallRows = 256;
 
 // Between tiles, asks for an even share of what is wanted next. The processor's own prefetcher does not
 // follow a panel from page to page, and left to that, a product with few rows runs at a quarter of memory's
@@ -173,9 +175,17 @@ HWY_NOINLINE void run_tile(const Product& __restrict product, Index row, Index c
   tile.finish();
 }
 
+// A shallow tile is done before its stores could fetch their lines from memory, or from another core.
+HWY_INLINE void claim_tile(const Product& p, Index row, Index rows, Index column, Index columns) {
+  for (Index at = column; at < column + columns; at += kLineFloats) {
+    for (Index r = row; r < row + rows; ++r) __builtin_prefetch(p.c + r * p.c_rows.stride + at, 1);
+  }
+}
+
 // Band by band; `panels` counts vectors.
 HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows, Pieces panels,
                              Prefetcher& prefetcher) {
+  const bool is_tall = product.c_rows.table == nullptr && product.rows >= kLeastTallRows;
   EvenCut::at_most(kMostRows[panels.size - 1], first_row, rows)
       .for_each_run([&](const Pieces bands) RP_INLINE {
         void (*tile)(const Product&, Index, Index) = nullptr;
@@ -186,8 +196,10 @@ HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows
         });
         for (Index band = 0, row = bands.start; band < bands.count; ++band, row += bands.size) {
           for (Index panel = 0; panel < panels.count; ++panel) {
+            const Index column = (panels.start + panel * panels.size) * kLanes;
             prefetcher.advance();
-            tile(product, row, (panels.start + panel * panels.size) * kLanes);
+            if (is_tall) claim_tile(product, row + 2 * bands.size, bands.size, column, panels.size * kLanes);
+            tile(product, row, column);
           }
         }
       });
