@@ -17,7 +17,7 @@ include(cmake/layers.cmake)
 set(device_layers base program graph lower compile kernels runtime formats data update protocol device)
 set(layers ${device_layers} capi)
 if(REDPOLL_HOST)
-  list(APPEND layers archives datasets federation simulator server cli)
+  list(APPEND layers archives datasets federation web simulator server cli)
 endif()
 
 if(REDPOLL_TESTS)

@@ -646,6 +646,13 @@ components:
         loss_sum: {type: [number, "null"], description: Null if it is not finite}
         labels: {type: integer, minimum: 0, description: That were compared with a predicted class}
         correct: {type: integer, minimum: 0}
+        top_k_labels: {type: integer, minimum: 0, description: "As `labels`, where there are more classes than the config's `top_k`, or 5"}
+        top_k_correct: {type: integer, minimum: 0}
+        tokens: {type: integer, minimum: 0, description: "`loss_weight`, if the loss is a language model's"}
+        values: {type: integer, minimum: 0, description: That a regression predicted}
+        absolute_error_sum: {type: number, minimum: 0}
+        pairs: {type: number, minimum: 0, description: Of a positive and a negative label}
+        ordered_pairs: {type: number, minimum: 0, description: In which the positive has the higher logit; a tie is half}
     Declination:
       type: object
       required: [reason]
@@ -734,12 +741,18 @@ components:
           properties: {version: {type: integer}, message: {type: string}}
         device_score:
           type: [object, "null"]
-          description: The latest that devices gave on their own data.
+          description: The latest that devices gave on their own data, with any further metrics that suit the task.
           properties:
             version: {type: integer}
             devices: {type: integer}
             accuracy: {$ref: "#/components/schemas/Figure"}
             loss: {$ref: "#/components/schemas/Figure"}
+            accuracy_spread: {$ref: "#/components/schemas/Spread"}
+            loss_spread: {$ref: "#/components/schemas/Spread"}
+        metrics:
+          type: object
+          description: The latest on the evaluation data, by the names in jobs.md.
+          additionalProperties: {$ref: "#/components/schemas/Figure"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
         tasks: {$ref: "#/components/schemas/Counts", description: Training tasks by their state}
         funnel: {$ref: "#/components/schemas/Counts", description: "By event, as serve.md lists them. Zeros are left out"}
@@ -782,6 +795,14 @@ components:
               device_accuracy: {$ref: "#/components/schemas/Figure"}
               device_loss: {$ref: "#/components/schemas/Figure"}
               scoring_devices: {type: integer}
+              device_accuracy_spread: {$ref: "#/components/schemas/Spread"}
+              device_loss_spread: {$ref: "#/components/schemas/Spread"}
+            patternProperties:
+              "^(device_)?(top_k_accuracy|auc|perplexity|mean_absolute_error)$": {$ref: "#/components/schemas/Figure"}
+    Spread:
+      type: object
+      description: Over the devices that scored, to three digits.
+      properties: {min: {type: number}, p10: {type: number}, median: {type: number}, p90: {type: number}, max: {type: number}}
     Versions:
       type: object
       required: [latest, best, versions]

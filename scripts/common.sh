@@ -20,6 +20,8 @@ main_packages=(
   libsodium-dev:sodium.h
   zlib1g-dev:zlib.h
   libzip-dev:zip.h
+  libspng-dev:spng.h
+  libturbojpeg0-dev:turbojpeg.h
   libboost1.81-dev:boost/url.hpp
   libssl-dev:openssl/ssl.h
   libsqlite3-dev:sqlite3.h

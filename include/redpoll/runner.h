@@ -129,6 +129,8 @@ typedef struct redpoll_runner_options {
   int64_t job_timeout_ms;    /* for the job to appear; by default a minute */
   int64_t server_timeout_ms; /* for a server that is away; by default no limit */
   int64_t failure_limit;     /* tasks in a row that are declined for a fault, to end the run; by default 1 */
+
+  int64_t keeps_model; /* not 0 for `redpoll_runner_model`; it costs an idle device a copy of the model */
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */
@@ -171,6 +173,12 @@ typedef struct redpoll_outcome {
 
 /** How things stand, until the next call on the runner. Null if the runner refuses the call. */
 REDPOLL_API const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner);
+
+/**
+ * A copy of the job's model as of this runner's latest task, with the device's own private layers, to predict
+ * with. REDPOLL_NOT_FOUND before the first task. It needs the option `keeps_model`.
+ */
+REDPOLL_API redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out);
 
 /* The runner without blocking, for an event loop */
 

@@ -1,4 +1,5 @@
 // redpoll/runner.h: making a runner, and its blocking and non-blocking forms.
+#include "capi/handles.h"
 #include "capi/host.h"
 
 using namespace redpoll;
@@ -55,6 +56,7 @@ Result<sdk::RunnerOptions> options_of(const redpoll_runner_options& given) {
     options.info[pair.name] = pair.value;
   }
   if (given.model) options.model = given.model->model;
+  options.keeps_model = given.keeps_model != 0;
   if (given.registry) options.registry = *inner(given.registry);
   options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));
   options.out_filters = RP_TRY(components_as<sdk::Filter>(given.out_filters, "options.out_filters"));
@@ -156,6 +158,15 @@ const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
     return {};
   });
   return status == REDPOLL_OK ? &runner->outcome : nullptr;
+}
+
+redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(runner, out), runner, [&]() -> Status {
+    auto model = std::make_shared<const Model>(RP_TRY(runner->runner.model()));
+    *out = new redpoll_model(handle_for(std::move(model)));
+    return {};
+  });
 }
 
 redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action** action) {

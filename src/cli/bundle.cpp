@@ -27,7 +27,8 @@ constexpr int64_t kUsualCasesFromData = 10;
 struct Source {
   Bytes program;
   std::vector<std::string> methods;
-  DataDescription data;  // which a .pte cannot hold
+  DataDescription data;                // which a .pte cannot hold
+  std::shared_ptr<const Model> model;  // that the program was written from, if it was
 };
 
 // The data alone, for a method that takes no labels.
@@ -78,7 +79,9 @@ Result<Source> source_of(const BundleOptions& options, const Job& job) {
   if (!job.loss.empty()) RP_TRY(set_loss(model, job.loss));
   PteOptions pte{.inference = !options.train};
   if (options.batch_size > 0) pte.batch_size = options.batch_size;
-  return Source{RP_TRY(write_pte(model, pte).within(options.model)).bytes, {"forward"}, model.data};
+  Bytes program = RP_TRY(write_pte(model, pte).within(options.model)).bytes;
+  const auto original = std::make_shared<const Model>(std::move(model));
+  return Source{std::move(program), {"forward"}, original->data, original};
 }
 
 // Each case is a batch, in the order of the data. A short last one is filled up from the start.
@@ -114,15 +117,15 @@ Status make_folder(const std::string& path) {
 }  // namespace
 
 Result<Report> bundle_command(const BundleOptions& options) {
-  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label,
-                                            {"seed", "loss", "data.label", "data.features", "data.header"}));
+  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"seed", "loss", "data."}));
   const std::string out = destination_of(options);
   if (extension_of(out) != ".bpte") return invalid(out, ": a bundle's name should end in .bpte");
   if (options.data.empty() && !options.label.empty()) return invalid("--label has no effect without --data");
   Source source = RP_TRY(source_of(options, job));
   LoadedData data;
   if (!options.data.empty())
-    data = RP_TRY(load_data({.source = options.data, .table = job.data, .labels_optional = true}));
+    data = RP_TRY(load_data(
+        {.source = options.data, .options = job.data, .labels_optional = true, .model = source.model.get()}));
 
   std::vector<BundleSuite> suites;
   TableRows rows;

@@ -24,6 +24,7 @@ struct SimulateOptions {
   int threads = 0;
   std::vector<std::string> overrides;
   bool overwrite = false;
+  bool resume = false;
 };
 
 struct CheckOptions {

@@ -8,6 +8,7 @@
 #include <malloc.h>
 #endif
 
+#include "archives/model_io.h"
 #include "cli/device_host.h"
 #include "cli/format.h"
 #include "cli/shared.h"
@@ -30,6 +31,7 @@ struct DeviceOptions {
   std::string share_of;
   std::string model;
   std::string state;
+  std::string out;
   std::string token_file;
   std::vector<std::string> overrides;
   std::vector<std::string> info;
@@ -70,16 +72,18 @@ std::string default_state(const DeviceOptions& options) {
               crc32_of(bytes_of(whose)));
 }
 
-Result<DeviceFiles> files_of(const DeviceOptions& options, const Job& settings) {
-  DeviceFiles files{options.data, options.held_out, settings.data, std::nullopt, options.runner.device};
+Result<DeviceFiles> files_of(const DeviceOptions& options) {
+  DeviceFiles files{options.data,  options.held_out, options.overrides,
+                    options.label, std::nullopt,     options.runner.device};
+  std::erase_if(files.overrides,
+                [](const std::string& assignment) { return !assignment.starts_with("data."); });
   if (options.share_of.empty()) {
     if (options.data.empty()) return invalid("--data is required, or else --share-of");
     return files;
   }
   if (options.runner.device.empty()) return invalid("--share-of needs --device-id, such as device-0");
   files.share_of = RP_TRY(load_job(options.share_of, options.overrides));
-  files.table = files.share_of->data;
-  if (!options.label.empty()) files.table.label = options.label;
+  if (!options.label.empty()) files.share_of->data.label = options.label;
   if (files.training.empty()) files.training = files.share_of->simulation.data;
   if (files.training.empty())
     return invalid(files.share_of->place_of("simulation.data"), " is missing; or give --data");
@@ -108,17 +112,22 @@ Status supply_model(const DeviceOptions& options, Job settings, sdk::RunnerOptio
 }
 
 Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options) {
-  const Job settings = RP_TRY(
-      !options.model.empty()
-          ? job_from_overrides(options.overrides, options.label,
-                               {"data.label", "data.features", "data.header", "loss", "trainable", "local."})
-      : options.share_of.empty() ? job_from_overrides(options.overrides, options.label,
-                                                      {"data.label", "data.features", "data.header"})
-                                 : Job());
+  const Job settings =
+      RP_TRY(!options.model.empty()     ? job_from_overrides(options.overrides, options.label,
+                                                             {"data.", "loss", "trainable", "local."})
+             : options.share_of.empty() ? job_from_overrides(options.overrides, options.label, {"data."})
+                                        : Job());
   sdk::RunnerOptions runner = options.runner;
   if (!options.model.empty()) RP_TRY(supply_model(options, settings, runner));
-  runner.data_source = RP_TRY(file_source(RP_TRY(files_of(options, settings))));
-  runner.can_evaluate = !options.held_out.empty();
+  for (const char* key : {"data.transforms", "data.standardize", "data.classes"}) {
+    if (settings.has(key) && options.model.empty())
+      return invalid(settings.place_of(key), " is the job's to say, and not a device's");
+  }
+  const FileData data = RP_TRY(file_source(RP_TRY(files_of(options))));
+  runner.data_source = data.source;
+  runner.can_evaluate = data.has_held_out;
+  runner.keeps_model = !options.out.empty();
+  if (runner.keeps_model) RP_TRY(check_model_extension(options.out));
   if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
   runner.info = {{"platform", "linux"}, {"app_name", "redpoll"}};
   for (const std::string& entry : options.info) {
@@ -163,7 +172,13 @@ Result<Report> device_command(const DeviceOptions& options) {
   };
   stop_at_signals();
   sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(settings), std::move(host)));
-  return report_of(options.once ? runner.run_once(*transport) : runner.run(*transport));
+  const sdk::Outcome outcome = options.once ? runner.run_once(*transport) : runner.run(*transport);
+  if (!options.out.empty()) {
+    const Result<Model> model = runner.model();
+    if (model.ok()) RP_TRY(save_model(*model, options.out));
+    if (!model.ok()) say(text("warning: nothing was saved: ", model.error().message));
+  }
+  return report_of(outcome);
 }
 
 Status read_size(std::string written, int64_t& bytes) {
@@ -212,6 +227,7 @@ void declare_device(Command& redpoll) {
   command.optional("--share-of JOB", options.share_of,
                    "Train on what this job file's simulation gives to --device-id");
   command.optional("--state DIR", options.state, "The folder for its identity and unsent work");
+  command.optional("--out FILE", options.out, "Save the latest model that it saw, with its private layers");
   command.optional("--device-id ID", runner.device, "By default the stored one, or a random one");
   command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
   command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");

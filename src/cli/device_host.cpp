@@ -5,9 +5,11 @@
 #include <cerrno>
 #include <system_error>
 
+#include "cli/terminal.h"
 #include "data/fit.h"
 #include "datasets/load.h"
 #include "device/trial.h"
+#include "federation/job_setup.h"
 #include "simulator/fleet.h"
 
 namespace redpoll {
@@ -46,19 +48,6 @@ class CurlTransport final : public sdk::Transport {
   SteadyClock::time_point deadline_;
 };
 
-TableOptions with_settings(TableOptions table, const Tree& settings) {
-  if (const auto* label = settings.find_as<std::string>("label"); label != nullptr && table.label.empty())
-    table.label = *label;
-  if (const auto* header = settings.find_as<bool>("header"); header != nullptr && !table.header)
-    table.header = *header;
-  if (const auto* names = settings.find_as<Tree::List>("features");
-      names != nullptr && table.features.empty()) {
-    for (const Tree& name : *names)
-      table.features.push_back(name.as<std::string>() != nullptr ? *name.as<std::string>() : to_json(name));
-  }
-  return table;
-}
-
 // Training would find a bad value too, but not its line.
 Status check_values(const std::shared_ptr<const Dataset>& examples, const sdk::Context& context) {
   // Examples that do not fit may yet do so once they are transformed.
@@ -78,18 +67,24 @@ class FileSource final : public sdk::DataSource {
   // A share is read at once, as its job file says how.
   Status read_share() {
     if (!files_.share_of) return {};
-    LoadedData whole = RP_TRY(load_data({files_.training, files_.table}));
-    training_.examples = RP_TRY(share_of(*files_.share_of, std::move(whole.dataset), files_.device));
+    const Job& job = *files_.share_of;
+    // The model's file need not be here, unless images are to be scaled for it.
+    const Result<std::shared_ptr<const Model>> model = prepare_model(job);
+    const LoadedData whole = RP_TRY(load_data(
+        {.source = files_.training, .options = job.data, .model = model.ok() ? model->get() : nullptr}));
+    Share share = RP_TRY(share_of(job, whole, files_.device));
+    training_.examples = std::move(share.training);
+    if (files_.held_out.empty()) held_out_.examples = std::move(share.held_out);
     return {};
   }
+
+  bool has_held_out() const { return !files_.held_out.empty() || held_out_.examples; }
 
   Result<std::shared_ptr<sdk::Dataset>> get_dataset(std::string_view type, sdk::Context& context) override {
     const bool is_training = type == "train";
     Kept& kept = is_training ? training_ : held_out_;
     if (!kept.examples) {
-      Result<LoadedData> loaded =
-          load_data({is_training ? files_.training : files_.held_out,
-                     with_settings(files_.table, context.data_settings), is_training ? "train" : "test"});
+      Result<LoadedData> loaded = read(is_training, context);
       if (!loaded.ok()) context.decline_reason = "no_data";
       kept.examples = RP_TRY(std::move(loaded)).dataset;
     }
@@ -102,6 +97,19 @@ class FileSource final : public sdk::DataSource {
     std::shared_ptr<const Dataset> examples;
     bool is_checked = false;
   };
+
+  Result<LoadedData> read(bool is_training, const sdk::Context& context) const {
+    Job settings = RP_TRY(job_from_tree(Tree::Table{{"data", context.data_settings}},
+                                        {"the job's settings", "", files_.overrides}));
+    if (!files_.label.empty()) settings.data.label = files_.label;
+    LoadedData loaded = RP_TRY(load_data({.source = is_training ? files_.training : files_.held_out,
+                                          .options = settings.data,
+                                          .part = is_training ? "train" : "test",
+                                          .model = context.model.get(),
+                                          .may_choose_order = false}));
+    for (const std::string& warning : loaded.warnings) say("warning: " + warning);
+    return loaded;
+  }
 
   DeviceFiles files_;
   Kept training_;
@@ -124,12 +132,12 @@ Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options optio
   return transport;
 }
 
-Result<std::shared_ptr<sdk::DataSource>> file_source(DeviceFiles files) {
+Result<FileData> file_source(DeviceFiles files) {
   RP_TRY(check_is_there(files.training));
   RP_TRY(check_is_there(files.held_out));
   const auto source = std::make_shared<FileSource>(std::move(files));
   RP_TRY(source->read_share());
-  return source;
+  return FileData{source, source->has_held_out()};
 }
 
 }  // namespace redpoll

@@ -16,14 +16,20 @@ Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options optio
 
 struct DeviceFiles {
   std::string training;
-  std::string held_out;  // may be empty
-  TableOptions table;    // what this leaves open is as the served job's `[data]` says
+  std::string held_out;                // may be empty
+  std::vector<std::string> overrides;  // of the served job's `[data]`
+  std::string label;
   /// If set, the training data is only what this job's simulation gives to `device`.
   std::optional<Job> share_of;
   std::string device;
 };
 
+struct FileData {
+  std::shared_ptr<sdk::DataSource> source;
+  bool has_held_out = false;
+};
+
 /// Refuses a file that is not there. Each is read at the first task that needs it, which says how.
-Result<std::shared_ptr<sdk::DataSource>> file_source(DeviceFiles files);
+Result<FileData> file_source(DeviceFiles files);
 
 }  // namespace redpoll

@@ -57,6 +57,7 @@ std::string time_span(double seconds) {
   if (seconds < 59.95) return decimals(seconds, 1) + " s";
   const int64_t whole = std::llround(seconds);
   if (whole < 3600) return text(whole / 60, " min ", whole % 60, " s");
+  if (whole >= 2 * 86'400) return text(grouped(whole / 86'400), " days ", whole / 3600 % 24, " h");
   return text(whole / 3600, " h ", whole / 60 % 60, " min");
 }
 

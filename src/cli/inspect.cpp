@@ -1,6 +1,5 @@
 // redpoll inspect
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <map>
 
@@ -9,8 +8,10 @@
 #include "cli/commands.h"
 #include "cli/format.h"
 #include "cli/inspect_archive.h"
+#include "cli/inspect_data.h"
 #include "cli/inspect_pte.h"
 #include "cli/shared.h"
+#include "datasets/description.h"
 #include "datasets/input_file.h"
 #include "datasets/load.h"
 #include "device/task.h"
@@ -19,9 +20,6 @@
 
 namespace redpoll {
 namespace {
-
-constexpr size_t kMostClassesListed = 100;
-constexpr size_t kMostNamesShown = 12;
 
 const char* role_of(const StateTensor& state) {
   if (state.kind == StateKind::kParameter) return state.trainable ? "parameter" : "frozen";
@@ -84,19 +82,22 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   Signature signature(facts);
   // A model that we cannot train can still be described.
   const Result<UpdateLayout> layout = find_update_layout(model);
-  Tree::Table json{{"kind", "model"},
-                   {"format", format},
-                   {"name", model.name},
-                   {"parameters", parameter_count(model)},
-                   {"trainable_parameters", parameter_count(model, true)},
-                   {"inputs", signature.inputs("input", data_inputs(model))},
-                   {"targets", signature.inputs("target", target_inputs(model))},
-                   {"outputs", signature.outputs(model.training)},
-                   {"has_loss", has_loss(model)},
-                   {"fixed_batch_size", fixed_batch_size(model)},
-                   {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
-                   {"classes", model.data.classes},
-                   {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
+  Tree::Table json{
+      {"kind", "model"},
+      {"format", format},
+      {"name", model.name},
+      {"parameters", parameter_count(model)},
+      {"trainable_parameters", parameter_count(model, true)},
+      {"inputs", signature.inputs("input", data_inputs(model))},
+      {"targets", signature.inputs("target", target_inputs(model))},
+      {"outputs", signature.outputs(model.training)},
+      {"has_loss", has_loss(model)},
+      {"fixed_batch_size", fixed_batch_size(model)},
+      {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
+      {"classes", model.data.classes},
+      {"mean", std::vector<double>(model.data.mean.begin(), model.data.mean.end())},
+      {"deviation", std::vector<double>(model.data.deviation.begin(), model.data.deviation.end())},
+      {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
 
   std::map<std::string, int64_t> operators;
   for (const Operation& operation : model.training.operations) ++operators[operation.op];
@@ -118,6 +119,10 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   if (constants > 0) facts.push_back({"constants", counted(constants, "value")});
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
+  if (const std::vector<Feature> features = features_of(model); !features.empty())
+    facts.push_back({"features", features_text(features)});
+  if (!model.data.mean.empty())
+    facts.push_back({"normalisation", counted(std::ssize(model.data.mean), "mean") + " with deviations"});
 
   TableRows rows;
   Tree::List tensors;
@@ -170,66 +175,6 @@ Report describe_weights(const NamedTensors& weights, const std::string& format) 
                table(rows, "llr"))};
 }
 
-// Empty unless the labels are a few whole numbers.
-Result<std::map<int64_t, int64_t>> count_classes(const Dataset& dataset) {
-  std::map<int64_t, int64_t> counts;
-  const DataLayout& layout = dataset.layout();
-  if (layout.target_count() == 0 || is_floating(layout.columns[layout.data_count].dtype)) return counts;
-  const Tensor labels = RP_TRY(read_column(dataset, layout.data_count, DType::kInt64));
-  for (const int64_t label : labels.as<int64_t>()) {
-    ++counts[label];
-    if (counts.size() > kMostClassesListed) return std::map<int64_t, int64_t>();
-  }
-  return counts;
-}
-
-Result<Report> describe_data(const LoadedData& data) {
-  const Dataset& dataset = *data.dataset;
-  const ColumnSpec& input = dataset.layout().columns[0];
-  // As a model gets them, so that pixels show as 0 to 1.
-  Tensor example(DType::kFloat32, input.shape);
-  double smallest = INFINITY;
-  double largest = -INFINITY;
-  double sum = 0;
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    RP_TRY(dataset.read(0, {&row, 1}, example));
-    for (const double value : example.as<float>()) {
-      smallest = std::min(smallest, value);
-      largest = std::max(largest, value);
-      sum += value;
-    }
-  }
-  const double mean = sum / static_cast<double>(dataset.size() * example.size());
-
-  TableRows facts{{"format", data.format},
-                  {"example", text(input.dtype, input.shape)},
-                  {"values", text(smallest, " to ", largest, ", mean ", mean)}};
-  if (const std::span<const std::string> names = data.feature_names; !names.empty()) {
-    facts.push_back({"features", join(names.first(std::min(names.size(), kMostNamesShown))) +
-                                     (names.size() > kMostNamesShown ? ", ..." : "")});
-  }
-  facts.push_back({"labels", data.labels.empty() ? "none found" : data.labels});
-  TableRows rows;
-  Tree::Table classes;
-  for (const auto& [label, count] : RP_TRY(count_classes(dataset))) {
-    rows.push_back({text(label), grouped(count)});
-    classes.emplace_back(text(label), count);
-  }
-  return Report{Tree::Table{{"kind", "data"},
-                            {"format", data.format},
-                            {"examples", dataset.size()},
-                            {"dtype", text(input.dtype)},
-                            {"shape", input.shape},
-                            {"min", smallest},
-                            {"max", largest},
-                            {"mean", mean},
-                            {"features", data.feature_names},
-                            {"labels", data.labels.empty() ? Tree() : Tree(data.labels)},
-                            {"label_counts", std::move(classes)}},
-                text("Data: ", counted(dataset.size(), "example"), "\n", table(facts),
-                     rows.empty() ? "" : "\nExamples with each label\n" + table(rows, "rr"))};
-}
-
 // The format of a model or of weights; none for data. A damaged file is taken at its extension's word.
 Result<std::optional<std::string>> model_format(const std::string& file) {
   if (file.starts_with("builtin:")) return "builtin";
@@ -247,8 +192,7 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
 }  // namespace
 
 Result<Report> inspect_command(const InspectOptions& options) {
-  const Job job = RP_TRY(
-      job_from_overrides(options.overrides, options.label, {"data.label", "data.features", "data.header"}));
+  const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
   const std::optional<std::string> format = RP_TRY(model_format(split_method(options.file).file));
   if (format == "pte" || format == "bpte") {
     const MethodsReport methods = RP_TRY(describe_methods(split_method(options.file).file));
@@ -262,9 +206,13 @@ Result<Report> inspect_command(const InspectOptions& options) {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }
   if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");
-  if (format) return describe_weights(RP_TRY(load_weights(options.file)), *format);
-  return describe_data(
-      RP_TRY(load_data({.source = options.file, .table = job.data, .labels_optional = true})));
+  if (format && format != "safetensors") return describe_weights(RP_TRY(load_weights(options.file)), *format);
+  // Safetensors hold examples, and not weights, if they have labels.
+  const Result<LoadedData> data =
+      load_data({.source = options.file, .options = job.data, .labels_optional = !format});
+  if (!data.ok() && format && job.data.label.empty())
+    return describe_weights(RP_TRY(load_weights(options.file)), *format);
+  return data.ok() ? describe_data(*data) : data.error();
 }
 
 }  // namespace redpoll

@@ -5,6 +5,7 @@
 
 #include "cli/format.h"
 #include "cli/job_client.h"
+#include "cli/score_text.h"
 
 namespace redpoll {
 namespace {
@@ -82,12 +83,17 @@ void add_scores(TableRows& rows, const Tree& status) {
   if (const auto loss = number_at(status, "train_loss"))
     losses.push_back(decimals(*loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
+  add_further_metrics(rows, tree_at(status, "metrics"));
   const Tree& theirs = tree_at(status, "device_score");
   if (const std::optional<double> loss = number_at(theirs, "loss")) {
     const std::optional<double> accuracy = number_at(theirs, "accuracy");
     rows.push_back({"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
                                        decimals(*loss, 4), " at round ", grouped(count_at(theirs, "version")),
                                        ", from ", counted(count_at(theirs, "devices"), "device"))});
+    const Tree& spread = tree_at(theirs, "accuracy_spread");
+    if (const std::optional<double> low = number_at(spread, "p10"))
+      rows.back()[1] +=
+          text("; 8 in 10 have ", percent(*low), " to ", percent(number_at(spread, "p90").value_or(0)));
   }
   const std::span<const Tree> pending = list_at(status, "pending_scores");
   if (!pending.empty())

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/format.h"
+#include "cli/score_text.h"
 #include "cli/shared.h"
 #include "cli/terminal.h"
 #include "simulator/run_folder.h"
@@ -10,13 +11,14 @@
 namespace redpoll {
 namespace {
 
-void announce(const Setup& setup, int threads) {
+void announce(const Setup& setup, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
   say(text(job.name, ": training ", introduce(*setup.model), " on ", counted(setup.examples, "example"),
            " across ", counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
   say(text(counted(job.federation.rounds, "round"), " of ",
            counted(job.federation.updates_per_round, "update"), ", on ", counted(threads, "thread")));
+  if (rounds_done > 0) say(text("Resuming after round ", grouped(rounds_done), "."));
 }
 
 std::string describe(const Simulation& run, const std::string& out) {
@@ -26,17 +28,24 @@ std::string describe(const Simulation& run, const std::string& out) {
     rows.push_back(
         {"accuracy", text(percent(*run.accuracy()), " (best ", percent(*run.best_accuracy()), ")")});
   }
-  const std::string training = decimals(*last.train_loss, 4) + " in training";
-  rows.push_back({"loss", last.evaluation
-                              ? text(decimals(last.evaluation->loss(), 4), " in evaluation, ", training)
-                              : training});
+  std::vector<std::string> losses;
+  if (last.evaluation) losses.push_back(decimals(last.evaluation->loss(), 4) + " in evaluation");
+  if (last.train_loss) losses.push_back(decimals(*last.train_loss, 4) + " in training");
+  if (!losses.empty()) rows.push_back({"loss", join(losses)});
+  add_further_metrics(rows, metrics_of(last.evaluation, last.on_devices));
+  if (run.reached_target) rows.push_back({"target", *run.reached_target ? "reached" : "not reached"});
+  rows.push_back({"virtual time", time_span(last.virtual_seconds)});
   int64_t updates = 0;
   for (const RoundMetrics& metrics : run.metrics) updates += metrics.updates;
+  const int64_t unused = run.tasks[TaskState::kExpired] + run.tasks[TaskState::kReturned] +
+                         run.tasks[TaskState::kSurplus] + run.tasks[TaskState::kStale];
   rows.push_back(
-      {"updates", text(grouped(updates), " accepted, ", grouped(run.tasks.refused()), " refused")});
+      {"updates", text(grouped(updates), " accepted, ", grouped(run.tasks.refused()), " refused",
+                       unused > 0 ? text("; ", counted(unused, "task"), " lost or dropped") : "")});
   rows.push_back({"traffic", text(byte_size(run.bytes_up), " up, ", byte_size(run.bytes_down), " down")});
   rows.push_back({"model_sha256", run.model_sha256});
-  rows.push_back({"saved in", out});
+  rows.push_back(
+      {"saved in", text(out, ", with report.html", run.stopped ? "; --resume goes on from there" : "")});
   return text(run.stopped ? "Stopped after " : "Finished ", counted(run.rounds(), "round"), " in ",
               time_span(run.seconds), "\n", table(rows));
 }
@@ -50,17 +59,19 @@ Result<Report> simulate_command(const SimulateOptions& options) {
   std::optional<Progress> progress;
   std::string accuracy;
 
-  SimulationOptions settings{.threads = options.threads, .out = options.out, .overwrite = options.overwrite};
-  settings.on_start = [&](const Setup& setup, int threads) {
+  SimulationOptions settings{.threads = options.threads,
+                             .out = options.out,
+                             .overwrite = options.overwrite,
+                             .resume = options.resume};
+  settings.on_start = [&](const Setup& setup, int threads, int64_t rounds_done) {
     // Until now there was nothing to save, and Ctrl-C could simply end the process.
     watch.emplace();
-    announce(setup, threads);
-    progress.emplace("round", job.federation.rounds);
+    announce(setup, threads, rounds_done);
+    progress.emplace("round", job.federation.rounds, rounds_done);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
-    if (metrics.evaluation && metrics.evaluation->accuracy()) {
-      accuracy = "  accuracy " + percent(*metrics.evaluation->accuracy());
-    }
+    const std::optional<Score> score = metrics.on_devices ? metrics.on_devices->total : metrics.evaluation;
+    if (score && score->accuracy()) accuracy = "  accuracy " + percent(*score->accuracy());
     if (metrics.train_loss)
       progress->show(metrics.round, text("loss ", decimals(*metrics.train_loss, 4), accuracy));
   };

@@ -48,8 +48,8 @@ size_t terminal_width() {
 
 void say(const std::string& line) { std::fprintf(stderr, "%s\n", printable(line).c_str()); }
 
-Progress::Progress(std::string unit, int64_t total)
-    : unit_(std::move(unit)), total_(total), on_terminal_(is_terminal()) {}
+Progress::Progress(std::string unit, int64_t total, int64_t done_before)
+    : unit_(std::move(unit)), total_(total), done_before_(done_before), on_terminal_(is_terminal()) {}
 
 Progress::~Progress() {
   if (on_terminal_) std::fputs(kEraseLine, stderr);
@@ -57,7 +57,7 @@ Progress::~Progress() {
 
 bool Progress::due(int64_t done) const {
   const Clock::duration quiet = Clock::now() - shown_at_;
-  if (on_terminal_) return shown_ == 0 || quiet >= 100ms;
+  if (on_terminal_) return shown_ == done_before_ || quiet >= 100ms;
   return done * 10 / total_ > shown_ * 10 / total_ || quiet >= 30s;
 }
 
@@ -72,8 +72,9 @@ void Progress::show(int64_t done, const std::string& note) {
     const size_t filled = kBarWidth * static_cast<size_t>(done) / static_cast<size_t>(total_);
     line += text(" [", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "]");
   }
-  if (done > 0 && done < total_) {
-    const double each = std::chrono::duration<double>(shown_at_ - start_).count() / static_cast<double>(done);
+  if (done > done_before_ && done < total_) {
+    const double each =
+        std::chrono::duration<double>(shown_at_ - start_).count() / static_cast<double>(done - done_before_);
     const double left = std::ceil(each * static_cast<double>(total_ - done));
     line += text("  ", left < 60 ? text(left, " s") : time_span(left), " left");
   }

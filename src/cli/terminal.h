@@ -15,7 +15,7 @@ void say(const std::string& line);
 class Progress {
  public:
   /// `unit` is a word such as "round".
-  Progress(std::string unit, int64_t total);
+  Progress(std::string unit, int64_t total, int64_t done_before = 0);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   /// Takes the bar away.
@@ -30,10 +30,11 @@ class Progress {
 
   std::string unit_;
   int64_t total_;
+  int64_t done_before_;
   bool on_terminal_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point shown_at_ = start_;
-  int64_t shown_ = 0;
+  int64_t shown_ = done_before_;
 };
 
 /// While one lives, the first SIGINT or SIGTERM only sets a flag. A second one ends the process.

@@ -6,16 +6,20 @@
 #include <chrono>
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "archives/model_io.h"
 #include "cli/commands.h"
 #include "cli/format.h"
+#include "cli/score_text.h"
 #include "cli/shared.h"
 #include "cli/terminal.h"
 #include "device/scoring.h"
+#include "federation/job_data.h"
 #include "federation/job_setup.h"
 #include "federation/model_hash.h"
 #include "federation/schedule.h"
+#include "federation/scores.h"
 
 namespace redpoll {
 namespace {
@@ -88,43 +92,52 @@ Report report_of(const Training& training, int64_t examples, const std::optional
   if (accuracy) rows.push_back({"accuracy", percent(*accuracy)});
   rows.push_back({"loss", text(score ? decimals(score->loss(), 4) + " in evaluation, " : "",
                                decimals(training.epoch_losses.back(), 4), " in the last epoch")});
+  const Tree::Table metrics = metrics_of(score, std::nullopt);
+  add_further_metrics(rows, metrics);
   rows.push_back({"model_sha256", hash});
   rows.push_back({"saved as", out.empty() ? "nothing; --out FILE keeps the model" : out});
-  return {Tree::Table{{"examples", examples},
-                      {"epochs", epochs},
-                      {"steps", training.steps},
-                      {"train_loss", training.epoch_losses.back()},
-                      {"epoch_losses", training.epoch_losses},
-                      {"accuracy", accuracy},
-                      {"loss", score ? Tree(score->loss()) : Tree()},
-                      {"model_sha256", hash},
-                      {"seconds", training.seconds}},
-          text("Finished ", counted(epochs, "epoch"), " (", counted(training.steps, "step"), ") in ",
-               time_span(training.seconds), "\n", table(rows))};
+  Tree::Table json{{"examples", examples},
+                   {"epochs", epochs},
+                   {"steps", training.steps},
+                   {"train_loss", training.epoch_losses.back()},
+                   {"epoch_losses", training.epoch_losses},
+                   {"accuracy", accuracy},
+                   {"loss", score ? Tree(score->loss()) : Tree()},
+                   {"model_sha256", hash},
+                   {"seconds", training.seconds}};
+  std::ranges::copy_if(metrics, std::back_inserter(json),
+                       [](const auto& one) { return one.first != "accuracy" && one.first != "loss"; });
+  return {std::move(json), text("Finished ", counted(epochs, "epoch"), " (", counted(training.steps, "step"),
+                                ") in ", time_span(training.seconds), "\n", table(rows))};
 }
 
 }  // namespace
 
 Result<Report> train_command(const TrainOptions& options) {
-  Job job = RP_TRY(job_from_overrides(
-      options.overrides, options.label,
-      {"seed", "loss", "trainable", "initial_weights", "data.", "local.", "evaluation.data"}));
+  Job job = RP_TRY(job_from_overrides(options.overrides, options.label,
+                                      {"seed", "loss", "trainable", "initial_weights", "data.", "local.",
+                                       "evaluation.data", "evaluation.top_k"}));
   job.model = options.model;
   if (!options.out.empty()) RP_TRY(check_output(options.out));
-  const std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
+  std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
+  const LoadedData data = RP_TRY(adopt_data(job, options.data, "train", start));
   TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
+  const LocalTraining local = RP_TRY(local_training(job, *start));
   const Task task{static_cast<uint64_t>(job.seed),
                   "local",
                   0,
                   std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
-                  RP_TRY(local_training(job, *start)),
+                  local,
                   transforms_of(job)};
-  const LoadedData data = RP_TRY(load_training_data(job, options.data, runner.trainer()));
+  RP_TRY(checked_examples(job, data.dataset, runner.trainer()));
   LoadedData held_out;
-  if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, data, runner.trainer()));
+  if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, runner.trainer()));
 
   say(text("Training ", introduce(*start), " on ", counted(data.dataset->size(), "example")));
   if (data.format == "csv") say(text("The labels are ", data.labels, "."));
+  for (const LoadedData* loaded : {&data, &std::as_const(held_out)}) {
+    for (const std::string& warning : loaded->warnings) say("warning: " + warning);
+  }
   if (const auto warning = short_batch_warning(task.local.batching, data.dataset->size()))
     say("warning: " + *warning);
   const Training training = RP_TRY(train(runner, task, job.local, *data.dataset));
@@ -134,7 +147,9 @@ Result<Report> train_command(const TrainOptions& options) {
 
   std::optional<Score> score;
   if (held_out.dataset) {
-    score = RP_TRY(score_examples(runner.trainer(), *held_out.dataset, 0, held_out.dataset->size()));
+    score = RP_TRY(score_examples(runner.trainer(), *held_out.dataset, 0, held_out.dataset->size(),
+                                  job.evaluation.top_k));
+    score->count_pairs();
   }
   return report_of(training, data.dataset->size(), score, model, options.out);
 }

@@ -14,11 +14,12 @@ void declare_simulate(Command& redpoll) {
                                     "simulate job.toml --out runs/first --set local.learning_rate=0.05");
   SimulateOptions& options = command.runs(simulate_command);
   command.required("JOB", options.job, "The job file");
-  command.required("--out DIR", options.out, "The folder for the model, the metrics and the summary");
+  command.required("--out DIR", options.out, "The folder for the model, the metrics and the report");
   command.number("--threads N", options.threads, 1, 1024,
                  "Devices to train at once; by default, one for each processor");
   command.overrides(options.overrides, "federation.rounds=20");
   command.flag("--overwrite", options.overwrite, "Replace the run that is in the folder");
+  command.flag("--resume", options.resume, "Go on from the checkpoint in the folder");
 }
 
 void declare_check(Command& redpoll) {
@@ -35,7 +36,7 @@ void declare_train(Command& redpoll) {
   TrainOptions& options = command.runs(train_command);
   command.model("MODEL", options.model);
   command.required("--data DATA", options.data,
-                   "A CSV or IDX file, a folder of IDX files, or fashion-mnist:train");
+                   "A table, arrays, a folder of images, or fashion-mnist:train");
   command.label(options.label);
   command.optional("--out FILE", options.out,
                    "Save the model, as .redpoll, .pte, .exir, .safetensors or .ptd");

@@ -9,6 +9,7 @@ void declare_simulate(Command& redpoll);
 void declare_serve(Command& redpoll);
 void declare_job(Command& redpoll);
 void declare_device(Command& redpoll);
+void declare_report(Command& redpoll);
 void declare_check(Command& redpoll);
 void declare_train(Command& redpoll);
 void declare_inspect(Command& redpoll);

@@ -1,218 +1,246 @@
 #include "datasets/csv.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "datasets/csv_numbers.h"
-#include "datasets/csv_rows.h"
+#include "datasets/csv_roles.h"
+#include "datasets/input_file.h"
+#include "datasets/names.h"
+#include "datasets/text_encoding.h"
 
 namespace redpoll {
 namespace {
 
-std::string lowered(std::string_view word) {
-  std::string out(word);
-  for (char& letter : out) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return out;
-}
+constexpr float kUnknownCategory = -1;
+constexpr const char* kMissingAdvice = R"(; data.missing = "skip" leaves such rows out)";
 
-// The columns of a table, and the part that each plays.
-struct Columns {
-  int64_t first_line = 0;
-  size_t count = 0;
-  std::vector<std::string> names;  // empty without a header
-  size_t label = 0;
-  std::vector<size_t> features;
-
-  std::string describe(size_t column) const {
-    const bool named = !names.empty() && !names[column].empty();
-    return text("column ", column + 1, named ? text(" (", quote(names[column]), ")") : "");
-  }
-
-  std::vector<size_t> named(std::string_view name) const {
-    std::vector<size_t> exact;
-    std::vector<size_t> similar;
-    const std::string wanted = lowered(name);
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (names[i] == name) exact.push_back(i);
-      if (lowered(names[i]) == wanted) similar.push_back(i);
-    }
-    return exact.empty() ? similar : exact;
-  }
-
-  Result<size_t> find(const std::string& wanted) const {
-    const std::vector<size_t> found = named(wanted);
-    if (found.size() == 1) return found[0];
-    if (!found.empty()) {
-      return invalid("columns ", found[0] + 1, " and ", found[1] + 1, " are both named ", quote(wanted),
-                     "; give a number instead");
-    }
-    int64_t number = 0;
-    const char* const end = wanted.data() + wanted.size();
-    const auto width = static_cast<int64_t>(count);
-    if (std::from_chars(wanted.data(), end, number).ptr == end) {
-      if (number != 0 && number >= -width && number <= width) {
-        return static_cast<size_t>(number > 0 ? number - 1 : width + number);
-      }
-      return invalid("there is no column ", wanted, "; they are numbered 1 to ", count);
-    }
-    if (names.empty()) {
-      return invalid("there is no header to find ", quote(wanted), " in; give a number from 1 to ", count);
-    }
-    const std::optional<std::string> nearest = nearest_word(wanted, names);
-    return invalid("no column is named ", quote(wanted),
-                   nearest ? text("; did you mean ", quote(*nearest), "?")
-                           : text("; the header has ", quote(join(names))));
-  }
+// How one column is read.
+struct Reading {
+  size_t column = 0;
+  bool has_names = false;
+  std::string first_name;  // and its place, if the cells alone showed that the column has names
+  Names categories = Names();
 };
-
-size_t filled_width(const CsvRow& row) {
-  size_t width = row.cells.size();
-  while (width > 0 && row.cells[width - 1].empty()) --width;
-  return width;
-}
-
-// Words alone on a line above the table.
-bool is_title(const CsvRow& row) {
-  return row.cells[0].starts_with("# ") || (filled_width(row) == 1 && !parse_number(row.cells[0]));
-}
-
-Result<bool> is_header(const CsvRow& row) {
-  size_t words = 0;
-  size_t numbers = 0;
-  bool counting = true;  // pandas names its columns 0, 1, 2 and so on
-  std::optional<double> previous;
-  for (const std::string_view cell : row.cells) {
-    const std::optional<double> number = parse_number(cell);
-    if (!number) {
-      words += cell.empty() ? 0 : 1;
-      continue;
-    }
-    ++numbers;
-    counting = counting && (previous ? *number == *previous + 1 : *number == 0 || *number == 1) &&
-               cell.find('.') == std::string_view::npos;
-    previous = number;
-  }
-  if (numbers == 0 || (counting && words > 0 && numbers > 1)) return true;
-  if (words == 0 && !(counting && numbers > 3)) return false;
-  return invalid("line ", row.line, " could be a header or an example; set data.header to true or false");
-}
-
-Result<size_t> choose_label(const Columns& columns, const TableOptions& options) {
-  if (!options.label.empty()) return columns.find(options.label).within("the label");
-  for (const char* usual : {"label", "target", "class", "y"}) {
-    if (!columns.named(usual).empty()) return columns.find(usual).within("the label");
-  }
-  return columns.count - 1;
-}
-
-Status choose_features(Columns& columns, const TableOptions& options) {
-  for (const std::string& wanted : options.features) {
-    const size_t column = RP_TRY(columns.find(wanted).within("data.features"));
-    if (column == columns.label) return invalid("data.features: ", columns.describe(column), " is the label");
-    columns.features.push_back(column);
-  }
-  if (!options.features.empty()) return {};
-  // pandas and R write row numbers as a first column without a name.
-  const bool numbered = !columns.names.empty() && columns.names[0].empty();
-  for (size_t i = numbered ? 1 : 0; i < columns.count; ++i) {
-    if (i != columns.label) columns.features.push_back(i);
-  }
-  if (columns.features.empty()) return invalid("a table needs a column of features besides the label");
-  return {};
-}
 
 class TableBuilder {
  public:
-  TableBuilder(Columns columns, char delimiter) : columns_(std::move(columns)), marks_(delimiter) {}
+  TableBuilder(const OpenTable& table, Roles roles, const DataRequest& request)
+      : columns_(table.columns),
+        roles_(std::move(roles)),
+        request_(request),
+        numbers_(table.delimiter, request.options.decimal),
+        classes_(request) {}
+
+  // A column holds names if its first cell that is not missing is no number.
+  Status find_kinds(CsvRows rows) {
+    std::vector<Reading*> open;
+    readings_.reserve(roles_.features.size());
+    for (const auto& [column, is_category, feature] : roles_.features) {
+      readings_.push_back({column, is_category.value_or(false), "", Names(feature.categories)});
+      if (!is_category) open.push_back(&readings_.back());
+    }
+    label_ = {roles_.label, classes_.has_numbers()};
+    if (!label_.has_names) open.push_back(&label_);
+    for (CsvRow row; !open.empty() && RP_TRY(rows.next(row));) {
+      RP_TRY(columns_.check_width(row));
+      std::erase_if(open, [&](Reading* reading) { return settle_kind(*reading, row); });
+    }
+    for (const Reading& reading : readings_) {
+      if (!reading.has_names || reading.categories.is_fixed() || request_.may_choose_order) continue;
+      return invalid(
+          reading.first_name.empty() ? columns_.describe(reading.column) : reading.first_name,
+          " is not a number, and the job's model has no categories for the column; give them in the "
+          "job's data.categories");
+    }
+    return {};
+  }
 
   Status add(const CsvRow& row) {
-    if (row.cells.size() < columns_.count || filled_width(row) > columns_.count) {
-      return invalid("line ", row.line, " has ", row.cells.size(), row.cells.size() == 1 ? " cell" : " cells",
-                     ", but line ", columns_.first_line, " has ", columns_.count, " columns");
+    RP_TRY(columns_.check_width(row));
+    if (request_.options.missing == "skip" && has_gap(row)) {
+      ++skipped_;
+      return {};
     }
-    if (std::ssize(features_) + std::ssize(columns_.features) > kMaxElements) {
-      return invalid("line ", row.line, ": the table has more numbers than the limit of ", kMaxElements);
-    }
-    for (const size_t column : columns_.features) {
-      features_.push_back(static_cast<float>(RP_TRY(number_at(row, column))));
-    }
-    labels_.push_back(RP_TRY(number_at(row, columns_.label)));
+    for (Reading& reading : readings_)
+      cells_.push_back(reading.has_names ? RP_TRY(category_at(row, reading))
+                                         : RP_TRY(feature_at(row, reading)));
+    labels_.push_back(RP_TRY(label_at(row)));
+    if (roles_.device) owners_.push_back(*devices_.number_of(RP_TRY(name_at(row, {*roles_.device}))));
     lines_.push_back(row.line);
     return {};
   }
 
-  Result<Table> finish(const std::string& name) {
-    if (labels_.empty()) return invalid("there is a header but no examples");
-    RP_TRY(marks_.check());
-    const int64_t rows = std::ssize(labels_);
-    const bool whole = std::ranges::all_of(
-        labels_, [](double label) { return label == std::floor(label) && std::fabs(label) < 0x1p53; });
-    Table table{.examples = {.name = name, .lines = std::move(lines_)},
-                .label_column = columns_.describe(columns_.label)};
-    table.examples.data.push_back({Tensor::of({rows, std::ssize(columns_.features)}, features_)});
-    table.examples.targets.push_back(
-        {Tensor(Tensor::of({rows}, labels_).view(), whole ? DType::kInt64 : DType::kFloat32)});
-    if (!columns_.names.empty()) {
-      for (const size_t column : columns_.features) table.feature_names.push_back(columns_.names[column]);
+  Result<LoadedData> finish(const std::string& name) {
+    if (labels_.empty())
+      return invalid(skipped_ > 0 ? "every row has a missing cell" : "there is a header but no examples");
+    RP_TRY(numbers_.check());
+    LoadedData data{.format = "csv", .labels = columns_.describe(roles_.label)};
+    Examples examples{.name = name, .lines = std::move(lines_)};
+    examples.data.push_back({RP_TRY(spread_features(data.features))});
+    examples.targets.push_back({final_labels(data.classes)});
+    data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+    data.owners = owners_from(std::move(devices_), std::move(owners_));
+    if (skipped_ > 0)
+      data.warnings.push_back(text(name, ": ", skipped_, " rows with a missing cell were left out"));
+    if (unknown_ > 0) {
+      data.warnings.push_back(text(name, ": ", unknown_,
+                                   " cells are none of their column's categories, and count as none; ",
+                                   "the first is ", first_unknown_));
     }
-    return table;
+    return data;
   }
 
  private:
-  Result<double> number_at(const CsvRow& row, size_t column) {
-    const std::string_view cell = row.cells[column];
-    const auto place = [&] { return text("line ", row.line, ", ", columns_.describe(column)); };
-    if (cell.empty()) return invalid(place(), ": the cell is empty");
-    const std::optional<double> number = parse_number(cell);
-    if (!number) {
-      const bool never_numeric = lines_.empty() && column != columns_.label;
-      return invalid(place(), ": ", quote(cell), " is not a number",
-                     never_numeric ? "; data.features can leave the column out" : "");
-    }
-    if (!std::isfinite(static_cast<float>(*number))) {
-      return invalid(place(), ": ", quote(cell), " is not a finite float32");
-    }
-    marks_.see(cell, place);
-    return *number;
+  std::string place_of(const CsvRow& row, size_t column) const {
+    return text("line ", row.line, ", ", columns_.describe(column));
   }
 
-  Columns columns_;
-  DecimalMarks marks_;
-  std::vector<float> features_;
+  std::string cell_of(const CsvRow& row, size_t column) const {
+    return text(place_of(row, column), ": ", quote(row.cells[column]));
+  }
+
+  bool settle_kind(Reading& reading, const CsvRow& row) {
+    const std::string_view cell = row.cells[reading.column];
+    if (&reading == &label_ && classes_.knows(cell)) return reading.has_names = true;
+    if (is_missing(cell)) return false;
+    // "1,234.5" is a number that cannot be read, and must not pass for a name.
+    reading.has_names =
+        !numbers_.parse(cell) && cell.find_first_not_of("0123456789+-., ") != std::string_view::npos;
+    if (reading.has_names) reading.first_name = cell_of(row, reading.column);
+    return true;
+  }
+
+  bool has_gap(const CsvRow& row) const {
+    const auto lacks = [&](const Reading& reading) {
+      return reading.has_names ? row.cells[reading.column].empty() : is_missing(row.cells[reading.column]);
+    };
+    return lacks(label_) || std::ranges::any_of(readings_, lacks) ||
+           (roles_.device && row.cells[*roles_.device].empty());
+  }
+
+  const char* advice_on(const Reading& reading) const {
+    if (&reading == &label_) return "; if the labels are names, list them in data.classes";
+    return "; data.categories takes the column as categories, and data.features can leave it out";
+  }
+
+  Result<double> number_at(const CsvRow& row, const Reading& reading) {
+    const std::string_view cell = row.cells[reading.column];
+    const std::optional<double> number = numbers_.parse(cell);
+    if (number && std::isfinite(static_cast<float>(*number))) {
+      numbers_.see(cell, [&] { return place_of(row, reading.column); });
+      return *number;
+    }
+    if (cell.empty()) return invalid(place_of(row, reading.column), ": the cell is empty", kMissingAdvice);
+    const bool has_marks = cell.find_first_not_of("0123456789+-.,") == std::string_view::npos;
+    return invalid(cell_of(row, reading.column), number ? " is not a finite float32" : " is not a number",
+                   is_missing(cell) ? kMissingAdvice
+                   : number         ? ""
+                   : has_marks      ? R"(; if it is in thousands, set data.decimal to "point" or "comma")"
+                                    : advice_on(reading));
+  }
+
+  Result<std::string> name_at(const CsvRow& row, const Reading& reading) const {
+    const std::string_view cell = row.cells[reading.column];
+    if (cell.empty()) return invalid(place_of(row, reading.column), ": the cell is empty", kMissingAdvice);
+    if (!reading.first_name.empty() && !is_missing(cell) && numbers_.parse(cell)) {
+      return invalid(reading.first_name, " is not a number, but ", quote(cell), " on line ", row.line, " is",
+                     advice_on(reading));
+    }
+    return unescaped(without_zero_fraction(cell));
+  }
+
+  Result<float> feature_at(const CsvRow& row, const Reading& reading) {
+    return static_cast<float>(RP_TRY(number_at(row, reading)));
+  }
+
+  Result<float> category_at(const CsvRow& row, Reading& reading) {
+    const std::optional<int32_t> number = reading.categories.number_of(RP_TRY(name_at(row, reading)));
+    if (!reading.categories.is_fixed() && reading.categories.list().size() > kMaxCategories) {
+      return invalid(place_of(row, reading.column), ": the column has more than the limit of ",
+                     kMaxCategories,
+                     " categories; leave it out with data.features, or name it in data.device_column");
+    }
+    if (!number && unknown_++ == 0) first_unknown_ = cell_of(row, reading.column);
+    return number ? static_cast<float>(*number) : kUnknownCategory;
+  }
+
+  Result<double> label_at(const CsvRow& row) {
+    if (!label_.has_names) return number_at(row, label_);
+    const Result<int64_t> label = classes_.label_of(RP_TRY(name_at(row, label_)));
+    if (!label.ok()) return label.error().within(place_of(row, label_.column));
+    return static_cast<double>(*label);
+  }
+
+  // Each category becomes an input of its own.
+  Result<Tensor> spread_features(std::vector<Feature>& features) {
+    std::vector<std::vector<int32_t>> places;
+    int64_t width = 0;
+    for (size_t i = 0; i < readings_.size(); ++i) {
+      places.push_back(readings_[i].categories.sort());
+      features.push_back({roles_.features[i].feature.name, readings_[i].categories.list()});
+      width += std::max<int64_t>(1, std::ssize(places.back()));
+    }
+    const int64_t rows = std::ssize(labels_);
+    if (static_cast<uint64_t>(rows * width) * sizeof(float) > kMaxDataBytes)
+      return invalid(rows, " rows of ", width, " inputs are more than the limit of ", kMaxDataBytes,
+                     " bytes");
+    Tensor inputs(DType::kFloat32, {rows, width});
+    float* out = inputs.as<float>().data();
+    for (const float* cell = cells_.data(); cell != cells_.data() + cells_.size();) {
+      for (const std::vector<int32_t>& place : places) {
+        const float value = *cell++;
+        if (place.empty()) {
+          *out++ = value;
+          continue;
+        }
+        if (value != kUnknownCategory) out[place[static_cast<size_t>(value)]] = 1;
+        out += place.size();
+      }
+    }
+    return inputs;
+  }
+
+  Tensor final_labels(std::vector<std::string>& classes) {
+    const bool whole = std::ranges::all_of(
+        labels_, [](double label) { return label == std::floor(label) && std::fabs(label) < 0x1p53; });
+    const Shape shape{std::ssize(labels_)};
+    Tensor labels({DType::kFloat64, shape, labels_.data()}, whole ? DType::kInt64 : DType::kFloat32);
+    if (label_.has_names) classes = classes_.finish(labels.as<int64_t>());
+    return labels;
+  }
+
+  const Columns& columns_;
+  Roles roles_;
+  const DataRequest& request_;
+  NumberReader numbers_;
+  ClassNames classes_;
+  Names devices_;
+  std::vector<Reading> readings_;  // of the features
+  Reading label_;
+
+  std::vector<float> cells_;  // row by row; of a category, its number
   std::vector<double> labels_;
+  std::vector<int32_t> owners_;
   std::vector<int64_t> lines_;
+  int64_t skipped_ = 0;
+  int64_t unknown_ = 0;
+  std::string first_unknown_;
 };
 
-Result<Table> parse_table(std::string encoded, const std::string& name, const TableOptions& options) {
+Result<LoadedData> parse_table(std::string encoded, const std::string& name, const DataRequest& request) {
   const std::string content = RP_TRY(decode_text(std::move(encoded)));
-  const char delimiter = detect_delimiter(content);
-  CsvRows rows(content, delimiter);
-  CsvRow row;
-  do {
-    if (!RP_TRY(rows.next(row))) {
-      return invalid("there is no table here: no line has cells cut by commas, semicolons or tabs");
-    }
-  } while (is_title(row));
-
-  const bool header = options.header ? *options.header : RP_TRY(is_header(row));
-  Columns columns{.first_line = row.line, .count = filled_width(row)};
-  for (size_t i = 0; header && i < columns.count; ++i) columns.names.emplace_back(row.cells[i]);
-  columns.label = RP_TRY(choose_label(columns, options));
-  RP_TRY(choose_features(columns, options));
-
-  TableBuilder builder(std::move(columns), delimiter);
-  if (!header) RP_TRY(builder.add(row));
-  while (RP_TRY(rows.next(row))) RP_TRY(builder.add(row));
+  OpenTable table = RP_TRY(open_table(content, request.options));
+  TableBuilder builder(table, RP_TRY(assign_roles(table.columns, request)), request);
+  RP_TRY(builder.find_kinds(table.rows));
+  for (CsvRow row; RP_TRY(table.rows.next(row));) RP_TRY(builder.add(row));
   return builder.finish(name);
 }
 
 }  // namespace
 
-Result<Table> read_csv(std::string content, const std::string& name, const TableOptions& options) {
-  return parse_table(std::move(content), name, options).within(name);
+Result<LoadedData> read_csv(std::string content, const std::string& name, const DataRequest& request) {
+  return parse_table(std::move(content), name, request).within(name);
 }
 
 }  // namespace redpoll

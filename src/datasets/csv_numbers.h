@@ -9,15 +9,26 @@
 
 namespace redpoll {
 
+/// With either mark, and no separators of thousands. "true" and "false" are 1 and 0.
 std::optional<double> parse_number(std::string_view cell);
 
-/// Watches the numbers of one file, since "1,234" can be read only in the light of the others.
-class DecimalMarks {
- public:
-  /// Where cells are cut by semicolons, a comma is taken for a decimal mark without further proof.
-  explicit DecimalMarks(char delimiter) : comma_is_decimal_(delimiter == ';') {}
+/// Whether it is empty, or one of the words that programs write for a missing number, such as "NA".
+bool is_missing(std::string_view cell);
 
-  /// `place` is called only when the cell may be needed for a message.
+/// Reads the numbers of one file, since "1,234" can be read only in the light of the others.
+class NumberReader {
+ public:
+  /// `decimal` is "point", "comma" or "auto". Where cells are cut by semicolons, a comma is taken for a
+  /// decimal mark without further proof.
+  NumberReader(char delimiter, std::string_view decimal)
+      : group_mark_(decimal == "point"   ? ','
+                    : decimal == "comma" ? '.'
+                                         : '\0'),
+        comma_is_decimal_(delimiter == ';') {}
+
+  std::optional<double> parse(std::string_view cell) const;
+
+  /// Call it for each number. `place` is called only when the cell may be needed for a message.
   template <class Place>
   void see(std::string_view cell, const Place& place) {
     if (cell.find(',') != std::string_view::npos) {
@@ -34,6 +45,7 @@ class DecimalMarks {
  private:
   static bool could_group_thousands(std::string_view cell);
 
+  char group_mark_;  // 0 if the job does not say
   bool comma_is_decimal_;
   std::string first_comma_;
   std::string first_point_;

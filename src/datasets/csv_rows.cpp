@@ -9,29 +9,6 @@ namespace {
 constexpr int kRowsToSample = 50;
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
-void append_utf8(std::string& out, uint32_t code) {
-  const unsigned tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(tail == 0 ? code : (0xFF80U >> tail) | (code >> (6 * tail)));
-  for (unsigned i = tail; i > 0; --i) out += static_cast<char>(0x80U | ((code >> (6 * (i - 1))) & 0x3FU));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) {
-    const auto byte = [&](bool second) { return static_cast<uint8_t>(bytes[at + (second ? 1 : 0)]); };
-    return byte(!big_endian) * 256U + byte(big_endian);
-  };
-  std::string out;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xFC00U) == 0xD800U && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000U + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
-    }
-    append_utf8(out, code);
-  }
-  return out;
-}
-
 std::string_view trimmed(std::string_view cell) {
   for (size_t before = 0; before != cell.size();) {
     before = cell.size();
@@ -43,46 +20,47 @@ std::string_view trimmed(std::string_view cell) {
   return cell;
 }
 
-// How many of the first rows share the commonest width above 1.
-int evenness(std::string_view content, char delimiter) {
+}  // namespace
+
+CommonWidth common_width(std::string_view content, char delimiter) {
   CsvRows rows(content, delimiter);
   CsvRow row;
   std::map<size_t, int> widths;
-  int most = 0;
+  CommonWidth common;
   for (int i = 0; i < kRowsToSample; ++i) {
     const Result<bool> more = rows.next(row);
     if (!more.ok() || !*more) break;
-    if (row.cells.size() > 1) most = std::max(most, ++widths[row.cells.size()]);
+    const size_t width = row.cells.size();
+    if (width > 1 && ++widths[width] >= common.rows) common = {row.filled_width(), widths[width]};
   }
-  return most;
-}
-
-}  // namespace
-
-Result<std::string> decode_text(std::string content) {
-  if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) {
-    content = from_utf16(content, content[0] == '\xFE');
-  } else if (content.starts_with("\xEF\xBB\xBF")) {
-    content.erase(0, 3);
-  }
-  if (content.find('\0') != std::string::npos) {
-    return invalid("damaged, or in a format that we do not read: it is neither an IDX file nor CSV text");
-  }
-  return content;
+  return common;
 }
 
 char detect_delimiter(std::string_view content) {
   char best = ',';
-  int most = 0;
+  CommonWidth most;
   // The comma comes last and so loses ties: beside another delimiter it is a decimal comma.
   for (const char candidate : {'\t', ';', '|', ','}) {
-    const int even = evenness(content, candidate);
-    if (even > most) {
-      most = even;
+    const CommonWidth common = common_width(content, candidate);
+    // A title with a comma in it may add a row.
+    if (common.rows > most.rows + (most.rows > 1 ? 1 : 0)) {
+      most = common;
       best = candidate;
     }
   }
   return best;
+}
+
+size_t CsvRow::filled_width() const {
+  size_t width = cells.size();
+  while (width > 0 && cells[width - 1].empty()) --width;
+  return width;
+}
+
+std::string unescaped(std::string_view cell) {
+  std::string plain;
+  for (size_t i = 0; i < cell.size(); i += cell.substr(i).starts_with("\"\"") ? 2 : 1) plain += cell[i];
+  return plain;
 }
 
 Result<bool> CsvRows::next(CsvRow& row) {

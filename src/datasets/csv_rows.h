@@ -12,8 +12,13 @@ namespace redpoll {
 
 constexpr size_t kMaxCsvColumns = 1 << 20;
 
-/// The text as UTF-8 without a byte-order mark, from that or from UTF-16. Refuses what is not text.
-Result<std::string> decode_text(std::string content);
+struct CommonWidth {
+  size_t cells = 0;  // without empty ones at the end
+  int rows = 0;
+};
+
+/// The commonest width above 1 among the first rows.
+CommonWidth common_width(std::string_view content, char delimiter);
 
 /// Comma, semicolon, tab or bar: whichever cuts the first rows most evenly.
 char detect_delimiter(std::string_view content);
@@ -21,7 +26,13 @@ char detect_delimiter(std::string_view content);
 struct CsvRow {
   int64_t line = 0;                     // where it starts, from 1
   std::vector<std::string_view> cells;  // without quotes and outer spaces; a quote inside stays doubled
+
+  /// Without the empty cells at its end.
+  size_t filled_width() const;
 };
+
+/// With each doubled quote as one.
+std::string unescaped(std::string_view cell);
 
 /// A cursor over text, which must outlive it and the rows.
 class CsvRows {

@@ -40,8 +40,8 @@ Result<InputFile> InputFile::open(const std::string& path) {
   input.head_ = std::move(head);
   if (S_ISREG(status.st_mode)) {
     const auto stored = static_cast<uint64_t>(status.st_size);
-    if (stored > kMaxDataBytes) return too_large(path);
     const bool plain = gzdirect(input.file_.get()) != 0;
+    input.is_too_large_ = stored > kMaxDataBytes;
     input.size_bound_ = std::min(kMaxDataBytes, plain ? stored : stored * kBestDeflateRatio);
   }
   return input;
@@ -65,6 +65,7 @@ Result<size_t> InputFile::read(std::span<std::byte> out) {
 }
 
 Result<std::string> InputFile::read_rest() {
+  if (is_too_large_) return too_large(path_);
   std::string content;
   while (true) {
     const size_t before = content.size();

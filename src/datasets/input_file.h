@@ -12,7 +12,7 @@ struct gzFile_s;
 
 namespace redpoll {
 
-/// No data file may hold more than this once it is unpacked.
+/// No data that is read into memory may be more than this once it is unpacked.
 constexpr uint64_t kMaxDataBytes = uint64_t{1} << 31;
 
 /// Errors start with the path.
@@ -40,6 +40,7 @@ class InputFile {
   std::string head_;
   size_t head_given_ = 0;
   uint64_t size_bound_ = kMaxDataBytes;
+  bool is_too_large_ = false;
 };
 
 }  // namespace redpoll

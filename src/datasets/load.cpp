@@ -1,14 +1,25 @@
 #include "datasets/load.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
-#include "datasets/csv_rows.h"
+#include "datasets/arrays.h"
+#include "datasets/cifar.h"
+#include "datasets/csv.h"
 #include "datasets/idx.h"
+#include "datasets/image.h"
+#include "datasets/image_folder.h"
 #include "datasets/input_file.h"
+#include "datasets/leaf.h"
+#include "datasets/names.h"
+#include "datasets/text_encoding.h"
+#include "formats/sniff.h"
 
 namespace redpoll {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::string_view kFashionMnist = "fashion-mnist:";
 constexpr const char* kFolderVariable = "REDPOLL_FASHION_MNIST";
@@ -30,21 +41,7 @@ Result<std::string> find_fashion_mnist(const std::string& source) {
                     kFolderVariable, " to it")};
 }
 
-Result<std::string> find_file(const DataRequest& request) {
-  const std::string& source = request.source;
-  if (is_named_data(source)) return find_fashion_mnist(source);
-  std::error_code ignored;
-  if (std::filesystem::is_directory(source, ignored))
-    return find_images_file(source, request.default_part, true);
-  if ((source.ends_with(":train") || source.ends_with(":test")) &&
-      !std::filesystem::exists(source, ignored)) {
-    const size_t colon = source.rfind(':');
-    return find_images_file(source.substr(0, colon), source.substr(colon + 1), false);
-  }
-  return source;
-}
-
-Result<LoadedData> load_images(InputFile& file, const DataRequest& request) {
+Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
   const std::string& path = file.path();
   Tensor images = RP_TRY(read_idx(file));
   const bool pixels = images.dtype() == DType::kUInt8 && images.shape().size() > 1;
@@ -62,23 +59,111 @@ Result<LoadedData> load_images(InputFile& file, const DataRequest& request) {
                       ": no labels were found: name a file such as train-images-idx3-ubyte, with "
                       "train-labels-idx1-ubyte beside it")};
   }
-  return LoadedData{RP_TRY(dataset_in_memory(std::move(examples))), "idx", labels.value_or("")};
+  std::shared_ptr<const Dataset> dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+  return LoadedData{std::move(dataset), "idx", labels.value_or("")};
+}
+
+std::string stem_of(std::string_view name) {
+  return std::string(name.substr(0, lowered(name).rfind(".npy")));
+}
+
+std::vector<NamedArray> arrays_in(const Listing& folder) {
+  std::vector<NamedArray> arrays;
+  for (const std::string& name : folder.files_ending(".npy")) {
+    arrays.push_back({stem_of(name), [path = folder.path_of(name)]() -> Result<StoredArray> {
+                        return read_npy(RP_TRY(map_file(path)), path);
+                      }});
+  }
+  return arrays;
+}
+
+Result<LoadedData> load_arrays(const std::string& path, const DataRequest& request) {
+  const SharedContent content = RP_TRY(map_file(path));
+  ArraySource source{path};
+  if (as_text(content.bytes).starts_with(kNpyMagic)) {
+    source.format = "npy";
+    source.input = stem_of(fs::path(path).filename().string());
+    source.arrays = arrays_in(RP_TRY(list_folder(fs::path(path).parent_path())));
+    std::erase_if(source.arrays, [&](const NamedArray& array) { return array.name == source.input; });
+    source.arrays.push_back({source.input, [&] { return read_npy(content, path); }});
+  } else {
+    source.format = is_zip(content.bytes) ? "npz" : "safetensors";
+    source.arrays = RP_TRY((is_zip(content.bytes) ? arrays_in_npz : arrays_in_safetensors)(content, path));
+  }
+  return examples_in(source, request);
+}
+
+bool is_json(std::string_view start) {
+  return start.substr(std::min(start.find_first_not_of(" \t\r\n"), start.size())).starts_with('{');
+}
+
+Result<LoadedData> load_file(const std::string& path, const DataRequest& request) {
+  InputFile file = RP_TRY(InputFile::open(path));
+  const std::string_view head = file.head();
+  if (head.empty()) return invalid(path, ": the file is empty");
+  if (head.starts_with(kNpyMagic) || is_zip(bytes_of(head)) || format_of(bytes_of(head)) == "safetensors")
+    return load_arrays(path, request);
+  if (has_extension(path, ".bin")) return read_cifar({path}, path, request);
+  if (looks_like_idx(head)) return load_idx(file, request);
+  if (looks_like_image(head))
+    return invalid(path, ": this is one image; name a folder that has a folder of images for each class");
+  // Refuses a large binary file by its start.
+  if (is_json(RP_TRY(decode_text(std::string(head)).within(path)))) return read_leaf({path}, path, request);
+  return read_csv(RP_TRY(file.read_rest()), path, request);
+}
+
+// The folder of the part, if there are no folders but those of parts: "train" might also be a class.
+std::optional<std::string> part_folder(const Listing& folder, const std::string& part) {
+  const std::vector<std::string> parts = {"train", "test", "val", "valid", "validation"};
+  const auto rank = [&](const std::string& name) {
+    return std::ranges::find(parts, lowered(name)) - parts.begin();
+  };
+  std::vector<std::string> found = folder.folders;
+  // LEAF leaves its raw files beside the parts.
+  std::erase_if(found, [](const std::string& name) { return name.ends_with("_data"); });
+  if (std::ranges::any_of(found, [&](const std::string& name) { return rank(name) == std::ssize(parts); }))
+    return std::nullopt;
+  std::erase_if(found, [&](const std::string& name) { return (rank(name) == 0) != (part == "train"); });
+  if (found.empty()) return std::nullopt;
+  return folder.path_of(*std::ranges::min_element(found, {}, rank));
+}
+
+Result<LoadedData> load_folder(const std::string& path, const DataRequest& request, bool any_part) {
+  const Result<std::string> idx = find_images_file(path, request.part, any_part);
+  if (idx.ok()) return load_file(*idx, request);
+  Listing folder = RP_TRY(list_folder(path));
+  if (const std::optional<std::string> inner = part_folder(folder, request.part)) {
+    folder = RP_TRY(list_folder(*inner));
+  } else if (!any_part && folder.files.empty()) {
+    return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
+  }
+  if (const std::vector<std::string> files = find_cifar_files(folder, request.part); !files.empty())
+    return read_cifar(files, folder.path, request);
+  if (std::vector<NamedArray> arrays = arrays_in(folder); !arrays.empty())
+    return examples_in({folder.path, "npy", std::move(arrays)}, request);
+  if (!folder.folders.empty()) return read_image_folder(folder, request);
+  std::vector<std::string> files = folder.files_ending(".json");
+  for (std::string& name : files) name = folder.path_of(name);
+  if (!files.empty()) return read_leaf(files, folder.path, request);
+  return Error{
+      idx.error().kind,
+      text(idx.error().message, ". Nor has it folders of images, .npy files, or CIFAR's or LEAF's files")};
 }
 
 }  // namespace
 
 bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
 
-Result<LoadedData> load_data(const DataRequest& request) {
-  const std::string path = RP_TRY(find_file(request));
-  InputFile file = RP_TRY(InputFile::open(path));
-  if (file.head().empty()) return invalid(path, ": the file is empty");
-  if (looks_like_idx(file.head())) return load_images(file, request);
-  // Refuses a large binary file by its start.
-  RP_TRY(decode_text(std::string(file.head())).within(path));
-  Table table = RP_TRY(read_csv(RP_TRY(file.read_rest()), path, request.table));
-  return LoadedData{RP_TRY(dataset_in_memory(std::move(table.examples))), "csv",
-                    std::move(table.label_column), std::move(table.feature_names)};
+Result<LoadedData> load_data(DataRequest request) {
+  std::string path = request.source;
+  if (is_named_data(path)) return load_file(RP_TRY(find_fashion_mnist(path)), request);
+  std::error_code ignored;
+  const bool names_part = (path.ends_with(":train") || path.ends_with(":test")) && !fs::exists(path, ignored);
+  if (names_part) {
+    request.part = path.substr(path.rfind(':') + 1);
+    path.resize(path.rfind(':'));
+  }
+  return fs::is_directory(path, ignored) ? load_folder(path, request, !names_part) : load_file(path, request);
 }
 
 }  // namespace redpoll

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <queue>
+#include <set>
 
 #include "data/sampling.h"
 
@@ -46,15 +47,17 @@ std::vector<double> dirichlet_bounds(size_t count, double alpha, Random& random)
 
 Result<std::vector<Rows>> rows_by_class(const Dataset& dataset) {
   const DataLayout& layout = dataset.layout();
-  if (layout.target_count() == 0 || is_floating(layout.columns[layout.data_count].dtype) ||
-      element_count(layout.columns[layout.data_count].shape) != 1) {
-    return invalid("a Dirichlet split needs one whole number as each example's label, which ", dataset.name(),
-                   " does not have");
+  Error no_classes =
+      invalid("a split by labels needs one class or whole number as each example's label, which ",
+              dataset.name(), " does not have");
+  if (layout.target_count() == 0 || element_count(layout.columns[layout.data_count].shape) != 1)
+    return no_classes;
+  const Tensor labels = RP_TRY(read_column(dataset, layout.data_count, DType::kFloat64));
+  std::map<double, Rows> by_label;
+  for (int64_t row = 0; const double label : labels.as<double>()) {
+    if (label != std::floor(label)) return no_classes;
+    by_label[label].push_back(row++);
   }
-  const Tensor labels = RP_TRY(read_column(dataset, layout.data_count, DType::kInt64));
-  std::map<int64_t, Rows> by_label;
-  int64_t row = 0;
-  for (const int64_t label : labels.as<int64_t>()) by_label[label].push_back(row++);
   std::vector<Rows> classes;
   classes.reserve(by_label.size());
   for (auto& [label, rows] : by_label) classes.push_back(std::move(rows));
@@ -101,6 +104,15 @@ void top_up(std::vector<Rows>& held, size_t least) {
   }
 }
 
+size_t least_share(size_t examples, size_t devices) {
+  return std::clamp<size_t>(examples / devices / 2, 1, kLeastExamples);
+}
+
+Split shuffled_split(std::vector<Rows> held, Random& random) {
+  for (Rows& rows : held) random.shuffle(std::span(rows));
+  return [held = std::move(held)](int64_t device) { return held[static_cast<size_t>(device)]; };
+}
+
 Result<Split> dirichlet_partition(const Dataset& dataset, const SplitOptions& options, RandomKey key) {
   std::vector<Rows> classes = RP_TRY(rows_by_class(dataset));
   const auto devices = static_cast<size_t>(options.devices);
@@ -111,7 +123,7 @@ Result<Split> dirichlet_partition(const Dataset& dataset, const SplitOptions& op
   Random random(key);
   for (Rows& rows : classes) random.shuffle(std::span(rows));
   const auto examples = static_cast<size_t>(dataset.size());
-  const size_t least = std::clamp<size_t>(examples / devices / 2, 1, kLeastExamples);
+  const size_t least = least_share(examples, devices);
   const bool can_redraw = classes.size() * devices * kDraws <= kMaxClassesTimesDevices / 100;
   std::vector<Rows> held;
   for (int draw = 0; draw < (can_redraw ? kDraws : 1); ++draw) {
@@ -119,8 +131,82 @@ Result<Split> dirichlet_partition(const Dataset& dataset, const SplitOptions& op
     if (std::ranges::all_of(held, [&](const Rows& rows) { return rows.size() >= least; })) break;
   }
   top_up(held, least);
-  for (Rows& rows : held) random.shuffle(std::span(rows));
-  return [held = std::move(held)](int64_t device) { return held[static_cast<size_t>(device)]; };
+  return shuffled_split(std::move(held), random);
+}
+
+// NIID-Bench's quantity skew: all the examples are dealt as if they were one class.
+Split size_partition(int64_t examples, const SplitOptions& options, RandomKey key) {
+  std::vector<Rows> all(1, Rows(static_cast<size_t>(examples)));
+  std::iota(all[0].begin(), all[0].end(), int64_t{0});
+  Random random(key);
+  random.shuffle(std::span(all[0]));
+  std::vector<Rows> held = deal_classes(all, all[0].size(), options, random);
+  top_up(held, least_share(all[0].size(), held.size()));
+  return shuffled_split(std::move(held), random);
+}
+
+// The first go round the classes, as in NIID-Bench, so that each has a device. The rest are drawn.
+std::vector<size_t> classes_of(int64_t device, int64_t classes, const SplitOptions& options, RandomKey key) {
+  std::vector<size_t> chosen = {static_cast<size_t>(device % classes)};
+  for (int64_t next = device + options.devices;
+       next < classes && std::ssize(chosen) < options.labels_per_device; next += options.devices) {
+    chosen.push_back(static_cast<size_t>(next));
+  }
+  const std::set<size_t> taken(chosen.begin(), chosen.end());
+  for (LazyShuffle order(classes, key.with("classes").with(static_cast<uint64_t>(device)));
+       std::ssize(chosen) < options.labels_per_device;) {
+    if (const auto drawn = static_cast<size_t>(order.next()); !taken.contains(drawn)) chosen.push_back(drawn);
+  }
+  return chosen;
+}
+
+Result<Split> label_partition(std::vector<Rows> classes, const SplitOptions& options, RandomKey key) {
+  const int64_t each = *options.labels_per_device;
+  if (options.devices * each < std::ssize(classes)) {
+    return invalid(options.devices, " devices with ", each, " labels each cannot hold all ", classes.size(),
+                   " classes; raise simulation.devices or simulation.labels_per_device");
+  }
+  std::vector<std::vector<size_t>> holders(classes.size());
+  for (int64_t device = 0; device < options.devices; ++device) {
+    for (const size_t chosen : classes_of(device, std::ssize(classes), options, key)) {
+      holders[chosen].push_back(static_cast<size_t>(device));
+      if (holders[chosen].size() <= classes[chosen].size()) continue;
+      return invalid(
+          "a class has only ", classes[chosen].size(), " examples, and more devices are to share it; ",
+          "lower simulation.devices, or set simulation.examples_per_device so that each draws its own");
+    }
+  }
+  Random random(key);
+  std::vector<Rows> held(static_cast<size_t>(options.devices));
+  for (size_t chosen = 0; chosen < classes.size(); ++chosen) {
+    random.shuffle(std::span(classes[chosen]));
+    for (size_t i = 0; const int64_t row : classes[chosen])
+      held[holders[chosen][i++ % holders[chosen].size()]].push_back(row);
+  }
+  return shuffled_split(std::move(held), random);
+}
+
+Split label_draws(std::vector<Rows> classes, const SplitOptions& options, RandomKey key) {
+  return [classes = std::move(classes), options, key](int64_t device) {
+    const std::vector<size_t> chosen = classes_of(device, std::ssize(classes), options, key);
+    Random random(key.with(static_cast<uint64_t>(device)));
+    Rows rows(static_cast<size_t>(*options.examples_per_device));
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Rows& members = classes[chosen[i % chosen.size()]];
+      rows[i] = members[random.below(members.size())];
+    }
+    return rows;
+  };
+}
+
+Result<Split> split_by_labels(const Dataset& dataset, const SplitOptions& options, RandomKey key) {
+  std::vector<Rows> classes = RP_TRY(rows_by_class(dataset));
+  if (options.labels_per_device > std::ssize(classes)) {
+    return invalid("simulation.labels_per_device is ", *options.labels_per_device, ", but ", dataset.name(),
+                   " has only ", classes.size(), " classes");
+  }
+  if (options.examples_per_device) return label_draws(std::move(classes), options, key);
+  return label_partition(std::move(classes), options, key);
 }
 
 Split iid_partition(int64_t examples, int64_t devices, RandomKey key) {
@@ -167,6 +253,7 @@ Result<Split> split_dataset(const Dataset& dataset, const SplitOptions& options,
       return invalid("each device is to draw ", *count, " examples, but ", dataset.name(), " has only ",
                      examples);
     }
+    if (options.labels_per_device) return split_by_labels(dataset, options, key);
     if (!options.alpha) return iid_draws(examples, *count, key);
     return dirichlet_draws(RP_TRY(rows_by_class(dataset)), *options.alpha, *count, key);
   }
@@ -174,6 +261,8 @@ Result<Split> split_dataset(const Dataset& dataset, const SplitOptions& options,
     return invalid(options.devices, " devices cannot share the ", examples, " examples of ", dataset.name(),
                    "; use fewer, or set simulation.examples_per_device so that each draws its own");
   }
+  if (options.labels_per_device) return split_by_labels(dataset, options, key);
+  if (options.skew == Skew::kSizes) return size_partition(examples, options, key);
   if (options.alpha) return dirichlet_partition(dataset, options, key);
   return iid_partition(examples, options.devices, key);
 }

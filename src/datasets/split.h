@@ -12,13 +12,17 @@
 
 namespace redpoll {
 
+enum class Skew : uint8_t { kClasses, kSizes };
+
 struct SplitOptions {
   int64_t devices = 1;
-  /// The concentration of a Dirichlet split: the smaller, the fewer classes a device has. Absent for IID.
+  /// The concentration of a Dirichlet split: the smaller, the more the devices differ.
   std::optional<double> alpha;
   /// Each device draws this many examples by itself, so devices may share them and cost no memory. Absent:
   /// every example goes to exactly one device.
   std::optional<int64_t> examples_per_device;
+  std::optional<int64_t> labels_per_device;
+  Skew skew = Skew::kClasses;  // what `alpha` makes uneven
 };
 
 /// The rows that a device holds. The same on every call, and any threads may call at once.

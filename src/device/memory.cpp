@@ -36,6 +36,7 @@ int64_t plan_count(int64_t examples, const Batching& batching) {
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
                           int64_t plans, int64_t kernels_in_plan) {
   int64_t bytes = kRunnerBytes + state_bytes(model) + 2 * layout.bytes();
+  for (const size_t index : layout.kept) bytes += 2 * std::ssize(model.state[index].value.bytes());
   std::vector<BatchInput> inputs = data_inputs(model);
   for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
   for (size_t i = 0; i < std::min(batch.size(), inputs.size()); ++i)

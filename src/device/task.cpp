@@ -47,7 +47,7 @@ TaskRunner::TaskRunner(Trainer trainer, UpdateLayout layout)
     : trainer_(std::move(trainer)), layout_(std::move(layout)) {}
 
 Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
-  RP_TRY(load(*task.weights));
+  RP_TRY(load(*task.weights, task.own.get()));
   const std::optional<double> loss = RP_TRY(train(task, BatchSource::of(dataset), hooks));
   update.loss = loss.value_or(0);
   update.examples = loss ? dataset.size() : 0;
@@ -55,7 +55,7 @@ Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks
   return {};
 }
 
-Status TaskRunner::load(const NamedTensors& weights) {
+Status TaskRunner::load(const NamedTensors& weights, const NamedTensors* own) {
   if (weights.size() != layout_.parts.size()) {
     return invalid("the task has ", weights.size(), " weights, but the model trains ", layout_.parts.size());
   }
@@ -69,7 +69,22 @@ Status TaskRunner::load(const NamedTensors& weights) {
   }
   for (size_t i = 0; i < weights.size(); ++i)
     trainer_.write_state(layout_.parts[i].state_index, weights[i].tensor);
+  for (const size_t index : layout_.kept) {
+    const StateTensor& first = trainer_.model().state[index];
+    const Tensor* held = own != nullptr ? find_tensor(*own, first.name) : nullptr;
+    trainer_.write_state(index, held != nullptr ? *held : first.value);
+  }
   return {};
+}
+
+NamedTensors TaskRunner::private_tensors() {
+  NamedTensors tensors;
+  for (const size_t index : layout_.kept) {
+    const StateTensor& first = trainer_.model().state[index];
+    tensors.push_back({first.name, first.value});
+    trainer_.read_state(index, tensors.back().tensor);
+  }
+  return tensors;
 }
 
 Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSource& source,

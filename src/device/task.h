@@ -23,6 +23,7 @@ struct Task {
   std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` gives them
   LocalTraining local;
   BatchTransform transform;
+  std::shared_ptr<const NamedTensors> own;  // the device's private tensors; null for the model's first ones
 
   RandomKey key() const { return RandomKey(seed).with(device).with(static_cast<uint64_t>(version)); }
 };
@@ -65,8 +66,11 @@ class TaskRunner {
   /// loss, unless no step was taken.
   Result<std::optional<double>> train(const Task& task, const BatchSource& source, const TaskHooks& hooks);
 
-  /// Gives the trainer a version's weights. Frozen ones stay where they are.
-  Status load(const NamedTensors& weights);
+  /// Gives the trainer a version's weights, and a device's private tensors or else the model's first ones.
+  /// Frozen ones stay where they are.
+  Status load(const NamedTensors& weights, const NamedTensors* own = nullptr);
+  /// The private tensors that the trainer has now.
+  NamedTensors private_tensors();
 
   const UpdateLayout& layout() const { return layout_; }
   /// Holds the weights that the last task ended with.

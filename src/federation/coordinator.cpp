@@ -139,7 +139,9 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
 }
 
 Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes& changes) const {
-  const auto fault_of = [&] { return event.fault ? event.fault : find_fault(*event.update, layout_); };
+  const auto fault_of = [&] {
+    return event.fault || event.is_summed_apart ? event.fault : find_fault(*event.update, layout_);
+  };
   const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kTrain);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) {
     if (!reply->task || !is_refusal(reply->task->state)) return *reply;
@@ -149,8 +151,7 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
       again.detail = std::move(fault->detail);
       return again;
     }
-    return may_correct(*again.task, changes.state, now) ? accept(*again.task, *event.update, now, changes)
-                                                        : again;
+    return may_correct(*again.task, changes.state, now) ? accept(*again.task, event, now, changes) : again;
   }
   const auto& row = std::get<TaskRow>(claimed);
   if (changes.state.round.updates >= settings_.updates_per_round)
@@ -160,7 +161,7 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
     reply.detail = std::move(fault->detail);
     return reply;
   }
-  return accept(row, *event.update, now, changes);
+  return accept(row, event, now, changes);
 }
 
 // A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
@@ -169,15 +170,16 @@ bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time no
          state.round.updates < settings_.updates_per_round;
 }
 
-Reply Coordinator::accept(const TaskRow& row, const Update& update, Time now, Changes& changes) const {
+Reply Coordinator::accept(const TaskRow& row, const Upload& upload, Time now, Changes& changes) const {
   JobState& state = changes.state;
+  const Update& update = *upload.update;
   const int64_t examples = std::min(update.examples, settings_.weight_cap);
   const int64_t staleness = state.version - row.version;
   const double share = settings_.weighting == "equal"
                            ? 1
                            : static_cast<double>(examples) / static_cast<double>(settings_.weight_cap);
   const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
-  changes.addition = {&update, integer_weight(share * factor)};
+  changes.addition = {upload.is_summed_apart ? nullptr : &update, integer_weight(share * factor)};
   ++state.round.updates;
   state.round.fresh_weight += integer_weight(share);
   if (update.has_loss) {
@@ -212,10 +214,11 @@ Reply Coordinator::on(const Store& store, const Decline& event, Time now, Change
   return end_task(std::get<TaskRow>(claimed), state, now, changes);
 }
 
-Reply Coordinator::on(const Store& store, const Tick& /*event*/, Time now, Changes& changes) const {
+Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& changes) const {
   JobState& state = changes.state;
   for (TaskRow& row : store.open_tasks(now)) end_task(std::move(row), TaskState::kExpired, now, changes);
   if (can_close(state, now)) {
+    if (!event.may_close) return {Verdict::kWaiting};
     close_round(store, now, changes);
     return {Verdict::kAdvanced};
   }
@@ -244,9 +247,10 @@ void Coordinator::close_round(const Store& store, Time now, Changes& changes) co
   const UpdateSum& sum = store.sum();
   // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
   const double freshness = static_cast<double>(sum.weight) / static_cast<double>(state.round.fresh_weight);
-  const double rate = settings_.server_learning_rate * freshness;
-  changes.closing = {std::make_shared<const NamedTensors>(apply_sum(*store.weights(), sum, layout_, rate)),
-                     std::exchange(state.round, {}), now};
+  ServerStep step = server_step(settings_, layout_, *store.weights(), store.moments(), sum, freshness);
+  changes.closing = {std::make_shared<const NamedTensors>(std::move(step.weights)),
+                     std::exchange(state.round, {}), now,
+                     std::make_shared<const Moments>(std::move(step.moments))};
   if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
   if (state.version >= settings_.rounds) {
     state.phase = Phase::kFinished;
@@ -271,6 +275,11 @@ Reply Coordinator::on(const Store& store, const Control& event, Time now, Change
     for (TaskRow& row : store.open_tasks(Time::max()))
       end_task(std::move(row), TaskState::kSurplus, now, changes);
     state.phase = Phase::kCancelled;
+  } else if (event == Control::kFinish) {
+    for (TaskRow& row : store.open_tasks_before(kEveryVersion))
+      end_task(std::move(row), TaskState::kSurplus, now, changes);
+    if (state.version % evaluation_.every != 0) state.scoring_taken = 0;
+    state.phase = Phase::kFinished;
   } else if (event == Control::kPause) {
     state.phase = Phase::kPaused;
   } else if (event == Control::kStart || state.phase == Phase::kPaused) {

@@ -30,6 +30,9 @@ class Coordinator {
   /// How many devices that have not had their turn would get a training task now.
   int64_t free_places(const JobState& state) const;
 
+  /// Whether a tick would close the round, if no task were to expire.
+  bool can_close(const JobState& state, Time now) const;
+
   /// The version that devices are asked to score, if the job asks any.
   std::optional<int64_t> scored_version(const JobState& state) const;
 
@@ -47,8 +50,7 @@ class Coordinator {
   TaskRow open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now, Changes& changes) const;
   Reply end_task(TaskRow row, TaskState state, Time now, Changes& changes) const;
   bool may_correct(const TaskRow& row, const JobState& state, Time now) const;
-  Reply accept(const TaskRow& row, const Update& update, Time now, Changes& changes) const;
-  bool can_close(const JobState& state, Time now) const;
+  Reply accept(const TaskRow& row, const Upload& upload, Time now, Changes& changes) const;
   void close_round(const Store& store, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
   int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }

@@ -70,11 +70,13 @@ void add_transforms(const Tree& transforms, Tree::List& components, size_t train
   own = std::move(references);
 }
 
-Tree::Table table_settings(const TableOptions& table) {
-  Tree::Table settings;
-  if (!table.label.empty()) settings.emplace_back("label", table.label);
-  if (!table.features.empty()) settings.emplace_back("features", table.features);
-  if (table.header) settings.emplace_back("header", *table.header);
+// Without what only the server uses.
+Tree::Table data_settings(const Job& job) {
+  const Tree keys = tree_of(job);
+  auto settings = keys.find("data") != nullptr ? items_of<Tree::Table>(*keys.find("data")) : Tree::Table();
+  std::erase_if(settings, [](const auto& entry) {
+    return entry.first == "transforms" || entry.first == "standardize";
+  });
   return settings;
 }
 
@@ -185,7 +187,11 @@ Tree device_config(const Job& job, const LocalTraining& local) {
                      {"in_filters", items_of<Tree::List>(given.in_filters)},
                      {"out_filters", items_of<Tree::List>(given.out_filters)},
                      {"handlers", items_of<Tree::List>(given.handlers)}};
-  if (Tree::Table settings = table_settings(job.data); !settings.empty())
+  if (job.has("evaluation.top_k")) config.emplace_back("top_k", job.evaluation.top_k);
+  const auto first_data_key = job.origins.lower_bound("data.");
+  const bool is_data_given =
+      first_data_key != job.origins.end() && first_data_key->first.starts_with("data.");
+  if (Tree::Table settings = is_data_given ? data_settings(job) : Tree::Table(); !settings.empty())
     config.emplace_back("data", std::move(settings));
   return config;
 }

@@ -23,6 +23,8 @@ struct Upload {
   int64_t task = 0;
   const Update* update = nullptr;    // must live until the changes are applied
   std::optional<UpdateFault> fault;  // in place of `update`, if what came could not be read as one
+  /// The driver has checked the numbers, and sums them itself. `update` need hold none.
+  bool is_summed_apart = false;
 };
 
 /// The answer to an evaluation task.
@@ -40,10 +42,13 @@ struct Decline {
 };
 
 /// Time has passed, or uploads have been applied: tasks may expire, and the round may close.
-struct Tick {};
+struct Tick {
+  bool may_close = true;  // false while the driver has not yet given the store its part of the sum
+};
 
 /// `kStart` is for a driver that starts, or starts again: the time before does not count as waiting.
-enum class Control : uint8_t { kStart, kPause, kResume, kCancel };
+/// `kFinish` ends the job before its last round, as when it has reached its target.
+enum class Control : uint8_t { kStart, kPause, kResume, kCancel, kFinish };
 
 using Event = std::variant<CheckIn, Upload, ScoreReport, Decline, Tick, Control>;
 

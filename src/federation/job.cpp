@@ -20,7 +20,14 @@ std::string prefixed(const std::string& place, const std::string& message) {
   return place.empty() ? message : text(place, ": ", message);
 }
 
+// Of a list of tables, in each of them.
 Tree with_entry(const Tree& table, const std::string& name, const Tree& value) {
+  if (const auto* items = table.as<Tree::List>();
+      items != nullptr && !items->empty() && items->front().as<Tree::Table>() != nullptr) {
+    Tree::List changed;
+    for (const Tree& item : *items) changed.push_back(with_entry(item, name, value));
+    return changed;
+  }
   Tree::Table entries = table.as<Tree::Table>() != nullptr ? *table.as<Tree::Table>() : Tree::Table();
   std::erase_if(entries, [&](const auto& entry) { return entry.first == name; });
   entries.emplace_back(name, value);
@@ -37,7 +44,7 @@ class JobReader {
       const KeyOrigin origin{value.line > 0 ? prefixed(job_.source, text("line ", value.line)) : job_.source};
       if (value.as<std::monostate>() != nullptr && (find(name) != nullptr || is_table(name))) continue;
       if (!is_table(name)) {
-        RP_TRY(set(*RP_TRY(known_key(name, origin)), value, origin));
+        RP_TRY(set_named(*RP_TRY(known_key(name, origin)), name, value, origin));
       } else if (const auto* inner = value.as<Tree::Table>()) {
         if (name == "flare") job_.serving.flare = true;
         RP_TRY(read_table(*inner, name + "."));
@@ -56,10 +63,10 @@ class JobReader {
     const KeyOrigin origin{"--set", true};
     if (is_table(name)) return invalid("--set: ", not_a_value(name));
     const JobKey& key = *RP_TRY(known_key(name, origin));
-    const Tree value = parse_override(key.slot, assignment.substr(start));
-    const auto* tree = std::get_if<TreeSlot>(&key.slot);
-    if (tree == nullptr || name == key.name) return set(key, value, origin);
-    return set(key, with_entry(*tree->field, name.substr(key.name.size() + 1), value), origin);
+    const std::string written = assignment.substr(start);
+    // An unquoted "a,b" is a list here too.
+    const bool is_list = name == "data.categories" && !written.starts_with('{');
+    return set_named(key, name, parse_override(is_list ? Slot(ListSlot{}) : key.slot, written), origin);
   }
 
   // A key that would have no effect is an error, unless an override has just taken its effect away.
@@ -136,6 +143,13 @@ class JobReader {
     return invalid(prefixed(origin.place, message));
   }
 
+  // `name` may be that of an entry within the key.
+  Status set_named(const JobKey& key, const std::string& name, const Tree& value, const KeyOrigin& origin) {
+    const auto* tree = std::get_if<TreeSlot>(&key.slot);
+    if (tree == nullptr || name == key.name) return set(key, value, origin);
+    return set(key, with_entry(*tree->field, name.substr(key.name.size() + 1), value), origin);
+  }
+
   Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
     job_.origins[key.name] = origin;
     if (key.name.starts_with("flare.")) job_.serving.flare = true;
@@ -151,7 +165,7 @@ class JobReader {
   std::string resolve(const std::string& path, const KeyOrigin& origin) const {
     if (path.starts_with("builtin:") || is_named_data(path)) return path;
     std::error_code ignored;
-    const bool here = fs::exists(path, ignored) || fs::is_directory(path.substr(0, path.rfind(':')), ignored);
+    const bool here = fs::exists(path, ignored) || fs::exists(path.substr(0, path.rfind(':')), ignored);
     return origin.overridden && here ? path : (fs::path(context_.folder) / path).string();
   }
 
@@ -183,6 +197,46 @@ Status settle_rounds(Job& job) {
   return {};
 }
 
+// Defaults that follow from other keys.
+void settle_defaults(Job& job) {
+  FederationSettings& federation = job.federation;
+  // An adaptive step is about as long as its rate, whatever the update.
+  constexpr double kAdaptiveRate = 0.01;
+  if (federation.server_optimizer != "sgd" && !job.has("federation.server_learning_rate"))
+    federation.server_learning_rate = kAdaptiveRate;
+  if (federation.server_optimizer == "adagrad" && !job.has("federation.server_beta1"))
+    federation.server_beta1 = 0;
+  if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
+    job.simulation.split = "column";
+}
+
+Status check_evaluation(const Job& job) {
+  const EvaluationSettings& evaluation = job.evaluation;
+  if (job.has("evaluation.target_metric") && !evaluation.target)
+    return invalid(job.place_of("evaluation.target_metric"), " has no effect without evaluation.target");
+  if (evaluation.target_metric.starts_with("device_") && evaluation.devices == 0)
+    return invalid(job.place_of("evaluation.target_metric"), " needs evaluation.devices");
+  const bool is_fraction =
+      evaluation.target_metric.ends_with("accuracy") || evaluation.target_metric.ends_with("auc");
+  if (is_fraction && evaluation.target > 1)
+    return invalid(job.place_of("evaluation.target"), " is ", *evaluation.target,
+                   ", but must be a fraction such as 0.8");
+  return {};
+}
+
+Status check_data(const Job& job) {
+  std::vector<std::string> classes = job.data.classes;
+  std::ranges::sort(classes);
+  if (const auto twice = std::ranges::adjacent_find(classes); twice != classes.end())
+    return invalid(job.place_of("data.classes"), " has ", quote(*twice), " twice");
+  if (job.has("simulation.fleet") && job.has("simulation.trace"))
+    return invalid(job.place_of("simulation.trace"),
+                   " takes the place of simulation.fleet; give one of them");
+  if (job.serving.flare && !job.private_layers.empty())
+    return invalid(job.place_of("private"), " cannot go with [flare], whose clients send every layer");
+  return {};
+}
+
 Status check_access(const Job& job) {
   if (job.serving.flare && !job.has("devices.access")) {
     return invalid(job.place_of("devices.access"),
@@ -198,6 +252,8 @@ Status check_access(const Job& job) {
 
 Status check_together(const Job& job) {
   RP_TRY(check_access(job));
+  RP_TRY(check_evaluation(job));
+  RP_TRY(check_data(job));
   const LocalSettings& local = job.local;
   if (local.optimizer == "sgd" && local.nesterov && (local.momentum == 0 || local.dampening != 0)) {
     return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
@@ -222,6 +278,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   JobReader reader(job, context);
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
+  settle_defaults(job);
   RP_TRY(reader.check_conditions());
   RP_TRY(settle_rounds(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();

@@ -10,8 +10,9 @@
 
 #include "base/result.h"
 #include "base/tree.h"
-#include "datasets/csv.h"
+#include "datasets/options.h"
 #include "update/accumulator.h"
+#include "update/score.h"
 
 namespace redpoll {
 
@@ -58,6 +59,10 @@ struct FederationSettings {
   int64_t weight_cap = kMaxWeight;  // examples beyond this add no weight
   std::string server_optimizer = "sgd";
   double server_learning_rate = 1;
+  double server_momentum = 0;
+  double server_beta1 = 0.9;
+  double server_beta2 = 0.99;
+  double server_epsilon = 1e-3;
   Duration deadline = std::chrono::minutes(10);
   int64_t min_updates = 1;  // that a round which cannot fill closes with
   std::string staleness_weighting = "none";
@@ -75,6 +80,9 @@ struct EvaluationSettings {
   std::string data;  // empty for no evaluation
   int64_t every = 10;
   int64_t devices = 0;  // that score each such version on their own held-out data
+  int64_t top_k = kDefaultTopK;
+  std::optional<double> target;  // that ends the job
+  std::string target_metric = "accuracy";
 
   /// Whether this version of a job of so many rounds is scored.
   bool is_due(int64_t version, int64_t rounds) const { return version % every == 0 || version == rounds; }
@@ -86,6 +94,11 @@ struct SimulationSettings {
   std::string split = "iid";
   double alpha = 0.5;
   std::optional<int64_t> examples_per_device;
+  int64_t labels_per_device = 2;
+  std::optional<double> held_out;  // the share of each device's examples that it scores on
+  Tree fleet;                      // see device_classes.h
+  std::string trace;
+  Duration checkpoint_every = std::chrono::seconds(10);
 };
 
 struct ServingSettings {
@@ -123,8 +136,9 @@ struct Job {
   std::string model;
   std::string loss;
   std::vector<std::string> trainable;
+  std::vector<std::string> private_layers;
   std::string initial_weights;
-  TableOptions data;
+  DataOptions data;
   LocalSettings local;
   FederationSettings federation;
   EvaluationSettings evaluation;
@@ -154,8 +168,8 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context);
 Tree tree_of(const Job& job);
 
 /// A sentence for each key that a server would treat differently, such as "local.epochs is 2, but was 1". The
-/// files that keys name are not compared.
-std::vector<std::string> job_differences(const Job& before, const Job& now);
+/// files that keys name are not compared. `[simulation]` is, only if asked.
+std::vector<std::string> job_differences(const Job& before, const Job& now, bool with_simulation = false);
 
 /// A file of TOML, or of JSON if its name ends in ".json".
 Result<Job> load_job(const std::string& path, std::vector<std::string> overrides = {});

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "data/transforms.h"
+#include "federation/device_classes.h"
 #include "federation/eligibility.h"
+#include "federation/scores.h"
 
 namespace redpoll {
 namespace {
@@ -22,6 +24,11 @@ Status check_list(const Tree& value) {
 Status check_transforms(const Tree& value) {
   RP_TRY(check_list(value));
   RP_TRY(transform_entries(value).within("has a fault"));
+  return {};
+}
+
+Status check_fleet(const Tree& value) {
+  RP_TRY(device_classes(value));
   return {};
 }
 
@@ -48,7 +55,12 @@ std::vector<JobKey> keys_of(Job& job) {
   const Condition with_steps{"local.schedule", {"step"}};
   const Condition with_factor{"local.schedule", {"step", "exponential"}};
   const Condition with_decay{"local.schedule", {"cosine", "linear", "step", "exponential"}};
-  const Condition with_dirichlet{"simulation.split", {"dirichlet"}};
+  const Condition with_dirichlet{"simulation.split", {"dirichlet", "sizes"}};
+  const Condition with_labels{"simulation.split", {"labels"}};
+  const Condition with_draws{"simulation.split", {"iid", "dirichlet", "labels"}};
+  const Condition with_server_sgd{"federation.server_optimizer", {"sgd"}};
+  const Condition with_adaptive{"federation.server_optimizer", {"adam", "yogi", "adagrad"}};
+  const Condition with_second_decay{"federation.server_optimizer", {"adam", "yogi"}};
   const Condition by_examples{"federation.weighting", {"examples"}};
   const Condition when_async{"federation.mode", {"async"}};
   const Condition with_tokens{"devices.access", {"token"}};
@@ -62,12 +74,19 @@ std::vector<JobKey> keys_of(Job& job) {
       {"loss", TextSlot{&job.loss}},
       {"trainable", ListSlot{&job.trainable}},
       {"initial_weights", TextSlot{&job.initial_weights, TextKind::kPath}},
-      {"private", PlannedSlot{"layers that stay on the device"}},
+      {"private", ListSlot{&job.private_layers}},
 
       {"data.label", TextSlot{&job.data.label, TextKind::kColumn}},
       {"data.features", ListSlot{&job.data.features, TextKind::kColumn}},
       {"data.header", FlagSlot{&job.data.header}},
-      {"data.device_column", PlannedSlot{"splitting by a column"}},
+      {"data.device_column", TextSlot{&job.data.device_column, TextKind::kColumn}},
+      {"data.classes", ListSlot{&job.data.classes, TextKind::kColumn}},
+      {"data.categories", TreeSlot{&job.data.categories, check_categories}},
+      {"data.delimiter", ChoiceSlot{&job.data.delimiter, {"auto", "comma", "semicolon", "tab", "bar"}}},
+      {"data.decimal", ChoiceSlot{&job.data.decimal, {"auto", "point", "comma"}}},
+      {"data.missing", ChoiceSlot{&job.data.missing, {"error", "skip"}}},
+      {"data.image_size", TreeSlot{&job.data.image_size, check_image_size}},
+      {"data.standardize", FlagSlot{&job.data.standardize}},
       {"data.transforms", TreeSlot{&components.transforms, check_transforms}},
 
       {"local.epochs", IntegerSlot{&local.epochs, 1, 1'000'000}},
@@ -99,8 +118,12 @@ std::vector<JobKey> keys_of(Job& job) {
       {"federation.weighting", ChoiceSlot{&federation.weighting, {"examples", "equal"}}},
       {"federation.weight_cap", IntegerSlot{&federation.weight_cap, 1, kBillion}, by_examples},
       {"federation.server_optimizer",
-       ChoiceSlot{&federation.server_optimizer, {"sgd"}, {"adam", "yogi", "adagrad"}}},
+       ChoiceSlot{&federation.server_optimizer, {"sgd", "adam", "yogi", "adagrad"}}},
       {"federation.server_learning_rate", NumberSlot{&federation.server_learning_rate, {0, 1000, true}}},
+      {"federation.server_momentum", NumberSlot{&federation.server_momentum, kBelowOne}, with_server_sgd},
+      {"federation.server_beta1", NumberSlot{&federation.server_beta1, kBelowOne}, with_adaptive},
+      {"federation.server_beta2", NumberSlot{&federation.server_beta2, kBelowOne}, with_second_decay},
+      {"federation.server_epsilon", NumberSlot{&federation.server_epsilon, {1e-15, 1000}}, with_adaptive},
       {"federation.deadline", DurationSlot{&federation.deadline}},
       {"federation.min_updates", IntegerSlot{&federation.min_updates, 1, kMaxUpdates}},
       {"federation.staleness_weighting",
@@ -115,13 +138,21 @@ std::vector<JobKey> keys_of(Job& job) {
       {"evaluation.data", TextSlot{&job.evaluation.data, TextKind::kPath}},
       {"evaluation.every", IntegerSlot{&job.evaluation.every, 1, kBillion}},
       {"evaluation.devices", IntegerSlot{&job.evaluation.devices, 0, 1'000'000}},
+      {"evaluation.top_k", IntegerSlot{&job.evaluation.top_k, 1, 1'000'000}},
+      {"evaluation.target", NumberSlot{&job.evaluation.target, {-kLargestFloat, kLargestFloat}}},
+      {"evaluation.target_metric", ChoiceSlot{&job.evaluation.target_metric, metric_names()}},
 
       {"simulation.data", TextSlot{&simulation.data, TextKind::kPath}},
       {"simulation.devices", IntegerSlot{&simulation.devices, 1, kBillion}},
-      {"simulation.split", ChoiceSlot{&simulation.split, {"iid", "dirichlet"}, {"labels", "column"}}},
+      {"simulation.split", ChoiceSlot{&simulation.split, {"iid", "dirichlet", "labels", "sizes", "column"}}},
       {"simulation.alpha", NumberSlot{&simulation.alpha, {1e-6, kLargestFloat}}, with_dirichlet},
-      {"simulation.examples_per_device", IntegerSlot{&simulation.examples_per_device, 1, kBillion}},
-      {"simulation.labels_per_device", PlannedSlot{"splitting by labels"}},
+      {"simulation.examples_per_device", IntegerSlot{&simulation.examples_per_device, 1, kBillion},
+       with_draws},
+      {"simulation.labels_per_device", IntegerSlot{&simulation.labels_per_device, 1, 1'000'000}, with_labels},
+      {"simulation.held_out", NumberSlot{&simulation.held_out, kBelowOne}},
+      {"simulation.fleet", TreeSlot{&simulation.fleet, check_fleet}},
+      {"simulation.trace", TextSlot{&simulation.trace, TextKind::kPath}},
+      {"simulation.checkpoint_every", DurationSlot{&simulation.checkpoint_every, true}},
 
       {"devices.access", ChoiceSlot{&serving.access, {"token", "open"}}},
       {"devices.token_file", TextSlot{&serving.token_file, TextKind::kPath}, with_tokens},

@@ -48,7 +48,6 @@ struct TextSlot {
 struct ChoiceSlot {
   std::string* field;
   std::vector<std::string> choices;
-  std::vector<std::string> planned;  // known, but not in this release
 };
 
 struct ListSlot {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "archives/model_io.h"
-#include "device/trial.h"
+#include "datasets/names.h"
 #include "federation/schedule.h"
 #include "program/losses.h"
 #include "program/trainable.h"
@@ -58,15 +58,26 @@ Status fit_batching(const Job& job, const Model& model, Batching& batching) {
       .within(given, ", and the model needs 2 or more");
 }
 
-// The model must take the examples as transforms leave them. Training gets them as they are.
-Result<LoadedData> load_checked(const Job& job, const DataRequest& request, Trainer& trainer,
-                                bool for_training) {
-  LoadedData loaded = RP_TRY(load_data(request));
-  const std::shared_ptr<const Dataset> evaluated =
-      RP_TRY(as_evaluated(loaded.dataset, trainer.model(), transforms_of(job)));
-  RP_TRY(check_examples_by_trial(trainer, {&evaluated, 1}));
-  if (!for_training) loaded.dataset = evaluated;
-  return loaded;
+Status set_private(Model& model, const std::vector<std::string>& patterns) {
+  const UpdateLayout layout = RP_TRY(find_update_layout(model));
+  std::vector<std::string> names;
+  std::string marked = "\n";
+  for (const UpdatePart& part : layout.parts) names.push_back(part.name);
+  for (const std::string& pattern : patterns) {
+    const size_t before = marked.size();
+    const auto matches = [&](const std::string& name) { return matches_pattern(pattern, name); };
+    for (const UpdatePart& part : layout.parts) {
+      if (matches(part.name) || std::ranges::any_of(model.state[part.state_index].aliases, matches))
+        marked += part.name + "\n";
+    }
+    if (marked.size() == before)
+      return invalid("the pattern ", quote(pattern), " matches none of the tensors that train, which are ",
+                     some_of(names));
+  }
+  model.metadata[kPrivateKey] = marked;
+  if (RP_TRY(find_update_layout(model)).differences == 0)
+    return invalid("it leaves no parameter for the devices to share");
+  return {};
 }
 
 }  // namespace
@@ -82,12 +93,15 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
     return invalid(name, ": it has no loss; set the key loss to one of ", join(loss_names()));
   }
   if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
+  if (!job.data.classes.empty()) model.data.classes = job.data.classes;
   const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
   if (layout.differences == 0) return invalid(name, ": it has no parameter to train");
   if (!job.initial_weights.empty()) {
     RP_TRY(load_state_dict(model, RP_TRY(load_weights(job.initial_weights))).within(job.initial_weights));
   }
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
+  if (!job.private_layers.empty())
+    RP_TRY(set_private(model, job.private_layers).within(job.place_of("private")));
   return std::make_shared<const Model>(std::move(model));
 }
 
@@ -118,20 +132,6 @@ std::optional<std::string> short_batch_warning(const Batching& batching, int64_t
   if (batching.drop_last || last == 0 || last >= batching.smallest) return std::nullopt;
   return text("the model cannot train on fewer than ", batching.smallest,
               " examples at once, so a shorter last batch is left out");
-}
-
-Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer) {
-  return load_checked(job, {source, job.data}, trainer, true);
-}
-
-Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer) {
-  DataRequest request{job.evaluation.data, job.data, "test"};
-  LoadedData loaded = RP_TRY(load_checked(job, request, trainer, false));
-  const std::vector<std::string>& wanted = training.feature_names;
-  if (wanted.empty() || loaded.feature_names.empty() || loaded.feature_names == wanted) return loaded;
-  request.table.features = wanted;
-  return load_checked(job, request, trainer, false)
-      .within("the evaluation data needs the training data's columns");
 }
 
 }  // namespace redpoll

@@ -7,15 +7,14 @@
 #include <vector>
 
 #include "base/result.h"
-#include "datasets/load.h"
 #include "device/task.h"
 #include "federation/job.h"
 #include "program/model.h"
 
 namespace redpoll {
 
-/// The job's model, or `given` in its place, with the job's `loss`, `trainable` and `initial_weights`. It has
-/// a loss, something to train, and finite weights.
+/// The job's model, or `given` in its place, with the job's `loss`, `trainable`, `private`, `initial_weights`
+/// and `data.classes`. It has a loss, something to train, and finite weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
 /// `[local]`, with the defaults that depend on the optimiser and the model.
@@ -26,12 +25,5 @@ BatchTransform transforms_of(const Job& job);
 
 /// What to tell the user, if this many examples end in a batch that is too short for the model.
 std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples);
-
-/// Loads data as the job's `[data]` says, and checks every example against the trainer's model.
-Result<LoadedData> load_training_data(const Job& job, const std::string& source, Trainer& trainer);
-
-/// The same for `evaluation.data`, which comes transformed. Its features are put in the order of `training`'s
-/// if both have names.
-Result<LoadedData> load_evaluation_data(const Job& job, const LoadedData& training, Trainer& trainer);
 
 }  // namespace redpoll

@@ -44,7 +44,7 @@ Tree tree_of(const Job& job) {
   return root;
 }
 
-std::vector<std::string> job_differences(const Job& before, const Job& now) {
+std::vector<std::string> job_differences(const Job& before, const Job& now, bool with_simulation) {
   Job old_job = before;
   Job new_job = now;
   const std::vector<JobKey> old_keys = keys_of(old_job);
@@ -54,7 +54,7 @@ std::vector<std::string> job_differences(const Job& before, const Job& now) {
     differences.emplace_back(now.serving.flare ? "[flare] was added" : "[flare] was removed");
   for (size_t i = 0; i < new_keys.size(); ++i) {
     const JobKey& key = new_keys[i];
-    if (is_path(key) || key.name.starts_with("simulation.")) continue;
+    if (is_path(key) || (key.name.starts_with("simulation.") && !with_simulation)) continue;
     if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
     const std::string was = shown(slot_value(old_keys[i].slot));
     const std::string is = shown(slot_value(key.slot));

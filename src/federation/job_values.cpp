@@ -88,9 +88,6 @@ Status fill(const ChoiceSlot& slot, const Tree& value) {
   for (const std::string& choice : slot.choices) {
     choices += text(choices.empty() ? "" : &choice == &slot.choices.back() ? " or " : ", ", quote(choice));
   }
-  if (std::ranges::count(slot.planned, word) > 0) {
-    return unsupported("is ", quote(word), ", which this release does not have; it has ", choices);
-  }
   if (std::ranges::count(slot.choices, word) == 0) return must_be(value, choices);
   *slot.field = word;
   return {};

@@ -1,6 +1,7 @@
 #include "federation/memory_store.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace redpoll {
 
@@ -42,16 +43,58 @@ std::vector<TaskRow> MemoryStore::open_tasks_before(int64_t version) const {
 
 Status MemoryStore::apply(const Changes& changes) {
   state_ = changes.state;
-  for (const TaskRow& row : changes.tasks) put(row);
-  if (changes.addition) accumulate(sum_, *changes.addition->update, changes.addition->weight);
+  for (const TaskRow& row : changes.tasks) {
+    if (marked_) journal_.push_back({row.device, row.kind, latest_task_of(row.device, row.kind)});
+    put(row);
+  }
+  if (changes.addition && changes.addition->update != nullptr)
+    accumulate(sum_, *changes.addition->update, changes.addition->weight);
   if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
   if (changes.closing) {
     weights_ = changes.closing->weights;
+    moments_ = changes.closing->moments;
+    marked_.reset();
     clear(sum_);
     // Sweeping only when the rows have doubled keeps the cost per task level.
     if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }
   return {};
+}
+
+void MemoryStore::mark() {
+  marked_ = state_;
+  journal_.clear();
+}
+
+void MemoryStore::rewind() {
+  RP_CHECK(marked_.has_value());
+  for (; !journal_.empty(); journal_.pop_back()) {
+    const Earlier& earlier = journal_.back();
+    forget_latest(earlier.device, earlier.kind);
+    if (earlier.row) put(*earlier.row);
+  }
+  state_ = *std::exchange(marked_, std::nullopt);
+}
+
+MemoryStore::Content MemoryStore::content() const {
+  Content content{state_, weights_, moments_};
+  for (const auto& [id, row] : tasks_) content.tasks.push_back(row);
+  std::ranges::sort(content.tasks, {}, &TaskRow::id);
+  return content;
+}
+
+void MemoryStore::restore(Content content) {
+  state_ = content.state;
+  weights_ = std::move(content.weights);
+  moments_ = std::move(content.moments);
+  for (const TaskRow& row : content.tasks) put(row);
+}
+
+void MemoryStore::forget_latest(const std::string& device, TaskKind kind) {
+  const int64_t id = latest_[static_cast<size_t>(kind)].extract(device).mapped();
+  const TaskRow row = std::move(tasks_.extract(id).mapped());
+  by_deadline_.erase({row.deadline, id});
+  by_version_.erase({row.version, id});
 }
 
 void MemoryStore::put(const TaskRow& row) {

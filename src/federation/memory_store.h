@@ -18,6 +18,7 @@ class MemoryStore final : public Store {
   JobState state() const override { return state_; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
   const UpdateSum& sum() const override { return sum_; }
+  Moments moments() const override { return *moments_; }
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
@@ -27,13 +28,40 @@ class MemoryStore final : public Store {
   /// What devices have found, by version.
   const std::map<int64_t, Score>& scores() const { return scores_; }
 
+  /// A partial sum of updates that were summed apart.
+  void add(const UpdateSum& part) { merge(sum_, part); }
+
+  /// From now until the round closes, `rewind` can put the state and the tasks back as they are.
+  void mark();
+  void rewind();
+
+  /// All that it holds between two rounds, scores aside.
+  struct Content {
+    JobState state;
+    std::shared_ptr<const NamedTensors> weights;
+    std::shared_ptr<const Moments> moments;
+    std::vector<TaskRow> tasks;
+  };
+  Content content() const;
+  /// For a new store.
+  void restore(Content content);
+
  private:
+  // A device's latest task before some change.
+  struct Earlier {
+    std::string device;
+    TaskKind kind;
+    std::optional<TaskRow> row;
+  };
+
+  void forget_latest(const std::string& device, TaskKind kind);
   void put(const TaskRow& row);
   void forget_old_tasks(Time now);
 
   FederationSettings settings_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
+  std::shared_ptr<const Moments> moments_ = std::make_shared<const Moments>();
   UpdateSum sum_;
   std::unordered_map<int64_t, TaskRow> tasks_;
   std::array<std::unordered_map<std::string, int64_t>, 2> latest_;  // for each kind of task
@@ -41,6 +69,8 @@ class MemoryStore final : public Store {
   std::set<std::pair<int64_t, int64_t>> by_version_;                // those that train
   size_t remembered_ = 0;                                           // tasks, after the last sweep
   std::map<int64_t, Score> scores_;
+  std::optional<JobState> marked_;
+  std::vector<Earlier> journal_;  // since the mark
 };
 
 }  // namespace redpoll

@@ -12,6 +12,7 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
+#include "federation/server_optimizer.h"
 #include "update/accumulator.h"
 #include "update/score.h"
 
@@ -95,7 +96,7 @@ struct JobState {
 /// What one event changes. A store makes all of it, or none.
 struct Changes {
   struct Addition {
-    const Update* update;  // the event's
+    const Update* update;  // the event's; null if the driver sums it
     int64_t weight;
   };
   struct Scoring {
@@ -107,6 +108,7 @@ struct Changes {
     std::shared_ptr<const NamedTensors> weights;
     RoundTally round;
     Time time;
+    std::shared_ptr<const Moments> moments;
   };
 
   JobState state;
@@ -127,6 +129,7 @@ class Store {
   /// Of the current version.
   virtual std::shared_ptr<const NamedTensors> weights() const = 0;
   virtual const UpdateSum& sum() const = 0;
+  virtual Moments moments() const = 0;
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
   virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;
   /// Those whose deadline is at or before `due`.

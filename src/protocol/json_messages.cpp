@@ -137,6 +137,13 @@ void list(auto& fields, Is<Score> auto& score) {
   fields.required("loss_sum", score.loss_sum);
   fields.required("labels", score.labels);
   fields.required("correct", score.correct);
+  fields.optional("top_k_labels", score.top_k_labels);
+  fields.optional("top_k_correct", score.top_k_correct);
+  fields.optional("tokens", score.tokens);
+  fields.optional("values", score.values);
+  fields.optional("absolute_error_sum", score.absolute_error_sum);
+  fields.optional("pairs", score.pairs);
+  fields.optional("ordered_pairs", score.ordered_pairs);
 }
 
 void list(auto& fields, Is<Receipt> auto& message) {

@@ -2,11 +2,13 @@
 #include "server/package.h"
 
 #include "base/files.h"
-#include "datasets/csv_rows.h"
+#include "datasets/text_encoding.h"
 #include "device/scoring.h"
 #include "device/trial.h"
 #include "federation/device_config.h"
+#include "federation/job_data.h"
 #include "federation/job_setup.h"
+#include "federation/scores.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
 #include "program/utf8.h"
@@ -57,10 +59,15 @@ Status check_by_trial(const JobPackage& package) {
   const Model& model = *package.model;
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
   RP_TRY(describe_step(model, package.local.optimizer, batch).within(job.model));
+  std::optional<Score> score;
   if (package.evaluation) {
     Trainer trainer = RP_TRY(Trainer::create(package.model));
-    RP_TRY(score_evaluation_batch(trainer, *package.evaluation, 0, 0));
+    score = RP_TRY(score_evaluation_batch(trainer, *package.evaluation, 0, 0, job.evaluation.top_k));
+    // One batch may hold only one of two classes.
+    score->pairs = static_cast<double>(score->positives.size() + score->negatives.size());
   }
+  if (!job.evaluation.target_metric.starts_with("device_"))
+    RP_TRY(check_target(job, metrics_of(score, std::nullopt)));
   return check_flare_job(package);
 }
 
@@ -91,14 +98,19 @@ Result<JobDefinition> read_secrets(const Job& job) {
   return definition;
 }
 
-// A simulation takes a table's columns in the order of its training data, so a server does too if that data
-// is at hand.
-Result<std::shared_ptr<const Dataset>> read_evaluation(const Job& job, Trainer& trainer) {
-  LoadedData alone = RP_TRY(load_evaluation_data(job, {}, trainer));
-  if (alone.feature_names.empty() || job.simulation.data.empty()) return std::move(alone.dataset);
-  const Result<LoadedData> training = load_data({job.simulation.data, job.data});
-  if (!training.ok() || training->feature_names == alone.feature_names) return std::move(alone.dataset);
-  return RP_TRY(load_evaluation_data(job, *training, trainer)).dataset;
+// The model learns its classes and columns as in a simulation if that data is at hand, and else from the
+// evaluation data.
+Status describe_model(const Job& job, std::shared_ptr<const Model>& model) {
+  const auto may_say_more = [&](const std::string& source) {
+    return !is_named_data(source) || job.data.standardize;
+  };
+  if (!job.simulation.data.empty() && !may_say_more(job.simulation.data)) return {};
+  if (!job.simulation.data.empty() && adopt_data(job, job.simulation.data, "train", model).ok()) return {};
+  if (!job.evaluation.data.empty() && may_say_more(job.evaluation.data))
+    RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
+  if (!job.data.standardize || !model->data.mean.empty()) return {};
+  return invalid(job.place_of("data.standardize"),
+                 " needs examples to measure: simulation.data or evaluation.data");
 }
 
 // The name often comes from the file's, and a file may be renamed.
@@ -146,11 +158,12 @@ Result<JobPackage> package_job(const Job& job) {
   JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
   package.model = RP_TRY(prepare_model(job));
+  RP_TRY(describe_model(job, package.model));
   package.layout = RP_TRY(find_update_layout(*package.model));
   package.local = RP_TRY(local_training(job, *package.model));
   if (!job.evaluation.data.empty()) {
     Trainer trainer = RP_TRY(Trainer::create(package.model).within(job.model));
-    package.evaluation = RP_TRY(read_evaluation(job, trainer));
+    package.evaluation = RP_TRY(load_evaluation_data(job, trainer)).dataset;
   }
   RP_TRY(check_by_trial(package));
   definition.model_sha256 = RP_TRY(model_hash(*package.model));

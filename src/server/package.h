@@ -32,7 +32,7 @@ struct JobPackage {
   std::shared_ptr<const Dataset> evaluation;  // may be null
 };
 
-/// Opens and checks the job's files, except those of `[simulation]`. It refuses a job that could not be
+/// Opens and checks the job's files; `simulation.data` need not be there. It refuses a job that could not be
 /// served, such as one for FLARE's devices whose model cannot be written as a .pte.
 Result<JobPackage> package_job(const Job& job);
 

@@ -112,6 +112,27 @@ Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
 
 int64_t ServedJob::free_places() const { return coordinator_.free_places(state()); }
 
+int64_t ServedJob::last_version() const {
+  return state().phase == Phase::kFinished ? state().version : job().federation.rounds;
+}
+
+void ServedJob::put_score(int64_t version, const Score& score, Time now) {
+  store_.put_score(version, score);
+  if (const Status status = finish_at_target(version, now); !status.ok()) database_.fail(status.error());
+}
+
+Status ServedJob::finish_at_target(int64_t version, Time now) {
+  const EvaluationSettings& evaluation = job().evaluation;
+  if (!evaluation.target || is_over(state().phase)) return {};
+  for (RoundRecord& round : store_.rounds(version, 1)) {
+    // A few devices' scores are too little to go by.
+    if (round.on_devices && round.on_devices->reports < evaluation.devices) round.on_devices.reset();
+    if (reaches_target(evaluation, metrics_of(round.score, round.on_devices)))
+      RP_TRY(handle(Control::kFinish, now));
+  }
+  return {};
+}
+
 Reply ServedJob::preview(const CheckIn& check_in, Time now) const {
   return coordinator_.decide(store_, check_in, now).reply;
 }
@@ -132,6 +153,8 @@ Result<Reply> ServedJob::handle(const Event& event, Time now) {
   Reply reply = RP_TRY(apply(event, now));
   if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
     RP_TRY(apply(Tick{}, now));
+  if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded)
+    RP_TRY(finish_at_target(reply.task->version, now));
   return reply;
 }
 

@@ -44,6 +44,8 @@ class ServedJob {
   JobStore& store() { return store_; }
   JobState state() const { return store_.state(); }
   int64_t free_places() const;
+  /// That the job will end with, or has finished with.
+  int64_t last_version() const;
   Result<std::shared_ptr<const JobAssets>> assets();
 
   /// Decides, stores and counts. A round that the event fills is closed before this returns.
@@ -52,6 +54,9 @@ class ServedJob {
   Reply preview(const CheckIn& check_in, Time now) const;
   /// What the job's `[devices.require]` finds lacking in a device that checks in, if anything; it is counted.
   std::optional<std::string> turn_away(const std::string& device, const protocol::DeviceInfo& info, Time now);
+
+  /// Stores a version's score on the evaluation data, and finishes the job if that reaches its target.
+  void put_score(int64_t version, const Score& score, Time now);
 
   /// Recent versions come from memory. Not found, if the version is not kept.
   Result<WeightsFile> weights_file(int64_t version);
@@ -91,6 +96,7 @@ class ServedJob {
   ServedJob(Database& database, JobRecord record, JobDefinition definition);
 
   Result<Reply> apply(const Event& event, Time now);
+  Status finish_at_target(int64_t version, Time now);
   bool must_give_way(const Decision& decision, Time now) const;
   void count(const Event& event, const Decision& decision, Time now);
   void drop_old_versions();

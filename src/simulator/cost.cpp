@@ -28,6 +28,11 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   return cost;
 }
 
+Result<double> flops_per_example(const Setup& setup) {
+  const int64_t examples = std::min(setup.local.batching.batch_size, setup.sizes.back());
+  return RP_TRY(task_cost(setup, examples)).flops / static_cast<double>(examples * setup.local.epochs);
+}
+
 int64_t download_bytes(const Setup& setup) {
   int64_t bytes = 0;
   for (const UpdatePart& part : setup.layout.parts)

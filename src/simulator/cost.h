@@ -22,6 +22,9 @@ struct TaskCost {
 /// For a device with this many examples, which must make at least one batch.
 Result<TaskCost> task_cost(const Setup& setup, int64_t examples);
 
+/// In one pass of training, for a set-up with a fleet.
+Result<double> flops_per_example(const Setup& setup);
+
 /// Of the weights that come with each task.
 int64_t download_bytes(const Setup& setup);
 /// Of the state that training never changes, which a device needs only once.

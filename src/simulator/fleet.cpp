@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <numeric>
 #include <unordered_set>
 
 #include "datasets/split.h"
 
 namespace redpoll {
 
+namespace {
+
+// The default number of devices gives way to few examples.
 void fit_fleet_to_data(Job& job, int64_t examples) {
   constexpr int64_t kLeastDefaultShare = 10;  // examples on a device
   if (job.has("simulation.devices") || job.simulation.examples_per_device) return;
@@ -17,26 +22,96 @@ void fit_fleet_to_data(Job& job, int64_t examples) {
   job.simulation.devices = std::min({job.simulation.devices, devices, examples});
 }
 
-Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset) {
-  const SimulationSettings& simulation = job.simulation;
-  SplitOptions options{.devices = simulation.devices, .examples_per_device = simulation.examples_per_device};
-  if (simulation.split == "dirichlet") options.alpha = simulation.alpha;
-  const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("split");
-  Split split = RP_TRY(split_dataset(*dataset, options, key).within(job.place_of("simulation")));
-  return Fleet{simulation.devices, [](int64_t index) { return text("device-", index); },
-               [whole = std::move(dataset), split = std::move(split)](int64_t index) {
-                 return subset(whole, split(index));
-               },
-               simulation.examples_per_device.has_value()};
+SplitOptions split_options(const SimulationSettings& simulation) {
+  SplitOptions options{.devices = simulation.devices};
+  if (simulation.split == "dirichlet" || simulation.split == "sizes") options.alpha = simulation.alpha;
+  if (simulation.split == "labels") options.labels_per_device = simulation.labels_per_device;
+  if (simulation.split == "sizes") {
+    options.skew = Skew::kSizes;
+  } else {
+    options.examples_per_device = simulation.examples_per_device;
+  }
+  return options;
 }
 
-Result<std::shared_ptr<const Dataset>> share_of(Job job, std::shared_ptr<const Dataset> dataset,
-                                                const std::string& device) {
-  fit_fleet_to_data(job, dataset->size());
-  const Fleet fleet = RP_TRY(split_fleet(job, std::move(dataset)));
-  int64_t index = -1;
-  std::from_chars(device.data() + (device.rfind('-') + 1), device.data() + device.size(), index);
-  if (index >= 0 && index < fleet.size && fleet.id_of(index) == device) return fleet.data_of(index);
+// The rows that a device trains on, or those that it holds out. Each kind keeps its order.
+std::shared_ptr<const Dataset> part_of(std::shared_ptr<const Dataset> all, double share, RandomKey key,
+                                       bool held_out) {
+  const int64_t size = all->size();
+  const int64_t held =
+      size < 2 ? 0 : std::clamp<int64_t>(std::llround(share * static_cast<double>(size)), 1, size - 1);
+  std::vector<int64_t> rows(static_cast<size_t>(size));
+  std::iota(rows.begin(), rows.end(), int64_t{0});
+  Random(key).shuffle(std::span(rows));
+  rows.erase(held_out ? rows.begin() + held : rows.begin(), held_out ? rows.end() : rows.begin() + held);
+  std::ranges::sort(rows);
+  return subset(std::move(all), std::move(rows));
+}
+
+std::optional<int64_t> index_of(const Fleet& fleet, const std::string& device, bool is_numbered) {
+  int64_t index = 0;
+  if (is_numbered)
+    std::from_chars(device.data() + (device.rfind('-') + 1), device.data() + device.size(), index);
+  while (!is_numbered && index < fleet.size && fleet.id_of(index) != device) ++index;
+  return index >= 0 && index < fleet.size && fleet.id_of(index) == device ? std::optional(index)
+                                                                          : std::nullopt;
+}
+
+}  // namespace
+
+Result<Fleet> split_fleet(Job& job, const LoadedData& data) {
+  SimulationSettings& simulation = job.simulation;
+  const bool has_owners = !data.owners.ids.empty();
+  if (has_owners && !job.has("simulation.split") && !simulation.examples_per_device)
+    simulation.split = "column";
+  if (simulation.split == "column") {
+    if (has_owners) return listed_fleet(by_owner(data.dataset, data.owners));
+    return invalid(job.place_of("simulation.split"), " is 'column', but ", data.dataset->name(),
+                   " does not say whose each example is; name the column or array in data.device_column");
+  }
+  fit_fleet_to_data(job, data.dataset->size());
+  const SplitOptions options = split_options(simulation);
+  const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("split");
+  Split split = RP_TRY(split_dataset(*data.dataset, options, key).within(job.place_of("simulation")));
+  return Fleet{
+      simulation.devices, [](int64_t index) { return text("device-", index); },
+      [whole = data.dataset, split = std::move(split)](int64_t index) { return subset(whole, split(index)); },
+      options.examples_per_device.has_value()};
+}
+
+std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, const Owners& owners) {
+  std::vector<std::vector<int64_t>> rows(owners.ids.size());
+  for (int64_t row = 0; const int32_t owner : owners.of_row)
+    rows[static_cast<size_t>(owner)].push_back(row++);
+  std::vector<DeviceData> devices;
+  for (size_t i = 0; i < rows.size(); ++i)
+    devices.push_back({owners.ids[i], subset(dataset, std::move(rows[i]))});
+  return devices;
+}
+
+double held_out_share(const Job& job) {
+  constexpr double kUsualShare = 0.2;
+  return job.simulation.held_out.value_or(job.evaluation.devices > 0 ? kUsualShare : 0);
+}
+
+Fleet holding_out(Fleet fleet, const Job& job) {
+  const double share = held_out_share(job);
+  if (share == 0) return fleet;
+  const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("held out");
+  const auto whole = std::make_shared<const Fleet>(fleet);
+  for (const auto& [source, held_out] :
+       {std::pair{&fleet.data_of, false}, std::pair{&fleet.held_out_of, true}}) {
+    *source = [whole, share, key, is_held_out = held_out](int64_t index) {
+      return part_of(whole->data_of(index), share, key.with(whole->id_of(index)), is_held_out);
+    };
+  }
+  return fleet;
+}
+
+Result<Share> share_of(Job job, const LoadedData& data, const std::string& device) {
+  const Fleet fleet = holding_out(RP_TRY(split_fleet(job, data)), job);
+  if (const std::optional<int64_t> index = index_of(fleet, device, job.simulation.split != "column"))
+    return Share{fleet.data_of(*index), fleet.held_out_of ? fleet.held_out_of(*index) : nullptr};
   return invalid(job.place_of("simulation"), " has no device ", quote(device), "; its ids are ",
                  fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));
 }

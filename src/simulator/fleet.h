@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "data/dataset.h"
+#include "datasets/request.h"
 #include "federation/job.h"
 
 namespace redpoll {
@@ -20,26 +20,36 @@ struct DeviceData {
 
 /// Devices are made when they are asked for, so an idle one costs nothing. Any threads may ask.
 struct Fleet {
+  using Source = std::function<std::shared_ptr<const Dataset>(int64_t index)>;
+
   int64_t size = 0;
   std::function<std::string(int64_t index)> id_of;
-  std::function<std::shared_ptr<const Dataset>(int64_t index)> data_of;
+  Source data_of;
   bool uniform = false;  // every device has as many examples
+  Source held_out_of;    // empty if no device has any; it gives null for one that has none
 };
 
-/// The default number of devices gives way to few examples.
-void fit_fleet_to_data(Job& job, int64_t examples);
-
-/// "device-0", "device-1" and so on, with `dataset` shared out as the job's `[simulation]` says.
-Result<Fleet> split_fleet(const Job& job, std::shared_ptr<const Dataset> dataset);
-
-/// The examples that a simulation of this job gives to one device.
-Result<std::shared_ptr<const Dataset>> share_of(Job job, std::shared_ptr<const Dataset> dataset,
-                                                const std::string& device);
-
-/// How many examples the devices hold, in rising order; just one number for a uniform fleet.
-std::vector<int64_t> device_sizes(const Fleet& fleet);
+/// The data shared out as the job's `[simulation]` says: among its owners, or else among "device-0",
+/// "device-1" and so on. Defaults that depend on the data are settled in `job`.
+Result<Fleet> split_fleet(Job& job, const LoadedData& data);
 
 /// Refuses an id that is given twice.
 Result<Fleet> listed_fleet(std::vector<DeviceData> devices);
+
+std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, const Owners& owners);
+
+/// The share of each device's examples that it does not train on.
+double held_out_share(const Job& job);
+Fleet holding_out(Fleet fleet, const Job& job);
+
+/// What a simulation of this job gives to one device.
+struct Share {
+  std::shared_ptr<const Dataset> training;
+  std::shared_ptr<const Dataset> held_out;  // may be null
+};
+Result<Share> share_of(Job job, const LoadedData& data, const std::string& device);
+
+/// How many examples the devices hold, in rising order; just one number for a uniform fleet.
+std::vector<int64_t> device_sizes(const Fleet& fleet);
 
 }  // namespace redpoll

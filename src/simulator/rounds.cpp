@@ -7,119 +7,151 @@
 namespace redpoll {
 namespace {
 
-// Other devices take the places of those that fail, but a round does not go through a whole large fleet.
-constexpr int64_t kRefusalsPerPlace = 2;
-constexpr int64_t kDeclinesPerPlace = 1000;
-constexpr int64_t kLeastPlaces = 50;
+// Each worker adds its updates to a sum of its own. Those are integers, so who takes which does not matter.
+class RoundWork {
+ public:
+  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own)
+      : setup_(setup), workers_(workers), own_(own) {}
+  RoundWork(const RoundWork&) = delete;
+  RoundWork& operator=(const RoundWork&) = delete;
+  ~RoundWork() { discard(); }
 
-// A task takes no time here, so rules about time would only stall the job.
-FederationSettings without_clock(FederationSettings settings) {
-  settings.min_gap = settings.give_up_after = {};
-  return settings;
-}
+  // Gives the updates that turn out not to be sound.
+  Result<Surprises> compute(const RoundPlan& plan) {
+    if (!can_build_on(plan)) discard();
+    std::vector<Chain> chains = chains_for(plan);
+    RP_TRY(workers_.for_each(chains.size(),
+                             [&](Worker& worker, size_t item) { return run(worker, chains[item]); }));
+    Surprises surprises;
+    for (Chain& chain : chains) {
+      surprises.merge(chain.surprises);
+      summed_.merge(chain.summed);
+      if (chain.own) next_own_[chain.updates[0]->turn.first] = chain.own;
+    }
+    return surprises;
+  }
+
+  double mean_loss(const RoundPlan& plan) const {
+    double sum = 0;
+    int64_t examples = 0;
+    for (const Contribution& update : plan.updates) {
+      sum += summed_.at(update.turn).loss * static_cast<double>(update.examples);
+      examples += update.examples;
+    }
+    return sum / static_cast<double>(examples);
+  }
+
+  void commit(MemoryStore& store) {
+    for (const Worker& worker : workers_.all()) {
+      if (worker.sum.updates > 0) store.add(worker.sum);
+    }
+    for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
+  }
+
+ private:
+  struct Summed {
+    int64_t weight = 0;
+    double loss = 0;
+  };
+
+  // One device's updates, each of which starts from the private tensors that the one before left.
+  struct Chain {
+    std::vector<const Contribution*> updates;
+    std::shared_ptr<const NamedTensors> own;
+    std::map<Turn, Summed> summed;
+    Surprises surprises;
+  };
+
+  // Nothing can be taken out of a sum again, as it holds maxima too.
+  bool can_build_on(const RoundPlan& plan) const {
+    const auto is_summed = [&](const Contribution& update) {
+      const auto found = summed_.find(update.turn);
+      return found != summed_.end() && found->second.weight == update.weight;
+    };
+    return next_own_.empty() && std::ranges::count_if(plan.updates, is_summed) == std::ssize(summed_);
+  }
+
+  void discard() {
+    for (Worker& worker : workers_.all()) {
+      if (worker.sum.updates > 0) clear(worker.sum);
+    }
+    summed_.clear();
+    next_own_.clear();
+  }
+
+  std::vector<Chain> chains_for(const RoundPlan& plan) const {
+    std::map<int64_t, Chain> by_device;
+    for (const Contribution& update : plan.updates) {
+      if (!summed_.contains(update.turn)) by_device[update.turn.first].updates.push_back(&update);
+    }
+    std::vector<Chain> chains;
+    for (auto& [device, chain] : by_device) {
+      if (const auto found = own_.find(device); found != own_.end()) chain.own = found->second;
+      chains.push_back(std::move(chain));
+    }
+    // Longest first, so that the threads finish together.
+    std::ranges::stable_sort(chains, std::greater{}, [](const Chain& chain) {
+      return chain.updates[0]->examples * std::ssize(chain.updates);
+    });
+    return chains;
+  }
+
+  Status run(Worker& worker, Chain& chain) const {
+    for (const Contribution* update : chain.updates) {
+      const auto [device, version] = update->turn;
+      const Task task = task_for(setup_, update->task.device, version, update->start, chain.own);
+      RP_TRY(worker.runner
+                 .run(task, *setup_.fleet.data_of(device), {.cancelled = workers_.cancelled()}, worker.update)
+                 .within("round ", version + 1, ", device ", quote(task.device)));
+      if (worker.update.examples == 0) {
+        chain.surprises[update->turn] = std::nullopt;
+      } else if (std::optional<UpdateFault> fault = find_fault(worker.update, setup_.layout)) {
+        chain.surprises[update->turn] = std::move(fault);
+      } else {
+        if (worker.sum.differences.empty()) worker.sum = empty_sum(setup_.layout);
+        accumulate(worker.sum, worker.update, update->weight);
+        chain.summed[update->turn] = {update->weight, worker.update.loss};
+        if (!setup_.layout.kept.empty())
+          chain.own = std::make_shared<const NamedTensors>(worker.runner.private_tensors());
+      }
+    }
+    return {};
+  }
+
+  const Setup& setup_;
+  Workers& workers_;
+  OwnTensors& own_;
+  std::map<Turn, Summed> summed_;
+  OwnTensors next_own_;
+};
 
 }  // namespace
 
-RoundDriver::RoundDriver(const Setup& setup, Workers& workers)
-    : job_(setup.job),
-      local_(setup.local),
-      transform_(setup.transform),
-      fleet_(setup.fleet),
-      workers_(workers),
-      coordinator_(without_clock(job_.federation), {}, setup.layout),
-      store_(weights_of(*setup.model, setup.layout), setup.layout, without_clock(job_.federation)) {}
-
-Result<RoundOutcome> RoundDriver::run_round() {
-  const auto version = static_cast<uint64_t>(store_.state().version);
-  LazyShuffle arrivals(fleet_.size,
-                       RandomKey(static_cast<uint64_t>(job_.seed)).with("arrivals").with(version));
-  const int64_t wanted = job_.federation.updates_per_round;
-  const int64_t places = std::max(wanted, kLeastPlaces);
-
-  RoundOutcome outcome{.learning_rate =
-                           learning_rate_in(job_.local, store_.state().version, job_.federation.rounds)};
-  while (outcome.updates < wanted && outcome.refused < kRefusalsPerPlace * places &&
-         outcome.declined < kDeclinesPerPlace * places) {
-    RP_TRY(check_in(arrivals));
-    if (waiting_.empty()) break;
-    // Only as many run as the round still needs. So none can take another's place by finishing first, and
-    // the outcome does not depend on the threads.
-    const int64_t running = std::min(std::ssize(waiting_), wanted - outcome.updates);
-    const std::span<Assignment> wave = std::span(waiting_).first(static_cast<size_t>(running));
-    RP_TRY(run_together(wave));
-    for (const Assignment& assignment : wave) count(assignment, outcome);
-    waiting_.erase(waiting_.begin(), waiting_.begin() + running);
-  }
-  if (outcome.updates < wanted) now_ += job_.federation.deadline;
-  outcome.advanced = RP_TRY(send(Tick{})).verdict == Verdict::kAdvanced;
-  std::erase_if(waiting_, [&](const Assignment& assignment) {
-    const std::optional<TaskRow> row = store_.task(assignment.task.id);
-    return !row || row->state != TaskState::kOpen;
-  });
-  return outcome;
+Task task_for(const Setup& setup, const std::string& device, int64_t version,
+              std::shared_ptr<const NamedTensors> weights, std::shared_ptr<const NamedTensors> own) {
+  return {static_cast<uint64_t>(setup.job.seed),
+          device,
+          version,
+          std::move(weights),
+          local_training_in(setup.job, setup.local, version),
+          setup.transform,
+          std::move(own)};
 }
 
-Result<Reply> RoundDriver::send(const Event& event) {
-  const std::lock_guard lock(mutex_);
-  return coordinator_.handle(store_, event, now_);
-}
-
-// Devices arrive in their order for as long as there are places.
-Status RoundDriver::check_in(LazyShuffle& arrivals) {
-  while (arrivals.remaining() > 0 && coordinator_.free_places(store_.state()) > 0) {
-    const int64_t device = arrivals.next();
-    const int64_t new_id = store_.state().next_task_id();
-    Reply reply = RP_TRY(send(CheckIn{fleet_.id_of(device)}));
-    if (reply.task && reply.task->id == new_id)
-      waiting_.push_back({device, std::move(*reply.task), store_.weights()});
-  }
-  return {};
-}
-
-Status RoundDriver::run_together(std::span<Assignment> assignments) {
-  std::vector<Assignment*> order;
-  for (Assignment& assignment : assignments) {
-    assignment.data = fleet_.data_of(assignment.device);
-    order.push_back(&assignment);
-  }
-  // Longest first, so that the threads finish together.
-  std::ranges::stable_sort(order, std::greater{}, [](const Assignment* next) { return next->data->size(); });
-  return workers_.for_each(order.size(),
-                           [&](Worker& worker, size_t item) { return run_one(worker, *order[item]); });
-}
-
-Status RoundDriver::run_one(Worker& worker, Assignment& assignment) {
-  const TaskRow& row = assignment.task;
-  Event answer = Decline{row.device, row.id};
-  if (batch_count(assignment.data->size(), local_.batching) > 0) {
-    const Task task{static_cast<uint64_t>(job_.seed),
-                    row.device,
-                    row.version,
-                    assignment.weights,
-                    local_training_in(job_, local_, row.version),
-                    transform_};
-    RP_TRY(worker.runner.run(task, *assignment.data, {.cancelled = workers_.cancelled()}, worker.update)
-               .within("round ", row.version + 1, ", device ", quote(row.device)));
-    assignment.loss = worker.update.loss;
-    if (worker.update.examples > 0) answer = Upload{row.device, row.id, &worker.update};
-  }
-  assignment.reply = RP_TRY(send(answer));
-  return {};
-}
-
-void RoundDriver::count(const Assignment& assignment, RoundOutcome& outcome) const {
-  RP_CHECK(assignment.reply.verdict == Verdict::kEnded);
-  const TaskState state = assignment.reply.task->state;
-  const int64_t examples = assignment.data->size();
-  if (state == TaskState::kAccepted) {
-    ++outcome.updates;
-    outcome.examples += examples;
-    outcome.loss_sum += assignment.loss * static_cast<double>(examples);
-    if (job_.federation.weighting == "examples" && examples > job_.federation.weight_cap) ++outcome.capped;
-  } else if (state == TaskState::kDeclined) {
-    ++outcome.declined;
-  } else if (outcome.refused++ == 0) {
-    outcome.first_refusal = text("on ", quote(assignment.task.device), ", ", assignment.reply.detail);
+Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own) {
+  RoundWork work(setup, workers, own);
+  for (Surprises surprises;;) {
+    RoundPlan plan = timeline.play(surprises);
+    Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();
+    if (plan.can_close && found.ok() && found->empty()) {
+      const double loss = work.mean_loss(plan);
+      work.commit(timeline.store());
+      timeline.close();
+      return RoundOutcome{std::move(plan), loss};
+    }
+    timeline.rewind();
+    if (!plan.can_close) return RoundOutcome{std::move(plan)};
+    surprises.merge(RP_TRY(std::move(found)));
   }
 }
 

@@ -10,11 +10,25 @@
 
 #include "archives/model_io.h"
 #include "base/files.h"
+#include "formats/safetensors.h"
+#include "program/utf8.h"
+#include "simulator/report.h"
 
 namespace redpoll {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kCheckpoint = "checkpoint.bin";
+
+// What a kill left half written.
+void remove_partial_files(const std::string& path) {
+  std::error_code failure;
+  for (fs::directory_iterator entry(path, failure), end; !failure && entry != end; entry.increment(failure)) {
+    if (entry->path().filename().string().starts_with(text(kCheckpoint, ".partial-")))
+      ::unlink(entry->path().c_str());
+  }
+}
 
 Error cannot_use(const std::string& path, const std::error_code& code) {
   return {ErrorKind::kIo, text(path, ": cannot write a run here: ", code.message())};
@@ -55,44 +69,33 @@ Tree summary_of(const Simulation& simulation) {
       {"bytes_down", simulation.bytes_down},
       {"model_sha256", simulation.model_sha256},
       {"tasks", std::move(tasks)},
+      {"virtual_seconds", simulation.metrics.back().virtual_seconds},
+      {"reached_target", simulation.reached_target},
       {"seconds", simulation.seconds},
       {"threads", simulation.threads},
       {"instruction_set", simulation.instruction_set},
       {"warnings", simulation.warnings},
   };
+  const RoundMetrics& last = simulation.metrics.back();
+  for (auto& entry : metrics_of(last.evaluation, last.on_devices)) {
+    if (entry.first != "accuracy" && entry.first != "loss") summary.push_back(std::move(entry));
+  }
   if (simulation.stopped) summary.emplace_back("error", simulation.stopped->message);
   return summary;
 }
 
-Tree record_of(const RoundMetrics& metrics) {
-  Tree::Table record{{"round", metrics.round},
-                     {"updates", metrics.updates},
-                     {"refused", metrics.refused},
-                     {"declined", metrics.declined}};
-  if (metrics.train_loss) record.emplace_back("train_loss", metrics.train_loss);
-  if (metrics.learning_rate) record.emplace_back("learning_rate", metrics.learning_rate);
-  if (metrics.evaluation) {
-    record.emplace_back("loss", metrics.evaluation->loss());
-    record.emplace_back("accuracy", metrics.evaluation->accuracy());
-  }
-  record.emplace_back("bytes_up", metrics.bytes_up);
-  record.emplace_back("bytes_down", metrics.bytes_down);
-  record.emplace_back("seconds", metrics.seconds);
-  return record;
-}
-
-Status check_run_folder(const std::string& path, bool overwrite) {
+Status check_run_folder(const std::string& path, FolderUse use) {
   std::error_code failure;
   if (!fs::exists(path, failure)) return {};
   if (!fs::is_directory(path, failure)) return invalid(path, ": a run needs a folder, and this is a file");
-  if (overwrite || fs::is_empty(path, failure)) return {};
+  if (use != FolderUse::kFresh || fs::is_empty(path, failure)) return {};
   if (failure) return cannot_use(path, failure);
   return invalid(path,
                  ": the folder already exists and is not empty; choose another, or add --overwrite "
-                 "(in Python, overwrite=True) to replace the run in it");
+                 "(in Python, overwrite=True) to replace the run in it, or --resume to go on with it");
 }
 
-Result<RunFolder> RunFolder::claim(const std::string& path, bool overwrite) {
+Result<RunFolder> RunFolder::claim(const std::string& path, FolderUse use) {
   std::error_code failure;
   const bool made = fs::create_directories(path, failure);
   if (failure) return cannot_use(path, failure);
@@ -105,7 +108,8 @@ Result<RunFolder> RunFolder::claim(const std::string& path, bool overwrite) {
     return invalid(path, ": another run is using this folder");
   }
   folder.made_ = made;
-  RP_TRY(check_run_folder(path, overwrite));
+  RP_TRY(check_run_folder(path, use));
+  remove_partial_files(path);
   return folder;
 }
 
@@ -119,16 +123,38 @@ RunFolder::~RunFolder() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
+std::string RunFolder::file(const char* name) const { return (fs::path(path_) / name).string(); }
+
+Result<std::optional<Bytes>> RunFolder::read_checkpoint() const {
+  std::error_code ignored;
+  if (fs::exists(file(kCheckpoint), ignored)) return RP_TRY(read_file(file(kCheckpoint), UINT64_MAX / 2));
+  if (!fs::exists(file("summary.json"), ignored)) return std::nullopt;
+  return invalid(path_, ": the run has no ", kCheckpoint, " to resume from; --overwrite starts it afresh");
+}
+
+Status RunFolder::write_checkpoint(ByteView content) const { return write_file(file(kCheckpoint), content); }
+
 Status RunFolder::write(const Simulation& simulation) const {
-  const auto file = [&](const char* name) { return (fs::path(path_) / name).string(); };
   // An earlier summary must never stand beside files that it does not describe.
   ::unlink(file("summary.json").c_str());
   RP_TRY(save_model(simulation.model, file("model.safetensors")));
   RP_TRY(save_model(simulation.model, file("model.redpoll")));
+  NamedTensors own = simulation.private_tensors;
+  std::erase_if(own, [](const NamedTensor& one) { return !check_utf8(one.name, "").ok(); });
+  ::unlink(file("private.safetensors").c_str());
+  if (!own.empty()) RP_TRY(write_file(file("private.safetensors"), write_safetensors(own)));
+
+  RunRecord record{simulation.name, summary_of(simulation), simulation.details};
   std::string lines;
-  for (const RoundMetrics& metrics : simulation.metrics) lines += to_json(record_of(metrics)) + '\n';
+  for (const RoundMetrics& metrics : simulation.metrics) {
+    Tree line = record_of(metrics);
+    lines += to_json(line) + '\n';
+    record.add_round(std::move(line));
+  }
   RP_TRY(write_file(file("metrics.jsonl"), bytes_of(lines)));
-  return write_file(file("summary.json"), bytes_of(to_json(summary_of(simulation), true) + '\n'));
+  RP_TRY(write_file(file("details.json"), bytes_of(to_json(record.details) + '\n')));
+  RP_TRY(write_file(file("report.html"), bytes_of(report_page({&record, 1}))));
+  return write_file(file("summary.json"), bytes_of(to_json(record.summary, true) + '\n'));
 }
 
 }  // namespace redpoll

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/bytes.h"
 #include "base/result.h"
 #include "base/tree.h"
 #include "simulator/simulate.h"
@@ -12,22 +13,26 @@ namespace redpoll {
 
 /// The content of summary.json.
 Tree summary_of(const Simulation& simulation);
-/// A line of metrics.jsonl.
-Tree record_of(const RoundMetrics& metrics);
 
-/// Refuses what is not a folder, and one that is not empty unless `overwrite`. Changes nothing.
-Status check_run_folder(const std::string& path, bool overwrite);
+enum class FolderUse : uint8_t { kFresh, kOverwrite, kResume };
+
+/// Refuses what is not a folder, and for a fresh run one that is not empty. Changes nothing.
+Status check_run_folder(const std::string& path, FolderUse use);
 
 /// A folder that no other run may claim while this object lives.
 class RunFolder {
  public:
-  /// Makes the folder if need be. What is in it stays until `write`.
-  static Result<RunFolder> claim(const std::string& path, bool overwrite);
+  /// Makes the folder if need be. What is in it stays until something is written.
+  static Result<RunFolder> claim(const std::string& path, FolderUse use);
 
   RunFolder(RunFolder&& other) noexcept;
   RunFolder& operator=(RunFolder&&) = delete;
   /// Removes a folder that `claim` made, if it is still empty.
   ~RunFolder();
+
+  /// Nothing if the run was stopped before its first.
+  Result<std::optional<Bytes>> read_checkpoint() const;
+  Status write_checkpoint(ByteView content) const;
 
   /// Replaces an earlier run's files, and touches no others. Each appears whole, and summary.json last.
   Status write(const Simulation& simulation) const;
@@ -35,6 +40,8 @@ class RunFolder {
  private:
   RunFolder(std::string path, int descriptor, bool made)
       : path_(std::move(path)), descriptor_(descriptor), made_(made) {}
+
+  std::string file(const char* name) const;
 
   std::string path_;
   int descriptor_;

@@ -1,9 +1,11 @@
 #include "simulator/setup.h"
 
 #include <algorithm>
+#include <map>
 
 #include "data/fit.h"
 #include "device/trial.h"
+#include "federation/job_data.h"
 #include "federation/job_setup.h"
 #include "runtime/machine.h"
 
@@ -37,28 +39,40 @@ Status admit(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets, s
   return {};
 }
 
-Status list_devices(Setup& setup, std::vector<DeviceData> devices) {
-  std::vector<std::shared_ptr<const Dataset>> datasets;
-  for (const DeviceData& device : devices) {
-    datasets.push_back(device.dataset);
-    setup.examples += device.dataset->size();
+// The model learns from the first data that the job has how all of it is to be read.
+Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
+  const Job& job = setup.job;
+  for (const DeviceData& device : given.devices) setup.sources.push_back(device.dataset);
+  if (given.data) setup.sources.push_back(given.data);
+  if (!setup.sources.empty()) {
+    RP_TRY(standardize_for(job, setup.sources, setup.model));
+    return LoadedData{std::move(given.data)};
   }
-  RP_TRY(admit(setup, datasets, "training"));
-  setup.fleet = RP_TRY(listed_fleet(std::move(devices)));
-  return {};
+  if (job.simulation.data.empty()) {
+    if (!job.evaluation.data.empty()) RP_TRY(adopt_data(job, job.evaluation.data, "test", setup.model));
+    return LoadedData();
+  }
+  LoadedData data = RP_TRY(adopt_data(job, job.simulation.data, "train", setup.model));
+  setup.sources = {data.dataset};
+  if (data.format == "csv") setup.labels = data.labels;
+  setup.warnings = data.warnings;
+  return data;
 }
 
-Result<LoadedData> split_data(Setup& setup, std::shared_ptr<const Dataset> given) {
+Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data) {
   Job& job = setup.job;
-  LoadedData data{std::move(given)};
-  if (!data.dataset) data = RP_TRY(load_data({job.simulation.data, job.data}));
-  std::shared_ptr<const Dataset> checked = data.dataset;
-  RP_TRY(admit(setup, {&checked, 1}, "training"));
-  setup.examples = data.dataset->size();
-  if (data.format == "csv") setup.labels = data.labels;
-  fit_fleet_to_data(job, setup.examples);
-  setup.fleet = RP_TRY(split_fleet(job, data.dataset));
-  return data;
+  std::vector<std::shared_ptr<const Dataset>> checked = setup.sources;
+  RP_TRY(admit(setup, checked, "training"));
+  for (const std::shared_ptr<const Dataset>& source : setup.sources) setup.examples += source->size();
+  const bool is_listed = !listed.empty();
+  setup.fleet =
+      holding_out(RP_TRY(is_listed ? listed_fleet(std::move(listed)) : split_fleet(job, data)), job);
+  if (!is_listed && job.has("simulation.devices") && job.simulation.devices != setup.fleet.size) {
+    setup.warnings.push_back(text("simulation.devices is ", job.simulation.devices,
+                                  ", but the data has its own ", setup.fleet.size, ", which were used"));
+  }
+  setup.profiles = RP_TRY(Profiles::of(job));
+  return {};
 }
 
 Status measure_fleet(Setup& setup) {
@@ -78,13 +92,42 @@ Status measure_fleet(Setup& setup) {
   return {};
 }
 
-Status load_evaluation(Setup& setup, InMemory& given, const LoadedData& training) {
-  setup.evaluation = std::move(given.evaluation);
-  if (!setup.evaluation.empty()) return admit(setup, setup.evaluation, "evaluation");
-  if (setup.job.evaluation.data.empty()) return {};
-  setup.evaluation = {RP_TRY(load_evaluation_data(setup.job, training, setup.runner->trainer())).dataset};
-  if (!setup.example) setup.example = RP_TRY(fit_layout(*setup.evaluation[0], *setup.model));
+// Devices that hold none of their examples out score on their own part of the evaluation data.
+Status give_own_evaluation(Setup& setup, std::vector<DeviceData> parts) {
+  if (setup.job.evaluation.devices == 0 || setup.fleet.size == 0 || setup.fleet.held_out_of) return {};
+  if (parts.empty()) {
+    return invalid(setup.job.place_of("simulation.held_out"),
+                   " is 0, so evaluation.devices needs evaluation data that says whose each example is");
+  }
+  std::map<std::string, std::shared_ptr<const Dataset>> by_id;
+  for (DeviceData& part : parts) by_id[std::move(part.id)] = std::move(part.dataset);
+  setup.fleet.held_out_of = [by_id = std::move(by_id), id_of = setup.fleet.id_of](int64_t index) {
+    const auto found = by_id.find(id_of(index));
+    return found == by_id.end() ? nullptr : found->second;
+  };
   return {};
+}
+
+Status load_evaluation(Setup& setup, InMemory& given) {
+  const Job& job = setup.job;
+  std::vector<DeviceData> parts;
+  for (size_t i = 0; i < given.evaluation_ids.size(); ++i)
+    parts.push_back({given.evaluation_ids[i], given.evaluation[i]});
+  setup.evaluation = std::move(given.evaluation);
+  if (setup.evaluation.empty() && !job.evaluation.data.empty()) {
+    const LoadedData data = RP_TRY(load_data(
+        {.source = job.evaluation.data, .options = job.data, .part = "test", .model = setup.model.get()}));
+    setup.evaluation = {data.dataset};
+    parts = by_owner(data.dataset, data.owners);
+    setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());
+  }
+  if (!setup.evaluation.empty()) RP_TRY(admit(setup, setup.evaluation, "evaluation"));
+  if (!setup.evaluation.empty() && !setup.layout.kept.empty() && job.evaluation.devices == 0) {
+    setup.warnings.emplace_back(
+        "the evaluation data is scored with private layers that never trained; set "
+        "evaluation.devices to score each device with its own");
+  }
+  return give_own_evaluation(setup, std::move(parts));
 }
 
 }  // namespace
@@ -114,22 +157,22 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
                    " is missing: name a data file, or \"fashion-mnist:train\"");
   }
 
-  Setup setup{job, RP_TRY(active_instruction_set())};
+  std::string instruction_set = RP_TRY(active_instruction_set());
+  Setup setup{job, std::move(instruction_set)};
   const std::string model_name = given.model ? "the model" : job.model;
   setup.model = RP_TRY(prepare_model(job, std::move(given.model)));
+  if (!given.evaluation_ids.empty() && !job.simulation.held_out) setup.job.simulation.held_out = 0;
+  const LoadedData training = RP_TRY(describe_model(setup, given));
   setup.runner = RP_TRY(TaskRunner::create(setup.model).within(model_name));
   setup.layout = setup.runner->layout();
   setup.local = RP_TRY(local_training(job, *setup.model));
   setup.transform = transforms_of(job);
 
-  LoadedData training;
-  if (!given.devices.empty()) {
-    RP_TRY(list_devices(setup, std::move(given.devices)));
-  } else if (has_data) {
-    training = RP_TRY(split_data(setup, std::move(given.data)));
+  if (has_data) {
+    RP_TRY(form_fleet(setup, std::move(given.devices), training));
+    RP_TRY(measure_fleet(setup));
   }
-  if (has_data) RP_TRY(measure_fleet(setup));
-  RP_TRY(load_evaluation(setup, given, training));
+  RP_TRY(load_evaluation(setup, given));
 
   int64_t rows = setup.local.batching.batch_size;
   if (has_data) rows = std::min(rows, setup.sizes.back());

@@ -11,6 +11,7 @@
 #include "device/task.h"
 #include "federation/job.h"
 #include "simulator/fleet.h"
+#include "simulator/profiles.h"
 
 namespace redpoll {
 
@@ -20,6 +21,7 @@ struct InMemory {
   std::shared_ptr<const Dataset> data;  // in place of `simulation.data`
   std::vector<DeviceData> devices;      // in place of all of `[simulation]`
   std::vector<std::shared_ptr<const Dataset>> evaluation;
+  std::vector<std::string> evaluation_ids;  // the device of each, if they are devices' own
 };
 
 struct Setup {
@@ -32,6 +34,8 @@ struct Setup {
   BatchTransform transform;
 
   Fleet fleet;
+  Profiles profiles;
+  std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
   int64_t examples = 0;
   std::vector<int64_t> sizes;  // as `device_sizes`, of the devices that have a batch to train on
   std::string labels;          // the column that they came from, if the data is a table

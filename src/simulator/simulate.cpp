@@ -4,8 +4,11 @@
 #include <chrono>
 
 #include "federation/model_hash.h"
+#include "federation/schedule.h"
+#include "simulator/checkpoint.h"
 #include "simulator/cost.h"
-#include "simulator/rounds.h"
+#include "simulator/details.h"
+#include "simulator/device_scores.h"
 #include "simulator/run_folder.h"
 
 namespace redpoll {
@@ -13,105 +16,227 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Error stalled(int64_t round, const RoundOutcome& outcome, const Setup& setup) {
-  const LocalTraining& local = setup.local;
-  if (outcome.updates > 0) {
-    return invalid("round ", round, " got only ", outcome.updates, " updates, but federation.min_updates is ",
-                   setup.job.federation.min_updates);
+// However often the job asks, checkpoints take at most a twentieth of the time; unless it asks for each
+// round's.
+constexpr int kCheckpointShare = 20;
+
+Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
+  const FederationSettings& federation = setup.job.federation;
+  if (plan.has_given_up) {
+    return invalid("round ", round, " gave up: no update came for ", duration_text(federation.give_up_after),
+                   " of virtual time (federation.give_up_after)");
   }
-  if (outcome.refused == 0 && !setup.job.federation.device_reuse)
+  if (!plan.updates.empty()) {
+    return invalid("round ", round, " got only ", plan.updates.size(),
+                   " updates, but federation.min_updates is ", federation.min_updates);
+  }
+  if (plan.refused > 0) {
+    return invalid("round ", round, " got no usable update: training diverged, and all ", plan.refused,
+                   " were refused (", plan.first_refusal, "). Lower local.learning_rate, or scale the data");
+  }
+  if (plan.lost > 0) {
+    return invalid("round ", round, " got no update: in ", plan.lost,
+                   " tasks, every device dropped out, left, or missed the ",
+                   duration_text(federation.deadline),
+                   " of federation.deadline. Raise that, or see simulation.fleet");
+  }
+  if (!federation.device_reuse)
     return invalid("round ", round, " got no update: federation.device_reuse is off, and no device is left");
-  if (outcome.refused == 0) {
-    return invalid("round ", round, " got no update: none of the ", outcome.declined,
-                   " devices that were asked has ", what_a_task_needs(local.batching));
-  }
-  return invalid("round ", round, " got no usable update: training diverged, and all ", outcome.refused,
-                 " were refused (", outcome.first_refusal, "). Lower local.learning_rate, or scale the data");
+  return invalid("round ", round, " got no update: none of the ", plan.declined,
+                 " devices that were asked has ", what_a_task_needs(setup.local.batching));
 }
+
+// Where a run keeps its checkpoints.
+struct Keeping {
+  RunFolder folder;
+  RunIdentity identity;
+};
 
 // The rounds of one simulation, and the record of them.
 class Run {
  public:
-  Run(const Setup& setup, const SimulationOptions& options, Workers& workers)
-      : setup_(setup), job_(setup.job), options_(options), workers_(workers), driver_(setup, workers) {}
+  Run(const Setup& setup, const SimulationOptions& options, Workers& workers, double flops_per_example,
+      const Keeping* keeping)
+      : setup_(setup),
+        job_(setup.job),
+        options_(options),
+        workers_(workers),
+        keeping_(keeping),
+        timeline_(setup, flops_per_example) {}
+
+  int64_t rounds_done() const { return timeline_.store().state().version; }
+
+  Status resume() {
+    const std::optional<Bytes> file = RP_TRY(keeping_->folder.read_checkpoint());
+    if (!file) return {};
+    Checkpoint checkpoint = RP_TRY(decode_checkpoint(*file, keeping_->identity, setup_).within(options_.out));
+    timeline_.restore(std::move(checkpoint.timeline));
+    own_ = std::move(checkpoint.own);
+    history_ = std::move(checkpoint.history);
+    if (rounds_done() > job_.federation.rounds) {
+      return invalid(options_.out, ": the run has done ", rounds_done(), " rounds, but federation.rounds is ",
+                     job_.federation.rounds);
+    }
+    seconds_before_ = history_.metrics.back().seconds;
+    if (checkpoint.instruction_set != setup_.instruction_set) {
+      warnings_.push_back(text("the run began with ", checkpoint.instruction_set, " and went on with ",
+                               setup_.instruction_set, ", which rounds differently"));
+    }
+    return {};
+  }
 
   /// Fills `result` as far as it gets.
   Status play(Simulation& result) {
-    Status status = record({}, result);
-    for (int64_t round = 1; status.ok() && round <= job_.federation.rounds; ++round) {
-      status = play_round(round, result);
+    start_ = saved_at_ = Clock::now();
+    if (history_.metrics.empty()) history_.metrics.emplace_back();
+    Status status = score_and_report(rounds_done() == 0);
+    if (status.ok()) status = check_target(job_, record_of(history_.metrics[0]));
+    while (status.ok() && rounds_done() < job_.federation.rounds && !has_reached_target())
+      status = play_round();
+    if (keeping_ != nullptr && rounds_done() > 0) {
+      const Status saved = save();
+      if (status.ok()) status = saved;
     }
-    result.tasks = driver_.store().state().tasks;
-    result.bytes_up = bytes_up();
-    result.bytes_down = bytes_down();
-    result.seconds = seconds();
-    result.warnings = warnings(result.tasks);
-    set_weights(result.model, setup_.layout, *driver_.store().weights());
+    if (status.ok()) timeline_.finish();
+    fill(result);
     return status;
   }
 
  private:
-  Status play_round(int64_t round, Simulation& result) {
-    const RoundOutcome outcome = RP_TRY(driver_.run_round());
-    if (!outcome.advanced) return stalled(round, outcome, setup_);
-    capped_ += outcome.capped;
-    if (first_refusal_.empty() && outcome.refused > 0)
-      first_refusal_ = text("in round ", round, " ", outcome.first_refusal);
-    return record({round, outcome.updates, outcome.refused, outcome.declined,
-                   outcome.loss_sum / static_cast<double>(outcome.examples), outcome.learning_rate},
-                  result);
+  Status play_round() {
+    const int64_t version = rounds_done();
+    const TaskCounts before = timeline_.store().state().tasks;
+    const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, own_));
+    if (!outcome.plan.can_close) return stalled(version + 1, outcome.plan, setup_);
+    record(version, outcome, before);
+    RP_TRY(score_and_report(true));
+    const Duration every = job_.simulation.checkpoint_every;
+    const Clock::duration since = Clock::now() - saved_at_;
+    const bool is_due = every == Duration(0) || (since >= every && since >= kCheckpointShare * saving_took_);
+    return keeping_ != nullptr && is_due ? save() : Status();
   }
 
-  Status record(const RoundMetrics& counts, Simulation& result) {
-    RoundMetrics& metrics = result.metrics.emplace_back(counts);
-    metrics.bytes_up = bytes_up();
-    metrics.bytes_down = bytes_down();
-    metrics.seconds = seconds();
-    const bool due = job_.evaluation.is_due(metrics.round, job_.federation.rounds);
-    if (!setup_.evaluation.empty() && due) {
-      metrics.evaluation = RP_TRY(workers_.score(*driver_.store().weights(), setup_.evaluation));
+  void record(int64_t version, const RoundOutcome& outcome, const TaskCounts& before) {
+    const RoundPlan& plan = outcome.plan;
+    int64_t staleness = 0;
+    for (const Contribution& update : plan.updates) {
+      staleness += version - update.task.version;
+      ++history_.updates_by_staleness[version - update.task.version];
+      ++history_.updates_by_class[update.task.cohort];
+      if (job_.federation.weighting == "examples" && update.examples > job_.federation.weight_cap)
+        ++history_.capped;
     }
-    if (options_.on_round) options_.on_round(metrics);
+    if (history_.first_refusal.empty() && plan.refused > 0)
+      history_.first_refusal = text("in round ", version + 1, " ", plan.first_refusal);
+    const TaskCounts after = timeline_.store().state().tasks;
+    const auto more = [&](TaskState state) { return after[state] - before[state]; };
+    history_.metrics.push_back(
+        {.round = version + 1,
+         .updates = std::ssize(plan.updates),
+         .refused = plan.refused,
+         .declined = plan.declined,
+         .lost = more(TaskState::kExpired) + more(TaskState::kReturned),
+         .dropped = more(TaskState::kSurplus) + more(TaskState::kStale),
+         .train_loss = outcome.loss,
+         .learning_rate = learning_rate_in(job_.local, version, job_.federation.rounds),
+         .staleness = static_cast<double>(staleness) / static_cast<double>(plan.updates.size()),
+         .bytes_up = timeline_.uploads() * setup_.layout.bytes(),
+         .bytes_down = after.total() * download_bytes(setup_),
+         .seconds = seconds(),
+         .virtual_seconds = std::chrono::duration<double>(timeline_.now()).count()});
+  }
+
+  // A run may have been stopped between a round and its scores.
+  Status score_and_report(bool is_new) {
+    RoundMetrics& metrics = history_.metrics.back();
+    const Store& store = timeline_.store();
+    if (job_.evaluation.is_due(metrics.round, job_.federation.rounds)) {
+      if (!setup_.evaluation.empty() && !metrics.evaluation)
+        metrics.evaluation =
+            RP_TRY(workers_.score(*store.weights(), setup_.evaluation, job_.evaluation.top_k));
+      if (!metrics.on_devices) metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, store, own_));
+    }
+    if (options_.on_round && is_new) options_.on_round(metrics);
     return {};
   }
 
-  std::vector<std::string> warnings(const TaskCounts& tasks) const {
-    std::vector<std::string> found = setup_.warnings;
-    if (!first_refusal_.empty()) {
-      found.push_back(
-          text(tasks.refused(), " updates were refused because training diverged; first ", first_refusal_));
-    }
-    if (tasks[TaskState::kDeclined] > 0) {
-      found.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
-                           what_a_task_needs(setup_.local.batching)));
-    }
-    for (const char* key : {"federation.min_gap", "federation.give_up_after", "evaluation.devices"}) {
-      if (job_.has(key)) found.push_back(text(key, " is for real devices, and had no effect"));
-    }
-    if (capped_ > 0) {
-      found.push_back(text(capped_, " updates counted as only ", job_.federation.weight_cap,
-                           " examples; raise federation.weight_cap to weigh them in full"));
-    }
-    return found;
+  bool has_reached_target() const {
+    const RoundMetrics& last = history_.metrics.back();
+    return job_.evaluation.target &&
+           reaches_target(job_.evaluation, metrics_of(last.evaluation, last.on_devices));
   }
 
-  int64_t bytes_up() const {
-    const TaskCounts tasks = driver_.store().state().tasks;
-    return (tasks[TaskState::kAccepted] + tasks.refused()) * setup_.layout.bytes();
+  Status save() {
+    const Clock::time_point began = Clock::now();
+    RP_TRY(keeping_->folder.write_checkpoint(
+        encode_checkpoint(keeping_->identity, timeline_.content(), own_, history_)));
+    saved_at_ = Clock::now();
+    saving_took_ = saved_at_ - began;
+    return {};
   }
-  int64_t bytes_down() const { return driver_.store().state().tasks.total() * weight_bytes_; }
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+  void fill(Simulation& result) {
+    result.tasks = timeline_.store().state().tasks;
+    result.bytes_up = history_.metrics.back().bytes_up;
+    result.bytes_down = history_.metrics.back().bytes_down;
+    result.seconds = seconds();
+    if (job_.evaluation.target) result.reached_target = has_reached_target();
+    add_warnings(result.tasks);
+    result.warnings = std::move(warnings_);
+    set_weights(result.model, setup_.layout, *timeline_.store().weights());
+    for (const auto& [device, tensors] : own_) {
+      for (const auto& [name, tensor] : *tensors)
+        result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
+    }
+    if (keeping_ != nullptr) result.details = details_of(setup_, history_);
+    result.metrics = std::move(history_.metrics);
+  }
+
+  void add_warnings(const TaskCounts& tasks) {
+    if (!history_.first_refusal.empty()) {
+      warnings_.push_back(text(tasks.refused(), " updates were refused because training diverged; first ",
+                               history_.first_refusal));
+    }
+    if (tasks[TaskState::kDeclined] > 0) {
+      warnings_.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
+                               what_a_task_needs(setup_.local.batching)));
+    }
+    if (history_.capped > 0) {
+      warnings_.push_back(text(history_.capped, " updates counted as only ", job_.federation.weight_cap,
+                               " examples; raise federation.weight_cap to weigh them in full"));
+    }
+    const auto longest =
+        std::chrono::ceil<std::chrono::seconds>(timeline_.time_of_task({}, setup_.sizes.back()));
+    if (setup_.profiles.is_default() && longest > job_.federation.deadline + std::chrono::seconds(1)) {
+      warnings_.push_back(text("the longest task would take the default device ", duration_text(longest),
+                               ", past federation.deadline; without simulation.fleet it counted as on time"));
+    }
+  }
+
+  double seconds() const {
+    return seconds_before_ + std::chrono::duration<double>(Clock::now() - start_).count();
+  }
 
   const Setup& setup_;
   const Job& job_;
   const SimulationOptions& options_;
   Workers& workers_;
-  RoundDriver driver_;
-  Clock::time_point start_ = Clock::now();
-  int64_t weight_bytes_ = download_bytes(setup_);
-  int64_t capped_ = 0;
-  std::string first_refusal_;
+  const Keeping* keeping_;  // null without a run folder
+
+  Timeline timeline_;
+  OwnTensors own_;
+  History history_;
+  std::vector<std::string> warnings_ = setup_.warnings;
+
+  double seconds_before_ = 0;
+  Clock::time_point start_;
+  Clock::time_point saved_at_;
+  Clock::duration saving_took_{};
 };
+
+FolderUse use_of(const SimulationOptions& options) {
+  return options.resume ? FolderUse::kResume : options.overwrite ? FolderUse::kOverwrite : FolderUse::kFresh;
+}
 
 std::optional<double> accuracy_of(const RoundMetrics& metrics) {
   return metrics.evaluation ? metrics.evaluation->accuracy() : std::nullopt;
@@ -127,18 +252,26 @@ std::optional<double> Simulation::best_accuracy() const {
 
 Result<Simulation> simulate(const Job& job, SimulationOptions options) {
   if (options.threads < 0) return invalid("the number of threads cannot be ", options.threads);
-  if (!options.out.empty()) RP_TRY(check_run_folder(options.out, options.overwrite));
+  if (options.resume && (options.overwrite || options.out.empty()))
+    return invalid("resume needs the run's folder, and cannot go with overwrite");
+  if (!options.out.empty()) RP_TRY(check_run_folder(options.out, use_of(options)));
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
   const int threads = options.threads > 0 ? options.threads : available_threads();
   Workers workers =
       RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled));
   setup.runner.reset();
 
-  std::optional<RunFolder> folder;
-  if (!options.out.empty()) folder.emplace(RP_TRY(RunFolder::claim(options.out, options.overwrite)));
-  if (options.on_start) options.on_start(setup, threads);
+  std::optional<Keeping> keeping;
+  if (!options.out.empty()) {
+    RunIdentity identity = RP_TRY(identity_of(job, setup));
+    RunFolder folder = RP_TRY(RunFolder::claim(options.out, use_of(options)));
+    keeping.emplace(Keeping{std::move(folder), std::move(identity)});
+  }
+  Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), keeping ? &*keeping : nullptr);
+  if (options.resume) RP_TRY(run.resume());
+  if (options.on_start) options.on_start(setup, threads, run.rounds_done());
   Simulation result{job.name, job.seed, setup.fleet.size, threads, setup.instruction_set, *setup.model};
-  const Status status = Run(setup, options, workers).play(result);
+  const Status status = run.play(result);
   if (!status.ok()) {
     const bool cancelled = status.error().kind == ErrorKind::kCancelled;
     result.stopped = cancelled
@@ -148,7 +281,7 @@ Result<Simulation> simulate(const Job& job, SimulationOptions options) {
     if (result.rounds() == 0) return *result.stopped;
   }
   result.model_sha256 = weights_sha256(result.model);
-  if (folder) RP_TRY(folder->write(result));
+  if (keeping) RP_TRY(keeping->folder.write(result));
   return result;
 }
 

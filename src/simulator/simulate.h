@@ -9,35 +9,23 @@
 #include <vector>
 
 #include "base/result.h"
-#include "device/scoring.h"
 #include "federation/job.h"
 #include "federation/store.h"
 #include "program/model.h"
+#include "simulator/history.h"
 #include "simulator/setup.h"
 
 namespace redpoll {
-
-struct RoundMetrics {
-  int64_t round = 0;  // 0 stands for the starting model
-  int64_t updates = 0;
-  int64_t refused = 0;
-  int64_t declined = 0;
-  std::optional<double> train_loss;
-  std::optional<double> learning_rate;
-  std::optional<Score> evaluation;
-  int64_t bytes_up = 0;  // these three count from the start
-  int64_t bytes_down = 0;
-  double seconds = 0;
-};
 
 struct SimulationOptions {
   InMemory given;
   int threads = 0;  // 0 for one on each processor
   std::string out;  // the run folder; empty for none
   bool overwrite = false;
+  bool resume = false;  // from the folder's checkpoint, if it has one
 
-  /// These two are called on the caller's thread.
-  std::function<void(const Setup&, int threads)> on_start;
+  /// These two are called on the caller's thread. Rounds that were done before a resumption are not reported.
+  std::function<void(const Setup&, int threads, int64_t rounds_done)> on_start;
   std::function<void(const RoundMetrics&)> on_round;
   /// Asked before each training step, on any thread; and often on the caller's, while that waits for the
   /// others.
@@ -57,6 +45,9 @@ struct Simulation {
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;
   double seconds = 0;
+  std::optional<bool> reached_target;  // absent if the job has none
+  NamedTensors private_tensors;        // named "DEVICE/TENSOR"
+  Tree details;                        // for the report, if there is a run folder
   std::vector<std::string> warnings;
   /// Why it ended before its last round: it was cancelled, or a round had no usable update. The rest holds
   /// what had been done until then.

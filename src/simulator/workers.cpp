@@ -32,7 +32,10 @@ Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskR
   Workers team;
   team.cancelled_ = std::move(cancelled);
   team.workers_.push_back({std::move(first)});
-  for (int i = 1; i < threads; ++i) team.workers_.push_back({RP_TRY(TaskRunner::create(model))});
+  for (int i = 1; i < threads; ++i) {
+    TaskRunner runner = RP_TRY(TaskRunner::create(model));
+    team.workers_.push_back({std::move(runner)});
+  }
   return team;
 }
 
@@ -91,7 +94,7 @@ Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_
 }
 
 Result<Score> Workers::score(const NamedTensors& weights,
-                             std::span<const std::shared_ptr<const Dataset>> datasets) {
+                             std::span<const std::shared_ptr<const Dataset>> datasets, int64_t top_k) {
   for (Worker& worker : workers_) RP_TRY(worker.runner.load(weights));
   const int64_t step = scoring_batch_size(workers_[0].runner.trainer().model());
   std::vector<std::pair<const Dataset*, int64_t>> starts;
@@ -101,11 +104,12 @@ Result<Score> Workers::score(const NamedTensors& weights,
   std::vector<Score> parts(starts.size());
   RP_TRY(for_each(parts.size(), [&](Worker& worker, size_t item) -> Status {
     const auto [dataset, first] = starts[item];
-    parts[item] = RP_TRY(score_evaluation_batch(worker.runner.trainer(), *dataset, first, item));
+    parts[item] = RP_TRY(score_evaluation_batch(worker.runner.trainer(), *dataset, first, item, top_k));
     return {};
   }));
   Score total;
   for (const Score& part : parts) total += part;
+  total.count_pairs();
   return total;
 }
 

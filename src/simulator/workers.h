@@ -10,6 +10,7 @@
 #include "base/result.h"
 #include "device/scoring.h"
 #include "device/task.h"
+#include "update/accumulator.h"
 
 namespace redpoll {
 
@@ -19,6 +20,7 @@ int available_threads();
 struct Worker {
   TaskRunner runner;
   Update update;
+  UpdateSum sum;  // of the updates that it has made in the open round; without memory until the first
 };
 
 class Workers {
@@ -30,12 +32,15 @@ class Workers {
 
   const std::function<bool()>& cancelled() const { return cancelled_; }
 
+  std::span<Worker> all() { return workers_; }
+
   /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
   /// part. Stops starting items after a failure, and returns that of the lowest item.
   Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
 
   /// The same bits on any number of threads.
-  Result<Score> score(const NamedTensors& weights, std::span<const std::shared_ptr<const Dataset>> datasets);
+  Result<Score> score(const NamedTensors& weights, std::span<const std::shared_ptr<const Dataset>> datasets,
+                      int64_t top_k);
 
  private:
   std::vector<Worker> workers_;

@@ -87,6 +87,9 @@ void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tenso
       numbers[i] =
           static_cast<float>(static_cast<double>(sum.values[part.offset + i]) * kValueGrid.unit / weight);
     }
+    // A variance below half a unit has rounded to 0, which it never is.
+    if (part.name.ends_with("running_var"))
+      std::ranges::replace(numbers, 0.0F, static_cast<float>(kValueGrid.unit / 4));
   }
   if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), dtype);
 }

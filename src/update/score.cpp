@@ -1,5 +1,6 @@
 #include "update/score.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace redpoll {
@@ -7,9 +8,15 @@ namespace redpoll {
 bool Score::is_sound() const {
   // Small enough that the sums of a million devices cannot overflow.
   constexpr int64_t kMaxCount = int64_t{1} << 40;
-  constexpr double kMaxLoss = 1e30;
-  return examples >= 1 && examples <= kMaxCount && loss_weight >= 1 && loss_weight <= kMaxCount &&
-         correct >= 0 && correct <= labels && labels <= kMaxCount && std::fabs(loss_sum) <= kMaxLoss;
+  constexpr double kMaxSum = 1e30;
+  for (const auto& [name, count] : kScoreCounts) {
+    if (this->*count < 0 || this->*count > kMaxCount) return false;
+  }
+  for (const auto& [name, sum] : kScoreSums) {
+    if (std::isnan(this->*sum) || std::fabs(this->*sum) > kMaxSum) return false;
+  }
+  return examples >= 1 && loss_weight >= 1 && correct <= labels && top_k_correct <= top_k_labels &&
+         absolute_error_sum >= 0 && ordered_pairs >= 0 && ordered_pairs <= pairs;
 }
 
 std::optional<double> Score::accuracy() const {
@@ -18,12 +25,29 @@ std::optional<double> Score::accuracy() const {
 }
 
 Score& Score::operator+=(const Score& other) {
-  examples += other.examples;
-  loss_weight += other.loss_weight;
-  loss_sum += other.loss_sum;
-  labels += other.labels;
-  correct += other.correct;
+  for (const auto& [name, count] : kScoreCounts) this->*count += other.*count;
+  for (const auto& [name, sum] : kScoreSums) this->*sum += other.*sum;
+  for (const float logit : other.positives) positives.push_back(logit);
+  for (const float logit : other.negatives) negatives.push_back(logit);
   return *this;
+}
+
+void Score::count_pairs() {
+  std::sort(negatives.begin(), negatives.end());
+  for (const float logit : positives) {
+    const auto [first, end] = std::equal_range(negatives.begin(), negatives.end(), logit);
+    ordered_pairs += static_cast<double>(first - negatives.begin()) + static_cast<double>(end - first) / 2;
+    pairs += static_cast<double>(negatives.size());
+  }
+  positives = std::vector<float>();
+  negatives = std::vector<float>();
+}
+
+Tree tree_of(const Score& score) {
+  Tree::Table sums;
+  for (const auto& [name, count] : kScoreCounts) sums.emplace_back(name, score.*count);
+  for (const auto& [name, sum] : kScoreSums) sums.emplace_back(name, score.*sum);
+  return sums;
 }
 
 }  // namespace redpoll

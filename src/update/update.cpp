@@ -10,10 +10,14 @@ int64_t UpdateLayout::bytes() const {
 
 UpdateLayout update_layout(const Model& model, std::span<const size_t> written) {
   UpdateLayout layout;
+  const auto marked = model.metadata.find(kPrivateKey);
   for (size_t i = 0; i < model.state.size(); ++i) {
     const StateTensor& state = model.state[i];
     if (!state.in_state_dict()) continue;
     const auto add = [&](PartKind kind, size_t& total) {
+      if (marked != model.metadata.end() &&
+          marked->second.find(text('\n', state.name, '\n')) != std::string::npos)
+        return layout.kept.push_back(i);
       const auto size = static_cast<size_t>(state.value.size());
       layout.parts.push_back({state.name, kind, i, total, size});
       total += size;
@@ -37,6 +41,7 @@ NamedTensors weights_of(const Model& model, const UpdateLayout& layout) {
 
 void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& weights) {
   RP_CHECK(weights.size() == layout.parts.size());
+  model.metadata.erase(kPrivateKey);
   for (size_t i = 0; i < weights.size(); ++i)
     model.state[layout.parts[i].state_index].value = weights[i].tensor;
 }

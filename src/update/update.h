@@ -31,12 +31,17 @@ struct UpdatePart {
   size_t size = 0;
 };
 
-/// Frozen parameters, and buffers that training never writes, have no part.
+/// The key, in a model's metadata, of the tensors that stay on each device. Each name has a line break before
+/// and after it.
+constexpr const char* kPrivateKey = "redpoll.private";
+
+/// Frozen parameters, private tensors, and buffers that training never writes have no part.
 struct UpdateLayout {
   std::vector<UpdatePart> parts;
   size_t differences = 0;
   size_t values = 0;
   size_t counters = 0;
+  std::vector<size_t> kept;  // the places in `Model::state` of private tensors that training changes
 
   /// Of an update's numbers, uncompressed.
   int64_t bytes() const;
@@ -49,7 +54,7 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written);
 /// rest of the state never changes, and comes once with the model.
 NamedTensors weights_of(const Model& model, const UpdateLayout& layout);
 
-/// Puts such weights back.
+/// Puts such weights back, which makes a model that stands alone: none of its tensors is private.
 void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& weights);
 
 }  // namespace redpoll

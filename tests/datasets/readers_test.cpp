@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "data/samples.h"
+#include "datasets/csv.h"
 #include "datasets/load.h"
 
 namespace redpoll {
@@ -10,8 +11,8 @@ namespace {
 
 using namespace std::string_literals;
 
-Result<Table> table_of(const std::string& content, const TableOptions& options = {}) {
-  return read_csv(content, "t.csv", options);
+Result<LoadedData> table_of(const std::string& content, const DataOptions& options = {}) {
+  return read_csv(content, "t.csv", {.options = options});
 }
 
 std::string utf16(std::string_view ascii) {
@@ -21,7 +22,7 @@ std::string utf16(std::string_view ascii) {
 }
 
 TEST(Csv, ReadsTablesAsPeopleSaveThem) {
-  const std::vector<std::pair<std::string, TableOptions>> cases = {
+  const std::vector<std::pair<std::string, DataOptions>> cases = {
       {"a,b,label\n1.5,-2,0\n3,4000,1\n", {}},
       {"1.5,-2,0\n3,4000,1", {}},
       {"1.5,-2,0,\n3,4000,1,", {}},
@@ -41,13 +42,28 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
       {"0,1.5,-2\n1,3,4000\n", {.label = "1"}},
       {"1.5,0,-2\n3,1,4000\n", {.label = "-2"}},
       {"who,b,a,y\nann,-2,1.5,0\nbob,4000,3,1\n", {.features = {"a", "b"}}},
+      {"Readings, May\na,b,label\n1.5,-2,0\n3,4000,1\n", {}},
+      {"Readings, May\na;b;label\n1,5;-2;0\n3;4000;1\n", {}},
+      {"sep=;\na;b;label\n1,5;-2;0\n3;4000;1\n", {}},
+      {utf16("a,b,label\n1.5,-2,0\n3,4000,1\n").substr(2), {}},
+      {"a,b,label\n1.5,-2,cat\n3,4000,dog\n", {}},
+      {"1.5,-2,cat\n3,4000,dog\n", {}},
+      {"a,b,label\n1.5,-2,FALSE\n3,4000,True\n", {}},
+      {"a,b,label\n1.5,-2,Dog\n3,4000,cat\n", {.classes = {"dog", "cat"}}},
+      {"a,b,label\n1.5,-2,7.0\n3,4000,5\n", {.classes = {"7", "5"}}},
+      {"a,b,label\n1.5,-2,\xE9t\xE9\n3,4000,\x80\n", {.classes = {"été", "€"}}},
+      {"a,b,kind,who\n1.5,-2,0,ann\n3,4000,1,bob\n", {.device_column = "Who"}},
+      {"a,b,label\n1.5,-2,0\n3,\"4,000\",1\n", {.decimal = "point"}},
+      {"a;b;label\n1,5;-2;0\n3;4.000;1\n", {.decimal = "comma"}},
+      {"a,b,label\nNA,7,0\n1.5,-2,0\n2,,1\n3,4000,1\n", {.missing = "skip"}},
       {"2019,2020,2021\n1.5,-2,0\n3,4000,1\n", {.header = true}},
   };
   for (const auto& [content, options] : cases) {
     SCOPED_TRACE(content);
-    const Examples examples = must(table_of(content, options)).examples;
-    EXPECT_EQ(examples.data[0].values, Tensor::of<float>({2, 2}, {1.5, -2, 3, 4000}));
-    EXPECT_EQ(examples.targets[0].values, Tensor::of<int64_t>({2}, {0, 1}));
+    const LoadedData data = must(table_of(content, options));
+    EXPECT_EQ(must(read_column(*data.dataset, 0, DType::kFloat32)),
+              Tensor::of<float>({2, 2}, {1.5, -2, 3, 4000}));
+    EXPECT_EQ(must(read_column(*data.dataset, 1, DType::kInt64)), Tensor::of<int64_t>({2}, {0, 1}));
   }
 }
 
@@ -66,7 +82,12 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"a,y,y\n1,2,0\n", "columns 2 and 3 are both named 'y'"},
       {"a,b,y\n", "no examples"},
       {"Dear reader\n", "no table"},
-      {"a,b\0,y\n"s, "neither an IDX file nor CSV"},
+      {"a,b\0,y\n"s, "no table, array or set of images"},
+      {"a,b,y\n1,x,0\n1,2,1\n",
+       "line 2, column 2 ('b'): 'x' is not a number, but '2' on line 3 is; data.categories"},
+      {"a,b,y\n1,NA,0\n1,2,1\n", "line 2, column 2 ('b'): 'NA' is not a number; data.missing"},
+      {"a,b,y\n1,\"1,234.5\",0\n", "data.decimal"},
+      {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };
   for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
   EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.label = "specie"}), {"did you mean 'species'"}));

@@ -71,11 +71,42 @@ TEST(Split, DrawsForAnyNumberOfDevices) {
   }
 }
 
+TEST(Split, GivesEachDeviceSoManyLabels) {
+  for (const auto& [devices, labels] : {std::pair{10, 1}, {4, 3}, {7, 10}, {500, 2}}) {
+    for (const std::optional<int64_t> drawn : {std::optional<int64_t>(), {20}}) {
+      const Split rows_of = split({devices, {}, drawn, labels});
+      std::set<int64_t> all;
+      for (int64_t device = 0; device < devices; ++device) {
+        std::set<int64_t> classes;
+        for (const int64_t row : rows_of(device)) {
+          classes.insert(row % kClasses);
+          ASSERT_TRUE(all.insert(row).second || drawn);
+        }
+        ASSERT_EQ(classes.size(), labels);
+      }
+      EXPECT_TRUE(drawn || all.size() == kExamples);
+    }
+  }
+}
+
+TEST(Split, SkewsSizesAndNotClasses) {
+  const Split rows_of = split({.devices = 20, .alpha = 0.5, .skew = Skew::kSizes});
+  std::multiset<int64_t> sizes;
+  for (int64_t device = 0; device < 20; ++device) sizes.insert(std::ssize(rows_of(device)));
+  EXPECT_EQ(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), kExamples);
+  EXPECT_GE(*sizes.begin(), 10);
+  EXPECT_GT(*sizes.rbegin(), 20 * *sizes.begin());
+  EXPECT_NEAR(purity(rows_of, 20), 0.1, 0.02);
+}
+
 TEST(Split, SaysWhyItCannotBeMade) {
   EXPECT_TRUE(
       fails_with(split_dataset(*labelled(), {6001}, RandomKey()), {"6001 devices", "examples_per_device"}));
   EXPECT_TRUE(fails_with(split_dataset(*labelled(), {2, {}, 6001}, RandomKey()), {"only 6000"}));
-  const auto measured = dataset_of(Tensor(DType::kFloat32, {4, 1}), Tensor(DType::kFloat32, {4}));
+  EXPECT_TRUE(fails_with(split_dataset(*labelled(), {3, {}, {}, 3}, RandomKey()), {"cannot hold all 10"}));
+  EXPECT_TRUE(fails_with(split_dataset(*labelled(), {3, {}, {}, 11}, RandomKey()), {"only 10 classes"}));
+  EXPECT_TRUE(fails_with(split_dataset(*labelled(), {6000, {}, {}, 2}, RandomKey()), {"only 600 examples"}));
+  const auto measured = dataset_of(Tensor(DType::kFloat32, {4, 1}), Tensor::of<float>({4}, {0, 1, 1.5, 2}));
   EXPECT_TRUE(fails_with(split_dataset(*measured, {2, 0.5}, RandomKey()), {"whole number"}));
 }
 

@@ -28,8 +28,10 @@ TEST(Messages, HaveTheirPublishedForm) {
                     R"({"status":"retry","reason":"paused","retry_after_ms":40})");
   expect_written_as(TaskReply(Farewell{"used"}), R"({"status":"done","reason":"used"})");
   expect_written_as(Declination{"memory", "2 GB"}, R"({"reason":"memory","message":"2 GB"})");
-  expect_written_as(Score{5, 4, 0.1, 3, 2},
-                    R"({"examples":5,"loss_weight":4,"loss_sum":0.1,"labels":3,"correct":2})");
+  expect_written_as(Score{5, 4, 0.1, 3, 2, 3, 3, 4, 6, 0.5, 2, 1.5},
+                    R"({"examples":5,"loss_weight":4,"loss_sum":0.1,"labels":3,"correct":2,"top_k_labels":3,)"
+                    R"("top_k_correct":3,"tokens":4,"values":6,"absolute_error_sum":0.5,"pairs":2.0,)"
+                    R"("ordered_pairs":1.5})");
   expect_written_as(Receipt{"accepted", true}, R"({"outcome":"accepted","repeated":true})");
   expect_written_as(Refusal{"revoked", "no"}, R"({"error":{"reason":"revoked","message":"no"}})");
 }

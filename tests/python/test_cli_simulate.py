@@ -33,6 +33,7 @@ data = "train.csv"
 devices = 8
 """
 RUN_FILES = {"summary.json", "metrics.jsonl", "model.redpoll", "model.safetensors"}
+RUN_FILES |= {"report.html", "details.json", "checkpoint.bin"}
 SMALL = ("simulate", "job/job.toml", "--out", "run")
 
 
@@ -100,10 +101,10 @@ def test_an_asynchronous_job_uses_stale_updates_on_any_number_of_threads(redpoll
         return redpoll.json(*SMALL, "--overwrite", "--threads", threads, *keys)
 
     stale = summary(mode="async")
-    assert (stale["updates"], stale["tasks"]["surplus"]) == (24, 2)
+    assert stale["updates"] == sum(stale["tasks"].values()) == 24
     assert stale["model_sha256"] == summary(mode="async", threads=3)["model_sha256"]
     strict = summary(mode="async", max_staleness=0)
-    assert strict["tasks"]["stale"] == 22
+    assert strict["tasks"]["stale"] == 24
     assert strict["model_sha256"] == summary()["model_sha256"] != stale["model_sha256"]
 
 

@@ -2,11 +2,14 @@
 
 import re
 import runpy
+import shutil
 import sys
 
+import numpy as np
 import pytest
 
-from command import ROOT
+import redpoll
+from command import ROOT, Command, settings
 
 
 @pytest.fixture
@@ -33,6 +36,44 @@ def test_a_pretrained_model_improves_and_scores_the_same_in_pytorch(run_example)
     assert in_pytorch == pytest.approx(after, abs=0.34)  # one image
     assert loss_in_pytorch == pytest.approx(loss, abs=2e-4)
     assert update_bytes == (512 * 10 + 10) * 4
+
+
+def test_a_table_with_a_user_column_learns(run_example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_example("user-table/prepare.py")
+    result = redpoll.simulate(shutil.copy(ROOT / "examples/user-table/job.toml", tmp_path))
+    assert (result.devices, result.model.classes) == (200, ("bicycle", "bus", "train", "walk"))
+    assert result.summary["device_accuracy"] > 0.9
+
+
+def test_next_character_prediction_learns(run_example):
+    before, after = run_example("next-character/train.py", "--rounds", "15")
+    assert before > 25
+    assert after < 12
+
+
+def test_personal_layers_serve_devices_better_than_one_model(tmp_path):
+    personal = ROOT / "examples/personal-layers/job.toml"
+    (tmp_path / "shared.toml").write_text(personal.read_text().replace("\nprivate", "\n# private"))
+    own, shared = (
+        redpoll.simulate(job).summary["device_accuracy"] for job in (personal, tmp_path / "shared.toml")
+    )
+    assert own > shared + 0.1
+
+
+@pytest.mark.parametrize("name", ["xor_et", "cifar10_et", "pt_job_sync", "pt_job_async", "pt_job_adv"])
+def test_flares_example_jobs_run(redpoll_command, tmp_path, name):
+    shutil.copytree(ROOT / "examples/flare", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "cifar-10-batches-bin").mkdir()
+    for file, count in (("data_batch_1.bin", 3200), ("test_batch.bin", 20)):
+        records = np.random.default_rng(0).integers(0, 10, (count, 3073), dtype=np.uint8)
+        records.tofile(tmp_path / "cifar-10-batches-bin" / file)
+    cli, short = Command(redpoll_command, tmp_path), settings(federation={"rounds": 1}, local={"epochs": 1})
+    checked = cli.json("check", f"{name}.toml")
+    assert (
+        cli.json("simulate", f"{name}.toml", "--out", "run", *short)["updates"]
+        == checked["updates_per_round"]
+    )
 
 
 def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ TEST(JobStore, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
     EXPECT_EQ(disk.store.sum(), memory.sum());
     EXPECT_EQ(*disk.store.weights(), *memory.weights());
     for (const auto& [version, score] : memory.scores())
-      EXPECT_EQ(disk.store.rounds(version, 1).at(0).device_score.value().loss_sum, score.loss_sum);
+      EXPECT_EQ(disk.store.rounds(version, 1).at(0).on_devices.value().total.loss_sum, score.loss_sum);
   }
 }
 

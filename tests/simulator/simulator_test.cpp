@@ -88,6 +88,22 @@ TEST(Simulator, KeepsTheLastWholeRoundWhenCancelled) {
   EXPECT_EQ(run.model_sha256, must(simulate(job_with({"federation.rounds=3"}), fleet_of(6))).model_sha256);
 }
 
+TEST(Simulator, ComputesNoUpdateThatIsDropped) {
+  for (const char* mode : {"federation.mode=sync", "federation.mode=async"}) {
+    SimulationOptions options = fleet_of(12);
+    options.given.evaluation.clear();
+    int64_t asked = 0;  // before each task, and before its one step
+    options.cancelled = [&] { return ++asked < 0; };
+    const Simulation run =
+        must(simulate(job_with({mode, "federation.rounds=30", "federation.concurrency=8",
+                                "federation.updates_per_round=1", "local.batch_size=100",
+                                "federation.deadline=3s", "simulation.fleet={dropout = 0.2, variation = 1}"}),
+                      options));
+    EXPECT_GT(run.tasks.total(), 40);
+    EXPECT_EQ(asked, 2 * 30);
+  }
+}
+
 TEST(Simulator, RefusesAFleetThatCannotRunTheJob) {
   EXPECT_TRUE(
       fails_with(simulate(job_with({}), fleet_of(3)), {"federation.concurrency is 4", "only 3 devices"}));
@@ -99,8 +115,8 @@ TEST(Simulator, RefusesAFleetThatCannotRunTheJob) {
 TEST(RunFolder, ServesOneRunAtATimeAndLeavesNoEmptyFolder) {
   const ScratchFolder scratch;
   {
-    const RunFolder first = must(RunFolder::claim(scratch / "run", false));
-    EXPECT_TRUE(fails_with(RunFolder::claim(scratch / "run", true), {"another run"}));
+    const RunFolder first = must(RunFolder::claim(scratch / "run", FolderUse::kFresh));
+    EXPECT_TRUE(fails_with(RunFolder::claim(scratch / "run", FolderUse::kOverwrite), {"another run"}));
     EXPECT_EQ(scratch.entry_count(), 1);
   }
   EXPECT_EQ(scratch.entry_count(), 0);

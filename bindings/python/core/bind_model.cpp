@@ -88,6 +88,19 @@ void bind_model(nb::module_& module) {
       .def("targets", [](Self self) { return describe_inputs(target_inputs(*self.model)); })
       .def("has_loss", [](Self self) { return has_loss(*self.model); })
       .def("trainable", trainable_names)
+      .def("classes",
+           [](Self self) {
+             nb::list names;
+             for (const std::string& name : self.model->data.classes) names.append(to_str(name));
+             return names;
+           })
+      .def("normalisation",
+           [](Self self) {
+             const DataDescription& data = self.model->data;
+             return to_numpy(
+                 NamedTensors{{"mean", Tensor::of({std::ssize(data.mean)}, data.mean)},
+                              {"deviation", Tensor::of({std::ssize(data.deviation)}, data.deviation)}});
+           })
       .def("metadata", metadata_entry)
       .def("state_dict", [](Self self) { return to_numpy(state_dict(*self.model)); })
       .def(

@@ -90,6 +90,7 @@ sdk::RunnerOptions options_from(const nb::dict& given) {
   options.data_source = bridged_source();
   options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
   if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
+  options.keeps_model = nb::cast<bool>(given["keeps_model"]);
   options.registry = nb::cast<const sdk::Registry&>(given["registry"]);
   options.in_filters = components_in<sdk::Filter>(given["in_filters"]);
   options.out_filters = components_in<sdk::Filter>(given["out_filters"]);
@@ -140,6 +141,13 @@ class BridgedRunner {
     return describe(ended);
   }
 
+  std::optional<SharedModel> model(nb::handle bridge) {
+    const DeviceCall call(bridge);
+    Result<Model> latest = without_gil([&] { return runner_->model(); });
+    if (!latest.ok() && latest.error().kind == ErrorKind::kNotFound) return std::nullopt;
+    return SharedModel{std::make_shared<const Model>(or_raise(std::move(latest)))};
+  }
+
   nb::tuple outcome() const { return describe(runner_->outcome()); }
   void close() { runner_.reset(); }
 
@@ -169,6 +177,7 @@ void bind_runner(nb::module_& module) {
       .def("deliver", &BridgedRunner::deliver)
       .def("work", &BridgedRunner::work)
       .def("run", &BridgedRunner::run)
+      .def("model", &BridgedRunner::model)
       .def("outcome", &BridgedRunner::outcome)
       .def("close", &BridgedRunner::close);
 }

@@ -11,6 +11,7 @@
 #include "array_dataset.h"
 #include "bindings.h"
 #include "federation/job_setup.h"
+#include "numpy_arrays.h"
 #include "simulator/run_folder.h"
 #include "simulator/simulate.h"
 
@@ -27,6 +28,12 @@ Tree to_tree(nb::handle value) {
   if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::bytes>(value)) return to_string(nb::cast<nb::bytes>(value));
+  if (nb::isinstance<nb::dict>(value)) {
+    Tree::Table table;
+    for (const auto& [key, entry] : nb::cast<nb::dict>(value))
+      table.emplace_back(to_string(nb::cast<nb::bytes>(key)), to_tree(entry));
+    return table;
+  }
   Tree::List items;
   for (const nb::handle item : nb::cast<nb::list>(value)) items.push_back(to_tree(item));
   return items;
@@ -39,10 +46,7 @@ std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded) {
 }
 
 Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides) {
-  Tree::Table table;
-  for (const auto& [key, value] : keys)
-    table.emplace_back(to_string(nb::cast<nb::bytes>(key)), to_tree(value));
-  return or_raise(job_from_tree(std::move(table), {.overrides = to_strings(overrides)}));
+  return or_raise(job_from_tree(to_tree(keys), {.overrides = to_strings(overrides)}));
 }
 
 /// Runs a simulation without the GIL, and takes it back for signals and the callback. An exception from
@@ -98,25 +102,29 @@ class Supervisor {
 };
 
 nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
-                         const nb::dict& devices, const nb::list& evaluation, int threads,
-                         const nb::bytes& out, bool overwrite, nb::handle on_round) {
+                         const nb::dict& devices, const nb::list& evaluation,
+                         const std::vector<nb::bytes>& evaluation_ids, int threads, const nb::bytes& out,
+                         bool overwrite, bool resume, nb::handle on_round) {
   std::deque<BorrowedArray> lent;
   const auto dataset = [&](nb::handle examples) {
     return std::make_shared<const ArrayDataset>(examples, lent);
   };
-  SimulationOptions options{.threads = threads, .out = to_string(out), .overwrite = overwrite};
+  SimulationOptions options{
+      .threads = threads, .out = to_string(out), .overwrite = overwrite, .resume = resume};
   if (model) options.given.model = without_gil([&] { return *model->model; });
   if (!data.is_none()) options.given.data = dataset(data);
   for (const auto& [id, examples] : devices)
     options.given.devices.push_back({to_string(nb::cast<nb::bytes>(id)), dataset(examples)});
   for (const nb::handle examples : evaluation) options.given.evaluation.push_back(dataset(examples));
+  options.given.evaluation_ids = to_strings(evaluation_ids);
 
   Simulation run = or_raise(Supervisor(on_round).run(job, std::move(options)));
   if (run.stopped) raise_error(*run.stopped);
   nb::list metrics;
   for (const RoundMetrics& round : run.metrics) metrics.append(to_str(to_json(record_of(round))));
   const nb::str summary = to_str(to_json(summary_of(run)));
-  return nb::make_tuple(summary, metrics, SharedModel{std::make_shared<const Model>(std::move(run.model))});
+  return nb::make_tuple(summary, metrics, SharedModel{std::make_shared<const Model>(std::move(run.model))},
+                        to_numpy(std::move(run.private_tensors)));
 }
 
 }  // namespace
@@ -139,7 +147,8 @@ void bind_simulate(nb::module_& module) {
           },
           "given"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "devices"_a,
-             "evaluation"_a, "threads"_a, "out"_a, "overwrite"_a, "on_round"_a.none());
+             "evaluation"_a, "evaluation_ids"_a, "threads"_a, "out"_a, "overwrite"_a, "resume"_a,
+             "on_round"_a.none());
 }
 
 }  // namespace redpoll::python

@@ -11,8 +11,8 @@ import numpy as np
 from . import _core
 from ._arguments import as_path, wrong_type
 
-Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
-Encoded: TypeAlias = "bool | int | float | bytes | list[Encoded] | None"
+Plain: TypeAlias = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
+Encoded: TypeAlias = "bool | int | float | bytes | list[Encoded] | dict[bytes, Encoded] | None"
 
 MAX_DEPTH = 16
 
@@ -22,7 +22,7 @@ def as_job(job: object, overrides: object) -> _core.Job:
         raise wrong_type("overrides", "a dict of job keys", overrides)
     # These go the way of the command's --set, whose values are TOML.
     assignments = [
-        os.fsencode(f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+        os.fsencode(f"{key}={value if isinstance(value, str) else as_toml(value)}")
         for key, value in dotted_keys("overrides", overrides or {}).items()
         if value is not None
     ]
@@ -53,7 +53,7 @@ def leaves(name: str, table: Mapping[object, object], path: tuple[str, ...]) -> 
             yield ".".join((*path, key)), value
 
 
-def plain(name: str, value: object, *, in_list: bool = False) -> Plain:
+def plain(name: str, value: object, depth: int = 0) -> Plain:
     if isinstance(value, np.generic | np.ndarray):
         # By its shortest text, so that float32(0.1) is the 0.1 of a job file.
         value = float(str(value)) if isinstance(value, np.floating) else value.tolist()
@@ -67,8 +67,10 @@ def plain(name: str, value: object, *, in_list: bool = False) -> Plain:
         return value
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, list | tuple) and not in_list:
-        return [plain(name, item, in_list=True) for item in value]
+    if isinstance(value, list | tuple) and depth % 2 == 0 and depth < MAX_DEPTH:
+        return [plain(name, item, depth + 1) for item in value]
+    if isinstance(value, Mapping) and depth < MAX_DEPTH:  # such as a class of devices, or a transform
+        return {str(key): plain(name, item, depth + 1) for key, item in value.items() if item is not None}
     advice = "; objects go in the arguments model, data and evaluation_data"
     raise TypeError(f"{wrong_type(name, 'a number, text, a path or a list of them', value)}{advice}")
 
@@ -76,4 +78,14 @@ def plain(name: str, value: object, *, in_list: bool = False) -> Plain:
 def encoded(value: Plain) -> Encoded:
     if isinstance(value, list):
         return [encoded(item) for item in value]
+    if isinstance(value, dict):
+        return {os.fsencode(key): encoded(item) for key, item in value.items()}
     return os.fsencode(value) if isinstance(value, str) else value
+
+
+def as_toml(value: Plain) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_toml, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{as_toml(key)} = {as_toml(item)}' for key, item in value.items())}}}"
+    return json.dumps(value, ensure_ascii=False)

@@ -45,6 +45,17 @@ class Model:
         """The names of the parameters that training changes."""
         return tuple(self._core.trainable())
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the labels 0, 1 and so on, if the data that it was trained on had names."""
+        return tuple(self._core.classes())
+
+    @property
+    def normalisation(self) -> tuple[Array, Array] | None:
+        """The mean and deviation of `data.standardize`. A `Trainer` takes inputs that are already scaled."""
+        scale = self._core.normalisation()
+        return (scale["mean"], scale["deviation"]) if len(scale["mean"]) else None
+
     def state_dict(self) -> dict[str, Array]:
         """Copies of the parameters and buffers, under PyTorch's names and in its layout."""
         return self._core.state_dict()

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from . import _core
 from ._arguments import as_flag, as_integer, as_path, wrong_type
 from ._arrays import Array, Data
@@ -37,6 +39,25 @@ class Round(NamedTuple):
     loss: float | None = None
     """On the evaluation data, in the rounds that are scored; so is `accuracy`."""
     accuracy: float | None = None
+    virtual_seconds: float = 0.0
+    lost: int = 0
+    dropped: int = 0
+    staleness: float | None = None
+    top_k_accuracy: float | None = None
+    auc: float | None = None
+    perplexity: float | None = None
+    mean_absolute_error: float | None = None
+    scoring_devices: int | None = None
+    """This and the rest are of the devices' held-out data."""
+    device_loss: float | None = None
+    device_accuracy: float | None = None
+    device_top_k_accuracy: float | None = None
+    device_auc: float | None = None
+    device_perplexity: float | None = None
+    device_mean_absolute_error: float | None = None
+    device_accuracy_spread: dict[str, float] | None = None
+    """The min, p10, median, p90 and max over the devices."""
+    device_loss_spread: dict[str, float] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,16 +80,48 @@ class Simulation:
     model_sha256: str
     tasks: dict[str, int] = dataclasses.field(repr=False)
     seconds: float
+    virtual_seconds: float
+    reached_target: bool | None
     threads: int
     instruction_set: str
     warnings: list[str]
     summary: dict[str, Any] = dataclasses.field(repr=False)
     metrics: list[Round] = dataclasses.field(repr=False)
     model: Model = dataclasses.field(repr=False)
+    private_layers: dict[str, dict[str, Array]] = dataclasses.field(repr=False)
+    """By device, for those that had an update accepted."""
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """Each metric that the run has, with a value for each round from 0, and NaN where there is none.
+
+        A spread gives a column for each of its parts, such as `device_accuracy_p10`.
+        """
+        rows = [flattened(metrics) for metrics in self.metrics]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
 
     def state_dict(self) -> dict[str, Array]:
         """The final parameters and buffers, under PyTorch's names and in its layout."""
         return self.model.state_dict()
+
+
+def flattened(metrics: Round) -> dict[str, float]:
+    row: dict[str, float] = {}
+    for name, value in metrics._asdict().items():
+        if isinstance(value, dict):
+            row |= {name.removesuffix("spread") + part: number for part, number in value.items()}
+        elif value is not None:
+            row[name] = value
+    return row
+
+
+def by_device(tensors: dict[str, Array]) -> dict[str, dict[str, Array]]:
+    devices: dict[str, dict[str, Array]] = {}
+    for path, tensor in tensors.items():
+        device, _, name = path.rpartition("/")
+        devices.setdefault(device, {})[name] = tensor
+    return devices
 
 
 def simulate(
@@ -79,6 +132,7 @@ def simulate(
     evaluation_data: Mapping[Any, Pair] | Pair | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     overrides: Mapping[str, Any] | None = None,
     threads: int | None = None,
     on_round: Callable[[Round], object] | None = None,
@@ -93,9 +147,11 @@ def simulate(
         job: A job file, or a dict of its keys, nested or dotted: `{"local.epochs": 2}`.
         model: In place of the job's. It is not changed.
         data: `{user: (x, y)}`, in place of all of `[simulation]`; or one `(x, y)` to split as that says.
-        evaluation_data: In place of the job's; `(x, y)`, or users whose examples are scored together.
+        evaluation_data: In place of the job's; `(x, y)`, or users whose examples are scored together,
+            and with `evaluation.devices` also each by its own device.
         out: A folder for the run's files. Without one, nothing is written.
         overwrite: Replace the run that is in `out`.
+        resume: Go on from the checkpoint in `out`, to the same model as an unbroken run.
         overrides: Keys that replace the job's, as the command's `--set` does.
         threads: Devices to train at once; by default, one for each processor. The result is the same.
         on_round: Called on this thread with the starting model's metrics, and after each round.
@@ -113,6 +169,7 @@ def simulate(
     whole: Examples | None = None
     devices: dict[bytes, Examples] = {}
     held_out: list[Examples] = []
+    held_out_ids: list[bytes] = []
     if data is not None or evaluation_data is not None:
         # Only the model, with the job's loss, can say which array is which.
         if model is None or not model.has_loss:
@@ -124,7 +181,8 @@ def simulate(
         elif data is not None:
             whole = reader.pair("data", data, PAIR_OR_USERS)
         if isinstance(evaluation_data, Mapping):
-            held_out = list(reader.users("evaluation_data", evaluation_data).values())
+            users = reader.users("evaluation_data", evaluation_data)
+            held_out_ids, held_out = list(users), list(users.values())
         elif evaluation_data is not None:
             held_out = [reader.pair("evaluation_data", evaluation_data, PAIR_OR_USERS)]
 
@@ -137,15 +195,17 @@ def simulate(
             listener(metrics)
 
     try:
-        written, records, final = _core.simulate(
+        written, records, final, private = _core.simulate(
             job=loaded,
             model=core,
             data=whole,
             devices=devices,
             evaluation=held_out,
+            evaluation_ids=held_out_ids,
             threads=thread_count,
             out=folder,
             overwrite=as_flag("overwrite", overwrite),
+            resume=as_flag("resume", resume),
             on_round=report if listeners else None,
         )
     finally:
@@ -155,7 +215,12 @@ def simulate(
     for warning in summary["warnings"]:
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
     metrics = [Round(**json.loads(record)) for record in records]
-    return Simulation(**summary, summary=summary, metrics=metrics, model=Model(final))
+    fields = {
+        field.name: summary[field.name] for field in dataclasses.fields(Simulation) if field.name in summary
+    }
+    return Simulation(
+        **fields, summary=summary, metrics=metrics, model=Model(final), private_layers=by_device(private)
+    )
 
 
 class ProgressLine:
@@ -171,8 +236,9 @@ class ProgressLine:
         self._width = 0
 
     def __call__(self, metrics: Round) -> None:
-        if metrics.accuracy is not None:
-            self._accuracy = f"  accuracy {metrics.accuracy:.2%}"
+        accuracy = metrics.accuracy if metrics.device_accuracy is None else metrics.device_accuracy
+        if accuracy is not None:
+            self._accuracy = f"  accuracy {accuracy:.2%}"
         loss = "" if metrics.train_loss is None else f"  loss {metrics.train_loss:.4f}"
         words = f"round {metrics.round}/{self._rounds}{loss}{self._accuracy}"
         if not self._rewrites:

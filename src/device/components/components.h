@@ -21,6 +21,7 @@
 #include "data/batches.h"
 #include "device/components/abort_signal.h"
 #include "device/components/dxo.h"
+#include "update/score.h"
 
 namespace redpoll::sdk {
 
@@ -139,8 +140,12 @@ struct Context {
   std::shared_ptr<const Model> model;
   std::optional<LocalTraining> local;  // the job's settings, which only our protocol sends
   std::shared_ptr<DataSource> data_source;
-  Tree data_settings;     // the job's `data.label`, `features` and `header`, for a source that reads tables
-  Components components;  // the job's, by name
+  /// The job's private layers, which no filter sees; empty before the device's first accepted update. An
+  /// executor that trains them leaves their new values here.
+  NamedTensors private_tensors;
+  int64_t top_k = kDefaultTopK;  // for an evaluation
+  Tree data_settings;            // the job's `[data]` without its transforms, for a source that reads files
+  Components components;         // the job's, by name
   std::vector<std::shared_ptr<EventHandler>> handlers;
   int64_t memory_ceiling = 0;       // bytes; 0 for none
   std::function<bool()> may_train;  // may be empty

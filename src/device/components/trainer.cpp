@@ -1,6 +1,7 @@
 #include "device/components/trainer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "data/fit.h"
 #include "device/components/roles.h"
@@ -43,6 +44,7 @@ class Execution {
     if (!RP_TRY(loss))
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
+    context_.private_tensors = runner.private_tensors();
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
                               {"batch_size", task_.local.batching.batch_size},
@@ -52,30 +54,16 @@ class Execution {
     return result;
   }
 
-  // In batches no larger than training's, whose memory is then enough.
   Result<Dxo> evaluate() {
     RP_TRY(open_data("evaluate"));
     fit_batching();
     TaskRunner runner = RP_TRY(load());
-    BatchStream stream(source_, *model_, {task_.local.batching.batch_size, false}, task_.transform);
-    RP_TRY(stream.start(RandomKey()));
-    Score score;
-    for (uint64_t step = 0;; ++step) {
-      RP_TRY(check_may_go_on(context_, abort_));
-      const RandomKey key = task_.key().with("evaluation").with(step);
-      const redpoll::Dataset* batch = RP_TRY(stream.next_examples(key, false));
-      if (batch == nullptr) break;
-      runner.trainer().seed(key);
-      score += RP_TRY(score_examples(runner.trainer(), *batch, 0, batch->size()));
-    }
+    const Score score = RP_TRY(score_held_out(runner.trainer(), task_, source_, context_.top_k,
+                                              [&] { return !check_may_go_on(context_, abort_).ok(); }));
     if (score.loss_weight == 0)
       return declined("no_data", invalid(source_.name(), " gave no label to score"));
     Dxo result{kMetrics};
-    result.data = Tree::Table{{"examples", score.examples},
-                              {"loss_weight", score.loss_weight},
-                              {"loss_sum", score.loss_sum},
-                              {"labels", score.labels},
-                              {"correct", score.correct}};
+    result.data = tree_of(score);
     result.meta = Tree::Table{{"dataset_size", source_.size}};
     return result;
   }
@@ -152,7 +140,8 @@ class Execution {
     if (context_.memory_ceiling > 0) RP_TRY(admit_shapes(expected_batch()));
     TaskRunner runner = RP_TRY(TaskRunner::create(model_).within("the model"));
     if (runner.layout().differences == 0) return invalid("the model has no parameter to train");
-    for (const NamedTensors* tensors : {&given_.weights, &given_.buffers}) {
+    for (const NamedTensors* tensors :
+         {&given_.weights, &given_.buffers, &std::as_const(context_.private_tensors)}) {
       for (const auto& [name, tensor] : *tensors) {
         const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
         if (state == model_->state.end() || state->value.shape() != tensor.shape())

@@ -3,6 +3,7 @@
 
 #include "device/runner/dialect.h"
 #include "device/runner/download.h"
+#include "device/runner/own_state.h"
 
 namespace redpoll::sdk {
 
@@ -15,6 +16,7 @@ class Runner::Machine {
   Action next();
   void deliver(Response& response);
   void work();
+  Result<Model> latest_model();
 
   AbortSignal abort;
   Outcome outcome;
@@ -61,6 +63,7 @@ class Runner::Machine {
   RunnerOptions options_;
   Host host_;
   Records records_;
+  OwnState own_state_{records_};
   Identity identity_;
   std::unique_ptr<Dialect> dialect_;
   Random jitter_{RandomKey()};
@@ -88,6 +91,8 @@ class Runner::Machine {
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;
   LoadedModel loaded_;
+  std::optional<Model> latest_;  // with the weights of the latest task, if the app asks
+  std::string latest_job_id_;
   Assembly assembly_;
   std::optional<Outbox> outbox_;
   std::optional<Error> fault_;  // for which the task is being declined

@@ -1,4 +1,5 @@
 // One task, from its offer to its receipt, and what is stored of it on the way.
+#include <algorithm>
 #include <new>
 
 #include "device/memory.h"
@@ -31,6 +32,14 @@ std::string discreet_account(const std::string& reason, bool is_fault) {
          "cause";
 }
 
+void overwrite(Model& model, const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    const auto state = std::ranges::find(model.state, name, &StateTensor::name);
+    if (state != model.state.end() && state->value.shape() == tensor.shape())
+      state->value = Tensor(tensor.view(), state->value.dtype());
+  }
+}
+
 }  // namespace
 
 Status Runner::Machine::restore() {
@@ -56,6 +65,7 @@ Status Runner::Machine::restore() {
     complain(invalid("an unsent result for the job ", quote(stored->note("job")), " is dropped"));
     records_.tolerate(records_.remove(kOutbox));
   }
+  if (!outbox_) RP_TRY(own_state_.settle(false));
   const bool has_joined = identity_.enrolled_in == options_.job && !dialect_->always_joins();
   step_ = !has_joined ? Step::kJoin : outbox_ ? Step::kSend : Step::kAsk;
   return {};
@@ -127,6 +137,7 @@ void Runner::Machine::work() {
                   .memory_ceiling = options_.memory_ceiling,
                   .may_train = host_.may_train};
   if (const Tree* settings = task_.config.find("data")) context.data_settings = *settings;
+  if (const auto* top_k = task_.config.find_as<int64_t>("top_k")) context.top_k = *top_k;
   bool has_diverged = false;
   try {
     Result<Letter> letter = execute(context, has_diverged);
@@ -161,6 +172,13 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
   Dxo given = RP_TRY(dialect_->open(task_, loaded_).within("the job's model"));
   task_.payload = Bytes();
   context.model = loaded_.model;
+  if (options_.keeps_model) {
+    if (latest_job_id_ != task_.job_id || !latest_) latest_ = *loaded_.model;
+    latest_job_id_ = task_.job_id;
+    overwrite(*latest_, given.weights);
+    overwrite(*latest_, given.buffers);
+  }
+  context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
 
   task_.has_met_data = true;
   const Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
@@ -168,7 +186,18 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
   has_diverged = !finite.ok();
   RP_TRY(finite);
   given.weights.clear();
-  return dialect_->seal(task_, loaded_, given, result);
+  Letter letter = RP_TRY(dialect_->seal(task_, loaded_, given, result));
+  if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
+  return letter;
+}
+
+Result<Model> Runner::Machine::latest_model() {
+  if (!options_.keeps_model) return invalid("the runner was not asked to keep the model");
+  if (!latest_) return Error{ErrorKind::kNotFound, "the device has had no task yet, and so has no model"};
+  Model model = *latest_;
+  model.metadata.erase(kPrivateKey);
+  overwrite(model, RP_TRY(own_state_.read(latest_job_id_)));
+  return model;
 }
 
 void Runner::Machine::decline(const std::string& reason, const Error& error, bool is_fault) {
@@ -222,6 +251,7 @@ void Runner::Machine::close_task(const Verdict& verdict) {
   const bool is_accepted = was_result && verdict.kind == Verdict::kReceipt && verdict.reason == "accepted";
   outbox_.reset();
   if (was_result) {
+    records_.tolerate(own_state_.settle(is_accepted));
     records_.tolerate(records_.remove(kOutbox));
     const std::string whose = task_.name.empty()
                                   ? "the stored result"

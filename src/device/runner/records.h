@@ -24,6 +24,8 @@ class Records {
   Records(std::shared_ptr<Storage> storage, Complain complain)
       : storage_(std::move(storage)), complain_(std::move(complain)) {}
 
+  bool has_storage() const { return storage_ != nullptr; }
+
   /// A damaged record is reported and dropped. An error means that the storage failed, or that a later
   /// release wrote the record, which may then be sound.
   Result<std::optional<Record>> read(const std::string& key);

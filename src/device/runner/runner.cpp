@@ -66,6 +66,7 @@ void Runner::deliver(Response response) { machine_->deliver(response); }
 void Runner::work() { machine_->work(); }
 void Runner::stop() { machine_->abort.trigger(0, machine_->clock().now()); }
 const AbortSignal& Runner::abort_signal() const { return machine_->abort; }
+Result<Model> Runner::model() { return machine_->latest_model(); }
 const Outcome& Runner::outcome() const { return machine_->outcome; }
 
 Outcome Runner::run(Transport& transport) { return drive(*this, transport, machine_->clock(), false); }

@@ -34,6 +34,7 @@ struct RunnerOptions {
   std::shared_ptr<DataSource> data_source;  // required
   bool can_evaluate = false;                // the source has held-out data
   std::shared_ptr<const Model> model;  // with a loss; for FLARE's `weights` payload, which has no program
+  bool keeps_model = false;            // for `Runner::model`; it costs an idle device a copy of the model
   Registry registry;
   /// The app's own, which come before the job's.
   std::vector<std::shared_ptr<Filter>> in_filters;
@@ -107,6 +108,9 @@ class Runner {
   const AbortSignal& abort_signal() const;
   /// Valid until the next call of anything else.
   const Outcome& outcome() const;
+  /// The job's model as of this runner's latest task, with the device's own private layers, to predict with.
+  /// Not found before the first task. It needs the option `keeps_model`.
+  Result<Model> model();
 
   /// Blocks until the end.
   Outcome run(Transport& transport);

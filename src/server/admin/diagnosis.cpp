@@ -246,7 +246,10 @@ Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, 
   const JobState state = job.state();
   const std::string rounds = so_many(state.version, "round");
   switch (state.phase) {
-    case Phase::kFinished: return {"finished", text("The job has finished its ", rounds, ".")};
+    case Phase::kFinished:
+      return {"finished", state.version < job.job().federation.rounds
+                              ? text("The job reached its target, and finished after ", rounds, ".")
+                              : text("The job has finished its ", rounds, ".")};
     case Phase::kCancelled: return {"cancelled", text("The job was cancelled after ", rounds, ".")};
     case Phase::kGaveUp:
       return {"gave_up",

@@ -72,11 +72,13 @@ Tree latest_device_score(ServedJob& job) {
   const int64_t due = latest - latest % evaluation.every;
   for (const int64_t version : {latest, due, std::max<int64_t>(0, due - evaluation.every)}) {
     const std::optional<RoundRecord> round = round_of(job.store(), version);
-    if (!round || !round->device_score) continue;
-    return Tree::Table{{"version", version},
-                       {"devices", round->scoring_devices},
-                       {"accuracy", accuracy_of(round->device_score)},
-                       {"loss", loss_of(round->device_score)}};
+    if (!round || !round->on_devices) continue;
+    Tree::Table view{{"version", version}, {"devices", round->on_devices->reports}};
+    constexpr std::string_view kPrefix = "device_";
+    for (auto& [name, value] : metrics_of(std::nullopt, round->on_devices)) {
+      if (name.starts_with(kPrefix)) view.emplace_back(name.substr(kPrefix.size()), std::move(value));
+    }
+    return view;
   }
   return {};
 }
@@ -129,15 +131,8 @@ Tree::Table view_of(const RoundRecord& round) {
     view.emplace_back("train_loss", train_loss(round.tally));
     view.emplace_back("staleness", mean_staleness(round.tally));
   }
-  if (round.score) {
-    view.emplace_back("accuracy", accuracy_of(round.score));
-    view.emplace_back("loss", loss_of(round.score));
-  }
-  if (round.device_score) {
-    view.emplace_back("device_accuracy", accuracy_of(round.device_score));
-    view.emplace_back("device_loss", loss_of(round.device_score));
-    view.emplace_back("scoring_devices", round.scoring_devices);
-  }
+  const Tree::Table metrics = metrics_of(round.score, round.on_devices);
+  view.insert(view.end(), metrics.begin(), metrics.end());
   return view;
 }
 
@@ -192,6 +187,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"pending_scores", pending_scores(job)},
       {"evaluation_failure",
        failure ? Tree(Tree::Table{{"version", failure->version}, {"message", failure->message}}) : Tree()},
+      {"metrics", metrics_of(score_of(job.store(), job.store().last_scored_version()), std::nullopt)},
       {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
       {"tasks", view_of(state.tasks)},

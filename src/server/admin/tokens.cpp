@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/tree.h"
-#include "datasets/csv_rows.h"
+#include "datasets/text_encoding.h"
 #include "server/access/jwt.h"
 
 namespace redpoll {

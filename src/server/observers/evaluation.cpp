@@ -32,8 +32,10 @@ Result<Score> score_weights(const JobAssets& assets, ByteView weights, const Eng
   Score total;
   for (int64_t first = 0; first < dataset.size(); first += step) {
     if (engine.is_stopping()) return Error{ErrorKind::kCancelled, "the server is stopping"};
-    total += RP_TRY(score_evaluation_batch(trainer, dataset, first, static_cast<uint64_t>(first / step)));
+    total += RP_TRY(score_evaluation_batch(trainer, dataset, first, static_cast<uint64_t>(first / step),
+                                           assets.package.definition.job.evaluation.top_k));
   }
+  total.count_pairs();
   return total;
 } catch (const std::bad_alloc&) {
   return Error{ErrorKind::kIo, "out of memory"};
@@ -113,7 +115,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
   void store(ServedJob& job, Time now) {
     stored_at_ = now;
-    if (outcome_->ok()) return job.store().put_score(version_, outcome_->value());
+    if (outcome_->ok()) return job.put_score(version_, outcome_->value(), now);
     job.store().put_note(kFailureNote,
                          to_json(Tree::Table{{"version", version_}, {"message", outcome_->error().message}}));
   }
@@ -144,7 +146,7 @@ std::optional<EvaluationFailure> evaluation_failure(ServedJob& job) {
 std::vector<int64_t> pending_scores(ServedJob& job) {
   const EvaluationSettings& evaluation = job.job().evaluation;
   if (evaluation.data.empty()) return {};
-  const int64_t rounds = job.job().federation.rounds;
+  const int64_t rounds = job.last_version();
   int64_t done = job.store().last_scored_version().value_or(-1);
   const int64_t latest = job.state().version;
   const int64_t latest_due = latest == rounds ? latest : latest - latest % evaluation.every;

@@ -37,21 +37,34 @@ std::vector<Scalar> training_scalars(const RoundRecord& round) {
   return scalars;
 }
 
-std::vector<Scalar> score_scalars(const std::optional<Score>& score, std::string_view loss,
-                                  std::string_view accuracy) {
-  if (!score) return {};
-  std::vector<Scalar> scalars{{loss, score->loss()}};
-  if (const std::optional<double> fraction = score->accuracy()) scalars.push_back({accuracy, *fraction});
+// The tags of metrics after the loss, in the evaluation's series and in the devices'.
+constexpr std::array<std::array<std::string_view, 2>, 5> kMetricTags = {{
+    {"evaluation/accuracy", "devices/accuracy"},
+    {"evaluation/top_k_accuracy", "devices/top_k_accuracy"},
+    {"evaluation/auc", "devices/auc"},
+    {"evaluation/perplexity", "devices/perplexity"},
+    {"evaluation/mean_absolute_error", "devices/mean_absolute_error"},
+}};
+
+std::vector<Scalar> score_scalars(const Score& score, bool by_devices) {
+  std::vector<Scalar> scalars{{by_devices ? kDevices : kEvaluation, score.loss()}};
+  const Tree metrics = metrics_of(score, std::nullopt);
+  for (const auto& tags : kMetricTags) {
+    const std::string_view tag = tags[by_devices ? 1 : 0];
+    const Tree* value = metrics.find(tag.substr(tag.find('/') + 1));
+    if (value != nullptr && value->number()) scalars.push_back({tag, *value->number()});
+  }
   return scalars;
 }
 
 std::vector<Scalar> evaluation_scalars(const RoundRecord& round) {
-  return score_scalars(round.score, kEvaluation, "evaluation/accuracy");
+  return round.score ? score_scalars(*round.score, false) : std::vector<Scalar>();
 }
 
 std::vector<Scalar> device_scalars(const RoundRecord& round) {
-  std::vector<Scalar> scalars = score_scalars(round.device_score, kDevices, "devices/accuracy");
-  if (!scalars.empty()) scalars.push_back({"devices/scoring", static_cast<double>(round.scoring_devices)});
+  if (!round.on_devices) return {};
+  std::vector<Scalar> scalars = score_scalars(round.on_devices->total, true);
+  scalars.push_back({"devices/scoring", static_cast<double>(round.on_devices->reports)});
   return scalars;
 }
 
@@ -62,17 +75,17 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
   const JobState state = job.state();
   const auto due_after = [&](int64_t version) {
     const int64_t every = settings.evaluation.every;
-    return version < 0 ? 0 : std::min(settings.federation.rounds, version - version % every + every);
+    return version < 0 ? 0 : std::min(job.last_version(), version - version % every + every);
   };
   const bool none_open = state.evaluations[TaskState::kOpen] == 0;
   for (const int64_t start = settled; settled < state.version && settled < start + kRoundsAtOnce;) {
     const int64_t version = due_after(settled);
     const std::optional<RoundRecord> round = admin::round_of(job.store(), version);
     if (!round) return is_over(state.phase) ? state.version : settled;
-    if (round->scoring_devices < settings.evaluation.devices) {
+    if (!round->on_devices || round->on_devices->reports < settings.evaluation.devices) {
       // Tasks for it are given out until the next due version is there; for the last one, without end.
       const std::optional<RoundRecord> next = admin::round_of(job.store(), due_after(version));
-      const bool is_last = version == settings.federation.rounds;
+      const bool is_last = version == job.last_version();
       const bool is_overdue = next && now > next->closed + settings.federation.deadline;
       const bool is_done =
           is_last ? none_open && is_overdue : is_overdue || (none_open && (next || is_over(state.phase)));

@@ -8,7 +8,7 @@
 namespace redpoll {
 
 // The numbers are stored.
-enum class BlobKind : uint8_t { kPackage, kSum, kWeights };
+enum class BlobKind : uint8_t { kPackage, kSum, kWeights, kMoments };
 
 struct BlobKey {
   int64_t job = 0;

@@ -62,6 +62,13 @@ void JobStore::read_numbers() {
     read_blob(database_, {job_, BlobKind::kSum, number++}, std::as_writable_bytes(std::span(*part)));
 }
 
+Moments JobStore::moments() const {
+  const BlobKey key{job_, BlobKind::kMoments};
+  Moments stored(blob_size(database_, key) / sizeof(float));
+  if (!stored.empty()) read_blob(database_, key, std::as_writable_bytes(std::span(stored)));
+  return stored;
+}
+
 Status JobStore::apply(const Changes& changes) {
   if (database_.failure()) return *database_.failure();
   if (changes.state == summary_.state) return {};
@@ -76,7 +83,11 @@ Status JobStore::apply(const Changes& changes) {
     weights_ = changes.closing->weights;
     clear(sum_);
     put_version(*weights_, changes.closing->round, changes.closing->time);
+    const Moments& moments = *changes.closing->moments;
+    if (!moments.empty())
+      write_blob(database_, {job_, BlobKind::kMoments}, std::as_bytes(std::span(moments)));
   }
+  if (ends_job) delete_blob(database_, {job_, BlobKind::kMoments});
   if (changes.addition || changes.closing) summary_.sum_weight = sum_.weight;
   if (database_.failure()) return *database_.failure();
   return {};

@@ -41,6 +41,7 @@ class JobStore final : public Store {
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
   const UpdateSum& sum() const override { return sum_; }
+  Moments moments() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;

@@ -10,16 +10,22 @@
 namespace redpoll {
 namespace {
 
+ScoreSheet stored_sheet(Database& database, std::string_view json) {
+  const Result<Tree> tree = parse_json(json, json.size()).within("the stored state is damaged");
+  if (!tree.ok()) database.fail(tree.error());
+  return tree.ok() ? sheet_in(*tree) : ScoreSheet();
+}
+
 void add_score(Database& database, int64_t job, int64_t version, bool by_devices, const Score& score) {
+  ScoreSheet sheet;
+  database.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
+                {job, version, int64_t{by_devices}},
+                [&](const SqlRow& row) { sheet = stored_sheet(database, row.words(0)); });
+  sheet.add(score);
   database.write(
-      "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1) ON CONFLICT (job, version, by_devices) DO "
-      "UPDATE SET"
-      " examples = scores.examples + excluded.examples, loss_weight = scores.loss_weight + "
-      "excluded.loss_weight,"
-      " loss_sum = scores.loss_sum + excluded.loss_sum, labels = scores.labels + excluded.labels,"
-      " correct = scores.correct + excluded.correct, reports = scores.reports + 1",
-      {job, version, int64_t{by_devices}, score.examples, score.loss_weight, score.loss_sum, score.labels,
-       score.correct});
+      "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (job, version, by_devices) DO UPDATE SET sheet = "
+      "excluded.sheet",
+      {job, version, int64_t{by_devices}, to_json(tree_of(sheet))});
 }
 
 bool is_better(const Score& score, const Score& best) {
@@ -104,17 +110,19 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
                  {job_, records.front().version, records.back().version}, [&](const SqlRow& row) {
                    RoundRecord& record =
                        *std::ranges::lower_bound(records, row.integer(1), {}, &RoundRecord::version);
-                   const bool by_devices = row.integer(2) != 0;
-                   (by_devices ? record.device_score : record.score) =
-                       Score{row.integer(3), row.integer(4), row.real(5), row.integer(6), row.integer(7)};
-                   if (by_devices) record.scoring_devices = row.integer(8);
+                   ScoreSheet sheet = stored_sheet(database_, row.words(3));
+                   if (row.integer(2) != 0) {
+                     record.on_devices = std::move(sheet);
+                   } else {
+                     record.score = std::move(sheet.total);
+                   }
                  });
   return records;
 }
 
 void JobStore::put_score(int64_t version, const Score& score) {
   if (summary_.last_scored >= version) return;
-  // SQLite has no NaN, and a loss that is none is no better than an infinite one.
+  // A loss that is no number is no better than an infinite one.
   Score stored = score;
   if (std::isnan(stored.loss_sum)) stored.loss_sum = std::numeric_limits<double>::infinity();
   add_score(database_, job_, version, false, stored);

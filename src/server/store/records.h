@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "federation/scores.h"
 #include "federation/store.h"
 
 namespace redpoll {
@@ -31,9 +32,8 @@ struct RoundRecord {
   RoundTally tally;
   int64_t bytes_up = 0;  // these two: since the job began
   int64_t bytes_down = 0;
-  std::optional<Score> score;         // on the job's evaluation data
-  std::optional<Score> device_score;  // the sum of the devices' own, so far
-  int64_t scoring_devices = 0;
+  std::optional<Score> score;            // on the job's evaluation data
+  std::optional<ScoreSheet> on_devices;  // so far
 };
 
 /// How often something has happened to the devices of one cohort.

@@ -9,7 +9,7 @@ CREATE TABLE jobs (
   token_hash TEXT NOT NULL, definition TEXT NOT NULL);
 CREATE TABLE summaries (job INTEGER PRIMARY KEY, summary TEXT NOT NULL);
 
--- The package, the open round's sum, and each kept version's weights, in parts.
+-- The package, the open round's sum, the optimiser's moments, and each kept version's weights, in parts.
 CREATE TABLE blobs (
   job INTEGER NOT NULL, kind INTEGER NOT NULL, number INTEGER NOT NULL, part INTEGER NOT NULL,
   bytes BLOB NOT NULL, PRIMARY KEY (job, kind, number, part));
@@ -22,10 +22,9 @@ CREATE TABLE rounds (
   fresh_weight INTEGER NOT NULL, examples INTEGER NOT NULL, loss_sum REAL NOT NULL,
   staleness INTEGER NOT NULL, bytes_up INTEGER NOT NULL, bytes_down INTEGER NOT NULL,
   PRIMARY KEY (job, version)) WITHOUT ROWID;
+-- A sheet is JSON: the sums of the scores, and their spread.
 CREATE TABLE scores (
-  job INTEGER, version INTEGER, by_devices INTEGER, examples INTEGER NOT NULL, loss_weight INTEGER NOT NULL,
-  loss_sum REAL NOT NULL, labels INTEGER NOT NULL, correct INTEGER NOT NULL, reports INTEGER NOT NULL,
-  PRIMARY KEY (job, version, by_devices)) WITHOUT ROWID;
+  job INTEGER, version INTEGER, by_devices INTEGER, sheet TEXT NOT NULL, PRIMARY KEY (job, version, by_devices));
 
 -- Each device's latest task of each kind. State 0 is open.
 CREATE TABLE tasks (

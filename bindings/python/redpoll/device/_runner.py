@@ -61,6 +61,7 @@ class Runner:
         held_out: Examples to score the model on, in any form of `data_source` but a `DataSource`.
         can_evaluate: The `DataSource` has held-out data.
         model: With a loss; for FLARE's `weights` payload, which has no program.
+        keeps_model: Keep the latest task's model, for the property `model`.
         handlers: Event handlers, before the job's.
         may_train: The conditions, such as charging and idle; asked before each request and each step. While
             it is false the runner waits, and a task in training is given back.
@@ -91,6 +92,7 @@ class Runner:
         held_out: object = None,
         can_evaluate: bool = False,
         model: Model | None = None,
+        keeps_model: bool = False,
         handlers: Sequence[EventHandler] | None = None,
         may_train: Callable[[], object] | None = None,
         memory_ceiling: int | None = None,
@@ -125,6 +127,7 @@ class Runner:
             "state": b"" if state is None else os.path.abspath(os.path.expanduser(as_path("state", state))),
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
             "model": model._core if model else None,
+            "keeps_model": as_flag("keeps_model", keeps_model),
             "registry": resolver_registry._native(),
             "in_filters": inbound,
             "out_filters": as_components("out_filters", out_filters, Role.FILTER),
@@ -142,6 +145,9 @@ class Runner:
         self._bridge.transport = as_transport(server, ca_file)
         self._turn = threading.Lock()
         self._is_closing = False
+        self._keeps_model = keeps_model
+        self._model: Model | None = None
+        self._tasks_in_model = 0
         core = _core.Runner(self._bridge, options)
         self._core: _core.Runner | None = core
         self._outcome = decode_outcome(core.outcome())
@@ -151,6 +157,13 @@ class Runner:
     def outcome(self) -> Outcome:
         """As of the last call that has returned."""
         return self._outcome
+
+    @property
+    def model(self) -> Model | None:
+        """The job's model as of the latest task, with this device's private layers; None before the first."""
+        if not self._keeps_model:
+            raise ValueError("model needs the argument keeps_model=True")
+        return self._model
 
     def run(self) -> Outcome:
         """Blocks until the job ends, or the runner is stopped."""
@@ -241,12 +254,19 @@ class Runner:
             try:
                 self._bridge.end_task()
                 if self._core is not None:
-                    self._outcome = decode_outcome(self._core.outcome())
+                    self._take_outcome(self._core)
                 if self._is_closing:
                     self._release()
             finally:
                 self._turn.release()
         self._bridge.raise_interrupt()
+
+    def _take_outcome(self, core: _core.Runner) -> None:
+        self._outcome = decode_outcome(core.outcome())
+        if self._keeps_model and self._outcome.tasks != self._tasks_in_model:
+            latest = core.model(self._bridge)
+            self._model = None if latest is None else Model(latest)
+            self._tasks_in_model = self._outcome.tasks
 
     def _release(self) -> None:
         core, self._core = self._core, None

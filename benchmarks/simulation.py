@@ -1,0 +1,113 @@
+"""The simulator's speed against a bare PyTorch loop, on two threads, at a million devices and on large tables."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+BINARY = os.environ.get("REDPOLL_BINARY", Path(__file__).resolve().parents[1] / "build" / "redpoll")
+DEMO_JOB = Path(__file__).resolve().parents[1] / "examples" / "fashion-mnist" / "job.toml"
+
+
+class Cost(NamedTuple):
+    output: dict[str, Any]
+    cpu: float
+    wall: float
+    megabytes: float
+
+
+def measured(*command: object) -> Cost:
+    """Of the whole process. This one stays small, since a child's peak memory starts from its parent's."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise SystemExit(output.decode() or f"{command} failed")
+    cpu = usage.ru_utime + usage.ru_stime
+    return Cost(json.loads(output), cpu, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+
+
+def simulate(threads: int, *keys: str) -> Cost:
+    with tempfile.TemporaryDirectory() as folder:
+        sets = [part for key in keys for part in ("--set", key)]
+        return measured(BINARY, "simulate", DEMO_JOB, "--out", folder, "--threads", threads, "--json", *sets)
+
+
+def against_pytorch(turns: int) -> None:
+    ours, theirs = [], []
+    for _ in range(turns):
+        run = simulate(1)
+        ours.append(run.output["updates"] / run.cpu)
+        theirs.append(measured(sys.executable, Path(__file__).with_name("bare_loop.py")).output["per_second"])
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    print(f"Updates a CPU-second: {statistics.median(ours):.0f}, with loading and scoring; ", end="")
+    print(f"PyTorch {statistics.median(theirs):.0f}, without them; {ratio:.1f}x")
+    print(f"The demo job: {run.output['accuracy']:.1%} in {run.cpu:.1f} s of CPU and {run.megabytes:.0f} MB")
+
+
+def on_two_threads(turns: int) -> None:
+    pairs = [(simulate(1), simulate(2)) for _ in range(turns)]
+    assert len({run.output["model_sha256"] for pair in pairs for run in pair}) == 1
+    whole = ", ".join(f"{one.wall / two.wall:.2f}x" for one, two in pairs)
+    rounds = ", ".join(f"{one.output['seconds'] / two.output['seconds']:.2f}x" for one, two in pairs)
+    print(f"Two threads against one, in each turn: {whole}; without loading, {rounds}")
+
+
+def at_a_million(turns: int) -> None:
+    keys = ["federation.mode=async", "federation.concurrency=1000", "federation.updates_per_round=50"]
+    keys += [
+        "federation.rounds=100",
+        "federation.server_learning_rate=0.3",
+        "simulation.examples_per_device=60",
+    ]
+    keys += ["evaluation.every=100", "simulation.fleet={variation = 0.5, dropout = 0.05, hours = 8}"]
+    sizes = (10_000, 1_000_000)
+    runs = [[simulate(1, *keys, f"simulation.devices={size}") for size in sizes] for _ in range(turns)]
+    seconds = [statistics.median(turn[place].cpu for turn in runs) for place in (0, 1)]
+    for size, cpu, run in zip(sizes, seconds, runs[-1], strict=True):
+        print(f"{size:,} devices, 1,000 at once: {cpu:.1f} s of CPU, {run.megabytes:.0f} MB")
+    print(f"A million cost {seconds[1] / seconds[0]:.2f}x")
+
+
+def on_large_tables(turns: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder) / "table.csv"
+        for rows in (100_000, 1_000_000):
+            with table.open("w") as file:
+                file.write("user,a,b,c,d,city,label\n")
+                for row in range(rows):
+                    file.write(
+                        f"u{row % 9973},{row / 7:.4f},{row % 89},{-row / 3:.2f},1e-3,c{row % 5},k{row % 3}\n"
+                    )
+            command = (BINARY, "inspect", table, "--set", "data.device_column=user", "--json")
+            runs = [measured(*command) for _ in range(turns)]
+            cpu = statistics.median(run.cpu for run in runs)
+            print(
+                f"{rows:,} rows ({table.stat().st_size / 1e6:.1f} MB): {cpu:.2f} s, {runs[0].megabytes:.0f} MB"
+            )
+
+
+PARTS = {
+    "pytorch": against_pytorch,
+    "threads": on_two_threads,
+    "million": at_a_million,
+    "tables": on_large_tables,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="benchmarks/simulate", description=__doc__)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--turns", type=int, default=3, help="how often each is measured, interleaved")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        PARTS[part](arguments.turns)

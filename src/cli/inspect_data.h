@@ -1,0 +1,11 @@
+// What `redpoll inspect` says of data.
+#pragma once
+
+#include "cli/commands.h"
+#include "datasets/request.h"
+
+namespace redpoll {
+
+Result<Report> describe_data(const LoadedData& data);
+
+}  // namespace redpoll

@@ -1,0 +1,12 @@
+// Metrics for people to read.
+#pragma once
+
+#include "base/tree.h"
+#include "cli/format.h"
+
+namespace redpoll {
+
+/// Rows for those of `metrics_of` that are there, but for the accuracy and loss on the evaluation data.
+void add_further_metrics(TableRows& rows, const Tree& metrics);
+
+}  // namespace redpoll

@@ -1,0 +1,21 @@
+// Which of some named arrays are the inputs, the labels and the devices.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "datasets/npy.h"
+#include "datasets/request.h"
+
+namespace redpoll {
+
+struct ArraySource {
+  std::string path;
+  std::string format;
+  std::vector<NamedArray> arrays;
+  std::string input;  // the array that the user named, if any; the others lie beside it
+};
+
+Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request);
+
+}  // namespace redpoll

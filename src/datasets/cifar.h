@@ -1,0 +1,20 @@
+// The binary files of CIFAR-10 and CIFAR-100.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "datasets/folders.h"
+#include "datasets/request.h"
+
+namespace redpoll {
+
+/// The folder's files of this part, such as data_batch_1.bin; none if it is no folder of CIFAR's.
+std::vector<std::string> find_cifar_files(const Listing& folder, const std::string& part);
+
+/// The classes are named in a file beside them, if that is there. CIFAR-100 gives its fine labels, unless
+/// the request's label is "coarse".
+Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::string& name,
+                              const DataRequest& request);
+
+}  // namespace redpoll

@@ -1,0 +1,37 @@
+// Where a table starts, and what its columns are called.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "datasets/csv_rows.h"
+#include "datasets/options.h"
+
+namespace redpoll {
+
+struct Columns {
+  int64_t first_line = 0;
+  size_t count = 0;
+  std::vector<std::string> names;  // empty without a header
+
+  /// "column 5 ('species')"
+  std::string describe(size_t column) const;
+  /// Those of this name; if there is none, those that have it in another letter case.
+  std::vector<size_t> named(std::string_view name) const;
+  /// By name or number.
+  Result<size_t> find(const std::string& wanted) const;
+  /// If `wanted` is empty, one with a name that labels usually have; failing that, `count`.
+  Result<size_t> find_label(const std::string& wanted) const;
+  Status check_width(const CsvRow& row) const;
+};
+
+struct OpenTable {
+  Columns columns;
+  CsvRows rows;  // from the first below any titles and header
+  char delimiter;
+};
+
+/// `content` is UTF-8, and must outlive the result.
+Result<OpenTable> open_table(std::string_view content, const DataOptions& options);
+
+}  // namespace redpoll

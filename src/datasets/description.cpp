@@ -1,0 +1,134 @@
+#include "datasets/description.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "data/fit.h"
+#include "data/labels.h"
+#include "datasets/names.h"
+
+namespace redpoll {
+namespace {
+
+// In the model's metadata, as JSON: [{"name": "age"}, {"name": "city", "categories": ["Lima", "Oslo"]}]
+constexpr const char* kFeaturesKey = "redpoll.features";
+// Wider tables are pixels or embeddings, whose names say nothing and would swell each download.
+constexpr size_t kMostPlainFeatures = 500;
+
+bool is_category(const Feature& feature) { return !feature.categories.empty(); }
+
+std::string encoded(const std::vector<Feature>& features) {
+  Tree::List items;
+  for (const Feature& feature : features) {
+    Tree::Table item{{"name", feature.name}};
+    if (is_category(feature)) item.emplace_back("categories", feature.categories);
+    items.emplace_back(std::move(item));
+  }
+  return to_json(items);
+}
+
+// Welford's running mean, and the sum of squares about it.
+struct Moments {
+  double count = 0;
+  double mean = 0;
+  double squares = 0;
+
+  void add(double value) {
+    const double step = value - mean;
+    mean += step / ++count;
+    squares += step * (value - mean);
+  }
+};
+
+Status measure(const Dataset& dataset, const Model& model, std::vector<Moments>& groups) {
+  const ColumnSpec input = RP_TRY(fit_layout(dataset, model)).columns[0];
+  if (input.dtype != DType::kFloat32) return invalid("the model's first input takes integers");
+  const bool is_one_group =
+      input.shape.empty() || (dataset.layout().columns[0].pixels && input.shape.size() < 3);
+  const auto count = static_cast<size_t>(is_one_group ? 1 : input.shape[0]);
+  if (groups.empty()) groups.resize(count);
+  if (groups.size() != count) return invalid("the first axis of the examples differs between devices");
+  Tensor example(DType::kFloat32, input.shape);
+  const std::span<const float> values = example.as<float>();
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    RP_TRY(dataset.read(0, {&row, 1}, example));
+    const size_t run = values.size() / count;
+    for (size_t group = 0; group < count; ++group) {
+      for (const float value : values.subspan(group * run, run)) groups[group].add(value);
+    }
+  }
+  return {};
+}
+
+void leave_categories(const std::vector<Feature>& features, DataDescription& scale) {
+  size_t place = 0;
+  for (const Feature& feature : features) {
+    for (size_t i = 0; i < feature.categories.size() && place < scale.mean.size(); ++i, ++place) {
+      scale.mean[place] = 0;
+      scale.deviation[place] = 1;
+    }
+    place += is_category(feature) ? 0 : 1;
+  }
+}
+
+}  // namespace
+
+std::vector<Feature> features_of(const Model& model) {
+  const auto stored = model.metadata.find(kFeaturesKey);
+  if (stored == model.metadata.end()) return {};
+  const Result<Tree> items = parse_json(stored->second, stored->second.size());
+  if (!items.ok() || items->as<Tree::List>() == nullptr) return {};
+  std::vector<Feature> features;
+  for (const Tree& item : *items->as<Tree::List>()) {
+    Feature& feature = features.emplace_back();
+    if (const auto* name = item.find_as<std::string>("name")) feature.name = *name;
+    const auto* categories = item.find_as<Tree::List>("categories");
+    for (const Tree& category : categories != nullptr ? std::span(*categories) : std::span<const Tree>()) {
+      if (const auto* value = category.as<std::string>()) feature.categories.push_back(*value);
+    }
+  }
+  return features;
+}
+
+Status remember(Model& model, const LoadedData& data) {
+  const std::optional<int64_t> outputs = labels_of(model).classes;
+  if (outputs && std::ssize(data.classes) > *outputs) {
+    return invalid(data.dataset->name(), ": there are ", data.classes.size(), " classes (",
+                   some_of(data.classes), "), but the model has only ", *outputs);
+  }
+  if (!data.classes.empty()) model.data.classes = data.classes;
+  const bool has_names = !data.features.empty() && !data.features.back().name.empty();
+  if ((has_names && data.features.size() <= kMostPlainFeatures) ||
+      std::ranges::any_of(data.features, is_category))
+    model.metadata[kFeaturesKey] = encoded(data.features);
+  return {};
+}
+
+Status standardize(Model& model, std::span<const std::shared_ptr<const Dataset>> datasets) {
+  if (!model.data.mean.empty()) return {};
+  std::vector<Moments> groups;
+  for (const std::shared_ptr<const Dataset>& dataset : datasets) {
+    if (dataset->size() > 0) RP_TRY(measure(*dataset, model, groups));
+  }
+  for (const Moments& group : groups) {
+    const auto deviation = static_cast<float>(std::sqrt(group.squares / group.count));
+    model.data.mean.push_back(static_cast<float>(group.mean));
+    model.data.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
+  }
+  if (groups.size() > 1) leave_categories(features_of(model), model.data);
+  return {};
+}
+
+std::string features_text(std::span<const Feature> features) {
+  constexpr size_t kShown = 12;
+  std::vector<std::string> shown;
+  for (const Feature& feature : features.first(std::min(features.size(), kShown))) {
+    const std::string name = feature.name.empty() ? text("feature ", shown.size() + 1) : feature.name;
+    shown.push_back(is_category(feature) ? text(name, " (", feature.categories.size(), " categories)")
+                                         : name);
+  }
+  return text(join(shown), features.size() > kShown ? ", ..." : "");
+}
+
+}  // namespace redpoll

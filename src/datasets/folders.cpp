@@ -1,0 +1,41 @@
+#include "datasets/folders.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "datasets/names.h"
+
+namespace redpoll {
+
+std::string Listing::path_of(const std::string& name) const {
+  return (std::filesystem::path(path) / name).string();
+}
+
+std::vector<std::string> Listing::files_ending(std::string_view extension) const {
+  std::vector<std::string> found = files;
+  std::erase_if(found, [&](const std::string& name) { return !has_extension(name, extension); });
+  return found;
+}
+
+Result<Listing> list_folder(const std::string& path) {
+  Listing listing{path};
+  std::error_code failure;
+  for (std::filesystem::directory_iterator entry(path.empty() ? "." : path, failure), end;
+       !failure && entry != end; entry.increment(failure)) {
+    std::string name = entry->path().filename().string();
+    if (name.starts_with('.') || name == "__MACOSX" || name == "__pycache__" || name == "@eaDir") continue;
+    std::error_code ignored;
+    (entry->is_directory(ignored) ? listing.folders : listing.files).push_back(std::move(name));
+  }
+  if (failure) return Error{ErrorKind::kNotFound, text(path, ": cannot read: ", failure.message())};
+  std::ranges::sort(listing.files);
+  std::ranges::sort(listing.folders);
+  return listing;
+}
+
+bool has_extension(std::string_view name, std::string_view extension) {
+  const std::string lower = lowered(name);
+  return lower.ends_with(extension) || lower.ends_with(text(extension, ".gz"));
+}
+
+}  // namespace redpoll

@@ -1,0 +1,27 @@
+// Looking into folders of data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+/// Names in the order of their bytes, without what is hidden or what archivers and notebooks leave behind.
+struct Listing {
+  std::string path;
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+
+  std::string path_of(const std::string& name) const;
+  /// In any letter case, and also with ".gz" after it.
+  std::vector<std::string> files_ending(std::string_view extension) const;
+};
+
+Result<Listing> list_folder(const std::string& path);
+
+/// In any letter case, and also with ".gz" after it.
+bool has_extension(std::string_view name, std::string_view extension);
+
+}  // namespace redpoll

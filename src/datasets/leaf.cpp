@@ -1,0 +1,166 @@
+#include "datasets/leaf.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "datasets/input_file.h"
+#include "datasets/names.h"
+#include "datasets/text_encoding.h"
+
+namespace redpoll {
+namespace {
+
+using Element = simdjson::dom::element;
+
+// The x or the y of all examples.
+class Values {
+ public:
+  explicit Values(ClassNames& classes) : classes_(classes) {}
+
+  Status add(Element example, bool as_letters) {
+    shape_.clear();
+    const size_t before = numbers_.size();
+    std::string_view words;
+    const bool is_text = example.get(words) == simdjson::SUCCESS;
+    if (!is_text) {
+      RP_TRY(add_numbers(example, 0));
+    } else if (as_letters) {
+      RP_TRY(add_letters(words));
+    } else {
+      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(words))));
+    }
+    if (rows_++ == 0) {
+      first_shape_ = shape_;
+      has_names_ = is_text;
+    }
+    if (is_text != has_names_) return invalid("it mixes texts and numbers");
+    if (shape_ != first_shape_ || std::cmp_not_equal(numbers_.size() - before, element_count(shape_)))
+      return invalid("it has shape ", shape_, ", but the first example has ", first_shape_);
+    if (numbers_.size() * sizeof(float) > kMaxDataBytes)
+      return invalid("the data is larger than the limit of ", kMaxDataBytes, " bytes");
+    return {};
+  }
+
+  bool has_names() const { return has_names_; }
+
+  Tensor tensor(bool prefers_integers) const {
+    Shape shape = first_shape_;
+    shape.insert(shape.begin(), rows_);
+    const bool whole =
+        prefers_integers && std::ranges::all_of(numbers_, [](float one) { return one == std::floor(one); });
+    return {{DType::kFloat32, shape, numbers_.data()}, has_names_ || whole ? DType::kInt64 : DType::kFloat32};
+  }
+
+ private:
+  Status add_numbers(Element value, size_t depth) {
+    simdjson::dom::array items;
+    if (value.get(items) != simdjson::SUCCESS) {
+      double number = 0;
+      if (value.get(number) != simdjson::SUCCESS)
+        return invalid("it is not numbers. Words and names of images must first be turned into numbers");
+      numbers_.push_back(static_cast<float>(number));
+      return {};
+    }
+    if (depth + 1 == kMaxRank) return invalid("its lists are nested more than ", depth, " deep");
+    const auto size = static_cast<int64_t>(items.size());
+    if (depth == shape_.size()) shape_.push_back(size);
+    if (shape_[depth] != size || size == 0) return invalid("its lists are empty, or differ in length");
+    for (const Element item : items) RP_TRY(add_numbers(item, depth + 1));
+    return {};
+  }
+
+  Status add_letters(std::string_view words) {
+    shape_ = {0};
+    while (!words.empty()) {
+      size_t length = 1;
+      while (length < words.size() && (static_cast<uint8_t>(words[length]) & 0xC0U) == 0x80U) ++length;
+      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(words.substr(0, length)))));
+      words.remove_prefix(length);
+      ++shape_[0];
+    }
+    return {};
+  }
+
+  ClassNames& classes_;
+  std::vector<float> numbers_;  // exact for the number of any class
+  int64_t rows_ = 0;
+  Shape shape_;  // of the example in hand
+  Shape first_shape_;
+  bool has_names_ = false;
+};
+
+class LeafReader {
+ public:
+  explicit LeafReader(const DataRequest& request) : classes_(request), inputs_(classes_), labels_(classes_) {}
+
+  Status read(std::string encoded) {
+    const std::string content = RP_TRY(decode_text(std::move(encoded)));
+    Element root;
+    if (const simdjson::error_code failure = parser_.parse(content).get(root))
+      return invalid("damaged, or not JSON: ", simdjson::error_message(failure));
+    simdjson::dom::object users;
+    if (root["user_data"].get(users) != simdjson::SUCCESS)
+      return invalid("this JSON is not LEAF's: it has no table \"user_data\"");
+    for (const auto [user, examples] : users) RP_TRY(read_user(user, examples).within("user ", quote(user)));
+    return {};
+  }
+
+  Result<LoadedData> finish(const std::string& name) {
+    if (owners_.empty()) return invalid(name, ": there are no examples");
+    LoadedData data{.format = "leaf", .labels = "each user's \"y\""};
+    Examples examples{.name = name};
+    examples.data.push_back({inputs_.tensor(false)});
+    examples.targets.push_back({labels_.tensor(true)});
+    std::vector<std::span<int64_t>> named;
+    if (inputs_.has_names()) named.push_back(examples.data[0].values.as<int64_t>());
+    if (labels_.has_names()) named.push_back(examples.targets[0].values.as<int64_t>());
+    for (const std::span<int64_t> numbers : named) data.classes = ClassNames(classes_).finish(numbers);
+    data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+    data.owners = owners_from(std::move(users_), std::move(owners_));
+    return data;
+  }
+
+ private:
+  Status read_user(std::string_view user, Element examples) {
+    simdjson::dom::array x;
+    simdjson::dom::array y;
+    if (examples["x"].get(x) != simdjson::SUCCESS || examples["y"].get(y) != simdjson::SUCCESS)
+      return invalid(R"(it needs the lists "x" and "y")");
+    if (x.size() != y.size()) return invalid("it has ", x.size(), " of x, but ", y.size(), " of y");
+    for (int64_t row = 0; const Element example : x) {
+      RP_TRY(inputs_.add(example, true).within("x[", row++, "]"));
+      owners_.push_back(*users_.number_of(user));
+    }
+    for (int64_t row = 0; const Element label : y) {
+      // A label that is as long as its text has the next character at each place.
+      std::string_view words;
+      const bool is_sequence = inputs_.has_names() && label.get(words) == simdjson::SUCCESS;
+      RP_TRY(labels_.add(label, is_sequence).within("y[", row++, "]"));
+    }
+    return {};
+  }
+
+  simdjson::dom::parser parser_;
+  ClassNames classes_;
+  Values inputs_;
+  Values labels_;
+  Names users_;
+  std::vector<int32_t> owners_;
+};
+
+}  // namespace
+
+Result<LoadedData> read_leaf(const std::vector<std::string>& paths, const std::string& name,
+                             const DataRequest& request) {
+  LeafReader reader(request);
+  for (const std::string& path : paths) {
+    InputFile file = RP_TRY(InputFile::open(path));
+    RP_TRY(reader.read(RP_TRY(file.read_rest())).within(path));
+  }
+  return reader.finish(name);
+}
+
+}  // namespace redpoll

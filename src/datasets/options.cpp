@@ -1,0 +1,59 @@
+#include "datasets/options.h"
+
+#include <algorithm>
+
+namespace redpoll {
+namespace {
+
+constexpr int64_t kLongestSide = 4096;
+
+Tree::List items_of(const Tree& value) {
+  if (value.as<std::monostate>() != nullptr) return {};
+  return value.as<Tree::List>() != nullptr ? *value.as<Tree::List>() : Tree::List(1, value);
+}
+
+bool is_name(const Tree& item) { return item.as<std::string>() != nullptr || item.as<int64_t>() != nullptr; }
+
+std::string name_in(const Tree& item) {
+  return item.as<std::string>() != nullptr ? *item.as<std::string>() : to_json(item);
+}
+
+}  // namespace
+
+Status check_categories(const Tree& value) {
+  const auto is_names = [](const Tree& names) { return std::ranges::all_of(items_of(names), is_name); };
+  const auto* table = value.as<Tree::Table>();
+  const auto has_names = [&](const auto& entry) { return is_names(entry.second); };
+  if (table != nullptr ? std::ranges::all_of(*table, has_names) : is_names(value)) return {};
+  return invalid(R"(must be a list of columns, or a table such as { city = ["Oslo", "Lima"] })");
+}
+
+Status check_image_size(const Tree& value) {
+  const Tree::List sides = items_of(value);
+  const auto is_side = [](const Tree& side) {
+    return side.as<int64_t>() != nullptr && *side.as<int64_t>() >= 1 && *side.as<int64_t>() <= kLongestSide;
+  };
+  if ((sides.size() == 1 || sides.size() == 2) && std::ranges::all_of(sides, is_side)) return {};
+  return invalid("must be a number of pixels from 1 to ", kLongestSide, ", or [height, width]");
+}
+
+std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options) {
+  std::vector<std::pair<std::string, std::vector<std::string>>> columns;
+  if (const auto* table = options.categories.as<Tree::Table>()) {
+    for (const auto& [column, values] : *table) {
+      columns.push_back({column, {}});
+      for (const Tree& value : items_of(values)) columns.back().second.push_back(name_in(value));
+    }
+  } else {
+    for (const Tree& column : items_of(options.categories)) columns.push_back({name_in(column), {}});
+  }
+  return columns;
+}
+
+std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& options) {
+  const Tree::List sides = items_of(options.image_size);
+  if (sides.empty()) return std::nullopt;
+  return std::pair(*sides.front().as<int64_t>(), *sides.back().as<int64_t>());
+}
+
+}  // namespace redpoll

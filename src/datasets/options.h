@@ -1,0 +1,37 @@
+// A job's `[data]`: how files become examples. docs/data.md describes each key.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/tree.h"
+
+namespace redpoll {
+
+/// A column is given by its name in any letter case, or by its number from 1, or from -1 at the right. Among
+/// arrays, the same keys name arrays.
+struct DataOptions {
+  std::string label;                  // empty: the column "label", "target", "class" or "y", or else the last
+  std::vector<std::string> features;  // empty: all the others
+  std::optional<bool> header;         // absent: told from the first rows
+  std::string device_column;
+  std::vector<std::string> classes;
+  Tree categories;  // a list of columns, or a table from each to its values
+  std::string delimiter = "auto";
+  std::string decimal = "auto";
+  std::string missing = "error";
+  Tree image_size;  // a side, or [height, width]
+  bool standardize = false;
+};
+
+/// An error continues a sentence that starts with the key.
+Status check_categories(const Tree& value);
+Status check_image_size(const Tree& value);
+
+/// The columns of `categories`, each with its values if those are given.
+std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options);
+/// Height and width.
+std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& options);
+
+}  // namespace redpoll

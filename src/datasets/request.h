@@ -1,0 +1,56 @@
+// What each reader of data is asked, and what it gives.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+#include "datasets/options.h"
+#include "program/model.h"
+
+namespace redpoll {
+
+struct DataRequest {
+  /// A file, a folder or "fashion-mnist", with ":train" or ":test" after it if need be.
+  std::string source;
+  DataOptions options;
+  std::string part = "train";    // of a source that has several, unless it names one
+  bool labels_optional = false;  // arrays without labels are read all the same
+  const Model* model = nullptr;  // whose classes, columns and image size the data is to follow
+  /// False on a real device, which may not choose an order of classes or categories: others would choose
+  /// another.
+  bool may_choose_order = true;
+
+  /// Training data must have the job's column of devices. Other data need not.
+  bool needs_devices() const { return may_choose_order && part == "train"; }
+};
+
+/// A column of a table, as the model gets it.
+struct Feature {
+  std::string name;                     // empty without a header
+  std::vector<std::string> categories;  // each is an input of 0 or 1; empty for a number
+
+  bool operator==(const Feature&) const = default;
+};
+
+/// Whose the examples are, if the data says.
+struct Owners {
+  std::vector<std::string> ids;  // shorter ones first, and then in the order of their bytes
+  std::vector<int32_t> of_row;
+};
+
+struct LoadedData {
+  std::shared_ptr<const Dataset> dataset;
+  std::string format;                // such as "csv"
+  std::string labels;                // where they came from: a file, column or array; empty if there are none
+  std::vector<std::string> classes;  // in label order; empty if labels are plain numbers
+  std::vector<Feature> features;     // of a table
+  Owners owners;
+  std::vector<std::pair<std::string, std::string>> facts;  // what else was understood, for `inspect`
+  std::vector<std::string> warnings;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,35 @@
+// Arrays as files lay them out, and examples that are read from them in place.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+
+namespace redpoll {
+
+struct StoredArray {
+  std::string name;  // for messages
+  std::shared_ptr<const void> owner;
+  const std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;  // int64 for unsigned types that are wider than a byte
+  size_t width = 0;               // of a stored element, in bytes
+  bool is_big_endian = false;
+  size_t letter_width = 0;  // 1 or 4 if the elements are texts
+  Shape shape;
+  std::vector<int64_t> strides;  // in bytes
+
+  /// Sets the strides for C's order of elements, or Fortran's.
+  void lay_out(bool first_axis_fastest);
+  /// Of an array with one element in each row: a text, or a number as text.
+  std::string name_at(int64_t row) const;
+};
+
+StoredArray array_of(std::string name, Tensor tensor);
+
+/// An input of bytes with more than one axis is taken for pixels. Refuses arrays of different lengths.
+Result<std::shared_ptr<const Dataset>> dataset_of_arrays(std::string name, std::vector<StoredArray> inputs,
+                                                         std::vector<StoredArray> targets);
+
+}  // namespace redpoll

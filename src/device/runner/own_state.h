@@ -1,0 +1,30 @@
+// Tensors that a device keeps from task to task and never sends, such as a job's private layers.
+#pragma once
+
+#include "base/tensor.h"
+#include "device/runner/records.h"
+
+namespace redpoll::sdk {
+
+/// They move on only when the server has accepted the update that they came with. So a task that is done
+/// twice starts from the same tensors, and a simulation may leave out the updates that would be dropped.
+class OwnState {
+ public:
+  /// `records` must outlive it.
+  explicit OwnState(Records& records) : records_(records) {}
+
+  /// Empty if the device has none for this job.
+  Result<NamedTensors> read(const std::string& job_id);
+  /// What they will be if the task's result is accepted. Call it before that result is stored.
+  Status propose(const std::string& job_id, const NamedTensors& tensors);
+  /// For the result that was stored last, in this run or an earlier one.
+  Status settle(bool is_accepted);
+
+ private:
+  Records& records_;
+  // In place of the records, for a host that has no storage.
+  std::optional<Record> current_;
+  std::optional<Record> proposed_;
+};
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,52 @@
+#include "federation/device_classes.h"
+
+#include <algorithm>
+
+#include "federation/job_keys.h"
+
+namespace redpoll {
+
+Status set_trait(DeviceClass& traits, const std::string& key, const Tree& value) {
+  constexpr Interval kPositive{1e-9, 1e12};
+  const std::vector<JobKey> keys = {
+      {"name", TextSlot{&traits.name}},
+      {"share", NumberSlot{&traits.share, kPositive}},
+      {"gflops", NumberSlot{&traits.gflops, kPositive}},
+      {"download_mbps", NumberSlot{&traits.download_mbps, kPositive}},
+      {"upload_mbps", NumberSlot{&traits.upload_mbps, kPositive}},
+      {"delay", DurationSlot{&traits.delay, true}},
+      {"variation", NumberSlot{&traits.variation, {0, 5}}},
+      {"dropout", NumberSlot{&traits.dropout, {0, 1}}},
+      {"hours", NumberSlot{&traits.hours, {0.01, 24}}},
+      {"start", NumberSlot{&traits.start, {0, 24}}},
+  };
+  const auto found = std::ranges::find(keys, key, &JobKey::name);
+  if (found != keys.end()) return fill_slot(found->slot, value);
+  std::vector<std::string> names(keys.size());
+  std::ranges::transform(keys, names.begin(), &JobKey::name);
+  const std::optional<std::string> nearest = nearest_word(key, names);
+  return invalid("is unknown; ",
+                 nearest ? text("did you mean ", quote(*nearest), "?") : text("there are ", join(names)));
+}
+
+Result<std::vector<DeviceClass>> device_classes(const Tree& fleet) {
+  if (fleet.as<std::monostate>() != nullptr) return std::vector<DeviceClass>(1, {"default"});
+  const auto* list = fleet.as<Tree::List>();
+  std::vector<DeviceClass> classes;
+  for (const Tree& item : list != nullptr ? std::span(*list) : std::span(&fleet, 1)) {
+    if (item.as<Tree::Table>() == nullptr)
+      return invalid("must be tables, such as { gflops = 2, dropout = 0.1 }");
+    DeviceClass traits{text("class ", classes.size() + 1)};
+    for (const auto& [key, value] : *item.as<Tree::Table>()) {
+      const Status status = set_trait(traits, key, value);
+      if (!status.ok())
+        return invalid("has a fault in class ", classes.size() + 1, ": ", quote(key), " ",
+                       status.error().message);
+    }
+    classes.push_back(std::move(traits));
+  }
+  if (classes.empty()) return invalid("needs at least one class");
+  return classes;
+}
+
+}  // namespace redpoll

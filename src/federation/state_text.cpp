@@ -1,0 +1,65 @@
+#include "federation/state_text.h"
+
+#include "base/overloaded.h"
+
+namespace redpoll {
+namespace {
+
+// The one list of the stored names, for writing and for reading.
+template <class Visit>
+void for_each_field(JobState& state, const Visit& visit) {
+  visit("version", state.version);
+  visit("phase", state.phase);
+  visit("updates", state.round.updates);
+  visit("fresh_weight", state.round.fresh_weight);
+  visit("examples", state.round.examples);
+  visit("loss_sum", state.round.loss_sum);
+  visit("staleness", state.round.staleness);
+  visit("last_progress", state.last_progress);
+  visit("refilling", state.refilling);
+  visit("tasks", state.tasks);
+  visit("evaluations", state.evaluations);
+  visit("scoring_taken", state.scoring_taken);
+}
+
+int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *tree.as<int64_t>() : 0; }
+
+}  // namespace
+
+Tree::Table fields_of(JobState state) {
+  const Overloaded to_tree{
+      [](Phase phase) { return Tree(static_cast<int64_t>(phase)); },
+      [](Time time) { return Tree(time.count()); },
+      [](const TaskCounts& counts) {
+        return Tree(Tree::List(counts.by_state.begin(), counts.by_state.end()));
+      },
+      [](const auto& plain) { return Tree(plain); },
+  };
+  Tree::Table fields;
+  for_each_field(state,
+                 [&](const char* name, const auto& field) { fields.emplace_back(name, to_tree(field)); });
+  return fields;
+}
+
+JobState state_in(const Tree& fields) {
+  const Overloaded fill{
+      [](const Tree& tree, int64_t& field) { field = integer_in(tree); },
+      [](const Tree& tree, Phase& field) { field = static_cast<Phase>(integer_in(tree)); },
+      [](const Tree& tree, Time& field) { field = Time(integer_in(tree)); },
+      [](const Tree& tree, double& field) { field = tree.number().value_or(0); },
+      [](const Tree& tree, bool& field) { field = tree.as<bool>() != nullptr && *tree.as<bool>(); },
+      [](const Tree& tree, TaskCounts& field) {
+        const auto* counts = tree.as<Tree::List>();
+        for (size_t i = 0; counts != nullptr && i < std::min(counts->size(), kTaskStates); ++i)
+          field.by_state[i] = integer_in((*counts)[i]);
+      },
+  };
+  JobState state;
+  for_each_field(state, [&](const char* name, auto& field) {
+    const Tree* stored = fields.find(name);
+    if (stored != nullptr && stored->as<std::monostate>() == nullptr) fill(*stored, field);
+  });
+  return state;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,38 @@
+// A simulation between two rounds, as one file. It is safetensors, and then a CRC-32 of that:
+//   about                   JSON: the format's version, what the run is of, the coordinator's state, the
+//   history tasks, prospects        a row of integers for each; `names` has the tasks' devices and classes
+//   weights/VERSION/N       the current version, and those that devices still train on
+//   moments, own/DEVICE/N   of the server's optimiser, and devices' private tensors
+#pragma once
+
+#include "base/bytes.h"
+#include "simulator/history.h"
+#include "simulator/rounds.h"
+
+namespace redpoll {
+
+/// What a run is of. It may go on only with the same.
+struct RunIdentity {
+  Job job;
+  std::string model_sha256;  // of the first weights
+  int64_t data_checksum = 0;
+  std::string instruction_set;
+};
+
+/// `job` is as the user gave it. Large data is sampled.
+Result<RunIdentity> identity_of(const Job& job, const Setup& setup);
+
+struct Checkpoint {
+  Timeline::Content timeline;
+  OwnTensors own;
+  History history;
+  std::string instruction_set;
+};
+
+Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
+                        const History& history);
+
+/// Refuses a damaged file, and one of another job, model or data. The job's `rounds` and target may differ.
+Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup);
+
+}  // namespace redpoll

@@ -1,0 +1,13 @@
+// What a report shows beside the summary and the metrics.
+#pragma once
+
+#include "simulator/history.h"
+#include "simulator/setup.h"
+
+namespace redpoll {
+
+/// The content of details.json: the job, a sample of the split, and the updates by staleness and by class of
+/// device.
+Tree details_of(const Setup& setup, const History& history);
+
+}  // namespace redpoll

@@ -1,0 +1,14 @@
+// A version's scores on the held-out examples of simulated devices.
+#pragma once
+
+#include "federation/scores.h"
+#include "simulator/rounds.h"
+
+namespace redpoll {
+
+/// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
+/// It takes no virtual time. Empty if the job asks none.
+Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers, const Store& store,
+                                                   const OwnTensors& own);
+
+}  // namespace redpoll

@@ -1,0 +1,99 @@
+#include "simulator/history.h"
+
+#include <cmath>
+
+#include "base/overloaded.h"
+
+namespace redpoll {
+namespace {
+
+// The one list of the plain fields' names.
+template <class Metrics, class Visit>
+void for_each_field(Metrics& metrics, const Visit& visit) {
+  visit("round", metrics.round);
+  visit("updates", metrics.updates);
+  visit("refused", metrics.refused);
+  visit("declined", metrics.declined);
+  visit("lost", metrics.lost);
+  visit("dropped", metrics.dropped);
+  visit("train_loss", metrics.train_loss);
+  visit("learning_rate", metrics.learning_rate);
+  visit("staleness", metrics.staleness);
+  visit("bytes_up", metrics.bytes_up);
+  visit("bytes_down", metrics.bytes_down);
+  visit("seconds", metrics.seconds);
+  visit("virtual_seconds", metrics.virtual_seconds);
+}
+
+Tree::Table plain_fields(const RoundMetrics& metrics) {
+  Tree::Table fields;
+  for_each_field(metrics, [&](const char* name, const auto& field) {
+    if (Tree value(field); value.number()) fields.emplace_back(name, std::move(value));
+  });
+  return fields;
+}
+
+int64_t count_in(const Tree* tree) {
+  return tree != nullptr && tree->as<int64_t>() != nullptr ? *tree->as<int64_t>() : 0;
+}
+
+RoundMetrics metrics_in(const Tree& tree) {
+  RoundMetrics metrics;
+  for_each_field(metrics,
+                 Overloaded{[&](const char* name, int64_t& field) { field = count_in(tree.find(name)); },
+                            [&](const char* name, auto& field) {
+                              if (const Tree* found = tree.find(name)) field = found->number().value_or(NAN);
+                            }});
+  if (const Tree* sheet = tree.find("evaluation")) metrics.evaluation = sheet_in(*sheet).total;
+  if (const Tree* sheet = tree.find("on_devices")) metrics.on_devices = sheet_in(*sheet);
+  return metrics;
+}
+
+template <class Items>
+const Items& items_at(const Tree& tree, std::string_view key) {
+  static const Items kNone;
+  const auto* items = tree.find_as<Items>(key);
+  return items != nullptr ? *items : kNone;
+}
+
+}  // namespace
+
+Tree record_of(const RoundMetrics& metrics) {
+  Tree::Table record = plain_fields(metrics);
+  const Tree::Table scores = metrics_of(metrics.evaluation, metrics.on_devices);
+  record.insert(record.end(), scores.begin(), scores.end());
+  return record;
+}
+
+Tree tree_of(const History& history) {
+  Tree::List rounds;
+  for (const RoundMetrics& metrics : history.metrics) {
+    Tree::Table fields = plain_fields(metrics);
+    if (metrics.evaluation) fields.emplace_back("evaluation", tree_of(*metrics.evaluation));
+    if (metrics.on_devices) fields.emplace_back("on_devices", tree_of(*metrics.on_devices));
+    rounds.emplace_back(std::move(fields));
+  }
+  Tree::List staleness;
+  for (const auto& [rounds_behind, updates] : history.updates_by_staleness)
+    staleness.insert(staleness.end(), {rounds_behind, updates});
+  return Tree::Table{
+      {"rounds", std::move(rounds)},
+      {"classes", Tree::Table(history.updates_by_class.begin(), history.updates_by_class.end())},
+      {"staleness", std::move(staleness)},
+      {"capped", history.capped},
+      {"first_refusal", history.first_refusal}};
+}
+
+History history_in(const Tree& tree) {
+  History history{.capped = count_in(tree.find("capped")),
+                  .first_refusal = items_at<std::string>(tree, "first_refusal")};
+  for (const Tree& round : items_at<Tree::List>(tree, "rounds")) history.metrics.push_back(metrics_in(round));
+  for (const auto& [name, updates] : items_at<Tree::Table>(tree, "classes"))
+    history.updates_by_class[name] = count_in(&updates);
+  const auto& staleness = items_at<Tree::List>(tree, "staleness");
+  for (size_t i = 0; i + 1 < staleness.size(); i += 2)
+    history.updates_by_staleness[count_in(&staleness[i])] = count_in(&staleness[i + 1]);
+  return history;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,46 @@
+// The record of a simulation's rounds.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "federation/scores.h"
+
+namespace redpoll {
+
+struct RoundMetrics {
+  int64_t round = 0;  // 0 stands for the starting model
+  int64_t updates = 0;
+  int64_t refused = 0;
+  int64_t declined = 0;
+  int64_t lost = 0;     // tasks that expired or were given back
+  int64_t dropped = 0;  // tasks that the round ended, as surplus or stale
+  std::optional<double> train_loss;
+  std::optional<double> learning_rate;
+  std::optional<double> staleness;  // the mean
+  std::optional<Score> evaluation;
+  std::optional<ScoreSheet> on_devices;
+  int64_t bytes_up = 0;  // these four count from the start
+  int64_t bytes_down = 0;
+  double seconds = 0;
+  double virtual_seconds = 0;
+};
+
+struct History {
+  std::vector<RoundMetrics> metrics;                // of round 0 and each that closed
+  std::map<std::string, int64_t> updates_by_class;  // of device
+  std::map<int64_t, int64_t> updates_by_staleness;
+  int64_t capped = 0;  // updates that stood for more examples than `federation.weight_cap`
+  std::string first_refusal;
+};
+
+/// A line of metrics.jsonl.
+Tree record_of(const RoundMetrics& metrics);
+
+/// All of it, for a checkpoint.
+Tree tree_of(const History& history);
+History history_in(const Tree& tree);
+
+}  // namespace redpoll

@@ -1,0 +1,59 @@
+// How quick each simulated device is, and when it is at hand: from the job's classes, or from a trace.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/random.h"
+#include "federation/device_classes.h"
+#include "federation/store.h"
+
+namespace redpoll {
+
+constexpr Duration kDay = std::chrono::hours(24);
+
+/// From `from` until just before `until`.
+struct Window {
+  Time from{};
+  Time until = Time::max();
+};
+
+struct TracedDevice {
+  DeviceClass traits;
+  std::vector<Window> windows;  // in order and apart; none for a device that is always at hand
+};
+
+struct Trace {
+  std::vector<TracedDevice> devices;
+  std::map<std::string, size_t> by_id;
+  Duration period = kDay;  // after which it repeats
+  uint32_t checksum = 0;
+};
+
+Result<Trace> read_trace(const std::string& path);
+
+/// Nothing is kept for a device of a class: all about it follows from its index.
+class Profiles {
+ public:
+  static Result<Profiles> of(const Job& job);
+
+  /// The job says nothing of its devices, which then never miss a deadline.
+  bool is_default() const { return is_default_; }
+  uint32_t trace_checksum() const { return trace_.checksum; }
+
+  const DeviceClass& traits_of(int64_t index, const std::string& id) const;
+  /// The window that holds `now`, or else the next.
+  Window window_of(int64_t index, const std::string& id, Time now) const;
+
+ private:
+  const TracedDevice& traced(int64_t index, const std::string& id) const;
+
+  std::vector<DeviceClass> classes_;
+  std::vector<double> bounds_;  // the running total of their shares, up to 1
+  Trace trace_;
+  RandomKey key_;
+  bool is_default_ = true;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,131 @@
+// Virtual time: devices arrive, take tasks and report to the server's own coordinator.
+//
+// When a device reports does not depend on its numbers. So a round is played out before any is computed, on
+// the guess that every update is sound. That shows which will count, and only those are computed. If one then
+// turns out to be refused, the round is wound back and played again with that knowledge.
+#pragma once
+
+#include <map>
+#include <queue>
+#include <unordered_set>
+
+#include "data/sampling.h"
+#include "federation/coordinator.h"
+#include "federation/memory_store.h"
+#include "simulator/setup.h"
+
+namespace redpoll {
+
+/// A device's index, and the version that it trains on. They decide its update.
+using Turn = std::pair<int64_t, int64_t>;
+
+/// The turns that gave no sound update: each with its fault, or with none if it had no label to learn from.
+using Surprises = std::map<Turn, std::optional<UpdateFault>>;
+
+/// An update that counts.
+struct Contribution {
+  Turn turn;
+  TaskRow task;
+  std::shared_ptr<const NamedTensors> start;  // the weights of its version
+  int64_t examples = 0;
+  int64_t weight = 0;
+};
+
+struct RoundPlan {
+  bool can_close = false;
+  std::vector<Contribution> updates;  // in the order of their arrival
+  int64_t refused = 0;
+  int64_t declined = 0;
+  int64_t lost = 0;           // tasks that expired or were given back
+  bool has_given_up = false;  // by `federation.give_up_after`
+  std::string first_refusal;  // the device and the reason
+};
+
+/// What a device will do with the task that it holds.
+struct Prospect {
+  // Checkpoints keep the numbers.
+  enum Fate : uint8_t { kUpload, kDecline, kGiveBack, kSilence };
+
+  Turn turn;
+  Fate fate = kUpload;
+  int64_t examples = 0;
+  std::shared_ptr<const NamedTensors> start;  // only for an upload
+};
+
+class Timeline {
+ public:
+  /// By the time that each is due, and its task's id.
+  using Prospects = std::map<std::pair<Time, int64_t>, Prospect>;
+
+  /// All of it between two rounds.
+  struct Content {
+    MemoryStore::Content store;
+    Prospects prospects;
+    Time now{};
+    int64_t uploads = 0;
+  };
+
+  /// The set-up must outlive it.
+  Timeline(const Setup& setup, double flops_per_example);
+
+  /// Until the round can close, or never will. Follow it with `rewind` or `close`.
+  RoundPlan play(const Surprises& surprises);
+  void rewind();
+  /// First give the store the sum of the plan's updates.
+  void close();
+  /// Ends the job, and with it the tasks that are open.
+  void finish();
+
+  MemoryStore& store() { return store_; }
+  const MemoryStore& store() const { return store_; }
+  Time now() const { return now_; }
+  /// Also those that were refused, or came too late.
+  int64_t uploads() const { return uploads_; }
+  /// For a device of this class with so many examples, before any variation.
+  Duration time_of_task(const DeviceClass& traits, int64_t examples) const;
+
+  Content content() const { return {store_.content(), prospects_, now_, uploads_}; }
+  void restore(Content content);
+
+ private:
+  using Waiting = std::pair<Time, int64_t>;  // until then, a device
+
+  // What lasts for one playing of a round.
+  struct Play {
+    const Surprises& surprises;
+    LazyShuffle arrivals;
+    std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
+    RoundPlan plan;
+    int64_t lost_in_a_row = 0;
+  };
+
+  Decision send(const Event& event);
+  bool takes_more(const Play& play) const;
+  void fill_places(Play& play);
+  void check_in(int64_t device, Play& play);
+  void start_task(int64_t device, const TaskRow& task, const DeviceClass& traits, Time leaves);
+  void answer(Play& play);
+  void upload(const Prospect& prospect, const TaskRow& task, Play& play);
+  std::optional<Time> next_event(const Play& play) const;
+  void index_busy();
+
+  const Setup& setup_;
+  FederationSettings settings_;
+  Coordinator coordinator_;
+  MemoryStore store_;
+  RandomKey key_;
+  double flops_per_example_;
+  int64_t download_bytes_;
+
+  Prospects prospects_;
+  std::unordered_set<int64_t> busy_;  // the devices that have one, also if the server has ended their task
+  Time now_{};
+  int64_t uploads_ = 0;
+
+  // How things stood when the round began.
+  std::vector<Prospects::node_type> answered_;
+  Time began_{};
+  int64_t uploads_before_ = 0;
+};
+
+}  // namespace redpoll

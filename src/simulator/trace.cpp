@@ -1,0 +1,130 @@
+// A table of devices: a row for each, or for each time that it is at hand.
+#include <algorithm>
+#include <cmath>
+
+#include "datasets/csv_columns.h"
+#include "datasets/csv_numbers.h"
+#include "datasets/input_file.h"
+#include "datasets/names.h"
+#include "datasets/text_encoding.h"
+#include "formats/crc32.h"
+#include "simulator/profiles.h"
+
+namespace redpoll {
+namespace {
+
+constexpr double kLongestTrace = 366 * 86'400;  // seconds
+
+class TraceReader {
+ public:
+  explicit TraceReader(const OpenTable& table) : columns_(table.columns), numbers_(table.delimiter, "auto") {
+    for (const std::string& name : columns_.names) keys_.push_back(lowered(name));
+  }
+
+  Status check_header() const {
+    const std::vector<std::string> known = {"device", "class",     "gflops",  "download_mbps", "upload_mbps",
+                                            "delay",  "variation", "dropout", "from",          "until"};
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      if (!keys_[i].empty() && std::ranges::count(known, keys_[i]) == 0)
+        return invalid("line ", columns_.first_line, ", ", columns_.describe(i),
+                       " is none of a trace's: ", join(known));
+    }
+    if (std::ranges::count(keys_, "from") != std::ranges::count(keys_, "until"))
+      return invalid("a trace needs both of the columns 'from' and 'until', or neither");
+    return {};
+  }
+
+  Status add(const CsvRow& row) {
+    RP_TRY(columns_.check_width(row));
+    const auto column = static_cast<size_t>(std::ranges::find(keys_, "device") - keys_.begin());
+    size_t place = trace_.devices.size();
+    if (column < keys_.size())
+      place =
+          trace_.by_id.try_emplace(unescaped(without_zero_fraction(row.cells[column])), place).first->second;
+    if (place == trace_.devices.size()) trace_.devices.push_back({{"traced"}});
+    TracedDevice& device = trace_.devices[place];
+    Window window;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      if (i != column && !keys_[i].empty() && !row.cells[i].empty())
+        RP_TRY(read_cell(row, i, device.traits, window));
+    }
+    if (window.until == Time::max())
+      return window.from == Time() ? Status() : invalid("line ", row.line, ": 'until' is empty");
+    if (window.until <= window.from) return invalid("line ", row.line, ": 'until' must come after 'from'");
+    device.windows.push_back(window);
+    trace_.period = std::max<Duration>(trace_.period, std::chrono::ceil<std::chrono::days>(window.until));
+    return {};
+  }
+
+  Result<Trace> finish() {
+    if (trace_.devices.empty()) return invalid("the trace has no devices");
+    RP_TRY(numbers_.check());
+    for (TracedDevice& device : trace_.devices) join_windows(device.windows);
+    return std::move(trace_);
+  }
+
+ private:
+  Status read_cell(const CsvRow& row, size_t column, DeviceClass& traits, Window& window) {
+    const std::string& key = keys_[column];
+    const std::string_view cell = row.cells[column];
+    if (key == "class") {
+      traits.name = unescaped(cell);
+      return {};
+    }
+    const auto place = [&] { return text("line ", row.line, ", ", columns_.describe(column)); };
+    const std::optional<double> number = numbers_.parse(cell);
+    if (!number) return invalid(place(), ": ", quote(cell), " is not a number");
+    numbers_.see(cell, place);
+    if (key != "from" && key != "until" && key != "delay") {
+      const Status status = set_trait(traits, key, *number);
+      return status.ok() ? status : invalid(place(), " ", status.error().message);
+    }
+    if (std::isnan(*number) || *number < 0 || *number > kLongestTrace)
+      return invalid(place(), " must be from 0 to ", kLongestTrace, " seconds since the start, but is ",
+                     quote(cell));
+    (key == "from"    ? window.from
+     : key == "until" ? window.until
+                      : traits.delay) = Duration(std::llround(*number * 1000));
+    return {};
+  }
+
+  void join_windows(std::vector<Window>& windows) const {
+    std::ranges::sort(windows, {}, &Window::from);
+    std::vector<Window> joined;
+    for (const Window& window : windows) {
+      if (joined.empty() || window.from > joined.back().until) joined.push_back(window);
+      joined.back().until = std::max(joined.back().until, window.until);
+    }
+    // A device that is at hand when the trace starts again stays so.
+    if (!joined.empty() && joined.front().from == Time() && joined.back().until == trace_.period) {
+      joined.back().until += joined.front().until;
+      joined.erase(joined.begin());
+    }
+    windows = std::move(joined);
+  }
+
+  const Columns& columns_;
+  NumberReader numbers_;
+  std::vector<std::string> keys_;
+  Trace trace_;
+};
+
+Result<Trace> parse_trace(std::string encoded) {
+  const std::string content = RP_TRY(decode_text(std::move(encoded)));
+  OpenTable table = RP_TRY(open_table(content, {.header = true}));
+  TraceReader reader(table);
+  RP_TRY(reader.check_header());
+  for (CsvRow row; RP_TRY(table.rows.next(row));) RP_TRY(reader.add(row));
+  Trace trace = RP_TRY(reader.finish());
+  trace.checksum = crc32_of(bytes_of(content));
+  return trace;
+}
+
+}  // namespace
+
+Result<Trace> read_trace(const std::string& path) {
+  InputFile file = RP_TRY(InputFile::open(path));
+  return parse_trace(RP_TRY(file.read_rest())).within(path);
+}
+
+}  // namespace redpoll

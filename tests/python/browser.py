@@ -1,0 +1,29 @@
+"""Debian's Chromium, driven by Playwright."""
+
+import contextlib
+import os
+import shutil
+
+from playwright.sync_api import sync_playwright
+
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+@contextlib.contextmanager
+def chromium():
+    path = os.environ.get("REDPOLL_CHROMIUM") or shutil.which("chromium")
+    assert path, "chromium is missing: run scripts/test, or name it in REDPOLL_CHROMIUM"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+def watched_page(browser, **options):
+    """A page whose `problems` gathers errors, refusals of its policy and dialogs, and `requests` its URLs."""
+    page = browser.new_context(**options).new_page()
+    page.problems, page.requests = [], []
+    page.on("pageerror", lambda error: page.problems.append(str(error)))
+    page.on("console", lambda line: line.type == "error" and page.problems.append(line.text))
+    page.on("dialog", lambda dialog: (page.problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: page.requests.append(request.url))
+    return page

@@ -1,0 +1,50 @@
+// The metrics that a round may have, and the lines that they make.
+import type { Line } from "./chart";
+import { decimal, percent, type Format } from "./format";
+
+/** A line of metrics.jsonl, or a round of a served job. */
+export type Round = Record<string, unknown>;
+
+export interface Metric {
+  key: string;
+  title: string;
+  format: Format;
+}
+
+export function metrics(topK = 5): Metric[] {
+  return [
+    { key: "accuracy", title: "Accuracy", format: percent },
+    { key: "auc", title: "AUC", format: decimal },
+    { key: "perplexity", title: "Perplexity", format: decimal },
+    { key: "mean_absolute_error", title: "Mean absolute error", format: decimal },
+    { key: "loss", title: "Loss", format: decimal },
+    { key: "top_k_accuracy", title: `Top-${topK} accuracy`, format: percent },
+  ];
+}
+
+/** `key` may lead into a spread, as "device_accuracy_spread.p10" does. */
+export function numberAt(record: Round, key: string): number | undefined {
+  const found = key.split(".").reduce<unknown>((inner, part) => (inner as Round | undefined)?.[part], record);
+  return typeof found === "number" ? found : undefined;
+}
+
+export function pointsOf(rounds: Round[], x: (round: Round) => number, key: string): Line["points"] {
+  return rounds.flatMap((round) => {
+    const value = numberAt(round, key);
+    return value === undefined ? [] : [[x(round), value] as [number, number]];
+  });
+}
+
+/** All that one run has of a metric: on the evaluation data, on devices, and in training. */
+export function linesOf(rounds: Round[], x: (round: Round) => number, metric: Metric): Line[] {
+  const line = (label: string, colour: number, key: string, faint = false): Line => {
+    return { label, colour, faint, points: pointsOf(rounds, x, key) };
+  };
+  return [
+    line("evaluation", 0, metric.key),
+    line("on devices", 1, `device_${metric.key}`),
+    line("10th percentile", 1, `device_${metric.key}_spread.p10`, true),
+    line("90th", 1, `device_${metric.key}_spread.p90`, true),
+    line("training", 2, `train_${metric.key}`),
+  ].filter(({ points }) => points.length > 0);
+}
