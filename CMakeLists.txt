@@ -8,10 +8,16 @@ option(REDPOLL_PYTHON "Build the Python extension" OFF)
 option(REDPOLL_FUZZ "Link the fuzz targets with libFuzzer; it needs clang" OFF)
 option(REDPOLL_PRECOMPILE "Precompile common headers: quicker once, but ccache keeps nothing" OFF)
 option(REDPOLL_WERROR "Treat warnings as errors" OFF)
+set(REDPOLL_SODIUM_SOURCE "" CACHE PATH "The source of libsodium, for a platform that has no build of it")
+
+if(REDPOLL_TESTS OR REDPOLL_SODIUM_SOURCE)
+  enable_language(C)
+endif()
 
 include(cmake/settings.cmake)
 include(cmake/small.cmake)
 include(cmake/layers.cmake)
+include(cmake/sodium.cmake)
 
 # In order: a layer may depend only on those before it.
 set(device_layers base program graph lower compile kernels runtime formats data update protocol device)
@@ -21,7 +27,6 @@ if(REDPOLL_HOST)
 endif()
 
 if(REDPOLL_TESTS)
-  enable_language(C)
   enable_testing()
   include(cmake/googletest.cmake)
 endif()
@@ -41,6 +46,8 @@ endif()
 
 if(REDPOLL_TESTS AND REDPOLL_HOST)
   add_subdirectory(examples/c-app)
+  add_executable(masking_benchmark benchmarks/masking.cpp)
+  target_link_libraries(masking_benchmark PRIVATE redpoll_update)
 endif()
 
 if(REDPOLL_PYTHON)

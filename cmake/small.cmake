@@ -6,7 +6,7 @@ set(redpoll_hot_sources
   "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
   "^runtime/executable\\."
   "^data/(batches|dataset|fit_values|transforms)\\."
-  "^update/(accumulator|update)\\."
+  "^update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."
   "^formats/crc32\\.")
 

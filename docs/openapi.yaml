@@ -616,6 +616,10 @@ components:
         in_filters: &references {type: array, items: {type: string, pattern: "^@"}}
         out_filters: *references
         handlers: *references
+        upload:
+          type: object
+          description: If the job clips, compresses or masks. protocol.md says what a device does with these.
+          required: [clip_norm, first_clip_norm, private, weight_cap, compression, keep, step, masking]
         data:
           type: object
           description: How a device that holds a table is to read it. Only the keys that the job sets.
@@ -684,7 +688,7 @@ components:
         reason:
           enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
                  too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
-                 finished, cancelled, gave_up]
+                 privacy_limits, unmasker, finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
         rounds: {type: integer, description: "That have closed, which is also the latest version"}
         total_rounds: {type: integer}
@@ -698,6 +702,10 @@ components:
         best_accuracy: {$ref: "#/components/schemas/Figure"}
         loss: {$ref: "#/components/schemas/Figure"}
         train_loss: {$ref: "#/components/schemas/Figure", description: The devices' mean in the last round}
+        privacy:
+          type: [object, "null"]
+          description: The spend so far, with the keys that privacy.md lists. Null without `[privacy]`.
+          required: [epsilon, delta, budget, noise_multiplier]
         scored_version: {$ref: "#/components/schemas/MaybeCount"}
         best_version: {$ref: "#/components/schemas/MaybeCount"}
         bytes_up: {type: integer}
@@ -754,6 +762,7 @@ components:
           description: The latest on the evaluation data, by the names in jobs.md.
           additionalProperties: {$ref: "#/components/schemas/Figure"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
+        unmasker_trouble: {type: [string, "null"], description: "Why the unmasker last failed, until it answers"}
         tasks: {$ref: "#/components/schemas/Counts", description: Training tasks by their state}
         funnel: {$ref: "#/components/schemas/Counts", description: "By event, as serve.md lists them. Zeros are left out"}
         cohorts:

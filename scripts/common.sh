@@ -89,3 +89,19 @@ build() (
     cmake --preset "$1" --log-level=WARNING >/dev/null &&
     cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 )
+
+# Unpacks Debian's source of libsodium into build-sodium/, for the platforms that have no package of it. apt
+# checks its signature, with lists of its own, so this needs no root and changes nothing else.
+fetch_sodium() (
+  [[ ! -e $root/build-sodium/src/libsodium/include/sodium.h ]] || return 0
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" && mkdir -p lists/partial
+  # shellcheck disable=SC2016
+  apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u >sources.list
+  apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$scratch"
+    -o "Dir::State::Lists=$scratch/lists" -o "APT::Sandbox::User=$(id -un)")
+  { "${apt[@]}" update && "${apt[@]}" source --download-only --tar-only libsodium >/dev/null; } ||
+    fail "apt-get could not fetch libsodium's source; unpack a release of it into build-sodium/"
+  mkdir -p "$root/build-sodium" && tar -xf libsodium_*.orig.tar.gz --strip-components=1 -C "$root/build-sodium"
+)

@@ -131,6 +131,11 @@ typedef struct redpoll_runner_options {
   int64_t failure_limit;     /* tasks in a row that are declined for a fault, to end the run; by default 1 */
 
   int64_t keeps_model; /* not 0 for `redpoll_runner_model`; it costs an idle device a copy of the model */
+
+  /* What the app demands, whatever a job says. A task that gives less is declined. */
+  const char* unmasker_key; /* in hexadecimal: send nothing but updates that are masked for this unmasker */
+  int64_t min_threshold;    /* the fewest updates in a sum that it may release; by default 2 */
+  double max_clip_norm;     /* of the change to the parameters; by default any */
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */

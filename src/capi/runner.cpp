@@ -57,6 +57,9 @@ Result<sdk::RunnerOptions> options_of(const redpoll_runner_options& given) {
   }
   if (given.model) options.model = given.model->model;
   options.keeps_model = given.keeps_model != 0;
+  if (given.unmasker_key) options.unmasker_key = given.unmasker_key;
+  options.min_threshold = given.min_threshold;
+  options.max_clip_norm = given.max_clip_norm;
   if (given.registry) options.registry = *inner(given.registry);
   options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));
   options.out_filters = RP_TRY(components_as<sdk::Filter>(given.out_filters, "options.out_filters"));

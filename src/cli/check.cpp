@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/format.h"
+#include "cli/score_text.h"
 #include "cli/shared.h"
 #include "server/flare/device_model.h"
 #include "simulator/cost.h"
@@ -26,7 +27,8 @@ Result<Costs> costs_of(const Setup& setup) {
 
 bool is_for_serving(const Job& job) {
   const auto is_of_devices = [](const auto& origin) { return origin.first.starts_with("devices."); };
-  return job.serving.flare || std::ranges::any_of(job.origins, is_of_devices);
+  return job.serving.flare || !job.masking.unmasker.empty() ||
+         std::ranges::any_of(job.origins, is_of_devices);
 }
 
 std::string who_may_join(const ServingSettings& serving) {
@@ -46,7 +48,7 @@ std::vector<std::string> warnings_of(const Setup& setup) {
     warnings.push_back(text(counted(idle, "device"), " will decline every task, for want of ",
                             what_a_task_needs(setup.local.batching)));
   }
-  if (federation.weighting == "examples" && !setup.sizes.empty() &&
+  if (federation.weighting == "examples" && federation.weight_cap > 1 && !setup.sizes.empty() &&
       setup.sizes.back() > federation.weight_cap) {
     warnings.push_back(text("the largest device will count as only ", federation.weight_cap,
                             " examples; raise federation.weight_cap to weigh it in full"));
@@ -58,6 +60,11 @@ int64_t evaluation_examples(const Setup& setup) {
   int64_t examples = 0;
   for (const std::shared_ptr<const Dataset>& dataset : setup.evaluation) examples += dataset->size();
   return examples;
+}
+
+Tree spend_at_end(const Setup& setup) {
+  const std::optional<PrivacyPlan>& privacy = setup.aggregation.privacy;
+  return privacy ? Tree(spend_of(*privacy, privacy->rounds)) : Tree();
 }
 
 Tree json_of(const TaskCost& cost) {
@@ -80,10 +87,11 @@ Tree json_of(const Setup& setup, const Costs& costs) {
                      {"devices", if_fleet(setup.fleet.size)},
                      {"examples", if_fleet(setup.examples)},
                      {"evaluation_examples", evaluation_examples(setup)},
-                     {"rounds", setup.job.federation.rounds},
+                     {"rounds", setup.rounds()},
+                     {"privacy", spend_at_end(setup)},
                      {"updates_per_round", setup.job.federation.updates_per_round},
                      {"batch_size", setup.local.batching.batch_size},
-                     {"bytes_up", setup.layout.bytes()},
+                     {"bytes_up", upload_bytes(setup)},
                      {"bytes_down", download_bytes(setup)},
                      {"bytes_down_once", frozen_bytes(setup)},
                      {"peak_memory_bytes", costs.largest.peak_memory_bytes()},
@@ -104,7 +112,7 @@ std::string arithmetic(double flops) {
 std::string cost_table(const Setup& setup, const Costs& costs) {
   const bool has_fleet = setup.fleet.size > 0;
   const std::string down = byte_size(download_bytes(setup));
-  const std::string up = byte_size(setup.layout.bytes());
+  const std::string up = byte_size(upload_bytes(setup));
   TableRows rows{{"", has_fleet ? "typical device" : "with one batch", "largest device"},
                  {"examples", grouped(costs.typical.examples), grouped(costs.largest.examples)},
                  {"steps", grouped(costs.typical.steps), grouped(costs.largest.steps)},
@@ -127,7 +135,8 @@ std::string text_of(const Setup& setup, const Costs& costs) {
   if (!setup.evaluation.empty())
     facts.push_back({"evaluation", counted(evaluation_examples(setup), "example")});
   facts.push_back(
-      {"rounds", text(grouped(federation.rounds), " of ", counted(federation.updates_per_round, "update"))});
+      {"rounds", text(grouped(setup.rounds()), " of ", counted(federation.updates_per_round, "update"))});
+  add_privacy(facts, spend_at_end(setup));
   if (is_for_serving(setup.job)) facts.push_back({"serving", who_may_join(setup.job.serving)});
 
   std::string words = text("The job ", quote(setup.job.name), " can run.\n", table(facts), "\nA task costs\n",

@@ -21,7 +21,9 @@ void declare_commands(Command& redpoll) {
   declare_serve(redpoll);
   declare_job(redpoll);
   declare_device(redpoll);
+  declare_unmasker(redpoll);
   declare_check(redpoll);
+  declare_privacy(redpoll);
   declare_train(redpoll);
   declare_inspect(redpoll);
   declare_convert(redpoll);

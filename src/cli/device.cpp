@@ -243,6 +243,12 @@ void declare_device(Command& redpoll) {
   command.repeated("--info KEY=VALUE", options.info, "What it says of itself, such as app_version=2.1");
   command.custom("--max-memory SIZE", "Decline a task that needs more, such as 200MB",
                  [&runner](const std::string& written) { return read_size(written, runner.memory_ceiling); });
+  command.optional("--unmasker-key HEX", runner.unmasker_key,
+                   "Send only updates that are masked for this unmasker");
+  command.number("--min-threshold N", runner.min_threshold, int64_t{2}, kMaxUpdates,
+                 "The fewest updates that its own may be summed among");
+  command.number("--max-clip-norm NORM", runner.max_clip_norm, 1e-30, 1e30,
+                 "Clip to this, whatever the job says");
   command.flag("--once", options.once, "Do at most one task, and never wait");
   command.number("--max-failures N", runner.failure_limit, int64_t{0}, int64_t{1'000'000},
                  "End after declining so many tasks in a row; by default 1, and 0 for never");

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "cli/http_client.h"
 #include "device/runner/runner.h"
 #include "federation/job.h"
+#include "server/http/client.h"
 
 namespace redpoll {
 

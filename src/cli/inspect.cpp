@@ -10,11 +10,13 @@
 #include "cli/inspect_archive.h"
 #include "cli/inspect_data.h"
 #include "cli/inspect_pte.h"
+#include "cli/score_text.h"
 #include "cli/shared.h"
 #include "datasets/description.h"
 #include "datasets/input_file.h"
 #include "datasets/load.h"
 #include "device/task.h"
+#include "federation/privacy/plan.h"
 #include "formats/sniff.h"
 #include "program/printer.h"
 
@@ -95,6 +97,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
       {"fixed_batch_size", fixed_batch_size(model)},
       {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
       {"classes", model.data.classes},
+      {"privacy", recorded_spend(model)},
       {"mean", std::vector<double>(model.data.mean.begin(), model.data.mean.end())},
       {"deviation", std::vector<double>(model.data.deviation.begin(), model.data.deviation.end())},
       {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
@@ -118,6 +121,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   json.emplace_back("constant_values", constants);
   if (constants > 0) facts.push_back({"constants", counted(constants, "value")});
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
+  add_privacy(facts, recorded_spend(model));
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
   if (const std::vector<Feature> features = features_of(model); !features.empty())
     facts.push_back({"features", features_text(features)});

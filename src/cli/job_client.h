@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/tree.h"
-#include "cli/http_client.h"
 #include "cli/job.h"
+#include "server/http/client.h"
 
 namespace redpoll {
 

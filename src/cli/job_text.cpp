@@ -105,6 +105,7 @@ void add_scores(TableRows& rows, const Tree& status) {
 TableRows facts_of(const Tree& status) {
   TableRows rows;
   add_scores(rows, status);
+  add_privacy(rows, tree_at(status, "privacy"));
   rows.push_back({"updates", text(grouped(count_at(status, "updates")), " accepted, ",
                                   grouped(count_at(status, "refused")), " refused, ",
                                   grouped(count_at(tree_at(status, "round"), "open_tasks")), " on the way")});

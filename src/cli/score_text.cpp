@@ -1,5 +1,7 @@
 #include "cli/score_text.h"
 
+#include <cmath>
+
 #include "cli/job_client.h"
 
 namespace redpoll {
@@ -20,6 +22,18 @@ void add_further_metrics(TableRows& rows, const Tree& metrics) {
       {"on devices", text(name, " ", shown(tree_at(metrics, text("device_", name)), name), " over ",
                           counted(count_at(metrics, "scoring_devices"), "device"), "; 8 in 10 have ",
                           shown(tree_at(spread, "p10"), name), " to ", shown(tree_at(spread, "p90"), name))});
+}
+
+void add_privacy(TableRows& rows, const Tree& spend) {
+  if (spend.as<Tree::Table>() == nullptr) return;
+  const std::optional<double> budget = tree_at(spend, "budget").number();
+  // Rounded up, so that it never claims too much.
+  const double epsilon = std::ceil(1000 * tree_at(spend, "epsilon").number().value_or(INFINITY)) / 1000;
+  const std::string figures = text("epsilon ", decimals(epsilon, 3), budget ? text(" of ", *budget) : "",
+                                   " at delta ", tree_at(spend, "delta").number().value_or(1));
+  rows.push_back({"privacy", words_at(spend, "noise") == "seeded"
+                                 ? text("none, as the noise is seeded; it would be ", figures)
+                                 : figures});
 }
 
 }  // namespace redpoll

@@ -1,54 +1,30 @@
 // redpoll serve
 #include "server/serve.h"
 
-#include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
+#include "cli/listening.h"
 #include "cli/usage.h"
-#include "server/log.h"
+#include "server/admin/tokens.h"
 
 namespace redpoll {
 namespace {
 
 struct ServeCommandOptions {
   ServeOptions server;
-  LogLevel log_level = LogLevel::kInfo;
+  std::string unmasker_token_file;
 };
-
-Status read_address(std::string_view listen, http::Options& http) {
-  const size_t colon = listen.rfind(':');
-  std::string_view host = listen.substr(0, colon);
-  const std::string_view port = colon == std::string_view::npos ? "" : listen.substr(colon + 1);
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
-  const auto [end, failure] = std::from_chars(port.data(), port.data() + port.size(), http.port);
-  if (failure != std::errc() || end != port.data() + port.size() || host.empty() ||
-      (!bracketed && host.find(':') != std::string_view::npos)) {
-    return invalid("takes HOST:PORT, such as 127.0.0.1:4321 or [::1]:4321, but is ", quote(listen));
-  }
-  http.host = host;
-  return {};
-}
-
-Status read_log_level(const std::string& name, LogLevel& level) {
-  const auto* found = std::ranges::find(kLogLevelNames, name);
-  if (found == kLogLevelNames.end())
-    return invalid("must be debug, info, warning or error, but is ", quote(name));
-  level = static_cast<LogLevel>(found - kLogLevelNames.begin());
-  return {};
-}
 
 Result<Report> serve_command(const ServeCommandOptions& options) {
   ServeOptions server = options.server;
-  if (server.state.empty()) return invalid("--state needs the name of a folder");
-  // It is not quoted, since a URL may hold a password.
-  if (server.state.find("://") != std::string::npos) return unsupported("--state takes a folder, not a URL");
-  if (server.http.certificate.empty() && !server.http.key.empty())
-    return invalid("--tls-key needs --tls-cert");
-  set_log_level(options.log_level);
+  RP_TRY(check_listening(server.state, server.http));
   if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
+  if (!options.unmasker_token_file.empty()) {
+    server.unmasker.token = RP_TRY(read_token_file(options.unmasker_token_file));
+  } else if (const char* token = std::getenv("REDPOLL_UNMASKER_TOKEN"); token != nullptr && *token != 0) {
+    server.unmasker.token = RP_TRY(clean_token(token).within("REDPOLL_UNMASKER_TOKEN"));
+  }
   RP_TRY(serve(std::move(server)));
   return Report{Tree::Table{{"stopped", true}, {"state", options.server.state}}, ""};
 }
@@ -90,16 +66,13 @@ void declare_serve(Command& redpoll) {
   http::Options& http = options.server.http;
   command.repeated("JOB", options.server.jobs, "Job files; the jobs in the state folder are served too");
   command.required("--state DIR", options.server.state, "The folder for all that the server keeps");
-  command.custom("--listen HOST:PORT", "By default 127.0.0.1:4321; port 0 takes any that is free",
-                 [&http](const std::string& written) { return read_address(written, http); });
   command.overrides(options.server.overrides, "federation.rounds=20");
-  command.optional("--tls-cert FILE", http.certificate, "A certificate chain in PEM; SIGHUP reads it again");
-  command.optional("--tls-key FILE", http.key, "Its private key, unless that is in the same file");
-  command.flag("--allow-plain-http", http.allow_plain_http, "Listen beyond loopback without TLS");
+  declare_listening(command, http);
   command.optional("--spool DIR", http.spool, "Where large uploads wait; by default the state folder");
-  command.custom(
-      "--log-level LEVEL", "debug, info (the default), warning or error",
-      [&options](const std::string& written) { return read_log_level(written, options.log_level); });
+  command.optional("--unmasker-token-file FILE", options.unmasker_token_file,
+                   "For masked jobs; or set REDPOLL_UNMASKER_TOKEN");
+  command.optional("--unmasker-ca-file FILE", options.server.unmasker.ca_file,
+                   "A private authority's certificate, in PEM");
   declare_limits(command, http.limits);
 }
 

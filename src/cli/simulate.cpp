@@ -16,8 +16,8 @@ void announce(const Setup& setup, int threads, int64_t rounds_done) {
   say(text(job.name, ": training ", introduce(*setup.model), " on ", counted(setup.examples, "example"),
            " across ", counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
-  say(text(counted(job.federation.rounds, "round"), " of ",
-           counted(job.federation.updates_per_round, "update"), ", on ", counted(threads, "thread")));
+  say(text(counted(setup.rounds(), "round"), " of ", counted(job.federation.updates_per_round, "update"),
+           ", on ", counted(threads, "thread")));
   if (rounds_done > 0) say(text("Resuming after round ", grouped(rounds_done), "."));
 }
 
@@ -33,6 +33,7 @@ std::string describe(const Simulation& run, const std::string& out) {
   if (last.train_loss) losses.push_back(decimals(*last.train_loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, metrics_of(last.evaluation, last.on_devices));
+  add_privacy(rows, run.privacy);
   if (run.reached_target) rows.push_back({"target", *run.reached_target ? "reached" : "not reached"});
   rows.push_back({"virtual time", time_span(last.virtual_seconds)});
   int64_t updates = 0;
@@ -67,13 +68,14 @@ Result<Report> simulate_command(const SimulateOptions& options) {
     // Until now there was nothing to save, and Ctrl-C could simply end the process.
     watch.emplace();
     announce(setup, threads, rounds_done);
-    progress.emplace("round", job.federation.rounds, rounds_done);
+    progress.emplace("round", setup.rounds(), rounds_done);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
     const std::optional<Score> score = metrics.on_devices ? metrics.on_devices->total : metrics.evaluation;
     if (score && score->accuracy()) accuracy = "  accuracy " + percent(*score->accuracy());
-    if (metrics.train_loss)
-      progress->show(metrics.round, text("loss ", decimals(*metrics.train_loss, 4), accuracy));
+    if (metrics.round > 0)
+      progress->show(metrics.round,
+                     text(metrics.train_loss ? "loss " + decimals(*metrics.train_loss, 4) : "", accuracy));
   };
   settings.cancelled = [&] { return watch && InterruptWatch::interrupted(); };
 

@@ -9,6 +9,8 @@ void declare_simulate(Command& redpoll);
 void declare_serve(Command& redpoll);
 void declare_job(Command& redpoll);
 void declare_device(Command& redpoll);
+void declare_unmasker(Command& redpoll);
+void declare_privacy(Command& redpoll);
 void declare_report(Command& redpoll);
 void declare_check(Command& redpoll);
 void declare_train(Command& redpoll);

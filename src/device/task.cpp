@@ -49,6 +49,9 @@ TaskRunner::TaskRunner(Trainer trainer, UpdateLayout layout)
 Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
   RP_TRY(load(*task.weights, task.own.get()));
   const std::optional<double> loss = RP_TRY(train(task, BatchSource::of(dataset), hooks));
+  update.has_loss = true;
+  update.is_clipped = false;
+  update.ring.clear();
   update.loss = loss.value_or(0);
   update.examples = loss ? dataset.size() : 0;
   collect(*task.weights, update);

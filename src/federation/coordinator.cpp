@@ -44,10 +44,20 @@ double discount(const std::string& weighting, int64_t staleness) {
 
 }  // namespace
 
+Coordinator::Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout,
+                         std::optional<Aggregation> aggregation)
+    : settings_(std::move(settings)),
+      evaluation_(std::move(evaluation)),
+      layout_(std::move(layout)),
+      aggregation_(aggregation ? std::move(*aggregation) : Aggregation::plain(layout_)) {
+  if (aggregation_.privacy) settings_.rounds = std::min(settings_.rounds, aggregation_.privacy->rounds);
+}
+
 Decision Coordinator::decide(const Store& store, const Event& event, Time now) const {
   Decision decision{.changes = {.state = store.state()}};
   decision.reply =
       std::visit([&](const auto& typed) { return on(store, typed, now, decision.changes); }, event);
+  if (is_over(decision.changes.state.phase)) decision.changes.state.noise_seeds.clear();
   return decision;
 }
 
@@ -60,7 +70,7 @@ Result<Reply> Coordinator::handle(Store& store, const Event& event, Time now) co
 // In a synchronous job, concurrency above the round's size is over-selection; below it, a place is used again
 // until the round is full.
 int64_t Coordinator::free_places(const JobState& state) const {
-  if (state.phase != Phase::kRunning || state.round.updates >= settings_.updates_per_round) return 0;
+  if (state.phase != Phase::kRunning || is_full(state)) return 0;
   const int64_t free = settings_.concurrency - state.tasks[TaskState::kOpen];
   if (settings_.is_async()) return state.refilling || free >= settings_.min_free_places ? free : 0;
   const int64_t beyond_concurrency =
@@ -88,7 +98,11 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
   const int64_t free = free_places(state);
   if (free <= 0) return {Verdict::kRoundFull};
   state.refilling = free > 1;
-  return {Verdict::kTask, open_task(event, TaskKind::kTrain, state.version, now, changes)};
+  open_task(event, TaskKind::kTrain, state.version, now, changes);
+  TaskRow& row = changes.tasks.back();
+  if (latest)
+    std::tie(row.participations, row.last_round) = std::pair(latest->participations, latest->last_round);
+  return {Verdict::kTask, row};
 }
 
 std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const CheckIn& event, Time now,
@@ -108,6 +122,12 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
 std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const JobState& state,
                                                  Time now) const {
   if (!settings_.device_reuse && latest.state == TaskState::kAccepted) return Reply{Verdict::kUsed};
+  if (aggregation_.privacy && aggregation_.privacy->sampling_rate == 0 && latest.participations > 0) {
+    // An update is summed in the open round or a later one.
+    const Participation limits = aggregation_.privacy->limits;
+    if (latest.participations >= limits.most) return Reply{Verdict::kUsed};
+    if (state.version + 1 < latest.last_round + limits.separation) return Reply{Verdict::kTookPart};
+  }
   // The end lies ahead only if the clock was set back, which must not bar the device for as long.
   const Duration rest = std::chrono::abs(now - latest.ended);
   if (rest < settings_.min_gap)
@@ -140,7 +160,8 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
 
 Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes& changes) const {
   const auto fault_of = [&] {
-    return event.fault || event.is_summed_apart ? event.fault : find_fault(*event.update, layout_);
+    return event.fault || event.is_summed_apart ? event.fault
+                                                : find_fault(*event.update, aggregation_.checked);
   };
   const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kTrain);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) {
@@ -154,8 +175,7 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
     return may_correct(*again.task, changes.state, now) ? accept(*again.task, event, now, changes) : again;
   }
   const auto& row = std::get<TaskRow>(claimed);
-  if (changes.state.round.updates >= settings_.updates_per_round)
-    return end_task(row, TaskState::kSurplus, now, changes);
+  if (is_full(changes.state)) return end_task(row, TaskState::kSurplus, now, changes);
   if (std::optional<UpdateFault> fault = fault_of()) {
     Reply reply = end_task(row, refusal_for(fault->kind), now, changes);
     reply.detail = std::move(fault->detail);
@@ -167,22 +187,29 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
 // A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
 bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time now) const {
   return now < row.deadline && !is_over(state.phase) && state.version - row.version <= max_staleness() &&
-         state.round.updates < settings_.updates_per_round;
+         !is_full(state);
 }
 
-Reply Coordinator::accept(const TaskRow& row, const Upload& upload, Time now, Changes& changes) const {
+Reply Coordinator::accept(TaskRow row, const Upload& upload, Time now, Changes& changes) const {
   JobState& state = changes.state;
-  const Update& update = *upload.update;
+  std::shared_ptr<Update> changed;
+  if (aggregation_.admits_changed() && !upload.is_summed_apart) {
+    changed = std::make_shared<Update>(*upload.update);
+    aggregation_.admit(*changed, state);
+  }
+  const Update& update = changed ? *changed : *upload.update;
   const int64_t examples = std::min(update.examples, settings_.weight_cap);
   const int64_t staleness = state.version - row.version;
-  const double share = settings_.weighting == "equal"
+  // A masked update carries its own weight, and the server has no say in it.
+  const double share = settings_.weighting == "equal" || aggregation_.terms.is_masked()
                            ? 1
                            : static_cast<double>(examples) / static_cast<double>(settings_.weight_cap);
   const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
-  changes.addition = {upload.is_summed_apart ? nullptr : &update, integer_weight(share * factor)};
+  changes.addition = {upload.is_summed_apart ? nullptr : &update, integer_weight(share * factor),
+                      static_cast<size_t>(state.round.updates % aggregation_.groups), changed};
   ++state.round.updates;
   state.round.fresh_weight += integer_weight(share);
-  if (update.has_loss) {
+  if (update.has_loss && !aggregation_.terms.is_masked()) {
     state.round.examples += examples;
     // Held to a float's range, so that the sum stays finite.
     constexpr double kLargestLoss = std::numeric_limits<float>::max();
@@ -191,7 +218,9 @@ Reply Coordinator::accept(const TaskRow& row, const Upload& upload, Time now, Ch
   }
   state.round.staleness += staleness;
   state.last_progress = now;
-  return end_task(row, TaskState::kAccepted, now, changes);
+  ++row.participations;
+  row.last_round = state.version + 1;
+  return end_task(std::move(row), TaskState::kAccepted, now, changes);
 }
 
 Reply Coordinator::on(const Store& store, const ScoreReport& event, Time now, Changes& changes) const {
@@ -217,9 +246,12 @@ Reply Coordinator::on(const Store& store, const Decline& event, Time now, Change
 Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& changes) const {
   JobState& state = changes.state;
   for (TaskRow& row : store.open_tasks(now)) end_task(std::move(row), TaskState::kExpired, now, changes);
-  if (can_close(state, now)) {
+  if (can_close(state, now) || event.must_close) {
     if (!event.may_close) return {Verdict::kWaiting};
-    close_round(store, now, changes);
+    // The unmasker answers for one set of tasks, so that set must be stored as final before it is asked.
+    state.is_sealed = aggregation_.terms.is_masked() && event.secrets.masks == nullptr;
+    if (state.is_sealed) return {Verdict::kWaiting};
+    close_round(store, event.secrets, now, changes);
     return {Verdict::kAdvanced};
   }
   const bool waited_enough =
@@ -236,21 +268,23 @@ Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& 
 // open.
 bool Coordinator::can_close(const JobState& state, Time now) const {
   if (is_over(state.phase)) return false;
-  if (state.round.updates >= settings_.updates_per_round) return true;
+  if (is_full(state)) return true;
   const int deadlines = state.tasks[TaskState::kOpen] == 0 ? 1 : 2;
   return state.phase == Phase::kRunning && state.round.updates >= settings_.min_updates &&
          now >= state.last_progress + deadlines * settings_.deadline;
 }
 
-void Coordinator::close_round(const Store& store, Time now, Changes& changes) const {
+void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, Time now,
+                              Changes& changes) const {
   JobState& state = changes.state;
-  const UpdateSum& sum = store.sum();
-  // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
-  const double freshness = static_cast<double>(sum.weight) / static_cast<double>(state.round.fresh_weight);
-  ServerStep step = server_step(settings_, layout_, *store.weights(), store.moments(), sum, freshness);
+  ServerStep step{*store.weights(), store.moments()};
+  const std::optional<RoundMean> mean = mean_of_round(aggregation_, layout_, store.sums(), secrets, state);
+  if (mean)
+    step = server_step(settings_, layout_, std::move(step.weights), std::move(step.moments), mean->sum,
+                       mean->scale);
   changes.closing = {std::make_shared<const NamedTensors>(std::move(step.weights)),
                      std::exchange(state.round, {}), now,
-                     std::make_shared<const Moments>(std::move(step.moments))};
+                     std::make_shared<const Moments>(std::move(step.moments)), !mean};
   if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
   if (state.version >= settings_.rounds) {
     state.phase = Phase::kFinished;

@@ -19,8 +19,8 @@ struct Decision {
 /// has reported until the round closes.
 class Coordinator {
  public:
-  Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout)
-      : settings_(std::move(settings)), evaluation_(std::move(evaluation)), layout_(std::move(layout)) {}
+  Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout,
+              std::optional<Aggregation> aggregation = {});
 
   Decision decide(const Store& store, const Event& event, Time now) const;
 
@@ -49,15 +49,19 @@ class Coordinator {
   std::optional<Reply> reason_to_rest(const TaskRow& latest, const JobState& state, Time now) const;
   TaskRow open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now, Changes& changes) const;
   Reply end_task(TaskRow row, TaskState state, Time now, Changes& changes) const;
+  bool is_full(const JobState& state) const {
+    return state.is_sealed || state.round.updates >= settings_.updates_per_round;
+  }
   bool may_correct(const TaskRow& row, const JobState& state, Time now) const;
-  Reply accept(const TaskRow& row, const Upload& upload, Time now, Changes& changes) const;
-  void close_round(const Store& store, Time now, Changes& changes) const;
+  Reply accept(TaskRow row, const Upload& upload, Time now, Changes& changes) const;
+  void close_round(const Store& store, const RoundSecrets& secrets, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
   int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }
 
   FederationSettings settings_;
   EvaluationSettings evaluation_;
   UpdateLayout layout_;
+  Aggregation aggregation_;
 };
 
 }  // namespace redpoll

@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "federation/store.h"
+#include "federation/aggregation.h"
 #include "update/update.h"
 
 namespace redpoll {
@@ -43,7 +43,9 @@ struct Decline {
 
 /// Time has passed, or uploads have been applied: tasks may expire, and the round may close.
 struct Tick {
-  bool may_close = true;  // false while the driver has not yet given the store its part of the sum
+  bool may_close = true;    // false while the driver has not yet given the store its part of the sum
+  bool must_close = false;  // a round of a Poisson sample, with however many updates it has
+  RoundSecrets secrets;
 };
 
 /// `kStart` is for a driver that starts, or starts again: the time before does not count as waiting.

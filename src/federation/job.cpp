@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "datasets/load.h"
 #include "federation/job_keys.h"
+#include "federation/job_protection.h"
 #include "federation/schedule.h"
 #include "federation/toml.h"
 
@@ -46,7 +47,7 @@ class JobReader {
       if (!is_table(name)) {
         RP_TRY(set_named(*RP_TRY(known_key(name, origin)), name, value, origin));
       } else if (const auto* inner = value.as<Tree::Table>()) {
-        if (name == "flare") job_.serving.flare = true;
+        switch_on(name);
         RP_TRY(read_table(*inner, name + "."));
       } else {
         return invalid(prefixed(origin.place, not_a_value(name)));
@@ -83,14 +84,20 @@ class JobReader {
   }
 
  private:
+  // Some tables mean something even when they are empty.
+  void switch_on(const std::string& table) {
+    job_.serving.flare |= table == "flare";
+    job_.privacy.is_on |= table == "privacy";
+    job_.masking.is_on |= table == "masking";
+  }
+
   bool overridden(const std::string& name) const {
     return job_.has(name) && job_.origins.at(name).overridden;
   }
 
   const JobKey* find(const std::string& name) const {
     const auto found = std::ranges::find_if(keys_, [&](const JobKey& key) {
-      const bool has_entries =
-          std::holds_alternative<PlannedSlot>(key.slot) || std::holds_alternative<TreeSlot>(key.slot);
+      const bool has_entries = std::holds_alternative<TreeSlot>(key.slot);
       return key.name == name || (has_entries && name.starts_with(key.name + "."));
     });
     return found == keys_.end() ? nullptr : &*found;
@@ -99,8 +106,7 @@ class JobReader {
   std::vector<std::string> keys_in(const std::string& table) const {
     std::vector<std::string> words;
     for (const JobKey& key : keys_) {
-      const bool planned = std::holds_alternative<PlannedSlot>(key.slot);
-      if (!planned && key.name.starts_with(table + ".")) words.emplace_back(last_part(key.name));
+      if (key.name.starts_with(table + ".")) words.emplace_back(last_part(key.name));
     }
     return words;
   }
@@ -152,7 +158,7 @@ class JobReader {
 
   Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
     job_.origins[key.name] = origin;
-    if (key.name.starts_with("flare.")) job_.serving.flare = true;
+    switch_on(key.name.substr(0, key.name.find('.')));
     const Status status = fill_slot(key.slot, value);
     if (!status.ok())
       return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
@@ -281,6 +287,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   settle_defaults(job);
   RP_TRY(reader.check_conditions());
   RP_TRY(settle_rounds(job));
+  RP_TRY(settle_protection(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();
   RP_TRY(check_together(job));
   return job;

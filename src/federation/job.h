@@ -98,7 +98,47 @@ struct SimulationSettings {
   std::optional<double> held_out;  // the share of each device's examples that it scores on
   Tree fleet;                      // see device_classes.h
   std::string trace;
+  double faulty = 0;
+  std::string fault = "scaled";
+  double fault_scale = 10;
   Duration checkpoint_every = std::chrono::seconds(10);
+};
+
+struct PrivacySettings {
+  bool is_on = false;  // whether the job has the table
+  double clip_norm = 0;
+  double delta = 0;
+  std::optional<double> epsilon;
+  std::optional<double> noise_multiplier;
+  std::string sampling = "none";
+  std::optional<int64_t> max_participations;
+  std::optional<int64_t> min_separation;
+  std::string clipping = "fixed";
+  double clip_quantile = 0.5;
+  double clip_learning_rate = 0.2;
+  std::string noise = "secure";
+};
+
+struct MaskingSettings {
+  bool is_on = false;  // whether the job has the table
+  std::string unmasker;
+  std::string public_key;
+  int64_t threshold = 0;
+  bool adds_noise = false;
+};
+
+struct CompressionSettings {
+  std::string upload = "none";
+  std::string download = "none";
+  double keep = 0.17;
+  std::optional<double> range;
+};
+
+struct RobustnessSettings {
+  std::optional<double> norm_bound;
+  std::string rule = "mean";
+  int64_t groups = 25;
+  double trim = 0.3;
 };
 
 struct ServingSettings {
@@ -143,6 +183,10 @@ struct Job {
   FederationSettings federation;
   EvaluationSettings evaluation;
   SimulationSettings simulation;
+  PrivacySettings privacy;
+  MaskingSettings masking;
+  CompressionSettings compression;
+  RobustnessSettings robustness;
   ServingSettings serving;
   ComponentSettings components;
 

@@ -64,6 +64,9 @@ std::vector<JobKey> keys_of(Job& job) {
   const Condition by_examples{"federation.weighting", {"examples"}};
   const Condition when_async{"federation.mode", {"async"}};
   const Condition with_tokens{"devices.access", {"token"}};
+  const Condition unsampled{"privacy.sampling", {"none"}};
+  const Condition adapting{"privacy.clipping", {"adaptive"}};
+  PrivacySettings& privacy = job.privacy;
   ServingSettings& serving = job.serving;
   ComponentSettings& components = job.components;
 
@@ -152,6 +155,10 @@ std::vector<JobKey> keys_of(Job& job) {
       {"simulation.held_out", NumberSlot{&simulation.held_out, kBelowOne}},
       {"simulation.fleet", TreeSlot{&simulation.fleet, check_fleet}},
       {"simulation.trace", TextSlot{&simulation.trace, TextKind::kPath}},
+      {"simulation.faulty", NumberSlot{&simulation.faulty, kFraction}},
+      {"simulation.fault", ChoiceSlot{&simulation.fault, {"scaled", "noise", "flipped_labels"}}},
+      {"simulation.fault_scale", NumberSlot{&simulation.fault_scale, {-1e6, 1e6}},
+       Condition{"simulation.fault", {"scaled", "noise"}}},
       {"simulation.checkpoint_every", DurationSlot{&simulation.checkpoint_every, true}},
 
       {"devices.access", ChoiceSlot{&serving.access, {"token", "open"}}},
@@ -167,8 +174,35 @@ std::vector<JobKey> keys_of(Job& job) {
       {"devices.handlers", TreeSlot{&components.handlers, check_list}},
       {"flare.payload", ChoiceSlot{&serving.flare_payload, {"executorch", "weights"}}},
 
-      {"privacy", PlannedSlot{"differential privacy"}},
-      {"compression", PlannedSlot{"compression"}},
+      {"privacy.clip_norm", NumberSlot{&privacy.clip_norm, {1e-6, 100}}},
+      {"privacy.delta", NumberSlot{&privacy.delta, {1e-12, 0.5}}},
+      {"privacy.epsilon", NumberSlot{&privacy.epsilon, {1e-3, 1e4}}},
+      {"privacy.noise_multiplier", NumberSlot{&privacy.noise_multiplier, {1e-3, 1e6}}},
+      {"privacy.sampling", ChoiceSlot{&privacy.sampling, {"none", "poisson"}}},
+      {"privacy.max_participations", IntegerSlot{&privacy.max_participations, 1, kBillion}, unsampled},
+      {"privacy.min_separation", IntegerSlot{&privacy.min_separation, 1, kBillion}, unsampled},
+      {"privacy.clipping", ChoiceSlot{&privacy.clipping, {"fixed", "adaptive"}}},
+      {"privacy.clip_quantile", NumberSlot{&privacy.clip_quantile, {0, 1, true, true}}, adapting},
+      {"privacy.clip_learning_rate", NumberSlot{&privacy.clip_learning_rate, {0, 10, true}}, adapting},
+      {"privacy.noise", ChoiceSlot{&privacy.noise, {"secure", "seeded"}}},
+
+      {"masking.unmasker", TextSlot{&job.masking.unmasker}},
+      {"masking.public_key", TextSlot{&job.masking.public_key}},
+      {"masking.threshold", IntegerSlot{&job.masking.threshold, 2, kMaxUpdates}},
+      {"masking.adds_noise", FlagSlot{&job.masking.adds_noise}},
+
+      {"compression.upload", ChoiceSlot{&job.compression.upload, {"none", "fp16", "int8", "int4", "topk"}}},
+      {"compression.download", ChoiceSlot{&job.compression.download, {"none", "fp16", "int8"}}},
+      {"compression.keep", NumberSlot{&job.compression.keep, {0, 1, true}},
+       Condition{"compression.upload", {"topk"}}},
+      {"compression.range", NumberSlot{&job.compression.range, {1e-9, 100}}},
+
+      {"robustness.norm_bound", NumberSlot{&job.robustness.norm_bound, {0, kLargestFloat, true}}},
+      {"robustness.rule", ChoiceSlot{&job.robustness.rule, {"mean", "trimmed_mean", "median"}}},
+      {"robustness.groups", IntegerSlot{&job.robustness.groups, 3, 101},
+       Condition{"robustness.rule", {"trimmed_mean", "median"}}},
+      {"robustness.trim", NumberSlot{&job.robustness.trim, {0, 0.5, true, true}},
+       Condition{"robustness.rule", {"trimmed_mean"}}},
   };
 }
 

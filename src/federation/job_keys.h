@@ -66,13 +66,8 @@ struct TreeSlot {
   Status (*check)(const Tree& value);  // an error continues a sentence that starts with the key
 };
 
-/// A key or a whole table whose feature is not in this release.
-struct PlannedSlot {
-  std::string feature;
-};
-
-using Slot = std::variant<IntegerSlot, NumberSlot, FlagSlot, TextSlot, ChoiceSlot, ListSlot, DurationSlot,
-                          TreeSlot, PlannedSlot>;
+using Slot =
+    std::variant<IntegerSlot, NumberSlot, FlagSlot, TextSlot, ChoiceSlot, ListSlot, DurationSlot, TreeSlot>;
 
 /// The key has a meaning only when another has one of these values.
 struct Condition {

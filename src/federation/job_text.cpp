@@ -41,6 +41,7 @@ Tree tree_of(const Job& job) {
     table.emplace_back(key.name.substr(dot + 1), std::move(value));
   }
   if (job.serving.flare) table_named(root, "flare");
+  if (job.masking.is_on) table_named(root, "masking");
   return root;
 }
 
@@ -54,6 +55,8 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
     differences.emplace_back(now.serving.flare ? "[flare] was added" : "[flare] was removed");
   for (size_t i = 0; i < new_keys.size(); ++i) {
     const JobKey& key = new_keys[i];
+    // The unmasker may move, but keeps its key.
+    if (key.name == "masking.unmasker") continue;
     if (is_path(key) || (key.name.starts_with("simulation.") && !with_simulation)) continue;
     if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
     const std::string was = shown(slot_value(old_keys[i].slot));

@@ -127,10 +127,6 @@ Status fill(const TreeSlot& slot, const Tree& value) {
   return {};
 }
 
-Status fill(const PlannedSlot& slot, const Tree& /*value*/) {
-  return unsupported("asks for ", slot.feature, ", which this release does not have");
-}
-
 // "a, b" or "[a, b]".
 Tree unquoted_list(std::string_view written) {
   if (written.starts_with('[') && written.ends_with(']')) written = written.substr(1, written.size() - 2);
@@ -163,7 +159,6 @@ std::string duration_text(Duration duration) {
 Tree slot_value(const Slot& slot) {
   const auto held = [](const auto* field) { return Tree(*field); };
   return std::visit(Overloaded{
-                        [](const PlannedSlot&) { return Tree(); },
                         [](const DurationSlot& typed) { return Tree(duration_text(*typed.field)); },
                         [&](const auto& typed) {
                           if constexpr (std::is_pointer_v<decltype(typed.field)>) {

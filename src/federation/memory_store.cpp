@@ -5,10 +5,12 @@
 
 namespace redpoll {
 
-MemoryStore::MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings)
+MemoryStore::MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings,
+                         int64_t groups, bool keeps_participants)
     : settings_(std::move(settings)),
       weights_(std::make_shared<const NamedTensors>(std::move(weights))),
-      sum_(empty_sum(layout)) {}
+      sums_(static_cast<size_t>(groups), empty_sum(layout)),
+      keeps_participants_(keeps_participants) {}
 
 std::optional<TaskRow> MemoryStore::task(int64_t id) const {
   const auto found = tasks_.find(id);
@@ -48,13 +50,13 @@ Status MemoryStore::apply(const Changes& changes) {
     put(row);
   }
   if (changes.addition && changes.addition->update != nullptr)
-    accumulate(sum_, *changes.addition->update, changes.addition->weight);
+    accumulate(sums_[changes.addition->group], *changes.addition->update, changes.addition->weight);
   if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
   if (changes.closing) {
     weights_ = changes.closing->weights;
     moments_ = changes.closing->moments;
     marked_.reset();
-    clear(sum_);
+    for (UpdateSum& sum : sums_) clear(sum);
     // Sweeping only when the rows have doubled keeps the cost per task level.
     if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }
@@ -114,8 +116,9 @@ void MemoryStore::forget_old_tasks(Time now) {
   const int64_t last_scored = scores_.empty() ? 0 : scores_.rbegin()->first;
   std::erase_if(tasks_, [&](const auto& entry) {
     const TaskRow& row = entry.second;
-    const bool bars_device =
-        (!settings_.device_reuse && row.state == TaskState::kAccepted) || row.ended + settings_.min_gap > now;
+    const bool bars_device = (keeps_participants_ && row.participations > 0) ||
+                             (!settings_.device_reuse && row.state == TaskState::kAccepted) ||
+                             row.ended + settings_.min_gap > now;
     const bool matters = row.kind == TaskKind::kTrain ? bars_device || row.version + 2 > state_.version
                                                       : row.version >= last_scored;
     if (row.state == TaskState::kOpen || matters) return false;

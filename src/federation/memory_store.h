@@ -13,11 +13,12 @@ namespace redpoll {
 /// One thread at a time may use it. It forgets an ended task once `settings` no longer turn on it.
 class MemoryStore final : public Store {
  public:
-  MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings);
+  MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings,
+              int64_t groups = 1, bool keeps_participants = false);
 
   JobState state() const override { return state_; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
-  const UpdateSum& sum() const override { return sum_; }
+  std::span<const UpdateSum> sums() const override { return sums_; }
   Moments moments() const override { return *moments_; }
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
@@ -29,7 +30,7 @@ class MemoryStore final : public Store {
   const std::map<int64_t, Score>& scores() const { return scores_; }
 
   /// A partial sum of updates that were summed apart.
-  void add(const UpdateSum& part) { merge(sum_, part); }
+  void add(const UpdateSum& part, size_t group) { merge(sums_[group], part); }
 
   /// From now until the round closes, `rewind` can put the state and the tasks back as they are.
   void mark();
@@ -62,7 +63,8 @@ class MemoryStore final : public Store {
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   std::shared_ptr<const Moments> moments_ = std::make_shared<const Moments>();
-  UpdateSum sum_;
+  std::vector<UpdateSum> sums_;
+  bool keeps_participants_;
   std::unordered_map<int64_t, TaskRow> tasks_;
   std::array<std::unordered_map<std::string, int64_t>, 2> latest_;  // for each kind of task
   std::set<std::pair<Time, int64_t>> by_deadline_;                  // open tasks, with their ids

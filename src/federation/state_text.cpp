@@ -20,6 +20,9 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("tasks", state.tasks);
   visit("evaluations", state.evaluations);
   visit("scoring_taken", state.scoring_taken);
+  visit("is_sealed", state.is_sealed);
+  visit("clip_norm", state.clip_norm);
+  visit("noise_seeds", state.noise_seeds);
 }
 
 int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *tree.as<int64_t>() : 0; }
@@ -47,6 +50,9 @@ JobState state_in(const Tree& fields) {
       [](const Tree& tree, Phase& field) { field = static_cast<Phase>(integer_in(tree)); },
       [](const Tree& tree, Time& field) { field = Time(integer_in(tree)); },
       [](const Tree& tree, double& field) { field = tree.number().value_or(0); },
+      [](const Tree& tree, std::string& field) {
+        field = tree.as<std::string>() != nullptr ? *tree.as<std::string>() : "";
+      },
       [](const Tree& tree, bool& field) { field = tree.as<bool>() != nullptr && *tree.as<bool>(); },
       [](const Tree& tree, TaskCounts& field) {
         const auto* counts = tree.as<Tree::List>();

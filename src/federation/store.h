@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -54,7 +55,9 @@ struct TaskRow {
   TaskState state = TaskState::kOpen;
   TaskKind kind = TaskKind::kTrain;
   Time ended{};
-  std::string cohort;  // the kind of device, for counts alone
+  std::string cohort;          // the kind of device, for counts alone
+  int64_t participations = 0;  // the device's accepted updates, in this task and earlier ones
+  int64_t last_round = 0;      // from 1, that the latest of them was summed in
 };
 
 /// How many tasks are in each state.
@@ -88,6 +91,9 @@ struct JobState {
   TaskCounts tasks;        // of training, since the job began
   TaskCounts evaluations;
   int64_t scoring_taken = 0;  // places for devices to score the latest version that is due
+  bool is_sealed = false;     // the round takes no more updates, and waits for the unmasker
+  double clip_norm = 0;       // once it has adapted
+  std::string noise_seeds;    // secret; see privacy/noise.h
 
   int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
   bool operator==(const JobState&) const = default;
@@ -98,6 +104,8 @@ struct Changes {
   struct Addition {
     const Update* update;  // the event's; null if the driver sums it
     int64_t weight;
+    size_t group = 0;
+    std::shared_ptr<const Update> changed;  // keeps `update` alive, if that is a clipped copy
   };
   struct Scoring {
     int64_t version;
@@ -109,6 +117,7 @@ struct Changes {
     RoundTally round;
     Time time;
     std::shared_ptr<const Moments> moments;
+    bool is_spoiled = false;  // its masked sum was nonsense, so the weights are as they were
   };
 
   JobState state;
@@ -128,7 +137,9 @@ class Store {
   virtual JobState state() const = 0;
   /// Of the current version.
   virtual std::shared_ptr<const NamedTensors> weights() const = 0;
-  virtual const UpdateSum& sum() const = 0;
+  /// One for each group. Updates go to them in turn.
+  virtual std::span<const UpdateSum> sums() const = 0;
+  const UpdateSum& sum() const { return sums()[0]; }
   virtual Moments moments() const = 0;
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
   virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;

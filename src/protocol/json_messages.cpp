@@ -1,5 +1,6 @@
 #include "protocol/json_messages.h"
 
+#include <algorithm>
 #include <array>
 
 #include "protocol/fields.h"
@@ -146,6 +147,41 @@ void list(auto& fields, Is<Score> auto& score) {
   fields.optional("ordered_pairs", score.ordered_pairs);
 }
 
+void list(auto& fields, Is<MaskingTerms> auto& terms) {
+  fields.optional("job_id", terms.job_id);
+  fields.optional("unmasker_key", terms.unmasker_key);
+  fields.required("threshold", terms.threshold);
+  fields.required("narrow", terms.narrow);
+  fields.required("ring_bits", terms.ring_bits);
+  fields.required("wide", terms.wide);
+  fields.required("deviation", terms.deviation);
+  fields.required("tree_height", terms.tree_height);
+}
+
+void name_compression(FieldWriter& fields, Compression kind) {
+  fields.required("compression", std::string(kCompressionNames[static_cast<size_t>(kind)]));
+}
+
+void name_compression(FieldReader& fields, Compression& kind) {
+  std::string name;
+  fields.required("compression", name);
+  const auto* found = std::ranges::find(kCompressionNames, name);
+  if (found == kCompressionNames.end())
+    return fields.note("compression", "is none that this release has; upgrade Redpoll");
+  kind = static_cast<Compression>(found - kCompressionNames.begin());
+}
+
+void list(auto& fields, Is<UploadTerms> auto& terms) {
+  fields.required("clip_norm", terms.clip_norm);
+  fields.required("first_clip_norm", terms.first_clip_norm);
+  fields.required("private", terms.is_private);
+  fields.required("weight_cap", terms.weight_cap);
+  name_compression(fields, terms.compression);
+  fields.required("keep", terms.keep);
+  fields.required("step", terms.step);
+  fields.object("masking", [&](auto& inner) { list(inner, terms.masking); });
+}
+
 void list(auto& fields, Is<Receipt> auto& message) {
   fields.required("outcome", message.outcome);
   fields.optional("repeated", message.repeated);
@@ -189,6 +225,8 @@ std::string encode(const TaskRequest& message) { return write(message); }
 std::string encode(const TaskReply& message) { return write(message); }
 std::string encode(const Declination& message) { return write(message); }
 std::string encode(const Score& message) { return write(message); }
+std::string encode(const UploadTerms& message) { return write(message); }
+std::string encode(const MaskingTerms& message) { return write(message); }
 std::string encode(const Receipt& message) { return write(message); }
 std::string encode(const Refusal& message) { return write(message); }
 
@@ -211,6 +249,8 @@ template Result<TaskRequest> decode(std::string_view json);
 template Result<TaskReply> decode(std::string_view json);
 template Result<Declination> decode(std::string_view json);
 template Result<Score> decode(std::string_view json);
+template Result<UploadTerms> decode(std::string_view json);
+template Result<MaskingTerms> decode(std::string_view json);
 template Result<Receipt> decode(std::string_view json);
 template Result<Refusal> decode(std::string_view json);
 

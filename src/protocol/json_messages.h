@@ -6,6 +6,7 @@
 
 #include "protocol/messages.h"
 #include "update/score.h"
+#include "update/terms.h"
 
 namespace redpoll::protocol {
 
@@ -18,6 +19,8 @@ std::string encode(const TaskRequest& message);
 std::string encode(const TaskReply& message);
 std::string encode(const Declination& message);
 std::string encode(const Score& message);
+std::string encode(const UploadTerms& message);
+std::string encode(const MaskingTerms& message);
 std::string encode(const Receipt& message);
 std::string encode(const Refusal& message);
 

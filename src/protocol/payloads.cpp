@@ -9,11 +9,22 @@
 #include "base/tree.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
+#include "update/compression.h"
+#include "update/masking.h"
+#include "update/upload.h"
 
 namespace redpoll::protocol {
 namespace {
 
 using Item = SafetensorsView::Item;
+
+constexpr const char* kPacked = "redpoll.packed";
+
+Item packed_item(ByteView packed) { return {kPacked, DType::kUInt8, {std::ssize(packed)}, packed}; }
+
+bool is_in_packed(const UpdatePart& part, bool is_masked) {
+  return part.kind == PartKind::kDifference || (is_masked && part.kind == PartKind::kValue);
+}
 
 DType dtype_of_part(const UpdatePart& part) {
   return part.kind == PartKind::kCounter ? DType::kInt64 : DType::kFloat32;
@@ -43,6 +54,7 @@ Status read_metadata(std::map<std::string, std::string>& metadata, Update& updat
   const auto [stop, failure] = std::from_chars(examples.data(), end, update.examples);
   if (failure != std::errc() || stop != end)
     return invalid("the metadata needs 'examples', a whole number as a string");
+  update.is_clipped = metadata.contains("clipped");
   update.has_loss = metadata.contains("loss");
   const std::optional<double> loss = update.has_loss ? loss_in(metadata["loss"]) : 0;
   if (!loss) return invalid("the metadata's 'loss' should be a number as a string");
@@ -50,14 +62,25 @@ Status read_metadata(std::map<std::string, std::string>& metadata, Update& updat
   return {};
 }
 
+Status read_packed(ByteView packed, const UploadTerms& terms, Update& update) {
+  if (!terms.is_masked()) return unpack(packed, terms.compression, terms.keep, update.differences);
+  const ByteView seed = RP_TRY(unpack_masked(packed, terms.masking, update.ring));
+  update.sealed_seed.assign(seed.begin(), seed.end());
+  return {};
+}
+
 Status read_tensors(const std::vector<Item>& items, const Model& model, const UpdateLayout& layout,
-                    Update& update) {
+                    const UploadTerms& terms, Update& update) {
   std::unordered_map<std::string_view, const Item*> unused;
   for (const Item& item : items) unused.emplace(item.name, &item);
-  update.differences.resize(layout.differences);
-  update.values.resize(layout.values);
+  update.differences.resize(terms.is_masked() ? 0 : layout.differences);
+  update.values.resize(terms.is_masked() ? 0 : layout.values);
   update.counters.resize(layout.counters);
+  const auto packed = unused.extract(kPacked);
+  if (packed.empty() && terms.is_masked()) return invalid("the job takes only masked updates");
+  if (!packed.empty()) RP_TRY(read_packed(packed.mapped()->bytes, terms, update));
   for (const UpdatePart& part : layout.parts) {
+    if (!packed.empty() && is_in_packed(part, terms.is_masked())) continue;
     const auto found = unused.extract(part.name);
     if (found.empty()) return invalid(quote(part.name), " is missing");
     const Item& item = *found.mapped();
@@ -85,18 +108,61 @@ Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes) {
   return read_partial_redpoll(bytes, max_weight_bytes);
 }
 
-Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout) {
-  RP_CHECK(update.differences.size() == layout.differences && update.values.size() == layout.values &&
-           update.counters.size() == layout.counters);
+Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout, ByteView packed) {
+  const bool is_masked = !update.ring.empty();
+  RP_CHECK(update.counters.size() == layout.counters &&
+           (is_masked ||
+            (update.differences.size() == layout.differences && update.values.size() == layout.values)));
   SafetensorsView content;
+  if (!packed.empty()) content.tensors.push_back(packed_item(packed));
+  if (update.is_clipped) content.metadata["clipped"] = "1";
   content.metadata["examples"] = text(update.examples);
   if (update.has_loss) content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
   for (const UpdatePart& part : layout.parts) {
+    if (!packed.empty() && is_in_packed(part, is_masked)) continue;
     const DType dtype = dtype_of_part(part);
     const ByteView bytes(static_cast<const std::byte*>(numbers_of(update, part)), part.size * size_of(dtype));
     content.tensors.push_back({part.name, dtype, model.state[part.state_index].value.shape(), bytes});
   }
   return write_safetensors_view(content);
+}
+
+Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,
+                            int64_t version) {
+  const Bytes packed = pack_weights(weights, layout, kind, version);
+  SafetensorsView content{{packed_item(packed)},
+                          {{"compression", std::string(kCompressionNames[static_cast<size_t>(kind)])}}};
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Tensor& tensor = weights[i].tensor;
+    if (!is_in_packed(layout.parts[i], false))
+      content.tensors.push_back({weights[i].name, tensor.dtype(), tensor.shape(), tensor.bytes()});
+  }
+  return write_safetensors_view(content);
+}
+
+Result<NamedTensors> decode_weights(ByteView bytes, const Model& model, const UpdateLayout& layout) {
+  SafetensorsView content = RP_TRY(view_safetensors(bytes));
+  const auto packed = std::ranges::find(content.tensors, kPacked, &Item::name);
+  NamedTensors weights;
+  for (const UpdatePart& part : layout.parts) {
+    const Tensor& like = model.state[part.state_index].value;
+    const auto found = std::ranges::find(content.tensors, part.name, &Item::name);
+    if (packed != content.tensors.end() && is_in_packed(part, false)) {
+      weights.push_back({part.name, like});
+    } else if (found != content.tensors.end() && found->shape == like.shape()) {
+      Tensor tensor = RP_TRY(Tensor::from_bytes(found->dtype, found->shape, found->bytes));
+      weights.push_back({part.name, std::move(tensor)});
+    } else {
+      return invalid("its weights lack ", quote(part.name), " of shape ", like.shape());
+    }
+  }
+  if (packed == content.tensors.end()) return weights;
+  const std::string& name = content.metadata["compression"];
+  if (name != "fp16" && name != "int8")
+    return unsupported("its weights are packed as ", quote(name), "; upgrade Redpoll");
+  RP_TRY(unpack_weights(packed->bytes, layout, name == "fp16" ? Compression::kFloat16 : Compression::kInt8,
+                        weights));
+  return weights;
 }
 
 uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout) {
@@ -113,11 +179,12 @@ uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout) {
 }
 
 Result<std::optional<UpdateFault>> decode_update(ByteView bytes, const Model& model,
-                                                 const UpdateLayout& layout, Update& update) {
+                                                 const UpdateLayout& layout, Update& update,
+                                                 const UploadTerms& terms) {
   Result<SafetensorsView> content = view_safetensors(bytes);
   if (!content.ok() && content.error().kind != ErrorKind::kUnsupported)
     return content.error().within("the update is not safetensors");
-  Status read = content.ok() ? read_tensors(content->tensors, model, layout, update) : content.error();
+  Status read = content.ok() ? read_tensors(content->tensors, model, layout, terms, update) : content.error();
   if (read.ok()) read = read_metadata(content->metadata, update);
   if (read.ok()) return std::nullopt;
   return UpdateFault{FaultKind::kMisshapen, read.error().message};

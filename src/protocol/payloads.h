@@ -1,4 +1,4 @@
-// Our binary bodies. Weights are plain safetensors, and need nothing here.
+// Our binary bodies.
 #pragma once
 
 #include <variant>
@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "program/model.h"
 #include "update/accumulator.h"
+#include "update/terms.h"
 
 namespace redpoll::protocol {
 
@@ -16,7 +17,16 @@ Bytes encode_program(const Model& model, const UpdateLayout& layout);
 Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
-Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout);
+/// `packed`, if there is any, takes the place of the differences, and with a ring that of the values too.
+Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout,
+                    ByteView packed = {});
+
+/// A version's weights for devices, with the trainable ones packed. Without compression they are plain
+/// safetensors, and need nothing here.
+Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,
+                            int64_t version);
+/// Of either form.
+Result<NamedTensors> decode_weights(ByteView bytes, const Model& model, const UpdateLayout& layout);
 
 /// The most bytes that an update of this model may have.
 uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout);
@@ -24,6 +34,7 @@ uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout);
 /// Overwrites `update`, reusing its memory. A missing, extra or misshapen tensor is a fault, and bytes that
 /// are no safetensors file at all are an error. It does not look at the numbers; `find_fault` does.
 Result<std::optional<UpdateFault>> decode_update(ByteView bytes, const Model& model,
-                                                 const UpdateLayout& layout, Update& update);
+                                                 const UpdateLayout& layout, Update& update,
+                                                 const UploadTerms& terms = {});
 
 }  // namespace redpoll::protocol

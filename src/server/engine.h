@@ -80,7 +80,7 @@ class Engine {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> asleep_ = false;
 
-  std::array<BackgroundWorker, 3> lanes_;
+  std::array<BackgroundWorker, 4> lanes_;
   std::thread thread_;
 };
 

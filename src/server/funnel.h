@@ -38,6 +38,9 @@ constexpr std::string_view kRepeated = "repeated";
 constexpr std::string_view kLate = "late";
 constexpr std::string_view kUnknownTask = "unknown_task";
 
+// A masked round whose sum was nonsense.
+constexpr std::string_view kSpoiled = "spoiled_round";
+
 /// The platform and the app's version with a space between, such as "android 2.1". Either may be "unknown".
 std::string cohort_of(const protocol::DeviceInfo& info);
 

@@ -21,8 +21,18 @@ Time wall_time() {
   return std::chrono::duration_cast<Time>(std::chrono::system_clock::now().time_since_epoch());
 }
 
-Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std::string folder) {
+Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
+  const Job& job = package.definition.job;
+  if (!job.masking.is_on) return {};
+  const Status status = link.probe(job.masking.unmasker, package.aggregation.terms.masking);
+  if (status.ok() || status.error().kind == ErrorKind::kIo) return {};
+  return invalid(job.place_of("masking.unmasker"), " refuses the job: ", status.error().message);
+}
+
+Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std::string folder,
+                                         unmasker::Link::Access access) {
   std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
+  jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
   std::vector<std::pair<JobRecord, std::string>> rows;
   jobs->database_->read("SELECT * FROM jobs ORDER BY job", {}, [&](const SqlRow& row) {
     rows.emplace_back(JobRecord{row.integer(0), std::string(row.words(1)), std::string(row.words(2)),

@@ -6,6 +6,7 @@
 
 #include "server/pacing.h"
 #include "server/served_job.h"
+#include "server/unmasker/link.h"
 
 namespace redpoll {
 
@@ -17,7 +18,8 @@ Time wall_time();
 class Jobs {
  public:
   /// `folder` is the one that holds the database.
-  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder);
+  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder,
+                                            unmasker::Link::Access access = {});
 
   /// By id, or else the latest job of that name; null if there is none.
   ServedJob* find(std::string_view id_or_name);
@@ -29,6 +31,7 @@ class Jobs {
   Result<ServedJob*> add(JobPackage package, ByteView encoded, std::string token_hash, Time now);
 
   Pacing& pacing() { return pacing_; }
+  const std::shared_ptr<unmasker::Link>& unmasker() const { return unmasker_; }
 
   /// The server's own small settings, such as the hash of its admin token.
   std::optional<std::string> setting(std::string_view name);
@@ -62,9 +65,14 @@ class Jobs {
   std::vector<std::unique_ptr<ServedJob>> jobs_;
   std::vector<std::pair<int64_t, Phase>> announced_;  // for each job, the version and phase last logged
   Pacing pacing_;
+  std::shared_ptr<unmasker::Link> unmasker_;
   std::optional<Error> trouble_;
   std::optional<Time> last_tend_;
   bool was_interrupted_ = false;  // the jobs' clocks are yet to be started again
 };
+
+/// Refuses a masked job that its unmasker will not have. One that is only away is waited for. It uses the
+/// network.
+Status check_with_unmasker(unmasker::Link& link, const JobPackage& package);
 
 }  // namespace redpoll

@@ -7,6 +7,7 @@
 #include "device/trial.h"
 #include "federation/device_config.h"
 #include "federation/job_data.h"
+#include "federation/job_protection.h"
 #include "federation/job_setup.h"
 #include "federation/scores.h"
 #include "formats/redpoll_file.h"
@@ -43,6 +44,7 @@ Status check_definition(const JobDefinition& definition) {
   const Job& job = definition.job;
   RP_TRY(check_name(job));
   RP_TRY(check_device_config(job));
+  RP_TRY(check_protection_for_serving(job));
   if (job.has("evaluation.every") && job.evaluation.data.empty() && job.evaluation.devices == 0) {
     return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
   }
@@ -160,6 +162,7 @@ Result<JobPackage> package_job(const Job& job) {
   package.model = RP_TRY(prepare_model(job));
   RP_TRY(describe_model(job, package.model));
   package.layout = RP_TRY(find_update_layout(*package.model));
+  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, job.simulation.devices));
   package.local = RP_TRY(local_training(job, *package.model));
   if (!job.evaluation.data.empty()) {
     Trainer trainer = RP_TRY(Trainer::create(package.model).within(job.model));

@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "data/batches.h"
 #include "data/dataset.h"
-#include "federation/job.h"
+#include "federation/aggregation.h"
 #include "update/update.h"
 
 namespace redpoll {
@@ -30,6 +30,7 @@ struct JobPackage {
   UpdateLayout layout;
   LocalTraining local;
   std::shared_ptr<const Dataset> evaluation;  // may be null
+  Aggregation aggregation;
 };
 
 /// Opens and checks the job's files; `simulation.data` need not be there. It refuses a job that could not be

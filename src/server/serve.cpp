@@ -54,6 +54,7 @@ Result<std::string> make_token(const std::string& path, std::string_view event) 
 Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
   const JobDefinition& definition = package.definition;
   if (ServedJob* stored = jobs.find(definition.job.name)) return stored->renew_access(definition);
+  RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
   std::string token_hash = definition.token_hash;
   if (token_hash.empty() && definition.job.serving.access == "token")
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
@@ -98,7 +99,8 @@ Status serve(ServeOptions options) {
   if (options.http.spool.empty()) options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
-  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database())), options.state));
+  std::unique_ptr<Jobs> jobs =
+      RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database())), options.state, options.unmasker));
   for (const JobPackage& package : packages) RP_TRY(check_unchanged(*jobs, package.definition));
   for (JobPackage& package : packages) RP_TRY(adopt(*jobs, std::move(package), folder));
   const std::string admin_hash = RP_TRY(admin_token_hash(*jobs, options, folder));
@@ -106,8 +108,8 @@ Status serve(ServeOptions options) {
   RP_TRY(resume_jobs(*jobs));
 
   const size_t count = jobs->all().size();
-  Engine engine(std::move(jobs),
-                {flare_encoder(), background_evaluation(), tensorboard_writer(folder.tensorboard())});
+  Engine engine(std::move(jobs), {flare_encoder(), unmasking(), background_evaluation(),
+                                  tensorboard_writer(folder.tensorboard())});
   Router router(engine, all_routes(), admin_hash);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
   Status status = server->run(router);

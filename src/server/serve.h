@@ -6,6 +6,7 @@
 
 #include "base/result.h"
 #include "server/http/server.h"
+#include "server/unmasker/link.h"
 
 namespace redpoll {
 
@@ -14,7 +15,8 @@ struct ServeOptions {
   std::vector<std::string> overrides;  // "KEY=VALUE", for each of those
   std::string state;                   // the folder
   std::string admin_token;             // if empty, the server makes one at its first start
-  http::Options http;                  // its spool is by default the state folder
+  unmasker::Link::Access unmasker;
+  http::Options http;  // its spool is by default the state folder
 };
 
 /// Returns after SIGTERM or SIGINT, with all that it acknowledged on the disk.

@@ -72,6 +72,7 @@ Result<std::unique_ptr<ServedJob>> ServedJob::open(Database& database, JobRecord
     job->use(std::move(assets));
   } else {
     job->store_.reload();
+    if (job->job().privacy.is_on) RP_TRY(job->assets());
   }
   return job;
 }
@@ -95,9 +96,44 @@ Status ServedJob::restore_definition(std::string_view stored) {
 
 void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
   assets_ = std::move(assets);
-  coordinator_ = {job().federation, job().evaluation, assets_ ? assets_->package.layout : UpdateLayout()};
-  store_.use_layout(assets_ ? &assets_->package.layout : nullptr);
+  if (!assets_) {
+    coordinator_ = {job().federation, job().evaluation, {}};
+    return store_.use_layout(nullptr);
+  }
+  const JobPackage& package = assets_->package;
+  privacy_ = package.aggregation.privacy;
+  coordinator_ = {job().federation, job().evaluation, package.layout, package.aggregation};
+  store_.use_layout(&package.layout, &package.aggregation);
 }
+
+UploadTerms ServedJob::upload_terms(const JobAssets& assets) const {
+  UploadTerms terms = assets.package.aggregation.terms_in(state());
+  if (terms.is_masked()) terms.masking.job_id = record_.id;
+  return terms;
+}
+
+void ServedJob::heard_from_unmasker(const Status& outcome, Time now) {
+  if (!outcome.ok()) {
+    if (!unmasker_trouble_)
+      log_event(LogLevel::kError, "unmasker_failed",
+                {{"job", record_.name}, {"error", outcome.error().message}});
+    unmasker_trouble_ = outcome.error();
+  } else if (std::exchange(unmasker_trouble_, std::nullopt)) {
+    log_event(LogLevel::kInfo, "unmasker_recovered", {{"job", record_.name}});
+    if (const Status status = restart_clock(now, job().federation.deadline); !status.ok())
+      database_.fail(status.error());
+  }
+}
+
+void ServedJob::unmask(int64_t version, const std::vector<int64_t>& masks, Time now) {
+  if (!state().is_sealed || state().version != version) return;
+  Tick closing = tick();
+  closing.secrets.masks = &masks;
+  if (const Result<Reply> reply = handle(closing, now); !reply.ok()) database_.fail(reply.error());
+}
+
+// The noise is stored in the same transaction as the version that it is in, and nobody sees that before.
+Tick ServedJob::tick() const { return {.secrets = {privacy_ ? std::optional(fresh_key()) : std::nullopt}}; }
 
 Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
   idle_tends_ = 0;
@@ -113,7 +149,7 @@ Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
 int64_t ServedJob::free_places() const { return coordinator_.free_places(state()); }
 
 int64_t ServedJob::last_version() const {
-  return state().phase == Phase::kFinished ? state().version : job().federation.rounds;
+  return state().phase == Phase::kFinished ? state().version : planned_rounds();
 }
 
 void ServedJob::put_score(int64_t version, const Score& score, Time now) {
@@ -152,7 +188,7 @@ Result<Reply> ServedJob::handle(const Event& event, Time now) {
   if (!is_over(state().phase)) RP_TRY(assets());
   Reply reply = RP_TRY(apply(event, now));
   if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
-    RP_TRY(apply(Tick{}, now));
+    RP_TRY(apply(tick(), now));
   if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded)
     RP_TRY(finish_at_target(reply.task->version, now));
   return reply;
@@ -166,6 +202,11 @@ Result<Reply> ServedJob::apply(const Event& event, Time now) {
   if (decision.reply.verdict == Verdict::kRoundFull) last_round_full_ = now;
   RP_TRY(store_.apply(decision.changes));
   count(event, decision, now);
+  if (decision.changes.closing && decision.changes.closing->is_spoiled)
+    complain(funnel::kSpoiled, "",
+             {now, "",
+              text("round ", state().version,
+                   " was left out: its unmasked sum is none that honest devices give")});
   if (decision.changes.closing) drop_old_versions();
   return std::move(decision.reply);
 }
@@ -213,21 +254,29 @@ void ServedJob::complain(std::string_view event, const std::string& cohort, Comp
   complaints_[std::string(event)] = std::move(complaint);
 }
 
-Result<WeightsFile> ServedJob::weights_file(int64_t version) {
+Result<WeightsFile> ServedJob::cached_file(int64_t version, bool is_packed) {
   idle_tends_ = 0;
-  if (const auto found = cached_weights_.find(version); found != cached_weights_.end()) return found->second;
+  if (const auto found = cached_weights_.find({version, is_packed}); found != cached_weights_.end())
+    return found->second;
   // One that is still being sent stays, or the next device would get a copy of its own.
   int64_t cached = 0;
   for (const auto& [held, file] : cached_weights_) cached += file.size;
   std::erase_if(cached_weights_, [&](const auto& entry) {
     const bool is_idle = entry.second.bytes.use_count() == 1;
-    if (!is_idle || (cached <= kCachedBytes && entry.first + 2 > state().version)) return false;
+    if (!is_idle || (cached <= kCachedBytes && entry.first.first + 2 > state().version)) return false;
     cached -= entry.second.size;
     return true;
   });
-  const std::optional<WeightsFile> file = store_.weights_file(version, true);
+  std::optional<WeightsFile> file = store_.weights_file(version, true);
   if (!file) return Error{ErrorKind::kNotFound, text("version ", version, " of the model is not kept")};
-  return cached_weights_[version] = *file;
+  if (is_packed) {
+    const JobPackage& package = RP_TRY(assets())->package;
+    const NamedTensors weights = RP_TRY(weights_in(*file->bytes, package.layout));
+    const auto packed = std::make_shared<const Bytes>(
+        protocol::encode_packed_weights(weights, package.layout, package.aggregation.download, version));
+    file = {packed, std::ssize(*packed), crc32_of(*packed)};
+  }
+  return cached_weights_[{version, is_packed}] = *file;
 }
 
 LocalTraining ServedJob::local_training(const JobAssets& assets, int64_t version) const {
@@ -241,7 +290,9 @@ void ServedJob::set_token_hash(std::string hash) {
 
 Status ServedJob::renew_access(const JobDefinition& given) {
   const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
-  if (!has_new_token && given.jwt_keys == definition_.jwt_keys) return {};
+  if (!has_new_token && given.jwt_keys == definition_.jwt_keys &&
+      given.job.masking.unmasker == job().masking.unmasker)
+    return {};
   if (has_new_token) set_token_hash(given.token_hash);
   definition_ = given;
   database_.write("UPDATE jobs SET definition = ? WHERE job = ?", {encode_definition(given), record_.key});
@@ -279,12 +330,14 @@ void ServedJob::drop_old_versions() {
     if (due > last_scored) spared.push_back(due);
   }
   store_.drop_versions(version + 1 - job().federation.keep_versions, spared);
-  std::erase_if(cached_weights_, [&](const auto& entry) { return !store_.weights_file(entry.first, false); });
+  std::erase_if(cached_weights_,
+                [&](const auto& entry) { return !store_.weights_file(entry.first.first, false); });
 }
 
 Status ServedJob::tend(Time now) {
   const JobState before = state();
-  if (!is_over(before.phase) || before.evaluations[TaskState::kOpen] > 0) RP_TRY(handle(Tick{}, now));
+  if (is_over(before.phase) ? before.evaluations[TaskState::kOpen] > 0 : !unmasker_trouble_)
+    RP_TRY(handle(tick(), now));
   drop_old_versions();
   if (idle_tends_ < kTendsBeforeUnloading && ++idle_tends_ == kTendsBeforeUnloading) {
     attachments_.clear();

@@ -46,7 +46,18 @@ class ServedJob {
   int64_t free_places() const;
   /// That the job will end with, or has finished with.
   int64_t last_version() const;
+  /// The job's, or as many as its privacy budget allows.
+  int64_t planned_rounds() const { return privacy_ ? privacy_->rounds : job().federation.rounds; }
+  const std::optional<PrivacyPlan>& privacy() const { return privacy_; }
   Result<std::shared_ptr<const JobAssets>> assets();
+  /// For the open round.
+  UploadTerms upload_terms(const JobAssets& assets) const;
+
+  /// Why the unmasker last failed, until it answers. Meanwhile the job's time stands still.
+  const std::optional<Error>& unmasker_trouble() const { return unmasker_trouble_; }
+  void heard_from_unmasker(const Status& outcome, Time now);
+  /// Closes the round, if that is still the sealed one of this version.
+  void unmask(int64_t version, const std::vector<int64_t>& masks, Time now);
 
   /// Decides, stores and counts. A round that the event fills is closed before this returns.
   Result<Reply> handle(const Event& event, Time now);
@@ -59,14 +70,19 @@ class ServedJob {
   void put_score(int64_t version, const Score& score, Time now);
 
   /// Recent versions come from memory. Not found, if the version is not kept.
-  Result<WeightsFile> weights_file(int64_t version);
+  Result<WeightsFile> weights_file(int64_t version) { return cached_file(version, false); }
+  /// The same as devices download it, which may be compressed.
+  Result<WeightsFile> offered_file(int64_t version) {
+    return cached_file(version, job().compression.download != "none");
+  }
   /// The job's `[local]`, with the learning rate of the round that starts from this version.
   LocalTraining local_training(const JobAssets& assets, int64_t version) const;
   /// One to decode into, so that uploads allocate nothing.
   Update& scratch_update() { return scratch_update_; }
 
   void set_token_hash(std::string hash);
-  /// Takes over the token and the JWT keys of a job that is otherwise the same, if they have changed.
+  /// Takes over the token, the JWT keys and the unmasker's address of a job that is otherwise the same, if
+  /// they have changed.
   Status renew_access(const JobDefinition& given);
 
   /// Counts one of server/funnel.h, and remembers `detail` as its latest example.
@@ -96,6 +112,8 @@ class ServedJob {
   ServedJob(Database& database, JobRecord record, JobDefinition definition);
 
   Result<Reply> apply(const Event& event, Time now);
+  Tick tick() const;
+  Result<WeightsFile> cached_file(int64_t version, bool is_packed);
   Status finish_at_target(int64_t version, Time now);
   bool must_give_way(const Decision& decision, Time now) const;
   void count(const Event& event, const Decision& decision, Time now);
@@ -111,7 +129,9 @@ class ServedJob {
   JobStore store_;
   std::shared_ptr<const JobAssets> assets_;
   Coordinator coordinator_;  // without a layout until there are assets
-  std::map<int64_t, WeightsFile> cached_weights_;
+  std::optional<PrivacyPlan> privacy_;
+  std::optional<Error> unmasker_trouble_;
+  std::map<std::pair<int64_t, bool>, WeightsFile> cached_weights_;  // by version, and whether packed
   Update scratch_update_;
   std::map<std::string, Complaint, std::less<>> complaints_;
   std::optional<Time> last_check_in_;

@@ -8,12 +8,13 @@
 #include "federation/state_text.h"
 #include "formats/crc32.h"
 #include "formats/safetensors.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
 
 constexpr int64_t kFormat = 1;
-constexpr size_t kTaskFields = 7;
+constexpr size_t kTaskFields = 9;
 constexpr size_t kProspectFields = 6;
 
 using SharedTensors = std::shared_ptr<const NamedTensors>;
@@ -38,7 +39,8 @@ Status add_checksum(const Dataset& dataset, double share, uint32_t& checksum) {
 // None of these changes a round that has been played.
 bool may_differ(const std::string& difference, const Job& job) {
   const std::string& schedule = job.local.schedule.kind;
-  if (difference.starts_with("federation.rounds ")) return schedule != "cosine" && schedule != "linear";
+  if (difference.starts_with("federation.rounds "))
+    return schedule != "cosine" && schedule != "linear" && !job.privacy.is_on;
   return std::ranges::any_of(std::initializer_list<const char*>{"name ", "evaluation.target",
                                                                 "simulation.checkpoint_every ", "devices."},
                              [&](const char* start) { return difference.starts_with(start); });
@@ -112,7 +114,19 @@ class Reader {
     return kept;
   }
 
-  Result<SharedTensors> tensors(const std::string& group, const std::vector<size_t>& state_indices) const {
+  Result<SharedTensors> own(int64_t device) const {
+    const std::shared_ptr<NamedTensors> all = RP_TRY(tensors(text("own/", device), setup_.layout.kept));
+    if (setup_.aggregation.terms.compression != Compression::kTopK) return SharedTensors(all);
+    Result<Tensor> residual =
+        Tensor::from_bytes(DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)},
+                           bytes(text("own/", device, "/", all->size())));
+    if (!residual.ok()) return damaged();
+    all->push_back({kResidualName, std::move(*residual)});
+    return SharedTensors(all);
+  }
+
+  Result<std::shared_ptr<NamedTensors>> tensors(const std::string& group,
+                                                const std::vector<size_t>& state_indices) const {
     auto all = std::make_shared<NamedTensors>();
     for (const size_t index : state_indices) {
       const StateTensor& like = setup_.model->state[index];
@@ -133,7 +147,7 @@ class Reader {
       const std::string_view device = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[5]), "a device")));
       const std::string_view cohort = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[6]), "a class")));
       rows.push_back({rest[0], std::string(device), rest[1], Time(rest[2]), static_cast<TaskState>(rest[3]),
-                      TaskKind::kTrain, Time(rest[4]), std::string(cohort)});
+                      TaskKind::kTrain, Time(rest[4]), std::string(cohort), rest[7], rest[8]});
     }
     return rows;
   }
@@ -188,7 +202,8 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   std::string names;
   for (const TaskRow& row : timeline.store.tasks) {
     tasks.insert(tasks.end(), {row.id, row.version, row.deadline.count(), static_cast<int64_t>(row.state),
-                               row.ended.count(), std::ssize(row.device), std::ssize(row.cohort)});
+                               row.ended.count(), std::ssize(row.device), std::ssize(row.cohort),
+                               row.participations, row.last_round});
     names += row.device + row.cohort;
   }
   std::vector<int64_t> prospects;
@@ -239,7 +254,7 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.prospects = RP_TRY(reader.prospects());
   for (const int64_t device : reader.numbers<int64_t>("owners"))
-    checkpoint.own[device] = RP_TRY(reader.tensors(text("own/", device), setup.layout.kept));
+    checkpoint.own[device] = RP_TRY(reader.own(device));
   return checkpoint;
 }
 

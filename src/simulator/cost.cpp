@@ -3,8 +3,22 @@
 #include <algorithm>
 
 #include "device/memory.h"
+#include "update/compression.h"
+#include "update/upload.h"
 
 namespace redpoll {
+namespace {
+
+int64_t bytes_of_parts(const Setup& setup, bool with_trainable) {
+  int64_t bytes = 0;
+  for (const UpdatePart& part : setup.layout.parts) {
+    if (with_trainable || part.kind != PartKind::kDifference)
+      bytes += std::ssize(setup.model->state[part.state_index].value.bytes());
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   const Batching& batching = setup.local.batching;
@@ -34,16 +48,17 @@ Result<double> flops_per_example(const Setup& setup) {
 }
 
 int64_t download_bytes(const Setup& setup) {
-  int64_t bytes = 0;
-  for (const UpdatePart& part : setup.layout.parts)
-    bytes += std::ssize(setup.model->state[part.state_index].value.bytes());
-  return bytes;
+  const Compression kind = setup.aggregation.download;
+  if (kind == Compression::kNone) return bytes_of_parts(setup, true);
+  return bytes_of_parts(setup, false) + static_cast<int64_t>(packed_size(kind, setup.layout.differences, 0));
 }
+
+int64_t upload_bytes(const Setup& setup) { return upload_bytes(setup.aggregation.terms, setup.layout); }
 
 int64_t frozen_bytes(const Setup& setup) {
   int64_t bytes = 0;
   for (const StateTensor& state : setup.model->state) bytes += std::ssize(state.value.bytes());
-  return bytes - download_bytes(setup);
+  return bytes - bytes_of_parts(setup, true);
 }
 
 }  // namespace redpoll

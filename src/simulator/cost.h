@@ -27,6 +27,8 @@ Result<double> flops_per_example(const Setup& setup);
 
 /// Of the weights that come with each task.
 int64_t download_bytes(const Setup& setup);
+/// Of the update that each task sends.
+int64_t upload_bytes(const Setup& setup);
 /// Of the state that training never changes, which a device needs only once.
 int64_t frozen_bytes(const Setup& setup);
 

@@ -2,11 +2,11 @@
 
 namespace redpoll {
 
-Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers, const Store& store,
-                                                   const OwnTensors& own) {
+Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers,
+                                                   const Timeline& timeline, const OwnTensors& own) {
   const Job& job = setup.job;
   if (job.evaluation.devices == 0) return std::nullopt;
-  const int64_t version = store.state().version;
+  const int64_t version = timeline.store().state().version;
   LazyShuffle order(
       setup.fleet.size,
       RandomKey(static_cast<uint64_t>(job.seed)).with("scoring").with(static_cast<uint64_t>(version)));
@@ -27,7 +27,7 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
   RP_TRY(workers.for_each(chosen.size(), [&](Worker& worker, size_t item) -> Status {
     const auto& [device, examples] = chosen[item];
     const auto found = own.find(device);
-    const Task task = task_for(setup, setup.fleet.id_of(device), version, store.weights(),
+    const Task task = task_for(setup, setup.fleet.id_of(device), version, timeline.offered(),
                                found != own.end() ? found->second : nullptr);
     RP_TRY(worker.runner.load(*task.weights, task.own.get()));
     scores[item] = RP_TRY(score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples),

@@ -8,7 +8,7 @@ namespace redpoll {
 
 /// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
 /// It takes no virtual time. Empty if the job asks none.
-Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers, const Store& store,
-                                                   const OwnTensors& own);
+Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers,
+                                                   const Timeline& timeline, const OwnTensors& own);
 
 }  // namespace redpoll

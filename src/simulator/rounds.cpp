@@ -1,8 +1,11 @@
 #include "simulator/rounds.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "federation/schedule.h"
+#include "simulator/faults.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
@@ -10,8 +13,14 @@ namespace {
 // Each worker adds its updates to a sum of its own. Those are integers, so who takes which does not matter.
 class RoundWork {
  public:
-  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own)
-      : setup_(setup), workers_(workers), own_(own) {}
+  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own, JobState state)
+      : setup_(setup),
+        workers_(workers),
+        own_(own),
+        state_(std::move(state)),
+        terms_(setup.aggregation.terms_in(state_)) {
+    for (Worker& worker : workers.all()) worker.sums.resize(static_cast<size_t>(setup.aggregation.groups));
+  }
   RoundWork(const RoundWork&) = delete;
   RoundWork& operator=(const RoundWork&) = delete;
   ~RoundWork() { discard(); }
@@ -31,7 +40,8 @@ class RoundWork {
     return surprises;
   }
 
-  double mean_loss(const RoundPlan& plan) const {
+  std::optional<double> mean_loss(const RoundPlan& plan) const {
+    if (terms_.is_private) return std::nullopt;
     double sum = 0;
     int64_t examples = 0;
     for (const Contribution& update : plan.updates) {
@@ -43,7 +53,9 @@ class RoundWork {
 
   void commit(MemoryStore& store) {
     for (const Worker& worker : workers_.all()) {
-      if (worker.sum.updates > 0) store.add(worker.sum);
+      for (size_t group = 0; group < worker.sums.size(); ++group) {
+        if (worker.sums[group].updates > 0) store.add(worker.sums[group], group);
+      }
     }
     for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
   }
@@ -51,6 +63,7 @@ class RoundWork {
  private:
   struct Summed {
     int64_t weight = 0;
+    size_t group = 0;
     double loss = 0;
   };
 
@@ -66,14 +79,17 @@ class RoundWork {
   bool can_build_on(const RoundPlan& plan) const {
     const auto is_summed = [&](const Contribution& update) {
       const auto found = summed_.find(update.turn);
-      return found != summed_.end() && found->second.weight == update.weight;
+      return found != summed_.end() && found->second.weight == update.weight &&
+             found->second.group == update.group;
     };
     return next_own_.empty() && std::ranges::count_if(plan.updates, is_summed) == std::ssize(summed_);
   }
 
   void discard() {
     for (Worker& worker : workers_.all()) {
-      if (worker.sum.updates > 0) clear(worker.sum);
+      for (UpdateSum& sum : worker.sums) {
+        if (sum.updates > 0) clear(sum);
+      }
     }
     summed_.clear();
     next_own_.clear();
@@ -105,22 +121,45 @@ class RoundWork {
                  .within("round ", version + 1, ", device ", quote(task.device)));
       if (worker.update.examples == 0) {
         chain.surprises[update->turn] = std::nullopt;
-      } else if (std::optional<UpdateFault> fault = find_fault(worker.update, setup_.layout)) {
-        chain.surprises[update->turn] = std::move(fault);
       } else {
-        if (worker.sum.differences.empty()) worker.sum = empty_sum(setup_.layout);
-        accumulate(worker.sum, worker.update, update->weight);
-        chain.summed[update->turn] = {update->weight, worker.update.loss};
-        if (!setup_.layout.kept.empty())
-          chain.own = std::make_shared<const NamedTensors>(worker.runner.private_tensors());
+        hand_in(worker, *update, task.key(), chain);
       }
     }
     return {};
   }
 
+  // What the device does with its trained update, and then the server.
+  void hand_in(Worker& worker, const Contribution& planned, RandomKey key, Chain& chain) const {
+    Update& update = worker.update;
+    const double loss = update.loss;
+    if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
+    NamedTensors own = own_after(worker, chain, std::isfinite(loss));
+    if (std::optional<UpdateFault> fault = prepare_update(update, terms_, setup_.layout, key, own).fault) {
+      chain.surprises[planned.turn] = std::move(fault);
+      return;
+    }
+    setup_.aggregation.admit(update, state_);
+    UpdateSum& sum = worker.sums[planned.group];
+    if (sum.differences.empty()) sum = empty_sum(setup_.aggregation.summed);
+    accumulate(sum, update, planned.weight);
+    chain.summed[planned.turn] = {planned.weight, planned.group, loss};
+    if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
+  }
+
+  NamedTensors own_after(Worker& worker, const Chain& chain, bool has_learnt) const {
+    if (!has_learnt && chain.own) return *chain.own;
+    NamedTensors own = worker.runner.private_tensors();
+    for (size_t i = 0; i < own.size() && !has_learnt; ++i)
+      own[i].tensor = setup_.model->state[setup_.layout.kept[i]].value;
+    if (chain.own && chain.own->size() > own.size()) own.push_back(chain.own->back());
+    return own;
+  }
+
   const Setup& setup_;
   Workers& workers_;
   OwnTensors& own_;
+  JobState state_;
+  UploadTerms terms_;
   std::map<Turn, Summed> summed_;
   OwnTensors next_own_;
 };
@@ -139,12 +178,12 @@ Task task_for(const Setup& setup, const std::string& device, int64_t version,
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own) {
-  RoundWork work(setup, workers, own);
+  RoundWork work(setup, workers, own, timeline.store().state());
   for (Surprises surprises;;) {
     RoundPlan plan = timeline.play(surprises);
     Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();
     if (plan.can_close && found.ok() && found->empty()) {
-      const double loss = work.mean_loss(plan);
+      const std::optional<double> loss = work.mean_loss(plan);
       work.commit(timeline.store());
       timeline.close();
       return RoundOutcome{std::move(plan), loss};

@@ -9,7 +9,8 @@
 
 namespace redpoll {
 
-/// The private tensors of each device that has had an update accepted, by its index.
+/// The private tensors of each device that has had an update accepted, by its index; and after them what
+/// top-k has held back.
 using OwnTensors = std::map<int64_t, std::shared_ptr<const NamedTensors>>;
 
 /// What a device of the set-up's fleet is asked to do with a version.
@@ -18,7 +19,7 @@ Task task_for(const Setup& setup, const std::string& device, int64_t version,
 
 struct RoundOutcome {
   RoundPlan plan;
-  double loss = 0;  // the mean over its updates, by their examples
+  std::optional<double> loss;  // the mean over its updates, by their examples; none under privacy
 };
 
 /// A round that fails, is cancelled or cannot close leaves the timeline and `own` as they were.

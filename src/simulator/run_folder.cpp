@@ -71,6 +71,7 @@ Tree summary_of(const Simulation& simulation) {
       {"tasks", std::move(tasks)},
       {"virtual_seconds", simulation.metrics.back().virtual_seconds},
       {"reached_target", simulation.reached_target},
+      {"privacy", simulation.privacy},
       {"seconds", simulation.seconds},
       {"threads", simulation.threads},
       {"instruction_set", simulation.instruction_set},

@@ -8,6 +8,7 @@
 #include "federation/job_data.h"
 #include "federation/job_setup.h"
 #include "runtime/machine.h"
+#include "simulator/faults.h"
 
 namespace redpoll {
 namespace {
@@ -24,6 +25,9 @@ Status fit_rounds_to_fleet(Job& job, int64_t devices) {
     }
     *count = std::min(*count, devices);
   }
+  if (job.masking.is_on && job.masking.threshold > federation.updates_per_round)
+    return invalid(job.place_of("masking.threshold"), " is ", job.masking.threshold,
+                   ", but the fleet has only ", devices);
   return {};
 }
 
@@ -171,7 +175,13 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   if (has_data) {
     RP_TRY(form_fleet(setup, std::move(given.devices), training));
     RP_TRY(measure_fleet(setup));
+    RP_TRY(flip_faulty_labels(setup));
   }
+  setup.aggregation = RP_TRY(plan_aggregation(setup.job, *setup.model, setup.layout,
+                                              has_data ? setup.fleet.size : job.simulation.devices));
+  if (job.privacy.noise == "seeded")
+    setup.warnings.emplace_back(
+        "the noise follows from the job's seed (privacy.noise), so the model has no privacy");
   RP_TRY(load_evaluation(setup, given));
 
   int64_t rows = setup.local.batching.batch_size;

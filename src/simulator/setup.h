@@ -9,6 +9,7 @@
 
 #include "base/result.h"
 #include "device/task.h"
+#include "federation/aggregation.h"
 #include "federation/job.h"
 #include "simulator/fleet.h"
 #include "simulator/profiles.h"
@@ -30,6 +31,7 @@ struct Setup {
   std::shared_ptr<const Model> model;
   std::optional<TaskRunner> runner;  // that tried the data, and may be taken
   UpdateLayout layout;
+  Aggregation aggregation;
   LocalTraining local;
   BatchTransform transform;
 
@@ -43,6 +45,8 @@ struct Setup {
   std::optional<DataLayout> example;                       // as the model takes one, if there is any data
   std::vector<std::string> warnings;
 
+  /// The job's, or as many as its privacy budget allows.
+  int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }
   /// The shapes in a batch of such examples, or else of those that the model was exported with.
   std::vector<Shape> batch_of(int64_t rows) const;
 };

@@ -10,6 +10,7 @@
 #include "simulator/details.h"
 #include "simulator/device_scores.h"
 #include "simulator/run_folder.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
@@ -25,6 +26,12 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
   if (plan.has_given_up) {
     return invalid("round ", round, " gave up: no update came for ", duration_text(federation.give_up_after),
                    " of virtual time (federation.give_up_after)");
+  }
+  if (const auto& privacy = setup.aggregation.privacy;
+      privacy && round > 1 && plan.lost + plan.declined + plan.refused == 0) {
+    return invalid("round ", round, " has too few devices left: each may be in ", privacy->limits.most,
+                   " rounds, ", privacy->limits.separation,
+                   " apart. Raise privacy.max_participations, or lower privacy.min_separation");
   }
   if (!plan.updates.empty()) {
     return invalid("round ", round, " got only ", plan.updates.size(),
@@ -91,8 +98,7 @@ class Run {
     if (history_.metrics.empty()) history_.metrics.emplace_back();
     Status status = score_and_report(rounds_done() == 0);
     if (status.ok()) status = check_target(job_, record_of(history_.metrics[0]));
-    while (status.ok() && rounds_done() < job_.federation.rounds && !has_reached_target())
-      status = play_round();
+    while (status.ok() && rounds_done() < setup_.rounds() && !has_reached_target()) status = play_round();
     if (keeping_ != nullptr && rounds_done() > 0) {
       const Status saved = save();
       if (status.ok()) status = saved;
@@ -123,7 +129,8 @@ class Run {
       staleness += version - update.task.version;
       ++history_.updates_by_staleness[version - update.task.version];
       ++history_.updates_by_class[update.task.cohort];
-      if (job_.federation.weighting == "examples" && update.examples > job_.federation.weight_cap)
+      if (job_.federation.weighting == "examples" && job_.federation.weight_cap > 1 &&
+          update.examples > job_.federation.weight_cap)
         ++history_.capped;
     }
     if (history_.first_refusal.empty() && plan.refused > 0)
@@ -139,8 +146,9 @@ class Run {
          .dropped = more(TaskState::kSurplus) + more(TaskState::kStale),
          .train_loss = outcome.loss,
          .learning_rate = learning_rate_in(job_.local, version, job_.federation.rounds),
-         .staleness = static_cast<double>(staleness) / static_cast<double>(plan.updates.size()),
-         .bytes_up = timeline_.uploads() * setup_.layout.bytes(),
+         .staleness =
+             static_cast<double>(staleness) / static_cast<double>(std::max<size_t>(1, plan.updates.size())),
+         .bytes_up = timeline_.uploads() * upload_bytes(setup_),
          .bytes_down = after.total() * download_bytes(setup_),
          .seconds = seconds(),
          .virtual_seconds = std::chrono::duration<double>(timeline_.now()).count()});
@@ -150,11 +158,12 @@ class Run {
   Status score_and_report(bool is_new) {
     RoundMetrics& metrics = history_.metrics.back();
     const Store& store = timeline_.store();
-    if (job_.evaluation.is_due(metrics.round, job_.federation.rounds)) {
+    if (job_.evaluation.is_due(metrics.round, setup_.rounds())) {
       if (!setup_.evaluation.empty() && !metrics.evaluation)
         metrics.evaluation =
             RP_TRY(workers_.score(*store.weights(), setup_.evaluation, job_.evaluation.top_k));
-      if (!metrics.on_devices) metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, store, own_));
+      if (!metrics.on_devices)
+        metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, own_));
     }
     if (options_.on_round && is_new) options_.on_round(metrics);
     return {};
@@ -168,8 +177,10 @@ class Run {
 
   Status save() {
     const Clock::time_point began = Clock::now();
-    RP_TRY(keeping_->folder.write_checkpoint(
-        encode_checkpoint(keeping_->identity, timeline_.content(), own_, history_)));
+    Timeline::Content content = timeline_.content();
+    // With these, the noise could be taken out of the final model.
+    if (rounds_done() == setup_.rounds() || has_reached_target()) content.store.state.noise_seeds.clear();
+    RP_TRY(keeping_->folder.write_checkpoint(encode_checkpoint(keeping_->identity, content, own_, history_)));
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - began;
     return {};
@@ -185,9 +196,14 @@ class Run {
     result.warnings = std::move(warnings_);
     set_weights(result.model, setup_.layout, *timeline_.store().weights());
     for (const auto& [device, tensors] : own_) {
-      for (const auto& [name, tensor] : *tensors)
-        result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
+      for (const auto& [name, tensor] : *tensors) {
+        if (name != kResidualName)
+          result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
+      }
     }
+    const std::optional<PrivacyPlan>& privacy = setup_.aggregation.privacy;
+    record_spend(result.model, privacy, rounds_done());
+    if (privacy) result.privacy = spend_of(*privacy, rounds_done());
     if (keeping_ != nullptr) result.details = details_of(setup_, history_);
     result.metrics = std::move(history_.metrics);
   }
@@ -201,6 +217,9 @@ class Run {
       warnings_.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
                                what_a_task_needs(setup_.local.batching)));
     }
+    if (rounds_done() == setup_.rounds() && rounds_done() < job_.federation.rounds)
+      warnings_.push_back(
+          text("the job stopped after round ", rounds_done(), ", as one more would pass privacy.epsilon"));
     if (history_.capped > 0) {
       warnings_.push_back(text(history_.capped, " updates counted as only ", job_.federation.weight_cap,
                                " examples; raise federation.weight_cap to weigh them in full"));

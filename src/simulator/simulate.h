@@ -46,6 +46,7 @@ struct Simulation {
   int64_t bytes_down = 0;
   double seconds = 0;
   std::optional<bool> reached_target;  // absent if the job has none
+  Tree privacy;                        // what it has spent; null without [privacy]
   NamedTensors private_tensors;        // named "DEVICE/TENSOR"
   Tree details;                        // for the report, if there is a run folder
   std::vector<std::string> warnings;

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "simulator/cost.h"
+#include "simulator/secrets.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
@@ -16,9 +18,18 @@ constexpr int64_t kLossesPerPlace = 100;
 constexpr int64_t kLeastPlaces = 50;
 
 // The simulator ends the job itself, after its checkpoint, so that a finished run can be given more rounds.
-FederationSettings without_end(FederationSettings settings) {
+// It also closes the rounds of a Poisson sample, which have no set size.
+FederationSettings settings_for(const Job& job) {
+  FederationSettings settings = job.federation;
   settings.rounds = std::numeric_limits<int64_t>::max();
+  if (job.privacy.sampling == "poisson")
+    settings.concurrency = settings.updates_per_round = settings.min_updates = kMaxUpdates;
   return settings;
+}
+
+Aggregation without_end(Aggregation aggregation) {
+  if (aggregation.privacy) aggregation.privacy->rounds = std::numeric_limits<int64_t>::max();
+  return aggregation;
 }
 
 Duration at_most_a_year(double seconds) {
@@ -29,12 +40,41 @@ Duration at_most_a_year(double seconds) {
 
 Timeline::Timeline(const Setup& setup, double flops_per_example)
     : setup_(setup),
-      settings_(without_end(setup.job.federation)),
-      coordinator_(settings_, {}, setup.layout),
-      store_(weights_of(*setup.model, setup.layout), setup.layout, settings_),
+      settings_(settings_for(setup.job)),
+      coordinator_(settings_, {}, setup.layout, without_end(setup.aggregation)),
+      store_(weights_of(*setup.model, setup.layout), setup.aggregation.summed, settings_,
+             setup.aggregation.groups, setup.job.privacy.is_on && !samples()),
       key_(static_cast<uint64_t>(setup.job.seed)),
       flops_per_example_(flops_per_example),
-      download_bytes_(download_bytes(setup)) {}
+      download_bytes_(download_bytes(setup)),
+      upload_bytes_(upload_bytes(setup)) {
+  begin_round();
+}
+
+void Timeline::begin_round() {
+  const Aggregation& aggregation = setup_.aggregation;
+  const int64_t version = store_.state().version;
+  if (samples())
+    sample_ = poisson_sample(setup_.fleet.size, aggregation.privacy->sampling_rate,
+                             secret_for(setup_.job, "sample", version));
+  offered_ = store_.weights();
+  if (aggregation.download == Compression::kNone) return;
+  NamedTensors weights = *offered_;
+  unpack_weights(pack_weights(weights, setup_.layout, aggregation.download, version), setup_.layout,
+                 aggregation.download, weights)
+      .value();
+  offered_ = std::make_shared<const NamedTensors>(std::move(weights));
+}
+
+// A device that is drawn but cannot come is not replaced, or one device's data could change who else is in.
+void Timeline::play_sample(Play& play) {
+  for (const int64_t device : sample_) check_in(device, play);
+  while (!prospects_.empty()) {
+    now_ = std::max(now_, prospects_.begin()->first.first);
+    answer(play);
+  }
+  if (now_ == began_) now_ += settings_.deadline;
+}
 
 RoundPlan Timeline::play(const Surprises& surprises) {
   store_.mark();
@@ -43,7 +83,8 @@ RoundPlan Timeline::play(const Surprises& surprises) {
   uploads_before_ = uploads_;
   const auto version = static_cast<uint64_t>(store_.state().version);
   Play play{surprises, LazyShuffle(setup_.fleet.size, key_.with("arrivals").with(version))};
-  while (!coordinator_.can_close(store_.state(), now_)) {
+  if (samples()) play_sample(play);
+  while (!samples() && !coordinator_.can_close(store_.state(), now_)) {
     if (!prospects_.empty() && prospects_.begin()->first.first <= now_) {
       answer(play);
       continue;
@@ -72,8 +113,13 @@ void Timeline::rewind() {
 }
 
 void Timeline::close() {
-  RP_CHECK(send(Tick{}).reply.verdict == Verdict::kAdvanced);
+  // Masks would only be added and taken away again, so the sums are made without them.
+  const std::vector<int64_t> no_masks;
+  RoundSecrets secrets{.masks = &no_masks};
+  if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_.job, "noise", store_.state().version);
+  RP_CHECK(send(Tick{.must_close = samples(), .secrets = secrets}).reply.verdict == Verdict::kAdvanced);
   answered_.clear();
+  begin_round();
 }
 
 void Timeline::finish() { send(Control::kFinish); }
@@ -84,6 +130,7 @@ void Timeline::restore(Content content) {
   index_busy();
   now_ = content.now;
   uploads_ = content.uploads;
+  begin_round();
 }
 
 void Timeline::index_busy() {
@@ -96,7 +143,7 @@ Duration Timeline::time_of_task(const DeviceClass& traits, int64_t examples) con
   const double flops =
       flops_per_example_ * static_cast<double>(examples) * static_cast<double>(setup_.local.epochs);
   const double transfer = static_cast<double>(download_bytes_) / traits.download_mbps +
-                          static_cast<double>(setup_.layout.bytes()) / traits.upload_mbps;
+                          static_cast<double>(upload_bytes_) / traits.upload_mbps;
   return traits.delay + at_most_a_year(transfer / kBytesPerMegabit + flops / (1e9 * traits.gflops));
 }
 
@@ -157,7 +204,7 @@ void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass
     prospect.fate = Prospect::kGiveBack;
     due = leaves;
   }
-  if (prospect.fate == Prospect::kUpload) prospect.start = store_.weights();
+  if (prospect.fate == Prospect::kUpload) prospect.start = offered_;
   prospects_.emplace(std::pair(due, task.id), std::move(prospect));
   busy_.insert(device);
 }
@@ -195,8 +242,8 @@ void Timeline::upload(const Prospect& prospect, const TaskRow& task, Play& play)
     const Update outline{.examples = prospect.examples, .has_loss = false};
     const Decision decision = send(Upload{task.device, task.id, &outline, std::nullopt, true});
     RP_CHECK(decision.changes.addition.has_value());
-    plan.updates.push_back(
-        {prospect.turn, task, prospect.start, prospect.examples, decision.changes.addition->weight});
+    plan.updates.push_back({prospect.turn, task, prospect.start, prospect.examples,
+                            decision.changes.addition->weight, decision.changes.addition->group});
     play.lost_in_a_row = 0;
   } else if (const std::optional<UpdateFault>& fault = surprise->second) {
     send(Upload{task.device, task.id, nullptr, fault});

@@ -29,6 +29,7 @@ struct Contribution {
   std::shared_ptr<const NamedTensors> start;  // the weights of its version
   int64_t examples = 0;
   int64_t weight = 0;
+  size_t group = 0;
 };
 
 struct RoundPlan {
@@ -78,6 +79,8 @@ class Timeline {
 
   MemoryStore& store() { return store_; }
   const MemoryStore& store() const { return store_; }
+  /// The current weights, as devices get them.
+  std::shared_ptr<const NamedTensors> offered() const { return offered_; }
   Time now() const { return now_; }
   /// Also those that were refused, or came too late.
   int64_t uploads() const { return uploads_; }
@@ -99,6 +102,9 @@ class Timeline {
     int64_t lost_in_a_row = 0;
   };
 
+  bool samples() const { return setup_.job.privacy.sampling == "poisson"; }
+  void begin_round();
+  void play_sample(Play& play);
   Decision send(const Event& event);
   bool takes_more(const Play& play) const;
   void fill_places(Play& play);
@@ -116,6 +122,9 @@ class Timeline {
   RandomKey key_;
   double flops_per_example_;
   int64_t download_bytes_;
+  int64_t upload_bytes_;
+  std::shared_ptr<const NamedTensors> offered_;
+  std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling
 
   Prospects prospects_;
   std::unordered_set<int64_t> busy_;  // the devices that have one, also if the server has ended their task

@@ -20,7 +20,8 @@ int available_threads();
 struct Worker {
   TaskRunner runner;
   Update update;
-  UpdateSum sum;  // of the updates that it has made in the open round; without memory until the first
+  /// By group, of the updates that it has made in the open round. Each has no memory until its first.
+  std::vector<UpdateSum> sums;
 };
 
 class Workers {

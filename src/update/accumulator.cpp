@@ -13,17 +13,6 @@ namespace {
 // low bits. Baseline x86-64 has no vector instruction that rounds, converts or multiplies 64-bit integers.
 constexpr double kRounder = 0x1.8p52;
 
-void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight) {
-  RP_CHECK(sums.size() == numbers.size());
-  const double scale = 1 / grid.unit;
-  const auto factor = static_cast<double>(weight);
-  for (size_t i = 0; i < sums.size(); ++i) {
-    const double units = (static_cast<double>(numbers[i]) * scale + kRounder) - kRounder;
-    // The product is below 2^47, so it is exact.
-    sums[i] += std::bit_cast<int64_t>(units * factor + kRounder) - std::bit_cast<int64_t>(kRounder);
-  }
-}
-
 // Without its sign, a float's bits order as its size does, with infinity and NaN on top. So the differences
 // have a sign bit among them only if a number is too large, and the loop is three vector operations.
 bool all_below(std::span<const float> numbers, float limit) {
@@ -63,7 +52,8 @@ void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& count
 
 void add_all(std::vector<int64_t>& sums, const std::vector<int64_t>& part) {
   RP_CHECK(sums.size() == part.size());
-  for (size_t i = 0; i < sums.size(); ++i) sums[i] += part[i];
+  for (size_t i = 0; i < sums.size(); ++i)
+    sums[i] = static_cast<int64_t>(static_cast<uint64_t>(sums[i]) + static_cast<uint64_t>(part[i]));
 }
 
 void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tensor& tensor) {
@@ -95,6 +85,17 @@ void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tenso
 }
 
 }  // namespace
+
+void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight) {
+  RP_CHECK(sums.size() == numbers.size());
+  const double scale = 1 / grid.unit;
+  const auto factor = static_cast<double>(weight);
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double units = (static_cast<double>(numbers[i]) * scale + kRounder) - kRounder;
+    // The product is below 2^47, so it is exact.
+    sums[i] += std::bit_cast<int64_t>(units * factor + kRounder) - std::bit_cast<int64_t>(kRounder);
+  }
+}
 
 std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& layout) {
   if (update.differences.size() != layout.differences || update.values.size() != layout.values ||
@@ -133,8 +134,12 @@ void clear(UpdateSum& sum) {
 
 void accumulate(UpdateSum& sum, const Update& update, int64_t weight) {
   RP_CHECK(weight >= 1 && weight <= kMaxWeight && sum.updates < kMaxUpdates);
-  add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
-  add_scaled(sum.values, update.values, kValueGrid, weight);
+  if (update.ring.empty()) {
+    add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
+    add_scaled(sum.values, update.values, kValueGrid, weight);
+  } else {
+    add_all(sum.differences, update.ring);
+  }
   keep_maxima(sum.counters, update.counters);
   sum.weight += weight;
   ++sum.updates;

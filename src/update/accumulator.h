@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -52,7 +53,11 @@ UpdateSum empty_sum(const UpdateLayout& layout);
 /// Makes it empty again, in the same memory.
 void clear(UpdateSum& sum);
 
-/// The update must have no fault, and the sum fewer than `kMaxUpdates`.
+/// Adds each number, rounded to the grid, times the weight.
+void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight);
+
+/// A ring is added to the differences as it is, and wraps around. The update must have no fault, and the sum
+/// fewer than `kMaxUpdates`.
 void accumulate(UpdateSum& sum, const Update& update, int64_t weight);
 /// Adds a partial sum, as if its updates had been added one by one.
 void merge(UpdateSum& sum, const UpdateSum& part);

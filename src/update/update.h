@@ -19,6 +19,9 @@ struct Update {
   int64_t examples = 0;            // that the device holds
   double loss = 0;                 // the mean over its training
   bool has_loss = true;            // FLARE's devices report none
+  bool is_clipped = false;
+  std::vector<int64_t> ring;  // under masking, in place of the differences and the values; see ring.h
+  std::vector<std::byte> sealed_seed;
 };
 
 enum class PartKind : uint8_t { kDifference, kValue, kCounter };

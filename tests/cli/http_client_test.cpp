@@ -1,4 +1,4 @@
-#include "cli/http_client.h"
+#include "server/http/client.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

@@ -77,7 +77,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
       {"[federation]\ndeadline = 10", "a time with its unit"},
       {"[federation]\nconcurrency = 100000", "set federation.updates_per_round"},
       {"[federation]\nmode = \"async\"", "an asynchronous job must say how many"},
-      {"[privacy]", "differential privacy, which this release does not have"},
+      {"[privacy]", "privacy.clip_norm is missing"},
       {"private = [\"head.*\"]\ndevices.access = \"open\"\n[flare]", "cannot go with [flare]"},
       {"[[simulation.fleet]]\ndropuot = 0.1", "class 1: 'dropuot' is unknown; did you mean 'dropout'?"},
       {"[evaluation]\ntarget = 80", "must be a fraction"},
@@ -92,7 +92,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
   EXPECT_TRUE(fails_with(job_of(dotted + " = 1"), {"nesting"}));
   EXPECT_TRUE(fails_with(job_of("", {"local.epochs"}), {"KEY=VALUE"}));
   EXPECT_TRUE(fails_with(job_of("", {"local.epochs=0"}), {"--set: local.epochs must be at least 1"}));
-  EXPECT_TRUE(fails_with(job_of("", {"compression.upload=int8"}), {"does not have"}));
+  EXPECT_TRUE(fails_with(job_of("", {"compression.upload=int2"}), {"'int4' or 'topk'"}));
 }
 
 TEST(Job, EveryKeyIsDocumented) {

@@ -48,6 +48,8 @@ class Reply:
 class Server:
     """Use it in a `with`. It keeps its port when it is started again."""
 
+    subcommand = "serve"
+
     def __init__(self, folder, *arguments, admin_token=ADMIN_TOKEN, tls=None, **popen):
         self.state, self.log_file = folder / "state", folder / "server.log"
         self.arguments, self.admin_token, self.tls, self.popen = arguments, admin_token, tls, popen
@@ -55,7 +57,8 @@ class Server:
 
     def command(self):
         listen = f"127.0.0.1:{self.port}"
-        return [BINARY, "serve", *map(str, self.arguments), "--state", str(self.state), "--listen", listen]
+        options = ["--state", str(self.state), "--listen", listen]
+        return [BINARY, self.subcommand, *map(str, self.arguments), *options]
 
     def environment(self):
         others = {name: value for name, value in os.environ.items() if name != "REDPOLL_ADMIN_TOKEN"}

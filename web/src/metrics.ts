@@ -48,3 +48,14 @@ export function linesOf(rounds: Round[], x: (round: Round) => number, metric: Me
     line("training", 2, `train_${metric.key}`),
   ].filter(({ points }) => points.length > 0);
 }
+
+/** One tile if the job has a privacy spend, and else none. */
+export function privacyTile(summary: Round): [label: string, value: string, note: string][] {
+  const [epsilon, budget] = [numberAt(summary, "privacy.epsilon"), numberAt(summary, "privacy.budget")];
+  if (epsilon === undefined) return [];
+  // Rounded up, so that it never claims too much.
+  const spent = `ε ${Math.ceil(100 * epsilon) / 100}`;
+  if ((summary.privacy as Round).noise === "seeded") return [["Privacy", "none", `seeded noise; it would be ${spent}`]];
+  const delta = `δ ${numberAt(summary, "privacy.delta")?.toExponential()}`;
+  return [["Privacy spent", spent, budget === undefined ? `at ${delta}` : `of ${budget}, at ${delta}`]];
+}

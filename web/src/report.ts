@@ -2,7 +2,7 @@
 import { Chart, type Line } from "./chart";
 import { colour, el, section, swatch, table, tiles } from "./dom";
 import { count, decimal, percent, shown, size, sizeUnit, span, timeUnit } from "./format";
-import { linesOf, metrics, numberAt, pointsOf, type Metric, type Round } from "./metrics";
+import { linesOf, metrics, numberAt, pointsOf, privacyTile, type Metric, type Round } from "./metrics";
 import { deviceClasses, jobKeys, split, staleness, taskFates, type Details } from "./report_parts";
 
 export interface Run {
@@ -64,6 +64,7 @@ function headline({ summary, details }: Run): HTMLElement {
     ["Rounds", shown(summary.rounds, count), `${shown(summary.updates, count)} updates`],
     ["Uploaded", shown(summary.bytes_up, size), `${shown(summary.bytes_down, size)} downloaded`],
     ["Devices", shown(summary.devices, count)],
+    ...privacyTile(summary),
   ]);
 }
 
@@ -78,9 +79,10 @@ function comparison(runs: Run[]): HTMLElement {
     shown(summary.virtual_seconds, span),
     shown(summary.bytes_up, size),
     shown(summary.bytes_down, size),
+    privacyTile(summary)[0]?.[1] ?? "none",
     outcome(summary),
   ];
-  const header = ["Run", "Accuracy", "Loss", "Rounds", "Updates", "Virtual time", "Up", "Down", "Outcome"];
+  const header = ["Run", "Accuracy", "Loss", "Rounds", "Updates", "Virtual time", "Up", "Down", "Privacy", "Outcome"];
   return el("div.card", table(header, runs.map(row)));
 }
 

@@ -91,6 +91,9 @@ sdk::RunnerOptions options_from(const nb::dict& given) {
   options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
   if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
   options.keeps_model = nb::cast<bool>(given["keeps_model"]);
+  options.unmasker_key = nb::cast<std::string>(given["unmasker_key"]);
+  options.min_threshold = nb::cast<int64_t>(given["min_threshold"]);
+  options.max_clip_norm = nb::cast<double>(given["max_clip_norm"]);
   options.registry = nb::cast<const sdk::Registry&>(given["registry"]);
   options.in_filters = components_in<sdk::Filter>(given["in_filters"]);
   options.out_filters = components_in<sdk::Filter>(given["out_filters"]);

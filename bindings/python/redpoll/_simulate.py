@@ -82,6 +82,8 @@ class Simulation:
     seconds: float
     virtual_seconds: float
     reached_target: bool | None
+    privacy: dict[str, Any] | None
+    """Epsilon, delta and how they were reached, if the job has `[privacy]`."""
     threads: int
     instruction_set: str
     warnings: list[str]

@@ -9,6 +9,7 @@
 #include "device/memory.h"
 #include "device/scoring.h"
 #include "device/task.h"
+#include "update/upload.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -44,7 +45,9 @@ class Execution {
     if (!RP_TRY(loss))
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
-    context_.private_tensors = runner.private_tensors();
+    NamedTensors& own = context_.private_tensors;
+    std::erase_if(own, [](const NamedTensor& one) { return one.name != kResidualName; });
+    for (NamedTensor& trained : runner.private_tensors()) own.push_back(std::move(trained));
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
                               {"batch_size", task_.local.batching.batch_size},
@@ -143,6 +146,7 @@ class Execution {
     for (const NamedTensors* tensors :
          {&given_.weights, &given_.buffers, &std::as_const(context_.private_tensors)}) {
       for (const auto& [name, tensor] : *tensors) {
+        if (name == kResidualName) continue;
         const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
         if (state == model_->state.end() || state->value.shape() != tensor.shape())
           return invalid("the task has ", quote(name), " of shape ", tensor.shape(),

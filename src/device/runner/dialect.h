@@ -97,6 +97,8 @@ class Dialect {
   /// `result` is metrics, or else finite float32 differences and buffers in the order of `given`'s.
   virtual Result<Letter> seal(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
                               const Dxo& result) const = 0;
+  /// For the body of an update, as `protocol::encode_update` gives it. Only our protocol takes one.
+  virtual Letter carry(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
   /// Nothing if the server need not hear of it.
   virtual std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const = 0;
 };

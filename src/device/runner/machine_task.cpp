@@ -5,6 +5,7 @@
 #include "device/memory.h"
 #include "device/runner/machine.h"
 #include "device/runner/pipeline.h"
+#include "device/runner/protection.h"
 #include "protocol/payloads.h"
 
 namespace redpoll::sdk {
@@ -163,8 +164,9 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
 
   if (task_.program && !loaded_.model) {
     std::string tag = std::exchange(program_tag_, "");
-    Result<Model> model =
-        protocol::decode_program(std::exchange(program_, {}), static_cast<uint64_t>(task_.weights.bytes));
+    constexpr uint64_t kMostPacking = 8;  // from float64 to int8
+    Result<Model> model = protocol::decode_program(std::exchange(program_, {}),
+                                                   kMostPacking * static_cast<uint64_t>(task_.weights.bytes));
     loaded_ = RP_TRY(
         load_for_training(RP_TRY(std::move(model).within("the job's model"))).within("the job's model"));
     program_tag_ = std::move(tag);
@@ -180,13 +182,27 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
   }
   context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
 
+  const UploadTerms terms = RP_TRY(terms_for(task_, options_, loaded_.layout));
+
   task_.has_met_data = true;
-  const Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
+  Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
   const Status finite = check_finite(result);
-  has_diverged = !finite.ok();
-  RP_TRY(finite);
+  has_diverged = !finite.ok() && !terms.is_private;
+  if (has_diverged) return finite.error();
+  if (!finite.ok()) {
+    complain(finite.error().within("the update is sent as zeros"));
+    context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
+  }
   given.weights.clear();
-  Letter letter = RP_TRY(dialect_->seal(task_, loaded_, given, result));
+  clip_for_app(result, options_);
+  Letter letter;
+  if (terms.is_plain()) {
+    letter = RP_TRY(dialect_->seal(task_, loaded_, given, result));
+  } else {
+    Result<Bytes> body = protected_update(result, terms, loaded_, context, options_, host_);
+    has_diverged = !body.ok() && body.error().message.starts_with("training diverged");
+    letter = dialect_->carry(task_, RP_TRY(std::move(body)));
+  }
   if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
   return letter;
 }

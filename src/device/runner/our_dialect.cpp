@@ -6,6 +6,7 @@
 #include "formats/safetensors.h"
 #include "protocol/flare_client.h"
 #include "protocol/json_messages.h"
+#include "protocol/payloads.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -95,16 +96,11 @@ class OurDialect final : public Dialect {
   }
 
   Result<Dxo> open(Assignment& task, LoadedModel& loaded) const override {
-    NamedTensors tensors = RP_TRY(read_safetensors(task.payload));
+    NamedTensors tensors = RP_TRY(protocol::decode_weights(task.payload, *loaded.model, loaded.layout));
     Dxo dxo{kModel};
-    for (const UpdatePart& part : loaded.layout.parts) {
-      const auto found = std::ranges::find(tensors, part.name, &NamedTensor::name);
-      const Shape& shape = loaded.model->state[part.state_index].value.shape();
-      if (found == tensors.end() || found->tensor.shape() != shape)
-        return invalid("its weights lack ", quote(part.name), " of shape ", shape);
-      (part.kind == PartKind::kDifference ? dxo.weights : dxo.buffers)
-          .push_back({part.name, std::move(found->tensor)});
-    }
+    for (size_t i = 0; i < tensors.size(); ++i)
+      (loaded.layout.parts[i].kind == PartKind::kDifference ? dxo.weights : dxo.buffers)
+          .push_back(std::move(tensors[i]));
     Tree::Table parameters{{"learning_rate", learning_rate_of(task.local->optimizer)},
                            {"batch_size", task.local->batching.batch_size},
                            {"num_epochs", task.local->epochs}};
@@ -126,8 +122,11 @@ class OurDialect final : public Dialect {
       for (const auto& [name, tensor] : *tensors)
         update.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
     }
-    return Letter{"PUT", task_path(task) + "/update", "application/octet-stream",
-                  write_safetensors_view(update)};
+    return carry(task, write_safetensors_view(update));
+  }
+
+  Letter carry(const Assignment& task, Bytes update) const override {
+    return {"PUT", task_path(task) + "/update", "application/octet-stream", std::move(update)};
   }
 
   std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const override {

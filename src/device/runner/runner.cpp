@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/runner/machine.h"
+#include "device/runner/protection.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -48,6 +49,7 @@ Outcome drive(Runner& runner, Transport& transport, Clock& clock, bool once) {
 }  // namespace
 
 Result<Runner> Runner::create(RunnerOptions options, Host host) {
+  RP_TRY(check_demands(options));
   RP_TRY(check_options(options));
   if (!host.clock) host.clock = system_clock();
   if (!host.entropy) host.entropy = system_entropy;

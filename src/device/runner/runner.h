@@ -41,6 +41,12 @@ struct RunnerOptions {
   std::vector<std::shared_ptr<Filter>> out_filters;
   std::vector<std::shared_ptr<EventHandler>> handlers;
 
+  /// What the app demands, whatever a job says. With a key in hexadecimal, it sends nothing but updates that
+  /// are masked for that unmasker, in sums of at least `min_threshold`, or 2.
+  std::string unmasker_key;
+  int64_t min_threshold = 0;
+  double max_clip_norm = 0;  // of the change to the parameters; 0 for any
+
   int64_t memory_ceiling = 0;                          // bytes that a task may need; 0 for any
   Milliseconds job_timeout = std::chrono::minutes(1);  // for the job to appear; 0 for ever
   Milliseconds server_timeout{};                       // for a server that is away; 0 for ever

@@ -188,6 +188,15 @@ class Examination {
           text("Round ", standing(), ", and the devices that ask have all had their one turn; it needs ",
                "new devices, as federation.device_reuse is false.")};
     }
+    if (const std::optional<PrivacyPlan>& privacy = job_.privacy();
+        privacy && state_.version > 0 &&
+        (count_of(funnel::kUsed) > 0 ||
+         (privacy->limits.separation > 1 && count_of(funnel::kTookPart) > 0))) {
+      return Diagnosis{"privacy_limits",
+                       text("Round ", standing(), ", and privacy lets a device into at most ",
+                            so_many(privacy->limits.most, "round"), ", ", privacy->limits.separation,
+                            " apart; it needs more devices.")};
+    }
     if (now_ < state_.last_progress + federation_.min_gap && count_of(funnel::kTooSoon) > 0) {
       return Diagnosis{
           "devices_resting",
@@ -247,6 +256,9 @@ Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, 
   const std::string rounds = so_many(state.version, "round");
   switch (state.phase) {
     case Phase::kFinished:
+      if (state.version == job.planned_rounds() && state.version < job.job().federation.rounds)
+        return {"finished",
+                text("The job finished after ", rounds, ", as one more would pass its privacy budget.")};
       return {"finished", state.version < job.job().federation.rounds
                               ? text("The job reached its target, and finished after ", rounds, ".")
                               : text("The job has finished its ", rounds, ".")};
@@ -263,6 +275,12 @@ Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, 
             text("The server cannot store anything (", storage_trouble->message,
                  "), so devices are told to try later; the job goes on by itself once the disk has room.")};
   }
+  if (const std::optional<Error>& trouble = job.unmasker_trouble()) {
+    return {"unmasker", text("Round ", state.version + 1, " waits for the unmasker (", trouble->message,
+                             "); nothing is lost, and the job goes on by itself once that answers.")};
+  }
+  if (state.is_sealed)
+    return {"advancing", text("The job is advancing: round ", state.version + 1, " is being unmasked.")};
   if (state.phase == Phase::kPaused)
     return {"paused", "The job is paused, so devices get no new tasks; `redpoll job resume` lets it go on."};
   return Examination(job, now).result();

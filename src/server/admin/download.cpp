@@ -53,8 +53,9 @@ Result<int64_t> version_named(ServedJob& job, const std::string& word) {
   return *version;
 }
 
-Result<Bytes> convert(const JobAssets& assets, ByteView weights, const FileKind& kind) {
-  const Model model = RP_TRY(model_with_weights(assets, weights));
+Result<Bytes> convert(const JobAssets& assets, ByteView weights, int64_t version, const FileKind& kind) {
+  Model model = RP_TRY(model_with_weights(assets, weights));
+  record_spend(model, assets.package.aggregation.privacy, version);
   if (kind.format == "redpoll") return write_redpoll(model);
   if (kind.format == "safetensors") return write_safetensors(state_dict(model));
   PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
@@ -73,7 +74,7 @@ Result<Answer> start_download(const Call& call, ServedJob& job) {
                   {"Redpoll-Version", text(version)}},
       .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "\"")};
   return Answer::later(Lane::kAdmin, [=] {
-    Result<Bytes> content = convert(*assets, *weights.bytes, kind);
+    Result<Bytes> content = convert(*assets, *weights.bytes, version, kind);
     if (!content.ok()) return Answer::at_once(refusal_for(content.error()));
     http::Response response = head;
     response.body.push_back(http::share(std::move(*content)));

@@ -25,7 +25,7 @@ Tree seconds_left(ServedJob& job) {
   if (state.phase == Phase::kFinished) return 0.0;
   const std::optional<Duration> each = is_over(state.phase) ? std::nullopt : typical_round(job);
   if (!each) return {};
-  return seconds_of(*each) * static_cast<double>(job.job().federation.rounds - state.version);
+  return seconds_of(*each) * static_cast<double>(job.planned_rounds() - state.version);
 }
 
 Tree view_of(const TaskCounts& counts) {
@@ -139,7 +139,6 @@ Tree::Table view_of(const RoundRecord& round) {
 Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobStore& store = job.store();
   const JobState state = job.state();
-  const FederationSettings& federation = job.job().federation;
   const RoundRecord latest = round_of(store, state.version).value_or(RoundRecord());
   const std::optional<Score> score = score_of(store, store.last_scored_version());
   const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
@@ -150,8 +149,8 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
           {"reason", diagnosis.reason},
           {"explanation", diagnosis.sentence},
           {"rounds", state.version},
-          {"total_rounds", federation.rounds},
-          {"progress", static_cast<double>(state.version) / static_cast<double>(federation.rounds)},
+          {"total_rounds", job.planned_rounds()},
+          {"progress", static_cast<double>(state.version) / static_cast<double>(job.planned_rounds())},
           {"created_ms", job.record().created.count()},
           {"seconds", seconds_of(std::max(Duration(0), end - job.record().created))},
           {"seconds_left", seconds_left(job)},
@@ -161,6 +160,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
           {"best_accuracy", accuracy_of(score_of(store, store.best_version()))},
           {"loss", loss_of(score)},
           {"train_loss", train_loss(latest.tally)},
+          {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
           {"scored_version", store.last_scored_version()},
           {"best_version", store.best_version()},
           {"bytes_up", store.bytes_up()},
@@ -190,6 +190,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"metrics", metrics_of(score_of(job.store(), job.store().last_scored_version()), std::nullopt)},
       {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
+      {"unmasker_trouble", job.unmasker_trouble() ? Tree(job.unmasker_trouble()->message) : Tree()},
       {"tasks", view_of(state.tasks)},
       {"complaints", complaints_of(job)}};
   Tree::Table view = summary_of(job, jobs, now);

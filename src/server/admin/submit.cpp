@@ -43,9 +43,11 @@ Answer add_job(const JobPackage& package, ByteView encoded, Jobs& jobs, Time now
 }  // namespace
 
 Answer submit(const Call& call) {
-  return Answer::later(Lane::kAdmin, [body = call.request.body] {
+  return Answer::later(Lane::kAdmin, [body = call.request.body, link = call.jobs.unmasker()] {
     Result<JobPackage> package = decode_package(body.view, true);
     if (!package.ok()) return Answer::at_once(refusal_for(package.error()));
+    if (const Status taken = check_with_unmasker(*link, *package); !taken.ok())
+      return Answer::at_once(refusal_for(taken.error()));
     return Answer::back([body, package = std::move(*package)](Jobs& jobs, Time now) {
       return add_job(package, body.view, jobs, now);
     });

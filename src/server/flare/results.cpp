@@ -83,6 +83,7 @@ Result<Reply> take_result(const Visit& visit) {
 
   const JobPackage& package = RP_TRY(job.assets())->package;
   Update& update = job.scratch_update();
+  update.is_clipped = false;
   Report report = RP_TRY(read_result(visit.call.request.body.view, *package.model, package.layout,
                                      sends_weights(job.job()), update));
   if (report.failure) return decline(visit, *task, *report.failure);

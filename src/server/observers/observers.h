@@ -10,6 +10,9 @@ namespace redpoll {
 /// Scores each due version on its job's evaluation data, in order, on `Lane::kEvaluation`.
 Engine::Observer background_evaluation();
 
+/// Has each sealed round's masks released, on `Lane::kUnmasker`, and closes the round with them.
+Engine::Observer unmasking();
+
 /// Keeps a folder of TensorBoard events for each job inside `folder`, such as STATE/tensorboard.
 Engine::Observer tensorboard_writer(std::string folder);
 

@@ -7,7 +7,8 @@
 #include "protocol/payloads.h"
 #include "server/access/devices.h"
 #include "server/funnel.h"
-#include "server/routes/route.h"
+#include "server/routes/uploads.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
@@ -79,9 +80,12 @@ Answer enrol_device(const Call& call) {
 Result<Answer> offer(const Visit& visit, const TaskRow& task) {
   ServedJob& job = visit.job;
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
-  const WeightsFile weights = RP_TRY(job.weights_file(task.version));
+  const WeightsFile weights = RP_TRY(job.offered_file(task.version));
   const std::string base = text("/v1/jobs/", job.record().id);
   const LocalTraining local = job.local_training(*assets, task.version);
+  Tree config = device_config(job.job(), local);
+  if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
+    std::get<Tree::Table>(config.value).emplace_back("upload", RP_TRY(parse_json(protocol::encode(terms))));
   return reply_with(protocol::TaskReply(
       protocol::TaskOffer{.id = task.id,
                           .name = task.kind == TaskKind::kTrain ? "train" : "evaluate",
@@ -92,7 +96,7 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task) {
                           .program = {base + "/program", std::ssize(assets->program), assets->program_crc32},
                           .weights = {text(base, "/weights/", task.version), weights.size, weights.crc32},
                           .local = local,
-                          .config = device_config(job.job(), local)}));
+                          .config = std::move(config)}));
 }
 
 Answer wait(const Visit& visit, std::string_view reason, Duration at_least = {}, std::string message = "") {
@@ -137,7 +141,8 @@ Answer download(const Visit& visit, http::SharedBytes bytes, uint32_t crc32) {
   const bool is_whole = visit.call.request.header("range").value_or("bytes=0-").starts_with("bytes=0-") &&
                         visit.call.request.header("if-none-match") != etag;
   if (is_whole) visit.job.store().add_traffic(0, size);
-  return Answer::at_once(std::move(response));
+  // A noisy version that a crash took back would be drawn again, and so be released twice.
+  return visit.job.privacy() ? Answer(std::move(response)) : Answer::at_once(std::move(response));
 }
 
 Result<Answer> get_program(const Visit& visit) {
@@ -146,17 +151,9 @@ Result<Answer> get_program(const Visit& visit) {
 }
 
 Result<Answer> get_weights(const Visit& visit) {
-  const Result<WeightsFile> file = visit.job.weights_file(visit.number());
+  const Result<WeightsFile> file = visit.job.offered_file(visit.number());
   if (!file.ok()) return Answer::at_once(http::refusal(404, "no_such_version", file.error().message));
   return download(visit, {*file->bytes, file->bytes}, file->crc32);
-}
-
-Answer receipt(const Reply& reply) {
-  if (reply.verdict == Verdict::kUnknownTask)
-    return Answer::at_once(http::refusal(404, "unknown_task", "this device holds no such task"));
-  const std::string outcome(reply.task ? name_of(reply.task->state) : "superseded");
-  if (!reply.detail.empty()) return http::refusal(422, outcome, reply.detail);
-  return reply_with(protocol::Receipt{outcome, reply.verdict == Verdict::kEndedBefore});
 }
 
 // Only a device that has had a task may send much.
@@ -170,20 +167,16 @@ http::Admission admit_update(const Call& call) {
   }
   const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
   if (!assets.ok()) return {.refusal = refusal_for(assets.error())};
-  return {protocol::max_update_bytes(*(*assets)->package.model, (*assets)->package.layout)};
+  const JobPackage& package = (*assets)->package;
+  const int64_t beyond_plain =
+      upload_bytes(package.aggregation.terms, package.layout) - package.layout.bytes();
+  return {protocol::max_update_bytes(*package.model, package.layout) +
+          static_cast<uint64_t>(std::max<int64_t>(0, beyond_plain))};
 }
 
 Result<Answer> put_update(const Visit& visit) {
-  ServedJob& job = visit.job;
-  const JobPackage& package = RP_TRY(job.assets())->package;
-  const ByteView body = visit.call.request.body.view;
-  job.store().add_traffic(std::ssize(body), 0);
-  Update& update = job.scratch_update();
-  update.has_loss = true;
-  std::optional<UpdateFault> fault =
-      RP_TRY(protocol::decode_update(body, *package.model, package.layout, update));
-  return receipt(
-      RP_TRY(job.handle(Upload{visit.device, visit.number(), &update, std::move(fault)}, visit.call.now)));
+  return take_update(visit.call.jobs, visit.job, {visit.device, visit.number(), visit.call.request.body},
+                     visit.call.now);
 }
 
 Result<Answer> put_score(const Visit& visit) {

@@ -18,6 +18,7 @@ enum class Lane : uint8_t {
   kEncoding,  // of model versions, for devices
   kAdmin,
   kEvaluation,
+  kUnmasker,
 };
 
 struct Answer {

@@ -5,12 +5,9 @@
 #include <system_error>
 
 #include "base/overloaded.h"
-#include "server/store/schema.h"
 
 namespace redpoll {
 namespace {
-
-constexpr int64_t kApplicationId = 0x52504F4C;  // "RPOL"
 
 // Each page of the log costs two system calls, so a sum wants large pages; a task's row wants small ones.
 // Deleted sums and weights need no wiping, which would write each of them once more.
@@ -49,7 +46,7 @@ ByteView SqlRow::bytes(int column) const {
   return {start, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
 }
 
-Result<std::unique_ptr<Database>> Database::open(const std::string& path) {
+Result<std::unique_ptr<Database>> Database::open(const std::string& path, const Schema& schema) {
   // Its count of the memory in use takes a lock at each allocation.
   [[maybe_unused]] static const int kConfigured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   sqlite3* handle = nullptr;
@@ -65,7 +62,7 @@ Result<std::unique_ptr<Database>> Database::open(const std::string& path) {
   // The log's index must outlive the server, since it could not be made again on a full disk.
   int persists = 1;
   sqlite3_file_control(handle, "main", SQLITE_FCNTL_PERSIST_WAL, &persists);
-  RP_TRY(database->migrate());
+  RP_TRY(database->migrate(schema));
   return database;
 }
 
@@ -74,23 +71,24 @@ Database::~Database() {
   sqlite3_close(handle_);
 }
 
-Status Database::migrate() {
+Status Database::migrate(const Schema& schema) {
   const auto number = [&](const char* sql) {
     int64_t found = 0;
     read(sql, {}, [&](const SqlRow& row) { found = row.integer(0); });
     return found;
   };
   const int64_t version = number("PRAGMA user_version");
-  const std::span<const char* const> steps = schema_steps();
-  if (number("SELECT count(*) FROM sqlite_master") > 0 && number("PRAGMA application_id") != kApplicationId)
-    fail(invalid(path_, ": it is a database, but not a Redpoll server's"));
+  const std::span<const char* const> steps = schema.steps;
+  if (number("SELECT count(*) FROM sqlite_master") > 0 &&
+      number("PRAGMA application_id") != schema.application_id)
+    fail(invalid(path_, ": it is a database, but not a Redpoll ", schema.owner, "'s"));
   if (version < 0 || version > std::ssize(steps)) {
     fail(unsupported(path_, ": a newer Redpoll wrote it: its schema has version ", version,
                      ", and this release knows up to ", steps.size()));
   }
   for (int64_t step = version; step < std::ssize(steps) && !failure_; ++step) {
     const std::string sql = text(steps[static_cast<size_t>(step)], "PRAGMA user_version = ", step + 1,
-                                 "; PRAGMA application_id = ", kApplicationId);
+                                 "; PRAGMA application_id = ", schema.application_id);
     if (sqlite3_exec(handle_, sql.c_str(), nullptr, nullptr, nullptr) != SQLITE_OK) note_failure();
   }
   return commit();

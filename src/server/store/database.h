@@ -1,4 +1,4 @@
-// The server's SQLite file, one transaction at a time.
+// An SQLite file, one transaction at a time.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "server/store/schema.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -42,7 +43,8 @@ class SqlRow {
 class Database {
  public:
   /// Makes the file if need be, and brings its schema up to date. Refuses a newer schema.
-  static Result<std::unique_ptr<Database>> open(const std::string& path);
+  static Result<std::unique_ptr<Database>> open(const std::string& path,
+                                                const Schema& schema = server_schema());
 
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
@@ -63,7 +65,7 @@ class Database {
  private:
   Database(sqlite3* handle, std::string path) : handle_(handle), path_(std::move(path)) {}
 
-  Status migrate();
+  Status migrate(const Schema& schema);
   void run(const char* sql, SqlValues values, const std::function<void(const SqlRow&)>& visit);
   void note_failure();
 

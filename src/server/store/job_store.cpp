@@ -9,7 +9,9 @@ namespace {
 
 constexpr size_t kMaxCohorts = 200;
 
-std::array<std::vector<int64_t>*, 3> parts_of(UpdateSum& sum) {
+constexpr size_t kSumParts = 3;
+
+std::array<std::vector<int64_t>*, kSumParts> parts_of(UpdateSum& sum) {
   return {&sum.differences, &sum.values, &sum.counters};
 }
 
@@ -22,7 +24,8 @@ void JobStore::create(const NamedTensors& weights, Time now) {
 }
 
 void JobStore::reload() {
-  state_unwritten_ = sum_unwritten_ = counts_unwritten_ = false;
+  state_unwritten_ = counts_unwritten_ = false;
+  unwritten_groups_.clear();
   database_.read("SELECT summary FROM summaries WHERE job = ?", {job_}, [&](const SqlRow& row) {
     Result<JobSummary> summary = decode_summary(row.words(0)).within("the stored state is damaged");
     if (summary.ok()) {
@@ -38,14 +41,15 @@ void JobStore::reload() {
   read_numbers();
 }
 
-void JobStore::use_layout(const UpdateLayout* layout) {
+void JobStore::use_layout(const UpdateLayout* layout, const Aggregation* aggregation) {
   layout_ = layout;
+  aggregation_ = aggregation;
   read_numbers();
 }
 
 void JobStore::read_numbers() {
   weights_.reset();
-  sum_ = {};
+  sums_.clear();
   if (layout_ == nullptr || is_over(state().phase)) return;
   const std::optional<WeightsFile> file = weights_file(state().version, true);
   Result<NamedTensors> weights =
@@ -54,12 +58,35 @@ void JobStore::read_numbers() {
   weights_ = std::make_shared<const NamedTensors>(std::move(*weights));
 
   // An empty sum is never written, so the stored one may be an earlier round's.
-  sum_ = empty_sum(*layout_);
-  if (state().round.updates == 0) return;
-  sum_.updates = state().round.updates;
-  sum_.weight = summary_.sum_weight;
-  for (int64_t number = 0; std::vector<int64_t> * part : parts_of(sum_))
-    read_blob(database_, {job_, BlobKind::kSum, number++}, std::as_writable_bytes(std::span(*part)));
+  const int64_t groups = aggregation_ != nullptr ? aggregation_->groups : 1;
+  sums_.assign(static_cast<size_t>(groups),
+               empty_sum(aggregation_ != nullptr ? aggregation_->summed : *layout_));
+  summary_.sum_weights.resize(sums_.size());
+  for (size_t group = 0; group < sums_.size(); ++group) {
+    UpdateSum& sum = sums_[group];
+    sum.updates = (state().round.updates + groups - 1 - static_cast<int64_t>(group)) / groups;
+    if (sum.updates == 0) continue;
+    sum.weight = summary_.sum_weights[group];
+    for (auto number = static_cast<int64_t>(group * kSumParts); std::vector<int64_t> * part : parts_of(sum))
+      read_blob(database_, {job_, BlobKind::kSum, number++}, std::as_writable_bytes(std::span(*part)));
+  }
+}
+
+std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
+  std::vector<unmasker::SealedSeed> seeds;
+  database_.read("SELECT task, sealed FROM seeds WHERE job = ?", {job_}, [&](const SqlRow& row) {
+    const ByteView box = row.bytes(1);
+    seeds.push_back({row.integer(0), Bytes(box.begin(), box.end())});
+  });
+  return seeds;
+}
+
+void JobStore::add(const Changes::Addition& addition, int64_t task) {
+  accumulate(sums_[addition.group], *addition.update, addition.weight);
+  summary_.sum_weights[addition.group] = sums_[addition.group].weight;
+  unwritten_groups_.insert(addition.group);
+  const ByteView seed = addition.update->sealed_seed;
+  if (!seed.empty()) database_.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, task, seed});
 }
 
 Moments JobStore::moments() const {
@@ -75,40 +102,43 @@ Status JobStore::apply(const Changes& changes) {
   const bool ends_job = is_over(changes.state.phase) && !is_over(summary_.state.phase);
   summary_.state = changes.state;
   state_unwritten_ = true;
-  sum_unwritten_ = sum_unwritten_ || changes.addition || ends_job;
   for (const TaskRow& row : changes.tasks) put_task(row);
-  if (changes.addition) accumulate(sum_, *changes.addition->update, changes.addition->weight);
+  if (changes.addition) add(*changes.addition, changes.tasks.back().id);
   if (changes.scoring) add_device_score(*changes.scoring);
   if (changes.closing) {
     weights_ = changes.closing->weights;
-    clear(sum_);
+    for (UpdateSum& sum : sums_) clear(sum);
     put_version(*weights_, changes.closing->round, changes.closing->time);
     const Moments& moments = *changes.closing->moments;
     if (!moments.empty())
       write_blob(database_, {job_, BlobKind::kMoments}, std::as_bytes(std::span(moments)));
   }
   if (ends_job) delete_blob(database_, {job_, BlobKind::kMoments});
-  if (changes.addition || changes.closing) summary_.sum_weight = sum_.weight;
+  for (size_t group = 0; group < sums_.size() && ends_job; ++group) unwritten_groups_.insert(group);
+  if (changes.closing || ends_job) database_.write("DELETE FROM seeds WHERE job = ?", {job_});
   if (database_.failure()) return *database_.failure();
   return {};
 }
 
 void JobStore::flush(bool counts_too) {
   if (!state_unwritten_ && !(counts_too && counts_unwritten_)) return;
-  if (sum_unwritten_) write_sum();
+  for (const size_t group : unwritten_groups_) write_sum(group);
   write_counts();
   database_.write(
       "INSERT INTO summaries VALUES (?, ?) ON CONFLICT (job) DO UPDATE SET summary = excluded.summary",
       {job_, encode_summary(summary_)});
-  state_unwritten_ = sum_unwritten_ = counts_unwritten_ = false;
+  state_unwritten_ = counts_unwritten_ = false;
+  unwritten_groups_.clear();
 }
 
-void JobStore::write_sum() {
-  for (int64_t number = 0; const std::vector<int64_t>* part : parts_of(sum_)) {
+void JobStore::write_sum(size_t group) {
+  if (group >= sums_.size()) return;
+  for (auto number = static_cast<int64_t>(group * kSumParts);
+       const std::vector<int64_t>* part : parts_of(sums_[group])) {
     const BlobKey key{job_, BlobKind::kSum, number++};
     if (is_over(state().phase)) {
       delete_blob(database_, key);
-    } else if (sum_.updates > 0) {
+    } else if (sums_[group].updates > 0) {
       write_blob(database_, key, std::as_bytes(std::span(*part)));
     }
   }

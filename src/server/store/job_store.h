@@ -3,11 +3,13 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
-#include "federation/job.h"
+#include "federation/aggregation.h"
 #include "server/store/database.h"
 #include "server/store/job_summary.h"
 #include "server/store/records.h"
+#include "server/unmasker/messages.h"
 
 namespace redpoll {
 
@@ -36,11 +38,11 @@ class JobStore final : public Store {
   /// Whether there is more than counts to flush.
   bool has_changes() const { return state_unwritten_; }
   /// Must be called before `weights`, `sum` or an `apply` that changes them. Null lets their memory go.
-  void use_layout(const UpdateLayout* layout);
+  void use_layout(const UpdateLayout* layout, const Aggregation* aggregation = nullptr);
 
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
-  const UpdateSum& sum() const override { return sum_; }
+  std::span<const UpdateSum> sums() const override { return sums_; }
   Moments moments() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
@@ -49,6 +51,9 @@ class JobStore final : public Store {
   Status apply(const Changes& changes) override;
   /// Moves each open task's deadline into this span.
   void clamp_deadlines(Time earliest, Time latest);
+
+  /// Of the masked updates in the sum.
+  std::vector<unmasker::SealedSeed> sealed_seeds() const;
 
   std::optional<DeviceRecord> device(const std::string& id) const;
   std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;
@@ -90,20 +95,22 @@ class JobStore final : public Store {
   void put_task(const TaskRow& row);
   void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
   void add_device_score(const Changes::Scoring& scoring);
-  void write_sum();
+  void add(const Changes::Addition& addition, int64_t task);
+  void write_sum(size_t group);
   void write_counts();
   void read_numbers();
 
   Database& database_;
   int64_t job_;
   const UpdateLayout* layout_ = nullptr;
+  const Aggregation* aggregation_ = nullptr;  // null for a plain one
 
   JobSummary summary_;
   std::shared_ptr<const NamedTensors> weights_;
-  UpdateSum sum_;
+  std::vector<UpdateSum> sums_;
   std::map<std::string, std::map<std::string, Counter, std::less<>>, std::less<>> counters_;  // by cohort
   bool state_unwritten_ = false;
-  bool sum_unwritten_ = false;
+  std::set<size_t> unwritten_groups_;
   bool counts_unwritten_ = false;
 };
 

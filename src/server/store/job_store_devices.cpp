@@ -11,7 +11,7 @@ std::vector<TaskRow> read_tasks(Database& database, const char* sql, SqlValues v
       return database.fail({ErrorKind::kIo, "the stored state is damaged: a task is in no known state"});
     rows.push_back({row.integer(1), std::string(row.words(2)), row.integer(3), Time(row.integer(4)),
                     static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
-                    Time(row.integer(7)), std::string(row.words(8))});
+                    Time(row.integer(7)), std::string(row.words(8)), row.integer(9), row.integer(10)});
   });
   return rows;
 }
@@ -58,13 +58,16 @@ std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
 
 void JobStore::put_task(const TaskRow& row) {
   if (row.state != TaskState::kOpen) {
-    return database_.write("UPDATE tasks SET state = ?, ended = ? WHERE job = ? AND id = ?",
-                           {static_cast<int64_t>(row.state), row.ended.count(), job_, row.id});
+    return database_.write(
+        "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ? WHERE job = ? AND id = ?",
+        {static_cast<int64_t>(row.state), row.ended.count(), row.participations, row.last_round, job_,
+         row.id});
   }
   const auto kind = static_cast<int64_t>(row.kind);
   database_.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
-  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?)",
-                  {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort});
+  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?)",
+                  {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort,
+                   row.participations, row.last_round});
 }
 
 void JobStore::clamp_deadlines(Time earliest, Time latest) {

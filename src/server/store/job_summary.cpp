@@ -8,7 +8,6 @@ namespace {
 // The one list of the stored names beside the state's, for writing and for reading.
 template <class Visit>
 void for_each_field(JobSummary& summary, const Visit& visit) {
-  visit("sum_weight", summary.sum_weight);
   visit("enrolled", summary.enrolled);
   visit("bytes_up", summary.bytes_up);
   visit("bytes_down", summary.bytes_down);
@@ -21,6 +20,7 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
 std::string encode_summary(JobSummary summary) {
   Tree::Table fields = fields_of(summary.state);
   for_each_field(summary, [&](const char* name, const auto& field) { fields.emplace_back(name, field); });
+  fields.emplace_back("sum_weights", summary.sum_weights);
   return to_json(std::move(fields));
 }
 
@@ -30,6 +30,10 @@ Result<JobSummary> decode_summary(std::string_view json) {
   for_each_field(summary, [&](const char* name, auto& field) {
     if (const auto* stored = fields.find_as<int64_t>(name)) field = *stored;
   });
+  if (const auto* weights = fields.find_as<Tree::List>("sum_weights")) {
+    for (const Tree& weight : *weights)
+      summary.sum_weights.push_back(weight.as<int64_t>() != nullptr ? *weight.as<int64_t>() : 0);
+  }
   return summary;
 }
 

@@ -10,7 +10,7 @@ namespace redpoll {
 
 struct JobSummary {
   JobState state;
-  int64_t sum_weight = 0;
+  std::vector<int64_t> sum_weights;  // by group
   int64_t enrolled = 0;
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;

@@ -30,10 +30,12 @@ CREATE TABLE scores (
 CREATE TABLE tasks (
   job INTEGER, id INTEGER, device TEXT NOT NULL, version INTEGER NOT NULL, deadline INTEGER NOT NULL,
   state INTEGER NOT NULL, kind INTEGER NOT NULL, ended INTEGER NOT NULL, cohort TEXT NOT NULL,
-  PRIMARY KEY (job, id)) WITHOUT ROWID;
+  participations INTEGER NOT NULL, last_round INTEGER NOT NULL, PRIMARY KEY (job, id)) WITHOUT ROWID;
 CREATE UNIQUE INDEX tasks_by_device ON tasks (job, device, kind);
 CREATE INDEX open_tasks_by_deadline ON tasks (job, deadline) WHERE state = 0;
 CREATE INDEX open_tasks_by_version ON tasks (job, version) WHERE state = 0;
+-- Of the masked updates in the open round's sum.
+CREATE TABLE seeds (job INTEGER, task INTEGER, sealed BLOB NOT NULL, PRIMARY KEY (job, task)) WITHOUT ROWID;
 
 CREATE TABLE devices (
   job INTEGER, id TEXT, credential_hash TEXT, expires INTEGER NOT NULL, revoked INTEGER NOT NULL,
@@ -48,6 +50,6 @@ CREATE TABLE notes (job INTEGER, name TEXT, content TEXT NOT NULL, PRIMARY KEY (
 
 }  // namespace
 
-std::span<const char* const> schema_steps() { return kSteps; }
+Schema server_schema() { return {kSteps, 0x52504F4C /* "RPOL" */, "server"}; }
 
 }  // namespace redpoll

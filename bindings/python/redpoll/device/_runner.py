@@ -65,6 +65,10 @@ class Runner:
         handlers: Event handlers, before the job's.
         may_train: The conditions, such as charging and idle; asked before each request and each step. While
             it is false the runner waits, and a task in training is given back.
+        unmasker_key: In hexadecimal. The device then sends nothing but updates that are masked for that
+            unmasker, whatever a job says.
+        min_threshold: The fewest updates in a sum that the unmasker may release; by default 2.
+        max_clip_norm: Each update is clipped to at most this norm, whatever a job says.
         memory_ceiling: A task that needs more bytes is declined.
         server_timeout: Seconds to go on trying a server that is away; None for ever.
         longest_wait: Seconds that cut the server's waits and the back-off short, for trials.
@@ -95,6 +99,9 @@ class Runner:
         keeps_model: bool = False,
         handlers: Sequence[EventHandler] | None = None,
         may_train: Callable[[], object] | None = None,
+        unmasker_key: str | None = None,
+        min_threshold: int | None = None,
+        max_clip_norm: float | None = None,
         memory_ceiling: int | None = None,
         server_timeout: float | None = None,
         longest_wait: float | None = None,
@@ -132,6 +139,11 @@ class Runner:
             "in_filters": inbound,
             "out_filters": as_components("out_filters", out_filters, Role.FILTER),
             "handlers": as_components("handlers", handlers, Role.EVENT_HANDLER),
+            "unmasker_key": ""
+            if unmasker_key is None
+            else as_text("unmasker_key", unmasker_key).strip() or "-",
+            "min_threshold": as_limit("min_threshold", min_threshold),
+            "max_clip_norm": 0.0 if max_clip_norm is None else as_norm(max_clip_norm),
             "memory_ceiling": as_limit("memory_ceiling", memory_ceiling),
             "job_timeout_ms": as_milliseconds("job_timeout", job_timeout),
             "server_timeout_ms": as_milliseconds("server_timeout", server_timeout),
@@ -311,6 +323,13 @@ def as_transport(server: Any, ca_file: str | os.PathLike[str] | None) -> Transpo
     if ca_file is not None:
         raise ValueError("ca_file is for a server that is given by its URL")
     return server  # type: ignore[no-any-return]
+
+
+def as_norm(given: object) -> float:
+    norm = as_number("max_clip_norm", given)
+    if not norm > 0:
+        raise ValueError(f"max_clip_norm should be above 0, but is {norm}")
+    return norm
 
 
 def as_limit(name: str, given: object) -> int:

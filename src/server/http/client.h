@@ -1,4 +1,4 @@
-// A blocking HTTP client for the commands. libcurl stays behind it.
+// A blocking HTTP client. libcurl stays behind it.
 #pragma once
 
 #include <chrono>

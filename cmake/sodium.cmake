@@ -1,0 +1,29 @@
+# Gives a layer libsodium: the system's, or for a platform that has none, one built into the layer from
+# REDPOLL_SODIUM_SOURCE.
+function(redpoll_use_sodium layer)
+  if(NOT REDPOLL_SODIUM_SOURCE)
+    find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
+    find_library(SODIUM_LIBRARY sodium REQUIRED)
+    target_include_directories(${layer} SYSTEM PUBLIC ${SODIUM_INCLUDE_DIR})
+    target_link_libraries(${layer} PUBLIC ${SODIUM_LIBRARY})
+    return()
+  endif()
+
+  set(root ${REDPOLL_SODIUM_SOURCE}/src/libsodium)
+  if(NOT EXISTS ${root}/include/sodium.h)
+    message(FATAL_ERROR "${REDPOLL_SODIUM_SOURCE} does not hold the source of libsodium")
+  endif()
+  configure_file(${REDPOLL_SODIUM_SOURCE}/builds/msvc/version.h include/sodium/version.h COPYONLY)
+  set(headers ${root}/include ${root}/include/sodium ${CMAKE_CURRENT_BINARY_DIR}/include)
+  file(GLOB_RECURSE sources ${root}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/(sodium/version|crypto_(sign|secretstream|shorthash|aead|kx|kdf)/.*)\\.c$")
+  add_library(redpoll_sodium OBJECT ${sources})
+  target_include_directories(redpoll_sodium PRIVATE ${headers})
+  target_compile_definitions(redpoll_sodium PRIVATE
+    CONFIGURED=1 SODIUM_STATIC NATIVE_LITTLE_ENDIAN HAVE_WEAK_SYMBOLS HAVE_ATOMIC_OPS _GNU_SOURCE
+    $<$<EQUAL:${CMAKE_SIZEOF_VOID_P},8>:HAVE_TI_MODE>)
+  target_compile_options(redpoll_sodium PRIVATE
+    -w -Os -fno-strict-aliasing -fno-strict-overflow -ffunction-sections -fdata-sections -fvisibility=hidden)
+  target_sources(${layer} PRIVATE $<TARGET_OBJECTS:redpoll_sodium>)
+  target_include_directories(${layer} SYSTEM PUBLIC ${headers})
+endfunction()

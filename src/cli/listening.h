@@ -1,0 +1,14 @@
+// The options of the commands that listen.
+#pragma once
+
+#include "cli/arguments.h"
+#include "server/http/server.h"
+
+namespace redpoll {
+
+/// The address, TLS and the log's level.
+void declare_listening(Command& command, http::Options& http);
+
+Status check_listening(const std::string& state, const http::Options& http);
+
+}  // namespace redpoll

@@ -1,0 +1,64 @@
+// redpoll privacy
+#include "cli/format.h"
+#include "cli/score_text.h"
+#include "cli/usage.h"
+#include "federation/job_setup.h"
+#include "simulator/setup.h"
+
+namespace redpoll {
+namespace {
+
+struct PrivacyOptions {
+  std::string job;
+  std::vector<std::string> overrides;
+};
+
+// Only where the data decides how many devices there are does it have to be read.
+Result<PrivacyPlan> plan_of(const Job& job) {
+  const bool is_listed = job.has("data.device_column") || job.simulation.split == "column";
+  if (!job.simulation.data.empty() && (is_listed || !job.has("simulation.devices")))
+    return *RP_TRY(set_up(job, {}, FleetNeed::kRequired)).aggregation.privacy;
+  if (job.privacy.sampling == "poisson" && !job.has("simulation.devices"))
+    return invalid(job.place_of("simulation.devices"),
+                   " is missing, without which Poisson sampling has no rate");
+  const std::shared_ptr<const Model> model = RP_TRY(prepare_model(job));
+  return *RP_TRY(plan_aggregation(job, *model, RP_TRY(find_update_layout(*model)), job.simulation.devices))
+              .privacy;
+}
+
+Result<Report> privacy_command(const PrivacyOptions& options) {
+  const Job job = RP_TRY(load_job(options.job, options.overrides));
+  if (!job.privacy.is_on) return invalid(options.job, ": the job has no [privacy], and so promises none");
+  const PrivacyPlan plan = RP_TRY(plan_of(job));
+  Tree::Table spend = spend_of(plan, plan.rounds);
+  TableRows rows;
+  add_privacy(rows, spend);
+  rows.push_back(
+      {"noise multiplier", text(decimals(plan.noise_multiplier, 4),
+                                job.privacy.noise_multiplier ? "" : ", the least that keeps to the budget")});
+  rows.push_back(
+      {"rounds", text(grouped(plan.rounds), plan.rounds < job.federation.rounds
+                                                ? text(" of the job's ", grouped(job.federation.rounds),
+                                                       "; one more would pass the budget")
+                                                : "")});
+  rows.push_back({"method", plan.sampling_rate > 0
+                                ? "Gaussian noise on a Poisson sample"
+                                : text("DP-FTRL, with a tree of height ", plan.tree_height)});
+  std::string words = text("The job ", quote(job.name), " spends\n", table(rows), "\n");
+  const std::vector<std::string> assumptions = assumptions_of(plan, job);
+  for (const std::string& sentence : assumptions) words += text("- ", sentence, "\n");
+  spend.emplace_back("assumptions", assumptions);
+  return Report{std::move(spend), std::move(words)};
+}
+
+}  // namespace
+
+void declare_privacy(Command& redpoll) {
+  Command command = redpoll.command("privacy", "Say what privacy a job gives, or what noise it needs",
+                                    "privacy job.toml --set privacy.epsilon=2");
+  PrivacyOptions& options = command.runs(privacy_command);
+  command.required("JOB", options.job, "The job file");
+  command.overrides(options.overrides, "privacy.noise_multiplier=1.5");
+}
+
+}  // namespace redpoll

@@ -1,0 +1,144 @@
+#include "federation/aggregation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "federation/privacy/noise.h"
+#include "update/clipping.h"
+#include "update/ring.h"
+
+namespace redpoll {
+namespace {
+
+// Takes the masks away, and gives each number its sign again.
+void unmask(std::vector<int64_t>& ring, const std::vector<int64_t>& masks, const MaskingTerms& terms) {
+  for (size_t i = 0; i < masks.size(); ++i)
+    ring[i] = static_cast<int64_t>(static_cast<uint64_t>(ring[i]) - static_cast<uint64_t>(masks[i]));
+  const auto spare = static_cast<unsigned>(64 - terms.ring_bits);
+  for (int64_t& number : std::span(ring).first(static_cast<size_t>(terms.narrow)))
+    number = (number << spare) >> spare;
+}
+
+// False if no honest updates give these.
+bool take_wide_numbers(const UploadTerms& terms, const UpdateLayout& layout, UpdateSum& sum,
+                       RoundTally& tally) {
+  const std::span<const int64_t> wide =
+      std::span(sum.differences).last(static_cast<size_t>(terms.masking.wide));
+  const std::span<const int64_t> counts = wide.last(kRingCounts);
+  if (counts[0] < sum.updates || counts[0] > sum.updates * kMaxWeight) return false;
+  sum.values.assign(wide.begin(), wide.begin() + static_cast<ptrdiff_t>(layout.values));
+  sum.weight = counts[0];
+  tally.examples = std::max<int64_t>(0, counts[1]);
+  tally.loss_sum = static_cast<double>(counts[2]) * kRingLossUnit;
+  return true;
+}
+
+bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
+  const UploadTerms& terms = plan.terms;
+  const double each = terms.step > 0 ? static_cast<double>(most_steps(terms.compression))
+                                     : (terms.is_private ? 2 * terms.clip_norm : kDifferenceGrid.limit) /
+                                           kDifferenceGrid.unit * kMaxWeight;
+  constexpr double kNoiseReach = 100;  // deviations, for all the nodes of a round
+  const double reach =
+      each * static_cast<double>(sum.updates) + kNoiseReach * static_cast<double>(terms.masking.deviation);
+  return std::ranges::all_of(std::span(sum.differences).first(static_cast<size_t>(terms.masking.narrow)),
+                             [&](int64_t number) { return std::fabs(static_cast<double>(number)) <= reach; });
+}
+
+// Andrew et al., "Differentially Private Learning with Adaptive Clipping", 2021.
+double next_clip_norm(const PrivacySettings& settings, double norm, double mean_vote) {
+  const double unclipped = std::clamp(0.5 + mean_vote / (2 * kVoteShare * settings.clip_norm), 0.0, 1.0);
+  constexpr double kLeast = 1e-6;
+  constexpr double kMost = 100;
+  return std::clamp(norm * std::exp(-settings.clip_learning_rate * (unclipped - settings.clip_quantile)),
+                    kLeast, kMost);
+}
+
+std::vector<int64_t> robust_numbers(const std::vector<const UpdateSum*>& groups,
+                                    std::vector<int64_t> UpdateSum::*numbers, size_t trimmed) {
+  std::vector<int64_t> result((groups[0]->*numbers).size());
+  std::vector<double> means(groups.size());
+  for (size_t i = 0; i < result.size(); ++i) {
+    std::ranges::transform(groups, means.begin(), [&](const UpdateSum* group) {
+      return static_cast<double>((group->*numbers)[i]) / static_cast<double>(group->weight);
+    });
+    std::ranges::sort(means);
+    const std::span<const double> kept = std::span(means).subspan(trimmed, means.size() - 2 * trimmed);
+    result[i] = std::llround(std::accumulate(kept.begin(), kept.end(), 0.0) /
+                             static_cast<double>(kept.size()) * kMaxWeight);
+  }
+  return result;
+}
+
+}  // namespace
+
+UploadTerms Aggregation::terms_in(const JobState& state) const {
+  UploadTerms now = terms;
+  if (state.clip_norm > 0) now.clip_norm = state.clip_norm;
+  return now;
+}
+
+void Aggregation::admit(Update& update, const JobState& state) const {
+  if (!admits_changed()) return;
+  const UploadTerms now = terms_in(state);
+  clip(update, robustness.norm_bound.value_or(now.clip_norm));
+  add_vote(update, now);
+  if (now.is_private) update.has_loss = false;
+}
+
+UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings) {
+  std::vector<const UpdateSum*> filled;
+  UpdateSum mean{.counters = groups[0].counters, .weight = kMaxWeight};
+  for (const UpdateSum& group : groups) {
+    if (group.updates == 0) continue;
+    filled.push_back(&group);
+    std::ranges::transform(mean.counters, group.counters, mean.counters.begin(), std::ranges::max);
+  }
+  const size_t most = (filled.size() - 1) / 2;
+  const size_t trimmed =
+      settings.rule == "median"
+          ? most
+          : std::min(most,
+                     static_cast<size_t>(std::ceil(settings.trim * static_cast<double>(filled.size()))));
+  mean.differences = robust_numbers(filled, &UpdateSum::differences, trimmed);
+  mean.values = robust_numbers(filled, &UpdateSum::values, trimmed);
+  return mean;
+}
+
+std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                                       std::span<const UpdateSum> sums, const RoundSecrets& secrets,
+                                       JobState& state) {
+  const UploadTerms terms = aggregation.terms_in(state);
+  RoundMean mean{aggregation.groups > 1 ? robust_mean(sums, aggregation.robustness) : sums[0]};
+  UpdateSum& sum = mean.sum;
+  if (terms.is_masked()) {
+    unmask(sum.differences, *secrets.masks, terms.masking);
+    if (!is_within_reach(aggregation, sum) ||
+        (!terms.is_private && !take_wide_numbers(terms, layout, sum, state.round)))
+      return std::nullopt;
+    if (terms.step > 0) mean.scale = terms.step / kDifferenceGrid.unit * kMaxWeight;
+  }
+  if (!aggregation.privacy) {
+    // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
+    int64_t weight = 0;
+    for (const UpdateSum& group : sums) weight += group.weight;
+    mean.scale *= static_cast<double>(weight) / static_cast<double>(state.round.fresh_weight);
+    return mean;
+  }
+
+  const bool has_noise = terms.masking.deviation > 0 && !secrets.masks->empty();
+  if (!has_noise)
+    add_round_noise(sum.differences, aggregation.deviation, aggregation.privacy->tree_height,
+                    state.version + 1, secrets.noise_seed.value(), state.noise_seeds);
+  sum.weight = aggregation.divisor * kMaxWeight;
+  if (terms.first_clip_norm > 0) {
+    mean.scale = terms.clip_norm / terms.first_clip_norm;
+    const double vote =
+        static_cast<double>(sum.differences.back()) * kDifferenceGrid.unit / static_cast<double>(sum.weight);
+    state.clip_norm = next_clip_norm(aggregation.privacy->settings, terms.clip_norm, vote);
+  }
+  return mean;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,60 @@
+// How a job's updates travel, and how they become a round's mean: clipped, masked, noised or trimmed.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "federation/privacy/plan.h"
+#include "federation/store.h"
+#include "update/masking.h"
+#include "update/terms.h"
+
+namespace redpoll {
+
+struct Aggregation {
+  UploadTerms terms;  // with the first clip norm, and without the job's id
+  Compression download = Compression::kNone;
+  UpdateLayout checked;  // what the server can check of an update
+  UpdateLayout summed;   // the sizes of a sum
+  RobustnessSettings robustness;
+  int64_t groups = 1;  // sums that a round keeps apart
+  std::optional<PrivacyPlan> privacy;
+  int64_t deviation = 0;  // of a node's noise, in the units of the sum
+  int64_t divisor = 0;    // under privacy, the updates that a round is taken to have
+
+  static Aggregation plain(const UpdateLayout& layout) { return {.checked = layout, .summed = layout}; }
+
+  /// With the clip norm of the open round.
+  UploadTerms terms_in(const JobState& state) const;
+  /// Whether `admit` changes anything.
+  bool admits_changed() const { return !terms.is_masked() && (terms.clip_norm > 0 || robustness.norm_bound); }
+  /// What the server does to a sound update before it sums it.
+  void admit(Update& update, const JobState& state) const;
+};
+
+/// `devices` is for Poisson sampling. Refuses what cannot be done with this model.
+Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const UpdateLayout& layout,
+                                     int64_t devices);
+
+/// What a round needs from outside before it can close.
+struct RoundSecrets {
+  std::optional<Key> noise_seed;  // never used before
+  /// The unmasker's answer. Empty where the updates were summed without masks, as in a simulation.
+  const std::vector<int64_t>* masks = nullptr;
+};
+
+struct RoundMean {
+  UpdateSum sum;
+  double scale = 1;  // of the mean difference
+};
+
+/// It also moves the state's clip norm and noise on. Nothing if the masks leave nonsense, as when a device
+/// has cheated.
+std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                                       std::span<const UpdateSum> sums, const RoundSecrets& secrets,
+                                       JobState& state);
+
+/// For each number, the median or trimmed mean of the means of those groups that have any update.
+UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings);
+
+}  // namespace redpoll

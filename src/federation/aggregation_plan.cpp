@@ -1,0 +1,119 @@
+// From a job's keys to the sizes of its ring and its noise.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "federation/aggregation.h"
+#include "federation/privacy/noise.h"
+#include "update/clipping.h"
+#include "update/ring.h"
+
+namespace redpoll {
+namespace {
+
+// Noise is past so many deviations by a chance of 1e-32.
+constexpr double kNoiseReach = 12;
+
+Compression compression_named(const std::string& name) {
+  return static_cast<Compression>(std::ranges::find(kCompressionNames, name) - kCompressionNames.begin());
+}
+
+Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
+  const auto buffer = std::ranges::find_if(
+      layout.parts, [](const UpdatePart& part) { return part.kind != PartKind::kDifference; });
+  if (buffer == layout.parts.end()) return {};
+  return invalid(
+      job.place_of("privacy"), " cannot cover the buffer ", quote(buffer->name),
+      ", which training writes. Use group or layer norm in place of batch norm; or export those layers in "
+      "evaluation mode; or keep "
+      R"(their statistics on the devices with private = ["*.running_*", "*.num_batches_tracked"])");
+}
+
+Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLayout& layout) {
+  // Most numbers of a clipped update are near its norm over the root of their count, and a few far above.
+  constexpr double kUsualReach = 16;
+  const double usual =
+      terms.clip_norm * std::min(1.0, kUsualReach / std::sqrt(static_cast<double>(layout.differences)));
+  const double range =
+      job.compression.range.value_or(terms.compression == Compression::kInt4 ? usual / 4 : usual);
+  if (range > 0) return range / static_cast<double>(most_steps(terms.compression));
+  return invalid(
+      job.place_of("compression.range"),
+      " is missing: under masking all devices share one scale, which needs it or privacy.clip_norm");
+}
+
+// The most that one update can move a sum, in its units: the clip norm at the largest weight, and rounding.
+double sensitivity_of(const UploadTerms& terms, size_t count) {
+  if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
+  const double norm =
+      terms.clip_norm * (terms.first_clip_norm > 0 ? std::hypot(1, kVoteShare) : 1) * (1 + 1e-6);
+  return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kMaxWeight;
+}
+
+Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
+  const double sensitivity =
+      sensitivity_of(plan.terms, static_cast<size_t>(ring_sizes(plan.terms, layout).first));
+  // With 25 more in its variance, a discrete Gaussian is a rounded continuous one to within e^-490, and so
+  // as private (Peikert, 2010).
+  const double deviation = std::ceil(std::hypot(plan.privacy->noise_multiplier * sensitivity, 5));
+  const double most_updates =
+      job.privacy.sampling == "poisson" ? kMaxUpdates : job.federation.updates_per_round;
+  if (deviation > kMaxDeviation || most_updates * sensitivity > 0x1p62)
+    return invalid(job.place_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
+                   ", which with its noise is too large for the sum; lower it");
+  plan.deviation = static_cast<int64_t>(deviation);
+  plan.divisor = job.federation.updates_per_round;
+  return {};
+}
+
+void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
+  MaskingTerms& masking = plan.terms.masking;
+  masking.unmasker_key = job.masking.public_key;
+  masking.threshold = job.masking.threshold;
+  std::tie(masking.narrow, masking.wide) = ring_sizes(plan.terms, layout);
+  if (job.masking.adds_noise) {
+    masking.deviation = plan.deviation;
+    masking.tree_height = plan.privacy->tree_height;
+  }
+  if (plan.terms.step > 0) {
+    const double noise = kNoiseReach * static_cast<double>(masking.deviation) *
+                         std::sqrt(static_cast<double>(masking.tree_height + 1));
+    const int64_t largest =
+        job.federation.updates_per_round * most_steps(plan.terms.compression) + std::llround(noise);
+    masking.ring_bits = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(largest))) + 1;
+  }
+  plan.checked = {.counters = layout.counters};
+  std::ranges::copy_if(layout.parts, std::back_inserter(plan.checked.parts),
+                       [](const UpdatePart& part) { return part.kind == PartKind::kCounter; });
+  plan.summed = {.differences = static_cast<size_t>(masking.narrow + masking.wide),
+                 .counters = layout.counters};
+}
+
+}  // namespace
+
+Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const UpdateLayout& layout,
+                                     int64_t devices) {
+  Aggregation plan = Aggregation::plain(layout);
+  UploadTerms& terms = plan.terms;
+  terms.weight_cap = job.federation.weighting == "equal" ? 1 : job.federation.weight_cap;
+  terms.compression = compression_named(job.compression.upload);
+  terms.keep = job.compression.keep;
+  plan.download = compression_named(job.compression.download);
+  plan.robustness = job.robustness;
+  if (job.robustness.rule != "mean") plan.groups = job.robustness.groups;
+  if (job.privacy.is_on) {
+    RP_TRY(refuse_buffers(job, layout));
+    plan.privacy = RP_TRY(plan_privacy(job, &model, devices));
+    terms.is_private = true;
+    terms.clip_norm = job.privacy.clip_norm;
+    if (job.privacy.clipping == "adaptive") terms.first_clip_norm = terms.clip_norm;
+    plan.summed.differences = static_cast<size_t>(ring_sizes(terms, layout).first);
+  }
+  if (job.masking.is_on && terms.compression != Compression::kNone)
+    terms.step = RP_TRY(step_of(job, terms, layout));
+  if (job.privacy.is_on) RP_TRY(plan_noise(job, layout, plan));
+  if (job.masking.is_on) plan_ring(job, layout, plan);
+  return plan;
+}
+
+}  // namespace redpoll

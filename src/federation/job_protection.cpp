@@ -1,0 +1,135 @@
+#include "federation/job_protection.h"
+
+#include <algorithm>
+
+#include "update/masking.h"
+
+namespace redpoll {
+namespace {
+
+// A combination that cannot work, if `holds`.
+struct Conflict {
+  bool holds;
+  const char* key;
+  const char* problem;
+};
+
+Status refuse(const Job& job, std::initializer_list<Conflict> conflicts) {
+  for (const Conflict& conflict : conflicts) {
+    if (conflict.holds) return invalid(job.place_of(conflict.key), " ", conflict.problem);
+  }
+  return {};
+}
+
+Status check_privacy(const Job& job) {
+  const PrivacySettings& privacy = job.privacy;
+  const FederationSettings& federation = job.federation;
+  const bool samples = privacy.sampling == "poisson";
+  constexpr int64_t kMostRounds = 1'000'000;
+  return refuse(
+      job,
+      {
+          {!job.has("privacy.clip_norm"), "privacy.clip_norm",
+           "is missing: without a bound on each update, no noise hides it"},
+          {!job.has("privacy.delta"), "privacy.delta",
+           "is missing: it should be well below one over the number of devices, such as 1e-6"},
+          {!privacy.epsilon && !privacy.noise_multiplier, "privacy.epsilon",
+           "is missing: give it, or privacy.noise_multiplier, or both"},
+          {federation.rounds > kMostRounds, "federation.rounds", "must be at most 1,000,000 with [privacy]"},
+          {job.evaluation.devices > 0, "evaluation.devices",
+           "cannot go with [privacy], whose noise does not cover devices' scores; use evaluation.data"},
+          {job.robustness.rule != "mean", "robustness.rule",
+           "cannot go with [privacy], whose bound holds only for a sum"},
+          {job.robustness.norm_bound.has_value(), "robustness.norm_bound",
+           "has no effect with [privacy], whose clip_norm does the same"},
+          {samples && federation.is_async(), "privacy.sampling",
+           "is 'poisson', which needs synchronous rounds"},
+          {samples && job.masking.is_on, "privacy.sampling",
+           "is 'poisson', whose rounds may fall below the threshold of [masking]"},
+          {samples && (!federation.device_reuse || federation.min_gap > Duration(0)), "privacy.sampling",
+           "is 'poisson', which must be free to draw any device in any round; leave federation.device_reuse "
+           "and min_gap out"},
+          {samples && (!job.private_layers.empty() || job.compression.upload == "topk"), "privacy.sampling",
+           "is 'poisson', whose bound does not hold when devices remember earlier rounds, as with private "
+           "layers or top-k"},
+          {samples && federation.updates_per_round > kMaxUpdates / 2, "federation.updates_per_round",
+           "must be at most 32,768 with Poisson sampling"},
+      });
+}
+
+Status settle_masking(Job& job) {
+  MaskingSettings& masking = job.masking;
+  FederationSettings& federation = job.federation;
+  const bool is_narrow = job.compression.upload != "none";
+  if (!job.has("masking.threshold"))
+    masking.threshold = std::max<int64_t>(2, federation.updates_per_round / 2);
+  if (!job.has("federation.min_updates")) federation.min_updates = masking.threshold;
+  if (!masking.public_key.empty())
+    RP_TRY(key_from_hex(masking.public_key).within(job.place_of("masking.public_key")));
+  const bool is_url = masking.unmasker.starts_with("http://") || masking.unmasker.starts_with("https://");
+  return refuse(
+      job, {
+               {!masking.unmasker.empty() && !is_url, "masking.unmasker",
+                "must be a URL, such as https://unmasker.example.org"},
+               {masking.threshold > federation.updates_per_round, "masking.threshold",
+                "is at least 2, and must be at most federation.updates_per_round"},
+               {federation.min_updates < masking.threshold, "federation.min_updates",
+                "is below masking.threshold, and no such round could be unmasked"},
+               {masking.adds_noise && !job.privacy.is_on, "masking.adds_noise", "needs [privacy]"},
+               {job.serving.flare, "masking",
+                "cannot go with [flare]: stock FLARE devices do not mask their updates"},
+               {job.robustness.rule != "mean" || job.robustness.norm_bound, "robustness",
+                "cannot go with [masking], under which the server sees only one sum"},
+               {federation.is_async() && federation.staleness_weighting != "none",
+                "federation.staleness_weighting",
+                "cannot go with [masking]: a device weighs its own update, before its staleness is known"},
+               {job.compression.upload == "topk", "compression.upload",
+                "is 'topk', whose places cannot be masked; with [masking] use int8 or int4"},
+               {is_narrow && job.privacy.clipping == "adaptive", "privacy.clipping",
+                "is 'adaptive', which does not fit the one scale of masked and compressed uploads"},
+           });
+}
+
+}  // namespace
+
+Status settle_protection(Job& job) {
+  FederationSettings& federation = job.federation;
+  const CompressionSettings& compression = job.compression;
+  const bool has_one_scale = job.masking.is_on && compression.upload != "none";
+  // Both are sized for an update of full weight, beside which the default cap would leave real ones tiny.
+  if ((job.privacy.is_on || has_one_scale) && !job.has("federation.weight_cap")) federation.weight_cap = 1;
+  if (!job.has("robustness.groups"))
+    job.robustness.groups = std::min(job.robustness.groups, federation.updates_per_round);
+  if (job.privacy.is_on) RP_TRY(check_privacy(job));
+  if (job.masking.is_on) RP_TRY(settle_masking(job));
+  const int64_t groups = job.robustness.groups;
+  return refuse(
+      job,
+      {
+          {compression.range && !has_one_scale, "compression.range",
+           "has no effect without [masking] and compression.upload"},
+          {job.serving.flare && (compression.upload != "none" || compression.download != "none"),
+           "compression", "cannot go with [flare]: stock FLARE devices send and take only whole floats"},
+          {job.robustness.rule != "mean" && (groups < 3 || groups > federation.updates_per_round),
+           "robustness.groups", "must be from 3 to federation.updates_per_round"},
+          {job.simulation.faulty == 0 && (job.has("simulation.fault") || job.has("simulation.fault_scale")) &&
+               !job.has("simulation.faulty"),
+           "simulation.faulty", "is missing, without which no device has the fault"},
+      });
+}
+
+Status check_protection_for_serving(const Job& job) {
+  return refuse(job, {
+                         {job.privacy.sampling == "poisson", "privacy.sampling",
+                          "is 'poisson', but a real server cannot sample from devices that come and go. "
+                          "Leave it out, and the job uses DP-FTRL"},
+                         {job.privacy.noise == "seeded", "privacy.noise",
+                          "is 'seeded', which gives no privacy, and is only for simulations"},
+                         {job.masking.is_on && job.masking.unmasker.empty(), "masking.unmasker",
+                          "is missing: give the URL of a `redpoll unmasker`"},
+                         {job.masking.is_on && job.masking.public_key.empty(), "masking.public_key",
+                          "is missing: `redpoll unmasker --print-key` gives it"},
+                     });
+}
+
+}  // namespace redpoll

@@ -1,0 +1,41 @@
+// Discrete Gaussian noise, sampled exactly with integers alone (Canonne, Kamath and Steinke, 2020) from
+// ChaCha20's stream.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+
+#include "update/masking.h"
+
+namespace redpoll {
+
+constexpr int64_t kMaxDeviation = int64_t{1} << 53;
+
+/// Bits that nobody can guess without the seed.
+class SecretRandom {
+ public:
+  explicit SecretRandom(const Key& seed) : seed_(seed) {}
+
+  uint64_t word();
+  bool bit();
+
+ private:
+  Key seed_;
+  uint64_t refills_ = 0;
+  std::array<uint64_t, 128> words_{};
+  size_t words_left_ = 0;
+  uint64_t bits_ = 0;
+  unsigned bits_left_ = 0;
+};
+
+/// The chance of `x` goes with exp(-x² / (2 deviation²)).
+int64_t discrete_gaussian(int64_t deviation, SecretRandom& random);
+
+/// Adds the noise of this round, from 1, of the tree in tree.h: that of the node which it ends, less that of
+/// the nodes which this replaces. `live_seeds` has those of the nodes that are yet to be replaced, in
+/// hexadecimal. Sums wrap around.
+void add_round_noise(std::span<int64_t> sums, int64_t deviation, int64_t height, int64_t round,
+                     const Key& fresh_seed, std::string& live_seeds);
+
+}  // namespace redpoll

@@ -1,0 +1,23 @@
+// DP-FTRL's tree aggregation (Kairouz et al., 2021). Rounds come in blocks of 2^height. Within a block, round
+// p (from 1) ends one node, of the last lowbit(p) rounds, and each node gets noise of its own. The sum of all
+// rounds so far is released as a sum of nodes, so its noise grows far more slowly than the rounds.
+#pragma once
+
+#include <cstdint>
+
+namespace redpoll {
+
+/// What the server holds each device to.
+struct Participation {
+  int64_t most = 1;        // rounds that it is in
+  int64_t separation = 1;  // the least distance between two of them
+};
+
+/// The one with the least noise in the model over such a job. A block is no longer than the separation, so a
+/// device is in a node at most once.
+int64_t best_tree_height(int64_t rounds, Participation limits);
+
+/// The most nodes of the first `rounds` rounds that one device is in: its squared sensitivity, in clip norms.
+int64_t most_nodes(int64_t rounds, int64_t height, Participation limits);
+
+}  // namespace redpoll

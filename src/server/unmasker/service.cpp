@@ -1,0 +1,124 @@
+#include "server/unmasker/service.h"
+
+#include <filesystem>
+
+#include "server/access/devices.h"
+#include "server/access/secrets.h"
+#include "server/admin/tokens.h"
+#include "server/log.h"
+#include "server/routes/route.h"
+#include "server/state_folder.h"
+#include "server/unmasker/vault.h"
+#include "server/worker.h"
+
+namespace redpoll::unmasker {
+namespace {
+
+std::string vault_in(const std::string& state) { return state + "/unmasker.db"; }
+
+bool is_there(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+http::Response refusal_of(const Objection& objection) {
+  log_event(LogLevel::kWarning, objection.reason, {{"detail", objection.message}});
+  return http::refusal(409, objection.reason, objection.message);
+}
+
+class Service final : public http::Handler {
+ public:
+  Service(Vault vault, std::string token_hash)
+      : vault_(std::move(vault)), token_hash_(std::move(token_hash)) {}
+
+  void admit(const http::Request& head, std::function<void(http::Admission)> decide) override {
+    decide({kMaxRequestBytes, turn_away(head)});
+  }
+
+  void handle(http::Request request, http::Respond respond) override {
+    if (request.method == "GET" && request.path == Path{"healthz"})
+      return respond(http::json_response(R"({"status":"ok"})"));
+    if (std::optional<http::Response> refusal = turn_away(request)) return respond(std::move(*refusal));
+    worker_.post([this, request = std::move(request), respond = std::move(respond)] {
+      try {
+        const Result<http::Response> response = answer(request);
+        respond(response.ok() ? *response : refusal_for(response.error()));
+      } catch (const std::bad_alloc&) {
+        respond(refusal_for({ErrorKind::kIo, "the unmasker is out of memory"}));
+      }
+    });
+  }
+
+ private:
+  using Path = std::vector<std::string>;
+
+  std::optional<http::Response> turn_away(const http::Request& request) const {
+    if (request.method != "POST" ||
+        (request.path != Path{"v1", "check"} && request.path != Path{"v1", "release"}))
+      return http::refusal(404, "no_such_route", "this is an unmasker, and has no such route");
+    if (secret_matches(bearer_of(request), token_hash_)) return std::nullopt;
+    log_event(LogLevel::kWarning, "unauthorized", {{"peer", request.peer}});
+    return refusal_for(Denial{401, "unauthorized",
+                              "it needs its token, in REDPOLL_UNMASKER_TOKEN or --unmasker-token-file"});
+  }
+
+  Result<http::Response> answer(const http::Request& request) {
+    SeedRequest asked = RP_TRY(decode_request(as_text(request.body.view)));
+    if (const std::optional<Objection> objection = vault_.objection_to(asked.terms))
+      return refusal_of(*objection);
+    return request.path[1] == "check" ? check(asked) : release(std::move(asked));
+  }
+
+  Result<http::Response> check(const SeedRequest& asked) {
+    Tree::List verdicts;
+    for (const std::optional<Objection>& objection : RP_TRY(vault_.check(asked)))
+      verdicts.push_back(
+          objection ? Tree(Tree::Table{{"reason", objection->reason}, {"message", objection->message}})
+                    : Tree());
+    return http::json_response(to_json(Tree::Table{{"objections", std::move(verdicts)}}));
+  }
+
+  Result<http::Response> release(SeedRequest asked) {
+    Tree::Table fields{{"job_id", asked.terms.job_id}, {"tasks", asked.seeds.size()}};
+    auto outcome = RP_TRY(vault_.release(std::move(asked)));
+    if (const auto* objection = std::get_if<Objection>(&outcome)) return refusal_of(*objection);
+    log_event(LogLevel::kInfo, "released", std::move(fields));
+    const auto sum = std::make_shared<const std::vector<int64_t>>(std::get<0>(std::move(outcome)));
+    return http::Response{.content_type = "application/octet-stream",
+                          .body = {{std::as_bytes(std::span(*sum)), sum}}};
+  }
+
+  Vault vault_;
+  std::string token_hash_;
+  BackgroundWorker worker_;  // the only user of the vault
+};
+
+// It is made with the key, so that both can be handed over before the first start.
+Result<std::string> stored_token(const std::string& state) {
+  const std::string path = state + "/server.token";
+  if (!is_there(path)) RP_TRY(write_secret_file(path, new_secret() + "\n"));
+  return read_token_file(path);
+}
+
+}  // namespace
+
+Result<std::string> public_key(const std::string& state) {
+  if (is_there(vault_in(state))) return RP_TRY(Vault::open(vault_in(state), 2)).public_key();
+  const StateFolder folder = RP_TRY(StateFolder::claim(state));
+  RP_TRY(stored_token(state));
+  return RP_TRY(Vault::open(vault_in(state), 2)).public_key();
+}
+
+Status run(Options options) {
+  const StateFolder folder = RP_TRY(StateFolder::claim(options.state));
+  options.http.spool = options.state;
+  const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
+  const std::string token =
+      RP_TRY(options.token.empty() ? stored_token(options.state) : clean_token(options.token));
+  Vault vault = RP_TRY(Vault::open(vault_in(options.state), options.min_threshold));
+  log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"public_key", vault.public_key()}});
+  Service service(std::move(vault), hash_secret(token));
+  return server->run(service);
+}
+
+}  // namespace redpoll::unmasker

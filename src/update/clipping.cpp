@@ -1,0 +1,44 @@
+#include "update/clipping.h"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace redpoll {
+namespace {
+
+// A hair less, since each product is rounded to a float.
+void scale_within(std::vector<float>& numbers, double factor) {
+  const double safe = factor * (1 - 0x1p-22);
+  for (float& number : numbers) number = static_cast<float>(number * safe);
+}
+
+}  // namespace
+
+double norm_of(std::span<const float> numbers) {
+  constexpr size_t kLanes = 8;  // sums that do not wait for each other
+  std::array<double, kLanes> sums{};
+  for (; numbers.size() >= kLanes; numbers = numbers.subspan(kLanes)) {
+#pragma GCC unroll 8
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      sums[lane] += static_cast<double>(numbers[lane]) * numbers[lane];
+  }
+  for (const float number : numbers) sums[0] += static_cast<double>(number) * number;
+  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
+}
+
+void clip(Update& update, double limit) {
+  const double norm = norm_of(update.differences);
+  if (norm <= limit) return;
+  scale_within(update.differences, limit / norm);
+  update.is_clipped = true;
+}
+
+void add_vote(Update& update, const UploadTerms& terms) {
+  if (terms.first_clip_norm == 0) return;
+  scale_within(update.differences, terms.first_clip_norm / terms.clip_norm);
+  update.differences.push_back(
+      static_cast<float>((update.is_clipped ? -kVoteShare : kVoteShare) * terms.first_clip_norm));
+}
+
+}  // namespace redpoll

@@ -1,0 +1,26 @@
+// Numbers in fewer bytes. docs/protocol.md has the layouts.
+#pragma once
+
+#include <span>
+
+#include "base/bytes.h"
+#include "base/random.h"
+#include "update/terms.h"
+
+namespace redpoll {
+
+/// It depends on the count alone. `keep` is for top-k.
+size_t packed_size(Compression kind, size_t count, double keep);
+
+/// The numbers must be finite. Each is rounded up or down by chance, so that its expected value is exact.
+Bytes pack(std::span<const float> numbers, Compression kind, double keep, RandomKey key);
+
+/// Refuses bytes of the wrong size, or that were damaged.
+Status unpack(ByteView packed, Compression kind, double keep, std::span<float> numbers);
+
+/// The last eight bytes of packed and of masked numbers are a checksum of the rest, against accidents.
+constexpr size_t kChecksumBytes = 8;
+void write_checksum(Bytes& packed);
+Status check_packed(ByteView packed, size_t expected_size);
+
+}  // namespace redpoll

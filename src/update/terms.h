@@ -1,0 +1,41 @@
+// What a job asks a device to do with its update before it is sent.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace redpoll {
+
+enum class Compression : uint8_t { kNone, kFloat16, kInt8, kInt4, kTopK };
+constexpr std::array<std::string_view, 5> kCompressionNames = {"none", "fp16", "int8", "int4", "topk"};
+
+/// All that the unmasker is told of a job. A device seals these with its seed, so the server cannot tell the
+/// two different things.
+struct MaskingTerms {
+  std::string job_id;
+  std::string unmasker_key;  // in hexadecimal
+  int64_t threshold = 0;     // the fewest tasks whose sum is released; 0 for no masking
+  int64_t narrow = 0;        // so many numbers modulo 2 to the `ring_bits`
+  int64_t ring_bits = 64;
+  int64_t wide = 0;         // and then so many modulo 2 to the 64
+  int64_t deviation = 0;    // of the noise that the unmasker adds to the narrow ones; 0 for none
+  int64_t tree_height = 0;  // of that noise
+};
+
+struct UploadTerms {
+  double clip_norm = 0;        // 0 for none
+  double first_clip_norm = 0;  // if the norm adapts; sums are kept at this scale
+  bool is_private = false;     // nothing may be sent that the noise does not cover
+  int64_t weight_cap = 1;      // 1 where updates weigh the same
+  Compression compression = Compression::kNone;
+  double keep = 0;  // the share of the numbers that top-k sends
+  double step = 0;  // of the job's one scale, if it masks and compresses
+  MaskingTerms masking;
+
+  bool is_masked() const { return masking.threshold > 0; }
+  bool is_plain() const { return clip_norm == 0 && compression == Compression::kNone && !is_masked(); }
+};
+
+}  // namespace redpoll

@@ -1,0 +1,104 @@
+#include "update/upload.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "update/clipping.h"
+#include "update/compression.h"
+#include "update/masking.h"
+#include "update/ring.h"
+
+namespace redpoll {
+namespace {
+
+// Error feedback: Seide et al., 2014, and Stich, Cordonnier and Jaggi, 2018.
+std::span<float> residual_in(NamedTensors& own, size_t count) {
+  auto found = std::ranges::find(own, kResidualName, &NamedTensor::name);
+  if (found == own.end()) found = own.insert(found, {kResidualName, Tensor()});
+  const Shape shape{static_cast<int64_t>(count)};
+  if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
+    found->tensor = Tensor(DType::kFloat32, shape);
+  return found->tensor.as<float>();
+}
+
+}  // namespace
+
+PreparedUpdate prepare_update(Update& update, const UploadTerms& terms, const UpdateLayout& layout,
+                              RandomKey key, NamedTensors& own) {
+  std::vector<float>& numbers = update.differences;
+  const bool is_finite =
+      (terms.clip_norm == 0 || std::isfinite(norm_of(numbers))) && std::isfinite(update.loss);
+  if (terms.is_private) {
+    if (!is_finite) std::ranges::fill(numbers, 0);
+    update.examples = std::min(update.examples, terms.weight_cap);
+    update.has_loss = false;
+    update.loss = 0;
+  }
+  const std::span<float> residual =
+      terms.compression == Compression::kTopK ? residual_in(own, numbers.size()) : std::span<float>();
+  for (size_t i = 0; i < residual.size(); ++i) numbers[i] += residual[i];
+  if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
+
+  PreparedUpdate prepared{find_fault(update, layout)};
+  if (prepared.fault) return prepared;
+  if (terms.is_masked()) {
+    to_ring(update, terms, key.with("rounding"));
+  } else if (terms.compression != Compression::kNone) {
+    prepared.packed = pack(numbers, terms.compression, terms.keep, key.with("rounding"));
+    if (!residual.empty()) std::ranges::copy(numbers, residual.begin());
+    unpack(prepared.packed, terms.compression, terms.keep, numbers).value();
+    for (size_t i = 0; i < residual.size(); ++i) residual[i] -= numbers[i];
+  }
+  return prepared;
+}
+
+int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout) {
+  const size_t floats = terms.is_masked() ? masked_size(terms.masking)
+                                          : packed_size(terms.compression, layout.differences, terms.keep) +
+                                                sizeof(float) * layout.values;
+  return static_cast<int64_t>(floats + sizeof(int64_t) * layout.counters);
+}
+
+Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
+  const MaskingTerms& masking = terms.masking;
+  const auto is_size = [](double number) {
+    return number >= 0 && number <= std::numeric_limits<float>::max();
+  };
+  bool is_sound = is_size(terms.clip_norm) && is_size(terms.step) && terms.weight_cap >= 1 &&
+                  terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit &&
+                  (terms.clip_norm > 0 || (terms.first_clip_norm == 0 && !terms.is_private)) &&
+                  (terms.compression != Compression::kTopK || (terms.keep > 0 && terms.keep <= 1)) &&
+                  (!terms.is_private || layout.values + layout.counters == 0);
+  if (terms.is_masked()) {
+    is_sound = is_sound && std::pair(masking.narrow, masking.wide) == ring_sizes(terms, layout) &&
+               masking.ring_bits >= 1 && masking.ring_bits <= 64 &&
+               (terms.step == 0 || terms.first_clip_norm == 0) && terms.compression != Compression::kTopK;
+  }
+  return is_sound ? Status() : invalid("the job's terms for its uploads do not suit its model");
+}
+
+Bytes pack_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,
+                   int64_t version) {
+  std::vector<float> numbers(layout.differences);
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind != PartKind::kDifference) continue;
+    const Tensor& tensor = *find_tensor(weights, part.name);
+    convert_elements(tensor.bytes().data(), tensor.dtype(), &numbers[part.offset], DType::kFloat32,
+                     part.size);
+  }
+  return pack(numbers, kind, 0, RandomKey().with("download").with(static_cast<uint64_t>(version)));
+}
+
+Status unpack_weights(ByteView packed, const UpdateLayout& layout, Compression kind, NamedTensors& weights) {
+  std::vector<float> numbers(layout.differences);
+  RP_TRY(unpack(packed, kind, 0, numbers));
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind != PartKind::kDifference) continue;
+    Tensor& tensor = std::ranges::find(weights, part.name, &NamedTensor::name)->tensor;
+    convert_elements(&numbers[part.offset], DType::kFloat32, tensor.bytes().data(), tensor.dtype(),
+                     part.size);
+  }
+  return {};
+}
+
+}  // namespace redpoll
