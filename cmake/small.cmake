@@ -10,21 +10,34 @@ set(redpoll_hot_sources
   "^base/(dtype|random|strides)\\."
   "^formats/crc32\\.")
 
+if(REDPOLL_SMALL AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Only a function that an exception can pass through gets a table for unwinding.
+  add_compile_options(-fno-asynchronous-unwind-tables -fno-unwind-tables)
+  add_link_options(-fno-asynchronous-unwind-tables -fno-unwind-tables)
+endif()
+
 # Sets this folder's target, which is built from the given sources, to be small.
 function(redpoll_make_small target)
   target_compile_options(${target} PRIVATE -fno-rtti -ffunction-sections -fdata-sections)
   set(cold_flags -Os)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # These save another 4% of the cold code.
-    list(APPEND cold_flags -fomit-frame-pointer -fno-caller-saves -fno-gcse -fno-move-loop-invariants -fno-partial-inlining)
+    list(APPEND cold_flags -fomit-frame-pointer -fno-caller-saves -fno-gcse -fno-move-loop-invariants -fno-partial-inlining
+                           -fno-schedule-insns -fno-schedule-insns2 -fno-shrink-wrap)
     # With clang this needs a linker that may not be there.
     set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  elseif(EMSCRIPTEN)
+    set(cold_flags -Oz)
+    # Not given to the link, which would build the system's libraries again for it.
+    target_compile_options(${target} PRIVATE -flto)
   endif()
   list(JOIN redpoll_hot_sources "|" hot)
   foreach(source IN LISTS ARGN)
     file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/src ${source})
     if(NOT name MATCHES "${hot}")
       set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS ${cold_flags})
+    elseif(EMSCRIPTEN)
+      set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -Os)
     endif()
   endforeach()
 endfunction()

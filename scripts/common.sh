@@ -105,3 +105,23 @@ fetch_sodium() (
     fail "apt-get could not fetch libsodium's source; unpack a release of it into build-sodium/"
   mkdir -p "$root/build-sodium" && tar -xf libsodium_*.orig.tar.gz --strip-components=1 -C "$root/build-sodium"
 )
+
+# Sets EMSCRIPTEN to the folder of emcc, unless it is set. Debian's is too old for C++20's ranges, so this takes
+# conda-forge's.
+fetch_emscripten() {
+  [[ ! -v EMSCRIPTEN ]] || return 0
+  local version=4.0.9 prefix=$root/.cache/emscripten
+  export EMSCRIPTEN=$prefix/lib/emscripten-$version BINARYEN=$root/.cache/binaryen
+  [[ ! -x $EMSCRIPTEN/emcc || ! -x $BINARYEN/bin/wasm-opt ]] || return 0
+  command -v micromamba >/dev/null ||
+    fail "the browser's library needs Emscripten $version: install micromamba, or set EMSCRIPTEN to the folder of emcc"
+  say "Installing Emscripten"
+  micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "emscripten=$version" >/dev/null &&
+    # The one that comes with it lacks an option that emcc passes.
+    micromamba create --yes --quiet --prefix "$BINARYEN" --channel conda-forge binaryen=121 >/dev/null
+}
+
+# install_modules FOLDER: those of its package-lock.json.
+install_modules() { [[ $1/node_modules/.package-lock.json -nt $1/package-lock.json ]] || npm ci --silent --prefix "$1"; }
+
+maven() { mvn --batch-mode --quiet --file "$root/bindings/kotlin/pom.xml" "$@"; }

@@ -199,6 +199,7 @@ typedef struct redpoll_action {
   const redpoll_request* request; /* these two are valid until `_deliver` */
   redpoll_response* response;
   int64_t wait_ms;
+  const char* task; /* of the work, such as "train": an app may fetch its examples first */
 } redpoll_action;
 
 /** Lends the next action. Until a request or work is answered, it gives the same one again. */

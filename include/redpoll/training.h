@@ -96,6 +96,12 @@ REDPOLL_API redpoll_status redpoll_trainer_gradients(redpoll_trainer* trainer, c
 /** The model's outputs in evaluation mode, named "0", "1" and so on. */
 REDPOLL_API redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_tensor* inputs,
                                                    size_t input_count, redpoll_tensors** out);
+/**
+ * The same for inputs as a data set holds them: they are first normalised as the model says, and as in
+ * training. `flags` is 0 or REDPOLL_PIXELS.
+ */
+REDPOLL_API redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_tensor* inputs,
+                                                 size_t input_count, uint32_t flags, redpoll_tensors** out);
 
 /** As those of a model. Setting weights leaves the optimiser's state alone. */
 REDPOLL_API redpoll_status redpoll_trainer_weights(redpoll_trainer* trainer, redpoll_tensors** out);

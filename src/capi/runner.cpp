@@ -178,7 +178,7 @@ redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action*
     // The app may still be reading a request that is out, so the runner is not asked until it is answered.
     if (!runner->exchange) {
       const sdk::Action next = runner->runner.next();
-      runner->action = {.kind = next.kind, .wait_ms = next.wait.count()};
+      runner->action = {.kind = next.kind, .wait_ms = next.wait.count(), .task = next.task};
       if (next.kind == sdk::Action::kRequest) {
         runner->action.request = runner->exchange.emplace(*next.request).request();
         runner->action.response = runner->exchange->response();

@@ -72,6 +72,35 @@ Result<BatchView> view_batch(redpoll_trainer& handle, const redpoll_examples& ba
   return BatchView{handle.inputs, handle.labels};
 }
 
+Status predict(redpoll_trainer& handle, redpoll_tensors** out) {
+  NamedTensors named;
+  for (Tensor& output : RP_TRY(handle.trainer.predict(handle.inputs)))
+    named.push_back({text(named.size()), std::move(output)});
+  *out = outer(new NamedTensors(std::move(named)));
+  return {};
+}
+
+Result<std::vector<Tensor>> as_in_training(std::span<const TensorView> inputs, const Model& model,
+                                           bool has_pixels) {
+  const std::vector<BatchInput> wanted = data_inputs(model);
+  std::vector<Tensor> ready;
+  for (const TensorView& input : inputs) {
+    const bool takes_floats =
+        ready.size() < wanted.size() && is_floating(wanted[ready.size()].input->spec.dtype);
+    Tensor& tensor = ready.emplace_back(input, takes_floats ? DType::kFloat32 : input.dtype);
+    if (takes_floats && has_pixels && input.dtype == DType::kUInt8) {
+      for (float& value : tensor.as<float>()) value /= 255;
+    }
+  }
+  if (model.data.mean.empty() || ready.empty() || ready[0].shape().empty()) return ready;
+  const int64_t run = normalisation_run(ShapeView(ready[0].shape()).subspan(1), std::ssize(model.data.mean));
+  if (run == 0 || ready[0].dtype() != DType::kFloat32 ||
+      model.data.deviation.size() != model.data.mean.size())
+    return invalid("the model's normalisation does not suit an input of shape ", ready[0].shape());
+  normalise(ready[0].as<float>(), run, model.data);
+  return ready;
+}
+
 redpoll_status enter(const Entry& entry, redpoll_trainer* trainer, Body<Status> body) {
   return guard(entry, [&] { return trainer->gate.pass(body); });
 }
@@ -147,12 +176,19 @@ redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_t
   if (out != nullptr) *out = nullptr;
   return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
-    NamedTensors named;
-    for (Tensor& output : RP_TRY(trainer->trainer.predict(trainer->inputs))) {
-      named.push_back({text(named.size()), std::move(output)});
-    }
-    *out = outer(new NamedTensors(std::move(named)));
-    return {};
+    return predict(*trainer, out);
+  });
+}
+
+redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_tensor* inputs,
+                                     size_t input_count, uint32_t flags, redpoll_tensors** out) {
+  if (out != nullptr) *out = nullptr;
+  return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
+    RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
+    const std::vector<Tensor> ready =
+        RP_TRY(as_in_training(trainer->inputs, trainer->trainer.model(), (flags & REDPOLL_PIXELS) != 0));
+    std::ranges::transform(ready, trainer->inputs.begin(), &Tensor::view);
+    return predict(*trainer, out);
   });
 }
 

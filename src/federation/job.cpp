@@ -244,6 +244,17 @@ Status check_data(const Job& job) {
 }
 
 Status check_access(const Job& job) {
+  for (const std::string& origin : job.serving.origins) {
+    // Browsers write one in just this way, and it is compared letter for letter.
+    const std::string scheme = origin.substr(0, origin.find("://"));
+    const bool has_host = origin.size() > scheme.size() + 3 &&
+                          origin.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-:[]",
+                                                   scheme.size() + 3) == std::string::npos;
+    if (origin == "*" || (has_host && !origin.ends_with(scheme == "https" ? ":443" : ":80"))) continue;
+    return invalid(job.place_of("devices.origins"), " has ", quote(origin),
+                   ", but an origin is like https://app.example.org: in lower case, with no path, closing "
+                   "slash or default port");
+  }
   if (job.serving.flare && !job.has("devices.access")) {
     return invalid(job.place_of("devices.access"),
                    " is missing: a job with [flare] must say \"open\", which ",

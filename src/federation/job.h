@@ -147,7 +147,8 @@ struct ServingSettings {
   std::string jwt_key;     // a file of public keys
   std::string jwt_issuer;
   std::string jwt_audience;
-  Tree require;  // of a device's info; see eligibility.h
+  std::vector<std::string> origins;  // of the web pages that may be devices
+  Tree require;                      // of a device's info; see eligibility.h
 
   bool flare = false;  // whether the job has the table
   std::string flare_payload = "executorch";

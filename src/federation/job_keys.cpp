@@ -166,6 +166,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"devices.jwt_key", TextSlot{&serving.jwt_key, TextKind::kPath}, with_tokens},
       {"devices.jwt_issuer", TextSlot{&serving.jwt_issuer}, with_tokens},
       {"devices.jwt_audience", TextSlot{&serving.jwt_audience}, with_tokens},
+      {"devices.origins", ListSlot{&serving.origins}},
       {"devices.require", TreeSlot{&serving.require, check_requirements}},
       {"devices.components", TreeSlot{&components.components, check_list}},
       {"devices.executors", TreeSlot{&components.executors, check_table}},

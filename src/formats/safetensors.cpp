@@ -178,8 +178,9 @@ Status check_layout(const std::vector<Entry>& entries, uint64_t data_size) {
 }
 
 Result<Item> view_tensor(const Entry& entry, ByteView data) {
-  const auto* type = std::ranges::find(kTypeNames, entry.dtype, &TypeName::name);
-  if (type == kTypeNames.end()) return unsupported("type ", quote(entry.dtype), " is not supported");
+  const auto type = std::ranges::find(std::span(kTypeNames), entry.dtype, &TypeName::name);
+  if (type == std::span(kTypeNames).end())
+    return unsupported("type ", quote(entry.dtype), " is not supported");
   Item item{entry.name, type->dtype, entry.shape.value_or(Shape()),
             data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0])};
   const uint64_t needed =

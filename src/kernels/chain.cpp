@@ -47,7 +47,7 @@ Chain::Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape
 void Chain::choose_pieces(size_t operands) {
   const Index columns = sweep_.columns.size;
   piece_columns_ = std::min(columns, kPieceFloats);
-  piece_rows_ = std::min(sweep_.rows.size, kPieceFloats / piece_columns_);
+  piece_rows_ = std::min<Index>(sweep_.rows.size, kPieceFloats / piece_columns_);
   for (size_t i = 0; i < operands && columns >= kLongRow; ++i) {
     const Strided strides = sweep_.strides_of(i);
     if (strides.column == 1 && strides.row > columns) piece_rows_ = 1;

@@ -18,6 +18,9 @@ extern const Loops kLoops;
 namespace neon {
 extern const Loops kLoops;
 }
+namespace wasm {
+extern const Loops kLoops;
+}
 namespace portable {
 extern const Loops kLoops;
 }
@@ -36,6 +39,8 @@ std::vector<const Loops*> detect() {
   if (has_avx2) found.push_back(&avx2::kLoops);
 #elif defined(__aarch64__)
   found.push_back(&neon::kLoops);
+#elif defined(__wasm_simd128__)
+  found.push_back(&wasm::kLoops);
 #endif
 #if !defined(RP_NO_PORTABLE_LOOPS)
   found.push_back(&portable::kLoops);

@@ -165,10 +165,11 @@ void name_compression(FieldWriter& fields, Compression kind) {
 void name_compression(FieldReader& fields, Compression& kind) {
   std::string name;
   fields.required("compression", name);
-  const auto* found = std::ranges::find(kCompressionNames, name);
-  if (found == kCompressionNames.end())
+  const std::span names(kCompressionNames);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
     return fields.note("compression", "is none that this release has; upgrade Redpoll");
-  kind = static_cast<Compression>(found - kCompressionNames.begin());
+  kind = static_cast<Compression>(found - names.begin());
 }
 
 void list(auto& fields, Is<UploadTerms> auto& terms) {

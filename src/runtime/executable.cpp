@@ -78,7 +78,7 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
 int64_t Executable::lane_scratch_floats(const compile::Wave& wave) const {
   int64_t floats = 0;
   for (size_t i = wave.first; i < wave.end(); ++i)
-    floats = std::max(floats, calls_[i].kernel->scratch.own_start(1));
+    floats = std::max<int64_t>(floats, calls_[i].kernel->scratch.own_start(1));
   return floats;
 }
 

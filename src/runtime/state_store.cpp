@@ -45,7 +45,7 @@ void StateStore::plan_copies(const kernels::Loops& loops, const Shape& shape, co
   const int64_t row_bytes = outside[axis] * element_bytes;
   Shape head = shape;
   Shape tail = shape;
-  tail[axis] = std::min(shape[axis], kernels::pieces_of(kernels::kOverread, row_bytes));
+  tail[axis] = std::min<int64_t>(shape[axis], kernels::pieces_of(kernels::kOverread, row_bytes));
   head[axis] -= tail[axis];
   if (head[axis] > 0) entry.head_in.emplace(loops, kernels::Layout{head, outside, integer}, inside);
   entry.tail_in.emplace(loops, kernels::Layout{tail, outside, integer}, inside);

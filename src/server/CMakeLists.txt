@@ -6,6 +6,6 @@ find_package(SQLite3 3.35 REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(Threads REQUIRED)
 
-redpoll_layer(server USES federation protocol)
+redpoll_layer(server USES federation protocol web)
 target_link_libraries(redpoll_server PRIVATE Boost::headers OpenSSL::SSL SQLite::SQLite3 simdjson::simdjson
                                              Threads::Threads FastFloat::fast_float CURL::libcurl)

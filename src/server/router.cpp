@@ -1,7 +1,11 @@
 #include "server/router.h"
 
+#include <algorithm>
+
 #include "server/access/devices.h"
 #include "server/access/secrets.h"
+#include "server/dashboard.h"
+#include "server/http/origins.h"
 #include "server/log.h"
 
 namespace redpoll {
@@ -28,6 +32,22 @@ std::optional<std::vector<std::string>> parameters_of(std::string_view pattern,
   return parameters;
 }
 
+// The admin routes are for no other origin, and so never say that they may be read.
+std::optional<std::string> origin_of_device(const http::Request& request) {
+  const bool is_of_device = request.path.size() > 2 && request.path[0] == "v1" && request.path[1] == "jobs";
+  return is_of_device ? http::foreign_origin(request) : std::nullopt;
+}
+
+// A page that any job lists may learn that another is not there yet.
+bool allows(Jobs& jobs, const std::string& name, const std::string& origin) {
+  const auto lists = [&](const auto& job) {
+    return std::ranges::any_of(job->job().serving.origins,
+                               [&](const std::string& one) { return one == origin || one == "*"; });
+  };
+  const ServedJob* job = jobs.find(name);
+  return job != nullptr ? lists(job) : std::ranges::any_of(jobs.all(), lists);
+}
+
 }  // namespace
 
 std::variant<Router::Match, http::Response> Router::match(const http::Request& request) const {
@@ -44,8 +64,8 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
       return Match{&route, std::move(*parameters)};
     }
   }
-  if (request.path == std::vector<std::string>{"healthz"}) {
-    if (request.method == "GET") return health();
+  if (std::optional<http::Response> answer = own_answer(request.path)) {
+    if (request.method == "GET") return std::move(*answer);
     other_methods.emplace_back("GET");
   }
   if (other_methods.empty()) return http::refusal(404, "no_such_route", "the server has no such route");
@@ -55,13 +75,53 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
   return response;
 }
 
-// Anyone may ask, so the cause is left to the log and the admin's routes.
-http::Response Router::health() const {
+std::optional<http::Response> Router::own_answer(const std::vector<std::string>& path) const {
+  if (path != std::vector<std::string>{"healthz"}) return dashboard_file(path);
+  // Anyone may ask, so the cause is left to the log and the admin's routes.
   if (!engine_.storage_trouble()) return http::json_response(R"({"status":"ok"})");
   return refusal_for({ErrorKind::kIo, "the server cannot store anything just now"});
 }
 
+// It responds with the preflight's answer if the origin is allowed, and else with a refusal.
+void Router::check_origin(const std::string& job, const std::string& origin, http::Respond respond) {
+  engine_.run_soon({.run =
+                        [=](Jobs& jobs, Time) {
+                          if (allows(jobs, job, origin)) return Answer::at_once(http::preflight());
+                          log_event(LogLevel::kWarning, "origin_refused", {{"job", job}, {"origin", origin}});
+                          return Answer::at_once(http::refusal(
+                              403, "origin_refused", "the job's devices.origins does not list this page's"));
+                        },
+                    .respond = std::move(respond)});
+}
+
 void Router::admit(const http::Request& head, std::function<void(http::Admission)> decide) {
+  const std::optional<std::string> origin = origin_of_device(head);
+  if (!origin) return admit_routed(head, std::move(decide));
+  check_origin(head.path[2], *origin,
+               [this, head, origin, decide = std::move(decide)](http::Response verdict) {
+                 if (verdict.status >= 400) return decide({.refusal = std::move(verdict)});
+                 admit_routed(head, [origin, decide](http::Admission admission) {
+                   if (admission.refusal)
+                     admission.refusal = http::shared_with(*origin, std::move(*admission.refusal));
+                   decide(std::move(admission));
+                 });
+               });
+}
+
+void Router::handle(http::Request request, http::Respond respond) {
+  const std::optional<std::string> origin = origin_of_device(request);
+  if (!origin) return handle_routed(std::move(request), std::move(respond));
+  check_origin(request.path[2], *origin,
+               [this, request, origin, respond = std::move(respond)](http::Response verdict) {
+                 if (verdict.status >= 400) return respond(std::move(verdict));
+                 const auto share = [origin, respond](http::Response response) {
+                   respond(http::shared_with(*origin, std::move(response)));
+                 };
+                 request.method == "OPTIONS" ? share(std::move(verdict)) : handle_routed(request, share);
+               });
+}
+
+void Router::admit_routed(const http::Request& head, std::function<void(http::Admission)> decide) {
   std::variant<Match, http::Response> found = match(head);
   if (auto* response = std::get_if<http::Response>(&found)) return decide({.refusal = std::move(*response)});
   const Match& matched = std::get<Match>(found);
@@ -82,7 +142,7 @@ void Router::admit(const http::Request& head, std::function<void(http::Admission
        .unavailable = matched.route->unavailable});
 }
 
-void Router::handle(http::Request request, http::Respond respond) {
+void Router::handle_routed(http::Request request, http::Respond respond) {
   std::variant<Match, http::Response> found = match(request);
   if (auto* response = std::get_if<http::Response>(&found)) return respond(std::move(*response));
   auto& [route, parameters] = std::get<Match>(found);

@@ -8,7 +8,8 @@
 
 namespace redpoll {
 
-/// It answers /healthz itself, so that a busy engine does not look like a dead server.
+/// It answers /healthz and the dashboard's files itself, so that a busy engine does not look like a dead
+/// server.
 class Router final : public http::Handler {
  public:
   /// The engine must outlive it, and be stopped before it is destroyed.
@@ -25,7 +26,10 @@ class Router final : public http::Handler {
   };
 
   std::variant<Match, http::Response> match(const http::Request& request) const;
-  http::Response health() const;
+  std::optional<http::Response> own_answer(const std::vector<std::string>& path) const;
+  void admit_routed(const http::Request& head, std::function<void(http::Admission)> decide);
+  void handle_routed(http::Request request, http::Respond respond);
+  void check_origin(const std::string& job, const std::string& origin, http::Respond respond);
 
   Engine& engine_;
   std::vector<Route> routes_;

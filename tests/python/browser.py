@@ -1,8 +1,11 @@
 """Debian's Chromium, driven by Playwright."""
 
 import contextlib
+import functools
 import os
 import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import sync_playwright
 
@@ -27,3 +30,16 @@ def watched_page(browser, **options):
     page.on("dialog", lambda dialog: (page.problems.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: page.requests.append(request.url))
     return page
+
+
+@contextlib.contextmanager
+def site(folder):
+    """Serves a folder on loopback, and gives its origin."""
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -13,7 +13,12 @@ export interface Line {
 
 const HEIGHT = 210;
 const FONT = "12px system-ui, sans-serif";
-const darkScheme = matchMedia("(prefers-color-scheme: dark)");
+
+// One listener for all, since one for each chart would keep it alive after it has left the page.
+const plots = new WeakMap<Element, uPlot>();
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const area of document.querySelectorAll(".plot")) plots.get(area)?.redraw(false, true);
+});
 
 // A canvas cannot read a variable of the styles itself.
 const styled = (name: string) => () => getComputedStyle(document.body).getPropertyValue(name);
@@ -59,7 +64,6 @@ export class Chart {
     this.area.role = "img";
     this.area.ariaLabel = title;
     new ResizeObserver(() => this.fit()).observe(this.area);
-    darkScheme.addEventListener("change", () => this.plot?.redraw(false, true));
   }
 
   show(lines: Line[]): void {
@@ -74,6 +78,10 @@ export class Chart {
 
   private fit(): void {
     const width = this.area.clientWidth;
+    if (!this.area.isConnected) {
+      this.plot?.destroy();
+      this.plot = undefined;
+    }
     if (width === 0 || this.lines.length === 0 || width === this.plot?.width) return;
     if (this.plot) return this.plot.setSize({ width, height: HEIGHT });
     const options: uPlot.Options = {
@@ -82,7 +90,7 @@ export class Chart {
       scales: { x: { time: false } },
       axes: [
         { ...axis(decimal), size: 28 },
-        { ...axis(this.format), size: 54 },
+        { ...axis(this.format), size: 60 },
       ],
       series: [
         { label: "at", value: (_, value) => (value == null ? "" : decimal(value)) },
@@ -91,5 +99,6 @@ export class Chart {
       cursor: { y: false },
     };
     this.plot = new uPlot(options, dataOf(this.lines), this.area);
+    plots.set(this.area, this.plot);
   }
 }

@@ -1,7 +1,10 @@
 /*! With uPlot, copyright Leon Sorokin, under the MIT licence: github.com/leeoniya/uPlot */
 import "uplot/dist/uPlot.min.css";
 import "./styles.css";
+import "./dashboard/styles.css";
+import { showDashboard } from "./dashboard/app";
 import { showReport, type Run } from "./report";
 
 const runs = document.getElementById("runs")?.textContent;
 if (runs) showReport(JSON.parse(runs) as Run[]);
+else showDashboard();

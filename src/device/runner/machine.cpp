@@ -52,7 +52,7 @@ Action Runner::Machine::next() {
     }
   }
   if (request_) return {Action::kRequest, &*request_};
-  return {is_work_due_ ? Action::kWork : Action::kEnd};
+  return is_work_due_ ? Action{.kind = Action::kWork, .task = task_.name.c_str()} : Action();
 }
 
 Milliseconds Runner::Machine::pause_left() {

@@ -68,6 +68,7 @@ struct Action {
   Kind kind = kEnd;
   const Request* request = nullptr;  // valid, with its body, until `deliver`
   Milliseconds wait{};
+  const char* task = nullptr;  // the name of the one that is to be worked on
 };
 
 enum class Ending : uint8_t {

@@ -93,8 +93,8 @@ bool remove_suffix(std::string_view& word, std::string_view suffix) {
 
 Translation translate_kernel(std::string_view name, std::string_view overload) {
   const std::string kernel = text(name, overload.empty() ? "" : ".", overload);
-  if (const auto* known = std::ranges::find(kExceptions, kernel, &Exception::kernel);
-      known != kExceptions.end()) {
+  if (const auto known = std::ranges::find(std::span(kExceptions), kernel, &Exception::kernel);
+      known != std::span(kExceptions).end()) {
     return {std::string(known->op), known->convention, known->first_dropped, known->dtype_position,
             known->dtype_from_out};
   }

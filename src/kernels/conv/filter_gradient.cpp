@@ -21,8 +21,8 @@ class FilterGradient final : public Convolution {
       : loops_(loops), shape_(shape), cut_(cut) {
     for_each_patch(shape.window, Direction::kForwards, cut, [&](const Patch& patch) { add_piece(patch); });
     const Picture output = shape.output();
-    Index pixels = std::max(kLeastBandPixels,
-                            kBandFloats / (shape.channels * shape.window.width.stride + shape.features));
+    Index pixels = std::max<Index>(
+        kLeastBandPixels, kBandFloats / (shape.channels * shape.window.width.stride + shape.features));
     if (shape.group_channels() >= kPackedChannels) pixels = kPackedBandPixels;
     if (shape.images * output.pixels() <= compile::kMostUpdateDepth) pixels = compile::kMostUpdateDepth;
     band_images_ = even_piece(shape.images, std::max<Index>(pixels / output.pixels(), 1));

@@ -56,7 +56,7 @@ std::vector<Stretch> phases_of(const Slide& slide) {
                       .source_shift = -slide.dilation / common,
                       .tap_step = tap_step});
   }
-  for (Index tap = 0; tap < std::min(slide.kernel, tap_step); ++tap) {
+  for (Index tap = 0; tap < std::min<Index>(slide.kernel, tap_step); ++tap) {
     const Index seen = tap * slide.dilation - slide.padding;  // by the first output
     const Index output = -floor_divide(seen, slide.stride);
     const Index phase = seen + output * slide.stride;

@@ -33,7 +33,8 @@ struct Planes : Gathering {
         across(slide_of(window.width, is_backwards())),
         width(across.output + (across.kernel - 1) * across.dilation / across.stride),
         count(across.stride * source().channels) {
-    band = even_piece(down.output, std::max(kLeastBandRows, kBandFloats / width / count / down.stride));
+    band =
+        even_piece(down.output, std::max<Index>(kLeastBandRows, kBandFloats / width / count / down.stride));
     height = band + (down.kernel - 1) * down.dilation / down.stride;
   }
 
@@ -121,7 +122,7 @@ class Planar final : public Convolution {
       frame(source + image * p_.source().floats(), row, framed);
       if (p_.count > 1) loops_.copy(framed, {p_.count, p_.pixels(), {1, p_.count}}, planes, {p_.pixels(), 1});
       visit(Band{image * p_.target().floats() + p_.target().offset(row, 0),
-                 std::min(p_.band, p_.down.output - row), planes, target});
+                 std::min<Index>(p_.band, p_.down.output - row), planes, target});
     }
   }
 

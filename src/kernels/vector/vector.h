@@ -175,6 +175,9 @@ HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(a <
 #if HWY_TARGET == HWY_NEON
 HWY_INLINE Vector at_least(Vector x, Vector bound) { return Vector(vmaxq_f32(x.raw, bound.raw)); }
 HWY_INLINE Vector at_most(Vector x, Vector bound) { return Vector(vminq_f32(x.raw, bound.raw)); }
+#elif HWY_TARGET == HWY_WASM
+HWY_INLINE Vector at_least(Vector x, Vector bound) { return {wasm_f32x4_pmax(x.raw, bound.raw)}; }
+HWY_INLINE Vector at_most(Vector x, Vector bound) { return {wasm_f32x4_pmin(x.raw, bound.raw)}; }
 #elif HWY_TARGET == HWY_SCALAR
 HWY_INLINE Vector at_least(Vector x, Vector bound) { return hn::IfThenElse(x < bound, bound, x); }
 HWY_INLINE Vector at_most(Vector x, Vector bound) { return hn::IfThenElse(x > bound, bound, x); }

@@ -1,0 +1,95 @@
+import { RedpollError } from "./errors.js";
+import { bitsOf, fromBits, type Fields, type Settings } from "./fields.js";
+import { packExamples, packTensors, unpackTensors, type Examples, type Tensor } from "./tensors.js";
+import { Thread } from "./thread.js";
+
+/** `epoch` and `step` count from 0. */
+export interface Step {
+  type: "step";
+  epoch: number;
+  step: number;
+  loss: number;
+}
+
+const OPTIMIZERS = ["sgd", "adam", "adamw"] as const;
+
+export interface TrainOptions {
+  /** By default 1. */
+  epochs?: number;
+  /** By default 10, or the one that the model was exported for. */
+  batchSize?: number;
+  optimizer?: (typeof OPTIMIZERS)[number];
+  /** By default 0.1 for SGD, and else 0.001. */
+  learningRate?: number;
+  momentum?: number;
+  seed?: number;
+  onStep?: (step: Step) => void;
+}
+
+/** It lives in a worker of its own, so close it. Calls are served in order. */
+export class Model {
+  readonly name: string;
+  /** The names of its classes, if it has any. */
+  readonly classes: readonly string[];
+
+  private constructor(
+    private readonly thread: Thread,
+    private readonly trainings: TrainOptions[],
+    description: Fields,
+  ) {
+    this.name = description.name ?? "";
+    this.classes = Array.from({ length: Number(description.classes) }, (_, place) => description[`class.${place}`] ?? "");
+  }
+
+  /** From the content of a .redpoll or .pte file. */
+  static load(file: ArrayBuffer | Uint8Array): Promise<Model> {
+    return Model.open({}, new Uint8Array(file));
+  }
+
+  /** Such as "lenet", with weights that depend on `seed` alone. */
+  static builtin(name: string, seed = 0): Promise<Model> {
+    return Model.open({ name, seed });
+  }
+
+  private static async open(settings: Settings, ...file: Uint8Array[]): Promise<Model> {
+    const trainings: TrainOptions[] = [];
+    const thread = Thread.start({ tell: (event) => event.type === "step" && queueMicrotask(() => trainings[0]?.onStep?.(event)) });
+    try {
+      return new Model(thread, trainings, (await thread.call("onModel", "open_model", settings, ...file)).fields);
+    } catch (error) {
+      thread.end(error);
+      throw error;
+    }
+  }
+
+  /** Trains on this device alone, and gives the mean loss. If it fails, the model stays as it was. */
+  async train(examples: Examples, options: TrainOptions = {}): Promise<number> {
+    const { optimizer = "sgd", learningRate = optimizer === "sgd" ? 0.1 : 0.001, momentum = 0 } = options;
+    const rule = OPTIMIZERS.indexOf(optimizer);
+    if (rule < 0) throw new RedpollError("invalid", `the optimizer must be one of ${OPTIMIZERS.join(", ")}`);
+    const counts = { epochs: options.epochs, batch_size: options.batchSize, seed: options.seed };
+    const settings = { rule, learning_rate: bitsOf(learningRate), momentum: bitsOf(momentum), ...counts };
+    const packed = packExamples(examples);
+    this.trainings.push(options);
+    try {
+      return fromBits((await this.thread.call("onModel", "train", settings, ...packed)).fields.loss);
+    } finally {
+      this.trainings.shift();
+    }
+  }
+
+  /** Its outputs for a batch of inputs, which are normalised as in training. */
+  async predict(...inputs: Tensor[]): Promise<Tensor[]> {
+    return unpackTensors((await this.thread.call("onModel", "predict", {}, packTensors(inputs))).bytes);
+  }
+
+  /** As a .redpoll file. */
+  async save(): Promise<Uint8Array> {
+    return (await this.thread.call("onModel", "save", {})).bytes;
+  }
+
+  /** Any call that is under way fails, and so does each later one. */
+  close(): void {
+    this.thread.end(new RedpollError("invalid", "the model is closed"));
+  }
+}

@@ -1,0 +1,55 @@
+// The WebAssembly module, within a worker.
+import { kindOf, RedpollError } from "./errors.js";
+import { pack, unpack, type Fields, type Settings } from "./fields.js";
+import load, { type Module } from "./redpoll.mjs";
+
+/** What the module may ask for during a call. */
+export interface Host {
+  step(epoch: number, step: number, loss: number): void;
+  log?(severity: number, message: string): void;
+  read?(key: string): Uint8Array | undefined;
+  /** Without content, the record is removed. */
+  write?(key: string, content?: Uint8Array): void;
+}
+
+export interface Answer {
+  fields: Fields;
+  bytes: Uint8Array<ArrayBuffer>;
+}
+
+const NOTHING = new Uint8Array();
+let loading: Promise<Module> | undefined;
+
+/** A device or a model of bindings/bridge/calls.h. */
+export class Handle {
+  private readonly address: number;
+
+  private constructor(
+    private readonly module: Module,
+    private readonly host: Host,
+  ) {
+    this.address = module._handle_create();
+  }
+
+  static async create(host: Host): Promise<Handle> {
+    return new Handle(await (loading ??= load()), host);
+  }
+
+  call(name: string, settings: Settings = {}, first: Uint8Array = NOTHING, second: Uint8Array = NOTHING): Answer {
+    const { module } = this;
+    let answer: Answer = { fields: {}, bytes: NOTHING };
+    module.host = { ...this.host, answer: (fields: Uint8Array, bytes: Answer["bytes"]) => (answer = { fields: unpack(fields), bytes }) };
+    const parts = [pack({ ...settings, call: name }), first, second];
+    const places = parts.map((part) => ({ part, address: module._malloc(part.length + 1) }));
+    try {
+      if (places.some(({ address }) => address === 0)) throw new RedpollError("out_of_memory", "out of memory");
+      for (const { part, address } of places) module.HEAPU8.set(part, address);
+      module._handle_call(this.address, ...places.flatMap(({ part, address }) => [address, part.length]));
+    } finally {
+      for (const { address } of places) module._free(address);
+    }
+    if (answer.fields.failure) throw new RedpollError(kindOf(Number(answer.fields.failure)), answer.fields.message ?? "");
+    return answer;
+  }
+
+}

@@ -1,0 +1,52 @@
+// A device's records in IndexedDB. The module cannot wait, so they are read at the start and written behind.
+import { RedpollError } from "./errors.js";
+
+const STORE = "records";
+
+function outcomeOf<Result>(request: IDBRequest<Result>): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = () => resolve(request.result);
+    request.onerror = () => reject(new RedpollError("io", `IndexedDB failed: ${request.error?.message}`));
+  });
+}
+
+export class Records {
+  private readonly changed = new Set<string>();
+
+  private constructor(
+    private readonly database: IDBDatabase,
+    private readonly all: Map<string, Uint8Array | undefined>,
+  ) {}
+
+  static async open(name: string): Promise<Records> {
+    const opening = indexedDB.open(name, 1);
+    opening.onupgradeneeded = () => opening.result.createObjectStore(STORE);
+    const database = await outcomeOf(opening);
+    const store = database.transaction(STORE).objectStore(STORE);
+    const [keys, contents] = await Promise.all([outcomeOf(store.getAllKeys()), outcomeOf<Uint8Array[]>(store.getAll())]);
+    return new Records(database, new Map(keys.map((key, place) => [String(key), contents[place]])));
+  }
+
+  readonly read = (key: string): Uint8Array | undefined => this.all.get(key);
+
+  readonly write = (key: string, content?: Uint8Array): void => {
+    this.all.set(key, content);
+    this.changed.add(key);
+  };
+
+  /** All of the changes, or none. */
+  async flush(): Promise<void> {
+    if (this.changed.size === 0) return;
+    const transaction = this.database.transaction(STORE, "readwrite", { durability: "strict" });
+    for (const key of this.changed) {
+      const content = this.all.get(key);
+      if (content) transaction.objectStore(STORE).put(content, key);
+      else transaction.objectStore(STORE).delete(key);
+    }
+    this.changed.clear();
+    await new Promise((resolve, reject) => {
+      transaction.oncomplete = resolve;
+      transaction.onabort = () => reject(new RedpollError("io", `IndexedDB failed: ${transaction.error?.message}`));
+    });
+  }
+}

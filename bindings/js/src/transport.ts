@@ -1,0 +1,47 @@
+// One request of a device, by `fetch`.
+import { statusOf } from "./errors.js";
+import { prefixed, type Settings } from "./fields.js";
+import type { Answer } from "./native.js";
+
+const PATIENCE_MS = 60_000;
+// `fetch` shows nothing of an upload's progress, so a large one gets longer.
+const SLOWEST_BYTES_A_MS = 10;
+
+/** Gives all that came, also of a reply that was cut short. */
+export async function send(server: string, { fields, bytes }: Answer, stopping: AbortSignal): Promise<[reply: Settings, body: Uint8Array]> {
+  const limit = Number(fields.timeout_ms);
+  const silence = new AbortController();
+  let timer = setTimeout(() => silence.abort(), limit || PATIENCE_MS + bytes.length / SLOWEST_BYTES_A_MS);
+  const headers = Object.entries(fields).filter(([name]) => name.startsWith("header."));
+  const pieces: Uint8Array<ArrayBuffer>[] = [];
+  let reply: Settings = {};
+  try {
+    const response = await fetch(server.replace(/\/+$/, "") + fields.path, {
+      method: fields.method,
+      headers: headers.map(([name, value]): [string, string] => [name.slice("header.".length), value ?? ""]),
+      body: fields.method === "GET" ? undefined : bytes,
+      cache: "no-store",
+      credentials: "omit",
+      redirect: "error",
+      // One with a limit gives a task back, and so is made after a stop too.
+      signal: limit ? silence.signal : AbortSignal.any([silence.signal, stopping]),
+    });
+    reply = { status: response.status, ...prefixed("header.", response.headers) };
+    const reader = response.body?.getReader();
+    for (let room = Number(fields.max_reply_bytes); reader && room >= 0; ) {
+      const { value } = await reader.read();
+      if (!value) break;
+      pieces.push(value);
+      room -= value.length;
+      if (limit) continue;
+      clearTimeout(timer);
+      timer = setTimeout(() => silence.abort(), PATIENCE_MS);
+    }
+  } catch (error) {
+    const message = `${String(error)}; the server may be away, or the job's devices.origins may lack ${location.origin}`;
+    reply = { ...reply, failure: statusOf("io"), message };
+  }
+  clearTimeout(timer);
+  silence.abort();
+  return [reply, new Uint8Array(await new Blob(pieces).arrayBuffer())];
+}

@@ -1,0 +1,11 @@
+add_library(redpoll_jni SHARED jni.cpp)
+target_link_libraries(redpoll_jni PRIVATE redpoll_bridge)
+target_link_options(redpoll_jni PRIVATE LINKER:--gc-sections,--as-needed,--exclude-libs,ALL)
+# Android's toolchain has jni.h among its own headers, and its build says where libraries go.
+if(NOT ANDROID)
+  find_program(JAVAC javac REQUIRED HINTS ENV JAVA_HOME PATH_SUFFIXES bin)
+  file(REAL_PATH ${JAVAC} compiler)
+  cmake_path(SET headers NORMALIZE ${compiler}/../../include)
+  target_include_directories(redpoll_jni SYSTEM PRIVATE ${headers} ${headers}/linux)
+  set_target_properties(redpoll_jni PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()

@@ -1,0 +1,113 @@
+// The bridge, for Native.kt. Text crosses as bytes of UTF-8, which JNI's own strings are not.
+#include <jni.h>
+
+#include <new>
+#include <utility>
+
+#include "bridge/calls.h"
+
+namespace {
+
+using redpoll::bridge::Answer;
+using redpoll::bridge::Call;
+using redpoll::bridge::Fields;
+
+// Callbacks come on the thread of the call that is under way.
+struct Caller {
+  JNIEnv* env = nullptr;
+  jobject listener = nullptr;
+};
+thread_local Caller caller;
+
+// Aligned for any tensor.
+class Copy {
+ public:
+  Copy(JNIEnv* env, jbyteArray array)
+      : size_(static_cast<size_t>(env->GetArrayLength(array))), words_(size_ / sizeof(int64_t) + 1) {
+    env->GetByteArrayRegion(array, 0, static_cast<jsize>(size_), reinterpret_cast<jbyte*>(words_.data()));
+  }
+  std::string_view view() const { return {reinterpret_cast<const char*>(words_.data()), size_}; }
+
+ private:
+  size_t size_;
+  std::vector<int64_t> words_;
+};
+
+// Null, with an exception pending, if there is no memory.
+jbyteArray array_of(JNIEnv* env, std::string_view bytes) {
+  if (bytes.size() > INT32_MAX) throw std::bad_alloc();
+  jbyteArray array = env->NewByteArray(static_cast<jsize>(bytes.size()));
+  if (array != nullptr)
+    env->SetByteArrayRegion(array, 0, static_cast<jsize>(bytes.size()),
+                            reinterpret_cast<const jbyte*>(bytes.data()));
+  return array;
+}
+
+// An exception stays pending, and reaches the app once the call has wound up.
+template <class... Arguments>
+bool tell(const char* name, const char* signature, Arguments... arguments) {
+  JNIEnv* env = caller.env;
+  if (env->ExceptionCheck() == JNI_TRUE) return false;
+  jclass type = env->GetObjectClass(caller.listener);
+  jmethodID method = env->GetMethodID(type, name, signature);
+  env->DeleteLocalRef(type);
+  return method != nullptr && env->CallBooleanMethod(caller.listener, method, arguments...) == JNI_TRUE &&
+         env->ExceptionCheck() == JNI_FALSE;
+}
+
+void log(void* /*user*/, int32_t severity, const char* message) {
+  if (caller.env->ExceptionCheck() == JNI_TRUE) return;
+  jbyteArray bytes = array_of(caller.env, message);
+  tell("log", "(I[B)Z", jint{severity}, bytes);
+  caller.env->DeleteLocalRef(bytes);
+}
+
+bool step(int64_t epoch, int64_t number, double loss) {
+  return tell("step", "(JJD)Z", jlong{epoch}, jlong{number}, loss);
+}
+
+redpoll::bridge::Handle* handle_at(jlong address) {
+  return reinterpret_cast<redpoll::bridge::Handle*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+JNIEXPORT jlong JNICALL Java_redpoll_Native_create(JNIEnv* /*env*/, jobject /*self*/) {
+  return reinterpret_cast<jlong>(new (std::nothrow) redpoll::bridge::Handle);
+}
+
+JNIEXPORT void JNICALL Java_redpoll_Native_free(JNIEnv* /*env*/, jobject /*self*/, jlong address) {
+  delete handle_at(address);
+}
+
+JNIEXPORT void JNICALL Java_redpoll_Native_call(JNIEnv* env, jobject /*self*/, jlong address,
+                                                jbyteArray fields, jbyteArray first, jbyteArray second,
+                                                jobject listener, jobjectArray out) {
+  const Caller outer = std::exchange(caller, {env, listener});
+  try {
+    const Copy first_copy(env, first);
+    const Copy second_copy(env, second);
+    const Call call{Fields(Copy(env, fields).view()),
+                    first_copy.view(),
+                    second_copy.view(),
+                    {.struct_size = sizeof(redpoll_host), .log = log},
+                    step};
+    const Answer answer = perform(*handle_at(address), call);
+    const std::string packed = answer.fields.packed();
+    for (jsize place = 0;
+         const std::string_view part : {std::string_view(packed), std::string_view(answer.bytes)}) {
+      jbyteArray array = env->ExceptionCheck() == JNI_TRUE ? nullptr : array_of(env, part);
+      if (array != nullptr) env->SetObjectArrayElement(out, place++, array);
+    }
+  } catch (const std::bad_alloc&) {
+    if (env->ExceptionCheck() == JNI_FALSE)
+      env->ThrowNew(env->FindClass("java/lang/OutOfMemoryError"), "in Redpoll's native library");
+  }
+  caller = outer;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,91 @@
+package redpoll
+
+import kotlinx.coroutines.Dispatchers
+import kotlinx.coroutines.channels.BufferOverflow
+import kotlinx.coroutines.flow.Flow
+import kotlinx.coroutines.flow.MutableSharedFlow
+import kotlinx.coroutines.flow.asSharedFlow
+import kotlinx.coroutines.sync.Mutex
+import kotlinx.coroutines.withContext
+import java.io.File
+
+/** Asked once for each task. With null, the task is declined for want of data. */
+public fun interface DataSource {
+    public suspend fun examples(): Examples?
+}
+
+public class DeviceOptions(
+    public val job: String,
+    /** For its identity and unsent work. Each server and job needs its own. */
+    public val stateFolder: File,
+    /** The job's enrolment token, or a JWT. */
+    public val token: String? = null,
+    /** By default the stored one, or else a random one. */
+    public val id: String? = null,
+    /** What it says of itself, such as `app_version`, beside its `platform`. */
+    public val info: Map<String, String> = emptyMap(),
+    /** For [Device.model]. It costs a copy of the model after each task. */
+    public val keepsModel: Boolean = false,
+    /** In bytes. A task that needs more is declined. */
+    public val memoryCeiling: Long? = null,
+    /** This and the next two hold whatever a job says; see docs/privacy.md. */
+    public val unmaskerKey: String? = null,
+    public val minThreshold: Int? = null,
+    public val maxClipNorm: Double? = null,
+)
+
+/** Unless it is [finished], [Device.runOnce] is worth calling again after [retryAfterMs]. */
+public data class Outcome(
+    val finished: Boolean,
+    val retryAfterMs: Long,
+    val reason: String,
+    val device: String,
+    val tasks: Long,
+    val accepted: Long,
+    val declined: Long,
+)
+
+/** A device in a federated job. With [heldOut], it takes evaluation tasks too. */
+public class Device(
+    internal val transport: Transport,
+    internal val options: DeviceOptions,
+    internal val data: DataSource,
+    internal val heldOut: DataSource? = null,
+) {
+    public constructor(server: String, options: DeviceOptions, data: DataSource, heldOut: DataSource? = null) :
+        this(HttpTransport(server), options, data, heldOut)
+
+    private val running = Mutex()
+    internal val emitted = MutableSharedFlow<Event>(0, EVENTS_KEPT, BufferOverflow.DROP_OLDEST)
+
+    @Volatile
+    internal var latestModel: ByteArray? = null
+
+    /** Of every run. Training never waits for a collector, so a slow one misses the oldest. */
+    public val events: Flow<Event> = emitted.asSharedFlow()
+
+    /** Until the job has no more for it. When it is cancelled, it stops within a step and gives its task back. */
+    public suspend fun run(): Outcome = drive(once = false)
+
+    /** For a scheduler: until one task has ended, or there is cause to wait. */
+    public suspend fun runOnce(): Outcome = drive(once = true)
+
+    /** The job's model as of the latest task, with this device's private layers. It needs `keepsModel`. */
+    public fun model(): Model? = latestModel?.let { Model.load(it) }
+
+    private suspend fun drive(once: Boolean): Outcome {
+        check(running.tryLock()) { "the device is already running" }
+        try {
+            // A Result keeps the app's own exception, where a throw would be copied in debug mode.
+            return withContext(Dispatchers.IO) {
+                runCatching { Handle().use { Run(this@Device, it, once).toEnd() } }
+            }.getOrThrow()
+        } finally {
+            running.unlock()
+        }
+    }
+
+    private companion object {
+        const val EVENTS_KEPT = 4096
+    }
+}

@@ -1,0 +1,77 @@
+package redpoll
+
+import java.nio.ByteBuffer
+import java.nio.ByteOrder
+
+/** Row-major elements with a shape. It shares its array, which is copied when Redpoll uses it. */
+public sealed class Tensor(public val shape: List<Int>, size: Int) {
+    init {
+        require(shape.all { it >= 0 } && shape.fold(1.0, Double::times) == size.toDouble()) {
+            "a tensor of shape $shape cannot have $size elements"
+        }
+    }
+}
+
+public class FloatTensor(public val values: FloatArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+
+public class LongTensor(public val values: LongArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+
+/** Unsigned bytes. They are pixels: a model that takes floats gets them divided by 255. */
+public class ByteTensor(public val values: ByteArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+
+/** A tensor for each input and each label of the model, with the example as the first axis. */
+public class Examples(public val inputs: List<Tensor>, public val labels: List<Tensor>) {
+    public constructor(input: Tensor, label: Tensor) : this(listOf(input), listOf(label))
+}
+
+// The rest is the form of bindings/bridge/bridge.h, with the C interface's numbers for the types.
+private const val FLOAT32 = 0L
+private const val INT64 = 4L
+private const val UINT8 = 8L
+private const val BOOL = 9L
+
+private val Tensor.paddedBytes: Long
+    get() = when (this) {
+        is FloatTensor -> 4L * values.size
+        is LongTensor -> 8L * values.size
+        is ByteTensor -> 1L * values.size
+    }.let { (it + 7) / 8 * 8 }
+
+internal fun pack(tensors: List<Tensor>): ByteArray {
+    val size = tensors.sumOf { 16 + 8 * it.shape.size + it.paddedBytes }
+    require(size < Int.MAX_VALUE) { "the tensors have $size bytes; the limit is 2 GiB" }
+    val buffer = ByteBuffer.allocate(size.toInt()).order(ByteOrder.nativeOrder())
+    for (tensor in tensors) {
+        val type = when (tensor) {
+            is FloatTensor -> FLOAT32
+            is LongTensor -> INT64
+            is ByteTensor -> UINT8
+        }
+        buffer.putLong(type).putLong(tensor.shape.size.toLong())
+        tensor.shape.forEach { buffer.putLong(it.toLong()) }
+        when (tensor) {
+            is FloatTensor -> buffer.asFloatBuffer().put(tensor.values)
+            is LongTensor -> buffer.asLongBuffer().put(tensor.values)
+            is ByteTensor -> buffer.slice().put(tensor.values)
+        }
+        buffer.position(buffer.position() + tensor.paddedBytes.toInt())
+    }
+    return buffer.array()
+}
+
+internal fun unpack(packed: ByteArray): List<Tensor> = buildList {
+    val buffer = ByteBuffer.wrap(packed).order(ByteOrder.nativeOrder())
+    while (buffer.hasRemaining()) {
+        val type = buffer.getLong()
+        val shape = IntArray(buffer.getLong().toInt()) { buffer.getLong().toInt() }
+        val size = shape.fold(1, Int::times)
+        val tensor = when (type) {
+            FLOAT32 -> FloatTensor(FloatArray(size).also { buffer.asFloatBuffer().get(it) }, *shape)
+            INT64 -> LongTensor(LongArray(size).also { buffer.asLongBuffer().get(it) }, *shape)
+            UINT8, BOOL -> ByteTensor(ByteArray(size).also { buffer.slice().get(it) }, *shape)
+            else -> throw RedpollException(RedpollException.Kind.UNSUPPORTED, "the model gives a type with no Tensor")
+        }
+        add(tensor)
+        buffer.position(buffer.position() + tensor.paddedBytes.toInt())
+    }
+}

@@ -1,0 +1,97 @@
+package redpoll
+
+import kotlinx.coroutines.Dispatchers
+import kotlinx.coroutines.asExecutor
+import kotlinx.coroutines.suspendCancellableCoroutine
+import java.io.ByteArrayOutputStream
+import java.io.IOException
+import java.net.HttpURLConnection
+import java.net.URI
+import java.security.cert.CertificateException
+
+/** [path] is already encoded, and follows the server's URL. Stop reading a reply past [maxReplyBytes]. */
+public class Request(
+    public val method: String,
+    public val path: String,
+    public val headers: Map<String, String>,
+    public val body: ByteArray,
+    public val maxReplyBytes: Long,
+)
+
+/** With [cut], the body is only a beginning, from which a download resumes. */
+public class Response(
+    public val status: Int,
+    public val headers: Map<String, String>,
+    public val body: ByteArray,
+    public val cut: IOException? = null,
+)
+
+/** HTTP. Follow no redirect. An [IOException] is tried again, and any other exception ends the run. */
+public fun interface Transport {
+    public suspend fun send(request: Request): Response
+}
+
+/** The platform's own stack, with its proxies and authorities. [configure] may change each connection. */
+public class HttpTransport(server: String, private val configure: (HttpURLConnection) -> Unit = {}) : Transport {
+    private val server = server.trimEnd('/')
+
+    init {
+        require(Regex("https?://.+").matches(server)) { "the server must be a URL, such as https://fl.example.org" }
+    }
+
+    override suspend fun send(request: Request): Response = suspendCancellableCoroutine { continuation ->
+        val connection = URI(server + request.path).toURL().openConnection() as HttpURLConnection
+        val threads = Dispatchers.IO.asExecutor()
+        // A blocked read ignores interruption, and disconnecting may itself block.
+        continuation.invokeOnCancellation { threads.execute(connection::disconnect) }
+        threads.execute {
+            continuation.resumeWith(runCatching { exchange(connection, request) }.recoverCatching(::sort))
+        }
+    }
+
+    private fun exchange(connection: HttpURLConnection, request: Request): Response = with(connection) {
+        requestMethod = request.method
+        instanceFollowRedirects = false
+        useCaches = false
+        connectTimeout = CONNECT_MS
+        readTimeout = SILENCE_MS
+        request.headers.forEach(::setRequestProperty)
+        configure(this)
+        if (request.method != "GET") {
+            // Not streamed, since the JVM would then drop the body of a 401.
+            doOutput = true
+            outputStream.use { it.write(request.body) }
+        }
+        val status = responseCode
+        val headers = listOf("Retry-After", "Content-Range").mapNotNull { name ->
+            getHeaderField(name)?.let { name to it }
+        }
+        val body = ByteArrayOutputStream()
+        try {
+            (if (status < HttpURLConnection.HTTP_BAD_REQUEST) inputStream else errorStream)?.use { stream ->
+                val piece = ByteArray(PIECE_BYTES)
+                while (body.size() <=
+                    request.maxReplyBytes
+                ) {
+                    body.write(piece, 0, stream.read(piece).takeIf { it >= 0 } ?: break)
+                }
+            }
+            if (body.size() < contentLengthLong) throw IOException("the reply was cut short")
+            Response(status, headers.toMap(), body.toByteArray())
+        } catch (cut: IOException) {
+            Response(status, headers.toMap(), body.toByteArray(), cut)
+        }
+    }
+
+    // Waiting does not mend a certificate.
+    private fun sort(failure: Throwable): Nothing {
+        if (generateSequence(failure) { it.cause }.none { it is CertificateException }) throw failure
+        throw RedpollException(RedpollException.Kind.INVALID, "the server's certificate is refused: ${failure.message}")
+    }
+
+    private companion object {
+        const val CONNECT_MS = 10_000
+        const val SILENCE_MS = 60_000
+        const val PIECE_BYTES = 1 shl 16
+    }
+}

@@ -1,0 +1,109 @@
+package redpoll
+
+import kotlinx.coroutines.CoroutineStart
+import kotlinx.coroutines.async
+import kotlinx.coroutines.cancelAndJoin
+import kotlinx.coroutines.flow.filterIsInstance
+import kotlinx.coroutines.flow.first
+import kotlinx.coroutines.flow.take
+import kotlinx.coroutines.flow.toList
+import kotlinx.coroutines.launch
+import kotlinx.coroutines.runBlocking
+import org.junit.jupiter.api.Timeout
+import org.junit.jupiter.api.io.TempDir
+import java.io.File
+import java.io.IOException
+import kotlin.test.AfterTest
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+import kotlin.test.assertSame
+import kotlin.test.assertTrue
+
+/** Against the real server. */
+@Timeout(120)
+class DeviceTest {
+    @TempDir
+    lateinit var folder: File
+    private lateinit var server: Process
+    private lateinit var url: String
+    private val examples = points(200)
+
+    private fun redpoll(vararg arguments: String) =
+        ProcessBuilder(System.getProperty("redpoll.binary"), *arguments).directory(folder).start()
+
+    private fun serve(epochs: Int = 20) {
+        val job = "model = 'builtin:xor'\n[local]\nepochs = $epochs\n[federation]\nrounds = 3\nconcurrency = 1"
+        File(folder, "job.toml").writeText(job)
+        server = redpoll("serve", "job.toml", "--state", "state", "--listen", "127.0.0.1:0")
+        url =
+            server.errorStream.bufferedReader().lineSequence().firstNotNullOf {
+                Regex("http://[\\d.:]+").find(it)
+            }.value
+    }
+
+    private fun status() =
+        redpoll("job", "status", "job", "--server", url, "--token-file", "state/admin.token", "--json")
+            .inputStream.readBytes().decodeToString()
+
+    private fun options(token: String = File(folder, "state/tokens/job.token").readText().trim()) =
+        DeviceOptions("job", File(folder, "device"), token, keepsModel = true)
+
+    @AfterTest
+    fun stop() {
+        server.destroyForcibly().waitFor()
+    }
+
+    @Test
+    fun `it finishes a job over a line that fails, and tells of each task`() = runBlocking {
+        serve()
+        var requests = 0
+        val line = HttpTransport(url)
+        val failing = Transport { line.send(it).also { if (++requests % 5 == 0) throw IOException("lost") } }
+        val device = Device(failing, options(), { examples })
+        val ends =
+            async(start = CoroutineStart.UNDISPATCHED) {
+                device.events.filterIsInstance<Event.TaskEnded>().take(3).toList()
+            }
+        val outcome = device.run()
+        assertEquals(true to 3L, outcome.finished to outcome.accepted)
+        assertEquals(listOf(1L, 2L, 3L), ends.await().map { it.accepted })
+        device.model()!!.use { assertTrue(it.accuracy(examples) > 0.9) }
+    }
+
+    @Test
+    fun `a scheduler's runs are one device`() = runBlocking {
+        serve()
+        val outcomes = List(4) { Device(url, options(), { examples }).runOnce() }
+        assertEquals(listOf(false, false, false, true), outcomes.map { it.finished })
+        assertEquals(1, outcomes.distinctBy { it.device }.size)
+    }
+
+    @Test
+    fun `cancelling stops training and gives the task back`() = runBlocking {
+        serve(epochs = 100_000)
+        val device = Device(url, options(), { points(5000) })
+        val run = launch { device.run() }
+        device.events.first { it is Event.Step }
+        assertFailsWith<IllegalStateException> { device.run() }
+        run.cancelAndJoin()
+        assertContains(status(), "\"returned\":1")
+    }
+
+    @Test
+    fun `the data source's exception reaches the app, and the server hears only that it failed`() = runBlocking {
+        serve()
+        val secret = IOException("diary.csv is locked")
+        assertSame(secret, assertFailsWith<IOException> { Device(url, options(), { throw secret }).run() })
+        assertContains(status(), "declined_failed")
+        assertTrue("diary" !in status())
+    }
+
+    @Test
+    fun `a wrong token is an error`() = runBlocking {
+        serve()
+        val failure = assertFailsWith<RedpollException> { Device(url, options("guess"), { examples }).run() }
+        assertContains(failure.message!!, "token")
+    }
+}

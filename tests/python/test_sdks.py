@@ -1,0 +1,274 @@
+"""The browser's library in Chromium, and devices of every language in one job."""
+
+import os
+import re
+import subprocess
+import sys
+import zlib
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import expect
+from safetensors.numpy import load_file
+from torch import nn
+
+import redpoll
+from browser import chromium, site, watched_page
+from command import ROOT, Command, write_points
+from masking import Unmasker
+from serving import Server, wait_for, write_job
+
+LIBRARY = ROOT / "bindings/js/dist"
+KOTLIN = ROOT / "bindings/kotlin/target"
+START = """async () => {
+  Object.assign(window, await import("./redpoll/index.js"));
+  window.examplesOf = (rows) => ({
+    inputs: [{shape: [rows.length, 2], data: Float32Array.from(rows.flatMap(([a, b]) => [a, b]))}],
+    labels: [{shape: [rows.length], data: Int32Array.from(rows, (row) => row[2])}],
+  });
+  window.join = ({rows, ...options}, signal) =>
+    new Device({job: "job", data: () => examplesOf(rows), ...options}).run(signal);
+  window.failureOf = (promise) => promise.then(() => "no failure", (error) => `${error.kind}: ${error.message}`);
+}"""
+PYTHON_DEVICE = """
+import sys, numpy as np, redpoll.device as device
+url, job, table, state, name = sys.argv[1:]
+rows = np.loadtxt(table, delimiter=",", dtype=np.float32)
+device.run(url, job, (rows[:, :2].copy(), rows[:, 2].astype(np.int64)), device_id=name)
+"""
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "redpoll").symlink_to(LIBRARY)
+    with site(folder) as url:
+        yield url
+
+
+def tab_of(context, origin):
+    page = context.new_page()
+    page.goto(origin)
+    page.evaluate(START)
+    return page
+
+
+@pytest.fixture
+def page(browser, origin):
+    with browser.new_context() as context:
+        yield tab_of(context, origin)
+
+
+def job_text(origin, rounds=2, devices=1, epochs=1):
+    federation = f"[federation]\nrounds = {rounds}\nconcurrency = {devices}\n[local]\nepochs = {epochs}\n"
+    return f'model = "builtin:xor"\n[devices]\naccess = "open"\norigins = ["{origin}"]\n{federation}'
+
+
+def rows_of(folder, seed=0, count=40):
+    points, labels = write_points(folder / "headed.csv", count, seed)
+    (folder / f"{seed}.csv").write_text((folder / "headed.csv").read_text().partition("\n")[2])
+    return np.column_stack([points, labels]).tolist()
+
+
+def test_the_module_is_small():
+    assert len(zlib.compress((LIBRARY / "redpoll.wasm").read_bytes())) <= 600_000
+
+
+@pytest.mark.parametrize("kind", ["plain", "masked", "masked and packed", "top-k"])
+def test_a_job_with_every_language_gives_the_native_model(tmp_path, page, origin, kind):
+    rows = [rows_of(tmp_path, seed) for seed in range(4)]
+    packing = {
+        "masked and packed": '[compression]\nupload = "int8"\nrange = 0.5\ndownload = "fp16"\n',
+        "top-k": '[compression]\nupload = "topk"\nkeep = 0.5\n',
+    }
+    with Unmasker(tmp_path) as unmasker:
+        text = job_text(origin, 3, 4) + packing.get(kind, "") + (unmasker.table() if "masked" in kind else "")
+        job = write_job(tmp_path, text)
+        with unmasker.server(tmp_path, job) as server:
+            path = f"{KOTLIN}/classes:{KOTLIN}/test-classes:{KOTLIN}/dependency/*"
+            commands = [
+                [ROOT / "build/examples/c-app/c-app"],
+                [sys.executable, "-c", PYTHON_DEVICE],
+                ["java", "-cp", path, "redpoll.PointsKt"],
+            ]
+            names = ["", "python", "kotlin"]
+            started = [
+                subprocess.Popen(
+                    [*command, server.url, "job", f"{number}.csv", f"state{number}", *filter(None, [name])],
+                    cwd=tmp_path,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                )
+                for number, (command, name) in enumerate(zip(commands, names, strict=True))
+            ]
+            try:
+                assert (
+                    page.evaluate(
+                        "(options) => join(options)", {"server": server.url, "id": "browser", "rows": rows[3]}
+                    )["accepted"]
+                    == 3
+                )
+                printed = [process.communicate(timeout=120)[0] for process in started]
+            finally:
+                for process in started:
+                    process.kill()
+            assert [process.returncode for process in started] == [0, 0, 0]
+            server.job("download", "job", "--out", tmp_path / "served.safetensors")
+            assert server.status()["updates"] == 12
+    ids = [printed[0].partition(":")[0], "python", "kotlin", "browser"]
+    arrays = map(np.array, rows)
+    data = {
+        name: (np.float32(one[:, :2]), np.int64(one[:, 2])) for name, one in zip(ids, arrays, strict=True)
+    }
+    native = redpoll.simulate(job, data=data).state_dict()
+    # Where numbers are rounded by chance, a last bit can move one of them by a whole step.
+    tolerance = 2e-3 if kind in packing else 1e-6
+    for name, served in load_file(tmp_path / "served.safetensors").items():
+        np.testing.assert_allclose(served, native[name], atol=tolerance)
+
+
+class Mixed(nn.Module):
+    """With a layer for each family of kernels."""
+
+    def __init__(self):
+        super().__init__()
+        self.vision = nn.Sequential(
+            nn.Conv2d(3, 6, 3, padding=1),
+            nn.BatchNorm2d(6),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Conv2d(6, 6, 3, groups=6),
+            nn.SiLU(),
+        )
+        self.recurrent = nn.LSTM(9, 8, batch_first=True)
+        self.attention = nn.TransformerEncoderLayer(8, 2, 10, 0.1, "gelu", batch_first=True)
+        self.head = nn.Linear(8, 3)
+
+    def forward(self, x):
+        return self.head(self.attention(self.recurrent(self.vision(x).flatten(2))[0]).mean(1))
+
+
+def test_an_update_in_the_browser_is_the_native_one_for_every_kind_of_layer(tmp_path, page, origin):
+    torch.manual_seed(0)
+    x, y = torch.randn(23, 3, 10, 10), torch.arange(23) % 3
+    redpoll.export(Mixed(), (x,), loss="cross_entropy").save(tmp_path / "net.redpoll")
+    job = write_job(tmp_path, job_text(origin, 1).replace("builtin:xor", "net.redpoll"))
+    script = """([server, x, y]) => new Device({server, job: "job", id: "one", data: () => ({
+      inputs: [{shape: [23, 3, 10, 10], data: Float32Array.from(x)}], labels: [{shape: [23], data: Int32Array.from(y)}],
+    })}).run()"""
+    with Server(tmp_path, job) as server:
+        page.evaluate(script, [server.url, x.flatten().tolist(), y.tolist()])
+        server.job("download", "job", "--out", tmp_path / "served.safetensors")
+    native = redpoll.simulate(job, data={"one": (x, y)}).state_dict()
+    for name, served in load_file(tmp_path / "served.safetensors").items():
+        np.testing.assert_allclose(served, native[name], atol=1e-5)
+
+
+def test_a_model_learns_alone_and_normalises_as_in_training(tmp_path, page, redpoll_command):
+    rows = np.array(rows_of(tmp_path, count=200)) * [50, 50, 1] + [1000, 0, 0]
+    np.savetxt(tmp_path / "far.csv", rows, "%g", ",")
+    cli = Command(redpoll_command, tmp_path)
+    cli.json(
+        "train", "builtin:xor", "--data", "far.csv", "--out", "one.redpoll", "--set", "data.standardize=true"
+    )
+    script = """async ([file, rows]) => {
+      const model = await Model.load(Uint8Array.from(file));
+      let steps = 0;
+      await model.train(examplesOf(rows), {epochs: 20, learningRate: 0.5, onStep: () => steps++});
+      const copy = await Model.load(await model.save());
+      const [{data}] = await copy.predict(examplesOf(rows).inputs[0]);
+      const wrong = await failureOf(model.predict({shape: [1, 3], data: new Float32Array(3)}));
+      model.close();
+      return [steps, [...data], wrong, await failureOf(model.save()), await failureOf(Model.load(new Uint8Array(99)))];
+    }"""
+    steps, scores, wrong, closed, damaged = page.evaluate(
+        script, [list((tmp_path / "one.redpoll").read_bytes()), rows.tolist()]
+    )
+    assert steps == 400
+    assert np.mean(np.reshape(scores, (-1, 2)).argmax(1) == rows[:, 2]) > 0.95
+    assert (closed, wrong[:8]) == ("invalid: the model is closed", "invalid:")
+    assert re.match("invalid|unsupported", damaged)
+
+
+def test_the_data_sources_exception_reaches_the_app(tmp_path, page, origin):
+    script = """(server) => {
+      const own = new RangeError("diary.csv is locked");
+      return new Device({server, job: "job", data: () => Promise.reject(own)}).run().catch((error) => error === own);
+    }"""
+    with Server(tmp_path, write_job(tmp_path, job_text(origin))) as server:
+        assert page.evaluate(script, server.url) is True
+        status = server.status()
+    assert status["funnel"]["declined_failed"] == 1
+    assert "diary" not in str(status)
+
+
+def test_a_closed_tab_costs_only_its_task_and_the_page_answers_meanwhile(tmp_path, page, origin):
+    options = {"rows": rows_of(tmp_path, count=2000)}
+    start = "(options) => new Promise((onEvent) => join({...options, onEvent: (event) => event.type === 'step' && onEvent()}))"
+    with Server(tmp_path, write_job(tmp_path, job_text(origin, epochs=100_000))) as server:
+        options["server"] = server.url
+        page.evaluate(start, options)
+        page.evaluate("async () => { for (let i = 0; i < 5; i++) await new Promise(requestAnimationFrame) }")
+        other = tab_of(page.context, origin)
+        assert "another tab" in other.evaluate("(options) => failureOf(join(options))", options)
+        assert server.status()["updates"] == 0
+        page.close()
+        leave = """(options) => {
+          const leaving = new AbortController();
+          const onEvent = (event) => event.type === "step" && leaving.abort("enough");
+          return join({...options, onEvent}, leaving.signal).catch((reason) => reason);
+        }"""
+        assert other.evaluate(leave, options) == "enough"
+        funnel = server.status()["funnel"]
+    assert (funnel["enrolled"], funnel["task"], funnel["task_again"]) == (1, 1, 1)
+
+
+def test_a_page_that_the_job_does_not_list_is_refused(tmp_path, page, origin, redpoll_command):
+    script = """(server) => new Promise((resolve) => new Device({server, job: "job", data: () => undefined,
+      onEvent: (event) => event.severity === "warning" && resolve(event.message)}).run())"""
+    job = write_job(tmp_path, job_text("https://app.example.org"))
+    with Server(tmp_path, job) as server:
+        assert f"devices.origins may lack {origin}" in page.evaluate(script, server.url)
+        assert (
+            server.request("POST", "/v1/jobs/job/enrol", {"device": "a"}, headers={"Origin": origin}).status
+            == 403
+        )
+        assert server.status()["enrolled_devices"] == 0
+    Command(redpoll_command, tmp_path).refuses(
+        "check", job, "--set", f"devices.origins={origin}/", saying=["closing slash"]
+    )
+
+
+def test_the_example_page_learns_the_visitors_dots(browser, redpoll_command):
+    environment = os.environ | {"REDPOLL_BINARY": str(redpoll_command)}
+    with subprocess.Popen(
+        ROOT / "examples/browser/run", stdout=subprocess.PIPE, text=True, env=environment
+    ) as example:
+        try:
+            url = example.stdout.readline().split()[-1]
+            assert urlsplit(url).hostname == "127.0.0.1"
+            page = watched_page(browser)
+            page.goto(url)
+            for colour, x in (("Blue", 60), ("Orange", 400)):
+                page.get_by_label(colour, exact=True).check()
+                for y in (50, 200, 350):
+                    page.locator("canvas").click(position={"x": x, "y": y})
+            page.get_by_role("button", name="Join the job").click()
+            first = wait_for(lambda: re.search(r"gets (\d)", page.get_by_role("status").inner_text()))
+            expect(page.get_by_role("status")).to_contain_text("gets 6 of your 6")
+            assert int(first[1]) < 6
+            page.get_by_role("button", name="Leave").click()
+            expect(page.get_by_role("button", name="Join the job")).to_be_visible()
+            assert page.problems == []
+        finally:
+            example.terminate()
