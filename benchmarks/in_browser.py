@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 import zoo
 from browser import chromium, site
 from command import ROOT, write_points
-from serving import ADMIN_TOKEN, Device, Server, filled, wait_for, write_job
-
 from engines import LEARNING_RATE, MOMENTUM, Setting, Workload, pytorch_eager
+from serving import ADMIN_TOKEN, Device, Server, filled, wait_for, write_job
 from timing import time_settings
 
 LIBRARY = ROOT / "bindings/js/dist"
@@ -40,7 +40,9 @@ def measure_step(page: Any) -> None:
     with site(LIBRARY) as url:
         page.goto(url)
         page.evaluate(TRAINER, [LEARNING_RATE, MOMENTUM])
-    ours = Setting("wasm", lambda steps: page.evaluate("train", 100 * steps), dict, lambda: time.perf_counter() / 100)
+    ours = Setting(
+        "wasm", lambda steps: page.evaluate("train", 100 * steps), dict, lambda: time.perf_counter() / 100
+    )
     timings = [timing.microseconds for timing in time_settings([ours, *pytorch_eager(work)], 9, 0.003)]
     step, theirs = timings[0], min(timings[1:])
     print(f"LeNet step: {step:,.0f} µs, {step / theirs:.2f} times native PyTorch's {theirs:,.0f} µs")
@@ -52,7 +54,9 @@ def measure_step(page: Any) -> None:
 def measure_dashboard(page: Any, folder: Path) -> None:
     write_points(folder / "points.csv", 20)
     rounds = f'[federation]\nconcurrency = 1\nrounds = {ROUNDS}\n[evaluation]\ndata = "points.csv"\nevery = 1'
-    with Server(folder, write_job(folder, f'model = "builtin:xor"\n[devices]\naccess = "open"\n{rounds}')) as server:
+    with Server(
+        folder, write_job(folder, f'model = "builtin:xor"\n[devices]\naccess = "open"\n{rounds}')
+    ) as server:
         device = Device(server, "only")
         change = filled(device.weights(device.task()), 1e-4)
         for _ in range(ROUNDS):

@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,9 +27,10 @@ import psutil
 
 import fleet
 from certificates import tls_flags, write_certificate
+from cluster import Postgres, Replica, replicas
 from flare_server import FlareServer
 from fleet import FlareDevices, Fleet, Link
-from serving import Server
+from serving import Server, write_job
 
 ROUND = 50  # updates, unless there are more uploaders than that
 MEASURED_UPDATES = 2000
@@ -74,6 +76,11 @@ def names(count: int) -> list[str]:
     return [f"device-{number}" for number in range(count)]
 
 
+def job_text(model: str, updates: int) -> str:
+    federation = f"federation = {{rounds = 100000, concurrency = {updates}}}"
+    return f'name = "job"\nmodel = "{model}"\n{federation}\ndevices = {{access = "open"}}\n'
+
+
 class Bench(Server):  # type: ignore[misc]
     """A server of one open job, in a folder of its own."""
 
@@ -86,9 +93,7 @@ class Bench(Server):  # type: ignore[misc]
         tls: bool = False,
     ) -> None:
         folder = Path(tempfile.mkdtemp(dir=parent))
-        federation = f"federation = {{rounds = 100000, concurrency = {updates}}}"
-        job = f'name = "job"\nmodel = "{model}"\n{federation}\ndevices = {{access = "open"}}\n{more}'
-        (folder / "job.toml").write_text(job)
+        write_job(folder, job_text(model, updates) + more)
         context = write_certificate(folder) if tls else None
         # On a busy machine, 10,000 handshakes can take longer than a connection may idle.
         flags = ["--idle-timeout", "3600", *(tls_flags(folder) if tls else [])]
@@ -309,8 +314,76 @@ def measure_large(folder: Path) -> Iterator[Figure]:
     yield Figure("  the second against the first", peaks[1] / peaks[0], "times", at_most=1.1)
 
 
+def shared_cost(postgres: Postgres, group: list[Replica], uploaders: int) -> tuple[float, float, float]:
+    """Milliseconds of the replicas and of the database for an update, and updates a second.
+
+    Each replica has so many uploaders. A device checks in and downloads at one, and reports to the next.
+    """
+    devices = names(ROUND * len(group))
+    with contextlib.ExitStack() as stack:
+        fleets = [stack.enter_context(Fleet(replica.port, uploaders)) for replica in group]
+        fleets[0].each(fleet.enrol, devices)
+        weights = fleets[0].each(partial(fleet.weights_of, version=0), devices[:1])[0]
+        update = fleet.encode_update(fleet.random_change(weights))
+        tasks: dict[str, int] = {}
+        pool = stack.enter_context(ThreadPoolExecutor(len(group)))
+
+        def take(link: Link, device: str) -> None:
+            tasks[device] = fleet.take_task(link, device)
+
+        def report(link: Link, device: str) -> None:
+            fleet.report(link, device, tasks[device], update)
+
+        def play_round() -> None:
+            for shift, step in enumerate((take, report)):
+                shares = [devices[(place + shift) % len(group) :: len(group)] for place in range(len(group))]
+                list(pool.map(Fleet.each, fleets, [step] * len(group), shares))
+
+        def spent() -> list[float]:
+            servers = cpu_seconds(*(psutil.Process(replica.process.pid) for replica in group))
+            return [servers, postgres.cpu(), time.monotonic()]
+
+        play_round()
+        before, rounds = spent(), 2 * MEASURED_UPDATES // ROUND if uploaders == ROUND else 10
+        for _ in range(rounds):
+            play_round()
+        ours, theirs, wall = (
+            1000 * (now - then) / rounds / len(devices) for then, now in zip(before, spent(), strict=True)
+        )
+    if group[0].status()["updates"] != (1 + rounds) * len(devices):
+        raise RuntimeError("the updates did not all count")
+    return ours, theirs, 1000 / wall
+
+
+def measure_replicas(folder: Path) -> Iterator[Figure]:
+    for count, uploaders in [(1, 1), (1, 4), (1, ROUND), (2, ROUND), (4, ROUND)]:
+        job = write_job(folder, job_text("builtin:flare_cifar", ROUND * count))
+        with Postgres() as postgres, replicas(folder, count, postgres.url(), job) as group:
+            ours, theirs, rate = shared_cost(postgres, group, uploaders)
+        name = f"CPU an update with PostgreSQL, {count} x {uploaders} at once"
+        yield Figure(name, ours + theirs, "ms", at_most=3 if uploaders == ROUND else None)
+        yield Figure("  the database's part", theirs, "ms")
+        yield Figure("  updates a second", rate, "")
+
+
+def measure_replica_retries(folder: Path) -> Iterator[Figure]:
+    job, devices = write_job(folder, job_text("builtin:flare_cifar", ROUND)), names(ROUND + 10_000)
+    with Postgres() as postgres, replicas(folder, 1, postgres.url(), job) as (replica,):
+        with Fleet(replica.port, 200) as links:
+            links.each(fleet.enrol, devices)
+            links.each(fleet.check_in, devices[:ROUND])
+        process = psutil.Process(replica.process.pid)
+        for kind, times in (("a device's first", 1), ("its later ones", 5)):
+            before = cpu_seconds(process) + postgres.cpu()
+            fleet.check_in_vain(replica.port, 64, devices[ROUND:] * times)
+            rate = 10_000 * times / (cpu_seconds(process) + postgres.cpu() - before)
+            yield Figure(f'"Retry" replies a CPU-second with PostgreSQL, {kind}', rate, "")
+
+
 PARTS = {
     "updates": measure_updates,
+    "replicas": measure_replicas,
+    "replica-retries": measure_replica_retries,
     "flare": measure_flare,
     "retries": measure_retries,
     "start": measure_start,

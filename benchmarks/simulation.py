@@ -1,4 +1,4 @@
-"""The simulator's speed against a bare PyTorch loop, on two threads, at a million devices and on large tables."""
+"""The simulator's speed against a bare PyTorch loop, on two threads or ranks, at a million devices and on tables."""
 
 import argparse
 import json
@@ -37,10 +37,13 @@ def measured(*command: object) -> Cost:
     return Cost(json.loads(output), cpu, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
 
 
-def simulate(threads: int, *keys: str) -> Cost:
+def simulate(threads: int, *keys: str, ranks: int = 1) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         sets = [part for key in keys for part in ("--set", key)]
-        return measured(BINARY, "simulate", DEMO_JOB, "--out", folder, "--threads", threads, "--json", *sets)
+        launcher = ["mpirun.mpich", "-n", ranks] if ranks > 1 else []
+        return measured(
+            *launcher, BINARY, "simulate", DEMO_JOB, "--out", folder, "--threads", threads, "--json", *sets
+        )
 
 
 def against_pytorch(turns: int) -> None:
@@ -56,11 +59,18 @@ def against_pytorch(turns: int) -> None:
 
 
 def on_two_threads(turns: int) -> None:
-    pairs = [(simulate(1), simulate(2)) for _ in range(turns)]
+    print_gain("threads", [(simulate(1), simulate(2)) for _ in range(turns)])
+
+
+def on_two_ranks(turns: int) -> None:
+    print_gain("ranks", [(simulate(1), simulate(1, ranks=2)) for _ in range(turns)])
+
+
+def print_gain(what: str, pairs: list[tuple[Cost, Cost]]) -> None:
     assert len({run.output["model_sha256"] for pair in pairs for run in pair}) == 1
     whole = ", ".join(f"{one.wall / two.wall:.2f}x" for one, two in pairs)
     rounds = ", ".join(f"{one.output['seconds'] / two.output['seconds']:.2f}x" for one, two in pairs)
-    print(f"Two threads against one, in each turn: {whole}; without loading, {rounds}")
+    print(f"Two {what} against one, in each turn: {whole}; without loading, {rounds}")
 
 
 def at_a_million(turns: int) -> None:
@@ -100,6 +110,7 @@ def on_large_tables(turns: int) -> None:
 PARTS = {
     "pytorch": against_pytorch,
     "threads": on_two_threads,
+    "ranks": on_two_ranks,
     "million": at_a_million,
     "tables": on_large_tables,
 }

@@ -25,6 +25,7 @@ main_packages=(
   libboost1.81-dev:boost/url.hpp
   libssl-dev:openssl/ssl.h
   libsqlite3-dev:sqlite3.h
+  libpq-dev:postgresql/libpq-fe.h
   libsimdjson-dev:simdjson.h
   libcurl4-openssl-dev:curl/curl.h
   "dataset-fashion-mnist:${REDPOLL_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}"
@@ -111,14 +112,14 @@ fetch_sodium() (
 fetch_emscripten() {
   [[ ! -v EMSCRIPTEN ]] || return 0
   local version=4.0.9 prefix=$root/.cache/emscripten
-  export EMSCRIPTEN=$prefix/lib/emscripten-$version BINARYEN=$root/.cache/binaryen
-  [[ ! -x $EMSCRIPTEN/emcc || ! -x $BINARYEN/bin/wasm-opt ]] || return 0
+  export EMSCRIPTEN=$prefix/lib/emscripten-$version EM_BINARYEN_ROOT=$root/.cache/binaryen
+  [[ ! -x $EMSCRIPTEN/emcc || ! -x $EM_BINARYEN_ROOT/bin/wasm-opt ]] || return 0
   command -v micromamba >/dev/null ||
     fail "the browser's library needs Emscripten $version: install micromamba, or set EMSCRIPTEN to the folder of emcc"
   say "Installing Emscripten"
   micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "emscripten=$version" >/dev/null &&
     # The one that comes with it lacks an option that emcc passes.
-    micromamba create --yes --quiet --prefix "$BINARYEN" --channel conda-forge binaryen=121 >/dev/null
+    micromamba create --yes --quiet --prefix "$EM_BINARYEN_ROOT" --channel conda-forge binaryen=121 >/dev/null
 }
 
 # install_modules FOLDER: those of its package-lock.json.

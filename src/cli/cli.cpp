@@ -20,6 +20,7 @@ void declare_commands(Command& redpoll) {
   declare_report(redpoll);
   declare_serve(redpoll);
   declare_job(redpoll);
+  declare_state(redpoll);
   declare_device(redpoll);
   declare_unmasker(redpoll);
   declare_check(redpoll);
@@ -43,6 +44,7 @@ Result<Report> perform(const Action& action) {
 int print(Result<Report> outcome, bool json, int failure_status) {
   Report report = outcome.ok() ? std::move(*outcome)
                                : Report{Tree::Table{{"error", outcome.error().message}}, "", outcome.error()};
+  if (report.is_silent) return 0;
   const std::string output = json ? to_json(report.json) + '\n' : report.text;
   const bool written = std::fwrite(output.data(), 1, output.size(), stdout) == output.size();
   if ((std::fflush(stdout) != 0 || !written) && !report.failure) {

@@ -16,6 +16,7 @@ struct Report {
   Tree json;
   std::string text;
   std::optional<Error> failure;  // of a command that has results all the same
+  bool is_silent = false;        // another process of the run reports
 };
 
 struct SimulateOptions {

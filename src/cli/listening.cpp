@@ -43,10 +43,7 @@ void declare_listening(Command& command, http::Options& http) {
   command.custom("--log-level LEVEL", "debug, info (the default), warning or error", use_log_level);
 }
 
-Status check_listening(const std::string& state, const http::Options& http) {
-  if (state.empty()) return invalid("--state needs the name of a folder");
-  // It is not quoted, since a URL may hold a password.
-  if (state.find("://") != std::string::npos) return unsupported("--state takes a folder, not a URL");
+Status check_listening(const http::Options& http) {
   return http.certificate.empty() && !http.key.empty() ? invalid("--tls-key needs --tls-cert") : Status();
 }
 

@@ -9,6 +9,6 @@ namespace redpoll {
 /// The address, TLS and the log's level.
 void declare_listening(Command& command, http::Options& http);
 
-Status check_listening(const std::string& state, const http::Options& http);
+Status check_listening(const http::Options& http);
 
 }  // namespace redpoll

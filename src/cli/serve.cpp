@@ -7,6 +7,7 @@
 #include "cli/listening.h"
 #include "cli/usage.h"
 #include "server/admin/tokens.h"
+#include "server/state_folder.h"
 
 namespace redpoll {
 namespace {
@@ -18,7 +19,8 @@ struct ServeCommandOptions {
 
 Result<Report> serve_command(const ServeCommandOptions& options) {
   ServeOptions server = options.server;
-  RP_TRY(check_listening(server.state, server.http));
+  const std::string state = RP_TRY(name_of_state(server.state).within("--state"));
+  RP_TRY(check_listening(server.http));
   if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
   if (!options.unmasker_token_file.empty()) {
     server.unmasker.token = RP_TRY(read_token_file(options.unmasker_token_file));
@@ -26,7 +28,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
     server.unmasker.token = RP_TRY(clean_token(token).within("REDPOLL_UNMASKER_TOKEN"));
   }
   RP_TRY(serve(std::move(server)));
-  return Report{Tree::Table{{"stopped", true}, {"state", options.server.state}}, ""};
+  return Report{Tree::Table{{"stopped", true}, {"state", state}}, ""};
 }
 
 void declare_limits(Command& command, http::Limits& limits) {
@@ -65,10 +67,14 @@ void declare_serve(Command& redpoll) {
   ServeCommandOptions& options = command.runs(serve_command);
   http::Options& http = options.server.http;
   command.repeated("JOB", options.server.jobs, "Job files; the jobs in the state folder are served too");
-  command.required("--state DIR", options.server.state, "The folder for all that the server keeps");
+  command.required("--state DIR", options.server.state,
+                   "The folder for all that it keeps; for replicas, a postgresql:// URL");
+  command.optional("--files DIR", options.server.files,
+                   "With a URL: for tokens and TensorBoard; by default redpoll-files");
   command.overrides(options.server.overrides, "federation.rounds=20");
   declare_listening(command, http);
-  command.optional("--spool DIR", http.spool, "Where large uploads wait; by default the state folder");
+  command.optional("--spool DIR", http.spool,
+                   "Where large uploads wait; by default the state folder, or --files");
   command.optional("--unmasker-token-file FILE", options.unmasker_token_file,
                    "For masked jobs; or set REDPOLL_UNMASKER_TOKEN");
   command.optional("--unmasker-ca-file FILE", options.server.unmasker.ca_file,

@@ -6,18 +6,19 @@
 #include "cli/score_text.h"
 #include "cli/shared.h"
 #include "cli/terminal.h"
+#include "simulator/ranks/ranks.h"
 #include "simulator/run_folder.h"
 
 namespace redpoll {
 namespace {
 
-void announce(const Setup& setup, int threads, int64_t rounds_done) {
+void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
   say(text(job.name, ": training ", introduce(*setup.model), " on ", counted(setup.examples, "example"),
            " across ", counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
   say(text(counted(setup.rounds(), "round"), " of ", counted(job.federation.updates_per_round, "update"),
-           ", on ", counted(threads, "thread")));
+           ", on ", ranks > 1 ? text(ranks, " ranks of ") : "", counted(threads, "thread")));
   if (rounds_done > 0) say(text("Resuming after round ", grouped(rounds_done), "."));
 }
 
@@ -51,9 +52,7 @@ std::string describe(const Simulation& run, const std::string& out) {
               time_span(run.seconds), "\n", table(rows));
 }
 
-}  // namespace
-
-Result<Report> simulate_command(const SimulateOptions& options) {
+Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   if (options.out.empty()) return invalid("--out needs the name of a folder");
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   std::optional<InterruptWatch> watch;
@@ -63,17 +62,19 @@ Result<Report> simulate_command(const SimulateOptions& options) {
   SimulationOptions settings{.threads = options.threads,
                              .out = options.out,
                              .overwrite = options.overwrite,
-                             .resume = options.resume};
+                             .resume = options.resume,
+                             .ranks = &ranks};
   settings.on_start = [&](const Setup& setup, int threads, int64_t rounds_done) {
     // Until now there was nothing to save, and Ctrl-C could simply end the process.
     watch.emplace();
-    announce(setup, threads, rounds_done);
+    if (!ranks.is_first()) return;
+    announce(setup, ranks.count(), threads, rounds_done);
     progress.emplace("round", setup.rounds(), rounds_done);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
     const std::optional<Score> score = metrics.on_devices ? metrics.on_devices->total : metrics.evaluation;
     if (score && score->accuracy()) accuracy = "  accuracy " + percent(*score->accuracy());
-    if (metrics.round > 0)
+    if (metrics.round > 0 && progress)
       progress->show(metrics.round,
                      text(metrics.train_loss ? "loss " + decimals(*metrics.train_loss, 4) : "", accuracy));
   };
@@ -81,8 +82,25 @@ Result<Report> simulate_command(const SimulateOptions& options) {
 
   const Simulation run = RP_TRY(simulate(job, std::move(settings)));
   progress.reset();
+  if (!ranks.is_first()) return Report{.failure = run.stopped};
   for (const std::string& warning : run.warnings) say("warning: " + warning);
   return Report{summary_of(run), describe(run, options.out), run.stopped};
+} catch (const std::bad_alloc&) {
+  return Error{ErrorKind::kIo, "out of memory"};
+}
+
+}  // namespace
+
+// The other ranks end quietly even after a failure, or the launcher might kill the first before it has told
+// of it.
+Result<Report> simulate_command(const SimulateOptions& options) {
+  Ranks ranks = RP_TRY(Ranks::join());
+  Result<Report> report = simulate_on(ranks, options);
+  const std::optional<Error> failure = report.ok() ? report->failure : report.error();
+  const Status agreed = ranks.agree(failure ? Status(*failure) : Status());
+  if (!ranks.is_first()) return Report{.is_silent = true};
+  if (!failure && !agreed.ok()) report->failure = agreed.error();
+  return report;
 }
 
 }  // namespace redpoll

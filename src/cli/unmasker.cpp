@@ -16,7 +16,10 @@ struct UnmaskerOptions {
 
 Result<Report> unmasker_command(const UnmaskerOptions& options) {
   unmasker::Options service = options.service;
-  RP_TRY(check_listening(service.state, service.http));
+  if (service.state.empty()) return invalid("--state needs the name of a folder");
+  // It is not quoted, since a URL may hold a password.
+  if (service.state.find("://") != std::string::npos) return unsupported("--state takes a folder, not a URL");
+  RP_TRY(check_listening(service.http));
   if (options.print_key) {
     const std::string key = RP_TRY(unmasker::public_key(service.state));
     return Report{Tree::Table{{"public_key", key}}, key + "\n"};

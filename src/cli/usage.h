@@ -8,6 +8,7 @@ namespace redpoll {
 void declare_simulate(Command& redpoll);
 void declare_serve(Command& redpoll);
 void declare_job(Command& redpoll);
+void declare_state(Command& redpoll);
 void declare_device(Command& redpoll);
 void declare_unmasker(Command& redpoll);
 void declare_privacy(Command& redpoll);

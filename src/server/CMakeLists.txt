@@ -2,10 +2,12 @@ find_package(Boost 1.81 REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
+find_package(PostgreSQL 14 REQUIRED)
 find_package(SQLite3 3.35 REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(Threads REQUIRED)
 
 redpoll_layer(server USES federation protocol web)
 target_link_libraries(redpoll_server PRIVATE Boost::headers OpenSSL::SSL SQLite::SQLite3 simdjson::simdjson
-                                             Threads::Threads FastFloat::fast_float CURL::libcurl)
+                                             Threads::Threads FastFloat::fast_float CURL::libcurl
+                                             PostgreSQL::PostgreSQL)

@@ -8,8 +8,10 @@ using namespace std::chrono_literals;
 
 constexpr auto kTendEvery = 250ms;
 constexpr auto kCountsEvery = 5s;
+constexpr auto kSharedCountsEvery = 1s;  // the dashboard may be reading another replica
 // A commit costs about as much as a few uploads, so while requests come together the next waits for company.
 constexpr auto kCommitSpacing = 10ms;
+constexpr auto kSharedCommitSpacing = 30ms;
 // However long the queue, a reply waits no longer than this for others' work.
 constexpr auto kLongestHold = 100ms;
 
@@ -21,7 +23,10 @@ http::Response unavailable(const Engine::Work& work) {
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
-    : jobs_(std::move(jobs)), observers_(std::move(observers)), thread_([this] { serve(); }) {}
+    : is_replica_(jobs->is_shared()),
+      jobs_(std::move(jobs)),
+      observers_(std::move(observers)),
+      thread_([this] { serve(); }) {}
 
 void Engine::post(Work work) {
   {
@@ -34,7 +39,7 @@ void Engine::post(Work work) {
 
 void Engine::run_soon(Work work) {
   std::unique_lock turn(turn_, std::defer_lock);
-  if (work.on_stored_state || !asleep_ || !turn.try_lock() || jobs_->is_doomed())
+  if (work.on_stored_state || is_replica_ || !asleep_ || !turn.try_lock() || jobs_->is_doomed())
     return post(std::move(work));
   Answer answer = answer_to(work);
   const bool waits = answer.waits || jobs_->is_doomed();
@@ -70,7 +75,8 @@ void Engine::stop() {
 
 void Engine::serve() {
   Clock::time_point next_tend = Clock::now();
-  Clock::time_point next_counts = next_tend + kCountsEvery;
+  const auto counts_every = is_replica_ ? kSharedCountsEvery : kCountsEvery;
+  Clock::time_point next_counts = next_tend + counts_every;
   std::deque<Work> batch;
   std::unique_lock turn(turn_);
   for (bool goes_on = true; goes_on;) {
@@ -83,7 +89,7 @@ void Engine::serve() {
     const Clock::time_point now = Clock::now();
     if (now >= next_tend || !goes_on) {
       const bool counts_too = now >= next_counts || !goes_on;
-      if (counts_too) next_counts = now + kCountsEvery;
+      if (counts_too) next_counts = now + counts_every;
       next_tend = now + kTendEvery;
       tend(counts_too);
     } else if (!jobs_->has_changes() || now >= next_commit_) {
@@ -120,7 +126,8 @@ void Engine::perform(Work work) {
 
 Answer Engine::answer_to(Work& work) {
   Answer answer;
-  guarded([&] { answer = work.run(*jobs_, wall_time()); });
+  guarded([&] { jobs_->follow_others(); });
+  guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
   // A request's body goes with its function, and need not wait for the disk.
   work.run = nullptr;
   return answer;
@@ -132,7 +139,7 @@ void Engine::hold(Work work, Answer answer) {
 }
 
 void Engine::tend(bool counts_too) {
-  guarded([&] { jobs_->tend(wall_time()); });
+  guarded([&] { jobs_->tend(jobs_->now()); });
   commit(counts_too);
   observe();
 }
@@ -144,7 +151,8 @@ void Engine::commit(bool counts_too) {
     const std::lock_guard lock(mutex_);
     trouble_ = jobs_->storage_trouble();
     // A lone client would only be slowed by waiting.
-    next_commit_ = Clock::now() + (held_.size() + queue_.size() > 1 ? kCommitSpacing : 0ms);
+    const auto spacing = is_replica_ ? kSharedCommitSpacing : kCommitSpacing;
+    next_commit_ = Clock::now() + (held_.size() + queue_.size() > 1 ? spacing : 0ms);
   }
   // Observers go first, so that a reply which needs their work finds it in its lane.
   if (stored && has_changes) observe();
@@ -155,7 +163,7 @@ void Engine::commit(bool counts_too) {
 }
 
 void Engine::observe() {
-  for (const Observer& observer : observers_) guarded([&] { observer(*this, *jobs_, wall_time()); });
+  for (const Observer& observer : observers_) guarded([&] { observer(*this, *jobs_, jobs_->now()); });
 }
 
 // On the engine's thread, or a lane's.

@@ -36,7 +36,8 @@ class Engine {
 
   void post(Work work);
   /// For brief work. Waking a thread costs more than that, so while the engine's sleeps the caller's stands
-  /// in for it, and may be given the response before this returns. It never waits for a commit.
+  /// in for it, and may be given the response before this returns. It never waits for a commit, or for a
+  /// shared database.
   void run_soon(Work work);
   void in_background(Lane lane, std::function<void()> work);
 
@@ -65,6 +66,7 @@ class Engine {
   void observe();
   void release(Work work, Answer answer);
 
+  const bool is_replica_;
   std::mutex turn_;  // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;

@@ -1,7 +1,6 @@
 #include "server/jobs.h"
 
 #include <algorithm>
-#include <set>
 
 #include "server/access/secrets.h"
 #include "server/log.h"
@@ -17,10 +16,6 @@ constexpr Duration kLongestGap = std::chrono::seconds(30);
 
 }  // namespace
 
-Time wall_time() {
-  return std::chrono::duration_cast<Time>(std::chrono::system_clock::now().time_since_epoch());
-}
-
 Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.masking.is_on) return {};
@@ -33,20 +28,79 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
                                          unmasker::Link::Access access) {
   std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
   jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
+  jobs->database_->on_turn([self = jobs.get()] { self->read_changes(); });
+  jobs->is_shared() ? jobs->take_turn() : jobs->read_all();
+  RP_TRY(jobs->database_->commit());
+  for (const std::unique_ptr<ServedJob>& job : jobs->jobs_)
+    jobs->announced_[job->record().id] = {job->state().version, job->state().phase};
+  return jobs;
+}
+
+void Jobs::open_new_jobs() {
   std::vector<std::pair<JobRecord, std::string>> rows;
-  jobs->database_->read("SELECT * FROM jobs ORDER BY job", {}, [&](const SqlRow& row) {
+  const int64_t last = jobs_.empty() ? 0 : jobs_.back()->record().key;
+  database_->read("SELECT * FROM jobs WHERE job > ? ORDER BY job", {last}, [&](const SqlRow& row) {
     rows.emplace_back(JobRecord{row.integer(0), std::string(row.words(1)), std::string(row.words(2)),
                                 Time(row.integer(3)), std::string(row.words(4))},
                       row.words(5));
   });
   for (const auto& [record, json] : rows) {
-    JobDefinition definition = RP_TRY(decode_definition(json).within("the stored job ", quote(record.name)));
-    jobs->jobs_.push_back(RP_TRY(ServedJob::open(*jobs->database_, record, std::move(definition), nullptr)));
-    const JobState state = jobs->jobs_.back()->state();
-    jobs->announced_.emplace_back(state.version, state.phase);
+    Result<JobDefinition> definition = decode_definition(json).within("the stored job ", quote(record.name));
+    if (!definition.ok()) return abandon(definition.error());
+    Result<std::unique_ptr<ServedJob>> job =
+        ServedJob::open(*database_, record, std::move(*definition), nullptr);
+    if (!job.ok()) return abandon(job.error());
+    jobs_.push_back(std::move(*job));
   }
-  RP_TRY(jobs->database_->commit());
-  return jobs;
+  measure_models();
+}
+
+// If this fails, the transaction is doomed, and its end brings us here again.
+void Jobs::read_all() {
+  std::vector<std::string> stored;
+  database_->read("SELECT id FROM jobs", {}, [&](const SqlRow& row) { stored.emplace_back(row.words(0)); });
+  if (is_doomed()) return;
+  jobs_.remove_if([&](const auto& job) { return std::ranges::count(stored, job->record().id) == 0; });
+  for (const std::unique_ptr<ServedJob>& job : jobs_) job->reload();
+  open_new_jobs();
+  revision_ = 0;
+  must_read_all_ = false;
+}
+
+void Jobs::read_changes() {
+  if (must_read_all_) return database_->may_change() ? take_turn() : read_all();
+  std::map<int64_t, std::string> changed;
+  int64_t latest = revision_;
+  database_->read("SELECT job, summary, revision FROM summaries WHERE revision > ?", {revision_},
+                  [&](const SqlRow& row) {
+                    changed[row.integer(0)] = row.words(1);
+                    latest = std::max(latest, row.integer(2));
+                  });
+  const bool has_new_job =
+      !changed.empty() && (jobs_.empty() || changed.rbegin()->first > jobs_.back()->record().key);
+  // A job is opened from many rows, which must hold still. Taking the turn brings us here again.
+  if (has_new_job && database_->may_change()) return take_turn();
+  revision_ = latest;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (const auto found = changed.find(job->record().key); found != changed.end())
+      job->catch_up(found->second);
+  }
+  if (has_new_job) open_new_jobs();
+}
+
+void Jobs::follow_others() {
+  if (database_->has_news()) read_changes();
+}
+
+// Closing a round with noise takes a healthy replica well under a second for each megabyte of weights.
+void Jobs::measure_models() {
+  largest_model_ = 0;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (is_over(job->state().phase)) continue;
+    const std::optional<WeightsFile> weights = job->store().weights_file(job->state().version, false);
+    if (weights) largest_model_ = std::max(largest_model_, weights->size);
+  }
+  database_->allow_for(std::chrono::seconds(largest_model_ >> 20));
 }
 
 ServedJob* Jobs::find(std::string_view id_or_name) {
@@ -67,6 +121,7 @@ Result<ServedJob*> Jobs::add(JobPackage package, ByteView encoded, std::string t
       "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
       {key, record.id, record.name, now.count(), record.token_hash, encode_definition(definition)});
   write_blob(*database_, {key, BlobKind::kPackage}, encoded);
+  measure_models();
   return jobs_.back().get();
 }
 
@@ -89,6 +144,7 @@ void Jobs::tend(Time now) {
     if (has_room_for_a_round()) put_setting("last_probe", text(now.count()));
     return;
   }
+  if (database_->may_change()) read_changes();
   const bool restarts = std::exchange(was_interrupted_, false);
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     const Status status = restarts ? job->restart_clock(now, job->job().federation.deadline) : job->tend(now);
@@ -102,29 +158,29 @@ void Jobs::tend(Time now) {
 bool Jobs::has_room_for_a_round() {
   constexpr int64_t kForRows = 256 << 10;
   constexpr int64_t kCopies = 3;  // the weights, and a sum of twice their size
-  int64_t largest = 0;
-  for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    if (is_over(job->state().phase)) continue;
-    const std::optional<WeightsFile> weights = job->store().weights_file(job->state().version, false);
-    if (weights) largest = std::max(largest, weights->size);
-  }
-  return has_room(folder_, kCopies * largest + kForRows);
+  if (is_shared()) return true;
+  measure_models();
+  return has_room(folder_, kCopies * largest_model_ + kForRows);
 }
 
 bool Jobs::has_changes() const {
-  return database_->has_written() ||
+  return database_->has_written() || database_->holds_turn() ||
          std::ranges::any_of(jobs_, [](const auto& job) { return job->store().has_changes(); });
 }
 
 Status Jobs::commit(bool counts_too) {
-  for (const std::unique_ptr<ServedJob>& job : jobs_) job->store().flush(counts_too);
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (counts_too && is_shared() && !is_over(job->state().phase))
+      job->sightings().share(*database_, job->record().key);
+    job->store().flush(counts_too);
+  }
   const bool has_written = database_->has_written();
   Status status = database_->commit();
   if (!status.ok()) {
     if (!trouble_) log_event(LogLevel::kError, "storage_failed", {{"error", status.error().message}});
     trouble_ = status.error();
-    was_interrupted_ = true;
-    reload();
+    was_interrupted_ = must_read_all_ = true;
+    read_changes();
   } else if (has_written) {
     if (trouble_ && has_room_for_a_round()) {
       trouble_.reset();
@@ -135,32 +191,21 @@ Status Jobs::commit(bool counts_too) {
   return status;
 }
 
-// If this fails too, the new transaction is doomed, and its end brings us here again.
-void Jobs::reload() {
-  std::set<int64_t> stored;
-  database_->read("SELECT job FROM jobs", {}, [&](const SqlRow& row) { stored.insert(row.integer(0)); });
-  if (is_doomed()) return;
-  std::erase_if(jobs_, [&](const auto& job) { return !stored.contains(job->record().key); });
-  for (const std::unique_ptr<ServedJob>& job : jobs_) job->reload();
-}
-
 // Only what is stored is logged.
 void Jobs::announce() {
-  for (size_t i = 0; i < jobs_.size(); ++i) {
-    const JobState state = jobs_[i]->state();
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    const JobState state = job->state();
     const auto say = [&](std::string_view event) {
       log_event(LogLevel::kInfo, event,
-                {{"job", jobs_[i]->record().name},
-                 {"job_id", jobs_[i]->record().id},
+                {{"job", job->record().name},
+                 {"job_id", job->record().id},
                  {"version", state.version},
                  {"updates", state.tasks[TaskState::kAccepted]}});
     };
-    if (i == announced_.size()) {
-      announced_.emplace_back(0, Phase::kRunning);
-      say("job_added");
-    }
-    if (std::exchange(announced_[i].first, state.version) != state.version) say("round_closed");
-    if (std::exchange(announced_[i].second, state.phase) != state.phase)
+    const auto [last, is_new] = announced_.try_emplace(job->record().id, 0, Phase::kRunning);
+    if (is_new) say("job_added");
+    if (std::exchange(last->second.first, state.version) != state.version) say("round_closed");
+    if (std::exchange(last->second.second, state.phase) != state.phase)
       say(text("job_", name_of(state.phase)));
   }
 }

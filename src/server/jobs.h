@@ -1,6 +1,7 @@
 // All the jobs of a server, in one database.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -10,25 +11,29 @@
 
 namespace redpoll {
 
-/// The real clock, since 1970.
-Time wall_time();
-
 /// Only work that the engine runs may use it. A job, once there, stays at its address unless the transaction
-/// that added it fails.
+/// that added it fails. In a shared database, others' changes arrive at `follow_others`, at `tend`, and
+/// whenever the turn is taken.
 class Jobs {
  public:
-  /// `folder` is the one that holds the database.
+  /// `folder` is the one that holds the database, if that is not shared.
   static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder,
                                             unmasker::Link::Access access = {});
 
   /// By id, or else the latest job of that name; null if there is none.
   ServedJob* find(std::string_view id_or_name);
   /// Oldest first.
-  const std::vector<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
+  const std::list<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
 
-  /// `encoded` is `encode_package(package)`. The caller sees to it that no unfinished job has the name.
-  /// `token_hash` is that of the enrolment token, and empty for an open job.
+  /// `encoded` is `encode_package(package)`. The caller takes the turn, and sees to it that no unfinished job
+  /// has the name. `token_hash` is that of the enrolment token, and empty for an open job.
   Result<ServedJob*> add(JobPackage package, ByteView encoded, std::string token_hash, Time now);
+
+  bool is_shared() const { return database_->is_shared(); }
+  Time now() { return database_->now(); }
+  void take_turn() { database_->take_turn(); }
+  /// It asks the database only if that has told of a change.
+  void follow_others();
 
   Pacing& pacing() { return pacing_; }
   const std::shared_ptr<unmasker::Link>& unmasker() const { return unmasker_; }
@@ -57,13 +62,19 @@ class Jobs {
       : database_(std::move(database)), folder_(std::move(folder)) {}
 
   bool has_room_for_a_round();
-  void reload();
+  void read_changes();
+  void read_all();
+  void open_new_jobs();
+  void measure_models();
   void announce();
 
   std::unique_ptr<Database> database_;
   std::string folder_;
-  std::vector<std::unique_ptr<ServedJob>> jobs_;
-  std::vector<std::pair<int64_t, Phase>> announced_;  // for each job, the version and phase last logged
+  std::list<std::unique_ptr<ServedJob>> jobs_;
+  std::map<std::string, std::pair<int64_t, Phase>> announced_;  // by id, the version and phase last logged
+  int64_t revision_ = 0;                                        // the latest that was read
+  bool must_read_all_ = true;
+  int64_t largest_model_ = 0;  // in bytes, of the jobs that go on
   Pacing pacing_;
   std::shared_ptr<unmasker::Link> unmasker_;
   std::optional<Error> trouble_;

@@ -10,6 +10,7 @@
 #include "server/observers/observers.h"
 #include "server/router.h"
 #include "server/state_folder.h"
+#include "server/store/postgres/postgres.h"
 
 namespace redpoll {
 namespace {
@@ -59,7 +60,7 @@ Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
   if (token_hash.empty() && definition.job.serving.access == "token")
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
   const Bytes encoded = encode_package(package);
-  RP_TRY(jobs.add(std::move(package), encoded, std::move(token_hash), wall_time()));
+  RP_TRY(jobs.add(std::move(package), encoded, std::move(token_hash), jobs.now()));
   return {};
 }
 
@@ -80,8 +81,20 @@ Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, co
 // A full disk does not stop the stored jobs from starting, but a damaged state does.
 Status resume_jobs(Jobs& jobs) {
   for (const std::unique_ptr<ServedJob>& job : jobs.all())
-    RP_TRY(job->restart_clock(wall_time(), Duration(0)));
+    RP_TRY(job->restart_clock(jobs.now(), Duration(0)));
   return {};
+}
+
+Result<std::unique_ptr<Jobs>> open_jobs(const ServeOptions& options, std::unique_ptr<Database> shared,
+                                        const StateFolder& folder) {
+  return Jobs::open(shared ? std::move(shared) : RP_TRY(Database::open(folder.database())), folder.path(),
+                    options.unmasker);
+}
+
+std::vector<Engine::Observer> observers_for(const StateFolder& folder) {
+  std::vector<Engine::Observer> observers = {flare_encoder(), unmasking(), background_evaluation()};
+  if (folder.is_mine()) observers.push_back(tensorboard_writer(folder.tensorboard()));
+  return observers;
 }
 
 std::vector<Route> all_routes() {
@@ -95,12 +108,17 @@ std::vector<Route> all_routes() {
 
 Status serve(ServeOptions options) {
   std::vector<JobPackage> packages = RP_TRY(package_jobs(options));
-  const StateFolder folder = RP_TRY(StateFolder::claim(options.state));
-  if (options.http.spool.empty()) options.http.spool = options.state;
+  std::unique_ptr<Database> shared;
+  if (postgres::is_url(options.state))
+    shared = RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.state))));
+  const StateFolder folder = RP_TRY(shared ? StateFolder::share(options.files).within("--files")
+                                           : StateFolder::claim(options.state));
+  if (options.http.spool.empty()) options.http.spool = folder.path();
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
-  std::unique_ptr<Jobs> jobs =
-      RP_TRY(Jobs::open(RP_TRY(Database::open(folder.database())), options.state, options.unmasker));
+  std::unique_ptr<Jobs> jobs = RP_TRY(open_jobs(options, std::move(shared), folder));
+  jobs->take_turn();
+  if (jobs->is_doomed()) return jobs->commit(false);
   for (const JobPackage& package : packages) RP_TRY(check_unchanged(*jobs, package.definition));
   for (JobPackage& package : packages) RP_TRY(adopt(*jobs, std::move(package), folder));
   const std::string admin_hash = RP_TRY(admin_token_hash(*jobs, options, folder));
@@ -108,8 +126,7 @@ Status serve(ServeOptions options) {
   RP_TRY(resume_jobs(*jobs));
 
   const size_t count = jobs->all().size();
-  Engine engine(std::move(jobs), {flare_encoder(), unmasking(), background_evaluation(),
-                                  tensorboard_writer(folder.tensorboard())});
+  Engine engine(std::move(jobs), observers_for(folder));
   Router router(engine, all_routes(), admin_hash);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
   Status status = server->run(router);

@@ -1,4 +1,4 @@
-// A whole server: one process with its state in one folder.
+// A whole server: one process with its state in a folder, or a replica with its state in PostgreSQL.
 #pragma once
 
 #include <string>
@@ -11,12 +11,13 @@
 namespace redpoll {
 
 struct ServeOptions {
-  std::vector<std::string> jobs;       // files; the stored jobs are served too
-  std::vector<std::string> overrides;  // "KEY=VALUE", for each of those
-  std::string state;                   // the folder
-  std::string admin_token;             // if empty, the server makes one at its first start
+  std::vector<std::string> jobs;        // files; the stored jobs are served too
+  std::vector<std::string> overrides;   // "KEY=VALUE", for each of those
+  std::string state;                    // a folder, or a PostgreSQL URL
+  std::string files = "redpoll-files";  // with a URL, the folder for tokens that it makes, and TensorBoard
+  std::string admin_token;              // if empty, the server makes one at its first start
   unmasker::Link::Access unmasker;
-  http::Options http;  // its spool is by default the state folder
+  http::Options http;  // its spool is by default that folder
 };
 
 /// Returns after SIGTERM or SIGINT, with all that it acknowledged on the disk.

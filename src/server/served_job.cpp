@@ -87,11 +87,19 @@ Status ServedJob::read_keys() {
   return {};
 }
 
-// Undoes a `renew_access` that was not stored.
-Status ServedJob::restore_definition(std::string_view stored) {
-  if (stored == encode_definition(definition_)) return {};
-  definition_ = RP_TRY(decode_definition(stored));
-  return read_keys();
+// Undoes a change that was not stored, or takes over another replica's.
+void ServedJob::read_access() {
+  std::string stored = encode_definition(definition_);
+  database_.read("SELECT token_hash, definition FROM jobs WHERE job = ?", {record_.key},
+                 [&](const SqlRow& row) {
+                   record_.token_hash = row.words(0);
+                   stored = row.words(1);
+                 });
+  if (stored == encode_definition(definition_)) return;
+  Result<JobDefinition> definition = decode_definition(stored);
+  if (!definition.ok()) return database_.fail(definition.error());
+  definition_ = std::move(*definition);
+  if (const Status status = read_keys(); !status.ok()) database_.fail(status.error());
 }
 
 void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
@@ -126,6 +134,7 @@ void ServedJob::heard_from_unmasker(const Status& outcome, Time now) {
 }
 
 void ServedJob::unmask(int64_t version, const std::vector<int64_t>& masks, Time now) {
+  store_.take_turn();
   if (!state().is_sealed || state().version != version) return;
   Tick closing = tick();
   closing.secrets.masks = &masks;
@@ -142,7 +151,10 @@ Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
   Bytes encoded(blob_size(database_, key));
   read_blob(database_, key, encoded);
   if (database_.failure()) return *database_.failure();
-  use(assets_of(RP_TRY(decode_package(encoded, false).within("the stored job ", quote(record_.name)))));
+  std::shared_ptr<const JobAssets> loaded =
+      assets_of(RP_TRY(decode_package(encoded, false).within("the stored job ", quote(record_.name))));
+  store_.take_turn();
+  use(std::move(loaded));
   return assets_;
 }
 
@@ -178,7 +190,7 @@ std::optional<std::string> ServedJob::turn_away(const std::string& device, const
   std::optional<std::string> unmet = unmet_requirement(job().serving.require, info);
   if (!unmet || is_over(state().phase)) return std::nullopt;
   const std::string cohort = funnel::cohort_of(info);
-  last_check_in_ = now;
+  sightings_.check_in(now);
   store_.count(funnel::kCheckIn, cohort);
   complain(funnel::kIneligible, cohort, {now, device, *unmet});
   return unmet;
@@ -194,10 +206,20 @@ Result<Reply> ServedJob::handle(const Event& event, Time now) {
   return reply;
 }
 
-Result<Reply> ServedJob::apply(const Event& event, Time now) {
+// A device may be told to wait on a state that lags, as it will ask again. All else needs the turn.
+Decision ServedJob::decide(const Event& event, Time now) {
+  if (database_.may_change() && std::holds_alternative<CheckIn>(event)) {
+    Decision guess = coordinator_.decide(store_, event, now);
+    if (guess.reply.verdict != Verdict::kTask) return guess;
+  }
+  store_.take_turn();
   // After a failure the store may lack what a decision needs.
-  if (database_.failure()) return *database_.failure();
-  Decision decision = coordinator_.decide(store_, event, now);
+  return database_.failure() ? Decision{{.state = state()}, {Verdict::kWaiting}}
+                             : coordinator_.decide(store_, event, now);
+}
+
+Result<Reply> ServedJob::apply(const Event& event, Time now) {
+  Decision decision = decide(event, now);
   if (must_give_way(decision, now)) decision = {{.state = state()}, {Verdict::kRoundFull}};
   if (decision.reply.verdict == Verdict::kRoundFull) last_round_full_ = now;
   RP_TRY(store_.apply(decision.changes));
@@ -226,7 +248,7 @@ bool ServedJob::must_give_way(const Decision& decision, Time now) const {
 void ServedJob::count(const Event& event, const Decision& decision, Time now) {
   const Reply& reply = decision.reply;
   if (const auto* check_in = std::get_if<CheckIn>(&event)) {
-    last_check_in_ = now;
+    sightings_.check_in(now);
     store_.count(funnel::kCheckIn, check_in->cohort);
     store_.count(funnel_event(reply, !decision.changes.tasks.empty()), check_in->cohort);
   } else if (!reply.detail.empty()) {
@@ -235,7 +257,7 @@ void ServedJob::count(const Event& event, const Decision& decision, Time now) {
     for (const TaskRow& row : decision.changes.tasks) {
       store_.count(end_of(row), row.cohort);
       if (row.state == TaskState::kExpired || row.state == TaskState::kStale)
-        complaints_[end_of(row)] = {now, row.device};
+        sightings_.complain(end_of(row), {now, row.device});
     }
   } else if (const std::string* device = sender_of_result(event)) {
     const std::string cohort = reply.task ? reply.task->cohort : funnel::cohort_of({});
@@ -243,7 +265,7 @@ void ServedJob::count(const Event& event, const Decision& decision, Time now) {
       return complain(funnel::kUnknownTask, cohort, {now, *device, "the device holds no such task"});
     const bool is_late = reply.task && reply.task->state != TaskState::kAccepted;
     store_.count(is_late ? funnel::kLate : funnel::kRepeated, cohort);
-    if (is_late) complaints_[std::string(funnel::kLate)] = {now, *device};
+    if (is_late) sightings_.complain(funnel::kLate, {now, *device});
   }
 }
 
@@ -251,7 +273,7 @@ void ServedJob::complain(std::string_view event, const std::string& cohort, Comp
   store_.count(event, cohort);
   log_event(event == funnel::kIneligible ? LogLevel::kDebug : LogLevel::kWarning, event,
             {{"job", record_.name}, {"device", complaint.device}, {"detail", complaint.detail}});
-  complaints_[std::string(event)] = std::move(complaint);
+  sightings_.complain(event, std::move(complaint));
 }
 
 Result<WeightsFile> ServedJob::cached_file(int64_t version, bool is_packed) {
@@ -284,16 +306,19 @@ LocalTraining ServedJob::local_training(const JobAssets& assets, int64_t version
 }
 
 void ServedJob::set_token_hash(std::string hash) {
+  store_.amend();
   record_.token_hash = std::move(hash);
   database_.write("UPDATE jobs SET token_hash = ? WHERE job = ?", {record_.token_hash, record_.key});
 }
 
 Status ServedJob::renew_access(const JobDefinition& given) {
+  store_.take_turn();
   const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
   if (!has_new_token && given.jwt_keys == definition_.jwt_keys &&
       given.job.masking.unmasker == job().masking.unmasker)
     return {};
   if (has_new_token) set_token_hash(given.token_hash);
+  store_.amend();
   definition_ = given;
   database_.write("UPDATE jobs SET definition = ? WHERE job = ?", {encode_definition(given), record_.key});
   return read_keys();
@@ -309,13 +334,14 @@ void ServedJob::reload() {
   attachments_.clear();
   cached_weights_.clear();
   swept_ = {-1, -1};
-  database_.read("SELECT token_hash, definition FROM jobs WHERE job = ?", {record_.key},
-                 [&](const SqlRow& row) {
-                   record_.token_hash = row.words(0);
-                   const Status status = restore_definition(row.words(1));
-                   if (!status.ok()) database_.fail(status.error());
-                 });
+  read_access();
   store_.reload();
+}
+
+void ServedJob::catch_up(std::string_view summary) {
+  const int64_t before = store_.amendments();
+  store_.catch_up(summary);
+  if (store_.amendments() != before) read_access();
 }
 
 void ServedJob::drop_old_versions() {
@@ -334,10 +360,18 @@ void ServedJob::drop_old_versions() {
                 [&](const auto& entry) { return !store_.weights_file(entry.first.first, false); });
 }
 
-Status ServedJob::tend(Time now) {
+// So that replicas do not take turns for nothing.
+bool ServedJob::needs_tick(Time now) const {
   const JobState before = state();
-  if (is_over(before.phase) ? before.evaluations[TaskState::kOpen] > 0 : !unmasker_trouble_)
-    RP_TRY(handle(tick(), now));
+  if (is_over(before.phase) ? before.evaluations[TaskState::kOpen] == 0 : unmasker_trouble_.has_value())
+    return false;
+  return !database_.may_change() || coordinator_.can_close(before, now) ||
+         coordinator_.decide(store_, Tick{.may_close = false}, now).changes.state != before;
+}
+
+Status ServedJob::tend(Time now) {
+  if (!is_over(state().phase)) RP_TRY(assets());
+  if (needs_tick(now)) RP_TRY(handle(tick(), now));
   drop_old_versions();
   if (idle_tends_ < kTendsBeforeUnloading && ++idle_tends_ == kTendsBeforeUnloading) {
     attachments_.clear();

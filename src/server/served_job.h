@@ -9,6 +9,7 @@
 #include "protocol/messages.h"
 #include "server/access/jwt.h"
 #include "server/package.h"
+#include "server/sightings.h"
 #include "server/store/job_store.h"
 
 namespace redpoll {
@@ -21,13 +22,6 @@ struct JobAssets {
 };
 
 std::shared_ptr<const JobAssets> assets_of(JobPackage package);
-
-/// The latest time that something went wrong for a reason, in words for an operator.
-struct Complaint {
-  Time time{};
-  std::string device;
-  std::string detail;
-};
 
 /// Only work that the engine runs may use it.
 class ServedJob {
@@ -87,10 +81,8 @@ class ServedJob {
 
   /// Counts one of server/funnel.h, and remembers `detail` as its latest example.
   void complain(std::string_view event, const std::string& cohort, Complaint complaint);
-  /// By event, since the server started.
-  const std::map<std::string, Complaint, std::less<>>& complaints() const { return complaints_; }
-  /// Since the server started.
-  std::optional<Time> last_check_in() const { return last_check_in_; }
+  Sightings& sightings() { return sightings_; }
+  const Sightings& sightings() const { return sightings_; }
 
   /// The job's one `T`, made when first asked for: a cache that some routes keep. It is dropped when a
   /// transaction fails, and when an ended job has been idle for a while.
@@ -105,6 +97,8 @@ class ServedJob {
   Status restart_clock(Time now, Duration grace);
   /// After a transaction has failed.
   void reload();
+  /// Takes over the stored summary, which another replica may have written.
+  void catch_up(std::string_view summary);
   /// Deadlines, dropping old versions, and letting an ended job's memory go.
   Status tend(Time now);
 
@@ -112,14 +106,16 @@ class ServedJob {
   ServedJob(Database& database, JobRecord record, JobDefinition definition);
 
   Result<Reply> apply(const Event& event, Time now);
+  Decision decide(const Event& event, Time now);
   Tick tick() const;
+  bool needs_tick(Time now) const;
   Result<WeightsFile> cached_file(int64_t version, bool is_packed);
   Status finish_at_target(int64_t version, Time now);
   bool must_give_way(const Decision& decision, Time now) const;
   void count(const Event& event, const Decision& decision, Time now);
   void drop_old_versions();
   Status read_keys();
-  Status restore_definition(std::string_view stored);
+  void read_access();
   void use(std::shared_ptr<const JobAssets> assets);
 
   Database& database_;
@@ -133,8 +129,7 @@ class ServedJob {
   std::optional<Error> unmasker_trouble_;
   std::map<std::pair<int64_t, bool>, WeightsFile> cached_weights_;  // by version, and whether packed
   Update scratch_update_;
-  std::map<std::string, Complaint, std::less<>> complaints_;
-  std::optional<Time> last_check_in_;
+  Sightings sightings_;
   std::optional<Time> last_round_full_;  // when a device was last told that
   std::map<std::type_index, std::shared_ptr<void>> attachments_;
   int idle_tends_ = 0;

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "server/access/secrets.h"
+#include "server/store/postgres/address.h"
 
 namespace redpoll {
 namespace {
@@ -27,20 +28,35 @@ bool take_lock(int file) {
   return false;
 }
 
-}  // namespace
-
-Result<StateFolder> StateFolder::claim(const std::string& path) {
-  if (path.empty()) return invalid("the state needs a folder");
-  // The rest of a URL may hold a password.
-  if (const size_t scheme = path.find("://"); scheme != std::string::npos)
-    return unsupported("this release keeps its state in a folder, and not at a ",
-                       quote(path.substr(0, scheme)), " URL");
+Status make_folder(const std::string& path) {
   std::error_code failure;
   if (fs::create_directories(path, failure)) fs::permissions(path, fs::perms::owner_all, failure);
-  if (failure)
-    return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
+  if (!failure) return {};
+  return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
+}
 
-  StateFolder folder(path, open((path + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+int open_lock(const std::string& folder) {
+  return open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+}
+
+}  // namespace
+
+Result<std::string> name_of_state(const std::string& place) {
+  if (place.empty()) return invalid("the state needs a folder or a URL");
+  return postgres::is_url(place) ? RP_TRY(postgres::address_of(place)).name : place;
+}
+
+Result<StateFolder> StateFolder::share(const std::string& path) {
+  RP_TRY(make_folder(path));
+  StateFolder folder(path, open_lock(path));
+  if (folder.lock_ >= 0 && flock(folder.lock_, LOCK_EX | LOCK_NB) != 0)
+    close(std::exchange(folder.lock_, -1));
+  return folder;
+}
+
+Result<StateFolder> StateFolder::claim(const std::string& path) {
+  RP_TRY(make_folder(path));
+  StateFolder folder(path, open_lock(path));
   if (folder.lock_ >= 0 && take_lock(folder.lock_)) return folder;
   if (errno == EWOULDBLOCK) return invalid(path, ": another server is already using this state folder");
   return Error{ErrorKind::kIo,
@@ -55,6 +71,24 @@ std::string StateFolder::token_of(std::string_view job_name) const {
   std::error_code shows_when_writing;
   fs::create_directory(path_ + "/tokens", shows_when_writing);
   return text(path_, "/tokens/", as_file_name(job_name), ".token");
+}
+
+Status StateFolder::copy_tokens_from(const std::string& folder) const {
+  for (const char* name : {"/admin.token", "/tokens"}) {
+    std::error_code failure;
+    if (fs::exists(folder + name, failure))
+      fs::copy(folder + name, path_ + name, fs::copy_options::recursive, failure);
+    if (failure) return Error{ErrorKind::kIo, text(folder, name, ": ", failure.message())};
+  }
+  return {};
+}
+
+Status StateFolder::sync() const {
+  const int folder = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int failure = folder >= 0 && fsync(folder) == 0 ? 0 : errno;
+  if (folder >= 0) close(folder);
+  if (failure == 0) return {};
+  return Error{ErrorKind::kIo, text(path_, ": ", std::generic_category().message(failure))};
 }
 
 // The file system's count of free blocks knows nothing of quotas.

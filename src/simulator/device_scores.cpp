@@ -23,18 +23,17 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
     }
   }
 
-  std::vector<Score> scores(chosen.size());
-  RP_TRY(workers.for_each(chosen.size(), [&](Worker& worker, size_t item) -> Status {
+  const auto score_device = [&](Worker& worker, size_t item) -> Result<Score> {
     const auto& [device, examples] = chosen[item];
     const auto found = own.find(device);
     const Task task = task_for(setup, setup.fleet.id_of(device), version, timeline.offered(),
                                found != own.end() ? found->second : nullptr);
     RP_TRY(worker.runner.load(*task.weights, task.own.get()));
-    scores[item] = RP_TRY(score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples),
-                                         job.evaluation.top_k, workers.cancelled())
-                              .within("scoring on device ", quote(task.device)));
-    return {};
-  }));
+    return score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples), job.evaluation.top_k,
+                          workers.cancelled())
+        .within("scoring on device ", quote(task.device));
+  };
+  const std::vector<Score> scores = RP_TRY(workers.share_scoring(chosen.size(), score_device));
   ScoreSheet sheet;
   for (const Score& score : scores) {
     if (score.loss_weight > 0) sheet.add(score);

@@ -29,8 +29,12 @@ class RoundWork {
   Result<Surprises> compute(const RoundPlan& plan) {
     if (!can_build_on(plan)) discard();
     std::vector<Chain> chains = chains_for(plan);
-    RP_TRY(workers_.for_each(chains.size(),
-                             [&](Worker& worker, size_t item) { return run(worker, chains[item]); }));
+    SharedWork work{{},
+                    [&](Worker& worker, size_t item) { return run(worker, chains[item]); },
+                    [&](size_t item, Parcel& parcel) { put_outcome(chains[item], parcel); },
+                    [&](size_t item, Parcel& parcel) { take_outcome(chains[item], parcel); }};
+    std::ranges::transform(chains, std::back_inserter(work.costs), cost_of);
+    RP_TRY(workers_.share(work));
     Surprises surprises;
     for (Chain& chain : chains) {
       surprises.merge(chain.surprises);
@@ -51,13 +55,19 @@ class RoundWork {
     return sum / static_cast<double>(examples);
   }
 
-  void commit(MemoryStore& store) {
-    for (const Worker& worker : workers_.all()) {
-      for (size_t group = 0; group < worker.sums.size(); ++group) {
-        if (worker.sums[group].updates > 0) store.add(worker.sums[group], group);
+  // After a failure the store is as it was.
+  Status commit(MemoryStore& store) {
+    std::vector<UpdateSum>& totals = workers_.all()[0].sums;
+    for (size_t group = 0; group < totals.size(); ++group) {
+      if (totals[group].differences.empty()) totals[group] = empty_sum(setup_.aggregation.summed);
+      for (const Worker& worker : workers_.all().subspan(1)) {
+        if (worker.sums[group].updates > 0) merge(totals[group], worker.sums[group]);
       }
+      RP_TRY(workers_.ranks().add(totals[group]));
     }
+    for (size_t group = 0; group < totals.size(); ++group) store.add(totals[group], group);
     for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
+    return {};
   }
 
  private:
@@ -74,6 +84,41 @@ class RoundWork {
     std::map<Turn, Summed> summed;
     Surprises surprises;
   };
+
+  static int64_t cost_of(const Chain& chain) {
+    return chain.updates[0]->examples * std::ssize(chain.updates);
+  }
+
+  static void put_outcome(const Chain& chain, Parcel& parcel) {
+    for (const Contribution* update : chain.updates) {
+      const auto surprise = chain.surprises.find(update->turn);
+      parcel.put(surprise == chain.surprises.end());
+      if (surprise == chain.surprises.end()) {
+        parcel.put(chain.summed.at(update->turn).loss);
+        continue;
+      }
+      const std::optional<UpdateFault>& fault = surprise->second;
+      parcel.put(fault.has_value());
+      if (!fault) continue;
+      parcel.put(fault->kind);
+      parcel.put(fault->detail);
+    }
+    parcel.put(chain.own != nullptr);
+    if (chain.own) parcel.put(*chain.own);
+  }
+
+  static void take_outcome(Chain& chain, Parcel& parcel) {
+    for (const Contribution* update : chain.updates) {
+      if (parcel.take<bool>()) {
+        chain.summed[update->turn] = {update->weight, update->group, parcel.take<double>()};
+      } else if (parcel.take<bool>()) {
+        chain.surprises[update->turn] = UpdateFault{parcel.take<FaultKind>(), parcel.take<std::string>()};
+      } else {
+        chain.surprises[update->turn] = std::nullopt;
+      }
+    }
+    if (parcel.take<bool>()) chain.own = std::make_shared<const NamedTensors>(parcel.take<NamedTensors>());
+  }
 
   // Nothing can be taken out of a sum again, as it holds maxima too.
   bool can_build_on(const RoundPlan& plan) const {
@@ -106,9 +151,7 @@ class RoundWork {
       chains.push_back(std::move(chain));
     }
     // Longest first, so that the threads finish together.
-    std::ranges::stable_sort(chains, std::greater{}, [](const Chain& chain) {
-      return chain.updates[0]->examples * std::ssize(chain.updates);
-    });
+    std::ranges::stable_sort(chains, std::greater{}, cost_of);
     return chains;
   }
 
@@ -184,7 +227,10 @@ Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& t
     Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();
     if (plan.can_close && found.ok() && found->empty()) {
       const std::optional<double> loss = work.mean_loss(plan);
-      work.commit(timeline.store());
+      if (const Status summed = work.commit(timeline.store()); !summed.ok()) {
+        timeline.rewind();
+        return summed.error();
+      }
       timeline.close();
       return RoundOutcome{std::move(plan), loss};
     }

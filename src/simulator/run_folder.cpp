@@ -74,6 +74,7 @@ Tree summary_of(const Simulation& simulation) {
       {"privacy", simulation.privacy},
       {"seconds", simulation.seconds},
       {"threads", simulation.threads},
+      {"ranks", simulation.ranks},
       {"instruction_set", simulation.instruction_set},
       {"warnings", simulation.warnings},
   };

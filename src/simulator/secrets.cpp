@@ -1,5 +1,7 @@
 #include "simulator/secrets.h"
 
+#include <sodium.h>
+
 #include <cmath>
 
 #include "base/random.h"
@@ -7,8 +9,22 @@
 
 namespace redpoll {
 
-Key secret_for(const Job& job, std::string_view purpose, int64_t version) {
-  if (job.privacy.noise != "seeded") return fresh_key();
+namespace {
+
+Key derived_from(const Key& secret, const std::string& name) {
+  Key key;
+  crypto_generichash(key.data(), key.size(), reinterpret_cast<const unsigned char*>(name.data()), name.size(),
+                     secret.data(), secret.size());
+  return key;
+}
+
+}  // namespace
+
+Key secret_for(const Setup& setup, std::string_view purpose, int64_t version) {
+  const Job& job = setup.job;
+  if (job.privacy.noise != "seeded")
+    return setup.shared_secret ? derived_from(*setup.shared_secret, text(purpose, " ", version))
+                               : fresh_key();
   Random random(
       RandomKey(static_cast<uint64_t>(job.seed)).with(purpose).with(static_cast<uint64_t>(version)));
   Key key;

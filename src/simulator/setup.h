@@ -13,6 +13,7 @@
 #include "federation/job.h"
 #include "simulator/fleet.h"
 #include "simulator/profiles.h"
+#include "update/masking.h"
 
 namespace redpoll {
 
@@ -44,6 +45,7 @@ struct Setup {
   std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed
   std::optional<DataLayout> example;                       // as the model takes one, if there is any data
   std::vector<std::string> warnings;
+  std::optional<Key> shared_secret;  // that the ranks draw their secrets from, if there are several
 
   /// The job's, or as many as its privacy budget allows.
   int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }

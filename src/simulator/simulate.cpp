@@ -9,6 +9,7 @@
 #include "simulator/cost.h"
 #include "simulator/details.h"
 #include "simulator/device_scores.h"
+#include "simulator/ranks/start.h"
 #include "simulator/run_folder.h"
 #include "update/upload.h"
 
@@ -73,10 +74,15 @@ class Run {
 
   int64_t rounds_done() const { return timeline_.store().state().version; }
 
-  Status resume() {
-    const std::optional<Bytes> file = RP_TRY(keeping_->folder.read_checkpoint());
+  Status resume(const RunIdentity& identity) {
+    std::optional<Bytes> file =
+        keeping_ != nullptr ? RP_TRY(keeping_->folder.read_checkpoint()) : std::nullopt;
+    if (Ranks& ranks = workers_.ranks(); ranks.count() > 1) {
+      Bytes shared = RP_TRY(from_first_rank(ranks, file ? ByteView(*file) : ByteView()));
+      if (!shared.empty()) file = std::move(shared);
+    }
     if (!file) return {};
-    Checkpoint checkpoint = RP_TRY(decode_checkpoint(*file, keeping_->identity, setup_).within(options_.out));
+    Checkpoint checkpoint = RP_TRY(decode_checkpoint(*file, identity, setup_).within(options_.out));
     timeline_.restore(std::move(checkpoint.timeline));
     own_ = std::move(checkpoint.own);
     history_ = std::move(checkpoint.history);
@@ -240,7 +246,7 @@ class Run {
   const Job& job_;
   const SimulationOptions& options_;
   Workers& workers_;
-  const Keeping* keeping_;  // null without a run folder
+  const Keeping* keeping_;  // null without a run folder, and on all ranks but the first
 
   Timeline timeline_;
   OwnTensors own_;
@@ -273,23 +279,31 @@ Result<Simulation> simulate(const Job& job, SimulationOptions options) {
   if (options.threads < 0) return invalid("the number of threads cannot be ", options.threads);
   if (options.resume && (options.overwrite || options.out.empty()))
     return invalid("resume needs the run's folder, and cannot go with overwrite");
-  if (!options.out.empty()) RP_TRY(check_run_folder(options.out, use_of(options)));
+  Ranks alone;
+  Ranks& ranks = options.ranks != nullptr ? *options.ranks : alone;
+  const bool keeps = !options.out.empty() && ranks.is_first();
+  RP_TRY(ranks.agree(keeps ? check_run_folder(options.out, use_of(options)) : Status()));
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
-  const int threads = options.threads > 0 ? options.threads : available_threads();
+  const int available = RP_TRY(threads_for_rank(ranks));
+  const int threads = options.threads > 0 ? options.threads : available;
   Workers workers =
-      RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled));
+      RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled, ranks));
   setup.runner.reset();
 
-  std::optional<Keeping> keeping;
-  if (!options.out.empty()) {
-    RunIdentity identity = RP_TRY(identity_of(job, setup));
-    RunFolder folder = RP_TRY(RunFolder::claim(options.out, use_of(options)));
-    keeping.emplace(Keeping{std::move(folder), std::move(identity)});
+  const RunIdentity identity =
+      !options.out.empty() || ranks.count() > 1 ? RP_TRY(identity_of(job, setup)) : RunIdentity();
+  if (ranks.count() > 1) {
+    RP_TRY(check_same_run(ranks, identity));
+    setup.shared_secret =
+        RP_TRY(key_from_hex(as_text(RP_TRY(from_first_rank(ranks, bytes_of(to_hex(fresh_key())))))));
   }
+  std::optional<Keeping> keeping;
+  if (keeps) keeping.emplace(Keeping{RP_TRY(RunFolder::claim(options.out, use_of(options))), identity});
   Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), keeping ? &*keeping : nullptr);
-  if (options.resume) RP_TRY(run.resume());
+  if (options.resume) RP_TRY(run.resume(identity));
   if (options.on_start) options.on_start(setup, threads, run.rounds_done());
   Simulation result{job.name, job.seed, setup.fleet.size, threads, setup.instruction_set, *setup.model};
+  result.ranks = static_cast<int64_t>(ranks.count());
   const Status status = run.play(result);
   if (!status.ok()) {
     const bool cancelled = status.error().kind == ErrorKind::kCancelled;

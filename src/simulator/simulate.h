@@ -17,12 +17,17 @@
 
 namespace redpoll {
 
+class Ranks;
+
 struct SimulationOptions {
   InMemory given;
   int threads = 0;  // 0 for one on each processor
   std::string out;  // the run folder; empty for none
   bool overwrite = false;
   bool resume = false;  // from the folder's checkpoint, if it has one
+  /// Null for one process. Only the first rank uses `out`. Each must afterwards give `Ranks::agree` its
+  /// outcome.
+  Ranks* ranks = nullptr;
 
   /// These two are called on the caller's thread. Rounds that were done before a resumption are not reported.
   std::function<void(const Setup&, int threads, int64_t rounds_done)> on_start;
@@ -36,7 +41,7 @@ struct Simulation {
   std::string name;
   int64_t seed = 0;
   int64_t devices = 0;
-  int threads = 1;
+  int threads = 1;  // of this rank
   std::string instruction_set;
   Model model;  // after the last round that closed
   std::string model_sha256;
@@ -48,7 +53,8 @@ struct Simulation {
   std::optional<bool> reached_target;  // absent if the job has none
   Tree privacy;                        // what it has spent; null without [privacy]
   NamedTensors private_tensors;        // named "DEVICE/TENSOR"
-  Tree details;                        // for the report, if there is a run folder
+  int64_t ranks = 1;
+  Tree details;  // for the report, if there is a run folder
   std::vector<std::string> warnings;
   /// Why it ended before its last round: it was cancelled, or a round had no usable update. The rest holds
   /// what had been done until then.
@@ -61,7 +67,7 @@ struct Simulation {
 };
 
 /// Checks the job, the model, the data and the folder before it trains. The model that it ends with does not
-/// depend on the number of threads.
+/// depend on the number of threads or ranks.
 Result<Simulation> simulate(const Job& job, SimulationOptions options = {});
 
 }  // namespace redpoll

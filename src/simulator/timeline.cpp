@@ -56,7 +56,7 @@ void Timeline::begin_round() {
   const int64_t version = store_.state().version;
   if (samples())
     sample_ = poisson_sample(setup_.fleet.size, aggregation.privacy->sampling_rate,
-                             secret_for(setup_.job, "sample", version));
+                             secret_for(setup_, "sample", version));
   offered_ = store_.weights();
   if (aggregation.download == Compression::kNone) return;
   NamedTensors weights = *offered_;
@@ -116,7 +116,7 @@ void Timeline::close() {
   // Masks would only be added and taken away again, so the sums are made without them.
   const std::vector<int64_t> no_masks;
   RoundSecrets secrets{.masks = &no_masks};
-  if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_.job, "noise", store_.state().version);
+  if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_, "noise", store_.state().version);
   RP_CHECK(send(Tick{.must_close = samples(), .secrets = secrets}).reply.verdict == Verdict::kAdvanced);
   answered_.clear();
   begin_round();

@@ -16,6 +16,22 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{20};
 
+// Each item in turn goes to the rank that would finish it first.
+std::vector<std::vector<size_t>> deal(const std::vector<int64_t>& costs, const std::vector<int>& threads) {
+  std::vector<std::vector<size_t>> hands(threads.size());
+  std::vector<int64_t> loads(threads.size());
+  for (size_t item = 0; item < costs.size(); ++item) {
+    size_t best = 0;
+    for (size_t rank = 1; rank < threads.size(); ++rank) {
+      if ((loads[rank] + costs[item]) * threads[best] < (loads[best] + costs[item]) * threads[rank])
+        best = rank;
+    }
+    hands[best].push_back(item);
+    loads[best] += costs[item];
+  }
+  return hands;
+}
+
 }  // namespace
 
 int available_threads() {
@@ -27,7 +43,7 @@ int available_threads() {
 }
 
 Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
-                                std::function<bool()> cancelled) {
+                                std::function<bool()> cancelled, Ranks& ranks) {
   RP_CHECK(threads > 0);
   Workers team;
   team.cancelled_ = std::move(cancelled);
@@ -36,7 +52,41 @@ Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskR
     TaskRunner runner = RP_TRY(TaskRunner::create(model));
     team.workers_.push_back({std::move(runner)});
   }
+  team.ranks_ = &ranks;
+  Parcel mine;
+  mine.put(threads);
+  for (Parcel& theirs : RP_TRY(ranks.exchange(mine))) team.threads_.push_back(theirs.take<int>());
   return team;
+}
+
+Status Workers::share(const SharedWork& work) {
+  if (ranks_->count() == 1) return for_each(work.costs.size(), work.run);
+  const std::vector<std::vector<size_t>> hands = deal(work.costs, threads_);
+  const std::vector<size_t>& mine = hands[ranks_->rank()];
+  const Status status =
+      for_each(mine.size(), [&](Worker& worker, size_t i) { return work.run(worker, mine[i]); });
+  if (!status.ok()) return ranks_->agree(status);
+  Parcel results;
+  for (const size_t item : mine) work.put_result(item, results);
+  std::vector<Parcel> all = RP_TRY(ranks_->exchange(std::move(results)));
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (rank == ranks_->rank()) continue;
+    for (const size_t item : hands[rank]) work.take_result(item, all[rank]);
+  }
+  return {};
+}
+
+Result<std::vector<Score>> Workers::share_scoring(
+    size_t count, const std::function<Result<Score>(Worker&, size_t)>& score) {
+  std::vector<Score> scores(count);
+  RP_TRY(share({std::vector<int64_t>(count, 1),
+                [&](Worker& worker, size_t item) -> Status {
+                  scores[item] = RP_TRY(score(worker, item));
+                  return {};
+                },
+                [&](size_t item, Parcel& parcel) { parcel.put(scores[item]); },
+                [&](size_t item, Parcel& parcel) { parcel.take(scores[item]); }}));
+  return scores;
 }
 
 Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_t)>& work) {
@@ -101,12 +151,11 @@ Result<Score> Workers::score(const NamedTensors& weights,
   for (const std::shared_ptr<const Dataset>& dataset : datasets) {
     for (int64_t first = 0; first < dataset->size(); first += step) starts.emplace_back(dataset.get(), first);
   }
-  std::vector<Score> parts(starts.size());
-  RP_TRY(for_each(parts.size(), [&](Worker& worker, size_t item) -> Status {
+  const auto score_batch = [&](Worker& worker, size_t item) {
     const auto [dataset, first] = starts[item];
-    parts[item] = RP_TRY(score_evaluation_batch(worker.runner.trainer(), *dataset, first, item, top_k));
-    return {};
-  }));
+    return score_evaluation_batch(worker.runner.trainer(), *dataset, first, item, top_k);
+  };
+  const std::vector<Score> parts = RP_TRY(share_scoring(starts.size(), score_batch));
   Score total;
   for (const Score& part : parts) total += part;
   total.count_pairs();

@@ -1,4 +1,4 @@
-// Threads that each have a trainer of their own.
+// Threads that each have a trainer of their own, on each of a run's ranks.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include "base/result.h"
 #include "device/scoring.h"
 #include "device/task.h"
+#include "simulator/ranks/ranks.h"
 #include "update/accumulator.h"
 
 namespace redpoll {
@@ -24,28 +25,45 @@ struct Worker {
   std::vector<UpdateSum> sums;
 };
 
+/// Work whose items have results that every rank needs.
+struct SharedWork {
+  std::vector<int64_t> costs;  // of each item, in any unit; best in falling order
+  std::function<Status(Worker&, size_t item)> run;
+  std::function<void(size_t item, Parcel&)> put_result;
+  std::function<void(size_t item, Parcel&)> take_result;
+};
+
 class Workers {
  public:
   /// The others get runners of the same model as `first`. `cancelled` may be empty. It is called on any of
   /// the threads, and every few milliseconds on the caller's while that waits for the rest.
   static Result<Workers> create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
-                                std::function<bool()> cancelled);
+                                std::function<bool()> cancelled, Ranks& ranks);
 
   const std::function<bool()>& cancelled() const { return cancelled_; }
 
   std::span<Worker> all() { return workers_; }
+  Ranks& ranks() { return *ranks_; }
 
-  /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
-  /// part. Stops starting items after a failure, and returns that of the lowest item.
-  Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
+  /// Runs each item on one rank, so that all have about as much to do for their threads.
+  Status share(const SharedWork& work);
+  /// The same for items of equal cost that each give a score.
+  Result<std::vector<Score>> share_scoring(size_t count,
+                                           const std::function<Result<Score>(Worker&, size_t item)>& score);
 
-  /// The same bits on any number of threads.
+  /// The same bits on any number of threads and ranks.
   Result<Score> score(const NamedTensors& weights, std::span<const std::shared_ptr<const Dataset>> datasets,
                       int64_t top_k);
 
  private:
+  /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
+  /// part. Stops starting items after a failure, and returns that of the lowest item.
+  Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
+
   std::vector<Worker> workers_;
   std::function<bool()> cancelled_;
+  Ranks* ranks_ = nullptr;
+  std::vector<int> threads_;  // of each rank
 };
 
 }  // namespace redpoll

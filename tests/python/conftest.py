@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from cluster import Postgres
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -21,3 +23,15 @@ def redpoll_command() -> Path:
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty one."""
+    return postgres.new_database()

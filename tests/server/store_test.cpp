@@ -1,8 +1,11 @@
 #include <sqlite3.h>
 
+#include <deque>
+
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "federation/memory_store.h"
+#include "own_postgres.h"
 #include "server/pacing.h"
 #include "server/store/job_store.h"
 #include "support/coordinated.h"
@@ -12,11 +15,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct OnDisk {
-  OnDisk() {
-    store.create(one_weight(), Time());
+// A job's store, with the connection that it has to itself.
+struct Replica {
+  Replica(std::unique_ptr<Database> opened, int64_t job, bool is_first)
+      : database(std::move(opened)), store(*database, job) {
+    database->take_turn();
+    is_first ? store.create(one_weight(), Time()) : store.reload();
     store.use_layout(&layout);
     commit();
+    database->on_turn([this, job] {
+      std::string summary;
+      database->read("SELECT summary FROM summaries WHERE job = ?", {job},
+                     [&](const SqlRow& row) { summary = row.words(0); });
+      store.catch_up(summary);
+    });
   }
 
   void commit() {
@@ -24,71 +36,168 @@ struct OnDisk {
     must(database->commit());
   }
 
-  void lose_transaction() {
-    store.flush(true);
-    database->fail(invalid("the disk is full"));
-    EXPECT_FALSE(database->commit().ok());
-    store.reload();
-  }
-
-  ScratchFolder folder;
   UpdateLayout layout = one_weight_layout();
-  std::unique_ptr<Database> database = must(Database::open(folder / "state.db"));
-  JobStore store{*database, 1};
+  std::unique_ptr<Database> database;
+  JobStore store;
 };
 
-TEST(JobStore, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
+// Replicas that take turns, as one store.
+class InTurns final : public Store {
+ public:
+  InTurns(const std::function<std::unique_ptr<Database>()>& connect, int64_t job, size_t replicas) {
+    for (size_t i = 0; i < replicas; ++i) replicas_.emplace_back(connect(), job, i == 0);
+    current().take_turn();
+  }
+
+  JobStore& current() { return replicas_[turn_].store; }
+  const JobStore& current() const { return replicas_[turn_].store; }
+
+  void commit() {
+    replicas_[turn_].commit();
+    turn_ = (turn_ + 1) % replicas_.size();
+    current().take_turn();
+  }
+
+  void lose_transaction() {
+    Database& database = *replicas_[turn_].database;
+    current().flush(true);
+    database.fail(invalid("the disk is full"));
+    EXPECT_FALSE(database.commit().ok());
+    current().take_turn();
+    current().reload();
+  }
+
+  JobState state() const override { return current().state(); }
+  std::shared_ptr<const NamedTensors> weights() const override { return current().weights(); }
+  std::span<const UpdateSum> sums() const override { return current().sums(); }
+  Moments moments() const override { return current().moments(); }
+  std::optional<TaskRow> task(int64_t id) const override { return current().task(id); }
+  std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override {
+    return current().latest_task_of(device, kind);
+  }
+  std::vector<TaskRow> open_tasks(Time due) const override { return current().open_tasks(due); }
+  std::vector<TaskRow> open_tasks_before(int64_t version) const override {
+    return current().open_tasks_before(version);
+  }
+  Status apply(const Changes& changes) override { return current().apply(changes); }
+
+ private:
+  std::deque<Replica> replicas_;
+  size_t turn_ = 0;
+};
+
+// By the number of replicas on PostgreSQL; 0 for SQLite.
+class Stored : public testing::TestWithParam<size_t> {
+ protected:
+  InTurns new_job() {
+    if (GetParam() > 0 && !postgres_) postgres_.emplace();
+    const auto connect = [&] {
+      return postgres_ ? postgres_->connect() : must(Database::open(folder_ / "state.db"));
+    };
+    return {connect, ++jobs_, std::max<size_t>(1, GetParam())};
+  }
+
+ private:
+  ScratchFolder folder_;
+  std::optional<OwnPostgres> postgres_;
+  int64_t jobs_ = 0;
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, Stored, testing::Values(0, 1, 3), [](const auto& one) {
+  return one.param == 0 ? std::string("Sqlite") : text("Postgres", one.param);
+});
+
+// The chaos checks its rules after each event, on each store.
+TEST_P(Stored, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(seed);
     Chaos chaos(seed);
     MemoryStore memory(one_weight(), one_weight_layout(), chaos.settings);
     chaos.run(memory, 800);
 
-    OnDisk disk;
-    Chaos(seed).run(disk.store, 800, [&, events = 0]() mutable {
-      if (++events % 7 != 0) return;
-      disk.store.flush(false);
-      disk.store.reload();
+    InTurns stored = new_job();
+    Chaos(seed).run(stored, 800, [&, events = 0]() mutable {
+      if (++events % 7 == 0) stored.commit();
+      if (events % 28 == 0) stored.current().reload();
     });
-    EXPECT_EQ(disk.store.state(), memory.state());
-    EXPECT_EQ(disk.store.sum(), memory.sum());
-    EXPECT_EQ(*disk.store.weights(), *memory.weights());
+    EXPECT_EQ(stored.state(), memory.state());
+    EXPECT_EQ(stored.sum(), memory.sum());
+    EXPECT_EQ(*stored.weights(), *memory.weights());
     for (const auto& [version, score] : memory.scores())
-      EXPECT_EQ(disk.store.rounds(version, 1).at(0).on_devices.value().total.loss_sum, score.loss_sum);
+      EXPECT_EQ(stored.current().rounds(version, 1).at(0).on_devices.value().total.loss_sum, score.loss_sum);
   }
 }
 
-TEST(JobStore, ForgetsAllOfAFailedTransaction) {
-  OnDisk disk;
-  Driver driver(disk.store, {.concurrency = 2, .updates_per_round = 2});
+TEST_P(Stored, ForgetsAllOfAFailedTransaction) {
+  InTurns stored = new_job();
+  Driver driver(stored, {.concurrency = 2, .updates_per_round = 2});
   driver.contribute("a", 1);
   const int64_t task = driver.task_of("b");
-  disk.commit();
+  stored.commit();
   driver.upload("b", task, 100);
   EXPECT_TRUE(driver.advances());
-  disk.lose_transaction();
+  stored.lose_transaction();
 
-  EXPECT_EQ(disk.store.kept_versions(), std::vector<int64_t>{0});
+  EXPECT_EQ(stored.current().kept_versions(), std::vector<int64_t>{0});
   EXPECT_EQ(driver.upload("b", task, 3).verdict, Verdict::kEnded);
   EXPECT_TRUE(driver.advances());
   EXPECT_EQ(driver.weight(), 2);
 }
 
-TEST(JobStore, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
-  OnDisk disk;
-  Driver driver(disk.store, {.mode = "async", .concurrency = 2, .updates_per_round = 1});
+TEST_P(Stored, SumsARoundAcrossManyRestarts) {
+  InTurns stored = new_job();
+  Driver driver(stored, {.concurrency = 121, .updates_per_round = 121});
+  for (int i = 0; i <= 120; ++i) {
+    driver.contribute(text(i), static_cast<float>(i));
+    stored.commit();
+    if (i % 2 == 0) stored.current().reload();
+  }
+  EXPECT_TRUE(driver.advances());
+  EXPECT_EQ(driver.weight(), 60);
+}
+
+TEST_P(Stored, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
+  InTurns stored = new_job();
+  Driver driver(stored, {.mode = "async", .concurrency = 2, .updates_per_round = 1});
   for (const int64_t correct : {1, 5, 9, 9, 2, 3}) {
-    disk.store.put_score(driver.state().version, {10, 10, correct == 2 ? NAN : 1, 10, correct});
+    stored.current().put_score(driver.state().version, {10, 10, correct == 2 ? NAN : 1, 10, correct});
     if (correct == 5) driver.task_of("slow");
     driver.contribute("quick", 1);
     EXPECT_TRUE(driver.advances());
+    stored.commit();
   }
-  EXPECT_EQ(disk.store.best_version(), 2);
-  disk.store.drop_versions(5, {2});
-  disk.commit();
-  EXPECT_EQ(disk.store.kept_versions(), (std::vector<int64_t>{1, 2, 5, 6}));
-  EXPECT_FALSE(disk.store.weights_file(3, true));
-  EXPECT_EQ(disk.store.rounds(0, 100).size(), 7);
+  EXPECT_EQ(stored.current().best_version(), 2);
+  stored.current().drop_versions(5, {2});
+  stored.commit();
+  EXPECT_EQ(stored.current().kept_versions(), (std::vector<int64_t>{1, 2, 5, 6}));
+  EXPECT_FALSE(stored.current().weights_file(3, true));
+  EXPECT_EQ(stored.current().rounds(0, 100).size(), 7);
+}
+
+TEST_P(Stored, KeepsAnyTextAndAddsUpCounts) {
+  using namespace std::string_literals;
+  InTurns stored = new_job();
+  for (const std::string& odd : {""s, "a\0b"s, "\xFF\xC3"s,
+                                 "\x01"
+                                 "41"s,
+                                 "'; DROP TABLE notes; -- ? \xC3\xA9"s}) {
+    stored.current().put_note(odd, odd);
+    stored.current().count("event", "cohort");
+    stored.commit();
+    EXPECT_EQ(stored.current().note(odd), odd);
+  }
+  EXPECT_EQ(stored.current().counts().at(0).count, 5);
+}
+
+TEST(Database, CopiesEveryTable) {
+  const ScratchFolder folder;
+  std::set<std::string> stored;
+  must(Database::open(folder / "state.db"))
+      ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
+             [&](const SqlRow& row) { stored.emplace(row.words(0)); });
+  std::set<std::string> listed;
+  for (const Table& table : server_tables()) listed.emplace(table.name);
+  EXPECT_EQ(stored, listed);
 }
 
 TEST(Database, RefusesWhatItDidNotWriteOrCannotKnow) {

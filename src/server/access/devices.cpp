@@ -104,6 +104,7 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
   const std::optional<JwtClaims>& claims = std::get<0>(entry);
   if (claims && claims->subject != device) return deny(job, for_another_device(), device, now);
 
+  job.store().take_turn();
   if (enrolment.credential.empty()) enrolment.credential = new_secret();
   const DeviceRecord record{device, hash_secret(enrolment.credential), claims ? claims->expires : Time(0)};
   const DeviceRecord known = job.store().device(device).value_or(DeviceRecord{device});
@@ -118,6 +119,7 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
 }
 
 Status revoke(ServedJob& job, const std::string& device, Time now) {
+  job.store().take_turn();
   DeviceRecord record = job.store().device(device).value_or(DeviceRecord{device});
   record.revoked = true;
   job.store().put_device(record);

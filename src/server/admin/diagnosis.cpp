@@ -88,8 +88,8 @@ class Examination {
   }
 
   const Complaint* in_this_round(std::string_view event) const {
-    const auto found = job_.complaints().find(event);
-    if (found == job_.complaints().end()) return nullptr;
+    const auto found = job_.sightings().complaints().find(event);
+    if (found == job_.sightings().complaints().end()) return nullptr;
     // The tick that closed the last round may also have expired some of its tasks.
     return state_.version == 0 || found->second.time > round_start_ ? &found->second : nullptr;
   }
@@ -151,7 +151,8 @@ class Examination {
   std::optional<Diagnosis> turned_away() const {
     const auto lately = [&](std::string_view event) {
       const Complaint* complaint = in_this_round(event);
-      const bool is_old = complaint != nullptr && complaint->time + kSilence < job_.last_check_in();
+      const bool is_old =
+          complaint != nullptr && complaint->time + kSilence < job_.sightings().last_check_in();
       return is_old || (complaint != nullptr && complaint->time < state_.last_progress) ? nullptr : complaint;
     };
     if (const Complaint* complaint = lately(funnel::kIneligible)) {
@@ -219,7 +220,7 @@ class Examination {
               text("No device has checked in yet; give devices this server's address, the job's name",
                    job_.job().serving.access == "open" ? ", and some data." : " and its token.")};
     }
-    const std::optional<Time> last = job_.last_check_in();
+    const std::optional<Time> last = job_.sightings().last_check_in();
     if (last && now_ - *last < kSilence && *last >= round_start_) return too_few();
     return {"no_devices", text("No device has checked in ",
                                last ? "for " + span_text(now_ - *last) : "since the server started",

@@ -56,7 +56,7 @@ void add_funnel(Tree::Table& view, const JobStore& store) {
 
 Tree complaints_of(const ServedJob& job) {
   Tree::Table view;
-  for (const auto& [event, complaint] : job.complaints()) {
+  for (const auto& [event, complaint] : job.sightings().complaints()) {
     view.emplace_back(event, Tree::Table{{"time_ms", complaint.time.count()},
                                          {"device", complaint.device},
                                          {"detail", complaint.detail}});
@@ -170,7 +170,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
 Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobState state = job.state();
   const Job& settings = job.job();
-  const std::optional<Time> check_in = job.last_check_in();
+  const std::optional<Time> check_in = job.sightings().last_check_in();
   const std::optional<EvaluationFailure> failure = evaluation_failure(job);
   const std::optional<Error>& trouble = jobs.storage_trouble();
   const Tree::Table details{

@@ -27,6 +27,7 @@ Answer submit_again(ServedJob& job, const JobDefinition& definition, const Jobs&
 
 Answer add_job(const JobPackage& package, ByteView encoded, Jobs& jobs, Time now) {
   const JobDefinition& definition = package.definition;
+  jobs.take_turn();
   if (ServedJob* known = jobs.find(definition.job.name)) {
     if (known->record().name != definition.job.name)
       return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));

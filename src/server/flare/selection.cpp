@@ -26,7 +26,7 @@ struct Simulator {
 
 struct Simulators {
   std::vector<Simulator> all;
-  bool is_loaded = false;
+  int64_t amendments = -1;  // the job's, when they were read
   Random random{RandomKey(static_cast<uint64_t>(wall_time().count()))};
 };
 
@@ -42,11 +42,15 @@ std::pair<std::string_view, int64_t> split_at(std::string_view id, char mark) {
 
 Simulators& simulators_of(ServedJob& job) {
   auto& simulators = job.attachment<Simulators>();
-  if (std::exchange(simulators.is_loaded, true)) return simulators;
+  if (std::exchange(simulators.amendments, job.store().amendments()) == job.store().amendments())
+    return simulators;
+  const std::vector<Simulator> earlier = std::exchange(simulators.all, {});
   const Result<Tree> stored = parse_json(job.store().note(kNote).value_or("{}"));
   if (const auto* table = stored.ok() ? stored->as<Tree::Table>() : nullptr) {
     for (const auto& [prefix, devices] : *table) {
-      if (const auto* count = devices.as<int64_t>()) simulators.all.push_back({prefix, *count});
+      const auto known = std::ranges::find(earlier, prefix, &Simulator::prefix);
+      if (const auto* count = devices.as<int64_t>())
+        simulators.all.push_back({prefix, *count, known != earlier.end() ? known->heard : Time()});
     }
   }
   return simulators;
@@ -66,6 +70,7 @@ Status register_range(ServedJob& job, std::string_view range, Time now) {
     return invalid("a range of devices is PREFIX?N, with a prefix of 1 to ",
                    protocol::kMaxDeviceId - kMaxSuffix, " bytes and N from 1 to ", kMaxDevices);
   }
+  job.store().take_turn();
   std::vector<Simulator>& all = simulators_of(job).all;
   auto place = std::ranges::find(all, prefix, &Simulator::prefix);
   if (place == all.end())

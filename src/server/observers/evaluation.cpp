@@ -48,16 +48,18 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
   void follow(Engine& engine, const Jobs& jobs, ServedJob& job, Time now) {
     const int64_t latest = job.state().version;
-    if (busy_ || idle_at_ == latest) return;
+    // Asking keeps the other replicas from scoring the same.
+    if (busy_) return void(job.store().may_score(now));
+    if (idle_at_ == latest) return;
     if (std::exchange(is_new_, false) && evaluation_failure(job)) {
       // A restart is a reason to try again.
       busy_ = true;
       return post(engine, [](ServedJob& same, Time) { same.store().put_note(kFailureNote, ""); });
     }
     const std::vector<int64_t> pending = pending_scores(job);
-    if (pending.empty()) {
-      if (!jobs.is_doomed()) idle_at_ = latest;
-    } else if (!outcome_ || version_ != pending[0]) {
+    if (pending.empty() && !jobs.is_doomed()) idle_at_ = latest;
+    if (pending.empty() || !job.store().may_score(now)) return;
+    if (!outcome_ || version_ != pending[0]) {
       start(engine, job, pending[0]);
     } else if (now >= stored_at_ + kRetry || now < stored_at_) {
       // The transaction that held it has failed.

@@ -16,6 +16,8 @@ struct Errand {
 void send_out(Engine& engine, Jobs& jobs, ServedJob& job, const std::shared_ptr<Errand>& errand) {
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   if (!assets.ok()) return;
+  // Another replica may have closed the round, and then the seeds are the next one's.
+  if (job.state().is_sealed) jobs.take_turn();
   const JobState state = job.state();
   unmasker::SeedRequest request{job.upload_terms(**assets).masking};
   if (state.is_sealed) request.seeds = job.store().sealed_seeds();

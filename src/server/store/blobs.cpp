@@ -50,4 +50,8 @@ void delete_blob(Database& database, BlobKey key) {
                  {key.job, kind_of(key), key.number});
 }
 
+void delete_blobs(Database& database, int64_t job, BlobKind kind) {
+  database.write("DELETE FROM blobs WHERE job = ? AND kind = ?", {job, static_cast<int64_t>(kind)});
+}
+
 }  // namespace redpoll

@@ -25,5 +25,7 @@ size_t blob_size(Database& database, BlobKey key);
 void read_blob(Database& database, BlobKey key, std::span<std::byte> out);
 
 void delete_blob(Database& database, BlobKey key);
+/// Those of any number.
+void delete_blobs(Database& database, int64_t job, BlobKind kind);
 
 }  // namespace redpoll

@@ -3,17 +3,14 @@
 
 #include "server/store/blobs.h"
 #include "server/store/notes.h"
+#include "update/masking.h"
 
 namespace redpoll {
 namespace {
 
 constexpr size_t kMaxCohorts = 200;
 
-constexpr size_t kSumParts = 3;
-
-std::array<std::vector<int64_t>*, kSumParts> parts_of(UpdateSum& sum) {
-  return {&sum.differences, &sum.values, &sum.counters};
-}
+constexpr Time kScorersTerm = std::chrono::seconds(6);
 
 }  // namespace
 
@@ -25,20 +22,25 @@ void JobStore::create(const NamedTensors& weights, Time now) {
 
 void JobStore::reload() {
   state_unwritten_ = counts_unwritten_ = false;
-  unwritten_groups_.clear();
-  database_.read("SELECT summary FROM summaries WHERE job = ?", {job_}, [&](const SqlRow& row) {
-    Result<JobSummary> summary = decode_summary(row.words(0)).within("the stored state is damaged");
-    if (summary.ok()) {
-      summary_ = *summary;
-    } else {
-      database_.fail(summary.error());
-    }
-  });
-  counters_.clear();
-  database_.read("SELECT cohort, event, count FROM counts WHERE job = ?", {job_}, [&](const SqlRow& row) {
-    counters_[std::string(row.words(0))][std::string(row.words(1))].count = row.integer(2);
-  });
+  unwritten_up_ = unwritten_down_ = 0;
+  known_.clear();
+  std::string stored = "{}";
+  database_.read("SELECT summary FROM summaries WHERE job = ?", {job_},
+                 [&](const SqlRow& row) { stored = row.words(0); });
+  if (!database_.failure()) catch_up(stored);
+  unwritten_counts_.clear();
+  database_.read("SELECT DISTINCT cohort FROM counts WHERE job = ?", {job_},
+                 [&](const SqlRow& row) { unwritten_counts_.try_emplace(std::string(row.words(0))); });
   read_numbers();
+}
+
+void JobStore::catch_up(std::string_view summary) {
+  Result<JobSummary> stored = decode_summary(summary).within("the stored state is damaged");
+  if (!stored.ok()) return database_.fail(stored.error());
+  if (stored->amendments != summary_.amendments) known_.clear();
+  if (stored->enrolled != summary_.enrolled) known_.forget_strangers();
+  forget_devices_with_tasks(state().next_task_id(), stored->state.next_task_id());
+  summary_ = std::move(*stored);
 }
 
 void JobStore::use_layout(const UpdateLayout* layout, const Aggregation* aggregation) {
@@ -49,44 +51,38 @@ void JobStore::use_layout(const UpdateLayout* layout, const Aggregation* aggrega
 
 void JobStore::read_numbers() {
   weights_.reset();
-  sums_.clear();
-  if (layout_ == nullptr || is_over(state().phase)) return;
+  weights_version_ = -1;
+  const bool is_needed = layout_ != nullptr && !is_over(state().phase);
+  sums_.start(!is_needed                ? nullptr
+              : aggregation_ != nullptr ? &aggregation_->summed
+                                        : layout_,
+              aggregation_ != nullptr ? static_cast<size_t>(aggregation_->groups) : 1);
+  if (is_needed) read_weights();
+}
+
+// After a failure the earlier ones stay, so that a doomed decision still has weights of the right shape.
+void JobStore::read_weights() const {
   const std::optional<WeightsFile> file = weights_file(state().version, true);
   Result<NamedTensors> weights =
       file ? weights_in(*file->bytes, *layout_) : invalid("its weights are missing");
   if (!weights.ok()) return database_.fail(weights.error().within("the stored state is damaged"));
   weights_ = std::make_shared<const NamedTensors>(std::move(*weights));
+  weights_version_ = state().version;
+}
 
-  // An empty sum is never written, so the stored one may be an earlier round's.
-  const int64_t groups = aggregation_ != nullptr ? aggregation_->groups : 1;
-  sums_.assign(static_cast<size_t>(groups),
-               empty_sum(aggregation_ != nullptr ? aggregation_->summed : *layout_));
-  summary_.sum_weights.resize(sums_.size());
-  for (size_t group = 0; group < sums_.size(); ++group) {
-    UpdateSum& sum = sums_[group];
-    sum.updates = (state().round.updates + groups - 1 - static_cast<int64_t>(group)) / groups;
-    if (sum.updates == 0) continue;
-    sum.weight = summary_.sum_weights[group];
-    for (auto number = static_cast<int64_t>(group * kSumParts); std::vector<int64_t> * part : parts_of(sum))
-      read_blob(database_, {job_, BlobKind::kSum, number++}, std::as_writable_bytes(std::span(*part)));
-  }
+std::shared_ptr<const NamedTensors> JobStore::weights() const {
+  if (weights_ && weights_version_ != state().version) read_weights();
+  return weights_;
 }
 
 std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   std::vector<unmasker::SealedSeed> seeds;
-  database_.read("SELECT task, sealed FROM seeds WHERE job = ?", {job_}, [&](const SqlRow& row) {
-    const ByteView box = row.bytes(1);
-    seeds.push_back({row.integer(0), Bytes(box.begin(), box.end())});
-  });
+  database_.read("SELECT task, sealed FROM seeds WHERE job = ? ORDER BY task", {job_},
+                 [&](const SqlRow& row) {
+                   const ByteView box = row.bytes(1);
+                   seeds.push_back({row.integer(0), Bytes(box.begin(), box.end())});
+                 });
   return seeds;
-}
-
-void JobStore::add(const Changes::Addition& addition, int64_t task) {
-  accumulate(sums_[addition.group], *addition.update, addition.weight);
-  summary_.sum_weights[addition.group] = sums_[addition.group].weight;
-  unwritten_groups_.insert(addition.group);
-  const ByteView seed = addition.update->sealed_seed;
-  if (!seed.empty()) database_.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, task, seed});
 }
 
 Moments JobStore::moments() const {
@@ -99,22 +95,34 @@ Moments JobStore::moments() const {
 Status JobStore::apply(const Changes& changes) {
   if (database_.failure()) return *database_.failure();
   if (changes.state == summary_.state) return {};
+  RP_CHECK(!database_.may_change());
   const bool ends_job = is_over(changes.state.phase) && !is_over(summary_.state.phase);
   summary_.state = changes.state;
   state_unwritten_ = true;
   for (const TaskRow& row : changes.tasks) put_task(row);
-  if (changes.addition) add(*changes.addition, changes.tasks.back().id);
+  if (changes.addition) {
+    sums_.add(summary_, *changes.addition);
+    const ByteView seed = changes.addition->update->sealed_seed;
+    if (!seed.empty())
+      database_.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, changes.tasks.back().id, seed});
+  }
   if (changes.scoring) add_device_score(*changes.scoring);
   if (changes.closing) {
     weights_ = changes.closing->weights;
-    for (UpdateSum& sum : sums_) clear(sum);
+    weights_version_ = state().version;
+    summary_.partial_sums.clear();
+    sums_.forget();
     put_version(*weights_, changes.closing->round, changes.closing->time);
     const Moments& moments = *changes.closing->moments;
     if (!moments.empty())
       write_blob(database_, {job_, BlobKind::kMoments}, std::as_bytes(std::span(moments)));
   }
-  if (ends_job) delete_blob(database_, {job_, BlobKind::kMoments});
-  for (size_t group = 0; group < sums_.size() && ends_job; ++group) unwritten_groups_.insert(group);
+  if (ends_job) {
+    summary_.partial_sums.clear();
+    sums_.forget();
+    delete_blobs(database_, job_, BlobKind::kSum);
+    delete_blobs(database_, job_, BlobKind::kMoments);
+  }
   if (changes.closing || ends_job) database_.write("DELETE FROM seeds WHERE job = ?", {job_});
   if (database_.failure()) return *database_.failure();
   return {};
@@ -122,61 +130,79 @@ Status JobStore::apply(const Changes& changes) {
 
 void JobStore::flush(bool counts_too) {
   if (!state_unwritten_ && !(counts_too && counts_unwritten_)) return;
-  for (const size_t group : unwritten_groups_) write_sum(group);
+  take_turn();
+  sums_.write();
   write_counts();
   database_.write(
-      "INSERT INTO summaries VALUES (?, ?) ON CONFLICT (job) DO UPDATE SET summary = excluded.summary",
+      "INSERT INTO summaries VALUES (?, ?, (SELECT coalesce(max(revision), 0) + 1 FROM summaries))"
+      " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = excluded.revision",
       {job_, encode_summary(summary_)});
   state_unwritten_ = counts_unwritten_ = false;
-  unwritten_groups_.clear();
-}
-
-void JobStore::write_sum(size_t group) {
-  if (group >= sums_.size()) return;
-  for (auto number = static_cast<int64_t>(group * kSumParts);
-       const std::vector<int64_t>* part : parts_of(sums_[group])) {
-    const BlobKey key{job_, BlobKind::kSum, number++};
-    if (is_over(state().phase)) {
-      delete_blob(database_, key);
-    } else if (sums_[group].updates > 0) {
-      write_blob(database_, key, std::as_bytes(std::span(*part)));
-    }
-  }
 }
 
 void JobStore::write_counts() {
-  for (auto& [cohort, events] : counters_) {
-    for (auto& [event, counter] : events) {
-      if (!std::exchange(counter.unwritten, false)) continue;
+  summary_.bytes_up += std::exchange(unwritten_up_, 0);
+  summary_.bytes_down += std::exchange(unwritten_down_, 0);
+  for (auto& [cohort, events] : unwritten_counts_) {
+    for (auto& [event, count] : events) {
+      if (count == 0) continue;
       database_.write(
-          "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT (job, cohort, event) DO UPDATE SET count = "
-          "excluded.count",
-          {job_, cohort, event, counter.count});
+          "INSERT INTO counts VALUES (?, ?, ?, ?)"
+          " ON CONFLICT (job, cohort, event) DO UPDATE SET count = counts.count + excluded.count",
+          {job_, cohort, event, std::exchange(count, 0)});
     }
   }
 }
 
 void JobStore::count(std::string_view event, const std::string& cohort) {
-  const bool has_room = counters_.size() < kMaxCohorts || counters_.contains(cohort);
-  auto& events = has_room ? counters_[cohort] : counters_["other other"];
+  const bool has_room = unwritten_counts_.size() < kMaxCohorts || unwritten_counts_.contains(cohort);
+  auto& events = has_room ? unwritten_counts_[cohort] : unwritten_counts_["other other"];
   auto found = events.find(event);
-  if (found == events.end()) found = events.emplace(event, Counter()).first;
-  ++found->second.count;
-  found->second.unwritten = counts_unwritten_ = true;
+  if (found == events.end()) found = events.emplace(event, 0).first;
+  ++found->second;
+  counts_unwritten_ = true;
 }
 
 std::vector<FunnelCount> JobStore::counts() const {
+  auto totals = unwritten_counts_;
+  database_.read("SELECT cohort, event, count FROM counts WHERE job = ?", {job_}, [&](const SqlRow& row) {
+    totals[std::string(row.words(0))][std::string(row.words(1))] += row.integer(2);
+  });
   std::vector<FunnelCount> all;
-  for (const auto& [cohort, events] : counters_) {
-    for (const auto& [event, counter] : events) all.push_back({event, cohort, counter.count});
+  for (const auto& [cohort, events] : totals) {
+    for (const auto& [event, count] : events) all.push_back({event, cohort, count});
   }
   return all;
 }
 
 void JobStore::add_traffic(int64_t bytes_up, int64_t bytes_down) {
-  summary_.bytes_up += bytes_up;
-  summary_.bytes_down += bytes_down;
+  unwritten_up_ += bytes_up;
+  unwritten_down_ += bytes_down;
   counts_unwritten_ = true;
+}
+
+bool JobStore::may_score(Time now) {
+  if (!database_.is_shared()) return true;
+  while (replica_ == 0) std::memcpy(&replica_, fresh_key().data(), sizeof replica_);
+  const auto left = [&] { return Time(summary_.scorer_until) - now; };
+  const auto is_anothers = [&] {
+    return summary_.scorer != replica_ && left() > Time(0) && left() < 2 * kScorersTerm;
+  };
+  if (is_anothers()) return false;
+  if (summary_.scorer == replica_ && left() > kScorersTerm / 2) return true;
+  take_turn();
+  if (is_anothers() || database_.failure()) return false;
+  summary_.scorer = replica_;
+  summary_.scorer_until = (now + kScorersTerm).count();
+  state_unwritten_ = true;
+  return true;
+}
+
+void JobStore::amend() {
+  take_turn();
+  ++summary_.amendments;
+  known_.clear();
+  state_unwritten_ = true;
 }
 
 std::optional<std::string> JobStore::note(std::string_view name) const {
@@ -184,6 +210,7 @@ std::optional<std::string> JobStore::note(std::string_view name) const {
 }
 
 void JobStore::put_note(std::string_view name, std::string_view content) {
+  amend();
   write_note(database_, job_, name, content);
 }
 

@@ -3,11 +3,12 @@
 
 #include <map>
 #include <memory>
-#include <set>
 
 #include "federation/aggregation.h"
 #include "server/store/database.h"
 #include "server/store/job_summary.h"
+#include "server/store/known_devices.h"
+#include "server/store/partial_sums.h"
 #include "server/store/records.h"
 #include "server/unmasker/messages.h"
 
@@ -25,14 +26,20 @@ Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
 
 /// It works inside the database's open transaction, and holds the state, the sum and the counts in memory
 /// until `flush`. A failure to read or write gives an empty answer here, and fails that transaction.
+///
+/// In a shared database its answers may lag until `take_turn`, which must come before deciding on a change.
 class JobStore final : public Store {
  public:
-  JobStore(Database& database, int64_t job_key) : database_(database), job_(job_key) {}
+  JobStore(Database& database, int64_t job_key)
+      : database_(database), job_(job_key), sums_(database, job_key) {}
 
   /// Writes the rows of a new job.
   void create(const NamedTensors& weights, Time now);
   /// Forgets what is in memory, and reads it again.
   void reload();
+  /// Takes over the stored summary, which another replica may have written.
+  void catch_up(std::string_view summary);
+  void take_turn() const { database_.take_turn(); }
   /// Writes what is only in memory. Counts that nothing else came with are written only if `counts_too`.
   void flush(bool counts_too);
   /// Whether there is more than counts to flush.
@@ -41,8 +48,8 @@ class JobStore final : public Store {
   void use_layout(const UpdateLayout* layout, const Aggregation* aggregation = nullptr);
 
   JobState state() const override { return summary_.state; }
-  std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
-  std::span<const UpdateSum> sums() const override { return sums_; }
+  std::shared_ptr<const NamedTensors> weights() const override;
+  std::span<const UpdateSum> sums() const override { return sums_.total(summary_); }
   Moments moments() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
@@ -75,42 +82,51 @@ class JobStore final : public Store {
   /// The earliest with the highest accuracy there, or the least loss if there is no accuracy.
   std::optional<int64_t> best_version() const { return summary_.best; }
 
+  /// Whether this replica is the one to score versions. It stays so for as long as it keeps asking.
+  bool may_score(Time now);
+
   /// Past 200 cohorts, new ones count as "other".
   void count(std::string_view event, const std::string& cohort);
   std::vector<FunnelCount> counts() const;
   void add_traffic(int64_t bytes_up, int64_t bytes_down);
-  int64_t bytes_up() const { return summary_.bytes_up; }
-  int64_t bytes_down() const { return summary_.bytes_down; }
+  int64_t bytes_up() const { return summary_.bytes_up + unwritten_up_; }
+  int64_t bytes_down() const { return summary_.bytes_down + unwritten_down_; }
 
   /// Small texts by name, for what a route must remember across a restart.
   std::optional<std::string> note(std::string_view name) const;
   void put_note(std::string_view name, std::string_view content);
 
- private:
-  struct Counter {
-    int64_t count = 0;
-    bool unwritten = false;
-  };
+  /// It moves when the job's access, a note or a known device changes.
+  int64_t amendments() const { return summary_.amendments; }
+  void amend();
 
+ private:
   void put_task(const TaskRow& row);
   void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
   void add_device_score(const Changes::Scoring& scoring);
-  void add(const Changes::Addition& addition, int64_t task);
-  void write_sum(size_t group);
   void write_counts();
   void read_numbers();
+  void read_weights() const;
+  void forget_devices_with_tasks(int64_t first_id, int64_t end_id);
 
   Database& database_;
   int64_t job_;
   const UpdateLayout* layout_ = nullptr;
   const Aggregation* aggregation_ = nullptr;  // null for a plain one
+  int64_t replica_ = 0;                       // a random name, once it needs one
 
   JobSummary summary_;
-  std::shared_ptr<const NamedTensors> weights_;
-  std::vector<UpdateSum> sums_;
-  std::map<std::string, std::map<std::string, Counter, std::less<>>, std::less<>> counters_;  // by cohort
+  PartialSums sums_;
+  mutable std::shared_ptr<const NamedTensors> weights_;
+  mutable int64_t weights_version_ = -1;
+  mutable KnownDevices known_{database_.is_shared()};
   bool state_unwritten_ = false;
-  std::set<size_t> unwritten_groups_;
+
+  // Others count too, so these are added to what is stored.
+  std::map<std::string, std::map<std::string, int64_t, std::less<>>, std::less<>>
+      unwritten_counts_;  // by cohort
+  int64_t unwritten_up_ = 0;
+  int64_t unwritten_down_ = 0;
   bool counts_unwritten_ = false;
 };
 

@@ -37,8 +37,22 @@ std::optional<TaskRow> JobStore::task(int64_t id) const {
 }
 
 std::optional<TaskRow> JobStore::latest_task_of(const std::string& device, TaskKind kind) const {
-  return only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
-                         {job_, device, static_cast<int64_t>(kind)}));
+  if (const std::optional<TaskRow>* known = known_.latest_task(device, kind)) return *known;
+  std::optional<TaskRow> row =
+      only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
+                      {job_, device, static_cast<int64_t>(kind)}));
+  known_.put_latest_task(device, kind, row);
+  return row;
+}
+
+void JobStore::forget_devices_with_tasks(int64_t first_id, int64_t end_id) {
+  if (end_id == first_id || known_.tasks() == 0) return;
+  if (end_id - first_id > static_cast<int64_t>(KnownDevices::kMost)) return known_.clear();
+  database_.read("SELECT device, kind FROM tasks WHERE job = ? AND id >= ?", {job_, first_id},
+                 [&](const SqlRow& row) {
+                   known_.forget_latest_task(std::string(row.words(0)),
+                                             row.integer(1) == 0 ? TaskKind::kTrain : TaskKind::kEvaluate);
+                 });
 }
 
 // Left to itself, SQLite may walk all of a job's tasks by their primary key.
@@ -57,6 +71,7 @@ std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
 }
 
 void JobStore::put_task(const TaskRow& row) {
+  known_.put_latest_task(row.device, row.kind, row);
   if (row.state != TaskState::kOpen) {
     return database_.write(
         "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ? WHERE job = ? AND id = ?",
@@ -73,25 +88,35 @@ void JobStore::put_task(const TaskRow& row) {
 void JobStore::clamp_deadlines(Time earliest, Time latest) {
   if (state().tasks[TaskState::kOpen] + state().evaluations[TaskState::kOpen] == 0) return;
   database_.write(
-      "UPDATE tasks INDEXED BY open_tasks_by_deadline SET deadline = max(?, min(deadline, ?))"
-      " WHERE job = ? AND state = 0",
-      {earliest.count(), latest.count(), job_});
+      "UPDATE tasks INDEXED BY open_tasks_by_deadline SET deadline = CASE WHEN deadline < ? THEN ? ELSE ? END"
+      " WHERE job = ? AND state = 0 AND deadline NOT BETWEEN ? AND ?",
+      {earliest.count(), earliest.count(), latest.count(), job_, earliest.count(), latest.count()});
 }
 
 std::optional<DeviceRecord> JobStore::device(const std::string& id) const {
-  return read_device(database_, "SELECT * FROM devices WHERE job = ? AND id = ?", {job_, id});
+  if (const std::optional<DeviceRecord>* known = known_.with_id(id)) return *known;
+  std::optional<DeviceRecord> found =
+      read_device(database_, "SELECT * FROM devices WHERE job = ? AND id = ?", {job_, id});
+  known_.put_with_id(id, found);
+  return found;
 }
 
 std::optional<DeviceRecord> JobStore::device_with_credential(const std::string& hash) const {
-  return read_device(
+  if (const DeviceRecord* known = known_.with_credential(hash)) return *known;
+  std::optional<DeviceRecord> found = read_device(
       database_,
       "SELECT * FROM devices INDEXED BY devices_by_credential WHERE job = ? AND credential_hash = ?",
       {job_, hash});
+  if (found) known_.put_with_credential(*found);
+  return found;
 }
 
 void JobStore::put_device(const DeviceRecord& device) {
+  take_turn();
   const std::optional<DeviceRecord> before = this->device(device.id);
   const bool enrolled = !device.credential_hash.empty();
+  if (before || !enrolled) amend();
+  known_.forget_strangers();
   summary_.enrolled += (enrolled ? 1 : 0) - (before && !before->credential_hash.empty() ? 1 : 0);
   state_unwritten_ = true;
   database_.write(

@@ -66,6 +66,8 @@ std::vector<int64_t> JobStore::kept_versions() const {
 }
 
 std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_bytes) const {
+  // Or another replica might drop the version between its parts.
+  if (with_bytes) take_turn();
   std::optional<WeightsFile> file;
   database_.read("SELECT size, crc32 FROM versions WHERE job = ? AND version = ?", {job_, version},
                  [&](const SqlRow& row) {
@@ -121,6 +123,7 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
 }
 
 void JobStore::put_score(int64_t version, const Score& score) {
+  take_turn();
   if (summary_.last_scored >= version) return;
   // A loss that is no number is no better than an infinite one.
   Score stored = score;

@@ -13,6 +13,17 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("bytes_down", summary.bytes_down);
   visit("last_scored", summary.last_scored);
   visit("best", summary.best);
+  visit("amendments", summary.amendments);
+  visit("scorer", summary.scorer);
+  visit("scorer_until", summary.scorer_until);
+}
+
+std::vector<int64_t> integers_at(const Tree& table, std::string_view key) {
+  std::vector<int64_t> numbers;
+  if (const auto* list = table.find_as<Tree::List>(key)) {
+    for (const Tree& item : *list) numbers.push_back(item.as<int64_t>() != nullptr ? *item.as<int64_t>() : 0);
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -20,19 +31,22 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
 std::string encode_summary(JobSummary summary) {
   Tree::Table fields = fields_of(summary.state);
   for_each_field(summary, [&](const char* name, const auto& field) { fields.emplace_back(name, field); });
-  fields.emplace_back("sum_weights", summary.sum_weights);
+  Tree::List sums;
+  for (const SumSize& size : summary.partial_sums)
+    sums.emplace_back(Tree::Table{{"updates", size.updates}, {"weights", size.weights}});
+  fields.emplace_back("partial_sums", std::move(sums));
   return to_json(std::move(fields));
 }
 
 Result<JobSummary> decode_summary(std::string_view json) {
-  const Tree fields = RP_TRY(parse_json(json));
+  const Tree fields = RP_TRY(parse_json(json, json.size()));
   JobSummary summary{state_in(fields)};
   for_each_field(summary, [&](const char* name, auto& field) {
     if (const auto* stored = fields.find_as<int64_t>(name)) field = *stored;
   });
-  if (const auto* weights = fields.find_as<Tree::List>("sum_weights")) {
-    for (const Tree& weight : *weights)
-      summary.sum_weights.push_back(weight.as<int64_t>() != nullptr ? *weight.as<int64_t>() : 0);
+  if (const auto* sums = fields.find_as<Tree::List>("partial_sums")) {
+    for (const Tree& size : *sums)
+      summary.partial_sums.push_back({integers_at(size, "updates"), integers_at(size, "weights")});
   }
   return summary;
 }

@@ -8,14 +8,25 @@
 
 namespace redpoll {
 
+/// How much is in one partial sum, by group.
+struct SumSize {
+  std::vector<int64_t> updates;
+  std::vector<int64_t> weights;
+
+  bool operator==(const SumSize&) const = default;
+};
+
 struct JobSummary {
   JobState state;
-  std::vector<int64_t> sum_weights;  // by group
+  std::vector<SumSize> partial_sums;  // of the open round
   int64_t enrolled = 0;
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;
   std::optional<int64_t> last_scored;
   std::optional<int64_t> best;
+  int64_t amendments = 0;    // changes to the job's access, its notes or a known device
+  int64_t scorer = 0;        // the replica that scores versions,
+  int64_t scorer_until = 0;  // until this time
 };
 
 std::string encode_summary(JobSummary summary);

@@ -7,9 +7,10 @@ constexpr const char* kSteps[] = {R"sql(
 CREATE TABLE jobs (
   job INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, created INTEGER NOT NULL,
   token_hash TEXT NOT NULL, definition TEXT NOT NULL);
-CREATE TABLE summaries (job INTEGER PRIMARY KEY, summary TEXT NOT NULL);
+-- A revision is above all earlier ones of any job, so a replica can ask for what it has not seen.
+CREATE TABLE summaries (job INTEGER PRIMARY KEY, summary TEXT NOT NULL, revision INTEGER NOT NULL);
 
--- The package, the open round's sum, the optimiser's moments, and each kept version's weights, in parts.
+-- The package, the open round's partial sums, the optimiser's moments, and each kept version's weights, in parts.
 CREATE TABLE blobs (
   job INTEGER NOT NULL, kind INTEGER NOT NULL, number INTEGER NOT NULL, part INTEGER NOT NULL,
   bytes BLOB NOT NULL, PRIMARY KEY (job, kind, number, part));
@@ -48,7 +49,31 @@ CREATE TABLE counts (
 CREATE TABLE notes (job INTEGER, name TEXT, content TEXT NOT NULL, PRIMARY KEY (job, name)) WITHOUT ROWID;
 )sql"};
 
+constexpr Table kTables[] = {{"jobs", "job"},
+                             {"summaries", "job"},
+                             {"blobs", "job, kind, number, part"},
+                             {"versions", "job, version"},
+                             {"rounds", "job, version"},
+                             {"scores", "job, version, by_devices"},
+                             {"tasks", "job, id"},
+                             {"seeds", "job, task"},
+                             {"devices", "job, id"},
+                             {"counts", "job, cohort, event"},
+                             {"notes", "job, name"}};
+
 }  // namespace
+
+Status Schema::check(int64_t version, bool may_migrate) const {
+  if (version < 0 || version > std::ssize(steps)) {
+    return unsupported("a newer Redpoll wrote it: its schema has version ", version,
+                       ", and this release knows up to ", steps.size());
+  }
+  if (may_migrate || version == std::ssize(steps)) return {};
+  if (version == 0) return invalid("it holds no ", owner, "'s state");
+  return invalid("an older Redpoll wrote it; start this release on it once, which brings it up to date");
+}
+
+std::span<const Table> server_tables() { return kTables; }
 
 Schema server_schema() { return {kSteps, 0x52504F4C /* "RPOL" */, "server"}; }
 

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "base/result.h"
+
 namespace redpoll {
 
 struct Schema {
@@ -12,8 +14,19 @@ struct Schema {
   std::span<const char* const> steps;
   int64_t application_id = 0;
   const char* owner = "";
+
+  /// Whether tables that have had so many steps can be used.
+  Status check(int64_t version, bool may_migrate) const;
 };
 
 Schema server_schema();
+
+struct Table {
+  const char* name;
+  const char* key;  // the columns of its primary key, which come first
+};
+
+/// All that a server's state is in.
+std::span<const Table> server_tables();
 
 }  // namespace redpoll

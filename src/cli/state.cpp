@@ -1,0 +1,32 @@
+// redpoll state
+#include "cli/format.h"
+#include "cli/usage.h"
+#include "server/state_copy.h"
+
+namespace redpoll {
+namespace {
+
+struct CopyOptions {
+  std::string from;
+  std::string to;
+};
+
+Result<Report> copy_command(const CopyOptions& options) {
+  const StateCopy done = RP_TRY(copy_state(options.from, options.to));
+  return Report{Tree::Table{{"from", done.from}, {"to", done.to}, {"jobs", done.jobs}, {"rows", done.rows}},
+                text("Copied ", counted(done.jobs, "job"), " from ", printable(done.from), " to ",
+                     printable(done.to), "\n")};
+}
+
+}  // namespace
+
+void declare_state(Command& redpoll) {
+  Command state = redpoll.command("state", "Back up or move a server's state", "state copy state backup");
+  Command copy = state.command("copy", "Copy it as it is at one moment, even while it is served",
+                               "state copy state postgresql://redpoll@db/redpoll");
+  CopyOptions& options = copy.runs(copy_command);
+  copy.required("FROM", options.from, "A state folder, or a PostgreSQL URL");
+  copy.required("TO", options.to, "A new folder, or the URL of an empty database");
+}
+
+}  // namespace redpoll

@@ -1,0 +1,45 @@
+// The open round's sum, as the partial sums of the replicas that have added to it. Each keeps its own in
+// memory, so a batch of uploads costs one write and no read.
+#pragma once
+
+#include <set>
+
+#include "server/store/database.h"
+#include "server/store/job_summary.h"
+
+namespace redpoll {
+
+/// A job's summary lists the partial sums. Only the holder of the database's turn may use this.
+class PartialSums {
+ public:
+  PartialSums(Database& database, int64_t job) : database_(database), job_(job) {}
+
+  /// Forgets what is in memory. With a null layout it must not be used.
+  void start(const UpdateLayout* layout, size_t groups);
+  void add(JobSummary& summary, const Changes::Addition& addition);
+  /// Of all replicas, by group; it holds until the next call of anything here.
+  std::span<const UpdateSum> total(const JobSummary& summary) const;
+  /// What was added since the last call.
+  void write();
+  /// When the round has ended.
+  void forget();
+
+ private:
+  bool owns_one(const JobSummary& summary) const;
+  void take_one(JobSummary& summary);
+  void read(const JobSummary& summary, size_t place, size_t group, UpdateSum& sum) const;
+  int64_t first_blob(size_t place, size_t group) const;
+
+  Database& database_;
+  int64_t job_;
+  const UpdateLayout* layout_ = nullptr;
+  size_t groups_ = 1;
+
+  std::vector<UpdateSum> own_;
+  std::optional<size_t> place_;  // of that in the summary's list,
+  int64_t version_ = 0;          // in this round
+  std::set<size_t> unwritten_groups_;
+  mutable std::vector<UpdateSum> total_;
+};
+
+}  // namespace redpoll

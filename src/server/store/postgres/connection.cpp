@@ -1,0 +1,166 @@
+#include "server/store/postgres/connection.h"
+
+#include <libpq-fe.h>
+#include <poll.h>
+
+#include <cerrno>
+
+#include "server/store/postgres/dialect.h"
+
+namespace redpoll::postgres {
+namespace {
+
+constexpr size_t kMostAwaited = 1024;
+constexpr size_t kMostUnsent = 4 << 20;
+constexpr int kBinary = 1;
+constexpr std::string_view kLockNotAvailable = "55P03";
+
+using Outcome = std::unique_ptr<PGresult, void (*)(PGresult*)>;
+
+Error error_from(std::string_view message) {
+  std::string line;
+  for (const char letter : message) {
+    const bool is_space = letter == ' ' || letter == '\n' || letter == '\t';
+    if (!is_space || !line.ends_with(' ')) line += is_space ? ' ' : letter;
+  }
+  if (line.ends_with(' ')) line.pop_back();
+  return {ErrorKind::kIo, line};
+}
+
+// Without its detail, which may quote a row.
+Error error_in(const PGresult* result) {
+  const char* primary = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+  return error_from(primary != nullptr ? primary : PQresultErrorMessage(result));
+}
+
+void visit_rows(const PGresult* result, const Database::Visit& visit) {
+  const auto columns = static_cast<size_t>(PQnfields(result));
+  std::vector<SqlValue> values(columns);
+  std::vector<std::string> scratch(columns);
+  for (int row = 0; row < PQntuples(result); ++row) {
+    for (size_t i = 0; i < columns; ++i) {
+      const auto column = static_cast<int>(i);
+      const std::string_view bytes(PQgetvalue(result, row, column),
+                                   static_cast<size_t>(PQgetlength(result, row, column)));
+      values[i] = PQgetisnull(result, row, column) != 0 ? SqlValue()
+                                                        : decode(PQftype(result, column), bytes, scratch[i]);
+    }
+    visit(SqlRow(values));
+  }
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Connection>> Connection::open(const Address& address) {
+  // The URL overrides what comes before it.
+  const std::array<const char*, 6> keys = {"connect_timeout",           "target_session_attrs",
+                                           "fallback_application_name", "dbname",
+                                           "client_encoding",           nullptr};
+  const std::array<const char*, 6> values = {"3", "primary", "redpoll", address.url.c_str(), "UTF8", nullptr};
+  std::unique_ptr<Connection> connection(new Connection(PQconnectdbParams(keys.data(), values.data(), 1)));
+  pg_conn* const handle = connection->handle_;
+  if (PQstatus(handle) != CONNECTION_OK || PQsetnonblocking(handle, 1) != 0 ||
+      PQenterPipelineMode(handle) == 0)
+    return connection->last_error();
+  PQsetNoticeReceiver(
+      handle, [](void*, const PGresult*) {}, nullptr);
+  const std::string_view encoding = PQparameterStatus(handle, "server_encoding");
+  if (encoding != "UTF8" && encoding != "SQL_ASCII")
+    return invalid("the database's encoding is ", encoding, ", but must be UTF8");
+  return connection;
+}
+
+Connection::~Connection() { PQfinish(handle_); }
+
+Error Connection::last_error() const { return error_from(PQerrorMessage(handle_)); }
+
+Status Connection::send(const char* sql, std::span<const SqlValue> values) {
+  const auto count = static_cast<int>(values.size());
+  std::vector<std::string> scratch(values.size());
+  std::vector<Oid> types;
+  std::vector<const char*> starts;
+  std::vector<int> sizes;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::optional<std::string_view> bytes = encode(values[i], scratch[i]);
+    types.push_back(type_of(values[i]));
+    starts.push_back(bytes ? bytes->data() : nullptr);
+    sizes.push_back(bytes ? static_cast<int>(bytes->size()) : 0);
+    unsent_bytes_ += static_cast<size_t>(sizes.back());
+  }
+  if (awaited_ >= kMostAwaited || unsent_bytes_ >= kMostUnsent) RP_TRY(finish());
+
+  std::string& name = names_[sql];
+  if (name.empty()) {
+    name = text("s", names_.size());
+    if (PQsendPrepare(handle_, name.c_str(), statement_for(sql).c_str(), count, types.data()) == 0)
+      return last_error();
+    ++awaited_;
+  }
+  const std::vector<int> formats(values.size(), kBinary);
+  if (PQsendQueryPrepared(handle_, name.c_str(), count, starts.data(), sizes.data(), formats.data(),
+                          kBinary) == 0)
+    return last_error();
+  ++awaited_;
+  return {};
+}
+
+Status Connection::wait_for_result() {
+  while (PQisBusy(handle_) != 0) {
+    const int unsent = PQflush(handle_);
+    if (unsent < 0) return last_error();
+    // Flushing reads too.
+    if (PQisBusy(handle_) == 0) break;
+    pollfd socket{PQsocket(handle_), static_cast<short>(POLLIN | (unsent > 0 ? POLLOUT : 0)), 0};
+    const int ready = poll(&socket, 1, static_cast<int>(patience_.count()));
+    if (ready == 0)
+      return Error{ErrorKind::kIo, text("no answer came in ", patience_.count() / 1000, " seconds")};
+    if ((ready < 0 && errno != EINTR) || PQconsumeInput(handle_) == 0) return last_error();
+  }
+  return {};
+}
+
+Status Connection::finish(const Database::Visit* visit) {
+  lock_timed_out_ = false;
+  unsent_bytes_ = 0;
+  if (awaited_ == 0) return {};
+  if (PQpipelineSync(handle_) == 0) return last_error();
+  // Each result is followed by a null, and after the last comes the mark of the sync.
+  for (Status status;;) {
+    if (Status waited = wait_for_result(); !waited.ok()) return status.ok() ? waited : status;
+    const Outcome result(PQgetResult(handle_), PQclear);
+    if (PQstatus(handle_) != CONNECTION_OK) return status.ok() ? last_error() : status;
+    if (!result) continue;
+    const ExecStatusType kind = PQresultStatus(result.get());
+    if (kind == PGRES_PIPELINE_SYNC) return status;
+    --awaited_;
+    if (kind == PGRES_FATAL_ERROR && status.ok()) {
+      const char* code = PQresultErrorField(result.get(), PG_DIAG_SQLSTATE);
+      lock_timed_out_ = code != nullptr && code == kLockNotAvailable;
+      status = error_in(result.get());
+    }
+    if (kind == PGRES_TUPLES_OK && awaited_ == 0 && visit != nullptr) visit_rows(result.get(), *visit);
+  }
+}
+
+Status Connection::run_script(const std::string& script) {
+  RP_TRY(finish());
+  if (PQexitPipelineMode(handle_) == 0 || PQsendQuery(handle_, script.c_str()) == 0) return last_error();
+  while (true) {
+    RP_TRY(wait_for_result());
+    const Outcome result(PQgetResult(handle_), PQclear);
+    if (!result) return PQenterPipelineMode(handle_) == 0 ? last_error() : Status();
+    if (PQresultStatus(result.get()) == PGRES_FATAL_ERROR) return error_in(result.get());
+  }
+}
+
+Result<bool> Connection::was_notified() {
+  if (PQconsumeInput(handle_) == 0) return last_error();
+  bool by_another = false;
+  while (PGnotify* notice = PQnotifies(handle_)) {
+    by_another = by_another || notice->be_pid != PQbackendPID(handle_);
+    PQfreemem(notice);
+  }
+  return by_another;
+}
+
+}  // namespace redpoll::postgres

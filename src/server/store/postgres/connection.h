@@ -1,0 +1,50 @@
+// One connection to PostgreSQL. Statements go out without waiting for each other, and no wait is endless.
+#pragma once
+
+#include <unordered_map>
+
+#include "server/store/database.h"
+#include "server/store/postgres/address.h"
+
+struct pg_conn;
+
+namespace redpoll::postgres {
+
+/// After an error it is of no more use, and closing it rolls its transaction back.
+class Connection {
+ public:
+  static Result<std::unique_ptr<Connection>> open(const Address& address);
+
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  /// As for `Database`. Its error may show only at `finish`.
+  Status send(const char* sql, std::span<const SqlValue> values = {});
+  /// Waits for all that was sent. `visit` gets the rows of the last statement, and may be null.
+  Status finish(const Database::Visit* visit = nullptr);
+  /// Whether the error of `finish` was only that a lock did not come in time; then the connection is sound.
+  bool lock_timed_out() const { return lock_timed_out_; }
+  /// Several statements in PostgreSQL's own dialect, when nothing else is under way.
+  Status run_script(const std::string& script);
+
+  /// Whether another connection has notified a channel that this one listens to.
+  Result<bool> was_notified();
+  /// How long the server may be silent before it counts as gone.
+  void set_patience(std::chrono::milliseconds patience) { patience_ = patience; }
+
+ private:
+  explicit Connection(pg_conn* handle) : handle_(handle) {}
+
+  Status wait_for_result();
+  Error last_error() const;
+
+  pg_conn* handle_;
+  std::unordered_map<const char*, std::string> names_;  // of the prepared statements
+  size_t awaited_ = 0;                                  // results, and
+  size_t unsent_bytes_ = 0;                             // what may still lie in libpq's buffer
+  bool lock_timed_out_ = false;
+  std::chrono::milliseconds patience_ = std::chrono::seconds(10);
+};
+
+}  // namespace redpoll::postgres

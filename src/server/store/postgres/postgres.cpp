@@ -1,0 +1,179 @@
+#include "server/store/postgres/postgres.h"
+
+#include "server/log.h"
+#include "server/store/postgres/connection.h"
+#include "server/store/postgres/dialect.h"
+
+namespace redpoll::postgres {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+using namespace std::chrono_literals;
+
+constexpr auto kReconnectEvery = 200ms;
+constexpr auto kFrozenAfter = 3s;  // that the holder of the turn has sent nothing
+constexpr auto kGoneAfter = 10s;   // that the database has sent nothing
+constexpr auto kClockHoldsFor = 1s;
+constexpr auto kSlowClockReading = 100ms;
+
+// Plans are made once, when the tables may still be empty, so they must use the indexes whatever the
+// statistics say. A commit must be on the disk whatever the database's default.
+constexpr const char* kSettings = R"sql(
+SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off; SET lock_timeout = '1s';
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+)sql";
+
+// Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.
+constexpr const char* kStorage = R"sql(
+ALTER TABLE blobs ALTER bytes SET STORAGE EXTERNAL,
+  SET (toast.autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_cost_delay = 0,
+       toast.vacuum_truncate = false);
+)sql";
+
+// The first number is "RPOL". Servers in other schemas of the database have turns of their own.
+constexpr const char* kTakeTurn = "SELECT pg_advisory_xact_lock(1380994892, hashtext(current_schema()))";
+
+// PostgreSQL's own timeouts miss a client that stops in the middle of a message, or stops reading.
+constexpr const char* kEndFrozenTurn =
+    "SELECT pid, pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
+    " WHERE locktype = 'advisory' AND granted AND datname = current_database() AND classid = 1380994892"
+    " AND objid = hashtext(current_schema())::oid AND wait_event_type = 'Client'"
+    " AND state_change < clock_timestamp() - ? * interval '1 millisecond'";
+
+class Postgres final : public Database {
+ public:
+  Postgres(Address address, Access access) : address_(std::move(address)), access_(access) {}
+
+  Status start() {
+    if (access_ == Access::kServe) take_turn();
+    int64_t version = stored_version();
+    const Schema schema = server_schema();
+    if (!failure()) succeeds(schema.check(version, access_ == Access::kServe));
+    if (version == 0) execute("CREATE TABLE redpoll_schema AS SELECT 0::bigint AS version");
+    for (; version < std::ssize(schema.steps) && !failure(); ++version) {
+      execute(text(script_for(schema.steps[static_cast<size_t>(version)]), version == 0 ? kStorage : "",
+                   "UPDATE redpoll_schema SET version = ", version + 1));
+    }
+    is_started_ = true;
+    return access_ == Access::kServe || failure() ? commit() : Status();
+  }
+
+  bool is_shared() const override { return true; }
+
+  bool has_news() override {
+    if (!may_change() || !is_connected()) return false;
+    const Result<bool> notified = connection_->was_notified();
+    return notified.ok() ? *notified : succeeds(notified.error());
+  }
+
+  void allow_for(milliseconds work) override {
+    allowance_ = work;
+    if (connection_) connection_->set_patience(kGoneAfter + allowance_);
+  }
+
+  milliseconds now() override {
+    const Clock::time_point asked = Clock::now();
+    if (asked >= clock_read_at_ + kClockHoldsFor) {
+      read("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint", {}, [&](const SqlRow& row) {
+        if (Clock::now() > asked + kSlowClockReading && clock_read_at_ != Clock::time_point()) return;
+        clock_read_at_ = Clock::now();
+        clock_reading_ = milliseconds(row.integer(0));
+      });
+    }
+    return clock_reading_ + std::chrono::floor<milliseconds>(Clock::now() - clock_read_at_);
+  }
+
+ private:
+  bool succeeds(const Status& status) {
+    if (!status.ok()) fail(status.error().within(address_.name));
+    return status.ok();
+  }
+
+  void execute(const std::string& script) {
+    if (!failure()) succeeds(connection_->run_script(script));
+  }
+
+  int64_t stored_version() {
+    int64_t tables = 0;
+    int64_t version = 0;
+    read(
+        "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'redpoll_schema'",
+        {}, [&](const SqlRow& row) { tables = row.integer(0); });
+    if (tables > 0)
+      read("SELECT version FROM redpoll_schema", {}, [&](const SqlRow& row) { version = row.integer(0); });
+    return version;
+  }
+
+  bool is_connected() {
+    if (failure() || connection_) return !failure();
+    if (refusal_ && Clock::now() < refused_at_ + kReconnectEvery) return succeeds(*refusal_);
+    Result<std::unique_ptr<Connection>> opened = Connection::open(address_);
+    refused_at_ = Clock::now();
+    refusal_ = opened.ok() ? std::nullopt : std::optional(opened.error());
+    if (refusal_) return succeeds(*refusal_);
+    connection_ = std::move(*opened);
+    allow_for(allowance_);
+    execute(kSettings);
+    execute(access_ == Access::kServe ? "LISTEN redpoll" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+    return !failure();
+  }
+
+  void run(const char* sql, std::span<const SqlValue> values, const Visit* visit) override {
+    if (is_connected() && succeeds(connection_->send(sql, values)) && visit != nullptr)
+      succeeds(connection_->finish(visit));
+  }
+
+  void wait_for_turn() override {
+    const Clock::time_point give_up = Clock::now() + kGoneAfter + allowance_;
+    while (is_connected()) {
+      run("BEGIN", {}, nullptr);
+      run(kTakeTurn, {}, nullptr);
+      const Status taken = failure() ? Status() : connection_->finish();
+      if (taken.ok()) return check_version();
+      if (!connection_->lock_timed_out()) return void(succeeds(taken));
+      if (Clock::now() > give_up)
+        return void(succeeds(Error{ErrorKind::kIo, "another replica keeps its turn"}));
+      run("ROLLBACK", {}, nullptr);
+      read(kEndFrozenTurn, {milliseconds(kFrozenAfter + allowance_).count()}, [](const SqlRow& row) {
+        log_event(LogLevel::kWarning, "frozen_replica_cut_off", {{"backend", row.integer(0)}});
+      });
+    }
+  }
+
+  // A newer replica may have migrated the tables under this one.
+  void check_version() {
+    if (!is_started_) return;
+    read("SELECT version FROM redpoll_schema", {},
+         [&](const SqlRow& row) { succeeds(server_schema().check(row.integer(0), false)); });
+  }
+
+  void end_transaction() override {
+    if (holds_turn() && !failure()) {
+      if (has_written()) run("NOTIFY redpoll", {}, nullptr);
+      read("COMMIT", {}, [](const SqlRow&) {});
+    }
+    if (failure() || access_ == Access::kSnapshot) connection_.reset();
+  }
+
+  Address address_;
+  Access access_;
+  bool is_started_ = false;
+  std::unique_ptr<Connection> connection_;
+  std::optional<Error> refusal_;  // of the latest try to connect
+  Clock::time_point refused_at_;
+  milliseconds allowance_{};
+  milliseconds clock_reading_{};
+  Clock::time_point clock_read_at_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Database>> open(const Address& address, Access access) {
+  auto database = std::make_unique<Postgres>(address, access);
+  RP_TRY(database->start());
+  return database;
+}
+
+}  // namespace redpoll::postgres

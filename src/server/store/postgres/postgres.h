@@ -1,0 +1,13 @@
+// The database that replicas share. Its turn is an advisory lock, held to the end of a transaction.
+#pragma once
+
+#include "server/store/database.h"
+#include "server/store/postgres/address.h"
+
+namespace redpoll::postgres {
+
+/// With the server's schema. Refuses a newer one. When its connection is lost, a later transaction makes
+/// another.
+Result<std::unique_ptr<Database>> open(const Address& address, Access access = Access::kServe);
+
+}  // namespace redpoll::postgres

@@ -1,0 +1,39 @@
+// The processes of one simulation. Each plays the same timeline, and computes its share of the updates.
+#pragma once
+
+#include <memory>
+
+#include "simulator/ranks/mpi.h"
+#include "simulator/ranks/parcel.h"
+#include "update/accumulator.h"
+
+namespace redpoll {
+
+/// Every rank makes the same calls in the same order. One that fails between two calls gives its error to
+/// `agree`, which meets whichever call the others make next. From then on every call gives that error at
+/// once.
+class Ranks {
+ public:
+  /// One process alone.
+  Ranks() = default;
+  /// Those that a launcher has started, if one has.
+  static Result<Ranks> join();
+
+  size_t rank() const { return mpi_ ? static_cast<size_t>(mpi_->rank()) : 0; }
+  size_t count() const { return mpi_ ? static_cast<size_t>(mpi_->count()) : 1; }
+  bool is_first() const { return rank() == 0; }
+
+  /// Every rank's parcel, or the error of the lowest that has one.
+  Result<std::vector<Parcel>> exchange(const Result<Parcel>& mine);
+  Status agree(const Status& mine);
+  /// Makes it the sum of every rank's.
+  Status add(UpdateSum& sum);
+
+ private:
+  std::vector<Bytes> gather(ByteView mine);
+
+  std::unique_ptr<Mpi> mpi_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace redpoll
