@@ -1,4 +1,4 @@
-"""The simulator's speed against a bare PyTorch loop, on two threads or ranks, at a million devices and on tables."""
+"""The simulator's speed: against PyTorch, on two threads or ranks, at a million devices, on large tables."""
 
 import argparse
 import json
@@ -102,9 +102,8 @@ def on_large_tables(turns: int) -> None:
             command = (BINARY, "inspect", table, "--set", "data.device_column=user", "--json")
             runs = [measured(*command) for _ in range(turns)]
             cpu = statistics.median(run.cpu for run in runs)
-            print(
-                f"{rows:,} rows ({table.stat().st_size / 1e6:.1f} MB): {cpu:.2f} s, {runs[0].megabytes:.0f} MB"
-            )
+            size = table.stat().st_size / 1e6
+            print(f"{rows:,} rows ({size:.1f} MB): {cpu:.2f} s, {runs[0].megabytes:.0f} MB")
 
 
 PARTS = {

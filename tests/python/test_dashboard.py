@@ -117,7 +117,8 @@ def test_nothing_shows_without_the_token_and_no_other_origin_can_borrow_it(brows
         with site(tmp_path) as url:
             other.goto(url)
             attempts = """async ([url, token]) => Promise.allSettled([
-              fetch(`${url}/v1/admin/jobs/secret/pause`, {method: "POST", mode: "no-cors", credentials: "include"}),
+              fetch(`${url}/v1/admin/jobs/secret/pause`,
+                    {method: "POST", mode: "no-cors", credentials: "include"}),
               fetch(`${url}/v1/admin/jobs`, {headers: {Authorization: `Bearer ${token}`}}),
             ]).then((all) => all.map(({status}) => status))"""
             assert other.evaluate(attempts, [server.url, ADMIN_TOKEN]) == ["fulfilled", "rejected"]

@@ -233,7 +233,8 @@ def test_real_devices_read_their_own_tables_as_the_model_remembers(cli):
     (cli.folder / "all.csv").write_text(lines([TABLE[0], *rows]))
     job = write_job(
         cli.folder,
-        'model = "net.redpoll"\nfederation = { rounds = 2, concurrency = 3 }\nsimulation = { data = "all.csv" }\n'
+        'model = "net.redpoll"\nfederation = { rounds = 2, concurrency = 3 }\n'
+        'simulation = { data = "all.csv" }\n'
         'data = { device_column = "user", standardize = true }\ndevices = { access = "open" }',
     )
     result = redpoll.simulate(job)

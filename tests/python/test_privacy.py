@@ -83,7 +83,8 @@ def flat(weights):
 )
 def test_a_simulated_model_has_the_stated_noise_and_new_noise_each_time(cli, tmp_path, keys, nodes):
     images = write_images(tmp_path, np.zeros((100, 28, 28)), np.arange(100) % 10)
-    job = f'model = "builtin:lenet"\n[local]\nlearning_rate = 0\n[simulation]\ndata = "{images}"\ndevices = 100\n'
+    job = 'model = "builtin:lenet"\n[local]\nlearning_rate = 0\n'
+    job += f'[simulation]\ndata = "{images}"\ndevices = 100\n'
     write_job(tmp_path, f"{job}[federation]\nconcurrency = 2\nrounds = 31\n{PRIVACY}noise_multiplier = 0.3\n")
     ends = []
     for out in "ab":

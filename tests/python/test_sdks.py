@@ -30,7 +30,8 @@ START = """async () => {
   });
   window.join = ({rows, ...options}, signal) =>
     new Device({job: "job", data: () => examplesOf(rows), ...options}).run(signal);
-  window.failureOf = (promise) => promise.then(() => "no failure", (error) => `${error.kind}: ${error.message}`);
+  window.failureOf = (promise) =>
+    promise.then(() => "no failure", (error) => `${error.kind}: ${error.message}`);
 }"""
 PYTHON_DEVICE = """
 import sys, numpy as np, redpoll.device as device
@@ -164,7 +165,8 @@ def test_an_update_in_the_browser_is_the_native_one_for_every_kind_of_layer(tmp_
     redpoll.export(Mixed(), (x,), loss="cross_entropy").save(tmp_path / "net.redpoll")
     job = write_job(tmp_path, job_text(origin, 1).replace("builtin:xor", "net.redpoll"))
     script = """([server, x, y]) => new Device({server, job: "job", id: "one", data: () => ({
-      inputs: [{shape: [23, 3, 10, 10], data: Float32Array.from(x)}], labels: [{shape: [23], data: Int32Array.from(y)}],
+      inputs: [{shape: [23, 3, 10, 10], data: Float32Array.from(x)}],
+      labels: [{shape: [23], data: Int32Array.from(y)}],
     })}).run()"""
     with Server(tmp_path, job) as server:
         page.evaluate(script, [server.url, x.flatten().tolist(), y.tolist()])
@@ -189,7 +191,8 @@ def test_a_model_learns_alone_and_normalises_as_in_training(tmp_path, page, redp
       const [{data}] = await copy.predict(examplesOf(rows).inputs[0]);
       const wrong = await failureOf(model.predict({shape: [1, 3], data: new Float32Array(3)}));
       model.close();
-      return [steps, [...data], wrong, await failureOf(model.save()), await failureOf(Model.load(new Uint8Array(99)))];
+      const damaged = await failureOf(Model.load(new Uint8Array(99)));
+      return [steps, [...data], wrong, await failureOf(model.save()), damaged];
     }"""
     steps, scores, wrong, closed, damaged = page.evaluate(
         script, [list((tmp_path / "one.redpoll").read_bytes()), rows.tolist()]
@@ -203,7 +206,8 @@ def test_a_model_learns_alone_and_normalises_as_in_training(tmp_path, page, redp
 def test_the_data_sources_exception_reaches_the_app(tmp_path, page, origin):
     script = """(server) => {
       const own = new RangeError("diary.csv is locked");
-      return new Device({server, job: "job", data: () => Promise.reject(own)}).run().catch((error) => error === own);
+      return new Device({server, job: "job", data: () => Promise.reject(own)}).run()
+        .catch((error) => error === own);
     }"""
     with Server(tmp_path, write_job(tmp_path, job_text(origin))) as server:
         assert page.evaluate(script, server.url) is True
@@ -214,7 +218,8 @@ def test_the_data_sources_exception_reaches_the_app(tmp_path, page, origin):
 
 def test_a_closed_tab_costs_only_its_task_and_the_page_answers_meanwhile(tmp_path, page, origin):
     options = {"rows": rows_of(tmp_path, count=2000)}
-    start = "(options) => new Promise((onEvent) => join({...options, onEvent: (event) => event.type === 'step' && onEvent()}))"
+    start = """(options) => new Promise((resolve) =>
+      join({...options, onEvent: (event) => event.type === "step" && resolve()}))"""
     with Server(tmp_path, write_job(tmp_path, job_text(origin, epochs=100_000))) as server:
         options["server"] = server.url
         page.evaluate(start, options)

@@ -63,7 +63,8 @@ TEST(Upload, TopKSendsLaterWhatItHeldBack) {
   const std::vector<float> first = normal_numbers(100);
   std::vector<double> sent(first.size());
   NamedTensors own;
-  for (uint64_t round = 0; round < 20; ++round) {
+  // Ten rounds send each number once, in four bits. The later ones send what that left out.
+  for (uint64_t round = 0; round < 40; ++round) {
     Update update{round == 0 ? first : std::vector<float>(first.size()), {}, {}, 1};
     ASSERT_FALSE(prepare_update(update, {.compression = Compression::kTopK, .keep = 0.1}, layout_of(100),
                                 RandomKey(round), own)
