@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "redpoll" / "tidy"
-TIDY = "clang-tidy-16"
+TIDY = "clang-tidy-22"
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # Flags that change no diagnostic, or that only g++ knows.
 IDLE_FLAG = re.compile(r"-c|-g\d?|-Werror|--param.*|-f(?!no-exceptions|no-rtti).*")

@@ -42,6 +42,11 @@
         <includes><include>libredpoll_jni.so</include></includes>
         <targetPath>redpoll/${os.name}-${os.arch}</targetPath>
       </resource>
+      <resource>
+        <directory>../..</directory>
+        <includes><include>LICENSE</include><include>THIRD_PARTY.md</include></includes>
+        <targetPath>META-INF</targetPath>
+      </resource>
     </resources>
     <plugins>
       <plugin>

@@ -8,3 +8,6 @@ set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS REDPOLL
 add_executable(redpoll main.cpp)
 target_link_libraries(redpoll PRIVATE redpoll_cli)
 set_target_properties(redpoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(GNUInstallDirs)
+install(TARGETS redpoll COMPONENT command)

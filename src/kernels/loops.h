@@ -219,8 +219,9 @@ struct Loops {
   /// Numbers `first` and up of the key's stream.
   void (*uniform)(uint64_t key, Index first, Index count, float* out);
 
-  /// Each column's mean, and the sum of the squares of the distances from it.
-  void (*column_moments)(const float* x, Index rows, Index columns, float* means, float* squares);
+  /// Each column's mean, and the sum of the squares of the distances from it. `lost` is room to work.
+  void (*column_moments)(const float* x, Index rows, Index columns, float* means, float* squares,
+                         float* lost);
   /// Each column's sums of `g`, and of `g * (x - mean)`.
   void (*column_alignments)(const Standardizing&, const float* gradient, float* sums, float* aligned);
   void (*standardize)(const Standardizing&, float* y, const Epilogue&);

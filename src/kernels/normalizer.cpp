@@ -16,8 +16,9 @@ constexpr Index kMostPartRows = 2048;
 constexpr Index kMostSharedParts = 8;
 constexpr Index kLeastPartRows = 32;
 
-// Means, factors, offsets and slopes.
+// Means, factors, offsets and slopes; and for each part, two sums and room to work.
 constexpr Index kColumnArrays = 4;
+constexpr Index kPartArrays = 3;
 
 }  // namespace
 
@@ -47,7 +48,7 @@ class Normalizer::Batch {
   void measure() const {
     for_each_part([&](Index part, Range rows) {
       loops_.column_moments(in_.x + rows.first * columns_, rows.size(), columns_, first_of(part),
-                            second_of(part));
+                            second_of(part), second_of(part) + pitch_);
     });
     // Chan's formula again, over the parts of each channel, and then over the channels of each group.
     float* __restrict mean = means_;
@@ -120,7 +121,7 @@ class Normalizer::Batch {
   }
 
  private:
-  float* first_of(Index part) const { return means_ + (kColumnArrays + 2 * part) * pitch_; }
+  float* first_of(Index part) const { return means_ + (kColumnArrays + kPartArrays * part) * pitch_; }
   float* second_of(Index part) const { return first_of(part) + pitch_; }
 
   Standardizing rows_at(Range rows) const {
@@ -237,7 +238,9 @@ Normalizer::Normalizer(const Loops& loops, const NormShape& shape)
 }
 
 Index Normalizer::batch_scratch() const {
-  return is_layer_norm() ? 0 : (kColumnArrays + 2 * parts_) * round_up(fold_ * shape_.channels, kLineFloats);
+  return is_layer_norm()
+             ? 0
+             : (kColumnArrays + kPartArrays * parts_) * round_up(fold_ * shape_.channels, kLineFloats);
 }
 
 // A thread that has a batch to itself works in its own; the gradients of the scale and shift are summed in

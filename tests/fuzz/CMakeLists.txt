@@ -1,16 +1,16 @@
 # Each file in targets/ becomes the fuzzer fuzz_NAME. Without libFuzzer, they all go into one test.
 file(GLOB target_sources CONFIGURE_DEPENDS targets/*.cpp)
 
-add_library(fuzz_support STATIC exercise.cpp model_mutation.cpp mutations.cpp zip_mutation.cpp)
+add_library(fuzz_support STATIC data_files.cpp exercise.cpp model_mutation.cpp mutations.cpp zip_mutation.cpp)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 # The layers that the targets read with.
-target_link_libraries(fuzz_support PUBLIC redpoll_archives redpoll_device redpoll_runtime)
+target_link_libraries(fuzz_support PUBLIC redpoll_server)
 
 if(NOT REDPOLL_FUZZ)
   target_compile_options(fuzz_support PUBLIC -O0)
   add_executable(fuzz_tests replay_test.cpp ${target_sources})
   target_compile_definitions(fuzz_tests PRIVATE TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
-  target_link_libraries(fuzz_tests PRIVATE fuzz_support redpoll_server GTest::gtest_main)
+  target_link_libraries(fuzz_tests PRIVATE fuzz_support GTest::gtest_main)
   gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX fuzz.)
   return()
 endif()
@@ -36,4 +36,3 @@ foreach(source IN LISTS target_sources)
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(fuzz_targets fuzz_${name})
 endforeach()
-target_link_libraries(fuzz_flare PRIVATE redpoll_server)

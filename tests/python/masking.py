@@ -19,7 +19,7 @@ class Unmasker(Server):
     subcommand = "unmasker"
 
     def __init__(self, folder, *arguments, **options):
-        (folder / "unmasker").mkdir()
+        (folder / "unmasker").mkdir(exist_ok=True)
         super().__init__(folder / "unmasker", *arguments, **options)
         asked = [BINARY, "unmasker", "--state", self.state, "--print-key"]
         self.key = subprocess.run(asked, capture_output=True, text=True, check=True).stdout.strip()

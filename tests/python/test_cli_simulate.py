@@ -209,7 +209,7 @@ def test_progress_is_plain_lines_off_a_terminal(redpoll):
         ("simulation.data=lost.csv", ["lost.csv", "No such file"]),
         ("evaluation.data=bad.csv", ["bad.csv: line 3", "label 2", "0 to 1"]),
         ("trainable=head.*", ["trainable", "head.*"]),
-        ("privacy.epsilon=2", ["privacy", "does not have"]),
+        ("privacy.epsilon=2", ["privacy.clip_norm is missing"]),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(redpoll, tmp_path, key, saying):

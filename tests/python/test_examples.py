@@ -47,7 +47,7 @@ def test_a_table_with_a_user_column_learns(run_example, tmp_path, monkeypatch):
 
 
 def test_next_character_prediction_learns(run_example):
-    before, after = run_example("next-character/train.py", "--rounds", "15")
+    before, after = run_example("next-character/next_character.py", "--rounds", "15")
     assert before > 25
     assert after < 12
 

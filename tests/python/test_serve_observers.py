@@ -126,7 +126,7 @@ def test_tensorboard_has_each_point_once_whatever_happens_to_its_file(tmp_path):
         wait_for(lambda: 9 in steps(server, "evaluation/loss"))
         history = Operator(server, tmp_path).history("../a b")
     keys = {"train/loss": "train_loss", "train/updates": "updates", "train/staleness": "staleness"}
-    keys |= {"evaluation/loss": "loss", "evaluation/accuracy": "accuracy"}
+    keys |= {"evaluation/loss": "loss", "evaluation/accuracy": "accuracy", "evaluation/auc": "auc"}
     assert points(server) == {
         tag: [
             (entry["round"], pytest.approx(entry[key]))
@@ -152,7 +152,9 @@ def test_the_devices_scores_are_written_when_they_are_complete(tmp_path):
         score(a, 5)
         a.contribute(1)
         score(a, 10)
-        assert server.status()["device_score"] == {"version": 2, "devices": 1, "accuracy": 1, "loss": 0.5}
+        latest = server.status()["device_score"]
+        assert (latest.pop("accuracy_spread")["min"], latest.pop("loss_spread")["max"]) == (1, 0.5)
+        assert latest == {"version": 2, "devices": 1, "accuracy": 1, "loss": 0.5}
         wait_for(lambda: steps(server, "devices/accuracy") == [0, 1])
         score(b, 5)
         wait_for(lambda: 2 in steps(server, "devices/accuracy"))

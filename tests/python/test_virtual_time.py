@@ -114,7 +114,12 @@ def without_clock(folder):
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_run_that_is_stopped_killed_or_extended_ends_the_same_on_any_threads(cli, mode):
-    job = ("simulate", "job.toml", *settings(federation={"mode": mode}))
+    # With more to spare, a synchronous round would never wait for a deadline.
+    job = (
+        "simulate",
+        "job.toml",
+        *settings(federation={"mode": mode, "concurrency": 5 if mode == "sync" else 9}),
+    )
     whole = cli.json(*job, "--out", "whole", "--threads", 1)
     assert min(whole["tasks"][state] for state in ("expired", "surplus")) > 0
 

@@ -85,6 +85,8 @@ class Simulation:
     privacy: dict[str, Any] | None
     """Epsilon, delta and how they were reached, if the job has `[privacy]`."""
     threads: int
+    ranks: int
+    """Always 1: only the command spreads over MPI."""
     instruction_set: str
     warnings: list[str]
     summary: dict[str, Any] = dataclasses.field(repr=False)

@@ -98,6 +98,7 @@ class Dialect {
   virtual Result<Letter> seal(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
                               const Dxo& result) const = 0;
   /// For the body of an update, as `protocol::encode_update` gives it. Only our protocol takes one.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the bytes
   virtual Letter carry(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
   /// Nothing if the server need not hear of it.
   virtual std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const = 0;

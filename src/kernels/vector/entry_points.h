@@ -30,7 +30,7 @@ void uniform(uint64_t key, Index first, Index count, float* out);
 void reduce_each_row(Reduction kind, const float* x, const Matrix& layout, float* out, Index out_stride);
 void reduce_each_column(Reduction kind, const float* x, const Matrix& layout, float* out);
 
-void column_moments(const float* x, Index rows, Index columns, float* means, float* squares);
+void column_moments(const float* x, Index rows, Index columns, float* means, float* squares, float* lost);
 void column_alignments(const Standardizing& of, const float* gradient, float* sums, float* aligned);
 void standardize(const Standardizing& of, float* y, const Epilogue& epilogue);
 void standardize_gradient(const Standardizing& of, const float* gradient, float* out);

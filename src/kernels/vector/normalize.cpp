@@ -34,10 +34,14 @@ HWY_INLINE void fetch_ahead(const float* x, Index row, Index column, Index colum
       __builtin_prefetch(start + i, int{kToWrite});
 }
 
-HWY_INLINE void add_to(float* totals, Index column, Index columns, Vector term) {
-  const Vector sum[] = {load(totals + column) + term};
+HWY_INLINE void put(float* totals, Index column, Index columns, Vector total) {
+  const Vector one[] = {total};
   store_each(
-      sum, totals, [&](int /*i*/) RP_INLINE { return column; }, columns - column);
+      one, totals, [&](int /*i*/) RP_INLINE { return column; }, columns - column);
+}
+
+HWY_INLINE void add_to(float* totals, Index column, Index columns, Vector term) {
+  put(totals, column, columns, load(totals + column) + term);
 }
 
 HWY_INLINE void clear(float* out, Index count) {
@@ -47,9 +51,10 @@ HWY_INLINE void clear(float* out, Index count) {
 }  // namespace
 
 // The mean of squares would cancel when the mean is large. So each group's moments are taken about its own
-// mean while it is in registers, and merged with those before it by Chan's formula. Means are kept as
-// distances from the first row until the end, where their rounding errors are small.
-void column_moments(const float* x, Index rows, Index columns, float* means, float* squares) {
+// mean while it is in registers, and merged with those before it by Chan's formula. What rounding takes from
+// a running mean is kept in `lost`, as in Kahan's sum.
+void column_moments(const float* x, Index rows, Index columns, float* means, float* squares, float* lost) {
+  clear(lost, columns);
   clear(means, columns);
   clear(squares, columns);
   for_each_group<8, 1>(rows, [&]<class G>(Index row, G) RP_INLINE {
@@ -62,14 +67,17 @@ void column_moments(const float* x, Index rows, Index columns, float* means, flo
           in_register(load(x + (row + i) * columns + column));
       const Vector mean =
           sum_of<G::kSize>([&](int i) RP_INLINE { return values[i]; }) * splat(1.0F / G::kSize);
-      const Vector apart = mean - load(x + column) - load(means + column);
+      const Vector before = load(means + column);
+      const Vector apart = mean - before - load(lost + column);
       Vector square = apart * apart * weight;
       RP_UNROLL for (const Vector value : values) square = hn::MulAdd(value - mean, value - mean, square);
-      add_to(means, column, columns, apart * splat(share));
+      const Vector step = hn::MulAdd(apart, splat(share), load(lost + column));
+      const Vector after = before + step;
+      put(means, column, columns, after);
+      put(lost, column, columns, step - (after - before));
       add_to(squares, column, columns, square);
     }
   });
-  for (Index column = 0; column < columns; column += kLanes) add_to(means, column, columns, load(x + column));
 }
 
 void column_alignments(const Standardizing& of, const float* gradient, float* sums, float* aligned) {

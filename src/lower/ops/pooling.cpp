@@ -38,7 +38,12 @@ Slides slides_of(const Call& c, Value x, size_t count, bool dilates) {
   const Shape dilation = dilates ? c.per_axis("dilation", count, {1}) : Shape(count, 1);
   Slides slides;
   for (size_t i = 0; i < count; ++i) {
-    Slide slide{x.size(static_cast<int64_t>(i - count)), 0, kernel[i], stride[i], dilation[i], padding[i]};
+    Slide slide{x.size(static_cast<int64_t>(i) - static_cast<int64_t>(count)),
+                0,
+                kernel[i],
+                stride[i],
+                dilation[i],
+                padding[i]};
     require(slide.stride >= 1, "the stride must be at least 1");
     const int64_t room = slide.input + 2 * slide.padding - (slide.kernel - 1) * slide.dilation - 1 +
                          (c.flag("ceil_mode", false) ? slide.stride - 1 : 0);

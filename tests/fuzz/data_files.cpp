@@ -1,0 +1,34 @@
+#include "fuzz/data_files.h"
+
+#include <fstream>
+
+#include "base/scratch_folder.h"
+#include "datasets/load.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+constexpr int64_t kMostRows = 16;
+constexpr int64_t kMostElements = 1 << 16;
+
+}  // namespace
+
+Status read_data_file(ByteView content, const std::string& name) {
+  static const ScratchFolder kFolder;
+  // Each name has a folder of its own, since a reader may look at a file's neighbours.
+  std::filesystem::create_directory(kFolder / name);
+  const std::string path = kFolder / text(name, "/", name);
+  std::ofstream(path, std::ios::binary) << as_text(content);
+
+  const LoadedData data = RP_TRY(load_data({.source = path, .labels_optional = true}));
+  const std::vector<ColumnSpec>& columns = data.dataset->layout().columns;
+  for (size_t column = 0; column < columns.size(); ++column) {
+    if (element_count(columns[column].shape) > kMostElements) continue;
+    Tensor example(columns[column].dtype, columns[column].shape);
+    for (int64_t row = 0; row < std::min(kMostRows, data.dataset->size()); ++row)
+      RP_TRY(data.dataset->read(column, {&row, 1}, example));
+  }
+  return {};
+}
+
+}  // namespace redpoll::fuzz

@@ -1,0 +1,11 @@
+// Tables, in any encoding and with any delimiter.
+#include "fuzz/data_files.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+const Registration kTarget({"csv", [](ByteView input) { return read_data_file(input, "table.csv"); }});
+
+}  // namespace
+}  // namespace redpoll::fuzz

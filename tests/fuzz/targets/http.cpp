@@ -1,0 +1,26 @@
+// A request's head, and its body if that is chunked.
+#include "fuzz/target.h"
+#include "server/access/devices.h"
+#include "server/http/origins.h"
+#include "server/http/parser.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) {
+  http::Request request;
+  http::Framing framing;
+  http::Parser parser(request, framing);
+  std::string rest(as_text(input));
+  if (!RP_TRY(parser.read_head(rest))) return invalid("the head is cut short");
+  bearer_of(request);
+  http::foreign_origin(request);
+  std::string body;
+  if (!framing.length && !RP_TRY(parser.read_chunks(rest, body))) return invalid("the body is cut short");
+  return {};
+}
+
+const Registration kTarget({"http", read});
+
+}  // namespace
+}  // namespace redpoll::fuzz

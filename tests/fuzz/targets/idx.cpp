@@ -1,0 +1,11 @@
+// MNIST's files, gzipped or not.
+#include "fuzz/data_files.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+const Registration kTarget({"idx", [](ByteView input) { return read_data_file(input, "images-ubyte"); }});
+
+}  // namespace
+}  // namespace redpoll::fuzz

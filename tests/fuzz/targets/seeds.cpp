@@ -1,0 +1,17 @@
+// What a server asks of an unmasker.
+#include "fuzz/target.h"
+#include "server/unmasker/messages.h"
+
+namespace redpoll::fuzz {
+namespace {
+
+Status read(ByteView input) {
+  const std::string written = unmasker::encode(RP_TRY(unmasker::decode_request(as_text(input))));
+  RP_CHECK(unmasker::encode(unmasker::decode_request(written).value()) == written);
+  return {};
+}
+
+const Registration kTarget({"seeds", read, mutate_json});
+
+}  // namespace
+}  // namespace redpoll::fuzz
