@@ -21,7 +21,7 @@ Bytes copy_of(const nb::bytes& bytes) { return {view_of(bytes).begin(), view_of(
 
 /// The value of what `work` gives, which runs without the GIL.
 template <class Work>
-auto run(Work work) {
+auto run(const Work& work) {
   return or_raise(without_gil(work));
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 /// `make` gives a Result<Model>, and runs without the GIL.
 template <class Make>
-SharedModel share(Make make) {
+SharedModel share(const Make& make) {
   return {std::make_shared<const Model>(or_raise(without_gil(make)))};
 }
 

@@ -74,7 +74,7 @@ std::shared_ptr<T> share_with_gil(Parts&&... parts) {
 
 /// `work` must not touch a Python object.
 template <class Work>
-auto without_gil(Work work) {
+auto without_gil(const Work& work) {
   const ReleasedGil released;
   return work();
 }
