@@ -7,7 +7,7 @@ option(REDPOLL_TESTS "Build the C++ tests" OFF)
 option(REDPOLL_PYTHON "Build the Python extension" OFF)
 option(REDPOLL_JNI "Build the native part of the Kotlin library" OFF)
 option(REDPOLL_FUZZ "Link the fuzz targets with libFuzzer; it needs clang" OFF)
-option(REDPOLL_PRECOMPILE "Precompile common headers: quicker once, but ccache keeps nothing" OFF)
+option(REDPOLL_UNITY "Compile a layer's files in batches: quicker in all, slower after one edit" ON)
 option(REDPOLL_WERROR "Treat warnings as errors" OFF)
 set(REDPOLL_SODIUM_SOURCE "" CACHE PATH "The source of libsodium, for a platform that has no build of it")
 

@@ -1,3 +1,9 @@
+# Most of a file's time goes to headers and templates that its neighbours share. So names that are local to a
+# file must differ within the target. CMake leaves out a file that has options of its own.
+function(redpoll_compile_in_batches target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${REDPOLL_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+endfunction()
+
 # redpoll_layer(NAME [USES layer...] [EXCLUDE regex]): the library redpoll_NAME, from this folder's sources.
 function(redpoll_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" EXCLUDE USES)
@@ -10,13 +16,7 @@ function(redpoll_layer name)
   if(REDPOLL_SMALL)
     redpoll_make_small(redpoll_${name} ${sources})
   endif()
-  if(REDPOLL_PRECOMPILE AND name STREQUAL "base")
-    target_precompile_headers(redpoll_base PRIVATE
-      <algorithm> <chrono> <cmath> <deque> <functional> <map> <memory> <numeric> <set> <unordered_map>
-      bytes.h tensor.h tree.h)
-  elseif(REDPOLL_PRECOMPILE)
-    target_precompile_headers(redpoll_${name} REUSE_FROM redpoll_base)
-  endif()
+  redpoll_compile_in_batches(redpoll_${name})
   foreach(layer IN LISTS arg_USES)
     if(NOT TARGET redpoll_${layer})
       message(FATAL_ERROR "Layer '${name}' uses '${layer}', which does not come before it")
@@ -31,6 +31,7 @@ function(redpoll_tests name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   list(TRANSFORM arg_USES PREPEND redpoll_)
   add_executable(${name}_tests ${sources})
+  redpoll_compile_in_batches(${name}_tests)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   # Tests spend their time in the libraries, and build three times as fast unoptimised.
   target_compile_options(${name}_tests PRIVATE -O0)

@@ -27,7 +27,7 @@ IDLE_FLAG = re.compile(r"-c|-g\d?|-Werror|--param.*|-f(?!no-exceptions|no-rtti).
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file, as the build compiles it."""
+    """A source file, or a batch that includes several, as the build compiles it."""
 
     source: Path
     flags: tuple[str, ...]
@@ -82,6 +82,8 @@ def with_nearest_flags(file: Path, units: dict[Path, Unit]) -> Unit:
 def command_for(unit: Unit) -> list[str]:
     our_headers = f"^{re.escape(str(ROOT))}/(src|tests|bindings|include|benchmarks|examples)/"
     options = ["--quiet", f"--header-filter={our_headers}"]
+    if not unit.source.is_relative_to(ROOT):
+        options.append(f"--config-file={ROOT / '.clang-tidy'}")
     if unit.source.suffix == ".h":
         options.append("--extra-arg-before=-xc++-header")
     return [TIDY, *options, str(unit.source), "--", *unit.flags, "-Wno-unknown-warning-option"]
@@ -90,9 +92,9 @@ def command_for(unit: Unit) -> list[str]:
 def fingerprint(unit: Unit, build: Path, version: bytes) -> str:
     settings = " ".join((str(unit.source), *unit.flags))
     settings = settings.replace(str(build), "BUILD").replace(str(ROOT), "ROOT")
-    configs = [folder / ".clang-tidy" for folder in unit.source.parents if folder.is_relative_to(ROOT)]
-    files = [Path(__file__), *filter(Path.is_file, configs), *unit.files()]
-    contents = sorted(hashlib.sha256(file.read_bytes()).digest() for file in files)
+    configs = [ROOT / ".clang-tidy", ROOT / "include" / ".clang-tidy"]
+    files = [Path(__file__), *configs, *unit.files()]
+    contents = sorted(hashlib.sha256(file.read_bytes().replace(bytes(ROOT), b"")).digest() for file in files)
     return hashlib.sha256(b"".join([version, settings.encode(), *contents])).hexdigest()
 
 

@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
 nanobind_add_module(redpoll_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+redpoll_compile_in_batches(redpoll_python)
 set_target_properties(redpoll_python PROPERTIES OUTPUT_NAME _core)
 target_compile_definitions(redpoll_python PRIVATE REDPOLL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(redpoll_python PRIVATE redpoll_cli redpoll_archives redpoll_runtime)

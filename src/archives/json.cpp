@@ -8,7 +8,7 @@ namespace redpoll {
 namespace {
 
 constexpr size_t kMaxBytes = size_t{256} << 20U;
-constexpr size_t kMaxDepth = 128;  // a subgraph takes 7 levels
+constexpr size_t kMaxJsonDepth = 128;  // a subgraph takes 7 levels
 constexpr size_t kMaxValues = 8'000'000;
 
 std::optional<double> special_number(std::string_view word) {
@@ -96,8 +96,8 @@ class TreeBuilder {
   }
 
   bool open(Json container) {
-    if (open_.size() == kMaxDepth)
-      return fail(invalid("the JSON nests deeper than the limit of ", kMaxDepth));
+    if (open_.size() == kMaxJsonDepth)
+      return fail(invalid("the JSON nests deeper than the limit of ", kMaxJsonDepth));
     open_.push_back(std::move(container));
     return true;
   }

@@ -11,14 +11,14 @@ namespace {
 
 using Kind = PickleObject::Kind;
 
-constexpr int kMaxDepth = 32;
+constexpr int kMaxSavedDepth = 32;
 
 class TreeReader {
  public:
   explicit TreeReader(Allowance& allowance) : allowance_(allowance) {}
 
   Result<Json> read(const PickleObject& object, int depth) {
-    if (depth > kMaxDepth) return invalid("the pickle nests deeper than the limit of ", kMaxDepth);
+    if (depth > kMaxSavedDepth) return invalid("the pickle nests deeper than the limit of ", kMaxSavedDepth);
     RP_TRY(allowance_.spend(sizeof(Json) + sizeof(JsonMember) + object.text.size()));
     switch (object.kind) {
       case Kind::kNone: return Json();

@@ -10,11 +10,6 @@
 namespace redpoll {
 namespace {
 
-template <class Map>
-Tree table_of(const Map& entries) {
-  return Tree::Table(entries.begin(), entries.end());
-}
-
 std::string printable_lines(std::string_view lines) {
   std::string out;
   for (size_t end = lines.find('\n'); end != std::string_view::npos; end = lines.find('\n')) {

@@ -10,11 +10,6 @@
 namespace redpoll {
 namespace {
 
-template <class Map>
-Tree table_of(const Map& entries) {
-  return Tree::Table(entries.begin(), entries.end());
-}
-
 Tree method_json(const pte::MethodSummary& method) {
   Tree::List delegates;
   for (const pte::DelegateSummary& delegate : method.delegates) {

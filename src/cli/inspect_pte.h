@@ -8,6 +8,11 @@
 
 namespace redpoll {
 
+template <class Map>
+Tree table_of(const Map& entries) {
+  return Tree::Table(entries.begin(), entries.end());
+}
+
 struct MethodsReport {
   Tree::Table json;
   std::string text;

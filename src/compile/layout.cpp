@@ -16,7 +16,7 @@ bool is_any(const Node& node) {
 // What a node would like of one input, given what is wanted of its output.
 Wish wish_for_input(const Graph& graph, const Node& node, size_t input, const Wish& wanted) {
   const Shape& shape = graph.type(node.inputs[input]).shape;
-  const AxisOrder row_major = row_major_order(shape.size());
+  AxisOrder row_major = row_major_order(shape.size());
   if (is_any<MatMul>(node)) return input == 1 ? Wish(row_major) : Wish();
   if (is_any<Reduce, Attention, AttentionGradient>(node)) return {};
   if (!is_any<Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach, Map, Cast>(node)) return row_major;

@@ -9,7 +9,7 @@ namespace redpoll {
 namespace {
 
 using Words = std::vector<std::string>;
-using Found = std::vector<const NamedArray*>;
+using Arrays = std::vector<const NamedArray*>;
 
 constexpr std::string_view kInputWords[] = {"x",    "xs",       "image", "images",
                                             "data", "features", "input", "inputs"};
@@ -44,9 +44,9 @@ class Chooser {
  public:
   Chooser(const ArraySource& source, const DataRequest& request) : source_(source), request_(request) {}
 
-  Result<Found> inputs() const {
+  Result<Arrays> inputs() const {
     if (!source_.input.empty()) return where([&](const std::string& name) { return name == source_.input; });
-    Found chosen;
+    Arrays chosen;
     for (const std::string& wanted : request_.options.features)
       chosen.push_back(RP_TRY(named(wanted, "data.features")));
     if (chosen.empty() && request_.model != nullptr) chosen = named_as(data_inputs(*request_.model));
@@ -64,14 +64,14 @@ class Chooser {
                    quote(request_.part), "; name it in data.features");
   }
 
-  Result<Found> targets(const Found& inputs) const {
-    if (!request_.options.label.empty()) return Found{RP_TRY(named(request_.options.label, "the label"))};
+  Result<Arrays> targets(const Arrays& inputs) const {
+    if (!request_.options.label.empty()) return Arrays{RP_TRY(named(request_.options.label, "the label"))};
     if (request_.model != nullptr && has_loss(*request_.model)) {
       const std::vector<BatchInput> wanted = target_inputs(*request_.model);
       if (wanted.size() != 1) return named_as(wanted);
     }
     const Words rest = without(kInputWords, words_in(inputs[0]->name));
-    Found chosen = where([&](const std::string& name) {
+    Arrays chosen = where([&](const std::string& name) {
       return has_any(kLabelWords, name) && without(kInputWords, without(kLabelWords, words_in(name))) == rest;
     });
     std::erase(chosen, inputs[0]);
@@ -91,18 +91,18 @@ class Chooser {
   Result<const NamedArray*> named(std::string wanted, const char* key) const {
     if (wanted.ends_with(".npy")) wanted.resize(wanted.rfind('.'));
     const Words words = without(kPartWords, words_in(wanted));
-    const Found alike =
+    const Arrays alike =
         in_part(where([&](const std::string& name) { return without(kPartWords, words_in(name)) == words; }));
     if (alike.size() == 1) return alike[0];
-    const Found exact = where([&](const std::string& name) { return name == wanted; });
+    const Arrays exact = where([&](const std::string& name) { return name == wanted; });
     if (!exact.empty()) return exact[0];
     return invalid(key, ": there is no array ", quote(wanted), ", but only ", listed());
   }
 
  private:
   template <class Test>
-  Found where(const Test& suits) const {
-    Found found;
+  Arrays where(const Test& suits) const {
+    Arrays found;
     for (const NamedArray& array : source_.arrays) {
       if (suits(array.name)) found.push_back(&array);
     }
@@ -110,14 +110,14 @@ class Chooser {
   }
 
   // Validation data stands in for test data.
-  Found in_part(const Found& all) const {
+  Arrays in_part(const Arrays& all) const {
     if (all.size() < 2) return all;
     const std::span<const std::string_view> words = kPartWords;
     const bool is_training =
         has_any(words, source_.input) ? has_any(words.first(1), source_.input) : request_.part == "train";
     const auto tried = is_training ? words.first(1) : words.subspan(1);
     for (const std::string_view& word : tried) {
-      Found found = all;
+      Arrays found = all;
       std::erase_if(found, [&](const NamedArray* array) { return !has_any({&word, 1}, array->name); });
       if (!found.empty()) return found;
     }
@@ -125,8 +125,8 @@ class Chooser {
   }
 
   // All of them, or none.
-  Found named_as(const std::vector<BatchInput>& wanted) const {
-    Found found;
+  Arrays named_as(const std::vector<BatchInput>& wanted) const {
+    Arrays found;
     for (const BatchInput& one : wanted) {
       const Result<const NamedArray*> array = named(one.input->name, "");
       if (!array.ok()) return {};
@@ -188,8 +188,8 @@ Result<Owners> owners_in(const StoredArray& array, int64_t examples) {
 
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request) {
   const Chooser chooser(source, request);
-  const Found input_names = RP_TRY(chooser.inputs().within(source.path));
-  const Found target_names = RP_TRY(chooser.targets(input_names).within(source.path));
+  const Arrays input_names = RP_TRY(chooser.inputs().within(source.path));
+  const Arrays target_names = RP_TRY(chooser.targets(input_names).within(source.path));
   LoadedData data{.format = source.format};
   std::vector<StoredArray> inputs;
   std::vector<StoredArray> targets;

@@ -17,7 +17,7 @@ Tree::Table& table_named(Tree::Table& root, const std::string& name) {
   return std::get<Tree::Table>(found->second.value);
 }
 
-std::string shown(const Tree& value) {
+std::string shown_setting(const Tree& value) {
   const auto* words = value.as<std::string>();
   const bool unset = value.as<std::monostate>() != nullptr || (words != nullptr && words->empty());
   return unset ? "not set" : to_json(value);
@@ -59,8 +59,8 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
     if (key.name == "masking.unmasker") continue;
     if (is_path(key) || (key.name.starts_with("simulation.") && !with_simulation)) continue;
     if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
-    const std::string was = shown(slot_value(old_keys[i].slot));
-    const std::string is = shown(slot_value(key.slot));
+    const std::string was = shown_setting(slot_value(old_keys[i].slot));
+    const std::string is = shown_setting(slot_value(key.slot));
     if (was != is) differences.push_back(text(key.name, " is ", is, ", but was ", was));
   }
   return differences;

@@ -20,11 +20,11 @@ constexpr size_t kHeaderAt = 8;
 constexpr size_t kPaddedHeaderSize = 48;  // a multiple of 16, so the flatbuffer around it stays aligned
 constexpr size_t kSegmentAlignment = 128;
 // Equal tensors share a segment, so honest content can be many times its file.
-constexpr uint64_t kMaxGrowth = 64;
+constexpr uint64_t kMaxPtdGrowth = 64;
 constexpr uint64_t kFreeBytes = uint64_t{64} << 20U;
 
 // It is spliced into a finished flatbuffer, after the root's offset and the identifier.
-struct Header {
+struct PtdHeader {
   uint32_t magic = kHeaderMagic;
   uint32_t length = 40;
   uint64_t padded_length = kPaddedHeaderSize;
@@ -33,7 +33,7 @@ struct Header {
   uint64_t segments_size = 0;
 };
 
-Result<Header> read_header(ByteView bytes) {
+Result<PtdHeader> read_ptd_header(ByteView bytes) {
   ByteReader reader(bytes);
   RP_TRY(reader.take(sizeof(uint32_t), "the header"));
   const std::string_view identifier = as_text(RP_TRY(reader.take(4, "the header")));
@@ -41,8 +41,8 @@ Result<Header> read_header(ByteView bytes) {
     if (!identifier.starts_with("FT")) return invalid("not an ExecuTorch .ptd file");
     return unsupported("the file has format ", quote(identifier), ", but only FT01 is supported");
   }
-  const Header header = RP_TRY(reader.read<Header>("the header"));
-  if (header.magic != kHeaderMagic || header.length < sizeof(Header)) {
+  const PtdHeader header = RP_TRY(reader.read<PtdHeader>("the header"));
+  if (header.magic != kHeaderMagic || header.length < sizeof(PtdHeader)) {
     return invalid("damaged: the header FH01 is missing or too short");
   }
   RP_TRY(slice_bytes(bytes, header.padded_length, header.flatbuffer_size, "the list of tensors"));
@@ -52,7 +52,7 @@ Result<Header> read_header(ByteView bytes) {
 class TensorReader {
  public:
   TensorReader(const Segments* segments, ByteView area, size_t file_size)
-      : segments_(segments), area_(area), allowance_(kMaxGrowth * file_size + kFreeBytes) {}
+      : segments_(segments), area_(area), allowance_(kMaxPtdGrowth * file_size + kFreeBytes) {}
 
   template <class Layout>
   Status add(std::string_view name, const Layout& layout, uint32_t segment, uint64_t offset) {
@@ -90,12 +90,14 @@ Result<Verified<Root>> open_as(ByteView flatbuffer) {
   return Verified<Root>::open(flatbuffer, stored::FlatTensorIdentifier(), "the list of tensors");
 }
 
-size_t aligned(size_t size) { return (size + kSegmentAlignment - 1) / kSegmentAlignment * kSegmentAlignment; }
+size_t segment_aligned(size_t size) {
+  return (size + kSegmentAlignment - 1) / kSegmentAlignment * kSegmentAlignment;
+}
 
 }  // namespace
 
 Result<NamedTensors> read_ptd(ByteView bytes) {
-  const Header header = RP_TRY(read_header(bytes));
+  const PtdHeader header = RP_TRY(read_ptd_header(bytes));
   const ByteView flatbuffer = bytes.first(header.padded_length + header.flatbuffer_size);
   const ByteView area =
       header.segments_size == 0
@@ -127,7 +129,7 @@ Bytes write_ptd(const NamedTensors& tensors) {
   flatbuffers::FlatBufferBuilder builder;
   std::vector<flatbuffers::Offset<stored::DataSegment>> segments;
   std::vector<flatbuffers::Offset<stored::NamedData>> entries;
-  Header header;
+  PtdHeader header;
   for (const auto& [name, tensor] : tensors) {
     const std::vector<int32_t> sizes(tensor.shape().begin(), tensor.shape().end());
     std::vector<uint8_t> order(sizes.size());
@@ -136,14 +138,14 @@ Bytes write_ptd(const NamedTensors& tensors) {
         stored::CreateTensorLayoutDirect(builder, pte::code_of(tensor.dtype()), &sizes, &order);
     const auto key = builder.CreateString(name);
     entries.push_back(stored::CreateNamedData(builder, key, static_cast<uint32_t>(segments.size()), layout));
-    const size_t offset = aligned(header.segments_size);
+    const size_t offset = segment_aligned(header.segments_size);
     segments.push_back(stored::CreateDataSegment(builder, offset, tensor.bytes().size()));
     header.segments_size = offset + tensor.bytes().size();
   }
   stored::FinishFlatTensorBuffer(builder, stored::CreateFlatTensorDirect(builder, 0, &segments, &entries));
   const ByteView flat = std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()));
   header.flatbuffer_size = flat.size();
-  header.segment_base = aligned(kPaddedHeaderSize + flat.size());
+  header.segment_base = segment_aligned(kPaddedHeaderSize + flat.size());
 
   Bytes file(header.segment_base + header.segments_size);
   const auto put = [&](size_t at, ByteView part) { std::ranges::copy(part, file.data() + at); };
@@ -155,7 +157,7 @@ Bytes write_ptd(const NamedTensors& tensors) {
   size_t at = header.segment_base;
   for (const NamedTensor& entry : tensors) {
     put(at, entry.tensor.bytes());
-    at = aligned(at + entry.tensor.bytes().size());
+    at = segment_aligned(at + entry.tensor.bytes().size());
   }
   return file;
 }

@@ -6,19 +6,18 @@ namespace redpoll::kernels {
 namespace {
 
 // The scores of this many queries and keys, and two matrices like them, stay in the second-level cache.
-constexpr Index kBandFloats = 24 * 1024;
+constexpr Index kAttentionBandFloats = 24 * 1024;
 // But each band transposes the keys again.
-constexpr Index kLeastBandRows = 48;
+constexpr Index kLeastAttentionRows = 48;
 
-// A matrix in memory.
-struct View {
+}  // namespace
+
+struct MatrixView {
   float* data;
   Strided strides;
 
-  View transposed() const { return {data, {strides.column, strides.row}}; }
+  MatrixView transposed() const { return {data, {strides.column, strides.row}}; }
 };
-
-}  // namespace
 
 // Some queries of one head.
 class Attention::Band {
@@ -32,7 +31,7 @@ class Attention::Band {
         packing_(scratch + round_up(2 * of.band_rows_ * of.keys_, kLineFloats)) {}
 
   void forward() const {
-    const View probabilities = own(kProbabilities);
+    const MatrixView probabilities = own(kProbabilities);
     product(own(kQuery), whole(kKey).transposed(), probabilities, rows_.size(), of_.key_size_, of_.keys_);
     of_.loops_->weigh(weighing(), probabilities.data);
     product(weights(), whole(kValue), own(kResult), rows_.size(), of_.keys_, of_.value_size_);
@@ -50,22 +49,23 @@ class Attention::Band {
   }
 
  private:
-  View whole(Operand operand) const { return {head_[operand], of_.strides_[operand]}; }
+  MatrixView whole(Operand operand) const { return {head_[operand], of_.strides_[operand]}; }
 
-  View own(Operand operand) const {
-    View view = whole(operand);
+  MatrixView own(Operand operand) const {
+    MatrixView view = whole(operand);
     if (view.data != nullptr) view.data += rows_.first * view.strides.row;
     return view;
   }
 
-  View weights() const { return head_[kKeep] != nullptr ? kept_ : own(kProbabilities); }
+  MatrixView weights() const { return head_[kKeep] != nullptr ? kept_ : own(kProbabilities); }
 
   Weighing weighing() const {
     const auto overlay = [&](Operand operand) { return Overlay{own(operand).data, of_.strides_[operand]}; };
     return {rows_.size(), of_.keys_, of_.scale_, overlay(kBias), overlay(kKeep), kept_.data};
   }
 
-  void product(View a, View b, View c, Index rows, Index depth, Index columns, bool adds = false) const {
+  void product(MatrixView a, MatrixView b, MatrixView c, Index rows, Index depth, Index columns,
+               bool adds = false) const {
     const Contraction shape =
         Contraction::of_matrices(*of_.loops_, rows, depth, columns, a.strides, b.strides, c.strides.row);
     multiply(*of_.loops_, shape.at(a.data, b.data, c.data, {.addend = adds ? c.data : nullptr}), packing_);
@@ -74,8 +74,8 @@ class Attention::Band {
   const Attention& of_;
   const Pointers& head_;
   Range rows_;
-  View kept_;
-  View gradient_;
+  MatrixView kept_;
+  MatrixView gradient_;
   float* packing_;
 };
 
@@ -94,7 +94,7 @@ Attention::Attention(const Loops& loops, const std::array<std::optional<Layout>,
   key_size_ = shape[down + 1];
   keys_ = layouts[kValue]->shape[down];
   value_size_ = layouts[kValue]->shape[down + 1];
-  band_rows_ = even_piece(queries_, std::max(kLeastBandRows, kBandFloats / keys_));
+  band_rows_ = even_piece(queries_, std::max(kLeastAttentionRows, kAttentionBandFloats / keys_));
 }
 
 Scratch Attention::scratch() const {

@@ -11,3 +11,5 @@ redpoll_layer(server USES federation protocol web)
 target_link_libraries(redpoll_server PRIVATE Boost::headers OpenSSL::SSL SQLite::SQLite3 simdjson::simdjson
                                              Threads::Threads FastFloat::fast_float CURL::libcurl
                                              PostgreSQL::PostgreSQL)
+# It configures Boost for itself.
+set_source_files_properties(http/parser.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

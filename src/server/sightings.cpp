@@ -5,7 +5,7 @@
 namespace redpoll {
 namespace {
 
-constexpr std::string_view kNote = "sightings";
+constexpr std::string_view kSightingsNote = "sightings";
 
 }  // namespace
 
@@ -35,14 +35,14 @@ void Sightings::merge(const Tree& stored) {
 
 void Sightings::share(Database& database, int64_t job) {
   if (has_news_) database.take_turn();
-  const std::string note = read_note(database, job, kNote).value_or("{}");
+  const std::string note = read_note(database, job, kSightingsNote).value_or("{}");
   if (const Result<Tree> stored = parse_json(note, note.size()); stored.ok()) merge(*stored);
   if (!std::exchange(has_news_, false)) return;
   Tree::Table all;
   for (const auto& [event, one] : complaints_)
     all.emplace_back(event,
                      Tree::Table{{"time", one.time.count()}, {"device", one.device}, {"detail", one.detail}});
-  write_note(database, job, kNote,
+  write_note(database, job, kSightingsNote,
              to_json(Tree::Table{{"check_in", last_check_in_ ? Tree(last_check_in_->count()) : Tree()},
                                  {"complaints", std::move(all)}}));
 }

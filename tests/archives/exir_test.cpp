@@ -25,7 +25,7 @@ constexpr const char* kExamples = "serialized_example_inputs.pt";
 // Linear(3, 2), split and cat, saved by ExecuTorch 0.6 after `to_executorch`. Its nodes have no names.
 Bytes fixture() { return must(read_file(ARCHIVES_DATA "executorch_0_6.exir", 1U << 20U)); }
 
-Bytes packed(const Members& members) {
+Bytes packed_exir(const Members& members) {
   std::vector<ZipMember> all;
   for (const auto& [name, content] : members) all.push_back({name, bytes_of(content)});
   return must(write_zip(all));
@@ -38,11 +38,11 @@ std::string replaced(std::string letters, std::string_view from, std::string_vie
 Bytes with_member(const std::string& name, const std::string& content) {
   Members members = unpacked(fixture());
   members[name] = content;
-  return packed(members);
+  return packed_exir(members);
 }
 
 std::string saved_pickle(const std::string& pickle) {
-  return std::string(as_text(packed({{"archive/data.pkl", pickle}})));
+  return std::string(as_text(packed_exir({{"archive/data.pkl", pickle}})));
 }
 
 // The same program, as one call of a delegate.
@@ -84,9 +84,9 @@ TEST(Exir, DeprecatedNamesAndVersionZeroPass) {
   members["serialized_constants.json"] = members.extract(kConstants).mapped();
   members["version"] = "0.0\n";
   members["stray"] = "";
-  const exir::Archive archive = must(exir::read(packed(members)));
+  const exir::Archive archive = must(exir::read(packed_exir(members)));
   EXPECT_EQ(archive.warnings.size(), 3U);
-  EXPECT_TRUE(must(read_model(packed(members))) == must(read_model(fixture())));
+  EXPECT_TRUE(must(read_model(packed_exir(members))) == must(read_model(fixture())));
   const Members again = unpacked(must(exir::write(archive)));
   EXPECT_EQ(again.at("version"), "5.6");
   EXPECT_EQ(again.at(kStateDict), members["serialized_state_dict.json"]);
@@ -126,7 +126,7 @@ TEST(Exir, BadArchivesAreRefusedWithTheCause) {
       {kStateDict, system, "state dict: the pickle names 'os.system'"},
       {kConstants, system, "constants: the pickle names 'os.system'"},
       {kExamples, system, "example inputs: the pickle names 'os.system'"},
-      {kStateDict, std::string(as_text(packed(short_storage))), "overruns its storage"},
+      {kStateDict, std::string(as_text(packed_exir(short_storage))), "overruns its storage"},
       {kStateDict, "", "lacks the tensor 'linear.weight'"},
       {"extra_files/a", "\xff", "extra file 'a'"},
       {"extra_files/redpoll_model.json", R"({"version": 2})", "upgrade Redpoll"},
@@ -137,7 +137,7 @@ TEST(Exir, BadArchivesAreRefusedWithTheCause) {
   for (const char* name : {kGraph, kStateDict, kConstants, kExamples, "version"}) {
     Members members = sound;
     members.erase(name);
-    EXPECT_TRUE(fails_with(read_model(packed(members)), {"lacks its member", name}));
+    EXPECT_TRUE(fails_with(read_model(packed_exir(members)), {"lacks its member", name}));
   }
   const Bytes file = fixture();
   for (size_t size = 0; size < file.size(); size += 97)

@@ -2,6 +2,7 @@
 file(GLOB target_sources CONFIGURE_DEPENDS targets/*.cpp)
 
 add_library(fuzz_support STATIC data_files.cpp exercise.cpp model_mutation.cpp mutations.cpp zip_mutation.cpp)
+redpoll_compile_in_batches(fuzz_support)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 # The layers that the targets read with.
 target_link_libraries(fuzz_support PUBLIC redpoll_server)
@@ -9,6 +10,7 @@ target_link_libraries(fuzz_support PUBLIC redpoll_server)
 if(NOT REDPOLL_FUZZ)
   target_compile_options(fuzz_support PUBLIC -O0)
   add_executable(fuzz_tests replay_test.cpp ${target_sources})
+  redpoll_compile_in_batches(fuzz_tests)
   target_compile_definitions(fuzz_tests PRIVATE TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(fuzz_tests PRIVATE fuzz_support GTest::gtest_main)
   gtest_discover_tests(fuzz_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX fuzz.)

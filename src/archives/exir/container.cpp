@@ -24,7 +24,7 @@ constexpr auto kMembers = std::to_array<Member>({
     {"serialized_constants.pt", "serialized_constants.json", &Parts::constants},
     {"serialized_example_inputs.pt", "", &Parts::example_inputs},
 });
-constexpr std::string_view kVersion = "version";
+constexpr std::string_view kVersionMember = "version";
 constexpr std::string_view kExtraFolder = "extra_files/";
 
 bool has_member(const ZipReader& zip, const Member& member) {
@@ -32,7 +32,7 @@ bool has_member(const ZipReader& zip, const Member& member) {
 }
 
 bool is_known(std::string_view name) {
-  return name == kVersion || std::ranges::any_of(kMembers, [&](const Member& member) {
+  return name == kVersionMember || std::ranges::any_of(kMembers, [&](const Member& member) {
            return name == member.name || name == member.deprecated_name;
          });
 }
@@ -77,7 +77,7 @@ Result<Archive> read(ByteView file, const OpsetVersions& expected) {
   const ZipReader zip = RP_TRY(ZipReader::open(file, allowance));
   if (zip.has("archive_format"))
     return invalid("this is a .pt2 file and not an EXIR archive; load it as a model, or convert it");
-  RP_TRY(check_version_member(as_text(RP_TRY(zip.read(kVersion)))));
+  RP_TRY(check_version_member(as_text(RP_TRY(zip.read(kVersionMember)))));
 
   Parts parts;
   std::vector<std::string> warnings;
@@ -121,7 +121,7 @@ Result<Bytes> write(const Archive& archive, const OpsetVersions& opsets) {
   for (const Member& member : kMembers)
     members.push_back({std::string(member.name), archive.parts.*member.part});
   members[0].content = program;
-  members.push_back({std::string(kVersion), bytes_of(version)});
+  members.push_back({std::string(kVersionMember), bytes_of(version)});
   for (const auto& [name, content] : archive.extra_files) {
     RP_TRY(check_extra_file(name, content));
     members.push_back({text(kExtraFolder, name), bytes_of(content)});

@@ -43,7 +43,7 @@ class NoOpHandler final : public EventHandler {
 };
 
 Made make_optimizer(const char* name, const Tree& arguments) {
-  const auto choice = std::make_shared<OptimizerChoice>();
+  auto choice = std::make_shared<OptimizerChoice>();
   RP_TRY(choose_rule(name, choice->optimizer));
   RP_TRY(std::holds_alternative<Sgd>(choice->optimizer.rule)
              ? refuse_unknown_keys(arguments, {"lr", "momentum", "dampening", "weight_decay", "nesterov"})

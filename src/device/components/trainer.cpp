@@ -248,7 +248,7 @@ class TrainerExecutor final : public Executor {
 }  // namespace
 
 Result<std::shared_ptr<Component>> make_trainer(const Arguments& arguments) {
-  const auto trainer = std::make_shared<TrainerExecutor>();
+  auto trainer = std::make_shared<TrainerExecutor>();
   RP_TRY(trainer->configure(arguments));
   return trainer;
 }

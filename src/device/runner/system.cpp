@@ -106,7 +106,7 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
   }
   DIR* handle = ::opendir(folder.c_str());
   if (handle == nullptr) return failure(folder, "open the state folder");
-  const auto storage = std::make_shared<FolderStorage>(folder, handle);
+  auto storage = std::make_shared<FolderStorage>(folder, handle);
   if (::flock(::dirfd(handle), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return Error{ErrorKind::kIo, text(folder, ": another device is using this state folder")};
   storage->drop_partial_files();

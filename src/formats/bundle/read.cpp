@@ -9,11 +9,11 @@
 namespace redpoll {
 namespace {
 
-namespace stored = bpte::stored;
-using Values = flatbuffers::Vector<flatbuffers::Offset<stored::Value>>;
+namespace bundled = bpte::stored;
+using Values = flatbuffers::Vector<flatbuffers::Offset<bundled::Value>>;
 
 // Cases may share a tensor's bytes, so each use is paid for.
-constexpr uint64_t kMaxGrowth = 16;
+constexpr uint64_t kMaxBundleGrowth = 16;
 constexpr size_t kMostSuites = 1000;  // since each opens the program again
 
 ByteView bytes_in(const flatbuffers::Vector<uint8_t>* bytes) {
@@ -22,19 +22,19 @@ ByteView bytes_in(const flatbuffers::Vector<uint8_t>* bytes) {
 
 Status check_identifier(ByteView bytes) {
   const std::string_view identifier = as_text(RP_TRY(slice_bytes(bytes, 4, 4, "the header")));
-  if (identifier == stored::BundledProgramIdentifier()) return {};
+  if (identifier == bundled::BundledProgramIdentifier()) return {};
   if (identifier.starts_with("ET"))
     return invalid("this is a plain .pte, without test cases; `redpoll bundle` adds them");
   if (!identifier.starts_with("BP")) return invalid("not a bundled program");
   return unsupported("the bundle has format ", quote(identifier), ", but only BP08 is supported");
 }
 
-Result<BundleValue> read_value(const stored::Value& value, Allowance& allowance) {
+Result<BundleValue> read_value(const bundled::Value& value, Allowance& allowance) {
   RP_TRY(allowance.spend(sizeof(BundleValue)));
   if (const auto* number = value.val_as_Int()) return BundleValue(number->int_val());
   if (const auto* flag = value.val_as_Bool()) return BundleValue(flag->bool_val());
   if (const auto* number = value.val_as_Double()) return BundleValue(number->double_val());
-  const stored::Tensor* tensor = value.val_as_Tensor();
+  const bundled::Tensor* tensor = value.val_as_Tensor();
   if (tensor == nullptr) return invalid("damaged: it is empty or of an unknown kind");
   const pte::TensorInfo info =
       RP_TRY(pte::read_layout(tensor->scalar_type(), tensor->sizes(), tensor->dim_order()));
@@ -47,12 +47,12 @@ Result<BundleValue> read_value(const stored::Value& value, Allowance& allowance)
 Result<std::vector<BundleValue>> read_values(const Values* stored_values, std::string_view kind,
                                              Allowance& allowance) {
   std::vector<BundleValue> values;
-  for (const stored::Value* value : tables_of(stored_values))
+  for (const bundled::Value* value : tables_of(stored_values))
     values.push_back(RP_TRY(read_value(*value, allowance).within(kind, " ", values.size())));
   return values;
 }
 
-Result<BundleCase> read_case(const stored::Case& stored_case, Allowance& allowance) {
+Result<BundleCase> read_case(const bundled::Case& stored_case, Allowance& allowance) {
   BundleCase one;
   one.inputs = RP_TRY(read_values(stored_case.inputs(), "input", allowance));
   for (BundleValue& value :
@@ -68,9 +68,9 @@ Result<BundleCase> read_case(const stored::Case& stored_case, Allowance& allowan
 
 Result<Bundle> read_bundle(ByteView bytes) {
   RP_TRY(check_identifier(bytes));
-  const auto file =
-      RP_TRY(Verified<stored::BundledProgram>::open(bytes, stored::BundledProgramIdentifier(), "the bundle"));
-  const stored::BundledProgram& root = file.root();
+  const auto file = RP_TRY(
+      Verified<bundled::BundledProgram>::open(bytes, bundled::BundledProgramIdentifier(), "the bundle"));
+  const bundled::BundledProgram& root = file.root();
   if (root.version() > kBundleVersion) {
     return unsupported("the bundle has version ", root.version(), ", but this release reads only up to ",
                        kBundleVersion, "; upgrade Redpoll");
@@ -81,15 +81,15 @@ Result<Bundle> read_bundle(ByteView bytes) {
   if (program.empty()) return invalid("damaged: the bundle holds no program");
 
   Bundle result{{program.begin(), program.end()}, {}};
-  Allowance allowance(kMaxGrowth * bytes.size());
+  Allowance allowance(kMaxBundleGrowth * bytes.size());
   std::set<std::string_view> methods;
-  for (const stored::Suite* stored_suite : tables_of(root.method_test_suites())) {
+  for (const bundled::Suite* stored_suite : tables_of(root.method_test_suites())) {
     const std::string_view method = view_of(stored_suite->method_name());
     RP_TRY(allowance.spend(method.size()));
     RP_TRY(check_utf8(method, "a method's name"));
     if (!methods.insert(method).second) return invalid("damaged: method ", quote(method), " is listed twice");
     std::vector<BundleCase> cases;
-    for (const stored::Case* one : tables_of(stored_suite->test_cases()))
+    for (const bundled::Case* one : tables_of(stored_suite->test_cases()))
       cases.push_back(
           RP_TRY(read_case(*one, allowance).within("method ", quote(method), ", case ", cases.size())));
     result.suites.push_back({std::string(method), std::move(cases)});

@@ -8,7 +8,7 @@
 namespace redpoll {
 namespace {
 
-namespace stored = bpte::stored;
+namespace bundled = bpte::stored;
 using bundle::Port;
 using flatbuffers::Offset;
 
@@ -38,28 +38,28 @@ class Writer {
       if (!sorted.emplace(suite.method, &suite).second)
         return invalid("method ", quote(suite.method), " is listed twice");
     }
-    std::vector<Offset<stored::Suite>> suites;
+    std::vector<Offset<bundled::Suite>> suites;
     for (const auto& [method, suite] : sorted)
       suites.push_back(RP_TRY(add_suite(content.program, *suite).within("method ", quote(method))));
     const auto program = RP_TRY(add_bytes(content.program, kProgramAlignment));
     builder_.Finish(
-        stored::CreateBundledProgram(builder_, kBundleVersion, builder_.CreateVector(suites), program),
-        stored::BundledProgramIdentifier());
+        bundled::CreateBundledProgram(builder_, kBundleVersion, builder_.CreateVector(suites), program),
+        bundled::BundledProgramIdentifier());
     const ByteView bytes = std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
     return Bytes(bytes.begin(), bytes.end());
   }
 
  private:
-  Result<Offset<stored::Suite>> add_suite(ByteView program, const BundleSuite& suite) {
+  Result<Offset<bundled::Suite>> add_suite(ByteView program, const BundleSuite& suite) {
     const bundle::Ports ports = RP_TRY(bundle::ports_of(program, suite.method));
-    std::vector<Offset<stored::Case>> cases;
+    std::vector<Offset<bundled::Case>> cases;
     for (const BundleCase& one : suite.cases)
       cases.push_back(RP_TRY(add_case(ports, one).within("case ", cases.size())));
     const auto name = builder_.CreateString(suite.method);
-    return stored::CreateSuite(builder_, name, builder_.CreateVector(cases));
+    return bundled::CreateSuite(builder_, name, builder_.CreateVector(cases));
   }
 
-  Result<Offset<stored::Case>> add_case(const bundle::Ports& ports, const BundleCase& one) {
+  Result<Offset<bundled::Case>> add_case(const bundle::Ports& ports, const BundleCase& one) {
     std::vector<BundleValue> given = one.inputs;
     for (size_t i = 0; i < std::min(given.size(), ports.inputs.size()); ++i) {
       if (auto* tensor = std::get_if<Tensor>(&given[i])) *tensor = with_type_of(ports.inputs[i], *tensor);
@@ -69,32 +69,32 @@ class Writer {
       return invalid("the case expects ", one.expected.size(), " outputs, but the method gives ",
                      ports.outputs.size());
     }
-    std::vector<Offset<stored::Value>> inputs;
+    std::vector<Offset<bundled::Value>> inputs;
     for (size_t i = 0; i < given.size(); ++i) inputs.push_back(RP_TRY(add_value(ports.inputs[i], given[i])));
-    std::vector<Offset<stored::Value>> outputs;
+    std::vector<Offset<bundled::Value>> outputs;
     for (size_t i = 0; i < ports.outputs.size(); ++i) {
       const Tensor tensor = with_type_of(ports.outputs[i], one.expected[i]);
       RP_TRY(check_tensor(ports.outputs[i], tensor.dtype(), tensor.shape()).within("expected output ", i));
       outputs.push_back(RP_TRY(add_tensor(ports.outputs[i], tensor)));
     }
-    return stored::CreateCaseDirect(builder_, &inputs, &outputs);
+    return bundled::CreateCaseDirect(builder_, &inputs, &outputs);
   }
 
-  Result<Offset<stored::Value>> add_value(const Port& port, const BundleValue& value) {
-    if (const auto* number = std::get_if<int64_t>(&value)) return wrap(stored::CreateInt(builder_, *number));
-    if (const auto* flag = std::get_if<bool>(&value)) return wrap(stored::CreateBool(builder_, *flag));
+  Result<Offset<bundled::Value>> add_value(const Port& port, const BundleValue& value) {
+    if (const auto* number = std::get_if<int64_t>(&value)) return wrap(bundled::CreateInt(builder_, *number));
+    if (const auto* flag = std::get_if<bool>(&value)) return wrap(bundled::CreateBool(builder_, *flag));
     if (const auto* number = std::get_if<double>(&value))
-      return wrap(stored::CreateDouble(builder_, *number));
+      return wrap(bundled::CreateDouble(builder_, *number));
     return add_tensor(port, std::get<Tensor>(value));
   }
 
-  Result<Offset<stored::Value>> add_tensor(const Port& port, const Tensor& tensor) {
+  Result<Offset<bundled::Value>> add_tensor(const Port& port, const Tensor& tensor) {
     const Tensor ordered = RP_TRY(in_order_of(port, tensor));
     const auto elements = RP_TRY(add_bytes(ordered.bytes(), kTensorAlignment));
     const auto sizes =
         builder_.CreateVector(std::vector<int32_t>(tensor.shape().begin(), tensor.shape().end()));
-    return wrap(stored::CreateTensor(builder_, pte::code_of(tensor.dtype()), sizes, elements,
-                                     builder_.CreateVector(port.dim_order)));
+    return wrap(bundled::CreateTensor(builder_, pte::code_of(tensor.dtype()), sizes, elements,
+                                      builder_.CreateVector(port.dim_order)));
   }
 
   Result<Offset<flatbuffers::Vector<uint8_t>>> add_bytes(ByteView bytes, size_t alignment) {
@@ -106,8 +106,8 @@ class Writer {
   }
 
   template <class Table>
-  Offset<stored::Value> wrap(Offset<Table> table) {
-    return stored::CreateValue(builder_, stored::ValueKindTraits<Table>::enum_value, table.Union());
+  Offset<bundled::Value> wrap(Offset<Table> table) {
+    return bundled::CreateValue(builder_, bundled::ValueKindTraits<Table>::enum_value, table.Union());
   }
 
   flatbuffers::FlatBufferBuilder builder_;

@@ -7,7 +7,7 @@ namespace redpoll::pte {
 namespace {
 
 // Instructions may share their arguments, so each use is paid for.
-constexpr uint64_t kMaxGrowth = 64;
+constexpr uint64_t kMaxListingGrowth = 64;
 
 class MethodLister {
  public:
@@ -84,7 +84,7 @@ class MethodLister {
 
 Result<std::vector<std::string>> list_instructions(ByteView bytes) {
   const Container file = RP_TRY(Container::open(bytes));
-  Allowance allowance(kMaxGrowth * file.program_size());
+  Allowance allowance(kMaxListingGrowth * file.program_size());
   std::vector<std::string> lines;
   for (const stored::ExecutionPlan* plan : tables_of(file.program().execution_plan())) {
     if (is_constant_method(*plan)) continue;

@@ -7,7 +7,7 @@ namespace redpoll::pte {
 namespace {
 
 // Methods may share lists and text, so each use is paid for.
-constexpr uint64_t kMaxGrowth = 64;
+constexpr uint64_t kMaxSummaryGrowth = 64;
 constexpr size_t kMostMethods = 1000;  // since each is looked up by name
 constexpr int64_t kMostElementsShown = 16;
 
@@ -24,7 +24,8 @@ Result<std::string> describe_tensor(const stored::Tensor& tensor) {
 
 class Summarizer {
  public:
-  explicit Summarizer(const Container& file) : file_(&file), allowance_(kMaxGrowth * file.program_size()) {}
+  explicit Summarizer(const Container& file)
+      : file_(&file), allowance_(kMaxSummaryGrowth * file.program_size()) {}
 
   Result<ConstantMethods> constants() {
     ConstantMethods all;

@@ -9,7 +9,7 @@ namespace {
 
 // Every tile sweeps the same band of pixels, which should stay in the first-level cache but be deep enough to
 // pay for loading and storing the tile.
-constexpr Index kBandFloats = 6 * 1024;
+constexpr Index kGradientBandFloats = 6 * 1024;
 constexpr Index kLeastBandPixels = 96;
 // With this many channels the features are packed, and a band is as deep as a slab.
 constexpr Index kPackedChannels = 64;
@@ -21,8 +21,9 @@ class FilterGradient final : public Convolution {
       : loops_(loops), shape_(shape), cut_(cut) {
     for_each_patch(shape.window, Direction::kForwards, cut, [&](const Patch& patch) { add_piece(patch); });
     const Picture output = shape.output();
-    Index pixels = std::max<Index>(
-        kLeastBandPixels, kBandFloats / (shape.channels * shape.window.width.stride + shape.features));
+    Index pixels =
+        std::max<Index>(kLeastBandPixels,
+                        kGradientBandFloats / (shape.channels * shape.window.width.stride + shape.features));
     if (shape.group_channels() >= kPackedChannels) pixels = kPackedBandPixels;
     if (shape.images * output.pixels() <= compile::kMostUpdateDepth) pixels = compile::kMostUpdateDepth;
     band_images_ = even_piece(shape.images, std::max<Index>(pixels / output.pixels(), 1));

@@ -6,7 +6,7 @@ namespace redpoll::kernels {
 namespace {
 
 // A chunk's source and target together stay in half of a small second-level cache.
-constexpr Index kChunkFloats = 64 * 1024;
+constexpr Index kPatchChunkFloats = 64 * 1024;
 // But a product wants enough rows to use each load of a large filter many times over; and far more than that
 // would only lengthen the tables.
 constexpr Index kLeastChunkPixels = 256;
@@ -109,7 +109,7 @@ Patches::Patches(const Window& window, Direction direction, Cut cut, Index image
                  const Picture& target)
     : source_floats_(source.floats()), target_floats_(target.floats()) {
   const Index fitting =
-      std::min(kChunkFloats / (source_floats_ + target_floats_), kMostChunkPixels / target.pixels());
+      std::min(kPatchChunkFloats / (source_floats_ + target_floats_), kMostChunkPixels / target.pixels());
   chunk_ = even_piece(images, std::max({fitting, kLeastChunkPixels / target.pixels(), Index{1}}));
   size_t pixels = 0;
   for_each_patch(window, direction, cut, [&](Patch patch) {

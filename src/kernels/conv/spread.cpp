@@ -8,14 +8,14 @@ namespace {
 
 // A chunk's gradient is read and written once for each tap of a row, so it should stay near the first-level
 // cache.
-constexpr Index kChunkFloats = 20 * 1024;
+constexpr Index kSpreadChunkFloats = 20 * 1024;
 
 class SpreadRuns final : public Convolution {
  public:
   SpreadRuns(const Loops& loops, const ConvShape& shape)
       : loops_(loops),
         shape_(shape),
-        chunk_(std::clamp<Index>(kChunkFloats / (shape.input().floats() + shape.output().floats()), 1,
+        chunk_(std::clamp<Index>(kSpreadChunkFloats / (shape.input().floats() + shape.output().floats()), 1,
                                  shape.images)) {
     const std::vector<Stretch> columns =
         stretches_of(shape.window.width, Direction::kForwards, Cut::kByTarget);

@@ -28,8 +28,8 @@ Value embedding(const Call& c) {
 }
 
 // The values of `mode`.
-constexpr int64_t kSum = 0;
-constexpr int64_t kMean = 1;
+constexpr int64_t kBagSum = 0;
+constexpr int64_t kBagMean = 1;
 
 // Bag `b` holds the indices from `offsets[b]` up to the next offset. The other results serve PyTorch's own
 // backward pass, and are empty here.
@@ -59,9 +59,9 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
     return slice(add_into(zeros, unsqueeze(bag, 1), values), 0, 0, bags);
   };
   const Value members = sum_by_bag(splat(c.graph(), 1, {kFloat, {count, 1}}));
-  const int64_t mode = c.integer("mode", kSum);
-  Value result = mode == kMean ? sum_by_bag(rows) / maximum(members, 1) : sum_by_bag(rows);
-  if (mode != kSum && mode != kMean && count > 0) {
+  const int64_t mode = c.integer("mode", kBagSum);
+  Value result = mode == kBagMean ? sum_by_bag(rows) / maximum(members, 1) : sum_by_bag(rows);
+  if (mode != kBagSum && mode != kBagMean && count > 0) {
     const Value in_bag = unsqueeze(equal(unsqueeze(iota(c.graph(), bags), 1), bag), 2);  // [bags, count, 1]
     const Value winner = along(where(in_bag, rows, -std::numeric_limits<double>::infinity()), 1, ArgMax{});
     result = where(members > 0, gather(rows, 0, squeeze(winner, 1)), 0);

@@ -62,8 +62,10 @@ Window window_of(const Slides& slides) {
 }
 
 // A volume is pooled plane by plane, and then along its depth with each plane as one row.
-Value as_rows(Value x) { return reshape(x, joined(sizes(x, 0, x.rank() - 2), {x.size(-2) * x.size(-1)})); }
-Value as_planes(Value rows, Value like) {
+Value flatten_planes(Value x) {
+  return reshape(x, joined(sizes(x, 0, x.rank() - 2), {x.size(-2) * x.size(-1)}));
+}
+Value unflatten_planes(Value rows, Value like) {
   return reshape(rows, joined(sizes(rows, 0, rows.rank() - 1), sizes(like, like.rank() - 2)));
 }
 Slides along_depth(const Slides& slides, Value rows) { return {slides[0], {rows.size(-1), rows.size(-1)}}; }
@@ -72,11 +74,11 @@ Slides along_depth(const Slides& slides, Value rows) { return {slides[0], {rows.
 Values pool_maxima(Value x, const Slides& slides) {
   if (slides.size() == 3) {
     const Values planes = pool_maxima(x, {slides[1], slides[2]});
-    const Value rows = as_rows(planes[0]);
+    const Value rows = flatten_planes(planes[0]);
     const Values pooled = pool_maxima(rows, along_depth(slides, rows));
     const Value depth = map(Function::kDivide, {pooled[1], rows.size(-1)});
-    const Value places = depth * (x.size(-2) * x.size(-1)) + gather(as_rows(planes[1]), -2, depth);
-    return {as_planes(pooled[0], planes[0]), as_planes(places, planes[0])};
+    const Value places = depth * (x.size(-2) * x.size(-1)) + gather(flatten_planes(planes[1]), -2, depth);
+    return {unflatten_planes(pooled[0], planes[0]), unflatten_planes(places, planes[0])};
   }
   const Images images(x, slides.size());
   const Values pooled = x.graph().add(MaxPool{window_of(slides)}, {images.enter(x)});
@@ -150,8 +152,8 @@ Value convolve_with_ones(Value x, const Slides& slides, ConvPass pass) {
 Value pool_sums(Value x, const Slides& slides) {
   if (slides.size() == 3) {
     const Value planes = pool_sums(x, {slides[1], slides[2]});
-    const Value rows = as_rows(planes);
-    return as_planes(pool_sums(rows, along_depth(slides, rows)), planes);
+    const Value rows = flatten_planes(planes);
+    return unflatten_planes(pool_sums(rows, along_depth(slides, rows)), planes);
   }
   return convolve_with_ones(x, slides, ConvPass::kForward);
 }

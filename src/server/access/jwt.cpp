@@ -12,6 +12,13 @@
 #include "base/tree.h"
 
 namespace redpoll {
+
+template <auto Free>
+struct Freer {
+  void operator()(auto* object) const { Free(object); }
+};
+using IssuerKey = std::unique_ptr<EVP_PKEY, Freer<EVP_PKEY_free>>;
+
 namespace {
 
 constexpr size_t kMaxToken = 8192;
@@ -20,12 +27,6 @@ constexpr size_t kP256Bytes = 32;
 /// The backend's clock may be ahead of ours, and a token is often used at once.
 constexpr double kEarlySeconds = 60;
 constexpr double kLatestSeconds = 1e12;
-
-template <auto Free>
-struct Freer {
-  void operator()(auto* object) const { Free(object); }
-};
-using Key = std::unique_ptr<EVP_PKEY, Freer<EVP_PKEY_free>>;
 
 /// A token picks among these, and each needs its own kind of key. There is no "none" and no HMAC.
 struct Algorithm {
@@ -68,13 +69,13 @@ Result<Tree> read_part(std::string_view encoded) {
 }
 
 /// `block` is one of a PEM file's, from its first line on.
-Result<Key> read_key(std::string_view block) {
+Result<IssuerKey> read_key(std::string_view block) {
   const std::string_view title = block.substr(0, block.find('\n'));
   if (title.find("PRIVATE") != std::string_view::npos) return invalid("it is private; give the public key");
   const std::unique_ptr<BIO, Freer<BIO_free>> source(
       BIO_new_mem_buf(block.data(), static_cast<int>(block.size())));
   pem_password_cb* no_passphrase = [](char*, int, int, void*) { return -1; };
-  Key key;
+  IssuerKey key;
   if (title.find("CERTIFICATE") == std::string_view::npos) {
     key.reset(PEM_read_bio_PUBKEY(source.get(), nullptr, no_passphrase, nullptr));
   } else if (const std::unique_ptr<X509, Freer<X509_free>> certificate{
@@ -106,7 +107,7 @@ std::string ecdsa_in_der(std::string_view signature) {
   return {der.data(), end};
 }
 
-bool is_signed_by(const Key& key, const Algorithm& algorithm, std::string_view message,
+bool is_signed_by(const IssuerKey& key, const Algorithm& algorithm, std::string_view message,
                   std::string_view signature) {
   if (EVP_PKEY_get_base_id(key.get()) != algorithm.key_type) return false;
   const std::unique_ptr<EVP_MD_CTX, Freer<EVP_MD_CTX_free>> context(EVP_MD_CTX_new());
@@ -123,7 +124,7 @@ bool is_signed_by(const Key& key, const Algorithm& algorithm, std::string_view m
   return valid;
 }
 
-Status check_signature(std::string_view token, const std::vector<Key>& keys) {
+Status check_signature(std::string_view token, const std::vector<IssuerKey>& keys) {
   const Tree header = RP_TRY(read_part(token.substr(0, token.find('.'))));
   const std::string* name = header.find_as<std::string>("alg");
   const auto* algorithm = std::ranges::find(kAlgorithms, name == nullptr ? "" : *name, &Algorithm::name);
@@ -134,7 +135,7 @@ Status check_signature(std::string_view token, const std::vector<Key>& keys) {
   const std::string_view message = token.substr(0, token.rfind('.'));
   std::string signature = RP_TRY(from_base64url(token.substr(message.size() + 1)));
   if (algorithm->key_type == EVP_PKEY_EC) signature = ecdsa_in_der(signature);
-  for (const Key& key : keys) {
+  for (const IssuerKey& key : keys) {
     if (is_signed_by(key, *algorithm, message, signature)) return {};
   }
   return invalid("the JWT is not signed by a key of this job");
@@ -154,7 +155,7 @@ bool names_audience(const Tree& claims, const std::string& audience) {
 }  // namespace
 
 struct JwtVerifier::Rules {
-  std::vector<Key> keys;
+  std::vector<IssuerKey> keys;
   std::string issuer;
   std::string audience;
 };

@@ -14,7 +14,7 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kFailureNote = "evaluation_failure";
-constexpr Duration kRetry = std::chrono::seconds(1);
+constexpr Duration kEvaluationRetry = std::chrono::seconds(1);
 
 // Only Linux gives each thread its own priority.
 void yield_to_devices() {
@@ -61,7 +61,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     if (pending.empty() || !job.store().may_score(now)) return;
     if (!outcome_ || version_ != pending[0]) {
       start(engine, job, pending[0]);
-    } else if (now >= stored_at_ + kRetry || now < stored_at_) {
+    } else if (now >= stored_at_ + kEvaluationRetry || now < stored_at_) {
       // The transaction that held it has failed.
       busy_ = true;
       post(engine, [this](ServedJob& same, Time then) { store(same, then); });

@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int64_t kRoundsAtOnce = 1000;  // of a backlog, so that devices do not wait for it
-constexpr Duration kRetry = 2s;
+constexpr Duration kWritingRetry = 2s;
 
 // Three series advance separately. A record's first tag tells which one it belongs to.
 constexpr std::string_view kTraining = "train/updates";
@@ -106,7 +106,7 @@ class Board : public std::enable_shared_from_this<Board> {
 
   void follow(Engine& engine, ServedJob& job, Time now) {
     if (!written_) {
-      if (!recovering_ && std::chrono::abs(now - failed_at_) >= kRetry) recover(engine);
+      if (!recovering_ && std::chrono::abs(now - failed_at_) >= kWritingRetry) recover(engine);
       return;
     }
     const JobState state = job.state();

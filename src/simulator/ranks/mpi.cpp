@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kThreadFunneled = 1;
-constexpr size_t kMostAtOnce = 1 << 24;  // numbers; MPI counts in ints, and may copy them
+constexpr size_t kMostNumbersAtOnce = 1 << 24;  // numbers; MPI counts in ints, and may copy them
 // MPI's own waiting spins, and would take the processor from a rank that shares it.
 constexpr auto kSpinFor = 1ms;
 constexpr auto kNap = 50us;
@@ -58,12 +58,12 @@ class LoadedMpi final : public Mpi {
   }
 
   void add(std::span<int64_t> numbers) override {
-    for (size_t start = 0; start < numbers.size(); start += kMostAtOnce) {
+    for (size_t start = 0; start < numbers.size(); start += kMostNumbersAtOnce) {
       Handle request{};
       call("MPI_Iallreduce", reinterpret_cast<const void*>(constants_.in_place),
            static_cast<void*>(&numbers[start]),
-           static_cast<int>(std::min(kMostAtOnce, numbers.size() - start)), constants_.uint64, constants_.sum,
-           constants_.world, &request);
+           static_cast<int>(std::min(kMostNumbersAtOnce, numbers.size() - start)), constants_.uint64,
+           constants_.sum, constants_.world, &request);
       wait(request);
     }
   }

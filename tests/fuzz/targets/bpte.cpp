@@ -4,7 +4,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace bpte_target {
 
 Status read(ByteView input) {
   const Bundle bundle = RP_TRY(read_bundle(input));
@@ -19,5 +19,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"bpte", read, mutate_flatbuffer});
 
-}  // namespace
+}  // namespace bpte_target
 }  // namespace redpoll::fuzz

@@ -3,9 +3,9 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace csv_target {
 
 const Registration kTarget({"csv", [](ByteView input) { return read_data_file(input, "table.csv"); }});
 
-}  // namespace
+}  // namespace csv_target
 }  // namespace redpoll::fuzz

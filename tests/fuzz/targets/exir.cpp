@@ -6,7 +6,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace exir_target {
 
 Status read(ByteView input) {
   const exir::Archive archive = RP_TRY(exir::read(input));
@@ -19,5 +19,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"exir", read, mutate_zip});
 
-}  // namespace
+}  // namespace exir_target
 }  // namespace redpoll::fuzz

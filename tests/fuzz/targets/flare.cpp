@@ -5,7 +5,7 @@
 #include "server/http/message.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace flare_target {
 
 Status read_update(ByteView body, bool as_weights) {
   static const Model kModel = builtin_model("xor", 0).value();
@@ -31,5 +31,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"flare", read, mutate_json});
 
-}  // namespace
+}  // namespace flare_target
 }  // namespace redpoll::fuzz

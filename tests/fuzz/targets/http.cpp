@@ -5,7 +5,7 @@
 #include "server/http/parser.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace http_target {
 
 Status read(ByteView input) {
   http::Request request;
@@ -22,5 +22,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"http", read});
 
-}  // namespace
+}  // namespace http_target
 }  // namespace redpoll::fuzz

@@ -3,9 +3,9 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace idx_target {
 
 const Registration kTarget({"idx", [](ByteView input) { return read_data_file(input, "images-ubyte"); }});
 
-}  // namespace
+}  // namespace idx_target
 }  // namespace redpoll::fuzz

@@ -4,7 +4,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace image_target {
 
 Status read(ByteView input) {
   constexpr int64_t kMostPixels = 1 << 16;
@@ -18,5 +18,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"image", read});
 
-}  // namespace
+}  // namespace image_target
 }  // namespace redpoll::fuzz

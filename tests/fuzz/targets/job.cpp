@@ -5,7 +5,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace job_target {
 
 // A server stores a job as JSON, and must find the same job in that.
 Status read(ByteView input) {
@@ -18,5 +18,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"job", read});
 
-}  // namespace
+}  // namespace job_target
 }  // namespace redpoll::fuzz

@@ -3,10 +3,10 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace leaf_target {
 
 const Registration kTarget({"leaf", [](ByteView input) { return read_data_file(input, "users.json"); },
                             mutate_json});
 
-}  // namespace
+}  // namespace leaf_target
 }  // namespace redpoll::fuzz

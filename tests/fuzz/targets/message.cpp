@@ -3,7 +3,7 @@
 #include "protocol/json_messages.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace message_target {
 
 template <class Message>
 int reads_as(ByteView input) {
@@ -25,5 +25,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"message", read, mutate_json});
 
-}  // namespace
+}  // namespace message_target
 }  // namespace redpoll::fuzz

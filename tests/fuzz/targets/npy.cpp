@@ -3,9 +3,9 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace npy_target {
 
 const Registration kTarget({"npy", [](ByteView input) { return read_data_file(input, "x.npy"); }});
 
-}  // namespace
+}  // namespace npy_target
 }  // namespace redpoll::fuzz

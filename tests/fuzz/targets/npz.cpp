@@ -3,10 +3,10 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace npz_target {
 
 const Registration kTarget({"npz", [](ByteView input) { return read_data_file(input, "arrays.npz"); },
                             mutate_zip});
 
-}  // namespace
+}  // namespace npz_target
 }  // namespace redpoll::fuzz

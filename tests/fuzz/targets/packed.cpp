@@ -4,7 +4,7 @@
 #include "update/compression.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace packed_target {
 
 Status read(ByteView input) {
   constexpr double kKeep = 0.17;
@@ -21,5 +21,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"packed", read});
 
-}  // namespace
+}  // namespace packed_target
 }  // namespace redpoll::fuzz

@@ -6,7 +6,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace pt2_target {
 
 Status read(ByteView input) {
   Result<Model> model = read_model(input);
@@ -19,5 +19,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"pt2", read, mutate_zip});
 
-}  // namespace
+}  // namespace pt2_target
 }  // namespace redpoll::fuzz

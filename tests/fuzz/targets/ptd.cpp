@@ -3,7 +3,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace ptd_target {
 
 Status read(ByteView input) {
   const NamedTensors tensors = RP_TRY(read_ptd(input));
@@ -13,5 +13,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"ptd", read, mutate_flatbuffer});
 
-}  // namespace
+}  // namespace ptd_target
 }  // namespace redpoll::fuzz

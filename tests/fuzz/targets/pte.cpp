@@ -6,7 +6,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace pte_target {
 
 Status read(ByteView input) {
   static_cast<void>(pte::list_instructions(input));
@@ -21,5 +21,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"pte", read, mutate_flatbuffer});
 
-}  // namespace
+}  // namespace pte_target
 }  // namespace redpoll::fuzz

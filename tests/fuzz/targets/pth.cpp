@@ -4,7 +4,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace pth_target {
 
 Status read(ByteView input) {
   Allowance allowance = allowance_for_archive(input);
@@ -16,5 +16,5 @@ void mutate(Bytes& file, Mutator& mutator) { (is_zip(file) ? mutate_zip : mutate
 
 const Registration kTarget({"pth", read, mutate});
 
-}  // namespace
+}  // namespace pth_target
 }  // namespace redpoll::fuzz

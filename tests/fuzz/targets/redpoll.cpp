@@ -5,7 +5,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace redpoll_target {
 
 Status read(ByteView input) { return exercise(RP_TRY(read_redpoll(input))); }
 
@@ -22,5 +22,5 @@ void mutate(Bytes& file, Mutator& mutator) {
 
 const Registration kTarget({"redpoll", read, mutate});
 
-}  // namespace
+}  // namespace redpoll_target
 }  // namespace redpoll::fuzz

@@ -8,7 +8,7 @@
 #include "protocol/payloads.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace reply_target {
 
 constexpr int kMostActions = 16;
 constexpr int kMostPolls = 40;  // of the host's conditions, which ends a task of many epochs
@@ -89,5 +89,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"reply", read, mutate_json});
 
-}  // namespace
+}  // namespace reply_target
 }  // namespace redpoll::fuzz

@@ -3,7 +3,7 @@
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace safetensors_target {
 
 Status read(ByteView input) {
   const NamedTensors tensors = RP_TRY(read_safetensors(input));
@@ -27,5 +27,5 @@ void mutate(Bytes& file, Mutator& mutator) {
 
 const Registration kTarget({"safetensors", read, mutate});
 
-}  // namespace
+}  // namespace safetensors_target
 }  // namespace redpoll::fuzz

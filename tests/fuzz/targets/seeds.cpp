@@ -3,7 +3,7 @@
 #include "server/unmasker/messages.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace seeds_target {
 
 Status read(ByteView input) {
   const std::string written = unmasker::encode(RP_TRY(unmasker::decode_request(as_text(input))));
@@ -13,5 +13,5 @@ Status read(ByteView input) {
 
 const Registration kTarget({"seeds", read, mutate_json});
 
-}  // namespace
+}  // namespace seeds_target
 }  // namespace redpoll::fuzz

@@ -4,7 +4,7 @@
 #include "protocol/payloads.h"
 
 namespace redpoll::fuzz {
-namespace {
+namespace update_target {
 
 Status read(ByteView input) {
   static const Model kModel = builtin_model("xor", 0).value();
@@ -27,5 +27,5 @@ void mutate(Bytes& file, Mutator& mutator) {
 
 const Registration kTarget({"update", read, mutate});
 
-}  // namespace
+}  // namespace update_target
 }  // namespace redpoll::fuzz
