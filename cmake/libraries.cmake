@@ -10,7 +10,7 @@ set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 add_library(redpoll_shared SHARED $<TARGET_OBJECTS:redpoll_capi>)
 target_link_libraries(redpoll_shared PRIVATE redpoll_device redpoll_formats)
-target_link_options(redpoll_shared PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed,-O1)
+target_link_options(redpoll_shared PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed,-O2)
 set_target_properties(redpoll_shared PROPERTIES
   EXPORT_NAME redpoll VERSION ${PROJECT_VERSION} SOVERSION ${abi_version} LINK_DEPENDS ${exports})
 

@@ -5,7 +5,7 @@
 set(redpoll_hot_sources
   "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
   "^runtime/executable\\."
-  "^data/(batches|dataset|fit_values|transforms)\\."
+  "^data/(batches|dataset|fit_values)\\."
   "^update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."
   "^formats/crc32\\.")
