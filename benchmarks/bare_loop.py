@@ -14,7 +14,7 @@ ROUNDS, DEVICES, EXAMPLES, BATCH = 6, 50, 60, 10
 torch.set_flush_denormal(True)
 images, labels = map(torch.from_numpy, fashion_test_set())
 net = CASES["lenet"].build()
-parameters = list(net.parameters())
+parameters: list[torch.Tensor] = list(net.parameters())
 optimizer = torch.optim.SGD(parameters, lr=0.1, fused=True)
 
 
@@ -26,7 +26,7 @@ def play_round() -> None:
             torch._foreach_copy_(parameters, start)
         for batch in rows.split(BATCH):
             optimizer.zero_grad()
-            functional.cross_entropy(net(images[batch]), labels[batch]).backward()
+            functional.cross_entropy(net(images[batch]), labels[batch]).backward()  # type: ignore[no-untyped-call]
             optimizer.step()
         with torch.no_grad():
             torch._foreach_add_(total, parameters, alpha=1 / DEVICES)

@@ -81,55 +81,55 @@ void bind_pte(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   bind_pte(module);
-  using Self = const SharedModel&;
+  using Shared = const SharedModel&;
   nb::class_<SharedModel>(module, "Model")
-      .def("name", [](Self self) { return to_str(self.model->name); })
-      .def("inputs", [](Self self) { return describe_inputs(data_inputs(*self.model)); })
-      .def("targets", [](Self self) { return describe_inputs(target_inputs(*self.model)); })
-      .def("has_loss", [](Self self) { return has_loss(*self.model); })
+      .def("name", [](Shared self) { return to_str(self.model->name); })
+      .def("inputs", [](Shared self) { return describe_inputs(data_inputs(*self.model)); })
+      .def("targets", [](Shared self) { return describe_inputs(target_inputs(*self.model)); })
+      .def("has_loss", [](Shared self) { return has_loss(*self.model); })
       .def("trainable", trainable_names)
       .def("classes",
-           [](Self self) {
+           [](Shared self) {
              nb::list names;
              for (const std::string& name : self.model->data.classes) names.append(to_str(name));
              return names;
            })
       .def("normalisation",
-           [](Self self) {
+           [](Shared self) {
              const DataDescription& data = self.model->data;
              return to_numpy(
                  NamedTensors{{"mean", Tensor::of({std::ssize(data.mean)}, data.mean)},
                               {"deviation", Tensor::of({std::ssize(data.deviation)}, data.deviation)}});
            })
       .def("metadata", metadata_entry)
-      .def("state_dict", [](Self self) { return to_numpy(state_dict(*self.model)); })
+      .def("state_dict", [](Shared self) { return to_numpy(state_dict(*self.model)); })
       .def(
           "save",
-          [](Self self, const nb::bytes& path, std::optional<int64_t> batch_size, bool inference) {
+          [](Shared self, const nb::bytes& path, std::optional<int64_t> batch_size, bool inference) {
             const PteOptions options{batch_size, inference};
             or_raise(
                 without_gil([&, file = to_string(path)] { return save_model(*self.model, file, options); }));
           },
           nb::arg(), nb::arg().none(), nb::arg())
       .def("to_pte",
-           [](Self self, const std::vector<Shape>& shapes) {
+           [](Shared self, const std::vector<Shape>& shapes) {
              return WrittenPte{
                  self, or_raise(without_gil([&] { return write_pte(*self.model, {.shapes = shapes}); }))};
            })
       .def("with_loss",
-           [](Self self, const std::string& name) {
+           [](Shared self, const std::string& name) {
              return changed(self, [&](Model& model) { return set_loss(model, name); });
            })
       .def("with_trainable",
-           [](Self self, const std::vector<std::string>& patterns) {
+           [](Shared self, const std::vector<std::string>& patterns) {
              return changed(self, [&](Model& model) { return set_trainable(model, patterns); });
            })
       .def("with_state_dict",
-           [](Self self, const nb::dict& arrays) {
+           [](Shared self, const nb::dict& arrays) {
              const NamedTensors tensors = to_tensors(arrays);
              return changed(self, [&](Model& model) { return load_state_dict(model, tensors); });
            })
-      .def("without_dropout", [](Self self) { return share([&] { return without_dropout(*self.model); }); });
+      .def("without_dropout", [](Shared self) { return share([&] { return without_dropout(*self.model); }); });
 
   module.def("builtin_names", builtin_names);
   module.def("loss_named", [](const std::string& spelling) { return or_raise(loss_named(spelling)); });
