@@ -74,9 +74,14 @@ def units_for(files: list[Path], units: dict[Path, Unit]) -> list[Unit]:
 
 
 def with_nearest_flags(file: Path, units: dict[Path, Unit]) -> Unit:
-    """For a file that this build does not compile."""
-    nearest = max(units, key=lambda source: len(os.path.commonpath([source, file])))
-    return Unit(file, units[nearest].flags)
+    """For a file that this build does not compile: those of a neighbour that find most of its headers."""
+
+    def fitness(unit: Unit) -> tuple[int, int]:
+        nearness = max(len(os.path.commonpath([its, file])) for its in unit.files())
+        return len(includes_of(file, unit.include_folders())), nearness
+
+    alike = [unit for unit in units.values() if (unit.source.suffix == ".c") == (file.suffix == ".c")]
+    return Unit(file, max(alike, key=fitness).flags)
 
 
 def command_for(unit: Unit) -> list[str]:

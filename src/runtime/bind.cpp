@@ -111,7 +111,7 @@ class Binder {
   }
 
   template <class Kernel, class Body>
-  Prepared with_scratch(Kernel kernel, Body body) {
+  Prepared with_scratch(Kernel kernel, const Body& body) {
     const kernels::Scratch scratch = kernel.scratch();
     return call([kernel = std::move(kernel), body](const Site& x) { body(kernel, x); }, scratch);
   }

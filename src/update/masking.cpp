@@ -9,8 +9,9 @@
 namespace redpoll {
 namespace {
 
-static_assert(kSealedSeedBytes == crypto_box_SEALBYTES + 2 * kKeyBytes &&
-              kKeyBytes == crypto_box_PUBLICKEYBYTES && kKeyBytes == crypto_stream_chacha20_KEYBYTES);
+static_assert(kSealedSeedBytes == crypto_box_SEALBYTES + 2 * kKeyBytes);
+static_assert(kKeyBytes == crypto_box_PUBLICKEYBYTES);
+static_assert(kKeyBytes == crypto_stream_chacha20_KEYBYTES);
 
 // Without it libsodium still works, but not with the processor's vector instructions.
 void start_sodium() { RP_CHECK(sodium_init() >= 0); }

@@ -145,7 +145,7 @@ TEST_P(FailingCallback, GivesAnErrorThatTheAppCanRead) {
       {[] { return redpoll_fail(REDPOLL_IO, "the disk is on fire"); }, "the disk is on fire"},
       {[] { return -42; }, "returned -42"},
       {[]() -> redpoll_status { throw std::logic_error("a slip"); }, "a slip"}};
-  const std::string name = GetParam();
+  const std::string& name = GetParam();
   for (const auto& way : ways) {
     Phone phone;
     phone.hook = [&](const std::string& callback) { return callback == name ? way.first() : REDPOLL_OK; };

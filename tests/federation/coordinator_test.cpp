@@ -241,7 +241,7 @@ TEST(Coordinator, PausesCancelsAndGivesUp) {
 
 TEST(Coordinator, SumsTheScoresOfDevicesAlsoAfterTheLastRound) {
   Server server({.rounds = 1, .concurrency = 1, .updates_per_round = 1}, {.devices = 2});
-  const auto score = [&](const std::string& device, Score sums) {
+  const auto score = [&](const std::string& device, const Score& sums) {
     const TaskRow task = server.send(CheckIn{device, true}).task.value();
     EXPECT_EQ(task.kind, TaskKind::kEvaluate);
     EXPECT_EQ(server.upload(device, task.id, 1).verdict, Verdict::kUnknownTask);

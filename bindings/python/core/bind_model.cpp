@@ -129,7 +129,8 @@ void bind_model(nb::module_& module) {
              const NamedTensors tensors = to_tensors(arrays);
              return changed(self, [&](Model& model) { return load_state_dict(model, tensors); });
            })
-      .def("without_dropout", [](Shared self) { return share([&] { return without_dropout(*self.model); }); });
+      .def("without_dropout",
+           [](Shared self) { return share([&] { return without_dropout(*self.model); }); });
 
   module.def("builtin_names", builtin_names);
   module.def("loss_named", [](const std::string& spelling) { return or_raise(loss_named(spelling)); });

@@ -34,7 +34,7 @@ Transfer plain_outcome(ssize_t result, Block if_not_ready) {
 }  // namespace
 
 Result<TlsContext> load_certificate(const std::string& certificate, const std::string& key) {
-  const TlsContext context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  TlsContext context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   SSL_CTX* settings = context.get();
   if (settings == nullptr) return tls_failure(certificate, "TLS is not available");
   SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
