@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
 
@@ -11,9 +12,7 @@
 namespace redpoll::kernels {
 namespace {
 
-// About a millisecond in all, which bridges the gap between two steps.
 constexpr int kSpinsBeforeYield = 256;
-constexpr int kSpinsBeforeSleep = 128 * kSpinsBeforeYield;
 
 void relax(int spins) {
   if (spins % kSpinsBeforeYield == 0) return std::this_thread::yield();
@@ -28,7 +27,7 @@ void relax(int spins) {
 
 class alignas(64) Threads::Worker {
  public:
-  explicit Worker(int share) : share_(share), thread_([this] { serve(); }) {}
+  Worker(int share, Habits habits) : share_(share), thread_([this, habits] { serve(habits); }) {}
 
   ~Worker() {
     announce(State::kStopped);
@@ -69,19 +68,26 @@ class alignas(64) Threads::Worker {
     return state == State::kOffered || state == State::kStopped;
   }
 
-  void serve() {
-    const FlushDenormals flush;
+  void serve(Habits habits) {
+    std::optional<FlushDenormals> flush;
+    if (habits.flushes_denormals) flush.emplace();
     while (state_ != State::kStopped) {
-      for (int spins = 1; !has_news(); ++spins) {
-        if (spins < kSpinsBeforeSleep) {
-          relax(spins);
-        } else {
-          sleep();
-          spins = 0;
-        }
-      }
+      if (!spin_for_news(habits.patience)) sleep();
       try_share();
     }
+  }
+
+  bool spin_for_news(std::chrono::milliseconds patience) const {
+    using Clock = std::chrono::steady_clock;
+    // Most waits end before the clock is worth reading.
+    for (std::optional<Clock::time_point> until; !until || Clock::now() < *until;) {
+      for (int spins = 1; spins <= kSpinsBeforeYield; ++spins) {
+        if (has_news()) return true;
+        relax(spins);
+      }
+      if (!until) until = Clock::now() + patience;
+    }
+    return false;
   }
 
   void sleep() {
@@ -101,9 +107,9 @@ class alignas(64) Threads::Worker {
   std::thread thread_;  // last, since it uses the rest at once
 };
 
-Threads::Threads(int count) {
+Threads::Threads(int count, Habits habits) {
   try {
-    for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share));
+    for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share, habits));
   } catch (const std::system_error&) {
     // Results do not depend on the count, so fewer will do.
   }

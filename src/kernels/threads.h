@@ -2,6 +2,7 @@
 // when steps have stopped coming.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <vector>
 
@@ -11,8 +12,15 @@ class Threads {
  public:
   using Job = void (*)(const void* context, int share);
 
+  struct Habits {
+    /// How long an idle worker stays awake. A virtual processor that has slept can take milliseconds to wake.
+    std::chrono::milliseconds patience;
+    bool flushes_denormals;
+  };
+  static constexpr Habits kForKernels{std::chrono::milliseconds(1), true};
+
   /// The caller's is one of them. There are fewer if the system refuses to start more.
-  explicit Threads(int count);
+  explicit Threads(int count, Habits habits = kForKernels);
   Threads(const Threads&) = delete;
   Threads& operator=(const Threads&) = delete;
   ~Threads();

@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <new>
-#include <system_error>
 #include <thread>
 
 namespace redpoll {
 namespace {
 
-constexpr std::chrono::milliseconds kPollInterval{20};
+constexpr std::chrono::milliseconds kPollInterval{2};
+constexpr std::chrono::milliseconds kStayAwakeFor{50};  // bridges the work of one thread between two rounds
 
 // Each item in turn goes to the rank that would finish it first.
 std::vector<std::vector<size_t>> deal(const std::vector<int64_t>& costs, const std::vector<int>& threads) {
@@ -52,6 +51,8 @@ Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskR
     TaskRunner runner = RP_TRY(TaskRunner::create(model));
     team.workers_.push_back({std::move(runner)});
   }
+  team.pool_ = std::make_unique<kernels::Threads>(
+      threads, kernels::Threads::Habits{.patience = kStayAwakeFor, .flushes_denormals = false});
   team.ranks_ = &ranks;
   Parcel mine;
   mine.put(threads);
@@ -116,31 +117,30 @@ Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_
     }
   };
 
-  std::condition_variable finishing;
-  size_t finished = 0;
-  const auto help = [&](Worker& worker) {
-    drain(worker);
-    const std::lock_guard lock(mutex);
-    ++finished;
-    finishing.notify_one();
+  std::atomic<int> busy = 0;
+  const auto take_part = [&](int share) {
+    ++busy;
+    drain(workers_[static_cast<size_t>(share)]);
+    --busy;
+    if (share == 0) wait_for_helpers(busy);
   };
-
-  std::vector<std::jthread> threads;
-  try {
-    for (size_t i = 1; i < std::min(count, workers_.size()); ++i)
-      threads.emplace_back(help, std::ref(workers_[i]));
-  } catch (const std::system_error&) {
-    // The system has no more threads to give. Those that did start do the work, with the same result.
-  }
-  drain(workers_[0]);
-  // Python sees a signal only on the caller's thread, so that keeps asking.
-  const auto all_finish_soon = [&] {
-    std::unique_lock lock(mutex);
-    return finishing.wait_for(lock, kPollInterval, [&] { return finished == threads.size(); });
-  };
-  while (cancelled_ && !all_finish_soon() && !cancelled_()) continue;
-  threads.clear();
+  pool_->run(
+      static_cast<int>(std::clamp<size_t>(count, 1, static_cast<size_t>(pool_->count()))),
+      [](const void* part, int share) { (*static_cast<decltype(&take_part)>(part))(share); }, &take_part);
   return failure;
+}
+
+void Workers::wait_for_helpers(const std::atomic<int>& busy) const {
+  const auto drowsy_at = std::chrono::steady_clock::now() + kStayAwakeFor;
+  while (busy > 0) {
+    if (std::chrono::steady_clock::now() < drowsy_at) {
+      std::this_thread::yield();
+      continue;
+    }
+    // Python sees a signal only on the caller's thread, so that keeps asking.
+    if (cancelled_) cancelled_();
+    std::this_thread::sleep_for(kPollInterval);
+  }
 }
 
 Result<Score> Workers::score(const NamedTensors& weights,

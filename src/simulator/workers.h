@@ -1,6 +1,7 @@
 // Threads that each have a trainer of their own, on each of a run's ranks.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,6 +11,7 @@
 #include "base/result.h"
 #include "device/scoring.h"
 #include "device/task.h"
+#include "kernels/threads.h"
 #include "simulator/ranks/ranks.h"
 #include "update/accumulator.h"
 
@@ -60,7 +62,10 @@ class Workers {
   /// part. Stops starting items after a failure, and returns that of the lowest item.
   Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
 
+  void wait_for_helpers(const std::atomic<int>& busy) const;
+
   std::vector<Worker> workers_;
+  std::unique_ptr<kernels::Threads> pool_;
   std::function<bool()> cancelled_;
   Ranks* ranks_ = nullptr;
   std::vector<int> threads_;  // of each rank
