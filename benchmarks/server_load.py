@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
+import itertools
 import json
 import random
 import resource
@@ -34,6 +35,7 @@ from serving import Server, write_job
 
 ROUND = 50  # updates, unless there are more uploaders than that
 MEASURED_UPDATES = 2000
+REPLICA_PACE = 80  # updates a second; about as many as two cores can offer to each of four
 PAYLOADS = ("executorch", "weights")
 
 
@@ -314,28 +316,35 @@ def measure_large(folder: Path) -> Iterator[Figure]:
     yield Figure("  the second against the first", peaks[1] / peaks[0], "times", at_most=1.1)
 
 
-def shared_cost(postgres: Postgres, group: list[Replica], uploaders: int) -> tuple[float, float, float]:
+def shared_cost(postgres: Postgres, group: list[Replica], pace: float | None) -> tuple[float, float, float]:
     """Milliseconds of the replicas and of the database for an update, and updates a second.
 
-    Each replica has so many uploaders. A device checks in and downloads at one, and reports to the next.
+    Each replica is offered `pace` updates a second at random moments, or else all of a round's at once.
+    A device checks in and downloads at one, and reports to the next.
     """
     devices = names(ROUND * len(group))
     with contextlib.ExitStack() as stack:
-        fleets = [stack.enter_context(Fleet(replica.port, uploaders)) for replica in group]
+        fleets = [stack.enter_context(Fleet(replica.port, ROUND)) for replica in group]
         fleets[0].each(fleet.enrol, devices)
         weights = fleets[0].each(partial(fleet.weights_of, version=0), devices[:1])[0]
         update = fleet.encode_update(fleet.random_change(weights))
         tasks: dict[str, int] = {}
         pool = stack.enter_context(ThreadPoolExecutor(len(group)))
 
+        due: dict[str, float] = {}
+
         def take(link: Link, device: str) -> None:
+            time.sleep(max(0, due[device] - time.monotonic()))
             tasks[device] = fleet.take_task(link, device)
 
         def report(link: Link, device: str) -> None:
+            time.sleep(max(0, due[device] - time.monotonic()))
             fleet.report(link, device, tasks[device], update)
 
         def play_round() -> None:
             for shift, step in enumerate((take, report)):
+                start, span = time.monotonic(), ROUND / pace / 2 if pace else 0
+                due.update({device: start + random.uniform(0, span) for device in devices})
                 shares = [devices[(place + shift) % len(group) :: len(group)] for place in range(len(group))]
                 list(pool.map(Fleet.each, fleets, [step] * len(group), shares))
 
@@ -344,7 +353,7 @@ def shared_cost(postgres: Postgres, group: list[Replica], uploaders: int) -> tup
             return [servers, postgres.cpu(), time.monotonic()]
 
         play_round()
-        before, rounds = spent(), 2 * MEASURED_UPDATES // ROUND if uploaders == ROUND else 10
+        before, rounds = spent(), MEASURED_UPDATES // ROUND // 2
         for _ in range(rounds):
             play_round()
         ours, theirs, wall = (
@@ -356,12 +365,12 @@ def shared_cost(postgres: Postgres, group: list[Replica], uploaders: int) -> tup
 
 
 def measure_replicas(folder: Path) -> Iterator[Figure]:
-    for count, uploaders in [(1, 1), (1, 4), (1, ROUND), (2, ROUND), (4, ROUND)]:
+    for pace, count in itertools.product((REPLICA_PACE, None), (1, 2, 4)):
         job = write_job(folder, job_text("builtin:flare_cifar", ROUND * count))
         with Postgres() as postgres, replicas(folder, count, postgres.url(), job) as group:
-            ours, theirs, rate = shared_cost(postgres, group, uploaders)
-        name = f"CPU an update with PostgreSQL, {count} x {uploaders} at once"
-        yield Figure(name, ours + theirs, "ms", at_most=3 if uploaders == ROUND else None)
+            ours, theirs, rate = shared_cost(postgres, group, pace)
+        load = f"{pace} a second" if pace else f"{ROUND} at once"
+        yield Figure(f"CPU an update with PostgreSQL, {count} x {load}", ours + theirs, "ms", at_most=3)
         yield Figure("  the database's part", theirs, "ms")
         yield Figure("  updates a second", rate, "")
 

@@ -11,7 +11,11 @@ constexpr auto kCountsEvery = 5s;
 constexpr auto kSharedCountsEvery = 1s;  // the dashboard may be reading another replica
 // A commit costs about as much as a few uploads, so while requests come together the next waits for company.
 constexpr auto kCommitSpacing = 10ms;
-constexpr auto kSharedCommitSpacing = 30ms;
+constexpr auto kSharedCommitSpacing = 100ms;
+constexpr size_t kEnoughCompany = 48;  // requests
+// Requests that come at random are mostly alone, unless a commit goes on waiting after the last that were
+// not.
+constexpr auto kExpectCompanyFor = 500ms;
 // However long the queue, a reply waits no longer than this for others' work.
 constexpr auto kLongestHold = 100ms;
 
@@ -81,21 +85,34 @@ void Engine::serve() {
   std::unique_lock turn(turn_);
   for (bool goes_on = true; goes_on;) {
     will_commit_ = jobs_->has_changes();
-    const Clock::time_point until = will_commit_ ? next_commit_ : next_tend;
+    const Clock::time_point until = !gathered_.empty() ? gathers_until_
+                                    : will_commit_     ? next_commit_
+                                                       : next_tend;
     turn.unlock();
     goes_on = take(batch, until);
     turn.lock();
-    for (; !batch.empty(); batch.pop_front()) perform(std::move(batch.front()));
+    perform_or_gather(batch, !goes_on);
     const Clock::time_point now = Clock::now();
     if (now >= next_tend || !goes_on) {
       const bool counts_too = now >= next_counts || !goes_on;
       if (counts_too) next_counts = now + counts_every;
       next_tend = now + kTendEvery;
       tend(counts_too);
-    } else if (!jobs_->has_changes() || now >= next_commit_) {
+    } else if (is_replica_ || !jobs_->has_changes() || now >= next_commit_) {
       commit();
     }
   }
+}
+
+// A replica waits for company before it takes its turn, as the others could do nothing during that.
+void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
+  if (gathered_.empty()) gathers_until_ = next_commit_;
+  for (; !batch.empty(); batch.pop_front()) {
+    Work& work = batch.front();
+    is_replica_&& work.may_change ? gathered_.push_back(std::move(work)) : perform(std::move(work));
+  }
+  if (!is_last && gathered_.size() < kEnoughCompany && Clock::now() < gathers_until_) return;
+  for (; !gathered_.empty(); gathered_.pop_front()) perform(std::move(gathered_.front()));
 }
 
 bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
@@ -152,7 +169,9 @@ void Engine::commit(bool counts_too) {
     trouble_ = jobs_->storage_trouble();
     // A lone client would only be slowed by waiting.
     const auto spacing = is_replica_ ? kSharedCommitSpacing : kCommitSpacing;
-    next_commit_ = Clock::now() + (held_.size() + queue_.size() > 1 ? spacing : 0ms);
+    const Clock::time_point now = Clock::now();
+    if (held_.size() + queue_.size() > 1) expects_company_until_ = now + kExpectCompanyFor;
+    next_commit_ = now + (now < expects_company_until_ ? spacing : 0ms);
   }
   // Observers go first, so that a reply which needs their work finds it in its lane.
   if (stored && has_changes) observe();

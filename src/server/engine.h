@@ -23,6 +23,7 @@ class Engine {
     http::Respond respond;                        // may be empty
     std::function<http::Response()> unavailable;  // as in `Route`; may be empty
     bool on_stored_state = false;                 // what came before is stored first
+    bool may_change = false;                      // a replica gathers such work for its next turn
   };
 
   /// Called on the engine's thread after a transaction with changes is stored, and a few times a second, so
@@ -57,6 +58,7 @@ class Engine {
 
   void serve();
   bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
+  void perform_or_gather(std::deque<Work>& batch, bool is_last);
   void perform(Work work);
   Answer answer_to(Work& work);
   void hold(Work work, Answer answer);
@@ -70,9 +72,12 @@ class Engine {
   std::mutex turn_;  // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;
+  std::deque<Work> gathered_;
+  std::chrono::steady_clock::time_point gathers_until_;
   std::vector<Held> held_;
   std::chrono::steady_clock::time_point held_since_;
   std::chrono::steady_clock::time_point next_commit_;
+  std::chrono::steady_clock::time_point expects_company_until_;
   bool will_commit_ = false;  // the engine's thread wakes for that by itself
 
   mutable std::mutex mutex_;

@@ -154,7 +154,8 @@ void Router::handle_routed(http::Request request, http::Respond respond) {
                         },
                     .respond = std::move(respond),
                     .unavailable = route->unavailable,
-                    .on_stored_state = route->admin};
+                    .on_stored_state = route->admin,
+                    .may_change = route->method != "GET"};
   is_brief ? engine_.run_soon(std::move(work)) : engine_.post(std::move(work));
 }
 
