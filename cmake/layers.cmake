@@ -4,6 +4,21 @@ function(redpoll_compile_in_batches target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${REDPOLL_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 endfunction()
 
+# The build fails if the layer includes a header of one that it does not use, directly or through those.
+function(redpoll_check_includes name)
+  set(allowed ${name})
+  foreach(layer IN LISTS ARGN)
+    get_target_property(below redpoll_${layer} REDPOLL_ALLOWED_LAYERS)
+    list(APPEND allowed ${below})
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  set_target_properties(redpoll_${name} PROPERTIES REDPOLL_ALLOWED_LAYERS "${allowed}")
+  list(JOIN allowed , allowed)
+  add_custom_command(TARGET redpoll_${name} PRE_LINK VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DALLOWED=${allowed}
+            -P ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
+endfunction()
+
 # redpoll_layer(NAME [USES layer...] [EXCLUDE regex]): the library redpoll_NAME, from this folder's sources.
 function(redpoll_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" EXCLUDE USES)
@@ -23,6 +38,7 @@ function(redpoll_layer name)
     endif()
     target_link_libraries(redpoll_${name} PUBLIC redpoll_${layer})
   endforeach()
+  redpoll_check_includes(${name} ${arg_USES})
 endfunction()
 
 # redpoll_tests(NAME [USES layer...]): the program NAME_tests, from this folder's sources.
