@@ -114,12 +114,11 @@ fetch_emscripten() {
   local version=4.0.9 prefix=$root/.cache/emscripten
   export EMSCRIPTEN=$prefix/lib/emscripten-$version EM_BINARYEN_ROOT=$root/.cache/binaryen
   [[ ! -x $EMSCRIPTEN/emcc || ! -x $EM_BINARYEN_ROOT/bin/wasm-opt ]] || return 0
-  command -v micromamba >/dev/null ||
-    fail "the browser's library needs Emscripten $version: install micromamba, or set EMSCRIPTEN to the folder of emcc"
   say "Installing Emscripten"
-  micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "emscripten=$version" >/dev/null &&
-    # The one that comes with it lacks an option that emcc passes.
-    micromamba create --yes --quiet --prefix "$EM_BINARYEN_ROOT" --channel conda-forge binaryen=121 >/dev/null
+  local install=("$venv/bin/python" "$root/scripts/conda_install.py")
+  # The binaryen that comes with it lacks an option that emcc passes.
+  { "${install[@]}" "$prefix" "emscripten=$version" && "${install[@]}" "$EM_BINARYEN_ROOT" binaryen=121; } ||
+    fail "conda-forge's Emscripten $version could not be installed; set EMSCRIPTEN to the folder of an emcc"
 }
 
 # install_modules FOLDER: those of its package-lock.json.
