@@ -10,6 +10,7 @@ import pytest
 
 import redpoll
 from command import ROOT, Command, settings
+from manual import blocks
 
 
 @pytest.fixture
@@ -76,9 +77,11 @@ def test_flares_example_jobs_run(redpoll_command, tmp_path, name):
     )
 
 
+def test_the_job_of_the_published_result_can_run(redpoll_command):
+    assert Command(redpoll_command, ROOT).json("check", "examples/niid-bench/job.toml")["examples"] == 60_000
+
+
 def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/simulate.md").read_text(), re.DOTALL)
-    names = {}
-    exec("\n".join(blocks), names)
+    exec("\n".join(blocks("simulate.md", "python")), names := {})
     assert names["result"].accuracy > 0.9
