@@ -42,6 +42,17 @@ bool write_and_sync(int descriptor, ByteView content) {
   return ::fsync(descriptor) == 0;
 }
 
+// Names the file in `partial`. A crash may have left one of the same name, since in a container every run has
+// the same process id.
+int create_partial(const std::string& path, std::string& partial) {
+  static std::atomic<unsigned> serial;
+  while (true) {
+    partial = text(path, ".partial-", ::getpid(), "-", serial++);
+    const int descriptor = ::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor >= 0 || errno != EEXIST) return descriptor;
+  }
+}
+
 // Makes a rename durable. Some file systems cannot, and the file is whole either way.
 void sync_folder_of(const std::string& path) {
   const size_t slash = path.rfind('/');
@@ -77,9 +88,13 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
 }
 
 Status write_file(const std::string& path, ByteView content) {
-  static std::atomic<unsigned> serial;
-  const std::string partial = text(path, ".partial-", ::getpid(), "-", serial++);
-  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  // The rename would put a plain file in the place of a pipe, or of /dev/null.
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+    return Error{ErrorKind::kIo,
+                 text(path, ": cannot write: it is a device, pipe or socket, and not a file")};
+  std::string partial;
+  const Descriptor file(create_partial(path, partial));
   if (file.get() < 0) return failure(path, "write");
   if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), path.c_str()) != 0) {
     Error error = failure(path, "write");

@@ -12,7 +12,7 @@ namespace redpoll {
 /// Refuses a file of more than `limit` bytes, before reading it where its size is known.
 Result<Bytes> read_file(const std::string& path, uint64_t limit);
 
-/// The file appears whole or not at all, also after a crash or on a full disk.
+/// The file appears whole or not at all, also after a crash or on a full disk. Refuses a device or a pipe.
 Status write_file(const std::string& path, ByteView content);
 
 }  // namespace redpoll

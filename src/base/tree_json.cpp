@@ -43,8 +43,12 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view message = error.what();
+  bool parse_error(size_t /*position*/, const std::string& token, const Json::exception& error) override {
+    std::string message = error.what();
+    // The library cites the whole token, which may be as long as the text.
+    const std::string cited = text("'", token, "'");
+    if (const size_t place = message.rfind(cited); place != std::string::npos)
+      message.replace(place, cited.size(), quote(token));
     problem_ = invalid("not valid JSON: ", message.substr(message.find("] ") + 2));
     return false;
   }

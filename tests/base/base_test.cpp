@@ -1,4 +1,8 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cmath>
+#include <fstream>
 #include <limits>
 #include <map>
 #include <set>
@@ -8,6 +12,7 @@
 #include "base/random.h"
 #include "base/scratch_folder.h"
 #include "base/tensor.h"
+#include "base/tree.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -164,6 +169,29 @@ TEST(Files, FailuresNameThePathAndLeaveNoPartialFile) {
   EXPECT_TRUE(fails_with(read_file(folder / "taken", 1 << 20), {"directory"}));
   EXPECT_TRUE(fails_with(write_file(folder / "taken", bytes_of("x")), {"directory"}));
   EXPECT_EQ(folder.entry_count(), 2);
+}
+
+TEST(Files, WhatACrashLeftUnderTheSameProcessIdIsNotInTheWay) {
+  const ScratchFolder folder;
+  for (int serial = 0; serial < 100; ++serial)
+    std::ofstream(folder / text("a.partial-", ::getpid(), "-", serial)) << "left";
+  must(write_file(folder / "a", bytes_of("new")));
+  EXPECT_EQ(as_text(must(read_file(folder / "a", 3))), "new");
+}
+
+TEST(Files, APipeIsNotReplaced) {
+  const ScratchFolder folder;
+  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_TRUE(fails_with(write_file(folder / "pipe", bytes_of("x")), {folder / "pipe", "not a file"}));
+  EXPECT_TRUE(std::filesystem::is_fifo(folder / "pipe"));
+}
+
+TEST(Json, AnErrorCitesOnlyTheStartOfALongToken) {
+  for (const std::string_view start : {"\"1234", "1234"}) {  // a string without an end; too large a number
+    const Result<Tree> tree = parse_json(text(start, std::string(10'000, '0')));
+    ASSERT_TRUE(fails_with(tree, {"not valid JSON", start, "...'"}));
+    EXPECT_LT(tree.error().message.size(), 300U);
+  }
 }
 
 TEST(Text, PartsJoinAndErrorsGainTheirPlace) {
