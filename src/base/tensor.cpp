@@ -1,5 +1,8 @@
 #include "base/tensor.h"
 
+#include <new>
+#include <utility>
+
 namespace redpoll {
 
 int64_t element_count(ShapeView shape) {
@@ -23,8 +26,15 @@ Result<int64_t> checked_element_count(ShapeView shape) {
   return element_count(shape);
 }
 
+size_t allocation_size(int64_t bytes) {
+  if (!std::in_range<size_t>(bytes)) throw std::bad_alloc();
+  return static_cast<size_t>(bytes);
+}
+
 Tensor::Tensor(DType dtype, Shape shape)
-    : dtype_(dtype), shape_(std::move(shape)), bytes_(static_cast<size_t>(size()) * size_of(dtype)) {}
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      bytes_(allocation_size(size() * static_cast<int64_t>(size_of(dtype)))) {}
 
 Tensor::Tensor(TensorView source, DType dtype)
     : Tensor(dtype, Shape(source.shape.begin(), source.shape.end())) {

@@ -26,6 +26,9 @@ int64_t element_count(ShapeView shape);
 /// For a shape from outside: refuses a negative size, and a rank or count past the limits above.
 Result<int64_t> checked_element_count(ShapeView shape);
 
+/// Throws std::bad_alloc where a cast would cut the number short, as in WebAssembly's 32 bits.
+size_t allocation_size(int64_t bytes);
+
 /// Elements and a shape that someone else owns.
 struct TensorView {
   DType dtype = DType::kFloat32;

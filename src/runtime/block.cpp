@@ -20,7 +20,7 @@ void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t byt
 }  // namespace
 
 MemoryBlock::MemoryBlock(int64_t bytes) : size_(bytes) {
-  const auto total = static_cast<size_t>(bytes + kernels::kOverread);
+  const size_t total = allocation_size(bytes + kernels::kOverread);
   data_.reset(static_cast<std::byte*>(::operator new(total, kAlignment)));
   prefer_huge_pages(data_.get(), total);
   std::memset(data_.get(), 0, total);
