@@ -61,7 +61,8 @@ class Crew {
       : threads_(threads), memory_(memory), layout_(layout) {}
 
   float* shared() const { return memory_; }
-  bool has_threads() const { return threads_ != nullptr; }
+  /// Not if the system refused to start any, for the scratch is then laid out for one.
+  bool has_threads() const { return threads_ != nullptr && threads_->count() > 1; }
   Share alone() const { return {0, 1, memory_ + layout_.own_start(0)}; }
 
   /// Calls `work(share)` on as many threads as the cost is worth.

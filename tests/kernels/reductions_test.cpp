@@ -46,6 +46,22 @@ TEST_P(Reductions, OverAnyAxesInAnyOrder) {
   }
 }
 
+// As when the system refuses to start a thread.
+TEST_P(Reductions, InPartsOnThreadsWithoutWorkersNeedTheScratchOfOne) {
+  const PartialSums sums(loops(), 1, 4, 4 * kLeastShareCost);
+  ASSERT_EQ(sums.parts(), 4);
+  Threads alone(1);
+  const Scratch layout = sums.scratch().for_threads(alone.count());
+  Floats scratch(layout.own_start(alone.count()));
+  Floats total(1);
+  sums(Crew(&alone, scratch.data(), layout), scratch.data(), total.data(),
+       [&](const Share& share, float* part) {
+         EXPECT_TRUE(part == total.data() || part == scratch.data());
+         *part += static_cast<float>(share.index + 1);
+       });
+  EXPECT_EQ(total[0], 10);
+}
+
 TEST_P(Reductions, SoftmaxAndLogLikelihoodOfLargeScores) {
   constexpr Index kRows = 3;
   for (const Index columns : kAwkward) {
