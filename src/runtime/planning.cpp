@@ -1,5 +1,7 @@
 #include "runtime/planning.h"
 
+#include <algorithm>
+
 #include "compile/compile.h"
 #include "kernels/dispatch.h"
 #include "program/validate.h"
@@ -49,6 +51,8 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
   if (with_loss) RP_TRY(check_has_loss(model));
   const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
   graph::Graph graph = RP_TRY(lower::lower(model, {training, with_loss, std::move(shapes), loss}));
+  if (with_loss && std::ranges::count(graph.outcomes, graph::Role::kLoss, &graph::Outcome::role) == 0)
+    return invalid("the model computes its own loss in training, but gives none in evaluation mode");
   std::erase_if(graph.outcomes,
                 [&](const graph::Outcome& outcome) { return !is_wanted(outcome.role, purpose, model); });
 
@@ -87,8 +91,7 @@ Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer
   RP_TRY(validate(optimizer));
   runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model));
   workspace.optimizer.reset(optimizer);
-  compile::Plan plan =
-      RP_TRY(make_plan(model, workspace, runtime::Purpose::kStep, std::move(batch), nullptr));
+  compile::Plan plan = RP_TRY(make_plan(model, workspace, runtime::Purpose::kStep, batch, nullptr));
   return describe(runtime::Executable(std::move(plan), workspace), workspace);
 }
 

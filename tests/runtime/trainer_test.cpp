@@ -91,6 +91,20 @@ TEST(Trainer, AFailedStepChangesNothing) {
   EXPECT_EQ(troubled.state_dict(), calm.state_dict());
 }
 
+TEST(Trainer, CannotEvaluateAModelThatGivesItsLossOnlyInTraining) {
+  Model model;
+  Program& training = model.training;
+  training.inputs.push_back({InputRole::kData, "x", {0}, {DType::kFloat32, {{1}}}});
+  training.outputs.push_back({OutputRole::kOutput, "y", {0}, training.inputs[0].spec});
+  model.evaluation = training;
+  training.outputs.push_back({OutputRole::kLoss, "loss", {0}, training.inputs[0].spec});
+  Trainer trainer = must(Trainer::create(std::make_shared<Model>(model)));
+  const Tensor x = Tensor::of<float>({1}, {3});
+  const std::vector data = {x.view()};
+  EXPECT_TRUE(fails_with(trainer.evaluate({data, {}}), {"loss", "none in evaluation mode"}));
+  EXPECT_EQ(must(trainer.predict(data))[0], x);
+}
+
 TEST(Trainer, AUsedOneGivesTheBitsOfAFreshOne) {
   Trainer fresh = trainer_of("pfl_cnn");
   Trainer used = trainer_of("pfl_cnn", {Adam{}});
