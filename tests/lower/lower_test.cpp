@@ -66,6 +66,27 @@ TEST(Faults, AreAllListedWithTheirPlaces) {
   EXPECT_EQ(outcome.error().kind, ErrorKind::kUnsupported);
 }
 
+Argument numbers(const Shape& values) {
+  Argument::List items;
+  for (const int64_t value : values) items.push_back(number(value));
+  return {items};
+}
+
+TEST(Faults, AConvolutionWithoutDepthIsOne) {
+  Script s;
+  const ValueRef volume = s.call("aten.view.default", {{Script::kInput}, numbers({1, 1, 1, 2, 3})});
+  const ValueRef weight = s.call("aten.ones.default", {numbers({1, 1, 0, 1, 1})});
+  EXPECT_TRUE(fails_with(s.run(s.call("aten.conv3d.default", {{volume}, {weight}})), {"kernel size"}));
+}
+
+TEST(Faults, PaddingThatOverflowsIsOne) {
+  Script s;
+  const ValueRef image =
+      s.call("aten.col2im.default",
+             {{Script::kInput}, number(1), number(1), number(1), number(kMaxElements), number(kMaxElements)});
+  EXPECT_TRUE(fails_with(s.run(image), {"with its padding", "too large"}));
+}
+
 TEST(Shapes, MustFitTheInputsAndEachOther) {
   const Model model = must(builtin_model("mlp", 0));
   const auto lowered = [&](const std::vector<Shape>& shapes) {

@@ -65,7 +65,8 @@ Convolution describe(const Call& c, Value x, Value weight, bool transposed,
   for (size_t i = 0; i < count; ++i) {
     const int64_t size = x.shape()[i + 2];
     Slide slide{size, size, weight.shape()[i + 2], stride[i], dilation[i], padding[i]};
-    require(slide.stride >= 1 && slide.dilation >= 1, "stride and dilation must be at least 1");
+    require(slide.kernel >= 1 && slide.stride >= 1 && slide.dilation >= 1,
+            "kernel size, stride and dilation must be at least 1");
     const int64_t span = (slide.kernel - 1) * slide.dilation;
     if (transposed) {
       slide.input = (size - 1) * slide.stride + span - 2 * slide.padding +

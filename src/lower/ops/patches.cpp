@@ -58,6 +58,7 @@ struct Patches {
       along_each.push_back(unsqueeze(iota(c.graph(), kernel[i]), 1) * dilation[i] +
                            iota(c.graph(), room / stride[i] + 1) * stride[i]);
     }
+    require(checked_element_count(padded).ok(), "an image with its padding, ", padded, ", is too large");
     const Value pixels = unsqueeze(unsqueeze(along_each[0], 1), 3) * padded[1] + unsqueeze(along_each[1], 1);
     places = reshape(pixels, {kernel[0] * kernel[1], pixels.size(2) * pixels.size(3)});
   }
