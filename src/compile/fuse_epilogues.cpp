@@ -21,7 +21,7 @@ bool is_per_column(const Access& operand, const Access& result) {
   return reshaped_strides(operand.shape, operand.strides, matrix) == Strides{0, columns > 1 ? 1 : 0};
 }
 
-// Appends `step`, whose operand at `position` is the producer's result, if the epilogue's order allows it.
+// Appends the consumer, whose operand at `position` is the producer's result, if the epilogue's order allows.
 bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer, size_t position) {
   Epilogue& epilogue = producer.epilogue;
   Function function = std::get<Chain>(consumer.work).steps[0].function;

@@ -8,18 +8,13 @@ namespace {
 using namespace graph;
 using Wish = std::optional<AxisOrder>;
 
-template <class... Kinds>
-bool is_any(const Node& node) {
-  return (std::holds_alternative<Kinds>(node.primitive) || ...);
-}
-
 // What a node would like of one input, given what is wanted of its output.
 Wish wish_for_input(const Graph& graph, const Node& node, size_t input, const Wish& wanted) {
   const Shape& shape = graph.type(node.inputs[input]).shape;
   AxisOrder row_major = row_major_order(shape.size());
-  if (is_any<MatMul>(node)) return input == 1 ? Wish(row_major) : Wish();
-  if (is_any<Reduce, Attention, AttentionGradient>(node)) return {};
-  if (!is_any<Reshape, Permute, Broadcast, Slice, Spread, Concat, Detach, Map, Cast>(node)) return row_major;
+  if (node.is_any<MatMul>()) return input == 1 ? Wish(row_major) : Wish();
+  if (node.is_any<Reduce, Attention, AttentionGradient>()) return {};
+  if (!node.is_view() && !node.is_any<Spread, Concat, Detach, Map, Cast>()) return row_major;
   if (!wanted) return {};
 
   if (const Permute* permute = node.as<Permute>()) {

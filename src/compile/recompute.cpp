@@ -20,10 +20,7 @@ constexpr size_t kMostSources = 2;
 constexpr int64_t kMostDepth = 32;
 constexpr int64_t kLeastProductElements = 64 * 1024;
 
-bool is_view(const Node& node) {
-  return node.as<Reshape>() != nullptr || node.as<Permute>() != nullptr || node.as<Broadcast>() != nullptr ||
-         node.as<Slice>() != nullptr;
-}
+bool is_relu(const Node& node) { return applies(node, kRelu) || applies(node, kCappedRelu); }
 
 bool is_cheap(const Node& node) {
   constexpr std::array kCheap = {kNegate, kAbs,     kRelu,    kCappedRelu, kAdd,  kSubtract,  kMultiply,
@@ -71,7 +68,7 @@ class Recomputer {
   bool is_late(const Node& node) const { return node.first > loss_; }
 
   ValueId viewed(ValueId value) const {
-    while (is_view(graph_.producer(value))) value = graph_.producer(value).inputs[0];
+    while (graph_.producer(value).is_view()) value = graph_.producer(value).inputs[0];
     return value;
   }
 
@@ -79,7 +76,7 @@ class Recomputer {
 
   void find_readers() {
     for (const Node& node : graph_.nodes()) {
-      if (is_view(node)) continue;
+      if (node.is_view()) continue;
       for (const ValueId input : node.inputs) {
         Facts& facts = facts_[viewed(input)];
         (is_late(node) ? facts.read_late : facts.read_early) = true;
@@ -99,8 +96,7 @@ class Recomputer {
     Facts& facts = facts_[node.first];
     if (!facts.read_early || !facts.read_late || count_of(node.first) < kLeastElements) return;
     if (choose_product(node) || choose_activation(node)) return;
-    const bool rectifies = applies(node, kRelu) || applies(node, kCappedRelu);
-    if (const ValueId inner = rectifies ? viewed(node.inputs[0]) : node.first; is_normalized(inner)) {
+    if (const ValueId inner = is_relu(node) ? viewed(node.inputs[0]) : node.first; is_normalized(inner)) {
       facts_[inner].steps = facts.steps = 1;
       facts.multiplies = facts_[viewed(graph_.producer(inner).inputs[0])].multiplies;
       return;
@@ -113,8 +109,7 @@ class Recomputer {
 
   // Never two products in a row, or each would start a chain back to the first layer.
   bool choose_product(const Node& node) {
-    const bool rectifies = applies(node, kRelu) || applies(node, kCappedRelu);
-    const Node& sum = rectifies ? graph_.producer(viewed(node.inputs[0])) : node;
+    const Node& sum = is_relu(node) ? graph_.producer(viewed(node.inputs[0])) : node;
     const bool adds_bias = applies(sum, kAdd) && count_of(viewed(sum.inputs[1])) < count_of(sum.first);
     const ValueId result = adds_bias ? viewed(sum.inputs[0]) : sum.first;
     const Node& product = graph_.producer(result);

@@ -133,11 +133,6 @@ Value simpler(const Conv& conv, const Site& site) {
   return reshape(matmul(a, b), site.type.shape);
 }
 
-bool only_rearranges(const Node& node) {
-  return node.as<Reshape>() != nullptr || node.as<Permute>() != nullptr || node.as<Broadcast>() != nullptr ||
-         node.as<Slice>() != nullptr;
-}
-
 // Takes empty tensors out, so that no kernel meets one.
 Values without_empty(Graph& into, const Node& node, const Values& inputs) {
   const auto is_empty = [](Value x) { return x.count() == 0; };
@@ -160,7 +155,7 @@ Values simplify_node(Graph& into, const Node& node, const Values& inputs) {
   if (Values outputs = without_empty(into, node, inputs); !outputs.empty()) return outputs;
   if (inputs.empty()) return {};
   const Site site{inputs, node.types[0]};
-  if (const std::optional<double> value = number(inputs[0]); value && only_rearranges(node)) {
+  if (const std::optional<double> value = number(inputs[0]); value && node.is_view()) {
     return {site.filled(*value)};
   }
   const Value result =

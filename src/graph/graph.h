@@ -42,6 +42,12 @@ struct Node {
   const P* as() const {
     return std::get_if<P>(&primitive);
   }
+  template <class... Kinds>
+  bool is_any() const {
+    return (std::holds_alternative<Kinds>(primitive) || ...);
+  }
+  /// Whether it only rearranges its input, in a way that strides can express.
+  bool is_view() const { return is_any<Reshape, Permute, Broadcast, Slice>(); }
 };
 
 enum class Role : uint8_t {

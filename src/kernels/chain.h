@@ -29,8 +29,8 @@ class Chain {
   struct Step {
     MapLoop loop;
     std::vector<int> operands;
-    int output;  // or -1, and then
-    Index slot;
+    int output;  // the one that it is stored to, or -1
+    Index slot;  // where in scratch its result is held, if it has no output
   };
 
   class Run;

@@ -214,7 +214,7 @@ class Normalizer::Batch {
   float epsilon_;
   float count_;  // of the values in a group
   Operands in_;
-  // One value for each column. Two such arrays for each part follow them in the scratch.
+  // One value for each column. The arrays of each part follow them in the scratch.
   Index pitch_;
   float* means_;
   float* factors_;

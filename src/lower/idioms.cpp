@@ -53,9 +53,15 @@ Value pad_with_constant(Value x, const Shape& amounts, double filler) {
   return filler == 0 ? x : where(inside, x, full_like(x, filler));
 }
 
-Value drop_out(const Call& call, Value x, double rate) {
+void require_dropout_rate(double rate) {
   require(rate >= 0 && rate <= 1, "the probability must be between 0 and 1, but is ", rate);
-  return rate == 0 ? x : x * ((call.uniform(x.shape()) >= rate) * (rate < 1 ? 1 / (1 - rate) : 0.0));
+}
+
+Value keep_only(Value x, Value kept, double rate) { return x * (kept * (rate < 1 ? 1 / (1 - rate) : 0.0)); }
+
+Value drop_out(const Call& call, Value x, double rate) {
+  require_dropout_rate(rate);
+  return rate == 0 ? x : keep_only(x, call.uniform(x.shape()) >= rate, rate);
 }
 
 Value remainder(Value a, Value b) {

@@ -24,7 +24,11 @@ Value along(Value x, int64_t axis, const Primitive& primitive);
 /// `amounts` holds a pair for each axis from the last, as in `torch.nn.functional.pad`.
 Value pad_with_constant(Value x, const Shape& amounts, double filler);
 
-/// Zeroes each element with probability `rate`, and scales the rest up to keep the mean.
+/// Refuses a rate that is no probability.
+void require_dropout_rate(double rate);
+/// Zeroes what is not `kept`, which is a share `rate`, and scales the rest up to keep the mean.
+Value keep_only(Value x, Value kept, double rate);
+/// The same with each element dropped at random.
 Value drop_out(const Call& call, Value x, double rate);
 
 /// As Python's `%`: the result has the sign of the divisor.

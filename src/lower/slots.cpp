@@ -6,11 +6,7 @@ namespace {
 using namespace graph;
 
 // Whether it only picks elements of its first input.
-bool is_view(Value value) {
-  const Node& node = value.node();
-  return node.as<Reshape>() != nullptr || node.as<Permute>() != nullptr || node.as<Broadcast>() != nullptr ||
-         node.as<Slice>() != nullptr || node.as<Gather>() != nullptr || node.as<Detach>() != nullptr;
-}
+bool is_view(Value value) { return value.node().is_view() || value.node().is_any<Gather, Detach>(); }
 
 // The same view of another tensor.
 Value replay(Value view, Value root, Value new_root) {

@@ -8,8 +8,8 @@
 
 namespace redpoll {
 
-/// Those that this build has and this processor runs, best first, out of "avx512", "avx2", "neon" and
-/// "portable".
+/// Those that this build has and this processor runs, best first, out of "avx512", "avx2", "neon", "wasm"
+/// and "portable".
 std::vector<std::string> available_instruction_sets();
 
 /// The one that new trainers use: the best, unless the environment variable REDPOLL_ISA names another. An

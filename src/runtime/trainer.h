@@ -47,8 +47,8 @@ struct StepProfile {
   std::string plan;         // the compiled step, as text
 };
 
-/// The same without running or timing anything, for a batch of these shapes: data, then targets. Those left
-/// out follow from the others.
+/// `Trainer::profile` without running or timing anything, for a batch of these shapes: data, then targets.
+/// Those left out follow from the others.
 Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch);
 

@@ -19,7 +19,7 @@ struct Gathering : ConvShape {
   /// Of one group.
   Index depth() const { return source().channels / groups; }
   Index columns() const { return target().channels / groups; }
-  /// The filter's strides along those two, and from one group to the next.
+  /// The filter's strides along those two.
   Strided filter_strides() const { return is_backwards() ? Strided{1, features} : Strided{features, 1}; }
   Patches patches(Cut cut) const { return {window, direction, cut, images, source(), target()}; }
 

@@ -29,8 +29,8 @@ void transpose(const float* from, const Matrix& shared, const int32_t* column_st
     if (2 * layout.columns <= Index{kWidth})
       return transpose<kWidth / 2>(from, layout, column_starts, to, to_row);
   }
-  constexpr Index kBandRows =
-      128;  // their lines stay in the first-level cache until the next columns fill them
+  // Their lines stay in the first-level cache until the next columns fill them.
+  constexpr Index kBandRows = 128;
   const hn::FixedTag<float, kWidth> tag;
   for (Index band = 0; band < layout.rows; band += kBandRows) {
     const Index end = smaller(band + kBandRows, layout.rows);

@@ -25,7 +25,7 @@ Value bit_not(Value x) {
 Value shift_left(Value x, Value count) { return x * power(2, count); }
 
 Value shift_right(Value x, Value count) {
-  const Value shifts_all = logical_or(count<0, count> 62);
+  const Value shifts_all = logical_or(count < 0, 62 < count);
   return where(shifts_all, where(x < 0, -1, 0), floor_divide(x, power(2, where(shifts_all, 0, count))));
 }
 

@@ -50,11 +50,17 @@ Values group_norm(const Call& c, std::string_view name) {
   return {result.y, squeeze(centre, 2), squeeze(1 / sqrt(variance + result.epsilon), 2)};
 }
 
-Values layer_norm(const Call& c) {
-  const Value x = c.floats("input");
+int64_t first_normalized_axis(const Call& c, Value x) {
   const Shape inner = c.integers("normalized_shape");
   const int64_t first = x.rank() - std::ssize(inner);
   require(sizes(x, first) == inner, "an input of shape ", x.shape(), " does not end in ", inner);
+  return first;
+}
+
+Values layer_norm(const Call& c) {
+  const Value x = c.floats("input");
+  const int64_t first = first_normalized_axis(c, x);
+  const Shape inner = sizes(x, first);
   const Normalized result =
       normalize(c, reshape(x, {element_count(sizes(x, 0, first)), 1, element_count(inner)}), 1);
   const Shape kept = joined(sizes(x, 0, first), Shape(inner.size(), 1));
@@ -64,9 +70,7 @@ Values layer_norm(const Call& c) {
 
 Value rms_norm(const Call& c) {
   const Value x = c.floats("input");
-  const Shape inner = c.integers("normalized_shape");
-  const int64_t first = x.rank() - std::ssize(inner);
-  require(sizes(x, first) == inner, "an input of shape ", x.shape(), " does not end in ", inner);
+  const int64_t first = first_normalized_axis(c, x);
   Axes axes = all_axes(x.rank());
   axes.erase(axes.begin(), axes.begin() + first);
   const Value y = x * (1 / sqrt(mean(x * x, axes) + c.real("eps", std::numeric_limits<float>::epsilon())));

@@ -17,11 +17,9 @@ constexpr double kSeluFloor = -1.7580993408473766;
 // 0 when the layer is off.
 double dropout_rate(const Call& c) {
   const double rate = c.real("p");
-  require(rate >= 0 && rate <= 1, "the probability must be between 0 and 1, but is ", rate);
+  require_dropout_rate(rate);
   return c.flag("train", true) ? rate : 0;
 }
-
-Value without(Value x, Value kept, double rate) { return x * (kept * (rate < 1 ? 1 / (1 - rate) : 0.0)); }
 
 // Keeps a mean of 0 and a variance of 1.
 Value saturated(Value x, Value kept, double rate) {
@@ -47,7 +45,7 @@ Values dropout_with_mask(const Call& c) {
   const double rate = dropout_rate(c);
   if (rate == 0) return {x, splat(c.graph(), 1, {kBool, x.shape()})};
   const Value kept = c.uniform(x.shape()) >= rate;
-  return {without(x, kept, rate), kept};
+  return {keep_only(x, kept, rate), kept};
 }
 
 Value bernoulli(const Call& c, Operand chance) {
@@ -102,8 +100,8 @@ const Shape& own_shape(const Call& c) { return c.tensor("self").shape(); }
 }  // namespace
 
 void define_random(Table& table) {
-  table.define("dropout", "input, p, train", dropout(without, false));
-  table.define("feature_dropout", "input, p, train", dropout(without, true));
+  table.define("dropout", "input, p, train", dropout(keep_only, false));
+  table.define("feature_dropout", "input, p, train", dropout(keep_only, true));
   table.define("alpha_dropout", "input, p, train", dropout(saturated, false));
   table.define("feature_alpha_dropout", "input, p, train", dropout(saturated, true));
   table.define("native_dropout", "input, p, train", dropout_with_mask);

@@ -1,8 +1,5 @@
 // RNN, LSTM and GRU, unrolled over time.
-#include <algorithm>
-
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -51,13 +48,6 @@ Value affine(Value x, Value weight, Value bias) {
   return bias ? y + bias : y;
 }
 
-Values all_given(const Call& c, std::string_view name) {
-  Values values = c.tensors(name);
-  require(!values.empty() && std::ranges::all_of(values, [](Value one) { return static_cast<bool>(one); }),
-          "argument '", name, "' must hold tensors");
-  return values;
-}
-
 // One direction of one layer.
 struct Weights {
   Value input;
@@ -93,8 +83,8 @@ Lowering network(Cell cell) {
   return [cell](const Call& c) {
     const bool batch_first = c.flag("batch_first");
     Value x = batch_first ? transpose(c.floats("input"), 0, 1) : c.floats("input");
-    const Values initial = all_given(c, "hx");
-    const Values parameters = all_given(c, "params");
+    const Values initial = tensor_list(c, "hx");
+    const Values parameters = tensor_list(c, "params");
     const int64_t layers = c.integer("num_layers");
     const int64_t directions = c.flag("bidirectional") ? 2 : 1;
     require(layers >= 1 && layers <= std::ssize(parameters) &&
@@ -127,7 +117,7 @@ Lowering network(Cell cell) {
 
 Lowering single_step(Cell cell) {
   return [cell](const Call& c) {
-    const Memory memory = all_given(c, "hx");
+    const Memory memory = tensor_list(c, "hx");
     return cell(affine(c.floats("input"), c.tensor("w_ih"), c.optional_tensor("b_ih")),
                 affine(memory[0], c.tensor("w_hh"), c.optional_tensor("b_hh")), memory);
   };
