@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "datasets/folders.h"
+
 namespace redpoll {
 namespace {
 
@@ -104,19 +106,11 @@ std::optional<std::string> find_labels_file(const std::string& images_path) {
 }
 
 Result<std::string> find_images_file(const std::string& folder, std::string_view part, bool any_part) {
-  std::vector<std::string> names;
-  std::error_code failure;
-  for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
-       entry.increment(failure)) {
-    const std::string name = entry->path().filename().string();
-    if (!name.starts_with('.') && has(name, "images") && (has(name, "idx") || has(name, "ubyte"))) {
-      names.push_back(name);
-    }
-  }
-  if (failure) return Error{ErrorKind::kNotFound, text(folder, ": cannot read: ", failure.message())};
-
+  std::vector<std::string> names = RP_TRY(list_folder(folder)).files;
+  std::erase_if(names, [](const std::string& name) {
+    return !has(name, "images") || !(has(name, "idx") || has(name, "ubyte"));
+  });
   // A file and its gzipped copy are one candidate, and the plain one is quicker to read.
-  std::ranges::sort(names);
   const auto copies = std::ranges::unique(names, [](const auto& a, const auto& b) { return a + ".gz" == b; });
   names.erase(copies.begin(), copies.end());
   if (!any_part || names.size() != 1) {

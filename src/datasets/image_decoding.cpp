@@ -1,6 +1,7 @@
 #include <spng.h>
 #include <turbojpeg.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "datasets/image.h"
@@ -48,28 +49,48 @@ void inks_to_light(std::vector<uint8_t>& pixels) {
   pixels.resize(3 * count);
 }
 
+// TurboJPEG calls every failure a warning once it has given one, so only the words tell them apart. Stray
+// bytes and the like are common in sound photographs; an early end is not.
+bool is_harmless_in_jpeg(std::string_view message) {
+  constexpr std::string_view kWarnings[] = {"Corrupt JPEG data", "Warning:", "Unknown Adobe color",
+                                            "Inconsistent progression", "Invalid SOS parameters"};
+  return message.find("premature end") == std::string_view::npos &&
+         std::ranges::any_of(kWarnings, [&](std::string_view start) { return message.starts_with(start); });
+}
+
+// Only the first warning is reported, which would hide that of an early end. So the start of a second image
+// follows the file, and is an error for a decoder that gets so far.
+Bytes with_jpeg_guard(ByteView file) {
+  Bytes guarded(file.size() + 2);
+  std::ranges::copy(file.first(2), std::ranges::copy(file, guarded.begin()).out);
+  return guarded;
+}
+
 Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  // A warning about stray bytes is common in sound photographs, but one about the end is not.
   const auto check = [&](int outcome) -> Status {
+    if (outcome == 0) return {};
     const std::string_view message = tjGetErrorStr2(decoder.get());
-    const bool is_harmless = tjGetErrorCode(decoder.get()) == TJERR_WARNING &&
-                             message.find("remature end") == std::string_view::npos;
-    return outcome == 0 || is_harmless ? Status() : invalid("damaged JPEG: ", message);
+    if (tjGetErrorCode(decoder.get()) == TJERR_WARNING && is_harmless_in_jpeg(message)) return {};
+    return invalid("damaged JPEG: ",
+                   message.ends_with("two SOI markers") ? "Premature end of JPEG file" : message);
   };
-  const auto* bytes = reinterpret_cast<const unsigned char*>(file.data());
+  const auto start_of = [](ByteView bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); };
   int width = 0;
   int height = 0;
   int sampling = 0;
   int colours = 0;
-  RP_TRY(check(tjDecompressHeader3(decoder.get(), bytes, file.size(), &width, &height, &sampling, &colours)));
+  RP_TRY(check(
+      tjDecompressHeader3(decoder.get(), start_of(file), file.size(), &width, &height, &sampling, &colours)));
   Image image{height, width, colours == TJCS_GRAY};
   RP_TRY(check_size(image));
   if (!with_pixels) return image;
   const bool has_inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
   image.pixels.resize(static_cast<size_t>((has_inks ? 4 : 3) * image.height * image.width));
-  RP_TRY(check(tjDecompress2(decoder.get(), bytes, file.size(), image.pixels.data(), width, 0, height,
-                             has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
+  const Bytes guarded = with_jpeg_guard(file);
+  RP_TRY(
+      check(tjDecompress2(decoder.get(), start_of(guarded), guarded.size(), image.pixels.data(), width, 0,
+                          height, has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
   if (has_inks) inks_to_light(image.pixels);
   return image;
 }

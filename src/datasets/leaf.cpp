@@ -6,7 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "datasets/input_file.h"
 #include "datasets/names.h"
 #include "datasets/text_encoding.h"
 
@@ -37,7 +36,9 @@ class Values {
       has_names_ = is_text;
     }
     if (is_text != has_names_) return invalid("it mixes texts and numbers");
-    if (shape_ != first_shape_ || std::cmp_not_equal(numbers_.size() - before, element_count(shape_)))
+    if (std::cmp_not_equal(numbers_.size() - before, element_count(shape_)))
+      return invalid("it has numbers and lists side by side");
+    if (shape_ != first_shape_)
       return invalid("it has shape ", shape_, ", but the first example has ", first_shape_);
     if (numbers_.size() * sizeof(float) > kMaxDataBytes)
       return invalid("the data is larger than the limit of ", kMaxDataBytes, " bytes");
@@ -161,6 +162,12 @@ Result<LoadedData> read_leaf(const std::vector<std::string>& paths, const std::s
     RP_TRY(reader.read(RP_TRY(file.read_rest())).within(path));
   }
   return reader.finish(name);
+}
+
+Result<LoadedData> read_leaf(InputFile& file, const DataRequest& request) {
+  LeafReader reader(request);
+  RP_TRY(reader.read(RP_TRY(file.read_rest())).within(file.path()));
+  return reader.finish(file.path());
 }
 
 }  // namespace redpoll

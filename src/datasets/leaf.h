@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "datasets/input_file.h"
 #include "datasets/request.h"
 
 namespace redpoll {
@@ -12,5 +13,6 @@ namespace redpoll {
 /// are then the classes, and number the inputs too.
 Result<LoadedData> read_leaf(const std::vector<std::string>& paths, const std::string& name,
                              const DataRequest& request);
+Result<LoadedData> read_leaf(InputFile& file, const DataRequest& request);
 
 }  // namespace redpoll

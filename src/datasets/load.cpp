@@ -77,8 +77,9 @@ std::vector<NamedArray> arrays_in(const Listing& folder) {
   return arrays;
 }
 
-Result<LoadedData> load_arrays(const std::string& path, const DataRequest& request) {
-  const SharedContent content = RP_TRY(map_file(path));
+Result<LoadedData> load_arrays(InputFile& file, const DataRequest& request) {
+  const std::string& path = file.path();
+  const SharedContent content = RP_TRY(map_file(file));
   ArraySource source{path};
   if (as_text(content.bytes).starts_with(kNpyMagic)) {
     source.format = "npy";
@@ -102,13 +103,13 @@ Result<LoadedData> load_file(const std::string& path, const DataRequest& request
   const std::string_view head = file.head();
   if (head.empty()) return invalid(path, ": the file is empty");
   if (head.starts_with(kNpyMagic) || is_zip(bytes_of(head)) || format_of(bytes_of(head)) == "safetensors")
-    return load_arrays(path, request);
+    return load_arrays(file, request);
   if (has_extension(path, ".bin")) return read_cifar({path}, path, request);
   if (looks_like_idx(head)) return load_idx(file, request);
   if (looks_like_image(head))
     return invalid(path, ": this is one image; name a folder that has a folder of images for each class");
   // Refuses a large binary file by its start.
-  if (is_json(RP_TRY(decode_text(std::string(head)).within(path)))) return read_leaf({path}, path, request);
+  if (is_json(RP_TRY(decode_text(std::string(head)).within(path)))) return read_leaf(file, request);
   return read_csv(RP_TRY(file.read_rest()), path, request);
 }
 
@@ -132,15 +133,15 @@ Result<LoadedData> load_folder(const std::string& path, const DataRequest& reque
   const Result<std::string> idx = find_images_file(path, request.part, any_part);
   if (idx.ok()) return load_file(*idx, request);
   Listing folder = RP_TRY(list_folder(path));
-  if (const std::optional<std::string> inner = part_folder(folder, request.part)) {
-    folder = RP_TRY(list_folder(*inner));
-  } else if (!any_part && folder.files.empty()) {
-    return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
-  }
+  const std::optional<std::string> inner = part_folder(folder, request.part);
+  if (inner) folder = RP_TRY(list_folder(*inner));
   if (const std::vector<std::string> files = find_cifar_files(folder, request.part); !files.empty())
     return read_cifar(files, folder.path, request);
   if (std::vector<NamedArray> arrays = arrays_in(folder); !arrays.empty())
     return examples_in({folder.path, "npy", std::move(arrays)}, request);
+  // Or else the test data might be the training data.
+  if (!any_part && !inner && (folder.files.empty() || !folder.folders.empty()))
+    return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
   if (!folder.folders.empty()) return read_image_folder(folder, request);
   std::vector<std::string> files = folder.files_ending(".json");
   for (std::string& name : files) name = folder.path_of(name);

@@ -7,8 +7,6 @@
 
 #include <optional>
 
-#include "datasets/input_file.h"
-
 namespace redpoll {
 namespace {
 
@@ -28,10 +26,14 @@ std::optional<SharedContent> try_to_map(const std::string& path) {
 }  // namespace
 
 Result<SharedContent> map_file(const std::string& path) {
-  if (std::optional<SharedContent> mapped = try_to_map(path);
+  InputFile file = RP_TRY(InputFile::open(path));
+  return map_file(file);
+}
+
+Result<SharedContent> map_file(InputFile& file) {
+  if (std::optional<SharedContent> mapped = try_to_map(file.path());
       mapped && !as_text(mapped->bytes).starts_with("\x1F\x8B"))
     return std::move(*mapped);
-  InputFile file = RP_TRY(InputFile::open(path));
   const auto content = std::make_shared<const std::string>(RP_TRY(file.read_rest()));
   return SharedContent{content, bytes_of(*content)};
 }

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "datasets/input_file.h"
 
 namespace redpoll {
 
@@ -18,5 +19,7 @@ struct SharedContent {
 /// A gzipped file, or one that cannot be mapped such as a pipe, is read into memory instead. A mapped file
 /// must not be cut short while it is in use. Errors start with the path.
 Result<SharedContent> map_file(const std::string& path);
+/// For a file that is open and still unread, since a pipe cannot be opened again.
+Result<SharedContent> map_file(InputFile& file);
 
 }  // namespace redpoll

@@ -1,10 +1,16 @@
+#include <turbojpeg.h>
+#include <unistd.h>
 #include <zlib.h>
+
+#include <filesystem>
 
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "data/samples.h"
 #include "datasets/csv.h"
+#include "datasets/image.h"
 #include "datasets/load.h"
+#include "formats/safetensors.h"
 
 namespace redpoll {
 namespace {
@@ -122,6 +128,13 @@ TEST_F(Idx, ReadsAFileOrAFolderWithItsLabels) {
   EXPECT_TRUE(fails_with(load_data({folder / ":train"}), {"train-images"}));
 }
 
+TEST_F(Idx, PassesOverAFolderThatIsNamedLikeItsFile) {
+  write("train-images.idx3-ubyte", images);
+  write("train-labels.idx1-ubyte", labels);
+  std::filesystem::create_directory(folder / "train-images-idx3-ubyte");
+  EXPECT_EQ(must(load_data({folder / ""})).dataset->size(), 2);
+}
+
 TEST_F(Idx, RefusesEveryTruncationAndDamage) {
   const std::string path = write("a-images-idx3-ubyte.gz", images);
   EXPECT_TRUE(fails_with(load_data({path}), {path, "no labels"}));
@@ -147,6 +160,69 @@ TEST_F(Idx, RefusesEveryTruncationAndDamage) {
   EXPECT_TRUE(fails_with(plain(images + "x"), {"more data"}));
   EXPECT_TRUE(fails_with(plain("\0\0\x08\x01\x7F\0\0\0"s), {"promises"}));
   EXPECT_TRUE(fails_with(plain("\0\0\x08\x02\x7F\0\0\0\x7F\0\0\0"s), {"limit"}));
+}
+
+Result<LoadedData> load_from_pipe(std::string_view content) {
+  int ends[2];
+  EXPECT_EQ(::pipe(ends), 0);
+  EXPECT_EQ(::write(ends[1], content.data(), content.size()), std::ssize(content));
+  ::close(ends[1]);
+  Result<LoadedData> data = load_data({text("/dev/fd/", ends[0])});
+  ::close(ends[0]);
+  return data;
+}
+
+TEST(DataInAPipe, IsReadFromItsStart) {
+  const Tensor inputs = Tensor::of<float>({1, 2}, {3, 4});
+  const Bytes arrays = write_safetensors({{"x", inputs}, {"y", Tensor::of<int64_t>({1}, {0})}});
+  const std::string_view leaf = R"({"user_data": {"ann": {"x": [[3, 4]], "y": [0]}}})";
+  for (const std::string_view content : {as_text(arrays), leaf})
+    EXPECT_EQ(must(read_column(*must(load_from_pipe(content)).dataset, 0, DType::kFloat32)), inputs);
+}
+
+TEST(Leaf, RefusesNumbersBesideLists) {
+  EXPECT_TRUE(fails_with(load_from_pipe(R"({"user_data": {"ann": {"x": [[[1, 2], 3]], "y": [0]}}})"),
+                         {"x[0]: it has numbers and lists side by side"}));
+}
+
+std::string grey_jpeg(int flags = 0) {
+  constexpr int kSide = 64;
+  std::vector<unsigned char> pixels(size_t{kSide} * kSide);
+  for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = static_cast<unsigned char>(i * i);
+  unsigned long size = tjBufSize(kSide, kSide, TJSAMP_GRAY);
+  std::string file(size, '\0');
+  auto* start = reinterpret_cast<unsigned char*>(file.data());
+  tjhandle encoder = tjInitCompress();
+  EXPECT_EQ(tjCompress2(encoder, pixels.data(), kSide, 0, kSide, TJPF_GRAY, &start, &size, TJSAMP_GRAY, 75,
+                        flags | TJFLAG_NOREALLOC),
+            0);
+  tjDestroy(encoder);
+  return file.substr(0, size);
+}
+
+TEST(Jpeg, StrayBytesAreForgivenButHideNoDamage) {
+  constexpr std::string_view kScan = "\xFF\xDA";
+  for (const int flags : {0, TJFLAG_PROGRESSIVE}) {
+    const std::string sound = grey_jpeg(flags);
+    const std::string stray = std::string(sound).insert(sound.find(kScan), "abc");
+    EXPECT_EQ(must(decode_image(bytes_of(stray + "trailer"))).pixels,
+              must(decode_image(bytes_of(sound))).pixels);
+    for (const std::string& file : {sound, stray}) {
+      const size_t inside_last_scan = (file.rfind(kScan) + file.size()) / 2;
+      EXPECT_TRUE(fails_with(decode_image(bytes_of(file).first(inside_last_scan)), {"Premature end"}));
+    }
+    const std::string unknown_marker = std::string(stray).insert(stray.size() - 2, "\xFF\x02");
+    EXPECT_TRUE(fails_with(decode_image(bytes_of(unknown_marker)), {"damaged JPEG: Unsupported marker"}));
+  }
+}
+
+TEST(ImageFolder, HasNoTestPartWhateverLiesBesideItsClasses) {
+  const ScratchFolder folder;
+  std::filesystem::create_directories(folder / "photos/cat");
+  must(write_file(folder / "photos/cat/1.jpg", bytes_of(grey_jpeg())));
+  must(write_file(folder / "photos/README.txt", bytes_of("Cats")));
+  EXPECT_EQ(must(load_data({folder / "photos"})).dataset->size(), 1);
+  EXPECT_TRUE(fails_with(load_data({folder / "photos:test"}), {"no part 'test'"}));
 }
 
 }  // namespace
