@@ -18,11 +18,15 @@ Result<std::map<int64_t, int64_t>> count_classes(const Dataset& dataset) {
   std::map<int64_t, int64_t> counts;
   const DataLayout& layout = dataset.layout();
   if (layout.target_count() == 0) return counts;
-  const Tensor labels = RP_TRY(read_column(dataset, layout.data_count, DType::kFloat64));
-  for (const double label : labels.as<double>()) {
-    if (label != std::floor(label) || std::fabs(label) > 0x1p53) return std::map<int64_t, int64_t>();
-    ++counts[static_cast<int64_t>(label)];
-    if (counts.size() > kMostClassesListed) return std::map<int64_t, int64_t>();
+  // A row at a time, since the labels may be a mapped array that is larger than memory.
+  Tensor labels(DType::kFloat64, layout.columns[layout.data_count].shape);
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    RP_TRY(dataset.read(layout.data_count, {&row, 1}, labels));
+    for (const double label : labels.as<double>()) {
+      if (label != std::floor(label) || std::fabs(label) > 0x1p53) return std::map<int64_t, int64_t>();
+      ++counts[static_cast<int64_t>(label)];
+      if (counts.size() > kMostClassesListed) return std::map<int64_t, int64_t>();
+    }
   }
   return counts;
 }

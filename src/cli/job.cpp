@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "cli/entries.h"
 #include "cli/format.h"
 #include "cli/job_client.h"
 #include "cli/job_text.h"

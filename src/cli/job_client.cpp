@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cli/entries.h"
 #include "cli/terminal.h"
 #include "server/admin/tokens.h"
 
@@ -56,27 +57,6 @@ Error AdminClient::error_in(const HttpReply& reply) const {
                    "; give --server the address that you mean");
   return {kind,
           text(server(), " answered with HTTP status ", reply.status, ", and not as a Redpoll server does")};
-}
-
-const Tree& tree_at(const Tree& table, std::string_view key) {
-  static const Tree kNothing;
-  const Tree* found = table.find(key);
-  return found == nullptr ? kNothing : *found;
-}
-
-std::string words_at(const Tree& table, std::string_view key) {
-  const auto* words = table.find_as<std::string>(key);
-  return words == nullptr ? "" : *words;
-}
-
-int64_t count_at(const Tree& table, std::string_view key) {
-  const auto* count = table.find_as<int64_t>(key);
-  return count == nullptr ? 0 : *count;
-}
-
-std::span<const Tree> list_at(const Tree& table, std::string_view key) {
-  const auto* list = table.find_as<Tree::List>(key);
-  return list == nullptr ? std::span<const Tree>() : std::span(*list);
 }
 
 }  // namespace redpoll

@@ -30,10 +30,4 @@ class AdminClient {
   std::string token_;
 };
 
-/// Entries of a reply, which count as empty or 0 if they are missing or of another type.
-std::string words_at(const Tree& table, std::string_view key);
-int64_t count_at(const Tree& table, std::string_view key);
-const Tree& tree_at(const Tree& table, std::string_view key);
-std::span<const Tree> list_at(const Tree& table, std::string_view key);
-
 }  // namespace redpoll

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/entries.h"
 #include "cli/format.h"
-#include "cli/job_client.h"
 #include "cli/score_text.h"
 
 namespace redpoll {

@@ -2,8 +2,8 @@
 #include "simulator/report.h"
 
 #include "base/files.h"
+#include "cli/entries.h"
 #include "cli/format.h"
-#include "cli/job_client.h"
 #include "cli/usage.h"
 
 namespace redpoll {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cli/job_client.h"
+#include "cli/entries.h"
 
 namespace redpoll {
 

@@ -1,5 +1,4 @@
-// The commands that work on this machine alone. Those that use a network declare themselves in their own
-// files.
+// The commands whose options stand in a header. The others declare themselves in their own files.
 #include "cli/usage.h"
 
 #include "cli/bundle.h"
