@@ -18,8 +18,8 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed);
 /// A model in any format, told by its content.
 Result<Model> read_model(ByteView bytes);
 
-/// In the format of the extension: .redpoll, .pte, or .safetensors or .ptd for the state dict alone. The file
-/// appears whole or not at all. Only a .pte takes options.
+/// In the format of the extension: .redpoll, .pte, .bpte, .exir, or .safetensors or .ptd for the state dict
+/// alone. The file appears whole or not at all. Only .pte, .bpte and .exir take options.
 Status save_model(const Model& model, const std::string& path, const PteOptions& options = {});
 
 /// Whether `save_model` knows this extension; ask before starting long work.

@@ -61,6 +61,10 @@ inline std::string_view view_of(const flatbuffers::String* string) {
   return string == nullptr ? std::string_view() : std::string_view(string->c_str(), string->size());
 }
 
+inline ByteView view_of(const flatbuffers::Vector<uint8_t>* bytes) {
+  return bytes == nullptr ? ByteView() : std::as_bytes(std::span(bytes->data(), bytes->size()));
+}
+
 /// By `memcpy`, since the verifier lets a vector of 8-byte numbers be aligned to only 4.
 template <class T>
 T number_at(const flatbuffers::Vector<T>* vector, size_t index) {

@@ -11,7 +11,7 @@ namespace redpoll::exir {
 
 struct Call {
   std::string target;
-  std::vector<NamedArgument> arguments;  // each with its name; None is left out where it is no value
+  std::vector<NamedArgument> arguments;  // each with its name; without device, layout and memory format
   bool returns_list = false;
 };
 

@@ -16,10 +16,6 @@ using Values = flatbuffers::Vector<flatbuffers::Offset<bundled::Value>>;
 constexpr uint64_t kMaxBundleGrowth = 16;
 constexpr size_t kMostSuites = 1000;  // since each opens the program again
 
-ByteView bytes_in(const flatbuffers::Vector<uint8_t>* bytes) {
-  return bytes == nullptr ? ByteView() : std::as_bytes(std::span(bytes->data(), bytes->size()));
-}
-
 Status check_identifier(ByteView bytes) {
   const std::string_view identifier = as_text(RP_TRY(slice_bytes(bytes, 4, 4, "the header")));
   if (identifier == bundled::BundledProgramIdentifier()) return {};
@@ -39,7 +35,7 @@ Result<BundleValue> read_value(const bundled::Value& value, Allowance& allowance
   const pte::TensorInfo info =
       RP_TRY(pte::read_layout(tensor->scalar_type(), tensor->sizes(), tensor->dim_order()));
   // ExecuTorch stores the whole storage of a view.
-  const ByteView elements = RP_TRY(slice_bytes(bytes_in(tensor->data()), 0, info.byte_size(), "the tensor"));
+  const ByteView elements = RP_TRY(slice_bytes(view_of(tensor->data()), 0, info.byte_size(), "the tensor"));
   RP_TRY(allowance.spend(elements.size()));
   return BundleValue(RP_TRY(pte::tensor_from(info, elements)));
 }
@@ -77,7 +73,7 @@ Result<Bundle> read_bundle(ByteView bytes) {
   }
   if (length_of(root.method_test_suites()) > kMostSuites)
     return invalid("there are cases for more than ", kMostSuites, " methods");
-  const ByteView program = bytes_in(root.program());
+  const ByteView program = view_of(root.program());
   if (program.empty()) return invalid("damaged: the bundle holds no program");
 
   Bundle result{{program.begin(), program.end()}, {}};

@@ -72,9 +72,7 @@ Result<ByteView> Container::constant_bytes(uint32_t index, uint64_t size) const 
   if (list != nullptr && length_of(list->offsets()) > 0) return subsegment(*list, index, size);
   // Before release 0.4, constants could stand in the flatbuffer itself.
   const auto* storage = RP_TRY(table_at(program().constant_buffer(), index, "constant"))->storage();
-  const ByteView whole =
-      storage == nullptr ? ByteView() : std::as_bytes(std::span(storage->data(), storage->size()));
-  return slice_bytes(whole, 0, size, "a constant in its buffer");
+  return slice_bytes(view_of(storage), 0, size, "a constant in its buffer");
 }
 
 Result<ByteView> Container::initial_bytes(uint32_t index, uint64_t size) const {

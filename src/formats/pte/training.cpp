@@ -5,11 +5,6 @@
 namespace redpoll::pte {
 namespace {
 
-// Each is followed by the name of the method that it describes.
-constexpr std::string_view kFirstGradient = "__et_training_gradients_index_";
-constexpr std::string_view kFirstParameter = "__et_training_parameters_index_";
-constexpr std::string_view kParameterNames = "__et_training_fqn_";
-
 Result<std::vector<const stored::EValue*>> constant_outputs(const Container& file,
                                                             const std::string& method) {
   const stored::ExecutionPlan* plan = file.find_method(method);

@@ -8,6 +8,11 @@
 
 namespace redpoll::pte {
 
+/// The names of those methods. Each is followed by the name of the method that it describes.
+constexpr std::string_view kFirstGradient = "__et_training_gradients_index_";
+constexpr std::string_view kFirstParameter = "__et_training_parameters_index_";
+constexpr std::string_view kParameterNames = "__et_training_fqn_";
+
 /// The numbers are slots of the plan's values.
 struct TrainedParameter {
   std::string_view name;

@@ -5,6 +5,7 @@
 
 #include "base/overloaded.h"
 #include "formats/pte/tensors.h"
+#include "formats/pte/training.h"
 #include "formats/pte_writer/plan.h"
 #include "formats/pte_writer/segment.h"
 #include "formats/pte_writer/stages.h"
@@ -71,18 +72,18 @@ class Serializer {
   }
 
   void add_training_methods(const std::string& trained) {
-    const auto position = [&](const std::string& name, int64_t index) {
+    const auto position = [&](std::string_view prefix, int64_t index) {
       Plan plan(builder_);
-      tables_.plans.push_back(plan.finish(name + trained, {}, {plan.integer(index)}, 1, {0}));
+      tables_.plans.push_back(plan.finish(text(prefix, trained), {}, {plan.integer(index)}, 1, {0}));
     };
-    position("__et_training_gradients_index_", std::ssize(method_.outputs));
-    position("__et_training_parameters_index_", std::ssize(method_.outputs) + std::ssize(method_.gradients));
+    position(pte::kFirstGradient, std::ssize(method_.outputs));
+    position(pte::kFirstParameter, std::ssize(method_.outputs) + std::ssize(method_.gradients));
     Plan plan(builder_);
     std::vector<int32_t> names;
     names.reserve(method_.parameters.size());
     for (const View& parameter : method_.parameters)
       names.push_back(plan.string(model_.state[method_.buffers[parameter.buffer].state].name));
-    tables_.plans.push_back(plan.finish("__et_training_fqn_" + trained, {}, names, names.size(), {0}));
+    tables_.plans.push_back(plan.finish(text(pte::kParameterNames, trained), {}, names, names.size(), {0}));
   }
 
   int32_t value(const Argument& argument) {
