@@ -112,11 +112,20 @@ std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const Upd
   const UploadTerms terms = aggregation.terms_in(state);
   RoundMean mean{aggregation.groups > 1 ? robust_mean(sums, aggregation.robustness) : sums[0]};
   UpdateSum& sum = mean.sum;
+  const auto add_noise = [&](std::span<int64_t> numbers) {
+    const bool unmasker_has_added = terms.masking.deviation > 0 && !secrets.masks->empty();
+    if (!aggregation.privacy || unmasker_has_added) return;
+    add_round_noise(numbers, aggregation.deviation, aggregation.privacy->tree_height, state.version + 1,
+                    secrets.noise_seed.value(), state.noise_seeds);
+  };
   if (terms.is_masked()) {
     unmask(sum.differences, *secrets.masks, terms.masking);
     if (!is_within_reach(aggregation, sum) ||
-        (!terms.is_private && !take_wide_numbers(terms, layout, sum, state.round)))
+        (!terms.is_private && !take_wide_numbers(terms, layout, sum, state.round))) {
+      // The tree moves on all the same, or a later round would take the noise off an earlier node's sum.
+      add_noise({});
       return std::nullopt;
+    }
     if (terms.step > 0) mean.scale = terms.step / kDifferenceGrid.unit * kMaxWeight;
   }
   if (!aggregation.privacy) {
@@ -127,10 +136,7 @@ std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const Upd
     return mean;
   }
 
-  const bool has_noise = terms.masking.deviation > 0 && !secrets.masks->empty();
-  if (!has_noise)
-    add_round_noise(sum.differences, aggregation.deviation, aggregation.privacy->tree_height,
-                    state.version + 1, secrets.noise_seed.value(), state.noise_seeds);
+  add_noise(sum.differences);
   sum.weight = aggregation.divisor * kMaxWeight;
   if (terms.first_clip_norm > 0) {
     mean.scale = terms.clip_norm / terms.first_clip_norm;

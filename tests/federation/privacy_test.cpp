@@ -2,8 +2,10 @@
 #include <cmath>
 #include <map>
 
+#include "federation/aggregation.h"
 #include "federation/privacy/noise.h"
 #include "federation/privacy/tree.h"
+#include "federation/store.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -59,6 +61,25 @@ TEST(NoiseTree, LeavesOneNodeOfNoiseForEachBitOfTheRound) {
     const unsigned nodes = round / 4 + static_cast<unsigned>(std::popcount(round % 4));
     EXPECT_NEAR(variance / nodes, 1, 0.04) << round;
   }
+}
+
+TEST(NoiseTree, KeepsItsPlaceThroughASpoiledRound) {
+  const UpdateLayout layout{.differences = 1};
+  Aggregation aggregation = Aggregation::plain(layout);
+  aggregation.terms = {.clip_norm = 1, .is_private = true, .masking = {.threshold = 2, .narrow = 1}};
+  aggregation.privacy = PrivacyPlan{.tree_height = 3};
+  aggregation.deviation = 1000;
+  aggregation.divisor = 2;
+  const std::vector<int64_t> masks{0};
+  const auto seed_of = [](int64_t round) { return Key{static_cast<unsigned char>(round)}; };
+  JobState state;
+  for (int64_t round = 1; round <= 6; state.version = round++) {
+    const UpdateSum sum{.differences = {round == 5 ? int64_t{1} << 62 : 0}, .weight = 2, .updates = 2};
+    EXPECT_EQ(mean_of_round(aggregation, layout, {&sum, 1}, {seed_of(round), &masks}, state).has_value(),
+              round != 5);
+  }
+  // The node of rounds 1 to 4 is not replaced before round 8.
+  EXPECT_EQ(state.noise_seeds, to_hex(seed_of(4)) + to_hex(seed_of(6)));
 }
 
 TEST(Noise, IsADiscreteGaussian) {
