@@ -107,7 +107,7 @@ Status fill(const ListSlot& slot, const Tree& value) {
 
 Status fill(const DurationSlot& slot, const Tree& value) {
   const std::string words = words_of(value, TextKind::kWords).value_or("");
-  double count = 0;
+  double count = NAN;  // stays so if there is no number
   std::string_view unit = std::from_chars(words.data(), words.data() + words.size(), count).ptr;
   if (unit.starts_with(' ')) unit.remove_prefix(1);
   for (const auto& [name, milliseconds] : kUnits) {

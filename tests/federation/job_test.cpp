@@ -75,6 +75,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
       {"[local]\nnesterov = true", "needs local.momentum"},
       {"[local]\nbeta1 = 0.5", "line 2: local.beta1 has no effect when local.optimizer is 'sgd'"},
       {"[federation]\ndeadline = 10", "a time with its unit"},
+      {"[federation]\nmin_gap = \"h\"", "must be from 1ms to 365d, but is 'h'"},
       {"[federation]\nconcurrency = 100000", "set federation.updates_per_round"},
       {"[federation]\nmode = \"async\"", "an asynchronous job must say how many"},
       {"[privacy]", "privacy.clip_norm is missing"},
