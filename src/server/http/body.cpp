@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+#include <utility>
 
 namespace redpoll::http {
 namespace {
@@ -49,11 +50,12 @@ void BodyMemory::give_back(Block block, uint64_t size) {
   spare_.emplace_hint(spare_.lower_bound(size), size, std::move(block));
 }
 
-Body::Body(BodyMemory& memory, const std::string& spool, uint64_t expected)
-    : memory_(memory), spool_(spool), block_(memory.take(expected)), capacity_(expected) {}
+Body::Body(BodyMemory& memory, std::shared_ptr<Spool> spool, uint64_t expected)
+    : memory_(memory), spool_(std::move(spool)), block_(memory.take(expected)), capacity_(expected) {}
 
 Body::~Body() {
   if (file_ >= 0) ::close(file_);
+  spool_->held -= claimed_;
 }
 
 std::span<std::byte> Body::room() {
@@ -66,9 +68,23 @@ Status Body::append(ByteView bytes) {
   if (block_) {
     std::ranges::copy(bytes, room().begin());
   } else {
+    RP_TRY(claim(size_ + bytes.size()));
     RP_TRY(write(bytes));
   }
   size_ += bytes.size();
+  return {};
+}
+
+Status Body::claim(uint64_t total) {
+  if (total <= claimed_) return {};
+  const uint64_t of_others = spool_->held - claimed_;
+  if (of_others > 0 && of_others + total > spool_->budget) {
+    return Error{ErrorKind::kIo,
+                 text("cannot keep the request's body: the uploads that wait on disk are limited to ",
+                      spool_->budget, " bytes")};
+  }
+  spool_->held += total - claimed_;
+  claimed_ = total;
   return {};
 }
 
@@ -81,7 +97,7 @@ Status Body::grow(uint64_t needed) {
     std::ranges::copy(kept, block_.get());
     return {};
   }
-  std::string path = spool_ + "/body-XXXXXX";
+  std::string path = spool_->folder + "/body-XXXXXX";
   file_ = ::mkstemp(path.data());
   if (file_ < 0) return spool_failure();
   ::unlink(path.c_str());
@@ -103,8 +119,12 @@ Result<SharedBytes> Body::finish() {
   const size_t length = size_ + kBodyPadding;
   void* mapped = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file_, 0);
   if (mapped == MAP_FAILED) return spool_failure();
-  return SharedBytes{{static_cast<const std::byte*>(mapped), size_},
-                     {mapped, [length](void* start) { ::munmap(start, length); }}};
+  // The file keeps its room on the disk for as long as it is mapped.
+  const auto unmap = [length, spool = spool_, claimed = std::exchange(claimed_, 0)](void* start) {
+    ::munmap(start, length);
+    spool->held -= claimed;
+  };
+  return SharedBytes{{static_cast<const std::byte*>(mapped), size_}, {mapped, unmap}};
 }
 
 }  // namespace redpoll::http

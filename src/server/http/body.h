@@ -1,6 +1,7 @@
 // Where a request's body is kept: in memory while a budget lasts, and otherwise in a file that has no name.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -33,17 +34,28 @@ class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
   std::multimap<uint64_t, Block> spare_;
 };
 
+/// The folder for bodies that are not in memory, and the room that they have claimed there.
+struct Spool {
+  Spool(std::string path, uint64_t bytes) : folder(std::move(path)), budget(bytes) {}
+
+  const std::string folder;
+  const uint64_t budget;           // a body that is alone may pass it, or it could never be sent
+  std::atomic<uint64_t> held = 0;  // one thread claims, and any may give back
+};
+
 /// One body, as it arrives.
 class Body {
  public:
-  /// `memory` and `spool`, a folder, must outlive it. It makes room for `expected` bytes, and grows if need
-  /// be.
-  Body(BodyMemory& memory, const std::string& spool, uint64_t expected);
+  /// `memory` must outlive it. It makes room for `expected` bytes, and grows if need be.
+  Body(BodyMemory& memory, std::shared_ptr<Spool> spool, uint64_t expected);
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
   ~Body();
 
   uint64_t size() const { return size_; }
+
+  /// Fails if the expected bytes fit neither in memory nor in the spool. Ask before any is read.
+  Status reserve() { return block_ ? Status() : claim(capacity_); }
 
   /// Room to read into without a copy, and then to call `filled`. There is none in a file.
   std::span<std::byte> room();
@@ -53,11 +65,13 @@ class Body {
   Result<SharedBytes> finish();
 
  private:
+  Status claim(uint64_t total);
   Status grow(uint64_t needed);
   Status write(ByteView bytes) const;
 
   BodyMemory& memory_;
-  const std::string& spool_;
+  std::shared_ptr<Spool> spool_;
+  uint64_t claimed_ = 0;  // of the spool
   std::shared_ptr<std::byte[]> block_;
   uint64_t capacity_;
   uint64_t size_ = 0;

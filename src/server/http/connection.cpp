@@ -38,7 +38,7 @@ Response no_room(const Error& error) {
 
 Commons::Commons(const Options& options)
     : limits(options.limits),
-      spool(options.spool),
+      spool(std::make_shared<Spool>(options.spool, limits.spool_bytes)),
       memory(std::make_shared<BodyMemory>(limits.body_memory)),
       rates(limits.rate.value_or(kDefaultRate)),
       scratch(kScratchBytes) {}
@@ -91,6 +91,7 @@ void Connection::admit(Admission admission) {
   if (exchange.framing.length > exchange.max_bytes) return respond(too_large(exchange.max_bytes));
 
   exchange.body.emplace(*commons_.memory, commons_.spool, exchange.framing.length.value_or(kHeadRead));
+  if (const Status room = exchange.body->reserve(); !room.ok()) return respond(no_room(room.error()));
   const bool invite = exchange.framing.expects_continue && exchange.framing.length != 0;
   if (invite) exchange.output = {{bytes_of("HTTP/1.1 100 Continue\r\n\r\n")}};
   begin_transfer(invite ? Stage::kContinue : Stage::kBody);

@@ -17,7 +17,7 @@ struct Commons {
   explicit Commons(const Options& options);
 
   Limits limits;
-  std::string spool;
+  std::shared_ptr<Spool> spool;
   std::shared_ptr<BodyMemory> memory;
   RateLimiter rates;
   Bytes scratch;

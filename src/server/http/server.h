@@ -14,9 +14,10 @@ namespace redpoll::http {
 
 struct Limits {
   uint32_t header_bytes = 16 << 10;
-  uint64_t body_bytes = uint64_t{4} << 30;  // of any request; a route allows less
-  uint64_t body_memory = 32 << 20;          // for all bodies together; others go to the spool folder
-  uint32_t connections = 100'000;           // or as many as the system allows, if that is fewer
+  uint64_t body_bytes = uint64_t{4} << 30;    // of any request; a route allows less
+  uint64_t body_memory = 32 << 20;            // for all bodies together; others go to the spool folder
+  uint64_t spool_bytes = uint64_t{16} << 30;  // for all of those together
+  uint32_t connections = 100'000;             // or as many as the system allows, if that is fewer
   /// Requests a second from one address, which may be a carrier's NAT; 0 for no limit. Unless it is given,
   /// loopback has no limit, since a reverse proxy there speaks for all devices.
   std::optional<double> rate;
