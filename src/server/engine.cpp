@@ -13,8 +13,7 @@ constexpr auto kSharedCountsEvery = 1s;  // the dashboard may be reading another
 constexpr auto kCommitSpacing = 10ms;
 constexpr auto kSharedCommitSpacing = 100ms;
 constexpr size_t kEnoughCompany = 48;  // requests
-// Requests that come at random are mostly alone, unless a commit goes on waiting after the last that were
-// not.
+// Requests that come at random often miss each other, so commits keep their spacing after the last that met.
 constexpr auto kExpectCompanyFor = 500ms;
 // However long the queue, a reply waits no longer than this for others' work.
 constexpr auto kLongestHold = 100ms;
@@ -85,9 +84,7 @@ void Engine::serve() {
   std::unique_lock turn(turn_);
   for (bool goes_on = true; goes_on;) {
     will_commit_ = jobs_->has_changes();
-    const Clock::time_point until = !gathered_.empty() ? gathers_until_
-                                    : will_commit_     ? next_commit_
-                                                       : next_tend;
+    const Clock::time_point until = wake_time(next_tend);
     turn.unlock();
     goes_on = take(batch, until);
     turn.lock();
@@ -104,12 +101,22 @@ void Engine::serve() {
   }
 }
 
+Clock::time_point Engine::wake_time(Clock::time_point next_tend) const {
+  // An observer may have taken a replica's turn after the last commit, and the others wait for that.
+  if (will_commit_) return is_replica_ ? Clock::now() : next_commit_;
+  return gathered_.empty() ? next_tend : gathers_until_;
+}
+
 // A replica waits for company before it takes its turn, as the others could do nothing during that.
 void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
   if (gathered_.empty()) gathers_until_ = next_commit_;
   for (; !batch.empty(); batch.pop_front()) {
     Work& work = batch.front();
-    is_replica_&& work.may_change ? gathered_.push_back(std::move(work)) : perform(std::move(work));
+    if (is_replica_ && work.may_change) {
+      gathered_.push_back(std::move(work));
+    } else {
+      perform(std::move(work));
+    }
   }
   if (!is_last && gathered_.size() < kEnoughCompany && Clock::now() < gathers_until_) return;
   for (; !gathered_.empty(); gathered_.pop_front()) perform(std::move(gathered_.front()));

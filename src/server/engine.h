@@ -57,6 +57,7 @@ class Engine {
   };
 
   void serve();
+  std::chrono::steady_clock::time_point wake_time(std::chrono::steady_clock::time_point next_tend) const;
   bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
   void perform_or_gather(std::deque<Work>& batch, bool is_last);
   void perform(Work work);
