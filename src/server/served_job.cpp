@@ -181,6 +181,13 @@ Status ServedJob::finish_at_target(int64_t version, Time now) {
   return {};
 }
 
+bool ServedJob::has_had_task(const std::string& device) {
+  if (store_.latest_task_of(device, TaskKind::kTrain)) return true;
+  // Another replica may have just given it its first.
+  store_.take_turn();
+  return store_.latest_task_of(device, TaskKind::kTrain).has_value();
+}
+
 Reply ServedJob::preview(const CheckIn& check_in, Time now) const {
   return coordinator_.decide(store_, check_in, now).reply;
 }

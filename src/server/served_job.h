@@ -55,6 +55,8 @@ class ServedJob {
 
   /// Decides, stores and counts. A round that the event fills is closed before this returns.
   Result<Reply> handle(const Event& event, Time now);
+  /// Whether the device was ever given a training task. A no holds until the transaction ends.
+  bool has_had_task(const std::string& device);
   /// What `handle` would say to a check-in, with nothing changed or counted.
   Reply preview(const CheckIn& check_in, Time now) const;
   /// What the job's `[devices.require]` finds lacking in a device that checks in, if anything; it is counted.

@@ -1,6 +1,11 @@
 #include "server/jobs.h"
 
+#include <fstream>
+#include <future>
+
 #include "base/scratch_folder.h"
+#include "own_postgres.h"
+#include "server/observers/observers.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -8,12 +13,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
+JobPackage package_of(std::string_view json) {
+  return must(package_job(must(job_from_tree(must(parse_json(json)), {}))));
+}
+
 // A job of one place, which a silent device holds.
 struct Served {
   Served() {
-    const Tree keys = must(parse_json(
-        R"({"model": "builtin:xor", "federation": {"concurrency": 1, "deadline": "1m", "give_up_after": "2m"}})"));
-    const JobPackage package = must(package_job(must(job_from_tree(keys, {}))));
+    const JobPackage package = package_of(
+        R"({"model": "builtin:xor", "federation": {"concurrency": 1, "deadline": "1m", "give_up_after": "2m"}})");
     job = must(jobs->add(package, encode_package(package), "", now));
     must(job->handle(CheckIn{"silent"}, now));
     pass(1s);
@@ -69,6 +77,56 @@ TEST(Jobs, AnAccessThatWasNotStoredIsForgotten) {
   EXPECT_EQ(served.job->record().token_hash, "");
   must(served.job->renew_access(renewed));
   EXPECT_EQ(served.job->record().token_hash, "new");
+}
+
+TEST(Jobs, AReplicaKnowsOfAFirstTaskBeforeItHearsOfIt) {
+  const OwnPostgres postgres;
+  const JobPackage package = package_of(R"({"model": "builtin:xor"})");
+  const std::unique_ptr<Jobs> giver = must(Jobs::open(postgres.connect(), ""));
+  giver->take_turn();
+  ServedJob* given = must(giver->add(package, encode_package(package), "", giver->now()));
+  must(giver->commit(false));
+
+  const std::unique_ptr<Jobs> taker = must(Jobs::open(postgres.connect(), ""));
+  ServedJob* taken = taker->find("job");
+  EXPECT_FALSE(taken->has_had_task("a"));
+  must(taker->commit(false));
+  must(given->handle(CheckIn{"a"}, giver->now()));
+  must(giver->commit(false));
+  EXPECT_TRUE(taken->has_had_task("a"));
+}
+
+TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
+  const ScratchFolder folder;
+  std::ofstream(folder / "test.csv") << "a,b,label\n0,0,0\n0,1,1\n1,0,1\n1,1,0\n";
+  const JobPackage package =
+      package_of(text(R"({"model": "builtin:xor", "federation": {"concurrency": 1}, "evaluation": {"data": )",
+                      to_json(folder / "test.csv"), "}}"));
+  std::unique_ptr<Jobs> jobs = must(Jobs::open(must(Database::open(folder / "state.db")), folder / "."));
+  ServedJob* job = must(jobs->add(package, encode_package(package), "", jobs->now()));
+  const Reply offer = must(job->handle(CheckIn{"a"}, jobs->now()));
+  const Update update{.differences = std::vector<float>(package.layout.differences), .examples = 1};
+  must(job->handle(Upload{"a", offer.task->id, &update}, jobs->now()));
+  ASSERT_EQ(job->state().version, 1);
+
+  Engine engine(std::move(jobs), {background_evaluation()});
+  const auto comes_true = [&](const std::function<bool(Time)>& holds) {
+    for (int attempt = 0; attempt < 3000; ++attempt) {
+      const auto outcome = std::make_shared<std::promise<bool>>();
+      engine.post({.run =
+                       [&, outcome](Jobs&, Time now) {
+                         outcome->set_value(holds(now));
+                         return Answer();
+                       },
+                   .on_stored_state = true});
+      if (outcome->get_future().get()) return true;
+      std::this_thread::sleep_for(10ms);
+    }
+    return false;
+  };
+  ASSERT_TRUE(comes_true([&](Time) { return job->store().last_scored_version() == 0; }));
+  ASSERT_TRUE(comes_true([&](Time now) { return job->handle(Control::kFinish, now).ok(); }));
+  EXPECT_TRUE(comes_true([&](Time) { return job->store().last_scored_version() == 1; }));
 }
 
 }  // namespace

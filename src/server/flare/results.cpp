@@ -103,7 +103,7 @@ http::Admission admit_result(const Call& call) {
   std::variant<Visit, Answer> found = visit_of(call, Purpose::kUpload);
   if (auto* refusal = std::get_if<Answer>(&found)) return {.refusal = std::move(refusal->response)};
   const Visit& visit = std::get<Visit>(found);
-  if (!visit.job.store().latest_task_of(visit.caller.device, TaskKind::kTrain)) {
+  if (!visit.job.has_had_task(visit.caller.device)) {
     const Result<Reply> outcome = visit.job.handle(unread(visit), call.now);
     return {.refusal =
                 outcome.ok() ? receipt(visit, *outcome).response : retry_reply(outcome.error().message)};

@@ -47,17 +47,18 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   explicit Scorer(std::string job_id) : job_id_(std::move(job_id)) {}
 
   void follow(Engine& engine, const Jobs& jobs, ServedJob& job, Time now) {
-    const int64_t latest = job.state().version;
+    // A job that finishes early makes its latest version due.
+    const std::pair standing(job.state().version, job.last_version());
     // Asking keeps the other replicas from scoring the same.
     if (busy_) return void(job.store().may_score(now));
-    if (idle_at_ == latest) return;
+    if (idle_at_ == standing) return;
     if (std::exchange(is_new_, false) && evaluation_failure(job)) {
       // A restart is a reason to try again.
       busy_ = true;
       return post(engine, [](ServedJob& same, Time) { same.store().put_note(kFailureNote, ""); });
     }
     const std::vector<int64_t> pending = pending_scores(job);
-    if (pending.empty() && !jobs.is_doomed()) idle_at_ = latest;
+    if (pending.empty() && !jobs.is_doomed()) idle_at_ = standing;
     if (pending.empty() || !job.store().may_score(now)) return;
     if (!outcome_ || version_ != pending[0]) {
       start(engine, job, pending[0]);
@@ -125,8 +126,8 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   std::string job_id_;
   bool is_new_ = true;
   bool busy_ = false;
-  int64_t idle_at_ = -1;  // the latest version, when there was last nothing to score
-  int64_t version_ = 0;   // in hand, or scored last
+  std::pair<int64_t, int64_t> idle_at_{-1, -1};  // the latest and the last version, when nothing was due
+  int64_t version_ = 0;                          // in hand, or scored last
   std::unique_ptr<Result<Score>> outcome_;
   Time stored_at_{};
 };

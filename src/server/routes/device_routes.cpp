@@ -161,7 +161,7 @@ http::Admission admit_update(const Call& call) {
   std::variant<Visit, http::Response> found = visit_of(call);
   if (auto* refusal = std::get_if<http::Response>(&found)) return {.refusal = std::move(*refusal)};
   const Visit& visit = std::get<Visit>(found);
-  if (!visit.job.store().latest_task_of(visit.device, TaskKind::kTrain)) {
+  if (!visit.job.has_had_task(visit.device)) {
     const Result<Reply> reply = visit.job.handle(Upload{visit.device, visit.number()}, call.now);
     return {.refusal = reply.ok() ? receipt(*reply).response : refusal_for(reply.error())};
   }
