@@ -5,6 +5,7 @@
 #include <array>
 
 #include "formats/safetensors.h"
+#include "update/masking.h"
 
 namespace redpoll {
 
@@ -12,8 +13,7 @@ std::string weights_sha256(const Model& model) {
   const Bytes file = write_safetensors(state_dict(model));
   std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
   crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(file.data()), file.size());
-  std::array<char, 2 * crypto_hash_sha256_BYTES + 1> hex{};
-  return sodium_bin2hex(hex.data(), hex.size(), digest.data(), digest.size());
+  return to_hex(digest);
 }
 
 }  // namespace redpoll

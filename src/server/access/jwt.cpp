@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/rsa.h>
+#include <sodium.h>
 
 #include <algorithm>
 #include <array>
@@ -45,20 +46,13 @@ const unsigned char* octets(std::string_view letters) {
 }
 
 Result<std::string> from_base64url(std::string_view encoded) {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-  std::string decoded;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char letter : encoded) {
-    const size_t value = kAlphabet.find(letter);
-    if (value == std::string_view::npos) return invalid("the JWT is not in base64url");
-    bits = bits << 6 | static_cast<uint32_t>(value);
-    count += 6;
-    if (count >= 8) {
-      count -= 8;
-      decoded += static_cast<char>(bits >> count);
-    }
-  }
+  std::string decoded(encoded.size(), '\0');
+  size_t size = 0;
+  if (sodium_base642bin(reinterpret_cast<unsigned char*>(decoded.data()), decoded.size(), encoded.data(),
+                        encoded.size(), nullptr, &size, nullptr,
+                        sodium_base64_VARIANT_URLSAFE_NO_PADDING) != 0)
+    return invalid("the JWT is not in base64url");
+  decoded.resize(size);
   return decoded;
 }
 

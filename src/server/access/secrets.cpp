@@ -11,23 +11,14 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "update/masking.h"
+
 namespace redpoll {
-namespace {
-
-std::string hex(std::span<const unsigned char> bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string digits;
-  digits.reserve(2 * bytes.size());
-  for (const unsigned char byte : bytes) digits.append({kDigits[byte >> 4], kDigits[byte & 15]});
-  return digits;
-}
-
-}  // namespace
 
 std::string random_hex(size_t bytes) {
   std::vector<unsigned char> drawn(bytes);
   RP_CHECK(RAND_bytes(drawn.data(), static_cast<int>(bytes)) == 1);
-  return hex(drawn);
+  return to_hex(std::as_bytes(std::span(drawn)));
 }
 
 std::string sha256_hex(ByteView bytes) {
@@ -35,7 +26,7 @@ std::string sha256_hex(ByteView bytes) {
   static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
   std::array<unsigned char, 32> digest{};
   RP_CHECK(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, kSha256, nullptr) == 1);
-  return hex(digest);
+  return to_hex(digest);
 }
 
 bool secret_matches(std::string_view secret, std::string_view hash) {
