@@ -1,6 +1,6 @@
 // A simulation between two rounds, as one file. It is safetensors, and then a CRC-32 of that:
-//   about                   JSON: the format's version, what the run is of, the coordinator's state, the
-//   history tasks, prospects        a row of integers for each; `names` has the tasks' devices and classes
+//   about                   JSON: the format's version, what the run is of, the coordinator's state, history
+//   tasks, prospects        a row of integers for each; `names` has the tasks' devices and classes
 //   weights/VERSION/N       the current version, and those that devices still train on
 //   moments, own/DEVICE/N   of the server's optimiser, and devices' private tensors
 #pragma once

@@ -1,8 +1,7 @@
 // An update as the integers that are masked. They carry the device's weight, and are summed without any
 // other.
 //   narrow   the differences, and the vote on an adaptive norm
-//   wide     unless the job is private: the float buffers, the weight, the examples with a loss, and their
-//   loss
+//   wide     unless the job is private: the float buffers, the weight, the examples with a loss, their loss
 #pragma once
 
 #include "base/random.h"

@@ -1,4 +1,4 @@
-# The bundle is committed, so that a build needs no Node. scripts/test checks that it matches its sources.
+# The bundle is committed, so that a build needs no Node. scripts/lint checks that it matches its sources.
 foreach(name page.js page.css)
   set(source ${PROJECT_SOURCE_DIR}/web/bundle/${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})

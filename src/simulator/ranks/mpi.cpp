@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kThreadFunneled = 1;
-constexpr size_t kMostNumbersAtOnce = 1 << 24;  // numbers; MPI counts in ints, and may copy them
+constexpr size_t kMostNumbersAtOnce = 1 << 24;  // MPI counts in ints, and may copy them
 // MPI's own waiting would keep the processor from a rank that shares it, so ours yields. It naps only after
 // long, since a virtual processor that goes idle can take milliseconds to come back.
 constexpr auto kSpinFor = 500ms;
