@@ -1,7 +1,7 @@
 // Our binary bodies.
 #pragma once
 
-#include <variant>
+#include <optional>
 
 #include "base/bytes.h"
 #include "program/model.h"

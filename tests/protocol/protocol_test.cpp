@@ -87,6 +87,11 @@ TEST(Messages, AnErrorNamesTheKey) {
                          {"'task.local.optimizer'", "upgrade"}));
 }
 
+TEST(Messages, ADeviceIdThatIsNoTextIsCalledThat) {
+  EXPECT_TRUE(fails_with(check_device_id("caf\xE9"), {"not UTF-8", "byte 3"}));
+  EXPECT_TRUE(check_device_id("caf\xC3\xA9").ok());
+}
+
 // A frozen tensor, and a part of each kind.
 class Payloads : public testing::Test {
  public:
