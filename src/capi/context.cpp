@@ -1,5 +1,6 @@
 // redpoll/components.h: what a component is given, which is the DXO and the context.
 #include "capi/handles.h"
+#include "device/components/trainer.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;
@@ -62,7 +63,7 @@ bool redpoll_context_aborted(const redpoll_context* context) {
   if (context == nullptr) return false;
   bool may_go_on = false;
   guard(RP_NEEDS(context), [&]() -> Status {
-    may_go_on = !context->abort.triggered() && (!context->context.may_train || context->context.may_train());
+    may_go_on = sdk::check_may_go_on(context->context, context->abort).ok();
     return {};
   });
   return !may_go_on;

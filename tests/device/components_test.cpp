@@ -1,5 +1,6 @@
 #include "data/transforms.h"
 #include "device/fakes.h"
+#include "device/runner/flare_payloads.h"
 #include "device/scoring.h"
 #include "program/trainable.h"
 
@@ -77,6 +78,21 @@ TEST(Components, AConfigThatCannotBeBuiltIsRefused) {
   };
   for (const auto& [config, saying] : cases)
     EXPECT_TRUE(fails_with(assemble(json(config), Registry()), {saying}));
+}
+
+TEST(Components, AChainOfReferencesIsLimited) {
+  const auto chain = [](int links) {
+    Tree::List components;
+    for (int link = 0; link < links; ++link) {
+      Tree::Table arguments;
+      if (link + 1 < links) arguments.emplace_back("next", text("@", link + 1));
+      components.emplace_back(
+          Tree::Table{{"type", "Filter.NoOpFilter"}, {"name", text(link)}, {"args", std::move(arguments)}});
+    }
+    return assemble(Tree::Table{{"components", std::move(components)}}, Registry());
+  };
+  EXPECT_EQ(must(chain(32)).components.size(), 32);
+  EXPECT_TRUE(fails_with(chain(33), {"32 components in a chain"}));
 }
 
 TEST(Components, OneIsKeptUntilItOrWhatItNamesChanges) {
@@ -186,6 +202,18 @@ TEST(TrainerExecutor, ScoresHeldOutData) {
   EXPECT_NEAR(sent.loss(), expected.loss(), 1e-6);
 }
 
+TEST(TrainerExecutor, AScoreIsNotClippedWhateverTensorsComeWithIt) {
+  World world;
+  world.task_name = "evaluate";
+  world.options.data_source = source_of(nullptr, sdk::dataset_of(points(10)));
+  world.options.max_clip_norm = 1;
+  world.options.out_filters = {std::make_shared<FilterOf>([](Dxo& result, Context&) {
+    result.weights.push_back({"counts", Tensor::of<int64_t>({2}, {3, 4})});
+    return Status();
+  })};
+  EXPECT_EQ(world.run().accepted, 2) << world.log;
+}
+
 // Of two channels of 2 x 3, numbered from 1.
 std::vector<float> transformed(std::string_view list, bool is_training, uint64_t key = 0) {
   Batch batch{{Tensor::of<int64_t>({1, 2, 2, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})}};
@@ -215,6 +243,13 @@ TEST(Transforms, DrawEveryOutcomeFromTheKeyAlone) {
   EXPECT_EQ(counts.size(), 3 * 3 * 2);
   for (const auto& entry : counts) EXPECT_NEAR(entry.second, 50, 25);
   EXPECT_EQ(transformed(list, true, 5), transformed(list, true, 5));
+}
+
+TEST(FlareClient, SendsAWeightThatAFilterHasAddedToTheTask) {
+  const Dxo result{kModelDiff, {{"extra", Tensor::of<float>({2}, {1, 2})}}};
+  Bytes body;
+  append_flare_result(body, must(load_for_training(builtin("xor"))), result, result);
+  EXPECT_TRUE(as_text(body).ends_with(R"("data":[1,2]}}})")) << as_text(body);
 }
 
 TEST(FlareClient, ReadsOnlyEvenListsAndBase64) {

@@ -95,10 +95,9 @@ class Executor : public ComponentIn<Role::kExecutor> {
   virtual Result<Dxo> execute(const Dxo& task, Context& context, const AbortSignal& abort) = 0;
 };
 
-constexpr const char* kBeforeTrain = "before_train";  // {time}, in seconds since the Unix epoch
-constexpr const char* kAfterTrain = "after_train";    // {time}, and the executor's result
-constexpr const char* kLossGenerated =
-    "loss_generated";  // {loss, epoch, iter}; iter restarts at 0 each epoch
+constexpr const char* kBeforeTrain = "before_train";      // {time}, in seconds since the Unix epoch
+constexpr const char* kAfterTrain = "after_train";        // {time}, and the executor's result
+constexpr const char* kLossGenerated = "loss_generated";  // {loss, epoch, iter}; iter restarts each epoch
 
 struct Event {
   std::string_view type;

@@ -10,6 +10,7 @@ namespace redpoll::sdk {
 namespace {
 
 constexpr size_t kMaxComponents = 512;
+constexpr size_t kLongestChain = 32;  // each link may take 3 kB of a stack that is small on phones
 constexpr const char* kTrainer = "trainer";
 
 std::optional<std::string> reference_in(const Tree& value) {
@@ -93,6 +94,9 @@ class Assembler {
     const std::string recipe = to_json(*entry->second);
     if (!assembly_.recipes.emplace(name, recipe).second)
       return invalid("components refer to each other in a cycle, back to ", quote(name));
+    // Those that have a recipe but are not built yet are the ones that have led here.
+    if (assembly_.recipes.size() - assembly_.components.size() > kLongestChain)
+      return invalid("the limit is ", kLongestChain, " components in a chain of references");
 
     const Tree* arguments = entry->second->find("args");
     const bool uses_kept = arguments == nullptr || RP_TRY(build_references(*arguments).within(quote(name)));

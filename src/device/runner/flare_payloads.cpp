@@ -44,8 +44,10 @@ Tensor difference_of(const std::string& name, const Model& model, const Dxo& giv
   const auto state = std::ranges::find_if(model.state, [&](const StateTensor& one) {
     return one.name == name || std::ranges::count(one.aliases, name) > 0;
   });
+  // A filter may have given the task a weight that the model does not have.
+  const std::string& own_name = state != model.state.end() ? state->name : name;
+  if (const Tensor* difference = find_tensor(result.weights, own_name)) return *difference;
   RP_CHECK(state != model.state.end());
-  if (const Tensor* difference = find_tensor(result.weights, state->name)) return *difference;
   const Tensor* after = find_tensor(result.buffers, state->name);
   if (after == nullptr) return {DType::kFloat32, state->value.shape()};
   Tensor difference = *after;

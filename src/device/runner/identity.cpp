@@ -3,6 +3,7 @@
 #include <array>
 
 #include "protocol/messages.h"
+#include "update/masking.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -13,11 +14,7 @@ constexpr size_t kCredentialBytes = 32;
 Result<std::string> random_hex(const Host& host, size_t count) {
   Bytes bytes(count);
   RP_TRY(host.entropy(bytes).within("making the device's identity"));
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (const std::byte byte : bytes)
-    hex += {kDigits[std::to_integer<size_t>(byte) / 16], kDigits[std::to_integer<size_t>(byte) % 16]};
-  return hex;
+  return to_hex(bytes);
 }
 
 Tree notes_of(const Identity& identity) {

@@ -29,8 +29,7 @@ std::string discreet_account(const std::string& reason, bool is_fault) {
   if (reason == "memory") return "the task needs more memory than the device allows";
   if (reason == "interrupted") return reason;
   if (!is_fault) return "training diverged";
-  return "the device's data or one of its components failed; its own log has the "
-         "cause";
+  return "the device's data or one of its components failed; its own log has the cause";
 }
 
 void overwrite(Model& model, const NamedTensors& tensors) {
@@ -194,7 +193,8 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
     context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
   }
   given.weights.clear();
-  clip_for_app(result, options_);
+  const bool is_update = result.kind != kMetrics;
+  if (is_update) clip_for_app(result, options_);
   Letter letter;
   if (terms.is_plain()) {
     letter = RP_TRY(dialect_->seal(task_, loaded_, given, result));
@@ -203,7 +203,7 @@ Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
     has_diverged = !body.ok() && body.error().message.starts_with("training diverged");
     letter = dialect_->carry(task_, RP_TRY(std::move(body)));
   }
-  if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
+  if (is_update) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
   return letter;
 }
 

@@ -10,7 +10,7 @@ namespace redpoll::sdk {
 Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, const RunnerOptions& app,
                          Clock& clock, const AbortSignal& abort);
 
-/// Whether training has diverged.
+/// An error if training has diverged.
 Status check_finite(const Dxo& result);
 
 }  // namespace redpoll::sdk

@@ -13,7 +13,7 @@ Status check_demands(const RunnerOptions& options);
 Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
                               const UpdateLayout& layout);
 
-/// To the app's largest norm, if it has one.
+/// Clips float32 differences to the app's largest norm, if it has one.
 void clip_for_app(Dxo& result, const RunnerOptions& options);
 
 /// The body of an upload that is clipped, compressed or masked. It takes the result's tensors, and updates
