@@ -40,7 +40,7 @@ nb::bytes make_bundle(const nb::list& suites) {
     bundle.program = RP_TRY(write_pte_methods(methods));
     return write_bundle(bundle);
   }));
-  return nb::bytes(bytes.data(), bytes.size());
+  return to_bytes(bytes);
 }
 
 nb::list verify(const nb::bytes& source, bool is_path, double rtol, double atol) {
@@ -64,7 +64,7 @@ void bind_bundle(nb::module_& module) {
   module.def("make_bundle", make_bundle);
   module.def("verify_bundle", verify);
   module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
-    or_raise(write_file(to_string(path), bytes_of({content.c_str(), content.size()})));
+    or_raise(write_file(to_string(path), view_of(content)));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "bindings.h"
+#include "device/components/trainer.h"
 #include "device_adapters.h"
 #include "device_call.h"
 
@@ -34,15 +35,15 @@ class ExclusiveExecutor final : public sdk::Executor {
   std::atomic<bool> is_busy_ = false;
 };
 
-Result<std::shared_ptr<sdk::Component>> make_trainer(const sdk::Arguments& arguments) {
-  auto trainer = RP_TRY(sdk::Registry().create("Trainer.DLTrainer", arguments));
+Result<std::shared_ptr<sdk::Component>> make_exclusive_trainer(const sdk::Arguments& arguments) {
+  auto trainer = RP_TRY(sdk::make_trainer(arguments));
   return std::make_shared<ExclusiveExecutor>(std::static_pointer_cast<sdk::Executor>(trainer));
 }
 
 sdk::Registry make_registry(const nb::dict& factories) {
   sdk::Registry registry;
   for (const char* type : {"Trainer.DLTrainer", "Executor.ETTrainerExecutor", "ETTrainer"})
-    registry.add(type, make_trainer);
+    registry.add(type, make_exclusive_trainer);
   for (const auto& [type, factory] : factories)
     registry.add(nb::cast<std::string>(type), adapt_factory(factory));
   return registry;
@@ -83,7 +84,15 @@ bool play(const SharedComponent& shared, nb::handle bridge, Work work) {
 nb::object execute(const SharedComponent& shared, nb::handle bridge, nb::handle task) {
   Dxo dxo = dxo_from(task);
   const auto work = [&](sdk::Executor& executor, Context& context, const AbortSignal& abort) -> Status {
+    // A Python context has no private layers and no `top_k`, so they pass around it.
+    Context* whole = DeviceCall::current().delegating_task();
+    const bool is_delegated = whole != nullptr && whole->model == context.model;
+    if (is_delegated) {
+      context.private_tensors = whole->private_tensors;
+      context.top_k = whole->top_k;
+    }
     dxo = RP_TRY(executor.execute(dxo, context, abort));
+    if (is_delegated) whole->private_tensors = std::move(context.private_tensors);
     return {};
   };
   if (!play<sdk::Executor>(shared, bridge, work)) return nb::none();

@@ -13,10 +13,6 @@ using exir::Archive;
 using exir::OpsetVersions;
 using Self = const Archive&;
 
-nb::bytes to_bytes(ByteView bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-ByteView view_of(const nb::bytes& bytes) { return bytes_of({bytes.c_str(), bytes.size()}); }
-
 Bytes copy_of(const nb::bytes& bytes) { return {view_of(bytes).begin(), view_of(bytes).end()}; }
 
 /// The value of what `work` gives, which runs without the GIL.

@@ -70,8 +70,7 @@ struct WrittenPte {
 
 void bind_pte(nb::module_& module) {
   nb::class_<WrittenPte>(module, "Pte")
-      .def("content",
-           [](const WrittenPte& self) { return nb::bytes(self.file.bytes.data(), self.file.bytes.size()); })
+      .def("content", [](const WrittenPte& self) { return to_bytes(self.file.bytes); })
       .def("put_weights", [](WrittenPte& self, const nb::dict& arrays) {
         or_raise(put_weights(self.file, *self.source.model, to_tensors(arrays)));
       });
@@ -138,7 +137,7 @@ void bind_model(nb::module_& module) {
     return share([&, file = to_string(path)] { return load_model(file, seed); });
   });
   module.def("read_model", [](const nb::bytes& content) {
-    const ByteView bytes = bytes_of({content.c_str(), content.size()});
+    const ByteView bytes = view_of(content);
     return share([&] { return read_model(bytes); });
   });
 }

@@ -17,9 +17,8 @@ using sdk::Milliseconds;
 nb::tuple request_to_python(const sdk::Request& request) {
   nb::dict headers;
   for (const auto& [name, value] : request.headers) headers[to_str(name)] = to_str(value);
-  return nb::make_tuple(to_str(request.method), to_str(request.path), headers,
-                        nb::bytes(request.body.data(), request.body.size()), request.max_reply_bytes,
-                        request.timeout.count());
+  return nb::make_tuple(to_str(request.method), to_str(request.path), headers, to_bytes(request.body),
+                        request.max_reply_bytes, request.timeout.count());
 }
 
 /// From the package's `ResponseParts`.
@@ -29,8 +28,8 @@ sdk::Response response_from(nb::handle parts) {
   for (const auto& [name, value] : nb::cast<nb::dict>(parts.attr("headers")))
     response.headers.emplace_back(nb::cast<std::string>(name), nb::cast<std::string>(value));
   const auto body = nb::cast<nb::bytes>(parts.attr("body"));
-  const auto* first = static_cast<const std::byte*>(body.data());
-  response.body.assign(first, first + body.size());
+  const ByteView bytes = view_of(body);
+  response.body.assign(bytes.begin(), bytes.end());
   if (const auto failure = nb::cast<std::optional<std::string>>(parts.attr("failure")))
     response.failure =
         Error{nb::cast<bool>(parts.attr("is_final")) ? ErrorKind::kInvalid : ErrorKind::kIo, *failure};

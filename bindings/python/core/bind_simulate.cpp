@@ -39,12 +39,6 @@ Tree to_tree(nb::handle value) {
   return items;
 }
 
-std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded) {
-  std::vector<std::string> strings(encoded.size());
-  std::ranges::transform(encoded, strings.begin(), to_string);
-  return strings;
-}
-
 Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides) {
   return or_raise(job_from_tree(to_tree(keys), {.overrides = to_strings(overrides)}));
 }

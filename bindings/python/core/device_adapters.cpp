@@ -59,9 +59,11 @@ struct AppExecutor final : sdk::Executor, AppObject {
 
   Result<Dxo> execute(const Dxo& task, Context& context, const AbortSignal& /*abort*/) override {
     Dxo result;
+    DeviceCall::current().set_executed_task(&context);
     const Status executed = in_task("executor", context, [&](nb::handle bridge) {
       result = dxo_from(bridge.attr("execute")(object, to_python(task)));
     });
+    DeviceCall::current().set_executed_task(nullptr);
     if (executed.ok()) return result;
     (void)in_task("executor", context, [&](nb::handle bridge) {
       context.decline_reason = nb::cast<std::string>(bridge.attr("decline_reason")());

@@ -59,6 +59,11 @@ class DeviceCall {
   /// Needs the GIL. The bridge's present context, for a built-in component.
   sdk::Context context();
 
+  /// The task for which this call is in the app's executor, or null.
+  void set_executed_task(sdk::Context* task) { executed_task_ = task; }
+  /// That of the call around this one: the app's executor is handing its task to a built-in one.
+  sdk::Context* delegating_task() const { return outer_ != nullptr ? outer_->executed_task_ : nullptr; }
+
  private:
   static DeviceCall*& innermost();
 
@@ -84,6 +89,7 @@ class DeviceCall {
   bool has_conditions_;
   std::chrono::steady_clock::time_point next_look_;
   DeviceCall* outer_;
+  sdk::Context* executed_task_ = nullptr;
 };
 
 }  // namespace redpoll::python

@@ -1,5 +1,6 @@
 #include "interpreter.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -23,6 +24,12 @@ nb::str to_str(std::string_view letters) {
   PyObject* decoded = PyUnicode_DecodeUTF8(letters.data(), std::ssize(letters), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
+}
+
+std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> strings(encoded.size());
+  std::ranges::transform(encoded, strings.begin(), to_string);
+  return strings;
 }
 
 void raise_error(const Error& error) {

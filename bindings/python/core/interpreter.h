@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "base/bytes.h"
 #include "base/result.h"
 
 namespace redpoll::python {
@@ -23,6 +25,11 @@ nb::str to_str(std::string_view letters);
 
 /// Paths and command-line arguments arrive as bytes, since they need not be text.
 inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded);
+
+/// Good for as long as the object lives, also without the GIL.
+inline ByteView view_of(const nb::bytes& bytes) { return bytes_of({bytes.c_str(), bytes.size()}); }
+inline nb::bytes to_bytes(ByteView bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 /// Throws the Python exception that fits the error's kind.
 [[noreturn]] void raise_error(const Error& error);

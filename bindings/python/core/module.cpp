@@ -10,8 +10,7 @@ namespace redpoll::python {
 namespace {
 
 int run_command(const std::vector<nb::bytes>& encoded) {
-  std::vector<std::string> arguments(encoded.size());
-  std::ranges::transform(encoded, arguments.begin(), to_string);
+  const std::vector<std::string> arguments = to_strings(encoded);
   return without_gil([&] { return run_command_line(arguments); });
 }
 
