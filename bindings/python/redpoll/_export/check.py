@@ -150,9 +150,8 @@ def gradients_of(loss: Tensor, weights: list[Tensor]) -> Sequence[Tensor | None]
         return [None] * len(weights)
     try:
         return torch.autograd.grad(loss, weights, allow_unused=True, retain_graph=True)
-    except (
-        RuntimeError
-    ):  # reentrant checkpoints allow only this way, which may touch tensors that are not ours
+    except RuntimeError:
+        # Reentrant checkpoints allow only this way, which may touch tensors that are not ours.
         loss.backward()  # type: ignore[no-untyped-call]
         return [weight.grad for weight in weights]
 

@@ -34,12 +34,12 @@ def conditions_in(source: str) -> dict[int, Use]:
     uses: dict[int, Use] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert | ast.If | ast.While):
-            use = Use.ASSERTION if only_objects(node) else Use.BRANCH
+            use = Use.ASSERTION if only_complains(node) else Use.BRANCH
             uses |= dict.fromkeys(range(node.lineno, (node.test.end_lineno or node.lineno) + 1), use)
     return uses
 
 
-def only_objects(node: ast.Assert | ast.If | ast.While) -> bool:
+def only_complains(node: ast.Assert | ast.If | ast.While) -> bool:
     if isinstance(node, ast.Assert):
         return True
     if isinstance(node, ast.While) or node.orelse:

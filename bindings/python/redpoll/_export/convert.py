@@ -97,7 +97,7 @@ class Converter:
             read = [path for value, path in self._paths.items() if value in needed and path in waiting]
             if not read:
                 return updates, calls
-            updates |= {path: waiting.pop(path) for path in set(read)}
+            updates |= {path: waiting.pop(path) for path in dict.fromkeys(read)}
 
     def _add_update(self, state: State, value: Value) -> None:
         spec = self._spec(value)
