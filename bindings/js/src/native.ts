@@ -51,5 +51,4 @@ export class Handle {
     if (answer.fields.failure) throw new RedpollError(kindOf(Number(answer.fields.failure)), answer.fields.message ?? "");
     return answer;
   }
-
 }

@@ -25,8 +25,10 @@ function sleep(milliseconds: number, stopping: AbortSignal): Promise<unknown> {
   return new Promise((resolve) => (signal.aborted ? resolve(true) : (signal.onabort = resolve)));
 }
 
-async function work(device: Handle, task: string, { settings }: Run, page: Channel<PageFunctions>): Promise<Uint8Array | undefined> {
+async function work(device: Handle, task: string, { settings }: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Uint8Array | undefined> {
   const examples = await page.call("examples", task);
+  // The page may have said so just before it was asked, and then waits for this worker to stop by itself.
+  if (stopping.aborted) device.call("stop");
   if (examples === "failed") device.call("work", { failure: "the data source threw" });
   else device.call("work", {}, ...(examples ?? []));
   try {
@@ -60,7 +62,7 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
     if (kind === REQUEST) {
       device.call("deliver", ...(await send(run.server, action, stopping)));
     } else if (kind === WORK) {
-      const model = await work(device, task, run, page);
+      const model = await work(device, task, run, page, stopping);
       await records.flush();
       await page.call("worked", model);
     } else {
