@@ -90,12 +90,15 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
 Status write_file(const std::string& path, ByteView content) {
   // The rename would put a plain file in the place of a pipe, or of /dev/null.
   struct stat status {};
-  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
     return Error{ErrorKind::kIo,
                  text(path, ": cannot write: it is a device, pipe or socket, and not a file")};
   std::string partial;
   const Descriptor file(create_partial(path, partial));
   if (file.get() < 0) return failure(path, "write");
+  // A file that its owner has made private stays so.
+  if (exists) ::fchmod(file.get(), status.st_mode & 0777);
   if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), path.c_str()) != 0) {
     Error error = failure(path, "write");
     ::unlink(partial.c_str());

@@ -186,7 +186,9 @@ Result<Report> job_download(const JobOptions& options) {
   return Report{
       Tree::Table{{"version", version}, {"out", options.out}, {"bytes", reply.body.size()}},
       text("Wrote version ", version, " of ", quote(options.job), " to ", printable(options.out), " (",
-           byte_size(std::ssize(reply.body)), extension == ".pte" ? ", for inference" : "", ")\n")};
+           byte_size(std::ssize(reply.body)), extension == ".pte" ? ", for inference" : "", ")\n",
+           extension == ".redpoll" ? ""
+                                   : "Only a .redpoll file holds any names of classes and normalisation.\n")};
 }
 
 Result<Report> job_token(const JobOptions& options) {

@@ -53,6 +53,7 @@ void declare_limits(Command& command, http::Limits& limits) {
   count("--max-body BYTES", limits.body_bytes, uint64_t{1}, kTerabyte, "Of any request");
   count("--body-memory BYTES", limits.body_memory, uint64_t{0}, kTerabyte,
         "For all uploads; others wait on disk");
+  count("--max-spool BYTES", limits.spool_bytes, uint64_t{0}, kTerabyte, "For all uploads on disk");
   count("--min-speed BYTES", limits.min_bytes_per_second, 1U, 1U << 30, "A second, of an upload or download");
   seconds("--header-timeout S", limits.header_timeout, "For a request's headers");
   seconds("--stall-timeout S", limits.stall_timeout, "That a transfer may fall behind --min-speed");

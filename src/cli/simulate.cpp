@@ -58,6 +58,7 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   std::optional<InterruptWatch> watch;
   std::optional<Progress> progress;
   std::string accuracy;
+  int64_t scored_in = 0;
 
   SimulationOptions settings{.threads = options.threads,
                              .out = options.out,
@@ -73,10 +74,15 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
     const std::optional<Score> score = metrics.on_devices ? metrics.on_devices->total : metrics.evaluation;
-    if (score && score->accuracy()) accuracy = "  accuracy " + percent(*score->accuracy());
+    if (score && score->accuracy()) {
+      accuracy = "  accuracy " + percent(*score->accuracy());
+      scored_in = metrics.round;
+    }
+    const std::string age =
+        accuracy.empty() || scored_in == metrics.round ? "" : text(" at round ", scored_in);
     if (metrics.round > 0 && progress)
-      progress->show(metrics.round,
-                     text(metrics.train_loss ? "loss " + decimals(*metrics.train_loss, 4) : "", accuracy));
+      progress->show(metrics.round, text(metrics.train_loss ? "loss " + decimals(*metrics.train_loss, 4) : "",
+                                         accuracy, age));
   };
   settings.cancelled = [&] { return watch && InterruptWatch::interrupted(); };
 

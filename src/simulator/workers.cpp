@@ -97,6 +97,9 @@ Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_
       return work(worker, item);
     } catch (const std::bad_alloc&) {
       return Error{ErrorKind::kIo, "out of memory; try fewer threads or a smaller batch"};
+    } catch (const std::exception& error) {
+      // Nothing may unwind past the threads that still use this frame.
+      return Error{ErrorKind::kIo, text("the simulation failed: ", error.what())};
     }
   };
 

@@ -179,6 +179,14 @@ TEST(Files, WhatACrashLeftUnderTheSameProcessIdIsNotInTheWay) {
   EXPECT_EQ(as_text(must(read_file(folder / "a", 3))), "new");
 }
 
+TEST(Files, APrivateFileStaysPrivate) {
+  const ScratchFolder folder;
+  must(write_file(folder / "a", bytes_of("first")));
+  std::filesystem::permissions(folder / "a", std::filesystem::perms::owner_read);
+  must(write_file(folder / "a", bytes_of("second")));
+  EXPECT_EQ(std::filesystem::status(folder / "a").permissions(), std::filesystem::perms::owner_read);
+}
+
 TEST(Files, APipeIsNotReplaced) {
   const ScratchFolder folder;
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);

@@ -223,3 +223,19 @@ def test_an_executor_can_give_its_task_back_or_pass_on_the_trainers_reason(tmp_p
         with pytest.raises(ValueError, match="no examples"):
             run(server.url, "job", [], resolver_registry=types)
         assert server.status()["funnel"].items() >= {"returned": 1, "declined_no_data": 1}.items()
+
+
+def test_private_layers_last_through_an_executor_that_calls_the_trainer(tmp_path):
+    def own_layers(name, trainer):
+        (tmp_path / name).mkdir()
+        with serve(tmp_path / name, 'private = ["linear2.*"]') as server:
+            types = {"Trainer.DLTrainer": lambda **_: trainer}
+            options = {"device_id": "phone", "keeps_model": True, "longest_wait": 0.02}
+            with device.Runner(
+                "job", (X, Y), server=server.url, resolver_registry=types, **options
+            ) as runner:
+                assert runner.run().accepted == 2
+                return runner.model.state_dict()
+
+    wrapped = own_layers("wrapped", Does(execute=TrainerExecutor().execute))
+    assert_identical(wrapped, own_layers("plain", TrainerExecutor()))

@@ -232,7 +232,8 @@ class Exchange(threading.Thread):
                 request.method,
                 self._prefix + request.path,
                 pieces if body else None,
-                request.headers | length,
+                # http.client would send text as Latin-1.
+                {name: value.encode() for name, value in (request.headers | length).items()},
             )
 
     def _read(self) -> None:
