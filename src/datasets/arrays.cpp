@@ -186,9 +186,17 @@ Result<Owners> owners_in(const StoredArray& array, int64_t examples) {
 
 }  // namespace
 
+Status check_part(const std::string& name, const DataRequest& request) {
+  const std::span<const std::string_view> words = kPartWords;
+  if (!request.names_part || has_any(request.part == "train" ? words.first(1) : words.subspan(1), name))
+    return {};
+  return Error{ErrorKind::kNotFound, text("it has no part ", quote(request.part))};
+}
+
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request) {
   const Chooser chooser(source, request);
   const Arrays input_names = RP_TRY(chooser.inputs().within(source.path));
+  RP_TRY(check_part(input_names[0]->name, request).within(source.path));
   const Arrays target_names = RP_TRY(chooser.targets(input_names).within(source.path));
   LoadedData data{.format = source.format};
   std::vector<StoredArray> inputs;

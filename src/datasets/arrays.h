@@ -18,4 +18,7 @@ struct ArraySource {
 
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request);
 
+/// Fails if the request names a part, and `name`, of an array or a file, has no word for that part.
+Status check_part(const std::string& name, const DataRequest& request);
+
 }  // namespace redpoll

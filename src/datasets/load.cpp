@@ -108,6 +108,7 @@ Result<LoadedData> load_file(const std::string& path, const DataRequest& request
   if (looks_like_idx(head)) return load_idx(file, request);
   if (looks_like_image(head))
     return invalid(path, ": this is one image; name a folder that has a folder of images for each class");
+  RP_TRY(check_part(fs::path(path).filename().string(), request).within(path));
   // Refuses a large binary file by its start.
   if (is_json(RP_TRY(decode_text(std::string(head)).within(path)))) return read_leaf(file, request);
   return read_csv(RP_TRY(file.read_rest()), path, request);
@@ -129,18 +130,22 @@ std::optional<std::string> part_folder(const Listing& folder, const std::string&
   return folder.path_of(*std::ranges::min_element(found, {}, rank));
 }
 
-Result<LoadedData> load_folder(const std::string& path, const DataRequest& request, bool any_part) {
+Result<LoadedData> load_folder(const std::string& path, DataRequest request) {
+  const bool any_part = !request.names_part;
   const Result<std::string> idx = find_images_file(path, request.part, any_part);
   if (idx.ok()) return load_file(*idx, request);
   Listing folder = RP_TRY(list_folder(path));
   const std::optional<std::string> inner = part_folder(folder, request.part);
-  if (inner) folder = RP_TRY(list_folder(*inner));
+  if (inner) {
+    folder = RP_TRY(list_folder(*inner));
+    request.names_part = false;
+  }
   if (const std::vector<std::string> files = find_cifar_files(folder, request.part); !files.empty())
     return read_cifar(files, folder.path, request);
   if (std::vector<NamedArray> arrays = arrays_in(folder); !arrays.empty())
     return examples_in({folder.path, "npy", std::move(arrays)}, request);
   // Or else the test data might be the training data.
-  if (!any_part && !inner && (folder.files.empty() || !folder.folders.empty()))
+  if (request.names_part)
     return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
   if (!folder.folders.empty()) return read_image_folder(folder, request);
   std::vector<std::string> files = folder.files_ending(".json");
@@ -159,12 +164,12 @@ Result<LoadedData> load_data(DataRequest request) {
   std::string path = request.source;
   if (is_named_data(path)) return load_file(RP_TRY(find_fashion_mnist(path)), request);
   std::error_code ignored;
-  const bool names_part = (path.ends_with(":train") || path.ends_with(":test")) && !fs::exists(path, ignored);
-  if (names_part) {
+  request.names_part = (path.ends_with(":train") || path.ends_with(":test")) && !fs::exists(path, ignored);
+  if (request.names_part) {
     request.part = path.substr(path.rfind(':') + 1);
     path.resize(path.rfind(':'));
   }
-  return fs::is_directory(path, ignored) ? load_folder(path, request, !names_part) : load_file(path, request);
+  return fs::is_directory(path, ignored) ? load_folder(path, request) : load_file(path, request);
 }
 
 }  // namespace redpoll

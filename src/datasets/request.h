@@ -18,6 +18,7 @@ struct DataRequest {
   std::string source;
   DataOptions options;
   std::string part = "train";    // of a source that has several, unless it names one
+  bool names_part = false;       // so a source without that part is refused, and not taken whole
   bool labels_optional = false;  // arrays without labels are read all the same
   const Model* model = nullptr;  // whose classes, columns and image size the data is to follow
   /// False on a real device, which may not choose an order of classes or categories: others would choose

@@ -173,6 +173,16 @@ def test_cifar(cli, hundred):
     assert cli.json("inspect", ".:test")["examples"] == 2
 
 
+def test_a_named_part_is_never_stood_in_for(cli):
+    np.savez(cli.folder / "a.npz", x_train=PIXELS, y_train=LABELS)
+    (cli.folder / "a.csv").write_text("a,label\n1,0\n")
+    for name, array in {"x": PIXELS, "y": LABELS}.items():
+        np.save(cli.folder / f"{name}.npy", array)
+    assert cli.json("inspect", "a.npz:train")["examples"] == len(LABELS)
+    for source in ("a.npz", "a.csv", "."):
+        cli.refuses("inspect", f"{source}:test", saying=["no part 'test'"])
+
+
 def write_leaf(path, x, y, users):
     content = {user: {"x": x[users == user].tolist(), "y": y[users == user].tolist()} for user in set(users)}
     path.write_text(json.dumps({"users": list(content), "user_data": content}))
