@@ -5,6 +5,8 @@ namespace {
 
 // Far more than any model for a device has. It bounds the memory that a model file can ask for.
 constexpr size_t kMostNodes = 2'000'000;
+// Lowering and compiling walk back along such a row, at each use and by recursion.
+constexpr int32_t kMostPicksInARow = 1000;
 
 Signature signature_of(const Primitive& primitive) {
   return std::visit([]<class P>(const P&) { return P::kSignature; }, primitive);
@@ -55,6 +57,8 @@ Values Graph::add(Primitive primitive, const Values& inputs) {
     input_types.push_back(input.type());
   }
   node.types = infer(node.primitive, input_types);
+  if (node.is_pick()) node.picks_in_a_row = inputs[0].node().picks_in_a_row + 1;
+  require(node.picks_in_a_row <= kMostPicksInARow, "the limit is ", kMostPicksInARow, " views of views");
 
   Values outputs;
   for (size_t i = 0; i < node.types.size(); ++i) {

@@ -37,6 +37,7 @@ struct Node {
   Types types;        // of its outputs
   ValueId first = 0;  // its outputs are numbered from here
   int32_t origin = 0;
+  int32_t picks_in_a_row = 0;  // that end with this node
 
   template <class P>
   const P* as() const {
@@ -48,6 +49,8 @@ struct Node {
   }
   /// Whether it only rearranges its input, in a way that strides can express.
   bool is_view() const { return is_any<Reshape, Permute, Broadcast, Slice>(); }
+  /// Whether it only picks elements of its first input.
+  bool is_pick() const { return is_view() || is_any<Gather, Detach>(); }
 };
 
 enum class Role : uint8_t {

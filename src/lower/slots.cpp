@@ -5,9 +5,6 @@ namespace {
 
 using namespace graph;
 
-// Whether it only picks elements of its first input.
-bool is_view(Value value) { return value.node().is_view() || value.node().is_any<Gather, Detach>(); }
-
 // The same view of another tensor.
 Value replay(Value view, Value root, Value new_root) {
   if (view.id() == root.id()) return new_root;
@@ -42,7 +39,7 @@ void Slots::define_view(ValueRef ref, Value view, ValueRef parent) {
   const Datum owner = read({root});
   const Value* root_value = std::get_if<Value>(&owner);
   Value link = view;
-  while (root_value != nullptr && link.id() > root_value->id() && is_view(link)) link = link.input(0);
+  while (root_value != nullptr && link.id() > root_value->id() && link.node().is_pick()) link = link.input(0);
   slots_[ref.index] =
       root_value != nullptr && link.id() == root_value->id() ? Slot{view, root, *root_value} : Slot{view};
 }

@@ -79,6 +79,17 @@ TEST(Faults, AConvolutionWithoutDepthIsOne) {
   EXPECT_TRUE(fails_with(s.run(s.call("aten.conv3d.default", {{volume}, {weight}})), {"kernel size"}));
 }
 
+TEST(Faults, AnUnknownWordIsNotTakenForAKnownOne) {
+  const Argument word{std::string("other")};
+  Script activation;
+  const ValueRef y = activation.call("aten.gelu.default", {{Script::kInput}, word});
+  EXPECT_TRUE(fails_with(activation.run(y), {"approximation 'other'"}));
+  Script layer;
+  const ValueRef weight = layer.call("aten.ones.default", {numbers({1, 2, 1})});
+  const ValueRef z = layer.call("aten.conv1d.padding", {{Script::kInput}, {weight}, {}, numbers({1}), word});
+  EXPECT_TRUE(fails_with(layer.run(z), {"padding 'other'"}));
+}
+
 TEST(Faults, PaddingThatOverflowsIsOne) {
   Script s;
   const ValueRef image =

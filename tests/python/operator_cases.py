@@ -70,6 +70,10 @@ CASES = {
     "div.Scalar_mode": (lambda x: aten.div.Scalar_mode(x, -3, rounding_mode="floor"), integers(9) - 4),
     "divide.Tensor_mode": (lambda x, y: torch.divide(x, y, rounding_mode="trunc"), floats(9), floats(9)),
     "remainder.Scalar_Tensor": (aten.remainder.Scalar_Tensor, -7, integers(9) + 1),
+    "signed zeros": (
+        lambda x: [(x / torch.full_like(x, zero)).sign() for zero in (0.0, -0.0)],
+        integers(9) + 1.0,
+    ),
     "clamp_max": (aten.clamp_max, floats(9), 0.2),
     "xlogy.Scalar_Self": (lambda y: aten.xlogy.Scalar_Self(2, y.exp()), floats(9)),
     "xlogy.Scalar_Other": (aten.xlogy.Scalar_Other, floats(9), 2),

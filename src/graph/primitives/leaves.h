@@ -47,7 +47,8 @@ struct Splat {
 
   Types infer(const Types& inputs) const;
   std::string attributes() const;
-  bool operator==(const Splat&) const = default;
+  /// By its bits, since 1 / -0.0 is not 1 / 0.0.
+  bool operator==(const Splat& other) const;
 };
 
 /// Random numbers in [0, 1), new at each step.

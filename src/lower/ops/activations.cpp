@@ -11,7 +11,9 @@ constexpr double kSeluScale = 1.0507009873554805;
 
 Value gelu(const Call& c) {
   const Value x = c.floats("self");
-  if (c.string("approximate", "none") == "none") return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+  const std::string form = c.string("approximate", "none");
+  require(form == "none" || form == "tanh", "the approximation ", quote(form), " is unknown");
+  if (form == "none") return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
   const double root_two_over_pi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return 0.5 * x * (1 + tanh(root_two_over_pi * (x + 0.044715 * (x * x * x))));
 }

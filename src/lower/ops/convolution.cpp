@@ -60,6 +60,8 @@ Convolution describe(const Call& c, Value x, Value weight, bool transposed,
   const auto count = static_cast<size_t>(weight.rank() - 2);
   const Shape stride = c.per_axis("stride", count, {1});
   const Shape dilation = c.per_axis("dilation", count, {1});
+  require(named_padding.empty() || named_padding == "same" || named_padding == "valid", "the padding ",
+          quote(named_padding), " is unknown");
   const Shape padding = named_padding.empty() ? c.per_axis("padding", count, {0}) : Shape(count);
   Convolution conv{{}, c.integer("groups", 1)};
   for (size_t i = 0; i < count; ++i) {
