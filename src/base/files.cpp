@@ -5,9 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 namespace redpoll {
@@ -53,6 +56,14 @@ int create_partial(const std::string& path, std::string& partial) {
   }
 }
 
+// What a link leads to, so that the rename leaves the link in place.
+std::string followed(const std::string& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) != 0 || !S_ISLNK(status.st_mode)) return path;
+  std::array<char, PATH_MAX> real{};
+  return ::realpath(path.c_str(), real.data()) != nullptr ? real.data() : path;
+}
+
 // Makes a rename durable. Some file systems cannot, and the file is whole either way.
 void sync_folder_of(const std::string& path) {
   const size_t slash = path.rfind('/');
@@ -94,17 +105,18 @@ Status write_file(const std::string& path, ByteView content) {
   if (exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
     return Error{ErrorKind::kIo,
                  text(path, ": cannot write: it is a device, pipe or socket, and not a file")};
+  const std::string target = followed(path);
   std::string partial;
-  const Descriptor file(create_partial(path, partial));
+  const Descriptor file(create_partial(target, partial));
   if (file.get() < 0) return failure(path, "write");
   // A file that its owner has made private stays so.
   if (exists) ::fchmod(file.get(), status.st_mode & 0777);
-  if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), path.c_str()) != 0) {
+  if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), target.c_str()) != 0) {
     Error error = failure(path, "write");
     ::unlink(partial.c_str());
     return error;
   }
-  sync_folder_of(path);
+  sync_folder_of(target);
   return {};
 }
 

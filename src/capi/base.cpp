@@ -69,6 +69,11 @@ Status view_all(const redpoll_tensor* tensors, size_t count, std::string_view na
   return {};
 }
 
+Result<bool> means_pixels(uint32_t flags) {
+  if (flags > REDPOLL_PIXELS) return unsupported("flags is ", flags, ", but only REDPOLL_PIXELS is known");
+  return flags == REDPOLL_PIXELS;
+}
+
 redpoll_tensor lend(const Tensor& tensor) {
   return {static_cast<redpoll_dtype>(tensor.dtype()), static_cast<int32_t>(tensor.shape().size()),
           tensor.shape().data(), tensor.bytes().data()};

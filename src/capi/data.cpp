@@ -100,11 +100,10 @@ redpoll_status redpoll_batch_set(redpoll_batch* batch, redpoll_part part, size_t
 redpoll_status redpoll_dataset_from_arrays(const redpoll_examples* examples, uint32_t flags,
                                            redpoll_dataset** out) {
   return make(RP_NEEDS(examples, out), out, [&]() -> Result<redpoll_dataset> {
-    if (flags > REDPOLL_PIXELS) return unsupported("flags is ", flags, ", but only REDPOLL_PIXELS is known");
+    const bool pixels = RP_TRY(means_pixels(flags));
     if (examples->input_count == 0) return invalid("examples need at least one input");
     Examples copy{.name = "the app's data"};
-    copy.data =
-        RP_TRY(columns_of(examples->inputs, examples->input_count, "inputs", flags == REDPOLL_PIXELS));
+    copy.data = RP_TRY(columns_of(examples->inputs, examples->input_count, "inputs", pixels));
     copy.targets = RP_TRY(columns_of(examples->labels, examples->label_count, "labels", false));
     return redpoll_dataset{sdk::dataset_of(RP_TRY(dataset_in_memory(std::move(copy))))};
   });

@@ -62,6 +62,8 @@ Result<TensorView> view_of(const redpoll_tensor& tensor);
 Status view_all(const redpoll_tensor* tensors, size_t count, std::string_view name,
                 std::vector<TensorView>& views);
 redpoll_tensor lend(const Tensor& tensor);
+/// Whether `flags` is REDPOLL_PIXELS, the only one that there is.
+Result<bool> means_pixels(uint32_t flags);
 
 redpoll_model handle_for(std::shared_ptr<const Model> model);
 

@@ -184,9 +184,10 @@ redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_ten
                                      size_t input_count, uint32_t flags, redpoll_tensors** out) {
   if (out != nullptr) *out = nullptr;
   return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
+    const bool pixels = RP_TRY(means_pixels(flags));
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
     const std::vector<Tensor> ready =
-        RP_TRY(as_in_training(trainer->inputs, trainer->trainer.model(), (flags & REDPOLL_PIXELS) != 0));
+        RP_TRY(as_in_training(trainer->inputs, trainer->trainer.model(), pixels));
     std::ranges::transform(ready, trainer->inputs.begin(), &Tensor::view);
     return predict(*trainer, out);
   });

@@ -187,6 +187,15 @@ TEST(Files, APrivateFileStaysPrivate) {
   EXPECT_EQ(std::filesystem::status(folder / "a").permissions(), std::filesystem::perms::owner_read);
 }
 
+TEST(Files, ALinkIsWrittenThrough) {
+  const ScratchFolder folder;
+  must(write_file(folder / "a", bytes_of("first")));
+  std::filesystem::create_symlink("a", folder / "link");
+  must(write_file(folder / "link", bytes_of("second")));
+  EXPECT_TRUE(std::filesystem::is_symlink(folder / "link"));
+  EXPECT_EQ(as_text(must(read_file(folder / "a", 6))), "second");
+}
+
 TEST(Files, APipeIsNotReplaced) {
   const ScratchFolder folder;
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);

@@ -356,6 +356,8 @@ def test_a_private_authority_and_a_token_that_the_server_made(tmp_path):
         operator.text("job", "download", "job", "--out", "a.safetensors", *token, "--ca-file", "cert.pem")
         assert load_file(tmp_path / "a.safetensors")
         operator.refuses("job", "list", *token, saying=["not trusted", "--ca-file"])
+        plain = ("--server", f"http://127.0.0.1:{server.port}")
+        operator.refuses("job", "list", *token, *plain, saying=["a server with TLS has an https:// URL"])
         other_name = ("--server", f"https://localhost:{server.port}", "--ca-file", "cert.pem")
         operator.refuses("job", "list", *token, *other_name, saying=["not trusted"])
 

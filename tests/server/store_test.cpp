@@ -212,6 +212,8 @@ TEST(Database, RefusesWhatItDidNotWriteOrCannotKnow) {
   must(Database::open(folder / "ours"));
   EXPECT_TRUE(fails_with(opened_after("ours", "PRAGMA user_version = 99"), {"a newer Redpoll wrote it"}));
   EXPECT_TRUE(fails_with(opened_after("other", "CREATE TABLE photos (id)"), {"not a Redpoll server's"}));
+  EXPECT_EQ(must(read_file(folder / "other", 1 << 20)).at(18), std::byte{1})
+      << "it now has a write-ahead log";
   must(write_file(folder / "text", bytes_of(std::string(5000, 'x'))));
   EXPECT_TRUE(fails_with(Database::open(folder / "text"), {"not a database"}));
 }

@@ -78,6 +78,10 @@ Error explain(CURLcode code, const std::string& server, std::string_view detail)
     case CURLE_SSL_CONNECT_ERROR:
       return {ErrorKind::kIo,
               text(server, ": TLS failed (", detail, "); a server without it has an http:// URL")};
+    case CURLE_GOT_NOTHING: {
+      const char* hint = server.starts_with("http:") ? "; a server with TLS has an https:// URL" : "";
+      return {ErrorKind::kIo, text(server, ": ", detail, hint)};
+    }
     default: return {ErrorKind::kIo, text(server, ": ", detail)};
   }
 }

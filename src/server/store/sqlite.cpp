@@ -61,17 +61,20 @@ class Sqlite final : public Database {
     // Only an operator's own tool can hold the lock, and not for long.
     if (opened == SQLITE_OK) sqlite3_busy_timeout(handle_, 2000);
     if (opened != SQLITE_OK) note_failure();
+    // Before the settings, which would change a file that is not ours.
+    const int64_t version = checked_version(schema, access);
+    RP_TRY(commit());
     execute(serves ? kSettings : "PRAGMA query_only = ON");
     if (failure()) return *failure();
     // The log's index must outlive the server, since it could not be made again on a full disk.
     int persists = 1;
     sqlite3_file_control(handle_, "main", SQLITE_FCNTL_PERSIST_WAL, &persists);
-    migrate(schema, access);
+    migrate(schema, version);
     return commit();
   }
 
  private:
-  void migrate(const Schema& schema, Access access) {
+  int64_t checked_version(const Schema& schema, Access access) {
     const auto number = [&](const char* sql) {
       int64_t found = 0;
       read(sql, {}, [&](const SqlRow& row) { found = row.integer(0); });
@@ -83,6 +86,10 @@ class Sqlite final : public Database {
       fail(invalid(path_, ": it is a database, but not a Redpoll ", schema.owner, "'s"));
     if (const Status known = schema.check(version, access == Access::kServe).within(path_); !known.ok())
       fail(known.error());
+    return version;
+  }
+
+  void migrate(const Schema& schema, int64_t version) {
     for (int64_t step = version; step < std::ssize(schema.steps) && !failure(); ++step) {
       execute(text(schema.steps[static_cast<size_t>(step)], "PRAGMA user_version = ", step + 1,
                    "; PRAGMA application_id = ", schema.application_id));
