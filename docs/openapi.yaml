@@ -4,8 +4,9 @@ info:
   version: "1"
   description: |
     What devices and operators say to `redpoll serve`; protocol.md walks through it. Readers ignore keys that they do not
-    know. A device's JSON message is limited to 8 KiB. Every GET also answers HEAD. An unknown path gets 404
-    `no_such_route`, and a wrong method 405 `wrong_method`.
+    know, except in an operator's request, and null stands for an optional key that is left out of a device's. limits.md
+    has the limits on size. Every GET also answers HEAD. An unknown path gets 404 `no_such_route`, and a wrong method 405
+    `wrong_method`.
 servers:
   - url: http://127.0.0.1:4321
 security:
@@ -98,7 +99,7 @@ paths:
   /v1/jobs/{job}/weights/{version}:
     parameters:
       - $ref: "#/components/parameters/job"
-      - {name: version, in: path, required: true, schema: {type: integer, minimum: 0}}
+      - {name: version, in: path, required: true, schema: {type: integer, format: int64, minimum: 0}}
     get:
       summary: Download the numbers that training changes, as safetensors
       parameters: *conditions
@@ -224,7 +225,7 @@ paths:
       summary: A job's status
       security: [{admin: []}]
       parameters:
-        - {name: hash, in: query, schema: {type: boolean, default: true}, description: "False saves hashing each new version"}
+        - {name: hash, in: query, schema: {type: string, examples: ["false"]}, description: "`false` saves hashing each new version"}
       responses:
         "200":
           description: Its summary, and the details.
@@ -241,7 +242,7 @@ paths:
       summary: A page of a job's history
       security: [{admin: []}]
       parameters:
-        - {name: from, in: query, schema: {type: integer, minimum: 0, default: 0}}
+        - {name: from, in: query, schema: {type: integer, format: int64, minimum: 0, default: 0}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
       responses:
         "200":
@@ -280,7 +281,7 @@ paths:
           description: "`best` is the best that has been scored so far; see `pending_scores` in the status."
           schema: {type: string, pattern: "^(latest|best|[0-9]+)$"}
         - {name: format, in: query, schema: {enum: [redpoll, safetensors, pte], default: redpoll}}
-        - {name: batch_size, in: query, schema: {type: integer, minimum: 1}, description: Of the inference .pte}
+        - {name: batch_size, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}, description: Only with `format=pte`}
       responses:
         "200":
           description: The file.
@@ -355,7 +356,7 @@ paths:
         required: true
         content:
           application/json:
-            schema: {type: object, required: [device], properties: {device: {type: string}}}
+            schema: {$ref: "#/components/schemas/NamedDevice"}
       responses:
         "200":
           description: It is revoked, whether or not it has enrolled.
@@ -375,7 +376,7 @@ paths:
         required: true
         content:
           application/json:
-            schema: {type: object, required: [device], properties: {device: {type: string}}}
+            schema: {$ref: "#/components/schemas/NamedDevice"}
       responses:
         "200":
           description: It may enrol afresh.
@@ -394,7 +395,16 @@ paths:
       requestBody:
         content:
           application/json:
-            schema: {type: object, properties: {token: {type: string, minLength: 16, description: By default the server makes one}}}
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                token:
+                  type: string
+                  pattern: '^[ \t\r\n]*[!-~][ -~]{14,1022}[!-~][ \t\r\n]*$'
+                  description: |
+                    16 to 1,024 characters of plain ASCII, once the space around them is dropped. It may not have just two
+                    dots, as a JWT has. By default the server makes one.
       responses:
         "200":
           description: Devices that have enrolled keep their credentials.
@@ -426,7 +436,7 @@ components:
   parameters:
     job:
       {name: job, in: path, required: true, schema: {type: string}, description: "A job's id, or the latest of a name"}
-    task: {name: task, in: path, required: true, schema: {type: integer, minimum: 0}}
+    task: {name: task, in: path, required: true, schema: {type: integer, format: int64, minimum: 0}}
 
   responses:
     Bytes:
@@ -526,15 +536,28 @@ components:
           properties:
             reason: {type: string, description: For programs}
             message: {type: string, description: For people}
+    DeviceId:
+      type: string
+      minLength: 1
+      maxLength: 128
+      pattern: '^[^\x00-\x1f\x7f]+$'
+      description: Up to 128 bytes of UTF-8
+    NamedDevice:
+      type: object
+      required: [device]
+      additionalProperties: false
+      properties: {device: {$ref: "#/components/schemas/DeviceId"}}
     Enrolment:
       type: object
       required: [device]
       properties:
-        device: {type: string, minLength: 1, maxLength: 128, description: "Up to 128 bytes, with no control character"}
+        device: {$ref: "#/components/schemas/DeviceId"}
         credential:
-          type: string
-          pattern: "^[A-Za-z0-9_-]{32,128}$"
-          description: A device that picks its own, and stores it first, can repeat an enrolment whose reply was lost.
+          type: [string, "null"]
+          pattern: "^([A-Za-z0-9_-]{32,128})?$"
+          description: |
+            A device that picks its own, and stores it first, can repeat an enrolment whose reply was lost. If it is empty,
+            the server picks one.
     Membership:
       type: object
       required: [job_id, job_name, device, credential]
@@ -547,12 +570,12 @@ components:
       type: object
       properties:
         info:
-          type: object
-          description: Such as `platform` and `app_version`, for `[devices.require]` and for counts.
+          type: [object, "null"]
+          description: Such as `platform` and `app_version`, for `[devices.require]` and for counts. Lengths are in bytes.
           maxProperties: 32
           propertyNames: {maxLength: 256}
           additionalProperties: {type: string, maxLength: 256}
-        can_evaluate: {type: boolean, default: false, description: The device has held-out data}
+        can_evaluate: {type: [boolean, "null"], default: false, description: The device has held-out data}
     TaskOffer:
       type: object
       required: [status, task]
@@ -643,20 +666,26 @@ components:
         reason: {enum: [finished, cancelled, gave_up, used]}
     ScoreSums:
       type: object
+      description: Sums that no examples could give, such as more `correct` than `labels`, get 422 `out_of_range`.
       required: [examples, loss_weight, loss_sum, labels, correct]
       properties:
-        examples: {type: integer, minimum: 0}
-        loss_weight: {type: integer, minimum: 0, description: What the loss is a mean over}
+        examples: {$ref: "#/components/schemas/Tally", minimum: 1}
+        loss_weight: {$ref: "#/components/schemas/Tally", minimum: 1, description: What the loss is a mean over}
         loss_sum: {type: [number, "null"], description: Null if it is not finite}
-        labels: {type: integer, minimum: 0, description: That were compared with a predicted class}
-        correct: {type: integer, minimum: 0}
-        top_k_labels: {type: integer, minimum: 0, description: "As `labels`, where there are more classes than the config's `top_k`, or 5"}
-        top_k_correct: {type: integer, minimum: 0}
-        tokens: {type: integer, minimum: 0, description: "`loss_weight`, if the loss is a language model's"}
-        values: {type: integer, minimum: 0, description: That a regression predicted}
-        absolute_error_sum: {type: number, minimum: 0}
-        pairs: {type: number, minimum: 0, description: Of a positive and a negative label}
-        ordered_pairs: {type: number, minimum: 0, description: In which the positive has the higher logit; a tie is half}
+        labels: {$ref: "#/components/schemas/Tally", description: That were compared with a predicted class}
+        correct: {$ref: "#/components/schemas/Tally"}
+        top_k_labels:
+          $ref: "#/components/schemas/MaybeTally"
+          description: As `labels`, where there are more classes than the config's `top_k`, or 5
+        top_k_correct: {$ref: "#/components/schemas/MaybeTally"}
+        tokens: {$ref: "#/components/schemas/MaybeTally", description: "`loss_weight`, if the loss is a language model's"}
+        values: {$ref: "#/components/schemas/MaybeTally", description: That a regression predicted}
+        absolute_error_sum: {type: [number, "null"], minimum: 0}
+        pairs: {type: [number, "null"], minimum: 0, description: Of a positive and a negative label}
+        ordered_pairs: {type: [number, "null"], minimum: 0, description: In which the positive has the higher logit; a tie is half}
+      examples: [{examples: 4, loss_weight: 4, loss_sum: 2.5, labels: 4, correct: 3}]
+    Tally: {type: integer, minimum: 0, maximum: 1099511627776, description: Written without a point}
+    MaybeTally: {type: [integer, "null"], minimum: 0, maximum: 1099511627776}
     Declination:
       type: object
       required: [reason]
@@ -666,7 +695,7 @@ components:
           description: |
             `no_data`, `memory`, `unsupported` or `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
-        message: {type: string}
+        message: {type: [string, "null"]}
     Receipt:
       type: object
       required: [outcome, repeated]
