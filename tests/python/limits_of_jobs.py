@@ -1,0 +1,185 @@
+"""The cases of docs/limits.md for data, job files and the simulator."""
+
+import gzip
+import json
+
+from command import write_points
+from crafted import classifier_of, png_header, write
+from limits import MIB, check_edge, complaint_of, row
+
+XOR = 'model = "builtin:xor"\n'
+PRIVACY = "privacy = {clip_norm = 1, delta = 1e-6, noise_multiplier = 1%s}\n"
+
+
+def inspecting(path, content, *flags, size=None, **options):
+    return complaint_of("inspect", write(path, content, size), *flags, **options)
+
+
+def checking(folder, job, name="job.toml"):
+    write_points(folder / "points.csv", 20)
+    return complaint_of("check", write(folder / name, job))
+
+
+def training_on(path, **options):
+    return complaint_of("train", "builtin:xor", "--data", path, **options)
+
+
+@row("Data: What is read")
+def data_file(folder, most):
+    table = write(folder / "a.csv", "a,b,label\n" + "1,2,0\n" * 1000, most + 1)
+    assert f"larger than the limit of {most} bytes" in training_on(table)
+
+
+@row("Data: What is read")
+def gzip_bomb(folder, most):
+    rows = gzip.compress(b"1,2,0\n" * MIB)
+    bomb = write(folder / "a.csv.gz", rows * (most // (6 * MIB) + 1))
+    assert f"larger than the limit of {most} bytes" in training_on(bomb, memory=2 * most)
+
+
+@row("Data: What is read")
+def categories_that_widen_a_table(folder, most):
+    columns, categories = 100, 1000
+    rows = most // (4 * columns * categories) + 1
+    table = "".join(f"w{number % categories}," * columns + "0\n" for number in range(rows))
+    header = "".join(f"c{number}," for number in range(columns)) + "label\n"
+    assert f"more than the limit of {most} bytes" in inspecting(folder / "a.csv", header + table)
+
+
+@row("Data: Classes")
+def classes(folder, most):
+    table = "a,label\n" + "".join(f"0,c{number}\n" for number in range(most + 1))
+    assert f"the limit is {most} classes" in inspecting(folder / "a.csv", table)
+
+
+@row("Data: Columns")
+def columns(folder, most):
+    assert f"the limit is {most} columns" in inspecting(folder / "a.csv", "0," * most + "0\n")
+
+
+@row("Data: Categories")
+def categories(folder, most):
+    def attempt(count):
+        return inspecting(
+            folder / "a.csv", "a,label\n" + "".join(f"w{number},0\n" for number in range(count))
+        )
+
+    check_edge(attempt, most, f"more than the limit of {most} categories")
+
+
+@row("Data: An image's file")
+def image_file(folder, most):
+    write(folder / "cat" / "a.png", png_header(1, 1), most + 1)
+    assert f"larger than the limit of {most} bytes" in complaint_of("inspect", folder)
+
+
+@row("Data: An image's pixels")
+def image_pixels(folder, most):
+    write(folder / "cat" / "a.png", png_header(10_000, most // 10_000 + 1))
+    assert f"pixels; the limit is {most} in all" in complaint_of("inspect", folder)
+
+
+@row("Data: Classes × devices")  # noqa: RUF001
+def dirichlet_split(folder, most):
+    classes, devices = 1000, most // 1000 + 1
+    write(folder / "a.csv", "a,label\n" + "".join(f"0,{number % classes}\n" for number in range(devices)))
+    write(folder / "m.redpoll", classifier_of(classes))
+    simulation = f'simulation = {{data = "a.csv", split = "dirichlet", devices = {devices}}}'
+    assert f"the limit of their product is {most}" in checking(
+        folder, f'model = "m.redpoll"\nloss = "cross_entropy"\n{simulation}'
+    )
+
+
+@row("A job: Its file")
+def job_file(folder, most):
+    check_edge(lambda size: checking(folder, XOR.ljust(size)), most, f"larger than the limit of {most} bytes")
+
+
+@row("A job: Its nesting")
+def job_nesting(folder, most):
+    saying = f"nesting is limited to {most} levels"
+    check_edge(lambda depth: checking(folder, f"a = {'[' * depth}{']' * depth}"), most, saying)
+    check_edge(lambda depth: checking(folder, f'{{"a": {"[" * depth}{"]" * depth}}}', "a.json"), most, saying)
+
+
+@row("A job: Dots")
+def job_dots(folder, most):
+    check_edge(lambda count: checking(folder, f"{XOR}#{'.' * count}"), most, f"more than {most} dots")
+
+
+@row("A job: Updates")
+def updates_in_a_round(folder, most, most_if_sampled):
+    def attempt(count, more=""):
+        return checking(
+            folder, f"{XOR}{more}federation = {{concurrency = {count}, updates_per_round = {count}}}"
+        )
+
+    check_edge(attempt, most, f"at most {most}")
+    sampled = PRIVACY % ', sampling = "poisson"'
+    check_edge(lambda count: attempt(count, sampled), most_if_sampled, f"at most {most_if_sampled:,}")
+
+
+@row("A job: Rounds")
+def private_rounds(folder, most):
+    job = f"{XOR}{PRIVACY % ''}federation.rounds = {most + 1}"
+    assert f"at most {most:,} with [privacy]" in checking(folder, job)
+
+
+@row("A job: Components")
+def components(folder, most):
+    def attempt(count):
+        listed = [{"type": "Any", "name": f"c{number}"} for number in range(count)]
+        return checking(
+            folder, json.dumps({"model": "builtin:xor", "devices": {"components": listed}}), "a.json"
+        )
+
+    check_edge(attempt, most, f"limited to {most} components")
+
+
+@row("A job: data.transforms")
+def transforms(folder, most):
+    def attempt(count):
+        return checking(folder, f"{XOR}data.transforms = {['flip'] * count}")
+
+    check_edge(attempt, most, f"the limit is {most} transforms")
+
+
+@row("A job: A length")
+def transform_length(folder, most):
+    def attempt(length):
+        return checking(folder, f'{XOR}data.transforms = [{{type = "crop", padding = {length}}}]')
+
+    check_edge(attempt, most, f"to {most}")
+
+
+@row("A job: A file of tokens")
+def secret_files(folder, most):
+    write(folder / "secret", "", most + 1)
+    for key in ("token_file", "jwt_key"):
+        assert f"larger than the limit of {most} bytes" in checking(folder, f'{XOR}devices.{key} = "secret"')
+
+
+@row("The simulator: Days")
+def trace_days(folder, most):
+    def attempt(seconds):
+        write(folder / "trace.csv", f"device,from,until\nann,0,{seconds}\n")
+        return checking(folder, XOR + 'simulation = {data = "points.csv", trace = "trace.csv"}')
+
+    check_edge(attempt, most * 86_400, "seconds since the start")
+
+
+@row("The simulator: Runs")
+def runs_in_a_report(folder, most):
+    check_edge(lambda count: complaint_of("report", *[folder] * count), most, f"from 1 to {most} run folders")
+
+
+@row("The simulator: A file that")
+def report_files(folder, most, most_json):
+    write_points(folder / "points.csv", 20)
+    job = write(folder / "job.toml", XOR + 'simulation.data = "points.csv"\nfederation.rounds = 1')
+    assert not complaint_of("simulate", job, "--out", folder / "run", "--threads", 1)
+    for content, limit in (("{", most), ("{".ljust(most_json + 1, "a"), most_json)):
+        write(folder / "run" / "metrics.jsonl", content, limit + 1)
+        assert f"than the limit of {limit} bytes" in complaint_of(
+            "report", folder / "run", "--out", folder / "a.html"
+        )

@@ -1,0 +1,44 @@
+"""Each row of docs/limits.md holds, at the figure that it gives. The cases are in limits_of_*.py."""
+
+import shutil
+
+import pytest
+
+import limits_of_jobs  # noqa: F401
+import limits_of_models  # noqa: F401
+import limits_of_serving  # noqa: F401
+from crafted import write
+from limits import CASES, GIB, complaint_of, read_table
+
+TABLE = read_table()
+UNTESTED = {
+    "The server: A job's model †",
+    "A device: Memory, in a browser †",
+    "A device: A task's examples, in Kotlin †",
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Removed at once, since a sparse file of 64 GiB would trouble whatever copies it."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def row_that_starts(start):
+    (key,) = [start] if start in TABLE else (key for key in TABLE if key.startswith(start))
+    return key
+
+
+def test_every_row_has_a_case():
+    assert TABLE.keys() - {row_that_starts(start) for start, _ in CASES} == UNTESTED
+
+
+@pytest.mark.parametrize(("start", "case"), CASES, ids=[case.__name__ for _, case in CASES])
+def test_input_past_the_limit_is_refused(folder, start, case):
+    case(folder, *TABLE[row_that_starts(start)])
+
+
+def test_a_case_fails_if_the_memory_is_taken(folder):
+    with pytest.raises(AssertionError, match="out of memory"):
+        complaint_of("convert", write(folder / "a.redpoll", b"REDPOLL\n", GIB), folder / "b.redpoll")
