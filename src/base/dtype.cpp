@@ -49,9 +49,10 @@ struct BFloat16 {
   }
 };
 
+// Inlined into each of 18 loops, these would cost a phone kilobytes and save no time.
 struct Float16 {
   uint16_t bits;
-  float get() const {
+  [[gnu::noinline]] float get() const {
     const int exponent = (bits >> 10) & 0x1F;
     const int fraction = bits & 0x3FF;
     float size = std::ldexp(static_cast<float>(fraction + 0x400), exponent - 25);
@@ -61,7 +62,9 @@ struct Float16 {
   }
   template <class T>
   static Float16 from(T value) {
-    const auto wide = static_cast<float>(value);
+    return nearest(static_cast<float>(value));
+  }
+  [[gnu::noinline]] static Float16 nearest(float wide) {
     const int sign = std::signbit(wide) ? 0x8000 : 0;
     const float size = std::fabs(wide);
     if (std::isnan(wide)) return {0x7E00};

@@ -125,7 +125,7 @@ TEST_F(Idx, ReadsAFileOrAFolderWithItsLabels) {
     EXPECT_EQ(elements<int64_t>(must(read_column(*data.dataset, 1, DType::kInt64))),
               (std::vector<int64_t>{7, 258}));
   }
-  EXPECT_TRUE(fails_with(load_data({folder / ":train"}), {"train-images"}));
+  EXPECT_TRUE(fails_with(load_data({folder / ":train"}), {"no part 'train'"}));
 }
 
 TEST_F(Idx, PassesOverAFolderThatIsNamedLikeItsFile) {

@@ -64,7 +64,7 @@ def run_capped(*arguments, memory=MEMORY, program=BINARY):
         check=False,
     )
     assert done.returncode in (0, 1, 2), done.stderr
-    assert "out of memory" not in done.stderr
+    assert "out of memory" not in done.stderr, done.stderr
     return done
 
 

@@ -77,7 +77,7 @@ class Terminal:
         return re.sub(r"https?://(127\.0\.0\.1:4321|fl\.example\.org)", lambda _: self.server.url, text)
 
     def command(self, script):
-        return ["bash", "-euo", "pipefail", "-c", f"{PRELUDE}{self.local(script)}\nwait"]
+        return ["bash", "-euo", "pipefail", "-c", f"{PRELUDE}{self.local(script)}\n[[ $? == 0 ]]\nwait"]
 
     def run(self, script):
         """What it printed, errors included."""

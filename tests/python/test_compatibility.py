@@ -2,9 +2,9 @@
 
 import base64
 import json
+import shutil
 import sqlite3
 import subprocess
-import tarfile
 import time
 from contextlib import closing
 
@@ -27,8 +27,7 @@ def release(request):
 
 @pytest.fixture
 def cli(release, redpoll_command, tmp_path):
-    with tarfile.open(release / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(release / "stored.tar.xz", tmp_path)
     return Command(redpoll_command, tmp_path)
 
 
