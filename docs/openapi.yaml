@@ -225,7 +225,10 @@ paths:
       summary: A job's status
       security: [{admin: []}]
       parameters:
-        - {name: hash, in: query, schema: {type: string, examples: ["false"]}, description: "`false` saves hashing each new version"}
+        - name: hash
+          in: query
+          description: "`false` saves hashing each new version"
+          schema: {type: string, pattern: '^[^\x00]*$', examples: ["false"]}
       responses:
         "200":
           description: Its summary, and the details.
@@ -279,7 +282,7 @@ paths:
           in: path
           required: true
           description: "`best` is the best that has been scored so far; see `pending_scores` in the status."
-          schema: {type: string, pattern: "^(latest|best|[0-9]+)$"}
+          schema: {type: string, pattern: "^(latest|best|[0-9]{1,18})$"}
         - {name: format, in: query, schema: {enum: [redpoll, safetensors, pte], default: redpoll}}
         - {name: batch_size, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}, description: Only with `format=pte`}
       responses:
