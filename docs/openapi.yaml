@@ -282,7 +282,7 @@ paths:
           in: path
           required: true
           description: "`best` is the best that has been scored so far; see `pending_scores` in the status."
-          schema: {type: string, pattern: "^(latest|best|[0-9]{1,18})$"}
+          schema: {anyOf: [{enum: [latest, best]}, {type: integer, format: int64, minimum: 0}]}
         - {name: format, in: query, schema: {enum: [redpoll, safetensors, pte], default: redpoll}}
         - {name: batch_size, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}, description: Only with `format=pte`}
       responses:
