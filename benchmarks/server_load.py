@@ -273,7 +273,7 @@ def add_known_devices(server: Bench, devices: list[str]) -> None:
         hashes = (hashlib.sha256(fleet.credential_of(device).encode()).hexdigest() for device in devices)
         database.executemany("INSERT INTO devices VALUES (1, ?, ?, 0, 0)", zip(devices, hashes, strict=True))
         database.executemany(
-            "INSERT INTO tasks VALUES (1, ?, ?, -1, 0, 1, 0, 0, 'android unknown')",
+            "INSERT INTO tasks VALUES (1, ?, ?, -1, 0, 1, 0, 0, 'android unknown', 1, -1)",
             enumerate(devices, -len(devices)),
         )
 
