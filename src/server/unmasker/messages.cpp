@@ -22,6 +22,7 @@ bool are_sound(const MaskingTerms& terms) {
 // What is not hexadecimal gives no bytes, and so a seed that does not open.
 Bytes from_hex(const std::string& hex) {
   Bytes bytes(hex.size() / 2);
+  if (bytes.empty()) return bytes;  // libsodium takes no null pointer
   const int outcome = sodium_hex2bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), hex.data(),
                                      hex.size(), nullptr, nullptr, nullptr);
   return outcome == 0 ? bytes : Bytes();
