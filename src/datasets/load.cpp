@@ -131,8 +131,7 @@ std::optional<std::string> part_folder(const Listing& folder, const std::string&
 }
 
 Result<LoadedData> load_folder(const std::string& path, DataRequest request) {
-  const bool any_part = !request.names_part;
-  const Result<std::string> idx = find_images_file(path, request.part, any_part);
+  const Result<std::string> idx = find_images_file(path, request.part, !request.names_part);
   if (idx.ok()) return load_file(*idx, request);
   Listing folder = RP_TRY(list_folder(path));
   const std::optional<std::string> inner = part_folder(folder, request.part);
