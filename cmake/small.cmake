@@ -3,7 +3,7 @@
 # What loops over values. The rest runs once for a model, a shape, a message or a batch, or only hands large
 # pieces of work to the vector loops.
 set(redpoll_hot_sources
-  "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
+  "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather|conv/winners)\\."
   "^runtime/executable\\."
   "^data/(batches|dataset|fit_values)\\."
   "^update/(accumulator|clipping|masking)\\."

@@ -64,6 +64,7 @@ Result<Plan> compile(const Graph& graph, const Options& options) {
     fuse_epilogues(plan);
     fuse_chains(plan);
     fuse_updates(plan, options);
+    fuse_unpools(plan);
     fuse_outputs(plan);
     schedule(plan);
     divide_batch(plan, options.threads);

@@ -73,7 +73,7 @@ std::string name_of(const Instruction& instruction) {
                             [](const Measure&) { return std::string("measure"); },
                             [](const graph::Primitive& primitive) { return kernel_name(primitive); }},
                  instruction.work);
-  return text(name, epilogue.bias != Epilogue::kAbsent ? "+bias" : "",
+  return text(instruction.unpools ? "unpool+" : "", name, epilogue.bias != Epilogue::kAbsent ? "+bias" : "",
               epilogue.addend != Epilogue::kAbsent ? "+add" : "", epilogue.relu ? "+relu" : "",
               epilogue.gate != Epilogue::kAbsent ? "+gate" : "", epilogue.update ? "+update" : "");
 }

@@ -107,6 +107,9 @@ struct Instruction {
   uint64_t places_from = 0;  // a bit for each batch input that its indices depend on
   int64_t first_draw = 0;    // of its stream, where it makes random numbers for a piece of the batch
   int32_t kin = -1;          // if it has one, others with the same differ only in where their operands are
+  /// If a convolution's features would be unpooled through this, it takes the values in their stead, and
+  /// their places as its last input.
+  std::optional<graph::Window> unpools = std::nullopt;
 
   template <class P>
   const P* as() const {

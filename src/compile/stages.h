@@ -19,6 +19,9 @@ void fuse_chains(Plan& plan);
 /// Lets a shallow product, or a sum of a few rows, step its parameter instead of storing the gradient.
 void fuse_updates(Plan& plan, const Options& options);
 
+/// Lets the gradients of a convolution that a max pool follows work on the pool's winners alone.
+void fuse_unpools(Plan& plan);
+
 /// Lets kernels write their results straight into a concatenation, and chains sum theirs. A buffer may then
 /// be read before it is whole, so no other fusion can follow.
 void fuse_outputs(Plan& plan);

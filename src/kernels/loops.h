@@ -102,6 +102,30 @@ struct Product {
   Ahead ahead;  // fetched bit by bit meanwhile
 };
 
+/// A number in a sparse matrix, and where the dense row that it multiplies starts.
+struct Pick {
+  float weight;
+  int32_t start;
+};
+
+struct SparseRow {
+  int32_t first;  // among the picks
+  int32_t end;
+  int32_t target;
+};
+
+/// For each row and each of the vectors, c[row.target + vector.b] += sum over the row's picks of weight *
+/// b[start + vector.a]. Every lane is written.
+struct SparseProduct {
+  const Pick* picks;
+  const SparseRow* rows;
+  Index row_count;
+  const Block* vectors;
+  Index vector_count;
+  const float* b;
+  float* c;
+};
+
 /// `count` blocks, each this much further on than the last.
 struct Walk {
   Index count;
@@ -193,6 +217,7 @@ struct Loops {
   /// The same for one block in which both run along the depth, so that B is `b[column * b_step + k]`. Of the
   /// epilogue, only the addend counts.
   void (*dot_product)(const Product&);
+  void (*sparse_product)(const SparseProduct&);
   /// An epilogue without a stepper, by itself.
   void (*finish)(const Epilogue&, float* c, Index rows, Index columns, Index row_stride);
   void (*depthwise)(const Sight&, const float* source, const float* filter, float* target, const Epilogue&);

@@ -6,6 +6,7 @@
 #include "kernels/chain.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/pool.h"
+#include "kernels/conv/winners.h"
 #include "kernels/copy.h"
 #include "kernels/integers.h"
 #include "kernels/matmul.h"
@@ -62,6 +63,7 @@ class Binder {
       : loops_(&loops),
         in_(instruction.inputs),
         out_(instruction.outputs),
+        unpools_(instruction.unpools),
         first_draw_(instruction.first_draw),
         updates_(instruction.epilogue.update) {}
 
@@ -208,6 +210,13 @@ class Binder {
   Prepared bind_primitive(const graph::Conv& conv) {
     const Access& image = conv.pass == graph::ConvPass::kImageGradient ? out_[0] : in_[0];
     const kernels::ConvShape shape{conv.window, image.shape[0], image.shape[3], in_[1].shape[3], conv.groups};
+    if (unpools_) {
+      return with_scratch(kernels::WinnersGradient(*loops_, conv.pass, shape, *unpools_),
+                          [](const auto& kernel, const Site& x) {
+                            kernel(x.in(0), x.in(1), x.in(x.operands.in.size() - 1), x.out(), x.epilogue(),
+                                   x.crew);
+                          });
+    }
     const std::shared_ptr kernel = kernels::Convolution::create(*loops_, conv.pass, shape, updates_);
     return call([kernel](const Site& x) { kernel->run(x.in(0), x.in(1), x.out(), x.epilogue(), x.crew); },
                 kernel->scratch());
@@ -306,6 +315,7 @@ class Binder {
   const kernels::Loops* loops_;
   const std::vector<Access>& in_;
   const std::vector<Access>& out_;
+  const std::optional<graph::Window>& unpools_;
   Index first_draw_;
   bool updates_;
 };

@@ -3,6 +3,7 @@
 
 #include "kernels/conv/methods.h"
 #include "kernels/conv/pool.h"
+#include "kernels/conv/winners.h"
 #include "kernels/harness.h"
 
 namespace redpoll::kernels {
@@ -53,11 +54,9 @@ class Windows : public KernelTest {
     return all;
   }
 
-  void check_convolution(const ConvShape& g) {
-    const Floats image = random(g.images * g.input().floats());
-    const Floats filter = random(g.filter_floats());
-    const Floats features = random(g.images * g.output().floats());
-    const Floats bias = random(std::max(g.features, g.channels));
+  // In the order of ConvPass.
+  static std::array<Expected, 3> plain_passes(const ConvShape& g, const Floats& image, const Floats& filter,
+                                              const Floats& features) {
     Expected forward(features.size());
     Expected of_image(image.size());
     Expected of_filter(filter.size());
@@ -74,6 +73,45 @@ class Windows : public KernelTest {
         }
       }
     });
+    return {forward, of_image, of_filter};
+  }
+
+  void check_winners(const ConvShape& g, const Window& window) {
+    const Floats image = random(g.images * g.input().floats());
+    const Floats filter = random(g.filter_floats());
+    const Floats values = random(g.images * window.height.output * window.width.output * g.features);
+    const Floats bias = random(g.channels);
+    Floats features = random(g.images * g.output().floats());
+    Floats maxima(values.size());
+    Floats places(values.size());
+    const MaxPool pool(loops(), window, g.images, g.features);
+    const Crew alone(nullptr, nullptr, {});
+    pool.pool(features.data(), maxima.data(), places.data(), alone);
+    pool.unpool(values.data(), places.data(), features.data(), alone);
+    const std::array<Expected, 3> passes = plain_passes(g, image, filter, features);
+
+    const auto gradient = [&](ConvPass pass, const Floats& a, const Floats& b, Index count,
+                              const Epilogue& epilogue) {
+      const WinnersGradient kernel(loops(), pass, g, window);
+      return computed(count, kernel.scratch(), [&](const Crew& crew, float* out) {
+        kernel(a.data(), b.data(), places.data(), out, epilogue, crew);
+      });
+    };
+    EXPECT_TRUE(close(gradient(ConvPass::kFilterGradient, image, values, filter.size(), {}), passes[2],
+                      g.images * g.output().pixels()));
+    if (window.height.kernel > window.height.stride || window.width.kernel > window.width.stride) return;
+    const Epilogue epilogue = any_epilogue(bias, image);
+    EXPECT_TRUE(close(gradient(ConvPass::kImageGradient, values, filter, image.size(), epilogue),
+                      finished(passes[1], epilogue, g.channels), g.taps() * g.features));
+  }
+
+  void check_convolution(const ConvShape& g) {
+    const Floats image = random(g.images * g.input().floats());
+    const Floats filter = random(g.filter_floats());
+    const Floats features = random(g.images * g.output().floats());
+    const Floats bias = random(std::max(g.features, g.channels));
+    const std::array<Expected, 3> passes = plain_passes(g, image, filter, features);
+    const auto& [forward, of_image, of_filter] = passes;
 
     const auto check = [&](ConvPass pass, const Floats& a, const Floats& b, const Expected& sums,
                            Index columns, Index terms, const Epilogue& epilogue) {
@@ -87,7 +125,7 @@ class Windows : public KernelTest {
         EXPECT_TRUE(close(result, expected, terms));
       }
     };
-    check(ConvPass::kForward, image, filter, forward, g.features, g.taps() * width,
+    check(ConvPass::kForward, image, filter, forward, g.features, g.taps() * g.group_channels(),
           any_epilogue(bias, features));
     check(ConvPass::kImageGradient, features, filter, of_image, g.channels, g.taps() * g.features,
           any_epilogue(bias, image));
@@ -135,6 +173,24 @@ TEST_P(Windows, ConvolutionOverSeveralChunksAndBands) {
     check_convolution({{small, small}, 2, 3, many});
   }
   check_convolution({{small, {4, 2, 3, 2, 1, 1}}, 3, 50, 70});
+}
+
+TEST_P(Windows, ConvolutionsGradientsFromAPoolsWinners) {
+  for (int turn = 0; turn < 60; ++turn) {
+    SCOPED_TRACE(turn);
+    ConvShape shape{{random_slide(), random_slide()}, 1 + below(3), kAwkward[below(10)], kAwkward[below(12)]};
+    shape.window.height.dilation = shape.window.width.dilation = 1;
+    const auto pool = [&](Index input) {
+      const Index stride = 1 + below(3);
+      return Slide{input, std::max<Index>((input + below(stride)) / stride, 1), 1 + below(stride + 1),
+                   stride};
+    };
+    check_winners(shape, {pool(shape.output().height), pool(shape.output().width)});
+  }
+  // Several bands of rows and of features, and enough work for threads.
+  const Slide halving{13, 7, 2, 2};
+  check_winners({{{13, 13, 3, 1, 1, 1}, {15, 13, 3}}, 3, 2, 67}, {halving, halving});
+  check_winners({{{14, 13, 2}, {13, 13, 1}}, 2, 49, 7}, {halving, halving});
 }
 
 TEST_P(Windows, MaxPoolAndItsAdjoint) {

@@ -121,6 +121,40 @@ def test_a_large_batch_goes_in_uneven_pieces_with_the_same_results(norm, redpoll
     assert_identical(shared.state_dict(), alone.state_dict())
 
 
+@pytest.mark.parametrize(
+    ("conv", "pool", "fused"),
+    [
+        ({"padding": 1}, nn.MaxPool2d(2), {"filter", "image"}),
+        ({"stride": 2}, nn.MaxPool2d(3, ceil_mode=True), {"filter", "image"}),
+        ({}, nn.MaxPool2d(3, 2), {"filter"}),
+        ({}, nn.MaxPool2d(2, padding=1), set()),
+        ({"dilation": 2}, nn.MaxPool2d(2), set()),
+        ({"groups": 2}, nn.MaxPool2d(2), set()),
+    ],
+)
+def test_a_convolution_below_a_pool_skips_what_lost(conv, pool, fused, redpoll_command, tmp_path):
+    torch.manual_seed(0)
+    net = Pooled(nn.Conv2d(3, 10, 1), nn.ReLU(), nn.Conv2d(10, 35, 3, **conv), nn.ReLU(), pool)
+    x, y = torch.randn(5, 3, 17, 23), torch.randint(35, (5,))
+    model = redpoll.export(net, (x,), loss="cross_entropy", check=False)
+    model.save(tmp_path / "model.redpoll")
+    step = Command(redpoll_command, tmp_path).json("bench", "model.redpoll", "--seconds=0", "--batch-size=5")
+    names = [kernel["kernel"] for kernel in step["kernels"]]
+    assert {name.split("_")[1] for name in names if name.startswith("unpool+")} == fused
+    assert ("max_unpool" in names) == (len(fused) < 2)
+
+    trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.5))
+    trainer.step(x, y)
+    reference = copy.deepcopy(net).double()
+    nn.functional.cross_entropy(reference(x.double()), y).backward()
+    torch.optim.SGD(reference.parameters(), lr=0.5).step()
+    assert_close(trainer.state_dict(), dict(reference.state_dict()))
+
+    x[2, 1, 8, 8] = torch.nan
+    trainer.step(x, y)
+    assert torch.as_tensor(trainer.state_dict()["layers.2.weight"]).isnan().any()
+
+
 def test_pieces_of_a_batch_draw_their_own_dropout():
     net = Pooled(nn.Conv2d(1, 1, 1, bias=False), nn.Dropout(0.5))
     net.layers[0].weight.data.fill_(1)

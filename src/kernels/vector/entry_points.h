@@ -7,6 +7,7 @@ namespace redpoll::kernels::RP_ISA {
 
 void product(const Product& product);
 void dot_product(const Product& product);
+void sparse_product(const SparseProduct& product);
 void finish(const Epilogue& epilogue, float* c, Index rows, Index columns, Index row_stride);
 double spin_multiply_add(Index turns);
 

@@ -14,6 +14,7 @@ constinit const Loops kLoops = {
     .panel = kPanelVectors * kLanes,
     .product = product,
     .dot_product = dot_product,
+    .sparse_product = sparse_product,
     .finish = finish,
     .depthwise = depthwise,
     .depthwise_filter_gradient = depthwise_filter_gradient,
