@@ -11,7 +11,7 @@ namespace {
 // A winner costs as much as about this many multiply-adds of the dense kernel, before its own.
 constexpr int64_t kLeastSavedProducts = 64;
 // With fewer, a pixel of the image gradient has too few winners to pay for loading and storing its taps.
-constexpr int64_t kLeastWinningFeatures = 32;
+constexpr int64_t kLeastWinningFeatures = 16;
 // The kernel keeps a transposed filter, and for each thread one padded image.
 constexpr int64_t kMostWinnersFilter = 256 * 1024;
 constexpr int64_t kMostWinnersImage = 4 * 1024 * 1024;
