@@ -26,7 +26,7 @@ if(REDPOLL_SMALL)
   # Unlike the default linker, gold folds identical functions.
   check_linker_flag(CXX "-fuse-ld=gold;LINKER:--icf=all" REDPOLL_HAS_GOLD)
   if(REDPOLL_HAS_GOLD)
-    target_link_options(redpoll_shared PRIVATE -fuse-ld=gold LINKER:--icf=all)
+    target_link_options(redpoll_shared PRIVATE -fuse-ld=gold LINKER:--icf=all,--icf-iterations=8)
   endif()
 endif()
 

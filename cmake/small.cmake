@@ -1,10 +1,9 @@
 # REDPOLL_SMALL: the device library at the least size that does not slow a training step.
 
 # What loops over values. The rest runs once for a model, a shape, a message or a batch, or only hands large
-# pieces of work to the vector loops.
+# pieces of work to the vector loops. In these files, such functions are marked [[gnu::cold]].
 set(redpoll_hot_sources
-  "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather|conv/winners)\\."
-  "^runtime/executable\\."
+  "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
   "^data/(batches|dataset|fit_values)\\."
   "^update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."

@@ -87,7 +87,8 @@ std::span<const int64_t> EpochOrder::next() {
   return std::span(rows_).subspan(position_ - count, count);
 }
 
-Result<BatchReader> BatchReader::create(const Dataset& dataset, const Model& model, int64_t capacity) {
+[[gnu::cold]] Result<BatchReader> BatchReader::create(const Dataset& dataset, const Model& model,
+                                                      int64_t capacity) {
   const DataLayout layout = RP_TRY(fit_layout(dataset, model));
   BatchReader reader(dataset, model.data);
   reader.run_ = RP_TRY(run_in_model(layout.columns[0], model.data));

@@ -17,8 +17,8 @@ constexpr size_t kMostOutputs = compile::Chain::kMostOutputs;
 
 }  // namespace
 
-Chain::Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
-             const std::vector<Strides>& strides)
+[[gnu::cold]] Chain::Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
+                           const std::vector<Strides>& strides)
     : loops_(&loops), summed_(chain.summed) {
   LoopNest nest = LoopNest::over(shape, strides, row_major_order(shape.size()));
   const LoopNest::Loop columns = nest.take_innermost();

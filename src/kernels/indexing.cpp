@@ -21,8 +21,8 @@ void copy_run(const void* from, Index from_place, void* to, Index to_place, Inde
 
 }  // namespace
 
-Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& places,
-                   const Layout& values)
+[[gnu::cold]] Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& places,
+                                 const Layout& values)
     : loops_(&loops),
       add_(loops.map_loop(Function::kAdd)),
       integer_(table.integer),

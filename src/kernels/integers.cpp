@@ -50,8 +50,8 @@ int64_t apply(Function function, int64_t a, int64_t b) {
   }
 }
 
-IntegerMap::IntegerMap(std::optional<Function> function, const std::vector<Layout>& inputs,
-                       const Layout& output)
+[[gnu::cold]] IntegerMap::IntegerMap(std::optional<Function> function, const std::vector<Layout>& inputs,
+                                     const Layout& output)
     : function_(function), integer_{output.integer} {
   std::vector<Strides> strides = {output.strides};
   for (const Layout& input : inputs) {
