@@ -24,8 +24,9 @@ constexpr int64_t kFlopsPerMove = 16;
 constexpr int64_t kRunShare = 16;
 constexpr int64_t kOwnShare = 4;
 constexpr int64_t kStepShare = 50;
-// A matrix that fills the first-level cache is also packed again for each piece.
+// A matrix that fills the first-level cache, and that many rows use, is also packed again for each piece.
 constexpr int64_t kLeastPackedWeights = 8 * 1024;
+constexpr int64_t kLeastPackingRows = 128;
 
 int64_t cost_of(const Instruction& instruction) {
   return flops_of(instruction) / kFlopsPerMove + instruction.outputs[0].count() +
@@ -37,7 +38,8 @@ int64_t cost_of_piece(const Instruction& instruction, const Division& division) 
   if (flops_of(instruction) == 0) return kCallCost;
   if (division.outputs[0] == Division::kWhole) return kCallCost + 2 * instruction.outputs[0].count();
   const int64_t weights = division.inputs[1] == Division::kWhole ? instruction.inputs[1].count() : 0;
-  const bool packs = instruction.as<graph::MatMul>() != nullptr && weights >= kLeastPackedWeights;
+  const bool packs = instruction.as<graph::MatMul>() != nullptr && weights >= kLeastPackedWeights &&
+                     instruction.inputs[0].shape[0] >= kLeastPackingRows;
   return kCallCost + (packs ? weights : weights / 2);
 }
 

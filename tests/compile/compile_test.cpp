@@ -139,7 +139,7 @@ TEST(Pruning, NothingIsDifferentiatedBelowTheLowestTrainableWeight) {
   const auto count = [&](std::string_view kernel) {
     return std::ranges::count(kernels_of(step_of(model).steps), kernel);
   };
-  EXPECT_EQ(count("conv_image_gradient+gate"), 1);
+  EXPECT_EQ(count("unpool+conv_image_gradient+gate"), 1);
   EXPECT_EQ(count("unpool+conv_filter_gradient"), 2);
   EXPECT_EQ(count("matmul+update"), 3);
   for (StateTensor& state : model.state) state.trainable = state.name.starts_with("11.");

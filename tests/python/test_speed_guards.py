@@ -129,7 +129,7 @@ def test_a_large_batch_goes_in_uneven_pieces_with_the_same_results(norm, redpoll
         ({}, nn.MaxPool2d(3, 2), {"filter"}),
         ({}, nn.MaxPool2d(2, padding=1), set()),
         ({"dilation": 2}, nn.MaxPool2d(2), set()),
-        ({"groups": 2}, nn.MaxPool2d(2), set()),
+        ({"groups": 5}, nn.MaxPool2d(2), set()),
     ],
 )
 def test_a_convolution_below_a_pool_skips_what_lost(conv, pool, fused, redpoll_command, tmp_path):
