@@ -25,6 +25,20 @@ Result<zip_t*> open_archive(ByteView file) {
   return invalid("the zip file is truncated or damaged: ", cause);
 }
 
+// A stated size may be false, so the room grows with what has come: to eight times that, at most. The steps
+// are counted back from the size, so that little is copied. Returns the bytes read, or -1.
+int64_t read_member(zip_file_t* member, uint64_t size, Bytes& content) {
+  constexpr uint64_t kFirstRoom = uint64_t{1} << 20U;
+  if (size > kFirstRoom) {
+    const int64_t count = read_member(member, size / 8 + 1, content);
+    if (count != std::ssize(content)) return count;
+  }
+  const int64_t done = std::ssize(content);
+  content.resize(size);
+  const int64_t count = zip_fread(member, content.data() + done, size - static_cast<uint64_t>(done));
+  return count < 0 ? count : done + count;
+}
+
 Result<Bytes> unpack(zip_t* archive, uint64_t index, Allowance& allowance) {
   zip_stat_t facts;
   if (zip_stat_index(archive, index, 0, &facts) != 0) return invalid("damaged: ", zip_strerror(archive));
@@ -33,9 +47,9 @@ Result<Bytes> unpack(zip_t* archive, uint64_t index, Allowance& allowance) {
                                                                  zip_fclose);
   if (!member) return invalid("it cannot be unpacked: ", zip_strerror(archive));
 
-  Bytes content(facts.size);
-  const int64_t size = std::ssize(content);
-  int64_t count = zip_fread(member.get(), content.data(), content.size());
+  Bytes content;
+  const auto size = static_cast<int64_t>(facts.size);
+  int64_t count = read_member(member.get(), facts.size, content);
   // Reading past the end compares the checksum. PyTorch leaves that at 0 when told to save the time.
   if (std::byte extra{}; count == size && facts.crc != 0) {
     const int64_t more = zip_fread(member.get(), &extra, 1);

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import limits_of_jobs  # noqa: F401
@@ -37,6 +38,19 @@ def test_every_row_has_a_case():
 @pytest.mark.parametrize(("start", "case"), CASES, ids=[case.__name__ for _, case in CASES])
 def test_input_past_the_limit_is_refused(folder, start, case):
     case(folder, *TABLE[row_that_starts(start)])
+
+
+@pytest.mark.parametrize("rows", [4, 1_200_000])
+def test_a_zip_member_gets_memory_for_what_it_holds_and_not_for_what_it_claims(folder, rows):
+    path = folder / "a.npz"
+    np.savez_compressed(path, x=np.ones((rows, 2), np.float32), y=np.ones(rows, np.uint8))
+    train = ("train", "builtin:xor", "--data", path, "--set", "local.batch_size=1000")
+    assert complaint_of(*train) == ""
+    content = bytearray(path.read_bytes())
+    size_at = content.index(b"PK\1\2") + 24
+    content[size_at : size_at + 4] = (2 * GIB - 1).to_bytes(4, "little")
+    path.write_bytes(content)
+    assert "its stated size" in complaint_of(*train)
 
 
 def test_a_case_fails_if_the_memory_is_taken(folder):
