@@ -61,9 +61,6 @@ void list_steps(const Product& slab, int32_t Block::*operand, Index step, Offset
   }
 }
 
-// An odd number of lines, so that rows spread over the cache.
-Index transposed_pitch(Index depth) { return (pieces_of(depth, kLineFloats) | 1) * kLineFloats; }
-
 // Each panel is used at once, while it is still in cache.
 void run_packed(const Loops& loops, const Product& slab, const Contraction& c, float* scratch) {
   const Index depth = slab.block_count * slab.depth;
@@ -75,9 +72,9 @@ void run_packed(const Loops& loops, const Product& slab, const Contraction& c, f
   if (c.transposes_a) {
     float* transposed = scratch + packing_floats(loops, depth, slab.columns);
     list_steps(slab, &Block::a, slab.a_step, offsets);
-    loops.pack_as_columns(slab.a, offsets.data(), depth, slab.rows, transposed, transposed_pitch(depth));
+    loops.pack_as_columns(slab.a, offsets.data(), depth, slab.rows, transposed, in_odd_lines(depth));
     panel.a = transposed;
-    panel.a_rows.stride = transposed_pitch(depth);
+    panel.a_rows.stride = in_odd_lines(depth);
     panel.a_step = panel.block_count = 1;
     panel.depth = depth;
   }
@@ -181,7 +178,7 @@ Index Contraction::consider_transposing_a(const Loops& loops) {
   const Index depth = std::min(block_count(*this) * p.depth, kMostSlabDepth);
   transposes_a = p.a_rows.table == nullptr && p.a_rows.stride == 1 && p.rows >= kLeastPackedRows &&
                  depth >= kLeastPackedRows && p.columns >= kLeastTransposingPanels * loops.panel;
-  return transposes_a ? std::min(p.rows, kTransposedRows) * transposed_pitch(depth) : 0;
+  return transposes_a ? std::min(p.rows, kTransposedRows) * in_odd_lines(depth) : 0;
 }
 
 Contraction Contraction::at(const float* a, const float* b, float* c, const Epilogue& epilogue) const {

@@ -23,6 +23,8 @@ inline Epilogue advanced(Epilogue epilogue, Index place, Index column) {
 
 inline Index pieces_of(Index total, Index size) { return (total + size - 1) / size; }
 inline Index round_up(Index count, Index multiple) { return pieces_of(count, multiple) * multiple; }
+/// A pitch of an odd number of lines, so that rows spread over the cache.
+inline Index in_odd_lines(Index floats) { return (pieces_of(floats, kLineFloats) | 1) * kLineFloats; }
 /// The size of the fewest equal pieces of `total`, each at most `most`.
 inline Index even_piece(Index total, Index most) {
   return total <= most ? total : pieces_of(total, pieces_of(total, most));

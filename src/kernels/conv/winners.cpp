@@ -16,9 +16,6 @@ Index padded_size(const Slide& slide) {
   return std::max(slide.input + slide.padding, (slide.output - 1) * slide.stride + slide.kernel);
 }
 
-// An odd number of lines, so that rows spread over the cache.
-Index in_odd_lines(Index floats) { return (pieces_of(floats, kLineFloats) | 1) * kLineFloats; }
-
 }  // namespace
 
 WinnersGradient::WinnersGradient(const Loops& loops, ConvPass pass, const ConvShape& shape,
