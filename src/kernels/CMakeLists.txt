@@ -20,8 +20,9 @@ function(add_instruction_set name target)
     RP_ISA=${name} RP_HIGHWAY_TARGET=${target} HWY_DISABLE_PCLMUL_AES NDEBUG)
   # Optimised in every kind of build: pragmas unroll the tiles, and -O3 would only add versions of their loops.
   target_compile_options(redpoll_kernels_${name} PRIVATE -O2 -fno-tree-vectorize -fno-math-errno ${ARGN})
-  if(REDPOLL_SMALL)
-    # No loop throws, and this leaves out their tables for unwinding.
+  if(REDPOLL_SMALL AND NOT EMSCRIPTEN)
+    # No loop throws, and this leaves out their tables for unwinding. Emscripten refuses the flag beside
+    # -fwasm-exceptions.
     target_compile_options(redpoll_kernels_${name} PRIVATE -fno-exceptions)
   endif()
   target_sources(redpoll_kernels PRIVATE $<TARGET_OBJECTS:redpoll_kernels_${name}>)
