@@ -231,7 +231,11 @@ redpoll_status Model::predict(std::string_view inputs, std::string& outputs) {
   std::vector<redpoll_tensor> views;
   RP_PASS_ON(view_tensors(inputs, views));
   redpoll_tensors* made = nullptr;
-  RP_PASS_ON(redpoll_trainer_infer(predictor_.get(), views.data(), views.size(), REDPOLL_PIXELS, &made));
+  const redpoll_status inferred =
+      redpoll_trainer_infer(predictor_.get(), views.data(), views.size(), REDPOLL_PIXELS, &made);
+  // A trainer that was cut short refuses all later calls, though a smaller batch may fit.
+  if (inferred == REDPOLL_OUT_OF_MEMORY) predictor_.reset();
+  RP_PASS_ON(inferred);
   const Owned<redpoll_tensors> owned(made, redpoll_tensors_free);
   for (size_t i = 0; i < redpoll_tensors_count(made); ++i) {
     redpoll_tensor output{};

@@ -115,12 +115,22 @@ Status describe_model(const Job& job, std::shared_ptr<const Model>& model) {
                  " needs examples to measure: simulation.data or evaluation.data");
 }
 
+Status check_model_size(size_t bytes) {
+  if (bytes > kMaxModel) return unsupported("the model has ", bytes, " bytes; the limit is ", kMaxModel);
+  return {};
+}
+
+size_t bytes_of_state(const Model& model) {
+  size_t bytes = 0;
+  for (const StateTensor& tensor : model.state) bytes += tensor.value.bytes().size();
+  return bytes;
+}
+
 // The name often comes from the file's, and a file may be renamed.
 Result<std::string> model_hash(Model model) {
   model.name.clear();
   const Bytes file = write_redpoll(model);
-  if (file.size() > kMaxModel)
-    return unsupported("the model has ", file.size(), " bytes; the limit is ", kMaxModel);
+  RP_TRY(check_model_size(file.size()));
   return sha256_hex(file);
 }
 
@@ -160,6 +170,8 @@ Result<JobPackage> package_job(const Job& job) {
   JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
   package.model = RP_TRY(prepare_model(job));
+  // Before a trial takes several times as much memory.
+  RP_TRY(check_model_size(bytes_of_state(*package.model)).within(job.model));
   RP_TRY(describe_model(job, package.model));
   package.layout = RP_TRY(find_update_layout(*package.model));
   package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, job.simulation.devices));

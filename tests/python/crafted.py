@@ -92,12 +92,17 @@ def redpoll_header(description_size, weights_size):
     return struct.pack("<IQQ32x", 1, description_size, weights_size)
 
 
+def redpoll_front(model, weights_size):
+    """Up to where its weights would start."""
+    description = REDPOLL.pack({"training": {}} | model)
+    front = redpoll_header(len(description), weights_size) + description + bytes(-len(description) % 64)
+    return b"REDPOLL\n" + struct.pack("<I", zlib.crc32(front)) + front
+
+
 def redpoll_file(model, weights=b""):
     """`weights` is the bytes of the model's one tensor, if it has one."""
-    description = REDPOLL.pack({"training": {}} | model)
     block = weights and weights + struct.pack("<I", zlib.crc32(weights))
-    front = redpoll_header(len(description), len(block)) + description + bytes(-len(description) % 64)
-    return b"REDPOLL\n" + struct.pack("<I", zlib.crc32(front)) + front + block
+    return redpoll_front(model, len(block)) + block
 
 
 def spec(*shape):
@@ -136,8 +141,8 @@ def program_of(shapes, *calls):
     return redpoll_file({"training": {"inputs": inputs, "operations": operations, "outputs": [loss]}})
 
 
-def classifier_of(classes):
-    """A .redpoll file of one linear layer from one input, without a loss."""
+def write_classifier(path, classes):
+    """A sparse .redpoll file of one linear layer from one input, with zeros for weights and no loss."""
 
     def rows_of(width):
         return {"shape": [{"symbol": 0}, {"constant": width}]}
@@ -158,7 +163,13 @@ def classifier_of(classes):
         "outputs": [{"name": "y", "value": 2, "spec": rows_of(classes)}],
     }
     state = [{"name": "w", "shape": [classes, 1], "trainable": True}]
-    return redpoll_file({"training": program, "state": state}, bytes(4 * classes))
+    size, checksum, zeros = 4 * classes, 0, bytes(2**20)
+    for left in range(size, 0, -len(zeros)):
+        checksum = zlib.crc32(zeros[:left], checksum)
+    front = redpoll_front({"training": program, "state": state}, size + 4)
+    with write(path, front, len(front) + size).open("ab") as file:
+        file.write(struct.pack("<I", checksum))
+    return path
 
 
 def ptd_file(root, segments=b""):

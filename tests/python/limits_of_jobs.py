@@ -4,7 +4,7 @@ import gzip
 import json
 
 from command import write_points
-from crafted import classifier_of, png_header, write
+from crafted import png_header, write, write_classifier
 from limits import MIB, check_edge, complaint_of, row
 
 XOR = 'model = "builtin:xor"\n'
@@ -83,7 +83,7 @@ def image_pixels(folder, most):
 def dirichlet_split(folder, most):
     classes, devices = 1000, most // 1000 + 1
     write(folder / "a.csv", "a,label\n" + "".join(f"0,{number % classes}\n" for number in range(devices)))
-    write(folder / "m.redpoll", classifier_of(classes))
+    write_classifier(folder / "m.redpoll", classes)
     simulation = f'simulation = {{data = "a.csv", split = "dirichlet", devices = {devices}}}'
     assert f"the limit of their product is {most}" in checking(
         folder, f'model = "m.redpoll"\nloss = "cross_entropy"\n{simulation}'

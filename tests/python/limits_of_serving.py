@@ -13,9 +13,19 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from certificates import public_pem
 from command import write_points
-from crafted import write
+from crafted import write, write_classifier
 from flare_clients import PythonClient
-from limits import capped_server, caps, check_edge, complaint_in, complaint_of, rewriting, row, run_capped
+from limits import (
+    MEMORY,
+    capped_server,
+    caps,
+    check_edge,
+    complaint_in,
+    complaint_of,
+    rewriting,
+    row,
+    run_capped,
+)
 from masking import Unmasker
 from serving import BINARY, Device
 
@@ -121,6 +131,18 @@ def job_name(folder, most):
 def package(folder, most):
     with capped_server(folder) as server:
         assert body_past(most) in claiming(server, "POST", "/v1/admin/jobs", most + 1, server.admin_token)
+
+
+@row("The server: A job's model")
+def model_of_job(folder, most):
+    write_classifier(folder / "m.redpoll", most // 4 + 1)
+    job = write(
+        folder / "job.toml", 'model = "m.redpoll"\nloss = "cross_entropy"\ndevices = {access = "open"}'
+    )
+    # The file and its tensor are in memory together.
+    flags = "--state", folder / "state", "--listen", "127.0.0.1:0"
+    complaint = complaint_of("serve", job, *flags, memory=2 * most + MEMORY)
+    assert f"the model has {most + 4} bytes; the limit is {most}" in complaint
 
 
 @row("The server: The body of any other")

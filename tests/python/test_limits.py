@@ -7,16 +7,12 @@ import pytest
 
 import limits_of_jobs  # noqa: F401
 import limits_of_models  # noqa: F401
+import limits_of_sdks  # noqa: F401
 import limits_of_serving  # noqa: F401
 from crafted import write
 from limits import CASES, GIB, complaint_of, read_table
 
 TABLE = read_table()
-UNTESTED = {
-    "The server: A job's model †",
-    "A device: Memory, in a browser †",
-    "A device: A task's examples, in Kotlin †",
-}
 
 
 @pytest.fixture
@@ -32,7 +28,7 @@ def row_that_starts(start):
 
 
 def test_every_row_has_a_case():
-    assert TABLE.keys() - {row_that_starts(start) for start, _ in CASES} == UNTESTED
+    assert TABLE.keys() == {row_that_starts(start) for start, _ in CASES}
 
 
 @pytest.mark.parametrize(("start", "case"), CASES, ids=[case.__name__ for _, case in CASES])

@@ -15,13 +15,11 @@ from safetensors.numpy import load_file
 from torch import nn
 
 import redpoll
-from browser import chromium, site, watched_page
-from command import ROOT, Command, write_points
+from browser import LIBRARY, chromium, site, watched_page
+from command import KOTLIN_CLASSES, ROOT, Command, write_points
 from masking import Unmasker
 from serving import Server, wait_for, write_job
 
-LIBRARY = ROOT / "bindings/js/dist"
-KOTLIN = ROOT / "bindings/kotlin/target"
 START = """async () => {
   Object.assign(window, await import("./redpoll/index.js"));
   window.examplesOf = (rows) => ({
@@ -96,11 +94,10 @@ def test_a_job_with_every_language_gives_the_native_model(tmp_path, page, origin
         text = job_text(origin, 3, 4) + packing.get(kind, "") + (unmasker.table() if "masked" in kind else "")
         job = write_job(tmp_path, text)
         with unmasker.server(tmp_path, job) as server:
-            path = f"{KOTLIN}/classes:{KOTLIN}/test-classes:{KOTLIN}/dependency/*"
             commands = [
                 [ROOT / "build/examples/c-app/c-app"],
                 [sys.executable, "-c", PYTHON_DEVICE],
-                ["java", "-cp", path, "redpoll.PointsKt"],
+                ["java", "-cp", KOTLIN_CLASSES, "redpoll.PointsKt"],
             ]
             names = ["", "python", "kotlin"]
             started = [

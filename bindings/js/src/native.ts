@@ -18,6 +18,7 @@ export interface Answer {
 }
 
 const NOTHING = new Uint8Array();
+const outOfMemory = () => new RedpollError("out_of_memory", "out of memory; in a browser the limit is 2 GiB");
 let loading: Promise<Module> | undefined;
 
 /** A device or a model of bindings/bridge/calls.h. */
@@ -42,13 +43,14 @@ export class Handle {
     const parts = [pack({ ...settings, call: name }), first, second];
     const places = parts.map((part) => ({ part, address: module._malloc(part.length + 1) }));
     try {
-      if (places.some(({ address }) => address === 0)) throw new RedpollError("out_of_memory", "out of memory");
+      if (places.some(({ address }) => address === 0)) throw outOfMemory();
       for (const { part, address } of places) module.HEAPU8.set(part, address);
       module._handle_call(this.address, ...places.flatMap(({ part, address }) => [address, part.length]));
     } finally {
       for (const { address } of places) module._free(address);
     }
-    if (answer.fields.failure) throw new RedpollError(kindOf(Number(answer.fields.failure)), answer.fields.message ?? "");
-    return answer;
+    if (!answer.fields.failure) return answer;
+    const kind = kindOf(Number(answer.fields.failure));
+    throw kind === "out_of_memory" ? outOfMemory() : new RedpollError(kind, answer.fields.message ?? "");
   }
 }
