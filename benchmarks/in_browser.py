@@ -10,13 +10,12 @@ from typing import Any
 import torch
 
 import zoo
-from browser import chromium, site
-from command import ROOT, write_points
+from browser import LIBRARY, chromium, site
+from command import write_points
 from engines import LEARNING_RATE, MOMENTUM, Setting, Workload, pytorch_eager
 from serving import ADMIN_TOKEN, Device, Server, filled, wait_for, write_job
 from timing import time_settings
 
-LIBRARY = ROOT / "bindings/js/dist"
 ROUNDS = 10_000
 # Each call also copies its examples to the worker and compiles the step, and that counts.
 TRAINER = """async ([learningRate, momentum]) => {

@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from torch import nn
 
 import redpoll
-from browser import chromium, site
+from browser import LIBRARY, chromium, site
 from certificates import certificate_pem, private_pem, public_pem
 from command import DEMO_JOB, ROOT, Command, fashion_test_set, write_images, write_points
 from manual import DOCS, PAGES, Terminal, block, blocks, tokens
@@ -371,7 +371,7 @@ const signal = new AbortController().signal;
 
 @covers(browser=["new Device", "Model.load"])
 def test_the_javascript_runs_in_a_page(code, terminal, tmp_path):
-    Path("redpoll").symlink_to(ROOT / "bindings/js/dist")
+    Path("redpoll").symlink_to(LIBRARY)
     redpoll.load("builtin:xor").save("model.redpoll")
     serve = "redpoll serve examples/c-app/job.toml --state state --set federation.rounds=1"
     with (
