@@ -47,11 +47,11 @@ bool write_and_sync(int descriptor, ByteView content) {
 
 // Names the file in `partial`. A crash may have left one of the same name, since in a container every run has
 // the same process id.
-int create_partial(const std::string& path, std::string& partial) {
+int create_partial(const std::string& path, mode_t mode, std::string& partial) {
   static std::atomic<unsigned> serial;
   while (true) {
     partial = text(path, ".partial-", ::getpid(), "-", serial++);
-    const int descriptor = ::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const int descriptor = ::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor >= 0 || errno != EEXIST) return descriptor;
   }
 }
@@ -98,7 +98,7 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
   return content;
 }
 
-Status write_file(const std::string& path, ByteView content) {
+Status write_file(const std::string& path, ByteView content, Readers readers) {
   // The rename would put a plain file in the place of a pipe, or of /dev/null.
   struct stat status {};
   const bool exists = ::stat(path.c_str(), &status) == 0;
@@ -107,10 +107,10 @@ Status write_file(const std::string& path, ByteView content) {
                  text(path, ": cannot write: it is a device, pipe or socket, and not a file")};
   const std::string target = followed(path);
   std::string partial;
-  const Descriptor file(create_partial(target, partial));
+  const Descriptor file(create_partial(target, readers == Readers::kOwner ? 0600 : 0666, partial));
   if (file.get() < 0) return failure(path, "write");
   // A file that its owner has made private stays so.
-  if (exists) ::fchmod(file.get(), status.st_mode & 0777);
+  if (exists && readers == Readers::kUsual) ::fchmod(file.get(), status.st_mode & 0777);
   if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), target.c_str()) != 0) {
     Error error = failure(path, "write");
     ::unlink(partial.c_str());

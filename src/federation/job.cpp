@@ -291,7 +291,7 @@ std::string Job::place_of(const std::string& key) const {
 Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   const auto* table = tree.as<Tree::Table>();
   if (table == nullptr) return invalid(prefixed(context.source, "a job must be a table of keys"));
-  Job job{.source = context.source};
+  Job job{.format = context.format, .source = context.source};
   JobReader reader(job, context);
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));

@@ -170,8 +170,13 @@ struct KeyOrigin {
   bool overridden = false;
 };
 
+/// The format of the jobs that this release starts. A stored job keeps the format that it began with, and
+/// with that the defaults which cannot change in the middle of a job. Release 0.1.0 wrote format 1.
+constexpr int64_t kJobFormat = 2;
+
 /// Paths are ready to open.
 struct Job {
+  int64_t format = kJobFormat;
   std::string name;
   int64_t seed = 0;
   std::string model;
@@ -203,6 +208,7 @@ struct JobContext {
   std::string source;                  // for messages
   std::string folder;                  // that paths are relative to; empty for the working folder
   std::vector<std::string> overrides;  // "KEY=VALUE", applied in order
+  int64_t format = kJobFormat;         // an earlier one only for a job that was stored
 };
 
 /// Checks every key, and the keys against each other. Opens no model and no data.

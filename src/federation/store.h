@@ -58,6 +58,8 @@ struct TaskRow {
   std::string cohort;          // the kind of device, for counts alone
   int64_t participations = 0;  // the device's accepted updates, in this task and earlier ones
   int64_t last_round = 0;      // from 1, that the latest of them was summed in
+  int64_t expiries = 0;        // the device's tasks that have expired since its last accepted update
+  int64_t outlier_round = 0;   // from 1, the latest round that refused an update of the device as an outlier
 };
 
 /// How many tasks are in each state.

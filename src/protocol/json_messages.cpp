@@ -181,6 +181,7 @@ void list(auto& fields, Is<UploadTerms> auto& terms) {
   fields.required("keep", terms.keep);
   fields.required("step", terms.step);
   fields.object("masking", [&](auto& inner) { list(inner, terms.masking); });
+  fields.optional("masks_counters", terms.masks_counters);
 }
 
 void list(auto& fields, Is<Receipt> auto& message) {

@@ -102,7 +102,7 @@ Result<JobPackage> read_package(ByteView bytes) {
 }
 
 std::string encode_definition(const JobDefinition& definition) {
-  return to_json(Tree::Table{{"format", kFormat},
+  return to_json(Tree::Table{{"format", definition.job.format},
                              {"job", tree_of(definition.job)},
                              {"model_sha256", definition.model_sha256},
                              {"evaluation_sha256", definition.evaluation_sha256},
@@ -115,9 +115,9 @@ Result<JobDefinition> decode_definition(std::string_view json) {
   const auto* format = tree.find_as<int64_t>("format");
   const Tree* job = tree.find("job");
   if (format == nullptr || job == nullptr) return invalid("damaged: this is not a job's definition");
-  if (*format != kFormat)
+  if (*format < 1 || *format > kJobFormat)
     return unsupported("the job was defined by a later release of Redpoll than this one");
-  JobDefinition definition{RP_TRY(job_from_tree(*job, {}))};
+  JobDefinition definition{RP_TRY(job_from_tree(*job, {.format = *format}))};
   for (const auto& [key, field] :
        {std::pair{"model_sha256", &definition.model_sha256},
         std::pair{"evaluation_sha256", &definition.evaluation_sha256},

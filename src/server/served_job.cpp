@@ -326,8 +326,11 @@ Status ServedJob::renew_access(const JobDefinition& given) {
     return {};
   if (has_new_token) set_token_hash(given.token_hash);
   store_.amend();
+  const int64_t format = job().format;
   definition_ = given;
-  database_.write("UPDATE jobs SET definition = ? WHERE job = ?", {encode_definition(given), record_.key});
+  definition_.job = RP_TRY(job_from_tree(tree_of(given.job), {.format = format}));
+  database_.write("UPDATE jobs SET definition = ? WHERE job = ?",
+                  {encode_definition(definition_), record_.key});
   return read_keys();
 }
 

@@ -33,6 +33,9 @@ struct UploadTerms {
   double keep = 0;  // the share of the numbers that top-k sends
   double step = 0;  // of the job's one scale, if it masks and compresses
   MaskingTerms masking;
+  /// Whether integer buffers are among the masked numbers. In a job of format 1 they are not, and a device
+  /// sends them as it got them.
+  bool masks_counters = false;
 
   bool is_masked() const { return masking.threshold > 0; }
   bool is_plain() const { return clip_norm == 0 && compression == Compression::kNone && !is_masked(); }

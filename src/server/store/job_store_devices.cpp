@@ -11,7 +11,8 @@ std::vector<TaskRow> read_tasks(Database& database, const char* sql, SqlValues v
       return database.fail({ErrorKind::kIo, "the stored state is damaged: a task is in no known state"});
     rows.push_back({row.integer(1), std::string(row.words(2)), row.integer(3), Time(row.integer(4)),
                     static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
-                    Time(row.integer(7)), std::string(row.words(8)), row.integer(9), row.integer(10)});
+                    Time(row.integer(7)), std::string(row.words(8)), row.integer(9), row.integer(10),
+                    row.integer(11), row.integer(12)});
   });
   return rows;
 }
@@ -74,15 +75,16 @@ void JobStore::put_task(const TaskRow& row) {
   known_.put_latest_task(row.device, row.kind, row);
   if (row.state != TaskState::kOpen) {
     return database_.write(
-        "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ? WHERE job = ? AND id = ?",
-        {static_cast<int64_t>(row.state), row.ended.count(), row.participations, row.last_round, job_,
-         row.id});
+        "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ?, expiries = ?,"
+        " outlier_round = ? WHERE job = ? AND id = ?",
+        {static_cast<int64_t>(row.state), row.ended.count(), row.participations, row.last_round, row.expiries,
+         row.outlier_round, job_, row.id});
   }
   const auto kind = static_cast<int64_t>(row.kind);
   database_.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
-  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?)",
+  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?, ?, ?)",
                   {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort,
-                   row.participations, row.last_round});
+                   row.participations, row.last_round, row.expiries, row.outlier_round});
 }
 
 void JobStore::clamp_deadlines(Time earliest, Time latest) {

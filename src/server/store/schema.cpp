@@ -47,6 +47,10 @@ CREATE TABLE counts (
   job INTEGER, cohort TEXT, event TEXT, count INTEGER NOT NULL, PRIMARY KEY (job, cohort, event)) WITHOUT ROWID;
 -- Those of job 0 are the server's own.
 CREATE TABLE notes (job INTEGER, name TEXT, content TEXT NOT NULL, PRIMARY KEY (job, name)) WITHOUT ROWID;
+)sql",
+                                  R"sql(
+ALTER TABLE tasks ADD COLUMN expiries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN outlier_round INTEGER NOT NULL DEFAULT 0;
 )sql"};
 
 constexpr Table kTables[] = {{"jobs", "job"},
