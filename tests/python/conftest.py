@@ -35,3 +35,19 @@ def postgres():
 def database(postgres):
     """The URL of an empty one."""
     return postgres.new_database()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_state_home(tmp_path_factory):
+    """Keeps what devices and servers store by default out of the home folder, also for fixtures that tests share."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def state_home(shared_state_home, tmp_path_factory, monkeypatch):
+    """$XDG_STATE_HOME, empty for each test."""
+    folder = tmp_path_factory.mktemp("state-home")
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
