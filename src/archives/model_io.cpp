@@ -14,7 +14,6 @@
 #include "formats/pte.h"
 #include "formats/record_bundle.h"
 #include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
 #include "formats/sniff.h"
 #include "program/builtin.h"
 #include "program/validate.h"
@@ -32,9 +31,7 @@ struct Writer {
 constexpr std::array<Writer, 6> kWriters = {{
     {".redpoll", [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_redpoll(model); }},
     {".safetensors",
-     [](const Model& model, const PteOptions&) -> Result<Bytes> {
-       return write_safetensors(state_dict(model));
-     }},
+     [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_stamped_weights(model); }},
     {".ptd",
      [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_ptd(state_dict(model)); }},
     {".pte",
@@ -95,12 +92,16 @@ Result<Model> read_model_at(ByteView bytes, const MethodPath& path) {
   return model;
 }
 
-Result<NamedTensors> read_weights(ByteView bytes, const MethodPath& path) {
-  if (format_of(bytes) == "ptd") return read_ptd(bytes);
-  if (format_of(bytes) == "safetensors") return read_safetensors(bytes);
-  if (!RP_TRY(is_from_torch_save(bytes))) return state_dict(RP_TRY(read_model_at(bytes, path)));
+Result<StampedWeights> read_weights(ByteView bytes, const MethodPath& path) {
+  if (format_of(bytes) == "ptd") return StampedWeights{RP_TRY(read_ptd(bytes))};
+  if (format_of(bytes) == "safetensors") return read_stamped_weights(bytes);
+  if (!RP_TRY(is_from_torch_save(bytes))) {
+    const Model model = RP_TRY(read_model_at(bytes, path));
+    Tree spend = RP_TRY(stamped_spend(model));
+    return StampedWeights{state_dict(model), std::move(spend)};
+  }
   Allowance allowance = allowance_for_archive(bytes);
-  return to_named_tensors(RP_TRY(read_torch_save(bytes, allowance)), allowance);
+  return StampedWeights{RP_TRY(to_named_tensors(RP_TRY(read_torch_save(bytes, allowance)), allowance))};
 }
 
 std::string stem_of(const std::string& path) {
@@ -142,14 +143,14 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
   return model;
 }
 
-Status save_model(const Model& model, const std::string& path, const PteOptions& options) {
+Status save_model(const Model& model, const std::string& path, const PteOptions& options, Readers readers) {
   const Writer* writer = RP_TRY(writer_for(path));
   const bool takes_options = writer->extension.ends_with("pte") || writer->extension == ".exir";
   if (!takes_options && (options.batch_size || options.inference))
     return invalid(path, ": only a .pte or .exir file is written for one batch size, or for inference alone");
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
-  return write_file(path, RP_TRY(writer->write(model, options).within(path)));
+  return write_file(path, RP_TRY(writer->write(model, options).within(path)), readers);
 }
 
 Status check_model_extension(const std::string& path) {
@@ -158,6 +159,10 @@ Status check_model_extension(const std::string& path) {
 }
 
 Result<NamedTensors> load_weights(const std::string& path) {
+  return RP_TRY(load_stamped_weights(path)).tensors;
+}
+
+Result<StampedWeights> load_stamped_weights(const std::string& path) {
   const MethodPath source = split_method(path);
   return read_weights(RP_TRY(read_file(source.file, kMaxFileBytes)), source).within(source.file);
 }

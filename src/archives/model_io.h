@@ -5,7 +5,9 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "base/files.h"
 #include "base/result.h"
+#include "formats/privacy_stamp.h"
 #include "formats/write_pte.h"
 #include "program/model.h"
 
@@ -20,12 +22,15 @@ Result<Model> read_model(ByteView bytes);
 
 /// In the format of the extension: .redpoll, .pte, .bpte, .exir, or .safetensors or .ptd for the state dict
 /// alone. The file appears whole or not at all. Only .pte, .bpte and .exir take options.
-Status save_model(const Model& model, const std::string& path, const PteOptions& options = {});
+Status save_model(const Model& model, const std::string& path, const PteOptions& options = {},
+                  Readers readers = Readers::kUsual);
 
 /// Whether `save_model` knows this extension; ask before starting long work.
 Status check_model_extension(const std::string& path);
 
 /// The tensors of a safetensors, .ptd or `torch.save` file, or the state dict of any model file.
 Result<NamedTensors> load_weights(const std::string& path);
+/// The same, with the spend in the file's privacy stamp.
+Result<StampedWeights> load_stamped_weights(const std::string& path);
 
 }  // namespace redpoll

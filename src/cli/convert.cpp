@@ -18,7 +18,10 @@ std::vector<std::string> left_out(const Model& model, const ConvertOptions& opti
   const std::string extension = extension_of(options.out);
   const bool trains = extension == ".pte" && !options.inference;
   std::vector<std::string> lost;
-  if (extension == ".redpoll" || (extension == ".exir" && !options.inference)) return lost;
+  if (extension == ".redpoll") return lost;
+  if (extension != ".safetensors" && model.metadata.contains(kPrivacyStampKey))
+    lost.emplace_back("the privacy stamp");
+  if (extension == ".exir" && !options.inference) return lost;
   if (extension == ".exir") {
     if (model.evaluation) lost.emplace_back("training mode");
     if (options.batch_size > 0 && !model.training.symbols.empty()) lost.emplace_back("other batch sizes");

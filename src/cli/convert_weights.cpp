@@ -9,7 +9,6 @@
 #include "cli/shared.h"
 #include "datasets/input_file.h"
 #include "formats/ptd.h"
-#include "formats/safetensors.h"
 #include "formats/sniff.h"
 #include "program/utf8.h"
 
@@ -29,7 +28,8 @@ Result<std::optional<Report>> convert_weights(const ConvertOptions& options) {
     return invalid(options.in,
                    ": it holds weights alone, so --batch-size, --inference and --loss do not apply");
 
-  const NamedTensors tensors = RP_TRY(load_weights(options.in));
+  const StampedWeights weights = RP_TRY(load_stamped_weights(options.in));
+  const NamedTensors& tensors = weights.tensors;
   std::set<std::string_view> names = {"__metadata__"};  // which safetensors keeps for itself
   for (const NamedTensor& entry : tensors) {
     RP_TRY(check_utf8(entry.name, "a tensor's name").within(options.in));
@@ -37,9 +37,12 @@ Result<std::optional<Report>> convert_weights(const ConvertOptions& options) {
       return invalid(options.in, ": the name ", quote(entry.name), " is reserved, or is used twice");
   }
   const bool to_ptd = extension_of(options.out) == ".ptd";
-  RP_TRY(write_file(options.out, to_ptd ? write_ptd(tensors) : write_safetensors(tensors)));
-  return Report{Tree::Table{{"out", options.out}, {"left_out", Tree::List()}},
-                text("Wrote ", counted(std::ssize(tensors), "tensor"), " to ", printable(options.out), "\n")};
+  RP_TRY(write_file(options.out, to_ptd ? write_ptd(tensors) : write_stamped_weights(weights)));
+  const bool loses_stamp = to_ptd && weights.spend.as<Tree::Table>() != nullptr;
+  return Report{Tree::Table{{"out", options.out},
+                            {"left_out", loses_stamp ? Tree::List{"the privacy stamp"} : Tree::List()}},
+                text("Wrote ", counted(std::ssize(tensors), "tensor"), " to ", printable(options.out), "\n",
+                     loses_stamp ? "The file does not hold: the privacy stamp\n" : "")};
 }
 
 }  // namespace redpoll

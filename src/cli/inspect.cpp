@@ -16,7 +16,6 @@
 #include "datasets/input_file.h"
 #include "datasets/load.h"
 #include "device/task.h"
-#include "federation/privacy/plan.h"
 #include "formats/sniff.h"
 #include "program/printer.h"
 
@@ -84,6 +83,8 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   Signature signature(facts);
   // A model that we cannot train can still be described.
   const Result<UpdateLayout> layout = find_update_layout(model);
+  const Result<Tree> stamp = stamped_spend(model);
+  const Tree spend = stamp.ok() ? *stamp : Tree();
   Tree::Table json{
       {"kind", "model"},
       {"format", format},
@@ -97,7 +98,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
       {"fixed_batch_size", fixed_batch_size(model)},
       {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
       {"classes", model.data.classes},
-      {"privacy", recorded_spend(model)},
+      {"privacy", spend},
       {"mean", std::vector<double>(model.data.mean.begin(), model.data.mean.end())},
       {"deviation", std::vector<double>(model.data.deviation.begin(), model.data.deviation.end())},
       {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
@@ -121,7 +122,7 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   json.emplace_back("constant_values", constants);
   if (constants > 0) facts.push_back({"constants", counted(constants, "value")});
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
-  add_privacy(facts, recorded_spend(model));
+  add_privacy(facts, spend);
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
   if (const std::vector<Feature> features = features_of(model); !features.empty())
     facts.push_back({"features", features_text(features)});
@@ -164,7 +165,10 @@ Result<Report> describe_program(const std::string& path, const std::string& form
   return report;
 }
 
-Report describe_weights(const NamedTensors& weights, const std::string& format) {
+Result<Report> describe_weights(const std::string& path, const std::string& format) {
+  const auto [weights, spend] = RP_TRY(load_stamped_weights(path));
+  TableRows facts;
+  add_privacy(facts, spend);
   TableRows rows;
   Tree::List tensors;
   int64_t values = 0;
@@ -173,10 +177,13 @@ Report describe_weights(const NamedTensors& weights, const std::string& format) 
     tensors.emplace_back(describe_tensor(name, tensor));
     values += tensor.size();
   }
-  return {Tree::Table{
-              {"kind", "weights"}, {"format", format}, {"values", values}, {"tensors", std::move(tensors)}},
-          text("Weights: ", counted(values, "value"), " in ", counted(std::ssize(weights), "tensor"), "\n",
-               table(rows, "llr"))};
+  return Report{Tree::Table{{"kind", "weights"},
+                            {"format", format},
+                            {"values", values},
+                            {"privacy", spend},
+                            {"tensors", std::move(tensors)}},
+                text("Weights: ", counted(values, "value"), " in ", counted(std::ssize(weights), "tensor"),
+                     "\n", table(facts), table(rows, "llr"))};
 }
 
 // The format of a model or of weights; none for data. A damaged file is taken at its extension's word.
@@ -210,12 +217,11 @@ Result<Report> inspect_command(const InspectOptions& options) {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }
   if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");
-  if (format && format != "safetensors") return describe_weights(RP_TRY(load_weights(options.file)), *format);
+  if (format && format != "safetensors") return describe_weights(options.file, *format);
   // Safetensors hold examples, and not weights, if they have labels.
   const Result<LoadedData> data =
       load_data({.source = options.file, .options = job.data, .labels_optional = !format});
-  if (!data.ok() && format && job.data.label.empty())
-    return describe_weights(RP_TRY(load_weights(options.file)), *format);
+  if (!data.ok() && format && job.data.label.empty()) return describe_weights(options.file, *format);
   return data.ok() ? describe_data(*data) : data.error();
 }
 

@@ -18,7 +18,6 @@
 #include "federation/job_data.h"
 #include "federation/job_setup.h"
 #include "federation/model_hash.h"
-#include "federation/privacy/plan.h"
 #include "federation/schedule.h"
 #include "federation/scores.h"
 
@@ -143,7 +142,6 @@ Result<Report> train_command(const TrainOptions& options) {
     say("warning: " + *warning);
   const Training training = RP_TRY(train(runner, task, job.local, *data.dataset));
   Model model = *start;
-  record_spend(model, std::nullopt, 0);
   RP_TRY(load_state_dict(model, runner.trainer().state_dict()));
   if (!options.out.empty()) RP_TRY(save_model(model, options.out));
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "formats/crc32.h"
+#include "formats/privacy_stamp.h"
 #include "formats/redpoll/description.h"
 #include "formats/sniff.h"
 #include "program/validate.h"
@@ -77,7 +78,12 @@ Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, uint64_
 
 }  // namespace
 
-Bytes write_redpoll(const Model& model) { return write_redpoll_without(model, {}); }
+Bytes write_redpoll(const Model& model) {
+  if (!has_stale_stamp(model)) return write_redpoll_without(model, {});
+  Model unstamped = model;
+  stamp_privacy(unstamped, {});
+  return write_redpoll_without(unstamped, {});
+}
 
 Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out) {
   Header header;

@@ -13,8 +13,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the reference library's limit
-
 struct TypeName {
   DType dtype;
   std::string_view name;
@@ -191,11 +189,15 @@ Result<Item> view_tensor(const Entry& entry, ByteView data) {
 
 }  // namespace
 
-Bytes write_safetensors(const NamedTensors& tensors) {
+SafetensorsView safetensors_view_of(const NamedTensors& tensors) {
   SafetensorsView content;
   for (const auto& [name, tensor] : tensors)
     content.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
-  return write_safetensors_view(content);
+  return content;
+}
+
+Bytes write_safetensors(const NamedTensors& tensors) {
+  return write_safetensors_view(safetensors_view_of(tensors));
 }
 
 Bytes write_safetensors_view(const SafetensorsView& content) {
@@ -230,11 +232,11 @@ Bytes write_safetensors_view(const SafetensorsView& content) {
   return file;
 }
 
-Result<SafetensorsView> view_safetensors(ByteView bytes) {
+Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_bytes) {
   ByteReader reader(bytes);
   const uint64_t header_size = RP_TRY(reader.read<uint64_t>("the header's length"));
-  if (header_size > kMaxHeaderBytes) {
-    return invalid("damaged: the header has ", header_size, " bytes; the limit is ", kMaxHeaderBytes);
+  if (header_size > max_header_bytes) {
+    return invalid("damaged: the header has ", header_size, " bytes; the limit is ", max_header_bytes);
   }
   const ByteView header = RP_TRY(reader.take(header_size, "the header"));
   SafetensorsView content;
@@ -246,14 +248,17 @@ Result<SafetensorsView> view_safetensors(ByteView bytes) {
   return content;
 }
 
-Result<NamedTensors> read_safetensors(ByteView bytes) {
-  SafetensorsView content = RP_TRY(view_safetensors(bytes));
+Result<NamedTensors> copy_tensors(const SafetensorsView& content) {
   NamedTensors tensors;
-  for (Item& item : content.tensors) {
-    Tensor tensor = RP_TRY(Tensor::from_bytes(item.dtype, std::move(item.shape), item.bytes));
-    tensors.push_back({std::move(item.name), std::move(tensor)});
+  for (const Item& item : content.tensors) {
+    Tensor tensor = RP_TRY(Tensor::from_bytes(item.dtype, item.shape, item.bytes));
+    tensors.push_back({item.name, std::move(tensor)});
   }
   return tensors;
+}
+
+Result<NamedTensors> read_safetensors(ByteView bytes) {
+  return copy_tensors(RP_TRY(view_safetensors(bytes)));
 }
 
 }  // namespace redpoll

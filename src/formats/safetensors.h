@@ -11,6 +11,9 @@
 
 namespace redpoll {
 
+/// The reference library's limit, which about a million tensors reach.
+constexpr uint64_t kMaxSafetensorsHeader = 100'000'000;
+
 /// Sorts by type and name as the reference library does, so equal weights give equal bytes in whatever order
 /// they come. Names must be distinct UTF-8.
 Bytes write_safetensors(const NamedTensors& tensors);
@@ -33,6 +36,11 @@ struct SafetensorsView {
 
 /// The same two, with metadata and without a copy of each tensor.
 Bytes write_safetensors_view(const SafetensorsView& content);
-Result<SafetensorsView> view_safetensors(ByteView bytes);
+Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_bytes = kMaxSafetensorsHeader);
+
+/// The tensors must outlive it.
+SafetensorsView safetensors_view_of(const NamedTensors& tensors);
+/// Copies them.
+Result<NamedTensors> copy_tensors(const SafetensorsView& content);
 
 }  // namespace redpoll

@@ -123,7 +123,10 @@ Status load_state_dict(Model& model, const NamedTensors& tensors) {
   const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model, tensors));
   for (size_t i = 0; i < matched.size(); ++i) {
     Tensor& value = model.state[i].value;
-    if (matched[i] != nullptr) value = Tensor(matched[i]->view(), value.dtype());
+    if (matched[i] == nullptr) continue;
+    Tensor given(matched[i]->view(), value.dtype());
+    if (model.metadata.contains(kPrivacyStampKey) && given != value) model.metadata.erase(kPrivacyStampKey);
+    value = std::move(given);
   }
   return {};
 }

@@ -40,6 +40,9 @@ struct DataDescription {
   bool operator==(const DataDescription&) const = default;
 };
 
+/// In a model's metadata; see formats/privacy_stamp.h.
+constexpr const char* kPrivacyStampKey = "redpoll.privacy";
+
 struct Model {
   std::string name;
   /// Data in, outputs and buffer updates out. It may take the targets and give the loss itself, and may then
@@ -81,7 +84,8 @@ NamedTensors state_dict(const Model& model);
 /// a missing or extra name, a wrong shape, and floats for integers. One name of a tied tensor is enough.
 Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const NamedTensors& tensors);
 
-/// Replaces parameters and buffers, converting their types. On an error the model is unchanged.
+/// Replaces parameters and buffers, converting their types. If any differs, the privacy stamp goes. On an
+/// error the model is unchanged.
 Status load_state_dict(Model& model, const NamedTensors& tensors);
 
 }  // namespace redpoll
