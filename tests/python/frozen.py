@@ -12,7 +12,7 @@ import redpoll
 from command import ROOT, Command, write_points
 from frozen_exchanges import freeze_device, freeze_servers
 from frozen_fleet import freeze_fleet
-from frozen_names import surface
+from frozen_names import shown
 from frozen_runs import freeze_runs
 from serving import BINARY
 
@@ -27,6 +27,12 @@ devices = { access = "open" }
 """
 
 
+def freeze_c_programs(kept):
+    kept.mkdir()
+    for source in (ROOT / "tests" / "capi" / "lenet.c", *(ROOT / "examples" / "c-app").glob("*.[ch]")):
+        shutil.copy(source, kept)
+
+
 def freeze(kept, scratch):
     cli = Command(BINARY, kept)
     points, _ = write_points(kept / "points.csv", 90)
@@ -38,6 +44,7 @@ def freeze(kept, scratch):
     predictions = redpoll.Trainer(redpoll.load(kept / "run" / "model.redpoll"), redpoll.SGD(lr=0)).predict(
         points[:3]
     )
+    freeze_c_programs(kept / "c")
     freeze_device(kept)
     expected = {"predictions": predictions.tolist(), **freeze_servers(kept, scratch)}
     (kept / "expected.json").write_text(json.dumps(expected))
@@ -53,7 +60,7 @@ def anonymous(member):
 if __name__ == "__main__":
     release = RELEASES / sys.argv[1]
     release.mkdir(parents=True)
-    (release / "surface.txt").write_text("\n".join(surface()) + "\n")
+    (release / "surface.txt").write_text("\n".join(sorted(shown())) + "\n")
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_STATE_HOME"] = f"{scratch}/state-home"
         freeze(Path(kept), Path(scratch))

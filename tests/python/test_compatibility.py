@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 
@@ -18,7 +19,7 @@ from command import Command
 from frozen import RELEASES
 from frozen_exchanges import device_command, restore
 from frozen_fleet import JOBS, REVOKED, STORES, Fleet, server_of
-from frozen_names import surface
+from frozen_names import HEADERS, LIBRARY_FOLDER, is_job_key, offered
 from frozen_runs import RUNS, STOP_AFTER
 from masking import Unmasker
 from serving import Device, Server, wait_for
@@ -48,8 +49,33 @@ def expected(cli):
     return json.loads((cli.folder / "expected.json").read_text())
 
 
-def test_no_name_flag_or_route_is_gone(release):
-    assert set((release / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+@pytest.fixture
+def names(release):
+    return (release / "surface.txt").read_text().splitlines()
+
+
+def test_no_name_flag_or_route_is_gone(names):
+    assert {name for name in names if not name.startswith("key ")} - offered() == set()
+
+
+def test_no_job_key_is_gone(names, tmp_path):
+    job = tmp_path / "job.toml"
+    job.write_text('model = "builtin:xor"')
+    keys = [name.removeprefix("key ") for name in names if name.startswith("key ")]
+    made_up = ["colour", "local.colour", "simulation.fleet.colour"]
+    assert keys
+    assert [key for key in keys + made_up if not is_job_key(key, job)] == made_up
+
+
+def test_c_programs_still_build_and_one_learns(stored, tmp_path):
+    def build(*arguments):
+        library = [f"-I{HEADERS}", f"-L{LIBRARY_FOLDER}", f"-Wl,-rpath,{LIBRARY_FOLDER}", "-lredpoll"]
+        command = ["gcc", "-std=c99", "-Werror", "-o", tmp_path / "program", *arguments, *library]
+        subprocess.run(command, cwd=stored / "c", check=True)
+
+    build("main.c", "curl_transport.c", "-lcurl")
+    build("lenet.c")
+    assert subprocess.run([tmp_path / "program"], check=False).returncode == 0
 
 
 def test_a_model_predicts_the_same(cli, expected):
