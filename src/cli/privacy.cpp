@@ -13,16 +13,16 @@ struct PrivacyOptions {
   std::vector<std::string> overrides;
 };
 
-// Only where the data decides how many devices there are does it have to be read.
+// The simulation's fleet decides the limits. A job that says how many devices there are needs no data, and
+// may ask about more devices than its data would make.
 Result<PrivacyPlan> plan_of(const Job& job) {
-  const bool is_listed = job.has("data.device_column") || job.simulation.split == "column";
-  if (!job.simulation.data.empty() && (is_listed || !job.has("simulation.devices")))
-    return *RP_TRY(set_up(job, {}, FleetNeed::kRequired)).aggregation.privacy;
-  if (job.privacy.sampling == "poisson" && !job.has("simulation.devices"))
-    return invalid(job.place_of("simulation.devices"),
-                   " is missing, without which Poisson sampling has no rate");
+  if (!job.simulation.data.empty()) {
+    const Result<Setup> setup = set_up(job, {}, FleetNeed::kRequired);
+    if (setup.ok()) return *setup->aggregation.privacy;
+    if (stated_devices(job) == 0) return setup.error();
+  }
   const std::shared_ptr<const Model> model = RP_TRY(prepare_model(job));
-  return *RP_TRY(plan_aggregation(job, *model, RP_TRY(find_update_layout(*model)), job.simulation.devices))
+  return *RP_TRY(plan_aggregation(job, *model, RP_TRY(find_update_layout(*model)), stated_devices(job)))
               .privacy;
 }
 

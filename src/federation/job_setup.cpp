@@ -5,6 +5,7 @@
 
 #include "archives/model_io.h"
 #include "datasets/names.h"
+#include "federation/job_keys.h"
 #include "federation/schedule.h"
 #include "program/losses.h"
 #include "program/trainable.h"
@@ -80,7 +81,35 @@ Status set_private(Model& model, const std::vector<std::string>& patterns) {
   return {};
 }
 
+Status load_initial_weights(const Job& job, Model& model) {
+  const StampedWeights weights = RP_TRY(load_stamped_weights(job.initial_weights));
+  const std::map<std::string, std::string> metadata = model.metadata;
+  RP_TRY(load_state_dict(model, weights.tensors).within(job.initial_weights));
+  if (job.format == 1) {
+    // Its noise was chosen for the spend of its `model`, whatever the weights.
+    model.metadata = metadata;
+  } else if (weights.spend.as<Tree::Table>() != nullptr) {
+    stamp_privacy(model, weights.spend);
+  }
+  return {};
+}
+
 }  // namespace
+
+Result<Job> in_format(Job job, int64_t format) {
+  if (job.format == format) return job;
+  Job settled = RP_TRY(job_from_tree(tree_of(job), {.source = job.source, .format = format}));
+  // The tree has only the last part of each path.
+  const std::vector<JobKey> given = keys_of(job);
+  const std::vector<JobKey> keys = keys_of(settled);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto* slot = std::get_if<TextSlot>(&keys[i].slot);
+    if (slot != nullptr && slot->kind == TextKind::kPath)
+      *slot->field = *std::get<TextSlot>(given[i].slot).field;
+  }
+  settled.origins = std::move(job.origins);
+  return settled;
+}
 
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given) {
   if (!given && job.model.empty()) {
@@ -96,9 +125,7 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   if (!job.data.classes.empty()) model.data.classes = job.data.classes;
   const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
   if (layout.differences == 0) return invalid(name, ": it has no parameter to train");
-  if (!job.initial_weights.empty()) {
-    RP_TRY(load_state_dict(model, RP_TRY(load_weights(job.initial_weights))).within(job.initial_weights));
-  }
+  if (!job.initial_weights.empty()) RP_TRY(load_initial_weights(job, model));
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
   if (!job.private_layers.empty())
     RP_TRY(set_private(model, job.private_layers).within(job.place_of("private")));

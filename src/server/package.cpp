@@ -143,6 +143,19 @@ bool is_hash(std::string_view letters) {
   return letters.size() == kDigits && letters.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+// A new job has today's defaults, whichever release packaged it.
+Status upgrade(JobPackage& package) {
+  Job& job = package.definition.job;
+  if (job.privacy.is_on) {
+    return unsupported(
+        "an earlier release of Redpoll packaged this private job, and may have left out what its first "
+        "weights have spent, or taken names from its training data; submit it with the server's release");
+  }
+  job = RP_TRY(in_format(job, kJobFormat));
+  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, stated_devices(job)));
+  return {};
+}
+
 Status check_received(JobPackage& package) {
   const JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
@@ -174,7 +187,7 @@ Result<JobPackage> package_job(const Job& job) {
   RP_TRY(check_model_size(bytes_of_state(*package.model)).within(job.model));
   RP_TRY(describe_model(job, package.model));
   package.layout = RP_TRY(find_update_layout(*package.model));
-  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, job.simulation.devices));
+  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, stated_devices(job)));
   package.local = RP_TRY(local_training(job, *package.model));
   if (!job.evaluation.data.empty()) {
     Trainer trainer = RP_TRY(Trainer::create(package.model).within(job.model));
@@ -190,7 +203,9 @@ Result<JobPackage> package_job(const Job& job) {
 
 Result<JobPackage> decode_package(ByteView bytes, bool check) {
   JobPackage package = RP_TRY(read_package(bytes));
-  if (check) RP_TRY(check_received(package));
+  if (!check) return package;
+  if (package.definition.job.format < kJobFormat) RP_TRY(upgrade(package));
+  RP_TRY(check_received(package));
   return package;
 }
 

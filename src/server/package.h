@@ -39,7 +39,8 @@ Result<JobPackage> package_job(const Job& job);
 
 Bytes encode_package(const JobPackage& package);
 
-/// `check` repeats the checks of `package_job`, for a package that comes from outside. It opens no file.
+/// `check` repeats the checks of `package_job`, for a package that comes from outside, and gives its job
+/// today's format. It opens no file.
 Result<JobPackage> decode_package(ByteView bytes, bool check);
 
 std::string encode_definition(const JobDefinition& definition);

@@ -96,7 +96,7 @@ Result<JobPackage> read_package(ByteView bytes) {
   if (!parts.empty()) return unsupported("the package has an unknown part, ", quote(parts[0].name));
   if (!has_loss(*package.model)) return invalid("the package's model has no loss");
   package.layout = RP_TRY(find_update_layout(*package.model));
-  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, job.simulation.devices));
+  package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, stated_devices(job)));
   package.local = RP_TRY(local_training(job, *package.model));
   return package;
 }

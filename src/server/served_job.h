@@ -43,6 +43,9 @@ class ServedJob {
   /// The job's, or as many as its privacy budget allows.
   int64_t planned_rounds() const { return privacy_ ? privacy_->rounds : job().federation.rounds; }
   const std::optional<PrivacyPlan>& privacy() const { return privacy_; }
+  /// Gives that plan the job's id and its stored branches, and with those perhaps fewer rounds. In
+  /// spending.cpp.
+  void replan_privacy();
   Result<std::shared_ptr<const JobAssets>> assets();
   /// For the open round.
   UploadTerms upload_terms(const JobAssets& assets) const;

@@ -8,13 +8,15 @@
 #include "federation/state_text.h"
 #include "formats/crc32.h"
 #include "formats/safetensors.h"
+#include "simulator/secrets.h"
 #include "update/upload.h"
 
 namespace redpoll {
 namespace {
 
-constexpr int64_t kFormat = 1;
-constexpr size_t kTaskFields = 9;
+constexpr int64_t kFormat = 2;
+constexpr size_t kTaskFields = 11;
+constexpr size_t kTaskFieldsOfFormat1 = 9;
 constexpr size_t kProspectFields = 6;
 
 using SharedTensors = std::shared_ptr<const NamedTensors>;
@@ -47,15 +49,14 @@ bool may_differ(const std::string& difference, const Job& job) {
 }
 
 Status check_identity(const Tree& about, const RunIdentity& identity) {
-  const auto* format = about.find_as<int64_t>("format");
   const auto* model = about.find_as<std::string>("model_sha256");
   const auto* data = about.find_as<int64_t>("data_checksum");
-  if (format != nullptr && *format > kFormat)
-    return unsupported("a later release of Redpoll wrote the checkpoint");
-  if (format == nullptr || model == nullptr || data == nullptr || about.find("job") == nullptr)
-    return damaged();
+  const Tree* job = about.find("job");
+  if (model == nullptr || data == nullptr || job == nullptr) return damaged();
+  const auto* json = job->as<std::string>();
+  const Tree keys = json != nullptr ? RP_TRY(parse_json(*json, json->size())) : *job;
   std::vector<std::string> differences =
-      job_differences(RP_TRY(job_from_tree(*about.find("job"), {})), identity.job, true);
+      job_differences(RP_TRY(job_from_tree(keys, {.format = identity.job.format})), identity.job, true);
   std::erase_if(differences, [&](const std::string& one) { return may_differ(one, identity.job); });
   if (differences.empty() && *model != identity.model_sha256)
     differences.emplace_back("the model's first weights differ");
@@ -64,6 +65,34 @@ Status check_identity(const Tree& about, const RunIdentity& identity) {
   if (differences.empty()) return {};
   return invalid("the run cannot go on with another job: ", join(differences, "; "),
                  ". Undo that, or start afresh with --overwrite");
+}
+
+// A file whose checksum holds, and whose format is known.
+struct OpenCheckpoint {
+  SafetensorsView content;
+  Tree about;
+  int64_t format = 0;
+  int64_t job_format = 0;
+};
+
+Result<OpenCheckpoint> open_checkpoint(ByteView file) {
+  if (file.size() < sizeof(uint32_t)) return damaged();
+  const ByteView body = file.first(file.size() - sizeof(uint32_t));
+  if (*ByteReader(file.subspan(body.size())).read<uint32_t>("") != crc32_of(body)) return damaged();
+  // Only we read it, so its header may be longer than the format's other readers allow.
+  SafetensorsView content = RP_TRY(view_safetensors(body, body.size()));
+  const auto item = std::ranges::find(content.tensors, "about", &SafetensorsView::Item::name);
+  if (item == content.tensors.end()) return damaged();
+  Tree about = RP_TRY(parse_json(as_text(item->bytes), body.size()));
+  const auto number = [&](const char* key, int64_t absent) {
+    return about.find_as<int64_t>(key) != nullptr ? *about.find_as<int64_t>(key) : absent;
+  };
+  const int64_t format = number("format", 0);
+  const int64_t job_format = number("job_format", 1);
+  if (format < 1 || job_format < 1) return damaged();
+  if (format > kFormat || job_format > kJobFormat)
+    return unsupported("a later release of Redpoll wrote the checkpoint");
+  return OpenCheckpoint{std::move(content), std::move(about), format, job_format};
 }
 
 class Writer {
@@ -90,8 +119,9 @@ class Writer {
 
 class Reader {
  public:
-  Reader(const SafetensorsView& content, const Setup& setup) : setup_(setup) {
-    for (const SafetensorsView::Item& item : content.tensors) items_[item.name] = item.bytes;
+  Reader(const OpenCheckpoint& file, const Setup& setup) : setup_(setup), format_(file.format) {
+    for (const SafetensorsView::Item& item : file.content.tensors) items_[item.name] = item.bytes;
+    own_ = ByteReader(bytes("own"));
   }
 
   ByteView bytes(const std::string& name) const {
@@ -108,46 +138,47 @@ class Reader {
 
   Result<SharedTensors> weights(int64_t version) {
     SharedTensors& kept = versions_[version];
-    std::vector<size_t> indices(setup_.layout.parts.size());
-    std::ranges::transform(setup_.layout.parts, indices.begin(), &UpdatePart::state_index);
-    if (!kept) kept = RP_TRY(tensors(text("weights/", version), indices));
-    return kept;
-  }
-
-  Result<SharedTensors> own(int64_t device) const {
-    const std::shared_ptr<NamedTensors> all = RP_TRY(tensors(text("own/", device), setup_.layout.kept));
-    if (setup_.aggregation.terms.compression != Compression::kTopK) return SharedTensors(all);
-    Result<Tensor> residual =
-        Tensor::from_bytes(DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)},
-                           bytes(text("own/", device, "/", all->size())));
-    if (!residual.ok()) return damaged();
-    all->push_back({kResidualName, std::move(*residual)});
-    return SharedTensors(all);
-  }
-
-  Result<std::shared_ptr<NamedTensors>> tensors(const std::string& group,
-                                                const std::vector<size_t>& state_indices) const {
+    if (kept) return kept;
     auto all = std::make_shared<NamedTensors>();
-    for (const size_t index : state_indices) {
-      const StateTensor& like = setup_.model->state[index];
-      Result<Tensor> tensor =
-          Tensor::from_bytes(like.value.dtype(), like.value.shape(), bytes(text(group, "/", all->size())));
-      if (!tensor.ok()) return damaged();
-      all->push_back({like.name, std::move(*tensor)});
+    for (const UpdatePart& part : setup_.layout.parts) {
+      const Tensor& like = setup_.model->state[part.state_index].value;
+      RP_TRY(add_tensor(*all, part.name, like.dtype(), like.shape(),
+                        bytes(text("weights/", version, "/", all->size()))));
     }
-    return all;
+    return kept = all;
+  }
+
+  /// Must be asked in the order of the owners.
+  Result<SharedTensors> own(int64_t device) {
+    auto all = std::make_shared<NamedTensors>();
+    const auto take = [&](const std::string& name, DType dtype, const Shape& shape) -> Status {
+      if (format_ == 1)
+        return add_tensor(*all, name, dtype, shape, bytes(text("own/", device, "/", all->size())));
+      const uint64_t size = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
+      return add_tensor(*all, name, dtype, shape, RP_TRY(own_.take(size, "a device's tensor")));
+    };
+    for (const size_t index : setup_.layout.kept) {
+      const StateTensor& like = setup_.model->state[index];
+      RP_TRY(take(like.name, like.value.dtype(), like.value.shape()));
+    }
+    if (setup_.aggregation.terms.compression == Compression::kTopK)
+      RP_TRY(take(kResidualName, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
+    return SharedTensors(all);
   }
 
   Result<std::vector<TaskRow>> tasks() const {
     const std::vector<int64_t> all = numbers<int64_t>("tasks");
     ByteReader names(bytes("names"));
     std::vector<TaskRow> rows;
-    for (std::span rest(all); rest.size() >= kTaskFields; rest = rest.subspan(kTaskFields)) {
+    const size_t fields = format_ == 1 ? kTaskFieldsOfFormat1 : kTaskFields;
+    for (std::span rest(all); rest.size() >= fields; rest = rest.subspan(fields)) {
       if (rest[3] < 0 || rest[3] >= static_cast<int64_t>(kTaskStates)) return damaged();
       const std::string_view device = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[5]), "a device")));
       const std::string_view cohort = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[6]), "a class")));
       rows.push_back({rest[0], std::string(device), rest[1], Time(rest[2]), static_cast<TaskState>(rest[3]),
                       TaskKind::kTrain, Time(rest[4]), std::string(cohort), rest[7], rest[8]});
+      if (format_ > 1)
+        std::tie(rows.back().expiries, rows.back().outlier_round) = std::pair(rest[9], rest[10]);
     }
     return rows;
   }
@@ -166,8 +197,18 @@ class Reader {
   }
 
  private:
+  static Status add_tensor(NamedTensors& all, const std::string& name, DType dtype, const Shape& shape,
+                           ByteView bytes) {
+    Result<Tensor> tensor = Tensor::from_bytes(dtype, shape, bytes);
+    if (!tensor.ok()) return damaged();
+    all.push_back({name, std::move(*tensor)});
+    return {};
+  }
+
   const Setup& setup_;
+  int64_t format_;
   std::map<std::string, ByteView> items_;
+  ByteReader own_{ByteView()};  // at the next device's tensors
   std::map<int64_t, SharedTensors> versions_;
 };
 
@@ -181,16 +222,24 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
       values += static_cast<double>(source->size() * element_count(column.shape));
   }
   uint32_t checksum = setup.profiles.trace_checksum() + static_cast<uint32_t>(setup.fleet.size);
+  // The same noise on two sums would give their difference away, so a private run's data is compared in full.
+  const bool is_exact = has_secret_noise(job) && job.format > 1;
+  for (int64_t device = 0; is_exact && !setup.fleet.uniform && device < setup.fleet.size; ++device)
+    checksum = checksum * 31 +
+               crc32_of(bytes_of(text(setup.fleet.id_of(device), " ", setup.fleet.data_of(device)->size())));
   for (const std::shared_ptr<const Dataset>& source : setup.sources)
-    RP_TRY(add_checksum(*source, kMostValues / values, checksum));
+    RP_TRY(add_checksum(*source, is_exact ? 1 : kMostValues / values, checksum));
   return RunIdentity{job, weights_sha256(*setup.model), checksum, setup.instruction_set};
 }
 
 Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
-                        const History& history) {
+                        const History& history, const std::optional<Key>& secret) {
   Writer writer;
   const std::string about = to_json(Tree::Table{{"format", kFormat},
-                                                {"job", tree_of(identity.job)},
+                                                // As text, since a job may nest as deeply as JSON is read.
+                                                {"job", to_json(tree_of(identity.job))},
+                                                {"job_format", identity.job.format},
+                                                {"secret", secret ? Tree(to_hex(*secret)) : Tree()},
                                                 {"model_sha256", identity.model_sha256},
                                                 {"data_checksum", identity.data_checksum},
                                                 {"instruction_set", identity.instruction_set},
@@ -203,7 +252,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   for (const TaskRow& row : timeline.store.tasks) {
     tasks.insert(tasks.end(), {row.id, row.version, row.deadline.count(), static_cast<int64_t>(row.state),
                                row.ended.count(), std::ssize(row.device), std::ssize(row.cohort),
-                               row.participations, row.last_round});
+                               row.participations, row.last_round, row.expiries, row.outlier_round});
     names += row.device + row.cohort;
   }
   std::vector<int64_t> prospects;
@@ -215,9 +264,11 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
     if (prospect.start) versions[version] = prospect.start;
   }
   std::vector<int64_t> owners;
+  Bytes stacked;
   for (const auto& [device, tensors] : own) {
     owners.push_back(device);
-    writer.add_all(text("own/", device), *tensors);
+    for (const auto& [name, tensor] : *tensors)
+      stacked.insert(stacked.end(), tensor.bytes().begin(), tensor.bytes().end());
   }
   for (const auto& [version, weights] : versions) writer.add_all(text("weights/", version), *weights);
   writer.add("about", DType::kUInt8, bytes_of(about));
@@ -225,17 +276,17 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   writer.add("tasks", DType::kInt64, std::as_bytes(std::span(tasks)));
   writer.add("prospects", DType::kInt64, std::as_bytes(std::span(prospects)));
   writer.add("owners", DType::kInt64, std::as_bytes(std::span(owners)));
+  writer.add("own", DType::kUInt8, stacked);
   writer.add("moments", DType::kFloat32, std::as_bytes(std::span(*timeline.store.moments)));
   return writer.file();
 }
 
+Result<int64_t> job_format_of_checkpoint(ByteView file) { return RP_TRY(open_checkpoint(file)).job_format; }
+
 Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup) {
-  if (file.size() < sizeof(uint32_t)) return damaged();
-  const ByteView body = file.first(file.size() - sizeof(uint32_t));
-  if (*ByteReader(file.subspan(body.size())).read<uint32_t>("") != crc32_of(body)) return damaged();
-  const SafetensorsView content = RP_TRY(view_safetensors(body));
-  Reader reader(content, setup);
-  const Tree about = RP_TRY(parse_json(as_text(reader.bytes("about")), body.size()));
+  const OpenCheckpoint opened = RP_TRY(open_checkpoint(file));
+  const Tree& about = opened.about;
+  Reader reader(opened, setup);
   RP_TRY(check_identity(about, identity));
   const auto* now = about.find_as<int64_t>("now");
   const auto* uploads = about.find_as<int64_t>("uploads");
@@ -246,6 +297,9 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
 
   Checkpoint checkpoint{
       {.now = Time(*now), .uploads = *uploads}, {}, history_in(*about.find("history")), *instruction_set};
+  checkpoint.format = opened.format;
+  if (const auto* secret = about.find_as<std::string>("secret"))
+    checkpoint.secret = RP_TRY(key_from_hex(*secret));
   MemoryStore::Content& store = checkpoint.timeline.store;
   store.state = state_in(*about.find("state"));
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();

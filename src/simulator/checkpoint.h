@@ -1,8 +1,12 @@
 // A simulation between two rounds, as one file. It is safetensors, and then a CRC-32 of that:
-//   about                   JSON: the format's version, what the run is of, the coordinator's state, history
+//   about                   JSON: the format's version, what the run is of, the coordinator's state, history,
+//                           and the secret of a private run that has rounds left
 //   tasks, prospects        a row of integers for each; `names` has the tasks' devices and classes
 //   weights/VERSION/N       the current version, and those that devices still train on
-//   moments, own/DEVICE/N   of the server's optimiser, and devices' private tensors
+//   moments                 of the server's optimiser
+//   owners, own             the devices that have private tensors, and the bytes of those, device after
+//   device
+// Format 1 has own/DEVICE/N in place of `own`, two fields fewer for each task, and no secret.
 #pragma once
 
 #include "base/bytes.h"
@@ -19,7 +23,7 @@ struct RunIdentity {
   std::string instruction_set;
 };
 
-/// `job` is as the user gave it. Large data is sampled.
+/// `job` is as the user gave it. Large data is sampled, unless the run is private.
 Result<RunIdentity> identity_of(const Job& job, const Setup& setup);
 
 struct Checkpoint {
@@ -27,10 +31,15 @@ struct Checkpoint {
   OwnTensors own;
   History history;
   std::string instruction_set;
+  std::optional<Key> secret;  // see secrets.h
+  int64_t format = 0;         // of the file
 };
 
 Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
-                        const History& history);
+                        const History& history, const std::optional<Key>& secret);
+
+/// The `Job::format` that the run began with, and must be set up with again.
+Result<int64_t> job_format_of_checkpoint(ByteView file);
 
 /// Refuses a damaged file, and one of another job, model or data. The job's `rounds` and target may differ.
 Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup);

@@ -10,8 +10,7 @@
 
 #include "archives/model_io.h"
 #include "base/files.h"
-#include "formats/safetensors.h"
-#include "program/utf8.h"
+#include "simulator/private_layers.h"
 #include "simulator/report.h"
 
 namespace redpoll {
@@ -127,24 +126,31 @@ RunFolder::~RunFolder() {
 
 std::string RunFolder::file(const char* name) const { return (fs::path(path_) / name).string(); }
 
-Result<std::optional<Bytes>> RunFolder::read_checkpoint() const {
+Result<Bytes> RunFolder::read_checkpoint() const {
   std::error_code ignored;
-  if (fs::exists(file(kCheckpoint), ignored)) return RP_TRY(read_file(file(kCheckpoint), UINT64_MAX / 2));
-  if (!fs::exists(file("summary.json"), ignored)) return std::nullopt;
+  if (fs::exists(file(kCheckpoint), ignored)) {
+    Bytes content = RP_TRY(read_file(file(kCheckpoint), UINT64_MAX / 2));
+    if (content.empty()) return invalid(path_, ": the checkpoint is damaged: it is empty");
+    return content;
+  }
+  if (!fs::exists(file("summary.json"), ignored)) return Bytes();
   return invalid(path_, ": the run has no ", kCheckpoint, " to resume from; --overwrite starts it afresh");
 }
 
-Status RunFolder::write_checkpoint(ByteView content) const { return write_file(file(kCheckpoint), content); }
+Status RunFolder::write_checkpoint(ByteView content) const {
+  return write_file(file(kCheckpoint), content, Readers::kOwner);
+}
 
 Status RunFolder::write(const Simulation& simulation) const {
   // An earlier summary must never stand beside files that it does not describe.
   ::unlink(file("summary.json").c_str());
   RP_TRY(save_model(simulation.model, file("model.safetensors")));
   RP_TRY(save_model(simulation.model, file("model.redpoll")));
-  NamedTensors own = simulation.private_tensors;
-  std::erase_if(own, [](const NamedTensor& one) { return !check_utf8(one.name, "").ok(); });
   ::unlink(file("private.safetensors").c_str());
-  if (!own.empty()) RP_TRY(write_file(file("private.safetensors"), write_safetensors(own)));
+  if (!simulation.private_tensors.empty()) {
+    const Bytes layers = write_private_layers(simulation.private_tensors, simulation.private_names);
+    RP_TRY(write_file(file("private.safetensors"), layers, Readers::kOwner));
+  }
 
   RunRecord record{simulation.name, summary_of(simulation), simulation.details};
   std::string lines;

@@ -30,8 +30,8 @@ class RunFolder {
   /// Removes a folder that `claim` made, if it is still empty.
   ~RunFolder();
 
-  /// Nothing if the run was stopped before its first.
-  Result<std::optional<Bytes>> read_checkpoint() const;
+  /// Empty if the run was stopped before its first.
+  Result<Bytes> read_checkpoint() const;
   Status write_checkpoint(ByteView content) const;
 
   /// Replaces an earlier run's files, and touches no others. Each appears whole, and summary.json last.

@@ -18,13 +18,24 @@ Key derived_from(const Key& secret, const std::string& name) {
   return key;
 }
 
+Key secret_of_version(const Setup& setup, int64_t version) {
+  RP_CHECK(setup.shared_secret && version >= setup.secret_version);
+  Key secret = *setup.shared_secret;
+  for (int64_t at = setup.secret_version; at < version; ++at) secret = derived_from(secret, "next round");
+  return secret;
+}
+
 }  // namespace
+
+void ratchet_secret(Setup& setup, int64_t version) {
+  if (!setup.shared_secret) return;
+  setup.shared_secret = secret_of_version(setup, version);
+  setup.secret_version = version;
+}
 
 Key secret_for(const Setup& setup, std::string_view purpose, int64_t version) {
   const Job& job = setup.job;
-  if (job.privacy.noise != "seeded")
-    return setup.shared_secret ? derived_from(*setup.shared_secret, text(purpose, " ", version))
-                               : fresh_key();
+  if (has_secret_noise(job)) return derived_from(secret_of_version(setup, version), std::string(purpose));
   Random random(
       RandomKey(static_cast<uint64_t>(job.seed)).with(purpose).with(static_cast<uint64_t>(version)));
   Key key;

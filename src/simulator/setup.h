@@ -45,7 +45,9 @@ struct Setup {
   std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed
   std::optional<DataLayout> example;                       // as the model takes one, if there is any data
   std::vector<std::string> warnings;
-  std::optional<Key> shared_secret;  // that the ranks draw their secrets from, if there are several
+  // A private run's noise and samples follow from this secret, which is that of this version. See secrets.h.
+  std::optional<Key> shared_secret;
+  int64_t secret_version = 0;
 
   /// The job's, or as many as its privacy budget allows.
   int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }

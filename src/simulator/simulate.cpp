@@ -2,15 +2,21 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 
+#include "federation/job_setup.h"
 #include "federation/model_hash.h"
+#include "federation/privacy/ledger.h"
 #include "federation/schedule.h"
+#include "formats/crc32.h"
+#include "formats/privacy_stamp.h"
 #include "simulator/checkpoint.h"
 #include "simulator/cost.h"
 #include "simulator/details.h"
 #include "simulator/device_scores.h"
 #include "simulator/ranks/start.h"
 #include "simulator/run_folder.h"
+#include "simulator/secrets.h"
 #include "update/upload.h"
 
 namespace redpoll {
@@ -54,35 +60,25 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
                  " devices that were asked has ", what_a_task_needs(setup.local.batching));
 }
 
-// Where a run keeps its checkpoints.
-struct Keeping {
-  RunFolder folder;
-  RunIdentity identity;
-};
-
 // The rounds of one simulation, and the record of them.
 class Run {
  public:
-  Run(const Setup& setup, const SimulationOptions& options, Workers& workers, double flops_per_example,
-      const Keeping* keeping)
+  Run(Setup& setup, const SimulationOptions& options, Workers& workers, double flops_per_example,
+      const RunIdentity& identity, const RunFolder* folder)
       : setup_(setup),
         job_(setup.job),
         options_(options),
         workers_(workers),
-        keeping_(keeping),
+        identity_(identity),
+        folder_(folder),
         timeline_(setup, flops_per_example) {}
 
   int64_t rounds_done() const { return timeline_.store().state().version; }
 
-  Status resume(const RunIdentity& identity) {
-    std::optional<Bytes> file =
-        keeping_ != nullptr ? RP_TRY(keeping_->folder.read_checkpoint()) : std::nullopt;
-    if (Ranks& ranks = workers_.ranks(); ranks.count() > 1) {
-      Bytes shared = RP_TRY(from_first_rank(ranks, file ? ByteView(*file) : ByteView()));
-      if (!shared.empty()) file = std::move(shared);
-    }
-    if (!file) return {};
-    Checkpoint checkpoint = RP_TRY(decode_checkpoint(*file, identity, setup_).within(options_.out));
+  Status resume(ByteView file) {
+    Checkpoint checkpoint = RP_TRY(decode_checkpoint(file, identity_, setup_).within(options_.out));
+    if (checkpoint.secret) setup_.shared_secret = checkpoint.secret;
+    setup_.secret_version = checkpoint.timeline.store.state.version;
     timeline_.restore(std::move(checkpoint.timeline));
     own_ = std::move(checkpoint.own);
     history_ = std::move(checkpoint.history);
@@ -91,6 +87,7 @@ class Run {
                      job_.federation.rounds);
     }
     seconds_before_ = history_.metrics.back().seconds;
+    if (setup_.shared_secret && !has_ended()) RP_TRY(guard_replay(checkpoint, file).within(options_.out));
     if (checkpoint.instruction_set != setup_.instruction_set) {
       warnings_.push_back(text("the run began with ", checkpoint.instruction_set, " and went on with ",
                                setup_.instruction_set, ", which rounds differently"));
@@ -100,12 +97,11 @@ class Run {
 
   /// Fills `result` as far as it gets.
   Status play(Simulation& result) {
-    start_ = saved_at_ = Clock::now();
     if (history_.metrics.empty()) history_.metrics.emplace_back();
     Status status = score_and_report(rounds_done() == 0);
     if (status.ok()) status = check_target(job_, record_of(history_.metrics[0]));
-    while (status.ok() && rounds_done() < setup_.rounds() && !has_reached_target()) status = play_round();
-    if (keeping_ != nullptr && rounds_done() > 0) {
+    while (status.ok() && !has_ended()) status = play_round();
+    if (folder_ != nullptr && rounds_done() > 0) {
       const Status saved = save();
       if (status.ok()) status = saved;
     }
@@ -115,17 +111,53 @@ class Run {
   }
 
  private:
+  // Rounds after a checkpoint may have been released before, by a run that was killed or by a copy. Playing
+  // them again spends nothing only if they come out the same.
+  Status guard_replay(const Checkpoint& checkpoint, ByteView file) {
+    if (checkpoint.secret) {
+      if (checkpoint.instruction_set == setup_.instruction_set) return {};
+      return invalid("the private run began with ", checkpoint.instruction_set, ", and ",
+                     setup_.instruction_set,
+                     " rounds differently, which could release a round twice; set REDPOLL_ISA=",
+                     checkpoint.instruction_set, ", on a processor that has it");
+    }
+    if (checkpoint.format > 1) {
+      return invalid(
+          "the private run has ended, and the seeds of its noise are wiped. To train on, make its "
+          "model.redpoll the model of a new run, which counts what it has spent");
+    }
+    // Format 1 has no secret, so it may get one only once.
+    if (folder_ == nullptr) return {};
+    const std::string name = text("checkpoint-", file.size(), "-", crc32_of(file.first(file.size() / 2)), "-",
+                                  crc32_of(file.subspan(file.size() / 2)));
+    if (const std::optional<std::string> earlier = read_ledger(name)) {
+      return invalid("a copy of this checkpoint from release 0.1.0 has gone on in ", *earlier,
+                     ", and its rounds would be released twice; resume that run");
+    }
+    RP_TRY(save());
+    std::error_code ignored;
+    const Status noted = write_ledger(name, std::filesystem::absolute(options_.out, ignored).string());
+    if (!noted.ok())
+      warnings_.push_back(text("resume no other copy of this checkpoint: ", noted.error().message));
+    return {};
+  }
+
+  bool has_ended() const { return rounds_done() >= setup_.rounds() || has_reached_target(); }
+
   Status play_round() {
     const int64_t version = rounds_done();
     const TaskCounts before = timeline_.store().state().tasks;
     const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, own_));
     if (!outcome.plan.can_close) return stalled(version + 1, outcome.plan, setup_);
     record(version, outcome, before);
+    ratchet_secret(setup_, rounds_done());
+    // The secret is stored before anything is said of its noise.
+    if (setup_.shared_secret && folder_ != nullptr && version == 0) RP_TRY(save());
     RP_TRY(score_and_report(true));
     const Duration every = job_.simulation.checkpoint_every;
     const Clock::duration since = Clock::now() - saved_at_;
     const bool is_due = every == Duration(0) || (since >= every && since >= kCheckpointShare * saving_took_);
-    return keeping_ != nullptr && is_due ? save() : Status();
+    return folder_ != nullptr && is_due ? save() : Status();
   }
 
   void record(int64_t version, const RoundOutcome& outcome, const TaskCounts& before) {
@@ -185,8 +217,9 @@ class Run {
     const Clock::time_point began = Clock::now();
     Timeline::Content content = timeline_.content();
     // With these, the noise could be taken out of the final model.
-    if (rounds_done() == setup_.rounds() || has_reached_target()) content.store.state.noise_seeds.clear();
-    RP_TRY(keeping_->folder.write_checkpoint(encode_checkpoint(keeping_->identity, content, own_, history_)));
+    if (has_ended()) content.store.state.noise_seeds.clear();
+    const std::optional<Key> secret = has_ended() ? std::nullopt : setup_.shared_secret;
+    RP_TRY(folder_->write_checkpoint(encode_checkpoint(identity_, content, own_, history_, secret)));
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - began;
     return {};
@@ -207,10 +240,12 @@ class Run {
           result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
       }
     }
+    for (const size_t index : setup_.layout.kept)
+      result.private_names.push_back(setup_.model->state[index].name);
     const std::optional<PrivacyPlan>& privacy = setup_.aggregation.privacy;
-    record_spend(result.model, privacy, rounds_done());
+    stamp_privacy(result.model, stamp_after(privacy, rounds_done()));
     if (privacy) result.privacy = spend_of(*privacy, rounds_done());
-    if (keeping_ != nullptr) result.details = details_of(setup_, history_);
+    if (folder_ != nullptr) result.details = details_of(setup_, history_);
     result.metrics = std::move(history_.metrics);
   }
 
@@ -242,11 +277,12 @@ class Run {
     return seconds_before_ + std::chrono::duration<double>(Clock::now() - start_).count();
   }
 
-  const Setup& setup_;
+  Setup& setup_;
   const Job& job_;
   const SimulationOptions& options_;
   Workers& workers_;
-  const Keeping* keeping_;  // null without a run folder, and on all ranks but the first
+  const RunIdentity& identity_;
+  const RunFolder* folder_;  // null without a run folder, and on all ranks but the first
 
   Timeline timeline_;
   OwnTensors own_;
@@ -254,13 +290,20 @@ class Run {
   std::vector<std::string> warnings_ = setup_.warnings;
 
   double seconds_before_ = 0;
-  Clock::time_point start_;
-  Clock::time_point saved_at_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point saved_at_ = start_;
   Clock::duration saving_took_{};
 };
 
 FolderUse use_of(const SimulationOptions& options) {
   return options.resume ? FolderUse::kResume : options.overwrite ? FolderUse::kOverwrite : FolderUse::kFresh;
+}
+
+// Empty if the run has none. Only the first rank has the folder.
+Result<Bytes> shared_checkpoint(const std::optional<RunFolder>& folder, Ranks& ranks) {
+  Bytes file = folder ? RP_TRY(folder->read_checkpoint()) : Bytes();
+  if (ranks.count() > 1) return from_first_rank(ranks, file);
+  return file;
 }
 
 std::optional<double> accuracy_of(const RoundMetrics& metrics) {
@@ -275,7 +318,7 @@ std::optional<double> Simulation::best_accuracy() const {
   return accuracy_of(*std::ranges::max_element(metrics, {}, accuracy_of));
 }
 
-Result<Simulation> simulate(const Job& job, SimulationOptions options) {
+Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   if (options.threads < 0) return invalid("the number of threads cannot be ", options.threads);
   if (options.resume && (options.overwrite || options.out.empty()))
     return invalid("resume needs the run's folder, and cannot go with overwrite");
@@ -283,6 +326,12 @@ Result<Simulation> simulate(const Job& job, SimulationOptions options) {
   Ranks& ranks = options.ranks != nullptr ? *options.ranks : alone;
   const bool keeps = !options.out.empty() && ranks.is_first();
   RP_TRY(ranks.agree(keeps ? check_run_folder(options.out, use_of(options)) : Status()));
+  std::optional<RunFolder> folder;
+  if (keeps && options.resume) folder.emplace(RP_TRY(RunFolder::claim(options.out, FolderUse::kResume)));
+  Bytes checkpoint = options.resume ? RP_TRY(shared_checkpoint(folder, ranks)) : Bytes();
+  const int64_t format =
+      checkpoint.empty() ? given.format : RP_TRY(job_format_of_checkpoint(checkpoint).within(options.out));
+  const Job job = RP_TRY(in_format(given, format));
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
   const int available = RP_TRY(threads_for_rank(ranks));
   const int threads = options.threads > 0 ? options.threads : available;
@@ -292,15 +341,13 @@ Result<Simulation> simulate(const Job& job, SimulationOptions options) {
 
   const RunIdentity identity =
       !options.out.empty() || ranks.count() > 1 ? RP_TRY(identity_of(job, setup)) : RunIdentity();
-  if (ranks.count() > 1) {
-    RP_TRY(check_same_run(ranks, identity));
+  if (ranks.count() > 1) RP_TRY(check_same_run(ranks, identity));
+  if (has_secret_noise(job))
     setup.shared_secret =
         RP_TRY(key_from_hex(as_text(RP_TRY(from_first_rank(ranks, bytes_of(to_hex(fresh_key())))))));
-  }
-  std::optional<Keeping> keeping;
-  if (keeps) keeping.emplace(Keeping{RP_TRY(RunFolder::claim(options.out, use_of(options))), identity});
-  Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), keeping ? &*keeping : nullptr);
-  if (options.resume) RP_TRY(run.resume(identity));
+  if (keeps && !folder) folder.emplace(RP_TRY(RunFolder::claim(options.out, use_of(options))));
+  Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), identity, folder ? &*folder : nullptr);
+  if (!checkpoint.empty()) RP_TRY(run.resume(std::exchange(checkpoint, {})));
   if (options.on_start) options.on_start(setup, threads, run.rounds_done());
   Simulation result{job.name, job.seed, setup.fleet.size, threads, setup.instruction_set, *setup.model};
   result.ranks = static_cast<int64_t>(ranks.count());
@@ -314,7 +361,7 @@ Result<Simulation> simulate(const Job& job, SimulationOptions options) {
     if (result.rounds() == 0) return *result.stopped;
   }
   result.model_sha256 = weights_sha256(result.model);
-  if (keeping) RP_TRY(keeping->folder.write(result));
+  if (folder) RP_TRY(folder->write(result));
   return result;
 }
 

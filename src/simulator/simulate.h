@@ -50,9 +50,10 @@ struct Simulation {
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;
   double seconds = 0;
-  std::optional<bool> reached_target;  // absent if the job has none
-  Tree privacy;                        // what it has spent; null without [privacy]
-  NamedTensors private_tensors;        // named "DEVICE/TENSOR"
+  std::optional<bool> reached_target;      // absent if the job has none
+  Tree privacy;                            // what it has spent; null without [privacy]
+  NamedTensors private_tensors;            // named "DEVICE/TENSOR", device after device
+  std::vector<std::string> private_names;  // of each device's, in their order
   int64_t ranks = 1;
   Tree details;  // for the report, if there is a run folder
   std::vector<std::string> warnings;

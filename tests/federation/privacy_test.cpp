@@ -19,12 +19,12 @@ bool is_allowed(unsigned pattern, Participation limits) {
 }
 
 // Over every set of rounds that a device may be in: the sum of the squares of what it adds to each node.
-int64_t squared_sensitivity(unsigned rounds, int64_t height, Participation limits) {
+int64_t squared_sensitivity(unsigned rounds, int64_t height, Participation limits, unsigned skipped = 0) {
   int64_t most = 0;
   for (unsigned pattern = 0; pattern < 1U << rounds; ++pattern) {
     if (!is_allowed(pattern, limits)) continue;
     int64_t squares = 0;
-    for (unsigned round = 1; round <= rounds; ++round) {
+    for (unsigned round = skipped + 1; round <= rounds; ++round) {
       const unsigned span = 1U << std::min<int64_t>(std::countr_zero(round), height);
       const int64_t inside = std::popcount((pattern >> (round - span)) & ((1U << span) - 1));
       squares += inside * inside;
@@ -32,6 +32,19 @@ int64_t squared_sensitivity(unsigned rounds, int64_t height, Participation limit
     most = std::max(most, squares);
   }
   return most;
+}
+
+TEST(NoiseTree, ABranchHasTheSensitivityOfTheNodesThatItEnds) {
+  constexpr unsigned kRounds = 11;
+  for (unsigned skipped = 1; skipped < kRounds; ++skipped) {
+    for (const Participation limits : {Participation{1, 8}, {2, 4}, {3, 2}, {4, 1}}) {
+      for (int64_t height = 0; int64_t{1} << height <= limits.separation; ++height) {
+        EXPECT_EQ(most_nodes(kRounds, height, limits, skipped),
+                  squared_sensitivity(kRounds, height, limits, skipped))
+            << skipped << " skipped, height " << height << ", " << limits.most << " times";
+      }
+    }
+  }
 }
 
 TEST(NoiseTree, HasTheSensitivityThatBruteForceFinds) {

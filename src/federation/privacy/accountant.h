@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
 
 namespace redpoll {
 
@@ -12,6 +13,8 @@ struct Mechanism {
   double noise_multiplier = 1;
   double sampling_rate = 1;
   int64_t times = 1;
+  /// What released it. Of two with one source, the one with more `times` includes the other.
+  std::string source;
 };
 
 /// Of all of them together; never too low. It is exact without sampling (Balle and Wang, 2018), and otherwise

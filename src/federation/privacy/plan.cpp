@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/crc32.h"
+#include "formats/privacy_stamp.h"
+
 namespace redpoll {
 namespace {
 
-constexpr const char* kSpendKey = "redpoll.privacy";
-
 Result<std::vector<Mechanism>> earlier_mechanisms(const Model& model) {
   std::vector<Mechanism> mechanisms;
-  if (!model.metadata.contains(kSpendKey)) return mechanisms;
+  const Tree spend = RP_TRY(stamped_spend(model));
+  if (spend.as<Tree::Table>() == nullptr) return mechanisms;
   const Error damaged = invalid("the model's record of the privacy that it has spent is damaged");
-  const Tree spend = recorded_spend(model);
   const auto* listed = spend.find_as<Tree::List>("mechanisms");
   if (listed == nullptr) return damaged;
+  // A simulation's mechanism has no source, and is named after the first stamp that held it.
+  const std::string stamp = text("stamp-", crc32_of(bytes_of(to_json(spend))));
   for (const Tree& item : *listed) {
     const auto number = [&](const char* key) {
       return item.find(key) != nullptr ? item.find(key)->number().value_or(0) : 0;
@@ -22,36 +25,78 @@ Result<std::vector<Mechanism>> earlier_mechanisms(const Model& model) {
     if (number("noise_multiplier") < 1e-6 || number("sampling_rate") <= 0 || number("times") < 1 ||
         number("times") > 1e9)
       return damaged;
-    mechanisms.push_back(
-        {number("noise_multiplier"), number("sampling_rate"), std::llround(number("times"))});
+    const auto* source = item.find_as<std::string>("source");
+    mechanisms.push_back({number("noise_multiplier"), number("sampling_rate"), std::llround(number("times")),
+                          source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
   }
   return mechanisms;
 }
 
-// Where the job says how many devices there are, a fifth of them is always free to come.
-Participation limits_of(const Job& job) {
+Error limits_are_missing(const Job& job) {
+  const FederationSettings& federation = job.federation;
+  const int64_t updates = federation.rounds * federation.updates_per_round;
+  const int64_t devices = 20 * federation.updates_per_round;
+  return invalid(job.place_of("privacy.max_participations"),
+                 " is missing, and a server cannot know how many devices will come. Give the least that "
+                 "fills every round: "
+                 "rounds * updates_per_round / (0.8 * devices), rounded up. Here that is ",
+                 updates, " / (0.8 * devices), such as ", (federation.rounds + 15) / 16, " for ", devices,
+                 " devices. A higher limit needs more noise, and with a lower one the job runs out of "
+                 "devices. Or give their "
+                 "number as simulation.devices");
+}
+
+// In a fleet of known size, the separation leaves a fifth of the devices free to come at any time.
+Result<Participation> limits_of(const Job& job, int64_t devices) {
   const FederationSettings& federation = job.federation;
   const PrivacySettings& privacy = job.privacy;
   const std::optional<int64_t> most = federation.device_reuse ? privacy.max_participations : 1;
+  if (job.format == 1) {
+    devices = stated_devices(job);
+  } else if (devices == 0 && !most && !privacy.min_separation) {
+    return limits_are_missing(job);
+  }
   int64_t separation = most ? federation.rounds / *most : 1;
-  if (job.has("simulation.devices") && most != 1) {
+  if (devices > 0 && most != 1) {
     const int64_t at_work = std::max<int64_t>(0, federation.concurrency - federation.updates_per_round);
-    const int64_t room = (job.simulation.devices - at_work) * 4 / 5 / federation.updates_per_round;
+    const int64_t room = (devices - at_work) * 4 / 5 / federation.updates_per_round;
     separation = most ? std::min(separation, room) : room;
   }
   separation = std::max<int64_t>(1, privacy.min_separation.value_or(separation));
   const int64_t possible = (federation.rounds + separation - 1) / separation;
-  return {std::min(most.value_or(possible), possible), separation};
+  return Participation{std::min(most.value_or(possible), possible), separation};
+}
+
+// Each node that a branch ends has fresh noise, and the nodes before its start are its parent's, which count
+// there. So branches compose, whichever participations a restored state has forgotten.
+Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch branch) {
+  const std::string source = id.empty() ? plan.job_id : text(plan.job_id, "/", id);
+  const int64_t rounds = branch.end - branch.start;
+  if (plan.sampling_rate > 0) return {plan.noise_multiplier, plan.sampling_rate, rounds, source};
+  const int64_t height = plan.tree_height;
+  if (id.empty() || !plan.unmasker_adds_noise)
+    return {plan.noise_multiplier, 1, most_nodes(branch.end, height, plan.limits, branch.start), source};
+  // An unmasker's tree goes on from the last round of any branch. So each turn may be in a node of every
+  // level. The nodes that span the join, one on each level above the first, may hold a turn from every
+  // branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
+  const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
+  return {plan.noise_multiplier, 1, turns_in(rounds, plan.limits) * (height + 1) + at_join, source};
+}
+
+int64_t rounds_lost(const PrivacyPlan& plan) {
+  int64_t released = 0;
+  for (const auto& [id, branch] : plan.lost) released += branch.end - branch.start;
+  return released - plan.branch_start;
 }
 
 }  // namespace
 
 std::vector<Mechanism> PrivacyPlan::mechanisms_after(int64_t rounds_done) const {
   std::vector<Mechanism> all = earlier;
-  if (rounds_done == 0) return all;
-  all.push_back(sampling_rate > 0
-                    ? Mechanism{noise_multiplier, sampling_rate, rounds_done}
-                    : Mechanism{noise_multiplier, 1, most_nodes(rounds_done, tree_height, limits)});
+  for (const auto& [id, other] : lost) {
+    if (other.end > other.start) all.push_back(mechanism_of(*this, id, other));
+  }
+  if (rounds_done > branch_start) all.push_back(mechanism_of(*this, branch, {branch_start, rounds_done}));
   return all;
 }
 
@@ -59,15 +104,31 @@ double PrivacyPlan::epsilon_after(int64_t rounds_done) const {
   return epsilon_of(mechanisms_after(rounds_done), settings.delta);
 }
 
+void PrivacyPlan::keep_to_budget() {
+  if (!settings.epsilon || epsilon_after(rounds) <= *settings.epsilon) return;
+  int64_t allowed = branch_start;
+  for (int64_t refused = rounds; refused - allowed > 1;) {
+    const int64_t middle = (allowed + refused) / 2;
+    (epsilon_after(middle) <= *settings.epsilon ? allowed : refused) = middle;
+  }
+  rounds = allowed;
+}
+
+int64_t stated_devices(const Job& job) { return job.has("simulation.devices") ? job.simulation.devices : 0; }
+
 Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t devices) {
   const PrivacySettings& privacy = job.privacy;
-  PrivacyPlan plan{.settings = privacy, .rounds = job.federation.rounds};
+  PrivacyPlan plan{
+      .settings = privacy, .rounds = job.federation.rounds, .unmasker_adds_noise = job.masking.adds_noise};
   if (model != nullptr) plan.earlier = RP_TRY(earlier_mechanisms(*model));
   if (privacy.sampling == "poisson") {
+    if (devices == 0)
+      return invalid(job.place_of("simulation.devices"),
+                     " is missing, without which Poisson sampling has no rate");
     plan.sampling_rate =
         std::min(1.0, static_cast<double>(job.federation.updates_per_round) / static_cast<double>(devices));
   } else {
-    plan.limits = limits_of(job);
+    plan.limits = RP_TRY(limits_of(job, devices));
     plan.tree_height = best_tree_height(plan.rounds, plan.limits);
   }
   plan.noise_multiplier = privacy.noise_multiplier.value_or(1);
@@ -87,16 +148,11 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
     };
     plan.noise_multiplier = least_noise(epsilon_at, budget);
     if (std::isinf(plan.noise_multiplier)) return invalid(given, ", which no noise reaches");
-  } else if (plan.epsilon_after(plan.rounds) > budget) {
-    int64_t allowed = 0;
-    for (int64_t refused = plan.rounds; refused - allowed > 1;) {
-      const int64_t middle = (allowed + refused) / 2;
-      (plan.epsilon_after(middle) <= budget ? allowed : refused) = middle;
-    }
-    if (allowed == 0)
+  } else {
+    plan.keep_to_budget();
+    if (plan.rounds == 0)
       return invalid(given, ", but one round would spend ", plan.epsilon_after(1),
                      "; raise privacy.noise_multiplier");
-    plan.rounds = allowed;
   }
   return plan;
 }
@@ -110,6 +166,7 @@ Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
           {"clip_norm", plan.settings.clip_norm},
           {"rounds", rounds_done},
           {"rounds_allowed", plan.rounds},
+          {"rounds_lost", rounds_lost(plan)},
           {"sampling", plan.settings.sampling},
           {"sampling_rate", plan.sampling_rate > 0 ? Tree(plan.sampling_rate) : Tree()},
           {"max_participations", unless_sampled(plan.limits.most)},
@@ -118,25 +175,24 @@ Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
           {"noise", plan.settings.noise}};
 }
 
-void record_spend(Model& model, const std::optional<PrivacyPlan>& plan, int64_t rounds_done) {
-  if (plan && rounds_done == 0) return;
-  model.metadata.erase(kSpendKey);
-  // Anyone with the job's seed can take seeded noise out again.
-  if (!plan || plan->settings.noise == "seeded") return;
-  Tree::List mechanisms;
-  for (const Mechanism& one : plan->mechanisms_after(rounds_done))
-    mechanisms.emplace_back(Tree::Table{{"noise_multiplier", one.noise_multiplier},
-                                        {"sampling_rate", one.sampling_rate},
-                                        {"times", one.times}});
-  model.metadata[kSpendKey] = to_json(Tree::Table{{"epsilon", plan->epsilon_after(rounds_done)},
-                                                  {"delta", plan->settings.delta},
-                                                  {"mechanisms", std::move(mechanisms)}});
+Tree stamp_of(std::span<const Mechanism> mechanisms, double delta) {
+  if (mechanisms.empty()) return {};
+  Tree::List listed;
+  for (const Mechanism& one : mechanisms) {
+    Tree::Table fields{{"noise_multiplier", one.noise_multiplier},
+                       {"sampling_rate", one.sampling_rate},
+                       {"times", one.times}};
+    if (!one.source.empty()) fields.emplace_back("source", one.source);
+    listed.emplace_back(std::move(fields));
+  }
+  return Tree::Table{
+      {"epsilon", epsilon_of(mechanisms, delta)}, {"delta", delta}, {"mechanisms", std::move(listed)}};
 }
 
-Tree recorded_spend(const Model& model) {
-  const auto stored = model.metadata.find(kSpendKey);
-  const Result<Tree> spend = stored == model.metadata.end() ? Tree() : parse_json(stored->second);
-  return spend.ok() ? *spend : Tree();
+Tree stamp_after(const std::optional<PrivacyPlan>& plan, int64_t rounds_done) {
+  // Anyone with the job's seed can take seeded noise out again.
+  if (!plan || plan->settings.noise == "seeded") return {};
+  return stamp_of(plan->mechanisms_after(rounds_done), plan->settings.delta);
 }
 
 std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job) {
@@ -151,6 +207,12 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
     sentences.push_back(text("No sampling is claimed. The server lets a device into at most ",
                              plan.limits.most, " rounds, at least ", plan.limits.separation,
                              " apart, and knows it by its id."));
+    const PrivacySettings& given = plan.settings;
+    if (!job.simulation.data.empty() && stated_devices(job) == 0 && plan.limits.most > 1 &&
+        !given.min_separation)
+      sentences.push_back(text(
+          "These limits suit the simulated fleet. A server has the same with privacy.max_participations = ",
+          plan.limits.most, " and privacy.min_separation = ", plan.limits.separation, "."));
     sentences.emplace_back(
         "It hides what a device's updates were, as if they had been zeros, and not that or when it took "
         "part.");
@@ -169,8 +231,8 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
     sentences.push_back(
         text("It includes the epsilon of ", plan.epsilon_after(0), " that the starting model had spent."));
   sentences.emplace_back(
-      "It does not cover the first weights, the evaluation data, the model's classes and normalisation, or "
-      "the choice among several runs.");
+      "It does not cover first weights that have no privacy stamp, the evaluation data, or the choice among "
+      "several runs.");
   if (plan.settings.noise == "seeded")
     sentences.emplace_back(
         "The noise follows from the job's seed, so the model has NO privacy: the run only shows its cost.");

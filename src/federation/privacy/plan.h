@@ -1,6 +1,7 @@
 // A job's differential privacy: its noise, its limits, and what it has spent.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,18 @@
 
 namespace redpoll {
 
+/// A served job's rounds form one branch, until its state is put back from a backup. Then a new branch starts
+/// at the backup's version, and releases rounds that another has already released.
+struct Branch {
+  int64_t start = 0;  // it has released the versions after this one,
+  int64_t end = 0;    // up to this one
+
+  bool operator==(const Branch&) const = default;
+};
+
+/// By id; that of a job's first branch is empty.
+using Branches = std::map<std::string, Branch>;
+
 struct PrivacyPlan {
   PrivacySettings settings;
   double noise_multiplier = 0;
@@ -20,22 +33,36 @@ struct PrivacyPlan {
   int64_t rounds = 0;              // the job's, or as many as its budget allows
   std::vector<Mechanism> earlier;  // that the starting model has been through
 
-  /// With the earlier mechanisms.
+  bool unmasker_adds_noise = false;
+
+  // Of a served job.
+  std::string job_id;
+  std::string branch;        // the one that it is on
+  int64_t branch_start = 0;  // as `Branch::start`
+  Branches lost;             // the others
+
+  /// With the earlier mechanisms, and those of the lost branches.
   std::vector<Mechanism> mechanisms_after(int64_t rounds_done) const;
   double epsilon_after(int64_t rounds_done) const;
+  /// Lowers `rounds` to as many as the budget allows, if there is one, but not below `branch_start`.
+  void keep_to_budget();
 };
 
-/// For a job with `[privacy]`. `model` may be null, and `devices` is needed only for Poisson sampling.
-/// Refuses a budget that is spent, or allows no round.
+/// How many devices the job itself says that there are, or 0. It is all that a server knows of its fleet.
+int64_t stated_devices(const Job& job);
+
+/// For a job with `[privacy]`. `model` may be null, and `devices` is 0 if the fleet is unknown. Refuses a
+/// budget that is spent or allows no round, and a job whose limits would have to follow from an unknown
+/// fleet.
 Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t devices);
 
 /// As summaries and the status have it.
 Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done);
 
-/// Stores the spend with a model that has had so many rounds; without a plan, takes any earlier claim away.
-void record_spend(Model& model, const std::optional<PrivacyPlan>& plan, int64_t rounds_done);
-/// Null if the model has none.
-Tree recorded_spend(const Model& model);
+/// For `stamp_privacy`; null for no mechanisms.
+Tree stamp_of(std::span<const Mechanism> mechanisms, double delta);
+/// The same for a job that has released so many rounds; null if it gives no privacy.
+Tree stamp_after(const std::optional<PrivacyPlan>& plan, int64_t rounds_done);
 
 /// What the guarantee rests on, in plain sentences.
 std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job);

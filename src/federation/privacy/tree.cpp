@@ -6,10 +6,6 @@
 namespace redpoll {
 namespace {
 
-int64_t turns_in(int64_t rounds, Participation limits) {
-  return std::min(limits.most, (rounds + limits.separation - 1) / limits.separation);
-}
-
 // That hold this round, from 1, and have ended.
 int64_t nodes_over(int64_t round, int64_t rounds, int64_t height) {
   const int64_t block = int64_t{1} << height;
@@ -20,6 +16,10 @@ int64_t nodes_over(int64_t round, int64_t rounds, int64_t height) {
 }
 
 }  // namespace
+
+int64_t turns_in(int64_t rounds, Participation limits) {
+  return std::min(limits.most, (rounds + limits.separation - 1) / limits.separation);
+}
 
 int64_t best_tree_height(int64_t rounds, Participation limits) {
   // A device is in about height + 1 nodes for each turn. A release sums the whole blocks, and half the
@@ -34,10 +34,11 @@ int64_t best_tree_height(int64_t rounds, Participation limits) {
   return best;
 }
 
-int64_t most_nodes(int64_t rounds, int64_t height, Participation limits) {
+int64_t most_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped) {
   constexpr int64_t kMostWork = 10'000'000;
   const int64_t turns = turns_in(rounds, limits);
-  if (height == 0 || turns > kMostWork / std::max<int64_t>(rounds, 1)) return turns * (height + 1);
+  if (height == 0) return turns_in(rounds - skipped, limits);
+  if (turns > kMostWork / std::max<int64_t>(rounds, 1)) return turns * (height + 1);
   // most[r] is for the first r rounds, with as many turns as there have been passes.
   std::vector<int64_t> most(static_cast<size_t>(rounds) + 1);
   std::vector<int64_t> with_fewer = most;
@@ -46,8 +47,9 @@ int64_t most_nodes(int64_t rounds, int64_t height, Participation limits) {
     for (int64_t round = 1; round <= rounds; ++round) {
       const int64_t earlier =
           with_fewer[static_cast<size_t>(std::max<int64_t>(0, round - limits.separation))];
-      most[static_cast<size_t>(round)] =
-          std::max(most[static_cast<size_t>(round - 1)], earlier + nodes_over(round, rounds, height));
+      const int64_t nodes =
+          nodes_over(round, rounds, height) - (round <= skipped ? nodes_over(round, skipped, height) : 0);
+      most[static_cast<size_t>(round)] = std::max(most[static_cast<size_t>(round - 1)], earlier + nodes);
     }
   }
   return most.back();

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <limits>
 
+#include "formats/crc32.h"
+#include "formats/privacy_stamp.h"
 #include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
 #include "formats/write_pte.h"
 #include "server/admin/handlers.h"
+#include "server/spending.h"
 #include "server/state_folder.h"
 
 namespace redpoll::admin {
@@ -53,11 +55,11 @@ Result<int64_t> version_named(ServedJob& job, const std::string& word) {
   return *version;
 }
 
-Result<Bytes> convert(const JobAssets& assets, ByteView weights, int64_t version, const FileKind& kind) {
+Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spend, const FileKind& kind) {
   Model model = RP_TRY(model_with_weights(assets, weights));
-  record_spend(model, assets.package.aggregation.privacy, version);
+  stamp_privacy(model, spend);
   if (kind.format == "redpoll") return write_redpoll(model);
-  if (kind.format == "safetensors") return write_safetensors(state_dict(model));
+  if (kind.format == "safetensors") return write_stamped_weights(model);
   PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
   return std::move(file.bytes);
 }
@@ -67,14 +69,17 @@ Result<Answer> start_download(const Call& call, ServedJob& job) {
   const int64_t version = RP_TRY(version_named(job, call.parameters[1]));
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   const WeightsFile weights = RP_TRY(job.weights_file(version));
+  // Any version may have been chosen by its score among all the others, which is as telling as all of them.
+  const Tree spend = released_spend(job);
   const std::string file = text(as_file_name(job.record().name), "-", version, ".", kind.format);
   const http::Response head{
       .content_type = "application/octet-stream",
       .headers = {{"Content-Disposition", text("attachment; filename=\"", file, "\"")},
                   {"Redpoll-Version", text(version)}},
-      .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "\"")};
+      .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "-",
+                   crc32_of(bytes_of(to_json(spend))), "\"")};
   return Answer::later(Lane::kAdmin, [=] {
-    Result<Bytes> content = convert(*assets, *weights.bytes, version, kind);
+    Result<Bytes> content = convert(*assets, *weights.bytes, spend, kind);
     if (!content.ok()) return Answer::at_once(refusal_for(content.error()));
     http::Response response = head;
     response.body.push_back(http::share(std::move(*content)));
