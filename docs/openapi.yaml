@@ -720,7 +720,7 @@ components:
         reason:
           enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
                  too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
-                 privacy_limits, unmasker, finished, cancelled, gave_up]
+                 privacy_limits, unmasker, damaged, memory, finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
         rounds: {type: integer, description: "That have closed, which is also the latest version"}
         total_rounds: {type: integer}
@@ -793,6 +793,7 @@ components:
           type: object
           description: The latest on the evaluation data, by the names in jobs.md.
           additionalProperties: {$ref: "#/components/schemas/Figure"}
+        damage: {type: [string, "null"], description: "What is damaged in the job's stored state, including versions that it can do without"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
         unmasker_trouble: {type: [string, "null"], description: "Why the unmasker last failed, until it answers"}
         tasks: {$ref: "#/components/schemas/Counts", description: Training tasks by their state}

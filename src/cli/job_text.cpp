@@ -114,7 +114,7 @@ TableRows facts_of(const Tree& status) {
                                   check_in ? ", last check-in " + ago(status, *check_in) : "")});
   rows.push_back({"traffic", text(byte_size(count_at(status, "bytes_up")), " up, ",
                                   byte_size(count_at(status, "bytes_down")), " down")});
-  for (const char* key : {"storage_trouble", "model_sha256", "id"}) {
+  for (const char* key : {"storage_trouble", "damage", "model_sha256", "id"}) {
     if (!words_at(status, key).empty()) rows.push_back({key, words_at(status, key)});
   }
   return rows;

@@ -18,9 +18,17 @@ constexpr auto kExpectCompanyFor = 500ms;
 // However long the queue, a reply waits no longer than this for others' work.
 constexpr auto kLongestHold = 100ms;
 
-http::Response unavailable(const Engine::Work& work) {
+constexpr auto kRetryBackgroundAfter = 1s;
+
+Engine::Work take_first(std::deque<Engine::Work>& queue) {
+  Engine::Work work = std::move(queue.front());
+  queue.pop_front();
+  return work;
+}
+
+http::Response unavailable(const Engine::Work& work, const std::string& cause) {
   if (work.unavailable) return work.unavailable();
-  return refusal_for({ErrorKind::kIo, "the server cannot store anything just now; try again"});
+  return refusal_for({ErrorKind::kIo, cause + "; try again"});
 }
 
 }  // namespace
@@ -29,6 +37,7 @@ Engine::Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
     : is_replica_(jobs->is_shared()),
       jobs_(std::move(jobs)),
       observers_(std::move(observers)),
+      trouble_(jobs_->storage_trouble()),
       thread_([this] { serve(); }) {}
 
 void Engine::post(Work work) {
@@ -58,7 +67,19 @@ void Engine::run_soon(Work work) {
 }
 
 void Engine::in_background(Lane lane, std::function<void()> work) {
-  lanes_[static_cast<size_t>(lane)].post(std::move(work));
+  keep_trying(lane, jobs_->job_in_hand(), std::move(work));
+}
+
+void Engine::keep_trying(Lane lane, int64_t job, std::function<void()> work) {
+  lanes_[static_cast<size_t>(lane)].post([this, lane, job, work = std::move(work)] {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      ran_out_of_memory(job);
+      std::this_thread::sleep_for(kRetryBackgroundAfter);
+      keep_trying(lane, job, work);
+    }
+  });
 }
 
 std::optional<Error> Engine::storage_trouble() const {
@@ -88,17 +109,24 @@ void Engine::serve() {
     turn.unlock();
     goes_on = take(batch, until);
     turn.lock();
-    perform_or_gather(batch, !goes_on);
-    const Clock::time_point now = Clock::now();
-    if (now >= next_tend || !goes_on) {
-      const bool counts_too = now >= next_counts || !goes_on;
-      if (counts_too) next_counts = now + counts_every;
-      next_tend = now + kTendEvery;
-      tend(counts_too);
-    } else if (is_replica_ || !jobs_->has_changes() || now >= next_commit_) {
-      commit();
+    try {
+      perform_or_gather(batch, !goes_on);
+      const Clock::time_point now = Clock::now();
+      if (now >= next_tend || !goes_on) {
+        const bool counts_too = now >= next_counts || !goes_on;
+        if (counts_too) next_counts = now + counts_every;
+        next_tend = now + kTendEvery;
+        if (!goes_on) jobs_->guarded([&] { jobs_->sign_off(); });
+        tend(counts_too);
+      } else if (is_replica_ || !jobs_->has_changes() || now >= next_commit_) {
+        commit();
+      }
+    } catch (const std::bad_alloc&) {
+      ran_out_of_memory(kNoJob);
     }
   }
+  // What the observers wrote on hearing that the server stops.
+  if (jobs_->has_changes()) commit();
 }
 
 Clock::time_point Engine::wake_time(Clock::time_point next_tend) const {
@@ -110,8 +138,8 @@ Clock::time_point Engine::wake_time(Clock::time_point next_tend) const {
 // A replica waits for company before it takes its turn, as the others could do nothing during that.
 void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
   if (gathered_.empty()) gathers_until_ = next_commit_;
-  for (; !batch.empty(); batch.pop_front()) {
-    Work& work = batch.front();
+  while (!batch.empty()) {
+    Work work = take_first(batch);
     if (is_replica_ && work.may_change) {
       gathered_.push_back(std::move(work));
     } else {
@@ -119,7 +147,7 @@ void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
     }
   }
   if (!is_last && gathered_.size() < kEnoughCompany && Clock::now() < gathers_until_) return;
-  for (; !gathered_.empty(); gathered_.pop_front()) perform(std::move(gathered_.front()));
+  while (!gathered_.empty()) perform(take_first(gathered_));
 }
 
 bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
@@ -127,16 +155,8 @@ bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
   asleep_ = true;
   arrived_.wait_until(lock, until, [&] { return stopping_ || !queue_.empty(); });
   asleep_ = false;
-  batch.swap(queue_);
+  if (batch.empty()) batch.swap(queue_);
   return !stopping_;
-}
-
-void Engine::guarded(const std::function<void()>& work) {
-  try {
-    if (!jobs_->is_doomed()) work();
-  } catch (const std::exception& error) {
-    jobs_->abandon({ErrorKind::kIo, text("the server failed: ", error.what())});
-  }
 }
 
 void Engine::perform(Work work) {
@@ -150,8 +170,9 @@ void Engine::perform(Work work) {
 
 Answer Engine::answer_to(Work& work) {
   Answer answer;
-  guarded([&] { jobs_->follow_others(); });
-  guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
+  jobs_->guarded([&] { jobs_->follow_others(); });
+  jobs_->guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
+  work.job = jobs_->job_in_hand();
   // A request's body goes with its function, and need not wait for the disk.
   work.run = nullptr;
   return answer;
@@ -163,33 +184,42 @@ void Engine::hold(Work work, Answer answer) {
 }
 
 void Engine::tend(bool counts_too) {
-  guarded([&] { jobs_->tend(jobs_->now()); });
+  jobs_->guarded([&] { jobs_->tend(jobs_->now()); });
   commit(counts_too);
   observe();
 }
 
 void Engine::commit(bool counts_too) {
+  if (const int64_t job = starved_job_.exchange(kNoneStarved); job != kNoneStarved)
+    jobs_->ran_out_of_memory(job);
+  // Whatever goes wrong below, these must not go with a later transaction.
+  std::vector<Held> waiting = std::exchange(held_, {});
   const bool has_changes = jobs_->has_changes();
-  const bool stored = jobs_->commit(counts_too).ok();
+  const Status outcome = jobs_->commit(counts_too);
+  const bool stored = outcome.ok();
   if (has_changes || counts_too || !stored) {
     const std::lock_guard lock(mutex_);
     trouble_ = jobs_->storage_trouble();
     // A lone client would only be slowed by waiting.
     const auto spacing = is_replica_ ? kSharedCommitSpacing : kCommitSpacing;
     const Clock::time_point now = Clock::now();
-    if (held_.size() + queue_.size() > 1) expects_company_until_ = now + kExpectCompanyFor;
+    if (waiting.size() + queue_.size() > 1) expects_company_until_ = now + kExpectCompanyFor;
     next_commit_ = now + (now < expects_company_until_ ? spacing : 0ms);
   }
   // Observers go first, so that a reply which needs their work finds it in its lane.
   if (stored && has_changes) observe();
-  for (Held& held : std::exchange(held_, {})) {
-    Answer answer = stored ? std::move(held.answer) : Answer(unavailable(held.work));
+  // Storage trouble names the server's files, which are not for devices to know.
+  const auto cause = [&] {
+    return jobs_->storage_trouble() ? "the server cannot store anything just now" : outcome.error().message;
+  };
+  for (Held& held : waiting) {
+    Answer answer = stored ? std::move(held.answer) : Answer(unavailable(held.work, cause()));
     release(std::move(held.work), std::move(answer));
   }
 }
 
 void Engine::observe() {
-  for (const Observer& observer : observers_) guarded([&] { observer(*this, *jobs_, jobs_->now()); });
+  for (const Observer& observer : observers_) jobs_->guarded([&] { observer(*this, *jobs_, jobs_->now()); });
 }
 
 // On the engine's thread, or a lane's.
@@ -198,15 +228,17 @@ void Engine::release(Work work, Answer answer) {
     work.run = std::move(answer.engine_work);
     post(std::move(work));
   } else if (answer.slow_work) {
-    in_background(answer.lane, [this, work = std::move(work), slow_work = std::move(answer.slow_work)] {
-      try {
-        release(work, slow_work());
-      } catch (const std::bad_alloc&) {
-        release(work, refusal_for({ErrorKind::kIo, "the server is out of memory"}));
-      } catch (const std::exception& error) {
-        release(work, refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
-      }
-    });
+    lanes_[static_cast<size_t>(answer.lane)].post(
+        [this, work = std::move(work), slow_work = std::move(answer.slow_work)] {
+          try {
+            release(work, slow_work());
+          } catch (const std::bad_alloc&) {
+            if (work.job != kNoJob) ran_out_of_memory(work.job);
+            release(work, unavailable(work, out_of_memory().message));
+          } catch (const std::exception& error) {
+            release(work, refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
+          }
+        });
   } else if (work.respond) {
     work.respond(std::move(answer.response));
   }

@@ -24,6 +24,7 @@ class Engine {
     std::function<http::Response()> unavailable;  // as in `Route`; may be empty
     bool on_stored_state = false;                 // what came before is stored first
     bool may_change = false;                      // a replica gathers such work for its next turn
+    int64_t job = kNoJob;                         // set by the engine: the one that `run` worked on
   };
 
   /// Called on the engine's thread after a transaction with changes is stored, and a few times a second, so
@@ -40,7 +41,10 @@ class Engine {
   /// in for it, and may be given the response before this returns. It never waits for a commit, or for a
   /// shared database.
   void run_soon(Work work);
+  /// For observers. Work that runs out of memory is run again later.
   void in_background(Lane lane, std::function<void()> work);
+  /// Has the job's status say so, or with `kNoJob` that of each job that goes on. It allocates nothing.
+  void ran_out_of_memory(int64_t job) { starved_job_ = job; }
 
   /// Long background work should ask this now and then.
   bool is_stopping() const { return stopping_; }
@@ -63,7 +67,7 @@ class Engine {
   void perform(Work work);
   Answer answer_to(Work& work);
   void hold(Work work, Answer answer);
-  void guarded(const std::function<void()>& work);
+  void keep_trying(Lane lane, int64_t job, std::function<void()> work);
   void tend(bool counts_too);
   void commit(bool counts_too = false);
   void observe();
@@ -87,6 +91,8 @@ class Engine {
   std::optional<Error> trouble_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> asleep_ = false;
+  static constexpr int64_t kNoneStarved = -1;
+  std::atomic<int64_t> starved_job_ = kNoneStarved;
 
   std::array<BackgroundWorker, 4> lanes_;
   std::thread thread_;

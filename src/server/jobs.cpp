@@ -1,11 +1,13 @@
 #include "server/jobs.h"
 
 #include <algorithm>
+#include <limits>
+#include <new>
 
 #include "server/access/secrets.h"
 #include "server/log.h"
+#include "server/spending.h"
 #include "server/state_folder.h"
-#include "server/store/blobs.h"
 #include "server/store/notes.h"
 
 namespace redpoll {
@@ -13,6 +15,11 @@ namespace {
 
 // With more between two tends, the clock was set or the machine was asleep.
 constexpr Duration kLongestGap = std::chrono::seconds(30);
+
+void refuse_if_moved(Database& database) {
+  if (const std::optional<std::string> place = read_note(database, kNoJob, kMovedNote))
+    database.fail(invalid("this state was moved to ", *place, "; serve it from there"), Cause::kLost);
+}
 
 }  // namespace
 
@@ -28,29 +35,31 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
                                          unmasker::Link::Access access) {
   std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
   jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
-  jobs->database_->on_turn([self = jobs.get()] { self->read_changes(); });
-  jobs->is_shared() ? jobs->take_turn() : jobs->read_all();
-  RP_TRY(jobs->database_->commit());
+  jobs->database_->on_turn([self = jobs.get()] {
+    refuse_if_moved(*self->database_);
+    self->read_changes();
+  });
+  refuse_if_moved(*jobs->database_);
+  // A job notes its damage and does not read those rows again, so this ends.
+  for (bool is_read = false; !is_read;) {
+    jobs->must_read_all_ = true;
+    jobs->is_shared() ? jobs->take_turn() : jobs->read_all();
+    const Status status = jobs->database_->commit();
+    is_read = status.ok();
+    if (!is_read && jobs->database_->cause() != Cause::kDamage) return status.error();
+  }
   for (const std::unique_ptr<ServedJob>& job : jobs->jobs_)
     jobs->announced_[job->record().id] = {job->state().version, job->state().phase};
   return jobs;
 }
 
 void Jobs::open_new_jobs() {
-  std::vector<std::pair<JobRecord, std::string>> rows;
   const int64_t last = jobs_.empty() ? 0 : jobs_.back()->record().key;
-  database_->read("SELECT * FROM jobs WHERE job > ? ORDER BY job", {last}, [&](const SqlRow& row) {
-    rows.emplace_back(JobRecord{row.integer(0), std::string(row.words(1)), std::string(row.words(2)),
-                                Time(row.integer(3)), std::string(row.words(4))},
-                      row.words(5));
-  });
-  for (const auto& [record, json] : rows) {
-    Result<JobDefinition> definition = decode_definition(json).within("the stored job ", quote(record.name));
-    if (!definition.ok()) return abandon(definition.error());
-    Result<std::unique_ptr<ServedJob>> job =
-        ServedJob::open(*database_, record, std::move(*definition), nullptr);
-    if (!job.ok()) return abandon(job.error());
-    jobs_.push_back(std::move(*job));
+  for (JobRow& row : read_job_rows(*database_, last + 1, std::numeric_limits<int64_t>::max())) {
+    std::unique_ptr<ServedJob> job = ServedJob::open(*database_, std::move(row));
+    if (is_doomed()) return;
+    // A failure shows as the job's damage, or dooms the transaction.
+    static_cast<void>(jobs_.emplace_back(std::move(job))->read_privacy());
   }
   measure_models();
 }
@@ -69,12 +78,12 @@ void Jobs::read_all() {
 
 void Jobs::read_changes() {
   if (must_read_all_) return database_->may_change() ? take_turn() : read_all();
-  std::map<int64_t, std::string> changed;
+  std::map<int64_t, std::optional<std::string>> changed;
   int64_t latest = revision_;
-  database_->read("SELECT job, summary, revision FROM summaries WHERE revision > ?", {revision_},
+  database_->read("SELECT summary, crc32, job, revision FROM summaries WHERE revision > ?", {revision_},
                   [&](const SqlRow& row) {
-                    changed[row.integer(0)] = row.words(1);
-                    latest = std::max(latest, row.integer(2));
+                    changed[row.integer(2)] = checked_summary(row);
+                    latest = std::max(latest, row.integer(3));
                   });
   const bool has_new_job =
       !changed.empty() && (jobs_.empty() || changed.rbegin()->first > jobs_.back()->record().key);
@@ -113,14 +122,9 @@ ServedJob* Jobs::find(std::string_view id_or_name) {
 }
 
 Result<ServedJob*> Jobs::add(JobPackage package, ByteView encoded, std::string token_hash, Time now) {
-  const JobDefinition definition = package.definition;
   const int64_t key = jobs_.empty() ? 1 : jobs_.back()->record().key + 1;
-  const JobRecord record{key, random_hex(16), definition.job.name, now, std::move(token_hash)};
-  jobs_.push_back(RP_TRY(ServedJob::open(*database_, record, definition, assets_of(std::move(package)))));
-  database_->write(
-      "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
-      {key, record.id, record.name, now.count(), record.token_hash, encode_definition(definition)});
-  write_blob(*database_, {key, BlobKind::kPackage}, encoded);
+  const JobRecord record{key, random_hex(16), package.definition.job.name, now, std::move(token_hash)};
+  jobs_.push_back(RP_TRY(ServedJob::create(*database_, record, assets_of(std::move(package)), encoded)));
   measure_models();
   return jobs_.back().get();
 }
@@ -133,11 +137,42 @@ void Jobs::put_setting(std::string_view name, std::string_view content) {
   write_note(*database_, kNoJob, name, content);
 }
 
+void Jobs::resume() {
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    // Either failure shows in a status, and `tend` tries again.
+    guarded([&] { static_cast<void>(job->resume(now())); });
+    static_cast<void>(commit(false));
+    if (is_doomed()) return;
+  }
+}
+
+void Jobs::sign_off() {
+  if (trouble_) return;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) job->mark_served(now());
+}
+
+void Jobs::guarded(const std::function<void()>& work) {
+  database_->work_for(kNoJob);
+  try {
+    if (!is_doomed()) work();
+  } catch (const std::bad_alloc&) {
+    database_->fail(out_of_memory(), Cause::kMemory);
+  } catch (const std::exception& error) {
+    abandon({ErrorKind::kIo, text("the server failed: ", error.what())});
+  }
+}
+
+void Jobs::ran_out_of_memory(int64_t job) {
+  for (const std::unique_ptr<ServedJob>& one : jobs_) {
+    if (job == kNoJob ? !is_over(one->state().phase) : one->record().key == job) one->ran_out_of_memory();
+  }
+}
+
 void Jobs::tend(Time now) {
   const Duration gap = now - std::exchange(last_tend_, now).value_or(now);
   if (std::chrono::abs(gap) > kLongestGap) {
     log_event(LogLevel::kWarning, "clock_jumped", {{"seconds", gap / std::chrono::seconds(1)}});
-    was_interrupted_ = true;
+    for (const std::unique_ptr<ServedJob>& job : jobs_) job->interrupt();
   }
   if (trouble_) {
     // Only a write can show that the trouble is over.
@@ -145,10 +180,10 @@ void Jobs::tend(Time now) {
     return;
   }
   if (database_->may_change()) read_changes();
-  const bool restarts = std::exchange(was_interrupted_, false);
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    const Status status = restarts ? job->restart_clock(now, job->job().federation.deadline) : job->tend(now);
-    if (status.ok() || is_doomed()) continue;
+    if (is_doomed()) return;
+    const Status status = job->tend(now);
+    if (status.ok() || is_doomed() || job->damage().to_job()) continue;
     log_event(LogLevel::kError, "job_failed",
               {{"job", job->record().name}, {"error", status.error().message}});
   }
@@ -169,26 +204,54 @@ bool Jobs::has_changes() const {
 }
 
 Status Jobs::commit(bool counts_too) {
-  for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    if (counts_too && is_shared() && !is_over(job->state().phase))
-      job->sightings().share(*database_, job->record().key);
-    job->store().flush(counts_too);
-  }
+  guarded([&] {
+    for (const std::unique_ptr<ServedJob>& job : jobs_) {
+      if (counts_too && is_shared() && !is_over(job->state().phase))
+        job->sightings().share(*database_, job->record().key);
+      job->store().flush(counts_too);
+    }
+  });
   const bool has_written = database_->has_written();
   Status status = database_->commit();
   if (!status.ok()) {
-    if (!trouble_) log_event(LogLevel::kError, "storage_failed", {{"error", status.error().message}});
-    trouble_ = status.error();
-    was_interrupted_ = must_read_all_ = true;
-    read_changes();
-  } else if (has_written) {
-    if (trouble_ && has_room_for_a_round()) {
-      trouble_.reset();
-      log_event(LogLevel::kInfo, "storage_recovered");
-    }
-    announce();
+    guarded([&, job = job_in_hand()] { recover(status.error(), job); });
+    return status;
   }
-  return status;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    job->on_stored();
+    record_releases(*job);
+  }
+  announce_damage();
+  if (!has_written) return {};
+  if (trouble_ && has_room_for_a_round()) {
+    trouble_.reset();
+    log_event(LogLevel::kInfo, "storage_recovered");
+  }
+  announce();
+  return {};
+}
+
+// Only a failure of the storage itself is every job's trouble.
+void Jobs::recover(const Error& error, int64_t job_key) {
+  const Cause cause = database_->cause();
+  if (cause == Cause::kMemory) {
+    ran_out_of_memory(job_key);
+  } else if (cause != Cause::kDamage) {
+    if (!trouble_) log_event(LogLevel::kError, "storage_failed", {{"error", error.message}});
+    trouble_ = error;
+    trouble_cause_ = cause;
+    for (const std::unique_ptr<ServedJob>& job : jobs_) job->interrupt();
+  }
+  must_read_all_ = true;
+  read_changes();
+}
+
+void Jobs::announce_damage() {
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    const std::string damage = job->damage().description();
+    if (!damage.empty() && std::exchange(logged_damage_[job->record().key], damage) != damage)
+      log_event(LogLevel::kError, "job_damaged", {{"job", job->record().name}, {"error", damage}});
+  }
 }
 
 // Only what is stored is logged.

@@ -42,9 +42,21 @@ class Jobs {
   std::optional<std::string> setting(std::string_view name);
   void put_setting(std::string_view name, std::string_view content);
 
+  /// `ServedJob::resume` for each job, stored. A job that fails in that does not keep the others from
+  /// starting.
+  void resume();
   /// What time does to each job. Call it a few times a second. Time does not count while there is storage
   /// trouble, and nor does a jump of the clock.
   void tend(Time now);
+  /// When the server stops, so that the jobs' clocks go on from exactly here.
+  void sign_off();
+
+  /// Does the work unless the transaction is doomed, and dooms it if the work throws.
+  void guarded(const std::function<void()>& work);
+  /// The key of the job that the latest such work was for, or `kNoJob`.
+  int64_t job_in_hand() const { return database_->job_in_hand(); }
+  /// For work outside a transaction. With `kNoJob` it concerns every job that goes on.
+  void ran_out_of_memory(int64_t job);
   /// Dooms the transaction, for work that broke off in the middle.
   void abandon(Error error) { database_->fail(std::move(error)); }
 
@@ -54,6 +66,8 @@ class Jobs {
   bool has_changes() const;
   /// Why the latest write failed, until one succeeds with room to spare for a round.
   const std::optional<Error>& storage_trouble() const { return trouble_; }
+  /// Whether that is of a kind that passes, such as a full disk, and not a loss of the state.
+  bool trouble_may_pass() const { return trouble_cause_ == Cause::kStorage; }
   /// Whether what is in memory is not to be trusted, until the next `commit` has read it again.
   bool is_doomed() const { return database_->failure().has_value(); }
 
@@ -66,7 +80,9 @@ class Jobs {
   void read_all();
   void open_new_jobs();
   void measure_models();
+  void recover(const Error& error, int64_t job_key);
   void announce();
+  void announce_damage();
 
   std::unique_ptr<Database> database_;
   std::string folder_;
@@ -78,9 +94,13 @@ class Jobs {
   Pacing pacing_;
   std::shared_ptr<unmasker::Link> unmasker_;
   std::optional<Error> trouble_;
+  Cause trouble_cause_ = Cause::kStorage;
+  std::map<int64_t, std::string> logged_damage_;  // by the job's key
   std::optional<Time> last_tend_;
-  bool was_interrupted_ = false;  // the jobs' clocks are yet to be started again
 };
+
+/// The server's note on where `state copy --move` has taken its state.
+constexpr std::string_view kMovedNote = "moved_to";
 
 /// Refuses a masked job that its unmasker will not have. One that is only away is waited for. It uses the
 /// network.

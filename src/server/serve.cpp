@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/files.h"
+#include "federation/job_setup.h"
 #include "server/access/secrets.h"
 #include "server/admin/admin_routes.h"
 #include "server/flare/device_model.h"
@@ -9,17 +11,25 @@
 #include "server/log.h"
 #include "server/observers/observers.h"
 #include "server/router.h"
+#include "server/spending.h"
 #include "server/state_folder.h"
 #include "server/store/postgres/postgres.h"
 
 namespace redpoll {
 namespace {
 
-Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options) {
+// A file whose job is stored is read with the defaults that the job began with. `jobs` is null for a new
+// state.
+Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* jobs) {
   if (options.jobs.empty() && !options.overrides.empty()) return invalid("--set needs a job file to change");
   std::vector<JobPackage> packages;
   for (const std::string& path : options.jobs) {
-    const Job job = RP_TRY(load_job(path, options.overrides));
+    Job job = RP_TRY(load_job(path, options.overrides));
+    if (const ServedJob* stored = jobs != nullptr ? jobs->find(job.name) : nullptr) {
+      // The definition of a damaged one may be unknown, and its status says what to do.
+      if (stored->damage().to_job()) continue;
+      job = RP_TRY(in_format(job, stored->job().format));
+    }
     for (const JobPackage& earlier : packages) {
       if (earlier.definition.job.name != job.name) continue;
       return invalid(path, ": its name ", quote(job.name), " is also that of ",
@@ -47,7 +57,7 @@ Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
 // The file comes first: after a crash between the two, the next start simply makes another.
 Result<std::string> make_token(const std::string& path, std::string_view event) {
   const std::string token = new_secret();
-  RP_TRY(write_secret_file(path, token + "\n"));
+  RP_TRY(write_file(path, bytes_of(token + "\n"), Readers::kOwner));
   log_event(LogLevel::kInfo, event, {{"file", path}});
   return hash_secret(token);
 }
@@ -55,6 +65,7 @@ Result<std::string> make_token(const std::string& path, std::string_view event) 
 Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
   const JobDefinition& definition = package.definition;
   if (ServedJob* stored = jobs.find(definition.job.name)) return stored->renew_access(definition);
+  RP_TRY(count_earlier_jobs(package, jobs));
   RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
   std::string token_hash = definition.token_hash;
   if (token_hash.empty() && definition.job.serving.access == "token")
@@ -78,17 +89,52 @@ Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, co
   return hash;
 }
 
-// A full disk does not stop the stored jobs from starting, but a damaged state does.
-Status resume_jobs(Jobs& jobs) {
-  for (const std::unique_ptr<ServedJob>& job : jobs.all())
-    RP_TRY(job->restart_clock(jobs.now(), Duration(0)));
+Result<std::unique_ptr<Database>> open_database(const StateFolder& folder) {
+  if (is_there(StateFolder::partial_in(folder.path()))) {
+    return invalid(folder.path(),
+                   ": it holds a copy that was interrupted; run the same `redpoll state copy` again");
+  }
+  return Database::open(folder.database(), server_schema(),
+                        folder.was_served() ? Access::kResume : Access::kServe);
+}
+
+// A database cannot tell that it was emptied, so a replica's folder has this file for each that it has
+// served.
+std::string mark_of(const std::string& database, const StateFolder& folder) {
+  return text(folder.path(), "/served-", as_file_name(database));
+}
+
+Status check_not_emptied(Jobs& jobs, const std::string& database, const StateFolder& folder) {
+  constexpr std::string_view kSetting = "was_served";
+  if (jobs.setting(kSetting) || jobs.is_doomed()) return {};
+  if (jobs.all().empty() && is_there(mark_of(database, folder))) {
+    return invalid(
+        database,
+        ": it is empty, but has held a server's state. Restore a backup into it with `redpoll state "
+        "copy`; or, to start afresh, delete ",
+        mark_of(database, folder));
+  }
+  jobs.put_setting(kSetting, "");
   return {};
 }
 
-Result<std::unique_ptr<Jobs>> open_jobs(const ServeOptions& options, std::unique_ptr<Database> shared,
-                                        const StateFolder& folder) {
-  return Jobs::open(shared ? std::move(shared) : RP_TRY(Database::open(folder.database())), folder.path(),
-                    options.unmasker);
+// Stores all that a start changes, in one turn. Gives the hash of the admin token.
+Result<std::string> take_up(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
+                            const StateFolder& folder) {
+  const std::string state = RP_TRY(name_of_state(options.state));
+  jobs.take_turn();
+  if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, state, folder));
+  if (jobs.is_doomed()) return jobs.commit(false).error();
+  for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
+    const Status counted = count_lost_rounds(*job, jobs.now());
+    if (!counted.ok() && !job->is_stopped_by_damage()) return counted.error();
+  }
+  for (const JobPackage& package : packages) RP_TRY(check_unchanged(jobs, package.definition));
+  for (JobPackage& package : packages) RP_TRY(adopt(jobs, std::move(package), folder));
+  std::string admin_hash = RP_TRY(admin_token_hash(jobs, options, folder));
+  RP_TRY(jobs.commit(false));
+  if (jobs.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
+  return admin_hash;
 }
 
 std::vector<Engine::Observer> observers_for(const StateFolder& folder) {
@@ -107,7 +153,10 @@ std::vector<Route> all_routes() {
 }  // namespace
 
 Status serve(ServeOptions options) {
-  std::vector<JobPackage> packages = RP_TRY(package_jobs(options));
+  // So that a bad job file leaves no new folder behind.
+  const bool is_new = !postgres::is_url(options.state) && !is_there(StateFolder::database_in(options.state));
+  std::vector<JobPackage> packages;
+  if (is_new) packages = RP_TRY(package_jobs(options, nullptr));
   std::unique_ptr<Database> shared;
   if (postgres::is_url(options.state))
     shared = RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.state))));
@@ -116,20 +165,17 @@ Status serve(ServeOptions options) {
   if (options.http.spool.empty()) options.http.spool = folder.path();
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
-  std::unique_ptr<Jobs> jobs = RP_TRY(open_jobs(options, std::move(shared), folder));
-  jobs->take_turn();
-  if (jobs->is_doomed()) return jobs->commit(false);
-  for (const JobPackage& package : packages) RP_TRY(check_unchanged(*jobs, package.definition));
-  for (JobPackage& package : packages) RP_TRY(adopt(*jobs, std::move(package), folder));
-  const std::string admin_hash = RP_TRY(admin_token_hash(*jobs, options, folder));
-  RP_TRY(jobs->commit(false));
-  RP_TRY(resume_jobs(*jobs));
+  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(shared ? std::move(shared) : RP_TRY(open_database(folder)),
+                                                 folder.path(), options.unmasker));
+  if (!is_new) packages = RP_TRY(package_jobs(options, jobs.get()));
+  const std::string admin_hash = RP_TRY(take_up(*jobs, std::move(packages), options, folder));
+  jobs->resume();
 
   const size_t count = jobs->all().size();
   Engine engine(std::move(jobs), observers_for(folder));
   Router router(engine, all_routes(), admin_hash);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
-  Status status = server->run(router);
+  Status status = server->run(router, [&] { engine.ran_out_of_memory(kNoJob); });
   engine.stop();
   log_event(LogLevel::kInfo, "stopped");
   return status;

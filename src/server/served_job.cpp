@@ -6,14 +6,12 @@
 #include "protocol/payloads.h"
 #include "server/funnel.h"
 #include "server/log.h"
-#include "server/store/blobs.h"
 
 namespace redpoll {
 namespace {
 
 constexpr int64_t kCachedBytes = 16 << 20;
 constexpr int64_t kMaxUnscored = 64;  // versions that wait for an evaluation which has fallen behind
-constexpr int kTendsBeforeUnloading = 240;
 // Long enough for the waiting devices of a quiet server to ask again; on a busy one, some ask sooner.
 constexpr Duration kGiveWay = std::chrono::seconds(2);
 
@@ -62,19 +60,33 @@ ServedJob::ServedJob(Database& database, JobRecord record, JobDefinition definit
       store_(database, record_.key),
       coordinator_(job().federation, job().evaluation, {}) {}
 
-Result<std::unique_ptr<ServedJob>> ServedJob::open(Database& database, JobRecord record,
-                                                   JobDefinition definition,
-                                                   std::shared_ptr<const JobAssets> assets) {
-  std::unique_ptr<ServedJob> job(new ServedJob(database, std::move(record), std::move(definition)));
+Result<std::unique_ptr<ServedJob>> ServedJob::create(Database& database, JobRecord record,
+                                                     std::shared_ptr<const JobAssets> assets,
+                                                     ByteView encoded) {
+  const JobPackage& package = assets->package;
+  std::unique_ptr<ServedJob> job(new ServedJob(database, std::move(record), package.definition));
   RP_TRY(job->read_keys());
-  if (assets) {
-    job->store_.create(weights_of(*assets->package.model, assets->package.layout), job->record_.created);
-    job->use(std::move(assets));
-  } else {
-    job->store_.reload();
-    if (job->job().privacy.is_on) RP_TRY(job->assets());
-  }
+  write_job_row(database, job->record_, job->definition_);
+  job->store_.create(weights_of(*package.model, package.layout), encoded, job->record_.created);
+  job->use(std::move(assets));
   return job;
+}
+
+std::unique_ptr<ServedJob> ServedJob::open(Database& database, JobRow row) {
+  JobDefinition definition;
+  definition.job.name = row.record.name;
+  if (row.definition.ok()) definition = *row.definition;
+  std::unique_ptr<ServedJob> job(new ServedJob(database, row.record, std::move(definition)));
+  job->store_.reload();
+  job->take_over(std::move(row));
+  job->on_stored();
+  job->pause_ = Pause::kServerWasDown;
+  return job;
+}
+
+Status ServedJob::read_privacy() {
+  if (job().privacy.is_on && !privacy_ && !package_damage_) RP_TRY(assets());
+  return {};
 }
 
 Status ServedJob::read_keys() {
@@ -89,17 +101,15 @@ Status ServedJob::read_keys() {
 
 // Undoes a change that was not stored, or takes over another replica's.
 void ServedJob::read_access() {
-  std::string stored = encode_definition(definition_);
-  database_.read("SELECT token_hash, definition FROM jobs WHERE job = ?", {record_.key},
-                 [&](const SqlRow& row) {
-                   record_.token_hash = row.words(0);
-                   stored = row.words(1);
-                 });
-  if (stored == encode_definition(definition_)) return;
-  Result<JobDefinition> definition = decode_definition(stored);
-  if (!definition.ok()) return database_.fail(definition.error());
-  definition_ = std::move(*definition);
-  if (const Status status = read_keys(); !status.ok()) database_.fail(status.error());
+  for (JobRow& row : read_job_rows(database_, record_.key, record_.key)) take_over(std::move(row));
+}
+
+void ServedJob::take_over(JobRow row) {
+  record_.token_hash = std::move(row.record.token_hash);
+  if (!row.definition.ok()) return store_.damage().note(row.definition.error().message);
+  if (encode_definition(*row.definition) != encode_definition(definition_))
+    definition_ = std::move(*row.definition);
+  if (const Status status = read_keys(); !status.ok()) store_.damage().note(status.error().message);
 }
 
 void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
@@ -112,6 +122,7 @@ void ServedJob::use(std::shared_ptr<const JobAssets> assets) {
   privacy_ = package.aggregation.privacy;
   coordinator_ = {job().federation, job().evaluation, package.layout, package.aggregation};
   store_.use_layout(&package.layout, &package.aggregation);
+  replan_privacy();
 }
 
 UploadTerms ServedJob::upload_terms(const JobAssets& assets) const {
@@ -128,14 +139,13 @@ void ServedJob::heard_from_unmasker(const Status& outcome, Time now) {
     unmasker_trouble_ = outcome.error();
   } else if (std::exchange(unmasker_trouble_, std::nullopt)) {
     log_event(LogLevel::kInfo, "unmasker_recovered", {{"job", record_.name}});
-    if (const Status status = restart_clock(now, job().federation.deadline); !status.ok())
-      database_.fail(status.error());
+    if (const Status status = restart_clock(now); !status.ok()) database_.fail(status.error());
   }
 }
 
 void ServedJob::unmask(int64_t version, const std::vector<int64_t>& masks, Time now) {
   store_.take_turn();
-  if (!state().is_sealed || state().version != version) return;
+  if (!state().is_sealed || state().version != version || is_stopped_by_damage()) return;
   Tick closing = tick();
   closing.secrets.masks = &masks;
   if (const Result<Reply> reply = handle(closing, now); !reply.ok()) database_.fail(reply.error());
@@ -146,16 +156,22 @@ Tick ServedJob::tick() const { return {.secrets = {privacy_ ? std::optional(fres
 
 Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
   idle_tends_ = 0;
-  if (assets_) return assets_;
-  const BlobKey key{record_.key, BlobKind::kPackage};
-  Bytes encoded(blob_size(database_, key));
-  read_blob(database_, key, encoded);
-  if (database_.failure()) return *database_.failure();
-  std::shared_ptr<const JobAssets> loaded =
-      assets_of(RP_TRY(decode_package(encoded, false).within("the stored job ", quote(record_.name))));
+  database_.work_for(record_.key);
+  if (assets_ && (store_.has_weights() || is_over(state().phase) || is_stopped_by_damage())) return assets_;
+  std::shared_ptr<const JobAssets> loaded = assets_ ? assets_ : RP_TRY(read_assets());
   store_.take_turn();
   use(std::move(loaded));
   return assets_;
+}
+
+Result<std::shared_ptr<const JobAssets>> ServedJob::read_assets() {
+  if (package_damage_) return *package_damage_;
+  const Result<Bytes> encoded = store_.package();
+  Result<JobPackage> package = encoded.ok() ? decode_package(*encoded, false) : encoded.error();
+  if (package.ok()) return assets_of(std::move(*package));
+  if (!encoded.ok() && encoded.error().kind == ErrorKind::kIo) return encoded.error();
+  store_.damage().note("its model and evaluation data cannot be read: " + package.error().message);
+  return *(package_damage_ = damage().error());
 }
 
 int64_t ServedJob::free_places() const { return coordinator_.free_places(state()); }
@@ -171,7 +187,7 @@ void ServedJob::put_score(int64_t version, const Score& score, Time now) {
 
 Status ServedJob::finish_at_target(int64_t version, Time now) {
   const EvaluationSettings& evaluation = job().evaluation;
-  if (!evaluation.target || is_over(state().phase)) return {};
+  if (!evaluation.target || is_over(state().phase) || is_stopped_by_damage()) return {};
   for (RoundRecord& round : store_.rounds(version, 1)) {
     // A few devices' scores are too little to go by.
     if (round.on_devices && round.on_devices->reports < evaluation.devices) round.on_devices.reset();
@@ -204,8 +220,16 @@ std::optional<std::string> ServedJob::turn_away(const std::string& device, const
 }
 
 Result<Reply> ServedJob::handle(const Event& event, Time now) {
+  const auto* order = std::get_if<Control>(&event);
+  if (order != nullptr && *order == Control::kCancel) return apply(event, now);
   if (!is_over(state().phase)) RP_TRY(assets());
+  if (is_stopped_by_damage()) return damage().error();
   Reply reply = RP_TRY(apply(event, now));
+  if (reply.verdict == Verdict::kTask && damage().versions().contains(reply.task->version)) {
+    // Its weights cannot be sent, so the device gets other work.
+    RP_TRY(apply(Decline{reply.task->device, reply.task->id, reply.task->kind == TaskKind::kTrain}, now));
+    reply = RP_TRY(apply(event, now));
+  }
   if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
     RP_TRY(apply(tick(), now));
   if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded)
@@ -230,6 +254,7 @@ Result<Reply> ServedJob::apply(const Event& event, Time now) {
   if (must_give_way(decision, now)) decision = {{.state = state()}, {Verdict::kRoundFull}};
   if (decision.reply.verdict == Verdict::kRoundFull) last_round_full_ = now;
   RP_TRY(store_.apply(decision.changes));
+  if (store_.has_changes() && pause_ == Pause::kNone) store_.set_served_at(now);
   count(event, decision, now);
   if (decision.changes.closing && decision.changes.closing->is_spoiled)
     complain(funnel::kSpoiled, "",
@@ -285,6 +310,7 @@ void ServedJob::complain(std::string_view event, const std::string& cohort, Comp
 
 Result<WeightsFile> ServedJob::cached_file(int64_t version, bool is_packed) {
   idle_tends_ = 0;
+  database_.work_for(record_.key);
   if (const auto found = cached_weights_.find({version, is_packed}); found != cached_weights_.end())
     return found->second;
   // One that is still being sent stays, or the next device would get a copy of its own.
@@ -297,7 +323,11 @@ Result<WeightsFile> ServedJob::cached_file(int64_t version, bool is_packed) {
     return true;
   });
   std::optional<WeightsFile> file = store_.weights_file(version, true);
-  if (!file) return Error{ErrorKind::kNotFound, text("version ", version, " of the model is not kept")};
+  if (!file) {
+    const bool is_damaged = damage().versions().contains(version);
+    return Error{ErrorKind::kNotFound, text("version ", version, " of the model is ",
+                                            is_damaged ? "damaged: it fails its checksum" : "not kept")};
+  }
   if (is_packed) {
     const JobPackage& package = RP_TRY(assets())->package;
     const NamedTensors weights = RP_TRY(weights_in(*file->bytes, package.layout));
@@ -329,37 +359,50 @@ Status ServedJob::renew_access(const JobDefinition& given) {
   const int64_t format = job().format;
   definition_ = given;
   definition_.job = RP_TRY(job_from_tree(tree_of(given.job), {.format = format}));
-  database_.write("UPDATE jobs SET definition = ? WHERE job = ?",
-                  {encode_definition(definition_), record_.key});
+  write_job_row(database_, record_, definition_);
   return read_keys();
 }
 
-Status ServedJob::restart_clock(Time now, Duration grace) {
-  RP_TRY(handle(Control::kStart, now));
-  store_.clamp_deadlines(now + grace, now + job().federation.deadline);
-  return {};
+void ServedJob::on_stored() {
+  if (std::exchange(has_ended_pause_, false)) pause_ = Pause::kNone;
+  const JobState stored = state();
+  const int64_t progress = stored.version + stored.tasks[TaskState::kAccepted];
+  if (std::exchange(stored_progress_, progress) != progress) shortage_.reset();
 }
 
 void ServedJob::reload() {
+  has_ended_pause_ = false;
   attachments_.clear();
   cached_weights_.clear();
   swept_ = {-1, -1};
-  read_access();
   store_.reload();
+  read_access();
+  replan_privacy();
 }
 
-void ServedJob::catch_up(std::string_view summary) {
+void ServedJob::catch_up(const std::optional<std::string>& summary) {
   const int64_t before = store_.amendments();
   store_.catch_up(summary);
-  if (store_.amendments() != before) read_access();
+  if (store_.amendments() == before) return;
+  read_access();
+  replan_privacy();
+}
+
+std::vector<int64_t> thinned_history(int64_t latest) {
+  std::vector<int64_t> versions = {0};
+  for (int64_t step = 1; step <= latest; step *= 2) versions.push_back(latest - (latest - step) % (2 * step));
+  return versions;
 }
 
 void ServedJob::drop_old_versions() {
+  // Its settings or its best version may be unknown, and any version may be what is left to save.
+  if (damage().to_job()) return;
   const int64_t version = state().version;
   const int64_t last_scored = store_.last_scored_version().value_or(-1);
   if (std::exchange(swept_, {version, last_scored}) == std::pair(version, last_scored)) return;
-  std::vector<int64_t> spared = {store_.best_version().value_or(version),
-                                 coordinator_.scored_version(state()).value_or(version)};
+  std::vector<int64_t> spared = thinned_history(version);
+  spared.push_back(store_.best_version().value_or(version));
+  spared.push_back(coordinator_.scored_version(state()).value_or(version));
   const int64_t every = job().evaluation.every;
   for (int64_t i = 0; i < kMaxUnscored && !definition_.evaluation_sha256.empty(); ++i) {
     const int64_t due = (version / every - i) * every;
@@ -368,28 +411,6 @@ void ServedJob::drop_old_versions() {
   store_.drop_versions(version + 1 - job().federation.keep_versions, spared);
   std::erase_if(cached_weights_,
                 [&](const auto& entry) { return !store_.weights_file(entry.first.first, false); });
-}
-
-// So that replicas do not take turns for nothing.
-bool ServedJob::needs_tick(Time now) const {
-  const JobState before = state();
-  if (is_over(before.phase) ? before.evaluations[TaskState::kOpen] == 0 : unmasker_trouble_.has_value())
-    return false;
-  return !database_.may_change() || coordinator_.can_close(before, now) ||
-         coordinator_.decide(store_, Tick{.may_close = false}, now).changes.state != before;
-}
-
-Status ServedJob::tend(Time now) {
-  if (!is_over(state().phase)) RP_TRY(assets());
-  if (needs_tick(now)) RP_TRY(handle(tick(), now));
-  drop_old_versions();
-  if (idle_tends_ < kTendsBeforeUnloading && ++idle_tends_ == kTendsBeforeUnloading) {
-    attachments_.clear();
-    cached_weights_.clear();
-    scratch_update_ = {};
-    use(nullptr);
-  }
-  return {};
 }
 
 }  // namespace redpoll

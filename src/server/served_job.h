@@ -10,6 +10,7 @@
 #include "server/access/jwt.h"
 #include "server/package.h"
 #include "server/sightings.h"
+#include "server/store/job_rows.h"
 #include "server/store/job_store.h"
 
 namespace redpoll {
@@ -26,10 +27,11 @@ std::shared_ptr<const JobAssets> assets_of(JobPackage package);
 /// Only work that the engine runs may use it.
 class ServedJob {
  public:
-  /// A new job comes with its `assets`. A stored one does not, and reads them when they are first needed.
-  static Result<std::unique_ptr<ServedJob>> open(Database& database, JobRecord record,
-                                                 JobDefinition definition,
-                                                 std::shared_ptr<const JobAssets> assets);
+  /// Writes the rows of a new job. `encoded` is its package.
+  static Result<std::unique_ptr<ServedJob>> create(Database& database, JobRecord record,
+                                                   std::shared_ptr<const JobAssets> assets, ByteView encoded);
+  /// A stored job reads its assets when they are first needed. A damaged one opens too.
+  static std::unique_ptr<ServedJob> open(Database& database, JobRow row);
 
   const JobRecord& record() const { return record_; }
   const JobDefinition& definition() const { return definition_; }
@@ -56,6 +58,14 @@ class ServedJob {
   /// Closes the round, if that is still the sealed one of this version.
   void unmask(int64_t version, const std::vector<int64_t>& masks, Time now);
 
+  const Damage& damage() const { return store_.damage(); }
+  /// Such a job takes nothing but an order to cancel it, and its time stands still.
+  bool is_stopped_by_damage() const { return store_.is_stopped_by_damage(); }
+
+  /// Whether its work has lately failed for lack of memory, with no update or round stored since.
+  bool is_short_of_memory() const { return shortage_.has_value(); }
+  void ran_out_of_memory();
+
   /// Decides, stores and counts. A round that the event fills is closed before this returns.
   Result<Reply> handle(const Event& event, Time now);
   /// Whether the device was ever given a training task. A no holds until the transaction ends.
@@ -68,7 +78,7 @@ class ServedJob {
   /// Stores a version's score on the evaluation data, and finishes the job if that reaches its target.
   void put_score(int64_t version, const Score& score, Time now);
 
-  /// Recent versions come from memory. Not found, if the version is not kept.
+  /// Recent versions come from memory. Not found, if the version is not kept or is damaged.
   Result<WeightsFile> weights_file(int64_t version) { return cached_file(version, false); }
   /// The same as devices download it, which may be compressed.
   Result<WeightsFile> offered_file(int64_t version) {
@@ -98,29 +108,53 @@ class ServedJob {
     return *static_cast<T*>(held.get());
   }
 
-  /// The time before now does not count as waiting, and each open task has at least `grace` left.
-  Status restart_clock(Time now, Duration grace);
+  /// At the server's start: looks for damage, and moves deadlines on by the time that no server was up.
+  Status resume(Time now);
+  /// Reads the privacy plan of a private job, which its status needs even when it has ended.
+  Status read_privacy();
+  /// The next `tend` gives each open task a whole deadline, and the time before that does not count as
+  /// waiting.
+  void interrupt();
+  /// Stores that a server is up, if anything in the job depends on the clock.
+  void mark_served(Time now);
+  /// After a transaction has been stored.
+  void on_stored();
   /// After a transaction has failed.
   void reload();
-  /// Takes over the stored summary, which another replica may have written.
-  void catch_up(std::string_view summary);
+  /// Takes over the stored summary, which another replica may have written. Nothing stands for a damaged one.
+  void catch_up(const std::optional<std::string>& summary);
   /// Deadlines, dropping old versions, and letting an ended job's memory go.
   Status tend(Time now);
 
  private:
+  // Why the job's clock has to be set before it is read again.
+  enum class Pause : uint8_t { kNone, kServerWasDown, kInterrupted };
+
+  struct Shortage {
+    std::optional<Time> since;  // the first `tend` after the latest failure
+  };
+
   ServedJob(Database& database, JobRecord record, JobDefinition definition);
 
   Result<Reply> apply(const Event& event, Time now);
   Decision decide(const Event& event, Time now);
   Tick tick() const;
   bool needs_tick(Time now) const;
+  Status restart_clock(Time now);
+  Status end_pause(Time now);
+  Status skip_downtime(Time now);
+  bool runs_on_the_clock() const;
+  Duration heartbeat() const;
+  bool rests_for_memory(Time now);
   Result<WeightsFile> cached_file(int64_t version, bool is_packed);
   Status finish_at_target(int64_t version, Time now);
   bool must_give_way(const Decision& decision, Time now) const;
   void count(const Event& event, const Decision& decision, Time now);
   void drop_old_versions();
   Status read_keys();
+  Result<std::shared_ptr<const JobAssets>> read_assets();
   void read_access();
+  void take_over(JobRow row);
   void use(std::shared_ptr<const JobAssets> assets);
 
   Database& database_;
@@ -132,6 +166,11 @@ class ServedJob {
   Coordinator coordinator_;  // without a layout until there are assets
   std::optional<PrivacyPlan> privacy_;
   std::optional<Error> unmasker_trouble_;
+  std::optional<Error> package_damage_;
+  std::optional<Shortage> shortage_;
+  int64_t stored_progress_ = 0;  // accepted updates and closed rounds
+  Pause pause_ = Pause::kNone;
+  bool has_ended_pause_ = false;                                    // in the open transaction
   std::map<std::pair<int64_t, bool>, WeightsFile> cached_weights_;  // by version, and whether packed
   Update scratch_update_;
   Sightings sightings_;
@@ -140,6 +179,10 @@ class ServedJob {
   int idle_tends_ = 0;
   std::pair<int64_t, int64_t> swept_ = {-1, -1};  // the version and the last scored one, at the last sweep
 };
+
+/// The early versions that a job keeps beside its latest ones: 0, and for each power of two the latest odd
+/// multiple of it. So they lie ever further apart into the past, and none is wanted again once it is dropped.
+std::vector<int64_t> thinned_history(int64_t latest);
 
 /// The job's model with the weights of a `WeightsFile`. Any thread may call it.
 Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file);

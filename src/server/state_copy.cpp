@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <deque>
 #include <filesystem>
+#include <limits>
 
+#include "server/jobs.h"
+#include "server/spending.h"
 #include "server/state_folder.h"
+#include "server/store/database_files.h"
+#include "server/store/notes.h"
 #include "server/store/postgres/postgres.h"
 
 namespace redpoll {
@@ -18,12 +23,39 @@ constexpr int kRowsAtOnce = 4096;
 
 std::string places_for(size_t values) { return join(std::vector<std::string>(values, "?")); }
 
+// The same wherever the command is run.
+std::string lasting_name(const std::string& place, const std::string& name) {
+  std::error_code ignored;
+  return postgres::is_url(place)
+             ? name
+             : (fs::absolute(place, ignored) / "").lexically_normal().parent_path().string();
+}
+
+// Reads all that has a checksum.
+Status verify_jobs(Database& database, const std::string& name) {
+  for (const JobRow& row : read_job_rows(database, 1, std::numeric_limits<int64_t>::max())) {
+    JobStore store(database, row.record.key);
+    store.reload();
+    if (!row.definition.ok()) store.damage().note(row.definition.error().message);
+    if (const Result<Bytes> package = store.package(); package.ok()) {
+      const Result<JobPackage> decoded = decode_package(*package, false);
+      if (!decoded.ok()) store.damage().note(decoded.error().message);
+    }
+    for (const int64_t version : store.kept_versions()) store.weights_file(version, true);
+    if (!is_over(store.state().phase)) store.check_round();
+    if (const std::string damage = store.damage().description(); !damage.empty())
+      return invalid(name, ": the job ", quote(row.record.name), " is damaged: ", damage,
+                     ". Nothing was copied; --allow-damage copies the state as it is");
+  }
+  return {};
+}
+
 class Copier {
  public:
   Copier(std::unique_ptr<Database> source, std::unique_ptr<Database> target)
       : source_(std::move(source)), target_(std::move(target)) {}
 
-  Status copy(StateCopy& done) {
+  Status copy(const StateCopyOptions& options, StateCopy& done) {
     target_->take_turn();
     for (const Table& table : server_tables()) {
       target_->read(kept(text("SELECT job FROM ", table.name, " LIMIT 1")), {}, [&](const SqlRow&) {
@@ -35,12 +67,31 @@ class Copier {
       done.rows += rows;
       if (std::string_view(table.name) == "jobs") done.jobs = rows;
     }
-    if (const Status read = source_->commit(); !read.ok()) target_->fail(read.error());
+    target_->write("DELETE FROM notes WHERE job = ? AND name = ?", {kNoJob, kMovedNote});
+    if (source_->failure()) return *source_->failure();
+    if (!options.allows_damage) RP_TRY(verify_jobs(*target_, done.from));
+    if (!options.moves) mark_as_copy(*target_);
+    if (target_->failure()) return *target_->failure();
+    if (options.moves) write_note(*source_, kNoJob, kMovedNote, lasting_name(options.to, done.to));
+    RP_TRY(source_->commit());
     return target_->commit();
   }
 
  private:
   const char* kept(std::string sql) { return statements_.emplace_back(std::move(sql)).c_str(); }
+
+  // An older release's rows lack the last columns. PostgreSQL gives those their defaults by itself, and
+  // SQLite only if the others are named.
+  std::string insert_for(const Table& table, size_t values) {
+    std::vector<std::string> columns;
+    if (!target_->is_shared()) {
+      target_->read("SELECT name FROM pragma_table_info(?) ORDER BY cid LIMIT ?",
+                    {table.name, static_cast<int64_t>(values)},
+                    [&](const SqlRow& row) { columns.emplace_back(row.words(0)); });
+    }
+    return text("INSERT INTO ", table.name, columns.empty() ? "" : text(" (", join(columns), ")"),
+                " VALUES (", places_for(values), ")");
+  }
 
   int64_t copy_table(const Table& table) {
     const auto key_size = static_cast<size_t>(std::ranges::count(std::string_view(table.key), ',') + 1);
@@ -55,8 +106,7 @@ class Copier {
       const int64_t before = rows;
       const Key after = std::exchange(last, {});
       source_->read(rows == 0 ? first : next, after.values, [&](const SqlRow& row) {
-        if (insert == nullptr)
-          insert = kept(text("INSERT INTO ", table.name, " VALUES (", places_for(row.values().size()), ")"));
+        if (insert == nullptr) insert = kept(insert_for(table, row.values().size()));
         target_->write(insert, row.values());
         if (++rows == before + page) last.keep(row.values().first(key_size));
       });
@@ -83,46 +133,96 @@ class Copier {
   std::unique_ptr<Database> target_;
 };
 
-Result<std::unique_ptr<Database>> open_source(const std::string& place) {
-  if (postgres::is_url(place)) return postgres::open(RP_TRY(postgres::address_of(place)), Access::kSnapshot);
-  std::error_code absent;
-  if (!fs::exists(StateFolder::database_in(place), absent))
-    return Error{ErrorKind::kNotFound, text(place, ": it is not a server's state folder")};
-  return Database::open(StateFolder::database_in(place), server_schema(), Access::kSnapshot);
+Result<std::unique_ptr<Database>> open_source(const StateCopyOptions& options, const StateCopy& names) {
+  const std::string& place = options.from;
+  std::unique_ptr<Database> source =
+      RP_TRY(postgres::is_url(place) ? postgres::open(RP_TRY(postgres::address_of(place)),
+                                                      options.moves ? Access::kResume : Access::kSnapshot)
+                                     : Database::open(StateFolder::database_in(place), server_schema(),
+                                                      options.moves ? Access::kResume : Access::kSnapshot));
+  if (!options.moves) return source;
+  source->take_turn();
+  const std::optional<std::string> earlier = read_note(*source, kNoJob, kMovedNote);
+  if (earlier && *earlier != lasting_name(options.to, names.to))
+    return invalid(names.from, ": it was already moved to ", *earlier);
+  return source;
 }
 
-Status copy_to_folder(std::unique_ptr<Database> source, const StateFolder& folder, const std::string& from,
-                      StateCopy& done) {
-  // Under another name until it is whole, so that no server starts on a part of it.
-  const std::string partial = folder.database() + ".partial";
-  Status status = Copier(std::move(source), RP_TRY(Database::open(partial))).copy(done);
-  std::error_code failure;
-  if (status.ok() && !postgres::is_url(from)) status = folder.copy_tokens_from(from);
-  for (const char* suffix : {"-wal", ""}) {
-    if (status.ok() && !failure && fs::exists(partial + suffix, failure))
-      fs::rename(partial + suffix, folder.database() + suffix, failure);
+// What an interrupted copy may have left in a folder. The last marks it as such, and so is the last to go.
+std::vector<std::string> leftovers_in(const std::string& folder) {
+  const std::string partial = StateFolder::partial_in(folder);
+  return {folder + "/admin.token",
+          folder + "/tokens",
+          StateFolder::database_in(folder) + "-wal",
+          DatabaseFiles::count_file_of(StateFolder::database_in(folder)),
+          partial + "-wal",
+          partial + "-shm",
+          partial + "-journal",
+          DatabaseFiles::count_file_of(partial),
+          partial};
+}
+
+Status check_empty(const std::string& folder) {
+  const bool was_interrupted = is_there(StateFolder::partial_in(folder));
+  if (was_interrupted && !is_there(StateFolder::database_in(folder))) return {};
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    const fs::path name = entry.path().filename();
+    if (name != "lock" && name != "lost+found")
+      return invalid(folder, ": it is not empty; copy to a new folder");
   }
-  if (failure) status = Error{ErrorKind::kIo, text(done.to, ": ", failure.message())};
-  for (const char* suffix : {"", "-wal", "-shm"}) fs::remove(partial + suffix, failure);
-  return status.ok() ? folder.sync() : status;
+  return {};
+}
+
+Status copy_to_folder(std::unique_ptr<Database> source, const StateFolder& folder,
+                      const StateCopyOptions& options, StateCopy& done) {
+  // Under another name until it is whole. No server starts in a folder that has this file.
+  const std::string partial = StateFolder::partial_in(folder.path());
+  RP_TRY(DatabaseFiles(partial).create_empty());
+  std::error_code failure;
+  for (const std::string& path : leftovers_in(folder.path())) {
+    if (path != partial) fs::remove_all(path, failure);
+  }
+  RP_TRY(DatabaseFiles(partial).create());
+  if (!postgres::is_url(options.from)) RP_TRY(folder.copy_tokens_from(options.from));
+  RP_TRY(Copier(std::move(source), RP_TRY(Database::open(partial))).copy(options, done));
+  fs::remove(partial + "-shm", failure);
+  for (const auto& [from, to] :
+       {std::pair(partial + "-wal", folder.database() + "-wal"),
+        {DatabaseFiles::count_file_of(partial), DatabaseFiles::count_file_of(folder.database())},
+        {partial, folder.database()}}) {
+    if (is_there(from)) fs::rename(from, to, failure);
+    if (failure) return Error{ErrorKind::kIo, text(done.to, ": ", failure.message())};
+  }
+  return folder.sync();
 }
 
 }  // namespace
 
-Result<StateCopy> copy_state(const std::string& from, const std::string& to) {
-  StateCopy done{RP_TRY(name_of_state(from)), RP_TRY(name_of_state(to))};
-  std::unique_ptr<Database> source = RP_TRY(open_source(from));
-  if (postgres::is_url(to)) {
-    RP_TRY(Copier(std::move(source), RP_TRY(postgres::open(RP_TRY(postgres::address_of(to))))).copy(done));
+Result<StateCopy> copy_state(const StateCopyOptions& options) {
+  StateCopy done{RP_TRY(name_of_state(options.from)), RP_TRY(name_of_state(options.to))};
+  std::optional<StateFolder> retired;
+  if (!postgres::is_url(options.from)) {
+    if (!is_there(StateFolder::database_in(options.from)))
+      return Error{ErrorKind::kNotFound, text(options.from, ": it is not a server's state folder")};
+    if (options.moves) retired.emplace(RP_TRY(StateFolder::claim(options.from)));
+  }
+  std::unique_ptr<Database> source = RP_TRY(open_source(options, done));
+  if (postgres::is_url(options.to)) {
+    RP_TRY(Copier(std::move(source), RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.to)))))
+               .copy(options, done));
     return done;
   }
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(to, absent)) {
-    const fs::path name = entry.path().filename();
-    if (name != "lock" && name != "lost+found") return invalid(to, ": it is not empty; copy to a new folder");
-  }
-  RP_TRY(copy_to_folder(std::move(source), RP_TRY(StateFolder::claim(to)), from, done));
-  return done;
+  RP_TRY(check_empty(options.to));
+  const bool is_new = !is_there(options.to);
+  const StateFolder folder = RP_TRY(StateFolder::claim(options.to));
+  RP_TRY(check_empty(options.to));  // another copy may have ended meanwhile
+  const Status status = copy_to_folder(std::move(source), folder, options, done);
+  if (status.ok()) return done;
+  std::error_code ignored;
+  for (const std::string& path : is_new ? std::vector{options.to} : leftovers_in(options.to))
+    fs::remove_all(path, ignored);
+  return status.error();
 }
 
 }  // namespace redpoll

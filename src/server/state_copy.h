@@ -15,8 +15,15 @@ struct StateCopy {
   int64_t rows = 0;
 };
 
+struct StateCopyOptions {
+  std::string from;
+  std::string to;
+  bool moves = false;          // the source is retired, so that no server starts on it again
+  bool allows_damage = false;  // damaged jobs are copied as they are
+};
+
 /// Each place is a folder or a PostgreSQL URL. The source may be in use, and is copied as it was at one
-/// moment. The target must be empty, and gets all of it or nothing.
-Result<StateCopy> copy_state(const std::string& from, const std::string& to);
+/// moment. The target must be empty, and gets all of it, with its checksums verified, or nothing.
+Result<StateCopy> copy_state(const StateCopyOptions& options);
 
 }  // namespace redpoll

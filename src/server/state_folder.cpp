@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cctype>
@@ -9,7 +10,9 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/files.h"
 #include "server/access/secrets.h"
+#include "server/store/database_files.h"
 #include "server/store/postgres/address.h"
 
 namespace redpoll {
@@ -31,8 +34,10 @@ bool take_lock(int file) {
 Status make_folder(const std::string& path) {
   std::error_code failure;
   if (fs::create_directories(path, failure)) fs::permissions(path, fs::perms::owner_all, failure);
-  if (!failure) return {};
-  return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
+  if (failure)
+    return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
+  for (const char* name : {"/admin.token", "/server.token", "/tokens"}) RP_TRY(make_private(path + name));
+  return {};
 }
 
 int open_lock(const std::string& folder) {
@@ -68,19 +73,31 @@ StateFolder::~StateFolder() {
 }
 
 std::string StateFolder::token_of(std::string_view job_name) const {
-  std::error_code shows_when_writing;
-  fs::create_directory(path_ + "/tokens", shows_when_writing);
+  ::mkdir((path_ + "/tokens").c_str(), S_IRWXU);  // a failure shows when the token is written
   return text(path_, "/tokens/", as_file_name(job_name), ".token");
 }
 
+bool StateFolder::was_served() const {
+  return is_there(admin_token()) || is_there(path_ + "/tokens") || is_there(tensorboard());
+}
+
 Status StateFolder::copy_tokens_from(const std::string& folder) const {
-  for (const char* name : {"/admin.token", "/tokens"}) {
-    std::error_code failure;
-    if (fs::exists(folder + name, failure))
-      fs::copy(folder + name, path_ + name, fs::copy_options::recursive, failure);
-    if (failure) return Error{ErrorKind::kIo, text(folder, name, ": ", failure.message())};
+  constexpr uint64_t kLargestToken = 1 << 16;
+  std::vector<std::string> names;
+  if (is_there(folder + "/admin.token")) names.emplace_back("/admin.token");
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder + "/tokens", absent)) {
+    ::mkdir((path_ + "/tokens").c_str(), S_IRWXU);
+    names.push_back("/tokens/" + entry.path().filename().string());
   }
+  for (const std::string& name : names)
+    RP_TRY(write_file(path_ + name, RP_TRY(read_file(folder + name, kLargestToken)), Readers::kOwner));
   return {};
+}
+
+bool is_there(const std::string& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
 }
 
 Status StateFolder::sync() const {

@@ -13,7 +13,8 @@ namespace redpoll {
 /// While it lives, no other server can use the folder.
 class StateFolder {
  public:
-  /// Makes the folder, for its owner alone, if it is not there.
+  /// Makes the folder, for its owner alone, if it is not there. One that is there may hold other things too,
+  /// so it keeps its permissions, and only the tokens in it are made private.
   static Result<StateFolder> claim(const std::string& path);
   /// The same for the files of a replica. Other replicas may use the folder too, and then it is not
   /// `is_mine`.
@@ -28,10 +29,16 @@ class StateFolder {
   const std::string& path() const { return path_; }
   static std::string database_in(const std::string& folder) { return folder + "/redpoll.db"; }
   std::string database() const { return database_in(path_); }
+  /// Where `state copy` builds the database, until it is whole.
+  static std::string partial_in(const std::string& folder) { return database_in(folder) + ".partial"; }
   std::string tensorboard() const { return path_ + "/tensorboard"; }
   std::string admin_token() const { return path_ + "/admin.token"; }
   /// Makes the folder that it is in.
   std::string token_of(std::string_view job_name) const;
+
+  std::string unmasker_token() const { return path_ + "/server.token"; }
+  /// Whether it has what a server makes only after its database.
+  bool was_served() const;
 
   /// Those that a server has made in another folder.
   Status copy_tokens_from(const std::string& folder) const;
@@ -47,6 +54,8 @@ class StateFolder {
 
 /// A folder as it is written, or a URL without its password. Refuses a URL that is wrong.
 Result<std::string> name_of_state(const std::string& place);
+
+bool is_there(const std::string& path);
 
 /// Whether a file of so many bytes could be written in the folder now.
 bool has_room(const std::string& folder, int64_t bytes);

@@ -8,7 +8,6 @@ void BackgroundWorker::post(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   queue_.push_back(std::move(work));
-  if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
   arrived_.notify_one();
 }
 

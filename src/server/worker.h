@@ -9,7 +9,7 @@
 
 namespace redpoll {
 
-/// Any threads may post. Its thread starts with the first piece.
+/// Any threads may post. Its thread starts at once, since later there may be no memory for a stack.
 class BackgroundWorker {
  public:
   ~BackgroundWorker() { stop(); }
@@ -25,7 +25,7 @@ class BackgroundWorker {
   std::condition_variable arrived_;
   std::deque<std::function<void()>> queue_;
   bool stopping_ = false;
-  std::thread thread_;
+  std::thread thread_{[this] { serve(); }};
 };
 
 }  // namespace redpoll

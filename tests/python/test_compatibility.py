@@ -4,17 +4,14 @@ import base64
 import json
 import re
 import shutil
-import sqlite3
 import subprocess
-import time
-from contextlib import closing
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import redpoll
-from cluster import Replica, psql
+from cluster import Replica
 from command import Command
 from frozen import RELEASES
 from frozen_exchanges import device_command, restore
@@ -111,13 +108,8 @@ def point_at(unmasker, job_file):
 
 @pytest.mark.parametrize("store", STORES)
 def test_a_round_goes_on_with_the_requests_that_a_device_sent(cli, expected, database, store):
-    renewal = f"UPDATE tasks SET deadline = {int(time.time() + 3000) * 1000} WHERE state = 0"
     if store == "postgres":
         restore(cli.folder / "postgres.sql", database)
-        psql(database, renewal)
-    else:
-        with closing(sqlite3.connect(cli.folder / "state" / "redpoll.db")) as stored, stored:
-            stored.execute(renewal)
     with Unmasker(cli.folder) as unmasker:
         masked = cli.folder / "masked.toml"
         point_at(unmasker, masked)

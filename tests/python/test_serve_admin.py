@@ -153,12 +153,11 @@ def test_downloads_in_each_format(server, operator, tmp_path):
     operator.refuses("job", "download", "job", "--out", "x.onnx", saying=[".safetensors"])
     server.stop()
     server.start()
-    operator.refuses(*download, 1 + (best == 1), saying=["no longer kept", f"[{best}, 11, 12]"])
+    kept = sorted({0, 8, 10, 11, 12, best})
+    operator.refuses(*download, 1 + (best == 1), saying=["no longer kept", str(kept)])
     assert not (tmp_path / "x.redpoll").exists()
     versions = operator.request("GET", "job", "/versions").json
-    assert [(v["version"], v["accuracy"]) for v in versions["versions"]] == [
-        (v, accuracies[v]) for v in (best, 11, 12)
-    ]
+    assert [(v["version"], v["accuracy"]) for v in versions["versions"]] == [(v, accuracies[v]) for v in kept]
 
 
 def test_history_comes_in_pages(server, operator, tmp_path):

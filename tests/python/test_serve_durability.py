@@ -4,8 +4,6 @@ import http.client
 import random
 import resource
 import signal
-import sqlite3
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +11,7 @@ import numpy as np
 import pytest
 
 from serving import Device, Server, filled, wait_for, write_job
+from stored import refusal_of
 
 DEVICES = 4
 JOB = f"""
@@ -156,12 +155,6 @@ def test_a_restart_keeps_open_tasks_tokens_and_a_pause(tmp_path):
         assert device.contribute(1, task=task).json["outcome"] == "accepted"
 
 
-def refusal_of(server):
-    done = subprocess.run(server.command(), capture_output=True, text=True, timeout=60, check=False)
-    assert done.returncode == 1
-    return done.stderr
-
-
 def test_a_second_server_on_the_folder_is_refused(tmp_path):
     with Server(tmp_path, write_job(tmp_path, JOB)) as server:
         assert "another server is already using" in refusal_of(Server(tmp_path))
@@ -188,27 +181,17 @@ def test_a_changed_job_file_is_refused_with_what_differs(tmp_path, changed, said
         assert server.status()["updates"] == 1
 
 
-def test_damaged_weights_are_reported_and_never_served(tmp_path):
-    server = Server(tmp_path, write_job(tmp_path, JOB))
-    with server:
-        pass
-    with sqlite3.connect(server.state / "redpoll.db") as database:
-        database.execute("UPDATE blobs SET bytes = zeroblob(length(bytes)) WHERE kind = 2")
-    assert "damaged" in refusal_of(server)
-
-
-def test_disk_use_is_level_and_the_latest_versions_are_kept(tmp_path):
+def test_disk_use_is_level_and_early_versions_are_kept_ever_further_apart(tmp_path):
     job = write_job(tmp_path, JOB.replace(f"concurrency = {DEVICES}", "concurrency = 1\nkeep_versions = 2"))
     sizes = []
     server = Server(tmp_path, job)
-    for name in "ab":
+    for name, kept in (("a", [0, 8, 16, 18, 19, 20]), ("b", [0, 16, 32, 36, 38, 39, 40])):
         with server:
             device = Device(server, name)
             update = filled(device.weights(device.task()), 0.001)
             for _ in range(20):
-                task = device.task()
-                device.upload(task, update)
-            paths = [f"{device.base}/weights/{task['version'] + step}" for step in (-1, 0, 1)]
-            assert [device.request("GET", path).status for path in paths] == [404, 200, 200]
+                device.upload(device.task(), update)
+            replies = [device.request("GET", f"{device.base}/weights/{version}") for version in range(41)]
+            assert [version for version, reply in enumerate(replies) if reply.status == 200] == kept
         sizes.append(sum(path.stat().st_size for path in server.state.glob("redpoll.db*")))
-    assert sizes[1] < 1.1 * sizes[0]
+    assert sizes[1] < 1.25 * sizes[0]

@@ -1,6 +1,10 @@
 """`redpoll state copy`: backups, and moves between SQLite and PostgreSQL."""
 
+import os
+import shutil
+import signal
 import sqlite3
+import subprocess
 import threading
 from contextlib import closing
 
@@ -8,8 +12,10 @@ import pytest
 
 from cluster import PASSWORD, InTurn, Replica, psql, replicas
 from command import Command
+from frozen import RELEASES
 from operating import xor_job
-from serving import Device, Server, wait_for, write_job
+from serving import BINARY, Device, Server, wait_for, write_job
+from stored import refusal_of, sql
 
 JOB = """
 model = "builtin:mlp"
@@ -126,3 +132,80 @@ def test_a_target_that_is_not_empty_and_a_source_that_is_no_state_are_refused(cl
     cli.refuses("state", "copy", "state", database, saying=["already holds"])
     cli.refuses("state", "copy", database, database, saying=["already holds"])
     assert psql(database, "SELECT count(*) FROM jobs") == "1"
+
+
+def test_an_interrupted_copy_is_refused_and_can_be_run_again(cli, tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, devices="")) as source:
+        pass
+    # The copy waits at a token that is a pipe.
+    os.mkfifo(source.state / "tokens" / "slow.token")
+    target = server_on(tmp_path / "backup")
+    with cli.start("state", "copy", "state", target.state) as copy:
+        wait_for((target.state / "tokens").exists)
+        copy.kill()
+    assert "interrupted" in refusal_of(target)
+    (source.state / "tokens" / "slow.token").unlink()
+    cli.json("state", "copy", "state", target.state)
+    with target:
+        assert Device(target, "a", token=target.token()).task()["version"] == 0
+
+
+@pytest.mark.parametrize("kind", ["backup", "killed", "killed, without its index"])
+def test_a_read_only_source_is_copied_and_left_as_it_is(cli, tmp_path, kind):
+    server = Server(tmp_path, xor_job(tmp_path, devices="", concurrency=2)).start()
+    Device(server, "a", token=server.token()).contribute(0.01)
+    server.stop(signal.SIGKILL)
+    source = server.state
+    if kind == "backup":
+        source = tmp_path / "a backup?%41"
+        cli.json("state", "copy", "state", source)
+    elif kind != "killed":
+        (source / "redpoll.db-shm").unlink()
+    before = {path: path.read_bytes() for path in source.iterdir() if path.is_file()}
+    subprocess.run(["chmod", "-R", "a-w", source], check=True)
+    # Root writes whatever the permissions say, unless it gives that right up.
+    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+    restored = server_on(tmp_path / "restored")
+    subprocess.run([*as_user, BINARY, "state", "copy", source, restored.state], check=True)
+    subprocess.run(["chmod", "-R", "u+w", source], check=True)
+    assert {path: path.read_bytes() for path in source.iterdir() if path.is_file()} == before
+    with restored:
+        assert restored.status()["updates"] == 1
+
+
+def test_the_first_releases_state_is_copied_as_it_is(cli, tmp_path, database, postgres):
+    shutil.unpack_archive(RELEASES / "0.1.0" / "stored.tar.xz", tmp_path)
+    subprocess.run(
+        ["psql", "-Xq", "-vON_ERROR_STOP=1", database, "-f", tmp_path / "postgres.sql"], check=True
+    )
+    before = (tmp_path / "state" / "redpoll.db").read_bytes()
+    between = postgres.new_database()
+    for source, target in (
+        ("state", "a/state"),
+        (database, "b/state"),
+        ("state", between),
+        (between, "c/state"),
+    ):
+        assert cli.json("state", "copy", source, target)["jobs"] == 2
+    assert (tmp_path / "state" / "redpoll.db").read_bytes() == before
+    assert psql(database, "SELECT version FROM redpoll_schema") == "1"
+    updates = sql(Server(tmp_path), "SELECT count(*) FROM tasks WHERE job = 1 AND state = 1")[0][0]
+    for folder in "abc":
+        with server_on(tmp_path / folder) as server:
+            status = server.status()
+            assert (status["rounds"], status["damage"]) == (1, None)
+            assert status["updates"] >= updates > 0
+
+
+def test_a_move_retires_its_source(cli, tmp_path, database):
+    with Server(tmp_path, xor_job(tmp_path)) as source:
+        cli.refuses("state", "copy", "--move", "state", database, saying=["another server is already using"])
+    cli.json("state", "copy", "--move", "state", database)
+    assert "was moved to" in refusal_of(source)
+    cli.refuses("state", "copy", "--move", "state", "elsewhere", saying=["already moved"])
+    with Replica(tmp_path, database) as replica:
+        device = Device(replica, "a")
+        cli.json("state", "copy", "--move", database, "back/state")
+        assert device.check_in().status == 503
+    with server_on(tmp_path / "back") as device.server:
+        assert device.task()["version"] == 0

@@ -20,7 +20,7 @@ struct Replica {
   Replica(std::unique_ptr<Database> opened, int64_t job, bool is_first)
       : database(std::move(opened)), store(*database, job) {
     database->take_turn();
-    is_first ? store.create(one_weight(), Time()) : store.reload();
+    is_first ? store.create(one_weight(), {}, Time()) : store.reload();
     store.use_layout(&layout);
     commit();
     database->on_turn([this, job] {
@@ -195,7 +195,7 @@ TEST(Database, CopiesEveryTable) {
   must(Database::open(folder / "state.db"))
       ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
              [&](const SqlRow& row) { stored.emplace(row.words(0)); });
-  std::set<std::string> listed;
+  std::set<std::string> listed = {"commits"};  // which each file counts for itself
   for (const Table& table : server_tables()) listed.emplace(table.name);
   EXPECT_EQ(stored, listed);
 }

@@ -3,13 +3,8 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <unistd.h>
 
 #include <array>
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
-#include <system_error>
 
 #include "update/masking.h"
 
@@ -32,19 +27,6 @@ std::string sha256_hex(ByteView bytes) {
 bool secret_matches(std::string_view secret, std::string_view hash) {
   const std::string given = hash_secret(secret);
   return given.size() == hash.size() && CRYPTO_memcmp(given.data(), hash.data(), hash.size()) == 0;
-}
-
-Status write_secret_file(const std::string& path, std::string_view secret) {
-  std::string partial = path + ".partial-XXXXXX";
-  const int file = ::mkstemp(partial.data());  // for its owner alone, from the start
-  if (file >= 0) errno = ENOSPC;               // a short write sets none
-  const bool written = file >= 0 && ::write(file, secret.data(), secret.size()) == std::ssize(secret) &&
-                       ::fsync(file) == 0 && std::rename(partial.c_str(), path.c_str()) == 0;
-  const int code = errno;
-  if (file >= 0) ::close(file);
-  if (written) return {};
-  if (file >= 0) ::unlink(partial.c_str());
-  return Error{ErrorKind::kIo, text(path, ": cannot write: ", std::generic_category().message(code))};
 }
 
 }  // namespace redpoll

@@ -24,7 +24,4 @@ inline std::string hash_secret(std::string_view secret) { return sha256_hex(byte
 /// False if `hash` is empty.
 bool secret_matches(std::string_view secret, std::string_view hash);
 
-/// Writes a file that only its owner can read, whole or not at all.
-Status write_secret_file(const std::string& path, std::string_view secret);
-
 }  // namespace redpoll

@@ -80,10 +80,11 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   const int64_t version = job.state().version;
   if (call.request.argument("hash") == "false") return with_hash({});
   if (const std::optional<std::string> hash = hashes->find(key, version)) return with_hash(*hash);
+  // The rest of the status matters most when the server is in trouble.
+  if (call.jobs.storage_trouble() || job.is_short_of_memory()) return with_hash({});
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   const Result<WeightsFile> weights = job.weights_file(version);
-  // The rest of the status matters most when the disk is in trouble.
-  if (!assets.ok() || !weights.ok() || call.jobs.storage_trouble()) return with_hash({});
+  if (!assets.ok() || !weights.ok()) return with_hash({});
   return Answer::later(Lane::kAdmin, [=, assets = *assets, bytes = weights->bytes] {
     const Result<std::string> hash = hashes->compute(key, version, *assets, *bytes);
     return hash.ok() ? with_hash(*hash) : refuse(hash.error());

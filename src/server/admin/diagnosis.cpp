@@ -4,7 +4,7 @@
 
 namespace redpoll::admin {
 
-Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, Time now) {
+Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
   const JobState state = job.state();
   const std::string rounds = so_many(state.version, "round");
   switch (state.phase) {
@@ -23,10 +23,23 @@ Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, 
     case Phase::kPaused:
     case Phase::kRunning: break;
   }
-  if (storage_trouble) {
-    return {"storage",
-            text("The server cannot store anything (", storage_trouble->message,
-                 "), so devices are told to try later; the job goes on by itself once the disk has room.")};
+  if (const std::optional<Error>& trouble = jobs.storage_trouble()) {
+    return {
+        "storage",
+        text("The server cannot store anything (", trouble->message, "), so devices are told to try later",
+             jobs.trouble_may_pass() ? "; the job goes on by itself once the disk has room." : ".")};
+  }
+  if (job.is_stopped_by_damage()) {
+    return {"damaged",
+            text("The job cannot go on, as its stored state is damaged (", job.damage().description(),
+                 "); restore a backup, or download a sound version, cancel the job and submit a new one "
+                 "that starts from it.")};
+  }
+  if (job.is_short_of_memory()) {
+    return {"memory",
+            text("The server has run out of memory in round ", state.version + 1,
+                 ", so devices are told to try later; nothing is lost, and the job goes on by itself "
+                 "once the server has more.")};
   }
   if (const std::optional<Error>& trouble = job.unmasker_trouble()) {
     return {"unmasker", text("Round ", state.version + 1, " waits for the unmasker (", trouble->message,

@@ -1,10 +1,9 @@
 // Why a job is not advancing, and what would help.
 #pragma once
 
-#include <optional>
 #include <string>
 
-#include "server/served_job.h"
+#include "server/jobs.h"
 
 namespace redpoll::admin {
 
@@ -13,6 +12,6 @@ struct Diagnosis {
   std::string sentence;
 };
 
-Diagnosis diagnose(ServedJob& job, const std::optional<Error>& storage_trouble, Time now);
+Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now);
 
 }  // namespace redpoll::admin

@@ -142,7 +142,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const RoundRecord latest = round_of(store, state.version).value_or(RoundRecord());
   const std::optional<Score> score = score_of(store, store.last_scored_version());
   const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
-  const Diagnosis diagnosis = diagnose(job, jobs.storage_trouble(), now);
+  const Diagnosis diagnosis = diagnose(job, jobs, now);
   return {{"name", job.record().name},
           {"id", job.record().id},
           {"status", std::string(name_of(state.phase))},
@@ -173,6 +173,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const std::optional<Time> check_in = job.sightings().last_check_in();
   const std::optional<EvaluationFailure> failure = evaluation_failure(job);
   const std::optional<Error>& trouble = jobs.storage_trouble();
+  const std::string damage = job.damage().description();
   const Tree::Table details{
       {"time_ms", now.count()},
       {"mode", settings.federation.mode},
@@ -190,6 +191,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"metrics", metrics_of(score_of(job.store(), job.store().last_scored_version()), std::nullopt)},
       {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
+      {"damage", damage.empty() ? Tree() : Tree(damage)},
       {"unmasker_trouble", job.unmasker_trouble() ? Tree(job.unmasker_trouble()->message) : Tree()},
       {"tasks", view_of(state.tasks)},
       {"complaints", complaints_of(job)}};

@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <new>
 #include <system_error>
 #include <utility>
 
@@ -40,8 +41,10 @@ BodyMemory::Block BodyMemory::reserve(uint64_t size) {
   if (auto spare = spare_.extract(size)) return std::move(spare.mapped());
   while (held_ + size > budget_ && !spare_.empty()) held_ -= spare_.extract(spare_.begin()).key();
   if (held_ + size > budget_) return nullptr;
-  held_ += size;
-  return std::make_unique_for_overwrite<std::byte[]>(size);
+  // Without the memory, the body goes to the disk.
+  Block block(new (std::nothrow) std::byte[size]);
+  if (block) held_ += size;
+  return block;
 }
 
 void BodyMemory::give_back(Block block, uint64_t size) {
@@ -118,6 +121,7 @@ Result<SharedBytes> Body::finish() {
   RP_TRY(write(std::array<std::byte, kBodyPadding>{}));
   const size_t length = size_ + kBodyPadding;
   void* mapped = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file_, 0);
+  if (mapped == MAP_FAILED && errno == ENOMEM) throw std::bad_alloc();
   if (mapped == MAP_FAILED) return spool_failure();
   // The file keeps its room on the disk for as long as it is mapped.
   const auto unmap = [length, spool = spool_, claimed = std::exchange(claimed_, 0)](void* start) {

@@ -90,16 +90,21 @@ class AsioServer final : public Server {
                 place_.port());
   }
 
-  Status run(Handler& handler) override {
+  Status run(Handler& handler, std::function<void()> on_no_memory) override {
+    if (on_no_memory) on_no_memory_ = std::move(on_no_memory);
     handler_ = &handler;
     accept();
     await_signal();
     tick();
     Status outcome;
-    try {
-      io_.run();
-    } catch (const boost::system::system_error& error) {
-      outcome = Error{ErrorKind::kIo, text("the network failed: ", error.code().message())};
+    while (!io_.stopped() && outcome.ok()) {
+      try {
+        io_.run();
+      } catch (const std::bad_alloc&) {
+        on_no_memory_();
+      } catch (const boost::system::system_error& error) {
+        outcome = Error{ErrorKind::kIo, text("the network failed: ", error.code().message())};
+      }
     }
     // The connections themselves stay, since the handler may still be looking at a request's head.
     Code ignored;
@@ -131,13 +136,12 @@ class AsioServer final : public Server {
   void accept() {
     acceptor_.async_accept(io_, arriving_, [this](Code code, Socket socket) {
       if (commons_.draining) return;
-      if (code) {  // out of descriptors, most likely; asking again at once would spin
-        log_event(LogLevel::kWarning, "accept_failed", {{"error", code.message()}});
-        accept_paused_ = true;
-        return;
-      }
+      // Out of descriptors or memory, the next tick asks again; to do so at once would spin.
+      accept_paused_ = true;
+      if (code) return log_event(LogLevel::kWarning, "accept_failed", {{"error", code.message()}});
       welcome(std::move(socket));
       accept();
+      accept_paused_ = false;
     });
   }
 
@@ -159,7 +163,7 @@ class AsioServer final : public Server {
     const auto found = clients_.find(id);
     if (found == clients_.end()) return;
     Client& client = found->second;
-    switch (client.connection.advance()) {
+    switch (advance(client.connection)) {
       case Need::kReadable: return await(id, client, Socket::wait_read, &Client::awaits_readable);
       case Need::kWritable: return await(id, client, Socket::wait_write, &Client::awaits_writable);
       case Need::kTurn: return asio::post(io_, [this, id] { drive(id); });
@@ -173,6 +177,15 @@ class AsioServer final : public Server {
         });
       case Need::kNothing: return;
       case Need::kClose: return remove(id);
+    }
+  }
+
+  Need advance(Connection& connection) {
+    try {
+      return connection.advance();
+    } catch (const std::bad_alloc&) {
+      on_no_memory_();
+      return Need::kClose;
     }
   }
 
@@ -209,9 +222,9 @@ class AsioServer final : public Server {
                                     std::chrono::milliseconds(commons_.draining ? 50 : 1000)));
     timer_.async_wait([this](Code code) {
       if (code) return;
+      tick();
       sweep();
       if (std::exchange(accept_paused_, false) && !commons_.draining) accept();
-      tick();
     });
   }
 
@@ -272,6 +285,7 @@ class AsioServer final : public Server {
   size_t max_connections_;
   TlsContext tls_;
   Handler* handler_ = nullptr;
+  std::function<void()> on_no_memory_ = [] {};
 
   asio::io_context io_{1};
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};

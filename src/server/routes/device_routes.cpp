@@ -8,6 +8,7 @@
 #include "server/access/devices.h"
 #include "server/funnel.h"
 #include "server/routes/uploads.h"
+#include "server/spending.h"
 #include "update/upload.h"
 
 namespace redpoll {
@@ -38,6 +39,7 @@ http::Response no_such_job(const Call& call) {
 std::variant<Visit, http::Response> visit_of(const Call& call) {
   ServedJob* job = call.jobs.find(call.parameters[0]);
   if (job == nullptr) return no_such_job(call);
+  if (job->is_stopped_by_damage()) return refusal_for(job->damage().error());
   std::variant<std::string, Denial> device = identify(*job, bearer_of(call.request), call.now);
   if (const auto* denial = std::get_if<Denial>(&device)) return refusal_for(*denial);
   return Visit{call, *job, std::move(std::get<std::string>(device))};
@@ -67,6 +69,7 @@ http::Response reply_with(const Message& message) {
 Answer enrol_device(const Call& call) {
   ServedJob* job = call.jobs.find(call.parameters[0]);
   if (job == nullptr) return Answer::at_once(no_such_job(call));
+  if (job->is_stopped_by_damage()) return Answer::at_once(refusal_for(job->damage().error()));
   Result<protocol::Enrolment> enrolment =
       protocol::decode<protocol::Enrolment>(as_text(call.request.body.view));
   if (!enrolment.ok()) return refuse(*job, enrolment.error(), "", call.now);
@@ -86,6 +89,8 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task) {
   Tree config = device_config(job.job(), local);
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     std::get<Tree::Table>(config.value).emplace_back("upload", RP_TRY(parse_json(protocol::encode(terms))));
+  if (Tree spend = spend_for_devices(job); spend.as<Tree::Table>() != nullptr)
+    std::get<Tree::Table>(config.value).emplace_back("privacy", std::move(spend));
   return reply_with(protocol::TaskReply(
       protocol::TaskOffer{.id = task.id,
                           .name = task.kind == TaskKind::kTrain ? "train" : "evaluate",

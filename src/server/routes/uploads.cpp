@@ -48,6 +48,7 @@ Answer have_checked(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, co
 
 Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage passage, Time now) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  if (job.is_stopped_by_damage()) return job.damage().error();
   job.store().take_turn();
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();

@@ -16,13 +16,19 @@ struct BlobKey {
   int64_t number = 0;
 };
 
-/// One that is there already must have the same size, and is overwritten in place.
-void write_blob(Database& database, BlobKey key, ByteView bytes);
+/// SQLite copies a whole row to write it, so a part should fit the processor's cache.
+constexpr size_t kBlobPartSize = 1 << 19;
 
-size_t blob_size(Database& database, BlobKey key);
+/// One that is there already must have the same size, and is overwritten in place. If there is a `transform`,
+/// what it makes of each part is stored.
+void write_blob(Database& database, BlobKey key, ByteView bytes,
+                const std::function<ByteView(ByteView)>& transform = {});
 
-/// Fails the transaction unless the blob has exactly the size of `out`.
-void read_blob(Database& database, BlobKey key, std::span<std::byte> out);
+/// Gives each part in order. False if the blob lies on corrupt pages, which also fails the transaction.
+bool visit_blob(Database& database, BlobKey key, const std::function<void(ByteView)>& visit);
+
+/// Nothing if it is damaged. If the transaction has failed for another cause, the bytes mean nothing.
+std::optional<Bytes> read_blob(Database& database, BlobKey key, std::optional<int64_t> crc32);
 
 void delete_blob(Database& database, BlobKey key);
 /// Those of any number.

@@ -16,8 +16,16 @@ void Database::read(const char* sql, std::span<const SqlValue> values, const Vis
   if (!failure_) run(sql, values, &visit);
 }
 
-void Database::fail(Error error) {
-  if (!failure_) failure_ = std::move(error);
+void Database::fail(Error error, Cause cause) {
+  if (failure_) return;
+  failure_ = std::move(error);
+  cause_ = cause;
+}
+
+bool Database::claim_corruption() {
+  if (!failure_ || cause_ != Cause::kCorrupt) return false;
+  cause_ = Cause::kDamage;
+  return true;
 }
 
 void Database::take_turn() {

@@ -49,8 +49,24 @@ std::chrono::milliseconds wall_time();
 
 enum class Access : uint8_t {
   kServe,     // makes the tables if need be, and brings them up to date
+  kResume,    // the same for one that is known to have existed, so it is refused if it is missing or empty
   kSnapshot,  // changes nothing, and until `commit` sees them as they were at its first statement
 };
+
+/// Why a transaction has failed.
+enum class Cause : uint8_t {
+  kStorage,  // it may pass, as a full disk does
+  kLost,     // the database's files were deleted, replaced or cut while it was open
+  kCorrupt,  // the database cannot make sense of its own pages
+  kDamage,   // one job's rows are damaged, and that job knows it
+  kMemory,
+};
+
+/// Its message is short enough to need no allocation.
+inline Error out_of_memory() { return {ErrorKind::kIo, "out of memory"}; }
+
+/// In place of a job's key, for the server's own rows and work.
+constexpr int64_t kNoJob = 0;
 
 /// The first statement begins a transaction. The first failure dooms it: later statements do nothing, and
 /// `commit` gives the error. One thread at a time may use it.
@@ -61,7 +77,7 @@ class Database {
  public:
   using Visit = std::function<void(const SqlRow&)>;
 
-  /// An SQLite file. Refuses a newer schema.
+  /// An SQLite file, for its owner alone. Refuses a newer schema, and a file that has lost commits.
   static Result<std::unique_ptr<Database>> open(const std::string& path,
                                                 const Schema& schema = server_schema(),
                                                 Access access = Access::kServe);
@@ -79,12 +95,22 @@ class Database {
   void read(const char* sql, SqlValues values, const Visit& visit) { read(sql, std::span(values), visit); }
 
   /// Dooms the transaction, for what was read and makes no sense.
-  void fail(Error error);
+  void fail(Error error, Cause cause = Cause::kStorage);
   const std::optional<Error>& failure() const { return failure_; }
+  /// Of the latest failure, also after `commit` has given it.
+  Cause cause() const { return cause_; }
+  /// Whether the transaction has failed on corrupt pages, which from then on count as one job's damage.
+  bool claim_corruption();
+  /// Names the job that is charged if memory runs out. It holds until another is named, or the work fails.
+  void work_for(int64_t job) { job_in_hand_ = failure_ ? job_in_hand_ : job; }
+  int64_t job_in_hand() const { return job_in_hand_; }
   bool has_written() const { return written_; }
 
   /// On success all that was written is on the disk. On failure it may or may not be, so read it again.
   Status commit();
+  /// Makes `commit` also remove every deleted or replaced row from the database's files. While a reader still
+  /// needs those, it falls to a later `commit`. PostgreSQL's files are beyond a client's reach.
+  virtual void wipe_history() {}
 
   virtual bool is_shared() const { return false; }
   /// Whether others may change it now.
@@ -113,6 +139,8 @@ class Database {
   bool has_turn_ = false;
   bool written_ = false;
   std::optional<Error> failure_;
+  Cause cause_ = Cause::kStorage;
+  int64_t job_in_hand_ = kNoJob;
 };
 
 }  // namespace redpoll

@@ -1,6 +1,7 @@
 // What a job holds in memory between transactions: its summary, weights, sum and counts.
 #include "server/store/job_store.h"
 
+#include "formats/crc32.h"
 #include "server/store/blobs.h"
 #include "server/store/notes.h"
 #include "update/masking.h"
@@ -14,7 +15,15 @@ constexpr Time kScorersTerm = std::chrono::seconds(6);
 
 }  // namespace
 
-void JobStore::create(const NamedTensors& weights, Time now) {
+std::optional<std::string> checked_summary(const SqlRow& row) {
+  if (!has_checksum(row.words(0), row, 1)) return std::nullopt;
+  return std::string(row.words(0));
+}
+
+void JobStore::create(const NamedTensors& weights, ByteView package, Time now) {
+  write_blob(database_, {job_, BlobKind::kPackage}, package);
+  summary_.package_crc32 = crc32_of(package);
+  summary_.served_at = now.count();
   summary_.state.last_progress = now;
   put_version(weights, {}, now);
   state_unwritten_ = true;
@@ -24,48 +33,61 @@ void JobStore::reload() {
   state_unwritten_ = counts_unwritten_ = false;
   unwritten_up_ = unwritten_down_ = 0;
   known_.clear();
-  std::string stored = "{}";
-  database_.read("SELECT summary FROM summaries WHERE job = ?", {job_},
-                 [&](const SqlRow& row) { stored = row.words(0); });
+  std::optional<std::string> stored;
+  database_.read("SELECT summary, crc32 FROM summaries WHERE job = ?", {job_},
+                 [&](const SqlRow& row) { stored = checked_summary(row); });
   if (!database_.failure()) catch_up(stored);
   unwritten_counts_.clear();
   database_.read("SELECT DISTINCT cohort FROM counts WHERE job = ?", {job_},
                  [&](const SqlRow& row) { unwritten_counts_.try_emplace(std::string(row.words(0))); });
-  read_numbers();
+  // The weights are read when they are next needed, so that this needs little memory.
+  weights_version_ = -1;
+  start_sums();
 }
 
-void JobStore::catch_up(std::string_view summary) {
-  Result<JobSummary> stored = decode_summary(summary).within("the stored state is damaged");
-  if (!stored.ok()) return database_.fail(stored.error());
+void JobStore::catch_up(const std::optional<std::string>& summary) {
+  Result<JobSummary> stored = summary ? decode_summary(*summary) : invalid("it fails its checksum");
+  if (!stored.ok()) return salvage_summary();
+  if (stored->state.version > summary_.state.version && !is_salvaged_) damage_.clear();
+  is_salvaged_ = false;
   if (stored->amendments != summary_.amendments) known_.clear();
   if (stored->enrolled != summary_.enrolled) known_.forget_strangers();
   forget_devices_with_tasks(state().next_task_id(), stored->state.next_task_id());
   summary_ = std::move(*stored);
 }
 
+// Enough to show the job, to download its versions and to cancel it.
+void JobStore::salvage_summary() {
+  if (!std::exchange(is_salvaged_, true)) damage_.note("the record of its progress fails its checksum");
+  summary_ = {};
+  database_.read("SELECT max(version) FROM rounds WHERE job = ?", {job_},
+                 [&](const SqlRow& row) { summary_.state.version = row.integer(0); });
+  for (const TaskRow& row : open_tasks(Time::max()))
+    ++(row.kind == TaskKind::kTrain ? summary_.state.tasks : summary_.state.evaluations)[TaskState::kOpen];
+}
+
 void JobStore::use_layout(const UpdateLayout* layout, const Aggregation* aggregation) {
   layout_ = layout;
   aggregation_ = aggregation;
-  read_numbers();
+  weights_.reset();
+  start_sums();
+  if (layout_ != nullptr && !is_over(state().phase) && !is_stopped_by_damage()) read_weights();
 }
 
-void JobStore::read_numbers() {
-  weights_.reset();
-  weights_version_ = -1;
-  const bool is_needed = layout_ != nullptr && !is_over(state().phase);
-  sums_.start(!is_needed                ? nullptr
-              : aggregation_ != nullptr ? &aggregation_->summed
-                                        : layout_,
+void JobStore::start_sums() {
+  sums_.start(aggregation_ != nullptr ? &aggregation_->summed : layout_,
               aggregation_ != nullptr ? static_cast<size_t>(aggregation_->groups) : 1);
-  if (is_needed) read_weights();
 }
 
 // After a failure the earlier ones stay, so that a doomed decision still has weights of the right shape.
 void JobStore::read_weights() const {
   const std::optional<WeightsFile> file = weights_file(state().version, true);
-  Result<NamedTensors> weights =
-      file ? weights_in(*file->bytes, *layout_) : invalid("its weights are missing");
-  if (!weights.ok()) return database_.fail(weights.error().within("the stored state is damaged"));
+  if (database_.failure()) return;
+  Result<NamedTensors> weights = file ? weights_in(*file->bytes, *layout_) : invalid("it is missing");
+  if (!weights.ok()) {
+    damage_.note_version(state().version);
+    return database_.fail(damage_.error(), Cause::kDamage);
+  }
   weights_ = std::make_shared<const NamedTensors>(std::move(*weights));
   weights_version_ = state().version;
 }
@@ -73,6 +95,51 @@ void JobStore::read_weights() const {
 std::shared_ptr<const NamedTensors> JobStore::weights() const {
   if (weights_ && weights_version_ != state().version) read_weights();
   return weights_;
+}
+
+Result<Bytes> JobStore::package() const {
+  std::optional<Bytes> stored = read_blob(database_, {job_, BlobKind::kPackage}, summary_.package_crc32);
+  if (!stored) {
+    damage_.note("its model and evaluation data fail their checksum");
+    return invalid(damage_.description());
+  }
+  if (database_.failure()) return *database_.failure();
+  return std::move(*stored);
+}
+
+bool JobStore::is_stopped_by_damage() const {
+  return !is_over(summary_.state.phase) &&
+         (damage_.to_job() || damage_.versions().contains(summary_.state.version));
+}
+
+void JobStore::check_round() const {
+  sums_.check(summary_);
+  moments();
+}
+
+void JobStore::drop_stale_sums() {
+  if (!summary_.partial_sums.empty()) return;
+  bool has_any = false;
+  database_.read("SELECT 1 FROM blobs WHERE job = ? AND kind = ? LIMIT 1",
+                 {job_, static_cast<int64_t>(BlobKind::kSum)}, [&](const SqlRow&) { has_any = true; });
+  if (has_any) forget_round();
+}
+
+std::optional<Time> JobStore::served_at() const {
+  return summary_.served_at ? std::optional(Time(*summary_.served_at)) : std::nullopt;
+}
+
+void JobStore::set_served_at(Time now) {
+  take_turn();
+  summary_.served_at = now.count();
+  state_unwritten_ = true;
+}
+
+void JobStore::postpone_deadlines(Duration by) {
+  amend();
+  database_.write(
+      "UPDATE tasks INDEXED BY open_tasks_by_version SET deadline = deadline + ? WHERE job = ? AND state = 0",
+      {by.count(), job_});
 }
 
 std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
@@ -86,16 +153,21 @@ std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
 }
 
 Moments JobStore::moments() const {
-  const BlobKey key{job_, BlobKind::kMoments};
-  Moments stored(blob_size(database_, key) / sizeof(float));
-  if (!stored.empty()) read_blob(database_, key, std::as_writable_bytes(std::span(stored)));
-  return stored;
+  const std::optional<Bytes> stored =
+      read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
+  if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");
+  if (database_.failure()) return {};
+  Moments moments(stored->size() / sizeof(float));
+  std::copy_n(stored->begin(), moments.size() * sizeof(float),
+              std::as_writable_bytes(std::span(moments)).begin());
+  return moments;
 }
 
 Status JobStore::apply(const Changes& changes) {
   if (database_.failure()) return *database_.failure();
   if (changes.state == summary_.state) return {};
   RP_CHECK(!database_.may_change());
+  if (is_stopped_by_damage() && changes.state.phase != Phase::kCancelled) return damage_.error();
   const bool ends_job = is_over(changes.state.phase) && !is_over(summary_.state.phase);
   summary_.state = changes.state;
   state_unwritten_ = true;
@@ -107,37 +179,44 @@ Status JobStore::apply(const Changes& changes) {
       database_.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, changes.tasks.back().id, seed});
   }
   if (changes.scoring) add_device_score(*changes.scoring);
+  if (changes.closing || ends_job) forget_round();
   if (changes.closing) {
     weights_ = changes.closing->weights;
     weights_version_ = state().version;
-    summary_.partial_sums.clear();
-    sums_.forget();
     put_version(*weights_, changes.closing->round, changes.closing->time);
-    const Moments& moments = *changes.closing->moments;
-    if (!moments.empty())
-      write_blob(database_, {job_, BlobKind::kMoments}, std::as_bytes(std::span(moments)));
+    const ByteView moments = std::as_bytes(std::span(*changes.closing->moments));
+    write_blob(database_, {job_, BlobKind::kMoments}, moments);
+    summary_.moments_crc32 = crc32_of(moments);
   }
-  if (ends_job) {
-    summary_.partial_sums.clear();
-    sums_.forget();
-    delete_blobs(database_, job_, BlobKind::kSum);
-    delete_blobs(database_, job_, BlobKind::kMoments);
-  }
-  if (changes.closing || ends_job) database_.write("DELETE FROM seeds WHERE job = ?", {job_});
+  if (ends_job && !damage_.is_in_pages()) delete_blobs(database_, job_, BlobKind::kMoments);
   if (database_.failure()) return *database_.failure();
   return {};
 }
 
+// The summaries that are wiped with it hold the keys of its sums, and the seeds of noise that it replaced.
+void JobStore::forget_round() {
+  summary_.partial_sums.clear();
+  sums_.forget();
+  if (!(damage_.to_job() && damage_.is_in_pages())) delete_blobs(database_, job_, BlobKind::kSum);
+  database_.write("DELETE FROM seeds WHERE job = ?", {job_});
+  database_.wipe_history();
+}
+
 void JobStore::flush(bool counts_too) {
   if (!state_unwritten_ && !(counts_too && counts_unwritten_)) return;
+  database_.work_for(job_);
   take_turn();
-  sums_.write();
-  write_counts();
-  database_.write(
-      "INSERT INTO summaries VALUES (?, ?, (SELECT coalesce(max(revision), 0) + 1 FROM summaries))"
-      " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = excluded.revision",
-      {job_, encode_summary(summary_)});
   state_unwritten_ = counts_unwritten_ = false;
+  // Or the next start would take it for sound.
+  if (is_salvaged_ && !is_over(state().phase)) return;
+  sums_.write(summary_);
+  write_counts();
+  const std::string summary = encode_summary(summary_);
+  database_.write(
+      "INSERT INTO summaries VALUES (?, ?, (SELECT coalesce(max(revision), 0) + 1 FROM summaries), ?)"
+      " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = excluded.revision,"
+      " crc32 = excluded.crc32",
+      {job_, summary, int64_t{crc32_of(bytes_of(summary))}});
 }
 
 void JobStore::write_counts() {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "federation/aggregation.h"
+#include "server/store/damage.h"
 #include "server/store/database.h"
 #include "server/store/job_summary.h"
 #include "server/store/known_devices.h"
@@ -24,6 +25,9 @@ struct WeightsFile {
 /// The tensors of such a file, in the order of the layout.
 Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
 
+/// The text in a row of `SELECT summary, crc32`; nothing if it is damaged.
+std::optional<std::string> checked_summary(const SqlRow& row);
+
 /// It works inside the database's open transaction, and holds the state, the sum and the counts in memory
 /// until `flush`. A failure to read or write gives an empty answer here, and fails that transaction.
 ///
@@ -31,14 +35,14 @@ Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
 class JobStore final : public Store {
  public:
   JobStore(Database& database, int64_t job_key)
-      : database_(database), job_(job_key), sums_(database, job_key) {}
+      : database_(database), job_(job_key), damage_(database), sums_(database, job_key, damage_) {}
 
   /// Writes the rows of a new job.
-  void create(const NamedTensors& weights, Time now);
+  void create(const NamedTensors& weights, ByteView package, Time now);
   /// Forgets what is in memory, and reads it again.
   void reload();
-  /// Takes over the stored summary, which another replica may have written.
-  void catch_up(std::string_view summary);
+  /// Takes over the stored summary, which another replica may have written. Nothing stands for a damaged one.
+  void catch_up(const std::optional<std::string>& summary);
   void take_turn() const { database_.take_turn(); }
   /// Writes what is only in memory. Counts that nothing else came with are written only if `counts_too`.
   void flush(bool counts_too);
@@ -46,6 +50,23 @@ class JobStore final : public Store {
   bool has_changes() const { return state_unwritten_; }
   /// Must be called before `weights`, `sum` or an `apply` that changes them. Null lets their memory go.
   void use_layout(const UpdateLayout* layout, const Aggregation* aggregation = nullptr);
+  /// Whether that has succeeded for a job that goes on.
+  bool has_weights() const { return weights_ != nullptr; }
+  /// The job as it was submitted. Invalid if it is damaged.
+  Result<Bytes> package() const;
+
+  /// Whatever reads a damaged row notes it here.
+  Damage& damage() const { return damage_; }
+  /// Whether the job cannot go on. It can still be cancelled.
+  bool is_stopped_by_damage() const;
+  /// Reads the open round's sum and the optimiser's moments, for their checksums alone.
+  void check_round() const;
+  /// Release 0.1.0 kept a closed round's last running sum until the next round wrote over it.
+  void drop_stale_sums();
+
+  /// The latest time when a server was known to be up, if any was stored.
+  std::optional<Time> served_at() const;
+  void set_served_at(Time now);
 
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override;
@@ -58,6 +79,7 @@ class JobStore final : public Store {
   Status apply(const Changes& changes) override;
   /// Moves each open task's deadline into this span.
   void clamp_deadlines(Time earliest, Time latest);
+  void postpone_deadlines(Duration by);
 
   /// Of the masked updates in the sum.
   std::vector<unmasker::SealedSeed> sealed_seeds() const;
@@ -69,7 +91,7 @@ class JobStore final : public Store {
 
   /// Those whose weights are kept, in rising order.
   std::vector<int64_t> kept_versions() const;
-  /// Empty if the version is not kept.
+  /// Empty if the version is not kept, or if its bytes are asked for and are damaged.
   std::optional<WeightsFile> weights_file(int64_t version, bool with_bytes) const;
   /// Drops the versions below `first` that no open task uses, but for those of `spared`.
   void drop_versions(int64_t first, const std::vector<int64_t>& spared);
@@ -105,7 +127,9 @@ class JobStore final : public Store {
   void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
   void add_device_score(const Changes::Scoring& scoring);
   void write_counts();
-  void read_numbers();
+  void salvage_summary();
+  void forget_round();
+  void start_sums();
   void read_weights() const;
   void forget_devices_with_tasks(int64_t first_id, int64_t end_id);
 
@@ -116,6 +140,8 @@ class JobStore final : public Store {
   int64_t replica_ = 0;                       // a random name, once it needs one
 
   JobSummary summary_;
+  bool is_salvaged_ = false;  // the stored summary is damaged, and this one has only what other rows tell
+  mutable Damage damage_;
   PartialSums sums_;
   mutable std::shared_ptr<const NamedTensors> weights_;
   mutable int64_t weights_version_ = -1;

@@ -10,9 +10,9 @@
 namespace redpoll {
 namespace {
 
-ScoreSheet stored_sheet(Database& database, std::string_view json) {
-  const Result<Tree> tree = parse_json(json, json.size()).within("the stored state is damaged");
-  if (!tree.ok()) database.fail(tree.error());
+// One that is damaged counts as no score, since the job can do without it.
+ScoreSheet stored_sheet(std::string_view json) {
+  const Result<Tree> tree = parse_json(json, json.size());
   return tree.ok() ? sheet_in(*tree) : ScoreSheet();
 }
 
@@ -20,7 +20,7 @@ void add_score(Database& database, int64_t job, int64_t version, bool by_devices
   ScoreSheet sheet;
   database.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
                 {job, version, int64_t{by_devices}},
-                [&](const SqlRow& row) { sheet = stored_sheet(database, row.words(0)); });
+                [&](const SqlRow& row) { sheet = stored_sheet(row.words(0)); });
   sheet.add(score);
   database.write(
       "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (job, version, by_devices) DO UPDATE SET sheet = "
@@ -74,14 +74,11 @@ std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_byt
                    file = {nullptr, row.integer(0), static_cast<uint32_t>(row.integer(1))};
                  });
   if (!file || !with_bytes) return file;
-  const BlobKey key{job_, BlobKind::kWeights, version};
-  Bytes bytes(blob_size(database_, key));
-  read_blob(database_, key, bytes);
-  if (crc32_of(bytes) != file->crc32)
-    database_.fail(
-        {ErrorKind::kIo, text("the stored state is damaged: version ", version, " fails its checksum")});
-  if (database_.failure()) return std::nullopt;
-  file->bytes = std::make_shared<const Bytes>(std::move(bytes));
+  if (damage_.versions().contains(version)) return std::nullopt;
+  std::optional<Bytes> bytes = read_blob(database_, {job_, BlobKind::kWeights, version}, file->crc32);
+  if (!bytes) damage_.note_version(version);
+  if (!bytes || database_.failure()) return std::nullopt;
+  file->bytes = std::make_shared<const Bytes>(std::move(*bytes));
   return file;
 }
 
@@ -93,8 +90,10 @@ void JobStore::drop_versions(int64_t first, const std::vector<int64_t>& spared) 
       " AND state = 0)",
       {job_, first}, [&](const SqlRow& row) { unused.push_back(row.integer(0)); });
   for (const int64_t version : unused) {
-    if (std::ranges::count(spared, version) > 0) continue;
-    delete_blob(database_, {job_, BlobKind::kWeights, version});
+    if (std::ranges::count(spared, version) > 0 || database_.failure()) continue;
+    if (!damage_.forget_version(version) || !damage_.is_in_pages())
+      delete_blob(database_, {job_, BlobKind::kWeights, version});
+    if (database_.claim_corruption()) damage_.note_version(version);
     database_.write("DELETE FROM versions WHERE job = ? AND version = ?", {job_, version});
   }
 }
@@ -112,7 +111,7 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
                  {job_, records.front().version, records.back().version}, [&](const SqlRow& row) {
                    RoundRecord& record =
                        *std::ranges::lower_bound(records, row.integer(1), {}, &RoundRecord::version);
-                   ScoreSheet sheet = stored_sheet(database_, row.words(3));
+                   ScoreSheet sheet = stored_sheet(row.words(3));
                    if (row.integer(2) != 0) {
                      record.on_devices = std::move(sheet);
                    } else {

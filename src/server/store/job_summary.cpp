@@ -16,14 +16,18 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("amendments", summary.amendments);
   visit("scorer", summary.scorer);
   visit("scorer_until", summary.scorer_until);
+  visit("package_crc32", summary.package_crc32);
+  visit("moments_crc32", summary.moments_crc32);
+  visit("served_at", summary.served_at);
 }
 
-std::vector<int64_t> integers_at(const Tree& table, std::string_view key) {
-  std::vector<int64_t> numbers;
+template <class T>
+std::vector<T> items_at(const Tree& table, std::string_view key) {
+  std::vector<T> items;
   if (const auto* list = table.find_as<Tree::List>(key)) {
-    for (const Tree& item : *list) numbers.push_back(item.as<int64_t>() != nullptr ? *item.as<int64_t>() : 0);
+    for (const Tree& item : *list) items.push_back(item.as<T>() != nullptr ? *item.as<T>() : T());
   }
-  return numbers;
+  return items;
 }
 
 }  // namespace
@@ -32,8 +36,11 @@ std::string encode_summary(JobSummary summary) {
   Tree::Table fields = fields_of(summary.state);
   for_each_field(summary, [&](const char* name, const auto& field) { fields.emplace_back(name, field); });
   Tree::List sums;
-  for (const SumSize& size : summary.partial_sums)
-    sums.emplace_back(Tree::Table{{"updates", size.updates}, {"weights", size.weights}});
+  for (const PartialSum& sum : summary.partial_sums) {
+    sums.emplace_back(Tree::Table{{"updates", sum.updates},
+                                  {"weights", sum.weights},
+                                  {"keys", Tree::List(sum.keys.begin(), sum.keys.end())}});
+  }
   fields.emplace_back("partial_sums", std::move(sums));
   return to_json(std::move(fields));
 }
@@ -45,8 +52,12 @@ Result<JobSummary> decode_summary(std::string_view json) {
     if (const auto* stored = fields.find_as<int64_t>(name)) field = *stored;
   });
   if (const auto* sums = fields.find_as<Tree::List>("partial_sums")) {
-    for (const Tree& size : *sums)
-      summary.partial_sums.push_back({integers_at(size, "updates"), integers_at(size, "weights")});
+    for (const Tree& stored : *sums) {
+      PartialSum sum{items_at<int64_t>(stored, "updates"), items_at<int64_t>(stored, "weights"),
+                     items_at<std::string>(stored, "keys")};
+      sum.keys.resize(sum.updates.size());
+      summary.partial_sums.push_back(std::move(sum));
+    }
   }
   return summary;
 }

@@ -8,17 +8,16 @@
 
 namespace redpoll {
 
-/// How much is in one partial sum, by group.
-struct SumSize {
+/// How much is in one partial sum, and how to read it, by group.
+struct PartialSum {
   std::vector<int64_t> updates;
   std::vector<int64_t> weights;
-
-  bool operator==(const SumSize&) const = default;
+  std::vector<std::string> keys;  // secret; as `write_sum` gave them
 };
 
 struct JobSummary {
   JobState state;
-  std::vector<SumSize> partial_sums;  // of the open round
+  std::vector<PartialSum> partial_sums;  // of the open round
   int64_t enrolled = 0;
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;
@@ -27,6 +26,10 @@ struct JobSummary {
   int64_t amendments = 0;    // changes to the job's access, its notes or a known device
   int64_t scorer = 0;        // the replica that scores versions,
   int64_t scorer_until = 0;  // until this time
+  // Release 0.1.0 stored none of these.
+  std::optional<int64_t> package_crc32;
+  std::optional<int64_t> moments_crc32;
+  std::optional<int64_t> served_at;  // the latest time when a server was known to be up
 };
 
 std::string encode_summary(JobSummary summary);

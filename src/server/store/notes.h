@@ -5,9 +5,6 @@
 
 namespace redpoll {
 
-/// In place of a job's key, for the server's own.
-constexpr int64_t kNoJob = 0;
-
 inline std::optional<std::string> read_note(Database& database, int64_t job, std::string_view name) {
   std::optional<std::string> content;
   database.read("SELECT content FROM notes WHERE job = ? AND name = ?", {job, name},

@@ -1,27 +1,14 @@
 #include "server/store/partial_sums.h"
 
-#include "server/store/blobs.h"
+#include <algorithm>
+
+#include "server/store/stored_sum.h"
 
 namespace redpoll {
 namespace {
 
 // Each replica, and each restart of one, begins another in a round. Past this many they share the last.
 constexpr size_t kMostShared = 32;
-
-constexpr size_t kSumParts = 3;
-
-std::array<std::vector<int64_t>*, kSumParts> parts_of(UpdateSum& sum) {
-  return {&sum.differences, &sum.values, &sum.counters};
-}
-
-SumSize size_of(const std::vector<UpdateSum>& sums) {
-  SumSize size;
-  for (const UpdateSum& sum : sums) {
-    size.updates.push_back(sum.updates);
-    size.weights.push_back(sum.weight);
-  }
-  return size;
-}
 
 }  // namespace
 
@@ -41,14 +28,15 @@ void PartialSums::forget() {
 // A sum only grows, so one of the same size is the same.
 bool PartialSums::owns_one(const JobSummary& summary) const {
   return place_ && version_ == summary.state.version && *place_ < summary.partial_sums.size() &&
-         summary.partial_sums[*place_] == size_of(own_);
+         std::ranges::equal(summary.partial_sums[*place_].updates, own_, {}, {}, &UpdateSum::updates);
 }
 
 void PartialSums::take_one(JobSummary& summary) {
   while (own_.size() < groups_) own_.push_back(empty_sum(*layout_));
-  std::vector<SumSize>& all = summary.partial_sums;
+  std::vector<PartialSum>& all = summary.partial_sums;
   if (all.size() < (database_.is_shared() ? kMostShared : 1))
-    all.push_back({std::vector<int64_t>(groups_), std::vector<int64_t>(groups_)});
+    all.push_back(
+        {std::vector<int64_t>(groups_), std::vector<int64_t>(groups_), std::vector<std::string>(groups_)});
   place_ = all.size() - 1;
   version_ = summary.state.version;
   for (size_t group = 0; group < groups_; ++group) read(summary, *place_, group, own_[group]);
@@ -57,8 +45,11 @@ void PartialSums::take_one(JobSummary& summary) {
 void PartialSums::add(JobSummary& summary, const Changes::Addition& addition) {
   total_.clear();
   if (!owns_one(summary)) take_one(summary);
-  accumulate(own_[addition.group], *addition.update, addition.weight);
-  summary.partial_sums[*place_] = size_of(own_);
+  if (database_.failure()) return;
+  UpdateSum& sum = own_[addition.group];
+  accumulate(sum, *addition.update, addition.weight);
+  summary.partial_sums[*place_].updates[addition.group] = sum.updates;
+  summary.partial_sums[*place_].weights[addition.group] = sum.weight;
   unwritten_groups_.insert(addition.group);
 }
 
@@ -83,33 +74,40 @@ std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) const {
   return total_;
 }
 
-int64_t PartialSums::first_blob(size_t place, size_t group) const {
-  return static_cast<int64_t>((place * groups_ + group) * kSumParts);
+BlobKey PartialSums::first_blob(const JobSummary& summary, size_t place, size_t group) const {
+  const size_t groups = summary.partial_sums[place].updates.size();
+  return {job_, BlobKind::kSum, static_cast<int64_t>((place * groups + group) * kBlobsOfSum)};
 }
 
-// An empty sum is never written, so the stored one may be an earlier round's.
 void PartialSums::read(const JobSummary& summary, size_t place, size_t group, UpdateSum& sum) const {
   if (sum.updates > 0) clear(sum);
-  const SumSize& size = summary.partial_sums[place];
-  if (size.updates.size() != groups_ || size.weights.size() != groups_)
-    return database_.fail(
-        {ErrorKind::kIo, "the stored state is damaged: a sum has other groups than its job"});
-  if (size.updates[group] == 0) return;
-  sum.updates = size.updates[group];
-  sum.weight = size.weights[group];
-  for (int64_t number = first_blob(place, group); std::vector<int64_t> * part : parts_of(sum)) {
-    if (!part->empty())
-      read_blob(database_, {job_, BlobKind::kSum, number}, std::as_writable_bytes(std::span(*part)));
-    ++number;
+  const PartialSum& stored = summary.partial_sums[place];
+  if (stored.updates.size() != groups_ || stored.weights.size() != groups_)
+    return damage_.stop_work("the open round's sum has other groups than its job");
+  sum.updates = stored.updates[group];
+  sum.weight = stored.weights[group];
+  read_numbers(summary, place, group, &sum);
+}
+
+// An empty sum is never written.
+void PartialSums::read_numbers(const JobSummary& summary, size_t place, size_t group, UpdateSum* sum) const {
+  const PartialSum& stored = summary.partial_sums[place];
+  if (stored.updates[group] > 0 &&
+      !read_sum(database_, first_blob(summary, place, group), stored.keys[group], sum))
+    damage_.stop_work("the open round's sum fails its checksum");
+}
+
+void PartialSums::check(const JobSummary& summary) const {
+  for (size_t place = 0; place < summary.partial_sums.size(); ++place) {
+    for (size_t group = 0; group < summary.partial_sums[place].updates.size(); ++group)
+      read_numbers(summary, place, group, nullptr);
   }
 }
 
-void PartialSums::write() {
-  for (const size_t group : std::exchange(unwritten_groups_, {})) {
-    for (int64_t number = first_blob(*place_, group);
-         const std::vector<int64_t>* part : parts_of(own_[group]))
-      write_blob(database_, {job_, BlobKind::kSum, number++}, std::as_bytes(std::span(*part)));
-  }
+void PartialSums::write(JobSummary& summary) {
+  for (const size_t group : std::exchange(unwritten_groups_, {}))
+    summary.partial_sums[*place_].keys[group] =
+        write_sum(database_, first_blob(summary, *place_, group), own_[group]);
 }
 
 }  // namespace redpoll

@@ -4,7 +4,8 @@
 
 #include <set>
 
-#include "server/store/database.h"
+#include "server/store/blobs.h"
+#include "server/store/damage.h"
 #include "server/store/job_summary.h"
 
 namespace redpoll {
@@ -12,7 +13,8 @@ namespace redpoll {
 /// A job's summary lists the partial sums. Only the holder of the database's turn may use this.
 class PartialSums {
  public:
-  PartialSums(Database& database, int64_t job) : database_(database), job_(job) {}
+  PartialSums(Database& database, int64_t job, Damage& damage)
+      : database_(database), job_(job), damage_(damage) {}
 
   /// Forgets what is in memory. With a null layout it must not be used.
   void start(const UpdateLayout* layout, size_t groups);
@@ -20,7 +22,9 @@ class PartialSums {
   /// Of all replicas, by group; it holds until the next call of anything here.
   std::span<const UpdateSum> total(const JobSummary& summary) const;
   /// What was added since the last call.
-  void write();
+  void write(JobSummary& summary);
+  /// Reads the stored sums for their checksums alone. It needs no layout.
+  void check(const JobSummary& summary) const;
   /// When the round has ended.
   void forget();
 
@@ -28,10 +32,12 @@ class PartialSums {
   bool owns_one(const JobSummary& summary) const;
   void take_one(JobSummary& summary);
   void read(const JobSummary& summary, size_t place, size_t group, UpdateSum& sum) const;
-  int64_t first_blob(size_t place, size_t group) const;
+  void read_numbers(const JobSummary& summary, size_t place, size_t group, UpdateSum* sum) const;
+  BlobKey first_blob(const JobSummary& summary, size_t place, size_t group) const;
 
   Database& database_;
   int64_t job_;
+  Damage& damage_;
   const UpdateLayout* layout_ = nullptr;
   size_t groups_ = 1;
 

@@ -51,6 +51,11 @@ CREATE TABLE notes (job INTEGER, name TEXT, content TEXT NOT NULL, PRIMARY KEY (
                                   R"sql(
 ALTER TABLE tasks ADD COLUMN expiries INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN outlier_round INTEGER NOT NULL DEFAULT 0;
+)sql",
+                                  R"sql(
+-- Of the definition and of the summary. Null in a row that was last written by release 0.1.0.
+ALTER TABLE jobs ADD COLUMN crc32 INTEGER;
+ALTER TABLE summaries ADD COLUMN crc32 INTEGER;
 )sql"};
 
 constexpr Table kTables[] = {{"jobs", "job"},
@@ -67,18 +72,20 @@ constexpr Table kTables[] = {{"jobs", "job"},
 
 }  // namespace
 
-Status Schema::check(int64_t version, bool may_migrate) const {
+Status Schema::check(int64_t version, bool may_be_empty) const {
   if (version < 0 || version > std::ssize(steps)) {
     return unsupported("a newer Redpoll wrote it: its schema has version ", version,
                        ", and this release knows up to ", steps.size());
   }
-  if (may_migrate || version == std::ssize(steps)) return {};
-  if (version == 0) return invalid("it holds no ", owner, "'s state");
-  return invalid("an older Redpoll wrote it; start this release on it once, which brings it up to date");
+  if (version == 0 && !may_be_empty) return invalid("it holds no ", owner, "'s state");
+  return {};
 }
 
 std::span<const Table> server_tables() { return kTables; }
 
-Schema server_schema() { return {kSteps, 0x52504F4C /* "RPOL" */, "server"}; }
+Schema server_schema() {
+  return {kSteps, 0x52504F4C /* "RPOL" */, "server",
+          "Put the files back as they were, or restore a backup into a new folder with `redpoll state copy`"};
+}
 
 }  // namespace redpoll

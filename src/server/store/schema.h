@@ -14,9 +14,10 @@ struct Schema {
   std::span<const char* const> steps;
   int64_t application_id = 0;
   const char* owner = "";
+  const char* remedy = "";  // for a database that is lost or damaged
 
-  /// Whether tables that have had so many steps can be used.
-  Status check(int64_t version, bool may_migrate) const;
+  /// Whether tables that have had so many steps can be read. With `may_be_empty`, no tables will do too.
+  Status check(int64_t version, bool may_be_empty) const;
 };
 
 Schema server_schema();

@@ -1,21 +1,34 @@
 // The embedded database: a file that one process owns.
 #include <sqlite3.h>
 
+#include <filesystem>
 #include <system_error>
 #include <unordered_map>
 
 #include "base/overloaded.h"
+#include "server/log.h"
 #include "server/store/database.h"
+#include "server/store/database_files.h"
 
 namespace redpoll {
 namespace {
 
 // Each page of the log costs two system calls, so a sum wants large pages; a task's row wants small ones.
-// Deleted sums and weights need no wiping, which would write each of them once more.
 constexpr const char* kSettings =
     "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-    "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -16384; PRAGMA secure_delete = OFF;"
+    "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -16384; PRAGMA secure_delete = ON;"
     "PRAGMA temp_store = MEMORY";
+
+// Only an operator's own tool can hold the lock, and not for long.
+constexpr int kBusyMilliseconds = 2000;
+
+std::string uri_of(const std::string& path, std::string_view parameters) {
+  std::error_code shows_when_opening;
+  std::string uri = "file://";
+  for (const char letter : std::filesystem::absolute(path, shows_when_opening).string())
+    uri += letter == '%' ? "%25" : letter == '?' ? "%3F" : letter == '#' ? "%23" : text(letter);
+  return text(uri, "?", parameters);
+}
 
 int bind(sqlite3_stmt* statement, int place, const SqlValue& value) {
   // SQLite takes a null pointer for NULL, which an empty text is not.
@@ -47,52 +60,113 @@ SqlValue value_in(sqlite3_stmt* statement, int column) {
 
 class Sqlite final : public Database {
  public:
-  explicit Sqlite(std::string path) : path_(std::move(path)) {}
+  Sqlite(const std::string& path, const Schema& schema) : path_(path), schema_(schema), files_(path) {}
 
   ~Sqlite() override {
     for (const auto& [sql, statement] : statements_) sqlite3_finalize(statement);
     sqlite3_close(handle_);
   }
 
-  Status start(const Schema& schema, Access access) {
-    const bool serves = access == Access::kServe;
-    const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (serves ? SQLITE_OPEN_CREATE : 0);
-    const int opened = sqlite3_open_v2(path_.c_str(), &handle_, flags, nullptr);
-    // Only an operator's own tool can hold the lock, and not for long.
-    if (opened == SQLITE_OK) sqlite3_busy_timeout(handle_, 2000);
-    if (opened != SQLITE_OK) note_failure();
+  Status start(Access access) {
+    const bool serves = access != Access::kSnapshot;
+    // Before the database is read, as another process may be committing.
+    const std::optional<int64_t> recorded = files_.recorded_commits();
+    const bool is_new = access == Access::kServe &&
+                        (recorded ? *recorded == 0 : !files_.size_of("") && !files_.size_of("-wal"));
+    if (is_new && !files_.size_of("")) RP_TRY(files_.create());
+    // SQLite would delete the log of an empty file.
+    if (!is_new && files_.size_of("").value_or(0) == 0)
+      return lost(files_.size_of("") ? "it is empty" : "it is missing");
+    serves ? connect("mode=rw") : connect_to_read();
     // Before the settings, which would change a file that is not ours.
-    const int64_t version = checked_version(schema, access);
+    const int64_t version = checked_version(is_new);
+    const bool counts_commits = number("SELECT count(*) FROM sqlite_master WHERE name = 'commits'") > 0;
+    const int64_t commits = counts_commits ? stored_commits() : 0;
+    if (commits < recorded) {
+      fail(lost(text("it has ", commits, " of the ", *recorded, " commits that ",
+                     DatabaseFiles::count_file_of(path_),
+                     " counts, so its -wal file is missing, cut or damaged, or it is an older copy")));
+    }
     RP_TRY(commit());
-    execute(serves ? kSettings : "PRAGMA query_only = ON");
+    if (!serves) return {};
+
+    RP_TRY(files_.keep_private());
+    execute(kSettings);
     if (failure()) return *failure();
+    sqlite3_db_config(handle_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
     // The log's index must outlive the server, since it could not be made again on a full disk.
     int persists = 1;
     sqlite3_file_control(handle_, "main", SQLITE_FCNTL_PERSIST_WAL, &persists);
-    migrate(schema, version);
+    if (version > 0 && !counts_commits) drop_free_pages();
+    if (!counts_commits) {
+      write("CREATE TABLE commits (count INTEGER NOT NULL)");
+      write("INSERT INTO commits VALUES (0)");
+    }
+    migrate(version);
+    is_served_ = true;
+    // The last process may have been killed between a commit and its wipe.
+    wipe_history();
     return commit();
   }
 
+  void wipe_history() override { must_wipe_ = true; }
+
  private:
-  int64_t checked_version(const Schema& schema, Access access) {
-    const auto number = [&](const char* sql) {
-      int64_t found = 0;
-      read(sql, {}, [&](const SqlRow& row) { found = row.integer(0); });
-      return found;
-    };
+  Error lost(std::string_view what) const {
+    return {ErrorKind::kIo, text(path_, ": the ", schema_.owner, "'s state is lost or damaged: ", what, ". ",
+                                 schema_.remedy)};
+  }
+
+  void connect(std::string_view parameters) {
+    constexpr int kFlags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
+    if (sqlite3_open_v2(uri_of(path_, parameters).c_str(), &handle_, kFlags, nullptr) != SQLITE_OK)
+      return note_failure();
+    sqlite3_busy_timeout(handle_, kBusyMilliseconds);
+    // Files that are refused stay as they were found.
+    sqlite3_db_config(handle_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+  }
+
+  // A reader usually makes the log and its index if they are missing, which it cannot in a read-only backup.
+  // A database that lacks either is not being served, and so needs no locks.
+  void connect_to_read() {
+    if (files_.size_of("-wal") && files_.size_of("-shm")) return connect("mode=ro");
+    if (files_.size_of("-wal").value_or(0) == 0) return connect("mode=ro&immutable=1");
+    connect("mode=ro&vfs=unix-none");
+    execute("PRAGMA locking_mode = EXCLUSIVE");  // which keeps the index in memory
+  }
+
+  int64_t number(const char* sql) {
+    int64_t found = 0;
+    read(sql, {}, [&](const SqlRow& row) { found = row.integer(0); });
+    return found;
+  }
+
+  int64_t stored_commits() { return number("SELECT count FROM commits"); }
+
+  int64_t checked_version(bool is_new) {
     const int64_t version = number("PRAGMA user_version");
     if (number("SELECT count(*) FROM sqlite_master") > 0 &&
-        number("PRAGMA application_id") != schema.application_id)
-      fail(invalid(path_, ": it is a database, but not a Redpoll ", schema.owner, "'s"));
-    if (const Status known = schema.check(version, access == Access::kServe).within(path_); !known.ok())
-      fail(known.error());
+        number("PRAGMA application_id") != schema_.application_id)
+      fail(invalid(path_, ": it is a database, but not a Redpoll ", schema_.owner, "'s"));
+    if (version == 0 && !is_new) fail(lost("it has no tables, as when its -wal file is missing or cut"));
+    if (const Status known = schema_.check(version, true).within(path_); !known.ok()) fail(known.error());
     return version;
   }
 
-  void migrate(const Schema& schema, int64_t version) {
-    for (int64_t step = version; step < std::ssize(schema.steps) && !failure(); ++step) {
-      execute(text(schema.steps[static_cast<size_t>(step)], "PRAGMA user_version = ", step + 1,
-                   "; PRAGMA application_id = ", schema.application_id));
+  // Release 0.1.0 left what it deleted in them. This needs room for a copy, and a start must not depend on
+  // it.
+  void drop_free_pages() {
+    if (sqlite3_exec(handle_, "PRAGMA temp_store = FILE; VACUUM", nullptr, nullptr, nullptr) != SQLITE_OK)
+      log_event(LogLevel::kError, "free_pages_not_wiped", {{"error", sqlite3_errmsg(handle_)}});
+    execute("PRAGMA temp_store = MEMORY");
+  }
+
+  void migrate(int64_t version) {
+    if (version < std::ssize(schema_.steps))
+      write("UPDATE commits SET count = count");  // begins a transaction
+    for (int64_t step = version; step < std::ssize(schema_.steps) && !failure(); ++step) {
+      execute(text(schema_.steps[static_cast<size_t>(step)], "PRAGMA user_version = ", step + 1,
+                   "; PRAGMA application_id = ", schema_.application_id));
     }
   }
 
@@ -127,22 +201,53 @@ class Sqlite final : public Database {
   }
 
   void end_transaction() override {
+    const bool is_whole = !is_served_ || files_.are_whole();
+    if (!is_whole) note_loss();
+    int64_t commits = 0;
+    if (has_written()) {
+      write("UPDATE commits SET count = count + 1");
+      commits = stored_commits();
+    }
     if (std::exchange(in_transaction_, false)) step("COMMIT", {}, nullptr);
     // SQLite rolls back by itself after some failures, and not after others.
     if (sqlite3_get_autocommit(handle_) == 0) sqlite3_exec(handle_, "ROLLBACK", nullptr, nullptr, nullptr);
+    if (!is_served_ || !is_whole || !(has_written() || must_wipe_)) return;
+    if (!failure() && has_written()) files_.record(commits);
+    if (!failure() && must_wipe_) must_wipe_ = !empty_log();
+    if (!files_.remember()) note_loss();
   }
 
+  // The log has every earlier state of each page. It does not wait for readers.
+  bool empty_log() {
+    sqlite3_busy_timeout(handle_, 0);
+    const int outcome =
+        sqlite3_wal_checkpoint_v2(handle_, "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+    sqlite3_busy_timeout(handle_, kBusyMilliseconds);
+    if (outcome == SQLITE_OK) files_.sync();
+    return outcome == SQLITE_OK;
+  }
+
+  void note_loss() { fail(lost("its files were deleted, replaced or cut while in use"), Cause::kLost); }
+
   void note_failure() {
-    const int cause = sqlite3_errcode(handle_) == SQLITE_IOERR ? sqlite3_system_errno(handle_) : 0;
+    const int code = sqlite3_errcode(handle_);
+    if (code == SQLITE_NOMEM) return fail(out_of_memory(), Cause::kMemory);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+      return fail(lost(sqlite3_errmsg(handle_)), Cause::kCorrupt);
+    const int cause = code == SQLITE_IOERR ? sqlite3_system_errno(handle_) : 0;
     fail({ErrorKind::kIo, text(path_, ": ", sqlite3_errmsg(handle_),
                                cause == 0 ? "" : text(" (", std::generic_category().message(cause), ")"))});
   }
 
   std::string path_;
+  Schema schema_;
+  DatabaseFiles files_;
   sqlite3* handle_ = nullptr;
   std::unordered_map<const char*, sqlite3_stmt*> statements_;
   std::vector<SqlValue> row_;
   bool in_transaction_ = false;
+  bool is_served_ = false;  // it has started, and may be written
+  bool must_wipe_ = false;
 };
 
 }  // namespace
@@ -151,8 +256,8 @@ Result<std::unique_ptr<Database>> Database::open(const std::string& path, const 
                                                  Access access) {
   // Its count of the memory in use takes a lock at each allocation.
   [[maybe_unused]] static const int kConfigured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-  auto database = std::make_unique<Sqlite>(path);
-  RP_TRY(database->start(schema, access));
+  auto database = std::make_unique<Sqlite>(path, schema);
+  RP_TRY(database->start(access));
   return database;
 }
 

@@ -1,13 +1,13 @@
 #include "server/unmasker/service.h"
 
-#include <filesystem>
-
+#include "base/files.h"
 #include "server/access/devices.h"
 #include "server/access/secrets.h"
 #include "server/admin/tokens.h"
 #include "server/log.h"
 #include "server/routes/route.h"
 #include "server/state_folder.h"
+#include "server/store/database_files.h"
 #include "server/unmasker/vault.h"
 #include "server/worker.h"
 
@@ -15,11 +15,6 @@ namespace redpoll::unmasker {
 namespace {
 
 std::string vault_in(const std::string& state) { return state + "/unmasker.db"; }
-
-bool is_there(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
 
 http::Response refusal_of(const Objection& objection) {
   log_event(LogLevel::kWarning, objection.reason, {{"detail", objection.message}});
@@ -37,7 +32,7 @@ class Service final : public http::Handler {
 
   void handle(http::Request request, http::Respond respond) override {
     if (request.method == "GET" && request.path == Path{"healthz"})
-      return respond(http::json_response(R"({"status":"ok"})"));
+      return worker_.post([this, respond = std::move(respond)] { respond(health()); });
     if (std::optional<http::Response> refusal = turn_away(request)) return respond(std::move(*refusal));
     worker_.post([this, request = std::move(request), respond = std::move(respond)] {
       try {
@@ -60,6 +55,14 @@ class Service final : public http::Handler {
     log_event(LogLevel::kWarning, "unauthorized", {{"peer", request.peer}});
     return refusal_for(Denial{401, "unauthorized",
                               "it needs its token, in REDPOLL_UNMASKER_TOKEN or --unmasker-token-file"});
+  }
+
+  // Anyone may ask, so the cause is left to the log.
+  http::Response health() {
+    const Status status = vault_.check_storage();
+    if (status.ok()) return http::json_response(R"({"status":"ok"})");
+    log_event(LogLevel::kError, "storage_failed", {{"error", status.error().message}});
+    return refusal_for({ErrorKind::kIo, "the unmasker cannot store anything"});
   }
 
   Result<http::Response> answer(const http::Request& request) {
@@ -93,29 +96,38 @@ class Service final : public http::Handler {
   BackgroundWorker worker_;  // the only user of the vault
 };
 
+// A token is made only after the key, so a folder with a token never gets a new key.
+Result<Vault> open_vault(const StateFolder& folder, int64_t min_threshold) {
+  return Vault::open(vault_in(folder.path()), min_threshold,
+                     is_there(folder.unmasker_token()) ? Access::kResume : Access::kServe);
+}
+
 // It is made with the key, so that both can be handed over before the first start.
-Result<std::string> stored_token(const std::string& state) {
-  const std::string path = state + "/server.token";
-  if (!is_there(path)) RP_TRY(write_secret_file(path, new_secret() + "\n"));
+Result<std::string> stored_token(const StateFolder& folder) {
+  const std::string path = folder.unmasker_token();
+  if (!is_there(path)) RP_TRY(write_file(path, bytes_of(new_secret() + "\n"), Readers::kOwner));
   return read_token_file(path);
 }
 
 }  // namespace
 
 Result<std::string> public_key(const std::string& state) {
-  if (is_there(vault_in(state))) return RP_TRY(Vault::open(vault_in(state), 2)).public_key();
+  if (is_there(vault_in(state))) {
+    RP_TRY(DatabaseFiles(vault_in(state)).keep_private());
+    return RP_TRY(Vault::open(vault_in(state), 2, Access::kSnapshot)).public_key();
+  }
   const StateFolder folder = RP_TRY(StateFolder::claim(state));
-  RP_TRY(stored_token(state));
-  return RP_TRY(Vault::open(vault_in(state), 2)).public_key();
+  const Vault vault = RP_TRY(open_vault(folder, 2));
+  RP_TRY(stored_token(folder));
+  return vault.public_key();
 }
 
 Status run(Options options) {
   const StateFolder folder = RP_TRY(StateFolder::claim(options.state));
   options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
-  const std::string token =
-      RP_TRY(options.token.empty() ? stored_token(options.state) : clean_token(options.token));
-  Vault vault = RP_TRY(Vault::open(vault_in(options.state), options.min_threshold));
+  Vault vault = RP_TRY(open_vault(folder, options.min_threshold));
+  const std::string token = RP_TRY(options.token.empty() ? stored_token(folder) : clean_token(options.token));
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"public_key", vault.public_key()}});
   Service service(std::move(vault), hash_secret(token));
   return server->run(service);

@@ -21,7 +21,10 @@ CREATE TABLE releases (
   live_before TEXT NOT NULL, live_after TEXT NOT NULL, UNIQUE (job, round)) WITHOUT ROWID;
 )sql"};
 
-constexpr Schema kSchema{kSteps, 0x52504D4B /* "RPMK" */, "unmasker"};
+constexpr Schema kSchema{
+    kSteps, 0x52504D4B /* "RPMK" */, "unmasker",
+    "Put the files back as they were. An older copy would not know the seeds that were used since, so "
+    "otherwise start in a new folder, and give jobs and apps its new key"};
 
 Objection reused(int64_t task) {
   return {"reused_seed", text("the seed of task ", task, " has been used before")};
@@ -29,11 +32,13 @@ Objection reused(int64_t task) {
 
 }  // namespace
 
-Result<Vault> Vault::open(const std::string& path, int64_t min_threshold) {
-  Vault vault(RP_TRY(Database::open(path, kSchema)), min_threshold);
+Result<Vault> Vault::open(const std::string& path, int64_t min_threshold, Access access) {
+  Vault vault(RP_TRY(Database::open(path, kSchema, access)), min_threshold);
   std::string stored;
   vault.database_->read("SELECT secret FROM keys", {}, [&](const SqlRow& row) { stored = row.words(0); });
-  if (stored.empty()) {
+  if (stored.empty() && access != Access::kServe) {
+    vault.database_->fail({ErrorKind::kIo, text(path, ": it holds no key. ", kSchema.remedy)});
+  } else if (stored.empty()) {
     stored = to_hex(fresh_key());
     vault.database_->write("INSERT INTO keys VALUES (?)", {stored});
   }
@@ -95,8 +100,8 @@ Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& re
 
 std::optional<Vault::Noise> Vault::earlier_release(const std::string& name) {
   std::optional<Noise> noise;
-  database_->read("SELECT round, fresh_seed, live_before FROM releases WHERE name = ?", {name},
-                  [&](const SqlRow& row) {
+  database_->read("SELECT round, fresh_seed, live_before FROM releases WHERE name = ? AND fresh_seed != ''",
+                  {name}, [&](const SqlRow& row) {
                     noise = {row.integer(0), std::string(row.words(1)), std::string(row.words(2))};
                   });
   return noise;
@@ -161,6 +166,14 @@ Result<std::variant<std::vector<int64_t>, Objection>> Vault::release(SeedRequest
                        {opened.mark, to_hex(opened.binding)});
     database_->write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
                      {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
+    // The server has stored the round before, or it would not ask for this one.
+    if (terms.deviation > 0) {
+      database_->write(
+          "UPDATE releases SET fresh_seed = '', live_before = '', live_after = ''"
+          " WHERE job = ? AND round < ? AND fresh_seed != ''",
+          {job, noise.round});
+    }
+    database_->wipe_history();
   }
   RP_TRY(database_->commit());
   return Outcome(std::move(sum));

@@ -20,7 +20,10 @@ class Vault {
  public:
   /// Makes the key at first. That lies in the same file as the record of its use, so that neither can outlive
   /// the other.
-  static Result<Vault> open(const std::string& path, int64_t min_threshold);
+  static Result<Vault> open(const std::string& path, int64_t min_threshold, Access access = Access::kServe);
+
+  /// Fails if its files are gone from their place.
+  Status check_storage() { return database_->commit(); }
 
   const std::string& public_key() const { return public_hex_; }
 
@@ -30,7 +33,8 @@ class Vault {
   /// For each seed, why it could not be released, if so. A sound one is from then on its task's alone.
   Result<std::vector<std::optional<Objection>>> check(const SeedRequest& request);
 
-  /// The sum of the masks, less any noise. The same seeds, in any order, get the same answer again.
+  /// The sum of the masks, less any noise. The same seeds, in any order, get the same answer again; if it
+  /// has noise, only until the job's next release.
   Result<std::variant<std::vector<int64_t>, Objection>> release(SeedRequest request);
 
  private:

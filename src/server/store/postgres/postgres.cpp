@@ -47,17 +47,17 @@ class Postgres final : public Database {
   Postgres(Address address, Access access) : address_(std::move(address)), access_(access) {}
 
   Status start() {
-    if (access_ == Access::kServe) take_turn();
+    if (serves()) take_turn();
     int64_t version = stored_version();
     const Schema schema = server_schema();
     if (!failure()) succeeds(schema.check(version, access_ == Access::kServe));
     if (version == 0) execute("CREATE TABLE redpoll_schema AS SELECT 0::bigint AS version");
-    for (; version < std::ssize(schema.steps) && !failure(); ++version) {
+    for (; serves() && version < std::ssize(schema.steps) && !failure(); ++version) {
       execute(text(script_for(schema.steps[static_cast<size_t>(version)]), version == 0 ? kStorage : "",
                    "UPDATE redpoll_schema SET version = ", version + 1));
     }
     is_started_ = true;
-    return access_ == Access::kServe || failure() ? commit() : Status();
+    return serves() || failure() ? commit() : Status();
   }
 
   bool is_shared() const override { return true; }
@@ -86,9 +86,14 @@ class Postgres final : public Database {
   }
 
  private:
+  bool serves() const { return access_ != Access::kSnapshot; }
+
   bool succeeds(const Status& status) {
-    if (!status.ok()) fail(status.error().within(address_.name));
-    return status.ok();
+    if (status.ok()) return true;
+    // libpq has no code for it: it says "out of memory" or "cannot allocate memory".
+    const bool is_memory = status.error().message.find("memory") != std::string::npos;
+    fail(status.error().within(address_.name), is_memory ? Cause::kMemory : Cause::kStorage);
+    return false;
   }
 
   void execute(const std::string& script) {
@@ -116,7 +121,7 @@ class Postgres final : public Database {
     connection_ = std::move(*opened);
     allow_for(allowance_);
     execute(kSettings);
-    execute(access_ == Access::kServe ? "LISTEN redpoll" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+    execute(serves() ? "LISTEN redpoll" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
     return !failure();
   }
 
@@ -154,7 +159,7 @@ class Postgres final : public Database {
       if (has_written()) run("NOTIFY redpoll", {}, nullptr);
       read("COMMIT", {}, [](const SqlRow&) {});
     }
-    if (failure() || access_ == Access::kSnapshot) connection_.reset();
+    if (failure() || !serves()) connection_.reset();
   }
 
   Address address_;

@@ -1,0 +1,115 @@
+#include "server/store/database_files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <filesystem>
+#include <system_error>
+
+#include "base/files.h"
+
+namespace redpoll {
+namespace {
+
+constexpr std::array<const char*, 2> kWatchedSuffixes = {"", "-wal"};
+
+// Of one length, so that each count covers the one before.
+std::string count_line(int64_t commits) {
+  constexpr size_t kDigits = 19;
+  const std::string digits = text(commits);
+  return text(std::string(kDigits - digits.size(), '0'), digits, "\n");
+}
+
+Error file_error(const std::string& path, std::string_view action) {
+  return {ErrorKind::kIo, text(path, ": cannot ", action, ": ", std::generic_category().message(errno))};
+}
+
+}  // namespace
+
+Status make_private(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || (status.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
+  if (::chmod(path.c_str(), status.st_mode & S_IRWXU) == 0) return {};
+  return file_error(path, "keep other users from reading it");
+}
+
+DatabaseFiles::~DatabaseFiles() {
+  if (count_file_ >= 0) ::close(count_file_);
+}
+
+std::string DatabaseFiles::count_file_of(const std::string& database) {
+  return std::filesystem::path(database).replace_extension(".commits");
+}
+
+std::optional<int64_t> DatabaseFiles::recorded_commits() const {
+  const Result<Bytes> content = read_file(count_file_of(database_), count_line(0).size());
+  if (!content.ok()) return std::nullopt;
+  const std::string_view digits = as_text(*content);
+  int64_t commits = 0;
+  const bool is_number =
+      std::from_chars(digits.data(), digits.data() + digits.size(), commits).ec == std::errc();
+  return is_number ? std::optional(commits) : std::nullopt;
+}
+
+DatabaseFiles::Sighting DatabaseFiles::look_at(const char* suffix) const {
+  struct stat status {};
+  if (::stat((database_ + suffix).c_str(), &status) != 0) return {};
+  return {status.st_ino, status.st_size};
+}
+
+std::optional<int64_t> DatabaseFiles::size_of(const char* suffix) const {
+  const Sighting file = look_at(suffix);
+  return file.inode != 0 ? std::optional(file.size) : std::nullopt;
+}
+
+Status DatabaseFiles::create() const {
+  RP_TRY(write_file(count_file_of(database_), bytes_of(count_line(0)), Readers::kOwner));
+  return create_empty();
+}
+
+Status DatabaseFiles::create_empty() const {
+  const int file = ::open(database_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (file < 0) return file_error(database_, "write");
+  ::close(file);
+  return {};
+}
+
+Status DatabaseFiles::keep_private() const {
+  for (const char* suffix : {"", "-wal", "-shm"}) RP_TRY(make_private(database_ + suffix));
+  return {};
+}
+
+void DatabaseFiles::record(int64_t commits) {
+  const bool is_first = count_file_ < 0;
+  if (is_first)
+    count_file_ = ::open(count_file_of(database_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const std::string line = count_line(commits);
+  if (::pwrite(count_file_, line.data(), line.size(), 0) > 0 && is_first) sync();
+}
+
+void DatabaseFiles::sync() const {
+  if (count_file_ >= 0) ::fsync(count_file_);
+}
+
+bool DatabaseFiles::are_whole() const {
+  for (size_t i = 0; i < seen_.size(); ++i) {
+    const Sighting now = look_at(kWatchedSuffixes[i]);
+    if (seen_[i].inode != 0 && (now.inode != seen_[i].inode || now.size < seen_[i].size)) return false;
+  }
+  return true;
+}
+
+bool DatabaseFiles::remember() {
+  std::array<Sighting, 2> now{};
+  for (size_t i = 0; i < seen_.size(); ++i) {
+    now[i] = look_at(kWatchedSuffixes[i]);
+    if (seen_[i].inode != 0 && now[i].inode != seen_[i].inode) return false;
+  }
+  seen_ = now;
+  return true;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,24 @@
+// A sum as it lies in the database: its three lists of numbers as three blobs, encrypted together with
+// AES-128-GCM under a key that is used once.
+//
+// Two running sums in a row differ by one device's update, and a database leaves pieces of old rows where no
+// statement reaches them. Once its key is gone, such a piece says nothing. The cipher's tag is the checksum.
+#pragma once
+
+#include <string>
+
+#include "server/store/blobs.h"
+#include "update/accumulator.h"
+
+namespace redpoll {
+
+constexpr size_t kBlobsOfSum = 3;
+
+/// Into the blobs from `first` on. Gives the key and the tag, in hexadecimal.
+std::string write_sum(Database& database, BlobKey first, const UpdateSum& sum);
+
+/// Fills the lists of `sum`, which must have their sizes; with null it only checks. False if it is damaged.
+/// A sum that release 0.1.0 stored has an empty key, and is plain.
+bool read_sum(Database& database, BlobKey first, const std::string& key_and_tag, UpdateSum* sum);
+
+}  // namespace redpoll
