@@ -501,7 +501,7 @@ components:
         application/json:
           schema:
             $ref: "#/components/schemas/Refusal"
-            properties: {error: {properties: {reason: {enum: [misshapen, not_finite, out_of_range]}}}}
+            properties: {error: {properties: {reason: {enum: [misshapen, not_finite, out_of_range, outlier]}}}}
     Job:
       description: It is done and stored. Doing it again changes nothing.
       content:
@@ -696,7 +696,8 @@ components:
         reason:
           type: string
           description: |
-            `no_data`, `memory`, `unsupported` or `failed`; or `interrupted`, after which the device may have another task
+            `no_data`, `memory`, `unsupported`, `diverged`, `refused` (the server has refused its update for this version) or
+            `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}
     Receipt:
@@ -705,7 +706,8 @@ components:
       properties:
         outcome:
           description: "`superseded` if the device has had a later task, so that this one is forgotten."
-          enum: [accepted, declined, returned, expired, surplus, stale, misshapen, not_finite, out_of_range, superseded]
+          enum: [accepted, declined, returned, expired, surplus, stale, misshapen, not_finite, out_of_range, outlier,
+                 superseded]
         repeated: {type: boolean, description: "The task had ended before, so this changed nothing"}
     Figure: {type: [number, "null"], description: "Null if it is not known, or not finite"}
     MaybeCount: {type: [integer, "null"]}
@@ -720,7 +722,7 @@ components:
         reason:
           enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
                  too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
-                 privacy_limits, unmasker, damaged, memory, finished, cancelled, gave_up]
+                 origin_refused, privacy_limits, unmasker, damaged, memory, finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
         rounds: {type: integer, description: "That have closed, which is also the latest version"}
         total_rounds: {type: integer}

@@ -29,6 +29,12 @@ bool take_wide_numbers(const UploadTerms& terms, const UpdateLayout& layout, Upd
   if (counts[0] < sum.updates || counts[0] > sum.updates * kMaxWeight) return false;
   sum.values.assign(wide.begin(), wide.begin() + static_cast<ptrdiff_t>(layout.values));
   sum.weight = counts[0];
+  for (size_t i = 0; terms.masks_counters && i < layout.counters; ++i) {
+    const std::span<const int64_t> halves = wide.subspan(layout.values + 2 * i);
+    const std::optional<int64_t> counter = mean_counter(halves[0], halves[1], sum.weight);
+    if (!counter) return false;
+    sum.counters.push_back(*counter);
+  }
   tally.examples = std::max<int64_t>(0, counts[1]);
   tally.loss_sum = static_cast<double>(counts[2]) * kRingLossUnit;
   return true;
@@ -44,6 +50,14 @@ bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
       each * static_cast<double>(sum.updates) + kNoiseReach * static_cast<double>(terms.masking.deviation);
   return std::ranges::all_of(std::span(sum.differences).first(static_cast<size_t>(terms.masking.narrow)),
                              [&](int64_t number) { return std::fabs(static_cast<double>(number)) <= reach; });
+}
+
+UpdateSize size_of_mean(const RoundMean& mean, const UpdateLayout& layout) {
+  const UpdateSum& sum = mean.sum;
+  const auto weight = static_cast<double>(sum.weight);
+  return {.norms = {norm_of(std::span(sum.differences).first(layout.differences)) * mean.scale *
+                        kDifferenceGrid.unit / weight,
+                    norm_of(sum.values) * kValueGrid.unit / weight, norm_of(sum.counters)}};
 }
 
 // Andrew et al., "Differentially Private Learning with Adaptive Clipping", 2021.
@@ -79,10 +93,24 @@ UploadTerms Aggregation::terms_in(const JobState& state) const {
   return now;
 }
 
-void Aggregation::admit(Update& update, const JobState& state) const {
-  if (!admits_changed()) return;
+Screening Aggregation::screen(const Update& update, const JobState& state) const {
+  if (!screens_updates()) return {};
+  Screening screening{size_of(update)};
+  UpdateSize& size = screening.size;
+  size.examples = std::min(size.examples, most_examples);
+  size.norms[0] = std::min(size.norms[0], robustness.norm_bound.value_or(INFINITY));
+  if (std::optional<std::string> objection = state.sizes.objection_to(size))
+    screening.fault = {FaultKind::kOutlier, std::move(*objection)};
+  if (const double limit = state.sizes.clip_norm_for(size.examples, terms.weight_cap > 1);
+      size.norms[0] > limit)
+    screening.clip_norm = limit;
+  return screening;
+}
+
+void Aggregation::admit(Update& update, const Screening& screening, const JobState& state) const {
+  if (!admits_changed(screening)) return;
   const UploadTerms now = terms_in(state);
-  clip(update, robustness.norm_bound.value_or(now.clip_norm));
+  clip(update, screening.clip_norm.value_or(robustness.norm_bound.value_or(now.clip_norm)));
   add_vote(update, now);
   if (now.is_private) update.has_loss = false;
 }
@@ -106,9 +134,8 @@ UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSetting
   return mean;
 }
 
-std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
-                                       std::span<const UpdateSum> sums, const RoundSecrets& secrets,
-                                       JobState& state) {
+RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                        std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state) {
   const UploadTerms terms = aggregation.terms_in(state);
   RoundMean mean{aggregation.groups > 1 ? robust_mean(sums, aggregation.robustness) : sums[0]};
   UpdateSum& sum = mean.sum;
@@ -124,9 +151,11 @@ std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const Upd
         (!terms.is_private && !take_wide_numbers(terms, layout, sum, state.round))) {
       // The tree moves on all the same, or a later round would take the noise off an earlier node's sum.
       add_noise({});
-      return std::nullopt;
+      return {.spoiled = "its unmasked sum is none that honest devices give"};
     }
     if (terms.step > 0) mean.scale = terms.step / kDifferenceGrid.unit * kMaxWeight;
+    if (aggregation.bounds_outliers)
+      mean.spoiled = state.sizes.close_masked_round(size_of_mean(mean, layout));
   }
   if (!aggregation.privacy) {
     // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.

@@ -11,13 +11,22 @@
 
 namespace redpoll {
 
+/// A sound update, beside the bounds of outliers.h.
+struct Screening {
+  UpdateSize size;
+  std::optional<UpdateFault> fault;  // if it is an outlier
+  std::optional<double> clip_norm;   // if it is to be scaled down to this
+};
+
 struct Aggregation {
   UploadTerms terms;  // with the first clip norm, and without the job's id
   Compression download = Compression::kNone;
   UpdateLayout checked;  // what the server can check of an update
   UpdateLayout summed;   // the sizes of a sum
   RobustnessSettings robustness;
-  int64_t groups = 1;  // sums that a round keeps apart
+  bool bounds_outliers = false;        // of each update; under masking, of each round's mean
+  int64_t most_examples = kMaxWeight;  // a claim of more counts as so many
+  int64_t groups = 1;                  // sums that a round keeps apart
   std::optional<PrivacyPlan> privacy;
   int64_t deviation = 0;  // of a node's noise, in the units of the sum
   int64_t divisor = 0;    // under privacy, the updates that a round is taken to have
@@ -26,10 +35,14 @@ struct Aggregation {
 
   /// With the clip norm of the open round.
   UploadTerms terms_in(const JobState& state) const;
+  bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
+  Screening screen(const Update& update, const JobState& state) const;
   /// Whether `admit` changes anything.
-  bool admits_changed() const { return !terms.is_masked() && (terms.clip_norm > 0 || robustness.norm_bound); }
-  /// What the server does to a sound update before it sums it.
-  void admit(Update& update, const JobState& state) const;
+  bool admits_changed(const Screening& screening) const {
+    return !terms.is_masked() && (terms.clip_norm > 0 || robustness.norm_bound || screening.clip_norm);
+  }
+  /// What the server does to an update that has passed, before it sums it.
+  void admit(Update& update, const Screening& screening, const JobState& state) const;
 };
 
 /// `devices` is for Poisson sampling. Refuses what cannot be done with this model.
@@ -46,13 +59,13 @@ struct RoundSecrets {
 struct RoundMean {
   UpdateSum sum;
   double scale = 1;  // of the mean difference
+  /// Why the round must be left out, if it must; then the rest means nothing.
+  std::optional<std::string> spoiled;
 };
 
-/// It also moves the state's clip norm and noise on. Nothing if the masks leave nonsense, as when a device
-/// has cheated.
-std::optional<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
-                                       std::span<const UpdateSum> sums, const RoundSecrets& secrets,
-                                       JobState& state);
+/// It also moves the state's clip norm, noise and bounds on.
+RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                        std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state);
 
 /// For each number, the median or trimmed mean of the means of those groups that have any update.
 UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings);

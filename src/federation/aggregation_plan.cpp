@@ -70,6 +70,7 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   MaskingTerms& masking = plan.terms.masking;
   masking.unmasker_key = job.masking.public_key;
   masking.threshold = job.masking.threshold;
+  plan.terms.masks_counters = job.format > 1;
   std::tie(masking.narrow, masking.wide) = ring_sizes(plan.terms, layout);
   if (job.masking.adds_noise) {
     masking.deviation = plan.deviation;
@@ -82,11 +83,12 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
         job.federation.updates_per_round * most_steps(plan.terms.compression) + std::llround(noise);
     masking.ring_bits = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(largest))) + 1;
   }
-  plan.checked = {.counters = layout.counters};
+  plan.checked = {};
+  plan.summed = {.differences = static_cast<size_t>(masking.narrow + masking.wide)};
+  if (plan.terms.masks_counters) return;
+  plan.checked.counters = plan.summed.counters = layout.counters;
   std::ranges::copy_if(layout.parts, std::back_inserter(plan.checked.parts),
                        [](const UpdatePart& part) { return part.kind == PartKind::kCounter; });
-  plan.summed = {.differences = static_cast<size_t>(masking.narrow + masking.wide),
-                 .counters = layout.counters};
 }
 
 }  // namespace
@@ -100,6 +102,8 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   terms.keep = job.compression.keep;
   plan.download = compression_named(job.compression.download);
   plan.robustness = job.robustness;
+  plan.bounds_outliers = job.robustness.outliers == "refuse" && !job.privacy.is_on;
+  plan.most_examples = job.federation.weight_cap;
   if (job.robustness.rule != "mean") plan.groups = job.robustness.groups;
   if (job.privacy.is_on) {
     RP_TRY(refuse_buffers(job, layout));

@@ -7,6 +7,10 @@ namespace redpoll {
 namespace {
 
 constexpr int64_t kEveryVersion = std::numeric_limits<int64_t>::max();
+// After so many expired tasks in a row, a device goes to the back of the queue.
+constexpr int64_t kExpiriesToYield = 2;
+// Long enough for a waiting device to ask again, and to take the place of one whose update was refused.
+constexpr Duration kWaitForSubstitute = std::chrono::seconds(2);
 
 TaskCounts& counts_of(JobState& state, TaskKind kind) {
   return kind == TaskKind::kTrain ? state.tasks : state.evaluations;
@@ -28,6 +32,7 @@ std::variant<TaskRow, Reply> claim(const Store& store, const std::string& device
 
 TaskState refusal_for(FaultKind kind) {
   if (kind == FaultKind::kMisshapen) return TaskState::kMisshapen;
+  if (kind == FaultKind::kOutlier) return TaskState::kOutlier;
   return kind == FaultKind::kNotFinite ? TaskState::kNotFinite : TaskState::kOutOfRange;
 }
 
@@ -55,9 +60,12 @@ Coordinator::Coordinator(FederationSettings settings, EvaluationSettings evaluat
 
 Decision Coordinator::decide(const Store& store, const Event& event, Time now) const {
   Decision decision{.changes = {.state = store.state()}};
+  JobState& state = decision.changes.state;
+  const bool had_free_place = free_places(state) > 0;
   decision.reply =
       std::visit([&](const auto& typed) { return on(store, typed, now, decision.changes); }, event);
-  if (is_over(decision.changes.state.phase)) decision.changes.state.noise_seeds.clear();
+  if (is_over(state.phase)) state.noise_seeds.clear();
+  if ((!had_free_place || decision.changes.closing) && free_places(state) > 0) state.free_since = now;
   return decision;
 }
 
@@ -97,12 +105,26 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
   }
   const int64_t free = free_places(state);
   if (free <= 0) return {Verdict::kRoundFull};
+  const int64_t expiries = latest ? expiries_of(*latest, now) : 0;
+  // At the back of the queue, it gets only a place that no other device has wanted for half a deadline.
+  if (const Duration wait = settings_.deadline / 2;
+      expiries >= kExpiriesToYield && std::chrono::abs(now - state.free_since) < wait)
+    return {.verdict = Verdict::kTooSoon, .not_before = state.free_since + wait};
+
   state.refilling = free > 1;
   open_task(event, TaskKind::kTrain, state.version, now, changes);
   TaskRow& row = changes.tasks.back();
-  if (latest)
-    std::tie(row.participations, row.last_round) = std::pair(latest->participations, latest->last_round);
+  if (latest) {
+    row.participations = latest->participations;
+    row.last_round = latest->last_round;
+    row.outlier_round = latest->outlier_round;
+    row.expiries = expiries;
+  }
   return {Verdict::kTask, row};
+}
+
+int64_t Coordinator::expiries_of(const TaskRow& latest, Time now) const {
+  return now < latest.ended + expiry_memory(settings_.deadline) ? latest.expiries : 0;
 }
 
 std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const CheckIn& event, Time now,
@@ -128,6 +150,9 @@ std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const Jo
     if (latest.participations >= limits.most) return Reply{Verdict::kUsed};
     if (state.version + 1 < latest.last_round + limits.separation) return Reply{Verdict::kTookPart};
   }
+  // The masking threshold counts devices, so none may be in a sum twice.
+  if (aggregation_.terms.is_masked() && latest.last_round == state.version + 1)
+    return Reply{Verdict::kTookPart};
   // The end lies ahead only if the clock was set back, which must not bar the device for as long.
   const Duration rest = std::chrono::abs(now - latest.ended);
   if (rest < settings_.min_gap)
@@ -154,34 +179,51 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
   if (is_scoring_now && state != TaskState::kAccepted) --changes.state.scoring_taken;
   row.state = state;
   row.ended = now;
+  if (state == TaskState::kExpired) ++row.expiries;
   changes.tasks.push_back(row);
   return {Verdict::kEnded, std::move(row)};
 }
 
+Screening Coordinator::inspect(const Upload& upload, const JobState& state) const {
+  if (upload.fault || upload.is_summed_apart) return {upload.size, upload.fault};
+  if (std::optional<UpdateFault> fault = find_fault(*upload.update, aggregation_.checked))
+    return {.fault = std::move(fault)};
+  return aggregation_.screen(*upload.update, state);
+}
+
 Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes& changes) const {
-  const auto fault_of = [&] {
-    return event.fault || event.is_summed_apart ? event.fault
-                                                : find_fault(*event.update, aggregation_.checked);
-  };
   const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kTrain);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) {
     if (!reply->task || !is_refusal(reply->task->state)) return *reply;
     Reply again = *reply;
-    if (std::optional<UpdateFault> fault = fault_of()) {
-      again.task->state = refusal_for(fault->kind);
-      again.detail = std::move(fault->detail);
+    Screening screening = inspect(event, changes.state);
+    if (screening.fault) {
+      again.task->state = refusal_for(screening.fault->kind);
+      again.detail = std::move(screening.fault->detail);
       return again;
     }
-    return may_correct(*again.task, changes.state, now) ? accept(*again.task, event, now, changes) : again;
+    return may_correct(*again.task, changes.state, now) ? accept(*again.task, event, screening, now, changes)
+                                                        : again;
   }
+
   const auto& row = std::get<TaskRow>(claimed);
   if (is_full(changes.state)) return end_task(row, TaskState::kSurplus, now, changes);
-  if (std::optional<UpdateFault> fault = fault_of()) {
-    Reply reply = end_task(row, refusal_for(fault->kind), now, changes);
-    reply.detail = std::move(fault->detail);
-    return reply;
+  Screening screening = inspect(event, changes.state);
+  return screening.fault ? refuse(row, std::move(screening), now, changes)
+                         : accept(row, event, screening, now, changes);
+}
+
+Reply Coordinator::refuse(TaskRow row, Screening screening, Time now, Changes& changes) const {
+  JobState& state = changes.state;
+  const TaskState refusal = refusal_for(screening.fault->kind);
+  if (refusal == TaskState::kOutlier &&
+      std::exchange(row.outlier_round, state.version + 1) != state.version + 1) {
+    state.sizes.add_refused(screening.size);
+    state.last_outlier = now;
   }
-  return accept(row, event, now, changes);
+  Reply reply = end_task(std::move(row), refusal, now, changes);
+  reply.detail = std::move(screening.fault->detail);
+  return reply;
 }
 
 // A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
@@ -190,15 +232,25 @@ bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time no
          !is_full(state);
 }
 
-Reply Coordinator::accept(TaskRow row, const Upload& upload, Time now, Changes& changes) const {
+Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
+                          Changes& changes) const {
   JobState& state = changes.state;
   std::shared_ptr<Update> changed;
-  if (aggregation_.admits_changed() && !upload.is_summed_apart) {
+  if (aggregation_.admits_changed(screening) && !upload.is_summed_apart) {
     changed = std::make_shared<Update>(*upload.update);
-    aggregation_.admit(*changed, state);
+    aggregation_.admit(*changed, screening, state);
   }
   const Update& update = changed ? *changed : *upload.update;
-  const int64_t examples = std::min(update.examples, settings_.weight_cap);
+  const int64_t claimed = std::min(update.examples, settings_.weight_cap);
+  const int64_t examples = state.sizes.counted_examples(claimed);
+  if (examples < claimed && settings_.weighting != "equal") {
+    changes.notices.push_back(
+        {kWeightLimited, row.device,
+         text("it claims ", update.examples, " examples, far more than other devices have, and weighs as ",
+              examples)});
+  }
+  if (aggregation_.screens_updates() && !upload.is_summed_apart)
+    state.sizes.add_accepted(row.device, screening.size);
   const int64_t staleness = state.version - row.version;
   // A masked update carries its own weight, and the server has no say in it.
   const double share = settings_.weighting == "equal" || aggregation_.terms.is_masked()
@@ -209,16 +261,12 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, Time now, Changes& 
                       static_cast<size_t>(state.round.updates % aggregation_.groups), changed};
   ++state.round.updates;
   state.round.fresh_weight += integer_weight(share);
-  if (update.has_loss && !aggregation_.terms.is_masked()) {
-    state.round.examples += examples;
-    // Held to a float's range, so that the sum stays finite.
-    constexpr double kLargestLoss = std::numeric_limits<float>::max();
-    state.round.loss_sum +=
-        std::clamp(update.loss, -kLargestLoss, kLargestLoss) * static_cast<double>(examples);
-  }
+  if (update.has_loss && !aggregation_.terms.is_masked())
+    state.largest_loss.add(examples, update.loss, state.round);
   state.round.staleness += staleness;
   state.last_progress = now;
   ++row.participations;
+  row.expiries = 0;
   row.last_round = state.version + 1;
   return end_task(std::move(row), TaskState::kAccepted, now, changes);
 }
@@ -266,25 +314,61 @@ Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& 
 // A round that cannot fill closes with its minimum once a deadline has passed without a new update. Devices
 // that took a silent one's place get a second deadline, and no more, or those that keep failing would hold it
 // open.
+std::optional<Time> Coordinator::closing_time(const JobState& state) const {
+  if (state.phase != Phase::kRunning) return std::nullopt;
+  const int64_t updates = state.round.updates;
+  const int64_t outliers = state.sizes.round.outliers;
+  const bool is_idle = state.tasks[TaskState::kOpen] == 0;
+  const Duration patience = (is_idle ? 1 : 2) * settings_.deadline;
+  const Time last_news = std::max(state.last_progress, state.last_outlier);
+  // Only a round that closes can raise the bounds, so one must close even if they have refused every update.
+  if (updates < settings_.min_updates)
+    return state.sizes.has_been_outgrown(updates) ? std::optional(last_news + patience) : std::nullopt;
+  // In a fleet with no device to spare, an outlier would otherwise cost each round a deadline.
+  const bool lacks_only_outliers =
+      is_idle && outliers <= updates && updates + outliers >= settings_.updates_per_round;
+  return lacks_only_outliers ? last_news + std::min(kWaitForSubstitute, patience)
+                             : state.last_progress + patience;
+}
+
 bool Coordinator::can_close(const JobState& state, Time now) const {
   if (is_over(state.phase)) return false;
-  if (is_full(state)) return true;
-  const int deadlines = state.tasks[TaskState::kOpen] == 0 ? 1 : 2;
-  return state.phase == Phase::kRunning && state.round.updates >= settings_.min_updates &&
-         now >= state.last_progress + deadlines * settings_.deadline;
+  return is_full(state) || now >= closing_time(state).value_or(Time::max());
+}
+
+// Nothing if the round must be left out, and then a notice says why.
+std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const RoundSecrets& secrets,
+                                                  Changes& changes) const {
+  JobState& state = changes.state;
+  const auto leave_out = [&](std::string device, const std::string& why) {
+    changes.notices.push_back(
+        {kSpoiledRound, std::move(device), text("round ", state.version + 1, " was left out: ", why)});
+    return std::nullopt;
+  };
+  if (aggregation_.screens_updates()) {
+    if (const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates))
+      return leave_out(outlier->device,
+                       text("one update had a norm of ", outlier->norm, ", far beyond the others'"));
+    if (state.round.updates < settings_.min_updates)
+      return leave_out("", "most of its updates were outliers, so the bounds have been raised");
+  }
+  RoundMean mean = mean_of_round(aggregation_, layout_, store.sums(), secrets, state);
+  if (mean.spoiled) return leave_out("", *mean.spoiled);
+  return mean;
 }
 
 void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, Time now,
                               Changes& changes) const {
   JobState& state = changes.state;
   ServerStep step{*store.weights(), store.moments()};
-  const std::optional<RoundMean> mean = mean_of_round(aggregation_, layout_, store.sums(), secrets, state);
-  if (mean)
+  if (const std::optional<RoundMean> mean = usable_mean(store, secrets, changes))
     step = server_step(settings_, layout_, std::move(step.weights), std::move(step.moments), mean->sum,
                        mean->scale);
+  std::exchange(state.largest_loss, {}).settle(state.round);
+  state.last_outlier = {};
   changes.closing = {std::make_shared<const NamedTensors>(std::move(step.weights)),
                      std::exchange(state.round, {}), now,
-                     std::make_shared<const Moments>(std::move(step.moments)), !mean};
+                     std::make_shared<const Moments>(std::move(step.moments))};
   if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
   if (state.version >= settings_.rounds) {
     state.phase = Phase::kFinished;

@@ -33,6 +33,8 @@ class Coordinator {
   /// Whether a tick would close the round, if no task were to expire.
   bool can_close(const JobState& state, Time now) const;
 
+  /// When a round that is not full closes with what it has, unless something else happens first.
+  std::optional<Time> closing_time(const JobState& state) const;
   /// The version that devices are asked to score, if the job asks any.
   std::optional<int64_t> scored_version(const JobState& state) const;
 
@@ -53,7 +55,13 @@ class Coordinator {
     return state.is_sealed || state.round.updates >= settings_.updates_per_round;
   }
   bool may_correct(const TaskRow& row, const JobState& state, Time now) const;
-  Reply accept(TaskRow row, const Upload& upload, Time now, Changes& changes) const;
+  int64_t expiries_of(const TaskRow& latest, Time now) const;
+  Screening inspect(const Upload& upload, const JobState& state) const;
+  Reply refuse(TaskRow row, Screening screening, Time now, Changes& changes) const;
+  Reply accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
+               Changes& changes) const;
+  std::optional<RoundMean> usable_mean(const Store& store, const RoundSecrets& secrets,
+                                       Changes& changes) const;
   void close_round(const Store& store, const RoundSecrets& secrets, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
   int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }

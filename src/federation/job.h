@@ -135,6 +135,7 @@ struct CompressionSettings {
 };
 
 struct RobustnessSettings {
+  std::string outliers = "refuse";
   std::optional<double> norm_bound;
   std::string rule = "mean";
   int64_t groups = 25;
@@ -183,6 +184,7 @@ struct Job {
   std::string loss;
   std::vector<std::string> trainable;
   std::vector<std::string> private_layers;
+  std::string private_from;  // the name of an earlier job, whose private layers each device starts from
   std::string initial_weights;
   DataOptions data;
   LocalSettings local;

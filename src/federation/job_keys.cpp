@@ -78,6 +78,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"trainable", ListSlot{&job.trainable}},
       {"initial_weights", TextSlot{&job.initial_weights, TextKind::kPath}},
       {"private", ListSlot{&job.private_layers}},
+      {"private_from", TextSlot{&job.private_from}},
 
       {"data.label", TextSlot{&job.data.label, TextKind::kColumn}},
       {"data.features", ListSlot{&job.data.features, TextKind::kColumn}},
@@ -198,6 +199,7 @@ std::vector<JobKey> keys_of(Job& job) {
        Condition{"compression.upload", {"topk"}}},
       {"compression.range", NumberSlot{&job.compression.range, {1e-9, 100}}},
 
+      {"robustness.outliers", ChoiceSlot{&job.robustness.outliers, {"refuse", "accept"}}},
       {"robustness.norm_bound", NumberSlot{&job.robustness.norm_bound, {0, kLargestFloat, true}}},
       {"robustness.rule", ChoiceSlot{&job.robustness.rule, {"mean", "trimmed_mean", "median"}}},
       {"robustness.groups", IntegerSlot{&job.robustness.groups, 3, 101},

@@ -42,6 +42,8 @@ Status check_privacy(const Job& job) {
            "cannot go with [privacy], whose bound holds only for a sum"},
           {job.robustness.norm_bound.has_value(), "robustness.norm_bound",
            "has no effect with [privacy], whose clip_norm does the same"},
+          {job.has("robustness.outliers"), "robustness.outliers",
+           "has no effect with [privacy], whose clip_norm bounds every update"},
           {samples && federation.is_async(), "privacy.sampling",
            "is 'poisson', which needs synchronous rounds"},
           {samples && job.masking.is_on, "privacy.sampling",
@@ -98,6 +100,10 @@ Status settle_protection(Job& job) {
   const bool has_one_scale = job.masking.is_on && compression.upload != "none";
   // Both are sized for an update of full weight, beside which the default cap would leave real ones tiny.
   if ((job.privacy.is_on || has_one_scale) && !job.has("federation.weight_cap")) federation.weight_cap = 1;
+  // A masked sum hides an update only among others of like weight, and the server cannot see the weights.
+  if (job.masking.is_on && job.format > 1 && !job.has("federation.weight_cap") &&
+      !job.has("federation.weighting"))
+    federation.weight_cap = 1;
   if (!job.has("robustness.groups"))
     job.robustness.groups = std::min(job.robustness.groups, federation.updates_per_round);
   if (job.privacy.is_on) RP_TRY(check_privacy(job));
@@ -106,6 +112,8 @@ Status settle_protection(Job& job) {
   return refuse(
       job,
       {
+          {!job.private_from.empty() && job.private_layers.empty(), "private_from",
+           "has no effect without private, which names the layers"},
           {compression.range && !has_one_scale, "compression.range",
            "has no effect without [masking] and compression.upload"},
           {job.serving.flare && (compression.upload != "none" || compression.download != "none"),

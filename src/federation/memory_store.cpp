@@ -118,7 +118,8 @@ void MemoryStore::forget_old_tasks(Time now) {
     const TaskRow& row = entry.second;
     const bool bars_device = (keeps_participants_ && row.participations > 0) ||
                              (!settings_.device_reuse && row.state == TaskState::kAccepted) ||
-                             row.ended + settings_.min_gap > now;
+                             row.ended + settings_.min_gap > now ||
+                             (row.expiries > 0 && row.ended + expiry_memory(settings_.deadline) > now);
     const bool matters = row.kind == TaskKind::kTrain ? bars_device || row.version + 2 > state_.version
                                                       : row.version >= last_scored;
     if (row.state == TaskState::kOpen || matters) return false;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "federation/mean_loss.h"
+
 namespace redpoll {
 namespace {
 
@@ -18,17 +20,104 @@ struct Metric {
   const char* name;
   bool rises;  // as the model gets better
   std::optional<double> (*of)(const Score& score);
+  double (*size)(const Score& score);  // what it is a mean over, in proportion to the examples
 };
 
+template <int64_t Score::*Count>
+double count_in(const Score& score) {
+  return static_cast<double>(score.*Count);
+}
+
 constexpr Metric kMetrics[] = {
-    {"loss", false, [](const Score& s) { return std::optional(s.loss()); }},
-    {"accuracy", true, [](const Score& s) { return s.accuracy(); }},
-    {"top_k_accuracy", true, [](const Score& s) { return ratio(s.top_k_correct, s.top_k_labels); }},
-    {"auc", true, [](const Score& s) { return ratio(s.ordered_pairs, s.pairs); }},
+    {"loss", false, [](const Score& s) { return std::optional(s.loss()); }, count_in<&Score::loss_weight>},
+    {"accuracy", true, [](const Score& s) { return s.accuracy(); }, count_in<&Score::labels>},
+    {"top_k_accuracy", true, [](const Score& s) { return ratio(s.top_k_correct, s.top_k_labels); },
+     count_in<&Score::top_k_labels>},
+    {"auc", true, [](const Score& s) { return ratio(s.ordered_pairs, s.pairs); },
+     [](const Score& s) { return std::sqrt(s.pairs); }},
     {"perplexity", false,
-     [](const Score& s) { return s.tokens > 0 ? std::optional(std::exp(s.loss())) : std::nullopt; }},
-    {"mean_absolute_error", false, [](const Score& s) { return ratio(s.absolute_error_sum, s.values); }},
+     [](const Score& s) { return s.tokens > 0 ? std::optional(std::exp(s.loss())) : std::nullopt; },
+     count_in<&Score::tokens>},
+    {"mean_absolute_error", false, [](const Score& s) { return ratio(s.absolute_error_sum, s.values); },
+     count_in<&Score::values>},
 };
+
+// Keeps the reports that are first or second by a metric's size, or by its value from either end.
+void keep_extremes(ScoreSheet& sheet) {
+  std::vector<bool> is_kept(sheet.extremes.size());
+  const auto keep_two = [&](const auto& measure) {
+    std::vector<std::pair<double, size_t>> ranks;
+    for (size_t i = 0; i < is_kept.size(); ++i) {
+      if (const double value = measure(sheet.extremes[i]); !std::isnan(value)) ranks.emplace_back(-value, i);
+    }
+    std::ranges::sort(ranks);
+    for (size_t rank = 0; rank < std::min<size_t>(2, ranks.size()); ++rank)
+      is_kept[ranks[rank].second] = true;
+  };
+  for (const Metric& metric : kMetrics) {
+    keep_two(metric.size);
+    keep_two([&](const Score& score) { return metric.of(score).value_or(NAN); });
+    keep_two([&](const Score& score) { return -metric.of(score).value_or(NAN); });
+  }
+  for (size_t i = is_kept.size(); i-- > 0;) {
+    if (is_kept[i]) continue;
+    sheet.others += sheet.extremes[i];
+    sheet.extremes.erase(sheet.extremes.begin() + static_cast<ptrdiff_t>(i));
+  }
+}
+
+// The share of its sums that one of a sheet's extremes counts with.
+double share_of(const Score& report, const std::vector<Score>& extremes) {
+  const auto largest_other = [&](const auto& measure) {
+    double largest = 0;
+    for (const Score& other : extremes)
+      largest = &other == &report ? largest : std::max(largest, measure(other));
+    return largest;
+  };
+  const auto loss = [](const Score& score) { return std::fabs(score.loss()); };
+  const auto error = [](const Score& score) {
+    return ratio(score.absolute_error_sum, score.values).value_or(0);
+  };
+  if (extremes.size() == 1) return 1;
+  if (is_far_beyond(loss(report), largest_other(loss)) || is_far_beyond(error(report), largest_other(error)))
+    return 0;
+  double share = 1;
+  for (const Metric& metric : kMetrics) {
+    const double runner_up = largest_other(metric.size);
+    if (runner_up > 0 && is_far_beyond(metric.size(report), runner_up))
+      share = std::min(share, runner_up / metric.size(report));
+  }
+  return share;
+}
+
+Score scaled(Score score, double share) {
+  for (const auto& [name, count] : kScoreCounts)
+    score.*count = std::llround(static_cast<double>(score.*count) * share);
+  for (const auto& [name, sum] : kScoreSums) score.*sum = share > 0 ? score.*sum * share : 0;
+  // Pairs go with the square of the examples.
+  score.pairs *= share;
+  score.ordered_pairs *= share;
+  return score;
+}
+
+Score total_of(const ScoreSheet& sheet, const Score* left_out = nullptr) {
+  Score total = sheet.others;
+  for (const Score& report : sheet.extremes) {
+    if (&report != left_out) total += scaled(report, share_of(report, sheet.extremes));
+  }
+  return total;
+}
+
+Score score_in(const Tree& tree) {
+  Score score;
+  for (const auto& [name, count] : kScoreCounts) {
+    if (const auto* stored = tree.find_as<int64_t>(name)) score.*count = *stored;
+  }
+  for (const auto& [name, sum] : kScoreSums) {
+    if (const Tree* stored = tree.find(name)) score.*sum = stored->number().value_or(INFINITY);
+  }
+  return score;
+}
 
 double three_digits(double value) {
   constexpr double kSmallest = 1e-9;
@@ -78,7 +167,9 @@ void add_metrics(const Score& score, std::string_view prefix, Tree::Table& view)
 }  // namespace
 
 void ScoreSheet::add(const Score& score) {
-  total += score;
+  extremes.push_back(score);
+  keep_extremes(*this);
+  total = total_of(*this);
   ++reports;
   ++losses[three_digits(score.loss())];
   if (const std::optional<double> accuracy = score.accuracy()) ++accuracies[three_digits(*accuracy)];
@@ -90,21 +181,28 @@ Tree tree_of(const ScoreSheet& sheet) {
   fields.insert(fields.end(), {{"reports", sheet.reports},
                                {"accuracies", tree_of(sheet.accuracies)},
                                {"losses", tree_of(sheet.losses)}});
+  if (sheet.reports < 2) return tree;
+  Tree::List extremes;
+  for (const Score& report : sheet.extremes) extremes.push_back(tree_of(report));
+  fields.insert(fields.end(), {{"extremes", std::move(extremes)}, {"others", tree_of(sheet.others)}});
   return tree;
 }
 
 ScoreSheet sheet_in(const Tree& tree) {
-  const auto count_at = [&](const char* name) {
-    return tree.find_as<int64_t>(name) != nullptr ? *tree.find_as<int64_t>(name) : 0;
-  };
-  ScoreSheet sheet{{},
-                   count_at("reports"),
-                   spread_in(tree.find_as<Tree::List>("accuracies")),
-                   spread_in(tree.find_as<Tree::List>("losses"))};
-  for (const auto& [name, count] : kScoreCounts) sheet.total.*count = count_at(name);
-  for (const auto& [name, sum] : kScoreSums) {
-    if (const Tree* stored = tree.find(name)) sheet.total.*sum = stored->number().value_or(INFINITY);
+  const auto* reports = tree.find_as<int64_t>("reports");
+  ScoreSheet sheet{.total = score_in(tree),
+                   .reports = reports != nullptr ? *reports : 0,
+                   .accuracies = spread_in(tree.find_as<Tree::List>("accuracies")),
+                   .losses = spread_in(tree.find_as<Tree::List>("losses"))};
+  // A sheet without them has one report, or is from release 0.1.0.
+  const auto* extremes = tree.find_as<Tree::List>("extremes");
+  if (extremes == nullptr || tree.find("others") == nullptr) {
+    if (sheet.reports == 1) sheet.extremes = {sheet.total};
+    if (sheet.reports > 1) sheet.others = sheet.total;
+    return sheet;
   }
+  sheet.others = score_in(*tree.find("others"));
+  std::ranges::transform(*extremes, std::back_inserter(sheet.extremes), score_in);
   return sheet;
 }
 
@@ -135,6 +233,15 @@ bool reaches_target(const EvaluationSettings& evaluation, const Tree& metrics) {
   if (name.starts_with(kOnDevices)) name.remove_prefix(kOnDevices.size());
   const bool rises = std::ranges::find(kMetrics, name, &Metric::name)->rises;
   return rises ? found->number() >= evaluation.target : found->number() <= evaluation.target;
+}
+
+bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
+                    const std::optional<ScoreSheet>& on_devices) {
+  if (!reaches_target(evaluation, metrics_of(on_data, on_devices))) return false;
+  if (!evaluation.target_metric.starts_with(kOnDevices) || on_devices->reports == 1) return true;
+  return std::ranges::all_of(on_devices->extremes, [&](const Score& report) {
+    return reaches_target(evaluation, metrics_of(std::nullopt, ScoreSheet{total_of(*on_devices, &report)}));
+  });
 }
 
 Status check_target(const Job& job, const Tree& metrics) {

@@ -14,12 +14,18 @@ namespace redpoll {
 /// How many devices had each value, to three digits. So it stays small, and does not say whose a value was.
 using Spread = std::map<double, int64_t>;
 
-/// The scores of one version, from one or more data sets.
+/// The scores of one version, from one or more data sets. No one report can decide them.
 struct ScoreSheet {
+  /// Of all reports. One that claims far more examples than any other counts as the next largest does, and
+  /// one whose loss or error is far beyond all others' is left out.
   Score total;
   int64_t reports = 0;
   Spread accuracies;
   Spread losses;
+  /// The few reports that are first or second by some size or metric, kept apart so that `total` can be
+  /// worked out again; and the sum of the others.
+  std::vector<Score> extremes;
+  Score others;
 
   void add(const Score& score);
 };
@@ -34,7 +40,10 @@ std::vector<std::string> metric_names();
 /// Those that suit the task; and of the devices' scores, also their number and their spread.
 Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<ScoreSheet>& on_devices);
 
-/// Whether the job has a target, and these metrics reach it.
+/// Whether the job has a target, and these scores reach it. Those of several devices must also reach it
+/// without any one of them.
+bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
+                    const std::optional<ScoreSheet>& on_devices);
 bool reaches_target(const EvaluationSettings& evaluation, const Tree& metrics);
 
 /// Refuses a target in a metric that is not among these.

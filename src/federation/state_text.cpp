@@ -23,6 +23,30 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("is_sealed", state.is_sealed);
   visit("clip_norm", state.clip_norm);
   visit("noise_seeds", state.noise_seeds);
+  visit("largest_loss", state.largest_loss.loss);
+  visit("largest_loss_examples", state.largest_loss.examples);
+  visit("runner_up_loss", state.largest_loss.runner_up);
+  visit("last_outlier", state.last_outlier);
+  visit("free_since", state.free_since);
+
+  SizeBounds& sizes = state.sizes;
+  visit("typical_examples", sizes.typical_examples);
+  visit("typical_difference_norm", sizes.typical_norms[0]);
+  visit("typical_value_norm", sizes.typical_norms[1]);
+  visit("typical_counter_norm", sizes.typical_norms[2]);
+  visit("trusted_examples", sizes.trusted_examples);
+  visit("largest_device", sizes.largest.device);
+  visit("largest_examples", sizes.largest.examples);
+  visit("largest_norm", sizes.largest.norm);
+  visit("runner_up_examples", sizes.runner_up_examples);
+  visit("round_examples", sizes.round.examples);
+  visit("round_difference_norms", sizes.round.norms[0]);
+  visit("round_value_norms", sizes.round.norms[1]);
+  visit("round_counter_norms", sizes.round.norms[2]);
+  visit("outliers", sizes.round.outliers);
+  visit("longest_device", sizes.round.longest.device);
+  visit("longest_examples", sizes.round.longest.examples);
+  visit("longest_norm", sizes.round.longest.norm);
 }
 
 int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *tree.as<int64_t>() : 0; }
@@ -35,6 +59,11 @@ Tree::Table fields_of(JobState state) {
       [](Time time) { return Tree(time.count()); },
       [](const TaskCounts& counts) {
         return Tree(Tree::List(counts.by_state.begin(), counts.by_state.end()));
+      },
+      [](const Histogram& histogram) {
+        Tree::List pairs;
+        for (const auto& [index, count] : histogram.bins) pairs.insert(pairs.end(), {index, count});
+        return Tree(std::move(pairs));
       },
       [](const auto& plain) { return Tree(plain); },
   };
@@ -54,6 +83,11 @@ JobState state_in(const Tree& fields) {
         field = tree.as<std::string>() != nullptr ? *tree.as<std::string>() : "";
       },
       [](const Tree& tree, bool& field) { field = tree.as<bool>() != nullptr && *tree.as<bool>(); },
+      [](const Tree& tree, Histogram& field) {
+        const auto* pairs = tree.as<Tree::List>();
+        for (size_t i = 0; pairs != nullptr && i + 1 < pairs->size(); i += 2)
+          field.bins.emplace_back(integer_in((*pairs)[i]), integer_in((*pairs)[i + 1]));
+      },
       [](const Tree& tree, TaskCounts& field) {
         const auto* counts = tree.as<Tree::List>();
         for (size_t i = 0; counts != nullptr && i < std::min(counts->size(), kTaskStates); ++i)

@@ -16,6 +16,7 @@ std::string_view name_of(TaskState state) {
     case TaskState::kSurplus: return "surplus";
     case TaskState::kStale: return "stale";
     case TaskState::kReturned: return "returned";
+    case TaskState::kOutlier: return "outlier";
   }
   return "unknown";
 }
@@ -32,13 +33,15 @@ std::string_view name_of(Phase phase) {
 }
 
 bool is_refusal(TaskState state) {
-  return state == TaskState::kMisshapen || state == TaskState::kNotFinite || state == TaskState::kOutOfRange;
+  return state == TaskState::kMisshapen || state == TaskState::kNotFinite ||
+         state == TaskState::kOutOfRange || state == TaskState::kOutlier;
 }
 
 bool is_over(Phase phase) { return phase != Phase::kRunning && phase != Phase::kPaused; }
 
 int64_t TaskCounts::refused() const {
-  return (*this)[TaskState::kMisshapen] + (*this)[TaskState::kNotFinite] + (*this)[TaskState::kOutOfRange];
+  return (*this)[TaskState::kMisshapen] + (*this)[TaskState::kNotFinite] + (*this)[TaskState::kOutOfRange] +
+         (*this)[TaskState::kOutlier];
 }
 
 int64_t TaskCounts::total() const { return std::accumulate(by_state.begin(), by_state.end(), int64_t{0}); }

@@ -13,6 +13,8 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
+#include "federation/mean_loss.h"
+#include "federation/outliers.h"
 #include "federation/server_optimizer.h"
 #include "update/accumulator.h"
 #include "update/score.h"
@@ -36,8 +38,9 @@ enum class TaskState : uint8_t {
   kSurplus,   // its round or job ended without it
   kStale,     // too many rounds have passed since its version
   kReturned,  // by a device that was interrupted
+  kOutlier,   // its update was refused, as far larger than those of recent rounds
 };
-constexpr size_t kTaskStates = static_cast<size_t>(TaskState::kReturned) + 1;
+constexpr size_t kTaskStates = static_cast<size_t>(TaskState::kOutlier) + 1;
 
 enum class Phase : uint8_t { kRunning, kPaused, kFinished, kCancelled, kGaveUp };
 
@@ -61,6 +64,15 @@ struct TaskRow {
   int64_t expiries = 0;        // the device's tasks that have expired since its last accepted update
   int64_t outlier_round = 0;   // from 1, the latest round that refused an update of the device as an outlier
 };
+
+/// For how long after the end of its latest task a device's expired tasks are held against it.
+constexpr std::chrono::milliseconds expiry_memory(std::chrono::milliseconds deadline) {
+  return 32 * deadline;
+}
+
+/// The events of notices: a round whose sum was left out, and an update that weighed less than it claimed.
+constexpr std::string_view kSpoiledRound = "spoiled_round";
+constexpr std::string_view kWeightLimited = "weight_limited";
 
 /// How many tasks are in each state.
 struct TaskCounts {
@@ -96,6 +108,10 @@ struct JobState {
   bool is_sealed = false;     // the round takes no more updates, and waits for the unmasker
   double clip_norm = 0;       // once it has adapted
   std::string noise_seeds;    // secret; see privacy/noise.h
+  LargestLoss largest_loss;   // of the open round, and not yet in its tally
+  SizeBounds sizes;
+  Time last_outlier{};  // the latest that added a device to the open round's outliers
+  Time free_since{};    // since when the open round has had a free place without a break
 
   int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
   bool operator==(const JobState&) const = default;
@@ -122,7 +138,15 @@ struct Changes {
     bool is_spoiled = false;  // its masked sum was nonsense, so the weights are as they were
   };
 
+  /// What an operator should hear of, though no task has failed.
+  struct Notice {
+    std::string_view event;
+    std::string device;  // empty if it is not known
+    std::string detail;
+  };
+
   JobState state;
+  std::vector<Notice> notices;
   std::vector<TaskRow> tasks;  // new rows, and rows in a new state
   std::optional<Addition> addition;
   std::optional<Scoring> scoring;

@@ -74,8 +74,8 @@ struct Farewell {
 using TaskReply = std::variant<TaskOffer, Wait, Farewell>;
 
 struct Declination {
-  /// no_data, memory, unsupported or failed; or interrupted, after which the device may have another task in
-  /// the same round.
+  /// no_data, memory, unsupported, diverged, refused or failed; or interrupted, after which the device may
+  /// have another task in the same round.
   std::string reason;
   std::string message;
 };

@@ -22,8 +22,8 @@ constexpr const char* kPacked = "redpoll.packed";
 
 Item packed_item(ByteView packed) { return {kPacked, DType::kUInt8, {std::ssize(packed)}, packed}; }
 
-bool is_in_packed(const UpdatePart& part, bool is_masked) {
-  return part.kind == PartKind::kDifference || (is_masked && part.kind == PartKind::kValue);
+bool is_in_packed(const UpdatePart& part, bool is_masked = false, bool masks_counters = false) {
+  return part.kind == PartKind::kDifference || (part.kind == PartKind::kValue ? is_masked : masks_counters);
 }
 
 DType dtype_of_part(const UpdatePart& part) {
@@ -75,12 +75,12 @@ Status read_tensors(const std::vector<Item>& items, const Model& model, const Up
   for (const Item& item : items) unused.emplace(item.name, &item);
   update.differences.resize(terms.is_masked() ? 0 : layout.differences);
   update.values.resize(terms.is_masked() ? 0 : layout.values);
-  update.counters.resize(layout.counters);
+  update.counters.resize(terms.masks_counters ? 0 : layout.counters);
   const auto packed = unused.extract(kPacked);
   if (packed.empty() && terms.is_masked()) return invalid("the job takes only masked updates");
   if (!packed.empty()) RP_TRY(read_packed(packed.mapped()->bytes, terms, update));
   for (const UpdatePart& part : layout.parts) {
-    if (!packed.empty() && is_in_packed(part, terms.is_masked())) continue;
+    if (!packed.empty() && is_in_packed(part, terms.is_masked(), terms.masks_counters)) continue;
     const auto found = unused.extract(part.name);
     if (found.empty()) return invalid(quote(part.name), " is missing");
     const Item& item = *found.mapped();
@@ -110,7 +110,8 @@ Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes) {
 
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout, ByteView packed) {
   const bool is_masked = !update.ring.empty();
-  RP_CHECK(update.counters.size() == layout.counters &&
+  const bool masks_counters = is_masked && update.counters.empty();
+  RP_CHECK((masks_counters || update.counters.size() == layout.counters) &&
            (is_masked ||
             (update.differences.size() == layout.differences && update.values.size() == layout.values)));
   SafetensorsView content;
@@ -119,7 +120,7 @@ Bytes encode_update(const Update& update, const Model& model, const UpdateLayout
   content.metadata["examples"] = text(update.examples);
   if (update.has_loss) content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
   for (const UpdatePart& part : layout.parts) {
-    if (!packed.empty() && is_in_packed(part, is_masked)) continue;
+    if (!packed.empty() && is_in_packed(part, is_masked, masks_counters)) continue;
     const DType dtype = dtype_of_part(part);
     const ByteView bytes(static_cast<const std::byte*>(numbers_of(update, part)), part.size * size_of(dtype));
     content.tensors.push_back({part.name, dtype, model.state[part.state_index].value.shape(), bytes});
@@ -134,7 +135,7 @@ Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& lay
                           {{"compression", std::string(kCompressionNames[static_cast<size_t>(kind)])}}};
   for (size_t i = 0; i < weights.size(); ++i) {
     const Tensor& tensor = weights[i].tensor;
-    if (!is_in_packed(layout.parts[i], false))
+    if (!is_in_packed(layout.parts[i]))
       content.tensors.push_back({weights[i].name, tensor.dtype(), tensor.shape(), tensor.bytes()});
   }
   return write_safetensors_view(content);
@@ -147,7 +148,7 @@ Result<NamedTensors> decode_weights(ByteView bytes, const Model& model, const Up
   for (const UpdatePart& part : layout.parts) {
     const Tensor& like = model.state[part.state_index].value;
     const auto found = std::ranges::find(content.tensors, part.name, &Item::name);
-    if (packed != content.tensors.end() && is_in_packed(part, false)) {
+    if (packed != content.tensors.end() && is_in_packed(part)) {
       weights.push_back({part.name, like});
     } else if (found != content.tensors.end() && found->shape == like.shape()) {
       Tensor tensor = RP_TRY(Tensor::from_bytes(found->dtype, found->shape, found->bytes));

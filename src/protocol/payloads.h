@@ -17,7 +17,8 @@ Bytes encode_program(const Model& model, const UpdateLayout& layout);
 Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
-/// `packed`, if there is any, takes the place of the differences, and with a ring that of the values too.
+/// `packed`, if there is any, takes the place of the differences, and with a ring that of all that went into
+/// it.
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout,
                     ByteView packed = {});
 

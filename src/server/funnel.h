@@ -12,6 +12,7 @@ namespace redpoll::funnel {
 constexpr std::string_view kUnauthorized = "unauthorized";
 constexpr std::string_view kRevoked = "revoked";
 constexpr std::string_view kMalformed = "malformed";
+constexpr std::string_view kOriginRefused = "origin_refused";
 
 constexpr std::string_view kEnrolled = "enrolled";
 

@@ -5,6 +5,7 @@
 #include "server/access/devices.h"
 #include "server/access/secrets.h"
 #include "server/dashboard.h"
+#include "server/funnel.h"
 #include "server/http/origins.h"
 #include "server/log.h"
 
@@ -84,14 +85,21 @@ std::optional<http::Response> Router::own_answer(const std::vector<std::string>&
 
 // It responds with the preflight's answer if the origin is allowed, and else with a refusal.
 void Router::check_origin(const std::string& job, const std::string& origin, http::Respond respond) {
-  engine_.run_soon({.run =
-                        [=](Jobs& jobs, Time) {
-                          if (allows(jobs, job, origin)) return Answer::at_once(http::preflight());
-                          log_event(LogLevel::kWarning, "origin_refused", {{"job", job}, {"origin", origin}});
-                          return Answer::at_once(http::refusal(
-                              403, "origin_refused", "the job's devices.origins does not list this page's"));
-                        },
-                    .respond = std::move(respond)});
+  engine_.run_soon(
+      {.run =
+           [=](Jobs& jobs, Time now) {
+             if (allows(jobs, job, origin)) return Answer::at_once(http::preflight());
+             constexpr size_t kLongestOrigin = 300;
+             const std::string shown = origin.substr(0, kLongestOrigin);
+             if (ServedJob* served = jobs.find(job)) {
+               served->complain(funnel::kOriginRefused, funnel::cohort_of({}), {now, "", shown});
+             } else {
+               log_event(LogLevel::kWarning, funnel::kOriginRefused, {{"job", job}, {"detail", shown}});
+             }
+             return Answer::at_once(
+                 http::refusal(403, "origin_refused", "the job's devices.origins does not list this page's"));
+           },
+       .respond = std::move(respond)});
 }
 
 void Router::admit(const http::Request& head, std::function<void(http::Admission)> decide) {

@@ -1,5 +1,7 @@
 #include "server/sightings.h"
 
+#include <algorithm>
+
 #include "server/store/notes.h"
 
 namespace redpoll {
@@ -15,8 +17,32 @@ void Sightings::check_in(Time now) {
 }
 
 void Sightings::complain(std::string_view event, Complaint complaint) {
+  note(event, complaint.device, complaint.time);
   complaints_[std::string(event)] = std::move(complaint);
   has_news_ = true;
+}
+
+void Sightings::note(std::string_view event, const std::string& device, Time time) {
+  std::map<std::string, Complainer>& devices = complainers_[std::string(event)];
+  const auto [found, is_new] = devices.try_emplace(device, Complainer{time});
+  if (!is_new) found->second = {time, true};
+  if (std::ssize(devices) > kMostDevices)
+    devices.erase(std::ranges::min_element(devices, {}, [](const auto& entry) { return entry.second.time; }));
+}
+
+Prevalence Sightings::prevalence(std::string_view event, Time since, Time now) const {
+  // A complaint of a minute ago weighs half as much as one of this moment, and one of an hour ago a sixtieth.
+  constexpr std::chrono::duration<double> kHalfWeight = std::chrono::minutes(1);
+  Prevalence found;
+  const auto devices = complainers_.find(event);
+  if (devices == complainers_.end()) return found;
+  for (const auto& [device, complainer] : devices->second) {
+    if (complainer.time < since) continue;
+    ++found.devices;
+    found.weight += 1 / (1 + std::chrono::abs(now - complainer.time) / kHalfWeight);
+    found.is_repeated |= complainer.is_repeated;
+  }
+  return found;
 }
 
 void Sightings::merge(const Tree& stored) {
@@ -28,8 +54,10 @@ void Sightings::merge(const Tree& stored) {
     const auto* time = fields.find_as<int64_t>("time");
     const auto* device = fields.find_as<std::string>("device");
     const auto* detail = fields.find_as<std::string>("detail");
-    if (time != nullptr && device != nullptr && detail != nullptr && Time(*time) > complaints_[event].time)
-      complaints_[event] = {Time(*time), *device, *detail};
+    if (time == nullptr || device == nullptr || detail == nullptr || Time(*time) <= complaints_[event].time)
+      continue;
+    complaints_[event] = {Time(*time), *device, *detail};
+    note(event, *device, Time(*time));
   }
 }
 

@@ -58,6 +58,24 @@ const Items& items_at(const Tree& tree, std::string_view key) {
 
 }  // namespace
 
+void History::add(const Changes::Notice& notice, int64_t round) {
+  auto& [count, first] = notices[std::string(notice.event)];
+  if (count++ > 0) return;
+  first = text("in round ", round, notice.device.empty() ? "" : text(" on ", quote(notice.device)), ": ",
+               notice.detail);
+}
+
+std::vector<std::string> History::notice_warnings() const {
+  std::vector<std::string> sentences;
+  for (const auto& [event, seen] : notices) {
+    const char* what = event == kSpoiledRound    ? " rounds were left out"
+                       : event == kWeightLimited ? " updates had their weight limited"
+                                                 : " updates were refused as outliers";
+    sentences.push_back(text(seen.first, what, " (robustness.outliers); first ", seen.second));
+  }
+  return sentences;
+}
+
 Tree record_of(const RoundMetrics& metrics) {
   Tree::Table record = plain_fields(metrics);
   const Tree::Table scores = metrics_of(metrics.evaluation, metrics.on_devices);
@@ -76,7 +94,11 @@ Tree tree_of(const History& history) {
   Tree::List staleness;
   for (const auto& [rounds_behind, updates] : history.updates_by_staleness)
     staleness.insert(staleness.end(), {rounds_behind, updates});
+  Tree::Table notices;
+  for (const auto& [event, seen] : history.notices)
+    notices.emplace_back(event, Tree::Table{{"count", seen.first}, {"first", seen.second}});
   return Tree::Table{
+      {"notices", std::move(notices)},
       {"rounds", std::move(rounds)},
       {"classes", Tree::Table(history.updates_by_class.begin(), history.updates_by_class.end())},
       {"staleness", std::move(staleness)},
@@ -90,6 +112,8 @@ History history_in(const Tree& tree) {
   for (const Tree& round : items_at<Tree::List>(tree, "rounds")) history.metrics.push_back(metrics_in(round));
   for (const auto& [name, updates] : items_at<Tree::Table>(tree, "classes"))
     history.updates_by_class[name] = count_in(&updates);
+  for (const auto& [event, seen] : items_at<Tree::Table>(tree, "notices"))
+    history.notices[event] = {count_in(seen.find("count")), items_at<std::string>(seen, "first")};
   const auto& staleness = items_at<Tree::List>(tree, "staleness");
   for (size_t i = 0; i + 1 < staleness.size(); i += 2)
     history.updates_by_staleness[count_in(&staleness[i])] = count_in(&staleness[i + 1]);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "federation/scores.h"
+#include "federation/store.h"
 
 namespace redpoll {
 
@@ -34,6 +35,12 @@ struct History {
   std::map<int64_t, int64_t> updates_by_staleness;
   int64_t capped = 0;  // updates that stood for more examples than `federation.weight_cap`
   std::string first_refusal;
+  /// By the event of a notice: how many there were, and the first of them in words.
+  std::map<std::string, std::pair<int64_t, std::string>> notices;
+
+  void add(const Changes::Notice& notice, int64_t round);
+  /// A sentence for each kind of notice.
+  std::vector<std::string> notice_warnings() const;
 };
 
 /// A line of metrics.jsonl.

@@ -46,17 +46,17 @@ class RoundWork {
 
   std::optional<double> mean_loss(const RoundPlan& plan) const {
     if (terms_.is_private) return std::nullopt;
-    double sum = 0;
-    int64_t examples = 0;
-    for (const Contribution& update : plan.updates) {
-      sum += summed_.at(update.turn).loss * static_cast<double>(update.examples);
-      examples += update.examples;
-    }
-    return sum / static_cast<double>(examples);
+    RoundTally tally;
+    LargestLoss largest;
+    for (const Contribution& update : plan.updates)
+      largest.add(update.examples, summed_.at(update.turn).loss, tally);
+    largest.settle(tally);
+    if (tally.examples == 0) return std::nullopt;
+    return tally.loss_sum / static_cast<double>(tally.examples);
   }
 
   // After a failure the store is as it was.
-  Status commit(MemoryStore& store) {
+  Status commit(const RoundPlan& plan, MemoryStore& store) {
     std::vector<UpdateSum>& totals = workers_.all()[0].sums;
     for (size_t group = 0; group < totals.size(); ++group) {
       if (totals[group].differences.empty()) totals[group] = empty_sum(setup_.aggregation.summed);
@@ -66,6 +66,10 @@ class RoundWork {
       RP_TRY(workers_.ranks().add(totals[group]));
     }
     for (size_t group = 0; group < totals.size(); ++group) store.add(totals[group], group);
+    if (setup_.aggregation.screens_updates()) {
+      for (const Contribution& update : plan.updates)
+        store.add(update.task.device, summed_.at(update.turn).size);
+    }
     for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
     return {};
   }
@@ -75,6 +79,7 @@ class RoundWork {
     int64_t weight = 0;
     size_t group = 0;
     double loss = 0;
+    UpdateSize size;
   };
 
   // One device's updates, each of which starts from the private tensors that the one before left.
@@ -89,19 +94,32 @@ class RoundWork {
     return chain.updates[0]->examples * std::ssize(chain.updates);
   }
 
+  static void put_size(const UpdateSize& size, Parcel& parcel) {
+    parcel.put(size.examples);
+    for (const double norm : size.norms) parcel.put(norm);
+  }
+
+  static UpdateSize take_size(Parcel& parcel) {
+    UpdateSize size{parcel.take<int64_t>()};
+    for (double& norm : size.norms) parcel.take(norm);
+    return size;
+  }
+
   static void put_outcome(const Chain& chain, Parcel& parcel) {
     for (const Contribution* update : chain.updates) {
       const auto surprise = chain.surprises.find(update->turn);
       parcel.put(surprise == chain.surprises.end());
       if (surprise == chain.surprises.end()) {
         parcel.put(chain.summed.at(update->turn).loss);
+        put_size(chain.summed.at(update->turn).size, parcel);
         continue;
       }
-      const std::optional<UpdateFault>& fault = surprise->second;
+      const auto& [fault, size] = surprise->second;
       parcel.put(fault.has_value());
       if (!fault) continue;
       parcel.put(fault->kind);
       parcel.put(fault->detail);
+      put_size(size, parcel);
     }
     parcel.put(chain.own != nullptr);
     if (chain.own) parcel.put(*chain.own);
@@ -110,11 +128,13 @@ class RoundWork {
   static void take_outcome(Chain& chain, Parcel& parcel) {
     for (const Contribution* update : chain.updates) {
       if (parcel.take<bool>()) {
-        chain.summed[update->turn] = {update->weight, update->group, parcel.take<double>()};
+        chain.summed[update->turn] = {update->weight, update->group, parcel.take<double>(),
+                                      take_size(parcel)};
       } else if (parcel.take<bool>()) {
-        chain.surprises[update->turn] = UpdateFault{parcel.take<FaultKind>(), parcel.take<std::string>()};
+        chain.surprises[update->turn] = {UpdateFault{parcel.take<FaultKind>(), parcel.take<std::string>()},
+                                         take_size(parcel)};
       } else {
-        chain.surprises[update->turn] = std::nullopt;
+        chain.surprises[update->turn] = {};
       }
     }
     if (parcel.take<bool>()) chain.own = std::make_shared<const NamedTensors>(parcel.take<NamedTensors>());
@@ -163,7 +183,7 @@ class RoundWork {
                  .run(task, *setup_.fleet.data_of(device), {.cancelled = workers_.cancelled()}, worker.update)
                  .within("round ", version + 1, ", device ", quote(task.device)));
       if (worker.update.examples == 0) {
-        chain.surprises[update->turn] = std::nullopt;
+        chain.surprises[update->turn] = {};
       } else {
         hand_in(worker, *update, task.key(), chain);
       }
@@ -178,14 +198,19 @@ class RoundWork {
     if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
     NamedTensors own = own_after(worker, chain, std::isfinite(loss));
     if (std::optional<UpdateFault> fault = prepare_update(update, terms_, setup_.layout, key, own).fault) {
-      chain.surprises[planned.turn] = std::move(fault);
+      chain.surprises[planned.turn] = {std::move(fault)};
       return;
     }
-    setup_.aggregation.admit(update, state_);
+    const Screening screening = setup_.aggregation.screen(update, state_);
+    if (screening.fault) {
+      chain.surprises[planned.turn] = {screening.fault, screening.size};
+      return;
+    }
+    setup_.aggregation.admit(update, screening, state_);
     UpdateSum& sum = worker.sums[planned.group];
     if (sum.differences.empty()) sum = empty_sum(setup_.aggregation.summed);
     accumulate(sum, update, planned.weight);
-    chain.summed[planned.turn] = {planned.weight, planned.group, loss};
+    chain.summed[planned.turn] = {planned.weight, planned.group, loss, screening.size};
     if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
   }
 
@@ -227,11 +252,11 @@ Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& t
     Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();
     if (plan.can_close && found.ok() && found->empty()) {
       const std::optional<double> loss = work.mean_loss(plan);
-      if (const Status summed = work.commit(timeline.store()); !summed.ok()) {
+      if (const Status summed = work.commit(plan, timeline.store()); !summed.ok()) {
         timeline.rewind();
         return summed.error();
       }
-      timeline.close();
+      timeline.close(plan);
       return RoundOutcome{std::move(plan), loss};
     }
     timeline.rewind();

@@ -112,12 +112,14 @@ void Timeline::rewind() {
   uploads_ = uploads_before_;
 }
 
-void Timeline::close() {
+void Timeline::close(RoundPlan& plan) {
   // Masks would only be added and taken away again, so the sums are made without them.
   const std::vector<int64_t> no_masks;
   RoundSecrets secrets{.masks = &no_masks};
   if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_, "noise", store_.state().version);
-  RP_CHECK(send(Tick{.must_close = samples(), .secrets = secrets}).reply.verdict == Verdict::kAdvanced);
+  const Decision decision = send(Tick{.must_close = samples(), .secrets = secrets});
+  RP_CHECK(decision.reply.verdict == Verdict::kAdvanced);
+  std::ranges::copy(decision.changes.notices, std::back_inserter(plan.notices));
   answered_.clear();
   begin_round();
 }
@@ -244,10 +246,16 @@ void Timeline::upload(const Prospect& prospect, const TaskRow& task, Play& play)
     RP_CHECK(decision.changes.addition.has_value());
     plan.updates.push_back({prospect.turn, task, prospect.start, prospect.examples,
                             decision.changes.addition->weight, decision.changes.addition->group});
+    std::ranges::copy(decision.changes.notices, std::back_inserter(plan.notices));
     play.lost_in_a_row = 0;
-  } else if (const std::optional<UpdateFault>& fault = surprise->second) {
-    send(Upload{task.device, task.id, nullptr, fault});
-    if (plan.refused++ == 0) plan.first_refusal = text("on ", quote(task.device), ", ", fault->detail);
+  } else if (const std::optional<UpdateFault>& fault = surprise->second.fault) {
+    send(Upload{.device = task.device, .task = task.id, .fault = fault, .size = surprise->second.size});
+    ++plan.refused;
+    if (fault->kind == FaultKind::kOutlier) {
+      plan.notices.push_back({name_of(TaskState::kOutlier), task.device, fault->detail});
+    } else if (plan.first_refusal.empty()) {
+      plan.first_refusal = text("on ", quote(task.device), ", ", fault->detail);
+    }
   } else {
     send(Decline{task.device, task.id});
     --uploads_;
@@ -261,10 +269,7 @@ std::optional<Time> Timeline::next_event(const Play& play) const {
   const auto consider = [&](Time time) { next = time > now_ ? std::min(next.value_or(time), time) : next; };
   if (!prospects_.empty()) consider(prospects_.begin()->first.first);
   if (!play.waiting.empty() && takes_more(play)) consider(play.waiting.top().first);
-  if (state.round.updates >= settings_.min_updates) {
-    consider(state.last_progress + settings_.deadline);
-    consider(state.last_progress + 2 * settings_.deadline);
-  }
+  if (const std::optional<Time> closing = coordinator_.closing_time(state)) consider(*closing);
   if (next) consider(state.last_progress + settings_.give_up_after);
   return next;
 }

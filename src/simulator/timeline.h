@@ -19,8 +19,13 @@ namespace redpoll {
 /// A device's index, and the version that it trains on. They decide its update.
 using Turn = std::pair<int64_t, int64_t>;
 
-/// The turns that gave no sound update: each with its fault, or with none if it had no label to learn from.
-using Surprises = std::map<Turn, std::optional<UpdateFault>>;
+/// A turn that gave no update to sum.
+struct Surprise {
+  std::optional<UpdateFault> fault;  // none if the device had no label to learn from
+  UpdateSize size;                   // of an outlier
+};
+
+using Surprises = std::map<Turn, Surprise>;
 
 /// An update that counts.
 struct Contribution {
@@ -39,7 +44,8 @@ struct RoundPlan {
   int64_t declined = 0;
   int64_t lost = 0;           // tasks that expired or were given back
   bool has_given_up = false;  // by `federation.give_up_after`
-  std::string first_refusal;  // the device and the reason
+  std::string first_refusal;  // the device and the reason; outliers are among the notices
+  std::vector<Changes::Notice> notices;
 };
 
 /// What a device will do with the task that it holds.
@@ -72,8 +78,8 @@ class Timeline {
   /// Until the round can close, or never will. Follow it with `rewind` or `close`.
   RoundPlan play(const Surprises& surprises);
   void rewind();
-  /// First give the store the sum of the plan's updates.
-  void close();
+  /// First give the store the sum and the sizes of the plan's updates. It may add a notice to the plan.
+  void close(RoundPlan& plan);
   /// Ends the job, and with it the tasks that are open.
   void finish();
 

@@ -45,6 +45,17 @@ std::optional<UpdateFault> counter_fault(const UpdatePart& part, std::span<const
   return std::nullopt;
 }
 
+bool is_variance(const UpdatePart& part) { return part.name.ends_with("running_var"); }
+
+// A negative variance would make every prediction NaN.
+std::optional<UpdateFault> value_fault(const UpdatePart& part, std::span<const float> all) {
+  if (std::optional<UpdateFault> fault = range_fault(part, all, kValueGrid)) return fault;
+  const auto is_negative = [](float number) { return number < -kValueGrid.unit / 2; };
+  if (!is_variance(part) || std::ranges::none_of(all.subspan(part.offset, part.size), is_negative))
+    return std::nullopt;
+  return {{FaultKind::kOutOfRange, text(quote(part.name), " is negative")}};
+}
+
 void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& counters) {
   RP_CHECK(maxima.size() == counters.size());
   for (size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], counters[i]);
@@ -78,8 +89,7 @@ void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tenso
           static_cast<float>(static_cast<double>(sum.values[part.offset + i]) * kValueGrid.unit / weight);
     }
     // A variance below half a unit has rounded to 0, which it never is.
-    if (part.name.ends_with("running_var"))
-      std::ranges::replace(numbers, 0.0F, static_cast<float>(kValueGrid.unit / 4));
+    if (is_variance(part)) std::ranges::replace(numbers, 0.0F, static_cast<float>(kValueGrid.unit / 4));
   }
   if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), dtype);
 }
@@ -108,7 +118,7 @@ std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& 
   for (const UpdatePart& part : layout.parts) {
     std::optional<UpdateFault> fault;
     if (part.kind == PartKind::kDifference) fault = range_fault(part, update.differences, kDifferenceGrid);
-    if (part.kind == PartKind::kValue) fault = range_fault(part, update.values, kValueGrid);
+    if (part.kind == PartKind::kValue) fault = value_fault(part, update.values);
     if (part.kind == PartKind::kCounter) fault = counter_fault(part, update.counters);
     if (fault) return fault;
   }

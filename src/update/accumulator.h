@@ -25,7 +25,7 @@ constexpr FixedPoint kValueGrid{0x1p-16, 0x1p17F};
 constexpr int64_t kMaxWeight = int64_t{1} << 14;
 constexpr int64_t kMaxUpdates = int64_t{1} << 16;
 
-enum class FaultKind : uint8_t { kMisshapen, kNotFinite, kOutOfRange };
+enum class FaultKind : uint8_t { kMisshapen, kNotFinite, kOutOfRange, kOutlier };
 
 struct UpdateFault {
   FaultKind kind;

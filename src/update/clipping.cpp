@@ -27,6 +27,12 @@ double norm_of(std::span<const float> numbers) {
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
+double norm_of(std::span<const int64_t> numbers) {
+  double squares = 0;
+  for (const int64_t number : numbers) squares += static_cast<double>(number) * static_cast<double>(number);
+  return std::sqrt(squares);
+}
+
 void clip(Update& update, double limit) {
   const double norm = norm_of(update.differences);
   if (norm <= limit) return;

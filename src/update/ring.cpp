@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "update/accumulator.h"
 #include "update/clipping.h"
 
 namespace redpoll {
 namespace {
+
+// A counter has up to 53 bits, and a word of the ring has room for 33 beside the weights.
+constexpr int64_t kCounterHalf = int64_t{1} << 27;
 
 // Gives the sum of the squares. Above an offset, a cast rounds down.
 int64_t round_by_chance(std::span<const float> numbers, double scale, int64_t top, Random& random,
@@ -42,8 +46,9 @@ void round_to_steps(const std::vector<float>& numbers, double share, const Uploa
 }  // namespace
 
 std::pair<int64_t, int64_t> ring_sizes(const UploadTerms& terms, const UpdateLayout& layout) {
-  return {layout.differences + (terms.first_clip_norm > 0 ? 1 : 0),
-          terms.is_private ? 0 : layout.values + kRingCounts};
+  return {
+      layout.differences + (terms.first_clip_norm > 0 ? 1 : 0),
+      terms.is_private ? 0 : layout.values + (terms.masks_counters ? 2 * layout.counters : 0) + kRingCounts};
 }
 
 int64_t most_steps(Compression compression) {
@@ -53,6 +58,15 @@ int64_t most_steps(Compression compression) {
 double rounded_norm(double norm, size_t count) {
   const auto size = static_cast<double>(count);
   return std::sqrt(norm * norm + size / 4 + norm + std::sqrt(size) / 2);
+}
+
+std::optional<int64_t> mean_counter(int64_t high, int64_t low, int64_t weight) {
+  const auto is_sum = [&](int64_t half) {
+    return half <= weight * kCounterHalf && half >= -weight * kCounterHalf;
+  };
+  if (!is_sum(high) || !is_sum(low)) return std::nullopt;
+  const int64_t rest = high % weight * kCounterHalf + low;
+  return high / weight * kCounterHalf + std::llround(static_cast<double>(rest) / static_cast<double>(weight));
 }
 
 void to_ring(Update& update, const UploadTerms& terms, RandomKey key) {
@@ -70,6 +84,13 @@ void to_ring(Update& update, const UploadTerms& terms, RandomKey key) {
   if (!terms.is_private) {
     add_scaled(std::span(update.ring).subspan(narrow.size(), update.values.size()), update.values, kValueGrid,
                weight);
+    if (terms.masks_counters) {
+      size_t at = narrow.size() + update.values.size();
+      for (const int64_t counter : std::exchange(update.counters, {})) {
+        update.ring[at++] = counter / kCounterHalf * weight;
+        update.ring[at++] = counter % kCounterHalf * weight;
+      }
+    }
     constexpr double kLargestLoss = 0x1p16;
     const std::span<int64_t> counts = std::span(update.ring).last(kRingCounts);
     counts[0] = weight;

@@ -56,7 +56,7 @@ int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout) {
   const size_t floats = terms.is_masked() ? masked_size(terms.masking)
                                           : packed_size(terms.compression, layout.differences, terms.keep) +
                                                 sizeof(float) * layout.values;
-  return static_cast<int64_t>(floats + sizeof(int64_t) * layout.counters);
+  return static_cast<int64_t>(floats + (terms.masks_counters ? 0 : sizeof(int64_t) * layout.counters));
 }
 
 Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
@@ -68,6 +68,7 @@ Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
                   terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit &&
                   (terms.clip_norm > 0 || (terms.first_clip_norm == 0 && !terms.is_private)) &&
                   (terms.compression != Compression::kTopK || (terms.keep > 0 && terms.keep <= 1)) &&
+                  (terms.is_masked() || !terms.masks_counters) &&
                   (!terms.is_private || layout.values + layout.counters == 0);
   if (terms.is_masked()) {
     is_sound = is_sound && std::pair(masking.narrow, masking.wide) == ring_sizes(terms, layout) &&

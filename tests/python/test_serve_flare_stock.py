@@ -140,22 +140,33 @@ def test_each_version_runs_on_executorch_as_the_network_does_in_pytorch(tmp_path
                 tensor.data -= gradients[name]
 
 
-@pytest.fixture
-def batch_norm(tmp_path):
+def batch_norm_network():
     network = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 2))
     network[0].requires_grad_(False)
     network.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    return network
+
+
+@pytest.fixture
+def batch_norm(tmp_path):
+    network = batch_norm_network()
     network[1].num_batches_tracked += 5
     redpoll.export(network, (torch.randn(4, 2),), loss="cross_entropy").save(tmp_path / "net.redpoll")
     return network.state_dict()
 
 
-def test_batch_norm_keeps_its_statistics_for_executorch_with_a_warning(tmp_path, redpoll_command, batch_norm):
+def test_batch_norm_must_be_frozen_for_executorch(tmp_path, redpoll_command, batch_norm):
     server = flare_server(tmp_path, model="net.redpoll", concurrency=1, more="[local]\nbatch_size = 4")
-    (warning,) = Command(redpoll_command, tmp_path).json("check", *server.arguments)["warnings"]
-    assert "1.running_mean" in warning
+    for command in (["check"], ["serve", "--state", "refused", "--listen", "127.0.0.1:0"]):
+        Command(redpoll_command, tmp_path).refuses(
+            *command, *server.arguments, saying=["1.running_mean", "evaluation mode"]
+        )
+
+    network = batch_norm_network()
+    network.load_state_dict(batch_norm)
+    network[1].eval()
+    redpoll.export(network, (torch.randn(4, 2),), loss="cross_entropy").save(tmp_path / "net.redpoll")
     with server:
-        assert server.events("job_warning")[0]["detail"] == warning
         client = PythonClient(server, "a")
         module = _load_for_executorch_for_training_from_buffer(
             base64.b64decode(client.ask()["task_data"]["data"])

@@ -134,3 +134,45 @@ def test_a_full_disk(tmp_path):
         assert device.contribute(1).status == 200
         assert explains(server, "advancing")["storage_trouble"] is None
         assert operator.json("job", "submit", job, "--set", "name=other")["created"]
+
+
+@pytest.mark.parametrize(
+    ("misdeed", "reason", "part"),
+    [
+        (lambda d: d.decline(d.task(), "diverged"), "tasks_declined", "lower local.learning_rate"),
+        (lambda d: [d.contribute(1e9), d.decline(d.task(), "refused")], "updates_refused", "out of range"),
+    ],
+)
+def test_a_device_that_gives_up_on_a_version_does_not_hide_why(tmp_path, misdeed, reason, part):
+    with Server(tmp_path, xor_job(tmp_path)) as server:
+        misdeed(Device(server, "a"))
+        explains(server, reason, part)
+
+
+def test_the_cause_is_what_most_devices_meet_now(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, devices="", concurrency=10)) as server:
+        devices = [Device(server, name, token=server.token()) for name in "abcd"]
+        for device in devices[:3]:
+            device.decline(device.task(), "no_data")
+        devices[3].contribute(np.nan)
+        server.request("POST", "/v1/jobs/job/check-in", {}, "a stranger")
+        explains(server, "tasks_declined", "want of data")
+        for name in "wxyz":
+            server.request("POST", "/v1/jobs/job/enrol", {"device": name}, "the wrong token")
+        explains(server, "unauthorized", "token is wrong")
+
+
+def test_a_stray_does_not_hide_that_devices_are_too_few(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, concurrency=10)) as server:
+        devices = [Device(server, name) for name in "abcd"]
+        for device in devices[:3]:
+            device.contribute(1)
+        devices[3].decline(devices[3].task(), "memory")
+        server.request("POST", "/v1/jobs/job/check-in", {}, "a stranger")
+        explains(server, "too_few_devices", "3 of 10")
+
+
+def test_a_refused_origin(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path)) as server:
+        server.request("OPTIONS", "/v1/jobs/job/enrol", headers={"Origin": "https://app.example.org"})
+        explains(server, "origin_refused", "'https://app.example.org'", "devices.origins")

@@ -18,8 +18,9 @@ inline UpdateLayout one_weight_layout() { return {.parts = {{.name = "w", .size 
 /// The store must start with `one_weight()`.
 class Driver {
  public:
-  Driver(Store& store, const FederationSettings& settings, const EvaluationSettings& evaluation = {})
-      : coordinator_(settings, evaluation, one_weight_layout()), store_(store) {}
+  Driver(Store& store, const FederationSettings& settings, const EvaluationSettings& evaluation = {},
+         std::optional<Aggregation> aggregation = {})
+      : coordinator_(settings, evaluation, one_weight_layout(), std::move(aggregation)), store_(store) {}
 
   Reply send(const Event& event) { return must(coordinator_.handle(store_, event, now)); }
   Verdict check_in(const std::string& device) { return send(CheckIn{device}).verdict; }

@@ -22,38 +22,55 @@ std::string span_text(Duration span) {
 
 std::string in_brackets(const std::string& detail) { return detail.empty() ? "" : text(" (", detail, ")"); }
 
-// A way for a task to end without an update that counts.
+// A way for a task to end without an update that counts. A device that declines a version because the server
+// refused its update is not among them, since that refusal is the cause.
 struct Mishap {
   std::string_view event;
-  TaskState state;
   const char* reason;
   const char* what;
   const char* remedy;
 };
 
-constexpr std::array<Mishap, 8> kMishaps = {{
-    {"misshapen", TaskState::kMisshapen, "updates_refused",
-     "Updates are refused because they do not fit the model",
+constexpr const char* kAgainstDivergence = "lower local.learning_rate, or scale the devices' data";
+
+constexpr Mishap kMishaps[] = {
+    {"misshapen", "updates_refused", "Updates are refused because they do not fit the model",
      "check that the app trains the model that it downloads"},
-    {"not_finite", TaskState::kNotFinite, "updates_refused", "Updates are refused because training diverges",
-     "lower local.learning_rate, or scale the devices' data"},
-    {"out_of_range", TaskState::kOutOfRange, "updates_refused",
-     "Updates are refused because their numbers are out of range",
+    {"not_finite", "updates_refused", "Updates are refused because training diverges", kAgainstDivergence},
+    {"out_of_range", "updates_refused", "Updates are refused because their numbers are out of range",
      "lower local.learning_rate, or set local.max_gradient_norm"},
-    {"declined_no_data", TaskState::kDeclined, "tasks_declined",
-     "Devices decline their tasks for want of data",
+    {"outlier", "updates_refused",
+     "Updates are refused because they are far larger than those of recent rounds",
+     "revoke a faulty device, lower local.learning_rate if training diverges, or set robustness.outliers to "
+     "\"accept\""},
+    {"declined_diverged", "tasks_declined", "Training diverges on the devices", kAgainstDivergence},
+    {"declined_no_change", "tasks_declined", "FLARE clients send results of all zeros, which do not count",
+     "FLARE's stock iOS app trains for no epochs, and needs the patch in docs/from-flare.md"},
+    {"declined_no_data", "tasks_declined", "Devices decline their tasks for want of data",
      "they need more examples, or a smaller local.batch_size"},
-    {"declined_memory", TaskState::kDeclined, "tasks_declined",
-     "Devices decline their tasks for want of memory",
+    {"declined_memory", "tasks_declined", "Devices decline their tasks for want of memory",
      "lower local.batch_size, or train fewer layers with trainable"},
-    {"declined_unsupported", TaskState::kDeclined, "tasks_declined",
-     "Devices decline their tasks because they cannot run them",
+    {"declined_unsupported", "tasks_declined", "Devices decline their tasks because they cannot run them",
      "update the app, or keep old ones out with [devices.require]"},
-    {"declined_failed", TaskState::kDeclined, "tasks_declined", "Tasks fail on the devices",
+    {"declined_failed", "tasks_declined", "Tasks fail on the devices",
      "try the job on data like theirs with `redpoll simulate`"},
-    {"expired", TaskState::kExpired, "tasks_expired", "Devices take tasks but do not report in time",
+    {"expired", "tasks_expired", "Devices take tasks but do not report in time",
      "raise federation.deadline, or make tasks shorter with fewer local.epochs"},
-}};
+};
+
+// The ways in which a device is turned away before it gets a task.
+constexpr std::string_view kRejections[] = {funnel::kIneligible, funnel::kUnauthorized, funnel::kMalformed,
+                                            funnel::kRevoked, funnel::kOriginRefused};
+
+// Of several possible causes, the one that the most devices have met most lately.
+struct Likeliest {
+  double weight = 0;
+  std::optional<Diagnosis> diagnosis;
+
+  void consider(double its_weight, Diagnosis candidate) {
+    if (its_weight > weight) *this = {its_weight, std::move(candidate)};
+  }
+};
 
 // The causes for a running job, from the most telling to the least.
 class Examination {
@@ -67,12 +84,16 @@ class Examination {
         open_(state_.tasks[TaskState::kOpen]) {}
 
   Diagnosis result() {
-    if (is_advancing()) return {"advancing", text("The job is advancing: round ", standing(), ".")};
-    if (std::optional<Diagnosis> found = failing_tasks()) return *found;
-    if (open_ > 0 &&
-        (job_.free_places() == 0 || state_.round.updates + open_ >= federation_.updates_per_round))
-      return stragglers();
-    if (std::optional<Diagnosis> found = turned_away()) return *found;
+    if (is_advancing())
+      return {"advancing", text("The job is advancing: round ", standing(), ".", recent_outliers())};
+    const bool has_enough_at_work =
+        open_ > 0 &&
+        (job_.free_places() == 0 || state_.round.updates + open_ >= federation_.updates_per_round);
+    Likeliest cause;
+    consider_failing_tasks(cause);
+    if (!has_enough_at_work) consider_rejections(cause);
+    if (cause.diagnosis) return *cause.diagnosis;
+    if (has_enough_at_work) return stragglers();
     if (std::optional<Diagnosis> found = spent_devices()) return *found;
     return state_.round.updates + open_ == 0 ? no_devices() : too_few();
   }
@@ -83,11 +104,36 @@ class Examination {
                 so_many(federation_.updates_per_round, "update"));
   }
 
-  const Complaint* in_this_round(std::string_view event) const {
-    const auto found = job_.sightings().complaints().find(event);
-    if (found == job_.sightings().complaints().end()) return nullptr;
+  const Complaint& latest(std::string_view event) const {
+    return job_.sightings().complaints().find(event)->second;
+  }
+
+  // In the open round, and no longer ago than `span`.
+  Prevalence prevalence(std::string_view event, Duration span) const {
     // The tick that closed the last round may also have expired some of its tasks.
-    return state_.version == 0 || found->second.time > round_start_ ? &found->second : nullptr;
+    const Time round_began = state_.version == 0 ? Time(0) : round_start_ + 1ms;
+    return job_.sightings().prevalence(event, std::max(round_began, now_ - span), now_);
+  }
+
+  // Whether so many devices are as many as take part, or would fill the round.
+  bool are_many(int64_t devices) const {
+    const int64_t taking_part = state_.round.updates + open_;
+    return devices >=
+           std::min({taking_part, federation_.updates_per_round - taking_part, Sightings::kMostDevices});
+  }
+
+  // A job advances in spite of an outlier, but its operator should know whose that was.
+  std::string recent_outliers() const {
+    const Time since = round_of(job_.store(), state_.version - 1).value_or(RoundRecord()).closed;
+    for (const auto& [event, what] : {std::pair{kSpoiledRound, "No update of the last round counted"},
+                                      {name_of(TaskState::kOutlier), "An update was refused as an outlier"},
+                                      {kWeightLimited, "An update's weight was limited"}}) {
+      if (job_.sightings().prevalence(event, since + 1ms, now_).devices == 0) continue;
+      const Complaint& complaint = latest(event);
+      return text(" ", what, " (", complaint.device.empty() ? "" : text("on ", quote(complaint.device), ": "),
+                  complaint.detail, ").");
+    }
+    return "";
   }
 
   int64_t count_of(std::string_view event) const {
@@ -106,25 +152,63 @@ class Examination {
     return is_busy && now_ - round_start_ < std::max<Duration>(2 * typical, 2s);
   }
 
-  // A few tasks fail in any healthy fleet. They are the cause if nothing is left to wait for, if they
-  // outnumber the updates, or if no update has come for a whole deadline.
-  std::optional<Diagnosis> failing_tasks() const {
-    const Mishap* worst = nullptr;
-    const Complaint* example = nullptr;
+  // A few tasks fail in any healthy fleet. They are the cause if the round is short of so many devices, if
+  // they outnumber those that take part, or if no update has come for a whole deadline.
+  void consider_failing_tasks(Likeliest& cause) const {
     for (const Mishap& mishap : kMishaps) {
-      const Complaint* complaint = in_this_round(mishap.event);
-      if (complaint == nullptr || (example != nullptr && complaint->time < example->time)) continue;
-      const bool is_common = state_.tasks[mishap.state] > std::max(state_.tasks[TaskState::kAccepted], open_);
-      if (open_ > 0 && !is_common && now_ - state_.last_progress < federation_.deadline) continue;
-      worst = &mishap;
-      example = complaint;
+      // A device that keeps failing does so at least once in two deadlines.
+      const Prevalence found = prevalence(mishap.event, 2 * federation_.deadline + kSilence);
+      if (found.devices == 0) continue;
+      const bool is_common =
+          open_ == 0 ? are_many(found.devices) : found.devices > state_.round.updates + open_;
+      if (!is_common && now_ - state_.last_progress < federation_.deadline) continue;
+      const Complaint& example = latest(mishap.event);
+      const bool is_foreign = mishap.event.starts_with(funnel::kDeclinedFor) && !example.detail.empty();
+      const std::string account =
+          text(count_of(mishap.event), " so far, the last on ", quote(example.device),
+               example.detail.empty() ? "" : ": ", is_foreign ? quote(example.detail) : example.detail);
+      cause.consider(found.weight,
+                     {mishap.reason, text(mishap.what, " (", account, "); ", mishap.remedy, ".")});
     }
-    if (worst == nullptr) return std::nullopt;
-    const bool is_foreign = worst->state == TaskState::kDeclined && !example->detail.empty();
-    const std::string latest =
-        text(count_of(worst->event), " so far, the last on ", quote(example->device),
-             example->detail.empty() ? "" : ": ", is_foreign ? quote(example->detail) : example->detail);
-    return Diagnosis{worst->reason, text(worst->what, " (", latest, "); ", worst->remedy, ".")};
+  }
+
+  // A stray request that is turned away is no cause while others are heard and take tasks.
+  void consider_rejections(Likeliest& cause) const {
+    for (const std::string_view event : kRejections) {
+      const Prevalence found = prevalence(event, std::max(federation_.deadline, kSilence));
+      if (found.devices == 0 || !are_many(found.devices)) continue;
+      const Complaint& example = latest(event);
+      const bool is_stray = found.devices == 1 && !found.is_repeated;
+      const Time outdated_by = example.time + (is_stray ? 0s : kSilence);
+      if (example.time < state_.last_progress || outdated_by < job_.sightings().last_check_in()) continue;
+      // One stray request says less than one task that has failed.
+      cause.consider(is_stray && example.device.empty() ? found.weight / 2 : found.weight,
+                     {std::string(event), rejection_text(event, example)});
+    }
+  }
+
+  std::string rejection_text(std::string_view event, const Complaint& example) const {
+    if (event == funnel::kIneligible) {
+      return text(state_.tasks.total() == 0
+                      ? "Every device that has checked in is ineligible"
+                      : text("Round ", standing(), ", and the other devices that check in are ineligible"),
+                  in_brackets(example.detail), "; it needs devices that meet [devices.require].");
+    }
+    if (event == funnel::kUnauthorized) {
+      return text("Devices are turned away as unauthorized", in_brackets(example.detail),
+                  "; check that they have this job's token",
+                  job_.jwt_verifier() ? " or a JWT that it accepts." : ".");
+    }
+    if (event == funnel::kMalformed) {
+      return text("Devices send requests that cannot be read", in_brackets(example.detail),
+                  "; check the app against docs/protocol.md.");
+    }
+    if (event == funnel::kOriginRefused) {
+      return text("Web pages from the origin ", quote(example.detail),
+                  " are turned away; if that origin is yours, serve the job with it in devices.origins.");
+    }
+    return text("Round ", standing(), ", and devices that ask, such as ", quote(example.device),
+                ", are revoked; it needs others, or `redpoll job reinstate`.");
   }
 
   Diagnosis stragglers() const {
@@ -143,41 +227,6 @@ class Examination {
              ".")};
   }
 
-  // A stray device that is turned away is no cause while others are heard and take tasks.
-  std::optional<Diagnosis> turned_away() const {
-    const auto lately = [&](std::string_view event) {
-      const Complaint* complaint = in_this_round(event);
-      const bool is_old =
-          complaint != nullptr && complaint->time + kSilence < job_.sightings().last_check_in();
-      return is_old || (complaint != nullptr && complaint->time < state_.last_progress) ? nullptr : complaint;
-    };
-    if (const Complaint* complaint = lately(funnel::kIneligible)) {
-      return Diagnosis{
-          "ineligible",
-          text(state_.tasks.total() == 0
-                   ? "Every device that has checked in is ineligible"
-                   : text("Round ", standing(), ", and the other devices that check in are ineligible"),
-               in_brackets(complaint->detail), "; it needs devices that meet [devices.require].")};
-    }
-    if (const Complaint* complaint = lately(funnel::kUnauthorized)) {
-      return Diagnosis{"unauthorized",
-                       text("Devices are turned away as unauthorized", in_brackets(complaint->detail),
-                            "; check that they have this job's token",
-                            job_.jwt_verifier() ? " or a JWT that it accepts." : ".")};
-    }
-    if (const Complaint* complaint = lately(funnel::kMalformed)) {
-      return Diagnosis{"malformed",
-                       text("Devices send requests that cannot be read", in_brackets(complaint->detail),
-                            "; check the app against docs/protocol.md.")};
-    }
-    if (const Complaint* complaint = lately(funnel::kRevoked)) {
-      return Diagnosis{
-          "revoked", text("Round ", standing(), ", and devices that ask, such as ", quote(complaint->device),
-                          ", are revoked; it needs others, or `redpoll job reinstate`.")};
-    }
-    return std::nullopt;
-  }
-
   std::optional<Diagnosis> spent_devices() const {
     if (!federation_.device_reuse && count_of(funnel::kUsed) > 0) {
       return Diagnosis{
@@ -187,8 +236,8 @@ class Examination {
     }
     if (const std::optional<PrivacyPlan>& privacy = job_.privacy();
         privacy && state_.version > 0 &&
-        (count_of(funnel::kUsed) > 0 ||
-         (privacy->limits.separation > 1 && count_of(funnel::kTookPart) > 0))) {
+        (count_of(funnel::kUsed) > 0 || (privacy->limits.separation > 1 && count_of(funnel::kTookPart) > 0 &&
+                                         now_ - kSilence < job_.sightings().last_check_in()))) {
       return Diagnosis{"privacy_limits",
                        text("Round ", standing(), ", and privacy lets a device into at most ",
                             so_many(privacy->limits.most, "round"), ", ", privacy->limits.separation,

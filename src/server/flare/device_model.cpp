@@ -129,6 +129,17 @@ std::optional<std::string> flare_warning(const Job& job, const UpdateLayout& lay
               "use group norm in place of batch norm, or set flare.payload to \"weights\"");
 }
 
+Status check_flare_buffers(const Job& job, const UpdateLayout& layout) {
+  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
+  const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
+  if (!job.serving.flare || flare::sends_weights(job) || buffer == layout.parts.end()) return {};
+  return invalid(job.place_of("flare.payload"),
+                 " is \"executorch\", whose devices send back only parameters, so the buffer ",
+                 quote(buffer->name),
+                 " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
+                 "use group norm in its place, or set flare.payload to \"weights\"");
+}
+
 Status check_flare_job(const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.serving.flare) return {};
@@ -137,6 +148,7 @@ Status check_flare_job(const JobPackage& package) {
   if (package.layout.differences + package.layout.values > flare::kMaxBodyBytes / kPrintedNumber)
     return unsupported(place,
                        ": a result of this model would be more than 4 GB of JSON; train fewer parameters");
+  RP_TRY(check_flare_buffers(job, package.layout));
   if (flare::sends_weights(job)) return flare::check_for_json(*package.model).within(place);
   return flare::check_for_executorch(package).within(place);
 }

@@ -1,5 +1,6 @@
 #include "server/flare/results.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "server/flare/device_model.h"
@@ -65,11 +66,12 @@ Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layo
   return {};
 }
 
-Result<Reply> decline(const Visit& visit, const TaskRow& task, const std::string& account) {
+Result<Reply> decline(const Visit& visit, const TaskRow& task, std::string_view reason,
+                      const std::string& account) {
   const Time now = visit.call.now;
   Reply outcome = RP_TRY(visit.job.handle(Decline{task.device, task.id}, now));
   if (outcome.verdict == Verdict::kEnded)
-    visit.job.complain(text(funnel::kDeclinedFor, "failed"), task.cohort, {now, task.device, account});
+    visit.job.complain(text(funnel::kDeclinedFor, reason), task.cohort, {now, task.device, account});
   return outcome;
 }
 
@@ -86,7 +88,10 @@ Result<Reply> take_result(const Visit& visit) {
   update.is_clipped = false;
   Report report = RP_TRY(read_result(visit.call.request.body.view, *package.model, package.layout,
                                      sends_weights(job.job()), update));
-  if (report.failure) return decline(visit, *task, *report.failure);
+  if (report.failure) return decline(visit, *task, "failed", *report.failure);
+  // The stock iOS app trains for no epochs, and reports that as a result.
+  if (!report.fault && std::ranges::all_of(update.differences, [](float change) { return change == 0; }))
+    return decline(visit, *task, "no_change", "its result is all zeros");
   if (!report.fault) {
     const Status added = add_old_buffers(job, task->version, package.layout, update);
     // The version of a task that was refused long ago may be gone.

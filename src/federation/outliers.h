@@ -1,0 +1,91 @@
+// Bounds on one update, so that one device cannot spoil a job. They are learnt from closed rounds alone, so
+// the order in which a round's updates arrive cannot matter. The idea is that of TensorFlow Federated's
+// adaptive zeroing, with a median in place of its high quantile, which one device among fifty could move.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "update/update.h"
+
+namespace redpoll {
+
+constexpr size_t kPartKinds = 3;
+
+/// What the bounds judge of an update.
+struct UpdateSize {
+  int64_t examples = 1;
+  std::array<double, kPartKinds> norms{};  // Euclidean, by `PartKind`
+};
+
+/// The update's numbers must be finite.
+UpdateSize size_of(const Update& update);
+
+/// Counts of positive numbers, in bins of half an octave.
+struct Histogram {
+  std::vector<std::pair<int64_t, int64_t>> bins;  // each bin's index and count, in rising order
+
+  void add(double number);
+  /// The upper edge of the bin that holds the lower median; 0 if nothing was added.
+  double median() const;
+  bool operator==(const Histogram&) const = default;
+};
+
+/// One device's update that stands out from the others.
+struct Standout {
+  std::string device;
+  int64_t examples = 0;
+  double norm = 0;  // of its change of the parameters
+
+  bool operator==(const Standout&) const = default;
+};
+
+/// The sizes of the open round's updates.
+struct RoundSizes {
+  Histogram examples;
+  std::array<Histogram, kPartKinds> norms;  // each divided by its growth with the update's examples
+  int64_t outliers = 0;                     // devices that have had an update refused as one
+  Standout longest;                         // kept only while there are no bounds yet
+
+  bool operator==(const RoundSizes&) const = default;
+};
+
+/// All that a job knows of how large its updates are.
+struct SizeBounds {
+  // From closed rounds. A 0 means that nothing is known yet, and so nothing is bounded.
+  double typical_examples = 0;
+  std::array<double, kPartKinds> typical_norms{};
+  int64_t trusted_examples = 0;  // the most that two devices have each claimed
+
+  // These change with each update, and take effect when the round closes.
+  Standout largest;                // the accepted update with the most examples
+  int64_t runner_up_examples = 0;  // the most that any other device has claimed
+  RoundSizes round;
+
+  /// Why an update of this size is refused, if it is.
+  std::optional<std::string> objection_to(const UpdateSize& size) const;
+  /// How many of the examples that an update claims add to its weight.
+  int64_t counted_examples(int64_t claimed) const;
+  /// The norm that an update's change of the parameters is clipped to, so that an untrusted claim of examples
+  /// gains it no more pull on the mean than a trusted one could have. `is_weighted`: by its examples.
+  double clip_norm_for(int64_t claimed, bool is_weighted) const;
+
+  void add_accepted(const std::string& device, const UpdateSize& size);
+  /// Once for each device in a round.
+  void add_refused(const UpdateSize& size);
+  /// Whether the open round's outliers are its majority, which means that the fleet's updates have grown.
+  bool has_been_outgrown(int64_t accepted) const;
+
+  /// Learns from the open round, and starts the next. The first round has no bounds, so it is judged here: if
+  /// one of its updates is an outlier beside the others, this gives it, and the round must be left out.
+  std::optional<Standout> close_round(int64_t accepted);
+  /// For a masked round, of which the server sees only the mean. Why it must be left out, if it must.
+  std::optional<std::string> close_masked_round(const UpdateSize& mean);
+
+  bool operator==(const SizeBounds&) const = default;
+};
+
+}  // namespace redpoll
