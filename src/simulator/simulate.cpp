@@ -44,6 +44,11 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
     return invalid("round ", round, " got only ", plan.updates.size(),
                    " updates, but federation.min_updates is ", federation.min_updates);
   }
+  if (plan.refused > 0 && plan.first_refusal.empty()) {
+    return invalid("round ", round, " got no usable update: that of ", quote(plan.notices[0].device),
+                   " was refused as an outlier (", plan.notices[0].detail,
+                   "). Lower local.learning_rate, or set robustness.outliers to \"accept\"");
+  }
   if (plan.refused > 0) {
     return invalid("round ", round, " got no usable update: training diverged, and all ", plan.refused,
                    " were refused (", plan.first_refusal, "). Lower local.learning_rate, or scale the data");
@@ -171,7 +176,8 @@ class Run {
           update.examples > job_.federation.weight_cap)
         ++history_.capped;
     }
-    if (history_.first_refusal.empty() && plan.refused > 0)
+    for (const Changes::Notice& notice : plan.notices) history_.add(notice, version + 1);
+    if (history_.first_refusal.empty() && !plan.first_refusal.empty())
       history_.first_refusal = text("in round ", version + 1, " ", plan.first_refusal);
     const TaskCounts after = timeline_.store().state().tasks;
     const auto more = [&](TaskState state) { return after[state] - before[state]; };
@@ -209,8 +215,7 @@ class Run {
 
   bool has_reached_target() const {
     const RoundMetrics& last = history_.metrics.back();
-    return job_.evaluation.target &&
-           reaches_target(job_.evaluation, metrics_of(last.evaluation, last.on_devices));
+    return job_.evaluation.target && reaches_target(job_.evaluation, last.evaluation, last.on_devices);
   }
 
   Status save() {
@@ -251,9 +256,11 @@ class Run {
 
   void add_warnings(const TaskCounts& tasks) {
     if (!history_.first_refusal.empty()) {
-      warnings_.push_back(text(tasks.refused(), " updates were refused because training diverged; first ",
+      warnings_.push_back(text(tasks.refused() - tasks[TaskState::kOutlier],
+                               " updates were refused because training diverged; first ",
                                history_.first_refusal));
     }
+    std::ranges::copy(history_.notice_warnings(), std::back_inserter(warnings_));
     if (tasks[TaskState::kDeclined] > 0) {
       warnings_.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
                                what_a_task_needs(setup_.local.batching)));
