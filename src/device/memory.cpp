@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "update/upload.h"
 
 namespace redpoll {
 namespace {
@@ -27,6 +28,19 @@ int slots_of(const Optimizer& optimizer) {
                     optimizer.rule);
 }
 
+// What a device holds from task to task.
+int64_t resting_bytes(const Model& model) {
+  const int64_t operations = std::ssize(model.training.operations) +
+                             (model.evaluation ? std::ssize(model.evaluation->operations) : 0);
+  return kRunnerBytes + state_bytes(model) + operations * kLoadedOperationBytes;
+}
+
+int64_t private_bytes(const Model& model, const UpdateLayout& layout) {
+  int64_t bytes = 0;
+  for (const size_t index : layout.kept) bytes += std::ssize(model.state[index].value.bytes());
+  return bytes;
+}
+
 }  // namespace
 
 int64_t plan_count(int64_t examples, const Batching& batching) {
@@ -35,26 +49,43 @@ int64_t plan_count(int64_t examples, const Batching& batching) {
 
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
                           int64_t plans, int64_t kernels_in_plan) {
-  int64_t bytes = kRunnerBytes + state_bytes(model) + 2 * layout.bytes();
-  for (const size_t index : layout.kept) bytes += 2 * std::ssize(model.state[index].value.bytes());
+  int64_t bytes = resting_bytes(model) + 2 * layout.bytes() + 2 * private_bytes(model, layout);
   std::vector<BatchInput> inputs = data_inputs(model);
   for (const BatchInput& target : target_inputs(model)) inputs.push_back(target);
   for (size_t i = 0; i < std::min(batch.size(), inputs.size()); ++i)
     bytes += element_count(batch[i]) * static_cast<int64_t>(size_of(inputs[i].input->spec.dtype));
   const int64_t planned = std::ssize(model.training.operations);
-  const int64_t loaded = planned + (model.evaluation ? std::ssize(model.evaluation->operations) : 0);
-  return bytes + loaded * kLoadedOperationBytes +
-         plans * std::max(planned * kPlannedOperationBytes, kernels_in_plan * kPlannedKernelBytes);
+  return bytes + plans * std::max(planned * kPlannedOperationBytes, kernels_in_plan * kPlannedKernelBytes);
+}
+
+int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
+                            int64_t training_bytes) {
+  // Top-k's residual is held throughout. Packing takes less than the trainer has left free.
+  if (terms.compression == Compression::kTopK)
+    return static_cast<int64_t>(layout.differences * sizeof(float));
+  if (!terms.is_masked()) return 0;
+  // The ring is filled from the update, and is then packed.
+  const int64_t ring = (terms.masking.narrow + terms.masking.wide) * static_cast<int64_t>(sizeof(int64_t));
+  const int64_t masking = resting_bytes(model) + private_bytes(model, layout) + ring +
+                          std::max(layout.bytes(), upload_bytes(terms, layout));
+  return std::max<int64_t>(0, masking - training_bytes);
 }
 
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling) {
+                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
+                                  const UploadTerms& terms) {
   const int64_t least = task_buffer_bytes(model, layout, {}, plans, 0) + state_bytes(model) +
                         slots_of(optimizer) * static_cast<int64_t>(layout.differences * sizeof(float));
   if (least > ceiling) return least;
   const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
-  return step.arena_bytes + step.state_bytes +
-         task_buffer_bytes(model, layout, batch, plans, std::ssize(step.kernels));
+  const int64_t training = step.arena_bytes + step.state_bytes +
+                           task_buffer_bytes(model, layout, batch, plans, std::ssize(step.kernels));
+  return training + upload_buffer_bytes(model, layout, terms, training);
+}
+
+int64_t scoring_memory_bytes(const Model& model, const UpdateLayout& layout, int64_t planned_bytes) {
+  return resting_bytes(model) + state_bytes(model) + layout.bytes() + private_bytes(model, layout) +
+         std::ssize(model.training.operations) * kPlannedOperationBytes + planned_bytes;
 }
 
 Error too_much_memory(int64_t needed, int64_t ceiling) {

@@ -6,6 +6,7 @@
 
 #include "data/batches.h"
 #include "program/model.h"
+#include "update/terms.h"
 #include "update/update.h"
 
 namespace redpoll {
@@ -18,10 +19,20 @@ int64_t plan_count(int64_t examples, const Batching& batching);
 int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const std::vector<Shape>& batch,
                           int64_t plans, int64_t kernels_in_plan);
 
+/// What masking or compression adds to the peak of a task whose training takes `training_bytes`. The update
+/// is prepared after the trainer has gone, so that counts only where it takes more.
+int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
+                            int64_t training_bytes);
+
 /// All of it. Planning takes memory itself, so a task that is plainly above `ceiling` is not planned, and
 /// gets a lower bound that is above it too.
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling);
+                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
+                                  const UploadTerms& terms = {});
+
+/// Of scoring one version, on a device or a server: the model, the version's weights, the trainer's state,
+/// and the bytes of a `ScoringPlan`.
+int64_t scoring_memory_bytes(const Model& model, const UpdateLayout& layout, int64_t planned_bytes);
 
 /// For a task that needs more than the ceiling.
 Error too_much_memory(int64_t needed, int64_t ceiling);

@@ -98,13 +98,24 @@ void compare_elements(const Labels& labels, const Tensor& output, TensorView tar
 void compare_answers(const Labels& labels, const Evaluation& evaluation, const BatchView& batch, int64_t rows,
                      int64_t top_k, Score& score) {
   if (batch.targets.empty() || labels.output >= evaluation.outputs.size()) return;
-  const Tensor output(evaluation.outputs[labels.output].view(), DType::kFloat32);
+  const Tensor& given = evaluation.outputs[labels.output];
+  const bool is_float32 = given.dtype() == DType::kFloat32;
+  const Tensor converted = is_float32 ? Tensor() : Tensor(given.view(), DType::kFloat32);
+  const Tensor& output = is_float32 ? given : converted;
   if (output.size() == 0) return;
   if (labels.kind == LabelKind::kClass || labels.kind == LabelKind::kProbabilities) {
     compare_classes(labels, output, batch.targets[0], rows, top_k, score);
   } else {
     compare_elements(labels, output, batch.targets[0], rows, score);
   }
+}
+
+int64_t most_logits_kept(const Labels& labels, const DataLayout& fitted) {
+  const bool is_soft = labels.kind == LabelKind::kProbabilities;
+  const bool may_have_two = (is_soft || labels.kind == LabelKind::kClass) && labels.classes.value_or(2) == 2;
+  if (fitted.target_count() == 0 || (!may_have_two && labels.kind != LabelKind::kYesOrNo)) return 0;
+  const int64_t each = element_count(fitted.columns[fitted.data_count].shape) / (is_soft ? 2 : 1);
+  return each <= kMostRankedInExample ? each : 0;
 }
 
 bool predicts_tokens(const Labels& labels, const BatchView& batch) {

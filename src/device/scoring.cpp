@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/batches.h"
+#include "data/fit.h"
 #include "device/metrics.h"
 
 namespace redpoll {
@@ -11,6 +12,10 @@ namespace {
 
 // Large enough to fill the kernels' tiles, and small enough that activations stay in the cache.
 constexpr int64_t kPreferredBatch = 32;
+// A sample of this size gives the AUC to about three decimals.
+constexpr int64_t kMostLogits = int64_t{1} << 22;
+// A float in its batch's list, and up to three more while the list of all of them grows.
+constexpr int64_t kBytesPerLogit = 16;
 
 // The mean loss times what it is a mean over. A mean over nothing is NaN, and adds nothing.
 double summed_loss(const Labels& labels, const Evaluation& evaluation, const BatchView& batch, int64_t rows) {
@@ -18,16 +23,50 @@ double summed_loss(const Labels& labels, const Evaluation& evaluation, const Bat
   return weight == 0 ? 0 : evaluation.loss * static_cast<double>(weight);
 }
 
-}  // namespace
-
-int64_t scoring_batch_size(const Model& model) {
-  const BatchRange range = batch_range(model);
-  return std::max(range.smallest, std::min(kPreferredBatch, range.largest));
+Result<int64_t> bytes_of_batch(Trainer& trainer, const DataLayout& fitted, int64_t rows) {
+  const std::vector<Shape> shapes = batch_shapes(fitted, rows);
+  std::vector<TensorView> views;
+  int64_t inputs = 0;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    views.push_back({fitted.columns[i].dtype, shapes[i], nullptr});
+    inputs += RP_TRY(checked_element_count(shapes[i])) * static_cast<int64_t>(size_of(views[i].dtype));
+  }
+  const std::span<const TensorView> all = views;
+  return inputs +
+         RP_TRY(trainer.evaluation_bytes({all.first(fitted.data_count), all.subspan(fitted.data_count)}));
 }
 
-Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t first, int64_t count,
-                             int64_t top_k) {
-  const int64_t batch_size = scoring_batch_size(trainer.model());
+// Keeps a random share of the logits from `first` on.
+void thin(std::vector<float>& logits, size_t first, double share, Random& random) {
+  const auto is_left_out = [&](float /*logit*/) { return random.uniform() >= share; };
+  logits.erase(std::remove_if(logits.begin() + static_cast<ptrdiff_t>(first), logits.end(), is_left_out),
+               logits.end());
+}
+
+// For a whole of so many examples, of which the data set may be one batch.
+Result<ScoringPlan> plan_part(Trainer& trainer, const Dataset& dataset, int64_t most_rows, int64_t examples) {
+  const Model& model = trainer.model();
+  const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
+  const BatchRange range = batch_range(model);
+  ScoringPlan plan{std::max(range.smallest, std::min({kPreferredBatch, range.largest, most_rows}))};
+  for (;; plan.batch_size = std::max(range.smallest, plan.batch_size / 2)) {
+    const Result<int64_t> bytes = bytes_of_batch(trainer, fitted, plan.batch_size);
+    // A batch may also be too large to plan at all.
+    if (plan.batch_size > range.smallest && (!bytes.ok() || *bytes > kScoringBatchBudget)) continue;
+    if (!bytes.ok()) return bytes.error();
+    plan.batch_bytes = *bytes;
+    break;
+  }
+  const int64_t logits = examples * most_logits_kept(labels_of(model, fitted), fitted);
+  if (logits > kMostLogits) plan.logit_share = static_cast<double>(kMostLogits) / static_cast<double>(logits);
+  plan.logit_bytes = std::min(logits, kMostLogits) * kBytesPerLogit;
+  return plan;
+}
+
+Result<Score> score_as_planned(Trainer& trainer, const Dataset& dataset, const ScoringPlan& plan,
+                               int64_t first, int64_t count, int64_t top_k, RandomKey key) {
+  const int64_t batch_size = plan.batch_size;
+  Random sampling(key.with("logits"));
   const int64_t smallest = batch_range(trainer.model()).smallest;
   BatchReader reader = RP_TRY(BatchReader::create(dataset, trainer.model(), batch_size));
   Score score{.examples = count};
@@ -41,8 +80,15 @@ Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t f
     rows.insert(rows.end(), static_cast<size_t>(padding), start);
 
     const BatchView batch = RP_TRY(reader.read(rows));
-    const Evaluation evaluation = RP_TRY(trainer.evaluate(batch));
+    Evaluation evaluation = RP_TRY(trainer.evaluate(batch));
+    const size_t positives = score.positives.size();
+    const size_t negatives = score.negatives.size();
     compare_answers(reader.labels(), evaluation, batch, real, top_k, score);
+    evaluation.outputs.clear();
+    if (plan.logit_share < 1) {
+      thin(score.positives, positives, plan.logit_share, sampling);
+      thin(score.negatives, negatives, plan.logit_share, sampling);
+    }
     score.loss_weight += loss_weight(reader.labels(), batch.targets, real);
     if (predicts_tokens(reader.labels(), batch)) score.tokens = score.loss_weight;
     score.loss_sum += summed_loss(reader.labels(), evaluation, batch, real + padding);
@@ -55,16 +101,32 @@ Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t f
   return score;
 }
 
+}  // namespace
+
+Result<ScoringPlan> plan_scoring(Trainer& trainer, const Dataset& dataset) {
+  return plan_part(trainer, dataset, kPreferredBatch, dataset.size());
+}
+
+Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t first, int64_t count,
+                             int64_t top_k) {
+  return score_as_planned(trainer, dataset, RP_TRY(plan_scoring(trainer, dataset)), first, count, top_k,
+                          RandomKey());
+}
+
 Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, int64_t first,
                                      uint64_t ordinal, int64_t top_k) {
   // A model may draw random numbers even in evaluation.
-  trainer.seed(RandomKey().with("evaluation").with(ordinal));
-  const int64_t count = std::min(scoring_batch_size(trainer.model()), dataset.size() - first);
-  return score_examples(trainer, dataset, first, count, top_k).within("evaluating on ", dataset.name());
+  const RandomKey key = RandomKey().with("evaluation").with(ordinal);
+  trainer.seed(key);
+  const ScoringPlan plan = RP_TRY(plan_scoring(trainer, dataset));
+  const int64_t count = std::min(plan.batch_size, dataset.size() - first);
+  return score_as_planned(trainer, dataset, plan, first, count, top_k, key)
+      .within("evaluating on ", dataset.name());
 }
 
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             const std::function<bool()>& cancelled) {
+                             const std::function<bool()>& cancelled,
+                             const std::function<Status(int64_t bytes)>& admit) {
   BatchStream stream(source, trainer.model(), {task.local.batching.batch_size, false}, task.transform);
   RP_TRY(stream.start(RandomKey()));
   Score score;
@@ -74,7 +136,9 @@ Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSour
     const Dataset* batch = RP_TRY(stream.next_examples(key, false));
     if (batch == nullptr) break;
     trainer.seed(key);
-    score += RP_TRY(score_examples(trainer, *batch, 0, batch->size(), top_k));
+    const ScoringPlan plan = RP_TRY(plan_part(trainer, *batch, batch->size(), source.size));
+    if (admit) RP_TRY(admit(plan.bytes()));
+    score += RP_TRY(score_as_planned(trainer, *batch, plan, 0, batch->size(), top_k, key));
   }
   score.count_pairs();
   return score;

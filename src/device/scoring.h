@@ -11,21 +11,36 @@
 
 namespace redpoll {
 
-/// The batch size that `score_examples` uses. Ranges that are multiples of it waste nothing.
-int64_t scoring_batch_size(const Model& model);
+/// What one batch may take, unless even the model's smallest takes more.
+constexpr int64_t kScoringBatchBudget = int64_t{128} << 20;
+
+/// How a data set is scored. It follows from the model and the data's shapes alone, so that servers,
+/// simulations and devices score in the same batches.
+struct ScoringPlan {
+  int64_t batch_size = 0;   // 32, or the first of its halves that keeps to the budget
+  int64_t batch_bytes = 0;  // inputs, activations and outputs
+  int64_t logit_bytes = 0;  // at most, of the logits that are kept for the AUC
+  double logit_share = 1;   // that is kept; below 1 only for millions of labels
+
+  int64_t bytes() const { return batch_bytes + logit_bytes; }
+};
+
+Result<ScoringPlan> plan_scoring(Trainer& trainer, const Dataset& dataset);
 
 /// Scores `count` examples from `first` with the trainer's weights, in evaluation mode.
 Result<Score> score_examples(Trainer& trainer, const Dataset& dataset, int64_t first, int64_t count,
                              int64_t top_k = kDefaultTopK);
 
-/// Scores the one batch that starts at `first`, as number `ordinal` of an evaluation. Added up in order, such
-/// scores have the same bits whichever trainer takes which batch.
+/// Scores the one batch of its plan that starts at `first`, as number `ordinal` of an evaluation. Added up in
+/// order, such scores have the same bits whichever trainer takes which batch.
 Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, int64_t first,
                                      uint64_t ordinal, int64_t top_k = kDefaultTopK);
 
 /// A device's score of the trainer's weights on its held-out examples, with its pairs counted. The batches
-/// are no larger than the task trains on, whose memory is then enough. `cancelled` may be empty.
+/// are no larger than the task trains on. `admit` may refuse one by the bytes that scoring it takes. It and
+/// `cancelled` may be empty.
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             const std::function<bool()>& cancelled);
+                             const std::function<bool()>& cancelled,
+                             const std::function<Status(int64_t bytes)>& admit = {});
 
 }  // namespace redpoll

@@ -46,7 +46,7 @@ Result<Workspace> make_workspace(const Model& model) {
 }
 
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
-                                std::vector<Shape> shapes, const Program* loss) {
+                                std::vector<Shape> shapes, const Program* loss, std::optional<int> threads) {
   const bool with_loss = purpose != Purpose::kPredict;
   if (with_loss) RP_TRY(check_has_loss(model));
   const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
@@ -61,7 +61,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
                            .proximal_mu = optimizer.proximal_mu,
                            .max_gradient_norm = optimizer.max_gradient_norm,
                            .updates_are_linear = workspace.optimizer.is_linear(),
-                           .threads = workspace.thread_count()};
+                           .threads = threads.value_or(workspace.thread_count())};
   if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
   return compile::compile(graph, options);
 }

@@ -16,9 +16,10 @@ bool prediction_keeps_updates(const Model& model);
 /// Checks the model, and lays its state out for the active instruction set.
 Result<Workspace> make_workspace(const Model& model);
 
-/// `loss` is as in `lower::Request`.
+/// `loss` is as in `lower::Request`. The plan is for the workspace's threads, unless `threads` is given.
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
-                                std::vector<Shape> shapes, const Program* loss);
+                                std::vector<Shape> shapes, const Program* loss,
+                                std::optional<int> threads = {});
 
 Status check_has_loss(const Model& model);
 

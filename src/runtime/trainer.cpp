@@ -1,10 +1,12 @@
 #include "runtime/trainer.h"
 
 #include <algorithm>
+#include <map>
 #include <thread>
 #include <tuple>
 
 #include "runtime/plan_cache.h"
+#include "runtime/planning.h"
 
 namespace redpoll {
 namespace {
@@ -69,7 +71,8 @@ class Trainer::Engine {
   runtime::Workspace workspace;
   runtime::PlanCache plans;
   RandomKey key;
-  uint64_t steps = 0;  // since the key was set
+  uint64_t steps = 0;                                                                 // since the key was set
+  std::map<std::pair<const Program*, std::vector<Shape>>, int64_t> evaluation_bytes;  // by loss and batch
 };
 
 Result<Trainer> Trainer::create(std::shared_ptr<const Model> model, const Optimizer& optimizer) {
@@ -110,6 +113,21 @@ Result<std::vector<Tensor>> Trainer::predict(std::span<const TensorView> data) {
 Result<Evaluation> Trainer::evaluate(const BatchView& batch) {
   const Executable* executable = RP_TRY(engine_->run(Purpose::kEvaluate, batch));
   return Evaluation{loss_of(*executable), outputs_of(*executable, model())};
+}
+
+Result<int64_t> Trainer::evaluation_bytes(const BatchView& batch) {
+  std::pair<const Program*, std::vector<Shape>> key(loss_for(model(), batch.targets), {});
+  for (const std::span<const TensorView> inputs : {batch.data, batch.targets}) {
+    for (const TensorView& input : inputs) key.second.emplace_back(input.shape.begin(), input.shape.end());
+  }
+  if (engine_->evaluation_bytes.contains(key)) return engine_->evaluation_bytes[key];
+  const compile::Plan plan =
+      RP_TRY(make_plan(model(), engine_->workspace, Purpose::kEvaluate, key.second, key.first, 1));
+  int64_t bytes = plan.arena_bytes + plan.constant_bytes;
+  for (const compile::PlanOutcome& outcome : plan.outcomes)
+    bytes += element_count(outcome.access.shape) *
+             static_cast<int64_t>(size_of(compile::stored_as(outcome.access.dtype)));
+  return engine_->evaluation_bytes[key] = bytes;
 }
 
 NamedTensors Trainer::state_dict() const {

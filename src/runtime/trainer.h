@@ -76,6 +76,9 @@ class Trainer {
   Result<std::vector<Tensor>> predict(std::span<const TensorView> data);
   /// The same, with the loss. Changes nothing.
   Result<Evaluation> evaluate(const BatchView& batch);
+  /// The memory that `evaluate` would take for its activations and outputs, on one thread. It allocates none
+  /// of that, and reads only the batch's types and shapes.
+  Result<int64_t> evaluation_bytes(const BatchView& batch);
 
   /// Parameters and buffers under PyTorch's names and in its layout; see `redpoll::state_dict`.
   NamedTensors state_dict() const;

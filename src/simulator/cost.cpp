@@ -39,6 +39,8 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   cost.buffer_bytes =
       task_buffer_bytes(*setup.model, setup.layout, setup.batch_of(std::min(examples, batching.batch_size)),
                         plan_count(examples, batching), kernels);
+  cost.buffer_bytes +=
+      upload_buffer_bytes(*setup.model, setup.layout, setup.aggregation.terms, cost.peak_memory_bytes());
   return cost;
 }
 

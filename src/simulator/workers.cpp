@@ -149,9 +149,10 @@ void Workers::wait_for_helpers(const std::atomic<int>& busy) const {
 Result<Score> Workers::score(const NamedTensors& weights,
                              std::span<const std::shared_ptr<const Dataset>> datasets, int64_t top_k) {
   for (Worker& worker : workers_) RP_TRY(worker.runner.load(weights));
-  const int64_t step = scoring_batch_size(workers_[0].runner.trainer().model());
   std::vector<std::pair<const Dataset*, int64_t>> starts;
   for (const std::shared_ptr<const Dataset>& dataset : datasets) {
+    if (dataset->size() == 0) continue;
+    const int64_t step = RP_TRY(plan_scoring(workers_[0].runner.trainer(), *dataset)).batch_size;
     for (int64_t first = 0; first < dataset->size(); first += step) starts.emplace_back(dataset.get(), first);
   }
   const auto score_batch = [&](Worker& worker, size_t item) {

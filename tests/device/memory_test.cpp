@@ -7,6 +7,8 @@
 #include <new>
 
 #include "device/fakes.h"
+#include "update/masking.h"
+#include "update/ring.h"
 
 namespace {
 
@@ -68,6 +70,45 @@ TEST(DeviceMemory, StaysLevelThroughTenThousandRetriesAndAHundredTasks) {
   EXPECT_LT(std::ranges::max(levels) - std::ranges::min(levels), 8000);
 }
 
+// Runs two tasks under a ceiling of just the prediction, and then one under a ceiling a byte lower.
+void expect_peak_near(int64_t predicted, World& world, const char* name) {
+  world.options.memory_ceiling = predicted;
+  const int64_t before = peak = heap;
+  EXPECT_EQ(world.run().accepted, 2) << world.log;
+  const double ratio = static_cast<double>(peak - before) / static_cast<double>(predicted);
+  std::printf("%s: %s\n", name,
+              text("peak ", peak - before, ", predicted ", predicted, ", ratio ", ratio).c_str());
+  EXPECT_NEAR(ratio, 1, 0.2) << name;
+
+  world.version = 0;
+  world.options.memory_ceiling = predicted - 1;
+  EXPECT_EQ(world.run().ending, Ending::kFailed) << name;
+  EXPECT_EQ(world.declinations.at(0).reason, "memory") << name;
+}
+
+TEST(DeviceMemory, MaskingAndCompressionAreCounted) {
+  const MaskingTerms whole{.job_id = "id", .unmasker_key = to_hex(fresh_key()), .threshold = 2};
+  MaskingTerms narrow = whole;
+  narrow.ring_bits = 14;
+  const std::vector<std::pair<const char*, UploadTerms>> cases{
+      {"masked", {.masking = whole}},
+      {"masked int8", {.compression = Compression::kInt8, .step = 1e-3, .masking = narrow}},
+      {"top-k", {.compression = Compression::kTopK, .keep = 0.17}},
+      {"fp16", {.compression = Compression::kFloat16}},
+      {"int4", {.compression = Compression::kInt4}}};
+  for (auto [name, terms] : cases) {
+    World world(builtin("mlp"));
+    give_blank_examples(world, 4);
+    world.local = {1, {4}};
+    if (terms.is_masked())
+      std::tie(terms.masking.narrow, terms.masking.wide) = ring_sizes(terms, world.layout);
+    world.config = Tree::Table{{"upload", must(parse_json(protocol::encode(terms)))}};
+    expect_peak_near(must(task_memory_bytes(world.model, world.layout, {}, example_batch(world.model, 4), 1,
+                                            INT64_MAX, terms)),
+                     world, name);
+  }
+}
+
 TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) {
   const std::vector<std::tuple<const char*, int64_t, Optimizer>> cases{
       {"xor", 4, {}},        {"lenet", 10, {}},  {"flare_cifar", 4, {}},
@@ -78,18 +119,7 @@ TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) 
     world.local = {1, {batch}, optimizer};
     const int64_t predicted = must(task_memory_bytes(world.model, world.layout, optimizer,
                                                      example_batch(world.model, batch), 2, INT64_MAX));
-    world.options.memory_ceiling = predicted;
-    const int64_t before = peak = heap;
-    EXPECT_EQ(world.run().accepted, 2) << world.log;
-    const double ratio = static_cast<double>(peak - before) / static_cast<double>(predicted);
-    std::printf("%s: %s\n", name,
-                text("peak ", peak - before, ", predicted ", predicted, ", ratio ", ratio).c_str());
-    EXPECT_NEAR(ratio, 1, 0.2) << name;
-
-    world.version = 0;
-    world.options.memory_ceiling = predicted - 1;
-    EXPECT_EQ(world.run().ending, Ending::kFailed);
-    EXPECT_EQ(world.declinations.at(0).reason, "memory");
+    expect_peak_near(predicted, world, name);
   }
 }
 

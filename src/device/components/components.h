@@ -22,6 +22,7 @@
 #include "device/components/abort_signal.h"
 #include "device/components/dxo.h"
 #include "update/score.h"
+#include "update/terms.h"
 
 namespace redpoll::sdk {
 
@@ -146,6 +147,7 @@ struct Context {
   Tree data_settings;            // the job's `[data]` without its transforms, for a source that reads files
   Components components;         // the job's, by name
   std::vector<std::shared_ptr<EventHandler>> handlers;
+  UploadTerms upload;               // what the job asks to be done with the update, which takes memory too
   int64_t memory_ceiling = 0;       // bytes; 0 for none
   std::function<bool()> may_train;  // may be empty
 

@@ -61,8 +61,12 @@ class Execution {
     RP_TRY(open_data("evaluate"));
     fit_batching();
     TaskRunner runner = RP_TRY(load());
-    const Score score = RP_TRY(score_held_out(runner.trainer(), task_, source_, context_.top_k,
-                                              [&] { return !check_may_go_on(context_, abort_).ok(); }));
+    const auto cancelled = [&] { return !check_may_go_on(context_, abort_).ok(); };
+    const auto admit_batch = [&](int64_t bytes) {
+      return admit_bytes(scoring_memory_bytes(*model_, runner.layout(), bytes));
+    };
+    const Score score =
+        RP_TRY(score_held_out(runner.trainer(), task_, source_, context_.top_k, cancelled, admit_batch));
     if (score.loss_weight == 0)
       return declined("no_data", invalid(source_.name(), " gave no label to score"));
     Dxo result{kMetrics};
@@ -104,14 +108,17 @@ class Execution {
     batching.smallest = std::clamp<int64_t>(batching.smallest, 1, batching.batch_size);
   }
 
+  Status admit_bytes(int64_t needed) {
+    const int64_t ceiling = context_.memory_ceiling;
+    return ceiling > 0 && needed > ceiling ? declined("memory", too_much_memory(needed, ceiling)) : Status();
+  }
+
   Status admit_shapes(const std::vector<Shape>& shapes) {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
-    const int64_t ceiling = context_.memory_ceiling;
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
     const int64_t plans = plan_count(source_.size, task_.local.batching);
-    const int64_t needed =
-        RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, plans, ceiling));
-    if (needed > ceiling) return declined("memory", too_much_memory(needed, ceiling));
+    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, plans,
+                                                context_.memory_ceiling, context_.upload))));
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
     return {};

@@ -18,7 +18,7 @@ struct EvaluationFailure {
 /// The latest version that could not be scored, unless a later one was.
 std::optional<EvaluationFailure> evaluation_failure(ServedJob& job);
 
-/// The versions that are still to be scored, in order.
+/// The versions that are still to be scored, in order. A cancelled job has none.
 std::vector<int64_t> pending_scores(ServedJob& job);
 
 }  // namespace redpoll

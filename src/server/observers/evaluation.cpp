@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <new>
 
 #include "device/scoring.h"
@@ -14,6 +15,11 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kFailureNote = "evaluation_failure";
+// Has a mark for each time that scoring began and has not ended. A process that the system kills for its
+// memory can leave no other word.
+constexpr std::string_view kUnfinishedNote = "unfinished_evaluations";
+constexpr size_t kMostUnfinished = 3;  // so that a server that was merely restarted still scores
+constexpr const char* kMemoryAdvice = "; `redpoll check` tells how much scoring needs";
 constexpr Duration kEvaluationRetry = std::chrono::seconds(1);
 
 // Only Linux gives each thread its own priority.
@@ -24,21 +30,22 @@ void yield_to_devices() {
 #endif
 }
 
-Result<Score> score_weights(const JobAssets& assets, ByteView weights, const Engine& engine) try {
+Result<Score> score_weights(const JobAssets& assets, ByteView weights,
+                            const std::function<bool()>& cancelled) try {
   auto model = std::make_shared<const Model>(RP_TRY(model_with_weights(assets, weights)));
   Trainer trainer = RP_TRY(Trainer::create(model));
   const Dataset& dataset = *assets.package.evaluation;
-  const int64_t step = scoring_batch_size(*model);
+  const int64_t step = RP_TRY(plan_scoring(trainer, dataset)).batch_size;
   Score total;
   for (int64_t first = 0; first < dataset.size(); first += step) {
-    if (engine.is_stopping()) return Error{ErrorKind::kCancelled, "the server is stopping"};
+    if (cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
     total += RP_TRY(score_evaluation_batch(trainer, dataset, first, static_cast<uint64_t>(first / step),
                                            assets.package.definition.job.evaluation.top_k));
   }
   total.count_pairs();
   return total;
 } catch (const std::bad_alloc&) {
-  return Error{ErrorKind::kIo, "out of memory"};
+  return Error{ErrorKind::kIo, text("out of memory", kMemoryAdvice)};
 }
 
 // The evaluation of one job, a version at a time. Only the engine's thread changes it.
@@ -47,6 +54,10 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   explicit Scorer(std::string job_id) : job_id_(std::move(job_id)) {}
 
   void follow(Engine& engine, const Jobs& jobs, ServedJob& job, Time now) {
+    is_cancelled_ = job.state().phase == Phase::kCancelled;
+    if (is_cancelled_) return;
+    // The scoring thread's own word would come too late to be stored.
+    if (engine.is_stopping() && busy_) return job.store().put_note(kUnfinishedNote, "");
     // A job that finishes early makes its latest version due.
     const std::pair standing(job.state().version, job.last_version());
     // Asking keeps the other replicas from scoring the same.
@@ -55,7 +66,10 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     if (std::exchange(is_new_, false) && evaluation_failure(job)) {
       // A restart is a reason to try again.
       busy_ = true;
-      return post(engine, [](ServedJob& same, Time) { same.store().put_note(kFailureNote, ""); });
+      return post(engine, [](ServedJob& same, Time) {
+        same.store().put_note(kFailureNote, "");
+        same.store().put_note(kUnfinishedNote, "");
+      });
     }
     const std::vector<int64_t> pending = pending_scores(job);
     if (pending.empty() && !jobs.is_doomed()) idle_at_ = standing;
@@ -90,15 +104,37 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     busy_ = true;
     version_ = version;
     outcome_.reset();
+    const std::string unfinished = job.store().note(kUnfinishedNote).value_or("");
+    if (unfinished.size() >= kMostUnfinished) {
+      return finish(engine,
+                    Error{ErrorKind::kIo, text("the server ended ", kMostUnfinished,
+                                               " times in a row while it scored, probably out of memory, "
+                                               "and scores no more until it is restarted",
+                                               kMemoryAdvice)});
+    }
     const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
     const Result<WeightsFile> weights = job.weights_file(version);
     if (!assets.ok() || !weights.ok()) return finish(engine, assets.ok() ? weights.error() : assets.error());
     engine.in_background(Lane::kEvaluation,
-                         [self = shared_from_this(), &engine, assets = *assets, file = *weights] {
+                         [self = shared_from_this(), &engine, assets = *assets, file = *weights, unfinished] {
                            yield_to_devices();
-                           const Result<Score> outcome = score_weights(*assets, *file.bytes, engine);
-                           if (outcome.ok() || !engine.is_stopping()) self->finish(engine, outcome);
+                           const auto cancelled = [&] { return engine.is_stopping() || self->is_cancelled_; };
+                           self->note_unfinished(engine, unfinished + "|");
+                           const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
+                           self->note_unfinished(engine, "");
+                           if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled)
+                             return self->finish(engine, outcome);
+                           self->post(engine, [](ServedJob&, Time) {});
                          });
+  }
+
+  void note_unfinished(Engine& engine, std::string marks) const {
+    engine.post({.run =
+                     [id = job_id_, marks = std::move(marks)](Jobs& jobs, Time) {
+                       if (ServedJob* job = jobs.find(id)) job->store().put_note(kUnfinishedNote, marks);
+                       return Answer();
+                     },
+                 .unavailable = [] { return http::Response(); }});
   }
 
   void finish(Engine& engine, const Result<Score>& outcome) {
@@ -124,6 +160,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   }
 
   std::string job_id_;
+  std::atomic<bool> is_cancelled_ = false;  // which the scoring thread reads
   bool is_new_ = true;
   bool busy_ = false;
   std::pair<int64_t, int64_t> idle_at_{-1, -1};  // the latest and the last version, when nothing was due
@@ -148,7 +185,7 @@ std::optional<EvaluationFailure> evaluation_failure(ServedJob& job) {
 
 std::vector<int64_t> pending_scores(ServedJob& job) {
   const EvaluationSettings& evaluation = job.job().evaluation;
-  if (evaluation.data.empty()) return {};
+  if (evaluation.data.empty() || job.state().phase == Phase::kCancelled) return {};
   const int64_t rounds = job.last_version();
   int64_t done = job.store().last_scored_version().value_or(-1);
   const int64_t latest = job.state().version;
