@@ -1,4 +1,5 @@
 // A job as its keys again: to store, to send, and to compare with another.
+#include <algorithm>
 #include <filesystem>
 
 #include "federation/job_keys.h"
@@ -17,10 +18,21 @@ Tree::Table& table_named(Tree::Table& root, const std::string& name) {
   return std::get<Tree::Table>(found->second.value);
 }
 
+// The order of a table's entries means nothing, and TOML does not keep it.
+Tree with_sorted_tables(Tree tree) {
+  if (auto* entries = std::get_if<Tree::Table>(&tree.value)) {
+    std::ranges::stable_sort(*entries, {}, &Tree::Table::value_type::first);
+    for (auto& entry : *entries) entry.second = with_sorted_tables(std::move(entry.second));
+  } else if (auto* items = std::get_if<Tree::List>(&tree.value)) {
+    for (Tree& item : *items) item = with_sorted_tables(std::move(item));
+  }
+  return tree;
+}
+
 std::string shown_setting(const Tree& value) {
   const auto* words = value.as<std::string>();
   const bool unset = value.as<std::monostate>() != nullptr || (words != nullptr && words->empty());
-  return unset ? "not set" : to_json(value);
+  return unset ? "not set" : to_json(with_sorted_tables(value));
 }
 
 }  // namespace
@@ -53,6 +65,8 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
   std::vector<std::string> differences;
   if (before.serving.flare != now.serving.flare)
     differences.emplace_back(now.serving.flare ? "[flare] was added" : "[flare] was removed");
+  if (before.masking.is_on != now.masking.is_on)
+    differences.emplace_back(now.masking.is_on ? "[masking] was added" : "[masking] was removed");
   for (size_t i = 0; i < new_keys.size(); ++i) {
     const JobKey& key = new_keys[i];
     // The unmasker may move, but keeps its key.

@@ -190,7 +190,12 @@ Tree parse_override(const Slot& slot, const std::string& written) {
             return written == "True" || written == "False" ? Tree(written == "True") : value;
           },
           [&](const ListSlot&) { return valid ? value : unquoted_list(written); },
-          [&](const TreeSlot&) { return valid ? value : Tree(written); },
+          [&](const TreeSlot&) {
+            if (valid) return value;
+            // Numbers such as "28,28" are a list.
+            const Result<Tree> list = parse_toml(text("value = [", written, "]"));
+            return list.ok() && written.find(',') != std::string::npos ? *list->find("value") : Tree(written);
+          },
           [&](const auto&) { return value.as<std::string>() != nullptr ? value : Tree(written); },
       },
       slot);

@@ -10,6 +10,7 @@
 
 #include "array_dataset.h"
 #include "bindings.h"
+#include "federation/job_keys.h"
 #include "federation/job_setup.h"
 #include "numpy_arrays.h"
 #include "simulator/run_folder.h"
@@ -23,7 +24,6 @@ using Clock = std::chrono::steady_clock;
 
 /// From plain values, with text as bytes.
 Tree to_tree(nb::handle value) {
-  if (value.is_none()) return {};
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
@@ -41,6 +41,14 @@ Tree to_tree(nb::handle value) {
 
 Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides) {
   return or_raise(job_from_tree(to_tree(keys), {.overrides = to_strings(overrides)}));
+}
+
+/// JSON of what the job means: which tables are switched on, and the value of every key, defaults included.
+nb::str settings_json(Job job) {
+  Tree::Table settings{
+      {"[privacy]", job.privacy.is_on}, {"[masking]", job.masking.is_on}, {"[flare]", job.serving.flare}};
+  for (const JobKey& key : keys_of(job)) settings.emplace_back(key.name, slot_value(key.slot));
+  return to_str(to_json(settings));
 }
 
 /// Runs a simulation without the GIL, and takes it back for signals and the callback. An exception from
@@ -133,6 +141,7 @@ void bind_simulate(nb::module_& module) {
                     }));
                   })
       .def("rounds", [](const Job& job) { return job.federation.rounds; })
+      .def("settings", settings_json)
       .def(
           "model",
           [](const Job& job, const std::optional<SharedModel>& given) {

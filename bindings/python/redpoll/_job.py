@@ -3,7 +3,7 @@
 import datetime
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from . import _core
 from ._arguments import as_path, wrong_type
 
-Plain: TypeAlias = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
-Encoded: TypeAlias = "bool | int | float | bytes | list[Encoded] | dict[bytes, Encoded] | None"
+Plain: TypeAlias = "bool | int | float | str | list[Plain] | dict[str, Plain]"
+Encoded: TypeAlias = "bool | int | float | bytes | list[Encoded] | dict[bytes, Encoded]"
 
 MAX_DEPTH = 16
 
@@ -20,57 +20,63 @@ MAX_DEPTH = 16
 def as_job(job: object, overrides: object) -> _core.Job:
     if overrides is not None and not isinstance(overrides, Mapping):
         raise wrong_type("overrides", "a dict of job keys", overrides)
-    # These go the way of the command's --set, whose values are TOML.
-    assignments = [
-        os.fsencode(f"{key}={value if isinstance(value, str) else as_toml(value)}")
-        for key, value in dotted_keys("overrides", overrides or {}).items()
-        if value is not None
-    ]
+    assignments = as_assignments(plain_table("overrides", overrides or {}))
     if not isinstance(job, Mapping):
         return _core.Job.load(as_path("job", job, "the path of a job file, or a dict"), assignments)
-    keys = {os.fsencode(key): encoded(value) for key, value in dotted_keys("job", job).items()}
+    keys = {os.fsencode(key): encoded(value) for key, value in plain_table("job", job).items()}
     return _core.Job.from_keys(keys, assignments)
 
 
-def dotted_keys(name: str, table: Mapping[object, object]) -> dict[str, Plain]:
+def as_assignments(overrides: dict[str, Plain]) -> list[bytes]:
+    """As the command's --set takes them, whose values are TOML or bare text."""
     keys: dict[str, Plain] = {}
-    for key, value in leaves(name, table, ()):
-        if key in keys:
-            raise ValueError(f"{name} gives the key {key} twice")
-        keys[key] = plain(f"{name}: {key}", value)
-    return keys
+    for name, given in overrides.items():
+        entries = {name: given}
+        # A job's tables are one level deep. An empty one stays whole, since it may switch something on.
+        if isinstance(given, dict) and given and "." not in name:
+            entries = {f"{name}.{key}": value for key, value in given.items()}
+        if twice := entries.keys() & keys.keys():
+            raise ValueError(f"overrides gives the key {min(twice)} twice")
+        keys |= entries
+    return [
+        os.fsencode(f"{key}={value if isinstance(value, str) else as_toml(value)}")
+        for key, value in keys.items()
+    ]
 
 
-def leaves(name: str, table: Mapping[object, object], path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
-    if len(path) > MAX_DEPTH:
-        raise ValueError(f"{name} may be nested {MAX_DEPTH} levels deep at most")
+def plain_table(name: str, table: Mapping[object, object], depth: int = 0) -> dict[str, Plain]:
+    """Without the entries that are None."""
+    entries: dict[str, Plain] = {}
     for key, value in table.items():
-        if not isinstance(key, str):
+        if not isinstance(key, str | int | np.integer):  # a column may go by its number
             raise wrong_type(f"a key of {name}", "a string", key)
-        if isinstance(value, Mapping):
-            yield from leaves(name, value, (*path, key))
-        else:
-            yield ".".join((*path, key)), value
+        if value is not None:
+            entries[str(key)] = plain(f"{name}{'.' if depth else ': '}{key}", value, depth + 1)
+    return entries
 
 
-def plain(name: str, value: object, depth: int = 0) -> Plain:
-    if isinstance(value, np.generic | np.ndarray):
+def plain(name: str, value: object, depth: int) -> Plain:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"{name} may be nested {MAX_DEPTH} levels deep at most")
+    if isinstance(value, np.ndarray) and value.ndim <= 1:
+        value = list(value) if value.ndim else value[()]
+    if isinstance(value, np.generic):
         # By its shortest text, so that float32(0.1) is the 0.1 of a job file.
-        value = float(str(value)) if isinstance(value, np.floating) else value.tolist()
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds()}s"
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} should fit in int64")
-    if value is None or isinstance(value, bool | str):
+    if isinstance(value, bool | str):
         return value
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, list | tuple) and depth % 2 == 0 and depth < MAX_DEPTH:
+    if isinstance(value, list | tuple):
         return [plain(name, item, depth + 1) for item in value]
-    if isinstance(value, Mapping) and depth < MAX_DEPTH:  # such as a class of devices, or a transform
-        return {str(key): plain(name, item, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, Mapping):
+        return plain_table(name, value, depth)
     advice = "; objects go in the arguments model, data and evaluation_data"
     raise TypeError(f"{wrong_type(name, 'a number, text, a path or a list of them', value)}{advice}")
 

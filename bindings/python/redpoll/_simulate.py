@@ -176,10 +176,7 @@ def simulate(
     held_out_ids: list[bytes] = []
     if data is not None or evaluation_data is not None:
         # Only the model, with the job's loss, can say which array is which.
-        if model is None or not model.has_loss:
-            core = loaded.model(core)
-        assert core is not None
-        reader = ExampleReader(Model(core))
+        reader = ExampleReader(Model(loaded.model(core)))
         if isinstance(data, Mapping):
             devices = reader.users("data", data)
         elif data is not None:
