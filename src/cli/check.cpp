@@ -5,6 +5,8 @@
 #include "cli/format.h"
 #include "cli/score_text.h"
 #include "cli/shared.h"
+#include "device/memory.h"
+#include "device/scoring.h"
 #include "server/flare/device_model.h"
 #include "simulator/cost.h"
 
@@ -14,15 +16,26 @@ namespace {
 struct Costs {
   TaskCost typical;
   TaskCost largest;
+  std::optional<int64_t> scoring_batch_size;  // these two are absent without evaluation data
+  std::optional<int64_t> scoring_bytes;
 };
 
-// Without a fleet nothing says how much a device holds, so the task is that of one batch.
-Result<Costs> costs_of(const Setup& setup) {
+// Whether the costs are those of real devices' data.
+bool knows_sizes(const Setup& setup) { return setup.examples.has_value() || setup.fleet.uniform; }
+
+// Without a fleet, or under [privacy], nothing says how much a device holds, so the task is that of one
+// batch.
+Result<Costs> costs_of(Setup& setup) {
   const std::vector<int64_t> sizes =
       setup.sizes.empty() ? std::vector{setup.local.batching.batch_size} : setup.sizes;
   const TaskCost largest = RP_TRY(task_cost(setup, sizes.back()));
   const int64_t median = sizes[(sizes.size() - 1) / 2];
-  return Costs{median == sizes.back() ? largest : RP_TRY(task_cost(setup, median)), largest};
+  Costs costs{median == sizes.back() ? largest : RP_TRY(task_cost(setup, median)), largest};
+  if (setup.evaluation.empty()) return costs;
+  const ScoringPlan plan = RP_TRY(plan_scoring(setup.runner->trainer(), *setup.evaluation[0]));
+  costs.scoring_batch_size = plan.batch_size;
+  costs.scoring_bytes = scoring_memory_bytes(*setup.model, setup.layout, plan.bytes());
+  return costs;
 }
 
 bool is_for_serving(const Job& job) {
@@ -43,12 +56,13 @@ std::vector<std::string> warnings_of(const Setup& setup) {
   if (std::optional<std::string> warning = flare_warning(setup.job, setup.layout))
     warnings.push_back(*warning);
   const FederationSettings& federation = setup.job.federation;
-  const int64_t idle = setup.fleet.uniform ? 0 : setup.fleet.size - std::ssize(setup.sizes);
+  const int64_t idle =
+      setup.fleet.uniform || !knows_sizes(setup) ? 0 : setup.fleet.size - std::ssize(setup.sizes);
   if (idle > 0) {
     warnings.push_back(text(counted(idle, "device"), " will decline every task, for want of ",
                             what_a_task_needs(setup.local.batching)));
   }
-  if (federation.weighting == "examples" && federation.weight_cap > 1 && !setup.sizes.empty() &&
+  if (federation.weighting == "examples" && federation.weight_cap > 1 && knows_sizes(setup) &&
       setup.sizes.back() > federation.weight_cap) {
     warnings.push_back(text("the largest device will count as only ", federation.weight_cap,
                             " examples; raise federation.weight_cap to weigh it in full"));
@@ -78,14 +92,13 @@ Tree json_of(const TaskCost& cost) {
 }
 
 Tree json_of(const Setup& setup, const Costs& costs) {
-  const auto if_fleet = [&](int64_t number) { return setup.fleet.size > 0 ? Tree(number) : Tree(); };
   return Tree::Table{{"ok", true},
                      {"name", setup.job.name},
                      {"model", setup.model->name},
                      {"parameters", parameter_count(*setup.model)},
                      {"trainable_parameters", parameter_count(*setup.model, true)},
-                     {"devices", if_fleet(setup.fleet.size)},
-                     {"examples", if_fleet(setup.examples)},
+                     {"devices", setup.fleet.size > 0 ? Tree(setup.fleet.size) : Tree()},
+                     {"examples", setup.examples},
                      {"evaluation_examples", evaluation_examples(setup)},
                      {"rounds", setup.rounds()},
                      {"privacy", spend_at_end(setup)},
@@ -95,6 +108,8 @@ Tree json_of(const Setup& setup, const Costs& costs) {
                      {"bytes_down", download_bytes(setup)},
                      {"bytes_down_once", frozen_bytes(setup)},
                      {"peak_memory_bytes", costs.largest.peak_memory_bytes()},
+                     {"scoring_batch_size", costs.scoring_batch_size},
+                     {"scoring_memory_bytes", costs.scoring_bytes},
                      {"flops", costs.typical.flops},
                      {"typical", json_of(costs.typical)},
                      {"largest", json_of(costs.largest)},
@@ -110,7 +125,7 @@ std::string arithmetic(double flops) {
 }
 
 std::string cost_table(const Setup& setup, const Costs& costs) {
-  const bool has_fleet = setup.fleet.size > 0;
+  const bool has_fleet = knows_sizes(setup);
   const std::string down = byte_size(download_bytes(setup));
   const std::string up = byte_size(upload_bytes(setup));
   TableRows rows{{"", has_fleet ? "typical device" : "with one batch", "largest device"},
@@ -127,13 +142,17 @@ std::string cost_table(const Setup& setup, const Costs& costs) {
 
 std::string text_of(const Setup& setup, const Costs& costs) {
   const FederationSettings& federation = setup.job.federation;
-  TableRows facts{{"model", introduce(*setup.model)},
-                  {"data", setup.fleet.size == 0 ? "not checked: the job has no [simulation]"
-                                                 : text(counted(setup.examples, "example"), " across ",
-                                                        counted(setup.fleet.size, "device"))}};
+  TableRows facts{
+      {"model", introduce(*setup.model)},
+      {"data", setup.fleet.size == 0 ? "not checked: the job has no [simulation]"
+                                     : text(setup.examples ? counted(*setup.examples, "example") : "private",
+                                            " across ", counted(setup.fleet.size, "device"))}};
   if (!setup.labels.empty()) facts.push_back({"labels", setup.labels});
-  if (!setup.evaluation.empty())
-    facts.push_back({"evaluation", counted(evaluation_examples(setup), "example")});
+  if (costs.scoring_batch_size && costs.scoring_bytes) {
+    facts.push_back({"evaluation", text(counted(evaluation_examples(setup), "example"), ", scored ",
+                                        *costs.scoring_batch_size, " at a time in ",
+                                        byte_size(*costs.scoring_bytes), " of memory")});
+  }
   facts.push_back(
       {"rounds", text(grouped(setup.rounds()), " of ", counted(federation.updates_per_round, "update"))});
   add_privacy(facts, spend_at_end(setup));
@@ -151,7 +170,7 @@ std::string text_of(const Setup& setup, const Costs& costs) {
 
 Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
-  const Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
+  Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
   if (is_for_serving(job)) RP_TRY(package_job(job));
   const Costs costs = RP_TRY(costs_of(setup));
   return Report{json_of(setup, costs), text_of(setup, costs)};

@@ -14,8 +14,9 @@ namespace {
 
 void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
-  say(text(job.name, ": training ", introduce(*setup.model), " on ", counted(setup.examples, "example"),
-           " across ", counted(setup.fleet.size, "device")));
+  say(text(job.name, ": training ", introduce(*setup.model),
+           setup.examples ? text(" on ", counted(*setup.examples, "example")) : "", " across ",
+           counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
   say(text(counted(setup.rounds(), "round"), " of ", counted(job.federation.updates_per_round, "update"),
            ", on ", ranks > 1 ? text(ranks, " ranks of ") : "", counted(threads, "thread")));

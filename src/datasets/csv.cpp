@@ -47,7 +47,15 @@ class TableBuilder {
       std::erase_if(open, [&](Reading* reading) { return settle_kind(*reading, row); });
     }
     for (const Reading& reading : readings_) {
-      if (!reading.has_names || reading.categories.is_fixed() || request_.may_choose_order) continue;
+      if (!reading.has_names || reading.categories.is_fixed()) continue;
+      if (request_.is_private) {
+        return invalid(
+            columns_.describe(reading.column),
+            " has categories, and a job with [privacy] takes none from its training data; list ",
+            R"(them, as in data.categories = { city = ["Oslo", "Lima"] }, or give evaluation.data )",
+            "that has them all");
+      }
+      if (request_.may_choose_order) continue;
       return invalid(
           reading.first_name.empty() ? columns_.describe(reading.column) : reading.first_name,
           " is not a number, and the job's model has no categories for the column; give them in the "
@@ -96,8 +104,10 @@ class TableBuilder {
     return text("line ", row.line, ", ", columns_.describe(column));
   }
 
+  std::string quoted(std::string_view cell) const { return request_.is_private ? "the cell" : quote(cell); }
+
   std::string cell_of(const CsvRow& row, size_t column) const {
-    return text(place_of(row, column), ": ", quote(row.cells[column]));
+    return text(place_of(row, column), ": ", quoted(row.cells[column]));
   }
 
   bool settle_kind(Reading& reading, const CsvRow& row) {
@@ -144,7 +154,7 @@ class TableBuilder {
     const std::string_view cell = row.cells[reading.column];
     if (cell.empty()) return invalid(place_of(row, reading.column), ": the cell is empty", kMissingAdvice);
     if (!reading.first_name.empty() && !is_missing(cell) && numbers_.parse(cell)) {
-      return invalid(reading.first_name, " is not a number, but ", quote(cell), " on line ", row.line, " is",
+      return invalid(reading.first_name, " is not a number, but ", quoted(cell), " on line ", row.line, " is",
                      advice_on(reading));
     }
     return unescaped(without_zero_fraction(cell));

@@ -120,6 +120,47 @@ Status standardize(Model& model, std::span<const std::shared_ptr<const Dataset>>
   return {};
 }
 
+void remember_listed_features(Model& model, const DataOptions& options) {
+  std::vector<Feature> features;
+  for (const std::string& name : options.features) features.push_back({name, {}});
+  for (auto& [column, values] : listed_categories(options)) {
+    const auto found =
+        std::ranges::find(features, lowered(column), [](const Feature& one) { return lowered(one.name); });
+    if (found == features.end() || values.empty()) return;
+    found->categories = std::move(values);
+  }
+  if (std::ranges::any_of(features, is_category)) model.metadata.try_emplace(kFeaturesKey, encoded(features));
+}
+
+Status take_stated_scale(Model& model, const DataOptions& options) {
+  const std::vector<float> means = numbers_in(options.mean);
+  const std::vector<float> deviations = numbers_in(options.deviation);
+  const std::vector<Feature> features = features_of(model);
+  DataDescription& scale = model.data;
+  if (std::ranges::none_of(features, is_category)) {
+    if (!listed_categories(options).empty())
+      return invalid("it must be known where the categories stand; list all the columns in data.features");
+    scale.mean = means;
+    scale.deviation = deviations;
+    return {};
+  }
+  const auto numeric = features.size() - static_cast<size_t>(std::ranges::count_if(features, is_category));
+  if (means.size() != 1 && means.size() != numeric) {
+    return invalid("it has ", means.size(), " numbers, but needs one for each of the ", numeric,
+                   " columns of numbers among ", features_text(features));
+  }
+  scale.mean.clear();
+  scale.deviation.clear();
+  for (size_t next = 0; const Feature& feature : features) {
+    scale.mean.insert(scale.mean.end(), feature.categories.size(), 0);
+    scale.deviation.insert(scale.deviation.end(), feature.categories.size(), 1);
+    if (is_category(feature)) continue;
+    scale.mean.push_back(means[next % means.size()]);
+    scale.deviation.push_back(deviations[next++ % means.size()]);
+  }
+  return {};
+}
+
 std::string features_text(std::span<const Feature> features) {
   constexpr size_t kShown = 12;
   std::vector<std::string> shown;

@@ -135,7 +135,7 @@ Result<LoadedData> read_image_folder(const Listing& root, const DataRequest& req
   std::vector<int32_t> owners;
   for (int64_t row = 0; const Entry& entry : survey.entries) {
     labels.as<int64_t>()[static_cast<size_t>(row)] =
-        RP_TRY(classes.label_of(entry.name_of_class).within(entry.path));
+        RP_TRY(classes.label_of(entry.name_of_class).within(request.is_private ? root.path : entry.path));
     write_planes(RP_TRY(read_image(entry.path, true)), shape[0], shape[1], shape[2],
                  images.as<uint8_t>().data() + row++ * element_count(shape));
     if (!entry.device.empty()) owners.push_back(*devices.number_of(entry.device));

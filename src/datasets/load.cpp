@@ -155,11 +155,7 @@ Result<LoadedData> load_folder(const std::string& path, DataRequest request) {
       text(idx.error().message, ". Nor has it folders of images, .npy files, or CIFAR's or LEAF's files")};
 }
 
-}  // namespace
-
-bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
-
-Result<LoadedData> load_data(DataRequest request) {
+Result<LoadedData> load_source(DataRequest request) {
   std::string path = request.source;
   if (is_named_data(path)) return load_file(RP_TRY(find_fashion_mnist(path)), request);
   std::error_code ignored;
@@ -169,6 +165,48 @@ Result<LoadedData> load_data(DataRequest request) {
     path.resize(path.rfind(':'));
   }
   return fs::is_directory(path, ignored) ? load_folder(path, request) : load_file(path, request);
+}
+
+// Their owners stay, even with no example left, so that the fleet does not depend on what a device holds.
+Status drop_examples_without_class(LoadedData& data) {
+  const DataLayout& layout = data.dataset->layout();
+  std::vector<bool> is_dropped(static_cast<size_t>(data.dataset->size()));
+  // In LEAF's texts, the classes number the inputs too.
+  for (size_t column = data.format == "leaf" ? 0 : layout.data_count; column < layout.columns.size();
+       ++column) {
+    if (layout.columns[column].dtype != DType::kInt64) continue;
+    const Tensor labels = RP_TRY(read_column(*data.dataset, column, DType::kInt64));
+    const auto each = static_cast<size_t>(element_count(layout.columns[column].shape));
+    for (size_t i = 0; const int64_t label : labels.as<int64_t>()) {
+      if (label == kNoClass) is_dropped[i / each] = true;
+      ++i;
+    }
+  }
+  std::vector<int64_t> rows;
+  std::vector<int32_t> owners;
+  for (size_t row = 0; row < is_dropped.size(); ++row) {
+    if (is_dropped[row]) continue;
+    rows.push_back(static_cast<int64_t>(row));
+    if (!data.owners.of_row.empty()) owners.push_back(data.owners.of_row[row]);
+  }
+  if (rows.empty())
+    return invalid(data.dataset->name(), ": no label is among the classes, ", some_of(data.classes));
+  data.dataset = subset(std::move(data.dataset), std::move(rows));
+  data.owners.of_row = std::move(owners);
+  return {};
+}
+
+}  // namespace
+
+bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
+
+Result<LoadedData> load_data(DataRequest request) {
+  const bool is_private = request.is_private;
+  LoadedData data = RP_TRY(load_source(std::move(request)));
+  if (!is_private) return data;
+  data.warnings.clear();
+  if (!data.classes.empty()) RP_TRY(drop_examples_without_class(data));
+  return data;
 }
 
 }  // namespace redpoll

@@ -91,13 +91,21 @@ Owners owners_from(Names names, std::vector<int32_t> of_row) {
 }
 
 ClassNames::ClassNames(const DataRequest& request)
-    : names_(known_classes(request)), may_choose_order_(request.may_choose_order) {}
+    : names_(known_classes(request)),
+      may_choose_order_(request.may_choose_order),
+      is_private_(request.is_private) {}
 
 bool ClassNames::has_numbers() const {
   return names_.is_fixed() && std::ranges::any_of(names_.list(), is_whole_number);
 }
 
 Result<int64_t> ClassNames::label_of(std::string_view name) {
+  if (is_private_) {
+    if (names_.is_fixed()) return names_.number_of(name).value_or(kNoClass);
+    return invalid(
+        "the labels are names, and a job with [privacy] takes no names from its training data; ",
+        R"(list them, as in data.classes = ["cat", "dog"], or give evaluation.data that has them all)");
+  }
   if (!names_.is_fixed() && !may_choose_order_) {
     return invalid("the label ", quote(name),
                    " is a name, but the job's model has no order of classes; set data.classes in the job");

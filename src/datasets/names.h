@@ -13,6 +13,8 @@
 namespace redpoll {
 
 constexpr size_t kMaxClasses = 1'000'000;
+/// In private data, the label of a name that is none of the classes. A float holds it exactly.
+constexpr int64_t kNoClass = -(int64_t{1} << 24);
 
 /// For ASCII and the letters of Latin-1.
 std::string lowered(std::string_view word);
@@ -63,6 +65,7 @@ class ClassNames {
  private:
   Names names_;
   bool may_choose_order_;
+  bool is_private_;
 };
 
 }  // namespace redpoll

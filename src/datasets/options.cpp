@@ -1,6 +1,7 @@
 #include "datasets/options.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace redpoll {
 namespace {
@@ -35,6 +36,23 @@ Status check_image_size(const Tree& value) {
   };
   if ((sides.size() == 1 || sides.size() == 2) && std::ranges::all_of(sides, is_side)) return {};
   return invalid("must be a number of pixels from 1 to ", kLongestSide, ", or [height, width]");
+}
+
+Status check_means(const Tree& value) {
+  const std::vector<float> means = numbers_in(value);
+  if (!means.empty() && std::ranges::all_of(means, [](float mean) { return std::isfinite(mean); })) return {};
+  return invalid("must be a number, or a list with one for each channel or column of numbers");
+}
+
+Status check_deviations(const Tree& value) {
+  RP_TRY(check_means(value));
+  return std::ranges::min(numbers_in(value)) > 0 ? Status() : invalid("must be above 0");
+}
+
+std::vector<float> numbers_in(const Tree& value) {
+  std::vector<float> numbers;
+  for (const Tree& item : items_of(value)) numbers.push_back(static_cast<float>(item.number().value_or(NAN)));
+  return numbers;
 }
 
 std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options) {

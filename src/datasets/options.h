@@ -23,11 +23,18 @@ struct DataOptions {
   std::string missing = "error";
   Tree image_size;  // a side, or [height, width]
   bool standardize = false;
+  Tree mean;  // a number, or a list with one for each channel or column of numbers
+  Tree deviation;
 };
 
 /// An error continues a sentence that starts with the key.
 Status check_categories(const Tree& value);
 Status check_image_size(const Tree& value);
+Status check_means(const Tree& value);
+Status check_deviations(const Tree& value);
+
+/// Of `mean` or `deviation`; none if it is not given.
+std::vector<float> numbers_in(const Tree& value);
 
 /// The columns of `categories`, each with its values if those are given.
 std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options);

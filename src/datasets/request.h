@@ -24,6 +24,9 @@ struct DataRequest {
   /// False on a real device, which may not choose an order of classes or categories: others would choose
   /// another.
   bool may_choose_order = true;
+  /// The training data of a job with `[privacy]`. It chooses no classes or categories, no message quotes its
+  /// words, and it gives no warnings. An example whose label is none of the classes is left out.
+  bool is_private = false;
 
   /// Training data must have the job's column of devices. Other data need not.
   bool needs_devices() const { return may_choose_order && part == "train"; }

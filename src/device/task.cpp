@@ -48,12 +48,14 @@ TaskRunner::TaskRunner(Trainer trainer, UpdateLayout layout)
 
 Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update) {
   RP_TRY(load(*task.weights, task.own.get()));
-  const std::optional<double> loss = RP_TRY(train(task, BatchSource::of(dataset), hooks));
+  const bool rests = task.never_declines && batch_count(dataset.size(), task.local.batching) == 0;
+  const std::optional<double> loss =
+      rests ? std::nullopt : RP_TRY(train(task, BatchSource::of(dataset), hooks));
   update.has_loss = true;
   update.is_clipped = false;
   update.ring.clear();
   update.loss = loss.value_or(0);
-  update.examples = loss ? dataset.size() : 0;
+  update.examples = loss || task.never_declines ? std::max<int64_t>(1, dataset.size()) : 0;
   collect(*task.weights, update);
   return {};
 }

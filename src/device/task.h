@@ -24,6 +24,9 @@ struct Task {
   LocalTraining local;
   BatchTransform transform;
   std::shared_ptr<const NamedTensors> own;  // the device's private tensors; null for the model's first ones
+  /// In a private simulation a device with nothing to train on sends zeros, so that no count tells of its
+  /// data.
+  bool never_declines = false;
 
   RandomKey key() const { return RandomKey(seed).with(device).with(static_cast<uint64_t>(version)); }
 };
@@ -59,7 +62,8 @@ class TaskRunner {
 
   /// Overwrites `update`, reusing its memory. Training that diverges stops there, and leaves an update whose
   /// loss is not finite. Data that does not fill one batch is an error. A batch in which every label is
-  /// ignored is skipped; if all are, the update has no examples, and the task is to be declined.
+  /// ignored is skipped; if all are, the update has no examples, and the task is to be declined. With
+  /// `Task::never_declines`, both give an update of zeros instead.
   Status run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update);
 
   /// The loop within `run`, from the weights that the trainer has, and with a fresh optimiser. Gives the mean

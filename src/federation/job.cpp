@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/files.h"
 #include "datasets/load.h"
 #include "federation/job_keys.h"
 #include "federation/job_protection.h"
+#include "federation/job_rounds.h"
 #include "federation/schedule.h"
 #include "federation/toml.h"
 
@@ -35,20 +37,37 @@ Tree with_entry(const Tree& table, const std::string& name, const Tree& value) {
   return entries;
 }
 
+// JSON and Python write null for an entry that TOML leaves out.
+Tree without_nulls(Tree tree) {
+  if (auto* entries = std::get_if<Tree::Table>(&tree.value)) {
+    std::erase_if(*entries, [](const auto& entry) { return entry.second.value.index() == 0; });
+    for (auto& entry : *entries) entry.second = without_nulls(std::move(entry.second));
+  } else if (auto* items = std::get_if<Tree::List>(&tree.value)) {
+    for (Tree& item : *items) item = without_nulls(std::move(item));
+  }
+  return tree;
+}
+
 class JobReader {
  public:
   JobReader(Job& job, const JobContext& context) : job_(job), context_(context), keys_(keys_of(job)) {}
 
-  Status read_table(const Tree::Table& table, const std::string& prefix) {
+  Status read_table(const Tree::Table& table, const std::string& prefix, bool is_override = false) {
     for (const auto& [word, value] : table) {
       const std::string name = prefix + word;
-      const KeyOrigin origin{value.line > 0 ? prefixed(job_.source, text("line ", value.line)) : job_.source};
+      const std::string place =
+          value.line > 0 ? prefixed(job_.source, text("line ", value.line)) : job_.source;
+      const KeyOrigin origin{is_override ? "--set" : place, is_override};
       if (value.as<std::monostate>() != nullptr && (find(name) != nullptr || is_table(name))) continue;
       if (!is_table(name)) {
-        RP_TRY(set_named(*RP_TRY(known_key(name, origin)), name, value, origin));
+        const JobKey& key = *RP_TRY(known_key(name, origin));
+        // A key may be spelt nested and dotted, or whole and by its entries.
+        if (!is_override && (!written_.insert(name).second || (name == key.name && job_.has(name))))
+          return invalid(prefixed(place, text("the job gives the key ", name, " twice")));
+        RP_TRY(set_named(key, name, value, origin));
       } else if (const auto* inner = value.as<Tree::Table>()) {
         switch_on(name);
-        RP_TRY(read_table(*inner, name + "."));
+        RP_TRY(read_table(*inner, name + ".", is_override));
       } else {
         return invalid(prefixed(origin.place, not_a_value(name)));
       }
@@ -62,11 +81,11 @@ class JobReader {
     const std::string name = assignment.substr(0, assignment.substr(0, equals).find_last_not_of(' ') + 1);
     const size_t start = std::min(assignment.find_first_not_of(' ', equals + 1), assignment.size());
     const KeyOrigin origin{"--set", true};
-    if (is_table(name)) return invalid("--set: ", not_a_value(name));
-    const JobKey& key = *RP_TRY(known_key(name, origin));
     const std::string written = assignment.substr(start);
+    if (is_table(name)) return read_table({{name, parse_override(TreeSlot{}, written)}}, "", true);
+    const JobKey& key = *RP_TRY(known_key(name, origin));
     // An unquoted "a,b" is a list here too.
-    const bool is_list = name == "data.categories" && !written.starts_with('{');
+    const bool is_list = key.name == "data.categories" && !written.starts_with('{');
     return set_named(key, name, parse_override(is_list ? Slot(ListSlot{}) : key.slot, written), origin);
   }
 
@@ -159,7 +178,7 @@ class JobReader {
   Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
     job_.origins[key.name] = origin;
     switch_on(key.name.substr(0, key.name.find('.')));
-    const Status status = fill_slot(key.slot, value);
+    const Status status = fill_slot(key.slot, without_nulls(value));
     if (!status.ok())
       return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
     const auto* slot = std::get_if<TextSlot>(&key.slot);
@@ -178,6 +197,7 @@ class JobReader {
   Job& job_;
   const JobContext& context_;
   std::vector<JobKey> keys_;
+  std::set<std::string> written_;  // the names that the job itself has given
 };
 
 Status settle_rounds(Job& job) {
@@ -212,8 +232,12 @@ void settle_defaults(Job& job) {
     federation.server_learning_rate = kAdaptiveRate;
   if (federation.server_optimizer == "adagrad" && !job.has("federation.server_beta1"))
     federation.server_beta1 = 0;
-  if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
-    job.simulation.split = "column";
+}
+
+Status settle(Job& job) {
+  settle_defaults(job);
+  RP_TRY(settle_rounds(job));
+  return settle_protection(job);
 }
 
 Status check_evaluation(const Job& job) {
@@ -235,6 +259,13 @@ Status check_data(const Job& job) {
   std::ranges::sort(classes);
   if (const auto twice = std::ranges::adjacent_find(classes); twice != classes.end())
     return invalid(job.place_of("data.classes"), " has ", quote(*twice), " twice");
+  for (const auto& [key, other] :
+       {std::pair{"data.mean", "data.deviation"}, {"data.deviation", "data.mean"}}) {
+    if (job.has(other) && !job.has(key))
+      return invalid(job.place_of(key), " is missing: it goes with ", other);
+  }
+  if (numbers_in(job.data.mean).size() != numbers_in(job.data.deviation).size())
+    return invalid(job.place_of("data.deviation"), " must have as many numbers as data.mean");
   if (job.has("simulation.fleet") && job.has("simulation.trace"))
     return invalid(job.place_of("simulation.trace"),
                    " takes the place of simulation.fleet; give one of them");
@@ -288,6 +319,22 @@ std::string Job::place_of(const std::string& key) const {
   return prefixed(has(key) ? origins.at(key).place : source, key);
 }
 
+Result<Job> with_default_concurrency(Job job, int64_t concurrency) {
+  Job fitted{.format = job.format, .name = job.name, .source = job.source, .origins = job.origins};
+  fitted.serving.flare = job.serving.flare;
+  fitted.privacy.is_on = job.privacy.is_on;
+  fitted.masking.is_on = job.masking.is_on;
+  fitted.federation.concurrency = concurrency;
+  const std::vector<JobKey> given = keys_of(job);
+  const std::vector<JobKey> keys = keys_of(fitted);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (job.has(keys[i].name)) RP_TRY(fill_slot(keys[i].slot, slot_value(given[i].slot)));
+  }
+  RP_TRY(settle(fitted));
+  fitted.simulation = std::move(job.simulation);
+  return fitted;
+}
+
 Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   const auto* table = tree.as<Tree::Table>();
   if (table == nullptr) return invalid(prefixed(context.source, "a job must be a table of keys"));
@@ -295,10 +342,10 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   JobReader reader(job, context);
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
-  settle_defaults(job);
+  if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
+    job.simulation.split = "column";
   RP_TRY(reader.check_conditions());
-  RP_TRY(settle_rounds(job));
-  RP_TRY(settle_protection(job));
+  RP_TRY(settle(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();
   RP_TRY(check_together(job));
   return job;

@@ -20,6 +20,21 @@ Result<LoadedData> adopt_data(const Job& job, const std::string& source, const s
 /// The last of those alone, for data that is at hand.
 Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<const Model>& model);
 
+/// Whether the model may learn nothing of how to read data from the training data. A private job that release
+/// 0.1.0 began goes on with the model that it has.
+inline bool is_described_publicly(const Job& job) { return job.privacy.is_on && job.format > 1; }
+
+/// For such a job: replaces the model by one with the classes, columns and normalisation of the job's
+/// keys, the model itself and the evaluation data, and of nothing else. `evaluation` takes the place of
+/// `evaluation.data`, unless it is empty.
+Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_ptr<const Model>& model);
+
+/// Reads `simulation.data` for a model that was so described, and leaves the model as it is.
+Result<LoadedData> load_private_data(const Job& job, const Model& model);
+
+/// Describes the model as a simulation would, as far as the data for that is at hand.
+Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model);
+
 /// The examples as the job's transforms leave them in evaluation, each checked against the trainer's model.
 Result<std::shared_ptr<const Dataset>> checked_examples(const Job& job,
                                                         std::shared_ptr<const Dataset> dataset,

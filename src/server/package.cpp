@@ -100,21 +100,6 @@ Result<JobDefinition> read_secrets(const Job& job) {
   return definition;
 }
 
-// The model learns its classes and columns as in a simulation if that data is at hand, and else from the
-// evaluation data.
-Status describe_model(const Job& job, std::shared_ptr<const Model>& model) {
-  const auto may_say_more = [&](const std::string& source) {
-    return !is_named_data(source) || job.data.standardize;
-  };
-  if (!job.simulation.data.empty() && !may_say_more(job.simulation.data)) return {};
-  if (!job.simulation.data.empty() && adopt_data(job, job.simulation.data, "train", model).ok()) return {};
-  if (!job.evaluation.data.empty() && may_say_more(job.evaluation.data))
-    RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
-  if (!job.data.standardize || !model->data.mean.empty()) return {};
-  return invalid(job.place_of("data.standardize"),
-                 " needs examples to measure: simulation.data or evaluation.data");
-}
-
 Status check_model_size(size_t bytes) {
   if (bytes > kMaxModel) return unsupported("the model has ", bytes, " bytes; the limit is ", kMaxModel);
   return {};
@@ -185,7 +170,7 @@ Result<JobPackage> package_job(const Job& job) {
   package.model = RP_TRY(prepare_model(job));
   // Before a trial takes several times as much memory.
   RP_TRY(check_model_size(bytes_of_state(*package.model)).within(job.model));
-  RP_TRY(describe_model(job, package.model));
+  RP_TRY(describe_for_serving(job, package.model));
   package.layout = RP_TRY(find_update_layout(*package.model));
   package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, stated_devices(job)));
   package.local = RP_TRY(local_training(job, *package.model));

@@ -23,6 +23,7 @@ std::map<int64_t, int64_t> count_labels(const Dataset& dataset) {
 }
 
 Tree split_of(const Setup& setup) {
+  if (setup.job.privacy.is_on) return Tree::List();
   const int64_t shown = std::min(setup.fleet.size, kMostDevicesShown);
   const std::vector<std::string>& names = setup.model->data.classes;
   Tree::List devices;
@@ -63,7 +64,10 @@ Tree details_of(const Setup& setup, const History& history) {
   Tree::List staleness;
   for (const auto& [rounds, updates] : history.updates_by_staleness)
     staleness.emplace_back(Tree::List{rounds, updates});
-  return Tree::Table{{"job", tree_of(setup.job)},
+  // A simulation does not use [devices], which may nest too deeply to be read back from here.
+  Tree job = tree_of(setup.job);
+  std::erase_if(std::get<Tree::Table>(job.value), [](const auto& entry) { return entry.first == "devices"; });
+  return Tree::Table{{"job", std::move(job)},
                      {"top_k", setup.job.evaluation.top_k},
                      {"split", split_of(setup)},
                      {"staleness", std::move(staleness)},

@@ -6,8 +6,8 @@
 
 namespace redpoll {
 
-/// The content of details.json: the job, a sample of the split, and the updates by staleness and by class of
-/// device.
+/// The content of details.json: the job, a sample of the split unless the job is private, and the updates by
+/// staleness and by class of device.
 Tree details_of(const Setup& setup, const History& history);
 
 }  // namespace redpoll

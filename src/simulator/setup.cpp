@@ -6,6 +6,7 @@
 #include "data/fit.h"
 #include "device/trial.h"
 #include "federation/job_data.h"
+#include "federation/job_rounds.h"
 #include "federation/job_setup.h"
 #include "runtime/machine.h"
 #include "simulator/faults.h"
@@ -15,19 +16,16 @@ namespace {
 
 // The default for concurrency gives way to a small fleet. What the job says itself does not.
 Status fit_rounds_to_fleet(Job& job, int64_t devices) {
-  FederationSettings& federation = job.federation;
-  for (const auto& [key, count] :
-       {std::pair{"federation.concurrency", &federation.concurrency},
-        std::pair{"federation.updates_per_round", &federation.updates_per_round}}) {
-    if (*count > devices && job.has(key)) {
-      return invalid(job.place_of(key), " is ", *count, ", but there ",
-                     devices == 1 ? "is only 1 device" : text("are only ", devices, " devices"));
-    }
-    *count = std::min(*count, devices);
+  const std::string few =
+      devices == 1 ? "there is only 1 device" : text("there are only ", devices, " devices");
+  for (const auto& [key, count] : {std::pair{"federation.concurrency", job.federation.concurrency},
+                                   {"federation.updates_per_round", job.federation.updates_per_round}}) {
+    if (count > devices && job.has(key)) return invalid(job.place_of(key), " is ", count, ", but ", few);
   }
-  if (job.masking.is_on && job.masking.threshold > federation.updates_per_round)
-    return invalid(job.place_of("masking.threshold"), " is ", job.masking.threshold,
-                   ", but the fleet has only ", devices);
+  if (job.federation.concurrency <= devices) return {};
+  Result<Job> fitted = with_default_concurrency(job, devices);
+  if (!fitted.ok()) return invalid(fitted.error().message, "; ", few);
+  job = std::move(*fitted);
   return {};
 }
 
@@ -43,11 +41,30 @@ Status admit(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets, s
   return {};
 }
 
+// The model is described before the training data is opened, and learns nothing from that.
+Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
+  const Job& job = setup.job;
+  RP_TRY(describe_publicly(job, given.evaluation, setup.model));
+  const int64_t named = std::ssize(setup.model->data.classes);
+  if (named > 0 && named < labels_of(*setup.model).classes && !job.has("data.classes")) {
+    setup.warnings.push_back(text("the model has more outputs than the ", named,
+                                  " classes that are known without the training data. Examples of other "
+                                  "classes are left out; data.classes can list them all"));
+  }
+  if (!setup.sources.empty() || job.simulation.data.empty()) return LoadedData{std::move(given.data)};
+  LoadedData data = RP_TRY(load_private_data(job, *setup.model));
+  setup.sources = {data.dataset};
+  // Without the column's name, which is a device's word if its row was taken for a header.
+  if (data.format == "csv") setup.labels = data.labels.substr(0, data.labels.find(" ("));
+  return data;
+}
+
 // The model learns from the first data that the job has how all of it is to be read.
 Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
   const Job& job = setup.job;
   for (const DeviceData& device : given.devices) setup.sources.push_back(device.dataset);
   if (given.data) setup.sources.push_back(given.data);
+  if (is_described_publicly(job)) return describe_private_model(setup, given);
   if (!setup.sources.empty()) {
     RP_TRY(standardize_for(job, setup.sources, setup.model));
     return LoadedData{std::move(given.data)};
@@ -67,7 +84,9 @@ Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData
   Job& job = setup.job;
   std::vector<std::shared_ptr<const Dataset>> checked = setup.sources;
   RP_TRY(admit(setup, checked, "training"));
-  for (const std::shared_ptr<const Dataset>& source : setup.sources) setup.examples += source->size();
+  for (const std::shared_ptr<const Dataset>& source : setup.sources) {
+    if (!job.privacy.is_on) setup.examples = setup.examples.value_or(0) + source->size();
+  }
   const bool is_listed = !listed.empty();
   setup.fleet =
       holding_out(RP_TRY(is_listed ? listed_fleet(std::move(listed)) : split_fleet(job, data)), job);
@@ -83,8 +102,14 @@ Status measure_fleet(Setup& setup) {
   RP_TRY(fit_rounds_to_fleet(setup.job, setup.fleet.size));
   const Batching& batching = setup.local.batching;
   setup.sizes = device_sizes(setup.fleet);
+  const bool is_private = setup.job.privacy.is_on;
   if (batch_count(setup.sizes.back(), batching) == 0) {
-    return invalid("no device has ", what_a_task_needs(batching), ": the largest holds ", setup.sizes.back());
+    return invalid("no device has ", what_a_task_needs(batching),
+                   is_private ? "" : text(": the largest holds ", setup.sizes.back()));
+  }
+  if (is_private) {
+    setup.sizes = {setup.fleet.uniform ? setup.sizes.back() : batching.batch_size};
+    return {};
   }
   std::erase_if(setup.sizes, [&](int64_t size) { return batch_count(size, batching) == 0; });
   for (const int64_t size : setup.sizes) {
@@ -155,7 +180,9 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
     return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
   }
   const bool has_data = given.data || !given.devices.empty() || !job.simulation.data.empty();
-  const auto is_of_fleet = [](const auto& origin) { return origin.first.starts_with("simulation."); };
+  const auto is_of_fleet = [](const auto& origin) {
+    return origin.first.starts_with("simulation.") && origin.first != "simulation.devices";
+  };
   if (!has_data && (need == FleetNeed::kRequired || std::ranges::any_of(job.origins, is_of_fleet))) {
     return invalid(job.place_of("simulation.data"),
                    " is missing: name a data file, or \"fashion-mnist:train\"");
@@ -178,7 +205,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
     RP_TRY(flip_faulty_labels(setup));
   }
   setup.aggregation = RP_TRY(plan_aggregation(setup.job, *setup.model, setup.layout,
-                                              has_data ? setup.fleet.size : job.simulation.devices));
+                                              has_data ? setup.fleet.size : stated_devices(job)));
   if (job.privacy.noise == "seeded")
     setup.warnings.emplace_back(
         "the noise follows from the job's seed (privacy.noise), so the model has no privacy");

@@ -39,9 +39,12 @@ struct Setup {
   Fleet fleet;
   Profiles profiles;
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
-  int64_t examples = 0;
-  std::vector<int64_t> sizes;  // as `device_sizes`, of the devices that have a batch to train on
-  std::string labels;          // the column that they came from, if the data is a table
+  std::optional<int64_t> examples;                      // absent without a fleet, and under `[privacy]`
+  /// As `device_sizes`, of the devices that have a batch to train on. Under `[privacy]` it is one number that
+  /// follows from the job alone, `simulation.examples_per_device` or else a batch, which every task is timed
+  /// by.
+  std::vector<int64_t> sizes;
+  std::string labels;  // the column that they came from, if the data is a table
   std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed
   std::optional<DataLayout> example;                       // as the model takes one, if there is any data
   std::vector<std::string> warnings;

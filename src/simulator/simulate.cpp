@@ -268,7 +268,7 @@ class Run {
     if (rounds_done() == setup_.rounds() && rounds_done() < job_.federation.rounds)
       warnings_.push_back(
           text("the job stopped after round ", rounds_done(), ", as one more would pass privacy.epsilon"));
-    if (history_.capped > 0) {
+    if (history_.capped > 0 && !job_.privacy.is_on) {
       warnings_.push_back(text(history_.capped, " updates counted as only ", job_.federation.weight_cap,
                                " examples; raise federation.weight_cap to weigh them in full"));
     }
