@@ -7,7 +7,7 @@
 #include "cli/shared.h"
 #include "device/memory.h"
 #include "device/scoring.h"
-#include "server/flare/device_model.h"
+#include "server/package.h"
 #include "simulator/cost.h"
 
 namespace redpoll {
@@ -53,8 +53,6 @@ std::string who_may_join(const ServingSettings& serving) {
 
 std::vector<std::string> warnings_of(const Setup& setup) {
   std::vector<std::string> warnings = setup.warnings;
-  if (std::optional<std::string> warning = flare_warning(setup.job, setup.layout))
-    warnings.push_back(*warning);
   const FederationSettings& federation = setup.job.federation;
   const int64_t idle =
       setup.fleet.uniform || !knows_sizes(setup) ? 0 : setup.fleet.size - std::ssize(setup.sizes);

@@ -10,7 +10,7 @@ namespace redpoll {
 /// An object of `components`, `executors`, `in_filters`, `out_filters` and `handlers`. It has a
 /// `Trainer.DLTrainer` named `trainer` for the task `train`; the job's own components and executors join
 /// these, or replace those of the same name. `data.transforms` become components of the trainer, and the
-/// rest of `[data]`, if the job has any, is under `data`.
+/// rest of `[data]`, if the job has any, is under `data`; `private_from` is there if the job has it.
 Tree device_config(const Job& job, const LocalTraining& local);
 
 /// Refuses a component that lacks a type or a name, a repeated name, an "@name" that names none, and a cycle.

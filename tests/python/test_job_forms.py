@@ -23,6 +23,7 @@ JOBS = {
         trainable = ["head.*", "body.0.weight"]
         initial_weights = "first.safetensors"
         private = ["head.*"]
+        private_from = "earlier"
         [data]
         label = "price"
         features = ["age", "city.name"]
@@ -111,6 +112,7 @@ JOBS = {
         rule = "trimmed_mean"
         groups = 5
         trim = 0.2
+        outliers = "accept"
     """,
     "private": """
         [local]

@@ -54,7 +54,7 @@ Engine::Observer unmasking() {
   return [errands = std::map<std::string, std::shared_ptr<Errand>>()](Engine& engine, Jobs& jobs,
                                                                       Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      if (!job->job().masking.is_on || is_over(job->state().phase)) continue;
+      if (!job->job().masking.is_on || job->is_stopped_by_damage() || is_over(job->state().phase)) continue;
       std::shared_ptr<Errand>& errand = errands[job->record().id];
       if (!errand) errand = std::make_shared<Errand>();
       const Duration rest = job->unmasker_trouble() || jobs.storage_trouble() ? kRetryEvery
