@@ -91,6 +91,8 @@ std::vector<JobKey> keys_of(Job& job) {
       {"data.missing", ChoiceSlot{&job.data.missing, {"error", "skip"}}},
       {"data.image_size", TreeSlot{&job.data.image_size, check_image_size}},
       {"data.standardize", FlagSlot{&job.data.standardize}},
+      {"data.mean", TreeSlot{&job.data.mean, check_means}},
+      {"data.deviation", TreeSlot{&job.data.deviation, check_deviations}},
       {"data.transforms", TreeSlot{&components.transforms, check_transforms}},
 
       {"local.epochs", IntegerSlot{&local.epochs, 1, 1'000'000}},

@@ -242,7 +242,8 @@ Task task_for(const Setup& setup, const std::string& device, int64_t version,
           std::move(weights),
           local_training_in(setup.job, setup.local, version),
           setup.transform,
-          std::move(own)};
+          std::move(own),
+          setup.job.privacy.is_on};
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own) {

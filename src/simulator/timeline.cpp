@@ -191,9 +191,12 @@ void Timeline::check_in(int64_t device, Play& play) {
 void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& traits, Time leaves) {
   Prospect prospect{{device, task.version}, Prospect::kUpload, setup_.fleet.data_of(device)->size()};
   Random random(key_.with("fate").with(task.device).with(static_cast<uint64_t>(task.id)));
-  const std::chrono::duration<double> usual = time_of_task(traits, prospect.examples);
+  // A private run's times and counts are published, and so may not depend on what a device holds.
+  const int64_t timed = setup_.job.privacy.is_on ? setup_.sizes.back() : prospect.examples;
+  prospect.examples = std::max<int64_t>(1, prospect.examples);
+  const std::chrono::duration<double> usual = time_of_task(traits, timed);
   Time due = now_ + at_most_a_year(usual.count() * std::exp(traits.variation * random.normal()));
-  if (batch_count(prospect.examples, setup_.local.batching) == 0) {
+  if (batch_count(timed, setup_.local.batching) == 0) {
     prospect.fate = Prospect::kDecline;
     due = now_ + std::max(traits.delay, Duration(1));
   }
