@@ -346,7 +346,9 @@ std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const Roun
     return std::nullopt;
   };
   if (aggregation_.screens_updates()) {
-    if (const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates))
+    // A median or a trimmed mean withstands it.
+    const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates);
+    if (outlier && aggregation_.groups == 1)
       return leave_out(outlier->device,
                        text("one update had a norm of ", outlier->norm, ", far beyond the others'"));
     if (state.round.updates < settings_.min_updates)

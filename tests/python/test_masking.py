@@ -229,7 +229,14 @@ def test_real_devices_give_the_simulations_model(tmp_path, redpoll_command, unma
         for device in [start(server.url, f"device-{number}", *options) for number in range(3)]:
             assert device.wait()["accepted"] == 4
         assert server.status()["model_sha256"] == simulated["model_sha256"]
-    plain = cli.json("simulate", write_job(tmp_path, FLEET, "plain.toml"), "--out", "plain")
+    plain = cli.json(
+        "simulate",
+        write_job(tmp_path, FLEET, "plain.toml"),
+        "--out",
+        "plain",
+        "--set",
+        "federation.weighting=equal",
+    )
     assert (plain["model_sha256"] == simulated["model_sha256"]) == (not keys)
 
 

@@ -65,8 +65,8 @@ def test_a_server_keeps_its_groups_apart_across_kills(tmp_path, keys, expected):
 def test_the_median_withstands_faulty_devices_where_the_mean_does_not(redpoll_command, tmp_path, fault):
     run = learner(redpoll_command, tmp_path)
     faulty = {"faulty": 0.1} | fault
-    assert run(simulation=faulty)["accuracy"] < 0.85
-    assert run(simulation=faulty, robustness={"rule": "median"})["accuracy"] > 0.95
+    assert run(simulation=faulty, robustness={"outliers": "accept"})["accuracy"] < 0.85
+    assert run(simulation=faulty, robustness={"rule": "median", "outliers": "accept"})["accuracy"] > 0.95
 
 
 def test_flipped_labels_teach_the_opposite(redpoll_command, tmp_path):

@@ -172,7 +172,7 @@ def test_repeated_and_late_results_get_ok_and_are_counted_as_discarded(tmp_path)
 
         slow.ask()
         for name in "cd":
-            PythonClient(server, name).contribute(0)
+            PythonClient(server, name).contribute(1)
         assert outcome(slow.report(slow.tensor_diff(steps(50)))) == ("OK", "late")
         assert [slow.ask()["status"], slow.job()["status"], slow.exchange("selection", {})["status"]] == [
             "NO_JOB"

@@ -29,7 +29,7 @@ def test_one_stale_update_of_12_and_ten_fresh_ones_of_1_give_a_step_of_2(tmp_pat
         slow, *others = (Device(server, str(number)) for number in range(12))
         stale = slow.task()
         for device in others:
-            device.contribute(0.5)
+            device.contribute(2)
         assert slow.contribute(12, task=stale).json["outcome"] == "accepted"
         for device in others[:10]:
             device.contribute(1)
