@@ -77,7 +77,7 @@ def noise_seeds(server):
 
 @pytest.mark.parametrize(("model", "more"), [("lenet", ""), ("xor", PRIVATE)], ids=["plain", "private"])
 def test_a_closed_round_leaves_no_sum_key_or_replaced_seed(tmp_path, model, more):
-    job = xor_job(tmp_path, more=more, rounds=8, concurrency=3)
+    job = xor_job(tmp_path, more=more, rounds=1000, concurrency=3)
     job.write_text(job.read_text().replace("xor", model))
     with Server(tmp_path, job) as server:
         seeds = set()
