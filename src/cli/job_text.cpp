@@ -13,9 +13,10 @@ namespace {
 constexpr size_t kMostCohorts = 4;
 
 // In the order that a device meets them. The spaces show which are the outcomes of which.
-constexpr std::array<std::string_view, 32> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 39> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
+                                                      "origin_refused",
                                                       "enrolled",
                                                       "check_in",
                                                       "  ineligible",
@@ -29,13 +30,18 @@ constexpr std::array<std::string_view, 32> kFunnel = {"unauthorized",
                                                       "  evaluation_task",
                                                       "  task",
                                                       "    accepted",
+                                                      "      weight_limited",
                                                       "    misshapen",
                                                       "    not_finite",
                                                       "    out_of_range",
+                                                      "    outlier",
                                                       "    declined",
                                                       "      declined_no_data",
                                                       "      declined_memory",
                                                       "      declined_unsupported",
+                                                      "      declined_diverged",
+                                                      "      declined_refused",
+                                                      "      declined_no_change",
                                                       "      declined_failed",
                                                       "    returned",
                                                       "    expired",
@@ -44,6 +50,7 @@ constexpr std::array<std::string_view, 32> kFunnel = {"unauthorized",
                                                       "repeated",
                                                       "late",
                                                       "unknown_task",
+                                                      "spoiled_round",
                                                       "evaluation_accepted"};
 
 std::optional<double> number_at(const Tree& table, std::string_view key) {

@@ -16,11 +16,6 @@ namespace {
 // With more between two tends, the clock was set or the machine was asleep.
 constexpr Duration kLongestGap = std::chrono::seconds(30);
 
-void refuse_if_moved(Database& database) {
-  if (const std::optional<std::string> place = read_note(database, kNoJob, kMovedNote))
-    database.fail(invalid("this state was moved to ", *place, "; serve it from there"), Cause::kLost);
-}
-
 }  // namespace
 
 Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
@@ -36,10 +31,10 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
   std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
   jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
   jobs->database_->on_turn([self = jobs.get()] {
-    refuse_if_moved(*self->database_);
+    self->check_state_is_here();
     self->read_changes();
   });
-  refuse_if_moved(*jobs->database_);
+  jobs->check_state_is_here();
   // A job notes its damage and does not read those rows again, so this ends.
   for (bool is_read = false; !is_read;) {
     jobs->must_read_all_ = true;
@@ -51,6 +46,21 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
   for (const std::unique_ptr<ServedJob>& job : jobs->jobs_)
     jobs->announced_[job->record().id] = {job->state().version, job->state().phase};
   return jobs;
+}
+
+void Jobs::check_state_is_here() {
+  database_->read(
+      "SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT count(*) FROM jobs)",
+      {kNoJob, kMovedNote}, [&](const SqlRow& row) {
+        if (!row.words(0).empty())
+          database_->fail(invalid("this state was moved to ", row.words(0), "; serve it from there"),
+                          Cause::kLost);
+        if (row.integer(1) < std::ssize(announced_))
+          database_->fail(
+              {ErrorKind::kIo,
+               "the database has lost jobs that it had stored; stop the replicas, and restore a backup"},
+              Cause::kLost);
+      });
 }
 
 void Jobs::open_new_jobs() {

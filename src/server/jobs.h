@@ -76,6 +76,7 @@ class Jobs {
       : database_(std::move(database)), folder_(std::move(folder)) {}
 
   bool has_room_for_a_round();
+  void check_state_is_here();
   void read_changes();
   void read_all();
   void open_new_jobs();

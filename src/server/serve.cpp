@@ -6,7 +6,6 @@
 #include "federation/job_setup.h"
 #include "server/access/secrets.h"
 #include "server/admin/admin_routes.h"
-#include "server/flare/device_model.h"
 #include "server/flare/encoder.h"
 #include "server/log.h"
 #include "server/observers/observers.h"
@@ -36,8 +35,6 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
                      earlier.definition.job.source);
     }
     packages.push_back(RP_TRY(package_job(job)));
-    if (const std::optional<std::string> warning = flare_warning(job, packages.back().layout))
-      log_event(LogLevel::kWarning, "job_warning", {{"job", job.name}, {"detail", *warning}});
   }
   return packages;
 }

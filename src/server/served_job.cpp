@@ -191,8 +191,7 @@ Status ServedJob::finish_at_target(int64_t version, Time now) {
   for (RoundRecord& round : store_.rounds(version, 1)) {
     // A few devices' scores are too little to go by.
     if (round.on_devices && round.on_devices->reports < evaluation.devices) round.on_devices.reset();
-    if (reaches_target(evaluation, metrics_of(round.score, round.on_devices)))
-      RP_TRY(handle(Control::kFinish, now));
+    if (reaches_target(evaluation, round.score, round.on_devices)) RP_TRY(handle(Control::kFinish, now));
   }
   return {};
 }
@@ -256,11 +255,8 @@ Result<Reply> ServedJob::apply(const Event& event, Time now) {
   RP_TRY(store_.apply(decision.changes));
   if (store_.has_changes() && pause_ == Pause::kNone) store_.set_served_at(now);
   count(event, decision, now);
-  if (decision.changes.closing && decision.changes.closing->is_spoiled)
-    complain(funnel::kSpoiled, "",
-             {now, "",
-              text("round ", state().version,
-                   " was left out: its unmasked sum is none that honest devices give")});
+  for (const Changes::Notice& notice : decision.changes.notices)
+    complain(notice.event, "", {now, notice.device, notice.detail});
   if (decision.changes.closing) drop_old_versions();
   return std::move(decision.reply);
 }

@@ -78,7 +78,11 @@ std::string StateFolder::token_of(std::string_view job_name) const {
 }
 
 bool StateFolder::was_served() const {
-  return is_there(admin_token()) || is_there(path_ + "/tokens") || is_there(tensorboard());
+  // A link may lead to the runs of other servers.
+  std::error_code absent;
+  const bool has_runs =
+      fs::is_directory(fs::symlink_status(tensorboard(), absent)) && !fs::is_empty(tensorboard(), absent);
+  return has_runs || is_there(admin_token()) || is_there(path_ + "/tokens");
 }
 
 Status StateFolder::copy_tokens_from(const std::string& folder) const {

@@ -59,12 +59,16 @@ LOSSES = {
 }
 
 
+@pytest.mark.parametrize("has_count", [True, False], ids=["counted", "as 0.1.0 left it"])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_a_database_that_has_lost_commits_is_refused_until_its_files_are_back(tmp_path, loss):
+def test_a_database_that_has_lost_commits_is_refused_until_its_files_are_back(tmp_path, loss, has_count):
     harm, said = LOSSES[loss]
     server = Server(tmp_path, xor_job(tmp_path, concurrency=2)).start()
     assert Device(server, "a").contribute(0.01).status == 200
+    wait_for(lambda: any(server.state.glob("tensorboard/*")))
     server.stop(signal.SIGKILL)
+    if not has_count:
+        (server.state / "redpoll.commits").unlink()
     shutil.copytree(server.state, tmp_path / "whole")
     harm(server.state / "redpoll.db")
     for _ in range(2):
@@ -88,8 +92,9 @@ def test_tokens_without_a_database_are_refused(tmp_path):
 
 def test_a_replica_refuses_a_database_that_was_emptied(tmp_path, database):
     with Replica(tmp_path, database, xor_job(tmp_path)) as replica:
-        pass
-    psql(database, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        device = Device(replica, "a")
+        psql(database, "TRUNCATE jobs, summaries, blobs, versions, rounds, notes")
+        assert (device.check_in().status, health_of(replica)) == (503, 503)
     assert "it is empty, but has held" in refusal_of(replica)
     assert psql(database, "SELECT count(*) FROM jobs") == "0"
 

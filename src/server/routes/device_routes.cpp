@@ -196,7 +196,8 @@ Result<Answer> decline(const Visit& visit) {
       RP_TRY(visit.job.handle(Decline{visit.device, visit.number(), interrupted}, visit.call.now));
   if (reply.verdict == Verdict::kEnded && !interrupted) {
     constexpr size_t kLongestMessage = 500;
-    const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported";
+    const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported" ||
+                          reason == "diverged" || reason == "refused";
     visit.job.complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                        {visit.call.now, visit.device, message.substr(0, kLongestMessage)});
   }

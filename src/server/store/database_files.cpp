@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 #include <system_error>
 
@@ -63,6 +64,24 @@ DatabaseFiles::Sighting DatabaseFiles::look_at(const char* suffix) const {
 std::optional<int64_t> DatabaseFiles::size_of(const char* suffix) const {
   const Sighting file = look_at(suffix);
   return file.inode != 0 ? std::optional(file.size) : std::nullopt;
+}
+
+// The layout is that of https://sqlite.org/walformat.html, in the machine's byte order.
+bool DatabaseFiles::index_shows_loss() const {
+  constexpr size_t kPageSizeAt = 14;
+  constexpr size_t kFramesAt = 16;
+  constexpr size_t kCheckpointedAt = 96;
+  constexpr int64_t kLogHeader = 32;
+  constexpr int64_t kFrameHeader = 24;
+  const Result<Bytes> index = read_file(database_ + "-shm", uint64_t{1} << 30);
+  if (!index.ok() || index->size() < kCheckpointedAt + sizeof(uint32_t)) return false;
+  const auto field = [&](size_t offset, auto value) {
+    std::memcpy(&value, &(*index)[offset], sizeof value);
+    return int64_t{value};
+  };
+  const int64_t frames = field(kFramesAt, uint32_t{});
+  const int64_t needed = kLogHeader + frames * (kFrameHeader + field(kPageSizeAt, uint16_t{}));
+  return frames > field(kCheckpointedAt, uint32_t{}) && size_of("-wal").value_or(0) < needed;
 }
 
 Status DatabaseFiles::create() const {

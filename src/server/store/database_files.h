@@ -30,6 +30,10 @@ class DatabaseFiles {
   /// Of the database's file with this suffix, such as "-wal"; nothing if there is none.
   std::optional<int64_t> size_of(const char* suffix) const;
 
+  /// For a database without a count, as release 0.1.0 left it: whether the log's index tells of commits that
+  /// are in neither the log nor the database. Opening the database rewrites the index, so ask before that.
+  bool index_shows_loss() const;
+
   /// Makes those of a new database. SQLite gives the log the permissions of the database.
   Status create() const;
   /// Only the database's own file, empty.

@@ -85,7 +85,8 @@ std::span<const Table> server_tables() { return kTables; }
 
 Schema server_schema() {
   return {kSteps, 0x52504F4C /* "RPOL" */, "server",
-          "Put the files back as they were, or restore a backup into a new folder with `redpoll state copy`"};
+          "Put the files back as they were, or restore a backup into a new folder with `redpoll state copy`. "
+          "To start afresh, use a new folder"};
 }
 
 }  // namespace redpoll

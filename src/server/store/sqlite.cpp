@@ -77,6 +77,7 @@ class Sqlite final : public Database {
     // SQLite would delete the log of an empty file.
     if (!is_new && files_.size_of("").value_or(0) == 0)
       return lost(files_.size_of("") ? "it is empty" : "it is missing");
+    if (!recorded && files_.index_shows_loss()) return lost("its -wal file is missing, cut or damaged");
     serves ? connect("mode=rw") : connect_to_read();
     // Before the settings, which would change a file that is not ours.
     const int64_t version = checked_version(is_new);
