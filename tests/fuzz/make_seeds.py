@@ -113,6 +113,8 @@ def write_weights(folder):
     matrix = torch.rand(2, 3)
     plain = {"half": matrix.half(), "flag": torch.tensor(True), "none": torch.zeros(0, 2, dtype=torch.int64)}
     safetensors.torch.save_file(plain, folder / "weights.safetensors", {"format": "pt"})
+    stamp = '{"epsilon":1,"delta":1e-6,"mechanisms":[{"noise_multiplier":4,"sampling_rate":1,"times":1}]}'
+    safetensors.torch.save_file(plain, folder / "stamped.safetensors", {"redpoll.privacy": stamp})
     state = {**plain, "whole": nn.Parameter(matrix), "view": matrix.T[1:], **nn.BatchNorm1d(2).state_dict()}
     torch.save(state, folder / "state.pth")
     torch.save({"epoch": 3, "rate": 0.5, "model": state}, folder / "checkpoint.pth", pickle_protocol=4)

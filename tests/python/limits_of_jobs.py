@@ -116,6 +116,7 @@ def updates_in_a_round(folder, most, most_if_sampled):
 
     check_edge(attempt, most, f"at most {most}")
     sampled = PRIVACY % ', sampling = "poisson"'
+    sampled += 'simulation = {data = "points.csv", devices = 100_000, examples_per_device = 10}\n'
     check_edge(lambda count: attempt(count, sampled), most_if_sampled, f"at most {most_if_sampled:,}")
 
 

@@ -147,7 +147,7 @@ def test_what_cannot_be_honoured_is_refused(cli, keys, words):
 def test_batch_norm_is_refused_with_advice_that_works(cli, tmp_path):
     net = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4))
     redpoll.export(net, (torch.randn(8, 2),), loss="cross_entropy").save(tmp_path / "net.redpoll")
-    job = write_job(tmp_path, f'model = "net.redpoll"\n{PRIVACY}epsilon = 2\n')
+    job = write_job(tmp_path, f'model = "net.redpoll"\n{PRIVACY}epsilon = 2\nmax_participations = 4\n')
     cli.refuses("check", job, saying=["running_mean", "group or layer norm", '"*.running_*"'])
     assert cli.json("check", job, "--set", "private=*.running_*,*.num_batches_tracked")["ok"]
 
@@ -198,7 +198,7 @@ def test_a_server_clips_and_holds_each_device_to_its_turns(tmp_path, cli):
 
 
 def test_an_adaptive_norm_finds_the_median(tmp_path):
-    privacy = 'noise_multiplier = 0.001\nclipping = "adaptive"\nclip_learning_rate = 0.5'
+    privacy = 'noise_multiplier = 0.001\nclipping = "adaptive"\nclip_learning_rate = 0.5\nmin_separation = 1'
     with served(tmp_path, "xor", "concurrency = 3\nrounds = 99", privacy) as server:
         devices = {norm: Device(server, f"d{norm}") for norm in (0.01, 0.05, 3)}
         for _ in range(35):

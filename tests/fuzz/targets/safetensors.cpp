@@ -1,5 +1,7 @@
 // safetensors files.
 #include "formats/safetensors.h"
+
+#include "formats/privacy_stamp.h"
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {
@@ -8,6 +10,8 @@ namespace safetensors_target {
 Status read(ByteView input) {
   const NamedTensors tensors = RP_TRY(read_safetensors(input));
   RP_CHECK(std::ranges::is_permutation(read_safetensors(write_safetensors(tensors)).value(), tensors));
+  const StampedWeights stamped = RP_TRY(read_stamped_weights(input));
+  RP_CHECK(std::ranges::is_permutation(read_safetensors(write_stamped_weights(stamped)).value(), tensors));
   return {};
 }
 
