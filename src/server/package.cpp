@@ -153,9 +153,9 @@ Status check_received(JobPackage& package) {
   }
   // A job of no keys changes nothing in a model, and so only checks it.
   package.model = RP_TRY(prepare_model(Job(), *package.model));
-  Trainer trainer = RP_TRY(Trainer::create(package.model));
   if (package.evaluation) {
     if (package.evaluation->size() == 0) return invalid("the evaluation data has no examples");
+    Trainer trainer = RP_TRY(Trainer::create(package.model));
     RP_TRY(check_examples_by_trial(trainer, {&package.evaluation, 1}));
   }
   return check_by_trial(package);

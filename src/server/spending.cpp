@@ -12,6 +12,8 @@
 namespace redpoll {
 namespace {
 
+constexpr const char* kYes = "yes";
+
 // A job's notes.
 constexpr std::string_view kCopyNote = "is_copy";
 constexpr std::string_view kBranchesNote = "branches";  // all of them, with its own at its start
@@ -42,7 +44,9 @@ Branches decode_branches(const std::optional<std::string>& json) {
   return branches;
 }
 
-std::string ledger_name(const ServedJob& job) { return "job-" + as_file_name(job.record().id); }
+// The ledger's entries: a job's branches, and whether its state was moved, perhaps out of the ledger's sight.
+std::string branches_entry(std::string_view job_id) { return "job-" + as_file_name(job_id); }
+std::string move_entry(std::string_view job_id) { return "moved-" + as_file_name(job_id); }
 
 // What the state and the ledger know together.
 Branches known_branches(const ServedJob& job, Branches ledger) {
@@ -108,11 +112,13 @@ Status count_earlier_jobs(JobPackage& package, const Jobs& jobs) {
   std::string latest;  // the name of the last job that adds to it
   for (const std::unique_ptr<ServedJob>& other : jobs.all()) {
     const std::string& name = other->record().name;
-    if (!other->job().privacy.is_on) continue;
+    // A damaged job may have been private.
+    if (!other->job().privacy.is_on && !other->damage().to_job()) continue;
     if (name != job.name && !is_same_but_for_name(other->definition(), package.definition)) continue;
     if (!other->privacy())
       return invalid("what the earlier job ", quote(name),
-                     " has spent cannot be read, and so cannot be counted");
+                     " has spent cannot be read, as it is damaged; restore it from a backup, or give this "
+                     "job a new name and another seed");
     const JobState state = other->state();
     // One that goes on will spend the rest.
     for (const Mechanism& one :
@@ -163,9 +169,10 @@ void record_releases(ServedJob& job) {
   if (!job.privacy()) return;
   auto& mark = job.attachment<LedgerMark>();
   if (std::exchange(mark.version, job.state().version) == job.state().version) return;
-  const Branches ledger = decode_branches(read_ledger(ledger_name(job)));
+  const Branches ledger = decode_branches(read_ledger(branches_entry(job.record().id)));
   const Branches known = known_branches(job, ledger);
-  const Status status = known == ledger ? Status() : write_ledger(ledger_name(job), encode_branches(known));
+  const Status status =
+      known == ledger ? Status() : write_ledger(branches_entry(job.record().id), encode_branches(known));
   if (!std::exchange(mark.has_failed, !status.ok()) && !status.ok())
     log_event(LogLevel::kWarning, "ledger_failed",
               {{"job", job.record().name}, {"error", status.error().message}});
@@ -176,14 +183,18 @@ Status count_lost_rounds(ServedJob& job, Time now) {
   JobStore& store = job.store();
   const JobState state = job.state();
   const std::string own = job.privacy()->branch;
-  const Branches ledger = decode_branches(read_ledger(ledger_name(job)));
+  const Branches ledger = decode_branches(read_ledger(branches_entry(job.record().id)));
   Branches known = known_branches(job, ledger);
-  if (!store.note(kCopyNote).value_or("").empty()) {
-    store.put_note(kCopyNote, "");
-    // Only a ledger that saw the source get this far can say where it stopped.
-    const bool was_seen = ledger.contains(own) && ledger.at(own).end >= state.version;
-    if (!was_seen && !is_over(state.phase)) known[own].end = job.planned_rounds();
-  }
+  const bool is_copy = !store.note(kCopyNote).value_or("").empty();
+  if (is_copy) store.put_note(kCopyNote, "");
+  const bool is_put_back = is_copy || known != known_branches(job, {});
+  const bool has_left = read_ledger(move_entry(job.record().id)) == kYes;
+  // Only a ledger that saw the job get this far, and not leave, can say where it stopped.
+  const bool is_witnessed = !has_left && ledger.contains(own) && ledger.at(own).end >= state.version;
+  if (is_put_back && !is_witnessed && !is_over(state.phase))
+    known[own].end = std::max(known[own].end, job.planned_rounds());
+  // It is the moved state itself. If this fails, a later backup only counts too much.
+  if (has_left && !is_put_back) (void)write_ledger(move_entry(job.record().id), "");
   if (known == known_branches(job, {})) return {};
 
   const std::string fresh = random_hex(8);
@@ -202,7 +213,14 @@ Status count_lost_rounds(ServedJob& job, Time now) {
 void mark_as_copy(Database& database) {
   std::vector<int64_t> jobs;
   database.read("SELECT job FROM jobs", {}, [&](const SqlRow& row) { jobs.push_back(row.integer(0)); });
-  for (const int64_t job : jobs) write_note(database, job, kCopyNote, "yes");
+  for (const int64_t job : jobs) write_note(database, job, kCopyNote, kYes);
+}
+
+void note_move(Database& database) {
+  // Where no ledger can be written, none will vouch for a backup.
+  database.read("SELECT id FROM jobs", {}, [](const SqlRow& row) {
+    if (read_ledger(branches_entry(row.words(0)))) (void)write_ledger(move_entry(row.words(0)), kYes);
+  });
 }
 
 }  // namespace redpoll

@@ -25,5 +25,7 @@ Status count_lost_rounds(ServedJob& job, Time now);
 
 /// Notes that the source of this state may go on without it.
 void mark_as_copy(Database& database);
+/// Tells the ledger that this state's jobs may go on where it cannot see them.
+void note_move(Database& database);
 
 }  // namespace redpoll

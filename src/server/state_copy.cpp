@@ -70,7 +70,7 @@ class Copier {
     target_->write("DELETE FROM notes WHERE job = ? AND name = ?", {kNoJob, kMovedNote});
     if (source_->failure()) return *source_->failure();
     if (!options.allows_damage) RP_TRY(verify_jobs(*target_, done.from));
-    if (!options.moves) mark_as_copy(*target_);
+    options.moves ? note_move(*target_) : mark_as_copy(*target_);
     if (target_->failure()) return *target_->failure();
     if (options.moves) write_note(*source_, kNoJob, kMovedNote, lasting_name(options.to, done.to));
     RP_TRY(source_->commit());

@@ -233,6 +233,14 @@ def test_an_interrupted_run_ends_as_it_would_have(cli, run):
         assert_same_weights(load_file(runs.folder / run / "model.safetensors"), recorded["weights"])
 
 
+def test_only_one_copy_of_a_private_checkpoint_without_a_secret_goes_on(cli):
+    runs = Command(cli.binary, cli.folder / "runs")
+    shutil.copytree(runs.folder / "private", runs.folder / "copy")
+    resume = ["simulate", "private.toml", "--resume", "--out"]
+    assert runs.json(*resume, "private")["model_sha256"] == runs.json(*resume, "private")["model_sha256"]
+    runs.refuses(*resume, "copy", saying=["released twice", "runs/private"])
+
+
 def test_a_model_keeps_its_spend_and_a_job_counts_on_from_it(cli):
     spent = json.loads((cli.folder / "runs" / "expected.json").read_text())["private"]["summary"]["privacy"]
     stamp = cli.json("inspect", "runs/stamped.redpoll")["privacy"]

@@ -4,7 +4,10 @@ import hashlib
 import json
 import shutil
 import signal
+import sqlite3
 import stat
+import uuid
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -178,7 +181,7 @@ def served(tmp_path, privacy="", federation="rounds = 8"):
 
 
 def play(server, rounds):
-    device = Device(server, f"d{len(server.events('listening'))}-{server.status()['id']}")
+    device = Device(server, uuid.uuid4().hex)
     for _ in range(rounds):
         assert device.contribute(0.0).status == 200
 
@@ -279,6 +282,44 @@ def test_without_a_ledger_a_copy_counts_the_worst_and_a_move_nothing(
             server.stop()
         assert server.events("ledger_failed")
         server.start()
+
+
+def test_a_ledger_does_not_vouch_for_a_job_that_has_moved_away(cli, tmp_path):
+    with served(tmp_path) as server:
+        play(server, 2)
+        server.stop()
+        cli.json("state", "copy", "state", "backup")
+        cli.json("state", "copy", "state", "elsewhere", "--move")
+        server.state = tmp_path / "backup"
+        server.start()
+        assert spent(server) == epsilon_of(8)
+
+
+def stored_jobs(server):
+    with closing(sqlite3.connect(server.state / "redpoll.db")) as database:
+        formats = [json.loads(text)["format"] for (text,) in database.execute("SELECT definition FROM jobs")]
+        packages = [
+            load(part) for (part,) in database.execute("SELECT bytes FROM blobs WHERE kind = 0 ORDER BY job")
+        ]
+    return formats, packages
+
+
+def test_a_package_of_an_earlier_command_does_not_get_its_defaults(cli, tmp_path):
+    plain = write_job(tmp_path, 'model = "builtin:xor"\n', "plain.toml")
+    server = served(tmp_path)
+    server.arguments += (plain,)
+    with server:
+        replies = []
+        for package in stored_jobs(server)[1]:
+            definition = json.loads(package["definition"].tobytes()) | {"format": 1}
+            definition["job"]["name"] += "-again"
+            package["definition"] = np.frombuffer(json.dumps(definition).encode(), np.uint8)
+            replies.append(server.request("POST", "/v1/admin/jobs", save(package), server.admin_token))
+        assert "submit it with the server's release" in replies[0].json["error"]["message"]
+        assert replies[1].status == 201
+        formats, packages = stored_jobs(server)
+    assert formats == [2, 2, 2]
+    assert json.loads(packages[2]["definition"].tobytes())["format"] == 2
 
 
 LIMITS = ("noise_multiplier", "max_participations", "min_separation", "tree_height")

@@ -26,7 +26,7 @@ Answer submit_again(ServedJob& job, const JobDefinition& definition, const Jobs&
   return receipt(job, jobs, now, false, {});
 }
 
-Answer add_job(JobPackage package, ByteView encoded, Jobs& jobs, Time now) {
+Answer add_job(JobPackage package, Jobs& jobs, Time now) {
   const JobDefinition& definition = package.definition;
   jobs.take_turn();
   if (ServedJob* known = jobs.find(definition.job.name)) {
@@ -34,11 +34,10 @@ Answer add_job(JobPackage package, ByteView encoded, Jobs& jobs, Time now) {
       return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));
     if (!is_over(known->state().phase)) return submit_again(*known, definition, jobs, now);
   }
-  const Model* const submitted = package.model.get();
   if (const Status counted = count_earlier_jobs(package, jobs); !counted.ok())
     return refusal_for(counted.error());
-  const Bytes stamped = package.model.get() != submitted ? encode_package(package) : Bytes();
-  if (!stamped.empty()) encoded = stamped;
+  // The request's own bytes may lack that spend, or have an earlier format.
+  const Bytes encoded = encode_package(package);
   const bool makes_token = definition.job.serving.access == "token" && definition.token_hash.empty();
   const std::string token = makes_token ? new_secret() : "";
   const Result<ServedJob*> job =
@@ -55,11 +54,8 @@ Answer submit(const Call& call) {
     if (!package.ok()) return Answer::at_once(refusal_for(package.error()));
     if (const Status taken = check_with_unmasker(*link, *package); !taken.ok())
       return Answer::at_once(refusal_for(taken.error()));
-    // What is stored has today's format, which the body may lack.
-    const auto encoded = std::make_shared<const Bytes>(encode_package(*package));
-    return Answer::back([encoded, package = std::move(*package)](Jobs& jobs, Time now) {
-      return add_job(package, *encoded, jobs, now);
-    });
+    return Answer::back(
+        [package = std::move(*package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });
   });
 }
 
