@@ -8,6 +8,8 @@ namespace {
 redpoll_status dispatch(Handle& handle, const Call& call, Answer& answer) {
   auto& [device, model] = handle;
   const std::string_view name = call.fields.text("call");
+  if (name == "check_server")
+    return redpoll_check_server(call.fields.text("url"), call.fields.integer("allow_plain_http") != 0);
   if (name == "open_device") return device.open(call.fields, call.host, call.on_step);
   if (name == "deliver") return device.deliver(call.fields, call.first);
   if (name == "work") return device.work({call.first, call.second}, call.fields.text("failure"));

@@ -95,7 +95,10 @@ static redpoll_status send_request(void* user, const redpoll_request* request, c
   return redpoll_fail(status_for(code), connection->error[0] ? connection->error : curl_easy_strerror(code));
 }
 
-redpoll_status curl_transport_open(const char* url, const char* ca_file, redpoll_transport* transport) {
+redpoll_status curl_transport_open(const char* url, const char* ca_file, bool allow_plain_http,
+                                   redpoll_transport* transport) {
+  const redpoll_status checked = redpoll_check_server(url, allow_plain_http);
+  if (checked != REDPOLL_OK) return checked;
   size_t length = strlen(url);
   while (length > 0 && url[length - 1] == '/') --length;
   Connection* connection = calloc(1, sizeof *connection + length + 1);
@@ -107,6 +110,8 @@ redpoll_status curl_transport_open(const char* url, const char* ca_file, redpoll
   connection->curl = curl;
   memcpy(connection->url, url, length);
   if (ca_file) curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
+  /* A proxy from the environment would take plain HTTP beyond loopback. */
+  if (!allow_plain_http && curl_strnequal(url, "http:", 5)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, connection->error);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, SILENCE_SECONDS);

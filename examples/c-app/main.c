@@ -58,7 +58,8 @@ int main(int argc, char** argv) {
   redpoll_dataset_free(options.training);
 
   redpoll_transport transport;
-  check(curl_transport_open(argv[1], getenv("REDPOLL_CA_FILE"), &transport));
+  const bool allow_plain_http = getenv("REDPOLL_ALLOW_PLAIN_HTTP") != NULL;
+  check(curl_transport_open(argv[1], getenv("REDPOLL_CA_FILE"), allow_plain_http, &transport));
   check(redpoll_runner_run(runner, &transport));
   const redpoll_outcome* outcome = redpoll_runner_outcome(runner);
   printf("%s: %s, after %ld updates\n", outcome->device, outcome->reason, (long)outcome->accepted);

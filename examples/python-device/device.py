@@ -28,7 +28,7 @@ class Progress(device.EventHandler):
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--server", default="http://127.0.0.1:4321")
 parser.add_argument("--token-file", type=Path, required=True, help="the job's enrolment token")
-parser.add_argument("--state", help="a folder, so that it is the same device after a restart")
+parser.add_argument("--state", help="a folder for its identity; by default one in ~/.local/state/redpoll")
 parser.add_argument("--seed", type=int, default=0, help="draws its points")
 arguments = parser.parse_args()
 

@@ -14,6 +14,12 @@ typedef struct redpoll_pair {
 
 /* HTTP, which the app supplies */
 
+/**
+ * Call it with the server's URL before the first request. It refuses plain HTTP beyond loopback, where others
+ * could read the tokens and updates, unless that is allowed.
+ */
+REDPOLL_API redpoll_status redpoll_check_server(const char* url, bool allow_plain_http);
+
 typedef struct redpoll_request {
   const char* method;
   const char* path; /* and query, already encoded; it starts with "/" and follows the server's URL */
@@ -116,7 +122,9 @@ typedef struct redpoll_runner_options {
   const redpoll_model* model; /* for FLARE's `weights` payload, which has no program */
 
   const redpoll_host* host;
-  const char* state_folder; /* in place of the host's storage; with neither, each run is a new device */
+  /* In place of the host's storage. With neither, each run is a new device, which declines private and masked
+   * jobs. */
+  const char* state_folder;
 
   const redpoll_registry* registry;
   redpoll_components in_filters; /* the app's own come before the job's */
@@ -132,10 +140,10 @@ typedef struct redpoll_runner_options {
 
   int64_t keeps_model; /* not 0 for `redpoll_runner_model`; it costs an idle device a copy of the model */
 
-  /* What the app demands, whatever a job says. A task that gives less is declined. */
+  /* What the app demands, whatever a job says. A task that gives less is declined, as is scoring. */
   const char* unmasker_key; /* in hexadecimal: send nothing but updates that are masked for this unmasker */
   int64_t min_threshold;    /* the fewest updates in a sum that it may release; by default 2 */
-  double max_clip_norm;     /* of the change to the parameters; by default any */
+  double max_clip_norm;     /* of the change to parameters and buffers together; by default any */
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */
@@ -180,8 +188,8 @@ typedef struct redpoll_outcome {
 REDPOLL_API const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner);
 
 /**
- * A copy of the job's model as of this runner's latest task, with the device's own private layers, to predict
- * with. REDPOLL_NOT_FOUND before the first task. It needs the option `keeps_model`.
+ * A copy of the job's model as of the latest task that was not declined, with the device's own private
+ * layers, to predict with. REDPOLL_NOT_FOUND before the first task. It needs the option `keeps_model`.
  */
 REDPOLL_API redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out);
 

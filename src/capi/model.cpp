@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "capi/handles.h"
+#include "formats/privacy_stamp.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
 #include "formats/sniff.h"
@@ -107,7 +108,7 @@ redpoll_status redpoll_model_save(const redpoll_model* model, const char* path) 
   return guard(RP_NEEDS(model, path), [&]() -> Status {
     const std::string name = path;
     if (name.ends_with(".redpoll")) return write_file(name, write_redpoll(*model->model));
-    if (name.ends_with(".safetensors")) return write_file(name, write_safetensors(state_dict(*model->model)));
+    if (name.ends_with(".safetensors")) return write_file(name, write_stamped_weights(*model->model));
     return unsupported(name, ": a device saves .redpoll and .safetensors; `redpoll convert` makes the rest");
   });
 }

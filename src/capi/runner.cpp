@@ -1,6 +1,7 @@
 // redpoll/runner.h: making a runner, and its blocking and non-blocking forms.
 #include "capi/handles.h"
 #include "capi/host.h"
+#include "protocol/server_url.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;
@@ -120,6 +121,10 @@ Status block(redpoll_runner& runner, const redpoll_transport* transport,
 }
 
 }  // namespace
+
+redpoll_status redpoll_check_server(const char* url, bool allow_plain_http) {
+  return guard(RP_NEEDS(url), [&] { return protocol::check_server_url(url, allow_plain_http); });
+}
 
 redpoll_status redpoll_runner_create(const redpoll_runner_options* options, redpoll_runner** out) {
   if (out != nullptr) *out = nullptr;

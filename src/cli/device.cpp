@@ -3,7 +3,6 @@
 #include <cctype>
 #include <cmath>
 #include <csignal>
-#include <cstdlib>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -16,7 +15,6 @@
 #include "cli/usage.h"
 #include "federation/device_config.h"
 #include "federation/job_setup.h"
-#include "formats/crc32.h"
 #include "server/admin/tokens.h"
 
 namespace redpoll {
@@ -36,6 +34,7 @@ struct DeviceOptions {
   std::vector<std::string> overrides;
   std::vector<std::string> info;
   bool once = false;
+  bool keeps_no_state = false;
 };
 
 sdk::AbortSignal interruption;
@@ -56,20 +55,6 @@ void return_large_blocks() {
   constexpr int kLarge = 128 << 10;
   ::mallopt(M_MMAP_THRESHOLD, kLarge);
 #endif
-}
-
-// One for each server, job and id, since a credential is for one server alone. Empty if there is no home.
-std::string default_state(const DeviceOptions& options) {
-  const char* base = std::getenv("XDG_STATE_HOME");
-  const char* home = std::getenv("HOME");
-  const bool has_base = base != nullptr && base[0] == '/';
-  if (options.runner.device.empty() || (!has_base && home == nullptr)) return "";
-  std::string name = options.runner.device;
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '-');
-  const std::string whose = text(options.http.server, "\n", options.runner.job, "\n", options.runner.device);
-  return text(has_base ? base : text(home, "/.local/state"), "/redpoll/", name, "-",
-              crc32_of(bytes_of(whose)));
 }
 
 Result<DeviceFiles> files_of(const DeviceOptions& options) {
@@ -161,21 +146,24 @@ Result<Report> device_command(const DeviceOptions& options) {
   const std::unique_ptr<sdk::Transport> transport =
       RP_TRY(curl_transport(options.http, options.runner.protocol == sdk::Protocol::kRedpoll));
   sdk::RunnerOptions settings = RP_TRY(runner_options(options));
-  if (RP_TRY(HttpClient::create(options.http)).is_exposed())
-    say("warning: without https, others can read the updates and the token");
   sdk::Host host;
-  const std::string state = options.state.empty() ? default_state(options) : options.state;
-  if (!state.empty()) host.storage = RP_TRY(sdk::folder_storage(state));
   host.log = [](sdk::Severity severity, std::string_view message) {
     if (severity == sdk::Severity::kInfo) say(std::string(message));
     if (severity == sdk::Severity::kWarning) say(text("warning: ", message));
   };
+  if (!options.state.empty()) {
+    if (options.keeps_no_state) return invalid("give --state or --no-state, and not both");
+    host.storage = RP_TRY(sdk::folder_storage(options.state));
+  } else if (!options.keeps_no_state) {
+    RP_TRY(sdk::use_default_storage(host, options.http.server, settings.job, settings.device));
+  }
   stop_at_signals();
   sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(settings), std::move(host)));
   const sdk::Outcome outcome = options.once ? runner.run_once(*transport) : runner.run(*transport);
   if (!options.out.empty()) {
     const Result<Model> model = runner.model();
-    if (model.ok()) RP_TRY(save_model(*model, options.out));
+    const Readers readers = runner.has_private_layers() ? Readers::kOwner : Readers::kUsual;
+    if (model.ok()) RP_TRY(save_model(*model, options.out, {}, readers));
     if (!model.ok()) say(text("warning: nothing was saved: ", model.error().message));
   }
   return report_of(outcome);
@@ -226,11 +214,15 @@ void declare_device(Command& redpoll) {
   command.optional("--held-out DATA", options.held_out, "Its examples for evaluation tasks");
   command.optional("--share-of JOB", options.share_of,
                    "Train on what this job file's simulation gives to --device-id");
-  command.optional("--state DIR", options.state, "The folder for its identity and unsent work");
+  command.optional("--state DIR", options.state,
+                   "For its identity and unsent work; by default in ~/.local/state/redpoll");
+  command.flag("--no-state", options.keeps_no_state, "Be a new device that keeps nothing");
   command.optional("--out FILE", options.out, "Save the latest model that it saw, with its private layers");
   command.optional("--device-id ID", runner.device, "By default the stored one, or a random one");
   command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
   command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");
+  command.flag("--allow-plain-http", options.http.allow_plain_http,
+               "Talk to a server beyond loopback without TLS");
   command.custom("--protocol NAME", "redpoll (the default) or flare",
                  [&runner](const std::string& name) -> Status {
                    if (name != "redpoll" && name != "flare")

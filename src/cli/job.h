@@ -9,6 +9,7 @@ struct JobOptions {
   std::string server = "http://127.0.0.1:4321";
   std::string token_file;  // of the admin token
   std::string ca_file;
+  bool allow_plain_http = false;
 
   std::string job;  // a name or an id; for submit, a file
   std::vector<std::string> overrides;

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "cli/entries.h"
-#include "cli/terminal.h"
 #include "server/admin/tokens.h"
 
 namespace redpoll {
@@ -25,9 +24,9 @@ Tree json_in(const HttpReply& reply) {
 }  // namespace
 
 Result<AdminClient> AdminClient::create(const JobOptions& options) {
-  HttpClient http = RP_TRY(HttpClient::create({.server = options.server, .ca_file = options.ca_file}));
+  HttpClient http = RP_TRY(HttpClient::create(
+      {.server = options.server, .ca_file = options.ca_file, .allow_plain_http = options.allow_plain_http}));
   std::string token = RP_TRY(admin_token(options));
-  if (http.is_exposed()) say("warning: the admin token crosses the network unencrypted; use https://");
   return AdminClient(std::move(http), std::move(token));
 }
 

@@ -19,6 +19,8 @@ void declare_own(Command& job, const std::string& name, const std::string& summa
   command.optional("--token-file FILE", options.token_file,
                    "Holds the admin token; by default REDPOLL_ADMIN_TOKEN does");
   command.optional("--ca-file FILE", options.ca_file, "Trust these certificates, in place of the system's");
+  command.flag("--allow-plain-http", options.allow_plain_http,
+               "Talk to a server beyond loopback without TLS");
 }
 
 void takes_name(Command& command, JobOptions& options) { command.required("NAME", options.job, kNameHelp); }

@@ -39,7 +39,8 @@ void declare_listening(Command& command, http::Options& http) {
                  [&http](const std::string& written) { return read_address(written, http); });
   command.optional("--tls-cert FILE", http.certificate, "A certificate chain in PEM; SIGHUP reads it again");
   command.optional("--tls-key FILE", http.key, "Its private key, unless that is in the same file");
-  command.flag("--allow-plain-http", http.allow_plain_http, "Listen beyond loopback without TLS");
+  command.flag("--allow-plain-http", http.allow_plain_http,
+               "Listen, or call an unmasker, beyond loopback without TLS");
   command.custom("--log-level LEVEL", "debug, info (the default), warning or error", use_log_level);
 }
 

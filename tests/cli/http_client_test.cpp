@@ -116,11 +116,12 @@ TEST(HttpClient, CanBeCancelled) {
 }
 
 // Making a client connects to nothing.
-TEST(HttpClient, KnowsWhenItsRequestsLeaveTheMachineInTheClear) {
+TEST(HttpClient, RefusesPlainHttpBeyondLoopbackUnlessItIsAllowed) {
   for (const auto& [url, exposed] :
        {std::pair{"http://127.0.0.1:1", false}, std::pair{"http://[::1]", false},
         std::pair{"https://server.invalid", false}, std::pair{"HTTP://127.0.0.1.invalid", true}}) {
-    EXPECT_EQ(must(HttpClient::create({.server = url})).is_exposed(), exposed) << url;
+    EXPECT_EQ(HttpClient::create({.server = url}).ok(), !exposed) << url;
+    EXPECT_TRUE(HttpClient::create({.server = url, .allow_plain_http = true}).ok()) << url;
   }
 }
 

@@ -202,18 +202,6 @@ TEST(TrainerExecutor, ScoresHeldOutData) {
   EXPECT_NEAR(sent.loss(), expected.loss(), 1e-6);
 }
 
-TEST(TrainerExecutor, AScoreIsNotClippedWhateverTensorsComeWithIt) {
-  World world;
-  world.task_name = "evaluate";
-  world.options.data_source = source_of(nullptr, sdk::dataset_of(points(10)));
-  world.options.max_clip_norm = 1;
-  world.options.out_filters = {std::make_shared<FilterOf>([](Dxo& result, Context&) {
-    result.weights.push_back({"counts", Tensor::of<int64_t>({2}, {3, 4})});
-    return Status();
-  })};
-  EXPECT_EQ(world.run().accepted, 2) << world.log;
-}
-
 // Of two channels of 2 x 3, numbered from 1.
 std::vector<float> transformed(std::string_view list, bool is_training, uint64_t key = 0) {
   Batch batch{{Tensor::of<int64_t>({1, 2, 2, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})}};

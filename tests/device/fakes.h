@@ -101,6 +101,7 @@ class World final : public Transport, public Storage, public Clock {
   Bytes weights;
   LocalTraining local{.epochs = 2, .batching = {.batch_size = 4}};
   Tree config = Tree::Table();
+  std::string job_id = "id";
   std::string task_name = "train";
   int64_t rounds = 2;
   RunnerOptions options;
@@ -154,7 +155,7 @@ class World final : public Transport, public Storage, public Clock {
     return protocol::TaskOffer{
         version,
         task_name,
-        "id",
+        job_id,
         version,
         7,
         std::chrono::minutes(10),

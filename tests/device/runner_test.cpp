@@ -2,6 +2,7 @@
 #include <set>
 
 #include "device/fakes.h"
+#include "device/runner/job_records.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -78,7 +79,9 @@ TEST(Runner, KilledAtAnyMomentItIsTheSameDeviceAndCountsAtMostOnce) {
         lost += distinct.empty() ? 1 : 0;
       }
       for (const auto& record : world.stored)
-        ASSERT_TRUE(record.first.starts_with("identity") || record.first == "last-task") << record.first;
+        ASSERT_TRUE(record.first.starts_with("identity") || record.first.starts_with("last-task") ||
+                    record.first == "jobs")
+            << record.first;
     }
     EXPECT_GT(moment, 30);
     // Only between the last write before a result and its arrival, in each of two rounds.
@@ -290,17 +293,52 @@ TEST(Runner, GoesOnAfterDivergenceOrARefusalButNotWithTheSameVersion) {
   EXPECT_EQ(diverged.ending, Ending::kFinished);
   EXPECT_EQ(diverged.declined, 2);
   EXPECT_TRUE(has(error_of(diverged), "diverged"));
+  EXPECT_EQ(diverging.declinations.at(0).reason, "diverged");
 
-  World refusing;
-  int uploads = 0;
-  refusing.before = [&](const Request& request) {
-    return request.method == "PUT" && ++uploads == 1 ? std::optional(refusal(422, "out_of_range"))
-                                                     : std::nullopt;
-  };
-  EXPECT_EQ(refusing.run().accepted, 1);
-  EXPECT_EQ(uploads, 2);
-  EXPECT_TRUE(has(refusing.log, "out_of_range"));
-  EXPECT_EQ(refusing.declinations.size(), 1);
+  for (const char* reason : {"out_of_range", "outlier"}) {
+    World refusing;
+    int uploads = 0;
+    refusing.before = [&](const Request& request) {
+      return request.method == "PUT" && ++uploads == 1 ? std::optional(refusal(422, reason)) : std::nullopt;
+    };
+    EXPECT_EQ(refusing.run().accepted, 1);
+    EXPECT_EQ(uploads, 2);
+    EXPECT_TRUE(has(refusing.log, reason));
+    ASSERT_EQ(refusing.declinations.size(), 1);
+    EXPECT_EQ(refusing.declinations[0].reason, "refused");
+  }
+}
+
+TEST(Runner, AStopDuringACheckInGivesBackTheTaskThatItWasGiven) {
+  for (const bool is_reply_lost : {true, false}) {
+    World world;
+    Runner runner = world.runner();
+    world.after = [&](const Request& request, Response& response) {
+      if (!request.path.ends_with("/check-in") || runner.abort_signal().triggered()) return;
+      runner.stop();
+      if (is_reply_lost) response = {.failure = Error{ErrorKind::kCancelled, "interrupted"}};
+    };
+    EXPECT_EQ(runner.run(world).ending, Ending::kStopped);
+    ASSERT_EQ(world.declinations.size(), 1);
+    EXPECT_EQ(world.declinations[0].reason, "interrupted");
+    EXPECT_EQ(world.bytes_served, 0);
+  }
+}
+
+TEST(Runner, AStopTriesAnAbsentServerAtMostOnceMore) {
+  for (const bool is_unsent : {true, false}) {
+    World world;
+    Runner runner = world.runner();
+    std::vector<Milliseconds> timeouts;
+    world.before = [&](const Request& request) -> std::optional<Response> {
+      if (!request.path.ends_with("/check-in")) return std::nullopt;
+      runner.stop();
+      timeouts.push_back(request.timeout);
+      return Response{.failure = no_reply().failure, .is_unsent = is_unsent};
+    };
+    EXPECT_EQ(runner.run(world).ending, Ending::kStopped);
+    EXPECT_EQ(timeouts, (is_unsent ? std::vector{0ms} : std::vector{0ms, 2000ms}));
+  }
 }
 
 TEST(Runner, EndsWithAnErrorWhereNothingCanHelp) {
@@ -357,9 +395,10 @@ TEST(Runner, ReportsAndRecoversFromDamagedState) {
   world.options.device = "phone";
   world.runner().run_once(world);
   for (const char* key : {"identity", "program"}) world.stored[key][5] ^= std::byte{1};
-  world.stored["outbox"] = bytes_from("?");
+  const std::string outbox = key_for_job(kOutbox, "job");
+  world.stored[outbox] = bytes_from("?");
   EXPECT_EQ(world.runner().run_once(world).accepted, 1);
-  for (const char* key : {"identity", "program", "outbox"})
+  for (const char* key : {"identity", "program", outbox.c_str()})
     EXPECT_TRUE(has(world.log, text("'", key, "' is damaged"))) << world.log;
   EXPECT_EQ(world.credentials.size(), 1);
 
@@ -368,14 +407,18 @@ TEST(Runner, ReportsAndRecoversFromDamagedState) {
 
   world.stored.clear();
   const Outcome stranger = world.run();
-  EXPECT_EQ(stranger.accepted, 1);
-  EXPECT_TRUE(stranger.device.starts_with("phone-"));
-  EXPECT_TRUE(has(error_of(stranger), "has lost its state"));
-  EXPECT_EQ(world.run().device, stranger.device);
+  EXPECT_EQ(stranger.ending, Ending::kFailed);
+  EXPECT_TRUE(has(error_of(stranger), "redpoll job reinstate"));
+  EXPECT_EQ(world.credentials.size(), 1);
 
   world.options.device = "tablet";
   const std::shared_ptr<Storage> storage(&world, [](Storage*) {});
   EXPECT_TRUE(fails_with(Runner::create(world.options, {storage}), {"that of the device 'phone'"}));
+
+  world.options.device = "";
+  for (const char* key : {"identity", "identity-copy"}) world.stored[key][5] ^= std::byte{1};
+  for (int start = 0; start < 2; ++start)
+    EXPECT_TRUE(fails_with(Runner::create(world.options, {storage}), {"both copies"}));
 }
 
 TEST(Runner, AFullDiskLosesNoUpdate) {

@@ -47,7 +47,7 @@ def test_an_operator_watches_pauses_downloads_and_cancels(browser, tmp_path):
     with job_page(browser, tmp_path) as (server, page):
         expect(page.locator(".notice")).to_contain_text("No device has checked in yet")
         expect(page.locator("pre")).to_have_text(
-            f"redpoll device --server {server.url} --job job --data DATA"
+            f"redpoll device --server {server.url} --job job --data DATA --state device-state"
         )
         device, pictures = Device(server, "one", info={"platform": "android", "app_version": "2.1"}), set()
         for rounds in (2, 4):

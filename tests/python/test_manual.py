@@ -323,7 +323,8 @@ int main(int count, char** arguments) {
   redpoll_transport transport;
   redpoll_abort* never;
   if (redpoll_dataset_from_arrays(&(redpoll_examples){&x, 1, &y, 1}, 0, &dataset) ||
-      curl_transport_open(arguments[1], NULL, &transport) || redpoll_abort_create(NULL, &never)) return 1;
+      curl_transport_open(arguments[1], NULL, false, &transport) ||
+      redpoll_abort_create(NULL, &never)) return 1;
   BODY
 }
 """

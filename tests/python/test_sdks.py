@@ -235,6 +235,15 @@ def test_a_closed_tab_costs_only_its_task_and_the_page_answers_meanwhile(tmp_pat
     assert (funnel["enrolled"], funnel["task"], funnel["task_again"]) == (1, 1, 1)
 
 
+def test_plain_http_beyond_loopback_is_refused(page):
+    options = {"server": "http://server.invalid", "rows": []}
+    failure = page.evaluate("(options) => failureOf(join(options))", options)
+    assert failure.startswith("invalid: plain HTTP beyond loopback")
+    # When it is allowed, the run goes on to its next check, which fails without a connection.
+    options |= {"allowPlainHttp": True, "job": ""}
+    assert "name of a job" in page.evaluate("(options) => failureOf(join(options))", options)
+
+
 def test_a_page_that_the_job_does_not_list_is_refused(tmp_path, page, origin, redpoll_command):
     script = """(server) => new Promise((resolve) => new Device({server, job: "job", data: () => undefined,
       onEvent: (event) => event.severity === "warning" && resolve(event.message)}).run())"""

@@ -17,6 +17,8 @@ export type DeviceEvent =
 export interface DeviceOptions {
   /** Such as "https://fl.example.org". The job must list this page's origin in `devices.origins`. */
   server: string;
+  /** Take an http URL beyond loopback, where others can read the token and the updates. */
+  allowPlainHttp?: boolean;
   job: string;
   data: DataSource;
   /** With it, the device takes evaluation tasks too. */
@@ -128,7 +130,6 @@ export class Device {
 
   private describe(once: boolean): Run {
     const { options } = this;
-    if (!/^https?:\/\/./.test(options.server)) throw new RedpollError("invalid", "server must be a URL, such as https://fl.example.org");
     const settings = {
       job: options.job,
       token: options.token,
@@ -143,6 +144,6 @@ export class Device {
     };
     // A credential is for one server and one job alone.
     const storage = `redpoll ${JSON.stringify([options.server, options.job, options.id ?? ""])}`;
-    return { server: options.server, storage, settings, once };
+    return { server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once };
   }
 }

@@ -9,6 +9,7 @@ import type { PageFunctions } from "./worker.js";
 
 export interface Run {
   server: string;
+  allowPlainHttp: boolean;
   storage: string;
   settings: Settings;
   once: boolean;
@@ -47,6 +48,7 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
     step: (epoch, step, loss) => void page.call("tell", { type: "step", epoch, step, loss }),
     log: (severity, message) => void page.call("tell", { type: "log", severity: SEVERITIES[severity] ?? "error", message }),
   });
+  device.call("check_server", { url: run.server, allow_plain_http: run.allowPlainHttp ? 1 : 0 });
   device.call("open_device", run.settings);
   for (let tasks = 0; ; ) {
     if (stopping.aborted) device.call("stop");

@@ -7,6 +7,7 @@
 #include "device/runner/runner.h"
 #include "device_adapters.h"
 #include "device_call.h"
+#include "protocol/server_url.h"
 
 namespace redpoll::python {
 namespace {
@@ -67,15 +68,18 @@ class WatchfulClock final : public sdk::Clock {
   std::shared_ptr<sdk::Clock> system_ = sdk::system_clock();
 };
 
-sdk::Host make_host(const std::string& folder) {
+sdk::Host make_host(const nb::dict& given, const sdk::RunnerOptions& options) {
   sdk::Host host;
-  if (!folder.empty()) host.storage = or_raise(sdk::folder_storage(folder));
   host.clock = std::make_shared<WatchfulClock>();
   host.may_train = [] { return DeviceCall::current().may_train(); };
   host.log = [](sdk::Severity severity, std::string_view message) {
     DeviceCall& call = DeviceCall::current();
     (void)call.ask_host([&] { call.bridge().attr("log")(static_cast<int>(severity), to_str(message)); });
   };
+  const std::string folder = to_string(nb::cast<nb::bytes>(given["state"]));
+  const auto server = nb::cast<std::string>(given["default_state_for"]);
+  if (!folder.empty()) host.storage = or_raise(sdk::folder_storage(folder));
+  if (!server.empty()) or_raise(sdk::use_default_storage(host, server, options.job, options.device));
   return host;
 }
 
@@ -113,7 +117,7 @@ class BridgedRunner {
     const DeviceCall call(bridge);
     sdk::RunnerOptions options = options_from(given);
     options.abort = stop_.get();
-    sdk::Host host = make_host(to_string(nb::cast<nb::bytes>(given["state"])));
+    sdk::Host host = make_host(given, options);
     runner_ = std::make_unique<sdk::Runner>(
         or_raise(without_gil([&] { return sdk::Runner::create(std::move(options), std::move(host)); })));
   }
@@ -182,6 +186,9 @@ void bind_runner(nb::module_& module) {
       .def("model", &BridgedRunner::model)
       .def("outcome", &BridgedRunner::outcome)
       .def("close", &BridgedRunner::close);
+  module.def("check_server", [](const std::string& url, bool allow_plain_http) {
+    or_raise(protocol::check_server_url(url, allow_plain_http));
+  });
 }
 
 }  // namespace redpoll::python

@@ -4,12 +4,17 @@
 #include "device/runner/identity.h"
 #include "device/runner/runner.h"
 #include "protocol/messages.h"
+#include "update/terms.h"
 #include "update/update.h"
 
 namespace redpoll::sdk {
 
 /// Of a reply that carries no model.
 constexpr uint64_t kMaxReplyBytes = 1 << 20;
+
+/// Reasons to decline a version after which the next may well succeed.
+constexpr const char* kDiverged = "diverged";
+constexpr const char* kRefusedBefore = "refused";
 
 /// A task, as the server offered it.
 struct Assignment {
@@ -30,6 +35,7 @@ struct Assignment {
   Tree cookie;
   bool is_repeatable = true;  // the server counts its result once, however often it comes
 
+  UploadTerms terms;          // from `config`, once the device has agreed to them
   bool has_met_data = false;  // the app's data or components have been called
 };
 

@@ -78,20 +78,29 @@ enum class Severity : uint8_t { kDebug, kInfo, kWarning, kError };
 
 /// Every member may be left empty.
 struct Host {
-  std::shared_ptr<Storage> storage;  // without it, each run is a new start
-  std::shared_ptr<Clock> clock;      // by default `system_clock()`
+  /// Without it, each run is a new device, which declines private and masked jobs.
+  std::shared_ptr<Storage> storage;
+  std::shared_ptr<Clock> clock;  // by default `system_clock()`
   /// Such as charging, idle and unmetered. Asked before each request and each training step. While it is
   /// false the runner waits, and a task that was being trained is given back.
   std::function<bool()> may_train;
   std::function<void(Severity, std::string_view message)> log;  // one line, with no secret in it
   std::function<Status(std::span<std::byte>)> entropy;          // fit for secrets; by default the system's
+  /// For a host that gives each job a storage of its own: that of the job with this name, or null. A job
+  /// inherits private layers from there.
+  std::function<std::shared_ptr<Storage>(const std::string& job)> storage_of_job;
 };
 
 /// The ready-made pieces, for POSIX systems.
 std::shared_ptr<Clock> system_clock();
 Status system_entropy(std::span<std::byte> out);
-/// A file for each record, in a folder that it makes for its owner alone. It locks the folder while it lives,
-/// and refuses one that is locked.
+/// A file for each record, in a folder that it closes to all but its owner. It locks the folder while it
+/// lives, and refuses one that is locked.
 Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder);
+
+/// Gives the host the folder in the user's state home that is for this server, job and device id. `device`
+/// may be empty. If such a device cannot have the folder, as when another is using it, it logs a warning and
+/// keeps no state.
+Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device);
 
 }  // namespace redpoll::sdk

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "protocol/messages.h"
 #include "update/masking.h"
 
 namespace redpoll::sdk {
@@ -27,43 +26,41 @@ Tree notes_of(const Identity& identity) {
 }  // namespace
 
 Result<Identity> open_identity(Records& records, const Host& host, const std::string& asked) {
-  std::vector<Identity> found;
+  if (RP_TRY(records.is_damaged(kCopies[0])) && RP_TRY(records.is_damaged(kCopies[1])))
+    return invalid(
+        "both copies of the device's identity are damaged; restore its state, or remove it to start "
+        "as a new device");
+  std::optional<Identity> found;
+  std::vector<const char*> missing;
   for (const char* key : kCopies) {
     const std::optional<Record> record = RP_TRY(records.read(key));
-    if (!record || record->note("device").empty() || record->note("credential").empty()) continue;
-    found.push_back({record->note("asked"), record->note("device"), record->note("credential"),
-                     record->note("enrolled_in")});
+    if (!record || record->note("device").empty() || record->note("credential").empty() ||
+        (found && found->credential != record->note("credential"))) {
+      missing.push_back(key);
+    } else if (!found) {
+      found = {record->note("asked"), record->note("device"), record->note("credential"),
+               record->note("enrolled_in")};
+    }
   }
-  Identity identity;
-  if (found.empty()) {
+  Identity identity = found.value_or(Identity());
+  if (!found) {
     identity.asked = asked;
     if (asked.empty()) identity.asked = "device-" + RP_TRY(random_hex(host, 12));
     identity.device = identity.asked;
     identity.credential = RP_TRY(random_hex(host, kCredentialBytes));
-  } else {
-    identity = found.front();
-    if (!asked.empty() && asked != identity.asked && asked != identity.device)
-      return invalid("the stored state is that of the device ", quote(identity.asked), ", and not of ",
-                     quote(asked));
+  } else if (!asked.empty() && asked != identity.asked && asked != identity.device) {
+    return invalid("the stored state is that of the device ", quote(identity.asked), ", and not of ",
+                   quote(asked));
   }
-  if (found.size() < kCopies.size() || found.back().credential != identity.credential)
-    RP_TRY(save_identity(records, identity));
+  for (const char* key : missing) RP_TRY(records.write(key, notes_of(identity)));
+  // An app's storage may take a record and keep nothing.
+  identity.is_lasting = RP_TRY(records.has(kCopies[0]));
   return identity;
 }
 
 Status save_identity(Records& records, const Identity& identity) {
   for (const char* key : kCopies) RP_TRY(records.write(key, notes_of(identity)));
   return {};
-}
-
-Status rename_identity(Records& records, const Host& host, Identity& identity) {
-  const std::string suffix = "-" + RP_TRY(random_hex(host, 4));
-  std::string stem = identity.asked.substr(0, protocol::kMaxDeviceId - suffix.size());
-  while (!stem.empty() && !protocol::check_device_id(stem).ok()) stem.pop_back();  // cut within a character
-  identity.device = stem + suffix;
-  identity.credential = RP_TRY(random_hex(host, kCredentialBytes));
-  identity.enrolled_in.clear();
-  return save_identity(records, identity);
 }
 
 }  // namespace redpoll::sdk

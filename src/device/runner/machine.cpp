@@ -38,11 +38,7 @@ Action Runner::Machine::next() {
   while (outcome.ending == Ending::kNotYet && !request_ && !is_work_due_) {
     const bool is_parting = step_ == Step::kSend && outbox_->is_parting;
     if (!is_parting && abort.triggered()) {
-      if (step_ == Step::kFetch || step_ == Step::kWork) {
-        decline("interrupted", {ErrorKind::kCancelled, "interrupted"});
-      } else {
-        end(Ending::kStopped, "stopped");
-      }
+      wind_up();
     } else if (const std::optional<Milliseconds> wait = is_parting ? std::nullopt : time_to_wait()) {
       return {Action::kWait, nullptr, *wait};
     } else if (step_ == Step::kWork) {
@@ -53,6 +49,21 @@ Action Runner::Machine::next() {
   }
   if (request_) return {Action::kRequest, &*request_};
   return is_work_due_ ? Action{.kind = Action::kWork, .task = task_.name.c_str()} : Action();
+}
+
+// One step towards the end after a stop. A task that the server holds open for this device is given back
+// first.
+void Runner::Machine::wind_up() {
+  if (step_ == Step::kFetch || step_ == Step::kWork) {
+    decline("interrupted", {ErrorKind::kCancelled, "interrupted"});
+  } else if (step_ == Step::kSend && !outbox_->is_result) {
+    outbox_->is_parting = true;
+  } else if (step_ == Step::kAsk && std::exchange(may_hold_task_, false) && prepare_request().ok()) {
+    // The reply to a check-in was lost. Another gives the same task, whose number is needed to decline it.
+    request_->timeout = kPartingTimeout;
+  } else {
+    end(Ending::kStopped, "stopped");
+  }
 }
 
 Milliseconds Runner::Machine::pause_left() {
@@ -107,20 +118,26 @@ Status Runner::Machine::prepare_request() {
 
 void Runner::Machine::deliver(Response& response) {
   if (!request_) return;
+  const bool is_parting = request_->timeout > 0ms;
   request_.reset();
   try {
-    react(response);
+    react(response, is_parting);
   } catch (const std::bad_alloc&) {
     step_ == Step::kFetch ? decline("memory", out_of_memory()) : fail(out_of_memory());
   }
 }
 
-void Runner::Machine::react(Response& response) {
+void Runner::Machine::react(Response& response, bool is_parting) {
   const Verdict verdict = judge(response);
   const bool is_unsure =
       verdict.kind == Verdict::kAway || verdict.kind == Verdict::kForeign || verdict.kind == Verdict::kWait;
   if (verdict.kind != Verdict::kAway) away_since_.reset();
   if (verdict.kind != Verdict::kNoJob && !is_unsure) jobless_since_.reset();
+  if (step_ == Step::kAsk && is_parting && verdict.kind != Verdict::kTask) return;
+  if (step_ == Step::kAsk && !is_parting && !response.is_unsent) {
+    // FLARE's protocol has no way to give a task back.
+    may_hold_task_ = verdict.kind == Verdict::kAway && options_.protocol == Protocol::kRedpoll;
+  }
   if (step_ != Step::kSend) return obey(verdict);
 
   if (!outbox_->is_repeatable && response.is_unsent) store_outbox();
@@ -184,18 +201,11 @@ void Runner::Machine::obey(const Verdict& verdict) {
         return fail(invalid("the server refused this device's token: ", verdict.message));
       step_ = Step::kJoin;
       return;
-    case Verdict::kIdTaken: {
-      if (++joins_ >= kMostJoins)
-        return fail(invalid("the server refused this device's id: ", verdict.message));
-      const std::string taken = identity_.device;
-      if (const Status renamed = rename_identity(records_, host_, identity_); !renamed.ok())
-        return fail(renamed.error());
-      outcome.device = identity_.device;
-      complain(invalid("another device has enrolled as ", quote(taken),
-                       ", or this one has lost its state; it goes on as ", quote(identity_.device)));
-      step_ = Step::kJoin;
-      return;
-    }
+    case Verdict::kIdTaken:
+      return fail(
+          invalid("another device has enrolled as ", quote(identity_.device),
+                  ", or this one has lost its state; restore that state, give another device its own id, "
+                  "or have the operator run `redpoll job reinstate` for this id"));
     case Verdict::kFatal: return fail(invalid(verdict.message));
     default: return try_again(verdict);
   }
@@ -243,7 +253,7 @@ void Runner::Machine::pause(Milliseconds span, std::string reason) {
 void Runner::Machine::end(Ending ending, std::string reason) {
   outcome.ending = ending;
   outcome.reason = std::move(reason);
-  if (ending == Ending::kFinished) records_.tolerate(records_.remove("program"));
+  if (ending == Ending::kFinished) programs_.forget();
   loaded_ = {};
   task_ = {};
 }

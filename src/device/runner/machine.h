@@ -4,6 +4,7 @@
 #include "device/runner/dialect.h"
 #include "device/runner/download.h"
 #include "device/runner/own_state.h"
+#include "device/runner/stored_programs.h"
 
 namespace redpoll::sdk {
 
@@ -17,6 +18,7 @@ class Runner::Machine {
   void deliver(Response& response);
   void work();
   Result<Model> latest_model();
+  bool has_private_layers() const { return latest_ && !latest_->layout.kept.empty(); }
 
   AbortSignal abort;
   Outcome outcome;
@@ -25,6 +27,19 @@ class Runner::Machine {
 
  private:
   enum class Step : uint8_t { kJoin, kAsk, kFetch, kWork, kSend };
+
+  /// Whose private layers a task uses.
+  struct JobSource {
+    std::string id;
+    std::string private_from;  // the earlier job from which it inherits them; may be empty
+  };
+
+  /// The model of the latest task that was not declined.
+  struct KeptModel {
+    Model model;
+    UpdateLayout layout;
+    JobSource job;
+  };
 
   /// A letter that is yet to be delivered.
   struct Outbox {
@@ -36,9 +51,10 @@ class Runner::Machine {
   };
 
   // machine.cpp: what to do next, and what a reply changes
+  void wind_up();
   std::optional<Milliseconds> time_to_wait();
   Status prepare_request();
-  void react(Response& response);
+  void react(Response& response, bool is_parting);
   Verdict judge(Response& response);
   void obey(const Verdict& verdict);
   void try_again(const Verdict& verdict);
@@ -53,17 +69,25 @@ class Runner::Machine {
   // machine_task.cpp: one task, from its offer to its receipt
   void begin_task();
   Verdict fetched(Response& response);
-  Result<Letter> execute(Context& context, bool& has_diverged);
   void decline(const std::string& reason, const Error& error, bool is_fault = true);
-  void post(Outbox outbox);
+  void post(Letter letter, bool is_result, bool is_parting = false);
   void store_outbox();
   Status release_outbox();
   void close_task(const Verdict& verdict);
 
+  // machine_work.cpp: from a task's files to its result
+  Result<Letter> execute(Context& context);
+  Status load_program();
+  Result<NamedTensors> private_tensors(const Model& model, const UpdateLayout& layout, const JobSource& job);
+  JobSource job_of_task() const;
+  Result<Letter> seal(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context);
+  void keep_model(const NamedTensors& weights, const NamedTensors& buffers);
+
   RunnerOptions options_;
   Host host_;
   Records records_;
-  OwnState own_state_{records_};
+  OwnState own_state_{records_, host_, options_.job};
+  StoredPrograms programs_{records_};
   Identity identity_;
   std::unique_ptr<Dialect> dialect_;
   Random jitter_{RandomKey()};
@@ -72,6 +96,7 @@ class Runner::Machine {
   std::optional<Request> request_;  // that is due
   Bytes body_;                      // of a request that is not the outbox's
   bool is_work_due_ = false;
+  bool may_hold_task_ = false;  // the latest check-in may have reached the server, but no reply came
   Milliseconds paused_at_{};
   Milliseconds pause_{};
 
@@ -91,8 +116,7 @@ class Runner::Machine {
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;
   LoadedModel loaded_;
-  std::optional<Model> latest_;  // with the weights of the latest task, if the app asks
-  std::string latest_job_id_;
+  std::optional<KeptModel> latest_;  // if the app asks
   Assembly assembly_;
   std::optional<Outbox> outbox_;
   std::optional<Error> fault_;  // for which the task is being declined

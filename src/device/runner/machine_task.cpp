@@ -1,19 +1,15 @@
 // One task, from its offer to its receipt, and what is stored of it on the way.
 #include <algorithm>
-#include <new>
 
 #include "device/memory.h"
+#include "device/runner/demands.h"
+#include "device/runner/job_records.h"
 #include "device/runner/machine.h"
-#include "device/runner/pipeline.h"
 #include "device/runner/protection.h"
-#include "protocol/payloads.h"
 
 namespace redpoll::sdk {
 namespace {
 
-constexpr const char* kProgram = "program";
-constexpr const char* kOutbox = "outbox";
-constexpr const char* kLastTask = "last-task";
 constexpr size_t kLongestDeclination = 1000;  // bytes of its message
 
 std::string round_of(const Assignment& task) { return text(task.job_id, " ", task.name, " ", task.version); }
@@ -24,20 +20,12 @@ Tree last_of(const Assignment& task) {
 }
 
 // Once a task has met the app's data, its error may quote a value or a path, and so stays on the device.
-std::string discreet_account(const std::string& reason, bool is_fault) {
+std::string discreet_account(const std::string& reason) {
   if (reason == "no_data") return "the device's data is missing, unreadable, or too little for one batch";
   if (reason == "memory") return "the task needs more memory than the device allows";
   if (reason == "interrupted") return reason;
-  if (!is_fault) return "training diverged";
+  if (reason == kDiverged) return "training diverged";
   return "the device's data or one of its components failed; its own log has the cause";
-}
-
-void overwrite(Model& model, const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    const auto state = std::ranges::find(model.state, name, &StateTensor::name);
-    if (state != model.state.end() && state->value.shape() == tensor.shape())
-      state->value = Tensor(tensor.view(), state->value.dtype());
-  }
 }
 
 }  // namespace
@@ -49,10 +37,14 @@ Status Runner::Machine::restore() {
   RP_TRY(host_.entropy(std::as_writable_bytes(std::span(&seed, 1))));
   jitter_ = Random(RandomKey(seed));
 
-  if (std::optional<Record> last = RP_TRY(records_.read(kLastTask))) last_ = std::move(last->notes);
-  std::optional<Record> stored = RP_TRY(records_.read(kOutbox));
+  RP_TRY(migrate_job_records(records_, identity_.enrolled_in));
+  records_.tolerate(note_job(records_, options_.job));
+  if (std::optional<Record> last = RP_TRY(records_.read(key_for_job(kLastTask, options_.job))))
+    last_ = std::move(last->notes);
+  std::optional<Record> stored = RP_TRY(records_.read(key_for_job(kOutbox, options_.job)));
   if (stored && stored->note("job") == options_.job &&
-      stored->note("protocol") == text(static_cast<int>(options_.protocol))) {
+      stored->note("protocol") == text(static_cast<int>(options_.protocol)) &&
+      (!has_demands(options_) || stored->note("demands") == describe_demands(options_))) {
     const Tree* last = stored->notes.find("last");
     const auto* is_repeatable = stored->notes.find_as<bool>("repeatable");
     outbox_ = {
@@ -62,8 +54,8 @@ Status Runner::Machine::restore() {
         is_repeatable != nullptr && *is_repeatable};
     log(Severity::kInfo, "a result from before the restart is yet to be sent");
   } else if (stored) {
-    complain(invalid("an unsent result for the job ", quote(stored->note("job")), " is dropped"));
-    records_.tolerate(records_.remove(kOutbox));
+    complain(invalid("an unsent result is dropped, since it was made for another protocol or other demands"));
+    records_.tolerate(records_.remove(key_for_job(kOutbox, options_.job)));
   }
   if (!outbox_) RP_TRY(own_state_.settle(false));
   const bool has_joined = identity_.enrolled_in == options_.job && !dialect_->always_joins();
@@ -78,8 +70,16 @@ void Runner::Machine::begin_task() {
   if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kLongestTask);
   log(Severity::kDebug,
       text("task ", quote(task_.id), ": ", quote(task_.name), " on version ", task_.version));
+  if (abort.triggered()) return decline("interrupted", {ErrorKind::kCancelled, "interrupted"});
+  Result<UploadTerms> terms = terms_for(task_, options_, identity_);
+  if (!terms.ok()) {
+    // A device that will not score can still train.
+    return decline(terms.error().kind == ErrorKind::kUnsupported ? "unsupported" : "failed", terms.error(),
+                   task_.name != "evaluate");
+  }
+  task_.terms = std::move(*terms);
   if (refused_ == round_of(task_))
-    return decline("failed",
+    return decline(kRefusedBefore,
                    invalid("the server has refused this device's result for version ", task_.version), false);
   step_ = task_.program ? Step::kFetch : Step::kWork;
   if (!task_.program) return;
@@ -93,8 +93,8 @@ void Runner::Machine::begin_task() {
   if (program_tag_ != wanted) {
     loaded_ = {};
     program_tag_.clear();
-    if (std::optional<Record> stored = records_.find(kProgram); stored && stored->note("file") == wanted) {
-      program_ = std::move(stored->content);
+    if (std::optional<Bytes> stored = programs_.find(wanted)) {
+      program_ = std::move(*stored);
       program_tag_ = wanted;
     }
   }
@@ -112,7 +112,7 @@ Verdict Runner::Machine::fetched(Response& response) {
   if (file.ok() && is_program) {
     program_ = std::move(*file);
     program_tag_ = tag_of(*task_.program);
-    records_.tolerate(records_.write(kProgram, Tree::Table{{"file", program_tag_}}, program_));
+    programs_.add(program_tag_, program_);
   } else if (file.ok()) {
     task_.payload = std::move(*file);
     step_ = Step::kWork;
@@ -122,100 +122,6 @@ Verdict Runner::Machine::fetched(Response& response) {
   return file.ok() ? Verdict{Verdict::kTask} : Verdict{Verdict::kForeign, file.error().message};
 }
 
-void Runner::Machine::work() {
-  if (!std::exchange(is_work_due_, false)) return;
-  Context context{.job_name = options_.job,
-                  .job_id = task_.job_id,
-                  .device = identity_.device,
-                  .task_name = task_.name,
-                  .task_id = task_.id,
-                  .version = task_.version,
-                  .seed = task_.seed,
-                  .local = task_.local,
-                  .data_source = options_.data_source,
-                  .handlers = options_.handlers,
-                  .memory_ceiling = options_.memory_ceiling,
-                  .may_train = host_.may_train};
-  if (const Tree* settings = task_.config.find("data")) context.data_settings = *settings;
-  if (const auto* top_k = task_.config.find_as<int64_t>("top_k")) context.top_k = *top_k;
-  bool has_diverged = false;
-  try {
-    Result<Letter> letter = execute(context, has_diverged);
-    context.model.reset();
-    if (!task_.program) loaded_ = {};
-    if (letter.ok()) return post({std::move(*letter), last_of(task_), true, task_.is_repeatable});
-    const ErrorKind kind = letter.error().kind;
-    if (kind == ErrorKind::kUnsupported && context.decline_reason == "failed")
-      context.decline_reason = "unsupported";
-    decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, letter.error(),
-            !has_diverged);
-  } catch (const std::bad_alloc&) {
-    decline("memory", out_of_memory());
-  }
-}
-
-Result<Letter> Runner::Machine::execute(Context& context, bool& has_diverged) {
-  assembly_ = RP_TRY(assemble(task_.config, options_.registry, assembly_));
-  if (!assembly_.executor_for(task_.name))
-    return unsupported("there is no executor for the task ", quote(task_.name));
-  context.components = assembly_.components;
-  context.handlers.insert(context.handlers.end(), assembly_.handlers.begin(), assembly_.handlers.end());
-
-  if (task_.program && !loaded_.model) {
-    std::string tag = std::exchange(program_tag_, "");
-    constexpr uint64_t kMostPacking = 8;  // from float64 to int8
-    Result<Model> model = protocol::decode_program(std::exchange(program_, {}),
-                                                   kMostPacking * static_cast<uint64_t>(task_.weights.bytes));
-    loaded_ = RP_TRY(
-        load_for_training(RP_TRY(std::move(model).within("the job's model"))).within("the job's model"));
-    program_tag_ = std::move(tag);
-  }
-  Dxo given = RP_TRY(dialect_->open(task_, loaded_).within("the job's model"));
-  task_.payload = Bytes();
-  context.model = loaded_.model;
-  if (options_.keeps_model) {
-    if (latest_job_id_ != task_.job_id || !latest_) latest_ = *loaded_.model;
-    latest_job_id_ = task_.job_id;
-    overwrite(*latest_, given.weights);
-    overwrite(*latest_, given.buffers);
-  }
-  context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
-
-  const UploadTerms terms = RP_TRY(terms_for(task_, options_, loaded_.layout));
-
-  task_.has_met_data = true;
-  Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
-  const Status finite = check_finite(result);
-  has_diverged = !finite.ok() && !terms.is_private;
-  if (has_diverged) return finite.error();
-  if (!finite.ok()) {
-    complain(finite.error().within("the update is sent as zeros"));
-    context.private_tensors = RP_TRY(own_state_.read(task_.job_id));
-  }
-  given.weights.clear();
-  const bool is_update = result.kind != kMetrics;
-  if (is_update) clip_for_app(result, options_);
-  Letter letter;
-  if (terms.is_plain()) {
-    letter = RP_TRY(dialect_->seal(task_, loaded_, given, result));
-  } else {
-    Result<Bytes> body = protected_update(result, terms, loaded_, context, options_, host_);
-    has_diverged = !body.ok() && body.error().message.starts_with("training diverged");
-    letter = dialect_->carry(task_, RP_TRY(std::move(body)));
-  }
-  if (is_update) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
-  return letter;
-}
-
-Result<Model> Runner::Machine::latest_model() {
-  if (!options_.keeps_model) return invalid("the runner was not asked to keep the model");
-  if (!latest_) return Error{ErrorKind::kNotFound, "the device has had no task yet, and so has no model"};
-  Model model = *latest_;
-  model.metadata.erase(kPrivateKey);
-  overwrite(model, RP_TRY(own_state_.read(latest_job_id_)));
-  return model;
-}
-
 void Runner::Machine::decline(const std::string& reason, const Error& error, bool is_fault) {
   const bool is_interrupted = reason == "interrupted";
   task_.payload = Bytes();
@@ -223,18 +129,19 @@ void Runner::Machine::decline(const std::string& reason, const Error& error, boo
     log(Severity::kInfo, text("task ", quote(task_.id), " is interrupted"));
   } else {
     ++outcome.declined;
+    if (is_fault) programs_.settle(false);
     const Error told = error.within("the task is declined (", reason, ")");
     complain(told);
     if (is_fault) fault_ = told;
   }
-  const std::string account = task_.has_met_data ? discreet_account(reason, is_fault) : error.message;
+  const std::string account = task_.has_met_data ? discreet_account(reason) : error.message;
   std::optional<Letter> letter = dialect_->decline(task_, {reason, account.substr(0, kLongestDeclination)});
   if (!letter) return close_task({Verdict::kGone});
-  post({std::move(*letter), last_of(task_), false, true, is_interrupted});
+  post(std::move(*letter), false, is_interrupted);
 }
 
-void Runner::Machine::post(Outbox outbox) {
-  outbox_ = std::move(outbox);
+void Runner::Machine::post(Letter letter, bool is_result, bool is_parting) {
+  outbox_ = {std::move(letter), last_of(task_), is_result, !is_result || task_.is_repeatable, is_parting};
   step_ = Step::kSend;
   attempts_ = foreign_ = 0;
   store_outbox();
@@ -246,20 +153,21 @@ void Runner::Machine::store_outbox() {
   Letter& letter = outbox_->letter;
   const Tree::Table notes{{"job", options_.job},
                           {"protocol", text(static_cast<int>(options_.protocol))},
+                          {"demands", describe_demands(options_)},
                           {"method", letter.method},
                           {"path", letter.path},
                           {"type", letter.content_type},
                           {"last", outbox_->last},
                           {"repeatable", outbox_->is_repeatable}};
-  records_.tolerate(records_.write(kOutbox, notes, letter.body));
+  records_.tolerate(records_.write(key_for_job(kOutbox, options_.job), notes, letter.body));
 }
 
 // Just before it is sent. What the server would count twice must by then be beyond sending or training again.
 Status Runner::Machine::release_outbox() {
   if (outbox_->last.as<Tree::Table>() != nullptr) last_ = outbox_->last;
   if (outbox_->is_repeatable) return {};
-  RP_TRY(records_.write(kLastTask, last_));
-  return records_.remove(kOutbox);
+  RP_TRY(records_.write(key_for_job(kLastTask, options_.job), last_));
+  return records_.remove(key_for_job(kOutbox, options_.job));
 }
 
 void Runner::Machine::close_task(const Verdict& verdict) {
@@ -268,7 +176,7 @@ void Runner::Machine::close_task(const Verdict& verdict) {
   outbox_.reset();
   if (was_result) {
     records_.tolerate(own_state_.settle(is_accepted));
-    records_.tolerate(records_.remove(kOutbox));
+    records_.tolerate(records_.remove(key_for_job(kOutbox, options_.job)));
     const std::string whose = task_.name.empty()
                                   ? "the stored result"
                                   : text("the result of ", quote(task_.name), " on version ", task_.version);

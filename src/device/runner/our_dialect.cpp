@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device/components/settings.h"
+#include "device/runner/demands.h"
 #include "device/runner/dialect.h"
 #include "formats/safetensors.h"
 #include "protocol/flare_client.h"
@@ -62,8 +63,9 @@ class OurDialect final : public Dialect {
   }
 
   Letter ask(const Tree& /*last*/) const override {
-    return json_letter("POST", job_path(options_.job) + "/check-in",
-                       encode(protocol::TaskRequest{options_.info, options_.can_evaluate}));
+    return json_letter(
+        "POST", job_path(options_.job) + "/check-in",
+        encode(protocol::TaskRequest{options_.info, options_.can_evaluate && !has_demands(options_)}));
   }
 
   Verdict read_task(Response& response, Assignment& task) const override {

@@ -1,26 +1,40 @@
 #include "device/runner/own_state.h"
 
+#include "device/runner/job_records.h"
 #include "formats/safetensors.h"
 
 namespace redpoll::sdk {
 namespace {
 
-constexpr const char* kCurrent = "private";
-constexpr const char* kProposed = "private-next";
+Result<NamedTensors> tensors_in(const std::optional<Record>& record, const std::string& job_id) {
+  if (!record || record->note("job_id") != job_id) return NamedTensors();
+  return read_safetensors(record->content);
+}
 
 }  // namespace
 
 Result<NamedTensors> OwnState::read(const std::string& job_id) {
-  const std::optional<Record> stored = RP_TRY(records_.read(kCurrent));
-  const std::optional<Record>& record = stored ? stored : current_;
-  if (!record || record->note("job_id") != job_id) return NamedTensors();
-  return read_safetensors(record->content);
+  const std::optional<Record> stored = RP_TRY(records_.read(key_for_job(kPrivate, job_id)));
+  return tensors_in(stored ? stored : current_, job_id);
+}
+
+Result<NamedTensors> OwnState::read_earlier(const std::string& earlier, const std::string& job_id) {
+  Records records = records_;
+  if (host_.storage_of_job) {
+    records =
+        Records(host_.storage_of_job(earlier), [this](const Error& error) { records_.tolerate(error); });
+    RP_TRY(migrate_job_records(records, earlier));
+  }
+  const std::string id = RP_TRY(find_private_job(records, earlier, job_id));
+  if (id.empty()) return NamedTensors();
+  return tensors_in(RP_TRY(records.read(key_for_job(kPrivate, id))), id);
 }
 
 Status OwnState::propose(const std::string& job_id, const NamedTensors& tensors) {
   if (tensors.empty()) return {};
   Record record{Tree::Table{{"job_id", job_id}}, write_safetensors(tensors)};
-  if (records_.has_storage()) return records_.write(kProposed, record.notes, record.content);
+  if (records_.has_storage())
+    return records_.write(key_for_job(kProposedPrivate, job_), record.notes, record.content);
   proposed_ = std::move(record);
   return {};
 }
@@ -28,10 +42,15 @@ Status OwnState::propose(const std::string& job_id, const NamedTensors& tensors)
 Status OwnState::settle(bool is_accepted) {
   if (std::optional<Record> held = std::exchange(proposed_, std::nullopt); held && is_accepted)
     current_ = std::move(held);
-  std::optional<Record> stored = RP_TRY(records_.read(kProposed));
+  const std::string proposed = key_for_job(kProposedPrivate, job_);
+  std::optional<Record> stored = RP_TRY(records_.read(proposed));
   if (!stored) return {};
-  if (is_accepted) RP_TRY(records_.write(kCurrent, stored->notes, stored->content));
-  return records_.remove(kProposed);
+  if (is_accepted) {
+    const std::string job_id = stored->note("job_id");
+    RP_TRY(records_.write(key_for_job(kPrivate, job_id), stored->notes, stored->content));
+    RP_TRY(note_private_job(records_, job_, job_id));
+  }
+  return records_.remove(proposed);
 }
 
 }  // namespace redpoll::sdk

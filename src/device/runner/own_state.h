@@ -10,11 +10,14 @@ namespace redpoll::sdk {
 /// twice starts from the same tensors, and a simulation may leave out the updates that would be dropped.
 class OwnState {
  public:
-  /// `records` must outlive it.
-  explicit OwnState(Records& records) : records_(records) {}
+  /// `records` and `host` must outlive it. `job` is the name of the runner's job.
+  OwnState(Records& records, const Host& host, std::string job)
+      : records_(records), host_(host), job_(std::move(job)) {}
 
   /// Empty if the device has none for this job.
   Result<NamedTensors> read(const std::string& job_id);
+  /// Those of the latest other job with this name or id. Empty if the device has none.
+  Result<NamedTensors> read_earlier(const std::string& earlier, const std::string& job_id);
   /// What they will be if the task's result is accepted. Call it before that result is stored.
   Status propose(const std::string& job_id, const NamedTensors& tensors);
   /// For the result that was stored last, in this run or an earlier one.
@@ -22,6 +25,8 @@ class OwnState {
 
  private:
   Records& records_;
+  const Host& host_;
+  std::string job_;
   // In place of the records, for a host that has no storage.
   std::optional<Record> current_;
   std::optional<Record> proposed_;

@@ -3,100 +3,111 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 
+#include "device/runner/demands.h"
 #include "protocol/json_messages.h"
 #include "protocol/payloads.h"
-#include "update/clipping.h"
 #include "update/masking.h"
 #include "update/upload.h"
 
 namespace redpoll::sdk {
 namespace {
 
-constexpr int64_t kLeastThreshold = 2;
-
-Update as_update(Dxo& result, const UpdateLayout& layout) {
-  Update update{std::vector<float>(layout.differences), std::vector<float>(layout.values),
-                std::vector<int64_t>(layout.counters), examples_in(result)};
-  const Tree* loss = result.meta.find("loss");
-  update.has_loss = loss != nullptr && loss->number();
-  update.loss = update.has_loss ? *loss->number() : 0;
+// Copies the parts that are differences, or else all the others.
+Status copy_parts(const NamedTensors& tensors, bool differences, const UpdateLayout& layout, Update& update) {
   for (const UpdatePart& part : layout.parts) {
-    const Tensor* tensor =
-        find_tensor(part.kind == PartKind::kDifference ? result.weights : result.buffers, part.name);
-    if (tensor == nullptr || static_cast<size_t>(tensor->size()) != part.size) return {};
+    if ((part.kind == PartKind::kDifference) != differences) continue;
+    const Tensor* tensor = find_tensor(tensors, part.name);
+    if (tensor == nullptr || static_cast<size_t>(tensor->size()) != part.size)
+      return invalid("a filter changed which tensors the result has");
     const bool counts = part.kind == PartKind::kCounter;
-    std::vector<float>& floats = part.kind == PartKind::kValue ? update.values : update.differences;
+    std::vector<float>& floats = differences ? update.differences : update.values;
     void* place =
         counts ? static_cast<void*>(update.counters.data() + part.offset) : floats.data() + part.offset;
     convert_elements(tensor->bytes().data(), tensor->dtype(), place, counts ? DType::kInt64 : DType::kFloat32,
                      part.size);
   }
-  result.weights.clear();
+  return {};
+}
+
+Result<Update> as_update(const Dxo& result, const UpdateLayout& layout) {
+  Update update{std::vector<float>(layout.differences), std::vector<float>(layout.values),
+                std::vector<int64_t>(layout.counters), examples_in(result)};
+  const Tree* loss = result.meta.find("loss");
+  update.has_loss = loss != nullptr && loss->number();
+  update.loss = update.has_loss ? *loss->number() : 0;
+  RP_TRY(copy_parts(result.weights, true, layout, update));
+  RP_TRY(copy_parts(result.buffers, false, layout, update));
   return update;
 }
 
 }  // namespace
 
-Status check_demands(const RunnerOptions& options) {
-  if (!(options.max_clip_norm >= 0))
-    return invalid("the largest clip norm cannot be ", options.max_clip_norm);
-  if (options.unmasker_key.empty())
-    return options.min_threshold == 0 ? Status() : invalid("a least threshold needs the unmasker's key");
-  if (options.protocol == Protocol::kFlare)
-    return invalid("FLARE's protocol has no masking, which the unmasker's key demands");
-  RP_TRY(key_from_hex(options.unmasker_key).within("the unmasker's key"));
-  return {};
-}
-
 Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
-                              const UpdateLayout& layout) {
+                              const Identity& identity) {
   UploadTerms terms;
   const Tree* given = task.program && task.name != "evaluate" ? task.config.find("upload") : nullptr;
   if (given != nullptr)
     terms = RP_TRY(protocol::decode<UploadTerms>(to_json(*given)).within("the job's terms"));
-  RP_TRY(check_terms(terms, layout));
-  if (options.unmasker_key.empty()) return terms;
-  if (!terms.is_masked())
-    return unsupported("the app sends only masked results, and this task's would not be");
-  if (RP_TRY(key_from_hex(terms.masking.unmasker_key)) != RP_TRY(key_from_hex(options.unmasker_key)))
-    return unsupported("the job's unmasker is not the one whose key the app has");
-  const int64_t least = std::max(options.min_threshold, kLeastThreshold);
-  if (terms.masking.threshold >= least) return terms;
-  return unsupported("the job unmasks sums of ", terms.masking.threshold, " updates, but the app demands ",
-                     least);
+  RP_TRY(check_meets_demands(task, terms, options));
+  if (identity.is_lasting || (!terms.is_private && !terms.is_masked())) return terms;
+  return unsupported("a ", terms.is_private ? "private" : "masked",
+                     " job counts each device's turns, and this device would come back as another, since it "
+                     "keeps no state; give it a state folder of its own");
 }
 
-void clip_for_app(Dxo& result, const RunnerOptions& options) {
-  if (options.max_clip_norm == 0) return;
-  double norm = 0;
-  for (const auto& [name, tensor] : result.weights) norm = std::hypot(norm, norm_of(tensor.as<float>()));
-  if (norm <= options.max_clip_norm) return;
-  const double factor = options.max_clip_norm / norm * (1 - 0x1p-22);
-  for (auto& [name, tensor] : result.weights) {
-    for (float& number : tensor.as<float>()) number = static_cast<float>(number * factor);
+Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, UploadTerms terms,
+                                    const UpdateLayout& layout, const RunnerOptions& options) {
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind != PartKind::kCounter || !terms.is_masked() || terms.masks_counters) continue;
+    const auto buffer = std::ranges::find(result.buffers, part.name, &NamedTensor::name);
+    if (buffer != result.buffers.end())
+      buffer->tensor = Tensor(find_tensor(sent, part.name)->view(), DType::kInt64);
   }
+  const double limit = options.max_clip_norm;
+  if (limit == 0) return terms;
+  const double share_of_buffers = RP_TRY(clip_change(result, sent, limit)) / limit;
+  // No norm bounds the count of examples, so it leaves only inside a masked sum. A private job divides by a
+  // fixed weight, of which a smaller one would waste the rest.
+  if (!terms.is_masked()) set_examples(result, terms.is_private ? terms.weight_cap : 1);
+  if (terms.compression == Compression::kTopK) {
+    // What top-k has held back is added later, and must fit in what the buffers have left of the norm.
+    const double left = std::max(limit * std::sqrt(std::max(0.0, 1 - share_of_buffers * share_of_buffers)),
+                                 std::numeric_limits<double>::min());
+    terms.clip_norm = terms.clip_norm > 0 ? std::min(terms.clip_norm, left) : left;
+  }
+  return terms;
 }
 
-Result<Bytes> protected_update(Dxo& result, const UploadTerms& terms, const LoadedModel& loaded,
-                               Context& context, const RunnerOptions& options, const Host& host) {
-  Update update = as_update(result, loaded.layout);
-  if (update.examples == 0) return invalid("a filter changed which tensors the result has");
-  // What top-k has held back is added first, and so must be within the app's norm too.
-  UploadTerms own = terms;
-  if (options.max_clip_norm > 0 && terms.compression == Compression::kTopK)
-    own.clip_norm =
-        terms.clip_norm > 0 ? std::min(terms.clip_norm, options.max_clip_norm) : options.max_clip_norm;
+Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
+                               const LoadedModel& loaded, Context& context, const RunnerOptions& options,
+                               const Host& host) {
+  Update update = RP_TRY(as_update(result, loaded.layout));
+  result.weights.clear();
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
-  PreparedUpdate prepared = prepare_update(update, own, loaded.layout, key, context.private_tensors);
-  if (prepared.fault) return invalid("training diverged: ", prepared.fault->detail);
+  PreparedUpdate prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors);
+  if (prepared.fault && has_demands(options)) {
+    // Declining would tell the server something of the data, in the clear.
+    std::ranges::fill(update.differences, 0.0F);
+    RP_TRY(copy_parts(sent, false, loaded.layout, update));
+    update.has_loss = false;
+    update.loss = 0;
+    prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors);
+  }
+  if (prepared.fault) {
+    context.decline_reason = kDiverged;
+    return invalid("training diverged: ", prepared.fault->detail);
+  }
   if (terms.is_masked()) {
     Key seed;
     RP_TRY(host.entropy(std::as_writable_bytes(std::span(seed))));
     int64_t task = 0;
     std::from_chars(context.task_id.data(), context.task_id.data() + context.task_id.size(), task);
+    update.differences = std::vector<float>();  // frees their memory
     prepared.packed = RP_TRY(mask_and_pack(update.ring, terms.masking, task, seed));
+    update.ring = std::vector<int64_t>(1);  // `encode_update` asks only whether there is one
   }
   return protocol::encode_update(update, *loaded.model, loaded.layout, prepared.packed);
 }

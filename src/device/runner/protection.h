@@ -1,4 +1,4 @@
-// What the job and the app ask of an update before it leaves the device.
+// From a trained result to the update that leaves the device, under the job's terms and the app's demands.
 #pragma once
 
 #include "device/runner/dialect.h"
@@ -6,19 +6,19 @@
 
 namespace redpoll::sdk {
 
-/// Refuses options that no job could meet.
-Status check_demands(const RunnerOptions& options);
+/// The job's terms for this task, which need no download to be judged. Unsupported, if they give less than
+/// the app demands, or count on an identity that this device cannot keep.
+Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options, const Identity& identity);
 
-/// The job's terms for this task. Unsupported, if they give less than the app demands.
-Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
-                              const UpdateLayout& layout);
+/// Bounds a finite result as the app demands, and takes out what masking would not hide. `sent` has the
+/// task's buffers as they came. Gives the terms for `protected_update`.
+Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, UploadTerms terms,
+                                    const UpdateLayout& layout, const RunnerOptions& options);
 
-/// Clips float32 differences to the app's largest norm, if it has one.
-void clip_for_app(Dxo& result, const RunnerOptions& options);
-
-/// The body of an upload that is clipped, compressed or masked. It takes the result's tensors, and updates
-/// `context.private_tensors`.
-Result<Bytes> protected_update(Dxo& result, const UploadTerms& terms, const LoadedModel& loaded,
-                               Context& context, const RunnerOptions& options, const Host& host);
+/// The body of an upload that is clipped, compressed or masked. It takes the result's weights, and updates
+/// `context.private_tensors`. A number that the server could not sum counts as divergence.
+Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
+                               const LoadedModel& loaded, Context& context, const RunnerOptions& options,
+                               const Host& host);
 
 }  // namespace redpoll::sdk

@@ -47,6 +47,19 @@ Result<std::optional<Record>> Records::read(const std::string& key) {
   return std::nullopt;
 }
 
+Result<bool> Records::has(const std::string& key) {
+  if (!storage_) return false;
+  return RP_TRY(storage_->read(key).within("reading the device's state")).has_value();
+}
+
+Result<bool> Records::is_damaged(const std::string& key) {
+  if (!storage_) return false;
+  std::optional<Bytes> bytes = RP_TRY(storage_->read(key).within("reading the device's state"));
+  if (!bytes) return false;
+  const Result<Tree> notes = take_notes(*bytes);
+  return !notes.ok() && notes.error().kind != ErrorKind::kUnsupported;
+}
+
 Status Records::write(const std::string& key, const Tree& notes, Bytes& content) {
   if (!storage_) return {};
   const std::string json = to_json(notes);

@@ -29,6 +29,10 @@ class Records {
   /// A damaged record is reported and dropped. An error means that the storage failed, or that a later
   /// release wrote the record, which may then be sound.
   Result<std::optional<Record>> read(const std::string& key);
+  /// Whether there is such a record, sound or not.
+  Result<bool> has(const std::string& key);
+  /// Whether there is such a record, and it is damaged. It is left as it is.
+  Result<bool> is_damaged(const std::string& key);
   /// `content` is the same afterwards, but may have moved.
   Status write(const std::string& key, const Tree& notes, Bytes& content);
   Status write(const std::string& key, const Tree& notes);

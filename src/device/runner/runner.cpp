@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "device/runner/demands.h"
 #include "device/runner/machine.h"
-#include "device/runner/protection.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -69,6 +69,7 @@ void Runner::work() { machine_->work(); }
 void Runner::stop() { machine_->abort.trigger(0, machine_->clock().now()); }
 const AbortSignal& Runner::abort_signal() const { return machine_->abort; }
 Result<Model> Runner::model() { return machine_->latest_model(); }
+bool Runner::has_private_layers() const { return machine_->has_private_layers(); }
 const Outcome& Runner::outcome() const { return machine_->outcome; }
 
 Outcome Runner::run(Transport& transport) { return drive(*this, transport, machine_->clock(), false); }

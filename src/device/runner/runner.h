@@ -42,10 +42,11 @@ struct RunnerOptions {
   std::vector<std::shared_ptr<EventHandler>> handlers;
 
   /// What the app demands, whatever a job says. With a key in hexadecimal, it sends nothing but updates that
-  /// are masked for that unmasker, in sums of at least `min_threshold`, or 2.
+  /// are masked for that unmasker, in sums of at least `min_threshold`, or 2. With either demand, it does not
+  /// score.
   std::string unmasker_key;
   int64_t min_threshold = 0;
-  double max_clip_norm = 0;  // of the change to the parameters; 0 for any
+  double max_clip_norm = 0;  // of the change to parameters and buffers together; 0 for any
 
   int64_t memory_ceiling = 0;                          // bytes that a task may need; 0 for any
   Milliseconds job_timeout = std::chrono::minutes(1);  // for the job to appear; 0 for ever
@@ -108,16 +109,18 @@ class Runner {
   void work();
 
   /// Any thread may call this at any time, callbacks too. Training stops within a step, one attempt is made
-  /// to give the task back, and the run ends for good. A finished update stays in storage for the next
-  /// runner.
+  /// to give back the task, also one that a check-in may just have been given, and the run ends for good. A
+  /// finished update stays in storage for the next runner.
   void stop();
   /// The one that components are given. It lives as long as the runner.
   const AbortSignal& abort_signal() const;
   /// Valid until the next call of anything else.
   const Outcome& outcome() const;
-  /// The job's model as of this runner's latest task, with the device's own private layers, to predict with.
-  /// Not found before the first task. It needs the option `keeps_model`.
+  /// The job's model as of the latest task that this runner did not decline, with the device's own private
+  /// layers, to predict with. Not found before the first. It needs the option `keeps_model`.
   Result<Model> model();
+  /// Whether that model has private layers, which are for this device's owner alone.
+  bool has_private_layers() const;
 
   /// Blocks until the end.
   Outcome run(Transport& transport);

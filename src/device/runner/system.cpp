@@ -7,12 +7,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <ctime>
 #include <system_error>
 
 #include "base/files.h"
+#include "base/user_state.h"
 #include "device/runner/host.h"
+#include "formats/crc32.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -62,10 +65,7 @@ class FolderStorage final : public Storage {
   }
 
   Status write(const std::string& key, ByteView content) override {
-    const std::string path = path_of(key);
-    RP_TRY(write_file(path, content));
-    ::chmod(path.c_str(), kOwnerOnly);  // for a folder that was there, and that others may read
-    return {};
+    return write_file(path_of(key), content, Readers::kOwner);
   }
 
   Status remove(const std::string& key) override {
@@ -76,8 +76,6 @@ class FolderStorage final : public Storage {
   }
 
  private:
-  static constexpr unsigned kOwnerOnly = 0600;
-
   std::string path_of(const std::string& key) const { return folder_ + key + ".record"; }
 
   std::string folder_;
@@ -109,8 +107,46 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
   auto storage = std::make_shared<FolderStorage>(folder, handle);
   if (::flock(::dirfd(handle), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return Error{ErrorKind::kIo, text(folder, ": another device is using this state folder")};
+  // A sticky folder, such as /tmp, is everyone's by design. The records are their owner's even there.
+  struct stat status {};
+  if (::fstat(::dirfd(handle), &status) == 0 && (status.st_mode & S_ISVTX) == 0)
+    ::fchmod(::dirfd(handle), status.st_mode & S_IRWXU);
   storage->drop_partial_files();
   return storage;
+}
+
+Status use_default_storage(Host& host, std::string server, const std::string& job,
+                           const std::string& device) {
+  const auto folder_of = [device](const std::string& url, const std::string& job_name) {
+    std::string name = device.empty() ? "device" : device;
+    std::ranges::replace_if(
+        name, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '-');
+    return text(user_state_folder(), "/", name, "-",
+                crc32_of(bytes_of(text(url, "\n", job_name, "\n", device))));
+  };
+  // A slash at the end names the same server, but release 0.1.0 gave it a folder of its own.
+  while (server.ends_with('/') && ::access(folder_of(server, job).c_str(), F_OK) != 0) server.pop_back();
+  Result<std::shared_ptr<Storage>> storage = user_state_folder().empty()
+                                                 ? invalid("neither XDG_STATE_HOME nor HOME is set")
+                                                 : folder_storage(folder_of(server, job));
+  if (!storage.ok()) {
+    // One with an id would enrol with a credential that it then loses, and could never use that id again.
+    if (!device.empty()) return storage.error().within("the device needs a state folder");
+    if (host.log) {
+      host.log(Severity::kWarning,
+               text(storage.error().message, "; this is a new device that keeps no state, ",
+                    "until it is given an id or a state folder of its own"));
+    }
+    return {};
+  }
+  host.storage = std::move(*storage);
+  host.storage_of_job = [folder_of, server](const std::string& other) -> std::shared_ptr<Storage> {
+    // It is not locked, as that job may still be running.
+    const std::string folder = folder_of(server, other);
+    DIR* handle = ::opendir(folder.c_str());
+    return handle != nullptr ? std::make_shared<FolderStorage>(folder, handle) : nullptr;
+  };
+  return {};
 }
 
 }  // namespace redpoll::sdk

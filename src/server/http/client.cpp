@@ -1,12 +1,13 @@
 #include "server/http/client.h"
 
-#include <arpa/inet.h>
 #include <curl/curl.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <new>
+
+#include "protocol/server_url.h"
 
 namespace redpoll {
 namespace {
@@ -94,12 +95,6 @@ std::optional<std::string> part_of(CURLU* url, CURLUPart which) {
   return part;
 }
 
-bool is_loopback(const std::string& host) {
-  in_addr address{};
-  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24U == 127;
-  return host == "localhost" || host == "[::1]";
-}
-
 }  // namespace
 
 std::optional<std::string_view> HttpReply::header(std::string_view name) const {
@@ -128,10 +123,10 @@ Status HttpClient::read_url() {
     if (part_of(url.get(), extra))
       return invalid("--server takes a URL without a user, a query or a fragment");
   }
-  is_loopback_ = is_loopback(part_of(url.get(), CURLUPART_HOST).value_or(""));
   options_.server = part_of(url.get(), CURLUPART_URL).value_or("");
   while (options_.server.ends_with('/')) options_.server.pop_back();
-  return {};
+  is_loopback_ = protocol::is_loopback_url(options_.server);
+  return protocol::check_server_url(options_.server, options_.allow_plain_http);
 }
 
 Result<HttpReply> HttpClient::send(const HttpRequest& request) {

@@ -45,8 +45,10 @@ class HttpClient {
     std::string ca_file;  // in place of the system's authorities
     std::chrono::seconds connect_timeout{10};
     std::function<bool()> cancelled;  // asked about once a second, or more often
+    bool allow_plain_http = false;    // beyond loopback
   };
 
+  /// Refuses plain HTTP beyond loopback, unless that is allowed. It makes no connection.
   static Result<HttpClient> create(Options options);
 
   /// Any status is a reply. A failure before the reply's head is an error, of kind `kIo` if it may pass.
@@ -57,8 +59,6 @@ class HttpClient {
 
   /// Without a slash at its end.
   const std::string& server() const { return options_.server; }
-  /// Whether what is sent leaves this machine unencrypted.
-  bool is_exposed() const { return !is_loopback_ && options_.server.starts_with("http:"); }
 
  private:
   explicit HttpClient(Options options) : options_(std::move(options)) {}

@@ -37,7 +37,8 @@ Error not_an_unmasker() { return invalid("it does not answer as a Redpoll unmask
 Result<Bytes> Link::send(const std::string& url, HttpRequest request, const SeedRequest& body) {
   const std::lock_guard lock(sending_);
   if (!peers_.contains(url)) {
-    HttpClient client = RP_TRY(HttpClient::create({.server = url, .ca_file = access_.ca_file}));
+    HttpClient client = RP_TRY(HttpClient::create(
+        {.server = url, .ca_file = access_.ca_file, .allow_plain_http = access_.allow_plain_http}));
     peers_.emplace(url, Peer{std::move(client)});
   }
   Peer& peer = peers_.at(url);

@@ -18,6 +18,7 @@ class Link {
   struct Access {
     std::string token;
     std::string ca_file;
+    bool allow_plain_http = false;  // beyond loopback
   };
 
   /// Why a seed will never be released; empty if it will.

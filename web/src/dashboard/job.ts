@@ -15,7 +15,10 @@ const forShell = (word: string) => (/^[\w./:][\w./:-]*$/.test(word) ? word : `'$
 function joinCommand({ name, id, access }: Status): string {
   const server = forShell(new URL(".", location.href).href.replace(/\/$/, ""));
   const job = name.startsWith("-") ? id : forShell(name);
-  return `redpoll device --server ${server} --job ${job}${access === "token" ? " --token-file job.token" : ""} --data DATA`;
+  const token = access === "token" ? " --token-file job.token" : "";
+  // The page is a secure context unless it came by plain HTTP from beyond loopback.
+  const plain = isSecureContext ? "" : " --allow-plain-http";
+  return `redpoll device --server ${server}${plain} --job ${job}${token} --data DATA --state device-state`;
 }
 
 function headline(status: Status, pace?: number): HTMLElement {
@@ -76,7 +79,8 @@ export class JobView implements View {
     this.funnel.show(funnel(status));
     this.versions.show(this.tableOf(versions));
     const token = status.access === "token" ? "job.token holds the job's enrolment token, or a JWT. " : "";
-    this.joining.show(!isOver(status) && section("Join a device", `${token}DATA is the device's own examples.`, el("pre.card", joinCommand(status))));
+    const state = "The folder device-state keeps its identity, so give each device its own.";
+    this.joining.show(!isOver(status) && section("Join a device", `${token}DATA is the device's own examples. ${state}`, el("pre.card", joinCommand(status))));
   }
 
   private layOut(): void {

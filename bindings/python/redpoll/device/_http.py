@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import quote, urlsplit
 
-from .._arguments import as_integer, as_number, as_path, as_text, wrong_type
+from .. import _core
+from .._arguments import as_flag, as_integer, as_number, as_path, as_text, wrong_type
 from ._signal import Signal
 
 RequestParts: TypeAlias = tuple[str, str, dict[str, str], bytes, int, int]
@@ -98,13 +99,21 @@ class HttpTransport:
         server: An http or https URL, perhaps with a path in front of the protocol's.
         ca_file: A private authority's certificates, in place of the system's. They are always checked.
         timeout: Seconds to wait for a silent server.
+        allow_plain_http: Take an http URL beyond loopback, where others can read the token and the updates.
     """
 
     def __init__(
-        self, server: str, *, ca_file: str | os.PathLike[str] | None = None, timeout: float = 60.0
+        self,
+        server: str,
+        *,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout: float = 60.0,
+        allow_plain_http: bool = False,
     ) -> None:
         self._idle: list[http.client.HTTPConnection] = []
-        url = urlsplit(as_text("server", server).strip())
+        self.server = as_text("server", server).strip()
+        """Its URL, by which a runner finds its default state folder."""
+        url = urlsplit(self.server)
         if url.username is not None or url.query or url.fragment:
             raise ValueError("server should have no user, password, query or fragment")
         if (
@@ -114,6 +123,7 @@ class HttpTransport:
             or " " in url.netloc
         ):
             raise ValueError(f"server should be a URL such as https://fl.example.org:4321, but is {server!r}")
+        _core.check_server(self.server, as_flag("allow_plain_http", allow_plain_http))
         self._host, self._port = url.hostname, url.port or (443 if url.scheme == "https" else 80)
         self._name, self._prefix = f"{url.scheme}://{url.netloc}", quote(url.path.rstrip("/"), safe="/%")
         self._timeout = as_number("timeout", timeout)

@@ -54,10 +54,13 @@ class Runner:
         server: A URL or a `Transport`, for `run` and `run_once`.
         token: The job's enrolment token, or a JWT.
         state: A folder for the device's identity, the model and an unsent update. It is locked until the run
-            ends or `close` is called. Without one, each runner is a new device.
+            ends or `close` is called. By default it is one for this server, job and `device_id` in
+            `$XDG_STATE_HOME/redpoll`, if the server's URL is known. With False, or without that URL, each
+            runner is a new device, which declines private and masked jobs.
         device_id: By default the stored one, or else a random one.
         protocol: Ours, or NVIDIA FLARE's.
         ca_file: The certificates of a private authority, for an https URL.
+        allow_plain_http: Take an http URL beyond loopback, where others can read the token and the updates.
         held_out: Examples to score the model on, in any form of `data_source` but a `DataSource`.
         can_evaluate: The `DataSource` has held-out data.
         model: With a loss; for FLARE's `weights` payload, which has no program.
@@ -68,7 +71,8 @@ class Runner:
         unmasker_key: In hexadecimal. The device then sends nothing but updates that are masked for that
             unmasker, whatever a job says.
         min_threshold: The fewest updates in a sum that the unmasker may release; by default 2.
-        max_clip_norm: Each update is clipped to at most this norm, whatever a job says.
+        max_clip_norm: The change to parameters and buffers is clipped to at most this norm, whatever a job
+            says. With this or `unmasker_key`, the device sends no scores.
         memory_ceiling: A task that needs more bytes is declined.
         server_timeout: Seconds to go on trying a server that is away; None for ever.
         longest_wait: Seconds that cut the server's waits and the back-off short, for trials.
@@ -89,10 +93,11 @@ class Runner:
         *,
         server: str | Transport | None = None,
         token: str | None = None,
-        state: str | os.PathLike[str] | None = None,
+        state: str | os.PathLike[str] | Literal[False] | None = None,
         device_id: str | None = None,
         protocol: Literal["redpoll", "flare"] = "redpoll",
         ca_file: str | os.PathLike[str] | None = None,
+        allow_plain_http: bool = False,
         held_out: object = None,
         can_evaluate: bool = False,
         model: Model | None = None,
@@ -123,6 +128,9 @@ class Runner:
             out_filters or handlers or resolver_registry._factories or hasattr(data_source, "get_dataset")
         ):
             inbound = [as_component(TaskWitness())]
+        transport = as_transport(server, ca_file, as_flag("allow_plain_http", allow_plain_http))
+        # A credential is a secret for one server, so there is no default folder for one that is not known.
+        url = getattr(transport, "server", None)
         options = {
             "job": as_text("job_name", job_name),
             "speaks_flare": protocol == "flare",
@@ -131,7 +139,10 @@ class Runner:
                 "token", token or user.get("access_token") or user.get("auth_token") or ""
             ).strip("\ufeff \t\r\n"),
             "info": {as_text("a key of device_info", key): as_text(key, str(info[key])) for key in info},
-            "state": b"" if state is None else os.path.abspath(os.path.expanduser(as_path("state", state))),
+            "state": b""
+            if state is None or state is False
+            else os.path.abspath(os.path.expanduser(as_path("state", state))),
+            "default_state_for": url if state is None and isinstance(url, str) else "",
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
             "model": model._core if model else None,
             "keeps_model": as_flag("keeps_model", keeps_model),
@@ -154,7 +165,7 @@ class Runner:
         """The one that components are given."""
         shared = Context(runner=weakref.proxy(self), data_source=as_source(data_source, held_out))
         self._bridge = Bridge(self.abort_signal, self.abort_signal._core, may_train, shared)
-        self._bridge.transport = as_transport(server, ca_file)
+        self._bridge.transport = transport
         self._turn = threading.Lock()
         self._is_closing = False
         self._keeps_model = keeps_model
@@ -172,7 +183,7 @@ class Runner:
 
     @property
     def model(self) -> Model | None:
-        """The job's model as of the latest task, with this device's private layers; None before the first."""
+        """The job's model as of the latest task that was not declined, with its private layers; or None."""
         if not self._keeps_model:
             raise ValueError("model needs the argument keeps_model=True")
         return self._model
@@ -315,13 +326,16 @@ def as_source(data: object, held_out: object) -> object:
     return data
 
 
-def as_transport(server: Any, ca_file: str | os.PathLike[str] | None) -> Transport | None:
+def as_transport(
+    server: Any, ca_file: str | os.PathLike[str] | None, allow_plain_http: bool
+) -> Transport | None:
     if isinstance(server, str):
-        return HttpTransport(server, ca_file=ca_file)
+        return HttpTransport(server, ca_file=ca_file, allow_plain_http=allow_plain_http)
     if server is not None and not hasattr(server, "send"):
         raise wrong_type("server", "a URL or a Transport", server)
-    if ca_file is not None:
-        raise ValueError("ca_file is for a server that is given by its URL")
+    if ca_file is not None or allow_plain_http:
+        name = "allow_plain_http" if allow_plain_http else "ca_file"
+        raise ValueError(f"{name} is for a server that is given by its URL")
     return server  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,7 @@ public fun interface DataSource {
 
 public class DeviceOptions(
     public val job: String,
-    /** For its identity and unsent work. Each server and job needs its own. */
+    /** For its identity and unsent work. Each server needs its own, and one device at a time may use it. */
     public val stateFolder: File,
     /** The job's enrolment token, or a JWT. */
     public val token: String? = null,
@@ -32,6 +32,8 @@ public class DeviceOptions(
     public val unmaskerKey: String? = null,
     public val minThreshold: Int? = null,
     public val maxClipNorm: Double? = null,
+    /** Take an http URL beyond loopback, where others can read the token and the updates. */
+    public val allowPlainHttp: Boolean = false,
 )
 
 /** Unless it is [finished], [Device.runOnce] is worth calling again after [retryAfterMs]. */
@@ -53,7 +55,7 @@ public class Device(
     internal val heldOut: DataSource? = null,
 ) {
     public constructor(server: String, options: DeviceOptions, data: DataSource, heldOut: DataSource? = null) :
-        this(HttpTransport(server), options, data, heldOut)
+        this(HttpTransport(server, options.allowPlainHttp), options, data, heldOut)
 
     private val running = Mutex()
     internal val emitted = MutableSharedFlow<Event>(0, EVENTS_KEPT, BufferOverflow.DROP_OLDEST)

@@ -6,6 +6,7 @@ import kotlinx.coroutines.suspendCancellableCoroutine
 import java.io.ByteArrayOutputStream
 import java.io.IOException
 import java.net.HttpURLConnection
+import java.net.Proxy
 import java.net.URI
 import java.security.cert.CertificateException
 
@@ -31,16 +32,31 @@ public fun interface Transport {
     public suspend fun send(request: Request): Response
 }
 
-/** The platform's own stack, with its proxies and authorities. [configure] may change each connection. */
-public class HttpTransport(server: String, private val configure: (HttpURLConnection) -> Unit = {}) : Transport {
+/**
+ * The platform's own stack, with its proxies and authorities. It refuses plain HTTP beyond loopback without
+ * [allowPlainHttp]. [configure] may change each connection.
+ */
+public class HttpTransport(
+    server: String,
+    private val allowPlainHttp: Boolean = false,
+    private val configure: (HttpURLConnection) -> Unit = {},
+) : Transport {
     private val server = server.trimEnd('/')
 
     init {
-        require(Regex("https?://.+").matches(server)) { "the server must be a URL, such as https://fl.example.org" }
+        try {
+            Handle().use { it.call("check_server", mapOf("url" to server, "allow_plain_http" to allowPlainHttp)) }
+        } catch (refusal: RedpollException) {
+            throw IllegalArgumentException(refusal.message, refusal)
+        }
     }
 
     override suspend fun send(request: Request): Response = suspendCancellableCoroutine { continuation ->
-        val connection = URI(server + request.path).toURL().openConnection() as HttpURLConnection
+        val url = URI(server + request.path).toURL()
+        // A proxy would take plain HTTP beyond loopback.
+        val isDirect = url.protocol == "http" && !allowPlainHttp
+        val opened = if (isDirect) url.openConnection(Proxy.NO_PROXY) else url.openConnection()
+        val connection = opened as HttpURLConnection
         val threads = Dispatchers.IO.asExecutor()
         // A blocked read ignores interruption, and disconnecting may itself block.
         continuation.invokeOnCancellation { threads.execute(connection::disconnect) }

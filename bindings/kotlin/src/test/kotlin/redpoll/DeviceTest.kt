@@ -1,7 +1,9 @@
 package redpoll
 
+import kotlinx.coroutines.CompletableDeferred
 import kotlinx.coroutines.CoroutineStart
 import kotlinx.coroutines.async
+import kotlinx.coroutines.awaitCancellation
 import kotlinx.coroutines.cancelAndJoin
 import kotlinx.coroutines.flow.filterIsInstance
 import kotlinx.coroutines.flow.first
@@ -87,6 +89,22 @@ class DeviceTest {
         val run = launch { device.run() }
         device.events.first { it is Event.Step }
         assertFailsWith<IllegalStateException> { device.run() }
+        run.cancelAndJoin()
+        assertContains(status(), "\"returned\":1")
+    }
+
+    @Test
+    fun `cancelling during a check-in gives the task back`() = runBlocking {
+        serve()
+        val line = HttpTransport(url)
+        val offered = CompletableDeferred<Unit>()
+        val slow = Transport { request ->
+            val response = line.send(request)
+            if (request.path.endsWith("/check-in") && offered.complete(Unit)) awaitCancellation()
+            response
+        }
+        val run = launch { Device(slow, options(), { examples }).run() }
+        offered.await()
         run.cancelAndJoin()
         assertContains(status(), "\"returned\":1")
     }

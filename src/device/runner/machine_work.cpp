@@ -1,0 +1,159 @@
+// The work of one task: from its files to the letter with its result.
+#include <algorithm>
+#include <new>
+
+#include "device/runner/demands.h"
+#include "device/runner/machine.h"
+#include "device/runner/pipeline.h"
+#include "device/runner/protection.h"
+#include "formats/privacy_stamp.h"
+#include "protocol/payloads.h"
+#include "update/upload.h"
+
+namespace redpoll::sdk {
+namespace {
+
+void overwrite(Model& model, const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    const auto state = std::ranges::find(model.state, name, &StateTensor::name);
+    if (state != model.state.end() && state->value.shape() == tensor.shape())
+      state->value = Tensor(tensor.view(), state->value.dtype());
+  }
+}
+
+}  // namespace
+
+void Runner::Machine::work() {
+  if (!std::exchange(is_work_due_, false)) return;
+  Context context{.job_name = options_.job,
+                  .job_id = task_.job_id,
+                  .device = identity_.device,
+                  .task_name = task_.name,
+                  .task_id = task_.id,
+                  .version = task_.version,
+                  .seed = task_.seed,
+                  .local = task_.local,
+                  .data_source = options_.data_source,
+                  .handlers = options_.handlers,
+                  .memory_ceiling = options_.memory_ceiling,
+                  .may_train = host_.may_train};
+  if (const Tree* settings = task_.config.find("data")) context.data_settings = *settings;
+  if (const auto* top_k = task_.config.find_as<int64_t>("top_k")) context.top_k = *top_k;
+  context.upload = task_.terms;
+  try {
+    Result<Letter> letter = execute(context);
+    context.model.reset();
+    if (!task_.program) loaded_ = {};
+    if (letter.ok()) return post(std::move(*letter), true);
+    const ErrorKind kind = letter.error().kind;
+    if (kind == ErrorKind::kUnsupported && context.decline_reason == "failed")
+      context.decline_reason = "unsupported";
+    decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, letter.error(),
+            context.decline_reason != kDiverged);
+  } catch (const std::bad_alloc&) {
+    decline("memory", out_of_memory());
+  }
+}
+
+Result<Letter> Runner::Machine::execute(Context& context) {
+  Result<Assembly> assembly = assemble(task_.config, options_.registry, assembly_);
+  // The error may be that of one of the app's factories, which can quote anything.
+  task_.has_met_data =
+      !assembly.ok() && assembly.error().kind != ErrorKind::kUnsupported && has_demands(options_);
+  assembly_ = RP_TRY(std::move(assembly));
+  if (!assembly_.executor_for(task_.name))
+    return unsupported("there is no executor for the task ", quote(task_.name));
+  context.components = assembly_.components;
+  context.handlers.insert(context.handlers.end(), assembly_.handlers.begin(), assembly_.handlers.end());
+
+  if (task_.program && !loaded_.model) RP_TRY(load_program().within("the job's model"));
+  Dxo given = RP_TRY(dialect_->open(task_, loaded_).within("the job's model"));
+  task_.payload = Bytes();
+  context.model = loaded_.model;
+  RP_TRY(check_terms(task_.terms, loaded_.layout));
+  // Filters may change the task, so these are copied first.
+  const NamedTensors sent_weights = options_.keeps_model ? given.weights : NamedTensors();
+  const NamedTensors sent_buffers = given.buffers;
+
+  task_.has_met_data = true;
+  context.private_tensors = RP_TRY(private_tensors(*loaded_.model, loaded_.layout, job_of_task()));
+  Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
+  given.weights.clear();
+  Letter letter = RP_TRY(seal(given, sent_buffers, result, context));
+  if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
+  programs_.settle(true);
+  if (options_.keeps_model) keep_model(sent_weights, sent_buffers);
+  return letter;
+}
+
+Status Runner::Machine::load_program() {
+  std::string tag = std::exchange(program_tag_, "");
+  constexpr uint64_t kMostPacking = 8;  // from float64 to int8
+  Result<Model> model = protocol::decode_program(std::exchange(program_, {}),
+                                                 kMostPacking * static_cast<uint64_t>(task_.weights.bytes));
+  loaded_ = RP_TRY(load_for_training(RP_TRY(std::move(model))));
+  program_tag_ = std::move(tag);
+  return {};
+}
+
+Runner::Machine::JobSource Runner::Machine::job_of_task() const {
+  const auto* earlier = task_.config.find_as<std::string>("private_from");
+  return {task_.job_id, earlier != nullptr ? *earlier : ""};
+}
+
+// The job's own; or until it has some, those of the earlier job that have a private layer's name and shape.
+Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const UpdateLayout& layout,
+                                                      const JobSource& job) {
+  NamedTensors tensors = RP_TRY(own_state_.read(job.id));
+  if (tensors.empty() && !job.private_from.empty()) {
+    tensors = RP_TRY(own_state_.read_earlier(job.private_from, job.id));
+    std::erase_if(tensors, [&](const NamedTensor& one) {
+      return std::ranges::none_of(layout.kept, [&](size_t index) {
+        return model.state[index].name == one.name && model.state[index].value.shape() == one.tensor.shape();
+      });
+    });
+  }
+  // A server could send the same job with a private layer among the shared ones, and read it from the update.
+  std::erase_if(tensors, [&](const NamedTensor& one) {
+    return std::ranges::count(layout.parts, one.name, &UpdatePart::name) > 0;
+  });
+  return tensors;
+}
+
+Result<Letter> Runner::Machine::seal(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context) {
+  if (const Status finite = check_finite(result); !finite.ok()) {
+    // Whether training diverged tells of the data, and neither noise nor an app's demands would cover that.
+    if (!task_.terms.is_private && !has_demands(options_)) {
+      context.decline_reason = kDiverged;
+      return finite.error();
+    }
+    complain(finite.error().within("the update is sent as zeros"));
+    RP_TRY(withhold_change(result, sent));
+    context.private_tensors = RP_TRY(private_tensors(*loaded_.model, loaded_.layout, job_of_task()));
+  }
+  if (result.kind == kMetrics) return dialect_->seal(task_, loaded_, given, result);
+  const UploadTerms terms = RP_TRY(restrict_result(result, sent, task_.terms, loaded_.layout, options_));
+  if (has_demands(options_)) given.buffers = sent;  // from which FLARE's differences are then taken
+  if (terms.is_plain()) return dialect_->seal(task_, loaded_, given, result);
+  return dialect_->carry(task_,
+                         RP_TRY(protected_update(result, sent, terms, loaded_, context, options_, host_)));
+}
+
+void Runner::Machine::keep_model(const NamedTensors& weights, const NamedTensors& buffers) {
+  if (!latest_ || latest_->job.id != task_.job_id) latest_ = {*loaded_.model, loaded_.layout, job_of_task()};
+  overwrite(latest_->model, weights);
+  overwrite(latest_->model, buffers);
+  const Tree* spend = task_.config.find("privacy");
+  stamp_privacy(latest_->model, spend != nullptr ? *spend : Tree());
+}
+
+Result<Model> Runner::Machine::latest_model() {
+  if (!options_.keeps_model) return invalid("the runner was not asked to keep the model");
+  if (!latest_) return Error{ErrorKind::kNotFound, "the device has done no task yet, and so has no model"};
+  Model model = latest_->model;
+  model.metadata.erase(kPrivateKey);
+  overwrite(model, RP_TRY(private_tensors(model, latest_->layout, latest_->job)));
+  return model;
+}
+
+}  // namespace redpoll::sdk

@@ -1,0 +1,44 @@
+#include "protocol/server_url.h"
+
+#include <arpa/inet.h>
+
+#include <string>
+
+namespace redpoll::protocol {
+namespace {
+
+std::string in_lower_case(std::string_view url) {
+  std::string lower(url);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+}  // namespace
+
+bool is_loopback_url(std::string_view url) {
+  const size_t scheme_end = url.find("://");
+  if (scheme_end == std::string_view::npos) return false;
+  url.remove_prefix(scheme_end + 3);
+  std::string host = in_lower_case(url.substr(0, url.find('/')));
+  if (const size_t colon = host.find_last_not_of("0123456789"); colon < host.size() && host[colon] == ':')
+    host.resize(colon);
+  if (host == "localhost" || host == "[::1]") return true;
+  in_addr address{};
+  return host.starts_with("127.") && host.find('\0') == std::string::npos &&
+         ::inet_pton(AF_INET, host.c_str(), &address) == 1;
+}
+
+Status check_server_url(std::string_view url, bool allow_plain_http) {
+  const std::string lower = in_lower_case(url);
+  const bool is_plain = lower.starts_with("http://");
+  if ((!is_plain && !lower.starts_with("https://")) || lower.ends_with("://"))
+    return invalid("the server must be a URL, such as https://fl.example.org");
+  if (!is_plain || allow_plain_http || is_loopback_url(url)) return {};
+  return invalid("plain HTTP beyond loopback is refused, since others could read the tokens and updates; ",
+                 "use https://, or on a network that you trust give --allow-plain-http ",
+                 "(in an app, allow_plain_http or allowPlainHttp)");
+}
+
+}  // namespace redpoll::protocol
