@@ -12,7 +12,6 @@
 #include "cli/shared.h"
 #include "cli/terminal.h"
 #include "server/admin/tokens.h"
-#include "server/flare/device_model.h"
 #include "server/package.h"
 
 namespace redpoll {
@@ -117,8 +116,6 @@ Result<Report> job_submit(const JobOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   AdminClient client = RP_TRY(AdminClient::create(options));
   const JobPackage checked = RP_TRY(package_job(job));
-  if (const std::optional<std::string> warning = flare_warning(job, checked.layout))
-    say("warning: " + *warning);
   const Bytes package = encode_package(checked);
   const Tree reply = RP_TRY(client.ask({.method = "POST",
                                         .headers = {{"Content-Type", "application/octet-stream"}},

@@ -11,7 +11,8 @@ from serving import Server, write_job
 X = np.random.default_rng(0).normal(size=(23, 2)).astype(np.float32)
 Y = (X[:, 0] > X[:, 1]).astype(np.int64)
 
-run = functools.partial(device.run, longest_wait=0.02, server_timeout=20)
+# Each run is a new device, which need not wait for its last run's round to close.
+run = functools.partial(device.run, state=False, longest_wait=0.02, server_timeout=20)
 
 
 def job_text(more="", devices="", access="open", **federation):

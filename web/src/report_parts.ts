@@ -18,7 +18,7 @@ const FATES: [keys: string[], label: string, fill: string][] = [
   [["expired"], "dropped out or too slow", colour(1)],
   [["returned"], "interrupted", colour(5)],
   [["declined"], "declined", colour(7)],
-  [["misshapen", "not_finite", "out_of_range"], "refused", colour(3)],
+  [["misshapen", "not_finite", "out_of_range", "outlier"], "refused", colour(3)],
   [["open"], "still open", "var(--quiet)"],
 ];
 const MOST_LABELS = 10;

@@ -5,7 +5,16 @@ import type { Counts, Status } from "./api";
 
 // Each stage, and then why devices did not get from it to the next.
 const STAGES: [event: string, label: string, losses: Record<string, string>][] = [
-  ["enrolled", "Enrolled", { unauthorized: "turned away as unauthorized", revoked: "turned away as revoked", malformed: "unreadable requests" }],
+  [
+    "enrolled",
+    "Enrolled",
+    {
+      unauthorized: "turned away as unauthorized",
+      revoked: "turned away as revoked",
+      origin_refused: "turned away for their page's origin",
+      malformed: "unreadable requests",
+    },
+  ],
   [
     "check_in",
     "Check-ins",
@@ -29,6 +38,9 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
       declined_memory: "declined: too little memory",
       declined_unsupported: "declined: cannot run it",
       declined_failed: "declined: it failed",
+      declined_diverged: "declined: training diverged",
+      declined_refused: "declined: its update was refused",
+      declined_no_change: "declined: result of zeros",
       returned: "interrupted",
       expired: "missed the deadline",
       surplus: "round closed first",
@@ -36,9 +48,14 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
       misshapen: "refused: does not fit",
       not_finite: "refused: diverged",
       out_of_range: "refused: out of range",
+      outlier: "refused: outlier",
     },
   ],
-  ["accepted", "Accepted updates", { repeated: "repeats, ignored", late: "late ones, ignored", spoiled_round: "masked rounds left out" }],
+  [
+    "accepted",
+    "Accepted updates",
+    { repeated: "repeats, ignored", late: "late ones, ignored", weight_limited: "weight limited", spoiled_round: "rounds left out" },
+  ],
 ];
 const MOST_COHORTS = 6;
 
