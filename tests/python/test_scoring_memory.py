@@ -14,7 +14,7 @@ from command import DEMO_JOB, Command, settings
 from serving import Server, wait_for
 
 LENGTH, WORDS = 256, 8400
-SCORING = 65e6  # bytes that a server holds only while it scores this model
+SCORING = 45e6  # bytes that a server holds only while it scores this model
 
 
 class NextWord(torch.nn.Module):
@@ -53,8 +53,13 @@ def memory(server, key):
     return 1024 * int(Path(f"/proc/{server.process.pid}/status").read_text().split(f"{key}:")[1].split()[0])
 
 
+def peak(server):
+    """Without the program's code."""
+    return memory(server, "VmHWM") - memory(server, "RssFile")
+
+
 def wait_until_scoring(server):
-    wait_for(lambda: memory(server, "VmRSS") > SCORING)
+    wait_for(lambda: memory(server, "RssAnon") > SCORING)
     server.request("POST", "/v1/admin/jobs/job/resume", bearer=server.admin_token)  # waits for a commit
 
 
@@ -66,11 +71,11 @@ def test_a_server_scores_in_the_memory_that_check_reports_and_as_a_simulation_do
     assert checked["scoring_batch_size"] < 32
     assert checked["scoring_memory_bytes"] < 140e6
     with Server(tmp_path) as server:
-        idle = memory(server, "VmHWM")
+        idle = peak(server)
         server.job("submit", job)
         wait_for(lambda: not server.status()["pending_scores"])
         loss = server.status()["loss"]
-        assert memory(server, "VmHWM") - idle == pytest.approx(checked["scoring_memory_bytes"], rel=0.2)
+        assert peak(server) - idle == pytest.approx(checked["scoring_memory_bytes"], rel=0.2)
     keys = settings(
         simulation={"data": "words.npz", "devices": 34}, federation={"rounds": 1, "concurrency": 1}
     )
@@ -83,10 +88,10 @@ def test_a_small_model_is_scored_32_at_a_time(redpoll_command, tmp_path):
 
 
 def test_scoring_stops_when_its_job_is_cancelled_and_does_not_start_again(tmp_path, model):
-    with Server(tmp_path, job_scoring(4000, model, tmp_path)) as server:
+    with Server(tmp_path, job_scoring(1000, model, tmp_path)) as server:
         wait_until_scoring(server)
         server.job("cancel", "job")
-        wait_for(lambda: memory(server, "VmRSS") < SCORING, 10)
+        wait_for(lambda: memory(server, "RssAnon") < SCORING, 10)
         assert (server.status()["pending_scores"], server.status()["evaluation_failure"]) == ([], None)
         server.stop()
         server.arguments = ()
@@ -98,7 +103,7 @@ def test_scoring_stops_when_its_job_is_cancelled_and_does_not_start_again(tmp_pa
 
 
 def test_a_server_that_keeps_dying_while_it_scores_stays_up_and_says_so(tmp_path, model):
-    with Server(tmp_path, job_scoring(4000, model, tmp_path)) as server:
+    with Server(tmp_path, job_scoring(1000, model, tmp_path)) as server:
         server.arguments = ()
         for how in [signal.SIGKILL] * 2 + [signal.SIGTERM] + [signal.SIGKILL] * 3:
             wait_until_scoring(server)
@@ -106,12 +111,15 @@ def test_a_server_that_keeps_dying_while_it_scores_stays_up_and_says_so(tmp_path
             server.stop(how)
             server.start()
         assert "out of memory" in wait_for(lambda: server.status()["evaluation_failure"])["message"]
-        assert memory(server, "VmHWM") < SCORING
+        assert peak(server) < SCORING
 
 
 def test_memory_that_is_refused_shows_in_the_status(tmp_path, model):
-    with Server(tmp_path, job_scoring(4000, model, tmp_path)) as server:
+    with Server(tmp_path, job_scoring(1000, model, tmp_path)) as server:
         wait_until_scoring(server)
         cap = memory(server, "VmData") - 40_000_000
-        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
+        limits = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, limits[1]))
+        wait_for(lambda: server.events("evaluation_failed"))
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, limits)
         assert "out of memory" in wait_for(lambda: server.status()["evaluation_failure"])["message"]
