@@ -180,8 +180,10 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
     return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
   }
   const bool has_data = given.data || !given.devices.empty() || !job.simulation.data.empty();
-  const auto is_of_fleet = [](const auto& origin) {
-    return origin.first.starts_with("simulation.") && origin.first != "simulation.devices";
+  // A private job for a server may state the size of its fleet, which its limits follow from.
+  const auto is_of_fleet = [&](const auto& origin) {
+    return origin.first.starts_with("simulation.") &&
+           !(job.privacy.is_on && origin.first == "simulation.devices");
   };
   if (!has_data && (need == FleetNeed::kRequired || std::ranges::any_of(job.origins, is_of_fleet))) {
     return invalid(job.place_of("simulation.data"),
