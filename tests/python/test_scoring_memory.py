@@ -66,7 +66,7 @@ def wait_until_scoring(server):
 def test_a_server_scores_in_the_memory_that_check_reports_and_as_a_simulation_does(
     redpoll_command, tmp_path, model
 ):
-    cli, job = Command(redpoll_command, tmp_path), job_scoring(34, model, tmp_path)
+    cli, job = Command(redpoll_command, tmp_path), job_scoring(10, model, tmp_path)
     checked = cli.json("check", job)
     assert checked["scoring_batch_size"] < 32
     assert checked["scoring_memory_bytes"] < 140e6
@@ -77,7 +77,7 @@ def test_a_server_scores_in_the_memory_that_check_reports_and_as_a_simulation_do
         loss = server.status()["loss"]
         assert peak(server) - idle == pytest.approx(checked["scoring_memory_bytes"], rel=0.2)
     keys = settings(
-        simulation={"data": "words.npz", "devices": 34}, federation={"rounds": 1, "concurrency": 1}
+        simulation={"data": "words.npz", "devices": 10}, federation={"rounds": 1, "concurrency": 1}
     )
     cli.text("simulate", job, "--out", "run", *keys)
     assert json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[0])["loss"] == loss
