@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/scratch_folder.h"
 #include "device/fakes.h"
 #include "update/masking.h"
 #include "update/ring.h"
@@ -72,9 +73,13 @@ TEST(DeviceMemory, StaysLevelThroughTenThousandRetriesAndAHundredTasks) {
 
 // Runs two tasks under a ceiling of just the prediction, and then one under a ceiling a byte lower.
 void expect_peak_near(int64_t predicted, World& world, const char* name) {
+  // The world's own storage would count as the device's memory.
+  const ScratchFolder folder;
+  const Host host{must(folder_storage(folder / "state")), std::shared_ptr<World>(&world, [](World*) {})};
+  const auto run = [&] { return must(Runner::create(world.options, host)).run(world); };
   world.options.memory_ceiling = predicted;
   const int64_t before = peak = heap;
-  EXPECT_EQ(world.run().accepted, 2) << world.log;
+  EXPECT_EQ(run().accepted, 2) << name;
   const double ratio = static_cast<double>(peak - before) / static_cast<double>(predicted);
   std::printf("%s: %s\n", name,
               text("peak ", peak - before, ", predicted ", predicted, ", ratio ", ratio).c_str());
@@ -82,7 +87,7 @@ void expect_peak_near(int64_t predicted, World& world, const char* name) {
 
   world.version = 0;
   world.options.memory_ceiling = predicted - 1;
-  EXPECT_EQ(world.run().ending, Ending::kFailed) << name;
+  EXPECT_EQ(run().ending, Ending::kFailed) << name;
   EXPECT_EQ(world.declinations.at(0).reason, "memory") << name;
 }
 
