@@ -45,7 +45,12 @@ def test_the_restart_of_one_replica_moves_no_deadline(tmp_path, database):
         assert psql(database, query) == deadline
 
 
-def test_a_server_without_memory_says_so_and_goes_on_once_it_has_some(tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "used", "room"),
+    [(resource.RLIMIT_DATA, "data", 30_000_000), (resource.RLIMIT_AS, "vms", 5_000_000)],
+    ids=["to sum an update", "to receive one"],
+)
+def test_a_server_without_memory_says_so_and_goes_on_once_it_has_some(tmp_path, kind, used, room):
     layer = torch.nn.Linear(2200, 2200)
     redpoll.export(layer, (torch.zeros(2, 2200),), loss="cross_entropy", check=False).save(
         tmp_path / "net.redpoll"
@@ -56,8 +61,8 @@ def test_a_server_without_memory_says_so_and_goes_on_once_it_has_some(tmp_path):
         device = Device(server, "a")
         task = device.task()
         update = filled(device.weights(task), 1e-4)
-        limit = psutil.Process(server.process.pid).memory_info().data + 30_000_000
-        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))
+        limit = getattr(psutil.Process(server.process.pid).memory_info(), used) + room
+        resource.prlimit(server.process.pid, kind, (limit, resource.RLIM_INFINITY))
         refused = device.upload(task, update)
         assert refused.status == 503 and b"out of memory" in refused.body
         status = server.status()
@@ -65,7 +70,7 @@ def test_a_server_without_memory_says_so_and_goes_on_once_it_has_some(tmp_path):
         assert Device(server, "b", "other").contribute(0.01).status == 200
         assert (health_of(server), server.status("other")["reason"]) == (200, "advancing")
 
-        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
+        resource.prlimit(server.process.pid, kind, (resource.RLIM_INFINITY,) * 2)
         assert device.upload(task, update).json == {"outcome": "accepted", "repeated": False}
         status = server.status()
         assert (status["reason"], status["rounds"]) == ("advancing", 1)

@@ -111,10 +111,14 @@ void Connection::respond(Response response) {
   begin_transfer(Stage::kReply);
 }
 
-void Connection::time_out() {
-  if (exchange_ && (stage_ == Stage::kHead || stage_ == Stage::kBody)) {
-    return respond(refusal(408, "too_slow", "the request did not arrive in time"));
-  }
+void Connection::time_out() { break_off(refusal(408, "too_slow", "the request did not arrive in time")); }
+
+void Connection::put_off() {
+  break_off(try_later(503, "unavailable", "out of memory; try again", std::chrono::seconds(1)));
+}
+
+void Connection::break_off(Response response) {
+  if (exchange_ && (stage_ == Stage::kHead || stage_ == Stage::kBody)) return respond(std::move(response));
   channel_.end_writing();
   stage_ = Stage::kClosed;
 }

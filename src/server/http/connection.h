@@ -55,6 +55,8 @@ class Connection {
   /// Whether the client has taken too long. If so, and `advance` does not change that, call `time_out`.
   bool is_overdue(Clock::time_point now) const { return stage_ != Stage::kWaiting && now > deadline_; }
   void time_out();
+  /// After `advance` has run out of memory.
+  void put_off();
 
   /// Since when it has been between requests, if it is.
   std::optional<Clock::time_point> idle_since() const;
@@ -78,6 +80,7 @@ class Connection {
   Step count(Transfer transfer);
   void begin_transfer(Stage stage);
   Step refuse(Response response);
+  void break_off(Response response);
   std::optional<Response> check_rate();
 
   Commons& commons_;

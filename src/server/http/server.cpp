@@ -185,7 +185,8 @@ class AsioServer final : public Server {
       return connection.advance();
     } catch (const std::bad_alloc&) {
       on_no_memory_();
-      return Need::kClose;
+      connection.put_off();
+      return Need::kTurn;
     }
   }
 

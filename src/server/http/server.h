@@ -54,7 +54,7 @@ class Server {
 
   /// Serves on the calling thread, once. SIGHUP reloads the certificate. SIGTERM or SIGINT makes it stop
   /// accepting, finish the requests in hand within `drain_timeout`, and return; a second one cuts that short.
-  /// When memory runs out it closes that connection, calls `on_no_memory` if there is one, and goes on.
+  /// When memory runs out it refuses that request, calls `on_no_memory` if there is one, and goes on.
   virtual Status run(Handler& handler, std::function<void()> on_no_memory = {}) = 0;
 };
 
