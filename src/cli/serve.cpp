@@ -21,6 +21,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
   ServeOptions server = options.server;
   const std::string state = RP_TRY(name_of_state(server.state).within("--state"));
   RP_TRY(check_listening(server.http));
+  server.unmasker.allow_plain_http = server.http.allow_plain_http;
   if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
   if (!options.unmasker_token_file.empty()) {
     server.unmasker.token = RP_TRY(read_token_file(options.unmasker_token_file));

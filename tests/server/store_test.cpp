@@ -123,8 +123,12 @@ TEST_P(Stored, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
     EXPECT_EQ(stored.state(), memory.state());
     EXPECT_EQ(stored.sum(), memory.sum());
     EXPECT_EQ(*stored.weights(), *memory.weights());
-    for (const auto& [version, score] : memory.scores())
-      EXPECT_EQ(stored.current().rounds(version, 1).at(0).on_devices.value().total.loss_sum, score.loss_sum);
+    for (const auto& [version, score] : memory.scores()) {
+      // A sheet's total leaves out a report that is far beyond the rest.
+      ScoreSheet sheet = stored.current().rounds(version, 1).at(0).on_devices.value();
+      for (const Score& report : sheet.extremes) sheet.others += report;
+      EXPECT_EQ(sheet.others.loss_sum, score.loss_sum);
+    }
   }
 }
 
