@@ -133,12 +133,11 @@ Status count_earlier_jobs(JobPackage& package, const Jobs& jobs) {
   Result<Aggregation> aggregation = plan_aggregation(job, *model, package.layout, stated_devices(job));
   if (!aggregation.ok()) {
     if (!job.privacy.epsilon) return aggregation.error();
-    return invalid(
-        job.place_of("privacy.epsilon"), " is ", *job.privacy.epsilon, ", but with the earlier job ",
-        quote(latest), latest == job.name ? "" : ", which has the same definition,", " ",
-        epsilon_of(spent, job.privacy.delta),
-        " is already spent. Raise it to what the jobs may spend together; or, if this one trains on other "
-        "people's data, give it a new name and another seed");
+    return invalid(job.place_of("privacy.epsilon"), " is ", *job.privacy.epsilon, ", but ",
+                   epsilon_of(spent, job.privacy.delta), " is already spent, counting the earlier job ",
+                   quote(latest), latest == job.name ? "" : ", which has the same definition",
+                   ". Raise it to what the jobs may spend together; or, if this one trains on other "
+                   "people's data, give it a new name and another seed");
   }
   package.model = model;
   package.aggregation = std::move(*aggregation);

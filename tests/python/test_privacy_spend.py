@@ -253,6 +253,7 @@ def test_the_rounds_that_a_backup_has_lost_are_counted_each_time(cli, tmp_path):
 def test_lost_rounds_end_a_job_within_its_budget(cli, tmp_path):
     budget = googles_epsilon(NOISE, 1, 8, DELTA) + 0.05
     with served(tmp_path, f"epsilon = {budget}") as server:
+        cli.json("state", "copy", "state", "first")
         play(server, 1)
         cli.json("state", "copy", "state", "backup")
         play(server, 3)
@@ -260,9 +261,10 @@ def test_lost_rounds_end_a_job_within_its_budget(cli, tmp_path):
         play(server, 4)
         status = server.status()
         assert (status["status"], status["rounds"], spent(server)) == ("finished", 5, epsilon_of(8))
-        restore(server, "backup")
-        status = server.status()
-        assert (status["status"], status["rounds"], spent(server)) == ("finished", 1, epsilon_of(8))
+        for backup, rounds in (("backup", 1), ("first", 0)):
+            restore(server, backup)
+            status = server.status()
+            assert (status["status"], status["rounds"], spent(server)) == ("finished", rounds, epsilon_of(8))
 
 
 @pytest.mark.parametrize(("how", "releases"), [((), 8), (("--move",), 2)])
