@@ -188,7 +188,9 @@ Screening Coordinator::inspect(const Upload& upload, const JobState& state) cons
   if (upload.fault || upload.is_summed_apart) return {upload.size, upload.fault};
   if (std::optional<UpdateFault> fault = find_fault(*upload.update, aggregation_.checked))
     return {.fault = std::move(fault)};
-  return aggregation_.screen(*upload.update, state);
+  Screening screening = aggregation_.screen(*upload.update, state);
+  screening.size.states_examples = upload.states_examples;
+  return screening;
 }
 
 Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes& changes) const {

@@ -25,7 +25,8 @@ struct Upload {
   std::optional<UpdateFault> fault;  // in place of `update`, if what came could not be read as one
   /// The driver has checked the numbers, and sums them itself. `update` need hold none.
   bool is_summed_apart = false;
-  UpdateSize size;  // only with a `fault` that calls it an outlier
+  UpdateSize size;              // only with a `fault` that calls it an outlier
+  bool states_examples = true;  // false if the update's are the server's guess
 };
 
 /// The answer to an evaluation task.

@@ -41,13 +41,14 @@ double norm_bound(const SizeBounds& bounds, size_t kind, int64_t examples) {
 
 void add_size(RoundSizes& round, const UpdateSize& size) {
   const auto examples = static_cast<double>(size.examples);
-  round.examples.add(examples);
+  if (size.states_examples) round.examples.add(examples);
   for (size_t kind = 0; kind < kPartKinds; ++kind)
     round.norms[kind].add(size.norms[kind] / std::pow(examples, kNormRules[kind].growth));
 }
 
 void learn_medians(SizeBounds& bounds, const RoundSizes& round) {
-  bounds.typical_examples = round.examples.median();
+  if (!round.examples.bins.empty())
+    bounds.typical_examples = std::min(round.examples.median(), static_cast<double>(bounds.trusted_examples));
   for (size_t kind = 0; kind < kPartKinds; ++kind) {
     double& typical = bounds.typical_norms[kind];
     typical = std::max(kNormMemory * typical, round.norms[kind].median());
@@ -102,7 +103,7 @@ double SizeBounds::clip_norm_for(int64_t claimed, bool is_weighted) const {
 
 void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size) {
   add_size(round, size);
-  const Standout update{device, size.examples, size.norms[0]};
+  const Standout update{device, size.states_examples ? size.examples : 1, size.norms[0]};
   if (trusted_examples == 0 && update.norm > round.longest.norm) round.longest = update;
   if (device != largest.device)
     runner_up_examples = std::max(runner_up_examples, std::min(update.examples, largest.examples));
@@ -121,10 +122,10 @@ bool SizeBounds::has_been_outgrown(int64_t accepted) const {
 
 std::optional<Standout> SizeBounds::close_round(int64_t accepted) {
   const RoundSizes closed = std::exchange(round, {});
-  if (closed.examples.bins.empty()) return std::nullopt;
+  if (closed == RoundSizes()) return std::nullopt;
   const bool is_first = trusted_examples == 0;
-  learn_medians(*this, closed);
   trusted_examples = std::max({trusted_examples, runner_up_examples, int64_t{1}});
+  learn_medians(*this, closed);
   if (!is_first) return std::nullopt;
 
   const Standout& longest = closed.longest;

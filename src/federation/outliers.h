@@ -19,6 +19,7 @@ constexpr size_t kPartKinds = 3;
 struct UpdateSize {
   int64_t examples = 1;
   std::array<double, kPartKinds> norms{};  // Euclidean, by `PartKind`
+  bool states_examples = true;             // false if they are a guess, which teaches the bounds nothing
 };
 
 /// The update's numbers must be finite.

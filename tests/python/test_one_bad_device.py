@@ -84,6 +84,18 @@ def test_a_flare_result_of_zeros_is_not_learning(tmp_path, client):
         assert "all zeros" in status["explanation"] and "iOS" in status["explanation"]
 
 
+def test_a_stock_flare_client_weighs_as_a_typical_device(tmp_path):
+    with flare_server(tmp_path, concurrency=5, rounds=9) as server:
+        phones, ours = [Android(server, name) for name in "abc"], [Device(server, name) for name in "de"]
+        for _ in range(3):
+            start = latest_weights(server)
+            play(ours, 0.035)
+            for phone in phones:
+                phone.ask()
+                phone.contribute(0.01)
+        assert_moved(server, start, 0.02)
+
+
 def test_lenet_survives_faulty_devices_and_the_run_names_one(redpoll_command, tmp_path):
     def run():
         faults = {"faulty": 0.02, "fault": "noise", "fault_scale": 1000}

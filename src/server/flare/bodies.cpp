@@ -125,7 +125,7 @@ class ResultReader {
       shaped_ = invalid("the kind should be 'WEIGHT_DIFF', but is ", quote(kind_));
     note(names_.check_complete());
     if (!shaped_.ok()) return Report{.fault = {{FaultKind::kMisshapen, shaped_.error().message}}};
-    return Report{.fault = round_counters()};
+    return Report{.fault = round_counters(), .states_examples = states_examples_};
   }
 
  private:
@@ -142,8 +142,9 @@ class ResultReader {
 
   void read_meta(std::string_view key, json::value value) {
     const std::optional<double> examples = number_in(value.raw_json_token());
-    if (key == "dataset_size" && examples && !std::isnan(*examples))
-      update_.examples = static_cast<int64_t>(std::clamp(*examples, -kLargestCount, kLargestCount));
+    if (key != "dataset_size" || !examples || std::isnan(*examples)) return;
+    update_.examples = static_cast<int64_t>(std::clamp(*examples, -kLargestCount, kLargestCount));
+    states_examples_ = true;
   }
 
   void read_entry(std::string_view key, json::value value) {
@@ -225,6 +226,7 @@ class ResultReader {
   std::string kind_;
   std::string account_;  // the first text among the data, where iOS puts its error
   size_t entries_ = 0;   // of the data
+  bool states_examples_ = false;
   Status shaped_;
 };
 

@@ -30,6 +30,7 @@ Result<Envelope> read_envelope(ByteView body);
 struct Report {
   std::optional<std::string> failure;  // the device's own account of why it has none
   std::optional<UpdateFault> fault;
+  bool states_examples = false;  // if not, the update has 1
 };
 
 /// Overwrites `update` from a body of /result, whose tensors are nested lists if `as_weights` and otherwise

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "server/flare/device_model.h"
 #include "server/funnel.h"
@@ -98,7 +99,15 @@ Result<Reply> take_result(const Visit& visit) {
     if (!added.ok() && task->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, task};
     RP_TRY(added);
   }
-  return job.handle(Upload{task->device, task->id, &update, std::move(report.fault)}, now);
+  // Stock clients state none, and as one example would count for nothing beside devices that do.
+  if (!report.states_examples)
+    update.examples = std::max<int64_t>(1, std::llround(job.state().sizes.typical_examples));
+  return job.handle(Upload{.device = task->device,
+                           .task = task->id,
+                           .update = &update,
+                           .fault = std::move(report.fault),
+                           .states_examples = report.states_examples},
+                    now);
 }
 
 }  // namespace

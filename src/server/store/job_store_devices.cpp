@@ -4,11 +4,11 @@
 namespace redpoll {
 namespace {
 
-std::vector<TaskRow> read_tasks(Database& database, const char* sql, SqlValues values) {
+std::vector<TaskRow> read_tasks(Database& database, Damage& damage, const char* sql, SqlValues values) {
   std::vector<TaskRow> rows;
   database.read(sql, values, [&](const SqlRow& row) {
     if (static_cast<uint64_t>(row.integer(5)) >= kTaskStates)
-      return database.fail({ErrorKind::kIo, "the stored state is damaged: a task is in no known state"});
+      return damage.stop_work("a task is in no known state");
     rows.push_back({row.integer(1), std::string(row.words(2)), row.integer(3), Time(row.integer(4)),
                     static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
                     Time(row.integer(7)), std::string(row.words(8)), row.integer(9), row.integer(10),
@@ -34,13 +34,13 @@ std::optional<DeviceRecord> read_device(Database& database, const char* sql, Sql
 }  // namespace
 
 std::optional<TaskRow> JobStore::task(int64_t id) const {
-  return only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND id = ?", {job_, id}));
+  return only(read_tasks(database_, damage_, "SELECT * FROM tasks WHERE job = ? AND id = ?", {job_, id}));
 }
 
 std::optional<TaskRow> JobStore::latest_task_of(const std::string& device, TaskKind kind) const {
   if (const std::optional<TaskRow>* known = known_.latest_task(device, kind)) return *known;
   std::optional<TaskRow> row =
-      only(read_tasks(database_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
+      only(read_tasks(database_, damage_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
                       {job_, device, static_cast<int64_t>(kind)}));
   known_.put_latest_task(device, kind, row);
   return row;
@@ -58,14 +58,14 @@ void JobStore::forget_devices_with_tasks(int64_t first_id, int64_t end_id) {
 
 // Left to itself, SQLite may walk all of a job's tasks by their primary key.
 std::vector<TaskRow> JobStore::open_tasks(Time due) const {
-  return read_tasks(database_,
+  return read_tasks(database_, damage_,
                     "SELECT * FROM tasks INDEXED BY open_tasks_by_deadline"
                     " WHERE job = ? AND state = 0 AND deadline <= ?",
                     {job_, due.count()});
 }
 
 std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
-  return read_tasks(database_,
+  return read_tasks(database_, damage_,
                     "SELECT * FROM tasks INDEXED BY open_tasks_by_version"
                     " WHERE job = ? AND state = 0 AND version < ? AND kind = 0",
                     {job_, version});
