@@ -103,6 +103,7 @@ double SizeBounds::clip_norm_for(int64_t claimed, bool is_weighted) const {
 
 void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size) {
   add_size(round, size);
+  ++round.accepted;
   const Standout update{device, size.states_examples ? size.examples : 1, size.norms[0]};
   if (trusted_examples == 0 && update.norm > round.longest.norm) round.longest = update;
   if (device != largest.device)
@@ -122,7 +123,8 @@ bool SizeBounds::has_been_outgrown(int64_t accepted) const {
 
 std::optional<Standout> SizeBounds::close_round(int64_t accepted) {
   const RoundSizes closed = std::exchange(round, {});
-  if (closed == RoundSizes()) return std::nullopt;
+  // Release 0.1.0 kept no sizes, so a round that it began teaches nothing.
+  if (closed.accepted < accepted) return std::nullopt;
   const bool is_first = trusted_examples == 0;
   trusted_examples = std::max({trusted_examples, runner_up_examples, int64_t{1}});
   learn_medians(*this, closed);

@@ -48,8 +48,9 @@ struct Standout {
 struct RoundSizes {
   Histogram examples;
   std::array<Histogram, kPartKinds> norms;  // each divided by its growth with the update's examples
-  int64_t outliers = 0;                     // devices that have had an update refused as one
-  Standout longest;                         // kept only while there are no bounds yet
+  int64_t accepted = 0;
+  int64_t outliers = 0;  // devices that have had an update refused as one
+  Standout longest;      // kept only while there are no bounds yet
 
   bool operator==(const RoundSizes&) const = default;
 };

@@ -164,6 +164,15 @@ void add_metrics(const Score& score, std::string_view prefix, Tree::Table& view)
   }
 }
 
+bool is_at_target(const EvaluationSettings& evaluation, const Tree& metrics) {
+  const Tree* found = metrics.find(evaluation.target_metric);
+  if (!evaluation.target || found == nullptr || !found->number()) return false;
+  std::string_view name = evaluation.target_metric;
+  if (name.starts_with(kOnDevices)) name.remove_prefix(kOnDevices.size());
+  const bool rises = std::ranges::find(kMetrics, name, &Metric::name)->rises;
+  return rises ? found->number() >= evaluation.target : found->number() <= evaluation.target;
+}
+
 }  // namespace
 
 void ScoreSheet::add(const Score& score) {
@@ -226,21 +235,12 @@ Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<
   return view;
 }
 
-bool reaches_target(const EvaluationSettings& evaluation, const Tree& metrics) {
-  const Tree* found = metrics.find(evaluation.target_metric);
-  if (!evaluation.target || found == nullptr || !found->number()) return false;
-  std::string_view name = evaluation.target_metric;
-  if (name.starts_with(kOnDevices)) name.remove_prefix(kOnDevices.size());
-  const bool rises = std::ranges::find(kMetrics, name, &Metric::name)->rises;
-  return rises ? found->number() >= evaluation.target : found->number() <= evaluation.target;
-}
-
 bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
                     const std::optional<ScoreSheet>& on_devices) {
-  if (!reaches_target(evaluation, metrics_of(on_data, on_devices))) return false;
+  if (!is_at_target(evaluation, metrics_of(on_data, on_devices))) return false;
   if (!evaluation.target_metric.starts_with(kOnDevices) || on_devices->reports == 1) return true;
   return std::ranges::all_of(on_devices->extremes, [&](const Score& report) {
-    return reaches_target(evaluation, metrics_of(std::nullopt, ScoreSheet{total_of(*on_devices, &report)}));
+    return is_at_target(evaluation, metrics_of(std::nullopt, ScoreSheet{total_of(*on_devices, &report)}));
   });
 }
 

@@ -44,7 +44,6 @@ Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<
 /// without any one of them.
 bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
                     const std::optional<ScoreSheet>& on_devices);
-bool reaches_target(const EvaluationSettings& evaluation, const Tree& metrics);
 
 /// Refuses a target in a metric that is not among these.
 Status check_target(const Job& job, const Tree& metrics);

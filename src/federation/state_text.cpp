@@ -43,6 +43,7 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("round_difference_norms", sizes.round.norms[0]);
   visit("round_value_norms", sizes.round.norms[1]);
   visit("round_counter_norms", sizes.round.norms[2]);
+  visit("sized_updates", sizes.round.accepted);
   visit("outliers", sizes.round.outliers);
   visit("longest_device", sizes.round.longest.device);
   visit("longest_examples", sizes.round.longest.examples);

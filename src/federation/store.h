@@ -135,7 +135,6 @@ struct Changes {
     RoundTally round;
     Time time;
     std::shared_ptr<const Moments> moments;
-    bool is_spoiled = false;  // its masked sum was nonsense, so the weights are as they were
   };
 
   /// What an operator should hear of, though no task has failed.

@@ -39,8 +39,7 @@ constexpr std::string_view kRepeated = "repeated";
 constexpr std::string_view kLate = "late";
 constexpr std::string_view kUnknownTask = "unknown_task";
 
-// A masked round whose sum was nonsense.
-constexpr std::string_view kSpoiled = "spoiled_round";
+// The coordinator's notices are counted under their own events.
 
 /// The platform and the app's version with a space between, such as "android 2.1". Either may be "unknown".
 std::string cohort_of(const protocol::DeviceInfo& info);

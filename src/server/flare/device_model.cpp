@@ -89,6 +89,17 @@ void prefix_names(Model& model, std::string_view prefix) {
   }
 }
 
+Status check_buffers(const Job& job, const UpdateLayout& layout) {
+  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
+  const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
+  if (buffer == layout.parts.end()) return {};
+  return invalid(job.place_of("flare.payload"),
+                 " is \"executorch\", whose devices send back only parameters, so the buffer ",
+                 quote(buffer->name),
+                 " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
+                 "use group norm in its place, or set flare.payload to \"weights\"");
+}
+
 Status check_for_executorch(const JobPackage& package) {
   RP_TRY(write_device_pte(package).within("the model cannot be written for ExecuTorch"));
   return {};
@@ -120,26 +131,6 @@ Result<PteFile> write_device_pte(const JobPackage& package) {
 
 }  // namespace flare
 
-std::optional<std::string> flare_warning(const Job& job, const UpdateLayout& layout) {
-  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
-  const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
-  if (!job.serving.flare || flare::sends_weights(job) || buffer == layout.parts.end()) return std::nullopt;
-  return text("FLARE's ExecuTorch devices send back only parameters, so they will not learn the buffer ",
-              quote(buffer->name), ", and scores will suffer until it is estimated again; ",
-              "use group norm in place of batch norm, or set flare.payload to \"weights\"");
-}
-
-Status check_flare_buffers(const Job& job, const UpdateLayout& layout) {
-  const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
-  const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
-  if (!job.serving.flare || flare::sends_weights(job) || buffer == layout.parts.end()) return {};
-  return invalid(job.place_of("flare.payload"),
-                 " is \"executorch\", whose devices send back only parameters, so the buffer ",
-                 quote(buffer->name),
-                 " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
-                 "use group norm in its place, or set flare.payload to \"weights\"");
-}
-
 Status check_flare_job(const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.serving.flare) return {};
@@ -148,8 +139,9 @@ Status check_flare_job(const JobPackage& package) {
   if (package.layout.differences + package.layout.values > flare::kMaxBodyBytes / kPrintedNumber)
     return unsupported(place,
                        ": a result of this model would be more than 4 GB of JSON; train fewer parameters");
-  RP_TRY(check_flare_buffers(job, package.layout));
   if (flare::sends_weights(job)) return flare::check_for_json(*package.model).within(place);
+  // A job that release 0.1.0 began goes on as it was.
+  if (job.format > 1) RP_TRY(flare::check_buffers(job, package.layout));
   return flare::check_for_executorch(package).within(place);
 }
 

@@ -9,12 +9,6 @@ namespace redpoll {
 /// Refuses a job with `[flare]` whose model FLARE's devices could not train; any other job passes.
 Status check_flare_job(const JobPackage& package);
 
-/// What to tell the operator, if the job's model has buffers that its devices will not send back.
-std::optional<std::string> flare_warning(const Job& job, const UpdateLayout& layout);
-
-/// Refuses a job whose model has buffers that training writes, if FLARE's devices would not send them back.
-Status check_flare_buffers(const Job& job, const UpdateLayout& layout);
-
 namespace flare {
 
 inline bool sends_weights(const Job& job) { return job.serving.flare_payload == "weights"; }
