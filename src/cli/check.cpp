@@ -140,11 +140,11 @@ std::string cost_table(const Setup& setup, const Costs& costs) {
 
 std::string text_of(const Setup& setup, const Costs& costs) {
   const FederationSettings& federation = setup.job.federation;
-  TableRows facts{
-      {"model", introduce(*setup.model)},
-      {"data", setup.fleet.size == 0 ? "not checked: the job has no [simulation]"
-                                     : text(setup.examples ? counted(*setup.examples, "example") : "private",
-                                            " across ", counted(setup.fleet.size, "device"))}};
+  TableRows facts{{"model", introduce(*setup.model)},
+                  {"data", setup.fleet.size == 0 ? "not checked: the job has no [simulation]"
+                                                 : text(setup.examples ? counted(*setup.examples, "example")
+                                                                       : "private examples",
+                                                        " across ", counted(setup.fleet.size, "device"))}};
   if (!setup.labels.empty()) facts.push_back({"labels", setup.labels});
   if (costs.scoring_batch_size && costs.scoring_bytes) {
     facts.push_back({"evaluation", text(counted(evaluation_examples(setup), "example"), ", scored ",
