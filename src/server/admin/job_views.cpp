@@ -142,6 +142,10 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const RoundRecord latest = round_of(store, state.version).value_or(RoundRecord());
   const std::optional<Score> score = score_of(store, store.last_scored_version());
   const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
+  // A restored private job may have no round left in its budget.
+  const int64_t planned = job.planned_rounds();
+  const double progress =
+      planned == 0 ? 1 : static_cast<double>(state.version) / static_cast<double>(planned);
   const Diagnosis diagnosis = diagnose(job, jobs, now);
   return {{"name", job.record().name},
           {"id", job.record().id},
@@ -149,8 +153,8 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
           {"reason", diagnosis.reason},
           {"explanation", diagnosis.sentence},
           {"rounds", state.version},
-          {"total_rounds", job.planned_rounds()},
-          {"progress", static_cast<double>(state.version) / static_cast<double>(job.planned_rounds())},
+          {"total_rounds", planned},
+          {"progress", progress},
           {"created_ms", job.record().created.count()},
           {"seconds", seconds_of(std::max(Duration(0), end - job.record().created))},
           {"seconds_left", seconds_left(job)},
