@@ -191,7 +191,7 @@ Tree parse_override(const Slot& slot, const std::string& written) {
           },
           [&](const ListSlot&) { return valid ? value : unquoted_list(written); },
           [&](const TreeSlot&) {
-            if (valid) return value;
+            if (valid) return Tree(value);
             // Numbers such as "28,28" are a list.
             const Result<Tree> list = parse_toml(text("value = [", written, "]"));
             return list.ok() && written.find(',') != std::string::npos ? *list->find("value") : Tree(written);
