@@ -93,7 +93,8 @@ def test_the_page_recovers_after_a_restart(browser, tmp_path):
 
 
 def test_users_text_stays_text_and_fits_a_phone(browser, tmp_path):
-    text = f"name = '''{HOSTILE}'''\n{JOB}[privacy]\nclip_norm = 1\nepsilon = 3\ndelta = 1e-6\nmin_separation = 1"
+    privacy = "[privacy]\nclip_norm = 1\nepsilon = 3\ndelta = 1e-6\nmin_separation = 1"
+    text = f"name = '''{HOSTILE}'''\n{JOB}{privacy}"
     with job_page(browser, tmp_path, text, viewport={"width": 360, "height": 700}) as (server, page):
         device = Device(server, "one", job=HOSTILE, info={"platform": HOSTILE, "app_version": HOSTILE})
         device.contribute(0.1)

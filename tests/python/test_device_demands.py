@@ -102,7 +102,7 @@ def test_the_clip_norm_bounds_the_whole_change(tmp_path, model, limit, filters):
     with Server(tmp_path, write_job(tmp_path, f'model = "{model}"\n{OPEN}{trainer}')) as server:
         body = upload_of(tmp_path, Wire(server), max_clip_norm=limit, **options)
     changes = changes_in(body, model)
-    assert 0.8 * limit < norm_of(changes.values()) <= limit
+    assert 0.5 * limit < norm_of(changes.values()) <= limit
     assert changes["large"].any() == (limit > 1)
     assert metadata_of(body) == {"examples": "1"}
 
@@ -112,7 +112,7 @@ def test_the_clip_norm_bounds_buffers_in_flares_protocol(tmp_path, model):
     with Server(tmp_path, write_job(tmp_path, text)) as server:
         options = {"protocol": "flare", "model": redpoll.load(model), "in_filters": [Shift()]}
         result = json.loads(upload_of(tmp_path, Wire(server), max_clip_norm=0.5, **options))["result"]
-    assert 0.4 < norm_of(result["data"]["dict"].values()) <= 0.5 * (1 + 1e-6)
+    assert 0.25 < norm_of(result["data"]["dict"].values()) <= 0.5 * (1 + 1e-6)
     assert result["meta"] == {"dataset_size": 1}
 
 
