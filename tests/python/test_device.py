@@ -250,7 +250,7 @@ def test_a_device_that_cannot_train_says_why_and_frees_its_place(tmp_path, cli):
     (tmp_path / "wrong.csv").write_text("a,b,label\n1,2,0\n1,2,7\n")
     (tmp_path / "wrong.token").write_text("not-the-token-of-this-job\n")
     with Server(tmp_path, job) as server:
-        device = ["device", "--server", server.url, "--job", "job", "--token-file"]
+        device = ["device", "--server", server.url, "--job", "job", "--no-state", "--token-file"]
         member = [*device, server.state / "tokens" / "job.token", "--data"]
         cli.refuses(*device, "wrong.token", "--data", "points.csv", saying=["token is wrong"])
         cli.refuses(*member, "nowhere.csv", saying=["nowhere.csv", "cannot read"])
