@@ -95,7 +95,7 @@ class Relay(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content[: len(content) // 2] if fault == "cut reply" else content)
 
-    do_GET = do_POST = do_PUT = relay
+    do_GET = do_OPTIONS = do_POST = do_PUT = relay
 
 
 @contextlib.contextmanager

@@ -116,6 +116,32 @@ def test_the_clip_norm_bounds_buffers_in_flares_protocol(tmp_path, model):
     assert result["meta"] == {"dataset_size": 1}
 
 
+def test_what_top_k_has_held_back_is_within_the_clip_norm_too(tmp_path, model):
+    tables = '[federation]\nconcurrency = 1\nrounds = 4\n[compression]\nupload = "topk"\nkeep = 0.5\n'
+
+    class Push(device.Filter):
+        def filter(self, data, ctx, abort_signal):
+            for change in data.data["weights"].values():
+                change[...] = 1000
+            return data
+
+    with Server(tmp_path, write_job(tmp_path, f'model = "{model}"\n{OPEN}{tables}')) as server:
+        device.run(server.url, "job", (X, Y), max_clip_norm=0.5, out_filters=[Push()], longest_wait=0.02)
+        for version in (3, 4):
+            server.job("download", "job", "--version", version, "--out", tmp_path / f"{version}.safetensors")
+    before, after = (load((tmp_path / f"{version}.safetensors").read_bytes()) for version in (3, 4))
+    assert 0.25 < norm_of(after[name] - before[name] for name in before) <= 0.5 + 1e-4
+
+
+def test_a_ring_of_one_bit_shows_no_more_than_that_bit(tmp_path, unmasker):
+    job = write_job(tmp_path, f'model = "builtin:xor"\n{OPEN}{unmasker.table()}')
+    with unmasker.server(tmp_path, job) as server:
+        wire = Wire(server, lambda terms: terms["masking"].update(ring_bits=1))
+        packed = load(upload_of(tmp_path, wire, unmasker_key=unmasker.key))["redpoll.packed"].tobytes()
+    narrow, *wide, _ = np.frombuffer(packed[112:], np.uint64)  # after the sealed seed
+    assert (len(wide), int(narrow) >> 22) == (3, 0)  # the model has 22 parameters
+
+
 def as_in_the_first_release(terms):
     terms["masks_counters"] = False
     terms["masking"]["wide"] = 4 + 3  # the running statistics, and three counts

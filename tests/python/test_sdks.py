@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import zlib
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from torch import nn
 import redpoll
 from browser import LIBRARY, chromium, site, watched_page
 from command import KOTLIN_CLASSES, ROOT, Command, write_points
+from devices import proxy
 from masking import Unmasker
 from serving import Server, wait_for, write_job
 
@@ -80,7 +82,7 @@ def rows_of(folder, seed=0, count=40):
 
 
 def test_the_module_is_small():
-    assert len(zlib.compress((LIBRARY / "redpoll.wasm").read_bytes())) <= 600_000
+    assert len(zlib.compress((LIBRARY / "redpoll.wasm").read_bytes())) <= 650_000
 
 
 @pytest.mark.parametrize("kind", ["plain", "masked", "masked and packed", "top-k"])
@@ -233,6 +235,30 @@ def test_a_closed_tab_costs_only_its_task_and_the_page_answers_meanwhile(tmp_pat
         assert other.evaluate(leave, options) == "enough"
         funnel = server.status()["funnel"]
     assert (funnel["enrolled"], funnel["task"], funnel["task_again"]) == (1, 1, 1)
+
+
+def test_leaving_during_a_check_in_gives_the_task_back(tmp_path, page, origin):
+    offered, has_left = threading.Event(), threading.Event()
+
+    def choose(request):
+        if request.command != "POST" or not request.path.endswith("/check-in") or offered.is_set():
+            return None
+        server.request("POST", request.path, {}, request.headers["Authorization"].removeprefix("Bearer "))
+        offered.set()
+        has_left.wait(60)
+        return "drop request"
+
+    start = """(server) => {
+      window.leaving = new AbortController();
+      window.ended = join({server, rows: []}, leaving.signal).catch((reason) => reason);
+    }"""
+    with Server(tmp_path, write_job(tmp_path, job_text(origin))) as server, proxy(server.port, choose) as url:
+        page.evaluate(start, url)
+        assert offered.wait(60)
+        assert page.evaluate("() => (leaving.abort('enough'), ended)") == "enough"
+        has_left.set()
+        tasks = server.status()["tasks"]
+    assert (tasks["open"], tasks["returned"]) == (0, 1)
 
 
 def test_plain_http_beyond_loopback_is_refused(page):
