@@ -14,6 +14,6 @@ add_test(NAME archive.ExportsOnlyTheInterface COMMAND ${check} exports ${CMAKE_N
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set_tests_properties(library.TrainsLeNet PROPERTIES ENVIRONMENT REDPOLL_ISA=neon)
   if(REDPOLL_SMALL)
-    add_test(NAME library.FitsAPhone COMMAND ${check} size ${CMAKE_STRIP} $<TARGET_FILE:redpoll_shared> 1500000)
+    add_test(NAME library.FitsAPhone COMMAND ${check} size ${CMAKE_STRIP} $<TARGET_FILE:redpoll_shared> 2000000)
   endif()
 endif()

@@ -270,6 +270,13 @@ def test_plain_http_beyond_loopback_is_refused(page):
     assert "name of a job" in page.evaluate("(options) => failureOf(join(options))", options)
 
 
+def test_the_c_example_refuses_plain_http_beyond_loopback(tmp_path):
+    rows_of(tmp_path)
+    command = [ROOT / "build/examples/c-app/c-app", "http://server.invalid", "job", "0.csv", "state"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=30, check=False)
+    assert (done.returncode, "plain HTTP beyond loopback" in done.stderr) == (1, True)
+
+
 def test_a_page_that_the_job_does_not_list_is_refused(tmp_path, page, origin, redpoll_command):
     script = """(server) => new Promise((resolve) => new Device({server, job: "job", data: () => undefined,
       onEvent: (event) => event.severity === "warning" && resolve(event.message)}).run())"""
