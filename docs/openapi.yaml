@@ -579,6 +579,10 @@ components:
           propertyNames: {maxLength: 256}
           additionalProperties: {type: string, maxLength: 256}
         can_evaluate: {type: [boolean, "null"], default: false, description: The device has held-out data}
+        is_new_run:
+          type: [boolean, "null"]
+          default: false
+          description: The device has had no task since it was started, so a task that it declined before does not make it wait.
     TaskOffer:
       type: object
       required: [status, task]

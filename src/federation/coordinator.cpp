@@ -101,7 +101,7 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
   if (is_over(state.phase)) return {Verdict::kFinished};
   if (state.phase == Phase::kPaused) return {Verdict::kPaused};
   if (latest) {
-    if (std::optional<Reply> rest = reason_to_rest(*latest, state, now)) return *rest;
+    if (std::optional<Reply> rest = reason_to_rest(event, *latest, state, now)) return *rest;
   }
   const int64_t free = free_places(state);
   if (free <= 0) return {Verdict::kRoundFull};
@@ -141,8 +141,8 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
   return open_task(event, TaskKind::kEvaluate, *version, now, changes);
 }
 
-std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const JobState& state,
-                                                 Time now) const {
+std::optional<Reply> Coordinator::reason_to_rest(const CheckIn& event, const TaskRow& latest,
+                                                 const JobState& state, Time now) const {
   if (!settings_.device_reuse && latest.state == TaskState::kAccepted) return Reply{Verdict::kUsed};
   if (aggregation_.privacy && aggregation_.privacy->sampling_rate == 0 && latest.participations > 0) {
     // An update is summed in the open round or a later one.
@@ -159,7 +159,8 @@ std::optional<Reply> Coordinator::reason_to_rest(const TaskRow& latest, const Jo
     return Reply{.verdict = Verdict::kTooSoon, .not_before = latest.ended + settings_.min_gap};
   if (latest.version != state.version || may_try_again(latest.state)) return std::nullopt;
   // It may have data by now, and a round that every device has declined would otherwise never close.
-  if (latest.state == TaskState::kDeclined && rest >= settings_.deadline) return std::nullopt;
+  if (latest.state == TaskState::kDeclined && (event.is_new_run || rest >= settings_.deadline))
+    return std::nullopt;
   return Reply{Verdict::kTookPart};
 }
 

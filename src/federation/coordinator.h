@@ -48,7 +48,8 @@ class Coordinator {
 
   std::optional<TaskRow> scoring_task(const Store& store, const CheckIn& event, Time now,
                                       Changes& changes) const;
-  std::optional<Reply> reason_to_rest(const TaskRow& latest, const JobState& state, Time now) const;
+  std::optional<Reply> reason_to_rest(const CheckIn& event, const TaskRow& latest, const JobState& state,
+                                      Time now) const;
   TaskRow open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now, Changes& changes) const;
   Reply end_task(TaskRow row, TaskState state, Time now, Changes& changes) const;
   bool is_full(const JobState& state) const {

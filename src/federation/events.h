@@ -16,6 +16,7 @@ struct CheckIn {
   std::string device;
   bool can_evaluate = false;  // it has held-out data
   std::string cohort;
+  bool is_new_run = false;  // it has been started since its last task
 };
 
 struct Upload {

@@ -30,6 +30,7 @@ void list(auto& fields, Is<Membership> auto& message) {
 void list(auto& fields, Is<TaskRequest> auto& message) {
   fields.optional("info", message.info);
   fields.optional("can_evaluate", message.can_evaluate);
+  fields.optional("is_new_run", message.is_new_run);
 }
 
 void list(auto& fields, Is<Download> auto& download) {

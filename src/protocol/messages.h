@@ -39,6 +39,7 @@ struct Membership {
 struct TaskRequest {
   DeviceInfo info;
   bool can_evaluate = false;
+  bool is_new_run = false;  // it has had no task since it was started, and may have been mended meanwhile
 };
 
 struct Download {

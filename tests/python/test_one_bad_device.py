@@ -49,6 +49,15 @@ def test_a_claimed_weight_and_loss_are_limited(tmp_path):
         assert (status["train_loss"], status["complaints"]["weight_limited"]["device"]) == (1, "d0")
 
 
+def test_a_device_that_declined_gets_a_task_as_soon_as_it_is_mended(tmp_path):
+    write_points(tmp_path / "mended.csv", 20)
+    (tmp_path / "wrong.csv").write_text("a,b,c,label\n" + "1,2,3,0\n" * 20)
+    with Server(tmp_path, xor_job(tmp_path, rounds=1)) as server, running(tmp_path) as start:
+        start(server.url, "phone", "--data", tmp_path / "wrong.csv").process.communicate(timeout=60)
+        assert server.status()["tasks"]["declined"] == 1
+        assert start(server.url, "phone", "--data", tmp_path / "mended.csv").wait(seconds=60)["accepted"] == 1
+
+
 def test_a_key_turns_the_bounds_off(tmp_path):
     job = xor_job(tmp_path, more="[robustness]\noutliers = 'accept'", concurrency=2)
     with Server(tmp_path, job) as server:

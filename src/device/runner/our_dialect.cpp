@@ -63,9 +63,9 @@ class OurDialect final : public Dialect {
   }
 
   Letter ask(const Tree& /*last*/) const override {
-    return json_letter(
-        "POST", job_path(options_.job) + "/check-in",
-        encode(protocol::TaskRequest{options_.info, options_.can_evaluate && !has_demands(options_)}));
+    return json_letter("POST", job_path(options_.job) + "/check-in",
+                       encode(protocol::TaskRequest{
+                           options_.info, options_.can_evaluate && !has_demands(options_), is_new_run_}));
   }
 
   Verdict read_task(Response& response, Assignment& task) const override {
@@ -76,6 +76,7 @@ class OurDialect final : public Dialect {
       return {Verdict::kWait, wait->message, wait->reason, wait->retry_after};
     if (const auto* farewell = std::get_if<protocol::Farewell>(&*reply))
       return {Verdict::kFinished, "", farewell->reason};
+    is_new_run_ = false;
     auto& offer = *std::get_if<protocol::TaskOffer>(&*reply);
     for (const protocol::Download* file : {&offer.program, &offer.weights}) {
       if (const Status sound = check_file(*file); !sound.ok()) return foreign(response, sound.error());
@@ -142,6 +143,7 @@ class OurDialect final : public Dialect {
   }
 
   const RunnerOptions& options_;
+  mutable bool is_new_run_ = true;
   const Identity& identity_;
 };
 

@@ -124,8 +124,8 @@ Result<Answer> check_in(const Visit& visit) {
   // A job that is over turns nobody away, yet may still have its last version scored.
   const bool can_evaluate =
       request.can_evaluate && !unmet_requirement(job.job().serving.require, request.info);
-  const Reply reply =
-      RP_TRY(job.handle(CheckIn{visit.device, can_evaluate, funnel::cohort_of(request.info)}, now));
+  const Reply reply = RP_TRY(job.handle(
+      CheckIn{visit.device, can_evaluate, funnel::cohort_of(request.info), request.is_new_run}, now));
   switch (reply.verdict) {
     case Verdict::kTask: return offer(visit, *reply.task);
     case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull);
