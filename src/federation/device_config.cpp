@@ -189,6 +189,8 @@ Tree device_config(const Job& job, const LocalTraining& local) {
                      {"out_filters", items_of<Tree::List>(given.out_filters)},
                      {"handlers", items_of<Tree::List>(given.handlers)}};
   if (job.has("evaluation.top_k")) config.emplace_back("top_k", job.evaluation.top_k);
+  // FLARE's protocol carries no terms that would say so.
+  if (job.privacy.is_on && job.serving.flare) config.emplace_back("limits_participation", true);
   if (!job.private_from.empty()) config.emplace_back("private_from", job.private_from);
   const auto first_data_key = job.origins.lower_bound("data.");
   const bool is_data_given =

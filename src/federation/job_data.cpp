@@ -12,10 +12,11 @@
 namespace redpoll {
 namespace {
 
+bool has_categories(const Feature& feature) { return !feature.categories.empty(); }
+
 // Categories widen a table, which the plain message would leave the user to work out.
 Status check_width(const Job& job, const LoadedData& data, const Model& model) {
-  const auto is_category = [](const Feature& feature) { return !feature.categories.empty(); };
-  if (transforms_of(job) || std::ranges::none_of(data.features, is_category)) return {};
+  if (transforms_of(job) || std::ranges::none_of(data.features, has_categories)) return {};
   const Result<DataLayout> fitted = fit_layout(*data.dataset, model);
   if (fitted.ok()) return {};
   return invalid(fitted.error().message, ". The features are ", features_text(data.features),
@@ -115,13 +116,29 @@ Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_
   return describe_by_keys(job, model);
 }
 
-Result<LoadedData> load_private_data(const Job& job, const Model& model) {
-  return load_fitting(
-      job, {.source = job.simulation.data, .options = job.data, .model = &model, .is_private = true});
+Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model>& model) {
+  LoadedData data = RP_TRY(load_fitting(
+      job, {.source = job.simulation.data, .options = job.data, .model = model.get(), .is_private = true}));
+  // A first row of numbers may be a device's example, even if it was taken for a header.
+  const auto is_word = [](const Feature& feature) {
+    return feature.name.find_first_not_of("0123456789+-.,eE ") != std::string::npos;
+  };
+  const bool has_header = std::ranges::any_of(data.features, is_word);
+  if (!has_header || std::ranges::any_of(data.features, has_categories) || !features_of(*model).empty())
+    return data;
+  auto described = std::make_shared<Model>(*model);
+  RP_TRY(remember(*described, {.dataset = data.dataset, .features = data.features}));
+  model = std::move(described);
+  return data;
 }
 
 Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model) {
-  if (is_described_publicly(job)) return describe_publicly(job, {}, model);
+  if (is_described_publicly(job)) {
+    RP_TRY(describe_publicly(job, {}, model));
+    // A server need not have that data.
+    if (may_describe(job, job.simulation.data)) static_cast<void>(load_private_data(job, model));
+    return {};
+  }
   if (may_describe(job, job.simulation.data) && adopt_data(job, job.simulation.data, "train", model).ok())
     return {};
   const bool has_said_all = !job.simulation.data.empty() && !may_describe(job, job.simulation.data);

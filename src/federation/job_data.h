@@ -29,8 +29,9 @@ inline bool is_described_publicly(const Job& job) { return job.privacy.is_on && 
 /// `evaluation.data`, unless it is empty.
 Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_ptr<const Model>& model);
 
-/// Reads `simulation.data` for a model that was so described, and leaves the model as it is.
-Result<LoadedData> load_private_data(const Job& job, const Model& model);
+/// Reads `simulation.data` for a model that was so described, which learns no more from it than the names in
+/// the header of a table of numbers. Those are the same whoever's rows are below them.
+Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model>& model);
 
 /// Describes the model as a simulation would, as far as the data for that is at hand.
 Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model);

@@ -71,8 +71,9 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
     const JobKey& key = new_keys[i];
     // The unmasker may move, but keeps its key.
     if (key.name == "masking.unmasker") continue;
-    // A default differs only through a key that is given, or between formats.
-    if (!before.has(key.name) && !now.has(key.name) && key.name != "name") continue;
+    // A stored job keeps the defaults of its format.
+    if (before.format != now.format && !before.has(key.name) && !now.has(key.name) && key.name != "name")
+      continue;
     if (is_path(key) || (key.name.starts_with("simulation.") && !with_simulation)) continue;
     if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
     const std::string was = shown_setting(slot_value(old_keys[i].slot));

@@ -7,6 +7,7 @@
 #include "federation/model_hash.h"
 #include "federation/state_text.h"
 #include "formats/crc32.h"
+#include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
 #include "simulator/secrets.h"
 #include "update/upload.h"
@@ -61,7 +62,7 @@ Status check_identity(const Tree& about, const RunIdentity& identity) {
   if (differences.empty() && *model != identity.model_sha256)
     differences.emplace_back("the model's first weights differ");
   if (differences.empty() && *data != identity.data_checksum)
-    differences.emplace_back("the data or the trace differs");
+    differences.emplace_back("the data, its scaling or the trace differs");
   if (differences.empty()) return {};
   return invalid("the run cannot go on with another job: ", join(differences, "; "),
                  ". Undo that, or start afresh with --overwrite");
@@ -224,6 +225,12 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
   uint32_t checksum = setup.profiles.trace_checksum() + static_cast<uint32_t>(setup.fleet.size);
   // The same noise on two sums would give their difference away, so a private run's data is compared in full.
   const bool is_exact = has_secret_noise(job) && job.format > 1;
+  if (is_exact) {
+    // With its programs, scaling and stamp, which the hash of its weights leaves out.
+    Model model = *setup.model;
+    model.name.clear();
+    checksum = checksum * 31 + crc32_of(write_redpoll(model));
+  }
   for (int64_t device = 0; is_exact && !setup.fleet.uniform && device < setup.fleet.size; ++device)
     checksum = checksum * 31 +
                crc32_of(bytes_of(text(setup.fleet.id_of(device), " ", setup.fleet.data_of(device)->size())));

@@ -30,6 +30,16 @@ Result<Profiles> Profiles::of(const Job& job) {
   return profiles;
 }
 
+double Profiles::traced_availability() const {
+  if (trace_.devices.empty()) return 1;
+  std::chrono::duration<double> at_hand{};
+  for (const TracedDevice& device : trace_.devices) {
+    if (device.windows.empty()) at_hand += trace_.period;
+    for (const Window& window : device.windows) at_hand += window.until - window.from;
+  }
+  return at_hand / trace_.period / static_cast<double>(trace_.devices.size());
+}
+
 const TracedDevice& Profiles::traced(int64_t index, const std::string& id) const {
   const auto found = trace_.by_id.find(id);
   return trace_.devices[found != trace_.by_id.end() ? found->second

@@ -42,6 +42,9 @@ class Profiles {
   bool is_default() const { return is_default_; }
   uint32_t trace_checksum() const { return trace_.checksum; }
 
+  /// The share of a trace's devices that is at hand, over its whole period; 1 without a trace.
+  double traced_availability() const;
+
   const DeviceClass& traits_of(int64_t index, const std::string& id) const;
   /// The window that holds `now`, or else the next.
   Window window_of(int64_t index, const std::string& id, Time now) const;

@@ -1,6 +1,7 @@
 #include "simulator/setup.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "data/fit.h"
@@ -41,10 +42,20 @@ Status admit(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets, s
   return {};
 }
 
-// The model is described before the training data is opened, and learns nothing from that.
+// Whether evaluation data that is given in memory is the devices' own, or holds the training examples.
+Result<bool> evaluates_on_private_data(const InMemory& given) {
+  if (!given.evaluation_ids.empty()) return true;
+  if (!given.data || given.evaluation.size() != 1 || given.evaluation[0]->size() != given.data->size())
+    return false;
+  return RP_TRY(read_column(*given.data, 0, DType::kFloat32)) ==
+         RP_TRY(read_column(*given.evaluation[0], 0, DType::kFloat32));
+}
+
+// The model is described before the training data is opened, and learns only its columns' names from that.
 Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
   const Job& job = setup.job;
-  RP_TRY(describe_publicly(job, given.evaluation, setup.model));
+  RP_TRY(describe_publicly(
+      job, RP_TRY(evaluates_on_private_data(given)) ? SharedDatasets() : given.evaluation, setup.model));
   const int64_t named = std::ssize(setup.model->data.classes);
   if (named > 0 && named < labels_of(*setup.model).classes && !job.has("data.classes")) {
     setup.warnings.push_back(text("the model has more outputs than the ", named,
@@ -52,7 +63,7 @@ Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
                                   "classes are left out; data.classes can list them all"));
   }
   if (!setup.sources.empty() || job.simulation.data.empty()) return LoadedData{std::move(given.data)};
-  LoadedData data = RP_TRY(load_private_data(job, *setup.model));
+  LoadedData data = RP_TRY(load_private_data(job, setup.model));
   setup.sources = {data.dataset};
   // Without the column's name, which is a device's word if its row was taken for a header.
   if (data.format == "csv") setup.labels = data.labels.substr(0, data.labels.find(" ("));
@@ -78,6 +89,13 @@ Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
   if (data.format == "csv") setup.labels = data.labels;
   setup.warnings = data.warnings;
   return data;
+}
+
+// A Poisson sample is drawn from all devices, but limits on participation must suit those that are at hand.
+int64_t devices_for_privacy(const Setup& setup) {
+  if (setup.job.privacy.sampling == "poisson") return setup.fleet.size;
+  return std::max<int64_t>(
+      1, std::llround(static_cast<double>(setup.fleet.size) * setup.profiles.traced_availability()));
 }
 
 Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data) {
@@ -207,7 +225,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
     RP_TRY(flip_faulty_labels(setup));
   }
   setup.aggregation = RP_TRY(plan_aggregation(setup.job, *setup.model, setup.layout,
-                                              has_data ? setup.fleet.size : stated_devices(job)));
+                                              has_data ? devices_for_privacy(setup) : stated_devices(job)));
   if (job.privacy.noise == "seeded")
     setup.warnings.emplace_back(
         "the noise follows from the job's seed (privacy.noise), so the model has no privacy");

@@ -69,6 +69,6 @@ struct Simulation {
 
 /// Checks the job, the model, the data and the folder before it trains. The model that it ends with does not
 /// depend on the number of threads or ranks.
-Result<Simulation> simulate(const Job& job, SimulationOptions options = {});
+Result<Simulation> simulate(const Job& given, SimulationOptions options = {});
 
 }  // namespace redpoll

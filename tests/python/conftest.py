@@ -39,7 +39,7 @@ def database(postgres):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_state_home(tmp_path_factory):
-    """Keeps what devices and servers store by default out of the home folder, also for fixtures that tests share."""
+    """Keeps what devices and servers store by default out of the home folder, also in shared fixtures."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
         yield

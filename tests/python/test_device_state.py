@@ -38,11 +38,20 @@ def test_a_restarted_device_takes_no_second_turn(tmp_path, cli, state_home):
         assert (first["accepted"], again[0]["accepted"], again[1].accepted) == (1, 0, 0)
         assert first["device"] == again[0]["device"] == again[1].device_id
 
+        assert cli.json(*joining(server.url.replace("127.0.0.1", "localhost")))["device"] == first["device"]
+        cli.refuses(*joining(server.url, server.status()["id"]), saying=[first["device"], "reinstate"])
         cli.refuses(*joining(server.url), "--no-state", saying=["private job", "keeps no state"])
         with pytest.raises(device.DeviceError, match="keeps no state"):
             device.run(server.url, "job", (X, Y), state=False)
         assert server.status()["updates"] == 1
-    assert len(list((state_home / "redpoll").glob("device-*"))) == 1
+    assert len(list((state_home / "redpoll").glob("device-*"))) == 2
+
+
+def test_a_private_job_needs_a_lasting_device_on_flares_protocol_too(tmp_path, cli):
+    with Server(tmp_path, write_job(tmp_path, f"{JOB}{PRIVACY}[flare]\n")) as server:
+        flare = [*joining(server.url), "--protocol", "flare"]
+        cli.refuses(*flare, "--no-state", saying=["private job", "keeps no state"])
+        assert [cli.json(*flare)["accepted"] for _ in range(2)] == [1, 0]
 
 
 def test_a_taken_id_is_an_error_whose_remedy_works(tmp_path, cli):

@@ -110,3 +110,13 @@ def test_masked_updates_weigh_the_same_unless_the_job_says_otherwise():
     masking = {"threshold": 2}
     assert hash_of(masking=masking) == hash_of(federation={"weighting": "equal"}) != hash_of()
     assert hash_of(masking=masking, federation={"weighting": "examples"}) == hash_of()
+
+
+def test_a_masked_run_cannot_go_on_with_another_weighting(tmp_path):
+    users = {name: (np.zeros((4, 2)), np.zeros(4, np.int64)) for name in "ab"}
+    job = {"model": "builtin:xor", "federation.rounds": 1, "masking": {}}
+    redpoll.simulate(job, data=users, out=tmp_path / "run")
+    with pytest.raises(ValueError, match="weight_cap"):
+        redpoll.simulate(
+            job | {"federation.weighting": "examples"}, data=users, out=tmp_path / "run", resume=True
+        )

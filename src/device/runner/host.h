@@ -89,6 +89,8 @@ struct Host {
   /// For a host that gives each job a storage of its own: that of the job with this name, or null. A job
   /// inherits private layers from there.
   std::function<std::shared_ptr<Storage>(const std::string& job)> storage_of_job;
+  /// The id of a new device that is given none; if empty, it draws one.
+  std::string default_device;
 };
 
 /// The ready-made pieces, for POSIX systems.
@@ -100,7 +102,8 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder);
 
 /// Gives the host the folder in the user's state home that is for this server, job and device id. `device`
 /// may be empty. If such a device cannot have the folder, as when another is using it, it logs a warning and
-/// keeps no state.
+/// keeps no state. All such devices of a user share one id, so another spelling of the server or the job
+/// cannot make a second device.
 Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device);
 
 }  // namespace redpoll::sdk

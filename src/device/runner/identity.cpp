@@ -44,8 +44,8 @@ Result<Identity> open_identity(Records& records, const Host& host, const std::st
   }
   Identity identity = found.value_or(Identity());
   if (!found) {
-    identity.asked = asked;
-    if (asked.empty()) identity.asked = "device-" + RP_TRY(random_hex(host, 12));
+    identity.asked = asked.empty() ? host.default_device : asked;
+    if (identity.asked.empty()) identity.asked = "device-" + RP_TRY(random_hex(host, 12));
     identity.device = identity.asked;
     identity.credential = RP_TRY(random_hex(host, kCredentialBytes));
   } else if (!asked.empty() && asked != identity.asked && asked != identity.device) {

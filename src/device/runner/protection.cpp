@@ -51,8 +51,9 @@ Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& optio
   if (given != nullptr)
     terms = RP_TRY(protocol::decode<UploadTerms>(to_json(*given)).within("the job's terms"));
   RP_TRY(check_meets_demands(task, terms, options));
-  if (identity.is_lasting || (!terms.is_private && !terms.is_masked())) return terms;
-  return unsupported("a ", terms.is_private ? "private" : "masked",
+  const bool is_private = terms.is_private || task.config.find("limits_participation") != nullptr;
+  if (identity.is_lasting || (!is_private && !terms.is_masked())) return terms;
+  return unsupported("a ", is_private ? "private" : "masked",
                      " job counts each device's turns, and this device would come back as another, since it "
                      "keeps no state; give it a state folder of its own");
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <ctime>
@@ -16,6 +17,7 @@
 #include "base/user_state.h"
 #include "device/runner/host.h"
 #include "formats/crc32.h"
+#include "update/masking.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -115,6 +117,24 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
   return storage;
 }
 
+namespace {
+
+// The id that the first of a user's devices drew.
+Result<std::string> default_device_id() {
+  const std::string path = user_state_folder() + "/default-id";
+  constexpr size_t kMaxId = 128;
+  const Result<Bytes> stored = read_file(path, kMaxId);
+  if (stored.ok()) return std::string(as_text(*stored));
+  if (stored.error().kind != ErrorKind::kNotFound) return stored.error();
+  std::array<std::byte, 12> drawn{};
+  RP_TRY(system_entropy(drawn));
+  const std::string id = "device-" + to_hex(drawn);
+  RP_TRY(write_file(path, bytes_of(id), Readers::kOwner));
+  return id;
+}
+
+}  // namespace
+
 Status use_default_storage(Host& host, std::string server, const std::string& job,
                            const std::string& device) {
   const auto folder_of = [device](const std::string& url, const std::string& job_name) {
@@ -124,6 +144,8 @@ Status use_default_storage(Host& host, std::string server, const std::string& jo
     return text(user_state_folder(), "/", name, "-",
                 crc32_of(bytes_of(text(url, "\n", job_name, "\n", device))));
   };
+  if (const size_t at = server.find("://localhost:"); at != std::string::npos && device.empty())
+    server.replace(at, std::string_view("://localhost").size(), "://127.0.0.1");
   // A slash at the end names the same server, but release 0.1.0 gave it a folder of its own.
   while (server.ends_with('/') && ::access(folder_of(server, job).c_str(), F_OK) != 0) server.pop_back();
   Result<std::shared_ptr<Storage>> storage = user_state_folder().empty()
@@ -140,6 +162,7 @@ Status use_default_storage(Host& host, std::string server, const std::string& jo
     return {};
   }
   host.storage = std::move(*storage);
+  if (device.empty()) host.default_device = RP_TRY(default_device_id());
   host.storage_of_job = [folder_of, server](const std::string& other) -> std::shared_ptr<Storage> {
     // It is not locked, as that job may still be running.
     const std::string folder = folder_of(server, other);

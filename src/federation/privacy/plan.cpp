@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "federation/device_classes.h"
 #include "formats/crc32.h"
 #include "formats/privacy_stamp.h"
 
@@ -46,6 +47,17 @@ Error limits_are_missing(const Job& job) {
                  "number as simulation.devices");
 }
 
+// Of so many in the job's classes of device, at any one time.
+int64_t devices_at_hand(const Job& job, int64_t devices) {
+  double shares = 0;
+  double at_hand = 0;
+  for (const DeviceClass& one : std::vector(device_classes(job.simulation.fleet).value())) {
+    shares += one.share;
+    at_hand += one.share * one.hours / 24;
+  }
+  return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * (at_hand / shares) - 1e-9));
+}
+
 // In a fleet of known size, the separation leaves a fifth of the devices free to come at any time.
 Result<Participation> limits_of(const Job& job, int64_t devices) {
   const FederationSettings& federation = job.federation;
@@ -55,6 +67,8 @@ Result<Participation> limits_of(const Job& job, int64_t devices) {
     devices = stated_devices(job);
   } else if (devices == 0 && !most && !privacy.min_separation) {
     return limits_are_missing(job);
+  } else {
+    devices = devices_at_hand(job, devices);
   }
   int64_t separation = most ? federation.rounds / *most : 1;
   if (devices > 0 && most != 1) {
