@@ -52,14 +52,6 @@ bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
                              [&](int64_t number) { return std::fabs(static_cast<double>(number)) <= reach; });
 }
 
-UpdateSize size_of_mean(const RoundMean& mean, const UpdateLayout& layout) {
-  const UpdateSum& sum = mean.sum;
-  const auto weight = static_cast<double>(sum.weight);
-  return {.norms = {norm_of(std::span(sum.differences).first(layout.differences)) * mean.scale *
-                        kDifferenceGrid.unit / weight,
-                    norm_of(sum.values) * kValueGrid.unit / weight, norm_of(sum.counters)}};
-}
-
 // Andrew et al., "Differentially Private Learning with Adaptive Clipping", 2021.
 double next_clip_norm(const PrivacySettings& settings, double norm, double mean_vote) {
   const double unclipped = std::clamp(0.5 + mean_vote / (2 * kVoteShare * settings.clip_norm), 0.0, 1.0);
@@ -93,17 +85,24 @@ UploadTerms Aggregation::terms_in(const JobState& state) const {
   return now;
 }
 
-Screening Aggregation::screen(const Update& update, const JobState& state) const {
+Screening Aggregation::screen(const std::string& device, const Update& update, const NamedTensors& weights,
+                              const JobState& state) const {
   if (!screens_updates()) return {};
-  Screening screening{size_of(update)};
+  const SizeBounds& bounds = state.sizes;
+  Screening screening{size_of(update, checked, weights)};
   UpdateSize& size = screening.size;
+  const double whole_norm = size.norms[0];
   size.examples = std::min(size.examples, most_examples);
-  size.norms[0] = std::min(size.norms[0], robustness.norm_bound.value_or(INFINITY));
-  if (std::optional<std::string> objection = state.sizes.objection_to(size))
+  size.norms[0] = std::min(whole_norm, robustness.norm_bound.value_or(INFINITY));
+  if (std::optional<std::string> objection = bounds.objection_to(size)) {
     screening.fault = {FaultKind::kOutlier, std::move(*objection)};
-  if (const double limit = state.sizes.clip_norm_for(size.examples, terms.weight_cap > 1);
+    return screening;
+  }
+  if (const double limit = bounds.clip_norm_for(device, size.examples, terms.weight_cap > 1);
       size.norms[0] > limit)
     screening.clip_norm = limit;
+  if (whole_norm > 0 && bounds.may_be_new_giant(device, size.examples))
+    size.sketch = sketch_of(update.differences, screening.clip_norm.value_or(size.norms[0]) / whole_norm);
   return screening;
 }
 
@@ -113,6 +112,18 @@ void Aggregation::admit(Update& update, const Screening& screening, const JobSta
   clip(update, screening.clip_norm.value_or(robustness.norm_bound.value_or(now.clip_norm)));
   add_vote(update, now);
   if (now.is_private) update.has_loss = false;
+}
+
+UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights) {
+  const UpdateSum& sum = mean.sum;
+  const auto weight = static_cast<double>(sum.weight);
+  Update buffers{.counters = sum.counters, .examples = 1};
+  for (const int64_t value : sum.values)
+    buffers.values.push_back(static_cast<float>(static_cast<double>(value) * kValueGrid.unit / weight));
+  UpdateSize size = size_of(buffers, layout, weights);
+  size.norms[0] = norm_of(std::span(sum.differences).first(layout.differences)) * mean.scale *
+                  kDifferenceGrid.unit / weight;
+  return size;
 }
 
 UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings) {
@@ -154,8 +165,6 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
       return {.spoiled = "its unmasked sum is none that honest devices give"};
     }
     if (terms.step > 0) mean.scale = terms.step / kDifferenceGrid.unit * kMaxWeight;
-    if (aggregation.bounds_outliers)
-      mean.spoiled = state.sizes.close_masked_round(size_of_mean(mean, layout));
   }
   if (!aggregation.privacy) {
     // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.

@@ -36,7 +36,9 @@ struct Aggregation {
   /// With the clip norm of the open round.
   UploadTerms terms_in(const JobState& state) const;
   bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
-  Screening screen(const Update& update, const JobState& state) const;
+  /// `weights` are the current version's.
+  Screening screen(const std::string& device, const Update& update, const NamedTensors& weights,
+                   const JobState& state) const;
   /// Whether `admit` changes anything.
   bool admits_changed(const Screening& screening) const {
     return !terms.is_masked() && (terms.clip_norm > 0 || robustness.norm_bound || screening.clip_norm);
@@ -63,9 +65,12 @@ struct RoundMean {
   std::optional<std::string> spoiled;
 };
 
-/// It also moves the state's clip norm, noise and bounds on.
+/// It also moves the state's clip norm and noise on.
 RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
                         std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state);
+
+/// As if a masked round's mean were one update of one example.
+UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights);
 
 /// For each number, the median or trimmed mean of the means of those groups that have any update.
 UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings);

@@ -119,6 +119,9 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
     row.last_round = latest->last_round;
     row.outlier_round = latest->outlier_round;
     row.expiries = expiries;
+    // Its wait for the place comes off its time, so that it costs a round no more than one deadline.
+    if (expiries >= kExpiriesToYield && now < state.free_since + settings_.deadline)
+      row.deadline -= settings_.deadline / 2;
   }
   return {Verdict::kTask, row};
 }
@@ -180,16 +183,23 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
   if (is_scoring_now && state != TaskState::kAccepted) --changes.state.scoring_taken;
   row.state = state;
   row.ended = now;
-  if (state == TaskState::kExpired) ++row.expiries;
+  // To give a task back only shortly before its deadline holds a round up as much.
+  const bool is_late = (state == TaskState::kDeclined || state == TaskState::kReturned) &&
+                       row.deadline - now < settings_.deadline / 4;
+  if (state == TaskState::kExpired || is_late) ++row.expiries;
   changes.tasks.push_back(row);
   return {Verdict::kEnded, std::move(row)};
 }
 
-Screening Coordinator::inspect(const Upload& upload, const JobState& state) const {
+Screening Coordinator::inspect(const Store& store, const Upload& upload, const JobState& state) const {
   if (upload.fault || upload.is_summed_apart) return {upload.size, upload.fault};
   if (std::optional<UpdateFault> fault = find_fault(*upload.update, aggregation_.checked))
     return {.fault = std::move(fault)};
-  Screening screening = aggregation_.screen(*upload.update, state);
+  // Only buffers are compared with the weights, which a replica might have to read.
+  const std::shared_ptr<const NamedTensors> weights =
+      layout_.values + layout_.counters > 0 ? store.weights() : std::make_shared<const NamedTensors>();
+  if (!weights) return {};  // the job has ended, and let them go
+  Screening screening = aggregation_.screen(upload.device, *upload.update, *weights, state);
   screening.size.states_examples = upload.states_examples;
   return screening;
 }
@@ -199,7 +209,7 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
   if (const Reply* reply = std::get_if<Reply>(&claimed)) {
     if (!reply->task || !is_refusal(reply->task->state)) return *reply;
     Reply again = *reply;
-    Screening screening = inspect(event, changes.state);
+    Screening screening = inspect(store, event, changes.state);
     if (screening.fault) {
       again.task->state = refusal_for(screening.fault->kind);
       again.detail = std::move(screening.fault->detail);
@@ -211,7 +221,7 @@ Reply Coordinator::on(const Store& store, const Upload& event, Time now, Changes
 
   const auto& row = std::get<TaskRow>(claimed);
   if (is_full(changes.state)) return end_task(row, TaskState::kSurplus, now, changes);
-  Screening screening = inspect(event, changes.state);
+  Screening screening = inspect(store, event, changes.state);
   return screening.fault ? refuse(row, std::move(screening), now, changes)
                          : accept(row, event, screening, now, changes);
 }
@@ -245,15 +255,13 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   }
   const Update& update = changed ? *changed : *upload.update;
   const int64_t claimed = std::min(update.examples, settings_.weight_cap);
-  const int64_t examples = state.sizes.counted_examples(claimed);
+  const int64_t examples = state.sizes.counted_examples(row.device, claimed);
   if (examples < claimed && settings_.weighting != "equal") {
     changes.notices.push_back(
         {kWeightLimited, row.device,
          text("it claims ", update.examples, " examples, far more than other devices have, and weighs as ",
               examples)});
   }
-  if (aggregation_.screens_updates() && !upload.is_summed_apart)
-    state.sizes.add_accepted(row.device, screening.size);
   const int64_t staleness = state.version - row.version;
   // A masked update carries its own weight, and the server has no say in it.
   const double share = settings_.weighting == "equal" || aggregation_.terms.is_masked()
@@ -262,6 +270,8 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
   changes.addition = {upload.is_summed_apart ? nullptr : &update, integer_weight(share * factor),
                       static_cast<size_t>(state.round.updates % aggregation_.groups), changed};
+  if (aggregation_.screens_updates() && !upload.is_summed_apart)
+    state.sizes.add_accepted(row.device, screening.size, changes.addition->weight);
   ++state.round.updates;
   state.round.fresh_weight += integer_weight(share);
   if (update.has_loss && !aggregation_.terms.is_masked())
@@ -348,16 +358,19 @@ std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const Roun
         {kSpoiledRound, std::move(device), text("round ", state.version + 1, " was left out: ", why)});
     return std::nullopt;
   };
+  const std::span<const UpdateSum> sums = store.sums();
   if (aggregation_.screens_updates()) {
     // A median or a trimmed mean withstands it.
-    const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates);
+    const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates, sums);
     if (outlier && aggregation_.groups == 1)
       return leave_out(outlier->device,
                        text("one update had a norm of ", outlier->norm, ", far beyond the others'"));
     if (state.round.updates < settings_.min_updates)
       return leave_out("", "most of its updates were outliers, so the bounds have been raised");
   }
-  RoundMean mean = mean_of_round(aggregation_, layout_, store.sums(), secrets, state);
+  RoundMean mean = mean_of_round(aggregation_, layout_, sums, secrets, state);
+  if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
+    mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *store.weights()));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
   return mean;
 }

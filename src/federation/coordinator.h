@@ -57,7 +57,7 @@ class Coordinator {
   }
   bool may_correct(const TaskRow& row, const JobState& state, Time now) const;
   int64_t expiries_of(const TaskRow& latest, Time now) const;
-  Screening inspect(const Upload& upload, const JobState& state) const;
+  Screening inspect(const Store& store, const Upload& upload, const JobState& state) const;
   Reply refuse(TaskRow row, Screening screening, Time now, Changes& changes) const;
   Reply accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
                Changes& changes) const;

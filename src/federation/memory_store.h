@@ -32,7 +32,9 @@ class MemoryStore final : public Store {
   /// A partial sum of updates that were summed apart.
   void add(const UpdateSum& part, size_t group) { merge(sums_[group], part); }
   /// The size of one of those updates.
-  void add(const std::string& device, const UpdateSize& size) { state_.sizes.add_accepted(device, size); }
+  void add(const std::string& device, const UpdateSize& size, int64_t weight) {
+    state_.sizes.add_accepted(device, size, weight);
+  }
 
   /// From now until the round closes, `rewind` can put the state and the tasks back as they are.
   void mark();

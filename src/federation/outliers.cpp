@@ -18,11 +18,11 @@ struct NormRule {
 };
 
 constexpr std::array<NormRule, kPartKinds> kNormRules = {{
-    // More examples mean more steps, which add up about as a random walk does.
-    {"its change of the parameters", 10, 0.5},
+    // More examples mean more steps, which add up faster than a random walk and slower than a straight line.
+    {"parameters", 10, 0.75},
     // Running statistics follow each device's own data, and honestly differ by far more.
-    {"its float buffers", 100, 0},
-    {"its integer buffers", 100, 1},
+    {"float buffers", 100, 0},
+    {"integer buffers", 100, 1},
 }};
 
 // A typical norm rises at once, and falls by at most this factor in a round.
@@ -55,10 +55,49 @@ void learn_medians(SizeBounds& bounds, const RoundSizes& round) {
   }
 }
 
+int64_t examples_trusted_of(const SizeBounds& bounds, const std::string& device) {
+  return std::max(bounds.trusted_examples, device == bounds.giant.device ? bounds.giant.examples : 0);
+}
+
+// Whether the round's largest update points the way of the rest of the sum, by more than chance would. In
+// units of the deviation of a random cosine, `significance` is how much more.
+bool agrees_with_others(const RoundSizes& round, std::span<const UpdateSum> sums, double significance) {
+  const Sketch& pull = round.pull_of_largest;
+  Sketch others(pull.size());
+  for (const UpdateSum& sum : sums)
+    std::ranges::transform(others, sketch_of(sum.differences, kDifferenceGrid.unit), others.begin(),
+                           std::plus());
+  std::ranges::transform(others, pull, others.begin(), std::minus());
+  constexpr double kMostAsked = 0.7;  // of a model with so few parameters that chance reaches far
+  return cosine_of(pull, others) >
+         std::min(kMostAsked, significance / std::sqrt(static_cast<double>(pull.size())));
+}
+
 }  // namespace
 
-UpdateSize size_of(const Update& update) {
-  return {update.examples, {norm_of(update.differences), norm_of(update.values), norm_of(update.counters)}};
+UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights) {
+  double change = 0;  // these three are sums of squares
+  double values = 0;
+  double counts = 0;
+  for (size_t i = 0; i < layout.parts.size(); ++i) {
+    const UpdatePart& part = layout.parts[i];
+    if (part.kind == PartKind::kDifference) continue;
+    const Tensor old(weights[i].tensor.view(), DType::kFloat64);
+    for (size_t at = part.offset; const double before : old.as<double>()) {
+      if (part.kind == PartKind::kValue) {
+        change += std::pow(update.values[at++] - before, 2);
+        values += before * before;
+      } else {
+        // The round takes the maximum, so only a rise can matter.
+        counts += std::pow(std::max(0.0, static_cast<double>(update.counters[at++]) - before), 2);
+      }
+    }
+  }
+  // Buffers that have settled still get a bound: about their own size, and some counts for each example.
+  const double least_change = std::sqrt(values) / kNormRules[1].slack;
+  return {update.examples,
+          {norm_of(update.differences), std::max(std::sqrt(change), least_change),
+           std::max(std::sqrt(counts), 1.0)}};
 }
 
 void Histogram::add(double number) {
@@ -84,31 +123,46 @@ std::optional<std::string> SizeBounds::objection_to(const UpdateSize& size) cons
   for (size_t kind = 0; kind < kPartKinds; ++kind) {
     const double bound = norm_bound(*this, kind, size.examples);
     if (size.norms[kind] > bound)
-      return text("the norm of ", kNormRules[kind].what, " is ", size.norms[kind],
+      return text("its change of the ", kNormRules[kind].what, " has a norm of ", size.norms[kind],
                   ", and recent rounds allow ", bound);
   }
   return std::nullopt;
 }
 
-int64_t SizeBounds::counted_examples(int64_t claimed) const {
-  return trusted_examples == 0 ? claimed : std::min(claimed, kWeightSlack * trusted_examples);
+int64_t SizeBounds::counted_examples(const std::string& device, int64_t claimed) const {
+  return trusted_examples == 0 ? claimed
+                               : std::min(claimed, kWeightSlack * examples_trusted_of(*this, device));
 }
 
-double SizeBounds::clip_norm_for(int64_t claimed, bool is_weighted) const {
-  if (trusted_examples == 0 || claimed <= trusted_examples) return INFINITY;
-  const int64_t counted = is_weighted ? counted_examples(claimed) : trusted_examples;
-  return norm_bound(*this, 0, trusted_examples) * static_cast<double>(trusted_examples) /
-         static_cast<double>(counted);
+double SizeBounds::clip_norm_for(const std::string& device, int64_t claimed, bool is_weighted) const {
+  const int64_t trusted = examples_trusted_of(*this, device);
+  if (trusted == 0 || claimed <= trusted) return INFINITY;
+  const int64_t counted = is_weighted ? counted_examples(device, claimed) : trusted;
+  return norm_bound(*this, 0, trusted) * static_cast<double>(trusted) / static_cast<double>(counted);
 }
 
-void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size) {
+bool SizeBounds::may_be_new_giant(const std::string& device, int64_t claimed) const {
+  return claimed > kWeightSlack * std::max(runner_up_examples, examples_trusted_of(*this, device));
+}
+
+void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size, int64_t weight) {
   add_size(round, size);
   ++round.accepted;
   const Standout update{device, size.states_examples ? size.examples : 1, size.norms[0]};
-  if (trusted_examples == 0 && update.norm > round.longest.norm) round.longest = update;
+  for (size_t kind = 0; trusted_examples == 0 && kind < kPartKinds; ++kind) {
+    if (size.norms[kind] > round.longest[kind].norm)
+      round.longest[kind] = {device, update.examples, size.norms[kind]};
+  }
   if (device != largest.device)
     runner_up_examples = std::max(runner_up_examples, std::min(update.examples, largest.examples));
   if (update.examples > largest.examples) largest = update;
+
+  if (update.examples > round.largest.examples) {
+    round.largest = update;
+    round.pull_of_largest = size.sketch;
+    for (double& number : round.pull_of_largest) number *= static_cast<double>(weight);
+  }
+  if (!may_be_new_giant(round.largest.device, round.largest.examples)) round.pull_of_largest.clear();
 }
 
 void SizeBounds::add_refused(const UpdateSize& size) {
@@ -121,21 +175,30 @@ bool SizeBounds::has_been_outgrown(int64_t accepted) const {
   return round.outliers > accepted && (round.outliers > 1 || has_one_device);
 }
 
-std::optional<Standout> SizeBounds::close_round(int64_t accepted) {
+std::optional<Standout> SizeBounds::close_round(int64_t accepted, std::span<const UpdateSum> sums) {
   const RoundSizes closed = std::exchange(round, {});
   // Release 0.1.0 kept no sizes, so a round that it began teaches nothing.
   if (closed.accepted < accepted) return std::nullopt;
   const bool is_first = trusted_examples == 0;
-  trusted_examples = std::max({trusted_examples, runner_up_examples, int64_t{1}});
+  trusted_examples = std::max(trusted_examples, runner_up_examples);
+  if (is_first && accepted < kFewestToCompare) trusted_examples = largest.examples;
   learn_medians(*this, closed);
-  if (!is_first) return std::nullopt;
 
-  const Standout& longest = closed.longest;
-  if (accepted >= kFewestToCompare && longest.norm > norm_bound(*this, 0, longest.examples)) return longest;
-  // A fleet may well have one giant. It needs no second device to vouch for its size if it is there from the
-  // start, and has moved much further than the others, as so many more steps do.
-  const bool has_moved_far = largest.norm > 2 * typical_norms[0] * std::sqrt(typical_examples);
-  if (has_moved_far || accepted < kFewestToCompare) trusted_examples = largest.examples;
+  for (size_t kind = 0; is_first && accepted >= kFewestToCompare && kind < kPartKinds; ++kind) {
+    const Standout& longest = closed.longest[kind];
+    if (longest.norm > norm_bound(*this, kind, longest.examples)) return longest;
+  }
+  const Standout& candidate = closed.largest;
+  const double typical_norm = typical_norms[0] * std::pow(typical_examples, kNormRules[0].growth);
+  if (closed.pull_of_largest.empty() || accepted < 2 ||
+      !may_be_new_giant(candidate.device, candidate.examples) || candidate.norm <= 2 * typical_norm)
+    return std::nullopt;
+  // After the first round a liar can try again and again, so chance must be less likely to favour it.
+  if (agrees_with_others(closed, sums, is_first ? 3 : 5)) {
+    giant = candidate;
+  } else if (is_first) {
+    return candidate;
+  }
   return std::nullopt;
 }
 

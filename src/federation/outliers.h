@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "update/update.h"
+#include "federation/sketch.h"
+#include "update/accumulator.h"
 
 namespace redpoll {
 
@@ -18,12 +19,13 @@ constexpr size_t kPartKinds = 3;
 /// What the bounds judge of an update.
 struct UpdateSize {
   int64_t examples = 1;
-  std::array<double, kPartKinds> norms{};  // Euclidean, by `PartKind`
+  std::array<double, kPartKinds> norms{};  // Euclidean, of its changes, by `PartKind`
   bool states_examples = true;             // false if they are a guess, which teaches the bounds nothing
+  Sketch sketch;  // of the parameters' change as it is summed, if it may be a giant's
 };
 
-/// The update's numbers must be finite.
-UpdateSize size_of(const Update& update);
+/// With no sketch. The update's numbers must be finite. Its buffers are compared with those of `weights`.
+UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights);
 
 /// Counts of positive numbers, in bins of half an octave.
 struct Histogram {
@@ -39,7 +41,7 @@ struct Histogram {
 struct Standout {
   std::string device;
   int64_t examples = 0;
-  double norm = 0;  // of its change of the parameters
+  double norm = 0;
 
   bool operator==(const Standout&) const = default;
 };
@@ -49,33 +51,43 @@ struct RoundSizes {
   Histogram examples;
   std::array<Histogram, kPartKinds> norms;  // each divided by its growth with the update's examples
   int64_t accepted = 0;
-  int64_t outliers = 0;  // devices that have had an update refused as one
-  Standout longest;      // kept only while there are no bounds yet
+  int64_t outliers = 0;                      // devices that have had an update refused as one
+  std::array<Standout, kPartKinds> longest;  // kept only while there are no bounds yet
+  Standout largest;                          // the one that claims the most examples
+  Sketch pull_of_largest;                    // its part of the sum, if it may be a giant's
 
   bool operator==(const RoundSizes&) const = default;
 };
 
 /// All that a job knows of how large its updates are.
+///
+/// A number of examples is trusted once two devices have reached it. But a fleet may have one giant, with far
+/// more than any other. That device is trusted alone once an update of it has looked like a giant's: much
+/// longer than the others', as that of many more steps is, and in their direction.
 struct SizeBounds {
   // From closed rounds. A 0 means that nothing is known yet, and so nothing is bounded.
   double typical_examples = 0;
   std::array<double, kPartKinds> typical_norms{};
-  int64_t trusted_examples = 0;  // the most that two devices have each claimed
+  int64_t trusted_examples = 0;
+  Standout giant;
 
   // These change with each update, and take effect when the round closes.
-  Standout largest;                // the accepted update with the most examples
+  Standout largest;                // the accepted update with the most examples, of any round
   int64_t runner_up_examples = 0;  // the most that any other device has claimed
   RoundSizes round;
 
   /// Why an update of this size is refused, if it is.
   std::optional<std::string> objection_to(const UpdateSize& size) const;
-  /// How many of the examples that an update claims add to its weight.
-  int64_t counted_examples(int64_t claimed) const;
+  /// How many of the examples that a device claims add to its weight.
+  int64_t counted_examples(const std::string& device, int64_t claimed) const;
   /// The norm that an update's change of the parameters is clipped to, so that an untrusted claim of examples
   /// gains it no more pull on the mean than a trusted one could have. `is_weighted`: by its examples.
-  double clip_norm_for(int64_t claimed, bool is_weighted) const;
+  double clip_norm_for(const std::string& device, int64_t claimed, bool is_weighted) const;
+  /// Whether an update with this claim needs a sketch.
+  bool may_be_new_giant(const std::string& device, int64_t claimed) const;
 
-  void add_accepted(const std::string& device, const UpdateSize& size);
+  /// `weight` is the one that it is summed with.
+  void add_accepted(const std::string& device, const UpdateSize& size, int64_t weight);
   /// Once for each device in a round.
   void add_refused(const UpdateSize& size);
   /// Whether the open round's outliers are its majority, which means that the fleet's updates have grown.
@@ -83,7 +95,7 @@ struct SizeBounds {
 
   /// Learns from the open round, and starts the next. The first round has no bounds, so it is judged here: if
   /// one of its updates is an outlier beside the others, this gives it, and the round must be left out.
-  std::optional<Standout> close_round(int64_t accepted);
+  std::optional<Standout> close_round(int64_t accepted, std::span<const UpdateSum> sums);
   /// For a masked round, of which the server sees only the mean. Why it must be left out, if it must.
   std::optional<std::string> close_masked_round(const UpdateSize& mean);
 

@@ -67,10 +67,10 @@ void keep_extremes(ScoreSheet& sheet) {
 }
 
 // The share of its sums that one of a sheet's extremes counts with.
-double share_of(const Score& report, const std::vector<Score>& extremes) {
+double share_of(const Score& report, const ScoreSheet& sheet) {
   const auto largest_other = [&](const auto& measure) {
     double largest = 0;
-    for (const Score& other : extremes)
+    for (const Score& other : sheet.extremes)
       largest = &other == &report ? largest : std::max(largest, measure(other));
     return largest;
   };
@@ -78,14 +78,26 @@ double share_of(const Score& report, const std::vector<Score>& extremes) {
   const auto error = [](const Score& score) {
     return ratio(score.absolute_error_sum, score.values).value_or(0);
   };
-  if (extremes.size() == 1) return 1;
-  if (is_far_beyond(loss(report), largest_other(loss)) || is_far_beyond(error(report), largest_other(error)))
+  if (sheet.extremes.size() == 1) return 1;
+  const bool is_alone_below_zero = -report.loss() > largest_other(loss) &&
+                                   largest_other([](const Score& score) { return -score.loss(); }) == 0;
+  if (is_alone_below_zero || is_far_beyond(loss(report), largest_other(loss)) ||
+      is_far_beyond(error(report), largest_other(error)))
     return 0;
+  // Among enough reports, none has more than a third of the weight, unless another is nearly as large.
+  constexpr int64_t kEnoughReports = 5;
   double share = 1;
   for (const Metric& metric : kMetrics) {
+    const double size = metric.size(report);
     const double runner_up = largest_other(metric.size);
-    if (runner_up > 0 && is_far_beyond(metric.size(report), runner_up))
-      share = std::min(share, runner_up / metric.size(report));
+    if (runner_up == 0) continue;
+    double all_others = metric.size(sheet.others) - size;
+    for (const Score& one : sheet.extremes) all_others += metric.size(one);
+    if (is_far_beyond(size, runner_up)) {
+      share = std::min(share, runner_up / size);
+    } else if (sheet.reports >= kEnoughReports) {
+      share = std::min(share, std::max(2 * runner_up, all_others / 2) / size);
+    }
   }
   return share;
 }
@@ -103,7 +115,7 @@ Score scaled(Score score, double share) {
 Score total_of(const ScoreSheet& sheet, const Score* left_out = nullptr) {
   Score total = sheet.others;
   for (const Score& report : sheet.extremes) {
-    if (&report != left_out) total += scaled(report, share_of(report, sheet.extremes));
+    if (&report != left_out) total += scaled(report, share_of(report, sheet));
   }
   return total;
 }
@@ -178,8 +190,8 @@ bool is_at_target(const EvaluationSettings& evaluation, const Tree& metrics) {
 void ScoreSheet::add(const Score& score) {
   extremes.push_back(score);
   keep_extremes(*this);
-  total = total_of(*this);
   ++reports;
+  total = total_of(*this);
   ++losses[three_digits(score.loss())];
   if (const std::optional<double> accuracy = score.accuracy()) ++accuracies[three_digits(*accuracy)];
 }

@@ -35,9 +35,8 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("typical_value_norm", sizes.typical_norms[1]);
   visit("typical_counter_norm", sizes.typical_norms[2]);
   visit("trusted_examples", sizes.trusted_examples);
-  visit("largest_device", sizes.largest.device);
-  visit("largest_examples", sizes.largest.examples);
-  visit("largest_norm", sizes.largest.norm);
+  visit("giant", sizes.giant);
+  visit("largest_claim", sizes.largest);
   visit("runner_up_examples", sizes.runner_up_examples);
   visit("round_examples", sizes.round.examples);
   visit("round_difference_norms", sizes.round.norms[0]);
@@ -45,9 +44,11 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("round_counter_norms", sizes.round.norms[2]);
   visit("sized_updates", sizes.round.accepted);
   visit("outliers", sizes.round.outliers);
-  visit("longest_device", sizes.round.longest.device);
-  visit("longest_examples", sizes.round.longest.examples);
-  visit("longest_norm", sizes.round.longest.norm);
+  visit("longest_difference", sizes.round.longest[0]);
+  visit("longest_value", sizes.round.longest[1]);
+  visit("longest_counter", sizes.round.longest[2]);
+  visit("round_largest_claim", sizes.round.largest);
+  visit("pull_of_largest", sizes.round.pull_of_largest);
 }
 
 int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *tree.as<int64_t>() : 0; }
@@ -60,6 +61,9 @@ Tree::Table fields_of(JobState state) {
       [](Time time) { return Tree(time.count()); },
       [](const TaskCounts& counts) {
         return Tree(Tree::List(counts.by_state.begin(), counts.by_state.end()));
+      },
+      [](const Standout& one) {
+        return Tree(Tree::List{one.device, one.examples, one.norm});
       },
       [](const Histogram& histogram) {
         Tree::List pairs;
@@ -84,6 +88,17 @@ JobState state_in(const Tree& fields) {
         field = tree.as<std::string>() != nullptr ? *tree.as<std::string>() : "";
       },
       [](const Tree& tree, bool& field) { field = tree.as<bool>() != nullptr && *tree.as<bool>(); },
+      [](const Tree& tree, Standout& field) {
+        const auto* parts = tree.as<Tree::List>();
+        if (parts == nullptr || parts->size() != 3 || parts->front().as<std::string>() == nullptr) return;
+        field = {*parts->front().as<std::string>(), integer_in((*parts)[1]),
+                 parts->back().number().value_or(0)};
+      },
+      [](const Tree& tree, Sketch& field) {
+        const auto* numbers = tree.as<Tree::List>();
+        for (size_t i = 0; numbers != nullptr && i < numbers->size(); ++i)
+          field.push_back((*numbers)[i].number().value_or(0));
+      },
       [](const Tree& tree, Histogram& field) {
         const auto* pairs = tree.as<Tree::List>();
         for (size_t i = 0; pairs != nullptr && i + 1 < pairs->size(); i += 2)

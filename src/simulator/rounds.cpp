@@ -13,11 +13,12 @@ namespace {
 // Each worker adds its updates to a sum of its own. Those are integers, so who takes which does not matter.
 class RoundWork {
  public:
-  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own, JobState state)
+  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own, const Store& store)
       : setup_(setup),
         workers_(workers),
         own_(own),
-        state_(std::move(state)),
+        state_(store.state()),
+        weights_(store.weights()),
         terms_(setup.aggregation.terms_in(state_)) {
     for (Worker& worker : workers.all()) worker.sums.resize(static_cast<size_t>(setup.aggregation.groups));
   }
@@ -68,7 +69,7 @@ class RoundWork {
     for (size_t group = 0; group < totals.size(); ++group) store.add(totals[group], group);
     if (setup_.aggregation.screens_updates()) {
       for (const Contribution& update : plan.updates)
-        store.add(update.task.device, summed_.at(update.turn).size);
+        store.add(update.task.device, summed_.at(update.turn).size, update.weight);
     }
     for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
     return {};
@@ -97,11 +98,13 @@ class RoundWork {
   static void put_size(const UpdateSize& size, Parcel& parcel) {
     parcel.put(size.examples);
     for (const double norm : size.norms) parcel.put(norm);
+    parcel.put(size.sketch);
   }
 
   static UpdateSize take_size(Parcel& parcel) {
     UpdateSize size{parcel.take<int64_t>()};
     for (double& norm : size.norms) parcel.take(norm);
+    parcel.take(size.sketch);
     return size;
   }
 
@@ -201,7 +204,7 @@ class RoundWork {
       chain.surprises[planned.turn] = {std::move(fault)};
       return;
     }
-    const Screening screening = setup_.aggregation.screen(update, state_);
+    const Screening screening = setup_.aggregation.screen(planned.task.device, update, *weights_, state_);
     if (screening.fault) {
       chain.surprises[planned.turn] = {screening.fault, screening.size};
       return;
@@ -227,6 +230,7 @@ class RoundWork {
   Workers& workers_;
   OwnTensors& own_;
   JobState state_;
+  std::shared_ptr<const NamedTensors> weights_;
   UploadTerms terms_;
   std::map<Turn, Summed> summed_;
   OwnTensors next_own_;
@@ -247,7 +251,7 @@ Task task_for(const Setup& setup, const std::string& device, int64_t version,
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own) {
-  RoundWork work(setup, workers, own, timeline.store().state());
+  RoundWork work(setup, workers, own, timeline.store());
   for (Surprises surprises;;) {
     RoundPlan plan = timeline.play(surprises);
     Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();

@@ -41,8 +41,12 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
                    " apart. Raise privacy.max_participations, or lower privacy.min_separation");
   }
   if (!plan.updates.empty()) {
-    return invalid("round ", round, " got only ", plan.updates.size(),
-                   " updates, but federation.min_updates is ", federation.min_updates);
+    return invalid(
+        "round ", round, " got only ", plan.updates.size(), " updates, but federation.min_updates is ",
+        federation.min_updates,
+        plan.refused > 0
+            ? text("; ", plan.refused, " more were refused, as diverged or as outliers (robustness.outliers)")
+            : "");
   }
   if (plan.refused > 0 && plan.first_refusal.empty()) {
     return invalid("round ", round, " got no usable update: that of ", quote(plan.notices[0].device),

@@ -76,13 +76,30 @@ TEST(Outliers, ASizeThatTwoDevicesClaimIsTrusted) {
   EXPECT_NEAR(with_giants(), (8.0 * 20'000 + 0.25 * 80) / 20'080, 1e-5);
 }
 
-TEST(Outliers, AGiantOfTheFirstRoundIsTrustedIfItHasMovedLikeOne) {
-  for (const float difference : {8.0F, 0.125F}) {
+TEST(Outliers, ALoneGiantIsTrustedOnceItHasMovedLikeOne) {
+  const double in_full = (8.0 * 10'000 + 0.25 * 90) / 10'090;
+  for (const bool is_late : {false, true}) {
     Guarded job(10);
-    for (int round = 0; round < 2; ++round) {
+    if (is_late) job.finish_round(0.25);
+    job.outcome("0", 8, 10'000);
+    const float first = job.finish_round(0.25, 10, 1);
+    EXPECT_EQ(first > 1, !is_late);
+    job.outcome("0", 8, 10'000);
+    EXPECT_NEAR(job.finish_round(0.25, 10, 1), in_full, 1e-5);
+  }
+}
+
+TEST(Outliers, ALiarOfTheFirstRoundIsNoGiant) {
+  for (const float difference : {-8.0F, 0.125F}) {
+    Guarded job(50);
+    for (int round = 0; round < 5; ++round) {
       job.outcome("0", difference, 10'000);
-      const double weight = round == 0 || difference > 1 ? 10'000 : 50;
-      EXPECT_NEAR(job.finish_round(0.25, 10, 1), (difference * weight + 0.25 * 90) / (weight + 90), 1e-5);
+      const float step = job.finish_round(0.25, 10, 1);
+      if (round > 0) {
+        EXPECT_GT(step, 0.14);
+      } else if (difference < 0) {
+        EXPECT_EQ(step, 0);
+      }
     }
   }
 }
@@ -145,13 +162,29 @@ TEST(Outliers, TheOrderOfArrivalCannotMatter) {
   }
 }
 
-TEST(Outliers, RunningStatisticsAndCountersAreBoundedToo) {
-  SizeBounds bounds;
-  bounds.add_accepted("a", {10, {0.5, 4, 30}});
-  bounds.close_round(1);
-  EXPECT_FALSE(bounds.objection_to({10, {0.5, 100, 3000}}));
-  EXPECT_TRUE(bounds.objection_to({10, {0.5, 1e4, 30}}));
-  EXPECT_TRUE(bounds.objection_to({10, {0.5, 4, 1e9}}));
+TEST(Outliers, BuffersAreJudgedByTheirChange) {
+  const UpdateLayout layout{
+      .parts = {{"mean", PartKind::kValue, 0, 0, 1}, {"count", PartKind::kCounter, 1, 0, 1}},
+      .values = 1,
+      .counters = 1};
+  const auto size = [&](float mean, int64_t count, int64_t count_before) {
+    const NamedTensors weights = {{"mean", Tensor::of<float>({1}, {1})},
+                                  {"count", Tensor::of<int64_t>({1}, {count_before})}};
+    return size_of(Update{.values = {mean}, .counters = {count}, .examples = 10}, layout, weights);
+  };
+  const auto first_round = [&](SizeBounds& bounds, const UpdateSize& last) {
+    for (const char* device : {"a", "b"}) bounds.add_accepted(device, size(1, 1, 0), 10);
+    bounds.add_accepted("last", last, 10);
+    return bounds.close_round(3, {});
+  };
+  for (const UpdateSize& bad : {size(90, 1, 0), size(1, int64_t{1} << 52, 0)}) {
+    SizeBounds spoiled;
+    EXPECT_EQ(first_round(spoiled, bad).value().device, "last");
+    SizeBounds sound;
+    EXPECT_FALSE(first_round(sound, size(1, 1, 0)));
+    EXPECT_TRUE(sound.objection_to(bad));
+    EXPECT_FALSE(sound.objection_to(size(1.5, 1'000'001, 1'000'000)));
+  }
 }
 
 TEST(Outliers, AMaskedRoundIsJudgedByItsMean) {
@@ -165,11 +198,12 @@ TEST(Queue, ADeviceWhoseTasksKeepExpiringGetsOnlyAPlaceThatNoOtherWants) {
   const FederationSettings settings{.concurrency = 1, .updates_per_round = 1};
   MemoryStore store(one_weight(), one_weight_layout(), settings);
   Driver driver(store, settings);
-  for (int expiry = 0; expiry < 2; ++expiry) {
-    driver.task_of("silent");
-    driver.now += 10min;
-    driver.advances();
-  }
+  driver.task_of("silent");
+  driver.now += 10min;
+  driver.advances();
+  const int64_t held = driver.task_of("silent");
+  driver.now += 9min;
+  driver.send(Decline{"silent", held, true});
   for (int round = 0; round < 10; ++round) {
     driver.now += 4min;
     EXPECT_EQ(driver.check_in("silent"), Verdict::kTooSoon);
@@ -177,6 +211,7 @@ TEST(Queue, ADeviceWhoseTasksKeepExpiringGetsOnlyAPlaceThatNoOtherWants) {
     EXPECT_TRUE(driver.advances());
   }
   driver.now += 5min;
+  EXPECT_EQ(driver.send(CheckIn{"silent"}).task->deadline, driver.now + 5min);
   driver.contribute("silent", 1);
   EXPECT_TRUE(driver.advances());
   EXPECT_EQ(driver.check_in("silent"), Verdict::kTask);
@@ -247,7 +282,8 @@ TEST(DeviceScores, NoOneDeviceDecidesAMetricOrEndsAJob) {
     EXPECT_EQ(with(report_of(int64_t{1} << 40, 1, 0)).accuracy(), 0.6);
     EXPECT_NEAR(with(report_of(100, 0.5, 1e20)).loss(), 0.7, 1e-12);
     EXPECT_NEAR(with(report_of(100, 0.5, -1e20)).loss(), 0.7, 1e-12);
-    with(report_of(900, 1, -5));
+    EXPECT_NEAR(with(report_of(900, 1, 0)).accuracy().value(), 2.0 / 3, 1e-12);
+    EXPECT_NEAR(with(report_of(900, 1, -5)).loss(), 0.7, 1e-12);
   }
   EXPECT_TRUE(reaches_target(by_accuracy, std::nullopt, sheet_of(std::vector(5, report_of(100, 0.6, 1)))));
   EXPECT_TRUE(reaches_target(by_accuracy, std::nullopt, sheet_of({report_of(100, 0.6, 1)})));

@@ -122,16 +122,18 @@ def blobs(count, random):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "concurrency"),
+    ("sizes", "concurrency", "momentum"),
     [
-        (np.geomspace(10, 10_000, 40), 40),
-        (np.geomspace(10, 10_000, 100), 5),
-        ([10] * 19 + [10_000], 20),
-        ([10] * 95 + [10_000] * 5, 20),
+        (np.geomspace(10, 10_000, 40), 40, 0),
+        (np.geomspace(10, 10_000, 100), 5, 0),
+        ([10] * 19 + [10_000], 20, 0),
+        ([10] * 19 + [10_000], 20, 0.9),
+        ([10] * 99 + [10_000], 20, 0),
+        ([10] * 95 + [10_000] * 5, 20, 0),
     ],
-    ids=["spread", "spread-sampled", "one-giant", "rare-giants"],
+    ids=["spread", "spread-sampled", "one-giant", "momentum", "late-giant", "rare-giants"],
 )
-def test_a_fleet_that_differs_a_thousandfold_learns_as_with_plain_fedavg(sizes, concurrency):
+def test_a_fleet_that_differs_a_thousandfold_learns_as_with_plain_fedavg(sizes, concurrency, momentum):
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     network = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 10))
@@ -140,7 +142,10 @@ def test_a_fleet_that_differs_a_thousandfold_learns_as_with_plain_fedavg(sizes, 
     test = blobs(5000, random)
 
     def run(outliers):
-        job = {"federation": {"rounds": 15, "concurrency": concurrency}, "local": {"learning_rate": 0.01}}
+        job = {
+            "federation": {"rounds": 30, "concurrency": concurrency},
+            "local": {"learning_rate": 0.01, "momentum": momentum},
+        }
         return redpoll.simulate(
             job | {"robustness": {"outliers": outliers}}, model=model, data=users, evaluation_data=test
         ).summary
@@ -148,6 +153,17 @@ def test_a_fleet_that_differs_a_thousandfold_learns_as_with_plain_fedavg(sizes, 
     guarded, plain = run("refuse"), run("accept")
     assert guarded["refused"] == 0
     assert guarded["accuracy"] > plain["accuracy"] - 0.01 > 0.6
+
+
+def test_batch_norm_on_unequal_devices_is_not_refused():
+    network = nn.Sequential(nn.Linear(20, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 10))
+    model = redpoll.export(network, (torch.randn(4, 20),), loss="cross_entropy")
+    random = np.random.default_rng(0)
+    users = {f"u{number}": blobs(size, random) for number, size in enumerate([10] * 18 + [5000] * 2)}
+    summary = redpoll.simulate(
+        {"federation": {"rounds": 5, "concurrency": 20}}, model=model, data=users
+    ).summary
+    assert (summary["refused"], summary["warnings"]) == (0, [])
 
 
 def test_a_served_job_of_unequal_devices_has_its_simulations_hash(redpoll_command, tmp_path):

@@ -173,6 +173,8 @@ def test_a_stray_does_not_hide_that_devices_are_too_few(tmp_path):
 
 
 def test_a_refused_origin(tmp_path):
-    with Server(tmp_path, xor_job(tmp_path)) as server:
-        server.request("OPTIONS", "/v1/jobs/job/enrol", headers={"Origin": "https://app.example.org"})
-        explains(server, "origin_refused", "'https://app.example.org'", "devices.origins")
+    with Server(tmp_path, xor_job(tmp_path, concurrency=10)) as server:
+        for name in "abc":
+            server.request("OPTIONS", "/v1/jobs/job/enrol", headers={"Origin": "https://app.example.org"})
+            explains(server, "origin_refused", "'https://app.example.org'", "devices.origins")
+            Device(server, name).contribute(1)

@@ -157,7 +157,11 @@ class Examination {
   void consider_failing_tasks(Likeliest& cause) const {
     for (const Mishap& mishap : kMishaps) {
       // A device that keeps failing does so at least once in two deadlines.
-      const Prevalence found = prevalence(mishap.event, 2 * federation_.deadline + kSilence);
+      // One whose update was refused sends no other for this version, and declines instead.
+      const Duration lately = 2 * federation_.deadline + kSilence;
+      const bool is_renewed = std::string_view(mishap.reason) == "updates_refused" &&
+                              prevalence("declined_refused", lately).devices > 0;
+      const Prevalence found = prevalence(mishap.event, is_renewed ? now_ : lately);
       if (found.devices == 0) continue;
       const bool is_common =
           open_ == 0 ? are_many(found.devices) : found.devices > state_.round.updates + open_;
@@ -176,7 +180,9 @@ class Examination {
   void consider_rejections(Likeliest& cause) const {
     for (const std::string_view event : kRejections) {
       const Prevalence found = prevalence(event, std::max(federation_.deadline, kSilence));
-      if (found.devices == 0 || !are_many(found.devices)) continue;
+      // A page is turned away before it says which device it is, so those cannot be counted.
+      const bool may_be_many = event == funnel::kOriginRefused && found.is_repeated;
+      if (found.devices == 0 || !(may_be_many || are_many(found.devices))) continue;
       const Complaint& example = latest(event);
       const bool is_stray = found.devices == 1 && !found.is_repeated;
       const Time outdated_by = example.time + (is_stray ? 0s : kSilence);
