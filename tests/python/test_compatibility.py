@@ -218,7 +218,13 @@ def test_a_served_job_finishes_as_it_would_have(fleet, job):
     if has_tree:
         assert_noise_was_taken_out(*earlier, fleet.weights(job, 20))
     if "weights" in recorded:
-        assert_same_weights(fleet.weights(job), recorded["weights"])
+        found, expected = fleet.weights(job), dict(recorded["weights"])
+        if job == "masked-batch-norm":
+            # Its sums cannot mask a counter, so that stays where the stored round's results took it.
+            counter = "1.num_batches_tracked"
+            expected[counter] = fleet.weights(job, recorded["stored"]["rounds"] + 1)[counter]
+            assert 0 < expected[counter] < recorded["weights"][counter]
+        assert_same_weights(found, expected)
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -120,7 +120,7 @@ def test_ctrl_c_during_a_check_in_gives_the_task_back(tmp_path, cli, client):
         # The server gives the task, and Ctrl-C comes in place of its reply.
         server.request("POST", request.path, {}, request.headers["Authorization"].removeprefix("Bearer "))
         os.kill(victims.get(timeout=30), signal.SIGINT)
-        return "drop reply"
+        return "drop request"
 
     with Server(tmp_path, write_job(tmp_path, JOB)) as server, proxy(server.port, choose) as url:
         if client == "python":
