@@ -73,6 +73,14 @@ bool agrees_with_others(const RoundSizes& round, std::span<const UpdateSum> sums
          std::min(kMostAsked, significance / std::sqrt(static_cast<double>(pull.size())));
 }
 
+// Among a few updates, the others' direction says little, and any update within the ordinary bound can
+// outweigh them already. So one that is within it, and claims a moderate number of examples, is believed.
+bool is_modest_among_few(const SizeBounds& bounds, const Standout& update, int64_t accepted) {
+  return static_cast<double>(accepted) <= kNormRules[0].slack &&
+         update.examples <= kWeightSlack * kWeightSlack * bounds.trusted_examples &&
+         update.norm <= norm_bound(bounds, 0, bounds.trusted_examples);
+}
+
 }  // namespace
 
 UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights) {
@@ -194,7 +202,7 @@ std::optional<Standout> SizeBounds::close_round(int64_t accepted, std::span<cons
       !may_be_new_giant(candidate.device, candidate.examples) || candidate.norm <= 2 * typical_norm)
     return std::nullopt;
   // After the first round a liar can try again and again, so chance must be less likely to favour it.
-  if (agrees_with_others(closed, sums, is_first ? 3 : 5)) {
+  if (is_modest_among_few(*this, candidate, accepted) || agrees_with_others(closed, sums, is_first ? 3 : 5)) {
     giant = candidate;
   } else if (is_first) {
     return candidate;

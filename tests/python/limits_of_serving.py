@@ -289,7 +289,7 @@ def device_info(folder, most_keys, longest):
 
 def given_reply(folder, server, route, rewrite, *flags, length=0):
     with rewriting(server, route, rewrite, length) as url:
-        return as_device(folder, url, *flags)
+        return as_device(folder, url, "--no-state", *flags)
 
 
 @row("A device: A reply without")

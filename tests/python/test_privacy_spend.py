@@ -153,7 +153,7 @@ KEYS = f"[privacy]\nclip_norm = 0.5\ndelta = {DELTA}\nnoise_multiplier = {NOISE}
 def test_a_private_run_does_not_go_on_where_a_round_could_come_out_otherwise(cli, tmp_path, monkeypatch):
     interrupted("run", TREE)
     renamed = {f"other {name}": data for name, data in users(40).items()}
-    with pytest.raises(ValueError, match="the data or the trace differs"):
+    with pytest.raises(ValueError, match="the data, its scaling or the trace differs"):
         redpoll.simulate(TREE, data=renamed, out="run", resume=True)
 
     scored = '[evaluation]\ndata = "points.csv"\nevery = 1\n[local]\nlearning_rate = 0.5\n'

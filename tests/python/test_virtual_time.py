@@ -147,7 +147,7 @@ def test_a_run_goes_on_only_with_its_own_job_data_and_checkpoint(cli):
     cli.refuses(*job, "--resume", *settings(federation={"rounds": 2}), saying=["has done 3 rounds"])
     assert cli.json(*job, "--resume")["model_sha256"] == first["model_sha256"]
     write_points(cli.folder / "points.csv", 900, seed=1)
-    cli.refuses(*job, "--resume", saying=["the data or the trace differs"])
+    cli.refuses(*job, "--resume", saying=["the data, its scaling or the trace differs"])
     checkpoint = cli.folder / "run/checkpoint.bin"
     checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
     cli.refuses(*job, "--resume", saying=["damaged"])

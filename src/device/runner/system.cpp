@@ -128,7 +128,7 @@ Result<std::string> default_device_id() {
   if (stored.error().kind != ErrorKind::kNotFound) return stored.error();
   std::array<std::byte, 12> drawn{};
   RP_TRY(system_entropy(drawn));
-  const std::string id = "device-" + to_hex(drawn);
+  std::string id = "device-" + to_hex(drawn);
   RP_TRY(write_file(path, bytes_of(id), Readers::kOwner));
   return id;
 }
