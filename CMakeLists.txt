@@ -10,8 +10,9 @@ option(REDPOLL_FUZZ "Link the fuzz targets with libFuzzer; it needs clang" OFF)
 option(REDPOLL_UNITY "Compile a layer's files in batches: quicker in all, slower after one edit" ON)
 option(REDPOLL_WERROR "Treat warnings as errors" OFF)
 set(REDPOLL_SODIUM_SOURCE "" CACHE PATH "The source of libsodium, for a platform that has no build of it")
+set(REDPOLL_UTF8PROC_SOURCE "" CACHE PATH "The source of utf8proc, for a platform that has no static library of it")
 
-if(REDPOLL_TESTS OR REDPOLL_SODIUM_SOURCE)
+if(REDPOLL_TESTS OR REDPOLL_SODIUM_SOURCE OR REDPOLL_UTF8PROC_SOURCE)
   enable_language(C)
 endif()
 
@@ -19,6 +20,7 @@ include(cmake/settings.cmake)
 include(cmake/small.cmake)
 include(cmake/layers.cmake)
 include(cmake/sodium.cmake)
+include(cmake/utf8proc.cmake)
 include(cmake/host_headers.cmake)
 
 # In order: a layer may depend only on those before it.

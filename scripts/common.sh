@@ -18,6 +18,7 @@ main_packages=(
   libtomlplusplus-dev:toml++/toml.h
   libfast-float-dev:fast_float/fast_float.h
   libsodium-dev:sodium.h
+  libutf8proc-dev:utf8proc.h
   zlib1g-dev:zlib.h
   libzip-dev:zip.h
   libspng-dev:spng.h
@@ -91,10 +92,10 @@ build() (
     cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 )
 
-# Unpacks Debian's source of libsodium into build-sodium/, for the platforms that have no package of it. apt
+# fetch_source PACKAGE FOLDER FILE: unpacks Debian's source of a library into FOLDER, unless that has FILE. apt
 # checks its signature, with lists of its own, so this needs no root and changes nothing else.
-fetch_sodium() (
-  [[ ! -e $root/build-sodium/src/libsodium/include/sodium.h ]] || return 0
+fetch_source() (
+  [[ ! -e $root/$2/$3 ]] || return 0
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   cd "$scratch" && mkdir -p lists/partial
@@ -102,10 +103,15 @@ fetch_sodium() (
   apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u >sources.list
   apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$scratch"
     -o "Dir::State::Lists=$scratch/lists" -o "APT::Sandbox::User=$(id -un)")
-  { "${apt[@]}" update && "${apt[@]}" source --download-only --tar-only libsodium >/dev/null; } ||
-    fail "apt-get could not fetch libsodium's source; unpack a release of it into build-sodium/"
-  mkdir -p "$root/build-sodium" && tar -xf libsodium_*.orig.tar.gz --strip-components=1 -C "$root/build-sodium"
+  { "${apt[@]}" update && "${apt[@]}" source --download-only --tar-only "$1" >/dev/null; } ||
+    fail "apt-get could not fetch the source of $1; unpack a release of it into $2/"
+  mkdir -p "$root/$2" && tar -xf "$1"_*.orig.tar.gz --strip-components=1 -C "$root/$2"
 )
+
+# The libraries that the device library is built with on platforms that have no packages of them.
+fetch_device_sources() {
+  fetch_source libsodium build-sodium src/libsodium/include/sodium.h && fetch_source utf8proc build-utf8proc utf8proc.c
+}
 
 # Sets EMSCRIPTEN to the folder of emcc, unless it is set. Debian's is too old for C++20's ranges, so this takes
 # conda-forge's.

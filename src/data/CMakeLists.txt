@@ -1,3 +1,18 @@
 redpoll_layer(data USES runtime)
 # At -O2, g++ 12 vectorises no loop of unknown length.
 target_compile_options(redpoll_data PRIVATE -ftree-vectorize)
+
+redpoll_use_utf8proc(redpoll_data)
+
+# Headers only, found by path so that a cross build can use the host's.
+find_path(FAST_FLOAT_HEADERS fast_float/fast_float.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+target_include_directories(redpoll_data SYSTEM PUBLIC ${FAST_FLOAT_HEADERS})
+
+if(EMSCRIPTEN)
+  # The strptime that Emscripten links is in JavaScript: it goes by the local time zone, and takes 12 PM for
+  # midnight. Emscripten has the source of musl's too.
+  add_library(redpoll_strptime OBJECT ${EMSCRIPTEN_ROOT_PATH}/system/lib/libc/musl/src/time/strptime.c)
+  target_compile_definitions(redpoll_strptime PRIVATE _GNU_SOURCE)
+  target_compile_options(redpoll_strptime PRIVATE -w -Oz)
+  target_sources(redpoll_data PRIVATE $<TARGET_OBJECTS:redpoll_strptime>)
+endif()

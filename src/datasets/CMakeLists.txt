@@ -1,5 +1,4 @@
 find_package(ZLIB REQUIRED)
-find_package(FastFloat REQUIRED)
 find_package(simdjson REQUIRED)
 find_path(SPNG_INCLUDE_DIR spng.h REQUIRED)
 find_library(SPNG_LIBRARY spng REQUIRED)
@@ -8,5 +7,5 @@ find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 
 redpoll_layer(datasets USES data archives)
 target_include_directories(redpoll_datasets SYSTEM PRIVATE ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
-target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB FastFloat::fast_float simdjson::simdjson
+target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB simdjson::simdjson
                                                ${SPNG_LIBRARY} ${TURBOJPEG_LIBRARY})

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "datasets/csv_numbers.h"
+#include "data/cells.h"
 #include "datasets/csv_roles.h"
 #include "datasets/input_file.h"
 #include "datasets/names.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "datasets/csv_numbers.h"
+#include "data/cells.h"
 #include "datasets/names.h"
 
 namespace redpoll {

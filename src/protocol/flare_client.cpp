@@ -5,14 +5,7 @@
 #include <charconv>
 
 #include "base/tree.h"
-
-// Where the standard library reads floats, 20 kB of tables and code stay out of ours.
-#ifdef __cpp_lib_to_chars
-namespace floats = std;
-#else
-#include <fast_float/fast_float.h>
-namespace floats = fast_float;
-#endif
+#include "data/from_chars.h"
 
 namespace redpoll::protocol {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/cells.h"
 #include "datasets/csv_columns.h"
-#include "datasets/csv_numbers.h"
 #include "datasets/input_file.h"
 #include "datasets/names.h"
 #include "datasets/text_encoding.h"

@@ -15,6 +15,7 @@ android {
         externalNativeBuild.cmake {
             targets += "redpoll_jni"
             arguments += "-DREDPOLL_SODIUM_SOURCE=${providers.gradleProperty("redpoll.sodium").get()}"
+            arguments += "-DREDPOLL_UTF8PROC_SOURCE=${providers.gradleProperty("redpoll.utf8proc").get()}"
         }
     }
     externalNativeBuild.cmake {

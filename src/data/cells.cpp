@@ -1,0 +1,136 @@
+#include "data/cells.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "data/from_chars.h"
+
+namespace redpoll {
+namespace {
+
+constexpr std::string_view kDecimalDigits = "0123456789";
+constexpr size_t kLongestRespelledNumber = 128;
+
+bool spells(std::string_view cell, std::string_view lower_case) {
+  return std::ranges::equal(cell, lower_case, {}, [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  });
+}
+
+// Removes a sign, and says whether it was a minus.
+bool take_sign(std::string_view& cell) {
+  constexpr std::string_view kTypographicMinus = "\xE2\x88\x92";
+  const bool is_typographic = cell.starts_with(kTypographicMinus);
+  const bool is_negative = is_typographic || cell.starts_with('-');
+  if (is_negative || cell.starts_with('+')) cell.remove_prefix(is_typographic ? kTypographicMinus.size() : 1);
+  return is_negative;
+}
+
+// The whole cell as C writes a double, or else NaN.
+double plain_double(std::string_view cell) {
+  const char* const end = cell.data() + cell.size();
+  double number = 0;
+  const auto parsed = floats::from_chars(cell.data(), end, number);
+  if (parsed.ptr != end || cell.empty()) return std::numeric_limits<double>::quiet_NaN();
+  if (parsed.ec == std::errc()) return number;
+  const bool is_tiny = cell.find('-', 1) != std::string_view::npos;
+  return is_tiny ? 0 : std::numeric_limits<double>::infinity();
+}
+
+// Likewise, but also with any sign or a decimal comma, or as a truth value.
+double any_double(std::string_view cell) {
+  const double plain = plain_double(cell);
+  if (!std::isnan(plain)) return plain;
+  if (spells(cell, "true")) return 1;
+  if (spells(cell, "false")) return 0;
+  const bool is_negative = take_sign(cell);
+  if (cell.starts_with('-') || cell.size() > kLongestRespelledNumber) return plain;
+  std::array<char, kLongestRespelledNumber> respelled;
+  std::ranges::replace_copy(cell, respelled.begin(), ',', '.');
+  const double magnitude = plain_double({respelled.data(), cell.size()});
+  return is_negative ? -magnitude : magnitude;
+}
+
+}  // namespace
+
+std::optional<double> parse_number(std::string_view cell) {
+  const double number = any_double(cell);
+  return std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> parse_integer(std::string_view cell) {
+  std::string_view digits = cell;
+  const bool is_negative = take_sign(digits);
+  uint64_t magnitude = 0;
+  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), magnitude);
+  const std::string_view rest = digits.substr(static_cast<size_t>(parsed.ptr - digits.data()));
+  const bool has_no_fraction = rest.empty() || ((rest[0] == '.' || rest[0] == ',') &&
+                                                rest.find_first_not_of('0', 1) == std::string_view::npos);
+  if (parsed.ec == std::errc() && has_no_fraction) {
+    const uint64_t greatest = uint64_t{std::numeric_limits<int64_t>::max()} + (is_negative ? 1 : 0);
+    if (magnitude > greatest) return std::nullopt;
+    return static_cast<int64_t>(is_negative ? 0 - magnitude : magnitude);
+  }
+  const bool has_exponent = rest.find_first_of("eE") != std::string_view::npos;
+  if (parsed.ec == std::errc() && !has_exponent) return std::nullopt;
+  const double number = any_double(cell);
+  if (std::fabs(number) < 0x1p53 && number == std::floor(number)) return static_cast<int64_t>(number);
+  return std::nullopt;
+}
+
+bool is_infinite(std::string_view cell) { return std::isinf(any_double(cell)); }
+
+bool is_missing(std::string_view cell) {
+  static constexpr std::string_view kWords[] = {"",    "na",   "n/a",  "#n/a", "<na>", "nan", "-nan",
+                                                "nat", "null", "none", "\\n",  "?",    "-"};
+  if (cell.size() > 4 || (!cell.empty() && cell.back() >= '0' && cell.back() <= '9')) return false;
+  return std::ranges::any_of(kWords, [&](std::string_view word) { return spells(cell, word); });
+}
+
+std::optional<double> NumberReader::parse(std::string_view cell) const {
+  return has_groups(cell) ? parse_number(without_groups(cell)) : parse_number(cell);
+}
+
+std::optional<int64_t> NumberReader::parse_integer(std::string_view cell) const {
+  return has_groups(cell) ? redpoll::parse_integer(without_groups(cell)) : redpoll::parse_integer(cell);
+}
+
+bool NumberReader::has_groups(std::string_view cell) const {
+  return group_mark_ != 0 && cell.find(group_mark_) != std::string_view::npos;
+}
+
+std::string NumberReader::without_groups(std::string_view cell) const {
+  std::string plain = take_sign(cell) ? "-" : "";
+  const size_t lead = cell.find_first_not_of(kDecimalDigits);
+  if (lead == 0 || lead > 3 || cell.starts_with('0')) return "";
+  plain += cell.substr(0, lead);
+  for (cell.remove_prefix(lead); cell.starts_with(group_mark_); cell.remove_prefix(4)) {
+    if (std::min(cell.find_first_not_of(kDecimalDigits, 1), cell.size()) != 4) return "";
+    plain += cell.substr(1, 3);
+  }
+  return has_groups(cell) ? "" : plain.append(cell);
+}
+
+bool NumberReader::could_group_thousands(std::string_view cell) {
+  take_sign(cell);
+  const size_t comma = cell.find(',');
+  return comma >= 1 && comma <= 3 && cell.size() == comma + 4 && !cell.starts_with('0');
+}
+
+std::string NumberReader::described(std::string_view place, std::string_view cell) const {
+  return text(place, ": ", is_private_ ? "the cell" : quote(cell));
+}
+
+Status NumberReader::check() const {
+  if (first_comma_.empty() || group_mark_ != 0) return {};
+  constexpr std::string_view kAdvice = R"(; set data.decimal to "point" or "comma")";
+  if (!first_point_.empty())
+    return invalid(first_comma_, " has a comma, but ", first_point_, " has a point", kAdvice);
+  if (!comma_is_decimal_)
+    return invalid(first_comma_, " may have a decimal comma or be in thousands", kAdvice);
+  return {};
+}
+
+}  // namespace redpoll

@@ -1,0 +1,73 @@
+// Numbers and gaps in the cells of a table, whether they come from a file or from an app's row.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+/// A finite number with a decimal point or a decimal comma, and no separators of thousands. "true" and
+/// "false" are 1 and 0.
+std::optional<double> parse_number(std::string_view cell);
+
+/// A whole number, exactly: "7", "+7", "7.0" or "true"; with an exponent, as in "1e+05", only below 2^53.
+std::optional<int64_t> parse_integer(std::string_view cell);
+
+/// Whether it is a number that no double holds, such as "inf" or "1e999": neither data nor a word.
+bool is_infinite(std::string_view cell);
+
+/// Whether it is empty, or one of the words that programs write for a missing value, such as "NA".
+bool is_missing(std::string_view cell);
+
+/// Reads the numbers of one table, since "1,234" can be read only in the light of the others.
+class NumberReader {
+ public:
+  /// `decimal` is "point" or "comma"; with anything else the cells decide. Where cells are cut by semicolons,
+  /// a comma is taken for a decimal mark without further proof. If `is_private`, no message quotes a cell.
+  NumberReader(char delimiter, std::string_view decimal, bool is_private = false)
+      : group_mark_(decimal == "point"   ? ','
+                    : decimal == "comma" ? '.'
+                                         : '\0'),
+        comma_is_decimal_(delimiter == ';'),
+        is_private_(is_private) {}
+
+  /// For an app's rows, which have no delimiter.
+  explicit NumberReader(std::string_view decimal) : NumberReader('\0', decimal) {}
+
+  /// As `parse_number` and `parse_integer`, but with separators of thousands if the decimal mark is known.
+  std::optional<double> parse(std::string_view cell) const;
+  std::optional<int64_t> parse_integer(std::string_view cell) const;
+
+  /// Call it for each number. `place` is called only when the cell may be needed for a message.
+  template <class Place>
+  void see(std::string_view cell, const Place& place) {
+    for (const char letter : cell) {
+      if (letter == '.' && first_point_.empty()) first_point_ = described(place(), cell);
+      if (letter != ',') continue;
+      if (first_comma_.empty()) first_comma_ = described(place(), cell);
+      comma_is_decimal_ = comma_is_decimal_ || !could_group_thousands(cell);
+    }
+  }
+
+  /// Refuses a table in which some comma or point may separate thousands.
+  Status check() const;
+
+ private:
+  static bool could_group_thousands(std::string_view cell);
+  std::string described(std::string_view place, std::string_view cell) const;
+  bool has_groups(std::string_view cell) const;
+  /// Empty if the marks do not part groups of three digits.
+  std::string without_groups(std::string_view cell) const;
+
+  char group_mark_;  // 0 if the job does not say
+  bool comma_is_decimal_;
+  bool is_private_;
+  std::string first_comma_;
+  std::string first_point_;
+};
+
+}  // namespace redpoll

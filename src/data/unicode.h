@@ -1,0 +1,15 @@
+// One spelling for each word: "é" may be saved as one character, or as "e" and an accent.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace redpoll {
+
+/// In Unicode's normal form C. Text that is not UTF-8, or has over 4,096 bytes, is left as it is.
+std::string normalised(std::string_view word);
+
+/// Likewise, and with its letter case folded, for matching names.
+std::string folded(std::string_view word);
+
+}  // namespace redpoll
