@@ -67,8 +67,8 @@ redpoll_model handle_for(std::shared_ptr<const Model> model) {
                                  {"inputs", describe(data_inputs(*model))},
                                  {"labels", describe(target_inputs(*model))},
                                  {"classes", model->data.classes},
-                                 {"mean", model->data.mean},
-                                 {"deviation", model->data.deviation}};
+                                 {"mean", model->data.input_scale(0).mean},
+                                 {"deviation", model->data.input_scale(0).deviation}};
   return {std::move(model), std::move(description)};
 }
 

@@ -92,12 +92,12 @@ Result<std::vector<Tensor>> as_in_training(std::span<const TensorView> inputs, c
       for (float& value : tensor.as<float>()) value /= 255;
     }
   }
-  if (model.data.mean.empty() || ready.empty() || ready[0].shape().empty()) return ready;
-  const int64_t run = normalisation_run(ShapeView(ready[0].shape()).subspan(1), std::ssize(model.data.mean));
-  if (run == 0 || ready[0].dtype() != DType::kFloat32 ||
-      model.data.deviation.size() != model.data.mean.size())
+  const Scale& scale = model.data.input_scale(0);
+  if (scale.mean.empty() || ready.empty() || ready[0].shape().empty()) return ready;
+  const int64_t run = normalisation_run(ShapeView(ready[0].shape()).subspan(1), std::ssize(scale.mean));
+  if (run == 0 || ready[0].dtype() != DType::kFloat32 || scale.deviation.size() != scale.mean.size())
     return invalid("the model's normalisation does not suit an input of shape ", ready[0].shape());
-  normalise(ready[0].as<float>(), run, model.data);
+  normalise(ready[0].as<float>(), run, scale);
   return ready;
 }
 

@@ -36,7 +36,7 @@ std::vector<std::string> left_out(const Model& model, const ConvertOptions& opti
   if ((extension == ".exir" ? model.loss.has_value() : has_loss(model)) && !trains)
     lost.emplace_back("the loss");
   if (!model.data.classes.empty()) lost.emplace_back("the names of the classes");
-  if (!model.data.mean.empty()) lost.emplace_back("the normalisation of the data");
+  if (!model.data.input_scales.empty()) lost.emplace_back("the normalisation of the data");
   return lost;
 }
 

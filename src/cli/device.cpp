@@ -68,7 +68,7 @@ Result<DeviceFiles> files_of(const DeviceOptions& options) {
   }
   if (options.runner.device.empty()) return invalid("--share-of needs --device-id, such as device-0");
   files.share_of = RP_TRY(load_job(options.share_of, options.overrides));
-  if (!options.label.empty()) files.share_of->data.label = options.label;
+  if (!options.label.empty()) files.share_of->data.labels = {options.label};
   if (files.training.empty()) files.training = files.share_of->simulation.data;
   if (files.training.empty())
     return invalid(files.share_of->place_of("simulation.data"), " is missing; or give --data");

@@ -101,7 +101,7 @@ class FileSource final : public sdk::DataSource {
   Result<LoadedData> read(bool is_training, const sdk::Context& context) const {
     Job settings = RP_TRY(job_from_tree(Tree::Table{{"data", context.data_settings}},
                                         {"the job's settings", "", files_.overrides}));
-    if (!files_.label.empty()) settings.data.label = files_.label;
+    if (!files_.label.empty()) settings.data.labels = {files_.label};
     LoadedData loaded = RP_TRY(load_data({.source = is_training ? files_.training : files_.held_out,
                                           .options = settings.data,
                                           .part = is_training ? "train" : "test",

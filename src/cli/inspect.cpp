@@ -85,23 +85,23 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   const Result<UpdateLayout> layout = find_update_layout(model);
   const Result<Tree> stamp = stamped_spend(model);
   const Tree spend = stamp.ok() ? *stamp : Tree();
-  Tree::Table json{
-      {"kind", "model"},
-      {"format", format},
-      {"name", model.name},
-      {"parameters", parameter_count(model)},
-      {"trainable_parameters", parameter_count(model, true)},
-      {"inputs", signature.inputs("input", data_inputs(model))},
-      {"targets", signature.inputs("target", target_inputs(model))},
-      {"outputs", signature.outputs(model.training)},
-      {"has_loss", has_loss(model)},
-      {"fixed_batch_size", fixed_batch_size(model)},
-      {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
-      {"classes", model.data.classes},
-      {"privacy", spend},
-      {"mean", std::vector<double>(model.data.mean.begin(), model.data.mean.end())},
-      {"deviation", std::vector<double>(model.data.deviation.begin(), model.data.deviation.end())},
-      {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
+  Tree::Table json{{"kind", "model"},
+                   {"format", format},
+                   {"name", model.name},
+                   {"parameters", parameter_count(model)},
+                   {"trainable_parameters", parameter_count(model, true)},
+                   {"inputs", signature.inputs("input", data_inputs(model))},
+                   {"targets", signature.inputs("target", target_inputs(model))},
+                   {"outputs", signature.outputs(model.training)},
+                   {"has_loss", has_loss(model)},
+                   {"fixed_batch_size", fixed_batch_size(model)},
+                   {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},
+                   {"classes", model.data.classes},
+                   {"privacy", spend},
+                   {"mean", model.data.input_scale(0).mean},
+                   {"deviation", model.data.input_scale(0).deviation},
+                   {"description", tree_of(model.data)},
+                   {"metadata", Tree::Table(model.metadata.begin(), model.metadata.end())}};
 
   std::map<std::string, int64_t> operators;
   for (const Operation& operation : model.training.operations) ++operators[operation.op];
@@ -124,10 +124,11 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
   add_privacy(facts, spend);
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});
-  if (const std::vector<Feature> features = features_of(model); !features.empty())
+  if (const std::vector<Feature>& features = model.data.features; !features.empty())
     facts.push_back({"features", features_text(features)});
-  if (!model.data.mean.empty())
-    facts.push_back({"normalisation", counted(std::ssize(model.data.mean), "mean") + " with deviations"});
+  if (!model.data.input_scale(0).empty())
+    facts.push_back(
+        {"normalisation", counted(std::ssize(model.data.input_scale(0).mean), "mean") + " with deviations"});
 
   TableRows rows;
   Tree::List tensors;
@@ -221,7 +222,7 @@ Result<Report> inspect_command(const InspectOptions& options) {
   // Safetensors hold examples, and not weights, if they have labels.
   const Result<LoadedData> data =
       load_data({.source = options.file, .options = job.data, .labels_optional = !format});
-  if (!data.ok() && format && job.data.label.empty()) return describe_weights(options.file, *format);
+  if (!data.ok() && format && job.data.labels.empty()) return describe_weights(options.file, *format);
   return data.ok() ? describe_data(*data) : data.error();
 }
 

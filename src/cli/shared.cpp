@@ -16,7 +16,7 @@ Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const 
       return invalid(job.place_of(key), " has no effect on this command");
     }
   }
-  if (!label.empty()) job.data.label = label;
+  if (!label.empty()) job.data.labels = {label};
   return job;
 }
 

@@ -6,18 +6,6 @@
 #include "data/fit.h"
 
 namespace redpoll {
-namespace {
-
-Result<int64_t> run_in_model(const ColumnSpec& input, const DataDescription& description) {
-  const int64_t groups = std::ssize(description.mean);
-  if (groups == 0) return 0;
-  const int64_t run = normalisation_run(input.shape, groups);
-  if (run > 0 && input.dtype == DType::kFloat32 && std::ssize(description.deviation) == groups) return run;
-  return invalid("the model's normalisation has ", groups, " means and ", description.deviation.size(),
-                 " deviations, which do not suit an input of ", input.dtype, input.shape);
-}
-
-}  // namespace
 
 BatchRange batch_range(const Model& model) {
   if (const std::optional<int64_t> fixed = fixed_batch_size(model)) return {*fixed, *fixed};
@@ -47,22 +35,6 @@ std::vector<Shape> example_batch(const Model& model, int64_t batch_size) {
   return shapes;
 }
 
-int64_t normalisation_run(ShapeView example, int64_t means) {
-  const int64_t values = element_count(example);
-  if (means == 1 || (!example.empty() && means == example[0])) return values / means;
-  return means == values || (!example.empty() && means == example.back()) ? 1 : 0;
-}
-
-void normalise(std::span<float> examples, int64_t run, const DataDescription& scale) {
-  for (float* values = examples.data(); values < examples.data() + examples.size();) {
-    for (size_t group = 0; group < scale.mean.size(); ++group, values += run) {
-      const float mean = scale.mean[group];
-      const float deviation = scale.deviation[group];
-      for (int64_t i = 0; i < run; ++i) values[i] = (values[i] - mean) / deviation;
-    }
-  }
-}
-
 int64_t batch_count(int64_t examples, const Batching& batching) {
   return examples / batching.batch_size +
          (examples % batching.batch_size >= batching.shortest_kept() ? 1 : 0);
@@ -90,27 +62,61 @@ std::span<const int64_t> EpochOrder::next() {
 [[gnu::cold]] Result<BatchReader> BatchReader::create(const Dataset& dataset, const Model& model,
                                                       int64_t capacity) {
   const DataLayout layout = RP_TRY(fit_layout(dataset, model));
-  BatchReader reader(dataset, model.data);
-  reader.run_ = RP_TRY(run_in_model(layout.columns[0], model.data));
+  BatchReader reader(dataset);
   reader.labels_ = labels_of(model, layout);
-  reader.shapes_ = batch_shapes(layout, capacity);
-  for (size_t column = 0; column < layout.columns.size(); ++column) {
-    RP_TRY(checked_element_count(reader.shapes_[column]).within("the batch is too large"));
-    reader.buffers_.emplace_back(layout.columns[column].dtype, reader.shapes_[column]);
-  }
-  reader.views_.resize(layout.columns.size());
+  RP_TRY(reader.make_buffers(layout, model.data, capacity));
   return reader;
 }
 
-Result<BatchView> BatchReader::read(std::span<const int64_t> rows) {
-  for (size_t column = 0; column < buffers_.size(); ++column) {
-    Tensor& buffer = buffers_[column];
-    RP_TRY(dataset_->read(column, rows, buffer));
-    shapes_[column][0] = std::ssize(rows);
-    views_[column] = {buffer.dtype(), shapes_[column], buffer.bytes().data()};
+[[gnu::cold]] Result<BatchReader> BatchReader::for_inputs(const Dataset& dataset, const Model& model,
+                                                          int64_t capacity) {
+  BatchReader reader(dataset);
+  RP_TRY(reader.make_buffers(RP_TRY(fit_inputs(dataset, model)), model.data, capacity));
+  return reader;
+}
+
+[[gnu::cold]] Status BatchReader::make_buffers(const DataLayout& fitted, const DataDescription& description,
+                                               int64_t capacity) {
+  const std::vector<Shape> shapes = batch_shapes(fitted, capacity);
+  for (size_t column = 0; column < shapes.size(); ++column) {
+    const ColumnSpec& spec = fitted.columns[column];
+    RP_TRY(checked_element_count(shapes[column]).within("the batch is too large"));
+    Buffer& buffer = buffers_.emplace_back(Buffer{Tensor(spec.dtype, shapes[column]), shapes[column]});
+    const bool is_input = column < fitted.data_count;
+    const Scale& scale = is_input ? description.input_scale(column) : description.target_scale;
+    if (scale.empty() || column > fitted.data_count) continue;
+    buffer.scale = &scale;
+    buffer.run = normalisation_run(spec.shape, std::ssize(scale.mean));
+    if (buffer.run == 0 || spec.dtype != DType::kFloat32 || scale.deviation.size() != scale.mean.size()) {
+      return invalid("the model's normalisation has ", scale.mean.size(), " means and ",
+                     scale.deviation.size(), " deviations, which do not suit ",
+                     is_input ? "an input" : "a target", " of ", spec.dtype, spec.shape);
+    }
+    if (has_large_mean(scale) && !dataset_->layout().columns[column].pixels)
+      buffer.doubles.emplace(DType::kFloat64, shapes[column]);
   }
-  if (run_ > 0)
-    normalise(buffers_[0].as<float>().first(static_cast<size_t>(views_[0].size())), run_, *description_);
+  views_.resize(buffers_.size());
+  return {};
+}
+
+Status BatchReader::fill(size_t column, std::span<const int64_t> rows) {
+  Buffer& buffer = buffers_[column];
+  buffer.shape[0] = std::ssize(rows);
+  views_[column] = {buffer.values.dtype(), buffer.shape, buffer.values.bytes().data()};
+  const auto count = static_cast<size_t>(views_[column].size());
+  RP_TRY(dataset_->read(column, rows, buffer.doubles ? *buffer.doubles : buffer.values));
+  if (buffer.doubles) {
+    const std::span<double> doubles = buffer.doubles->as<double>().first(count);
+    normalise(doubles, buffer.run, *buffer.scale);
+    std::ranges::copy(doubles, buffer.values.as<float>().begin());
+  } else if (buffer.scale != nullptr) {
+    normalise(buffer.values.as<float>().first(count), buffer.run, *buffer.scale);
+  }
+  return {};
+}
+
+Result<BatchView> BatchReader::read(std::span<const int64_t> rows) {
+  for (size_t column = 0; column < buffers_.size(); ++column) RP_TRY(fill(column, rows));
   const size_t data_count = dataset_->layout().data_count;
   return BatchView{std::span(views_).first(data_count), std::span(views_).subspan(data_count)};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "base/result.h"
 #include "data/dataset.h"
 #include "data/labels.h"
+#include "data/scaling.h"
 #include "program/model.h"
 #include "runtime/trainer.h"
 
@@ -45,11 +47,6 @@ int64_t smallest_batch(const Model& model);
 /// The shapes of the model's inputs at this batch size, with any other free size as it was at export.
 std::vector<Shape> example_batch(const Model& model, int64_t batch_size);
 
-/// How many consecutive values of an example share one of so many means, which are for all its values, or for
-/// each channel, feature or value; 0 if they are for none of those.
-int64_t normalisation_run(ShapeView example, int64_t means);
-void normalise(std::span<float> examples, int64_t run, const DataDescription& scale);
-
 int64_t batch_count(int64_t examples, const Batching& batching);
 
 /// The rows of each batch in a pass over the data.
@@ -68,11 +65,14 @@ class EpochOrder {
   size_t position_ = 0;
 };
 
-/// Gathers rows in the model's types and shapes, normalised as the model asks. Only `create` allocates.
+/// Gathers rows in the model's types and shapes, with inputs and targets scaled as the model asks. Only
+/// making one allocates.
 class BatchReader {
  public:
   /// For batches of up to `capacity` rows. The data set and the model must outlive the reader.
   static Result<BatchReader> create(const Dataset& dataset, const Model& model, int64_t capacity);
+  /// The same for prediction: its batches have no targets, and the data set need have none.
+  static Result<BatchReader> for_inputs(const Dataset& dataset, const Model& model, int64_t capacity);
 
   /// The batch is valid until the next call.
   Result<BatchView> read(std::span<const int64_t> rows);
@@ -80,16 +80,23 @@ class BatchReader {
   const Labels& labels() const { return labels_; }
 
  private:
-  BatchReader(const Dataset& dataset, const DataDescription& description)
-      : dataset_(&dataset), description_(&description) {}
+  struct Buffer {
+    Tensor values;
+    Shape shape;  // of the latest batch
+    const Scale* scale = nullptr;
+    int64_t run = 0;                // see `normalisation_run`
+    std::optional<Tensor> doubles;  // in which large numbers are read and scaled
+  };
+
+  explicit BatchReader(const Dataset& dataset) : dataset_(&dataset) {}
+
+  Status make_buffers(const DataLayout& fitted, const DataDescription& description, int64_t capacity);
+  Status fill(size_t column, std::span<const int64_t> rows);
 
   const Dataset* dataset_;
-  const DataDescription* description_;
   Labels labels_;
-  std::vector<Tensor> buffers_;
-  std::vector<Shape> shapes_;
+  std::vector<Buffer> buffers_;
   std::vector<TensorView> views_;
-  int64_t run_ = 0;  // consecutive values of the first input that share a mean; 0 for no normalisation
 };
 
 }  // namespace redpoll

@@ -167,6 +167,12 @@ Result<Columns> fit_targets(const Dataset& dataset, const Model& model, FreeSize
 
 }  // namespace
 
+Result<DataLayout> fit_inputs(const Dataset& dataset, const Model& model) {
+  FreeSizes free(model.training);
+  return DataLayout{RP_TRY(fit_columns(dataset, InputRole::kData, free).within(dataset.name())),
+                    dataset.layout().data_count};
+}
+
 Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model) {
   FreeSizes free(model.training);
   DataLayout fitted{RP_TRY(fit_columns(dataset, InputRole::kData, free).within(dataset.name())),

@@ -16,6 +16,9 @@ namespace redpoll {
 /// the other. Reads no example.
 Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model);
 
+/// The same for the inputs alone, whatever targets the data set has.
+Result<DataLayout> fit_inputs(const Dataset& dataset, const Model& model);
+
 /// A value, and the example that holds it.
 struct Found {
   double value = 0;

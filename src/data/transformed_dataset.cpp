@@ -1,4 +1,6 @@
 // A data set as transforms get it, and as they leave it.
+#include <algorithm>
+
 #include "data/fit.h"
 #include "data/transforms.h"
 
@@ -55,6 +57,8 @@ DataLayout layout_to_transform(const Dataset& dataset, const Model& model) {
   Result<DataLayout> fitted = fit_layout(dataset, model);
   if (fitted.ok()) return std::move(*fitted);
   DataLayout own = dataset.layout();
+  if (const Result<DataLayout> inputs = fit_inputs(dataset, model); inputs.ok())
+    std::ranges::copy(inputs->columns, own.columns.begin());
   for (ColumnSpec& column : own.columns) {
     if (column.pixels) column.dtype = DType::kFloat32;
   }

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "data/batches.h"
+#include "data/scaling.h"
 
 namespace redpoll {
 namespace {
@@ -52,9 +52,9 @@ Result<Tensor*> first_input(Batch& batch, const char* type, bool needs_images) {
 
 Result<BatchTransform> make_normalise(const Tree& arguments) {
   RP_TRY(refuse_unknown_keys(arguments, {"mean", "std"}));
-  DataDescription scale;
-  scale.mean = RP_TRY(numbers_at(arguments, "mean"));
-  scale.deviation = RP_TRY(numbers_at(arguments, "std"));
+  const std::vector<float> means = RP_TRY(numbers_at(arguments, "mean"));
+  const std::vector<float> deviations = RP_TRY(numbers_at(arguments, "std"));
+  const Scale scale{{means.begin(), means.end()}, {deviations.begin(), deviations.end()}};
   if (scale.mean.empty() || scale.mean.size() != scale.deviation.size())
     return invalid("it needs mean and std, with as many numbers in each");
   if (std::ranges::min(scale.deviation) <= 0) return invalid("std must be above 0");
@@ -204,6 +204,11 @@ Result<BatchTransform> builtin_transforms(const Tree& list) {
   std::vector<BatchTransform> transforms;
   for (TransformEntry& entry : entries) transforms.push_back(std::move(entry.transform));
   return chain(std::move(transforms));
+}
+
+Result<BatchTransform> transforms_of(const Model& model) {
+  if (model.data.transforms.empty()) return BatchTransform();
+  return builtin_transforms(RP_TRY(parse_json(model.data.transforms))).within("the model's transforms");
 }
 
 Status refuse_unknown_keys(const Tree& table, std::initializer_list<const char*> known) {

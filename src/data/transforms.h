@@ -33,6 +33,8 @@ Result<std::vector<TransformEntry>> transform_entries(const Tree& list);
 /// One after another, each with `key.with(place)`.
 BatchTransform chain(std::vector<BatchTransform> transforms);
 Result<BatchTransform> builtin_transforms(const Tree& list);
+/// Those that the model remembers.
+Result<BatchTransform> transforms_of(const Model& model);
 
 /// The types and shapes in which transforms get these examples: the model's if they fit, and else their own.
 DataLayout layout_to_transform(const Dataset& dataset, const Model& model);

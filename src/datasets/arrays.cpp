@@ -52,7 +52,7 @@ class Chooser {
     if (chosen.empty() && request_.model != nullptr) chosen = named_as(data_inputs(*request_.model));
     if (!chosen.empty()) return chosen;
     const auto is_free = [&](const std::string& name) {
-      return !has_any(kLabelWords, name) && name != request_.options.label &&
+      return !has_any(kLabelWords, name) && std::ranges::count(request_.options.labels, name) == 0 &&
              name != request_.options.device_column;
     };
     chosen = where([&](const std::string& name) {
@@ -65,7 +65,8 @@ class Chooser {
   }
 
   Result<Arrays> targets(const Arrays& inputs) const {
-    if (!request_.options.label.empty()) return Arrays{RP_TRY(named(request_.options.label, "the label"))};
+    if (!request_.options.labels.empty())
+      return Arrays{RP_TRY(named(request_.options.labels[0], "the label"))};
     if (request_.model != nullptr && has_loss(*request_.model)) {
       const std::vector<BatchInput> wanted = target_inputs(*request_.model);
       if (wanted.size() != 1) return named_as(wanted);

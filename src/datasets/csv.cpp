@@ -188,7 +188,9 @@ class TableBuilder {
     int64_t width = 0;
     for (size_t i = 0; i < readings_.size(); ++i) {
       places.push_back(readings_[i].categories.sort());
-      features.push_back({roles_.features[i].feature.name, readings_[i].categories.list()});
+      features.push_back({roles_.features[i].feature.name,
+                          places.back().empty() ? FeatureKind::kNumber : FeatureKind::kCategory,
+                          readings_[i].categories.list()});
       width += std::max<int64_t>(1, std::ssize(places.back()));
     }
     const int64_t rows = std::ssize(labels_);

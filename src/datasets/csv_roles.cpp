@@ -72,17 +72,17 @@ Status mark_categories(const Columns& columns, const DataOptions& options, Roles
 Result<Roles> assign_roles(const Columns& columns, const DataRequest& request) {
   Roles roles;
   roles.device = RP_TRY(find_device_column(columns, request));
-  roles.label = RP_TRY(columns.find_label(request.options.label));
+  roles.label = RP_TRY(columns.find_label(join(request.options.labels)));
   if (roles.label == columns.count)
     roles.label -= roles.device == columns.count - 1 && columns.count > 1 ? 2 : 1;
   if (roles.label == roles.device)
     return invalid(columns.describe(roles.label), " is the label and the device too; see data.label");
 
   const std::vector<Feature> remembered =
-      request.model != nullptr ? features_of(*request.model) : std::vector<Feature>();
+      request.model != nullptr ? request.model->data.features : std::vector<Feature>();
   const std::vector<size_t> chosen = RP_TRY(choose_features(columns, roles, request.options, remembered));
   for (const size_t column : chosen) {
-    FeatureColumn entry{column, std::nullopt, {columns.names.empty() ? "" : columns.names[column]}};
+    FeatureColumn entry{column, std::nullopt, {.name = columns.names.empty() ? "" : columns.names[column]}};
     if (remembered.size() == chosen.size()) {
       entry.feature.categories = remembered[roles.features.size()].categories;
       entry.is_category = !entry.feature.categories.empty();

@@ -11,22 +11,10 @@
 namespace redpoll {
 namespace {
 
-// In the model's metadata, as JSON: [{"name": "age"}, {"name": "city", "categories": ["Lima", "Oslo"]}]
-constexpr const char* kFeaturesKey = "redpoll.features";
 // Wider tables are pixels or embeddings, whose names say nothing and would swell each download.
 constexpr size_t kMostPlainFeatures = 500;
 
 bool is_category(const Feature& feature) { return !feature.categories.empty(); }
-
-std::string encoded(const std::vector<Feature>& features) {
-  Tree::List items;
-  for (const Feature& feature : features) {
-    Tree::Table item{{"name", feature.name}};
-    if (is_category(feature)) item.emplace_back("categories", feature.categories);
-    items.emplace_back(std::move(item));
-  }
-  return to_json(items);
-}
 
 // Welford's running mean, and the sum of squares about it.
 struct Moments {
@@ -61,7 +49,7 @@ Status measure(const Dataset& dataset, const Model& model, std::vector<Moments>&
   return {};
 }
 
-void leave_categories(const std::vector<Feature>& features, DataDescription& scale) {
+void leave_categories(const std::vector<Feature>& features, Scale& scale) {
   size_t place = 0;
   for (const Feature& feature : features) {
     for (size_t i = 0; i < feature.categories.size() && place < scale.mean.size(); ++i, ++place) {
@@ -74,23 +62,6 @@ void leave_categories(const std::vector<Feature>& features, DataDescription& sca
 
 }  // namespace
 
-std::vector<Feature> features_of(const Model& model) {
-  const auto stored = model.metadata.find(kFeaturesKey);
-  if (stored == model.metadata.end()) return {};
-  const Result<Tree> items = parse_json(stored->second, stored->second.size());
-  if (!items.ok() || items->as<Tree::List>() == nullptr) return {};
-  std::vector<Feature> features;
-  for (const Tree& item : *items->as<Tree::List>()) {
-    Feature& feature = features.emplace_back();
-    if (const auto* name = item.find_as<std::string>("name")) feature.name = *name;
-    const auto* categories = item.find_as<Tree::List>("categories");
-    for (const Tree& category : categories != nullptr ? std::span(*categories) : std::span<const Tree>()) {
-      if (const auto* value = category.as<std::string>()) feature.categories.push_back(*value);
-    }
-  }
-  return features;
-}
-
 Status remember(Model& model, const LoadedData& data) {
   const std::optional<int64_t> outputs = labels_of(model).classes;
   if (outputs && std::ssize(data.classes) > *outputs) {
@@ -98,45 +69,52 @@ Status remember(Model& model, const LoadedData& data) {
                    some_of(data.classes), "), but the model has only ", *outputs);
   }
   if (!data.classes.empty()) model.data.classes = data.classes;
+  if (data.image) model.data.image = data.image;
+  if (!data.pixels.empty()) model.data.pixels = data.pixels;
   const bool has_names = !data.features.empty() && !data.features.back().name.empty();
   if ((has_names && data.features.size() <= kMostPlainFeatures) ||
       std::ranges::any_of(data.features, is_category))
-    model.metadata[kFeaturesKey] = encoded(data.features);
+    model.data.features = data.features;
   return {};
 }
 
 Status standardize(Model& model, std::span<const std::shared_ptr<const Dataset>> datasets) {
-  if (!model.data.mean.empty()) return {};
+  if (!model.data.input_scales.empty()) return {};
+  Scale scale;
   std::vector<Moments> groups;
   for (const std::shared_ptr<const Dataset>& dataset : datasets) {
     if (dataset->size() > 0) RP_TRY(measure(*dataset, model, groups));
   }
   for (const Moments& group : groups) {
     const auto deviation = static_cast<float>(std::sqrt(group.squares / group.count));
-    model.data.mean.push_back(static_cast<float>(group.mean));
-    model.data.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
+    scale.mean.push_back(static_cast<float>(group.mean));
+    scale.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
   }
-  if (groups.size() > 1) leave_categories(features_of(model), model.data);
+  if (groups.size() > 1) leave_categories(model.data.features, scale);
+  if (!scale.empty()) model.data.input_scales = {scale};
   return {};
 }
 
 void remember_listed_features(Model& model, const DataOptions& options) {
   std::vector<Feature> features;
-  for (const std::string& name : options.features) features.push_back({name, {}});
+  for (const std::string& name : options.features) features.push_back({name});
   for (auto& [column, values] : listed_categories(options)) {
     const auto found =
         std::ranges::find(features, lowered(column), [](const Feature& one) { return lowered(one.name); });
     if (found == features.end() || values.empty()) return;
+    found->kind = FeatureKind::kCategory;
     found->categories = std::move(values);
   }
-  if (std::ranges::any_of(features, is_category)) model.metadata.try_emplace(kFeaturesKey, encoded(features));
+  if (std::ranges::any_of(features, is_category) && model.data.features.empty())
+    model.data.features = features;
 }
 
 Status take_stated_scale(Model& model, const DataOptions& options) {
-  const std::vector<float> means = numbers_in(options.mean);
-  const std::vector<float> deviations = numbers_in(options.deviation);
-  const std::vector<Feature> features = features_of(model);
-  DataDescription& scale = model.data;
+  const std::vector<double> means = numbers_in(options.mean);
+  const std::vector<double> deviations = numbers_in(options.deviation);
+  const std::vector<Feature> features = model.data.features;
+  model.data.input_scales.resize(1);
+  Scale& scale = model.data.input_scales[0];
   if (std::ranges::none_of(features, is_category)) {
     if (!listed_categories(options).empty())
       return invalid("it must be known where the categories stand; list all the columns in data.features");

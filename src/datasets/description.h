@@ -9,9 +9,6 @@
 
 namespace redpoll {
 
-/// The columns of the table that the model was first given; empty if there was none.
-std::vector<Feature> features_of(const Model& model);
-
 /// Gives the model the data's classes and columns. Refuses more classes than the model has.
 Status remember(Model& model, const LoadedData& data);
 

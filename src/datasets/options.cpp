@@ -38,20 +38,28 @@ Status check_image_size(const Tree& value) {
   return invalid("must be a number of pixels from 1 to ", kLongestSide, ", or [height, width]");
 }
 
+Status check_pixels(const Tree& value) {
+  const Tree::List flags = items_of(value);
+  const auto is_flag = [](const Tree& flag) { return flag.as<bool>() != nullptr; };
+  if (!flags.empty() && std::ranges::all_of(flags, is_flag)) return {};
+  return invalid("must be true or false, or a list with one of those for each input");
+}
+
 Status check_means(const Tree& value) {
-  const std::vector<float> means = numbers_in(value);
-  if (!means.empty() && std::ranges::all_of(means, [](float mean) { return std::isfinite(mean); })) return {};
+  const std::vector<double> means = numbers_in(value);
+  const auto is_finite = [](double mean) { return std::isfinite(static_cast<float>(mean)); };
+  if (!means.empty() && std::ranges::all_of(means, is_finite)) return {};
   return invalid("must be a number, or a list with one for each channel or column of numbers");
 }
 
 Status check_deviations(const Tree& value) {
   RP_TRY(check_means(value));
-  return std::ranges::min(numbers_in(value)) > 0 ? Status() : invalid("must be above 0");
+  return static_cast<float>(std::ranges::min(numbers_in(value))) > 0 ? Status() : invalid("must be above 0");
 }
 
-std::vector<float> numbers_in(const Tree& value) {
-  std::vector<float> numbers;
-  for (const Tree& item : items_of(value)) numbers.push_back(static_cast<float>(item.number().value_or(NAN)));
+std::vector<double> numbers_in(const Tree& value) {
+  std::vector<double> numbers;
+  for (const Tree& item : items_of(value)) numbers.push_back(item.number().value_or(NAN));
   return numbers;
 }
 
@@ -66,6 +74,12 @@ std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(
     for (const Tree& column : items_of(options.categories)) columns.push_back({name_in(column), {}});
   }
   return columns;
+}
+
+std::vector<bool> stated_pixels(const DataOptions& options) {
+  std::vector<bool> flags;
+  for (const Tree& flag : items_of(options.pixels)) flags.push_back(*flag.as<bool>());
+  return flags;
 }
 
 std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& options) {

@@ -12,32 +12,41 @@ namespace redpoll {
 /// A column is given by its name in any letter case, or by its number from 1, or from -1 at the right. Among
 /// arrays, the same keys name arrays.
 struct DataOptions {
-  std::string label;                  // empty: the column "label", "target", "class" or "y", or else the last
+  std::vector<std::string> labels;    // empty: the column "label", "target", "class" or "y", or else the last
   std::vector<std::string> features;  // empty: all the others
-  std::optional<bool> header;         // absent: told from the first rows
+  std::vector<std::string> exclude;
+  std::optional<bool> header;  // absent: told from the first rows
   std::string device_column;
   std::vector<std::string> classes;
   Tree categories;  // a list of columns, or a table from each to its values
   std::string delimiter = "auto";
   std::string decimal = "auto";
-  std::string missing = "error";
+  std::string date_order = "auto";
+  std::string missing = "fill";
   Tree image_size;  // a side, or [height, width]
+  Tree pixels;      // whether the first input's bytes are, or a list for several inputs
   bool standardize = false;
   Tree mean;  // a number, or a list with one for each channel or column of numbers
   Tree deviation;
+  bool standardize_targets = false;
+  Tree target_mean;  // a number, or a list with one for each label
+  Tree target_deviation;
 };
 
 /// An error continues a sentence that starts with the key.
 Status check_categories(const Tree& value);
 Status check_image_size(const Tree& value);
+Status check_pixels(const Tree& value);
 Status check_means(const Tree& value);
 Status check_deviations(const Tree& value);
 
 /// Of `mean` or `deviation`; none if it is not given.
-std::vector<float> numbers_in(const Tree& value);
+std::vector<double> numbers_in(const Tree& value);
 
 /// The columns of `categories`, each with its values if those are given.
 std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options);
+/// For as many inputs as `pixels` speaks of.
+std::vector<bool> stated_pixels(const DataOptions& options);
 /// Height and width.
 std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& options);
 

@@ -20,6 +20,8 @@ struct DataRequest {
   std::string part = "train";    // of a source that has several, unless it names one
   bool names_part = false;       // so a source without that part is refused, and not taken whole
   bool labels_optional = false;  // arrays without labels are read all the same
+  /// Labels are neither needed nor read, and no example is left out.
+  bool for_prediction = false;
   const Model* model = nullptr;  // whose classes, columns and image size the data is to follow
   /// False on a real device, which may not choose an order of classes or categories: others would choose
   /// another.
@@ -30,14 +32,6 @@ struct DataRequest {
 
   /// Training data must have the job's column of devices. Other data need not.
   bool needs_devices() const { return may_choose_order && part == "train"; }
-};
-
-/// A column of a table, as the model gets it.
-struct Feature {
-  std::string name;                     // empty without a header
-  std::vector<std::string> categories;  // each is an input of 0 or 1; empty for a number
-
-  bool operator==(const Feature&) const = default;
 };
 
 /// Whose the examples are, if the data says.
@@ -52,6 +46,10 @@ struct LoadedData {
   std::string labels;                // where they came from: a file, column or array; empty if there are none
   std::vector<std::string> classes;  // in label order; empty if labels are plain numbers
   std::vector<Feature> features;     // of a table
+  std::vector<std::string> label_columns;  // their names, in a table with a header
+  std::optional<ImageSize> image;          // that images were scaled to
+  std::vector<bool> pixels;                // as in DataDescription
+  std::vector<std::string> sources;        // the path of each image, for prediction
   Owners owners;
   std::vector<std::pair<std::string, std::string>> facts;  // what else was understood, for `inspect`
   std::vector<std::string> warnings;

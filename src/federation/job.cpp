@@ -259,13 +259,18 @@ Status check_data(const Job& job) {
   std::ranges::sort(classes);
   if (const auto twice = std::ranges::adjacent_find(classes); twice != classes.end())
     return invalid(job.place_of("data.classes"), " has ", quote(*twice), " twice");
-  for (const auto& [key, other] :
-       {std::pair{"data.mean", "data.deviation"}, {"data.deviation", "data.mean"}}) {
-    if (job.has(other) && !job.has(key))
-      return invalid(job.place_of(key), " is missing: it goes with ", other);
+  const DataOptions& data = job.data;
+  for (const auto& [mean, deviation, are_as_many] :
+       {std::tuple{"data.mean", "data.deviation",
+                   numbers_in(data.mean).size() == numbers_in(data.deviation).size()},
+        {"data.target_mean", "data.target_deviation",
+         numbers_in(data.target_mean).size() == numbers_in(data.target_deviation).size()}}) {
+    if (job.has(mean) != job.has(deviation)) {
+      return invalid(job.place_of(job.has(mean) ? deviation : mean), " is missing: it goes with ",
+                     job.has(mean) ? mean : deviation);
+    }
+    if (!are_as_many) return invalid(job.place_of(deviation), " must have as many numbers as ", mean);
   }
-  if (numbers_in(job.data.mean).size() != numbers_in(job.data.deviation).size())
-    return invalid(job.place_of("data.deviation"), " must have as many numbers as data.mean");
   if (job.has("simulation.fleet") && job.has("simulation.trace"))
     return invalid(job.place_of("simulation.trace"),
                    " takes the place of simulation.fleet; give one of them");

@@ -57,7 +57,7 @@ Status describe_by_keys(const Job& job, std::shared_ptr<const Model>& model) {
     model = std::move(described);
   }
   RP_TRY(standardize_for(job, {}, model));
-  if (!job.data.standardize || !model->data.mean.empty()) return {};
+  if (!job.data.standardize || !model->data.input_scales.empty()) return {};
   return invalid(job.place_of("data.standardize"),
                  is_described_publicly(job)
                      ? " may not measure the training data of a job with [privacy]; give "
@@ -72,7 +72,7 @@ Result<LoadedData> adopt_data(const Job& job, const std::string& source, const s
                               std::shared_ptr<const Model>& model) {
   LoadedData data =
       RP_TRY(load_fitting(job, {.source = source, .options = job.data, .part = part, .model = model.get()}));
-  if (!data.classes.empty() || !data.features.empty()) {
+  if (!data.classes.empty() || !data.features.empty() || data.image || !data.pixels.empty()) {
     auto described = std::make_shared<Model>(*model);
     RP_TRY(remember(*described, data));
     model = std::move(described);
@@ -87,8 +87,8 @@ Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<
     RP_TRY(take_stated_scale(*scaled, job.data).within(job.place_of("data.mean")));
     const Shape batch = example_batch(*scaled, 1)[0];
     if (!batch.empty() &&
-        normalisation_run(ShapeView(batch).subspan(1), std::ssize(scaled->data.mean)) == 0) {
-      return invalid(job.place_of("data.mean"), " makes ", scaled->data.mean.size(),
+        normalisation_run(ShapeView(batch).subspan(1), std::ssize(scaled->data.input_scale(0).mean)) == 0) {
+      return invalid(job.place_of("data.mean"), " makes ", scaled->data.input_scale(0).mean.size(),
                      " means, which do not suit the model's input of shape ", ShapeView(batch).subspan(1));
     }
     model = std::move(scaled);
@@ -124,7 +124,7 @@ Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model
     return feature.name.find_first_not_of("0123456789+-.,eE ") != std::string::npos;
   };
   const bool has_header = std::ranges::any_of(data.features, is_word);
-  if (!has_header || std::ranges::any_of(data.features, has_categories) || !features_of(*model).empty())
+  if (!has_header || std::ranges::any_of(data.features, has_categories) || !model->data.features.empty())
     return data;
   auto described = std::make_shared<Model>(*model);
   RP_TRY(remember(*described, {.dataset = data.dataset, .features = data.features}));

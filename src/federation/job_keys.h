@@ -53,6 +53,7 @@ struct ChoiceSlot {
 struct ListSlot {
   std::vector<std::string>* field;
   TextKind kind = TextKind::kWords;
+  bool is_often_one = false;  // a single name is then written bare, as devices of release 0.1.0 need it
 };
 
 struct DurationSlot {

@@ -122,6 +122,9 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
     return invalid(name, ": it has no loss; set the key loss to one of ", join(loss_names()));
   }
   if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
+  if (job.has("data.pixels")) model.data.pixels = stated_pixels(job.data);
+  if (job.has("data.transforms") && job.format > 1)
+    model.data.transforms = to_json(job.components.transforms);
   if (!job.data.classes.empty()) model.data.classes = job.data.classes;
   const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
   if (layout.differences == 0) return invalid(name, ": it has no parameter to train");

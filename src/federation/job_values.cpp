@@ -160,6 +160,10 @@ Tree slot_value(const Slot& slot) {
   const auto held = [](const auto* field) { return Tree(*field); };
   return std::visit(Overloaded{
                         [](const DurationSlot& typed) { return Tree(duration_text(*typed.field)); },
+                        [](const ListSlot& typed) {
+                          return typed.is_often_one && typed.field->size() == 1 ? Tree(typed.field->front())
+                                                                                : Tree(*typed.field);
+                        },
                         [&](const auto& typed) {
                           if constexpr (std::is_pointer_v<decltype(typed.field)>) {
                             return held(typed.field);
@@ -189,7 +193,10 @@ Tree parse_override(const Slot& slot, const std::string& written) {
           [&](const FlagSlot&) {
             return written == "True" || written == "False" ? Tree(written == "True") : value;
           },
-          [&](const ListSlot&) { return valid ? value : unquoted_list(written); },
+          [&](const ListSlot&) {
+            const bool is_quoted = value.as<Tree::List>() != nullptr || value.as<std::string>() != nullptr;
+            return valid && is_quoted ? value : unquoted_list(written);
+          },
           [&](const TreeSlot&) {
             if (valid) return Tree(value);
             // Numbers such as "28,28" are a list.

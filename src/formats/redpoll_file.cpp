@@ -5,14 +5,15 @@
 #include "formats/crc32.h"
 #include "formats/privacy_stamp.h"
 #include "formats/redpoll/description.h"
+#include "formats/redpoll/preprocessing.h"
 #include "formats/sniff.h"
 #include "program/validate.h"
 
 namespace redpoll {
 namespace {
 
-// Raise it only in files that a reader of the last version would misread, so that the rest open everywhere.
-constexpr uint32_t kVersion = 1;
+// The newest. A file has the least version whose readers would not misread it, so most open everywhere.
+constexpr uint32_t kVersion = 2;
 // A cache line and the widest vector, so that a mapped file's tensors can be used where they lie.
 constexpr uint64_t kAlignment = 64;
 constexpr uint64_t kMaxDescriptionBytes = uint64_t{256} << 20U;
@@ -21,7 +22,7 @@ constexpr uint64_t kLeftOut = UINT64_MAX;  // as a block's offset
 struct Header {
   std::array<char, kRedpollMagic.size()> magic{};
   uint32_t checksum = 0;  // of all from `version` up to the weights
-  uint32_t version = kVersion;
+  uint32_t version = 0;
   uint64_t description_size = 0;
   uint64_t weights_size = 0;
   std::array<uint64_t, 4> reserved{};
@@ -86,7 +87,7 @@ Bytes write_redpoll(const Model& model) {
 }
 
 Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out) {
-  Header header;
+  Header header{.version = needs_whole_description(model.data) ? 2U : 1U};
   std::ranges::copy(kRedpollMagic, header.magic.begin());
   std::vector<uint64_t> offsets(model.state.size());
   for (const size_t index : left_out) offsets[index] = kLeftOut;

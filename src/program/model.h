@@ -9,6 +9,7 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
+#include "program/data_description.h"
 #include "program/program.h"
 
 namespace redpoll {
@@ -29,15 +30,6 @@ struct StateTensor {
 
   bool in_state_dict() const { return kind == StateKind::kParameter || kind == StateKind::kBuffer; }
   bool operator==(const StateTensor&) const = default;
-};
-
-/// How raw data becomes the model's input, kept with it so that a phone and a simulation cannot disagree.
-struct DataDescription {
-  std::vector<std::string> classes;  // in label order; empty when labels are plain numbers
-  std::vector<float> mean;           // per channel or feature; empty for no normalisation
-  std::vector<float> deviation;
-
-  bool operator==(const DataDescription&) const = default;
 };
 
 /// In a model's metadata; see formats/privacy_stamp.h.

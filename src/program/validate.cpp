@@ -152,19 +152,12 @@ Status check_description(const Model& model) {
     RP_TRY(check_utf8(key, "a metadata key"));
     RP_TRY(check_utf8(value, "a metadata value"));
   }
-  const DataDescription& data = model.data;
-  for (const std::string& name : data.classes) RP_TRY(check_utf8(name, "a class name"));
-  if (data.mean.size() != data.deviation.size()) {
-    return invalid("normalisation has ", data.mean.size(), " means but ", data.deviation.size(),
-                   " deviations");
+  for (const Feature& feature : model.data.features) {
+    if (feature.input >= data_inputs(model).size())
+      return invalid("the column ", quote(feature.name), " is for input ", feature.input,
+                     ", which is absent");
   }
-  for (size_t i = 0; i < data.mean.size(); ++i) {
-    if (!std::isfinite(data.mean[i]) || !std::isfinite(data.deviation[i]) || data.deviation[i] <= 0) {
-      return invalid("normalisation ", i, " has mean ", data.mean[i], " and deviation ", data.deviation[i],
-                     "; both must be finite, and the deviation above 0");
-    }
-  }
-  return {};
+  return validate(model.data);
 }
 
 }  // namespace

@@ -82,12 +82,12 @@ TEST(BatchReader, ScalesPixelsConvertsLabelsAndAllocatesNothing) {
 
 TEST(BatchReader, NormalisesAsTheModelAsks) {
   Model model = builtin("xor");
-  model.data = {.mean = {1, 10}, .deviation = {2, 5}};
+  model.data.input_scales = {{.mean = {1, 10}, .deviation = {2, 5}}};
   const auto data = dataset_of(Tensor::of<float>({2, 2}, {3, 0, 1, 20}), Tensor(DType::kInt64, {2}));
   BatchReader reader = must(BatchReader::create(*data, model, 2));
   EXPECT_EQ(elements<float>(Tensor(must(reader.read(Rows{0, 1})).data[0])),
             (std::vector<float>{1, -2, 0, 2}));
-  model.data = {.mean = {1, 2, 3}, .deviation = {1, 1, 1}};
+  model.data.input_scales = {{.mean = {1, 2, 3}, .deviation = {1, 1, 1}}};
   EXPECT_TRUE(fails_with(BatchReader::create(*data, model, 2), {"3 means"}));
 }
 

@@ -44,9 +44,9 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
       {"Readings of May,,\n\na,b,label,\n1.5,-2,0,\n3,4000,1,\n", {}},
       {"target,a,b\n0,1.5,-2\n1,3,4000\n", {}},
       {",0,1,label\n0,1.5,-2,0\n1,3,4000,1\n", {}},
-      {"a,Kind,b\n1.5,0,-2\n3,1,4000\n", {.label = "kind"}},
-      {"0,1.5,-2\n1,3,4000\n", {.label = "1"}},
-      {"1.5,0,-2\n3,1,4000\n", {.label = "-2"}},
+      {"a,Kind,b\n1.5,0,-2\n3,1,4000\n", {.labels = {"kind"}}},
+      {"0,1.5,-2\n1,3,4000\n", {.labels = {"1"}}},
+      {"1.5,0,-2\n3,1,4000\n", {.labels = {"-2"}}},
       {"who,b,a,y\nann,-2,1.5,0\nbob,4000,3,1\n", {.features = {"a", "b"}}},
       {"Readings, May\na,b,label\n1.5,-2,0\n3,4000,1\n", {}},
       {"Readings, May\na;b;label\n1,5;-2;0\n3;4000;1\n", {}},
@@ -96,8 +96,8 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };
   for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
-  EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.label = "specie"}), {"did you mean 'species'"}));
-  EXPECT_TRUE(fails_with(table_of("1,0\n", {.label = "0"}), {"numbered 1 to 2"}));
+  EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.labels = {"specie"}}), {"did you mean 'species'"}));
+  EXPECT_TRUE(fails_with(table_of("1,0\n", {.labels = {"0"}}), {"numbered 1 to 2"}));
 }
 
 class Idx : public testing::Test {

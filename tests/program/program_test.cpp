@@ -204,8 +204,8 @@ TEST(Validate, NamesEachKindOfFault) {
       {"1 predictions, but should have 2", [](Model& m) { add_output(m, OutputRole::kOutput); }},
       {"evaluation program: 'input' is int64",
        [](Model& m) { m.evaluation.emplace(m.training).inputs[0].spec.dtype = DType::kInt64; }},
-      {"1 means but 0 deviations", [](Model& m) { m.data.mean = {0}; }},
-      {"deviation above 0", [](Model& m) { m.data = {.mean = {0}, .deviation = {0}}; }},
+      {"1 means but 0 deviations", [](Model& m) { m.data.input_scales = {{.mean = {0}}}; }},
+      {"deviation above 0", [](Model& m) { m.data.input_scales = {{.mean = {0}, .deviation = {0}}}; }},
   };
   for (const auto& [message, damage] : faults) {
     Model model = builtin("xor");

@@ -5,6 +5,7 @@
 
 #include "archives/model_io.h"
 #include "bindings.h"
+#include "data/scaling.h"
 #include "dropout.h"
 #include "numpy_arrays.h"
 #include "program/builtin.h"
@@ -95,10 +96,12 @@ void bind_model(nb::module_& module) {
            })
       .def("normalisation",
            [](Shared self) {
-             const DataDescription& data = self.model->data;
-             return to_numpy(
-                 NamedTensors{{"mean", Tensor::of({std::ssize(data.mean)}, data.mean)},
-                              {"deviation", Tensor::of({std::ssize(data.deviation)}, data.deviation)}});
+             const Scale& scale = self.model->data.input_scale(0);
+             const Shape shape{std::ssize(scale.mean)};
+             const DType dtype = has_large_mean(scale) ? DType::kFloat64 : DType::kFloat32;
+             return to_numpy(NamedTensors{
+                 {"mean", Tensor({DType::kFloat64, shape, scale.mean.data()}, dtype)},
+                 {"deviation", Tensor({DType::kFloat64, shape, scale.deviation.data()}, dtype)}});
            })
       .def("metadata", metadata_entry)
       .def("state_dict", [](Shared self) { return to_numpy(state_dict(*self.model)); })

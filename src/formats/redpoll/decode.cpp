@@ -2,6 +2,7 @@
 #include "formats/flatbuffer.h"
 #include "formats/redpoll/codes.h"
 #include "formats/redpoll/description.h"
+#include "formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {
@@ -40,13 +41,15 @@ class Decoder {
       block.shape = RP_TRY(numbers(state->shape()));
       block.offset = state->offset();
     }
-    model.data.classes = RP_TRY(all<std::string>(from.classes()));
-    model.data.mean = RP_TRY(numbers(from.mean()));
-    model.data.deviation = RP_TRY(numbers(from.deviation()));
+    StoredDescription data;
+    data.classes = RP_TRY(all<std::string>(from.classes()));
+    data.mean = RP_TRY(numbers(from.mean()));
+    data.deviation = RP_TRY(numbers(from.deviation()));
     for (const stored::MetadataEntry* entry : tables_of(from.metadata())) {
       const std::string key = RP_TRY(string(entry->key()));
-      model.metadata[key] = RP_TRY(string(entry->value()));
+      data.metadata[key] = RP_TRY(string(entry->value()));
     }
+    RP_TRY(restore_description(std::move(data), model));
     return description;
   }
 

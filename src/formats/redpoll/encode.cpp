@@ -3,6 +3,7 @@
 #include "base/overloaded.h"
 #include "formats/redpoll/codes.h"
 #include "formats/redpoll/description.h"
+#include "formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {
@@ -29,10 +30,11 @@ class Encoder {
     tensors.reserve(model.state.size());
     for (size_t i = 0; i < model.state.size(); ++i) tensors.push_back(table(model.state[i], offsets[i]));
     const auto state = builder_.CreateVector(tensors);
-    const auto classes = tables<stored::Name>(model.data.classes);
-    const auto mean = builder_.CreateVector(model.data.mean);
-    const auto deviation = builder_.CreateVector(model.data.deviation);
-    const auto metadata = tables<stored::MetadataEntry>(model.metadata);
+    const StoredDescription data = stored_description(model);
+    const auto classes = tables<stored::Name>(data.classes);
+    const auto mean = builder_.CreateVector(data.mean);
+    const auto deviation = builder_.CreateVector(data.deviation);
+    const auto metadata = tables<stored::MetadataEntry>(data.metadata);
     const auto other_losses = tables<stored::Program>(model.other_losses);
     stored::FinishModelBuffer(
         builder_, stored::CreateModel(builder_, name, training, evaluation, loss, state, classes, mean,
