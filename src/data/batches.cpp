@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/fit.h"
+#include "data/label_check.h"
 
 namespace redpoll {
 
@@ -118,6 +119,8 @@ Status BatchReader::fill(size_t column, std::span<const int64_t> rows) {
 Result<BatchView> BatchReader::read(std::span<const int64_t> rows) {
   for (size_t column = 0; column < buffers_.size(); ++column) RP_TRY(fill(column, rows));
   const size_t data_count = dataset_->layout().data_count;
+  if (data_count < views_.size())
+    RP_TRY(check_label_range(labels_, {*dataset_, data_count, rows, views_[data_count]}));
   return BatchView{std::span(views_).first(data_count), std::span(views_).subspan(data_count)};
 }
 

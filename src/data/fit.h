@@ -32,8 +32,11 @@ struct Extremes {
 };
 
 /// `fit_layout`, and then every value: floats must be finite, what the model takes as integers must be whole,
-/// and labels must name a class. The error gives the first bad value's place. The result has an entry for
-/// each column.
+/// and labels must be such as the loss can mean. The error gives the first bad value's place. The result has
+/// an entry for each column.
 Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model);
+
+/// `fit_inputs`, and then every value of the inputs in the same way.
+Status check_inputs(const Dataset& dataset, const Model& model);
 
 }  // namespace redpoll

@@ -4,55 +4,56 @@
 #include <numeric>
 
 #include "data/fit.h"
-#include "data/labels.h"
+#include "data/label_check.h"
 
 namespace redpoll {
 namespace {
 
 constexpr int64_t kValuesPerRead = 1 << 16;
 
-struct ValueRule {
-  std::string_view noun;
-  bool whole = false;
-  std::optional<int64_t> classes;
-  std::optional<int64_t> ignored;
+Status check_number(double value, bool is_label, bool must_be_whole) {
+  const char* noun = is_label ? "label " : "value ";
+  if (!std::isfinite(static_cast<float>(value))) return invalid(noun, value, " is not a finite float32");
+  if (must_be_whole && value != std::floor(value))
+    return invalid(noun, value, " is not a whole number, which the model needs");
+  return {};
+}
 
-  bool ignores(double value) const { return ignored && value == static_cast<double>(*ignored); }
+void note_extreme(Found found, Extremes& extremes) {
+  if (!extremes.least || found.value < extremes.least->value) extremes.least = found;
+  if (!extremes.greatest || found.value > extremes.greatest->value) extremes.greatest = found;
+}
 
-  Status check(double value) const {
-    if (!std::isfinite(static_cast<float>(value)))
-      return invalid(noun, " ", value, " is not a finite float32");
-    if (whole && value != std::floor(value)) {
-      return invalid(noun, " ", value, " is not a whole number, which the model needs");
-    }
-    if (classes && (value < 0 || value >= static_cast<double>(*classes)) && !ignores(value)) {
-      return invalid(noun, " ", value, " is out of range: the model has ", *classes, " classes, 0 to ",
-                     *classes - 1);
-    }
-    return {};
-  }
-};
-
-Result<Extremes> check_column(const Dataset& dataset, size_t column, const ValueRule& rule) {
-  const int64_t width = element_count(dataset.layout().columns[column].shape);
+// `labels` is null for an input.
+Result<Extremes> check_column(const Dataset& dataset, size_t column, const ColumnSpec& fitted,
+                              const Labels* labels) {
+  const bool is_whole = !is_floating(fitted.dtype);
+  const bool has_rules = labels != nullptr && (labels->classes || labels->range != LabelRange::kAny);
+  Extremes extremes;
+  if (!is_whole && !has_rules && !is_floating(dataset.layout().columns[column].dtype)) return extremes;
+  const int64_t width = element_count(fitted.shape);
   const int64_t step = std::min(dataset.size(), kValuesPerRead / std::max<int64_t>(width, 1) + 1);
   Tensor block(DType::kFloat64, {step, width});
+  Shape shape = fitted.shape;
+  shape.insert(shape.begin(), 0);
   std::vector<int64_t> rows;
-  Extremes extremes;
   for (int64_t first = 0; first < dataset.size(); first += step) {
-    rows.resize(static_cast<size_t>(std::min(step, dataset.size() - first)));
+    shape[0] = std::min(step, dataset.size() - first);
+    rows.resize(static_cast<size_t>(shape[0]));
     std::iota(rows.begin(), rows.end(), first);
     RP_TRY(dataset.read(column, rows, block));
     const double* values = block.as<double>().data();
-    for (int64_t i = 0; i < std::ssize(rows) * width; ++i) {
-      const double value = values[i];
-      const Status status = rule.check(value);
+    for (int64_t i = 0; i < shape[0] * width; ++i) {
+      const Status status = check_number(values[i], labels != nullptr, is_whole);
       if (!status.ok()) return status.error().within(dataset.locate(column, first + i / width));
-      if (!rule.whole || rule.classes || rule.ignores(value)) continue;
-      if (!extremes.least || value < extremes.least->value) extremes.least = {value, first + i / width};
-      if (!extremes.greatest || value > extremes.greatest->value)
-        extremes.greatest = {value, first + i / width};
+      if (is_whole && !has_rules && (labels == nullptr || values[i] != static_cast<double>(labels->ignored)))
+        note_extreme({values[i], first + i / width}, extremes);
     }
+    if (!has_rules) continue;
+    const TensorView doubles{DType::kFloat64, shape, values};
+    RP_TRY(check_label_classes(*labels, {dataset, column, rows, doubles}));
+    if (labels->range != LabelRange::kAny)
+      RP_TRY(check_label_range(*labels, {dataset, column, rows, Tensor(doubles, DType::kFloat32).view()}));
   }
   return extremes;
 }
@@ -61,18 +62,21 @@ Result<Extremes> check_column(const Dataset& dataset, size_t column, const Value
 
 Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model) {
   const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
-  const Labels labels = labels_of(model, fitted);
-  std::vector<Extremes> extremes(fitted.columns.size());
+  std::vector<Extremes> extremes;
   for (size_t column = 0; column < fitted.columns.size(); ++column) {
-    ValueRule rule{.noun = column < fitted.data_count ? "value" : "label",
-                   .whole = !is_floating(fitted.columns[column].dtype)};
-    if (column >= fitted.data_count) rule.ignored = labels.ignored;
-    if (column == fitted.data_count) rule.classes = labels.classes;
-    if (rule.whole || is_floating(dataset.layout().columns[column].dtype)) {
-      extremes[column] = RP_TRY(check_column(dataset, column, rule));
-    }
+    const bool is_label = column >= fitted.data_count;
+    const Labels labels = is_label ? labels_of(model, fitted, column - fitted.data_count) : Labels();
+    extremes.push_back(
+        RP_TRY(check_column(dataset, column, fitted.columns[column], is_label ? &labels : nullptr)));
   }
   return extremes;
+}
+
+Status check_inputs(const Dataset& dataset, const Model& model) {
+  const DataLayout fitted = RP_TRY(fit_inputs(dataset, model));
+  for (size_t column = 0; column < fitted.data_count; ++column)
+    RP_TRY(check_column(dataset, column, fitted.columns[column], nullptr));
+  return {};
 }
 
 }  // namespace redpoll

@@ -1,10 +1,11 @@
-// What a model's first target means, as far as its loss shows.
+// What a model's targets and outputs mean, as far as its loss shows.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
 #include "data/dataset.h"
+#include "data/label_formula.h"
 #include "program/model.h"
 
 namespace redpoll {
@@ -13,26 +14,66 @@ namespace redpoll {
 constexpr int64_t kIgnoredLabel = -100;
 
 enum class LabelKind : uint8_t {
-  kUnknown,        // such as the targets of a regression
+  kUnknown,        // they cannot be held against any output
+  kNumber,         // the targets of a regression
   kClass,          // against a score for each class
   kSameAsOutput,   // a class, against the one that the model chose
   kProbabilities,  // of each class, against its score
-  kYesOrNo,        // each against a logit
+  kYesOrNo,        // each against one score
+};
+
+/// What an output's values are. Log-probabilities are logits too. In a regression, `kLogits` stands for the
+/// numbers themselves.
+enum class OutputForm : uint8_t { kLogits, kProbabilities, kLogarithms };
+
+/// The values that a loss can mean, classes aside.
+enum class LabelRange : uint8_t { kAny, kZeroToOne, kSign, kNotNegative };
+
+/// Which places of a sequence a loss compares. A causal language model's loss skips the first label, so that
+/// each output is judged by the next token.
+struct Alignment {
+  int64_t skipped_outputs = 0;  // these two at the start
+  int64_t skipped_labels = 0;
+  int64_t dropped_labels = 0;  // at the end
+
+  bool operator==(const Alignment&) const = default;
 };
 
 struct Labels {
   LabelKind kind = LabelKind::kUnknown;
   size_t output = 0;  // that they are compared with
   size_t axis = 0;    // of that output, which runs over the classes
-  /// Known only if the loss refuses every label but these, from 0, and the ignored one.
+  OutputForm form = OutputForm::kLogits;
+  /// Known only if the loss refuses every class but these, from 0, and the ignored one.
   std::optional<int64_t> classes;
   int64_t ignored = kIgnoredLabel;
   bool averaged = false;  // the loss is a mean over the labels that are not ignored
+  /// From a label to what the loss makes of it. `classes`, `ignored` and `range` are about its result.
+  LabelFormula formula;
+  LabelRange range = LabelRange::kAny;
+  bool sum_to_one = false;  // along `axis`
+  /// A comparison by which the loss tells missing labels from real ones, such as `label != -1`.
+  std::optional<LabelFormula> mask;
+  Alignment alignment;
+  /// The model's input that is its own label, if it takes no target and predicts that input's next token.
+  std::optional<size_t> input;
+  bool are_tokens = false;  // the loss is a language model's, so that its exponential is a perplexity
+
+  bool is_classifier() const { return kind != LabelKind::kUnknown && kind != LabelKind::kNumber; }
+  /// Whether the first target could be scaled and still mean the same to the loss.
+  bool may_be_scaled() const { return !is_classifier() && range == LabelRange::kAny; }
+
+  bool is_in_range(double label) const;
+  /// The class that a label stands for, 0 or 1 for a yes or a no. Negative if it counts for nothing.
+  int64_t class_of(double label) const;
+  /// The label that stands for a class: itself, unless the loss renumbers the labels or takes -1 and 1.
+  int64_t label_of(int64_t choice) const;
 };
 
-/// For the form of the loss that takes examples in this layout, which `fit_layout` gave.
-Labels labels_of(const Model& model, const DataLayout& fitted);
-/// For the first form.
+/// Of one target, for the form of the loss that takes examples in this layout, which `fit_layout` gave.
+Labels labels_of(const Model& model, const DataLayout& fitted, size_t target = 0);
+/// Of the first target, for the first form. A model without a loss is a classifier if it names as many
+/// classes as an output has scores.
 Labels labels_of(const Model& model);
 
 /// How many of the first `rows` rows' labels the loss averages over; `rows` if it averages over examples.

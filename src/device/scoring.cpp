@@ -47,16 +47,7 @@ void thin(std::vector<float>& logits, size_t first, double share, Random& random
 Result<ScoringPlan> plan_part(Trainer& trainer, const Dataset& dataset, int64_t most_rows, int64_t examples) {
   const Model& model = trainer.model();
   const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
-  const BatchRange range = batch_range(model);
-  ScoringPlan plan{std::max(range.smallest, std::min({kPreferredBatch, range.largest, most_rows}))};
-  for (;; plan.batch_size = std::max(range.smallest, plan.batch_size / 2)) {
-    const Result<int64_t> bytes = bytes_of_batch(trainer, fitted, plan.batch_size);
-    // A batch may also be too large to plan at all.
-    if (plan.batch_size > range.smallest && (!bytes.ok() || *bytes > kScoringBatchBudget)) continue;
-    if (!bytes.ok()) return bytes.error();
-    plan.batch_bytes = *bytes;
-    break;
-  }
+  ScoringPlan plan = RP_TRY(plan_batches(trainer, fitted, most_rows));
   const int64_t logits = examples * most_logits_kept(labels_of(model, fitted), fitted);
   if (logits > kMostLogits) plan.logit_share = static_cast<double>(kMostLogits) / static_cast<double>(logits);
   plan.logit_bytes = std::min(logits, kMostLogits) * kBytesPerLogit;
@@ -83,14 +74,15 @@ Result<Score> score_as_planned(Trainer& trainer, const Dataset& dataset, const S
     Evaluation evaluation = RP_TRY(trainer.evaluate(batch));
     const size_t positives = score.positives.size();
     const size_t negatives = score.negatives.size();
-    compare_answers(reader.labels(), evaluation, batch, real, top_k, score);
+    compare_answers(reader.labels(), trainer.model().data.target_scale, evaluation, batch, real, top_k,
+                    score);
     evaluation.outputs.clear();
     if (plan.logit_share < 1) {
       thin(score.positives, positives, plan.logit_share, sampling);
       thin(score.negatives, negatives, plan.logit_share, sampling);
     }
     score.loss_weight += loss_weight(reader.labels(), batch.targets, real);
-    if (predicts_tokens(reader.labels(), batch)) score.tokens = score.loss_weight;
+    if (reader.labels().are_tokens) score.tokens = score.loss_weight;
     score.loss_sum += summed_loss(reader.labels(), evaluation, batch, real + padding);
     if (padding > 0) {
       rows.assign(rows.size(), start);
@@ -102,6 +94,18 @@ Result<Score> score_as_planned(Trainer& trainer, const Dataset& dataset, const S
 }
 
 }  // namespace
+
+Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t most_rows) {
+  const BatchRange range = batch_range(trainer.model());
+  for (int64_t rows = std::max(range.smallest, std::min({kPreferredBatch, range.largest, most_rows}));;
+       rows = std::max(range.smallest, rows / 2)) {
+    const Result<int64_t> bytes = bytes_of_batch(trainer, fitted, rows);
+    // A batch may also be too large to plan at all.
+    if (rows > range.smallest && (!bytes.ok() || *bytes > kScoringBatchBudget)) continue;
+    if (!bytes.ok()) return bytes.error();
+    return ScoringPlan{rows, *bytes};
+  }
+}
 
 Result<ScoringPlan> plan_scoring(Trainer& trainer, const Dataset& dataset) {
   return plan_part(trainer, dataset, kPreferredBatch, dataset.size());
@@ -125,7 +129,7 @@ Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, i
 }
 
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             const std::function<bool()>& cancelled,
+                             bool is_masked, const std::function<bool()>& cancelled,
                              const std::function<Status(int64_t bytes)>& admit) {
   BatchStream stream(source, trainer.model(), {task.local.batching.batch_size, false}, task.transform);
   RP_TRY(stream.start(RandomKey()));
@@ -141,6 +145,8 @@ Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSour
     score += RP_TRY(score_as_planned(trainer, *batch, plan, 0, batch->size(), top_k, key));
   }
   score.count_pairs();
+  // A breakdown tells which labels the device has, which masking is there to hide.
+  if (is_masked || !score.breakdown.may_be_reported()) score.breakdown = {};
   return score;
 }
 

@@ -25,6 +25,9 @@ struct ScoringPlan {
   int64_t bytes() const { return batch_bytes + logit_bytes; }
 };
 
+/// Only the batch's size and bytes, for examples in this layout, which may have no targets.
+Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t most_rows);
+
 Result<ScoringPlan> plan_scoring(Trainer& trainer, const Dataset& dataset);
 
 /// Scores `count` examples from `first` with the trainer's weights, in evaluation mode.
@@ -38,9 +41,10 @@ Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, i
 
 /// A device's score of the trainer's weights on its held-out examples, with its pairs counted. The batches
 /// are no larger than the task trains on. `admit` may refuse one by the bytes that scoring it takes. It and
-/// `cancelled` may be empty.
+/// `cancelled` may be empty. The score has no breakdown if the job `is_masked`, or if that is too large to
+/// send.
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             const std::function<bool()>& cancelled,
+                             bool is_masked, const std::function<bool()>& cancelled,
                              const std::function<Status(int64_t bytes)>& admit = {});
 
 }  // namespace redpoll

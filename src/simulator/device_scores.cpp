@@ -30,7 +30,7 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
                                found != own.end() ? found->second : nullptr);
     RP_TRY(worker.runner.load(*task.weights, task.own.get()));
     return score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples), job.evaluation.top_k,
-                          workers.cancelled())
+                          setup.aggregation.terms.is_masked(), workers.cancelled())
         .within("scoring on device ", quote(task.device));
   };
   const std::vector<Score> scores = RP_TRY(workers.share_scoring(chosen.size(), score_device));

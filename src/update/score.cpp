@@ -16,7 +16,8 @@ bool Score::is_sound() const {
     if (std::isnan(this->*sum) || std::fabs(this->*sum) > kMaxSum) return false;
   }
   return examples >= 1 && loss_weight >= 1 && correct <= labels && top_k_correct <= top_k_labels &&
-         absolute_error_sum >= 0 && ordered_pairs >= 0 && ordered_pairs <= pairs;
+         absolute_error_sum >= 0 && ordered_pairs >= 0 && ordered_pairs <= pairs &&
+         breakdown.is_sound(labels, values);
 }
 
 std::optional<double> Score::accuracy() const {
@@ -29,6 +30,7 @@ Score& Score::operator+=(const Score& other) {
   for (const auto& [name, sum] : kScoreSums) this->*sum += other.*sum;
   for (const float logit : other.positives) positives.push_back(logit);
   for (const float logit : other.negatives) negatives.push_back(logit);
+  breakdown += other.breakdown;
   return *this;
 }
 
@@ -43,10 +45,19 @@ void Score::count_pairs() {
   negatives = std::vector<float>();
 }
 
+void Score::condense() {
+  condensed = averages();
+  breakdown = {};
+}
+
 Tree tree_of(const Score& score) {
   Tree::Table sums;
   for (const auto& [name, count] : kScoreCounts) sums.emplace_back(name, score.*count);
   for (const auto& [name, sum] : kScoreSums) sums.emplace_back(name, score.*sum);
+  if (!score.breakdown.empty()) sums.emplace_back("breakdown", tree_of(score.breakdown));
+  for (const auto& [name, average] : kAverages) {
+    if (score.condensed.*average) sums.emplace_back(name, score.condensed.*average);
+  }
   return sums;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/tree.h"
+#include "update/breakdown.h"
 
 namespace redpoll {
 
@@ -29,14 +30,20 @@ struct Score {
   /// The logits of labels that are yet to be paired. They never leave the machine.
   std::vector<float> positives;
   std::vector<float> negatives;
+  Breakdown breakdown;
+  Averages condensed;  // all that `condense` keeps of the breakdown
 
   double loss() const { return loss_sum / static_cast<double>(loss_weight); }
   std::optional<double> accuracy() const;
+  Averages averages() const { return breakdown.empty() ? condensed : breakdown.averages(); }
   /// Whether these could be the sums of real examples. Ask before adding a device's.
   bool is_sound() const;
   Score& operator+=(const Score& other);
   /// Turns the logits into pairs. Call it once all of a data set's parts are added.
   void count_pairs();
+  /// Replaces the breakdown with its averages, so that a long history stays small however many classes there
+  /// are. The score can then no longer be added to another.
+  void condense();
 };
 
 /// The names under which the sums are sent and stored.
