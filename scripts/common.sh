@@ -28,6 +28,7 @@ main_packages=(
   libsqlite3-dev:sqlite3.h
   libpq-dev:postgresql/libpq-fe.h
   libsimdjson-dev:simdjson.h
+  rapidjson-dev:rapidjson/encodedstream.h
   libcurl4-openssl-dev:curl/curl.h
   "dataset-fashion-mnist:${REDPOLL_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}"
 )

@@ -42,4 +42,11 @@ std::string folded(std::string_view word) {
   return lower;
 }
 
+std::string utf8_of(char32_t code) {
+  const auto number = static_cast<utf8proc_int32_t>(code);
+  if (!utf8proc_codepoint_valid(number)) return "";
+  utf8proc_uint8_t bytes[4];
+  return {bytes, bytes + utf8proc_encode_char(number, bytes)};
+}
+
 }  // namespace redpoll

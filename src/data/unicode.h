@@ -12,4 +12,7 @@ std::string normalised(std::string_view word);
 /// Likewise, and with its letter case folded, for matching names.
 std::string folded(std::string_view word);
 
+/// Empty for a number that is no character.
+std::string utf8_of(char32_t code);
+
 }  // namespace redpoll

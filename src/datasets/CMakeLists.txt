@@ -1,11 +1,13 @@
 find_package(ZLIB REQUIRED)
 find_package(simdjson REQUIRED)
+find_package(Iconv REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_path(SPNG_INCLUDE_DIR spng.h REQUIRED)
 find_library(SPNG_LIBRARY spng REQUIRED)
 find_path(TURBOJPEG_INCLUDE_DIR turbojpeg.h REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 
 redpoll_layer(datasets USES data archives)
-target_include_directories(redpoll_datasets SYSTEM PRIVATE ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
-target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB simdjson::simdjson
+target_include_directories(redpoll_datasets SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR} ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
+target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB Iconv::Iconv simdjson::simdjson
                                                ${SPNG_LIBRARY} ${TURBOJPEG_LIBRARY})

@@ -242,7 +242,8 @@ class TableBuilder {
 
 Result<LoadedData> parse_table(std::string encoded, const std::string& name, const DataRequest& request) {
   const std::string content = RP_TRY(decode_text(std::move(encoded)));
-  OpenTable table = RP_TRY(open_table(content, request.options));
+  OpenTable table = RP_TRY(open_table(content, request.options,
+                                      request.model != nullptr ? request.model->data : DataDescription()));
   TableBuilder builder(table, RP_TRY(assign_roles(table.columns, request)), request);
   RP_TRY(builder.find_kinds(table.rows));
   for (CsvRow row; RP_TRY(table.rows.next(row));) RP_TRY(builder.add(row));

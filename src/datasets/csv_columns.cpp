@@ -3,56 +3,23 @@
 #include <algorithm>
 #include <charconv>
 
-#include "data/cells.h"
-#include "datasets/names.h"
+#include "data/unicode.h"
+#include "datasets/csv_header.h"
 
 namespace redpoll {
 namespace {
 
-constexpr const char* kUsualLabels[] = {"label", "target", "class", "y"};
-
-bool is_word(std::string_view cell) { return !cell.empty() && !parse_number(cell); }
-
-// Words above the table: alone on their line, or fewer than the table's columns.
-bool is_title(const CsvRow& row, const CsvRow& next, size_t table_width) {
-  const size_t width = row.filled_width();
-  if (row.cells[0].starts_with("# ")) return true;
-  if (std::ranges::none_of(row.cells, is_word)) return false;
-  const bool is_above_header =
-      next.filled_width() > width && std::ranges::count_if(next.cells, is_word) + 1 >= std::ssize(next.cells);
-  return width == 1 || (width < table_width && (width + 1 < table_width || is_above_header));
-}
-
-Result<bool> is_header(const CsvRow& row, const CsvRow& next) {
-  size_t words = 0;
-  size_t numbers = 0;
-  bool counting = true;  // pandas names its columns 0, 1, 2 and so on
-  std::optional<double> previous;
-  for (const std::string_view cell : row.cells) {
-    const std::optional<double> number = parse_number(cell);
-    if (!number) {
-      words += cell.empty() ? 0 : 1;
-      continue;
-    }
-    ++numbers;
-    counting = counting && (previous ? *number == *previous + 1 : *number == 0 || *number == 1) &&
-               cell.find('.') == std::string_view::npos;
-    previous = number;
+// Of a table without a header. A spreadsheet leaves empty columns at the right, but a column may also have
+// gaps in every row that was sampled, or in every row of a few to predict for.
+size_t count_columns(CsvRows rows, const CsvRow& first, size_t model_columns) {
+  const size_t most = first.cells.size();
+  size_t count = std::clamp<size_t>(model_columns, 1, most);
+  for (CsvRow row; count < most;) {
+    const Result<bool> more = rows.next(row);
+    if (!more.ok() || !*more) break;
+    count = std::max(count, std::min(row.filled_width(), most));
   }
-  const bool names_label = std::ranges::any_of(
-      row.cells, [](std::string_view cell) { return std::ranges::count(kUsualLabels, lowered(cell)) > 0; });
-  const bool is_like_next = std::ranges::equal(row.cells, next.cells, {}, is_word, is_word);
-  if (numbers == 0 || (counting && words > 0 && numbers > 1 && (names_label || !is_like_next))) return true;
-  if ((words == 0 || is_like_next) && !(counting && numbers > 3)) return false;
-  return invalid("line ", row.line, " could be a header or an example; set data.header to true or false");
-}
-
-char delimiter_of(std::string_view content, const std::string& named) {
-  for (const auto& [name, letter] :
-       {std::pair{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}}) {
-    if (named == name) return letter;
-  }
-  return detect_delimiter(content);
+  return count;
 }
 
 }  // namespace
@@ -65,10 +32,11 @@ std::string Columns::describe(size_t column) const {
 std::vector<size_t> Columns::named(std::string_view name) const {
   std::vector<size_t> exact;
   std::vector<size_t> similar;
-  const std::string wanted = lowered(name);
+  const std::string spelled = normalised(name);
+  const std::string wanted = folded(name);
   for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) exact.push_back(i);
-    if (lowered(names[i]) == wanted) similar.push_back(i);
+    if (names[i] == spelled) exact.push_back(i);
+    if (folded(names[i]) == wanted) similar.push_back(i);
   }
   return exact.empty() ? similar : exact;
 }
@@ -113,24 +81,21 @@ Status Columns::check_width(const CsvRow& row) const {
                  " columns; if the file is cut in the wrong places, set data.delimiter");
 }
 
-Result<OpenTable> open_table(std::string_view content, const DataOptions& options) {
-  const char delimiter = delimiter_of(content, options.delimiter);
-  const size_t width = common_width(content, delimiter).cells;
-  CsvRows rows(content, delimiter);
-  while (true) {
-    const CsvRows before = rows;
-    CsvRow row;
-    CsvRow next;
-    if (!RP_TRY(rows.next(row)))
-      return invalid("there is no table here: no line has cells cut by commas, semicolons or tabs");
-    if (!RP_TRY(CsvRows(rows).next(next))) next.cells.clear();
-    if (is_title(row, next, width)) continue;
-
-    const bool header = options.header ? *options.header : RP_TRY(is_header(row, next));
-    Columns columns{.first_line = row.line, .count = row.filled_width()};
-    for (size_t i = 0; header && i < columns.count; ++i) columns.names.push_back(unescaped(row.cells[i]));
-    return OpenTable{std::move(columns), header ? rows : before, delimiter};
-  }
+Result<OpenTable> open_table(std::string_view content, const DataOptions& options,
+                             const DataDescription& known) {
+  const TableSample sample = sample_table(content, options.delimiter, known);
+  TableTop top = RP_TRY(find_table_top(sample, options, known));
+  CsvRows rows = sample.start;
+  CsvRow first;
+  for (size_t i = 0; i < top.titles; ++i) RP_TRY(rows.next(first));
+  CsvRows after_first = rows;
+  const bool has_header = !top.names.empty();
+  if (!RP_TRY(after_first.next(first)) ||
+      (has_header && sample.width == 1 && top.titles + 1 == sample.rows.size()))
+    return invalid("there is no table here: it has no rows of examples");
+  const size_t count = has_header ? top.names.size() : count_columns(rows, first, known.features.size());
+  return OpenTable{
+      {first.line, count, std::move(top.names)}, has_header ? after_first : rows, rows.delimiter()};
 }
 
 }  // namespace redpoll

@@ -6,13 +6,14 @@
 
 #include "datasets/csv_rows.h"
 #include "datasets/options.h"
+#include "program/data_description.h"
 
 namespace redpoll {
 
 struct Columns {
   int64_t first_line = 0;
   size_t count = 0;
-  std::vector<std::string> names;  // empty without a header
+  std::vector<std::string> names;  // normalised; empty without a header
 
   /// "column 5 ('species')"
   std::string describe(size_t column) const;
@@ -31,7 +32,9 @@ struct OpenTable {
   char delimiter;
 };
 
-/// `content` is UTF-8, and must outlive the result.
-Result<OpenTable> open_table(std::string_view content, const DataOptions& options);
+/// `content` is UTF-8, and must outlive the result. What the model knows of its columns helps to tell a
+/// header from an example. No message quotes a cell.
+Result<OpenTable> open_table(std::string_view content, const DataOptions& options,
+                             const DataDescription& known);
 
 }  // namespace redpoll

@@ -1,15 +1,15 @@
 #include "datasets/csv_rows.h"
 
 #include <algorithm>
-#include <map>
 
 namespace redpoll {
 namespace {
 
-constexpr int kRowsToSample = 50;
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
 std::string_view trimmed(std::string_view cell) {
+  const auto is_visible_ascii = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (cell.empty() || (is_visible_ascii(cell.front()) && is_visible_ascii(cell.back()))) return cell;
   for (size_t before = 0; before != cell.size();) {
     before = cell.size();
     if (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
@@ -21,35 +21,6 @@ std::string_view trimmed(std::string_view cell) {
 }
 
 }  // namespace
-
-CommonWidth common_width(std::string_view content, char delimiter) {
-  CsvRows rows(content, delimiter);
-  CsvRow row;
-  std::map<size_t, int> widths;
-  CommonWidth common;
-  for (int i = 0; i < kRowsToSample; ++i) {
-    const Result<bool> more = rows.next(row);
-    if (!more.ok() || !*more) break;
-    const size_t width = row.cells.size();
-    if (width > 1 && ++widths[width] >= common.rows) common = {row.filled_width(), widths[width]};
-  }
-  return common;
-}
-
-char detect_delimiter(std::string_view content) {
-  char best = ',';
-  CommonWidth most;
-  // The comma comes last and so loses ties: beside another delimiter it is a decimal comma.
-  for (const char candidate : {'\t', ';', '|', ','}) {
-    const CommonWidth common = common_width(content, candidate);
-    // A title with a comma in it may add a row.
-    if (common.rows > most.rows + (most.rows > 1 ? 1 : 0)) {
-      most = common;
-      best = candidate;
-    }
-  }
-  return best;
-}
 
 size_t CsvRow::filled_width() const {
   size_t width = cells.size();
@@ -63,11 +34,29 @@ std::string unescaped(std::string_view cell) {
   return plain;
 }
 
+std::string_view CellRun::text_in(const CsvRow& row) const {
+  const std::string_view last = row.cells[first + count - 1];
+  return {row.cells[first].data(), last.data() + last.size()};
+}
+
+void CsvRows::join_cells(size_t width, std::vector<CellRun> runs) {
+  unjoined_width_ = width;
+  runs_ = std::move(runs);
+}
+
 Result<bool> CsvRows::next(CsvRow& row) {
   while (!rest_.empty()) {
+    const bool is_lone_quoted = delimiter_ == kNoDelimiter && rest_.starts_with('"');
     const Status status = read_row(row);
     if (!status.ok()) return status.error().within("line ", row.line, ", column ", row.cells.size() + 1);
-    if (!std::ranges::all_of(row.cells, &std::string_view::empty)) return true;
+    if (row.cells.size() == unjoined_width_) {
+      for (auto run = runs_.rbegin(); run != runs_.rend(); ++run) {
+        const auto first = row.cells.begin() + static_cast<ptrdiff_t>(run->first);
+        *first = run->text_in(row);
+        row.cells.erase(first + 1, first + static_cast<ptrdiff_t>(run->count));
+      }
+    }
+    if (is_lone_quoted || !std::ranges::all_of(row.cells, &std::string_view::empty)) return true;
   }
   return false;
 }
@@ -75,26 +64,39 @@ Result<bool> CsvRows::next(CsvRow& row) {
 Status CsvRows::read_row(CsvRow& row) {
   row.line = line_;
   row.cells.clear();
-  while (true) {
+  do {
     if (row.cells.size() == kMaxCsvColumns) return invalid("the limit is ", kMaxCsvColumns, " columns");
     skip_spaces();
-    row.cells.push_back(trimmed(rest_.starts_with('"') ? RP_TRY(quoted_cell()) : plain_cell()));
-    if (!rest_.starts_with(delimiter_)) break;
-    rest_.remove_prefix(1);
-  }
+    const bool is_quoted = rest_.starts_with('"') && delimiter_ != kColonsDelimiter;
+    row.cells.push_back(trimmed(is_quoted ? RP_TRY(quoted_cell()) : plain_cell()));
+  } while (skip_delimiter());
   if (rest_.starts_with('\r')) rest_.remove_prefix(1);
   if (rest_.starts_with('\n')) rest_.remove_prefix(1);
   ++line_;
   return {};
 }
 
+// After a cell; false at the end of the line.
+bool CsvRows::skip_delimiter() {
+  if (delimiter_ == kSpacesDelimiter) skip_spaces();
+  if (at_line_end()) return false;
+  if (delimiter_ != kSpacesDelimiter) rest_.remove_prefix(delimiter_ == kColonsDelimiter ? 2 : 1);
+  return true;
+}
+
 void CsvRows::skip_spaces() {
-  while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+  while (rest_.starts_with(' ') || (delimiter_ == kSpacesDelimiter && rest_.starts_with('\t')))
+    rest_.remove_prefix(1);
 }
 
 std::string_view CsvRows::plain_cell() {
+  const char also = delimiter_ == kSpacesDelimiter ? '\t' : '\n';
   size_t length = 0;
-  while (length < rest_.size() && !ends_cell(rest_[length])) ++length;
+  for (; length < rest_.size(); ++length) {
+    const char letter = rest_[length];
+    if (letter != delimiter_ && letter != also && letter != '\n' && letter != '\r') continue;
+    if (letter != kColonsDelimiter || rest_.substr(length).starts_with("::")) break;
+  }
   const std::string_view cell = rest_.substr(0, length);
   rest_.remove_prefix(length);
   return cell;
@@ -109,8 +111,11 @@ Result<std::string_view> CsvRows::quoted_cell() {
   const std::string_view cell = rest_.substr(1, close - 1);
   line_ += std::ranges::count(cell, '\n');
   rest_.remove_prefix(close + 1);
+  const size_t before_spaces = rest_.size();
   skip_spaces();
-  if (!rest_.empty() && !ends_cell(rest_[0])) return invalid("there is text after a closing quote");
+  const bool is_at_delimiter =
+      delimiter_ == kSpacesDelimiter ? rest_.size() < before_spaces : rest_.starts_with(delimiter_);
+  if (!is_at_delimiter && !at_line_end()) return invalid("there is text after a closing quote");
   return cell;
 }
 

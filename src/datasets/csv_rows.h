@@ -12,16 +12,10 @@ namespace redpoll {
 
 constexpr size_t kMaxCsvColumns = 1 << 20;
 
-struct CommonWidth {
-  size_t cells = 0;  // without empty ones at the end
-  int rows = 0;
-};
-
-/// The commonest width above 1 among the first rows.
-CommonWidth common_width(std::string_view content, char delimiter);
-
-/// Comma, semicolon, tab or bar: whichever cuts the first rows most evenly.
-char detect_delimiter(std::string_view content);
+// Delimiters that are more than the one character.
+constexpr char kSpacesDelimiter = ' ';  // any run of spaces and tabs
+constexpr char kColonsDelimiter = ':';  // "::", as in MovieLens, where a quote is a letter like any other
+constexpr char kNoDelimiter = '\n';     // a table of one column
 
 struct CsvRow {
   int64_t line = 0;                     // where it starts, from 1
@@ -34,24 +28,42 @@ struct CsvRow {
 /// With each doubled quote as one.
 std::string unescaped(std::string_view cell);
 
+/// Neighbouring cells that are one, as are a date and its time where spaces cut a table.
+struct CellRun {
+  size_t first = 0;
+  size_t count = 0;
+
+  /// From the start of its first cell to the end of its last.
+  std::string_view text_in(const CsvRow& row) const;
+};
+
 /// A cursor over text, which must outlive it and the rows.
 class CsvRows {
  public:
   CsvRows(std::string_view content, char delimiter) : rest_(content), delimiter_(delimiter) {}
 
-  /// Reads the next row that is not blank; false at the end.
+  /// In each row of `width` cells, makes one cell of each run. The runs are in order from the left.
+  void join_cells(size_t width, std::vector<CellRun> runs);
+
+  /// Reads the next row that is not blank; false at the end. In a table of one column, `""` is a row with a
+  /// gap.
   Result<bool> next(CsvRow& row);
+
+  char delimiter() const { return delimiter_; }
 
  private:
   Result<std::string_view> quoted_cell();
   std::string_view plain_cell();
   Status read_row(CsvRow& row);
-  bool ends_cell(char letter) const { return letter == delimiter_ || letter == '\n' || letter == '\r'; }
+  bool skip_delimiter();
   void skip_spaces();
+  bool at_line_end() const { return rest_.empty() || rest_[0] == '\n' || rest_[0] == '\r'; }
 
   std::string_view rest_;
   char delimiter_;
   int64_t line_ = 1;
+  size_t unjoined_width_ = 0;
+  std::vector<CellRun> runs_;
 };
 
 }  // namespace redpoll

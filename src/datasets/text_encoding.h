@@ -5,13 +5,17 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "data/unicode.h"
 
 namespace redpoll {
 
-/// The text as UTF-8 without a byte-order mark: from that, from UTF-16, or else from Windows-1252. Refuses
+/// The text as UTF-8 without a byte-order mark: from UTF-8, UTF-16 or UTF-32, or from Windows-1252. Refuses
 /// what is not text.
 Result<std::string> decode_text(std::string content);
 
-void append_utf8(std::string& out, uint32_t code);
+/// For a look at how a file starts. It may end within a character, and only its ASCII is sure to be right.
+Result<std::string> decode_text_start(std::string_view start);
+
+inline void append_utf8(std::string& out, char32_t code) { out += utf8_of(code); }
 
 }  // namespace redpoll

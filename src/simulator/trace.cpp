@@ -111,7 +111,7 @@ class TraceReader {
 
 Result<Trace> parse_trace(std::string encoded) {
   const std::string content = RP_TRY(decode_text(std::move(encoded)));
-  OpenTable table = RP_TRY(open_table(content, {.header = true}));
+  OpenTable table = RP_TRY(open_table(content, {.header = true}, {}));
   TraceReader reader(table);
   RP_TRY(reader.check_header());
   for (CsvRow row; RP_TRY(table.rows.next(row));) RP_TRY(reader.add(row));

@@ -77,7 +77,7 @@ TEST(Csv, NamesThePlaceOfEachFault) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"a,b,y\n1,2,0\n\n1,x,1\n", "t.csv: line 4, column 2 ('b'): 'x' is not a number"},
       {"a,b,y\n1,,0\n", "line 2, column 2 ('b'): the cell is empty"},
-      {"a,b,y\n1,nan,0\n", "line 2, column 2 ('b'): 'nan' is not a finite"},
+      {"a,b,y\n1,nan,0\n", "line 2, column 2 ('b'): 'nan' is not a number"},
       {"a,b,y\n1,1e39,0\n", "'1e39' is not a finite"},
       {"a,b,y\n1,2,0\n1,2", "line 3 has 2 cells, but line 1 has 3"},
       {"a,b,y\n1,2,0,4\n", "line 2 has 4 cells"},

@@ -1,0 +1,28 @@
+// A table's first rows, and what they show of how it is cut.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "datasets/csv_rows.h"
+#include "program/data_description.h"
+
+namespace redpoll {
+
+enum class CellKind : uint8_t { kGap, kNumber, kTime, kWord };
+
+/// By its look alone: "1,234.5" and "inf" are numbers here, whether or not they can be read.
+CellKind kind_of_cell(std::string_view cell);
+
+struct TableSample {
+  CsvRows start;             // at the first line of the text
+  std::vector<CsvRow> rows;  // the first, titles and header included; they end before any that cannot be cut
+  size_t width = 1;          // the commonest number of cells above 1, if there is one
+  size_t even_rows = 0;      // those of that width
+};
+
+/// `delimiter` is a choice of `data.delimiter`. For "auto", it is whichever cuts the first rows most evenly.
+TableSample sample_table(std::string_view content, std::string_view delimiter, const DataDescription& known);
+
+}  // namespace redpoll

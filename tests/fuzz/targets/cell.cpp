@@ -1,0 +1,31 @@
+// Cells as numbers, times and words, one on each line.
+#include <cmath>
+
+#include "data/cells.h"
+#include "data/times.h"
+#include "data/unicode.h"
+#include "fuzz/target.h"
+
+namespace redpoll::fuzz {
+namespace cell_target {
+
+Status read_cells(ByteView input) {
+  TimeParser column;
+  NumberReader numbers("point");
+  for (std::string_view rest = as_text(input); !rest.empty();) {
+    const std::string_view cell = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), cell.size() + 1));
+    RP_CHECK(column.parse(cell) == TimeParser().parse(cell));
+    const std::optional<double> number = numbers.parse(cell);
+    const std::optional<int64_t> integer = numbers.parse_integer(cell);
+    RP_CHECK(!number || (std::isfinite(*number) && !is_missing(cell)));
+    RP_CHECK(!integer || !number || static_cast<double>(*integer) == *number);
+    RP_CHECK(folded(cell).empty() == normalised(cell).empty());
+  }
+  return {};
+}
+
+const Registration kTarget({"cell", read_cells});
+
+}  // namespace cell_target
+}  // namespace redpoll::fuzz
