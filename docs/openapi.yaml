@@ -700,7 +700,7 @@ components:
         reason:
           type: string
           description: |
-            `no_data`, `memory`, `unsupported`, `diverged`, `refused` (the server has refused its update for this version) or
+            `no_data`, `memory`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version) or
             `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}

@@ -120,7 +120,11 @@ redpoll_status redpoll_model_train(redpoll_model* model, redpoll_dataset* datase
     context.handlers = RP_TRY(components_as<sdk::EventHandler>(given.handlers, "options.handlers"));
     const sdk::AbortSignal abort(given.abort ? given.abort->signal.get() : nullptr);
     sdk::Dxo result = RP_TRY(executor->execute({sdk::kModel}, context, abort));
-    RP_TRY(sdk::check_finite(result));
+    NamedTensors buffers;
+    for (const StateTensor& state : context.model->state) {
+      if (state.kind == StateKind::kBuffer) buffers.push_back({state.name, state.value});
+    }
+    RP_TRY(sdk::check_finite(result, buffers));
     *model = with_result(*context.model, result);
     if (loss != nullptr) *loss = redpoll_value_number(outer(result.meta.find("loss")), 0);
     return {};

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMostCohorts = 4;
 
 // In the order that a device meets them. The spaces show which are the outcomes of which.
-constexpr std::array<std::string_view, 39> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 40> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
                                                       "origin_refused",
@@ -40,6 +40,7 @@ constexpr std::array<std::string_view, 39> kFunnel = {"unauthorized",
                                                       "      declined_memory",
                                                       "      declined_unsupported",
                                                       "      declined_diverged",
+                                                      "      declined_out_of_range",
                                                       "      declined_refused",
                                                       "      declined_no_change",
                                                       "      declined_failed",

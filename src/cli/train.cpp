@@ -46,10 +46,6 @@ Error diverged(const StepReport& last, std::string_view what) {
                  " not finite, and nothing was saved. Lower local.learning_rate, or scale the data");
 }
 
-bool all_finite(const std::vector<float>& numbers) {
-  return std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
-}
-
 Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings& local,
                        const Dataset& dataset) {
   const InterruptWatch watch;
@@ -79,7 +75,9 @@ Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings
   if (update.examples == 0) return invalid(dataset.name(), ": every label is one that the loss ignores");
   training.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!std::isfinite(update.loss)) return diverged(last, "the loss is");
-  if (!all_finite(update.differences) || !all_finite(update.values)) return diverged(last, "the weights are");
+  if (const std::optional<UpdateFault> fault = find_fault(update, runner.layout(), *task.weights);
+      fault && fault->kind == FaultKind::kNotFinite)
+    return diverged(last, "the weights are");
   return training;
 }
 

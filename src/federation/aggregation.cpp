@@ -6,6 +6,7 @@
 
 #include "federation/privacy/noise.h"
 #include "update/clipping.h"
+#include "update/digits.h"
 #include "update/ring.h"
 
 namespace redpoll {
@@ -20,31 +21,11 @@ void unmask(std::vector<int64_t>& ring, const std::vector<int64_t>& masks, const
     number = (number << spare) >> spare;
 }
 
-// False if no honest updates give these.
-bool take_wide_numbers(const UploadTerms& terms, const UpdateLayout& layout, UpdateSum& sum,
-                       RoundTally& tally) {
-  const std::span<const int64_t> wide =
-      std::span(sum.differences).last(static_cast<size_t>(terms.masking.wide));
-  const std::span<const int64_t> counts = wide.last(kRingCounts);
-  if (counts[0] < sum.updates || counts[0] > sum.updates * kMaxWeight) return false;
-  sum.values.assign(wide.begin(), wide.begin() + static_cast<ptrdiff_t>(layout.values));
-  sum.weight = counts[0];
-  for (size_t i = 0; terms.masks_counters && i < layout.counters; ++i) {
-    const std::span<const int64_t> halves = wide.subspan(layout.values + 2 * i);
-    const std::optional<int64_t> counter = mean_counter(halves[0], halves[1], sum.weight);
-    if (!counter) return false;
-    sum.counters.push_back(*counter);
-  }
-  tally.examples = std::max<int64_t>(0, counts[1]);
-  tally.loss_sum = static_cast<double>(counts[2]) * kRingLossUnit;
-  return true;
-}
-
 bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
   const UploadTerms& terms = plan.terms;
   const double each = terms.step > 0 ? static_cast<double>(most_steps(terms.compression))
                                      : (terms.is_private ? 2 * terms.clip_norm : kDifferenceGrid.limit) /
-                                           kDifferenceGrid.unit * kMaxWeight;
+                                           kDifferenceGrid.unit * kFullWeight;
   constexpr double kNoiseReach = 100;  // deviations, for all the nodes of a round
   const double reach =
       each * static_cast<double>(sum.updates) + kNoiseReach * static_cast<double>(terms.masking.deviation);
@@ -61,23 +42,35 @@ double next_clip_norm(const PrivacySettings& settings, double norm, double mean_
                     kLeast, kMost);
 }
 
-std::vector<int64_t> robust_numbers(const std::vector<const UpdateSum*>& groups,
-                                    std::vector<int64_t> UpdateSum::*numbers, size_t trimmed) {
-  std::vector<int64_t> result((groups[0]->*numbers).size());
+std::vector<double> robust_numbers(const std::vector<UpdateTotals>& groups,
+                                   std::vector<double> UpdateTotals::*numbers, size_t trimmed) {
+  std::vector<double> result((groups[0].*numbers).size());
   std::vector<double> means(groups.size());
   for (size_t i = 0; i < result.size(); ++i) {
-    std::ranges::transform(groups, means.begin(), [&](const UpdateSum* group) {
-      return static_cast<double>((group->*numbers)[i]) / static_cast<double>(group->weight);
-    });
+    std::ranges::transform(groups, means.begin(),
+                           [&](const UpdateTotals& group) { return (group.*numbers)[i] / group.weight; });
     std::ranges::sort(means);
     const std::span<const double> kept = std::span(means).subspan(trimmed, means.size() - 2 * trimmed);
-    result[i] = std::llround(std::accumulate(kept.begin(), kept.end(), 0.0) /
-                             static_cast<double>(kept.size()) * kMaxWeight);
+    result[i] = std::accumulate(kept.begin(), kept.end(), 0.0) / static_cast<double>(kept.size());
   }
   return result;
 }
 
+RoundMean plain_mean(const Aggregation& aggregation, std::span<const UpdateSum> sums,
+                     const RoundTally& tally) {
+  int64_t weight = 0;
+  for (const UpdateSum& group : sums) weight += group.weight;
+  // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
+  return {aggregation.groups > 1 ? robust_mean(sums, aggregation.robustness) : totals_of(sums[0]),
+          static_cast<double>(weight) / static_cast<double>(tally.fresh_weight)};
+}
+
 }  // namespace
+
+Rounding Aggregation::rounding() const {
+  if (terms.is_private) return Rounding::kAlways;
+  return terms.compression == Compression::kNone ? Rounding::kWhereHarmless : Rounding::kUnlessExtreme;
+}
 
 UploadTerms Aggregation::terms_in(const JobState& state) const {
   UploadTerms now = terms;
@@ -115,23 +108,34 @@ void Aggregation::admit(Update& update, const Screening& screening, const JobSta
 }
 
 UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights) {
-  const UpdateSum& sum = mean.sum;
-  const auto weight = static_cast<double>(sum.weight);
-  Update buffers{.counters = sum.counters, .examples = 1};
-  for (const int64_t value : sum.values)
-    buffers.values.push_back(static_cast<float>(static_cast<double>(value) * kValueGrid.unit / weight));
+  const UpdateTotals& totals = mean.totals;
+  Update buffers{.counters = totals.counters, .examples = 1};
+  for (const double value : totals.values)
+    buffers.values.push_back(static_cast<float>(value / totals.weight));
   UpdateSize size = size_of(buffers, layout, weights);
-  size.norms[0] = norm_of(std::span(sum.differences).first(layout.differences)) * mean.scale *
-                  kDifferenceGrid.unit / weight;
+  size.norms[0] =
+      norm_of(std::span(totals.differences).first(layout.differences)) * mean.scale / totals.weight;
   return size;
 }
 
-UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings) {
-  std::vector<const UpdateSum*> filled;
-  UpdateSum mean{.counters = groups[0].counters, .weight = kMaxWeight};
+std::optional<std::string> find_overflow(const Aggregation& aggregation, const UpdateLayout& layout,
+                                         const NamedTensors& weights) {
+  for (size_t i = 0; i < layout.parts.size(); ++i) {
+    const auto& [name, tensor] = weights[i];
+    if (layout.parts[i].kind == PartKind::kCounter) continue;
+    const Tensor floats(tensor.view(), DType::kFloat32);
+    if (has_diverged(floats.as<float>(), find_tensor(aggregation.infinite_buffers, name)))
+      return text("training diverged, and ", quote(name), " would not be finite");
+  }
+  return std::nullopt;
+}
+
+UpdateTotals robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings) {
+  std::vector<UpdateTotals> filled;
+  UpdateTotals mean{.counters = groups[0].counters, .weight = 1};
   for (const UpdateSum& group : groups) {
     if (group.updates == 0) continue;
-    filled.push_back(&group);
+    filled.push_back(totals_of(group));
     std::ranges::transform(mean.counters, group.counters, mean.counters.begin(), std::ranges::max);
   }
   const size_t most = (filled.size() - 1) / 2;
@@ -140,16 +144,20 @@ UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSetting
           ? most
           : std::min(most,
                      static_cast<size_t>(std::ceil(settings.trim * static_cast<double>(filled.size()))));
-  mean.differences = robust_numbers(filled, &UpdateSum::differences, trimmed);
-  mean.values = robust_numbers(filled, &UpdateSum::values, trimmed);
+  mean.differences = robust_numbers(filled, &UpdateTotals::differences, trimmed);
+  mean.values = robust_numbers(filled, &UpdateTotals::values, trimmed);
   return mean;
 }
 
 RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
                         std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state) {
   const UploadTerms terms = aggregation.terms_in(state);
-  RoundMean mean{aggregation.groups > 1 ? robust_mean(sums, aggregation.robustness) : sums[0]};
-  UpdateSum& sum = mean.sum;
+  if (!terms.is_masked() && !aggregation.privacy) return plain_mean(aggregation, sums, state.round);
+
+  UpdateSum sum = sums[0];
+  RoundMean mean{{.counters = sum.counters}};
+  UpdateTotals& totals = mean.totals;
+  const double unit = ring_grid(terms).unit;
   const auto add_noise = [&](std::span<int64_t> numbers) {
     const bool unmasker_has_added = terms.masking.deviation > 0 && !secrets.masks->empty();
     if (!aggregation.privacy || unmasker_has_added) return;
@@ -158,29 +166,31 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
   };
   if (terms.is_masked()) {
     unmask(sum.differences, *secrets.masks, terms.masking);
-    if (!is_within_reach(aggregation, sum) ||
-        (!terms.is_private && !take_wide_numbers(terms, layout, sum, state.round))) {
+    std::optional<WideTotals> wide =
+        terms.is_private ? WideTotals() : wide_totals_of(sum.differences, sum.updates, terms, layout);
+    if (!wide || !is_within_reach(aggregation, sum)) {
       // The tree moves on all the same, or a later round would take the noise off an earlier node's sum.
       add_noise({});
       return {.spoiled = "its unmasked sum is none that honest devices give"};
     }
-    if (terms.step > 0) mean.scale = terms.step / kDifferenceGrid.unit * kMaxWeight;
+    sum.differences.resize(static_cast<size_t>(terms.masking.narrow));
+    totals.values = std::move(wide->values);
+    totals.weight = static_cast<double>(wide->weight);
+    if (terms.masks_counters) totals.counters = std::move(wide->counters);
+    state.round.examples = wide->examples;
+    state.round.loss_sum = wide->loss;
+    if (terms.step > 0) mean.scale = terms.step / unit * kFullWeight;
   }
-  if (!aggregation.privacy) {
-    // The divisor is what the updates would weigh if fresh, so staleness shortens the step, as in FedBuff.
-    int64_t weight = 0;
-    for (const UpdateSum& group : sums) weight += group.weight;
-    mean.scale *= static_cast<double>(weight) / static_cast<double>(state.round.fresh_weight);
-    return mean;
-  }
-
   add_noise(sum.differences);
-  sum.weight = aggregation.divisor * kMaxWeight;
+  totals.differences.resize(sum.differences.size());
+  add_place(totals.differences, sum.differences, unit, 0);
+  if (!aggregation.privacy) return mean;
+
+  totals.weight = static_cast<double>(aggregation.divisor * kFullWeight);
   if (terms.first_clip_norm > 0) {
     mean.scale = terms.clip_norm / terms.first_clip_norm;
-    const double vote =
-        static_cast<double>(sum.differences.back()) * kDifferenceGrid.unit / static_cast<double>(sum.weight);
-    state.clip_norm = next_clip_norm(aggregation.privacy->settings, terms.clip_norm, vote);
+    state.clip_norm = next_clip_norm(aggregation.privacy->settings, terms.clip_norm,
+                                     totals.differences.back() / totals.weight);
   }
   return mean;
 }

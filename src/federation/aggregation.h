@@ -24,9 +24,13 @@ struct Aggregation {
   UpdateLayout checked;  // what the server can check of an update
   UpdateLayout summed;   // the sizes of a sum
   RobustnessSettings robustness;
-  bool bounds_outliers = false;        // of each update; under masking, of each round's mean
-  int64_t most_examples = kMaxWeight;  // a claim of more counts as so many
-  int64_t groups = 1;                  // sums that a round keeps apart
+  bool bounds_outliers = false;         // of each update; under masking, of each round's mean
+  int64_t most_examples = kFullWeight;  // a claim of more counts as so many
+  /// Whether a weight is just the examples times any discount. In a job that is private, masked or of format
+  /// 1, it is rounded to a whole share of `kFullWeight`.
+  bool has_exact_weights = false;
+  NamedTensors infinite_buffers;  // those of the first model that hold an infinity, which updates may keep
+  int64_t groups = 1;             // sums that a round keeps apart
   std::optional<PrivacyPlan> privacy;
   int64_t deviation = 0;  // of a node's noise, in the units of the sum
   int64_t divisor = 0;    // under privacy, the updates that a round is taken to have
@@ -35,6 +39,7 @@ struct Aggregation {
 
   /// With the clip norm of the open round.
   UploadTerms terms_in(const JobState& state) const;
+  Rounding rounding() const;
   bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
   /// `weights` are the current version's.
   Screening screen(const std::string& device, const Update& update, const NamedTensors& weights,
@@ -59,7 +64,7 @@ struct RoundSecrets {
 };
 
 struct RoundMean {
-  UpdateSum sum;
+  UpdateTotals totals;
   double scale = 1;  // of the mean difference
   /// Why the round must be left out, if it must; then the rest means nothing.
   std::optional<std::string> spoiled;
@@ -72,7 +77,11 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
 /// As if a masked round's mean were one update of one example.
 UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights);
 
+/// Why a round's result cannot be the next weights, if it cannot: one of them has left the range of its type.
+std::optional<std::string> find_overflow(const Aggregation& aggregation, const UpdateLayout& layout,
+                                         const NamedTensors& weights);
+
 /// For each number, the median or trimmed mean of the means of those groups that have any update.
-UpdateSum robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings);
+UpdateTotals robust_mean(std::span<const UpdateSum> groups, const RobustnessSettings& settings);
 
 }  // namespace redpoll

@@ -47,7 +47,7 @@ double sensitivity_of(const UploadTerms& terms, size_t count) {
   if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
   const double norm =
       terms.clip_norm * (terms.first_clip_norm > 0 ? std::hypot(1, kVoteShare) : 1) * (1 + 1e-6);
-  return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kMaxWeight;
+  return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
 }
 
 Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
@@ -66,11 +66,33 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
   return {};
 }
 
+// 0 for the default, which is all that a private job needs: its clip norm is below that.
+double range_of(const Job& job) {
+  const double asked =
+      job.masking.range.value_or(std::max<double>(kDifferenceGrid.limit, job.compression.range.value_or(0)));
+  const double range = std::exp2(std::ceil(std::log2(asked)));
+  return job.privacy.is_on || range == kDifferenceGrid.limit ? 0 : range;
+}
+
+NamedTensors infinite_buffers_of(const Model& model, const UpdateLayout& layout) {
+  NamedTensors buffers;
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind != PartKind::kValue) continue;
+    Tensor floats(model.state[part.state_index].value.view(), DType::kFloat32);
+    if (!all_below(floats.as<float>(), INFINITY)) buffers.push_back({part.name, std::move(floats)});
+  }
+  return buffers;
+}
+
 void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   MaskingTerms& masking = plan.terms.masking;
   masking.unmasker_key = job.masking.public_key;
   masking.threshold = job.masking.threshold;
   plan.terms.masks_counters = job.format > 1;
+  plan.terms.range = range_of(job);
+  // Devices of release 0.1.0 know neither of these terms, and decline a ring of a size that they do not
+  // expect.
+  plan.terms.masks_digits = job.format > 1 && (layout.values > 0 || plan.terms.range > 0);
   std::tie(masking.narrow, masking.wide) = ring_sizes(plan.terms, layout);
   if (job.masking.adds_noise) {
     masking.deviation = plan.deviation;
@@ -104,6 +126,8 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   plan.robustness = job.robustness;
   plan.bounds_outliers = job.robustness.outliers == "refuse" && !job.privacy.is_on;
   plan.most_examples = job.federation.weight_cap;
+  plan.has_exact_weights = job.format > 1 && !job.privacy.is_on && !job.masking.is_on;
+  plan.infinite_buffers = infinite_buffers_of(model, layout);
   if (job.robustness.rule != "mean") plan.groups = job.robustness.groups;
   if (job.privacy.is_on) {
     RP_TRY(refuse_buffers(job, layout));

@@ -193,7 +193,8 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
 
 Screening Coordinator::inspect(const Store& store, const Upload& upload, const JobState& state) const {
   if (upload.fault || upload.is_summed_apart) return {upload.size, upload.fault};
-  if (std::optional<UpdateFault> fault = find_fault(*upload.update, aggregation_.checked))
+  if (std::optional<UpdateFault> fault =
+          find_fault(*upload.update, aggregation_.checked, aggregation_.infinite_buffers))
     return {.fault = std::move(fault)};
   // Only buffers are compared with the weights, which a replica might have to read.
   const std::shared_ptr<const NamedTensors> weights =
@@ -245,6 +246,19 @@ bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time no
          !is_full(state);
 }
 
+std::pair<double, int64_t> Coordinator::weights_for(int64_t examples, int64_t staleness) const {
+  const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
+  // A masked update carries its own weight, and the server has no say in it.
+  const bool is_equal = settings_.weighting == "equal" || aggregation_.terms.is_masked();
+  if (aggregation_.has_exact_weights) {
+    const int64_t fresh = is_equal ? kFullWeight : examples;
+    return {static_cast<double>(fresh) * factor, fresh};
+  }
+  const double share =
+      is_equal ? 1 : static_cast<double>(examples) / static_cast<double>(settings_.weight_cap);
+  return {static_cast<double>(integer_weight(share * factor)), integer_weight(share)};
+}
+
 Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
                           Changes& changes) const {
   JobState& state = changes.state;
@@ -263,17 +277,14 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
               examples)});
   }
   const int64_t staleness = state.version - row.version;
-  // A masked update carries its own weight, and the server has no say in it.
-  const double share = settings_.weighting == "equal" || aggregation_.terms.is_masked()
-                           ? 1
-                           : static_cast<double>(examples) / static_cast<double>(settings_.weight_cap);
-  const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
-  changes.addition = {upload.is_summed_apart ? nullptr : &update, integer_weight(share * factor),
-                      static_cast<size_t>(state.round.updates % aggregation_.groups), changed};
+  const auto [weight, fresh_weight] = weights_for(examples, staleness);
+  changes.addition = {upload.is_summed_apart ? nullptr : &update, weight,
+                      static_cast<size_t>(state.round.updates % aggregation_.groups), aggregation_.rounding(),
+                      changed};
   if (aggregation_.screens_updates() && !upload.is_summed_apart)
-    state.sizes.add_accepted(row.device, screening.size, changes.addition->weight);
+    state.sizes.add_accepted(row.device, screening.size, weight);
   ++state.round.updates;
-  state.round.fresh_weight += integer_weight(share);
+  state.round.fresh_weight += fresh_weight;
   if (update.has_loss && !aggregation_.terms.is_masked())
     state.largest_loss.add(examples, update.loss, state.round);
   state.round.staleness += staleness;
@@ -350,8 +361,8 @@ bool Coordinator::can_close(const JobState& state, Time now) const {
 }
 
 // Nothing if the round must be left out, and then a notice says why.
-std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const RoundSecrets& secrets,
-                                                  Changes& changes) const {
+std::optional<ServerStep> Coordinator::usable_step(const Store& store, const RoundSecrets& secrets,
+                                                   Changes& changes) const {
   JobState& state = changes.state;
   const auto leave_out = [&](std::string device, const std::string& why) {
     changes.notices.push_back(
@@ -359,6 +370,8 @@ std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const Roun
     return std::nullopt;
   };
   const std::span<const UpdateSum> sums = store.sums();
+  const std::shared_ptr<const NamedTensors> weights = store.weights();
+  if (aggregation_.bounds_outliers) state.sizes.parameter_scale = scale_of_parameters(*weights, layout_);
   if (aggregation_.screens_updates()) {
     // A median or a trimmed mean withstands it.
     const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates, sums);
@@ -370,23 +383,24 @@ std::optional<RoundMean> Coordinator::usable_mean(const Store& store, const Roun
   }
   RoundMean mean = mean_of_round(aggregation_, layout_, sums, secrets, state);
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
-    mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *store.weights()));
+    mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
-  return mean;
+  ServerStep step = server_step(settings_, layout_, *weights, store.moments(), mean.totals, mean.scale);
+  if (const std::optional<std::string> overflow = find_overflow(aggregation_, layout_, step.weights))
+    return leave_out("", *overflow);
+  return step;
 }
 
 void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, Time now,
                               Changes& changes) const {
   JobState& state = changes.state;
-  ServerStep step{*store.weights(), store.moments()};
-  if (const std::optional<RoundMean> mean = usable_mean(store, secrets, changes))
-    step = server_step(settings_, layout_, std::move(step.weights), std::move(step.moments), mean->sum,
-                       mean->scale);
+  std::optional<ServerStep> step = usable_step(store, secrets, changes);
+  if (!step) step = {*store.weights(), store.moments()};
   std::exchange(state.largest_loss, {}).settle(state.round);
   state.last_outlier = {};
-  changes.closing = {std::make_shared<const NamedTensors>(std::move(step.weights)),
+  changes.closing = {std::make_shared<const NamedTensors>(std::move(step->weights)),
                      std::exchange(state.round, {}), now,
-                     std::make_shared<const Moments>(std::move(step.moments))};
+                     std::make_shared<const Moments>(std::move(step->moments))};
   if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
   if (state.version >= settings_.rounds) {
     state.phase = Phase::kFinished;

@@ -59,10 +59,12 @@ class Coordinator {
   int64_t expiries_of(const TaskRow& latest, Time now) const;
   Screening inspect(const Store& store, const Upload& upload, const JobState& state) const;
   Reply refuse(TaskRow row, Screening screening, Time now, Changes& changes) const;
+  /// An update's weight, and what that would be if it were fresh.
+  std::pair<double, int64_t> weights_for(int64_t examples, int64_t staleness) const;
   Reply accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
                Changes& changes) const;
-  std::optional<RoundMean> usable_mean(const Store& store, const RoundSecrets& secrets,
-                                       Changes& changes) const;
+  std::optional<ServerStep> usable_step(const Store& store, const RoundSecrets& secrets,
+                                        Changes& changes) const;
   void close_round(const Store& store, const RoundSecrets& secrets, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
   int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }

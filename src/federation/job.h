@@ -56,7 +56,7 @@ struct FederationSettings {
   int64_t concurrency = 50;
   int64_t updates_per_round = 50;
   std::string weighting = "examples";
-  int64_t weight_cap = kMaxWeight;  // examples beyond this add no weight
+  int64_t weight_cap = kFullWeight;  // examples beyond this add no weight
   std::string server_optimizer = "sgd";
   double server_learning_rate = 1;
   double server_momentum = 0;
@@ -83,6 +83,7 @@ struct EvaluationSettings {
   int64_t top_k = kDefaultTopK;
   std::optional<double> target;  // that ends the job
   std::string target_metric = "accuracy";
+  std::string best_metric = "auto";
 
   /// Whether this version of a job of so many rounds is scored.
   bool is_due(int64_t version, int64_t rounds) const { return version % every == 0 || version == rounds; }
@@ -125,6 +126,7 @@ struct MaskingSettings {
   std::string public_key;
   int64_t threshold = 0;
   bool adds_noise = false;
+  std::optional<double> range;
 };
 
 struct CompressionSettings {

@@ -78,6 +78,10 @@ Status settle_masking(Job& job) {
                {federation.min_updates < masking.threshold, "federation.min_updates",
                 "is below masking.threshold, and no such round could be unmasked"},
                {masking.adds_noise && !job.privacy.is_on, "masking.adds_noise", "needs [privacy]"},
+               {masking.range && job.privacy.is_on, "masking.range",
+                "has no effect with [privacy], whose clip_norm bounds every change"},
+               {masking.range && is_narrow, "masking.range",
+                "has no effect with compression.upload, under which compression.range does the same"},
                {job.serving.flare, "masking",
                 "cannot go with [flare]: stock FLARE devices do not mask their updates"},
                {job.robustness.rule != "mean" || job.robustness.norm_bound, "robustness",
@@ -104,6 +108,8 @@ Status settle_protection(Job& job) {
   if (job.masking.is_on && job.format > 1 && !job.has("federation.weight_cap") &&
       !job.has("federation.weighting"))
     federation.weight_cap = 1;
+  if (!job.masking.is_on && !job.privacy.is_on && job.format > 1 && !job.has("federation.weight_cap"))
+    federation.weight_cap = kMaxExamples;
   if (!job.has("robustness.groups"))
     job.robustness.groups = std::min(job.robustness.groups, federation.updates_per_round);
   if (job.privacy.is_on) RP_TRY(check_privacy(job));

@@ -9,6 +9,7 @@
 #include "federation/schedule.h"
 #include "program/losses.h"
 #include "program/trainable.h"
+#include "update/fault.h"
 
 namespace redpoll {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 Status check_finite(const Model& model, const UpdateLayout& layout) {
   for (const UpdatePart& part : layout.parts) {
     const Tensor numbers(model.state[part.state_index].value.view(), DType::kFloat32);
-    if (!std::ranges::all_of(numbers.as<float>(), [](float number) { return std::isfinite(number); })) {
+    // A buffer may start at infinity, as a running minimum does.
+    if (has_diverged(numbers.as<float>(), part.kind == PartKind::kValue ? &numbers : nullptr)) {
       return invalid(quote(part.name), " holds NaN or infinity");
     }
   }

@@ -9,6 +9,7 @@ MemoryStore::MemoryStore(NamedTensors weights, const UpdateLayout& layout, Feder
                          int64_t groups, bool keeps_participants)
     : settings_(std::move(settings)),
       weights_(std::make_shared<const NamedTensors>(std::move(weights))),
+      layout_(layout),
       sums_(static_cast<size_t>(groups), empty_sum(layout)),
       keeps_participants_(keeps_participants) {}
 
@@ -49,8 +50,8 @@ Status MemoryStore::apply(const Changes& changes) {
     if (marked_) journal_.push_back({row.device, row.kind, latest_task_of(row.device, row.kind)});
     put(row);
   }
-  if (changes.addition && changes.addition->update != nullptr)
-    accumulate(sums_[changes.addition->group], *changes.addition->update, changes.addition->weight);
+  if (const auto& addition = changes.addition; addition && addition->update != nullptr)
+    accumulate(sums_[addition->group], *addition->update, layout_, addition->weight, addition->rounding);
   if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
   if (changes.closing) {
     weights_ = changes.closing->weights;

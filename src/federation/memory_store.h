@@ -32,7 +32,7 @@ class MemoryStore final : public Store {
   /// A partial sum of updates that were summed apart.
   void add(const UpdateSum& part, size_t group) { merge(sums_[group], part); }
   /// The size of one of those updates.
-  void add(const std::string& device, const UpdateSize& size, int64_t weight) {
+  void add(const std::string& device, const UpdateSize& size, double weight) {
     state_.sizes.add_accepted(device, size, weight);
   }
 
@@ -67,6 +67,7 @@ class MemoryStore final : public Store {
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   std::shared_ptr<const Moments> moments_ = std::make_shared<const Moments>();
+  UpdateLayout layout_;
   std::vector<UpdateSum> sums_;
   bool keeps_participants_;
   std::unordered_map<int64_t, TaskRow> tasks_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "update/clipping.h"
@@ -10,7 +11,8 @@ namespace redpoll {
 namespace {
 
 // The bound on one kind of an update's numbers is 1 + slack * typical norm * examples ^ growth. The 1 keeps a
-// fleet that has almost converged from refusing the one device that still has something to learn.
+// fleet that has almost converged from refusing the one device that still has something to learn. For
+// parameters that are far larger, as in a regression on prices, their own scale takes its place.
 struct NormRule {
   const char* what;
   double slack;
@@ -35,8 +37,13 @@ constexpr int64_t kFewestToCompare = 3;
 double norm_bound(const SizeBounds& bounds, size_t kind, int64_t examples) {
   if (bounds.typical_norms[kind] == 0) return INFINITY;
   const NormRule& rule = kNormRules[kind];
+  // However many examples a device claims, beyond this they allow it a longer step only once they are
+  // trusted.
+  if (kind == 0)
+    examples = std::min(examples, std::max({kFullWeight, bounds.trusted_examples, bounds.giant.examples}));
   const double size = std::max(static_cast<double>(examples), bounds.typical_examples);
-  return 1 + rule.slack * bounds.typical_norms[kind] * std::pow(size, rule.growth);
+  const double floor = kind == 0 ? std::max(1.0, bounds.parameter_scale) : 1;
+  return floor + rule.slack * bounds.typical_norms[kind] * std::pow(size, rule.growth);
 }
 
 void add_size(RoundSizes& round, const UpdateSize& size) {
@@ -65,8 +72,7 @@ bool agrees_with_others(const RoundSizes& round, std::span<const UpdateSum> sums
   const Sketch& pull = round.pull_of_largest;
   Sketch others(pull.size());
   for (const UpdateSum& sum : sums)
-    std::ranges::transform(others, sketch_of(sum.differences, kDifferenceGrid.unit), others.begin(),
-                           std::plus());
+    std::ranges::transform(others, sketch_of(totals_of(sum).differences, 1), others.begin(), std::plus());
   std::ranges::transform(others, pull, others.begin(), std::minus());
   constexpr double kMostAsked = 0.7;  // of a model with so few parameters that chance reaches far
   return cosine_of(pull, others) >
@@ -84,6 +90,7 @@ bool is_modest_among_few(const SizeBounds& bounds, const Standout& update, int64
 }  // namespace
 
 UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
   double change = 0;  // these three are sums of squares
   double values = 0;
   double counts = 0;
@@ -93,8 +100,11 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
     const Tensor old(weights[i].tensor.view(), DType::kFloat64);
     for (size_t at = part.offset; const double before : old.as<double>()) {
       if (part.kind == PartKind::kValue) {
-        change += std::pow(update.values[at++] - before, 2);
-        values += before * before;
+        // The first finite value of a buffer that starts at infinity counts from 0.
+        const double after = update.values[at++];
+        const double start = std::isinf(before) ? 0 : before;
+        if (after != before) change += std::pow(std::clamp(after, -kLargest, kLargest) - start, 2);
+        values += start * start;
       } else {
         // The round takes the maximum, so only a rise can matter.
         counts += std::pow(std::max(0.0, static_cast<double>(update.counters[at++]) - before), 2);
@@ -106,6 +116,16 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
   return {update.examples,
           {norm_of(update.differences), std::max(std::sqrt(change), least_change),
            std::max(std::sqrt(counts), 1.0)}};
+}
+
+double scale_of_parameters(const NamedTensors& weights, const UpdateLayout& layout) {
+  double norm = 0;
+  for (size_t i = 0; i < layout.parts.size(); ++i) {
+    if (layout.parts[i].kind != PartKind::kDifference) continue;
+    const Tensor floats(weights[i].tensor.view(), DType::kFloat32);
+    norm = std::hypot(norm, norm_of(floats.as<float>()));
+  }
+  return norm / std::sqrt(static_cast<double>(std::max<size_t>(1, layout.differences)));
 }
 
 void Histogram::add(double number) {
@@ -153,7 +173,7 @@ bool SizeBounds::may_be_new_giant(const std::string& device, int64_t claimed) co
   return claimed > kWeightSlack * std::max(runner_up_examples, examples_trusted_of(*this, device));
 }
 
-void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size, int64_t weight) {
+void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size, double weight) {
   add_size(round, size);
   ++round.accepted;
   const Standout update{device, size.states_examples ? size.examples : 1, size.norms[0]};
@@ -168,7 +188,7 @@ void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size,
   if (update.examples > round.largest.examples) {
     round.largest = update;
     round.pull_of_largest = size.sketch;
-    for (double& number : round.pull_of_largest) number *= static_cast<double>(weight);
+    for (double& number : round.pull_of_largest) number *= weight;
   }
   if (!may_be_new_giant(round.largest.device, round.largest.examples)) round.pull_of_largest.clear();
 }

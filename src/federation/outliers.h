@@ -24,8 +24,11 @@ struct UpdateSize {
   Sketch sketch;  // of the parameters' change as it is summed, if it may be a giant's
 };
 
-/// With no sketch. The update's numbers must be finite. Its buffers are compared with those of `weights`.
+/// With no sketch. The update must have no fault. Its buffers are compared with those of `weights`.
 UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights);
+
+/// The root mean square of the trainable parameters.
+double scale_of_parameters(const NamedTensors& weights, const UpdateLayout& layout);
 
 /// Counts of positive numbers, in bins of half an octave.
 struct Histogram {
@@ -70,6 +73,7 @@ struct SizeBounds {
   std::array<double, kPartKinds> typical_norms{};
   int64_t trusted_examples = 0;
   Standout giant;
+  double parameter_scale = 0;  // see `scale_of_parameters`
 
   // These change with each update, and take effect when the round closes.
   Standout largest;                // the accepted update with the most examples, of any round
@@ -87,7 +91,7 @@ struct SizeBounds {
   bool may_be_new_giant(const std::string& device, int64_t claimed) const;
 
   /// `weight` is the one that it is summed with.
-  void add_accepted(const std::string& device, const UpdateSize& size, int64_t weight);
+  void add_accepted(const std::string& device, const UpdateSize& size, double weight);
   /// Once for each device in a round.
   void add_refused(const UpdateSize& size);
   /// Whether the open round's outliers are its majority, which means that the fleet's updates have grown.

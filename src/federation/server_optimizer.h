@@ -19,6 +19,6 @@ struct ServerStep {
 
 /// The mean difference is multiplied by `freshness` first. Buffers are averaged, whatever the optimiser.
 ServerStep server_step(const FederationSettings& settings, const UpdateLayout& layout, NamedTensors weights,
-                       Moments moments, const UpdateSum& sum, double freshness);
+                       Moments moments, const UpdateTotals& totals, double freshness);
 
 }  // namespace redpoll

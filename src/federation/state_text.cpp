@@ -36,6 +36,7 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("typical_counter_norm", sizes.typical_norms[2]);
   visit("trusted_examples", sizes.trusted_examples);
   visit("giant", sizes.giant);
+  visit("parameter_scale", sizes.parameter_scale);
   visit("largest_claim", sizes.largest);
   visit("runner_up_examples", sizes.runner_up_examples);
   visit("round_examples", sizes.round.examples);

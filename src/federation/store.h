@@ -121,8 +121,9 @@ struct JobState {
 struct Changes {
   struct Addition {
     const Update* update;  // the event's; null if the driver sums it
-    int64_t weight;
+    double weight;
     size_t group = 0;
+    Rounding rounding = Rounding::kWhereHarmless;
     std::shared_ptr<const Update> changed;  // keeps `update` alive, if that is a clipped copy
   };
   struct Scoring {

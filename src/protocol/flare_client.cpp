@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "base/tree.h"
 #include "data/from_chars.h"
@@ -56,6 +57,12 @@ class Scanner {
 
   bool number(double& out) {
     peek();
+    // JSON has no word for infinity, so a server writes a number that no double holds.
+    if (const std::string_view word = rest_.starts_with('-') ? "-1e999" : "1e999"; rest_.starts_with(word)) {
+      out = rest_.starts_with('-') ? -INFINITY : INFINITY;
+      rest_.remove_prefix(word.size());
+      return true;
+    }
     const auto [end, failure] = floats::from_chars(rest_.data(), rest_.data() + rest_.size(), out);
     if (failure != std::errc()) return false;
     rest_.remove_prefix(static_cast<size_t>(end - rest_.data()));
@@ -146,8 +153,12 @@ void append_letters(Bytes& out, std::string_view letters) {
   out.insert(out.end(), bytes.begin(), bytes.end());
 }
 
-void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView shape) {
+namespace {
+
+template <class Number>
+void append_nested(Bytes& out, std::span<const Number> numbers, ShapeView shape) {
   if (shape.empty()) {
+    if (std::isinf(numbers[0])) return append_letters(out, numbers[0] < 0 ? "-1e999" : "1e999");
     std::array<char, 32> digits;
     const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), numbers[0]).ptr;
     return append_letters(out, {digits.data(), end});
@@ -156,9 +167,19 @@ void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView
   const auto each = static_cast<size_t>(element_count(shape.subspan(1)));
   for (size_t i = 0; i < static_cast<size_t>(shape[0]); ++i) {
     if (i > 0) out.push_back(std::byte{','});
-    append_nested_numbers(out, numbers.subspan(i * each, each), shape.subspan(1));
+    append_nested(out, numbers.subspan(i * each, each), shape.subspan(1));
   }
   out.push_back(std::byte{']'});
+}
+
+}  // namespace
+
+void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView shape) {
+  append_nested(out, numbers, shape);
+}
+
+void append_nested_numbers(Bytes& out, std::span<const double> numbers, ShapeView shape) {
+  append_nested(out, numbers, shape);
 }
 
 std::string percent_encoded(std::string_view words) {

@@ -23,8 +23,9 @@ Result<Bytes> read_base64(std::string_view quoted);
 
 /// Nested lists of numbers, or one number, as float64.
 Result<Tensor> read_nested_numbers(std::string_view json);
-/// As lists nested to `shape`, which has as many elements. The numbers must be finite.
+/// As lists nested to `shape`, which has as many elements. None may be NaN; infinity is written as 1e999.
 void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView shape);
+void append_nested_numbers(Bytes& out, std::span<const double> numbers, ShapeView shape);
 void append_letters(Bytes& out, std::string_view letters);
 
 /// Any text as one segment of a path, or one value of a query.

@@ -183,6 +183,8 @@ void list(auto& fields, Is<UploadTerms> auto& terms) {
   fields.required("step", terms.step);
   fields.object("masking", [&](auto& inner) { list(inner, terms.masking); });
   fields.optional("masks_counters", terms.masks_counters);
+  fields.optional("range", terms.range);
+  fields.optional("masks_digits", terms.masks_digits);
 }
 
 void list(auto& fields, Is<Receipt> auto& message) {

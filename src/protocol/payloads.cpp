@@ -131,6 +131,7 @@ Bytes encode_update(const Update& update, const Model& model, const UpdateLayout
 Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,
                             int64_t version) {
   const Bytes packed = pack_weights(weights, layout, kind, version);
+  if (packed.empty()) return write_safetensors(weights);
   SafetensorsView content{{packed_item(packed)},
                           {{"compression", std::string(kCompressionNames[static_cast<size_t>(kind)])}}};
   for (size_t i = 0; i < weights.size(); ++i) {

@@ -77,7 +77,7 @@ class RoundWork {
 
  private:
   struct Summed {
-    int64_t weight = 0;
+    double weight = 0;
     size_t group = 0;
     double loss = 0;
     UpdateSize size;
@@ -200,7 +200,8 @@ class RoundWork {
     const double loss = update.loss;
     if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
     NamedTensors own = own_after(worker, chain, std::isfinite(loss));
-    if (std::optional<UpdateFault> fault = prepare_update(update, terms_, setup_.layout, key, own).fault) {
+    if (std::optional<UpdateFault> fault =
+            prepare_update(update, terms_, setup_.layout, key, own, *planned.start).fault) {
       chain.surprises[planned.turn] = {std::move(fault)};
       return;
     }
@@ -212,7 +213,7 @@ class RoundWork {
     setup_.aggregation.admit(update, screening, state_);
     UpdateSum& sum = worker.sums[planned.group];
     if (sum.differences.empty()) sum = empty_sum(setup_.aggregation.summed);
-    accumulate(sum, update, planned.weight);
+    accumulate(sum, update, setup_.layout, planned.weight, setup_.aggregation.rounding());
     chain.summed[planned.turn] = {planned.weight, planned.group, loss, screening.size};
     if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
   }

@@ -41,17 +41,21 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
                    " apart. Raise privacy.max_participations, or lower privacy.min_separation");
   }
   if (!plan.updates.empty()) {
-    return invalid(
-        "round ", round, " got only ", plan.updates.size(), " updates, but federation.min_updates is ",
-        federation.min_updates,
-        plan.refused > 0
-            ? text("; ", plan.refused, " more were refused, as diverged or as outliers (robustness.outliers)")
-            : "");
+    return invalid("round ", round, " got only ", plan.updates.size(),
+                   " updates, but federation.min_updates is ", federation.min_updates,
+                   plan.refused > 0 ? text("; ", plan.refused, " more were refused",
+                                           plan.first_refusal.empty() ? " as outliers (robustness.outliers)"
+                                                                      : ", first " + plan.first_refusal)
+                                    : "");
   }
   if (plan.refused > 0 && plan.first_refusal.empty()) {
     return invalid("round ", round, " got no usable update: that of ", quote(plan.notices[0].device),
                    " was refused as an outlier (", plan.notices[0].detail,
                    "). Lower local.learning_rate, or set robustness.outliers to \"accept\"");
+  }
+  if (plan.refused > 0 && !plan.has_diverged) {
+    return invalid("round ", round, " got no usable update: all ", plan.refused, " were refused; first ",
+                   plan.first_refusal);
   }
   if (plan.refused > 0) {
     return invalid("round ", round, " got no usable update: training diverged, and all ", plan.refused,
@@ -260,9 +264,9 @@ class Run {
 
   void add_warnings(const TaskCounts& tasks) {
     if (!history_.first_refusal.empty()) {
-      warnings_.push_back(text(tasks.refused() - tasks[TaskState::kOutlier],
-                               " updates were refused because training diverged; first ",
-                               history_.first_refusal));
+      warnings_.push_back(text(tasks.refused() - tasks[TaskState::kOutlier], " updates were refused",
+                               tasks[TaskState::kOutOfRange] == 0 ? " because training diverged" : "",
+                               "; first ", history_.first_refusal));
     }
     std::ranges::copy(history_.notice_warnings(), std::back_inserter(warnings_));
     if (tasks[TaskState::kDeclined] > 0) {

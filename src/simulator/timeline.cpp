@@ -59,10 +59,10 @@ void Timeline::begin_round() {
                              secret_for(setup_, "sample", version));
   offered_ = store_.weights();
   if (aggregation.download == Compression::kNone) return;
+  const Bytes packed = pack_weights(*offered_, setup_.layout, aggregation.download, version);
+  if (packed.empty()) return;
   NamedTensors weights = *offered_;
-  unpack_weights(pack_weights(weights, setup_.layout, aggregation.download, version), setup_.layout,
-                 aggregation.download, weights)
-      .value();
+  unpack_weights(packed, setup_.layout, aggregation.download, weights).value();
   offered_ = std::make_shared<const NamedTensors>(std::move(weights));
 }
 
@@ -258,6 +258,7 @@ void Timeline::upload(const Prospect& prospect, const TaskRow& task, Play& play)
       plan.notices.push_back({name_of(TaskState::kOutlier), task.device, fault->detail});
     } else if (plan.first_refusal.empty()) {
       plan.first_refusal = text("on ", quote(task.device), ", ", fault->detail);
+      plan.has_diverged = fault->kind == FaultKind::kNotFinite;
     }
   } else {
     send(Decline{task.device, task.id});

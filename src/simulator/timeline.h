@@ -33,7 +33,7 @@ struct Contribution {
   TaskRow task;
   std::shared_ptr<const NamedTensors> start;  // the weights of its version
   int64_t examples = 0;
-  int64_t weight = 0;
+  double weight = 0;
   size_t group = 0;
 };
 
@@ -45,6 +45,7 @@ struct RoundPlan {
   int64_t lost = 0;           // tasks that expired or were given back
   bool has_given_up = false;  // by `federation.give_up_after`
   std::string first_refusal;  // the device and the reason; outliers are among the notices
+  bool has_diverged = false;  // whether that was for a number that is not finite
   std::vector<Changes::Notice> notices;
 };
 

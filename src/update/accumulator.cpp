@@ -6,54 +6,62 @@
 #include <limits>
 #include <span>
 
+#include "update/digits.h"
+
 namespace redpoll {
 namespace {
 
-// Adding this to a double below 2^51 rounds it to an integer, ties to even, and leaves that integer in the
-// low bits. Baseline x86-64 has no vector instruction that rounds, converts or multiplies 64-bit integers.
-constexpr double kRounder = 0x1.8p52;
+bool may_round(std::span<const float> changes, double weight, Rounding rounding) {
+  const double room = std::min(1.0, static_cast<double>(kFullWeight) / weight);
+  if (!all_below(changes, static_cast<float>(kDifferenceGrid.limit * room))) return false;
+  constexpr float kTiny = 0x1p-16F;
+  if (std::ranges::all_of(changes, [](float change) { return std::fabs(change) < kTiny; })) return false;
+  if (rounding == Rounding::kUnlessExtreme) return true;
 
-// Without its sign, a float's bits order as its size does, with infinity and NaN on top. So the differences
-// have a sign bit among them only if a number is too large, and the loop is three vector operations.
-bool all_below(std::span<const float> numbers, float limit) {
-  const int32_t largest = std::bit_cast<int32_t>(limit) - 1;
-  int32_t signs = 0;
-  for (const float number : numbers) signs |= largest - (std::bit_cast<int32_t>(number) & 0x7FFFFFFF);
-  return signs >= 0;
+  // The grid is too coarse if most parameters are below 2^-9, or if some are below 2^-18, as in the column of
+  // an input that is far larger than the others. The first rows tell.
+  constexpr size_t kMostExamined = 2048;
+  constexpr int64_t kOneIn = 512;
+  const std::span<const float> examined = changes.first(std::min(changes.size(), kMostExamined));
+  int32_t changed = 0;
+#pragma GCC unroll 4
+  for (const float change : examined) changed += static_cast<int32_t>(change != 0);
+  return 2 * count_finer(examined, 0x1p-32F) <= changed &&
+         kOneIn * count_finer(examined, 0x1p-41F) <= changed;
 }
 
-std::optional<UpdateFault> range_fault(const UpdatePart& part, std::span<const float> all, FixedPoint grid) {
-  const std::span<const float> numbers = all.subspan(part.offset, part.size);
-  if (all_below(numbers, grid.limit)) return std::nullopt;
-  float largest = 0;
-  for (const float number : numbers) {
-    if (!std::isfinite(number)) return {{FaultKind::kNotFinite, text(quote(part.name), " is not finite")}};
-    largest = std::max(largest, std::fabs(number));
+std::span<int64_t> further_digits_at(UpdateSum& sum, UpdateSum::Place place, size_t count) {
+  return sum.further_digits.try_emplace(place, count).first->second;
+}
+
+// `start` is that of `UpdateSum::Place`, and `own` are the numbers' sums at place 0.
+void add_exactly(UpdateSum& sum, size_t start, std::span<int64_t> own, std::span<const float> numbers,
+                 double weight, FixedPoint grid) {
+  add_digits(numbers, weight, grid.unit, [&](int place) {
+    return place == 0 ? own : further_digits_at(sum, {static_cast<int64_t>(start), place}, own.size());
+  });
+}
+
+void add_part(UpdateSum& sum, const Update& update, const UpdatePart& part, double weight,
+              Rounding rounding) {
+  if (part.kind == PartKind::kValue) {
+    add_exactly(sum, sum.differences.size() + part.offset,
+                std::span(sum.values).subspan(part.offset, part.size),
+                std::span(update.values).subspan(part.offset, part.size),
+                static_cast<double>(whole_weight(weight)), kValueGrid);
   }
-  const char* verb = part.kind == PartKind::kDifference ? " changed by " : " reached ";
-  return {{FaultKind::kOutOfRange, text(quote(part.name), verb, largest, "; the limit is ", grid.limit)}};
-}
-
-// A maximum never comes down again, so it must leave the devices room to count on.
-std::optional<UpdateFault> counter_fault(const UpdatePart& part, std::span<const int64_t> all) {
-  constexpr int64_t kLimit = int64_t{1} << 53;
-  for (const int64_t counter : all.subspan(part.offset, part.size)) {
-    if (counter >= kLimit || counter <= -kLimit)
-      return {
-          {FaultKind::kOutOfRange, text(quote(part.name), " reached ", counter, "; the limit is ", kLimit)}};
+  if (part.kind != PartKind::kDifference) return;
+  const std::span<int64_t> sums = std::span(sum.differences).subspan(part.offset, part.size);
+  const std::span<const float> all = std::span(update.differences).subspan(part.offset, part.size);
+  // Many rows of an embedding do not change.
+  const std::span<const float> changes(std::ranges::find_if(all, [](float one) { return one != 0; }),
+                                       all.end());
+  if (changes.empty()) return;
+  if (may_round(changes, weight, rounding)) {
+    add_scaled(sums.last(changes.size()), changes, kDifferenceGrid, weight);
+  } else {
+    add_exactly(sum, part.offset, sums, all, weight, kDifferenceGrid);
   }
-  return std::nullopt;
-}
-
-bool is_variance(const UpdatePart& part) { return part.name.ends_with("running_var"); }
-
-// A negative variance would make every prediction NaN.
-std::optional<UpdateFault> value_fault(const UpdatePart& part, std::span<const float> all) {
-  if (std::optional<UpdateFault> fault = range_fault(part, all, kValueGrid)) return fault;
-  const auto is_negative = [](float number) { return number < -kValueGrid.unit / 2; };
-  if (!is_variance(part) || std::ranges::none_of(all.subspan(part.offset, part.size), is_negative))
-    return std::nullopt;
-  return {{FaultKind::kOutOfRange, text(quote(part.name), " is negative")}};
 }
 
 void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& counters) {
@@ -61,73 +69,61 @@ void keep_maxima(std::vector<int64_t>& maxima, const std::vector<int64_t>& count
   for (size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], counters[i]);
 }
 
-void add_all(std::vector<int64_t>& sums, const std::vector<int64_t>& part) {
+void add_all(std::span<int64_t> sums, std::span<const int64_t> part) {
   RP_CHECK(sums.size() == part.size());
   for (size_t i = 0; i < sums.size(); ++i)
     sums[i] = static_cast<int64_t>(static_cast<uint64_t>(sums[i]) + static_cast<uint64_t>(part[i]));
 }
 
-void apply_part(const UpdatePart& part, const UpdateSum& sum, double rate, Tensor& tensor) {
+void apply_part(const UpdatePart& part, const UpdateTotals& totals, double rate, Tensor& tensor) {
   if (part.kind == PartKind::kCounter) {
-    convert_elements(sum.counters.data() + part.offset, DType::kInt64, tensor.bytes().data(), tensor.dtype(),
-                     part.size);
+    convert_elements(totals.counters.data() + part.offset, DType::kInt64, tensor.bytes().data(),
+                     tensor.dtype(), part.size);
     return;
   }
   const DType dtype = tensor.dtype();
   if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), DType::kFloat32);
   const std::span<float> numbers = tensor.as<float>();
-  const auto weight = static_cast<double>(sum.weight);
   if (part.kind == PartKind::kDifference) {
-    const double scale = rate * kDifferenceGrid.unit / weight;
-    for (size_t i = 0; i < part.size; ++i) {
-      numbers[i] =
-          static_cast<float>(numbers[i] + static_cast<double>(sum.differences[part.offset + i]) * scale);
-    }
+    const double scale = rate / totals.weight;
+    for (size_t i = 0; i < part.size; ++i)
+      numbers[i] = static_cast<float>(numbers[i] + totals.differences[part.offset + i] * scale);
   } else {
-    for (size_t i = 0; i < part.size; ++i) {
-      numbers[i] =
-          static_cast<float>(static_cast<double>(sum.values[part.offset + i]) * kValueGrid.unit / weight);
-    }
-    // A variance below half a unit has rounded to 0, which it never is.
-    if (is_variance(part)) std::ranges::replace(numbers, 0.0F, static_cast<float>(kValueGrid.unit / 4));
+    const double least = is_variance(part) ? 0 : -INFINITY;
+    for (size_t i = 0; i < part.size; ++i)
+      numbers[i] = static_cast<float>(std::max(totals.values[part.offset + i] / totals.weight, least));
   }
   if (dtype != DType::kFloat32) tensor = Tensor(tensor.view(), dtype);
 }
 
 }  // namespace
 
-void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight) {
+void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, double weight) {
   RP_CHECK(sums.size() == numbers.size());
-  const double scale = 1 / grid.unit;
-  const auto factor = static_cast<double>(weight);
+  const double rounder = kRounder * grid.unit;
+  const double factor = weight / grid.unit;
+#pragma GCC unroll 4
   for (size_t i = 0; i < sums.size(); ++i) {
-    const double units = (static_cast<double>(numbers[i]) * scale + kRounder) - kRounder;
-    // The product is below 2^47, so it is exact.
-    sums[i] += std::bit_cast<int64_t>(units * factor + kRounder) - std::bit_cast<int64_t>(kRounder);
+    const double rounded = (static_cast<double>(numbers[i]) + rounder) - rounder;
+    // The product is below 2^47, so for a whole weight it is exact.
+    sums[i] += std::bit_cast<int64_t>(rounded * factor + kRounder) - std::bit_cast<int64_t>(kRounder);
   }
 }
 
-std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& layout) {
-  if (update.differences.size() != layout.differences || update.values.size() != layout.values ||
-      update.counters.size() != layout.counters) {
-    return {{FaultKind::kMisshapen, "the update does not have the sizes of the model's tensors"}};
+int64_t count_finer(std::span<const float> numbers, float step) {
+  const float edge = step * 0x1p23F;  // a float that is this large is a multiple of the step
+  uint32_t count = 0;
+#pragma GCC unroll 4
+  for (const float number : numbers) {
+    const float size = std::fabs(number);
+    count += static_cast<uint32_t>(size < edge) & static_cast<uint32_t>((size + edge) - edge != size);
   }
-  if (update.examples < 1)
-    return {{FaultKind::kOutOfRange, text("it claims ", update.examples, " examples")}};
-  if (!std::isfinite(update.loss)) return {{FaultKind::kNotFinite, "the training loss is not finite"}};
-  for (const UpdatePart& part : layout.parts) {
-    std::optional<UpdateFault> fault;
-    if (part.kind == PartKind::kDifference) fault = range_fault(part, update.differences, kDifferenceGrid);
-    if (part.kind == PartKind::kValue) fault = value_fault(part, update.values);
-    if (part.kind == PartKind::kCounter) fault = counter_fault(part, update.counters);
-    if (fault) return fault;
-  }
-  return std::nullopt;
+  return count;
 }
 
-int64_t integer_weight(double share) {
-  return std::max<int64_t>(1, std::llround(std::clamp(share, 0.0, 1.0) * kMaxWeight));
-}
+int64_t whole_weight(double weight) { return std::max<int64_t>(1, std::llround(weight)); }
+
+int64_t integer_weight(double share) { return whole_weight(std::clamp(share, 0.0, 1.0) * kFullWeight); }
 
 UpdateSum empty_sum(const UpdateLayout& layout) {
   return {.differences = std::vector<int64_t>(layout.differences),
@@ -140,18 +136,23 @@ void clear(UpdateSum& sum) {
   std::ranges::fill(sum.values, 0);
   std::ranges::fill(sum.counters, std::numeric_limits<int64_t>::min());
   sum.weight = sum.updates = 0;
+  sum.further_digits.clear();
 }
 
-void accumulate(UpdateSum& sum, const Update& update, int64_t weight) {
-  RP_CHECK(weight >= 1 && weight <= kMaxWeight && sum.updates < kMaxUpdates);
-  if (update.ring.empty()) {
-    add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
-    add_scaled(sum.values, update.values, kValueGrid, weight);
-  } else {
+void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout, double weight,
+                Rounding rounding) {
+  RP_CHECK(weight > 0 && weight <= kMaxExamples && sum.updates < kMaxUpdates);
+  if (!update.ring.empty()) {
     add_all(sum.differences, update.ring);
+  } else if (rounding == Rounding::kAlways) {
+    add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
+  } else {
+    RP_CHECK(update.differences.size() == sum.differences.size() &&
+             update.values.size() == sum.values.size());
+    for (const UpdatePart& part : layout.parts) add_part(sum, update, part, weight, rounding);
   }
   keep_maxima(sum.counters, update.counters);
-  sum.weight += weight;
+  sum.weight += whole_weight(weight);
   ++sum.updates;
 }
 
@@ -159,14 +160,62 @@ void merge(UpdateSum& sum, const UpdateSum& part) {
   RP_CHECK(sum.updates + part.updates <= kMaxUpdates);
   add_all(sum.differences, part.differences);
   add_all(sum.values, part.values);
+  for (const auto& [place, digits] : part.further_digits)
+    add_all(further_digits_at(sum, place, digits.size()), digits);
   keep_maxima(sum.counters, part.counters);
   sum.weight += part.weight;
   sum.updates += part.updates;
 }
 
-NamedTensors apply_sum(NamedTensors weights, const UpdateSum& sum, const UpdateLayout& layout, double rate) {
-  RP_CHECK(sum.weight > 0);
-  for (size_t i = 0; i < layout.parts.size(); ++i) apply_part(layout.parts[i], sum, rate, weights[i].tensor);
+// Stores keep this form: for each tensor and place, the two numbers of its `Place`, a count, and the sums.
+std::vector<int64_t> pack_further_digits(const UpdateSum& sum) {
+  std::vector<int64_t> packed;
+  for (const auto& [place, digits] : sum.further_digits) {
+    packed.insert(packed.end(), {place.first, place.second, std::ssize(digits)});
+    packed.insert(packed.end(), digits.begin(), digits.end());
+  }
+  return packed;
+}
+
+bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed) {
+  constexpr int64_t kHead = 3;
+  while (std::ssize(packed) >= kHead) {
+    const int64_t start = packed[0];
+    const int64_t count = packed[2];
+    const int64_t differences = std::ssize(sum.differences);
+    const int64_t end = start < differences ? differences : differences + std::ssize(sum.values);
+    if (start < 0 || count < 0 || count > end - start || count > std::ssize(packed) - kHead) return false;
+    const auto size = static_cast<size_t>(count);
+    const std::span<int64_t> digits = further_digits_at(sum, {start, packed[1]}, size);
+    if (digits.size() != size) return false;
+    add_all(digits, packed.subspan(kHead, size));
+    packed = packed.subspan(kHead + size);
+  }
+  return packed.empty();
+}
+
+UpdateTotals totals_of(const UpdateSum& sum) {
+  UpdateTotals totals{std::vector<double>(sum.differences.size()), std::vector<double>(sum.values.size()),
+                      sum.counters, static_cast<double>(sum.weight)};
+  add_place(totals.differences, sum.differences, kDifferenceGrid.unit, 0);
+  add_place(totals.values, sum.values, kValueGrid.unit, 0);
+  for (const auto& [place, digits] : sum.further_digits) {
+    const auto start = static_cast<size_t>(place.first);
+    const bool is_value = start >= sum.differences.size();
+    const std::span<double> numbers = is_value
+                                          ? std::span(totals.values).subspan(start - sum.differences.size())
+                                          : std::span(totals.differences).subspan(start);
+    add_place(numbers.first(digits.size()), digits, (is_value ? kValueGrid : kDifferenceGrid).unit,
+              static_cast<int>(place.second));
+  }
+  return totals;
+}
+
+NamedTensors apply_totals(NamedTensors weights, const UpdateTotals& totals, const UpdateLayout& layout,
+                          double rate) {
+  RP_CHECK(totals.weight > 0);
+  for (size_t i = 0; i < layout.parts.size(); ++i)
+    apply_part(layout.parts[i], totals, rate, weights[i].tensor);
   return weights;
 }
 

@@ -1,14 +1,19 @@
-// Weighted sums of updates in 64-bit fixed point. Integer addition does not care about order, so the same
-// updates give the same bits however they are spread over threads or machines.
+// Weighted sums of updates, in integers. Integer addition does not care about order, so the same updates give
+// the same bits however they are spread over threads or machines.
+//
+// Each number has one 64-bit sum in fixed point, which suits the changes of ordinary parameters. Buffers, and
+// tensors whose changes are too large or too fine for it, are summed exactly, with the further digits of
+// digits.h. Those take memory only in a round that needs them.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "base/tensor.h"
+#include "update/fault.h"
 #include "update/update.h"
 
 namespace redpoll {
@@ -19,32 +24,30 @@ struct FixedPoint {
   float limit;
 };
 
-// The 63 bits of a sum: 33 for a number, 14 for its weight and 16 for the count of updates.
+// The 63 bits of a sum: 33 for a number, 14 for its weight and 16 for the count of updates. An update of a
+// larger weight has a lower limit.
 constexpr FixedPoint kDifferenceGrid{0x1p-26, 0x1p7F};
 constexpr FixedPoint kValueGrid{0x1p-16, 0x1p17F};
-constexpr int64_t kMaxWeight = int64_t{1} << 14;
+constexpr int64_t kFullWeight = int64_t{1} << 14;
 constexpr int64_t kMaxUpdates = int64_t{1} << 16;
+constexpr int64_t kMaxExamples = 1'000'000'000;  // and the largest weight
 
-enum class FaultKind : uint8_t { kMisshapen, kNotFinite, kOutOfRange, kOutlier };
-
-struct UpdateFault {
-  FaultKind kind;
-  std::string detail;
-};
-
-/// Why this update cannot be summed, if it cannot.
-std::optional<UpdateFault> find_fault(const Update& update, const UpdateLayout& layout);
-
-/// The weight of an update that deserves this share, from 0 to 1, of the largest weight. At least 1.
+/// The weight of an update that deserves this share, from 0 to 1, of `kFullWeight`. At least 1.
 int64_t integer_weight(double share);
+/// The nearest integer, and at least 1.
+int64_t whole_weight(double weight);
 
 /// Plain data, so that a store can keep it.
 struct UpdateSum {
-  std::vector<int64_t> differences;
+  /// A tensor's first number, counting the differences and then the values; and a place of digits.h.
+  using Place = std::pair<int64_t, int64_t>;
+
+  std::vector<int64_t> differences;  // these two are place 0
   std::vector<int64_t> values;
   std::vector<int64_t> counters;  // maxima
-  int64_t weight = 0;
+  int64_t weight = 0;             // of whole weights
   int64_t updates = 0;
+  std::map<Place, std::vector<int64_t>> further_digits;
 
   bool operator==(const UpdateSum&) const = default;
 };
@@ -54,16 +57,44 @@ UpdateSum empty_sum(const UpdateLayout& layout);
 void clear(UpdateSum& sum);
 
 /// Adds each number, rounded to the grid, times the weight.
-void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, int64_t weight);
+void add_scaled(std::span<int64_t> sums, std::span<const float> numbers, FixedPoint grid, double weight);
 
-/// A ring is added to the differences as it is, and wraps around. The update must have no fault, and the sum
-/// fewer than `kMaxUpdates`.
-void accumulate(UpdateSum& sum, const Update& update, int64_t weight);
+/// How many of the numbers are no multiple of `step`, a power of two. The last bit of a parameter's change is
+/// that of the parameter, so this also tells how many parameters are below 2^23 steps.
+int64_t count_finer(std::span<const float> numbers, float step);
+
+/// Which tensors' changes are rounded to `kDifferenceGrid`, and not summed exactly.
+enum class Rounding : uint8_t {
+  kWhereHarmless,  // those that it moves by about a float32's last bit, at the size of the tensor's numbers
+  kUnlessExtreme,  // all but huge and tiny ones: compression has rounded them by far more
+  kAlways,         // as under privacy, whose noise covers place 0 alone; they must be within the limit
+};
+
+/// A ring is added to the differences as it is, and wraps around. Only the differences count with a weight's
+/// fraction. The update must have no fault, and the sum fewer than `kMaxUpdates`.
+void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout, double weight,
+                Rounding rounding = Rounding::kWhereHarmless);
 /// Adds a partial sum, as if its updates had been added one by one.
 void merge(UpdateSum& sum, const UpdateSum& part);
 
+/// A sum's further digits as one list, for a store or another rank. Empty if it has none.
+std::vector<int64_t> pack_further_digits(const UpdateSum& sum);
+/// Adds such a list to a sum of the same layout. False if it is none.
+bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed);
+
+/// A sum as real numbers. Divided by the weight, they are the means.
+struct UpdateTotals {
+  std::vector<double> differences;
+  std::vector<double> values;
+  std::vector<int64_t> counters;
+  double weight = 0;
+};
+
+UpdateTotals totals_of(const UpdateSum& sum);
+
 /// The weights after a round: parameters move by `rate` times the mean difference, float buffers become their
-/// mean, and counters their maximum. The sum must not be empty.
-NamedTensors apply_sum(NamedTensors weights, const UpdateSum& sum, const UpdateLayout& layout, double rate);
+/// mean, and counters their maximum. The weight must not be 0.
+NamedTensors apply_totals(NamedTensors weights, const UpdateTotals& totals, const UpdateLayout& layout,
+                          double rate);
 
 }  // namespace redpoll

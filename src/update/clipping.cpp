@@ -27,10 +27,8 @@ double norm_of(std::span<const float> numbers) {
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
-double norm_of(std::span<const int64_t> numbers) {
-  double squares = 0;
-  for (const int64_t number : numbers) squares += static_cast<double>(number) * static_cast<double>(number);
-  return std::sqrt(squares);
+double norm_of(std::span<const double> numbers) {
+  return std::sqrt(std::inner_product(numbers.begin(), numbers.end(), numbers.begin(), 0.0));
 }
 
 void clip(Update& update, double limit) {

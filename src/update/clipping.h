@@ -13,7 +13,7 @@ namespace redpoll {
 constexpr double kVoteShare = 0.25;
 
 double norm_of(std::span<const float> numbers);
-double norm_of(std::span<const int64_t> numbers);
+double norm_of(std::span<const double> numbers);
 
 /// Scales the differences down to at most this Euclidean norm, and says so in the update. They must be
 /// finite.

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/dtype.h"
+#include "update/fault.h"
 
 namespace redpoll {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 constexpr size_t kScaleBlock = 128;   // numbers that share a scale, which adds 3% to int8
 constexpr size_t kSparseBlock = 256;  // the same, for top-k
 constexpr unsigned kLevelBits = 4;    // of a number that top-k sends
+constexpr float kLargestHalf = 65504;
 
 float top_of(unsigned bits) { return bits == 8 ? 127 : 7; }
 size_t blocks_of(size_t count, size_t block) { return (count + block - 1) / block; }
@@ -59,9 +61,8 @@ class Chances {
 };
 
 uint16_t to_half(float number, Chances& chances) {
-  constexpr float kLargest = 65504;
   constexpr float kSmallestNormal = 0x1p-14F;
-  const float size = std::min(std::fabs(number), kLargest);
+  const float size = std::min(std::fabs(number), kLargestHalf);
   const auto power =
       std::bit_cast<float>(std::bit_cast<uint32_t>(std::max(size, kSmallestNormal)) & 0x7F800000U);
   const float step = power * 0x1p-10F;
@@ -197,6 +198,15 @@ size_t packed_size(Compression kind, size_t count, double keep) {
     }
   }
   return 0;
+}
+
+bool can_pack(std::span<const float> numbers, Compression kind) {
+  if (kind != Compression::kFloat16) return all_below(numbers, 0x1p127F);  // a scale may be rounded up
+  constexpr float kFewBitsLeft = 0x1p-20F;  // a float16's last bit is never below 2^-24
+  const auto is_tiny = [](float number) { return std::fabs(number) < kFewBitsLeft; };
+  const auto is_zero = [](float number) { return number == 0; };
+  return all_below(numbers, kLargestHalf) &&
+         (!std::ranges::all_of(numbers, is_tiny) || std::ranges::all_of(numbers, is_zero));
 }
 
 Bytes pack(std::span<const float> numbers, Compression kind, double keep, RandomKey key) {

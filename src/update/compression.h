@@ -12,6 +12,9 @@ namespace redpoll {
 /// It depends on the count alone. `keep` is for top-k.
 size_t packed_size(Compression kind, size_t count, double keep);
 
+/// Whether the largest of the numbers is within the range of this kind. If not, they are sent whole.
+bool can_pack(std::span<const float> numbers, Compression kind);
+
 /// The numbers must be finite. Each is rounded up or down by chance, so that its expected value is exact.
 Bytes pack(std::span<const float> numbers, Compression kind, double keep, RandomKey key);
 

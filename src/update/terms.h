@@ -36,6 +36,11 @@ struct UploadTerms {
   /// Whether integer buffers are among the masked numbers. In a job of format 1 they are not, and a device
   /// sends them as it got them.
   bool masks_counters = false;
+  /// Under masking, the size that each parameter's change must stay below: a power of two, or 0 for the limit
+  /// of `kDifferenceGrid`.
+  double range = 0;
+  /// Whether the masked float buffers and loss have all their digits, and not just one in fixed point.
+  bool masks_digits = false;
 
   bool is_masked() const { return masking.threshold > 0; }
   bool is_plain() const { return clip_norm == 0 && compression == Compression::kNone && !is_masked(); }

@@ -24,7 +24,7 @@ std::span<float> residual_in(NamedTensors& own, size_t count) {
 }  // namespace
 
 PreparedUpdate prepare_update(Update& update, const UploadTerms& terms, const UpdateLayout& layout,
-                              RandomKey key, NamedTensors& own) {
+                              RandomKey key, NamedTensors& own, const NamedTensors& start) {
   std::vector<float>& numbers = update.differences;
   const bool is_finite =
       (terms.clip_norm == 0 || std::isfinite(norm_of(numbers))) && std::isfinite(update.loss);
@@ -39,15 +39,18 @@ PreparedUpdate prepare_update(Update& update, const UploadTerms& terms, const Up
   for (size_t i = 0; i < residual.size(); ++i) numbers[i] += residual[i];
   if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
 
-  PreparedUpdate prepared{find_fault(update, layout)};
+  PreparedUpdate prepared{find_fault(update, layout, start)};
+  if (!prepared.fault && terms.is_masked()) prepared.fault = find_range_fault(update, terms, layout);
   if (prepared.fault) return prepared;
   if (terms.is_masked()) {
     to_ring(update, terms, key.with("rounding"));
-  } else if (terms.compression != Compression::kNone) {
+  } else if (terms.compression != Compression::kNone && can_pack(numbers, terms.compression)) {
     prepared.packed = pack(numbers, terms.compression, terms.keep, key.with("rounding"));
     if (!residual.empty()) std::ranges::copy(numbers, residual.begin());
     unpack(prepared.packed, terms.compression, terms.keep, numbers).value();
     for (size_t i = 0; i < residual.size(); ++i) residual[i] -= numbers[i];
+  } else {
+    std::ranges::fill(residual, 0);
   }
   return prepared;
 }
@@ -64,11 +67,12 @@ Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
   const auto is_size = [](double number) {
     return number >= 0 && number <= std::numeric_limits<float>::max();
   };
-  bool is_sound = is_size(terms.clip_norm) && is_size(terms.step) && terms.weight_cap >= 1 &&
-                  terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit &&
+  bool is_sound = is_size(terms.clip_norm) && is_size(terms.step) && is_size(terms.range) &&
+                  terms.weight_cap >= 1 && terms.first_clip_norm >= 0 &&
+                  terms.first_clip_norm < kDifferenceGrid.limit &&
                   (terms.clip_norm > 0 || (terms.first_clip_norm == 0 && !terms.is_private)) &&
                   (terms.compression != Compression::kTopK || (terms.keep > 0 && terms.keep <= 1)) &&
-                  (terms.is_masked() || !terms.masks_counters) &&
+                  (terms.is_masked() || !terms.masks_counters) && (!terms.is_private || terms.range == 0) &&
                   (!terms.is_private || layout.values + layout.counters == 0);
   if (terms.is_masked()) {
     is_sound = is_sound && std::pair(masking.narrow, masking.wide) == ring_sizes(terms, layout) &&
@@ -87,6 +91,7 @@ Bytes pack_weights(const NamedTensors& weights, const UpdateLayout& layout, Comp
     convert_elements(tensor.bytes().data(), tensor.dtype(), &numbers[part.offset], DType::kFloat32,
                      part.size);
   }
+  if (!can_pack(numbers, kind)) return {};
   return pack(numbers, kind, 0, RandomKey().with("download").with(static_cast<uint64_t>(version)));
 }
 

@@ -32,6 +32,15 @@ TEST(Coordinator, WeighsByCappedExamplesOrEqually) {
   EXPECT_EQ(step({.server_learning_rate = 0.5}), 2.5);
 }
 
+TEST(Coordinator, LeavesOutARoundThatWouldMakeAWeightInfinite) {
+  Server server({.concurrency = 1, .updates_per_round = 1});
+  for (const float change : {3e38F, 3e38F}) {
+    server.contribute("a", change);
+    EXPECT_TRUE(server.advances());
+    EXPECT_EQ(server.weight(), 3e38F);
+  }
+}
+
 TEST(Coordinator, GivesEachDeviceOneTurnAndCountsItOnce) {
   Server server({.rounds = 1, .concurrency = 1, .updates_per_round = 2});
   const int64_t task = server.task_of("a");
@@ -51,7 +60,7 @@ TEST(Coordinator, GivesEachDeviceOneTurnAndCountsItOnce) {
 TEST(Coordinator, FreesThePlaceOfARefusedDeclinedOrSilentDevice) {
   Server server({.concurrency = 1, .updates_per_round = 1});
   EXPECT_EQ(server.contribute("a", NAN).task->state, TaskState::kNotFinite);
-  EXPECT_EQ(server.contribute("b", 1e3).task->state, TaskState::kOutOfRange);
+  EXPECT_EQ(server.contribute("b", 1, 0).task->state, TaskState::kOutOfRange);
   server.send(Decline{"c", server.task_of("c")});
   const int64_t silent = server.task_of("d");
   server.now += 10min;
@@ -106,7 +115,7 @@ TEST(Coordinator, TakesASoundUpdateAfterARefusedOne) {
   Server server({.concurrency = 2, .updates_per_round = 2});
   const int64_t task = server.task_of("a");
   EXPECT_EQ(server.upload("a", task, NAN).task->state, TaskState::kNotFinite);
-  EXPECT_EQ(server.upload("a", task, 1e3).task->state, TaskState::kOutOfRange);
+  EXPECT_EQ(server.upload("a", task, 1, 0).task->state, TaskState::kOutOfRange);
   EXPECT_EQ(server.upload("a", task, 1).task->state, TaskState::kAccepted);
   EXPECT_EQ(server.upload("a", task, 1).verdict, Verdict::kEndedBefore);
   EXPECT_EQ(server.state().tasks.total(), 1);

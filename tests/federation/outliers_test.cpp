@@ -33,7 +33,7 @@ class Guarded {
   static Aggregation aggregation(bool is_weighted) {
     Aggregation plan = Aggregation::plain(one_weight_layout());
     plan.bounds_outliers = true;
-    plan.terms.weight_cap = is_weighted ? kMaxWeight : 1;
+    plan.terms.weight_cap = is_weighted ? kFullWeight : 1;
     return plan;
   }
 
@@ -55,11 +55,19 @@ TEST(Outliers, AHugeUpdateIsRefusedHoweverOftenItComes) {
   }
 }
 
+TEST(Outliers, TheBoundGrowsWithTheParameters) {
+  Guarded job(5);
+  job.finish_round(200'000);
+  for (int round = 0; round < 300; ++round) job.finish_round(0.25);
+  EXPECT_EQ(job.outcome("0", 50'000), TaskState::kAccepted);
+  EXPECT_EQ(job.outcome("1", 500'000), TaskState::kOutlier);
+}
+
 TEST(Outliers, AClaimOfManyExamplesGainsLittleHoweverOftenItComes) {
   Guarded job(50);
   job.finish_round(0.25);
   for (int round = 0; round < 30; ++round) {
-    EXPECT_EQ(job.outcome("0", -100, kMaxWeight), TaskState::kAccepted);
+    EXPECT_EQ(job.outcome("0", -100, kFullWeight), TaskState::kAccepted);
     EXPECT_GT(job.finish_round(0.25, 10, 1), 0.1);
   }
 }

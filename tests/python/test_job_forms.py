@@ -161,6 +161,7 @@ JOBS = {
         clip_quantile = 0.3
         clip_learning_rate = 0.4
     """,
+    "masked range": "masking.range = 1e6",
     "empty masking": "[masking]",
     "empty flare": "devices.access = 'open'\n[flare]",
 }

@@ -189,8 +189,7 @@ WRONG_UPDATES = [
     ("not_finite", "linear2.bias", {"linear2.bias": np.array([0, np.nan])}),
     ("not_finite", "linear2.bias", {"linear2.bias": np.array([np.inf, 0])}),
     ("not_finite", "linear1.bias", {"linear1.bias": np.full(4, -np.inf)}),
-    ("out_of_range", "linear2.bias", {"linear2.bias": np.array([0, 1e6])}),
-    ("out_of_range", "linear2.bias", {"linear2.bias": np.array([0, 1e300])}),
+    ("not_finite", "linear2.bias", {"linear2.bias": np.array([0, 1e300])}),
 ]
 
 
@@ -208,7 +207,7 @@ def test_a_wrong_update_changes_nothing_and_its_reason_is_counted_and_shown(tmp_
             assert words in answer["message"]
             assert words in server.status()["complaints"][reason]["detail"]
         funnel = server.status()["funnel"]
-        assert (funnel["misshapen"], funnel["not_finite"], funnel["out_of_range"]) == (4, 3, 2)
+        assert (funnel["misshapen"], funnel["not_finite"]) == (4, 4)
         PythonClient(server, "sound").contribute(1)
         assert_moved(server, start, 1)
 

@@ -63,7 +63,7 @@ def test_the_funnel_is_counted_by_platform_and_version(tmp_path):
     ("misdeed", "reason", "parts"),
     [
         (lambda d: d.contribute(np.nan), "updates_refused", ["diverges", "local.learning_rate"]),
-        (lambda d: d.contribute(1e9), "updates_refused", ["out of range"]),
+        (lambda d: d.contribute(1, examples=0), "updates_refused", ["out of range"]),
         (lambda d: d.upload(d.task(), {"x": np.zeros(1, np.float32)}), "updates_refused", ["do not fit"]),
         (lambda d: d.decline(d.task(), "no_data", "3 rows"), "tasks_declined", ["want of data", "'3 rows'"]),
         (lambda d: d.decline(d.task(), "memory"), "tasks_declined", ["memory", "local.batch_size"]),
@@ -140,7 +140,11 @@ def test_a_full_disk(tmp_path):
     ("misdeed", "reason", "part"),
     [
         (lambda d: d.decline(d.task(), "diverged"), "tasks_declined", "lower local.learning_rate"),
-        (lambda d: [d.contribute(1e9), d.decline(d.task(), "refused")], "updates_refused", "out of range"),
+        (
+            lambda d: [d.contribute(1, examples=0), d.decline(d.task(), "refused")],
+            "updates_refused",
+            "out of range",
+        ),
     ],
 )
 def test_a_device_that_gives_up_on_a_version_does_not_hide_why(tmp_path, misdeed, reason, part):

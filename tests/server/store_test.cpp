@@ -132,6 +132,24 @@ TEST_P(Stored, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
   }
 }
 
+TEST_P(Stored, KeepsTheFurtherDigitsOfASumForOneRound) {
+  InTurns stored = new_job();
+  Driver driver(stored, {.concurrency = 4, .updates_per_round = 4});
+  float expected = 0;
+  for (const std::array<float, 4>& round :
+       {std::array{0x1p100F, 0x1p-100F, -0x1p100F, 0.0F}, std::array{4.0F, 4.0F, 4.0F, 4.0F}}) {
+    for (size_t i = 0; i < round.size(); ++i) {
+      driver.contribute(text(i), round[i]);
+      stored.commit();
+      stored.current().reload();
+    }
+    ASSERT_TRUE(driver.advances());
+    stored.commit();
+    expected = expected == 0 ? 0x1p-102F : 4;
+    EXPECT_EQ(driver.weight(), expected);
+  }
+}
+
 TEST_P(Stored, ForgetsAllOfAFailedTransaction) {
   InTurns stored = new_job();
   Driver driver(stored, {.concurrency = 2, .updates_per_round = 2});

@@ -19,7 +19,7 @@ Result<Tensor> as_sent(const NamedTensor& buffer, const NamedTensors& sent) {
   return Tensor(before->view(), buffer.tensor.dtype());
 }
 
-double change_of(float before, float after) { return double{after} - double{before}; }
+double change_of(float before, float after) { return after == before ? 0 : double{after} - double{before}; }
 
 // The subtraction is exact, even where a double could not tell the two apart.
 double change_of(int64_t before, int64_t after) {
@@ -113,11 +113,15 @@ Status withhold_change(Dxo& result, const NamedTensors& sent) {
 
 Result<double> clip_change(Dxo& result, const NamedTensors& sent, double limit) {
   erase_from_meta(result, "loss");
+  // No norm bounds a change from infinity.
+  RP_TRY(for_each_number(result, sent, [](auto before, auto& after) {
+    if (std::isinf(static_cast<double>(before))) after = before;
+  }));
   const double of_buffers = RP_TRY(norm_of_buffers_change(result, sent));
   double norm = of_buffers;
   for (const auto& [name, tensor] : result.weights) norm = std::hypot(norm, norm_of(tensor.as<float>()));
   if (norm <= limit) return of_buffers;
-  if (!std::isfinite(norm)) {  // as when the server sent a buffer that is not finite
+  if (!std::isfinite(norm)) {  // as when the server sent a buffer that holds NaN
     RP_TRY(withhold_change(result, sent));
     return 0.0;
   }

@@ -14,6 +14,7 @@ constexpr uint64_t kMaxReplyBytes = 1 << 20;
 
 /// Reasons to decline a version after which the next may well succeed.
 constexpr const char* kDiverged = "diverged";
+constexpr const char* kOutOfRange = "out_of_range";
 constexpr const char* kRefusedBefore = "refused";
 
 /// A task, as the server offered it.

@@ -1,8 +1,8 @@
 #include "device/runner/flare_payloads.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "device/task.h"
 #include "formats/pte.h"
 #include "protocol/flare_client.h"
 
@@ -39,7 +39,8 @@ Result<Model> from_executorch(const Tree& meta, std::string_view quoted) {
   return read_pte(RP_TRY(protocol::read_base64(quoted)));
 }
 
-// FLARE's server drops a tensor that a result lacks, so one that did not change gets zeros.
+// FLARE's server drops a tensor that a result lacks, so one that did not change gets zeros. A
+// difference from infinity would say nothing, so there the new value takes its place.
 Tensor difference_of(const std::string& name, const Model& model, const Dxo& given, const Dxo& result) {
   const auto state = std::ranges::find_if(model.state, [&](const StateTensor& one) {
     return one.name == name || std::ranges::count(one.aliases, name) > 0;
@@ -50,8 +51,11 @@ Tensor difference_of(const std::string& name, const Model& model, const Dxo& giv
   RP_CHECK(state != model.state.end());
   const Tensor* after = find_tensor(result.buffers, state->name);
   if (after == nullptr) return {DType::kFloat32, state->value.shape()};
-  Tensor difference = *after;
-  subtract(difference, *find_tensor(given.buffers, state->name));
+  // In float64, from which the server gets the very value back, also where a variance has shrunk a lot.
+  Tensor difference(after->view(), DType::kFloat64);
+  const Tensor before(find_tensor(given.buffers, state->name)->view(), DType::kFloat64);
+  std::ranges::transform(difference.as<double>(), before.as<double>(), difference.as<double>().begin(),
+                         [](double end, double start) { return std::isinf(start) ? end : end - start; });
   return difference;
 }
 
@@ -94,8 +98,12 @@ void append_flare_result(Bytes& out, const LoadedModel& loaded, const Dxo& given
     const Tensor difference = difference_of(name, *loaded.model, given, result);
     append_letters(out, text(&name == names.data() ? "" : ",", to_json(name), ":"));
     if (!is_state_dict) append_letters(out, text(R"({"sizes":)", difference.shape(), R"(,"data":)"));
-    protocol::append_nested_numbers(out, difference.as<float>(),
-                                    is_state_dict ? difference.shape() : Shape{difference.size()});
+    const Shape shape = is_state_dict ? difference.shape() : Shape{difference.size()};
+    if (difference.dtype() == DType::kFloat64) {
+      protocol::append_nested_numbers(out, difference.as<double>(), shape);
+    } else {
+      protocol::append_nested_numbers(out, difference.as<float>(), shape);
+    }
     if (!is_state_dict) append_letters(out, "}");
   }
   append_letters(out, is_state_dict ? "}}}" : "}}");

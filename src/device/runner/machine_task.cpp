@@ -25,6 +25,7 @@ std::string discreet_account(const std::string& reason) {
   if (reason == "memory") return "the task needs more memory than the device allows";
   if (reason == "interrupted") return reason;
   if (reason == kDiverged) return "training diverged";
+  if (reason == kOutOfRange) return "its update is out of the range of masking.range or compression.range";
   return "the device's data or one of its components failed; its own log has the cause";
 }
 

@@ -49,7 +49,7 @@ void Runner::Machine::work() {
     if (kind == ErrorKind::kUnsupported && context.decline_reason == "failed")
       context.decline_reason = "unsupported";
     decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, letter.error(),
-            context.decline_reason != kDiverged);
+            context.decline_reason != kDiverged && context.decline_reason != kOutOfRange);
   } catch (const std::bad_alloc&) {
     decline("memory", out_of_memory());
   }
@@ -121,7 +121,7 @@ Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const 
 }
 
 Result<Letter> Runner::Machine::seal(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context) {
-  if (const Status finite = check_finite(result); !finite.ok()) {
+  if (const Status finite = check_finite(result, sent); !finite.ok()) {
     // Whether training diverged tells of the data, and neither noise nor an app's demands would cover that.
     if (!task_.terms.is_private && !has_demands(options_)) {
       context.decline_reason = kDiverged;

@@ -5,6 +5,7 @@
 
 #include "device/components/trainer.h"
 #include "device/task.h"
+#include "update/fault.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -81,13 +82,12 @@ Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, 
   return result;
 }
 
-Status check_finite(const Dxo& result) {
+Status check_finite(const Dxo& result, const NamedTensors& start) {
   const auto* loss = result.meta.find_as<double>("loss");
   if (loss != nullptr && !std::isfinite(*loss)) return invalid("training diverged: the loss is not finite");
   for (const NamedTensors* tensors : {&result.weights, &result.buffers}) {
     for (const auto& [name, tensor] : *tensors) {
-      if (tensor.dtype() == DType::kFloat32 &&
-          !std::ranges::all_of(tensor.as<float>(), [](float one) { return std::isfinite(one); }))
+      if (tensor.dtype() == DType::kFloat32 && has_diverged(tensor.as<float>(), find_tensor(start, name)))
         return invalid("training diverged: ", quote(name), " is not finite");
     }
   }

@@ -10,7 +10,7 @@ namespace redpoll::sdk {
 Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, const RunnerOptions& app,
                          Clock& clock, const AbortSignal& abort);
 
-/// An error if training has diverged.
-Status check_finite(const Dxo& result);
+/// An error if training has diverged. A buffer may keep an infinity that it has in `start`.
+Status check_finite(const Dxo& result, const NamedTensors& start);
 
 }  // namespace redpoll::sdk

@@ -88,18 +88,19 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
   result.weights.clear();
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
-  PreparedUpdate prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors);
+  PreparedUpdate prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors, sent);
   if (prepared.fault && has_demands(options)) {
     // Declining would tell the server something of the data, in the clear.
     std::ranges::fill(update.differences, 0.0F);
     RP_TRY(copy_parts(sent, false, loaded.layout, update));
     update.has_loss = false;
     update.loss = 0;
-    prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors);
+    prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors, sent);
   }
   if (prepared.fault) {
-    context.decline_reason = kDiverged;
-    return invalid("training diverged: ", prepared.fault->detail);
+    const bool has_diverged = prepared.fault->kind == FaultKind::kNotFinite;
+    context.decline_reason = has_diverged ? kDiverged : kOutOfRange;
+    return invalid(has_diverged ? "training diverged: " : "", prepared.fault->detail);
   }
   if (terms.is_masked()) {
     Key seed;

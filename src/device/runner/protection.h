@@ -16,7 +16,7 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
                                     const UpdateLayout& layout, const RunnerOptions& options);
 
 /// The body of an upload that is clipped, compressed or masked. It takes the result's weights, and updates
-/// `context.private_tensors`. A number that the server could not sum counts as divergence.
+/// `context.private_tensors`. Where it fails for a fault of the update, it sets the reason to decline.
 Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
                                const LoadedModel& loaded, Context& context, const RunnerOptions& options,
                                const Host& host);

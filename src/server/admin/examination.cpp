@@ -38,12 +38,16 @@ constexpr Mishap kMishaps[] = {
      "check that the app trains the model that it downloads"},
     {"not_finite", "updates_refused", "Updates are refused because training diverges", kAgainstDivergence},
     {"out_of_range", "updates_refused", "Updates are refused because their numbers are out of range",
-     "lower local.learning_rate, or set local.max_gradient_norm"},
+     "check what the app sends as its examples, counters and running variances"},
     {"outlier", "updates_refused",
      "Updates are refused because they are far larger than those of recent rounds",
      "revoke a faulty device, lower local.learning_rate if training diverges, or set robustness.outliers to "
      "\"accept\""},
     {"declined_diverged", "tasks_declined", "Training diverges on the devices", kAgainstDivergence},
+    {"declined_out_of_range", "tasks_declined",
+     "Devices decline their tasks because their updates do not fit the masked sum",
+     "submit the job again with a masking.range, or with compression a compression.range, that suits the "
+     "changes in the devices' logs"},
     {"declined_no_change", "tasks_declined", "FLARE clients send results of all zeros, which do not count",
      "FLARE's stock iOS app trains for no epochs, and needs the patch in docs/from-flare.md"},
     {"declined_no_data", "tasks_declined", "Devices decline their tasks for want of data",

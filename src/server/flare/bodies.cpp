@@ -74,10 +74,7 @@ class NestedNumbers {
     if (token.starts_with('[')) return read_list(value, depth);
     const std::optional<double> number = number_in(token);
     if (!number || depth != shape_.size()) return false;
-    // What a float cannot hold is then too large, and not infinite.
-    constexpr double kLargest = std::numeric_limits<T>::max();
-    if (count_ < out_.size())
-      out_[count_] = static_cast<T>(std::isinf(*number) ? *number : std::clamp(*number, -kLargest, kLargest));
+    if (count_ < out_.size()) out_[count_] = static_cast<T>(*number);
     ++count_;
     return true;
   }
@@ -108,6 +105,7 @@ class ResultReader {
         names_(model, layout, as_weights),
         as_weights_(as_weights),
         update_(update),
+        value_changes_(layout.values),
         counters_(layout.counters) {}
 
   Result<Report> read(ByteView body) && {
@@ -125,7 +123,9 @@ class ResultReader {
       shaped_ = invalid("the kind should be 'WEIGHT_DIFF', but is ", quote(kind_));
     note(names_.check_complete());
     if (!shaped_.ok()) return Report{.fault = {{FaultKind::kMisshapen, shaped_.error().message}}};
-    return Report{.fault = round_counters(), .states_examples = states_examples_};
+    return Report{.fault = round_counters(),
+                  .states_examples = states_examples_,
+                  .value_changes = std::move(value_changes_)};
   }
 
  private:
@@ -175,9 +175,9 @@ class ResultReader {
   }
 
   Result<Shape> read_numbers(const UpdatePart& part, json::value value) {
-    if (part.kind == PartKind::kCounter)
-      return NestedNumbers(std::span(counters_).subspan(part.offset, part.size)).read(value);
-    std::vector<float>& all = part.kind == PartKind::kValue ? update_.values : update_.differences;
+    if (part.kind == PartKind::kDifference)
+      return NestedNumbers(std::span(update_.differences).subspan(part.offset, part.size)).read(value);
+    std::vector<double>& all = part.kind == PartKind::kValue ? value_changes_ : counters_;
     return NestedNumbers(std::span(all).subspan(part.offset, part.size)).read(value);
   }
 
@@ -221,6 +221,7 @@ class ResultReader {
   TensorNames names_;
   bool as_weights_;
   Update& update_;
+  std::vector<double> value_changes_;  // a buffer that is left out has not changed
   std::vector<double> counters_;
   std::string status_;
   std::string kind_;
@@ -257,7 +258,7 @@ Result<Envelope> read_envelope(ByteView body) {
 Result<Report> read_result(ByteView body, const Model& model, const UpdateLayout& layout, bool as_weights,
                            Update& update) {
   update.differences.resize(layout.differences);
-  update.values.assign(layout.values, 0);  // a buffer that is left out has not changed
+  update.values.assign(layout.values, 0);
   update.counters.resize(layout.counters);
   update.examples = 1;
   update.loss = 0;

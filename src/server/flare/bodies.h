@@ -31,10 +31,13 @@ struct Report {
   std::optional<std::string> failure;  // the device's own account of why it has none
   std::optional<UpdateFault> fault;
   bool states_examples = false;  // if not, the update has 1
+  /// Of the float buffers. A variance can shrink by more than a float's change could tell.
+  std::vector<double> value_changes;
 };
 
 /// Overwrites `update` from a body of /result, whose tensors are nested lists if `as_weights` and otherwise
-/// ExecuTorch's. Buffers too are left as differences. Floats that are not finite are left to `find_fault`.
+/// ExecuTorch's. Counters are left as differences, and values as zeros. Floats that are not finite are left
+/// to `find_fault`.
 Result<Report> read_result(ByteView body, const Model& model, const UpdateLayout& layout, bool as_weights,
                            Update& update);
 

@@ -46,8 +46,16 @@ Answer receipt(const Visit& visit, const Reply& outcome) {
                 state == TaskState::kAccepted ? "the update counts" : "the task has ended without an update");
 }
 
+// A difference from infinity says nothing. There our devices send the new value itself, and a stock client's
+// subtraction gives NaN if the number has stayed.
+float value_after(float before, double change) {
+  if (!std::isinf(before)) return static_cast<float>(before + change);
+  return std::isnan(change) ? before : static_cast<float>(change);
+}
+
 // We average buffers as values, but FLARE's devices send differences of everything.
-Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layout, Update& update) {
+Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layout, const Report& report,
+                       Update& update) {
   if (layout.values == 0 && layout.counters == 0) return {};
   const WeightsFile file = RP_TRY(job.weights_file(version));
   const NamedTensors weights = RP_TRY(weights_in(*file.bytes, layout));
@@ -55,7 +63,9 @@ Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layo
     const UpdatePart& part = layout.parts[i];
     if (part.kind == PartKind::kValue) {
       const Tensor old(weights[i].tensor.view(), DType::kFloat32);
-      for (size_t j = 0; j < part.size; ++j) update.values[part.offset + j] += old.as<float>()[j];
+      for (size_t j = 0; j < part.size; ++j)
+        update.values[part.offset + j] =
+            value_after(old.as<float>()[j], report.value_changes[part.offset + j]);
     } else if (part.kind == PartKind::kCounter) {
       const Tensor old(weights[i].tensor.view(), DType::kInt64);
       for (size_t j = 0; j < part.size; ++j) {
@@ -94,7 +104,7 @@ Result<Reply> take_result(const Visit& visit) {
   if (!report.fault && std::ranges::all_of(update.differences, [](float change) { return change == 0; }))
     return decline(visit, *task, "no_change", "its result is all zeros");
   if (!report.fault) {
-    const Status added = add_old_buffers(job, task->version, package.layout, update);
+    const Status added = add_old_buffers(job, task->version, package.layout, report, update);
     // The version of a task that was refused long ago may be gone.
     if (!added.ok() && task->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, task};
     RP_TRY(added);

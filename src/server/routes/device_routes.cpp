@@ -197,7 +197,7 @@ Result<Answer> decline(const Visit& visit) {
   if (reply.verdict == Verdict::kEnded && !interrupted) {
     constexpr size_t kLongestMessage = 500;
     const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported" ||
-                          reason == "diverged" || reason == "refused";
+                          reason == "diverged" || reason == "out_of_range" || reason == "refused";
     visit.job.complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                        {visit.call.now, visit.device, message.substr(0, kLongestMessage)});
   }

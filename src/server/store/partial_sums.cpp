@@ -47,7 +47,7 @@ void PartialSums::add(JobSummary& summary, const Changes::Addition& addition) {
   if (!owns_one(summary)) take_one(summary);
   if (database_.failure()) return;
   UpdateSum& sum = own_[addition.group];
-  accumulate(sum, *addition.update, addition.weight);
+  accumulate(sum, *addition.update, *layout_, addition.weight, addition.rounding);
   summary.partial_sums[*place_].updates[addition.group] = sum.updates;
   summary.partial_sums[*place_].weights[addition.group] = sum.weight;
   unwritten_groups_.insert(addition.group);

@@ -15,6 +15,9 @@ namespace {
 constexpr std::array<std::vector<int64_t> UpdateSum::*, kBlobsOfSum> kListsOfSum = {
     &UpdateSum::differences, &UpdateSum::values, &UpdateSum::counters};
 
+// Within a round this blob only grows, so each write covers the one before.
+BlobKey further_digits_blob(BlobKey first) { return {first.job, first.kind, -1 - first.number}; }
+
 class SumCipher {
  public:
   SumCipher(const Key& key_and_tag, bool encrypts) : key_and_tag_(key_and_tag) {
@@ -65,11 +68,14 @@ class SumCipher {
 
 std::string write_sum(Database& database, BlobKey first, const UpdateSum& sum) {
   SumCipher cipher(fresh_key(), true);
-  for (const auto list : kListsOfSum) {
-    write_blob(database, first, std::as_bytes(std::span(sum.*list)),
-               [&](ByteView part) { return cipher.convert(part); });
-    ++first.number;
+  const auto write = [&](BlobKey key, std::span<const int64_t> numbers) {
+    write_blob(database, key, std::as_bytes(numbers), [&](ByteView part) { return cipher.convert(part); });
+  };
+  for (BlobKey key = first; const auto list : kListsOfSum) {
+    write(key, sum.*list);
+    ++key.number;
   }
+  write(further_digits_blob(first), pack_further_digits(sum));
   return to_hex(cipher.finish_encrypting());
 }
 
@@ -81,7 +87,7 @@ bool read_sum(Database& database, BlobKey first, const std::string& key_and_tag,
     cipher.emplace(*key, false);
   }
   bool fits = true;
-  for (const auto list : kListsOfSum) {
+  for (BlobKey key = first; const auto list : kListsOfSum) {
     std::span<std::byte> room;
     if (sum != nullptr) room = std::as_writable_bytes(std::span(sum->*list));
     const auto take = [&](ByteView part) {
@@ -92,10 +98,20 @@ bool read_sum(Database& database, BlobKey first, const std::string& key_and_tag,
       std::ranges::copy(part, room.begin());
       room = room.subspan(part.size());
     };
-    if (!visit_blob(database, first, take)) return false;
+    if (!visit_blob(database, key, take)) return false;
     fits = fits && room.empty();
-    ++first.number;
+    ++key.number;
   }
+  std::vector<int64_t> further;
+  const auto take_further = [&](ByteView part) {
+    fits = fits && cipher && part.size() <= kBlobPartSize && part.size() % sizeof(int64_t) == 0;
+    if (!fits) return;
+    const size_t count = part.size() / sizeof(int64_t);
+    further.resize(further.size() + count);
+    std::ranges::copy(cipher->convert(part), std::as_writable_bytes(std::span(further).last(count)).begin());
+  };
+  if (!visit_blob(database, further_digits_blob(first), take_further)) return false;
+  fits = fits && (sum == nullptr || add_further_digits(*sum, further));
   return database.failure() || (fits && (!cipher || cipher->has_decrypted_soundly()));
 }
 

@@ -74,15 +74,18 @@ Status Ranks::add(UpdateSum& sum) {
   mine.put(sum.weight);
   mine.put(sum.updates);
   mine.put(sum.counters);
+  mine.put(pack_further_digits(sum));
   std::vector<Parcel> all = RP_TRY(exchange(std::move(mine)));
   mpi_->add(sum.differences);
   mpi_->add(sum.values);
   sum.weight = sum.updates = 0;
+  sum.further_digits.clear();
   for (Parcel& part : all) {
     sum.weight += part.take<int64_t>();
     sum.updates += part.take<int64_t>();
     std::ranges::transform(sum.counters, part.take<std::vector<int64_t>>(), sum.counters.begin(),
                            std::ranges::max);
+    RP_CHECK(add_further_digits(sum, part.take<std::vector<int64_t>>()));
   }
   return {};
 }

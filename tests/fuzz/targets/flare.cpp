@@ -14,7 +14,7 @@ Status read_update(ByteView body, bool as_weights) {
   const flare::Report report = RP_TRY(flare::read_result(body, kModel, layout, as_weights, update));
   if (report.failure || report.fault || find_fault(update, layout)) return invalid("it is no sound update");
   UpdateSum sum = empty_sum(layout);
-  accumulate(sum, update, kMaxWeight);
+  accumulate(sum, update, layout, kFullWeight);
   return {};
 }
 

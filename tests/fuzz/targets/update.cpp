@@ -14,7 +14,7 @@ Status read(ByteView input) {
   if (!fault) fault = find_fault(update, layout);
   if (fault) return invalid(fault->detail);
   UpdateSum sum = empty_sum(layout);
-  accumulate(sum, update, kMaxWeight);
+  accumulate(sum, update, layout, kFullWeight);
   return {};
 }
 
