@@ -7,6 +7,7 @@
 #include "cli/shared.h"
 #include "device/memory.h"
 #include "device/scoring.h"
+#include "federation/data_advice.h"
 #include "server/package.h"
 #include "simulator/cost.h"
 
@@ -49,6 +50,17 @@ std::string who_may_join(const ServingSettings& serving) {
                     : serving.jwt_key.empty() ? "devices join with the job's token"
                                               : "devices join with the job's token or a JWT";
   return text(who, serving.flare ? ", also by FLARE's protocol" : "");
+}
+
+// Of a private job, only the evaluation data may be looked at.
+Status add_advice(Setup& setup) {
+  std::vector<std::shared_ptr<const Dataset>> datasets;
+  for (size_t i = 0; !setup.job.privacy.is_on && i < setup.sources.size(); ++i)
+    datasets.push_back(RP_TRY(as_evaluated(setup.sources[i], *setup.model, setup.transform)));
+  for (std::string& advice :
+       RP_TRY(advice_on_data(*setup.model, datasets.empty() ? setup.evaluation : datasets)))
+    setup.warnings.push_back(std::move(advice));
+  return {};
 }
 
 std::vector<std::string> warnings_of(const Setup& setup) {
@@ -170,6 +182,7 @@ Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
   if (is_for_serving(job)) RP_TRY(package_job(job));
+  RP_TRY(add_advice(setup));
   const Costs costs = RP_TRY(costs_of(setup));
   return Report{json_of(setup, costs), text_of(setup, costs)};
 }

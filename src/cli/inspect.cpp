@@ -12,7 +12,7 @@
 #include "cli/inspect_pte.h"
 #include "cli/score_text.h"
 #include "cli/shared.h"
-#include "datasets/description.h"
+#include "data/table_inputs.h"
 #include "datasets/input_file.h"
 #include "datasets/load.h"
 #include "device/task.h"
@@ -129,6 +129,14 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   if (!model.data.input_scale(0).empty())
     facts.push_back(
         {"normalisation", counted(std::ssize(model.data.input_scale(0).mean), "mean") + " with deviations"});
+  if (!model.data.labels.empty()) facts.push_back({"labels", printable(join(model.data.labels))});
+  if (const Scale& scale = model.data.target_scale; !scale.empty())
+    facts.push_back({"targets", text("scaled by mean ", to_json(scale.mean), " and deviation ",
+                                     to_json(scale.deviation))});
+  if (const std::optional<ImageSize>& image = model.data.image)
+    facts.push_back(
+        {"images", text(image->channels == 1 ? "grey, " : "RGB, ", image->height, "x", image->width)});
+  if (!model.data.transforms.empty()) facts.push_back({"transforms", model.data.transforms});
 
   TableRows rows;
   Tree::List tensors;

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cli/format.h"
-#include "datasets/description.h"
+#include "data/table_inputs.h"
 #include "datasets/names.h"
 
 namespace redpoll {
@@ -61,18 +61,23 @@ Result<Report> describe_data(const LoadedData& data) {
   }
   const double mean = sum / static_cast<double>(dataset.size() * example.size());
 
+  // A table's large numbers are doubles only until they are scaled.
+  const DType dtype = data.features.empty() ? input.dtype : DType::kFloat32;
   TableRows facts{{"format", data.format},
-                  {"example", text(input.dtype, input.shape)},
+                  {"example", text(dtype, input.shape)},
                   {"values", text(smallest, " to ", largest, ", mean ", mean)}};
   for (const auto& [name, fact] : data.facts) facts.push_back({name, fact});
   if (input.pixels) facts.push_back({"pixels", "divided by 255 for a model that takes floats"});
   std::vector<std::string> names;
+  std::vector<std::string> times;
   Tree::Table categories;
   for (const Feature& feature : data.features) {
     if (!feature.name.empty()) names.push_back(feature.name);
+    if (feature.kind == FeatureKind::kTime) times.push_back(feature.name);
     if (!feature.categories.empty()) categories.emplace_back(feature.name, feature.categories);
   }
-  if (!names.empty() || !categories.empty()) facts.push_back({"features", features_text(data.features)});
+  if (!names.empty() || !categories.empty() || !times.empty())
+    facts.push_back({"features", features_text(data.features)});
   for (const Feature& feature : data.features) {
     if (!feature.categories.empty()) facts.push_back({"  " + feature.name, some_of(feature.categories)});
   }
@@ -91,13 +96,16 @@ Result<Report> describe_data(const LoadedData& data) {
   return Report{Tree::Table{{"kind", "data"},
                             {"format", data.format},
                             {"examples", dataset.size()},
-                            {"dtype", text(input.dtype)},
+                            {"dtype", text(dtype)},
                             {"shape", input.shape},
                             {"min", smallest},
                             {"max", largest},
                             {"mean", mean},
                             {"features", names},
                             {"categories", std::move(categories)},
+                            {"times", times},
+                            {"filled_cells", data.filled_cells},
+                            {"rows_left_out", data.rows_left_out},
                             {"classes", data.classes},
                             {"devices", devices},
                             {"warnings", data.warnings},

@@ -126,7 +126,7 @@ Result<Report> train_command(const TrainOptions& options) {
                   0,
                   std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
                   local,
-                  transforms_of(job)};
+                  RP_TRY(transforms_of(job, *start))};
   RP_TRY(checked_examples(job, data.dataset, runner.trainer()));
   LoadedData held_out;
   if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, runner.trainer()));

@@ -3,94 +3,291 @@
 #include <algorithm>
 
 #include "datasets/description.h"
+#include "datasets/names.h"
 
 namespace redpoll {
 namespace {
 
-Result<std::optional<size_t>> find_device_column(const Columns& columns, const DataRequest& request) {
-  if (request.options.device_column.empty()) return std::nullopt;
-  const Result<size_t> found = columns.find(request.options.device_column).within("data.device_column");
-  if (found.ok()) return *found;
-  if (request.needs_devices()) return found.error();
-  return std::nullopt;
-}
+using Places = std::vector<size_t>;
 
-// None, if the header has none of the model's names: the columns then go by their places.
-Result<std::vector<size_t>> find_remembered(const Columns& columns, const std::vector<Feature>& remembered) {
-  const auto is_here = [&](const Feature& feature) {
-    return !feature.name.empty() && !columns.named(feature.name).empty();
-  };
-  std::vector<size_t> chosen;
-  if (std::ranges::none_of(remembered, is_here)) return chosen;
-  for (const Feature& feature : remembered) {
-    const std::vector<size_t> found = columns.named(feature.name);
-    const auto unused =
-        std::ranges::find_if(found, [&](size_t one) { return std::ranges::count(chosen, one) == 0; });
-    if (unused == found.end()) {
-      return invalid("the model needs the training data's columns (", features_text(remembered),
-                     "), but none is named ", quote(feature.name), "; data.features can name others");
+class RoleChooser {
+ public:
+  RoleChooser(const Columns& columns, const DataRequest& request)
+      : columns_(columns),
+        request_(request),
+        options_(request.options),
+        known_(request.model != nullptr ? request.model->data : DataDescription()),
+        inputs_(request.model != nullptr ? data_inputs(*request.model) : std::vector<BatchInput>()),
+        is_set_aside_(columns.count) {}
+
+  Result<Roles> choose() {
+    RP_TRY(set_columns_aside());
+    RP_TRY(find_named_features());
+    const Places labels = RP_TRY(find_labels());
+    if (chosen_.empty()) RP_TRY(take_the_rest(labels));
+    if (!request_.for_prediction) {
+      RP_TRY(check_labels(labels));
+      if (takes_targets()) roles_.labels = labels;
     }
-    chosen.push_back(*unused);
+    RP_TRY(describe_features());
+    return std::move(roles_);
   }
-  return chosen;
-}
 
-Result<std::vector<size_t>> choose_features(const Columns& columns, const Roles& roles,
-                                            const DataOptions& options,
-                                            const std::vector<Feature>& remembered) {
-  std::vector<size_t> chosen;
-  for (const std::string& wanted : options.features)
-    chosen.push_back(RP_TRY(columns.find(wanted).within("data.features")));
-  if (chosen.empty()) chosen = RP_TRY(find_remembered(columns, remembered));
-  if (std::ranges::count(chosen, roles.label) > 0)
-    return invalid(columns.describe(roles.label),
-                   " is the label and a feature too; see data.label and data.features");
-  if (!chosen.empty()) return chosen;
-  // pandas and R write row numbers as a first column without a name.
-  const bool numbered = !columns.names.empty() && columns.names[0].empty();
-  for (size_t i = numbered ? 1 : 0; i < columns.count; ++i) {
-    if (i != roles.label && i != roles.device) chosen.push_back(i);
+ private:
+  bool has_header() const { return !columns_.names.empty(); }
+  bool knows_names() const { return !known_.features.empty() && !known_.features.back().name.empty(); }
+  bool takes_targets() const {
+    return request_.model == nullptr || !has_loss(*request_.model) || !target_inputs(*request_.model).empty();
   }
-  if (chosen.empty()) return invalid("a table needs a column of features besides the label");
-  return chosen;
-}
 
-Status mark_categories(const Columns& columns, const DataOptions& options, Roles& roles) {
-  for (auto& [name, values] : listed_categories(options)) {
-    const size_t column = RP_TRY(columns.find(name).within("data.categories"));
-    const auto found = std::ranges::find(roles.features, column, &FeatureColumn::column);
-    if (found == roles.features.end())
-      return invalid("data.categories: ", columns.describe(column), " is not a feature");
-    found->is_category = true;
-    if (!values.empty()) found->feature.categories = std::move(values);
+  // Those that are not set aside, nor among these.
+  Places other_than(const Places& taken) const {
+    std::vector<bool> is_taken = is_set_aside_;
+    for (const size_t column : taken) is_taken[column] = true;
+    Places rest;
+    for (size_t column = 0; column < columns_.count; ++column) {
+      if (!is_taken[column]) rest.push_back(column);
+    }
+    return rest;
   }
-  return {};
-}
+
+  // The job's training data must have a column that a key names; a device's own need not.
+  Result<std::optional<size_t>> find_if_here(const std::string& name, const char* key) const {
+    const Result<size_t> found = columns_.find(name).within(key);
+    if (found.ok()) return *found;
+    if (request_.needs_devices() && !request_.for_prediction) return found.error();
+    return std::nullopt;
+  }
+
+  Status set_columns_aside() {
+    if (!options_.device_column.empty())
+      roles_.device = RP_TRY(find_if_here(options_.device_column, "data.device_column"));
+    if (roles_.device) is_set_aside_[*roles_.device] = true;
+    for (const std::string& name : options_.exclude) {
+      if (const auto column = RP_TRY(find_if_here(name, "data.exclude"))) excluded_.push_back(*column);
+    }
+    for (const size_t column : excluded_) is_set_aside_[column] = true;
+    // pandas and R write row numbers as a first column without a name, which pandas then calls this.
+    for (size_t i = 0; has_header() && i < columns_.count; ++i) {
+      if (!columns_.names[i].empty() &&
+          (options_.is_format_1 || !columns_.names[i].starts_with("Unnamed: 0")))
+        break;
+      is_set_aside_[i] = true;
+    }
+    return {};
+  }
+
+  Places find_remembered(std::span<const std::string> names) const {
+    std::vector<std::string> wanted;
+    for (const Feature& feature : known_.features) wanted.push_back(feature.name);
+    Places found;
+    for (const std::optional<size_t>& place : match_names(wanted, names)) {
+      if (!place) break;
+      found.push_back(*place);
+    }
+    return found;
+  }
+
+  Status find_listed_features() {
+    std::vector<std::string> names;
+    for (const std::string& wanted : options_.features) {
+      const size_t column = RP_TRY(columns_.find(wanted).within("data.features"));
+      if (std::ranges::count(excluded_, column) > 0) continue;
+      chosen_.push_back(column);
+      names.push_back(has_header() ? columns_.names[column] : "");
+    }
+    // The model's own columns keep its order. Others stand in for them, one by one.
+    const Places order = knows_names() ? find_remembered(names) : Places();
+    if (order.size() != chosen_.size()) return {};
+    const Places listed = chosen_;
+    std::ranges::transform(order, chosen_.begin(), [&](size_t place) { return listed[place]; });
+    return {};
+  }
+
+  // A single input that no column is named for takes those that are left, once the labels are known.
+  Status find_columns_of_inputs() {
+    for (const BatchInput& input : inputs_) {
+      Places& own = of_inputs_.emplace_back(columns_named_for(input.input->name, columns_.names));
+      std::erase_if(own, [&](size_t column) { return std::ranges::count(excluded_, column) > 0; });
+    }
+    if (std::ranges::count(of_inputs_, Places()) < 2) return {};
+    std::vector<std::string> names;
+    for (const BatchInput& input : inputs_) names.push_back(input.input->name);
+    return invalid("the model has the inputs ", some_of(names),
+                   ", but no columns of those names; list their columns in that order in data.features");
+  }
+
+  Status find_named_features() {
+    if (!options_.features.empty()) return find_listed_features();
+    if (!has_header()) return {};
+    if (known_.features.empty() && inputs_.size() > 1) return find_columns_of_inputs();
+    if (!knows_names()) return {};
+    chosen_ = find_remembered(columns_.names);
+    for (const size_t column : excluded_) {
+      if (std::ranges::count(chosen_, column) > 0)
+        return invalid("data.exclude: the model was trained with ", columns_.describe(column),
+                       ", and needs it");
+    }
+    if (chosen_.size() == known_.features.size()) return {};
+    return invalid("the model needs the training data's columns (", features_text(known_.features),
+                   "), but none is named ", quote(known_.features[chosen_.size()].name),
+                   "; data.features can name others");
+  }
+
+  Result<Places> find_stated_labels(std::vector<std::string> names) const {
+    // A command line writes a list with commas, and a column's name may have one too.
+    for (const char* comma : {",", ", "}) {
+      if (!columns_.named(join(names, comma)).empty()) names = {join(names, comma)};
+    }
+    if (names.size() == 1 && columns_.named(names[0]).empty()) {
+      CsvRow row;
+      const std::string listed = names[0];
+      if (RP_TRY(CsvRows(listed, ',').next(row))) names.assign(row.cells.begin(), row.cells.end());
+    }
+    Places found;
+    for (const std::string& name : names) found.push_back(RP_TRY(columns_.find(name).within("the label")));
+    return found;
+  }
+
+  // The values that a table without its labels would have.
+  std::optional<size_t> unlabelled_width() const {
+    if (!known_.features.empty()) return known_.features.size();
+    int64_t width = 0;
+    for (const BatchInput& input : inputs_) {
+      if (!example_width(input)) return std::nullopt;
+      width += *example_width(input);
+    }
+    return static_cast<size_t>(width);
+  }
+
+  Result<Places> find_labels() const {
+    const bool are_needed = takes_targets() && !request_.for_prediction;
+    if (!are_needed && (!chosen_.empty() || other_than({}).size() == unlabelled_width())) return Places();
+    if (!options_.labels.empty()) return find_stated_labels(options_.labels);
+    Places features = chosen_;
+    for (const Places& own : of_inputs_) features.insert(features.end(), own.begin(), own.end());
+    const Places rest = other_than(features);
+    const auto is_free = [&](size_t column) { return std::ranges::count(rest, column) > 0; };
+    Result<Places> remembered = find_stated_labels(known_.labels);
+    if (!known_.labels.empty() && remembered.ok() && std::ranges::all_of(*remembered, is_free))
+      return remembered;
+    if (const size_t usual = RP_TRY(columns_.find_label("")); is_free(usual)) return Places{usual};
+    if (!takes_targets()) return Places();
+
+    if (rest.empty()) {
+      if (!are_needed) return Places();
+      return invalid("no column is left for the label",
+                     known_.labels.empty() ? "" : ", which the model knows as " + some_of(known_.labels));
+    }
+    // Where the features are known by name, a further column is as likely to be anything else.
+    const bool takes_the_rest = features.empty() || std::ranges::count(of_inputs_, Places()) > 0;
+    const bool is_last = rest.back() == other_than({}).back() &&
+                         (takes_the_rest || (!options_.features.empty() && known_.labels.empty()));
+    if (!are_needed || rest.size() == 1 || is_last) {
+      const size_t count = std::min(std::max<size_t>(known_.labels.size(), 1), rest.size());
+      return Places(rest.end() - static_cast<ptrdiff_t>(count), rest.end());
+    }
+    return invalid("the label could be ", columns_.describe(rest.end()[-2]), " or ",
+                   columns_.describe(rest.back()),
+                   known_.labels.empty() ? "" : ", since none is named " + some_of(known_.labels),
+                   "; name it with --label or data.label");
+  }
+
+  Status take_the_rest(const Places& labels) {
+    if (!of_inputs_.empty()) {
+      Places taken = labels;
+      for (Places& own : of_inputs_) {
+        std::erase_if(own, [&](size_t column) { return std::ranges::count(labels, column) > 0; });
+        taken.insert(taken.end(), own.begin(), own.end());
+      }
+      for (size_t input = 0; input < of_inputs_.size(); ++input) {
+        Places& own = of_inputs_[input];
+        if (own.empty()) own = other_than(taken);
+        if (own.empty())
+          return invalid("no column is left for the input ", quote(inputs_[input].input->name));
+        chosen_.insert(chosen_.end(), own.begin(), own.end());
+        taken.insert(taken.end(), own.begin(), own.end());
+      }
+      return {};
+    }
+    chosen_ = other_than(labels);
+    if (chosen_.empty()) return invalid("a table needs a column of features besides the label");
+    if (known_.features.empty()) return {};
+    Places numbered;
+    for (const Feature& feature : known_.features) {
+      const auto column = static_cast<size_t>(feature.column - 1);
+      if (std::ranges::binary_search(chosen_, column)) numbered.push_back(column);
+    }
+    if (!has_header() && numbered.size() == known_.features.size() && columns_.count > numbered.size())
+      chosen_ = numbered;
+    if (chosen_.size() == known_.features.size()) return {};
+    return invalid("the model needs the training data's ", known_.features.size(), " columns (",
+                   features_text(known_.features), "), but there are ", chosen_.size(),
+                   labels.empty() ? "" : " besides the label", "; data.features can name them");
+  }
+
+  Status check_labels(const Places& labels) const {
+    // An autoencoder's labels are all its features.
+    if (labels.size() > 1 && labels == chosen_) return {};
+    for (const size_t label : labels) {
+      const std::string column = columns_.describe(label);
+      if (label == roles_.device) return invalid(column, " is the label and the device too; see data.label");
+      if (std::ranges::count(excluded_, label) > 0)
+        return invalid(column, " is the label, and in data.exclude too");
+      if (std::ranges::count(chosen_, label) > 0)
+        return invalid(column, " is the label and a feature too; see data.label and data.features");
+    }
+    return {};
+  }
+
+  Status describe_features() {
+    const bool is_known = known_.features.size() == chosen_.size();
+    std::vector<Feature> features = is_known ? known_.features : std::vector<Feature>(chosen_.size());
+    for (size_t i = 0; i < chosen_.size(); ++i) {
+      if (has_header()) features[i].name = columns_.names[chosen_[i]];
+      if (has_header() || !is_known)
+        features[i].column = has_header() ? 0 : static_cast<int64_t>(chosen_[i] + 1);
+    }
+    for (size_t input = 0, next = 0; input < of_inputs_.size(); ++input) {
+      for (size_t i = 0; i < of_inputs_[input].size(); ++i) features[next++].input = input;
+    }
+    if (!is_known && of_inputs_.empty() && request_.model != nullptr)
+      RP_TRY(assign_inputs_in_order(features, *request_.model).within("data.features"));
+
+    const auto place_of = [&](const std::string& name) -> Result<size_t> {
+      const size_t column = RP_TRY(columns_.find(name));
+      const auto found = std::ranges::find(chosen_, column);
+      if (found == chosen_.end()) return invalid(columns_.describe(column), " is not a feature");
+      return static_cast<size_t>(found - chosen_.begin());
+    };
+    const std::vector<Feature> unstated = features;
+    RP_TRY(take_stated_kinds(features, options_, place_of));
+    for (size_t i = 0; i < chosen_.size(); ++i) {
+      // A range in the job gives a time its scale.
+      const bool has_scale = (is_known && unstated[i].kind == features[i].kind) || features[i].unit != 1;
+      if (!is_known && features[i].kind == FeatureKind::kNumber) roles_.undecided.push_back(i);
+      roles_.features.push_back({chosen_[i], std::move(features[i]), has_scale});
+    }
+    return {};
+  }
+
+  const Columns& columns_;
+  const DataRequest& request_;
+  const DataOptions& options_;
+  DataDescription known_;
+  std::vector<BatchInput> inputs_;
+
+  std::vector<bool> is_set_aside_;  // neither a feature nor a label, unless something names it
+  Places excluded_;
+  Places chosen_;                  // the features, in the model's order
+  std::vector<Places> of_inputs_;  // of each input, where the inputs' names choose the features
+  Roles roles_;
+};
 
 }  // namespace
 
 Result<Roles> assign_roles(const Columns& columns, const DataRequest& request) {
-  Roles roles;
-  roles.device = RP_TRY(find_device_column(columns, request));
-  roles.label = RP_TRY(columns.find_label(join(request.options.labels)));
-  if (roles.label == columns.count)
-    roles.label -= roles.device == columns.count - 1 && columns.count > 1 ? 2 : 1;
-  if (roles.label == roles.device)
-    return invalid(columns.describe(roles.label), " is the label and the device too; see data.label");
-
-  const std::vector<Feature> remembered =
-      request.model != nullptr ? request.model->data.features : std::vector<Feature>();
-  const std::vector<size_t> chosen = RP_TRY(choose_features(columns, roles, request.options, remembered));
-  for (const size_t column : chosen) {
-    FeatureColumn entry{column, std::nullopt, {.name = columns.names.empty() ? "" : columns.names[column]}};
-    if (remembered.size() == chosen.size()) {
-      entry.feature.categories = remembered[roles.features.size()].categories;
-      entry.is_category = !entry.feature.categories.empty();
-    }
-    roles.features.push_back(std::move(entry));
-  }
-  RP_TRY(mark_categories(columns, request.options, roles));
-  return roles;
+  return RoleChooser(columns, request).choose();
 }
 
 }  // namespace redpoll

@@ -4,25 +4,21 @@
 #include <optional>
 #include <vector>
 
+#include "data/table_features.h"
 #include "datasets/csv_columns.h"
 #include "datasets/request.h"
 
 namespace redpoll {
 
-struct FeatureColumn {
-  size_t column = 0;
-  /// Absent if the cells are to show whether it is a category.
-  std::optional<bool> is_category;
-  Feature feature;  // with its categories, if the job or the model has them
-};
-
 struct Roles {
-  size_t label = 0;
+  std::vector<size_t> labels;  // none for prediction, or for a model that takes no target
   std::optional<size_t> device;
-  std::vector<FeatureColumn> features;
+  std::vector<FeatureSource> features;
+  std::vector<size_t> undecided;  // places in `features` of those whose cells are to show their kind
 };
 
-/// As the job says; else as the model remembers; else every column that is left is a feature.
+/// As the job says; else as the model remembers; else by the names of the model's inputs; else every column
+/// that is left is a feature.
 Result<Roles> assign_roles(const Columns& columns, const DataRequest& request);
 
 }  // namespace redpoll

@@ -1,153 +1,130 @@
 #include "datasets/description.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
-#include "data/fit.h"
 #include "data/labels.h"
+#include "data/table_features.h"
 #include "datasets/names.h"
 
 namespace redpoll {
 namespace {
 
-// Wider tables are pixels or embeddings, whose names say nothing and would swell each download.
-constexpr size_t kMostPlainFeatures = 500;
+constexpr size_t kMostFeaturesInFormat1 = 500;
 
-bool is_category(const Feature& feature) { return !feature.categories.empty(); }
+bool is_category(const Feature& feature) { return feature.kind == FeatureKind::kCategory; }
 
-// Welford's running mean, and the sum of squares about it.
-struct Moments {
-  double count = 0;
-  double mean = 0;
-  double squares = 0;
+// Such a job is known by its model's hash, so it must learn just what release 0.1.0 did.
+void remember_in_format_1(Model& model, const std::vector<Feature>& features) {
+  const bool has_names = !features.empty() && !features.back().name.empty();
+  if (!(has_names && features.size() <= kMostFeaturesInFormat1) &&
+      std::ranges::none_of(features, is_category))
+    return;
+  model.data.features.clear();
+  for (const Feature& feature : features)
+    model.data.features.push_back({feature.name, feature.kind, feature.categories});
+}
 
-  void add(double value) {
-    const double step = value - mean;
-    mean += step / ++count;
-    squares += step * (value - mean);
+Status take_time_range(Feature& feature, const std::vector<std::string>& range) {
+  std::vector<double> ends;
+  for (const std::string& end : range) {
+    const std::optional<Moment> moment = TimeParser().parse(end);
+    if (moment && moment->day_first == moment->month_first) ends.push_back(*moment->day_first);
   }
-};
-
-Status measure(const Dataset& dataset, const Model& model, std::vector<Moments>& groups) {
-  const ColumnSpec input = RP_TRY(fit_layout(dataset, model)).columns[0];
-  if (input.dtype != DType::kFloat32) return invalid("the model's first input takes integers");
-  const bool is_one_group =
-      input.shape.empty() || (dataset.layout().columns[0].pixels && input.shape.size() < 3);
-  const auto count = static_cast<size_t>(is_one_group ? 1 : input.shape[0]);
-  if (groups.empty()) groups.resize(count);
-  if (groups.size() != count) return invalid("the first axis of the examples differs between devices");
-  Tensor example(DType::kFloat32, input.shape);
-  const std::span<const float> values = example.as<float>();
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    RP_TRY(dataset.read(0, {&row, 1}, example));
-    const size_t run = values.size() / count;
-    for (size_t group = 0; group < count; ++group) {
-      for (const float value : values.subspan(group * run, run)) groups[group].add(value);
-    }
-  }
+  if (range.size() != 2 || ends.size() != 2 || ends[0] >= ends[1])
+    return invalid(R"(a range is an earlier and a later time, such as ["2024-01-01", "2025-01-01"])");
+  feature.origin = (ends[0] + ends[1]) / 2;
+  feature.unit = (ends[1] - ends[0]) / 4;
   return {};
 }
 
-void leave_categories(const std::vector<Feature>& features, Scale& scale) {
-  size_t place = 0;
-  for (const Feature& feature : features) {
-    for (size_t i = 0; i < feature.categories.size() && place < scale.mean.size(); ++i, ++place) {
-      scale.mean[place] = 0;
-      scale.deviation[place] = 1;
-    }
-    place += is_category(feature) ? 0 : 1;
-  }
+bool fills_the_inputs(std::span<const Feature> features, const Model& model) {
+  const std::vector<BatchInput> inputs = data_inputs(model);
+  std::vector<int64_t> widths(inputs.size());
+  for (size_t i = 0; const FeaturePlace& place : feature_places(features, &model))
+    widths[features[i++].input] += place.width;
+  return std::ranges::equal(widths, inputs, {}, {}, example_width);
 }
 
 }  // namespace
 
-Status remember(Model& model, const LoadedData& data) {
+Status remember(Model& model, const LoadedData& data, const DataOptions& options) {
   const std::optional<int64_t> outputs = labels_of(model).classes;
   if (outputs && std::ssize(data.classes) > *outputs) {
     return invalid(data.dataset->name(), ": there are ", data.classes.size(), " classes (",
                    some_of(data.classes), "), but the model has only ", *outputs);
   }
-  if (!data.classes.empty()) model.data.classes = data.classes;
-  if (data.image) model.data.image = data.image;
-  if (!data.pixels.empty()) model.data.pixels = data.pixels;
-  const bool has_names = !data.features.empty() && !data.features.back().name.empty();
-  if ((has_names && data.features.size() <= kMostPlainFeatures) ||
-      std::ranges::any_of(data.features, is_category))
-    model.data.features = data.features;
-  return {};
-}
-
-Status standardize(Model& model, std::span<const std::shared_ptr<const Dataset>> datasets) {
-  if (!model.data.input_scales.empty()) return {};
-  Scale scale;
-  std::vector<Moments> groups;
-  for (const std::shared_ptr<const Dataset>& dataset : datasets) {
-    if (dataset->size() > 0) RP_TRY(measure(*dataset, model, groups));
-  }
-  for (const Moments& group : groups) {
-    const auto deviation = static_cast<float>(std::sqrt(group.squares / group.count));
-    scale.mean.push_back(static_cast<float>(group.mean));
-    scale.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
-  }
-  if (groups.size() > 1) leave_categories(model.data.features, scale);
-  if (!scale.empty()) model.data.input_scales = {scale};
-  return {};
-}
-
-void remember_listed_features(Model& model, const DataOptions& options) {
-  std::vector<Feature> features;
-  for (const std::string& name : options.features) features.push_back({name});
-  for (auto& [column, values] : listed_categories(options)) {
-    const auto found =
-        std::ranges::find(features, lowered(column), [](const Feature& one) { return lowered(one.name); });
-    if (found == features.end() || values.empty()) return;
-    found->kind = FeatureKind::kCategory;
-    found->categories = std::move(values);
-  }
-  if (std::ranges::any_of(features, is_category) && model.data.features.empty())
-    model.data.features = features;
-}
-
-Status take_stated_scale(Model& model, const DataOptions& options) {
-  const std::vector<double> means = numbers_in(options.mean);
-  const std::vector<double> deviations = numbers_in(options.deviation);
-  const std::vector<Feature> features = model.data.features;
-  model.data.input_scales.resize(1);
-  Scale& scale = model.data.input_scales[0];
-  if (std::ranges::none_of(features, is_category)) {
-    if (!listed_categories(options).empty())
-      return invalid("it must be known where the categories stand; list all the columns in data.features");
-    scale.mean = means;
-    scale.deviation = deviations;
+  DataDescription& known = model.data;
+  if (!data.classes.empty()) known.classes = data.classes;
+  if (options.is_format_1) {
+    remember_in_format_1(model, data.features);
     return {};
   }
-  const auto numeric = features.size() - static_cast<size_t>(std::ranges::count_if(features, is_category));
-  if (means.size() != 1 && means.size() != numeric) {
-    return invalid("it has ", means.size(), " numbers, but needs one for each of the ", numeric,
-                   " columns of numbers among ", features_text(features));
+  if (data.image) known.image = data.image;
+  if (!data.pixels.empty()) known.pixels = data.pixels;
+  if (data.features.empty()) return {};
+  known.features = data.features;
+  known.labels = data.label_columns;
+  if (options.decimal != "auto") known.decimal = options.decimal;
+  return {};
+}
+
+Status take_stated_kinds(std::span<Feature> features, const DataOptions& options,
+                         const std::function<Result<size_t>(const std::string&)>& place_of) {
+  for (auto& [name, values] : listed_columns(options.categories)) {
+    Feature& feature = features[RP_TRY(place_of(name).within("data.categories"))];
+    feature.kind = FeatureKind::kCategory;
+    feature.fill.reset();
+    if (!values.empty()) feature.categories = std::move(values);
   }
-  scale.mean.clear();
-  scale.deviation.clear();
-  for (size_t next = 0; const Feature& feature : features) {
-    scale.mean.insert(scale.mean.end(), feature.categories.size(), 0);
-    scale.deviation.insert(scale.deviation.end(), feature.categories.size(), 1);
-    if (is_category(feature)) continue;
-    scale.mean.push_back(means[next % means.size()]);
-    scale.deviation.push_back(deviations[next++ % means.size()]);
+  for (const auto& [name, range] : listed_columns(options.times)) {
+    Feature& feature = features[RP_TRY(place_of(name).within("data.times"))];
+    if (is_category(feature)) return invalid("data.times: ", quote(name), " is a column of categories");
+    if (feature.kind == FeatureKind::kTime) continue;
+    feature.kind = FeatureKind::kTime;
+    feature.fill.reset();
+    if (!range.empty()) RP_TRY(take_time_range(feature, range).within("data.times: ", quote(name)));
   }
   return {};
 }
 
-std::string features_text(std::span<const Feature> features) {
-  constexpr size_t kShown = 12;
-  std::vector<std::string> shown;
-  for (const Feature& feature : features.first(std::min(features.size(), kShown))) {
-    const std::string name = feature.name.empty() ? text("feature ", shown.size() + 1) : feature.name;
-    shown.push_back(is_category(feature) ? text(name, " (", feature.categories.size(), " categories)")
-                                         : name);
+Status remember_listed_features(Model& model, const DataOptions& options) {
+  if (!model.data.features.empty()) return {};
+  std::vector<Feature> features;
+  for (const std::string& name : options.features) {
+    if (std::ranges::count(options.exclude, name) > 0) continue;
+    const std::optional<int64_t> number = options.is_format_1 ? std::nullopt : parse_integer(name);
+    features.push_back(number ? Feature{.column = std::max<int64_t>(*number, 0)} : Feature{.name = name});
   }
-  return text(join(shown), features.size() > kShown ? ", ..." : "");
+  const auto place_of = [&](const std::string& name) -> Result<size_t> {
+    const auto is_it = [&](const Feature& one) {
+      return folded(one.name) == folded(name) || text(one.column) == name;
+    };
+    const auto found = std::ranges::find_if(features, is_it);
+    if (found == features.end()) return Error{ErrorKind::kNotFound};
+    return static_cast<size_t>(found - features.begin());
+  };
+  // The data may name a column in another way than `data.features` does.
+  const Status stated = take_stated_kinds(features, options, place_of);
+  if (!stated.ok()) return stated.error().kind == ErrorKind::kNotFound ? Status() : stated;
+  const auto is_open = [](const Feature& feature) {
+    return is_category(feature) && feature.categories.empty();
+  };
+  if (features.empty() || std::ranges::any_of(features, is_open)) return {};
+  const bool has_categories = std::ranges::any_of(features, is_category);
+  if (options.is_format_1) {
+    if (has_categories) model.data.features = std::move(features);
+    return {};
+  }
+  // The same key names arrays, which are far fewer than the model's values.
+  if (!assign_inputs_in_order(features, model).ok() ||
+      (!has_categories && !fills_the_inputs(features, model)))
+    return {};
+  for (Feature& feature : features) {
+    if (feature.kind != FeatureKind::kTime) continue;
+    if (feature.unit == 1) give_usual_time_scale(feature, false);
+    feature.date_order = stated_date_order(options);
+  }
+  return remember(model, {.features = std::move(features), .label_columns = options.labels}, options);
 }
 
 }  // namespace redpoll

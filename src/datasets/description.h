@@ -1,29 +1,24 @@
-// What a model remembers of its data, so that every device reads its own in the same way.
+// What a model learns of its data, from the data itself and from the job's keys.
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "datasets/request.h"
 
 namespace redpoll {
 
-/// Gives the model the data's classes and columns. Refuses more classes than the model has.
-Status remember(Model& model, const LoadedData& data);
+/// Gives the model the data's classes, columns and image size. Refuses more classes than the model has.
+Status remember(Model& model, const LoadedData& data, const DataOptions& options);
 
-/// Gives the model the mean and deviation of its first input in these examples, unless it has some: for each
-/// feature or channel. Categories stay 0 and 1.
-Status standardize(Model& model, std::span<const std::shared_ptr<const Dataset>> datasets);
+/// Gives the features the kinds that `data.categories` and `data.times` state. `place_of` finds a column
+/// among them.
+Status take_stated_kinds(std::span<Feature> features, const DataOptions& options,
+                         const std::function<Result<size_t>(const std::string&)>& place_of);
 
-/// Gives a model that remembers no columns those of `data.features`, if `data.categories` gives the values of
-/// some of them.
-void remember_listed_features(Model& model, const DataOptions& options);
-
-/// Gives the model `data.mean` and `data.deviation`, in place of any that it has. Categories stay 0 and 1.
-Status take_stated_scale(Model& model, const DataOptions& options);
-
-/// "age, city (3 categories)"
-std::string features_text(std::span<const Feature> features);
+/// Gives a model that remembers no columns those of `data.features`, if the keys describe its inputs fully.
+Status remember_listed_features(Model& model, const DataOptions& options);
 
 }  // namespace redpoll

@@ -1,88 +1,6 @@
 #include "datasets/names.h"
 
-#include <algorithm>
-#include <charconv>
-#include <numeric>
-#include <utility>
-
-#include "program/utf8.h"
-
 namespace redpoll {
-namespace {
-
-std::optional<int64_t> whole_number(std::string_view word) {
-  int64_t number = 0;
-  const auto [end, failure] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (failure != std::errc() || end != word.data() + word.size()) return std::nullopt;
-  return number;
-}
-
-bool is_whole_number(const std::string& word) { return whole_number(word).has_value(); }
-
-std::vector<std::string> known_classes(const DataRequest& request) {
-  if (!request.options.classes.empty() || request.model == nullptr) return request.options.classes;
-  return request.model->data.classes;
-}
-
-}  // namespace
-
-std::string lowered(std::string_view word) {
-  std::string out(word);
-  for (size_t i = 0; i < out.size(); ++i) {
-    const auto code = static_cast<unsigned char>(out[i]);
-    const bool is_accented = i > 0 && out[i - 1] == '\xC3' && code >= 0x80 && code <= 0x9E && code != 0x97;
-    if ((code >= 'A' && code <= 'Z') || is_accented) out[i] = static_cast<char>(code + 0x20);
-  }
-  return out;
-}
-
-std::string_view without_zero_fraction(std::string_view word) {
-  const size_t mark = word.find_last_not_of('0');
-  if (mark == std::string_view::npos || mark + 1 == word.size()) return word;
-  const bool is_mark = word[mark] == '.' || word[mark] == ',';
-  return is_mark && whole_number(word.substr(0, mark)) ? word.substr(0, mark) : word;
-}
-
-std::string some_of(std::span<const std::string> names) {
-  constexpr size_t kShown = 6;
-  std::vector<std::string> shown;
-  for (const std::string& name : names.first(std::min(names.size(), kShown))) shown.push_back(quote(name));
-  return text(join(shown), names.size() > kShown ? text(" and ", names.size() - kShown, " more") : "");
-}
-
-Names::Names(std::vector<std::string> known) : list_(std::move(known)), is_fixed_(!list_.empty()) {
-  for (int32_t number = 0; const std::string& name : list_) {
-    numbers_.emplace(name, number);
-    lowered_numbers_.emplace(lowered(name), number++);
-  }
-}
-
-std::optional<int32_t> Names::number_of(std::string_view name) {
-  if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
-  if (is_fixed_) {
-    const auto found = lowered_numbers_.find(lowered(name));
-    return found == lowered_numbers_.end() ? std::nullopt : std::optional(found->second);
-  }
-  const auto number = static_cast<int32_t>(list_.size());
-  numbers_.emplace(list_.emplace_back(name), number);
-  return number;
-}
-
-std::vector<int32_t> Names::sort(bool shorter_first) {
-  std::vector<int32_t> renumbered(list_.size());
-  std::iota(renumbered.begin(), renumbered.end(), 0);
-  if (is_fixed_) return renumbered;
-  const bool by_value = !shorter_first && std::ranges::all_of(list_, is_whole_number);
-  std::ranges::sort(list_, {}, [&](const std::string& name) {
-    const int64_t rank = by_value ? *whole_number(name) : shorter_first ? std::ssize(name) : 0;
-    return std::pair(rank, std::string_view(name));
-  });
-  for (int32_t number = 0; const std::string& name : list_) {
-    renumbered[static_cast<size_t>(std::exchange(numbers_[name], number))] = number;
-    ++number;
-  }
-  return renumbered;
-}
 
 Owners owners_from(Names names, std::vector<int32_t> of_row) {
   const std::vector<int32_t> renumbered = names.sort(true);
@@ -91,42 +9,8 @@ Owners owners_from(Names names, std::vector<int32_t> of_row) {
 }
 
 ClassNames::ClassNames(const DataRequest& request)
-    : names_(known_classes(request)),
-      may_choose_order_(request.may_choose_order),
-      is_private_(request.is_private) {}
-
-bool ClassNames::has_numbers() const {
-  return names_.is_fixed() && std::ranges::any_of(names_.list(), is_whole_number);
-}
-
-Result<int64_t> ClassNames::label_of(std::string_view name) {
-  if (is_private_) {
-    if (names_.is_fixed()) return names_.number_of(name).value_or(kNoClass);
-    return invalid(
-        "the labels are names, and a job with [privacy] takes no names from its training data; ",
-        R"(list them, as in data.classes = ["cat", "dog"], or give evaluation.data that has them all)");
-  }
-  if (!names_.is_fixed() && !may_choose_order_) {
-    return invalid("the label ", quote(name),
-                   " is a name, but the job's model has no order of classes; set data.classes in the job");
-  }
-  const size_t before = names_.list().size();
-  if (const std::optional<int32_t> number = names_.number_of(name)) {
-    if (names_.list().size() > before) RP_TRY(check_utf8(name, "the name of a class"));
-    if (names_.list().size() > kMaxClasses) return invalid("the limit is ", kMaxClasses, " classes");
-    return *number;
-  }
-  const std::optional<std::string> nearest = nearest_word(name, names_.list());
-  return invalid("the label ", quote(name), " is none of the classes, which are ", some_of(names_.list()),
-                 "; ", nearest ? text("did you mean ", quote(*nearest), "? Otherwise ") : "",
-                 "data.classes can list them all");
-}
-
-std::vector<std::string> ClassNames::finish(std::span<int64_t> labels) {
-  const std::vector<int32_t> renumbered = names_.sort();
-  if (names_.is_fixed()) return names_.list();
-  for (int64_t& label : labels) label = renumbered[static_cast<size_t>(label)];
-  return names_.list();
-}
+    : Classes(request.options.classes.empty() && request.model != nullptr ? request.model->data.classes
+                                                                          : request.options.classes,
+              request.may_choose_order, request.is_private) {}
 
 }  // namespace redpoll

@@ -29,6 +29,11 @@ Status check_categories(const Tree& value) {
   return invalid(R"(must be a list of columns, or a table such as { city = ["Oslo", "Lima"] })");
 }
 
+Status check_times(const Tree& value) {
+  if (check_categories(value).ok()) return {};
+  return invalid(R"(must be a list of columns, or a table such as { day = ["2024-01-01", "2025-01-01"] })");
+}
+
 Status check_image_size(const Tree& value) {
   const Tree::List sides = items_of(value);
   const auto is_side = [](const Tree& side) {
@@ -63,17 +68,22 @@ std::vector<double> numbers_in(const Tree& value) {
   return numbers;
 }
 
-std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options) {
+std::vector<std::pair<std::string, std::vector<std::string>>> listed_columns(const Tree& listed) {
   std::vector<std::pair<std::string, std::vector<std::string>>> columns;
-  if (const auto* table = options.categories.as<Tree::Table>()) {
+  if (const auto* table = listed.as<Tree::Table>()) {
     for (const auto& [column, values] : *table) {
       columns.push_back({column, {}});
       for (const Tree& value : items_of(values)) columns.back().second.push_back(name_in(value));
     }
   } else {
-    for (const Tree& column : items_of(options.categories)) columns.push_back({name_in(column), {}});
+    for (const Tree& column : items_of(listed)) columns.push_back({name_in(column), {}});
   }
   return columns;
+}
+
+DateOrder stated_date_order(const DataOptions& options) {
+  if (options.date_order == "auto") return DateOrder::kUnknown;
+  return options.date_order == "day_first" ? DateOrder::kDayFirst : DateOrder::kMonthFirst;
 }
 
 std::vector<bool> stated_pixels(const DataOptions& options) {

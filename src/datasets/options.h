@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/tree.h"
+#include "program/data_description.h"
 
 namespace redpoll {
 
@@ -19,6 +20,7 @@ struct DataOptions {
   std::string device_column;
   std::vector<std::string> classes;
   Tree categories;  // a list of columns, or a table from each to its values
+  Tree times;       // the same, with a range in place of the values
   std::string delimiter = "auto";
   std::string decimal = "auto";
   std::string date_order = "auto";
@@ -31,10 +33,13 @@ struct DataOptions {
   bool standardize_targets = false;
   Tree target_mean;  // a number, or a list with one for each label
   Tree target_deviation;
+  /// For a job that release 0.1.0 began, which goes on reading its data as it did then.
+  bool is_format_1 = false;
 };
 
 /// An error continues a sentence that starts with the key.
 Status check_categories(const Tree& value);
+Status check_times(const Tree& value);
 Status check_image_size(const Tree& value);
 Status check_pixels(const Tree& value);
 Status check_means(const Tree& value);
@@ -43,8 +48,9 @@ Status check_deviations(const Tree& value);
 /// Of `mean` or `deviation`; none if it is not given.
 std::vector<double> numbers_in(const Tree& value);
 
-/// The columns of `categories`, each with its values if those are given.
-std::vector<std::pair<std::string, std::vector<std::string>>> listed_categories(const DataOptions& options);
+/// The columns of `categories` or `times`, each with its values if those are given.
+std::vector<std::pair<std::string, std::vector<std::string>>> listed_columns(const Tree& listed);
+DateOrder stated_date_order(const DataOptions& options);
 /// For as many inputs as `pixels` speaks of.
 std::vector<bool> stated_pixels(const DataOptions& options);
 /// Height and width.

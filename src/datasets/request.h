@@ -52,6 +52,8 @@ struct LoadedData {
   std::vector<std::string> sources;        // the path of each image, for prediction
   Owners owners;
   std::vector<std::pair<std::string, std::string>> facts;  // what else was understood, for `inspect`
+  int64_t filled_cells = 0;                                // these two are of a table with gaps
+  int64_t rows_left_out = 0;
   std::vector<std::string> warnings;
 };
 

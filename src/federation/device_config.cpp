@@ -164,7 +164,7 @@ class ComponentGraph {
 
 }  // namespace
 
-Tree device_config(const Job& job, const LocalTraining& local) {
+Tree device_config(const Job& job, const LocalTraining& local, const DataDescription& data) {
   const ComponentSettings& given = job.components;
   auto components = items_of<Tree::List>(given.components);
   const auto is_trainer = [](const Tree& component) {
@@ -176,7 +176,8 @@ Tree device_config(const Job& job, const LocalTraining& local) {
         components.begin(),
         Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", trainer_arguments(local)}});
   }
-  add_transforms(given.transforms, components,
+  const bool inherits = !job.has("data.transforms") && !data.transforms.empty();
+  add_transforms(inherits ? parse_json(data.transforms).value() : given.transforms, components,
                  static_cast<size_t>(std::ranges::find_if(components, is_trainer) - components.begin()));
   auto executors = items_of<Tree::Table>(given.executors);
   for (const auto& [task, is_given] : {std::pair{"train", true}, {"evaluate", job.evaluation.devices > 0}}) {

@@ -11,7 +11,7 @@ namespace redpoll {
 /// `Trainer.DLTrainer` named `trainer` for the task `train`; the job's own components and executors join
 /// these, or replace those of the same name. `data.transforms` become components of the trainer, and the
 /// rest of `[data]`, if the job has any, is under `data`; `private_from` is there if the job has it.
-Tree device_config(const Job& job, const LocalTraining& local);
+Tree device_config(const Job& job, const LocalTraining& local, const DataDescription& data = {});
 
 /// Refuses a component that lacks a type or a name, a repeated name, an "@name" that names none, and a cycle.
 /// Types are not checked, since apps add their own.

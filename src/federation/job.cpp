@@ -235,6 +235,7 @@ void settle_defaults(Job& job) {
 }
 
 Status settle(Job& job) {
+  job.data.is_format_1 = job.format == 1;
   settle_defaults(job);
   RP_TRY(settle_rounds(job));
   return settle_protection(job);

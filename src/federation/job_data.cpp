@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "data/batches.h"
 #include "data/fit.h"
+#include "data/table_inputs.h"
 #include "datasets/description.h"
 #include "device/trial.h"
 #include "federation/job_setup.h"
@@ -16,11 +16,16 @@ bool has_categories(const Feature& feature) { return !feature.categories.empty()
 
 // Categories widen a table, which the plain message would leave the user to work out.
 Status check_width(const Job& job, const LoadedData& data, const Model& model) {
-  if (transforms_of(job) || std::ranges::none_of(data.features, has_categories)) return {};
+  if (data.features.empty() || RP_TRY(transforms_of(job, model))) return {};
+  if (const Result<DataLayout> inputs = fit_inputs(*data.dataset, model); !inputs.ok()) {
+    return invalid(
+        inputs.error().message, ". The features are ", features_text(data.features),
+        std::ranges::any_of(data.features, has_categories) ? ", with an input for each category" : "",
+        "; data.exclude can leave some out, and data.label can name several labels");
+  }
   const Result<DataLayout> fitted = fit_layout(*data.dataset, model);
   if (fitted.ok()) return {};
-  return invalid(fitted.error().message, ". The features are ", features_text(data.features),
-                 ", with an input for each category; data.features can leave some out");
+  return invalid(fitted.error().message, ". The labels are ", data.labels, "; data.label can name several");
 }
 
 Result<LoadedData> load_fitting(const Job& job, DataRequest request) {
@@ -49,21 +54,24 @@ bool may_describe(const Job& job, const std::string& source) {
   return !source.empty() && (!is_named_data(source) || job.data.standardize);
 }
 
-// With no data to go by.
-Status describe_by_keys(const Job& job, std::shared_ptr<const Model>& model) {
-  if (is_described_publicly(job) || job.has("data.mean")) {
+// With no training data to go by. `evaluation` may be empty.
+Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_ptr<const Model>& model) {
+  if (job.format > 1 || job.has("data.mean")) {
     auto described = std::make_shared<Model>(*model);
-    remember_listed_features(*described, job.data);
+    RP_TRY(remember_listed_features(*described, job.data));
     model = std::move(described);
   }
-  RP_TRY(standardize_for(job, {}, model));
-  if (!job.data.standardize || !model->data.input_scales.empty()) return {};
-  return invalid(job.place_of("data.standardize"),
+  RP_TRY(standardize_for(job, evaluation, model));
+  const bool lacks_inputs = job.data.standardize && model->data.input_scales.empty();
+  if (!lacks_inputs && (!job.data.standardize_targets || !model->data.target_scale.empty())) return {};
+  return invalid(job.place_of(lacks_inputs ? "data.standardize" : "data.standardize_targets"),
                  is_described_publicly(job)
                      ? " may not measure the training data of a job with [privacy]; give "
                        "evaluation.data that is apart from it"
                      : " needs examples to measure; give simulation.data or evaluation.data",
-                 ", or state the scale, as in data.mean = [40, 0.5] and data.deviation = [12, 0.1]");
+                 ", or state the scale, as in ",
+                 lacks_inputs ? "data.mean = [40, 0.5] and data.deviation = [12, 0.1]"
+                              : "data.target_mean = 2000 and data.target_deviation = 500");
 }
 
 }  // namespace
@@ -74,7 +82,7 @@ Result<LoadedData> adopt_data(const Job& job, const std::string& source, const s
       RP_TRY(load_fitting(job, {.source = source, .options = job.data, .part = part, .model = model.get()}));
   if (!data.classes.empty() || !data.features.empty() || data.image || !data.pixels.empty()) {
     auto described = std::make_shared<Model>(*model);
-    RP_TRY(remember(*described, data));
+    RP_TRY(remember(*described, data, job.data));
     model = std::move(described);
   }
   RP_TRY(standardize_for(job, {&data.dataset, 1}, model));
@@ -82,38 +90,34 @@ Result<LoadedData> adopt_data(const Job& job, const std::string& source, const s
 }
 
 Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<const Model>& model) {
-  if (job.has("data.mean")) {
-    auto scaled = std::make_shared<Model>(*model);
-    RP_TRY(take_stated_scale(*scaled, job.data).within(job.place_of("data.mean")));
-    const Shape batch = example_batch(*scaled, 1)[0];
-    if (!batch.empty() &&
-        normalisation_run(ShapeView(batch).subspan(1), std::ssize(scaled->data.input_scale(0).mean)) == 0) {
-      return invalid(job.place_of("data.mean"), " makes ", scaled->data.input_scale(0).mean.size(),
-                     " means, which do not suit the model's input of shape ", ShapeView(batch).subspan(1));
-    }
-    model = std::move(scaled);
+  const bool measures_inputs = job.data.standardize && !job.has("data.mean") && !datasets.empty();
+  const bool measures_targets =
+      job.data.standardize_targets && !job.has("data.target_mean") && !datasets.empty();
+  if (!measures_inputs && !measures_targets && !job.has("data.mean") && !job.has("data.target_mean"))
     return {};
-  }
-  if (!job.data.standardize || datasets.empty()) return {};
   std::vector<std::shared_ptr<const Dataset>> evaluated;
-  for (const std::shared_ptr<const Dataset>& dataset : datasets) {
-    evaluated.push_back(RP_TRY(as_evaluated(dataset, *model, transforms_of(job))));
-    if (dataset->size() > 0) RP_TRY(check_examples(*evaluated.back(), *model));
+  for (size_t i = 0; (measures_inputs || measures_targets) && i < datasets.size(); ++i) {
+    evaluated.push_back(RP_TRY(as_evaluated(datasets[i], *model, RP_TRY(transforms_of(job, *model)))));
+    if (datasets[i]->size() > 0) RP_TRY(check_examples(*evaluated.back(), *model));
   }
   auto scaled = std::make_shared<Model>(*model);
-  RP_TRY(standardize(*scaled, evaluated).within(job.place_of("data.standardize")));
+  if (job.has("data.mean")) RP_TRY(take_stated_scale(*scaled, job.data).within(job.place_of("data.mean")));
+  if (job.has("data.target_mean"))
+    RP_TRY(take_stated_target_scale(*scaled, job.data).within(job.place_of("data.target_mean")));
+  if (measures_inputs)
+    RP_TRY(standardize(*scaled, evaluated, job.data).within(job.place_of("data.standardize")));
+  if (measures_targets)
+    RP_TRY(standardize_targets(*scaled, evaluated).within(job.place_of("data.standardize_targets")));
   model = std::move(scaled);
   return {};
 }
 
 Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_ptr<const Model>& model) {
-  if (!evaluation.empty()) {
-    if (job.data.standardize && !job.has("data.mean")) RP_TRY(standardize_for(job, evaluation, model));
-  } else if (may_describe(job, job.evaluation.data) && !evaluates_on_training_data(job, *model)) {
-    RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
-    return {};
-  }
-  return describe_by_keys(job, model);
+  if (!evaluation.empty() || !may_describe(job, job.evaluation.data) ||
+      evaluates_on_training_data(job, *model))
+    return describe_by_keys(job, evaluation, model);
+  RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
+  return {};
 }
 
 Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model>& model) {
@@ -127,7 +131,7 @@ Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model
   if (!has_header || std::ranges::any_of(data.features, has_categories) || !model->data.features.empty())
     return data;
   auto described = std::make_shared<Model>(*model);
-  RP_TRY(remember(*described, {.dataset = data.dataset, .features = data.features}));
+  RP_TRY(remember(*described, {.features = data.features, .label_columns = data.label_columns}, job.data));
   model = std::move(described);
   return data;
 }
@@ -142,7 +146,7 @@ Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model)
   if (may_describe(job, job.simulation.data) && adopt_data(job, job.simulation.data, "train", model).ok())
     return {};
   const bool has_said_all = !job.simulation.data.empty() && !may_describe(job, job.simulation.data);
-  if (has_said_all || !may_describe(job, job.evaluation.data)) return describe_by_keys(job, model);
+  if (has_said_all || !may_describe(job, job.evaluation.data)) return describe_by_keys(job, {}, model);
   RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
   return {};
 }
@@ -150,7 +154,7 @@ Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model)
 Result<std::shared_ptr<const Dataset>> checked_examples(const Job& job,
                                                         std::shared_ptr<const Dataset> dataset,
                                                         Trainer& trainer) {
-  dataset = RP_TRY(as_evaluated(dataset, trainer.model(), transforms_of(job)));
+  dataset = RP_TRY(as_evaluated(dataset, trainer.model(), RP_TRY(transforms_of(job, trainer.model()))));
   RP_TRY(check_examples_by_trial(trainer, {&dataset, 1}));
   return dataset;
 }

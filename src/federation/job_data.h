@@ -5,15 +5,14 @@
 #include <span>
 
 #include "datasets/load.h"
+#include "datasets/scales.h"
 #include "federation/job.h"
 #include "runtime/trainer.h"
 
 namespace redpoll {
 
-using SharedDatasets = std::span<const std::shared_ptr<const Dataset>>;
-
 /// Reads data as the job's `[data]` says, and replaces the model by one that remembers its classes and
-/// columns, and any normalisation that the job asks for. `part` is "train" or "test".
+/// columns, and any scaling that the job asks for. `part` is "train" or "test".
 Result<LoadedData> adopt_data(const Job& job, const std::string& source, const std::string& part,
                               std::shared_ptr<const Model>& model);
 

@@ -87,6 +87,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"data.device_column", TextSlot{&job.data.device_column, TextKind::kColumn}},
       {"data.classes", ListSlot{&job.data.classes, TextKind::kColumn}},
       {"data.categories", TreeSlot{&job.data.categories, check_categories}},
+      {"data.times", TreeSlot{&job.data.times, check_times}},
       {"data.delimiter",
        ChoiceSlot{&job.data.delimiter,
                   {"auto", "comma", "semicolon", "tab", "bar", "space", "double_colon", "none"}}},

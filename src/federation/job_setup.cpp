@@ -125,8 +125,11 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   }
   if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
   if (job.has("data.pixels")) model.data.pixels = stated_pixels(job.data);
-  if (job.has("data.transforms") && job.format > 1)
-    model.data.transforms = to_json(job.components.transforms);
+  if (job.has("data.transforms") && job.format > 1) {
+    const Tree& transforms = job.components.transforms;
+    model.data.transforms = transforms.as<Tree::List>()->empty() ? "" : to_json(transforms);
+  }
+  RP_TRY(transforms_of(model).within(name));
   if (!job.data.classes.empty()) model.data.classes = job.data.classes;
   const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
   if (layout.differences == 0) return invalid(name, ": it has no parameter to train");
@@ -157,7 +160,9 @@ Result<LocalTraining> local_training(const Job& job, const Model& model) {
   return training;
 }
 
-BatchTransform transforms_of(const Job& job) { return builtin_transforms(job.components.transforms).value(); }
+Result<BatchTransform> transforms_of(const Job& job, const Model& model) {
+  return job.has("data.transforms") ? builtin_transforms(job.components.transforms) : transforms_of(model);
+}
 
 std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples) {
   const int64_t last = examples % batching.batch_size;

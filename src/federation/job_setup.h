@@ -14,7 +14,8 @@
 namespace redpoll {
 
 /// The job's model, or `given` in its place, with the job's `loss`, `trainable`, `private`, `initial_weights`
-/// and `data.classes`. It has a loss, something to train, and finite weights.
+/// and what `[data]` says of classes, pixels and transforms. It has a loss, something to train, and finite
+/// weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
 /// The same keys with the defaults of another format, such as that of a stored job which this one goes on
@@ -24,8 +25,8 @@ Result<Job> in_format(Job job, int64_t format);
 /// `[local]`, with the defaults that depend on the optimiser and the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);
 
-/// `data.transforms`, which were checked with the job.
-BatchTransform transforms_of(const Job& job);
+/// `data.transforms`, or else those that the model remembers.
+Result<BatchTransform> transforms_of(const Job& job, const Model& model);
 
 /// What to tell the user, if this many examples end in a batch that is too short for the model.
 std::optional<std::string> short_batch_warning(const Batching& batching, int64_t examples);

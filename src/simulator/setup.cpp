@@ -217,7 +217,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   setup.runner = RP_TRY(TaskRunner::create(setup.model).within(model_name));
   setup.layout = setup.runner->layout();
   setup.local = RP_TRY(local_training(job, *setup.model));
-  setup.transform = transforms_of(job);
+  setup.transform = RP_TRY(transforms_of(job, *setup.model));
 
   if (has_data) {
     RP_TRY(form_fleet(setup, std::move(given.devices), training));

@@ -31,7 +31,8 @@ void write_out_references(Tree& config) {
 Result<Answer> get_job(const Visit& visit) {
   ServedJob& job = visit.job;
   if (is_over(job.state().phase)) return job_over(job);
-  Tree config = device_config(job.job(), RP_TRY(job.assets())->package.local);
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  Tree config = device_config(job.job(), assets->package.local, assets->package.model->data);
   if (visit.caller.is_ios()) write_out_references(config);
   return reply("OK", {{"job_id", job.record().id},
                       {"job_name", job.record().name},

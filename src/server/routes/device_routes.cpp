@@ -86,7 +86,7 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task) {
   const WeightsFile weights = RP_TRY(job.offered_file(task.version));
   const std::string base = text("/v1/jobs/", job.record().id);
   const LocalTraining local = job.local_training(*assets, task.version);
-  Tree config = device_config(job.job(), local);
+  Tree config = device_config(job.job(), local, assets->package.model->data);
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     std::get<Tree::Table>(config.value).emplace_back("upload", RP_TRY(parse_json(protocol::encode(terms))));
   if (Tree spend = spend_for_devices(job); spend.as<Tree::Table>() != nullptr)

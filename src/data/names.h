@@ -1,0 +1,79 @@
+// Numbering the names of classes, categories and devices.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/result.h"
+
+namespace redpoll {
+
+constexpr size_t kMaxClasses = 1'000'000;
+/// In private data, the label of a name that is none of the classes. A float holds it exactly.
+constexpr int64_t kNoClass = -(int64_t{1} << 24);
+
+/// "7" for "7.0" and "7,0", as spreadsheets and pandas turn whole numbers out. Other text stays.
+std::string_view without_zero_fraction(std::string_view word);
+
+/// "'a', 'b', 'c' and 7 more"
+std::string some_of(std::span<const std::string> names);
+
+/// For each of `wanted`, its place in `names`: by the same spelling if there is one, and else in any letter
+/// case or Unicode spelling. No place is given twice, so repeated names are paired in their order.
+std::vector<std::optional<size_t>> match_names(std::span<const std::string> wanted,
+                                               std::span<const std::string> names);
+
+/// Two Unicode spellings of a name are one name.
+class Names {
+ public:
+  /// With `known` names, those are all that there are.
+  explicit Names(std::vector<std::string> known = {});
+
+  bool is_fixed() const { return is_fixed_; }
+  const std::vector<std::string>& list() const { return list_; }
+
+  /// A new name is added, unless they are fixed. Then one in another letter case serves, or there is none.
+  std::optional<int32_t> number_of(std::string_view name);
+
+  /// Orders names that are not fixed: by value if all are whole numbers, and else by their bytes. Gives the
+  /// new number for each old one.
+  std::vector<int32_t> sort(bool shorter_first = false);
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+  using Numbers = std::unordered_map<std::string, int32_t, Hash, std::equal_to<>>;
+
+  std::vector<std::string> list_;
+  Numbers numbers_;
+  Numbers folded_numbers_;  // made when it is first needed
+  bool is_fixed_;
+};
+
+/// Turns the names of classes into labels.
+class Classes {
+ public:
+  /// `known` is their order, if there is one. For the flags, see `DataRequest`.
+  explicit Classes(std::vector<std::string> known, bool may_choose_order = false, bool is_private = false)
+      : names_(std::move(known)), may_choose_order_(may_choose_order), is_private_(is_private) {}
+
+  bool is_fixed() const { return names_.is_fixed(); }
+  /// Whether a label that is a number is the name of a class, and not its place.
+  bool has_numbers() const;
+  bool knows(std::string_view name) { return names_.is_fixed() && names_.number_of(name); }
+  Result<int64_t> label_of(std::string_view name);
+  /// Puts the labels that it gave into their final order, and gives the classes in that order.
+  std::vector<std::string> finish(std::span<int64_t> labels);
+
+ private:
+  Names names_;
+  bool may_choose_order_;
+  bool is_private_;
+};
+
+}  // namespace redpoll

@@ -1,0 +1,38 @@
+// Where the columns of a table lie in a model's inputs.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "program/model.h"
+
+namespace redpoll {
+
+/// The values that one example has in this input, unless that is free.
+std::optional<int64_t> example_width(const BatchInput& input);
+
+/// Of a feature in its input.
+struct FeaturePlace {
+  int64_t offset = 0;
+  int64_t width = 1;
+  bool is_one_hot = false;
+};
+
+/// Categories are one-hot, but where the model takes integers each gives its number, as for an embedding.
+/// `model` may be null.
+std::vector<FeaturePlace> feature_places(std::span<const Feature> features, const Model* model);
+
+/// Gives each feature its input, by their order: an input takes as many as it is wide, and a single input of
+/// floats takes all that those of integers leave.
+Status assign_inputs_in_order(std::span<Feature> features, const Model& model);
+
+/// The columns named `input`, or else those such as `input_1` and `input.x`.
+std::vector<size_t> columns_named_for(const std::string& input, std::span<const std::string> names);
+
+/// "age, city (3 categories), day (time)"
+std::string features_text(std::span<const Feature> features);
+
+}  // namespace redpoll

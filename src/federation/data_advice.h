@@ -1,0 +1,15 @@
+// What `redpoll check` points out in data that a job can read, but would learn badly from.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "datasets/scales.h"
+
+namespace redpoll {
+
+/// Of features that look like ids, and of inputs and targets that need scaling, judged on a sample. The data
+/// sets are as the model's transforms leave them.
+Result<std::vector<std::string>> advice_on_data(const Model& model, SharedDatasets datasets);
+
+}  // namespace redpoll

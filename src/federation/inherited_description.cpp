@@ -1,0 +1,146 @@
+#include "federation/inherited_description.h"
+
+#include <algorithm>
+
+#include "data/names.h"
+#include "data/table_inputs.h"
+#include "data/transforms.h"
+#include "datasets/scales.h"
+
+namespace redpoll {
+namespace {
+
+// What the transforms do in evaluation, in one spelling: random flips and shifts do nothing there.
+Result<std::vector<std::string>> evaluation_steps(const std::string& transforms) {
+  std::vector<std::string> steps;
+  if (transforms.empty()) return steps;
+  for (const TransformEntry& entry : RP_TRY(transform_entries(RP_TRY(parse_json(transforms))))) {
+    for (const char* key : {"mean", "std", "size"}) {
+      const Tree* value = entry.arguments.find(key);
+      if (value == nullptr) continue;
+      std::vector<double> numbers = numbers_in(*value);
+      if (std::ranges::min(numbers) == std::ranges::max(numbers)) numbers.resize(1);
+      steps.push_back(text(key, " ", to_json(numbers)));
+    }
+  }
+  return steps;
+}
+
+std::string scales_text(const std::vector<Scale>& scales) {
+  return scales.empty() ? "none" : to_json(*tree_of({.input_scales = scales}).find("input_scales"));
+}
+
+class Conflicts {
+ public:
+  /// `ours` is empty where the job and its model say nothing.
+  void compare(const std::string& what, const std::string& theirs, const std::string& ours) {
+    constexpr size_t kShown = 160;
+    const auto shown = [](const std::string& part) {
+      return part.size() > kShown ? quote(part) : part.empty() ? "none" : part;
+    };
+    if (ours.empty() || ours == theirs || !first_.empty()) return;
+    first_ = text(what, " ", shown(theirs), ", but the job has ", shown(ours));
+  }
+
+  Status status() const {
+    if (first_.empty()) return {};
+    return invalid("its weights were trained with ", first_,
+                   ". Make the job agree; or, to take the weights alone, convert the file to .safetensors");
+  }
+
+ private:
+  std::string first_;
+};
+
+std::string list_text(const std::vector<std::string>& names) { return names.empty() ? "" : to_json(names); }
+
+std::string columns_text(const std::vector<Feature>& features) {
+  std::vector<std::string> columns;
+  for (const Feature& feature : features)
+    columns.push_back(text(feature.name, feature.kind == FeatureKind::kTime ? " (time)" : "",
+                           list_text(feature.categories)));
+  return join(columns);
+}
+
+void compare_columns(const DataOptions& options, const std::vector<Feature>& theirs, Conflicts& conflicts) {
+  std::vector<std::string> names;
+  for (const Feature& feature : theirs) names.push_back(feature.name);
+  if (!options.features.empty() && options.features.size() != theirs.size())
+    conflicts.compare("the columns", features_text(theirs), join(options.features));
+  for (const auto& [name, values] : listed_columns(options.categories)) {
+    const std::optional<size_t> place = match_names({&name, 1}, names)[0];
+    if (!place) continue;
+    const std::vector<std::string>& known = theirs[*place].categories;
+    conflicts.compare(text("these categories of ", quote(name), ":"), list_text(known),
+                      known.empty() ? "some" : list_text(values));
+  }
+}
+
+Status compare_scales(const Job& job, const DataDescription& theirs, Model model, Conflicts& conflicts) {
+  if (!theirs.features.empty()) model.data.features = theirs.features;
+  if (job.has("data.mean")) RP_TRY(take_stated_scale(model, job.data).within(job.place_of("data.mean")));
+  if (job.has("data.target_mean"))
+    RP_TRY(take_stated_target_scale(model, job.data).within(job.place_of("data.target_mean")));
+  const auto compare = [&](const char* what, const std::vector<Scale>& was, const std::vector<Scale>& is,
+                           const char* key, bool is_measured) {
+    const bool is_refused = job.has(key) && !is_measured && is.empty();
+    conflicts.compare(what, scales_text(was),
+                      !is.empty()                  ? scales_text(is)
+                      : is_refused && !was.empty() ? text(key, " = false")
+                      : is_measured && was.empty() ? text(key, " = true")
+                                                   : "");
+  };
+  const auto listed = [](const Scale& scale) {
+    return scale.empty() ? std::vector<Scale>() : std::vector{scale};
+  };
+  compare("this scaling of inputs:", theirs.input_scales, model.data.input_scales, "data.standardize",
+          job.data.standardize);
+  compare("this scaling of targets:", listed(theirs.target_scale), listed(model.data.target_scale),
+          "data.standardize_targets", job.data.standardize_targets);
+  return {};
+}
+
+std::string size_text(int64_t height, int64_t width) { return text(height, "x", width); }
+
+}  // namespace
+
+Status inherit_description(const Job& job, const DataDescription& theirs, Model& model) {
+  if (theirs == DataDescription()) return {};
+  const DataDescription& ours = model.data;
+  Conflicts conflicts;
+  if (!theirs.classes.empty())
+    conflicts.compare("the classes", list_text(theirs.classes), list_text(ours.classes));
+  if (!theirs.features.empty()) {
+    conflicts.compare("the columns", columns_text(theirs.features), columns_text(ours.features));
+    compare_columns(job.data, theirs.features, conflicts);
+  }
+  if (theirs.image) {
+    const std::string size = size_text(theirs.image->height, theirs.image->width);
+    if (ours.image) conflicts.compare("images of", size, size_text(ours.image->height, ours.image->width));
+    if (const auto given = given_image_size(job.data))
+      conflicts.compare("images of", size, size_text(given->first, given->second));
+  }
+  if (!theirs.pixels.empty() && !ours.pixels.empty())
+    conflicts.compare("data.pixels =", to_json(theirs.pixels), to_json(ours.pixels));
+  const bool has_transforms = job.has("data.transforms") || !ours.transforms.empty();
+  if (has_transforms &&
+      RP_TRY(evaluation_steps(theirs.transforms)) != RP_TRY(evaluation_steps(ours.transforms)))
+    conflicts.compare("the transforms", theirs.transforms, ours.transforms.empty() ? "[]" : ours.transforms);
+  RP_TRY(compare_scales(job, theirs, model, conflicts));
+  RP_TRY(conflicts.status());
+
+  DataDescription merged = theirs;
+  if (merged.classes.empty()) merged.classes = ours.classes;
+  if (merged.features.empty())
+    std::tie(merged.features, merged.labels) = std::tie(ours.features, ours.labels);
+  if (!merged.image) merged.image = ours.image;
+  if (merged.pixels.empty()) merged.pixels = ours.pixels;
+  if (has_transforms) merged.transforms = ours.transforms;
+  const auto is_beyond = [&](const Feature& feature) { return feature.input >= data_inputs(model).size(); };
+  if (std::ranges::any_of(merged.features, is_beyond))
+    return invalid("its columns are for a model with more inputs");
+  model.data = std::move(merged);
+  return {};
+}
+
+}  // namespace redpoll
