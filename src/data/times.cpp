@@ -86,7 +86,8 @@ struct TimeText {
   double fraction = 0;                           // of a second
 };
 
-// Takes out the fraction of a second and the "st" of "1st", and makes the narrow space before "PM" plain.
+// Takes out the fraction of a second, the "st" of "1st", and spaces that pad a number, which only some C
+// libraries skip. Makes the narrow space before "PM" plain.
 std::optional<TimeText> time_text(std::string_view cell) {
   constexpr std::string_view kNarrowSpace = "\xE2\x80\xAF";
   if (cell.size() > kLongestTime || std::ranges::none_of(cell, is_time_digit)) return std::nullopt;
@@ -110,6 +111,9 @@ std::optional<TimeText> time_text(std::string_view cell) {
     } else if (letter == kNarrowSpace[0] && rest.starts_with(kNarrowSpace)) {
       *out++ = ' ';
       at += kNarrowSpace.size();
+    } else if (letter == ' ' &&
+               (at == 0 || std::string_view(" /-.:").find(cell[at - 1]) != std::string_view::npos)) {
+      ++at;
     } else {
       *out++ = letter;
       ++at;

@@ -52,7 +52,8 @@ TEST(Times, ATimeOfDayCountsFromMidnight) {
 }
 
 TEST(Times, GivesEachOrderOfDayAndMonthThatIsADate) {
-  expect_moments({"01/02/2024", "1/2/2024", "01.02.2024", "01-02-2024", "1/2/24", "1/2/2024 12:00:00 AM"},
+  expect_moments({"01/02/2024", "1/2/2024", "01.02.2024", "01-02-2024", "1/2/24", " 1/ 2/2024", "1. 2. 2024",
+                  "1/2/24  0:00", "1/2/2024 12:00:00 AM"},
                  Moment{kFirstOfFebruary, kFirstOfFebruary - 30 * kOneDay});
   expect_moments({"13/02/2024", "13.2.24"}, Moment{kFirstOfFebruary + 12 * kOneDay, std::nullopt});
   expect_moments({"02/13/2024", "2-13-24"}, Moment{std::nullopt, kFirstOfFebruary + 12 * kOneDay});
