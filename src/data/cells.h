@@ -45,11 +45,11 @@ class NumberReader {
   /// Call it for each number. `place` is called only when the cell may be needed for a message.
   template <class Place>
   void see(std::string_view cell, const Place& place) {
-    for (const char letter : cell) {
-      if (letter == '.' && first_point_.empty()) first_point_ = described(place(), cell);
-      if (letter != ',') continue;
+    if (cell.find(',') != std::string_view::npos) {
       if (first_comma_.empty()) first_comma_ = described(place(), cell);
       comma_is_decimal_ = comma_is_decimal_ || !could_group_thousands(cell);
+    } else if (first_point_.empty() && cell.find('.') != std::string_view::npos) {
+      first_point_ = described(place(), cell);
     }
   }
 

@@ -90,12 +90,14 @@ void CsvRows::skip_spaces() {
 }
 
 std::string_view CsvRows::plain_cell() {
-  const char also = delimiter_ == kSpacesDelimiter ? '\t' : '\n';
   size_t length = 0;
   for (; length < rest_.size(); ++length) {
     const char letter = rest_[length];
-    if (letter != delimiter_ && letter != also && letter != '\n' && letter != '\r') continue;
-    if (letter != kColonsDelimiter || rest_.substr(length).starts_with("::")) break;
+    if (letter == delimiter_) {
+      if (letter != kColonsDelimiter || rest_.substr(length).starts_with("::")) break;
+    } else if (letter <= '\r') {
+      if (letter == '\n' || letter == '\r' || (letter == '\t' && delimiter_ == kSpacesDelimiter)) break;
+    }
   }
   const std::string_view cell = rest_.substr(0, length);
   rest_.remove_prefix(length);
