@@ -24,7 +24,7 @@ include(cmake/utf8proc.cmake)
 include(cmake/host_headers.cmake)
 
 # In order: a layer may depend only on those before it.
-set(device_layers base program graph lower compile kernels runtime formats data update protocol device)
+set(device_layers base program graph lower compile kernels runtime data formats update protocol device)
 set(layers ${device_layers} capi)
 if(REDPOLL_HOST)
   list(APPEND layers archives datasets federation web simulator server cli)

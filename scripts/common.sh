@@ -21,6 +21,7 @@ main_packages=(
   libutf8proc-dev:utf8proc.h
   zlib1g-dev:zlib.h
   libzip-dev:zip.h
+  libexif-dev:libexif/exif-data.h
   libspng-dev:spng.h
   libturbojpeg0-dev:turbojpeg.h
   libboost1.81-dev:boost/url.hpp

@@ -7,10 +7,12 @@
 #include "archives/model_io.h"
 #include "archives/pte_files.h"
 #include "base/files.h"
+#include "cli/convert_description.h"
 #include "cli/format.h"
 #include "cli/shared.h"
 #include "data/batches.h"
 #include "data/fit.h"
+#include "data/transforms.h"
 #include "datasets/load.h"
 #include "formats/pte/summary.h"
 #include "formats/record_bundle.h"
@@ -27,7 +29,6 @@ constexpr int64_t kUsualCasesFromData = 10;
 struct Source {
   Bytes program;
   std::vector<std::string> methods;
-  DataDescription data;                // which a .pte cannot hold
   std::shared_ptr<const Model> model;  // that the program was written from, if it was
 };
 
@@ -81,14 +82,13 @@ Result<Source> source_of(const BundleOptions& options, const Job& job) {
   if (options.batch_size > 0) pte.batch_size = options.batch_size;
   Bytes program = RP_TRY(write_pte(model, pte).within(options.model)).bytes;
   const auto original = std::make_shared<const Model>(std::move(model));
-  return Source{std::move(program), {"forward"}, original->data, original};
+  return Source{std::move(program), {"forward"}, original};
 }
 
 // Each case is a batch, in the order of the data. A short last one is filled up from the start.
 Result<BundleSuite> record_from_data(const Source& source, const std::string& method, const Dataset& whole,
                                      int64_t cases) {
   Model model = RP_TRY(read_pte_with(source.program, {method}));
-  model.data = source.data;
   const Unlabelled unlabelled(whole);
   const Dataset& dataset = target_inputs(model).empty() ? unlabelled : whole;
   RP_TRY(check_examples(dataset, model));
@@ -123,9 +123,13 @@ Result<Report> bundle_command(const BundleOptions& options) {
   if (options.data.empty() && !options.label.empty()) return invalid("--label has no effect without --data");
   Source source = RP_TRY(source_of(options, job));
   LoadedData data;
-  if (!options.data.empty())
+  if (!options.data.empty()) {
     data = RP_TRY(load_data(
         {.source = options.data, .options = job.data, .labels_optional = true, .model = source.model.get()}));
+    // A training program leaves the transforms to the app.
+    if (source.model && options.train)
+      data.dataset = RP_TRY(as_evaluated(data.dataset, *source.model, RP_TRY(transforms_of(*source.model))));
+  }
 
   std::vector<BundleSuite> suites;
   TableRows rows;
@@ -142,8 +146,13 @@ Result<Report> bundle_command(const BundleOptions& options) {
   const Bytes bytes = RP_TRY(write_bundle({std::move(source.program), std::move(suites)}).within(out));
   RP_TRY(make_folder(options.dir));
   RP_TRY(write_file(out, bytes));
-  return Report{Tree::Table{{"out", out}, {"bytes", std::ssize(bytes)}, {"test_cases", std::move(counts)}},
-                text("Wrote ", printable(out), " (", byte_size(std::ssize(bytes)), ")\n", table(rows))};
+  const std::vector<std::string> steps =
+      source.model ? steps_left_to_app(*source.model, options.train ? Arithmetic::kScales : Arithmetic::kAll)
+                   : std::vector<std::string>();
+  Tree::Table json{{"out", out}, {"bytes", std::ssize(bytes)}, {"test_cases", std::move(counts)}};
+  if (!steps.empty()) json.emplace_back("left_to_app", steps);
+  return Report{std::move(json), text("Wrote ", printable(out), " (", byte_size(std::ssize(bytes)), ")\n",
+                                      table(rows), steps_text(steps))};
 }
 
 }  // namespace redpoll

@@ -4,6 +4,7 @@
 
 #include "archives/model_io.h"
 #include "cli/convert_archive.h"
+#include "cli/convert_description.h"
 #include "cli/convert_pte.h"
 #include "cli/convert_weights.h"
 #include "cli/format.h"
@@ -13,6 +14,14 @@
 namespace redpoll {
 namespace {
 
+// Nothing for a file that stores the description itself.
+std::optional<Arithmetic> arithmetic_in(const ConvertOptions& options) {
+  const std::string extension = extension_of(options.out);
+  if (extension == ".redpoll" || (extension == ".exir" && !options.inference)) return std::nullopt;
+  if (extension == ".pte" && !options.inference) return Arithmetic::kScales;
+  return extension == ".pte" || extension == ".bpte" ? Arithmetic::kAll : Arithmetic::kNone;
+}
+
 // What the model has and the file cannot hold.
 std::vector<std::string> left_out(const Model& model, const ConvertOptions& options) {
   const std::string extension = extension_of(options.out);
@@ -21,7 +30,8 @@ std::vector<std::string> left_out(const Model& model, const ConvertOptions& opti
   if (extension == ".redpoll") return lost;
   if (extension != ".safetensors" && model.metadata.contains(kPrivacyStampKey))
     lost.emplace_back("the privacy stamp");
-  if (extension == ".exir" && !options.inference) return lost;
+  const std::optional<Arithmetic> held = arithmetic_in(options);
+  if (!held) return lost;
   if (extension == ".exir") {
     if (model.evaluation) lost.emplace_back("training mode");
     if (options.batch_size > 0 && !model.training.symbols.empty()) lost.emplace_back("other batch sizes");
@@ -35,8 +45,7 @@ std::vector<std::string> left_out(const Model& model, const ConvertOptions& opti
   }
   if ((extension == ".exir" ? model.loss.has_value() : has_loss(model)) && !trains)
     lost.emplace_back("the loss");
-  if (!model.data.classes.empty()) lost.emplace_back("the names of the classes");
-  if (!model.data.input_scales.empty()) lost.emplace_back("the normalisation of the data");
+  std::ranges::move(description_left_out(model.data, *held), std::back_inserter(lost));
   return lost;
 }
 
@@ -72,8 +81,11 @@ Result<Report> convert_command(const ConvertOptions& options) {
   if (!is_archive && !rest.extra_files.empty()) lost.emplace_back("the extra files");
   std::string summary = text("Wrote ", introduce(model), " to ", printable(options.out), "\n");
   if (!lost.empty()) summary += text("The file does not hold: ", join(lost), "\n");
-  return Report{Tree::Table{{"out", options.out}, {"left_out", Tree::List(lost.begin(), lost.end())}},
-                summary};
+  const std::optional<Arithmetic> held = arithmetic_in(options);
+  const std::vector<std::string> steps = held ? steps_left_to_app(model, *held) : std::vector<std::string>();
+  Tree::Table json{{"out", options.out}, {"left_out", lost}};
+  if (!steps.empty()) json.emplace_back("left_to_app", steps);
+  return Report{std::move(json), summary + steps_text(steps)};
 }
 
 }  // namespace redpoll

@@ -16,8 +16,9 @@ namespace redpoll {
 struct ColumnSpec {
   DType dtype = DType::kFloat32;
   Shape shape;
-  std::string array_name;  // such as "x[1]", if the column is a caller's array and not part of a file
-  bool pixels = false;     // as `Column::pixels`
+  std::string array_name;    // such as "x[1]", if the column is a caller's array and not part of a file
+  bool pixels = false;       // as `Column::pixels`
+  bool plain_bytes = false;  // known not to be pixels; bytes with neither mark are yet to be judged
 
   bool operator==(const ColumnSpec&) const = default;
 };

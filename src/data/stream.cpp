@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/fit.h"
+#include "data/pixels.h"
 
 namespace redpoll {
 
@@ -105,6 +106,7 @@ Result<const Dataset*> BatchStream::next_examples(RandomKey key, bool is_trainin
     if (batch.size() < batching_.shortest_kept()) return nullptr;
   }
   if (transform_) RP_TRY(transform_(batch, key, is_training));
+  RP_TRY(divide_pixels(model_, batch));
   if (batch.size() == 0) return invalid("a transform left no examples in a batch");
   RP_TRY(held_->survey());
   return held_.get();

@@ -4,10 +4,13 @@ find_package(Iconv REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_path(SPNG_INCLUDE_DIR spng.h REQUIRED)
 find_library(SPNG_LIBRARY spng REQUIRED)
+find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
+find_library(EXIF_LIBRARY exif REQUIRED)
 find_path(TURBOJPEG_INCLUDE_DIR turbojpeg.h REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 
 redpoll_layer(datasets USES data archives)
-target_include_directories(redpoll_datasets SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR} ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
+target_include_directories(redpoll_datasets SYSTEM PRIVATE ${EXIF_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR}
+                                                           ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
 target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB Iconv::Iconv simdjson::simdjson
-                                               ${SPNG_LIBRARY} ${TURBOJPEG_LIBRARY})
+                                               ${EXIF_LIBRARY} ${SPNG_LIBRARY} ${TURBOJPEG_LIBRARY})

@@ -4,6 +4,8 @@
 #include <span>
 
 #include "datasets/names.h"
+#include "datasets/parts.h"
+#include "datasets/request_rules.h"
 
 namespace redpoll {
 namespace {
@@ -14,7 +16,6 @@ using Arrays = std::vector<const NamedArray*>;
 constexpr std::string_view kInputWords[] = {"x",    "xs",       "image", "images",
                                             "data", "features", "input", "inputs"};
 constexpr std::string_view kLabelWords[] = {"y", "ys", "label", "labels", "target", "targets"};
-constexpr std::string_view kPartWords[] = {"train", "test", "val", "valid", "validation"};
 
 // "X_train" gives "train" and "x".
 Words words_in(std::string_view name) {
@@ -40,6 +41,25 @@ bool has_any(std::span<const std::string_view> wanted, const std::string& name) 
   return without(wanted, words).size() < words.size();
 }
 
+std::optional<Part> part_of_array(const std::string& name) {
+  for (const std::string& word : words_in(name)) {
+    if (const std::optional<Part> part = part_named(word)) return part;
+  }
+  return std::nullopt;
+}
+
+Words words_but_part(const std::string& name) {
+  Words words = words_in(name);
+  std::erase_if(words, [](const std::string& word) { return part_named(word).has_value(); });
+  return words;
+}
+
+// In any part.
+bool is_among(const Words& names, const std::string& name) {
+  return std::ranges::any_of(
+      names, [&](const std::string& one) { return words_but_part(one) == words_but_part(name); });
+}
+
 class Chooser {
  public:
   Chooser(const ArraySource& source, const DataRequest& request) : source_(source), request_(request) {}
@@ -52,8 +72,8 @@ class Chooser {
     if (chosen.empty() && request_.model != nullptr) chosen = named_as(data_inputs(*request_.model));
     if (!chosen.empty()) return chosen;
     const auto is_free = [&](const std::string& name) {
-      return !has_any(kLabelWords, name) && std::ranges::count(request_.options.labels, name) == 0 &&
-             name != request_.options.device_column;
+      return !has_any(kLabelWords, name) && !is_among(request_.options.labels, name) &&
+             !is_among(request_.options.exclude, name) && name != request_.options.device_column;
     };
     chosen = where([&](const std::string& name) {
       return is_free(name) && (has_any(kInputWords, name) || name == "arr_0");
@@ -65,8 +85,11 @@ class Chooser {
   }
 
   Result<Arrays> targets(const Arrays& inputs) const {
-    if (!request_.options.labels.empty())
-      return Arrays{RP_TRY(named(request_.options.labels[0], "the label"))};
+    if (!reads_labels(request_)) return Arrays();
+    Arrays listed_labels;
+    for (const std::string& wanted : request_.options.labels)
+      listed_labels.push_back(RP_TRY(named(wanted, "the label")));
+    if (!listed_labels.empty()) return listed_labels;
     if (request_.model != nullptr && has_loss(*request_.model)) {
       const std::vector<BatchInput> wanted = target_inputs(*request_.model);
       if (wanted.size() != 1) return named_as(wanted);
@@ -76,7 +99,7 @@ class Chooser {
       return has_any(kLabelWords, name) && without(kInputWords, without(kLabelWords, words_in(name))) == rest;
     });
     std::erase(chosen, inputs[0]);
-    if (chosen.empty() && !has_any(kPartWords, inputs[0]->name)) {
+    if (chosen.empty() && !part_of_array(inputs[0]->name)) {
       chosen = where([&](const std::string& name) {
         const bool is_second = name == "arr_1" && inputs[0]->name == "arr_0";
         return is_second || (has_any(kLabelWords, name) && without(kLabelWords, words_in(name)).empty());
@@ -91,9 +114,9 @@ class Chooser {
   // "y" and "y_train" both find "y_test" in the part "test".
   Result<const NamedArray*> named(std::string wanted, const char* key) const {
     if (wanted.ends_with(".npy")) wanted.resize(wanted.rfind('.'));
-    const Words words = without(kPartWords, words_in(wanted));
+    const Words words = words_but_part(wanted);
     const Arrays alike =
-        in_part(where([&](const std::string& name) { return without(kPartWords, words_in(name)) == words; }));
+        in_part(where([&](const std::string& name) { return words_but_part(name) == words; }));
     if (alike.size() == 1) return alike[0];
     const Arrays exact = where([&](const std::string& name) { return name == wanted; });
     if (!exact.empty()) return exact[0];
@@ -113,13 +136,11 @@ class Chooser {
   // Validation data stands in for test data.
   Arrays in_part(const Arrays& all) const {
     if (all.size() < 2) return all;
-    const std::span<const std::string_view> words = kPartWords;
-    const bool is_training =
-        has_any(words, source_.input) ? has_any(words.first(1), source_.input) : request_.part == "train";
-    const auto tried = is_training ? words.first(1) : words.subspan(1);
-    for (const std::string_view& word : tried) {
+    const Part first =
+        part_of_array(source_.input).value_or(request_.part == "train" ? Part::kTrain : Part::kTest);
+    for (const Part part : {first, first == Part::kTest ? Part::kValidation : first}) {
       Arrays found = all;
-      std::erase_if(found, [&](const NamedArray* array) { return !has_any({&word, 1}, array->name); });
+      std::erase_if(found, [&](const NamedArray* array) { return part_of_array(array->name) != part; });
       if (!found.empty()) return found;
     }
     return all;
@@ -175,6 +196,26 @@ Status number_classes(StoredArray& labels, const DataRequest& request, LoadedDat
   return {};
 }
 
+// Several arrays for a model with one target are its columns.
+Result<StoredArray> side_by_side(const std::vector<StoredArray>& arrays, const std::string& path) {
+  const std::shared_ptr<const Dataset> all = RP_TRY(dataset_of_arrays(path, arrays, {}));
+  const size_t count = arrays.size();
+  const Shape shape{all->size(), std::ssize(arrays)};
+  RP_TRY(checked_element_count(shape).within(path));
+  Tensor joined(DType::kFloat64, shape);
+  for (size_t column = 0; column < count; ++column) {
+    if (!has_one_each(arrays[column])) {
+      return invalid(
+          arrays[column].name, " has shape ", arrays[column].shape,
+          ", but as one of several labels of one target it should have one number for each example");
+    }
+    const Tensor values = RP_TRY(read_column(*all, column, DType::kFloat64));
+    for (size_t row = 0; const double value : values.as<double>())
+      joined.as<double>()[row++ * count + column] = value;
+  }
+  return array_of(text(path, ": the labels"), std::move(joined));
+}
+
 Result<Owners> owners_in(const StoredArray& array, int64_t examples) {
   if (!has_one_each(array) || array.shape[0] != examples)
     return invalid(array.name, " should name a device for each of the ", examples,
@@ -188,9 +229,8 @@ Result<Owners> owners_in(const StoredArray& array, int64_t examples) {
 }  // namespace
 
 Status check_part(const std::string& name, const DataRequest& request) {
-  const std::span<const std::string_view> words = kPartWords;
-  if (!request.names_part || has_any(request.part == "train" ? words.first(1) : words.subspan(1), name))
-    return {};
+  const std::optional<Part> part = part_of_array(name);
+  if (!request.names_part || (part && (part == Part::kTrain) == (request.part == "train"))) return {};
   return Error{ErrorKind::kNotFound, text("it has no part ", quote(request.part))};
 }
 
@@ -209,11 +249,15 @@ Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& req
   for (const NamedArray* array : target_names) targets.push_back(RP_TRY(array->open()));
   if (request.model != nullptr) put_channels_first(inputs[0], *request.model);
   if (!targets.empty()) {
-    data.labels = text("the array ", quote(target_names[0]->name));
+    Words names;
+    for (const NamedArray* array : target_names) names.push_back(array->name);
+    data.labels = text(names.size() > 1 ? "the arrays " : "the array ", some_of(names));
+    if (targets.size() > 1 && request.model != nullptr && target_inputs(*request.model).size() == 1)
+      targets = {RP_TRY(side_by_side(targets, source.path))};
     RP_TRY(number_classes(targets[0], request, data));
   }
   data.dataset = RP_TRY(dataset_of_arrays(source.path, std::move(inputs), std::move(targets)));
-  if (request.options.device_column.empty()) return data;
+  if (request.options.device_column.empty() || request.for_prediction) return data;
   const Result<const NamedArray*> devices =
       chooser.named(request.options.device_column, "data.device_column");
   if (!devices.ok() && request.needs_devices()) return devices.error().within(source.path);

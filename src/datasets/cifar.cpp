@@ -8,6 +8,7 @@
 #include "datasets/input_file.h"
 #include "datasets/mapped_file.h"
 #include "datasets/names.h"
+#include "datasets/request_rules.h"
 #include "datasets/text_encoding.h"
 
 namespace redpoll {
@@ -91,10 +92,11 @@ Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::
   }
   LoadedData data{.format = "cifar", .labels = "in each record", .classes = class_names(paths[0], kind)};
   // A model's own names are the user's choice.
-  if (request.model != nullptr && !request.model->data.classes.empty()) data.classes.clear();
+  if (!reads_labels(request) || (request.model != nullptr && !request.model->data.classes.empty()))
+    data.classes.clear();
   Examples examples{.name = name};
   examples.data.push_back({std::move(images), true});
-  examples.targets.push_back({std::move(labels)});
+  if (reads_labels(request)) examples.targets.push_back({std::move(labels)});
   data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
   return data;
 }

@@ -33,6 +33,12 @@ Result<Listing> list_folder(const std::string& path) {
   return listing;
 }
 
+Status check_depth(const Listing& folder, int depth) {
+  constexpr int kMaxDepth = 8;
+  return depth < kMaxDepth ? Status()
+                           : invalid(folder.path, ": folders may be nested at most ", kMaxDepth, " deep");
+}
+
 bool has_extension(std::string_view name, std::string_view extension) {
   const std::string lower = lowered(name);
   return lower.ends_with(extension) || lower.ends_with(text(extension, ".gz"));

@@ -21,6 +21,10 @@ struct Listing {
 
 Result<Listing> list_folder(const std::string& path);
 
+/// Refuses to go further down from a folder that is `depth` below the one that the user named. Links may make
+/// folders endless.
+Status check_depth(const Listing& folder, int depth);
+
 /// In any letter case, and also with ".gz" after it.
 bool has_extension(std::string_view name, std::string_view extension);
 

@@ -2,28 +2,27 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "base/bytes.h"
+#include "data/image.h"
 
 namespace redpoll {
 
-constexpr int64_t kMaxImagePixels = 120'000'000;
-
-/// Row by row, with red, green and blue in each pixel.
+/// A `Picture` that owns its pixels.
 struct Image {
   int64_t height = 0;
   int64_t width = 0;
+  int64_t channels = 3;
+  int64_t bits = 8;
   bool is_grey = false;  // as it was stored
-  std::vector<uint8_t> pixels;
+  Bytes pixels;
+
+  Picture picture() const { return {height, width, channels, bits, pixels}; }
 };
 
 bool looks_like_image(std::string_view head);
 
-/// The format is told by the content. Alpha is dropped, as by Pillow's `convert("RGB")`.
+/// The format is told by the content. The image is turned as its EXIF says.
 Result<Image> decode_image(ByteView file, bool with_pixels = true);
-
-/// Writes 1 or 3 planes of this size, as Pillow's `convert` and then its bilinear `resize` make them.
-void write_planes(const Image& image, int64_t channels, int64_t height, int64_t width, uint8_t* out);
 
 }  // namespace redpoll

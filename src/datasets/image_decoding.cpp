@@ -1,7 +1,9 @@
+#include <libexif/exif-data.h>
 #include <spng.h>
 #include <turbojpeg.h>
 
 #include <algorithm>
+#include <climits>
 #include <memory>
 
 #include "datasets/image.h"
@@ -9,13 +11,38 @@
 namespace redpoll {
 namespace {
 
+const unsigned char* start_of(ByteView bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); }
+
 bool is_png(std::string_view head) { return head.starts_with("\x89PNG"); }
 bool is_jpeg(std::string_view head) { return head.starts_with("\xFF\xD8\xFF"); }
 
-Status check_size(const Image& image) {
-  if (image.height > 0 && image.width > 0 && image.height <= kMaxImagePixels / image.width) return {};
-  return invalid("it has ", image.width, " by ", image.height, " pixels; the limit is ", kMaxImagePixels,
-                 " in all");
+// As the block's "Orientation" says: 1 to 8 name the sides on which the first row and column belong.
+Image turned_upright(Image image, ByteView exif) {
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> tags(exif_data_new(), exif_data_unref);
+  exif_data_load_data(tags.get(), start_of(exif),
+                      static_cast<unsigned>(std::min<size_t>(exif.size(), UINT_MAX)));
+  const ExifEntry* entry = exif_content_get_entry(tags->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < sizeof(ExifShort)) return image;
+  const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(tags.get()));
+  if (orientation < 2 || orientation > 8) return image;
+
+  const bool is_transposed = orientation >= 5;
+  const bool mirrors_rows = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool mirrors_columns = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const Bytes stored = image.pixels;
+  const int64_t height = image.height;
+  const int64_t width = image.width;
+  const int64_t pixel_bytes = image.channels * image.bits / 8;
+  if (is_transposed) std::swap(image.height, image.width);
+  for (int64_t row = 0; row < height && !stored.empty(); ++row) {
+    const int64_t y = mirrors_columns ? height - 1 - row : row;
+    for (int64_t column = 0; column < width; ++column) {
+      const int64_t x = mirrors_rows ? width - 1 - column : column;
+      std::copy_n(stored.data() + (row * width + column) * pixel_bytes, pixel_bytes,
+                  image.pixels.data() + (is_transposed ? x * height + y : y * width + x) * pixel_bytes);
+    }
+  }
+  return image;
 }
 
 Result<Image> decode_png(ByteView file, bool with_pixels) {
@@ -26,25 +53,35 @@ Result<Image> decode_png(ByteView file, bool with_pixels) {
   spng_ihdr header{};
   if (const int code = spng_set_png_buffer(decoder.get(), file.data(), file.size())) return damaged(code);
   if (const int code = spng_get_ihdr(decoder.get(), &header)) return damaged(code);
-  Image image{
-      header.height, header.width,
-      header.color_type == SPNG_COLOR_TYPE_GRAYSCALE || header.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA};
-  RP_TRY(check_size(image));
-  if (!with_pixels) return image;
-  image.pixels.resize(static_cast<size_t>(3 * image.height * image.width));
-  if (const int code =
-          spng_decode_image(decoder.get(), image.pixels.data(), image.pixels.size(), SPNG_FMT_RGB8, 0))
-    return damaged(code);
-  return image;
+  RP_TRY(check_picture_size(header.height, header.width));
+  Image image{header.height, header.width};
+  image.is_grey =
+      header.color_type == SPNG_COLOR_TYPE_GRAYSCALE || header.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA;
+  if (header.bit_depth == 16) {
+    image.bits = 16;
+    image.channels = (image.is_grey ? 1 : 3) + (header.color_type >= SPNG_COLOR_TYPE_GRAYSCALE_ALPHA ? 1 : 0);
+  }
+  if (with_pixels) {
+    image.pixels.resize(static_cast<size_t>(image.height * image.width * image.channels * image.bits / 8));
+    if (const int code = spng_decode_image(decoder.get(), image.pixels.data(), image.pixels.size(),
+                                           image.bits == 16 ? SPNG_FMT_PNG : SPNG_FMT_RGB8, 0))
+      return damaged(code);
+  }
+  spng_exif exif{};
+  if (spng_get_exif(decoder.get(), &exif) != 0) return image;
+  // libexif wants the block as a JPEG file has it.
+  const std::string block = std::string("Exif\0\0", 6).append(exif.data, exif.length);
+  return turned_upright(std::move(image), bytes_of(block));
 }
 
 // JPEG files store their inks inverted.
-void inks_to_light(std::vector<uint8_t>& pixels) {
+void inks_to_light(Bytes& pixels) {
   const size_t count = pixels.size() / 4;
   for (size_t i = 0; i < count; ++i) {
-    const int key = pixels[4 * i + 3];
+    const int key = std::to_integer<int>(pixels[4 * i + 3]);
     for (size_t channel = 0; channel < 3; ++channel)
-      pixels[3 * i + channel] = static_cast<uint8_t>((pixels[4 * i + channel] * key + 127) / 255);
+      pixels[3 * i + channel] =
+          static_cast<std::byte>((std::to_integer<int>(pixels[4 * i + channel]) * key + 127) / 255);
   }
   pixels.resize(3 * count);
 }
@@ -75,24 +112,23 @@ Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
     return invalid("damaged JPEG: ",
                    message.ends_with("two SOI markers") ? "Premature end of JPEG file" : message);
   };
-  const auto start_of = [](ByteView bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); };
   int width = 0;
   int height = 0;
   int sampling = 0;
   int colours = 0;
   RP_TRY(check(
       tjDecompressHeader3(decoder.get(), start_of(file), file.size(), &width, &height, &sampling, &colours)));
-  Image image{height, width, colours == TJCS_GRAY};
-  RP_TRY(check_size(image));
-  if (!with_pixels) return image;
+  RP_TRY(check_picture_size(height, width));
+  Image image{.height = height, .width = width, .is_grey = colours == TJCS_GRAY};
+  if (!with_pixels) return turned_upright(image, file);
   const bool has_inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
   image.pixels.resize(static_cast<size_t>((has_inks ? 4 : 3) * image.height * image.width));
   const Bytes guarded = with_jpeg_guard(file);
-  RP_TRY(
-      check(tjDecompress2(decoder.get(), start_of(guarded), guarded.size(), image.pixels.data(), width, 0,
-                          height, has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
+  RP_TRY(check(tjDecompress2(decoder.get(), start_of(guarded), guarded.size(),
+                             reinterpret_cast<unsigned char*>(image.pixels.data()), width, 0, height,
+                             has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
   if (has_inks) inks_to_light(image.pixels);
-  return image;
+  return turned_upright(std::move(image), file);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 #include "datasets/image.h"
 #include "datasets/input_file.h"
 #include "datasets/names.h"
+#include "datasets/parts.h"
+#include "datasets/request_rules.h"
 
 namespace redpoll {
 namespace {
@@ -16,38 +18,68 @@ constexpr int64_t kPreviewSide = 32;  // where sizes are mixed and there is no m
 
 struct Entry {
   std::string path;
-  std::string device;
-  std::string name_of_class;
+  std::vector<std::string> above;  // the folders that may name its device and its class
 };
 
 struct Survey {
   std::vector<Entry> entries;
   std::vector<std::string> unread;  // images in other formats
+  bool has_parts = false;           // inside the folders of classes or devices
 };
 
 bool has_any_extension(const std::string& name, std::initializer_list<const char*> extensions) {
   return std::ranges::any_of(extensions, [&](const char* one) { return lowered(name).ends_with(one); });
 }
 
-Status walk(const Listing& folder, std::vector<std::string> above, Survey& survey) {
+bool is_image_name(const std::string& name) {
+  return has_any_extension(name, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"});
+}
+
+// Whatever lies beside such a folder, as `masks/` or `annotations/`, holds no examples.
+std::optional<std::string> images_folder_in(const Listing& folder) {
+  for (const std::string& name : folder.folders) {
+    if (const std::string word = lowered(name); word == "images" || word == "imgs")
+      return folder.path_of(name);
+  }
+  return std::nullopt;
+}
+
+Status walk(const Listing& folder, std::vector<std::string> above, int depth, const DataRequest& request,
+            Survey& survey) {
   for (const std::string& name : folder.files) {
     if (has_any_extension(name, {".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"}))
       survey.unread.push_back(folder.path_of(name));
-    if (above.empty() || !has_any_extension(name, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) continue;
-    if (above.size() > 2)
-      return invalid(folder.path_of(name), ": it lies too deep; images belong in CLASS/ or in DEVICE/CLASS/");
-    Entry entry{folder.path_of(name), above.size() == 2 ? above[0] : "", above.back()};
-    if (!survey.entries.empty() && survey.entries[0].device.empty() != entry.device.empty()) {
-      return invalid(entry.path, " and ", survey.entries[0].path,
-                     " lie at different depths; all images belong in CLASS/, or all in DEVICE/CLASS/");
-    }
-    survey.entries.push_back(std::move(entry));
+    if (is_image_name(name)) survey.entries.push_back({folder.path_of(name), above});
   }
-  if (above.size() > 2) return {};
+  if (!folder.folders.empty()) RP_TRY(check_depth(folder, depth));
+  std::optional<std::string> inner = images_folder_in(folder);
+  // One folder named "train" is a class, on a device that has no other.
+  if (const std::vector<PartFolder> parts = RP_TRY(find_parts(folder)); parts.size() > 1) {
+    inner = RP_TRY(choose_part(folder, parts, request));
+    survey.has_parts = true;
+  }
+  if (inner) return walk(RP_TRY(list_folder(*inner)), above, depth + 1, request, survey);
   above.emplace_back();
   for (const std::string& name : folder.folders) {
     above.back() = name;
-    RP_TRY(walk(RP_TRY(list_folder(folder.path_of(name))), above, survey));
+    RP_TRY(walk(RP_TRY(list_folder(folder.path_of(name))), above, depth + 1, request, survey));
+  }
+  return {};
+}
+
+// Leaves out images beside the folders, such as a preview.
+Status keep_labelled(std::vector<Entry>& entries) {
+  const auto has_no_class = [](const Entry& entry) { return entry.above.empty(); };
+  if (std::ranges::all_of(entries, has_no_class))
+    return invalid(entries[0].path, ": it has no label; images belong in a folder for each class");
+  std::erase_if(entries, has_no_class);
+  for (const Entry& entry : entries) {
+    if (entry.above.size() > 2)
+      return invalid(entry.path, ": it lies too deep; images belong in CLASS/ or in DEVICE/CLASS/");
+    if (entry.above.size() != entries[0].above.size()) {
+      return invalid(entry.path, " and ", entries[0].path,
+                     " lie at different depths; all images belong in CLASS/, or all in DEVICE/CLASS/");
+    }
   }
   return {};
 }
@@ -56,97 +88,114 @@ Result<Image> read_image(const std::string& path, bool with_pixels) {
   return decode_image(RP_TRY(read_file(path, kMaxImageBytes)), with_pixels).within(path);
 }
 
-// Channels, height and width as the job and the model's input have them; 0 for what they leave open.
-Shape wanted_shape(const DataRequest& request) {
-  Shape shape(3, 0);
-  if (request.model != nullptr && !data_inputs(*request.model).empty()) {
-    const std::vector<Size>& sizes = data_inputs(*request.model)[0].input->spec.shape;
-    if (sizes.size() == 3) shape[0] = 1;
-    for (size_t back = 1; (sizes.size() == 3 || sizes.size() == 4) && back < sizes.size(); ++back) {
-      const Size& size = sizes[sizes.size() - back];
-      shape[3 - back] = size.is_fixed() ? size.constant : 0;
-    }
-  }
-  if (const auto given = given_image_size(request.options)) std::tie(shape[1], shape[2]) = *given;
-  return shape;
-}
-
-Result<Shape> choose_shape(const Survey& survey, const DataRequest& request, LoadedData& data) {
-  Shape shape = wanted_shape(request);
-  if (shape[0] != 0 && shape[0] != 1 && shape[0] != 3)
-    return invalid("images have 1 or 3 channels, first in their shape, but the model takes ", shape[0]);
-  if (element_count(shape) > 0) return shape;
+// With no model to say.
+Result<ImageSize> size_to_show(const std::vector<Entry>& entries, LoadedData& data) {
   std::set<std::pair<int64_t, int64_t>> sizes;
   bool all_grey = true;
-  for (const Entry& entry : survey.entries) {
+  for (const Entry& entry : entries) {
     const Image image = RP_TRY(read_image(entry.path, false));
     sizes.emplace(image.height, image.width);
     all_grey = all_grey && image.is_grey;
   }
   const auto [height, width] = *sizes.begin();
-  if (shape[1] * shape[2] == 0) {
-    if (sizes.size() > 1 && request.model != nullptr)
-      return invalid("the images have ", sizes.size(),
-                     " sizes, and the model's input names none; set data.image_size");
-    const auto bytes = static_cast<uint64_t>(3 * height * width) * survey.entries.size();
-    const bool is_preview = request.model == nullptr && (sizes.size() > 1 || bytes > kMaxDataBytes / 4);
-    shape[1] = is_preview ? kPreviewSide : height;
-    shape[2] = is_preview ? kPreviewSide : width;
-    if (is_preview) {
-      data.facts.emplace_back(
-          "sizes", text(sizes.size(), " different, from ", height, "x", width, " to ", sizes.rbegin()->first,
-                        "x", sizes.rbegin()->second, "; a job scales them to its model's input"));
-    }
+  const int64_t channels = all_grey ? 1 : 3;
+  if (sizes.size() == 1 && static_cast<uint64_t>(3 * height * width) * entries.size() <= kMaxDataBytes / 4)
+    return ImageSize{channels, height, width};
+  data.facts.emplace_back(
+      "sizes", text(sizes.size(), " different, from ", height, "x", width, " to ", sizes.rbegin()->first, "x",
+                    sizes.rbegin()->second, "; a job scales them to its model's input"));
+  return ImageSize{channels, kPreviewSide, kPreviewSide};
+}
+
+Result<Column> read_pixels(const std::vector<Entry>& entries, const DataRequest& request, LoadedData& data) {
+  const Model* model = request.model;
+  ImageSize size = model != nullptr ? image_size_of(*model) : RP_TRY(size_to_show(entries, data));
+  if (const auto given = given_image_size(request.options)) std::tie(size.height, size.width) = *given;
+  ImageEncoder encoder(model, size, std::ssize(entries));
+  for (const Entry& entry : entries)
+    RP_TRY(encoder.add(RP_TRY(read_image(entry.path, true)).picture()).within(entry.path));
+  if (may_describe_model(request) && (model == nullptr || !model->data.image)) encoder.measure_bits();
+  data.image = encoder.size();
+  const std::vector<bool> pixels = settled_pixels(request);
+  return std::move(encoder).finish_column(pixels.empty() || pixels[0]);
+}
+
+Result<Tensor> read_classes(const std::vector<Entry>& entries, const std::string& root,
+                            const DataRequest& request, LoadedData& data) {
+  Tensor labels(DType::kInt64, {std::ssize(entries)});
+  ClassNames classes(request);
+  for (size_t row = 0; const Entry& entry : entries) {
+    labels.as<int64_t>()[row++] =
+        RP_TRY(classes.label_of(entry.above.back()).within(request.is_private ? root : entry.path));
   }
-  if (shape[0] > 0) return shape;
-  // A flat input has room for the colours, or for one brightness.
-  const std::vector<BatchInput> inputs =
-      request.model != nullptr ? data_inputs(*request.model) : std::vector<BatchInput>();
-  const bool is_flat = !inputs.empty() && inputs[0].input->spec.shape.size() == 2;
-  const bool is_grey = is_flat ? inputs[0].input->spec.shape[1].constant == shape[1] * shape[2] : all_grey;
-  shape[0] = is_grey ? 1 : 3;
-  return shape;
+  data.classes = classes.finish(labels.as<int64_t>());
+  data.labels = "the names of the folders";
+  return labels;
+}
+
+Result<LoadedData> read_images(std::vector<Entry> entries, const std::string& name,
+                               const DataRequest& request) {
+  LoadedData data{.format = "images"};
+  Examples examples{.name = name};
+  const bool has_folders = std::ranges::any_of(entries, [](const Entry& one) { return !one.above.empty(); });
+  if (reads_labels(request) && (has_folders || !request.labels_optional)) {
+    RP_TRY(keep_labelled(entries));
+    examples.targets.push_back({RP_TRY(read_classes(entries, name, request, data))});
+  }
+  if (std::ranges::all_of(entries, [](const Entry& one) { return one.above.size() == 2; })) {
+    Names devices;
+    std::vector<int32_t> owners;
+    for (const Entry& entry : entries) owners.push_back(*devices.number_of(entry.above[0]));
+    data.owners = owners_from(std::move(devices), std::move(owners));
+  }
+  examples.data.push_back(RP_TRY(read_pixels(entries, request, data)));
+  data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+  if (request.for_prediction) {
+    for (Entry& entry : entries) data.sources.push_back(std::move(entry.path));
+  }
+  return data;
 }
 
 }  // namespace
 
+bool has_image_files(const Listing& folder) { return std::ranges::any_of(folder.files, is_image_name); }
+
+Result<bool> is_class_folder(const std::string& path) {
+  Listing folder = RP_TRY(list_folder(path));
+  if (const std::optional<std::string> inner = images_folder_in(folder)) folder = RP_TRY(list_folder(*inner));
+  // A preview may lie beside the folders of classes.
+  return std::ranges::count_if(folder.files, is_image_name) > std::ssize(folder.folders);
+}
+
 Result<LoadedData> read_image_folder(const Listing& root, const DataRequest& request) {
   Survey survey;
-  RP_TRY(walk(root, {}, survey));
+  RP_TRY(walk(root, {}, 0, request, survey));
+  // Or else the test data might be the training data.
+  if (request.names_part && !survey.has_parts)
+    return Error{ErrorKind::kNotFound, text(root.path, ": it has no part ", quote(request.part))};
   const std::string unread =
       survey.unread.empty()
           ? ""
           : text(survey.unread.size(), " images are neither PNG nor JPEG, such as ", survey.unread[0]);
   if (survey.entries.empty())
     return invalid(root.path, ": its folders hold no PNG or JPEG image", unread.empty() ? "" : "; ", unread);
-  LoadedData data{.format = "images", .labels = "the names of the folders"};
+  LoadedData data = RP_TRY(read_images(std::move(survey.entries), root.path, request));
   if (!unread.empty()) data.warnings.push_back(text(unread, "; they were left out"));
-  const Shape shape = RP_TRY(choose_shape(survey, request, data).within(root.path));
-  const int64_t count = std::ssize(survey.entries);
-  if (element_count(shape) > kMaxElements / count) {
-    return invalid(root.path, ": ", count, " images of shape ", shape, " are more than the limit of ",
-                   kMaxDataBytes, " bytes; save them as an .npy file, which is not read into memory");
-  }
-
-  Tensor images(DType::kUInt8, {count, shape[0], shape[1], shape[2]});
-  Tensor labels(DType::kInt64, {count});
-  ClassNames classes(request);
-  Names devices;
-  std::vector<int32_t> owners;
-  for (int64_t row = 0; const Entry& entry : survey.entries) {
-    labels.as<int64_t>()[static_cast<size_t>(row)] =
-        RP_TRY(classes.label_of(entry.name_of_class).within(request.is_private ? root.path : entry.path));
-    write_planes(RP_TRY(read_image(entry.path, true)), shape[0], shape[1], shape[2],
-                 images.as<uint8_t>().data() + row++ * element_count(shape));
-    if (!entry.device.empty()) owners.push_back(*devices.number_of(entry.device));
-  }
-  data.classes = classes.finish(labels.as<int64_t>());
-  data.owners = owners_from(std::move(devices), std::move(owners));
-  Examples examples{.name = root.path};
-  examples.data.push_back({std::move(images), true});
-  examples.targets.push_back({std::move(labels)});
-  data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
   return data;
+}
+
+void remember_image_size(Model& model, const DataOptions& options) {
+  const auto given = given_image_size(options);
+  ImageSize size = image_size_of(model);
+  if (!given || (size.channels != 1 && size.channels != 3)) return;
+  std::tie(size.height, size.width) = *given;
+  model.data.image = size;
+}
+
+Result<LoadedData> read_image_file(const std::string& path, const DataRequest& request) {
+  if (reads_labels(request) && !request.labels_optional)
+    return invalid(path, ": this is one image; name a folder that has a folder of images for each class");
+  return read_images({{path}}, path, request);
 }
 
 }  // namespace redpoll

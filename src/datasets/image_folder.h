@@ -6,7 +6,21 @@
 
 namespace redpoll {
 
-/// The images are decoded at once, to the size and channels that the model takes.
+/// Whether any of the folder's own files is named as a PNG or JPEG image.
+bool has_image_files(const Listing& folder);
+
+/// Whether the folder holds images itself or in its `images/`, as that of a class does.
+Result<bool> is_class_folder(const std::string& path);
+
+/// The images are decoded at once, to the size and channels that the model takes. Where no labels are needed,
+/// they may lie at any depth.
 Result<LoadedData> read_image_folder(const Listing& root, const DataRequest& request);
+
+/// For a model that meets no images: it keeps `data.image_size`, if its input says how many channels it
+/// takes.
+void remember_image_size(Model& model, const DataOptions& options);
+
+/// One image, without a label.
+Result<LoadedData> read_image_file(const std::string& path, const DataRequest& request);
 
 }  // namespace redpoll

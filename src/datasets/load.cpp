@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "data/pixels.h"
 #include "datasets/arrays.h"
 #include "datasets/cifar.h"
 #include "datasets/csv.h"
@@ -13,6 +14,8 @@
 #include "datasets/input_file.h"
 #include "datasets/leaf.h"
 #include "datasets/names.h"
+#include "datasets/parts.h"
+#include "datasets/request_rules.h"
 #include "datasets/text_encoding.h"
 #include "formats/sniff.h"
 
@@ -44,16 +47,15 @@ Result<std::string> find_fashion_mnist(const std::string& source) {
 Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
   const std::string& path = file.path();
   Tensor images = RP_TRY(read_idx(file));
-  const bool pixels = images.dtype() == DType::kUInt8 && images.shape().size() > 1;
   if (images.shape()[0] == 0) return invalid(path, ": there are no examples");
   Examples examples{.name = is_named_data(request.source) ? request.source : path};
-  examples.data.push_back({std::move(images), pixels, path});
+  examples.data.push_back({std::move(images), false, path});
 
-  const std::optional<std::string> labels = find_labels_file(path);
+  const std::optional<std::string> labels = reads_labels(request) ? find_labels_file(path) : std::nullopt;
   if (labels) {
     InputFile labels_file = RP_TRY(InputFile::open(*labels));
     examples.targets.push_back({RP_TRY(read_idx(labels_file)), false, *labels});
-  } else if (!request.labels_optional) {
+  } else if (reads_labels(request) && !request.labels_optional) {
     return Error{ErrorKind::kNotFound,
                  text(path,
                       ": no labels were found: name a file such as train-images-idx3-ubyte, with "
@@ -106,47 +108,45 @@ Result<LoadedData> load_file(const std::string& path, const DataRequest& request
     return load_arrays(file, request);
   if (has_extension(path, ".bin")) return read_cifar({path}, path, request);
   if (looks_like_idx(head)) return load_idx(file, request);
-  if (looks_like_image(head))
-    return invalid(path, ": this is one image; name a folder that has a folder of images for each class");
+  if (looks_like_image(head)) return read_image_file(path, request);
   RP_TRY(check_part(fs::path(path).filename().string(), request).within(path));
   // Refuses a large binary file by its start.
-  if (is_json(RP_TRY(decode_text(std::string(head)).within(path)))) return read_leaf(file, request);
+  if (is_json(RP_TRY(decode_text_start(head).within(path)))) return read_leaf(file, request);
   return read_csv(RP_TRY(file.read_rest()), path, request);
 }
 
-// The folder of the part, if there are no folders but those of parts: "train" might also be a class.
-std::optional<std::string> part_folder(const Listing& folder, const std::string& part) {
-  const std::vector<std::string> parts = {"train", "test", "val", "valid", "validation"};
-  const auto rank = [&](const std::string& name) {
-    return std::ranges::find(parts, lowered(name)) - parts.begin();
-  };
-  std::vector<std::string> found = folder.folders;
-  // LEAF leaves its raw files beside the parts.
-  std::erase_if(found, [](const std::string& name) { return name.ends_with("_data"); });
-  if (std::ranges::any_of(found, [&](const std::string& name) { return rank(name) == std::ssize(parts); }))
-    return std::nullopt;
-  std::erase_if(found, [&](const std::string& name) { return (rank(name) == 0) != (part == "train"); });
-  if (found.empty()) return std::nullopt;
-  return folder.path_of(*std::ranges::min_element(found, {}, rank));
+// The folder of the part that is asked for, or the one that an archive wraps everything in.
+Result<std::optional<std::string>> inner_folder(const Listing& folder, DataRequest& request) {
+  if (request.for_prediction && has_image_files(folder)) return std::nullopt;
+  const std::vector<PartFolder> parts = RP_TRY(find_parts(folder));
+  if (parts.size() > 1 || (!parts.empty() && request.names_part)) {
+    request.names_part = false;
+    return RP_TRY(choose_part(folder, parts, request));
+  }
+  // A folder with files of data is not one that only wraps another.
+  const bool has_own_data = !folder.files_ending(".npy").empty() || !folder.files_ending(".bin").empty();
+  const bool is_wanted = !parts.empty() && (parts[0].part == Part::kTrain) == (request.part == "train");
+  if (!is_wanted && (has_own_data || (parts.empty() && folder.folders.size() != 1))) return std::nullopt;
+  const std::string inner = folder.path_of(parts.empty() ? folder.folders[0] : parts[0].name);
+  return RP_TRY(is_class_folder(inner)) ? std::nullopt : std::optional(inner);
 }
 
-Result<LoadedData> load_folder(const std::string& path, DataRequest request) {
+Result<LoadedData> load_folder(const std::string& path, DataRequest request, int depth = 0) {
   const Result<std::string> idx = find_images_file(path, request.part, !request.names_part);
   if (idx.ok()) return load_file(*idx, request);
-  Listing folder = RP_TRY(list_folder(path));
-  const std::optional<std::string> inner = part_folder(folder, request.part);
-  if (inner) {
-    folder = RP_TRY(list_folder(*inner));
-    request.names_part = false;
+  const Listing folder = RP_TRY(list_folder(path));
+  if (const std::optional<std::string> inner = RP_TRY(inner_folder(folder, request))) {
+    RP_TRY(check_depth(folder, depth));
+    return load_folder(*inner, std::move(request), depth + 1);
   }
   if (const std::vector<std::string> files = find_cifar_files(folder, request.part); !files.empty())
     return read_cifar(files, folder.path, request);
   if (std::vector<NamedArray> arrays = arrays_in(folder); !arrays.empty())
     return examples_in({folder.path, "npy", std::move(arrays)}, request);
+  if (!folder.folders.empty() || has_image_files(folder)) return read_image_folder(folder, request);
   // Or else the test data might be the training data.
   if (request.names_part)
     return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
-  if (!folder.folders.empty()) return read_image_folder(folder, request);
   std::vector<std::string> files = folder.files_ending(".json");
   for (std::string& name : files) name = folder.path_of(name);
   if (!files.empty()) return read_leaf(files, folder.path, request);
@@ -200,10 +200,13 @@ Status drop_examples_without_class(LoadedData& data) {
 
 bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
 
-Result<LoadedData> load_data(DataRequest request) {
-  const bool is_private = request.is_private;
-  LoadedData data = RP_TRY(load_source(std::move(request)));
-  if (!is_private) return data;
+Result<LoadedData> load_data(const DataRequest& request) {
+  LoadedData data = RP_TRY(load_source(request));
+  data.pixels =
+      RP_TRY(find_pixels(*data.dataset, request.model, settled_pixels(request), may_describe_model(request)));
+  data.dataset = with_pixels(std::move(data.dataset), data.pixels);
+  if (!data.image) data.image = image_size_of(data.dataset->layout().columns[0]);
+  if (!request.is_private) return data;
   data.warnings.clear();
   if (!data.classes.empty()) RP_TRY(drop_examples_without_class(data));
   return data;

@@ -11,6 +11,6 @@ namespace redpoll {
 bool is_named_data(const std::string& source);
 
 /// Errors name the file, and the line and column where there are any. An empty data set is an error.
-Result<LoadedData> load_data(DataRequest request);
+Result<LoadedData> load_data(const DataRequest& request);
 
 }  // namespace redpoll

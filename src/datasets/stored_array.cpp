@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/bytes.h"
-#include "datasets/text_encoding.h"
+#include "data/unicode.h"
 
 namespace redpoll {
 namespace {
@@ -38,9 +38,7 @@ class ArrayDataset final : public Dataset {
       : name_(std::move(name)), arrays_(std::move(arrays)) {
     layout_.data_count = inputs;
     for (const StoredArray& array : arrays_) {
-      const bool pixels =
-          layout_.columns.size() < inputs && array.dtype == DType::kUInt8 && array.shape.size() > 1;
-      layout_.columns.push_back({array.dtype, Shape(array.shape.begin() + 1, array.shape.end()), "", pixels});
+      layout_.columns.push_back({array.dtype, Shape(array.shape.begin() + 1, array.shape.end())});
     }
   }
 
@@ -68,9 +66,6 @@ class ArrayDataset final : public Dataset {
       }
       convert_elements(from, array.dtype, to, out.dtype(), count);
       to += row_bytes;
-    }
-    if (layout_.columns[column].pixels && out.dtype() == DType::kFloat32) {
-      for (float& pixel : out.as<float>().first(rows.size() * count)) pixel /= 255.0F;
     }
     return {};
   }
@@ -112,8 +107,7 @@ std::string StoredArray::name_at(int64_t row) const {
     if (letter_width == 1) {
       letters += static_cast<char>(code);
     } else {
-      constexpr uint32_t kLastCode = 0x10FFFF;
-      append_utf8(letters, std::min(is_big_endian ? __builtin_bswap32(code) : code, kLastCode));
+      letters += utf8_of(is_big_endian ? __builtin_bswap32(code) : code);
     }
   }
   return letters;

@@ -28,7 +28,7 @@ struct StoredArray {
 
 StoredArray array_of(std::string name, Tensor tensor);
 
-/// An input of bytes with more than one axis is taken for pixels. Refuses arrays of different lengths.
+/// Refuses arrays of different lengths.
 Result<std::shared_ptr<const Dataset>> dataset_of_arrays(std::string name, std::vector<StoredArray> inputs,
                                                          std::vector<StoredArray> targets);
 

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "data/unicode.h"
 
 namespace redpoll {
 
@@ -15,7 +14,5 @@ Result<std::string> decode_text(std::string content);
 
 /// For a look at how a file starts. It may end within a character, and only its ASCII is sure to be right.
 Result<std::string> decode_text_start(std::string_view start);
-
-inline void append_utf8(std::string& out, char32_t code) { out += utf8_of(code); }
 
 }  // namespace redpoll

@@ -6,6 +6,7 @@
 #include "data/fit.h"
 #include "data/table_inputs.h"
 #include "datasets/description.h"
+#include "datasets/image_folder.h"
 #include "device/trial.h"
 #include "federation/job_setup.h"
 
@@ -28,9 +29,9 @@ Status check_width(const Job& job, const LoadedData& data, const Model& model) {
   return invalid(fitted.error().message, ". The labels are ", data.labels, "; data.label can name several");
 }
 
-Result<LoadedData> load_fitting(const Job& job, DataRequest request) {
+Result<LoadedData> load_fitting(const Job& job, const DataRequest& request) {
   const Model& model = *request.model;
-  LoadedData data = RP_TRY(load_data(std::move(request)));
+  LoadedData data = RP_TRY(load_data(request));
   RP_TRY(check_width(job, data, model));
   return data;
 }
@@ -59,6 +60,7 @@ Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_p
   if (job.format > 1 || job.has("data.mean")) {
     auto described = std::make_shared<Model>(*model);
     RP_TRY(remember_listed_features(*described, job.data));
+    remember_image_size(*described, job.data);
     model = std::move(described);
   }
   RP_TRY(standardize_for(job, evaluation, model));

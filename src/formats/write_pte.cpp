@@ -4,6 +4,7 @@
 
 #include "compile/compile.h"
 #include "formats/pte/training.h"
+#include "formats/pte_writer/preprocessing.h"
 #include "formats/pte_writer/stages.h"
 #include "lower/lower.h"
 #include "program/validate.h"
@@ -73,7 +74,7 @@ Result<pte_writer::Method> method_of(const Model& model, const PteOptions& optio
   }
   lower::Request request{.training = training, .with_loss = training, .shapes = options.shapes};
   if (options.batch_size) request.shapes = RP_TRY(shapes_at(model, *options.batch_size));
-  graph::Graph lowered = RP_TRY(lower::lower(model, request));
+  graph::Graph lowered = RP_TRY(pte_writer::lower_with_preprocessing(model, request));
   if (!training) {
     std::erase_if(lowered.outcomes, [&](const graph::Outcome& one) {
       return one.role != graph::Role::kOutput && !runtime::prediction_keeps_updates(model);

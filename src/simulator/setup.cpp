@@ -11,6 +11,7 @@
 #include "federation/job_setup.h"
 #include "runtime/machine.h"
 #include "simulator/faults.h"
+#include "simulator/given_pixels.h"
 
 namespace redpoll {
 namespace {
@@ -54,6 +55,7 @@ Result<bool> evaluates_on_private_data(const InMemory& given) {
 // The model is described before the training data is opened, and learns only its columns' names from that.
 Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
   const Job& job = setup.job;
+  RP_TRY(mark_evaluation_pixels(*setup.model, given));
   RP_TRY(describe_publicly(
       job, RP_TRY(evaluates_on_private_data(given)) ? SharedDatasets() : given.evaluation, setup.model));
   const int64_t named = std::ssize(setup.model->data.classes);
@@ -73,6 +75,7 @@ Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
 // The model learns from the first data that the job has how all of it is to be read.
 Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
   const Job& job = setup.job;
+  RP_TRY(settle_pixels(setup, given));
   for (const DeviceData& device : given.devices) setup.sources.push_back(device.dataset);
   if (given.data) setup.sources.push_back(given.data);
   if (is_described_publicly(job)) return describe_private_model(setup, given);
@@ -157,6 +160,7 @@ Status give_own_evaluation(Setup& setup, std::vector<DeviceData> parts) {
 
 Status load_evaluation(Setup& setup, InMemory& given) {
   const Job& job = setup.job;
+  RP_TRY(mark_evaluation_pixels(*setup.model, given));
   std::vector<DeviceData> parts;
   for (size_t i = 0; i < given.evaluation_ids.size(); ++i)
     parts.push_back({given.evaluation_ids[i], given.evaluation[i]});

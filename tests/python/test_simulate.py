@@ -181,7 +181,7 @@ X, Y = points(4)
     ("pair", "error", "saying"),
     [
         ((X[:, :1], Y), ValueError, ": x should be float32[batch, 2], but is float32[4, 1]"),
-        ((X.astype(np.uint8), Y), ValueError, ": x should be float32[batch, 2], but is uint8[4, 2]"),
+        ((X.astype(np.int32), Y), ValueError, ": x should be float32[batch, 2], but is int32[4, 2]"),
         ((X, Y.astype(np.float32)), ValueError, ": y should be int64[batch], but is float32[4]"),
         ((X, Y[:3]), ValueError, ": y should have 4 rows, as x has, but has 3"),
         ((X, 1), ValueError, ": y should have a row for each example"),

@@ -1,4 +1,5 @@
 // The component types that every device has.
+#include "data/pixels.h"
 #include "data/transforms.h"
 #include "device/components/registry.h"
 #include "device/components/settings.h"
@@ -15,6 +16,7 @@ class BuiltinTransform final : public Transform {
   explicit BuiltinTransform(BatchTransform transform) : transform_(std::move(transform)) {}
 
   Status transform(Batch& batch, Context& context, const AbortSignal& /*abort*/) override {
+    if (context.model) RP_TRY(divide_pixels(*context.model, batch));
     return transform_(batch, context.random, context.is_training);
   }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "data/fit.h"
+#include "data/pixels.h"
 #include "device/components/roles.h"
 #include "device/components/settings.h"
 #include "device/memory.h"
@@ -91,8 +92,17 @@ class Execution {
     if (source_.size <= 0)
       return declined("no_data",
                       invalid(source_.name(), " is empty: there are no examples to ", type, " on"));
+    if (source_.dataset != nullptr) RP_TRY(mark_pixels());
     source_.reset = [this] { return dataset_->reset(); };
     source_.read = [this](int64_t count, Batch& batch) { return dataset_->get_next_batch(count, batch); };
+    return {};
+  }
+
+  // A Python app's transforms get its arrays of bytes as they are, like a stream's, and may scale them.
+  Status mark_pixels() {
+    if (task_.transform && !source_.dataset->layout().columns[0].array_name.empty()) return {};
+    marked_ = RP_TRY(with_pixels_of(*model_, {dataset_, source_.dataset}));
+    source_.dataset = marked_.get();
     return {};
   }
 
@@ -186,6 +196,7 @@ class Execution {
   std::shared_ptr<const Model> model_;
   Task task_;
   std::shared_ptr<Dataset> dataset_;
+  std::shared_ptr<const redpoll::Dataset> marked_;  // its examples, with their pixels known
   BatchSource source_;
   int64_t admitted_ = 0;  // elements of the largest batch that is known to fit the ceiling
 };

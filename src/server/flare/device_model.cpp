@@ -105,6 +105,15 @@ Status check_for_executorch(const JobPackage& package) {
   return {};
 }
 
+Status check_unscaled(const Job& job, const DataDescription& data) {
+  if (std::ranges::all_of(data.input_scales, &Scale::empty) && data.target_scale.empty()) return {};
+  return invalid(
+      job.place_of("flare.payload"),
+      " is \"weights\", which cannot carry the scale of the model's inputs or targets, so its devices "
+      "would train on unscaled data. Scale inside the model, in place of data.standardize, "
+      "data.mean or data.standardize_targets, or set flare.payload to \"executorch\"");
+}
+
 Status check_for_json(const Model& model) {
   for (const StateTensor& state : model.state) {
     if (!state.in_state_dict() || state.trainable) continue;
@@ -124,6 +133,8 @@ Result<PteFile> write_device_pte(const JobPackage& package) {
   model.loss.reset();
   model.other_losses.clear();
   model.evaluation.reset();
+  // The devices of a job that release 0.1.0 began go on with the inputs that they had.
+  if (package.definition.job.format == 1) model.data = {};
   output_classes(model.training);
   prefix_names(model, pte_prefix(model));
   return write_pte(model, {.shapes = data});
@@ -139,9 +150,12 @@ Status check_flare_job(const JobPackage& package) {
   if (package.layout.differences + package.layout.values > flare::kMaxBodyBytes / kPrintedNumber)
     return unsupported(place,
                        ": a result of this model would be more than 4 GB of JSON; train fewer parameters");
-  if (flare::sends_weights(job)) return flare::check_for_json(*package.model).within(place);
+  const bool sends_weights = flare::sends_weights(job);
   // A job that release 0.1.0 began goes on as it was.
-  if (job.format > 1) RP_TRY(flare::check_buffers(job, package.layout));
+  if (job.format > 1)
+    RP_TRY(sends_weights ? flare::check_unscaled(job, package.model->data)
+                         : flare::check_buffers(job, package.layout));
+  if (sends_weights) return flare::check_for_json(*package.model).within(place);
   return flare::check_for_executorch(package).within(place);
 }
 

@@ -1,4 +1,4 @@
-// PNG and JPEG files, and their scaling.
+// PNG and JPEG files, their EXIF, and their scaling.
 #include "datasets/image.h"
 
 #include "fuzz/target.h"
@@ -11,8 +11,12 @@ Status read(ByteView input) {
   const Image size = RP_TRY(decode_image(input, false));
   if (size.height * size.width > kMostPixels) return {};
   const Image image = RP_TRY(decode_image(input));
-  std::vector<uint8_t> planes(size_t{3} * 5 * 7);
-  for (const int64_t channels : {1, 3}) write_planes(image, channels, 5, 7, planes.data());
+  for (const int64_t channels : {1, 3}) {
+    ImageEncoder encoder(nullptr, {channels, 5, 7}, 1);
+    RP_TRY(encoder.add(image.picture()));
+    encoder.measure_bits();
+    RP_TRY(std::move(encoder).finish());
+  }
   return {};
 }
 

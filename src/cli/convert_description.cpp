@@ -1,0 +1,140 @@
+#include "cli/convert_description.h"
+
+#include <algorithm>
+
+#include "cli/format.h"
+#include "data/labels.h"
+
+namespace redpoll {
+namespace {
+
+using Steps = std::vector<std::string>;
+
+std::string all_quoted(const std::vector<std::string>& names) {
+  std::vector<std::string> quoted;
+  for (const std::string& name : names) quoted.push_back(to_json(name));
+  return join(quoted);
+}
+
+// With all its digits.
+std::string exact(double number) { return to_json(number); }
+
+std::string scale_text(const Scale& scale) {
+  return text("mean ", to_json(scale.mean), " and deviation ", to_json(scale.deviation));
+}
+
+std::string column_text(const Feature& feature, size_t place, bool takes_floats, Arithmetic held) {
+  std::string words = feature.name.empty() ? text("column ", place + 1) : to_json(feature.name);
+  if (feature.kind == FeatureKind::kCategory) {
+    return text(words, takes_floats ? " as a 0 or 1 for each of [" : " as its place, from 0, in [",
+                all_quoted(feature.categories), "]");
+  }
+  if (feature.kind == FeatureKind::kTime) {
+    words += takes_floats ? text(" as (seconds since 1970 in UTC - ", exact(feature.origin), ") / ",
+                                 exact(feature.unit))
+                          : " as seconds since 1970 in UTC";
+  }
+  if (feature.fill && (held == Arithmetic::kNone || !takes_floats))
+    words += text(" (", exact(*feature.fill), " for a gap)");
+  return words;
+}
+
+void add_column_steps(const DataDescription& data, size_t index, const ProgramInput& input, Arithmetic held,
+                      Steps& steps) {
+  const bool takes_floats = is_floating(input.spec.dtype);
+  std::vector<std::string> columns;
+  bool fills = false;
+  for (size_t place = 0; place < data.features.size(); ++place) {
+    const Feature& feature = data.features[place];
+    if (feature.input != index) continue;
+    columns.push_back(column_text(feature, place, takes_floats, held));
+    fills = fills || (feature.fill && takes_floats && held != Arithmetic::kNone);
+  }
+  if (columns.empty()) return;
+  steps.push_back(text("give input ", quote(input.name),
+                       " these columns, in this order: ", join(columns, "; "),
+                       fills ? ". A gap among the numbers is NaN, which the program fills" : ""));
+}
+
+void add_image_steps(const DataDescription& data, const ProgramInput& input, Arithmetic held, Steps& steps) {
+  if (data.image) {
+    steps.push_back(text("turn each image as its EXIF says, make it ",
+                         data.image->channels == 1 ? "grey" : "RGB with the channels first",
+                         ", and scale it to ", data.image->width, " by ", data.image->height,
+                         " pixels, as Pillow's bilinear resize does"));
+  } else if (held == Arithmetic::kAll && data.transforms.find("\"size\"") != std::string::npos) {
+    steps.emplace_back("cut the centre out of each image, in the size that the program takes");
+  }
+  const bool has_pixels = data.pixels.empty() ? data.image.has_value() : data.pixels[0];
+  if (!has_pixels || !is_floating(input.spec.dtype)) return;
+  const int64_t bits = data.image ? data.image->bits : 16;
+  steps.push_back(text("divide the pixels by 255",
+                       bits < 16 ? text(", or by ", (int64_t{1} << bits) - 1, " in a 16-bit image") : ""));
+}
+
+void add_answer_steps(const Model& model, Arithmetic held, Steps& steps) {
+  const DataDescription& data = model.data;
+  if (held == Arithmetic::kNone && !data.target_scale.empty())
+    steps.push_back(text("take output * deviation + mean, with ", scale_text(data.target_scale)));
+  const Labels labels = labels_of(model);
+  const bool has_scores = labels.kind == LabelKind::kClass || labels.kind == LabelKind::kProbabilities;
+  if (has_scores) steps.emplace_back("take the class with the largest output");
+  if ((has_scores || labels.kind == LabelKind::kYesOrNo) && labels.form != OutputForm::kProbabilities) {
+    const char* of_logits = has_scores ? "softmax" : "sigmoid";
+    steps.push_back(text("for probabilities, take the ",
+                         labels.form == OutputForm::kLogits ? of_logits : "exponential", " of the output"));
+  }
+  if (!data.classes.empty())
+    steps.push_back(text("name the classes, in this order: ", all_quoted(data.classes)));
+}
+
+}  // namespace
+
+std::vector<std::string> description_left_out(const DataDescription& data, Arithmetic held) {
+  std::vector<std::string> lost;
+  if (!data.classes.empty()) lost.emplace_back("the names of the classes");
+  if (!data.features.empty()) lost.emplace_back("the table's columns");
+  if (data.image || !data.pixels.empty()) lost.emplace_back("how images and bytes are read");
+  if (held != Arithmetic::kAll && !data.transforms.empty()) lost.emplace_back("the transforms");
+  if (held != Arithmetic::kNone) return lost;
+  if (!data.input_scales.empty()) lost.emplace_back("the normalisation of the data");
+  if (!data.target_scale.empty()) lost.emplace_back("the scale of the targets");
+  return lost;
+}
+
+std::vector<std::string> steps_left_to_app(const Model& model, Arithmetic held) {
+  const DataDescription& data = model.data;
+  Steps steps;
+  if (data == DataDescription()) return steps;
+  for (size_t index = 0; const BatchInput& one : data_inputs(model)) {
+    const ProgramInput& input = *one.input;
+    add_column_steps(data, index, input, held, steps);
+    if (index == 0) {
+      add_image_steps(data, input, held, steps);
+      if (held != Arithmetic::kAll && !data.transforms.empty())
+        steps.push_back(text("apply the transforms ", data.transforms));
+    } else if (index < data.pixels.size() && data.pixels[index]) {
+      steps.push_back(text("divide the pixels of input ", quote(input.name), " by 255"));
+    }
+    if (held == Arithmetic::kNone && !data.input_scale(index).empty()) {
+      steps.push_back(text("take (value - mean) / deviation of input ", quote(input.name), ", with ",
+                           scale_text(data.input_scale(index))));
+    }
+    ++index;
+  }
+  add_answer_steps(model, held, steps);
+  return steps;
+}
+
+std::string steps_text(const std::vector<std::string>& steps) {
+  constexpr size_t kLongest = 400;
+  std::string lines = steps.empty() ? "" : "Left to the app:\n";
+  for (const std::string& step : steps) {
+    const bool is_long = step.size() > kLongest;
+    const std::string shown = is_long ? step.substr(0, step.rfind(' ', kLongest)) : step;
+    lines += text("  - ", printable(shown), is_long ? " ... (--json has it whole)" : "", "\n");
+  }
+  return lines;
+}
+
+}  // namespace redpoll

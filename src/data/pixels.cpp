@@ -1,0 +1,185 @@
+#include "data/pixels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+namespace redpoll {
+namespace {
+
+enum class Outline : uint8_t { kFeatures, kUnclear, kImage };
+
+Outline outline_of(ShapeView example) {
+  constexpr int64_t kLeastSide = 8;
+  constexpr int64_t kLeastFlatSide = 16;  // 64, 100 and 144 are usual numbers of features too
+  if (example.size() > 2 || (example.size() == 2 && std::ranges::min(example) >= kLeastSide))
+    return Outline::kImage;
+  const int64_t count = element_count(example);
+  for (const int64_t channels : {1, 3}) {
+    const int64_t side = std::llround(std::sqrt(static_cast<double>(count) / static_cast<double>(channels)));
+    if (side >= kLeastFlatSide && channels * side * side == count) return Outline::kImage;
+  }
+  return count >= kLeastSide * kLeastSide ? Outline::kUnclear : Outline::kFeatures;
+}
+
+// Of the values that are not zero, which leaves out the background of a drawing.
+struct Levels {
+  int64_t count = 0;
+  int64_t sum = 0;
+  uint8_t greatest = 0;
+
+  void add(std::span<const uint8_t> values) {
+    for (const uint8_t value : values) {
+      count += value > 0 ? 1 : 0;
+      sum += value;
+      greatest = std::max(greatest, value);
+    }
+  }
+
+  bool are_flags() const { return greatest == 1; }
+  // Counts and the classes of a mask stay below both, and all but the darkest photographs are above.
+  bool are_bright() const { return greatest >= 64 && sum >= 16 * count; }
+};
+
+// From examples that are spread over the data set, which may be larger than memory.
+Result<Levels> levels_in(const Dataset& dataset, size_t column) {
+  constexpr int64_t kEnoughValues = 1 << 18;
+  constexpr int64_t kEnoughExamples = 64;
+  Tensor example(DType::kUInt8, dataset.layout().columns[column].shape);
+  const int64_t count = std::min(
+      dataset.size(), std::max(kEnoughExamples, kEnoughValues / std::max<int64_t>(1, example.size())));
+  Levels levels;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = i * dataset.size() / count;
+    RP_TRY(dataset.read(column, {&row, 1}, example));
+    levels.add(example.as<uint8_t>());
+  }
+  return levels;
+}
+
+// Nothing if it is unclear.
+std::optional<bool> look_like_pixels(Outline outline, const Levels& levels) {
+  if (outline == Outline::kFeatures || levels.are_flags()) return false;
+  const bool is_image = outline == Outline::kImage;
+  if (levels.count == 0 || levels.are_bright() == is_image) return is_image;
+  return std::nullopt;
+}
+
+Error unclear_bytes(size_t input, ShapeView example) {
+  return invalid("it is not clear whether the bytes of input ", input + 1, ", of shape ", example,
+                 ", are pixels, which are divided by 255; set data.pixels to true or false",
+                 input > 0 ? " for each input, as in [true, false]" : "", ", or give them as floats");
+}
+
+// Null if there is no such input.
+const TensorSpec* spec_of_input(const Model* model, size_t input) {
+  if (model == nullptr) return nullptr;
+  const std::vector<BatchInput> inputs = data_inputs(*model);
+  return input < inputs.size() ? &inputs[input].input->spec : nullptr;
+}
+
+bool takes_integers(const TensorSpec* spec) { return spec != nullptr && !is_floating(spec->dtype); }
+
+// The model's own shape counts where it has more to say, so flat rows for a convolution are images.
+Outline outline_for(const TensorSpec* spec, ShapeView example) {
+  constexpr size_t kRankOfImages = 4;  // batch, channels, height and width
+  return spec != nullptr && spec->shape.size() >= kRankOfImages ? Outline::kImage : outline_of(example);
+}
+
+class PixelDataset final : public Dataset {
+ public:
+  PixelDataset(std::shared_ptr<const Dataset> bytes, DataLayout layout)
+      : bytes_(std::move(bytes)), layout_(std::move(layout)) {}
+
+  int64_t size() const override { return bytes_->size(); }
+  const DataLayout& layout() const override { return layout_; }
+  std::string name() const override { return bytes_->name(); }
+  std::string locate(size_t column, int64_t row) const override { return bytes_->locate(column, row); }
+
+  Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
+    RP_TRY(bytes_->read(column, rows, out));
+    const ColumnSpec& spec = layout_.columns[column];
+    if (out.dtype() != DType::kFloat32 || spec.pixels == bytes_->layout().columns[column].pixels) return {};
+    const std::span<float> values =
+        out.as<float>().first(rows.size() * static_cast<size_t>(element_count(spec.shape)));
+    if (spec.pixels) {
+      for (float& value : values) value /= 255;
+    } else {
+      for (float& value : values) value = std::round(value * 255);
+    }
+    return {};
+  }
+
+ private:
+  std::shared_ptr<const Dataset> bytes_;
+  DataLayout layout_;
+};
+
+Result<bool> column_has_pixels(const Dataset& dataset, size_t input, const Model* model, bool will_remember) {
+  const ColumnSpec& column = dataset.layout().columns[input];
+  const TensorSpec* spec = spec_of_input(model, input);
+  if (takes_integers(spec) || column.plain_bytes) return false;
+  if (column.pixels) return true;
+  const Outline outline = outline_for(spec, column.shape);
+  const bool by_shape = outline == Outline::kImage;
+  if (column.dtype != DType::kUInt8 || outline == Outline::kFeatures) return by_shape;
+  const std::optional<bool> by_values = look_like_pixels(outline, RP_TRY(levels_in(dataset, input)));
+  if (by_values == by_shape || (by_values && will_remember)) return *by_values;
+  if (model == nullptr) return false;
+  return unclear_bytes(input, column.shape).within(dataset.name());
+}
+
+}  // namespace
+
+Result<std::vector<bool>> find_pixels(const Dataset& dataset, const Model* model,
+                                      const std::vector<bool>& settled, bool will_remember) {
+  const std::span<const ColumnSpec> inputs =
+      std::span(dataset.layout().columns).first(dataset.layout().data_count);
+  if (std::ranges::count(inputs, DType::kUInt8, &ColumnSpec::dtype) == 0) return std::vector<bool>();
+  std::vector<bool> pixels = settled;
+  while (pixels.size() < inputs.size())
+    pixels.push_back(RP_TRY(column_has_pixels(dataset, pixels.size(), model, will_remember)));
+  return pixels;
+}
+
+std::shared_ptr<const Dataset> with_pixels(std::shared_ptr<const Dataset> dataset,
+                                           const std::vector<bool>& pixels) {
+  DataLayout layout = dataset->layout();
+  for (size_t input = 0; input < std::min(pixels.size(), layout.data_count); ++input) {
+    ColumnSpec& column = layout.columns[input];
+    if (column.dtype != DType::kUInt8) continue;
+    column.pixels = pixels[input];
+    column.plain_bytes = !pixels[input];
+    // With its meaning known, a caller's array of bytes serves for floats, as a file's does.
+    column.array_name.clear();
+  }
+  if (layout.columns == dataset->layout().columns) return dataset;
+  return std::make_shared<const PixelDataset>(std::move(dataset), std::move(layout));
+}
+
+Result<std::shared_ptr<const Dataset>> with_pixels_of(const Model& model,
+                                                      std::shared_ptr<const Dataset> dataset) {
+  const std::vector<bool> pixels = RP_TRY(find_pixels(*dataset, &model, model.data.pixels, false));
+  return with_pixels(std::move(dataset), pixels);
+}
+
+Status divide_pixels(const Model& model, Batch& batch) {
+  for (size_t input = 0; input < batch.inputs.size(); ++input) {
+    Tensor& values = batch.inputs[input];
+    if (values.dtype() != DType::kUInt8 || values.shape().empty()) continue;
+    const TensorSpec* spec = spec_of_input(&model, input);
+    const ShapeView example = ShapeView(values.shape()).subspan(1);
+    const bool is_settled = input < model.data.pixels.size();
+    if (takes_integers(spec) ||
+        !(is_settled ? model.data.pixels[input] : outline_for(spec, example) == Outline::kImage))
+      continue;
+    // One batch may well be dark, so only flags speak against its shape.
+    if (!is_settled && values.size() > 0 && std::ranges::max(values.as<uint8_t>()) == 1)
+      return unclear_bytes(input, example);
+    values = Tensor(values.view(), DType::kFloat32);
+    for (float& value : values.as<float>()) value /= 255;
+  }
+  return {};
+}
+
+}  // namespace redpoll
