@@ -37,7 +37,7 @@ struct Vocabulary {
     names.insert(folded(options.device_column));
     add(values, options.classes);
     add(values, known.classes);
-    for (const auto& [name, categories] : listed_categories(options)) {
+    for (const auto& [name, categories] : listed_columns(options.categories)) {
       names.insert(folded(name));
       add(values, categories);
     }
