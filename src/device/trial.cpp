@@ -4,6 +4,7 @@
 
 #include "data/batches.h"
 #include "data/fit.h"
+#include "lower/evaluation.h"
 
 namespace redpoll {
 namespace {
@@ -18,7 +19,11 @@ Status try_example(Trainer& trainer, const Suspect& suspect) {
   BatchReader reader = RP_TRY(BatchReader::create(*suspect.dataset, trainer.model(), batch_size));
   const std::vector<int64_t> rows(static_cast<size_t>(batch_size), suspect.found.row);
   const BatchView batch = RP_TRY(reader.read(rows));
-  RP_TRY(trainer.evaluate(batch));
+  if (lower::check_can_evaluate(trainer.model()).ok()) {
+    RP_TRY(trainer.evaluate(batch));
+  } else {
+    RP_TRY(trainer.gradients(batch));
+  }
   return {};
 }
 

@@ -5,6 +5,7 @@
 #include "formats/pte/calls.h"
 #include "formats/pte/summary.h"
 #include "formats/pte/training.h"
+#include "lower/evaluation.h"
 #include "program/validate.h"
 
 namespace redpoll {
@@ -111,6 +112,7 @@ Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options) {
       RP_TRY(options.method.empty() ? pte::main_signature(file) : pte::signature_of(file, options.method));
   Model model = RP_TRY(read_method(file, signature, options.external)
                            .within("method ", quote(view_of(signature.plan->name()))));
+  if (signature.trains) lower::derive_evaluation(model, model.training);
   for (const auto& [name, value] : RP_TRY(pte::constant_methods(file))) {
     model.metadata["constant." + name] = value;
   }

@@ -3,21 +3,13 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "lower/operation_facts.h"
 
 namespace redpoll::lower {
 namespace {
 
 // Every integer up to this is a double.
 constexpr int64_t kLargestExact = int64_t{1} << 53;
-
-size_t position_of(std::string_view name, std::string_view parameters) {
-  for (size_t position = 0;; ++position) {
-    const size_t comma = parameters.find(", ");
-    if (parameters.substr(0, comma) == name) return position;
-    RP_CHECK(comma != std::string_view::npos);
-    parameters.remove_prefix(comma + 2);
-  }
-}
 
 int64_t as_integer(std::string_view name, const Datum& datum) {
   if (const bool* flag = std::get_if<bool>(&datum)) return *flag ? 1 : 0;
@@ -36,11 +28,8 @@ double as_real(std::string_view name, const Datum& datum) {
 }  // namespace
 
 const Argument* Call::find(std::string_view name) const {
-  const std::vector<NamedArgument>& arguments = operation_.arguments;
-  const size_t position = position_of(name, parameters_);
-  if (position < arguments.size() && arguments[position].name.empty()) return &arguments[position].argument;
-  const auto named = std::ranges::find(arguments, name, &NamedArgument::name);
-  return named != arguments.end() ? &named->argument : nullptr;
+  RP_CHECK(position_of(name, parameters_).has_value());
+  return find_argument(operation_, name, parameters_);
 }
 
 bool Call::has(std::string_view name) const {

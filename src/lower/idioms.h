@@ -5,6 +5,10 @@
 
 namespace redpoll::lower {
 
+/// The values of a loss's `reduction` argument; any other is the sum.
+constexpr int64_t kEach = 0;
+constexpr int64_t kMean = 1;
+
 /// A reduction's result without the axes that it reduced, unless the call says `keepdim`.
 Value keep_or_drop(const Call& call, Value reduced, const Axes& axes);
 

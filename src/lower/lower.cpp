@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "lower/call.h"
+#include "lower/evaluation.h"
 #include "lower/operations.h"
 #include "lower/symbols.h"
 
@@ -122,6 +123,7 @@ class ModelLowering {
 }  // namespace
 
 Result<Graph> lower(const Model& model, const Request& request) {
+  if (!request.training) RP_TRY(check_can_evaluate(model));
   try {
     return ModelLowering(model, request).run();
   } catch (const Refusal& refusal) {

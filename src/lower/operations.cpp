@@ -76,12 +76,6 @@ void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
   }
 }
 
-Error placed(const Error& fault, const Operation& operation) {
-  const std::string module = operation.module.empty() ? "" : text(" in module ", quote(operation.module));
-  const std::string source = operation.source.empty() ? "" : text(" at ", quote(operation.source));
-  return fault.within(quote(operation.op), module, source);
-}
-
 Error combined(const std::vector<Error>& faults) {
   if (faults.size() == 1) return faults[0];
   Error all{faults[0].kind, text(faults.size(), " operations cannot run:")};
@@ -94,6 +88,14 @@ Error combined(const std::vector<Error>& faults) {
 
 }  // namespace
 
+const Operator* operator_of(const Operation& operation) { return look_up(operation).entry; }
+
+std::string describe_operation(const Operation& operation) {
+  const std::string module = operation.module.empty() ? "" : text(" in module ", quote(operation.module));
+  const std::string source = operation.source.empty() ? "" : text(" at ", quote(operation.source));
+  return text(quote(operation.op), module, source);
+}
+
 Status lower_operations(const Program& program, Graph& graph, Slots& slots) {
   std::vector<Error> faults;
   for (const Operation& operation : program.operations) {
@@ -103,7 +105,7 @@ Status lower_operations(const Program& program, Graph& graph, Slots& slots) {
     try {
       lower_operation(operation, graph, slots);
     } catch (const Refusal& refusal) {
-      faults.push_back(placed(refusal.error, operation));
+      faults.push_back(refusal.error.within(describe_operation(operation)));
     }
   }
   return faults.empty() ? Status() : combined(faults);

@@ -1,5 +1,7 @@
 #include "lower/slots.h"
 
+#include "lower/ops/formulas.h"
+
 namespace redpoll::lower {
 namespace {
 
@@ -24,7 +26,7 @@ Value write_back(Value view, Value root, Value value) {
     value = view.graph().add_one(Scatter{picked->axis, false}, {parent, view.input(1), value});
   } else if (made_by<Detach>(view) != nullptr) {
     // As with `x.data`: the elements change, and the gradient flows as if they had not.
-    if (parent.dtype() == kFloat) value = detach(value) + (parent - view);
+    value = with_gradient_of(parent, value);
   } else {
     // The gradient of a reshape or a permutation is its inverse.
     value = differentiate(view.node().primitive, {{parent}, view, value, {}}).value_or(Values()).at(0);

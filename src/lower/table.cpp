@@ -27,8 +27,10 @@ Table build_table() {
   define_attention(table);
   define_convolutions(table);
   define_creation(table);
+  define_ctc(table);
   define_diagonals(table);
   define_distances(table);
+  define_dropout(table);
   define_einsum(table);
   define_embeddings(table);
   define_indexing(table);
@@ -41,6 +43,7 @@ Table build_table() {
   define_patches(table);
   define_pooling(table);
   define_products(table);
+  define_quantization(table);
   define_random(table);
   define_recurrent(table);
   define_reductions(table);
@@ -48,6 +51,7 @@ Table build_table() {
   define_scattering(table);
   define_sizes(table);
   define_slicing(table);
+  define_spectra(table);
   define_transcendental(table);
   define_views(table);
   return table;

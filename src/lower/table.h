@@ -68,14 +68,16 @@ class Table {
 
 const Table& operator_table();
 
-// One for each file in ops/.
+// One for each topic in ops/.
 void define_activations(Table& table);
 void define_arithmetic(Table& table);
 void define_attention(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);
+void define_ctc(Table& table);
 void define_diagonals(Table& table);
 void define_distances(Table& table);
+void define_dropout(Table& table);
 void define_einsum(Table& table);
 void define_embeddings(Table& table);
 void define_indexing(Table& table);
@@ -88,6 +90,7 @@ void define_padding(Table& table);
 void define_patches(Table& table);
 void define_pooling(Table& table);
 void define_products(Table& table);
+void define_quantization(Table& table);
 void define_random(Table& table);
 void define_recurrent(Table& table);
 void define_reductions(Table& table);
@@ -95,6 +98,7 @@ void define_resampling(Table& table);
 void define_scattering(Table& table);
 void define_sizes(Table& table);
 void define_slicing(Table& table);
+void define_spectra(Table& table);
 void define_transcendental(Table& table);
 void define_views(Table& table);
 

@@ -45,6 +45,31 @@ def in_place(op):
     return lambda x, *others: op(x.clone(), *others)
 
 
+def observed(x, *, per_channel=False, symmetric=False, levels=(0, 255), observes=1, quantizes=1):
+    """Two calls of the fused observer, the second with values that it must clip; then its buffers."""
+    count = x.size(0) if per_channel else 1
+    start = torch.full((count,), torch.inf if observes else -0.5)
+    buffers = start, -start, torch.ones(count), torch.zeros(count, dtype=torch.int32)
+    switches = torch.tensor([observes]), torch.tensor([quantizes])
+    settings = 0.1, *levels, 0, per_channel, symmetric
+    results = [torch.fused_moving_avg_obs_fake_quant(x * k, *switches, *buffers, *settings) for k in (1, 3)]
+    return *results, *buffers, buffers[2] * 1e4
+
+
+def ranges():
+    """Rows of both signs, of one sign, of zeros, and too narrow for the least scale."""
+    x = floats(6, 9).detach()
+    return torch.stack([x[0], x[1].abs(), -x[2].abs(), 0 * x[3], x[4] / 1e3, x[5] + 1]).requires_grad_()
+
+
+def ctc(*lengths, **options):
+    return lambda x, targets: functional.ctc_loss(x, targets, *lengths, **options)
+
+
+def spectra(*args, **options):
+    return lambda x, *window: aten.stft(x, *args, *window, return_complex=False, **options)
+
+
 def at_kinks(function):
     return function, torch.tensor([-6.0, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 30, -200, 200], requires_grad=True)
 
@@ -202,4 +227,47 @@ CASES = {
     ),
     "ties of scatter_reduce": (lambda x: x.scatter_reduce(1, torch.ones(2, 3).long(), x, "amax"), TIES),
     "deviation of equals": (lambda x: x[1, :2].std(), TIES),
+    "write to infinity through detach": (
+        written(lambda x: x.detach().clamp_(max=2)),
+        torch.tensor([1, 3, torch.inf]),
+    ),
+    "fake_quantize": (lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7), floats(4, 9)),
+    "fake_quantize by tensors": (
+        lambda x: torch.fake_quantize_per_tensor_affine(
+            x, torch.tensor([0.2]), torch.tensor([5]).int(), 0, 15
+        ),
+        floats(4, 9),
+    ),
+    **{
+        f"fake_quantize by channel, {zero_points.dtype}": (
+            torch.fake_quantize_per_channel_affine,
+            *(floats(4, 3, 5), torch.tensor([0.1, 0.2, 0.4]), zero_points, 1, 0, 15),
+        )
+        for zero_points in (torch.tensor([0, 7, 15]).int(), torch.tensor([0.3, 7.6, 12.5]))
+    },
+    "observer": (observed, floats(5, 9)),
+    "observer that is off": (lambda x: observed(x, observes=0), floats(5, 9)),
+    "observer that only observes": (lambda x: observed(x, quantizes=0), floats(5, 9)),
+    "observer by channel": (lambda x: observed(x, per_channel=True, levels=(0, 127)), ranges()),
+    "symmetric observer": (
+        lambda x: observed(x, per_channel=True, symmetric=True, levels=(-128, 127)),
+        ranges(),
+    ),
+    "ctc of joined targets": (ctc([6, 4, 5], [3, 0, 2]), floats(6, 3, 4), torch.tensor([1, 1, 2, 3, 1])),
+    "ctc of one example": (ctc(torch.tensor(5), torch.tensor(2)), floats(6, 4), torch.tensor([2, 2])),
+    "ctc of more labels than steps": (
+        ctc([2, 2], [3, 1], reduction="none"),
+        floats(2, 2, 4).detach(),
+        torch.tensor([[1, 2, 3], [3, 0, 0]]),
+    ),
+    "stft": (spectra(8), floats(30)),
+    "stft with a short window": (spectra(9, 4, 6, normalized=True, onesided=False), floats(2, 30), floats(6)),
+    "windows": (
+        lambda: [
+            getattr(torch, f"{name}_window")(length, **options)
+            for name in ("hann", "hamming", "blackman", "bartlett")
+            for length, options in ((8, {}), (1, {}), (7, {"periodic": False}))
+        ],
+    ),
+    "hamming_window of other weights": (lambda: torch.hamming_window(6, True, 0.6, 0.4),),
 }

@@ -1,6 +1,8 @@
 """What `redpoll.export` refuses, and what it then says."""
 
 import collections
+import tomllib
+from pathlib import Path
 
 import pytest
 import torch
@@ -146,3 +148,13 @@ def test_a_bad_batch_is_named_and_changes_nothing():
     assert_identical(trainer.state_dict(), before)
     strided = x.repeat_interleave(2, 1).numpy()[:, ::2]
     assert_identical(trainer.gradients(strided, y.int()), trainer.gradients(x, y))
+
+
+def test_an_old_pytorch_is_named_with_the_oldest_that_works(monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (requirement,) = project["optional-dependencies"]["export"]
+    monkeypatch.setattr(torch, "__version__", "2.8.0+cpu")
+    with pytest.raises(ImportError, match=rf"but this is 2\.8\.0\+cpu: pip install '{requirement}'"):
+        redpoll.export(nn.Linear(4, 3), rows(2))
+    monkeypatch.setattr(torch, "__version__", requirement.removeprefix("torch>=") + ".0a0+git1234")
+    assert redpoll.export(nn.Linear(4, 3), rows(2)).name == "Linear"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._arguments import as_number, as_path
+from ._exporting import require_pytorch
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,10 +59,7 @@ def bundle(
             too. A module that returns its own loss trains without it.
     """
     destination = None if path is None else as_path("path", path)
-    try:
-        import torch  # noqa: F401
-    except ImportError as error:
-        raise ImportError("redpoll.bundle needs PyTorch: pip install 'redpoll[export]'") from error
+    require_pytorch("redpoll.bundle")
     from ._export.suites import suites_of
 
     content = _core.make_bundle(suites_of(module, cases, loss))

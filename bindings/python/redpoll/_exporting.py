@@ -1,5 +1,6 @@
 """The way in to export, which imports PyTorch only when it is called."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,26 @@ from ._model import Model
 if TYPE_CHECKING:
     from torch import nn
 
+# The oldest that export is known to work with; pyproject.toml has it too. Tracing marks operators with
+# `torch.fx.traceback.annotate`, which came in 2.10, and relies on private parts of PyTorch beside that.
+OLDEST_PYTORCH = (2, 14)
+
 
 class ExportError(ValueError):
     """The module cannot be exported. The message lists each fault with its module and source line."""
+
+
+def require_pytorch(function: str) -> None:
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(f"{function} needs PyTorch: pip install 'redpoll[export]'") from error
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_PYTORCH:
+        oldest = ".".join(map(str, OLDEST_PYTORCH))
+        raise ImportError(
+            f"{function} needs PyTorch {oldest} or later, but this is {torch.__version__}: "
+            f"pip install 'torch>={oldest}'"
+        )
 
 
 def export(
@@ -46,11 +64,9 @@ def export(
 
     Raises:
         ExportError: Something in the module cannot train, or trains differently from PyTorch.
+        ImportError: PyTorch is missing or too old.
     """
-    try:
-        import torch  # noqa: F401
-    except ImportError as error:
-        raise ImportError("redpoll.export needs PyTorch: pip install 'redpoll[export]'") from error
+    require_pytorch("redpoll.export")
     from ._export.pipeline import Request, export_model
 
     request = Request(module, args, kwargs, loss, target, trainable, sequence_axis, dynamic_axes, name, check)

@@ -5,6 +5,7 @@
 #include "archives/exir/model_file.h"
 #include "archives/exir/parts.h"
 #include "archives/torch_save_writer.h"
+#include "lower/evaluation.h"
 #include "program/validate.h"
 
 namespace redpoll::exir {
@@ -167,6 +168,7 @@ class ProgramWriter {
 
 Result<Archive> from_model(const Model& model, const WriteOptions& options) {
   RP_TRY(validate(model));
+  if (options.inference) RP_TRY(lower::check_can_evaluate(model));
   Program program = model.evaluation.value_or(model.training);
   if (options.batch_size) RP_TRY(fix_batch_size(program, model, *options.batch_size));
   const ValueTypes types = RP_TRY(infer_types(program, model));

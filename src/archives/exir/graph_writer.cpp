@@ -6,8 +6,8 @@
 
 #include "archives/exir/schemas.h"
 #include "archives/exported/fields.h"
-#include "archives/exported/operation_facts.h"
 #include "base/overloaded.h"
+#include "lower/operation_facts.h"
 
 namespace redpoll::exir {
 namespace {
@@ -171,8 +171,7 @@ Json GraphWriter::declare_results(const Operation& operation, const std::string&
 }
 
 Status GraphWriter::add_node(const Operation& operation) {
-  if (operation.results.empty() && exported::written_by(operation).empty())
-    return {};  // such as an assertion
+  if (operation.results.empty() && lower::written_by(operation).empty()) return {};  // such as an assertion
   const Call call = RP_TRY(call_of(operation));
   Json::List inputs;
   for (const auto& [name, given] : call.arguments) {
@@ -189,7 +188,7 @@ Status GraphWriter::add_node(const Operation& operation) {
         {{"name", json_string("memory_format")}, {"arg", json_choice("as_memory_format", {kContiguous})}}));
   }
 
-  const std::string_view aten = exported::aten_name(operation);
+  const std::string_view aten = lower::aten_name(operation);
   const size_t handle = nodes_.size() + 1;
   const std::string name = unique_name(text(aten.empty() ? "size" : aten, "_", handle));
   Json outputs = declare_results(operation, name, call.returns_list);

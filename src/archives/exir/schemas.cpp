@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "archives/exported/operation_facts.h"
 #include "archives/exported/targets.h"
+#include "lower/operation_facts.h"
 #include "lower/table.h"
 
 namespace redpoll::exir {
@@ -68,7 +68,7 @@ std::vector<std::string_view> parameters_of(const Operation& operation) {
   if (const lower::Operator* entry = table.find(op)) append_names(names, entry->parameters);
   if (const auto* tail = std::ranges::find(kTails, op, &Tail::op); tail != kTails.end())
     append_names(names, tail->parameters);
-  if (exported::is_in_place(operation) && !names.empty()) names[0] = "self";
+  if (lower::is_in_place(operation) && !names.empty()) names[0] = "self";
   return names;
 }
 
@@ -110,8 +110,7 @@ Status leave_out_lower_bound(Call& call) {
 
 Result<Call> call_of(const Operation& operation) {
   Call call{RP_TRY(target_of(operation.op))};
-  call.returns_list =
-      std::ranges::find(kListOperators, exported::aten_name(operation)) != kListOperators.end();
+  call.returns_list = std::ranges::find(kListOperators, lower::aten_name(operation)) != kListOperators.end();
   const std::vector<std::string_view> names = parameters_of(operation);
   for (size_t i = 0; i < operation.arguments.size(); ++i) {
     const auto& [given_name, argument] = operation.arguments[i];
@@ -120,7 +119,7 @@ Result<Call> call_of(const Operation& operation) {
     if (std::ranges::find(kPlacements, name) == kPlacements.end()) call.arguments.push_back({name, argument});
   }
   view_by_reshaping(call, operation.op);
-  if (exported::aten_name(operation).starts_with("uniform")) RP_TRY(leave_out_lower_bound(call));
+  if (lower::aten_name(operation).starts_with("uniform")) RP_TRY(leave_out_lower_bound(call));
   return call;
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 
-#include "archives/exported/operation_facts.h"
 #include "base/overloaded.h"
+#include "lower/operation_facts.h"
 #include "lower/operations.h"
 
 namespace redpoll::exir {
@@ -43,7 +43,7 @@ ValueType type_of(const lower::Datum& datum) {
 
 // Such a number is a tensor in our graph if it depends on the data.
 bool gives_number(const Operation& operation) {
-  const std::string_view name = exported::aten_name(operation);
+  const std::string_view name = lower::aten_name(operation);
   return operation.op.starts_with("operator.") || name == "item" || name == "_local_scalar_dense";
 }
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "archives/exported/evaluation.h"
+#include "archives/exported/mask_remover.h"
 #include "archives/exported/signature.h"
+#include "lower/evaluation.h"
 
 namespace redpoll::exported {
 namespace {
@@ -65,7 +66,7 @@ Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constan
   model.state = RP_TRY(std::move(state).finish(modules));
   find_own_loss(model.training);
   name_batch_symbol(model.training);
-  model.evaluation = evaluation_of(model.training);
+  lower::derive_evaluation(model, without_random_masks(model.training));
   if (const std::string structure = RP_TRY(output_structure(modules, signature)); !structure.empty()) {
     model.metadata["output_structure"] = structure;
   }

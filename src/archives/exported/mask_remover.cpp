@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "archives/exported/operation_facts.h"
+#include "lower/operation_facts.h"
 
 namespace redpoll::exported {
 namespace {
@@ -31,13 +31,13 @@ using Kind = Trace::Kind;
 bool nearly_equal(double a, double b) { return std::abs(a - b) < 1e-9; }
 
 std::string_view functional_name(const Operation& operation) {
-  const std::string_view name = aten_name(operation);
-  return is_in_place(operation) ? name.substr(0, name.size() - 1) : name;
+  const std::string_view name = lower::aten_name(operation);
+  return lower::is_in_place(operation) ? name.substr(0, name.size() - 1) : name;
 }
 
 void bypass(Operation& operation, ValueRef signal) {
-  const char* op = is_in_place(operation) ? "aten.alias.default" : "aten.clone.default";
-  operation = unary(op, signal, operation.results[0]);
+  const char* op = lower::is_in_place(operation) ? "aten.alias.default" : "aten.clone.default";
+  operation = lower::unary(op, signal, operation.results[0]);
 }
 
 Trace from_uniform(std::string_view name, double shift, const double* number) {
@@ -55,13 +55,13 @@ Trace follow(Operation& operation, const std::vector<Trace>& traces) {
   if (name == "rand" || name == "rand_like") return {Kind::kUniform};
   if (name == "bernoulli") {
     // With a tensor of probabilities it is a model's own sampling, which evaluation keeps.
-    const double* keep = argument_as<double>(operation, "p");
+    const double* keep = lower::argument_as<double>(operation, "p");
     return keep != nullptr ? Trace{Kind::kMask, *keep} : Trace();
   }
-  const ValueRef* self = argument_as<ValueRef>(operation, "self");
+  const ValueRef* self = lower::argument_as<ValueRef>(operation, "self");
   if (self == nullptr) return {};
-  const ValueRef* other = argument_as<ValueRef>(operation, "other");
-  const double* number = argument_as<double>(operation, "other");
+  const ValueRef* other = lower::argument_as<ValueRef>(operation, "other");
+  const double* number = lower::argument_as<double>(operation, "other");
   const Trace& first = traces[self->index];
   const bool second_is_mask = other != nullptr && traces[other->index].kind == Kind::kMask;
 
@@ -84,18 +84,19 @@ Trace follow(Operation& operation, const std::vector<Trace>& traces) {
     bypass(operation, *self);
     return {};
   }
-  return is_in_place(operation) ? Trace() : Trace{Kind::kDivided, divisor, *self};
+  return lower::is_in_place(operation) ? Trace() : Trace{Kind::kDivided, divisor, *self};
 }
 
 }  // namespace
 
-void remove_random_masks(Program& program) {
+Program without_random_masks(Program program) {
   std::vector<Trace> traces(value_count(program));
   for (Operation& operation : program.operations) {
     if (operation.results.size() != 1) continue;
     const ValueRef result = operation.results[0];
     traces[result.index] = follow(operation, traces);
   }
+  return program;
 }
 
 }  // namespace redpoll::exported

@@ -7,6 +7,6 @@
 namespace redpoll::exported {
 
 /// Each such product, with its scale, becomes a copy of its signal. The masks are left unused.
-void remove_random_masks(Program& program);
+Program without_random_masks(Program program);
 
 }  // namespace redpoll::exported

@@ -1,6 +1,6 @@
 #include "archives/exported/recorder.h"
 
-#include "archives/exported/operation_facts.h"
+#include "lower/operation_facts.h"
 #include "lower/table.h"
 
 namespace redpoll::exported {
@@ -9,13 +9,13 @@ namespace {
 // The operand whose memory the results may share.
 const ValueRef* viewed_by(const Operation& operation) {
   const lower::Operator* entry = lower::operator_table().find(operation.op);
-  const bool is_view = is_in_place(operation) || (entry != nullptr && entry->is_view);
+  const bool is_view = lower::is_in_place(operation) || (entry != nullptr && entry->is_view);
   if (!is_view || operation.arguments.empty()) return nullptr;
   return std::get_if<ValueRef>(&operation.arguments[0].argument.value);
 }
 
 bool passes_gradient(const Operation& operation) {
-  const std::string_view name = aten_name(operation);
+  const std::string_view name = lower::aten_name(operation);
   return name != "detach" && name != "detach_" && !name.ends_with("_like") && !name.starts_with("new_");
 }
 
@@ -39,7 +39,7 @@ Status Recorder::record(Operation operation, bool with_gradient) {
 }
 
 Status Recorder::detach_operands(Operation& operation) {
-  for (const ValueRef written : written_by(operation)) {
+  for (const ValueRef written : lower::written_by(operation)) {
     const Facts& owner = facts(facts(written).owner);
     // PyTorch would pass its gradient on as if nothing had changed, which no operator of ours does.
     if (owner.has_gradient && !owner.is_parameter) {
@@ -47,10 +47,10 @@ Status Recorder::detach_operands(Operation& operation) {
                          "x + (changed - x).detach() instead");
     }
   }
-  for_each_operand(operation, [&](ValueRef& operand) {
+  lower::for_each_operand(operation, [&](ValueRef& operand) {
     if (!facts(operand).has_gradient && !facts(facts(operand).owner).has_gradient) return;
     const ValueRef detached = new_tensor();
-    append(unary("aten.detach.default", operand, detached));
+    append(lower::unary("aten.detach.default", operand, detached));
     operand = detached;
   });
   return {};
@@ -59,12 +59,13 @@ Status Recorder::detach_operands(Operation& operation) {
 void Recorder::append(Operation operation) {
   bool has_gradient = false;
   if (passes_gradient(operation)) {
-    for_each_operand(operation, [&](ValueRef& operand) { has_gradient |= facts(operand).has_gradient; });
+    lower::for_each_operand(operation,
+                            [&](ValueRef& operand) { has_gradient |= facts(operand).has_gradient; });
   }
-  for (const ValueRef written : written_by(operation)) {
+  for (const ValueRef written : lower::written_by(operation)) {
     Facts& owner = facts(facts(written).owner);
     owner.is_written = true;
-    if (is_in_place(operation)) owner.has_gradient |= has_gradient;
+    if (lower::is_in_place(operation)) owner.has_gradient |= has_gradient;
   }
   const ValueRef* viewed = viewed_by(operation);
   for (const ValueRef result : operation.results) {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "archives/exported/nodes.h"
-#include "archives/exported/operation_facts.h"
 #include "archives/exported/tensor_specs.h"
+#include "lower/operation_facts.h"
 
 namespace redpoll::exported {
 namespace {
@@ -233,7 +233,7 @@ class SignatureReader {
       ValueRef& input = program_.inputs[position].value;
       if (!recorder_.is_written(input) || state_[index].kind == StateKind::kParameter) continue;
       const ValueRef copy = std::exchange(input, recorder_.new_tensor());
-      copies.push_back(unary("aten.clone.default", input, copy));
+      copies.push_back(lower::unary("aten.clone.default", input, copy));
       if (!with_result_.contains(index)) add_state_result(OutputRole::kStateUpdate, index, copy);
     }
     program_.operations.insert(program_.operations.begin(), copies.begin(), copies.end());

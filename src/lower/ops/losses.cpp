@@ -8,10 +8,6 @@
 namespace redpoll::lower {
 namespace {
 
-// The values of ATen's `reduction` argument.
-constexpr int64_t kEach = 0;
-constexpr int64_t kMean = 1;
-
 // For the mean, the sum is divided by `total_weight`.
 Value reduced(const Call& c, Value losses, Operand total_weight) {
   const int64_t reduction = c.integer("reduction", kMean);

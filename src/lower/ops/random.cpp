@@ -99,7 +99,7 @@ const Shape& own_shape(const Call& c) { return c.tensor("self").shape(); }
 
 }  // namespace
 
-void define_random(Table& table) {
+void define_dropout(Table& table) {
   table.define("dropout", "input, p, train", dropout(keep_only, false));
   table.define("feature_dropout", "input, p, train", dropout(keep_only, true));
   table.define("alpha_dropout", "input, p, train", dropout(saturated, false));
@@ -107,7 +107,10 @@ void define_random(Table& table) {
   table.define("native_dropout", "input, p, train", dropout_with_mask);
   table.define("native_dropout_backward", "grad_output, mask, scale",
                [](const Call& c) { return c.tensor("grad_output") * c.tensor("mask") * c.real("scale"); });
+}
 
+// Each of these is random whatever its arguments, which `derive_evaluation` relies on.
+void define_random(Table& table) {
   table.define("bernoulli", "self", [](const Call& c) { return bernoulli(c, c.tensor("self")); });
   table.define("bernoulli.p bernoulli.Tensor", "self, p",
                [](const Call& c) { return bernoulli(c, c.tensor("p")); });

@@ -45,7 +45,7 @@ Value nearest(Value x, const Resize& resize, double offset) {
                  resized(x.type(), resize.axis, resize.output).shape);
 }
 
-Value linear(Value x, const Resize& resize) {
+Value resample_linearly(Value x, const Resize& resize) {
   if (resize.input == resize.output) return x;
   const Value source = maximum(resize.sources(x.graph()), 0);
   const Value left = floor(source);
@@ -139,9 +139,9 @@ void define_resampling(Table& table) {
         table, text("_upsample_nearest_exact", count, "d"), count,
         [](Value x, const Resize& r) { return nearest(x, r, 0.5); }, false);
   }
-  define_both_forms(table, "upsample_linear1d", 1, linear, true);
-  define_both_forms(table, "upsample_bilinear2d", 2, linear, true);
-  define_both_forms(table, "upsample_trilinear3d", 3, linear, true);
+  define_both_forms(table, "upsample_linear1d", 1, resample_linearly, true);
+  define_both_forms(table, "upsample_bilinear2d", 2, resample_linearly, true);
+  define_both_forms(table, "upsample_trilinear3d", 3, resample_linearly, true);
   define_both_forms(table, "upsample_bicubic2d", 2, cubic, true);
   define_both_forms(table, "_upsample_bilinear2d_aa", 2, antialiased([](Value d) { return relu(1 - d); }),
                     true);

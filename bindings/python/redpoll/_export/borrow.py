@@ -43,7 +43,9 @@ def borrowed(net: nn.Module, *, training: bool) -> Iterator[None]:
         # Submodules that were put in evaluation mode inside a training parent stay so.
         if not (training and net.training):
             net.train(training)
-        reseed()
+        # So that every run takes the same way through `if random.random() < ...`, and finds the same faults.
+        random.seed(0)
+        np.random.seed(0)
         yield
     finally:
         for weight, data, grad, requires_grad in parameters:
@@ -53,12 +55,6 @@ def borrowed(net: nn.Module, *, training: bool) -> Iterator[None]:
         for module, saved in attributes:
             vars(module).clear()
             vars(module).update(saved)
-
-
-def reseed() -> None:
-    """So that every run takes the same way through `if random.random() < ...`."""
-    random.seed(0)
-    np.random.seed(0)
 
 
 def substitute_attributes(module: nn.Module, copies: dict[int, Tensor]) -> None:

@@ -13,7 +13,7 @@ from .._exporting import ExportError
 from .convert import Converter, Role
 from .examples import Arguments, Example
 from .losses import Loss, Targets
-from .places import Faults, summary
+from .places import summary
 from .sizes import Bounds
 from .state import StateTable
 from .structure import main_output, split_own_loss
@@ -86,11 +86,6 @@ class Capturer:
         seen = {mode: self._rehearse(self.forward, inputs, training=mode) for mode in (True, False)}
         if any(not one.leaves for one in seen.values()):
             raise ExportError("the module should return a tensor, or a tuple, dict or dataclass of them")
-        if seen[True].draws_in_python:
-            self.remarks.append(
-                "the module draws random numbers from Python or NumPy; those drawn at export are fixed in "
-                "the model, so draw them with torch"
-            )
         roles: list[Role] = ["data"] * len(inputs)
         training = self._trace(self.forward, inputs, roles, seen[True], training=True)
         structure = seen[False].structure.to_json()
@@ -138,6 +133,11 @@ class Capturer:
         *,
         training: bool,
     ) -> Traced:
+        if (
+            training
+        ):  # PyTorch gives gradients to the parameters that require them when the backward pass begins
+            for path, requires_grad in seen.requires_grad.items():
+                self._table.at(path).trainable = requires_grad
         trace = self._tracer.trace(function, examples, seen, training=training)
         return Traced(trace, roles, Converter(trace, self._table, self._tracer.faults))
 
@@ -161,7 +161,7 @@ class Capturer:
         """A kind after the first is only a guess, and is dropped if it has faults."""
         traced = [self._trace_loss(outputs, seen, kinds[0])]
         for targets in kinds[1:]:
-            trial = Tracer(self._tracer.net, Faults())
+            trial = self._tracer.for_a_trial()
             apart = Capturer(trial, self._table, self._arguments, self._loss, self._labels)
             with contextlib.suppress(ExportError):
                 other = apart._trace_loss(outputs, seen, targets)

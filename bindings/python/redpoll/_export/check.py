@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._model import Model
 from .._optimizers import SGD
 from .._trainer import Trainer
-from .borrow import borrowed, reseed
+from .borrow import borrowed
 from .examples import Example
 from .patches import without_causal_guess
 from .steady import SteadyFunctions, SteadyOperators
@@ -129,7 +129,6 @@ class Comparison:
         for name, gradient in gradients.items():
             dense = torch.zeros_like(trained[name]) if gradient is None else gradient.to_dense()
             figures[GRADIENT + repr(name)] = dense
-        reseed()
         second = function(tensors).loss
         assert second is not None
         figures[SECOND_LOSS] = second.detach()

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from .decompose import is_supported, rules_for, traced
 from .places import Place
-from .recurrent import ORIGINALS
+from .stand_ins import ORIGINALS
 from .steady import substitute
 
 aten = torch.ops.aten

@@ -16,8 +16,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from .conditions import Use, use_of_value
+from .draws import DRAW_ADVICE, TorchDraws
 from .places import Faults, Locator, Place, frames_from, users_globals
-from .recurrent import STAND_INS
+from .selections import Selections
+from .spectra import COMPLEX_ADVICE, Spectra
+from .stand_ins import STAND_INS
 
 OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
 TO_OTHER_FLOATS = (Tensor.double, Tensor.half, Tensor.bfloat16)
@@ -25,7 +28,9 @@ TO_PYTHON = frozenset(
     ["__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"]
 )
 READ_DATA, WRITE_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
-TRANSPOSES = [getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH")]
+SET_REQUIRES_GRAD = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+# The properties of a tensor that are operators, with their names.
+VIEWS = {getattr(Tensor, name).__get__: name for name in ("T", "mT", "H", "mH", "real", "imag")}
 BRANCH_ADVICE = (
     "control flow that depends on data cannot be exported; compute both sides and choose with torch.where, "
     "or decide with a plain Python value"
@@ -107,18 +112,22 @@ class Tracing(Float32):
         self._answers = {key: iter(values) for key, values in answers.by_place.items()}
         # For code that holds on to a parameter itself, where export would see a constant.
         self.parameters: dict[int, Tensor] = {}
-        self._drawn: list[Tensor] = []
-        self._foregone: dict[int, tuple[Tensor, bool]] = {}
+        self._frozen: set[int] = set()  # the ids of the parameters that the code has frozen for the moment
+        self._draws, self._selections, self._spectra = TorchDraws(), Selections(), Spectra()
         self._batch_count: Tensor | None = None
 
     def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        name = getattr(func, "__name__", "")
-        args, kwargs = [self._traced(one) for one in args], {key: self._traced(kwargs[key]) for key in kwargs}
+        name = VIEWS.get(func) or getattr(func, "__name__", "")
+        args, kwargs = replaced(args, kwargs, lambda one: self.parameters.get(id(one), one))
+        if func in SET_REQUIRES_GRAD and any(args[0] is one for one in self.parameters.values()):
+            result = func(*args, **kwargs)
+            (self._frozen.discard if args[0].requires_grad else self._frozen.add)(id(args[0]))
+            return result
         if func in (READ_DATA, WRITE_DATA):
             func = Tensor.detach if func == READ_DATA else overwrite
-        elif name in ("__get__", "size", "dim") and func not in TRANSPOSES:
+        elif name in ("__get__", "size", "dim"):
             return func(*args, **kwargs)
-        elif func in STAND_INS and isinstance(args[3], bool):  # for packed sequences that is a list
+        elif func in STAND_INS:
             func = STAND_INS[func]
         elif name == "__float__" and is_counting_batches():
             self._batch_count = args[0]
@@ -129,26 +138,32 @@ class Tracing(Float32):
         with fx_traceback.annotate({"place": tuple(place), "passes_gradients": torch.is_grad_enabled()}):
             if name in TO_PYTHON:
                 return self._to_python(name, place, args[0], lambda: func(*args, **kwargs))
-            result = func(*args, **kwargs)
-        self._watch_layer_drop(name, args, result)
+            args, kwargs = replaced(
+                args, kwargs, lambda one: one.detach() if id(one) in self._frozen else one
+            )
+            if self._spectra.concerns(name, args):
+                result, can_be_exported = self._spectra.call(func, name, args, kwargs)
+                if not can_be_exported:
+                    self._faults.add(name, place, COMPLEX_ADVICE)
+            else:
+                result = self._selections.call(func, name, args, kwargs)
+        self._draws.watch(name, args, result)
         return result
 
-    def _traced(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self._traced, value))
-        return self.parameters.get(id(value), value)
-
-    def _watch_layer_drop(self, name: str, args: list[Any], result: Any) -> None:
-        """Many transformers ask `if torch.rand([]) < layerdrop` even where that is zero."""
-        if name == "rand":
-            self._drawn.append(result)
-        elif name.strip("_") in ("lt", "gt", "ge") and is_among(args[0], self._drawn) and is_zero(args[-1]):
-            self._foregone[id(result)] = result, name.strip("_") != "lt"
-
     def _to_python(self, name: str, place: Place, tensor: Tensor, convert: Callable[[], Any]) -> Any:
-        if name == "__bool__" and id(tensor) in self._foregone:
-            return self._foregone[id(tensor)][1]
         answer = next(self._answers.get((place, name), iter(())), None)
+        if name in ("__bool__", "item") and (compared := self._draws.compared.get(tensor)):
+            if compared[0] is not None:
+                return compared[0]
+            if name == "__bool__" and use_of_value() is not Use.ASSERTION:
+                self._faults.add("a condition on a random number", place, DRAW_ADVICE)
+                return answer
+        if name == "item" and self._draws.uniform.get(tensor):
+            number = convert()
+            # Which lets PyTorch decide a comparison with 0 or 1.
+            torch._check(number > 0)  # type: ignore[no-untyped-call]
+            torch._check(number < 1)  # type: ignore[no-untyped-call]
+            return number
         use = Use.OTHER if answer is None else use_of_value()
         if use is Use.ASSERTION:
             return answer
@@ -165,12 +180,13 @@ class Tracing(Float32):
         return answer
 
 
-def is_zero(value: object) -> bool:
-    return isinstance(value, int | float) and value == 0
+def replaced(
+    args: list[Any], kwargs: dict[str, Any], replace: Callable[[Any], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    def visit(value: Any) -> Any:
+        return type(value)(map(visit, value)) if type(value) in (list, tuple) else replace(value)
 
-
-def is_among(tensor: object, tensors: list[Tensor]) -> bool:
-    return any(tensor is other for other in tensors)
+    return visit(args), {key: visit(value) for key, value in kwargs.items()}
 
 
 def is_counting_batches() -> bool:

@@ -20,6 +20,7 @@ from .convert import Converter
 from .examples import BATCH, Arguments, Example, read_examples, sizes_of, unlike_any
 from .gradients import find_backward_hooks
 from .losses import Loss, Targets
+from .observers import sized_for_channels
 from .places import Faults, Place
 from .proof import Proof
 from .sizes import Bounds
@@ -56,21 +57,24 @@ def export_model(request: Request) -> tuple[Model, list[str]]:
                 f"TorchScript{Place(path)} cannot be exported; use the module that it was made from"
             )
     with undisturbed():
-        export = Export(request)
-        return export.run(), list(dict.fromkeys(export.remarks))
+        # What torch.compile wraps is the module itself.
+        net = getattr(request.module, "_orig_mod", request.module)
+        labels = request.target if request.loss is None else None
+        arguments = Arguments(net, request.args, request.kwargs, labels)
+        with sized_for_channels(
+            net, lambda: arguments.call(net, [one.tensor.clone() for one in arguments.examples])
+        ):
+            export = Export(request, net, arguments)
+            return export.run(), list(dict.fromkeys(export.remarks))
 
 
 class Export:
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        # What torch.compile wraps is the module itself.
-        self._net: nn.Module = getattr(request.module, "_orig_mod", request.module)
+    def __init__(self, request: Request, net: nn.Module, arguments: Arguments) -> None:
+        self._request, self._net, self._arguments = request, net, arguments
         self._name = type(self._net).__name__ if request.name is None else as_text("name", request.name)
         self._check = as_flag("check", request.check)
         self._patterns = None if request.trainable is None else as_patterns(request.trainable)
         self._loss = None if request.loss is None else Loss(request.loss)
-        labels = request.target if self._loss is None else None
-        self._arguments = Arguments(self._net, request.args, request.kwargs, labels)
         self._table = StateTable(self._net)
         self._faults = Faults()
         tracer = Tracer(self._net, self._faults)

@@ -53,6 +53,9 @@ class Locator:
     def here(self) -> Place:
         return self._search(frames_from(sys._getframe(1)))
 
+    def at(self, frame: FrameType, line: int) -> Place:
+        return self._search([(frame, line), *frames_from(frame.f_back)])
+
     def of_error(self, error: BaseException) -> Place:
         frames, entry = [], error.__traceback__
         while entry is not None:

@@ -17,6 +17,15 @@ from .trace import Function, Tracer
 
 NO_TARGET = Targets([], Structure())
 ELEMENTWISE = ("add", "sub", "rsub", "mul", "div", "truediv", "pow", "maximum", "minimum", "where", "eq")
+PAIRING_LOSSES = (
+    "mse_loss",
+    "l1_loss",
+    "smooth_l1_loss",
+    "huber_loss",
+    "kl_div",
+    "poisson_nll_loss",
+    "gaussian_nll_loss",
+)
 MOST_SHOWN = 6
 
 
@@ -54,7 +63,7 @@ class WithoutAccidents(Float32):
     def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "").strip("_")
         shapes = [one.shape for one in args if isinstance(one, Tensor) and one.dim() > 0]
-        if name in ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "poisson_nll_loss"):
+        if name in PAIRING_LOSSES:
             accident = len(set(shapes[:2])) > 1
         else:
             ranks = {len(shape) for shape in shapes if shape[0] == self._batch}

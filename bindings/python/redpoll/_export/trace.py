@@ -2,13 +2,11 @@
 
 import contextlib
 import io
-import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
@@ -16,9 +14,11 @@ from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .borrow import borrowed
+from .draws import DRAW_ADVICE, PythonDraws
 from .examples import Example
 from .gradients import functions_examined, functions_rewritten
-from .modes import BRANCH_ADVICE, Answers, Rehearsing, Tracing
+from .modes import BRANCH_ADVICE, Answers, Float32, Rehearsing, Tracing
+from .observers import make_traceable
 from .patches import symbolic_len, symbolic_sqrt, without_causal_guess
 from .places import Faults, Locator, summary
 from .structure import Leaf, Structure, flatten
@@ -40,7 +40,7 @@ class Rehearsal:
     structure: Structure
     has_loss: bool
     answers: Answers
-    draws_in_python: bool
+    requires_grad: dict[str, bool]  # by path, of the parameters that the function left with another setting
 
 
 @dataclass
@@ -82,23 +82,40 @@ class Root(nn.Module):
 
 
 class Tracer:
-    def __init__(self, net: nn.Module, faults: Faults) -> None:
+    def __init__(self, net: nn.Module, faults: Faults, draws: PythonDraws | None = None) -> None:
         self.net, self.faults, self.locator = net, faults, Locator(net)
+        self._draws = draws or PythonDraws(self.locator)
+
+    def for_a_trial(self) -> "Tracer":
+        """One whose faults are kept apart."""
+        return Tracer(self.net, Faults(), self._draws)
 
     def rehearse(self, function: Function, examples: Sequence[Example], *, training: bool) -> Rehearsal:
         """Raises whatever the user's code does."""
+
+        def run() -> Result:
+            return function([one.tensor.clone() for one in examples])
+
         mode = Rehearsing(self.locator, self.faults)
+        before = requires_grad_of(self.net)
         with (
             borrowed(self.net, training=training),
             without_causal_guess(),
             functions_examined(self.locator, self.faults),
+            self._draws.watched() as random_state,
             mode,
         ):
-            drawn = python_randomness()
-            output, loss = function([one.tensor.clone() for one in examples])
+            undrawn = random_state()
+            output, loss = run()
+            has_drawn = random_state() != undrawn
+            changed = dict(requires_grad_of(self.net).items() - before.items())
+        if has_drawn:
+            with borrowed(self.net, training=training), Float32():
+                for place in self._draws.that_matter(run):
+                    self.faults.add("a random number from Python or NumPy", place, DRAW_ADVICE)
         leaves, structure = flatten(output)
         leaves = [(path, tensor.detach()) for path, tensor in leaves]
-        return Rehearsal(leaves, structure, loss is not None, mode.answers, drawn != python_randomness())
+        return Rehearsal(leaves, structure, loss is not None, mode.answers, changed)
 
     def trace(
         self, function: Function, examples: Sequence[Example], seen: Rehearsal, *, training: bool
@@ -117,6 +134,7 @@ class Tracer:
                 mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
                 contextlib.redirect_stderr(io.StringIO()),  # where a failed trace prints its graph
             ):
+                make_traceable(self.net)
                 root = Root(self.net, function, mode, assigned)
                 tensors = tuple(one.tensor.clone() for one in examples)
                 program = torch.export.export(root, tensors, dynamic_shapes=(shapes,), strict=False)
@@ -132,6 +150,5 @@ class Tracer:
         return Trace(program, examples, names, seen.has_loss, assigned)
 
 
-def python_randomness() -> object:
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2:]
+def requires_grad_of(net: nn.Module) -> dict[str, bool]:
+    return {path: weight.requires_grad for path, weight in net.named_parameters()}

@@ -1,8 +1,11 @@
-#include "archives/exported/operation_facts.h"
+#include "lower/operation_facts.h"
 
 #include <algorithm>
 
-namespace redpoll::exported {
+#include "lower/operations.h"
+#include "lower/table.h"
+
+namespace redpoll::lower {
 namespace {
 
 template <class AnyArgument, class Visitor>
@@ -39,9 +42,27 @@ bool is_in_place(const Operation& operation) {
          (name.starts_with("__") ? name.starts_with("__i") : name.ends_with('_'));
 }
 
+std::optional<size_t> position_of(std::string_view name, std::string_view parameters) {
+  for (size_t position = 0;; ++position) {
+    const size_t comma = parameters.find(", ");
+    if (parameters.substr(0, comma) == name) return position;
+    if (comma == std::string_view::npos) return std::nullopt;
+    parameters.remove_prefix(comma + 2);
+  }
+}
+
+const Argument* find_argument(const Operation& operation, std::string_view name,
+                              std::string_view parameters) {
+  const std::vector<NamedArgument>& arguments = operation.arguments;
+  const size_t position = position_of(name, parameters).value_or(arguments.size());
+  if (position < arguments.size() && arguments[position].name.empty()) return &arguments[position].argument;
+  const auto named = std::ranges::find(arguments, name, &NamedArgument::name);
+  return named != arguments.end() ? &named->argument : nullptr;
+}
+
 const Argument* find_argument(const Operation& operation, std::string_view name) {
-  const auto found = std::ranges::find(operation.arguments, name, &NamedArgument::name);
-  return found != operation.arguments.end() ? &found->argument : nullptr;
+  const Operator* entry = operator_of(operation);
+  return find_argument(operation, name, entry != nullptr ? entry->parameters : "");
 }
 
 void for_each_operand(Operation& operation, const std::function<void(ValueRef&)>& visit) {
@@ -66,4 +87,4 @@ Operation unary(std::string_view op, ValueRef operand, ValueRef result) {
   return {.op = std::string(op), .arguments = {{"self", {operand}}}, .results = {result}};
 }
 
-}  // namespace redpoll::exported
+}  // namespace redpoll::lower

@@ -1,19 +1,25 @@
-// What can be told from an operation's name and its named arguments, as an exported graph gives them.
+// What can be told from an operation's name and its arguments, without lowering it.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "program/program.h"
 
-namespace redpoll::exported {
+namespace redpoll::lower {
 
 /// "add_" for "aten.add_.Tensor"; empty for an operator that is not ATen's.
 std::string_view aten_name(const Operation& operation);
 /// Whether it changes and returns its first argument.
 bool is_in_place(const Operation& operation);
 
+/// The place of `name` in `parameters`, which are written as "self, other, alpha".
+std::optional<size_t> position_of(std::string_view name, std::string_view parameters);
+/// The argument that is given under this name, or without one at that parameter's place; else null.
+const Argument* find_argument(const Operation& operation, std::string_view name, std::string_view parameters);
+/// The same, with the parameters that the table of operators has for it.
 const Argument* find_argument(const Operation& operation, std::string_view name);
 /// Null unless the argument is there and is a `T`.
 template <class T>
@@ -30,4 +36,4 @@ std::vector<ValueRef> written_by(const Operation& operation);
 
 Operation unary(std::string_view op, ValueRef operand, ValueRef result);
 
-}  // namespace redpoll::exported
+}  // namespace redpoll::lower
