@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
 #include <string_view>
 
 #include "archives/exir.h"
 #include "archives/pt2.h"
 #include "archives/pte_files.h"
 #include "archives/torch_save.h"
+#include "archives/weights_folder.h"
 #include "base/files.h"
 #include "formats/ptd.h"
 #include "formats/pte.h"
@@ -98,10 +100,17 @@ Result<StampedWeights> read_weights(ByteView bytes, const MethodPath& path) {
   if (!RP_TRY(is_from_torch_save(bytes))) {
     const Model model = RP_TRY(read_model_at(bytes, path));
     Tree spend = RP_TRY(stamped_spend(model));
-    return StampedWeights{state_dict(model), std::move(spend)};
+    return StampedWeights{state_dict(model), std::move(spend), model.data};
   }
   Allowance allowance = allowance_for_archive(bytes);
-  return StampedWeights{RP_TRY(to_named_tensors(RP_TRY(read_torch_save(bytes, allowance)), allowance))};
+  return StampedWeights{RP_TRY(to_named_tensors(RP_TRY(read_torch_checkpoint(bytes, allowance)), allowance))};
+}
+
+Result<NamedTensors> read_shards_beside(const std::string& index_path, ByteView index) {
+  return read_shards(index, [&](const std::string& name) -> Result<NamedTensors> {
+    const std::string path = std::filesystem::path(index_path).replace_filename(name).string();
+    return RP_TRY(read_weights(RP_TRY(read_file(path, kMaxFileBytes)), {path}).within(path)).tensors;
+  });
 }
 
 std::string stem_of(const std::string& path) {
@@ -128,6 +137,7 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
   if (path_or_builtin.starts_with(kBuiltinPrefix)) {
     return builtin_model(std::string_view(path_or_builtin).substr(kBuiltinPrefix.size()), seed);
   }
+  if (is_weights_folder_or_index(path_or_builtin)) return has_no_program(path_or_builtin);
   const MethodPath path = split_method(path_or_builtin);
   const Result<Bytes> bytes = read_file(path.file, kMaxFileBytes);
   if (!bytes.ok()) {
@@ -163,8 +173,11 @@ Result<NamedTensors> load_weights(const std::string& path) {
 }
 
 Result<StampedWeights> load_stamped_weights(const std::string& path) {
-  const MethodPath source = split_method(path);
-  return read_weights(RP_TRY(read_file(source.file, kMaxFileBytes)), source).within(source.file);
+  const MethodPath source = split_method(RP_TRY(weights_file_at(path)));
+  const Bytes bytes = RP_TRY(read_file(source.file, kMaxFileBytes));
+  if (!format_of(bytes) && source.file.ends_with(".json"))
+    return StampedWeights{RP_TRY(read_shards_beside(source.file, bytes).within(source.file))};
+  return read_weights(bytes, source).within(source.file);
 }
 
 }  // namespace redpoll

@@ -28,9 +28,10 @@ Status save_model(const Model& model, const std::string& path, const PteOptions&
 /// Whether `save_model` knows this extension; ask before starting long work.
 Status check_model_extension(const std::string& path);
 
-/// The tensors of a safetensors, .ptd or `torch.save` file, or the state dict of any model file.
+/// The tensors of a safetensors, .ptd or `torch.save` file, or the state dict of any model file. The path
+/// may also be that of an index of shards, or of a folder that transformers or peft saved.
 Result<NamedTensors> load_weights(const std::string& path);
-/// The same, with the spend in the file's privacy stamp.
+/// The same, with the spend in the file's privacy stamp, and a model's description of its data.
 Result<StampedWeights> load_stamped_weights(const std::string& path);
 
 }  // namespace redpoll

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 namespace redpoll {
 namespace {
@@ -12,12 +13,13 @@ using Opcode = PickleOpcode;
 // An instruction adds at most one object, stack entry or memo entry, so this bounds them all. A tensor takes
 // about 35.
 constexpr size_t kMaxInstructions = 4'000'000;
+// Of a global's module or name. The rest is cut off, as the memo lets many globals share one long text.
+constexpr size_t kLongestGlobalPart = 64;
 constexpr std::string_view kWhat = "the pickle";
 
 class Unpickler {
  public:
-  Unpickler(ByteReader& reader, std::span<const std::string_view> allowed)
-      : reader_(reader), allowed_(allowed) {}
+  Unpickler(ByteReader& reader, const GlobalFilter& allows) : reader_(reader), allows_(allows) {}
 
   Result<Pickle> run() && {
     for (size_t count = 0; count < kMaxInstructions; ++count) {
@@ -47,8 +49,18 @@ class Unpickler {
       case Opcode::kUInt16: return push({Kind::kInteger, RP_TRY(number<uint16_t>())});
       case Opcode::kInt32: return push({Kind::kInteger, RP_TRY(number<int32_t>())});
       case Opcode::kLong: return push_long(RP_TRY(number<uint8_t>()));
+      case Opcode::kHugeLong: return push_long(RP_TRY(number<uint32_t>()));
+      case Opcode::kShortPython2Text:
       case Opcode::kShortText: return push_text(RP_TRY(number<uint8_t>()));
+      case Opcode::kPython2Text:
       case Opcode::kText: return push_text(RP_TRY(number<uint32_t>()));
+      case Opcode::kShortBytes: return push_bytes(RP_TRY(number<uint8_t>()));
+      case Opcode::kBytes: return push_bytes(RP_TRY(number<uint32_t>()));
+      case Opcode::kByteArray: return push_bytes(RP_TRY(number<int64_t>()));
+      case Opcode::kEmptySet: return push({});
+      case Opcode::kFrozenSet: return gather(Kind::kOpaque, RP_TRY(count_to_mark()));
+      case Opcode::kAddItems:
+      case Opcode::kPopToMark: return drop(RP_TRY(count_to_mark()));
       case Opcode::kEmptyList: return push({Kind::kList});
       case Opcode::kEmptyDict: return push({Kind::kDict});
       case Opcode::kEmptyTuple: return gather(Kind::kTuple, 0);
@@ -74,10 +86,13 @@ class Unpickler {
         const Items names = RP_TRY(pop(2));
         return push_global(names[0]->text, names[1]->text);
       }
+      case Opcode::kNewObjectWithKeywords: RP_TRY(drop(1)); return reduce();
+      case Opcode::kNewObject:
       case Opcode::kReduce: return reduce();
-      case Opcode::kBuild: RP_TRY(pop(1)); return {};  // attributes, such as a state dict's `_metadata`
+      case Opcode::kBuild: return drop(1);  // attributes, such as a state dict's `_metadata`
+      case Opcode::kPop: return drop_top();
       default:
-        return invalid("the pickle is damaged or holds more than tensors: it has opcode ",
+        return invalid("the pickle is damaged, or older than protocol 2: it has opcode ",
                        static_cast<int>(opcode), " at byte ", reader_.position() - 1);
     }
   }
@@ -114,6 +129,18 @@ class Unpickler {
     return items;
   }
 
+  Status drop(size_t count) {
+    RP_TRY(pop(count));
+    return {};
+  }
+
+  // As in Python, that may be a mark. Otherwise the two would read different names from the stack.
+  Status drop_top() {
+    if (marks_.empty() || marks_.back() != stack_.size()) return drop(1);
+    marks_.pop_back();
+    return {};
+  }
+
   Result<size_t> count_to_mark() {
     if (marks_.empty() || marks_.back() > stack_.size()) return damaged();
     const size_t count = stack_.size() - marks_.back();
@@ -131,6 +158,11 @@ class Unpickler {
     return push({Kind::kText, 0, as_text(RP_TRY(reader_.take(size, kWhat)))});
   }
 
+  Status push_bytes(int64_t size) {
+    RP_TRY(skip(size));
+    return push({});
+  }
+
   Status push_float(int64_t big_endian) {
     return push({Kind::kFloat, static_cast<int64_t>(__builtin_bswap64(big_endian))});
   }
@@ -144,10 +176,9 @@ class Unpickler {
   }
 
   Status push_global(std::string_view module, std::string_view name) {
-    const std::string path = text(module, ".", name);
-    if (path == kOrderedDict) return push({Kind::kGlobal, 0, kOrderedDict});
-    const auto known = std::ranges::find(allowed_, path);
-    if (known != allowed_.end()) return push({Kind::kGlobal, 0, *known});
+    const std::string& path = pickle_.globals.emplace_back(
+        text(module.substr(0, kLongestGlobalPart), ".", name.substr(0, kLongestGlobalPart)));
+    if (path == kOrderedDict || (allows_ && allows_(path))) return push({Kind::kGlobal, 0, path});
     return unsupported("the pickle names ", quote(path),
                        ", but only plain tensors are read and no code is run; save tensors alone, as with ",
                        "torch.save(net.state_dict(), path)");
@@ -158,6 +189,8 @@ class Unpickler {
   Status extend(Kind kind, size_t count) {
     const Items items = RP_TRY(pop(count));
     PickleObject& container = pickle_.objects[RP_TRY(top())];
+    // An instance of a subclass, such as a defaultdict, is made by a call and then filled.
+    if (container.kind == Kind::kCall) container = {kind};
     if (container.kind != kind || (kind == Kind::kDict && count % 2 != 0)) return damaged();
     container.items.insert(container.items.end(), items.begin(), items.end());
     return {};
@@ -165,7 +198,10 @@ class Unpickler {
 
   Status reduce() {
     const Items call = RP_TRY(pop(2));
-    if (call[0]->kind != Kind::kGlobal || call[1]->kind != Kind::kTuple) return damaged();
+    if (call[1]->kind != Kind::kTuple) return damaged();
+    // A method, or a module's class in the unzipped format.
+    if (call[0]->kind == Kind::kCall || call[0]->kind == Kind::kPersistent) return push({});
+    if (call[0]->kind != Kind::kGlobal) return damaged();
     if (call[0]->text != kOrderedDict) return push({.kind = Kind::kCall, .items = call});
     return call[1]->items.empty() ? push({Kind::kDict}) : damaged();
   }
@@ -184,7 +220,7 @@ class Unpickler {
   }
 
   ByteReader& reader_;
-  std::span<const std::string_view> allowed_;
+  const GlobalFilter& allows_;
   Pickle pickle_;
   std::vector<size_t> stack_;
   std::vector<size_t> marks_;
@@ -193,8 +229,8 @@ class Unpickler {
 
 }  // namespace
 
-Result<Pickle> read_pickle(ByteReader& reader, std::span<const std::string_view> allowed) {
-  return Unpickler(reader, allowed).run();
+Result<Pickle> read_pickle(ByteReader& reader, const GlobalFilter& allows) {
+  return Unpickler(reader, allows).run();
 }
 
 }  // namespace redpoll

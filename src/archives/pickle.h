@@ -3,7 +3,8 @@
 
 #include <cstdint>
 #include <deque>
-#include <span>
+#include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,10 @@ enum class PickleOpcode : uint8_t {
   kMark = 0x28,
   kEmptyTuple = 0x29,
   kStop = 0x2E,
+  kPop = 0x30,
+  kPopToMark = 0x31,
+  kBytes = 0x42,
+  kShortBytes = 0x43,
   kFloat = 0x47,
   kInt32 = 0x4A,
   kUInt8 = 0x4B,
@@ -26,6 +31,8 @@ enum class PickleOpcode : uint8_t {
   kNone = 0x4E,
   kPersistentId = 0x51,
   kReduce = 0x52,
+  kPython2Text = 0x54,
+  kShortPython2Text = 0x55,
   kText = 0x58,
   kEmptyList = 0x5D,
   kAppend = 0x61,
@@ -41,31 +48,38 @@ enum class PickleOpcode : uint8_t {
   kSetItems = 0x75,
   kEmptyDict = 0x7D,
   kProtocol = 0x80,
+  kNewObject = 0x81,
   kTuple1 = 0x85,
   kTuple2 = 0x86,
   kTuple3 = 0x87,
   kTrue = 0x88,
   kFalse = 0x89,
   kLong = 0x8A,
+  kHugeLong = 0x8B,
   kShortText = 0x8C,
+  kEmptySet = 0x8F,
+  kAddItems = 0x90,
+  kFrozenSet = 0x91,
+  kNewObjectWithKeywords = 0x92,
   kStackGlobal = 0x93,
   kMemoize = 0x94,
   kFrame = 0x95,
+  kByteArray = 0x96,
 };
 
 /// Objects can hold each other in cycles, so a reader must bound its own descent.
 struct PickleObject {
   enum class Kind : uint8_t {
-    kOpaque,  // a huge integer
+    kOpaque,  // a huge integer, bytes, a set, or what a method gives
     kNone,
     kInteger,  // or a truth value
     kFloat,    // `number` holds its bits
     kText,
     kTuple,
     kList,
-    kDict,        // keys and values in turn; an OrderedDict too
+    kDict,        // keys and values in turn; an OrderedDict or another subclass too
     kGlobal,      // `text` is "module.name"
-    kCall,        // a global, and the tuple of its arguments
+    kCall,        // a function or a class, and the tuple of its arguments
     kPersistent,  // the one item names something that is stored outside the pickle
   };
 
@@ -79,12 +93,16 @@ struct PickleObject {
 /// Refers to the bytes that it was read from.
 struct Pickle {
   std::deque<PickleObject> objects;
+  std::deque<std::string> globals;  // the text of each kGlobal
   size_t root_index = 0;
 
   const PickleObject& root() const { return objects[root_index]; }
 };
 
-/// Reads up to the pickle's end. Any global but `allowed` and `collections.OrderedDict` is refused by name.
-Result<Pickle> read_pickle(ByteReader& reader, std::span<const std::string_view> allowed);
+/// Whether a pickle may name this "module.name".
+using GlobalFilter = std::function<bool(std::string_view global)>;
+
+/// Reads up to the pickle's end. A global is refused by name, unless `allows` it or it is `OrderedDict`.
+Result<Pickle> read_pickle(ByteReader& reader, const GlobalFilter& allows = {});
 
 }  // namespace redpoll

@@ -11,6 +11,9 @@ using Items = std::span<const PickleObject* const>;
 // A parameter or a tensor with Python attributes, which are ignored.
 constexpr std::string_view kRebuildParameterWithState = "torch._utils._rebuild_parameter_with_state";
 constexpr std::string_view kRebuildTensorWithState = "torch._tensor._rebuild_from_type_v2";
+// For the element types that have no class of storage. Its seventh argument is the type.
+constexpr std::string_view kRebuildTypedTensor = "torch._utils._rebuild_tensor_v3";
+constexpr std::string_view kUntypedStorage = "torch.storage.UntypedStorage";
 
 struct StorageClass {
   std::string_view name;
@@ -30,6 +33,18 @@ constexpr auto kStorageClasses = std::to_array<StorageClass>({
     {"torch.BoolStorage", DType::kBool},
 });
 
+struct NamedWidth {
+  std::string_view name;
+  size_t width;
+};
+
+constexpr auto kUnsignedTypes =
+    std::to_array<NamedWidth>({{"torch.uint16", 2}, {"torch.uint32", 4}, {"torch.uint64", 8}});
+
+// The other classes of storage whose elements are wider than a byte.
+constexpr auto kOtherStorageClasses = std::to_array<NamedWidth>(
+    {{"torch.ComplexFloatStorage", 8}, {"torch.ComplexDoubleStorage", 16}, {"torch.QInt32Storage", 4}});
+
 // The element types that EXIR has and we lack, and its tensors without elements.
 constexpr auto kUnreadableGlobals = std::to_array<std::string_view>(
     {"torch.ComplexFloatStorage", "torch.ComplexDoubleStorage", "torch.complex32", "torch.uint16",
@@ -38,15 +53,17 @@ constexpr auto kUnreadableGlobals = std::to_array<std::string_view>(
 
 std::vector<std::string_view> tensor_globals() {
   // The last two go with element types that we lack. Letting them pass makes the refusal name the type.
-  std::vector<std::string_view> allowed = {kRebuildTensor,
-                                           kRebuildParameter,
-                                           kRebuildParameterWithState,
-                                           kRebuildTensorWithState,
-                                           "torch.Tensor",
-                                           "torch._utils._rebuild_tensor_v3",
-                                           "torch.storage.UntypedStorage"};
+  std::vector<std::string_view> allowed = {
+      kRebuildTensor,          kRebuildParameter, kRebuildParameterWithState,
+      kRebuildTensorWithState, "torch.Tensor",    kRebuildTypedTensor,
+      kUntypedStorage};
   for (const StorageClass& storage : kStorageClasses) allowed.push_back(storage.name);
   return allowed;
+}
+
+Result<Pickle> read_with_globals(ByteReader& reader, const std::vector<std::string_view>& allowed) {
+  return read_pickle(reader,
+                     [&](std::string_view global) { return std::ranges::count(allowed, global) > 0; });
 }
 
 Error malformed() { return invalid("damaged: the pickle does not describe a tensor as PyTorch does"); }
@@ -71,15 +88,33 @@ Result<Shape> integers_of(const PickleObject& tuple) {
   return numbers;
 }
 
+// `name` is that of a class of storage, or of an element type.
+Status set_element_type(StoredTensor& tensor, std::string_view name) {
+  if (const auto* own = std::ranges::find(kStorageClasses, name, &StorageClass::name);
+      own != kStorageClasses.end()) {
+    tensor.dtype = own->dtype;
+    return {};
+  }
+  const auto* wide = std::ranges::find(kUnsignedTypes, name, &NamedWidth::name);
+  if (wide == kUnsignedTypes.end()) return unsupported("elements of ", quote(name), " are not supported");
+  tensor.dtype = DType::kInt64;
+  tensor.unsigned_width = wide->width;
+  return {};
+}
+
 Result<StoredTensor> plain_tensor(const PickleObject& function, const PickleObject& arguments) {
-  if (function.text != kRebuildTensor) return malformed();
+  const bool is_typed = function.text == kRebuildTypedTensor;
+  if (function.text != kRebuildTensor && !is_typed)
+    return unsupported("it is made by ", quote(function.text), ", but only plain, dense tensors are read");
   const Items given = RP_TRY(
       tuple_of(arguments, {Kind::kPersistent, Kind::kInteger, Kind::kTuple, Kind::kTuple, Kind::kInteger}));
-  // A seventh argument marks a view whose sign is still to be flipped.
-  if (given.size() > 6) return unsupported("it is a negated or conjugated view; save a clone of it");
+  if (is_typed && given.size() < 7) return malformed();
+  // One more argument marks a view whose sign is still to be flipped.
+  if (given.size() > (is_typed ? 7 : 6))
+    return unsupported("it is a negated or conjugated view; save a clone of it");
   const PickledStorage storage = RP_TRY(storage_of(*given[0]));
-  StoredTensor tensor{
-      .storage = std::string(storage.key), .dtype = storage.dtype, .offset = given[1]->number};
+  StoredTensor tensor{.storage = std::string(storage.key), .offset = given[1]->number};
+  RP_TRY(set_element_type(tensor, is_typed ? given[6]->text : storage.type));
   tensor.shape = RP_TRY(integers_of(*given[2]));
   tensor.strides = RP_TRY(integers_of(*given[3]));
   tensor.requires_grad = given[4]->number != 0;
@@ -88,12 +123,12 @@ Result<StoredTensor> plain_tensor(const PickleObject& function, const PickleObje
 
 }  // namespace
 
-Result<Pickle> read_tensor_pickle(ByteReader& reader) { return read_pickle(reader, tensor_globals()); }
+Result<Pickle> read_tensor_pickle(ByteReader& reader) { return read_with_globals(reader, tensor_globals()); }
 
 Result<Pickle> read_any_tensor_pickle(ByteReader& reader) {
   std::vector<std::string_view> allowed = tensor_globals();
   allowed.insert(allowed.end(), kUnreadableGlobals.begin(), kUnreadableGlobals.end());
-  return read_pickle(reader, allowed);
+  return read_with_globals(reader, allowed);
 }
 
 std::string_view storage_class_of(DType dtype) {
@@ -102,9 +137,20 @@ std::string_view storage_class_of(DType dtype) {
 
 Result<PickledStorage> storage_of(const PickleObject& persistent) {
   const Items id = RP_TRY(tuple_of(*persistent.items[0], {Kind::kText, Kind::kGlobal, Kind::kText}));
-  const auto* type = std::ranges::find(kStorageClasses, id[1]->text, &StorageClass::name);
-  if (type == kStorageClasses.end()) return malformed();
-  return PickledStorage{id[2]->text, type->dtype};
+  PickledStorage storage{id[2]->text, id[1]->text, 1};
+  for (const StorageClass& own : kStorageClasses) {
+    if (own.name == storage.type) storage.width = size_of(own.dtype);
+  }
+  for (const NamedWidth& other : kOtherStorageClasses) {
+    if (other.name == storage.type) storage.width = other.width;
+  }
+  return storage;
+}
+
+bool is_tensor_call(const PickleObject& object) {
+  if (object.kind != Kind::kCall) return false;
+  const std::string_view function = object.items[0]->text;
+  return function.starts_with("torch._utils._rebuild_") || function == kRebuildTensorWithState;
 }
 
 bool is_readable_tensor(const PickleObject& object) {

@@ -16,13 +16,16 @@ Result<Pickle> read_any_tensor_pickle(ByteReader& reader);
 
 struct PickledStorage {
   std::string_view key;
-  DType dtype;
+  std::string_view type;  // such as "torch.FloatStorage"
+  size_t width;           // of the elements that its length counts
 };
 
 /// Such as "torch.FloatStorage".
 std::string_view storage_class_of(DType dtype);
 Result<PickledStorage> storage_of(const PickleObject& persistent);
 
+/// Whether it is a call that makes a tensor or a parameter of any kind.
+bool is_tensor_call(const PickleObject& object);
 /// Whether it is the call that makes a plain tensor of one of our element types.
 bool is_readable_tensor(const PickleObject& object);
 /// Of the call that makes a tensor or a parameter. The result has no name.

@@ -4,13 +4,24 @@
 #include <tuple>
 
 #include "base/strides.h"
+#include "formats/unsigned_tensors.h"
 #include "program/utf8.h"
 
 namespace redpoll {
 namespace {
 
 auto place_of(const StoredTensor& tensor) {
-  return std::tie(tensor.storage, tensor.dtype, tensor.offset, tensor.shape, tensor.strides);
+  return std::tie(tensor.storage, tensor.dtype, tensor.unsigned_width, tensor.offset, tensor.shape,
+                  tensor.strides);
+}
+
+size_t stored_width(const StoredTensor& tensor) {
+  return tensor.unsigned_width > 0 ? tensor.unsigned_width : size_of(tensor.dtype);
+}
+
+Result<Tensor> from_dense(const StoredTensor& stored, ByteView elements) {
+  return stored.unsigned_width > 0 ? widen_unsigned(stored.shape, elements, stored.unsigned_width)
+                                   : Tensor::from_bytes(stored.dtype, stored.shape, elements);
 }
 
 // The strides, with 0 for an axis of size 1, once every element is known to lie in the storage.
@@ -19,7 +30,7 @@ Result<Strides> checked_strides(const StoredTensor& tensor, size_t storage_bytes
     return invalid("its elements were not saved, as happens to a module on the meta device or with fake ",
                    "tensors; export it with real weights");
   }
-  const auto capacity = static_cast<int64_t>(storage_bytes / size_of(tensor.dtype));
+  const auto capacity = static_cast<int64_t>(storage_bytes / stored_width(tensor));
   bool fits = tensor.strides.size() == tensor.shape.size() && tensor.offset >= 0 && tensor.offset < capacity;
   int64_t room = fits ? capacity - 1 - tensor.offset : 0;
   Strides strides(tensor.shape.size());
@@ -39,18 +50,16 @@ Result<Tensor> make_dense(const StoredTensor& stored, ByteView storage, Allowanc
   const auto count = static_cast<size_t>(RP_TRY(checked_element_count(stored.shape)));
   if (count == 0) return Tensor(stored.dtype, stored.shape);
   const Strides strides = RP_TRY(checked_strides(stored, storage.size()));
-  const size_t width = size_of(stored.dtype);
-  RP_TRY(allowance.spend(count * width));
+  const size_t width = stored_width(stored);
+  RP_TRY(allowance.spend(count * size_of(stored.dtype)));
   const ByteView first = storage.subspan(stored.offset * width);
-  if (strides == row_major_strides(stored.shape)) {
-    return Tensor::from_bytes(stored.dtype, stored.shape, first.first(count * width));
-  }
+  if (strides == row_major_strides(stored.shape)) return from_dense(stored, first.first(count * width));
   Bytes dense(count * width);
   std::byte* next = dense.data();
   LoopNest::over(stored.shape, {strides}, row_major_order(strides.size())).for_each<1>([&](const auto& at) {
     next = std::copy_n(&first[at[0] * width], width, next);
   });
-  return Tensor::from_bytes(stored.dtype, stored.shape, dense);
+  return from_dense(stored, dense);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct StoredTensor {
   Shape strides;
   bool requires_grad = false;
   bool is_parameter = false;  // known only from a pickle
+  size_t unsigned_width = 0;  // in bytes, if the elements are stored as uint16, uint32 or uint64
 };
 
 /// Names that stand for the very same elements are tied, and have one index.

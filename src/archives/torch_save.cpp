@@ -1,8 +1,8 @@
 #include "archives/torch_save.h"
 
-#include <array>
 #include <map>
 
+#include "archives/checkpoint.h"
 #include "archives/pickled_tensors.h"
 #include "formats/sniff.h"
 
@@ -11,52 +11,43 @@ namespace {
 
 using Kind = PickleObject::Kind;
 
-constexpr auto kCheckpointKeys =
-    std::to_array<std::string_view>({"state_dict", "model_state_dict", "model", "model_state", "net"});
-
-const PickleObject& state_dict_in(const PickleObject& dict) {
-  for (const std::string_view key : kCheckpointKeys) {
-    for (size_t i = 0; i < dict.items.size(); i += 2) {
-      if (dict.items[i]->text == key && dict.items[i + 1]->kind == Kind::kDict) return *dict.items[i + 1];
-    }
-  }
-  return dict;
-}
-
+// Whatever else the dict holds, such as a number of epochs, is left out.
 Result<std::vector<StoredTensor>> list_tensors(const Pickle& pickle, Allowance& allowance) {
-  if (pickle.root().kind != Kind::kDict)
-    return invalid("the file does not hold a dict from names to tensors");
-  const std::span items = state_dict_in(pickle.root()).items;
+  const std::span items = RP_TRY(state_dict_in(pickle.root()))->items;
   std::vector<StoredTensor> tensors;
   for (size_t i = 0; i < items.size(); i += 2) {
+    if (!is_tensor_call(*items[i + 1])) continue;
     const std::string_view name = items[i]->text;
     if (items[i]->kind != Kind::kText) return invalid("a key of the dict is not a name");
-    if (items[i + 1]->kind != Kind::kCall) {
-      return invalid(
-          quote(name), " is not a tensor; the file should hold a state dict, alone or under one of ",
-          "the keys ", join(std::vector<std::string>(kCheckpointKeys.begin(), kCheckpointKeys.end())));
-    }
     StoredTensor tensor = RP_TRY(tensor_of(*items[i + 1]).within("tensor ", quote(name)));
     tensor.name = name;
     RP_TRY(spend_on(tensor, allowance));
     tensors.push_back(std::move(tensor));
   }
-  return tensors;
+  if (!tensors.empty() || items.empty()) return tensors;
+  const std::string_view maker = items[1]->kind == Kind::kCall ? items[1]->items[0]->text : "";
+  return invalid(quote(items[0]->text), " is not a tensor",
+                 maker.empty() ? "" : text(" but from ", quote(maker)),
+                 "; the file should hold a state dict, alone or under a key such as 'model'");
 }
 
+using PickleReader = Result<Pickle> (*)(ByteReader&);
+
 // Three pickles of preamble, the object, the keys of its storages, then each storage after its length.
-Result<TensorSet> read_unzipped(ByteView file, Allowance& allowance) {
+Result<TensorSet> read_unzipped(ByteView file, PickleReader read_object, Allowance& allowance) {
   ByteReader reader(file);
-  for (int preamble = 0; preamble < 3; ++preamble) RP_TRY(read_pickle(reader, {}));
-  const Pickle pickle = RP_TRY(read_tensor_pickle(reader));
+  for (int preamble = 0; preamble < 3; ++preamble) RP_TRY(read_pickle(reader));
+  const Pickle pickle = RP_TRY(read_object(reader));
+  const std::vector<StoredTensor> tensors = RP_TRY(list_tensors(pickle, allowance));
   std::map<std::string_view, size_t> widths;
   for (const PickleObject& object : pickle.objects) {
     if (object.kind != Kind::kPersistent) continue;
-    const PickledStorage storage = RP_TRY(storage_of(object));
-    RP_TRY(allowance.spend(storage.key.size()));
-    widths.emplace(storage.key, size_of(storage.dtype));
+    const Result<PickledStorage> storage = storage_of(object);
+    if (!storage.ok()) continue;  // such as the source of a module's class
+    RP_TRY(allowance.spend(storage->key.size()));
+    widths.emplace(storage->key, storage->width);
   }
-  const Pickle keys = RP_TRY(read_pickle(reader, {}));
+  const Pickle keys = RP_TRY(read_pickle(reader));
   std::map<std::string_view, ByteView> storages;
   for (const PickleObject* key : keys.root().items) {
     RP_TRY(allowance.spend(key->text.size()));
@@ -70,7 +61,17 @@ Result<TensorSet> read_unzipped(ByteView file, Allowance& allowance) {
     if (found == storages.end()) return invalid("damaged: storage ", quote(key), " is missing");
     return Bytes(found->second.begin(), found->second.end());
   };
-  return load_tensors(RP_TRY(list_tensors(pickle, allowance)), read_storage, allowance);
+  return load_tensors(tensors, read_storage, allowance);
+}
+
+Result<TensorSet> read_saved(ByteView file, PickleReader read_object, Allowance& allowance) {
+  if (is_unzipped_torch_save(file)) return read_unzipped(file, read_object, allowance);
+  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
+  RP_TRY(check_little_endian(archive));
+  const Bytes content = RP_TRY(archive.read("data.pkl"));
+  ByteReader reader(content);
+  return load_zipped_tensors(RP_TRY(list_tensors(RP_TRY(read_object(reader)), allowance)), archive,
+                             allowance);
 }
 
 }  // namespace
@@ -102,13 +103,11 @@ Result<TensorSet> load_zipped_tensors(const std::vector<StoredTensor>& stored, c
 }
 
 Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance) {
-  if (is_unzipped_torch_save(file)) return read_unzipped(file, allowance);
-  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
-  RP_TRY(check_little_endian(archive));
-  const Bytes content = RP_TRY(archive.read("data.pkl"));
-  ByteReader reader(content);
-  return load_zipped_tensors(RP_TRY(list_tensors(RP_TRY(read_tensor_pickle(reader)), allowance)), archive,
-                             allowance);
+  return read_saved(file, read_tensor_pickle, allowance);
+}
+
+Result<TensorSet> read_torch_checkpoint(ByteView file, Allowance& allowance) {
+  return read_saved(file, read_checkpoint_pickle, allowance);
 }
 
 Status check_little_endian(const ZipReader& archive) {

@@ -6,8 +6,11 @@
 
 namespace redpoll {
 
-/// A state dict, or a checkpoint that holds one under a usual key; as a zip, or in the format before that.
+/// A state dict whose pickle names nothing but tensors; as a zip, or in the format before that.
 Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance);
+
+/// The same, or a checkpoint with other objects beside its state dict. See archives/checkpoint.h.
+Result<TensorSet> read_torch_checkpoint(ByteView file, Allowance& allowance);
 
 /// For a zipped file of any structure that is only passed on. Its pickle may name nothing but tensors, of any
 /// element type, and those of our types must lie within their storage.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "archives/model_io.h"
+#include "archives/weights_folder.h"
 #include "base/files.h"
 #include "cli/format.h"
 #include "cli/shared.h"
@@ -13,17 +14,24 @@
 #include "program/utf8.h"
 
 namespace redpoll {
+namespace {
+
+Result<bool> names_weights_alone(const std::string& path) {
+  if (is_weights_folder_or_index(path)) return true;
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  const std::optional<std::string> format = format_of(bytes_of(RP_TRY(InputFile::open(path)).head()));
+  return format == "ptd" || format == "safetensors" || format == "pt";
+}
+
+}  // namespace
 
 bool holds_weights_alone(const std::string& out) {
   return extension_of(out) == ".ptd" || extension_of(out) == ".safetensors";
 }
 
 Result<std::optional<Report>> convert_weights(const ConvertOptions& options) {
-  std::error_code ignored;
-  if (!holds_weights_alone(options.out) || !std::filesystem::is_regular_file(options.in, ignored))
-    return std::nullopt;
-  const std::optional<std::string> format = format_of(bytes_of(RP_TRY(InputFile::open(options.in)).head()));
-  if (format != "ptd" && format != "safetensors" && format != "pt") return std::nullopt;
+  if (!holds_weights_alone(options.out) || !RP_TRY(names_weights_alone(options.in))) return std::nullopt;
   if (options.batch_size > 0 || options.inference || !options.loss.empty())
     return invalid(options.in,
                    ": it holds weights alone, so --batch-size, --inference and --loss do not apply");

@@ -5,6 +5,7 @@
 
 #include "archives/model_io.h"
 #include "archives/pte_files.h"
+#include "archives/weights_folder.h"
 #include "cli/commands.h"
 #include "cli/format.h"
 #include "cli/inspect_archive.h"
@@ -175,7 +176,7 @@ Result<Report> describe_program(const std::string& path, const std::string& form
 }
 
 Result<Report> describe_weights(const std::string& path, const std::string& format) {
-  const auto [weights, spend] = RP_TRY(load_stamped_weights(path));
+  const auto [weights, spend, description] = RP_TRY(load_stamped_weights(path));
   TableRows facts;
   add_privacy(facts, spend);
   TableRows rows;
@@ -198,6 +199,7 @@ Result<Report> describe_weights(const std::string& path, const std::string& form
 // The format of a model or of weights; none for data. A damaged file is taken at its extension's word.
 Result<std::optional<std::string>> model_format(const std::string& file) {
   if (file.starts_with("builtin:")) return "builtin";
+  if (is_weights_folder_or_index(file)) return file.ends_with(".json") ? "index" : "folder";
   std::error_code ignored;
   if (std::filesystem::is_regular_file(file, ignored)) {
     const InputFile input = RP_TRY(InputFile::open(file));
@@ -222,7 +224,7 @@ Result<Report> inspect_command(const InspectOptions& options) {
     const ArchiveReport archive = RP_TRY(describe_archive(options.file, options.graph));
     return describe_program(options.file, archive.format, archive.methods, options.graph);
   }
-  if (format && format != "safetensors" && format != "ptd" && format != "pt" && format != "pth") {
+  if (format == "redpoll" || format == "builtin") {
     return describe_model(RP_TRY(load_model(options.file, 0)), *format, options.graph);
   }
   if (options.graph) return invalid(options.file, ": --graph needs a model, and this holds no program");

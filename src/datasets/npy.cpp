@@ -143,9 +143,9 @@ Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, cons
 
 Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedContent& content, const std::string& path) {
   std::vector<NamedArray> arrays;
-  for (const SafetensorsView::Item& item : RP_TRY(view_safetensors(content.bytes).within(path)).tensors) {
+  for (const SafetensorsView::Item& item : RP_TRY(view_any_safetensors(content.bytes).within(path)).tensors) {
     StoredArray array{text(path, ": ", quote(item.name)), content.owner, item.bytes.data(), item.dtype,
-                      size_of(item.dtype)};
+                      item.width()};
     array.shape = item.shape;
     array.lay_out(false);
     arrays.push_back({item.name, [array] { return Result<StoredArray>(array); }});

@@ -5,6 +5,7 @@
 
 #include "archives/model_io.h"
 #include "datasets/names.h"
+#include "federation/inherited_description.h"
 #include "federation/job_keys.h"
 #include "federation/schedule.h"
 #include "program/losses.h"
@@ -86,6 +87,7 @@ Status set_private(Model& model, const std::vector<std::string>& patterns) {
 Status load_initial_weights(const Job& job, Model& model) {
   const StampedWeights weights = RP_TRY(load_stamped_weights(job.initial_weights));
   const std::map<std::string, std::string> metadata = model.metadata;
+  if (job.format > 1) RP_TRY(inherit_description(job, weights.data, model).within(job.initial_weights));
   RP_TRY(load_state_dict(model, weights.tensors).within(job.initial_weights));
   if (job.format == 1) {
     // Its noise was chosen for the spend of its `model`, whatever the weights.

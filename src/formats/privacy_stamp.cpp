@@ -78,7 +78,7 @@ Bytes write_stamped_weights(const Model& model) {
 }
 
 Result<StampedWeights> read_stamped_weights(ByteView safetensors) {
-  const SafetensorsView content = RP_TRY(view_safetensors(safetensors));
+  const SafetensorsView content = RP_TRY(view_any_safetensors(safetensors));
   StampedWeights weights{RP_TRY(copy_tensors(content))};
   weights.spend = RP_TRY(spend_in(content.metadata, weights.tensors));
   return weights;

@@ -22,6 +22,7 @@ bool has_stale_stamp(const Model& model);
 struct StampedWeights {
   NamedTensors tensors;
   Tree spend;
+  DataDescription data;  // empty unless they come from a model
 };
 
 /// As safetensors, which have no metadata unless there is a spend.

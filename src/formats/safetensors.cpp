@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/tree.h"
+#include "formats/unsigned_tensors.h"
 
 namespace redpoll {
 namespace {
@@ -177,13 +178,17 @@ Status check_layout(const std::vector<Entry>& entries, uint64_t data_size) {
 
 Result<Item> view_tensor(const Entry& entry, ByteView data) {
   const auto type = std::ranges::find(std::span(kTypeNames), entry.dtype, &TypeName::name);
-  if (type == std::span(kTypeNames).end())
-    return unsupported("type ", quote(entry.dtype), " is not supported");
-  Item item{entry.name, type->dtype, entry.shape.value_or(Shape()),
+  Item item{entry.name, DType::kInt64, entry.shape.value_or(Shape()),
             data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0])};
-  const uint64_t needed =
-      static_cast<uint64_t>(RP_TRY(checked_element_count(item.shape))) * size_of(item.dtype);
-  if (needed != item.bytes.size()) return Tensor::from_bytes(item.dtype, item.shape, item.bytes).error();
+  item.unsigned_width = entry.dtype == "U16" ? 2 : entry.dtype == "U32" ? 4 : entry.dtype == "U64" ? 8 : 0;
+  if (type != std::span(kTypeNames).end()) {
+    item.dtype = type->dtype;
+  } else if (item.unsigned_width == 0) {
+    return unsupported("type ", quote(entry.dtype), " is not supported");
+  }
+  const uint64_t needed = static_cast<uint64_t>(RP_TRY(checked_element_count(item.shape))) * item.width();
+  if (needed != item.bytes.size())
+    return invalid("damaged: shape ", item.shape, " needs ", needed, " bytes, but has ", item.bytes.size());
   return item;
 }
 
@@ -233,6 +238,16 @@ Bytes write_safetensors_view(const SafetensorsView& content) {
 }
 
 Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_bytes) {
+  SafetensorsView content = RP_TRY(view_any_safetensors(bytes, max_header_bytes));
+  for (const Item& item : content.tensors) {
+    if (item.unsigned_width > 0)
+      return unsupported("tensor ", quote(item.name), ": type 'U", 8 * item.width(),
+                         "' is not supported here");
+  }
+  return content;
+}
+
+Result<SafetensorsView> view_any_safetensors(ByteView bytes, uint64_t max_header_bytes) {
   ByteReader reader(bytes);
   const uint64_t header_size = RP_TRY(reader.read<uint64_t>("the header's length"));
   if (header_size > max_header_bytes) {
@@ -251,14 +266,16 @@ Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_byt
 Result<NamedTensors> copy_tensors(const SafetensorsView& content) {
   NamedTensors tensors;
   for (const Item& item : content.tensors) {
-    Tensor tensor = RP_TRY(Tensor::from_bytes(item.dtype, item.shape, item.bytes));
+    Tensor tensor = RP_TRY((item.unsigned_width > 0 ? widen_unsigned(item.shape, item.bytes, item.width())
+                                                    : Tensor::from_bytes(item.dtype, item.shape, item.bytes))
+                               .within("tensor ", quote(item.name)));
     tensors.push_back({item.name, std::move(tensor)});
   }
   return tensors;
 }
 
 Result<NamedTensors> read_safetensors(ByteView bytes) {
-  return copy_tensors(RP_TRY(view_safetensors(bytes)));
+  return copy_tensors(RP_TRY(view_any_safetensors(bytes)));
 }
 
 }  // namespace redpoll

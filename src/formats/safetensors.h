@@ -28,6 +28,10 @@ struct SafetensorsView {
     DType dtype = DType::kFloat32;
     Shape shape;
     ByteView bytes;
+    size_t unsigned_width =
+        0;  // in bytes, if the elements are uint16, uint32 or uint64; `dtype` is then int64
+
+    size_t width() const { return unsigned_width > 0 ? unsigned_width : size_of(dtype); }
   };
 
   std::vector<Item> tensors;
@@ -37,6 +41,9 @@ struct SafetensorsView {
 /// The same two, with metadata and without a copy of each tensor.
 Bytes write_safetensors_view(const SafetensorsView& content);
 Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_bytes = kMaxSafetensorsHeader);
+/// Takes the wide unsigned types too, which users' files may have and Redpoll's own never do.
+Result<SafetensorsView> view_any_safetensors(ByteView bytes,
+                                             uint64_t max_header_bytes = kMaxSafetensorsHeader);
 
 /// The tensors must outlive it.
 SafetensorsView safetensors_view_of(const NamedTensors& tensors);

@@ -1,6 +1,6 @@
 #include "program/model.h"
 
-#include <unordered_map>
+#include "program/state_names.h"
 
 namespace redpoll {
 namespace {
@@ -38,6 +38,12 @@ Status check_fits(const StateTensor& state, const NamedTensor& given) {
                    given.tensor.dtype());
   }
   return {};
+}
+
+bool must_be_given(const StateTensor& state, const NameMatch& match) {
+  // PyTorch too loads a state dict from before batch norm counted its batches.
+  if (!state.in_state_dict() || state.name.ends_with("num_batches_tracked")) return false;
+  return !match.is_adapter || is_adapter_tensor(state.name);
 }
 
 }  // namespace
@@ -88,31 +94,26 @@ NamedTensors state_dict(const Model& model) {
 }
 
 Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const NamedTensors& tensors) {
-  std::unordered_map<std::string_view, size_t> places;
+  std::vector<std::string_view> names;
+  std::vector<size_t> owners;  // of each name, in `model.state`
   for (size_t i = 0; i < model.state.size(); ++i) {
     if (!model.state[i].in_state_dict()) continue;
-    places.emplace(model.state[i].name, i);
-    for (const std::string& alias : model.state[i].aliases) places.emplace(alias, i);
+    names.emplace_back(model.state[i].name);
+    names.insert(names.end(), model.state[i].aliases.begin(), model.state[i].aliases.end());
+    owners.resize(names.size(), i);
   }
 
+  const NameMatch match = RP_TRY(match_state_names(names, tensors).within("state dict"));
   std::vector<const Tensor*> matched(model.state.size());
-  for (const NamedTensor& given : tensors) {
-    const auto place = places.find(given.name);
-    if (place == places.end()) {
-      std::vector<std::string> names;
-      for (const StateTensor& state : model.state) {
-        if (state.in_state_dict()) names.push_back(state.name);
-      }
-      const std::optional<std::string> nearest = nearest_word(given.name, names);
-      return invalid("state dict: the model has no tensor named ", quote(given.name),
-                     nearest ? text("; the nearest is ", quote(*nearest)) : "");
-    }
-    RP_TRY(check_fits(model.state[place->second], given));
-    matched[place->second] = &given.tensor;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const std::optional<size_t> place = match.places[i];
+    if (!place) return unknown_name(names, tensors[i].name).within("state dict");
+    RP_TRY(check_fits(model.state[owners[*place]], tensors[i]));
+    matched[owners[*place]] = &tensors[i].tensor;
   }
   for (size_t i = 0; i < matched.size(); ++i) {
     const StateTensor& state = model.state[i];
-    if (matched[i] == nullptr && state.in_state_dict()) {
+    if (matched[i] == nullptr && must_be_given(state, match)) {
       return invalid("state dict: ", quote(state.name), " of shape ", state.value.shape(), " is missing");
     }
   }

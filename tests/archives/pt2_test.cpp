@@ -147,7 +147,11 @@ TEST(Pickle, AnythingButTensorsIsRefused) {
       {"\x80\x04\x8c\x08"
        "datetime\x8c\x04time\x93.",
        "'datetime.time'"},
-      {"\x80\x02})\x81.", "opcode 129"},
+      {"\x80\x02})\x81.", "damaged"},
+      {"\x80\x04U\x0b"
+       "collectionsU\x0bOrderedDictU\x02osU\x06system(0(0\x93.",
+       "'os.system'"},
+      {"(dp0\n.", "opcode 100"},
       {"\x80\x02]q\x00h\x00"
        "a."s,
        "does not hold a dict"},

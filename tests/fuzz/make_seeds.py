@@ -1,6 +1,8 @@
 """Writes tiny models in every format into a folder, with PyTorch's, ExecuTorch's and our own tools."""
 
+import argparse
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import safetensors.torch
@@ -119,6 +121,11 @@ def write_weights(folder):
     torch.save(state, folder / "state.pth")
     torch.save({"epoch": 3, "rate": 0.5, "model": state}, folder / "checkpoint.pth", pickle_protocol=4)
     torch.save(state, folder / "unzipped_state.pth", _use_new_zipfile_serialization=False)
+    wide = {"codes": torch.tensor([[1, 2], [3, 4]], dtype=torch.uint32)}
+    safetensors.torch.save_file(wide, folder / "unsigned.safetensors")
+    extras = [argparse.Namespace(a={1}), defaultdict(list, a=b"a"), frozenset([1]), torch.device("cpu")]
+    checkpoint = {"extras": extras, "mine": {"weight": matrix, "codes": wide["codes"].T}}
+    torch.save(checkpoint, folder / "extras.pth", pickle_protocol=5)
 
 
 if __name__ == "__main__":

@@ -401,9 +401,9 @@ def test_initial_weights_from_torch_save(command, tmp_path):
 
     for content, cause in (
         (net, "'compare.Xor'"),
-        ({**state, "day": datetime.date(2020, 1, 1)}, "'datetime.date'"),
+        ({"day": datetime.date(2020, 1, 1)}, "'datetime.date'"),
         ({"a": np.zeros(2)}, "numpy"),
-        ({"a": torch.zeros(2, dtype=torch.uint16)}, "'torch.uint16'"),
+        ({"a": torch.zeros(2, dtype=torch.float8_e5m2)}, "'torch.float8_e5m2'"),
     ):
         torch.save(content, tmp_path / "w.pth")
         command.refuses(*train, saying=["w.pth", cause])

@@ -135,6 +135,9 @@ void bind_model(nb::module_& module) {
            [](Shared self) { return share([&] { return without_dropout(*self.model); }); });
 
   module.def("builtin_names", builtin_names);
+  module.def("load_weights", [](const nb::bytes& path) {
+    return to_numpy(or_raise(without_gil([file = to_string(path)] { return load_weights(file); })));
+  });
   module.def("loss_named", [](const std::string& spelling) { return or_raise(loss_named(spelling)); });
   module.def("load_model", [](const nb::bytes& path, uint64_t seed) {
     return share([&, file = to_string(path)] { return load_model(file, seed); });

@@ -1,5 +1,6 @@
 """Turns what users pass as data into plain arrays, which the extension reads in place."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,10 +8,11 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _core
-from ._arguments import as_text, wrong_type
+from ._arguments import as_path, as_text, wrong_type
 
 Array: TypeAlias = npt.NDArray[Any]
 Data: TypeAlias = npt.ArrayLike | tuple[npt.ArrayLike, ...] | Mapping[str, npt.ArrayLike]
+State: TypeAlias = Mapping[str, npt.ArrayLike] | str | os.PathLike[str]
 
 PLAIN_TYPES = frozenset(map(np.dtype, ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "?"]))
 ARRAY = "an array, a CPU tensor or a list of numbers"
@@ -84,8 +86,10 @@ def split_batch(given: object, inputs: Sequence[Input], targets: Sequence[Input]
 
 
 def as_state(given: object) -> dict[str, Array]:
+    if isinstance(given, str | os.PathLike):
+        return _core.load_weights(as_path("state", given))
     if not isinstance(given, Mapping):
-        raise wrong_type("state", "a dict from names to arrays", given)
+        raise wrong_type("state", "a dict from names to arrays, or a path", given)
     return {as_text("a key of state", key): as_array(f"state[{key!r}]", given[key]) for key in given}
 
 

@@ -1,13 +1,11 @@
 """Models, and loading them."""
 
 import os
-from collections.abc import Iterable, Mapping
-
-import numpy.typing as npt
+from collections.abc import Iterable
 
 from . import _core
 from ._arguments import as_flag, as_integer, as_path, as_patterns, as_seed, as_text
-from ._arrays import Array, Input, as_state
+from ._arrays import Array, Input, State, as_state
 
 
 class Model:
@@ -60,8 +58,12 @@ class Model:
         """Copies of the parameters and buffers, under PyTorch's names and in its layout."""
         return self._core.state_dict()
 
-    def with_state_dict(self, state: Mapping[str, npt.ArrayLike]) -> "Model":
-        """The same model with other weights. `state` must have every name of `state_dict()`, and no other."""
+    def with_state_dict(self, state: State) -> "Model":
+        """The same model with other weights.
+
+        `state` is a dict, or the path of a checkpoint, a safetensors file or a folder from `save_pretrained`.
+        It must have every tensor of `state_dict()` and no other, unless it is a peft adapter.
+        """
         return Model(self._core.with_state_dict(as_state(state)))
 
     def without_dropout(self) -> "Model":

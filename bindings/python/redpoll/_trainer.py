@@ -3,14 +3,12 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
-
-import numpy.typing as npt
 
 from . import _core
 from ._arguments import as_integer, as_number, as_seed, wrong_type
-from ._arrays import Array, Data, as_arrays, as_state, split_batch
+from ._arrays import Array, Data, State, as_arrays, as_state, split_batch
 from ._model import Model
 from ._optimizers import SGD, Optimizer
 from ._outputs import STRUCTURE_KEY, output_builder
@@ -85,8 +83,8 @@ class Trainer:
         """Copies of the current parameters and buffers, under PyTorch's names and in its layout."""
         return self._core.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, npt.ArrayLike]) -> None:
-        """Replaces every parameter and buffer. As in PyTorch, the optimiser keeps its momentum."""
+    def load_state_dict(self, state: State) -> None:
+        """Takes what `Model.with_state_dict` takes. As in PyTorch, the optimiser keeps its momentum."""
         self._core.load_state_dict(as_state(state))
 
     def save(

@@ -12,11 +12,9 @@ from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy.typing as npt
-
 from . import _core
 from ._arguments import as_integer, as_path, as_text, wrong_type
-from ._arrays import Array, as_state
+from ._arrays import Array, State, as_state
 from ._model import Model
 
 __all__ = [
@@ -119,7 +117,7 @@ class Archive:
         core = self._core.model()
         return Model(core if loss is None else core.with_loss(as_text("loss", loss)))
 
-    def with_state_dict(self, state: Mapping[str, npt.ArrayLike]) -> "Archive":
+    def with_state_dict(self, state: State) -> "Archive":
         """The same graph with other values for some or all of `state_dict`, such as a trainer's."""
         return Archive(self._core.with_state_dict(as_state(state)))
 

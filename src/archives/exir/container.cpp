@@ -1,5 +1,6 @@
 // The zip file around an archive's parts.
 #include <array>
+#include <charconv>
 
 #include "archives/exir.h"
 #include "archives/exir/parts.h"
@@ -39,9 +40,11 @@ bool is_known(std::string_view name) {
 
 Status check_version_member(std::string_view version) {
   version = version.substr(0, version.find_last_not_of(" \r\n") + 1);
-  const std::string_view major = version.substr(0, version.find('.'));
-  if (major == text(kSchemaMajor) || version == "0.0") return {};
-  return version_refusal(quote(version));
+  int64_t major = 0;
+  if (std::from_chars(version.data(), version.data() + version.size(), major).ec != std::errc())
+    return invalid("damaged: the archive's schema version ", quote(version), " is no number");
+  if (major == kSchemaMajor || version == "0.0") return {};
+  return version_refusal(quote(version), major);
 }
 
 Status check_extra_file(const std::string& name, const std::string& content) {

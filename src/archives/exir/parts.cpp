@@ -19,7 +19,7 @@ Status check_version(const Json& program) {
   const int64_t major = RP_TRY(version.integer("major"));
   const int64_t minor = RP_TRY(version.integer("minor"));
   if (major == kSchemaMajor || (major == 0 && minor == 0)) return {};
-  return version_refusal(text(major, ".", minor));
+  return version_refusal(text(major, ".", minor), major);
 }
 
 Error custom_object_refusal(const Json& object) {
@@ -119,7 +119,13 @@ class Opener {
 
 }  // namespace
 
-Error version_refusal(std::string_view version) {
+Error version_refusal(std::string_view version, int64_t major) {
+  // PyTorch's .pt2 files had the same layout and versions then.
+  if (major < kSchemaMajor) {
+    return unsupported("the archive has schema version ", version,
+                       ", of an old PyTorch or ExecuTorch; export ",
+                       "the module again with a current release, and save it with torch.export.save");
+  }
   return unsupported("the archive has schema version ", version, ", but this release reads major version ",
                      kSchemaMajor, "; upgrade Redpoll, or save it with another release of ExecuTorch");
 }

@@ -8,7 +8,7 @@ namespace redpoll::exir {
 /// `deserialize`, for parts that came out of a file with this allowance.
 Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const Allowance& allowance);
 
-Error version_refusal(std::string_view version);
+Error version_refusal(std::string_view version, int64_t major);
 
 /// The text of the archive's graph, which is unchanged if it has these opsets already.
 Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets);

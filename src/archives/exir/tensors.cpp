@@ -2,6 +2,7 @@
 #include "archives/exir/parts.h"
 #include "archives/torch_save.h"
 #include "archives/torch_save_writer.h"
+#include "program/state_names.h"
 
 namespace redpoll::exir {
 namespace {
@@ -46,12 +47,15 @@ Result<SavedTree> example_inputs_of(const Archive& archive) {
 Result<Archive> with_state_dict(const Archive& archive, const NamedTensors& tensors) {
   Allowance allowance = archive.allowance;
   TensorSet set = RP_TRY(tensors_in(archive.parts.state_dict, allowance).within("state dict"));
-  std::map<std::string_view, Tensor*> places;
-  for (const TensorSet::Entry& entry : set.entries) places.emplace(entry.name, &set.tensors[entry.index]);
-  for (const auto& [name, tensor] : tensors) {
-    const auto place = places.find(name);
-    if (place == places.end()) return not_in_state_dict(archive, name);
-    Tensor& own = *place->second;
+  std::vector<std::string_view> names;
+  names.reserve(set.entries.size());
+  for (const TensorSet::Entry& entry : set.entries) names.push_back(entry.name);
+  const NameMatch match = RP_TRY(match_state_names(names, tensors));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, tensor] = tensors[i];
+    const std::optional<size_t> place = match.places[i];
+    if (!place) return not_in_state_dict(archive, name);
+    Tensor& own = set.tensors[set.entries[*place].index];
     if (tensor.shape() != own.shape() || (is_floating(tensor.dtype()) && !is_floating(own.dtype()))) {
       return invalid(quote(name), " is ", tensor.dtype(), tensor.shape(), ", but the archive holds ",
                      own.dtype(), own.shape());

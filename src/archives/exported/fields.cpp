@@ -54,9 +54,10 @@ Status check_schema_version(const Json& program) {
   const Json& version = *RP_TRY(program.member("schema_version"));
   const int64_t major = RP_TRY(version.integer("major"));
   if (major >= kOldestMajor && major <= kNewestMajor) return {};
-  return unsupported("the program has schema version ", major, ", but this release reads versions ",
-                     kOldestMajor, " to ", kNewestMajor, "; ",
-                     major > kNewestMajor ? "upgrade Redpoll" : "export it with a newer PyTorch");
+  return unsupported(
+      "the program has schema version ", major, ", but this release reads versions ", kOldestMajor, " to ",
+      kNewestMajor, "; ",
+      major > kNewestMajor ? "upgrade Redpoll" : "export the module again with a current PyTorch");
 }
 
 Result<DType> dtype_from_code(int64_t code) {

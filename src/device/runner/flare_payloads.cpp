@@ -13,6 +13,12 @@ using protocol::append_letters;
 using protocol::JsonMembers;
 using protocol::member_of;
 
+std::vector<StateTensor>::const_iterator state_named(const Model& model, const std::string& name) {
+  return std::ranges::find_if(model.state, [&](const StateTensor& one) {
+    return one.name == name || std::ranges::count(one.aliases, name) > 0;
+  });
+}
+
 Result<Model> with_state_dict(const Model& own, std::string_view json, std::vector<std::string>& names) {
   const JsonMembers members = RP_TRY(protocol::json_members(json));
   NamedTensors tensors;
@@ -25,6 +31,11 @@ Result<Model> with_state_dict(const Model& own, std::string_view json, std::vect
   }
   Model model = own;
   RP_TRY(load_state_dict(model, tensors).within("its weights do not suit the app's model"));
+  // The result goes back under these names, so here they cannot be spelled in another way.
+  for (const std::string& name : names) {
+    if (state_named(model, name) == model.state.end())
+      return invalid("its weights do not suit the app's model, which has no tensor named ", quote(name));
+  }
   return model;
 }
 
@@ -42,9 +53,7 @@ Result<Model> from_executorch(const Tree& meta, std::string_view quoted) {
 // FLARE's server drops a tensor that a result lacks, so one that did not change gets zeros. A
 // difference from infinity would say nothing, so there the new value takes its place.
 Tensor difference_of(const std::string& name, const Model& model, const Dxo& given, const Dxo& result) {
-  const auto state = std::ranges::find_if(model.state, [&](const StateTensor& one) {
-    return one.name == name || std::ranges::count(one.aliases, name) > 0;
-  });
+  const auto state = state_named(model, name);
   // A filter may have given the task a weight that the model does not have.
   const std::string& own_name = state != model.state.end() ? state->name : name;
   if (const Tensor* difference = find_tensor(result.weights, own_name)) return *difference;

@@ -50,7 +50,13 @@ class Translator {
       call.operands.resize(translation.first_dropped);
     }
     Operation operation{.op = translation.op};
+    // Only a backend's own kernels, such as Cortex-M's, are handed memory to work in.
+    const bool is_custom = !operation.op.starts_with("aten.") && !operation.op.starts_with("operator.");
     for (const int32_t slot : call.operands) {
+      if (is_custom && RP_TRY(is_tensor(slot)) && RP_TRY(flow_->is_scratch(slot))) {
+        return unsupported("this kernel takes a scratch tensor, and only its own backend can run it; export ",
+                           "without that backend's passes, as to_edge(program).to_executorch()");
+      }
       Argument argument = RP_TRY(read_argument(slot));
       const auto* code = std::get_if<int64_t>(&argument.value);
       if (code != nullptr && std::ssize(operation.arguments) == translation.dtype_position) {

@@ -127,6 +127,19 @@ Dataflow::Ranges::iterator Dataflow::first_overlap(Address address, uint64_t siz
   return next != planned_.end() && next->first < end ? next : planned_.end();
 }
 
+bool Dataflow::holds(Address address, const TensorInfo& tensor) const {
+  const auto found = planned_.find(address);
+  return found != planned_.end() && found->second.tensor.dtype == tensor.dtype &&
+         found->second.tensor.byte_size() == tensor.byte_size();
+}
+
+Result<bool> Dataflow::is_scratch(int32_t slot) const {
+  const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
+  if (tensor.byte_size() == 0 || tensor.has_bytes() || !tensor.name.empty() || by_slot_.contains(slot))
+    return false;
+  return !tensor.address || !holds(*tensor.address, tensor);
+}
+
 // What is read before it is written lasts from run to run. The exporter drops its name unless asked to keep
 // it.
 Status Dataflow::add_buffer(int32_t slot, Address address) {
@@ -154,11 +167,9 @@ ValueRef Dataflow::view_as(ValueRef value, const Shape& shape) {
 
 Result<ValueRef> Dataflow::read_planned(int32_t slot, const TensorInfo& tensor, Address address) {
   if (first_overlap(address, tensor.byte_size()) == planned_.end()) RP_TRY(add_buffer(slot, address));
-  const auto& [start, content] = *first_overlap(address, tensor.byte_size());
-  if (start != address || content.tensor.dtype != tensor.dtype ||
-      content.tensor.byte_size() != tensor.byte_size()) {
+  if (!holds(address, tensor))
     return invalid("damaged: value ", slot, " is read, but its memory holds another tensor");
-  }
+  const Content& content = planned_.at(address);
   return content.tensor.shape == tensor.shape ? content.value : view_as(content.value, tensor.shape);
 }
 

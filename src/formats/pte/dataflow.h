@@ -30,6 +30,8 @@ class Dataflow {
   /// What the tensor holds now. The first read of a constant or buffer adds it to the model's state.
   Result<ValueRef> read(int32_t slot);
   Status write(int32_t slot, ValueRef value);
+  /// Whether the tensor is mere memory: no instruction has written it, and it has no stored bytes or name.
+  Result<bool> is_scratch(int32_t slot) const;
   /// Appends the operation, with `count` new values as its results.
   std::vector<ValueRef> emit(Operation operation, size_t count);
 
@@ -55,6 +57,7 @@ class Dataflow {
   using Ranges = std::map<Address, Content>;
 
   Ranges::iterator first_overlap(Address address, uint64_t size);
+  bool holds(Address address, const TensorInfo& tensor) const;
   TensorSpec spec_with_symbols(const TensorInfo& tensor, std::string_view name);
   Result<Tensor> load(const TensorInfo& tensor);
   ValueRef view_as(ValueRef value, const Shape& shape);

@@ -8,7 +8,12 @@ namespace pth_target {
 
 Status read(ByteView input) {
   Allowance allowance = allowance_for_archive(input);
-  RP_TRY(to_named_tensors(RP_TRY(read_torch_save(input, allowance)), allowance));
+  Allowance strict = allowance;
+  const bool holds_only_tensors = read_torch_save(input, strict).ok();
+  const Result<TensorSet> weights = read_torch_checkpoint(input, allowance);
+  RP_CHECK(weights.ok() || !holds_only_tensors);
+  if (!weights.ok()) return weights.error();
+  RP_TRY(to_named_tensors(*weights, allowance));
   return {};
 }
 
