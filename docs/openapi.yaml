@@ -171,6 +171,38 @@ paths:
         "404": {$ref: "#/components/responses/UnknownTask"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/jobs/{job}/columns:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Ask for the columns of a job whose model names none, or propose them
+      requestBody:
+        required: true
+        description: Of up to 1 MiB. An empty object only asks. A feature's categories are those that the job lists.
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Columns"}
+      responses:
+        "200":
+          description: The first sound proposal, once it is stored; an empty object until there is one.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Columns"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404":
+          description: There is no such job; or release 0.1.0 began it, and its tables are read by position.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, by_position]}}}}
+        "422":
+          description: The columns do not fit the model's inputs, the model has its own, or the job has privacy or masking.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Refusal"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/jobs:
     get:
       summary: All jobs, oldest first
@@ -693,6 +725,24 @@ components:
       examples: [{examples: 4, loss_weight: 4, loss_sum: 2.5, labels: 4, correct: 3}]
     Tally: {type: integer, minimum: 0, maximum: 1099511627776, description: Written without a point}
     MaybeTally: {type: [integer, "null"], minimum: 0, maximum: 1099511627776}
+    Columns:
+      type: object
+      properties:
+        features:
+          type: array
+          description: In the order in which the model takes them.
+          items:
+            type: object
+            required: [name]
+            properties:
+              name: {type: string}
+              kind: {enum: [number, category, time], default: number}
+              input: {type: integer, minimum: 0, default: 0, description: The model's input that it is part of}
+              origin: {type: number, description: "A time becomes (seconds since 1970 - origin) / unit"}
+              unit: {type: number, exclusiveMinimum: 0}
+              categories: {type: array, items: {type: string}, readOnly: true}
+              date_order: {const: unknown, readOnly: true}
+        labels: {type: array, items: {type: string}, description: The names of the columns of labels}
     Declination:
       type: object
       required: [reason]
@@ -778,6 +828,9 @@ components:
           required: [updates, updates_per_round, open_tasks, free_places]
           properties: {updates: {type: integer}, updates_per_round: {type: integer}, open_tasks: {type: integer},
                        free_places: {type: integer}}
+        columns:
+          description: Those that a device has proposed; null until then, and if the model has its own.
+          oneOf: [{$ref: "#/components/schemas/Columns"}, {type: "null"}]
         enrolled_devices: {type: integer}
         last_check_in_ms: {$ref: "#/components/schemas/MaybeCount", description: Since the server started}
         pending_scores: {type: array, items: {type: integer}, description: Versions that wait to be scored}

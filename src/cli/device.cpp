@@ -96,7 +96,7 @@ Status supply_model(const DeviceOptions& options, Job settings, sdk::RunnerOptio
   return {};
 }
 
-Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options) {
+Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsClient& columns) {
   const Job settings =
       RP_TRY(!options.model.empty()     ? job_from_overrides(options.overrides, options.label,
                                                              {"data.", "loss", "trainable", "local."})
@@ -108,7 +108,7 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options) {
     if (settings.has(key) && options.model.empty())
       return invalid(settings.place_of(key), " is the job's to say, and not a device's");
   }
-  const FileData data = RP_TRY(file_source(RP_TRY(files_of(options))));
+  const FileData data = RP_TRY(file_source(RP_TRY(files_of(options)), columns));
   runner.data_source = data.source;
   runner.can_evaluate = data.has_held_out;
   runner.keeps_model = !options.out.empty();
@@ -145,7 +145,8 @@ Result<Report> device_command(const DeviceOptions& options) {
   return_large_blocks();
   const std::unique_ptr<sdk::Transport> transport =
       RP_TRY(curl_transport(options.http, options.runner.protocol == sdk::Protocol::kRedpoll));
-  sdk::RunnerOptions settings = RP_TRY(runner_options(options));
+  ColumnsClient client(*transport, options.runner, interruption);
+  sdk::RunnerOptions settings = RP_TRY(runner_options(options, client));
   sdk::Host host;
   host.log = [](sdk::Severity severity, std::string_view message) {
     if (severity == sdk::Severity::kInfo) say(std::string(message));
@@ -159,9 +160,10 @@ Result<Report> device_command(const DeviceOptions& options) {
   }
   stop_at_signals();
   sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(settings), std::move(host)));
-  const sdk::Outcome outcome = options.once ? runner.run_once(*transport) : runner.run(*transport);
+  const sdk::Outcome outcome = options.once ? runner.run_once(client) : runner.run(client);
   if (!options.out.empty()) {
-    const Result<Model> model = runner.model();
+    Result<Model> model = runner.model();
+    if (model.ok()) client.add_columns_to(*model);
     const Readers readers = runner.has_private_layers() ? Readers::kOwner : Readers::kUsual;
     if (model.ok()) RP_TRY(save_model(*model, options.out, {}, readers));
     if (!model.ok()) say(text("warning: nothing was saved: ", model.error().message));

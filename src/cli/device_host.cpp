@@ -62,7 +62,7 @@ Status check_values(const std::shared_ptr<const Dataset>& examples, const sdk::C
 
 class FileSource final : public sdk::DataSource {
  public:
-  explicit FileSource(DeviceFiles files) : files_(std::move(files)) {}
+  FileSource(DeviceFiles files, ColumnsClient& columns) : files_(std::move(files)), columns_(columns) {}
 
   // A share is read at once, as its job file says how.
   Status read_share() {
@@ -102,16 +102,19 @@ class FileSource final : public sdk::DataSource {
     Job settings = RP_TRY(job_from_tree(Tree::Table{{"data", context.data_settings}},
                                         {"the job's settings", "", files_.overrides}));
     if (!files_.label.empty()) settings.data.labels = {files_.label};
-    LoadedData loaded = RP_TRY(load_data({.source = is_training ? files_.training : files_.held_out,
-                                          .options = settings.data,
-                                          .part = is_training ? "train" : "test",
-                                          .model = context.model.get(),
-                                          .may_choose_order = false}));
+    LoadedData loaded =
+        RP_TRY(columns_.read_by_name({.source = is_training ? files_.training : files_.held_out,
+                                      .options = settings.data,
+                                      .part = is_training ? "train" : "test",
+                                      .model = context.model.get(),
+                                      .may_choose_order = false},
+                                     context));
     for (const std::string& warning : loaded.warnings) say("warning: " + warning);
     return loaded;
   }
 
   DeviceFiles files_;
+  ColumnsClient& columns_;
   Kept training_;
   Kept held_out_;
 };
@@ -132,10 +135,10 @@ Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options optio
   return transport;
 }
 
-Result<FileData> file_source(DeviceFiles files) {
+Result<FileData> file_source(DeviceFiles files, ColumnsClient& columns) {
   RP_TRY(check_is_there(files.training));
   RP_TRY(check_is_there(files.held_out));
-  const auto source = std::make_shared<FileSource>(std::move(files));
+  const auto source = std::make_shared<FileSource>(std::move(files), columns);
   RP_TRY(source->read_share());
   return FileData{source, source->has_held_out()};
 }

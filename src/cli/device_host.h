@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/device_columns.h"
 #include "device/runner/runner.h"
 #include "federation/job.h"
 #include "server/http/client.h"
@@ -30,6 +31,7 @@ struct FileData {
 };
 
 /// Refuses a file that is not there. Each is read at the first task that needs it, which says how.
-Result<FileData> file_source(DeviceFiles files);
+/// `columns` must outlive the source.
+Result<FileData> file_source(DeviceFiles files, ColumnsClient& columns);
 
 }  // namespace redpoll

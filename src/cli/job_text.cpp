@@ -6,6 +6,8 @@
 #include "cli/entries.h"
 #include "cli/format.h"
 #include "cli/score_text.h"
+#include "data/names.h"
+#include "data/table_inputs.h"
 
 namespace redpoll {
 namespace {
@@ -120,6 +122,9 @@ TableRows facts_of(const Tree& status) {
   const std::optional<double> check_in = number_at(status, "last_check_in_ms");
   rows.push_back({"devices", text(grouped(count_at(status, "enrolled_devices")), " enrolled",
                                   check_in ? ", last check-in " + ago(status, *check_in) : "")});
+  if (const Result<DataDescription> columns = description_from(tree_at(status, "columns")); columns.ok())
+    rows.push_back(
+        {"columns", text(features_text(columns->features), "; labels: ", some_of(columns->labels))});
   rows.push_back({"traffic", text(byte_size(count_at(status, "bytes_up")), " up, ",
                                   byte_size(count_at(status, "bytes_down")), " down")});
   for (const char* key : {"storage_trouble", "damage", "model_sha256", "id"}) {

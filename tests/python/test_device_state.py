@@ -17,6 +17,7 @@ from redpoll import device
 from serving import Server, write_job
 
 JOB = 'model = "builtin:xor"\ndevices.access = "open"\nfederation.concurrency = 1\nfederation.rounds = 8\n'
+JOB += 'data.features = ["a", "b"]\n'
 PRIVACY = "[privacy]\nclip_norm = 1.0\nepsilon = 2\ndelta = 1e-6\nmax_participations = 1\n"
 PERSONAL = 'private = ["linear2.*"]\n'
 

@@ -121,6 +121,10 @@ def test_each_described_reply_to_a_device_occurs_and_is_as_described(tmp_path, o
             path = f"{device.base}/tasks/{device.task(can_evaluate=True)['id']}/score"
             assert device.request("PUT", path, score).status == status
 
+        features = [{"name": name, "kind": "number", "input": 0} for name in "xy"]
+        assert a.request("POST", f"{a.base}/columns", {"features": features[:1]}).status == 422
+        assert a.request("POST", f"{a.base}/columns", {"features": features}).json == {"features": features}
+
         first, second = a.task(), b.task()
         assert c.check_in().json["reason"] == "round_full"
         meet_downloads(a, first)

@@ -210,7 +210,7 @@ def test_an_adaptive_norm_finds_the_median(tmp_path):
 
 def test_an_app_clips_whatever_the_job_says(tmp_path, cli):
     job = write_job(tmp_path, f'model = "builtin:xor"\n{OPEN}[federation]\nconcurrency = 1\n')
-    with Server(tmp_path, job) as server, running(tmp_path) as start:
+    with Server(tmp_path, job, "--set", "data.features=['a', 'b']") as server, running(tmp_path) as start:
         start(server.url, "app", "--data", tmp_path / "points.csv", "--max-clip-norm", 0.01, "--once").wait()
         watcher = Device(server, "watcher")
         before, after = (

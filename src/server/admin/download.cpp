@@ -7,6 +7,7 @@
 #include "formats/redpoll_file.h"
 #include "formats/write_pte.h"
 #include "server/admin/handlers.h"
+#include "server/columns.h"
 #include "server/spending.h"
 #include "server/state_folder.h"
 
@@ -55,9 +56,11 @@ Result<int64_t> version_named(ServedJob& job, const std::string& word) {
   return *version;
 }
 
-Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spend, const FileKind& kind) {
+Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spend,
+                      const DataDescription& columns, const FileKind& kind) {
   Model model = RP_TRY(model_with_weights(assets, weights));
   stamp_privacy(model, spend);
+  give_columns(model, columns);
   if (kind.format == "redpoll") return write_redpoll(model);
   if (kind.format == "safetensors") return write_stamped_weights(model);
   PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
@@ -71,15 +74,17 @@ Result<Answer> start_download(const Call& call, ServedJob& job) {
   const WeightsFile weights = RP_TRY(job.weights_file(version));
   // Any version may have been chosen by its score among all the others, which is as telling as all of them.
   const Tree spend = released_spend(job);
+  const DataDescription columns =
+      kind.format == "safetensors" ? DataDescription() : RP_TRY(kept_columns(job.store()));
   const std::string file = text(as_file_name(job.record().name), "-", version, ".", kind.format);
   const http::Response head{
       .content_type = "application/octet-stream",
       .headers = {{"Content-Disposition", text("attachment; filename=\"", file, "\"")},
                   {"Redpoll-Version", text(version)}},
       .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "-",
-                   crc32_of(bytes_of(to_json(spend))), "\"")};
+                   crc32_of(bytes_of(to_json(spend))), columns.features.empty() ? "" : "-columns", "\"")};
   return Answer::later(Lane::kAdmin, [=] {
-    Result<Bytes> content = convert(*assets, *weights.bytes, spend, kind);
+    Result<Bytes> content = convert(*assets, *weights.bytes, spend, columns, kind);
     if (!content.ok()) return Answer::at_once(refusal_for(content.error()));
     http::Response response = head;
     response.body.push_back(http::share(std::move(*content)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/admin/diagnosis.h"
+#include "server/columns.h"
 #include "server/observers/backlog.h"
 
 namespace redpoll::admin {
@@ -178,6 +179,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const std::optional<EvaluationFailure> failure = evaluation_failure(job);
   const std::optional<Error>& trouble = jobs.storage_trouble();
   const std::string damage = job.damage().description();
+  const Result<DataDescription> columns = kept_columns(job.store());
   const Tree::Table details{
       {"time_ms", now.count()},
       {"mode", settings.federation.mode},
@@ -187,6 +189,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
                             {"updates_per_round", settings.federation.updates_per_round},
                             {"open_tasks", state.tasks[TaskState::kOpen]},
                             {"free_places", job.free_places()}}},
+      {"columns", columns.ok() && !columns->features.empty() ? tree_of(*columns) : Tree()},
       {"enrolled_devices", job.store().enrolled_devices()},
       {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
       {"pending_scores", pending_scores(job)},

@@ -6,6 +6,7 @@
 #include "protocol/json_messages.h"
 #include "protocol/payloads.h"
 #include "server/access/devices.h"
+#include "server/columns.h"
 #include "server/funnel.h"
 #include "server/routes/uploads.h"
 #include "server/spending.h"
@@ -204,6 +205,38 @@ Result<Answer> decline(const Visit& visit) {
   return receipt(reply);
 }
 
+http::Admission admit_columns(const Call& call) {
+  std::variant<Visit, http::Response> found = visit_of(call);
+  if (auto* refusal = std::get_if<http::Response>(&found)) return {.refusal = std::move(*refusal)};
+  return {kMaxColumnsBytes};
+}
+
+Status check_proposal(ServedJob& job, const DataDescription& columns) {
+  if (job.job().privacy.is_on || job.job().masking.is_on)
+    return unsupported(
+        "a job with [privacy] or [masking] takes no columns from a device; list data.features");
+  const std::shared_ptr<const Model> model = RP_TRY(job.assets())->package.model;
+  if (!model->data.features.empty()) return unsupported("the job's model has its columns already");
+  return check_columns_fit(columns, *model);
+}
+
+Result<Answer> propose_columns(const Visit& visit) {
+  ServedJob& job = visit.job;
+  if (job.job().format == 1) {
+    return Answer::at_once(http::refusal(404, "by_position",
+                                         "release 0.1.0 began this job, so its tables are read by position"));
+  }
+  DataDescription columns = RP_TRY(kept_columns(job.store()));
+  if (columns.features.empty()) {
+    const DataDescription proposed = RP_TRY(read_proposal(visit.body(), job.job().data));
+    if (!proposed.features.empty()) {
+      RP_TRY(check_proposal(job, proposed));
+      columns = RP_TRY(keep_first_columns(job.store(), proposed));
+    }
+  }
+  return http::json_response(to_json(tree_of(columns)));
+}
+
 }  // namespace
 
 std::vector<Route> device_routes() {
@@ -215,6 +248,7 @@ std::vector<Route> device_routes() {
       {"PUT", "/v1/jobs/{}/tasks/{}/update", for_device(put_update), admit_update},
       {"PUT", "/v1/jobs/{}/tasks/{}/score", for_device(put_score)},
       {"POST", "/v1/jobs/{}/tasks/{}/decline", for_device(decline)},
+      {"POST", "/v1/jobs/{}/columns", for_device(propose_columns), admit_columns},
   };
 }
 
