@@ -40,8 +40,8 @@ def names_in(description):
     return [feature["name"] for feature in description["features"]], description["labels"]
 
 
-def description_of(path):
-    return redpoll.load(path).description
+def description_of(command, path):
+    return command.json("inspect", path)["description"]
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def train_two(folder, command, once, second_columns):
         assert names_in(server.status()["columns"]) == (["speed", "pulse"], ["fast"])
         server.job("download", "job", "--out", folder / "served.redpoll")
     for name in ("own.redpoll", "served.redpoll"):
-        assert names_in(description_of(folder / name)) == (["speed", "pulse"], ["fast"])
+        assert names_in(description_of(command, folder / name)) == (["speed", "pulse"], ["fast"])
     return redpoll.load(folder / "served.redpoll").state_dict()
 
 
@@ -100,14 +100,14 @@ def test_any_order_of_columns_gives_the_same_weights(command, once, tmp_path):
 def test_other_names_are_refused_and_a_table_without_a_header_goes_by_position(command, once, tmp_path):
     with Server(tmp_path, write_job(tmp_path, JOB)) as server:
         wide = write_table(tmp_path / "wide.csv", "speed", "pulse", "note", "fast")
-        command.refuses(*once(server.url, wide), saying=["wide.csv", "[3]"])
+        command.refuses(*once(server.url, wide), saying=["wide.csv", "has 3 values"])
         assert server.status()["columns"] is None
         command.json(*once(server.url, write_table(tmp_path / "a.csv", "speed", "pulse", "fast")))
         renamed = write_table(tmp_path / "b.csv", "kmh", "pulse", "fast")
         command.refuses(*once(server.url, renamed), saying=["b.csv", "none is named 'speed'"])
         bare = write_table(tmp_path / "c.csv", "speed", "pulse", "fast", header=False)
         assert command.json(*once(server.url, bare, "--out", "own.redpoll"))["accepted"] == 1
-        assert names_in(description_of(tmp_path / "own.redpoll"))[0] == ["speed", "pulse"]
+        assert names_in(description_of(command, tmp_path / "own.redpoll"))[0] == ["speed", "pulse"]
         assert "speed, pulse" in command.text(
             "job",
             "status",
@@ -142,7 +142,7 @@ def test_nothing_from_the_cells_is_proposed_and_a_lost_exchange_is_repeated(tmp_
 @pytest.mark.parametrize(
     ("protection", "demand"),
     [
-        ("privacy = { clip_norm = 1, noise_multiplier = 1, max_participations = 4 }", []),
+        ("privacy = { clip_norm = 1, epsilon = 9, delta = 1e-6, max_participations = 4 }", []),
         ("", ["--max-clip-norm", 1]),
     ],
 )
@@ -190,7 +190,7 @@ def test_only_a_sound_proposal_is_kept_and_only_its_names_and_kinds(tmp_path):
 
 
 def test_replicas_keep_one_proposal(tmp_path, database):
-    with replicas(tmp_path, database, 2, write_job(tmp_path, JOB)) as servers:
+    with replicas(tmp_path, 2, database, write_job(tmp_path, JOB)) as servers:
         devices = [Device(servers[i % 2], str(i)) for i in range(8)]
         with ThreadPoolExecutor(8) as pool:
             kept = list(
