@@ -1,4 +1,5 @@
 #include <libexif/exif-data.h>
+#include <libexif/exif-loader.h>
 #include <spng.h>
 #include <turbojpeg.h>
 
@@ -13,14 +14,17 @@ namespace {
 
 const unsigned char* start_of(ByteView bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); }
 
+unsigned length_for_exif(ByteView bytes) {
+  return static_cast<unsigned>(std::min<size_t>(bytes.size(), UINT_MAX));
+}
+
 bool is_png(std::string_view head) { return head.starts_with("\x89PNG"); }
 bool is_jpeg(std::string_view head) { return head.starts_with("\xFF\xD8\xFF"); }
 
 // As the block's "Orientation" says: 1 to 8 name the sides on which the first row and column belong.
 Image turned_upright(Image image, ByteView exif) {
   const std::unique_ptr<ExifData, void (*)(ExifData*)> tags(exif_data_new(), exif_data_unref);
-  exif_data_load_data(tags.get(), start_of(exif),
-                      static_cast<unsigned>(std::min<size_t>(exif.size(), UINT_MAX)));
+  exif_data_load_data(tags.get(), start_of(exif), length_for_exif(exif));
   const ExifEntry* entry = exif_content_get_entry(tags->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
   if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < sizeof(ExifShort)) return image;
   const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(tags.get()));
@@ -103,6 +107,17 @@ Bytes with_jpeg_guard(ByteView file) {
   return guarded;
 }
 
+// Empty if it has none. Unlike `exif_data_load_data`, the loader finds a block that follows a comment.
+Bytes exif_in_jpeg(Bytes file) {
+  const std::unique_ptr<ExifLoader, void (*)(ExifLoader*)> loader(exif_loader_new(), exif_loader_unref);
+  exif_loader_write(loader.get(), reinterpret_cast<unsigned char*>(file.data()), length_for_exif(file));
+  const unsigned char* block = nullptr;
+  unsigned length = 0;
+  exif_loader_get_buf(loader.get(), &block, &length);
+  const ByteView bytes = std::as_bytes(std::span(block, length));
+  return {bytes.begin(), bytes.end()};
+}
+
 Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
   const auto check = [&](int outcome) -> Status {
@@ -120,7 +135,8 @@ Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
       tjDecompressHeader3(decoder.get(), start_of(file), file.size(), &width, &height, &sampling, &colours)));
   RP_TRY(check_picture_size(height, width));
   Image image{.height = height, .width = width, .is_grey = colours == TJCS_GRAY};
-  if (!with_pixels) return turned_upright(image, file);
+  const Bytes exif = exif_in_jpeg({file.begin(), file.end()});
+  if (!with_pixels) return turned_upright(image, exif);
   const bool has_inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
   image.pixels.resize(static_cast<size_t>((has_inks ? 4 : 3) * image.height * image.width));
   const Bytes guarded = with_jpeg_guard(file);
@@ -128,7 +144,7 @@ Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
                              reinterpret_cast<unsigned char*>(image.pixels.data()), width, 0, height,
                              has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
   if (has_inks) inks_to_light(image.pixels);
-  return turned_upright(std::move(image), file);
+  return turned_upright(std::move(image), exif);
 }
 
 }  // namespace

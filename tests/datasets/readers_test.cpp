@@ -121,7 +121,7 @@ TEST_F(Idx, ReadsAFileOrAFolderWithItsLabels) {
   for (const std::string& source : {path, folder / "", folder / ":test"}) {
     const LoadedData data = must(load_data({source}));
     EXPECT_EQ(must(read_column(*data.dataset, 0, DType::kFloat32)),
-              Tensor::of<float>({2, 1, 2}, {0, 1, 0.2F, 0.4F}));
+              Tensor::of<float>({2, 1, 2}, {0, 255, 51, 102}));
     EXPECT_EQ(elements<int64_t>(must(read_column(*data.dataset, 1, DType::kInt64))),
               (std::vector<int64_t>{7, 258}));
   }

@@ -67,6 +67,12 @@ def categories(folder, most):
     check_edge(attempt, most, f"more than the limit of {most} categories")
 
 
+@row("Data: Nesting of its folders")
+def folder_depth(folder, most):
+    (folder / "loop").symlink_to(folder)
+    assert f"nested at most {most} deep" in complaint_of("inspect", folder)
+
+
 @row("Data: An image's file")
 def image_file(folder, most):
     write(folder / "cat" / "a.png", png_header(1, 1), most + 1)

@@ -77,7 +77,10 @@ def test_the_model_remembers_whatever_a_later_device_holds():
 
 
 def test_the_values_of_a_private_job_decide_nothing():
-    private = JOB | {"privacy": {"noise_multiplier": 1, "clip_norm": 1}, "simulation": {"devices": 2}}
+    private = JOB | {
+        "privacy": {"noise_multiplier": 1, "clip_norm": 1, "delta": 1e-6},
+        "simulation": {"devices": 2},
+    }
     with pytest.raises(ValueError, match=r"data\.pixels"):
         redpoll.simulate(private, model=exported(784), data=(drawn(2, 784), LABELS))
 

@@ -90,8 +90,10 @@ def test_a_regression_fills_gaps_and_answers_in_its_own_units(cli):
     assert '"side" as a 0 or 1 for each of ["east", "north"]; "area". A gap' in columns
 
     raw = torch.tensor(np.column_stack([1 - is_north, is_north, area]), dtype=torch.float32)
-    examples = [{"side": "north" if n else "east", "area": a} for n, a in zip(is_north, area, strict=True)]
-    expected = np.reshape(result.model.predict(examples).values, (12, 1))
+    filled = torch.tensor(np.where(np.isnan(area), np.nanmean(area), area))
+    inputs = torch.column_stack([raw[:, :2], (filled - filled.mean()) / filled.std(correction=0)]).float()
+    net.load_state_dict({name: torch.tensor(array) for name, array in result.state_dict().items()})
+    expected = net(inputs).detach().numpy() * price.std() + price.mean()
     assert expected.min() > 100_000
     np.testing.assert_allclose(on_executorch(cli.folder / "m.pte", raw), expected, rtol=1e-5)
 
