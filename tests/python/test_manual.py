@@ -30,7 +30,10 @@ from manual import DOCS, PAGES, Terminal, block, blocks, tokens
 from serving import BINARY, write_job
 
 RUN_ELSEWHERE = {
-    "test_the_manuals_example_runs": {"export.md": ["redpoll.export"], "python.md": ["xor.redpoll"]},
+    "test_the_manuals_example_runs": {
+        "export.md": ["net.redpoll", "class LayerDrop"],
+        "python.md": ["xor.redpoll"],
+    },
     "test_the_code_in_the_manual_runs": {"simulate.md": ["redpoll.simulate"]},
     "test_the_device_code_in_the_python_manual_runs": {
         "python.md": ["my-device", "HttpTransport", "[devices]", "class Clip", "TrainerExecutor"]

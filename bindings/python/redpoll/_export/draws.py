@@ -158,7 +158,7 @@ class PythonDraws:
         return places
 
 
-def with_subclasses(base: type) -> Iterator[type]:
+def with_subclasses(base: Any) -> Iterator[type]:
     yield base
     for kind in base.__subclasses__():
         yield from with_subclasses(kind)

@@ -161,8 +161,8 @@ class Tracing(Float32):
         if name == "item" and self._draws.uniform.get(tensor):
             number = convert()
             # Which lets PyTorch decide a comparison with 0 or 1.
-            torch._check(number > 0)  # type: ignore[no-untyped-call]
-            torch._check(number < 1)  # type: ignore[no-untyped-call]
+            torch._check(number > 0)
+            torch._check(number < 1)
             return number
         use = Use.OTHER if answer is None else use_of_value()
         if use is Use.ASSERTION:

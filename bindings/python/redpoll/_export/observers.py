@@ -25,7 +25,8 @@ PER_TENSOR = ("MinMaxObserver.forward", "MovingAverageMinMaxObserver.forward")
 def forward_of(module: nn.Module) -> str:
     """The name of its `forward`, if that is PyTorch's."""
     forward = type(module).forward
-    return forward.__qualname__ if forward.__module__.startswith(("torch.ao.", "torchao.")) else ""
+    home = str(getattr(forward, "__module__", ""))
+    return forward.__qualname__ if home.startswith(("torch.ao.", "torchao.")) else ""
 
 
 def observe(observer: Any, x: Tensor) -> Tensor:

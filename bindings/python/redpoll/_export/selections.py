@@ -74,8 +74,8 @@ def is_mask(index: object) -> bool:
 
 
 def is_elementwise(name: str) -> bool:
-    operator = getattr(torch.ops.aten, plain_name(name), None)
-    overloads = operator.overloads() if isinstance(operator, torch._ops.OpOverloadPacket) else []
+    operator: Any = getattr(torch.ops.aten, plain_name(name), None)
+    overloads = operator.overloads() if hasattr(operator, "overloads") else []
     # These two are elementwise only with two tensors, and reduce a single one.
     return plain_name(name) not in ("max", "min") and any(
         torch.Tag.pointwise in getattr(operator, one).tags for one in overloads
