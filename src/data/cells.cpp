@@ -39,7 +39,17 @@ double plain_double(std::string_view cell) {
   return is_tiny ? 0 : std::numeric_limits<double>::infinity();
 }
 
-// Likewise, but also with any sign or a decimal comma, or as a truth value.
+// Removes a no-break space before a group of three digits. Unlike a point or a comma, it can only part
+// thousands.
+void skip_group_space(std::string_view& digits) {
+  for (const std::string_view space : {"\xC2\xA0", "\xE2\x80\xAF"}) {
+    if (!digits.starts_with(space)) continue;
+    const size_t end = std::min(digits.find_first_not_of(kDecimalDigits, space.size()), digits.size());
+    if (end == space.size() + 3) digits.remove_prefix(space.size());
+  }
+}
+
+// As `plain_double`, but also with any sign, a decimal comma or spaced thousands, or as a truth value.
 double any_double(std::string_view cell) {
   const double plain = plain_double(cell);
   if (!std::isnan(plain)) return plain;
@@ -48,8 +58,13 @@ double any_double(std::string_view cell) {
   const bool is_negative = take_sign(cell);
   if (cell.starts_with('-') || cell.size() > kLongestRespelledNumber) return plain;
   std::array<char, kLongestRespelledNumber> respelled;
-  std::ranges::replace_copy(cell, respelled.begin(), ',', '.');
-  const double magnitude = plain_double({respelled.data(), cell.size()});
+  size_t length = 0;
+  while (!cell.empty()) {
+    respelled[length++] = cell[0] == ',' ? '.' : cell[0];
+    cell.remove_prefix(1);
+    skip_group_space(cell);
+  }
+  const double magnitude = plain_double({respelled.data(), length});
   return is_negative ? -magnitude : magnitude;
 }
 
@@ -66,15 +81,15 @@ std::optional<int64_t> parse_integer(std::string_view cell) {
   uint64_t magnitude = 0;
   const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), magnitude);
   const std::string_view rest = digits.substr(static_cast<size_t>(parsed.ptr - digits.data()));
-  const bool has_no_fraction = rest.empty() || ((rest[0] == '.' || rest[0] == ',') &&
-                                                rest.find_first_not_of('0', 1) == std::string_view::npos);
+  const bool has_mark = rest.starts_with('.') || rest.starts_with(',');
+  const bool has_no_fraction =
+      rest.empty() || (has_mark && rest.find_first_not_of('0', 1) == std::string_view::npos);
   if (parsed.ec == std::errc() && has_no_fraction) {
     const uint64_t greatest = uint64_t{std::numeric_limits<int64_t>::max()} + (is_negative ? 1 : 0);
     if (magnitude > greatest) return std::nullopt;
     return static_cast<int64_t>(is_negative ? 0 - magnitude : magnitude);
   }
-  const bool has_exponent = rest.find_first_of("eE") != std::string_view::npos;
-  if (parsed.ec == std::errc() && !has_exponent) return std::nullopt;
+  if (has_mark && rest.find_first_of("eE") == std::string_view::npos) return std::nullopt;
   const double number = any_double(cell);
   if (std::fabs(number) < 0x1p53 && number == std::floor(number)) return static_cast<int64_t>(number);
   return std::nullopt;

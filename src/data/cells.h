@@ -10,8 +10,8 @@
 
 namespace redpoll {
 
-/// A finite number with a decimal point or a decimal comma, and no separators of thousands. "true" and
-/// "false" are 1 and 0.
+/// A finite number with a decimal point or a decimal comma, and no separators of thousands but no-break
+/// spaces. "true" and "false" are 1 and 0.
 std::optional<double> parse_number(std::string_view cell);
 
 /// A whole number, exactly: "7", "+7", "7.0" or "true"; with an exponent, as in "1e+05", only below 2^53.

@@ -34,7 +34,7 @@ std::string normalised(std::string_view word) {
 }
 
 std::string folded(std::string_view word) {
-  if (!is_all_ascii(word)) return composed(word, UTF8PROC_CASEFOLD);
+  if (!is_all_ascii(word)) return composed(word, UTF8PROC_CASEFOLD | UTF8PROC_COMPAT);
   std::string lower(word);
   for (char& letter : lower) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');

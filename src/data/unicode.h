@@ -9,7 +9,8 @@ namespace redpoll {
 /// In Unicode's normal form C. Text that is not UTF-8, or has over 4,096 bytes, is left as it is.
 std::string normalised(std::string_view word);
 
-/// Likewise, and with its letter case folded, for matching names.
+/// For matching names: in normal form KC, which makes no-break spaces and full-width letters plain, and with
+/// its letter case folded.
 std::string folded(std::string_view word);
 
 /// Empty for a number that is no character.

@@ -41,6 +41,7 @@ struct Vocabulary {
       names.insert(folded(name));
       add(values, categories);
     }
+    for (const auto& [name, range] : listed_columns(options.times)) names.insert(folded(name));
     for (const Feature& feature : known.features) {
       names.insert(feature_names.emplace_back(folded(feature.name)));
       add(values, feature.categories);
@@ -76,8 +77,8 @@ CellKind commonest_kind(std::span<const std::string_view> cells) {
 
 // How likely a further cell is to be unlike all of these: Good and Turing's estimate, from those seen once.
 double chance_of_new_word(std::span<const std::string_view> cells) {
-  std::map<std::string_view, int> counts;
-  for (const std::string_view cell : cells) ++counts[cell];
+  std::map<std::string, int> counts;
+  for (const std::string_view cell : cells) ++counts[normalised(cell)];
   const auto singles = std::ranges::count(counts, 1, [](const auto& count) { return count.second; });
   return static_cast<double>(singles + 1) / static_cast<double>(cells.size() + 1);
 }
@@ -154,7 +155,7 @@ Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocab
     const std::string word = folded(unescaped(cell));
     if (kind == CellKind::kTime && !is_misfit) {
       ++evidence.values;
-    } else if (std::ranges::count(cells, cell) > (is_misfit ? repeats : 0) ||
+    } else if (std::ranges::count(cells, folded(cell), folded) > (is_misfit ? repeats : 0) ||
                (!is_misfit && vocabulary.values.contains(word))) {
       ++evidence.familiar;
     } else if (vocabulary.names.contains(word)) {

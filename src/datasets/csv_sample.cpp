@@ -48,13 +48,11 @@ const CsvRow& last_even_row(const TableSample& sample) {
                        [&](const CsvRow& row) { return row.cells.size() == sample.width; });
 }
 
-// A cell with a comma at either end was cut in the wrong place, and counts as a word.
+// Several numbers in one cell count as a word.
 size_t words_in(const CsvRow& row) {
   return static_cast<size_t>(std::ranges::count_if(row.cells, [](std::string_view cell) {
-    const bool is_miscut = cell.starts_with(',') || cell.ends_with(',');
     const CellKind kind = kind_of_cell(cell);
-    return is_miscut || kind == CellKind::kWord ||
-           (kind == CellKind::kNumber && cell.find(' ') != std::string_view::npos);
+    return kind == CellKind::kWord || (kind == CellKind::kNumber && cell.find(' ') != std::string_view::npos);
   }));
 }
 
@@ -83,6 +81,19 @@ bool spaces_cut_a_table(const TableSample& sample) {
   return 2 * words_in(example) <= sample.width && sample.even_rows >= uneven_rows;
 }
 
+// In a table cut by spaces, another delimiter may stand within quotes or as a decimal comma, and a tab may
+// line up one column.
+bool spaces_cut_better(const TableSample& spaced, const TableSample& other) {
+  const auto is_miscut = [mark = other.start.delimiter()](std::string_view cell) {
+    const bool was_quoted = cell.find(' ') != std::string_view::npos;
+    const bool is_number = parse_number(cell) && !cell.starts_with(mark) && !cell.ends_with(mark);
+    return cell.find(mark) != std::string_view::npos && !was_quoted && !is_number;
+  };
+  const CsvRow& example = last_even_row(spaced);
+  return spaced.even_rows >= other.even_rows && std::ranges::none_of(example.cells, is_miscut) &&
+         words_in(example) < words_in(last_even_row(other));
+}
+
 // Whether the first line, whole, is the name or a category of the only column that the model takes.
 bool starts_with_only_feature(const TableSample& lines, const DataDescription& known) {
   if (known.features.size() != 1 || lines.rows.empty()) return false;
@@ -107,10 +118,7 @@ char detect_delimiter(std::string_view start, const DataDescription& known) {
   }
   const TableSample spaced = sample_of({start, kSpacesDelimiter});
   if (!spaces_cut_a_table(spaced)) return best ? best->start.delimiter() : kNoDelimiter;
-  // Among spaces, commas may be decimal marks or part of a title, and a tab may line up one column.
-  const bool spaces_win = !best || (spaced.even_rows >= best->even_rows &&
-                                    words_in(last_even_row(spaced)) < words_in(last_even_row(*best)));
-  return spaces_win ? kSpacesDelimiter : best->start.delimiter();
+  return !best || spaces_cut_better(spaced, *best) ? kSpacesDelimiter : best->start.delimiter();
 }
 
 // Where spaces cut every example's dates apart. None if a header has a name for each part.

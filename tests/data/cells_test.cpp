@@ -26,6 +26,9 @@ TEST(Cells, ReadsNumbersWithEitherMarkAndAnySign) {
                                                   {"007", 7},
                                                   {"-1,5e-1", -0.15}};
   for (const auto& [cell, number] : cases) EXPECT_EQ(parse_number(cell), number) << cell;
+  EXPECT_EQ(parse_number("-2\u00A0848,5"), -2848.5);
+  EXPECT_EQ(parse_integer("1\u202F234\u202F567"), 1234567);
+  EXPECT_EQ(parse_number("2\u00A084"), std::nullopt);
 }
 
 TEST(Cells, WhatIsNoFiniteDecimalIsNoNumber) {
@@ -94,6 +97,7 @@ TEST(Unicode, TwoSpellingsOfAWordBecomeOne) {
   EXPECT_EQ(folded("ZU\u0308RICH"), "z\u00FCrich");
   EXPECT_EQ(folded("Stra\u00DFe"), folded("STRASSE"));
   EXPECT_EQ(folded("\u0426\u0415\u041D\u0410"), "\u0446\u0435\u043D\u0430");
+  EXPECT_EQ(folded("\uFF2Eew\u00A0York"), "new york");
   EXPECT_EQ(folded("Label_1"), "label_1");
 }
 

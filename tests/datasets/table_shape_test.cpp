@@ -56,6 +56,7 @@ TEST(TableShape, CellsAreCutBySpaces) {
       {" 0.5  18.0   2\n12.25  -1e3   1 \n", " > 0.5|18.0|2 / 12.25|-1e3|1"},
       {"5 6 8\n", " > 5|6|8"},
       {"Housing in May, by area\n\na b label\n1 2.5 0\n3 4 1\n", "a|b|label > 1|2.5|0 / 3|4|1"},
+      {"5 \"a, b\" 3\n4 \"a, b\" 6\n", " > 5|a, b|3 / 4|a, b|6"},
       {"1,5 2,5 3\n4,5 5,5 6\n", " > 1,5|2,5|3 / 4,5|5,5|6"},
       {"18.0   8  1\t\"ford torino\"\n15.0   ?  2\t\"vw bus\"\n",
        " > 18.0|8|1|ford torino / 15.0|?|2|vw bus"},
@@ -72,6 +73,8 @@ TEST(TableShape, CellsAreCutBySpaces) {
 TEST(TableShape, SpacesWithinCellsCutNothing) {
   expect_shapes({
       {"2024-02-01 10:00,5\n2024-02-02 11:00,6\n", " > 2024-02-01 10:00|5 / 2024-02-02 11:00|6"},
+      {"7,2024-02-01 10:00,Lima,no\n8,2024-02-02 11:00,Oslo,no\n",
+       " > 7|2024-02-01 10:00|Lima|no / 8|2024-02-02 11:00|Oslo|no"},
       {"1, 5, 3\n4, 5, 6\n", " > 1|5|3 / 4|5|6"},
       {"Route 66\t1\nRoute 66\t0\n", " > Route 66|1 / Route 66|0"},
       {"when x\n2024-02-01 10:00:00 5\nNA 7\n2024-02-02 11:00:00 6\n",
@@ -146,6 +149,8 @@ TEST(TableShape, AFirstRowOfWordsIsJudgedByTheColumnsBelow) {
     EXPECT_EQ(first_row_of("vote,doors,colour,spam\n" + rows), "header") << rows;
   }
   EXPECT_EQ(first_row_of("outlook,play\nsun,no\nrain,yes\nsun,no\nrain,yes\n"), "header");
+  EXPECT_EQ(first_row_of("Z\u00FCrich,DRY\nZu\u0308rich,dry\nOslo,dry\nOslo,dry\nZu\u0308rich,dry\n"),
+            "example");
   EXPECT_EQ(first_row_of("a,left\nb,right\na,left\n"), "example");
   EXPECT_EQ(first_row_of("a,b\n1,5\na,b\n3,4\n"), "header");
   EXPECT_EQ(first_row_of("day,who\n2024-02-01,ann\n2024-02-02,bob\n"), "header");
