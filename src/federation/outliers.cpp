@@ -12,7 +12,7 @@ namespace {
 
 // The bound on one kind of an update's numbers is 1 + slack * typical norm * examples ^ growth. The 1 keeps a
 // fleet that has almost converged from refusing the one device that still has something to learn. For
-// parameters that are far larger, as in a regression on prices, their own scale takes its place.
+// parameters that are far larger, as in a regression on prices, a tenth of their scale takes its place.
 struct NormRule {
   const char* what;
   double slack;
@@ -42,7 +42,7 @@ double norm_bound(const SizeBounds& bounds, size_t kind, int64_t examples) {
   if (kind == 0)
     examples = std::min(examples, std::max({kFullWeight, bounds.trusted_examples, bounds.giant.examples}));
   const double size = std::max(static_cast<double>(examples), bounds.typical_examples);
-  const double floor = kind == 0 ? std::max(1.0, bounds.parameter_scale) : 1;
+  const double floor = kind == 0 ? std::max(1.0, bounds.parameter_scale / rule.slack) : 1;
   return floor + rule.slack * bounds.typical_norms[kind] * std::pow(size, rule.growth);
 }
 

@@ -18,16 +18,17 @@ bool may_round(std::span<const float> changes, double weight, Rounding rounding)
   if (std::ranges::all_of(changes, [](float change) { return std::fabs(change) < kTiny; })) return false;
   if (rounding == Rounding::kUnlessExtreme) return true;
 
-  // The grid is too coarse if most parameters are below 2^-9, or if some are below 2^-18, as in the column of
-  // an input that is far larger than the others. The first rows tell.
-  constexpr size_t kMostExamined = 2048;
-  constexpr int64_t kOneIn = 512;
+  // The grid is too coarse for small parameters, as in the column of an input that is far larger than the
+  // others. The first rows tell how many there are.
+  constexpr size_t kMostExamined = 1024;
   const std::span<const float> examined = changes.first(std::min(changes.size(), kMostExamined));
   int32_t changed = 0;
 #pragma GCC unroll 4
   for (const float change : examined) changed += static_cast<int32_t>(change != 0);
-  return 2 * count_finer(examined, 0x1p-32F) <= changed &&
-         kOneIn * count_finer(examined, 0x1p-41F) <= changed;
+  // Any tensor has a few by chance. These steps are the last bits of floats below 2^-9, 2^-12 and 2^-18.
+  return count_finer(examined, 0x1p-32F) <= changed / 2 &&
+         count_finer(examined, 0x1p-35F) <= std::max(1, changed / 16) &&
+         count_finer(examined, 0x1p-41F) <= changed / 512;
 }
 
 std::span<int64_t> further_digits_at(UpdateSum& sum, UpdateSum::Place place, size_t count) {

@@ -58,9 +58,9 @@ TEST(Outliers, AHugeUpdateIsRefusedHoweverOftenItComes) {
 TEST(Outliers, TheBoundGrowsWithTheParameters) {
   Guarded job(5);
   job.finish_round(200'000);
-  for (int round = 0; round < 300; ++round) job.finish_round(0.25);
-  EXPECT_EQ(job.outcome("0", 50'000), TaskState::kAccepted);
-  EXPECT_EQ(job.outcome("1", 500'000), TaskState::kOutlier);
+  for (int round = 0; round < 190; ++round) job.finish_round(0.25);
+  EXPECT_EQ(job.outcome("0", 15'000), TaskState::kAccepted);
+  EXPECT_EQ(job.outcome("1", 25'000), TaskState::kOutlier);
 }
 
 TEST(Outliers, AClaimOfManyExamplesGainsLittleHoweverOftenItComes) {

@@ -135,7 +135,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_run(redpoll, tmp_path):
     first = redpoll.json(*SMALL)
     (tmp_path / "run/notes.txt").write_text("mine")
     redpoll.refuses(*SMALL, saying=["run", "--overwrite"])
-    redpoll.refuses(*SMALL, "--overwrite", *settings(local={"learning_rate": 1e30}), saying=["diverged"])
+    redpoll.refuses(*SMALL, "--overwrite", *settings(local={"weight_decay": 1e30}), saying=["diverged"])
     assert json.loads((tmp_path / "run/summary.json").read_text()) == first
     assert redpoll.json(*SMALL, "--overwrite", *settings(seed=1))["model_sha256"] != first["model_sha256"]
     assert {path.name for path in (tmp_path / "run").iterdir()} == RUN_FILES | {"notes.txt"}
@@ -144,7 +144,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_run(redpoll, tmp_path):
 def test_a_diverging_device_is_refused_and_counted(redpoll, tmp_path):
     # A saturated sigmoid has no gradient, so this takes a network with ReLUs.
     # A huge input that is classed rightly has none either, but the last two rows cannot both be.
-    rows = [[0.5] * 784 + [label] for label in range(6)] + [[1e30] * 784 + [label] for label in (3, 4)]
+    rows = [[0.5] * 784 + [label] for label in range(6)] + [[3e38] * 784 + [label] for label in (3, 4)]
     (tmp_path / "wide.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
     keys = settings(
         model="builtin:mlp",
@@ -201,7 +201,7 @@ def test_progress_is_plain_lines_off_a_terminal(redpoll):
         ("local.epoch=1", ["local.epoch", "did you mean 'local.epochs'"]),
         ("local.epochs=0", ["local.epochs", "at least 1"]),
         ("local.learning_rate=-1", ["local.learning_rate", "-1"]),
-        ("local.learning_rate=1e30", ["round 1", "diverged", "all 8 were refused"]),
+        ("local.weight_decay=1e30", ["round 1", "diverged", "all 8 were refused"]),
         ("federation.concurrency=9", ["federation.concurrency", "only 8 devices"]),
         ("simulation.devices=204", ["204 devices", "203 examples"]),
         ("model=lost.redpoll", ["lost.redpoll", "No such file"]),

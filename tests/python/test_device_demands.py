@@ -143,7 +143,7 @@ def test_a_ring_of_one_bit_shows_no_more_than_that_bit(tmp_path, unmasker):
 
 
 def as_in_the_first_release(terms):
-    terms["masks_counters"] = False
+    terms["masks_counters"] = terms["masks_digits"] = False
     terms["masking"]["wide"] = 4 + 3  # the running statistics, and three counts
 
 

@@ -60,7 +60,7 @@ def test_a_server_keeps_its_groups_apart_across_kills(tmp_path, keys, expected):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"fault": "scaled", "fault_scale": 20}, {"fault": "noise", "fault_scale": 300}]
+    "fault", [{"fault": "scaled", "fault_scale": 20}, {"fault": "noise", "fault_scale": 3000}]
 )
 def test_the_median_withstands_faulty_devices_where_the_mean_does_not(redpoll_command, tmp_path, fault):
     run = learner(redpoll_command, tmp_path)

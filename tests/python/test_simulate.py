@@ -222,7 +222,7 @@ def test_a_bad_array_is_named_with_its_user(argument, pair, error, saying):
             "above the learning",
         ),
         ({"job": {"local": {"batch_size": 99, "drop_last": True}}}, ValueError, "the largest holds 25"),
-        ({"job": {"local.learning_rate": 1e30}}, ValueError, "diverged"),
+        ({"job": {"local": {"learning_rate": 1e30, "weight_decay": 1e30}}}, ValueError, "diverged"),
         ({"job": "lost.toml"}, FileNotFoundError, "lost.toml"),
         ({"job": 3}, TypeError, "job should be the path of a job file, or a dict"),
         ({"model": Xor()}, TypeError, "redpoll.export"),

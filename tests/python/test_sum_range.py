@@ -88,6 +88,7 @@ CASES = {
     "tiny": Case(lambda: zeroed(nn.Linear(3, 1)), targets=1e-12),
     "huge and tiny in one tensor": Case(lambda: zeroed(nn.Linear(3, 3)), targets=[1e12, 1.0, 1e-12]),
     "tiny beside ordinary": Case(lambda: zeroed(nn.Linear(3, 2)), targets=[1.0, 1e-9]),
+    "small beside ordinary": Case(lambda: zeroed(nn.Linear(3, 6)), targets=[1.0] * 4 + [2e-6] * 2),
     "buffers": Case(lambda: normalised(1), inputs=[1e6, 1.0, 1e-4]),
 }
 MIXED = Case(

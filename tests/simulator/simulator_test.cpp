@@ -25,10 +25,12 @@ SimulationOptions fleet_of(int64_t devices, int threads = 1) {
   return options;
 }
 
-// A device whose inputs are so large that any step on them is out of range.
+// A device whose inputs are so large that its second step on them is not finite.
 DeviceData wild_device(std::string id) {
-  return {std::move(id),
-          dataset_of(Tensor::of<float>({2, 2}, {1e30F, 1e30F, -1e30F, -1e30F}), Tensor(DType::kInt64, {2}))};
+  constexpr int64_t kRows = 40;
+  std::vector<float> inputs;
+  while (std::ssize(inputs) < 2 * kRows) inputs.insert(inputs.end(), {1e30F, 1e30F, -1e30F, -1e30F});
+  return {std::move(id), dataset_of(Tensor::of<float>({kRows, 2}, inputs), Tensor(DType::kInt64, {kRows}))};
 }
 
 TEST(Simulator, LearnsFromDataInMemory) {
