@@ -76,8 +76,8 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
 TEST(Csv, NamesThePlaceOfEachFault) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"a,b,y\n1,2,0\n\n1,x,1\n", "t.csv: line 4, column 2 ('b'): 'x' is not a number"},
-      {"a,b,y\n1,,0\n", "line 2, column 2 ('b'): the cell is empty"},
-      {"a,b,y\n1,nan,0\n", "line 2, column 2 ('b'): 'nan' is not a number"},
+      {"a,b,y\n1,inf,0\n", "line 2, column 2 ('b'): 'inf' is not a finite"},
+      {"a,b,y\n1,2,\n", "every row has a missing cell, such as line 2, column 3 ('y')"},
       {"a,b,y\n1,1e39,0\n", "'1e39' is not a finite"},
       {"a,b,y\n1,2,0\n1,2", "line 3 has 2 cells, but line 1 has 3"},
       {"a,b,y\n1,2,0,4\n", "line 2 has 4 cells"},
@@ -90,12 +90,15 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"Dear reader\n", "no table"},
       {"a,b\0,y\n"s, "no table, array or set of images"},
       {"a,b,y\n1,x,0\n1,2,1\n",
-       "line 2, column 2 ('b'): 'x' is not a number, but '2' on line 3 is; data.categories"},
-      {"a,b,y\n1,NA,0\n1,2,1\n", "line 2, column 2 ('b'): 'NA' is not a number; data.missing"},
+       "line 2, column 2 ('b'): 'x' is not a number, but line 3, column 2 ('b'): '2' is; data.categories"},
       {"a,b,y\n1,\"1,234.5\",0\n", "data.decimal"},
       {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };
   for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
+  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,,0\n", {.missing = "error"}),
+                         {"line 2, column 2 ('b'): the cell is empty"}));
+  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,NA,0\n", {.missing = "error"}),
+                         {"'NA' is a missing value; data.missing"}));
   EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.labels = {"specie"}}), {"did you mean 'species'"}));
   EXPECT_TRUE(fails_with(table_of("1,0\n", {.labels = {"0"}}), {"numbered 1 to 2"}));
 }

@@ -6,7 +6,14 @@ import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import redpoll
 from command import ROOT, Command, settings
@@ -45,6 +52,27 @@ def test_a_table_with_a_user_column_learns(run_example, tmp_path, monkeypatch):
     result = redpoll.simulate(shutil.copy(ROOT / "examples/user-table/job.toml", tmp_path))
     assert (result.devices, result.model.classes) == (200, ("bicycle", "bus", "train", "walk"))
     assert result.summary["device_accuracy"] > 0.9
+
+
+def test_the_flights_table_scores_as_in_scikit_learn(run_example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    auc, stormy, clear = run_example("flights/flights.py", "--flights", "4")
+    assert auc == pytest.approx(flights_auc_in_scikit_learn(), abs=0.01)
+    assert stormy > 3 * clear
+
+
+def flights_auc_in_scikit_learn():
+    train, test = (pd.read_csv(name).dropna(subset="late") for name in ("train.csv", "test.csv"))
+    for table in (train, test):
+        table["time_hour"] = [time.timestamp() for time in pd.to_datetime(table["time_hour"])]
+    words = ["carrier", "origin"]
+    numbers = list(train.columns.drop([*words, "tailnum", "flight", "late"]))
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        (OneHotEncoder(handle_unknown="ignore"), words),
+    )
+    fitted = make_pipeline(columns, LogisticRegression()).fit(train, train["late"])
+    return roc_auc_score(test["late"] == "yes", fitted.predict_proba(test)[:, 1])
 
 
 def test_next_character_prediction_learns(run_example):
