@@ -78,7 +78,7 @@ std::optional<size_t> FeatureReader::find_gap(std::span<const Cell> row, bool wi
   return std::nullopt;
 }
 
-Status FeatureReader::check_new_category(const ColumnState& column, const Cell& cell) const {
+Status FeatureReader::check_new_category(ColumnState& column, const Cell& cell) const {
   const std::string& name = column.categories.list().back();
   RP_TRY(check_utf8(name, "a category").within(context_.place(column.column)));
   const bool is_one_hot = column.dtype == DType::kFloat32;
@@ -90,10 +90,9 @@ Status FeatureReader::check_new_category(const ColumnState& column, const Cell& 
   }
   // Ids for an embedding may be of any form.
   if (column.first_word.empty() || !is_one_hot || is_missing(name)) return {};
-  const bool is_number = context_.numbers.parse(name).has_value();
-  if (!is_number && (rules_.is_format_1 || !TimeParser().parse(name))) return {};
-  return invalid(column.first_word, " is not a ", is_number ? "number" : "date or time", ", but ",
-                 context_.cell_at(column.column, cell), " is", kAdviceOnWords);
+  if (!context_.numbers.parse(name) && (rules_.is_format_1 || !TimeParser().parse(name))) return {};
+  if (column.not_words++ == 0) column.first_not_word = context_.cell_at(column.column, cell);
+  return {};
 }
 
 Result<double> FeatureReader::category_of(ColumnState& column, const Cell& cell) {
@@ -144,6 +143,9 @@ Status FeatureReader::finish_categories(ColumnState& column) const {
   if (column.feature.categories.empty())
     return invalid(column.first_gap, ": the column has no value at all; leave it out with data.exclude");
   if (column.first_word.empty() || column.dtype != DType::kFloat32 || rules_.is_format_1) return {};
+  if (!are_mostly_words(std::ssize(column.sorted) - column.not_words, column.not_words))
+    return invalid(column.first_word, " is not a number or date, but ", column.first_not_word, " is",
+                   kAdviceOnWords);
   const auto reason = why_not_categories(column.feature.categories, rows_ - column.gaps);
   if (!reason) return {};
   return invalid(column.first_word, " starts a column with ", *reason,

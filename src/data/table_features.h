@@ -35,6 +35,10 @@ struct FeatureRules {
   bool is_format_1 = false;
 };
 
+/// Whether a column is of categories, of which a few only look like numbers or dates, as codes may; and not
+/// of numbers or dates with some words among them.
+inline bool are_mostly_words(int64_t words, int64_t others) { return words > 0 && words >= 3 * others; }
+
 /// Gives a time the scale that stands in where nothing may be measured: one for dates, or one for times of
 /// day.
 void give_usual_time_scale(Feature& feature, bool is_time_of_day);
@@ -65,6 +69,8 @@ class FeatureReader {
     DType dtype = DType::kFloat32;  // of its input
     Names categories;
     std::vector<int32_t> sorted;  // each category's final number
+    int64_t not_words = 0;        // categories that are numbers or dates
+    std::string first_not_word;   // with its place
     TimeCells times;
     double sum = 0;         // of its numbers
     double fill = 0;        // that this table's gaps get
@@ -75,7 +81,7 @@ class FeatureReader {
 
   bool is_gap_in(ColumnState& column, const Cell& cell) const;
   Result<double> category_of(ColumnState& column, const Cell& cell);
-  Status check_new_category(const ColumnState& column, const Cell& cell) const;
+  Status check_new_category(ColumnState& column, const Cell& cell) const;
   Status finish_categories(ColumnState& column) const;
   Status finish_times(size_t index);
   Status choose_fill(ColumnState& column, FeaturePlace place) const;

@@ -76,26 +76,51 @@ class CsvReader {
     return true;
   }
 
-  // By its first cell that is not missing.
-  bool settle_kind(FeatureSource& source) {
-    const std::string_view cell = text_at(source.column);
-    if (is_missing(cell)) return false;
-    if (context_.numbers.parse(cell) || is_infinite(cell)) return true;
-    if (TimeParser().parse(cell) && !request_.options.is_format_1) {
-      source.feature.kind = FeatureKind::kTime;
-    } else if (!has_unclear_marks(cell)) {
-      source.feature.kind = FeatureKind::kCategory;
-      source.first_word = context_.cell_at(source.column, cell);
+  struct Tally {
+    int64_t numbers = 0;
+    int64_t times = 0;
+    int64_t words = 0;
+    TimeParser parser;
+    std::string first_word;
+
+    bool is_empty() const { return numbers + times + words == 0; }
+  };
+
+  void count_cell(size_t column, Tally& tally) const {
+    const std::string_view cell = text_at(column);
+    if (is_missing(cell)) return;
+    const bool is_number = context_.numbers.parse(cell) || is_infinite(cell);
+    if (!is_number && !request_.options.is_format_1 && tally.parser.parse(cell)) {
+      ++tally.times;
+    } else if (is_number || has_unclear_marks(cell)) {
+      ++tally.numbers;
+    } else if (tally.words++ == 0) {
+      tally.first_word = context_.cell_at(column, cell);
     }
-    return true;
   }
 
+  // By the first rows; or by its first value, for a column that has only gaps there.
   Status find_kinds() {
+    constexpr int64_t kSampledRows = 200;
+    std::vector<Tally> tallies(roles_.features.size());
     std::vector<size_t> open = roles_.undecided;
     bool knows_labels = false;
+    int64_t seen = 0;
     for (CsvRows rows = table_.rows; (!open.empty() || !knows_labels) && RP_TRY(next(rows));) {
-      std::erase_if(open, [&](size_t place) { return settle_kind(roles_.features[place]); });
+      for (const size_t place : open) count_cell(roles_.features[place].column, tallies[place]);
+      if (++seen >= kSampledRows)
+        std::erase_if(open, [&](size_t place) { return !tallies[place].is_empty(); });
       knows_labels = labels_.settle_kind(cells_);
+    }
+    for (const size_t place : roles_.undecided) {
+      const Tally& tally = tallies[place];
+      FeatureSource& source = roles_.features[place];
+      if (are_mostly_words(tally.words, tally.numbers + tally.times)) {
+        source.feature.kind = FeatureKind::kCategory;
+        source.first_word = tally.first_word;
+      } else if (tally.times > tally.numbers) {
+        source.feature.kind = FeatureKind::kTime;
+      }
     }
     return {};
   }

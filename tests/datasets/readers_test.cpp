@@ -89,8 +89,9 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"a,b,y\n", "no examples"},
       {"Dear reader\n", "no table"},
       {"a,b\0,y\n"s, "no table, array or set of images"},
-      {"a,b,y\n1,x,0\n1,2,1\n",
-       "line 2, column 2 ('b'): 'x' is not a number, but line 3, column 2 ('b'): '2' is; data.categories"},
+      {"a,b,y\n1,x,0\n1,2,1\n", "line 2, column 2 ('b'): 'x' is not a number; data.categories"},
+      {"a,b,y\n1,x,0\n1,x,0\n1,x,0\n1,2,1\n",
+       "'x' is not a number or date, but line 5, column 2 ('b'): '2' is"},
       {"a,b,y\n1,\"1,234.5\",0\n", "data.decimal"},
       {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };

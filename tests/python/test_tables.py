@@ -104,6 +104,11 @@ def test_none_is_a_category_and_a_class(cli):
     )
 
 
+def test_codes_are_categories_though_some_look_like_numbers(cli):
+    codes = ["150", "A320", "B737", "EMB-145"]
+    assert cli.json("inspect", write("t.csv", "plane,label", codes, Y[:4]))["categories"] == {"plane": codes}
+
+
 def test_other_data_is_filled_with_the_training_datas_mean(cli, narrow):
     model = from_table(narrow, write("t.csv", "a,b,label", X[:, 0] + 5, X[:, 1], Y)).model
     gap, mean = (model.predict([{"a": a, "b": 1}]).probabilities for a in (None, X[:, 0].mean() + 5))
