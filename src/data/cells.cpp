@@ -104,8 +104,42 @@ bool is_missing(std::string_view cell) {
   return std::ranges::any_of(kWords, [&](std::string_view word) { return spells(cell, word); });
 }
 
+Amount amount_in(std::string_view cell) {
+  static constexpr std::string_view kCurrencies[] = {"$", "€", "£", "¥", "₹"};
+  const std::string_view whole = cell;
+  const auto take_end = [&](std::string_view mark) {
+    const bool is_there = cell.ends_with(mark);
+    if (is_there) cell.remove_suffix(mark.size());
+    return is_there;
+  };
+  const auto take_start = [&](std::string_view mark) {
+    const bool is_there = cell.starts_with(mark);
+    if (is_there) cell.remove_prefix(mark.size());
+    return is_there;
+  };
+  const bool is_bracketed = cell.starts_with('(') && take_end(")") && take_start("(");
+  int minuses = (is_bracketed ? 1 : 0) + (take_end("-") ? 1 : 0) + (take_sign(cell) ? 1 : 0);
+  const bool is_percent = take_end("%");
+  for (const std::string_view currency : kCurrencies) {
+    if (take_start(currency) || take_end(currency)) break;
+  }
+  for (const std::string_view space : {" ", "\u00A0", "\u202F"}) {
+    take_start(space);
+    take_end(space);
+  }
+  minuses += take_sign(cell) ? 1 : 0;
+  if (minuses > 1 || cell.empty() || cell.find_first_of(kDecimalDigits) > 1) return {whole};
+  return {cell, (minuses > 0 ? -1.0 : 1.0) * (is_percent ? 100 : 1)};
+}
+
 std::optional<double> NumberReader::parse(std::string_view cell) const {
-  return has_groups(cell) ? parse_number(without_groups(cell)) : parse_number(cell);
+  const auto read = [&](std::string_view bare) {
+    return has_groups(bare) ? parse_number(without_groups(bare)) : parse_number(bare);
+  };
+  if (const std::optional<double> number = read(cell); number || !reads_amounts_) return number;
+  const Amount amount = amount_in(cell);
+  const std::optional<double> number = amount.bare.size() < cell.size() ? read(amount.bare) : std::nullopt;
+  return number ? std::optional(*number / amount.divisor) : std::nullopt;
 }
 
 std::optional<int64_t> NumberReader::parse_integer(std::string_view cell) const {
@@ -129,7 +163,7 @@ std::string NumberReader::without_groups(std::string_view cell) const {
 }
 
 bool NumberReader::could_group_thousands(std::string_view cell) {
-  take_sign(cell);
+  cell = amount_in(cell).bare;
   const size_t comma = cell.find(',');
   return comma >= 1 && comma <= 3 && cell.size() == comma + 4 && !cell.starts_with('0');
 }

@@ -23,6 +23,14 @@ bool is_infinite(std::string_view cell);
 /// Whether it is empty, or one of the words that programs write for a missing value, such as "NA".
 bool is_missing(std::string_view cell);
 
+/// A number as a spreadsheet shows it, such as "$4.15", "(4.15)", "4.15-" or "12 %".
+struct Amount {
+  std::string_view bare;  // without those marks
+  double divisor = 1;     // negative for a negative amount
+};
+
+Amount amount_in(std::string_view cell);
+
 /// Reads the numbers of one table, since "1,234" can be read only in the light of the others.
 class NumberReader {
  public:
@@ -53,6 +61,9 @@ class NumberReader {
     }
   }
 
+  /// For a job that release 0.1.0 began, to which an `Amount` is a word.
+  void refuse_amounts() { reads_amounts_ = false; }
+
   /// Refuses a table in which some comma or point may separate thousands.
   Status check() const;
 
@@ -66,6 +77,7 @@ class NumberReader {
   char group_mark_;  // 0 if the job does not say
   bool comma_is_decimal_;
   bool is_private_;
+  bool reads_amounts_ = true;
   std::string first_comma_;
   std::string first_point_;
 };

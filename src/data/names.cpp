@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
-#include <utility>
+#include <tuple>
 
 #include "data/unicode.h"
 #include "program/utf8.h"
@@ -58,40 +58,60 @@ std::vector<std::optional<size_t>> match_names(std::span<const std::string> want
   return places;
 }
 
-Names::Names(std::vector<std::string> known) : list_(std::move(known)), is_fixed_(!list_.empty()) {
-  for (int32_t number = 0; const std::string& name : list_) numbers_.emplace(name, number++);
-  for (int32_t number = 0; const std::string& name : list_) numbers_.emplace(normalised(name), number++);
+Names::Names(std::vector<std::string> known, bool merges_case)
+    : list_(std::move(known)), is_fixed_(!list_.empty()), merges_case_(merges_case) {
+  for (int32_t number = 0; const std::string& name : list_) numbers_.emplace(name, Spelling{number++});
+  for (int32_t number = 0; const std::string& name : list_)
+    numbers_.emplace(normalised(name), Spelling{number++});
 }
 
 std::optional<int32_t> Names::number_of(std::string_view name) {
-  if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
-  std::string normal = normalised(name);
-  if (const auto found = numbers_.find(normal); found != numbers_.end()) return found->second;
-  if (!is_fixed_) {
-    const auto number = static_cast<int32_t>(list_.size());
-    numbers_.emplace(list_.emplace_back(std::move(normal)), number);
-    return number;
+  auto found = numbers_.find(name);
+  if (found == numbers_.end()) found = numbers_.find(normalised(name));
+  if (found != numbers_.end()) {
+    ++found->second.uses;
+    return found->second.number;
   }
-  if (folded_numbers_.empty()) {
-    for (int32_t number = 0; const std::string& known : list_)
-      folded_numbers_.emplace(folded(known), number++);
+  if (is_fixed_) {
+    if (folded_numbers_.empty()) {
+      for (int32_t number = 0; const std::string& known : list_)
+        folded_numbers_.emplace(folded(known), Spelling{number++});
+    }
+    found = folded_numbers_.find(folded(name));
+    return found == folded_numbers_.end() ? std::nullopt : std::optional(found->second.number);
   }
-  const auto found = folded_numbers_.find(folded(name));
-  return found == folded_numbers_.end() ? std::nullopt : std::optional(found->second);
+  Spelling spelling{static_cast<int32_t>(list_.size()), 1};
+  if (const std::string plain = merges_case_ ? folded(name) : ""; plain.size() > 2 || plain == "no")
+    spelling.number = folded_numbers_.emplace(plain, spelling).first->second.number;
+  const std::string& normal = numbers_.emplace(normalised(name), spelling).first->first;
+  if (spelling.number == std::ssize(list_)) list_.push_back(normal);
+  return spelling.number;
+}
+
+void Names::choose_spellings() {
+  std::vector<int64_t> most_uses(list_.size());
+  for (const auto& [name, spelling] : numbers_) {
+    const auto number = static_cast<size_t>(spelling.number);
+    if (std::tie(spelling.uses, name) <= std::tie(most_uses[number], list_[number])) continue;
+    most_uses[number] = spelling.uses;
+    list_[number] = name;
+  }
 }
 
 std::vector<int32_t> Names::sort(bool shorter_first) {
   std::vector<int32_t> renumbered(list_.size());
   std::iota(renumbered.begin(), renumbered.end(), 0);
   if (is_fixed_) return renumbered;
+  if (merges_case_) choose_spellings();
   const bool by_value = !shorter_first && std::ranges::all_of(list_, is_whole_number);
   std::ranges::sort(list_, {}, [&](const std::string& name) {
     const int64_t rank = by_value ? *whole_number(name) : shorter_first ? std::ssize(name) : 0;
     return std::pair(rank, std::string_view(name));
   });
-  for (int32_t number = 0; const std::string& name : list_) {
-    renumbered[static_cast<size_t>(std::exchange(numbers_[name], number))] = number;
-    ++number;
+  for (int32_t number = 0; const std::string& name : list_)
+    renumbered[static_cast<size_t>(numbers_[name].number)] = number++;
+  for (Numbers* numbers : {&numbers_, &folded_numbers_}) {
+    for (auto& entry : *numbers) entry.second.number = renumbered[static_cast<size_t>(entry.second.number)];
   }
   return renumbered;
 }

@@ -31,7 +31,9 @@ std::vector<std::optional<size_t>> match_names(std::span<const std::string> want
 class Names {
  public:
   /// With `known` names, those are all that there are.
-  explicit Names(std::vector<std::string> known = {});
+  /// If `merges_case`, new names that differ only in letter case are one too, in their commonest spelling;
+  /// but not those of one or two letters, such as "Aa", where case often has a meaning.
+  explicit Names(std::vector<std::string> known = {}, bool merges_case = false);
 
   bool is_fixed() const { return is_fixed_; }
   const std::vector<std::string>& list() const { return list_; }
@@ -47,20 +49,28 @@ class Names {
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
-  using Numbers = std::unordered_map<std::string, int32_t, Hash, std::equal_to<>>;
+  struct Spelling {
+    int32_t number = 0;
+    int64_t uses = 0;
+  };
+  using Numbers = std::unordered_map<std::string, Spelling, Hash, std::equal_to<>>;
+
+  void choose_spellings();
 
   std::vector<std::string> list_;
   Numbers numbers_;
-  Numbers folded_numbers_;  // made when it is first needed
+  Numbers folded_numbers_;  // of fixed names, made when it is first needed
   bool is_fixed_;
+  bool merges_case_;
 };
 
 /// Turns the names of classes into labels.
 class Classes {
  public:
   /// `known` is their order, if there is one. For the flags, see `DataRequest`.
-  explicit Classes(std::vector<std::string> known, bool may_choose_order = false, bool is_private = false)
-      : names_(std::move(known)), may_choose_order_(may_choose_order), is_private_(is_private) {}
+  explicit Classes(std::vector<std::string> known, bool may_choose_order = false, bool is_private = false,
+                   bool merges_case = false)
+      : names_(std::move(known), merges_case), may_choose_order_(may_choose_order), is_private_(is_private) {}
 
   bool is_fixed() const { return names_.is_fixed(); }
   /// Whether a label that is a number is the name of a class, and not its place.

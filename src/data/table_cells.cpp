@@ -88,8 +88,9 @@ Result<int64_t> CellContext::integer(size_t column, const Cell& cell, DType dtyp
 }
 
 bool has_unclear_marks(std::string_view cell) {
-  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  return cell.find_first_not_of("0123456789., ") == std::string_view::npos;
+  const std::string_view bare = amount_in(cell).bare;
+  return bare.find_first_not_of("0123456789., ") == std::string_view::npos &&
+         bare.find_first_of("., ") != std::string_view::npos;
 }
 
 bool is_gap(const Cell& cell) {

@@ -46,8 +46,9 @@ FeatureReader::FeatureReader(std::vector<FeatureSource> sources, const Model* mo
     : model_(model), rules_(rules), context_(context) {
   const std::vector<BatchInput> inputs = model != nullptr ? data_inputs(*model) : std::vector<BatchInput>();
   for (FeatureSource& source : sources) {
-    Names categories(source.feature.categories);
     const DType dtype = inputs.empty() ? DType::kFloat32 : inputs[source.feature.input].input->spec.dtype;
+    // Ids for an embedding may differ in nothing but their case.
+    Names categories(source.feature.categories, is_floating(dtype) && !rules.is_format_1);
     if (!is_floating(dtype)) integer_columns_.push_back(columns_.size());
     columns_.push_back(
         {std::move(source), is_floating(dtype) ? DType::kFloat32 : dtype, std::move(categories)});

@@ -20,7 +20,7 @@ constexpr std::string_view kLabelWords[] = {"y", "ys", "label", "labels", "targe
 // "X_train" gives "train" and "x".
 Words words_in(std::string_view name) {
   Words words(1);
-  for (const char letter : lowered(name)) {
+  for (const char letter : folded(name)) {
     if (std::string_view("_-. ").find(letter) == std::string_view::npos) {
       words.back() += letter;
     } else {

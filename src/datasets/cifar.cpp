@@ -70,9 +70,9 @@ Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::
   }
   if (bytes > kMaxDataBytes)
     return invalid(name, ": the data is larger than the limit of ", kMaxDataBytes, " bytes");
-  const Kind& kind = kTen.suits(files[0].bytes)                          ? kTen
-                     : lowered(join(request.options.labels)) == "coarse" ? kCoarse
-                                                                         : kFine;
+  const Kind& kind = kTen.suits(files[0].bytes)                         ? kTen
+                     : folded(join(request.options.labels)) == "coarse" ? kCoarse
+                                                                        : kFine;
   for (size_t i = 0; i < files.size(); ++i) {
     if (kind.suits(files[i].bytes)) continue;
     return invalid(paths[i], ": truncated, or no file of CIFAR's: its ", files[i].bytes.size(),

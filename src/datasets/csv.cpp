@@ -36,6 +36,7 @@ class CsvReader {
   CsvReader& operator=(const CsvReader&) = delete;
 
   Result<LoadedData> read(const std::string& name, size_t most_rows) {
+    if (request_.options.is_format_1) context_.numbers.refuse_amounts();
     RP_TRY(find_kinds());
     RP_TRY(check_nothing_is_chosen());
     FeatureReader features(roles_.features, request_.model, rules_for(request_), context_);
@@ -92,7 +93,7 @@ class CsvReader {
     const bool is_number = context_.numbers.parse(cell) || is_infinite(cell);
     if (!is_number && !request_.options.is_format_1 && tally.parser.parse(cell)) {
       ++tally.times;
-    } else if (is_number || has_unclear_marks(cell)) {
+    } else if (is_number || (has_unclear_marks(cell) && !request_.options.is_format_1)) {
       ++tally.numbers;
     } else if (tally.words++ == 0) {
       tally.first_word = context_.cell_at(column, cell);

@@ -40,7 +40,7 @@ Status check_depth(const Listing& folder, int depth) {
 }
 
 bool has_extension(std::string_view name, std::string_view extension) {
-  const std::string lower = lowered(name);
+  const std::string lower = folded(name);
   return lower.ends_with(extension) || lower.ends_with(text(extension, ".gz"));
 }
 

@@ -28,7 +28,7 @@ struct Survey {
 };
 
 bool has_any_extension(const std::string& name, std::initializer_list<const char*> extensions) {
-  return std::ranges::any_of(extensions, [&](const char* one) { return lowered(name).ends_with(one); });
+  return std::ranges::any_of(extensions, [&](const char* one) { return folded(name).ends_with(one); });
 }
 
 bool is_image_name(const std::string& name) {
@@ -38,7 +38,7 @@ bool is_image_name(const std::string& name) {
 // Whatever lies beside such a folder, as `masks/` or `annotations/`, holds no examples.
 std::optional<std::string> images_folder_in(const Listing& folder) {
   for (const std::string& name : folder.folders) {
-    if (const std::string word = lowered(name); word == "images" || word == "imgs")
+    if (const std::string word = folded(name); word == "images" || word == "imgs")
       return folder.path_of(name);
   }
   return std::nullopt;

@@ -65,9 +65,7 @@ Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
   return LoadedData{std::move(dataset), "idx", labels.value_or("")};
 }
 
-std::string stem_of(std::string_view name) {
-  return std::string(name.substr(0, lowered(name).rfind(".npy")));
-}
+std::string stem_of(std::string_view name) { return std::string(name.substr(0, folded(name).rfind(".npy"))); }
 
 std::vector<NamedArray> arrays_in(const Listing& folder) {
   std::vector<NamedArray> arrays;

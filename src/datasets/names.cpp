@@ -11,6 +11,6 @@ Owners owners_from(Names names, std::vector<int32_t> of_row) {
 ClassNames::ClassNames(const DataRequest& request)
     : Classes(request.options.classes.empty() && request.model != nullptr ? request.model->data.classes
                                                                           : request.options.classes,
-              request.may_choose_order, request.is_private) {}
+              request.may_choose_order, request.is_private, !request.options.is_format_1) {}
 
 }  // namespace redpoll

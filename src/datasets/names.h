@@ -11,8 +11,6 @@
 
 namespace redpoll {
 
-inline std::string lowered(std::string_view word) { return folded(word); }
-
 /// From `of_row`, which has numbers of `names`.
 Owners owners_from(Names names, std::vector<int32_t> of_row);
 

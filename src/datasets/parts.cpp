@@ -39,7 +39,7 @@ std::vector<std::string> words_of_folder(std::string_view name) {
     if (!is_gap) words.back() += letter;
     before = letter;
   }
-  for (std::string& word : words) word = lowered(word);
+  for (std::string& word : words) word = folded(word);
   return words;
 }
 

@@ -18,7 +18,7 @@ constexpr double kLongestTrace = 366 * 86'400;  // seconds
 class TraceReader {
  public:
   explicit TraceReader(const OpenTable& table) : columns_(table.columns), numbers_(table.delimiter, "auto") {
-    for (const std::string& name : columns_.names) keys_.push_back(lowered(name));
+    for (const std::string& name : columns_.names) keys_.push_back(folded(name));
   }
 
   Status check_header() const {

@@ -27,17 +27,24 @@ JOBS = {
         [data]
         label = "price"
         features = ["age", "city.name"]
+        exclude = ["id"]
         header = false
         device_column = "user"
         classes = ["no", "yes"]
         categories = { "city.name" = ["Oslo", "Lima"] }
         delimiter = "tab"
         decimal = "comma"
+        times = { day = ["2024-01-01", "2025-01-01"] }
+        date_order = "day_first"
         missing = "skip"
         image_size = [24, 32]
+        pixels = false
         standardize = true
         mean = [0.1, 40]
         deviation = [0.3, 12]
+        standardize_targets = true
+        target_mean = 2000
+        target_deviation = 500
         transforms = [{ type = "crop", padding = 2 }, "flip"]
         [local]
         epochs = 2

@@ -238,10 +238,10 @@ def test_the_parts_of_job_files_are_accepted(code, terminal, keys):
         assert "can run" in terminal.run("redpoll check job.json")
 
 
-@covers(data=["user,speed"], fleets=["device,gflops"])
+@covers(data=["user,started"], fleets=["device,gflops"])
 def test_the_tables_are_read(code, terminal, job):
     Path("table.csv").write_text(code[0])
-    assert "column 4 ('mode')" in terminal.run("redpoll inspect table.csv")
+    assert "column 5 ('mode')" in terminal.run("redpoll inspect table.csv")
     Path("trace.csv").write_text(code[1])
     assert "Finished 2 rounds" in terminal.run(
         "redpoll simulate job.toml --out run --set simulation.trace=trace.csv"

@@ -104,6 +104,22 @@ def test_none_is_a_category_and_a_class(cli):
     )
 
 
+def test_amounts_are_numbers_and_letter_case_parts_only_short_codes(cli, narrow):
+    amounts = ["$4.15", "(2.50)", "3.25-", "-€ 1.5", "12%", "7 £"] * 2
+    numbers = [4.15, -2.5, -3.25, -1.5, 0.12, 7] * 2
+    labels = ["Cat", "Dog", "Dog", "Cat", "DOG", "cat"] * 2
+    labels[0] = "CAT"
+    run = from_table(narrow, write("t.csv", "a,b,label", amounts, X[:12, 1], labels))
+    assert run.model.classes == ("Cat", "Dog")
+    assert run.model_sha256 == hash_of(
+        narrow, np.float32([numbers, X[:12, 1]]).T.copy(), np.array([0, 1, 1, 0, 1, 0] * 2)
+    )
+    write("t.csv", "gene,price,label", ["AA", "Aa", "aa"], ["$123,456"] * 3, Y[:3])
+    cli.refuses("inspect", "t.csv", saying=["'$123,456' may have a decimal comma or be in thousands"])
+    seen = cli.json("inspect", "t.csv", "--set", "data.decimal=point")
+    assert (seen["max"], seen["categories"]) == (123456, {"gene": ["AA", "Aa", "aa"]})
+
+
 def test_codes_are_categories_though_some_look_like_numbers(cli):
     codes = ["150", "A320", "B737", "EMB-145"]
     assert cli.json("inspect", write("t.csv", "plane,label", codes, Y[:4]))["categories"] == {"plane": codes}
