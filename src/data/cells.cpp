@@ -99,7 +99,7 @@ bool is_infinite(std::string_view cell) { return std::isinf(any_double(cell)); }
 
 bool is_missing(std::string_view cell) {
   static constexpr std::string_view kWords[] = {"",    "na",   "n/a",  "#n/a", "<na>", "nan", "-nan",
-                                                "nat", "null", "none", "\\n",  "?",    "-"};
+                                                "nat", "null", "none", "\\n",  "?",    ".",   "-"};
   if (cell.size() > 4 || (!cell.empty() && cell.back() >= '0' && cell.back() <= '9')) return false;
   return std::ranges::any_of(kWords, [&](std::string_view word) { return spells(cell, word); });
 }

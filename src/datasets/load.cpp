@@ -65,7 +65,12 @@ Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
   return LoadedData{std::move(dataset), "idx", labels.value_or("")};
 }
 
-std::string stem_of(std::string_view name) { return std::string(name.substr(0, folded(name).rfind(".npy"))); }
+std::string stem_of(std::string_view name) {
+  // Folding may change the length of the stem, but not that of the ending.
+  const std::string plain = folded(name);
+  name.remove_suffix(std::min(name.size(), plain.size() - std::min(plain.rfind(".npy"), plain.size())));
+  return std::string(name);
+}
 
 std::vector<NamedArray> arrays_in(const Listing& folder) {
   std::vector<NamedArray> arrays;

@@ -5,6 +5,7 @@
 #include "data/times.h"
 #include "data/unicode.h"
 #include "fuzz/target.h"
+#include "program/utf8.h"
 
 namespace redpoll::fuzz {
 namespace cell_target {
@@ -22,7 +23,7 @@ Status read_cells(ByteView input) {
     RP_CHECK(!integer || !number || static_cast<double>(*integer) == *number);
     RP_CHECK(folded(cell).empty() == normalised(cell).empty());
   }
-  return {};
+  return check_utf8(as_text(input), "a cell");
 }
 
 const Registration kTarget({"cell", read_cells});
