@@ -84,9 +84,8 @@ std::string time_left(const Tree& job) {
 void add_scores(TableRows& rows, const Tree& status) {
   const auto at_round = [&](std::string_view key) { return " at round " + grouped(count_at(status, key)); };
   if (const std::optional<double> accuracy = number_at(status, "accuracy")) {
-    rows.push_back({"accuracy", text(percent(*accuracy), at_round("scored_version"), " (best ",
-                                     percent(number_at(status, "best_accuracy").value_or(0)),
-                                     at_round("best_version"), ")")});
+    rows.push_back({"accuracy", text(percent(*accuracy), at_round("scored_version"), " (highest ",
+                                     percent(number_at(status, "best_accuracy").value_or(0)), ")")});
   }
   std::vector<std::string> losses;
   if (const auto loss = number_at(status, "loss")) losses.push_back(decimals(*loss, 4) + " in evaluation");
@@ -105,6 +104,7 @@ void add_scores(TableRows& rows, const Tree& status) {
       rows.back()[1] +=
           text("; 8 in 10 have ", percent(*low), " to ", percent(number_at(spread, "p90").value_or(0)));
   }
+  add_best(rows, status, "best_version");
   const std::span<const Tree> pending = list_at(status, "pending_scores");
   if (!pending.empty())
     rows.push_back({"scores", counted(std::ssize(pending), "version") + " still to be scored"});

@@ -3,17 +3,23 @@
 #include <cmath>
 
 #include "cli/entries.h"
+#include "federation/scores.h"
 
 namespace redpoll {
 
+namespace {
+
+std::string shown(const Tree& value, std::string_view metric) {
+  const double number = value.number().value_or(0);
+  return metric.ends_with("accuracy") ? percent(number) : decimals(number, 4);
+}
+
+}  // namespace
+
 void add_further_metrics(TableRows& rows, const Tree& metrics) {
-  const auto shown = [](const Tree& value, std::string_view name) {
-    const double number = value.number().value_or(0);
-    return name.ends_with("accuracy") ? percent(number) : decimals(number, 4);
-  };
-  for (const std::string_view name : {"top_k_accuracy", "auc", "perplexity", "mean_absolute_error"}) {
-    if (tree_at(metrics, name).number())
-      rows.push_back({std::string(name), shown(tree_at(metrics, name), name)});
+  for (const std::string& name : metric_names()) {
+    if (name != "accuracy" && name != "loss" && !is_on_devices(name) && tree_at(metrics, name).number())
+      rows.push_back({name, shown(tree_at(metrics, name), name)});
   }
   if (!tree_at(metrics, "device_loss").number()) return;
   const char* name = tree_at(metrics, "device_accuracy").number() ? "accuracy" : "loss";
@@ -22,6 +28,13 @@ void add_further_metrics(TableRows& rows, const Tree& metrics) {
       {"on devices", text(name, " ", shown(tree_at(metrics, text("device_", name)), name), " over ",
                           counted(count_at(metrics, "scoring_devices"), "device"), "; 8 in 10 have ",
                           shown(tree_at(spread, "p10"), name), " to ", shown(tree_at(spread, "p90"), name))});
+}
+
+void add_best(TableRows& rows, const Tree& summary, std::string_view round_key) {
+  const std::string metric = words_at(summary, "best_metric");
+  if (metric.empty()) return;
+  rows.push_back({"best", text("round ", grouped(count_at(summary, round_key)), ", with ", metric, " ",
+                               shown(tree_at(summary, "best_value"), metric))});
 }
 
 void add_privacy(TableRows& rows, const Tree& spend) {

@@ -28,13 +28,14 @@ std::string describe(const Simulation& run, const std::string& out) {
   TableRows rows;
   if (run.accuracy()) {
     rows.push_back(
-        {"accuracy", text(percent(*run.accuracy()), " (best ", percent(*run.best_accuracy()), ")")});
+        {"accuracy", text(percent(*run.accuracy()), " (highest ", percent(*run.best_accuracy()), ")")});
   }
   std::vector<std::string> losses;
   if (last.evaluation) losses.push_back(decimals(last.evaluation->loss(), 4) + " in evaluation");
   if (last.train_loss) losses.push_back(decimals(*last.train_loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, metrics_of(last.evaluation, last.on_devices));
+  add_best(rows, summary_of(run), "best_round");
   add_privacy(rows, run.privacy);
   if (run.reached_target) rows.push_back({"target", *run.reached_target ? "reached" : "not reached"});
   rows.push_back({"virtual time", time_span(last.virtual_seconds)});
@@ -47,8 +48,8 @@ std::string describe(const Simulation& run, const std::string& out) {
                        unused > 0 ? text("; ", counted(unused, "task"), " lost or dropped") : "")});
   rows.push_back({"traffic", text(byte_size(run.bytes_up), " up, ", byte_size(run.bytes_down), " down")});
   rows.push_back({"model_sha256", run.model_sha256});
-  rows.push_back(
-      {"saved in", text(out, ", with report.html", run.stopped ? "; --resume goes on from there" : "")});
+  rows.push_back({"saved in", text(out, ", with report.html", run.has_best_model ? " and best.redpoll" : "",
+                                   run.stopped ? "; --resume goes on from there" : "")});
   return text(run.stopped ? "Stopped after " : "Finished ", counted(run.rounds(), "round"), " in ",
               time_span(run.seconds), "\n", table(rows));
 }
@@ -74,9 +75,10 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
     progress.emplace("round", setup.rounds(), rounds_done);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
-    const std::optional<Score> score = metrics.on_devices ? metrics.on_devices->total : metrics.evaluation;
+    const std::optional<Score> score =
+        metrics.evaluation || !metrics.on_devices ? metrics.evaluation : metrics.on_devices->total;
     if (score && score->accuracy()) {
-      accuracy = "  accuracy " + percent(*score->accuracy());
+      accuracy = text("  accuracy ", percent(*score->accuracy()), metrics.evaluation ? "" : " on devices");
       scored_in = metrics.round;
     }
     const std::string age =

@@ -10,6 +10,7 @@
 #include "federation/job_protection.h"
 #include "federation/job_rounds.h"
 #include "federation/schedule.h"
+#include "federation/scores.h"
 #include "federation/toml.h"
 
 namespace redpoll {
@@ -239,20 +240,6 @@ Status settle(Job& job) {
   settle_defaults(job);
   RP_TRY(settle_rounds(job));
   return settle_protection(job);
-}
-
-Status check_evaluation(const Job& job) {
-  const EvaluationSettings& evaluation = job.evaluation;
-  if (job.has("evaluation.target_metric") && !evaluation.target)
-    return invalid(job.place_of("evaluation.target_metric"), " has no effect without evaluation.target");
-  if (evaluation.target_metric.starts_with("device_") && evaluation.devices == 0)
-    return invalid(job.place_of("evaluation.target_metric"), " needs evaluation.devices");
-  const bool is_fraction =
-      evaluation.target_metric.ends_with("accuracy") || evaluation.target_metric.ends_with("auc");
-  if (is_fraction && evaluation.target > 1)
-    return invalid(job.place_of("evaluation.target"), " is ", *evaluation.target,
-                   ", but must be a fraction such as 0.8");
-  return {};
 }
 
 Status check_data(const Job& job) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/transforms.h"
+#include "federation/best_version.h"
 #include "federation/device_classes.h"
 #include "federation/eligibility.h"
 #include "federation/scores.h"
@@ -156,6 +157,7 @@ std::vector<JobKey> keys_of(Job& job) {
       {"evaluation.top_k", IntegerSlot{&job.evaluation.top_k, 1, 1'000'000}},
       {"evaluation.target", NumberSlot{&job.evaluation.target, {-kLargestFloat, kLargestFloat}}},
       {"evaluation.target_metric", ChoiceSlot{&job.evaluation.target_metric, metric_names()}},
+      {"evaluation.best_metric", ChoiceSlot{&job.evaluation.best_metric, best_metric_names()}},
 
       {"simulation.data", TextSlot{&simulation.data, TextKind::kPath}},
       {"simulation.devices", IntegerSlot{&simulation.devices, 1, kBillion}},

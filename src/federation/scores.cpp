@@ -16,11 +16,15 @@ std::optional<double> ratio(Number part, auto whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }
 
+// Which values of a metric are better. A fraction is better when higher, and at most 1.
+enum class Sense : uint8_t { kError, kFraction };
+
 struct Metric {
   const char* name;
-  bool rises;  // as the model gets better
+  Sense sense;
   std::optional<double> (*of)(const Score& score);
   double (*size)(const Score& score);  // what it is a mean over, in proportion to the examples
+  bool needs_breakdown = false;
 };
 
 template <int64_t Score::*Count>
@@ -28,19 +32,58 @@ double count_in(const Score& score) {
   return static_cast<double>(score.*Count);
 }
 
+template <std::optional<double> Averages::*Average>
+constexpr Metric averaged(const char* name, Sense sense) {
+  const auto size = [](const Score& score) {
+    return score.breakdown.empty() ? 0 : static_cast<double>(score.labels + score.values);
+  };
+  return {name, sense, [](const Score& score) { return score.averages().*Average; }, size, true};
+}
+
 constexpr Metric kMetrics[] = {
-    {"loss", false, [](const Score& s) { return std::optional(s.loss()); }, count_in<&Score::loss_weight>},
-    {"accuracy", true, [](const Score& s) { return s.accuracy(); }, count_in<&Score::labels>},
-    {"top_k_accuracy", true, [](const Score& s) { return ratio(s.top_k_correct, s.top_k_labels); },
-     count_in<&Score::top_k_labels>},
-    {"auc", true, [](const Score& s) { return ratio(s.ordered_pairs, s.pairs); },
+    {"loss", Sense::kError, [](const Score& s) { return std::optional(s.loss()); },
+     count_in<&Score::loss_weight>},
+    {"accuracy", Sense::kFraction, [](const Score& s) { return s.accuracy(); }, count_in<&Score::labels>},
+    {"top_k_accuracy", Sense::kFraction,
+     [](const Score& s) { return ratio(s.top_k_correct, s.top_k_labels); }, count_in<&Score::top_k_labels>},
+    {"auc", Sense::kFraction, [](const Score& s) { return ratio(s.ordered_pairs, s.pairs); },
      [](const Score& s) { return std::sqrt(s.pairs); }},
-    {"perplexity", false,
+    averaged<&Averages::balanced_accuracy>("balanced_accuracy", Sense::kFraction),
+    averaged<&Averages::precision>("precision", Sense::kFraction),
+    averaged<&Averages::recall>("recall", Sense::kFraction),
+    averaged<&Averages::f1>("f1", Sense::kFraction),
+    {"perplexity", Sense::kError,
      [](const Score& s) { return s.tokens > 0 ? std::optional(std::exp(s.loss())) : std::nullopt; },
      count_in<&Score::tokens>},
-    {"mean_absolute_error", false, [](const Score& s) { return ratio(s.absolute_error_sum, s.values); },
-     count_in<&Score::values>},
+    {"mean_absolute_error", Sense::kError,
+     [](const Score& s) { return ratio(s.absolute_error_sum, s.values); }, count_in<&Score::values>},
+    averaged<&Averages::root_mean_square_error>("root_mean_square_error", Sense::kError),
+    averaged<&Averages::r2>("r2", Sense::kFraction),
 };
+
+const Metric& metric_named(std::string_view name) {
+  if (is_on_devices(name)) name.remove_prefix(kOnDevices.size());
+  const Metric* found = std::ranges::find(kMetrics, name, &Metric::name);
+  RP_CHECK(found != std::end(kMetrics));
+  return *found;
+}
+
+// A number that stands for a breakdown's classes or targets, which are the same in all honest reports on one
+// model; NaN for a report without one.
+double form_of(const Score& score) {
+  const Breakdown& breakdown = score.breakdown;
+  if (breakdown.empty()) return NAN;
+  if (!breakdown.targets.empty()) return -static_cast<double>(breakdown.targets.size());
+  return static_cast<double>(2 * breakdown.class_count + (breakdown.is_multi_label ? 1 : 0));
+}
+
+// Targets that are far apart raise the pooled R², whatever the report's own.
+double largest_target(const Score& score) {
+  double largest = NAN;
+  for (const TargetSums& sums : score.breakdown.targets)
+    largest = std::fmax(largest, std::fabs(sums.mean) + std::sqrt(sums.variation));
+  return largest;
+}
 
 // Keeps the reports that are first or second by a metric's size, or by its value from either end.
 void keep_extremes(ScoreSheet& sheet) {
@@ -59,6 +102,9 @@ void keep_extremes(ScoreSheet& sheet) {
     keep_two([&](const Score& score) { return metric.of(score).value_or(NAN); });
     keep_two([&](const Score& score) { return -metric.of(score).value_or(NAN); });
   }
+  keep_two(largest_target);
+  keep_two(form_of);
+  keep_two([](const Score& score) { return -form_of(score); });
   for (size_t i = is_kept.size(); i-- > 0;) {
     if (is_kept[i]) continue;
     sheet.others += sheet.extremes[i];
@@ -76,7 +122,10 @@ double share_of(const Score& report, const ScoreSheet& sheet) {
   };
   const auto loss = [](const Score& score) { return std::fabs(score.loss()); };
   const auto error = [](const Score& score) {
-    return ratio(score.absolute_error_sum, score.values).value_or(0);
+    const double mean_error = ratio(score.absolute_error_sum, score.values).value_or(0);
+    return score.breakdown.targets.empty()
+               ? mean_error
+               : std::max(mean_error, score.averages().root_mean_square_error.value_or(0));
   };
   if (sheet.extremes.size() == 1) return 1;
   const bool is_alone_below_zero = -report.loss() > largest_other(loss) &&
@@ -103,19 +152,36 @@ double share_of(const Score& report, const ScoreSheet& sheet) {
 }
 
 Score scaled(Score score, double share) {
-  for (const auto& [name, count] : kScoreCounts)
-    score.*count = std::llround(static_cast<double>(score.*count) * share);
+  const auto part = [&](int64_t count) -> int64_t {
+    return std::llround(static_cast<double>(count) * share);
+  };
+  for (const auto& [name, count] : kScoreCounts) score.*count = part(score.*count);
   for (const auto& [name, sum] : kScoreSums) score.*sum = share > 0 ? score.*sum * share : 0;
   // Pairs go with the square of the examples.
   score.pairs *= share;
   score.ordered_pairs *= share;
+  for (auto& [index, counts] : score.breakdown.classes)
+    counts = {part(counts.actual), part(counts.predicted), part(counts.correct)};
+  for (TargetSums& sums : score.breakdown.targets)
+    sums = {part(sums.count), sums.mean, sums.variation * share, sums.squared_error * share};
+  if (share == 0) score.breakdown = {};
   return score;
+}
+
+// Whether its classes or targets are unlike those of all the other reports, which are several.
+bool has_odd_breakdown(const Score& report, const ScoreSheet& sheet) {
+  const auto has_breakdown = [](const Score& score) { return !score.breakdown.empty(); };
+  return std::ranges::count(sheet.extremes, form_of(report), form_of) == 1 &&
+         std::ranges::count_if(sheet.extremes, has_breakdown) > 2;
 }
 
 Score total_of(const ScoreSheet& sheet, const Score* left_out = nullptr) {
   Score total = sheet.others;
   for (const Score& report : sheet.extremes) {
-    if (&report != left_out) total += scaled(report, share_of(report, sheet));
+    if (&report == left_out) continue;
+    Score counted = scaled(report, share_of(report, sheet));
+    if (has_odd_breakdown(report, sheet)) counted.breakdown = {};
+    total += counted;
   }
   return total;
 }
@@ -127,6 +193,13 @@ Score score_in(const Tree& tree) {
   }
   for (const auto& [name, sum] : kScoreSums) {
     if (const Tree* stored = tree.find(name)) score.*sum = stored->number().value_or(INFINITY);
+  }
+  for (const auto& [name, average] : kAverages) {
+    if (const Tree* stored = tree.find(name)) score.condensed.*average = stored->number().value_or(NAN);
+  }
+  if (const Tree* stored = tree.find("breakdown")) {
+    if (Result<Breakdown> breakdown = breakdown_in(*stored); breakdown.ok())
+      score.breakdown = std::move(*breakdown);
   }
   return score;
 }
@@ -179,10 +252,8 @@ void add_metrics(const Score& score, std::string_view prefix, Tree::Table& view)
 bool is_at_target(const EvaluationSettings& evaluation, const Tree& metrics) {
   const Tree* found = metrics.find(evaluation.target_metric);
   if (!evaluation.target || found == nullptr || !found->number()) return false;
-  std::string_view name = evaluation.target_metric;
-  if (name.starts_with(kOnDevices)) name.remove_prefix(kOnDevices.size());
-  const bool rises = std::ranges::find(kMetrics, name, &Metric::name)->rises;
-  return rises ? found->number() >= evaluation.target : found->number() <= evaluation.target;
+  return is_better_when_higher(evaluation.target_metric) ? found->number() >= evaluation.target
+                                                         : found->number() <= evaluation.target;
 }
 
 }  // namespace
@@ -235,6 +306,10 @@ std::vector<std::string> metric_names() {
   return names;
 }
 
+bool is_on_devices(std::string_view metric) { return metric.starts_with(kOnDevices); }
+
+bool is_better_when_higher(std::string_view metric) { return metric_named(metric).sense == Sense::kFraction; }
+
 Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<ScoreSheet>& on_devices) {
   Tree::Table view;
   if (on_data) add_metrics(*on_data, "", view);
@@ -250,22 +325,54 @@ Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<
 bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
                     const std::optional<ScoreSheet>& on_devices) {
   if (!is_at_target(evaluation, metrics_of(on_data, on_devices))) return false;
-  if (!evaluation.target_metric.starts_with(kOnDevices) || on_devices->reports == 1) return true;
+  if (!is_on_devices(evaluation.target_metric) || on_devices->reports == 1) return true;
   return std::ranges::all_of(on_devices->extremes, [&](const Score& report) {
     return is_at_target(evaluation, metrics_of(std::nullopt, ScoreSheet{total_of(*on_devices, &report)}));
   });
 }
 
-Status check_target(const Job& job, const Tree& metrics) {
+Status check_evaluation(const Job& job) {
+  const EvaluationSettings& evaluation = job.evaluation;
+  if (job.has("evaluation.target_metric") && !evaluation.target)
+    return invalid(job.place_of("evaluation.target_metric"), " has no effect without evaluation.target");
+  for (const auto& [key, name] : {std::pair{"evaluation.target_metric", evaluation.target_metric},
+                                  {"evaluation.best_metric", evaluation.best_metric}}) {
+    if (!is_on_devices(name)) continue;
+    if (evaluation.devices == 0) return invalid(job.place_of(key), " needs evaluation.devices");
+    if (job.masking.is_on && metric_named(name).needs_breakdown) {
+      return invalid(job.place_of(key), " cannot be ", quote(name),
+                     " with [masking], under which devices do not tell which labels they have");
+    }
+  }
+  if (is_better_when_higher(evaluation.target_metric) && evaluation.target > 1)
+    return invalid(job.place_of("evaluation.target"), " is ", *evaluation.target,
+                   ", but must be a fraction such as 0.8");
+  return {};
+}
+
+Status check_metrics_exist(const Job& job, const Tree& metrics) {
   std::vector<std::string> names = metric_names();
   std::erase_if(names, [&](const std::string& name) {
     const Tree* found = metrics.find(name);
     return found == nullptr || !found->number();
   });
-  if (!job.evaluation.target || std::ranges::count(names, job.evaluation.target_metric) > 0) return {};
-  return invalid(job.place_of("evaluation.target"), " is for ", quote(job.evaluation.target_metric), ", but ",
-                 names.empty() ? "the job has no evaluation.data"
-                               : text("this job has only ", join(names), "; set evaluation.target_metric"));
+  const auto lacks = [&](const std::string& name) {
+    return std::ranges::count(names, name) == 0 &&
+           (!is_on_devices(name) || metrics.find("device_loss") != nullptr);
+  };
+  const auto instead = [&](std::string_view advice) {
+    return names.empty() ? ", but the job has no evaluation.data"
+                         : text(", but this job has only ", join(names), advice);
+  };
+  const EvaluationSettings& evaluation = job.evaluation;
+  if (evaluation.target && lacks(evaluation.target_metric)) {
+    return invalid(job.place_of("evaluation.target"), " is for ", quote(evaluation.target_metric),
+                   instead("; set evaluation.target_metric"));
+  }
+  if (evaluation.best_metric != "auto" && lacks(evaluation.best_metric))
+    return invalid(job.place_of("evaluation.best_metric"), " is ", quote(evaluation.best_metric),
+                   instead(""));
+  return {};
 }
 
 }  // namespace redpoll

@@ -37,6 +37,10 @@ ScoreSheet sheet_in(const Tree& tree);
 /// "loss", "accuracy" and so on, each also with "device_" in front.
 std::vector<std::string> metric_names();
 
+/// Of one of those names.
+bool is_on_devices(std::string_view metric);
+bool is_better_when_higher(std::string_view metric);
+
 /// Those that suit the task; and of the devices' scores, also their number and their spread.
 Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<ScoreSheet>& on_devices);
 
@@ -45,7 +49,11 @@ Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<
 bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
                     const std::optional<ScoreSheet>& on_devices);
 
-/// Refuses a target in a metric that is not among these.
-Status check_target(const Job& job, const Tree& metrics);
+/// Refuses keys of `[evaluation]` that do not go together.
+Status check_evaluation(const Job& job);
+
+/// Refuses a target or a best version by a metric that is not among these. Devices' metrics pass until
+/// devices have scored.
+Status check_metrics_exist(const Job& job, const Tree& metrics);
 
 }  // namespace redpoll

@@ -133,6 +133,18 @@ void list(auto& fields, Is<Declination> auto& message) {
   fields.optional("message", message.message);
 }
 
+void list(FieldWriter& fields, const Breakdown& breakdown) {
+  if (!breakdown.empty()) fields.optional("breakdown", tree_of(breakdown));
+}
+
+void list(FieldReader& fields, Breakdown& breakdown) {
+  Tree given;
+  fields.optional("breakdown", given);
+  Result<Breakdown> read = breakdown_in(given);
+  if (!read.ok()) return fields.note("breakdown", text("is wrong: ", read.error().message).c_str());
+  breakdown = std::move(*read);
+}
+
 void list(auto& fields, Is<Score> auto& score) {
   fields.required("examples", score.examples);
   fields.required("loss_weight", score.loss_weight);
@@ -146,6 +158,7 @@ void list(auto& fields, Is<Score> auto& score) {
   fields.optional("absolute_error_sum", score.absolute_error_sum);
   fields.optional("pairs", score.pairs);
   fields.optional("ordered_pairs", score.ordered_pairs);
+  list(fields, score.breakdown);
 }
 
 void list(auto& fields, Is<MaskingTerms> auto& terms) {

@@ -68,8 +68,7 @@ Status check_by_trial(const JobPackage& package) {
     // One batch may hold only one of two classes.
     score->pairs = static_cast<double>(score->positives.size() + score->negatives.size());
   }
-  if (!job.evaluation.target_metric.starts_with("device_"))
-    RP_TRY(check_target(job, metrics_of(score, std::nullopt)));
+  RP_TRY(check_metrics_exist(job, metrics_of(score, std::nullopt)));
   return check_flare_job(package);
 }
 

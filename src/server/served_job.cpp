@@ -182,6 +182,7 @@ int64_t ServedJob::last_version() const {
 
 void ServedJob::put_score(int64_t version, const Score& score, Time now) {
   store_.put_score(version, score);
+  store_.consider_as_best(job(), version);
   if (const Status status = finish_at_target(version, now); !status.ok()) database_.fail(status.error());
 }
 
@@ -231,8 +232,10 @@ Result<Reply> ServedJob::handle(const Event& event, Time now) {
   }
   if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
     RP_TRY(apply(tick(), now));
-  if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded)
+  if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded) {
+    if (is_on_devices(job().evaluation.best_metric)) store_.consider_as_best(job(), reply.task->version);
     RP_TRY(finish_at_target(reply.task->version, now));
+  }
   return reply;
 }
 

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kCheckpoint = "checkpoint.bin";
+constexpr const char* kBestModel = "best.redpoll";
 
 // What a kill left half written.
 void remove_partial_files(const std::string& path) {
@@ -62,6 +63,7 @@ Tree summary_of(const Simulation& simulation) {
       {"refused", simulation.tasks.refused()},
       {"accuracy", simulation.accuracy()},
       {"best_accuracy", simulation.best_accuracy()},
+      {"best_round", simulation.best_round},
       {"loss", loss_of(simulation.metrics.back())},
       {"train_loss", simulation.metrics.back().train_loss},
       {"bytes_up", simulation.bytes_up},
@@ -77,6 +79,7 @@ Tree summary_of(const Simulation& simulation) {
       {"instruction_set", simulation.instruction_set},
       {"warnings", simulation.warnings},
   };
+  summary.insert(summary.end(), simulation.best.begin(), simulation.best.end());
   const RoundMetrics& last = simulation.metrics.back();
   for (auto& entry : metrics_of(last.evaluation, last.on_devices)) {
     if (entry.first != "accuracy" && entry.first != "loss") summary.push_back(std::move(entry));
@@ -141,11 +144,16 @@ Status RunFolder::write_checkpoint(ByteView content) const {
   return write_file(file(kCheckpoint), content, Readers::kOwner);
 }
 
+Result<Model> RunFolder::read_best_model() const { return load_model(file(kBestModel), 0); }
+
+Status RunFolder::write_best_model(const Model& model) const { return save_model(model, file(kBestModel)); }
+
 Status RunFolder::write(const Simulation& simulation) const {
   // An earlier summary must never stand beside files that it does not describe.
   ::unlink(file("summary.json").c_str());
   RP_TRY(save_model(simulation.model, file("model.safetensors")));
   RP_TRY(save_model(simulation.model, file("model.redpoll")));
+  if (!simulation.has_best_model) ::unlink(file(kBestModel).c_str());
   ::unlink(file("private.safetensors").c_str());
   if (!simulation.private_tensors.empty()) {
     const Bytes layers = write_private_layers(simulation.private_tensors, simulation.private_names);

@@ -34,6 +34,11 @@ class RunFolder {
   Result<Bytes> read_checkpoint() const;
   Status write_checkpoint(ByteView content) const;
 
+  /// The best round's model. Write it before each checkpoint: a run that is killed between the two finds the
+  /// same best round again.
+  Result<Model> read_best_model() const;
+  Status write_best_model(const Model& model) const;
+
   /// Replaces an earlier run's files, and touches no others. Each appears whole, and summary.json last.
   Status write(const Simulation& simulation) const;
 

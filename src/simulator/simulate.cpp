@@ -4,6 +4,7 @@
 #include <chrono>
 #include <filesystem>
 
+#include "federation/best_version.h"
 #include "federation/job_setup.h"
 #include "federation/model_hash.h"
 #include "federation/privacy/ledger.h"
@@ -100,6 +101,8 @@ class Run {
                      job_.federation.rounds);
     }
     seconds_before_ = history_.metrics.back().seconds;
+    for (const RoundMetrics& metrics : history_.metrics) takes_the_lead(metrics);
+    if (keeps_best_model() && best_round_) restore_best_model();
     if (setup_.shared_secret && !has_ended()) RP_TRY(guard_replay(checkpoint, file).within(options_.out));
     if (checkpoint.instruction_set != setup_.instruction_set) {
       warnings_.push_back(text("the run began with ", checkpoint.instruction_set, " and went on with ",
@@ -112,7 +115,7 @@ class Run {
   Status play(Simulation& result) {
     if (history_.metrics.empty()) history_.metrics.emplace_back();
     Status status = score_and_report(rounds_done() == 0);
-    if (status.ok()) status = check_target(job_, record_of(history_.metrics[0]));
+    if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
     while (status.ok() && !has_ended()) status = play_round();
     if (folder_ != nullptr && rounds_done() > 0) {
       const Status saved = save();
@@ -216,9 +219,37 @@ class Run {
             RP_TRY(workers_.score(*store.weights(), setup_.evaluation, job_.evaluation.top_k));
       if (!metrics.on_devices)
         metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, own_));
+      if (takes_the_lead(metrics) && keeps_best_model()) {
+        best_model_ = *setup_.model;
+        set_weights(*best_model_, setup_.layout, *store.weights());
+      }
     }
     if (options_.on_round && is_new) options_.on_round(metrics);
     return {};
+  }
+
+  Tree best_metrics() const {
+    return best_round_ ? record_of(history_.metrics[static_cast<size_t>(*best_round_)]) : Tree();
+  }
+
+  // Makes it the best round, if it is.
+  bool takes_the_lead(const RoundMetrics& metrics) {
+    if (!is_new_best(job_, record_of(metrics), best_metrics())) return false;
+    best_round_ = metrics.round;
+    return true;
+  }
+
+  // It costs a copy of the model, so only a job that says what is best gets it.
+  bool keeps_best_model() const { return folder_ != nullptr && job_.has("evaluation.best_metric"); }
+
+  void restore_best_model() {
+    Result<Model> model = folder_->read_best_model();
+    if (model.ok()) {
+      best_model_ = std::move(*model);
+    } else {
+      warnings_.push_back(
+          text("the model of round ", *best_round_, ", the best so far, is lost: ", model.error().message));
+    }
   }
 
   bool has_reached_target() const {
@@ -232,6 +263,11 @@ class Run {
     // With these, the noise could be taken out of the final model.
     if (has_ended()) content.store.state.noise_seeds.clear();
     const std::optional<Key> secret = has_ended() ? std::nullopt : setup_.shared_secret;
+    if (best_model_) {
+      // It was chosen among all the rounds so far, so it has spent as much as the latest.
+      stamp_privacy(*best_model_, stamp_after(setup_.aggregation.privacy, rounds_done()));
+      RP_TRY(folder_->write_best_model(*best_model_));
+    }
     RP_TRY(folder_->write_checkpoint(encode_checkpoint(identity_, content, own_, history_, secret)));
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - began;
@@ -259,6 +295,9 @@ class Run {
     stamp_privacy(result.model, stamp_after(privacy, rounds_done()));
     if (privacy) result.privacy = spend_of(*privacy, rounds_done());
     if (folder_ != nullptr) result.details = details_of(setup_, history_);
+    result.best_round = best_round_;
+    result.best = view_of_best(job_, best_metrics());
+    result.has_best_model = best_model_.has_value();
     result.metrics = std::move(history_.metrics);
   }
 
@@ -302,6 +341,8 @@ class Run {
   Timeline timeline_;
   OwnTensors own_;
   History history_;
+  std::optional<int64_t> best_round_;
+  std::optional<Model> best_model_;
   std::vector<std::string> warnings_ = setup_.warnings;
 
   double seconds_before_ = 0;

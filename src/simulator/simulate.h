@@ -46,6 +46,9 @@ struct Simulation {
   Model model;  // after the last round that closed
   std::string model_sha256;
   std::vector<RoundMetrics> metrics;  // of round 0 and each that closed
+  std::optional<int64_t> best_round;  // absent if none was scored
+  Tree::Table best;                   // that round's `view_of_best`
+  bool has_best_model = false;        // in the run folder
   TaskCounts tasks;
   int64_t bytes_up = 0;
   int64_t bytes_down = 0;

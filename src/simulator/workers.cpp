@@ -155,14 +155,20 @@ Result<Score> Workers::score(const NamedTensors& weights,
     const int64_t step = RP_TRY(plan_scoring(workers_[0].runner.trainer(), *dataset)).batch_size;
     for (int64_t first = 0; first < dataset->size(); first += step) starts.emplace_back(dataset.get(), first);
   }
-  const auto score_batch = [&](Worker& worker, size_t item) {
-    const auto [dataset, first] = starts[item];
-    return score_evaluation_batch(worker.runner.trainer(), *dataset, first, item, top_k);
-  };
-  const std::vector<Score> parts = RP_TRY(share_scoring(starts.size(), score_batch));
+  // Each batch's score has counts for its classes, so only so many are held at once.
+  constexpr size_t kBatchesAtOnce = 512;
   Score total;
-  for (const Score& part : parts) total += part;
+  for (size_t done = 0; done < starts.size(); done += kBatchesAtOnce) {
+    const auto score_batch = [&](Worker& worker, size_t item) {
+      const auto [dataset, first] = starts[done + item];
+      return score_evaluation_batch(worker.runner.trainer(), *dataset, first, done + item, top_k);
+    };
+    for (const Score& part :
+         RP_TRY(share_scoring(std::min(kBatchesAtOnce, starts.size() - done), score_batch)))
+      total += part;
+  }
   total.count_pairs();
+  total.condense();
   return total;
 }
 

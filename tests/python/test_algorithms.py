@@ -154,7 +154,7 @@ def test_each_task_gets_the_metrics_that_suit_it():
     assert found == {"auc": pytest.approx(metrics.roc_auc_score(y % 2, output), abs=1e-4)}
     found, output = scored(nn.Linear(4, 2), x, x[:, :2], "mse")
     assert found == {"mean_absolute_error": pytest.approx(metrics.mean_absolute_error(x[:, :2], output))}
-    found, output = scored(nn.Embedding(9, 4), y, y % 4, "cross_entropy")
+    found, output = scored(nn.Embedding(4, 4), y // 3, y % 4, "cross_entropy")
     assert found == {"perplexity": pytest.approx(functional.cross_entropy(output, y % 4).exp().item())}
 
 

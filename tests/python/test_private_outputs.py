@@ -56,6 +56,7 @@ def description(path):
 def all_but_the_weights(cli, *keys):
     """Everything that `check` and `simulate` say, less what follows from the noisy weights or the clock."""
     noisy = {"accuracy", "best_accuracy", "loss", "auc", "model_sha256", "seconds"}
+    noisy |= {"balanced_accuracy", "precision", "recall", "f1", "best_round", "best_value"}
     done = cli.run("simulate", "job.toml", "--out", "run", "--overwrite", "--json", *keys)
     assert done.returncode == 0, done.stderr
     run = cli.folder / "run"

@@ -83,6 +83,34 @@ def test_runs_are_compared_also_in_the_dark_on_a_phone(cli, browser):
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_a_comparison_keeps_devices_scores_apart_from_central_ones(cli, browser):
+    on_devices = {"devices": 3}
+    (cli.folder / "apart.toml").write_text(
+        'model = "builtin:xor"\ndata.device_column = "user"\n'
+        'federation.rounds = 4\nsimulation.data = "table.csv"'
+    )
+    runs = {
+        "central": {"data": "table.csv"},
+        "devices": on_devices,
+        "both": on_devices | {"data": "table.csv"},
+    }
+    summaries = [
+        cli.json("simulate", "apart.toml", "--out", name, *settings(evaluation=keys))
+        for name, keys in runs.items()
+    ]
+    assert "accuracy on devices" in cli.text("report", *runs, "--out", "apart.html")
+    page = opened(browser, cli.folder / "apart.html")
+    table = page.locator("table").first
+    for title, key in [("Accuracy", "accuracy"), ("Accuracy on devices", "device_accuracy")]:
+        column = table.locator("th").all_text_contents().index(title) + 1
+        cells = table.locator(f"td:nth-child({column})").all_inner_texts()
+        shown = [float(cell[:-1]) / 100 if cell.endswith("%") else None for cell in cells]
+        assert shown == pytest.approx([summary.get(key) for summary in summaries], abs=1e-3)
+    for title, labels in [("Loss", ["central", "both"]), ("Loss on devices", ["devices", "both"])]:
+        chart = page.locator(f"figure:has(figcaption:text-is('{title} by round'))")
+        assert chart.locator(".u-label").all_text_contents() == ["at", *labels]
+
+
 def test_what_is_no_run_is_refused(cli):
     cli.refuses("report", "sync", "lost", saying=["lost", "summary.json"])
     (cli.folder / "torn").mkdir()

@@ -126,7 +126,8 @@ def test_tensorboard_has_each_point_once_whatever_happens_to_its_file(tmp_path):
         wait_for(lambda: 9 in steps(server, "evaluation/loss"))
         history = Operator(server, tmp_path).history("../a b")
     keys = {"train/loss": "train_loss", "train/updates": "updates", "train/staleness": "staleness"}
-    keys |= {"evaluation/loss": "loss", "evaluation/accuracy": "accuracy", "evaluation/auc": "auc"}
+    scores = ("loss", "accuracy", "auc", "balanced_accuracy", "precision", "recall", "f1")
+    keys |= {f"evaluation/{name}": name for name in scores}
     assert points(server) == {
         tag: [
             (entry["round"], pytest.approx(entry[key]))

@@ -63,7 +63,7 @@ def test_the_result_agrees_with_the_run_folder_and_the_callback(tmp_path, capsys
     result = redpoll.simulate(job, **options, on_round=heard.append, progress=True)
     assert result.summary == json.loads((tmp_path / "run/summary.json").read_text())
     assert result.summary["auc"] == result.metrics[-1].auc
-    assert all(getattr(result, name) == result.summary[name] for name in result.summary.keys() - {"auc"})
+    assert all(getattr(result, name) == result.summary[name] for name in result.summary)
     assert (result.rounds, result.updates, result.bytes_up) == (20, 120, 120 * 22 * 4)
     assert result.accuracy > 0.9
     assert heard == result.metrics

@@ -183,6 +183,7 @@ TEST_P(Stored, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
   Driver driver(stored, {.mode = "async", .concurrency = 2, .updates_per_round = 1});
   for (const int64_t correct : {1, 5, 9, 9, 2, 3}) {
     stored.current().put_score(driver.state().version, {10, 10, correct == 2 ? NAN : 1, 10, correct});
+    stored.current().consider_as_best(Job{.evaluation = {.best_metric = "accuracy"}}, driver.state().version);
     if (correct == 5) driver.task_of("slow");
     driver.contribute("quick", 1);
     EXPECT_TRUE(driver.advances());

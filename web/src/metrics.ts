@@ -9,17 +9,38 @@ export interface Metric {
   key: string;
   title: string;
   format: Format;
+  /** Drawn by round alone, and not also by time and traffic. */
+  minor?: boolean;
 }
 
 export function metrics(topK = 5): Metric[] {
   return [
     { key: "accuracy", title: "Accuracy", format: percent },
     { key: "auc", title: "AUC", format: decimal },
+    { key: "balanced_accuracy", title: "Balanced accuracy", format: percent, minor: true },
+    { key: "precision", title: "Precision", format: decimal, minor: true },
+    { key: "recall", title: "Recall", format: decimal, minor: true },
+    { key: "f1", title: "F1", format: decimal, minor: true },
     { key: "perplexity", title: "Perplexity", format: decimal },
     { key: "mean_absolute_error", title: "Mean absolute error", format: decimal },
+    { key: "r2", title: "R²", format: decimal, minor: true },
+    { key: "root_mean_square_error", title: "Root mean square error", format: decimal, minor: true },
     { key: "loss", title: "Loss", format: decimal },
     { key: "top_k_accuracy", title: `Top-${topK} accuracy`, format: percent },
   ];
+}
+
+/** The metric as devices score it on their own data. */
+export const onDevices = (metric: Metric): Metric => ({ ...metric, key: `device_${metric.key}`, title: `${metric.title} on devices` });
+
+/** Each metric on the evaluation data, and then each on devices. */
+export function metricsBySource(topK?: number): Metric[] {
+  return [...metrics(topK), ...metrics(topK).map(onDevices)];
+}
+
+/** What a run's or a job's best round was chosen by, if it has one. */
+export function bestMetric(summary: Round, topK?: number): Metric | undefined {
+  return metricsBySource(topK).find(({ key }) => key === summary.best_metric);
 }
 
 /** `key` may lead into a spread, as "device_accuracy_spread.p10" does. */

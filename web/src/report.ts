@@ -2,7 +2,7 @@
 import { Chart, type Line } from "./chart";
 import { colour, el, section, swatch, table, tiles } from "./dom";
 import { count, decimal, percent, shown, size, sizeUnit, span, timeUnit } from "./format";
-import { linesOf, metrics, numberAt, pointsOf, privacyTile, type Metric, type Round } from "./metrics";
+import { bestMetric, linesOf, metrics, metricsBySource, numberAt, onDevices, pointsOf, privacyTile, type Metric, type Round } from "./metrics";
 import { deviceClasses, jobKeys, split, staleness, taskFates, type Details } from "./report_parts";
 
 export interface Run {
@@ -31,20 +31,22 @@ function axesOf(runs: Run[]): Axis[] {
   ];
 }
 
-// One run shows all its sources of a metric, and several runs each their first.
-function linesFor(runs: Run[], axis: Axis, metric: Metric): Line[] {
-  const all = runs.map(({ rounds }) => linesOf(rounds, axis.of, metric));
-  if (runs.length === 1) return all.flat();
-  return all.flatMap((lines, place) => {
-    const main = lines.find(({ label }) => label === "on devices") ?? lines[0];
-    return main ? [{ ...main, label: runs[place]?.label ?? "", colour: place }] : [];
-  });
-}
+const TRAINING_LOSS: Metric = { key: "train_loss", title: "Training loss", format: decimal, minor: true };
 
+// One run's chart has a line for each source of a metric. Several runs share a chart only where the source is the
+// same, since scores on devices and on the evaluation data are of different examples.
 function curves(runs: Run[]): HTMLElement {
-  const charts = metrics(runs[0]?.details?.top_k).flatMap((metric) =>
-    axesOf(runs).flatMap((axis) => {
-      const lines = linesFor(runs, axis, metric);
+  const only = runs.length === 1 ? runs[0] : undefined;
+  const topK = runs[0]?.details?.top_k;
+  const linesFor = (metric: Metric, axis: Axis): Line[] => {
+    if (only) return linesOf(only.rounds, axis.of, metric);
+    const lines = runs.map(({ label, rounds }, place) => ({ label, colour: place, points: pointsOf(rounds, axis.of, metric.key) }));
+    return lines.filter(({ points }) => points.length > 0);
+  };
+  const all = only ? metrics(topK) : [...metricsBySource(topK), TRAINING_LOSS];
+  const charts = [...all.filter(({ minor }) => !minor), ...all.filter(({ minor }) => minor)].flatMap((metric) =>
+    (metric.minor ? [byRound] : axesOf(runs)).flatMap((axis) => {
+      const lines = linesFor(metric, axis);
       return lines.length > 0 ? [new Chart(`${metric.title} by ${axis.title}`, metric.format, lines).element] : [];
     }),
   );
@@ -52,14 +54,16 @@ function curves(runs: Run[]): HTMLElement {
 }
 
 function headline({ summary, details }: Run): HTMLElement {
-  const scores = metrics(details?.top_k).flatMap(({ key, title, format }): [string, string, string][] => {
-    const [central, onDevices] = [numberAt(summary, key), numberAt(summary, `device_${key}`)];
-    const best = key === "accuracy" && central !== undefined && `best ${shown(summary.best_accuracy, percent)}`;
-    if (onDevices !== undefined) return [[title, format(onDevices), "on devices"]];
-    return central === undefined ? [] : [[title, format(central), best || ""]];
+  const first = (among: Metric[], most: number) => among.filter(({ key }) => numberAt(summary, key) !== undefined).slice(0, most);
+  const central = first(metrics(details?.top_k), 2);
+  const shownMetrics = [...central, ...first(metrics(details?.top_k).map(onDevices), central.length > 0 ? 1 : 2)];
+  const scores = shownMetrics.map(({ key, title, format }): [string, string, string] => {
+    return [title, shown(summary[key], format), key === "accuracy" ? `highest ${shown(summary.best_accuracy, percent)}` : ""];
   });
+  const best = bestMetric(summary, details?.top_k);
+  if (best) scores.push(["Best round", shown(summary.best_round, count), `${best.title} ${shown(summary.best_value, best.format)}`]);
   return tiles([
-    ...scores.slice(0, 2),
+    ...scores,
     ["Virtual time", shown(summary.virtual_seconds, span), `simulated in ${shown(summary.seconds, span)}`],
     ["Rounds", shown(summary.rounds, count), `${shown(summary.updates, count)} updates`],
     ["Uploaded", shown(summary.bytes_up, size), `${shown(summary.bytes_down, size)} downloaded`],
@@ -69,11 +73,11 @@ function headline({ summary, details }: Run): HTMLElement {
 }
 
 function comparison(runs: Run[]): HTMLElement {
-  const either = (summary: Round, key: string) => numberAt(summary, `device_${key}`) ?? numberAt(summary, key);
+  const isCompared = ({ key }: Metric) => /^(device_)?(accuracy|balanced_accuracy|r2|loss)$/.test(key);
+  const columns = metricsBySource().filter((metric) => isCompared(metric) && runs.some(({ summary }) => numberAt(summary, metric.key) !== undefined));
   const row = ({ label, summary }: Run, place: number) => [
     swatch(colour(place), label),
-    shown(either(summary, "accuracy"), percent),
-    shown(either(summary, "loss"), decimal),
+    ...columns.map(({ key, format }) => shown(summary[key], format)),
     shown(summary.rounds, count),
     shown(summary.updates, count),
     shown(summary.virtual_seconds, span),
@@ -82,7 +86,7 @@ function comparison(runs: Run[]): HTMLElement {
     privacyTile(summary)[0]?.[1] ?? "none",
     outcome(summary),
   ];
-  const header = ["Run", "Accuracy", "Loss", "Rounds", "Updates", "Virtual time", "Up", "Down", "Privacy", "Outcome"];
+  const header = ["Run", ...columns.map(({ title }) => title), "Rounds", "Updates", "Virtual time", "Up", "Down", "Privacy", "Outcome"];
   return el("div.card", table(header, runs.map(row)));
 }
 

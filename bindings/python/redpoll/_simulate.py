@@ -48,7 +48,7 @@ class Round(NamedTuple):
     perplexity: float | None = None
     mean_absolute_error: float | None = None
     scoring_devices: int | None = None
-    """This and the rest are of the devices' held-out data."""
+    """This and all that begin with `device_` are of the devices' held-out data."""
     device_loss: float | None = None
     device_accuracy: float | None = None
     device_top_k_accuracy: float | None = None
@@ -58,6 +58,18 @@ class Round(NamedTuple):
     device_accuracy_spread: dict[str, float] | None = None
     """The min, p10, median, p90 and max over the devices."""
     device_loss_spread: dict[str, float] | None = None
+    balanced_accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    root_mean_square_error: float | None = None
+    r2: float | None = None
+    device_balanced_accuracy: float | None = None
+    device_precision: float | None = None
+    device_recall: float | None = None
+    device_f1: float | None = None
+    device_root_mean_square_error: float | None = None
+    device_r2: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,6 +85,11 @@ class Simulation:
     refused: int
     accuracy: float | None
     best_accuracy: float | None
+    """The highest of any round."""
+    best_round: int | None
+    """The best by `best_metric`, of which it has `best_value`."""
+    best_metric: str | None
+    best_value: float | None
     loss: float | None
     train_loss: float | None
     bytes_up: int
@@ -94,6 +111,16 @@ class Simulation:
     model: Model = dataclasses.field(repr=False)
     private_layers: dict[str, dict[str, Array]] = dataclasses.field(repr=False)
     """By device, for those that had an update accepted."""
+    top_k_accuracy: float | None = None
+    auc: float | None = None
+    balanced_accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    perplexity: float | None = None
+    mean_absolute_error: float | None = None
+    root_mean_square_error: float | None = None
+    r2: float | None = None
 
     @property
     def columns(self) -> dict[str, Array]:
@@ -237,9 +264,10 @@ class ProgressLine:
         self._width = 0
 
     def __call__(self, metrics: Round) -> None:
-        accuracy = metrics.accuracy if metrics.device_accuracy is None else metrics.device_accuracy
-        if accuracy is not None:
-            self._accuracy = f"  accuracy {accuracy:.2%}"
+        if metrics.accuracy is not None:
+            self._accuracy = f"  accuracy {metrics.accuracy:.2%}"
+        elif metrics.device_accuracy is not None:
+            self._accuracy = f"  accuracy {metrics.device_accuracy:.2%} on devices"
         loss = "" if metrics.train_loss is None else f"  loss {metrics.train_loss:.4f}"
         words = f"round {metrics.round}/{self._rounds}{loss}{self._accuracy}"
         if not self._rewrites:

@@ -46,9 +46,12 @@ Result<int64_t> version_named(ServedJob& job, const std::string& word) {
   if (word == "latest") return job.state().version;
   if (word == "best") {
     if (const std::optional<int64_t> best = job.store().best_version()) return *best;
-    return Error{ErrorKind::kNotFound, job.job().evaluation.data.empty()
-                                           ? "there is no best version, as the job has no evaluation.data"
-                                           : "there is no best version, as none has been scored"};
+    const EvaluationSettings& evaluation = job.job().evaluation;
+    return Error{ErrorKind::kNotFound,
+                 evaluation.data.empty() && !is_on_devices(evaluation.best_metric)
+                     ? "there is no best version, as the job has no evaluation.data, and no "
+                       "evaluation.best_metric of the devices"
+                     : "there is no best version, as none has been scored with a finite loss"};
   }
   const Result<int64_t> version = parse_count(word, "", 0, std::numeric_limits<int64_t>::max());
   if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(word));

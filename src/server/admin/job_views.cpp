@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "federation/best_version.h"
 #include "server/admin/diagnosis.h"
 #include "server/columns.h"
 #include "server/observers/backlog.h"
@@ -148,28 +149,31 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const double progress =
       planned == 0 ? 1 : static_cast<double>(state.version) / static_cast<double>(planned);
   const Diagnosis diagnosis = diagnose(job, jobs, now);
-  return {{"name", job.record().name},
-          {"id", job.record().id},
-          {"status", std::string(name_of(state.phase))},
-          {"reason", diagnosis.reason},
-          {"explanation", diagnosis.sentence},
-          {"rounds", state.version},
-          {"total_rounds", planned},
-          {"progress", progress},
-          {"created_ms", job.record().created.count()},
-          {"seconds", seconds_of(std::max(Duration(0), end - job.record().created))},
-          {"seconds_left", seconds_left(job)},
-          {"updates", state.tasks[TaskState::kAccepted]},
-          {"refused", state.tasks.refused()},
-          {"accuracy", accuracy_of(score)},
-          {"best_accuracy", accuracy_of(score_of(store, store.best_version()))},
-          {"loss", loss_of(score)},
-          {"train_loss", train_loss(latest.tally)},
-          {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
-          {"scored_version", store.last_scored_version()},
-          {"best_version", store.best_version()},
-          {"bytes_up", store.bytes_up()},
-          {"bytes_down", store.bytes_down()}};
+  Tree::Table view{{"name", job.record().name},
+                   {"id", job.record().id},
+                   {"status", std::string(name_of(state.phase))},
+                   {"reason", diagnosis.reason},
+                   {"explanation", diagnosis.sentence},
+                   {"rounds", state.version},
+                   {"total_rounds", planned},
+                   {"progress", progress},
+                   {"created_ms", job.record().created.count()},
+                   {"seconds", seconds_of(std::max(Duration(0), end - job.record().created))},
+                   {"seconds_left", seconds_left(job)},
+                   {"updates", state.tasks[TaskState::kAccepted]},
+                   {"refused", state.tasks.refused()},
+                   {"accuracy", accuracy_of(score)},
+                   {"best_accuracy", accuracy_of(score_of(store, store.most_accurate_version()))},
+                   {"loss", loss_of(score)},
+                   {"train_loss", train_loss(latest.tally)},
+                   {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
+                   {"scored_version", store.last_scored_version()},
+                   {"best_version", store.best_version()},
+                   {"bytes_up", store.bytes_up()},
+                   {"bytes_down", store.bytes_down()}};
+  std::ranges::move(view_of_best(job.job(), store.metrics_at(store.best_version())),
+                    std::back_inserter(view));
+  return view;
 }
 
 Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
@@ -216,7 +220,8 @@ Tree versions_of(ServedJob& job) {
     versions.emplace_back(Tree::Table{{"version", version},
                                       {"time_ms", round.closed.count()},
                                       {"accuracy", accuracy_of(round.score)},
-                                      {"loss", loss_of(round.score)}});
+                                      {"loss", loss_of(round.score)},
+                                      {"metrics", metrics_of(round.score, round.on_devices)}});
   }
   return Tree::Table{
       {"latest", job.state().version}, {"best", store.best_version()}, {"versions", std::move(versions)}};

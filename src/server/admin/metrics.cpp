@@ -68,7 +68,7 @@ constexpr std::array<FromSummary, 10> kFromSummary = {{
     {"updates", "redpoll_updates_total", "Updates that were accepted."},
     {"refused", "redpoll_refused_updates_total", "Updates that were misshapen, not finite or out of range."},
     {"accuracy", "redpoll_accuracy_ratio", "Accuracy of the latest version that was scored."},
-    {"best_accuracy", "redpoll_best_accuracy_ratio", "Accuracy of the best version."},
+    {"best_accuracy", "redpoll_best_accuracy_ratio", "The highest accuracy of any version."},
     {"loss", "redpoll_evaluation_loss", "Loss of the latest version that was scored."},
     {"train_loss", "redpoll_train_loss", "Mean loss on the devices in the last round."},
     {"bytes_up", "redpoll_uploaded_bytes_total", "Bytes of updates from devices."},

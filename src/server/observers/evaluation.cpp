@@ -43,6 +43,7 @@ Result<Score> score_weights(const JobAssets& assets, ByteView weights,
                                            assets.package.definition.job.evaluation.top_k));
   }
   total.count_pairs();
+  total.condense();
   return total;
 } catch (const std::bad_alloc&) {
   return Error{ErrorKind::kIo, text("out of memory", kMemoryAdvice)};

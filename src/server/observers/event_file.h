@@ -13,7 +13,7 @@
 namespace redpoll {
 
 struct Scalar {
-  std::string_view tag;
+  std::string tag;
   double value = 0;
 };
 

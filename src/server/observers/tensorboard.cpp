@@ -1,7 +1,6 @@
 // Each job's history as TensorBoard events. All come from the database, and the file itself says how far it
 // has got, so whatever a crash or a full disk cuts off is written again.
 #include <algorithm>
-#include <array>
 
 #include "server/admin/job_views.h"
 #include "server/log.h"
@@ -30,29 +29,20 @@ struct Written {
 };
 
 std::vector<Scalar> training_scalars(const RoundRecord& round) {
-  std::vector<Scalar> scalars{{kTraining, static_cast<double>(round.tally.updates)},
+  std::vector<Scalar> scalars{{std::string(kTraining), static_cast<double>(round.tally.updates)},
                               {"train/staleness", admin::mean_staleness(round.tally).value_or(0)}};
   if (const std::optional<double> loss = admin::train_loss(round.tally))
     scalars.push_back({"train/loss", *loss});
   return scalars;
 }
 
-// The tags of metrics after the loss, in the evaluation's series and in the devices'.
-constexpr std::array<std::array<std::string_view, 2>, 5> kMetricTags = {{
-    {"evaluation/accuracy", "devices/accuracy"},
-    {"evaluation/top_k_accuracy", "devices/top_k_accuracy"},
-    {"evaluation/auc", "devices/auc"},
-    {"evaluation/perplexity", "devices/perplexity"},
-    {"evaluation/mean_absolute_error", "devices/mean_absolute_error"},
-}};
-
+// The loss comes first, as the tag that marks the series.
 std::vector<Scalar> score_scalars(const Score& score, bool by_devices) {
-  std::vector<Scalar> scalars{{by_devices ? kDevices : kEvaluation, score.loss()}};
-  const Tree metrics = metrics_of(score, std::nullopt);
-  for (const auto& tags : kMetricTags) {
-    const std::string_view tag = tags[by_devices ? 1 : 0];
-    const Tree* value = metrics.find(tag.substr(tag.find('/') + 1));
-    if (value != nullptr && value->number()) scalars.push_back({tag, *value->number()});
+  const std::string_view series = by_devices ? kDevices : kEvaluation;
+  std::vector<Scalar> scalars;
+  for (const auto& [name, value] : metrics_of(score, std::nullopt)) {
+    if (const std::optional<double> number = value.number())
+      scalars.push_back({text(series.substr(0, series.find('/') + 1), name), *number});
   }
   return scalars;
 }

@@ -101,7 +101,14 @@ class JobStore final : public Store {
   void put_score(int64_t version, const Score& score);
   /// The latest version that was scored on the job's evaluation data.
   std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }
-  /// The earliest with the highest accuracy there, or the least loss if there is no accuracy.
+  /// The earliest with the highest accuracy there. In release 0.1.0 that was the best one.
+  std::optional<int64_t> most_accurate_version() const {
+    return summary_.most_accurate ? summary_.most_accurate : summary_.best;
+  }
+  /// A version's `metrics_of`; null without a version.
+  Tree metrics_at(std::optional<int64_t> version) const;
+  /// Call it when a version has got a score. It may become the best one, if its weights are still kept.
+  void consider_as_best(const Job& job, int64_t version);
   std::optional<int64_t> best_version() const { return summary_.best; }
 
   /// Whether this replica is the one to score versions. It stays so for as long as it keeps asking.

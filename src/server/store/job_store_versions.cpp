@@ -1,7 +1,7 @@
 // A job's history: its versions' weights, the rounds that made them, and their scores.
 #include <algorithm>
-#include <cmath>
 
+#include "federation/best_version.h"
 #include "formats/crc32.h"
 #include "formats/safetensors.h"
 #include "server/store/blobs.h"
@@ -16,20 +16,11 @@ ScoreSheet stored_sheet(std::string_view json) {
   return tree.ok() ? sheet_in(*tree) : ScoreSheet();
 }
 
-void add_score(Database& database, int64_t job, int64_t version, bool by_devices, const Score& score) {
-  ScoreSheet sheet;
-  database.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
-                {job, version, int64_t{by_devices}},
-                [&](const SqlRow& row) { sheet = stored_sheet(row.words(0)); });
-  sheet.add(score);
+void write_sheet(Database& database, int64_t job, int64_t version, bool by_devices, const Tree& sheet) {
   database.write(
       "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (job, version, by_devices) DO UPDATE SET sheet = "
       "excluded.sheet",
-      {job, version, int64_t{by_devices}, to_json(tree_of(sheet))});
-}
-
-bool is_better(const Score& score, const Score& best) {
-  return score.accuracy() ? score.accuracy() > best.accuracy() : score.loss() < best.loss();
+      {job, version, int64_t{by_devices}, to_json(sheet)});
 }
 
 }  // namespace
@@ -124,20 +115,39 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
 void JobStore::put_score(int64_t version, const Score& score) {
   take_turn();
   if (summary_.last_scored >= version) return;
-  // A loss that is no number is no better than an infinite one.
-  Score stored = score;
-  if (std::isnan(stored.loss_sum)) stored.loss_sum = std::numeric_limits<double>::infinity();
-  add_score(database_, job_, version, false, stored);
-  const std::vector<RoundRecord> best =
-      summary_.best ? rounds(*summary_.best, 1) : std::vector<RoundRecord>();
-  const bool is_best = best.empty() || !best[0].score || is_better(stored, *best[0].score);
-  if (is_best && weights_file(version, false)) summary_.best = version;
+  write_sheet(database_, job_, version, false, tree_of(score));
+  const std::optional<int64_t> leader = most_accurate_version();
+  const std::vector<RoundRecord> led = leader ? rounds(*leader, 1) : std::vector<RoundRecord>();
+  const bool leads = led.empty() || !led[0].score || score.accuracy() > led[0].score->accuracy();
+  summary_.most_accurate = leads ? version : leader;
   summary_.last_scored = version;
   state_unwritten_ = true;
 }
 
+Tree JobStore::metrics_at(std::optional<int64_t> version) const {
+  const std::vector<RoundRecord> found = version ? rounds(*version, 1) : std::vector<RoundRecord>();
+  return found.empty() ? Tree() : Tree(metrics_of(found[0].score, found[0].on_devices));
+}
+
+void JobStore::consider_as_best(const Job& job, int64_t version) {
+  take_turn();
+  const Tree metrics = metrics_at(version);
+  // A few devices' scores are too little to go by.
+  const auto* devices = metrics.find_as<int64_t>("scoring_devices");
+  if (is_on_devices(job.evaluation.best_metric) && (devices == nullptr || *devices < job.evaluation.devices))
+    return;
+  if (!is_new_best(job, metrics, metrics_at(summary_.best)) || !weights_file(version, false)) return;
+  summary_.best = version;
+  state_unwritten_ = true;
+}
+
 void JobStore::add_device_score(const Changes::Scoring& scoring) {
-  add_score(database_, job_, scoring.version, true, scoring.score);
+  ScoreSheet sheet;
+  database_.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
+                 {job_, scoring.version, int64_t{1}},
+                 [&](const SqlRow& row) { sheet = stored_sheet(row.words(0)); });
+  sheet.add(scoring.score);
+  write_sheet(database_, job_, scoring.version, true, tree_of(sheet));
 }
 
 }  // namespace redpoll

@@ -13,6 +13,7 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("bytes_down", summary.bytes_down);
   visit("last_scored", summary.last_scored);
   visit("best", summary.best);
+  visit("most_accurate", summary.most_accurate);
   visit("amendments", summary.amendments);
   visit("scorer", summary.scorer);
   visit("scorer_until", summary.scorer_until);

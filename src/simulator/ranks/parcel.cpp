@@ -17,6 +17,16 @@ void Parcel::put(const Score& score) {
   for (const auto& [name, sum] : kScoreSums) put(score.*sum);
   put(score.positives);
   put(score.negatives);
+  const Breakdown& breakdown = score.breakdown;
+  put(breakdown.class_count);
+  put(breakdown.is_multi_label);
+  put(breakdown.classes.size());
+  for (const auto& [index, counts] : breakdown.classes) {
+    put(index);
+    append(std::as_bytes(std::span(&counts, 1)));
+  }
+  put(breakdown.targets.size());
+  append(std::as_bytes(std::span(breakdown.targets)));
 }
 
 void Parcel::take(Score& score) {
@@ -24,6 +34,13 @@ void Parcel::take(Score& score) {
   for (const auto& [name, sum] : kScoreSums) take(score.*sum);
   take(score.positives);
   take(score.negatives);
+  Breakdown& breakdown = score.breakdown;
+  take(breakdown.class_count);
+  take(breakdown.is_multi_label);
+  for (auto left = take<size_t>(); left > 0; --left)
+    extract(std::as_writable_bytes(std::span(&breakdown.classes[take<int64_t>()], 1)));
+  breakdown.targets.resize(take<size_t>());
+  extract(std::as_writable_bytes(std::span(breakdown.targets)));
 }
 
 void Parcel::put(const NamedTensors& tensors) {

@@ -28,7 +28,7 @@ export interface Status extends Summary {
 
 export interface Versions {
   best: number | null;
-  versions: { version: number; time_ms: number; accuracy: number | null; loss: number | null }[];
+  versions: { version: number; time_ms: number; metrics: Round }[];
 }
 
 /** The server has answered, and said no. */

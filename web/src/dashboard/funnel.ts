@@ -39,6 +39,7 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
       declined_unsupported: "declined: cannot run it",
       declined_failed: "declined: it failed",
       declined_diverged: "declined: training diverged",
+      declined_out_of_range: "declined: out of the masked range",
       declined_refused: "declined: its update was refused",
       declined_no_change: "declined: result of zeros",
       returned: "interrupted",

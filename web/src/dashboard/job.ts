@@ -1,7 +1,7 @@
 // One job: how it stands, why, and what an operator can do.
 import { el, section, table, tiles } from "../dom";
 import { count, decimal, percent, shown, size } from "../format";
-import { numberAt, privacyTile } from "../metrics";
+import { bestMetric, numberAt, privacyTile, type Metric } from "../metrics";
 import type { Api, Status, Versions } from "./api";
 import { funnel } from "./funnel";
 import { History } from "./history";
@@ -77,7 +77,7 @@ export class JobView implements View {
     const explanation = el(isStalled(status) ? "p.notice" : "p.explanation", ...sentence(status.explanation));
     this.standing.show(progress(status), explanation, headline(status, this.history.pace));
     this.funnel.show(funnel(status));
-    this.versions.show(this.tableOf(versions));
+    this.versions.show(this.tableOf(versions, bestMetric(status)));
     const token = status.access === "token" ? "job.token holds the job's enrolment token, or a JWT. " : "";
     const state = "The folder device-state keeps its identity, so give each device its own.";
     this.joining.show(!isOver(status) && section("Join a device", `${token}DATA is the device's own examples. ${state}`, el("pre.card", joinCommand(status))));
@@ -102,20 +102,21 @@ export class JobView implements View {
     return [button(status === "paused" ? "Resume" : "Pause", () => order(status === "paused" ? "resume" : "pause"), "pause"), button("Cancel job", cancel)];
   }
 
-  private tableOf({ versions, best }: Versions): HTMLElement {
+  private tableOf({ versions, best }: Versions, chosenBy?: Metric): HTMLElement {
+    const columns = [{ key: "accuracy", title: "Accuracy", format: percent }, { key: "loss", title: "Loss", format: decimal }];
+    if (chosenBy && !columns.some(({ key }) => key === chosenBy.key)) columns.unshift(chosenBy);
     const listed = versions.filter(({ version }, place) => version === best || place >= versions.length - MOST_VERSIONS).reverse();
     const download = (version: number, format: string) => {
       const control = button(`.${format}`, () => void this.attempt(() => this.download(version, format)), `${version}.${format}`);
       return Object.assign(control, { ariaLabel: `Download version ${version} as .${format}` });
     };
-    const rows = listed.map(({ version, time_ms, accuracy, loss }) => [
+    const rows = listed.map(({ version, time_ms, metrics }) => [
       el("span", count(version), version === best && el("span.badge", "best")),
       new Date(time_ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" }),
-      shown(accuracy, percent),
-      shown(loss, decimal),
+      ...columns.map(({ key, format }) => shown(metrics[key], format)),
       el("div.downloads", ...FORMATS.map((format) => download(version, format))),
     ]);
-    return table(["Version", "Made", "Accuracy", "Loss", "Download"], rows);
+    return table(["Version", "Made", ...columns.map(({ title }) => title), "Download"], rows);
   }
 
   private async download(version: number, format: string): Promise<void> {
