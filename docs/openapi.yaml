@@ -722,6 +722,21 @@ components:
         absolute_error_sum: {type: [number, "null"], minimum: 0}
         pairs: {type: [number, "null"], minimum: 0, description: Of a positive and a negative label}
         ordered_pairs: {type: [number, "null"], minimum: 0, description: In which the positive has the higher logit; a tie is half}
+        breakdown:
+          type: [object, "null"]
+          description: The sums for each class, or for each target of a regression. Leave it out if the job is masked.
+          properties:
+            class_count: {type: integer, minimum: 0, maximum: 200, description: "Of the model, or 0 if its output does not show it"}
+            multi_label: {type: boolean, description: "Yes-or-no label i has the classes 2i for no and 2i + 1 for yes"}
+            classes:
+              type: array
+              description: For each class that occurs, its number, its labels, its predictions, and those that were right.
+              items: {type: array, items: {$ref: "#/components/schemas/Tally"}, minItems: 4, maxItems: 4}
+            targets:
+              type: array
+              maxItems: 64
+              description: For each target, its values' count, their mean, their sum of squares about it, and the sum of squared errors.
+              items: {type: array, items: {type: [number, "null"]}, minItems: 4, maxItems: 4}
       examples: [{examples: 4, loss_weight: 4, loss_sum: 2.5, labels: 4, correct: 3}]
     Tally: {type: integer, minimum: 0, maximum: 1099511627776, description: Written without a point}
     MaybeTally: {type: [integer, "null"], minimum: 0, maximum: 1099511627776}
@@ -787,7 +802,7 @@ components:
         updates: {type: integer, description: "Accepted, with those of the open round"}
         refused: {type: integer}
         accuracy: {$ref: "#/components/schemas/Figure", description: "Of `scored_version`, as is `loss`"}
-        best_accuracy: {$ref: "#/components/schemas/Figure"}
+        best_accuracy: {$ref: "#/components/schemas/Figure", description: The highest of any version}
         loss: {$ref: "#/components/schemas/Figure"}
         train_loss: {$ref: "#/components/schemas/Figure", description: The devices' mean in the last round}
         privacy:
@@ -796,6 +811,8 @@ components:
           required: [epsilon, delta, budget, noise_multiplier]
         scored_version: {$ref: "#/components/schemas/MaybeCount"}
         best_version: {$ref: "#/components/schemas/MaybeCount"}
+        best_metric: {type: [string, "null"], description: What `best_version` was chosen by}
+        best_value: {$ref: "#/components/schemas/Figure", description: Its value of that metric}
         bytes_up: {type: integer}
         bytes_down: {type: integer}
     JobList:
@@ -899,7 +916,7 @@ components:
               device_accuracy_spread: {$ref: "#/components/schemas/Spread"}
               device_loss_spread: {$ref: "#/components/schemas/Spread"}
             patternProperties:
-              "^(device_)?(top_k_accuracy|auc|perplexity|mean_absolute_error)$": {$ref: "#/components/schemas/Figure"}
+              "^(device_)?(top_k_accuracy|auc|balanced_accuracy|precision|recall|f1|perplexity|mean_absolute_error|root_mean_square_error|r2)$": {$ref: "#/components/schemas/Figure"}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.
@@ -920,6 +937,7 @@ components:
               time_ms: {type: integer}
               accuracy: {$ref: "#/components/schemas/Figure"}
               loss: {$ref: "#/components/schemas/Figure"}
+              metrics: {type: object, description: "All that it has, by the names in jobs.md"}
     DeviceAccess:
       type: object
       required: [device, revoked, was_enrolled]

@@ -71,8 +71,9 @@ def assert_scores(model, x, y, expected):
     record = redpoll.simulate(job, model=model, data=parts, evaluation_data=parts).metrics[0]._asdict()
     assert among(record) == pytest.approx(expected, rel=1e-5)
     # Devices rank their examples only against their own.
-    pooled = expected | ({"auc": pytest.approx(expected["auc"], abs=0.05)} if "auc" in expected else {})
-    assert among(record, "device_") == pytest.approx(pooled, rel=1e-5)
+    pooled = among(record, "device_")
+    assert pooled.pop("auc", None) == pytest.approx(expected.pop("auc", None), abs=0.05)
+    assert pooled == pytest.approx(expected, rel=1e-5)
 
 
 def ending(outputs, *layers):
