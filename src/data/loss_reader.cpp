@@ -210,7 +210,7 @@ class LossReader {
     }
     if (kind == LabelKind::kClass) return with_classes(call, route.alignment, match, std::move(labels));
     // A loss on some columns of the target says nothing of the others.
-    if (route.alignment != Alignment() || (match && match->route.is_sliced)) return {};
+    if (route.alignment != Alignment()) return {};
     if (call.known->name == "kl_div" && argument<bool>(*call.operation, 3, "log_target").value_or(false) &&
         !labels.formula.call([](double a, double, double) { return std::exp(a); }, {labels.formula.result()}))
       return {};

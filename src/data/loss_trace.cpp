@@ -57,8 +57,19 @@ constexpr Elementwise kElementwise[] = {
      [](double a, double b, double c) { return b != 0 ? c : a; }},
 };
 
+// The operand that a result is made from. PyTorch's regression losses first broadcast their two.
+std::optional<ValueRef> source_of(const Operation& operation, ValueRef result) {
+  if (name_of(operation) != "broadcast_tensors") return argument<ValueRef>(operation, 0, "self");
+  const Argument::List tensors = argument<Argument::List>(operation, 0, "tensors").value_or(Argument::List());
+  const auto place =
+      static_cast<size_t>(std::ranges::find(operation.results, result) - operation.results.begin());
+  const ValueRef* source = place < tensors.size() ? std::get_if<ValueRef>(&tensors[place].value) : nullptr;
+  return source != nullptr ? std::optional(*source) : std::nullopt;
+}
+
 bool keeps_axes(const Operation& operation) {
-  return is_among(operation, {"to", "_to", "clone", "contiguous", "alias", "detach", "type_as"});
+  return is_among(operation,
+                  {"broadcast_tensors", "to", "_to", "clone", "contiguous", "alias", "detach", "type_as"});
 }
 
 bool moves_axes(const Operation& operation) {
@@ -122,7 +133,7 @@ class FormulaReader {
     }
     const Operation* operation = tracer_.producer(value);
     if (operation == nullptr || ++visits_ > kLongestRoute) return std::nullopt;
-    const std::optional<ValueRef> source = argument<ValueRef>(*operation, 0, "self");
+    const std::optional<ValueRef> source = source_of(*operation, *value);
     if (const std::optional<Slice> slice = slice_in(*operation)) {
       const int64_t axis = argument<int64_t>(*operation, 1, "dim").value_or(0);
       if (!slice->is_whole && (target_.spec.shape.size() != 2 || std::abs(axis) != 1)) return std::nullopt;
@@ -260,7 +271,7 @@ std::vector<ScoreRoute> Tracer::routes_to(std::optional<ValueRef> value) const {
     routes.push_back(route);
     const Operation* operation = producer(value);
     if (operation == nullptr || !extend(route, *operation)) break;
-    value = argument<ValueRef>(*operation, 0, "self");
+    value = source_of(*operation, *value);
   }
   return routes;
 }

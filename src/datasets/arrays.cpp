@@ -183,19 +183,6 @@ bool has_one_each(const StoredArray& array) {
          std::ranges::count(array.shape.begin() + 1, array.shape.end(), 1) + 1 == std::ssize(array.shape);
 }
 
-Status number_classes(StoredArray& labels, const DataRequest& request, LoadedData& data) {
-  ClassNames classes(request);
-  if (!has_one_each(labels) || (labels.letter_width == 0 && !classes.has_numbers())) return {};
-  Tensor numbers(DType::kInt64, {labels.shape[0]});
-  for (int64_t row = 0; int64_t & number : numbers.as<int64_t>()) {
-    number = RP_TRY(classes.label_of(labels.name_at(row)).within(labels.name, "[", row, "]"));
-    ++row;
-  }
-  data.classes = classes.finish(numbers.as<int64_t>());
-  labels = array_of(labels.name, std::move(numbers));
-  return {};
-}
-
 // Several arrays for a model with one target are its columns.
 Result<StoredArray> side_by_side(const std::vector<StoredArray>& arrays, const std::string& path) {
   const std::shared_ptr<const Dataset> all = RP_TRY(dataset_of_arrays(path, arrays, {}));
@@ -234,6 +221,19 @@ Status check_part(const std::string& name, const DataRequest& request) {
   return Error{ErrorKind::kNotFound, text("it has no part ", quote(request.part))};
 }
 
+Result<std::optional<Tensor>> number_classes(const StoredArray& labels, const DataRequest& request,
+                                             LoadedData& data) {
+  ClassNames classes(request);
+  if (!has_one_each(labels) || (labels.letter_width == 0 && !classes.has_numbers())) return std::nullopt;
+  Tensor numbers(DType::kInt64, {labels.shape[0]});
+  for (int64_t row = 0; int64_t & number : numbers.as<int64_t>()) {
+    number = RP_TRY(classes.label_of(labels.name_at(row)).within(labels.name, "[", row, "]"));
+    ++row;
+  }
+  data.classes = classes.finish(numbers.as<int64_t>());
+  return std::optional(std::move(numbers));
+}
+
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request) {
   const Chooser chooser(source, request);
   const Arrays input_names = RP_TRY(chooser.inputs().within(source.path));
@@ -254,7 +254,8 @@ Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& req
     data.labels = text(names.size() > 1 ? "the arrays " : "the array ", some_of(names));
     if (targets.size() > 1 && request.model != nullptr && target_inputs(*request.model).size() == 1)
       targets = {RP_TRY(side_by_side(targets, source.path))};
-    RP_TRY(number_classes(targets[0], request, data));
+    if (std::optional<Tensor> numbers = RP_TRY(number_classes(targets[0], request, data)))
+      targets[0] = array_of(targets[0].name, std::move(*numbers));
   }
   data.dataset = RP_TRY(dataset_of_arrays(source.path, std::move(inputs), std::move(targets)));
   if (request.options.device_column.empty() || request.for_prediction) return data;

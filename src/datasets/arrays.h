@@ -18,6 +18,10 @@ struct ArraySource {
 
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request);
 
+/// The place of each label among the classes, which `data` gets. Empty if the labels are their own places.
+Result<std::optional<Tensor>> number_classes(const StoredArray& labels, const DataRequest& request,
+                                             LoadedData& data);
+
 /// Fails if the request names a part, and `name`, of an array or a file, has no word for that part.
 Status check_part(const std::string& name, const DataRequest& request);
 

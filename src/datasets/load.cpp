@@ -52,17 +52,20 @@ Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
   examples.data.push_back({std::move(images), false, path});
 
   const std::optional<std::string> labels = reads_labels(request) ? find_labels_file(path) : std::nullopt;
+  LoadedData data{.format = "idx", .labels = labels.value_or("")};
   if (labels) {
     InputFile labels_file = RP_TRY(InputFile::open(*labels));
-    examples.targets.push_back({RP_TRY(read_idx(labels_file)), false, *labels});
+    const Tensor written = RP_TRY(read_idx(labels_file));
+    const std::optional<Tensor> numbers = RP_TRY(number_classes(array_of(*labels, written), request, data));
+    examples.targets.push_back({numbers.value_or(written), false, *labels});
   } else if (reads_labels(request) && !request.labels_optional) {
     return Error{ErrorKind::kNotFound,
                  text(path,
                       ": no labels were found: name a file such as train-images-idx3-ubyte, with "
                       "train-labels-idx1-ubyte beside it")};
   }
-  std::shared_ptr<const Dataset> dataset = RP_TRY(dataset_in_memory(std::move(examples)));
-  return LoadedData{std::move(dataset), "idx", labels.value_or("")};
+  data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+  return data;
 }
 
 std::string stem_of(std::string_view name) {

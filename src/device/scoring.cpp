@@ -129,7 +129,7 @@ Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, i
 }
 
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             bool is_masked, const std::function<bool()>& cancelled,
+                             const std::function<bool()>& cancelled,
                              const std::function<Status(int64_t bytes)>& admit) {
   BatchStream stream(source, trainer.model(), {task.local.batching.batch_size, false}, task.transform);
   RP_TRY(stream.start(RandomKey()));
@@ -145,8 +145,7 @@ Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSour
     score += RP_TRY(score_as_planned(trainer, *batch, plan, 0, batch->size(), top_k, key));
   }
   score.count_pairs();
-  // A breakdown tells which labels the device has, which masking is there to hide.
-  if (is_masked || !score.breakdown.may_be_reported()) score.breakdown = {};
+  if (!score.breakdown.may_be_reported()) score.breakdown = {};
   return score;
 }
 

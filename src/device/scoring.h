@@ -41,10 +41,9 @@ Result<Score> score_evaluation_batch(Trainer& trainer, const Dataset& dataset, i
 
 /// A device's score of the trainer's weights on its held-out examples, with its pairs counted. The batches
 /// are no larger than the task trains on. `admit` may refuse one by the bytes that scoring it takes. It and
-/// `cancelled` may be empty. The score has no breakdown if the job `is_masked`, or if that is too large to
-/// send.
+/// `cancelled` may be empty. The score has no breakdown if that is too large to send.
 Result<Score> score_held_out(Trainer& trainer, const Task& task, const BatchSource& source, int64_t top_k,
-                             bool is_masked, const std::function<bool()>& cancelled,
+                             const std::function<bool()>& cancelled,
                              const std::function<Status(int64_t bytes)>& admit = {});
 
 }  // namespace redpoll

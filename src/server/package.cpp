@@ -12,6 +12,7 @@
 #include "federation/scores.h"
 #include "formats/redpoll_file.h"
 #include "formats/safetensors.h"
+#include "lower/evaluation.h"
 #include "program/utf8.h"
 #include "server/access/jwt.h"
 #include "server/access/secrets.h"
@@ -61,6 +62,8 @@ Status check_by_trial(const JobPackage& package) {
   const Model& model = *package.model;
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
   RP_TRY(describe_step(model, package.local.optimizer, batch).within(job.model));
+  if (job.evaluation.devices > 0)
+    RP_TRY(lower::check_can_evaluate(model).within(job.place_of("evaluation.devices")));
   std::optional<Score> score;
   if (package.evaluation) {
     Trainer trainer = RP_TRY(Trainer::create(package.model));

@@ -30,12 +30,13 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
                                found != own.end() ? found->second : nullptr);
     RP_TRY(worker.runner.load(*task.weights, task.own.get()));
     return score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples), job.evaluation.top_k,
-                          setup.aggregation.terms.is_masked(), workers.cancelled())
+                          workers.cancelled())
         .within("scoring on device ", quote(task.device));
   };
-  const std::vector<Score> scores = RP_TRY(workers.share_scoring(chosen.size(), score_device));
+  std::vector<Score> scores = RP_TRY(workers.share_scoring(chosen.size(), score_device));
   ScoreSheet sheet;
-  for (const Score& score : scores) {
+  for (Score& score : scores) {
+    if (setup.aggregation.terms.is_masked()) score.breakdown = {};  // as a real device leaves it out
     if (score.loss_weight > 0) sheet.add(score);
   }
   if (sheet.reports > 0) return sheet;

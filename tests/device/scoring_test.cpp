@@ -54,7 +54,7 @@ TEST(ScoringPlan, ADeviceMayRefuseABatchByItsMemory) {
   const auto data = points(32);
   const Task task{.local = {.batching = {.batch_size = 32}}};
   const auto refuse = [](int64_t bytes) { return Status(invalid("it takes ", bytes, " bytes")); };
-  EXPECT_TRUE(fails_with(score_held_out(trainer, task, BatchSource::of(*data), 1, false, {}, refuse),
+  EXPECT_TRUE(fails_with(score_held_out(trainer, task, BatchSource::of(*data), 1, {}, refuse),
                          {text("it takes ", must(plan_scoring(trainer, *data)).bytes(), " bytes")}));
 }
 

@@ -144,7 +144,7 @@ def test_an_apps_own_batches_are_checked_too(tmp_path):
     redpoll.export(nn.Linear(2, 1), (X,), loss="bce_with_logits").save(tmp_path / "model.redpoll")
     job = 'model = "model.redpoll"\nfederation = { rounds = 1, concurrency = 1 }\ndevices.access = "open"\n'
     with Server(tmp_path, write_job(tmp_path, job)) as server:
-        with pytest.raises(ValueError, match="example 6 of a batch: label 2 is out of range"):
+        with pytest.raises(device.DeviceError, match="example 6 of a batch: label 2 is out of range"):
             run(server.url, "job", Batches())
         status = server.status()
     assert status["updates"] == 0

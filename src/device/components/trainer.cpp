@@ -66,8 +66,8 @@ class Execution {
     const auto admit_batch = [&](int64_t bytes) {
       return admit_bytes(scoring_memory_bytes(*model_, runner.layout(), bytes));
     };
-    const Score score = RP_TRY(score_held_out(runner.trainer(), task_, source_, context_.top_k,
-                                              context_.upload.is_masked(), cancelled, admit_batch));
+    const Score score =
+        RP_TRY(score_held_out(runner.trainer(), task_, source_, context_.top_k, cancelled, admit_batch));
     if (score.loss_weight == 0)
       return declined("no_data", invalid(source_.name(), " gave no label to score"));
     Dxo result{kMetrics};

@@ -114,7 +114,10 @@ class OurDialect final : public Dialect {
   Result<Letter> seal(const Assignment& task, const LoadedModel& /*loaded*/, const Dxo& /*given*/,
                       const Dxo& result) const override {
     if (result.kind == kMetrics) {
-      const Score score = RP_TRY(decode<Score>(to_json(result.data)).within("the evaluation's result"));
+      Score score = RP_TRY(decode<Score>(to_json(result.data)).within("the evaluation's result"));
+      // A breakdown tells which labels the device has, which masking is there to hide.
+      const Tree* terms = task.config.find("upload");
+      if (terms != nullptr && RP_TRY(decode<UploadTerms>(to_json(*terms))).is_masked()) score.breakdown = {};
       return json_letter("PUT", task_path(task) + "/score", encode(score));
     }
     SafetensorsView update;
