@@ -5,33 +5,6 @@
 namespace redpoll::bridge {
 namespace {
 
-constexpr size_t kWord = sizeof(int64_t);
-constexpr std::array<size_t, 10> kElementBytes = {4, 8, 2, 2, 8, 4, 2, 1, 1, 1};  // by `redpoll_dtype`
-
-uint64_t bytes_of(const redpoll_tensor& tensor) {
-  return static_cast<uint64_t>(redpoll_tensor_size(&tensor)) *
-         kElementBytes[static_cast<size_t>(tensor.dtype)];
-}
-
-uint64_t filled_up(uint64_t bytes) { return (bytes + kWord - 1) / kWord * kWord; }
-
-void append_tensor(std::string& packed, const redpoll_tensor& tensor) {
-  const std::array<int64_t, 2> head{tensor.dtype, tensor.rank};
-  packed.append(reinterpret_cast<const char*>(head.data()), sizeof(head));
-  packed.append(reinterpret_cast<const char*>(tensor.shape), kWord * static_cast<size_t>(tensor.rank));
-  packed.append(static_cast<const char*>(tensor.data), bytes_of(tensor));
-  packed.resize(filled_up(packed.size()));
-}
-
-redpoll_status dataset_of(PackedExamples packed, redpoll_dataset** out) {
-  std::vector<redpoll_tensor> inputs;
-  std::vector<redpoll_tensor> labels;
-  RP_PASS_ON(view_tensors(packed.inputs, inputs));
-  RP_PASS_ON(view_tensors(packed.labels, labels));
-  const redpoll_examples examples{inputs.data(), inputs.size(), labels.data(), labels.size()};
-  return redpoll_dataset_from_arrays(&examples, REDPOLL_PIXELS, out);
-}
-
 // The listener must outlive it.
 redpoll_status handler_for(StepListener& listener, Owned<redpoll_component>& handler) {
   redpoll_callbacks callbacks{sizeof(callbacks), &listener};
@@ -82,28 +55,9 @@ std::string_view view_of(const redpoll_bytes* bytes) {
   return {static_cast<const char*>(redpoll_bytes_data(bytes)), redpoll_bytes_size(bytes)};
 }
 
-redpoll_status view_tensors(std::string_view packed, std::vector<redpoll_tensor>& views) {
-  const auto damaged = [] {
-    return redpoll_fail(REDPOLL_INVALID, "a tensor's shape does not suit its elements");
-  };
-  while (!packed.empty()) {
-    const auto* words = reinterpret_cast<const int64_t*>(packed.data());
-    if (packed.size() < 2 * kWord || static_cast<uint64_t>(words[0]) >= kElementBytes.size() ||
-        static_cast<uint64_t>(words[1]) > packed.size() / kWord - 2)
-      return damaged();
-    const auto rank = static_cast<size_t>(words[1]);
-    packed.remove_prefix(kWord * (2 + rank));
-    views.push_back(
-        {static_cast<redpoll_dtype>(words[0]), static_cast<int32_t>(rank), words + 2, packed.data()});
-    const uint64_t size = filled_up(bytes_of(views.back()));
-    if (size > packed.size()) return damaged();
-    packed.remove_prefix(size);
-  }
-  return REDPOLL_OK;
-}
-
 redpoll_status Device::open(const Fields& settings, const redpoll_host& host, StepListener on_step) {
   on_step_ = std::move(on_step);
+  host_ = host;
   Owned<redpoll_component> handler(nullptr, redpoll_component_free);
   RP_PASS_ON(handler_for(on_step_, handler));
   const std::array handlers{handler.get()};
@@ -132,11 +86,18 @@ redpoll_status Device::open(const Fields& settings, const redpoll_host& host, St
   return REDPOLL_OK;
 }
 
-redpoll_status Device::give_examples(void* user, const char* /*type*/, redpoll_context* /*context*/,
+redpoll_status Device::give_examples(void* user, const char* /*type*/, redpoll_context* context,
                                      redpoll_dataset** out) {
   const auto& device = *static_cast<const Device*>(user);
   if (device.failure_ != nullptr) return redpoll_fail(REDPOLL_INVALID, device.failure_);
-  return device.examples_.inputs.empty() ? REDPOLL_OK : dataset_of(device.examples_, out);
+  if (device.examples_.inputs.empty()) return REDPOLL_OK;
+  redpoll_model* model = nullptr;
+  RP_PASS_ON(redpoll_context_model(context, &model));
+  RP_PASS_ON(dataset_of(Owned<redpoll_model>(model, redpoll_model_free).get(), device.examples_, out));
+  for (size_t i = 0; const char* warning = redpoll_dataset_warning(*out, i); ++i) {
+    if (device.host_.log != nullptr) device.host_.log(device.host_.user, REDPOLL_LOG_WARNING, warning);
+  }
+  return REDPOLL_OK;
 }
 
 redpoll_status Device::next(Fields& action) {
@@ -167,7 +128,7 @@ redpoll_status Device::deliver(const Fields& reply, std::string_view body) {
                                 reply.text("message"));
 }
 
-redpoll_status Device::work(PackedExamples examples, const char* failure) {
+redpoll_status Device::work(const PackedExamples& examples, const char* failure) {
   examples_ = examples;
   failure_ = failure;
   return redpoll_runner_work(runner_.get());
@@ -189,21 +150,25 @@ redpoll_status Model::open(std::string_view file, const Fields& settings) {
   return REDPOLL_OK;
 }
 
-Fields Model::description() const {
+redpoll_status Model::describe(Fields& fields) const {
   const redpoll_value* all = redpoll_model_description(model_.get());
-  Fields fields;
   fields.set("name", redpoll_value_text(redpoll_value_find(all, "name"), ""));
   const redpoll_value* classes = redpoll_value_find(all, "classes");
   fields.set("classes", static_cast<int64_t>(redpoll_value_count(classes)));
   for (size_t i = 0; i < redpoll_value_count(classes); ++i)
     fields.set("class." + std::to_string(i), redpoll_value_text(redpoll_value_item(classes, i), ""));
-  return fields;
+  redpoll_bytes* json = nullptr;
+  RP_PASS_ON(redpoll_value_to_json(redpoll_value_find(all, "data"), &json));
+  const Owned<redpoll_bytes> owned(json, redpoll_bytes_free);
+  fields.set("description", static_cast<const char*>(redpoll_bytes_data(json)));
+  return REDPOLL_OK;
 }
 
-redpoll_status Model::train(PackedExamples examples, const Fields& settings, StepListener on_step,
+redpoll_status Model::train(const PackedExamples& examples, const Fields& settings, StepListener on_step,
                             double& loss) {
   redpoll_dataset* dataset = nullptr;
-  RP_PASS_ON(dataset_of(examples, &dataset));
+  RP_PASS_ON(dataset_of(model_.get(), examples, &dataset));
+  if (dataset == nullptr) return redpoll_fail(REDPOLL_INVALID, "there are no rows to train on");
   const Owned<redpoll_dataset> owned(dataset, redpoll_dataset_free);
   Owned<redpoll_component> handler(nullptr, redpoll_component_free);
   RP_PASS_ON(handler_for(on_step, handler));
@@ -218,31 +183,7 @@ redpoll_status Model::train(PackedExamples examples, const Fields& settings, Ste
                                       .seed = static_cast<uint64_t>(settings.integer("seed")),
                                       .optimizer = &optimizer,
                                       .handlers = {handlers.data(), handlers.size()}};
-  predictor_.reset();
   return redpoll_model_train(model_.get(), dataset, &options, &loss);
-}
-
-redpoll_status Model::predict(std::string_view inputs, std::string& outputs) {
-  if (!predictor_) {
-    redpoll_trainer* trainer = nullptr;
-    RP_PASS_ON(redpoll_trainer_create(model_.get(), nullptr, &trainer));
-    predictor_.reset(trainer);
-  }
-  std::vector<redpoll_tensor> views;
-  RP_PASS_ON(view_tensors(inputs, views));
-  redpoll_tensors* made = nullptr;
-  const redpoll_status inferred =
-      redpoll_trainer_infer(predictor_.get(), views.data(), views.size(), REDPOLL_PIXELS, &made);
-  // A trainer that was cut short refuses all later calls, though a smaller batch may fit.
-  if (inferred == REDPOLL_OUT_OF_MEMORY) predictor_.reset();
-  RP_PASS_ON(inferred);
-  const Owned<redpoll_tensors> owned(made, redpoll_tensors_free);
-  for (size_t i = 0; i < redpoll_tensors_count(made); ++i) {
-    redpoll_tensor output{};
-    RP_PASS_ON(redpoll_tensors_get(made, i, &output));
-    append_tensor(outputs, output);
-  }
-  return REDPOLL_OK;
 }
 
 redpoll_status Model::save(std::string& file) const { return file_of(model_.get(), file); }

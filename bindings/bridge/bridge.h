@@ -3,35 +3,15 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <vector>
 
-#include "bridge/fields.h"
-#include "redpoll/redpoll.h"
-
-#define RP_PASS_ON(call)                                                           \
-  do {                                                                             \
-    if (const redpoll_status status = (call); status != REDPOLL_OK) return status; \
-  } while (false)
+#include "bridge/examples.h"
 
 namespace redpoll::bridge {
-
-template <class Handle>
-using Owned = std::unique_ptr<Handle, void (*)(Handle*)>;
 
 /// Called after each step. False stops the training.
 using StepListener = std::function<bool(int64_t epoch, int64_t step, double loss)>;
 
 std::string_view view_of(const redpoll_bytes* bytes);
-
-/// Tensors in bytes: for each, its type, its rank and its shape as 64-bit integers, and then its elements,
-/// filled up to a multiple of eight bytes. They start at such a multiple, and must outlive the views.
-redpoll_status view_tensors(std::string_view packed, std::vector<redpoll_tensor>& views);
-
-struct PackedExamples {
-  std::string_view inputs;
-  std::string_view labels;
-};
 
 /// One run of a device, without blocking.
 class Device {
@@ -46,7 +26,7 @@ class Device {
   /// `unsent`.
   redpoll_status deliver(const Fields& reply, std::string_view body);
   /// Without inputs, the task is declined for want of data; with a `failure`, for that.
-  redpoll_status work(PackedExamples examples, const char* failure);
+  redpoll_status work(const PackedExamples& examples, const char* failure);
   redpoll_status model(std::string& file);
   /// Any thread may call it.
   void stop() { redpoll_runner_stop(runner_.get()); }
@@ -56,6 +36,7 @@ class Device {
                                       redpoll_dataset** out);
 
   StepListener on_step_;
+  redpoll_host host_{};
   Owned<redpoll_runner> runner_{nullptr, redpoll_runner_free};
   const redpoll_action* action_ = nullptr;
   PackedExamples examples_;  // these two: during `work`
@@ -67,15 +48,17 @@ class Model {
   /// From a file's content, or else the built-in `name` with its `seed`.
   redpoll_status open(std::string_view file, const Fields& settings);
 
-  /// `name`, and each `class.N`.
-  Fields description() const;
-  redpoll_status train(PackedExamples examples, const Fields& settings, StepListener on_step, double& loss);
-  redpoll_status predict(std::string_view inputs, std::string& outputs);
+  /// `name`, each `class.N`, and the JSON of its `description`.
+  redpoll_status describe(Fields& fields) const;
+  redpoll_status train(const PackedExamples& examples, const Fields& settings, StepListener on_step,
+                       double& loss);
+  redpoll_status predict(const PackedExamples& examples, Fields& fields, std::string& tensors) const {
+    return bridge::predict(model_.get(), examples, fields, tensors);
+  }
   redpoll_status save(std::string& file) const;
 
  private:
   Owned<redpoll_model> model_{nullptr, redpoll_model_free};
-  Owned<redpoll_trainer> predictor_{nullptr, redpoll_trainer_free};  // until the weights change
 };
 
 }  // namespace redpoll::bridge

@@ -5,29 +5,31 @@
 namespace redpoll::bridge {
 namespace {
 
-redpoll_status dispatch(Handle& handle, const Call& call, Answer& answer) {
+redpoll_status dispatch(Handle& handle, const Call& call, Reply& reply) {
   auto& [device, model] = handle;
   const std::string_view name = call.fields.text("call");
+  const char* form = call.fields.text("form");
+  const PackedExamples examples{form != nullptr ? form : "", call.first, call.second};
   if (name == "check_server")
     return redpoll_check_server(call.fields.text("url"), call.fields.integer("allow_plain_http") != 0);
   if (name == "open_device") return device.open(call.fields, call.host, call.on_step);
   if (name == "deliver") return device.deliver(call.fields, call.first);
-  if (name == "work") return device.work({call.first, call.second}, call.fields.text("failure"));
-  if (name == "latest_model") return device.model(answer.bytes);
-  if (name == "predict") return model.predict(call.first, answer.bytes);
-  if (name == "save") return model.save(answer.bytes);
+  if (name == "work") return device.work(examples, call.fields.text("failure"));
+  if (name == "latest_model") return device.model(reply.bytes);
+  if (name == "predict") return model.predict(examples, reply.fields, reply.bytes);
+  if (name == "save") return model.save(reply.bytes);
   if (name == "stop") {
     device.stop();
   } else if (name == "next") {
-    RP_PASS_ON(device.next(answer.fields));
-    if (answer.fields.text("method") != nullptr) answer.bytes = device.request_body();
+    RP_PASS_ON(device.next(reply.fields));
+    if (reply.fields.text("method") != nullptr) reply.bytes = device.request_body();
   } else if (name == "open_model") {
     RP_PASS_ON(model.open(call.first, call.fields));
-    answer.fields = model.description();
+    return model.describe(reply.fields);
   } else if (name == "train") {
     double loss = 0;
-    RP_PASS_ON(model.train({call.first, call.second}, call.fields, call.on_step, loss));
-    answer.fields.set("loss", std::bit_cast<int64_t>(loss));
+    RP_PASS_ON(model.train(examples, call.fields, call.on_step, loss));
+    reply.fields.set("loss", std::bit_cast<int64_t>(loss));
   } else {
     return redpoll_fail(REDPOLL_UNSUPPORTED, "the native library is of another release than its wrapper");
   }
@@ -36,19 +38,19 @@ redpoll_status dispatch(Handle& handle, const Call& call, Answer& answer) {
 
 }  // namespace
 
-Answer perform(Handle& handle, const Call& call) {
-  Answer answer;
+Reply perform(Handle& handle, const Call& call) {
+  Reply reply;
   redpoll_status status = REDPOLL_OK;
   try {
-    status = dispatch(handle, call, answer);
+    status = dispatch(handle, call, reply);
   } catch (const std::bad_alloc&) {
     status = redpoll_fail(REDPOLL_OUT_OF_MEMORY, "out of memory");
   }
-  if (status == REDPOLL_OK) return answer;
-  answer = {};
-  answer.fields.set("failure", status);
-  answer.fields.set("message", redpoll_last_error());
-  return answer;
+  if (status == REDPOLL_OK) return reply;
+  reply = {};
+  reply.fields.set("failure", status);
+  reply.fields.set("message", redpoll_last_error());
+  return reply;
 }
 
 }  // namespace redpoll::bridge

@@ -19,11 +19,11 @@ struct Call {
   StepListener on_step;
 };
 
-struct Answer {
+struct Reply {
   Fields fields;  // after a failure, its `failure` and `message`
   std::string bytes;
 };
 
-Answer perform(Handle& handle, const Call& call);
+Reply perform(Handle& handle, const Call& call);
 
 }  // namespace redpoll::bridge

@@ -29,9 +29,9 @@ const device = new Device({
 
 async function guess(updates) {
   const model = await device.model();
-  const [{ data: scores }] = await model.predict(pointsOf([...cells, ...dots]));
+  const { probabilities } = await model.predict(pointsOf([...cells, ...dots]));
   model.close();
-  const chances = Array.from({ length: scores.length / 2 }, (_, i) => 1 / (1 + Math.exp(scores[2 * i] - scores[2 * i + 1])));
+  const chances = probabilities.map(([, orange]) => orange);
   guesses = chances.splice(0, cells.length);
   const right = chances.filter((chance, i) => Math.round(chance) === dots[i][2]).length;
   status.textContent = `The shared model gets ${right} of your ${chances.length} dots right. Updates sent: ${updates}.`;

@@ -39,9 +39,11 @@ REDPOLL_API redpoll_status redpoll_batch_set(redpoll_batch* batch, redpoll_part 
 /** It has a place in its examples, so one runner or training at a time may use it. */
 typedef struct redpoll_dataset redpoll_dataset;
 
-enum {
-  REDPOLL_PIXELS = 1 /* inputs of type uint8 are divided by 255 for a model that takes floats */
-};
+/**
+ * Bytes that are pixels are divided by 255 for a model that takes floats. The model remembers whether they
+ * are. If it does not, this flag says that they are, and without it their shape decides; see docs/data.md.
+ */
+enum { REDPOLL_PIXELS = 1 };
 
 /**
  * Copies the examples. Training shuffles them as the job says, so a device computes the same bits as a

@@ -27,7 +27,8 @@ REDPOLL_API redpoll_status redpoll_model_to_bytes(const redpoll_model* model, re
 
 /**
  * What it takes, as a table: `name`; `inputs` and `labels`, each a list of {name, dtype, shape}, where -1 is
- * a size that may vary; `classes`; and the `mean` and `deviation` that its first input is normalised by.
+ * a size that may vary; `classes`; the `mean` and `deviation` that its first input is normalised by; and
+ * `data`, the whole description of docs/predict.md.
  */
 REDPOLL_API const redpoll_value* redpoll_model_description(const redpoll_model* model);
 

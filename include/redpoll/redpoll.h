@@ -29,5 +29,6 @@
 #include "redpoll/components.h"
 #include "redpoll/data.h"
 #include "redpoll/model.h"
+#include "redpoll/predict.h"
 #include "redpoll/runner.h"
 #include "redpoll/training.h"

@@ -57,9 +57,9 @@ typedef struct redpoll_train_options {
   int64_t batch_size;                 /* by default 10, or the one that the model was exported for */
   uint64_t seed;                      /* of shuffling, dropout and transforms */
   const redpoll_optimizer* optimizer; /* by default SGD at 0.1 */
-  redpoll_components transforms;
-  redpoll_components handlers; /* they get "loss_generated" after each step */
-  const redpoll_abort* abort;  /* asked before each step */
+  redpoll_components transforms;      /* by default those that the model remembers */
+  redpoll_components handlers;        /* they get "loss_generated" after each step */
+  const redpoll_abort* abort;         /* asked before each step */
 } redpoll_train_options;
 
 /**
@@ -97,8 +97,8 @@ REDPOLL_API redpoll_status redpoll_trainer_gradients(redpoll_trainer* trainer, c
 REDPOLL_API redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_tensor* inputs,
                                                    size_t input_count, redpoll_tensors** out);
 /**
- * The same for inputs as a data set holds them: they are first normalised as the model says, and as in
- * training. `flags` is 0 or REDPOLL_PIXELS.
+ * The same for inputs as a data set holds them: they are transformed and scaled as the model says, and the
+ * scaling of its targets is undone. `flags` is 0 or REDPOLL_PIXELS.
  */
 REDPOLL_API redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_tensor* inputs,
                                                  size_t input_count, uint32_t flags, redpoll_tensors** out);

@@ -6,6 +6,7 @@
 
 #include "capi/boundary.h"
 #include "device/components/registry.h"
+#include "device/predictor.h"
 
 // Some handles hold a share in an object, and what the interface must keep beside it.
 
@@ -16,10 +17,12 @@ struct redpoll_abort {
 struct redpoll_model {
   std::shared_ptr<const redpoll::Model> model;
   redpoll::Tree description;
+  std::shared_ptr<redpoll::Predictor> predictor;  // of `model`, and replaced with it
 };
 
 struct redpoll_dataset {
   std::shared_ptr<redpoll::sdk::Dataset> dataset;
+  std::vector<std::string> warnings;
 };
 
 struct redpoll_component {

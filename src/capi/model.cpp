@@ -68,8 +68,10 @@ redpoll_model handle_for(std::shared_ptr<const Model> model) {
                                  {"labels", describe(target_inputs(*model))},
                                  {"classes", model->data.classes},
                                  {"mean", model->data.input_scale(0).mean},
-                                 {"deviation", model->data.input_scale(0).deviation}};
-  return {std::move(model), std::move(description)};
+                                 {"deviation", model->data.input_scale(0).deviation},
+                                 {"data", tree_of(model->data)}};
+  auto predictor = std::make_shared<Predictor>(model);
+  return {std::move(model), std::move(description), std::move(predictor)};
 }
 
 }  // namespace redpoll::capi

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "capi/handles.h"
+#include "data/transforms.h"
 #include "device/components/trainer.h"
 #include "device/runner/pipeline.h"
 
@@ -34,14 +35,27 @@ Result<Optimizer> optimizer_of(const redpoll_optimizer* optimizer) {
   return made;
 }
 
+// The app's, or else those that the model remembers, which a prediction will apply too.
+Result<std::vector<std::shared_ptr<sdk::Transform>>> transforms_for(const Model& model,
+                                                                    redpoll_components given) {
+  auto transforms = RP_TRY(components_as<sdk::Transform>(given, "options.transforms"));
+  if (!transforms.empty() || model.data.transforms.empty()) return transforms;
+  const sdk::Components none;
+  for (const TransformEntry& entry : RP_TRY(transform_entries(RP_TRY(parse_json(model.data.transforms))))) {
+    transforms.push_back(std::static_pointer_cast<sdk::Transform>(
+        RP_TRY(sdk::Registry().create(entry.type, {entry.arguments, none}))));
+  }
+  return transforms;
+}
+
 // The executor that a job would build from the same settings.
-Result<std::shared_ptr<sdk::Executor>> executor_for(const redpoll_train_options& options) {
+Result<std::shared_ptr<sdk::Executor>> executor_for(const Model& model,
+                                                    const redpoll_train_options& options) {
   const auto choice = std::make_shared<sdk::OptimizerChoice>();
   choice->optimizer = RP_TRY(optimizer_of(options.optimizer));
   sdk::Components components{{"optimizer", choice}};
   Tree::List transforms;
-  for (const auto& transform :
-       RP_TRY(components_as<sdk::Transform>(options.transforms, "options.transforms"))) {
+  for (const auto& transform : RP_TRY(transforms_for(model, options.transforms))) {
     components[text(transforms.size())] = transform;
     transforms.emplace_back(text("@", transforms.size()));
   }
@@ -72,33 +86,11 @@ Result<BatchView> view_batch(redpoll_trainer& handle, const redpoll_examples& ba
   return BatchView{handle.inputs, handle.labels};
 }
 
-Status predict(redpoll_trainer& handle, redpoll_tensors** out) {
+Status give_outputs(std::vector<Tensor> outputs, redpoll_tensors** out) {
   NamedTensors named;
-  for (Tensor& output : RP_TRY(handle.trainer.predict(handle.inputs)))
-    named.push_back({text(named.size()), std::move(output)});
+  for (Tensor& output : outputs) named.push_back({text(named.size()), std::move(output)});
   *out = outer(new NamedTensors(std::move(named)));
   return {};
-}
-
-Result<std::vector<Tensor>> as_in_training(std::span<const TensorView> inputs, const Model& model,
-                                           bool has_pixels) {
-  const std::vector<BatchInput> wanted = data_inputs(model);
-  std::vector<Tensor> ready;
-  for (const TensorView& input : inputs) {
-    const bool takes_floats =
-        ready.size() < wanted.size() && is_floating(wanted[ready.size()].input->spec.dtype);
-    Tensor& tensor = ready.emplace_back(input, takes_floats ? DType::kFloat32 : input.dtype);
-    if (takes_floats && has_pixels && input.dtype == DType::kUInt8) {
-      for (float& value : tensor.as<float>()) value /= 255;
-    }
-  }
-  const Scale& scale = model.data.input_scale(0);
-  if (scale.mean.empty() || ready.empty() || ready[0].shape().empty()) return ready;
-  const int64_t run = normalisation_run(ShapeView(ready[0].shape()).subspan(1), std::ssize(scale.mean));
-  if (run == 0 || ready[0].dtype() != DType::kFloat32 || scale.deviation.size() != scale.mean.size())
-    return invalid("the model's normalisation does not suit an input of shape ", ready[0].shape());
-  normalise(ready[0].as<float>(), run, scale);
-  return ready;
 }
 
 redpoll_status enter(const Entry& entry, redpoll_trainer* trainer, Body<Status> body) {
@@ -111,7 +103,7 @@ redpoll_status redpoll_model_train(redpoll_model* model, redpoll_dataset* datase
                                    const redpoll_train_options* options, double* loss) {
   return guard(RP_NEEDS(model, dataset), [&]() -> Status {
     const redpoll_train_options given = RP_TRY(read_sized(options, "options"));
-    const auto executor = RP_TRY(executor_for(given));
+    const auto executor = RP_TRY(executor_for(*model->model, given));
     sdk::Context context;
     context.task_name = "train";
     context.seed = given.seed;
@@ -180,7 +172,7 @@ redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_t
   if (out != nullptr) *out = nullptr;
   return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
-    return predict(*trainer, out);
+    return give_outputs(RP_TRY(trainer->trainer.predict(trainer->inputs)), out);
   });
 }
 
@@ -190,10 +182,7 @@ redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_ten
   return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
     const bool pixels = RP_TRY(means_pixels(flags));
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
-    const std::vector<Tensor> ready =
-        RP_TRY(as_in_training(trainer->inputs, trainer->trainer.model(), pixels));
-    std::ranges::transform(ready, trainer->inputs.begin(), &Tensor::view);
-    return predict(*trainer, out);
+    return give_outputs(RP_TRY(infer(trainer->trainer, trainer->inputs, pixels)), out);
   });
 }
 

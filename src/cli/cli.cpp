@@ -26,6 +26,7 @@ void declare_commands(Command& redpoll) {
   declare_check(redpoll);
   declare_privacy(redpoll);
   declare_train(redpoll);
+  declare_predict(redpoll);
   declare_inspect(redpoll);
   declare_convert(redpoll);
   declare_bundle(redpoll);
@@ -33,9 +34,11 @@ void declare_commands(Command& redpoll) {
   declare_bench(redpoll);
 }
 
-Result<Report> perform(const Action& action) {
+Result<Report> perform(const Action& action, bool json) {
   try {
-    return action();
+    Report report = RP_TRY(action());
+    if (json && report.make_json) report.json = report.make_json();
+    return report;
   } catch (const std::bad_alloc&) {
     return Error{ErrorKind::kIo, "out of memory"};
   }
@@ -62,7 +65,7 @@ int run_command_line(std::span<const std::string> arguments) {
   const bool json = std::ranges::count(arguments, "--json") > 0;
   const Result<Action> action = parse_arguments(arguments, declare_commands);
   if (!action.ok()) return print(action.error(), json, kWrongUsage);
-  return print(perform(*action), json, kFailed);
+  return print(perform(*action, json), json, kFailed);
 }
 
 }  // namespace redpoll

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ struct Report {
   std::string text;
   std::optional<Error> failure;  // of a command that has results all the same
   bool is_silent = false;        // another process of the run reports
+  /// In place of `json`, if that is too large to make unless it is wanted.
+  std::function<Tree()> make_json;
 };
 
 struct SimulateOptions {

@@ -15,6 +15,7 @@ void declare_privacy(Command& redpoll);
 void declare_report(Command& redpoll);
 void declare_check(Command& redpoll);
 void declare_train(Command& redpoll);
+void declare_predict(Command& redpoll);
 void declare_inspect(Command& redpoll);
 void declare_convert(Command& redpoll);
 void declare_bundle(Command& redpoll);

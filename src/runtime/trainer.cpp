@@ -121,8 +121,10 @@ Result<int64_t> Trainer::evaluation_bytes(const BatchView& batch) {
     for (const TensorView& input : inputs) key.second.emplace_back(input.shape.begin(), input.shape.end());
   }
   if (engine_->evaluation_bytes.contains(key)) return engine_->evaluation_bytes[key];
+  const bool can_score = has_loss(model()) && batch.targets.size() == target_inputs(model()).size();
+  const Purpose purpose = can_score ? Purpose::kEvaluate : Purpose::kPredict;
   const compile::Plan plan =
-      RP_TRY(make_plan(model(), engine_->workspace, Purpose::kEvaluate, key.second, key.first, 1));
+      RP_TRY(make_plan(model(), engine_->workspace, purpose, key.second, key.first, 1));
   int64_t bytes = plan.arena_bytes + plan.constant_bytes;
   for (const compile::PlanOutcome& outcome : plan.outcomes)
     bytes += element_count(outcome.access.shape) *

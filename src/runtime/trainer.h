@@ -77,7 +77,7 @@ class Trainer {
   /// The same, with the loss. Changes nothing.
   Result<Evaluation> evaluate(const BatchView& batch);
   /// The memory that `evaluate` would take for its activations and outputs, on one thread. It allocates none
-  /// of that, and reads only the batch's types and shapes.
+  /// of that, and reads only the batch's types and shapes. Without the targets or a loss, it is `predict`'s.
   Result<int64_t> evaluation_bytes(const BatchView& batch);
 
   /// Parameters and buffers under PyTorch's names and in its layout; see `redpoll::state_dict`.

@@ -7,6 +7,9 @@ target_compile_options(capi_lenet PRIVATE -pedantic)
 target_link_libraries(capi_lenet PRIVATE redpoll::redpoll)
 add_test(NAME library.TrainsLeNet COMMAND capi_lenet)
 
+add_executable(capi_predict predict.c)
+target_link_libraries(capi_predict PRIVATE redpoll::redpoll)
+
 set(check ${CMAKE_CURRENT_SOURCE_DIR}/check_library.sh)
 add_test(NAME library.ExportsOnlyTheInterface COMMAND ${check} exports ${CMAKE_NM} $<TARGET_FILE:redpoll_shared>)
 add_test(NAME archive.ExportsOnlyTheInterface COMMAND ${check} exports ${CMAKE_NM} $<TARGET_FILE:redpoll_static>)

@@ -59,7 +59,10 @@ NOT_RUN = {
         "swift.md": ["CMAKE_SYSTEM_NAME", "import CRedpoll"],
         "kotlin.md": ["TrainingWorker"],
     },
-    "it needs a Maven project of its own": {"kotlin.md": ["device.run()", "Model.load"]},
+    "it needs a Maven project of its own": {
+        "kotlin.md": ["device.run()", "Model.load"],
+        "predict.md": ["mapOf"],
+    },
     "it is a sketch": {"architecture.md": ["─► lower", "─► Router"]},
 }
 COVERED = []
@@ -127,11 +130,12 @@ def hashes_in(printed):
         "redpoll simulate",
         "redpoll serve",
         "redpoll device",
+        "answer.values",
         "def predict",
     ]
 )
 def test_the_tutorial_can_be_followed(code, terminal):
-    table, inspect, export, job, simulate, serve, devices, back = code
+    table, inspect, export, job, simulate, serve, devices, predict, back = code
     assert code == blocks("tutorial.md")
     del terminal.variables["ROUNDS"]
     exec(table, {})
@@ -144,6 +148,7 @@ def test_the_tutorial_can_be_followed(code, terminal):
     with terminal.serve(serve) as server:
         assert server.url.startswith("https://")
         assert hashes_in(terminal.run(devices)) == [simulated]
+    exec(predict, {})
     exec(back, names := {})
     rows = list(csv.DictReader(Path("test.csv").read_text().splitlines()))
     guesses = [names["predict"](float(row["speed"]), float(row["pulse"]), row["weather"]) for row in rows]
@@ -153,7 +158,17 @@ def test_the_tutorial_can_be_followed(code, terminal):
 @covers(
     commands=[
         f"redpoll {name}"
-        for name in ("simulate", "check", "train", "inspect", "convert", "bundle", "verify", "bench")
+        for name in (
+            "simulate",
+            "check",
+            "train",
+            "predict",
+            "inspect",
+            "convert",
+            "bundle",
+            "verify",
+            "bench",
+        )
     ],
     jobs=["redpoll simulate"],
     fleets=["redpoll report"],
@@ -371,6 +386,33 @@ const count = 2, points = Float32Array.of(0, 1, 1, 1), labels = Int32Array.of(1,
 const examples = {inputs: [{shape: [2, 2], data: points}], labels: [{shape: [2], data: labels}]};
 const signal = new AbortController().signal;
 """
+
+
+@covers(predict=["redpoll predict", "import redpoll", "redpoll_rows", "await model"])
+def test_the_guide_to_predicting_can_be_followed(code, terminal, tmp_path):
+    command, python, c, javascript = code
+    del terminal.variables["ROUNDS"]
+    for piece in ("random.seed", "redpoll.export"):
+        exec(block("tutorial.md", piece), {})
+    Path("job.toml").write_text(block("tutorial.md", "[federation]"))
+    terminal.run(block("tutorial.md", "redpoll simulate") + command)
+    assert Path("answers.csv").read_text().startswith("prediction,probability_bicycle,")
+    exec(python, {})
+    load = 'redpoll_model* model; redpoll_model_load("run/model.redpoll", &model);'
+    Path("app.c").write_text(f"#include <redpoll/redpoll.h>\n#include <stdio.h>\nint main() {{ {load}{c}}}")
+    libraries = Path(BINARY).parent / "lib"
+    build = f"cc app.c -I{ROOT}/include -L{libraries} -Wl,-rpath,{libraries} -lredpoll"
+    assert terminal.run(f"{build} && ./a.out") == "walk\n"
+    Path("redpoll").symlink_to(LIBRARY)
+    script = f"""async () => {{
+      const {{Model}} = await import("./redpoll/index.js");
+      const model = await Model.load(await (await fetch("run/model.redpoll")).arrayBuffer());
+      {javascript} return [values, probabilities[0].length, warnings];
+    }}"""
+    with chromium() as browser, site(tmp_path) as origin:
+        page = browser.new_page()
+        page.goto(origin)
+        assert page.evaluate(script) == [["walk"], 3, []]
 
 
 @covers(browser=["new Device", "Model.load"])

@@ -1,8 +1,8 @@
 // The bridge as a WebAssembly module. src/native.ts calls it, and host.js leads back there.
 #include "bridge/calls.h"
 
-using redpoll::bridge::Answer;
 using redpoll::bridge::Handle;
+using redpoll::bridge::Reply;
 
 extern "C" {
 
@@ -39,11 +39,11 @@ REDPOLL_API void handle_call(Handle* handle, const char* fields, size_t fields_s
     host_step(static_cast<double>(epoch), static_cast<double>(step), loss);
     return true;
   };
-  const Answer answer = perform(*handle, {redpoll::bridge::Fields({fields, fields_size}),
-                                          {first, first_size},
-                                          {second, second_size},
-                                          host,
-                                          on_step});
+  const Reply answer = perform(*handle, {redpoll::bridge::Fields({fields, fields_size}),
+                                         {first, first_size},
+                                         {second, second_size},
+                                         host,
+                                         on_step});
   const std::string packed = answer.fields.packed();
   host_answer(packed.data(), packed.size(), answer.bytes.data(), answer.bytes.size());
 }

@@ -1,12 +1,12 @@
 import { kindOf, RedpollError } from "./errors.js";
+import { packExamples, type Examples, type Row } from "./examples.js";
 import { bitsOf, prefixed, type Fields } from "./fields.js";
 import { Model, type Step } from "./model.js";
 import type { Run } from "./run.js";
-import { packExamples, type Examples } from "./tensors.js";
 import { Thread } from "./thread.js";
 
-/** Asked once for each task. With nothing, the task is declined for want of data. */
-export type DataSource = () => Examples | undefined | Promise<Examples | undefined>;
+/** Asked once for each task. Rows need the label columns too. With nothing, the task is declined for want of data. */
+export type DataSource = () => Examples | readonly Row[] | undefined | Promise<Examples | readonly Row[] | undefined>;
 
 export type DeviceEvent =
   | Step

@@ -1,6 +1,8 @@
+import { unpackAnswer, type Answer, type TensorAnswer } from "./answer.js";
 import { RedpollError } from "./errors.js";
+import { isTensor, packExamples, packInputs, type Examples, type Picture, type Row } from "./examples.js";
 import { bitsOf, fromBits, type Fields, type Settings } from "./fields.js";
-import { packExamples, packTensors, unpackTensors, type Examples, type Tensor } from "./tensors.js";
+import type { Tensor } from "./tensors.js";
 import { Thread } from "./thread.js";
 
 /** `epoch` and `step` count from 0. */
@@ -31,14 +33,17 @@ export class Model {
   readonly name: string;
   /** The names of its classes, if it has any. */
   readonly classes: readonly string[];
+  /** How it turns raw examples into inputs, and outputs into an answer; see docs/predict.md. */
+  readonly description: Readonly<Record<string, unknown>>;
 
   private constructor(
     private readonly thread: Thread,
     private readonly trainings: TrainOptions[],
-    description: Fields,
+    fields: Fields,
   ) {
-    this.name = description.name ?? "";
-    this.classes = Array.from({ length: Number(description.classes) }, (_, place) => description[`class.${place}`] ?? "");
+    this.name = fields.name ?? "";
+    this.description = JSON.parse(fields.description ?? "{}") as Record<string, unknown>;
+    this.classes = Array.from({ length: Number(fields.classes) }, (_, place) => fields[`class.${place}`] ?? "");
   }
 
   /** From the content of a .redpoll or .pte file. */
@@ -51,11 +56,11 @@ export class Model {
     return Model.open({ name, seed });
   }
 
-  private static async open(settings: Settings, ...file: Uint8Array[]): Promise<Model> {
+  private static async open(settings: Settings, file?: Uint8Array): Promise<Model> {
     const trainings: TrainOptions[] = [];
     const thread = Thread.start({ tell: (event) => event.type === "step" && queueMicrotask(() => trainings[0]?.onStep?.(event)) });
     try {
-      return new Model(thread, trainings, (await thread.call("onModel", "open_model", settings, ...file)).fields);
+      return new Model(thread, trainings, (await thread.call("onModel", "open_model", settings, file)).fields);
     } catch (error) {
       thread.end(error);
       throw error;
@@ -63,24 +68,29 @@ export class Model {
   }
 
   /** Trains on this device alone, and gives the mean loss. If it fails, the model stays as it was. */
-  async train(examples: Examples, options: TrainOptions = {}): Promise<number> {
+  async train(examples: Examples | readonly Row[], options: TrainOptions = {}): Promise<number> {
     const { optimizer = "sgd", learningRate = optimizer === "sgd" ? 0.1 : 0.001, momentum = 0 } = options;
     const rule = OPTIMIZERS.indexOf(optimizer);
     if (rule < 0) throw new RedpollError("invalid", `the optimizer must be one of ${OPTIMIZERS.join(", ")}`);
     const counts = { epochs: options.epochs, batch_size: options.batchSize, seed: options.seed };
     const settings = { rule, learning_rate: bitsOf(learningRate), momentum: bitsOf(momentum), ...counts };
-    const packed = packExamples(examples);
+    const [form, ...packed] = packExamples(examples);
     this.trainings.push(options);
     try {
-      return fromBits((await this.thread.call("onModel", "train", settings, ...packed)).fields.loss);
+      return fromBits((await this.thread.call("onModel", "train", { ...settings, ...form }, ...packed)).fields.loss);
     } finally {
       this.trainings.shift();
     }
   }
 
-  /** Its outputs for a batch of inputs, which are normalised as in training. */
-  async predict(...inputs: Tensor[]): Promise<Tensor[]> {
-    return unpackTensors((await this.thread.call("onModel", "predict", {}, packTensors(inputs))).bytes);
+  /** The answer for a tensor for each input, as a data set holds them. They run as one batch. */
+  predict(...inputs: Tensor[]): Promise<TensorAnswer>;
+  /** The answer for raw examples: rows of a table, or pictures. One by itself is a list of one. */
+  predict(examples: readonly Row[] | readonly Picture[] | Row | Picture): Promise<Answer>;
+  async predict(...given: unknown[]): Promise<Answer> {
+    const inputs = given.flat();
+    const [answer, outputs] = unpackAnswer(await this.thread.call("onModel", "predict", ...packInputs(inputs)));
+    return isTensor(inputs[0]) ? Object.assign(outputs, answer) : answer;
   }
 
   /** As a .redpoll file. */

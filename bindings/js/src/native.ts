@@ -12,7 +12,7 @@ export interface Host {
   write?(key: string, content?: Uint8Array): void;
 }
 
-export interface Answer {
+export interface Reply {
   fields: Fields;
   bytes: Uint8Array<ArrayBuffer>;
 }
@@ -36,10 +36,10 @@ export class Handle {
     return new Handle(await (loading ??= load()), host);
   }
 
-  call(name: string, settings: Settings = {}, first: Uint8Array = NOTHING, second: Uint8Array = NOTHING): Answer {
+  call(name: string, settings: Settings = {}, first: Uint8Array = NOTHING, second: Uint8Array = NOTHING): Reply {
     const { module } = this;
-    let answer: Answer = { fields: {}, bytes: NOTHING };
-    module.host = { ...this.host, answer: (fields: Uint8Array, bytes: Answer["bytes"]) => (answer = { fields: unpack(fields), bytes }) };
+    let answer: Reply = { fields: {}, bytes: NOTHING };
+    module.host = { ...this.host, answer: (fields: Uint8Array, bytes: Reply["bytes"]) => (answer = { fields: unpack(fields), bytes }) };
     const parts = [pack({ ...settings, call: name }), first, second];
     const places = parts.map((part) => ({ part, address: module._malloc(part.length + 1) }));
     try {

@@ -31,7 +31,8 @@ async function work(device: Handle, task: string, { settings }: Run, page: Chann
   // The page may have said so just before it was asked, and then waits for this worker to stop by itself.
   if (stopping.aborted) device.call("stop");
   if (examples === "failed") device.call("work", { failure: "the data source threw" });
-  else device.call("work", {}, ...(examples ?? []));
+  else if (examples) device.call("work", ...examples);
+  else device.call("work");
   try {
     return settings.keeps_model ? device.call("latest_model").bytes : undefined;
   } catch (error) {

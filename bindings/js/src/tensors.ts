@@ -1,19 +1,11 @@
-// Tensors, and their bytes as bindings/bridge/bridge.h has them.
+// Tensors, and their bytes as bindings/bridge/examples.h has them.
 import { RedpollError } from "./errors.js";
 
-/** Row-major. Bytes are pixels: a model that takes floats gets them divided by 255. */
+/** Row-major. Bytes that the model takes for pixels are divided by 255. */
 export interface Tensor {
   shape: readonly number[];
   data: Float32Array | Float64Array | BigInt64Array | Int32Array | Uint8Array | Uint8ClampedArray;
 }
-
-/** A tensor for each input and each label of the model, with the example as the first axis. */
-export interface Examples {
-  inputs: readonly Tensor[];
-  labels: readonly Tensor[];
-}
-
-export type PackedExamples = [inputs: Uint8Array, labels: Uint8Array];
 
 // With the C interface's number for each.
 const TYPES = [
@@ -48,8 +40,6 @@ export function packTensors(tensors: readonly Tensor[]): Uint8Array {
   }
   return packed;
 }
-
-export const packExamples = ({ inputs, labels }: Examples): PackedExamples => [packTensors(inputs), packTensors(labels)];
 
 export function unpackTensors(packed: Uint8Array): Tensor[] {
   const buffer = packed.buffer as ArrayBuffer;

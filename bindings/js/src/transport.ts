@@ -1,14 +1,14 @@
 // One request of a device, by `fetch`.
 import { statusOf } from "./errors.js";
 import { prefixed, type Settings } from "./fields.js";
-import type { Answer } from "./native.js";
+import type { Reply } from "./native.js";
 
 const PATIENCE_MS = 60_000;
 // `fetch` shows nothing of an upload's progress, so a large one gets longer.
 const SLOWEST_BYTES_A_MS = 10;
 
 /** Gives all that came, also of a reply that was cut short. */
-export async function send(server: string, { fields, bytes }: Answer, stopping: AbortSignal): Promise<[reply: Settings, body: Uint8Array]> {
+export async function send(server: string, { fields, bytes }: Reply, stopping: AbortSignal): Promise<[reply: Settings, body: Uint8Array]> {
   const limit = Number(fields.timeout_ms);
   const silence = new AbortController();
   let timer = setTimeout(() => silence.abort(), limit || PATIENCE_MS + bytes.length / SLOWEST_BYTES_A_MS);

@@ -1,10 +1,10 @@
 // The worker's entry: it holds one model, or runs one device.
 import { Channel } from "./channel.js";
 import type { DeviceEvent } from "./device.js";
+import type { PackedExamples } from "./examples.js";
 import type { Settings } from "./fields.js";
 import { Handle } from "./native.js";
 import { runDevice, type Run } from "./run.js";
-import type { PackedExamples } from "./tensors.js";
 
 export type PageFunctions = {
   tell(event: DeviceEvent): void;
@@ -18,9 +18,9 @@ const stopping = new AbortController();
 let model: Promise<Handle> | undefined;
 
 const functions = {
-  async onModel(name: string, settings: Settings, ...bytes: Uint8Array[]) {
+  async onModel(name: string, settings: Settings, first?: Uint8Array, second?: Uint8Array) {
     model ??= Handle.create({ step: (epoch, step, loss) => void page.call("tell", { type: "step", epoch, step, loss }) });
-    return (await model).call(name, settings, ...bytes);
+    return (await model).call(name, settings, first, second);
   },
   run: (run: Run) => runDevice(run, page, stopping.signal),
   stop: () => stopping.abort(),

@@ -8,9 +8,9 @@
 
 namespace {
 
-using redpoll::bridge::Answer;
 using redpoll::bridge::Call;
 using redpoll::bridge::Fields;
+using redpoll::bridge::Reply;
 
 // Callbacks come on the thread of the call that is under way.
 struct Caller {
@@ -95,10 +95,10 @@ JNIEXPORT void JNICALL Java_redpoll_Native_call(JNIEnv* env, jobject /*self*/, j
                     second_copy.view(),
                     {.struct_size = sizeof(redpoll_host), .log = log},
                     step};
-    const Answer answer = perform(*handle_at(address), call);
-    const std::string packed = answer.fields.packed();
+    const Reply reply = perform(*handle_at(address), call);
+    const std::string packed = reply.fields.packed();
     for (jsize place = 0;
-         const std::string_view part : {std::string_view(packed), std::string_view(answer.bytes)}) {
+         const std::string_view part : {std::string_view(packed), std::string_view(reply.bytes)}) {
       jbyteArray array = env->ExceptionCheck() == JNI_TRUE ? nullptr : array_of(env, part);
       if (array != nullptr) env->SetObjectArrayElement(out, place++, array);
     }

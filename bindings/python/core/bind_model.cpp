@@ -5,7 +5,9 @@
 
 #include "archives/model_io.h"
 #include "bindings.h"
+#include "data/image.h"
 #include "data/scaling.h"
+#include "device_adapters.h"
 #include "dropout.h"
 #include "numpy_arrays.h"
 #include "program/builtin.h"
@@ -102,6 +104,12 @@ void bind_model(nb::module_& module) {
              return to_numpy(NamedTensors{
                  {"mean", Tensor({DType::kFloat64, shape, scale.mean.data()}, dtype)},
                  {"deviation", Tensor({DType::kFloat64, shape, scale.deviation.data()}, dtype)}});
+           })
+      .def("description", [](Shared self) { return to_python(tree_of(self.model->data)); })
+      .def("image_shape",
+           [](Shared self) {
+             const ImageSize size = image_size_of(*self.model);
+             return nb::make_tuple(size.channels, size.height, size.width);
            })
       .def("metadata", metadata_entry)
       .def("state_dict", [](Shared self) { return to_numpy(state_dict(*self.model)); })

@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   bind_bundle(module);
   bind_components(module);
   bind_exir(module);
+  bind_predictor(module);
   bind_record(module);
   bind_runner(module);
   bind_simulate(module);

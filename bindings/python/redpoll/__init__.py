@@ -3,6 +3,7 @@
     model = redpoll.export(net, (images,), loss="cross_entropy")
     trainer = redpoll.Trainer(model, redpoll.SGD(lr=0.1, momentum=0.9))
     loss = trainer.step(images, labels)
+    answer = redpoll.load("runs/first/model.redpoll").predict(rows)
 
 Arrays go in as NumPy arrays or CPU tensors, and come out as NumPy arrays. Only `export`, `bundle` and
 `redpoll.flare` import PyTorch.
@@ -18,6 +19,7 @@ from ._exporting import ExportError, export
 from ._machine import active_instruction_set, available_instruction_sets
 from ._model import Model, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
+from ._predict import Answer
 from ._simulate import Round, Simulation, simulate
 from ._trainer import Evaluation, Trainer
 
@@ -38,6 +40,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Answer",
     "Evaluation",
     "ExportError",
     "Input",

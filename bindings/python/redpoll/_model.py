@@ -1,11 +1,15 @@
 """Models, and loading them."""
 
+import functools
 import os
+import warnings
 from collections.abc import Iterable
+from typing import Any
 
 from . import _core
 from ._arguments import as_flag, as_integer, as_path, as_patterns, as_seed, as_text
 from ._arrays import Array, Input, State, as_state
+from ._predict import Answer, Predictor
 
 
 class Model:
@@ -53,6 +57,31 @@ class Model:
         """The mean and deviation of `data.standardize`. A `Trainer` takes inputs that are already scaled."""
         scale = self._core.normalisation()
         return (scale["mean"], scale["deviation"]) if len(scale["mean"]) else None
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """How it turns raw examples into inputs, and outputs into an answer; see docs/predict.md."""
+        return self._core.description()
+
+    def predict(self, examples: object) -> Answer:
+        """The answer for raw examples, which are prepared as they were in training.
+
+        The first call compiles the model. Calls release the GIL, and those from several threads take turns.
+        Each of the answer's warnings is also issued as a `RuntimeWarning`.
+
+        Args:
+            examples: Rows, as a data frame, a list of dicts, a dict of columns or one dict; images of Pillow,
+                arrays of pixels, or image files' paths or bytes; the path of a data file or a folder; or
+                arrays, as a tuple or a dict for several inputs.
+        """
+        answer = self._predictor.predict(examples)
+        for warning in answer.warnings:
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
+        return answer
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._core)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the parameters and buffers, under PyTorch's names and in its layout."""

@@ -1,6 +1,6 @@
 """The forms in which an app gives its examples."""
 
-import copy
+import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,11 +11,14 @@ from .. import _core
 from .._arguments import as_integer, wrong_type
 from .._arrays import as_array
 from .._model import Model
+from .._tables import is_frame, is_list_of_rows, names_inputs, plain_cell, table_of
 from .._users import ExampleReader, Examples
-from ._components import Batch, Context, Dataset, DataSource
+from ._components import Batch, Context, ContextKey, Dataset, DataSource
 from ._values import BatchParts, encode_batch
 
-FORMS = "a pair (x, y), a PyTorch data set, a Dataset or a DataSource"
+FORMS = "a pair (x, y), rows of a table, a PyTorch data set, a Dataset or a DataSource"
+
+logger = logging.getLogger("redpoll.device")
 
 
 class Indexed(Dataset):
@@ -100,15 +103,34 @@ def is_list_of_pairs(given: Sequence[object]) -> bool:
     return isinstance(given, list) and all(isinstance(item, tuple) for item in given)
 
 
+def encode_rows(name: str, given: Any, model: Model | None) -> object:
+    """The pair (x, y) for rows of the model's table; anything else stays as it is."""
+    if model is None or not (is_frame(given) or is_list_of_rows(given)):
+        return given
+    features = [feature["name"] for feature in model.description.get("features", ())]
+    if not is_frame(given) and names_inputs(list(given[0]), [one.name for one in model.inputs], features):
+        return given
+    table = table_of(name, given, model._core, with_labels=True)
+    if table.length == 0:
+        return None
+    arrays, warnings = _core.training_arrays(model._core, table, plain_cell)
+    for warning in warnings:
+        logger.warning("%s", warning)
+    return tuple(arrays[: len(model.inputs)]), tuple(arrays[len(model.inputs) :])
+
+
 class FixedSource(DataSource):
     """The same examples for every task."""
 
     def __init__(self, training: object, held_out: object) -> None:
-        self._datasets = {"train": as_dataset("data", training), "evaluate": as_dataset("held_out", held_out)}
+        self._examples = {"train": ("data", training), "evaluate": ("held_out", held_out)}
+        for name, given in self._examples.values():
+            if not is_frame(given):  # which only a task's model can check
+                as_dataset(name, given)
 
     def get_dataset(self, dataset_type: str, ctx: Context) -> Dataset | None:
-        dataset = self._datasets.get(dataset_type)
-        return copy.copy(dataset) if isinstance(dataset, Indexed) else dataset  # from its start
+        name, given = self._examples.get(dataset_type, ("data", None))
+        return as_dataset(name, encode_rows(name, given, ctx.get(ContextKey.MODEL)))
 
 
 class Stream:
@@ -127,7 +149,7 @@ class Stream:
 
 
 def native_dataset(name: str, given: object, model: Model | None) -> _core.Dataset | None:
-    dataset = as_dataset(name, given)
+    dataset = as_dataset(name, encode_rows(name, given, model))
     if dataset is None:
         return None
     if model is None or not isinstance(dataset, Indexed):

@@ -311,7 +311,8 @@ def run(server: str | Transport, job: str, data: object, **options: Any) -> Outc
     Args:
         server: Its URL.
         job: Its name.
-        data: A pair of arrays `(x, y)`, a PyTorch data set, a `Dataset` or a `DataSource`.
+        data: A pair of arrays `(x, y)`, a data frame or a list of dicts with the job's columns, a PyTorch
+            data set, a `Dataset` or a `DataSource`.
         options: Any other argument of `Runner`, such as `token` and `state`.
     """
     with Runner(job, data, server=server, **options) as runner:

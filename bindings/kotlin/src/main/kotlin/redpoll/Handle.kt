@@ -3,7 +3,7 @@ package redpoll
 internal val NO_BYTES = ByteArray(0)
 
 /** Fields and bytes, as bindings/bridge/calls.h gives them. */
-internal class Answer(private val fields: Map<String, String>, val bytes: ByteArray) {
+internal class Reply(private val fields: Map<String, String>, val bytes: ByteArray) {
     fun text(name: String): String = fields[name].orEmpty()
 
     fun long(name: String): Long = fields[name]?.toLong() ?: 0
@@ -24,7 +24,7 @@ internal class Handle : AutoCloseable {
         first: ByteArray = NO_BYTES,
         second: ByteArray = NO_BYTES,
         listener: Listener = Listener.None,
-    ): Answer {
+    ): Reply {
         val packed = pack(fields + ("call" to name))
         val out = arrayOf(NO_BYTES, NO_BYTES)
         enter()
@@ -33,9 +33,9 @@ internal class Handle : AutoCloseable {
         } finally {
             leave()
         }
-        val answer = Answer(out[0].decodeToString().split('\u0000').windowed(2, 2).associate { it[0] to it[1] }, out[1])
-        if (answer.long("failure") != 0L) throw RedpollException(answer.long("failure"), answer.text("message"))
-        return answer
+        val reply = Reply(out[0].decodeToString().split('\u0000').windowed(2, 2).associate { it[0] to it[1] }, out[1])
+        if (reply.long("failure") != 0L) throw RedpollException(reply.long("failure"), reply.text("message"))
+        return reply
     }
 
     @Synchronized

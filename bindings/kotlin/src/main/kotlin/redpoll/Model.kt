@@ -21,13 +21,16 @@ public data class TrainOptions(
 )
 
 /** It holds native memory, so close it. Any threads may use it, and their calls take turns. */
-public class Model private constructor(private val handle: Handle, description: Answer) : AutoCloseable {
+public class Model private constructor(private val handle: Handle, facts: Reply) : AutoCloseable {
     private val turn = ReentrantLock()
 
-    public val name: String = description.text("name")
+    public val name: String = facts.text("name")
 
     /** The names of its classes, if it has any. */
-    public val classes: List<String> = List(description.long("classes").toInt()) { description.text("class.$it") }
+    public val classes: List<String> = List(facts.long("classes").toInt()) { facts.text("class.$it") }
+
+    /** How it turns raw examples into inputs, and outputs into an answer, as JSON; see docs/predict.md. */
+    public val description: String = facts.text("description")
 
     /**
      * Trains on this device alone, and gives the mean loss. It is cancelled within a step. If it does not finish, the
@@ -39,7 +42,9 @@ public class Model private constructor(private val handle: Handle, description: 
         onStep: (Event.Step) -> Unit = {},
     ): Double = withContext(Dispatchers.Default) {
         require(options.epochs > 0 && options.batchSize != 0) { "epochs and batchSize must be above 0" }
+        val packed = examples.packed()
         val fields = mapOf(
+            "form" to packed.form,
             "epochs" to options.epochs,
             "batch_size" to options.batchSize,
             "rule" to options.optimizer.ordinal,
@@ -54,17 +59,27 @@ public class Model private constructor(private val handle: Handle, description: 
             }
         }
         try {
-            val answer = inTurn { call("train", fields, pack(examples.inputs), pack(examples.labels), listener) }
-            Double.fromBits(answer.long("loss"))
+            val reply = inTurn { call("train", fields, packed.inputs, packed.labels, listener) }
+            Double.fromBits(reply.long("loss"))
         } catch (failure: RedpollException) {
             ensureActive()
             throw failure
         }
     }
 
-    /** Its outputs for a batch of inputs, which are normalised as in training. It blocks. */
-    public fun predict(vararg inputs: Tensor): List<Tensor> =
-        unpack(inTurn { call("predict", first = pack(inputs.asList())) }.bytes)
+    /** The answer for raw rows of a table. Each form of it blocks. */
+    public fun predict(rows: List<Row>): Answer = Answer(ask(packRows(rows)))
+
+    public fun predict(row: Row): Answer = predict(listOf(row))
+
+    @JvmName("predictPictures")
+    public fun predict(pictures: List<Picture>): Answer = Answer(ask(packPictures(pictures)))
+
+    public fun predict(picture: Picture): Answer = predict(listOf(picture))
+
+    /** The answer for a tensor for each input, as a data set holds them. They run as one batch. */
+    public fun predict(vararg inputs: Tensor): TensorAnswer =
+        TensorAnswer(ask(PackedExamples("tensors", pack(inputs.asList()))))
 
     /** As a .redpoll file. */
     public fun toBytes(): ByteArray = inTurn { call("save") }.bytes
@@ -72,7 +87,10 @@ public class Model private constructor(private val handle: Handle, description: 
     /** A call that is under way finishes, and later ones throw [IllegalStateException]. */
     override fun close(): Unit = handle.close()
 
-    private fun inTurn(action: Handle.() -> Answer): Answer {
+    private fun ask(examples: PackedExamples) =
+        inTurn { call("predict", mapOf("form" to examples.form), examples.inputs) }
+
+    private fun inTurn(action: Handle.() -> Reply): Reply {
         check(!turn.isHeldByCurrentThread) { "a model cannot be used within its own training" }
         return turn.withLock { handle.action() }
     }

@@ -64,7 +64,7 @@ internal class Run(private val device: Device, private val handle: Handle, priva
     }
 
     // After a cancellation it goes on until the runner has wound up.
-    private suspend fun loop(): Answer {
+    private suspend fun loop(): Reply {
         var tasks = 0L
         while (true) {
             if (!context.isActive) call("stop")
@@ -83,7 +83,7 @@ internal class Run(private val device: Device, private val handle: Handle, priva
         }
     }
 
-    private suspend fun request(action: Answer) {
+    private suspend fun request(action: Reply) {
         val request =
             with(action) { Request(text("method"), text("path"), under("header."), bytes, long("max_reply_bytes")) }
         val limit = action.long("timeout_ms")
@@ -113,10 +113,11 @@ internal class Run(private val device: Device, private val handle: Handle, priva
 
     private suspend fun work(task: String) {
         val source = if (task == "evaluate") device.heldOut else device.data
-        val packed = runCatching { source?.examples()?.let { pack(it.inputs) to pack(it.labels) } }
+        val packed = runCatching { source?.examples()?.packed() }
         if (context.isActive) thrown = packed.exceptionOrNull() else call("stop")
-        val (inputs, labels) = packed.getOrNull() ?: (NO_BYTES to NO_BYTES)
-        call("work", mapOf("failure" to thrown?.let { "the data source threw" }), inputs, labels)
+        with(packed.getOrNull() ?: PackedExamples("tensors", NO_BYTES)) {
+            call("work", mapOf("form" to form, "failure" to thrown?.let { "the data source threw" }), inputs, labels)
+        }
         try {
             if (device.options.keepsModel) device.latestModel = call("latest_model").bytes
         } catch (failure: RedpollException) {

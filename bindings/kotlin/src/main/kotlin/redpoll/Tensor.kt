@@ -16,19 +16,16 @@ public class FloatTensor(public val values: FloatArray, vararg shape: Int) : Ten
 
 public class LongTensor(public val values: LongArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
 
-/** Unsigned bytes. They are pixels: a model that takes floats gets them divided by 255. */
+/** Unsigned bytes. Those that the model takes for pixels are divided by 255. */
 public class ByteTensor(public val values: ByteArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
 
-/** A tensor for each input and each label of the model, with the example as the first axis. */
-public class Examples(public val inputs: List<Tensor>, public val labels: List<Tensor>) {
-    public constructor(input: Tensor, label: Tensor) : this(listOf(input), listOf(label))
-}
-
-// The rest is the form of bindings/bridge/bridge.h, with the C interface's numbers for the types.
+// The rest is the form of bindings/bridge/examples.h, with the C interface's numbers for the types.
 private const val FLOAT32 = 0L
+private const val FLOAT64 = 1L
 private const val INT64 = 4L
 private const val UINT8 = 8L
 private const val BOOL = 9L
+private val ELEMENT_BYTES = intArrayOf(4, 8, 2, 2, 8, 4, 2, 1, 1, 1)
 
 private val Tensor.paddedBytes: Long
     get() = when (this) {
@@ -59,19 +56,28 @@ internal fun pack(tensors: List<Tensor>): ByteArray {
     return buffer.array()
 }
 
-internal fun unpack(packed: ByteArray): List<Tensor> = buildList {
+/** A tensor of any type, within the bytes of a reply. */
+internal class PackedTensor(private val type: Long, val shape: IntArray, private val content: ByteBuffer) {
+    val size = shape.fold(1, Int::times)
+
+    fun toTensor(): Tensor = when (type) {
+        FLOAT32 -> FloatTensor(FloatArray(size).also { content.asFloatBuffer().get(it) }, *shape)
+        INT64 -> LongTensor(LongArray(size).also { content.asLongBuffer().get(it) }, *shape)
+        UINT8, BOOL -> ByteTensor(ByteArray(size).also { content.slice().get(it) }, *shape)
+        else -> throw RedpollException(RedpollException.Kind.UNSUPPORTED, "the model gives a type with no Tensor")
+    }
+
+    /** Of a tensor of float64 or int64. */
+    fun numbers(): List<Number> =
+        List(size) { if (type == FLOAT64) content.getDouble(8 * it) else content.getLong(8 * it) }
+}
+
+internal fun unpack(packed: ByteArray): List<PackedTensor> = buildList {
     val buffer = ByteBuffer.wrap(packed).order(ByteOrder.nativeOrder())
     while (buffer.hasRemaining()) {
         val type = buffer.getLong()
         val shape = IntArray(buffer.getLong().toInt()) { buffer.getLong().toInt() }
-        val size = shape.fold(1, Int::times)
-        val tensor = when (type) {
-            FLOAT32 -> FloatTensor(FloatArray(size).also { buffer.asFloatBuffer().get(it) }, *shape)
-            INT64 -> LongTensor(LongArray(size).also { buffer.asLongBuffer().get(it) }, *shape)
-            UINT8, BOOL -> ByteTensor(ByteArray(size).also { buffer.slice().get(it) }, *shape)
-            else -> throw RedpollException(RedpollException.Kind.UNSUPPORTED, "the model gives a type with no Tensor")
-        }
-        add(tensor)
-        buffer.position(buffer.position() + tensor.paddedBytes.toInt())
+        add(PackedTensor(type, shape, buffer.slice().order(ByteOrder.nativeOrder())))
+        buffer.position(buffer.position() + (last().size * ELEMENT_BYTES[type.toInt()] + 7) / 8 * 8)
     }
 }

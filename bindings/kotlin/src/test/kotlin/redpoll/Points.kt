@@ -16,9 +16,9 @@ fun points(count: Int): Examples {
 }
 
 fun Model.accuracy(examples: Examples): Double {
-    val scores = (predict(examples.inputs[0])[0] as FloatTensor).values
+    val classes = predict(examples.inputs[0]).values
     val labels = (examples.labels[0] as LongTensor).values
-    return labels.indices.count { (scores[2 * it + 1] > scores[2 * it]) == (labels[it] == 1L) }.toDouble() / labels.size
+    return labels.indices.count { classes[it] == labels[it] }.toDouble() / labels.size
 }
 
 /** A device for tests/python/test_sdks.py: URL JOB POINTS.csv STATE_FOLDER ID */

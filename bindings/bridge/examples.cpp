@@ -1,0 +1,143 @@
+#include "bridge/examples.h"
+
+#include <array>
+#include <set>
+#include <utility>
+
+namespace redpoll::bridge {
+namespace {
+
+constexpr size_t kWord = sizeof(int64_t);
+constexpr std::array<size_t, 10> kElementBytes = {4, 8, 2, 2, 8, 4, 2, 1, 1, 1};  // by `redpoll_dtype`
+
+uint64_t bytes_of(const redpoll_tensor& tensor) {
+  return static_cast<uint64_t>(redpoll_tensor_size(&tensor)) *
+         kElementBytes[static_cast<size_t>(tensor.dtype)];
+}
+
+uint64_t filled_up(uint64_t bytes) { return (bytes + kWord - 1) / kWord * kWord; }
+
+void append_tensor(std::string& packed, const redpoll_tensor& tensor) {
+  const std::array<int64_t, 2> head{tensor.dtype, tensor.rank};
+  packed.append(reinterpret_cast<const char*>(head.data()), sizeof(head));
+  packed.append(reinterpret_cast<const char*>(tensor.shape), kWord * static_cast<size_t>(tensor.rank));
+  packed.append(static_cast<const char*>(tensor.data), bytes_of(tensor));
+  packed.resize(filled_up(packed.size()));
+}
+
+redpoll_status damaged() {
+  return redpoll_fail(REDPOLL_INVALID, "a tensor's shape does not suit its elements");
+}
+
+// `packed` must outlive the views.
+redpoll_status view_tensors(std::string_view packed, std::vector<redpoll_tensor>& views) {
+  while (!packed.empty()) {
+    const auto* words = reinterpret_cast<const int64_t*>(packed.data());
+    if (packed.size() < 2 * kWord || static_cast<uint64_t>(words[0]) >= kElementBytes.size() ||
+        static_cast<uint64_t>(words[1]) > packed.size() / kWord - 2)
+      return damaged();
+    const auto rank = static_cast<size_t>(words[1]);
+    packed.remove_prefix(kWord * (2 + rank));
+    views.push_back(
+        {static_cast<redpoll_dtype>(words[0]), static_cast<int32_t>(rank), words + 2, packed.data()});
+    const uint64_t size = filled_up(bytes_of(views.back()));
+    if (size > packed.size()) return damaged();
+    packed.remove_prefix(size);
+  }
+  return REDPOLL_OK;
+}
+
+// The tensors must outlive it.
+class RowsView {
+ public:
+  redpoll_status read(const std::vector<redpoll_tensor>& parts) {
+    if (parts.size() != 3 || parts[0].rank != 2 || bytes_of(parts[1]) != kWord * bytes_of(parts[0]))
+      return damaged();
+    std::string_view texts(static_cast<const char*>(parts[2].data), bytes_of(parts[2]));
+    // Null once they have run out, which the C interface refuses.
+    const auto next_text = [&]() -> const char* {
+      const size_t end = texts.find('\0');
+      if (end == std::string_view::npos) return nullptr;
+      return std::exchange(texts, texts.substr(end + 1)).data();
+    };
+    for (int64_t column = 0; column < parts[0].shape[1]; ++column) names_.push_back(next_text());
+    const auto* kinds = static_cast<const uint8_t*>(parts[0].data);
+    const auto* words = static_cast<const int64_t*>(parts[1].data);
+    cells_.resize(bytes_of(parts[0]));
+    for (size_t i = 0; i < cells_.size(); ++i) {
+      const bool has_text = kinds[i] == REDPOLL_CELL_TEXT || kinds[i] == REDPOLL_CELL_UNUSABLE;
+      cells_[i] = {kinds[i], words[i], std::bit_cast<double>(words[i]), has_text ? next_text() : nullptr};
+    }
+    rows = {names_.data(), names_.size(), cells_.data(), static_cast<size_t>(parts[0].shape[0])};
+    return REDPOLL_OK;
+  }
+
+  redpoll_rows rows{};
+
+ private:
+  std::vector<const char*> names_;
+  std::vector<redpoll_cell> cells_;
+};
+
+redpoll_status predict_pictures(const redpoll_model* model, const std::vector<redpoll_tensor>& tensors,
+                                redpoll_answer** out) {
+  std::vector<redpoll_picture> pictures;
+  for (const redpoll_tensor& tensor : tensors) {
+    const int64_t channels = tensor.rank == 3 && tensor.dtype == REDPOLL_UINT8 ? tensor.shape[2] : 0;
+    if (channels != 1 && channels != 3 && channels != 4) return damaged();
+    const redpoll_pixel_format format = channels == 1   ? REDPOLL_GREY
+                                        : channels == 3 ? REDPOLL_RGB
+                                                        : REDPOLL_RGBA;
+    pictures.push_back({format, tensor.shape[1], tensor.shape[0], tensor.data, 0});
+  }
+  return redpoll_model_predict_pictures(model, pictures.data(), pictures.size(), out);
+}
+
+redpoll_status answer_for(const redpoll_model* model, const PackedExamples& examples, redpoll_answer** out) {
+  std::vector<redpoll_tensor> inputs;
+  RP_PASS_ON(view_tensors(examples.inputs, inputs));
+  if (examples.form == "pictures") return predict_pictures(model, inputs, out);
+  if (examples.form != "rows") return redpoll_model_predict_tensors(model, inputs.data(), inputs.size(), out);
+  RowsView view;
+  RP_PASS_ON(view.read(inputs));
+  return redpoll_model_predict_rows(model, &view.rows, out);
+}
+
+}  // namespace
+
+redpoll_status dataset_of(const redpoll_model* model, const PackedExamples& examples, redpoll_dataset** out) {
+  std::vector<redpoll_tensor> inputs;
+  std::vector<redpoll_tensor> labels;
+  RP_PASS_ON(view_tensors(examples.inputs, inputs));
+  RP_PASS_ON(view_tensors(examples.labels, labels));
+  if (examples.form == "rows") {
+    RowsView view;
+    RP_PASS_ON(view.read(inputs));
+    return view.rows.row_count == 0 ? REDPOLL_OK : redpoll_dataset_from_rows(model, &view.rows, out);
+  }
+  const redpoll_examples tensors{inputs.data(), inputs.size(), labels.data(), labels.size()};
+  return redpoll_dataset_from_arrays(&tensors, 0, out);
+}
+
+redpoll_status predict(const redpoll_model* model, const PackedExamples& examples, Fields& fields,
+                       std::string& tensors) {
+  redpoll_answer* answer = nullptr;
+  RP_PASS_ON(answer_for(model, examples, &answer));
+  const Owned<redpoll_answer> owned(answer, redpoll_answer_free);
+  append_tensor(tensors, *redpoll_answer_values(answer));
+  const redpoll_tensor* probabilities = redpoll_answer_probabilities(answer);
+  fields.set("has_probabilities", probabilities != nullptr ? 1 : 0);
+  if (probabilities != nullptr) append_tensor(tensors, *probabilities);
+  for (size_t i = 0; const redpoll_tensor* output = redpoll_answer_output(answer, i); ++i)
+    append_tensor(tensors, *output);
+  for (size_t i = 0; const char* warning = redpoll_answer_warning(answer, i); ++i)
+    fields.set("warning." + std::to_string(i), warning);
+  std::set<int64_t> named;
+  for (size_t i = 0; const char* name = redpoll_answer_class(answer, i); ++i) {
+    const auto number = static_cast<int64_t>(redpoll_answer_number(answer, i));
+    if (named.insert(number).second) fields.set("class." + std::to_string(number), name);
+  }
+  return REDPOLL_OK;
+}
+
+}  // namespace redpoll::bridge

@@ -1,0 +1,43 @@
+// Examples and answers as bytes, which any language can write and read.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bridge/fields.h"
+#include "redpoll/redpoll.h"
+
+#define RP_PASS_ON(call)                                                           \
+  do {                                                                             \
+    if (const redpoll_status status = (call); status != REDPOLL_OK) return status; \
+  } while (false)
+
+namespace redpoll::bridge {
+
+template <class Handle>
+using Owned = std::unique_ptr<Handle, void (*)(Handle*)>;
+
+/// Each part is a run of tensors: for each, its type, its rank and its shape as 64-bit integers, and then its
+/// elements, filled up to a multiple of eight bytes. A part starts at such a multiple. By `form`, `inputs`
+/// is:
+///  - "tensors": a tensor for each input of the model. Only this form has `labels`.
+///  - "pictures": bytes of [height, width, channels] for each picture, with 1, 3 or 4 channels.
+///  - "rows": each cell's `redpoll_cell_kind` as bytes of [rows, columns]; each cell's integer, or the bits
+///  of
+///    its number; and the columns' names and then the cells' texts, each ended by a zero.
+struct PackedExamples {
+  std::string_view form;
+  std::string_view inputs;
+  std::string_view labels;
+};
+
+/// For no rows, `*out` stays null.
+redpoll_status dataset_of(const redpoll_model* model, const PackedExamples& examples, redpoll_dataset** out);
+
+/// `tensors` gets the values, any probabilities and any outputs. `fields` gets `has_probabilities`, each
+/// `warning.N`, and `class.N` for each class that is among the values and has a name.
+redpoll_status predict(const redpoll_model* model, const PackedExamples& examples, Fields& fields,
+                       std::string& tensors);
+
+}  // namespace redpoll::bridge

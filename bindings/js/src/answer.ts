@@ -1,0 +1,42 @@
+// A model's answer, from its bytes as bindings/bridge/examples.h has them.
+import type { Reply } from "./native.js";
+import { unpackTensors, type Tensor } from "./tensors.js";
+
+export type Value = string | number | Value[];
+
+export interface Answer {
+  /**
+   * For each example: a class's name, or its number if there are no names, or a number in the target's own
+   * units. An example with several has an array, such as 0 or 1 for each label of a multi-label model.
+   */
+  readonly values: Value[];
+  /** Of a classifier, for each example. Its classes or labels are the last axis. */
+  readonly probabilities: Float32Array[] | undefined;
+  /** Of gaps that were filled, and of unknown categories. */
+  readonly warnings: string[];
+}
+
+/** An answer for tensors is the list of the model's own outputs too. */
+export type TensorAnswer = Answer & Omit<readonly Tensor[], "values">;
+
+function nested([length = 1, ...rest]: readonly number[], next: () => Value): Value[] {
+  return Array.from({ length }, () => (rest.length > 0 ? nested(rest, next) : next()));
+}
+
+function rowsOf({ shape: [length = 1], data }: Tensor): Float32Array[] {
+  const width = data.length / length;
+  return Array.from({ length }, (_, row) => (data as Float32Array).subarray(row * width, (row + 1) * width));
+}
+
+export function unpackAnswer({ fields, bytes }: Reply): [answer: Answer, outputs: Tensor[]] {
+  const [values, ...outputs] = unpackTensors(bytes) as [Tensor, ...Tensor[]];
+  const probabilities = fields.has_probabilities === "1" ? outputs.shift() : undefined;
+  const warnings: string[] = [];
+  for (let warning; (warning = fields[`warning.${warnings.length}`]) !== undefined; ) warnings.push(warning);
+  let place = 0;
+  const next = () => {
+    const value = values.data[place++];
+    return (typeof value === "bigint" ? fields[`class.${value}`] : undefined) ?? Number(value);
+  };
+  return [{ values: nested(values.shape, next), probabilities: probabilities && rowsOf(probabilities), warnings }, outputs];
+}

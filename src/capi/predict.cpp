@@ -1,0 +1,147 @@
+// redpoll/predict.h: answers for raw examples, and data sets of rows.
+#include "capi/handles.h"
+#include "data/image.h"
+
+using namespace redpoll;
+using namespace redpoll::capi;
+
+struct redpoll_answer {
+  explicit redpoll_answer(Prediction given) : answer(std::move(given)), values(lend(answer.values)) {
+    if (answer.probabilities) probabilities = lend(*answer.probabilities);
+    for (const Tensor& output : answer.outputs) outputs.push_back(lend(output));
+  }
+  // The views point to the tensors' own memory, which a move leaves in place and a copy would not.
+  redpoll_answer(redpoll_answer&&) = default;
+
+  Prediction answer;
+  redpoll_tensor values;
+  redpoll_tensor probabilities{};
+  std::vector<redpoll_tensor> outputs;
+};
+
+namespace {
+
+Result<Cell> cell_of(const redpoll_cell& cell) {
+  if ((cell.kind == REDPOLL_CELL_TEXT || cell.kind == REDPOLL_CELL_UNUSABLE) && cell.text == nullptr)
+    return invalid("its text is null");
+  switch (cell.kind) {
+    case REDPOLL_CELL_GAP: return Cell();
+    case REDPOLL_CELL_NUMBER: return Cell(cell.number);
+    case REDPOLL_CELL_INTEGER: return Cell(cell.integer);
+    case REDPOLL_CELL_TEXT: return Cell(std::string_view(cell.text));
+    case REDPOLL_CELL_BOOL: return Cell(cell.integer != 0);
+    case REDPOLL_CELL_TIME: return Cell(Instant{cell.number});
+    case REDPOLL_CELL_ABSENT: return Cell(Absent());
+    case REDPOLL_CELL_UNUSABLE: return Cell(Unusable{cell.text});
+    default: return unsupported("its kind is ", cell.kind, ", which is no REDPOLL_CELL");
+  }
+}
+
+Result<Rows> rows_of(const redpoll_rows& given) {
+  const auto most = static_cast<size_t>(kMaxElements);
+  if (given.column_count > most || given.row_count > most / std::max<size_t>(given.column_count, 1))
+    return invalid(given.row_count, " rows of ", given.column_count, " cells are past the limit of ", most);
+  Rows rows{.count = static_cast<int64_t>(given.row_count)};
+  for (size_t column = 0; given.names != nullptr && column < given.column_count; ++column) {
+    if (given.names[column] == nullptr) return invalid("names[", column, "] is null");
+    rows.names.emplace_back(given.names[column]);
+  }
+  const auto cells = RP_TRY(array_of(given.cells, given.row_count * given.column_count, "cells"));
+  rows.cells.reserve(cells.size());
+  for (const redpoll_cell& cell : cells)
+    rows.cells.push_back(RP_TRY(cell_of(cell).within("cells[", rows.cells.size(), "]")));
+  return rows;
+}
+
+Result<Picture> picture_of(const redpoll_picture& given) {
+  if (given.format < REDPOLL_RGBA || given.format > REDPOLL_GREY)
+    return unsupported("its format is ", given.format, ", which names none");
+  RP_TRY(check_picture_size(given.height, given.width));
+  const int64_t channels = given.format == REDPOLL_GREY ? 1 : given.format == REDPOLL_RGB ? 3 : 4;
+  const int64_t row = given.width * channels;
+  const int64_t stride = given.row_bytes == 0 ? row : given.row_bytes;
+  if (stride < row || stride > kMaxElements / given.height)
+    return invalid("row_bytes cannot be ", given.row_bytes, " for rows of ", row, " bytes");
+  const auto size = static_cast<size_t>((given.height - 1) * stride + row);
+  const ByteView pixels = RP_TRY(array_of(static_cast<const std::byte*>(given.pixels), size, "pixels"));
+  return Picture{given.height, given.width, channels, 8, pixels, stride, given.format == REDPOLL_BGRA};
+}
+
+const char* text_at(const std::vector<std::string>& texts, size_t index) {
+  return index < texts.size() ? texts[index].c_str() : nullptr;
+}
+
+bool has_value_at(const redpoll_answer* answer, size_t index) {
+  return answer != nullptr && index < static_cast<size_t>(answer->answer.values.size());
+}
+
+}  // namespace
+
+redpoll_status redpoll_model_predict_rows(const redpoll_model* model, const redpoll_rows* rows,
+                                          redpoll_answer** out) {
+  return make(RP_NEEDS(model, rows, out), out, [&]() -> Result<redpoll_answer> {
+    return redpoll_answer(RP_TRY(model->predictor->predict(RP_TRY(rows_of(*rows)))));
+  });
+}
+
+redpoll_status redpoll_model_predict_pictures(const redpoll_model* model, const redpoll_picture* pictures,
+                                              size_t count, redpoll_answer** out) {
+  return make(RP_NEEDS(model, pictures, out), out, [&]() -> Result<redpoll_answer> {
+    if (count == 0) return redpoll_answer(RP_TRY(model->predictor->predict_nothing()));
+    std::vector<Picture> views;
+    for (const redpoll_picture& picture : RP_TRY(array_of(pictures, count, "pictures")))
+      views.push_back(RP_TRY(picture_of(picture).within("example ", views.size() + 1)));
+    return redpoll_answer(RP_TRY(model->predictor->predict(RP_TRY(encode_images(*model->model, views)))));
+  });
+}
+
+redpoll_status redpoll_model_predict_tensors(const redpoll_model* model, const redpoll_tensor* inputs,
+                                             size_t input_count, redpoll_answer** out) {
+  return make(RP_NEEDS(model, inputs, out), out, [&]() -> Result<redpoll_answer> {
+    std::vector<TensorView> views;
+    RP_TRY(view_all(inputs, input_count, "inputs", views));
+    return redpoll_answer(RP_TRY(model->predictor->predict(views, {.keeps_outputs = true})));
+  });
+}
+
+void redpoll_answer_free(redpoll_answer* answer) { delete answer; }
+
+const redpoll_tensor* redpoll_answer_values(const redpoll_answer* answer) {
+  return answer ? &answer->values : nullptr;
+}
+
+double redpoll_answer_number(const redpoll_answer* answer, size_t index) {
+  if (!has_value_at(answer, index)) return 0;
+  const Tensor& values = answer->answer.values;
+  return is_floating(values.dtype()) ? values.as<double>()[index]
+                                     : static_cast<double>(values.as<int64_t>()[index]);
+}
+
+const char* redpoll_answer_class(const redpoll_answer* answer, size_t index) {
+  if (!has_value_at(answer, index) || answer->answer.classes.empty()) return nullptr;
+  return text_at(answer->answer.classes, static_cast<size_t>(answer->answer.values.as<int64_t>()[index]));
+}
+
+const redpoll_tensor* redpoll_answer_probabilities(const redpoll_answer* answer) {
+  return answer && answer->answer.probabilities ? &answer->probabilities : nullptr;
+}
+
+const char* redpoll_answer_warning(const redpoll_answer* answer, size_t index) {
+  return answer ? text_at(answer->answer.warnings, index) : nullptr;
+}
+
+const redpoll_tensor* redpoll_answer_output(const redpoll_answer* answer, size_t index) {
+  return answer && index < answer->outputs.size() ? &answer->outputs[index] : nullptr;
+}
+
+redpoll_status redpoll_dataset_from_rows(const redpoll_model* model, const redpoll_rows* rows,
+                                         redpoll_dataset** out) {
+  return make(RP_NEEDS(model, rows, out), out, [&]() -> Result<redpoll_dataset> {
+    EncodedRows encoded = RP_TRY(encode_rows(*model->model, RP_TRY(rows_of(*rows)), true));
+    return redpoll_dataset{sdk::dataset_of(std::move(encoded.dataset)), std::move(encoded.warnings)};
+  });
+}
+
+const char* redpoll_dataset_warning(const redpoll_dataset* dataset, size_t index) {
+  return dataset ? text_at(dataset->warnings, index) : nullptr;
+}

@@ -1,0 +1,229 @@
+#include "device/predictor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "data/batches.h"
+#include "data/fit.h"
+#include "data/pixels.h"
+#include "data/transforms.h"
+#include "device/scoring.h"
+#include "lower/lower.h"
+
+namespace redpoll {
+namespace {
+
+// Pixels that were divided by 255 stay below this, even after noise or a normalisation.
+constexpr double kBrightestFloat = 8;
+
+// A model that learned from pixels would give an answer for levels up to 255 too, but a wrong one.
+Status check_levels(const TensorView& given, const std::string& name) {
+  if (given.dtype == DType::kUInt8 || given.size() == 0) return {};
+  const Tensor levels(given, DType::kFloat32);
+  const double brightest = std::ranges::max(levels.as<float>());
+  if (is_floating(given.dtype) && !(brightest > kBrightestFloat)) return {};
+  return invalid("input ", quote(name), " is ", given.dtype, " with values up to ", brightest,
+                 ", but the model takes pixels: give them as uint8, or as floats from 0 to 1");
+}
+
+// Copies of the inputs, with pixels as floats from 0 to 1.
+Result<Batch> raw_batch(const Model& model, std::span<const TensorView> inputs, bool has_pixels) {
+  const std::vector<BatchInput> wanted = data_inputs(model);
+  if (inputs.size() != wanted.size())
+    return invalid("the model takes ", wanted.size(), wanted.size() == 1 ? " input" : " inputs", ", but got ",
+                   inputs.size());
+  Batch batch;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool takes_floats = is_floating(wanted[i].input->spec.dtype);
+    const bool is_settled = i < model.data.pixels.size();
+    if (takes_floats && is_settled && model.data.pixels[i])
+      RP_TRY(check_levels(inputs[i], wanted[i].input->name));
+    const bool divides = has_pixels && takes_floats && !is_settled && inputs[i].dtype == DType::kUInt8;
+    Tensor& copy = batch.inputs.emplace_back(inputs[i], divides ? DType::kFloat32 : inputs[i].dtype);
+    for (float& value : divides ? copy.as<float>() : std::span<float>()) value /= 255;
+  }
+  RP_TRY(divide_pixels(model, batch));
+  return batch;
+}
+
+// A crop would cut a picture of any size to fit, where training first scaled it.
+Status check_image_size(const Dataset& examples, const Model& model) {
+  const std::optional<ImageSize>& size = model.data.image;
+  if (!size || model.data.transforms.empty()) return {};
+  const Shape& given = examples.layout().columns[0].shape;
+  const Shape wanted{size->channels, size->height, size->width};
+  if (element_count(given) == element_count(wanted)) return {};
+  return invalid(examples.name(), ": an example has shape ", given, ", but the model's images have ", wanted);
+}
+
+// Among scores that are NaN, any class would be a guess.
+Status check_probabilities(const Prediction& answer, const Dataset& examples) {
+  if (!answer.probabilities || answer.probabilities->shape()[0] != examples.size()) return {};
+  const std::span<const float> all = answer.probabilities->as<float>();
+  const auto found = std::ranges::find_if(all, [](float probability) { return std::isnan(probability); });
+  if (found == all.end()) return {};
+  return invalid(examples.locate(0, (found - all.begin()) / (std::ssize(all) / examples.size())),
+                 ": the model's output for it is not a number");
+}
+
+// One call, on a trainer that the caller has to itself.
+class Inference {
+ public:
+  /// `before_batch` may stop it with an error.
+  Inference(Trainer& trainer, bool keeps_outputs, std::function<Status(uint64_t ordinal)> before_batch)
+      : trainer_(trainer),
+        model_(trainer.model()),
+        keeps_outputs_(keeps_outputs),
+        before_batch_(std::move(before_batch)) {}
+
+  Result<Prediction> of_dataset(const std::shared_ptr<const Dataset>& raw) {
+    RP_TRY(check_image_size(*raw, model_));
+    const std::shared_ptr<const Dataset> examples =
+        RP_TRY(as_evaluated(raw, model_, RP_TRY(transforms_of(model_))));
+    RP_TRY(check_inputs(*examples, model_));
+    const int64_t count = examples->size();
+    PredictionBuilder builder(model_, count, keeps_outputs_);
+    const int64_t batch_size = RP_TRY(choose_batch_size(*examples, builder));
+    const int64_t smallest = builder.joins_batches() ? batch_range(model_).smallest : 1;
+    BatchReader reader = RP_TRY(BatchReader::for_inputs(*examples, model_, batch_size));
+    std::vector<int64_t> rows;
+    for (int64_t first = 0; first < count; first += batch_size) {
+      const int64_t real = std::min(batch_size, count - first);
+      rows.resize(static_cast<size_t>(real));
+      std::iota(rows.begin(), rows.end(), first);
+      // A batch that is too short for the model is filled with its first row.
+      rows.resize(static_cast<size_t>(std::max(real, smallest)), first);
+      RP_TRY(before_batch_(static_cast<uint64_t>(first / batch_size)));
+      Result<std::vector<Tensor>> outputs = trainer_.predict(RP_TRY(reader.read(rows)).data);
+      if (!outputs.ok()) return blame(outputs.error(), *examples, reader, rows);
+      RP_TRY(builder.add(std::move(*outputs), std::ssize(rows), real));
+    }
+    Prediction answer = std::move(builder).finish();
+    RP_TRY(check_probabilities(answer, *examples));
+    return answer;
+  }
+
+  Result<Prediction> of_tensors(std::span<const TensorView> inputs, bool has_pixels) {
+    Batch batch = RP_TRY(raw_batch(model_, inputs, has_pixels));
+    const auto has_each_example = [&](const Tensor& input) {
+      return !input.shape().empty() && input.shape()[0] == batch.size();
+    };
+    if (inputs.empty() || !std::ranges::all_of(batch.inputs, has_each_example)) return of_loose_inputs(batch);
+    if (batch.size() == 0) return answer_for_nothing(model_, keeps_outputs_);
+    Examples examples{.name = "the examples"};
+    for (size_t i = 0; const BatchInput& wanted : data_inputs(model_))
+      examples.data.push_back(
+          {std::move(batch.inputs[i++]), false, text("input ", quote(wanted.input->name))});
+    return of_dataset(RP_TRY(dataset_in_memory(std::move(examples))));
+  }
+
+ private:
+  Result<int64_t> choose_batch_size(const Dataset& examples, const PredictionBuilder& builder) {
+    const BatchRange range = batch_range(model_);
+    const int64_t count = examples.size();
+    if (!builder.joins_batches()) return count;
+    if (count <= range.smallest || (keeps_outputs_ && count <= range.largest))
+      return std::max(count, range.smallest);
+    return RP_TRY(plan_batches(trainer_, RP_TRY(fit_inputs(examples, model_)), count)).batch_size;
+  }
+
+  // Finds the example that the model refuses, such as an id beyond its embedding.
+  Error blame(const Error& error, const Dataset& examples, BatchReader& reader,
+              std::span<const int64_t> rows) {
+    constexpr size_t kMostTried = 64;
+    std::optional<Error> first;
+    bool has_passed = false;
+    for (const int64_t row : rows.first(std::min(rows.size(), kMostTried))) {
+      const Result<BatchView> alone = reader.read(std::vector(rows.size(), row));
+      if (!alone.ok()) break;
+      const Result<std::vector<Tensor>> outputs = trainer_.predict(alone->data);
+      has_passed = has_passed || outputs.ok();
+      if (!outputs.ok() && !first) first = outputs.error().within(examples.locate(0, row));
+      if (first && has_passed) return *first;
+    }
+    return error.within(examples.name());
+  }
+
+  // Inputs that share no first axis, such as a sequence and a recurrent layer's state, are no data set. No
+  // job can have learned how to prepare them, so they reach the model as they are.
+  Result<Prediction> of_loose_inputs(Batch& batch) {
+    if (!model_.data.input_scales.empty() || !model_.data.transforms.empty())
+      return invalid("each input should have the same number of examples as its first axis");
+    std::vector<TensorView> views;
+    for (const BatchInput& wanted : data_inputs(model_)) {
+      Tensor& input = batch.inputs[views.size()];
+      if (is_floating(wanted.input->spec.dtype)) input = Tensor(input.view(), DType::kFloat32);
+      views.push_back(input.view());
+    }
+    const int64_t count = std::max<int64_t>(batch.size(), 1);
+    PredictionBuilder builder(model_, count, keeps_outputs_);
+    RP_TRY(before_batch_(0));
+    RP_TRY(builder.add(RP_TRY(trainer_.predict(views)), count, count));
+    return std::move(builder).finish();
+  }
+
+  Trainer& trainer_;
+  const Model& model_;
+  bool keeps_outputs_;
+  std::function<Status(uint64_t)> before_batch_;
+};
+
+// The places in `model.state` of the buffers that a prediction writes, such as a cache.
+Result<std::vector<size_t>> written_in_prediction(const Model& model) {
+  const graph::Graph graph = RP_TRY(lower::lower(model, {.training = false, .with_loss = false}));
+  std::vector<size_t> written;
+  for (const graph::Outcome& outcome : graph.outcomes) {
+    if (outcome.role == graph::Role::kStateUpdate) written.push_back(static_cast<size_t>(outcome.state));
+  }
+  return written;
+}
+
+}  // namespace
+
+template <class Work>
+Result<Prediction> Predictor::with_trainer(const PredictOptions& options, const Work& work) {
+  const std::lock_guard turn(mutex_);
+  // It is taken out meanwhile, so that one which runs out of memory is never used again.
+  std::optional<Trainer> trainer = std::exchange(trainer_, std::nullopt);
+  if (!trainer) {
+    trainer = RP_TRY(Trainer::create(model_));
+    written_ = RP_TRY(written_in_prediction(*model_));
+  }
+  // Each batch starts from the model's own buffers, and from the random numbers of a score's batch.
+  Inference inference(*trainer, options.keeps_outputs, [&](uint64_t ordinal) -> Status {
+    if (options.cancelled && options.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
+    for (const size_t index : written_) trainer->write_state(index, model_->state[index].value);
+    trainer->seed(RandomKey().with("evaluation").with(ordinal));
+    return {};
+  });
+  Result<Prediction> answer = work(inference);
+  trainer_ = std::move(trainer);
+  return answer;
+}
+
+Result<Prediction> Predictor::predict(const std::shared_ptr<const Dataset>& examples,
+                                      const PredictOptions& options) {
+  if (examples->size() == 0) return predict_nothing();
+  return with_trainer(options, [&](Inference& inference) { return inference.of_dataset(examples); });
+}
+
+Result<Prediction> Predictor::predict(const Rows& rows, const PredictOptions& options) {
+  if (rows.count == 0) return predict_nothing();
+  EncodedRows encoded = RP_TRY(encode_rows(*model_, rows));
+  Prediction answer = RP_TRY(predict(encoded.dataset, options));
+  answer.warnings = std::move(encoded.warnings);
+  return answer;
+}
+
+Result<Prediction> Predictor::predict(std::span<const TensorView> inputs, const PredictOptions& options) {
+  return with_trainer(options, [&](Inference& inference) { return inference.of_tensors(inputs, false); });
+}
+
+Result<std::vector<Tensor>> infer(Trainer& trainer, std::span<const TensorView> inputs, bool has_pixels) {
+  Inference inference(trainer, true, [](uint64_t /*ordinal*/) { return Status(); });
+  return RP_TRY(inference.of_tensors(inputs, has_pixels)).outputs;
+}
+
+}  // namespace redpoll
