@@ -32,7 +32,7 @@ Model model_with_everything() {
   const Argument nested{
       Argument::List{{}, {Argument::List{{int64_t{INT64_MIN}}, {ValueRef{1}}}}, {Argument::List{}}}};
   Model model{.name = "everything",
-              .data = {{"cat", "", "dog"}, {0.5F}, {0.25F}},
+              .data = {.input_scales = {{{0.5}, {0.25}}}, .classes = {"cat", "", "dog"}},
               .metadata = {{"a", "b"}, {"", ""}}};
   model.training = {
       .symbols = {{"batch", 1, 64, 8}, {"length", 0, kMaxElements, 5}},
