@@ -10,7 +10,7 @@ option(REDPOLL_FUZZ "Link the fuzz targets with libFuzzer; it needs clang" OFF)
 option(REDPOLL_UNITY "Compile a layer's files in batches: quicker in all, slower after one edit" ON)
 option(REDPOLL_WERROR "Treat warnings as errors" OFF)
 set(REDPOLL_SODIUM_SOURCE "" CACHE PATH "The source of libsodium, for a platform that has no build of it")
-set(REDPOLL_UTF8PROC_SOURCE "" CACHE PATH "The source of utf8proc, for a platform that has no static library of it")
+set(REDPOLL_UTF8PROC_SOURCE "" CACHE PATH "The source of utf8proc, for a platform that has no build of it")
 
 if(REDPOLL_TESTS OR REDPOLL_SODIUM_SOURCE OR REDPOLL_UTF8PROC_SOURCE)
   enable_language(C)

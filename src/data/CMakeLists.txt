@@ -2,8 +2,6 @@ redpoll_layer(data USES runtime)
 # At -O2, g++ 12 vectorises no loop of unknown length.
 target_compile_options(redpoll_data PRIVATE -ftree-vectorize)
 
-redpoll_use_utf8proc(redpoll_data)
-
 # Headers only, found by path so that a cross build can use the host's.
 find_path(FAST_FLOAT_HEADERS fast_float/fast_float.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 target_include_directories(redpoll_data SYSTEM PUBLIC ${FAST_FLOAT_HEADERS})
@@ -15,4 +13,7 @@ if(EMSCRIPTEN)
   target_compile_definitions(redpoll_strptime PRIVATE _GNU_SOURCE)
   target_compile_options(redpoll_strptime PRIVATE -w -Oz)
   target_sources(redpoll_data PRIVATE $<TARGET_OBJECTS:redpoll_strptime>)
+  target_link_options(redpoll_data INTERFACE --js-library=${CMAKE_CURRENT_SOURCE_DIR}/unicode.js)
+else()
+  redpoll_use_utf8proc(redpoll_data)
 endif()

@@ -66,9 +66,9 @@ def test_pkg_config_gives_all_that_a_program_needs(libraries, tmp_path, static):
     assert "10 of 10" in run(tmp_path / "lenet", LD_LIBRARY_PATH=str(libraries))
 
 
-def test_the_shared_library_needs_only_the_language_runtimes_and_libsodium(libraries):
+def test_the_shared_library_needs_only_the_language_runtimes_libsodium_and_utf8proc(libraries):
     needed = {name.split(".so")[0] for name in needed_by(libraries / "libredpoll.so")}
-    runtimes = {"libstdc++", "libm", "libgcc_s", "libc", "libsodium"}
+    runtimes = {"libstdc++", "libm", "libgcc_s", "libc", "libsodium", "libutf8proc"}
     assert {name for name in needed if not name.startswith("ld-")} <= runtimes
 
 
@@ -84,7 +84,16 @@ def test_the_static_library_does_not_clash_with_an_apps_own_names(prefix, librar
           redpoll_model_builtin(std::make_shared<std::string>(std::to_string(count))->c_str(), 0, &model);
           puts(redpoll_last_error());
         }""")
-    run("c++", source, f"-I{prefix}/include", libraries / "libredpoll.a", "-lsodium", "-o", tmp_path / "app")
+    run(
+        "c++",
+        source,
+        f"-I{prefix}/include",
+        libraries / "libredpoll.a",
+        "-lsodium",
+        "-lutf8proc",
+        "-o",
+        tmp_path / "app",
+    )
     assert "'1'" in run(tmp_path / "app")
 
 

@@ -395,7 +395,9 @@ def test_the_csv_keeps_text_as_text_and_never_replaces_the_data(runs, cli, tmp_p
     cli.refuses(
         "predict", "m.redpoll", "--data", "new.csv", "--out", "./new.csv", saying=["replace the data"]
     )
-    cli.refuses("predict", "m.redpoll", "--data", "new.csv", "--set", "data.standardize=true", saying=["no effect"])
+    cli.refuses(
+        "predict", "m.redpoll", "--data", "new.csv", "--set", "data.standardize=true", saying=["no effect"]
+    )
 
 
 # Training on raw rows

@@ -37,7 +37,7 @@ Status read(ByteView input) {
   model.data = RP_TRY(description_from(RP_TRY(parse_json(json))));
   RP_TRY(validate(model));
   RP_CHECK(description_from(tree_of(model.data)).ok());
-  const Status as_rows = read_as_rows(table, model);
+  Status as_rows = read_as_rows(table, model);
   const LoadedData data =
       RP_TRY(read_csv(std::string(table), "t.csv", {.model = &model, .may_choose_order = false}));
   RP_TRY(read_first_row(*data.dataset, model));
