@@ -53,7 +53,7 @@ job = {
     "data": {"label": "late", "device_column": "tailnum", "exclude": ["flight"], "standardize": True},
     "simulation": {"data": "train.csv"},
     "evaluation": {"data": "test.csv"},
-    "federation": {"rounds": options.rounds, "concurrency": 200},
+    "federation": {"rounds": options.rounds, "concurrency": 200, "server_momentum": 0.9},
     "local": {"learning_rate": 0.1, "schedule": "cosine"},
 }
 result = redpoll.simulate(job, model=model)

@@ -108,6 +108,9 @@ char detect_delimiter(std::string_view start, const DataDescription& known) {
   // The comma loses ties with those before it, beside which it is a decimal comma. MovieLens has bars and
   // commas within its cells, and a table of commas may have "::" within IPv6 addresses.
   for (const char candidate : {'\t', ';', kColonsDelimiter, '|', ','}) {
+    // Its reader names the limit, where no other delimiter would make sense of the row.
+    if (CsvRow row; !CsvRows(start, candidate).next(row).ok() && row.cells.size() == kMaxCsvColumns)
+      return candidate;
     TableSample sample = sample_of({start, candidate});
     if (!cuts_a_table(sample)) continue;
     // A title with a comma in it may add a row.

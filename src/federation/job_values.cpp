@@ -180,6 +180,7 @@ Tree parse_override(const Slot& slot, const std::string& written) {
   const bool valid = parsed.ok() && parsed->as<Tree::Table>()->size() == 1;
   const Tree value = valid ? parsed->as<Tree::Table>()->front().second : Tree(written);
   // What a shell user or Python writes, though TOML does not.
+  const bool is_python_flag = written == "True" || written == "False";
   const auto lenient_number = [&] {
     double number = 0;
     const char* const end = written.data() + written.size();
@@ -190,15 +191,14 @@ Tree parse_override(const Slot& slot, const std::string& written) {
       Overloaded{
           [&](const IntegerSlot&) { return lenient_number(); },
           [&](const NumberSlot&) { return lenient_number(); },
-          [&](const FlagSlot&) {
-            return written == "True" || written == "False" ? Tree(written == "True") : value;
-          },
+          [&](const FlagSlot&) { return is_python_flag ? Tree(written == "True") : value; },
           [&](const ListSlot&) {
             const bool is_quoted = value.as<Tree::List>() != nullptr || value.as<std::string>() != nullptr;
             return valid && is_quoted ? value : unquoted_list(written);
           },
           [&](const TreeSlot&) {
             if (valid) return Tree(value);
+            if (is_python_flag) return Tree(written == "True");
             // Numbers such as "28,28" are a list.
             const Result<Tree> list = parse_toml(text("value = [", written, "]"));
             return list.ok() && written.find(',') != std::string::npos ? *list->find("value") : Tree(written);

@@ -10,6 +10,7 @@ import redpoll
 from cluster import replicas
 from command import Command
 from devices import proxy, running
+from manual import block
 from serving import Device, Server, write_job
 
 JOB = """
@@ -187,6 +188,12 @@ def test_only_a_sound_proposal_is_kept_and_only_its_names_and_kinds(tmp_path):
         measured = proposal(long, "b", fill=7) | {"classes": ["x", "y"]}
         assert device.request("POST", COLUMNS, measured).json == proposal(long, "b")
         assert device.request("POST", COLUMNS, proposal("c", "d", "e")).json == proposal(long, "b")
+
+
+def test_the_manuals_proposal_is_kept(tmp_path):
+    shown = json.loads(block("protocol.md", '"features"'))
+    with Server(tmp_path, write_job(tmp_path, JOB)) as server:
+        assert Device(server, "a").request("POST", COLUMNS, shown).json == shown
 
 
 def test_replicas_keep_one_proposal(tmp_path, database):

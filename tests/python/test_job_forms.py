@@ -84,6 +84,7 @@ JOBS = {
         every = 3
         devices = 4
         top_k = 2
+        best_metric = "f1"
         target = 0.25
         target_metric = "loss"
         [simulation]

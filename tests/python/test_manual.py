@@ -42,6 +42,8 @@ RUN_ELSEWHERE = {
         "from-flare.md": ["redpoll.export", "--protocol flare", "class Tables"]
     },
     "test_the_walk_through_in_the_docs_runs": {"protocol.md": ["as_device"]},
+    "test_the_manuals_proposal_is_kept": {"protocol.md": ['"features"']},
+    "test_the_manuals_steps_for_the_app_are_real": {"executorch.md": ["Left to the app"]},
     "test_the_pages_example_is_real": {"operators.md": ["table.define", "aten.hardshrink"]},
 }
 NOT_RUN = {

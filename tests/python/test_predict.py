@@ -145,6 +145,20 @@ def test_the_browser_gives_the_runs_score(runs, kind, page):
     )
 
 
+def test_the_browser_matches_other_spellings_of_a_word_as_python_does(page, tmp_path):
+    (tmp_path / "t.csv").write_text("Größe,label\n" + "Köln,0\nMalmö,1\n" * 4, encoding="utf-8")
+    job = {"simulation": {"data": tmp_path / "t.csv", "devices": 2}, "federation.rounds": 1}
+    model = redpoll.simulate(job, model=redpoll.load("builtin:xor")).model
+    model.save(tmp_path / "m.redpoll")
+    rows = [{"GRO\u0308SSE": town} for town in ("Köln", "Ko\u0308ln", "MALMO\u0308", "Malmö")]
+    script = "async ([file, rows]) => plain(await (await Model.load(Uint8Array.from(file))).predict(rows))"
+    _, probabilities, said = page.evaluate(script, [list((tmp_path / "m.redpoll").read_bytes()), rows])
+    answer = model.predict(rows)
+    assert said == list(answer.warnings) == []
+    np.testing.assert_allclose(probabilities, answer.probabilities, atol=1e-6)
+    assert probabilities[0] == probabilities[1] != probabilities[2] == probabilities[3]
+
+
 # Forms of examples
 
 

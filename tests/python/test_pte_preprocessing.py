@@ -14,6 +14,7 @@ from torch.nn import functional
 import redpoll
 from command import Command
 from flare_clients import Android, flare_server
+from manual import block
 
 RANDOM = np.random.default_rng(0)
 JOB = {"federation": {"rounds": 2}, "simulation": {"devices": 2}}
@@ -120,3 +121,16 @@ def test_flares_phones_train_on_scaled_data_or_the_job_is_refused(cli):
     job = f'model = "builtin:xor"\n{scale}\n[devices]\naccess = "open"\n[flare]\npayload = "weights"'
     (cli.folder / "weights.toml").write_text(job)
     cli.refuses("check", "weights.toml", saying=["flare.payload", "unscaled data"])
+
+
+def test_the_manuals_steps_for_the_app_are_real(cli):
+    for name in ("cat", "dog"):
+        (cli.folder / "pets" / name).mkdir(parents=True)
+        for number in range(2):
+            picture = Image.fromarray(RANDOM.integers(0, 256, (9, 9), np.uint8))
+            picture.save(cli.folder / "pets" / name / f"{number}.png")
+    net = nn.Sequential(nn.Flatten(), nn.Linear(784, 2))
+    scored(net, torch.zeros(2, 1, 28, 28), "cross_entropy", cli.folder / "pets")
+    assert block("executorch.md", "Left to the app") in cli.text(
+        "convert", "m.redpoll", "m.pte", "--inference"
+    )
