@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "data/from_chars.h"
+#include "data/unicode.h"
 
 namespace redpoll {
 namespace {
@@ -134,32 +135,49 @@ Amount amount_in(std::string_view cell) {
 
 std::optional<double> NumberReader::parse(std::string_view cell) const {
   const auto read = [&](std::string_view bare) {
-    return has_groups(bare) ? parse_number(without_groups(bare)) : parse_number(bare);
+    const char mark = group_mark_in(bare);
+    return mark != 0 ? parse_number(without_groups(bare, mark)) : parse_number(bare);
   };
   if (const std::optional<double> number = read(cell); number || !reads_amounts_) return number;
+  constexpr std::string_view kFullWidthStart = "\xEF\xBC";  // of such digits and signs
+  if (cell.starts_with(kFullWidthStart)) return read(folded(cell));
   const Amount amount = amount_in(cell);
   const std::optional<double> number = amount.bare.size() < cell.size() ? read(amount.bare) : std::nullopt;
   return number ? std::optional(*number / amount.divisor) : std::nullopt;
 }
 
+double NumberReader::parse_usual(std::string_view cell) const {
+  const bool may_matter =
+      (first_point_.empty() || group_mark_ == '.') && std::ranges::find(cell, '.') != cell.end();
+  return may_matter ? std::numeric_limits<double>::quiet_NaN() : plain_double(cell);
+}
+
 std::optional<int64_t> NumberReader::parse_integer(std::string_view cell) const {
-  return has_groups(cell) ? redpoll::parse_integer(without_groups(cell)) : redpoll::parse_integer(cell);
+  const char mark = group_mark_in(cell);
+  return mark != 0 ? redpoll::parse_integer(without_groups(cell, mark)) : redpoll::parse_integer(cell);
 }
 
-bool NumberReader::has_groups(std::string_view cell) const {
-  return group_mark_ != 0 && cell.find(group_mark_) != std::string_view::npos;
+char NumberReader::shown_group_mark(std::string_view cell) {
+  const auto comma = std::ranges::find(cell, ',');
+  const auto point = comma != cell.end() ? std::ranges::find(cell, '.') : comma;
+  return point == cell.end() ? '\0' : *std::min(comma, point);
 }
 
-std::string NumberReader::without_groups(std::string_view cell) const {
+char NumberReader::group_mark_in(std::string_view cell) const {
+  if (group_mark_ == 0) return shown_group_mark(cell);
+  return cell.find(group_mark_) != std::string_view::npos ? group_mark_ : '\0';
+}
+
+std::string NumberReader::without_groups(std::string_view cell, char mark) {
   std::string plain = take_sign(cell) ? "-" : "";
   const size_t lead = cell.find_first_not_of(kDecimalDigits);
   if (lead == 0 || lead > 3 || cell.starts_with('0')) return "";
   plain += cell.substr(0, lead);
-  for (cell.remove_prefix(lead); cell.starts_with(group_mark_); cell.remove_prefix(4)) {
+  for (cell.remove_prefix(lead); cell.starts_with(mark); cell.remove_prefix(4)) {
     if (std::min(cell.find_first_not_of(kDecimalDigits, 1), cell.size()) != 4) return "";
     plain += cell.substr(1, 3);
   }
-  return has_groups(cell) ? "" : plain.append(cell);
+  return cell.find(mark) != std::string_view::npos ? "" : plain.append(cell);
 }
 
 bool NumberReader::could_group_thousands(std::string_view cell) {

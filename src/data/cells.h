@@ -46,16 +46,21 @@ class NumberReader {
   /// For an app's rows, which have no delimiter.
   explicit NumberReader(std::string_view decimal) : NumberReader('\0', decimal) {}
 
-  /// As `parse_number` and `parse_integer`, but with separators of thousands if the decimal mark is known.
+  /// As `parse_number` and `parse_integer`, but with separators of thousands if the job or the cell shows the
+  /// decimal mark.
   std::optional<double> parse(std::string_view cell) const;
   std::optional<int64_t> parse_integer(std::string_view cell) const;
+
+  /// A short cut for most cells: a number as C writes it, which `see` would learn nothing from. Else NaN.
+  double parse_usual(std::string_view cell) const;
 
   /// Call it for each number. `place` is called only when the cell may be needed for a message.
   template <class Place>
   void see(std::string_view cell, const Place& place) {
-    if (cell.find(',') != std::string_view::npos) {
+    const char group_mark = shown_group_mark(cell);
+    if (group_mark != ',' && cell.find(',') != std::string_view::npos) {
       if (first_comma_.empty()) first_comma_ = described(place(), cell);
-      comma_is_decimal_ = comma_is_decimal_ || !could_group_thousands(cell);
+      comma_is_decimal_ = comma_is_decimal_ || group_mark == '.' || !could_group_thousands(cell);
     } else if (first_point_.empty() && cell.find('.') != std::string_view::npos) {
       first_point_ = described(place(), cell);
     }
@@ -70,9 +75,12 @@ class NumberReader {
  private:
   static bool could_group_thousands(std::string_view cell);
   std::string described(std::string_view place, std::string_view cell) const;
-  bool has_groups(std::string_view cell) const;
+  /// In a cell with both marks, as "1,234.5" has, the first separates thousands. 0 for any other cell.
+  static char shown_group_mark(std::string_view cell);
+  /// 0 if it has no separator of thousands, as far as is known.
+  char group_mark_in(std::string_view cell) const;
   /// Empty if the marks do not part groups of three digits.
-  std::string without_groups(std::string_view cell) const;
+  static std::string without_groups(std::string_view cell, char mark);
 
   char group_mark_;  // 0 if the job does not say
   bool comma_is_decimal_;

@@ -117,6 +117,13 @@ Status FeatureReader::add(std::span<const Cell> row) {
   for (ColumnState& column : columns_) {
     const Cell& cell = row[column.column];
     const FeatureKind kind = column.feature.kind;
+    const auto* word = std::get_if<std::string_view>(&cell);
+    if (word != nullptr && kind == FeatureKind::kNumber && column.dtype == DType::kFloat32) {
+      if (const double number = context_.numbers.parse_usual(*word); std::abs(number) <= kLargeNumber) {
+        column.sum += values_.emplace_back(static_cast<float>(number));
+        continue;
+      }
+    }
     double value = kGap;
     if (is_gap_in(column, cell)) {
       if (column.gaps++ == 0) column.first_gap = context_.place(column.column);

@@ -21,6 +21,14 @@ FeatureRules rules_for(const DataRequest& request) {
           .is_format_1 = request.options.is_format_1};
 }
 
+// A row has a line, and a byte for each cell.
+size_t most_rows(std::string_view content, size_t columns) {
+  size_t lines = 1;
+  for (size_t end = content.find('\n'); end != std::string_view::npos; end = content.find('\n', end + 1))
+    ++lines;
+  return std::min(lines, content.size() / columns + 1);
+}
+
 class CsvReader {
  public:
   CsvReader(const OpenTable& table, Roles roles, const DataRequest& request)
@@ -35,12 +43,13 @@ class CsvReader {
   CsvReader(const CsvReader&) = delete;
   CsvReader& operator=(const CsvReader&) = delete;
 
-  Result<LoadedData> read(const std::string& name, size_t most_rows) {
+  Result<LoadedData> read(const std::string& name, std::string_view content) {
+    may_unquote_ = content.find(R"("")") != std::string_view::npos;
     if (request_.options.is_format_1) context_.numbers.refuse_amounts();
     RP_TRY(find_kinds());
     RP_TRY(check_nothing_is_chosen());
     FeatureReader features(roles_.features, request_.model, rules_for(request_), context_);
-    features.reserve(most_rows);
+    features.reserve(most_rows(content, cells_.size()));
     for (CsvRows rows = table_.rows; RP_TRY(next(rows));) {
       if (RP_TRY(leaves_out(features))) continue;
       RP_TRY(features.add(cells_));
@@ -71,7 +80,8 @@ class CsvReader {
     unquoted_.clear();
     for (size_t column = 0; column < cells_.size(); ++column) {
       std::string_view cell = row_.cells[column];
-      if (std::ranges::count(cell, '"') > 0) cell = unquoted_.emplace_back(unescaped(cell));
+      if (may_unquote_ && cell.find('"') != std::string_view::npos)
+        cell = unquoted_.emplace_back(unescaped(cell));
       cells_[column] = cell;
     }
     return true;
@@ -198,6 +208,7 @@ class CsvReader {
   LabelReader labels_;
   Names devices_;
 
+  bool may_unquote_ = false;  // some quote is doubled
   CsvRow row_;
   std::vector<Cell> cells_;           // of that row
   std::deque<std::string> unquoted_;  // those of them that are not as in the file
@@ -212,11 +223,7 @@ Result<LoadedData> parse_table(std::string encoded, const std::string& name, con
   const std::string content = RP_TRY(decode_text(std::move(encoded)));
   const OpenTable table = RP_TRY(open_table(
       content, request.options, request.model != nullptr ? request.model->data : DataDescription()));
-  // A row has a line, and a byte for each cell.
-  const size_t most_rows =
-      std::min(static_cast<size_t>(std::ranges::count(content, '\n')), content.size() / table.columns.count) +
-      1;
-  return CsvReader(table, RP_TRY(assign_roles(table.columns, request)), request).read(name, most_rows);
+  return CsvReader(table, RP_TRY(assign_roles(table.columns, request)), request).read(name, content);
 }
 
 }  // namespace

@@ -67,6 +67,7 @@ Result<size_t> InputFile::read(std::span<std::byte> out) {
 Result<std::string> InputFile::read_rest() {
   if (is_too_large_) return too_large(path_);
   std::string content;
+  if (gzdirect(file_.get()) != 0 && size_bound_ < kMaxDataBytes) content.reserve(size_bound_ + kChunkBytes);
   while (true) {
     const size_t before = content.size();
     content.resize(before + kChunkBytes);

@@ -61,6 +61,9 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
       {"a,b,kind,who\n1.5,-2,0,ann\n3,4000,1,bob\n", {.device_column = "Who"}},
       {"a,b,label\n1.5,-2,0\n3,\"4,000\",1\n", {.decimal = "point"}},
       {"a;b;label\n1,5;-2;0\n3;4.000;1\n", {.decimal = "comma"}},
+      {"a,b,label\n1.5,-2,0\n3,\"4,000.00\",1\n", {}},
+      {"a;b;label\n1,5;-2;0\n3;4.000,00 €;1\n", {}},
+      {"a,b,label\n１．５,－２,0\n3,4000,1\n", {}},
       {"a,b,label\nNA,7,0\n1.5,-2,0\n2,,1\n3,4000,1\n", {.missing = "skip"}},
       {"2019,2020,2021\n1.5,-2,0\n3,4000,1\n", {.header = true}},
   };
@@ -92,7 +95,8 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"a,b,y\n1,x,0\n1,2,1\n", "line 2, column 2 ('b'): 'x' is not a number; data.categories"},
       {"a,b,y\n1,x,0\n1,x,0\n1,x,0\n1,2,1\n",
        "'x' is not a number or date, but line 5, column 2 ('b'): '2' is"},
-      {"a,b,y\n1,\"1,234.5\",0\n", "data.decimal"},
+      {"a,b,y\n1,\"1,234.5\",0\n1,\"1,234\",0\n", "data.decimal"},
+      {"a,b,y\n1,1.234.567,0\n", "data.decimal"},
       {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };
   for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
