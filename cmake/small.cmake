@@ -4,7 +4,7 @@
 # pieces of work to the vector loops. In these files, such functions are marked [[gnu::cold]].
 set(redpoll_hot_sources
   "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
-  "^data/(batches|dataset|fit_values)\\."
+  "^data/(batches|dataset|fit_values|scaling)\\."
   "^update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."
   "^formats/crc32\\.")

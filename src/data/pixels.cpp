@@ -86,6 +86,11 @@ Outline outline_for(const TensorSpec* spec, ShapeView example) {
   return spec != nullptr && spec->shape.size() >= kRankOfImages ? Outline::kImage : outline_of(example);
 }
 
+void divide_bytes(const uint8_t* __restrict bytes, float divisor, std::span<float> out) {
+  float* __restrict const values = out.data();
+  for (size_t i = 0; i < out.size(); ++i) values[i] = static_cast<float>(bytes[i]) / divisor;
+}
+
 class PixelDataset final : public Dataset {
  public:
   PixelDataset(std::shared_ptr<const Dataset> bytes, DataLayout layout)
@@ -97,16 +102,16 @@ class PixelDataset final : public Dataset {
   std::string locate(size_t column, int64_t row) const override { return bytes_->locate(column, row); }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
-    RP_TRY(bytes_->read(column, rows, out));
     const ColumnSpec& spec = layout_.columns[column];
-    if (out.dtype() != DType::kFloat32 || spec.pixels == bytes_->layout().columns[column].pixels) return {};
-    const std::span<float> values =
-        out.as<float>().first(rows.size() * static_cast<size_t>(element_count(spec.shape)));
-    if (spec.pixels) {
-      for (float& value : values) value /= 255;
-    } else {
-      for (float& value : values) value = std::round(value * 255);
-    }
+    if (out.dtype() != DType::kFloat32 || spec.pixels == bytes_->layout().columns[column].pixels)
+      return bytes_->read(column, rows, out);
+    // Kept by the thread, so that a batch allocates nothing.
+    thread_local Tensor bytes(DType::kUInt8, {0});
+    const int64_t count = std::ssize(rows) * element_count(spec.shape);
+    if (bytes.size() < count) bytes = Tensor(DType::kUInt8, {count});
+    RP_TRY(bytes_->read(column, rows, bytes));
+    divide_bytes(bytes.as<uint8_t>().data(), spec.pixels ? 255 : 1,
+                 out.as<float>().first(static_cast<size_t>(count)));
     return {};
   }
 
