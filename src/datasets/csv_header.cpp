@@ -126,7 +126,8 @@ struct Evidence {
   size_t known_names = 0;  // that the job or the model has for a column
   size_t misfits = 0;   // a word above numbers or times, a time above numbers, or a usual name for the label
   size_t familiar = 0;  // a word that recurs below, or a known category or class
-  size_t novel = 0;     // a word that does not, though most words of its column do
+  size_t unfamiliar = 0;    // any other word
+  size_t novel = 0;         // such a word, though most words of its column recur
   double novel_chance = 1;  // that an example has all the row's words that do not recur
   size_t values = 0;        // numbers, and times above times
   size_t odd_numbers = 0;   // see `is_odd_number`
@@ -164,6 +165,7 @@ Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocab
       ++evidence.misfits;
     } else {
       const double chance = chance_of_new_word(cells);
+      ++evidence.unfamiliar;
       evidence.novel_chance *= chance;
       if (chance < 0.5) ++evidence.novel;
     }
@@ -176,8 +178,10 @@ std::optional<bool> words_are_header(const Evidence& evidence) {
   if (evidence.misfits > 0) return true;
   const bool is_rare = evidence.novel_chance < kRareChance;
   if (evidence.familiar == 0) return is_rare ? std::optional(true) : std::nullopt;
-  if (!is_rare || evidence.familiar >= 3 * evidence.novel) return false;
-  // A name may also be one of its column's values, as "spam" is.
+  // A name may also be one of its column's values, as "spam" is, so one such word beside others proves
+  // nothing.
+  const bool may_be_name = evidence.familiar == 1 && evidence.unfamiliar > 0;
+  if (!may_be_name && (!is_rare || evidence.familiar >= 3 * evidence.novel)) return false;
   const bool is_very_rare = evidence.novel_chance < kRareChance * kRareChance;
   return is_very_rare && evidence.novel > evidence.familiar ? std::optional(true) : std::nullopt;
 }

@@ -120,6 +120,13 @@ def test_amounts_are_numbers_and_letter_case_parts_only_short_codes(cli, narrow)
     assert (seen["max"], seen["categories"]) == (123456, {"gene": ["AA", "Aa", "aa"]})
 
 
+@pytest.mark.parametrize("first", ["name,smoker", "zoe,smoker"])
+def test_one_word_that_recurs_does_not_make_a_row_an_example(cli, first):
+    write("t.csv", first, ["ann", "bob", "cy", "dee"], ["smoker", "non-smoker"] * 2)
+    cli.refuses("inspect", "t.csv", saying=["line 1 could be a header or an example"])
+    assert cli.json("inspect", "t.csv", "--set", "data.header=true")["examples"] == 4
+
+
 def test_codes_are_categories_though_some_look_like_numbers(cli):
     codes = ["150", "A320", "B737", "EMB-145"]
     assert cli.json("inspect", write("t.csv", "plane,label", codes, Y[:4]))["categories"] == {"plane": codes}
