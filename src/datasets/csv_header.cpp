@@ -126,6 +126,7 @@ struct Evidence {
   size_t known_names = 0;  // that the job or the model has for a column
   size_t misfits = 0;   // a word above numbers or times, a time above numbers, or a usual name for the label
   size_t familiar = 0;  // a word that recurs below, or a known category or class
+  size_t known_values = 0;  // those that are a known category or class
   size_t unfamiliar = 0;    // any other word
   size_t novel = 0;         // such a word, though most words of its column recur
   double novel_chance = 1;  // that an example has all the row's words that do not recur
@@ -159,6 +160,7 @@ Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocab
     } else if (std::ranges::count(cells, folded(cell), folded) > (is_misfit ? repeats : 0) ||
                (!is_misfit && vocabulary.values.contains(word))) {
       ++evidence.familiar;
+      if (vocabulary.values.contains(word)) ++evidence.known_values;
     } else if (vocabulary.names.contains(word)) {
       ++evidence.known_names;
     } else if (is_misfit || std::ranges::count(kUsualLabels, word) > 0) {
@@ -179,8 +181,8 @@ std::optional<bool> words_are_header(const Evidence& evidence) {
   const bool is_rare = evidence.novel_chance < kRareChance;
   if (evidence.familiar == 0) return is_rare ? std::optional(true) : std::nullopt;
   // A name may also be one of its column's values, as "spam" is, so one such word beside others proves
-  // nothing.
-  const bool may_be_name = evidence.familiar == 1 && evidence.unfamiliar > 0;
+  // nothing, unless the model knows it as a value.
+  const bool may_be_name = evidence.familiar == 1 && evidence.known_values == 0 && evidence.unfamiliar > 0;
   if (!may_be_name && (!is_rare || evidence.familiar >= 3 * evidence.novel)) return false;
   const bool is_very_rare = evidence.novel_chance < kRareChance * kRareChance;
   return is_very_rare && evidence.novel > evidence.familiar ? std::optional(true) : std::nullopt;
