@@ -24,10 +24,16 @@ include(cmake/utf8proc.cmake)
 include(cmake/host_headers.cmake)
 
 # In order: a layer may depend only on those before it.
-set(device_layers base program graph lower compile kernels runtime data formats update protocol device)
-set(layers ${device_layers} capi)
+set(layers
+  base
+  engine/model engine/graph engine/lower engine/compile engine/kernels engine/runtime
+  device/data device/formats device/update device/algorithms device/protocol device/task device/components
+  device/runner device/capi)
 if(REDPOLL_HOST)
-  list(APPEND layers archives datasets federation web simulator server cli)
+  list(APPEND layers
+    host/job host/privacy host/coordinator host/interop host/readers host/setup host/pages host/simulator
+    services
+    cli)
 endif()
 
 if(REDPOLL_TESTS)

@@ -1,5 +1,5 @@
 // What masking costs a device, for a million parameters, beside libsodium's ChaCha20 alone on as many words.
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 #include <sodium.h>
 
@@ -8,8 +8,8 @@
 #include <ctime>
 #include <functional>
 
-#include "update/ring.h"
-#include "update/upload.h"
+#include "device/update/ring.h"
+#include "device/update/upload.h"
 
 namespace redpoll {
 namespace {

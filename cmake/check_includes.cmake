@@ -1,15 +1,29 @@
-# cmake -DFOLDER=... -DALLOWED=a,b -P check_includes.cmake: fails if a file in FOLDER includes a header of a
-# layer that is not allowed. All layers share one include path, so the compiler would not notice.
+# cmake -DSOURCES=src -DLAYER=src/b "-DALLOWED=src/a;src/b" -P check_includes.cmake, with full paths: fails if a
+# file of LAYER includes a header of a layer that is not allowed. All layers share one include path, so the
+# compiler would not notice.
 cmake_minimum_required(VERSION 3.25)
 
-string(REPLACE "," ";" allowed ${ALLOWED})
-file(GLOB_RECURSE files ${FOLDER}/*.cpp ${FOLDER}/*.h)
+# The nearest folder above the file that has a CMakeLists.txt.
+function(layer_of file variable)
+  cmake_path(GET file PARENT_PATH folder)
+  while(NOT EXISTS ${folder}/CMakeLists.txt AND NOT folder STREQUAL SOURCES)
+    cmake_path(GET folder PARENT_PATH folder)
+  endwhile()
+  set(${variable} ${folder} PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE files ${LAYER}/*.cpp ${LAYER}/*.h)
 foreach(file IN LISTS files)
-  file(STRINGS ${file} lines REGEX "^#include \"[^/\"]+/")
-  foreach(line IN LISTS lines)
-    string(REGEX REPLACE "^#include \"([^/]+)/.*" "\\1" layer "${line}")
-    if(IS_DIRECTORY ${FOLDER}/../${layer} AND NOT layer IN_LIST allowed)
-      message(SEND_ERROR "${file} includes a header of '${layer}', which its layer does not use")
+  layer_of(${file} owner)
+  if(NOT owner STREQUAL LAYER)
+    continue()
+  endif()
+  file(STRINGS ${file} headers REGEX "^#include \"")
+  list(TRANSFORM headers REPLACE "^#include \"([^\"]+)\".*" "\\1")
+  foreach(header IN LISTS headers)
+    layer_of(${SOURCES}/${header} used)
+    if(EXISTS ${SOURCES}/${header} AND NOT used IN_LIST ALLOWED)
+      message(SEND_ERROR "${file} includes '${header}', from a layer that its CMakeLists.txt does not use")
     endif()
   endforeach()
 endforeach()

@@ -1,28 +1,53 @@
-# Most of a file's time goes to headers and templates that its neighbours share. So names that are local to a
-# file must differ within the target. CMake leaves out a file that has options of its own.
+# A layer is a folder of src/ with a CMakeLists.txt of its own. It is one static library.
+
+# The .cpp files in this folder and below it, apart from those of a nested layer.
+function(redpoll_own_sources variable)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB nested */CMakeLists.txt)
+  foreach(list_file IN LISTS nested)
+    cmake_path(GET list_file PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*.cpp)
+    list(REMOVE_ITEM sources ${theirs})
+  endforeach()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# A unity build: most of a file's compile time goes to headers and templates that its neighbours share. A batch is
+# up to sixteen files of one folder, so names that are local to a file must differ within its folder. CMake leaves
+# out a file that has options of its own.
 function(redpoll_compile_in_batches target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${REDPOLL_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${REDPOLL_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    list(APPEND files_in_${name} ${path})
+    list(LENGTH files_in_${name} count)
+    math(EXPR batch "(${count} - 1) / 16")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name}_${batch})
+  endforeach()
 endfunction()
 
 # The build fails if the layer includes a header of one that it does not use, directly or through those.
 function(redpoll_check_includes name)
-  set(allowed ${name})
+  set(allowed ${CMAKE_CURRENT_SOURCE_DIR})
   foreach(layer IN LISTS ARGN)
-    get_target_property(below redpoll_${layer} REDPOLL_ALLOWED_LAYERS)
+    get_target_property(below redpoll_${layer} REDPOLL_ALLOWED_FOLDERS)
     list(APPEND allowed ${below})
   endforeach()
   list(REMOVE_DUPLICATES allowed)
-  set_target_properties(redpoll_${name} PROPERTIES REDPOLL_ALLOWED_LAYERS "${allowed}")
-  list(JOIN allowed , allowed)
+  set_target_properties(redpoll_${name} PROPERTIES REDPOLL_ALLOWED_FOLDERS "${allowed}")
+  list(JOIN allowed "$<SEMICOLON>" allowed)
   add_custom_command(TARGET redpoll_${name} PRE_LINK VERBATIM
-    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DALLOWED=${allowed}
+    COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src -DLAYER=${CMAKE_CURRENT_SOURCE_DIR} "-DALLOWED=${allowed}"
             -P ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
 endfunction()
 
 # redpoll_layer(NAME [USES layer...] [EXCLUDE regex]): the library redpoll_NAME, from this folder's sources.
 function(redpoll_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" EXCLUDE USES)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  redpoll_own_sources(sources)
   if(arg_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${arg_EXCLUDE}")
   endif()

@@ -9,7 +9,7 @@ set(abi_version 0)
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 add_library(redpoll_shared SHARED $<TARGET_OBJECTS:redpoll_capi>)
-target_link_libraries(redpoll_shared PRIVATE redpoll_device redpoll_formats)
+target_link_libraries(redpoll_shared PRIVATE redpoll_runner)
 target_link_options(redpoll_shared PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed,-O2)
 set_target_properties(redpoll_shared PROPERTIES
   EXPORT_NAME redpoll VERSION ${PROJECT_VERSION} SOVERSION ${abi_version} LINK_DEPENDS ${exports})
@@ -31,8 +31,10 @@ if(REDPOLL_SMALL)
 endif()
 
 # The static library is one object, in which every other name is local, so that none can clash with an app's.
-foreach(layer IN LISTS device_layers)
-  list(PREPEND archives $<TARGET_FILE:redpoll_${layer}>)
+get_target_property(device_folders redpoll_runner REDPOLL_ALLOWED_FOLDERS)
+foreach(folder IN LISTS device_folders)
+  cmake_path(GET folder FILENAME layer)
+  list(APPEND archives $<TARGET_FILE:redpoll_${layer}>)
 endforeach()
 if(CMAKE_CXX_COMPILER_TARGET)
   list(APPEND merge_flags --target=${CMAKE_CXX_COMPILER_TARGET})
@@ -40,7 +42,8 @@ endif()
 add_custom_command(
   OUTPUT redpoll.o
   COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib ${merge_flags} -Wl,--force-group-allocation -o merged.o
-          -Wl,--whole-archive $<TARGET_FILE:redpoll_capi> -Wl,--no-whole-archive ${archives}
+          -Wl,--whole-archive $<TARGET_FILE:redpoll_capi> -Wl,--no-whole-archive
+          -Wl,--start-group ${archives} -Wl,--end-group
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -DFROM=merged.o -DTO=redpoll.o
           -P ${CMAKE_CURRENT_LIST_DIR}/localise.cmake
   DEPENDS redpoll_capi ${archives} ${CMAKE_CURRENT_LIST_DIR}/localise.cmake

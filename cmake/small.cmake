@@ -3,11 +3,11 @@
 # What loops over values. The rest runs once for a model, a shape, a message or a batch, or only hands large
 # pieces of work to the vector loops. In these files, such functions are marked [[gnu::cold]].
 set(redpoll_hot_sources
-  "^kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
-  "^data/(batches|dataset|fit_values|scaling)\\."
-  "^update/(accumulator|clipping|masking)\\."
+  "^engine/kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
+  "^device/data/(batches|dataset|fit_values|scaling)\\."
+  "^device/update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."
-  "^formats/crc32\\.")
+  "^device/formats/crc32\\.")
 
 if(REDPOLL_SMALL AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Only a function that an exception can pass through gets a table for unwinding.

@@ -10,7 +10,7 @@ nanobind_add_module(redpoll_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 redpoll_compile_in_batches(redpoll_python)
 set_target_properties(redpoll_python PROPERTIES OUTPUT_NAME _core)
 target_compile_definitions(redpoll_python PRIVATE REDPOLL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(redpoll_python PRIVATE redpoll_cli redpoll_archives redpoll_runtime)
+target_link_libraries(redpoll_python PRIVATE redpoll_cli)
 # Our warnings are not nanobind's concern.
 target_compile_options(nanobind-static PRIVATE -w)
 

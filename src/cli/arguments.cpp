@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "cli/format.h"
+#include "cli/output/format.h"
 
 namespace redpoll {
 namespace {

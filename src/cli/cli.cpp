@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <new>
 
-#include "cli/format.h"
+#include "cli/output/format.h"
 #include "cli/usage.h"
 
 namespace redpoll {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "cli/format.h"
+#include "cli/output/format.h"
 
 namespace redpoll {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "federation/job.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -1,8 +1,8 @@
 // The commands whose options stand in a header. The others declare themselves in their own files.
 #include "cli/usage.h"
 
-#include "cli/bundle.h"
-#include "cli/convert.h"
+#include "cli/models/bundle.h"
+#include "cli/models/convert.h"
 
 namespace redpoll {
 

@@ -7,7 +7,7 @@ find_package(SQLite3 3.35 REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(Threads REQUIRED)
 
-redpoll_layer(server USES federation protocol web)
+redpoll_layer(server USES coordinator setup protocol pages)
 target_link_libraries(redpoll_server PRIVATE Boost::headers OpenSSL::SSL SQLite::SQLite3 simdjson::simdjson
                                              Threads::Threads FastFloat::fast_float CURL::libcurl
                                              PostgreSQL::PostgreSQL)

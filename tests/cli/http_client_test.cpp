@@ -1,4 +1,4 @@
-#include "server/http/client.h"
+#include "services/http/client.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-#include "cli/inspect_data.h"
+#include "cli/models/inspect_data.h"
 
 #include "support/expect.h"
 

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "base/scratch_folder.h"
-#include "datasets/load.h"
+#include "host/readers/load.h"
 
 namespace redpoll::fuzz {
 namespace {

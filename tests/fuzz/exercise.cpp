@@ -1,11 +1,11 @@
 #include "fuzz/exercise.h"
 
-#include "formats/redpoll_file.h"
-#include "formats/write_pte.h"
-#include "lower/lower.h"
-#include "program/losses.h"
-#include "program/printer.h"
-#include "runtime/trainer.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "engine/lower/lower.h"
+#include "engine/model/losses.h"
+#include "engine/model/printer.h"
+#include "engine/runtime/trainer.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 #include <string>
 
-#include "formats/redpoll_file.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "engine/lower/table.h"
 #include "fuzz/mutations.h"
-#include "lower/table.h"
 
 namespace redpoll::fuzz {
 namespace {

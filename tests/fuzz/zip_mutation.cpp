@@ -1,9 +1,9 @@
 #include <string>
 
-#include "archives/zip_reader.h"
-#include "formats/crc32.h"
-#include "formats/sniff.h"
+#include "device/formats/crc32.h"
+#include "device/formats/sniff.h"
 #include "fuzz/mutations.h"
+#include "host/interop/zip/zip_reader.h"
 
 namespace redpoll::fuzz {
 namespace {

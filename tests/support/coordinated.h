@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/random.h"
-#include "federation/coordinator.h"
+#include "host/coordinator/coordinator.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "compile/compile.h"
-#include "graph/ops.h"
-#include "kernels/dispatch.h"
-#include "runtime/executable.h"
+#include "engine/compile/compile.h"
+#include "engine/graph/ops.h"
+#include "engine/kernels/dispatch.h"
+#include "engine/runtime/executable.h"
 #include "support/expect.h"
 
 namespace redpoll {

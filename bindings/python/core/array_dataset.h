@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "borrowed_array.h"
-#include "data/dataset.h"
+#include "device/data/dataset.h"
 
 namespace redpoll::python {
 

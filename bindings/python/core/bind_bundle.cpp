@@ -2,11 +2,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "archives/pte_files.h"
 #include "base/files.h"
 #include "bindings.h"
-#include "formats/verify_bundle.h"
-#include "formats/write_pte.h"
+#include "device/formats/bundle/verify_bundle.h"
+#include "host/interop/pte_files.h"
+#include "host/interop/pte_writer/write_pte.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {

@@ -2,8 +2,8 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
-#include "archives/exir.h"
 #include "bindings.h"
+#include "host/interop/exir/exir.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {

@@ -3,16 +3,16 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "archives/model_io.h"
 #include "bindings.h"
-#include "data/image.h"
-#include "data/scaling.h"
+#include "device/data/images/image.h"
+#include "device/data/scaling.h"
 #include "device_adapters.h"
 #include "dropout.h"
+#include "engine/model/builtin.h"
+#include "engine/model/losses.h"
+#include "engine/model/trainable.h"
+#include "host/interop/model_io.h"
 #include "numpy_arrays.h"
-#include "program/builtin.h"
-#include "program/losses.h"
-#include "program/trainable.h"
 
 namespace redpoll::python {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "bindings.h"
 #include "borrowed_array.h"
-#include "cli/predict.h"
-#include "data/fit.h"
-#include "datasets/image.h"
+#include "cli/models/predict.h"
+#include "device/data/fit.h"
 #include "held_rows.h"
+#include "host/readers/images/image.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {

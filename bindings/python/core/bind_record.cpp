@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "bindings.h"
-#include "lower/table.h"
+#include "engine/lower/table.h"
+#include "engine/model/validate.h"
 #include "numpy_arrays.h"
-#include "program/validate.h"
 
 namespace redpoll::python {
 namespace {

@@ -4,10 +4,10 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings.h"
+#include "device/protocol/server_url.h"
 #include "device/runner/runner.h"
 #include "device_adapters.h"
 #include "device_call.h"
-#include "protocol/server_url.h"
 
 namespace redpoll::python {
 namespace {

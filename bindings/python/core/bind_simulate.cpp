@@ -10,11 +10,11 @@
 
 #include "array_dataset.h"
 #include "bindings.h"
-#include "federation/job_keys.h"
-#include "federation/job_setup.h"
+#include "host/job/job_keys.h"
+#include "host/setup/job_setup.h"
+#include "host/simulator/run_folder.h"
+#include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
-#include "simulator/run_folder.h"
-#include "simulator/simulate.h"
 
 namespace redpoll::python {
 namespace {

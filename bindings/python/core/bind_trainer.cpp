@@ -4,8 +4,8 @@
 
 #include "bindings.h"
 #include "borrowed_array.h"
+#include "engine/runtime/trainer.h"
 #include "numpy_arrays.h"
-#include "runtime/trainer.h"
 
 namespace redpoll::python {
 namespace {

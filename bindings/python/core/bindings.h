@@ -4,8 +4,8 @@
 
 #include <memory>
 
+#include "engine/model/model.h"
 #include "interpreter.h"
-#include "program/model.h"
 
 namespace redpoll::python {
 

@@ -1,7 +1,7 @@
 // A caller's table as rows of cells.
 #pragma once
 
-#include "data/rows.h"
+#include "device/data/tables/rows.h"
 #include "interpreter.h"
 
 namespace redpoll::python {

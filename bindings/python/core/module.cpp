@@ -4,7 +4,7 @@
 
 #include "bindings.h"
 #include "cli/cli.h"
-#include "runtime/machine.h"
+#include "engine/runtime/machine.h"
 
 namespace redpoll::python {
 namespace {

@@ -7,15 +7,15 @@
 #include <malloc.h>
 #endif
 
-#include "archives/model_io.h"
-#include "cli/device_host.h"
-#include "cli/format.h"
+#include "cli/device/device_host.h"
+#include "cli/output/format.h"
+#include "cli/output/terminal.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
 #include "cli/usage.h"
-#include "federation/device_config.h"
-#include "federation/job_setup.h"
-#include "server/admin/tokens.h"
+#include "host/interop/model_io.h"
+#include "host/job/device_config.h"
+#include "host/setup/job_setup.h"
+#include "services/common/tokens.h"
 
 namespace redpoll {
 namespace {

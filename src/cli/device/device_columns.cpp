@@ -1,13 +1,13 @@
-#include "cli/device_columns.h"
+#include "cli/device/device_columns.h"
 
-#include "cli/terminal.h"
-#include "data/fit.h"
-#include "data/table_inputs.h"
-#include "datasets/load.h"
+#include "cli/output/terminal.h"
+#include "device/data/fit.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/protocol/flare_client.h"
+#include "device/protocol/json_messages.h"
 #include "device/runner/demands.h"
-#include "protocol/flare_client.h"
-#include "protocol/json_messages.h"
-#include "server/columns.h"
+#include "host/readers/load.h"
+#include "services/server/core/columns.h"
 
 namespace redpoll {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "datasets/request.h"
 #include "device/runner/runner.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

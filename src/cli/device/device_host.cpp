@@ -1,16 +1,16 @@
-#include "cli/device_host.h"
+#include "cli/device/device_host.h"
 
 #include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
 
-#include "cli/terminal.h"
-#include "data/fit.h"
-#include "datasets/load.h"
-#include "device/trial.h"
-#include "federation/job_setup.h"
-#include "simulator/fleet.h"
+#include "cli/output/terminal.h"
+#include "device/data/fit.h"
+#include "device/task/trial.h"
+#include "host/readers/load.h"
+#include "host/setup/job_setup.h"
+#include "host/simulator/fleet.h"
 
 namespace redpoll {
 namespace {

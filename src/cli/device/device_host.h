@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "cli/device_columns.h"
+#include "cli/device/device_columns.h"
 #include "device/runner/runner.h"
-#include "federation/job.h"
-#include "server/http/client.h"
+#include "host/job/job.h"
+#include "services/http/client.h"
 
 namespace redpoll {
 

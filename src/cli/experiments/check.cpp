@@ -2,14 +2,14 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/format.h"
-#include "cli/score_text.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
 #include "cli/shared.h"
-#include "device/memory.h"
-#include "device/scoring.h"
-#include "federation/data_advice.h"
-#include "server/package.h"
-#include "simulator/cost.h"
+#include "device/task/memory.h"
+#include "device/task/scoring.h"
+#include "host/setup/data_advice.h"
+#include "host/simulator/cost.h"
+#include "services/server/core/package.h"
 
 namespace redpoll {
 namespace {

@@ -1,9 +1,9 @@
 // redpoll privacy
-#include "cli/format.h"
-#include "cli/score_text.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
 #include "cli/usage.h"
-#include "federation/job_setup.h"
-#include "simulator/setup.h"
+#include "host/setup/job_setup.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 namespace {

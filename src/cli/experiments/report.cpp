@@ -1,12 +1,12 @@
 // redpoll report
-#include "simulator/report.h"
+#include "host/simulator/report.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/files.h"
-#include "cli/entries.h"
-#include "cli/format.h"
+#include "cli/output/entries.h"
+#include "cli/output/format.h"
 #include "cli/usage.h"
 
 namespace redpoll {

@@ -1,13 +1,13 @@
 // redpoll simulate
-#include "simulator/simulate.h"
+#include "host/simulator/simulate.h"
 
 #include "cli/commands.h"
-#include "cli/format.h"
-#include "cli/score_text.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
+#include "cli/output/terminal.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
-#include "simulator/ranks/ranks.h"
-#include "simulator/run_folder.h"
+#include "host/simulator/ranks/ranks.h"
+#include "host/simulator/run_folder.h"
 
 namespace redpoll {
 namespace {

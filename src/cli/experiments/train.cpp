@@ -8,18 +8,18 @@
 #include <filesystem>
 #include <utility>
 
-#include "archives/model_io.h"
 #include "cli/commands.h"
-#include "cli/format.h"
-#include "cli/score_text.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
+#include "cli/output/terminal.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
-#include "device/scoring.h"
-#include "federation/job_data.h"
-#include "federation/job_setup.h"
-#include "federation/model_hash.h"
-#include "federation/schedule.h"
-#include "federation/scores.h"
+#include "device/task/scoring.h"
+#include "host/interop/model_io.h"
+#include "host/job/model_hash.h"
+#include "host/job/schedule.h"
+#include "host/job/scores.h"
+#include "host/setup/job_data.h"
+#include "host/setup/job_setup.h"
 
 namespace redpoll {
 namespace {

@@ -5,11 +5,11 @@
 #include <chrono>
 
 #include "cli/commands.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
 #include "cli/shared.h"
-#include "data/labels.h"
-#include "federation/job_setup.h"
-#include "runtime/machine.h"
+#include "device/data/labels/labels.h"
+#include "engine/runtime/machine.h"
+#include "host/setup/job_setup.h"
 
 namespace redpoll {
 namespace {

@@ -1,22 +1,22 @@
 // redpoll bundle
-#include "cli/bundle.h"
+#include "cli/models/bundle.h"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "archives/model_io.h"
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/convert_description.h"
-#include "cli/format.h"
+#include "cli/models/convert_description.h"
+#include "cli/output/format.h"
 #include "cli/shared.h"
-#include "data/batches.h"
-#include "data/fit.h"
-#include "data/transforms.h"
-#include "datasets/load.h"
-#include "formats/pte/summary.h"
-#include "formats/record_bundle.h"
-#include "program/losses.h"
+#include "device/data/batches.h"
+#include "device/data/fit.h"
+#include "device/data/transforms.h"
+#include "device/formats/pte/summary.h"
+#include "engine/model/losses.h"
+#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/model_io.h"
+#include "host/interop/pte_files.h"
+#include "host/readers/load.h"
 
 namespace redpoll {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "formats/verify_bundle.h"
+#include "device/formats/bundle/verify_bundle.h"
 
 namespace redpoll {
 

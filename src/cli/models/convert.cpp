@@ -1,15 +1,15 @@
-#include "cli/convert.h"
+#include "cli/models/convert.h"
 
 #include <algorithm>
 
-#include "archives/model_io.h"
-#include "cli/convert_archive.h"
-#include "cli/convert_description.h"
-#include "cli/convert_pte.h"
-#include "cli/convert_weights.h"
-#include "cli/format.h"
+#include "cli/models/convert_archive.h"
+#include "cli/models/convert_description.h"
+#include "cli/models/convert_pte.h"
+#include "cli/models/convert_weights.h"
+#include "cli/output/format.h"
 #include "cli/shared.h"
-#include "program/losses.h"
+#include "engine/model/losses.h"
+#include "host/interop/model_io.h"
 
 namespace redpoll {
 namespace {

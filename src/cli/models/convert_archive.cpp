@@ -1,15 +1,15 @@
-#include "cli/convert_archive.h"
+#include "cli/models/convert_archive.h"
 
 #include <filesystem>
 #include <set>
 
-#include "archives/pt2.h"
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
+#include "cli/output/terminal.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
-#include "formats/sniff.h"
+#include "device/formats/sniff.h"
+#include "host/interop/exported/pt2.h"
+#include "host/interop/pte_files.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "archives/exir.h"
-#include "cli/convert.h"
+#include "cli/models/convert.h"
+#include "host/interop/exir/exir.h"
 
 namespace redpoll {
 

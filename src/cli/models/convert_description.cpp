@@ -1,9 +1,9 @@
-#include "cli/convert_description.h"
+#include "cli/models/convert_description.h"
 
 #include <algorithm>
 
-#include "cli/format.h"
-#include "data/labels.h"
+#include "cli/output/format.h"
+#include "device/data/labels/labels.h"
 
 namespace redpoll {
 namespace {

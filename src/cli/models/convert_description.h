@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

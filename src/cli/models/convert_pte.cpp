@@ -1,11 +1,11 @@
-#include "cli/convert_pte.h"
+#include "cli/models/convert_pte.h"
 
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/bundle.h"
-#include "cli/format.h"
+#include "cli/models/bundle.h"
+#include "cli/output/format.h"
 #include "cli/shared.h"
-#include "formats/pte/summary.h"
+#include "device/formats/pte/summary.h"
+#include "host/interop/pte_files.h"
 
 namespace redpoll {
 

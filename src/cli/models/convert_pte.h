@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/convert.h"
+#include "cli/models/convert.h"
 
 namespace redpoll {
 

@@ -1,17 +1,17 @@
-#include "cli/convert_weights.h"
+#include "cli/models/convert_weights.h"
 
 #include <filesystem>
 #include <set>
 
-#include "archives/model_io.h"
-#include "archives/weights_folder.h"
 #include "base/files.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
 #include "cli/shared.h"
-#include "datasets/input_file.h"
-#include "formats/ptd.h"
-#include "formats/sniff.h"
-#include "program/utf8.h"
+#include "device/formats/pte/ptd.h"
+#include "device/formats/sniff.h"
+#include "engine/model/utf8.h"
+#include "host/interop/model_io.h"
+#include "host/interop/torch/weights_folder.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 namespace {

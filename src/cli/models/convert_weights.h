@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cli/convert.h"
+#include "cli/models/convert.h"
 
 namespace redpoll {
 

@@ -3,22 +3,22 @@
 #include <filesystem>
 #include <map>
 
-#include "archives/model_io.h"
-#include "archives/pte_files.h"
-#include "archives/weights_folder.h"
 #include "cli/commands.h"
-#include "cli/format.h"
-#include "cli/inspect_archive.h"
-#include "cli/inspect_data.h"
-#include "cli/inspect_pte.h"
-#include "cli/score_text.h"
+#include "cli/models/inspect_archive.h"
+#include "cli/models/inspect_data.h"
+#include "cli/models/inspect_pte.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
 #include "cli/shared.h"
-#include "data/table_inputs.h"
-#include "datasets/input_file.h"
-#include "datasets/load.h"
-#include "device/task.h"
-#include "formats/sniff.h"
-#include "program/printer.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/formats/sniff.h"
+#include "device/task/task.h"
+#include "engine/model/printer.h"
+#include "host/interop/model_io.h"
+#include "host/interop/pte_files.h"
+#include "host/interop/torch/weights_folder.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/load.h"
 
 namespace redpoll {
 namespace {

@@ -1,11 +1,11 @@
-#include "cli/inspect_archive.h"
+#include "cli/models/inspect_archive.h"
 
-#include "archives/exir.h"
-#include "archives/exported/summary.h"
-#include "archives/pt2.h"
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
+#include "host/interop/exir/exir.h"
+#include "host/interop/exported/pt2.h"
+#include "host/interop/exported/summary.h"
+#include "host/interop/pte_files.h"
 
 namespace redpoll {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "cli/inspect_pte.h"
+#include "cli/models/inspect_pte.h"
 
 namespace redpoll {
 

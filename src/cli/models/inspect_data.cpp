@@ -1,12 +1,12 @@
-#include "cli/inspect_data.h"
+#include "cli/models/inspect_data.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "cli/format.h"
-#include "data/table_inputs.h"
-#include "datasets/names.h"
+#include "cli/output/format.h"
+#include "device/data/tables/table_inputs.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {

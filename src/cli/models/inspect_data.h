@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "datasets/request.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

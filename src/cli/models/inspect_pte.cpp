@@ -1,11 +1,11 @@
-#include "cli/inspect_pte.h"
+#include "cli/models/inspect_pte.h"
 
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/format.h"
-#include "formats/pte/listing.h"
-#include "formats/pte/summary.h"
-#include "formats/sniff.h"
+#include "cli/output/format.h"
+#include "device/formats/pte/listing.h"
+#include "device/formats/pte/summary.h"
+#include "device/formats/sniff.h"
+#include "host/interop/pte_files.h"
 
 namespace redpoll {
 namespace {

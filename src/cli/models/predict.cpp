@@ -1,17 +1,17 @@
 // redpoll predict
-#include "cli/predict.h"
+#include "cli/models/predict.h"
 
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
 
-#include "archives/model_io.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
+#include "cli/output/terminal.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
 #include "cli/usage.h"
-#include "datasets/load.h"
+#include "host/interop/model_io.h"
+#include "host/readers/load.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/options.h"
-#include "device/predictor.h"
+#include "device/task/predictor.h"
+#include "host/job/data_options.h"
 
 namespace redpoll {
 

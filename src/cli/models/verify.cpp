@@ -1,10 +1,10 @@
 // redpoll verify
 #include <algorithm>
 
-#include "archives/pte_files.h"
 #include "base/files.h"
-#include "cli/bundle.h"
-#include "cli/format.h"
+#include "cli/models/bundle.h"
+#include "cli/output/format.h"
+#include "host/interop/pte_files.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "cli/format.h"
+#include "cli/output/format.h"
 
 #include <algorithm>
 #include <array>

@@ -1,9 +1,9 @@
-#include "cli/score_text.h"
+#include "cli/output/score_text.h"
 
 #include <cmath>
 
-#include "cli/entries.h"
-#include "federation/scores.h"
+#include "cli/output/entries.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tree.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
 
 namespace redpoll {
 

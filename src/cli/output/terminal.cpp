@@ -1,4 +1,4 @@
-#include "cli/terminal.h"
+#include "cli/output/terminal.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include <ctime>
 
 #include "base/text.h"
-#include "cli/format.h"
+#include "cli/output/format.h"
 
 namespace redpoll {
 namespace {

@@ -1,18 +1,18 @@
-#include "cli/job.h"
+#include "cli/services/job.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <thread>
 
 #include "base/files.h"
-#include "cli/entries.h"
-#include "cli/format.h"
-#include "cli/job_client.h"
-#include "cli/job_text.h"
+#include "cli/output/entries.h"
+#include "cli/output/format.h"
+#include "cli/output/terminal.h"
+#include "cli/services/job_client.h"
+#include "cli/services/job_text.h"
 #include "cli/shared.h"
-#include "cli/terminal.h"
-#include "server/admin/tokens.h"
-#include "server/package.h"
+#include "services/common/tokens.h"
+#include "services/server/core/package.h"
 
 namespace redpoll {
 namespace {

@@ -1,9 +1,9 @@
-#include "cli/job_client.h"
+#include "cli/services/job_client.h"
 
 #include <cstdlib>
 
-#include "cli/entries.h"
-#include "server/admin/tokens.h"
+#include "cli/output/entries.h"
+#include "services/common/tokens.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/tree.h"
-#include "cli/job.h"
-#include "server/http/client.h"
+#include "cli/services/job.h"
+#include "services/http/client.h"
 
 namespace redpoll {
 

@@ -1,13 +1,13 @@
-#include "cli/job_text.h"
+#include "cli/services/job_text.h"
 
 #include <algorithm>
 #include <array>
 
-#include "cli/entries.h"
-#include "cli/format.h"
-#include "cli/score_text.h"
-#include "data/names.h"
-#include "data/table_inputs.h"
+#include "cli/output/entries.h"
+#include "cli/output/format.h"
+#include "cli/output/score_text.h"
+#include "device/data/tables/names.h"
+#include "device/data/tables/table_inputs.h"
 
 namespace redpoll {
 namespace {

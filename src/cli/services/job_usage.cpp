@@ -1,5 +1,5 @@
 // What each command of `redpoll job` takes.
-#include "cli/job.h"
+#include "cli/services/job.h"
 #include "cli/usage.h"
 
 namespace redpoll {

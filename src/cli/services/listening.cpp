@@ -1,9 +1,9 @@
-#include "cli/listening.h"
+#include "cli/services/listening.h"
 
 #include <algorithm>
 #include <charconv>
 
-#include "server/log.h"
+#include "services/common/log.h"
 
 namespace redpoll {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "server/http/server.h"
+#include "services/http/server.h"
 
 namespace redpoll {
 

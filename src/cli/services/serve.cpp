@@ -1,13 +1,13 @@
 // redpoll serve
-#include "server/serve.h"
+#include "services/server/serve.h"
 
 #include <cmath>
 #include <cstdlib>
 
-#include "cli/listening.h"
+#include "cli/services/listening.h"
 #include "cli/usage.h"
-#include "server/admin/tokens.h"
-#include "server/state_folder.h"
+#include "services/common/tokens.h"
+#include "services/server/core/state_folder.h"
 
 namespace redpoll {
 namespace {

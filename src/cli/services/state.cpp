@@ -1,7 +1,7 @@
 // redpoll state
-#include "cli/format.h"
+#include "cli/output/format.h"
 #include "cli/usage.h"
-#include "server/state_copy.h"
+#include "services/server/state_copy.h"
 
 namespace redpoll {
 namespace {

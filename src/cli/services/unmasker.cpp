@@ -1,10 +1,10 @@
 // redpoll unmasker
 #include <cstdlib>
 
-#include "cli/listening.h"
+#include "cli/services/listening.h"
 #include "cli/usage.h"
-#include "server/unmasker/service.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
+#include "services/unmasker/service.h"
 
 namespace redpoll {
 namespace {

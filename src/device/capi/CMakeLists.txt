@@ -1,4 +1,4 @@
-redpoll_layer(capi USES device formats)
+redpoll_layer(capi USES runner)
 target_include_directories(redpoll_capi PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(redpoll_capi PRIVATE REDPOLL_VERSION="${PROJECT_VERSION}")
 

@@ -1,4 +1,4 @@
-#include "capi/boundary.h"
+#include "device/capi/boundary.h"
 
 #include <algorithm>
 #include <cstdio>

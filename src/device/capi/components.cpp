@@ -2,7 +2,7 @@
 #include <map>
 #include <mutex>
 
-#include "capi/handles.h"
+#include "device/capi/handles.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

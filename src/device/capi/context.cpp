@@ -1,5 +1,5 @@
 // redpoll/components.h: what a component is given, which is the DXO and the context.
-#include "capi/handles.h"
+#include "device/capi/handles.h"
 #include "device/components/trainer.h"
 
 using namespace redpoll;

@@ -1,5 +1,5 @@
 // redpoll/data.h: batches, and data sets from arrays or from the app's stream.
-#include "capi/handles.h"
+#include "device/capi/handles.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

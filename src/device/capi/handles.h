@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "capi/boundary.h"
+#include "device/capi/boundary.h"
 #include "device/components/registry.h"
-#include "device/predictor.h"
+#include "device/task/predictor.h"
 
 // Some handles hold a share in an object, and what the interface must keep beside it.
 

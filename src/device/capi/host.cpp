@@ -1,4 +1,4 @@
-#include "capi/host.h"
+#include "device/capi/host.h"
 
 namespace redpoll::capi {
 namespace {

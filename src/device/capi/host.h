@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "capi/handles.h"
+#include "device/capi/handles.h"
 #include "device/runner/runner.h"
 
 struct redpoll_response {

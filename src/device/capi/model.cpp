@@ -3,15 +3,15 @@
 #include <cmath>
 
 #include "base/files.h"
-#include "capi/handles.h"
-#include "formats/privacy_stamp.h"
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
-#include "formats/sniff.h"
-#include "formats/verify_bundle.h"
-#include "program/builtin.h"
-#include "program/losses.h"
-#include "program/trainable.h"
+#include "device/capi/handles.h"
+#include "device/formats/bundle/verify_bundle.h"
+#include "device/formats/privacy_stamp.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "device/formats/sniff.h"
+#include "engine/model/builtin.h"
+#include "engine/model/losses.h"
+#include "engine/model/trainable.h"
 
 namespace redpoll::capi {
 namespace {

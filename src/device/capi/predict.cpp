@@ -1,6 +1,6 @@
 // redpoll/predict.h: answers for raw examples, and data sets of rows.
-#include "capi/handles.h"
-#include "data/image.h"
+#include "device/capi/handles.h"
+#include "device/data/images/image.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

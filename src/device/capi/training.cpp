@@ -1,9 +1,9 @@
 // redpoll/training.h: local training and prediction.
 #include <algorithm>
 
-#include "capi/handles.h"
-#include "data/transforms.h"
+#include "device/capi/handles.h"
 #include "device/components/trainer.h"
+#include "device/data/transforms.h"
 #include "device/runner/pipeline.h"
 
 using namespace redpoll;

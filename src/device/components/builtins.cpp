@@ -1,10 +1,10 @@
 // The component types that every device has.
-#include "data/pixels.h"
-#include "data/transforms.h"
 #include "device/components/registry.h"
 #include "device/components/settings.h"
 #include "device/components/trainer.h"
-#include "program/losses.h"
+#include "device/data/images/pixels.h"
+#include "device/data/transforms.h"
+#include "engine/model/losses.h"
 
 namespace redpoll::sdk {
 namespace {

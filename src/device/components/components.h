@@ -17,12 +17,12 @@
 
 #include "base/random.h"
 #include "base/result.h"
-#include "data/batch.h"
-#include "data/batches.h"
 #include "device/components/abort_signal.h"
 #include "device/components/dxo.h"
-#include "update/score.h"
-#include "update/terms.h"
+#include "device/data/batch.h"
+#include "device/data/batches.h"
+#include "device/update/score.h"
+#include "device/update/terms.h"
 
 namespace redpoll::sdk {
 

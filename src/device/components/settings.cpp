@@ -1,6 +1,6 @@
 #include "device/components/settings.h"
 
-#include "protocol/fields.h"
+#include "device/protocol/fields.h"
 
 namespace redpoll::sdk {
 namespace {

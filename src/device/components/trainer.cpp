@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/fit.h"
-#include "data/pixels.h"
 #include "device/components/roles.h"
 #include "device/components/settings.h"
-#include "device/memory.h"
-#include "device/scoring.h"
-#include "device/task.h"
-#include "update/upload.h"
+#include "device/data/fit.h"
+#include "device/data/images/pixels.h"
+#include "device/task/memory.h"
+#include "device/task/scoring.h"
+#include "device/task/task.h"
+#include "device/update/upload.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -1,10 +1,10 @@
-#include "data/batches.h"
+#include "device/data/batches.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "data/fit.h"
-#include "data/label_check.h"
+#include "device/data/fit.h"
+#include "device/data/labels/label_check.h"
 
 namespace redpoll {
 

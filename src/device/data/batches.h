@@ -8,11 +8,11 @@
 
 #include "base/random.h"
 #include "base/result.h"
-#include "data/dataset.h"
-#include "data/labels.h"
-#include "data/scaling.h"
-#include "program/model.h"
-#include "runtime/trainer.h"
+#include "device/data/dataset.h"
+#include "device/data/labels/labels.h"
+#include "device/data/scaling.h"
+#include "engine/model/model.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

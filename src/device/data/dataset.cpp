@@ -1,4 +1,4 @@
-#include "data/dataset.h"
+#include "device/data/dataset.h"
 
 #include <cstring>
 #include <numeric>

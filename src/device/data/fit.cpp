@@ -1,5 +1,5 @@
 // Fitting types and shapes.
-#include "data/fit.h"
+#include "device/data/fit.h"
 
 #include <algorithm>
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "data/dataset.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/fit.h"
-#include "data/label_check.h"
+#include "device/data/fit.h"
+#include "device/data/labels/label_check.h"
 
 namespace redpoll {
 namespace {

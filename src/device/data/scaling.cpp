@@ -1,4 +1,4 @@
-#include "data/scaling.h"
+#include "device/data/scaling.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/tensor.h"
-#include "program/data_description.h"
+#include "engine/model/data_description.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "data/stream.h"
+#include "device/data/stream.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "data/fit.h"
-#include "data/pixels.h"
+#include "device/data/fit.h"
+#include "device/data/images/pixels.h"
 
 namespace redpoll {
 

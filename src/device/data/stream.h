@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "data/batches.h"
-#include "data/transforms.h"
+#include "device/data/batches.h"
+#include "device/data/transforms.h"
 
 namespace redpoll {
 

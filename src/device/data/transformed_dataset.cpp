@@ -1,8 +1,8 @@
 // A data set as transforms get it, and as they leave it.
 #include <algorithm>
 
-#include "data/fit.h"
-#include "data/transforms.h"
+#include "device/data/fit.h"
+#include "device/data/transforms.h"
 
 namespace redpoll {
 namespace {

@@ -1,10 +1,10 @@
-#include "data/transforms.h"
+#include "device/data/transforms.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "data/scaling.h"
+#include "device/data/scaling.h"
 
 namespace redpoll {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "base/random.h"
 #include "base/tree.h"
-#include "data/batch.h"
-#include "data/dataset.h"
-#include "program/model.h"
+#include "device/data/batch.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

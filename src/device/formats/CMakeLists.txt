@@ -1,4 +1,4 @@
-redpoll_layer(formats USES program lower compile runtime data)
+redpoll_layer(formats USES runtime)
 
 # Headers only, found by path so that a cross build can use the host's.
 find_program(FLATC flatc REQUIRED)

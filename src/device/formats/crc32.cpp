@@ -1,4 +1,4 @@
-#include "formats/crc32.h"
+#include "device/formats/crc32.h"
 
 #include <array>
 

@@ -1,7 +1,7 @@
-#include "formats/privacy_stamp.h"
+#include "device/formats/privacy_stamp.h"
 
-#include "formats/crc32.h"
-#include "formats/safetensors.h"
+#include "device/formats/crc32.h"
+#include "device/formats/safetensors.h"
 
 namespace redpoll {
 namespace {

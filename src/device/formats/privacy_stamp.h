@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/tree.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

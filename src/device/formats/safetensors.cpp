@@ -1,4 +1,4 @@
-#include "formats/safetensors.h"
+#include "device/formats/safetensors.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/tree.h"
-#include "formats/unsigned_tensors.h"
+#include "device/formats/unsigned_tensors.h"
 
 namespace redpoll {
 namespace {

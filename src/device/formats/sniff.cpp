@@ -1,4 +1,4 @@
-#include "formats/sniff.h"
+#include "device/formats/sniff.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "protocol/fields.h"
+#include "device/protocol/fields.h"
 
 #include <limits>
 

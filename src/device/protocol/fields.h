@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/tree.h"
-#include "protocol/messages.h"
+#include "device/protocol/messages.h"
 
 namespace redpoll::protocol {
 

@@ -1,4 +1,4 @@
-#include "protocol/flare_client.h"
+#include "device/protocol/flare_client.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/tree.h"
-#include "data/from_chars.h"
+#include "device/data/tables/from_chars.h"
 
 namespace redpoll::protocol {
 namespace {

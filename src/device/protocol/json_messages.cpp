@@ -1,9 +1,9 @@
-#include "protocol/json_messages.h"
+#include "device/protocol/json_messages.h"
 
 #include <algorithm>
 #include <array>
 
-#include "protocol/fields.h"
+#include "device/protocol/fields.h"
 
 namespace redpoll::protocol {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "protocol/messages.h"
-#include "update/score.h"
-#include "update/terms.h"
+#include "device/protocol/messages.h"
+#include "device/update/score.h"
+#include "device/update/terms.h"
 
 namespace redpoll::protocol {
 

@@ -1,8 +1,8 @@
-#include "protocol/messages.h"
+#include "device/protocol/messages.h"
 
 #include <algorithm>
 
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll::protocol {
 

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "base/tree.h"
-#include "data/batches.h"
+#include "device/data/batches.h"
 
 namespace redpoll::protocol {
 

@@ -1,4 +1,4 @@
-#include "protocol/payloads.h"
+#include "device/protocol/payloads.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,11 +7,11 @@
 #include <unordered_map>
 
 #include "base/tree.h"
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
-#include "update/compression.h"
-#include "update/masking.h"
-#include "update/upload.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "device/update/compression.h"
+#include "device/update/masking.h"
+#include "device/update/upload.h"
 
 namespace redpoll::protocol {
 namespace {

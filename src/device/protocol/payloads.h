@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "base/bytes.h"
-#include "program/model.h"
-#include "update/accumulator.h"
-#include "update/terms.h"
+#include "device/update/accumulator.h"
+#include "device/update/terms.h"
+#include "engine/model/model.h"
 
 namespace redpoll::protocol {
 

@@ -1,4 +1,4 @@
-#include "protocol/server_url.h"
+#include "device/protocol/server_url.h"
 
 #include <arpa/inet.h>
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "update/clipping.h"
-#include "update/masking.h"
+#include "device/update/clipping.h"
+#include "device/update/masking.h"
 
 namespace redpoll::sdk {
 namespace {

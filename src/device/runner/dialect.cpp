@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/task.h"
+#include "device/task/task.h"
 
 namespace redpoll::sdk {
 

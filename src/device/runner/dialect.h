@@ -1,11 +1,11 @@
 // All that differs between the two protocols. The loop, the back-off and the storage are the machine's.
 #pragma once
 
+#include "device/protocol/messages.h"
 #include "device/runner/identity.h"
 #include "device/runner/runner.h"
-#include "protocol/messages.h"
-#include "update/terms.h"
-#include "update/update.h"
+#include "device/update/terms.h"
+#include "device/update/update.h"
 
 namespace redpoll::sdk {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "formats/crc32.h"
+#include "device/formats/crc32.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -1,8 +1,8 @@
 // One file, fetched in ranges. What has come of it outlasts a cut connection and a restart.
 #pragma once
 
+#include "device/protocol/messages.h"
 #include "device/runner/records.h"
-#include "protocol/messages.h"
 
 namespace redpoll::sdk {
 

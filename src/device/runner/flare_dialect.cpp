@@ -1,8 +1,8 @@
 // NVIDIA FLARE's edge protocol, as its own server and ours speak it.
 #include <algorithm>
 
+#include "device/protocol/flare_client.h"
 #include "device/runner/flare_payloads.h"
-#include "protocol/flare_client.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/pte.h"
-#include "protocol/flare_client.h"
+#include "device/formats/pte/pte.h"
+#include "device/protocol/flare_client.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -1,11 +1,11 @@
 // One task, from its offer to its receipt, and what is stored of it on the way.
 #include <algorithm>
 
-#include "device/memory.h"
 #include "device/runner/demands.h"
 #include "device/runner/job_records.h"
 #include "device/runner/machine.h"
 #include "device/runner/protection.h"
+#include "device/task/memory.h"
 
 namespace redpoll::sdk {
 namespace {

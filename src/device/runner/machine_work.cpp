@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <new>
 
+#include "device/formats/privacy_stamp.h"
+#include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
 #include "device/runner/machine.h"
 #include "device/runner/pipeline.h"
 #include "device/runner/protection.h"
-#include "formats/privacy_stamp.h"
-#include "protocol/payloads.h"
-#include "update/upload.h"
+#include "device/update/upload.h"
 
 namespace redpoll::sdk {
 namespace {

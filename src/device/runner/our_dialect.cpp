@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "device/components/settings.h"
+#include "device/formats/safetensors.h"
+#include "device/protocol/flare_client.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
 #include "device/runner/dialect.h"
-#include "formats/safetensors.h"
-#include "protocol/flare_client.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
 
 namespace redpoll::sdk {
 namespace {

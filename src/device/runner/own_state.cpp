@@ -1,7 +1,7 @@
 #include "device/runner/own_state.h"
 
+#include "device/formats/safetensors.h"
 #include "device/runner/job_records.h"
-#include "formats/safetensors.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "device/components/trainer.h"
-#include "device/task.h"
-#include "update/fault.h"
+#include "device/task/task.h"
+#include "device/update/fault.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <limits>
 
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
-#include "update/masking.h"
-#include "update/upload.h"
+#include "device/update/masking.h"
+#include "device/update/upload.h"
 
 namespace redpoll::sdk {
 namespace {

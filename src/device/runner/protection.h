@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/runner/dialect.h"
-#include "update/terms.h"
+#include "device/update/terms.h"
 
 namespace redpoll::sdk {
 

@@ -1,6 +1,6 @@
 #include "device/runner/records.h"
 
-#include "formats/crc32.h"
+#include "device/formats/crc32.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -15,9 +15,9 @@
 
 #include "base/files.h"
 #include "base/user_state.h"
+#include "device/formats/crc32.h"
 #include "device/runner/host.h"
-#include "formats/crc32.h"
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll::sdk {
 namespace {

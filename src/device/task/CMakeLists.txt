@@ -1,3 +1,3 @@
-redpoll_layer(device USES data update protocol)
+redpoll_layer(task USES data update)
 # At -O2, g++ 12 vectorises no loop of unknown length.
-target_compile_options(redpoll_device PRIVATE -ftree-vectorize)
+target_compile_options(redpoll_task PRIVATE -ftree-vectorize)

@@ -1,9 +1,9 @@
-#include "device/memory.h"
+#include "device/task/memory.h"
 
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "update/upload.h"
+#include "device/update/upload.h"
 
 namespace redpoll {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/batches.h"
-#include "program/model.h"
-#include "update/terms.h"
-#include "update/update.h"
+#include "device/data/batches.h"
+#include "device/update/terms.h"
+#include "device/update/update.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "device/metrics.h"
+#include "device/task/metrics.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "data/answers.h"
-#include "data/scaling.h"
+#include "device/data/labels/answers.h"
+#include "device/data/scaling.h"
 
 namespace redpoll {
 namespace {

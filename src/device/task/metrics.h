@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "data/labels.h"
-#include "runtime/trainer.h"
-#include "update/score.h"
+#include "device/data/labels/labels.h"
+#include "device/update/score.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

@@ -1,9 +1,9 @@
-#include "device/prediction.h"
+#include "device/task/prediction.h"
 
 #include <algorithm>
 
-#include "data/answers.h"
-#include "data/scaling.h"
+#include "device/data/labels/answers.h"
+#include "device/data/scaling.h"
 
 namespace redpoll {
 namespace {

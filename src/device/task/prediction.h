@@ -8,8 +8,8 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
-#include "data/labels.h"
-#include "program/model.h"
+#include "device/data/labels/labels.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

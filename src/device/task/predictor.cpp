@@ -1,16 +1,16 @@
-#include "device/predictor.h"
+#include "device/task/predictor.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
-#include "data/batches.h"
-#include "data/fit.h"
-#include "data/pixels.h"
-#include "data/transforms.h"
-#include "device/scoring.h"
-#include "lower/lower.h"
+#include "device/data/batches.h"
+#include "device/data/fit.h"
+#include "device/data/images/pixels.h"
+#include "device/data/transforms.h"
+#include "device/task/scoring.h"
+#include "engine/lower/lower.h"
 
 namespace redpoll {
 namespace {

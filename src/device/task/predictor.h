@@ -8,10 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "data/dataset.h"
-#include "data/rows.h"
-#include "device/prediction.h"
-#include "runtime/trainer.h"
+#include "device/data/dataset.h"
+#include "device/data/tables/rows.h"
+#include "device/task/prediction.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

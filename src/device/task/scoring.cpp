@@ -1,11 +1,11 @@
-#include "device/scoring.h"
+#include "device/task/scoring.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "data/batches.h"
-#include "data/fit.h"
-#include "device/metrics.h"
+#include "device/data/batches.h"
+#include "device/data/fit.h"
+#include "device/task/metrics.h"
 
 namespace redpoll {
 namespace {

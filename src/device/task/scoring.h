@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "base/result.h"
-#include "data/dataset.h"
-#include "device/task.h"
-#include "runtime/trainer.h"
-#include "update/score.h"
+#include "device/data/dataset.h"
+#include "device/task/task.h"
+#include "device/update/score.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

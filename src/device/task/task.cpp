@@ -1,4 +1,4 @@
-#include "device/task.h"
+#include "device/task/task.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,11 +7,11 @@
 #include <string>
 
 #include "base/result.h"
-#include "data/batches.h"
-#include "data/dataset.h"
-#include "data/stream.h"
-#include "runtime/trainer.h"
-#include "update/update.h"
+#include "device/data/batches.h"
+#include "device/data/dataset.h"
+#include "device/data/stream.h"
+#include "device/update/update.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "device/trial.h"
+#include "device/task/trial.h"
 
 #include <map>
 
-#include "data/batches.h"
-#include "data/fit.h"
-#include "lower/evaluation.h"
+#include "device/data/batches.h"
+#include "device/data/fit.h"
+#include "engine/lower/evaluation.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "base/result.h"
-#include "data/dataset.h"
-#include "runtime/trainer.h"
+#include "device/data/dataset.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 

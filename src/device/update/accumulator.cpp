@@ -1,4 +1,4 @@
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 #include <limits>
 #include <span>
 
-#include "update/digits.h"
+#include "device/update/digits.h"
 
 namespace redpoll {
 namespace {

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "update/fault.h"
-#include "update/update.h"
+#include "device/update/fault.h"
+#include "device/update/update.h"
 
 namespace redpoll {
 

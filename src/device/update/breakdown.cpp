@@ -1,4 +1,4 @@
-#include "update/breakdown.h"
+#include "device/update/breakdown.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "update/clipping.h"
+#include "device/update/clipping.h"
 
 #include <array>
 #include <cmath>

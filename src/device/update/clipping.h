@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "update/terms.h"
-#include "update/update.h"
+#include "device/update/terms.h"
+#include "device/update/update.h"
 
 namespace redpoll {
 

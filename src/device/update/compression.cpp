@@ -1,11 +1,11 @@
-#include "update/compression.h"
+#include "device/update/compression.h"
 
 #include <algorithm>
 #include <cmath>
 #include <functional>
 
 #include "base/dtype.h"
-#include "update/fault.h"
+#include "device/update/fault.h"
 
 namespace redpoll {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "update/terms.h"
+#include "device/update/terms.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "update/digits.h"
+#include "device/update/digits.h"
 
 #include <algorithm>
 #include <bit>

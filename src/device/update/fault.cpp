@@ -1,4 +1,4 @@
-#include "update/fault.h"
+#include "device/update/fault.h"
 
 #include <algorithm>
 #include <array>

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "update/update.h"
+#include "device/update/update.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 #include <sodium.h>
 
 #include <algorithm>
 
-#include "update/compression.h"
+#include "device/update/compression.h"
 
 namespace redpoll {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/bytes.h"
-#include "update/terms.h"
+#include "device/update/terms.h"
 
 namespace redpoll {
 

@@ -1,12 +1,12 @@
-#include "update/ring.h"
+#include "device/update/ring.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
 
-#include "update/clipping.h"
-#include "update/digits.h"
+#include "device/update/clipping.h"
+#include "device/update/digits.h"
 
 namespace redpoll {
 namespace {

@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "base/random.h"
-#include "update/accumulator.h"
-#include "update/terms.h"
+#include "device/update/accumulator.h"
+#include "device/update/terms.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "update/score.h"
+#include "device/update/score.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/tree.h"
-#include "update/breakdown.h"
+#include "device/update/breakdown.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "update/update.h"
+#include "device/update/update.h"
 
 #include <algorithm>
 

@@ -1,12 +1,12 @@
-#include "update/upload.h"
+#include "device/update/upload.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "update/clipping.h"
-#include "update/compression.h"
-#include "update/masking.h"
-#include "update/ring.h"
+#include "device/update/clipping.h"
+#include "device/update/compression.h"
+#include "device/update/masking.h"
+#include "device/update/ring.h"
 
 namespace redpoll {
 namespace {

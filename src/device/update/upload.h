@@ -3,8 +3,8 @@
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "update/accumulator.h"
-#include "update/terms.h"
+#include "device/update/accumulator.h"
+#include "device/update/terms.h"
 
 namespace redpoll {
 

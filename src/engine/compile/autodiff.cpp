@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "compile/passes.h"
-#include "graph/ops.h"
+#include "engine/compile/passes.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::compile {
 namespace {

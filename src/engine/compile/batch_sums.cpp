@@ -2,9 +2,9 @@
 // write the whole sum; stacked, they are one deep product. A bias is alike.
 #include <algorithm>
 
-#include "compile/matcher.h"
-#include "compile/passes.h"
-#include "graph/ops.h"
+#include "engine/compile/matcher.h"
+#include "engine/compile/passes.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::compile {
 namespace {

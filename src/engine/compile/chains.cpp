@@ -1,4 +1,4 @@
-#include "compile/chains.h"
+#include "engine/compile/chains.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "compile/plan.h"
+#include "engine/compile/plan.h"
 
 namespace redpoll::compile {
 

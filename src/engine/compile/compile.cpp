@@ -1,10 +1,10 @@
-#include "compile/compile.h"
+#include "engine/compile/compile.h"
 
 #include <algorithm>
 
-#include "compile/passes.h"
-#include "compile/rewrite.h"
-#include "compile/stages.h"
+#include "engine/compile/passes.h"
+#include "engine/compile/rewrite.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

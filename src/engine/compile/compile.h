@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/result.h"
-#include "compile/layout.h"
-#include "compile/plan.h"
-#include "graph/graph.h"
+#include "engine/compile/layout.h"
+#include "engine/compile/plan.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 

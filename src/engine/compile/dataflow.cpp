@@ -1,4 +1,4 @@
-#include "compile/dataflow.h"
+#include "engine/compile/dataflow.h"
 
 #include <algorithm>
 

@@ -2,9 +2,9 @@
 // What it makes and uses up is then as small as a piece, and stays in cache.
 #include <algorithm>
 
-#include "compile/division.h"
-#include "compile/plan_builder.h"
-#include "compile/stages.h"
+#include "engine/compile/division.h"
+#include "engine/compile/plan_builder.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

@@ -1,4 +1,4 @@
-#include "compile/division.h"
+#include "engine/compile/division.h"
 
 #include <algorithm>
 

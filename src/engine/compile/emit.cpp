@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "compile/plan_builder.h"
-#include "compile/stages.h"
+#include "engine/compile/plan_builder.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "compile/matcher.h"
-#include "compile/passes.h"
-#include "graph/ops.h"
+#include "engine/compile/matcher.h"
+#include "engine/compile/passes.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::compile {
 namespace {

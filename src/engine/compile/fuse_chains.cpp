@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "compile/chains.h"
-#include "compile/dataflow.h"
-#include "compile/stages.h"
+#include "engine/compile/chains.h"
+#include "engine/compile/dataflow.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

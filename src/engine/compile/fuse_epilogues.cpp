@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "compile/dataflow.h"
-#include "compile/stages.h"
+#include "engine/compile/dataflow.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

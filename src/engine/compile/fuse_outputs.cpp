@@ -1,10 +1,10 @@
 // Letting an instruction write where its result would be copied, or summed, afterwards.
 #include <algorithm>
 
-#include "compile/chains.h"
-#include "compile/dataflow.h"
-#include "compile/plan_builder.h"
-#include "compile/stages.h"
+#include "engine/compile/chains.h"
+#include "engine/compile/dataflow.h"
+#include "engine/compile/plan_builder.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

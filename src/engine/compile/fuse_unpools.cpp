@@ -2,8 +2,8 @@
 // those zeros, nor have them written out.
 #include <algorithm>
 
-#include "compile/dataflow.h"
-#include "compile/stages.h"
+#include "engine/compile/dataflow.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

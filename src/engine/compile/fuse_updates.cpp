@@ -1,8 +1,8 @@
 // Letting the kernel that makes a gradient step its parameter instead of storing that gradient.
 #include <algorithm>
 
-#include "compile/dataflow.h"
-#include "compile/stages.h"
+#include "engine/compile/dataflow.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

@@ -1,6 +1,6 @@
-#include "compile/layout.h"
+#include "engine/compile/layout.h"
 
-#include "compile/rewrite.h"
+#include "engine/compile/rewrite.h"
 
 namespace redpoll::compile {
 namespace {

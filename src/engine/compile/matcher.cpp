@@ -1,4 +1,4 @@
-#include "compile/matcher.h"
+#include "engine/compile/matcher.h"
 
 namespace redpoll::compile {
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "compile/rewrite.h"
+#include "engine/compile/rewrite.h"
 
 namespace redpoll::compile {
 

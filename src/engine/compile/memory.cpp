@@ -2,8 +2,8 @@
 #include <limits>
 #include <utility>
 
-#include "compile/ranges.h"
-#include "compile/stages.h"
+#include "engine/compile/ranges.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

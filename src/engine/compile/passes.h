@@ -1,7 +1,7 @@
 // The passes from graph to graph. Each may throw graph::Refusal.
 #pragma once
 
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 

@@ -1,6 +1,6 @@
-#include "compile/passes.h"
-#include "compile/rewrite.h"
-#include "graph/ops.h"
+#include "engine/compile/passes.h"
+#include "engine/compile/rewrite.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::compile {
 namespace {

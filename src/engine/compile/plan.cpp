@@ -1,4 +1,4 @@
-#include "compile/plan.h"
+#include "engine/compile/plan.h"
 
 #include "base/overloaded.h"
 

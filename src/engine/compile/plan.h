@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/strides.h"
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 

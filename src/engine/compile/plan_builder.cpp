@@ -1,4 +1,4 @@
-#include "compile/plan_builder.h"
+#include "engine/compile/plan_builder.h"
 
 #include <bit>
 

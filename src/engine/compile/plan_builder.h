@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "compile/plan.h"
+#include "engine/compile/plan.h"
 
 namespace redpoll::compile {
 

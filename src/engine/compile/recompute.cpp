@@ -2,8 +2,8 @@
 // to make again from what lives that long anyway, it is made again, just before its reader and so in cache.
 #include <algorithm>
 
-#include "compile/matcher.h"
-#include "compile/passes.h"
+#include "engine/compile/matcher.h"
+#include "engine/compile/passes.h"
 
 namespace redpoll::compile {
 namespace {

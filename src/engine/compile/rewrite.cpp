@@ -1,4 +1,4 @@
-#include "compile/rewrite.h"
+#include "engine/compile/rewrite.h"
 
 #include <algorithm>
 #include <unordered_map>

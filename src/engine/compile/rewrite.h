@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "compile/stages.h"
+#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "compile/passes.h"
-#include "compile/rewrite.h"
-#include "graph/ops.h"
+#include "engine/compile/passes.h"
+#include "engine/compile/rewrite.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::compile {
 namespace {

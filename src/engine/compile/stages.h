@@ -1,8 +1,8 @@
 // The stages from a graph to a finished plan, in the order in which they run.
 #pragma once
 
-#include "compile/compile.h"
-#include "compile/plan.h"
+#include "engine/compile/compile.h"
+#include "engine/compile/plan.h"
 
 namespace redpoll::compile {
 

@@ -1,4 +1,4 @@
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::graph {
 namespace {

@@ -7,14 +7,14 @@
 #include <variant>
 #include <vector>
 
-#include "graph/primitives/attention.h"
-#include "graph/primitives/elementwise.h"
-#include "graph/primitives/indexing.h"
-#include "graph/primitives/leaves.h"
-#include "graph/primitives/normalization.h"
-#include "graph/primitives/products.h"
-#include "graph/primitives/reductions.h"
-#include "graph/primitives/views.h"
+#include "engine/graph/primitives/attention.h"
+#include "engine/graph/primitives/elementwise.h"
+#include "engine/graph/primitives/indexing.h"
+#include "engine/graph/primitives/leaves.h"
+#include "engine/graph/primitives/normalization.h"
+#include "engine/graph/primitives/products.h"
+#include "engine/graph/primitives/reductions.h"
+#include "engine/graph/primitives/views.h"
 
 namespace redpoll::graph {
 

@@ -1,4 +1,4 @@
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 
 #include <concepts>
 
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::graph {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/type.h"
+#include "engine/graph/type.h"
 
 namespace redpoll::graph {
 

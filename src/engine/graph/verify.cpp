@@ -1,6 +1,6 @@
 #include <map>
 
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace redpoll::graph {
 namespace {

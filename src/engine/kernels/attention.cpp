@@ -1,6 +1,6 @@
-#include "kernels/attention.h"
+#include "engine/kernels/attention.h"
 
-#include "kernels/sweep.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "kernels/contraction.h"
+#include "engine/kernels/contraction.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/chain.h"
+#include "engine/kernels/chain.h"
 
 #include <algorithm>
 #include <array>

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "compile/plan.h"
-#include "kernels/sweep.h"
+#include "engine/compile/plan.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 

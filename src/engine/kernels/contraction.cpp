@@ -1,4 +1,4 @@
-#include "kernels/contraction.h"
+#include "engine/kernels/contraction.h"
 
 #include <array>
 

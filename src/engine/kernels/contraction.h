@@ -1,7 +1,7 @@
 // Cutting a product of any size into calls of the microkernels, so that each finds its operands in cache.
 #pragma once
 
-#include "kernels/crew.h"
+#include "engine/kernels/crew.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/copy.h"
+#include "engine/kernels/copy.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/sweep.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/crew.h"
+#include "engine/kernels/crew.h"
 
 #include <array>
 #include <bit>

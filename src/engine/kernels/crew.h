@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "kernels/operand.h"
-#include "kernels/threads.h"
+#include "engine/kernels/operand.h"
+#include "engine/kernels/threads.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/dispatch.h"
+#include "engine/kernels/dispatch.h"
 
 #include <cstdlib>
 

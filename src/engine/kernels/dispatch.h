@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "kernels/loops.h"
+#include "engine/kernels/loops.h"
 
 namespace redpoll::kernels {
 

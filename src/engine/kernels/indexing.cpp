@@ -1,9 +1,9 @@
-#include "kernels/indexing.h"
+#include "engine/kernels/indexing.h"
 
 #include <algorithm>
 #include <array>
 
-#include "kernels/integers.h"
+#include "engine/kernels/integers.h"
 
 namespace redpoll::kernels {
 namespace {

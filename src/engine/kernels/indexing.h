@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/operand.h"
+#include "engine/kernels/operand.h"
 
 namespace redpoll::kernels {
 

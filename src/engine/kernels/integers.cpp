@@ -1,4 +1,4 @@
-#include "kernels/integers.h"
+#include "engine/kernels/integers.h"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/operand.h"
+#include "engine/kernels/operand.h"
 
 namespace redpoll::kernels {
 

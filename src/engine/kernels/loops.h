@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "graph/function.h"
-#include "graph/window.h"
+#include "engine/graph/function.h"
+#include "engine/graph/window.h"
 
 namespace redpoll::kernels {
 

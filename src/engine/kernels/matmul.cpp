@@ -1,6 +1,6 @@
-#include "kernels/matmul.h"
+#include "engine/kernels/matmul.h"
 
-#include "kernels/sweep.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 namespace {

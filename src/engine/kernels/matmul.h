@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/contraction.h"
+#include "engine/kernels/contraction.h"
 
 namespace redpoll::kernels {
 

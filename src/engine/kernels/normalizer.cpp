@@ -1,4 +1,4 @@
-#include "kernels/normalizer.h"
+#include "engine/kernels/normalizer.h"
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 // Normalisation and its gradient, each in two sweeps: one for the statistics, and one to use them.
 #pragma once
 
-#include "kernels/crew.h"
+#include "engine/kernels/crew.h"
 
 namespace redpoll::kernels {
 

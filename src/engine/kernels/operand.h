@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/strides.h"
-#include "kernels/loops.h"
+#include "engine/kernels/loops.h"
 
 namespace redpoll::kernels {
 

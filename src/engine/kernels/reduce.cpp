@@ -1,11 +1,11 @@
-#include "kernels/reduce.h"
+#include "engine/kernels/reduce.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
-#include "kernels/integers.h"
+#include "engine/kernels/integers.h"
 
 namespace redpoll::kernels {
 namespace {

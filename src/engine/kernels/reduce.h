@@ -1,7 +1,7 @@
 // Kernels that run along axes.
 #pragma once
 
-#include "kernels/sweep.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 

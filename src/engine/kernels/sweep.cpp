@@ -1,4 +1,4 @@
-#include "kernels/sweep.h"
+#include "engine/kernels/sweep.h"
 
 namespace redpoll::kernels {
 

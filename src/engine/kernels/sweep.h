@@ -1,7 +1,7 @@
 // Loops around a matrix, which threads divide.
 #pragma once
 
-#include "kernels/crew.h"
+#include "engine/kernels/crew.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/threads.h"
+#include "engine/kernels/threads.h"
 
 #include <atomic>
 #include <condition_variable>
@@ -7,7 +7,7 @@
 #include <system_error>
 #include <thread>
 
-#include "kernels/dispatch.h"
+#include "engine/kernels/dispatch.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,1 +1,1 @@
-redpoll_layer(lower USES graph program)
+redpoll_layer(lower USES graph model)

@@ -1,9 +1,9 @@
-#include "lower/call.h"
+#include "engine/lower/call.h"
 
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "lower/operation_facts.h"
+#include "engine/lower/operation_facts.h"
 
 namespace redpoll::lower {
 namespace {

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/ops.h"
-#include "lower/slots.h"
-#include "program/program.h"
+#include "engine/graph/ops.h"
+#include "engine/lower/slots.h"
+#include "engine/model/program.h"
 
 namespace redpoll::lower {
 

@@ -1,12 +1,12 @@
-#include "lower/evaluation.h"
+#include "engine/lower/evaluation.h"
 
 #include <algorithm>
 #include <numeric>
 #include <ranges>
 
-#include "lower/operation_facts.h"
-#include "lower/operations.h"
-#include "lower/table.h"
+#include "engine/lower/operation_facts.h"
+#include "engine/lower/operations.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll::lower {
 

@@ -1,4 +1,4 @@
-#include "lower/idioms.h"
+#include "engine/lower/idioms.h"
 
 namespace redpoll::lower {
 

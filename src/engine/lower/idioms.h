@@ -1,7 +1,7 @@
 // PyTorch's habits that many operators share.
 #pragma once
 
-#include "lower/call.h"
+#include "engine/lower/call.h"
 
 namespace redpoll::lower {
 

@@ -1,11 +1,11 @@
-#include "lower/lower.h"
+#include "engine/lower/lower.h"
 
 #include <unordered_map>
 
-#include "lower/call.h"
-#include "lower/evaluation.h"
-#include "lower/operations.h"
-#include "lower/symbols.h"
+#include "engine/lower/call.h"
+#include "engine/lower/evaluation.h"
+#include "engine/lower/operations.h"
+#include "engine/lower/symbols.h"
 
 namespace redpoll::lower {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "graph/graph.h"
-#include "program/model.h"
+#include "engine/graph/graph.h"
+#include "engine/model/model.h"
 
 namespace redpoll::lower {
 

@@ -1,9 +1,9 @@
-#include "lower/operation_facts.h"
+#include "engine/lower/operation_facts.h"
 
 #include <algorithm>
 
-#include "lower/operations.h"
-#include "lower/table.h"
+#include "engine/lower/operations.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll::lower {
 

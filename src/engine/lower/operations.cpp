@@ -1,8 +1,8 @@
-#include "lower/operations.h"
+#include "engine/lower/operations.h"
 
 #include <algorithm>
 
-#include "lower/table.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

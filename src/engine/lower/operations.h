@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/result.h"
-#include "lower/slots.h"
-#include "program/program.h"
+#include "engine/lower/slots.h"
+#include "engine/model/program.h"
 
 namespace redpoll::lower {
 

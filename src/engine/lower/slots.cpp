@@ -1,6 +1,6 @@
-#include "lower/slots.h"
+#include "engine/lower/slots.h"
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "graph/ops.h"
-#include "program/program.h"
+#include "engine/graph/ops.h"
+#include "engine/model/program.h"
 
 namespace redpoll::lower {
 

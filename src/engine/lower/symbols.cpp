@@ -1,4 +1,4 @@
-#include "lower/symbols.h"
+#include "engine/lower/symbols.h"
 
 namespace redpoll::lower {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll::lower {
 

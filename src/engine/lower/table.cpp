@@ -1,4 +1,4 @@
-#include "lower/table.h"
+#include "engine/lower/table.h"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "lower/call.h"
+#include "engine/lower/call.h"
 
 namespace redpoll::lower {
 

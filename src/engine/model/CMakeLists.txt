@@ -1,1 +1,1 @@
-redpoll_layer(program USES base)
+redpoll_layer(model USES base)

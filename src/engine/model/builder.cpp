@@ -1,4 +1,4 @@
-#include "program/builder.h"
+#include "engine/model/builder.h"
 
 #include <algorithm>
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,7 +1,7 @@
-#include "program/builtin.h"
+#include "engine/model/builtin.h"
 
-#include "program/layers.h"
-#include "program/losses.h"
+#include "engine/model/layers.h"
+#include "engine/model/losses.h"
 
 namespace redpoll {
 namespace {

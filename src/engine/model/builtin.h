@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

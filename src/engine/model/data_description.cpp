@@ -1,10 +1,10 @@
-#include "program/data_description.h"
+#include "engine/model/data_description.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

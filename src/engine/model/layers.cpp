@@ -1,4 +1,4 @@
-#include "program/layers.h"
+#include "engine/model/layers.h"
 
 #include <cmath>
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "program/builder.h"
+#include "engine/model/builder.h"
 
 namespace redpoll::nn {
 

@@ -1,4 +1,4 @@
-#include "program/losses.h"
+#include "engine/model/losses.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
-#include "program/model.h"
+#include "engine/model/model.h"
 
-#include "program/state_names.h"
+#include "engine/model/state_names.h"
 
 namespace redpoll {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
-#include "program/data_description.h"
-#include "program/program.h"
+#include "engine/model/data_description.h"
+#include "engine/model/program.h"
 
 namespace redpoll {
 

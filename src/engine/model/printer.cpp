@@ -1,4 +1,4 @@
-#include "program/printer.h"
+#include "engine/model/printer.h"
 
 #include <array>
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "program/state_names.h"
+#include "engine/model/state_names.h"
 
 #include <algorithm>
 #include <array>

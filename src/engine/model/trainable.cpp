@@ -1,4 +1,4 @@
-#include "program/trainable.h"
+#include "engine/model/trainable.h"
 
 #include <fnmatch.h>
 

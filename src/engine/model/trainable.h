@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

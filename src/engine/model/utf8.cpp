@@ -1,4 +1,4 @@
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
 
 #include <array>
 #include <bit>

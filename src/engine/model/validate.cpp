@@ -1,11 +1,11 @@
-#include "program/validate.h"
+#include "engine/model/validate.h"
 
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "program/utf8.h"
-#include "program/validate_program.h"
+#include "engine/model/utf8.h"
+#include "engine/model/validate_program.h"
 
 namespace redpoll {
 namespace {

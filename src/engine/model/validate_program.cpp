@@ -1,8 +1,8 @@
-#include "program/validate_program.h"
+#include "engine/model/validate_program.h"
 
 #include <unordered_set>
 
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll {
 

@@ -1,1 +1,1 @@
-redpoll_layer(runtime USES program lower compile kernels)
+redpoll_layer(runtime USES model lower compile kernels)

@@ -1,17 +1,17 @@
-#include "runtime/bind.h"
+#include "engine/runtime/bind.h"
 
 #include <algorithm>
 
-#include "kernels/attention.h"
-#include "kernels/chain.h"
-#include "kernels/conv/conv.h"
-#include "kernels/conv/pool.h"
-#include "kernels/conv/winners.h"
-#include "kernels/copy.h"
-#include "kernels/integers.h"
-#include "kernels/matmul.h"
-#include "kernels/normalizer.h"
-#include "kernels/reduce.h"
+#include "engine/kernels/attention.h"
+#include "engine/kernels/chain.h"
+#include "engine/kernels/conv/conv.h"
+#include "engine/kernels/conv/pool.h"
+#include "engine/kernels/conv/winners.h"
+#include "engine/kernels/copy.h"
+#include "engine/kernels/integers.h"
+#include "engine/kernels/matmul.h"
+#include "engine/kernels/normalizer.h"
+#include "engine/kernels/reduce.h"
 
 namespace redpoll::runtime {
 namespace {

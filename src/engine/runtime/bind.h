@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compile/plan.h"
-#include "runtime/frame.h"
+#include "engine/compile/plan.h"
+#include "engine/runtime/frame.h"
 
 namespace redpoll::runtime {
 

@@ -1,4 +1,4 @@
-#include "runtime/block.h"
+#include "engine/runtime/block.h"
 
 #if defined(__linux__)
 #include <sys/mman.h>

@@ -7,8 +7,8 @@
 #include <memory>
 #include <new>
 
-#include "compile/plan.h"
-#include "kernels/loops.h"
+#include "engine/compile/plan.h"
+#include "engine/kernels/loops.h"
 
 namespace redpoll::runtime {
 

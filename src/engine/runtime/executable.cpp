@@ -1,11 +1,11 @@
-#include "runtime/executable.h"
+#include "engine/runtime/executable.h"
 
 #include <algorithm>
 #include <chrono>
 #include <mutex>
 
-#include "kernels/dispatch.h"
-#include "runtime/bind.h"
+#include "engine/kernels/dispatch.h"
+#include "engine/runtime/bind.h"
 
 namespace redpoll::runtime {
 

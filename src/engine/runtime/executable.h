@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "compile/plan.h"
-#include "runtime/frame.h"
-#include "runtime/state_store.h"
+#include "engine/compile/plan.h"
+#include "engine/runtime/frame.h"
+#include "engine/runtime/state_store.h"
 
 namespace redpoll::runtime {
 

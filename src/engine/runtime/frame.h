@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "base/random.h"
-#include "compile/plan.h"
-#include "kernels/crew.h"
-#include "kernels/indexing.h"
-#include "runtime/optimizer_state.h"
+#include "engine/compile/plan.h"
+#include "engine/kernels/crew.h"
+#include "engine/kernels/indexing.h"
+#include "engine/runtime/optimizer_state.h"
 
 namespace redpoll::runtime {
 

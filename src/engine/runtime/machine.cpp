@@ -1,9 +1,9 @@
-#include "runtime/machine.h"
+#include "engine/runtime/machine.h"
 
 #include <algorithm>
 #include <chrono>
 
-#include "kernels/dispatch.h"
+#include "engine/kernels/dispatch.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "runtime/optimizer.h"
+#include "engine/runtime/optimizer.h"
 
 #include <cmath>
 

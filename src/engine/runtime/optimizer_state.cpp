@@ -1,4 +1,4 @@
-#include "runtime/optimizer_state.h"
+#include "engine/runtime/optimizer_state.h"
 
 #include <cmath>
 

@@ -1,9 +1,9 @@
 // The optimiser at work: its step count, and its memory of each weight.
 #pragma once
 
-#include "kernels/crew.h"
-#include "runtime/block.h"
-#include "runtime/optimizer.h"
+#include "engine/kernels/crew.h"
+#include "engine/runtime/block.h"
+#include "engine/runtime/optimizer.h"
 
 namespace redpoll::runtime {
 

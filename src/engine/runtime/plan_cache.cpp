@@ -1,4 +1,4 @@
-#include "runtime/plan_cache.h"
+#include "engine/runtime/plan_cache.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "runtime/planning.h"
+#include "engine/runtime/planning.h"
 
 namespace redpoll::runtime {
 

@@ -1,10 +1,10 @@
-#include "runtime/planning.h"
+#include "engine/runtime/planning.h"
 
 #include <algorithm>
 
-#include "compile/compile.h"
-#include "kernels/dispatch.h"
-#include "program/validate.h"
+#include "engine/compile/compile.h"
+#include "engine/kernels/dispatch.h"
+#include "engine/model/validate.h"
 
 namespace redpoll {
 namespace runtime {

@@ -1,9 +1,9 @@
 // From a model to its plans.
 #pragma once
 
-#include "lower/lower.h"
-#include "runtime/executable.h"
-#include "runtime/trainer.h"
+#include "engine/lower/lower.h"
+#include "engine/runtime/executable.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll::runtime {
 

@@ -1,4 +1,4 @@
-#include "runtime/state_store.h"
+#include "engine/runtime/state_store.h"
 
 #include <algorithm>
 

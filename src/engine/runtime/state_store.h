@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "compile/layout.h"
-#include "kernels/copy.h"
-#include "program/model.h"
-#include "runtime/block.h"
+#include "engine/compile/layout.h"
+#include "engine/kernels/copy.h"
+#include "engine/model/model.h"
+#include "engine/runtime/block.h"
 
 namespace redpoll::runtime {
 

@@ -1,12 +1,12 @@
-#include "runtime/trainer.h"
+#include "engine/runtime/trainer.h"
 
 #include <algorithm>
 #include <map>
 #include <thread>
 #include <tuple>
 
-#include "runtime/plan_cache.h"
-#include "runtime/planning.h"
+#include "engine/runtime/plan_cache.h"
+#include "engine/runtime/planning.h"
 
 namespace redpoll {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/random.h"
 #include "base/result.h"
 #include "base/tensor.h"
-#include "program/model.h"
-#include "runtime/optimizer.h"
+#include "engine/model/model.h"
+#include "engine/runtime/optimizer.h"
 
 namespace redpoll {
 

@@ -1,13 +1,13 @@
-#include "federation/aggregation.h"
+#include "host/coordinator/aggregation.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "federation/privacy/noise.h"
-#include "update/clipping.h"
-#include "update/digits.h"
-#include "update/ring.h"
+#include "device/update/clipping.h"
+#include "device/update/digits.h"
+#include "device/update/ring.h"
+#include "host/privacy/noise.h"
 
 namespace redpoll {
 namespace {

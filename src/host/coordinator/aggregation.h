@@ -4,10 +4,10 @@
 #include <optional>
 #include <span>
 
-#include "federation/privacy/plan.h"
-#include "federation/store.h"
-#include "update/masking.h"
-#include "update/terms.h"
+#include "device/update/masking.h"
+#include "device/update/terms.h"
+#include "host/coordinator/store.h"
+#include "host/privacy/plan.h"
 
 namespace redpoll {
 

@@ -3,10 +3,10 @@
 #include <bit>
 #include <cmath>
 
-#include "federation/aggregation.h"
-#include "federation/privacy/noise.h"
-#include "update/clipping.h"
-#include "update/ring.h"
+#include "device/update/clipping.h"
+#include "device/update/ring.h"
+#include "host/coordinator/aggregation.h"
+#include "host/privacy/noise.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "federation/coordinator.h"
+#include "host/coordinator/coordinator.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "federation/events.h"
-#include "federation/job.h"
-#include "federation/store.h"
+#include "host/coordinator/events.h"
+#include "host/coordinator/store.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <variant>
 
-#include "federation/aggregation.h"
-#include "update/update.h"
+#include "device/update/update.h"
+#include "host/coordinator/aggregation.h"
 
 namespace redpoll {
 

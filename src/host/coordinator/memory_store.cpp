@@ -1,4 +1,4 @@
-#include "federation/memory_store.h"
+#include "host/coordinator/memory_store.h"
 
 #include <algorithm>
 #include <utility>

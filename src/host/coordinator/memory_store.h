@@ -5,8 +5,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "federation/job.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

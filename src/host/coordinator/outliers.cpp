@@ -1,11 +1,11 @@
-#include "federation/outliers.h"
+#include "host/coordinator/outliers.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
 
-#include "update/clipping.h"
+#include "device/update/clipping.h"
 
 namespace redpoll {
 namespace {

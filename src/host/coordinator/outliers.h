@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "federation/sketch.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
+#include "host/coordinator/sketch.h"
 
 namespace redpoll {
 

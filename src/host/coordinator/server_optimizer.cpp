@@ -1,4 +1,4 @@
-#include "federation/server_optimizer.h"
+#include "host/coordinator/server_optimizer.h"
 
 #include <algorithm>
 #include <cmath>

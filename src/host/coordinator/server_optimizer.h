@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "federation/job.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

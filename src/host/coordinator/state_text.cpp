@@ -1,4 +1,4 @@
-#include "federation/state_text.h"
+#include "host/coordinator/state_text.h"
 
 #include "base/overloaded.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tree.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "federation/store.h"
+#include "host/coordinator/store.h"
 
 #include <numeric>
 

@@ -13,11 +13,11 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
-#include "federation/mean_loss.h"
-#include "federation/outliers.h"
-#include "federation/server_optimizer.h"
-#include "update/accumulator.h"
-#include "update/score.h"
+#include "device/update/accumulator.h"
+#include "device/update/score.h"
+#include "host/coordinator/outliers.h"
+#include "host/coordinator/server_optimizer.h"
+#include "host/job/mean_loss.h"
 
 namespace redpoll {
 

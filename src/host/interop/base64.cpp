@@ -1,4 +1,4 @@
-#include "archives/base64.h"
+#include "host/interop/base64.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "archives/json.h"
+#include "host/interop/json.h"
 
 #include <deque>
 #include <limits>

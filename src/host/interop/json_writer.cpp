@@ -2,8 +2,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "archives/json.h"
 #include "base/overloaded.h"
+#include "host/interop/json.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "archives/model_io.h"
+#include "host/interop/model_io.h"
 
 #include <algorithm>
 #include <array>
@@ -6,19 +6,19 @@
 #include <filesystem>
 #include <string_view>
 
-#include "archives/exir.h"
-#include "archives/pt2.h"
-#include "archives/pte_files.h"
-#include "archives/torch_save.h"
-#include "archives/weights_folder.h"
 #include "base/files.h"
-#include "formats/ptd.h"
-#include "formats/pte.h"
-#include "formats/record_bundle.h"
-#include "formats/redpoll_file.h"
-#include "formats/sniff.h"
-#include "program/builtin.h"
-#include "program/validate.h"
+#include "device/formats/pte/ptd.h"
+#include "device/formats/pte/pte.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/sniff.h"
+#include "engine/model/builtin.h"
+#include "engine/model/validate.h"
+#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/exir/exir.h"
+#include "host/interop/exported/pt2.h"
+#include "host/interop/pte_files.h"
+#include "host/interop/torch/torch_save.h"
+#include "host/interop/torch/weights_folder.h"
 
 namespace redpoll {
 namespace {

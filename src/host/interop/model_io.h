@@ -7,9 +7,9 @@
 #include "base/bytes.h"
 #include "base/files.h"
 #include "base/result.h"
-#include "formats/privacy_stamp.h"
-#include "formats/write_pte.h"
-#include "program/model.h"
+#include "device/formats/privacy_stamp.h"
+#include "engine/model/model.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll {
 

@@ -1,12 +1,12 @@
-#include "archives/pte_files.h"
+#include "host/interop/pte_files.h"
 
 #include <filesystem>
 #include <map>
 #include <memory>
 
 #include "base/files.h"
-#include "formats/ptd.h"
-#include "formats/sniff.h"
+#include "device/formats/pte/ptd.h"
+#include "device/formats/sniff.h"
 
 namespace redpoll {
 namespace {

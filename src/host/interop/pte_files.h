@@ -7,9 +7,9 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "formats/bundle.h"
-#include "formats/pte.h"
-#include "program/model.h"
+#include "device/formats/bundle/bundle.h"
+#include "device/formats/pte/pte.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

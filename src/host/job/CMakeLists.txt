@@ -1,4 +1,4 @@
 find_package(tomlplusplus REQUIRED)
 
-redpoll_layer(federation USES device datasets archives)
-target_link_libraries(redpoll_federation PRIVATE tomlplusplus::tomlplusplus)
+redpoll_layer(job USES task formats)
+target_link_libraries(redpoll_job PRIVATE tomlplusplus::tomlplusplus)

@@ -1,8 +1,8 @@
-#include "federation/best_version.h"
+#include "host/job/best_version.h"
 
 #include <cmath>
 
-#include "federation/scores.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 namespace {

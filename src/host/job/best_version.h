@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/tree.h"
-#include "federation/job.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "datasets/options.h"
+#include "host/job/data_options.h"
 
 #include <algorithm>
 #include <cmath>

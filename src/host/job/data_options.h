@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/tree.h"
-#include "program/data_description.h"
+#include "engine/model/data_description.h"
 
 namespace redpoll {
 
@@ -36,6 +36,11 @@ struct DataOptions {
   /// For a job that release 0.1.0 began, which goes on reading its data as it did then.
   bool is_format_1 = false;
 };
+
+constexpr std::string_view kFashionMnist = "fashion-mnist:";
+
+/// Whether `source` names a well-known data set, and not a path.
+inline bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
 
 /// An error continues a sentence that starts with the key.
 Status check_categories(const Tree& value);

@@ -1,8 +1,8 @@
-#include "federation/device_classes.h"
+#include "host/job/device_classes.h"
 
 #include <algorithm>
 
-#include "federation/job_keys.h"
+#include "host/job/job_keys.h"
 
 namespace redpoll {
 

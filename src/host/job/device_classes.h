@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "federation/job.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

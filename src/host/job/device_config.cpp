@@ -1,9 +1,9 @@
-#include "federation/device_config.h"
+#include "host/job/device_config.h"
 
 #include <algorithm>
 #include <map>
 
-#include "data/transforms.h"
+#include "device/data/transforms.h"
 
 namespace redpoll {
 namespace {

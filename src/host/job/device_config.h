@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/tree.h"
-#include "data/batches.h"
-#include "federation/job.h"
+#include "device/data/batches.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "federation/eligibility.h"
+#include "host/job/eligibility.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,17 +1,16 @@
-#include "federation/job.h"
+#include "host/job/job.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <set>
 
 #include "base/files.h"
-#include "datasets/load.h"
-#include "federation/job_keys.h"
-#include "federation/job_protection.h"
-#include "federation/job_rounds.h"
-#include "federation/schedule.h"
-#include "federation/scores.h"
-#include "federation/toml.h"
+#include "host/job/job_keys.h"
+#include "host/job/job_protection.h"
+#include "host/job/job_rounds.h"
+#include "host/job/schedule.h"
+#include "host/job/scores.h"
+#include "host/job/toml.h"
 
 namespace redpoll {
 namespace {

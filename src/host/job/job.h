@@ -10,9 +10,9 @@
 
 #include "base/result.h"
 #include "base/tree.h"
-#include "datasets/options.h"
-#include "update/accumulator.h"
-#include "update/score.h"
+#include "device/update/accumulator.h"
+#include "device/update/score.h"
+#include "host/job/data_options.h"
 
 namespace redpoll {
 

@@ -1,12 +1,12 @@
-#include "federation/job_keys.h"
+#include "host/job/job_keys.h"
 
 #include <algorithm>
 
-#include "data/transforms.h"
-#include "federation/best_version.h"
-#include "federation/device_classes.h"
-#include "federation/eligibility.h"
-#include "federation/scores.h"
+#include "device/data/transforms.h"
+#include "host/job/best_version.h"
+#include "host/job/device_classes.h"
+#include "host/job/eligibility.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 namespace {

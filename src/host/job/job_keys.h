@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "federation/job.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

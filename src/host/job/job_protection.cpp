@@ -1,8 +1,8 @@
-#include "federation/job_protection.h"
+#include "host/job/job_protection.h"
 
 #include <algorithm>
 
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll {
 namespace {

@@ -1,7 +1,7 @@
 // `[privacy]`, `[masking]`, `[compression]` and `[robustness]`, against each other and the rest of a job.
 #pragma once
 
-#include "federation/job.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -1,7 +1,7 @@
 // Fitting a job's rounds to a small fleet.
 #pragma once
 
-#include "federation/job.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "federation/job_keys.h"
+#include "host/job/job_keys.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/overloaded.h"
-#include "federation/job_keys.h"
-#include "federation/toml.h"
+#include "host/job/job_keys.h"
+#include "host/job/toml.h"
 
 namespace redpoll {
 namespace {

@@ -1,11 +1,11 @@
-#include "federation/model_hash.h"
+#include "host/job/model_hash.h"
 
 #include <sodium.h>
 
 #include <array>
 
-#include "formats/safetensors.h"
-#include "update/masking.h"
+#include "device/formats/safetensors.h"
+#include "device/update/masking.h"
 
 namespace redpoll {
 

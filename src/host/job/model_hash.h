@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "federation/schedule.h"
+#include "host/job/schedule.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "runtime/optimizer.h"
+#include "engine/runtime/optimizer.h"
 
 namespace redpoll {
 

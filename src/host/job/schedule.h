@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "base/result.h"
-#include "data/batches.h"
-#include "federation/job.h"
+#include "device/data/batches.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

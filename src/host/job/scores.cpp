@@ -1,9 +1,9 @@
-#include "federation/scores.h"
+#include "host/job/scores.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "federation/mean_loss.h"
+#include "host/job/mean_loss.h"
 
 namespace redpoll {
 namespace {

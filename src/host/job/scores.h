@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "federation/job.h"
-#include "update/score.h"
+#include "device/update/score.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "federation/toml.h"
+#include "host/job/toml.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "web/page.h"
+#include "host/pages/page.h"
 
 namespace redpoll::web {
 

@@ -1,10 +1,10 @@
-#include "federation/privacy/accountant.h"
+#include "host/privacy/accountant.h"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "federation/privacy/loss_distribution.h"
+#include "host/privacy/loss_distribution.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "federation/privacy/ledger.h"
+#include "host/privacy/ledger.h"
 
 #include <filesystem>
 

@@ -1,4 +1,4 @@
-#include "federation/privacy/loss_distribution.h"
+#include "host/privacy/loss_distribution.h"
 
 #include <algorithm>
 #include <bit>

@@ -3,7 +3,7 @@
 // loss.
 #pragma once
 
-#include "federation/privacy/accountant.h"
+#include "host/privacy/accountant.h"
 
 namespace redpoll {
 

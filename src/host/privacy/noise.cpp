@@ -1,4 +1,4 @@
-#include "federation/privacy/noise.h"
+#include "host/privacy/noise.h"
 
 #include <sodium.h>
 

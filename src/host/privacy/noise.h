@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll {
 

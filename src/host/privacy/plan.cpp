@@ -1,11 +1,11 @@
-#include "federation/privacy/plan.h"
+#include "host/privacy/plan.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "federation/device_classes.h"
-#include "formats/crc32.h"
-#include "formats/privacy_stamp.h"
+#include "device/formats/crc32.h"
+#include "device/formats/privacy_stamp.h"
+#include "host/job/device_classes.h"
 
 namespace redpoll {
 namespace {

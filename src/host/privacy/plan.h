@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "federation/job.h"
-#include "federation/privacy/accountant.h"
-#include "federation/privacy/tree.h"
+#include "host/job/job.h"
+#include "host/privacy/accountant.h"
+#include "host/privacy/tree.h"
 
 namespace redpoll {
 

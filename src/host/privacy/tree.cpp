@@ -1,4 +1,4 @@
-#include "federation/privacy/tree.h"
+#include "host/privacy/tree.h"
 
 #include <algorithm>
 #include <vector>

@@ -9,8 +9,8 @@ find_library(EXIF_LIBRARY exif REQUIRED)
 find_path(TURBOJPEG_INCLUDE_DIR turbojpeg.h REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 
-redpoll_layer(datasets USES data archives)
-target_include_directories(redpoll_datasets SYSTEM PRIVATE ${EXIF_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR}
+redpoll_layer(readers USES job interop)
+target_include_directories(redpoll_readers SYSTEM PRIVATE ${EXIF_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR}
                                                            ${SPNG_INCLUDE_DIR} ${TURBOJPEG_INCLUDE_DIR})
-target_link_libraries(redpoll_datasets PRIVATE ZLIB::ZLIB Iconv::Iconv simdjson::simdjson
+target_link_libraries(redpoll_readers PRIVATE ZLIB::ZLIB Iconv::Iconv simdjson::simdjson
                                                ${EXIF_LIBRARY} ${SPNG_LIBRARY} ${TURBOJPEG_LIBRARY})

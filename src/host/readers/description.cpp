@@ -1,10 +1,10 @@
-#include "datasets/description.h"
+#include "host/readers/description.h"
 
 #include <algorithm>
 
-#include "data/labels.h"
-#include "data/table_features.h"
-#include "datasets/names.h"
+#include "device/data/labels/labels.h"
+#include "device/data/tables/table_features.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "datasets/request.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

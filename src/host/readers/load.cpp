@@ -1,30 +1,29 @@
-#include "datasets/load.h"
+#include "host/readers/load.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
-#include "data/pixels.h"
-#include "datasets/arrays.h"
-#include "datasets/cifar.h"
-#include "datasets/csv.h"
-#include "datasets/idx.h"
-#include "datasets/image.h"
-#include "datasets/image_folder.h"
-#include "datasets/input_file.h"
-#include "datasets/leaf.h"
-#include "datasets/names.h"
-#include "datasets/parts.h"
-#include "datasets/request_rules.h"
-#include "datasets/text_encoding.h"
-#include "formats/sniff.h"
+#include "device/data/images/pixels.h"
+#include "device/formats/sniff.h"
+#include "host/readers/arrays/arrays.h"
+#include "host/readers/arrays/cifar.h"
+#include "host/readers/arrays/idx.h"
+#include "host/readers/arrays/leaf.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/files/text_encoding.h"
+#include "host/readers/images/image.h"
+#include "host/readers/images/image_folder.h"
+#include "host/readers/names.h"
+#include "host/readers/parts.h"
+#include "host/readers/request_rules.h"
+#include "host/readers/tables/csv.h"
 
 namespace redpoll {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kFashionMnist = "fashion-mnist:";
 constexpr const char* kFolderVariable = "REDPOLL_FASHION_MNIST";
 constexpr const char* kDebianFolder = "/usr/share/datasets/fashion-mnist";
 
@@ -203,8 +202,6 @@ Status drop_examples_without_class(LoadedData& data) {
 }
 
 }  // namespace
-
-bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
 
 Result<LoadedData> load_data(const DataRequest& request) {
   LoadedData data = RP_TRY(load_source(request));

@@ -1,4 +1,4 @@
-#include "datasets/names.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 

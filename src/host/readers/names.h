@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "data/names.h"
-#include "data/unicode.h"
-#include "datasets/request.h"
+#include "device/data/tables/names.h"
+#include "device/data/tables/unicode.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "datasets/parts.h"
+#include "host/readers/parts.h"
 
 #include <algorithm>
 #include <array>
 
-#include "datasets/image_folder.h"
-#include "datasets/names.h"
+#include "host/readers/images/image_folder.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "datasets/folders.h"
-#include "datasets/request.h"
+#include "host/readers/files/folders.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
-#include "datasets/options.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
+#include "host/job/data_options.h"
 
 namespace redpoll {
 

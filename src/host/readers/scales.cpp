@@ -1,12 +1,12 @@
-#include "datasets/scales.h"
+#include "host/readers/scales.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "data/fit.h"
-#include "data/labels.h"
-#include "data/scaling.h"
-#include "data/table_inputs.h"
+#include "device/data/fit.h"
+#include "device/data/labels/labels.h"
+#include "device/data/scaling.h"
+#include "device/data/tables/table_inputs.h"
 
 namespace redpoll {
 namespace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "data/dataset.h"
-#include "datasets/options.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
+#include "host/job/data_options.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "datasets/split.h"
+#include "host/readers/split.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <queue>
 #include <set>
 
-#include "data/sampling.h"
+#include "device/data/sampling.h"
 
 namespace redpoll {
 namespace {

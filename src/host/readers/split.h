@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 #include "base/result.h"
-#include "data/dataset.h"
+#include "device/data/dataset.h"
 
 namespace redpoll {
 

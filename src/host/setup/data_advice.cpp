@@ -1,14 +1,14 @@
-#include "federation/data_advice.h"
+#include "host/setup/data_advice.h"
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 
-#include "data/fit.h"
-#include "data/labels.h"
-#include "data/names.h"
-#include "data/table_inputs.h"
-#include "data/unicode.h"
+#include "device/data/fit.h"
+#include "device/data/labels/labels.h"
+#include "device/data/tables/names.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

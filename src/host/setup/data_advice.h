@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "datasets/scales.h"
+#include "host/readers/scales.h"
 
 namespace redpoll {
 

@@ -1,11 +1,11 @@
-#include "federation/inherited_description.h"
+#include "host/setup/inherited_description.h"
 
 #include <algorithm>
 
-#include "data/names.h"
-#include "data/table_inputs.h"
-#include "data/transforms.h"
-#include "datasets/scales.h"
+#include "device/data/tables/names.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/data/transforms.h"
+#include "host/readers/scales.h"
 
 namespace redpoll {
 namespace {

@@ -1,8 +1,8 @@
 // Weights mean nothing apart from the way in which their data was read, so that comes with them.
 #pragma once
 
-#include "federation/job.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -1,14 +1,14 @@
-#include "federation/job_data.h"
+#include "host/setup/job_data.h"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "data/fit.h"
-#include "data/table_inputs.h"
-#include "datasets/description.h"
-#include "datasets/image_folder.h"
-#include "device/trial.h"
-#include "federation/job_setup.h"
+#include "device/data/fit.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/task/trial.h"
+#include "host/readers/description.h"
+#include "host/readers/images/image_folder.h"
+#include "host/setup/job_setup.h"
 
 namespace redpoll {
 namespace {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <span>
 
-#include "datasets/load.h"
-#include "datasets/scales.h"
-#include "federation/job.h"
-#include "runtime/trainer.h"
+#include "engine/runtime/trainer.h"
+#include "host/job/job.h"
+#include "host/readers/load.h"
+#include "host/readers/scales.h"
 
 namespace redpoll {
 

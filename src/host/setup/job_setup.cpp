@@ -1,16 +1,16 @@
-#include "federation/job_setup.h"
+#include "host/setup/job_setup.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "archives/model_io.h"
-#include "datasets/names.h"
-#include "federation/inherited_description.h"
-#include "federation/job_keys.h"
-#include "federation/schedule.h"
-#include "program/losses.h"
-#include "program/trainable.h"
-#include "update/fault.h"
+#include "device/update/fault.h"
+#include "engine/model/losses.h"
+#include "engine/model/trainable.h"
+#include "host/interop/model_io.h"
+#include "host/job/job_keys.h"
+#include "host/job/schedule.h"
+#include "host/readers/names.h"
+#include "host/setup/inherited_description.h"
 
 namespace redpoll {
 namespace {

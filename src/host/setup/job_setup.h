@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/result.h"
-#include "device/task.h"
-#include "federation/job.h"
-#include "program/model.h"
+#include "device/task/task.h"
+#include "engine/model/model.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

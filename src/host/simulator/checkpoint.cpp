@@ -1,16 +1,16 @@
-#include "simulator/checkpoint.h"
+#include "host/simulator/checkpoint.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cstring>
 
-#include "federation/model_hash.h"
-#include "federation/state_text.h"
-#include "formats/crc32.h"
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
-#include "simulator/secrets.h"
-#include "update/upload.h"
+#include "device/formats/crc32.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "device/update/upload.h"
+#include "host/coordinator/state_text.h"
+#include "host/job/model_hash.h"
+#include "host/simulator/secrets.h"
 
 namespace redpoll {
 namespace {

@@ -10,8 +10,8 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "simulator/history.h"
-#include "simulator/rounds.h"
+#include "host/simulator/history.h"
+#include "host/simulator/rounds.h"
 
 namespace redpoll {
 

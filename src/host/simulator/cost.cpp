@@ -1,10 +1,10 @@
-#include "simulator/cost.h"
+#include "host/simulator/cost.h"
 
 #include <algorithm>
 
-#include "device/memory.h"
-#include "update/compression.h"
-#include "update/upload.h"
+#include "device/task/memory.h"
+#include "device/update/compression.h"
+#include "device/update/upload.h"
 
 namespace redpoll {
 namespace {

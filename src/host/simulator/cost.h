@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/result.h"
-#include "simulator/setup.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

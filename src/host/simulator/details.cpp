@@ -1,4 +1,4 @@
-#include "simulator/details.h"
+#include "host/simulator/details.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // What a report shows beside the summary and the metrics.
 #pragma once
 
-#include "simulator/history.h"
-#include "simulator/setup.h"
+#include "host/simulator/history.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/device_scores.h"
+#include "host/simulator/device_scores.h"
 
 namespace redpoll {
 

@@ -1,8 +1,8 @@
 // A version's scores on the held-out examples of simulated devices.
 #pragma once
 
-#include "federation/scores.h"
-#include "simulator/rounds.h"
+#include "host/job/scores.h"
+#include "host/simulator/rounds.h"
 
 namespace redpoll {
 

@@ -1,9 +1,9 @@
-#include "simulator/faults.h"
+#include "host/simulator/faults.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "update/clipping.h"
+#include "device/update/clipping.h"
 
 namespace redpoll {
 namespace {

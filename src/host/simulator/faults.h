@@ -1,7 +1,7 @@
 // Devices that misbehave, for trying a job's robustness.
 #pragma once
 
-#include "simulator/setup.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

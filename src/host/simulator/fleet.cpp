@@ -1,4 +1,4 @@
-#include "simulator/fleet.h"
+#include "host/simulator/fleet.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "datasets/split.h"
+#include "host/readers/split.h"
 
 namespace redpoll {
 

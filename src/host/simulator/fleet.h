@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "datasets/request.h"
-#include "federation/job.h"
+#include "host/job/job.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "simulator/given_pixels.h"
+#include "host/simulator/given_pixels.h"
 
 #include <algorithm>
 
-#include "data/image.h"
-#include "data/pixels.h"
-#include "federation/job_data.h"
+#include "device/data/images/image.h"
+#include "device/data/images/pixels.h"
+#include "host/setup/job_data.h"
 
 namespace redpoll {
 

@@ -1,7 +1,7 @@
 // The bytes among arrays that are given in memory.
 #pragma once
 
-#include "simulator/setup.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

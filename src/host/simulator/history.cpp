@@ -1,4 +1,4 @@
-#include "simulator/history.h"
+#include "host/simulator/history.h"
 
 #include <cmath>
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "federation/scores.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 

@@ -1,7 +1,7 @@
-#include "simulator/private_layers.h"
+#include "host/simulator/private_layers.h"
 
 #include "base/tree.h"
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

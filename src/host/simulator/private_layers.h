@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/safetensors.h"
+#include "device/formats/safetensors.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/profiles.h"
+#include "host/simulator/profiles.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/random.h"
-#include "federation/device_classes.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
+#include "host/job/device_classes.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/report.h"
+#include "host/simulator/report.h"
 
 #include <sodium.h>
 
@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "datasets/text_encoding.h"
-#include "web/page.h"
+#include "host/pages/page.h"
+#include "host/readers/files/text_encoding.h"
 
 namespace redpoll {
 namespace {

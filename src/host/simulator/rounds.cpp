@@ -1,11 +1,11 @@
-#include "simulator/rounds.h"
+#include "host/simulator/rounds.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "federation/schedule.h"
-#include "simulator/faults.h"
-#include "update/upload.h"
+#include "device/update/upload.h"
+#include "host/job/schedule.h"
+#include "host/simulator/faults.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <memory>
 
-#include "simulator/timeline.h"
-#include "simulator/workers.h"
+#include "host/simulator/timeline.h"
+#include "host/simulator/workers.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/run_folder.h"
+#include "host/simulator/run_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "archives/model_io.h"
 #include "base/files.h"
-#include "simulator/private_layers.h"
-#include "simulator/report.h"
+#include "host/interop/model_io.h"
+#include "host/simulator/private_layers.h"
+#include "host/simulator/report.h"
 
 namespace redpoll {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 #include "base/result.h"
 #include "base/tree.h"
-#include "simulator/simulate.h"
+#include "host/simulator/simulate.h"
 
 namespace redpoll {
 

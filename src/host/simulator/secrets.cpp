@@ -1,11 +1,11 @@
-#include "simulator/secrets.h"
+#include "host/simulator/secrets.h"
 
 #include <sodium.h>
 
 #include <cmath>
 
 #include "base/random.h"
-#include "federation/privacy/noise.h"
+#include "host/privacy/noise.h"
 
 namespace redpoll {
 

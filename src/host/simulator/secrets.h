@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "simulator/setup.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

@@ -1,17 +1,17 @@
-#include "simulator/setup.h"
+#include "host/simulator/setup.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "data/fit.h"
-#include "device/trial.h"
-#include "federation/job_data.h"
-#include "federation/job_rounds.h"
-#include "federation/job_setup.h"
-#include "runtime/machine.h"
-#include "simulator/faults.h"
-#include "simulator/given_pixels.h"
+#include "device/data/fit.h"
+#include "device/task/trial.h"
+#include "engine/runtime/machine.h"
+#include "host/job/job_rounds.h"
+#include "host/setup/job_data.h"
+#include "host/setup/job_setup.h"
+#include "host/simulator/faults.h"
+#include "host/simulator/given_pixels.h"
 
 namespace redpoll {
 namespace {

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "base/result.h"
-#include "device/task.h"
-#include "federation/aggregation.h"
-#include "federation/job.h"
-#include "simulator/fleet.h"
-#include "simulator/profiles.h"
-#include "update/masking.h"
+#include "device/task/task.h"
+#include "device/update/masking.h"
+#include "host/coordinator/aggregation.h"
+#include "host/job/job.h"
+#include "host/simulator/fleet.h"
+#include "host/simulator/profiles.h"
 
 namespace redpoll {
 

@@ -1,24 +1,24 @@
-#include "simulator/simulate.h"
+#include "host/simulator/simulate.h"
 
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
 
-#include "federation/best_version.h"
-#include "federation/job_setup.h"
-#include "federation/model_hash.h"
-#include "federation/privacy/ledger.h"
-#include "federation/schedule.h"
-#include "formats/crc32.h"
-#include "formats/privacy_stamp.h"
-#include "simulator/checkpoint.h"
-#include "simulator/cost.h"
-#include "simulator/details.h"
-#include "simulator/device_scores.h"
-#include "simulator/ranks/start.h"
-#include "simulator/run_folder.h"
-#include "simulator/secrets.h"
-#include "update/upload.h"
+#include "device/formats/crc32.h"
+#include "device/formats/privacy_stamp.h"
+#include "device/update/upload.h"
+#include "host/job/best_version.h"
+#include "host/job/model_hash.h"
+#include "host/job/schedule.h"
+#include "host/privacy/ledger.h"
+#include "host/setup/job_setup.h"
+#include "host/simulator/checkpoint.h"
+#include "host/simulator/cost.h"
+#include "host/simulator/details.h"
+#include "host/simulator/device_scores.h"
+#include "host/simulator/ranks/start.h"
+#include "host/simulator/run_folder.h"
+#include "host/simulator/secrets.h"
 
 namespace redpoll {
 namespace {

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "base/result.h"
-#include "federation/job.h"
-#include "federation/store.h"
-#include "program/model.h"
-#include "simulator/history.h"
-#include "simulator/setup.h"
+#include "engine/model/model.h"
+#include "host/coordinator/store.h"
+#include "host/job/job.h"
+#include "host/simulator/history.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

@@ -1,11 +1,11 @@
-#include "simulator/timeline.h"
+#include "host/simulator/timeline.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "simulator/cost.h"
-#include "simulator/secrets.h"
-#include "update/upload.h"
+#include "device/update/upload.h"
+#include "host/simulator/cost.h"
+#include "host/simulator/secrets.h"
 
 namespace redpoll {
 namespace {

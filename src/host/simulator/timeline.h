@@ -9,10 +9,10 @@
 #include <queue>
 #include <unordered_set>
 
-#include "data/sampling.h"
-#include "federation/coordinator.h"
-#include "federation/memory_store.h"
-#include "simulator/setup.h"
+#include "device/data/sampling.h"
+#include "host/coordinator/coordinator.h"
+#include "host/coordinator/memory_store.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 

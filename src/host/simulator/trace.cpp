@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/cells.h"
-#include "datasets/csv_columns.h"
-#include "datasets/input_file.h"
-#include "datasets/names.h"
-#include "datasets/text_encoding.h"
-#include "formats/crc32.h"
-#include "simulator/profiles.h"
+#include "device/data/tables/cells.h"
+#include "device/formats/crc32.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/files/text_encoding.h"
+#include "host/readers/names.h"
+#include "host/readers/tables/csv_columns.h"
+#include "host/simulator/profiles.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "simulator/workers.h"
+#include "host/simulator/workers.h"
 
 #include <sched.h>
 

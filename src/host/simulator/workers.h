@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "base/result.h"
-#include "device/scoring.h"
-#include "device/task.h"
-#include "kernels/threads.h"
-#include "simulator/ranks/ranks.h"
-#include "update/accumulator.h"
+#include "device/task/scoring.h"
+#include "device/task/task.h"
+#include "device/update/accumulator.h"
+#include "engine/kernels/threads.h"
+#include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/access/jwt.h"
+#include "services/common/jwt.h"
 
 #include <openssl/ec.h>
 #include <openssl/err.h>

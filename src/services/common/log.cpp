@@ -1,4 +1,4 @@
-#include "server/log.h"
+#include "services/common/log.h"
 
 #include <array>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "server/access/secrets.h"
+#include "services/common/secrets.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll {
 

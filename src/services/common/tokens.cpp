@@ -1,11 +1,11 @@
-#include "server/admin/tokens.h"
+#include "services/common/tokens.h"
 
 #include <algorithm>
 
 #include "base/files.h"
 #include "base/tree.h"
-#include "datasets/text_encoding.h"
-#include "server/access/jwt.h"
+#include "host/readers/files/text_encoding.h"
+#include "services/common/jwt.h"
 
 namespace redpoll {
 namespace {

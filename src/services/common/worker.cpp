@@ -1,6 +1,6 @@
-#include "server/worker.h"
+#include "services/common/worker.h"
 
-#include "server/log.h"
+#include "services/common/log.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/http/body.h"
+#include "services/http/body.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

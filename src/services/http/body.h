@@ -10,7 +10,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 namespace redpoll::http {
 

@@ -1,4 +1,4 @@
-#include "server/http/channel.h"
+#include "services/http/channel.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 struct ssl_ctx_st;
 struct ssl_st;

@@ -1,4 +1,4 @@
-#include "server/http/client.h"
+#include "services/http/client.h"
 
 #include <curl/curl.h>
 
@@ -7,7 +7,7 @@
 #include <cctype>
 #include <new>
 
-#include "protocol/server_url.h"
+#include "device/protocol/server_url.h"
 
 namespace redpoll {
 namespace {

@@ -1,10 +1,10 @@
-#include "server/http/connection.h"
+#include "services/http/connection.h"
 
 #include <algorithm>
 
-#include "server/http/parser.h"
-#include "server/http/reply.h"
-#include "server/log.h"
+#include "services/common/log.h"
+#include "services/http/parser.h"
+#include "services/http/reply.h"
 
 namespace redpoll::http {
 namespace {

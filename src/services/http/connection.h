@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "server/http/body.h"
-#include "server/http/channel.h"
-#include "server/http/rate_limiter.h"
-#include "server/http/server.h"
+#include "services/http/body.h"
+#include "services/http/channel.h"
+#include "services/http/rate_limiter.h"
+#include "services/http/server.h"
 
 namespace redpoll::http {
 

@@ -1,6 +1,6 @@
-#include "server/http/message.h"
+#include "services/http/message.h"
 
-#include "protocol/json_messages.h"
+#include "device/protocol/json_messages.h"
 
 namespace redpoll::http {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/http/origins.h"
+#include "services/http/origins.h"
 
 namespace redpoll::http {
 

@@ -1,7 +1,7 @@
 // Cross-origin requests, as the Fetch standard has them.
 #pragma once
 
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 namespace redpoll::http {
 

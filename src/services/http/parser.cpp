@@ -1,4 +1,4 @@
-#include "server/http/parser.h"
+#include "services/http/parser.h"
 
 // One of Beast's assertions is false for an empty chunked body that arrives in pieces.
 #define BOOST_DISABLE_ASSERTS

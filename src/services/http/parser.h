@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 namespace redpoll::http {
 

@@ -1,4 +1,4 @@
-#include "server/http/rate_limiter.h"
+#include "services/http/rate_limiter.h"
 
 #include <algorithm>
 

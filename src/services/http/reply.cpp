@@ -1,4 +1,4 @@
-#include "server/http/reply.h"
+#include "services/http/reply.h"
 
 #include <algorithm>
 #include <array>

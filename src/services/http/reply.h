@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "server/http/message.h"
-#include "server/http/parser.h"
+#include "services/http/message.h"
+#include "services/http/parser.h"
 
 namespace redpoll::http {
 

@@ -1,5 +1,5 @@
 // The event loop: sockets, signals and time. No other file includes Asio.
-#include "server/http/server.h"
+#include "services/http/server.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -14,8 +14,8 @@
 #include <csignal>
 #include <unordered_map>
 
-#include "server/http/connection.h"
-#include "server/log.h"
+#include "services/common/log.h"
+#include "services/http/connection.h"
 
 namespace redpoll::http {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 namespace redpoll::http {
 

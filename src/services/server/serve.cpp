@@ -1,18 +1,18 @@
-#include "server/serve.h"
+#include "services/server/serve.h"
 
 #include <algorithm>
 
 #include "base/files.h"
-#include "federation/job_setup.h"
-#include "server/access/secrets.h"
-#include "server/admin/admin_routes.h"
-#include "server/flare/encoder.h"
-#include "server/log.h"
-#include "server/observers/observers.h"
-#include "server/router.h"
-#include "server/spending.h"
-#include "server/state_folder.h"
-#include "server/store/postgres/postgres.h"
+#include "host/setup/job_setup.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/server/api/admin/admin_routes.h"
+#include "services/server/api/flare/encoder.h"
+#include "services/server/api/router.h"
+#include "services/server/background/observers.h"
+#include "services/server/core/spending.h"
+#include "services/server/core/state_folder.h"
+#include "services/sql/postgres/postgres.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "server/http/server.h"
-#include "server/unmasker/link.h"
+#include "services/http/server.h"
+#include "services/unmasker/link.h"
 
 namespace redpoll {
 

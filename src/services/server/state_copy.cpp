@@ -1,16 +1,16 @@
-#include "server/state_copy.h"
+#include "services/server/state_copy.h"
 
 #include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <limits>
 
-#include "server/jobs.h"
-#include "server/spending.h"
-#include "server/state_folder.h"
-#include "server/store/database_files.h"
-#include "server/store/notes.h"
-#include "server/store/postgres/postgres.h"
+#include "services/server/core/jobs.h"
+#include "services/server/core/spending.h"
+#include "services/server/core/state_folder.h"
+#include "services/server/store/notes.h"
+#include "services/sql/database_files.h"
+#include "services/sql/postgres/postgres.h"
 
 namespace redpoll {
 namespace {

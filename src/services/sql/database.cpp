@@ -1,4 +1,4 @@
-#include "server/store/database.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

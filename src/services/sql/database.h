@@ -15,7 +15,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "server/store/schema.h"
+#include "services/server/store/schema.h"
 
 namespace redpoll {
 

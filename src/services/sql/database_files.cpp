@@ -1,4 +1,4 @@
-#include "server/store/database_files.h"
+#include "services/sql/database_files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

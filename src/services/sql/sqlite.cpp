@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "base/overloaded.h"
-#include "server/log.h"
-#include "server/store/database.h"
-#include "server/store/database_files.h"
+#include "services/common/log.h"
+#include "services/sql/database.h"
+#include "services/sql/database_files.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/unmasker/link.h"
+#include "services/unmasker/link.h"
 
 #include <cstring>
 

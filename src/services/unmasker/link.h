@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "server/http/client.h"
-#include "server/unmasker/messages.h"
+#include "services/http/client.h"
+#include "services/unmasker/messages.h"
 
 namespace redpoll::unmasker {
 

@@ -1,11 +1,11 @@
-#include "server/unmasker/messages.h"
+#include "services/unmasker/messages.h"
 
 #include <sodium.h>
 
 #include "base/tree.h"
-#include "federation/privacy/noise.h"
-#include "protocol/json_messages.h"
-#include "update/accumulator.h"
+#include "device/protocol/json_messages.h"
+#include "device/update/accumulator.h"
+#include "host/privacy/noise.h"
 
 namespace redpoll::unmasker {
 namespace {

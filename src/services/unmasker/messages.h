@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "update/terms.h"
+#include "device/update/terms.h"
 
 namespace redpoll::unmasker {
 

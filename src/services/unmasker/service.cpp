@@ -1,15 +1,15 @@
-#include "server/unmasker/service.h"
+#include "services/unmasker/service.h"
 
 #include "base/files.h"
-#include "server/access/devices.h"
-#include "server/access/secrets.h"
-#include "server/admin/tokens.h"
-#include "server/log.h"
-#include "server/routes/route.h"
-#include "server/state_folder.h"
-#include "server/store/database_files.h"
-#include "server/unmasker/vault.h"
-#include "server/worker.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/common/tokens.h"
+#include "services/common/worker.h"
+#include "services/server/api/devices.h"
+#include "services/server/api/route.h"
+#include "services/server/core/state_folder.h"
+#include "services/sql/database_files.h"
+#include "services/unmasker/vault.h"
 
 namespace redpoll::unmasker {
 namespace {

@@ -1,7 +1,7 @@
 // The unmasker as a process.
 #pragma once
 
-#include "server/http/server.h"
+#include "services/http/server.h"
 
 namespace redpoll::unmasker {
 

@@ -1,12 +1,12 @@
-#include "server/unmasker/vault.h"
+#include "services/unmasker/vault.h"
 
 #include <sodium.h>
 
 #include <algorithm>
 #include <set>
 
-#include "federation/privacy/noise.h"
-#include "server/access/secrets.h"
+#include "host/privacy/noise.h"
+#include "services/common/secrets.h"
 
 namespace redpoll::unmasker {
 namespace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <variant>
 
-#include "server/store/database.h"
-#include "server/unmasker/messages.h"
-#include "update/masking.h"
+#include "device/update/masking.h"
+#include "services/sql/database.h"
+#include "services/unmasker/messages.h"
 
 namespace redpoll::unmasker {
 

@@ -1,11 +1,11 @@
-#include "capi/fake_server.h"
+#include "device/capi/fake_server.h"
 
-#include "device/task.h"
-#include "formats/crc32.h"
-#include "formats/safetensors.h"
-#include "program/builtin.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
+#include "device/formats/crc32.h"
+#include "device/formats/safetensors.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
+#include "device/task/task.h"
+#include "engine/model/builtin.h"
 
 namespace app {
 namespace {

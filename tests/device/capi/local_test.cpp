@@ -1,9 +1,9 @@
 // Tensors, models, local training and the self-test, through the C interface.
 #include <cmath>
 
-#include "capi/app.h"
-#include "formats/record_bundle.h"
-#include "program/builtin.h"
+#include "device/capi/app.h"
+#include "engine/model/builtin.h"
+#include "host/interop/bundle/record_bundle.h"
 
 namespace app {
 namespace {

@@ -1,7 +1,7 @@
 // Running out of memory is an error, and never a crash.
 #include <cstdlib>
 
-#include "capi/phone.h"
+#include "device/capi/phone.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "capi/phone.h"
+#include "device/capi/phone.h"
 
 #include <cstring>
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "capi/app.h"
-#include "capi/fake_server.h"
+#include "device/capi/app.h"
+#include "device/capi/fake_server.h"
 
 namespace app {
 

@@ -1,4 +1,4 @@
-/* For tests/python/test_predict.py. It prints a line for each example: its value, and its probabilities.
+/* For tests/python/data/test_predict.py. It prints a line for each example: its value, and its probabilities.
  *
  *   capi_predict MODEL rows FILE.tsv
  *   capi_predict MODEL train FILE.tsv              trains on the rows first

@@ -1,7 +1,7 @@
 // The runner through the C interface, against a server in memory.
 #include <thread>
 
-#include "capi/phone.h"
+#include "device/capi/phone.h"
 
 namespace app {
 namespace {

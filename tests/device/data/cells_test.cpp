@@ -1,11 +1,11 @@
-#include "data/cells.h"
+#include "device/data/tables/cells.h"
 
 #include <gtest/gtest.h>
 
 #include <limits>
 #include <random>
 
-#include "data/unicode.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

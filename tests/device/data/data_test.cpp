@@ -4,10 +4,10 @@
 #include <new>
 #include <set>
 
-#include "data/batches.h"
-#include "data/fit.h"
-#include "data/samples.h"
-#include "data/sampling.h"
+#include "device/data/batches.h"
+#include "device/data/fit.h"
+#include "device/data/samples.h"
+#include "device/data/sampling.h"
 
 namespace {
 int64_t allocations = 0;

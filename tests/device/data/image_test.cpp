@@ -1,7 +1,7 @@
-#include "data/image.h"
+#include "device/data/images/image.h"
 
-#include "data/pixels.h"
-#include "data/samples.h"
+#include "device/data/images/pixels.h"
+#include "device/data/samples.h"
 
 namespace redpoll {
 namespace {

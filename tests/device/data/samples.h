@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "base/random.h"
-#include "data/dataset.h"
-#include "program/builtin.h"
+#include "device/data/dataset.h"
+#include "engine/model/builtin.h"
 #include "support/expect.h"
 
 namespace redpoll {

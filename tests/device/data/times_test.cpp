@@ -1,4 +1,4 @@
-#include "data/times.h"
+#include "device/data/tables/times.h"
 
 #include <gtest/gtest.h>
 

@@ -1,13 +1,13 @@
-#include "formats/bundle.h"
+#include "device/formats/bundle/bundle.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "base/files.h"
-#include "formats/record_bundle.h"
-#include "formats/verify_bundle.h"
-#include "program/builtin.h"
+#include "device/formats/bundle/verify_bundle.h"
+#include "engine/model/builtin.h"
+#include "host/interop/bundle/record_bundle.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -2,14 +2,14 @@
 #include <cmath>
 
 #include "base/files.h"
-#include "formats/crc32.h"
-#include "formats/damage.h"
-#include "formats/redpoll/description.h"
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
-#include "formats/sniff.h"
-#include "program/builtin.h"
-#include "program/printer.h"
+#include "device/formats/crc32.h"
+#include "device/formats/damage.h"
+#include "device/formats/redpoll/description.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "device/formats/sniff.h"
+#include "engine/model/builtin.h"
+#include "engine/model/printer.h"
 #include "redpoll_generated.h"
 
 namespace redpoll {

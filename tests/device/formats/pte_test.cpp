@@ -1,15 +1,15 @@
-#include "formats/pte.h"
+#include "device/formats/pte/pte.h"
 
 #include <functional>
 
 #include "base/files.h"
-#include "formats/damage.h"
-#include "formats/ptd.h"
-#include "formats/pte/summary.h"
-#include "formats/pte_writer.h"
-#include "formats/redpoll_file.h"
-#include "formats/sniff.h"
-#include "program/printer.h"
+#include "device/formats/damage.h"
+#include "device/formats/pte/ptd.h"
+#include "device/formats/pte/summary.h"
+#include "device/formats/pte_writer.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/sniff.h"
+#include "engine/model/printer.h"
 
 namespace redpoll::pte {
 namespace {

@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
-#include "program/builtin.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
+#include "engine/model/builtin.h"
 #include "support/expect.h"
 
 namespace redpoll::protocol {

@@ -1,1 +1,1 @@
-redpoll_tests(device)
+redpoll_tests(runner)

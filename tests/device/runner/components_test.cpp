@@ -1,8 +1,8 @@
-#include "data/transforms.h"
-#include "device/fakes.h"
+#include "device/data/transforms.h"
+#include "device/runner/fakes.h"
 #include "device/runner/flare_payloads.h"
-#include "device/scoring.h"
-#include "program/trainable.h"
+#include "device/task/scoring.h"
+#include "engine/model/trainable.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -1,11 +1,11 @@
 #include <cmath>
 
-#include "data/samples.h"
-#include "device/scoring.h"
-#include "device/task.h"
-#include "program/layers.h"
-#include "program/losses.h"
-#include "program/trainable.h"
+#include "device/data/samples.h"
+#include "device/task/scoring.h"
+#include "device/task/task.h"
+#include "engine/model/layers.h"
+#include "engine/model/losses.h"
+#include "engine/model/trainable.h"
 
 namespace redpoll {
 namespace {

@@ -4,14 +4,14 @@
 
 #include <map>
 
-#include "data/samples.h"
+#include "device/data/samples.h"
+#include "device/formats/crc32.h"
+#include "device/formats/safetensors.h"
+#include "device/protocol/flare_client.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
 #include "device/runner/runner.h"
-#include "device/task.h"
-#include "formats/crc32.h"
-#include "formats/safetensors.h"
-#include "protocol/flare_client.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
+#include "device/task/task.h"
 
 namespace redpoll::sdk {
 

@@ -1,7 +1,7 @@
 // What one storage keeps for several jobs, and what a job that is declined leaves alone.
-#include "device/fakes.h"
+#include "device/runner/fakes.h"
 #include "device/runner/job_records.h"
-#include "update/ring.h"
+#include "device/update/ring.h"
 
 namespace redpoll::sdk {
 namespace {

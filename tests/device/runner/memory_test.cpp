@@ -1,5 +1,5 @@
 // Counts this program's heap, by replacing its allocation functions.
-#include "device/memory.h"
+#include "device/task/memory.h"
 
 #include <malloc.h>
 
@@ -7,9 +7,9 @@
 #include <new>
 
 #include "base/scratch_folder.h"
-#include "device/fakes.h"
-#include "update/masking.h"
-#include "update/ring.h"
+#include "device/runner/fakes.h"
+#include "device/update/masking.h"
+#include "device/update/ring.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <set>
 
-#include "device/fakes.h"
+#include "device/runner/fakes.h"
 #include "device/runner/job_records.h"
 
 namespace redpoll::sdk {

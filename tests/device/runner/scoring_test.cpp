@@ -1,6 +1,6 @@
-#include "device/scoring.h"
+#include "device/task/scoring.h"
 
-#include "data/samples.h"
+#include "device/data/samples.h"
 
 namespace redpoll {
 namespace {

@@ -4,11 +4,11 @@
 #include <map>
 
 #include "base/random.h"
+#include "device/update/accumulator.h"
+#include "device/update/compression.h"
+#include "device/update/ring.h"
+#include "device/update/upload.h"
 #include "support/expect.h"
-#include "update/accumulator.h"
-#include "update/compression.h"
-#include "update/ring.h"
-#include "update/upload.h"
 
 namespace redpoll {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/update/accumulator.h"
 #include "support/expect.h"
-#include "update/accumulator.h"
 
 namespace redpoll {
 namespace {

@@ -1,10 +1,10 @@
-#include "update/upload.h"
+#include "device/update/upload.h"
 
 #include <cmath>
 
+#include "device/update/clipping.h"
+#include "device/update/compression.h"
 #include "support/expect.h"
-#include "update/clipping.h"
-#include "update/compression.h"
 
 namespace redpoll {
 namespace {

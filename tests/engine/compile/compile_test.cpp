@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/lower.h"
-#include "program/builtin.h"
+#include "engine/lower/lower.h"
+#include "engine/model/builtin.h"
 #include "support/graphs.h"
 
 namespace redpoll::compile {

@@ -3,11 +3,11 @@
 #include <numbers>
 #include <numeric>
 
-#include "kernels/chain.h"
-#include "kernels/copy.h"
-#include "kernels/harness.h"
-#include "kernels/indexing.h"
-#include "kernels/integers.h"
+#include "engine/kernels/chain.h"
+#include "engine/kernels/copy.h"
+#include "engine/kernels/harness.h"
+#include "engine/kernels/indexing.h"
+#include "engine/kernels/integers.h"
 
 namespace redpoll::kernels {
 namespace {

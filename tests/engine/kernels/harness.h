@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/random.h"
-#include "kernels/crew.h"
-#include "kernels/dispatch.h"
+#include "engine/kernels/crew.h"
+#include "engine/kernels/dispatch.h"
 
 namespace redpoll::kernels {
 

@@ -1,9 +1,9 @@
 // Matrix products and attention.
 #include <algorithm>
 
-#include "kernels/attention.h"
-#include "kernels/harness.h"
-#include "kernels/matmul.h"
+#include "engine/kernels/attention.h"
+#include "engine/kernels/harness.h"
+#include "engine/kernels/matmul.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/harness.h"
-#include "kernels/normalizer.h"
-#include "kernels/reduce.h"
+#include "engine/kernels/harness.h"
+#include "engine/kernels/normalizer.h"
+#include "engine/kernels/reduce.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,10 +1,10 @@
 // Convolution by each of its methods, and pooling.
 #include <array>
 
-#include "kernels/conv/methods.h"
-#include "kernels/conv/pool.h"
-#include "kernels/conv/winners.h"
-#include "kernels/harness.h"
+#include "engine/kernels/conv/methods.h"
+#include "engine/kernels/conv/pool.h"
+#include "engine/kernels/conv/winners.h"
+#include "engine/kernels/harness.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,8 +1,8 @@
 // How programs become graphs. The operators' numbers are compared with PyTorch in tests/python.
-#include "lower/lower.h"
+#include "engine/lower/lower.h"
 
-#include "program/builtin.h"
-#include "runtime/trainer.h"
+#include "engine/model/builtin.h"
+#include "engine/runtime/trainer.h"
 #include "support/expect.h"
 
 namespace redpoll {

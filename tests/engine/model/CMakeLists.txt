@@ -1,1 +1,1 @@
-redpoll_tests(program)
+redpoll_tests(model)

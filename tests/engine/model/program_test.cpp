@@ -1,13 +1,13 @@
 #include <cmath>
 #include <functional>
 
-#include "program/builtin.h"
-#include "program/layers.h"
-#include "program/losses.h"
-#include "program/printer.h"
-#include "program/trainable.h"
-#include "program/validate.h"
-#include "program/validate_program.h"
+#include "engine/model/builtin.h"
+#include "engine/model/layers.h"
+#include "engine/model/losses.h"
+#include "engine/model/printer.h"
+#include "engine/model/trainable.h"
+#include "engine/model/validate.h"
+#include "engine/model/validate_program.h"
 #include "support/expect.h"
 
 namespace redpoll {

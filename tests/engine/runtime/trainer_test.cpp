@@ -1,13 +1,13 @@
 // The trainer's promises about memory, failure and repeatability. Its numbers are compared with PyTorch in
 // tests/python.
-#include "runtime/trainer.h"
+#include "engine/runtime/trainer.h"
 
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
 
-#include "program/builtin.h"
+#include "engine/model/builtin.h"
 #include "support/expect.h"
 
 namespace {

@@ -1,5 +1,5 @@
 // Bundled programs, which are verified if their methods are small.
-#include "formats/verify_bundle.h"
+#include "device/formats/bundle/verify_bundle.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 

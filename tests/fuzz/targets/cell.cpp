@@ -1,9 +1,9 @@
 // Cells as numbers, times and words, one on each line.
 #include <cmath>
 
-#include "data/cells.h"
-#include "data/times.h"
-#include "data/unicode.h"
+#include "device/data/tables/cells.h"
+#include "device/data/tables/times.h"
+#include "device/data/tables/unicode.h"
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {

@@ -1,8 +1,8 @@
 // A device's proposal of a job's columns.
-#include "server/columns.h"
+#include "services/server/core/columns.h"
 
+#include "engine/model/builtin.h"
 #include "fuzz/target.h"
-#include "program/builtin.h"
 
 namespace redpoll::fuzz {
 namespace columns_target {

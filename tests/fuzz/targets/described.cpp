@@ -1,12 +1,12 @@
 // A model's description of its data, as JSON on the first line, and then a table that is read by it: as a
 // file, and as an app's rows.
-#include "data/batches.h"
-#include "data/rows.h"
-#include "datasets/csv.h"
-#include "datasets/csv_rows.h"
+#include "device/data/batches.h"
+#include "device/data/tables/rows.h"
+#include "engine/model/builtin.h"
+#include "engine/model/validate.h"
 #include "fuzz/target.h"
-#include "program/builtin.h"
-#include "program/validate.h"
+#include "host/readers/tables/csv.h"
+#include "host/readers/tables/csv_rows.h"
 
 namespace redpoll::fuzz {
 namespace described_target {

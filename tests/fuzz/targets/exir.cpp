@@ -1,9 +1,9 @@
 // EXIR archives: read, described, saved again, and run as a model.
-#include "archives/exir.h"
+#include "host/interop/exir/exir.h"
 
-#include "archives/exported/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
+#include "host/interop/exported/summary.h"
 
 namespace redpoll::fuzz {
 namespace exir_target {

@@ -1,8 +1,8 @@
 // The bodies of FLARE's requests, with results for builtin:xor in either payload.
+#include "engine/model/builtin.h"
 #include "fuzz/target.h"
-#include "program/builtin.h"
-#include "server/flare/bodies.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
+#include "services/server/api/flare/bodies.h"
 
 namespace redpoll::fuzz {
 namespace flare_target {

@@ -1,8 +1,8 @@
 // A request's head, and its body if that is chunked.
 #include "fuzz/target.h"
-#include "server/access/devices.h"
-#include "server/http/origins.h"
-#include "server/http/parser.h"
+#include "services/http/origins.h"
+#include "services/http/parser.h"
+#include "services/server/api/devices.h"
 
 namespace redpoll::fuzz {
 namespace http_target {

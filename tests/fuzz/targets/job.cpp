@@ -1,8 +1,8 @@
 // Job files.
-#include "federation/job.h"
+#include "host/job/job.h"
 
-#include "federation/toml.h"
 #include "fuzz/target.h"
+#include "host/job/toml.h"
 
 namespace redpoll::fuzz {
 namespace job_target {

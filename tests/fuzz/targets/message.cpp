@@ -1,6 +1,6 @@
 // The JSON messages of our protocol.
+#include "device/protocol/json_messages.h"
 #include "fuzz/target.h"
-#include "protocol/json_messages.h"
 
 namespace redpoll::fuzz {
 namespace message_target {

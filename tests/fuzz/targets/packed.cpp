@@ -1,7 +1,7 @@
 // Compressed numbers, of an update or a download. The first byte picks the compression, and the next two are
 // their count. The checksum is mended.
+#include "device/update/compression.h"
 #include "fuzz/target.h"
-#include "update/compression.h"
 
 namespace redpoll::fuzz {
 namespace packed_target {

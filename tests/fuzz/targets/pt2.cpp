@@ -1,9 +1,9 @@
 // The archives of torch.export.save, by way of the code that tells formats apart.
-#include "archives/pt2.h"
-#include "archives/exported/summary.h"
-#include "archives/model_io.h"
+#include "host/interop/exported/pt2.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
+#include "host/interop/exported/summary.h"
+#include "host/interop/model_io.h"
 
 namespace redpoll::fuzz {
 namespace pt2_target {

@@ -1,5 +1,5 @@
 // ExecuTorch's files of tensors.
-#include "formats/ptd.h"
+#include "device/formats/pte/ptd.h"
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {

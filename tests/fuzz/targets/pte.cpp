@@ -1,7 +1,7 @@
 // ExecuTorch programs: the listing, the summary, the main method and the last.
-#include "formats/pte.h"
-#include "formats/pte/listing.h"
-#include "formats/pte/summary.h"
+#include "device/formats/pte/pte.h"
+#include "device/formats/pte/listing.h"
+#include "device/formats/pte/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 

@@ -1,7 +1,7 @@
 // Pickled tensors from torch.save, zipped or not.
-#include "archives/torch_save.h"
-#include "formats/sniff.h"
+#include "device/formats/sniff.h"
 #include "fuzz/target.h"
+#include "host/interop/torch/torch_save.h"
 
 namespace redpoll::fuzz {
 namespace pth_target {

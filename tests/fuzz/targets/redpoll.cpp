@@ -1,6 +1,6 @@
 // Our own model files.
-#include "formats/crc32.h"
-#include "formats/redpoll_file.h"
+#include "device/formats/crc32.h"
+#include "device/formats/redpoll/redpoll_file.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 

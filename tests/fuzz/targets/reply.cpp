@@ -1,11 +1,11 @@
 // A reply that a device reads: as the answer to each of its requests in turn, in both protocols.
+#include "device/formats/crc32.h"
+#include "device/formats/safetensors.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
 #include "device/runner/runner.h"
-#include "formats/crc32.h"
-#include "formats/safetensors.h"
+#include "engine/model/builtin.h"
 #include "fuzz/target.h"
-#include "program/builtin.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
 
 namespace redpoll::fuzz {
 namespace reply_target {

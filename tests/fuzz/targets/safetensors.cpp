@@ -1,7 +1,7 @@
 // safetensors files.
-#include "formats/safetensors.h"
+#include "device/formats/safetensors.h"
 
-#include "formats/privacy_stamp.h"
+#include "device/formats/privacy_stamp.h"
 #include "fuzz/target.h"
 
 namespace redpoll::fuzz {

@@ -1,6 +1,6 @@
 // What a server asks of an unmasker.
 #include "fuzz/target.h"
-#include "server/unmasker/messages.h"
+#include "services/unmasker/messages.h"
 
 namespace redpoll::fuzz {
 namespace seeds_target {

@@ -1,7 +1,7 @@
 // The index of sharded weights, and the matching of its names to a model's.
-#include "archives/weights_folder.h"
+#include "engine/model/state_names.h"
 #include "fuzz/target.h"
-#include "program/state_names.h"
+#include "host/interop/torch/weights_folder.h"
 
 namespace redpoll::fuzz {
 namespace shards_target {

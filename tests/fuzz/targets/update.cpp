@@ -1,7 +1,7 @@
 // Updates of builtin:xor, as devices upload them in our protocol.
+#include "device/protocol/payloads.h"
+#include "engine/model/builtin.h"
 #include "fuzz/target.h"
-#include "program/builtin.h"
-#include "protocol/payloads.h"
 
 namespace redpoll::fuzz {
 namespace update_target {

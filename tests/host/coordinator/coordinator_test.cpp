@@ -1,5 +1,5 @@
-#include "federation/eligibility.h"
-#include "federation/memory_store.h"
+#include "host/coordinator/memory_store.h"
+#include "host/job/eligibility.h"
 #include "support/coordinated.h"
 
 namespace redpoll {

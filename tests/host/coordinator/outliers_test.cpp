@@ -1,6 +1,6 @@
-#include "federation/memory_store.h"
-#include "federation/scores.h"
-#include "federation/state_text.h"
+#include "host/coordinator/memory_store.h"
+#include "host/coordinator/state_text.h"
+#include "host/job/scores.h"
 #include "support/coordinated.h"
 
 namespace redpoll {

@@ -1,15 +1,15 @@
 // EXIR archives from C++, and bad ones. ExecuTorch judges good ones in tests/python/test_exir*.py.
-#include "archives/exir.h"
+#include "host/interop/exir/exir.h"
 
-#include "archives/base64.h"
-#include "archives/model_io.h"
-#include "archives/torch_save.h"
-#include "archives/torch_save_writer.h"
-#include "archives/zip_members.h"
-#include "archives/zip_writer.h"
 #include "base/files.h"
-#include "lower/lower.h"
-#include "program/builtin.h"
+#include "engine/lower/lower.h"
+#include "engine/model/builtin.h"
+#include "host/interop/base64.h"
+#include "host/interop/model_io.h"
+#include "host/interop/torch/torch_save.h"
+#include "host/interop/torch/torch_save_writer.h"
+#include "host/interop/zip/zip_writer.h"
+#include "host/interop/zip_members.h"
 #include "support/expect.h"
 
 namespace redpoll {

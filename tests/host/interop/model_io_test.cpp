@@ -1,4 +1,4 @@
-#include "archives/model_io.h"
+#include "host/interop/model_io.h"
 
 #include "base/files.h"
 #include "base/scratch_folder.h"

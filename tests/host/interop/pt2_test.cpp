@@ -1,20 +1,20 @@
-// Bad .pt2 and torch.save files, made from those of tests/python/pt2_fixture.py. Good ones are compared with
-// PyTorch in tests/python/test_pt2.py.
+// Bad .pt2 and torch.save files, made from those of tests/python/formats/pt2_fixture.py. Good ones are
+// compared with PyTorch in tests/python/formats/test_pt2.py.
 #include <zip.h>
 
 #include <cmath>
 
-#include "archives/exported/affine.h"
-#include "archives/exported/exported_program.h"
-#include "archives/model_io.h"
-#include "archives/torch_save.h"
-#include "archives/zip_members.h"
 #include "base/files.h"
 #include "base/scratch_folder.h"
-#include "formats/damage.h"
-#include "formats/sniff.h"
-#include "lower/lower.h"
-#include "program/validate.h"
+#include "device/formats/damage.h"
+#include "device/formats/sniff.h"
+#include "engine/lower/lower.h"
+#include "engine/model/validate.h"
+#include "host/interop/exported/affine.h"
+#include "host/interop/exported/exported_program.h"
+#include "host/interop/model_io.h"
+#include "host/interop/torch/torch_save.h"
+#include "host/interop/zip_members.h"
 
 namespace redpoll {
 namespace {

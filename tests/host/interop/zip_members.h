@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "archives/zip_reader.h"
+#include "host/interop/zip/zip_reader.h"
 #include "support/expect.h"
 
 namespace redpoll {

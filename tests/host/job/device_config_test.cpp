@@ -1,6 +1,6 @@
-#include "federation/device_config.h"
+#include "host/job/device_config.h"
 
-#include "federation/toml.h"
+#include "host/job/toml.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -1,8 +1,8 @@
-#include "federation/job.h"
+#include "host/job/job.h"
 
 #include "base/files.h"
-#include "federation/job_keys.h"
-#include "federation/toml.h"
+#include "host/job/job_keys.h"
+#include "host/job/toml.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <map>
 
-#include "federation/aggregation.h"
-#include "federation/privacy/noise.h"
-#include "federation/privacy/tree.h"
-#include "federation/store.h"
+#include "host/coordinator/aggregation.h"
+#include "host/coordinator/store.h"
+#include "host/privacy/noise.h"
+#include "host/privacy/tree.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -1,4 +1,4 @@
-redpoll_tests(datasets)
+redpoll_tests(readers)
 find_package(ZLIB REQUIRED)
-target_link_libraries(datasets_tests PRIVATE ZLIB::ZLIB ${TURBOJPEG_LIBRARY})
-target_include_directories(datasets_tests SYSTEM PRIVATE ${TURBOJPEG_INCLUDE_DIR})
+target_link_libraries(readers_tests PRIVATE ZLIB::ZLIB ${TURBOJPEG_LIBRARY})
+target_include_directories(readers_tests SYSTEM PRIVATE ${TURBOJPEG_INCLUDE_DIR})

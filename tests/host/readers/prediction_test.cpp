@@ -3,9 +3,9 @@
 
 #include "base/files.h"
 #include "base/scratch_folder.h"
-#include "data/samples.h"
-#include "datasets/load.h"
-#include "formats/safetensors.h"
+#include "device/data/samples.h"
+#include "device/formats/safetensors.h"
+#include "host/readers/load.h"
 
 namespace redpoll {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "base/files.h"
 #include "base/scratch_folder.h"
-#include "data/samples.h"
-#include "datasets/csv.h"
-#include "datasets/image.h"
-#include "datasets/load.h"
-#include "formats/safetensors.h"
+#include "device/data/samples.h"
+#include "device/formats/safetensors.h"
+#include "host/readers/images/image.h"
+#include "host/readers/load.h"
+#include "host/readers/tables/csv.h"
 
 namespace redpoll {
 namespace {

@@ -1,11 +1,11 @@
-#include "datasets/split.h"
+#include "host/readers/split.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <set>
 
-#include "data/samples.h"
+#include "device/data/samples.h"
 
 namespace redpoll {
 namespace {

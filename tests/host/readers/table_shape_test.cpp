@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "datasets/csv_columns.h"
+#include "host/readers/tables/csv_columns.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -1,4 +1,4 @@
-#include "datasets/text_encoding.h"
+#include "host/readers/files/text_encoding.h"
 
 #include <gtest/gtest.h>
 

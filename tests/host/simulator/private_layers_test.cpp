@@ -1,6 +1,6 @@
-#include "simulator/private_layers.h"
+#include "host/simulator/private_layers.h"
 
-#include "data/samples.h"
+#include "device/data/samples.h"
 
 namespace redpoll {
 namespace {

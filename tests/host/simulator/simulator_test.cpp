@@ -1,11 +1,11 @@
 #include <atomic>
 
 #include "base/scratch_folder.h"
-#include "data/samples.h"
-#include "program/layers.h"
-#include "program/losses.h"
-#include "simulator/run_folder.h"
-#include "simulator/simulate.h"
+#include "device/data/samples.h"
+#include "engine/model/layers.h"
+#include "engine/model/losses.h"
+#include "host/simulator/run_folder.h"
+#include "host/simulator/simulate.h"
 
 namespace redpoll {
 namespace {

@@ -28,7 +28,7 @@ from trained import FIRST_ID, HEIGHT, WIDTH, customers, three_runs, write_table
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 KINDS = ["table", "regression", "images"]
 PROGRAMS = {
-    "c": [Path(BINARY).parent / "tests/capi/capi_predict"],
+    "c": [Path(BINARY).parent / "tests/device/capi/capi_predict"],
     "kotlin": ["java", "-XX:TieredStopAtLevel=1", "-cp", KOTLIN_CLASSES, "redpoll.PredictKt"],
 }
 START = """async () => {

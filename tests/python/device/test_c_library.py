@@ -18,7 +18,7 @@ from command import ROOT
 from serving import BINARY, Server, wait_for, write_job
 
 EXAMPLE = ROOT / "examples" / "c-app"
-LENET = ROOT / "tests" / "capi" / "lenet.c"
+LENET = ROOT / "tests" / "device" / "capi" / "lenet.c"
 INVALID = 1
 
 

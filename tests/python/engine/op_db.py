@@ -1,6 +1,6 @@
 """Runs PyTorch's own operator samples through Redpoll, forward and gradient.
 
-Usage: python tests/python/op_db.py [--json] [NAME]...
+Usage: python tests/python/engine/op_db.py [--json] [NAME]...
 It is a program of its own because importing PyTorch's test suite changes PyTorch's global settings.
 """
 

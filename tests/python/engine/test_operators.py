@@ -17,7 +17,7 @@ from test_random_operators import random_entries
 from test_size_operators import ASSERTIONS, SIZE_ENTRIES
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+ROOT = HERE.parents[2]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some overloads are deprecated
 
@@ -82,8 +82,8 @@ def test_the_page_is_current():
 def test_the_pages_example_is_real():
     page = (ROOT / "docs" / "operators.md").read_text()
     for language, source in [
-        ("cpp", "src/lower/ops/activations.cpp"),
-        ("python", "tests/python/operator_cases.py"),
+        ("cpp", "src/engine/lower/ops/activations.cpp"),
+        ("python", "tests/python/engine/operator_cases.py"),
     ]:
         example = re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
         assert "".join(example.split()) in "".join((ROOT / source).read_text().split())

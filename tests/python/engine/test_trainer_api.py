@@ -322,7 +322,7 @@ def test_there_is_one_version_number(redpoll_command):
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec(manual.split("```python\n")[1].split("```")[0], {})
     assert redpoll.load("xor.redpoll").has_loss

@@ -344,7 +344,7 @@ def test_the_check_allows_what_rounding_decides():
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec("".join(rest.split("```")[0] for rest in manual.split("```python\n")[1:]), {})
     assert redpoll.load("net.redpoll").has_loss

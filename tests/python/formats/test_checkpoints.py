@@ -339,7 +339,7 @@ def test_an_old_pt2_needs_another_export(command, version, schema, tmp_path):
 
 @pytest.mark.parametrize("name", ["cortex_m.pte", "cortex_m_one_layer.pte"])
 def test_a_kernel_with_a_scratch_tensor_is_named_and_its_file_described(command, name):
-    path = ROOT / "tests" / "formats" / "data" / name  # from cortex_m_fixture.py
+    path = ROOT / "tests" / "device" / "formats" / "data" / name  # from cortex_m_fixture.py
     report = command.json("inspect", path)
     assert "'cortex_m::quantized_conv2d': this kernel takes a scratch tensor" in report["refusal"]
     (method,) = report["methods"]

@@ -147,7 +147,7 @@ def test_executorch_lowers_a_converted_model_to_a_program(redpoll_command, tmp_p
 
 def test_the_writer_can_name_every_required_argument():
     """The table of operators leaves out arguments that change no result, which ExecuTorch still asks for."""
-    source = (FLARE_XOR.parents[3] / "src/archives/exir/schemas.cpp").read_text()
+    source = (FLARE_XOR.parents[4] / "src/host/interop/exir/schemas.cpp").read_text()
     for op, parameters in _core.operators().items():
         space, name, *overload = op.split(".")
         if (

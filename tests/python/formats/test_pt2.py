@@ -140,7 +140,7 @@ def test_a_network_trains_and_evaluates_as_in_pytorch(name):
 def test_every_layout_and_kind_of_tensor(release):
     x, y = torch.randn(5, 4), torch.randint(3, (5,))
     if release[0].isdigit():
-        model = redpoll.load(ROOT / f"tests/archives/data/torch_{release}.pt2", loss="ce")
+        model = redpoll.load(ROOT / f"tests/host/interop/data/torch_{release}.pt2", loss="ce")
     else:
         program = export(Fixture(), x)
         model = load(program.run_decompositions() if release == "decomposed" else program, loss="ce")

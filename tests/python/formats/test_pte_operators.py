@@ -19,8 +19,8 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 
 import redpoll
 
-ROOT = Path(__file__).resolve().parents[2]
-SCHEMA = ROOT / "src/formats/redpoll/redpoll.fbs"
+ROOT = Path(__file__).resolve().parents[3]
+SCHEMA = ROOT / "src/device/formats/redpoll/redpoll.fbs"
 # They say where and how a result is stored, which a program does not record.
 STORAGE_ARGUMENTS = {"memory_format", "non_blocking", "dim_order"}
 

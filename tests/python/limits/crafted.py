@@ -21,7 +21,7 @@ class Schema:
     """Packs dicts by a .fbs file. An object that occurs twice is stored once; a union is (member, table)."""
 
     def __init__(self, name):
-        source = re.sub(r"//.*", "", (ROOT / "src" / "formats" / name).read_text())
+        source = re.sub(r"//.*", "", (ROOT / "src" / "device" / "formats" / name).read_text())
         self.root = re.search(r"root_type (\w+)", source)[1]
         self.identifier = re.search(r'file_identifier "(\w+)"', source)[1].encode()
         self.tables, self.enums, self.unions = {}, {}, {}
@@ -208,7 +208,7 @@ def zip_of_one_member_listed(times):
 @functools.cache
 def members_of(name):
     """Of an archive that a real exporter wrote."""
-    with zipfile.ZipFile(ROOT / "tests" / "archives" / "data" / name) as archive:
+    with zipfile.ZipFile(ROOT / "tests" / "host" / "interop" / "data" / name) as archive:
         return {member: archive.read(member) for member in archive.namelist()}
 
 

@@ -6,18 +6,21 @@ from command import ROOT
 
 
 def test_a_layer_cannot_include_one_that_it_does_not_use(tmp_path):
-    for layer in ("low", "middle", "high"):
-        (tmp_path / layer).mkdir()
-    (tmp_path / "middle" / "a.h").write_text(
-        '#include "low/a.h"\n#include "high/a.h"\n#include "hwy/base.h"\n'
-    )
+    for layer in ("group/low", "server", "server/core", "server/api"):
+        (tmp_path / layer / "part").mkdir(parents=True)
+        (tmp_path / layer / "CMakeLists.txt").touch()
+        (tmp_path / layer / "part" / "a.h").touch()
+    headers = ["group/low/part/a.h", "server/api/part/a.h", "hwy/base.h"]
+    (tmp_path / "server/core/b.h").write_text("".join(f'#include "{header}"\n' for header in headers))
 
-    def check(allowed):
-        options = [f"-DFOLDER={tmp_path / 'middle'}", f"-DALLOWED={allowed}"]
+    def check(layer, *used):
+        allowed = ";".join(str(tmp_path / folder) for folder in (layer, *used))
+        options = [f"-DSOURCES={tmp_path}", f"-DLAYER={tmp_path / layer}", f"-DALLOWED={allowed}"]
         script = ROOT / "cmake" / "check_includes.cmake"
         return subprocess.run(["cmake", *options, "-P", script], capture_output=True, text=True)
 
-    assert check("middle,low,high").returncode == 0
-    refused = check("middle,low")
+    assert check("server/core", "group/low", "server/api").returncode == 0
+    assert check("server").returncode == 0, "a nested layer's files are not its parent's"
+    refused = check("server/core", "group/low", "server")
     assert refused.returncode != 0
-    assert "'high'" in refused.stderr
+    assert "'server/api/part/a.h'" in refused.stderr

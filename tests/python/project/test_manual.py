@@ -443,7 +443,7 @@ def test_every_block_is_run_or_has_a_reason(page):
 
 
 def test_the_other_tests_of_blocks_are_there():
-    sources = [path.read_text() for path in Path(__file__).parent.glob("test_*.py")]
+    sources = [path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py")]
     for test, pages in RUN_ELSEWHERE.items():
         for page in pages:
             assert any(f"def {test}(" in text and f'{page}"' in text for text in sources), (test, page)

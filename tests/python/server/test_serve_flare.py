@@ -22,7 +22,7 @@ from flare_clients import (
 from serving import Device, Server, wait_for, write_job
 
 # Exchanges between NVIDIA FLARE 2.9.0's simulator and its own server, without the .pte files.
-RECORDINGS = Path(__file__).parent / "data"
+RECORDINGS = Path(__file__).parent / "recordings"
 ASYNC = {"mode": "async", "updates_per_round": 2, "rounds": 100}
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 KOTLIN_CLASSES = ":".join(
     f"{ROOT}/bindings/kotlin/target/{part}" for part in ("classes", "test-classes", "dependency/*")
 )
 DEMO_JOB = ROOT / "examples" / "fashion-mnist" / "job.toml"
-FLARE_XOR = ROOT / "tests" / "formats" / "data" / "flare_xor.pte"
+FLARE_XOR = ROOT / "tests" / "device" / "formats" / "data" / "flare_xor.pte"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 

@@ -29,7 +29,7 @@ devices = { access = "open" }
 
 def freeze_c_programs(kept):
     kept.mkdir()
-    for source in (ROOT / "tests" / "capi" / "lenet.c", *(ROOT / "examples" / "c-app").glob("*.[ch]")):
+    for source in (ROOT / "tests" / "device" / "capi" / "lenet.c", *(ROOT / "examples" / "c-app").glob("*.[ch]")):
         shutil.copy(source, kept)
 
 

@@ -1,4 +1,4 @@
-#include "server/http/body.h"
+#include "services/http/body.h"
 
 #include "base/scratch_folder.h"
 #include "support/expect.h"

@@ -5,9 +5,9 @@
 
 #include "base/random.h"
 #include "base/tree.h"
-#include "server/flare/bodies.h"
-#include "server/flare/decimal.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
+#include "services/server/api/flare/bodies.h"
+#include "services/server/api/flare/decimal.h"
 #include "support/expect.h"
 
 namespace redpoll::flare {

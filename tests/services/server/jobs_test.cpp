@@ -1,11 +1,11 @@
-#include "server/jobs.h"
+#include "services/server/core/jobs.h"
 
 #include <fstream>
 #include <future>
 
 #include "base/scratch_folder.h"
 #include "own_postgres.h"
-#include "server/observers/observers.h"
+#include "services/server/background/observers.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/scratch_folder.h"
-#include "server/store/postgres/postgres.h"
+#include "services/sql/postgres/postgres.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -4,10 +4,10 @@
 
 #include "base/files.h"
 #include "base/scratch_folder.h"
-#include "federation/memory_store.h"
+#include "host/coordinator/memory_store.h"
 #include "own_postgres.h"
-#include "server/pacing.h"
-#include "server/store/job_store.h"
+#include "services/server/core/pacing.h"
+#include "services/server/store/job_store.h"
 #include "support/coordinated.h"
 
 namespace redpoll {

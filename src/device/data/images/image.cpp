@@ -1,4 +1,4 @@
-#include "data/image.h"
+#include "device/data/images/image.h"
 
 #include <algorithm>
 #include <array>

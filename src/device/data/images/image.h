@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "data/dataset.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

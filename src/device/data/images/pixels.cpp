@@ -1,4 +1,4 @@
-#include "data/pixels.h"
+#include "device/data/images/pixels.h"
 
 #include <algorithm>
 #include <cmath>

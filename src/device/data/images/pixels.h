@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "data/batch.h"
-#include "data/dataset.h"
-#include "program/model.h"
+#include "device/data/batch.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "data/answers.h"
+#include "device/data/labels/answers.h"
 
 #include <cmath>
 

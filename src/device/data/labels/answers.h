@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/labels.h"
+#include "device/data/labels/labels.h"
 
 namespace redpoll {
 

@@ -1,11 +1,11 @@
-#include "data/label_check.h"
+#include "device/data/labels/label_check.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <set>
 
-#include "data/answers.h"
+#include "device/data/labels/answers.h"
 
 namespace redpoll {
 namespace {

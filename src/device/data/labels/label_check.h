@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/result.h"
-#include "data/labels.h"
+#include "device/data/labels/labels.h"
 
 namespace redpoll {
 

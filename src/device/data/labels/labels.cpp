@@ -1,9 +1,9 @@
-#include "data/labels.h"
+#include "device/data/labels/labels.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "data/loss_reader.h"
+#include "device/data/labels/loss_reader.h"
 
 namespace redpoll {
 namespace {

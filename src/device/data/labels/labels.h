@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/dataset.h"
-#include "data/label_formula.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "device/data/labels/label_formula.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,8 +1,8 @@
-#include "data/loss_reader.h"
+#include "device/data/labels/loss_reader.h"
 
 #include <cmath>
 
-#include "data/loss_trace.h"
+#include "device/data/labels/loss_trace.h"
 
 namespace redpoll {
 namespace loss_trace {

@@ -1,7 +1,7 @@
 // Finds the loss among a program's operations, and from it what a target means. Use `labels_of`.
 #pragma once
 
-#include "data/labels.h"
+#include "device/data/labels/labels.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "data/loss_trace.h"
+#include "device/data/labels/loss_trace.h"
 
 #include <cmath>
 #include <limits>

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/labels.h"
-#include "program/program.h"
+#include "device/data/labels/labels.h"
+#include "engine/model/program.h"
 
 namespace redpoll::loss_trace {
 

@@ -1,12 +1,12 @@
-#include "data/cells.h"
+#include "device/data/tables/cells.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 
-#include "data/from_chars.h"
-#include "data/unicode.h"
+#include "device/data/tables/from_chars.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

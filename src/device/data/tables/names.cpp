@@ -1,12 +1,12 @@
-#include "data/names.h"
+#include "device/data/tables/names.h"
 
 #include <algorithm>
 #include <charconv>
 #include <numeric>
 #include <tuple>
 
-#include "data/unicode.h"
-#include "program/utf8.h"
+#include "device/data/tables/unicode.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

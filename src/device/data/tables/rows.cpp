@@ -1,10 +1,10 @@
-#include "data/rows.h"
+#include "device/data/tables/rows.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "data/table_features.h"
-#include "data/table_labels.h"
+#include "device/data/tables/table_features.h"
+#include "device/data/tables/table_labels.h"
 
 namespace redpoll {
 namespace {

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "data/dataset.h"
-#include "program/model.h"
+#include "device/data/dataset.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

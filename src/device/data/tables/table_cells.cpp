@@ -1,11 +1,11 @@
-#include "data/table_cells.h"
+#include "device/data/tables/table_cells.h"
 
 #include <cmath>
 #include <limits>
 
 #include "base/overloaded.h"
-#include "data/scaling.h"
-#include "data/unicode.h"
+#include "device/data/scaling.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "data/cells.h"
-#include "data/names.h"
-#include "data/rows.h"
-#include "data/times.h"
+#include "device/data/tables/cells.h"
+#include "device/data/tables/names.h"
+#include "device/data/tables/rows.h"
+#include "device/data/tables/times.h"
 
 namespace redpoll {
 

@@ -1,12 +1,12 @@
-#include "data/table_features.h"
+#include "device/data/tables/table_features.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 
-#include "data/scaling.h"
-#include "program/utf8.h"
+#include "device/data/scaling.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
-#include "data/table_cells.h"
-#include "data/table_inputs.h"
+#include "device/data/dataset.h"
+#include "device/data/tables/table_cells.h"
+#include "device/data/tables/table_inputs.h"
 
 namespace redpoll {
 

@@ -1,8 +1,8 @@
-#include "data/table_inputs.h"
+#include "device/data/tables/table_inputs.h"
 
 #include <algorithm>
 
-#include "data/unicode.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 

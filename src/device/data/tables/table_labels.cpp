@@ -1,9 +1,9 @@
-#include "data/table_labels.h"
+#include "device/data/tables/table_labels.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "data/table_inputs.h"
+#include "device/data/tables/table_inputs.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
-#include "data/table_cells.h"
+#include "device/data/dataset.h"
+#include "device/data/tables/table_cells.h"
 
 namespace redpoll {
 

@@ -1,13 +1,13 @@
 // The C library's strptime reads the fields, and std::chrono has the calendar. The formats keep to the
 // conversions that every C library reads alike, which leaves out %z and fractions of a second.
-#include "data/times.h"
+#include "device/data/tables/times.h"
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <ctime>
 
-#include "data/cells.h"
+#include "device/data/tables/cells.h"
 
 namespace redpoll {
 namespace {

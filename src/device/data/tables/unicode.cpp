@@ -1,4 +1,4 @@
-#include "data/unicode.h"
+#include "device/data/tables/unicode.h"
 
 #ifndef __EMSCRIPTEN__
 #include <utf8proc.h>

@@ -1,4 +1,4 @@
-#include "formats/bundle.h"
+#include "device/formats/bundle/bundle.h"
 
 #include "base/overloaded.h"
 

@@ -1,4 +1,4 @@
-#include "formats/bundle/method_runner.h"
+#include "device/formats/bundle/method_runner.h"
 
 namespace redpoll::bundle {
 

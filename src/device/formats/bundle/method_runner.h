@@ -2,9 +2,9 @@
 // from one run to the next.
 #pragma once
 
-#include "formats/bundle/ports.h"
-#include "formats/pte.h"
-#include "runtime/trainer.h"
+#include "device/formats/bundle/ports.h"
+#include "device/formats/pte/pte.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll::bundle {
 

@@ -1,9 +1,9 @@
-#include "formats/bundle/ports.h"
+#include "device/formats/bundle/ports.h"
 
 #include <algorithm>
 
-#include "formats/pte/tensors.h"
-#include "formats/pte/training.h"
+#include "device/formats/pte/tensors.h"
+#include "device/formats/pte/training.h"
 
 namespace redpoll::bundle {
 namespace {

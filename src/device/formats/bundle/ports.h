@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/bundle.h"
+#include "device/formats/bundle/bundle.h"
 
 namespace redpoll::bundle {
 

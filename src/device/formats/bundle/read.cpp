@@ -1,10 +1,10 @@
 #include <set>
 
 #include "bpte_generated.h"
-#include "formats/allowance.h"
-#include "formats/bundle.h"
-#include "formats/pte/tensors.h"
-#include "program/utf8.h"
+#include "device/formats/allowance.h"
+#include "device/formats/bundle/bundle.h"
+#include "device/formats/pte/tensors.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

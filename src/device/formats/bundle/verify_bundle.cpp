@@ -1,10 +1,10 @@
-#include "formats/verify_bundle.h"
+#include "device/formats/bundle/verify_bundle.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "formats/bundle/method_runner.h"
+#include "device/formats/bundle/method_runner.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/bundle.h"
-#include "formats/pte.h"
+#include "device/formats/bundle/bundle.h"
+#include "device/formats/pte/pte.h"
 
 namespace redpoll {
 

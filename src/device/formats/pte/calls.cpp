@@ -1,6 +1,6 @@
-#include "formats/pte/calls.h"
+#include "device/formats/pte/calls.h"
 
-#include "formats/pte/operators.h"
+#include "device/formats/pte/operators.h"
 
 namespace redpoll::pte {
 namespace {

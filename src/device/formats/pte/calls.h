@@ -1,8 +1,8 @@
 // A method's instructions, as operations.
 #pragma once
 
-#include "formats/allowance.h"
-#include "formats/pte/dataflow.h"
+#include "device/formats/allowance.h"
+#include "device/formats/pte/dataflow.h"
 
 namespace redpoll::pte {
 

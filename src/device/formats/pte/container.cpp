@@ -1,4 +1,4 @@
-#include "formats/pte/container.h"
+#include "device/formats/pte/container.h"
 
 namespace redpoll::pte {
 namespace {

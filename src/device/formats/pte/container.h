@@ -5,7 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "formats/flatbuffer.h"
+#include "device/formats/flatbuffer.h"
 #include "pte_generated.h"
 
 namespace redpoll::pte {

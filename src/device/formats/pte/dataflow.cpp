@@ -1,4 +1,4 @@
-#include "formats/pte/dataflow.h"
+#include "device/formats/pte/dataflow.h"
 
 namespace redpoll::pte {
 namespace {

@@ -8,10 +8,10 @@
 #include <tuple>
 #include <vector>
 
-#include "formats/allowance.h"
-#include "formats/pte.h"
-#include "formats/pte/tensors.h"
-#include "program/model.h"
+#include "device/formats/allowance.h"
+#include "device/formats/pte/pte.h"
+#include "device/formats/pte/tensors.h"
+#include "engine/model/model.h"
 
 namespace redpoll::pte {
 

@@ -1,7 +1,7 @@
-#include "formats/pte/listing.h"
+#include "device/formats/pte/listing.h"
 
-#include "formats/pte/calls.h"
-#include "formats/pte/summary.h"
+#include "device/formats/pte/calls.h"
+#include "device/formats/pte/summary.h"
 
 namespace redpoll::pte {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/pte/operators.h"
+#include "device/formats/pte/operators.h"
 
 #include <algorithm>
 #include <array>

@@ -1,11 +1,11 @@
-#include "formats/ptd.h"
+#include "device/formats/pte/ptd.h"
 
 #include <numeric>
 #include <unordered_set>
 
-#include "formats/allowance.h"
-#include "formats/pte/tensors.h"
-#include "program/utf8.h"
+#include "device/formats/allowance.h"
+#include "device/formats/pte/tensors.h"
+#include "engine/model/utf8.h"
 #include "ptd_generated.h"
 
 namespace redpoll {

@@ -1,12 +1,12 @@
-#include "formats/pte.h"
+#include "device/formats/pte/pte.h"
 
 #include <unordered_map>
 
-#include "formats/pte/calls.h"
-#include "formats/pte/summary.h"
-#include "formats/pte/training.h"
-#include "lower/evaluation.h"
-#include "program/validate.h"
+#include "device/formats/pte/calls.h"
+#include "device/formats/pte/summary.h"
+#include "device/formats/pte/training.h"
+#include "engine/lower/evaluation.h"
+#include "engine/model/validate.h"
 
 namespace redpoll {
 namespace {

@@ -1,7 +1,7 @@
-#include "formats/pte/summary.h"
+#include "device/formats/pte/summary.h"
 
-#include "formats/pte/calls.h"
-#include "formats/pte/training.h"
+#include "device/formats/pte/calls.h"
+#include "device/formats/pte/training.h"
 
 namespace redpoll::pte {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/pte/tensors.h"
+#include "device/formats/pte/tensors.h"
 
 #include <algorithm>
 #include <numeric>

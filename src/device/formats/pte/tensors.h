@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "formats/pte/container.h"
-#include "program/program.h"
+#include "device/formats/pte/container.h"
+#include "engine/model/program.h"
 
 namespace redpoll::pte {
 

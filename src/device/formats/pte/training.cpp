@@ -1,6 +1,6 @@
-#include "formats/pte/training.h"
+#include "device/formats/pte/training.h"
 
-#include "formats/pte/tensors.h"
+#include "device/formats/pte/tensors.h"
 
 namespace redpoll::pte {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/pte/container.h"
+#include "device/formats/pte/container.h"
 
 namespace redpoll::pte {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "program/model.h"
+#include "engine/model/model.h"
 #include "redpoll_generated.h"
 
 namespace redpoll {

@@ -1,8 +1,8 @@
-#include "formats/allowance.h"
-#include "formats/flatbuffer.h"
-#include "formats/redpoll/codes.h"
-#include "formats/redpoll/description.h"
-#include "formats/redpoll/preprocessing.h"
+#include "device/formats/allowance.h"
+#include "device/formats/flatbuffer.h"
+#include "device/formats/redpoll/codes.h"
+#include "device/formats/redpoll/description.h"
+#include "device/formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {

@@ -1,9 +1,9 @@
 // Each child is built in a statement of its own: compilers evaluate arguments in different orders, and equal
 // models must give equal bytes.
 #include "base/overloaded.h"
-#include "formats/redpoll/codes.h"
-#include "formats/redpoll/description.h"
-#include "formats/redpoll/preprocessing.h"
+#include "device/formats/redpoll/codes.h"
+#include "device/formats/redpoll/description.h"
+#include "device/formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/redpoll/preprocessing.h"
+#include "device/formats/redpoll/preprocessing.h"
 
 #include <algorithm>
 

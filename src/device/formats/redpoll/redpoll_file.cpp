@@ -1,13 +1,13 @@
-#include "formats/redpoll_file.h"
+#include "device/formats/redpoll/redpoll_file.h"
 
 #include <array>
 
-#include "formats/crc32.h"
-#include "formats/privacy_stamp.h"
-#include "formats/redpoll/description.h"
-#include "formats/redpoll/preprocessing.h"
-#include "formats/sniff.h"
-#include "program/validate.h"
+#include "device/formats/crc32.h"
+#include "device/formats/privacy_stamp.h"
+#include "device/formats/redpoll/description.h"
+#include "device/formats/redpoll/preprocessing.h"
+#include "device/formats/sniff.h"
+#include "engine/model/validate.h"
 
 namespace redpoll {
 namespace {

@@ -1,6 +1,6 @@
-#include "graph/primitives/attention.h"
+#include "engine/graph/primitives/attention.h"
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 

@@ -1,7 +1,7 @@
 // Attention, kept whole so that its scores never leave the cache.
 #pragma once
 
-#include "graph/primitives/signature.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

@@ -1,8 +1,8 @@
-#include "graph/primitives/elementwise.h"
+#include "engine/graph/primitives/elementwise.h"
 
 #include <numbers>
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

@@ -1,8 +1,8 @@
 // Primitives that work on each element alone.
 #pragma once
 
-#include "graph/function.h"
-#include "graph/primitives/signature.h"
+#include "engine/graph/function.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

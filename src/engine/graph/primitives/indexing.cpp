@@ -1,6 +1,6 @@
-#include "graph/primitives/indexing.h"
+#include "engine/graph/primitives/indexing.h"
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

@@ -1,7 +1,7 @@
 // Primitives that take places from a tensor. A place out of range fails the run before it changes state.
 #pragma once
 
-#include "graph/primitives/signature.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

@@ -1,4 +1,4 @@
-#include "graph/primitives/leaves.h"
+#include "engine/graph/primitives/leaves.h"
 
 #include <bit>
 

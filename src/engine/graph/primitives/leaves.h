@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "graph/primitives/signature.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

@@ -1,6 +1,6 @@
-#include "graph/primitives/normalization.h"
+#include "engine/graph/primitives/normalization.h"
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

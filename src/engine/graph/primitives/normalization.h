@@ -1,7 +1,7 @@
 // Primitives that could be composed of others, but take far fewer sweeps over memory whole.
 #pragma once
 
-#include "graph/primitives/signature.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

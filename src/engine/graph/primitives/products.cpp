@@ -1,8 +1,8 @@
-#include "graph/primitives/products.h"
+#include "engine/graph/primitives/products.h"
 
 #include <array>
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

@@ -1,8 +1,8 @@
 // Matrix products, and the primitives that slide a window over an image.
 #pragma once
 
-#include "graph/primitives/signature.h"
-#include "graph/window.h"
+#include "engine/graph/primitives/signature.h"
+#include "engine/graph/window.h"
 
 namespace redpoll::graph {
 

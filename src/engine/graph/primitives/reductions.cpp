@@ -1,9 +1,9 @@
-#include "graph/primitives/reductions.h"
+#include "engine/graph/primitives/reductions.h"
 
 #include <algorithm>
 #include <array>
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

@@ -1,8 +1,8 @@
 // Primitives that run along axes. A reduced axis stays, with size 1.
 #pragma once
 
-#include "graph/function.h"
-#include "graph/primitives/signature.h"
+#include "engine/graph/function.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

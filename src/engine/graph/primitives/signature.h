@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "graph/type.h"
-#include "graph/value.h"
+#include "engine/graph/type.h"
+#include "engine/graph/value.h"
 
 namespace redpoll::graph {
 

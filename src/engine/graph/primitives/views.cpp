@@ -1,8 +1,8 @@
-#include "graph/primitives/views.h"
+#include "engine/graph/primitives/views.h"
 
 #include <algorithm>
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::graph {
 namespace {

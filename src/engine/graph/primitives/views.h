@@ -1,7 +1,7 @@
 // Primitives that move no data where strides can express them, and their adjoints.
 #pragma once
 
-#include "graph/primitives/signature.h"
+#include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
 

@@ -1,4 +1,4 @@
-#include "kernels/conv/methods.h"
+#include "engine/kernels/conv/methods.h"
 
 namespace redpoll::kernels {
 namespace {

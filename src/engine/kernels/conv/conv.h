@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "graph/primitives/products.h"
-#include "kernels/conv/patches.h"
+#include "engine/graph/primitives/products.h"
+#include "engine/kernels/conv/patches.h"
 
 namespace redpoll::kernels {
 

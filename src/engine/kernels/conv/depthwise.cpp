@@ -1,5 +1,5 @@
 // Convolution with one filter per channel.
-#include "kernels/conv/methods.h"
+#include "engine/kernels/conv/methods.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // The methods of convolution. conv.cpp chooses among them.
 #pragma once
 
-#include "kernels/conv/conv.h"
+#include "engine/kernels/conv/conv.h"
 
 namespace redpoll::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/conv/patches.h"
+#include "engine/kernels/conv/patches.h"
 
 #include <numeric>
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "kernels/crew.h"
+#include "engine/kernels/crew.h"
 
 namespace redpoll::kernels {
 

@@ -2,8 +2,8 @@
 // so that each tap sees one flat run of pixels; the border's share of that run is computed and dropped.
 #include <limits>
 
-#include "kernels/contraction.h"
-#include "kernels/conv/methods.h"
+#include "engine/kernels/contraction.h"
+#include "engine/kernels/conv/methods.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/conv/pool.h"
+#include "engine/kernels/conv/pool.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // Max pooling and its adjoint; see graph::MaxPool.
 #pragma once
 
-#include "kernels/conv/patches.h"
+#include "engine/kernels/conv/patches.h"
 
 namespace redpoll::kernels {
 

@@ -1,7 +1,7 @@
 // The image gradient for few channels. Down the image it gathers, but across it each output pixel adds its
 // share to the pixels that it saw, so that a whole filter row fills the vectors.
-#include "kernels/contraction.h"
-#include "kernels/conv/methods.h"
+#include "engine/kernels/contraction.h"
+#include "engine/kernels/conv/methods.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/conv/winners.h"
+#include "engine/kernels/conv/winners.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -2,7 +2,7 @@
 // of the pool is not zero, so these take the pool's own gradient and places, and skip the rest.
 #pragma once
 
-#include "kernels/conv/conv.h"
+#include "engine/kernels/conv/conv.h"
 
 namespace redpoll::kernels {
 

@@ -1,7 +1,7 @@
 // Moving floats within each 128-bit block of a vector, which is cheap on every processor.
 #pragma once
 
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/vector.h"
 
 #if HWY_TARGET != HWY_SCALAR
 namespace redpoll::kernels::RP_ISA {

@@ -1,7 +1,7 @@
 // Copying a matrix between any two layouts.
-#include "kernels/vector/blocks.h"
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/rows.h"
+#include "engine/kernels/vector/blocks.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/rows.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // Convolution with one filter per channel. Vectors run along the channels.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/epilogue.h"
-#include "kernels/vector/taps.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/epilogue.h"
+#include "engine/kernels/vector/taps.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // The other microkernel: vectors run along the depth, and their lanes are summed at the end. It serves where
 // B is read too few times to pay for transposing it, or has too few columns to fill a vector.
-#include "kernels/vector/blocks.h"
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/rows.h"
+#include "engine/kernels/vector/blocks.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/rows.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,6 +1,6 @@
 // One loop per scalar function, and random numbers.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/math.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/math.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // This instruction set's loops; kernels/loops.h says what each does.
 #pragma once
 
-#include "kernels/loops.h"
+#include "engine/kernels/loops.h"
 
 namespace redpoll::kernels::RP_ISA {
 

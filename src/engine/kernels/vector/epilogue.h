@@ -1,7 +1,7 @@
 // What happens to a result before it leaves its register.
 #pragma once
 
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 

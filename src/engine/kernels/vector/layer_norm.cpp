@@ -1,7 +1,7 @@
 // Normalisation along each row. Each stage goes over a block of rows before the next, since within one short
 // row every stage would wait for the last.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/epilogue.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/epilogue.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

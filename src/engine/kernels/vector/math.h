@@ -4,7 +4,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 

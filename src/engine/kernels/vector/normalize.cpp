@@ -1,7 +1,7 @@
 // The sweeps of a normalisation whose statistics go down the columns. Each reads a few rows at a time, in
 // address order, and so shares its loads of what belongs to a column.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/epilogue.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/epilogue.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,6 +1,6 @@
 // The optimisers' steps, in the order of operations of `torch.optim`.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/epilogue.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/epilogue.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,6 +1,6 @@
 // Max pooling. Vectors run along the channels, and a few pixels go together to hide the latency of comparing.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/taps.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/taps.h"
 
 namespace redpoll::kernels::RP_ISA {
 

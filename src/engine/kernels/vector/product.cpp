@@ -1,7 +1,7 @@
 // The main microkernel: broadcast A, load B along its columns, and keep a tile of C in registers.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/epilogue.h"
-#include "kernels/vector/rows.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/epilogue.h"
+#include "engine/kernels/vector/rows.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,6 +1,6 @@
 // Sums and maxima.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // Finding rows, and cutting them into tiles.
 #pragma once
 
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 

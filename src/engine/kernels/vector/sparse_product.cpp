@@ -1,6 +1,6 @@
 // The microkernel for a sparse A. No two rows share a load of B, so a tile is one row of many vectors.
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 namespace {

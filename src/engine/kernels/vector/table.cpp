@@ -1,5 +1,5 @@
-#include "kernels/vector/entry_points.h"
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/entry_points.h"
+#include "engine/kernels/vector/vector.h"
 
 #define RP_QUOTE(name) RP_QUOTE_EXPANDED(name)
 #define RP_QUOTE_EXPANDED(name) #name

@@ -1,7 +1,7 @@
 // Walking the taps of a Sight.
 #pragma once
 
-#include "kernels/vector/vector.h"
+#include "engine/kernels/vector/vector.h"
 
 namespace redpoll::kernels::RP_ISA {
 

@@ -3,7 +3,7 @@
 
 #include <hwy/highway.h>
 
-#include "kernels/loops.h"
+#include "engine/kernels/loops.h"
 
 // With a flag missing, Highway would quietly choose an older target at half the speed.
 static_assert(HWY_TARGET == RP_HIGHWAY_TARGET);

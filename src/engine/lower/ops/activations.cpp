@@ -1,7 +1,7 @@
 // The activations of torch.nn.
 #include <numbers>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -2,7 +2,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

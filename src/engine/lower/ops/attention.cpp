@@ -1,7 +1,7 @@
 // Scaled dot-product attention.
 #include <cmath>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,6 +1,6 @@
 // Convolutions. The primitive has two spatial axes and its channels last; permutations cost nothing later.
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

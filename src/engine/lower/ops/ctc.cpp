@@ -2,7 +2,7 @@
 // in logarithms, and autodiff of it is the backward recursion.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,7 +1,7 @@
 // Diagonals, triangles, and other strided ways through a tensor.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

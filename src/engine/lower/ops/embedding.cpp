@@ -1,8 +1,8 @@
 // Embeddings and bags of them.
 #include <limits>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

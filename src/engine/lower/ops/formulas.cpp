@@ -1,4 +1,4 @@
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,8 +3,8 @@
 
 #include <limits>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 

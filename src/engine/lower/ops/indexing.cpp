@@ -1,7 +1,7 @@
 // Python's `x[a, :, b]` with tensors, read and written, and the operators whose shapes would depend on data.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

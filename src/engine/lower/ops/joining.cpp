@@ -1,7 +1,7 @@
 // Operators that join, repeat, pad and reorder tensors.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,5 +1,5 @@
 // Comparisons, logic, bits and choice.
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

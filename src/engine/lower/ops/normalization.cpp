@@ -1,8 +1,8 @@
 // Normalisation. Batch, layer, group and instance norm are one primitive over differently folded axes.
 #include <limits>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,5 +1,5 @@
 // Operators that find elements by their order of size. Among equals, the first is found.
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

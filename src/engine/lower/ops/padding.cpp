@@ -1,6 +1,6 @@
 // Padding with a tensor's own elements.
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,6 +1,6 @@
 // Operators that move an image's pixels into channels and back, or sample it at given points.
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,8 +1,8 @@
 // Max, average and adaptive pooling.
 #include <algorithm>
 
-#include "lower/idioms.h"
-#include "lower/table.h"
+#include "engine/lower/idioms.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,5 +1,5 @@
 // Matrix and vector products.
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -2,7 +2,7 @@
 // and the gradient passes straight through wherever they were not clipped.
 #include <cmath>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

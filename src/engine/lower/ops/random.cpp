@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

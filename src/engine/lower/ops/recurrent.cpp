@@ -1,5 +1,5 @@
 // RNN, LSTM and GRU, unrolled over time.
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

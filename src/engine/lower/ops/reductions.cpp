@@ -1,7 +1,7 @@
 // Sums, products, statistics and truth over axes, and their running forms.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,5 +1,5 @@
 // Gathering and scattering along one axis.
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

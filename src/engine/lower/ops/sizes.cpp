@@ -2,7 +2,7 @@
 // read from a tensor by `item`.
 #include <cmath>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

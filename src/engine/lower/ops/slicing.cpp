@@ -1,7 +1,7 @@
 // Operators that cut a tensor along an axis.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,7 +1,7 @@
 // Operators that give the same elements another shape or order.
 #include <algorithm>
 
-#include "lower/ops/formulas.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {

@@ -1,6 +1,6 @@
-#include "formats/record_bundle.h"
+#include "host/interop/bundle/record_bundle.h"
 
-#include "formats/bundle/method_runner.h"
+#include "device/formats/bundle/method_runner.h"
 
 namespace redpoll {
 namespace {

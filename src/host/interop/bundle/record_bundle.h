@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/bundle.h"
-#include "formats/write_pte.h"
+#include "device/formats/bundle/bundle.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll {
 

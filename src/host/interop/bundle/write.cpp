@@ -1,9 +1,9 @@
 #include <map>
 
 #include "bpte_generated.h"
-#include "formats/bundle.h"
-#include "formats/bundle/ports.h"
-#include "formats/pte/tensors.h"
+#include "device/formats/bundle/bundle.h"
+#include "device/formats/bundle/ports.h"
+#include "device/formats/pte/tensors.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "archives/exir/call_graph.h"
+#include "host/interop/exir/call_graph.h"
 
 #include <optional>
 #include <set>

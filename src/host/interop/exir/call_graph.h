@@ -1,8 +1,8 @@
 // An archive's module call graph: the tree of the forward pass's arguments and results, and the submodules.
 #pragma once
 
-#include "archives/json.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exir {
 

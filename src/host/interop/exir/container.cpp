@@ -2,13 +2,13 @@
 #include <array>
 #include <charconv>
 
-#include "archives/exir.h"
-#include "archives/exir/parts.h"
-#include "archives/pte_files.h"
-#include "archives/zip_writer.h"
 #include "base/files.h"
-#include "formats/sniff.h"
-#include "program/utf8.h"
+#include "device/formats/sniff.h"
+#include "engine/model/utf8.h"
+#include "host/interop/exir/exir.h"
+#include "host/interop/exir/parts.h"
+#include "host/interop/pte_files.h"
+#include "host/interop/zip/zip_writer.h"
 
 namespace redpoll::exir {
 namespace {

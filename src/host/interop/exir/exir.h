@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "archives/json.h"
-#include "archives/saved_tree.h"
-#include "archives/zip_reader.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/interop/json.h"
+#include "host/interop/torch/saved_tree.h"
+#include "host/interop/zip/zip_reader.h"
 
 namespace redpoll::exir {
 

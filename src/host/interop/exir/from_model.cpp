@@ -1,12 +1,12 @@
 #include <cmath>
 
-#include "archives/exir/call_graph.h"
-#include "archives/exir/graph_writer.h"
-#include "archives/exir/model_file.h"
-#include "archives/exir/parts.h"
-#include "archives/torch_save_writer.h"
-#include "lower/evaluation.h"
-#include "program/validate.h"
+#include "engine/lower/evaluation.h"
+#include "engine/model/validate.h"
+#include "host/interop/exir/call_graph.h"
+#include "host/interop/exir/graph_writer.h"
+#include "host/interop/exir/model_file.h"
+#include "host/interop/exir/parts.h"
+#include "host/interop/torch/torch_save_writer.h"
 
 namespace redpoll::exir {
 namespace {

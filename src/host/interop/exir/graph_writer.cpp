@@ -1,13 +1,13 @@
-#include "archives/exir/graph_writer.h"
+#include "host/interop/exir/graph_writer.h"
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
-#include "archives/exir/schemas.h"
-#include "archives/exported/fields.h"
 #include "base/overloaded.h"
-#include "lower/operation_facts.h"
+#include "engine/lower/operation_facts.h"
+#include "host/interop/exir/schemas.h"
+#include "host/interop/exported/fields.h"
 
 namespace redpoll::exir {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "archives/exir/value_types.h"
-#include "archives/json.h"
+#include "host/interop/exir/value_types.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exir {
 

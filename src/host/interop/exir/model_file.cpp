@@ -1,8 +1,8 @@
-#include "archives/exir/model_file.h"
+#include "host/interop/exir/model_file.h"
 
-#include "archives/base64.h"
-#include "formats/crc32.h"
-#include "formats/redpoll/description.h"
+#include "device/formats/crc32.h"
+#include "device/formats/redpoll/description.h"
+#include "host/interop/base64.h"
 
 namespace redpoll::exir {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "archives/exir.h"
+#include "host/interop/exir/exir.h"
 
 namespace redpoll::exir {
 

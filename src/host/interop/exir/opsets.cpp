@@ -1,9 +1,9 @@
-#include "archives/exir/opsets.h"
+#include "host/interop/exir/opsets.h"
 
 #include <array>
 
-#include "archives/exported/summary.h"
-#include "archives/exported/targets.h"
+#include "host/interop/exported/summary.h"
+#include "host/interop/exported/targets.h"
 
 namespace redpoll::exir {
 namespace {

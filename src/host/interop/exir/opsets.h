@@ -1,7 +1,7 @@
 // The versions of the sets of operators that a graph was written for.
 #pragma once
 
-#include "archives/exir.h"
+#include "host/interop/exir/exir.h"
 
 namespace redpoll::exir {
 

@@ -1,12 +1,12 @@
-#include "archives/exir/parts.h"
+#include "host/interop/exir/parts.h"
 
 #include <set>
 
-#include "archives/base64.h"
-#include "archives/exir/opsets.h"
-#include "archives/exported/summary.h"
-#include "archives/exported/targets.h"
-#include "archives/torch_save.h"
+#include "host/interop/base64.h"
+#include "host/interop/exir/opsets.h"
+#include "host/interop/exported/summary.h"
+#include "host/interop/exported/targets.h"
+#include "host/interop/torch/torch_save.h"
 
 namespace redpoll::exir {
 namespace {

@@ -1,7 +1,7 @@
 // What the files of this folder share about an archive's parts.
 #pragma once
 
-#include "archives/exir.h"
+#include "host/interop/exir/exir.h"
 
 namespace redpoll::exir {
 

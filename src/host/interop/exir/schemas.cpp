@@ -1,11 +1,11 @@
-#include "archives/exir/schemas.h"
+#include "host/interop/exir/schemas.h"
 
 #include <algorithm>
 #include <array>
 
-#include "archives/exported/targets.h"
-#include "lower/operation_facts.h"
-#include "lower/table.h"
+#include "engine/lower/operation_facts.h"
+#include "engine/lower/table.h"
+#include "host/interop/exported/targets.h"
 
 namespace redpoll::exir {
 namespace {

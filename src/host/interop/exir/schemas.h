@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll::exir {
 

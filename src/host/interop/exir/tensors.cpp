@@ -1,8 +1,8 @@
 // An archive's state dict, constants and example inputs.
-#include "archives/exir/parts.h"
-#include "archives/torch_save.h"
-#include "archives/torch_save_writer.h"
-#include "program/state_names.h"
+#include "engine/model/state_names.h"
+#include "host/interop/exir/parts.h"
+#include "host/interop/torch/torch_save.h"
+#include "host/interop/torch/torch_save_writer.h"
 
 namespace redpoll::exir {
 namespace {

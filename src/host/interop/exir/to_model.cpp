@@ -1,7 +1,7 @@
-#include "archives/exir/model_file.h"
-#include "archives/exir/parts.h"
-#include "archives/exported/exported_program.h"
-#include "program/validate.h"
+#include "engine/model/validate.h"
+#include "host/interop/exir/model_file.h"
+#include "host/interop/exir/parts.h"
+#include "host/interop/exported/exported_program.h"
 
 namespace redpoll::exir {
 namespace {

@@ -1,12 +1,12 @@
-#include "archives/exir/value_types.h"
+#include "host/interop/exir/value_types.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "base/overloaded.h"
-#include "lower/operation_facts.h"
-#include "lower/operations.h"
+#include "engine/lower/operation_facts.h"
+#include "engine/lower/operations.h"
 
 namespace redpoll::exir {
 namespace {

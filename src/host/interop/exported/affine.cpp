@@ -1,4 +1,4 @@
-#include "archives/exported/affine.h"
+#include "host/interop/exported/affine.h"
 
 #include <cctype>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "archives/exported/allocations.h"
+#include "host/interop/exported/allocations.h"
 
 #include <charconv>
 

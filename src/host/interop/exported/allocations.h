@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "archives/json.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exported {
 

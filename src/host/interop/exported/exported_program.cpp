@@ -1,11 +1,11 @@
-#include "archives/exported/exported_program.h"
+#include "host/interop/exported/exported_program.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "archives/exported/mask_remover.h"
-#include "archives/exported/signature.h"
-#include "lower/evaluation.h"
+#include "engine/lower/evaluation.h"
+#include "host/interop/exported/mask_remover.h"
+#include "host/interop/exported/signature.h"
 
 namespace redpoll::exported {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "archives/json.h"
-#include "archives/stored_tensors.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/interop/json.h"
+#include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll::exported {
 

@@ -1,4 +1,4 @@
-#include "archives/exported/fields.h"
+#include "host/interop/exported/fields.h"
 
 namespace redpoll::exported {
 namespace {

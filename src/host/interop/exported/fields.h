@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "archives/json.h"
 #include "base/dtype.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exported {
 

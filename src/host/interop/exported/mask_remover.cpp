@@ -1,10 +1,10 @@
-#include "archives/exported/mask_remover.h"
+#include "host/interop/exported/mask_remover.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "lower/operation_facts.h"
+#include "engine/lower/operation_facts.h"
 
 namespace redpoll::exported {
 namespace {

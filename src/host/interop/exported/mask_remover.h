@@ -2,7 +2,7 @@
 // multiply by a random mask of zeros and ones.
 #pragma once
 
-#include "program/program.h"
+#include "engine/model/program.h"
 
 namespace redpoll::exported {
 

@@ -1,10 +1,10 @@
-#include "archives/exported/nodes.h"
+#include "host/interop/exported/nodes.h"
 
 #include <algorithm>
 
-#include "archives/exported/allocations.h"
-#include "archives/exported/fields.h"
-#include "archives/exported/targets.h"
+#include "host/interop/exported/allocations.h"
+#include "host/interop/exported/fields.h"
+#include "host/interop/exported/targets.h"
 
 namespace redpoll::exported {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "archives/exported/recorder.h"
-#include "archives/exported/scope.h"
+#include "host/interop/exported/recorder.h"
+#include "host/interop/exported/scope.h"
 
 namespace redpoll::exported {
 

@@ -1,9 +1,9 @@
-#include "archives/pt2.h"
+#include "host/interop/exported/pt2.h"
 
-#include "archives/exported/exported_program.h"
-#include "archives/exported/fields.h"
-#include "archives/torch_save.h"
-#include "program/validate.h"
+#include "engine/model/validate.h"
+#include "host/interop/exported/exported_program.h"
+#include "host/interop/exported/fields.h"
+#include "host/interop/torch/torch_save.h"
 
 namespace redpoll {
 namespace {

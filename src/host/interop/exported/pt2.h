@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "archives/json.h"
 #include "base/bytes.h"
 #include "base/result.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/interop/json.h"
 
 namespace redpoll {
 

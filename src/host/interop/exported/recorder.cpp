@@ -1,7 +1,7 @@
-#include "archives/exported/recorder.h"
+#include "host/interop/exported/recorder.h"
 
-#include "lower/operation_facts.h"
-#include "lower/table.h"
+#include "engine/lower/operation_facts.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::exported {
 namespace {

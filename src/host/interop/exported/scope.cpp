@@ -1,6 +1,6 @@
-#include "archives/exported/scope.h"
+#include "host/interop/exported/scope.h"
 
-#include "archives/exported/fields.h"
+#include "host/interop/exported/fields.h"
 
 namespace redpoll::exported {
 namespace {

@@ -1,11 +1,11 @@
-#include "archives/exported/signature.h"
+#include "host/interop/exported/signature.h"
 
 #include <set>
 #include <utility>
 
-#include "archives/exported/nodes.h"
-#include "archives/exported/tensor_specs.h"
-#include "lower/operation_facts.h"
+#include "engine/lower/operation_facts.h"
+#include "host/interop/exported/nodes.h"
+#include "host/interop/exported/tensor_specs.h"
 
 namespace redpoll::exported {
 namespace {

@@ -1,8 +1,8 @@
 // A graph between the inputs and outputs that its signature describes, as a program.
 #pragma once
 
-#include "archives/exported/exported_program.h"
-#include "archives/exported/state_table.h"
+#include "host/interop/exported/exported_program.h"
+#include "host/interop/exported/state_table.h"
 
 namespace redpoll::exported {
 

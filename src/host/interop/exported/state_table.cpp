@@ -1,4 +1,4 @@
-#include "archives/exported/state_table.h"
+#include "host/interop/exported/state_table.h"
 
 #include <algorithm>
 #include <utility>

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "archives/json.h"
-#include "archives/stored_tensors.h"
-#include "program/model.h"
+#include "engine/model/model.h"
+#include "host/interop/json.h"
+#include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll::exported {
 

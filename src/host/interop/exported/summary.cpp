@@ -1,8 +1,8 @@
-#include "archives/exported/summary.h"
+#include "host/interop/exported/summary.h"
 
-#include "archives/exported/fields.h"
-#include "archives/exported/scope.h"
-#include "archives/exported/targets.h"
+#include "host/interop/exported/fields.h"
+#include "host/interop/exported/scope.h"
+#include "host/interop/exported/targets.h"
 
 namespace redpoll::exported {
 namespace {

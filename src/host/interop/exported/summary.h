@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "archives/json.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exported {
 

@@ -1,9 +1,9 @@
-#include "archives/exported/targets.h"
+#include "host/interop/exported/targets.h"
 
 #include <algorithm>
 
-#include "formats/pte/operators.h"
-#include "lower/table.h"
+#include "device/formats/pte/operators.h"
+#include "engine/lower/table.h"
 
 namespace redpoll::exported {
 namespace {

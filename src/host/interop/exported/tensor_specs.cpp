@@ -1,10 +1,10 @@
-#include "archives/exported/tensor_specs.h"
+#include "host/interop/exported/tensor_specs.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "archives/exported/affine.h"
-#include "archives/exported/fields.h"
+#include "host/interop/exported/affine.h"
+#include "host/interop/exported/fields.h"
 
 namespace redpoll::exported {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "archives/json.h"
-#include "program/program.h"
+#include "engine/model/program.h"
+#include "host/interop/json.h"
 
 namespace redpoll::exported {
 

@@ -1,5 +1,5 @@
-#include "compile/ranges.h"
-#include "formats/pte_writer/stages.h"
+#include "engine/compile/ranges.h"
+#include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
 namespace {

@@ -1,9 +1,9 @@
 #include <array>
 
-#include "compile/passes.h"
-#include "compile/rewrite.h"
-#include "formats/pte_writer/stages.h"
-#include "graph/ops.h"
+#include "engine/compile/passes.h"
+#include "engine/compile/rewrite.h"
+#include "engine/graph/ops.h"
+#include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/pte_writer/method.h"
+#include "host/interop/pte_writer/method.h"
 
 namespace redpoll::pte_writer {
 namespace {

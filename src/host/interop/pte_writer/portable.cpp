@@ -1,9 +1,9 @@
-#include "formats/pte_writer/portable.h"
+#include "host/interop/pte_writer/portable.h"
 
 #include <algorithm>
 #include <array>
 
-#include "graph/ops.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::pte_writer {
 namespace {

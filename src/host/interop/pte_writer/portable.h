@@ -1,8 +1,8 @@
 // Each primitive as calls of ExecuTorch's portable kernels.
 #pragma once
 
-#include "formats/pte_writer/method.h"
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
+#include "host/interop/pte_writer/method.h"
 
 namespace redpoll::pte_writer {
 

@@ -1,13 +1,13 @@
-#include "formats/pte_writer/preprocessing.h"
+#include "host/interop/pte_writer/preprocessing.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "compile/rewrite.h"
-#include "data/scaling.h"
-#include "data/transforms.h"
-#include "graph/ops.h"
+#include "device/data/scaling.h"
+#include "device/data/transforms.h"
+#include "engine/compile/rewrite.h"
+#include "engine/graph/ops.h"
 
 namespace redpoll::pte_writer {
 namespace {

@@ -1,9 +1,9 @@
 // The arithmetic of a model's data description, made part of its graph.
 #pragma once
 
-#include "graph/graph.h"
-#include "lower/lower.h"
-#include "program/model.h"
+#include "engine/graph/graph.h"
+#include "engine/lower/lower.h"
+#include "engine/model/model.h"
 
 namespace redpoll::pte_writer {
 

@@ -1,5 +1,5 @@
 // Matrix products, convolutions and pools.
-#include "formats/pte_writer/portable.h"
+#include "host/interop/pte_writer/portable.h"
 
 namespace redpoll::pte_writer {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "formats/pte_writer/method.h"
-#include "formats/pte_writer/plan.h"
-#include "formats/write_pte.h"
+#include "host/interop/pte_writer/method.h"
+#include "host/interop/pte_writer/plan.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::pte_writer {
 

@@ -4,11 +4,11 @@
 #include <numeric>
 
 #include "base/overloaded.h"
-#include "formats/pte/tensors.h"
-#include "formats/pte/training.h"
-#include "formats/pte_writer/plan.h"
-#include "formats/pte_writer/segment.h"
-#include "formats/pte_writer/stages.h"
+#include "device/formats/pte/tensors.h"
+#include "device/formats/pte/training.h"
+#include "host/interop/pte_writer/plan.h"
+#include "host/interop/pte_writer/segment.h"
+#include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
 namespace {

@@ -1,9 +1,9 @@
 // The stages from a differentiated graph to a .pte file, in order. Each may throw graph::Refusal.
 #pragma once
 
-#include "formats/pte_writer/method.h"
-#include "formats/write_pte.h"
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
+#include "host/interop/pte_writer/method.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::pte_writer {
 

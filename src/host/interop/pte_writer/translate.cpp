@@ -2,8 +2,8 @@
 #include <map>
 #include <set>
 
-#include "formats/pte_writer/portable.h"
-#include "formats/pte_writer/stages.h"
+#include "host/interop/pte_writer/portable.h"
+#include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
 namespace {

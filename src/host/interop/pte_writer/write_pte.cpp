@@ -1,14 +1,14 @@
-#include "formats/write_pte.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 #include <algorithm>
 
-#include "compile/compile.h"
-#include "formats/pte/training.h"
-#include "formats/pte_writer/preprocessing.h"
-#include "formats/pte_writer/stages.h"
-#include "lower/lower.h"
-#include "program/validate.h"
-#include "runtime/planning.h"
+#include "device/formats/pte/training.h"
+#include "engine/compile/compile.h"
+#include "engine/lower/lower.h"
+#include "engine/model/validate.h"
+#include "engine/runtime/planning.h"
+#include "host/interop/pte_writer/preprocessing.h"
+#include "host/interop/pte_writer/stages.h"
 
 namespace redpoll {
 namespace {

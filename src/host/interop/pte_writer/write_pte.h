@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "program/model.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 

@@ -1,9 +1,9 @@
-#include "archives/checkpoint.h"
+#include "host/interop/torch/checkpoint.h"
 
 #include <array>
 #include <set>
 
-#include "archives/pickled_tensors.h"
+#include "host/interop/torch/pickled_tensors.h"
 
 namespace redpoll {
 namespace {

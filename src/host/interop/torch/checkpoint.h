@@ -1,7 +1,7 @@
 // Finding the weights among all that a training script saves beside them.
 #pragma once
 
-#include "archives/pickle.h"
+#include "host/interop/torch/pickle.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "archives/pickle.h"
+#include "host/interop/torch/pickle.h"
 
 #include <algorithm>
 #include <map>

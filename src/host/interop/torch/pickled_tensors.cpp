@@ -1,4 +1,4 @@
-#include "archives/pickled_tensors.h"
+#include "host/interop/torch/pickled_tensors.h"
 
 #include <array>
 

@@ -1,8 +1,8 @@
 // How a pickle from `torch.save` describes a tensor.
 #pragma once
 
-#include "archives/pickle.h"
-#include "archives/stored_tensors.h"
+#include "host/interop/torch/pickle.h"
+#include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll {
 

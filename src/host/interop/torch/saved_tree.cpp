@@ -1,10 +1,10 @@
-#include "archives/saved_tree.h"
+#include "host/interop/torch/saved_tree.h"
 
 #include <bit>
 
-#include "archives/pickled_tensors.h"
-#include "archives/torch_save.h"
-#include "program/utf8.h"
+#include "engine/model/utf8.h"
+#include "host/interop/torch/pickled_tensors.h"
+#include "host/interop/torch/torch_save.h"
 
 namespace redpoll {
 namespace {

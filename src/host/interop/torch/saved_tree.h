@@ -1,8 +1,8 @@
 // Nested containers of tensors and plain values from `torch.save`, such as a program's example inputs.
 #pragma once
 
-#include "archives/json.h"
-#include "archives/stored_tensors.h"
+#include "host/interop/json.h"
+#include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll {
 

@@ -1,11 +1,11 @@
-#include "archives/stored_tensors.h"
+#include "host/interop/torch/stored_tensors.h"
 
 #include <numeric>
 #include <tuple>
 
 #include "base/strides.h"
-#include "formats/unsigned_tensors.h"
-#include "program/utf8.h"
+#include "device/formats/unsigned_tensors.h"
+#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/tensor.h"
-#include "formats/allowance.h"
+#include "device/formats/allowance.h"
 
 namespace redpoll {
 

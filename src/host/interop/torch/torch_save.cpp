@@ -1,10 +1,10 @@
-#include "archives/torch_save.h"
+#include "host/interop/torch/torch_save.h"
 
 #include <map>
 
-#include "archives/checkpoint.h"
-#include "archives/pickled_tensors.h"
-#include "formats/sniff.h"
+#include "device/formats/sniff.h"
+#include "host/interop/torch/checkpoint.h"
+#include "host/interop/torch/pickled_tensors.h"
 
 namespace redpoll {
 namespace {

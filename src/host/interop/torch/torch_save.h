@@ -1,8 +1,8 @@
 // Dicts of tensors from `torch.save`: .pt and .pth files, and members of older graph archives.
 #pragma once
 
-#include "archives/stored_tensors.h"
-#include "archives/zip_reader.h"
+#include "host/interop/torch/stored_tensors.h"
+#include "host/interop/zip/zip_reader.h"
 
 namespace redpoll {
 

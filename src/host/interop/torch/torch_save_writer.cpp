@@ -1,7 +1,7 @@
-#include "archives/torch_save_writer.h"
+#include "host/interop/torch/torch_save_writer.h"
 
-#include "archives/pickled_tensors.h"
-#include "archives/zip_writer.h"
+#include "host/interop/torch/pickled_tensors.h"
+#include "host/interop/zip/zip_writer.h"
 
 namespace redpoll {
 namespace {

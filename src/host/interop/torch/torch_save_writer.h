@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "archives/stored_tensors.h"
+#include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
-#include "archives/weights_folder.h"
+#include "host/interop/torch/weights_folder.h"
 
 #include <array>
 #include <filesystem>
 #include <map>
 
-#include "archives/json.h"
+#include "host/interop/json.h"
 
 namespace redpoll {
 namespace {

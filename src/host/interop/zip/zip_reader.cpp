@@ -1,4 +1,4 @@
-#include "archives/zip_reader.h"
+#include "host/interop/zip/zip_reader.h"
 
 #include <zip.h>
 

@@ -10,7 +10,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "formats/allowance.h"
+#include "device/formats/allowance.h"
 
 struct zip;
 

@@ -1,4 +1,4 @@
-#include "archives/zip_writer.h"
+#include "host/interop/zip/zip_writer.h"
 
 #include <zip.h>
 

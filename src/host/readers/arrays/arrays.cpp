@@ -1,11 +1,11 @@
-#include "datasets/arrays.h"
+#include "host/readers/arrays/arrays.h"
 
 #include <algorithm>
 #include <span>
 
-#include "datasets/names.h"
-#include "datasets/parts.h"
-#include "datasets/request_rules.h"
+#include "host/readers/names.h"
+#include "host/readers/parts.h"
+#include "host/readers/request_rules.h"
 
 namespace redpoll {
 namespace {

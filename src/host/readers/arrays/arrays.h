@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/npy.h"
-#include "datasets/request.h"
+#include "host/readers/arrays/npy.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

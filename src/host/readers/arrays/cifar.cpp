@@ -1,15 +1,15 @@
-#include "datasets/cifar.h"
+#include "host/readers/arrays/cifar.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <sstream>
 
 #include "base/files.h"
-#include "datasets/input_file.h"
-#include "datasets/mapped_file.h"
-#include "datasets/names.h"
-#include "datasets/request_rules.h"
-#include "datasets/text_encoding.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/files/mapped_file.h"
+#include "host/readers/files/text_encoding.h"
+#include "host/readers/names.h"
+#include "host/readers/request_rules.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/folders.h"
-#include "datasets/request.h"
+#include "host/readers/files/folders.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

@@ -1,11 +1,11 @@
-#include "datasets/idx.h"
+#include "host/readers/arrays/idx.h"
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
 #include <vector>
 
-#include "datasets/folders.h"
+#include "host/readers/files/folders.h"
 
 namespace redpoll {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
-#include "datasets/input_file.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 

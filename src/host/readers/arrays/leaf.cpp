@@ -1,4 +1,4 @@
-#include "datasets/leaf.h"
+#include "host/readers/arrays/leaf.h"
 
 #include <simdjson.h>
 
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <utility>
 
-#include "datasets/names.h"
-#include "datasets/text_encoding.h"
+#include "host/readers/files/text_encoding.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/input_file.h"
-#include "datasets/request.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

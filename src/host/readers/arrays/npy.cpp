@@ -1,12 +1,12 @@
-#include "datasets/npy.h"
+#include "host/readers/arrays/npy.h"
 
 #include <algorithm>
 #include <charconv>
 #include <map>
 
-#include "archives/zip_reader.h"
-#include "datasets/input_file.h"
-#include "formats/safetensors.h"
+#include "device/formats/safetensors.h"
+#include "host/interop/zip/zip_reader.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 namespace {

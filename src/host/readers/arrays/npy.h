@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/mapped_file.h"
-#include "datasets/stored_array.h"
+#include "host/readers/arrays/stored_array.h"
+#include "host/readers/files/mapped_file.h"
 
 namespace redpoll {
 

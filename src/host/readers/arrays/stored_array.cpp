@@ -1,11 +1,11 @@
-#include "datasets/stored_array.h"
+#include "host/readers/arrays/stored_array.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "base/bytes.h"
-#include "data/unicode.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
+#include "device/data/dataset.h"
 
 namespace redpoll {
 

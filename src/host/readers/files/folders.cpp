@@ -1,9 +1,9 @@
-#include "datasets/folders.h"
+#include "host/readers/files/folders.h"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "datasets/names.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 

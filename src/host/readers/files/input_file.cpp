@@ -1,4 +1,4 @@
-#include "datasets/input_file.h"
+#include "host/readers/files/input_file.h"
 
 #include <sys/stat.h>
 #include <zlib.h>

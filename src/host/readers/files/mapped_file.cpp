@@ -1,4 +1,4 @@
-#include "datasets/mapped_file.h"
+#include "host/readers/files/mapped_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

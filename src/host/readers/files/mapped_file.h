@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "datasets/input_file.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 

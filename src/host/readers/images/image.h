@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/bytes.h"
-#include "data/image.h"
+#include "device/data/images/image.h"
 
 namespace redpoll {
 

@@ -7,7 +7,7 @@
 #include <climits>
 #include <memory>
 
-#include "datasets/image.h"
+#include "host/readers/images/image.h"
 
 namespace redpoll {
 namespace {

@@ -1,14 +1,14 @@
-#include "datasets/image_folder.h"
+#include "host/readers/images/image_folder.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/files.h"
-#include "datasets/image.h"
-#include "datasets/input_file.h"
-#include "datasets/names.h"
-#include "datasets/parts.h"
-#include "datasets/request_rules.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/images/image.h"
+#include "host/readers/names.h"
+#include "host/readers/parts.h"
+#include "host/readers/request_rules.h"
 
 namespace redpoll {
 namespace {

@@ -1,8 +1,8 @@
 // Folders of images: CLASS/image.png, or DEVICE/CLASS/image.png.
 #pragma once
 
-#include "datasets/folders.h"
-#include "datasets/request.h"
+#include "host/readers/files/folders.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

@@ -1,13 +1,13 @@
-#include "datasets/csv.h"
+#include "host/readers/tables/csv.h"
 
 #include <algorithm>
 #include <deque>
 
-#include "data/table_labels.h"
-#include "datasets/csv_roles.h"
-#include "datasets/input_file.h"
-#include "datasets/names.h"
-#include "datasets/text_encoding.h"
+#include "device/data/tables/table_labels.h"
+#include "host/readers/files/input_file.h"
+#include "host/readers/files/text_encoding.h"
+#include "host/readers/names.h"
+#include "host/readers/tables/csv_roles.h"
 
 namespace redpoll {
 namespace {

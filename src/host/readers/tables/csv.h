@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "datasets/request.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 

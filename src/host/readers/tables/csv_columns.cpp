@@ -1,10 +1,10 @@
-#include "datasets/csv_columns.h"
+#include "host/readers/tables/csv_columns.h"
 
 #include <algorithm>
 #include <charconv>
 
-#include "data/unicode.h"
-#include "datasets/csv_header.h"
+#include "device/data/tables/unicode.h"
+#include "host/readers/tables/csv_header.h"
 
 namespace redpoll {
 namespace {

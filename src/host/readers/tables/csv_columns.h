@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "datasets/csv_rows.h"
-#include "datasets/options.h"
-#include "program/data_description.h"
+#include "engine/model/data_description.h"
+#include "host/job/data_options.h"
+#include "host/readers/tables/csv_rows.h"
 
 namespace redpoll {
 

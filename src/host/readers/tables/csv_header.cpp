@@ -1,4 +1,4 @@
-#include "datasets/csv_header.h"
+#include "host/readers/tables/csv_header.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 #include <set>
 #include <span>
 
-#include "data/cells.h"
-#include "data/unicode.h"
+#include "device/data/tables/cells.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datasets/csv_sample.h"
-#include "datasets/options.h"
+#include "host/job/data_options.h"
+#include "host/readers/tables/csv_sample.h"
 
 namespace redpoll {
 

@@ -1,9 +1,9 @@
-#include "datasets/csv_roles.h"
+#include "host/readers/tables/csv_roles.h"
 
 #include <algorithm>
 
-#include "datasets/description.h"
-#include "datasets/names.h"
+#include "host/readers/description.h"
+#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {

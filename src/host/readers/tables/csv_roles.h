@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "data/table_features.h"
-#include "datasets/csv_columns.h"
-#include "datasets/request.h"
+#include "device/data/tables/table_features.h"
+#include "host/readers/request.h"
+#include "host/readers/tables/csv_columns.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "datasets/csv_rows.h"
+#include "host/readers/tables/csv_rows.h"
 
 #include <algorithm>
 

@@ -1,12 +1,12 @@
-#include "datasets/csv_sample.h"
+#include "host/readers/tables/csv_sample.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
-#include "data/cells.h"
-#include "data/times.h"
-#include "data/unicode.h"
+#include "device/data/tables/cells.h"
+#include "device/data/tables/times.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

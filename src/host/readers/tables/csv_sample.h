@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "datasets/csv_rows.h"
-#include "program/data_description.h"
+#include "engine/model/data_description.h"
+#include "host/readers/tables/csv_rows.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/ranks/mpi.h"
+#include "host/simulator/ranks/mpi.h"
 
 #include <dlfcn.h>
 

@@ -1,4 +1,4 @@
-#include "simulator/ranks/parcel.h"
+#include "host/simulator/ranks/parcel.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/tensor.h"
-#include "update/score.h"
+#include "device/update/score.h"
 
 namespace redpoll {
 

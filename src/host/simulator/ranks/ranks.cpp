@@ -1,4 +1,4 @@
-#include "simulator/ranks/ranks.h"
+#include "host/simulator/ranks/ranks.h"
 
 #include <algorithm>
 

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "simulator/ranks/mpi.h"
-#include "simulator/ranks/parcel.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
+#include "host/simulator/ranks/mpi.h"
+#include "host/simulator/ranks/parcel.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "simulator/ranks/start.h"
+#include "host/simulator/ranks/start.h"
 
 #include <sched.h>
 #include <unistd.h>

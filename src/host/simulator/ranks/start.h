@@ -1,8 +1,8 @@
 // What the ranks of a run settle before its first round.
 #pragma once
 
-#include "simulator/checkpoint.h"
-#include "simulator/ranks/ranks.h"
+#include "host/simulator/checkpoint.h"
+#include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {
 

@@ -1,6 +1,6 @@
-#include "server/dashboard.h"
+#include "services/server/api/dashboard.h"
 
-#include "web/page.h"
+#include "host/pages/page.h"
 
 namespace redpoll {
 namespace {

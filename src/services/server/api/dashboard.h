@@ -1,7 +1,7 @@
 // The dashboard's files. They hold no data: the page gets that from the admin routes, with the token.
 #pragma once
 
-#include "server/http/message.h"
+#include "services/http/message.h"
 
 namespace redpoll {
 

@@ -1,16 +1,16 @@
 // What devices call under /v1.
 #include <charconv>
 
-#include "federation/device_config.h"
-#include "federation/eligibility.h"
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
-#include "server/access/devices.h"
-#include "server/columns.h"
-#include "server/funnel.h"
-#include "server/routes/uploads.h"
-#include "server/spending.h"
-#include "update/upload.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
+#include "device/update/upload.h"
+#include "host/job/device_config.h"
+#include "host/job/eligibility.h"
+#include "services/server/api/devices.h"
+#include "services/server/api/uploads.h"
+#include "services/server/core/columns.h"
+#include "services/server/core/funnel.h"
+#include "services/server/core/spending.h"
 
 namespace redpoll {
 namespace {

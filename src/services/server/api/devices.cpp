@@ -1,10 +1,10 @@
-#include "server/access/devices.h"
+#include "services/server/api/devices.h"
 
 #include <algorithm>
 #include <cctype>
 
-#include "server/access/secrets.h"
-#include "server/funnel.h"
+#include "services/common/secrets.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <variant>
 
-#include "server/http/message.h"
-#include "server/served_job.h"
+#include "services/http/message.h"
+#include "services/server/core/served_job.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/routes/route.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/http/message.h"
-#include "server/jobs.h"
+#include "services/http/message.h"
+#include "services/server/core/jobs.h"
 
 namespace redpoll {
 

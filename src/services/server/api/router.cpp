@@ -1,13 +1,13 @@
-#include "server/router.h"
+#include "services/server/api/router.h"
 
 #include <algorithm>
 
-#include "server/access/devices.h"
-#include "server/access/secrets.h"
-#include "server/dashboard.h"
-#include "server/funnel.h"
-#include "server/http/origins.h"
-#include "server/log.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/http/origins.h"
+#include "services/server/api/dashboard.h"
+#include "services/server/api/devices.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll {
 namespace {

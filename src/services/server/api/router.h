@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine.h"
+#include "services/server/core/engine.h"
 
 namespace redpoll {
 

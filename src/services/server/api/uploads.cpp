@@ -1,7 +1,7 @@
-#include "server/routes/uploads.h"
+#include "services/server/api/uploads.h"
 
-#include "protocol/json_messages.h"
-#include "protocol/payloads.h"
+#include "device/protocol/json_messages.h"
+#include "device/protocol/payloads.h"
 
 namespace redpoll {
 namespace {

@@ -1,7 +1,7 @@
 // Taking a device's update, masked or not.
 #pragma once
 
-#include "server/routes/route.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 

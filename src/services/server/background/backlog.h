@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/served_job.h"
+#include "services/server/core/served_job.h"
 
 namespace redpoll {
 

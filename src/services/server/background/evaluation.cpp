@@ -6,10 +6,10 @@
 #include <atomic>
 #include <new>
 
-#include "device/scoring.h"
-#include "server/log.h"
-#include "server/observers/backlog.h"
-#include "server/observers/observers.h"
+#include "device/task/scoring.h"
+#include "services/common/log.h"
+#include "services/server/background/backlog.h"
+#include "services/server/background/observers.h"
 
 namespace redpoll {
 namespace {

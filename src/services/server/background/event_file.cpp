@@ -1,4 +1,4 @@
-#include "server/observers/event_file.h"
+#include "services/server/background/event_file.h"
 
 #include <array>
 #include <cerrno>

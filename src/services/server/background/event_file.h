@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
 
 namespace redpoll {
 

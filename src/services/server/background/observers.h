@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/engine.h"
+#include "services/server/core/engine.h"
 
 namespace redpoll {
 

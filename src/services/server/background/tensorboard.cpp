@@ -2,11 +2,11 @@
 // has got, so whatever a crash or a full disk cuts off is written again.
 #include <algorithm>
 
-#include "server/admin/job_views.h"
-#include "server/log.h"
-#include "server/observers/event_file.h"
-#include "server/observers/observers.h"
-#include "server/state_folder.h"
+#include "services/common/log.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/background/event_file.h"
+#include "services/server/background/observers.h"
+#include "services/server/core/state_folder.h"
 
 namespace redpoll {
 namespace {

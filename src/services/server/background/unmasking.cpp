@@ -1,5 +1,5 @@
 // Closing masked rounds, and finding out when an unmasker is back.
-#include "server/observers/observers.h"
+#include "services/server/background/observers.h"
 
 namespace redpoll {
 namespace {

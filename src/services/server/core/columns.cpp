@@ -1,9 +1,9 @@
-#include "server/columns.h"
+#include "services/server/core/columns.h"
 
 #include <algorithm>
 
-#include "data/table_inputs.h"
-#include "data/unicode.h"
+#include "device/data/tables/table_inputs.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {

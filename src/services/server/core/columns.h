@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "datasets/options.h"
-#include "program/model.h"
-#include "server/store/job_store.h"
+#include "engine/model/model.h"
+#include "host/job/data_options.h"
+#include "services/server/store/job_store.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/engine.h"
+#include "services/server/core/engine.h"
 
 namespace redpoll {
 namespace {

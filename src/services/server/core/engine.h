@@ -10,8 +10,8 @@
 #include <mutex>
 #include <thread>
 
-#include "server/routes/route.h"
-#include "server/worker.h"
+#include "services/common/worker.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 

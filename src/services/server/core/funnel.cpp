@@ -1,4 +1,4 @@
-#include "server/funnel.h"
+#include "services/server/core/funnel.h"
 
 #include <algorithm>
 #include <cctype>

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "protocol/messages.h"
+#include "device/protocol/messages.h"
 
 namespace redpoll::funnel {
 

@@ -1,14 +1,14 @@
-#include "server/jobs.h"
+#include "services/server/core/jobs.h"
 
 #include <algorithm>
 #include <limits>
 #include <new>
 
-#include "server/access/secrets.h"
-#include "server/log.h"
-#include "server/spending.h"
-#include "server/state_folder.h"
-#include "server/store/notes.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/server/core/spending.h"
+#include "services/server/core/state_folder.h"
+#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "server/pacing.h"
-#include "server/served_job.h"
-#include "server/unmasker/link.h"
+#include "services/server/core/pacing.h"
+#include "services/server/core/served_job.h"
+#include "services/unmasker/link.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/pacing.h"
+#include "services/server/core/pacing.h"
 
 #include <algorithm>
 #include <cmath>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/random.h"
-#include "federation/job.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "data/batches.h"
-#include "data/dataset.h"
-#include "federation/aggregation.h"
-#include "update/update.h"
+#include "device/data/batches.h"
+#include "device/data/dataset.h"
+#include "device/update/update.h"
+#include "host/coordinator/aggregation.h"
 
 namespace redpoll {
 

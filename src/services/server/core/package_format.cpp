@@ -1,10 +1,10 @@
-#include "server/package_format.h"
+#include "services/server/core/package_format.h"
 
 #include <algorithm>
 
-#include "federation/job_setup.h"
-#include "formats/redpoll_file.h"
-#include "formats/safetensors.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/formats/safetensors.h"
+#include "host/setup/job_setup.h"
 
 namespace redpoll {
 namespace {

@@ -4,7 +4,7 @@
 //   data.N, target.N       the evaluation data's columns; "pixels" stands for "data" in a column of those
 #pragma once
 
-#include "server/package.h"
+#include "services/server/core/package.h"
 
 namespace redpoll {
 

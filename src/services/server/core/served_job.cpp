@@ -1,11 +1,11 @@
-#include "server/served_job.h"
+#include "services/server/core/served_job.h"
 
-#include "federation/eligibility.h"
-#include "federation/schedule.h"
-#include "formats/crc32.h"
-#include "protocol/payloads.h"
-#include "server/funnel.h"
-#include "server/log.h"
+#include "device/formats/crc32.h"
+#include "device/protocol/payloads.h"
+#include "host/job/eligibility.h"
+#include "host/job/schedule.h"
+#include "services/common/log.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll {
 namespace {

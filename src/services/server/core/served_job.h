@@ -5,13 +5,13 @@
 #include <memory>
 #include <typeindex>
 
-#include "federation/coordinator.h"
-#include "protocol/messages.h"
-#include "server/access/jwt.h"
-#include "server/package.h"
-#include "server/sightings.h"
-#include "server/store/job_rows.h"
-#include "server/store/job_store.h"
+#include "device/protocol/messages.h"
+#include "host/coordinator/coordinator.h"
+#include "services/common/jwt.h"
+#include "services/server/core/package.h"
+#include "services/server/core/sightings.h"
+#include "services/server/store/job_rows.h"
+#include "services/server/store/job_store.h"
 
 namespace redpoll {
 

@@ -2,8 +2,8 @@
 // cannot do its work.
 #include <algorithm>
 
-#include "server/log.h"
-#include "server/served_job.h"
+#include "services/common/log.h"
+#include "services/server/core/served_job.h"
 
 namespace redpoll {
 namespace {

@@ -1,8 +1,8 @@
-#include "server/sightings.h"
+#include "services/server/core/sightings.h"
 
 #include <algorithm>
 
-#include "server/store/notes.h"
+#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

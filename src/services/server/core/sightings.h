@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "federation/store.h"
-#include "server/store/database.h"
+#include "host/coordinator/store.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

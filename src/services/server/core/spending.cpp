@@ -1,13 +1,13 @@
-#include "server/spending.h"
+#include "services/server/core/spending.h"
 
 #include <algorithm>
 
-#include "federation/privacy/ledger.h"
-#include "formats/privacy_stamp.h"
-#include "server/access/secrets.h"
-#include "server/log.h"
-#include "server/state_folder.h"
-#include "server/store/notes.h"
+#include "device/formats/privacy_stamp.h"
+#include "host/privacy/ledger.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/server/core/state_folder.h"
+#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

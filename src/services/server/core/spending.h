@@ -2,7 +2,7 @@
 // are put back from a backup. docs/privacy.md has the rules.
 #pragma once
 
-#include "server/jobs.h"
+#include "services/server/core/jobs.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/state_folder.h"
+#include "services/server/core/state_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "base/files.h"
-#include "server/access/secrets.h"
-#include "server/store/database_files.h"
-#include "server/store/postgres/address.h"
+#include "services/common/secrets.h"
+#include "services/sql/database_files.h"
+#include "services/sql/postgres/address.h"
 
 namespace redpoll {
 namespace {

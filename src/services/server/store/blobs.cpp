@@ -1,8 +1,8 @@
-#include "server/store/blobs.h"
+#include "services/server/store/blobs.h"
 
 #include <algorithm>
 
-#include "formats/crc32.h"
+#include "device/formats/crc32.h"
 
 namespace redpoll {
 namespace {

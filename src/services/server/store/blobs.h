@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "server/store/database.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

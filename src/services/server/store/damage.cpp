@@ -1,8 +1,8 @@
-#include "server/store/damage.h"
+#include "services/server/store/damage.h"
 
 #include <vector>
 
-#include "formats/crc32.h"
+#include "device/formats/crc32.h"
 
 namespace redpoll {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "server/store/database.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

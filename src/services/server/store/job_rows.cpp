@@ -1,7 +1,7 @@
-#include "server/store/job_rows.h"
+#include "services/server/store/job_rows.h"
 
-#include "formats/crc32.h"
-#include "server/store/damage.h"
+#include "device/formats/crc32.h"
+#include "services/server/store/damage.h"
 
 namespace redpoll {
 

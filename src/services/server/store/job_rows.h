@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "server/package.h"
-#include "server/store/database.h"
-#include "server/store/records.h"
+#include "services/server/core/package.h"
+#include "services/server/store/records.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

@@ -1,10 +1,10 @@
 // What a job holds in memory between transactions: its summary, weights, sum and counts.
-#include "server/store/job_store.h"
+#include "services/server/store/job_store.h"
 
-#include "formats/crc32.h"
-#include "server/store/blobs.h"
-#include "server/store/notes.h"
-#include "update/masking.h"
+#include "device/formats/crc32.h"
+#include "device/update/masking.h"
+#include "services/server/store/blobs.h"
+#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

@@ -4,14 +4,14 @@
 #include <map>
 #include <memory>
 
-#include "federation/aggregation.h"
-#include "server/store/damage.h"
-#include "server/store/database.h"
-#include "server/store/job_summary.h"
-#include "server/store/known_devices.h"
-#include "server/store/partial_sums.h"
-#include "server/store/records.h"
-#include "server/unmasker/messages.h"
+#include "host/coordinator/aggregation.h"
+#include "services/server/store/damage.h"
+#include "services/server/store/job_summary.h"
+#include "services/server/store/known_devices.h"
+#include "services/server/store/partial_sums.h"
+#include "services/server/store/records.h"
+#include "services/sql/database.h"
+#include "services/unmasker/messages.h"
 
 namespace redpoll {
 

@@ -1,5 +1,5 @@
 // A job's devices and their tasks.
-#include "server/store/job_store.h"
+#include "services/server/store/job_store.h"
 
 namespace redpoll {
 namespace {

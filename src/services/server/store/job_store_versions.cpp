@@ -1,11 +1,11 @@
 // A job's history: its versions' weights, the rounds that made them, and their scores.
 #include <algorithm>
 
-#include "federation/best_version.h"
-#include "formats/crc32.h"
-#include "formats/safetensors.h"
-#include "server/store/blobs.h"
-#include "server/store/job_store.h"
+#include "device/formats/crc32.h"
+#include "device/formats/safetensors.h"
+#include "host/job/best_version.h"
+#include "services/server/store/blobs.h"
+#include "services/server/store/job_store.h"
 
 namespace redpoll {
 namespace {

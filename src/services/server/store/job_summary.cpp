@@ -1,6 +1,6 @@
-#include "server/store/job_summary.h"
+#include "services/server/store/job_summary.h"
 
-#include "federation/state_text.h"
+#include "host/coordinator/state_text.h"
 
 namespace redpoll {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "federation/store.h"
+#include "host/coordinator/store.h"
 
 namespace redpoll {
 

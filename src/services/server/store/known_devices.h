@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "server/store/records.h"
+#include "services/server/store/records.h"
 
 namespace redpoll {
 

@@ -1,7 +1,7 @@
 // Small texts by name, of a job or of the server.
 #pragma once
 
-#include "server/store/database.h"
+#include "services/sql/database.h"
 
 namespace redpoll {
 

@@ -1,8 +1,8 @@
-#include "server/store/partial_sums.h"
+#include "services/server/store/partial_sums.h"
 
 #include <algorithm>
 
-#include "server/store/stored_sum.h"
+#include "services/server/store/stored_sum.h"
 
 namespace redpoll {
 namespace {

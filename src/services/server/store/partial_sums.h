@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "server/store/blobs.h"
-#include "server/store/damage.h"
-#include "server/store/job_summary.h"
+#include "services/server/store/blobs.h"
+#include "services/server/store/damage.h"
+#include "services/server/store/job_summary.h"
 
 namespace redpoll {
 

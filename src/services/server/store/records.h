@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "federation/scores.h"
-#include "federation/store.h"
+#include "host/coordinator/store.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "server/store/schema.h"
+#include "services/server/store/schema.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/store/stored_sum.h"
+#include "services/server/store/stored_sum.h"
 
 #include <openssl/evp.h>
 
@@ -7,7 +7,7 @@
 #include <memory>
 #include <new>
 
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll {
 namespace {

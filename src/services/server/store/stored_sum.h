@@ -7,8 +7,8 @@
 
 #include <string>
 
-#include "server/store/blobs.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
+#include "services/server/store/blobs.h"
 
 namespace redpoll {
 

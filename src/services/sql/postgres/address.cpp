@@ -1,4 +1,4 @@
-#include "server/store/postgres/address.h"
+#include "services/sql/postgres/address.h"
 
 #include <libpq-fe.h>
 

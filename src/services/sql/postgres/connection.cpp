@@ -1,11 +1,11 @@
-#include "server/store/postgres/connection.h"
+#include "services/sql/postgres/connection.h"
 
 #include <libpq-fe.h>
 #include <poll.h>
 
 #include <cerrno>
 
-#include "server/store/postgres/dialect.h"
+#include "services/sql/postgres/dialect.h"
 
 namespace redpoll::postgres {
 namespace {

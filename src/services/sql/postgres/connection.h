@@ -3,8 +3,8 @@
 
 #include <unordered_map>
 
-#include "server/store/database.h"
-#include "server/store/postgres/address.h"
+#include "services/sql/database.h"
+#include "services/sql/postgres/address.h"
 
 struct pg_conn;
 

@@ -1,4 +1,4 @@
-#include "server/store/postgres/dialect.h"
+#include "services/sql/postgres/dialect.h"
 
 #include <simdjson.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "base/overloaded.h"
-#include "update/masking.h"
+#include "device/update/masking.h"
 
 namespace redpoll::postgres {
 namespace {

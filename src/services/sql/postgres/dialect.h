@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/store/database.h"
+#include "services/sql/database.h"
 
 namespace redpoll::postgres {
 

@@ -1,8 +1,8 @@
-#include "server/store/postgres/postgres.h"
+#include "services/sql/postgres/postgres.h"
 
-#include "server/log.h"
-#include "server/store/postgres/connection.h"
-#include "server/store/postgres/dialect.h"
+#include "services/common/log.h"
+#include "services/sql/postgres/connection.h"
+#include "services/sql/postgres/dialect.h"
 
 namespace redpoll::postgres {
 namespace {

@@ -1,8 +1,8 @@
 // The database that replicas share. Its turn is an advisory lock, held to the end of a transaction.
 #pragma once
 
-#include "server/store/database.h"
-#include "server/store/postgres/address.h"
+#include "services/sql/database.h"
+#include "services/sql/postgres/address.h"
 
 namespace redpoll::postgres {
 

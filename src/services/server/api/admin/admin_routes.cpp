@@ -1,16 +1,16 @@
-#include "server/admin/admin_routes.h"
+#include "services/server/api/admin/admin_routes.h"
 
 #include <charconv>
 #include <limits>
 #include <mutex>
 
-#include "federation/model_hash.h"
-#include "server/access/devices.h"
-#include "server/access/secrets.h"
-#include "server/admin/handlers.h"
-#include "server/admin/job_views.h"
-#include "server/admin/tokens.h"
-#include "server/log.h"
+#include "host/job/model_hash.h"
+#include "services/common/log.h"
+#include "services/common/secrets.h"
+#include "services/common/tokens.h"
+#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/api/devices.h"
 
 namespace redpoll::admin {
 namespace {

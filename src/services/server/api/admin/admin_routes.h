@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "server/routes/route.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 

@@ -1,6 +1,6 @@
-#include "server/admin/diagnosis.h"
+#include "services/server/api/admin/diagnosis.h"
 
-#include "server/admin/examination.h"
+#include "services/server/api/admin/examination.h"
 
 namespace redpoll::admin {
 

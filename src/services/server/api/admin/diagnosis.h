@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/jobs.h"
+#include "services/server/core/jobs.h"
 
 namespace redpoll::admin {
 

@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <limits>
 
-#include "formats/crc32.h"
-#include "formats/privacy_stamp.h"
-#include "formats/redpoll_file.h"
-#include "formats/write_pte.h"
-#include "server/admin/handlers.h"
-#include "server/columns.h"
-#include "server/spending.h"
-#include "server/state_folder.h"
+#include "device/formats/crc32.h"
+#include "device/formats/privacy_stamp.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "host/interop/pte_writer/write_pte.h"
+#include "services/server/api/admin/handlers.h"
+#include "services/server/core/columns.h"
+#include "services/server/core/spending.h"
+#include "services/server/core/state_folder.h"
 
 namespace redpoll::admin {
 namespace {

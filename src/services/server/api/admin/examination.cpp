@@ -1,9 +1,9 @@
-#include "server/admin/examination.h"
+#include "services/server/api/admin/examination.h"
 
 #include <algorithm>
 
-#include "server/admin/job_views.h"
-#include "server/funnel.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll::admin {
 namespace {

@@ -1,7 +1,7 @@
 // What a running job waits for, told from what its devices have lately done.
 #pragma once
 
-#include "server/admin/diagnosis.h"
+#include "services/server/api/admin/diagnosis.h"
 
 namespace redpoll::admin {
 

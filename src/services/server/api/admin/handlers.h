@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "server/routes/route.h"
+#include "services/server/api/route.h"
 
 namespace redpoll::admin {
 

@@ -1,11 +1,11 @@
-#include "server/admin/job_views.h"
+#include "services/server/api/admin/job_views.h"
 
 #include <algorithm>
 
-#include "federation/best_version.h"
-#include "server/admin/diagnosis.h"
-#include "server/columns.h"
-#include "server/observers/backlog.h"
+#include "host/job/best_version.h"
+#include "services/server/api/admin/diagnosis.h"
+#include "services/server/background/backlog.h"
+#include "services/server/core/columns.h"
 
 namespace redpoll::admin {
 namespace {

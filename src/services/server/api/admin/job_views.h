@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "server/jobs.h"
+#include "services/server/core/jobs.h"
 
 namespace redpoll::admin {
 

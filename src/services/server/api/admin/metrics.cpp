@@ -7,9 +7,9 @@
 #include <ctime>
 
 #include "base/files.h"
-#include "server/admin/handlers.h"
-#include "server/admin/job_views.h"
-#include "server/observers/backlog.h"
+#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/background/backlog.h"
 
 namespace redpoll::admin {
 namespace {

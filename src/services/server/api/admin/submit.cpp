@@ -1,8 +1,8 @@
 // Taking a new job.
-#include "server/access/secrets.h"
-#include "server/admin/handlers.h"
-#include "server/admin/job_views.h"
-#include "server/spending.h"
+#include "services/common/secrets.h"
+#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/core/spending.h"
 
 namespace redpoll::admin {
 namespace {

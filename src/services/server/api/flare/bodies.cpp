@@ -1,4 +1,4 @@
-#include "server/flare/bodies.h"
+#include "services/server/api/flare/bodies.h"
 
 #include <simdjson.h>
 
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <limits>
 
-#include "server/flare/decimal.h"
-#include "server/flare/names.h"
-#include "server/http/message.h"
+#include "services/http/message.h"
+#include "services/server/api/flare/decimal.h"
+#include "services/server/api/flare/names.h"
 
 namespace redpoll::flare {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/bytes.h"
-#include "update/accumulator.h"
+#include "device/update/accumulator.h"
 
 namespace redpoll::flare {
 

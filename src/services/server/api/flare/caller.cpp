@@ -1,9 +1,9 @@
-#include "server/flare/caller.h"
+#include "services/server/api/flare/caller.h"
 
 #include <charconv>
 
-#include "server/access/devices.h"
-#include "server/funnel.h"
+#include "services/server/api/devices.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll::flare {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "protocol/messages.h"
-#include "server/http/message.h"
+#include "device/protocol/messages.h"
+#include "services/http/message.h"
 
 namespace redpoll::flare {
 

@@ -1,12 +1,12 @@
-#include "server/flare/device_model.h"
+#include "services/server/api/flare/device_model.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "federation/job_setup.h"
-#include "lower/lower.h"
-#include "server/flare/bodies.h"
-#include "server/flare/names.h"
+#include "engine/lower/lower.h"
+#include "host/setup/job_setup.h"
+#include "services/server/api/flare/bodies.h"
+#include "services/server/api/flare/names.h"
 
 namespace redpoll {
 namespace flare {

@@ -1,8 +1,8 @@
 // A job's model as FLARE's devices expect it.
 #pragma once
 
-#include "formats/write_pte.h"
-#include "server/package.h"
+#include "host/interop/pte_writer/write_pte.h"
+#include "services/server/core/package.h"
 
 namespace redpoll {
 

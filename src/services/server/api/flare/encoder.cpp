@@ -1,4 +1,4 @@
-#include "server/flare/encoder.h"
+#include "services/server/api/flare/encoder.h"
 
 #include <openssl/evp.h>
 
@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "server/flare/device_model.h"
-#include "server/log.h"
+#include "services/common/log.h"
+#include "services/server/api/flare/device_model.h"
 
 namespace redpoll {
 namespace flare {

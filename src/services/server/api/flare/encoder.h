@@ -5,7 +5,7 @@
 #include <atomic>
 #include <memory>
 
-#include "server/engine.h"
+#include "services/server/core/engine.h"
 
 namespace redpoll {
 

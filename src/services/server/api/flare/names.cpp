@@ -1,4 +1,4 @@
-#include "server/flare/names.h"
+#include "services/server/api/flare/names.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "update/update.h"
+#include "device/update/update.h"
 
 namespace redpoll::flare {
 

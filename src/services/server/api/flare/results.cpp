@@ -1,12 +1,12 @@
-#include "server/flare/results.h"
+#include "services/server/api/flare/results.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 
-#include "server/flare/device_model.h"
-#include "server/funnel.h"
-#include "server/store/blobs.h"
+#include "services/server/api/flare/device_model.h"
+#include "services/server/core/funnel.h"
+#include "services/server/store/blobs.h"
 
 namespace redpoll::flare {
 namespace {

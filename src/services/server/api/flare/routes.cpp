@@ -1,11 +1,11 @@
 // The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
-#include "federation/device_config.h"
-#include "federation/schedule.h"
-#include "server/flare/device_model.h"
-#include "server/flare/encoder.h"
-#include "server/flare/results.h"
-#include "server/flare/selection.h"
-#include "server/funnel.h"
+#include "host/job/device_config.h"
+#include "host/job/schedule.h"
+#include "services/server/api/flare/device_model.h"
+#include "services/server/api/flare/encoder.h"
+#include "services/server/api/flare/results.h"
+#include "services/server/api/flare/selection.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll {
 namespace flare {

@@ -1,4 +1,4 @@
-#include "server/flare/selection.h"
+#include "services/server/api/flare/selection.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,7 +1,7 @@
-#include "server/flare/visit.h"
+#include "services/server/api/flare/visit.h"
 
-#include "server/access/devices.h"
-#include "server/funnel.h"
+#include "services/server/api/devices.h"
+#include "services/server/core/funnel.h"
 
 namespace redpoll::flare {
 namespace {

@@ -1,9 +1,9 @@
 // What FLARE's four routes share: finding the job, letting the caller in, and the shape of a reply.
 #pragma once
 
-#include "server/flare/bodies.h"
-#include "server/flare/caller.h"
-#include "server/routes/route.h"
+#include "services/server/api/flare/bodies.h"
+#include "services/server/api/flare/caller.h"
+#include "services/server/api/route.h"
 
 namespace redpoll::flare {
 

@@ -21,7 +21,7 @@ fun Model.accuracy(examples: Examples): Double {
     return labels.indices.count { classes[it] == labels[it] }.toDouble() / labels.size
 }
 
-/** A device for tests/python/test_sdks.py: URL JOB POINTS.csv STATE_FOLDER ID */
+/** A device for tests/python/device/test_sdks.py: URL JOB POINTS.csv STATE_FOLDER ID */
 fun main(arguments: Array<String>) = runBlocking {
     val (url, job, table, state, id) = arguments
     val examples = examplesOf(File(table).readLines().map { line -> line.split(",").map(String::toFloat) })

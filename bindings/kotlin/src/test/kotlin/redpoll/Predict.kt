@@ -23,7 +23,7 @@ private fun picturesIn(path: String, width: Int, height: Int): List<Picture> {
     }
 }
 
-/** For tests/python/test_predict.py, as tests/capi/predict.c is; and a device: URL device FILE.tsv STATE_FOLDER */
+/** For tests/python/data/test_predict.py, as tests/device/capi/predict.c is; and a device: URL device FILE.tsv STATE_FOLDER */
 fun main(arguments: Array<String>) = runBlocking {
     val (source, action, path) = arguments
     if (action == "device") {

@@ -1,0 +1,1 @@
+redpoll_layer(coordinator USES privacy)
