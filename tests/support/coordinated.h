@@ -49,7 +49,7 @@ class Driver {
 class Chaos {
  public:
   explicit Chaos(uint64_t seed) : random_(RandomKey(seed)) {
-    settings = {.mode = seed % 2 == 0 ? "sync" : "async", .rounds = 1'000'000, .weighting = "equal"};
+    settings = {.mode = seed % 2 == 0 ? "sync" : "async", .rounds = 1'000'000, .weighting = Weighting::kEqual};
     settings.concurrency = 1 + below(6);
     settings.updates_per_round = 1 + below(5);
     settings.min_updates = 1 + below(settings.updates_per_round);

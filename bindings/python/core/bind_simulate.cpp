@@ -10,7 +10,7 @@
 
 #include "array_dataset.h"
 #include "bindings.h"
-#include "host/job/job_keys.h"
+#include "host/job/job.h"
 #include "host/setup/job_setup.h"
 #include "host/simulator/run_folder.h"
 #include "host/simulator/simulate.h"
@@ -47,7 +47,7 @@ Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides)
 nb::str settings_json(Job job) {
   Tree::Table settings{
       {"[privacy]", job.privacy.is_on}, {"[masking]", job.masking.is_on}, {"[flare]", job.serving.flare}};
-  for (const JobKey& key : keys_of(job)) settings.emplace_back(key.name, slot_value(key.slot));
+  for (const Option& key : options_of(job)) settings.emplace_back(key.name, field_value(key.field));
   return to_str(to_json(settings));
 }
 

@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "borrowed_array.h"
+#include "device/algorithms/algorithm.h"
 #include "engine/runtime/trainer.h"
 #include "numpy_arrays.h"
 
@@ -118,20 +119,20 @@ class LockedTrainer {
   std::mutex mutex_;
 };
 
-Optimizer checked(const Optimizer& optimizer) {
-  or_raise(validate(optimizer));
-  return optimizer;
+Optimizer optimizer_from(const Tree::Table& options) {
+  LocalTraining local;
+  or_raise(read_options(local, options));
+  return corrected_optimizer(local);
 }
 
 Optimizer make_sgd(double lr, double momentum, double dampening, double weight_decay, bool nesterov,
                    double proximal_mu, double max_gradient_norm) {
-  return checked({Sgd{lr, momentum, dampening, weight_decay, nesterov}, proximal_mu, max_gradient_norm});
+  return optimizer_from({{"learning_rate", lr}, {"momentum", momentum}, {"dampening", dampening}, {"weight_decay", weight_decay}, {"nesterov", nesterov}, {"proximal_mu", proximal_mu}, {"max_gradient_norm", max_gradient_norm}});
 }
 
 Optimizer make_adam(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
                     bool amsgrad, double proximal_mu, double max_gradient_norm) {
-  return checked(
-      {Adam{lr, beta1, beta2, eps, weight_decay, decoupled, amsgrad}, proximal_mu, max_gradient_norm});
+  return optimizer_from({{"optimizer", decoupled ? "adamw" : "adam"}, {"learning_rate", lr}, {"beta1", beta1}, {"beta2", beta2}, {"epsilon", eps}, {"weight_decay", weight_decay}, {"amsgrad", amsgrad}, {"proximal_mu", proximal_mu}, {"max_gradient_norm", max_gradient_norm}});
 }
 
 }  // namespace

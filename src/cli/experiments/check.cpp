@@ -46,7 +46,7 @@ bool is_for_serving(const Job& job) {
 }
 
 std::string who_may_join(const ServingSettings& serving) {
-  const char* who = serving.access == "open"  ? "any device may join"
+  const char* who = serving.access == DeviceAccess::kOpen  ? "any device may join"
                     : serving.jwt_key.empty() ? "devices join with the job's token"
                                               : "devices join with the job's token or a JWT";
   return text(who, serving.flare ? ", also by FLARE's protocol" : "");
@@ -72,7 +72,7 @@ std::vector<std::string> warnings_of(const Setup& setup) {
     warnings.push_back(text(counted(idle, "device"), " will decline every task, for want of ",
                             what_a_task_needs(setup.local.batching)));
   }
-  if (federation.weighting == "examples" && federation.weight_cap > 1 && knows_sizes(setup) &&
+  if (federation.weighting == Weighting::kExamples && federation.weight_cap > 1 && knows_sizes(setup) &&
       setup.sizes.back() > federation.weight_cap) {
     warnings.push_back(text("the largest device will count as only ", federation.weight_cap,
                             " examples; raise federation.weight_cap to weigh it in full"));

@@ -161,15 +161,15 @@ Result<Report> bench_command(const BenchOptions& options) {
     if (job.has(key)) return invalid(job.place_of(key), " has no effect on this command");
   }
   job.model = options.model;
-  if (!job.has("local.momentum")) job.local.momentum = 0.9;
-  if (!job.local.learning_rate) job.local.learning_rate = kLearningRate;
+  if (!job.has("local.momentum")) job.local.optimizer.momentum = 0.9;
+  if (!job.has("local.learning_rate")) job.local.optimizer.learning_rate = kLearningRate;
   if (options.batch_size > 0) {
-    job.local.batch_size = options.batch_size;
+    job.local.batching.batch_size = options.batch_size;
     job.origins["local.batch_size"] = {"--batch-size", true};
   }
   const std::shared_ptr<const Model> model = RP_TRY(prepare_model(job));
   const LocalTraining local = RP_TRY(local_training(job, *model));
-  Trainer trainer = RP_TRY(Trainer::create(model, local.optimizer).within(job.model));
+  Trainer trainer = RP_TRY(Trainer::create(model, corrected_optimizer(local)).within(job.model));
   RP_TRY(trainer.set_threads(options.threads));
   return report_of(RP_TRY(measure(trainer, local.batching.batch_size, options.seconds).within(job.model)),
                    *model, options);

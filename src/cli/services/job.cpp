@@ -122,7 +122,7 @@ Result<Report> job_submit(const JobOptions& options) {
                                         .body = package,
                                         .patience = kLongWork}));
   const bool* created = reply.find_as<bool>("created");
-  const bool makes_token = job.serving.access == "token" && job.serving.token_file.empty();
+  const bool makes_token = job.serving.access == DeviceAccess::kToken && job.serving.token_file.empty();
   if (created == nullptr || !*created) {
     return Report{reply,
                   text("The server already has ", quote(job.name), ", with ", progress_of(reply), " done.\n",

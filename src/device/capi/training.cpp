@@ -1,6 +1,7 @@
 // redpoll/training.h: local training and prediction.
 #include <algorithm>
 
+#include "device/algorithms/algorithm.h"
 #include "device/capi/handles.h"
 #include "device/components/trainer.h"
 #include "device/data/transforms.h"
@@ -19,20 +20,24 @@ struct redpoll_trainer {
 
 namespace {
 
-Result<Optimizer> optimizer_of(const redpoll_optimizer* optimizer) {
-  if (optimizer == nullptr) return Optimizer();
+Result<LocalTraining> training_with(const redpoll_optimizer* optimizer) {
+  if (optimizer == nullptr) return LocalTraining();
   const redpoll_optimizer given = RP_TRY(read_sized(optimizer, "optimizer"));
-  Optimizer made{
-      Sgd{given.learning_rate, given.momentum, given.dampening, given.weight_decay, given.nesterov},
-      given.proximal_mu, given.max_gradient_norm};
-  if (given.rule == REDPOLL_ADAM || given.rule == REDPOLL_ADAMW) {
-    made.rule =
-        Adam{given.learning_rate,         given.beta1,  given.beta2, given.epsilon, given.weight_decay,
-             given.rule == REDPOLL_ADAMW, given.amsgrad};
-  } else if (given.rule != REDPOLL_SGD) {
+  if (given.rule < REDPOLL_SGD || given.rule > REDPOLL_ADAMW)
     return unsupported("optimizer.rule is ", given.rule, ", which names no rule");
-  }
-  return made;
+  LocalTraining local{.optimizer = {.rule = static_cast<OptimizerRule>(given.rule),
+                                    .learning_rate = given.learning_rate,
+                                    .weight_decay = given.weight_decay,
+                                    .momentum = given.momentum,
+                                    .dampening = given.dampening,
+                                    .nesterov = given.nesterov,
+                                    .beta1 = given.beta1,
+                                    .beta2 = given.beta2,
+                                    .epsilon = given.epsilon,
+                                    .amsgrad = given.amsgrad,
+                                    .max_gradient_norm = given.max_gradient_norm}};
+  RP_TRY(read_options(local, Tree::Table{{"proximal_mu", given.proximal_mu}}));
+  return local;
 }
 
 // The app's, or else those that the model remembers, which a prediction will apply too.
@@ -52,7 +57,8 @@ Result<std::vector<std::shared_ptr<sdk::Transform>>> transforms_for(const Model&
 Result<std::shared_ptr<sdk::Executor>> executor_for(const Model& model,
                                                     const redpoll_train_options& options) {
   const auto choice = std::make_shared<sdk::OptimizerChoice>();
-  choice->optimizer = RP_TRY(optimizer_of(options.optimizer));
+  const LocalTraining local = RP_TRY(training_with(options.optimizer));
+  choice->optimizer = local.optimizer;
   sdk::Components components{{"optimizer", choice}};
   Tree::List transforms;
   for (const auto& transform : RP_TRY(transforms_for(model, options.transforms))) {
@@ -62,7 +68,7 @@ Result<std::shared_ptr<sdk::Executor>> executor_for(const Model& model,
   Tree::Table arguments{{"result", "weights"},
                         {"optimizer", "@optimizer"},
                         {"transforms", std::move(transforms)},
-                        {"proximal_mu", choice->optimizer.proximal_mu},
+                        {"proximal_mu", local.proximal_mu},
                         {"max_gradient_norm", choice->optimizer.max_gradient_norm}};
   if (options.epochs != 0) arguments.emplace_back("epoch", options.epochs);
   if (options.batch_size != 0) arguments.emplace_back("batch_size", options.batch_size);
@@ -127,7 +133,7 @@ redpoll_status redpoll_trainer_create(const redpoll_model* model, const redpoll_
                                       redpoll_trainer** out) {
   if (out != nullptr) *out = nullptr;
   return guard(RP_NEEDS(model, out), [&]() -> Status {
-    const Optimizer chosen = RP_TRY(optimizer_of(optimizer));
+    const Optimizer chosen = corrected_optimizer(RP_TRY(training_with(optimizer)));
     Trainer trainer = RP_TRY(Trainer::create(model->model, chosen));
     *out = new redpoll_trainer{std::move(trainer)};
     return {};

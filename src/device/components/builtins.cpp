@@ -44,18 +44,15 @@ class NoOpHandler final : public EventHandler {
   }
 };
 
-Made make_optimizer(const char* name, const Tree& arguments) {
-  auto choice = std::make_shared<OptimizerChoice>();
-  RP_TRY(choose_rule(name, choice->optimizer));
-  RP_TRY(std::holds_alternative<Sgd>(choice->optimizer.rule)
+Made make_optimizer(OptimizerRule rule, const Tree& arguments) {
+  RP_TRY(rule == OptimizerRule::kSgd
              ? refuse_unknown_keys(arguments, {"lr", "momentum", "dampening", "weight_decay", "nesterov"})
              : refuse_unknown_keys(arguments, {"lr", "betas", "eps", "weight_decay", "amsgrad"}));
-  constexpr double kAdamWDecay = 0.01;  // PyTorch's default
-  if (auto* adam = std::get_if<Adam>(&choice->optimizer.rule);
-      adam != nullptr && adam->decoupled_weight_decay)
-    adam->weight_decay = kAdamWDecay;
-  RP_TRY(read_optimizer(arguments, choice->optimizer));
-  RP_TRY(validate(choice->optimizer));
+  LocalTraining local{.optimizer = {.rule = rule}};
+  RP_TRY(read_arguments(arguments, local));
+  RP_TRY(validate(local.optimizer));
+  auto choice = std::make_shared<OptimizerChoice>();
+  choice->optimizer = local.optimizer;
   return choice;
 }
 
@@ -69,7 +66,7 @@ Registry::Registry() {
   add("EventHandler.NoOpEventHandler",
       [](const Arguments&) -> Made { return std::make_shared<NoOpHandler>(); });
   for (const auto& [type, name] :
-       {std::pair{"Optimizer.SGD", "sgd"}, {"Optimizer.Adam", "adam"}, {"Optimizer.AdamW", "adamw"}}) {
+       {std::pair{"Optimizer.SGD", OptimizerRule::kSgd}, {"Optimizer.Adam", OptimizerRule::kAdam}, {"Optimizer.AdamW", OptimizerRule::kAdamW}}) {
     add(type, [rule = name](const Arguments& arguments) { return make_optimizer(rule, arguments.tree); });
   }
   for (const char* type : {"Transform.Normalize", "Transform.Flip", "Transform.Crop"}) {

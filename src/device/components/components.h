@@ -17,6 +17,7 @@
 
 #include "base/random.h"
 #include "base/result.h"
+#include "device/algorithms/local_training.h"
 #include "device/components/abort_signal.h"
 #include "device/components/dxo.h"
 #include "device/data/batch.h"

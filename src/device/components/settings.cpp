@@ -1,89 +1,83 @@
 #include "device/components/settings.h"
 
-#include "device/protocol/fields.h"
+#include <algorithm>
 
 namespace redpoll::sdk {
 namespace {
 
-using protocol::FieldReader;
+struct Spelling {
+  std::string_view option;
+  std::string_view argument;
+};
 
-Status read_arguments(const Tree& arguments, LocalTraining& local) {
-  FieldReader fields(arguments);
-  fields.optional("epoch", local.epochs);
-  fields.optional("batch_size", local.batching.batch_size);
-  fields.optional("shuffle", local.batching.shuffle);
-  fields.optional("drop_last", local.batching.drop_last);
-  std::string rule;
-  fields.optional("optimizer_name", rule);
-  RP_TRY(fields.status());
-  if (!rule.empty()) RP_TRY(choose_rule(rule, local.optimizer));
-  return read_optimizer(arguments, local.optimizer);
+// The argument `optimizer` names a component.
+constexpr Spelling kSpellings[] = {{"epochs", "epoch"}, {"learning_rate", "lr"}, {"optimizer", "optimizer_name"}};
+
+std::string_view argument_for(std::string_view option) {
+  const auto* found = std::ranges::find(kSpellings, option, &Spelling::option);
+  return found != std::end(kSpellings) ? found->argument : option;
 }
 
-Status read_parameters(const Tree& parameters, LocalTraining& local) {
-  FieldReader fields(parameters);
-  fields.optional("learning_rate", learning_rate_of(local.optimizer));
-  fields.optional("batch_size", local.batching.batch_size);
-  fields.optional("num_epochs", local.epochs);
-  return fields.status().within("the task");
+Status read_one(const OptionList& options, std::string_view option, const Tree& from, std::string_view key) {
+  const Tree* given = from.find(key);
+  return given != nullptr ? set_option(options, option, *given) : Status();
+}
+
+// Settings stay as they are within a family of optimisers. An argument that is left out means no weight decay.
+Status change_rule(const Tree& arguments, Optimizer& optimizer) {
+  Optimizer fresh{.weight_decay = 0, .max_gradient_norm = optimizer.max_gradient_norm};
+  fresh.rule = optimizer.rule;
+  RP_TRY(read_one(options_of(fresh), "optimizer", arguments, argument_for("optimizer")));
+  optimizer.weight_decay = optimizer.decay();
+  if (fresh.is_sgd() != optimizer.is_sgd()) optimizer = fresh;
+  return {};
 }
 
 }  // namespace
 
-double& learning_rate_of(Optimizer& optimizer) {
-  return std::visit([](auto& rule) -> double& { return rule.learning_rate; }, optimizer.rule);
+// FLARE's phones fail on a component type that they lack, such as an optimiser, but pass over arguments that
+// they do not know. So every option is an argument of the trainer.
+Tree::Table trainer_arguments(const LocalTraining& local) {
+  LocalTraining unchanged{.optimizer = {.weight_decay = 0}};
+  const OptionList defaults = options_of(unchanged);
+  Tree::Table arguments;
+  for (auto& [name, value] : write_options(local)) {
+    const bool is_needed = name == "epochs" || name == "batch_size";  // their defaults differ on FLARE's phones
+    if (is_needed || to_json(value) != to_json(field_value(find_option(defaults, name)->field)))
+      arguments.emplace_back(argument_for(name), std::move(value));
+  }
+  return arguments;
 }
 
-Status choose_rule(std::string_view name, Optimizer& optimizer) {
-  if (name == "sgd") {
-    if (!std::holds_alternative<Sgd>(optimizer.rule)) optimizer.rule = Sgd();
-    return {};
-  }
-  if (name != "adam" && name != "adamw") return unsupported("there is no optimizer ", quote(name));
-  if (!std::holds_alternative<Adam>(optimizer.rule)) optimizer.rule = Adam();
-  std::get_if<Adam>(&optimizer.rule)->decoupled_weight_decay = name == "adamw";
-  return {};
-}
-
-Status read_optimizer(const Tree& arguments, Optimizer& optimizer) {
-  FieldReader fields(arguments);
-  fields.optional("lr", learning_rate_of(optimizer));
-  fields.optional("proximal_mu", optimizer.proximal_mu);
-  fields.optional("max_gradient_norm", optimizer.max_gradient_norm);
-  if (auto* sgd = std::get_if<Sgd>(&optimizer.rule)) {
-    fields.optional("momentum", sgd->momentum);
-    fields.optional("dampening", sgd->dampening);
-    fields.optional("weight_decay", sgd->weight_decay);
-    fields.optional("nesterov", sgd->nesterov);
-  } else if (auto* adam = std::get_if<Adam>(&optimizer.rule)) {
-    fields.optional("beta1", adam->beta1);
-    fields.optional("beta2", adam->beta2);
-    fields.optional("epsilon", adam->epsilon);
-    fields.optional("eps", adam->epsilon);
-    fields.optional("weight_decay", adam->weight_decay);
-    fields.optional("amsgrad", adam->amsgrad);
-    if (arguments.find("betas") != nullptr) {
-      const auto* betas = arguments.find_as<Tree::List>("betas");
-      if (betas == nullptr || betas->size() != 2 || !betas->front().number() || !betas->back().number())
-        return invalid("'betas' should be two numbers");
-      adam->beta1 = *betas->front().number();
-      adam->beta2 = *betas->back().number();
-    }
-  }
-  return fields.status();
+Status read_arguments(const Tree& arguments, LocalTraining& local) {
+  RP_TRY(change_rule(arguments, local.optimizer));
+  const OptionList options = options_of(local);
+  for (const Option& option : options) RP_TRY(read_one(options, option.name, arguments, argument_for(option.name)));
+  RP_TRY(read_one(options, "epsilon", arguments, "eps"));
+  if (arguments.find("betas") == nullptr) return {};
+  const auto* betas = arguments.find_as<Tree::List>("betas");
+  if (betas == nullptr || betas->size() != 2) return invalid("'betas' should be two numbers");
+  RP_TRY(set_option(options, "beta1", betas->front()));
+  return set_option(options, "beta2", betas->back());
 }
 
 Result<LocalTraining> settings_for(const Tree& arguments, const OptimizerChoice* choice, const Dxo& task,
                                    const std::optional<LocalTraining>& job) {
   LocalTraining local = job.value_or(LocalTraining());
-  if (choice != nullptr) local.optimizer.rule = choice->optimizer.rule;
+  if (choice != nullptr) {
+    const double max_gradient_norm = local.optimizer.max_gradient_norm;
+    local.optimizer = choice->optimizer;
+    local.optimizer.max_gradient_norm = max_gradient_norm;
+  }
   RP_TRY(read_arguments(arguments, local));
   // FLARE's phones look in the meta itself, and its Python trainer in the data's `params`.
+  const OptionList options = options_of(local);
   for (const Tree* parameters : {&task.meta, task.data.find("params"), task.meta.find("params")}) {
-    if (parameters != nullptr) RP_TRY(read_parameters(*parameters, local));
+    if (parameters == nullptr) continue;
+    for (const auto& [option, key] :
+         {Spelling{"learning_rate", "learning_rate"}, {"batch_size", "batch_size"}, {"epochs", "num_epochs"}})
+      RP_TRY(read_one(options, option, *parameters, key).within("the task"));
   }
-  if (local.epochs < 1 || local.batching.batch_size < 1)
-    return invalid("there cannot be ", local.epochs, " epochs at batch size ", local.batching.batch_size);
   RP_TRY(validate(local.optimizer));
   return local;
 }

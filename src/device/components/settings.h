@@ -1,21 +1,19 @@
-// How a trainer trains, from its arguments and its task.
+// Training options as the arguments of components, which spell some of them as FLARE and `torch.optim` do.
 #pragma once
 
 #include "device/components/components.h"
 
 namespace redpoll::sdk {
 
-/// "sgd", "adam" or "adamw". Settings stay as they are if the rule does.
-Status choose_rule(std::string_view name, Optimizer& optimizer);
+/// The arguments of the trainer that trains as `local` says. They are only the options in use.
+Tree::Table trainer_arguments(const LocalTraining& local);
 
-/// Takes the keys of a job's `[local]`, and those of `torch.optim`.
-Status read_optimizer(const Tree& arguments, Optimizer& optimizer);
+/// Reads the arguments that are training options, and passes over the others.
+Status read_arguments(const Tree& arguments, LocalTraining& local);
 
 /// Each of these overrides those before it: the job's `[local]`, the `choice` of optimiser (may be null), the
 /// trainer's `arguments`, and the task's own learning rate, batch size and epochs.
 Result<LocalTraining> settings_for(const Tree& arguments, const OptimizerChoice* choice, const Dxo& task,
                                    const std::optional<LocalTraining>& job);
-
-double& learning_rate_of(Optimizer& optimizer);
 
 }  // namespace redpoll::sdk

@@ -47,13 +47,13 @@ class Execution {
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
     NamedTensors& own = context_.private_tensors;
-    std::erase_if(own, [](const NamedTensor& one) { return one.name != kResidualName; });
+    std::erase_if(own, [&](const NamedTensor& one) { return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0; });
     for (NamedTensor& trained : runner.private_tensors()) own.push_back(std::move(trained));
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
                               {"batch_size", task_.local.batching.batch_size},
                               {"num_epochs", task_.local.epochs},
-                              {"lr", learning_rate_of(task_.local.optimizer)},
+                              {"lr", task_.local.optimizer.rate()},
                               {"loss", *loss}};
     return result;
   }
@@ -127,7 +127,7 @@ class Execution {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
     const int64_t plans = plan_count(source_.size, task_.local.batching);
-    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, task_.local.optimizer, shapes, plans,
+    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, corrected_optimizer(task_.local), shapes, plans,
                                                 context_.memory_ceiling, context_.upload))));
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
@@ -163,8 +163,8 @@ class Execution {
     for (const NamedTensors* tensors :
          {&given_.weights, &given_.buffers, &std::as_const(context_.private_tensors)}) {
       for (const auto& [name, tensor] : *tensors) {
-        if (name == kResidualName) continue;
         const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
+        if (state == model_->state.end() && name.starts_with("redpoll.")) continue;  // an algorithm's state
         if (state == model_->state.end() || state->value.shape() != tensor.shape())
           return invalid("the task has ", quote(name), " of shape ", tensor.shape(),
                          ", which the model does not");

@@ -26,13 +26,6 @@ struct Batching {
   int64_t shortest_kept() const { return drop_last ? batch_size : smallest; }
 };
 
-/// How a device trains in one task.
-struct LocalTraining {
-  int64_t epochs = 1;
-  Batching batching;
-  Optimizer optimizer;
-};
-
 /// The batch sizes that a model's signature allows.
 struct BatchRange {
   int64_t smallest = 1;

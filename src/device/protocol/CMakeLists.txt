@@ -1,1 +1,1 @@
-redpoll_layer(protocol USES formats data update)
+redpoll_layer(protocol USES formats algorithms)

@@ -39,6 +39,10 @@ class FieldWriter {
   static Tree tree_of(const T& value) {
     return Tree(value);
   }
+  template <Choice E>
+  static Tree tree_of(const E& choice) {
+    return choice_name(choice);
+  }
   static Tree tree_of(std::chrono::milliseconds span) { return span.count(); }
   static Tree tree_of(const DeviceInfo& info) { return Tree::Table(info.begin(), info.end()); }
 
@@ -72,6 +76,10 @@ class FieldReader {
     if (status_.ok()) status_ = inner.status_;
   }
 
+  /// Null, and an error, if the key is missing.
+  const Tree* require(const char* key);
+  /// Of an object within another.
+  const Tree::Table& entries() const { return *object_.as<Tree::Table>(); }
   /// Records what is wrong with a key's value, unless `problem` is null.
   void note(const char* key, const char* problem);
   Status status() const { return status_; }
@@ -87,8 +95,10 @@ class FieldReader {
   static const char* read(const Tree& tree, std::string& words);
   static const char* read(const Tree& tree, DeviceInfo& info);
   static const char* read(const Tree& tree, Tree& table);
-
-  const Tree* require(const char* key);
+  template <Choice E>
+  static const char* read(const Tree& tree, E& choice) {
+    return set_field(ChoiceField(&choice), tree).ok() ? nullptr : "is none that this release has; upgrade Redpoll";
+  }
 
   const Tree& object_;
   std::string path_;

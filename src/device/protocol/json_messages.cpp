@@ -9,6 +9,7 @@ namespace redpoll::protocol {
 namespace {
 
 constexpr size_t kMaxReplyBytes = 1 << 18;
+constexpr const char* kSmallestBatch = "smallest_batch";
 constexpr std::array<const char*, 3> kStatuses = {"task", "retry", "done"};  // as in `TaskReply`
 
 // Each `list` names a message's keys once, for a writer, which gets it const, and for a reader.
@@ -39,49 +40,21 @@ void list(auto& fields, Is<Download> auto& download) {
   fields.required("crc32", download.crc32);
 }
 
-void list(auto& fields, Is<Sgd> auto& rule) {
-  fields.required("learning_rate", rule.learning_rate);
-  fields.optional("momentum", rule.momentum);
-  fields.optional("dampening", rule.dampening);
-  fields.optional("weight_decay", rule.weight_decay);
-  fields.optional("nesterov", rule.nesterov);
+void list(FieldWriter& fields, const LocalTraining& local) {
+  for (const auto& [name, value] : write_options(local)) fields.required(name.c_str(), value);
+  fields.optional(kSmallestBatch, local.batching.smallest);
 }
 
-void list(auto& fields, Is<Adam> auto& rule) {
-  fields.required("learning_rate", rule.learning_rate);
-  fields.optional("beta1", rule.beta1);
-  fields.optional("beta2", rule.beta2);
-  fields.optional("epsilon", rule.epsilon);
-  fields.optional("weight_decay", rule.weight_decay);
-  fields.optional("amsgrad", rule.amsgrad);
-}
-
-void name_rule(FieldWriter& fields, const Optimizer& optimizer) {
-  const auto* adam = std::get_if<Adam>(&optimizer.rule);
-  const char* adam_name = adam != nullptr && adam->decoupled_weight_decay ? "adamw" : "adam";
-  fields.required("optimizer", adam == nullptr ? "sgd" : adam_name);
-}
-
-void name_rule(FieldReader& fields, Optimizer& optimizer) {
-  std::string name;
-  fields.required("optimizer", name);
-  if (name == "adam" || name == "adamw") {
-    optimizer.rule = Adam{.decoupled_weight_decay = name == "adamw"};
-  } else if (name != "sgd") {
-    fields.note("optimizer", "is none that this release has; upgrade Redpoll");
+// Unlike other keys, an option that is unknown is refused: the device would not train as the job says.
+void list(FieldReader& fields, LocalTraining& local) {
+  for (const char* key : {"epochs", "batch_size", "optimizer", "learning_rate"}) fields.require(key);
+  fields.optional(kSmallestBatch, local.batching.smallest);
+  const OptionList options = options_of(local);
+  for (const auto& [name, value] : fields.entries()) {
+    const Status status = name == kSmallestBatch ? Status() : set_option(options, name, value);
+    if (!status.ok())
+      fields.note(name.c_str(), text("cannot be used (", status.error().message, "); upgrade Redpoll").c_str());
   }
-}
-
-void list(auto& fields, Is<LocalTraining> auto& local) {
-  fields.required("epochs", local.epochs);
-  fields.required("batch_size", local.batching.batch_size);
-  fields.optional("shuffle", local.batching.shuffle);
-  fields.optional("drop_last", local.batching.drop_last);
-  fields.optional("smallest_batch", local.batching.smallest);
-  name_rule(fields, local.optimizer);
-  std::visit([&](auto& rule) { list(fields, rule); }, local.optimizer.rule);
-  fields.optional("proximal_mu", local.optimizer.proximal_mu);
-  fields.optional("max_gradient_norm", local.optimizer.max_gradient_norm);
 }
 
 void list(auto& outer, Is<TaskOffer> auto& task) {
@@ -172,26 +145,12 @@ void list(auto& fields, Is<MaskingTerms> auto& terms) {
   fields.required("tree_height", terms.tree_height);
 }
 
-void name_compression(FieldWriter& fields, Compression kind) {
-  fields.required("compression", std::string(kCompressionNames[static_cast<size_t>(kind)]));
-}
-
-void name_compression(FieldReader& fields, Compression& kind) {
-  std::string name;
-  fields.required("compression", name);
-  const std::span names(kCompressionNames);
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end())
-    return fields.note("compression", "is none that this release has; upgrade Redpoll");
-  kind = static_cast<Compression>(found - names.begin());
-}
-
 void list(auto& fields, Is<UploadTerms> auto& terms) {
   fields.required("clip_norm", terms.clip_norm);
   fields.required("first_clip_norm", terms.first_clip_norm);
   fields.required("private", terms.is_private);
   fields.required("weight_cap", terms.weight_cap);
-  name_compression(fields, terms.compression);
+  fields.required("compression", terms.compression);
   fields.required("keep", terms.keep);
   fields.required("step", terms.step);
   fields.object("masking", [&](auto& inner) { list(inner, terms.masking); });

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "base/tree.h"
-#include "device/data/batches.h"
+#include "device/algorithms/local_training.h"
 
 namespace redpoll::protocol {
 

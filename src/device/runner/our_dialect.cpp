@@ -1,7 +1,6 @@
 // Redpoll's own protocol.
 #include <algorithm>
 
-#include "device/components/settings.h"
 #include "device/formats/safetensors.h"
 #include "device/protocol/flare_client.h"
 #include "device/protocol/json_messages.h"
@@ -104,7 +103,7 @@ class OurDialect final : public Dialect {
     for (size_t i = 0; i < tensors.size(); ++i)
       (loaded.layout.parts[i].kind == PartKind::kDifference ? dxo.weights : dxo.buffers)
           .push_back(std::move(tensors[i]));
-    Tree::Table parameters{{"learning_rate", learning_rate_of(task.local->optimizer)},
+    Tree::Table parameters{{"learning_rate", task.local->optimizer.rate()},
                            {"batch_size", task.local->batching.batch_size},
                            {"num_epochs", task.local->epochs}};
     dxo.meta = Tree::Table{{"model_version", task.version}, {"params", std::move(parameters)}};

@@ -8,6 +8,7 @@
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
+#include "device/algorithms/prepare_update.h"
 #include "device/update/masking.h"
 #include "device/update/upload.h"
 
@@ -72,8 +73,8 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
   // No norm bounds the count of examples, so it leaves only inside a masked sum. A private job divides by a
   // fixed weight, of which a smaller one would waste the rest.
   if (!terms.is_masked()) set_examples(result, terms.is_private ? terms.weight_cap : 1);
-  if (terms.compression == Compression::kTopK) {
-    // What top-k has held back is added later, and must fit in what the buffers have left of the norm.
+  if (algorithm_for({}, terms).before_clipping) {
+    // What an algorithm has held back is added later, and must fit in what the buffers have left of the norm.
     const double left = std::max(limit * std::sqrt(std::max(0.0, 1 - share_of_buffers * share_of_buffers)),
                                  std::numeric_limits<double>::min());
     terms.clip_norm = terms.clip_norm > 0 ? std::min(terms.clip_norm, left) : left;
@@ -88,14 +89,15 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
   result.weights.clear();
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
-  PreparedUpdate prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors, sent);
+  const Algorithm algorithm = algorithm_for(context.local.value_or(LocalTraining()), terms);
+  PreparedUpdate prepared = prepare_update(update, algorithm, terms, loaded.layout, key, context.private_tensors, sent);
   if (prepared.fault && has_demands(options)) {
     // Declining would tell the server something of the data, in the clear.
     std::ranges::fill(update.differences, 0.0F);
     RP_TRY(copy_parts(sent, false, loaded.layout, update));
     update.has_loss = false;
     update.loss = 0;
-    prepared = prepare_update(update, terms, loaded.layout, key, context.private_tensors, sent);
+    prepared = prepare_update(update, algorithm, terms, loaded.layout, key, context.private_tensors, sent);
   }
   if (prepared.fault) {
     const bool has_diverged = prepared.fault->kind == FaultKind::kNotFinite;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/overloaded.h"
+#include "device/algorithms/algorithm.h"
 #include "device/update/upload.h"
 
 namespace redpoll {
@@ -19,13 +19,6 @@ int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
   for (const StateTensor& state : model.state) bytes += std::ssize(state.value.bytes());
   return bytes;
-}
-
-// Numbers that it keeps for each weight.
-int slots_of(const Optimizer& optimizer) {
-  return std::visit(Overloaded{[](const Sgd& sgd) { return sgd.momentum != 0 ? 1 : 0; },
-                               [](const Adam& adam) { return adam.amsgrad ? 3 : 2; }},
-                    optimizer.rule);
 }
 
 // What a device holds from task to task.
@@ -60,22 +53,22 @@ int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const 
 
 int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
                             int64_t training_bytes) {
-  // Top-k's residual is held throughout. Packing takes less than the trainer has left free.
-  if (terms.compression == Compression::kTopK)
-    return static_cast<int64_t>(layout.differences * sizeof(float));
-  if (!terms.is_masked()) return 0;
+  // The algorithm's state is held throughout. Packing takes less than the trainer has left free.
+  const size_t vectors = algorithm_for({}, terms).device_state.size();
+  const auto state = static_cast<int64_t>(vectors * layout.differences * sizeof(float));
+  if (!terms.is_masked()) return state;
   // The ring is filled from the update, and is then packed.
   const int64_t ring = (terms.masking.narrow + terms.masking.wide) * static_cast<int64_t>(sizeof(int64_t));
   const int64_t masking = resting_bytes(model) + private_bytes(model, layout) + ring +
                           std::max(layout.bytes(), upload_bytes(terms, layout));
-  return std::max<int64_t>(0, masking - training_bytes);
+  return state + std::max<int64_t>(0, masking - training_bytes);
 }
 
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
                                   const UploadTerms& terms) {
   const int64_t least = task_buffer_bytes(model, layout, {}, plans, 0) + state_bytes(model) +
-                        slots_of(optimizer) * static_cast<int64_t>(layout.differences * sizeof(float));
+                        optimizer.buffer_count() * static_cast<int64_t>(layout.differences * sizeof(float));
   if (least > ceiling) return least;
   const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
   const int64_t training = step.arena_bytes + step.state_bytes +

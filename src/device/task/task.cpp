@@ -92,6 +92,24 @@ NamedTensors TaskRunner::private_tensors() {
   return tensors;
 }
 
+Status TaskRunner::reset_optimizer(const Task& task) {
+  const Algorithm algorithm = task.algorithm != nullptr ? *task.algorithm : algorithm_for(task.local);
+  Optimizer optimizer = task.local.optimizer;
+  optimizer.correction = algorithm.correction;
+  RP_TRY(trainer_.reset_optimizer(optimizer));
+  if (!algorithm.reference) return {};
+  NamedTensors weights = weights_of(trainer_.model(), layout_);
+  for (size_t i = 0; i < weights.size(); ++i) trainer_.read_state(layout_.parts[i].state_index, weights[i].tensor);
+  const std::vector<float> reference = algorithm.reference(weights, task.own.get());
+  for (const UpdatePart& part : layout_.parts) {
+    const StateTensor& weight = trainer_.model().state[part.state_index];
+    if (weight.kind != StateKind::kParameter || part.kind != PartKind::kDifference) continue;
+    const TensorView numbers{DType::kFloat32, weight.value.shape(), &reference[part.offset]};
+    trainer_.write_reference(part.state_index, Tensor(numbers));
+  }
+  return {};
+}
+
 Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSource& source,
                                                 const TaskHooks& hooks) {
   const Batching& batching = task.local.batching;
@@ -99,7 +117,7 @@ Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSou
     return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
   }
   RP_TRY(check_enough(source, batching));
-  RP_TRY(trainer_.reset_optimizer(task.local.optimizer));
+  RP_TRY(reset_optimizer(task));
   const RandomKey key = task.key();
   trainer_.seed(key.with("dropout"));
   BatchStream stream(source, trainer_.model(), batching, task.transform);

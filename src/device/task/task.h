@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "device/algorithms/algorithm.h"
 #include "device/data/batches.h"
 #include "device/data/dataset.h"
 #include "device/data/stream.h"
@@ -27,6 +28,7 @@ struct Task {
   /// In a private simulation a device with nothing to train on sends zeros, so that no count tells of its
   /// data.
   bool never_declines = false;
+  const Algorithm* algorithm = nullptr;  // null for the one that `local` asks for
 
   RandomKey key() const { return RandomKey(seed).with(device).with(static_cast<uint64_t>(version)); }
 };
@@ -83,6 +85,7 @@ class TaskRunner {
  private:
   TaskRunner(Trainer trainer, UpdateLayout layout);
 
+  Status reset_optimizer(const Task& task);
   void collect(const NamedTensors& start, Update& update);
 
   Trainer trainer_;

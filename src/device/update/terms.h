@@ -1,15 +1,15 @@
 // What a job asks a device to do with its update before it is sent.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
-#include <string_view>
+
+#include "base/options.h"
 
 namespace redpoll {
 
 enum class Compression : uint8_t { kNone, kFloat16, kInt8, kInt4, kTopK };
-constexpr std::array<std::string_view, 5> kCompressionNames = {"none", "fp16", "int8", "int4", "topk"};
+constexpr auto choice_names(Compression) { return std::array{"none", "fp16", "int8", "int4", "topk"}; }
 
 /// All that the unmasker is told of a job. A device seals these with its seed, so the server cannot tell the
 /// two different things.

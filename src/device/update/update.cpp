@@ -23,7 +23,8 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written) 
       total += size;
     };
     const bool floating = is_floating(state.value.dtype());
-    if (state.kind == StateKind::kParameter && state.trainable && floating) {
+    const bool is_trained = state.kind == StateKind::kParameter && state.trainable && floating;
+    if (is_trained || state.name.starts_with(kSharedPrefix)) {
       add(PartKind::kDifference, layout.differences);
     } else if (std::ranges::count(written, i) > 0) {
       add(floating ? PartKind::kValue : PartKind::kCounter, floating ? layout.values : layout.counters);
@@ -44,6 +45,7 @@ void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& w
   model.metadata.erase(kPrivateKey);
   for (size_t i = 0; i < weights.size(); ++i)
     model.state[layout.parts[i].state_index].value = weights[i].tensor;
+  std::erase_if(model.state, [](const StateTensor& state) { return state.name.starts_with(kSharedPrefix); });
 }
 
 }  // namespace redpoll

@@ -38,6 +38,9 @@ struct UpdatePart {
 /// and after it.
 constexpr const char* kPrivateKey = "redpoll.private";
 
+/// How the name of an algorithm's own tensor starts, if it travels with the weights; see algorithm.h.
+constexpr const char* kSharedPrefix = "redpoll.shared.";
+
 /// Frozen parameters, private tensors, and buffers that training never writes have no part.
 struct UpdateLayout {
   std::vector<UpdatePart> parts;
@@ -57,7 +60,8 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written);
 /// rest of the state never changes, and comes once with the model.
 NamedTensors weights_of(const Model& model, const UpdateLayout& layout);
 
-/// Puts such weights back, which makes a model that stands alone: none of its tensors is private.
+/// Puts such weights back, which makes a model that stands alone: none of its tensors is private, and none is
+/// an algorithm's.
 void set_weights(Model& model, const UpdateLayout& layout, const NamedTensors& weights);
 
 }  // namespace redpoll

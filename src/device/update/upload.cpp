@@ -1,59 +1,12 @@
 #include "device/update/upload.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "device/update/clipping.h"
 #include "device/update/compression.h"
 #include "device/update/masking.h"
 #include "device/update/ring.h"
 
 namespace redpoll {
-namespace {
-
-// Error feedback: Seide et al., 2014, and Stich, Cordonnier and Jaggi, 2018.
-std::span<float> residual_in(NamedTensors& own, size_t count) {
-  auto found = std::ranges::find(own, kResidualName, &NamedTensor::name);
-  if (found == own.end()) found = own.insert(found, {kResidualName, Tensor()});
-  const Shape shape{static_cast<int64_t>(count)};
-  if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
-    found->tensor = Tensor(DType::kFloat32, shape);
-  return found->tensor.as<float>();
-}
-
-}  // namespace
-
-PreparedUpdate prepare_update(Update& update, const UploadTerms& terms, const UpdateLayout& layout,
-                              RandomKey key, NamedTensors& own, const NamedTensors& start) {
-  std::vector<float>& numbers = update.differences;
-  const bool is_finite =
-      (terms.clip_norm == 0 || std::isfinite(norm_of(numbers))) && std::isfinite(update.loss);
-  if (terms.is_private) {
-    if (!is_finite) std::ranges::fill(numbers, 0);
-    update.examples = std::min(update.examples, terms.weight_cap);
-    update.has_loss = false;
-    update.loss = 0;
-  }
-  const std::span<float> residual =
-      terms.compression == Compression::kTopK ? residual_in(own, numbers.size()) : std::span<float>();
-  for (size_t i = 0; i < residual.size(); ++i) numbers[i] += residual[i];
-  if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
-
-  PreparedUpdate prepared{find_fault(update, layout, start)};
-  if (!prepared.fault && terms.is_masked()) prepared.fault = find_range_fault(update, terms, layout);
-  if (prepared.fault) return prepared;
-  if (terms.is_masked()) {
-    to_ring(update, terms, key.with("rounding"));
-  } else if (terms.compression != Compression::kNone && can_pack(numbers, terms.compression)) {
-    prepared.packed = pack(numbers, terms.compression, terms.keep, key.with("rounding"));
-    if (!residual.empty()) std::ranges::copy(numbers, residual.begin());
-    unpack(prepared.packed, terms.compression, terms.keep, numbers).value();
-    for (size_t i = 0; i < residual.size(); ++i) residual[i] -= numbers[i];
-  } else {
-    std::ranges::fill(residual, 0);
-  }
-  return prepared;
-}
 
 int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout) {
   const size_t floats = terms.is_masked() ? masked_size(terms.masking)

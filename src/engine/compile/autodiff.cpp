@@ -122,13 +122,13 @@ void add_gradients(Graph& graph) {
   }
 }
 
-void add_proximal_term(Graph& graph, double mu, int32_t first_anchor) {
+void correct_gradients(Graph& graph, const GradientCorrection& correction, int32_t first_reference) {
   graph.current_origin = 0;
   for (Outcome* outcome : gradient_outcomes(graph)) {
     const Value gradient(graph, outcome->value);
     const Value weight = graph.add_one(State{outcome->state, "weight", gradient.type(), true});
-    const Value anchor = graph.add_one(State{first_anchor + outcome->state, "anchor", gradient.type()});
-    outcome->value = (gradient + mu * (weight - anchor)).id();
+    const Value reference = graph.add_one(State{first_reference + outcome->state, "reference", gradient.type()});
+    outcome->value = correction.formula(gradient, weight, reference, correction.strength).id();
   }
 }
 

@@ -30,9 +30,8 @@ Graph run_passes(const Graph& source, const Options& options, bool for_our_kerne
       std::none_of(graph.outcomes.begin(), graph.outcomes.end(), is_gradient)) {
     add_gradients(graph);
   }
-  if (options.goal == Goal::kStep && options.proximal_mu > 0) {
-    add_proximal_term(graph, options.proximal_mu, static_cast<int32_t>(options.layout.size()));
-  }
+  if (options.goal == Goal::kStep && options.correction)
+    correct_gradients(graph, options.correction, static_cast<int32_t>(options.layout.size()));
   if (options.goal == Goal::kStep && options.max_gradient_norm > 0)
     clip_gradients(graph, options.max_gradient_norm);
   graph = simplify(without_detach(std::move(graph)));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/result.h"
+#include "engine/compile/correction.h"
 #include "engine/compile/layout.h"
 #include "engine/compile/plan.h"
 #include "engine/graph/graph.h"
@@ -17,8 +18,8 @@ enum class Goal : uint8_t {
 struct Options {
   Goal goal = Goal::kForward;
   StateLayout layout;
-  /// For kStep. The anchor of state `i` is state `layout.size() + i`, and is laid out alike.
-  double proximal_mu = 0;
+  /// For kStep. The reference of state `i` is state `layout.size() + i`, and is laid out alike.
+  GradientCorrection correction;
   double max_gradient_norm = 0;
   /// For kStep: the optimiser's step is linear in the gradient, so a sparse one can be taken row by row.
   bool updates_are_linear = false;

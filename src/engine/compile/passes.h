@@ -1,6 +1,7 @@
 // The passes from graph to graph. Each may throw graph::Refusal.
 #pragma once
 
+#include "engine/compile/correction.h"
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {
@@ -26,8 +27,8 @@ graph::Graph recompute(const graph::Graph& graph);
 /// Reverse-mode differentiation: adds an outcome for each trainable state that the loss depends on.
 void add_gradients(graph::Graph& graph);
 
-/// Adds `mu * (weight - anchor)` to each gradient. The anchor of state `i` is state `first_anchor + i`.
-void add_proximal_term(graph::Graph& graph, double mu, int32_t first_anchor);
+/// Applies the formula to each gradient. The reference of state `i` is state `first_reference + i`.
+void correct_gradients(graph::Graph& graph, const GradientCorrection& correction, int32_t first_reference);
 
 /// Scales the gradients as `torch.nn.utils.clip_grad_norm_` does.
 void clip_gradients(graph::Graph& graph, double max_norm);

@@ -45,7 +45,7 @@ Address Executable::address_of(const compile::Access& access) const {
   if (buffer.home == compile::Home::kConstant) return {Region::kConstants, buffer.offset + within};
   const size_t states = workspace_->state.layout().size();
   const auto index = static_cast<size_t>(buffer.state);
-  return {index < states ? Region::kState : Region::kAnchors,
+  return {index < states ? Region::kState : Region::kReferences,
           workspace_->state.offset_of(index % states) + within};
 }
 
@@ -84,7 +84,7 @@ int64_t Executable::lane_scratch_floats(const compile::Wave& wave) const {
 
 Frame Executable::frame() const {
   const Workspace& shared = *workspace_;
-  return {.regions = {shared.arena.data(), constants_.data(), shared.state.data(), shared.anchors.data()},
+  return {.regions = {shared.arena.data(), constants_.data(), shared.state.data(), shared.references.data()},
           .scratch = reinterpret_cast<float*>(shared.arena.data() + plan_.arena_bytes),
           .threads = shared.threads.get(),
           .optimizer = &shared.optimizer,

@@ -21,7 +21,7 @@ struct Workspace {
   const kernels::Loops* loops;
   StateStore state;
   OptimizerState optimizer;
-  MemoryBlock anchors;  // FedProx's copy of the trainable state
+  MemoryBlock references;  // of a gradient correction; laid out as the trainable state is
   MemoryBlock arena;    // as large as the largest plan needs, scratch included
   RandomKey random;
   std::unique_ptr<kernels::Threads> threads;  // null for one; plans are bound for a count

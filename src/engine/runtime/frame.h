@@ -15,7 +15,7 @@
 
 namespace redpoll::runtime {
 
-enum class Region : uint8_t { kArena, kConstants, kState, kAnchors };
+enum class Region : uint8_t { kArena, kConstants, kState, kReferences };
 
 /// Calls hold these and not pointers, so that all plans can share an arena that grows.
 struct Address {

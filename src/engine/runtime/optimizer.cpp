@@ -1,45 +1,31 @@
 #include "engine/runtime/optimizer.h"
 
-#include <cmath>
-
 namespace redpoll {
-namespace {
 
-Status check_not_negative(std::string_view name, double value) {
-  if (std::isfinite(value) && value >= 0) return {};
-  return invalid(name, " must be a finite number that is not negative, but is ", value);
+OptionList options_of(Optimizer& optimizer) {
+  const Condition with_sgd{"optimizer", {"sgd"}};
+  const Condition with_adam{"optimizer", {"adam", "adamw"}};
+  return {
+      {"optimizer", ChoiceField(&optimizer.rule), {}, "sgd, adam or adamw"},
+      {"learning_rate", NumberField{&optimizer.learning_rate, kNotNegative}, {}, "The size of a step"},
+      {"weight_decay", NumberField{&optimizer.weight_decay, kNotNegative}, {}, "A pull towards zero"},
+      {"momentum", NumberField{&optimizer.momentum, kZeroToOne}, with_sgd, "The decay of the velocity"},
+      {"dampening", NumberField{&optimizer.dampening, kZeroToOne}, with_sgd, "Dampens momentum"},
+      {"nesterov", FlagField{&optimizer.nesterov}, with_sgd, "Use Nesterov's momentum"},
+      {"beta1", NumberField{&optimizer.beta1, kBelowOne}, with_adam, "The decay of the first moment"},
+      {"beta2", NumberField{&optimizer.beta2, kBelowOne}, with_adam, "The decay of the second moment"},
+      {"epsilon", NumberField{&optimizer.epsilon, kNotNegative}, with_adam, "Added to the denominator"},
+      {"amsgrad", FlagField{&optimizer.amsgrad}, with_adam, "Divide by the largest second moment so far"},
+      {"max_gradient_norm", NumberField{&optimizer.max_gradient_norm, kNotNegative}, {}, "Clips gradients"},
+  };
 }
 
-Status check_decay_rate(std::string_view name, double value) {
-  if (value >= 0 && value < 1) return {};
-  return invalid(name, " must be at least 0 and below 1, but is ", value);
-}
-
-Status check_rule(const Sgd& sgd) {
-  RP_TRY(check_not_negative("the learning rate", sgd.learning_rate));
-  RP_TRY(check_not_negative("momentum", sgd.momentum));
-  RP_TRY(check_not_negative("weight_decay", sgd.weight_decay));
-  if (!std::isfinite(sgd.dampening)) return invalid("dampening must be finite, but is ", sgd.dampening);
-  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0)) {
+Status validate(Optimizer optimizer) {
+  const OptionList options = options_of(optimizer);
+  RP_TRY(read_options(options, write_options(options)));
+  if (optimizer.is_sgd() && optimizer.nesterov && (optimizer.momentum == 0 || optimizer.dampening != 0))
     return invalid("nesterov needs a momentum above 0 and no dampening");
-  }
   return {};
-}
-
-Status check_rule(const Adam& adam) {
-  RP_TRY(check_not_negative("the learning rate", adam.learning_rate));
-  RP_TRY(check_decay_rate("beta1", adam.beta1));
-  RP_TRY(check_decay_rate("beta2", adam.beta2));
-  RP_TRY(check_not_negative("epsilon", adam.epsilon));
-  return check_not_negative("weight_decay", adam.weight_decay);
-}
-
-}  // namespace
-
-Status validate(const Optimizer& optimizer) {
-  RP_TRY(std::visit([](const auto& rule) { return check_rule(rule); }, optimizer.rule));
-  RP_TRY(check_not_negative("proximal_mu", optimizer.proximal_mu));
-  return check_not_negative("max_gradient_norm", optimizer.max_gradient_norm);
 }
 
 }  // namespace redpoll

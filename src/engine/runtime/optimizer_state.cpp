@@ -5,27 +5,27 @@
 namespace redpoll::runtime {
 namespace {
 
-kernels::SgdStep coefficients(const Sgd& sgd, int64_t steps_taken) {
-  return {.learning_rate = static_cast<float>(sgd.learning_rate),
+kernels::SgdStep sgd_coefficients(const Optimizer& sgd, int64_t steps_taken) {
+  return {.learning_rate = static_cast<float>(sgd.rate()),
           .momentum = static_cast<float>(sgd.momentum),
           .gradient_share = static_cast<float>(steps_taken == 0 ? 1 : 1 - sgd.dampening),
-          .weight_decay = static_cast<float>(sgd.weight_decay),
+          .weight_decay = static_cast<float>(sgd.decay()),
           .nesterov = sgd.nesterov};
 }
 
-kernels::AdamStep coefficients(const Adam& adam, int64_t steps_taken) {
+kernels::AdamStep adam_coefficients(const Optimizer& adam, int64_t steps_taken) {
   const auto correction = [&](double beta) {
     return 1 - std::pow(beta, static_cast<double>(steps_taken + 1));
   };
-  const bool decoupled = adam.decoupled_weight_decay;
-  return {.step_size = static_cast<float>(adam.learning_rate / correction(adam.beta1)),
+  const bool decoupled = adam.rule == OptimizerRule::kAdamW;
+  return {.step_size = static_cast<float>(adam.rate() / correction(adam.beta1)),
           .root_correction = static_cast<float>(std::sqrt(correction(adam.beta2))),
           .first_share = static_cast<float>(1 - adam.beta1),
           .beta2 = static_cast<float>(adam.beta2),
           .second_share = static_cast<float>(1 - adam.beta2),
           .epsilon = static_cast<float>(adam.epsilon),
-          .weight_decay = static_cast<float>(decoupled ? 0 : adam.weight_decay),
-          .weight_scale = static_cast<float>(decoupled ? 1 - adam.learning_rate * adam.weight_decay : 1)};
+          .weight_decay = static_cast<float>(decoupled ? 0 : adam.decay()),
+          .weight_scale = static_cast<float>(decoupled ? 1 - adam.rate() * adam.decay() : 1)};
 }
 
 }  // namespace
@@ -35,19 +35,10 @@ void OptimizerState::reset(const Optimizer& settings) {
   steps_ = 0;
 }
 
-void OptimizerState::set_learning_rate(double learning_rate) {
-  std::visit([&](auto& rule) { rule.learning_rate = learning_rate; }, settings_.rule);
-}
-
 bool OptimizerState::is_linear() const {
   constexpr double kLeastMomentum = 1e-3;  // a sparse gradient is divided by it
-  const Sgd* sgd = std::get_if<Sgd>(&settings_.rule);
-  return sgd != nullptr && !sgd->nesterov && (sgd->momentum == 0 || sgd->momentum >= kLeastMomentum);
-}
-
-int64_t OptimizerState::slot_count() const {
-  if (const Sgd* sgd = std::get_if<Sgd>(&settings_.rule)) return sgd->momentum != 0 ? 1 : 0;
-  return std::get<Adam>(settings_.rule).amsgrad ? 3 : 2;
+  const double momentum = settings_.momentum;
+  return settings_.is_sgd() && !settings_.nesterov && (momentum == 0 || momentum >= kLeastMomentum);
 }
 
 float* OptimizerState::slot(int64_t index) const {
@@ -60,12 +51,12 @@ void OptimizerState::prepare_step(const float* weights) {
     std::memset(slots_.data(), 0, static_cast<size_t>(bytes()));
   }
   stepper_ = {nullptr, nullptr, weights, slot(0), slot(1), slot(2)};
-  if (const Sgd* sgd = std::get_if<Sgd>(&settings_.rule)) {
+  if (settings_.is_sgd()) {
     stepper_.sgd = &sgd_;
-    sgd_ = coefficients(*sgd, steps_);
+    sgd_ = sgd_coefficients(settings_, steps_);
   } else {
     stepper_.adam = &adam_;
-    adam_ = coefficients(std::get<Adam>(settings_.rule), steps_);
+    adam_ = adam_coefficients(settings_, steps_);
   }
 }
 

@@ -16,7 +16,7 @@ class OptimizerState {
   const Optimizer& settings() const { return settings_; }
   /// Forgets all steps.
   void reset(const Optimizer& settings);
-  void set_learning_rate(double learning_rate);
+  void set_learning_rate(double learning_rate) { settings_.learning_rate = learning_rate; }
   /// Whether a gradient can be taken a few rows at a time; see `sparse_step`.
   bool is_linear() const;
   int64_t bytes() const { return slot_count() * trainable_bytes_; }
@@ -40,7 +40,7 @@ class OptimizerState {
   void step(const float* gradient, float* weights, int64_t count, const kernels::Crew& crew) const;
 
  private:
-  int64_t slot_count() const;
+  int64_t slot_count() const { return settings_.buffer_count(); }
   float* slot(int64_t index) const;
 
   const kernels::Loops* loops_;

@@ -58,7 +58,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
 
   const Optimizer& optimizer = workspace.optimizer.settings();
   compile::Options options{.layout = workspace.state.layout(),
-                           .proximal_mu = optimizer.proximal_mu,
+                           .correction = optimizer.correction,
                            .max_gradient_norm = optimizer.max_gradient_norm,
                            .updates_are_linear = workspace.optimizer.is_linear(),
                            .threads = threads.value_or(workspace.thread_count())};
@@ -72,11 +72,10 @@ Status check_has_loss(const Model& model) {
 
 StepProfile describe(const Executable& step, const Workspace& workspace) {
   const compile::Plan& plan = step.plan();
-  const int64_t anchors =
-      workspace.optimizer.settings().proximal_mu > 0 ? workspace.state.trainable_bytes() : 0;
+  const int64_t references = workspace.optimizer.settings().correction ? workspace.state.trainable_bytes() : 0;
   StepProfile profile{
       .arena_bytes = step.arena_bytes(),
-      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() + anchors + plan.constant_bytes,
+      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() + references + plan.constant_bytes,
       .plan = to_text(plan)};
   for (const compile::Instruction& one : plan.steps) {
     profile.kernels.push_back({name_of(one), plan.origins[one.origin], flops_of(one)});

@@ -53,14 +53,14 @@ void StateStore::plan_copies(const kernels::Loops& loops, const Shape& shape, co
   entry.tail_offset = head[axis] * inside[axis] * element_bytes;
 }
 
-void StateStore::write(size_t index, const Tensor& value) {
+void StateStore::write(size_t index, const Tensor& value, std::byte* mirror) {
   const Entry& entry = entries_[index];
-  std::byte* home = data() + entry.offset;
+  std::byte* home = (mirror != nullptr ? mirror : data()) + entry.offset;
   const std::span<const std::byte> given = value.bytes();
   if (!entry.out)
     return convert_elements(given.data(), value.dtype(), home, entry.stored,
                             static_cast<size_t>(value.size()));
-  if (value.dtype() != entry.stored) return write(index, Tensor(value.view(), entry.stored));
+  if (value.dtype() != entry.stored) return write(index, Tensor(value.view(), entry.stored), mirror);
   if (entry.head_in) (*entry.head_in)(given.data(), home);
   std::copy(given.begin() + entry.head_bytes, given.end(), staging_.data());
   (*entry.tail_in)(staging_.data(), home + entry.tail_offset);

@@ -60,11 +60,11 @@ class Trainer::Engine {
     return executable;
   }
 
-  void anchor_here() {
-    if (workspace.optimizer.settings().proximal_mu == 0) return;
+  void copy_weights_to_references() {
+    if (!workspace.optimizer.settings().correction) return;
     const int64_t bytes = workspace.state.trainable_bytes();
-    workspace.anchors.reserve(bytes);
-    std::copy_n(workspace.state.data(), bytes, workspace.anchors.data());
+    workspace.references.reserve(bytes);
+    std::copy_n(workspace.state.data(), bytes, workspace.references.data());
   }
 
   std::shared_ptr<const Model> model;
@@ -154,12 +154,19 @@ void Trainer::write_state(size_t index, const Tensor& value) {
   engine_->workspace.state.write(index, value);
 }
 
+void Trainer::write_reference(size_t index, const Tensor& value) {
+  runtime::Workspace& workspace = engine_->workspace;
+  const StateTensor& weight = model().state[index];
+  RP_CHECK(workspace.optimizer.settings().correction && weight.trainable && value.shape() == weight.value.shape());
+  workspace.state.write(index, value, workspace.references.data());
+}
+
 Status Trainer::load_state_dict(const NamedTensors& tensors) {
   const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model(), tensors));
   for (size_t index = 0; index < matched.size(); ++index) {
     if (matched[index] != nullptr) engine_->workspace.state.write(index, *matched[index]);
   }
-  engine_->anchor_here();
+  engine_->copy_weights_to_references();
   return {};
 }
 
@@ -167,7 +174,7 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
   RP_TRY(validate(optimizer));
   runtime::OptimizerState& state = engine_->workspace.optimizer;
   const auto compiled_in = [&] {
-    return std::tuple(state.is_linear(), state.settings().proximal_mu, state.settings().max_gradient_norm);
+    return std::tuple(state.is_linear(), state.settings().correction, state.settings().max_gradient_norm);
   };
   const auto before = compiled_in();
   state.reset(optimizer);
@@ -176,12 +183,12 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
     const StateTensor& tensor = model().state[index];
     if (tensor.kind == StateKind::kTransient) engine_->workspace.state.write(index, tensor.value);
   }
-  engine_->anchor_here();
+  engine_->copy_weights_to_references();
   return {};
 }
 
 Status Trainer::set_learning_rate(double learning_rate) {
-  RP_TRY(validate(Optimizer{Sgd{learning_rate}}));
+  RP_TRY(validate({.learning_rate = learning_rate}));
   engine_->workspace.optimizer.set_learning_rate(learning_rate);
   return {};
 }

@@ -70,7 +70,7 @@ class Trainer {
 
   /// One step of the optimiser. Returns the loss before it.
   Result<float> step(const BatchView& batch);
-  /// The gradients that `step` would use, before the proximal term and clipping. Changes nothing.
+  /// The gradients that `step` would use, before any correction and clipping. Changes nothing.
   Result<Gradients> gradients(const BatchView& batch);
   /// The model's outputs in evaluation mode. What that mode writes to buffers, such as a cache, lasts.
   Result<std::vector<Tensor>> predict(std::span<const TensorView> data);
@@ -84,8 +84,11 @@ class Trainer {
   NamedTensors state_dict() const;
   /// Writes `model().state[index]`'s current value into `out`, which has its shape and type.
   void read_state(size_t index, Tensor& out) const;
-  /// The other way round. It does not move the proximal term's anchor.
+  /// The other way round. It leaves the references alone.
   void write_state(size_t index, const Tensor& value);
+  /// Sets what the optimiser's `correction` gets as the reference of a trainable tensor. Loading a state dict
+  /// and resetting the optimiser each set all the references to the weights of that moment.
+  void write_reference(size_t index, const Tensor& value);
   /// Leaves the optimiser's state alone, as PyTorch does. See `match_state_dict` for what is refused.
   Status load_state_dict(const NamedTensors& tensors);
 

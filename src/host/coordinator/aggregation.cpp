@@ -140,7 +140,7 @@ UpdateTotals robust_mean(std::span<const UpdateSum> groups, const RobustnessSett
   }
   const size_t most = (filled.size() - 1) / 2;
   const size_t trimmed =
-      settings.rule == "median"
+      settings.rule == MeanRule::kMedian
           ? most
           : std::min(most,
                      static_cast<size_t>(std::ceil(settings.trim * static_cast<double>(filled.size()))));

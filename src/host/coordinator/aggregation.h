@@ -20,6 +20,7 @@ struct Screening {
 
 struct Aggregation {
   UploadTerms terms;  // with the first clip norm, and without the job's id
+  Algorithm algorithm = algorithm_for({});
   Compression download = Compression::kNone;
   UpdateLayout checked;  // what the server can check of an update
   UpdateLayout summed;   // the sizes of a sum

@@ -14,8 +14,6 @@ namespace {
 // Noise is past so many deviations by a chance of 1e-32.
 constexpr double kNoiseReach = 12;
 
-Compression compression_named(const std::string& name) {
-  return static_cast<Compression>(std::ranges::find(kCompressionNames, name) - kCompressionNames.begin());
 }
 
 Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
@@ -57,7 +55,7 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
   // as private (Peikert, 2010).
   const double deviation = std::ceil(std::hypot(plan.privacy->noise_multiplier * sensitivity, 5));
   const double most_updates =
-      job.privacy.sampling == "poisson" ? kMaxUpdates : job.federation.updates_per_round;
+      job.privacy.sampling == Sampling::kPoisson ? kMaxUpdates : job.federation.updates_per_round;
   if (deviation > kMaxDeviation || most_updates * sensitivity > 0x1p62)
     return invalid(job.place_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
                    ", which with its noise is too large for the sum; lower it");
@@ -119,22 +117,23 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
                                      int64_t devices) {
   Aggregation plan = Aggregation::plain(layout);
   UploadTerms& terms = plan.terms;
-  terms.weight_cap = job.federation.weighting == "equal" ? 1 : job.federation.weight_cap;
-  terms.compression = compression_named(job.compression.upload);
+  terms.weight_cap = job.federation.weighting == Weighting::kEqual ? 1 : job.federation.weight_cap;
+  terms.compression = job.compression.upload;
   terms.keep = job.compression.keep;
-  plan.download = compression_named(job.compression.download);
+  plan.download = job.compression.download;
+  plan.algorithm = algorithm_for(job.local, terms, job.federation.server);
   plan.robustness = job.robustness;
-  plan.bounds_outliers = job.robustness.outliers == "refuse" && !job.privacy.is_on;
+  plan.bounds_outliers = job.robustness.outliers == Outliers::kRefuse && !job.privacy.is_on;
   plan.most_examples = job.federation.weight_cap;
   plan.has_exact_weights = job.format > 1 && !job.privacy.is_on && !job.masking.is_on;
   plan.infinite_buffers = infinite_buffers_of(model, layout);
-  if (job.robustness.rule != "mean") plan.groups = job.robustness.groups;
+  if (job.robustness.rule != MeanRule::kMean) plan.groups = job.robustness.groups;
   if (job.privacy.is_on) {
     RP_TRY(refuse_buffers(job, layout));
     plan.privacy = RP_TRY(plan_privacy(job, &model, devices));
     terms.is_private = true;
     terms.clip_norm = job.privacy.clip_norm;
-    if (job.privacy.clipping == "adaptive") terms.first_clip_norm = terms.clip_norm;
+    if (job.privacy.clipping == Clipping::kAdaptive) terms.first_clip_norm = terms.clip_norm;
     plan.summed.differences = static_cast<size_t>(ring_sizes(terms, layout).first);
   }
   if (job.masking.is_on && terms.compression != Compression::kNone)

@@ -41,10 +41,10 @@ bool may_try_again(TaskState state) {
   return state == TaskState::kExpired || state == TaskState::kReturned || is_refusal(state);
 }
 
-double discount(const std::string& weighting, int64_t staleness) {
+double discount(StalenessWeighting weighting, int64_t staleness) {
   const double root = std::sqrt(static_cast<double>(1 + staleness));
-  if (weighting == "sqrt") return 1 / root;
-  return weighting == "flare" ? 1 / (1 + root) : 1;
+  if (weighting == StalenessWeighting::kSqrt) return 1 / root;
+  return weighting == StalenessWeighting::kFlare ? 1 / (1 + root) : 1;
 }
 
 }  // namespace
@@ -249,7 +249,7 @@ bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time no
 std::pair<double, int64_t> Coordinator::weights_for(int64_t examples, int64_t staleness) const {
   const double factor = settings_.is_async() ? discount(settings_.staleness_weighting, staleness) : 1;
   // A masked update carries its own weight, and the server has no say in it.
-  const bool is_equal = settings_.weighting == "equal" || aggregation_.terms.is_masked();
+  const bool is_equal = settings_.weighting == Weighting::kEqual || aggregation_.terms.is_masked();
   if (aggregation_.has_exact_weights) {
     const int64_t fresh = is_equal ? kFullWeight : examples;
     return {static_cast<double>(fresh) * factor, fresh};
@@ -270,7 +270,7 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   const Update& update = changed ? *changed : *upload.update;
   const int64_t claimed = std::min(update.examples, settings_.weight_cap);
   const int64_t examples = state.sizes.counted_examples(row.device, claimed);
-  if (examples < claimed && settings_.weighting != "equal") {
+  if (examples < claimed && settings_.weighting != Weighting::kEqual) {
     changes.notices.push_back(
         {kWeightLimited, row.device,
          text("it claims ", update.examples, " examples, far more than other devices have, and weighs as ",
@@ -385,7 +385,7 @@ std::optional<ServerStep> Coordinator::usable_step(const Store& store, const Rou
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
     mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
-  ServerStep step = server_step(settings_, layout_, *weights, store.moments(), mean.totals, mean.scale);
+  ServerStep step = take_server_step(aggregation_.algorithm, layout_, {*weights, store.moments()}, mean.totals, mean.scale);
   if (const std::optional<std::string> overflow = find_overflow(aggregation_, layout_, step.weights))
     return leave_out("", *overflow);
   return step;
@@ -400,7 +400,7 @@ void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, T
   state.last_outlier = {};
   changes.closing = {std::make_shared<const NamedTensors>(std::move(step->weights)),
                      std::exchange(state.round, {}), now,
-                     std::make_shared<const Moments>(std::move(step->moments))};
+                     std::make_shared<const ServerState>(std::move(step->state))};
   if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
   if (state.version >= settings_.rounds) {
     state.phase = Phase::kFinished;

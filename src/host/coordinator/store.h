@@ -16,7 +16,7 @@
 #include "device/update/accumulator.h"
 #include "device/update/score.h"
 #include "host/coordinator/outliers.h"
-#include "host/coordinator/server_optimizer.h"
+#include "host/job/job.h"
 #include "host/job/mean_loss.h"
 
 namespace redpoll {
@@ -135,7 +135,7 @@ struct Changes {
     std::shared_ptr<const NamedTensors> weights;
     RoundTally round;
     Time time;
-    std::shared_ptr<const Moments> moments;
+    std::shared_ptr<const ServerState> moments;
   };
 
   /// What an operator should hear of, though no task has failed.
@@ -166,7 +166,7 @@ class Store {
   /// One for each group. Updates go to them in turn.
   virtual std::span<const UpdateSum> sums() const = 0;
   const UpdateSum& sum() const { return sums()[0]; }
-  virtual Moments moments() const = 0;
+  virtual ServerState moments() const = 0;
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
   virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;
   /// Those whose deadline is at or before `due`.

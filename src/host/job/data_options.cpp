@@ -98,4 +98,30 @@ std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& o
   return std::pair(*sides.front().as<int64_t>(), *sides.back().as<int64_t>());
 }
 
+OptionList options_of(DataOptions& data) {
+  return {
+      {"label", ListField{.value = &data.labels, .kind = TextKind::kColumn, .writes_one_bare = true}},
+      {"features", ListField{&data.features, TextKind::kColumn}},
+      {"exclude", ListField{&data.exclude, TextKind::kColumn}},
+      {"header", FlagField{&data.header}},
+      {"device_column", TextField{&data.device_column, TextKind::kColumn}},
+      {"classes", ListField{&data.classes, TextKind::kColumn}},
+      {"categories", TreeField{&data.categories, check_categories}},
+      {"times", TreeField{&data.times, check_times}},
+      {"delimiter",
+       ChoiceField(&data.delimiter, {"auto", "comma", "semicolon", "tab", "bar", "space", "double_colon", "none"})},
+      {"decimal", ChoiceField(&data.decimal, {"auto", "point", "comma"})},
+      {"date_order", ChoiceField(&data.date_order, {"auto", "day_first", "month_first"})},
+      {"missing", ChoiceField(&data.missing, {"fill", "skip", "error"})},
+      {"image_size", TreeField{&data.image_size, check_image_size}},
+      {"pixels", TreeField{&data.pixels, check_pixels}},
+      {"standardize", FlagField{&data.standardize}},
+      {"mean", TreeField{&data.mean, check_means}},
+      {"deviation", TreeField{&data.deviation, check_deviations}},
+      {"standardize_targets", FlagField{&data.standardize_targets}},
+      {"target_mean", TreeField{&data.target_mean, check_means}},
+      {"target_deviation", TreeField{&data.target_deviation, check_deviations}},
+  };
+}
+
 }  // namespace redpoll

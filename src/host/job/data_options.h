@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/tree.h"
+#include "base/options.h"
 #include "engine/model/data_description.h"
 
 namespace redpoll {
@@ -36,6 +36,8 @@ struct DataOptions {
   /// For a job that release 0.1.0 began, which goes on reading its data as it did then.
   bool is_format_1 = false;
 };
+
+OptionList options_of(DataOptions& data);
 
 constexpr std::string_view kFashionMnist = "fashion-mnist:";
 

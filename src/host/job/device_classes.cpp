@@ -2,28 +2,28 @@
 
 #include <algorithm>
 
-#include "host/job/job_keys.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 
 Status set_trait(DeviceClass& traits, const std::string& key, const Tree& value) {
   constexpr Interval kPositive{1e-9, 1e12};
-  const std::vector<JobKey> keys = {
-      {"name", TextSlot{&traits.name}},
-      {"share", NumberSlot{&traits.share, kPositive}},
-      {"gflops", NumberSlot{&traits.gflops, kPositive}},
-      {"download_mbps", NumberSlot{&traits.download_mbps, kPositive}},
-      {"upload_mbps", NumberSlot{&traits.upload_mbps, kPositive}},
-      {"delay", DurationSlot{&traits.delay, true}},
-      {"variation", NumberSlot{&traits.variation, {0, 5}}},
-      {"dropout", NumberSlot{&traits.dropout, {0, 1}}},
-      {"hours", NumberSlot{&traits.hours, {0.01, 24}}},
-      {"start", NumberSlot{&traits.start, {0, 24}}},
+  const OptionList keys = {
+      {"name", TextField{&traits.name}},
+      {"share", NumberField{&traits.share, kPositive}},
+      {"gflops", NumberField{&traits.gflops, kPositive}},
+      {"download_mbps", NumberField{&traits.download_mbps, kPositive}},
+      {"upload_mbps", NumberField{&traits.upload_mbps, kPositive}},
+      {"delay", DurationField{.value = &traits.delay, .may_be_zero = true}},
+      {"variation", NumberField{&traits.variation, {0, 5}}},
+      {"dropout", NumberField{&traits.dropout, {0, 1}}},
+      {"hours", NumberField{&traits.hours, {0.01, 24}}},
+      {"start", NumberField{&traits.start, {0, 24}}},
   };
-  const auto found = std::ranges::find(keys, key, &JobKey::name);
-  if (found != keys.end()) return fill_slot(found->slot, value);
+  const auto found = std::ranges::find(keys, key, &Option::name);
+  if (found != keys.end()) return set_field(found->field, value);
   std::vector<std::string> names(keys.size());
-  std::ranges::transform(keys, names.begin(), &JobKey::name);
+  std::ranges::transform(keys, names.begin(), &Option::name);
   const std::optional<std::string> nearest = nearest_word(key, names);
   return invalid("is unknown; ",
                  nearest ? text("did you mean ", quote(*nearest), "?") : text("there are ", join(names)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "device/components/settings.h"
 #include "device/data/transforms.h"
 
 namespace redpoll {
@@ -15,35 +16,6 @@ template <class Items>
 Items items_of(const Tree& tree) {
   const auto* items = tree.as<Items>();
   return items == nullptr ? Items() : *items;
-}
-
-// FLARE's phones fail on a component type that they lack, such as an optimiser, but pass over arguments that
-// they do not know. So all of `[local]` is arguments, and only those that are in use.
-Tree trainer_arguments(const LocalTraining& local) {
-  const Optimizer& optimizer = local.optimizer;
-  const double rate = std::visit([](const auto& rule) { return rule.learning_rate; }, optimizer.rule);
-  Tree::Table arguments = {{"epoch", local.epochs}, {"lr", rate}, {"batch_size", local.batching.batch_size}};
-  const auto add = [&](const char* key, auto value, decltype(value) usual) {
-    if (value != usual) arguments.emplace_back(key, value);
-  };
-  add("shuffle", local.batching.shuffle, true);
-  add("drop_last", local.batching.drop_last, false);
-  if (const auto* sgd = std::get_if<Sgd>(&optimizer.rule)) {
-    add("momentum", sgd->momentum, 0);
-    add("dampening", sgd->dampening, 0);
-    add("weight_decay", sgd->weight_decay, 0);
-    add("nesterov", sgd->nesterov, false);
-  } else if (const auto* adam = std::get_if<Adam>(&optimizer.rule)) {
-    arguments.emplace_back("optimizer_name", adam->decoupled_weight_decay ? "adamw" : "adam");
-    add("beta1", adam->beta1, Adam().beta1);
-    add("beta2", adam->beta2, Adam().beta2);
-    add("epsilon", adam->epsilon, Adam().epsilon);
-    add("weight_decay", adam->weight_decay, 0);
-    add("amsgrad", adam->amsgrad, false);
-  }
-  add("proximal_mu", optimizer.proximal_mu, 0);
-  add("max_gradient_norm", optimizer.max_gradient_norm, 0);
-  return arguments;
 }
 
 Tree& entry_at(Tree& table, const char* key, Tree absent) {
@@ -174,7 +146,7 @@ Tree device_config(const Job& job, const LocalTraining& local, const DataDescrip
   if (std::ranges::none_of(components, is_trainer)) {
     components.emplace(
         components.begin(),
-        Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", trainer_arguments(local)}});
+        Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", sdk::trainer_arguments(local)}});
   }
   const bool inherits = !job.has("data.transforms") && !data.transforms.empty();
   add_transforms(inherits ? parse_json(data.transforms).value() : given.transforms, components,

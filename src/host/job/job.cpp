@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/files.h"
-#include "host/job/job_keys.h"
+#include "host/job/overrides.h"
 #include "host/job/job_protection.h"
 #include "host/job/job_rounds.h"
 #include "host/job/schedule.h"
@@ -50,7 +50,7 @@ Tree without_nulls(Tree tree) {
 
 class JobReader {
  public:
-  JobReader(Job& job, const JobContext& context) : job_(job), context_(context), keys_(keys_of(job)) {}
+  JobReader(Job& job, const JobContext& context) : job_(job), context_(context), keys_(options_of(job)) {}
 
   Status read_table(const Tree::Table& table, const std::string& prefix, bool is_override = false) {
     for (const auto& [word, value] : table) {
@@ -60,7 +60,7 @@ class JobReader {
       const KeyOrigin origin{is_override ? "--set" : place, is_override};
       if (value.as<std::monostate>() != nullptr && (find(name) != nullptr || is_table(name))) continue;
       if (!is_table(name)) {
-        const JobKey& key = *RP_TRY(known_key(name, origin));
+        const Option& key = *RP_TRY(known_key(name, origin));
         // A key may be spelt nested and dotted, or whole and by its entries.
         if (!is_override && (!written_.insert(name).second || (name == key.name && job_.has(name))))
           return invalid(prefixed(place, text("the job gives the key ", name, " twice")));
@@ -82,19 +82,19 @@ class JobReader {
     const size_t start = std::min(assignment.find_first_not_of(' ', equals + 1), assignment.size());
     const KeyOrigin origin{"--set", true};
     const std::string written = assignment.substr(start);
-    if (is_table(name)) return read_table({{name, parse_override(TreeSlot{}, written)}}, "", true);
-    const JobKey& key = *RP_TRY(known_key(name, origin));
+    if (is_table(name)) return read_table({{name, parse_override(TreeField{}, written)}}, "", true);
+    const Option& key = *RP_TRY(known_key(name, origin));
     // An unquoted "a,b" is a list here too.
     const bool is_list = key.name == "data.categories" && !written.starts_with('{');
-    return set_named(key, name, parse_override(is_list ? Slot(ListSlot{}) : key.slot, written), origin);
+    return set_named(key, name, parse_override(is_list ? Field(ListField{}) : key.field, written), origin);
   }
 
   // A key that would have no effect is an error, unless an override has just taken its effect away.
   Status check_conditions() const {
-    for (const JobKey& key : keys_) {
+    for (const Option& key : keys_) {
       if (!job_.has(key.name) || has_effect(key, keys_)) continue;
-      const std::string& decider = key.condition->key;
-      const std::string& chosen = *std::get<ChoiceSlot>(find(decider)->slot).field;
+      const std::string& decider = key.condition->option;
+      const std::string chosen = *field_value(find(decider)->field).as<std::string>();
       if (overridden(decider) && !overridden(key.name)) continue;
       return invalid(job_.place_of(key.name), " has no effect when ", decider, " is ", quote(chosen),
                      "; it is for ", quote(key.condition->values[0]));
@@ -114,9 +114,9 @@ class JobReader {
     return job_.has(name) && job_.origins.at(name).overridden;
   }
 
-  const JobKey* find(const std::string& name) const {
-    const auto found = std::ranges::find_if(keys_, [&](const JobKey& key) {
-      const bool has_entries = std::holds_alternative<TreeSlot>(key.slot);
+  const Option* find(const std::string& name) const {
+    const auto found = std::ranges::find_if(keys_, [&](const Option& key) {
+      const bool has_entries = std::holds_alternative<TreeField>(key.field);
       return key.name == name || (has_entries && name.starts_with(key.name + "."));
     });
     return found == keys_.end() ? nullptr : &*found;
@@ -124,7 +124,7 @@ class JobReader {
 
   std::vector<std::string> keys_in(const std::string& table) const {
     std::vector<std::string> words;
-    for (const JobKey& key : keys_) {
+    for (const Option& key : keys_) {
       if (key.name.starts_with(table + ".")) words.emplace_back(last_part(key.name));
     }
     return words;
@@ -141,13 +141,13 @@ class JobReader {
     const std::string table = name.substr(0, name.size() - word.size());
     std::vector<std::string> names;
     std::vector<std::string> neighbours;
-    for (const JobKey& key : keys_) {
+    for (const Option& key : keys_) {
       names.push_back(key.name);
       names.push_back(key.name.substr(0, key.name.find('.')));
       if (key.name == table + std::string(last_part(key.name))) neighbours.emplace_back(last_part(key.name));
     }
     // The right word in the wrong table; then a slip within the table; then a slip anywhere.
-    for (const JobKey& key : keys_) {
+    for (const Option& key : keys_) {
       if (last_part(key.name) == word) return key.name;
     }
     if (word == "lr")
@@ -156,8 +156,8 @@ class JobReader {
     return table.empty() || neighbours.empty() ? nearest_word(name, names) : std::nullopt;
   }
 
-  Result<const JobKey*> known_key(const std::string& name, const KeyOrigin& origin) const {
-    if (const JobKey* key = find(name)) return key;
+  Result<const Option*> known_key(const std::string& name, const KeyOrigin& origin) const {
+    if (const Option* key = find(name)) return key;
     std::string message = text("unknown key ", quote(name));
     const std::string table = name.substr(0, name.find('.'));
     if (const std::optional<std::string> nearest = nearest_key(name)) {
@@ -169,20 +169,20 @@ class JobReader {
   }
 
   // `name` may be that of an entry within the key.
-  Status set_named(const JobKey& key, const std::string& name, const Tree& value, const KeyOrigin& origin) {
-    const auto* tree = std::get_if<TreeSlot>(&key.slot);
+  Status set_named(const Option& key, const std::string& name, const Tree& value, const KeyOrigin& origin) {
+    const auto* tree = std::get_if<TreeField>(&key.field);
     if (tree == nullptr || name == key.name) return set(key, value, origin);
-    return set(key, with_entry(*tree->field, name.substr(key.name.size() + 1), value), origin);
+    return set(key, with_entry(*tree->value, name.substr(key.name.size() + 1), value), origin);
   }
 
-  Status set(const JobKey& key, const Tree& value, const KeyOrigin& origin) {
+  Status set(const Option& key, const Tree& value, const KeyOrigin& origin) {
     job_.origins[key.name] = origin;
     switch_on(key.name.substr(0, key.name.find('.')));
-    const Status status = fill_slot(key.slot, without_nulls(value));
+    const Status status = set_field(key.field, without_nulls(value));
     if (!status.ok())
       return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
-    const auto* slot = std::get_if<TextSlot>(&key.slot);
-    if (slot != nullptr && slot->kind == TextKind::kPath) *slot->field = resolve(*slot->field, origin);
+    const auto* path = std::get_if<TextField>(&key.field);
+    if (path != nullptr && path->kind == TextKind::kPath) *path->value = resolve(*path->value, origin);
     return {};
   }
 
@@ -196,7 +196,7 @@ class JobReader {
 
   Job& job_;
   const JobContext& context_;
-  std::vector<JobKey> keys_;
+  OptionList keys_;
   std::set<std::string> written_;  // the names that the job itself has given
 };
 
@@ -228,10 +228,10 @@ void settle_defaults(Job& job) {
   FederationSettings& federation = job.federation;
   // An adaptive step is about as long as its rate, whatever the update.
   constexpr double kAdaptiveRate = 0.01;
-  if (federation.server_optimizer != "sgd" && !job.has("federation.server_learning_rate"))
-    federation.server_learning_rate = kAdaptiveRate;
-  if (federation.server_optimizer == "adagrad" && !job.has("federation.server_beta1"))
-    federation.server_beta1 = 0;
+  if (federation.server.rule != ServerRule::kSgd && !job.has("federation.server_learning_rate"))
+    federation.server.learning_rate = kAdaptiveRate;
+  if (federation.server.rule == ServerRule::kAdagrad && !job.has("federation.server_beta1"))
+    federation.server.beta1 = 0;
 }
 
 Status settle(Job& job) {
@@ -294,10 +294,8 @@ Status check_together(const Job& job) {
   RP_TRY(check_access(job));
   RP_TRY(check_evaluation(job));
   RP_TRY(check_data(job));
-  const LocalSettings& local = job.local;
-  if (local.optimizer == "sgd" && local.nesterov && (local.momentum == 0 || local.dampening != 0)) {
+  if (!validate(job.local.optimizer).ok())
     return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
-  }
   if (job.federation.updates_per_round > kMaxUpdates) {
     return invalid(job.place_of("federation.concurrency"), " is ", job.federation.concurrency,
                    ", but a round sums at most ", kMaxUpdates, " updates; set federation.updates_per_round");
@@ -317,10 +315,10 @@ Result<Job> with_default_concurrency(Job job, int64_t concurrency) {
   fitted.privacy.is_on = job.privacy.is_on;
   fitted.masking.is_on = job.masking.is_on;
   fitted.federation.concurrency = concurrency;
-  const std::vector<JobKey> given = keys_of(job);
-  const std::vector<JobKey> keys = keys_of(fitted);
+  const OptionList given = options_of(job);
+  const OptionList keys = options_of(fitted);
   for (size_t i = 0; i < keys.size(); ++i) {
-    if (job.has(keys[i].name)) RP_TRY(fill_slot(keys[i].slot, slot_value(given[i].slot)));
+    if (job.has(keys[i].name)) RP_TRY(set_field(keys[i].field, field_value(given[i].field)));
   }
   RP_TRY(settle(fitted));
   fitted.simulation = std::move(job.simulation);
@@ -335,7 +333,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
   if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
-    job.simulation.split = "column";
+    job.simulation.split = SplitKind::kColumn;
   RP_TRY(reader.check_conditions());
   RP_TRY(settle(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();

@@ -1,14 +1,15 @@
 // A job: what to train, and how. docs/jobs.md describes each key.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/options.h"
 #include "base/result.h"
+#include "device/algorithms/algorithm.h"
 #include "base/tree.h"
 #include "device/update/accumulator.h"
 #include "device/update/score.h"
@@ -16,56 +17,42 @@
 
 namespace redpoll {
 
-using Duration = std::chrono::milliseconds;
-
-/// As a job file has it, such as "90s".
-std::string duration_text(Duration duration);
+enum class Schedule : uint8_t { kConstant, kStep, kExponential, kLinear, kCosine };
+constexpr auto choice_names(Schedule) { return std::array{"constant", "step", "exponential", "linear", "cosine"}; }
 
 /// How the learning rate changes from round to round.
 struct ScheduleSettings {
-  std::string kind = "constant";
+  Schedule kind = Schedule::kConstant;
   int64_t warmup_rounds = 0;
   int64_t decay_rounds = 1;
   double decay_factor = 0.1;
   double floor = 0;
 };
 
-struct LocalSettings {
-  int64_t epochs = 1;
-  int64_t batch_size = 10;
-  bool shuffle = true;
-  bool drop_last = false;
-  std::string optimizer = "sgd";
-  std::optional<double> learning_rate;  // the defaults of these two depend on the optimiser
-  std::optional<double> weight_decay;
-  double momentum = 0;
-  double dampening = 0;
-  bool nesterov = false;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  bool amsgrad = false;
-  double proximal_mu = 0;
-  double max_gradient_norm = 0;
+struct LocalSettings : LocalTraining {
   ScheduleSettings schedule;
 };
 
+enum class Mode : uint8_t { kSync, kAsync };
+constexpr auto choice_names(Mode) { return std::array{"sync", "async"}; }
+
+enum class Weighting : uint8_t { kExamples, kEqual };
+constexpr auto choice_names(Weighting) { return std::array{"examples", "equal"}; }
+
+enum class StalenessWeighting : uint8_t { kNone, kSqrt, kFlare };
+constexpr auto choice_names(StalenessWeighting) { return std::array{"none", "sqrt", "flare"}; }
+
 struct FederationSettings {
-  std::string mode = "sync";
+  Mode mode = Mode::kSync;
   int64_t rounds = 200;
   int64_t concurrency = 50;
   int64_t updates_per_round = 50;
-  std::string weighting = "examples";
+  Weighting weighting = Weighting::kExamples;
   int64_t weight_cap = kFullWeight;  // examples beyond this add no weight
-  std::string server_optimizer = "sgd";
-  double server_learning_rate = 1;
-  double server_momentum = 0;
-  double server_beta1 = 0.9;
-  double server_beta2 = 0.99;
-  double server_epsilon = 1e-3;
+  ServerOptimizer server;
   Duration deadline = std::chrono::minutes(10);
   int64_t min_updates = 1;  // that a round which cannot fill closes with
-  std::string staleness_weighting = "none";
+  StalenessWeighting staleness_weighting = StalenessWeighting::kNone;
   int64_t max_staleness = 10;
   int64_t min_free_places = 1;  // before any is filled again
   bool device_reuse = true;
@@ -73,7 +60,7 @@ struct FederationSettings {
   Duration give_up_after{};  // without an accepted update; 0 for never
   int64_t keep_versions = 5;
 
-  bool is_async() const { return mode == "async"; }
+  bool is_async() const { return mode == Mode::kAsync; }
 };
 
 struct EvaluationSettings {
@@ -89,10 +76,16 @@ struct EvaluationSettings {
   bool is_due(int64_t version, int64_t rounds) const { return version % every == 0 || version == rounds; }
 };
 
+enum class SplitKind : uint8_t { kIid, kDirichlet, kLabels, kSizes, kColumn };
+constexpr auto choice_names(SplitKind) { return std::array{"iid", "dirichlet", "labels", "sizes", "column"}; }
+
+enum class SimulatedFault : uint8_t { kScaled, kNoise, kFlippedLabels };
+constexpr auto choice_names(SimulatedFault) { return std::array{"scaled", "noise", "flipped_labels"}; }
+
 struct SimulationSettings {
   std::string data;
   int64_t devices = 1000;
-  std::string split = "iid";
+  SplitKind split = SplitKind::kIid;
   double alpha = 0.5;
   std::optional<int64_t> examples_per_device;
   int64_t labels_per_device = 2;
@@ -100,10 +93,19 @@ struct SimulationSettings {
   Tree fleet;                      // see device_classes.h
   std::string trace;
   double faulty = 0;
-  std::string fault = "scaled";
+  SimulatedFault fault = SimulatedFault::kScaled;
   double fault_scale = 10;
   Duration checkpoint_every = std::chrono::seconds(10);
 };
+
+enum class Sampling : uint8_t { kNone, kPoisson };
+constexpr auto choice_names(Sampling) { return std::array{"none", "poisson"}; }
+
+enum class Clipping : uint8_t { kFixed, kAdaptive };
+constexpr auto choice_names(Clipping) { return std::array{"fixed", "adaptive"}; }
+
+enum class NoiseSource : uint8_t { kSecure, kSeeded };
+constexpr auto choice_names(NoiseSource) { return std::array{"secure", "seeded"}; }
 
 struct PrivacySettings {
   bool is_on = false;  // whether the job has the table
@@ -111,13 +113,13 @@ struct PrivacySettings {
   double delta = 0;
   std::optional<double> epsilon;
   std::optional<double> noise_multiplier;
-  std::string sampling = "none";
+  Sampling sampling = Sampling::kNone;
   std::optional<int64_t> max_participations;
   std::optional<int64_t> min_separation;
-  std::string clipping = "fixed";
+  Clipping clipping = Clipping::kFixed;
   double clip_quantile = 0.5;
   double clip_learning_rate = 0.2;
-  std::string noise = "secure";
+  NoiseSource noise = NoiseSource::kSecure;
 };
 
 struct MaskingSettings {
@@ -130,22 +132,34 @@ struct MaskingSettings {
 };
 
 struct CompressionSettings {
-  std::string upload = "none";
-  std::string download = "none";
+  Compression upload = Compression::kNone;
+  Compression download = Compression::kNone;
   double keep = 0.17;
   std::optional<double> range;
 };
 
+enum class Outliers : uint8_t { kRefuse, kAccept };
+constexpr auto choice_names(Outliers) { return std::array{"refuse", "accept"}; }
+
+enum class MeanRule : uint8_t { kMean, kTrimmedMean, kMedian };
+constexpr auto choice_names(MeanRule) { return std::array{"mean", "trimmed_mean", "median"}; }
+
 struct RobustnessSettings {
-  std::string outliers = "refuse";
+  Outliers outliers = Outliers::kRefuse;
   std::optional<double> norm_bound;
-  std::string rule = "mean";
+  MeanRule rule = MeanRule::kMean;
   int64_t groups = 25;
   double trim = 0.3;
 };
 
+enum class DeviceAccess : uint8_t { kToken, kOpen };
+constexpr auto choice_names(DeviceAccess) { return std::array{"token", "open"}; }
+
+enum class FlarePayload : uint8_t { kExecutorch, kWeights };
+constexpr auto choice_names(FlarePayload) { return std::array{"executorch", "weights"}; }
+
 struct ServingSettings {
-  std::string access = "token";
+  DeviceAccess access = DeviceAccess::kToken;
   std::string token_file;  // holds the enrolment token; empty if the server is to make one
   std::string jwt_key;     // a file of public keys
   std::string jwt_issuer;
@@ -154,7 +168,7 @@ struct ServingSettings {
   Tree require;                      // of a device's info; see eligibility.h
 
   bool flare = false;  // whether the job has the table
-  std::string flare_payload = "executorch";
+  FlarePayload flare_payload = FlarePayload::kExecutorch;
 };
 
 /// Components for the devices to build, as the job file has them. Each is null if it is not given.
@@ -207,6 +221,9 @@ struct Job {
   /// The start of a message about a key: "job.toml: line 12: local.epochs".
   std::string place_of(const std::string& key) const;
 };
+
+/// The one list of a job's keys, by names such as "local.epochs". Its fields point into `job`.
+OptionList options_of(Job& job);
 
 struct JobContext {
   std::string source;                  // for messages

@@ -24,7 +24,7 @@ Status refuse(const Job& job, std::initializer_list<Conflict> conflicts) {
 Status check_privacy(const Job& job) {
   const PrivacySettings& privacy = job.privacy;
   const FederationSettings& federation = job.federation;
-  const bool samples = privacy.sampling == "poisson";
+  const bool samples = privacy.sampling == Sampling::kPoisson;
   constexpr int64_t kMostRounds = 1'000'000;
   return refuse(
       job,
@@ -38,7 +38,7 @@ Status check_privacy(const Job& job) {
           {federation.rounds > kMostRounds, "federation.rounds", "must be at most 1,000,000 with [privacy]"},
           {job.evaluation.devices > 0, "evaluation.devices",
            "cannot go with [privacy], whose noise does not cover devices' scores; use evaluation.data"},
-          {job.robustness.rule != "mean", "robustness.rule",
+          {job.robustness.rule != MeanRule::kMean, "robustness.rule",
            "cannot go with [privacy], whose bound holds only for a sum"},
           {job.robustness.norm_bound.has_value(), "robustness.norm_bound",
            "has no effect with [privacy], whose clip_norm does the same"},
@@ -51,7 +51,7 @@ Status check_privacy(const Job& job) {
           {samples && (!federation.device_reuse || federation.min_gap > Duration(0)), "privacy.sampling",
            "is 'poisson', which must be free to draw any device in any round; leave federation.device_reuse "
            "and min_gap out"},
-          {samples && (!job.private_layers.empty() || job.compression.upload == "topk"), "privacy.sampling",
+          {samples && (!job.private_layers.empty() || job.compression.upload == Compression::kTopK), "privacy.sampling",
            "is 'poisson', whose bound does not hold when devices remember earlier rounds, as with private "
            "layers or top-k"},
           {samples && federation.updates_per_round > kMaxUpdates / 2, "federation.updates_per_round",
@@ -62,7 +62,7 @@ Status check_privacy(const Job& job) {
 Status settle_masking(Job& job) {
   MaskingSettings& masking = job.masking;
   FederationSettings& federation = job.federation;
-  const bool is_narrow = job.compression.upload != "none";
+  const bool is_narrow = job.compression.upload != Compression::kNone;
   if (!job.has("masking.threshold"))
     masking.threshold = std::max<int64_t>(2, federation.updates_per_round / 2);
   if (!job.has("federation.min_updates")) federation.min_updates = masking.threshold;
@@ -84,14 +84,14 @@ Status settle_masking(Job& job) {
                 "has no effect with compression.upload, under which compression.range does the same"},
                {job.serving.flare, "masking",
                 "cannot go with [flare]: stock FLARE devices do not mask their updates"},
-               {job.robustness.rule != "mean" || job.robustness.norm_bound, "robustness",
+               {job.robustness.rule != MeanRule::kMean || job.robustness.norm_bound, "robustness",
                 "cannot go with [masking], under which the server sees only one sum"},
-               {federation.is_async() && federation.staleness_weighting != "none",
+               {federation.is_async() && federation.staleness_weighting != StalenessWeighting::kNone,
                 "federation.staleness_weighting",
                 "cannot go with [masking]: a device weighs its own update, before its staleness is known"},
-               {job.compression.upload == "topk", "compression.upload",
+               {job.compression.upload == Compression::kTopK, "compression.upload",
                 "is 'topk', whose places cannot be masked; with [masking] use int8 or int4"},
-               {is_narrow && job.privacy.clipping == "adaptive", "privacy.clipping",
+               {is_narrow && job.privacy.clipping == Clipping::kAdaptive, "privacy.clipping",
                 "is 'adaptive', which does not fit the one scale of masked and compressed uploads"},
            });
 }
@@ -101,7 +101,7 @@ Status settle_masking(Job& job) {
 Status settle_protection(Job& job) {
   FederationSettings& federation = job.federation;
   const CompressionSettings& compression = job.compression;
-  const bool has_one_scale = job.masking.is_on && compression.upload != "none";
+  const bool has_one_scale = job.masking.is_on && compression.upload != Compression::kNone;
   // Both are sized for an update of full weight, beside which the default cap would leave real ones tiny.
   if ((job.privacy.is_on || has_one_scale) && !job.has("federation.weight_cap")) federation.weight_cap = 1;
   // A masked sum hides an update only among others of like weight, and the server cannot see the weights.
@@ -122,9 +122,9 @@ Status settle_protection(Job& job) {
            "has no effect without private, which names the layers"},
           {compression.range && !has_one_scale, "compression.range",
            "has no effect without [masking] and compression.upload"},
-          {job.serving.flare && (compression.upload != "none" || compression.download != "none"),
+          {job.serving.flare && (compression.upload != Compression::kNone || compression.download != Compression::kNone),
            "compression", "cannot go with [flare]: stock FLARE devices send and take only whole floats"},
-          {job.robustness.rule != "mean" && (groups < 3 || groups > federation.updates_per_round),
+          {job.robustness.rule != MeanRule::kMean && (groups < 3 || groups > federation.updates_per_round),
            "robustness.groups", "must be from 3 to federation.updates_per_round"},
           {job.simulation.faulty == 0 && (job.has("simulation.fault") || job.has("simulation.fault_scale")) &&
                !job.has("simulation.faulty"),
@@ -134,10 +134,10 @@ Status settle_protection(Job& job) {
 
 Status check_protection_for_serving(const Job& job) {
   return refuse(job, {
-                         {job.privacy.sampling == "poisson", "privacy.sampling",
+                         {job.privacy.sampling == Sampling::kPoisson, "privacy.sampling",
                           "is 'poisson', but a real server cannot sample from devices that come and go. "
                           "Leave it out, and the job uses DP-FTRL"},
-                         {job.privacy.noise == "seeded", "privacy.noise",
+                         {job.privacy.noise == NoiseSource::kSeeded, "privacy.noise",
                           "is 'seeded', which gives no privacy, and is only for simulations"},
                          {job.masking.is_on && job.masking.unmasker.empty(), "masking.unmasker",
                           "is missing: give the URL of a `redpoll unmasker`"},

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "host/job/job_keys.h"
+#include "host/job/job.h"
 
 namespace redpoll {
 namespace {
 
-bool is_path(const JobKey& key) {
-  const auto* slot = std::get_if<TextSlot>(&key.slot);
+bool is_path(const Option& key) {
+  const auto* slot = std::get_if<TextField>(&key.field);
   return slot != nullptr && slot->kind == TextKind::kPath;
 }
 
@@ -39,11 +39,11 @@ std::string shown_setting(const Tree& value) {
 
 Tree tree_of(const Job& job) {
   Job copy = job;
-  const std::vector<JobKey> keys = keys_of(copy);
+  const OptionList keys = options_of(copy);
   Tree::Table root;
-  for (const JobKey& key : keys) {
+  for (const Option& key : keys) {
     if ((!job.has(key.name) && key.name != "name") || !has_effect(key, keys)) continue;
-    Tree value = slot_value(key.slot);
+    Tree value = field_value(key.field);
     if (is_path(key)) {
       const std::string last_part = std::filesystem::path(*value.as<std::string>()).filename().string();
       value = last_part.empty() ? "." : last_part;
@@ -60,15 +60,15 @@ Tree tree_of(const Job& job) {
 std::vector<std::string> job_differences(const Job& before, const Job& now, bool with_simulation) {
   Job old_job = before;
   Job new_job = now;
-  const std::vector<JobKey> old_keys = keys_of(old_job);
-  const std::vector<JobKey> new_keys = keys_of(new_job);
+  const OptionList old_keys = options_of(old_job);
+  const OptionList new_keys = options_of(new_job);
   std::vector<std::string> differences;
   if (before.serving.flare != now.serving.flare)
     differences.emplace_back(now.serving.flare ? "[flare] was added" : "[flare] was removed");
   if (before.masking.is_on != now.masking.is_on)
     differences.emplace_back(now.masking.is_on ? "[masking] was added" : "[masking] was removed");
   for (size_t i = 0; i < new_keys.size(); ++i) {
-    const JobKey& key = new_keys[i];
+    const Option& key = new_keys[i];
     // The unmasker may move, but keeps its key.
     if (key.name == "masking.unmasker") continue;
     // A stored job keeps the defaults of its format.
@@ -76,8 +76,8 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
       continue;
     if (is_path(key) || (key.name.starts_with("simulation.") && !with_simulation)) continue;
     if (!has_effect(key, new_keys) || !has_effect(old_keys[i], old_keys)) continue;
-    const std::string was = shown_setting(slot_value(old_keys[i].slot));
-    const std::string is = shown_setting(slot_value(key.slot));
+    const std::string was = shown_setting(field_value(old_keys[i].field));
+    const std::string is = shown_setting(field_value(key.field));
     if (was != is) differences.push_back(text(key.name, " is ", is, ", but was ", was));
   }
   return differences;

@@ -4,49 +4,42 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/runtime/optimizer.h"
-
 namespace redpoll {
-
-double peak_learning_rate(const LocalSettings& local) {
-  return local.learning_rate.value_or(local.optimizer == "sgd" ? Sgd{}.learning_rate : Adam{}.learning_rate);
-}
 
 double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds) {
   const ScheduleSettings& schedule = local.schedule;
-  const double peak = peak_learning_rate(local);
+  const double peak = local.optimizer.rate();
   // It starts above zero, since a round at zero would cost every device its work for nothing.
   if (round < schedule.warmup_rounds)
     return peak * static_cast<double>(round + 1) / static_cast<double>(schedule.warmup_rounds + 1);
-  if (schedule.kind == "constant") return peak;
+  if (schedule.kind == Schedule::kConstant) return peak;
 
   const int64_t since = round - schedule.warmup_rounds;
-  if (schedule.kind == "step" || schedule.kind == "exponential") {
-    const int64_t decays = schedule.kind == "step" ? since / schedule.decay_rounds : since;
+  if (schedule.kind == Schedule::kStep || schedule.kind == Schedule::kExponential) {
+    const int64_t decays = schedule.kind == Schedule::kStep ? since / schedule.decay_rounds : since;
     return std::max(schedule.floor, peak * std::pow(schedule.decay_factor, static_cast<double>(decays)));
   }
   const double done = static_cast<double>(since) / static_cast<double>(rounds - schedule.warmup_rounds);
-  const double share = schedule.kind == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  const double share = schedule.kind == Schedule::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
   return schedule.floor + (peak - schedule.floor) * share;
 }
 
 LocalTraining local_training_in(const Job& job, LocalTraining local, int64_t version) {
   const int64_t rounds = job.federation.rounds;
-  const double rate = learning_rate_in(job.local, std::min(version, rounds - 1), rounds);
-  std::visit([&](auto& rule) { rule.learning_rate = rate; }, local.optimizer.rule);
+  local.optimizer.learning_rate = learning_rate_in(job.local, std::min(version, rounds - 1), rounds);
   return local;
 }
 
 Status check_schedule(const Job& job) {
   const ScheduleSettings& schedule = job.local.schedule;
   for (const auto& [kind, needed] :
-       {std::pair{"step", "local.decay_rounds"}, std::pair{"exponential", "local.decay_factor"}}) {
+       {std::pair{Schedule::kStep, "local.decay_rounds"}, std::pair{Schedule::kExponential, "local.decay_factor"}}) {
     if (schedule.kind == kind && !job.has(needed))
-      return invalid(job.place_of("local.schedule"), " is ", quote(kind), ", which needs ", needed);
+      return invalid(job.place_of("local.schedule"), " is ", quote(choice_name(kind)), ", which needs ", needed);
   }
-  if (schedule.kind != "constant" && schedule.floor > peak_learning_rate(job.local)) {
+  if (schedule.kind != Schedule::kConstant && schedule.floor > job.local.optimizer.rate()) {
     return invalid(job.place_of("local.min_learning_rate"), " is ", schedule.floor,
-                   ", which is above the learning rate of ", peak_learning_rate(job.local));
+                   ", which is above the learning rate of ", job.local.optimizer.rate());
   }
   return {};
 }

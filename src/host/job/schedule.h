@@ -9,9 +9,6 @@
 
 namespace redpoll {
 
-/// `local.learning_rate`, or the optimiser's default.
-double peak_learning_rate(const LocalSettings& local);
-
 /// In this round, from 0, of so many.
 double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds);
 

@@ -135,7 +135,7 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
   PrivacyPlan plan{
       .settings = privacy, .rounds = job.federation.rounds, .unmasker_adds_noise = job.masking.adds_noise};
   if (model != nullptr) plan.earlier = RP_TRY(earlier_mechanisms(*model));
-  if (privacy.sampling == "poisson") {
+  if (privacy.sampling == Sampling::kPoisson) {
     if (devices == 0)
       return invalid(job.place_of("simulation.devices"),
                      " is missing, without which Poisson sampling has no rate");
@@ -205,7 +205,7 @@ Tree stamp_of(std::span<const Mechanism> mechanisms, double delta) {
 
 Tree stamp_after(const std::optional<PrivacyPlan>& plan, int64_t rounds_done) {
   // Anyone with the job's seed can take seeded noise out again.
-  if (!plan || plan->settings.noise == "seeded") return {};
+  if (!plan || plan->settings.noise == NoiseSource::kSeeded) return {};
   return stamp_of(plan->mechanisms_after(rounds_done), plan->settings.delta);
 }
 
@@ -239,7 +239,7 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
   if (job.masking.is_on)
     sentences.emplace_back(
         "Under masking only the device clips, so one that does not gives up its own protection.");
-  if (job.federation.weighting == "examples" && !job.has("federation.weight_cap"))
+  if (job.federation.weighting == Weighting::kExamples && !job.has("federation.weight_cap"))
     sentences.emplace_back("Updates weigh the same, since federation.weight_cap is not given.");
   if (!plan.earlier.empty())
     sentences.push_back(
@@ -247,7 +247,7 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
   sentences.emplace_back(
       "It does not cover first weights that have no privacy stamp, the evaluation data, or the choice among "
       "several runs.");
-  if (plan.settings.noise == "seeded")
+  if (plan.settings.noise == NoiseSource::kSeeded)
     sentences.emplace_back(
         "The noise follows from the job's seed, so the model has NO privacy: the run only shows its cost.");
   return sentences;

@@ -7,7 +7,6 @@
 #include "engine/model/losses.h"
 #include "engine/model/trainable.h"
 #include "host/interop/model_io.h"
-#include "host/job/job_keys.h"
 #include "host/job/schedule.h"
 #include "host/readers/names.h"
 #include "host/setup/inherited_description.h"
@@ -24,28 +23,6 @@ Status check_finite(const Model& model, const UpdateLayout& layout) {
     }
   }
   return {};
-}
-
-Optimizer optimizer_of(const LocalSettings& local) {
-  Optimizer optimizer{.proximal_mu = local.proximal_mu, .max_gradient_norm = local.max_gradient_norm};
-  if (local.optimizer == "sgd") {
-    optimizer.rule = Sgd{.learning_rate = peak_learning_rate(local),
-                         .momentum = local.momentum,
-                         .dampening = local.dampening,
-                         .weight_decay = local.weight_decay.value_or(0),
-                         .nesterov = local.nesterov};
-    return optimizer;
-  }
-  constexpr double kAdamWDecay = 0.01;  // PyTorch's default
-  const bool decoupled = local.optimizer == "adamw";
-  optimizer.rule = Adam{.learning_rate = peak_learning_rate(local),
-                        .beta1 = local.beta1,
-                        .beta2 = local.beta2,
-                        .epsilon = local.epsilon,
-                        .weight_decay = local.weight_decay.value_or(decoupled ? kAdamWDecay : 0),
-                        .decoupled_weight_decay = decoupled,
-                        .amsgrad = local.amsgrad};
-  return optimizer;
 }
 
 Status fit_batching(const Job& job, const Model& model, Batching& batching) {
@@ -104,12 +81,12 @@ Result<Job> in_format(Job job, int64_t format) {
   if (job.format == format) return job;
   Job settled = RP_TRY(job_from_tree(tree_of(job), {.source = job.source, .format = format}));
   // The tree has only the last part of each path.
-  const std::vector<JobKey> given = keys_of(job);
-  const std::vector<JobKey> keys = keys_of(settled);
+  const OptionList given = options_of(job);
+  const OptionList keys = options_of(settled);
   for (size_t i = 0; i < keys.size(); ++i) {
-    const auto* slot = std::get_if<TextSlot>(&keys[i].slot);
+    const auto* slot = std::get_if<TextField>(&keys[i].field);
     if (slot != nullptr && slot->kind == TextKind::kPath)
-      *slot->field = *std::get<TextSlot>(given[i].slot).field;
+      *slot->value = *std::get<TextField>(given[i].field).value;
   }
   settled.origins = std::move(job.origins);
   return settled;
@@ -139,21 +116,20 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
   if (!job.private_layers.empty())
     RP_TRY(set_private(model, job.private_layers).within(job.place_of("private")));
+  add_shared_tensors(algorithm_for(job.local), model);
   return std::make_shared<const Model>(std::move(model));
 }
 
 Result<LocalTraining> local_training(const Job& job, const Model& model) {
-  const LocalSettings& local = job.local;
-  LocalTraining training{
-      local.epochs, {local.batch_size, local.shuffle, local.drop_last}, optimizer_of(local)};
-  RP_TRY(validate(training.optimizer).within(job.place_of("local")));
+  const LocalTraining& local = job.local;
+  LocalTraining training = local;
   const std::optional<int64_t> fixed = fixed_batch_size(model);
   if (!fixed) {
     RP_TRY(fit_batching(job, model, training.batching));
     return training;
   }
-  if (job.has("local.batch_size") && local.batch_size != *fixed) {
-    return invalid(job.place_of("local.batch_size"), " is ", local.batch_size,
+  if (job.has("local.batch_size") && local.batching.batch_size != *fixed) {
+    return invalid(job.place_of("local.batch_size"), " is ", local.batching.batch_size,
                    ", but the model was exported for batches of exactly ", *fixed,
                    "; set it to that, or leave it out");
   }

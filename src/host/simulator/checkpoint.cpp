@@ -41,9 +41,9 @@ Status add_checksum(const Dataset& dataset, double share, uint32_t& checksum) {
 
 // None of these changes a round that has been played.
 bool may_differ(const std::string& difference, const Job& job) {
-  const std::string& schedule = job.local.schedule.kind;
+  const Schedule schedule = job.local.schedule.kind;
   if (difference.starts_with("federation.rounds "))
-    return schedule != "cosine" && schedule != "linear" && !job.privacy.is_on;
+    return schedule != Schedule::kCosine && schedule != Schedule::kLinear && !job.privacy.is_on;
   return std::ranges::any_of(std::initializer_list<const char*>{"name ", "evaluation.target",
                                                                 "simulation.checkpoint_every ", "devices."},
                              [&](const char* start) { return difference.starts_with(start); });
@@ -162,8 +162,8 @@ class Reader {
       const StateTensor& like = setup_.model->state[index];
       RP_TRY(take(like.name, like.value.dtype(), like.value.shape()));
     }
-    if (setup_.aggregation.terms.compression == Compression::kTopK)
-      RP_TRY(take(kResidualName, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
+    for (const std::string& name : setup_.aggregation.algorithm.device_state)
+      RP_TRY(take(name, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
     return SharedTensors(all);
   }
 
@@ -311,7 +311,7 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   store.state = state_in(*about.find("state"));
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();
   store.weights = RP_TRY(reader.weights(store.state.version));
-  store.moments = std::make_shared<const Moments>(reader.numbers<float>("moments"));
+  store.moments = std::make_shared<const ServerState>(reader.numbers<float>("moments"));
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.prospects = RP_TRY(reader.prospects());
   for (const int64_t device : reader.numbers<int64_t>("owners"))

@@ -46,7 +46,7 @@ bool is_faulty(const Job& job, int64_t device) {
 
 Status flip_faulty_labels(Setup& setup) {
   const Job& job = setup.job;
-  if (job.simulation.faulty == 0 || job.simulation.fault != "flipped_labels") return {};
+  if (job.simulation.faulty == 0 || job.simulation.fault != SimulatedFault::kFlippedLabels) return {};
   int64_t last_class = 0;
   for (const std::shared_ptr<const Dataset>& source : setup.sources) {
     const DataLayout& layout = source->layout();
@@ -67,9 +67,9 @@ Status flip_faulty_labels(Setup& setup) {
 
 void spoil(Update& update, const SimulationSettings& settings, RandomKey key) {
   std::vector<float>& numbers = update.differences;
-  if (settings.fault == "scaled") {
+  if (settings.fault == SimulatedFault::kScaled) {
     for (float& number : numbers) number *= static_cast<float>(-settings.fault_scale);
-  } else if (settings.fault == "noise") {
+  } else if (settings.fault == SimulatedFault::kNoise) {
     const double deviation =
         settings.fault_scale * norm_of(numbers) / std::sqrt(static_cast<double>(numbers.size()));
     Random random(key.with("fault"));

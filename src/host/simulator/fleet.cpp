@@ -24,9 +24,9 @@ void fit_fleet_to_data(Job& job, int64_t examples) {
 
 SplitOptions split_options(const SimulationSettings& simulation) {
   SplitOptions options{.devices = simulation.devices};
-  if (simulation.split == "dirichlet" || simulation.split == "sizes") options.alpha = simulation.alpha;
-  if (simulation.split == "labels") options.labels_per_device = simulation.labels_per_device;
-  if (simulation.split == "sizes") {
+  if (simulation.split == SplitKind::kDirichlet || simulation.split == SplitKind::kSizes) options.alpha = simulation.alpha;
+  if (simulation.split == SplitKind::kLabels) options.labels_per_device = simulation.labels_per_device;
+  if (simulation.split == SplitKind::kSizes) {
     options.skew = Skew::kSizes;
   } else {
     options.examples_per_device = simulation.examples_per_device;
@@ -63,8 +63,8 @@ Result<Fleet> split_fleet(Job& job, const LoadedData& data) {
   SimulationSettings& simulation = job.simulation;
   const bool has_owners = !data.owners.ids.empty();
   if (has_owners && !job.has("simulation.split") && !simulation.examples_per_device)
-    simulation.split = "column";
-  if (simulation.split == "column") {
+    simulation.split = SplitKind::kColumn;
+  if (simulation.split == SplitKind::kColumn) {
     if (has_owners) return listed_fleet(by_owner(data.dataset, data.owners));
     return invalid(job.place_of("simulation.split"), " is 'column', but ", data.dataset->name(),
                    " does not say whose each example is; name the column or array in data.device_column");
@@ -110,7 +110,7 @@ Fleet holding_out(Fleet fleet, const Job& job) {
 
 Result<Share> share_of(Job job, const LoadedData& data, const std::string& device) {
   const Fleet fleet = holding_out(RP_TRY(split_fleet(job, data)), job);
-  if (const std::optional<int64_t> index = index_of(fleet, device, job.simulation.split != "column"))
+  if (const std::optional<int64_t> index = index_of(fleet, device, job.simulation.split != SplitKind::kColumn))
     return Share{fleet.data_of(*index), fleet.held_out_of ? fleet.held_out_of(*index) : nullptr};
   return invalid(job.place_of("simulation"), " has no device ", quote(device), "; its ids are ",
                  fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "device/update/upload.h"
+#include "device/algorithms/prepare_update.h"
 #include "host/job/schedule.h"
 #include "host/simulator/faults.h"
 
@@ -201,7 +202,7 @@ class RoundWork {
     if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
     NamedTensors own = own_after(worker, chain, std::isfinite(loss));
     if (std::optional<UpdateFault> fault =
-            prepare_update(update, terms_, setup_.layout, key, own, *planned.start).fault) {
+            prepare_update(update, setup_.aggregation.algorithm, terms_, setup_.layout, key, own, *planned.start).fault) {
       chain.surprises[planned.turn] = {std::move(fault)};
       return;
     }

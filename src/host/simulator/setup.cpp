@@ -96,7 +96,7 @@ Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
 
 // A Poisson sample is drawn from all devices, but limits on participation must suit those that are at hand.
 int64_t devices_for_privacy(const Setup& setup) {
-  if (setup.job.privacy.sampling == "poisson") return setup.fleet.size;
+  if (setup.job.privacy.sampling == Sampling::kPoisson) return setup.fleet.size;
   return std::max<int64_t>(
       1, std::llround(static_cast<double>(setup.fleet.size) * setup.profiles.traced_availability()));
 }
@@ -230,14 +230,14 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   }
   setup.aggregation = RP_TRY(plan_aggregation(setup.job, *setup.model, setup.layout,
                                               has_data ? devices_for_privacy(setup) : stated_devices(job)));
-  if (job.privacy.noise == "seeded")
+  if (job.privacy.noise == NoiseSource::kSeeded)
     setup.warnings.emplace_back(
         "the noise follows from the job's seed (privacy.noise), so the model has no privacy");
   RP_TRY(load_evaluation(setup, given));
 
   int64_t rows = setup.local.batching.batch_size;
   if (has_data) rows = std::min(rows, setup.sizes.back());
-  RP_TRY(describe_step(*setup.model, setup.local.optimizer, setup.batch_of(rows)).within(model_name));
+  RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)).within(model_name));
   return setup;
 }
 

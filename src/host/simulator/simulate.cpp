@@ -183,7 +183,7 @@ class Run {
       staleness += version - update.task.version;
       ++history_.updates_by_staleness[version - update.task.version];
       ++history_.updates_by_class[update.task.cohort];
-      if (job_.federation.weighting == "examples" && job_.federation.weight_cap > 1 &&
+      if (job_.federation.weighting == Weighting::kExamples && job_.federation.weight_cap > 1 &&
           update.examples > job_.federation.weight_cap)
         ++history_.capped;
     }
@@ -285,7 +285,7 @@ class Run {
     set_weights(result.model, setup_.layout, *timeline_.store().weights());
     for (const auto& [device, tensors] : own_) {
       for (const auto& [name, tensor] : *tensors) {
-        if (name != kResidualName)
+        if (std::ranges::count(setup_.aggregation.algorithm.device_state, name) == 0)
           result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
       }
     }

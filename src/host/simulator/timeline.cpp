@@ -22,7 +22,7 @@ constexpr int64_t kLeastPlaces = 50;
 FederationSettings settings_for(const Job& job) {
   FederationSettings settings = job.federation;
   settings.rounds = std::numeric_limits<int64_t>::max();
-  if (job.privacy.sampling == "poisson")
+  if (job.privacy.sampling == Sampling::kPoisson)
     settings.concurrency = settings.updates_per_round = settings.min_updates = kMaxUpdates;
   return settings;
 }

@@ -109,7 +109,7 @@ class Timeline {
     int64_t lost_in_a_row = 0;
   };
 
-  bool samples() const { return setup_.job.privacy.sampling == "poisson"; }
+  bool samples() const { return setup_.job.privacy.sampling == Sampling::kPoisson; }
   void begin_round();
   void play_sample(Play& play);
   Decision send(const Event& event);

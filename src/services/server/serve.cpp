@@ -65,7 +65,7 @@ Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
   RP_TRY(count_earlier_jobs(package, jobs));
   RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
   std::string token_hash = definition.token_hash;
-  if (token_hash.empty() && definition.job.serving.access == "token")
+  if (token_hash.empty() && definition.job.serving.access == DeviceAccess::kToken)
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
   const Bytes encoded = encode_package(package);
   RP_TRY(jobs.add(std::move(package), encoded, std::move(token_hash), jobs.now()));

@@ -27,7 +27,7 @@ TEST(Coordinator, WeighsByCappedExamplesOrEqually) {
     return server.weight();
   };
   EXPECT_EQ(step({}), 5);
-  EXPECT_EQ(step({.weighting = "equal"}), 6);
+  EXPECT_EQ(step({.weighting = Weighting::kEqual}), 6);
   EXPECT_EQ(step({.weight_cap = 8}), 6);
   EXPECT_EQ(step({.server_learning_rate = 0.5}), 2.5);
 }
@@ -158,10 +158,10 @@ TEST(Coordinator, BarsNoDeviceForAsLongAsTheClockWasSetBack) {
 
 // The step of a round with one update of 12 that is three versions old, and ten fresh ones of 1.
 float step_with_a_stale_update(const std::string& staleness_weighting) {
-  Server server({.mode = "async",
+  Server server({.mode = Mode::kAsync,
                  .concurrency = 2,
                  .updates_per_round = 11,
-                 .weighting = "equal",
+                 .weighting = Weighting::kEqual,
                  .staleness_weighting = staleness_weighting});
   const int64_t slow = server.task_of("slow");
   for (int round = 0; round < 3; ++round) {
@@ -182,7 +182,7 @@ TEST(Coordinator, WeighsStaleUpdates) {
 }
 
 TEST(Coordinator, EndsATaskPastTheStalenessLimit) {
-  Server server({.mode = "async", .concurrency = 3, .updates_per_round = 1, .max_staleness = 1});
+  Server server({.mode = Mode::kAsync, .concurrency = 3, .updates_per_round = 1, .max_staleness = 1});
   const int64_t slow = server.task_of("slow");
   const int64_t slower = server.task_of("slower");
   server.contribute("quick", 1);
@@ -195,7 +195,7 @@ TEST(Coordinator, EndsATaskPastTheStalenessLimit) {
 }
 
 TEST(Coordinator, RefillsOnlyWhenEnoughPlacesAreFree) {
-  Server server({.mode = "async", .concurrency = 3, .updates_per_round = 9, .min_free_places = 2});
+  Server server({.mode = Mode::kAsync, .concurrency = 3, .updates_per_round = 9, .min_free_places = 2});
   for (const char* device : {"a", "b", "c"}) server.task_of(device);
   server.contribute("a", 1);
   EXPECT_EQ(server.check_in("d"), Verdict::kRoundFull);

@@ -1,7 +1,7 @@
 #include "host/job/job.h"
 
 #include "base/files.h"
-#include "host/job/job_keys.h"
+#include "host/job/job.h"
 #include "host/job/toml.h"
 #include "support/expect.h"
 
@@ -99,7 +99,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
 TEST(Job, EveryKeyIsDocumented) {
   const Bytes page = must(read_file(JOBS_PAGE, 1 << 20));
   Job job;
-  for (const JobKey& key : keys_of(job)) {
+  for (const Option& key : options_of(job)) {
     EXPECT_NE(as_text(page).find("`" + key.name + "`"), std::string::npos) << key.name;
   }
 }

@@ -70,7 +70,7 @@ class InTurns final : public Store {
   JobState state() const override { return current().state(); }
   std::shared_ptr<const NamedTensors> weights() const override { return current().weights(); }
   std::span<const UpdateSum> sums() const override { return current().sums(); }
-  Moments moments() const override { return current().moments(); }
+  ServerState moments() const override { return current().moments(); }
   std::optional<TaskRow> task(int64_t id) const override { return current().task(id); }
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override {
     return current().latest_task_of(device, kind);
@@ -180,7 +180,7 @@ TEST_P(Stored, SumsARoundAcrossManyRestarts) {
 
 TEST_P(Stored, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
   InTurns stored = new_job();
-  Driver driver(stored, {.mode = "async", .concurrency = 2, .updates_per_round = 1});
+  Driver driver(stored, {.mode = Mode::kAsync, .concurrency = 2, .updates_per_round = 1});
   for (const int64_t correct : {1, 5, 9, 9, 2, 3}) {
     stored.current().put_score(driver.state().version, {10, 10, correct == 2 ? NAN : 1, 10, correct});
     stored.current().consider_as_best(Job{.evaluation = {.best_metric = "accuracy"}}, driver.state().version);

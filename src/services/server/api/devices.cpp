@@ -24,7 +24,7 @@ Denial for_another_device() { return unauthorized("the JWT's subject is not this
 using Entry = std::variant<std::optional<JwtClaims>, Denial>;
 
 Entry entry_of(const ServedJob& job, std::string_view bearer, Time now) {
-  if (job.job().serving.access == "open" || secret_matches(bearer, job.record().token_hash))
+  if (job.job().serving.access == DeviceAccess::kOpen || secret_matches(bearer, job.record().token_hash))
     return std::nullopt;
   if (bearer.empty()) return unauthorized("this job needs its enrolment token");
   if (!job.jwt_verifier() || !looks_like_jwt(bearer)) return unauthorized("the enrolment token is wrong");

@@ -61,7 +61,7 @@ Status check_by_trial(const JobPackage& package) {
   const Job& job = package.definition.job;
   const Model& model = *package.model;
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
-  RP_TRY(describe_step(model, package.local.optimizer, batch).within(job.model));
+  RP_TRY(describe_step(model, corrected_optimizer(package.local), batch).within(job.model));
   if (job.evaluation.devices > 0)
     RP_TRY(lower::check_can_evaluate(model).within(job.place_of("evaluation.devices")));
   std::optional<Score> score;
@@ -78,7 +78,7 @@ Status check_by_trial(const JobPackage& package) {
 Result<JobDefinition> read_secrets(const Job& job) {
   JobDefinition definition{job};
   const ServingSettings& serving = job.serving;
-  if (serving.access == "open") {
+  if (serving.access == DeviceAccess::kOpen) {
     // An override may have made the job open, which takes the effect of these away.
     definition.job.serving.token_file.clear();
     definition.job.serving.jwt_key.clear();

@@ -82,7 +82,7 @@ class ServedJob {
   Result<WeightsFile> weights_file(int64_t version) { return cached_file(version, false); }
   /// The same as devices download it, which may be compressed.
   Result<WeightsFile> offered_file(int64_t version) {
-    return cached_file(version, job().compression.download != "none");
+    return cached_file(version, job().compression.download != Compression::kNone);
   }
   /// The job's `[local]`, with the learning rate of the round that starts from this version.
   LocalTraining local_training(const JobAssets& assets, int64_t version) const;

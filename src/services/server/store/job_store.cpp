@@ -152,12 +152,12 @@ std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   return seeds;
 }
 
-Moments JobStore::moments() const {
+ServerState JobStore::moments() const {
   const std::optional<Bytes> stored =
       read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
   if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");
   if (database_.failure()) return {};
-  Moments moments(stored->size() / sizeof(float));
+  ServerState moments(stored->size() / sizeof(float));
   std::copy_n(stored->begin(), moments.size() * sizeof(float),
               std::as_writable_bytes(std::span(moments)).begin());
   return moments;

@@ -159,7 +159,7 @@ Result<Tree> set_revoked(const Call& call, ServedJob& job, bool revoked) {
 }
 
 Result<Tree> replace_token(const Call& call, ServedJob& job) {
-  if (job.job().serving.access == "open")
+  if (job.job().serving.access == DeviceAccess::kOpen)
     return invalid("the job ", quote(job.record().name), " is open to all devices, and has no token");
   const std::optional<std::string> chosen = RP_TRY(text_in_body(call.request, "token"));
   const std::string token = chosen ? RP_TRY(clean_token(*chosen)) : new_secret();

@@ -273,7 +273,7 @@ class Examination {
       }
       return {"no_devices",
               text("No device has checked in yet; give devices this server's address, the job's name",
-                   job_.job().serving.access == "open" ? ", and some data." : " and its token.")};
+                   job_.job().serving.access == DeviceAccess::kOpen ? ", and some data." : " and its token.")};
     }
     const std::optional<Time> last = job_.sightings().last_check_in();
     if (last && now_ - *last < kSilence && *last >= round_start_) return too_few();

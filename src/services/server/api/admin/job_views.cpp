@@ -186,8 +186,8 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const Result<DataDescription> columns = kept_columns(job.store());
   const Tree::Table details{
       {"time_ms", now.count()},
-      {"mode", settings.federation.mode},
-      {"access", settings.serving.access},
+      {"mode", choice_name(settings.federation.mode)},
+      {"access", choice_name(settings.serving.access)},
       {"flare", settings.serving.flare},
       {"round", Tree::Table{{"updates", state.round.updates},
                             {"updates_per_round", settings.federation.updates_per_round},

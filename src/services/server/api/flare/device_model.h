@@ -11,7 +11,7 @@ Status check_flare_job(const JobPackage& package);
 
 namespace flare {
 
-inline bool sends_weights(const Job& job) { return job.serving.flare_payload == "weights"; }
+inline bool sends_weights(const Job& job) { return job.serving.flare_payload == FlarePayload::kWeights; }
 
 /// A training program for the job's batch size, whose `forward` gives the loss and the predicted classes. Its
 /// weights can be replaced with those of the package's model.

@@ -68,7 +68,7 @@ Tree meta_of(const Visit& visit, const TaskRow& task) {
   }
   // Android would take any rate here for 0.1.
   const double rate = learning_rate_in(job.local, task.version, job.federation.rounds);
-  if (rate != peak_learning_rate(job.local) && !visit.caller.is_android())
+  if (rate != job.local.optimizer.rate() && !visit.caller.is_android())
     meta.emplace_back("learning_rate", rate);
   return meta;
 }

@@ -1,0 +1,42 @@
+#include "device/algorithms/algorithm.h"
+
+namespace redpoll {
+
+Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms, const ServerOptimizer& server) {
+  Algorithm algorithm;
+  if (local.proximal_mu > 0) add_fedprox(algorithm, local.proximal_mu);
+  if (terms.compression == Compression::kTopK) add_error_feedback(algorithm);
+  add_server_optimizer(algorithm, server);
+  return algorithm;
+}
+
+Optimizer corrected_optimizer(const LocalTraining& local) {
+  Optimizer optimizer = local.optimizer;
+  optimizer.correction = algorithm_for(local).correction;
+  return optimizer;
+}
+
+void add_shared_tensors(const Algorithm& algorithm, Model& model) {
+  const Shape shape{static_cast<int64_t>(update_layout(model, {}).differences)};
+  for (const std::string& name : algorithm.shared_tensors) {
+    model.state.push_back({.name = kSharedPrefix + name,
+                           .kind = StateKind::kBuffer,
+                           .trainable = false,
+                           .value = Tensor(DType::kFloat32, shape)});
+  }
+}
+
+ServerStep take_server_step(const Algorithm& algorithm, const UpdateLayout& layout, ServerStep current,
+                            const UpdateTotals& totals, double scale) {
+  const size_t size = layout.differences;
+  const size_t count = algorithm.server_state.size();
+  ServerState& state = current.state;
+  for (size_t i = size == 0 ? count : state.size() / size; i < count; ++i)
+    state.resize((i + 1) * size, algorithm.server_state[i].initial);
+  ServerRound round{.layout = layout, .totals = totals, .scale = scale, .weights = std::move(current.weights)};
+  for (size_t i = 0; i < count; ++i) round.state.push_back(std::span(state).subspan(i * size, size));
+  algorithm.server_step(round);
+  return {std::move(round.weights), std::move(state)};
+}
+
+}  // namespace redpoll

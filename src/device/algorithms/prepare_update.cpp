@@ -1,0 +1,62 @@
+#include "device/algorithms/prepare_update.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "device/update/clipping.h"
+#include "device/update/compression.h"
+#include "device/update/ring.h"
+
+namespace redpoll {
+namespace {
+
+// The algorithm's vectors among a device's own tensors. One that is missing or unfit starts at zero.
+std::vector<std::span<float>> device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size) {
+  const Shape shape{static_cast<int64_t>(size)};
+  own.reserve(own.size() + algorithm.device_state.size());
+  std::vector<std::span<float>> state;
+  for (const std::string& name : algorithm.device_state) {
+    auto found = std::ranges::find(own, name, &NamedTensor::name);
+    if (found == own.end()) found = own.insert(found, {name, Tensor()});
+    if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
+      found->tensor = Tensor(DType::kFloat32, shape);
+    state.push_back(found->tensor.as<float>());
+  }
+  return state;
+}
+
+}  // namespace
+
+PreparedUpdate prepare_update(Update& update, const Algorithm& algorithm, const UploadTerms& terms,
+                              const UpdateLayout& layout, RandomKey key, NamedTensors& own,
+                              const NamedTensors& start) {
+  std::vector<float>& change = update.differences;
+  const bool is_finite =
+      (terms.clip_norm == 0 || std::isfinite(norm_of(change))) && std::isfinite(update.loss);
+  if (terms.is_private) {
+    if (!is_finite) std::ranges::fill(change, 0);
+    update.examples = std::min(update.examples, terms.weight_cap);
+    update.has_loss = false;
+    update.loss = 0;
+  }
+  const std::vector<std::span<float>> state = device_state_in(own, algorithm, change.size());
+  if (algorithm.before_clipping) algorithm.before_clipping(change, state);
+  if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
+
+  PreparedUpdate prepared{find_fault(update, layout, start)};
+  if (!prepared.fault && terms.is_masked()) prepared.fault = find_range_fault(update, terms, layout);
+  if (prepared.fault) return prepared;
+  if (terms.is_masked()) {
+    to_ring(update, terms, key.with("rounding"));
+    return prepared;
+  }
+  if (algorithm.before_compression) algorithm.before_compression(change, state);
+  if (terms.compression != Compression::kNone && can_pack(change, terms.compression)) {
+    prepared.packed = pack(change, terms.compression, terms.keep, key.with("rounding"));
+    unpack(prepared.packed, terms.compression, terms.keep, change).value();
+  }
+  if (algorithm.after_compression) algorithm.after_compression(change, state);
+  return prepared;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,77 @@
+// The server's step: FedAvg (McMahan et al., 2017), FedAvgM (Hsu, Qi and Brown, 2019), and FedAdam, FedYogi
+// and FedAdagrad (Reddi et al., 2021). Buffers are averaged, whatever the optimiser.
+#include <algorithm>
+#include <cmath>
+
+#include "device/algorithms/algorithm.h"
+
+namespace redpoll {
+namespace {
+
+// Averages the buffers, and adds `step(i, mean change)` to each trainable number, where `i` is its index.
+template <class Step>
+void move_weights(ServerRound& round, Step step) {
+  round.weights = apply_totals(std::move(round.weights), round.totals, round.layout, 0);
+  const double scale = round.scale / round.totals.weight;
+  for (size_t index = 0; index < round.layout.parts.size(); ++index) {
+    const UpdatePart& part = round.layout.parts[index];
+    if (part.kind != PartKind::kDifference) continue;
+    Tensor& stored = round.weights[index].tensor;
+    Tensor moved(stored.view(), DType::kFloat32);
+    for (size_t i = part.offset; float& number : moved.as<float>()) {
+      number = static_cast<float>(number + step(i, round.totals.differences[i] * scale));
+      ++i;
+    }
+    stored = Tensor(moved.view(), stored.dtype());
+  }
+}
+
+void average(const ServerOptimizer& optimizer, ServerRound& round) {
+  round.weights =
+      apply_totals(std::move(round.weights), round.totals, round.layout, optimizer.learning_rate * round.scale);
+}
+
+void step_with_momentum(const ServerOptimizer& optimizer, ServerRound& round) {
+  const std::span<float> velocity = round.state[0];
+  move_weights(round, [&](size_t i, double mean) {
+    velocity[i] = static_cast<float>(optimizer.momentum * velocity[i] + mean);
+    return optimizer.learning_rate * velocity[i];
+  });
+}
+
+double next_second_moment(const ServerOptimizer& optimizer, double second, double square) {
+  const double beta2 = optimizer.beta2;
+  if (optimizer.rule == ServerRule::kAdam) return beta2 * second + (1 - beta2) * square;
+  if (optimizer.rule == ServerRule::kYogi)
+    return second - (1 - beta2) * square * (second > square ? 1 : second < square ? -1 : 0);
+  return second + square;
+}
+
+// Algorithm 2 of Reddi et al. It corrects no bias.
+void step_adaptively(const ServerOptimizer& optimizer, ServerRound& round) {
+  const std::span<float> firsts = round.state[0];
+  const std::span<float> seconds = round.state[1];
+  move_weights(round, [&](size_t i, double mean) {
+    const double second = next_second_moment(optimizer, seconds[i], mean * mean);
+    seconds[i] = static_cast<float>(std::min(second, kLargestFloat));
+    firsts[i] = static_cast<float>(optimizer.beta1 * firsts[i] + (1 - optimizer.beta1) * mean);
+    return optimizer.learning_rate * firsts[i] / (std::sqrt(second) + optimizer.epsilon);
+  });
+}
+
+}  // namespace
+
+void add_server_optimizer(Algorithm& algorithm, const ServerOptimizer& optimizer) {
+  auto* step = average;
+  if (optimizer.rule != ServerRule::kSgd) {
+    const auto least_second = static_cast<float>(optimizer.epsilon * optimizer.epsilon);
+    algorithm.server_state = {{.name = "first moment"}, {.name = "second moment", .initial = least_second}};
+    step = step_adaptively;
+  } else if (optimizer.momentum != 0) {
+    algorithm.server_state = {{.name = "velocity"}};
+    step = step_with_momentum;
+  }
+  algorithm.server_step = [=](ServerRound& round) { step(optimizer, round); };
+}
+
+}  // namespace redpoll
