@@ -1,4 +1,4 @@
-// Reading untrusted bytes: every access is checked against the end.
+// Bytes, and reading untrusted ones: every access is checked against the end.
 #pragma once
 
 #include <bit>
@@ -22,9 +22,12 @@ inline std::string_view as_text(ByteView bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-inline ByteView bytes_of(std::string_view letters) { return std::as_bytes(std::span(letters)); }
+inline ByteView bytes_of(std::string_view characters) { return std::as_bytes(std::span(characters)); }
 
-/// `size` bytes from `offset`. The error calls them `what`.
+inline void append_bytes(Bytes& out, ByteView bytes) { out.insert(out.end(), bytes.begin(), bytes.end()); }
+inline void append_bytes(Bytes& out, std::string_view characters) { append_bytes(out, bytes_of(characters)); }
+
+/// `size` bytes from `offset`. `what` names them in the error.
 inline Result<ByteView> slice_bytes(ByteView bytes, uint64_t offset, uint64_t size, std::string_view what) {
   if (offset > bytes.size() || size > bytes.size() - offset) {
     return invalid("truncated or damaged: ", what, " needs ", size, " bytes at byte ", offset,

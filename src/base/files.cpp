@@ -45,8 +45,8 @@ bool write_and_sync(int descriptor, ByteView content) {
   return ::fsync(descriptor) == 0;
 }
 
-// Names the file in `partial`. A crash may have left one of the same name, since in a container every run has
-// the same process id.
+// Creates a temporary file beside `path`, and sets `partial` to its name. A crash may have left one of the
+// same name, since in a container every run has the same process id.
 int create_partial(const std::string& path, mode_t mode, std::string& partial) {
   static std::atomic<unsigned> serial;
   while (true) {
@@ -56,7 +56,7 @@ int create_partial(const std::string& path, mode_t mode, std::string& partial) {
   }
 }
 
-// What a link leads to, so that the rename leaves the link in place.
+// The target of a symbolic link, so that the rename leaves the link in place.
 std::string followed(const std::string& path) {
   struct stat status {};
   if (::lstat(path.c_str(), &status) != 0 || !S_ISLNK(status.st_mode)) return path;
@@ -99,7 +99,7 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
 }
 
 Status write_file(const std::string& path, ByteView content, Readers readers) {
-  // The rename would put a plain file in the place of a pipe, or of /dev/null.
+  // The rename would replace a pipe, or /dev/null, with a plain file.
   struct stat status {};
   const bool exists = ::stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
@@ -118,6 +118,14 @@ Status write_file(const std::string& path, ByteView content, Readers readers) {
   }
   sync_folder_of(target);
   return {};
+}
+
+std::string user_state_folder() {
+  // The XDG specification says to ignore a relative path.
+  if (const char* base = std::getenv("XDG_STATE_HOME"); base != nullptr && base[0] == '/')
+    return std::string(base) + "/redpoll";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] != '\0' ? std::string(home) + "/.local/state/redpoll" : "";
 }
 
 }  // namespace redpoll

@@ -1,4 +1,4 @@
-// Whole files in and out. Errors start with the path.
+// Reading and writing whole files. Errors start with the path.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +14,15 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit);
 
 /// Who may read a file that is written.
 enum class Readers : uint8_t {
-  kUsual,  // as the umask says, or as the file that it replaces had it
-  kOwner,  // from its first byte on
+  kUsual,  // the permissions of the file that it replaces, or else the umask's
+  kOwner,  // only its owner, even while it is being written
 };
 
 /// The file appears whole or not at all, also after a crash or on a full disk. Refuses a device or a pipe.
 Status write_file(const std::string& path, ByteView content, Readers readers = Readers::kUsual);
+
+/// Where Redpoll keeps its state for the user who runs it: `$XDG_STATE_HOME/redpoll`, or else
+/// `$HOME/.local/state/redpoll`; empty without either. It may not exist yet.
+std::string user_state_folder();
 
 }  // namespace redpoll

@@ -25,7 +25,7 @@ RandomKey RandomKey::with(uint64_t part) const { return RandomKey(~at(part)); }
 
 RandomKey RandomKey::with(std::string_view part) const {
   RandomKey key = with(part.size());
-  for (const char letter : part) key = key.with(static_cast<unsigned char>(letter));
+  for (const char character : part) key = key.with(static_cast<unsigned char>(character));
   return key;
 }
 

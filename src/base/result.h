@@ -23,10 +23,10 @@ struct Error {
   ErrorKind kind = ErrorKind::kInvalid;
   std::string message;
 
-  /// The same error with its place in front: "job.toml: ...".
+  /// The same error with its location in front: "job.toml: ...".
   template <class... Parts>
-  Error within(const Parts&... place) const {
-    return {kind, text(place..., ": ", message)};
+  Error within(const Parts&... location) const {
+    return {kind, text(location..., ": ", message)};
   }
 };
 
@@ -65,11 +65,11 @@ class [[nodiscard]] Result {
   T* operator->() { return &value(); }
   const T* operator->() const { return &value(); }
 
-  /// Puts a place in front of the error, if there is one.
+  /// Puts a location in front of the error, if there is one.
   template <class... Parts>
-  Result within(const Parts&... place) && {
+  Result within(const Parts&... location) && {
     if (ok()) return std::move(*this);
-    return error().within(place...);
+    return error().within(location...);
   }
 
  private:
@@ -96,9 +96,9 @@ class [[nodiscard]] Status {
   void value() const { RP_CHECK(ok()); }
 
   template <class... Parts>
-  Status within(const Parts&... place) && {
+  Status within(const Parts&... location) && {
     if (ok()) return {};
-    return error().within(place...);
+    return error().within(location...);
   }
 
  private:

@@ -12,13 +12,13 @@ AxisOrder row_major_order(size_t rank) {
 }
 
 AxisOrder order_of(const Strides& strides) {
-  // An axis without a stride says nothing about the order, and keeps its place.
-  AxisOrder telling = row_major_order(strides.size());
-  std::erase_if(telling, [&](int64_t axis) { return strides[axis] == 0; });
-  std::sort(telling.begin(), telling.end(),
+  // An axis without a stride says nothing about the order, and keeps its position.
+  AxisOrder strided = row_major_order(strides.size());
+  std::erase_if(strided, [&](int64_t axis) { return strides[axis] == 0; });
+  std::sort(strided.begin(), strided.end(),
             [&](int64_t a, int64_t b) { return strides[a] != strides[b] ? strides[a] > strides[b] : a < b; });
   AxisOrder order = row_major_order(strides.size());
-  auto next = telling.begin();
+  auto next = strided.begin();
   for (int64_t& axis : order) {
     if (strides[axis] != 0) axis = *next++;
   }
@@ -75,12 +75,12 @@ LoopNest LoopNest::over(const Shape& shape, const std::vector<Strides>& strides,
 }
 
 LoopNest::Loop LoopNest::take(size_t loop) {
-  const auto place = static_cast<ptrdiff_t>(loop);
+  const auto index = static_cast<ptrdiff_t>(loop);
   Loop taken{sizes[loop], {}};
-  sizes.erase(sizes.begin() + place);
+  sizes.erase(sizes.begin() + index);
   for (Strides& of_tensor : strides) {
     taken.strides.push_back(of_tensor[loop]);
-    of_tensor.erase(of_tensor.begin() + place);
+    of_tensor.erase(of_tensor.begin() + index);
   }
   return taken;
 }

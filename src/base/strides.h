@@ -1,7 +1,8 @@
-// Where a tensor's elements lie. Strides count elements, and an axis of size 1 always has stride 0, so that
+// How a tensor's elements are laid out in memory. Strides count elements, and an axis of size 1 always has stride 0, so that
 // equal layouts have equal strides.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -28,7 +29,7 @@ struct LoopNest {
   Shape sizes;
   std::vector<Strides> strides;  // per tensor
 
-  /// As few loops as visit `shape` in `order`.
+  /// The fewest loops that visit `shape` in `order`.
   static LoopNest over(const Shape& shape, const std::vector<Strides>& strides, const AxisOrder& order);
 
   /// One loop, taken out of a nest.
@@ -37,21 +38,21 @@ struct LoopNest {
     Strides strides;  // per tensor
   };
   Loop take(size_t loop);
-  /// A loop of one turn if none is left.
+  /// Removes the innermost loop. If none is left, gives a loop of one iteration.
   Loop take_innermost();
 
-  /// Calls `visit(offsets)` for each turn, with an offset for each of the first `kTensors` tensors.
+  /// Calls `visit(offsets)` for each iteration, with an offset for each of the first `kTensors` tensors.
   template <size_t kTensors, class Visitor>
   void for_each(Visitor&& visit) const {
     const size_t tensors = std::min(kTensors, strides.size());
     std::array<int64_t, kTensors> offsets{};
-    std::array<int64_t, kMostLoops> turns;
-    std::fill_n(turns.begin(), sizes.size(), 0);
+    std::array<int64_t, kMaxLoops> counters;
+    std::fill_n(counters.begin(), sizes.size(), 0);
     while (true) {
       visit(offsets);
       size_t loop = sizes.size();
-      for (; loop > 0 && ++turns[loop - 1] == sizes[loop - 1]; --loop) {
-        turns[loop - 1] = 0;
+      for (; loop > 0 && ++counters[loop - 1] == sizes[loop - 1]; --loop) {
+        counters[loop - 1] = 0;
         for (size_t t = 0; t < tensors; ++t) offsets[t] -= (sizes[loop - 1] - 1) * strides[t][loop - 1];
       }
       if (loop == 0) return;
@@ -60,8 +61,9 @@ struct LoopNest {
   }
 
  private:
-  // Each loop has at least two turns, and a tensor has fewer than 2^31 elements of at most two words.
-  static constexpr size_t kMostLoops = 32;
+  // Each loop has at least two iterations, and a tensor has fewer than 2^31 elements, each of at most two
+  // 32-bit words.
+  static constexpr size_t kMaxLoops = 32;
 };
 
 }  // namespace redpoll

@@ -21,12 +21,12 @@ constexpr size_t kMaxRank = 16;
 /// Kernels index one tensor with 32 bits.
 constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1;
 
-/// For a shape that is known to be sound.
+/// For a shape that is known to be valid.
 int64_t element_count(ShapeView shape);
 /// For a shape from outside: refuses a negative size, and a rank or count past the limits above.
 Result<int64_t> checked_element_count(ShapeView shape);
 
-/// Throws std::bad_alloc where a cast would cut the number short, as in WebAssembly's 32 bits.
+/// `bytes` as a size_t. Throws std::bad_alloc if it does not fit, as may happen in WebAssembly's 32 bits.
 size_t allocation_size(int64_t bytes);
 
 /// Elements and a shape that someone else owns.
@@ -98,7 +98,7 @@ struct NamedTensor {
   bool operator==(const NamedTensor&) const = default;
 };
 
-/// In a meaningful order: a model's tensors stand as in PyTorch's `state_dict()`.
+/// In a meaningful order: a model's tensors are ordered as in PyTorch's `state_dict()`.
 using NamedTensors = std::vector<NamedTensor>;
 
 const Tensor* find_tensor(const NamedTensors& tensors, std::string_view name);

@@ -9,17 +9,17 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kLongestQuote = 120;
+constexpr size_t kMaxQuoteBytes = 120;
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : a) {
+  for (const char character : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j] ? 0 : 1);
+      const size_t replaced = diagonal + (character == b[j] ? 0 : 1);
       diagonal = row[j + 1];
       row[j + 1] = std::min({replaced, row[j] + 1, diagonal + 1});
     }
@@ -46,20 +46,20 @@ void append_text(std::string& out, std::span<const int64_t> numbers) {
   out += ']';
 }
 
-std::string quote(std::string_view foreign) {
+std::string quote(std::string_view untrusted) {
   constexpr std::string_view kHex = "0123456789abcdef";
-  size_t length = std::min(foreign.size(), kLongestQuote);
-  while (length > 0 && length < foreign.size() && continues_character(foreign[length])) --length;
+  size_t length = std::min(untrusted.size(), kMaxQuoteBytes);
+  while (length > 0 && length < untrusted.size() && continues_character(untrusted[length])) --length;
   std::string out = "'";
-  for (const char letter : foreign.substr(0, length)) {
-    const auto code = static_cast<unsigned char>(letter);
+  for (const char character : untrusted.substr(0, length)) {
+    const auto code = static_cast<unsigned char>(character);
     if (code < 0x20 || code == 0x7F) {
       out += text("\\x", kHex[code / 16], kHex[code % 16]);
     } else {
-      out += letter;
+      out += character;
     }
   }
-  return out + (length < foreign.size() ? "...'" : "'");
+  return out + (length < untrusted.size() ? "...'" : "'");
 }
 
 std::string join(std::span<const std::string> parts, std::string_view separator) {
@@ -72,7 +72,7 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
 }
 
 std::optional<std::string> nearest_word(std::string_view word, std::span<const std::string> candidates) {
-  if (word.size() > kLongestQuote) return std::nullopt;
+  if (word.size() > kMaxQuoteBytes) return std::nullopt;
   std::optional<std::string> nearest;
   size_t least = std::max<size_t>(2, word.size() / 3) + 1;
   for (const std::string& candidate : candidates) {

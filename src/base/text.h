@@ -32,9 +32,9 @@ std::string text(const Parts&... parts) {
   return out;
 }
 
-/// Someone else's text in single quotes, fit for a one-line message: control characters are escaped and a
+/// Untrusted text in single quotes, fit for a one-line message: control characters are escaped and a
 /// long text is cut.
-std::string quote(std::string_view foreign);
+std::string quote(std::string_view untrusted);
 
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 

@@ -7,8 +7,10 @@
 #include <map>
 #include <set>
 
+#include "base/base64.h"
 #include "base/bytes.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/random.h"
 #include "base/scratch_folder.h"
 #include "base/tensor.h"
@@ -211,7 +213,47 @@ TEST(Json, AnErrorCitesOnlyTheStartOfALongToken) {
   }
 }
 
-TEST(Text, PartsJoinAndErrorsGainTheirPlace) {
+TEST(Json, PythonsIsWrittenAsItWasRead) {
+  const std::string json =
+      R"({"a": [-Infinity, "Infinity", NaN, "NaN", 1.0, 1e-05, 1e+05, -3], "\"\\\n\u0001\u000cé": {}, "a": [null, true]})";
+  EXPECT_EQ(to_python_json(must(parse_python_json(json))), json);
+  EXPECT_TRUE(fails_with(parse_python_json("{NaN: 1}"), {"no quotation marks"}));
+  EXPECT_TRUE(fails_with(parse_json("[NaN]"), {"not valid JSON"}));
+}
+
+TEST(Json, ARepeatedKeyKeepsItsFirstPositionAndLastValue) {
+  EXPECT_EQ(to_json(must(parse_json(R"({"a": [1], "b": 1e5, "a": "\f"})"))), R"({"a":"\f","b":100000.0})");
+}
+
+TEST(Json, PythonsSpecialNumbersAreRead) {
+  const Tree json = must(
+      parse_python_json(R"({"a": -Infinity, "b": "Infinity", "c": NaN, "d": "\" NaN", "e": -1, "f": null})"));
+  EXPECT_EQ(must(json.real("a")), -INFINITY);
+  EXPECT_EQ(must(json.real("b")), INFINITY);
+  EXPECT_TRUE(std::isnan(must(json.real("c"))));
+  EXPECT_EQ(must(json.string("d")), "\" NaN");
+  EXPECT_EQ(must(json.real("e")), -1);
+  EXPECT_TRUE(fails_with(json.list("e"), {"'e' should be a list"}));
+  EXPECT_TRUE(fails_with(json.list("f"), {"'f' is missing"}));
+}
+
+TEST(Base64, MatchesTheStandardsExamples) {
+  for (const auto& [plain, encoded] : std::map<std::string, std::string>{
+           {"", ""}, {"f", "Zg=="}, {"fo", "Zm8="}, {"foobar", "Zm9vYmFy"}, {"\xFB\xFF", "+/8="}}) {
+    EXPECT_EQ(to_base64(bytes_of(plain)), encoded);
+    EXPECT_EQ(as_text(must(from_base64(encoded))), plain);
+    EXPECT_EQ(as_text(must(from_base64(encoded.substr(0, encoded.find('='))))), plain);
+  }
+  for (const char* bad : {"Zg=", "Z===", "Zg==Zg==", "Z", "A", "Zh==", "Zg\n", "-_8="})
+    EXPECT_FALSE(from_base64(bad).ok()) << bad;
+}
+
+TEST(Base64, TheUrlVariantHasOneSpelling) {
+  EXPECT_EQ(as_text(must(from_base64("-_8", Base64::kUrl))), "\xFB\xFF");
+  for (const char* bad : {"-_8=", "+/8", "-_9"}) EXPECT_FALSE(from_base64(bad, Base64::kUrl).ok()) << bad;
+}
+
+TEST(Text, PartsJoinAndErrorsGainTheirLocation) {
   EXPECT_EQ(text("a", ' ', 3, ' ', 0.25, ' ', Shape{2, 3}, ' ', DType::kInt8), "a 3 0.25 [2, 3] int8");
   EXPECT_EQ(Status(invalid("bad ", 1)).within("line ", 2).within("job.toml").error().message,
             "job.toml: line 2: bad 1");

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/base64.h"
 #include "base/tree.h"
 #include "device/data/tables/from_chars.h"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr size_t kMaxMembers = 1 << 16;
 
+// A cursor over JSON text that finds values without parsing them.
 class Scanner {
  public:
   explicit Scanner(std::string_view json) : rest_(json) {}
@@ -25,30 +27,30 @@ class Scanner {
     return rest_.empty() ? '\0' : rest_[0];
   }
 
-  bool take(char letter) {
-    if (peek() != letter) return false;
+  bool take(char character) {
+    if (peek() != character) return false;
     rest_.remove_prefix(1);
     return true;
   }
 
-  // Up to the next comma, colon or closing bracket that is not within it. Empty if the text ends first.
+  // The text of the next value: up to the next comma, colon or closing bracket that is not within it. Empty if the text ends first.
   std::string_view value() {
     peek();
     size_t depth = 0;
     bool is_quoted = false;
     for (size_t end = 0; end < rest_.size(); ++end) {
-      const char letter = rest_[end];
-      const bool closes = letter == '}' || letter == ']';
-      if (is_quoted || letter == '"') {
-        if (letter == '\\') ++end;
-        if (letter == '"') is_quoted = !is_quoted;
-      } else if (depth == 0 && (closes || letter == ',' || letter == ':')) {
+      const char character = rest_[end];
+      const bool closes = character == '}' || character == ']';
+      if (is_quoted || character == '"') {
+        if (character == '\\') ++end;
+        if (character == '"') is_quoted = !is_quoted;
+      } else if (depth == 0 && (closes || character == ',' || character == ':')) {
         const std::string_view found = rest_.substr(0, end);
         rest_.remove_prefix(end);
         return found.substr(0, found.find_last_not_of(kSpace) + 1);
       } else if (closes) {
         --depth;
-      } else if (letter == '{' || letter == '[') {
+      } else if (character == '{' || character == '[') {
         ++depth;
       }
     }
@@ -73,7 +75,7 @@ class Scanner {
   std::string_view rest_;
 };
 
-struct Nest {
+struct NestedNumbers {
   Scanner scanner;
   Shape shape;  // -1 until a list at that depth has ended
   std::vector<double> numbers;
@@ -92,13 +94,6 @@ struct Nest {
     return shape[depth] == count;
   }
 };
-
-int sextet_of(char letter) {
-  if (letter >= 'A' && letter <= 'Z') return letter - 'A';
-  if (letter >= 'a' && letter <= 'z') return letter - 'a' + 26;
-  if (letter >= '0' && letter <= '9') return letter - '0' + 52;
-  return letter == '+' ? 62 : letter == '/' ? 63 : -1;
-}
 
 }  // namespace
 
@@ -126,31 +121,16 @@ std::string_view member_of(const JsonMembers& members, std::string_view key) {
 Result<Bytes> read_base64(std::string_view quoted) {
   if (quoted.size() < 2 || quoted.front() != '"' || quoted.back() != '"')
     return invalid("it is not a string");
-  std::string_view letters = quoted.substr(1, quoted.size() - 2);
-  letters = letters.substr(0, letters.find_last_not_of('=') + 1);
-  Bytes bytes;
-  bytes.reserve(letters.size() / 4 * 3 + 2);
-  uint32_t bits = 0;
-  unsigned held = 0;
-  for (size_t i = 0; i < letters.size(); ++i) {
-    if (letters.substr(i).starts_with("\\/")) continue;  // JSON may escape a slash
-    const int sextet = sextet_of(letters[i]);
-    if (sextet < 0) return invalid("it is not base64, at character ", i + 1);
-    bits = bits << 6U | static_cast<uint32_t>(sextet);
-    if (held += 6; held >= 8) bytes.push_back(static_cast<std::byte>(bits >> (held -= 8)));
-  }
-  return bytes;
+  const std::string_view encoded = quoted.substr(1, quoted.size() - 2);
+  if (encoded.find('\\') == std::string_view::npos) return from_base64(encoded);
+  // JSON may escape a slash.
+  return from_base64(RP_TRY(RP_TRY(parse_json(quoted, quoted.size())).string()));
 }
 
 Result<Tensor> read_nested_numbers(std::string_view json) {
-  Nest nest{Scanner(json)};
-  if (!nest.read(0) || !nest.scanner.at_end()) return invalid("it is not evenly nested lists of numbers");
-  return Tensor::from_bytes(DType::kFloat64, nest.shape, std::as_bytes(std::span(nest.numbers)));
-}
-
-void append_letters(Bytes& out, std::string_view letters) {
-  const ByteView bytes = bytes_of(letters);
-  out.insert(out.end(), bytes.begin(), bytes.end());
+  NestedNumbers nested{Scanner(json)};
+  if (!nested.read(0) || !nested.scanner.at_end()) return invalid("it is not evenly nested lists of numbers");
+  return Tensor::from_bytes(DType::kFloat64, nested.shape, std::as_bytes(std::span(nested.numbers)));
 }
 
 namespace {
@@ -158,10 +138,10 @@ namespace {
 template <class Number>
 void append_nested(Bytes& out, std::span<const Number> numbers, ShapeView shape) {
   if (shape.empty()) {
-    if (std::isinf(numbers[0])) return append_letters(out, numbers[0] < 0 ? "-1e999" : "1e999");
+    if (std::isinf(numbers[0])) return append_bytes(out, numbers[0] < 0 ? "-1e999" : "1e999");
     std::array<char, 32> digits;
     const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), numbers[0]).ptr;
-    return append_letters(out, {digits.data(), end});
+    return append_bytes(out, std::string_view(digits.data(), end));
   }
   out.push_back(std::byte{'['});
   const auto each = static_cast<size_t>(element_count(shape.subspan(1)));
@@ -182,14 +162,14 @@ void append_nested_numbers(Bytes& out, std::span<const double> numbers, ShapeVie
   append_nested(out, numbers, shape);
 }
 
-std::string percent_encoded(std::string_view words) {
+std::string percent_encoded(std::string_view plain) {
   constexpr std::string_view kDigits = "0123456789ABCDEF";
+  constexpr std::string_view kUnreserved = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._";
   std::string encoded;
-  for (const char letter : words) {
-    const int sextet = sextet_of(letter);
-    const auto code = static_cast<unsigned char>(letter);
-    if ((sextet >= 0 && sextet < 62) || letter == '-' || letter == '.' || letter == '_') {
-      encoded += letter;
+  for (const char character : plain) {
+    const auto code = static_cast<unsigned char>(character);
+    if (kUnreserved.find(character) != std::string_view::npos) {
+      encoded += character;
     } else {
       encoded += {'%', kDigits[code / 16], kDigits[code % 16]};
     }

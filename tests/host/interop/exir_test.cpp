@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "engine/lower/lower.h"
 #include "engine/model/builtin.h"
-#include "host/interop/base64.h"
+#include "base/base64.h"
 #include "host/interop/model_io.h"
 #include "host/interop/torch/torch_save.h"
 #include "host/interop/torch/torch_save_writer.h"
@@ -182,22 +182,6 @@ TEST(TorchSave, WrittenTensorsAreReadBack) {
   EXPECT_TRUE(must(to_named_tensors(read, allowance)) == must(to_named_tensors(set, allowance)));
   EXPECT_EQ(read.entries[0].index, read.entries[1].index);
   EXPECT_TRUE(read.entries[0].is_parameter && read.entries[0].requires_grad && !read.entries[2].is_parameter);
-}
-
-TEST(Json, IsWrittenAsItWasRead) {
-  const std::string letters =
-      R"({"a": [-Infinity, "Infinity", NaN, "NaN", 1.0, 1e-05, -3], "\"\\\n\u0001é": {}, "b": [null, true]})";
-  EXPECT_EQ(to_python_json(must(parse_python_json(letters))), letters);
-  EXPECT_TRUE(fails_with(parse_python_json("{NaN: 1}"), {"no quotation marks"}));
-}
-
-TEST(Base64, MatchesTheStandardsExamples) {
-  for (const auto& [plain, coded] :
-       Members{{"", ""}, {"f", "Zg=="}, {"fo", "Zm8="}, {"foobar", "Zm9vYmFy"}}) {
-    EXPECT_EQ(to_base64(bytes_of(plain)), coded);
-    EXPECT_EQ(as_text(must(from_base64(coded))), plain);
-  }
-  for (const char* bad : {"Zg=", "Z===", "Zg==Zg=="}) EXPECT_FALSE(from_base64(bad).ok());
 }
 
 }  // namespace

@@ -225,17 +225,6 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
   EXPECT_GT(refused, 1000);
 }
 
-TEST(Json, PythonsSpecialNumbersAreRead) {
-  const Json json =
-      must(parse_python_json(R"({"a": -Infinity, "b": "Infinity", "c": NaN, "d": "\" NaN", "e": -1})"));
-  EXPECT_EQ(must(json.real("a")), -INFINITY);
-  EXPECT_EQ(must(json.real("b")), INFINITY);
-  EXPECT_TRUE(std::isnan(must(json.real("c"))));
-  EXPECT_EQ(must(json.string("d")), "\" NaN");
-  EXPECT_EQ(must(json.real("e")), -1);
-  EXPECT_TRUE(fails_with(json.list("e"), {"'e' should be a list"}));
-}
-
 TEST(Sizes, OnlyAffineOnesAreUnderstood) {
   using exported::Affine;
   using exported::parse_affine;

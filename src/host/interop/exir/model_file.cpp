@@ -2,7 +2,7 @@
 
 #include "device/formats/crc32.h"
 #include "device/formats/redpoll/description.h"
-#include "host/interop/base64.h"
+#include "base/base64.h"
 
 namespace redpoll::exir {
 namespace {

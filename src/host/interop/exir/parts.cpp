@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "host/interop/base64.h"
+#include "base/base64.h"
 #include "host/interop/exir/opsets.h"
 #include "host/interop/exported/summary.h"
 #include "host/interop/exported/targets.h"

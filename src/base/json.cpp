@@ -1,0 +1,284 @@
+// JSON to and from a Tree. It makes none of the library's arrays or objects: their destructors allocate, so
+// running out of memory in one would end the process.
+#include "base/json.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/overloaded.h"
+
+namespace redpoll {
+namespace {
+
+using Json = nlohmann::json;
+
+// The library's parser refuses Python's bare Infinity, -Infinity and NaN, so they are quoted beforehand.
+// `indices` gains the index of each among all of the text's strings and keys.
+std::string with_non_finite_quoted(std::string_view source, std::vector<uint32_t>& indices) {
+  std::string out;
+  size_t copied = 0;
+  uint32_t strings = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < source.size(); ++at) {
+    const char character = source[at];
+    if (character == '"') in_string = !in_string;
+    if (character == '"' && !in_string) ++strings;
+    if (character == '\\') ++at;
+    if (in_string || (character != '-' && character != 'I' && character != 'N')) continue;
+    for (const std::string_view name : {"-Infinity", "Infinity", "NaN"}) {
+      if (!source.substr(at).starts_with(name)) continue;
+      out += text(source.substr(copied, at - copied), '"', name, '"');
+      indices.push_back(strings++);
+      copied = at + name.size();
+      at = copied - 1;
+      break;
+    }
+  }
+  return out.append(source.substr(copied));
+}
+
+// Takes the library's parsing events. Returning false stops the parser.
+class TreeBuilder {
+ public:
+  explicit TreeBuilder(const JsonOptions& options) : options_(options) {}
+
+  Result<Tree> parse(std::string_view source) {
+    const std::string quoted = options_.reads_non_finite ? with_non_finite_quoted(source, non_finite_) : "";
+    if (!Json::sax_parse(options_.reads_non_finite ? std::string_view(quoted) : source, this))
+      return problem_;
+    return std::move(root_);
+  }
+
+  bool null() { return put({}); }
+  bool boolean(bool value) { return put(value); }
+  bool number_integer(int64_t value) { return put(value); }
+  bool number_unsigned(uint64_t value) {
+    return std::in_range<int64_t>(value) ? put(value) : put(static_cast<double>(value));
+  }
+  bool number_float(double value, const std::string& /*digits*/) { return put(value); }
+  // Copied, since the parser's buffer keeps the capacity of the longest token so far.
+  bool string(const std::string& value) {
+    return is_next_non_finite() ? put(Tree(value).real().value()) : put(value);
+  }
+  bool binary(const Json::binary_t& /*value*/) { return false; }
+
+  bool start_object(size_t /*count*/) { return open(Tree::Table()); }
+  bool start_array(size_t /*count*/) { return open(Tree::List()); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+
+  bool key(const std::string& name) {
+    if (is_next_non_finite()) return fail(invalid(options_.syntax_error, ": a key has no quotation marks"));
+    auto& table = *std::get_if<Tree::Table>(&open_.back().tree->value);
+    size_t index = table.size();
+    if (!options_.keeps_repeated_keys) index = open_.back().indices.try_emplace(name, index).first->second;
+    if (index == table.size()) table.emplace_back(name, Tree());
+    keys_.back() = table[index].first;
+    next_ = &table[index].second;
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& token, const Json::exception& error) {
+    std::string message = error.what();
+    // The library cites the whole token, which may be as long as the text.
+    const std::string cited = text("'", token, "'");
+    if (const size_t at = message.rfind(cited); at != std::string::npos)
+      message.replace(at, cited.size(), quote(token));
+    return fail(invalid(options_.syntax_error, ": ", message.substr(message.find("] ") + 2)));
+  }
+
+ private:
+  struct Container {
+    Tree* tree;
+    std::map<std::string, size_t> indices;  // of a table's keys
+  };
+
+  // Counts one more string or key.
+  bool is_next_non_finite() { return std::ranges::binary_search(non_finite_, strings_++); }
+
+  bool put(Tree value) {
+    if (const Status allowed = options_.check({.value = value, .keys = keys_, .count = ++count_});
+        !allowed.ok()) {
+      return fail(allowed.error());
+    }
+    auto* list = open_.empty() ? nullptr : std::get_if<Tree::List>(&open_.back().tree->value);
+    if (list != nullptr) next_ = &list->emplace_back();
+    *next_ = std::move(value);
+    return true;
+  }
+
+  bool open(Tree empty) {
+    if (!put(std::move(empty))) return false;
+    open_.push_back({next_});
+    keys_.emplace_back();
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    keys_.pop_back();
+    return true;
+  }
+
+  bool fail(Error error) {
+    problem_ = std::move(error);
+    return false;
+  }
+
+  const JsonOptions& options_;
+  std::vector<uint32_t> non_finite_;  // see `with_non_finite_quoted`
+  uint32_t strings_ = 0;
+  size_t count_ = 0;
+  Tree root_;
+  Tree* next_ = &root_;  // where a value goes, unless it is a list's
+  std::vector<Container> open_;
+  std::vector<std::string_view> keys_;  // one for each of `open_`
+  Error problem_;
+};
+
+// Checksums of text in either style are stored in files, so the spelling of neither may change.
+struct JsonWriter {
+  enum class Style : uint8_t { kCompact, kIndented, kPython };
+
+  void write(const Tree& tree) {
+    std::visit(Overloaded{
+                   [&](std::monostate) { out += "null"; },
+                   [&](bool flag) { out += flag ? "true" : "false"; },
+                   [&](int64_t number) { append_text(out, number); },
+                   [&](double number) { write_real(number); },
+                   [&](const std::string& content) { write_string(content); },
+                   [&](const Tree::List& items) { write_all('[', items, ']'); },
+                   [&](const Tree::Table& table) { write_all('{', entries_of(table), '}'); },
+               },
+               tree.value);
+  }
+
+  void write(const Tree::Entry* entry) {
+    write_string(entry->first);
+    out += style == Style::kCompact ? ":" : ": ";
+    write(entry->second);
+  }
+
+  // As in reading, a repeated key keeps its first position and takes its last value, except in Python's style.
+  std::vector<const Tree::Entry*> entries_of(const Tree::Table& table) const {
+    std::vector<const Tree::Entry*> entries;
+    std::map<std::string, size_t> indices;
+    for (const Tree::Entry& entry : table) {
+      size_t index = entries.size();
+      if (style != Style::kPython) index = indices.try_emplace(entry.first, index).first->second;
+      if (index == entries.size()) entries.emplace_back();
+      entries[index] = &entry;
+    }
+    return entries;
+  }
+
+  void write_by_library(const Json& plain) { out += plain.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+  void write_real(double number) {
+    if (style != Style::kPython) return write_by_library(number);
+    if (!std::isfinite(number)) {
+      out += std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
+      return;
+    }
+    std::array<char, 32> digits{};
+    const std::string_view shortest(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    out += shortest;
+    if (shortest.find_first_of(".e") == std::string_view::npos) out += ".0";  // so that it stays a float
+  }
+
+  void write_string(const std::string& content) {
+    if (style != Style::kPython) return write_by_library(content);
+    constexpr std::string_view kEscaped = "\"\\\n\r\t";
+    constexpr std::string_view kEscapes = "\"\\nrt";
+    constexpr std::string_view kDigits = "0123456789abcdef";
+    out += '"';
+    for (const char character : content) {
+      const auto code = static_cast<unsigned char>(character);
+      if (code >= ' ' && character != '"' && character != '\\') {
+        out += character;
+      } else if (const size_t at = kEscaped.find(character); at != std::string_view::npos) {
+        out += {'\\', kEscapes[at]};
+      } else {
+        out += {'\\', 'u', '0', '0', kDigits[code / 16], kDigits[code % 16]};
+      }
+    }
+    out += '"';
+  }
+
+  template <class Items>
+  void write_all(char opening, const Items& items, char closing) {
+    out += opening;
+    ++depth;
+    for (const auto& item : items) {
+      if (&item != items.data()) out += style == Style::kPython ? ", " : ",";
+      break_line();
+      write(item);
+    }
+    --depth;
+    if (!items.empty()) break_line();
+    out += closing;
+  }
+
+  void break_line() {
+    if (style == Style::kIndented) out.append("\n").append(2 * depth, ' ');
+  }
+
+  static std::string text_of(const Tree& tree, Style chosen) {
+    JsonWriter writer{.style = chosen};
+    writer.write(tree);
+    return std::move(writer.out);
+  }
+
+  Style style;
+  size_t depth = 0;
+  std::string out;
+};
+
+Status check_tree_depth(const ParsedValue& parsed) {
+  if (parsed.keys.size() > kMaxTreeDepth) return invalid("nesting is limited to ", kMaxTreeDepth, " levels");
+  return {};
+}
+
+constexpr size_t kMaxPythonBytes = size_t{256} << 20U;
+constexpr size_t kMaxPythonNesting = 128;  // a subgraph takes 7 levels
+constexpr size_t kMaxPythonValues = 8'000'000;
+
+Status check_python_limits(const ParsedValue& parsed) {
+  if (parsed.count > kMaxPythonValues)
+    return invalid("the JSON has more values than the limit of ", kMaxPythonValues);
+  if (parsed.is_container() && parsed.keys.size() == kMaxPythonNesting)
+    return invalid("the JSON nests deeper than the limit of ", kMaxPythonNesting);
+  return {};
+}
+
+}  // namespace
+
+Result<Tree> parse_json_with(std::string_view source, const JsonOptions& options) {
+  return TreeBuilder(options).parse(source);
+}
+
+Result<Tree> parse_json(std::string_view source, size_t limit) {
+  if (source.size() > limit) return invalid("the text is longer than the limit of ", limit, " bytes");
+  return parse_json_with(source, {.check = check_tree_depth});
+}
+
+Result<Tree> parse_python_json(std::string_view source) {
+  if (source.size() > kMaxPythonBytes)
+    return invalid("the JSON has ", source.size(), " bytes; the limit is ", kMaxPythonBytes);
+  return parse_json_with(source, {.check = check_python_limits,
+                                  .syntax_error = "the JSON is truncated or damaged",
+                                  .keeps_repeated_keys = true,
+                                  .reads_non_finite = true});
+}
+
+std::string to_json(const Tree& tree, bool indented) {
+  return JsonWriter::text_of(tree, indented ? JsonWriter::Style::kIndented : JsonWriter::Style::kCompact);
+}
+
+std::string to_python_json(const Tree& tree) { return JsonWriter::text_of(tree, JsonWriter::Style::kPython); }
+
+}  // namespace redpoll
