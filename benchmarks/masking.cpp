@@ -8,6 +8,7 @@
 #include <ctime>
 #include <functional>
 
+#include "device/algorithms/prepare_update.h"
 #include "device/update/ring.h"
 #include "device/update/upload.h"
 
@@ -42,7 +43,7 @@ double time_masking(UploadTerms terms, int64_t ring_bits) {
         update = {trained, {}, {}, 1};
       },
       [&] {
-        RP_CHECK(!prepare_update(update, terms, layout, RandomKey(), own).fault);
+        RP_CHECK(!prepare_update(update, {}, terms, layout, RandomKey(), own).fault);
         RP_CHECK(mask_and_pack(update.ring, terms.masking, 0, fresh_key()).ok());
       });
 }

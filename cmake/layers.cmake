@@ -66,11 +66,17 @@ function(redpoll_layer name)
   redpoll_check_includes(${name} ${arg_USES})
 endfunction()
 
-# redpoll_tests(NAME [USES layer...]): the program NAME_tests, from this folder's sources.
+# redpoll_tests(NAME [USES layer...]): the program NAME_tests, from this folder's sources. It is left
+# out if one of those layers is, as in a build of the device library alone.
 function(redpoll_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" USES)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   list(TRANSFORM arg_USES PREPEND redpoll_)
+  foreach(library IN LISTS arg_USES)
+    if(NOT REDPOLL_HOST AND NOT TARGET ${library})
+      return()
+    endif()
+  endforeach()
   add_executable(${name}_tests ${sources})
   redpoll_compile_in_batches(${name}_tests)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -163,7 +163,8 @@ struct JsonWriter {
     write(entry->second);
   }
 
-  // As in reading, a repeated key keeps its first position and takes its last value, except in Python's style.
+  // As in reading, a repeated key keeps its first position and takes its last value, except in Python's
+  // style.
   std::vector<const Tree::Entry*> entries_of(const Tree::Table& table) const {
     std::vector<const Tree::Entry*> entries;
     std::map<std::string, size_t> indices;
@@ -176,7 +177,9 @@ struct JsonWriter {
     return entries;
   }
 
-  void write_by_library(const Json& plain) { out += plain.dump(-1, ' ', false, Json::error_handler_t::replace); }
+  void write_by_library(const Json& plain) {
+    out += plain.dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
 
   void write_real(double number) {
     if (style != Style::kPython) return write_by_library(number);
@@ -185,7 +188,8 @@ struct JsonWriter {
       return;
     }
     std::array<char, 32> digits{};
-    const std::string_view shortest(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    const std::string_view shortest(digits.data(),
+                                    std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
     out += shortest;
     if (shortest.find_first_of(".e") == std::string_view::npos) out += ".0";  // so that it stays a float
   }

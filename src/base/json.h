@@ -23,7 +23,9 @@ struct ParsedValue {
   std::span<const std::string_view> keys;  // one for each list or table around it; a list's is empty
   size_t count;                            // of values so far, this one included
 
-  bool is_container() const { return value.as<Tree::List>() != nullptr || value.as<Tree::Table>() != nullptr; }
+  bool is_container() const {
+    return value.as<Tree::List>() != nullptr || value.as<Tree::Table>() != nullptr;
+  }
 };
 
 struct JsonOptions {

@@ -22,7 +22,8 @@ using Duration = std::chrono::milliseconds;
 /// As a job file has it, such as "90s".
 std::string duration_text(Duration duration);
 
-/// An enum that is chosen by name. A function `choice_names` beside it lists the names of its values in order.
+/// An enum that is chosen by name. A function `choice_names` beside it lists the names of its values in
+/// order.
 template <class E>
 concept Choice = std::same_as<std::underlying_type_t<E>, uint8_t> && requires { choice_names(E()); };
 

@@ -23,7 +23,8 @@ class RandomKey {
   uint64_t bits_;
 };
 
-/// Draws from one stream. Its distributions are our own, since the standard library's differ between platforms.
+/// Draws from one stream. Its distributions are our own, since the standard library's differ between
+/// platforms.
 class Random {
  public:
   explicit Random(RandomKey key) : key_(key) {}

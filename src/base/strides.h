@@ -1,5 +1,5 @@
-// How a tensor's elements are laid out in memory. Strides count elements, and an axis of size 1 always has stride 0, so that
-// equal layouts have equal strides.
+// How a tensor's elements are laid out in memory. Strides count elements, and an axis of size 1 always has
+// stride 0, so that equal layouts have equal strides.
 #pragma once
 
 #include <algorithm>

@@ -52,7 +52,9 @@ Result<const Tree*> Tree::member(std::string_view key) const {
 
 Result<bool> Tree::flag(std::string_view key) const { return read_as<bool>(*this, key, "true or false"); }
 
-Result<int64_t> Tree::integer(std::string_view key) const { return read_as<int64_t>(*this, key, "an integer"); }
+Result<int64_t> Tree::integer(std::string_view key) const {
+  return read_as<int64_t>(*this, key, "an integer");
+}
 
 Result<double> Tree::real(std::string_view key) const {
   const Tree* tree = key.empty() ? this : RP_TRY(member(key));
@@ -79,7 +81,8 @@ Result<std::span<const Tree::Entry>> Tree::table(std::string_view key) const {
 
 Result<const Tree::Entry*> Tree::choice(std::string_view key) const {
   const std::span<const Entry> entries = RP_TRY(table(key));
-  if (entries.size() != 1) return invalid("damaged: a union should have one member, but has ", entries.size());
+  if (entries.size() != 1)
+    return invalid("damaged: a union should have one member, but has ", entries.size());
   return entries.data();
 }
 

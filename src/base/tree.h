@@ -82,7 +82,8 @@ Tree table_of(std::string_view key, Tree content);
 constexpr size_t kMaxTreeText = 1 << 16;
 constexpr int kMaxTreeDepth = 16;
 
-/// Refuses a text of more than `limit` bytes. A repeated key keeps its first position, and takes its last value.
+/// Refuses a text of more than `limit` bytes. A repeated key keeps its first position, and takes its last
+/// value.
 Result<Tree> parse_json(std::string_view source, size_t limit = kMaxTreeText);
 
 /// One line, unless `indented`. A number that is not finite becomes null, and bad UTF-8 is replaced.

@@ -5,7 +5,7 @@ add_library(fuzz_support STATIC data_files.cpp exercise.cpp model_mutation.cpp m
 redpoll_compile_in_batches(fuzz_support)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 # The layers that the targets read with.
-target_link_libraries(fuzz_support PUBLIC redpoll_server)
+target_link_libraries(fuzz_support PUBLIC redpoll_server redpoll_runner)
 
 if(NOT REDPOLL_FUZZ)
   target_compile_options(fuzz_support PUBLIC -O0)

@@ -15,12 +15,20 @@ namespace redpoll {
 inline NamedTensors one_weight() { return {{"w", Tensor(DType::kFloat32, {1})}}; }
 inline UpdateLayout one_weight_layout() { return {.parts = {{.name = "w", .size = 1}}, .differences = 1}; }
 
+inline Aggregation plain_aggregation(const FederationSettings& settings) {
+  Aggregation aggregation = Aggregation::plain(one_weight_layout());
+  aggregation.algorithm = algorithm_for({}, {}, settings.server);
+  return aggregation;
+}
+
 /// The store must start with `one_weight()`.
 class Driver {
  public:
   Driver(Store& store, const FederationSettings& settings, const EvaluationSettings& evaluation = {},
-         std::optional<Aggregation> aggregation = {})
-      : coordinator_(settings, evaluation, one_weight_layout(), std::move(aggregation)), store_(store) {}
+         const std::optional<Aggregation>& aggregation = {})
+      : coordinator_(settings, evaluation, one_weight_layout(),
+                     aggregation.value_or(plain_aggregation(settings))),
+        store_(store) {}
 
   Reply send(const Event& event) { return must(coordinator_.handle(store_, event, now)); }
   Verdict check_in(const std::string& device) { return send(CheckIn{device}).verdict; }
@@ -49,7 +57,9 @@ class Driver {
 class Chaos {
  public:
   explicit Chaos(uint64_t seed) : random_(RandomKey(seed)) {
-    settings = {.mode = seed % 2 == 0 ? "sync" : "async", .rounds = 1'000'000, .weighting = Weighting::kEqual};
+    settings = {.mode = seed % 2 == 0 ? Mode::kSync : Mode::kAsync,
+                .rounds = 1'000'000,
+                .weighting = Weighting::kEqual};
     settings.concurrency = 1 + below(6);
     settings.updates_per_round = 1 + below(5);
     settings.min_updates = 1 + below(settings.updates_per_round);

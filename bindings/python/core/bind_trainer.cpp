@@ -127,12 +127,26 @@ Optimizer optimizer_from(const Tree::Table& options) {
 
 Optimizer make_sgd(double lr, double momentum, double dampening, double weight_decay, bool nesterov,
                    double proximal_mu, double max_gradient_norm) {
-  return optimizer_from({{"learning_rate", lr}, {"momentum", momentum}, {"dampening", dampening}, {"weight_decay", weight_decay}, {"nesterov", nesterov}, {"proximal_mu", proximal_mu}, {"max_gradient_norm", max_gradient_norm}});
+  return optimizer_from({{"learning_rate", lr},
+                         {"momentum", momentum},
+                         {"dampening", dampening},
+                         {"weight_decay", weight_decay},
+                         {"nesterov", nesterov},
+                         {"proximal_mu", proximal_mu},
+                         {"max_gradient_norm", max_gradient_norm}});
 }
 
 Optimizer make_adam(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
                     bool amsgrad, double proximal_mu, double max_gradient_norm) {
-  return optimizer_from({{"optimizer", decoupled ? "adamw" : "adam"}, {"learning_rate", lr}, {"beta1", beta1}, {"beta2", beta2}, {"epsilon", eps}, {"weight_decay", weight_decay}, {"amsgrad", amsgrad}, {"proximal_mu", proximal_mu}, {"max_gradient_norm", max_gradient_norm}});
+  return optimizer_from({{"optimizer", decoupled ? "adamw" : "adam"},
+                         {"learning_rate", lr},
+                         {"beta1", beta1},
+                         {"beta2", beta2},
+                         {"epsilon", eps},
+                         {"weight_decay", weight_decay},
+                         {"amsgrad", amsgrad},
+                         {"proximal_mu", proximal_mu},
+                         {"max_gradient_norm", max_gradient_norm}});
 }
 
 }  // namespace

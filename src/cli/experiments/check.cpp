@@ -46,9 +46,9 @@ bool is_for_serving(const Job& job) {
 }
 
 std::string who_may_join(const ServingSettings& serving) {
-  const char* who = serving.access == DeviceAccess::kOpen  ? "any device may join"
-                    : serving.jwt_key.empty() ? "devices join with the job's token"
-                                              : "devices join with the job's token or a JWT";
+  const char* who = serving.access == DeviceAccess::kOpen ? "any device may join"
+                    : serving.jwt_key.empty()             ? "devices join with the job's token"
+                                                          : "devices join with the job's token or a JWT";
   return text(who, serving.flare ? ", also by FLARE's protocol" : "");
 }
 

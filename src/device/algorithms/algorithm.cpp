@@ -33,7 +33,8 @@ ServerStep take_server_step(const Algorithm& algorithm, const UpdateLayout& layo
   ServerState& state = current.state;
   for (size_t i = size == 0 ? count : state.size() / size; i < count; ++i)
     state.resize((i + 1) * size, algorithm.server_state[i].initial);
-  ServerRound round{.layout = layout, .totals = totals, .scale = scale, .weights = std::move(current.weights)};
+  ServerRound round{
+      .layout = layout, .totals = totals, .scale = scale, .weights = std::move(current.weights)};
   for (size_t i = 0; i < count; ++i) round.state.push_back(std::span(state).subspan(i * size, size));
   algorithm.server_step(round);
   return {std::move(round.weights), std::move(state)};

@@ -15,9 +15,9 @@ namespace redpoll {
 /// What the server's hook sees when a round closes.
 struct ServerRound {
   const UpdateLayout& layout;
-  const UpdateTotals& totals;            // the weighted sums of the round's updates
-  double scale = 1;                      // by which the mean change is multiplied, as for staleness
-  NamedTensors weights;                  // those of the current version, which become the next one's
+  const UpdateTotals& totals;           // the weighted sums of the round's updates
+  double scale = 1;                     // by which the mean change is multiplied, as for staleness
+  NamedTensors weights;                 // those of the current version, which become the next one's
   std::vector<std::span<float>> state;  // one for each of `Algorithm::server_state`
 };
 

@@ -27,8 +27,8 @@ void move_weights(ServerRound& round, Step step) {
 }
 
 void average(const ServerOptimizer& optimizer, ServerRound& round) {
-  round.weights =
-      apply_totals(std::move(round.weights), round.totals, round.layout, optimizer.learning_rate * round.scale);
+  round.weights = apply_totals(std::move(round.weights), round.totals, round.layout,
+                               optimizer.learning_rate * round.scale);
 }
 
 void step_with_momentum(const ServerOptimizer& optimizer, ServerRound& round) {

@@ -220,8 +220,9 @@ redpoll_status redpoll_trainer_set_learning_rate(redpoll_trainer* trainer, doubl
 }
 
 redpoll_status redpoll_trainer_set_optimizer(redpoll_trainer* trainer, const redpoll_optimizer* optimizer) {
-  return enter(RP_NEEDS(trainer, optimizer), trainer,
-               [&]() -> Status { return trainer->trainer.reset_optimizer(RP_TRY(optimizer_of(optimizer))); });
+  return enter(RP_NEEDS(trainer, optimizer), trainer, [&]() -> Status {
+    return trainer->trainer.reset_optimizer(corrected_optimizer(RP_TRY(training_with(optimizer))));
+  });
 }
 
 redpoll_status redpoll_trainer_set_threads(redpoll_trainer* trainer, int32_t count) {

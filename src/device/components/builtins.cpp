@@ -65,8 +65,9 @@ Registry::Registry() {
   add("Filter.NoOpFilter", [](const Arguments&) -> Made { return std::make_shared<NoOpFilter>(); });
   add("EventHandler.NoOpEventHandler",
       [](const Arguments&) -> Made { return std::make_shared<NoOpHandler>(); });
-  for (const auto& [type, name] :
-       {std::pair{"Optimizer.SGD", OptimizerRule::kSgd}, {"Optimizer.Adam", OptimizerRule::kAdam}, {"Optimizer.AdamW", OptimizerRule::kAdamW}}) {
+  for (const auto& [type, name] : {std::pair{"Optimizer.SGD", OptimizerRule::kSgd},
+                                   {"Optimizer.Adam", OptimizerRule::kAdam},
+                                   {"Optimizer.AdamW", OptimizerRule::kAdamW}}) {
     add(type, [rule = name](const Arguments& arguments) { return make_optimizer(rule, arguments.tree); });
   }
   for (const char* type : {"Transform.Normalize", "Transform.Flip", "Transform.Crop"}) {

@@ -11,7 +11,8 @@ struct Spelling {
 };
 
 // The argument `optimizer` names a component.
-constexpr Spelling kSpellings[] = {{"epochs", "epoch"}, {"learning_rate", "lr"}, {"optimizer", "optimizer_name"}};
+constexpr Spelling kSpellings[] = {
+    {"epochs", "epoch"}, {"learning_rate", "lr"}, {"optimizer", "optimizer_name"}};
 
 std::string_view argument_for(std::string_view option) {
   const auto* found = std::ranges::find(kSpellings, option, &Spelling::option);
@@ -23,7 +24,8 @@ Status read_one(const OptionList& options, std::string_view option, const Tree& 
   return given != nullptr ? set_option(options, option, *given) : Status();
 }
 
-// Settings stay as they are within a family of optimisers. An argument that is left out means no weight decay.
+// Settings stay as they are within a family of optimisers. An argument that is left out means no weight
+// decay.
 Status change_rule(const Tree& arguments, Optimizer& optimizer) {
   Optimizer fresh{.weight_decay = 0, .max_gradient_norm = optimizer.max_gradient_norm};
   fresh.rule = optimizer.rule;
@@ -42,7 +44,8 @@ Tree::Table trainer_arguments(const LocalTraining& local) {
   const OptionList defaults = options_of(unchanged);
   Tree::Table arguments;
   for (auto& [name, value] : write_options(local)) {
-    const bool is_needed = name == "epochs" || name == "batch_size";  // their defaults differ on FLARE's phones
+    const bool is_needed =
+        name == "epochs" || name == "batch_size";  // their defaults differ on FLARE's phones
     if (is_needed || to_json(value) != to_json(field_value(find_option(defaults, name)->field)))
       arguments.emplace_back(argument_for(name), std::move(value));
   }
@@ -52,7 +55,8 @@ Tree::Table trainer_arguments(const LocalTraining& local) {
 Status read_arguments(const Tree& arguments, LocalTraining& local) {
   RP_TRY(change_rule(arguments, local.optimizer));
   const OptionList options = options_of(local);
-  for (const Option& option : options) RP_TRY(read_one(options, option.name, arguments, argument_for(option.name)));
+  for (const Option& option : options)
+    RP_TRY(read_one(options, option.name, arguments, argument_for(option.name)));
   RP_TRY(read_one(options, "epsilon", arguments, "eps"));
   if (arguments.find("betas") == nullptr) return {};
   const auto* betas = arguments.find_as<Tree::List>("betas");

@@ -47,7 +47,9 @@ class Execution {
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
     NamedTensors& own = context_.private_tensors;
-    std::erase_if(own, [&](const NamedTensor& one) { return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0; });
+    std::erase_if(own, [&](const NamedTensor& one) {
+      return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0;
+    });
     for (NamedTensor& trained : runner.private_tensors()) own.push_back(std::move(trained));
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
@@ -127,8 +129,8 @@ class Execution {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
     const int64_t plans = plan_count(source_.size, task_.local.batching);
-    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, corrected_optimizer(task_.local), shapes, plans,
-                                                context_.memory_ceiling, context_.upload))));
+    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, corrected_optimizer(task_.local), shapes,
+                                                plans, context_.memory_ceiling, context_.upload))));
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
     return {};

@@ -3,7 +3,6 @@ redpoll_layer(data USES runtime)
 target_compile_options(redpoll_data PRIVATE -ftree-vectorize)
 
 # Headers only, found by path so that a cross build can use the host's.
-find_path(FAST_FLOAT_HEADERS fast_float/fast_float.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 target_include_directories(redpoll_data SYSTEM PUBLIC ${FAST_FLOAT_HEADERS})
 
 if(EMSCRIPTEN)

@@ -97,7 +97,8 @@ class FieldReader {
   static const char* read(const Tree& tree, Tree& table);
   template <Choice E>
   static const char* read(const Tree& tree, E& choice) {
-    return set_field(ChoiceField(&choice), tree).ok() ? nullptr : "is none that this release has; upgrade Redpoll";
+    return set_field(ChoiceField(&choice), tree).ok() ? nullptr
+                                                      : "is none that this release has; upgrade Redpoll";
   }
 
   const Tree& object_;

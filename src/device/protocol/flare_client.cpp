@@ -33,7 +33,8 @@ class Scanner {
     return true;
   }
 
-  // The text of the next value: up to the next comma, colon or closing bracket that is not within it. Empty if the text ends first.
+  // The text of the next value: up to the next comma, colon or closing bracket that is not within it. Empty
+  // if the text ends first.
   std::string_view value() {
     peek();
     size_t depth = 0;
@@ -164,7 +165,8 @@ void append_nested_numbers(Bytes& out, std::span<const double> numbers, ShapeVie
 
 std::string percent_encoded(std::string_view plain) {
   constexpr std::string_view kDigits = "0123456789ABCDEF";
-  constexpr std::string_view kUnreserved = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._";
+  constexpr std::string_view kUnreserved =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._";
   std::string encoded;
   for (const char character : plain) {
     const auto code = static_cast<unsigned char>(character);

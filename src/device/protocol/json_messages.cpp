@@ -53,7 +53,8 @@ void list(FieldReader& fields, LocalTraining& local) {
   for (const auto& [name, value] : fields.entries()) {
     const Status status = name == kSmallestBatch ? Status() : set_option(options, name, value);
     if (!status.ok())
-      fields.note(name.c_str(), text("cannot be used (", status.error().message, "); upgrade Redpoll").c_str());
+      fields.note(name.c_str(),
+                  text("cannot be used (", status.error().message, "); upgrade Redpoll").c_str());
   }
 }
 

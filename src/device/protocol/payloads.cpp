@@ -132,8 +132,7 @@ Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& lay
                             int64_t version) {
   const Bytes packed = pack_weights(weights, layout, kind, version);
   if (packed.empty()) return write_safetensors(weights);
-  SafetensorsView content{{packed_item(packed)},
-                          {{"compression", choice_name(kind)}}};
+  SafetensorsView content{{packed_item(packed)}, {{"compression", choice_name(kind)}}};
   for (size_t i = 0; i < weights.size(); ++i) {
     const Tensor& tensor = weights[i].tensor;
     if (!is_in_packed(layout.parts[i]))

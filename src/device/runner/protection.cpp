@@ -5,10 +5,10 @@
 #include <cmath>
 #include <limits>
 
+#include "device/algorithms/prepare_update.h"
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
-#include "device/algorithms/prepare_update.h"
 #include "device/update/masking.h"
 #include "device/update/upload.h"
 
@@ -90,7 +90,8 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
   const Algorithm algorithm = algorithm_for(context.local.value_or(LocalTraining()), terms);
-  PreparedUpdate prepared = prepare_update(update, algorithm, terms, loaded.layout, key, context.private_tensors, sent);
+  PreparedUpdate prepared =
+      prepare_update(update, algorithm, terms, loaded.layout, key, context.private_tensors, sent);
   if (prepared.fault && has_demands(options)) {
     // Declining would tell the server something of the data, in the clear.
     std::ranges::fill(update.differences, 0.0F);

@@ -99,7 +99,8 @@ Status TaskRunner::reset_optimizer(const Task& task) {
   RP_TRY(trainer_.reset_optimizer(optimizer));
   if (!algorithm.reference) return {};
   NamedTensors weights = weights_of(trainer_.model(), layout_);
-  for (size_t i = 0; i < weights.size(); ++i) trainer_.read_state(layout_.parts[i].state_index, weights[i].tensor);
+  for (size_t i = 0; i < weights.size(); ++i)
+    trainer_.read_state(layout_.parts[i].state_index, weights[i].tensor);
   const std::vector<float> reference = algorithm.reference(weights, task.own.get());
   for (const UpdatePart& part : layout_.parts) {
     const StateTensor& weight = trainer_.model().state[part.state_index];

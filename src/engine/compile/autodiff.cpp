@@ -127,7 +127,8 @@ void correct_gradients(Graph& graph, const GradientCorrection& correction, int32
   for (Outcome* outcome : gradient_outcomes(graph)) {
     const Value gradient(graph, outcome->value);
     const Value weight = graph.add_one(State{outcome->state, "weight", gradient.type(), true});
-    const Value reference = graph.add_one(State{first_reference + outcome->state, "reference", gradient.type()});
+    const Value reference =
+        graph.add_one(State{first_reference + outcome->state, "reference", gradient.type()});
     outcome->value = correction.formula(gradient, weight, reference, correction.strength).id();
   }
 }

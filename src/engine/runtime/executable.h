@@ -22,7 +22,7 @@ struct Workspace {
   StateStore state;
   OptimizerState optimizer;
   MemoryBlock references;  // of a gradient correction; laid out as the trainable state is
-  MemoryBlock arena;    // as large as the largest plan needs, scratch included
+  MemoryBlock arena;       // as large as the largest plan needs, scratch included
   RandomKey random;
   std::unique_ptr<kernels::Threads> threads;  // null for one; plans are bound for a count
 };

@@ -72,7 +72,8 @@ Status check_has_loss(const Model& model) {
 
 StepProfile describe(const Executable& step, const Workspace& workspace) {
   const compile::Plan& plan = step.plan();
-  const int64_t references = workspace.optimizer.settings().correction ? workspace.state.trainable_bytes() : 0;
+  const int64_t references =
+      workspace.optimizer.settings().correction ? workspace.state.trainable_bytes() : 0;
   StepProfile profile{
       .arena_bytes = step.arena_bytes(),
       .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() + references + plan.constant_bytes,

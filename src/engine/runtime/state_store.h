@@ -26,8 +26,8 @@ class StateStore {
   /// The trainable tensors come first and take this much, so the optimiser's state can mirror them.
   int64_t trainable_bytes() const { return trainable_bytes_; }
 
-  /// Both convert between element types; the shape must be the tensor's. With `mirror`, it writes to that block,
-  /// which is laid out as this one is.
+  /// Both convert between element types; the shape must be the tensor's. With `mirror`, it writes to that
+  /// block, which is laid out as this one is.
   void write(size_t index, const Tensor& value, std::byte* mirror = nullptr);
   void read(size_t index, Tensor& out) const;
 

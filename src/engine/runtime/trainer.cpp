@@ -157,7 +157,8 @@ void Trainer::write_state(size_t index, const Tensor& value) {
 void Trainer::write_reference(size_t index, const Tensor& value) {
   runtime::Workspace& workspace = engine_->workspace;
   const StateTensor& weight = model().state[index];
-  RP_CHECK(workspace.optimizer.settings().correction && weight.trainable && value.shape() == weight.value.shape());
+  RP_CHECK(workspace.optimizer.settings().correction && weight.trainable &&
+           value.shape() == weight.value.shape());
   workspace.state.write(index, value, workspace.references.data());
 }
 

@@ -14,8 +14,6 @@ namespace {
 // Noise is past so many deviations by a chance of 1e-32.
 constexpr double kNoiseReach = 12;
 
-}
-
 Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
   const auto buffer = std::ranges::find_if(
       layout.parts, [](const UpdatePart& part) { return part.kind != PartKind::kDifference; });

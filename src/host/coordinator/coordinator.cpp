@@ -385,7 +385,8 @@ std::optional<ServerStep> Coordinator::usable_step(const Store& store, const Rou
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
     mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
-  ServerStep step = take_server_step(aggregation_.algorithm, layout_, {*weights, store.moments()}, mean.totals, mean.scale);
+  ServerStep step =
+      take_server_step(aggregation_.algorithm, layout_, {*weights, store.moments()}, mean.totals, mean.scale);
   if (const std::optional<std::string> overflow = find_overflow(aggregation_, layout_, step.weights))
     return leave_out("", *overflow);
   return step;

@@ -193,7 +193,7 @@ Json json_choice(std::string_view key, Json content) {
   return choice;
 }
 
-Result<Json> parse_python_json(std::string_view letters) {
+Result<Json> parse_json_document(std::string_view letters) {
   if (letters.size() > kMaxBytes) {
     return invalid("the JSON has ", letters.size(), " bytes; the limit is ", kMaxBytes);
   }

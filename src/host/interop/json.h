@@ -53,7 +53,7 @@ inline Json json_string(std::string_view letters) { return {std::string(letters)
 Json json_choice(std::string_view key, Json content);
 
 /// Takes Python's bare Infinity, -Infinity and NaN too. Size and nesting are limited.
-Result<Json> parse_python_json(std::string_view letters);
+Result<Json> parse_json_document(std::string_view letters);
 
 /// As `json.dumps` writes it, except that text beyond ASCII stays UTF-8.
 std::string to_python_json(const Json& json);

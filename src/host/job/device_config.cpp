@@ -144,9 +144,9 @@ Tree device_config(const Job& job, const LocalTraining& local, const DataDescrip
     return name != nullptr && *name == kTrainer;
   };
   if (std::ranges::none_of(components, is_trainer)) {
-    components.emplace(
-        components.begin(),
-        Tree::Table{{"type", "Trainer.DLTrainer"}, {"name", kTrainer}, {"args", sdk::trainer_arguments(local)}});
+    components.emplace(components.begin(), Tree::Table{{"type", "Trainer.DLTrainer"},
+                                                       {"name", kTrainer},
+                                                       {"args", sdk::trainer_arguments(local)}});
   }
   const bool inherits = !job.has("data.transforms") && !data.transforms.empty();
   add_transforms(inherits ? parse_json(data.transforms).value() : given.transforms, components,

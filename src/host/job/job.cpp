@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/files.h"
-#include "host/job/overrides.h"
 #include "host/job/job_protection.h"
 #include "host/job/job_rounds.h"
+#include "host/job/overrides.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
 #include "host/job/toml.h"

@@ -9,8 +9,8 @@
 
 #include "base/options.h"
 #include "base/result.h"
-#include "device/algorithms/algorithm.h"
 #include "base/tree.h"
+#include "device/algorithms/algorithm.h"
 #include "device/update/accumulator.h"
 #include "device/update/score.h"
 #include "host/job/data_options.h"
@@ -18,7 +18,9 @@
 namespace redpoll {
 
 enum class Schedule : uint8_t { kConstant, kStep, kExponential, kLinear, kCosine };
-constexpr auto choice_names(Schedule) { return std::array{"constant", "step", "exponential", "linear", "cosine"}; }
+constexpr auto choice_names(Schedule) {
+  return std::array{"constant", "step", "exponential", "linear", "cosine"};
+}
 
 /// How the learning rate changes from round to round.
 struct ScheduleSettings {

@@ -51,7 +51,8 @@ Status check_privacy(const Job& job) {
           {samples && (!federation.device_reuse || federation.min_gap > Duration(0)), "privacy.sampling",
            "is 'poisson', which must be free to draw any device in any round; leave federation.device_reuse "
            "and min_gap out"},
-          {samples && (!job.private_layers.empty() || job.compression.upload == Compression::kTopK), "privacy.sampling",
+          {samples && (!job.private_layers.empty() || job.compression.upload == Compression::kTopK),
+           "privacy.sampling",
            "is 'poisson', whose bound does not hold when devices remember earlier rounds, as with private "
            "layers or top-k"},
           {samples && federation.updates_per_round > kMaxUpdates / 2, "federation.updates_per_round",
@@ -122,7 +123,8 @@ Status settle_protection(Job& job) {
            "has no effect without private, which names the layers"},
           {compression.range && !has_one_scale, "compression.range",
            "has no effect without [masking] and compression.upload"},
-          {job.serving.flare && (compression.upload != Compression::kNone || compression.download != Compression::kNone),
+          {job.serving.flare &&
+               (compression.upload != Compression::kNone || compression.download != Compression::kNone),
            "compression", "cannot go with [flare]: stock FLARE devices send and take only whole floats"},
           {job.robustness.rule != MeanRule::kMean && (groups < 3 || groups > federation.updates_per_round),
            "robustness.groups", "must be from 3 to federation.updates_per_round"},

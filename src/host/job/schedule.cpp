@@ -20,7 +20,8 @@ double learning_rate_in(const LocalSettings& local, int64_t round, int64_t round
     return std::max(schedule.floor, peak * std::pow(schedule.decay_factor, static_cast<double>(decays)));
   }
   const double done = static_cast<double>(since) / static_cast<double>(rounds - schedule.warmup_rounds);
-  const double share = schedule.kind == Schedule::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  const double share =
+      schedule.kind == Schedule::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
   return schedule.floor + (peak - schedule.floor) * share;
 }
 
@@ -32,10 +33,11 @@ LocalTraining local_training_in(const Job& job, LocalTraining local, int64_t ver
 
 Status check_schedule(const Job& job) {
   const ScheduleSettings& schedule = job.local.schedule;
-  for (const auto& [kind, needed] :
-       {std::pair{Schedule::kStep, "local.decay_rounds"}, std::pair{Schedule::kExponential, "local.decay_factor"}}) {
+  for (const auto& [kind, needed] : {std::pair{Schedule::kStep, "local.decay_rounds"},
+                                     std::pair{Schedule::kExponential, "local.decay_factor"}}) {
     if (schedule.kind == kind && !job.has(needed))
-      return invalid(job.place_of("local.schedule"), " is ", quote(choice_name(kind)), ", which needs ", needed);
+      return invalid(job.place_of("local.schedule"), " is ", quote(choice_name(kind)), ", which needs ",
+                     needed);
   }
   if (schedule.kind != Schedule::kConstant && schedule.floor > job.local.optimizer.rate()) {
     return invalid(job.place_of("local.min_learning_rate"), " is ", schedule.floor,

@@ -181,12 +181,12 @@ Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
           {"rounds", rounds_done},
           {"rounds_allowed", plan.rounds},
           {"rounds_lost", rounds_lost(plan)},
-          {"sampling", plan.settings.sampling},
+          {"sampling", choice_name(plan.settings.sampling)},
           {"sampling_rate", plan.sampling_rate > 0 ? Tree(plan.sampling_rate) : Tree()},
           {"max_participations", unless_sampled(plan.limits.most)},
           {"min_separation", unless_sampled(plan.limits.separation)},
           {"tree_height", unless_sampled(plan.tree_height)},
-          {"noise", plan.settings.noise}};
+          {"noise", choice_name(plan.settings.noise)}};
 }
 
 Tree stamp_of(std::span<const Mechanism> mechanisms, double delta) {

@@ -29,7 +29,8 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   for (const auto& [rows, count] :
        {std::pair{batching.batch_size, whole}, std::pair{examples % batching.batch_size, batches - whole}}) {
     if (count == 0) continue;
-    const StepProfile step = RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)));
+    const StepProfile step =
+        RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)));
     for (const KernelProfile& kernel : step.kernels)
       cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
     kernels = std::max(kernels, std::ssize(step.kernels));

@@ -24,7 +24,8 @@ void fit_fleet_to_data(Job& job, int64_t examples) {
 
 SplitOptions split_options(const SimulationSettings& simulation) {
   SplitOptions options{.devices = simulation.devices};
-  if (simulation.split == SplitKind::kDirichlet || simulation.split == SplitKind::kSizes) options.alpha = simulation.alpha;
+  if (simulation.split == SplitKind::kDirichlet || simulation.split == SplitKind::kSizes)
+    options.alpha = simulation.alpha;
   if (simulation.split == SplitKind::kLabels) options.labels_per_device = simulation.labels_per_device;
   if (simulation.split == SplitKind::kSizes) {
     options.skew = Skew::kSizes;
@@ -110,7 +111,8 @@ Fleet holding_out(Fleet fleet, const Job& job) {
 
 Result<Share> share_of(Job job, const LoadedData& data, const std::string& device) {
   const Fleet fleet = holding_out(RP_TRY(split_fleet(job, data)), job);
-  if (const std::optional<int64_t> index = index_of(fleet, device, job.simulation.split != SplitKind::kColumn))
+  if (const std::optional<int64_t> index =
+          index_of(fleet, device, job.simulation.split != SplitKind::kColumn))
     return Share{fleet.data_of(*index), fleet.held_out_of ? fleet.held_out_of(*index) : nullptr};
   return invalid(job.place_of("simulation"), " has no device ", quote(device), "; its ids are ",
                  fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "device/update/upload.h"
 #include "device/algorithms/prepare_update.h"
+#include "device/update/upload.h"
 #include "host/job/schedule.h"
 #include "host/simulator/faults.h"
 
@@ -201,8 +201,9 @@ class RoundWork {
     const double loss = update.loss;
     if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
     NamedTensors own = own_after(worker, chain, std::isfinite(loss));
-    if (std::optional<UpdateFault> fault =
-            prepare_update(update, setup_.aggregation.algorithm, terms_, setup_.layout, key, own, *planned.start).fault) {
+    if (std::optional<UpdateFault> fault = prepare_update(update, setup_.aggregation.algorithm, terms_,
+                                                          setup_.layout, key, own, *planned.start)
+                                               .fault) {
       chain.surprises[planned.turn] = {std::move(fault)};
       return;
     }

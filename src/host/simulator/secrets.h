@@ -10,7 +10,9 @@
 namespace redpoll {
 
 /// Whether the run has `Setup::shared_secret`. Seeded noise follows from the job's seed instead.
-inline bool has_secret_noise(const Job& job) { return job.privacy.is_on && job.privacy.noise != NoiseSource::kSeeded; }
+inline bool has_secret_noise(const Job& job) {
+  return job.privacy.is_on && job.privacy.noise != NoiseSource::kSeeded;
+}
 
 /// Moves the set-up's secret on to a later version, and so forgets those before it.
 void ratchet_secret(Setup& setup, int64_t version);

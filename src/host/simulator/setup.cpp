@@ -237,7 +237,8 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
 
   int64_t rows = setup.local.batching.batch_size;
   if (has_data) rows = std::min(rows, setup.sizes.back());
-  RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)).within(model_name));
+  RP_TRY(
+      describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)).within(model_name));
   return setup;
 }
 

@@ -1,4 +1,4 @@
-redpoll_tests(capi)
+redpoll_tests(capi USES interop)
 
 # The libraries as they ship. These run for other processors too.
 add_executable(capi_lenet lenet.c)

@@ -44,20 +44,29 @@ TEST(Messages, ATaskKeepsEveryBitOfItsNumbers) {
   TaskOffer offer{
       7, "train", "id", 3, UINT64_MAX - 1, milliseconds(9), {"/p", 10, UINT32_MAX}, {"/w", 1LL << 40, 1}};
   offer.config = Tree::Table{{"handlers", Tree::List{"@a"}}};
-  offer.local = {2, {5, false, true, 2}, {Adam{0.1 / 3, 0.8, 0.9, 1e-300, 0.01, true, true}, 0.25, 5}};
+  offer.local = {.epochs = 2,
+                 .batching = {.batch_size = 5, .shuffle = false, .drop_last = true, .smallest = 2},
+                 .optimizer = {.rule = OptimizerRule::kAdamW,
+                               .learning_rate = 0.1 / 3,
+                               .beta1 = 0.8,
+                               .epsilon = 1e-300,
+                               .amsgrad = true,
+                               .max_gradient_norm = 5},
+                 .proximal_mu = 0.25};
   const TaskOffer back = sent(offer);
   EXPECT_EQ(encode(TaskReply(back)), encode(TaskReply(offer)));
   EXPECT_EQ(back.seed, offer.seed);
   EXPECT_EQ(back.local.batching.smallest, 2);
-  EXPECT_EQ(back.local.optimizer.proximal_mu, 0.25);
-  const Adam adam = std::get<Adam>(back.local.optimizer.rule);
-  EXPECT_TRUE(adam.decoupled_weight_decay && adam.amsgrad && adam.epsilon == 1e-300 && adam.beta1 == 0.8);
+  EXPECT_EQ(back.local.proximal_mu, 0.25);
+  const Optimizer& adam = back.local.optimizer;
+  EXPECT_TRUE(adam.rule == OptimizerRule::kAdamW && adam.amsgrad && adam.epsilon == 1e-300 &&
+              adam.beta1 == 0.8);
 
   Random random{RandomKey()};
   for (int i = 0; i < 300; ++i) {
     const double rate = std::ldexp(random.uniform(), -i);
-    offer.local.optimizer.rule = Sgd{rate, 0.9, 0, 0, true};
-    const Sgd sgd = std::get<Sgd>(sent(offer).local.optimizer.rule);
+    offer.local.optimizer = {.learning_rate = rate, .momentum = 0.9, .nesterov = true};
+    const Optimizer sgd = sent(offer).local.optimizer;
     EXPECT_TRUE(sgd.learning_rate == rate && sgd.momentum == 0.9 && sgd.nesterov) << rate;
   }
 }

@@ -154,7 +154,9 @@ TEST(TrainerExecutor, StreamsEachEpochKeepsAShortBatchAndReportsEachLoss) {
 TEST(TrainerExecutor, UsesItsOptimizerAndLossAndGivesTrainableWeightsOrTheirDifference) {
   Model model = builtin("xor");
   must(set_trainable(model, std::vector<std::string>{"linear2.bias"}));
-  Trainer by_hand = must(Trainer::create(std::make_shared<const Model>(model), {Adam{0.02, 0.5, 0.75}}));
+  Trainer by_hand = must(
+      Trainer::create(std::make_shared<const Model>(model),
+                      {.rule = OptimizerRule::kAdam, .learning_rate = 0.02, .beta1 = 0.5, .beta2 = 0.75}));
   const auto examples = points(25);
   BatchReader reader = must(BatchReader::create(*examples, model, 25));
   EpochOrder order(25, {25, false});

@@ -24,7 +24,7 @@ Task task_for(const Model& model) {
           "phone",
           3,
           std::make_shared<const NamedTensors>(weights_of(model, must(find_update_layout(model)))),
-          {.epochs = 2, .batching = {.batch_size = 4}, .optimizer = {Sgd{.momentum = 0.9}}}};
+          {.epochs = 2, .batching = {.batch_size = 4}, .optimizer = {.momentum = 0.9}}};
 }
 
 Update run(TaskRunner& runner, const Task& task, const Dataset& dataset, const TaskHooks& hooks = {}) {
@@ -124,7 +124,7 @@ TEST(Task, RecoversFromDivergence) {
   const Task task = task_for(*model);
   const Update before = run(runner, task, *points(20));
   Task wild = task;
-  wild.local.optimizer = {Sgd{.learning_rate = 1e30, .momentum = 0.9}};
+  wild.local.optimizer = {.learning_rate = 1e30, .momentum = 0.9};
   EXPECT_FALSE(std::isfinite(run(runner, wild, *points(20)).loss));
   EXPECT_EQ(run(runner, task, *points(20)).differences, before.differences);
 }

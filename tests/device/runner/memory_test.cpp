@@ -116,8 +116,9 @@ TEST(DeviceMemory, MaskingAndCompressionAreCounted) {
 
 TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) {
   const std::vector<std::tuple<const char*, int64_t, Optimizer>> cases{
-      {"xor", 4, {}},        {"lenet", 10, {}},  {"flare_cifar", 4, {}},
-      {"mlp", 10, {Adam()}}, {"resnet8", 8, {}}, {"pfl_cnn", 10, {Sgd{.momentum = 0.9}}}};
+      {"xor", 4, {}},         {"lenet", 10, {}},
+      {"flare_cifar", 4, {}}, {"mlp", 10, {.rule = OptimizerRule::kAdam}},
+      {"resnet8", 8, {}},     {"pfl_cnn", 10, {.momentum = 0.9}}};
   for (const auto& [name, batch, optimizer] : cases) {
     World world(builtin(name));
     give_blank_examples(world, 2 * batch - 1);

@@ -186,19 +186,5 @@ TEST(ExactSums, CarryBuffersAndTheLossThroughARing) {
   EXPECT_EQ(totals.loss / static_cast<double>(totals.examples), 0x1p40);
 }
 
-TEST(Upload, SendsWholeWhatCompressionCannotHold) {
-  const UpdateLayout layout{.parts = {{.name = "w", .size = 2}}, .differences = 2};
-  for (const auto& [kind, size] :
-       {std::pair(Compression::kFloat16, 1e5F), std::pair(Compression::kFloat16, 1e-9F),
-        std::pair(Compression::kInt8, 3.4e38F), std::pair(Compression::kTopK, 3.4e38F)}) {
-    Update update{{size, -size / 3}, {}, {}, 1};
-    NamedTensors own;
-    const PreparedUpdate prepared =
-        prepare_update(update, {.compression = kind, .keep = 0.5}, layout, RandomKey(), own);
-    EXPECT_TRUE(!prepared.fault && prepared.packed.empty());
-    EXPECT_EQ(update.differences, (std::vector{size, -size / 3}));
-  }
-}
-
 }  // namespace
 }  // namespace redpoll

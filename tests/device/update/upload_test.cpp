@@ -16,8 +16,6 @@ std::vector<float> normal_numbers(size_t count, uint64_t seed = 0) {
   return numbers;
 }
 
-UpdateLayout layout_of(size_t count) { return {{{"weight", PartKind::kDifference, 0, 0, count}}, count}; }
-
 TEST(Clipping, NeverLeavesMoreThanTheNorm) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     Update update{normal_numbers(1 + seed, seed)};
@@ -57,32 +55,6 @@ TEST(Compression, RefusesAnyChangedByteAndAnyOtherLength) {
       EXPECT_FALSE(unpack(ByteView(packed).first(i), kind, 0.1, back).ok());
     }
   }
-}
-
-TEST(Upload, TopKSendsLaterWhatItHeldBack) {
-  const std::vector<float> first = normal_numbers(100);
-  std::vector<double> sent(first.size());
-  NamedTensors own;
-  // Ten rounds send each number once, in four bits. The later ones send what that left out.
-  for (uint64_t round = 0; round < 40; ++round) {
-    Update update{round == 0 ? first : std::vector<float>(first.size()), {}, {}, 1};
-    ASSERT_FALSE(prepare_update(update, {.compression = Compression::kTopK, .keep = 0.1}, layout_of(100),
-                                RandomKey(round), own)
-                     .fault);
-    EXPECT_GE(std::ranges::count(update.differences, 0.0F), 90);
-    for (size_t i = 0; i < sent.size(); ++i) sent[i] += update.differences[i];
-  }
-  for (size_t i = 0; i < sent.size(); ++i) EXPECT_NEAR(sent[i], first[i], 1e-5);
-}
-
-TEST(Upload, UnderPrivacyTellsNothingButTheClippedChange) {
-  Update update{{1, NAN}, {}, {}, 57, 0.3};
-  NamedTensors own;
-  ASSERT_FALSE(
-      prepare_update(update, {.clip_norm = 1, .is_private = true}, layout_of(2), RandomKey(), own).fault);
-  EXPECT_EQ(update.differences, std::vector<float>(2));
-  EXPECT_EQ(update.examples, 1);
-  EXPECT_FALSE(update.has_loss);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "engine/graph/ops.h"
 #include "engine/model/builtin.h"
 #include "support/expect.h"
 
@@ -35,7 +36,14 @@ void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { st
 namespace redpoll {
 namespace {
 
-Trainer trainer_of(std::string_view name, const Optimizer& optimizer = {Sgd{0.01, 0.9}}) {
+const Optimizer kMomentum{.learning_rate = 0.01, .momentum = 0.9};
+
+graph::Value pull_to_reference(graph::Value gradient, graph::Value weight, graph::Value reference,
+                               double strength) {
+  return gradient + strength * (weight - reference);
+}
+
+Trainer trainer_of(std::string_view name, const Optimizer& optimizer = kMomentum) {
   return must(Trainer::create(std::make_shared<Model>(must(builtin_model(name, 1))), optimizer));
 }
 
@@ -61,7 +69,9 @@ struct Examples {
 
 TEST(Trainer, AllocatesNothingAfterTheFirstStepAtAShape) {
   for (const std::string& name : builtin_names()) {
-    for (const Optimizer& optimizer : {Optimizer{Sgd{0.01, 0.9}}, Optimizer{Adam{}, 0.1, 1}}) {
+    const Optimizer corrected{
+        .rule = OptimizerRule::kAdam, .max_gradient_norm = 1, .correction = {pull_to_reference, 0.1}};
+    for (const Optimizer& optimizer : {kMomentum, corrected}) {
       Trainer trainer = trainer_of(name, optimizer);
       const Examples full(trainer.model(), 4);
       const Examples last(trainer.model(), 3);
@@ -107,10 +117,10 @@ TEST(Trainer, CannotEvaluateAModelThatGivesItsLossOnlyInTraining) {
 
 TEST(Trainer, AUsedOneGivesTheBitsOfAFreshOne) {
   Trainer fresh = trainer_of("pfl_cnn");
-  Trainer used = trainer_of("pfl_cnn", {Adam{}});
+  Trainer used = trainer_of("pfl_cnn", {.rule = OptimizerRule::kAdam});
   must(used.step(Examples(used.model(), 1).batch()));
   must(used.load_state_dict(fresh.state_dict()));
-  must(used.reset_optimizer({Sgd{0.01, 0.9}}));
+  must(used.reset_optimizer(kMomentum));
   const Examples examples(fresh.model(), 5);
   for (Trainer* trainer : {&fresh, &used}) {
     trainer->seed(RandomKey(3));
@@ -120,7 +130,7 @@ TEST(Trainer, AUsedOneGivesTheBitsOfAFreshOne) {
 }
 
 TEST(Trainer, DropoutFollowsTheSeedAndTheStepAndIsOffInEvaluation) {
-  Trainer trainer = trainer_of("pfl_cnn", {Sgd{0}});
+  Trainer trainer = trainer_of("pfl_cnn", {.learning_rate = 0});
   const Examples examples(trainer.model(), 2);
   const auto loss_with = [&](uint64_t seed) {
     trainer.seed(RandomKey(seed));
@@ -144,7 +154,7 @@ TEST(Trainer, DivergenceShowsInTheLoss) {
 }
 
 TEST(Trainer, FlushesDenormalsOnlyWhileItWorks) {
-  Trainer trainer = trainer_of("xor", {Sgd{0}});
+  Trainer trainer = trainer_of("xor", {.learning_rate = 0});
   NamedTensors state = trainer.state_dict();
   volatile float tiny = std::numeric_limits<float>::denorm_min();
   state[0].tensor.as<float>()[0] = tiny;

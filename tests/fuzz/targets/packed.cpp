@@ -9,8 +9,8 @@ namespace packed_target {
 Status read(ByteView input) {
   constexpr double kKeep = 0.17;
   ByteReader reader(input);
-  const auto kind =
-      static_cast<Compression>(1 + RP_TRY(reader.read<uint8_t>("the kind")) % (choice_names(Compression()).size() - 1));
+  const auto kind = static_cast<Compression>(1 + RP_TRY(reader.read<uint8_t>("the kind")) %
+                                                     (choice_names(Compression()).size() - 1));
   std::vector<float> numbers(size_t{1} + RP_TRY(reader.read<uint16_t>("the count")) % 1024);
   const ByteView given = input.subspan(reader.position());
   Bytes packed(given.begin(), given.end());

@@ -29,7 +29,7 @@ TEST(Coordinator, WeighsByCappedExamplesOrEqually) {
   EXPECT_EQ(step({}), 5);
   EXPECT_EQ(step({.weighting = Weighting::kEqual}), 6);
   EXPECT_EQ(step({.weight_cap = 8}), 6);
-  EXPECT_EQ(step({.server_learning_rate = 0.5}), 2.5);
+  EXPECT_EQ(step({.server = {.learning_rate = 0.5}}), 2.5);
 }
 
 TEST(Coordinator, LeavesOutARoundThatWouldMakeAWeightInfinite) {
@@ -157,7 +157,7 @@ TEST(Coordinator, BarsNoDeviceForAsLongAsTheClockWasSetBack) {
 }
 
 // The step of a round with one update of 12 that is three versions old, and ten fresh ones of 1.
-float step_with_a_stale_update(const std::string& staleness_weighting) {
+float step_with_a_stale_update(StalenessWeighting staleness_weighting) {
   Server server({.mode = Mode::kAsync,
                  .concurrency = 2,
                  .updates_per_round = 11,
@@ -176,9 +176,9 @@ float step_with_a_stale_update(const std::string& staleness_weighting) {
 }
 
 TEST(Coordinator, WeighsStaleUpdates) {
-  EXPECT_EQ(step_with_a_stale_update("none"), 2);
-  EXPECT_NEAR(step_with_a_stale_update("sqrt"), (12 / 2.0 + 10) / 11, 1e-6);
-  EXPECT_NEAR(step_with_a_stale_update("flare"), (12 / 3.0 + 10 / 2.0) / 11, 1e-4);
+  EXPECT_EQ(step_with_a_stale_update(StalenessWeighting::kNone), 2);
+  EXPECT_NEAR(step_with_a_stale_update(StalenessWeighting::kSqrt), (12 / 2.0 + 10) / 11, 1e-6);
+  EXPECT_NEAR(step_with_a_stale_update(StalenessWeighting::kFlare), (12 / 3.0 + 10 / 2.0) / 11, 1e-4);
 }
 
 TEST(Coordinator, EndsATaskPastTheStalenessLimit) {

@@ -14,7 +14,7 @@ class Guarded {
   explicit Guarded(int64_t devices, bool is_weighted = true)
       : settings_{.concurrency = devices,
                   .updates_per_round = devices,
-                  .weighting = is_weighted ? "examples" : "equal"},
+                  .weighting = is_weighted ? Weighting::kExamples : Weighting::kEqual},
         store_(one_weight(), one_weight_layout(), settings_),
         driver(store_, settings_, {}, aggregation(is_weighted)) {}
 

@@ -1,10 +1,10 @@
 // EXIR archives from C++, and bad ones. ExecuTorch judges good ones in tests/python/test_exir*.py.
 #include "host/interop/exir/exir.h"
 
+#include "base/base64.h"
 #include "base/files.h"
 #include "engine/lower/lower.h"
 #include "engine/model/builtin.h"
-#include "base/base64.h"
 #include "host/interop/model_io.h"
 #include "host/interop/torch/torch_save.h"
 #include "host/interop/torch/torch_save_writer.h"
@@ -47,14 +47,14 @@ std::string saved_pickle(const std::string& pickle) {
 
 // The same program, as one call of a delegate.
 std::string delegated(const std::string& graph, const std::string& state_dict) {
-  Json program = must(parse_python_json(graph));
+  Json program = must(parse_json_document(graph));
   const Json lowered = json_object({{"backend_id", json_string("Sketch")},
                                     {"processed_bytes", json_string("AAE=")},
                                     {"compile_specs", json_list()},
                                     {"original_module", program},
                                     {"original_state_dict", {to_base64(bytes_of(state_dict))}},
                                     {"original_constants", json_string("")}});
-  program["graph_module"]["graph"]["nodes"] = must(parse_python_json(text(
+  program["graph_module"]["graph"]["nodes"] = must(parse_json_document(text(
       R"([{"target": "torch.ops.higher_order.executorch_call_delegate", "inputs": [{"name": "lowered", )",
       R"("arg": {"as_string": )", to_python_json({to_python_json(lowered)}),
       R"(}}, {"name": "delegate_arg_0", "arg": {"as_tensor": {"name": "x"}}}], )",

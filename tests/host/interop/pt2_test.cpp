@@ -211,7 +211,7 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
            lower::lower(*model, {}).ok();
   };
   const ByteView letters = bytes_of(members.at(kProgram));
-  const Json sound = must(parse_python_json(as_text(letters)));
+  const Json sound = must(parse_json_document(as_text(letters)));
   ASSERT_TRUE(lowers(sound));
   int refused = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
@@ -219,7 +219,8 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
     Json program = sound;
     for (uint64_t count = 1 + random.below(3); count > 0; --count) replace_one_value(program, random);
     refused += lowers(program) ? 0 : 1;
-    const Result<Json> reparsed = parse_python_json(as_text(damaged({letters.begin(), letters.end()}, seed)));
+    const Result<Json> reparsed =
+        parse_json_document(as_text(damaged({letters.begin(), letters.end()}, seed)));
     refused += reparsed.ok() && lowers(*reparsed) ? 0 : 1;
   }
   EXPECT_GT(refused, 1000);

@@ -11,7 +11,9 @@ Job job_with(std::string_view devices) {
 }
 
 TEST(DeviceConfig, HasATrainerWithTheSettingsInUse) {
-  EXPECT_EQ(to_json(device_config(job_with(""), {3, {4}, {Sgd{0.5, 0.9}}})),
+  EXPECT_EQ(to_json(device_config(job_with(""), {.epochs = 3,
+                                                 .batching = {.batch_size = 4},
+                                                 .optimizer = {.learning_rate = 0.5, .momentum = 0.9}})),
             R"({"components":[{"type":"Trainer.DLTrainer","name":"trainer",)"
             R"("args":{"epoch":3,"lr":0.5,"batch_size":4,"momentum":0.9}}],)"
             R"("executors":{"train":"@trainer"},"in_filters":[],"out_filters":[],"handlers":[]})");

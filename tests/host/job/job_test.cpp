@@ -30,7 +30,7 @@ TEST(Job, HasDefaultsAndResolvesPaths) {
   EXPECT_EQ(job.evaluation.data, "/data/test.csv");
   EXPECT_EQ(job.federation.updates_per_round, 7);
   EXPECT_EQ(job.federation.deadline, std::chrono::minutes(90));
-  EXPECT_EQ(job.local.batch_size, 10);
+  EXPECT_EQ(job.local.batching.batch_size, 10);
 }
 
 TEST(Job, TakesOverridesWithoutQuotes) {
@@ -39,10 +39,10 @@ TEST(Job, TakesOverridesWithoutQuotes) {
                                "local.epochs = 2", "local.shuffle=False", "trainable=[head.*, body.0.*]",
                                "data.features=[1, \"b\"]", "simulation.devices=1e6", "loss=\"mse\""}));
   EXPECT_EQ(job.name, "2024");
-  EXPECT_EQ(job.local.optimizer, "adam");
-  EXPECT_EQ(job.local.learning_rate, 0.5);
+  EXPECT_EQ(job.local.optimizer.rule, OptimizerRule::kAdam);
+  EXPECT_EQ(job.local.optimizer.rate(), 0.5);
   EXPECT_EQ(job.local.epochs, 2);
-  EXPECT_FALSE(job.local.shuffle);
+  EXPECT_FALSE(job.local.batching.shuffle);
   EXPECT_EQ(job.trainable, (std::vector<std::string>{"head.*", "body.0.*"}));
   EXPECT_EQ(job.data.features, (std::vector<std::string>{"1", "b"}));
   EXPECT_EQ(job.simulation.devices, 1'000'000);
@@ -51,7 +51,7 @@ TEST(Job, TakesOverridesWithoutQuotes) {
 
 TEST(Job, ComesFromJsonToo) {
   const Tree tree = must(parse_json(R"({"seed": 3, "loss": null, "local": {"learning_rate": 1}})"));
-  EXPECT_EQ(must(job_from_tree(tree, {})).local.learning_rate, 1);
+  EXPECT_EQ(must(job_from_tree(tree, {})).local.optimizer.rate(), 1);
   EXPECT_EQ(to_json(tree), R"({"seed":3,"loss":null,"local":{"learning_rate":1}})");
   EXPECT_TRUE(fails_with(parse_json(std::string(30'000, '[') + std::string(30'000, ']')), {"nesting"}));
   EXPECT_TRUE(fails_with(parse_json("{\n\"a\" 1}"), {"line 2"}));

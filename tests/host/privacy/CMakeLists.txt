@@ -1,1 +1,1 @@
-redpoll_tests(privacy)
+redpoll_tests(privacy USES coordinator)

@@ -41,7 +41,7 @@ std::optional<size_t> count_leaves(const Json& tree) {
 
 Json output_tree(const Model& model, size_t outputs) {
   if (const auto recorded = model.metadata.find("output_structure"); recorded != model.metadata.end()) {
-    const Result<Json> spec = parse_python_json(recorded->second);
+    const Result<Json> spec = parse_json_document(recorded->second);
     if (spec.ok() && spec->list().ok()) {
       const std::span<const Json> parts = spec->list().value();
       if (parts.size() == 2 && count_leaves(parts[1]) == outputs) return parts[1];

@@ -1,8 +1,8 @@
 #include "host/interop/exir/model_file.h"
 
+#include "base/base64.h"
 #include "device/formats/crc32.h"
 #include "device/formats/redpoll/description.h"
-#include "base/base64.h"
 
 namespace redpoll::exir {
 namespace {
@@ -26,7 +26,7 @@ Result<std::optional<Model>> restore_model(const Archive& archive, const TensorS
                                            const TensorSet& constants, Allowance& allowance) {
   const auto found = archive.extra_files.find(std::string(kModelFile));
   if (found == archive.extra_files.end()) return std::optional<Model>();
-  const Json file = RP_TRY(parse_python_json(found->second));
+  const Json file = RP_TRY(parse_json_document(found->second));
   if (const int64_t version = RP_TRY(file.integer("version")); version != kVersion) {
     return unsupported("it has version ", version, ", but this release reads ", kVersion,
                        "; upgrade Redpoll");

@@ -96,7 +96,7 @@ class Opener {
   Status read_lowered_module(const Json& input, Delegate& delegate, int depth) {
     const std::string_view letters = RP_TRY(RP_TRY(input.member("arg"))->string("as_string"));
     RP_TRY(allowance_.spend(letters.size()));
-    Json lowered = RP_TRY(parse_python_json(letters));
+    Json lowered = RP_TRY(parse_json_document(letters));
     delegate.backend_id = RP_TRY(lowered.string("backend_id"));
     delegate.processed_bytes = RP_TRY(decoded(lowered, "processed_bytes"));
     for (const Json& spec : RP_TRY(lowered.list("compile_specs"))) {
@@ -131,7 +131,7 @@ Error version_refusal(std::string_view version, int64_t major) {
 }
 
 Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const Allowance& allowance) {
-  Json program = RP_TRY(parse_python_json(as_text(parts.exported_program)).within("graph"));
+  Json program = RP_TRY(parse_json_document(as_text(parts.exported_program)).within("graph"));
   RP_TRY(check_version(program));
   if (RP_TRY(upgrade_opsets(program, expected))) parts.exported_program = json_bytes(program);
   const OpsetVersions opsets = RP_TRY(opsets_of(program));

@@ -107,7 +107,7 @@ class Archive {
   }
 
   Result<Json> read_json(std::string_view member) const {
-    return parse_python_json(as_text(RP_TRY(zip_.read(member)))).within("member ", quote(member));
+    return parse_json_document(as_text(RP_TRY(zip_.read(member)))).within("member ", quote(member));
   }
 
   // A newer version is named before anything that it may have changed is read.

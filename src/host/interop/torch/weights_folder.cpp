@@ -62,7 +62,7 @@ Result<std::string> weights_file_at(const std::string& path) {
 }
 
 Result<NamedTensors> read_shards(ByteView index, const ShardReader& read_shard) {
-  const Json json = RP_TRY(parse_python_json(as_text(index)));
+  const Json json = RP_TRY(parse_json_document(as_text(index)));
   NamedTensors tensors;
   std::map<std::string, std::string_view, std::less<>> found_in;
   for (const auto& [shard, listed] : RP_TRY(shards_of(json))) {

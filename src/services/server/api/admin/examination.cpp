@@ -271,9 +271,10 @@ class Examination {
                 text("No device has asked for a task yet, though ", enrolled,
                      enrolled == 1 ? " has" : " have", " enrolled; check that the app goes on to check in.")};
       }
-      return {"no_devices",
-              text("No device has checked in yet; give devices this server's address, the job's name",
-                   job_.job().serving.access == DeviceAccess::kOpen ? ", and some data." : " and its token.")};
+      return {
+          "no_devices",
+          text("No device has checked in yet; give devices this server's address, the job's name",
+               job_.job().serving.access == DeviceAccess::kOpen ? ", and some data." : " and its token.")};
     }
     const std::optional<Time> last = job_.sightings().last_check_in();
     if (last && now_ - *last < kSilence && *last >= round_start_) return too_few();

@@ -38,7 +38,8 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
     return refusal_for(counted.error());
   // The request's own bytes may lack that spend, or have an earlier format.
   const Bytes encoded = encode_package(package);
-  const bool makes_token = definition.job.serving.access == DeviceAccess::kToken && definition.token_hash.empty();
+  const bool makes_token =
+      definition.job.serving.access == DeviceAccess::kToken && definition.token_hash.empty();
   const std::string token = makes_token ? new_secret() : "";
   const Result<ServedJob*> job =
       jobs.add(package, encoded, makes_token ? hash_secret(token) : definition.token_hash, now);
