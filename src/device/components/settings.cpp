@@ -20,8 +20,10 @@ std::string_view argument_for(std::string_view option) {
 }
 
 Status read_one(const OptionList& options, std::string_view option, const Tree& from, std::string_view key) {
-  const Tree* given = from.find(key);
-  return given != nullptr ? set_option(options, option, *given) : Status();
+  const Tree* given = from.find_non_null(key);
+  if (given == nullptr) return {};
+  const Status status = set_field(find_option(options, option)->field, *given);
+  return status.ok() ? status : invalid(quote(key), " ", status.error().message);
 }
 
 // Settings stay as they are within a family of optimisers. An argument that is left out means no weight

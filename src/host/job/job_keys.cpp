@@ -32,15 +32,22 @@ Status check_table(const Tree& value) {
   return {};
 }
 
+OptionList options_of(ScheduleSettings& schedule) {
+  const Condition with_steps{"schedule", {"step"}};
+  const Condition with_factor{"schedule", {"step", "exponential"}};
+  const Condition with_decay{"schedule", {"cosine", "linear", "step", "exponential"}};
+  return {{"schedule", ChoiceField(&schedule.kind)},
+          {"warmup_rounds", IntegerField{&schedule.warmup_rounds, 0, kBillion}},
+          {"decay_rounds", IntegerField{&schedule.decay_rounds, 1, kBillion}, with_steps},
+          {"decay_factor", NumberField{&schedule.decay_factor, positive_up_to(1)}, with_factor},
+          {"min_learning_rate", NumberField{&schedule.floor, kNotNegative}, with_decay}};
+}
+
 }  // namespace
 
 OptionList options_of(Job& job) {
-  ScheduleSettings& schedule = job.local.schedule;
   FederationSettings& federation = job.federation;
   SimulationSettings& simulation = job.simulation;
-  const Condition with_steps{"local.schedule", {"step"}};
-  const Condition with_factor{"local.schedule", {"step", "exponential"}};
-  const Condition with_decay{"local.schedule", {"cosine", "linear", "step", "exponential"}};
   const Condition with_dirichlet{"simulation.split", {"dirichlet", "sizes"}};
   const Condition with_labels{"simulation.split", {"labels"}};
   const Condition with_draws{"simulation.split", {"iid", "dirichlet", "labels"}};
@@ -67,12 +74,6 @@ OptionList options_of(Job& job) {
       {"private_from", TextField{&job.private_from}},
 
       {"data.transforms", TreeField{&components.transforms, check_transforms}},
-
-      {"local.schedule", ChoiceField(&schedule.kind)},
-      {"local.warmup_rounds", IntegerField{&schedule.warmup_rounds, 0, kBillion}},
-      {"local.decay_rounds", IntegerField{&schedule.decay_rounds, 1, kBillion}, with_steps},
-      {"local.decay_factor", NumberField{&schedule.decay_factor, positive_up_to(1)}, with_factor},
-      {"local.min_learning_rate", NumberField{&schedule.floor, kNotNegative}, with_decay},
 
       {"federation.mode", ChoiceField(&federation.mode)},
       {"federation.rounds", IntegerField{&federation.rounds, 1, kBillion}},
@@ -174,6 +175,7 @@ OptionList options_of(Job& job) {
   };
   append_options(keys, "data.", options_of(job.data));
   append_options(keys, "local.", options_of(job.local));
+  append_options(keys, "local.", options_of(job.local.schedule));
   return keys;
 }
 

@@ -8,7 +8,7 @@ case $check in
     # Exactly the functions that the headers declare.
     table=--dynamic
     [[ $library != *.a ]] || table=--extern-only
-    declared=$(cat "$(dirname "$0")"/../../include/redpoll/*.h | grep -oP '^REDPOLL_API [^(]*\b\Kredpoll_\w+(?=\()')
+    declared=$(cat "$(dirname "$0")"/../../../include/redpoll/*.h | grep -oP '^REDPOLL_API [^(]*\b\Kredpoll_\w+(?=\()')
     defined=$("$tool" "$table" --defined-only "$library" | awk 'NF == 3 { print $3 }')
     diff <(sort <<<"$declared") <(sort <<<"$defined")
     echo "$(wc -l <<<"$defined") functions"

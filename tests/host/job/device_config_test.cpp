@@ -15,7 +15,7 @@ TEST(DeviceConfig, HasATrainerWithTheSettingsInUse) {
                                                  .batching = {.batch_size = 4},
                                                  .optimizer = {.learning_rate = 0.5, .momentum = 0.9}})),
             R"({"components":[{"type":"Trainer.DLTrainer","name":"trainer",)"
-            R"("args":{"epoch":3,"lr":0.5,"batch_size":4,"momentum":0.9}}],)"
+            R"("args":{"epoch":3,"batch_size":4,"lr":0.5,"momentum":0.9}}],)"
             R"("executors":{"train":"@trainer"},"in_filters":[],"out_filters":[],"handlers":[]})");
 }
 
