@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace redpoll {
 namespace {
@@ -22,14 +23,19 @@ constexpr std::array<uint8_t, 256> digit_values(unsigned char digit_62, unsigned
 constexpr std::array<uint8_t, 256> kStandardValues = digit_values('+', '/');
 constexpr std::array<uint8_t, 256> kUrlValues = digit_values('-', '_');
 
+// The two digits of each 12-bit number, which halves the look-ups of encoding.
+constexpr auto kDigitPairs = [] {
+  std::array<std::array<char, 2>, 4096> pairs{};
+  for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = {kAlphabet[i / 64], kAlphabet[i % 64]};
+  return pairs;
+}();
+
 // Three bytes become four digits.
 inline void encode_group(const std::byte* bytes, char* digits) {
   const uint32_t bits = std::to_integer<uint32_t>(bytes[0]) << 16U |
                         std::to_integer<uint32_t>(bytes[1]) << 8U | std::to_integer<uint32_t>(bytes[2]);
-  digits[0] = kAlphabet[bits >> 18U];
-  digits[1] = kAlphabet[(bits >> 12U) % 64];
-  digits[2] = kAlphabet[(bits >> 6U) % 64];
-  digits[3] = kAlphabet[bits % 64];
+  std::memcpy(digits, kDigitPairs[bits / 4096].data(), 2);
+  std::memcpy(digits + 2, kDigitPairs[bits % 4096].data(), 2);
 }
 
 }  // namespace

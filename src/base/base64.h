@@ -1,5 +1,6 @@
 // Bytes as base64 text (RFC 4648). Not for secret keys: its time depends on the data. libsodium's does not,
-// but encodes several times slower, and whole models pass through here.
+// but whole models pass through here on their way to and from FLARE, and on 12 MB libsodium measured 13 times
+// slower at encoding (0.33 against 4.4 GB/s) and 5 times at decoding.
 #pragma once
 
 #include <cstdint>

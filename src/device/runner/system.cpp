@@ -14,7 +14,6 @@
 #include <system_error>
 
 #include "base/files.h"
-#include "base/user_state.h"
 #include "device/formats/crc32.h"
 #include "device/runner/host.h"
 #include "device/update/masking.h"

@@ -3,7 +3,6 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "base/user_state.h"
 
 namespace redpoll {
 

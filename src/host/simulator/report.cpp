@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/base64.h"
 #include "base/files.h"
 #include "host/pages/page.h"
 #include "host/readers/files/text_encoding.h"
@@ -39,12 +40,7 @@ std::string as_script_data(const Tree& tree) {
 std::string policy_source(std::string_view content) {
   std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
   crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(content.data()), content.size());
-  std::array<char, sodium_base64_ENCODED_LEN(crypto_hash_sha256_BYTES, sodium_base64_VARIANT_ORIGINAL)>
-      letters{};
-  return text("'sha256-",
-              sodium_bin2base64(letters.data(), letters.size(), digest.data(), digest.size(),
-                                sodium_base64_VARIANT_ORIGINAL),
-              "'");
+  return text("'sha256-", to_base64(std::as_bytes(std::span(digest))), "'");
 }
 
 }  // namespace

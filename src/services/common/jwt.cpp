@@ -5,11 +5,11 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/rsa.h>
-#include <sodium.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/base64.h"
 #include "base/tree.h"
 
 namespace redpoll {
@@ -46,14 +46,9 @@ const unsigned char* octets(std::string_view letters) {
 }
 
 Result<std::string> from_base64url(std::string_view encoded) {
-  std::string decoded(encoded.size(), '\0');
-  size_t size = 0;
-  if (sodium_base642bin(reinterpret_cast<unsigned char*>(decoded.data()), decoded.size(), encoded.data(),
-                        encoded.size(), nullptr, &size, nullptr,
-                        sodium_base64_VARIANT_URLSAFE_NO_PADDING) != 0)
-    return invalid("the JWT is not in base64url");
-  decoded.resize(size);
-  return decoded;
+  const Result<Bytes> decoded = from_base64(encoded, Base64::kUrl);
+  if (!decoded.ok()) return invalid("the JWT is not in base64url");
+  return std::string(as_text(*decoded));
 }
 
 Result<Tree> read_part(std::string_view encoded) {

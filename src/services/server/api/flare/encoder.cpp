@@ -1,11 +1,10 @@
 #include "services/server/api/flare/encoder.h"
 
-#include <openssl/evp.h>
-
 #include <array>
 #include <charconv>
 #include <cmath>
 
+#include "base/base64.h"
 #include "services/common/log.h"
 #include "services/server/api/flare/device_model.h"
 
@@ -17,14 +16,10 @@ namespace {
 constexpr size_t kKeptPayloads = 3;
 
 std::string base64_string(ByteView bytes) {
-  constexpr size_t kPiece = 3 << 20;  // the library counts in ints
-  std::string json((bytes.size() + 2) / 3 * 4 + 2, '"');
-  auto* out = reinterpret_cast<unsigned char*>(json.data() + 1);
-  for (size_t start = 0; start < bytes.size(); start += kPiece) {
-    const auto size = static_cast<int>(std::min(kPiece, bytes.size() - start));
-    out += EVP_EncodeBlock(out, reinterpret_cast<const unsigned char*>(&bytes[start]), size);
-  }
-  json.back() = '"';  // the library ends with a zero
+  std::string json = "\"";
+  json.reserve(bytes.size() / 3 * 4 + 6);
+  append_base64(json, bytes);
+  json += '"';
   return json;
 }
 
