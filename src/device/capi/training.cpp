@@ -5,7 +5,7 @@
 #include "device/capi/handles.h"
 #include "device/components/trainer.h"
 #include "device/data/transforms.h"
-#include "device/runner/pipeline.h"
+#include "device/components/pipeline.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

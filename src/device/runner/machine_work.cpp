@@ -6,7 +6,7 @@
 #include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
 #include "device/runner/machine.h"
-#include "device/runner/pipeline.h"
+#include "device/components/pipeline.h"
 #include "device/runner/protection.h"
 #include "device/update/upload.h"
 

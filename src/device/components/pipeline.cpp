@@ -1,4 +1,4 @@
-#include "device/runner/pipeline.h"
+#include "device/components/pipeline.h"
 
 #include <algorithm>
 #include <cmath>
