@@ -3,9 +3,9 @@
 
 #include "device/algorithms/algorithm.h"
 #include "device/capi/handles.h"
+#include "device/components/pipeline.h"
 #include "device/components/trainer.h"
 #include "device/data/transforms.h"
-#include "device/components/pipeline.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

@@ -25,6 +25,10 @@
 #include "device/update/score.h"
 #include "device/update/terms.h"
 
+namespace redpoll {
+class TaskRunner;
+}
+
 namespace redpoll::sdk {
 
 struct Context;
@@ -151,6 +155,8 @@ struct Context {
   UploadTerms upload;               // what the job asks to be done with the update, which takes memory too
   int64_t memory_ceiling = 0;       // bytes; 0 for none
   std::function<bool()> may_train;  // may be empty
+  /// A runner of `model` that the host lends to the built-in trainer, which spares it compiling; may be null.
+  TaskRunner* lent_runner = nullptr;
 
   /// For the transform that is being called; from the seed, device, version, epoch, step and its place.
   RandomKey random{0};

@@ -27,7 +27,7 @@ class Execution {
     fit_batching();
     if (const Status enough = check_enough(source_, task_.local.batching); !enough.ok())
       return declined("no_data", enough.error());
-    TaskRunner runner = RP_TRY(load());
+    TaskRunner& runner = *RP_TRY(load());
 
     StepReport first;  // of the epoch
     Status handled;
@@ -63,7 +63,7 @@ class Execution {
   Result<Dxo> evaluate() {
     RP_TRY(open_data("evaluate"));
     fit_batching();
-    TaskRunner runner = RP_TRY(load());
+    TaskRunner& runner = *RP_TRY(load());
     const auto cancelled = [&] { return !check_may_go_on(context_, abort_).ok(); };
     const auto admit_batch = [&](int64_t bytes) {
       return admit_bytes(scoring_memory_bytes(*model_, runner.layout(), bytes));
@@ -158,9 +158,20 @@ class Execution {
     return example_batch(*model_, rows);
   }
 
-  Result<TaskRunner> load() {
+  // Not if a filter has added a frozen tensor to the task, which would stay in the runner for later tasks.
+  bool can_borrow_runner() const {
+    if (context_.lent_runner == nullptr || model_ != context_.model) return false;
+    const auto is_trained = [&](const NamedTensor& given) {
+      return std::ranges::count(context_.lent_runner->layout().parts, given.name, &UpdatePart::name) > 0;
+    };
+    return std::ranges::all_of(given_.weights, is_trained) && std::ranges::all_of(given_.buffers, is_trained);
+  }
+
+  Result<TaskRunner*> load() {
     if (context_.memory_ceiling > 0) RP_TRY(admit_shapes(expected_batch()));
-    TaskRunner runner = RP_TRY(TaskRunner::create(model_).within("the model"));
+    if (!can_borrow_runner()) runner_ = RP_TRY(TaskRunner::create(model_).within("the model"));
+    TaskRunner& runner = runner_ ? *runner_ : *context_.lent_runner;
+    if (!runner_) RP_TRY(runner.load(weights_of(*model_, runner.layout())));  // as a new one would be
     if (runner.layout().differences == 0) return invalid("the model has no parameter to train");
     for (const NamedTensors* tensors :
          {&given_.weights, &given_.buffers, &std::as_const(context_.private_tensors)}) {
@@ -173,7 +184,7 @@ class Execution {
         runner.trainer().write_state(static_cast<size_t>(state - model_->state.begin()), tensor);
       }
     }
-    return runner;
+    return &runner;
   }
 
   Dxo collect(TaskRunner& runner, bool as_difference) const {
@@ -197,6 +208,7 @@ class Execution {
   const AbortSignal& abort_;
   std::shared_ptr<const Model> model_;
   Task task_;
+  std::optional<TaskRunner> runner_;  // unless it borrows the context's
   std::shared_ptr<Dataset> dataset_;
   std::shared_ptr<const redpoll::Dataset> marked_;  // its examples, with their pixels known
   BatchSource source_;

@@ -1,7 +1,5 @@
 #include "device/runner/dialect.h"
 
-#include <algorithm>
-
 #include "device/task/task.h"
 
 namespace redpoll::sdk {
@@ -20,13 +18,6 @@ Letter json_letter(const char* method, std::string path, std::string_view json) 
 Verdict foreign(const Response& response, const Error& detail) {
   return {Verdict::kForeign, text("the server's reply (HTTP ", response.status,
                                   ") is not of the protocol: ", quote(detail.message))};
-}
-
-int64_t examples_in(const Dxo& result) {
-  constexpr double kMost = 1e15;
-  const Tree* size = result.meta.find("dataset_size");
-  const double count = size != nullptr ? size->number().value_or(1) : 1;
-  return count >= 1 ? static_cast<int64_t>(std::min(count, kMost)) : 1;
 }
 
 }  // namespace redpoll::sdk

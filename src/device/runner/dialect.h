@@ -1,6 +1,7 @@
 // All that differs between the two protocols. The loop, the back-off and the storage are the machine's.
 #pragma once
 
+#include "device/components/pipeline.h"
 #include "device/protocol/messages.h"
 #include "device/runner/identity.h"
 #include "device/runner/runner.h"
@@ -117,7 +118,5 @@ std::unique_ptr<Dialect> flare_dialect(const RunnerOptions& options, const Ident
 
 Letter json_letter(const char* method, std::string path, std::string_view json);
 Verdict foreign(const Response& response, const Error& detail);
-/// At least 1, from a result's `dataset_size`.
-int64_t examples_in(const Dxo& result);
 
 }  // namespace redpoll::sdk

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <new>
 
+#include "device/components/pipeline.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
 #include "device/runner/machine.h"
-#include "device/components/pipeline.h"
 #include "device/runner/protection.h"
 #include "device/update/upload.h"
 
@@ -37,8 +37,6 @@ void Runner::Machine::work() {
                   .handlers = options_.handlers,
                   .memory_ceiling = options_.memory_ceiling,
                   .may_train = host_.may_train};
-  if (const Tree* settings = task_.config.find("data")) context.data_settings = *settings;
-  if (const auto* top_k = task_.config.find_as<int64_t>("top_k")) context.top_k = *top_k;
   context.upload = task_.terms;
   try {
     Result<Letter> letter = execute(context);
@@ -61,10 +59,7 @@ Result<Letter> Runner::Machine::execute(Context& context) {
   task_.has_met_data =
       !assembly.ok() && assembly.error().kind != ErrorKind::kUnsupported && has_demands(options_);
   assembly_ = RP_TRY(std::move(assembly));
-  if (!assembly_.executor_for(task_.name))
-    return unsupported("there is no executor for the task ", quote(task_.name));
-  context.components = assembly_.components;
-  context.handlers.insert(context.handlers.end(), assembly_.handlers.begin(), assembly_.handlers.end());
+  RP_TRY(configure(context, task_.config, assembly_));
 
   if (task_.program && !loaded_.model) RP_TRY(load_program().within("the job's model"));
   Dxo given = RP_TRY(dialect_->open(task_, loaded_).within("the job's model"));
@@ -77,7 +72,10 @@ Result<Letter> Runner::Machine::execute(Context& context) {
 
   task_.has_met_data = true;
   context.private_tensors = RP_TRY(private_tensors(*loaded_.model, loaded_.layout, job_of_task()));
-  Dxo result = RP_TRY(run_pipeline(given, context, assembly_, options_, clock(), abort));
+  const PipelineHost app{.in_filters = options_.in_filters,
+                         .out_filters = options_.out_filters,
+                         .now = [this] { return clock().now(); }};
+  Dxo result = RP_TRY(run_pipeline(given, context, assembly_, app, abort));
   given.weights.clear();
   Letter letter = RP_TRY(seal(given, sent_buffers, result, context));
   if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));

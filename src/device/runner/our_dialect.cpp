@@ -99,21 +99,13 @@ class OurDialect final : public Dialect {
 
   Result<Dxo> open(Assignment& task, LoadedModel& loaded) const override {
     NamedTensors tensors = RP_TRY(protocol::decode_weights(task.payload, *loaded.model, loaded.layout));
-    Dxo dxo{kModel};
-    for (size_t i = 0; i < tensors.size(); ++i)
-      (loaded.layout.parts[i].kind == PartKind::kDifference ? dxo.weights : dxo.buffers)
-          .push_back(std::move(tensors[i]));
-    Tree::Table parameters{{"learning_rate", task.local->optimizer.rate()},
-                           {"batch_size", task.local->batching.batch_size},
-                           {"num_epochs", task.local->epochs}};
-    dxo.meta = Tree::Table{{"model_version", task.version}, {"params", std::move(parameters)}};
-    return dxo;
+    return task_dxo(std::move(tensors), loaded.layout, task.version, *task.local);
   }
 
   Result<Letter> seal(const Assignment& task, const LoadedModel& /*loaded*/, const Dxo& /*given*/,
                       const Dxo& result) const override {
     if (result.kind == kMetrics) {
-      Score score = RP_TRY(decode<Score>(to_json(result.data)).within("the evaluation's result"));
+      Score score = RP_TRY(score_in(result));
       // A breakdown tells which labels the device has, which masking is there to hide.
       const Tree* terms = task.config.find("upload");
       if (terms != nullptr && RP_TRY(decode<UploadTerms>(to_json(*terms))).is_masked()) score.breakdown = {};

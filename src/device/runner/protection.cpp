@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "device/algorithms/prepare_update.h"
+#include "device/components/pipeline.h"
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/demands.h"
@@ -13,37 +14,6 @@
 #include "device/update/upload.h"
 
 namespace redpoll::sdk {
-namespace {
-
-// Copies the parts that are differences, or else all the others.
-Status copy_parts(const NamedTensors& tensors, bool differences, const UpdateLayout& layout, Update& update) {
-  for (const UpdatePart& part : layout.parts) {
-    if ((part.kind == PartKind::kDifference) != differences) continue;
-    const Tensor* tensor = find_tensor(tensors, part.name);
-    if (tensor == nullptr || static_cast<size_t>(tensor->size()) != part.size)
-      return invalid("a filter changed which tensors the result has");
-    const bool counts = part.kind == PartKind::kCounter;
-    std::vector<float>& floats = differences ? update.differences : update.values;
-    void* place =
-        counts ? static_cast<void*>(update.counters.data() + part.offset) : floats.data() + part.offset;
-    convert_elements(tensor->bytes().data(), tensor->dtype(), place, counts ? DType::kInt64 : DType::kFloat32,
-                     part.size);
-  }
-  return {};
-}
-
-Result<Update> as_update(const Dxo& result, const UpdateLayout& layout) {
-  Update update{std::vector<float>(layout.differences), std::vector<float>(layout.values),
-                std::vector<int64_t>(layout.counters), examples_in(result)};
-  const Tree* loss = result.meta.find("loss");
-  update.has_loss = loss != nullptr && loss->number();
-  update.loss = update.has_loss ? *loss->number() : 0;
-  RP_TRY(copy_parts(result.weights, true, layout, update));
-  RP_TRY(copy_parts(result.buffers, false, layout, update));
-  return update;
-}
-
-}  // namespace
 
 Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
                               const Identity& identity) {
@@ -85,7 +55,7 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
 Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
                                const LoadedModel& loaded, Context& context, const RunnerOptions& options,
                                const Host& host) {
-  Update update = RP_TRY(as_update(result, loaded.layout));
+  Update update = RP_TRY(update_in(result, loaded.layout));
   result.weights.clear();
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
