@@ -49,8 +49,8 @@ def as_arrays(name: str, given: object, inputs: Sequence[Input]) -> tuple[Array,
     if len(parts) != len(inputs):
         raise ValueError(f"{name} should hold one array for each input, but holds {len(parts)}: {takes}")
     return tuple(
-        as_array(place, part, floats="float" in expected.dtype)
-        for (place, part), expected in zip(parts, inputs, strict=True)
+        as_array(label, part, floats="float" in expected.dtype)
+        for (label, part), expected in zip(parts, inputs, strict=True)
     )
 
 

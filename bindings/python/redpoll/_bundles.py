@@ -60,7 +60,7 @@ def bundle(
     """
     destination = None if path is None else as_path("path", path)
     require_pytorch("redpoll.bundle")
-    from ._export.suites import suites_of
+    from ._export.bundle import suites_of
 
     content = _core.make_bundle(suites_of(module, cases, loss))
     for method, case, _, mismatch in verify(content).cases:

@@ -1,10 +1,10 @@
 """The way in to export, which imports PyTorch only when it is called."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ._export import ExportError as ExportError
 from ._model import Model
 
 if TYPE_CHECKING:
@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 # The oldest that export is known to work with; pyproject.toml has it too. Tracing marks operators with
 # `torch.fx.traceback.annotate`, which came in 2.10, and relies on private parts of PyTorch beside that.
 OLDEST_PYTORCH = (2, 14)
-
-
-class ExportError(ValueError):
-    """The module cannot be exported. The message lists each fault with its module and source line."""
 
 
 def require_pytorch(function: str) -> None:
@@ -70,7 +66,4 @@ def export(
     from ._export.pipeline import Request, export_model
 
     request = Request(module, args, kwargs, loss, target, trainable, sequence_axis, dynamic_axes, name, check)
-    model, remarks = export_model(request)
-    for remark in remarks:
-        warnings.warn(remark, stacklevel=2)
-    return model
+    return export_model(request)

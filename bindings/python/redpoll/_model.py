@@ -66,7 +66,7 @@ class Model:
     def predict(self, examples: object) -> Answer:
         """The answer for raw examples, which are prepared as they were in training.
 
-        The first call compiles the model. Calls release the GIL, and those from several threads take turns.
+        The first call compiles the model. Calls release the GIL, and run one at a time.
         Each of the answer's warnings is also issued as a `RuntimeWarning`.
 
         Args:

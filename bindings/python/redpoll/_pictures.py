@@ -36,13 +36,13 @@ def images_in(array: Any, channels: int) -> Sequence[Any]:
 
 def pictures_of(name: str, images: Sequence[object]) -> Iterator[tuple[str, Picture]]:
     """One at a time, each with the name that a message gives it."""
-    for place, image in enumerate(images):
+    for index, image in enumerate(images):
         if isinstance(image, str | os.PathLike):
             yield as_text(name, os.fsdecode(image)), Path(os.fsdecode(image)).read_bytes()
         elif isinstance(image, bytes | bytearray):
-            yield f"{name}[{place}]", bytes(image)
+            yield f"{name}[{index}]", bytes(image)
         else:
-            yield f"{name}[{place}]", pixels_of(f"{name}[{place}]", image)
+            yield f"{name}[{index}]", pixels_of(f"{name}[{index}]", image)
 
 
 def pixels_of(name: str, image: Any) -> Array:

@@ -43,8 +43,8 @@ def is_list_of_rows(given: object) -> bool:
 
 def names_inputs(keys: Sequence[object], inputs: Sequence[str], features: Sequence[str]) -> bool:
     """Whether these keys stand for the model's inputs, which are arrays, and not for columns of its table."""
-    words = {str(key).casefold() for key in keys}
-    return not features or (set(inputs) <= set(keys) and not {name.casefold() for name in features} <= words)
+    folded = {str(key).casefold() for key in keys}
+    return not features or (set(inputs) <= set(keys) and not {name.casefold() for name in features} <= folded)
 
 
 def table_of(name: str, given: Any, model: _core.Model, *, with_labels: bool = False) -> Table:
@@ -52,9 +52,9 @@ def table_of(name: str, given: Any, model: _core.Model, *, with_labels: bool = F
     if isinstance(given, Mapping) and not any(map(is_column, given.values())):
         given = [given]
     if isinstance(given, list | tuple):
-        for place, row in enumerate(given):
+        for index, row in enumerate(given):
             if type(row) is not dict and not isinstance(row, Mapping):
-                raise wrong_type(f"{name}[{place}]", "a dict with a value for each column", row)
+                raise wrong_type(f"{name}[{index}]", "a dict with a value for each column", row)
         keys = list(dict.fromkeys(itertools.chain.from_iterable(given)))
     elif isinstance(given, np.ndarray):
         keys = list(given.dtype.names or ())
@@ -63,13 +63,13 @@ def table_of(name: str, given: Any, model: _core.Model, *, with_labels: bool = F
     names = [as_text("a column's name", str(key)) for key in keys]
     needed = _core.columns_needed(model, names, with_labels)
     if isinstance(given, list | tuple):
-        columns = [Column([row.get(keys[place], ABSENT) for row in given]) for place in needed]
+        columns = [Column([row.get(keys[index], ABSENT) for row in given]) for index in needed]
     else:
-        columns = [column_of(f"{name}[{keys[place]!r}]", given[keys[place]]) for place in needed]
-    lengths = {names[place]: len(column.cells) for place, column in zip(needed, columns, strict=True)}
+        columns = [column_of(f"{name}[{keys[index]!r}]", given[keys[index]]) for index in needed]
+    lengths = {names[index]: len(column.cells) for index, column in zip(needed, columns, strict=True)}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the columns of {name} should have one length, but have {lengths}")
-    return Table([names[place] for place in needed], max(lengths.values(), default=0), columns)
+    return Table([names[index] for index in needed], max(lengths.values(), default=0), columns)
 
 
 def unnamed_table(name: str, cells: Array) -> Table:
@@ -96,7 +96,7 @@ def column_of(name: str, given: Any) -> Column:
     if array.dtype.kind == "M":
         return Column(np.ascontiguousarray((array - EPOCH) / np.timedelta64(1, "s")), is_time=True)
     # Integers with gaps come as floats, which would lose the digits of an id.
-    if array.dtype.kind == "f" and not any(word in str(dtype).lower() for word in ("float", "double")):
+    if array.dtype.kind == "f" and not any(part in str(dtype).lower() for part in ("float", "double")):
         return Column(given.to_pylist() if hasattr(given, "to_pylist") else list(given))
     for plain in (np.bool_, np.int64) if array.dtype.kind != "f" else (np.float64,):
         if array.dtype.kind in "biuf" and np.can_cast(array.dtype, plain):

@@ -1,4 +1,4 @@
-"""A bundle's methods, exported, and their cases with what the eager module gives."""
+"""For `redpoll.bundle`: exports each method, and records what PyTorch gives for its test cases."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from .. import _core
 from .._arguments import as_text, wrong_type
 from .._arrays import Array, as_array
-from .._exporting import export
 from .._model import Model
 from .._trainer import Trainer
-from .borrow import borrowed, undisturbed
-from .examples import Arguments, read_examples, signature_of
-from .losses import Loss, Targets
-from .structure import flatten, split_own_loss
+from .pipeline import Request, export_model
+from .sandbox import global_state_kept, sandboxed
+from .signature.examples import Arguments, read_examples, signature_of
+from .signature.losses import Loss, Targets
+from .signature.pytree import flatten, split_own_loss
 
 Arrays = dict[str, Array]
+# ExecuTorch's MethodTestSuite: a method's name, its model, whether it trains, and each case's inputs and
+# expected outputs.
 Suite = tuple[str, _core.Model, bool, list[tuple[Arrays, Arrays]]]
 
 
@@ -121,7 +123,7 @@ def owner_of(module: object, name: str) -> tuple[nn.Module, str]:
 
 
 def gives_own_loss(net: nn.Module, example: Any) -> bool:
-    with undisturbed(), borrowed(net, training=False):
+    with global_state_kept(), sandboxed(net, training=False):
         loss, _ = split_own_loss(Case(net, example, None).call())
         return loss is not None and loss.requires_grad
 
@@ -138,7 +140,7 @@ def suite_of(name: str, module: object, given: object, loss: Any) -> Suite:
     if loss is None and not gives_own_loss(net, examples[0]):
         net = Predictor(owner, method)
     cases = [Case(net, one, None if loss is None else Loss(loss)) for one in examples]
-    model = export(net, cases[0].x, loss=loss, target=cases[0].y, dynamic_axes={})
+    model = export_model(Request(net, cases[0].x, loss=loss, target=cases[0].y, dynamic_axes={}))
     first = cases[0].inputs(model)
     for index, case in enumerate(cases):
         if (shapes := shapes_of(case.inputs(model))) != shapes_of(first):
@@ -149,7 +151,7 @@ def suite_of(name: str, module: object, given: object, loss: Any) -> Suite:
 
     data, targets = tuple(first[: len(model.inputs)]), tuple(first[len(model.inputs) :])
     trained = Trainer(model).gradients(data, targets) if model.has_loss else {}
-    with undisturbed(), borrowed(net, training=model.has_loss):
+    with global_state_kept(), sandboxed(net, training=model.has_loss):
         named = dict(net.named_parameters(remove_duplicate=False))
         parameters = [named[one] for one in trained]
         recorded = [

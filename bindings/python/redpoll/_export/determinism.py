@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .modes import Float32
+from .sandbox import Float32Mode
 
 # Not the mean, or a learned deviation would get no gradient to compare.
 NORMAL = 0.5
@@ -88,7 +88,7 @@ def is_random(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags
 
 
-class SteadyOperators(TorchDispatchMode):
+class DeterministicDispatchMode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.still_random: set[str] = set()
@@ -104,13 +104,13 @@ class SteadyOperators(TorchDispatchMode):
         if (
             replacement is None
             and is_random(func)
-            and not any(word in str(func) for word in ("attention", "rrelu"))
+            and not any(part in str(func) for part in ("attention", "rrelu"))
         ):
             self.still_random.add(str(func))
         return (replacement or func)(*args, **(kwargs or {}))
 
 
-class SteadyFunctions(Float32):
+class DeterministicFunctionMode(Float32Mode):
     """For those that the mean of a draw does not switch off."""
 
     def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .._exporting import ExportError
+from . import ExportError
 
+# A frame in this folder or below it is the exporter's, and never the user's.
 OUR_FOLDER = os.path.dirname(__file__) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 STANDARD_FOLDER = os.path.dirname(os.__file__)
-MOST_FAULTS_SHOWN = 20
-LONGEST_LINE = 160
+MAX_FAULTS_SHOWN = 20
+MAX_LINE_LENGTH = 160
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     module: str = ""
     file: str = ""
     line: int = 0
@@ -29,7 +30,7 @@ class Place(NamedTuple):
         """Without directories, since it is saved in a file that travels."""
         if not self.file:
             return ""
-        code = linecache.getline(self.file, self.line).strip()[:LONGEST_LINE]
+        code = linecache.getline(self.file, self.line).strip()[:MAX_LINE_LENGTH]
         line = f"{os.path.basename(self.file)}:{self.line}: {code}".removesuffix(": ")
         return line.encode(errors="backslashreplace").decode()
 
@@ -50,20 +51,20 @@ class Locator:
     def __init__(self, net: nn.Module) -> None:
         self._paths = {id(module): path for path, module in net.named_modules()}
 
-    def here(self) -> Place:
+    def here(self) -> Location:
         return self._search(frames_from(sys._getframe(1)))
 
-    def at(self, frame: FrameType, line: int) -> Place:
+    def at(self, frame: FrameType, line: int) -> Location:
         return self._search([(frame, line), *frames_from(frame.f_back)])
 
-    def of_error(self, error: BaseException) -> Place:
+    def of_error(self, error: BaseException) -> Location:
         frames, entry = [], error.__traceback__
         while entry is not None:
             frames.append((entry.tb_frame, entry.tb_lineno))
             entry = entry.tb_next
         return self._search(reversed(frames))
 
-    def _search(self, frames: Iterable[tuple[FrameType, int]]) -> Place:
+    def _search(self, frames: Iterable[tuple[FrameType, int]]) -> Location:
         module, file, line = None, "", 0
         for frame, number in frames:
             code = frame.f_code
@@ -73,7 +74,7 @@ class Locator:
                 module = self._paths.get(id(frame.f_locals.get("self")))
             if not file and is_users(code.co_filename):
                 file, line = code.co_filename, number
-        return Place(module or "", file, line)
+        return Location(module or "", file, line)
 
 
 def frames_from(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
@@ -96,23 +97,23 @@ class Faults:
     """Gathers what cannot train, so that one error can list it all."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str, str], list[Place]] = {}
+        self._found: dict[tuple[str, str, str], list[Location]] = {}
 
-    def add(self, what: str, place: Place, why: str) -> None:
-        places = self._found.setdefault((what, place.source or place.module, why), [])
-        if place not in places:
-            places.append(place)
+    def add(self, what: str, location: Location, why: str) -> None:
+        locations = self._found.setdefault((what, location.source or location.module, why), [])
+        if location not in locations:
+            locations.append(location)
 
     def __bool__(self) -> bool:
         return bool(self._found)
 
     def error(self, *further: str) -> ExportError:
         lines = []
-        for (what, _, why), (place, *others) in self._found.items():
+        for (what, _, why), (location, *others) in self._found.items():
             also = f" (and in {', '.join(repr(other.module) for other in others[:5])})" if others else ""
-            lines.append(f"{what}{place}{also}: {why}")
-        if len(lines) > MOST_FAULTS_SHOWN:
-            lines[MOST_FAULTS_SHOWN:] = [f"and {len(lines) - MOST_FAULTS_SHOWN} more"]
+            lines.append(f"{what}{location}{also}: {why}")
+        if len(lines) > MAX_FAULTS_SHOWN:
+            lines[MAX_FAULTS_SHOWN:] = [f"and {len(lines) - MAX_FAULTS_SHOWN} more"]
         return ExportError("\n  ".join(["the model cannot be exported:", *lines, *further]))
 
 

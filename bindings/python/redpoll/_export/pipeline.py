@@ -1,5 +1,6 @@
-"""Export from end to end: choose the free sizes, trace, build the model, and prove it."""
+"""Export from end to end: choose the free sizes, trace, convert, build the model, and verify it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,27 +9,26 @@ import torch
 from torch import nn
 
 from .._arguments import as_flag, as_patterns, as_text, wrong_type
-from .._exporting import ExportError
 from .._model import Model
 from .._outputs import STRUCTURE_KEY
 from .._record import Program, Record, Symbol, build
 from .._trainer import IGNORES_TARGET_KEY, Trainer
-from .axes import find_batch, like_inputs, with_named_axes, with_sequence_axis
-from .borrow import undisturbed
+from . import ExportError
 from .capture import Capture, Capturer, Traced
-from .convert import Converter
-from .examples import BATCH, Arguments, Example, read_examples, sizes_of, unlike_any
-from .gradients import find_backward_hooks
-from .losses import Loss, Targets
-from .observers import sized_for_channels
-from .places import Faults, Place
-from .proof import Proof
-from .sizes import Bounds
-from .state import StateTable
-from .targets import NO_TARGET
-from .trace import Tracer
+from .conversion.converter import Converter
+from .conversion.state import StateTable
+from .conversion.symbolic_shapes import Bounds
+from .diagnostics import Faults, Location
+from .sandbox import global_state_kept
+from .signature.dynamic_axes import find_batch, like_inputs, with_named_axes, with_sequence_axis
+from .signature.examples import BATCH, Arguments, Example, distinct_size, read_examples, sizes_of
+from .signature.losses import NO_TARGET, Loss, Targets
+from .tracing.autograd_functions import find_backward_hooks
+from .tracing.quantization import sized_for_channels
+from .tracing.tracer import Tracer
+from .verification import Verifier
 
-NARROW = (torch.int32, torch.int16, torch.int8, torch.uint8)
+NARROW_INTEGERS = (torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 @dataclass(frozen=True)
@@ -37,26 +37,26 @@ class Request:
 
     module: Any
     args: Any
-    kwargs: Any
-    loss: Any
-    target: Any
-    trainable: Any
-    sequence_axis: Any
-    dynamic_axes: Any
-    name: Any
-    check: Any
+    kwargs: Any = None
+    loss: Any = None
+    target: Any = None
+    trainable: Any = None
+    sequence_axis: Any = None
+    dynamic_axes: Any = None
+    name: Any = None
+    check: Any = True
 
 
-def export_model(request: Request) -> tuple[Model, list[str]]:
-    """The model, and what the user should be warned of."""
+def export_model(request: Request) -> Model:
+    """Its warnings point at the caller's caller, which for `redpoll.export` is the user's line."""
     if not isinstance(request.module, nn.Module):
         raise wrong_type("module", "a torch.nn.Module", request.module)
     for path, module in request.module.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             raise ExportError(
-                f"TorchScript{Place(path)} cannot be exported; use the module that it was made from"
+                f"TorchScript{Location(path)} cannot be exported; use the module that it was made from"
             )
-    with undisturbed():
+    with global_state_kept():
         # What torch.compile wraps is the module itself.
         net = getattr(request.module, "_orig_mod", request.module)
         labels = request.target if request.loss is None else None
@@ -65,7 +65,10 @@ def export_model(request: Request) -> tuple[Model, list[str]]:
             net, lambda: arguments.call(net, [one.tensor.clone() for one in arguments.examples])
         ):
             export = Export(request, net, arguments)
-            return export.run(), list(dict.fromkeys(export.remarks))
+            model = export.run()
+    for message in dict.fromkeys(export.warnings):
+        warnings.warn(message, stacklevel=3)
+    return model
 
 
 class Export:
@@ -78,10 +81,10 @@ class Export:
         self._table = StateTable(self._net)
         self._faults = Faults()
         tracer = Tracer(self._net, self._faults)
-        self._capturer = Capturer(tracer, self._table, self._arguments, self._loss, self._arguments.labels)
-        self.remarks = self._capturer.remarks
+        self._capturer = Capturer(tracer, self._table, self._arguments, self._loss)
+        self.warnings = self._capturer.warnings
         if self._loss is not None and self._loss.has_parameters:
-            self.remarks.append(
+            self.warnings.append(
                 "the loss's own parameters stay as they are; to train them, move them into the module"
             )
 
@@ -90,7 +93,7 @@ class Export:
         examples, sizes = self._free_sizes()
         model = self._attempt(examples, sizes)
         if model is None:
-            self._remark_fixed(sizes_of(examples)[BATCH])
+            self._warn_of_fixed_batch(sizes_of(examples)[BATCH])
             examples = [
                 replace(one, axes={at: name for at, name in one.axes.items() if name != BATCH})
                 for one in examples
@@ -99,8 +102,8 @@ class Export:
         assert model is not None
         return model
 
-    def _remark_fixed(self, size: object) -> None:
-        self.remarks.append(
+    def _warn_of_fixed_batch(self, size: object) -> None:
+        self.warnings.append(
             f"the module's code fixes the batch size, so the model takes only batches of {size}; "
             "write sizes as x.shape[0] or -1, and do not loop over the batch"
         )
@@ -115,12 +118,12 @@ class Export:
         elif found := find_batch(self._net, self._arguments):
             examples, sizes[BATCH] = found
         else:
-            self._remark_fixed("the example's size")
+            self._warn_of_fixed_batch("the example's size")
         if request.sequence_axis is not None:
             examples = with_sequence_axis(examples, request.sequence_axis)
         for name, size in sizes_of(examples).items():
             # PyTorch would take a size of 1 to be fixed.
-            sizes.setdefault(name, size if size > 1 else unlike_any(examples, *sizes.values()))
+            sizes.setdefault(name, size if size > 1 else distinct_size(examples, *sizes.values()))
         return examples, sizes
 
     def _attempt(self, examples: list[Example], sizes: Mapping[str, int]) -> Model | None:
@@ -139,7 +142,7 @@ class Export:
         for name, allowed in bounds.items():
             if allowed is None:
                 return None
-            self._remark_bounds(name, allowed)
+            self._warn_of_bounds(name, allowed)
             for program in programs:
                 program.symbols = [
                     bounded(one, allowed, free[name]) if one.name == name else one for one in program.symbols
@@ -154,15 +157,17 @@ class Export:
     ) -> dict[str, Bounds | None]:
         """Of each free size; None for one that the code fixes. This is where the model is checked."""
         free = sizes_of(inputs)
-        if pinned := [name for one in capture.all for name in one.converter.sizes.pinned if name in free]:
-            return dict.fromkeys(pinned)
+        if specialized := [
+            name for one in capture.all for name in one.converter.sizes.specialized if name in free
+        ]:
+            return dict.fromkeys(specialized)
         if not self._check:
             traced = {name: capture.bounds(name) for name in free}
             return {name: one._replace(lowest=1) if one.lowest == 2 else one for name, one in traced.items()}
-        steady = self._steady(capture, self._build(capture, programs))
-        proof = Proof(self._net, self._capturer, capture, inputs, steady, self.remarks)
-        proof.at_example()
-        return {name: proof.bounds(name) for name in free}
+        model = self._without_randomness(capture, self._build(capture, programs))
+        verifier = Verifier(self._capturer, capture, inputs, model)
+        verifier.at_example()
+        return {name: verifier.bounds(name) for name in free}
 
     def _given_targets(self, examples: list[Example], sizes: Mapping[str, int]) -> Targets | None:
         if self._loss is None or self._request.target is None:
@@ -170,17 +175,18 @@ class Export:
         targets, structure = read_examples("target", self._request.target)
         targets = [replace(one, name=f"target_{one.name}") if one.name.isdigit() else one for one in targets]
         targets = [
-            replace(one, tensor=one.tensor.long()) if one.tensor.dtype in NARROW else one for one in targets
+            replace(one, tensor=one.tensor.long()) if one.tensor.dtype in NARROW_INTEGERS else one
+            for one in targets
         ]
         return Targets([like_inputs(one, examples).resized(sizes) for one in targets], structure)
 
-    def _remark_bounds(self, name: str, bounds: Bounds) -> None:
+    def _warn_of_bounds(self, name: str, bounds: Bounds) -> None:
         if bounds.lowest > 1:
-            self.remarks.append(
+            self.warnings.append(
                 f"the module's code treats a {name} below {bounds.lowest} apart, so the model refuses one"
             )
         if name == BATCH and bounds.highest < Bounds().highest:
-            self.remarks.append(
+            self.warnings.append(
                 f"the module's code limits the batch, so the model takes {bounds.highest} at most"
             )
 
@@ -196,20 +202,20 @@ class Export:
         raise self._faults.error(*further)
 
     def _lower(self, model: Model) -> None:
+        """Making a trainer shows whether the engine can run every operator."""
         try:
             Trainer(model)
         except (ValueError, NotImplementedError) as error:
             raise self._faults.error(str(error)) from None
 
-    def _steady(self, capture: Capture, model: Model) -> Model:
-        """The model without randomness."""
+    def _without_randomness(self, capture: Capture, model: Model) -> Model:
         self._lower(model)
         if any(one.converter.is_random for one in capture.all):
-            model = self._build(capture, [self._steady_program(one) for one in capture.all])
+            model = self._build(capture, [self._deterministic_program(one) for one in capture.all])
         return model.without_dropout()
 
-    def _steady_program(self, traced: Traced) -> Program:
-        return Converter(traced.trace, self._table, Faults(), steady=True).program(traced.roles)
+    def _deterministic_program(self, traced: Traced) -> Program:
+        return Converter(traced.trace, self._table, Faults(), deterministic=True).program(traced.roles)
 
     def _build(self, capture: Capture, programs: Sequence[Program]) -> Model:
         training, evaluation, *losses = programs

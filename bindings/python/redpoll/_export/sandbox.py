@@ -1,6 +1,7 @@
-"""Running the user's module without leaving a mark on it.
+"""Running the user's module in float32, and undoing whatever that changes.
 
-It is borrowed and not copied: many modules cannot be copied, and a hook or a loss may refer to the original.
+The module itself is run and then restored, since many cannot be copied, and a hook or a loss may refer to the
+original.
 """
 
 import contextlib
@@ -9,14 +10,19 @@ import logging
 import random
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 # Tracing changes what is global in PyTorch.
 ONE_AT_A_TIME = threading.RLock()
+OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
+TO_OTHER_FLOATS = (Tensor.double, Tensor.half, Tensor.bfloat16)
 
 
 def plain_copy(tensor: Tensor) -> Tensor:
@@ -26,7 +32,7 @@ def plain_copy(tensor: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def borrowed(net: nn.Module, *, training: bool) -> Iterator[None]:
+def sandboxed(net: nn.Module, *, training: bool) -> Iterator[None]:
     """Inside, `net` is in that mode and holds float32 copies of its tensors; whatever it does is undone.
 
     Tensors that are plain attributes become non-persistent buffers, so that changes to them are traced.
@@ -75,8 +81,8 @@ def substitute_attributes(module: nn.Module, copies: dict[int, Tensor]) -> None:
 
 
 @contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Keeps the caller's random numbers as they were, and PyTorch's remarks out of the terminal."""
+def global_state_kept() -> Iterator[None]:
+    """Keeps the caller's random numbers as they were, and PyTorch's warnings out of the terminal."""
     with (
         ONE_AT_A_TIME,
         contextlib.ExitStack() as undo,
@@ -91,4 +97,40 @@ def undisturbed() -> Iterator[None]:
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.CRITICAL)
         torch.default_generator.manual_seed(0)
+        yield
+
+
+def single_precision(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and value in OTHER_FLOATS:
+        return torch.float32
+    if isinstance(value, Tensor) and value.dtype in OTHER_FLOATS:
+        return value.float()
+    return value
+
+
+class Float32Mode(TorchFunctionMode):
+    """Computes every float in float32, as the engine does. Subclasses override `run`."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in TO_OTHER_FLOATS:
+            func = Tensor.float
+        if torch.is_autocast_enabled("cpu"):
+            torch.set_autocast_enabled("cpu", False)  # leaving the region restores it
+        keywords = {name: single_precision(value) for name, value in (kwargs or {}).items()}
+        return self.run(func, [single_precision(value) for value in args], keywords)
+
+    def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def without_causal_guess() -> Iterator[None]:
+    """nn.Transformer reads a mask's values to see whether it is causal, only to choose a faster kernel."""
+
+    def as_declared(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
+        return is_causal is True
+
+    with mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", as_declared):
         yield

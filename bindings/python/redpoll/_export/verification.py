@@ -1,11 +1,11 @@
-"""A step in both engines, compared.
+"""Checks that an exported model agrees with PyTorch, on the example and at the bounds of its free sizes.
 
 Rounding can flip a ReLU, and an ill-conditioned model magnifies it. So a difference counts only if it is far
 larger than what PyTorch itself shows when its weights and inputs are nudged by about as much as rounding.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,20 +13,22 @@ from torch import Tensor, nn
 from .._model import Model
 from .._optimizers import SGD
 from .._trainer import Trainer
-from .borrow import borrowed
-from .examples import Example
-from .patches import without_causal_guess
-from .steady import SteadyFunctions, SteadyOperators
-from .structure import flatten
-from .trace import Function
+from . import ExportError
+from .capture import Capture, Capturer
+from .conversion.symbolic_shapes import LARGEST_TRIED, Bounds
+from .determinism import DeterministicDispatchMode, DeterministicFunctionMode
+from .diagnostics import summary
+from .sandbox import sandboxed, without_causal_guess
+from .signature.examples import Example, Function, Result
+from .signature.pytree import flatten
 
-Figures = dict[str, Tensor]
+Quantities = dict[str, Tensor]
 
 TOLERANCE = 2e-3
 FLOOR = 1e-5  # of all gradients together, for one that is zero but for rounding
 NUDGES = (1e-6, -1e-6, 1e-5, -1e-5)  # a decision that is nearly tied flips under one sign or the other
 NOISE_FACTOR = 10
-MOST_SHOWN = 5
+MAX_SHOWN = 5
 GRADIENT = "the gradient of "
 SECOND_LOSS = "the loss of a second step"
 STATE_ADVICE = "the module seems to keep state in Python attributes between calls; keep it in buffers"
@@ -41,7 +43,7 @@ class ReferenceFailedError(Exception):
 
 
 class Comparison:
-    """`model` must be free of randomness."""
+    """Runs a step in both engines. `model` must be free of randomness."""
 
     def __init__(self, net: nn.Module, model: Model) -> None:
         self._net, self._model = net, model
@@ -57,10 +59,10 @@ class Comparison:
             got = dict(zip(expected, got.values(), strict=True))
         errors = {name: distance(got.get(name), expected[name]) for name in expected}
         floor = FLOOR * math.hypot(
-            *(size(one) for name, one in expected.items() if name.startswith(GRADIENT))
+            *(norm(one) for name, one in expected.items() if name.startswith(GRADIENT))
         )
         allowed = {
-            name: TOLERANCE * size(one) + (floor if name.startswith(GRADIENT) else 1e-6)
+            name: TOLERANCE * norm(one) + (floor if name.startswith(GRADIENT) else 1e-6)
             for name, one in expected.items()
         }
         wrong = [name for name in expected if not errors[name] <= allowed[name]]
@@ -70,12 +72,12 @@ class Comparison:
             nudged = self._reference(function, examples, training, nudge)
             noise = {name: distance(nudged.get(name), expected[name]) for name in wrong}
             wrong = [name for name in wrong if not errors[name] <= allowed[name] + NOISE_FACTOR * noise[name]]
-        lines = [describe(name, got.get(name), expected[name], errors[name]) for name in wrong[:MOST_SHOWN]]
+        lines = [describe(name, got.get(name), expected[name], errors[name]) for name in wrong[:MAX_SHOWN]]
         if wrong[:1] == [SECOND_LOSS]:
             return [lines[0], STATE_ADVICE]
-        return lines + [f"and {len(wrong) - MOST_SHOWN} more"] * (len(wrong) > MOST_SHOWN)
+        return lines + [f"and {len(wrong) - MAX_SHOWN} more"] * (len(wrong) > MAX_SHOWN)
 
-    def _ours(self, x: Sequence[Example], y: Sequence[Example] | None) -> Figures:
+    def _ours(self, x: Sequence[Example], y: Sequence[Example] | None) -> Quantities:
         if self._changed:
             self._trainer.load_state_dict(self._model.state_dict())
             self._trainer.reset_optimizer()
@@ -86,15 +88,15 @@ class Comparison:
             return {str(index): torch.as_tensor(array) for index, (_, array) in enumerate(leaves)}
         labels = tuple(one.tensor for one in y)
         gradients = self._trainer.gradients(data, labels)
-        figures = {GRADIENT + repr(name): torch.as_tensor(array) for name, array in gradients.items()}
-        figures["the loss"] = torch.tensor(self._trainer.step(data, labels))
-        figures[SECOND_LOSS] = torch.tensor(self._trainer.step(data, labels))
+        quantities = {GRADIENT + repr(name): torch.as_tensor(array) for name, array in gradients.items()}
+        quantities["the loss"] = torch.tensor(self._trainer.step(data, labels))
+        quantities[SECOND_LOSS] = torch.tensor(self._trainer.step(data, labels))
         state = self._trainer.state_dict()
-        return figures | {f"the buffer {name!r}": torch.as_tensor(array) for name, array in state.items()}
+        return quantities | {f"the buffer {name!r}": torch.as_tensor(array) for name, array in state.items()}
 
     def _reference(
         self, function: Function, examples: Sequence[Example], training: bool, nudge: float
-    ) -> Figures:
+    ) -> Quantities:
         generator = torch.Generator().manual_seed(0)
 
         def nudged(tensor: Tensor) -> Tensor:
@@ -102,21 +104,21 @@ class Comparison:
                 return tensor
             return tensor.mul_(1 + nudge * torch.randn(tensor.shape, generator=generator))
 
-        operators = SteadyOperators()
-        with borrowed(self._net, training=training), without_causal_guess():
+        operators = DeterministicDispatchMode()
+        with sandboxed(self._net, training=training), without_causal_guess():
             for weight in self._net.parameters():
                 nudged(weight.data)
             tensors = [nudged(one.tensor.clone()) for one in examples]
             try:
-                with operators, SteadyFunctions():
-                    figures = self._step(function, tensors) if training else outputs_of(function, tensors)
+                with operators, DeterministicFunctionMode():
+                    quantities = self._step(function, tensors) if training else outputs_of(function, tensors)
             except Exception as error:
                 raise ReferenceFailedError from error
         if operators.still_random:
             raise StillRandomError(", ".join(sorted(operators.still_random)))
-        return figures
+        return quantities
 
-    def _step(self, function: Function, tensors: list[Tensor]) -> Figures:
+    def _step(self, function: Function, tensors: list[Tensor]) -> Quantities:
         named = dict(self._net.named_parameters(remove_duplicate=False))
         trained = {name: named[name] for name in self._model.trainable if name in named}
         self._net.requires_grad_(False)
@@ -124,20 +126,20 @@ class Comparison:
             weight.requires_grad_(True)
         loss = function([tensor.clone() for tensor in tensors]).loss
         assert loss is not None
-        figures = {"the loss": loss.detach()}
+        quantities = {"the loss": loss.detach()}
         gradients = dict(zip(trained, gradients_of(loss, list(trained.values())), strict=True))
         for name, gradient in gradients.items():
             dense = torch.zeros_like(trained[name]) if gradient is None else gradient.to_dense()
-            figures[GRADIENT + repr(name)] = dense
+            quantities[GRADIENT + repr(name)] = dense
         second = function(tensors).loss
         assert second is not None
-        figures[SECOND_LOSS] = second.detach()
+        quantities[SECOND_LOSS] = second.detach()
         saved = self._net.state_dict().keys()
         buffers = {name: buffer for name, buffer in self._net.named_buffers() if name in saved}
-        return figures | {f"the buffer {name!r}": buffer.detach() for name, buffer in buffers.items()}
+        return quantities | {f"the buffer {name!r}": buffer.detach() for name, buffer in buffers.items()}
 
 
-def outputs_of(function: Function, tensors: list[Tensor]) -> Figures:
+def outputs_of(function: Function, tensors: list[Tensor]) -> Quantities:
     leaves, _ = flatten(function(tensors).output)
     return {
         " ".join(["the output", *path]) + " in evaluation mode": tensor.detach() for path, tensor in leaves
@@ -155,14 +157,14 @@ def gradients_of(loss: Tensor, weights: list[Tensor]) -> Sequence[Tensor | None]
         return [weight.grad for weight in weights]
 
 
-def size(tensor: Tensor) -> float:
+def norm(tensor: Tensor) -> float:
     return float(tensor.double().nan_to_num(0, 0, 0).norm())
 
 
 def distance(got: Tensor | None, expected: Tensor) -> float:
     """Where PyTorch has no finite number, there is nothing to agree with."""
     if got is None:
-        return size(expected)
+        return norm(expected)
     if got.shape != expected.shape:
         # Export keeps a batch of one where `squeeze()` would drop it.
         if got.squeeze().shape != expected.squeeze().shape:
@@ -174,4 +176,97 @@ def distance(got: Tensor | None, expected: Tensor) -> float:
 def describe(name: str, got: Tensor | None, expected: Tensor, error: float) -> str:
     if got is not None and got.numel() != expected.numel():
         return f"{name} has shape {list(got.shape)}, and in PyTorch {list(expected.shape)}"
-    return f"{name} differs by {error:.3g}, where PyTorch's has norm {size(expected):.3g}"
+    return f"{name} differs by {error:.3g}, where PyTorch's has norm {norm(expected):.3g}"
+
+
+class Verifier:
+    """Chooses the cases to compare. `model` must be free of randomness."""
+
+    def __init__(self, capturer: Capturer, capture: Capture, inputs: list[Example], model: Model) -> None:
+        self._capturer, self._capture, self._inputs = capturer, capture, inputs
+        self._model, self._comparison = model, Comparison(capturer.net, model)
+        roles = capture.training.roles[: len(inputs)]
+        self._label_positions = [at for at, role in enumerate(roles) if role == "target"]
+
+    def at_example(self) -> None:
+        try:
+            differences = self._in_training({}) or self._in_evaluation({})
+        except StillRandomError as error:
+            self._capturer.warnings.append(
+                f"the model was not compared with PyTorch, since {error} is random"
+            )
+            return
+        except ReferenceFailedError as error:
+            cause = error.__cause__ or error
+            raise ExportError(f"PyTorch itself cannot train on the example: {summary(cause)}") from cause
+        except (ValueError, NotImplementedError) as error:
+            raise ExportError(f"the model cannot be exported:\n  {error}") from None
+        if differences:
+            start = "the exported model does not agree with PyTorch on the example (check=False skips this):"
+            raise ExportError("\n  ".join([start, *differences]))
+
+    def bounds(self, name: str) -> Bounds | None:
+        """The values of a free size at which the model holds, or None if it cannot be free after all.
+
+        A trace takes every free size to be 2 or more, and is bounded by a guard for each condition that the
+        code tests on one. Many only choose between kernels, which a comparison on the other side reveals.
+        """
+        suspect = {one.converter.sizes.first_failing_size(name) for one in self._capture.all}
+        if any(self._holds_at({name: size}) is False for size in suspect if size):
+            return None
+        lowest, highest = self._capture.bounds(name)
+        failing = (
+            size
+            for size in sorted({1, max(lowest - 1, 1)}, reverse=True)
+            if self._holds_at({name: size}) is False
+        )
+        lowest = next(failing, 0) + 1
+        if highest <= LARGEST_TRIED and self._holds_at({name: highest + 1}):
+            highest = Bounds().highest
+        return Bounds(lowest, highest)
+
+    def _holds_at(self, sizes: Mapping[str, int]) -> bool | None:
+        """None where PyTorch cannot run either."""
+        holds = None
+        for compare in [self._in_training] * self._model.has_loss + [self._in_evaluation]:
+            try:
+                if compare(sizes):
+                    return False
+                holds = True
+            except (ReferenceFailedError, StillRandomError):
+                continue  # as batch norm does in training at a batch of one
+            except (ValueError, NotImplementedError):
+                return False
+        return holds
+
+    def _in_training(self, sizes: Mapping[str, int]) -> list[str]:
+        if not self._model.has_loss:
+            return []
+        x, labels = self._split(sizes)
+        targets = self._capture.targets
+        if targets is None:
+            return self._comparison.differences(self._in_order([]), x, labels)
+        y = [one.resized(sizes) for one in targets.examples]
+        return self._comparison.differences(self._capturer.with_loss(targets), x, y)
+
+    def _in_evaluation(self, sizes: Mapping[str, int]) -> list[str]:
+        x, labels = self._split(sizes)
+        converter = self._capture.evaluation.converter
+        if any(converter.reaches_outputs(position) for position in self._label_positions):
+            return []
+        return self._comparison.differences(self._in_order([one.tensor for one in labels]), x, None)
+
+    def _split(self, sizes: Mapping[str, int]) -> tuple[list[Example], list[Example]]:
+        examples, labels = [one.resized(sizes) for one in self._inputs], self._label_positions
+        return [one for at, one in enumerate(examples) if at not in labels], [examples[at] for at in labels]
+
+    def _in_order(self, further: list[Tensor]) -> Function:
+        """The forward pass, of its data and then its labels."""
+        labels = self._label_positions
+        order = [at for at in range(len(self._inputs)) if at not in labels] + labels
+
+        def function(tensors: Sequence[Tensor]) -> Result:
+            by_position = dict(zip(order, [*tensors, *further], strict=True))
+            return self._capturer.forward([by_position[at] for at in sorted(by_position)])
+
+        return function

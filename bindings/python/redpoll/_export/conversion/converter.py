@@ -8,15 +8,14 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from .._record import Operation, Program, ProgramInput, ProgramOutput, Ref, Spec, State
-from .arguments import dtype_name, record_arguments
-from .dataflow import Dataflow
-from .decompose import is_supported
-from .flatten import Call, Flattener, Scope, Value
-from .places import Faults, Place
-from .sizes import Sizes
+from ..._record import Operation, Program, ProgramInput, ProgramOutput, Ref, Spec, State
+from ..arguments import dtype_name, record_arguments
+from ..diagnostics import Faults, Location
+from ..tracing.tracer import PREFIX, Trace
+from .dataflow import Call, Dataflow, Value
+from .inlining import Inliner, Scope, is_supported
 from .state import StateTable
-from .trace import PREFIX, Trace
+from .symbolic_shapes import Sizes
 
 Role = Literal["data", "target", "prediction"]
 SHAPE_ADVICE = (
@@ -31,21 +30,23 @@ CONTROL_ADVICE = (
 class Converter:
     """Gives one program. `complete` then says whether that can be lowered, in spite of any faults."""
 
-    def __init__(self, trace: Trace, table: StateTable, faults: Faults, *, steady: bool = False) -> None:
+    def __init__(
+        self, trace: Trace, table: StateTable, faults: Faults, *, deterministic: bool = False
+    ) -> None:
         self._trace, self._table, self._faults = trace, table, faults
         self._program = Program()
         self._refs: dict[Value, Ref] = {}
         self._paths: dict[Value, str] = {}
         self._states: dict[str, Ref] = {}
         self._count = 0
-        self._spoiled: set[Value] = set()
+        self._unknown: set[Value] = set()
         self.complete = True
 
         self._inputs: list[Value] = []
-        flattener = Flattener(steady=steady)
-        self._results = list(flattener.inline(trace.program.graph_module, self._placeholders(), Scope()))
-        self.is_random = flattener.met_randomness
-        self._flow = Dataflow(flattener.calls)
+        inliner = Inliner(deterministic=deterministic)
+        self._results = list(inliner.inline(trace.program.graph_module, self._placeholders(), Scope()))
+        self.is_random = inliner.met_randomness
+        self._flow = Dataflow(inliner.calls)
         self.sizes = Sizes(trace.examples, [value.example for value in self._inputs])
 
     def _placeholders(self) -> list[Value]:
@@ -103,7 +104,7 @@ class Converter:
         spec = self._spec(value)
         if spec.shape != state.value.shape:
             why = f"the forward pass changes its shape from {list(state.value.shape)}; it must keep one"
-            self._faults.add(f"the tensor {state.name!r}", Place(), why)
+            self._faults.add(f"the tensor {state.name!r}", Location(), why)
             return
         self._table.written.add(state.name)
         self._state_ref(state)
@@ -112,13 +113,13 @@ class Converter:
         )
 
     def _add(self, call: Call) -> None:
-        if self._spoiled.isdisjoint(call.inputs):  # else its cause is reported already
+        if self._unknown.isdisjoint(call.inputs):  # else its cause is reported already
             try:
                 return self._add_operation(call)
             except NotImplementedError as error:
-                self._faults.add(call.name, call.place, str(error))
+                self._faults.add(call.name, call.location, str(error))
         for value in call.results:
-            self._add_stand_in(value)
+            self._add_placeholder(value)
 
     def _add_operation(self, call: Call) -> None:
         if any(has_unknown_shape(value) for value in call.results):
@@ -138,15 +139,15 @@ class Converter:
         self._refs |= {value: self._new_ref() for value in call.results}
         results = [self._refs[value] for value in call.results]
         self._program.operations.append(
-            Operation(call.name, arguments, results, call.place.module, call.place.source)
+            Operation(call.name, arguments, results, call.location.module, call.location.source)
         )
 
-    def _add_stand_in(self, value: Value) -> None:
-        """Lets the engine look for further faults past this one."""
+    def _add_placeholder(self, value: Value) -> None:
+        """Zeros in place of a faulty call's result, so that the engine can look for further faults."""
         self._refs[value] = self._new_ref()
         example = value.example
         if not isinstance(example, Tensor) or has_unknown_shape(value) or example.is_complex():
-            self._spoiled.add(value)
+            self._unknown.add(value)
             self.complete = False
             return
         shape = [self.sizes.example(size) for size in example.shape]
@@ -176,7 +177,7 @@ class Converter:
         return self._states[state.name]
 
     def _spec(self, value: Value) -> Spec:
-        if value in self._spoiled:
+        if value in self._unknown:
             return Spec("float32", ())
         return Spec(dtype_name(value.example.dtype), tuple(map(self.sizes.size, value.example.shape)))
 

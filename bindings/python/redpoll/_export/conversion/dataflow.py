@@ -1,13 +1,52 @@
-"""Which calls a result needs, where tensors may be views of each other and change in place."""
+"""A graph as a list of calls, and dead-code elimination that allows for views and changes in place."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import torch
+from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
 
-from .flatten import Call, Value
+from ..diagnostics import Location
 
 # Their schemas do not say that they write.
 RUNNING_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor or a number, with PyTorch's fake tensor or symbolic number as its `example`."""
+
+    example: Any
+    constant: Tensor | None = None
+    read_from_tensor: bool = False  # a number, which is carried as a tensor
+
+
+@dataclass(eq=False)
+class Call:
+    op: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    results: list[Value]
+    location: Location
+
+    @property
+    def name(self) -> str:
+        return operator_name(self.op)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [one for one in pytree.tree_leaves((self.args, self.kwargs)) if isinstance(one, Value)]
+
+
+def operator_name(op: Any) -> str:
+    if isinstance(op, OpOverload):
+        return str(op)
+    if isinstance(op, torch._ops.HigherOrderOperator):
+        return f"torch.{op.__name__}"
+    return f"operator.{op.__name__.lstrip('_')}"
 
 
 class Dataflow:

@@ -1,19 +1,29 @@
-"""An exported graph as one list of calls, each of an operator that the engine has or cannot have."""
+"""Inlines an exported graph into one list of calls.
 
+An operator that the engine lacks is decomposed by PyTorch's own rules. If none serves it stays in the list,
+and the converter reports it.
+"""
+
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
-from .decompose import is_supported, rules_for, traced
-from .places import Place
-from .stand_ins import ORIGINALS
-from .steady import substitute
+from ... import _core
+from ..determinism import substitute
+from ..diagnostics import Location
+from ..tracing.custom_ops import ORIGINALS
+from .dataflow import Call, Value, operator_name
 
 aten = torch.ops.aten
 # What Python's arithmetic becomes once one of its numbers was read from a tensor.
@@ -27,62 +37,31 @@ TENSOR_ARITHMETIC = {
     torch.sym_float: aten.alias.default,
 }
 NO_EFFECT = ("_assert", "_functional_assert", "sym_constrain_range", "_record_function", "_print")
-
-
-@dataclass(eq=False)
-class Value:
-    """A tensor or a number, with PyTorch's stand-in for it."""
-
-    example: Any
-    constant: Tensor | None = None
-    read_from_tensor: bool = False  # a number, which is carried as a tensor
-
-
-@dataclass(eq=False)
-class Call:
-    op: Any
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
-    results: list[Value]
-    place: Place
-
-    @property
-    def name(self) -> str:
-        return operator_name(self.op)
-
-    @property
-    def inputs(self) -> list[Value]:
-        return [one for one in pytree.tree_leaves((self.args, self.kwargs)) if isinstance(one, Value)]
-
-
-def operator_name(op: Any) -> str:
-    if isinstance(op, OpOverload):
-        return str(op)
-    if isinstance(op, torch._ops.HigherOrderOperator):
-        return f"torch.{op.__name__}"
-    return f"operator.{op.__name__.lstrip('_')}"
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @dataclass(frozen=True)
 class Scope:
-    place: Place = field(default_factory=Place)
+    """What the calls of an inlined graph inherit from the call that it replaces."""
+
+    location: Location = field(default_factory=Location)
     passes_gradients: bool = True
     decomposing: frozenset[Any] = frozenset()
 
     def of(self, node: fx.Node) -> "Scope":
         marks = node.meta.get("custom", {})
-        if self.decomposing or "place" not in marks:
+        if self.decomposing or "location" not in marks:
             return self
-        return Scope(Place(*marks["place"]), marks["passes_gradients"])
+        return Scope(Location(*marks["location"]), marks["passes_gradients"])
 
 
-class Flattener:
-    """`steady` replaces random operators, for a comparison with PyTorch."""
+class Inliner:
+    """`deterministic` replaces random operators, for a comparison with PyTorch."""
 
-    def __init__(self, *, steady: bool) -> None:
+    def __init__(self, *, deterministic: bool) -> None:
         self.calls: list[Call] = []
         self.met_randomness = False
-        self._steady = steady
+        self._deterministic = deterministic
 
     def inline(self, module: Any, inputs: Sequence[Any], scope: Scope) -> Any:
         values: dict[fx.Node, Any] = {}
@@ -111,7 +90,7 @@ class Flattener:
             if name.endswith("grad_enabled"):  # for scripted code, whose calls are not marked
                 scope = Scope(passes_gradients=args[0])
             return self.inline(args[body], args[body + 1 :], scope)
-        if any(word in name for word in NO_EFFECT) or (example is None and not isinstance(op, OpOverload)):
+        if any(part in name for part in NO_EFFECT) or (example is None and not isinstance(op, OpOverload)):
             return None
         if op in (aten.requires_grad_.default, aten.lift_fresh.default):
             return args[0]
@@ -143,10 +122,10 @@ class Flattener:
     def _decomposed(self, node: fx.Node, values: dict[fx.Node, Any], scope: Scope) -> Any:
         op = ORIGINALS.get(node.target, node.target)
         self.met_randomness |= substitute(op) is not None
-        replacement = substitute(op) if self._steady else None
+        replacement = substitute(op) if self._deterministic else None
         if replacement is None and (is_supported(str(op)) or op in scope.decomposing):
             return None
-        inner = Scope(scope.place, scope.passes_gradients, scope.decomposing | {op})
+        inner = Scope(scope.location, scope.passes_gradients, scope.decomposing | {op})
         for rule in [replacement] if replacement else rules_for(op):
             try:
                 graph, inputs = traced(rule, node)
@@ -168,10 +147,59 @@ class Flattener:
     def _emit(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], example: Any, scope: Scope) -> Any:
         several = isinstance(example, list | tuple)
         results = [Value(one) for one in (example if several else [] if example is None else [example])]
-        self.calls.append(Call(op, args, kwargs, results, scope.place))
+        self.calls.append(Call(op, args, kwargs, results, scope.location))
         return results if several else next(iter(results), None)
 
 
 def works_in_place(op: Any) -> bool:
     parameters = op._schema.arguments if isinstance(op, OpOverload) else []
     return bool(parameters) and parameters[0].alias_info is not None and parameters[0].alias_info.is_write
+
+
+known_operators = functools.cache(_core.operators)
+
+
+@functools.cache
+def is_supported(name: str) -> bool:
+    operators = known_operators()
+    return name in operators or name.replace("_.", ".", 1) in operators
+
+
+def rules_for(op: Any) -> Iterator[Callable[..., Any]]:
+    """Autograd's own definition comes first, since its gradient is PyTorch's."""
+    name = op.overloadpacket.__name__
+    if [one.name for one in op._schema.arguments if one.is_out] == ["out"]:
+        yield lambda *args, out, **kwargs: out.copy_(op.overloadpacket(*args, **kwargs))
+    if op.has_kernel_for_dispatch_key(COMPOSITE):
+        yield op.decompose
+    if op in decomposition_table:
+        yield decomposition_table[op]
+    if op.namespace == "prims":
+        if name == "convert_element_type":
+            yield lambda tensor, dtype: tensor.to(dtype)
+        elif torch.Tag.pointwise in getattr(
+            getattr(getattr(torch.ops.aten, name, None), "default", None), "tags", ()
+        ):
+            yield getattr(torch.ops.aten, name)
+    elif name.endswith("_") and hasattr(torch.ops.aten, name[:-1]):
+        pure = getattr(torch.ops.aten, name[:-1])
+        yield lambda tensor, *args, **kwargs: tensor.copy_(pure(tensor.clone(), *args, **kwargs))
+
+
+def traced(rule: Callable[..., Any], node: fx.Node) -> tuple[fx.GraphModule, list[fx.Node]]:
+    """The graph of `rule` on the node's arguments, and the nodes that its inputs stand for."""
+    inputs = node.all_input_nodes
+
+    def run(*values: Any) -> Any:
+        given = dict(zip(inputs, values, strict=True))
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        result = rule(*args, **kwargs)
+        if result is NotImplemented:
+            raise NotImplementedError
+        return result
+
+    values = [one.meta["val"] for one in inputs]
+    examples: list[Any] = pytree.tree_leaves([node.meta["val"], values])
+    with next(one.fake_mode for one in examples if isinstance(one, FakeTensor)), enable_python_dispatcher():
+        values = [value.detach() if isinstance(value, Tensor) else value for value in values]
+        return make_fx(run, pre_dispatch=True)(*values), inputs

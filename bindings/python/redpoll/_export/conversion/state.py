@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .._arrays import Array
-from .._exporting import ExportError
-from .._record import Program, State
-from .arguments import dtype_name
-from .borrow import borrowed, plain_copy
+from ..._arrays import Array
+from ..._record import Program, State
+from .. import ExportError
+from ..arguments import dtype_name
+from ..sandbox import plain_copy, sandboxed
 
 
 class StateTable:
@@ -36,7 +36,7 @@ class StateTable:
         for path, buffer in net.named_buffers(remove_duplicate=False):
             if id(buffer) in by_identity:
                 self._by_path[path] = by_identity[id(buffer)]
-        with borrowed(net, training=True):
+        with sandboxed(net, training=True):
             self._unsaved = dict(net.named_buffers(remove_duplicate=False))
 
     def _add(self, state: State) -> State:

@@ -8,8 +8,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from .._record import Size, Symbol
-from .examples import Example
+from ..._record import Size, Symbol
+from ..signature.examples import Example
 
 # PyTorch bounds some sizes only because a kernel counts in 16 or 32 bits.
 UNBOUNDED = 2**15
@@ -27,7 +27,7 @@ class Bounds(NamedTuple):
 class Sizes:
     def __init__(self, examples: Sequence[Example], traced: Sequence[Tensor]) -> None:
         self.symbols: list[Symbol] = []
-        self.pinned: set[str] = set()
+        self.specialized: set[str] = set()  # meant to be free, but fixed by the code
         self._names: dict[Any, Any] = {}
         self._inputs: dict[Any, str] = {}
         self._environment: Any = None
@@ -40,7 +40,7 @@ class Sizes:
     def _learn(self, name: str, size: Any, example: int) -> None:
         self._examples[name] = example
         if not isinstance(size, torch.SymInt) or not size.node.expr.free_symbols:
-            self.pinned.add(name)
+            self.specialized.add(name)
             return
         self._environment, expression = size.node.shape_env, size.node.expr
         if expression.is_Symbol:
@@ -74,8 +74,8 @@ class Sizes:
             names.append(name)
         return Size(names.index(name))
 
-    def first_doubted(self, name: str) -> int | None:
-        """A size within the bounds at which the code would get another answer to some question about it."""
+    def first_failing_size(self, name: str) -> int | None:
+        """The smallest size within the bounds at which some guard of the trace fails."""
         if self._environment is None or name not in self.bounds:
             return None
         environment, (lowest, highest) = self._environment, self.bounds[name]

@@ -10,17 +10,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from .._arguments import as_integer, as_text, wrong_type
-from .._exporting import ExportError
-from .borrow import borrowed
-from .examples import BATCH, SEQUENCE, Arguments, Example, sizes_of, unlike_any
-from .modes import Float32
-from .structure import flatten, main_output
+from ..._arguments import as_integer, as_text, wrong_type
+from .. import ExportError
+from ..sandbox import Float32Mode, sandboxed
+from .examples import BATCH, SEQUENCE, Arguments, Example, distinct_size, sizes_of
+from .pytree import flatten, main_output
 
-MOST_GUESSES = 12
+MAX_GUESSES = 12
 
 
 class Evidence(enum.IntEnum):
+    """That a guess has found the batch axis, weakest first."""
+
     RUNS = 0
     OUTPUT_FOLLOWS = 1
     CERTAIN = 2
@@ -57,7 +58,10 @@ def as_axis(what: str, given: object, example: Example) -> int:
 
 
 def with_sequence_axis(examples: Sequence[Example], given: object) -> list[Example]:
-    """In another input it is the same axis or else one as long, and in a mask every axis as long."""
+    """Frees that axis of the first input, and its counterparts of the same length in the others.
+
+    The counterpart is the same axis if possible, or else the last. In a mask, every such axis is one.
+    """
     axis = as_axis("sequence_axis", given, examples[0])
     if axis in examples[0].axes:
         raise ExportError(
@@ -100,7 +104,7 @@ def guesses(examples: Sequence[Example]) -> Iterator[list[Example]]:
             options.append([axis] if one is anchor else [*alike, None])
         choices = itertools.islice(itertools.product(*options), 1024)
         usual = [one[0] for one in options]
-        for choice in sorted(choices, key=lambda axes: sum(map(operator.ne, axes, usual)))[:MOST_GUESSES]:
+        for choice in sorted(choices, key=lambda axes: sum(map(operator.ne, axes, usual)))[:MAX_GUESSES]:
             if choice not in seen:
                 seen.add(choice)
                 yield [
@@ -133,13 +137,13 @@ def find_batch(net: nn.Module, arguments: Arguments) -> tuple[list[Example], int
         with contextlib.suppress(Exception):
             orderless = is_close(output_at(examples, size, flip=True).flip(moved), output)
         if size in shape and other == size + 1:
-            size = unlike_any(examples, *shape)
+            size = distinct_size(examples, *shape)
         return size, Evidence.CERTAIN if orderless else Evidence.OUTPUT_FOLLOWS
 
     fallbacks = []
-    with borrowed(net, training=False), torch.no_grad(), Float32():
-        for examples in itertools.islice(guesses(arguments.examples), 2 * MOST_GUESSES):
-            size, given = unlike_any(examples), sizes_of(examples)[BATCH]
+    with sandboxed(net, training=False), torch.no_grad(), Float32Mode():
+        for examples in itertools.islice(guesses(arguments.examples), 2 * MAX_GUESSES):
+            size, given = distinct_size(examples), sizes_of(examples)[BATCH]
             for pair in ((size, size + 1), (given, 2 * given)):
                 try:
                     chosen, evidence = try_out(examples, *pair)

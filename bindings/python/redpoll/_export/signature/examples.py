@@ -5,18 +5,18 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._arguments import wrong_type
-from .._exporting import ExportError
-from .arguments import dtype_name
-from .borrow import plain_copy
-from .places import call_user_code
-from .structure import Structure, flatten
+from ..._arguments import wrong_type
+from .. import ExportError
+from ..arguments import dtype_name
+from ..diagnostics import call_user_code
+from ..sandbox import plain_copy
+from .pytree import Structure, flatten
 
 BATCH = "batch"
 SEQUENCE = "sequence"
@@ -39,9 +39,22 @@ class Example:
         return f"{dtype_name(self.tensor.dtype)}[{', '.join(shape)}]"
 
 
+class Result(NamedTuple):
+    """Of a `Function`: the forward pass, the loss or both, with flat tensors as its inputs."""
+
+    output: Any = ()
+    loss: Tensor | None = None
+
+
+Function = Callable[[Sequence[Tensor]], Result]
+
+
 def resized(tensor: Tensor, axis: int, size: int) -> Tensor:
-    """Keeps the order, as offsets need. Repeats of floats are shifted, since equal examples would leave batch
-    norm nothing to divide by."""
+    """Repeats or drops slices along the axis.
+
+    They keep their order, since offsets such as EmbeddingBag's must rise. Repeats of floats are rolled, since
+    equal examples would give batch norm a variance of zero.
+    """
     sources = [index * tensor.size(axis) // size for index in range(size)]
     chosen = [tensor.select(axis, source) for source in sources]
     if tensor.is_floating_point() and tensor.dim() > 1:
@@ -53,7 +66,7 @@ def sizes_of(examples: Sequence[Example]) -> dict[str, int]:
     return {name: one.tensor.size(axis) for one in reversed(examples) for axis, name in one.axes.items()}
 
 
-def unlike_any(examples: Sequence[Example], *also: int) -> int:
+def distinct_size(examples: Sequence[Example], *also: int) -> int:
     """A small size that no coincidence can confuse with another."""
     taken = {size for one in examples for size in one.tensor.shape} | set(also)
     return next(size for size in range(4, len(taken) + 5) if size not in taken)

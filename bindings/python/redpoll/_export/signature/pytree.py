@@ -1,4 +1,7 @@
-"""Nested arguments and outputs, taken apart into tensors and put together again."""
+"""Nested arguments and outputs, taken apart into tensors and put together again.
+
+Unlike PyTorch's own pytree, this opens any dataclass, mapping or namespace without its being registered.
+"""
 
 import copy
 import dataclasses
@@ -10,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .._outputs import Outputs
+from ..._outputs import Outputs
 
 Path = tuple[str, ...]
 Leaf = tuple[Path, Any]
@@ -18,7 +21,7 @@ Leaf = tuple[Path, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Structure:
-    """A container with its `children`, the place of a tensor, or a value that never changes."""
+    """A container with its `children`, a placeholder for a tensor, or a value that never changes."""
 
     original: Any = None
     children: "dict[Any, Structure] | None" = None
@@ -90,7 +93,7 @@ def flatten(nested: object, *, arrays: bool = False) -> tuple[list[Leaf], Struct
 
 
 def main_output(leaves: Sequence[Leaf]) -> int:
-    """Which of a model's outputs a loss judges, if it does not choose for itself."""
+    """Which of a model's outputs a loss is computed from, if it does not choose for itself."""
     paths = [path for path, _ in leaves]
     if ("logits",) in paths:
         return paths.index(("logits",))

@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.utils.checkpoint import CheckpointFunction
 
-from .modes import HOOK_ADVICE
-from .places import Faults, Locator, Place, summary
+from ..diagnostics import Faults, Location, Locator, summary
+
+HOOK_ADVICE = "a backward hook cannot be exported; remove it, or write it as a torch.autograd.Function"
 
 
 class Context:
@@ -50,7 +51,7 @@ def is_float(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-class Application:
+class FunctionCall:
     """One call of a function, whose forward pass has been run."""
 
     def __init__(self, function: Any, forward: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -79,7 +80,7 @@ def takes_context(function: Any) -> bool:
     return bool(function.setup_context is Function.setup_context)
 
 
-def transposed(call: Application, changes: Callable[[Tensor], Tensor]) -> list[Tensor | None]:
+def transposed(call: FunctionCall, changes: Callable[[Tensor], Tensor]) -> list[Tensor | None]:
     """For each output, Bᵀ of the changes of the inputs."""
     seeds = call.seeds(lambda output: torch.zeros_like(output.detach()).requires_grad_())
     pairs = [(value, gradient) for value, gradient in call.backward(seeds) if gradient.requires_grad]
@@ -96,7 +97,7 @@ def transposed(call: Application, changes: Callable[[Tensor], Tensor]) -> list[T
     return [None if seed is None else next(found) for seed in seeds]
 
 
-def with_surrogate(call: Application) -> Any:
+def with_surrogate(call: FunctionCall) -> Any:
     with torch.enable_grad():
         zeros = transposed(call, lambda value: value - value.detach())
         outputs = []
@@ -108,7 +109,7 @@ def with_surrogate(call: Application) -> Any:
     return tuple(outputs) if isinstance(call.result, tuple) else outputs[0]
 
 
-def require_linear(call: Application) -> None:
+def require_linear(call: FunctionCall) -> None:
     """<B g, v> = <g, Bᵀ v>, for gradients of any size and sign."""
     changes = {id(value): torch.randn_like(value) for value in call.args if is_float(value)}
     with torch.enable_grad():
@@ -155,13 +156,13 @@ def intercepted(replacement: Callable[[Any, Callable[..., Any], Sequence[Any]], 
         yield
 
 
-def functions_examined(locator: Locator, faults: Faults) -> contextlib.AbstractContextManager[None]:
+def checked_autograd_functions(locator: Locator, faults: Faults) -> contextlib.AbstractContextManager[None]:
     """For a run on real tensors: notes each function that cannot be rewritten."""
 
     def examine(function: Any, forward: Callable[..., Any], args: Sequence[Any]) -> Any:
         if function is not CheckpointFunction and function.backward is not Function.backward:
             try:
-                require_linear(Application(function, forward, args[takes_context(function) :]))
+                require_linear(FunctionCall(function, forward, args[takes_context(function) :]))
             except Exception as error:
                 why = str(error) if isinstance(error, NotImplementedError) else summary(error)
                 advice = "write it with detach, as in `x + (f(x) - x).detach()`"
@@ -171,7 +172,7 @@ def functions_examined(locator: Locator, faults: Faults) -> contextlib.AbstractC
     return intercepted(examine)
 
 
-def functions_rewritten(faults: Faults) -> contextlib.AbstractContextManager[None]:
+def rewritten_autograd_functions(faults: Faults) -> contextlib.AbstractContextManager[None]:
     def rewrite(function: Any, forward: Callable[..., Any], args: Sequence[Any]) -> Any:
         if function is CheckpointFunction:
             _, run, _, *inputs = args
@@ -180,7 +181,7 @@ def functions_rewritten(faults: Faults) -> contextlib.AbstractContextManager[Non
         # A model with a fault is traced only to find its others.
         if faults or function.backward is Function.backward:
             return forward(*args)
-        return with_surrogate(Application(function, forward, args[takes_context(function) :]))
+        return with_surrogate(FunctionCall(function, forward, args[takes_context(function) :]))
 
     return intercepted(rewrite)
 
@@ -188,11 +189,11 @@ def functions_rewritten(faults: Faults) -> contextlib.AbstractContextManager[Non
 def find_backward_hooks(net: nn.Module, faults: Faults) -> None:
     for path, module in net.named_modules():
         for hook in (*module._backward_hooks.values(), *module._backward_pre_hooks.values()):
-            faults.add(f"the hook {name_of(hook)}", Place(path), HOOK_ADVICE)
+            faults.add(f"the hook {name_of(hook)}", Location(path), HOOK_ADVICE)
     for name, weight in net.named_parameters():
         for hooks in (weight._backward_hooks, weight._post_accumulate_grad_hooks):
             for hook in (hooks or {}).values():
-                faults.add(f"the hook {name_of(hook)} on {name!r}", Place(), HOOK_ADVICE)
+                faults.add(f"the hook {name_of(hook)} on {name!r}", Location(), HOOK_ADVICE)
 
 
 def name_of(hook: object) -> str:

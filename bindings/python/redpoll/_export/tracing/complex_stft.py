@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from .notes import Notes, plain_name
+from .tensor_map import TensorMap, plain_name
 
 
 class Parts(NamedTuple):
@@ -38,9 +38,9 @@ COMPLEX_ADVICE = (
 )
 
 
-class Spectra:
+class ComplexTracker:
     def __init__(self) -> None:
-        self._parts: Notes[Parts] = Notes()
+        self._parts: TensorMap[Parts] = TensorMap()
 
     def concerns(self, name: str, args: list[Any]) -> bool:
         if name == "stft":

@@ -80,7 +80,7 @@ def ctc_loss(
 def gaussian_nll_loss(
     mean: Tensor, target: Tensor, var: Tensor | float, *, full: bool, eps: float, reduction: str
 ) -> Tensor:
-    """The rehearsal has checked the arguments."""
+    """The eager run has checked the arguments."""
     variance = var if isinstance(var, Tensor) else torch.full_like(mean, var)
     if variance.dim() < mean.dim():
         variance = variance.unsqueeze(-1)
@@ -99,7 +99,7 @@ def fake_quantize(x: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_
     return WHOLE_FAKE_QUANTIZE(x, as_tensor(scale), as_tensor(zero_point), quant_min, quant_max)
 
 
-STAND_INS: dict[Any, Callable[..., Any]] = {
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **{getattr(torch, name): recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
     torch.fake_quantize_per_tensor_affine: fake_quantize,
     torch.ctc_loss: ctc_loss,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .notes import Notes, plain_name, version_of
+from .tensor_map import TensorMap, plain_name, version_of
 
 
 class Selection(NamedTuple):
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 
 class Selections:
     def __init__(self) -> None:
-        self._selections: Notes[Selection] = Notes()
+        self._selections: TensorMap[Selection] = TensorMap()
 
     def call(self, func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         written = self._selections.get(args[2]) if name == "__setitem__" else None

@@ -1,10 +1,13 @@
-"""What export does to each call of PyTorch that the user's code makes."""
+"""The two `TorchFunctionMode`s that see each call of PyTorch in the user's code: eager, and tracing."""
 
+import ast
+import enum
 import functools
 import itertools
+import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,17 +16,15 @@ from torch import Tensor
 from torch.fx import traceback as fx_traceback
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.overrides import TorchFunctionMode
 
-from .conditions import Use, use_of_value
-from .draws import DRAW_ADVICE, TorchDraws
-from .places import Faults, Locator, Place, frames_from, users_globals
-from .selections import Selections
-from .spectra import COMPLEX_ADVICE, Spectra
-from .stand_ins import STAND_INS
+from ..diagnostics import OUR_FOLDER, Faults, Location, Locator, frames_from, users_globals
+from ..sandbox import Float32Mode
+from .autograd_functions import HOOK_ADVICE
+from .complex_stft import COMPLEX_ADVICE, ComplexTracker
+from .custom_ops import REPLACEMENTS
+from .masked_indexing import Selections
+from .random_numbers import DRAW_ADVICE, TorchDraws
 
-OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
-TO_OTHER_FLOATS = (Tensor.double, Tensor.half, Tensor.bfloat16)
 TO_PYTHON = frozenset(
     ["__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"]
 )
@@ -35,7 +36,6 @@ BRANCH_ADVICE = (
     "control flow that depends on data cannot be exported; compute both sides and choose with torch.where, "
     "or decide with a plain Python value"
 )
-HOOK_ADVICE = "a backward hook cannot be exported; remove it, or write it as a torch.autograd.Function"
 PACKING_ADVICE = (
     "its shape depends on data, which cannot be exported; run the padded batch, and gather the output at "
     "each sequence's end"
@@ -44,57 +44,35 @@ NUMBER_ADVICE = (
     "a Python value that depends on data cannot be exported; keep it a tensor, and choose with torch.where "
     "in place of control flow"
 )
-
-
-def single_precision(value: Any) -> Any:
-    if isinstance(value, torch.dtype) and value in OTHER_FLOATS:
-        return torch.float32
-    if isinstance(value, Tensor) and value.dtype in OTHER_FLOATS:
-        return value.float()
-    return value
-
-
-class Float32(TorchFunctionMode):
-    """Computes every float in float32, as the engine does. Subclasses override `run`."""
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func in TO_OTHER_FLOATS:
-            func = Tensor.float
-        if torch.is_autocast_enabled("cpu"):
-            torch.set_autocast_enabled("cpu", False)  # leaving the region restores it
-        keywords = {name: single_precision(value) for name, value in (kwargs or {}).items()}
-        return self.run(func, [single_precision(value) for value in args], keywords)
-
-    def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return func(*args, **kwargs)
+REPORTS = ("print", "warn", "warning", "warning_once", "info", "debug", "error")
 
 
 @dataclass
-class Answers:
+class PythonValues:
     """What each line of the user's got when it asked a real tensor for a Python value, in order."""
 
-    by_place: defaultdict[tuple[Place, str], list[Any]] = field(default_factory=lambda: defaultdict(list))
+    by_location: defaultdict[tuple[Location, str], list[Any]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     scopes_using_len: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
-class Rehearsing(Float32):
-    """A run on real tensors, which learns what a trace cannot."""
+class EagerMode(Float32Mode):
+    """A run on real tensors, which records the Python values that fake tensors cannot give."""
 
     def __init__(self, locator: Locator, faults: Faults) -> None:
         super().__init__()
         self._locator, self._faults = locator, faults
-        self.answers = Answers()
+        self.values = PythonValues()
 
     def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name in TO_PYTHON:
-            self.answers.by_place[self._locator.here(), name].append(result)
+            self.values.by_location[self._locator.here(), name].append(result)
         elif name == "__len__":
             scope = users_globals()
-            self.answers.scopes_using_len[id(scope)] = scope
+            self.values.scopes_using_len[id(scope)] = scope
         elif name == "_pack_padded_sequence":
             self._faults.add("pack_padded_sequence", self._locator.here(), PACKING_ADVICE)
         elif func is Tensor.register_hook:
@@ -102,18 +80,20 @@ class Rehearsing(Float32):
         return result
 
 
-class Tracing(Float32):
-    """Marks each operator with its place and whether it passes gradients, and keeps the trace going past
-    data-dependent control flow, so that every fault is found."""
+class TracingMode(Float32Mode):
+    """Annotates each operator with its location and whether it passes gradients.
 
-    def __init__(self, locator: Locator, faults: Faults, answers: Answers) -> None:
+    It takes the eager run's way through data-dependent control flow, so that every fault is found.
+    """
+
+    def __init__(self, locator: Locator, faults: Faults, values: PythonValues) -> None:
         super().__init__()
         self._locator, self._faults = locator, faults
-        self._answers = {key: iter(values) for key, values in answers.by_place.items()}
+        self._values = {key: iter(given) for key, given in values.by_location.items()}
         # For code that holds on to a parameter itself, where export would see a constant.
         self.parameters: dict[int, Tensor] = {}
         self._frozen: set[int] = set()  # the ids of the parameters that the code has frozen for the moment
-        self._draws, self._selections, self._spectra = TorchDraws(), Selections(), Spectra()
+        self._draws, self._selections, self._complex = TorchDraws(), Selections(), ComplexTracker()
         self._batch_count: Tensor | None = None
 
     def run(self, func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -127,57 +107,59 @@ class Tracing(Float32):
             func = Tensor.detach if func == READ_DATA else overwrite
         elif name in ("__get__", "size", "dim"):
             return func(*args, **kwargs)
-        elif func in STAND_INS:
-            func = STAND_INS[func]
+        elif func in REPLACEMENTS:
+            func = REPLACEMENTS[func]
         elif name == "__float__" and is_counting_batches():
             self._batch_count = args[0]
             return 1.0
         elif func is functional.batch_norm and self._batch_count is not None:
             func, self._batch_count = functools.partial(cumulative_batch_norm, self._batch_count), None
-        place = self._locator.here()
-        with fx_traceback.annotate({"place": tuple(place), "passes_gradients": torch.is_grad_enabled()}):
+        location = self._locator.here()
+        with fx_traceback.annotate(
+            {"location": tuple(location), "passes_gradients": torch.is_grad_enabled()}
+        ):
             if name in TO_PYTHON:
-                return self._to_python(name, place, args[0], lambda: func(*args, **kwargs))
+                return self._to_python(name, location, args[0], lambda: func(*args, **kwargs))
             args, kwargs = replaced(
                 args, kwargs, lambda one: one.detach() if id(one) in self._frozen else one
             )
-            if self._spectra.concerns(name, args):
-                result, can_be_exported = self._spectra.call(func, name, args, kwargs)
+            if self._complex.concerns(name, args):
+                result, can_be_exported = self._complex.call(func, name, args, kwargs)
                 if not can_be_exported:
-                    self._faults.add(name, place, COMPLEX_ADVICE)
+                    self._faults.add(name, location, COMPLEX_ADVICE)
             else:
                 result = self._selections.call(func, name, args, kwargs)
         self._draws.watch(name, args, result)
         return result
 
-    def _to_python(self, name: str, place: Place, tensor: Tensor, convert: Callable[[], Any]) -> Any:
-        answer = next(self._answers.get((place, name), iter(())), None)
+    def _to_python(self, name: str, location: Location, tensor: Tensor, convert: Callable[[], Any]) -> Any:
+        eager_value = next(self._values.get((location, name), iter(())), None)
         if name in ("__bool__", "item") and (compared := self._draws.compared.get(tensor)):
             if compared[0] is not None:
                 return compared[0]
             if name == "__bool__" and use_of_value() is not Use.ASSERTION:
-                self._faults.add("a condition on a random number", place, DRAW_ADVICE)
-                return answer
+                self._faults.add("a condition on a random number", location, DRAW_ADVICE)
+                return eager_value
         if name == "item" and self._draws.uniform.get(tensor):
             number = convert()
             # Which lets PyTorch decide a comparison with 0 or 1.
             torch._check(number > 0)
             torch._check(number < 1)
             return number
-        use = Use.OTHER if answer is None else use_of_value()
+        use = Use.OTHER if eager_value is None else use_of_value()
         if use is Use.ASSERTION:
-            return answer
+            return eager_value
         # A number from `item` can be traced as far as arithmetic, but not into a condition.
         if use is Use.BRANCH and name == "item" and isinstance(convert(), torch.types.py_sym_types):
-            self._faults.add("Tensor.item", place, BRANCH_ADVICE)
-            return answer
+            self._faults.add("Tensor.item", location, BRANCH_ADVICE)
+            return eager_value
         try:
             return convert()
         except Exception:
-            if answer is None:
+            if eager_value is None:
                 raise
-        self._faults.add(f"Tensor.{name}", place, BRANCH_ADVICE if name == "__bool__" else NUMBER_ADVICE)
-        return answer
+        self._faults.add(f"Tensor.{name}", location, BRANCH_ADVICE if name == "__bool__" else NUMBER_ADVICE)
+        return eager_value
 
 
 def replaced(
@@ -207,3 +189,47 @@ def cumulative_batch_norm(
 
 def overwrite(tensor: Tensor, value: Tensor) -> None:
     tensor.detach().copy_(value.detach())
+
+
+class Use(enum.Enum):
+    """What the user's line that asks for a tensor's value does with it."""
+
+    ASSERTION = enum.auto()  # which raises or reports, and so changes no result
+    BRANCH = enum.auto()
+    OTHER = enum.auto()
+
+
+def use_of_value() -> Use:
+    for frame, line in frames_from(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if not file.startswith(OUR_FOLDER) and not file.endswith(("overrides.py", "_tensor.py")):
+            return conditions_in("".join(linecache.getlines(file))).get(line, Use.OTHER)
+    return Use.OTHER
+
+
+@functools.lru_cache(maxsize=16)
+def conditions_in(source: str) -> dict[int, Use]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return {}
+    uses: dict[int, Use] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert | ast.If | ast.While):
+            use = Use.ASSERTION if only_reports(node) else Use.BRANCH
+            uses |= dict.fromkeys(range(node.lineno, (node.test.end_lineno or node.lineno) + 1), use)
+    return uses
+
+
+def only_reports(node: ast.Assert | ast.If | ast.While) -> bool:
+    if isinstance(node, ast.Assert):
+        return True
+    if isinstance(node, ast.While) or node.orelse:
+        return False
+    return isinstance(node.body[-1], ast.Raise) or all(map(is_report, node.body))
+
+
+def is_report(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
+        return False
+    return ast.unparse(statement.value.func).rpartition(".")[2] in REPORTS

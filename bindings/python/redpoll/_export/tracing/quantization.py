@@ -1,7 +1,7 @@
 """The observers and fake quantisers of quantisation-aware training, made traceable.
 
-PyTorch's own branch in Python on their buffers, and resize them at their first call. They are recognised by
-the names of their methods, so that nothing of `torch.ao`, which is deprecated, has to be imported.
+PyTorch's versions branch in Python on their buffers, and resize them at the first call. They are recognised
+by the names of their methods, so that nothing of `torch.ao`, which is deprecated, has to be imported.
 """
 
 import contextlib
@@ -13,8 +13,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from .borrow import borrowed
-from .modes import Float32
+from ..sandbox import Float32Mode, sandboxed
 
 # What an observer's or a fake quantiser's buffers hold before it has seen anything.
 UNOBSERVED = {"min_val": torch.inf, "max_val": -torch.inf, "scale": 1, "zero_point": 0}
@@ -44,8 +43,8 @@ def observe(observer: Any, x: Tensor) -> Tensor:
     return x
 
 
-def choose_grid(observer: Any, low: Tensor, high: Tensor) -> Any:
-    """PyTorch's rule without its check of the range, given vectors, which it does not read into Python."""
+def calculate_qparams(observer: Any, low: Tensor, high: Tensor) -> Any:
+    """PyTorch's rule without its check of the range. It is given vectors, as it reads scalars into Python."""
     rule = type(observer)._calculate_qparams
     with mock.patch.dict(rule.__globals__, check_min_max_valid=lambda *_: True):
         return rule(observer, low.reshape(-1), high.reshape(-1))
@@ -73,13 +72,13 @@ def fake_quantize(quantizer: Any, x: Tensor) -> Tensor:
 
 
 def make_traceable(net: nn.Module) -> None:
-    """For a borrowed module, which is put back as it was."""
+    """Call it inside `sandboxed`, which undoes it."""
     for module in net.modules():
         if forward_of(module) == "FakeQuantize.forward":
             vars(module)["forward"] = functools.partial(fake_quantize, module)
         elif forward_of(module) in PER_TENSOR + PER_CHANNEL:
             vars(module)["forward"] = functools.partial(observe, module)
-            vars(module)["_calculate_qparams"] = functools.partial(choose_grid, module)
+            vars(module)["_calculate_qparams"] = functools.partial(calculate_qparams, module)
 
 
 @contextlib.contextmanager
@@ -103,7 +102,7 @@ def has_range(observer: Any) -> bool:
 
 def resized_by(run: Callable[[], object], net: nn.Module) -> list[tuple[nn.Module, str, torch.Size]]:
     owners = [one for one in net.modules() if forward_of(one)]
-    with borrowed(net, training=True), torch.no_grad(), Float32():
+    with sandboxed(net, training=True), torch.no_grad(), Float32Mode():
         buffers = [
             (module, name, buffer, buffer.shape)
             for module in owners
@@ -112,7 +111,7 @@ def resized_by(run: Callable[[], object], net: nn.Module) -> list[tuple[nn.Modul
         for _, name, buffer, _ in buffers:
             if name == "observer_enabled":
                 buffer.fill_(1)
-        with contextlib.suppress(Exception):  # the rehearsal reports it, with its place
+        with contextlib.suppress(Exception):  # the eager run reports it, with its location
             run()
         return [
             (module, name, buffer.shape)

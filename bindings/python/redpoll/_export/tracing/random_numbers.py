@@ -18,22 +18,18 @@ from unittest import mock
 import numpy as np
 from torch import Tensor
 
-from .notes import Notes
-from .places import Locator, Place, is_users
+from ..diagnostics import Location, Locator, is_users
+from .tensor_map import TensorMap
 
 DRAW_ADVICE = (
     "it would be fixed at export; draw it with torch and choose with torch.where, as in "
     "`torch.where(torch.rand([]) < p, x, layer(x))`, or set its probability, such as layerdrop, to 0"
 )
-IS_BELOW = {
-    "lt": True,
-    "le": True,
-    "gt": False,
-    "ge": False,
-}  # whether each comparison holds for a small draw
+# Whether each comparison holds for a draw below the threshold.
+IS_BELOW = {"lt": True, "le": True, "gt": False, "ge": False}
 
 
-def foregone(comparison: str, threshold: object, low: float = 0, high: float = 1) -> bool | None:
+def certain_outcome(comparison: str, threshold: object, low: float = 0, high: float = 1) -> bool | None:
     """How a draw between `low` and `high` compares with `threshold`; None if that depends on the draw."""
     if not isinstance(threshold, numbers.Real) or low < float(threshold) < high:
         return None
@@ -44,8 +40,10 @@ class TorchDraws:
     """Follows the results of `torch.rand` in a trace, as far as their comparison with a number."""
 
     def __init__(self) -> None:
-        self.uniform: Notes[bool] = Notes()
-        self.compared: Notes[tuple[bool | None]] = Notes()  # with the answer, if it is foregone
+        self.uniform: TensorMap[bool] = TensorMap()
+        self.compared: TensorMap[tuple[bool | None]] = (
+            TensorMap()
+        )  # with the answer, if every draw gives the same
 
     def watch(self, name: str, args: list[Any], result: Any) -> None:
         if not isinstance(result, Tensor):
@@ -55,7 +53,7 @@ class TorchDraws:
         if name == "rand" or (is_of_a_draw and is_kept):
             self.uniform.add(result, True)
         elif is_of_a_draw and name.strip("_") in IS_BELOW:
-            self.compared.add(result, (foregone(name.strip("_"), args[-1]),))
+            self.compared.add(result, (certain_outcome(name.strip("_"), args[-1]),))
 
 
 class Draw:
@@ -65,7 +63,7 @@ class Draw:
         self._range, self._matters = (low, high), matters
 
     def _compare(self, threshold: object, comparison: str) -> bool:
-        answer = foregone(comparison, threshold, *self._range)
+        answer = certain_outcome(comparison, threshold, *self._range)
         if answer is None:
             self._matters()
         return bool(answer)
@@ -103,24 +101,27 @@ class PythonDraws:
         with mock.patch("random._urandom", counted_urandom), mock.patch("random.Random.seed", counted_seed):
             yield lambda: (self._system_draws, [state_of(one) for one in self._generators])
 
-    def that_matter(self, run: Callable[[], object]) -> list[Place]:
-        """Runs the code line by line, which is slow. Its plain uniform draws are `Draw`s meanwhile."""
-        places: list[Place] = []
-        stood_in: list[Place] = []
+    def influential_draws(self, run: Callable[[], object]) -> list[Location]:
+        """Where the code makes a draw that can change its result.
 
-        def stand_in(original: Callable[..., Any]) -> Callable[..., Any]:
+        It is run line by line, which is slow. Its plain uniform draws are `Draw`s meanwhile.
+        """
+        locations: list[Location] = []
+        drawn_at: list[Location] = []
+
+        def replacement_for(original: Callable[..., Any]) -> Callable[..., Any]:
             def draw(*args: Any, **kwargs: Any) -> Any:
                 is_range = original.__name__ == "uniform" and len(args) == 2 and args[0] < args[1]
                 if kwargs or (args and not is_range):
                     return original(*args, **kwargs)
-                stood_in.append(self._locator.here())
+                drawn_at.append(self._locator.here())
                 low, high = args or (0, 1)
-                return Draw(low, high, functools.partial(places.append, stood_in[-1]))
+                return Draw(low, high, functools.partial(locations.append, drawn_at[-1]))
 
             return draw
 
         uniform = [random.random, random.uniform, np.random.rand, np.random.random, np.random.uniform]
-        stand_ins = {id(one): stand_in(one) for one in uniform}  # type: ignore[arg-type]
+        replacements = {id(one): replacement_for(one) for one in uniform}  # type: ignore[arg-type]
         with contextlib.ExitStack() as undo, self.watched() as state:
             patched: set[int] = set()
 
@@ -128,9 +129,9 @@ class PythonDraws:
                 if id(scope) not in patched:
                     patched.add(id(scope))
                     for name, value in list(scope.items()):
-                        if id(value) in stand_ins:
+                        if id(value) in replacements:
                             undo.callback(scope.__setitem__, name, value)
-                            scope[name] = stand_ins[id(value)]
+                            scope[name] = replacements[id(value)]
 
             before = state()
             last: tuple[FrameType, int] | None = None  # the line that ran since `before`
@@ -142,7 +143,7 @@ class PythonDraws:
                 patch(frame.f_globals)  # for `from random import random`
                 if (now := state()) != before:
                     before = now
-                    places.append(self._locator.at(*last) if last else Place())
+                    locations.append(self._locator.at(*last) if last else Location())
                 running = frame.f_back if event == "return" and frame.f_back else frame
                 last = running, running.f_lineno
                 return on_event
@@ -154,8 +155,8 @@ class PythonDraws:
             try:
                 run()
             except Exception:  # a draw was put to another use than a comparison
-                places += stood_in[-1:] or [Place()]
-        return places
+                locations += drawn_at[-1:] or [Location()]
+        return locations
 
 
 def with_subclasses(base: Any) -> Iterator[type]:

@@ -1,28 +1,27 @@
-"""What a trace remembers about single tensors."""
+"""What the tracing mode remembers about single tensors, and how it names their methods."""
 
 from typing import Generic, TypeVar
 
 from torch import Tensor
 
-Note = TypeVar("Note")
+Entry = TypeVar("Entry")
 
 
-class Notes(Generic[Note]):
-    """A note on a tensor holds until the tensor is changed in place."""
+class TensorMap(Generic[Entry]):
+    """A value for each tensor, by identity. An entry lapses when its tensor is changed in place."""
 
     def __init__(self) -> None:
-        self._by_id: dict[
-            int, tuple[Tensor, int, Note]
-        ] = {}  # the tensor is kept so that its id stays its own
+        # The tensor is kept alive so that no other gets its id.
+        self._by_id: dict[int, tuple[Tensor, int, Entry]] = {}
 
-    def add(self, tensor: Tensor, note: Note) -> None:
-        self._by_id[id(tensor)] = tensor, version_of(tensor), note
+    def add(self, tensor: Tensor, entry: Entry) -> None:
+        self._by_id[id(tensor)] = tensor, version_of(tensor), entry
 
-    def get(self, value: object) -> Note | None:
+    def get(self, value: object) -> Entry | None:
         if id(value) not in self._by_id:
             return None
-        tensor, version, note = self._by_id[id(value)]
-        return note if version_of(tensor) == version else None
+        tensor, version, entry = self._by_id[id(value)]
+        return entry if version_of(tensor) == version else None
 
 
 def version_of(tensor: Tensor) -> int:

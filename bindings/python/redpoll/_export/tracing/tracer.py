@@ -1,10 +1,11 @@
-"""Running a function of tensors, for real and under `torch.export`."""
+"""Running a function of tensors, first eagerly and then under `torch.export`."""
 
 import contextlib
 import io
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -13,33 +14,26 @@ from torch.export import Dim, ExportedProgram
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from .borrow import borrowed
-from .draws import DRAW_ADVICE, PythonDraws
-from .examples import Example
-from .gradients import functions_examined, functions_rewritten
-from .modes import BRANCH_ADVICE, Answers, Float32, Rehearsing, Tracing
-from .observers import make_traceable
-from .patches import symbolic_len, symbolic_sqrt, without_causal_guess
-from .places import Faults, Locator, summary
-from .structure import Leaf, Structure, flatten
+from ..diagnostics import Faults, Locator, summary
+from ..sandbox import Float32Mode, sandboxed, without_causal_guess
+from ..signature.examples import Example, Function, Result
+from ..signature.pytree import Leaf, Structure, flatten
+from .autograd_functions import checked_autograd_functions, rewritten_autograd_functions
+from .modes import BRANCH_ADVICE, EagerMode, PythonValues, TracingMode
+from .quantization import make_traceable
+from .random_numbers import DRAW_ADVICE, PythonDraws
 
 PREFIX = "net."
 
 
-class Result(NamedTuple):
-    output: Any = ()
-    loss: Tensor | None = None
-
-
-Function = Callable[[Sequence[Tensor]], Result]
-
-
 @dataclass
-class Rehearsal:
+class EagerRun:
+    """What a run on real tensors showed. A trace of the same function needs it."""
+
     leaves: list[Leaf]
     structure: Structure
     has_loss: bool
-    answers: Answers
+    values: PythonValues
     requires_grad: dict[str, bool]  # by path, of the parameters that the function left with another setting
 
 
@@ -57,7 +51,7 @@ class Trace:
 class Root(nn.Module):
     """Gives `torch.export` flat tensors in and out, whatever the user's module takes and gives."""
 
-    def __init__(self, net: nn.Module, function: Function, mode: Tracing, assigned: list[str]) -> None:
+    def __init__(self, net: nn.Module, function: Function, mode: TracingMode, assigned: list[str]) -> None:
         super().__init__()
         self.net = net
         self._identities = {path: id(weight) for path, weight in net.named_parameters()}
@@ -86,22 +80,22 @@ class Tracer:
         self.net, self.faults, self.locator = net, faults, Locator(net)
         self._draws = draws or PythonDraws(self.locator)
 
-    def for_a_trial(self) -> "Tracer":
-        """One whose faults are kept apart."""
+    def with_own_faults(self) -> "Tracer":
+        """For a trial, whose faults must not fail the export."""
         return Tracer(self.net, Faults(), self._draws)
 
-    def rehearse(self, function: Function, examples: Sequence[Example], *, training: bool) -> Rehearsal:
+    def run_eagerly(self, function: Function, examples: Sequence[Example], *, training: bool) -> EagerRun:
         """Raises whatever the user's code does."""
 
         def run() -> Result:
             return function([one.tensor.clone() for one in examples])
 
-        mode = Rehearsing(self.locator, self.faults)
+        mode = EagerMode(self.locator, self.faults)
         before = requires_grad_of(self.net)
         with (
-            borrowed(self.net, training=training),
+            sandboxed(self.net, training=training),
             without_causal_guess(),
-            functions_examined(self.locator, self.faults),
+            checked_autograd_functions(self.locator, self.faults),
             self._draws.watched() as random_state,
             mode,
         ):
@@ -110,26 +104,26 @@ class Tracer:
             has_drawn = random_state() != undrawn
             changed = dict(requires_grad_of(self.net).items() - before.items())
         if has_drawn:
-            with borrowed(self.net, training=training), Float32():
-                for place in self._draws.that_matter(run):
-                    self.faults.add("a random number from Python or NumPy", place, DRAW_ADVICE)
+            with sandboxed(self.net, training=training), Float32Mode():
+                for location in self._draws.influential_draws(run):
+                    self.faults.add("a random number from Python or NumPy", location, DRAW_ADVICE)
         leaves, structure = flatten(output)
         leaves = [(path, tensor.detach()) for path, tensor in leaves]
-        return Rehearsal(leaves, structure, loss is not None, mode.answers, changed)
+        return EagerRun(leaves, structure, loss is not None, mode.values, changed)
 
     def trace(
-        self, function: Function, examples: Sequence[Example], seen: Rehearsal, *, training: bool
+        self, function: Function, examples: Sequence[Example], eager: EagerRun, *, training: bool
     ) -> Trace:
         """Raises an ExportError with all the faults so far, if the trace cannot go on."""
         assigned: list[str] = []
-        mode = Tracing(self.locator, self.faults, seen.answers)
+        mode = TracingMode(self.locator, self.faults, eager.values)
         shapes = tuple(dict.fromkeys(one.axes, Dim.AUTO) for one in examples)
         try:
             with (
-                borrowed(self.net, training=training),
+                sandboxed(self.net, training=training),
                 without_causal_guess(),
-                functions_rewritten(self.faults),
-                symbolic_len(seen.answers.scopes_using_len.values()),
+                rewritten_autograd_functions(self.faults),
+                symbolic_len(eager.values.scopes_using_len.values()),
                 symbolic_sqrt(),
                 mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
                 contextlib.redirect_stderr(io.StringIO()),  # where a failed trace prints its graph
@@ -139,16 +133,41 @@ class Tracer:
                 tensors = tuple(one.tensor.clone() for one in examples)
                 program = torch.export.export(root, tensors, dynamic_shapes=(shapes,), strict=False)
         except Exception as error:
-            place = self.locator.of_error(error)
+            location = self.locator.of_error(error)
             if isinstance(error, GuardOnDataDependentSymNode):
-                self.faults.add("a condition or size", place, BRANCH_ADVICE)
+                self.faults.add("a condition or size", location, BRANCH_ADVICE)
             elif not self.faults:
-                self.faults.add("torch.export failed", place, summary(error))
+                self.faults.add("torch.export failed", location, summary(error))
             raise self.faults.error() from error
-        names = [".".join(path) or "output" for path, _ in seen.leaves]
+        names = [".".join(path) or "output" for path, _ in eager.leaves]
         names = [f"output_{name}" if name[0].isdigit() else name for name in names]
-        return Trace(program, examples, names, seen.has_loss, assigned)
+        return Trace(program, examples, names, eager.has_loss, assigned)
 
 
 def requires_grad_of(net: nn.Module) -> dict[str, bool]:
     return {path: weight.requires_grad for path, weight in net.named_parameters()}
+
+
+@contextlib.contextmanager
+def symbolic_sqrt() -> Iterator[None]:
+    """`math.sqrt` must give a plain float, and so would fix any size that it is given."""
+    plain = math.sqrt
+
+    def sqrt(value: Any) -> Any:
+        return value**0.5 if isinstance(value, torch.SymInt | torch.SymFloat) else plain(value)
+
+    with mock.patch("math.sqrt", sqrt):
+        yield
+
+
+@contextlib.contextmanager
+def symbolic_len(users: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """Python's own `len` must give a plain integer, so `len(x)` would fix the batch."""
+    scopes = [scope for scope in users if "len" not in scope]
+    try:
+        for scope in scopes:
+            scope["len"] = lambda value: value.shape[0] if isinstance(value, Tensor) else len(value)
+        yield
+    finally:
+        for scope in scopes:
+            scope.pop("len", None)
