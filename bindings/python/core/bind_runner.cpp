@@ -3,8 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "base/server_url.h"
 #include "bindings.h"
-#include "device/protocol/server_url.h"
 #include "device/runner/runner.h"
 #include "device_adapters.h"
 #include "device_call.h"

@@ -1,7 +1,7 @@
 // redpoll/runner.h: making a runner, and its blocking and non-blocking forms.
+#include "base/server_url.h"
 #include "device/capi/handles.h"
 #include "device/capi/host.h"
-#include "device/protocol/server_url.h"
 
 using namespace redpoll;
 using namespace redpoll::capi;

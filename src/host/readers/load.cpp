@@ -6,12 +6,12 @@
 
 #include "device/data/images/pixels.h"
 #include "device/formats/sniff.h"
+#include "host/charset/text_encoding.h"
 #include "host/readers/arrays/arrays.h"
 #include "host/readers/arrays/cifar.h"
 #include "host/readers/arrays/idx.h"
 #include "host/readers/arrays/leaf.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/files/text_encoding.h"
 #include "host/readers/images/image.h"
 #include "host/readers/images/image_folder.h"
 #include "host/readers/names.h"

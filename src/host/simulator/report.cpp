@@ -8,8 +8,8 @@
 
 #include "base/base64.h"
 #include "base/files.h"
+#include "host/charset/text_encoding.h"
 #include "host/pages/page.h"
-#include "host/readers/files/text_encoding.h"
 
 namespace redpoll {
 namespace {

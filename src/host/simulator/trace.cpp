@@ -4,8 +4,8 @@
 
 #include "device/data/tables/cells.h"
 #include "device/formats/crc32.h"
+#include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/files/text_encoding.h"
 #include "host/readers/names.h"
 #include "host/readers/tables/csv_columns.h"
 #include "host/simulator/profiles.h"

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/tree.h"
-#include "host/readers/files/text_encoding.h"
+#include "host/charset/text_encoding.h"
 #include "services/common/jwt.h"
 
 namespace redpoll {

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <new>
 
-#include "device/protocol/server_url.h"
+#include "base/server_url.h"
 
 namespace redpoll {
 namespace {

@@ -6,12 +6,12 @@
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
+#include "services/common/state_folder.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
 #include "services/server/core/spending.h"
-#include "services/server/core/state_folder.h"
 #include "services/sql/postgres/postgres.h"
 
 namespace redpoll {

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <limits>
 
+#include "services/common/state_folder.h"
 #include "services/server/core/jobs.h"
 #include "services/server/core/spending.h"
-#include "services/server/core/state_folder.h"
 #include "services/server/store/notes.h"
 #include "services/sql/database_files.h"
 #include "services/sql/postgres/postgres.h"

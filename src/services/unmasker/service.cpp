@@ -3,11 +3,11 @@
 #include "base/files.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
+#include "services/common/state_folder.h"
 #include "services/common/tokens.h"
 #include "services/common/worker.h"
 #include "services/server/api/devices.h"
 #include "services/server/api/route.h"
-#include "services/server/core/state_folder.h"
 #include "services/sql/database_files.h"
 #include "services/unmasker/vault.h"
 

@@ -1,4 +1,4 @@
-#include "host/readers/files/text_encoding.h"
+#include "host/charset/text_encoding.h"
 
 #include <gtest/gtest.h>
 

@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
 #include "host/readers/files/mapped_file.h"
-#include "host/readers/files/text_encoding.h"
 #include "host/readers/names.h"
 #include "host/readers/request_rules.h"
 

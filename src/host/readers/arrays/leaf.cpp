@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "host/readers/files/text_encoding.h"
+#include "host/charset/text_encoding.h"
 #include "host/readers/names.h"
 
 namespace redpoll {

@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "device/data/tables/table_labels.h"
+#include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/files/text_encoding.h"
 #include "host/readers/names.h"
 #include "host/readers/tables/csv_roles.h"
 

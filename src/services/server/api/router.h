@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "services/server/core/engine.h"
+#include "services/server/core/job_loop.h"
 
 namespace redpoll {
 

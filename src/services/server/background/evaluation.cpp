@@ -8,8 +8,8 @@
 
 #include "device/task/scoring.h"
 #include "services/common/log.h"
-#include "services/server/background/backlog.h"
 #include "services/server/background/observers.h"
+#include "services/server/core/scoring_backlog.h"
 
 namespace redpoll {
 namespace {

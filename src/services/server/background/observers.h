@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "services/server/core/engine.h"
+#include "services/server/core/job_loop.h"
 
 namespace redpoll {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "services/common/log.h"
+#include "services/common/state_folder.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/background/event_file.h"
 #include "services/server/background/observers.h"
-#include "services/server/core/state_folder.h"
 
 namespace redpoll {
 namespace {

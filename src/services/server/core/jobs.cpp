@@ -6,8 +6,8 @@
 
 #include "services/common/log.h"
 #include "services/common/secrets.h"
+#include "services/common/state_folder.h"
 #include "services/server/core/spending.h"
-#include "services/server/core/state_folder.h"
 #include "services/server/store/notes.h"
 
 namespace redpoll {

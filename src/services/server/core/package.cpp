@@ -8,16 +8,16 @@
 #include "device/task/trial.h"
 #include "engine/lower/evaluation.h"
 #include "engine/model/utf8.h"
+#include "host/charset/text_encoding.h"
 #include "host/job/device_config.h"
 #include "host/job/job_protection.h"
 #include "host/job/scores.h"
-#include "host/readers/files/text_encoding.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
 #include "services/common/jwt.h"
 #include "services/common/secrets.h"
 #include "services/common/tokens.h"
-#include "services/server/api/flare/device_model.h"
+#include "services/server/core/flare_model.h"
 #include "services/server/core/package_format.h"
 
 namespace redpoll {

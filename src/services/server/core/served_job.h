@@ -8,8 +8,8 @@
 #include "device/protocol/messages.h"
 #include "host/coordinator/coordinator.h"
 #include "services/common/jwt.h"
+#include "services/server/core/device_activity.h"
 #include "services/server/core/package.h"
-#include "services/server/core/sightings.h"
 #include "services/server/store/job_rows.h"
 #include "services/server/store/job_store.h"
 

@@ -6,7 +6,7 @@
 #include "host/privacy/ledger.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
-#include "services/server/core/state_folder.h"
+#include "services/common/state_folder.h"
 #include "services/server/store/notes.h"
 
 namespace redpoll {

@@ -6,10 +6,10 @@
 #include "device/formats/privacy_stamp.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "host/interop/pte_writer/write_pte.h"
+#include "services/common/state_folder.h"
 #include "services/server/api/admin/handlers.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/spending.h"
-#include "services/server/core/state_folder.h"
 
 namespace redpoll::admin {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "host/job/best_version.h"
 #include "services/server/api/admin/diagnosis.h"
-#include "services/server/background/backlog.h"
 #include "services/server/core/columns.h"
+#include "services/server/core/scoring_backlog.h"
 
 namespace redpoll::admin {
 namespace {

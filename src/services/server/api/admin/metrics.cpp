@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "services/server/api/admin/handlers.h"
 #include "services/server/api/admin/job_views.h"
-#include "services/server/background/backlog.h"
+#include "services/server/core/scoring_backlog.h"
 
 namespace redpoll::admin {
 namespace {

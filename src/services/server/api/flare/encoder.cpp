@@ -6,7 +6,7 @@
 
 #include "base/base64.h"
 #include "services/common/log.h"
-#include "services/server/api/flare/device_model.h"
+#include "services/server/core/flare_model.h"
 
 namespace redpoll {
 namespace flare {

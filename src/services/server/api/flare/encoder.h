@@ -5,7 +5,7 @@
 #include <atomic>
 #include <memory>
 
-#include "services/server/core/engine.h"
+#include "services/server/core/job_loop.h"
 
 namespace redpoll {
 

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "services/server/api/flare/device_model.h"
+#include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
 #include "services/server/store/blobs.h"
 

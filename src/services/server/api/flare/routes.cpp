@@ -1,10 +1,10 @@
 // The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
 #include "host/job/device_config.h"
 #include "host/job/schedule.h"
-#include "services/server/api/flare/device_model.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/flare/results.h"
 #include "services/server/api/flare/selection.h"
+#include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
 
 namespace redpoll {

@@ -4,9 +4,9 @@
 #include <future>
 
 #include "base/scratch_folder.h"
-#include "own_postgres.h"
 #include "services/server/background/observers.h"
 #include "support/expect.h"
+#include "support/own_postgres.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "services/server/core/state_folder.h"
+#include "services/common/state_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

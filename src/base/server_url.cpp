@@ -1,4 +1,4 @@
-#include "device/protocol/server_url.h"
+#include "base/server_url.h"
 
 #include <arpa/inet.h>
 

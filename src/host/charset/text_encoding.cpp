@@ -4,7 +4,7 @@
 // Detectors that go by the statistics of languages do not suit tables. Of 840 small ones with one word beyond
 // ASCII, ICU 72 misread 55 and uchardet 348, plain UTF-8 among them, and neither can be limited to our
 // encodings: ICU's ucsdet_setDetectableCharset has no effect.
-#include "host/readers/files/text_encoding.h"
+#include "host/charset/text_encoding.h"
 
 #include <iconv.h>
 #include <rapidjson/encodedstream.h>

@@ -1,4 +1,4 @@
-#include "services/server/core/engine.h"
+#include "services/server/core/job_loop.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "services/server/api/flare/device_model.h"
+#include "services/server/core/flare_model.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "host/coordinator/memory_store.h"
-#include "own_postgres.h"
 #include "services/server/core/pacing.h"
 #include "services/server/store/job_store.h"
 #include "support/coordinated.h"
+#include "support/own_postgres.h"
 
 namespace redpoll {
 namespace {
