@@ -31,8 +31,9 @@ set(layers
   device/runner device/capi)
 if(REDPOLL_HOST)
   list(APPEND layers
-    host/job host/privacy host/coordinator host/interop host/readers host/setup host/pages host/simulator
-    services
+    host/job host/privacy host/coordinator host/interop host/charset host/readers host/setup host/pages host/simulator
+    services/common services/http services/sql services/unmasker
+    services/server/store services/server/core services/server/background services/server/api services/server
     cli)
 endif()
 

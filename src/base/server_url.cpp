@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace redpoll::protocol {
+namespace redpoll {
 namespace {
 
 std::string in_lower_case(std::string_view url) {
@@ -41,4 +41,4 @@ Status check_server_url(std::string_view url, bool allow_plain_http) {
                  "(in an app, allow_plain_http or allowPlainHttp)");
 }
 
-}  // namespace redpoll::protocol
+}  // namespace redpoll

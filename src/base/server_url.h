@@ -5,7 +5,7 @@
 
 #include "base/result.h"
 
-namespace redpoll::protocol {
+namespace redpoll {
 
 /// Whether the URL's host is written as `localhost`, `[::1]` or four decimal numbers that start with 127. Any
 /// other spelling counts as remote, so that no HTTP library can read a different host from the same text.
@@ -15,4 +15,4 @@ bool is_loopback_url(std::string_view url);
 /// quotes the URL, which may hold a password.
 Status check_server_url(std::string_view url, bool allow_plain_http);
 
-}  // namespace redpoll::protocol
+}  // namespace redpoll

@@ -2,7 +2,7 @@
 
 #include "support/expect.h"
 
-namespace redpoll::protocol {
+namespace redpoll {
 namespace {
 
 TEST(ServerUrl, PlainHttpIsForLoopbackUnlessItIsAllowed) {
@@ -24,4 +24,4 @@ TEST(ServerUrl, PlainHttpIsForLoopbackUnlessItIsAllowed) {
 }
 
 }  // namespace
-}  // namespace redpoll::protocol
+}  // namespace redpoll

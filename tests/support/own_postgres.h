@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/scratch_folder.h"
+#include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"
 #include "support/expect.h"
 
@@ -32,7 +33,7 @@ class OwnPostgres {
     const postgres::Address address =
         must(postgres::address_of("postgresql://redpoll:hush-hush@127.0.0.1:" + port_));
     while (true) {
-      Result<std::unique_ptr<Database>> opened = postgres::open(address);
+      Result<std::unique_ptr<Database>> opened = postgres::open(address, server_schema());
       const bool is_starting = !opened.ok() &&
                                opened.error().message.find("connection") != std::string::npos &&
                                waitpid(process_, nullptr, WNOHANG) == 0;

@@ -187,7 +187,7 @@ void bind_runner(nb::module_& module) {
       .def("outcome", &BridgedRunner::outcome)
       .def("close", &BridgedRunner::close);
   module.def("check_server", [](const std::string& url, bool allow_plain_http) {
-    or_raise(protocol::check_server_url(url, allow_plain_http));
+    or_raise(check_server_url(url, allow_plain_http));
   });
 }
 

@@ -6,8 +6,8 @@
 
 #include "cli/services/listening.h"
 #include "cli/usage.h"
-#include "services/common/state_folder.h"
 #include "services/common/tokens.h"
+#include "services/server/server_folder.h"
 
 namespace redpoll {
 namespace {

@@ -123,7 +123,7 @@ Status block(redpoll_runner& runner, const redpoll_transport* transport,
 }  // namespace
 
 redpoll_status redpoll_check_server(const char* url, bool allow_plain_http) {
-  return guard(RP_NEEDS(url), [&] { return protocol::check_server_url(url, allow_plain_http); });
+  return guard(RP_NEEDS(url), [&] { return check_server_url(url, allow_plain_http); });
 }
 
 redpoll_status redpoll_runner_create(const redpoll_runner_options* options, redpoll_runner** out) {

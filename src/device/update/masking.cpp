@@ -97,13 +97,6 @@ Result<Key> key_from_hex(std::string_view hex) {
   return key;
 }
 
-std::string to_hex(ByteView bytes) {
-  std::string hex(2 * bytes.size(), '0');
-  sodium_bin2hex(hex.data(), hex.size() + 1, reinterpret_cast<const unsigned char*>(bytes.data()),
-                 bytes.size());
-  return hex;
-}
-
 Key binding_of(const MaskingTerms& terms, int64_t task) {
   // Only the last part may hold any text, so no two sets of terms are written alike.
   const std::array<int64_t, 7> numbers{task,       terms.threshold, terms.narrow,     terms.ring_bits,

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/bytes.h"
+#include "base/hex.h"
 #include "device/update/terms.h"
 
 namespace redpoll {
@@ -20,7 +21,6 @@ using Key = std::array<unsigned char, kKeyBytes>;
 /// From the system's source of randomness.
 Key fresh_key();
 Result<Key> key_from_hex(std::string_view hex);
-std::string to_hex(ByteView bytes);
 inline std::string to_hex(const Key& key) { return to_hex(std::as_bytes(std::span(key))); }
 
 /// What a seed is sealed with: a hash of all the terms, and of the task.

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "device/update/masking.h"
+#include "base/hex.h"
 
 namespace redpoll {
 
@@ -21,7 +21,7 @@ std::string sha256_hex(ByteView bytes) {
   static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
   std::array<unsigned char, 32> digest{};
   RP_CHECK(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, kSha256, nullptr) == 1);
-  return to_hex(digest);
+  return to_hex(std::as_bytes(std::span(digest)));
 }
 
 bool secret_matches(std::string_view secret, std::string_view hash) {

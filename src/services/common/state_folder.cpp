@@ -10,10 +10,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "base/files.h"
 #include "services/common/secrets.h"
-#include "services/sql/database_files.h"
-#include "services/sql/postgres/address.h"
 
 namespace redpoll {
 namespace {
@@ -31,12 +28,12 @@ bool take_lock(int file) {
   return false;
 }
 
-Status make_folder(const std::string& path) {
+Status make_folder(const std::string& path, const std::vector<std::string>& secrets) {
   std::error_code failure;
   if (fs::create_directories(path, failure)) fs::permissions(path, fs::perms::owner_all, failure);
   if (failure)
     return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
-  for (const char* name : {"/admin.token", "/server.token", "/tokens"}) RP_TRY(make_private(path + name));
+  for (const std::string& name : secrets) RP_TRY(make_private(path + name));
   return {};
 }
 
@@ -46,21 +43,16 @@ int open_lock(const std::string& folder) {
 
 }  // namespace
 
-Result<std::string> name_of_state(const std::string& place) {
-  if (place.empty()) return invalid("the state needs a folder or a URL");
-  return postgres::is_url(place) ? RP_TRY(postgres::address_of(place)).name : place;
-}
-
-Result<StateFolder> StateFolder::share(const std::string& path) {
-  RP_TRY(make_folder(path));
+Result<StateFolder> StateFolder::share(const std::string& path, const std::vector<std::string>& secrets) {
+  RP_TRY(make_folder(path, secrets));
   StateFolder folder(path, open_lock(path));
   if (folder.lock_ >= 0 && flock(folder.lock_, LOCK_EX | LOCK_NB) != 0)
     close(std::exchange(folder.lock_, -1));
   return folder;
 }
 
-Result<StateFolder> StateFolder::claim(const std::string& path) {
-  RP_TRY(make_folder(path));
+Result<StateFolder> StateFolder::claim(const std::string& path, const std::vector<std::string>& secrets) {
+  RP_TRY(make_folder(path, secrets));
   StateFolder folder(path, open_lock(path));
   if (folder.lock_ >= 0 && take_lock(folder.lock_)) return folder;
   if (errno == EWOULDBLOCK) return invalid(path, ": another server is already using this state folder");
@@ -72,36 +64,18 @@ StateFolder::~StateFolder() {
   if (lock_ >= 0) close(lock_);
 }
 
-std::string StateFolder::token_of(std::string_view job_name) const {
-  ::mkdir((path_ + "/tokens").c_str(), S_IRWXU);  // a failure shows when the token is written
-  return text(path_, "/tokens/", as_file_name(job_name), ".token");
-}
-
-bool StateFolder::was_served() const {
-  // A link may lead to the runs of other servers.
-  std::error_code absent;
-  const bool has_runs =
-      fs::is_directory(fs::symlink_status(tensorboard(), absent)) && !fs::is_empty(tensorboard(), absent);
-  return has_runs || is_there(admin_token()) || is_there(path_ + "/tokens");
-}
-
-Status StateFolder::copy_tokens_from(const std::string& folder) const {
-  constexpr uint64_t kLargestToken = 1 << 16;
-  std::vector<std::string> names;
-  if (is_there(folder + "/admin.token")) names.emplace_back("/admin.token");
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder + "/tokens", absent)) {
-    ::mkdir((path_ + "/tokens").c_str(), S_IRWXU);
-    names.push_back("/tokens/" + entry.path().filename().string());
-  }
-  for (const std::string& name : names)
-    RP_TRY(write_file(path_ + name, RP_TRY(read_file(folder + name, kLargestToken)), Readers::kOwner));
-  return {};
-}
-
 bool is_there(const std::string& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
+}
+
+Status make_private(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || (status.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
+  if (::chmod(path.c_str(), status.st_mode & S_IRWXU) == 0) return {};
+  return Error{
+      ErrorKind::kIo,
+      text(path, ": cannot keep other users from reading it: ", std::generic_category().message(errno))};
 }
 
 Status StateFolder::sync() const {

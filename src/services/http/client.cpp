@@ -125,8 +125,8 @@ Status HttpClient::read_url() {
   }
   options_.server = part_of(url.get(), CURLUPART_URL).value_or("");
   while (options_.server.ends_with('/')) options_.server.pop_back();
-  is_loopback_ = protocol::is_loopback_url(options_.server);
-  return protocol::check_server_url(options_.server, options_.allow_plain_http);
+  is_loopback_ = is_loopback_url(options_.server);
+  return check_server_url(options_.server, options_.allow_plain_http);
 }
 
 Result<HttpReply> HttpClient::send(const HttpRequest& request) {

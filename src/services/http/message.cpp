@@ -1,6 +1,9 @@
 #include "services/http/message.h"
 
-#include "device/protocol/json_messages.h"
+#include <algorithm>
+#include <cctype>
+
+#include "base/tree.h"
 
 namespace redpoll::http {
 namespace {
@@ -37,7 +40,32 @@ Response json_response(std::string json, int status) {
 }
 
 Response refusal(int status, std::string reason, std::string message) {
-  return json_response(protocol::encode(protocol::Refusal{std::move(reason), std::move(message)}), status);
+  const Tree error = Tree::Table{{"reason", std::move(reason)}, {"message", std::move(message)}};
+  Response response = json_response(to_json(Tree::Table{{"error", error}}), status);
+  if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return response;
+}
+
+Response refusal_for(const Error& error) {
+  switch (error.kind) {
+    case ErrorKind::kInvalid: return refusal(400, "malformed", error.message);
+    case ErrorKind::kNotFound: return refusal(404, "not_found", error.message);
+    case ErrorKind::kUnsupported: return refusal(422, "unsupported", error.message);
+    default: break;
+  }
+  Response response = refusal(503, "unavailable", error.message);
+  response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+std::string_view bearer_of(const Request& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  std::string_view value = request.header("authorization").value_or("");
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  if (!std::ranges::equal(value.substr(0, kScheme.size()), kScheme, {}, lower)) return {};
+  value.remove_prefix(kScheme.size());
+  while (value.starts_with(' ')) value.remove_prefix(1);
+  return value;
 }
 
 }  // namespace redpoll::http

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/result.h"
 
 namespace redpoll::http {
 
@@ -51,8 +52,13 @@ struct Response {
 
 Response json_response(std::string json, int status = 200);
 
-/// With a `protocol::Refusal` as its body.
+/// Its body is `{"error": {"reason": ..., "message": ...}}`. A 401 also asks for a bearer token.
 Response refusal(int status, std::string reason, std::string message);
+/// 400 for a wrong input, 404 for something missing, 422 for what we cannot handle, and otherwise 503.
+Response refusal_for(const Error& error);
+
+/// What follows "Bearer" in the Authorization header; empty if there is none.
+std::string_view bearer_of(const Request& request);
 
 /// May be called from any thread, once.
 using Respond = std::function<void(Response)>;

@@ -6,12 +6,13 @@
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
-#include "services/common/state_folder.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
 #include "services/server/core/spending.h"
+#include "services/server/server_folder.h"
+#include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"
 
 namespace redpoll {
@@ -59,7 +60,7 @@ Result<std::string> make_token(const std::string& path, std::string_view event) 
   return hash_secret(token);
 }
 
-Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
+Status adopt(Jobs& jobs, JobPackage package, const ServerFolder& folder) {
   const JobDefinition& definition = package.definition;
   if (ServedJob* stored = jobs.find(definition.job.name)) return stored->renew_access(definition);
   RP_TRY(count_earlier_jobs(package, jobs));
@@ -72,7 +73,7 @@ Status adopt(Jobs& jobs, JobPackage package, const StateFolder& folder) {
   return {};
 }
 
-Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, const StateFolder& folder) {
+Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, const ServerFolder& folder) {
   constexpr std::string_view kSetting = "admin_token_hash";
   std::string stored = jobs.setting(kSetting).value_or("");
   if (!options.admin_token.empty()) {
@@ -86,8 +87,8 @@ Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, co
   return hash;
 }
 
-Result<std::unique_ptr<Database>> open_database(const StateFolder& folder) {
-  if (is_there(StateFolder::partial_in(folder.path()))) {
+Result<std::unique_ptr<Database>> open_database(const ServerFolder& folder) {
+  if (is_there(ServerFolder::partial_in(folder.path()))) {
     return invalid(folder.path(),
                    ": it holds a copy that was interrupted; run the same `redpoll state copy` again");
   }
@@ -97,11 +98,11 @@ Result<std::unique_ptr<Database>> open_database(const StateFolder& folder) {
 
 // A database cannot tell that it was emptied, so a replica's folder has this file for each that it has
 // served.
-std::string mark_of(const std::string& database, const StateFolder& folder) {
+std::string mark_of(const std::string& database, const ServerFolder& folder) {
   return text(folder.path(), "/served-", as_file_name(database));
 }
 
-Status check_not_emptied(Jobs& jobs, const std::string& database, const StateFolder& folder) {
+Status check_not_emptied(Jobs& jobs, const std::string& database, const ServerFolder& folder) {
   constexpr std::string_view kSetting = "was_served";
   if (jobs.setting(kSetting) || jobs.is_doomed()) return {};
   if (jobs.all().empty() && is_there(mark_of(database, folder))) {
@@ -117,7 +118,7 @@ Status check_not_emptied(Jobs& jobs, const std::string& database, const StateFol
 
 // Stores all that a start changes, in one turn. Gives the hash of the admin token.
 Result<std::string> take_up(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
-                            const StateFolder& folder) {
+                            const ServerFolder& folder) {
   const std::string state = RP_TRY(name_of_state(options.state));
   jobs.take_turn();
   if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, state, folder));
@@ -134,8 +135,8 @@ Result<std::string> take_up(Jobs& jobs, std::vector<JobPackage> packages, const 
   return admin_hash;
 }
 
-std::vector<Engine::Observer> observers_for(const StateFolder& folder) {
-  std::vector<Engine::Observer> observers = {flare_encoder(), unmasking(), background_evaluation()};
+std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
+  std::vector<JobLoop::Observer> observers = {flare_encoder(), unmasking(), background_evaluation()};
   if (folder.is_mine()) observers.push_back(tensorboard_writer(folder.tensorboard()));
   return observers;
 }
@@ -151,14 +152,14 @@ std::vector<Route> all_routes() {
 
 Status serve(ServeOptions options) {
   // So that a bad job file leaves no new folder behind.
-  const bool is_new = !postgres::is_url(options.state) && !is_there(StateFolder::database_in(options.state));
+  const bool is_new = !postgres::is_url(options.state) && !is_there(ServerFolder::database_in(options.state));
   std::vector<JobPackage> packages;
   if (is_new) packages = RP_TRY(package_jobs(options, nullptr));
   std::unique_ptr<Database> shared;
   if (postgres::is_url(options.state))
-    shared = RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.state))));
-  const StateFolder folder = RP_TRY(shared ? StateFolder::share(options.files).within("--files")
-                                           : StateFolder::claim(options.state));
+    shared = RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.state)), server_schema()));
+  const ServerFolder folder = RP_TRY(shared ? ServerFolder::open(options.files, true).within("--files")
+                                            : ServerFolder::open(options.state));
   if (options.http.spool.empty()) options.http.spool = folder.path();
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
@@ -169,11 +170,11 @@ Status serve(ServeOptions options) {
   jobs->resume();
 
   const size_t count = jobs->all().size();
-  Engine engine(std::move(jobs), observers_for(folder));
-  Router router(engine, all_routes(), admin_hash);
+  JobLoop loop(std::move(jobs), observers_for(folder));
+  Router router(loop, all_routes(), admin_hash);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
-  Status status = server->run(router, [&] { engine.ran_out_of_memory(kNoJob); });
-  engine.stop();
+  Status status = server->run(router, [&] { loop.ran_out_of_memory(kNoJob); });
+  loop.stop();
   log_event(LogLevel::kInfo, "stopped");
   return status;
 }

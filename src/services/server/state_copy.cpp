@@ -5,10 +5,11 @@
 #include <filesystem>
 #include <limits>
 
-#include "services/common/state_folder.h"
 #include "services/server/core/jobs.h"
 #include "services/server/core/spending.h"
+#include "services/server/server_folder.h"
 #include "services/server/store/notes.h"
+#include "services/server/store/schema.h"
 #include "services/sql/database_files.h"
 #include "services/sql/postgres/postgres.h"
 
@@ -87,7 +88,7 @@ class Copier {
     if (!target_->is_shared()) {
       target_->read("SELECT name FROM pragma_table_info(?) ORDER BY cid LIMIT ?",
                     {table.name, static_cast<int64_t>(values)},
-                    [&](const SqlRow& row) { columns.emplace_back(row.words(0)); });
+                    [&](const SqlRow& row) { columns.emplace_back(row.text(0)); });
     }
     return text("INSERT INTO ", table.name, columns.empty() ? "" : text(" (", join(columns), ")"),
                 " VALUES (", places_for(values), ")");
@@ -136,9 +137,9 @@ class Copier {
 Result<std::unique_ptr<Database>> open_source(const StateCopyOptions& options, const StateCopy& names) {
   const std::string& place = options.from;
   std::unique_ptr<Database> source =
-      RP_TRY(postgres::is_url(place) ? postgres::open(RP_TRY(postgres::address_of(place)),
+      RP_TRY(postgres::is_url(place) ? postgres::open(RP_TRY(postgres::address_of(place)), server_schema(),
                                                       options.moves ? Access::kResume : Access::kSnapshot)
-                                     : Database::open(StateFolder::database_in(place), server_schema(),
+                                     : Database::open(ServerFolder::database_in(place), server_schema(),
                                                       options.moves ? Access::kResume : Access::kSnapshot));
   if (!options.moves) return source;
   source->take_turn();
@@ -150,11 +151,11 @@ Result<std::unique_ptr<Database>> open_source(const StateCopyOptions& options, c
 
 // What an interrupted copy may have left in a folder. The last marks it as such, and so is the last to go.
 std::vector<std::string> leftovers_in(const std::string& folder) {
-  const std::string partial = StateFolder::partial_in(folder);
+  const std::string partial = ServerFolder::partial_in(folder);
   return {folder + "/admin.token",
           folder + "/tokens",
-          StateFolder::database_in(folder) + "-wal",
-          DatabaseFiles::count_file_of(StateFolder::database_in(folder)),
+          ServerFolder::database_in(folder) + "-wal",
+          DatabaseFiles::count_file_of(ServerFolder::database_in(folder)),
           partial + "-wal",
           partial + "-shm",
           partial + "-journal",
@@ -163,8 +164,8 @@ std::vector<std::string> leftovers_in(const std::string& folder) {
 }
 
 Status check_empty(const std::string& folder) {
-  const bool was_interrupted = is_there(StateFolder::partial_in(folder));
-  if (was_interrupted && !is_there(StateFolder::database_in(folder))) return {};
+  const bool was_interrupted = is_there(ServerFolder::partial_in(folder));
+  if (was_interrupted && !is_there(ServerFolder::database_in(folder))) return {};
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
     const fs::path name = entry.path().filename();
@@ -174,10 +175,10 @@ Status check_empty(const std::string& folder) {
   return {};
 }
 
-Status copy_to_folder(std::unique_ptr<Database> source, const StateFolder& folder,
+Status copy_to_folder(std::unique_ptr<Database> source, const ServerFolder& folder,
                       const StateCopyOptions& options, StateCopy& done) {
   // Under another name until it is whole. No server starts in a folder that has this file.
-  const std::string partial = StateFolder::partial_in(folder.path());
+  const std::string partial = ServerFolder::partial_in(folder.path());
   RP_TRY(DatabaseFiles(partial).create_empty());
   std::error_code failure;
   for (const std::string& path : leftovers_in(folder.path())) {
@@ -185,7 +186,7 @@ Status copy_to_folder(std::unique_ptr<Database> source, const StateFolder& folde
   }
   RP_TRY(DatabaseFiles(partial).create());
   if (!postgres::is_url(options.from)) RP_TRY(folder.copy_tokens_from(options.from));
-  RP_TRY(Copier(std::move(source), RP_TRY(Database::open(partial))).copy(options, done));
+  RP_TRY(Copier(std::move(source), RP_TRY(Database::open(partial, server_schema()))).copy(options, done));
   fs::remove(partial + "-shm", failure);
   for (const auto& [from, to] :
        {std::pair(partial + "-wal", folder.database() + "-wal"),
@@ -201,21 +202,22 @@ Status copy_to_folder(std::unique_ptr<Database> source, const StateFolder& folde
 
 Result<StateCopy> copy_state(const StateCopyOptions& options) {
   StateCopy done{RP_TRY(name_of_state(options.from)), RP_TRY(name_of_state(options.to))};
-  std::optional<StateFolder> retired;
+  std::optional<ServerFolder> retired;
   if (!postgres::is_url(options.from)) {
-    if (!is_there(StateFolder::database_in(options.from)))
+    if (!is_there(ServerFolder::database_in(options.from)))
       return Error{ErrorKind::kNotFound, text(options.from, ": it is not a server's state folder")};
-    if (options.moves) retired.emplace(RP_TRY(StateFolder::claim(options.from)));
+    if (options.moves) retired.emplace(RP_TRY(ServerFolder::open(options.from)));
   }
   std::unique_ptr<Database> source = RP_TRY(open_source(options, done));
   if (postgres::is_url(options.to)) {
-    RP_TRY(Copier(std::move(source), RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.to)))))
+    RP_TRY(Copier(std::move(source),
+                  RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.to)), server_schema())))
                .copy(options, done));
     return done;
   }
   RP_TRY(check_empty(options.to));
   const bool is_new = !is_there(options.to);
-  const StateFolder folder = RP_TRY(StateFolder::claim(options.to));
+  const ServerFolder folder = RP_TRY(ServerFolder::open(options.to));
   RP_TRY(check_empty(options.to));  // another copy may have ended meanwhile
   const Status status = copy_to_folder(std::move(source), folder, options, done);
   if (status.ok()) return done;

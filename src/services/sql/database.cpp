@@ -6,6 +6,15 @@ std::chrono::milliseconds wall_time() {
   return std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now().time_since_epoch());
 }
 
+Status Schema::check(int64_t version, bool may_be_empty) const {
+  if (version < 0 || version > std::ssize(steps)) {
+    return unsupported("a newer Redpoll wrote it: its schema has version ", version,
+                       ", and this release knows up to ", steps.size());
+  }
+  if (version == 0 && !may_be_empty) return invalid("it holds no ", owner, "'s state");
+  return {};
+}
+
 void Database::write(const char* sql, std::span<const SqlValue> values) {
   take_turn();
   written_ = true;

@@ -15,7 +15,6 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "services/server/store/schema.h"
 
 namespace redpoll {
 
@@ -31,7 +30,7 @@ class SqlRow {
   /// These give 0, or nothing, for a value of another type.
   int64_t integer(size_t column) const { return as<int64_t>(column); }
   double real(size_t column) const { return as<double>(column); }
-  std::string_view words(size_t column) const { return as<std::string_view>(column); }
+  std::string_view text(size_t column) const { return as<std::string_view>(column); }
   ByteView bytes(size_t column) const { return as<ByteView>(column); }
 
  private:
@@ -46,6 +45,20 @@ class SqlRow {
 
 /// The real clock, since 1970.
 std::chrono::milliseconds wall_time();
+
+/// A database's tables, as the migrations that make them.
+struct Schema {
+  /// The statements that take it from each version to the next, starting with an empty file. A released step
+  /// never changes; a change is a new step.
+  std::span<const char* const> steps;
+  int64_t application_id = 0;        // marks an SQLite file as this owner's
+  const char* owner = "";            // for messages, such as "server"
+  const char* remedy = "";           // what to do about a database that is lost or damaged
+  const char* postgres_tuning = "";  // statements that follow the first step on PostgreSQL
+
+  /// Whether tables that have had so many steps can be read. With `may_be_empty`, no tables will do too.
+  Status check(int64_t version, bool may_be_empty) const;
+};
 
 enum class Access : uint8_t {
   kServe,     // makes the tables if need be, and brings them up to date
@@ -78,8 +91,7 @@ class Database {
   using Visit = std::function<void(const SqlRow&)>;
 
   /// An SQLite file, for its owner alone. Refuses a newer schema, and a file that has lost commits.
-  static Result<std::unique_ptr<Database>> open(const std::string& path,
-                                                const Schema& schema = server_schema(),
+  static Result<std::unique_ptr<Database>> open(const std::string& path, const Schema& schema,
                                                 Access access = Access::kServe);
 
   Database() = default;

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/files.h"
+#include "services/common/state_folder.h"
 
 namespace redpoll {
 namespace {
@@ -29,13 +30,6 @@ Error file_error(const std::string& path, std::string_view action) {
 }
 
 }  // namespace
-
-Status make_private(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0 || (status.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
-  if (::chmod(path.c_str(), status.st_mode & S_IRWXU) == 0) return {};
-  return file_error(path, "keep other users from reading it");
-}
 
 DatabaseFiles::~DatabaseFiles() {
   if (count_file_ >= 0) ::close(count_file_);

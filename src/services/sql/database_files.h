@@ -10,9 +10,6 @@
 
 namespace redpoll {
 
-/// Takes away the access of everyone but the owner, if the file or folder is there.
-Status make_private(const std::string& path);
-
 /// A database file with its log, and a small file beside them that counts its commits.
 ///
 /// To SQLite, a log that is missing or cut is only a shorter history. The database counts its commits too,

@@ -6,13 +6,13 @@
 #include "services/common/state_folder.h"
 #include "services/common/tokens.h"
 #include "services/common/worker.h"
-#include "services/server/api/devices.h"
-#include "services/server/api/route.h"
 #include "services/sql/database_files.h"
 #include "services/unmasker/vault.h"
 
 namespace redpoll::unmasker {
 namespace {
+
+constexpr const char* kTokenFile = "/server.token";
 
 std::string vault_in(const std::string& state) { return state + "/unmasker.db"; }
 
@@ -37,9 +37,9 @@ class Service final : public http::Handler {
     worker_.post([this, request = std::move(request), respond = std::move(respond)] {
       try {
         const Result<http::Response> response = answer(request);
-        respond(response.ok() ? *response : refusal_for(response.error()));
+        respond(response.ok() ? *response : http::refusal_for(response.error()));
       } catch (const std::bad_alloc&) {
-        respond(refusal_for({ErrorKind::kIo, "the unmasker is out of memory"}));
+        respond(http::refusal_for({ErrorKind::kIo, "the unmasker is out of memory"}));
       }
     });
   }
@@ -53,8 +53,8 @@ class Service final : public http::Handler {
       return http::refusal(404, "no_such_route", "this is an unmasker, and has no such route");
     if (secret_matches(bearer_of(request), token_hash_)) return std::nullopt;
     log_event(LogLevel::kWarning, "unauthorized", {{"peer", request.peer}});
-    return refusal_for(Denial{401, "unauthorized",
-                              "it needs its token, in REDPOLL_UNMASKER_TOKEN or --unmasker-token-file"});
+    return http::refusal(401, "unauthorized",
+                         "it needs its token, in REDPOLL_UNMASKER_TOKEN or --unmasker-token-file");
   }
 
   // Anyone may ask, so the cause is left to the log.
@@ -62,7 +62,7 @@ class Service final : public http::Handler {
     const Status status = vault_.check_storage();
     if (status.ok()) return http::json_response(R"({"status":"ok"})");
     log_event(LogLevel::kError, "storage_failed", {{"error", status.error().message}});
-    return refusal_for({ErrorKind::kIo, "the unmasker cannot store anything"});
+    return http::refusal_for({ErrorKind::kIo, "the unmasker cannot store anything"});
   }
 
   Result<http::Response> answer(const http::Request& request) {
@@ -99,12 +99,12 @@ class Service final : public http::Handler {
 // A token is made only after the key, so a folder with a token never gets a new key.
 Result<Vault> open_vault(const StateFolder& folder, int64_t min_threshold) {
   return Vault::open(vault_in(folder.path()), min_threshold,
-                     is_there(folder.unmasker_token()) ? Access::kResume : Access::kServe);
+                     is_there(folder.path() + kTokenFile) ? Access::kResume : Access::kServe);
 }
 
 // It is made with the key, so that both can be handed over before the first start.
 Result<std::string> stored_token(const StateFolder& folder) {
-  const std::string path = folder.unmasker_token();
+  const std::string path = folder.path() + kTokenFile;
   if (!is_there(path)) RP_TRY(write_file(path, bytes_of(new_secret() + "\n"), Readers::kOwner));
   return read_token_file(path);
 }
@@ -116,14 +116,14 @@ Result<std::string> public_key(const std::string& state) {
     RP_TRY(DatabaseFiles(vault_in(state)).keep_private());
     return RP_TRY(Vault::open(vault_in(state), 2, Access::kSnapshot)).public_key();
   }
-  const StateFolder folder = RP_TRY(StateFolder::claim(state));
+  const StateFolder folder = RP_TRY(StateFolder::claim(state, {kTokenFile}));
   const Vault vault = RP_TRY(open_vault(folder, 2));
   RP_TRY(stored_token(folder));
   return vault.public_key();
 }
 
 Status run(Options options) {
-  const StateFolder folder = RP_TRY(StateFolder::claim(options.state));
+  const StateFolder folder = RP_TRY(StateFolder::claim(options.state, {kTokenFile}));
   options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
   Vault vault = RP_TRY(open_vault(folder, options.min_threshold));

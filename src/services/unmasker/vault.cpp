@@ -35,7 +35,7 @@ Objection reused(int64_t task) {
 Result<Vault> Vault::open(const std::string& path, int64_t min_threshold, Access access) {
   Vault vault(RP_TRY(Database::open(path, kSchema, access)), min_threshold);
   std::string stored;
-  vault.database_->read("SELECT secret FROM keys", {}, [&](const SqlRow& row) { stored = row.words(0); });
+  vault.database_->read("SELECT secret FROM keys", {}, [&](const SqlRow& row) { stored = row.text(0); });
   if (stored.empty() && access != Access::kServe) {
     vault.database_->fail({ErrorKind::kIo, text(path, ": it holds no key. ", kSchema.remedy)});
   } else if (stored.empty()) {
@@ -102,7 +102,7 @@ std::optional<Vault::Noise> Vault::earlier_release(const std::string& name) {
   std::optional<Noise> noise;
   database_->read("SELECT round, fresh_seed, live_before FROM releases WHERE name = ? AND fresh_seed != ''",
                   {name}, [&](const SqlRow& row) {
-                    noise = {row.integer(0), std::string(row.words(1)), std::string(row.words(2))};
+                    noise = {row.integer(0), std::string(row.text(1)), std::string(row.text(2))};
                   });
   return noise;
 }
@@ -113,7 +113,7 @@ Vault::Noise Vault::next_noise(const std::string& job) {
   database_->read("SELECT round, live_after FROM releases WHERE job = ? ORDER BY round DESC LIMIT 1", {job},
                   [&](const SqlRow& row) {
                     noise.round = row.integer(0) + 1;
-                    noise.live_seeds = row.words(1);
+                    noise.live_seeds = row.text(1);
                   });
   return noise;
 }

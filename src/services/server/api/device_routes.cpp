@@ -40,7 +40,7 @@ http::Response no_such_job(const Call& call) {
 std::variant<Visit, http::Response> visit_of(const Call& call) {
   ServedJob* job = call.jobs.find(call.parameters[0]);
   if (job == nullptr) return no_such_job(call);
-  if (job->is_stopped_by_damage()) return refusal_for(job->damage().error());
+  if (job->is_stopped_by_damage()) return http::refusal_for(job->damage().error());
   std::variant<std::string, Denial> device = identify(*job, bearer_of(call.request), call.now);
   if (const auto* denial = std::get_if<Denial>(&device)) return refusal_for(*denial);
   return Visit{call, *job, std::move(std::get<std::string>(device))};
@@ -49,7 +49,7 @@ std::variant<Visit, http::Response> visit_of(const Call& call) {
 Answer refuse(ServedJob& job, const Error& error, const std::string& device, Time now) {
   if (error.kind == ErrorKind::kInvalid)
     job.complain(funnel::kMalformed, funnel::cohort_of({}), {now, device, error.message});
-  return Answer::at_once(refusal_for(error));
+  return Answer::at_once(http::refusal_for(error));
 }
 
 std::function<Answer(const Call&)> for_device(Result<Answer> (*answer)(const Visit&)) {
@@ -70,7 +70,7 @@ http::Response reply_with(const Message& message) {
 Answer enrol_device(const Call& call) {
   ServedJob* job = call.jobs.find(call.parameters[0]);
   if (job == nullptr) return Answer::at_once(no_such_job(call));
-  if (job->is_stopped_by_damage()) return Answer::at_once(refusal_for(job->damage().error()));
+  if (job->is_stopped_by_damage()) return Answer::at_once(http::refusal_for(job->damage().error()));
   Result<protocol::Enrolment> enrolment =
       protocol::decode<protocol::Enrolment>(as_text(call.request.body.view));
   if (!enrolment.ok()) return refuse(*job, enrolment.error(), "", call.now);
@@ -169,10 +169,10 @@ http::Admission admit_update(const Call& call) {
   const Visit& visit = std::get<Visit>(found);
   if (!visit.job.has_had_task(visit.device)) {
     const Result<Reply> reply = visit.job.handle(Upload{visit.device, visit.number()}, call.now);
-    return {.refusal = reply.ok() ? receipt(*reply).response : refusal_for(reply.error())};
+    return {.refusal = reply.ok() ? receipt(*reply).response : http::refusal_for(reply.error())};
   }
   const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
-  if (!assets.ok()) return {.refusal = refusal_for(assets.error())};
+  if (!assets.ok()) return {.refusal = http::refusal_for(assets.error())};
   const JobPackage& package = (*assets)->package;
   const int64_t beyond_plain =
       upload_bytes(package.aggregation.terms, package.layout) - package.layout.bytes();

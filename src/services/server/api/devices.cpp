@@ -1,8 +1,5 @@
 #include "services/server/api/devices.h"
 
-#include <algorithm>
-#include <cctype>
-
 #include "services/common/secrets.h"
 #include "services/server/core/funnel.h"
 
@@ -42,20 +39,8 @@ bool holds(const DeviceRecord& device, std::string_view bearer, Time now) {
 
 }  // namespace
 
-std::string_view bearer_of(const http::Request& request) {
-  constexpr std::string_view kScheme = "bearer ";
-  std::string_view value = request.header("authorization").value_or("");
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  if (!std::ranges::equal(value.substr(0, kScheme.size()), kScheme, {}, lower)) return {};
-  value.remove_prefix(kScheme.size());
-  while (value.starts_with(' ')) value.remove_prefix(1);
-  return value;
-}
-
 http::Response refusal_for(const Denial& denial) {
-  http::Response response = http::refusal(denial.status, denial.reason, denial.message);
-  if (denial.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return response;
+  return http::refusal(denial.status, denial.reason, denial.message);
 }
 
 std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now) {

@@ -10,9 +10,6 @@
 
 namespace redpoll {
 
-/// What follows "Bearer" in the Authorization header; empty if there is none.
-std::string_view bearer_of(const http::Request& request);
-
 struct Denial {
   int status = 401;
   std::string reason;  // unauthorized, revoked or device_taken

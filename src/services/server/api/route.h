@@ -1,5 +1,5 @@
-// What a route is: a plain function from a request and the jobs to an answer. The engine calls it on its one
-// thread, inside a transaction that many requests share.
+// What a route is: a plain function from a request and the jobs to an answer. The job loop calls it on its
+// one thread, inside a transaction that many requests share.
 #pragma once
 
 #include <functional>
@@ -8,36 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "services/http/message.h"
-#include "services/server/core/jobs.h"
+#include "services/server/core/job_loop.h"
 
 namespace redpoll {
-
-/// Threads for slow work. Each does its pieces in order.
-enum class Lane : uint8_t {
-  kEncoding,  // of model versions, for devices
-  kAdmin,
-  kEvaluation,
-  kUnmasker,
-};
-
-struct Answer {
-  Answer() = default;
-  Answer(http::Response given) : response(std::move(given)) {}
-
-  /// A response that promises nothing, and so need not wait for the disk: "try later", or a refusal.
-  static Answer at_once(http::Response response);
-  /// Once the transaction is stored, `work` runs on `lane` and gives the answer. It must not touch the jobs.
-  static Answer later(Lane lane, std::function<Answer()> work);
-  /// For such work to return, to go on with the jobs on the engine's thread.
-  static Answer back(std::function<Answer(Jobs&, Time now)> work);
-
-  http::Response response;  // sent once the transaction is stored
-  bool waits = true;
-  Lane lane = Lane::kAdmin;
-  std::function<Answer()> slow_work;
-  std::function<Answer(Jobs&, Time)> engine_work;
-};
 
 struct Call {
   const http::Request& request;
@@ -57,9 +30,6 @@ struct Route {
   /// In place of a 503, when the transaction could not be stored.
   std::function<http::Response()> unavailable;
 };
-
-/// 400 for a wrong input, 404 for something missing, 422 for what we cannot handle, and otherwise 503.
-http::Response refusal_for(const Error& error);
 
 std::vector<Route> device_routes();
 std::vector<Route> flare_routes();

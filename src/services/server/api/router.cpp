@@ -79,13 +79,13 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
 std::optional<http::Response> Router::own_answer(const std::vector<std::string>& path) const {
   if (path != std::vector<std::string>{"healthz"}) return dashboard_file(path);
   // Anyone may ask, so the cause is left to the log and the admin's routes.
-  if (!engine_.storage_trouble()) return http::json_response(R"({"status":"ok"})");
-  return refusal_for({ErrorKind::kIo, "the server cannot store anything just now"});
+  if (!loop_.storage_trouble()) return http::json_response(R"({"status":"ok"})");
+  return http::refusal_for({ErrorKind::kIo, "the server cannot store anything just now"});
 }
 
 // It responds with the preflight's answer if the origin is allowed, and else with a refusal.
 void Router::check_origin(const std::string& job, const std::string& origin, http::Respond respond) {
-  engine_.run_soon(
+  loop_.run_soon(
       {.run =
            [=](Jobs& jobs, Time now) {
              if (allows(jobs, job, origin)) return Answer::at_once(http::preflight());
@@ -136,18 +136,18 @@ void Router::admit_routed(const http::Request& head, std::function<void(http::Ad
   if (!matched.route->admit) return decide({.max_bytes = http::kSmallBody});
   // The decision travels as a response, which a failed transaction replaces.
   const auto admission = std::make_shared<std::optional<http::Admission>>();
-  engine_.run_soon(
-      {.run =
-           [head, matched, admission](Jobs& jobs, Time now) {
-             http::Admission decided = matched.route->admit({head, matched.parameters, jobs, now});
-             if (!jobs.is_doomed()) *admission = std::move(decided);
-             return Answer::at_once({});
-           },
-       .respond =
-           [decide = std::move(decide), admission](http::Response failure) {
-             decide(*admission ? std::move(**admission) : http::Admission{.refusal = std::move(failure)});
-           },
-       .unavailable = matched.route->unavailable});
+  loop_.run_soon({.run =
+                      [head, matched, admission](Jobs& jobs, Time now) {
+                        http::Admission decided = matched.route->admit({head, matched.parameters, jobs, now});
+                        if (!jobs.is_doomed()) *admission = std::move(decided);
+                        return Answer::at_once({});
+                      },
+                  .respond =
+                      [decide = std::move(decide), admission](http::Response failure) {
+                        decide(*admission ? std::move(**admission)
+                                          : http::Admission{.refusal = std::move(failure)});
+                      },
+                  .unavailable = matched.route->unavailable});
 }
 
 void Router::handle_routed(http::Request request, http::Respond respond) {
@@ -155,16 +155,16 @@ void Router::handle_routed(http::Request request, http::Respond respond) {
   if (auto* response = std::get_if<http::Response>(&found)) return respond(std::move(*response));
   auto& [route, parameters] = std::get<Match>(found);
   const bool is_brief = request.body.view.size() <= kBriefBody;
-  Engine::Work work{.run =
-                        [route = route, parameters = std::move(parameters), request = std::move(request)](
-                            Jobs& jobs, Time now) mutable {
-                          return route->answer({request, std::move(parameters), jobs, now});
-                        },
-                    .respond = std::move(respond),
-                    .unavailable = route->unavailable,
-                    .on_stored_state = route->admin,
-                    .may_change = route->method != "GET"};
-  is_brief ? engine_.run_soon(std::move(work)) : engine_.post(std::move(work));
+  JobLoop::Work work{.run =
+                         [route = route, parameters = std::move(parameters), request = std::move(request)](
+                             Jobs& jobs, Time now) mutable {
+                           return route->answer({request, std::move(parameters), jobs, now});
+                         },
+                     .respond = std::move(respond),
+                     .unavailable = route->unavailable,
+                     .on_stored_state = route->admin,
+                     .may_change = route->method != "GET"};
+  is_brief ? loop_.run_soon(std::move(work)) : loop_.post(std::move(work));
 }
 
 }  // namespace redpoll

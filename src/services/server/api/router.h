@@ -1,4 +1,4 @@
-// From a request to its route, and so to the engine.
+// From a request to its route, and so to the loop.
 #pragma once
 
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace redpoll {
 
-/// It answers /healthz and the dashboard's files itself, so that a busy engine does not look like a dead
+/// It answers /healthz and the dashboard's files itself, so that a busy loop does not look like a dead
 /// server.
 class Router final : public http::Handler {
  public:
-  /// The engine must outlive it, and be stopped before it is destroyed.
-  Router(Engine& engine, std::vector<Route> routes, std::string admin_token_hash)
-      : engine_(engine), routes_(std::move(routes)), admin_token_hash_(std::move(admin_token_hash)) {}
+  /// The loop must outlive it, and be stopped before it is destroyed.
+  Router(JobLoop& loop, std::vector<Route> routes, std::string admin_token_hash)
+      : loop_(loop), routes_(std::move(routes)), admin_token_hash_(std::move(admin_token_hash)) {}
 
   void admit(const http::Request& head, std::function<void(http::Admission)> decide) override;
   void handle(http::Request request, http::Respond respond) override;
@@ -31,7 +31,7 @@ class Router final : public http::Handler {
   void handle_routed(http::Request request, http::Respond respond);
   void check_origin(const std::string& job, const std::string& origin, http::Respond respond);
 
-  Engine& engine_;
+  JobLoop& loop_;
   std::vector<Route> routes_;
   std::string admin_token_hash_;
 };

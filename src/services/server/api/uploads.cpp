@@ -19,7 +19,7 @@ struct Passage {
 Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage passage, Time now);
 
 Answer try_again() {
-  return Answer::at_once(refusal_for({ErrorKind::kIo, "the round waits for its unmasker; try again"}));
+  return Answer::at_once(http::refusal_for({ErrorKind::kIo, "the round waits for its unmasker; try again"}));
 }
 
 Answer come_back(const std::string& job_id, const SentUpdate& sent, const Result<Passage>& passage) {
@@ -31,7 +31,7 @@ Answer come_back(const std::string& job_id, const SentUpdate& sent, const Result
       return try_again();
     }
     Result<Answer> answer = take(jobs, *job, sent, *passage, now);
-    return answer.ok() ? std::move(*answer) : Answer::at_once(refusal_for(answer.error()));
+    return answer.ok() ? std::move(*answer) : Answer::at_once(http::refusal_for(answer.error()));
   });
 }
 
@@ -39,7 +39,7 @@ Answer have_checked(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, co
                     Bytes seed) {
   const auto question =
       jobs.unmasker()->ask({job.job().masking.unmasker, terms, {sent.task, std::move(seed)}});
-  return Answer::later(Lane::kUnmasker, [link = jobs.unmasker(), question, sent] {
+  return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), question, sent] {
     const unmasker::Link::Verdict verdict = link->verdict_on(*question);
     return come_back(question->terms.job_id, sent,
                      verdict.ok() ? Result<Passage>(Passage{*verdict}) : verdict.error());
@@ -65,7 +65,7 @@ Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage 
       upload.fault = UpdateFault{FaultKind::kMisshapen, *passage.objection};
     } else if (job.state().is_sealed) {
       ++passage.waits;
-      return Answer::later(Lane::kUnmasker,
+      return Answer::later(WorkQueue::kUnmasker,
                            [id = job.record().id, sent, passage] { return come_back(id, sent, passage); });
     }
   }

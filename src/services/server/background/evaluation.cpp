@@ -14,7 +14,6 @@
 namespace redpoll {
 namespace {
 
-constexpr std::string_view kFailureNote = "evaluation_failure";
 // Has a mark for each time that scoring began and has not ended. A process that the system kills for its
 // memory can leave no other word.
 constexpr std::string_view kUnfinishedNote = "unfinished_evaluations";
@@ -49,16 +48,16 @@ Result<Score> score_weights(const JobAssets& assets, ByteView weights,
   return Error{ErrorKind::kIo, text("out of memory", kMemoryAdvice)};
 }
 
-// The evaluation of one job, a version at a time. Only the engine's thread changes it.
+// The evaluation of one job, a version at a time. Only the loop's thread changes it.
 class Scorer : public std::enable_shared_from_this<Scorer> {
  public:
   explicit Scorer(std::string job_id) : job_id_(std::move(job_id)) {}
 
-  void follow(Engine& engine, const Jobs& jobs, ServedJob& job, Time now) {
+  void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
     is_cancelled_ = job.state().phase == Phase::kCancelled;
     if (is_cancelled_) return;
     // The scoring thread's own word would come too late to be stored.
-    if (engine.is_stopping() && busy_) return job.store().put_note(kUnfinishedNote, "");
+    if (loop.is_stopping() && busy_) return job.store().put_note(kUnfinishedNote, "");
     // A job that finishes early makes its latest version due.
     const std::pair standing(job.state().version, job.last_version());
     // Asking keeps the other replicas from scoring the same.
@@ -67,8 +66,8 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     if (std::exchange(is_new_, false) && evaluation_failure(job)) {
       // A restart is a reason to try again.
       busy_ = true;
-      return post(engine, [](ServedJob& same, Time) {
-        same.store().put_note(kFailureNote, "");
+      return post(loop, [](ServedJob& same, Time) {
+        same.store().put_note(kEvaluationFailureNote, "");
         same.store().put_note(kUnfinishedNote, "");
       });
     }
@@ -76,38 +75,38 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     if (pending.empty() && !jobs.is_doomed()) idle_at_ = standing;
     if (pending.empty() || !job.store().may_score(now)) return;
     if (!outcome_ || version_ != pending[0]) {
-      start(engine, job, pending[0]);
+      start(loop, job, pending[0]);
     } else if (now >= stored_at_ + kEvaluationRetry || now < stored_at_) {
       // The transaction that held it has failed.
       busy_ = true;
-      post(engine, [this](ServedJob& same, Time then) { store(same, then); });
+      post(loop, [this](ServedJob& same, Time then) { store(same, then); });
     }
   }
 
  private:
   // Any thread may call it. The scorer is busy until `work` has run, or a failed transaction has dropped it.
-  void post(Engine& engine, std::function<void(ServedJob&, Time)> work) {
+  void post(JobLoop& loop, std::function<void(ServedJob&, Time)> work) {
     const std::shared_ptr<Scorer> self = shared_from_this();
-    engine.post({.run =
-                     [self, work = std::move(work)](Jobs& jobs, Time now) {
-                       if (ServedJob* job = jobs.find(self->job_id_)) work(*job, now);
-                       self->busy_ = false;
-                       return Answer();
-                     },
-                 .unavailable =
-                     [self] {
-                       self->busy_ = false;
-                       return http::Response();
-                     }});
+    loop.post({.run =
+                   [self, work = std::move(work)](Jobs& jobs, Time now) {
+                     if (ServedJob* job = jobs.find(self->job_id_)) work(*job, now);
+                     self->busy_ = false;
+                     return Answer();
+                   },
+               .unavailable =
+                   [self] {
+                     self->busy_ = false;
+                     return http::Response();
+                   }});
   }
 
-  void start(Engine& engine, ServedJob& job, int64_t version) {
+  void start(JobLoop& loop, ServedJob& job, int64_t version) {
     busy_ = true;
     version_ = version;
     outcome_.reset();
     const std::string unfinished = job.store().note(kUnfinishedNote).value_or("");
     if (unfinished.size() >= kMostUnfinished) {
-      return finish(engine,
+      return finish(loop,
                     Error{ErrorKind::kIo, text("the server ended ", kMostUnfinished,
                                                " times in a row while it scored, probably out of memory, "
                                                "and scores no more until it is restarted",
@@ -115,31 +114,31 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     }
     const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
     const Result<WeightsFile> weights = job.weights_file(version);
-    if (!assets.ok() || !weights.ok()) return finish(engine, assets.ok() ? weights.error() : assets.error());
-    engine.in_background(Lane::kEvaluation,
-                         [self = shared_from_this(), &engine, assets = *assets, file = *weights, unfinished] {
-                           yield_to_devices();
-                           const auto cancelled = [&] { return engine.is_stopping() || self->is_cancelled_; };
-                           self->note_unfinished(engine, unfinished + "|");
-                           const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
-                           self->note_unfinished(engine, "");
-                           if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled)
-                             return self->finish(engine, outcome);
-                           self->post(engine, [](ServedJob&, Time) {});
-                         });
+    if (!assets.ok() || !weights.ok()) return finish(loop, assets.ok() ? weights.error() : assets.error());
+    loop.in_background(WorkQueue::kEvaluation,
+                       [self = shared_from_this(), &loop, assets = *assets, file = *weights, unfinished] {
+                         yield_to_devices();
+                         const auto cancelled = [&] { return loop.is_stopping() || self->is_cancelled_; };
+                         self->note_unfinished(loop, unfinished + "|");
+                         const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
+                         self->note_unfinished(loop, "");
+                         if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled)
+                           return self->finish(loop, outcome);
+                         self->post(loop, [](ServedJob&, Time) {});
+                       });
   }
 
-  void note_unfinished(Engine& engine, std::string marks) const {
-    engine.post({.run =
-                     [id = job_id_, marks = std::move(marks)](Jobs& jobs, Time) {
-                       if (ServedJob* job = jobs.find(id)) job->store().put_note(kUnfinishedNote, marks);
-                       return Answer();
-                     },
-                 .unavailable = [] { return http::Response(); }});
+  void note_unfinished(JobLoop& loop, std::string marks) const {
+    loop.post({.run =
+                   [id = job_id_, marks = std::move(marks)](Jobs& jobs, Time) {
+                     if (ServedJob* job = jobs.find(id)) job->store().put_note(kUnfinishedNote, marks);
+                     return Answer();
+                   },
+               .unavailable = [] { return http::Response(); }});
   }
 
-  void finish(Engine& engine, const Result<Score>& outcome) {
-    post(engine, [this, outcome](ServedJob& job, Time now) {
+  void finish(JobLoop& loop, const Result<Score>& outcome) {
+    post(loop, [this, outcome](ServedJob& job, Time now) {
       Tree::Table fields{{"job", job.record().name}, {"version", version_}};
       if (outcome.ok()) {
         fields.insert(fields.end(), {{"accuracy", outcome->accuracy()}, {"loss", outcome->loss()}});
@@ -156,7 +155,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   void store(ServedJob& job, Time now) {
     stored_at_ = now;
     if (outcome_->ok()) return job.put_score(version_, outcome_->value(), now);
-    job.store().put_note(kFailureNote,
+    job.store().put_note(kEvaluationFailureNote,
                          to_json(Tree::Table{{"version", version_}, {"message", outcome_->error().message}}));
   }
 
@@ -172,41 +171,14 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
 }  // namespace
 
-std::optional<EvaluationFailure> evaluation_failure(ServedJob& job) {
-  const std::string note = job.store().note(kFailureNote).value_or("");
-  if (note.empty()) return std::nullopt;
-  const Result<Tree> tree = parse_json(note);
-  if (!tree.ok()) return std::nullopt;
-  const auto* version = tree->find_as<int64_t>("version");
-  const auto* message = tree->find_as<std::string>("message");
-  if (version == nullptr || message == nullptr || *version <= job.store().last_scored_version())
-    return std::nullopt;
-  return EvaluationFailure{*version, *message};
-}
-
-std::vector<int64_t> pending_scores(ServedJob& job) {
-  const EvaluationSettings& evaluation = job.job().evaluation;
-  if (evaluation.data.empty() || job.state().phase == Phase::kCancelled) return {};
-  const int64_t rounds = job.last_version();
-  int64_t done = job.store().last_scored_version().value_or(-1);
-  const int64_t latest = job.state().version;
-  const int64_t latest_due = latest == rounds ? latest : latest - latest % evaluation.every;
-  if (latest_due <= done) return {};
-  if (const std::optional<EvaluationFailure> failure = evaluation_failure(job)) done = failure->version;
-  std::vector<int64_t> versions = job.store().kept_versions();
-  std::erase_if(versions,
-                [&](int64_t version) { return version <= done || !evaluation.is_due(version, rounds); });
-  return versions;
-}
-
-Engine::Observer background_evaluation() {
-  return [scorers = std::map<std::string, std::shared_ptr<Scorer>>()](Engine& engine, Jobs& jobs,
+JobLoop::Observer background_evaluation() {
+  return [scorers = std::map<std::string, std::shared_ptr<Scorer>>()](JobLoop& loop, Jobs& jobs,
                                                                       Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       if (job->definition().evaluation_sha256.empty()) continue;
       std::shared_ptr<Scorer>& scorer = scorers[job->record().id];
       if (!scorer) scorer = std::make_shared<Scorer>(job->record().id);
-      scorer->follow(engine, jobs, *job, now);
+      scorer->follow(loop, jobs, *job, now);
     }
   };
 }

@@ -7,13 +7,13 @@
 
 namespace redpoll {
 
-/// Scores each due version on its job's evaluation data, in order, on `Lane::kEvaluation`.
-Engine::Observer background_evaluation();
+/// Scores each due version on its job's evaluation data, in order, on `WorkQueue::kEvaluation`.
+JobLoop::Observer background_evaluation();
 
-/// Has each sealed round's masks released, on `Lane::kUnmasker`, and closes the round with them.
-Engine::Observer unmasking();
+/// Has each sealed round's masks released, on `WorkQueue::kUnmasker`, and closes the round with them.
+JobLoop::Observer unmasking();
 
 /// Keeps a folder of TensorBoard events for each job inside `folder`, such as STATE/tensorboard.
-Engine::Observer tensorboard_writer(std::string folder);
+JobLoop::Observer tensorboard_writer(std::string folder);
 
 }  // namespace redpoll

@@ -4,7 +4,6 @@
 
 #include "services/common/log.h"
 #include "services/common/state_folder.h"
-#include "services/server/api/admin/job_views.h"
 #include "services/server/background/event_file.h"
 #include "services/server/background/observers.h"
 
@@ -30,9 +29,8 @@ struct Written {
 
 std::vector<Scalar> training_scalars(const RoundRecord& round) {
   std::vector<Scalar> scalars{{std::string(kTraining), static_cast<double>(round.tally.updates)},
-                              {"train/staleness", admin::mean_staleness(round.tally).value_or(0)}};
-  if (const std::optional<double> loss = admin::train_loss(round.tally))
-    scalars.push_back({"train/loss", *loss});
+                              {"train/staleness", round.mean_staleness()}};
+  if (const std::optional<double> loss = round.train_loss()) scalars.push_back({"train/loss", *loss});
   return scalars;
 }
 
@@ -70,11 +68,11 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
   const bool none_open = state.evaluations[TaskState::kOpen] == 0;
   for (const int64_t start = settled; settled < state.version && settled < start + kRoundsAtOnce;) {
     const int64_t version = due_after(settled);
-    const std::optional<RoundRecord> round = admin::round_of(job.store(), version);
+    const std::optional<RoundRecord> round = job.store().round(version);
     if (!round) return is_over(state.phase) ? state.version : settled;
     if (!round->on_devices || round->on_devices->reports < settings.evaluation.devices) {
       // Tasks for it are given out until the next due version is there; for the last one, without end.
-      const std::optional<RoundRecord> next = admin::round_of(job.store(), due_after(version));
+      const std::optional<RoundRecord> next = job.store().round(due_after(version));
       const bool is_last = version == job.last_version();
       const bool is_overdue = next && now > next->closed + settings.federation.deadline;
       const bool is_done =
@@ -86,7 +84,7 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
   return settled;
 }
 
-// One job's file. Only the engine's thread changes it.
+// One job's file. Only the loop's thread changes it.
 class Board : public std::enable_shared_from_this<Board> {
  public:
   Board(const std::string& folder, const JobRecord& record)
@@ -94,9 +92,9 @@ class Board : public std::enable_shared_from_this<Board> {
                    "/events.out.tfevents.", record.created / 1s, ".redpoll")),
         created_(record.created) {}
 
-  void follow(Engine& engine, ServedJob& job, Time now) {
+  void follow(JobLoop& loop, ServedJob& job, Time now) {
     if (!written_) {
-      if (!recovering_ && std::chrono::abs(now - failed_at_) >= kWritingRetry) recover(engine);
+      if (!recovering_ && std::chrono::abs(now - failed_at_) >= kWritingRetry) recover(loop);
       return;
     }
     const JobState state = job.state();
@@ -127,9 +125,9 @@ class Board : public std::enable_shared_from_this<Board> {
   }
 
  private:
-  void recover(Engine& engine) {
+  void recover(JobLoop& loop) {
     recovering_ = true;
-    engine.in_background(Lane::kAdmin, [self = shared_from_this(), &engine] {
+    loop.in_background(WorkQueue::kAdmin, [self = shared_from_this(), &loop] {
       Written found;
       const Status status =
           recover_event_file(self->path_, self->created_, [&](int64_t step, std::string_view tag) {
@@ -137,18 +135,18 @@ class Board : public std::enable_shared_from_this<Board> {
             if (tag == kEvaluation) found.evaluation = step;
             if (tag == kDevices) found.devices = step;
           });
-      engine.post({.run =
-                       [self, found, status](Jobs&, Time now) {
-                         self->recovering_ = false;
-                         self->written_ = found;
-                         if (!status.ok()) self->fail(status.error(), now);
-                         return Answer();
-                       },
-                   .unavailable =
-                       [self] {
-                         self->recovering_ = false;
-                         return http::Response();
-                       }});
+      loop.post({.run =
+                     [self, found, status](Jobs&, Time now) {
+                       self->recovering_ = false;
+                       self->written_ = found;
+                       if (!status.ok()) self->fail(status.error(), now);
+                       return Answer();
+                     },
+                 .unavailable =
+                     [self] {
+                       self->recovering_ = false;
+                       return http::Response();
+                     }});
     });
   }
 
@@ -171,13 +169,13 @@ class Board : public std::enable_shared_from_this<Board> {
 
 }  // namespace
 
-Engine::Observer tensorboard_writer(std::string folder) {
+JobLoop::Observer tensorboard_writer(std::string folder) {
   return [folder = std::move(folder), boards = std::map<std::string, std::shared_ptr<Board>>()](
-             Engine& engine, Jobs& jobs, Time now) mutable {
+             JobLoop& loop, Jobs& jobs, Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       std::shared_ptr<Board>& board = boards[job->record().id];
       if (!board) board = std::make_shared<Board>(folder, job->record());
-      board->follow(engine, *job, now);
+      board->follow(loop, *job, now);
     }
   };
 }

@@ -13,7 +13,7 @@ struct Errand {
 };
 
 // A sealed set of tasks is stored before this runs, so after any crash the unmasker is asked the same again.
-void send_out(Engine& engine, Jobs& jobs, ServedJob& job, const std::shared_ptr<Errand>& errand) {
+void send_out(JobLoop& loop, Jobs& jobs, ServedJob& job, const std::shared_ptr<Errand>& errand) {
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   if (!assets.ok()) return;
   // Another replica may have closed the round, and then the seeds are the next one's.
@@ -23,35 +23,35 @@ void send_out(Engine& engine, Jobs& jobs, ServedJob& job, const std::shared_ptr<
   if (state.is_sealed) request.seeds = job.store().sealed_seeds();
   if (jobs.is_doomed()) return;
   errand->is_out = true;
-  engine.in_background(Lane::kUnmasker, [&engine, errand, state, request = std::move(request),
-                                         link = jobs.unmasker(), url = job.job().masking.unmasker] {
+  loop.in_background(WorkQueue::kUnmasker, [&loop, errand, state, request = std::move(request),
+                                            link = jobs.unmasker(), url = job.job().masking.unmasker] {
     const auto masks = std::make_shared<Result<std::vector<int64_t>>>(std::vector<int64_t>());
     if (state.is_sealed) {
       *masks = link->release(url, request);
     } else if (const Status status = link->probe(url, request.terms); !status.ok()) {
       *masks = status.error();
     }
-    engine.post({.run =
-                     [=, id = request.terms.job_id](Jobs& current, Time now) {
-                       ServedJob* asker = current.find(id);
-                       if (asker == nullptr) return Answer();
-                       asker->heard_from_unmasker(masks->ok() ? Status() : masks->error(), now);
-                       if (masks->ok() && state.is_sealed) asker->unmask(state.version, **masks, now);
-                       *errand = {false, now};
-                       return Answer();
-                     },
-                 .unavailable =
-                     [errand] {
-                       errand->is_out = false;
-                       return http::Response();
-                     }});
+    loop.post({.run =
+                   [=, id = request.terms.job_id](Jobs& current, Time now) {
+                     ServedJob* asker = current.find(id);
+                     if (asker == nullptr) return Answer();
+                     asker->heard_from_unmasker(masks->ok() ? Status() : masks->error(), now);
+                     if (masks->ok() && state.is_sealed) asker->unmask(state.version, **masks, now);
+                     *errand = {false, now};
+                     return Answer();
+                   },
+               .unavailable =
+                   [errand] {
+                     errand->is_out = false;
+                     return http::Response();
+                   }});
   });
 }
 
 }  // namespace
 
-Engine::Observer unmasking() {
-  return [errands = std::map<std::string, std::shared_ptr<Errand>>()](Engine& engine, Jobs& jobs,
+JobLoop::Observer unmasking() {
+  return [errands = std::map<std::string, std::shared_ptr<Errand>>()](JobLoop& loop, Jobs& jobs,
                                                                       Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       if (!job->job().masking.is_on || job->is_stopped_by_damage() || is_over(job->state().phase)) continue;
@@ -61,7 +61,7 @@ Engine::Observer unmasking() {
                             : job->state().is_sealed                          ? Duration(0)
                                                                               : kProbeEvery;
       if (!errand->is_out && std::chrono::abs(now - errand->back_at) >= rest)
-        send_out(engine, jobs, *job, errand);
+        send_out(loop, jobs, *job, errand);
     }
   };
 }

@@ -5,8 +5,6 @@
 
 #include "engine/lower/lower.h"
 #include "host/setup/job_setup.h"
-#include "services/server/api/flare/bodies.h"
-#include "services/server/api/flare/names.h"
 
 namespace redpoll {
 namespace flare {
@@ -125,6 +123,12 @@ Status check_for_json(const Model& model) {
 }
 
 }  // namespace
+
+std::string_view pte_prefix(const Model& model) {
+  const std::vector<const ProgramOutput*> gradients = outputs_of(model.training, OutputRole::kGradient);
+  const auto has_prefix = [](const ProgramOutput* gradient) { return gradient->name.starts_with(kNet); };
+  return !gradients.empty() && std::ranges::all_of(gradients, has_prefix) ? "" : kNet;
+}
 
 Result<PteFile> write_device_pte(const JobPackage& package) {
   Model model = *package.model;

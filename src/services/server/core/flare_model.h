@@ -11,6 +11,13 @@ Status check_flare_job(const JobPackage& package);
 
 namespace flare {
 
+constexpr uint64_t kMaxBodyBytes = UINT32_MAX;  // the limit of the parser of results
+constexpr std::string_view kNet = "net.";
+
+/// What a .pte puts before the model's names. FLARE's export wraps a network as the attribute `net`, and a
+/// model that was read from such a file has that prefix already.
+std::string_view pte_prefix(const Model& model);
+
 inline bool sends_weights(const Job& job) { return job.serving.flare_payload == FlarePayload::kWeights; }
 
 /// A training program for the job's batch size, whose `forward` gives the loss and the predicted classes. Its

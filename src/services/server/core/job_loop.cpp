@@ -20,27 +20,46 @@ constexpr auto kLongestHold = 100ms;
 
 constexpr auto kRetryBackgroundAfter = 1s;
 
-Engine::Work take_first(std::deque<Engine::Work>& queue) {
-  Engine::Work work = std::move(queue.front());
+JobLoop::Work take_first(std::deque<JobLoop::Work>& queue) {
+  JobLoop::Work work = std::move(queue.front());
   queue.pop_front();
   return work;
 }
 
-http::Response unavailable(const Engine::Work& work, const std::string& cause) {
+http::Response unavailable(const JobLoop::Work& work, const std::string& cause) {
   if (work.unavailable) return work.unavailable();
-  return refusal_for({ErrorKind::kIo, cause + "; try again"});
+  return http::refusal_for({ErrorKind::kIo, cause + "; try again"});
 }
 
 }  // namespace
 
-Engine::Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
+Answer Answer::at_once(http::Response response) {
+  Answer answer(std::move(response));
+  answer.waits = false;
+  return answer;
+}
+
+Answer Answer::later(WorkQueue queue, std::function<Answer()> work) {
+  Answer answer;
+  answer.queue = queue;
+  answer.slow_work = std::move(work);
+  return answer;
+}
+
+Answer Answer::back(std::function<Answer(Jobs&, Time)> work) {
+  Answer answer;
+  answer.loop_work = std::move(work);
+  return answer;
+}
+
+JobLoop::JobLoop(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
     : is_replica_(jobs->is_shared()),
       jobs_(std::move(jobs)),
       observers_(std::move(observers)),
       trouble_(jobs_->storage_trouble()),
       thread_([this] { serve(); }) {}
 
-void Engine::post(Work work) {
+void JobLoop::post(Work work) {
   {
     const std::lock_guard lock(mutex_);
     if (stopping_) return;
@@ -49,7 +68,7 @@ void Engine::post(Work work) {
   arrived_.notify_one();
 }
 
-void Engine::run_soon(Work work) {
+void JobLoop::run_soon(Work work) {
   std::unique_lock turn(turn_, std::defer_lock);
   if (work.on_stored_state || is_replica_ || !asleep_ || !turn.try_lock() || jobs_->is_doomed())
     return post(std::move(work));
@@ -66,38 +85,38 @@ void Engine::run_soon(Work work) {
   if (must_wake) post({.run = [](Jobs&, Time) { return Answer::at_once({}); }});
 }
 
-void Engine::in_background(Lane lane, std::function<void()> work) {
-  keep_trying(lane, jobs_->job_in_hand(), std::move(work));
+void JobLoop::in_background(WorkQueue queue, std::function<void()> work) {
+  keep_trying(queue, jobs_->job_in_hand(), std::move(work));
 }
 
-void Engine::keep_trying(Lane lane, int64_t job, std::function<void()> work) {
-  lanes_[static_cast<size_t>(lane)].post([this, lane, job, work = std::move(work)] {
+void JobLoop::keep_trying(WorkQueue queue, int64_t job, std::function<void()> work) {
+  workers_[static_cast<size_t>(queue)].post([this, queue, job, work = std::move(work)] {
     try {
       work();
     } catch (const std::bad_alloc&) {
       ran_out_of_memory(job);
       std::this_thread::sleep_for(kRetryBackgroundAfter);
-      keep_trying(lane, job, work);
+      keep_trying(queue, job, work);
     }
   });
 }
 
-std::optional<Error> Engine::storage_trouble() const {
+std::optional<Error> JobLoop::storage_trouble() const {
   const std::lock_guard lock(mutex_);
   return trouble_;
 }
 
-void Engine::stop() {
+void JobLoop::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   arrived_.notify_one();
   if (thread_.joinable()) thread_.join();
-  for (BackgroundWorker& lane : lanes_) lane.stop();
+  for (BackgroundWorker& queue : workers_) queue.stop();
 }
 
-void Engine::serve() {
+void JobLoop::serve() {
   Clock::time_point next_tend = Clock::now();
   const auto counts_every = is_replica_ ? kSharedCountsEvery : kCountsEvery;
   Clock::time_point next_counts = next_tend + counts_every;
@@ -129,14 +148,14 @@ void Engine::serve() {
   if (jobs_->has_changes()) commit();
 }
 
-Clock::time_point Engine::wake_time(Clock::time_point next_tend) const {
+Clock::time_point JobLoop::wake_time(Clock::time_point next_tend) const {
   // An observer may have taken a replica's turn after the last commit, and the others wait for that.
   if (will_commit_) return is_replica_ ? Clock::now() : next_commit_;
   return gathered_.empty() ? next_tend : gathers_until_;
 }
 
 // A replica waits for company before it takes its turn, as the others could do nothing during that.
-void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
+void JobLoop::perform_or_gather(std::deque<Work>& batch, bool is_last) {
   if (gathered_.empty()) gathers_until_ = next_commit_;
   while (!batch.empty()) {
     Work work = take_first(batch);
@@ -150,7 +169,7 @@ void Engine::perform_or_gather(std::deque<Work>& batch, bool is_last) {
   while (!gathered_.empty()) perform(take_first(gathered_));
 }
 
-bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
+bool JobLoop::take(std::deque<Work>& batch, Clock::time_point until) {
   std::unique_lock lock(mutex_);
   asleep_ = true;
   arrived_.wait_until(lock, until, [&] { return stopping_ || !queue_.empty(); });
@@ -159,7 +178,7 @@ bool Engine::take(std::deque<Work>& batch, Clock::time_point until) {
   return !stopping_;
 }
 
-void Engine::perform(Work work) {
+void JobLoop::perform(Work work) {
   const bool on_stored_state = work.on_stored_state;
   if (on_stored_state || jobs_->is_doomed()) commit();
   Answer answer = answer_to(work);
@@ -168,7 +187,7 @@ void Engine::perform(Work work) {
   if (on_stored_state || jobs_->is_doomed() || Clock::now() >= held_since_ + kLongestHold) commit();
 }
 
-Answer Engine::answer_to(Work& work) {
+Answer JobLoop::answer_to(Work& work) {
   Answer answer;
   jobs_->guarded([&] { jobs_->follow_others(); });
   jobs_->guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
@@ -178,18 +197,18 @@ Answer Engine::answer_to(Work& work) {
   return answer;
 }
 
-void Engine::hold(Work work, Answer answer) {
+void JobLoop::hold(Work work, Answer answer) {
   if (held_.empty()) held_since_ = Clock::now();
   held_.push_back({std::move(work), std::move(answer)});
 }
 
-void Engine::tend(bool counts_too) {
+void JobLoop::tend(bool counts_too) {
   jobs_->guarded([&] { jobs_->tend(jobs_->now()); });
   commit(counts_too);
   observe();
 }
 
-void Engine::commit(bool counts_too) {
+void JobLoop::commit(bool counts_too) {
   if (const int64_t job = starved_job_.exchange(kNoneStarved); job != kNoneStarved)
     jobs_->ran_out_of_memory(job);
   // Whatever goes wrong below, these must not go with a later transaction.
@@ -206,7 +225,7 @@ void Engine::commit(bool counts_too) {
     if (waiting.size() + queue_.size() > 1) expects_company_until_ = now + kExpectCompanyFor;
     next_commit_ = now + (now < expects_company_until_ ? spacing : 0ms);
   }
-  // Observers go first, so that a reply which needs their work finds it in its lane.
+  // Observers go first, so that a reply which needs their work finds it in its queue.
   if (stored && has_changes) observe();
   // Storage trouble names the server's files, which are not for devices to know.
   const auto cause = [&] {
@@ -218,17 +237,17 @@ void Engine::commit(bool counts_too) {
   }
 }
 
-void Engine::observe() {
+void JobLoop::observe() {
   for (const Observer& observer : observers_) jobs_->guarded([&] { observer(*this, *jobs_, jobs_->now()); });
 }
 
-// On the engine's thread, or a lane's.
-void Engine::release(Work work, Answer answer) {
-  if (answer.engine_work) {
-    work.run = std::move(answer.engine_work);
+// On the loop's thread, or a queue's.
+void JobLoop::release(Work work, Answer answer) {
+  if (answer.loop_work) {
+    work.run = std::move(answer.loop_work);
     post(std::move(work));
   } else if (answer.slow_work) {
-    lanes_[static_cast<size_t>(answer.lane)].post(
+    workers_[static_cast<size_t>(answer.queue)].post(
         [this, work = std::move(work), slow_work = std::move(answer.slow_work)] {
           try {
             release(work, slow_work());
@@ -236,7 +255,7 @@ void Engine::release(Work work, Answer answer) {
             if (work.job != kNoJob) ran_out_of_memory(work.job);
             release(work, unavailable(work, out_of_memory().message));
           } catch (const std::exception& error) {
-            release(work, refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
+            release(work, http::refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
           }
         });
   } else if (work.respond) {

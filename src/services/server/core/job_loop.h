@@ -11,12 +11,40 @@
 #include <thread>
 
 #include "services/common/worker.h"
-#include "services/server/api/route.h"
+#include "services/http/message.h"
+#include "services/server/core/jobs.h"
 
 namespace redpoll {
 
+/// The threads for slow work, which must stay off the loop's. Each does its pieces in order.
+enum class WorkQueue : uint8_t {
+  kEncoding,  // of model versions, for devices
+  kAdmin,
+  kEvaluation,
+  kUnmasker,
+};
+
+/// What work on the loop returns: a response, or the next step towards one.
+struct Answer {
+  Answer() = default;
+  Answer(http::Response given) : response(std::move(given)) {}
+
+  /// A response that promises nothing, and so need not wait for the disk: "try later", or a refusal.
+  static Answer at_once(http::Response response);
+  /// Once the transaction is stored, `work` runs on `queue` and gives the answer. It must not touch the jobs.
+  static Answer later(WorkQueue queue, std::function<Answer()> work);
+  /// For such work to return, to go on with the jobs on the loop's thread.
+  static Answer back(std::function<Answer(Jobs&, Time now)> work);
+
+  http::Response response;  // sent once the transaction is stored
+  bool waits = true;
+  WorkQueue queue = WorkQueue::kAdmin;
+  std::function<Answer()> slow_work;
+  std::function<Answer(Jobs&, Time)> loop_work;
+};
+
 /// Any threads may call it.
-class Engine {
+class JobLoop {
  public:
   struct Work {
     std::function<Answer(Jobs&, Time now)> run;
@@ -24,25 +52,25 @@ class Engine {
     std::function<http::Response()> unavailable;  // as in `Route`; may be empty
     bool on_stored_state = false;                 // what came before is stored first
     bool may_change = false;                      // a replica gathers such work for its next turn
-    int64_t job = kNoJob;                         // set by the engine: the one that `run` worked on
+    int64_t job = kNoJob;                         // set by the loop: the one that `run` worked on
   };
 
-  /// Called on the engine's thread after a transaction with changes is stored, and a few times a second, so
+  /// Called on the loop's thread after a transaction with changes is stored, and a few times a second, so
   /// that background work can follow the jobs.
-  using Observer = std::function<void(Engine&, Jobs&, Time now)>;
+  using Observer = std::function<void(JobLoop&, Jobs&, Time now)>;
 
-  Engine(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers);
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
-  ~Engine() { stop(); }
+  JobLoop(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers);
+  JobLoop(const JobLoop&) = delete;
+  JobLoop& operator=(const JobLoop&) = delete;
+  ~JobLoop() { stop(); }
 
   void post(Work work);
-  /// For brief work. Waking a thread costs more than that, so while the engine's sleeps the caller's stands
+  /// For brief work. Waking a thread costs more than that, so while the loop's sleeps the caller's stands
   /// in for it, and may be given the response before this returns. It never waits for a commit, or for a
   /// shared database.
   void run_soon(Work work);
   /// For observers. Work that runs out of memory is run again later.
-  void in_background(Lane lane, std::function<void()> work);
+  void in_background(WorkQueue queue, std::function<void()> work);
   /// Has the job's status say so, or with `kNoJob` that of each job that goes on. It allocates nothing.
   void ran_out_of_memory(int64_t job) { starved_job_ = job; }
 
@@ -67,7 +95,7 @@ class Engine {
   void perform(Work work);
   Answer answer_to(Work& work);
   void hold(Work work, Answer answer);
-  void keep_trying(Lane lane, int64_t job, std::function<void()> work);
+  void keep_trying(WorkQueue queue, int64_t job, std::function<void()> work);
   void tend(bool counts_too);
   void commit(bool counts_too = false);
   void observe();
@@ -83,7 +111,7 @@ class Engine {
   std::chrono::steady_clock::time_point held_since_;
   std::chrono::steady_clock::time_point next_commit_;
   std::chrono::steady_clock::time_point expects_company_until_;
-  bool will_commit_ = false;  // the engine's thread wakes for that by itself
+  bool will_commit_ = false;  // the loop's thread wakes for that by itself
 
   mutable std::mutex mutex_;
   std::condition_variable arrived_;
@@ -94,7 +122,7 @@ class Engine {
   static constexpr int64_t kNoneStarved = -1;
   std::atomic<int64_t> starved_job_ = kNoneStarved;
 
-  std::array<BackgroundWorker, 4> lanes_;
+  std::array<BackgroundWorker, 4> workers_;
   std::thread thread_;
 };
 

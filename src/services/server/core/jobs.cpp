@@ -52,8 +52,8 @@ void Jobs::check_state_is_here() {
   database_->read(
       "SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT count(*) FROM jobs)",
       {kNoJob, kMovedNote}, [&](const SqlRow& row) {
-        if (!row.words(0).empty())
-          database_->fail(invalid("this state was moved to ", row.words(0), "; serve it from there"),
+        if (!row.text(0).empty())
+          database_->fail(invalid("this state was moved to ", row.text(0), "; serve it from there"),
                           Cause::kLost);
         if (row.integer(1) < std::ssize(announced_))
           database_->fail(
@@ -77,7 +77,7 @@ void Jobs::open_new_jobs() {
 // If this fails, the transaction is doomed, and its end brings us here again.
 void Jobs::read_all() {
   std::vector<std::string> stored;
-  database_->read("SELECT id FROM jobs", {}, [&](const SqlRow& row) { stored.emplace_back(row.words(0)); });
+  database_->read("SELECT id FROM jobs", {}, [&](const SqlRow& row) { stored.emplace_back(row.text(0)); });
   if (is_doomed()) return;
   jobs_.remove_if([&](const auto& job) { return std::ranges::count(stored, job->record().id) == 0; });
   for (const std::unique_ptr<ServedJob>& job : jobs_) job->reload();

@@ -11,7 +11,7 @@
 
 namespace redpoll {
 
-/// Only work that the engine runs may use it. A job, once there, stays at its address unless the transaction
+/// Only work that the loop runs may use it. A job, once there, stays at its address unless the transaction
 /// that added it fails. In a shared database, others' changes arrive at `follow_others`, at `tend`, and
 /// whenever the turn is taken.
 class Jobs {

@@ -11,17 +11,9 @@
 #include "device/data/dataset.h"
 #include "device/update/update.h"
 #include "host/coordinator/aggregation.h"
+#include "services/server/store/job_rows.h"
 
 namespace redpoll {
-
-/// What a server needs of a job at once. It is small, and holds no secret.
-struct JobDefinition {
-  Job job;
-  std::string model_sha256;       // of the model with its first weights
-  std::string evaluation_sha256;  // empty if there is no evaluation data
-  std::string jwt_keys;           // the content of `devices.jwt_key`
-  std::string token_hash;         // of the content of `devices.token_file`; empty if there is none
-};
 
 /// A job that has been checked, ready to serve.
 struct JobPackage {
@@ -42,9 +34,6 @@ Bytes encode_package(const JobPackage& package);
 /// `check` repeats the checks of `package_job`, for a package that comes from outside, and gives its job
 /// today's format. It opens no file.
 Result<JobPackage> decode_package(ByteView bytes, bool check);
-
-std::string encode_definition(const JobDefinition& definition);
-Result<JobDefinition> decode_definition(std::string_view json);
 
 /// A sentence for each thing that differs, the model and the data included; none for the same job.
 /// The token and the JWT keys are not compared, since they may be replaced.

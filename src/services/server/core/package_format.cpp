@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kFormat = 1;
 constexpr const char* kFormatName = "redpoll_package";
-constexpr size_t kMaxDefinition = 1 << 20;
 
 Tensor tensor_of(ByteView bytes) {
   Tensor tensor(DType::kUInt8, {std::ssize(bytes)});
@@ -99,34 +98,6 @@ Result<JobPackage> read_package(ByteView bytes) {
   package.aggregation = RP_TRY(plan_aggregation(job, *package.model, package.layout, stated_devices(job)));
   package.local = RP_TRY(local_training(job, *package.model));
   return package;
-}
-
-std::string encode_definition(const JobDefinition& definition) {
-  return to_json(Tree::Table{{"format", definition.job.format},
-                             {"job", tree_of(definition.job)},
-                             {"model_sha256", definition.model_sha256},
-                             {"evaluation_sha256", definition.evaluation_sha256},
-                             {"jwt_keys", definition.jwt_keys},
-                             {"token_hash", definition.token_hash}});
-}
-
-Result<JobDefinition> decode_definition(std::string_view json) {
-  const Tree tree = RP_TRY(parse_json(json, kMaxDefinition));
-  const auto* format = tree.find_as<int64_t>("format");
-  const Tree* job = tree.find("job");
-  if (format == nullptr || job == nullptr) return invalid("damaged: this is not a job's definition");
-  if (*format < 1 || *format > kJobFormat)
-    return unsupported("the job was defined by a later release of Redpoll than this one");
-  JobDefinition definition{RP_TRY(job_from_tree(*job, {.format = *format}))};
-  for (const auto& [key, field] :
-       {std::pair{"model_sha256", &definition.model_sha256},
-        std::pair{"evaluation_sha256", &definition.evaluation_sha256},
-        std::pair{"jwt_keys", &definition.jwt_keys}, std::pair{"token_hash", &definition.token_hash}}) {
-    const auto* words = tree.find_as<std::string>(key);
-    if (words == nullptr) return invalid("damaged: the job's definition has no ", key);
-    *field = *words;
-  }
-  return definition;
 }
 
 }  // namespace redpoll

@@ -10,6 +10,9 @@
 
 namespace redpoll {
 
+/// The note that holds an `EvaluationFailure` as JSON.
+constexpr std::string_view kEvaluationFailureNote = "evaluation_failure";
+
 struct EvaluationFailure {
   int64_t version = 0;
   std::string message;

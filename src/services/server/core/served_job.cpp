@@ -372,6 +372,7 @@ void ServedJob::on_stored() {
 void ServedJob::reload() {
   has_ended_pause_ = false;
   attachments_.clear();
+  flare_state_ = {};
   cached_weights_.clear();
   swept_ = {-1, -1};
   store_.reload();

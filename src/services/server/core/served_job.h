@@ -9,6 +9,7 @@
 #include "host/coordinator/coordinator.h"
 #include "services/common/jwt.h"
 #include "services/server/core/device_activity.h"
+#include "services/server/core/flare_state.h"
 #include "services/server/core/package.h"
 #include "services/server/store/job_rows.h"
 #include "services/server/store/job_store.h"
@@ -24,7 +25,7 @@ struct JobAssets {
 
 std::shared_ptr<const JobAssets> assets_of(JobPackage package);
 
-/// Only work that the engine runs may use it.
+/// Only work that the loop runs may use it.
 class ServedJob {
  public:
   /// Writes the rows of a new job. `encoded` is its package.
@@ -98,6 +99,8 @@ class ServedJob {
   void complain(std::string_view event, const std::string& cohort, Complaint complaint);
   Sightings& sightings() { return sightings_; }
   const Sightings& sightings() const { return sightings_; }
+
+  flare::State& flare_state() { return flare_state_; }
 
   /// The job's one `T`, made when first asked for: a cache that some routes keep. It is dropped when a
   /// transaction fails, and when an ended job has been idle for a while.
@@ -176,6 +179,7 @@ class ServedJob {
   Sightings sightings_;
   std::optional<Time> last_round_full_;  // when a device was last told that
   std::map<std::type_index, std::shared_ptr<void>> attachments_;
+  flare::State flare_state_;
   int idle_tends_ = 0;
   std::pair<int64_t, int64_t> swept_ = {-1, -1};  // the version and the last scored one, at the last sweep
 };

@@ -119,6 +119,7 @@ Status ServedJob::tend(Time now) {
   }
   if (idle_tends_ < kTendsBeforeUnloading && ++idle_tends_ == kTendsBeforeUnloading) {
     attachments_.clear();
+    flare_state_ = {};
     cached_weights_.clear();
     scratch_update_ = {};
     use(nullptr);

@@ -218,7 +218,7 @@ void mark_as_copy(Database& database) {
 void note_move(Database& database) {
   // Where no ledger can be written, none will vouch for a backup.
   database.read("SELECT id FROM jobs", {}, [](const SqlRow& row) {
-    if (read_ledger(branches_entry(row.words(0)))) (void)write_ledger(move_entry(row.words(0)), kYes);
+    if (read_ledger(branches_entry(row.text(0)))) (void)write_ledger(move_entry(row.text(0)), kYes);
   });
 }
 

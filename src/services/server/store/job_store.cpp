@@ -16,8 +16,8 @@ constexpr Time kScorersTerm = std::chrono::seconds(6);
 }  // namespace
 
 std::optional<std::string> checked_summary(const SqlRow& row) {
-  if (!has_checksum(row.words(0), row, 1)) return std::nullopt;
-  return std::string(row.words(0));
+  if (!has_checksum(row.text(0), row, 1)) return std::nullopt;
+  return std::string(row.text(0));
 }
 
 void JobStore::create(const NamedTensors& weights, ByteView package, Time now) {
@@ -39,7 +39,7 @@ void JobStore::reload() {
   if (!database_.failure()) catch_up(stored);
   unwritten_counts_.clear();
   database_.read("SELECT DISTINCT cohort FROM counts WHERE job = ?", {job_},
-                 [&](const SqlRow& row) { unwritten_counts_.try_emplace(std::string(row.words(0))); });
+                 [&](const SqlRow& row) { unwritten_counts_.try_emplace(std::string(row.text(0))); });
   // The weights are read when they are next needed, so that this needs little memory.
   weights_version_ = -1;
   start_sums();
@@ -245,7 +245,7 @@ void JobStore::count(std::string_view event, const std::string& cohort) {
 std::vector<FunnelCount> JobStore::counts() const {
   auto totals = unwritten_counts_;
   database_.read("SELECT cohort, event, count FROM counts WHERE job = ?", {job_}, [&](const SqlRow& row) {
-    totals[std::string(row.words(0))][std::string(row.words(1))] += row.integer(2);
+    totals[std::string(row.text(0))][std::string(row.text(1))] += row.integer(2);
   });
   std::vector<FunnelCount> all;
   for (const auto& [cohort, events] : totals) {

@@ -98,6 +98,8 @@ class JobStore final : public Store {
 
   /// Up to `limit` of them, from this version on.
   std::vector<RoundRecord> rounds(int64_t first, int64_t limit) const;
+  /// The one that made this version, if there is a version.
+  std::optional<RoundRecord> round(std::optional<int64_t> version) const;
   void put_score(int64_t version, const Score& score);
   /// The latest version that was scored on the job's evaluation data.
   std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }

@@ -9,9 +9,9 @@ std::vector<TaskRow> read_tasks(Database& database, Damage& damage, const char* 
   database.read(sql, values, [&](const SqlRow& row) {
     if (static_cast<uint64_t>(row.integer(5)) >= kTaskStates)
       return damage.stop_work("a task is in no known state");
-    rows.push_back({row.integer(1), std::string(row.words(2)), row.integer(3), Time(row.integer(4)),
+    rows.push_back({row.integer(1), std::string(row.text(2)), row.integer(3), Time(row.integer(4)),
                     static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
-                    Time(row.integer(7)), std::string(row.words(8)), row.integer(9), row.integer(10),
+                    Time(row.integer(7)), std::string(row.text(8)), row.integer(9), row.integer(10),
                     row.integer(11), row.integer(12)});
   });
   return rows;
@@ -25,8 +25,7 @@ std::optional<TaskRow> only(std::vector<TaskRow> rows) {
 std::optional<DeviceRecord> read_device(Database& database, const char* sql, SqlValues values) {
   std::optional<DeviceRecord> device;
   database.read(sql, values, [&](const SqlRow& row) {
-    device = {std::string(row.words(1)), std::string(row.words(2)), Time(row.integer(3)),
-              row.integer(4) != 0};
+    device = {std::string(row.text(1)), std::string(row.text(2)), Time(row.integer(3)), row.integer(4) != 0};
   });
   return device;
 }
@@ -51,7 +50,7 @@ void JobStore::forget_devices_with_tasks(int64_t first_id, int64_t end_id) {
   if (end_id - first_id > static_cast<int64_t>(KnownDevices::kMost)) return known_.clear();
   database_.read("SELECT device, kind FROM tasks WHERE job = ? AND id >= ?", {job_, first_id},
                  [&](const SqlRow& row) {
-                   known_.forget_latest_task(std::string(row.words(0)),
+                   known_.forget_latest_task(std::string(row.text(0)),
                                              row.integer(1) == 0 ? TaskKind::kTrain : TaskKind::kEvaluate);
                  });
 }

@@ -102,7 +102,7 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
                  {job_, records.front().version, records.back().version}, [&](const SqlRow& row) {
                    RoundRecord& record =
                        *std::ranges::lower_bound(records, row.integer(1), {}, &RoundRecord::version);
-                   ScoreSheet sheet = stored_sheet(row.words(3));
+                   ScoreSheet sheet = stored_sheet(row.text(3));
                    if (row.integer(2) != 0) {
                      record.on_devices = std::move(sheet);
                    } else {
@@ -110,6 +110,11 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
                    }
                  });
   return records;
+}
+
+std::optional<RoundRecord> JobStore::round(std::optional<int64_t> version) const {
+  std::vector<RoundRecord> found = version ? rounds(*version, 1) : std::vector<RoundRecord>();
+  return found.empty() ? std::nullopt : std::optional(std::move(found[0]));
 }
 
 void JobStore::put_score(int64_t version, const Score& score) {
@@ -145,7 +150,7 @@ void JobStore::add_device_score(const Changes::Scoring& scoring) {
   ScoreSheet sheet;
   database_.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
                  {job_, scoring.version, int64_t{1}},
-                 [&](const SqlRow& row) { sheet = stored_sheet(row.words(0)); });
+                 [&](const SqlRow& row) { sheet = stored_sheet(row.text(0)); });
   sheet.add(scoring.score);
   write_sheet(database_, job_, scoring.version, true, tree_of(sheet));
 }

@@ -8,7 +8,7 @@ namespace redpoll {
 inline std::optional<std::string> read_note(Database& database, int64_t job, std::string_view name) {
   std::optional<std::string> content;
   database.read("SELECT content FROM notes WHERE job = ? AND name = ?", {job, name},
-                [&](const SqlRow& row) { content = row.words(0); });
+                [&](const SqlRow& row) { content = row.text(0); });
   return content;
 }
 

@@ -34,6 +34,14 @@ struct RoundRecord {
   int64_t bytes_down = 0;
   std::optional<Score> score;            // on the job's evaluation data
   std::optional<ScoreSheet> on_devices;  // so far
+
+  std::optional<double> train_loss() const {
+    return tally.examples == 0 ? std::nullopt
+                               : std::optional(tally.loss_sum / static_cast<double>(tally.examples));
+  }
+  double mean_staleness() const {
+    return tally.updates == 0 ? 0 : static_cast<double>(tally.staleness) / static_cast<double>(tally.updates);
+  }
 };
 
 /// How often something has happened to the devices of one cohort.

@@ -58,6 +58,13 @@ ALTER TABLE jobs ADD COLUMN crc32 INTEGER;
 ALTER TABLE summaries ADD COLUMN crc32 INTEGER;
 )sql"};
 
+// Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.
+constexpr const char* kPostgresTuning = R"sql(
+ALTER TABLE blobs ALTER bytes SET STORAGE EXTERNAL,
+  SET (toast.autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_cost_delay = 0,
+       toast.vacuum_truncate = false);
+)sql";
+
 constexpr Table kTables[] = {{"jobs", "job"},
                              {"summaries", "job"},
                              {"blobs", "job, kind, number, part"},
@@ -72,21 +79,16 @@ constexpr Table kTables[] = {{"jobs", "job"},
 
 }  // namespace
 
-Status Schema::check(int64_t version, bool may_be_empty) const {
-  if (version < 0 || version > std::ssize(steps)) {
-    return unsupported("a newer Redpoll wrote it: its schema has version ", version,
-                       ", and this release knows up to ", steps.size());
-  }
-  if (version == 0 && !may_be_empty) return invalid("it holds no ", owner, "'s state");
-  return {};
-}
-
 std::span<const Table> server_tables() { return kTables; }
 
 Schema server_schema() {
-  return {kSteps, 0x52504F4C /* "RPOL" */, "server",
-          "Put the files back as they were, or restore a backup into a new folder with `redpoll state copy`. "
-          "To start afresh, use a new folder"};
+  return {.steps = kSteps,
+          .application_id = 0x52504F4C,  // "RPOL"
+          .owner = "server",
+          .remedy =
+              "Put the files back as they were, or restore a backup into a new folder with `redpoll state "
+              "copy`. To start afresh, use a new folder",
+          .postgres_tuning = kPostgresTuning};
 }
 
 }  // namespace redpoll

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/hex.h"
 #include "base/overloaded.h"
-#include "device/update/masking.h"
 
 namespace redpoll::postgres {
 namespace {

@@ -25,13 +25,6 @@ SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 )sql";
 
-// Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.
-constexpr const char* kStorage = R"sql(
-ALTER TABLE blobs ALTER bytes SET STORAGE EXTERNAL,
-  SET (toast.autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_cost_delay = 0,
-       toast.vacuum_truncate = false);
-)sql";
-
 // The first number is "RPOL". Servers in other schemas of the database have turns of their own.
 constexpr const char* kTakeTurn = "SELECT pg_advisory_xact_lock(1380994892, hashtext(current_schema()))";
 
@@ -44,16 +37,17 @@ constexpr const char* kEndFrozenTurn =
 
 class Postgres final : public Database {
  public:
-  Postgres(Address address, Access access) : address_(std::move(address)), access_(access) {}
+  Postgres(Address address, const Schema& schema, Access access)
+      : address_(std::move(address)), schema_(schema), access_(access) {}
 
   Status start() {
     if (serves()) take_turn();
     int64_t version = stored_version();
-    const Schema schema = server_schema();
-    if (!failure()) succeeds(schema.check(version, access_ == Access::kServe));
+    if (!failure()) succeeds(schema_.check(version, access_ == Access::kServe));
     if (version == 0) execute("CREATE TABLE redpoll_schema AS SELECT 0::bigint AS version");
-    for (; serves() && version < std::ssize(schema.steps) && !failure(); ++version) {
-      execute(text(script_for(schema.steps[static_cast<size_t>(version)]), version == 0 ? kStorage : "",
+    for (; serves() && version < std::ssize(schema_.steps) && !failure(); ++version) {
+      execute(text(script_for(schema_.steps[static_cast<size_t>(version)]),
+                   version == 0 ? schema_.postgres_tuning : "",
                    "UPDATE redpoll_schema SET version = ", version + 1));
     }
     is_started_ = true;
@@ -151,7 +145,7 @@ class Postgres final : public Database {
   void check_version() {
     if (!is_started_) return;
     read("SELECT version FROM redpoll_schema", {},
-         [&](const SqlRow& row) { succeeds(server_schema().check(row.integer(0), false)); });
+         [&](const SqlRow& row) { succeeds(schema_.check(row.integer(0), false)); });
   }
 
   void end_transaction() override {
@@ -163,6 +157,7 @@ class Postgres final : public Database {
   }
 
   Address address_;
+  Schema schema_;
   Access access_;
   bool is_started_ = false;
   std::unique_ptr<Connection> connection_;
@@ -175,8 +170,8 @@ class Postgres final : public Database {
 
 }  // namespace
 
-Result<std::unique_ptr<Database>> open(const Address& address, Access access) {
-  auto database = std::make_unique<Postgres>(address, access);
+Result<std::unique_ptr<Database>> open(const Address& address, const Schema& schema, Access access) {
+  auto database = std::make_unique<Postgres>(address, schema, access);
   RP_TRY(database->start());
   return database;
 }

@@ -6,8 +6,9 @@
 
 namespace redpoll::postgres {
 
-/// With the server's schema. Refuses a newer one. When its connection is lost, a later transaction makes
+/// Refuses a newer schema. When its connection is lost, a later transaction makes
 /// another.
-Result<std::unique_ptr<Database>> open(const Address& address, Access access = Access::kServe);
+Result<std::unique_ptr<Database>> open(const Address& address, const Schema& schema,
+                                       Access access = Access::kServe);
 
 }  // namespace redpoll::postgres

@@ -45,7 +45,8 @@ struct Served {
   }
 
   ScratchFolder folder;
-  std::unique_ptr<Jobs> jobs = must(Jobs::open(must(Database::open(folder / "state.db")), folder / "."));
+  std::unique_ptr<Jobs> jobs =
+      must(Jobs::open(must(Database::open(folder / "state.db", server_schema())), folder / "."));
   ServedJob* job = nullptr;
   Time now = 1000h;
 };
@@ -102,23 +103,24 @@ TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
   const JobPackage package =
       package_of(text(R"({"model": "builtin:xor", "federation": {"concurrency": 1}, "evaluation": {"data": )",
                       to_json(folder / "test.csv"), "}}"));
-  std::unique_ptr<Jobs> jobs = must(Jobs::open(must(Database::open(folder / "state.db")), folder / "."));
+  std::unique_ptr<Jobs> jobs =
+      must(Jobs::open(must(Database::open(folder / "state.db", server_schema())), folder / "."));
   ServedJob* job = must(jobs->add(package, encode_package(package), "", jobs->now()));
   const Reply offer = must(job->handle(CheckIn{"a"}, jobs->now()));
   const Update update{.differences = std::vector<float>(package.layout.differences), .examples = 1};
   must(job->handle(Upload{"a", offer.task->id, &update}, jobs->now()));
   ASSERT_EQ(job->state().version, 1);
 
-  Engine engine(std::move(jobs), {background_evaluation()});
+  JobLoop loop(std::move(jobs), {background_evaluation()});
   const auto comes_true = [&](const std::function<bool(Time)>& holds) {
     for (int attempt = 0; attempt < 3000; ++attempt) {
       const auto outcome = std::make_shared<std::promise<bool>>();
-      engine.post({.run =
-                       [&, outcome](Jobs&, Time now) {
-                         outcome->set_value(holds(now));
-                         return Answer();
-                       },
-                   .on_stored_state = true});
+      loop.post({.run =
+                     [&, outcome](Jobs&, Time now) {
+                       outcome->set_value(holds(now));
+                       return Answer();
+                     },
+                 .on_stored_state = true});
       if (outcome->get_future().get()) return true;
       std::this_thread::sleep_for(10ms);
     }

@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "host/coordinator/memory_store.h"
-#include "services/server/core/pacing.h"
 #include "services/server/store/job_store.h"
 #include "support/coordinated.h"
 #include "support/own_postgres.h"
@@ -26,7 +25,7 @@ struct Replica {
     database->on_turn([this, job] {
       std::string summary;
       database->read("SELECT summary FROM summaries WHERE job = ?", {job},
-                     [&](const SqlRow& row) { summary = row.words(0); });
+                     [&](const SqlRow& row) { summary = row.text(0); });
       store.catch_up(summary);
     });
   }
@@ -92,7 +91,7 @@ class Stored : public testing::TestWithParam<size_t> {
   InTurns new_job() {
     if (GetParam() > 0 && !postgres_) postgres_.emplace();
     const auto connect = [&] {
-      return postgres_ ? postgres_->connect() : must(Database::open(folder_ / "state.db"));
+      return postgres_ ? postgres_->connect() : must(Database::open(folder_ / "state.db", server_schema()));
     };
     return {connect, ++jobs_, std::max<size_t>(1, GetParam())};
   }
@@ -215,9 +214,9 @@ TEST_P(Stored, KeepsAnyTextAndAddsUpCounts) {
 TEST(Database, CopiesEveryTable) {
   const ScratchFolder folder;
   std::set<std::string> stored;
-  must(Database::open(folder / "state.db"))
+  must(Database::open(folder / "state.db", server_schema()))
       ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
-             [&](const SqlRow& row) { stored.emplace(row.words(0)); });
+             [&](const SqlRow& row) { stored.emplace(row.text(0)); });
   std::set<std::string> listed = {"commits"};  // which each file counts for itself
   for (const Table& table : server_tables()) listed.emplace(table.name);
   EXPECT_EQ(stored, listed);
@@ -230,42 +229,15 @@ TEST(Database, RefusesWhatItDidNotWriteOrCannotKnow) {
     sqlite3_open((folder / name).c_str(), &handle);
     EXPECT_EQ(sqlite3_exec(handle, sql, nullptr, nullptr, nullptr), SQLITE_OK);
     sqlite3_close(handle);
-    return Database::open(folder / name);
+    return Database::open(folder / name, server_schema());
   };
-  must(Database::open(folder / "ours"));
+  must(Database::open(folder / "ours", server_schema()));
   EXPECT_TRUE(fails_with(opened_after("ours", "PRAGMA user_version = 99"), {"a newer Redpoll wrote it"}));
   EXPECT_TRUE(fails_with(opened_after("other", "CREATE TABLE photos (id)"), {"not a Redpoll server's"}));
   EXPECT_EQ(must(read_file(folder / "other", 1 << 20)).at(18), std::byte{1})
       << "it now has a write-ahead log";
   must(write_file(folder / "text", bytes_of(std::string(5000, 'x'))));
-  EXPECT_TRUE(fails_with(Database::open(folder / "text"), {"not a database"}));
-}
-
-// Replies a second after two minutes, to devices that all come at once and then obey.
-double settled_rate(size_t devices) {
-  Pacing pacing;
-  std::multiset<Time> arrivals;
-  for (size_t i = 0; i < devices; ++i) arrivals.insert(Time(i / 20));
-  int64_t replies = 0;
-  while (*arrivals.begin() < 150s) {
-    const Time now = arrivals.extract(arrivals.begin()).value();
-    replies += now >= 120s ? 1 : 0;
-    arrivals.insert(now + pacing.next_wait(now));
-  }
-  return static_cast<double>(replies) / 30;
-}
-
-TEST(Pacing, IsUnderASecondWhenQuietAndFollowsTheLoad) {
-  Pacing pacing;
-  std::set<Duration> waits;
-  for (Time now{}; now < 10s; now += 10ms) waits.insert(pacing.next_wait(now));
-  EXPECT_LT(*waits.rbegin(), 700ms);
-  EXPECT_GT(waits.size(), 100);
-
-  for (int i = 0; i < 40'000; ++i) pacing.next_wait(10s);
-  EXPECT_GT(pacing.next_wait(10s), 1min);
-  EXPECT_LT(pacing.next_wait(20s), 700ms);
-  EXPECT_NEAR(settled_rate(10'000), 1800, 300);
+  EXPECT_TRUE(fails_with(Database::open(folder / "text", server_schema()), {"not a database"}));
 }
 
 }  // namespace

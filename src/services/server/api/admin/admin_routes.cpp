@@ -38,7 +38,7 @@ Route job_route(std::string_view method, std::string_view pattern, JobHandler ha
   return {.method = method, .pattern = pattern, .answer = answer, .admin = true};
 }
 
-Answer refuse(const Error& error) { return Answer::at_once(refusal_for(error)); }
+Answer refuse(const Error& error) { return Answer::at_once(http::refusal_for(error)); }
 
 Answer list(const Call& call) {
   Tree::List jobs;
@@ -85,7 +85,7 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   const Result<WeightsFile> weights = job.weights_file(version);
   if (!assets.ok() || !weights.ok()) return with_hash({});
-  return Answer::later(Lane::kAdmin, [=, assets = *assets, bytes = weights->bytes] {
+  return Answer::later(WorkQueue::kAdmin, [=, assets = *assets, bytes = weights->bytes] {
     const Result<std::string> hash = hashes->compute(key, version, *assets, *bytes);
     return hash.ok() ? with_hash(*hash) : refuse(hash.error());
   });

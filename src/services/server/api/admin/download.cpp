@@ -86,9 +86,9 @@ Result<Answer> start_download(const Call& call, ServedJob& job) {
                   {"Redpoll-Version", text(version)}},
       .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "-",
                    crc32_of(bytes_of(to_json(spend))), columns.features.empty() ? "" : "-columns", "\"")};
-  return Answer::later(Lane::kAdmin, [=] {
+  return Answer::later(WorkQueue::kAdmin, [=] {
     Result<Bytes> content = convert(*assets, *weights.bytes, spend, columns, kind);
-    if (!content.ok()) return Answer::at_once(refusal_for(content.error()));
+    if (!content.ok()) return Answer::at_once(http::refusal_for(content.error()));
     http::Response response = head;
     response.body.push_back(http::share(std::move(*content)));
     return Answer::at_once(std::move(response));
@@ -103,7 +103,7 @@ Answer download_model(const Call& call, ServedJob& job) {
   const Error& error = answer.error();
   return Answer::at_once(error.kind == ErrorKind::kNotFound
                              ? http::refusal(404, "no_such_version", error.message)
-                             : refusal_for(error));
+                             : http::refusal_for(error));
 }
 
 }  // namespace redpoll::admin

@@ -84,7 +84,7 @@ class Examination {
         federation_(job.job().federation),
         state_(job.state()),
         now_(now),
-        round_start_(round_of(job.store(), state_.version).value_or(RoundRecord()).closed),
+        round_start_(job.store().round(state_.version).value_or(RoundRecord()).closed),
         open_(state_.tasks[TaskState::kOpen]) {}
 
   Diagnosis result() {
@@ -128,7 +128,7 @@ class Examination {
 
   // A job advances in spite of an outlier, but its operator should know whose that was.
   std::string recent_outliers() const {
-    const Time since = round_of(job_.store(), state_.version - 1).value_or(RoundRecord()).closed;
+    const Time since = job_.store().round(state_.version - 1).value_or(RoundRecord()).closed;
     for (const auto& [event, what] : {std::pair{kSpoiledRound, "No update of the last round counted"},
                                       {name_of(TaskState::kOutlier), "An update was refused as an outlier"},
                                       {kWeightLimited, "An update's weight was limited"}}) {
@@ -149,7 +149,7 @@ class Examination {
   // One round shows no pace, and a round that closes at its deadline is no sign of health.
   bool is_advancing() const {
     if (state_.version == 0) return false;
-    const std::optional<RoundRecord> last = round_of(job_.store(), state_.version);
+    const std::optional<RoundRecord> last = job_.store().round(state_.version);
     if (!last || last->tally.updates < federation_.updates_per_round) return false;
     const Duration typical = state_.version < 2 ? Duration(0) : typical_round(job_).value_or(Duration(0));
     const bool is_busy = open_ > 0 || now_ - state_.last_progress < kSilence;

@@ -18,7 +18,7 @@ Tree accuracy_of(const std::optional<Score>& score) { return score ? Tree(score-
 Tree loss_of(const std::optional<Score>& score) { return score ? Tree(score->loss()) : Tree(); }
 
 std::optional<Score> score_of(const JobStore& store, std::optional<int64_t> version) {
-  const std::optional<RoundRecord> round = round_of(store, version);
+  const std::optional<RoundRecord> round = store.round(version);
   return round ? round->score : std::nullopt;
 }
 
@@ -73,7 +73,7 @@ Tree latest_device_score(ServedJob& job) {
   const int64_t latest = job.state().version;
   const int64_t due = latest - latest % evaluation.every;
   for (const int64_t version : {latest, due, std::max<int64_t>(0, due - evaluation.every)}) {
-    const std::optional<RoundRecord> round = round_of(job.store(), version);
+    const std::optional<RoundRecord> round = job.store().round(version);
     if (!round || !round->on_devices) continue;
     Tree::Table view{{"version", version}, {"devices", round->on_devices->reports}};
     constexpr std::string_view kPrefix = "device_";
@@ -86,22 +86,6 @@ Tree latest_device_score(ServedJob& job) {
 }
 
 }  // namespace
-
-std::optional<RoundRecord> round_of(const JobStore& store, std::optional<int64_t> version) {
-  if (!version) return std::nullopt;
-  const std::vector<RoundRecord> found = store.rounds(*version, 1);
-  return found.empty() ? std::nullopt : std::optional(found[0]);
-}
-
-std::optional<double> train_loss(const RoundTally& tally) {
-  if (tally.examples == 0) return std::nullopt;
-  return tally.loss_sum / static_cast<double>(tally.examples);
-}
-
-std::optional<double> mean_staleness(const RoundTally& tally) {
-  if (tally.updates == 0) return std::nullopt;
-  return static_cast<double>(tally.staleness) / static_cast<double>(tally.updates);
-}
 
 std::optional<Duration> typical_round(ServedJob& job) {
   constexpr int64_t kRecent = 15;
@@ -130,8 +114,8 @@ Tree::Table view_of(const RoundRecord& round) {
                    {"bytes_up", round.bytes_up},
                    {"bytes_down", round.bytes_down}};
   if (round.tally.updates > 0) {
-    view.emplace_back("train_loss", train_loss(round.tally));
-    view.emplace_back("staleness", mean_staleness(round.tally));
+    view.emplace_back("train_loss", round.train_loss());
+    view.emplace_back("staleness", round.mean_staleness());
   }
   const Tree::Table metrics = metrics_of(round.score, round.on_devices);
   view.insert(view.end(), metrics.begin(), metrics.end());
@@ -141,7 +125,7 @@ Tree::Table view_of(const RoundRecord& round) {
 Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobStore& store = job.store();
   const JobState state = job.state();
-  const RoundRecord latest = round_of(store, state.version).value_or(RoundRecord());
+  const RoundRecord latest = store.round(state.version).value_or(RoundRecord());
   const std::optional<Score> score = score_of(store, store.last_scored_version());
   const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
   // A restored private job may have no round left in its budget.
@@ -165,7 +149,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"accuracy", accuracy_of(score)},
                    {"best_accuracy", accuracy_of(score_of(store, store.most_accurate_version()))},
                    {"loss", loss_of(score)},
-                   {"train_loss", train_loss(latest.tally)},
+                   {"train_loss", latest.train_loss()},
                    {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
                    {"scored_version", store.last_scored_version()},
                    {"best_version", store.best_version()},
@@ -216,7 +200,7 @@ Tree versions_of(ServedJob& job) {
   const JobStore& store = job.store();
   Tree::List versions;
   for (const int64_t version : store.kept_versions()) {
-    const RoundRecord round = round_of(store, version).value_or(RoundRecord());
+    const RoundRecord round = store.round(version).value_or(RoundRecord());
     versions.emplace_back(Tree::Table{{"version", version},
                                       {"time_ms", round.closed.count()},
                                       {"accuracy", accuracy_of(round.score)},

@@ -16,9 +16,6 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now);
 Tree versions_of(ServedJob& job);
 Tree::Table view_of(const RoundRecord& round);
 
-std::optional<RoundRecord> round_of(const JobStore& store, std::optional<int64_t> version);
-std::optional<double> train_loss(const RoundTally& tally);
-std::optional<double> mean_staleness(const RoundTally& tally);
 /// The median of the last few rounds, so that a pause or a restart does not count.
 std::optional<Duration> typical_round(ServedJob& job);
 /// The platform and the app's version.

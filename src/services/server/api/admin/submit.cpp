@@ -22,7 +22,7 @@ Answer submit_again(ServedJob& job, const JobDefinition& definition, const Jobs&
                               join(differences, "; "), ". Give this one another name, or cancel that one"));
   }
   const Status renewed = job.renew_access(definition);
-  if (!renewed.ok()) return refusal_for(renewed.error());
+  if (!renewed.ok()) return http::refusal_for(renewed.error());
   return receipt(job, jobs, now, false, {});
 }
 
@@ -35,7 +35,7 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
     if (!is_over(known->state().phase)) return submit_again(*known, definition, jobs, now);
   }
   if (const Status counted = count_earlier_jobs(package, jobs); !counted.ok())
-    return refusal_for(counted.error());
+    return http::refusal_for(counted.error());
   // The request's own bytes may lack that spend, or have an earlier format.
   const Bytes encoded = encode_package(package);
   const bool makes_token =
@@ -43,18 +43,18 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
   const std::string token = makes_token ? new_secret() : "";
   const Result<ServedJob*> job =
       jobs.add(package, encoded, makes_token ? hash_secret(token) : definition.token_hash, now);
-  if (!job.ok()) return refusal_for(job.error());
+  if (!job.ok()) return http::refusal_for(job.error());
   return receipt(**job, jobs, now, true, makes_token ? Tree(token) : Tree());
 }
 
 }  // namespace
 
 Answer submit(const Call& call) {
-  return Answer::later(Lane::kAdmin, [body = call.request.body, link = call.jobs.unmasker()] {
+  return Answer::later(WorkQueue::kAdmin, [body = call.request.body, link = call.jobs.unmasker()] {
     Result<JobPackage> package = decode_package(body.view, true);
-    if (!package.ok()) return Answer::at_once(refusal_for(package.error()));
+    if (!package.ok()) return Answer::at_once(http::refusal_for(package.error()));
     if (const Status taken = check_with_unmasker(*link, *package); !taken.ok())
-      return Answer::at_once(refusal_for(taken.error()));
+      return Answer::at_once(http::refusal_for(taken.error()));
     return Answer::back(
         [package = std::move(*package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });
   });

@@ -9,6 +9,7 @@
 #include "services/http/message.h"
 #include "services/server/api/flare/decimal.h"
 #include "services/server/api/flare/names.h"
+#include "services/server/core/flare_model.h"
 
 namespace redpoll::flare {
 namespace {

@@ -9,8 +9,6 @@
 
 namespace redpoll::flare {
 
-constexpr uint64_t kMaxBodyBytes = UINT32_MAX;  // the parser's limit
-
 struct Cookie {
   int64_t model_version = 0;  // FLARE's first model is version 1
   int64_t device_selection_id = 0;

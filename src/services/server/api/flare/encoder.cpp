@@ -72,15 +72,9 @@ std::string nested_lists(const NamedTensors& tensors) {
   return json;
 }
 
-struct Payloads {
-  std::shared_ptr<ModelEncoder> encoder;
-  std::map<int64_t, std::shared_ptr<Payload>> by_version;
-  int64_t started = -1;  // the latest version that the observer has seen
-};
-
 }  // namespace
 
-// Only `Lane::kEncoding` uses it.
+// Only `WorkQueue::kEncoding` uses it.
 class ModelEncoder {
  public:
   explicit ModelEncoder(std::shared_ptr<const JobAssets> assets) : assets_(std::move(assets)) {}
@@ -110,7 +104,7 @@ const Result<http::SharedBytes>& Payload::json() {
 }
 
 Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version) {
-  auto& payloads = job.attachment<Payloads>();
+  auto& payloads = job.flare_state().payloads;
   auto& by_version = payloads.by_version;
   if (const auto found = by_version.find(version); found != by_version.end()) return found->second;
   if (!payloads.encoder) payloads.encoder = std::make_shared<ModelEncoder>(RP_TRY(job.assets()));
@@ -122,18 +116,18 @@ Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version) {
 
 }  // namespace flare
 
-Engine::Observer flare_encoder() {
-  return [](Engine& engine, Jobs& jobs, Time /*now*/) {
+JobLoop::Observer flare_encoder() {
+  return [](JobLoop& loop, Jobs& jobs, Time /*now*/) {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       if (!job->job().serving.flare || jobs.storage_trouble()) continue;
       const JobState state = job->state();
       if (is_over(state.phase) ||
-          std::exchange(job->attachment<flare::Payloads>().started, state.version) == state.version)
+          std::exchange(job->flare_state().payloads.started, state.version) == state.version)
         continue;
       const Result<std::shared_ptr<flare::Payload>> payload = flare::payload_of(*job, state.version);
       if (!payload.ok()) continue;  // a /task will try again, and say why it cannot
       // A version that is replaced before its turn comes is not encoded.
-      engine.in_background(Lane::kEncoding, [wanted = std::weak_ptr(*payload)] {
+      loop.in_background(WorkQueue::kEncoding, [wanted = std::weak_ptr(*payload)] {
         if (const std::shared_ptr<flare::Payload> held = wanted.lock()) held->json();
       });
     }

@@ -1,4 +1,4 @@
-// Each version's model as the `data` of a FLARE task: encoded once, off the engine's thread, and shared by
+// Each version's model as the `data` of a FLARE task: encoded once, off the loop's thread, and shared by
 // all replies.
 #pragma once
 
@@ -10,11 +10,9 @@
 namespace redpoll {
 
 /// Starts encoding each new version of a job with `[flare]`.
-Engine::Observer flare_encoder();
+JobLoop::Observer flare_encoder();
 
 namespace flare {
-
-class ModelEncoder;
 
 class Payload {
  public:
@@ -22,7 +20,7 @@ class Payload {
       : encoder_(std::move(encoder)), version_(version), weights_(std::move(weights)) {}
 
   bool is_ready() const { return ready_; }
-  /// A JSON value. Until it is ready, only `Lane::kEncoding` may ask, and then does the work.
+  /// A JSON value. Until it is ready, only `WorkQueue::kEncoding` may ask, and then does the work.
   const Result<http::SharedBytes>& json();
 
  private:
@@ -33,7 +31,7 @@ class Payload {
   std::atomic<bool> ready_ = false;
 };
 
-/// On the engine's thread.
+/// On the loop's thread.
 Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version);
 
 }  // namespace flare

@@ -1,20 +1,8 @@
 #include "services/server/api/flare/names.h"
 
-#include <algorithm>
+#include "services/server/core/flare_model.h"
 
 namespace redpoll::flare {
-namespace {
-
-constexpr std::string_view kNet = "net.";
-
-}  // namespace
-
-std::string_view pte_prefix(const Model& model) {
-  const std::vector<const ProgramOutput*> gradients = outputs_of(model.training, OutputRole::kGradient);
-  const auto has_prefix = [](const ProgramOutput* gradient) { return gradient->name.starts_with(kNet); };
-  return !gradients.empty() && std::ranges::all_of(gradients, has_prefix) ? "" : kNet;
-}
-
 TensorNames::TensorNames(const Model& model, const UpdateLayout& layout, bool as_weights)
     : layout_(layout), claimed_(model.state.size()) {
   std::vector<const UpdatePart*> part_of(model.state.size());

@@ -9,10 +9,6 @@
 
 namespace redpoll::flare {
 
-/// What a .pte puts before the model's names. FLARE's export wraps a network as the attribute `net`, and a
-/// model that was read from such a file has that prefix already.
-std::string_view pte_prefix(const Model& model);
-
 /// Matches the names in one result, with or without `net.`, to the parts of an update.
 class TensorNames {
  public:

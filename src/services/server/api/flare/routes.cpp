@@ -98,7 +98,7 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task, int64_t selection)
     return Answer(std::move(response));
   };
   if (payload->is_ready()) return counted(job, with_model(front, *payload));
-  return Answer::later(Lane::kEncoding, [=, id = job.record().id] {
+  return Answer::later(WorkQueue::kEncoding, [=, id = job.record().id] {
     return Answer::back([=, response = with_model(front, *payload)](Jobs& jobs, Time /*now*/) {
       ServedJob* served = jobs.find(id);
       return served != nullptr ? counted(*served, response) : Answer(response);

@@ -17,19 +17,6 @@ constexpr size_t kMaxSuffix = 8;             // bytes: "#" and a number below th
 constexpr int64_t kMaxListed = 4096;
 constexpr int64_t kMaxPassedOver = 1024;
 
-// Its devices are "prefix#0" and so on.
-struct Simulator {
-  std::string prefix;
-  int64_t devices = 0;
-  Time heard{};
-};
-
-struct Simulators {
-  std::vector<Simulator> all;
-  int64_t amendments = -1;  // the job's, when they were read
-  Random random{RandomKey(static_cast<uint64_t>(wall_time().count()))};
-};
-
 // The text before the last `mark`, and the number after it, or -1 if that is none.
 std::pair<std::string_view, int64_t> split_at(std::string_view id, char mark) {
   const size_t place = id.rfind(mark);
@@ -41,7 +28,7 @@ std::pair<std::string_view, int64_t> split_at(std::string_view id, char mark) {
 }
 
 Simulators& simulators_of(ServedJob& job) {
-  auto& simulators = job.attachment<Simulators>();
+  auto& simulators = job.flare_state().simulators;
   if (std::exchange(simulators.amendments, job.store().amendments()) == job.store().amendments())
     return simulators;
   const std::vector<Simulator> earlier = std::exchange(simulators.all, {});

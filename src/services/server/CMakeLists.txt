@@ -1,0 +1,1 @@
+redpoll_layer(server USES server_api server_background)

@@ -1,0 +1,1 @@
+redpoll_layer(server_background USES server_core)

@@ -1,0 +1,1 @@
+redpoll_layer(server_core USES server_store http setup)

@@ -1,0 +1,1 @@
+redpoll_layer(unmasker USES http sql privacy protocol)

@@ -1,4 +1,0 @@
-redpoll_tests(server)
-find_package(SQLite3 REQUIRED)
-target_link_libraries(server_tests PRIVATE SQLite::SQLite3)
-target_compile_definitions(server_tests PRIVATE REDPOLL_POSTGRES_SCRIPT="${PROJECT_SOURCE_DIR}/tests/support/postgres")

@@ -1,0 +1,1 @@
+redpoll_tests(server_api)
