@@ -7,9 +7,9 @@ WIDTH, LEFT, RIGHT, TOP, ROW = 640, 140, 50, 56, 24
 INK, BAR = "#7d8590", "#c8372d"
 
 
-def text(x: float, y: float, words: str, anchor: str = "start", weight: str = "normal") -> str:
+def text(x: float, y: float, label: str, anchor: str = "start", weight: str = "normal") -> str:
     return (
-        f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" font-weight="{weight}">{escape(words)}</text>'
+        f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" font-weight="{weight}">{escape(label)}</text>'
     )
 
 

@@ -46,7 +46,7 @@ class Link:
 
 
 class Fleet:
-    """So many connections, each with a thread, that devices take turns on."""
+    """A fixed number of connections, each with a thread, that the devices share."""
 
     def __init__(self, port: int, size: int, tls: ssl.SSLContext | None = None) -> None:
         self.pool = ThreadPoolExecutor(size)

@@ -15,11 +15,11 @@ from zoo import Case
 FACTOR = 10
 
 
-def cost_per_example(case: Case, turns: int, turn_seconds: float) -> list[str]:
+def cost_per_example(case: Case, repeats: int, seconds_each: float) -> list[str]:
     net, sizes = case.build(), (case.batch_size, FACTOR * case.batch_size)
     model = exported(Workload(net, *case.batch()))
     settings = [on_redpoll(model, Workload(net, *case.batch(size))) for size in sizes]
-    timings = time_settings(settings, turns, turn_seconds)
+    timings = time_settings(settings, repeats, seconds_each)
     small, large = (timing.microseconds / size for timing, size in zip(timings, sizes, strict=True))
     return [f"{small:,.1f}", f"{large:,.1f}", f"{large / small:.2f}x"]
 
@@ -59,9 +59,9 @@ def unrolled(depth: int) -> float:
     )
 
 
-def print_scaling(cases: dict[str, Case], turns: int, turn_seconds: float) -> None:
+def print_scaling(cases: dict[str, Case], repeats: int, seconds_each: float) -> None:
     print("Microseconds of CPU for each example.\n")
-    rows = [[name, *cost_per_example(case, turns, turn_seconds)] for name, case in cases.items()]
+    rows = [[name, *cost_per_example(case, repeats, seconds_each)] for name, case in cases.items()]
     print_table(["Case", "Its batch", f"{FACTOR} times that", "Ratio"], rows)
     print("Milliseconds to compile a step, and take it.\n")
     rows = []

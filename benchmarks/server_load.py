@@ -287,7 +287,7 @@ def measure_devices(folder: Path) -> Iterator[Figure]:
         yield Figure(
             f"{count:,} known devices: start to first answer", seconds_to_answer(server), "s", at_most=0.5
         )
-        # With all of a million taking turns, nearly every request needs pages that SQLite has not cached.
+        # With all of a million taking part, nearly every request needs pages that SQLite has not cached.
         for active in sorted({1000, count}):
             asking = random.sample(known, active)
             with server:
@@ -296,7 +296,7 @@ def measure_devices(folder: Path) -> Iterator[Figure]:
                 yield Figure(f"  {active:,} of them active: CPU an update", cost, "ms", at_most=1)
                 yield Figure('    "retry" replies a CPU-second', rate, "", at_least=20_000)
                 yield Figure("    peak memory", server.peak(), "MB", at_most=150)
-                # The round that was filled for those is closed, so that the next run finds free places.
+                # The round that was filled for those is closed, so that the next run finds free slots.
                 all_at_once(server, ROUND, rounds=2)
 
 
@@ -345,7 +345,7 @@ def shared_cost(postgres: Postgres, group: list[Replica], pace: float | None) ->
             for shift, step in enumerate((take, report)):
                 start, span = time.monotonic(), ROUND / pace / 2 if pace else 0
                 due.update({device: start + random.uniform(0, span) for device in devices})
-                shares = [devices[(place + shift) % len(group) :: len(group)] for place in range(len(group))]
+                shares = [devices[(index + shift) % len(group) :: len(group)] for index in range(len(group))]
                 list(pool.map(Fleet.each, fleets, [step] * len(group), shares))
 
         def spent() -> list[float]:

@@ -46,9 +46,9 @@ def simulate(threads: int, *keys: str, ranks: int = 1) -> Cost:
         )
 
 
-def against_pytorch(turns: int) -> None:
+def against_pytorch(repeats: int) -> None:
     ours, theirs = [], []
-    for _ in range(turns):
+    for _ in range(repeats):
         run = simulate(1)
         ours.append(run.output["updates"] / run.cpu)
         theirs.append(measured(sys.executable, Path(__file__).with_name("bare_loop.py")).output["per_second"])
@@ -58,22 +58,22 @@ def against_pytorch(turns: int) -> None:
     print(f"The demo job: {run.output['accuracy']:.1%} in {run.cpu:.1f} s of CPU and {run.megabytes:.0f} MB")
 
 
-def on_two_threads(turns: int) -> None:
-    print_gain("threads", [(simulate(1), simulate(2)) for _ in range(turns)])
+def on_two_threads(repeats: int) -> None:
+    print_gain("threads", [(simulate(1), simulate(2)) for _ in range(repeats)])
 
 
-def on_two_ranks(turns: int) -> None:
-    print_gain("ranks", [(simulate(1), simulate(1, ranks=2)) for _ in range(turns)])
+def on_two_ranks(repeats: int) -> None:
+    print_gain("ranks", [(simulate(1), simulate(1, ranks=2)) for _ in range(repeats)])
 
 
 def print_gain(what: str, pairs: list[tuple[Cost, Cost]]) -> None:
     assert len({run.output["model_sha256"] for pair in pairs for run in pair}) == 1
     whole = ", ".join(f"{one.wall / two.wall:.2f}x" for one, two in pairs)
     rounds = ", ".join(f"{one.output['seconds'] / two.output['seconds']:.2f}x" for one, two in pairs)
-    print(f"Two {what} against one, in each turn: {whole}; without loading, {rounds}")
+    print(f"Two {what} against one, in each repeat: {whole}; without loading, {rounds}")
 
 
-def at_a_million(turns: int) -> None:
+def at_a_million(repeats: int) -> None:
     keys = ["federation.mode=async", "federation.concurrency=1000", "federation.updates_per_round=50"]
     keys += [
         "federation.rounds=100",
@@ -82,14 +82,14 @@ def at_a_million(turns: int) -> None:
     ]
     keys += ["evaluation.every=100", "simulation.fleet={variation = 0.5, dropout = 0.05, hours = 8}"]
     sizes = (10_000, 1_000_000)
-    runs = [[simulate(1, *keys, f"simulation.devices={size}") for size in sizes] for _ in range(turns)]
-    seconds = [statistics.median(turn[place].cpu for turn in runs) for place in (0, 1)]
+    runs = [[simulate(1, *keys, f"simulation.devices={size}") for size in sizes] for _ in range(repeats)]
+    seconds = [statistics.median(pair[index].cpu for pair in runs) for index in (0, 1)]
     for size, cpu, run in zip(sizes, seconds, runs[-1], strict=True):
         print(f"{size:,} devices, 1,000 at once: {cpu:.1f} s of CPU, {run.megabytes:.0f} MB")
     print(f"A million cost {seconds[1] / seconds[0]:.2f}x")
 
 
-def on_large_tables(turns: int) -> None:
+def on_large_tables(repeats: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "table.csv"
         for rows in (100_000, 1_000_000):
@@ -100,7 +100,7 @@ def on_large_tables(turns: int) -> None:
                         f"u{row % 9973},{row / 7:.4f},{row % 89},{-row / 3:.2f},1e-3,c{row % 5},k{row % 3}\n"
                     )
             command = (BINARY, "inspect", table, "--set", "data.device_column=user", "--json")
-            runs = [measured(*command) for _ in range(turns)]
+            runs = [measured(*command) for _ in range(repeats)]
             cpu = statistics.median(run.cpu for run in runs)
             size = table.stat().st_size / 1e6
             print(f"{rows:,} rows ({size:.1f} MB): {cpu:.2f} s, {runs[0].megabytes:.0f} MB")
@@ -117,7 +117,9 @@ PARTS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="benchmarks/simulate", description=__doc__)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
-    parser.add_argument("--turns", type=int, default=3, help="how often each is measured, interleaved")
+    parser.add_argument(
+        "--turns", dest="repeats", type=int, default=3, help="how often each is measured, interleaved"
+    )
     arguments = parser.parse_args()
     for part in arguments.parts:
-        PARTS[part](arguments.turns)
+        PARTS[part](arguments.repeats)

@@ -26,8 +26,8 @@ updates_per_round = 3
 deadline = "5s"
 """
 SAMPLES = 10
-MOST_GROWTH = 1.1
-MOST_BYTES_A_ROUND = 2000  # its line in the history, and its tasks' outcomes
+MAX_GROWTH = 1.1
+MAX_BYTES_PER_ROUND = 2000  # its line in the history, and its tasks' outcomes
 
 
 def soak(folder: Path, seconds: float) -> bool:
@@ -55,8 +55,8 @@ def soak(folder: Path, seconds: float) -> bool:
     middle, last = samples[SAMPLES // 2 - 1], samples[-1]
     growth = 1e6 * (last[3] - middle[3]) / (last[0] - middle[0])
     print(f"In the second half the disk grew by {growth:.0f} bytes a round")
-    is_level = last[1] <= MOST_GROWTH * middle[1] and last[2] <= middle[2] + DEVICES
-    return bool(is_level and growth <= MOST_BYTES_A_ROUND)
+    is_level = last[1] <= MAX_GROWTH * middle[1] and last[2] <= middle[2] + DEVICES
+    return bool(is_level and growth <= MAX_BYTES_PER_ROUND)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Timing settings in turns, so that a busy machine slows them alike."""
+"""Timing of settings, interleaved so that a busy machine slows them alike."""
 
 import gc
 import statistics
@@ -10,7 +10,7 @@ from engines import Setting
 @dataclass(frozen=True)
 class Timing:
     setting: str
-    microseconds: float  # the median over the turns
+    microseconds: float  # the median over the repeats
     spread: float  # half the range between the quartiles, as a share of the median
 
 
@@ -20,22 +20,22 @@ def seconds_per_step(setting: Setting, steps: int) -> float:
     return (setting.clock() - start) / steps
 
 
-def time_turn(setting: Setting, steps: int, warms: bool) -> float:
+def time_once(setting: Setting, steps: int, warms: bool) -> float:
     if warms:
         setting.train(1)  # the engine before has filled the caches with its own data
     return seconds_per_step(setting, steps)
 
 
-def time_settings(settings: list[Setting], turns: int, turn_seconds: float) -> list[Timing]:
+def time_settings(settings: list[Setting], repeats: int, seconds_each: float) -> list[Timing]:
     # The collector would charge whoever is running for a walk over all that the exporters left behind.
     gc.freeze()
     for setting in settings:
         setting.train(1)
-    guesses = [seconds_per_step(setting, 2) for setting in settings]
-    plans = [(max(1, round(turn_seconds / guess)), guess < 2 * turn_seconds) for guess in guesses]
+    estimates = [seconds_per_step(setting, 2) for setting in settings]
+    plans = [(max(1, round(seconds_each / estimate)), estimate < 2 * seconds_each) for estimate in estimates]
     samples = [
-        [time_turn(setting, *plan) for setting, plan in zip(settings, plans, strict=True)]
-        for _ in range(turns)
+        [time_once(setting, *plan) for setting, plan in zip(settings, plans, strict=True)]
+        for _ in range(repeats)
     ]
     gc.unfreeze()
     timings = []

@@ -1,7 +1,7 @@
 """Times a training step (forward, cross-entropy, backward, SGD with momentum) in Redpoll and its peers.
 
-Every engine first has to give PyTorch's float64 numbers. They then take turns on one thread, so that a busy
-machine slows them alike. `redpoll-pte` is Redpoll running the very file that `executorch` runs.
+Every engine first has to give PyTorch's float64 numbers. They are then timed in rotation on one thread, so
+that a busy machine slows them alike. `redpoll-pte` is Redpoll running the very file that `executorch` runs.
 `redpoll-2` is Redpoll on two threads, by the wall clock, which needs two idle cores.
 """
 
@@ -69,14 +69,14 @@ def prepare(timed: Workload, engines: list[str], row: Row) -> list[tuple[str, Se
     return ready
 
 
-def measure(name: str, engines: list[str], turns: int, turn_seconds: float) -> Row:
+def measure(name: str, engines: list[str], repeats: int, seconds_each: float) -> Row:
     case = ALL_CASES[name]
     torch.manual_seed(0)
     torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
     work = Workload(case.build(), *case.batch())
     row = Row(name, case.batch_size, footprint_of(work))
     ready = prepare(work, [engine for engine in engines if name in ONLY_FOR.get(engine, {name})], row)
-    timings = time_settings([setting for _, setting in ready], turns, turn_seconds)
+    timings = time_settings([setting for _, setting in ready], repeats, seconds_each)
     for (engine, _), timing in zip(ready, timings, strict=True):
         if engine not in row.timings or timing.microseconds < row.timings[engine].microseconds:
             row.timings[engine] = timing
@@ -122,9 +122,9 @@ def print_footprints(rows: list[Row]) -> None:
     print_table(head, [*table, ["Geometric mean", "", "", "", "", *means]])
 
 
-def print_report(rows: list[Row], engines: list[str], turns: int) -> None:
-    print(f"Microseconds of CPU a step, on one thread: the median of {turns} turns, ± half the range between")
-    print(f"the quartiles, and the time as a multiple of {BASELINE}'s.\n")
+def print_report(rows: list[Row], engines: list[str], repeats: int) -> None:
+    print(f"Microseconds of CPU a step, on one thread: the median of {repeats} repeats, ± half the range")
+    print(f"between the quartiles, and the time as a multiple of {BASELINE}'s.\n")
     table = [[row.case, str(row.batch_size), *(time_cell(row, engine) for engine in engines)] for row in rows]
     means = ["Geometric mean", "", *(mean_cell(rows, engine) for engine in engines)]
     print_table(["Case", "Batch", *engines], [*table, means])
@@ -144,8 +144,12 @@ def main() -> int:
         "--cases", nargs="+", choices=[*GROUPS, *ALL_CASES], default=["zoo"], help="by default, the zoo"
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--turns", type=int, default=21, help="how often each setting is timed")
-    parser.add_argument("--turn-seconds", type=float, default=0.1, help="how long, each time")
+    parser.add_argument(
+        "--turns", dest="repeats", type=int, default=21, help="how often each setting is timed"
+    )
+    parser.add_argument(
+        "--turn-seconds", dest="seconds_each", type=float, default=0.1, help="how long, each time"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the ratios to PyTorch")
     parser.add_argument("--avx2", action="store_true", help="hold Redpoll and PyTorch to AVX2")
@@ -153,7 +157,7 @@ def main() -> int:
         "--scaling", action="store_true", help="time larger batches and deeper graphs instead"
     )
     options = parser.parse_args()
-    if options.turns < 3 or not 0 < options.turn_seconds <= 60:
+    if options.repeats < 3 or not 0 < options.seconds_each <= 60:
         parser.error("--turns must be at least 3, and --turn-seconds above 0 and at most 60")
     if options.chart and "pytorch" not in options.peers:
         parser.error("--chart needs the peer pytorch")
@@ -162,18 +166,18 @@ def main() -> int:
     torch.set_flush_denormal(True)
     cases = list(dict.fromkeys(case for name in options.cases for case in GROUPS.get(name, [name])))
     if options.scaling:
-        print_scaling({name: ALL_CASES[name] for name in cases}, options.turns, options.turn_seconds)
+        print_scaling({name: ALL_CASES[name] for name in cases}, options.repeats, options.seconds_each)
         return 0
     engines = [BASELINE, *dict.fromkeys(options.peers)]
     rows = []
     for case in cases:
         print(f"Timing {case}", file=sys.stderr)
-        rows.append(measure(case, engines, options.turns, options.turn_seconds))
+        rows.append(measure(case, engines, options.repeats, options.seconds_each))
     if options.json:
         means = {engine: mean_ratio(rows, engine) for engine in engines[1:]}
         print(json.dumps({"cases": [dataclasses.asdict(row) for row in rows], "mean_ratios": means}))
     else:
-        print_report(rows, engines, options.turns)
+        print_report(rows, engines, options.repeats)
     if options.chart:
         ratios = {row.case: ratio for row in rows if (ratio := row.ratio("pytorch"))}
         instructions = redpoll.active_instruction_set().upper()

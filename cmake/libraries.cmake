@@ -65,7 +65,7 @@ endforeach()
 add_library(redpoll::redpoll ALIAS redpoll_shared)
 add_library(redpoll::static ALIAS redpoll_static)
 
-# Both packages find the rest from their own place, so that an installed tree may be moved.
+# Both packages find the rest from their own location, so that an installed tree may be moved.
 set(pkgconfig_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${pkgconfig_folder} OUTPUT_VARIABLE headers)
 list(JOIN runtime " -l" runtime_flags)

@@ -15,8 +15,8 @@ from command import ROOT, write_points
 from serving import Device, Server, write_job
 
 DOCUMENT = ROOT / "docs" / "openapi.yaml"
-MOST_SECONDS = 900
-# No round ever fills, so there is a place for each new device.
+MAX_SECONDS = 900
+# No round ever fills, so there is a slot for each new device.
 JOB = """
 model = "builtin:xor"
 federation = { rounds = 10, concurrency = 60000, deadline = "1h" }
@@ -24,7 +24,7 @@ evaluation = { data = "points.csv", devices = 60000 }
 """
 # Operations that would spoil the job for the others get one of their own.
 OWN_JOBS = ("pause", "resume", "cancel", "revoke", "reinstate", "token")
-# No random bytes are a package or an update, so these are past the door when their body is refused.
+# No random bytes are a package or an update, so these have passed authorisation when their body is refused.
 PARSED = {"POST /v1/admin/jobs": 400, "PUT /v1/jobs/{job}/tasks/{task}/update": 400}
 
 
@@ -68,16 +68,16 @@ def fuzz(tool: str, folder: Path, seed: int, examples: int) -> bool:
             [tool, "run", DOCUMENT, "--url", server.url, *options.split(), *bounds.split()],
             cwd=folder,
             env=os.environ | environment,
-            timeout=MOST_SECONDS,
+            timeout=MAX_SECONDS,
             check=False,
         )
 
     statuses, is_sound = statuses_in(folder / "statuses.jsonl"), done.returncode == 0
     for operation in operations():
         counts = ", ".join(f"{status} x{count}" for status, count in sorted(statuses[operation].items()))
-        got_in = statuses[operation][PARSED.get(operation, 200)] > 0
-        print(f"{operation:48} {counts}{'' if got_in else '  NEVER GOT IN'}")
-        is_sound &= got_in
+        was_reached = statuses[operation][PARSED.get(operation, 200)] > 0
+        print(f"{operation:48} {counts}{'' if was_reached else '  NEVER REACHED'}")
+        is_sound &= was_reached
     return is_sound
 
 

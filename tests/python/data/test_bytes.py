@@ -104,17 +104,17 @@ def test_each_input_is_judged_by_itself(tmp_path):
 
 class Batches(device.Dataset):
     def __init__(self, x):
-        self.x, self.place = x, 0
+        self.x, self.offset = x, 0
 
     def size(self):
         return len(self.x)
 
     def reset(self):
-        self.place = 0
+        self.offset = 0
 
     def get_next_batch(self, batch_size):
-        rows = slice(self.place, self.place + batch_size)
-        self.place += batch_size
+        rows = slice(self.offset, self.offset + batch_size)
+        self.offset += batch_size
         return self.x[rows], LABELS[rows]
 
 

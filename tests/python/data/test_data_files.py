@@ -195,13 +195,13 @@ def test_leaf(pictures, cli):
         write_leaf(cli.folder / "train" / name, flat[rows], LABELS[rows], USERS[rows])
     assert trained(pictures, cli.folder).model_sha256 == hash_in_memory(pictures, flat, LABELS, USERS)
 
-    letters = RANDOM.integers(0, 3, (30, 4))
-    words = np.array(["".join("a é"[index] for index in row) for row in letters])
-    write_leaf(cli.folder / "text.json", words, np.array(list("a é"))[LABELS], USERS)
+    codes = RANDOM.integers(0, 3, (30, 4))
+    texts = np.array(["".join("a é"[index] for index in row) for row in codes])
+    write_leaf(cli.folder / "text.json", texts, np.array(list("a é"))[LABELS], USERS)
     net = nn.Sequential(nn.Embedding(3, 2), nn.Flatten(), nn.Linear(8, 3))
-    model = redpoll.export(net, (torch.tensor(letters),), loss="cross_entropy")
-    result, places = trained(model, cli.folder / "text.json"), np.array([1, 0, 2])
-    assert result.model_sha256 == hash_in_memory(model, places[letters], places[LABELS], USERS)
+    model = redpoll.export(net, (torch.tensor(codes),), loss="cross_entropy")
+    result, ids = trained(model, cli.folder / "text.json"), np.array([1, 0, 2])
+    assert result.model_sha256 == hash_in_memory(model, ids[codes], ids[LABELS], USERS)
     assert result.model.classes == (" ", "a", "é")
 
 

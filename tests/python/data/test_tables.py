@@ -257,10 +257,10 @@ def test_excluded_and_extra_columns_are_passed_over(cli, narrow):
 
 
 def test_two_unicode_spellings_are_one_word(cli):
-    words = [
+    towns = [
         unicodedata.normalize(["NFC", "NFD"][row % 2], ["Köln", "Malmö"][row // 20]) for row in range(40)
     ]
-    seen = cli.json("inspect", write("t.csv", "a,town,label", X[:, 0], words, words))
+    seen = cli.json("inspect", write("t.csv", "a,town,label", X[:, 0], towns, towns))
     assert seen["categories"]["town"] == seen["classes"] == ["Köln", "Malmö"]
 
 

@@ -32,7 +32,7 @@ def joining(url, job="job"):
     return ["device", "--server", url, "--job", job, "--data", "points.csv", "--once"]
 
 
-def test_a_restarted_device_takes_no_second_turn(tmp_path, cli, state_home):
+def test_a_restarted_device_does_not_participate_twice(tmp_path, cli, state_home):
     with Server(tmp_path, write_job(tmp_path, JOB + PRIVACY)) as server:
         first = cli.json(*joining(server.url))
         again = [cli.json(*joining(server.url + "/")), device.run(server.url, "job", (X, Y))]

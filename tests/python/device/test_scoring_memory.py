@@ -13,7 +13,7 @@ import redpoll
 from command import DEMO_JOB, Command, settings
 from serving import Server, wait_for
 
-LENGTH, WORDS = 256, 8400
+LENGTH, VOCABULARY = 256, 8400
 SCORING = 45e6  # bytes that a server holds only while it scores this model
 
 
@@ -22,7 +22,7 @@ class NextWord(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embedding, self.head = torch.nn.Embedding(WORDS, 4), torch.nn.Linear(4, WORDS)
+        self.embedding, self.head = torch.nn.Embedding(VOCABULARY, 4), torch.nn.Linear(4, VOCABULARY)
 
     def forward(self, x):
         return self.head(self.embedding(x)).transpose(1, 2)
@@ -40,11 +40,11 @@ def freed_memory_is_returned(monkeypatch):
 
 
 def job_scoring(examples, model, folder):
-    model.save(folder / "words.redpoll")
-    words = np.random.default_rng(0).integers(WORDS, size=(examples, LENGTH))
-    np.savez(folder / "words.npz", x=words, y=words)
+    model.save(folder / "tokens.redpoll")
+    tokens = np.random.default_rng(0).integers(VOCABULARY, size=(examples, LENGTH))
+    np.savez(folder / "tokens.npz", x=tokens, y=tokens)
     (folder / "job.toml").write_text(
-        "model = 'words.redpoll'\nlocal.batch_size = 1\nevaluation.data = 'words.npz'"
+        "model = 'tokens.redpoll'\nlocal.batch_size = 1\nevaluation.data = 'tokens.npz'"
     )
     return folder / "job.toml"
 
@@ -77,7 +77,7 @@ def test_a_server_scores_in_the_memory_that_check_reports_and_as_a_simulation_do
         loss = server.status()["loss"]
         assert peak(server) - idle == pytest.approx(checked["scoring_memory_bytes"], rel=0.2)
     keys = settings(
-        simulation={"data": "words.npz", "devices": 10}, federation={"rounds": 1, "concurrency": 1}
+        simulation={"data": "tokens.npz", "devices": 10}, federation={"rounds": 1, "concurrency": 1}
     )
     cli.text("simulate", job, "--out", "run", *keys)
     assert json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[0])["loss"] == loss

@@ -48,17 +48,17 @@ class Reference:
         outputs = tensors_in(function(*args, **kwargs))
         generator = torch.Generator().manual_seed(0)
         self.weights = {
-            place: torch.randn(output.shape, generator=generator)
-            for place, output in enumerate(outputs)
+            index: torch.randn(output.shape, generator=generator)
+            for index, output in enumerate(outputs)
             if output.requires_grad
         }
-        self.values = {f"output {place}": output.detach() for place, output in enumerate(outputs)}
+        self.values = {f"output {index}": output.detach() for index, output in enumerate(outputs)}
         if self.weights:
-            sum((outputs[place] * weight).sum() for place, weight in self.weights.items()).backward()
-            for place, leaf in enumerate(leaves):
+            sum((outputs[index] * weight).sum() for index, weight in self.weights.items()).backward()
+            for index, leaf in enumerate(leaves):
                 if leaf.requires_grad:
                     found = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.to_dense()
-                    self.values[f"gradient {place}"] = found.detach()
+                    self.values[f"gradient {index}"] = found.detach()
 
     def is_as_accurate(self, name, ours):
         """Where terms cancel, PyTorch is inexact too: we may be 3 times as far from float64 as it is."""
@@ -70,8 +70,8 @@ class Reference:
 def traced(function, call, decompose):
     (args, kwargs), leaves = copied(call)
     trace = Trace(decompose)
-    for place, leaf in enumerate(leaves):
-        trace.add_state(f"gradient {place}", leaf, leaf.requires_grad)
+    for index, leaf in enumerate(leaves):
+        trace.add_state(f"gradient {index}", leaf, leaf.requires_grad)
         leaf.requires_grad_(False)
     with torch.inference_mode(), trace:
         outputs = tensors_in(function(*args, **kwargs))
@@ -86,12 +86,12 @@ def run(trace, outputs, weights):
     for output in outputs:
         trace.add_probe(trace.refer(output))
     if weights:
-        trace.add_loss((outputs[place], weight) for place, weight in weights.items())
+        trace.add_loss((outputs[index], weight) for index, weight in weights.items())
     trainer = redpoll.Trainer(build(trace.record))
     found = trainer.predict(UNUSED)
     values = {
-        f"output {place}": found[place].astype(TYPES[KINDS[probe.item()]])
-        for place, probe in enumerate(found[len(outputs) :])
+        f"output {index}": found[index].astype(TYPES[KINDS[probe.item()]])
+        for index, probe in enumerate(found[len(outputs) :])
     }
     return values | trainer.gradients(UNUSED) if weights else values
 
@@ -102,7 +102,7 @@ def as_array(tensor):
 
 
 def agree(ours, theirs, slack=0.0):
-    """Element by element. NaN and infinity must be in the same places."""
+    """Element by element. NaN and infinity must be in the same positions."""
     if theirs.dtype.kind != "f":
         return ours == theirs
     largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=1.0)
@@ -119,8 +119,8 @@ def first_difference(ours, reference, only_types):
             continue
         if theirs.dtype.kind == "f" and reference.is_as_accurate(name, found):
             continue
-        place = tuple(int(one) for one in np.argwhere(~same)[0])
-        return f"{name} at {place} is {found[place]}, but should be {theirs[place]}"
+        index = tuple(int(one) for one in np.argwhere(~same)[0])
+        return f"{name} at {index} is {found[index]}, but should be {theirs[index]}"
     return None
 
 

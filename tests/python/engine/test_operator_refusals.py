@@ -1,4 +1,4 @@
-"""What the operators refuse: shapes that depend on data, places out of range, and nonsense."""
+"""What the operators refuse: shapes that depend on data, indices out of range, and nonsense."""
 
 import contextlib
 import dataclasses
@@ -32,21 +32,21 @@ def test_a_shape_that_depends_on_data_is_refused_with_advice(op):
         redpoll.Trainer(build(trace.record))
 
 
-@pytest.mark.parametrize("place", [4, -5])
+@pytest.mark.parametrize("index", [4, -5])
 @pytest.mark.parametrize(
     "function",
     [
         lambda x, i: x[:, i],
-        lambda x, i: x[torch.tensor([1]), i],  # flattened, either place would be another valid one
+        lambda x, i: x[torch.tensor([1]), i],  # flattened, either index would be another valid one
         lambda x, i: x.index_put((torch.tensor([1]), i), x[0, 0]),
         lambda x, i: x.index_fill(1, i, 0),
         lambda x, i: x.index_reduce(1, i, x[:, :1], "prod"),
         lambda x, i: functional.one_hot(i, 4),
     ],
 )
-def test_a_place_out_of_range_fails_the_run(function, place):
+def test_an_index_out_of_range_fails_the_run(function, index):
     trace, _ = traced(function, ((X, torch.tensor([0])), {}), decompose=False)
-    trace.record.state[1].value = np.array([place])
+    trace.record.state[1].value = np.array([index])
     with pytest.raises(ValueError, match="range 0 to 3"):
         redpoll.Trainer(build(trace.record)).predict(UNUSED)
 

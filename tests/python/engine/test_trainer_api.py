@@ -13,6 +13,7 @@ import torch
 from safetensors.numpy import load_file
 
 import redpoll
+from command import ROOT
 from compare import BUILTINS, assert_close, assert_identical, reference_of
 
 # Sixteenths are exact in every float type, so each form of this batch must give the same bits.
@@ -246,11 +247,11 @@ def test_saved_files_hold_the_trained_weights(trainer, tmp_path):
         redpoll.load(path)
 
 
-def test_threads_take_turns_at_one_trainer(model):
+def test_threads_can_share_one_trainer(model):
     shared, alone = (redpoll.Trainer(model, redpoll.SGD(lr=0.01), threads=count) for count in (64, 1))
 
-    def work(turn):
-        shared.predict(X[: 1 + turn % 4])
+    def work(number):
+        shared.predict(X[: 1 + number % 4])
         return shared.step(X, Y)
 
     with ThreadPoolExecutor(4) as pool:
@@ -322,7 +323,7 @@ def test_there_is_one_version_number(redpoll_command):
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs" / "python.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec(manual.split("```python\n")[1].split("```")[0], {})
     assert redpoll.load("xor.redpoll").has_loss

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from torch import nn
 from torch.nn import functional
 
 import redpoll
+from command import ROOT
 from compare import assert_close
 from export_helpers import Net, labels, rows, trainer_of
 
@@ -344,7 +344,7 @@ def test_the_check_allows_what_rounding_decides():
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
+    manual = (ROOT / "docs" / "export.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec("".join(rest.split("```")[0] for rest in manual.split("```python\n")[1:]), {})
     assert redpoll.load("net.redpoll").has_loss

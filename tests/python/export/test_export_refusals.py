@@ -2,13 +2,13 @@
 
 import collections
 import tomllib
-from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import redpoll
+from command import ROOT
 from compare import assert_identical
 from export_helpers import Net, labels, refusal, rows, trainer_of
 
@@ -151,7 +151,7 @@ def test_a_bad_batch_is_named_and_changes_nothing():
 
 
 def test_an_old_pytorch_is_named_with_the_oldest_that_works(monkeypatch):
-    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (requirement,) = project["optional-dependencies"]["export"]
     monkeypatch.setattr(torch, "__version__", "2.8.0+cpu")
     with pytest.raises(ImportError, match=rf"but this is 2\.8\.0\+cpu: pip install '{requirement}'"):

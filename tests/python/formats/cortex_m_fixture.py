@@ -1,4 +1,4 @@
-"""Writes the cortex_m*.pte files of tests/device/formats/data, when run there. It needs the package tosa-tools."""
+"""Writes the cortex_m*.pte files of tests/device/formats/data, when run there. It needs tosa-tools."""
 
 from pathlib import Path
 

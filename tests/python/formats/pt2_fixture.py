@@ -1,4 +1,4 @@
-"""The network of tests/host/interop/data. Run this file there under a PyTorch release to add that one's .pt2."""
+"""The network of tests/host/interop/data. Run this there under a PyTorch release to add its .pt2."""
 
 import re
 

@@ -236,7 +236,7 @@ def test_the_commands_refuse_bad_input(tmp_path, command):
 
 
 @pytest.mark.parametrize(
-    ("cases", "error", "words"),
+    ("cases", "error", "saying"),
     [
         ([], ValueError, "at least one"),
         ((np.ones((2, 4), "f"),), TypeError, "should be a list"),
@@ -244,8 +244,8 @@ def test_the_commands_refuse_bad_input(tmp_path, command):
         ([np.ones((2, 4), "f"), np.ones((3, 4), "f")], ValueError, r"case 1 has \[\[3, 4\]\]"),
     ],
 )
-def test_python_refuses_bad_cases(cases, error, words):
-    with pytest.raises(error, match=words):
+def test_python_refuses_bad_cases(cases, error, saying):
+    with pytest.raises(error, match=saying):
         redpoll.bundle(nn.Linear(4, 2), cases)
 
 

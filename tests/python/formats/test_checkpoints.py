@@ -298,7 +298,7 @@ def test_shards_load_by_their_index_or_its_folder(base_model, command, tmp_path)
         assert len(command.json("inspect", source)["tensors"]) == len(net.state_dict())
         command.refuses("convert", source, "net.redpoll", saying=["weights but no program"])
 
-    places = json.loads(index.read_text())["weight_map"]
+    weight_map = json.loads(index.read_text())["weight_map"]
     for changed, cause in (
         ({"score.weight": "../one.safetensors"}, "beside the index"),
         ({"score.weight": str(tmp_path / "one.safetensors")}, "beside the index"),
@@ -306,7 +306,7 @@ def test_shards_load_by_their_index_or_its_folder(base_model, command, tmp_path)
         ({"score.weight": index.name}, "not a .redpoll"),
         ({"other": shards[0].name}, "puts 'other' in"),
     ):
-        index.write_text(json.dumps({"weight_map": places | changed}))
+        index.write_text(json.dumps({"weight_map": weight_map | changed}))
         command.refuses("convert", folder, "out.safetensors", saying=[index.name, cause])
     command.refuses("inspect", folder, saying=["puts 'other' in"])
     with pytest.raises(ValueError, match="no 'weight_map'"):

@@ -228,8 +228,8 @@ def test_a_delegated_program_is_inspected_but_not_run(tmp_path, command):
     assert method["arena_bytes"] == manager.executorch_program.execution_plan[0].non_const_buffer_sizes[1:]
     (delegate,) = method["delegates"]
     assert delegate["backend"] == "XnnpackBackend" and 0 < delegate["bytes"] < len(manager.buffer)
-    words = command.text("inspect", "net.pte")
-    assert "cannot run" in words and "aten::_log_softmax.out, 2 calls" in words
+    printed = command.text("inspect", "net.pte")
+    assert "cannot run" in printed and "aten::_log_softmax.out, 2 calls" in printed
     lines = command.json("inspect", "net.pte", "--graph")["graph"].splitlines()
     assert lines[1].startswith("  0: delegate XnnpackBackend(%") and "float32[2, 4]" in lines[1]
     assert "aten::_log_softmax.out(%" in lines[3] and "float32[2, 3], 0, False, %" in lines[3]

@@ -30,9 +30,11 @@ class Schema:
             if kind == "table":
                 self.tables[title] = re.findall(r"(\w+): ([\w\[\]]+)", body)
             elif kind == "enum":
-                self.enums[title] = {word: int(value or place) for place, (word, value) in enumerate(members)}
+                self.enums[title] = {
+                    member: int(value or position) for position, (member, value) in enumerate(members)
+                }
             else:
-                self.unions[title] = [word for word, _ in members]
+                self.unions[title] = [member for member, _ in members]
 
     def pack(self, root):
         self.builder, self.offsets = flatbuffers.Builder(), {}
@@ -77,9 +79,9 @@ class Schema:
             else:
                 slots.append(("UOffsetTRelative", self.store(value, kind)))
         self.builder.StartObject(len(slots))
-        for place, slot in enumerate(slots):
+        for position, slot in enumerate(slots):
             if slot:
-                getattr(self.builder, f"Prepend{slot[0]}Slot")(place, slot[1], None)
+                getattr(self.builder, f"Prepend{slot[0]}Slot")(position, slot[1], None)
         return self.builder.EndObject()
 
 

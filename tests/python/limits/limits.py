@@ -75,7 +75,7 @@ def complaint_of(*arguments, **options):
 
 
 def check_edge(attempt, limit, saying):
-    """`attempt(size)` gives a complaint, which must have these words just past the limit, and not at it."""
+    """`attempt(size)` gives a complaint, which must contain `saying` just past the limit, and not at it."""
     assert saying in attempt(limit + 1)
     assert saying not in attempt(limit)
 

@@ -107,8 +107,8 @@ def diff_order(folder, most):
 @row("The engine: Views")
 def views_of_views(folder, most):
     def attempt(count):
-        turns = [("aten.transpose.int", 1, Value(number), 1, 2) for number in range(count)]
-        return compiling(folder, [[1, 2, 3]], *turns)
+        transposes = [("aten.transpose.int", 1, Value(number), 1, 2) for number in range(count)]
+        return compiling(folder, [[1, 2, 3]], *transposes)
 
     assert f"the limit is {most} views of views" in attempt(most + 1)
     assert "views of views" not in attempt(most - 10)  # the model's own steps add a few
@@ -255,8 +255,8 @@ def bundled_values(folder, times):
 def pte_entries(folder, times):
     program = pte_of(method(outputs=[0] * 1000))
     assert unpacks_past(times * len(program)) in reading(folder, program)
-    words = {"val": ("String", {"string_val": "a" * 10_000})}
-    program = pte_of(method(values=[tensor(1), words], outputs=[1] * (2 * times)))
+    string = {"val": ("String", {"string_val": "a" * 10_000})}
+    program = pte_of(method(values=[tensor(1), string], outputs=[1] * (2 * times)))
     assert unpacks_past(times * len(program)) in complaint_of("inspect", write(folder / "a.pte", program))
 
 

@@ -153,13 +153,13 @@ def test_a_damaged_update_is_dropped_and_its_round_goes_on(tmp_path, unmasker):
         assert send_packed(first, task, masked_body(task, ones, seed=seed)).status == 200
         task = second.task()
         sound = masked_body(task, ones)
-        for packed, words in (
+        for packed, saying in (
             (masked_body(task, ones, sealed=os.urandom(112)), "damaged"),
             (masked_body(task, ones, seed=seed), "used before"),
             (sound[:150] + bytes([sound[150] ^ 1]) + sound[151:], "checksum"),
             (sound[:-1], "bytes"),
         ):
-            assert words in send_packed(second, task, packed).json["error"]["message"]
+            assert saying in send_packed(second, task, packed).json["error"]["message"]
         assert "only masked" in second.contribute(1.0, task=task).json["error"]["message"]
         assert send_packed(second, task, sound).status == 200
         wait_for(lambda: server.status()["rounds"] == 1)
@@ -241,15 +241,15 @@ def test_real_devices_give_the_simulations_model(tmp_path, redpoll_command, unma
 
 
 @pytest.mark.parametrize(
-    ("masks", "demand", "words"),
+    ("masks", "demand", "saying"),
     [(False, [], "only masked"), (True, ["--min-threshold", 3], "demands 3"), (True, None, "not the one")],
 )
-def test_an_app_declines_a_job_that_gives_less_than_it_demands(tmp_path, unmasker, masks, demand, words):
+def test_an_app_declines_a_job_that_gives_less_than_it_demands(tmp_path, unmasker, masks, demand, saying):
     write_points(tmp_path / "points.csv", 150)
     job = write_job(tmp_path, FLEET + (unmasker.table() if masks else ""))
     options = ["--unmasker-key", "ab" * 32] if demand is None else ["--unmasker-key", unmasker.key, *demand]
     with unmasker.server(tmp_path, job) as server, running(tmp_path) as start:
-        assert words in start(server.url, "device-0", "--share-of", job, *options).wait(1)["error"]
+        assert saying in start(server.url, "device-0", "--share-of", job, *options).wait(1)["error"]
         assert server.status()["bytes_up"] == 0
 
 

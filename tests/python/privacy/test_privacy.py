@@ -38,8 +38,8 @@ def googles_epsilon(noise, rate, times, delta):
 @pytest.mark.parametrize(
     ("noise", "size", "rounds", "delta"),
     [
-        (noise, size, rounds, (1e-5, 1e-9)[place % 2])
-        for place, (noise, size, rounds) in enumerate(
+        (noise, size, rounds, (1e-5, 1e-9)[index % 2])
+        for index, (noise, size, rounds) in enumerate(
             itertools.product([0.8, 1.5, 6], [10, 200, 1000], [1, 30, 1000])
         )
     ],
@@ -130,7 +130,7 @@ def test_a_job_stops_within_its_budget_which_its_model_remembers(cli):
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("keys", "saying"),
     [
         ({"privacy": {"sampling": "poisson"}, "devices": {"access": "open"}}, "cannot sample"),
         ({"privacy": {"noise": "seeded"}, "devices": {"access": "open"}}, "only for simulations"),
@@ -140,8 +140,8 @@ def test_a_job_stops_within_its_budget_which_its_model_remembers(cli):
         ({"privacy": {"noise_multiplier": 0.1}}, "one round would spend"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(cli, keys, words):
-    cli.refuses("check", "job.toml", "--set", "privacy.epsilon=2", *settings(**keys), saying=[words])
+def test_what_cannot_be_honoured_is_refused(cli, keys, saying):
+    cli.refuses("check", "job.toml", "--set", "privacy.epsilon=2", *settings(**keys), saying=[saying])
 
 
 def test_batch_norm_is_refused_with_advice_that_works(cli, tmp_path):
@@ -174,7 +174,7 @@ def test_a_server_adds_the_trees_noise_once_whatever_is_killed(tmp_path):
         assert np.std(versions[number] - versions[0]) == pytest.approx(number.bit_count() ** 0.5, rel=0.02)
 
 
-def test_a_server_clips_and_holds_each_device_to_its_turns(tmp_path, cli):
+def test_a_server_clips_and_holds_each_device_to_its_participations(tmp_path, cli):
     privacy = "noise_multiplier = 0.001\nmax_participations = 2\nmin_separation = 2"
     with served(tmp_path, "xor", "concurrency = 1\nrounds = 9", privacy) as server:
         first, second = Device(server, "first"), Device(server, "second")

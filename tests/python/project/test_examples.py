@@ -65,11 +65,11 @@ def flights_auc_in_scikit_learn():
     train, test = (pd.read_csv(name).dropna(subset="late") for name in ("train.csv", "test.csv"))
     for table in (train, test):
         table["time_hour"] = [time.timestamp() for time in pd.to_datetime(table["time_hour"])]
-    words = ["carrier", "origin"]
-    numbers = list(train.columns.drop([*words, "tailnum", "flight", "late"]))
+    categorical = ["carrier", "origin"]
+    numbers = list(train.columns.drop([*categorical, "tailnum", "flight", "late"]))
     columns = make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
-        (OneHotEncoder(handle_unknown="ignore"), words),
+        (OneHotEncoder(handle_unknown="ignore"), categorical),
     )
     fitted = make_pipeline(columns, LogisticRegression()).fit(train, train["late"])
     return roc_auc_score(test["late"] == "yes", fitted.predict_proba(test)[:, 1])

@@ -13,7 +13,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from cluster import PASSWORD, InTurn, Nginx, Replica, psql, replicas
+from cluster import PASSWORD, Nginx, Replica, RoundRobin, psql, replicas
 from command import Command
 from masking import Unmasker, masked_body, send_packed
 from operating import Operator, evaluation, play_rounds, xor_job
@@ -105,7 +105,7 @@ def test_kills_freezes_and_restarts_behind_nginx_change_no_bit(tmp_path, postgre
 
 def test_an_update_sent_to_all_replicas_at_once_counts_once(tmp_path, database):
     with replicas(tmp_path, 3, database, xor_job(tmp_path, rounds=20, concurrency=2)) as group:
-        devices = [Device(InTurn(group), name) for name in "ab"]
+        devices = [Device(RoundRobin(group), name) for name in "ab"]
         start, together = devices[0].weights(task_of(devices[0])), threading.Barrier(6)
 
         def send(device, task):
@@ -173,7 +173,7 @@ def test_masking_and_limits_on_participation_hold_across_replicas(tmp_path, data
     with Unmasker(tmp_path) as unmasker:
         job = xor_job(tmp_path, rounds=5, concurrency=3, device_reuse="false", more=unmasker.table())
         with replicas(tmp_path, 3, database, job, "--unmasker-token-file", unmasker.token_file) as group:
-            devices = [Stubborn(InTurn(group[number % 3 :] + group), str(number)) for number in range(13)]
+            devices = [Stubborn(RoundRobin(group[number % 3 :] + group), str(number)) for number in range(13)]
             start = devices[0].weights(task_of(devices[0]))
             for device in devices[:12]:
                 task = task_of(device)
@@ -189,7 +189,7 @@ def test_a_privacy_budget_is_one_for_all_replicas(tmp_path, database):
     privacy = "[privacy]\nclip_norm = 1\nnoise_multiplier = 1\ndelta = 1e-5\nmax_participations = 2\n"
     privacy += "min_separation = 1\n"
     with replicas(tmp_path, 3, database, xor_job(tmp_path, rounds=9, more=privacy)) as group:
-        device = Device(InTurn(group), "a")
+        device = Device(RoundRobin(group), "a")
         for _ in range(2):
             assert device.contribute(0.1, task=task_of(device)).status == 200
         wait_for(lambda: all(replica.status()["rounds"] == 2 for replica in group))

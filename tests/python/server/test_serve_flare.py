@@ -197,15 +197,15 @@ WRONG_UPDATES = [
 def test_a_wrong_update_changes_nothing_and_its_reason_is_counted_and_shown(tmp_path, payload):
     with flare_server(tmp_path, payload, concurrency=1) as server:
         start = latest_weights(server)
-        for number, (reason, words, change) in enumerate(WRONG_UPDATES):
+        for number, (reason, saying, change) in enumerate(WRONG_UPDATES):
             device = holder(server, f"device {number}")
             tensors = {name: tensor for name, tensor in (steps(7) | change).items() if tensor is not None}
             answer = device.report(
                 weight_diff(tensors) if payload == "weights" else device.tensor_diff(tensors)
             )
             assert outcome(answer) == ("ERROR", reason)
-            assert words in answer["message"]
-            assert words in server.status()["complaints"][reason]["detail"]
+            assert saying in answer["message"]
+            assert saying in server.status()["complaints"][reason]["detail"]
         funnel = server.status()["funnel"]
         assert (funnel["misshapen"], funnel["not_finite"]) == (4, 4)
         PythonClient(server, "sound").contribute(1)

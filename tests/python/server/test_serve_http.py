@@ -332,8 +332,8 @@ def test_a_client_that_does_not_read_is_dropped(tmp_path):
         with Wire(server, HEALTH) as wire:
             assert wire.reply().status == 200
             wire.send(head("GET", weights["path"], device.credential) * 200)
-            process, place = psutil.Process(server.process.pid), wire.socket.getsockname()
-            wait_for(lambda: all(one.raddr != place for one in process.net_connections()))
+            process, endpoint = psutil.Process(server.process.pid), wire.socket.getsockname()
+            wait_for(lambda: all(one.raddr != endpoint for one in process.net_connections()))
 
 
 def test_sighup_takes_a_new_certificate_unless_it_is_bad(tmp_path):

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from cluster import PASSWORD, InTurn, Replica, psql, replicas
+from cluster import PASSWORD, Replica, RoundRobin, psql, replicas
 from command import Command
 from frozen import RELEASES
 from operating import xor_job
@@ -56,7 +56,7 @@ def test_a_job_moves_there_and_back_in_the_middle_of_a_round(cli, tmp_path, data
     copied = cli.json("state", "copy", "state", database)
     assert (copied["jobs"], PASSWORD in str(copied)) == (1, False)
     with replicas(tmp_path, 3, database, job) as group:
-        contribute(InTurn(group), [2, 3], tasks)
+        contribute(RoundRobin(group), [2, 3], tasks)
         cli.json("state", "copy", database, "back/state")
     with server_on(tmp_path / "back") as server:
         contribute(server, [4, 5], tasks)

@@ -37,10 +37,10 @@ def cli(redpoll_command, tmp_path):
 class Launcher(Command):
     def __init__(self, cli, ranks):
         super().__init__(MPIRUN[0], cli.folder)
-        self.words = [*MPIRUN[1:], "-n", ranks, cli.binary]
+        self.prefix = [*MPIRUN[1:], "-n", ranks, cli.binary]
 
     def start(self, *arguments, **options):
-        return super().start(*self.words, *arguments, stdin=subprocess.DEVNULL, **options)
+        return super().start(*self.prefix, *arguments, stdin=subprocess.DEVNULL, **options)
 
 
 def history(folder):

@@ -65,10 +65,10 @@ def test_a_report_stands_alone_and_names_stay_text(cli, browser):
     for metric in ("Accuracy", "Loss", "AUC"):
         assert all(f"{metric} by {axis}" in captions for axis in ("round", "virtual time", "traffic"))
     assert "Mean staleness by round" in captions
-    words = page.inner_text("main")
-    assert f"accepted {summary['tasks']['accepted']} " in words
-    assert f"dropped out or too slow {summary['tasks']['expired']} " in words
-    assert all(part in words for part in ("&amp;", "<!--0", "federation.concurrency", "steady"))
+    text = page.inner_text("main")
+    assert f"accepted {summary['tasks']['accepted']} " in text
+    assert f"dropped out or too slow {summary['tasks']['expired']} " in text
+    assert all(part in text for part in ("&amp;", "<!--0", "federation.concurrency", "steady"))
     assert page.locator("section:has(h2:text('The split')) .columns > div").count() == 10
 
 

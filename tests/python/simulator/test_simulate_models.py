@@ -17,7 +17,7 @@ JOB = {
     "federation.rounds": ROUNDS,
     "local": {"batch_size": BATCH, "learning_rate": RATE, "momentum": MOMENTUM, "shuffle": False},
 }
-WORDS = 6
+VOCABULARY = 6
 
 
 @pytest.fixture(autouse=True)
@@ -102,12 +102,12 @@ def test_batch_norm_with_last_batches_of_one(source, frozen, tmp_path):
 
 
 class Tagger(nn.Module):
-    """Token ids and a mask in, a score for each word at each place out, through tied weights."""
+    """Token ids and a mask in, a score for each token at each position out, through tied weights."""
 
     def __init__(self):
         super().__init__()
-        self.embedding = nn.Embedding(WORDS, 4)
-        self.head = nn.Linear(4, WORDS)
+        self.embedding = nn.Embedding(VOCABULARY, 4)
+        self.head = nn.Linear(4, VOCABULARY)
         self.head.weight = self.embedding.weight
 
     def forward(self, ids, mask):
@@ -116,8 +116,8 @@ class Tagger(nn.Module):
 
 
 def sentences(count, length, ignored):
-    ids, mask = torch.randint(WORDS, (count, length)), torch.rand(count, length) < 0.7
-    return {"ids": ids, "mask": mask}, ((ids + 1) % WORDS).masked_fill(~mask, ignored)
+    ids, mask = torch.randint(VOCABULARY, (count, length)), torch.rand(count, length) < 0.7
+    return {"ids": ids, "mask": mask}, ((ids + 1) % VOCABULARY).masked_fill(~mask, ignored)
 
 
 def token_loss(ignored):
@@ -133,20 +133,20 @@ def export_tagger(net, loss):
 def test_tokens_of_several_lengths_with_ignored_labels(ignored):
     net, loss = Tagger(), token_loss(ignored)
     model = export_tagger(net, "cross_entropy" if ignored == -100 else loss)
-    users = {length: sentences(9, length, ignored) for length in (3, 4, WORDS, 11)}
+    users = {length: sentences(9, length, ignored) for length in (3, 4, VOCABULARY, 11)}
     users[3][1][:] = users[4][1][:BATCH] = ignored
-    held_out = sentences(70, WORDS, ignored)
+    held_out = sentences(70, VOCABULARY, ignored)
     held_out[1][:40] = ignored
     result, scores = agree(net, model, loss, users, held_out, lambda labels: (labels != ignored).any())
     assert result.accuracy == share((scores.argmax(2) == held_out[1])[held_out[1] != ignored])
-    assert result.bytes_up == 9 * 4 * (WORDS * 4 + WORDS)
+    assert result.bytes_up == 9 * 4 * (VOCABULARY * 4 + VOCABULARY)
 
 
 def test_bad_tokens_are_found_before_training():
     model = export_tagger(Tagger(), token_loss(-1))
     x, y = sentences(3, 7, -1)
     wild = x["ids"].clone()
-    wild[2, 1] = WORDS
+    wild[2, 1] = VOCABULARY
     for pair, saying in [
         (({**x, "ids": wild}, y), r"x\['ids'\]\[2\]: .*index 6"),
         (({**x, "mask": x["mask"][:, :5]}, y), r"x\['mask'\] should be bool.* = 7, but is bool\[3, 5\]"),
@@ -209,15 +209,14 @@ def test_accuracy_is_of_the_output_that_the_loss_judges(pack, keys):
 def test_lora_on_a_transformer_that_computes_its_own_loss():
     sizes = {"dim": 8, "hidden_dim": 8, "n_heads": 2, "n_layers": 1, "initializer_range": 0.5}
     no_dropout = {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
-    config = transformers.DistilBertConfig(vocab_size=WORDS, num_labels=3, **sizes, **no_dropout)
+    config = transformers.DistilBertConfig(vocab_size=VOCABULARY, num_labels=3, **sizes, **no_dropout)
     adapter = peft.LoraConfig(task_type="SEQ_CLS", r=2, target_modules=["q_lin", "v_lin"])
     net = peft.get_peft_model(transformers.DistilBertForSequenceClassification(config), adapter)
 
     def texts(count, length):
         mask = (torch.arange(length) <= torch.randint(length, (count, 1))).long()
-        return {"input_ids": torch.randint(WORDS, (count, length)), "attention_mask": mask}, classed(count)[
-            1
-        ] % 3
+        ids = torch.randint(VOCABULARY, (count, length))
+        return {"input_ids": ids, "attention_mask": mask}, classed(count)[1] % 3
 
     x, y = texts(2, 5)
     model = redpoll.export(net, x, target={"labels": y}, sequence_axis=1)

@@ -176,7 +176,7 @@ def served_job(folder, model, tables=""):
     return write_job(folder, f"{keys}local = {{learning_rate = 0.05, shuffle = false}}\n{tables}")
 
 
-def take_turn(server, folder, name, case=MIXED, **options):
+def participate(server, folder, name, case=MIXED, **options):
     runner = device.Runner(
         "job", case.users[name], server=server.url, device_id=name, state=folder / name, **options
     )
@@ -186,7 +186,7 @@ def take_turn(server, folder, name, case=MIXED, **options):
 def assert_serves_as_simulated(server, folder, job, kills=False, **options):
     for number in (1, 2):
         for name in SIZES:
-            take_turn(server, folder, name, **options)
+            participate(server, folder, name, **options)
             if kills and name != "c":
                 server.stop(signal.SIGKILL)
                 server.start()
@@ -229,7 +229,7 @@ def test_the_status_of_a_masked_job_names_the_range(models, tmp_path):
         job = served_job(tmp_path, models["mixed"], unmasker.table())
         with unmasker.server(tmp_path, job) as server:
             for name in SIZES:
-                take_turn(server, tmp_path, name)
+                participate(server, tmp_path, name)
             status = server.status()
     assert status["funnel"]["declined_out_of_range"] == 3
     assert "masking.range" in status["explanation"]

@@ -90,7 +90,7 @@ def replicas(folder, count, state, *arguments):
         yield [stack.enter_context(Replica(folder, state, *arguments)) for _ in range(count)]
 
 
-class InTurn(Server):
+class RoundRobin(Server):
     """Each request goes to the next replica."""
 
     def __init__(self, group):
@@ -101,7 +101,7 @@ class InTurn(Server):
 
 
 class Nginx(Server):
-    """The example's configuration, with other ports and less patience."""
+    """The example's configuration, with other ports and a shorter timeout."""
 
     def __init__(self, group):
         self.port, self.admin_token, self.tls = free_port(), group[0].admin_token, None

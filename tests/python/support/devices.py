@@ -1,4 +1,4 @@
-"""Real `redpoll device` processes, and a proxy that spoils their exchanges."""
+"""Real `redpoll device` processes, and a proxy that injects faults into their exchanges."""
 
 import collections
 import contextlib

@@ -24,7 +24,7 @@ import psutil
 
 ADMIN = "admin@example.com"
 KIT = Path("workspace/edge/prod_00")
-PATIENCE = 300  # seconds
+TIMEOUT = 300  # seconds
 DEVICE_MODEL = """
 from nvflare.edge.models.model import DeviceModel
 
@@ -135,17 +135,19 @@ class FlareServer:
         return found
 
     def listening_ports(self):
-        places = []
+        endpoints = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                places += [one.laddr for one in process.net_connections() if one.status == psutil.CONN_LISTEN]
-        for place in places:
-            address = ipaddress.ip_address(place.ip.removeprefix("::ffff:"))
-            assert address.is_loopback, f"FLARE listens beyond loopback, on {place}"
-        return {place.port for place in places}
+                endpoints += [
+                    one.laddr for one in process.net_connections() if one.status == psutil.CONN_LISTEN
+                ]
+        for endpoint in endpoints:
+            address = ipaddress.ip_address(endpoint.ip.removeprefix("::ffff:"))
+            assert address.is_loopback, f"FLARE listens beyond loopback, on {endpoint}"
+        return {endpoint.port for endpoint in endpoints}
 
     def wait_until(self, outcome, what):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not (found := outcome()):
             self.listening_ports()
             alive = all(started.poll() is None for started in self.started)
@@ -155,7 +157,7 @@ class FlareServer:
 
     def run(self, *command):
         done = subprocess.run(
-            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=PATIENCE
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=TIMEOUT
         )
         assert done.returncode == 0, done.stdout + done.stderr
 

@@ -29,7 +29,10 @@ devices = { access = "open" }
 
 def freeze_c_programs(kept):
     kept.mkdir()
-    for source in (ROOT / "tests" / "device" / "capi" / "lenet.c", *(ROOT / "examples" / "c-app").glob("*.[ch]")):
+    for source in (
+        ROOT / "tests" / "device" / "capi" / "lenet.c",
+        *(ROOT / "examples" / "c-app").glob("*.[ch]"),
+    ):
         shutil.copy(source, kept)
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from cluster import InTurn, Postgres, replicas
+from cluster import Postgres, RoundRobin, replicas
 from command import Command
 from masking import Unmasker, masked_body, send_packed
 from serving import BINARY, Device, Server, wait_for
@@ -95,7 +95,7 @@ def freeze_servers(kept, scratch):
         with Server(scratch, *arguments) as server:
             finish_on_sqlite = stop_in_the_middle(server)
         with replicas(scratch, 2, postgres.url(), *arguments) as group:
-            finish_on_postgres = stop_in_the_middle(InTurn(group))
+            finish_on_postgres = stop_in_the_middle(RoundRobin(group))
         (kept / "postgres.sql").write_text(dump_of(postgres.url()))
         shutil.copytree(server.state, kept / "state", ignore=shutil.ignore_patterns("tensorboard"))
         unmasker.stop()

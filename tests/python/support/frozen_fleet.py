@@ -26,7 +26,7 @@ STORES = ("sqlite", "postgres")
 
 @dataclass
 class Job:
-    """Each letter of `before`, `after` and `barred` is a device that asks for one task.
+    """Each character of `before`, `after` and `barred` is a device that asks for one task.
 
     The server's state is stored between `before` and `after`. A capital's result stays in its outbox.
     The devices in `barred` are at their privacy limits when the stored round has closed.
@@ -143,20 +143,20 @@ class Fleet:
             self.run(job, device, *options, url=url)
         return (self.cli.folder / self.store / "devices" / job / device / "outbox.record").exists()
 
-    def play(self, job, turns, *options):
-        for device in turns:
-            take_turn = self.keeps_its_result if device.isupper() else self.is_accepted
+    def play(self, job, devices, *options):
+        for device in devices:
+            participate = self.keeps_its_result if device.isupper() else self.is_accepted
             # A masked round closes a moment after its last update.
-            wait_for(partial(take_turn, job, device.lower(), *options))
+            wait_for(partial(participate, job, device.lower(), *options))
 
     def finish(self, job):
         """The job's last status."""
-        turns, rounds = JOBS[job].after, self.server.status(job)["rounds"]
-        self.play(job, turns[0])
+        devices, rounds = JOBS[job].after, self.server.status(job)["rounds"]
+        self.play(job, devices[0])
         wait_for(lambda: self.server.status(job)["rounds"] == rounds + 1)
         for device in JOBS[job].barred:
             assert json.loads(self.run(job, device).stdout)["tasks"] == 0
-        self.play(job, turns[1:])
+        self.play(job, devices[1:])
         wait_for(lambda: self.server.status(job)["status"] == "finished")
         return self.status(job)
 

@@ -25,7 +25,7 @@ PYTHON_PAGES = {
     "redpoll.exir": ("exir",),
     "redpoll.flare": ("from-flare", "executorch"),
 }
-# Matching words finds nearly all that the docs show. These two lists correct it.
+# Matching identifiers finds nearly all that the docs show. These two lists correct it.
 SHOWN_WITHOUT_THEIR_CLASS = (
     "cases case method passed largest_error mismatch backend_id processed_bytes compile_specs "
     "original_module exported_program buffer"
@@ -56,7 +56,7 @@ def code_in(text):
     return "\n".join(block or span for block, span in re.findall(r"```(.*?)```|`([^`]+)`", text, re.DOTALL))
 
 
-def words_in(text):
+def identifiers_in(text):
     return set(re.findall(r"\w+", code_in(text)))
 
 
@@ -145,15 +145,17 @@ def offered_python_names(module):
 
 
 def shown_python_names(module):
-    """A name is shown if one section has all its words. A parameter also needs a call of its owner."""
+    """A name is shown if one section has all its identifiers. A parameter also needs a call of its owner."""
     text = "\n## ".join(page(name) for name in PYTHON_PAGES[module.__name__])
-    sections = [words_in(section) for section in text.split("\n## ")]
+    sections = [identifiers_in(section) for section in text.split("\n## ")]
     # The fields of a Round are those of metrics.jsonl.
-    sections.append({"Round"} | words_in(page("commands").split("\n## ")[1]) | words_in(page("jobs")))
+    sections.append(
+        {"Round"} | identifiers_in(page("commands").split("\n## ")[1]) | identifiers_in(page("jobs"))
+    )
     calls = set(re.findall(r"(\w+)\(", code_in(text)))
     for path, parameter in python_names(module):
-        words = {*path, parameter} - {None}
-        if any(words <= section for section in sections) and (not parameter or path[-1] in calls):
+        identifiers = {*path, parameter} - {None}
+        if any(identifiers <= section for section in sections) and (not parameter or path[-1] in calls):
             yield python_line(module, path, parameter)
 
 
@@ -231,11 +233,11 @@ def names_of_types(types):
         yield from (name, *(f"{owner}.{member}" for member in members for owner in (name, "")))
 
 
-def shown_names_of_types(types, words):
+def shown_names_of_types(types, identifiers):
     for name, members in types:
-        owner = name if name in words else ""
-        yield from {name} & words
-        yield from (f"{owner}.{member}" for member in members & words)
+        owner = name if name in identifiers else ""
+        yield from {name} & identifiers
+        yield from (f"{owner}.{member}" for member in members & identifiers)
 
 
 def lines(**kinds):
@@ -263,8 +265,8 @@ def shown():
         flag=shown_flags(),
         key=shown_job_keys(),
         python=(line for module in python_modules() for line in shown_python_names(module)),
-        kotlin=shown_names_of_types(kotlin_types(), words_in(page("kotlin"))),
-        js=shown_names_of_types(js_types(), words_in(page("browser"))),
+        kotlin=shown_names_of_types(kotlin_types(), identifiers_in(page("kotlin"))),
+        js=shown_names_of_types(js_types(), identifiers_in(page("browser"))),
     )
     members = lines(python=(f".{name}" for name in SHOWN_WITHOUT_THEIR_CLASS.split()))
     return wholly_shown() | members | (matched - COINCIDENCES)

@@ -42,7 +42,7 @@ def block(page, having):
 
 
 # Keeps each command short, and off the usual port, which may be another server's.
-# A server takes the shell's place, so that signals reach it.
+# A server replaces the shell, so that signals reach it.
 PRELUDE = """
 redpoll() {
   case "$* " in
