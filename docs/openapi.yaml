@@ -158,7 +158,7 @@ paths:
   /v1/jobs/{job}/tasks/{task}/decline:
     parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/task"}]
     post:
-      summary: Give a task back, which frees its place
+      summary: Give a task back, which frees its client slot
       requestBody:
         required: true
         content:
@@ -385,7 +385,7 @@ paths:
   /v1/admin/jobs/{job}/revoke:
     parameters: [{$ref: "#/components/parameters/job"}]
     post:
-      summary: Turn a device away, and end its tasks
+      summary: Ban a device, and end its tasks
       security: [{admin: []}]
       requestBody:
         required: true
@@ -528,7 +528,7 @@ components:
             $ref: "#/components/schemas/Refusal"
             properties: {error: {properties: {reason: {const: bad_range}}}}
     Unsound:
-      description: Nothing of it counts, and the task's place is free. A sound update may still follow.
+      description: Nothing of it counts, and the task's client slot is free. A sound update may still follow.
       content:
         application/json:
           schema:

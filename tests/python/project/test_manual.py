@@ -173,12 +173,33 @@ def test_the_tutorial_can_be_followed(code, terminal):
         )
     ],
     jobs=["redpoll simulate"],
-    fleets=["redpoll report"],
+    stragglers=["redpoll report"],
 )
 def test_the_commands_that_need_no_server_run(code, terminal, job):
     terminal.run("".join(code))
     for made in ("runs/first/summary.json", "runs/skewed/summary.json", "lenet.pte", "report.html"):
         assert Path(made).exists()
+
+
+@covers(
+    compression=["redpoll simulate"],
+    secure_aggregation=["redpoll simulate"],
+    robustness=["redpoll simulate"],
+    personalisation=["redpoll simulate"],
+)
+def test_each_guides_simulation_shows_its_feature(code, terminal):
+    terminal.run("".join(code))
+    int8, masked, median, personal = (
+        json.loads(Path("runs", name, "summary.json").read_text())
+        for name in ("int8", "masked", "median", "personal")
+    )
+    # The median's job sends plain float32.
+    upload, masked_upload, plain_upload = (run["bytes_up"] / run["updates"] for run in (int8, masked, median))
+    assert upload < plain_upload / 3
+    assert masked_upload > plain_upload * 1.5
+    assert median["status"] == "finished"
+    assert 0 <= personal["device_accuracy"] <= 1
+    assert Path("runs/personal/private.safetensors").exists()
 
 
 @covers(serve=["federation.concurrency=1", "redpoll job submit", "redpoll job revoke", "differs from"])
@@ -204,7 +225,10 @@ def test_the_servers_with_tls_start(code, terminal, job, keys):
             )
 
 
-@covers(privacy=["[privacy]", "redpoll privacy", "redpoll unmasker", "[masking]", "redpoll serve"])
+@covers(
+    privacy=["[privacy]", "redpoll privacy"],
+    secure_aggregation=["redpoll unmasker", "[masking]", "redpoll serve"],
+)
 def test_a_private_job_is_served_with_an_unmasker(code, terminal, job, keys):
     privacy, budget, unmask, masking, serve = code
     job.write_text(job.read_text() + privacy)
@@ -242,9 +266,12 @@ def test_a_simulation_runs_on_ranks(code, terminal, job):
     jobs=["[simulation]", "[devices.require]"],
     browser=["origins"],
     device=["MyApp.Clip", "transforms"],
+    evaluation=["[evaluation]"],
     fleets=["[[simulation.fleet]]"],
+    personalisation=["private ="],
     protocol=["[flare]"],
     serve=["jwt_key"],
+    stragglers=["deadline", "staleness_weighting"],
 )
 def test_the_parts_of_job_files_are_accepted(code, terminal, keys):
     least = tomllib.loads(code[0])
@@ -255,11 +282,13 @@ def test_the_parts_of_job_files_are_accepted(code, terminal, keys):
         assert "can run" in terminal.run("redpoll check job.json")
 
 
-@covers(data=["user,started"], fleets=["device,gflops"])
+@covers(data=["user,started", "redpoll inspect"], fleets=["device,gflops"])
 def test_the_tables_are_read(code, terminal, job):
-    Path("table.csv").write_text(code[0])
+    table, inspect, trace = code
+    Path("table.csv").write_text(table)
     assert "column 5 ('mode')" in terminal.run("redpoll inspect table.csv")
-    Path("trace.csv").write_text(code[1])
+    assert "float32[4]" in terminal.run(inspect)
+    Path("trace.csv").write_text(trace)
     assert "Finished 2 rounds" in terminal.run(
         "redpoll simulate job.toml --out run --set simulation.trace=trace.csv"
     )
@@ -373,7 +402,7 @@ def test_the_c_code_finishes_a_job_with_its_filter(code, terminal, has_own_loop)
 
 @covers(formats=["build_model"], fuzzing=["Registration"])
 def test_the_cpp_code_compiles(code, terminal):
-    headers = ["program/layers.h", "program/losses.h", "archives/json.h", "fuzz/target.h"]
+    headers = ["engine/model/layers.h", "engine/model/losses.h", "base/json.h", "fuzz/target.h"]
     Path("pages.cpp").write_text(
         "".join(f'#include "{header}"\n' for header in headers)
         + f"namespace redpoll::fuzz {{ Status build() {{ {code[0]} return {{}}; }} {code[1]} }}"

@@ -18,7 +18,7 @@ from serving import BINARY
 
 HEADERS = ROOT / "include"
 LIBRARY_FOLDER = Path(BINARY).parent / "lib"
-FOR_CONTRIBUTORS = {"architecture", "checks", "fuzzing"}
+FOR_CONTRIBUTORS = {"architecture", "checks", "extending", "fuzzing"}
 PYTHON_PAGES = {
     "redpoll": ("python", "export", "simulate", "executorch", "tutorial"),
     "redpoll.device": ("python", "from-flare", "device"),
