@@ -9,7 +9,7 @@
 #include "cli/models/predict.h"
 #include "device/data/fit.h"
 #include "held_rows.h"
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {

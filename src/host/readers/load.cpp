@@ -12,7 +12,7 @@
 #include "host/readers/arrays/idx.h"
 #include "host/readers/arrays/leaf.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 #include "host/readers/images/image_folder.h"
 #include "host/readers/names.h"
 #include "host/readers/parts.h"

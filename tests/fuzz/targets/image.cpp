@@ -1,5 +1,5 @@
 // PNG and JPEG files, their EXIF, and their scaling.
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 
 #include "fuzz/target.h"
 

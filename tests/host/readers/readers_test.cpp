@@ -8,7 +8,7 @@
 #include "base/scratch_folder.h"
 #include "device/data/samples.h"
 #include "device/formats/safetensors.h"
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 #include "host/readers/load.h"
 #include "host/readers/tables/csv.h"
 

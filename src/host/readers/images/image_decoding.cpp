@@ -7,7 +7,7 @@
 #include <climits>
 #include <memory>
 
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 
 namespace redpoll {
 namespace {

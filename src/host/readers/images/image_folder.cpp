@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/images/image.h"
+#include "host/readers/images/image_decoding.h"
 #include "host/readers/names.h"
 #include "host/readers/parts.h"
 #include "host/readers/request_rules.h"
