@@ -24,8 +24,9 @@ class ArrayDataset final : public Dataset {
       if (view.shape.empty() || view.shape[0] != views_[0].shape[0])
         throw nb::value_error("the arrays differ in length");
       size_ = view.shape[0];
-      layout_.columns.push_back({view.dtype, Shape(view.shape.begin() + 1, view.shape.end()),
-                                 to_string(nb::cast<nb::bytes>(name))});
+      layout_.columns.push_back({.dtype = view.dtype,
+                                 .shape = Shape(view.shape.begin() + 1, view.shape.end()),
+                                 .array_name = to_string(nb::cast<nb::bytes>(name))});
     }
   }
 
@@ -34,14 +35,7 @@ class ArrayDataset final : public Dataset {
   std::string name() const override { return name_; }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
-    const TensorView& source = views_[column];
-    const auto count = static_cast<size_t>(element_count(source.shape.subspan(1)));
-    RP_CHECK(rows.size() * count <= static_cast<size_t>(out.size()));
-    const auto* from = static_cast<const std::byte*>(source.data);
-    for (size_t i = 0; i < rows.size() && count > 0; ++i) {
-      convert_elements(from + static_cast<size_t>(rows[i]) * count * size_of(source.dtype), source.dtype,
-                       out.bytes().data() + i * count * size_of(out.dtype()), out.dtype(), count);
-    }
+    gather_rows(views_[column], false, rows, out);
     return {};
   }
 

@@ -56,15 +56,15 @@ bool is_dense(const nb::dlpack::dltensor& tensor) {
   return true;
 }
 
-/// From a format of the `struct` module, in which a letter's size depends on the prefix and the platform.
+/// From a format of the `struct` module, in which a code's size depends on the prefix and the platform.
 std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
   using Code = nb::dlpack::dtype_code;
   std::string_view format = buffer.format == nullptr ? "B" : buffer.format;
   if (format.size() == 2 && std::strchr("@=<", format[0]) != nullptr) format.remove_prefix(1);
   if (format.size() != 1) return std::nullopt;
-  for (const auto& [letters, code] : {std::pair{"fde", Code::Float}, std::pair{"lqihb", Code::Int},
-                                      std::pair{"B", Code::UInt}, std::pair{"?", Code::Bool}}) {
-    if (std::strchr(letters, format[0]) != nullptr) {
+  for (const auto& [characters, code] : {std::pair{"fde", Code::Float}, std::pair{"lqihb", Code::Int},
+                                         std::pair{"B", Code::UInt}, std::pair{"?", Code::Bool}}) {
+    if (std::strchr(characters, format[0]) != nullptr) {
       return from_dlpack({static_cast<uint8_t>(code), static_cast<uint8_t>(8 * buffer.itemsize), 1});
     }
   }

@@ -29,11 +29,11 @@ constexpr auto kProbabilities = std::to_array<Probability>({
 Argument* find_probability(Operation& operation) {
   std::string op = operation.op;
   if (const size_t mark = op.find("_."); mark != std::string::npos) op.erase(mark, 1);  // in place
-  const auto* place = std::ranges::find(kProbabilities, op, &Probability::op);
-  if (place == kProbabilities.end()) return nullptr;
+  const auto* known = std::ranges::find(kProbabilities, op, &Probability::op);
+  if (known == kProbabilities.end()) return nullptr;
   for (size_t i = 0; i < operation.arguments.size(); ++i) {
     NamedArgument& given = operation.arguments[i];
-    if (given.name.empty() ? i == place->position : given.name == place->name) return &given.argument;
+    if (given.name.empty() ? i == known->position : given.name == known->name) return &given.argument;
   }
   return nullptr;
 }

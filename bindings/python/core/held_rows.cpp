@@ -19,8 +19,8 @@ std::optional<Cell> cell_in(nb::handle object) {
   if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) return integer;
   if (!PyUnicode_Check(object.ptr())) return std::nullopt;
   Py_ssize_t size = 0;
-  if (const char* letters = PyUnicode_AsUTF8AndSize(object.ptr(), &size))
-    return std::string_view(letters, static_cast<size_t>(size));
+  if (const char* characters = PyUnicode_AsUTF8AndSize(object.ptr(), &size))
+    return std::string_view(characters, static_cast<size_t>(size));
   PyErr_Clear();
   return Unusable{"str with a lone surrogate"};
 }

@@ -105,7 +105,7 @@ class FileSource final : public sdk::DataSource {
     LoadedData loaded =
         RP_TRY(columns_.read_by_name({.source = is_training ? files_.training : files_.held_out,
                                       .options = settings.data,
-                                      .part = is_training ? "train" : "test",
+                                      .part = is_training ? DataPart::kTrain : DataPart::kTest,
                                       .model = context.model.get(),
                                       .may_choose_order = false},
                                      context));

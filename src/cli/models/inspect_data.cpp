@@ -5,8 +5,8 @@
 #include <map>
 
 #include "cli/output/format.h"
+#include "device/data/tables/names.h"
 #include "device/data/tables/table_inputs.h"
-#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {
@@ -63,7 +63,7 @@ Result<Report> describe_data(const LoadedData& data) {
 
   // A table's large numbers are doubles only until they are scaled.
   const DType dtype = data.features.empty() ? input.dtype : DType::kFloat32;
-  TableRows facts{{"format", data.format},
+  TableRows facts{{"format", choice_name(*data.format)},
                   {"example", text(dtype, input.shape)},
                   {"values", text(smallest, " to ", largest, ", mean ", mean)}};
   for (const auto& [name, fact] : data.facts) facts.push_back({name, fact});
@@ -94,7 +94,7 @@ Result<Report> describe_data(const LoadedData& data) {
     classes.emplace_back(name, count);
   }
   return Report{Tree::Table{{"kind", "data"},
-                            {"format", data.format},
+                            {"format", choice_name(*data.format)},
                             {"examples", dataset.size()},
                             {"dtype", text(dtype)},
                             {"shape", input.shape},

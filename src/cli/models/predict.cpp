@@ -172,7 +172,7 @@ Result<FilePrediction> predict_file(Predictor& predictor, const std::string& sou
                                     const DataOptions& reading, const PredictOptions& options) {
   LoadedData data = RP_TRY(load_data({.source = source,
                                       .options = reading,
-                                      .part = "test",
+                                      .part = DataPart::kTest,
                                       .for_prediction = true,
                                       .model = &predictor.model(),
                                       .may_choose_order = false}));

@@ -20,8 +20,8 @@
 #include "device/algorithms/local_training.h"
 #include "device/components/abort_signal.h"
 #include "device/components/dxo.h"
-#include "device/data/batch.h"
 #include "device/data/batches.h"
+#include "device/data/dataset.h"
 #include "device/update/score.h"
 #include "device/update/terms.h"
 

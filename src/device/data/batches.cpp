@@ -82,7 +82,8 @@ std::span<const int64_t> EpochOrder::next() {
   for (size_t column = 0; column < shapes.size(); ++column) {
     const ColumnSpec& spec = fitted.columns[column];
     RP_TRY(checked_element_count(shapes[column]).within("the batch is too large"));
-    Buffer& buffer = buffers_.emplace_back(Buffer{Tensor(spec.dtype, shapes[column]), shapes[column]});
+    Buffer& buffer =
+        buffers_.emplace_back(Buffer{.values = Tensor(spec.dtype, shapes[column]), .shape = shapes[column]});
     const bool is_input = column < fitted.data_count;
     const Scale& scale = is_input ? description.input_scale(column) : description.target_scale;
     if (scale.empty() || column > fitted.data_count) continue;

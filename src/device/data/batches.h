@@ -16,11 +16,12 @@
 
 namespace redpoll {
 
+/// How a pass over the data is cut into batches.
 struct Batching {
   int64_t batch_size = 10;
   bool shuffle = true;
   bool drop_last = false;
-  int64_t smallest = 1;  // that the model can train on: batch norm needs two values in a channel
+  int64_t smallest = 1;  // see `smallest_batch`
 
   /// A last batch with fewer examples is left out.
   int64_t shortest_kept() const { return drop_last ? batch_size : smallest; }

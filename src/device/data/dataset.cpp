@@ -6,11 +6,6 @@
 namespace redpoll {
 namespace {
 
-// A true division, to give the bits of PyTorch's `ToTensor`.
-void scale_pixels(const uint8_t* __restrict from, float* __restrict to, size_t count) {
-  for (size_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]) / 255.0F;
-}
-
 class MemoryDataset final : public Dataset {
  public:
   explicit MemoryDataset(Examples examples)
@@ -21,8 +16,9 @@ class MemoryDataset final : public Dataset {
     for (Column& target : examples.targets) columns_.push_back(std::move(target));
     for (const Column& column : columns_) {
       const Shape& shape = column.values.shape();
-      layout_.columns.push_back(
-          {column.values.dtype(), Shape(shape.begin() + 1, shape.end()), "", column.pixels});
+      layout_.columns.push_back({.dtype = column.values.dtype(),
+                                 .shape = Shape(shape.begin() + 1, shape.end()),
+                                 .pixels = column.pixels});
     }
   }
 
@@ -31,27 +27,7 @@ class MemoryDataset final : public Dataset {
   std::string name() const override { return name_; }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
-    const Column& source = columns_[column];
-    const DType dtype = source.values.dtype();
-    const auto count = static_cast<size_t>(element_count(layout_.columns[column].shape));
-    const size_t from_stride = count * size_of(dtype);
-    const size_t to_stride = count * size_of(out.dtype());
-    RP_CHECK(rows.size() * to_stride <= out.bytes().size());
-    if (count == 0) return {};
-
-    std::byte* to = out.bytes().data();
-    for (const int64_t row : rows) {
-      RP_CHECK(row >= 0 && row < size());
-      const std::byte* from = source.values.bytes().data() + static_cast<size_t>(row) * from_stride;
-      if (source.pixels && out.dtype() == DType::kFloat32) {
-        scale_pixels(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<float*>(to), count);
-      } else if (dtype == out.dtype()) {
-        std::memcpy(to, from, from_stride);
-      } else {
-        convert_elements(from, dtype, to, out.dtype(), count);
-      }
-      to += to_stride;
-    }
+    gather_rows(columns_[column].values.view(), columns_[column].pixels, rows, out);
     return {};
   }
 
@@ -78,7 +54,8 @@ class Subset final : public Dataset {
   std::string name() const override { return whole_->name(); }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
-    // Kept by the thread so that a batch allocates nothing; taken out meanwhile, as `whole_` may be a subset.
+    // The thread keeps this buffer so that a batch allocates nothing. It is moved out while in use, since
+    // `whole_` may be a subset too.
     thread_local std::vector<int64_t> spare;
     std::vector<int64_t> outer = std::move(spare);
     outer.clear();
@@ -117,12 +94,15 @@ Status check_lengths(const Examples& examples) {
 
 }  // namespace
 
+Shape batch_shape(ShapeView example, int64_t rows) {
+  Shape shape{rows};
+  shape.insert(shape.end(), example.begin(), example.end());
+  return shape;
+}
+
 std::vector<Shape> batch_shapes(const DataLayout& layout, int64_t rows) {
   std::vector<Shape> shapes;
-  for (const ColumnSpec& column : layout.columns) {
-    Shape& shape = shapes.emplace_back(column.shape);
-    shape.insert(shape.begin(), rows);
-  }
+  for (const ColumnSpec& column : layout.columns) shapes.push_back(batch_shape(column.shape, rows));
   return shapes;
 }
 
@@ -136,13 +116,38 @@ std::shared_ptr<const Dataset> subset(std::shared_ptr<const Dataset> whole, std:
 }
 
 Result<Tensor> read_column(const Dataset& dataset, size_t column, DType dtype) {
-  Shape shape = dataset.layout().columns[column].shape;
-  shape.insert(shape.begin(), dataset.size());
-  Tensor values(dtype, std::move(shape));
+  Tensor values(dtype, batch_shape(dataset.layout().columns[column].shape, dataset.size()));
   std::vector<int64_t> rows(static_cast<size_t>(dataset.size()));
   std::iota(rows.begin(), rows.end(), int64_t{0});
   RP_TRY(dataset.read(column, rows, values));
   return values;
+}
+
+void gather_rows(TensorView column, bool pixels, std::span<const int64_t> rows, Tensor& out) {
+  const auto count = static_cast<size_t>(element_count(column.shape.subspan(1)));
+  const size_t from_stride = count * size_of(column.dtype);
+  const size_t to_stride = count * size_of(out.dtype());
+  RP_CHECK(rows.size() * to_stride <= out.bytes().size());
+  if (count == 0) return;
+
+  std::byte* to = out.bytes().data();
+  for (const int64_t row : rows) {
+    RP_CHECK(row >= 0 && row < column.shape[0]);
+    const std::byte* from =
+        static_cast<const std::byte*>(column.data) + static_cast<size_t>(row) * from_stride;
+    if (pixels && out.dtype() == DType::kFloat32) {
+      divide_bytes(reinterpret_cast<const uint8_t*>(from), 255, reinterpret_cast<float*>(to), count);
+    } else if (column.dtype == out.dtype()) {
+      std::memcpy(to, from, from_stride);
+    } else {
+      convert_elements(from, column.dtype, to, out.dtype(), count);
+    }
+    to += to_stride;
+  }
+}
+
+void divide_bytes(const uint8_t* __restrict from, float divisor, float* __restrict to, size_t count) {
+  for (size_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]) / divisor;
 }
 
 }  // namespace redpoll

@@ -9,6 +9,7 @@
 
 #include "base/result.h"
 #include "base/tensor.h"
+#include "engine/model/model.h"
 
 namespace redpoll {
 
@@ -18,11 +19,12 @@ struct ColumnSpec {
   Shape shape;
   std::string array_name;    // such as "x[1]", if the column is a caller's array and not part of a file
   bool pixels = false;       // as `Column::pixels`
-  bool plain_bytes = false;  // known not to be pixels; bytes with neither mark are yet to be judged
+  bool plain_bytes = false;  // known not to be pixels; `find_pixels` decides for bytes with neither flag
 
   bool operator==(const ColumnSpec&) const = default;
 };
 
+/// The columns of a data set.
 struct DataLayout {
   std::vector<ColumnSpec> columns;  // the data, then the targets
   size_t data_count = 0;
@@ -30,7 +32,14 @@ struct DataLayout {
   size_t target_count() const { return columns.size() - data_count; }
 };
 
-/// The shape of each column in a batch of this many rows.
+/// The model's inputs of data; none if there is no model.
+inline std::vector<BatchInput> data_inputs_of(const Model* model) {
+  return model != nullptr ? data_inputs(*model) : std::vector<BatchInput>();
+}
+
+/// The shape of `rows` examples of this shape.
+Shape batch_shape(ShapeView example, int64_t rows);
+/// The same for each column.
 std::vector<Shape> batch_shapes(const DataLayout& layout, int64_t rows);
 
 /// Examples that are read a few at a time, so they need not all be in memory. Any threads may read at once.
@@ -49,6 +58,16 @@ class Dataset {
   virtual std::string locate(size_t column, int64_t row) const = 0;
 };
 
+/// Some examples that own their numbers, as transforms change them and an app's data set gives them: a tensor
+/// for each input and each target of the model, with the example as its first axis.
+struct Batch {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> labels;
+
+  int64_t size() const { return inputs.empty() || inputs[0].shape().empty() ? 0 : inputs[0].shape()[0]; }
+};
+
+/// One input or target of all the examples.
 struct Column {
   Tensor values;
   /// The values are uint8, and a model that takes floats gets them divided by 255.
@@ -56,6 +75,7 @@ struct Column {
   std::string file;  // for messages, if it is not the data set's name
 };
 
+/// What `dataset_in_memory` takes.
 struct Examples {
   std::string name;
   std::vector<Column> data;
@@ -71,5 +91,12 @@ std::shared_ptr<const Dataset> subset(std::shared_ptr<const Dataset> whole, std:
 
 /// One column of all the examples.
 Result<Tensor> read_column(const Dataset& dataset, size_t column, DType dtype);
+
+/// `Dataset::read` for a column that lies in memory. Bytes that are `pixels` are divided by 255 if `out`
+/// holds floats.
+void gather_rows(TensorView column, bool pixels, std::span<const int64_t> rows, Tensor& out);
+
+/// A true division, to give the bits of PyTorch's `ToTensor`.
+void divide_bytes(const uint8_t* __restrict from, float divisor, float* __restrict to, size_t count);
 
 }  // namespace redpoll

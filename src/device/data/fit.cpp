@@ -6,14 +6,14 @@
 namespace redpoll {
 namespace {
 
-using Columns = std::vector<ColumnSpec>;
+using ColumnSpecs = std::vector<ColumnSpec>;
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
 }
 
-// The free sizes of one program, as far as the columns have settled them.
+// The values that the data gives to one program's symbolic sizes.
 class FreeSizes {
  public:
   explicit FreeSizes(const Program& program) : program_(&program), values_(program.symbols.size()) {}
@@ -26,7 +26,8 @@ class FreeSizes {
     return value ? std::optional(size.constant + size.scale * *value) : std::nullopt;
   }
 
-  bool settle(const Size& size, int64_t length) {
+  // Solves for the size's symbol. False if no allowed value gives this length.
+  bool bind(const Size& size, int64_t length) {
     if (const std::optional<int64_t> known = length_of(size)) return length == *known;
     if (size.scale == 0 || (length - size.constant) % size.scale != 0) return false;
     const auto index = static_cast<size_t>(size.symbol);
@@ -38,18 +39,18 @@ class FreeSizes {
 
   // As "int64[batch, length] with length = 7".
   std::string describe_input(const ProgramInput& input) const {
-    std::string words = describe(*program_, input.spec);
+    std::string description = describe(*program_, input.spec);
     for (size_t axis = 1; axis < input.spec.shape.size(); ++axis) {
       if (input.spec.shape[axis].is_fixed()) continue;
       const auto index = static_cast<size_t>(input.spec.shape[axis].symbol);
       const Symbol& symbol = program_->symbols[index];
       if (values_[index]) {
-        words += text(" with ", symbol.name, " = ", *values_[index]);
+        description += text(" with ", symbol.name, " = ", *values_[index]);
       } else if (symbol.min > 1 || symbol.max < kMaxElements) {
-        words += text(" with ", symbol.name, " from ", symbol.min, " to ", symbol.max);
+        description += text(" with ", symbol.name, " from ", symbol.min, " to ", symbol.max);
       }
     }
-    return words;
+    return description;
   }
 
  private:
@@ -60,10 +61,10 @@ class FreeSizes {
 std::optional<Shape> fit_shape(const Shape& given, const TensorSpec& wanted, FreeSizes& free) {
   if (wanted.shape.empty()) return std::nullopt;
   const std::span<const Size> sizes = std::span(wanted.shape).subspan(1);
-  FreeSizes settled = free;
-  const auto settles = [&](const Size& size, int64_t length) { return settled.settle(size, length); };
-  if (std::ranges::equal(sizes, given, settles)) {
-    free = std::move(settled);
+  FreeSizes bound = free;
+  const auto binds = [&](const Size& size, int64_t length) { return bound.bind(size, length); };
+  if (std::ranges::equal(sizes, given, binds)) {
+    free = std::move(bound);
     return given;
   }
 
@@ -83,18 +84,16 @@ std::optional<Shape> fit_shape(const Shape& given, const TensorSpec& wanted, Fre
 
 // A file's numbers take any type. An array's type was chosen, so floats for integers are a mistake, and so
 // are integers for float inputs, which are mostly pixels that nobody scaled.
-bool type_serves(const ColumnSpec& given, const ProgramInput& wanted) {
+bool is_type_accepted(const ColumnSpec& given, const ProgramInput& wanted) {
   if (given.array_name.empty() || is_floating(given.dtype) == is_floating(wanted.spec.dtype)) return true;
   return wanted.role == InputRole::kTarget && !is_floating(given.dtype);
 }
 
-Error misfit(const Dataset& dataset, const ColumnSpec& given, const ProgramInput& wanted,
-             const FreeSizes& free) {
+Error mismatch(const Dataset& dataset, const ColumnSpec& given, const ProgramInput& wanted,
+               const FreeSizes& free) {
   if (!given.array_name.empty()) {
-    Shape whole = given.shape;
-    whole.insert(whole.begin(), dataset.size());
     return invalid(given.array_name, " should be ", free.describe_input(wanted), ", but is ", given.dtype,
-                   whole);
+                   batch_shape(given.shape, dataset.size()));
   }
   const std::string_view role = wanted.role == InputRole::kData ? "input" : "target";
   const int64_t count = element_count(given.shape);
@@ -104,7 +103,7 @@ Error misfit(const Dataset& dataset, const ColumnSpec& given, const ProgramInput
       ", but the model's ", role, " ", quote(wanted.name), " is ", free.describe_input(wanted));
 }
 
-Result<Columns> fit_columns(const Dataset& dataset, InputRole role, FreeSizes& free) {
+Result<ColumnSpecs> fit_columns(const Dataset& dataset, InputRole role, FreeSizes& free) {
   const DataLayout& layout = dataset.layout();
   const bool data = role == InputRole::kData;
   const std::span<const ColumnSpec> given = data ? std::span(layout.columns).first(layout.data_count)
@@ -114,12 +113,12 @@ Result<Columns> fit_columns(const Dataset& dataset, InputRole role, FreeSizes& f
     return invalid("the model takes ", wanted.size(), data ? " input" : " target",
                    wanted.size() == 1 ? "" : "s", ", but the data has ", given.size());
   }
-  Columns fitted;
+  ColumnSpecs fitted;
   for (size_t i = 0; i < given.size(); ++i) {
     const ProgramInput& input = *wanted[i];
     std::optional<Shape> shape;
-    if (type_serves(given[i], input)) shape = fit_shape(given[i].shape, input.spec, free);
-    if (!shape) return misfit(dataset, given[i], input, free);
+    if (is_type_accepted(given[i], input)) shape = fit_shape(given[i].shape, input.spec, free);
+    if (!shape) return mismatch(dataset, given[i], input, free);
     fitted.push_back({is_floating(input.spec.dtype) ? DType::kFloat32 : input.spec.dtype, std::move(*shape)});
   }
   return fitted;
@@ -134,24 +133,23 @@ FreeSizes sizes_in_loss(const Program& loss, const FreeSizes& in_model) {
     const std::vector<Size>& from = outputs[i]->spec.shape;
     const std::vector<Size>& to = predictions[i]->spec.shape;
     for (size_t axis = 0; axis < std::min(from.size(), to.size()); ++axis) {
-      if (const std::optional<int64_t> length = in_model.length_of(from[axis]))
-        free.settle(to[axis], *length);
+      if (const std::optional<int64_t> length = in_model.length_of(from[axis])) free.bind(to[axis], *length);
     }
   }
   return free;
 }
 
 // The first form of the loss that takes the targets as they are, or else the first that takes them converted.
-Result<Columns> fit_targets(const Dataset& dataset, const Model& model, FreeSizes in_model) {
+Result<ColumnSpecs> fit_targets(const Dataset& dataset, const Model& model, FreeSizes in_model) {
   if (!model.loss) return fit_columns(dataset, InputRole::kTarget, in_model);
   const auto given = std::span(dataset.layout().columns).subspan(dataset.layout().data_count);
   const auto floating = [](const ColumnSpec& column) { return is_floating(column.dtype); };
-  std::optional<Columns> converted;
+  std::optional<ColumnSpecs> converted;
   std::optional<Error> failure;
   for (size_t form = 0; form <= model.other_losses.size(); ++form) {
     const Program& loss = form == 0 ? *model.loss : model.other_losses[form - 1];
     FreeSizes free = sizes_in_loss(loss, in_model);
-    Result<Columns> fitted = fit_columns(dataset, InputRole::kTarget, free);
+    Result<ColumnSpecs> fitted = fit_columns(dataset, InputRole::kTarget, free);
     if (fitted.ok()) {
       if (std::ranges::equal(*fitted, given, {}, floating, floating)) return fitted;
       if (!converted) converted = std::move(*fitted);
@@ -177,7 +175,7 @@ Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model) {
   FreeSizes free(model.training);
   DataLayout fitted{RP_TRY(fit_columns(dataset, InputRole::kData, free).within(dataset.name())),
                     dataset.layout().data_count};
-  Columns targets = RP_TRY(fit_targets(dataset, model, free).within(dataset.name()));
+  ColumnSpecs targets = RP_TRY(fit_targets(dataset, model, free).within(dataset.name()));
   for (ColumnSpec& target : targets) fitted.columns.push_back(std::move(target));
   return fitted;
 }

@@ -20,20 +20,21 @@ Result<DataLayout> fit_layout(const Dataset& dataset, const Model& model);
 Result<DataLayout> fit_inputs(const Dataset& dataset, const Model& model);
 
 /// A value, and the example that holds it.
-struct Found {
+struct ValueInRow {
   double value = 0;
   int64_t row = 0;
 };
 
-/// Of a column of integers whose range the model's signature does not show, such as token ids.
+/// The least and greatest value in a column of integers whose range the model's signature does not show, such
+/// as token ids.
 struct Extremes {
-  std::optional<Found> least;
-  std::optional<Found> greatest;
+  std::optional<ValueInRow> least;
+  std::optional<ValueInRow> greatest;
 };
 
 /// `fit_layout`, and then every value: floats must be finite, what the model takes as integers must be whole,
-/// and labels must be such as the loss can mean. The error gives the first bad value's place. The result has
-/// an entry for each column.
+/// and labels must be such as the loss can mean. The error gives the first bad value's location. The result
+/// has an entry for each column.
 Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model);
 
 /// `fit_inputs`, and then every value of the inputs in the same way.

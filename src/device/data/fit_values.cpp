@@ -19,7 +19,7 @@ Status check_number(double value, bool is_label, bool must_be_whole) {
   return {};
 }
 
-void note_extreme(Found found, Extremes& extremes) {
+void note_extreme(ValueInRow found, Extremes& extremes) {
   if (!extremes.least || found.value < extremes.least->value) extremes.least = found;
   if (!extremes.greatest || found.value > extremes.greatest->value) extremes.greatest = found;
 }
@@ -34,8 +34,7 @@ Result<Extremes> check_column(const Dataset& dataset, size_t column, const Colum
   const int64_t width = element_count(fitted.shape);
   const int64_t step = std::min(dataset.size(), kValuesPerRead / std::max<int64_t>(width, 1) + 1);
   Tensor block(DType::kFloat64, {step, width});
-  Shape shape = fitted.shape;
-  shape.insert(shape.begin(), 0);
+  Shape shape = batch_shape(fitted.shape, 0);
   std::vector<int64_t> rows;
   for (int64_t first = 0; first < dataset.size(); first += step) {
     shape[0] = std::min(step, dataset.size() - first);
@@ -58,10 +57,8 @@ Result<Extremes> check_column(const Dataset& dataset, size_t column, const Colum
   return extremes;
 }
 
-}  // namespace
-
-Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model) {
-  const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
+Result<std::vector<Extremes>> check_columns(const Dataset& dataset, const Model& model,
+                                            const DataLayout& fitted) {
   std::vector<Extremes> extremes;
   for (size_t column = 0; column < fitted.columns.size(); ++column) {
     const bool is_label = column >= fitted.data_count;
@@ -72,10 +69,14 @@ Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model
   return extremes;
 }
 
+}  // namespace
+
+Result<std::vector<Extremes>> check_examples(const Dataset& dataset, const Model& model) {
+  return check_columns(dataset, model, RP_TRY(fit_layout(dataset, model)));
+}
+
 Status check_inputs(const Dataset& dataset, const Model& model) {
-  const DataLayout fitted = RP_TRY(fit_inputs(dataset, model));
-  for (size_t column = 0; column < fitted.data_count; ++column)
-    RP_TRY(check_column(dataset, column, fitted.columns[column], nullptr));
+  RP_TRY(check_columns(dataset, model, RP_TRY(fit_inputs(dataset, model))));
   return {};
 }
 

@@ -18,16 +18,16 @@ class LazyShuffle {
 
   int64_t next() {
     RP_CHECK(remaining_ > 0);
-    const auto place = static_cast<int64_t>(random_.below(static_cast<uint64_t>(remaining_--)));
-    const int64_t drawn = at(place);
-    moved_[place] = at(remaining_);
+    const auto index = static_cast<int64_t>(random_.below(static_cast<uint64_t>(remaining_--)));
+    const int64_t drawn = at(index);
+    moved_[index] = at(remaining_);
     return drawn;
   }
 
  private:
-  int64_t at(int64_t place) const {
-    const auto found = moved_.find(place);
-    return found == moved_.end() ? place : found->second;
+  int64_t at(int64_t index) const {
+    const auto found = moved_.find(index);
+    return found == moved_.end() ? index : found->second;
   }
 
   Random random_;

@@ -13,14 +13,16 @@ namespace redpoll {
 /// its mean has been taken away.
 constexpr double kLargeNumber = 1 << 20;
 
-/// How many consecutive values of an example share one of so many means, which are for all its values, or for
-/// each channel, feature or value; 0 if they are for none of those.
+/// How many consecutive values of an example share a mean, if there are `means` of them: one in all, or one
+/// for each channel, feature or value. 3 means give a run of 1024 for [3, 32, 32], and of 1 for [20, 3].
+/// 0 if the number does not suit the shape.
 int64_t normalisation_run(ShapeView example, int64_t means);
 
 /// In the precision of the examples. `run` is that of `normalisation_run`.
 void normalise(std::span<float> examples, int64_t run, const Scale& scale);
 void normalise(std::span<double> examples, int64_t run, const Scale& scale);
 
+/// Whether some mean is beyond `kLargeNumber`.
 bool has_large_mean(const Scale& scale);
 
 }  // namespace redpoll

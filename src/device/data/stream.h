@@ -11,10 +11,10 @@
 
 namespace redpoll {
 
-/// Examples that are read in the order in which they come, or else in any order.
+/// Where batches come from: a data set with random access, or two functions that give examples in order.
 struct BatchSource {
   int64_t size = 0;
-  const Dataset* dataset = nullptr;  // if not null, it takes the place of the two functions
+  const Dataset* dataset = nullptr;  // if not null, the two functions are unused
   std::function<Status()> reset;
   std::function<Status(int64_t count, Batch& batch)> read;
 
@@ -41,7 +41,7 @@ class BatchStream {
   Result<const Dataset*> next_examples(RandomKey key, bool is_training);
 
  private:
-  class Held;
+  class BatchDataset;
 
   Status read_rows(std::span<const int64_t> rows);
 
@@ -49,12 +49,12 @@ class BatchStream {
   const Model& model_;
   Batching batching_;
   BatchTransform transform_;
-  EpochOrder order_;  // of a data set with random access
-  DataLayout raw_;    // in which that is read for transforms
-  int64_t left_ = 0;  // in the pass of any other
-  std::unique_ptr<Held> held_;
+  EpochOrder order_;       // of a data set with random access
+  DataLayout raw_layout_;  // in which its rows are given to transforms
+  int64_t remaining_ = 0;  // examples in this pass, of a source without random access
+  std::unique_ptr<BatchDataset> current_;
   std::optional<BatchReader> reader_;
-  DataLayout read_as_;         // what `reader_` was made for
+  DataLayout reader_layout_;   // what `reader_` was made for
   std::vector<int64_t> rows_;  // 0, 1, ... up to its capacity
   bool needs_check_ = false;
 };

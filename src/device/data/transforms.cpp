@@ -4,13 +4,14 @@
 #include <array>
 #include <cmath>
 
+#include "device/data/fit.h"
 #include "device/data/scaling.h"
 
 namespace redpoll {
 namespace {
 
 constexpr size_t kMaxTransforms = 32;
-constexpr double kLongestSide = 1 << 14;
+constexpr double kMaxCropSide = 1 << 14;
 
 // A number or a list of them; none if the key is absent.
 Result<std::vector<float>> numbers_at(const Tree& arguments, const char* key) {
@@ -27,15 +28,15 @@ Result<std::vector<float>> numbers_at(const Tree& arguments, const char* key) {
   return numbers;
 }
 
-// Down and across; zeros if the key is absent.
-Result<std::array<int64_t, 2>> lengths_at(const Tree& arguments, const char* key, int least) {
+// Height and width; zeros if the key is absent.
+Result<std::array<int64_t, 2>> lengths_at(const Tree& arguments, const char* key, int min) {
   if (arguments.find(key) == nullptr) return std::array<int64_t, 2>{};
   const std::vector<float> numbers = RP_TRY(numbers_at(arguments, key));
   const auto is_length = [=](double one) {
-    return one >= least && one <= kLongestSide && one == std::floor(one);
+    return one >= min && one <= kMaxCropSide && one == std::floor(one);
   };
   if (numbers.empty() || numbers.size() > 2 || !std::ranges::all_of(numbers, is_length))
-    return invalid(key, " should be a whole number from ", least, " to 16384, or [height, width]");
+    return invalid(key, " should be a whole number from ", min, " to 16384, or [height, width]");
   return std::array{static_cast<int64_t>(numbers.front()), static_cast<int64_t>(numbers.back())};
 }
 
@@ -73,28 +74,28 @@ Result<BatchTransform> make_normalise(const Tree& arguments) {
 Result<BatchTransform> make_flip(const Tree& arguments) {
   RP_TRY(refuse_unknown_keys(arguments, {"p", "vertical"}));
   const Tree* given = arguments.find("p");
-  const double chance = given == nullptr ? 0.5 : given->number().value_or(-1);
-  if (!(chance >= 0 && chance <= 1)) return invalid("p should be a number from 0 to 1");
+  const double probability = given == nullptr ? 0.5 : given->number().value_or(-1);
+  if (!(probability >= 0 && probability <= 1)) return invalid("p should be a number from 0 to 1");
   const auto* flag = arguments.find_as<bool>("vertical");
   if (flag == nullptr && arguments.find("vertical") != nullptr)
     return invalid("vertical should be true or false");
-  return
-      [chance, vertical = flag != nullptr && *flag](Batch& batch, RandomKey key, bool is_training) -> Status {
-        Tensor& images = *RP_TRY(first_input(batch, "flip", true));
-        const int64_t width = images.shape().back();
-        const int64_t area = width * images.shape().end()[-2];
-        const int64_t per_example = images.size() / batch.size();
-        Random random(key);
-        for (int64_t example = 0; is_training && example < batch.size(); ++example) {
-          if (random.uniform() >= chance) continue;
-          float* const first = images.as<float>().data() + example * per_example;
-          // Upside down is a half turn, mirrored.
-          for (int64_t at = 0; vertical && at < per_example; at += area)
-            std::reverse(first + at, first + at + area);
-          for (int64_t at = 0; at < per_example; at += width) std::reverse(first + at, first + at + width);
-        }
-        return {};
-      };
+  return [probability, vertical = flag != nullptr && *flag](Batch& batch, RandomKey key,
+                                                            bool is_training) -> Status {
+    Tensor& images = *RP_TRY(first_input(batch, "flip", true));
+    const int64_t width = images.shape().back();
+    const int64_t area = width * images.shape().end()[-2];
+    const int64_t per_example = images.size() / batch.size();
+    Random random(key);
+    for (int64_t example = 0; is_training && example < batch.size(); ++example) {
+      if (random.uniform() >= probability) continue;
+      float* const first = images.as<float>().data() + example * per_example;
+      // A vertical flip is a rotation by 180 degrees and then a horizontal flip.
+      for (int64_t at = 0; vertical && at < per_example; at += area)
+        std::reverse(first + at, first + at + area);
+      for (int64_t at = 0; at < per_example; at += width) std::reverse(first + at, first + at + width);
+    }
+    return {};
+  };
 }
 
 struct Crop {
@@ -138,7 +139,8 @@ struct Crop {
 
 Result<BatchTransform> make_crop(const Tree& arguments) {
   RP_TRY(refuse_unknown_keys(arguments, {"size", "padding"}));
-  const Crop crop{RP_TRY(lengths_at(arguments, "size", 1)), RP_TRY(lengths_at(arguments, "padding", 0))};
+  const Crop crop{.size = RP_TRY(lengths_at(arguments, "size", 1)),
+                  .padding = RP_TRY(lengths_at(arguments, "padding", 0))};
   if (crop.size[0] == 0 && arguments.find("padding") == nullptr)
     return invalid("it needs size, padding or both");
   return crop;
@@ -169,10 +171,54 @@ Result<TransformEntry> entry_of(const Tree& item) {
   const Builtin* builtin = RP_TRY(builtin_named(*name));
   Tree::Table arguments = table != nullptr ? *table : Tree::Table();
   std::erase_if(arguments, [](const auto& argument) { return argument.first == "type"; });
-  TransformEntry entry{builtin->type, std::move(arguments)};
+  TransformEntry entry{.type = builtin->type, .arguments = std::move(arguments)};
   entry.transform = RP_TRY(builtin->make(entry.arguments).within(*name));
   return entry;
 }
+
+// A data set whose first input has passed through a transform, in evaluation mode.
+class TransformedDataset final : public Dataset {
+ public:
+  TransformedDataset(std::shared_ptr<const Dataset> raw, ColumnSpec input, BatchTransform transform)
+      : raw_(std::move(raw)),
+        input_(std::move(input)),
+        transform_(std::move(transform)),
+        layout_(raw_->layout()) {}
+
+  Status find_layout() {
+    const int64_t first = 0;
+    const Tensor example = RP_TRY(transformed({&first, 1}));
+    layout_.columns[0] = {example.dtype(), Shape(example.shape().begin() + 1, example.shape().end())};
+    return {};
+  }
+
+  int64_t size() const override { return raw_->size(); }
+  const DataLayout& layout() const override { return layout_; }
+  std::string name() const override { return raw_->name(); }
+  std::string locate(size_t column, int64_t row) const override { return raw_->locate(column, row); }
+
+  Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
+    if (column > 0 || rows.empty()) return raw_->read(column, rows, out);
+    const Tensor values = RP_TRY(transformed(rows));
+    convert_elements(values.bytes().data(), values.dtype(), out.bytes().data(), out.dtype(),
+                     static_cast<size_t>(values.size()));
+    return {};
+  }
+
+ private:
+  Result<Tensor> transformed(std::span<const int64_t> rows) const {
+    Batch batch;
+    RP_TRY(raw_->read(0, rows,
+                      batch.inputs.emplace_back(input_.dtype, batch_shape(input_.shape, std::ssize(rows)))));
+    RP_TRY(transform_(batch, RandomKey(), false));
+    return std::move(batch.inputs[0]);
+  }
+
+  std::shared_ptr<const Dataset> raw_;
+  ColumnSpec input_;
+  BatchTransform transform_;
+  DataLayout layout_;
+};
 
 }  // namespace
 
@@ -193,8 +239,7 @@ Result<std::vector<TransformEntry>> transform_entries(const Tree& list) {
 BatchTransform chain(std::vector<BatchTransform> transforms) {
   if (transforms.empty()) return {};
   return [transforms = std::move(transforms)](Batch& batch, RandomKey key, bool is_training) -> Status {
-    for (size_t place = 0; place < transforms.size(); ++place)
-      RP_TRY(transforms[place](batch, key.with(place), is_training));
+    for (size_t i = 0; i < transforms.size(); ++i) RP_TRY(transforms[i](batch, key.with(i), is_training));
     return {};
   };
 }
@@ -209,6 +254,27 @@ Result<BatchTransform> builtin_transforms(const Tree& list) {
 Result<BatchTransform> transforms_of(const Model& model) {
   if (model.data.transforms.empty()) return BatchTransform();
   return builtin_transforms(RP_TRY(parse_json(model.data.transforms))).within("the model's transforms");
+}
+
+DataLayout layout_to_transform(const Dataset& dataset, const Model& model) {
+  Result<DataLayout> fitted = fit_layout(dataset, model);
+  if (fitted.ok()) return std::move(*fitted);
+  DataLayout own = dataset.layout();
+  if (const Result<DataLayout> inputs = fit_inputs(dataset, model); inputs.ok())
+    std::ranges::copy(inputs->columns, own.columns.begin());
+  for (ColumnSpec& column : own.columns) {
+    if (column.pixels) column.dtype = DType::kFloat32;
+  }
+  return own;
+}
+
+Result<std::shared_ptr<const Dataset>> as_evaluated(std::shared_ptr<const Dataset> dataset,
+                                                    const Model& model, const BatchTransform& transform) {
+  if (!transform || dataset->size() == 0) return dataset;
+  auto evaluated = std::make_shared<TransformedDataset>(
+      dataset, layout_to_transform(*dataset, model).columns[0], transform);
+  RP_TRY(evaluated->find_layout().within(dataset->name()));
+  return evaluated;
 }
 
 Status refuse_unknown_keys(const Tree& table, std::initializer_list<const char*> known) {

@@ -8,13 +8,12 @@
 
 #include "base/random.h"
 #include "base/tree.h"
-#include "device/data/batch.h"
 #include "device/data/dataset.h"
 #include "engine/model/model.h"
 
 namespace redpoll {
 
-/// All its chance comes from `key`. An empty one changes nothing.
+/// Changes a batch in place, with random numbers from `key` alone. An empty function changes nothing.
 using BatchTransform = std::function<Status(Batch& batch, RandomKey key, bool is_training)>;
 
 /// One of the built-in types, which change the first input and may be called by any threads at once.
@@ -30,10 +29,11 @@ struct TransformEntry {
 /// `list` may be null.
 Result<std::vector<TransformEntry>> transform_entries(const Tree& list);
 
-/// One after another, each with `key.with(place)`.
+/// Runs them in order, each with `key.with(its index)`.
 BatchTransform chain(std::vector<BatchTransform> transforms);
+/// The chain of a job's `data.transforms`.
 Result<BatchTransform> builtin_transforms(const Tree& list);
-/// Those that the model remembers.
+/// The chain that is stored in the model.
 Result<BatchTransform> transforms_of(const Model& model);
 
 /// The types and shapes in which transforms get these examples: the model's if they fit, and else their own.
@@ -43,6 +43,7 @@ DataLayout layout_to_transform(const Dataset& dataset, const Model& model);
 Result<std::shared_ptr<const Dataset>> as_evaluated(std::shared_ptr<const Dataset> dataset,
                                                     const Model& model, const BatchTransform& transform);
 
+/// For a component's table of arguments.
 Status refuse_unknown_keys(const Tree& table, std::initializer_list<const char*> known);
 
 }  // namespace redpoll

@@ -11,7 +11,7 @@ namespace {
 
 struct Suspect {
   const Dataset* dataset = nullptr;
-  Found found;
+  ValueInRow found;
 };
 
 Status try_example(Trainer& trainer, const Suspect& suspect) {

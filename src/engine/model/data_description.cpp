@@ -10,6 +10,7 @@ namespace redpoll {
 namespace {
 
 constexpr std::array kKindNames{"number", "category", "time"};
+constexpr std::array kDecimalNames{"unknown", "point", "comma"};
 constexpr std::array kDateOrderNames{"unknown", "day_first", "month_first"};
 constexpr int64_t kLongestImageSide = 1 << 16;
 constexpr int64_t kMostInputs = 1 << 16;
@@ -155,7 +156,8 @@ Tree tree_of(const DataDescription& description) {
   Tree::Table entries;
   if (!description.features.empty()) entries.emplace_back("features", trees_of(description.features));
   if (!description.labels.empty()) entries.emplace_back("labels", description.labels);
-  if (!description.decimal.empty()) entries.emplace_back("decimal", description.decimal);
+  if (description.decimal != DecimalMark::kUnknown)
+    entries.emplace_back("decimal", kDecimalNames[static_cast<size_t>(description.decimal)]);
   if (const std::optional<ImageSize>& image = description.image) {
     entries.emplace_back("image", Tree::Table{{"channels", image->channels},
                                               {"height", image->height},
@@ -177,7 +179,7 @@ Result<DataDescription> description_from(const Tree& tree) {
   DataDescription description;
   RP_TRY(take_key(tree, "features", description.features));
   RP_TRY(take_key(tree, "labels", description.labels));
-  RP_TRY(take_key(tree, "decimal", description.decimal));
+  RP_TRY(take_choice(tree, "decimal", kDecimalNames, description.decimal));
   RP_TRY(take_key(tree, "image", description.image));
   RP_TRY(take_key(tree, "pixels", description.pixels));
   if (const Tree* transforms = tree.find("transforms")) description.transforms = to_json(*transforms);

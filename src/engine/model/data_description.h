@@ -30,6 +30,9 @@ enum class FeatureKind : uint8_t {
 /// How to read a date such as 01/02/2024.
 enum class DateOrder : uint8_t { kUnknown, kDayFirst, kMonthFirst };
 
+/// The decimal mark of a table's numbers. With `kUnknown` the cells must show it.
+enum class DecimalMark : uint8_t { kUnknown, kPoint, kComma };
+
 /// A column of a table that the model takes.
 struct Feature {
   std::string name;  // empty without a header
@@ -61,9 +64,9 @@ struct ImageSize {
 /// The steps run in this order: the table or image becomes tensors, pixels are divided by 255, the transforms
 /// run, and the inputs are scaled.
 struct DataDescription {
-  std::vector<Feature> features;    // empty unless the examples are rows of a table
-  std::vector<std::string> labels;  // that table's columns of labels, by name or else by number
-  std::string decimal;              // "point" or "comma", if the job said which its numbers have
+  std::vector<Feature> features;                // empty unless the examples are rows of a table
+  std::vector<std::string> labels;              // that table's columns of labels, by name or else by number
+  DecimalMark decimal = DecimalMark::kUnknown;  // if the job stated it
   std::optional<ImageSize> image;
   /// For each input, whether its bytes are pixels. That is undecided for any input past the end.
   std::vector<bool> pixels;

@@ -28,19 +28,19 @@ Result<std::string> converted(std::string_view bytes, const char* encoding, bool
   iconv_t opened = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(opened) == -1) return unsupported("this system's iconv lacks ", encoding);
   const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string letters;
-  letters.reserve(bytes.size());
+  std::string utf8;
+  utf8.reserve(bytes.size());
   char* from = const_cast<char*>(bytes.data());
   for (size_t left = bytes.size(); left > 0;) {
     std::array<char, 1 << 16> piece;
     char* to = piece.data();
     size_t room = piece.size();
     const int failure = iconv(opened, &from, &left, &to, &room) == static_cast<size_t>(-1) ? errno : 0;
-    letters.append(piece.data(), to);
+    utf8.append(piece.data(), to);
     if (failure == EINVAL && may_be_cut) break;
     if (failure != 0 && failure != E2BIG) return not_text().within("at byte ", bytes.size() - left);
   }
-  return letters;
+  return utf8;
 }
 
 Result<std::string> decoded(std::string content, const char* legacy_encoding, bool may_be_cut) {

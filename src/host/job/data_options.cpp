@@ -6,7 +6,7 @@
 namespace redpoll {
 namespace {
 
-constexpr int64_t kLongestSide = 4096;
+constexpr int64_t kMaxImageSide = 4096;
 
 Tree::List items_of(const Tree& value) {
   if (value.as<std::monostate>() != nullptr) return {};
@@ -19,8 +19,7 @@ std::string name_in(const Tree& item) {
   return item.as<std::string>() != nullptr ? *item.as<std::string>() : to_json(item);
 }
 
-}  // namespace
-
+// Each error continues a sentence that starts with the key.
 Status check_categories(const Tree& value) {
   const auto is_names = [](const Tree& names) { return std::ranges::all_of(items_of(names), is_name); };
   const auto* table = value.as<Tree::Table>();
@@ -37,10 +36,10 @@ Status check_times(const Tree& value) {
 Status check_image_size(const Tree& value) {
   const Tree::List sides = items_of(value);
   const auto is_side = [](const Tree& side) {
-    return side.as<int64_t>() != nullptr && *side.as<int64_t>() >= 1 && *side.as<int64_t>() <= kLongestSide;
+    return side.as<int64_t>() != nullptr && *side.as<int64_t>() >= 1 && *side.as<int64_t>() <= kMaxImageSide;
   };
   if ((sides.size() == 1 || sides.size() == 2) && std::ranges::all_of(sides, is_side)) return {};
-  return invalid("must be a number of pixels from 1 to ", kLongestSide, ", or [height, width]");
+  return invalid("must be a number of pixels from 1 to ", kMaxImageSide, ", or [height, width]");
 }
 
 Status check_pixels(const Tree& value) {
@@ -62,6 +61,8 @@ Status check_deviations(const Tree& value) {
   return static_cast<float>(std::ranges::min(numbers_in(value))) > 0 ? Status() : invalid("must be above 0");
 }
 
+}  // namespace
+
 std::vector<double> numbers_in(const Tree& value) {
   std::vector<double> numbers;
   for (const Tree& item : items_of(value)) numbers.push_back(item.number().value_or(NAN));
@@ -79,11 +80,6 @@ std::vector<std::pair<std::string, std::vector<std::string>>> listed_columns(con
     for (const Tree& column : items_of(listed)) columns.push_back({name_in(column), {}});
   }
   return columns;
-}
-
-DateOrder stated_date_order(const DataOptions& options) {
-  if (options.date_order == "auto") return DateOrder::kUnknown;
-  return options.date_order == "day_first" ? DateOrder::kDayFirst : DateOrder::kMonthFirst;
 }
 
 std::vector<bool> stated_pixels(const DataOptions& options) {
@@ -108,11 +104,10 @@ OptionList options_of(DataOptions& data) {
       {"classes", ListField{&data.classes, TextKind::kColumn}},
       {"categories", TreeField{&data.categories, check_categories}},
       {"times", TreeField{&data.times, check_times}},
-      {"delimiter", ChoiceField(&data.delimiter, {"auto", "comma", "semicolon", "tab", "bar", "space",
-                                                  "double_colon", "none"})},
-      {"decimal", ChoiceField(&data.decimal, {"auto", "point", "comma"})},
-      {"date_order", ChoiceField(&data.date_order, {"auto", "day_first", "month_first"})},
-      {"missing", ChoiceField(&data.missing, {"fill", "skip", "error"})},
+      {"delimiter", ChoiceField(&data.delimiter)},
+      {"decimal", ChoiceField(&data.decimal)},
+      {"date_order", ChoiceField(&data.date_order)},
+      {"missing", ChoiceField(&data.missing)},
       {"image_size", TreeField{&data.image_size, check_image_size}},
       {"pixels", TreeField{&data.pixels, check_pixels}},
       {"standardize", FlagField{&data.standardize}},

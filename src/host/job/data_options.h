@@ -10,6 +10,18 @@
 
 namespace redpoll {
 
+enum class Delimiter : uint8_t { kAuto, kComma, kSemicolon, kTab, kBar, kSpace, kDoubleColon, kNone };
+constexpr auto choice_names(Delimiter) {
+  return std::array{"auto", "comma", "semicolon", "tab", "bar", "space", "double_colon", "none"};
+}
+
+/// What becomes of a row with a missing cell.
+enum class MissingCells : uint8_t { kFill, kSkip, kError };
+constexpr auto choice_names(MissingCells) { return std::array{"fill", "skip", "error"}; }
+
+constexpr auto choice_names(DecimalMark) { return std::array{"auto", "point", "comma"}; }
+constexpr auto choice_names(DateOrder) { return std::array{"auto", "day_first", "month_first"}; }
+
 /// A column is given by its name in any letter case, or by its number from 1, or from -1 at the right. Among
 /// arrays, the same keys name arrays.
 struct DataOptions {
@@ -21,10 +33,10 @@ struct DataOptions {
   std::vector<std::string> classes;
   Tree categories;  // a list of columns, or a table from each to its values
   Tree times;       // the same, with a range in place of the values
-  std::string delimiter = "auto";
-  std::string decimal = "auto";
-  std::string date_order = "auto";
-  std::string missing = "fill";
+  Delimiter delimiter = Delimiter::kAuto;
+  DecimalMark decimal = DecimalMark::kUnknown;
+  DateOrder date_order = DateOrder::kUnknown;
+  MissingCells missing = MissingCells::kFill;
   Tree image_size;  // a side, or [height, width]
   Tree pixels;      // whether the first input's bytes are, or a list for several inputs
   bool standardize = false;
@@ -44,21 +56,12 @@ constexpr std::string_view kFashionMnist = "fashion-mnist:";
 /// Whether `source` names a well-known data set, and not a path.
 inline bool is_named_data(const std::string& source) { return source.starts_with(kFashionMnist); }
 
-/// An error continues a sentence that starts with the key.
-Status check_categories(const Tree& value);
-Status check_times(const Tree& value);
-Status check_image_size(const Tree& value);
-Status check_pixels(const Tree& value);
-Status check_means(const Tree& value);
-Status check_deviations(const Tree& value);
-
-/// Of `mean` or `deviation`; none if it is not given.
+/// The numbers of `mean` or `deviation`; none if it is not given.
 std::vector<double> numbers_in(const Tree& value);
 
 /// The columns of `categories` or `times`, each with its values if those are given.
 std::vector<std::pair<std::string, std::vector<std::string>>> listed_columns(const Tree& listed);
-DateOrder stated_date_order(const DataOptions& options);
-/// For as many inputs as `pixels` speaks of.
+/// A flag for each input that `pixels` covers.
 std::vector<bool> stated_pixels(const DataOptions& options);
 /// Height and width.
 std::optional<std::pair<int64_t, int64_t>> given_image_size(const DataOptions& options);

@@ -4,31 +4,31 @@
 
 #include "device/data/labels/labels.h"
 #include "device/data/tables/table_features.h"
-#include "host/readers/names.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 namespace {
 
-constexpr size_t kMostFeaturesInFormat1 = 500;
+constexpr size_t kMaxFeaturesInFormat1 = 500;
 
 bool is_category(const Feature& feature) { return feature.kind == FeatureKind::kCategory; }
 
 // Such a job is known by its model's hash, so it must learn just what release 0.1.0 did.
 void remember_in_format_1(Model& model, const std::vector<Feature>& features) {
-  const bool has_names = !features.empty() && !features.back().name.empty();
-  if (!(has_names && features.size() <= kMostFeaturesInFormat1) &&
+  if (!(have_names(features) && features.size() <= kMaxFeaturesInFormat1) &&
       std::ranges::none_of(features, is_category))
     return;
   model.data.features.clear();
   for (const Feature& feature : features)
-    model.data.features.push_back({feature.name, feature.kind, feature.categories});
+    model.data.features.push_back(
+        {.name = feature.name, .kind = feature.kind, .categories = feature.categories});
 }
 
 Status take_time_range(Feature& feature, const std::vector<std::string>& range) {
   std::vector<double> ends;
   for (const std::string& end : range) {
-    const std::optional<Moment> moment = TimeParser().parse(end);
-    if (moment && moment->day_first == moment->month_first) ends.push_back(*moment->day_first);
+    const std::optional<ParsedTime> parsed = TimeParser().parse(end);
+    if (parsed && parsed->day_first == parsed->month_first) ends.push_back(*parsed->day_first);
   }
   if (range.size() != 2 || ends.size() != 2 || ends[0] >= ends[1])
     return invalid(R"(a range is an earlier and a later time, such as ["2024-01-01", "2025-01-01"])");
@@ -40,8 +40,8 @@ Status take_time_range(Feature& feature, const std::vector<std::string>& range) 
 bool fills_the_inputs(std::span<const Feature> features, const Model& model) {
   const std::vector<BatchInput> inputs = data_inputs(model);
   std::vector<int64_t> widths(inputs.size());
-  for (size_t i = 0; const FeaturePlace& place : feature_places(features, &model))
-    widths[features[i++].input] += place.width;
+  for (size_t i = 0; const FeaturePlace& slice : feature_places(features, &model))
+    widths[features[i++].input] += slice.width;
   return std::ranges::equal(widths, inputs, {}, {}, example_width);
 }
 
@@ -64,20 +64,20 @@ Status remember(Model& model, const LoadedData& data, const DataOptions& options
   if (data.features.empty()) return {};
   known.features = data.features;
   known.labels = data.label_columns;
-  if (options.decimal != "auto") known.decimal = options.decimal;
+  if (options.decimal != DecimalMark::kUnknown) known.decimal = options.decimal;
   return {};
 }
 
 Status take_stated_kinds(std::span<Feature> features, const DataOptions& options,
-                         const std::function<Result<size_t>(const std::string&)>& place_of) {
+                         const std::function<Result<size_t>(const std::string&)>& index_of) {
   for (auto& [name, values] : listed_columns(options.categories)) {
-    Feature& feature = features[RP_TRY(place_of(name).within("data.categories"))];
+    Feature& feature = features[RP_TRY(index_of(name).within("data.categories"))];
     feature.kind = FeatureKind::kCategory;
     feature.fill.reset();
     if (!values.empty()) feature.categories = std::move(values);
   }
   for (const auto& [name, range] : listed_columns(options.times)) {
-    Feature& feature = features[RP_TRY(place_of(name).within("data.times"))];
+    Feature& feature = features[RP_TRY(index_of(name).within("data.times"))];
     if (is_category(feature)) return invalid("data.times: ", quote(name), " is a column of categories");
     if (feature.kind == FeatureKind::kTime) continue;
     feature.kind = FeatureKind::kTime;
@@ -95,7 +95,7 @@ Status remember_listed_features(Model& model, const DataOptions& options) {
     const std::optional<int64_t> number = options.is_format_1 ? std::nullopt : parse_integer(name);
     features.push_back(number ? Feature{.column = std::max<int64_t>(*number, 0)} : Feature{.name = name});
   }
-  const auto place_of = [&](const std::string& name) -> Result<size_t> {
+  const auto index_of = [&](const std::string& name) -> Result<size_t> {
     const auto is_it = [&](const Feature& one) {
       return folded(one.name) == folded(name) || text(one.column) == name;
     };
@@ -104,7 +104,7 @@ Status remember_listed_features(Model& model, const DataOptions& options) {
     return static_cast<size_t>(found - features.begin());
   };
   // The data may name a column in another way than `data.features` does.
-  const Status stated = take_stated_kinds(features, options, place_of);
+  const Status stated = take_stated_kinds(features, options, index_of);
   if (!stated.ok()) return stated.error().kind == ErrorKind::kNotFound ? Status() : stated;
   const auto is_open = [](const Feature& feature) {
     return is_category(feature) && feature.categories.empty();
@@ -122,7 +122,7 @@ Status remember_listed_features(Model& model, const DataOptions& options) {
   for (Feature& feature : features) {
     if (feature.kind != FeatureKind::kTime) continue;
     if (feature.unit == 1) give_usual_time_scale(feature, false);
-    feature.date_order = stated_date_order(options);
+    feature.date_order = options.date_order;
   }
   return remember(model, {.features = std::move(features), .label_columns = options.labels}, options);
 }

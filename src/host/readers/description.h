@@ -10,13 +10,13 @@
 
 namespace redpoll {
 
-/// Gives the model the data's classes, columns and image size. Refuses more classes than the model has.
+/// Stores in the model the data's classes, columns and image size. Refuses more classes than the model has.
 Status remember(Model& model, const LoadedData& data, const DataOptions& options);
 
-/// Gives the features the kinds that `data.categories` and `data.times` state. `place_of` finds a column
+/// Gives the features the kinds that `data.categories` and `data.times` state. `index_of` finds a column
 /// among them.
 Status take_stated_kinds(std::span<Feature> features, const DataOptions& options,
-                         const std::function<Result<size_t>(const std::string&)>& place_of);
+                         const std::function<Result<size_t>(const std::string&)>& index_of);
 
 /// Gives a model that remembers no columns those of `data.features`, if the keys describe its inputs fully.
 Status remember_listed_features(Model& model, const DataOptions& options);

@@ -14,9 +14,7 @@
 #include "host/readers/files/input_file.h"
 #include "host/readers/images/image_decoding.h"
 #include "host/readers/images/image_folder.h"
-#include "host/readers/names.h"
 #include "host/readers/parts.h"
-#include "host/readers/request_rules.h"
 #include "host/readers/tables/csv.h"
 
 namespace redpoll {
@@ -43,64 +41,6 @@ Result<std::string> find_fashion_mnist(const std::string& source) {
                     kFolderVariable, " to it")};
 }
 
-Result<LoadedData> load_idx(InputFile& file, const DataRequest& request) {
-  const std::string& path = file.path();
-  Tensor images = RP_TRY(read_idx(file));
-  if (images.shape()[0] == 0) return invalid(path, ": there are no examples");
-  Examples examples{.name = is_named_data(request.source) ? request.source : path};
-  examples.data.push_back({std::move(images), false, path});
-
-  const std::optional<std::string> labels = reads_labels(request) ? find_labels_file(path) : std::nullopt;
-  LoadedData data{.format = "idx", .labels = labels.value_or("")};
-  if (labels) {
-    InputFile labels_file = RP_TRY(InputFile::open(*labels));
-    const Tensor written = RP_TRY(read_idx(labels_file));
-    const std::optional<Tensor> numbers = RP_TRY(number_classes(array_of(*labels, written), request, data));
-    examples.targets.push_back({numbers.value_or(written), false, *labels});
-  } else if (reads_labels(request) && !request.labels_optional) {
-    return Error{ErrorKind::kNotFound,
-                 text(path,
-                      ": no labels were found: name a file such as train-images-idx3-ubyte, with "
-                      "train-labels-idx1-ubyte beside it")};
-  }
-  data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
-  return data;
-}
-
-std::string stem_of(std::string_view name) {
-  // Folding may change the length of the stem, but not that of the ending.
-  const std::string plain = folded(name);
-  name.remove_suffix(std::min(name.size(), plain.size() - std::min(plain.rfind(".npy"), plain.size())));
-  return std::string(name);
-}
-
-std::vector<NamedArray> arrays_in(const Listing& folder) {
-  std::vector<NamedArray> arrays;
-  for (const std::string& name : folder.files_ending(".npy")) {
-    arrays.push_back({stem_of(name), [path = folder.path_of(name)]() -> Result<StoredArray> {
-                        return read_npy(RP_TRY(map_file(path)), path);
-                      }});
-  }
-  return arrays;
-}
-
-Result<LoadedData> load_arrays(InputFile& file, const DataRequest& request) {
-  const std::string& path = file.path();
-  const SharedContent content = RP_TRY(map_file(file));
-  ArraySource source{path};
-  if (as_text(content.bytes).starts_with(kNpyMagic)) {
-    source.format = "npy";
-    source.input = stem_of(fs::path(path).filename().string());
-    source.arrays = arrays_in(RP_TRY(list_folder(fs::path(path).parent_path())));
-    std::erase_if(source.arrays, [&](const NamedArray& array) { return array.name == source.input; });
-    source.arrays.push_back({source.input, [&] { return read_npy(content, path); }});
-  } else {
-    source.format = is_zip(content.bytes) ? "npz" : "safetensors";
-    source.arrays = RP_TRY((is_zip(content.bytes) ? arrays_in_npz : arrays_in_safetensors)(content, path));
-  }
-  return examples_in(source, request);
-}
-
 bool is_json(std::string_view start) {
   return start.substr(std::min(start.find_first_not_of(" \t\r\n"), start.size())).starts_with('{');
 }
@@ -110,9 +50,9 @@ Result<LoadedData> load_file(const std::string& path, const DataRequest& request
   const std::string_view head = file.head();
   if (head.empty()) return invalid(path, ": the file is empty");
   if (head.starts_with(kNpyMagic) || is_zip(bytes_of(head)) || format_of(bytes_of(head)) == "safetensors")
-    return load_arrays(file, request);
+    return read_arrays(file, request);
   if (has_extension(path, ".bin")) return read_cifar({path}, path, request);
-  if (looks_like_idx(head)) return load_idx(file, request);
+  if (looks_like_idx(head)) return read_idx(file, request);
   if (looks_like_image(head)) return read_image_file(path, request);
   RP_TRY(check_part(fs::path(path).filename().string(), request).within(path));
   // Refuses a large binary file by its start.
@@ -130,28 +70,26 @@ Result<std::optional<std::string>> inner_folder(const Listing& folder, DataReque
   }
   // A folder with files of data is not one that only wraps another.
   const bool has_own_data = !folder.files_ending(".npy").empty() || !folder.files_ending(".bin").empty();
-  const bool is_wanted = !parts.empty() && (parts[0].part == Part::kTrain) == (request.part == "train");
+  const bool is_wanted = !parts.empty() && request.accepts(parts[0].part);
   if (!is_wanted && (has_own_data || (parts.empty() && folder.folders.size() != 1))) return std::nullopt;
   const std::string inner = folder.path_of(parts.empty() ? folder.folders[0] : parts[0].name);
   return RP_TRY(is_class_folder(inner)) ? std::nullopt : std::optional(inner);
 }
 
 Result<LoadedData> load_folder(const std::string& path, DataRequest request, int depth = 0) {
-  const Result<std::string> idx = find_images_file(path, request.part, !request.names_part);
+  const Result<std::string> idx = find_images_file(path, request.part_name(), !request.names_part);
   if (idx.ok()) return load_file(*idx, request);
   const Listing folder = RP_TRY(list_folder(path));
   if (const std::optional<std::string> inner = RP_TRY(inner_folder(folder, request))) {
     RP_TRY(check_depth(folder, depth));
     return load_folder(*inner, std::move(request), depth + 1);
   }
-  if (const std::vector<std::string> files = find_cifar_files(folder, request.part); !files.empty())
+  if (const std::vector<std::string> files = find_cifar_files(folder, request); !files.empty())
     return read_cifar(files, folder.path, request);
-  if (std::vector<NamedArray> arrays = arrays_in(folder); !arrays.empty())
-    return examples_in({folder.path, "npy", std::move(arrays)}, request);
+  if (!folder.files_ending(".npy").empty()) return read_arrays(folder, request);
   if (!folder.folders.empty() || has_image_files(folder)) return read_image_folder(folder, request);
   // Or else the test data might be the training data.
-  if (request.names_part)
-    return Error{ErrorKind::kNotFound, text(path, ": it has no part ", quote(request.part))};
+  if (request.names_part) return request.no_such_part().within(path);
   std::vector<std::string> files = folder.files_ending(".json");
   for (std::string& name : files) name = folder.path_of(name);
   if (!files.empty()) return read_leaf(files, folder.path, request);
@@ -166,19 +104,20 @@ Result<LoadedData> load_source(DataRequest request) {
   std::error_code ignored;
   request.names_part = (path.ends_with(":train") || path.ends_with(":test")) && !fs::exists(path, ignored);
   if (request.names_part) {
-    request.part = path.substr(path.rfind(':') + 1);
+    request.part = path.ends_with(":train") ? DataPart::kTrain : DataPart::kTest;
     path.resize(path.rfind(':'));
   }
   return fs::is_directory(path, ignored) ? load_folder(path, request) : load_file(path, request);
 }
 
-// Their owners stay, even with no example left, so that the fleet does not depend on what a device holds.
+// For private data. Devices stay, even with no example left, so that the fleet does not depend on what a
+// device holds.
 Status drop_examples_without_class(LoadedData& data) {
   const DataLayout& layout = data.dataset->layout();
   std::vector<bool> is_dropped(static_cast<size_t>(data.dataset->size()));
   // In LEAF's texts, the classes number the inputs too.
-  for (size_t column = data.format == "leaf" ? 0 : layout.data_count; column < layout.columns.size();
-       ++column) {
+  for (size_t column = data.format == DataFormat::kLeaf ? 0 : layout.data_count;
+       column < layout.columns.size(); ++column) {
     if (layout.columns[column].dtype != DType::kInt64) continue;
     const Tensor labels = RP_TRY(read_column(*data.dataset, column, DType::kInt64));
     const auto each = static_cast<size_t>(element_count(layout.columns[column].shape));
@@ -206,7 +145,7 @@ Status drop_examples_without_class(LoadedData& data) {
 Result<LoadedData> load_data(const DataRequest& request) {
   LoadedData data = RP_TRY(load_source(request));
   data.pixels =
-      RP_TRY(find_pixels(*data.dataset, request.model, settled_pixels(request), may_describe_model(request)));
+      RP_TRY(find_pixels(*data.dataset, request.model, request.known_pixels(), request.may_describe_model()));
   data.dataset = with_pixels(std::move(data.dataset), data.pixels);
   if (!data.image) data.image = image_size_of(data.dataset->layout().columns[0]);
   if (!request.is_private) return data;

@@ -3,28 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "device/data/tables/unicode.h"
 #include "host/readers/images/image_folder.h"
-#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {
-
-constexpr std::array<std::pair<std::string_view, Part>, 16> kPartNames{{{"train", Part::kTrain},
-                                                                        {"training", Part::kTrain},
-                                                                        {"test", Part::kTest},
-                                                                        {"testing", Part::kTest},
-                                                                        {"val", Part::kValidation},
-                                                                        {"valid", Part::kValidation},
-                                                                        {"validate", Part::kValidation},
-                                                                        {"validation", Part::kValidation},
-                                                                        {"eval", Part::kValidation},
-                                                                        {"evaluation", Part::kValidation},
-                                                                        {"holdout", Part::kValidation},
-                                                                        {"pred", Part::kUnlabelled},
-                                                                        {"predict", Part::kUnlabelled},
-                                                                        {"prediction", Part::kUnlabelled},
-                                                                        {"unlabeled", Part::kUnlabelled},
-                                                                        {"unlabelled", Part::kUnlabelled}}};
 
 // Words that say nothing of whose data it is.
 constexpr std::array<std::string_view, 12> kFillers{"",       "set", "data", "dataset", "split", "image",
@@ -33,33 +16,35 @@ constexpr std::array<std::string_view, 12> kFillers{"",       "set", "data", "da
 // Without digits: "Seg_Train2" and "segTrain" both give "seg" and "train".
 std::vector<std::string> words_of_folder(std::string_view name) {
   std::vector<std::string> words(1);
-  for (char before = 0; const char letter : name) {
-    const bool is_gap = std::string_view("_-. ()0123456789").find(letter) != std::string_view::npos;
-    if (is_gap || (letter >= 'A' && letter <= 'Z' && before >= 'a' && before <= 'z')) words.emplace_back();
-    if (!is_gap) words.back() += letter;
-    before = letter;
+  for (char before = 0; const char character : name) {
+    const bool is_separator = std::string_view("_-. ()0123456789").find(character) != std::string_view::npos;
+    if (is_separator || (character >= 'A' && character <= 'Z' && before >= 'a' && before <= 'z'))
+      words.emplace_back();
+    if (!is_separator) words.back() += character;
+    before = character;
   }
   for (std::string& word : words) word = folded(word);
   return words;
 }
 
 // Also of two words without a gap, as in "trainset".
-std::optional<Part> part_in_word(std::string_view word) {
+std::optional<DataPart> part_in_word(std::string_view word) {
   for (const std::string_view filler : kFillers) {
     if (!word.ends_with(filler)) continue;
-    if (const std::optional<Part> part = part_named(word.substr(0, word.size() - filler.size()))) return part;
+    if (const std::optional<DataPart> part = part_named(word.substr(0, word.size() - filler.size())))
+      return part;
   }
   return std::nullopt;
 }
 
 struct FolderName {
   std::string name;
-  std::optional<Part> part;
+  std::optional<DataPart> part;
   std::vector<std::string> rest;  // its other words, but for fillers
 
   explicit FolderName(std::string whole) : name(std::move(whole)) {
     for (std::string& word : words_of_folder(name)) {
-      if (const std::optional<Part> named = part ? std::nullopt : part_in_word(word)) {
+      if (const std::optional<DataPart> named = part ? std::nullopt : part_in_word(word)) {
         part = named;
       } else if (std::ranges::count(kFillers, word) == 0) {
         rest.push_back(std::move(word));
@@ -69,15 +54,23 @@ struct FolderName {
 
   // As "cars_train" and "cars_test".
   bool pairs_with(const FolderName& other) const {
-    return part && other.part && (part == Part::kTrain) != (other.part == Part::kTrain) && rest == other.rest;
+    return part && other.part && (part == DataPart::kTrain) != (other.part == DataPart::kTrain) &&
+           rest == other.rest;
   }
 };
 
 }  // namespace
 
-std::optional<Part> part_named(std::string_view word) {
-  const auto* found = std::ranges::find(kPartNames, word, &std::pair<std::string_view, Part>::first);
-  return found == kPartNames.end() ? std::nullopt : std::optional(found->second);
+std::optional<DataPart> part_named(std::string_view word) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, word) > 0;
+  };
+  if (is_among({"train", "training"})) return DataPart::kTrain;
+  if (is_among({"test", "testing"})) return DataPart::kTest;
+  if (is_among({"val", "valid", "validate", "validation", "eval", "evaluation", "holdout"}))
+    return DataPart::kValidation;
+  if (is_among({"pred", "predict", "prediction", "unlabeled", "unlabelled"})) return DataPart::kUnlabelled;
+  return std::nullopt;
 }
 
 Result<std::vector<PartFolder>> find_parts(const Listing& folder) {
@@ -91,9 +84,9 @@ Result<std::vector<PartFolder>> find_parts(const Listing& folder) {
     }
   }
   // No data set has more, and devices by the thousand should not each be compared with all.
-  constexpr size_t kMostParts = 32;
+  constexpr size_t kMaxParts = 32;
   std::vector<PartFolder> parts;
-  if (named.size() > kMostParts) return parts;
+  if (named.size() > kMaxParts) return parts;
   bool has_plain_pair = false;
   for (const FolderName& one : named) {
     const bool is_paired =
@@ -126,18 +119,17 @@ Result<std::vector<PartFolder>> find_parts(const Listing& folder) {
 Result<std::string> choose_part(const Listing& folder, const std::vector<PartFolder>& parts,
                                 const DataRequest& request) {
   // Test images often come without their labels, and the validation data then serves.
-  std::vector<std::pair<std::pair<bool, Part>, std::string>> ranked;
+  std::vector<std::pair<std::pair<bool, DataPart>, std::string>> ranked;
   for (const PartFolder& one : parts) {
-    if ((one.part == Part::kTrain) != (request.part == "train")) continue;
-    if (one.part == Part::kUnlabelled && !request.for_prediction) continue;
+    if (!request.accepts(one.part)) continue;
+    if (one.part == DataPart::kUnlabelled && !request.for_prediction) continue;
     ranked.push_back({{RP_TRY(is_class_folder(folder.path_of(one.name))), one.part}, one.name});
   }
-  if (ranked.empty())
-    return Error{ErrorKind::kNotFound, text(folder.path, ": it has no part ", quote(request.part))};
+  if (ranked.empty()) return request.no_such_part().within(folder.path);
   std::ranges::sort(ranked);
   if (ranked.size() > 1 && ranked[0].first == ranked[1].first) {
     return invalid(folder.path, ": both ", quote(ranked[0].second), " and ", quote(ranked[1].second),
-                   " could be its part ", quote(request.part), "; name one of those folders");
+                   " could be its part ", quote(request.part_name()), "; name one of those folders");
   }
   return folder.path_of(ranked[0].second);
 }

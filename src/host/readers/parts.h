@@ -12,15 +12,12 @@
 
 namespace redpoll {
 
-/// In the order in which one stands in for another in evaluation.
-enum class Part : uint8_t { kTrain, kTest, kValidation, kUnlabelled };
-
 /// The part that one word in lower case names, such as "training" or "val".
-std::optional<Part> part_named(std::string_view word);
+std::optional<DataPart> part_named(std::string_view word);
 
 struct PartFolder {
   std::string name;
-  Part part = Part::kTrain;
+  DataPart part = DataPart::kTrain;
 };
 
 /// Those of its folders that are parts, and not classes or devices.

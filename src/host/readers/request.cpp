@@ -1,16 +1,22 @@
-#include "host/readers/names.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 
-Owners owners_from(Names names, std::vector<int32_t> of_row) {
-  const std::vector<int32_t> renumbered = names.sort(true);
-  for (int32_t& owner : of_row) owner = renumbered[static_cast<size_t>(owner)];
-  return {names.list(), std::move(of_row)};
+const DataDescription& DataRequest::known() const {
+  static const DataDescription none;
+  return model != nullptr ? model->data : none;
 }
 
-ClassNames::ClassNames(const DataRequest& request)
-    : Classes(request.options.classes.empty() && request.model != nullptr ? request.model->data.classes
-                                                                          : request.options.classes,
-              request.may_choose_order, request.is_private, !request.options.is_format_1) {}
+Classes DataRequest::classes() const {
+  return Classes(
+      options.classes.empty() ? known().classes : options.classes,
+      {.may_choose_order = may_choose_order, .is_private = is_private, .merges_case = !options.is_format_1});
+}
+
+Owners OwnersBuilder::finish() && {
+  const std::vector<int32_t> renumbered = devices_.sort(true);
+  for (int32_t& owner : of_row_) owner = renumbered[static_cast<size_t>(owner)];
+  return {.ids = devices_.list(), .of_row = std::move(of_row_)};
+}
 
 }  // namespace redpoll

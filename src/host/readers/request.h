@@ -8,18 +8,22 @@
 #include <vector>
 
 #include "device/data/dataset.h"
-#include "engine/model/model.h"
+#include "device/data/tables/names.h"
 #include "host/job/data_options.h"
 
 namespace redpoll {
+
+/// A part of a data set. A request is for the training or the test data; validation data and then unlabelled
+/// data may stand in for the test data.
+enum class DataPart : uint8_t { kTrain, kTest, kValidation, kUnlabelled };
 
 struct DataRequest {
   /// A file, a folder or "fashion-mnist", with ":train" or ":test" after it if need be.
   std::string source;
   DataOptions options;
-  std::string part = "train";    // of a source that has several, unless it names one
-  bool names_part = false;       // so a source without that part is refused, and not taken whole
-  bool labels_optional = false;  // arrays without labels are read all the same
+  DataPart part = DataPart::kTrain;  // of a source that has several, unless it names one
+  bool names_part = false;           // so a source without that part is refused, and not taken whole
+  bool labels_optional = false;      // arrays without labels are read all the same
   /// Labels are neither needed nor read, and no example is left out.
   bool for_prediction = false;
   const Model* model = nullptr;  // whose classes, columns and image size the data is to follow
@@ -27,22 +31,61 @@ struct DataRequest {
   /// another.
   bool may_choose_order = true;
   /// The training data of a job with `[privacy]`. It chooses no classes or categories, no message quotes its
-  /// words, and it gives no warnings. An example whose label is none of the classes is left out.
+  /// cells, and it gives no warnings. An example whose label is none of the classes is left out.
   bool is_private = false;
 
-  /// Training data must have the job's column of devices. Other data need not.
-  bool needs_devices() const { return may_choose_order && part == "train"; }
+  bool is_for_training() const { return part == DataPart::kTrain; }
+  const char* part_name() const { return is_for_training() ? "train" : "test"; }
+  /// Whether this part of a source could be the one that is asked for.
+  bool accepts(DataPart found) const { return (found == DataPart::kTrain) == is_for_training(); }
+  Error no_such_part() const { return {ErrorKind::kNotFound, text("it has no part ", quote(part_name()))}; }
+
+  /// The job's training data must have each column that its keys name. Other data need not.
+  bool needs_named_columns() const { return may_choose_order && is_for_training() && !for_prediction; }
+  /// False for a model that computes its loss from its inputs alone.
+  bool takes_targets() const {
+    return model == nullptr || !has_loss(*model) || !target_inputs(*model).empty();
+  }
+  bool reads_labels() const { return !for_prediction && takes_targets(); }
+  /// Whether the values of this data may decide how the model reads all other data.
+  bool may_describe_model() const { return may_choose_order && !is_private && !for_prediction; }
+
+  /// The model's description; an empty one if there is no model.
+  const DataDescription& known() const;
+  /// Which inputs are pixels, as far as the model or else the job says.
+  std::vector<bool> known_pixels() const {
+    return known().pixels.empty() ? stated_pixels(options) : known().pixels;
+  }
+  /// Numbers the classes in the order of `data.classes`, or of the model's, if either has one.
+  Classes classes() const;
 };
 
-/// Whose the examples are, if the data says.
+/// The device that each example belongs to, if the data says.
 struct Owners {
   std::vector<std::string> ids;  // shorter ones first, and then in the order of their bytes
-  std::vector<int32_t> of_row;
+  std::vector<int32_t> of_row;   // indices in `ids`
 };
 
+/// Takes the device of each example in order.
+class OwnersBuilder {
+ public:
+  void add(std::string_view device) { of_row_.push_back(*devices_.number_of(device)); }
+  Owners finish() &&;
+
+ private:
+  Names devices_;
+  std::vector<int32_t> of_row_;
+};
+
+enum class DataFormat : uint8_t { kCsv, kNpy, kNpz, kSafetensors, kIdx, kCifar, kLeaf, kImages };
+constexpr auto choice_names(DataFormat) {
+  return std::array{"csv", "npy", "npz", "safetensors", "idx", "cifar", "leaf", "images"};
+}
+
+/// The examples, and what the reader found out about them.
 struct LoadedData {
   std::shared_ptr<const Dataset> dataset;
-  std::string format;                // such as "csv"
+  std::optional<DataFormat> format;  // absent for data that came from no file
   std::string labels;                // where they came from: a file, column or array; empty if there are none
   std::vector<std::string> classes;  // in label order; empty if labels are plain numbers
   std::vector<Feature> features;     // of a table

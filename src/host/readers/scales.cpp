@@ -24,12 +24,13 @@ struct Moments {
   }
 };
 
-// Batches are scaled in float32, unless a mean is large.
+// Rounds a number as scaling will: to float32, unless it is large.
 double as_used(double number, bool keeps_digits) {
   return keeps_digits && std::abs(number) > kLargeNumber ? number : static_cast<float>(number);
 }
 
-// The groups are along an example's first axis, unless it has none or is a grey image or a target's grid.
+// Adds a column's values to their groups. Those lie along an example's first axis, unless it has none or is a
+// grey image or a target's grid.
 Status measure(const Dataset& dataset, const Model& model, size_t column, bool keeps_digits,
                std::vector<Moments>& groups) {
   const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
@@ -76,11 +77,11 @@ std::vector<std::vector<bool>> numbers_by_input(const Model& model) {
   const std::vector<BatchInput> inputs = data_inputs(model);
   std::vector<std::vector<bool>> numbers(inputs.size());
   const std::vector<Feature>& features = model.data.features;
-  for (size_t i = 0; const FeaturePlace& place : feature_places(features, &model)) {
+  for (size_t i = 0; const FeaturePlace& slice : feature_places(features, &model)) {
     const Feature& feature = features[i++];
     std::vector<bool>& own = numbers[feature.input];
     if (is_floating(inputs[feature.input].input->spec.dtype))
-      own.insert(own.end(), static_cast<size_t>(place.width), feature.kind == FeatureKind::kNumber);
+      own.insert(own.end(), static_cast<size_t>(slice.width), feature.kind == FeatureKind::kNumber);
   }
   while (!numbers.empty() && numbers.back().empty()) numbers.pop_back();
   return numbers;

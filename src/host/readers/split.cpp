@@ -15,7 +15,7 @@ namespace {
 using Rows = std::vector<int64_t>;
 
 // NIID-Bench draws again until every device has ten examples, which with many devices is never.
-constexpr size_t kLeastExamples = 10;
+constexpr size_t kMinExamples = 10;
 constexpr int kDraws = 20;
 constexpr size_t kMaxClassesTimesDevices = 100'000'000;
 
@@ -69,15 +69,15 @@ std::vector<Rows> deal_classes(const std::vector<Rows>& classes, size_t examples
                                Random& random) {
   std::vector<Rows> held(static_cast<size_t>(options.devices));
   for (const Rows& rows : classes) {
-    std::vector<Rows*> takers;
+    std::vector<Rows*> receivers;
     for (Rows& device : held) {
-      if (device.size() * held.size() < examples) takers.push_back(&device);
+      if (device.size() * held.size() < examples) receivers.push_back(&device);
     }
-    const std::vector<double> bounds = dirichlet_bounds(takers.size(), *options.alpha, random);
+    const std::vector<double> bounds = dirichlet_bounds(receivers.size(), *options.alpha, random);
     auto from = rows.begin();
-    for (size_t i = 0; i < takers.size(); ++i) {
+    for (size_t i = 0; i < receivers.size(); ++i) {
       const auto to = rows.begin() + static_cast<ptrdiff_t>(bounds[i] * static_cast<double>(rows.size()));
-      takers[i]->insert(takers[i]->end(), from, to);
+      receivers[i]->insert(receivers[i]->end(), from, to);
       from = to;
     }
   }
@@ -90,13 +90,13 @@ void top_up(std::vector<Rows>& held, size_t least) {
   for (size_t i = 0; i < held.size(); ++i) {
     if (held[i].size() > least) donors.emplace(held[i].size(), i);
   }
-  for (Rows& taker : held) {
-    while (taker.size() < least) {
+  for (Rows& receiver : held) {
+    while (receiver.size() < least) {
       const size_t index = donors.top().second;
       donors.pop();
       Rows& donor = held[index];
-      while (taker.size() < least && donor.size() > least) {
-        taker.push_back(donor.back());
+      while (receiver.size() < least && donor.size() > least) {
+        receiver.push_back(donor.back());
         donor.pop_back();
       }
       if (donor.size() > least) donors.emplace(donor.size(), index);
@@ -104,8 +104,8 @@ void top_up(std::vector<Rows>& held, size_t least) {
   }
 }
 
-size_t least_share(size_t examples, size_t devices) {
-  return std::clamp<size_t>(examples / devices / 2, 1, kLeastExamples);
+size_t min_share(size_t examples, size_t devices) {
+  return std::clamp<size_t>(examples / devices / 2, 1, kMinExamples);
 }
 
 Split shuffled_split(std::vector<Rows> held, Random& random) {
@@ -123,7 +123,7 @@ Result<Split> dirichlet_partition(const Dataset& dataset, const SplitOptions& op
   Random random(key);
   for (Rows& rows : classes) random.shuffle(std::span(rows));
   const auto examples = static_cast<size_t>(dataset.size());
-  const size_t least = least_share(examples, devices);
+  const size_t least = min_share(examples, devices);
   const bool can_redraw = classes.size() * devices * kDraws <= kMaxClassesTimesDevices / 100;
   std::vector<Rows> held;
   for (int draw = 0; draw < (can_redraw ? kDraws : 1); ++draw) {
@@ -141,11 +141,12 @@ Split size_partition(int64_t examples, const SplitOptions& options, RandomKey ke
   Random random(key);
   random.shuffle(std::span(all[0]));
   std::vector<Rows> held = deal_classes(all, all[0].size(), options, random);
-  top_up(held, least_share(all[0].size(), held.size()));
+  top_up(held, min_share(all[0].size(), held.size()));
   return shuffled_split(std::move(held), random);
 }
 
-// The first go round the classes, as in NIID-Bench, so that each has a device. The rest are drawn.
+// A device's classes. The first are assigned round-robin, as in NIID-Bench, so that each class has a device.
+// The rest are drawn.
 std::vector<size_t> classes_of(int64_t device, int64_t classes, const SplitOptions& options, RandomKey key) {
   std::vector<size_t> chosen = {static_cast<size_t>(device % classes)};
   for (int64_t next = device + options.devices;

@@ -14,6 +14,7 @@ namespace redpoll {
 
 enum class Skew : uint8_t { kClasses, kSizes };
 
+/// Without `alpha` or `labels_per_device`, the split is IID.
 struct SplitOptions {
   int64_t devices = 1;
   /// The concentration of a Dirichlet split: the smaller, the more the devices differ.

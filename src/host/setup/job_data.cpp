@@ -42,12 +42,12 @@ bool evaluates_on_training_data(const Job& job, const Model& model) {
   if (job.evaluation.data != job.simulation.data &&
       !std::filesystem::equivalent(job.evaluation.data, job.simulation.data, ignored))
     return false;
-  const auto origin_of = [&](const char* part) {
+  const auto origin_of = [&](DataPart part) {
     const Result<LoadedData> data =
         load_data({.source = job.evaluation.data, .options = job.data, .part = part, .model = &model});
     return data.ok() ? text(data->dataset->name(), " ", data->labels, " ", data->dataset->size()) : "";
   };
-  return origin_of("train") == origin_of("test");
+  return origin_of(DataPart::kTrain) == origin_of(DataPart::kTest);
 }
 
 // Well-known data has no names of classes or columns to give.
@@ -78,7 +78,7 @@ Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_p
 
 }  // namespace
 
-Result<LoadedData> adopt_data(const Job& job, const std::string& source, const std::string& part,
+Result<LoadedData> adopt_data(const Job& job, const std::string& source, DataPart part,
                               std::shared_ptr<const Model>& model) {
   LoadedData data =
       RP_TRY(load_fitting(job, {.source = source, .options = job.data, .part = part, .model = model.get()}));
@@ -118,7 +118,7 @@ Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_
   if (!evaluation.empty() || !may_describe(job, job.evaluation.data) ||
       evaluates_on_training_data(job, *model))
     return describe_by_keys(job, evaluation, model);
-  RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
+  RP_TRY(adopt_data(job, job.evaluation.data, DataPart::kTest, model));
   return {};
 }
 
@@ -145,11 +145,12 @@ Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model)
     if (may_describe(job, job.simulation.data)) static_cast<void>(load_private_data(job, model));
     return {};
   }
-  if (may_describe(job, job.simulation.data) && adopt_data(job, job.simulation.data, "train", model).ok())
+  if (may_describe(job, job.simulation.data) &&
+      adopt_data(job, job.simulation.data, DataPart::kTrain, model).ok())
     return {};
   const bool has_said_all = !job.simulation.data.empty() && !may_describe(job, job.simulation.data);
   if (has_said_all || !may_describe(job, job.evaluation.data)) return describe_by_keys(job, {}, model);
-  RP_TRY(adopt_data(job, job.evaluation.data, "test", model));
+  RP_TRY(adopt_data(job, job.evaluation.data, DataPart::kTest, model));
   return {};
 }
 
@@ -162,8 +163,10 @@ Result<std::shared_ptr<const Dataset>> checked_examples(const Job& job,
 }
 
 Result<LoadedData> load_evaluation_data(const Job& job, Trainer& trainer) {
-  LoadedData data = RP_TRY(load_data(
-      {.source = job.evaluation.data, .options = job.data, .part = "test", .model = &trainer.model()}));
+  LoadedData data = RP_TRY(load_data({.source = job.evaluation.data,
+                                      .options = job.data,
+                                      .part = DataPart::kTest,
+                                      .model = &trainer.model()}));
   data.dataset = RP_TRY(checked_examples(job, data.dataset, trainer));
   return data;
 }

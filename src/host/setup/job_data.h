@@ -13,7 +13,7 @@ namespace redpoll {
 
 /// Reads data as the job's `[data]` says, and replaces the model by one that remembers its classes and
 /// columns, and any scaling that the job asks for. `part` is "train" or "test".
-Result<LoadedData> adopt_data(const Job& job, const std::string& source, const std::string& part,
+Result<LoadedData> adopt_data(const Job& job, const std::string& source, DataPart part,
                               std::shared_ptr<const Model>& model);
 
 /// The last of those alone, for data that is at hand.

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/data/tables/names.h"
 #include "device/update/fault.h"
 #include "engine/model/losses.h"
 #include "engine/model/trainable.h"
 #include "host/interop/model_io.h"
 #include "host/job/schedule.h"
-#include "host/readers/names.h"
 #include "host/setup/inherited_description.h"
 
 namespace redpoll {

@@ -68,7 +68,7 @@ Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
   LoadedData data = RP_TRY(load_private_data(job, setup.model));
   setup.sources = {data.dataset};
   // Without the column's name, which is a device's word if its row was taken for a header.
-  if (data.format == "csv") setup.labels = data.labels.substr(0, data.labels.find(" ("));
+  if (data.format == DataFormat::kCsv) setup.labels = data.labels.substr(0, data.labels.find(" ("));
   return data;
 }
 
@@ -84,12 +84,13 @@ Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
     return LoadedData{std::move(given.data)};
   }
   if (job.simulation.data.empty()) {
-    if (!job.evaluation.data.empty()) RP_TRY(adopt_data(job, job.evaluation.data, "test", setup.model));
+    if (!job.evaluation.data.empty())
+      RP_TRY(adopt_data(job, job.evaluation.data, DataPart::kTest, setup.model));
     return LoadedData();
   }
-  LoadedData data = RP_TRY(adopt_data(job, job.simulation.data, "train", setup.model));
+  LoadedData data = RP_TRY(adopt_data(job, job.simulation.data, DataPart::kTrain, setup.model));
   setup.sources = {data.dataset};
-  if (data.format == "csv") setup.labels = data.labels;
+  if (data.format == DataFormat::kCsv) setup.labels = data.labels;
   setup.warnings = data.warnings;
   return data;
 }
@@ -166,8 +167,10 @@ Status load_evaluation(Setup& setup, InMemory& given) {
     parts.push_back({given.evaluation_ids[i], given.evaluation[i]});
   setup.evaluation = std::move(given.evaluation);
   if (setup.evaluation.empty() && !job.evaluation.data.empty()) {
-    const LoadedData data = RP_TRY(load_data(
-        {.source = job.evaluation.data, .options = job.data, .part = "test", .model = setup.model.get()}));
+    const LoadedData data = RP_TRY(load_data({.source = job.evaluation.data,
+                                              .options = job.data,
+                                              .part = DataPart::kTest,
+                                              .model = setup.model.get()}));
     setup.evaluation = {data.dataset};
     parts = by_owner(data.dataset, data.owners);
     setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "device/data/tables/cells.h"
+#include "device/data/tables/unicode.h"
 #include "device/formats/crc32.h"
 #include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/names.h"
 #include "host/readers/tables/csv_columns.h"
 #include "host/simulator/profiles.h"
 
@@ -17,7 +17,8 @@ constexpr double kLongestTrace = 366 * 86'400;  // seconds
 
 class TraceReader {
  public:
-  explicit TraceReader(const OpenTable& table) : columns_(table.columns), numbers_(table.delimiter, "auto") {
+  explicit TraceReader(const OpenTable& table)
+      : columns_(table.columns), numbers_(DecimalMark::kUnknown, table.delimiter) {
     for (const std::string& name : columns_.names) keys_.push_back(folded(name));
   }
 

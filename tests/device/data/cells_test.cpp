@@ -62,7 +62,7 @@ TEST(Cells, IntegersKeepEveryDigit) {
     EXPECT_EQ(parse_integer(cell), std::nullopt) << cell;
 }
 
-TEST(Cells, KnowsTheWordsForAGap) {
+TEST(Cells, KnowsTheMarkersOfAGap) {
   for (const char* cell :
        {"", "NA", "n/a", "#N/A", "<NA>", "NaN", "-nan", "NaT", "NULL", "None", "\\N", "?", "-"})
     EXPECT_TRUE(is_missing(cell)) << cell;
@@ -70,17 +70,17 @@ TEST(Cells, KnowsTheWordsForAGap) {
 }
 
 TEST(Cells, ThousandsAreReadOnlyInGroupsOfThree) {
-  const NumberReader point("point");
+  const NumberReader point(DecimalMark::kPoint);
   EXPECT_EQ(point.parse("-1,234,567.5"), -1234567.5);
   EXPECT_EQ(point.parse_integer("9,007,199,254,740,993"), 9007199254740993);
   for (const char* cell : {"1,5", ",123", "0,123", "1234,567", "1.5,000", "1,2345"})
     EXPECT_EQ(point.parse(cell), std::nullopt) << cell;
-  EXPECT_EQ(NumberReader("comma").parse("1.234,5"), 1234.5);
+  EXPECT_EQ(NumberReader(DecimalMark::kComma).parse("1.234,5"), 1234.5);
 }
 
 TEST(Cells, AnAmbiguousCommaIsRefusedAndAPrivateCellIsNotQuoted) {
   for (const bool is_private : {false, true}) {
-    NumberReader reader(',', "auto", is_private);
+    NumberReader reader(DecimalMark::kUnknown, ',', is_private);
     reader.see("1,234", [] { return "line 2"; });
     const Status status = reader.check();
     ASSERT_FALSE(status.ok());
@@ -90,7 +90,7 @@ TEST(Cells, AnAmbiguousCommaIsRefusedAndAPrivateCellIsNotQuoted) {
   }
 }
 
-TEST(Unicode, TwoSpellingsOfAWordBecomeOne) {
+TEST(Unicode, TwoSpellingsOfANameBecomeOne) {
   EXPECT_EQ(normalised("Zu\u0308rich"), "Z\u00FCrich");
   EXPECT_EQ(normalised("\u1112\u1161\u11AB"), "\uD55C");
   EXPECT_EQ(normalised("m\u00B2"), "m\u00B2");

@@ -10,7 +10,7 @@ constexpr double kOneDay = 86400;
 constexpr double kHalfPastTwo = 14.5 * 3600;
 
 // A parser gives the same, whatever it has read before.
-void expect_moments(std::initializer_list<const char*> cells, const std::optional<Moment>& expected) {
+void expect_moments(std::initializer_list<const char*> cells, const std::optional<ParsedTime>& expected) {
   for (const char* cell : cells) {
     for (const char* before : {"", "2020-01-01 01:01:01", "12/31/99 1:00 PM", "Mar 2020", "1 Mar 20 01:01"}) {
       TimeParser parser;
@@ -20,7 +20,7 @@ void expect_moments(std::initializer_list<const char*> cells, const std::optiona
   }
 }
 
-Moment surely(double seconds) { return {seconds, seconds}; }
+ParsedTime surely(double seconds) { return {seconds, seconds}; }
 
 TEST(Times, ReadsDates) {
   expect_moments({"2024-02-01", "2024-2-1", "2024/02/01", "2024.02.01", "1 Feb 2024", "01-Feb-24",
@@ -54,9 +54,9 @@ TEST(Times, ATimeOfDayCountsFromMidnight) {
 TEST(Times, GivesEachOrderOfDayAndMonthThatIsADate) {
   expect_moments({"01/02/2024", "1/2/2024", "01.02.2024", "01-02-2024", "1/2/24", " 1/ 2/2024", "1. 2. 2024",
                   "1/2/24  0:00", "1/2/2024 12:00:00 AM"},
-                 Moment{kFirstOfFebruary, kFirstOfFebruary - 30 * kOneDay});
-  expect_moments({"13/02/2024", "13.2.24"}, Moment{kFirstOfFebruary + 12 * kOneDay, std::nullopt});
-  expect_moments({"02/13/2024", "2-13-24"}, Moment{std::nullopt, kFirstOfFebruary + 12 * kOneDay});
+                 ParsedTime{kFirstOfFebruary, kFirstOfFebruary - 30 * kOneDay});
+  expect_moments({"13/02/2024", "13.2.24"}, ParsedTime{kFirstOfFebruary + 12 * kOneDay, std::nullopt});
+  expect_moments({"02/13/2024", "2-13-24"}, ParsedTime{std::nullopt, kFirstOfFebruary + 12 * kOneDay});
   expect_moments({"02/02/2024"}, surely(kFirstOfFebruary + kOneDay));
 }
 

@@ -1,4 +1,4 @@
-// Cells as numbers, times and words, one on each line.
+// Cells as numbers, times and names, one on each line.
 #include <cmath>
 
 #include "device/data/tables/cells.h"
@@ -11,7 +11,7 @@ namespace cell_target {
 
 Status read_cells(ByteView input) {
   TimeParser column;
-  NumberReader numbers("point");
+  NumberReader numbers(DecimalMark::kPoint);
   bool is_unread = false;
   for (std::string_view rest = as_text(input); !rest.empty();) {
     const std::string_view cell = rest.substr(0, rest.find('\n'));

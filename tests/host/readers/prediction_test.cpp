@@ -33,8 +33,8 @@ class Prediction : public testing::Test {
   }
 
   LoadedData load(const std::string& name) {
-    LoadedData data =
-        must(load_data({.source = folder / name, .part = "test", .for_prediction = true, .model = &model}));
+    LoadedData data = must(load_data(
+        {.source = folder / name, .part = DataPart::kTest, .for_prediction = true, .model = &model}));
     EXPECT_EQ(data.dataset->layout().target_count(), 0U);
     return data;
   }

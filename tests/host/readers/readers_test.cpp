@@ -8,6 +8,7 @@
 #include "base/scratch_folder.h"
 #include "device/data/samples.h"
 #include "device/formats/safetensors.h"
+#include "host/readers/description.h"
 #include "host/readers/images/image_decoding.h"
 #include "host/readers/load.h"
 #include "host/readers/tables/csv.h"
@@ -23,7 +24,7 @@ Result<LoadedData> table_of(const std::string& content, const DataOptions& optio
 
 std::string utf16(std::string_view ascii) {
   std::string out = "\xFF\xFE";
-  for (const char letter : ascii) out += {letter, '\0'};
+  for (const char character : ascii) out += {character, '\0'};
   return out;
 }
 
@@ -59,12 +60,12 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
       {"a,b,label\n1.5,-2,7.0\n3,4000,5\n", {.classes = {"7", "5"}}},
       {"a,b,label\n1.5,-2,\xE9t\xE9\n3,4000,\x80\n", {.classes = {"été", "€"}}},
       {"a,b,kind,who\n1.5,-2,0,ann\n3,4000,1,bob\n", {.device_column = "Who"}},
-      {"a,b,label\n1.5,-2,0\n3,\"4,000\",1\n", {.decimal = "point"}},
-      {"a;b;label\n1,5;-2;0\n3;4.000;1\n", {.decimal = "comma"}},
+      {"a,b,label\n1.5,-2,0\n3,\"4,000\",1\n", {.decimal = DecimalMark::kPoint}},
+      {"a;b;label\n1,5;-2;0\n3;4.000;1\n", {.decimal = DecimalMark::kComma}},
       {"a,b,label\n1.5,-2,0\n3,\"4,000.00\",1\n", {}},
       {"a;b;label\n1,5;-2;0\n3;4.000,00 €;1\n", {}},
       {"a,b,label\n１．５,－２,0\n3,4000,1\n", {}},
-      {"a,b,label\nNA,7,0\n1.5,-2,0\n2,,1\n3,4000,1\n", {.missing = "skip"}},
+      {"a,b,label\nNA,7,0\n1.5,-2,0\n2,,1\n3,4000,1\n", {.missing = MissingCells::kSkip}},
       {"2019,2020,2021\n1.5,-2,0\n3,4000,1\n", {.header = true}},
   };
   for (const auto& [content, options] : cases) {
@@ -76,7 +77,36 @@ TEST(Csv, ReadsTablesAsPeopleSaveThem) {
   }
 }
 
-TEST(Csv, NamesThePlaceOfEachFault) {
+TEST(Csv, EachNamedDelimiterCutsAtItsOwnMark) {
+  const std::vector<std::pair<std::string, std::string>> marks = {{"comma", ","}, {"semicolon", ";"},
+                                                                  {"tab", "\t"},  {"bar", "|"},
+                                                                  {"space", " "}, {"double_colon", "::"}};
+  for (const auto& delimiter : marks) {
+    DataOptions options{.header = false};
+    ASSERT_TRUE(set_option(options_of(options), "delimiter", delimiter.first).ok());
+    for (const auto& [name, mark] : marks) {
+      const Result<LoadedData> data = table_of(text("7", mark, "8", mark, "1\n"), options);
+      // A tab counts as a space.
+      const bool is_cut = name == delimiter.first || (name == "tab" && delimiter.first == "space");
+      EXPECT_EQ(data.ok() && data->features.size() == 2, is_cut) << delimiter.first << " on " << name;
+    }
+  }
+}
+
+TEST(Csv, AStatedDecimalMarkIsStoredByItsName) {
+  for (const std::string name : {"auto", "point", "comma"}) {
+    DataOptions options;
+    ASSERT_TRUE(set_option(options_of(options), "decimal", name).ok());
+    Model model = builtin("mlp");
+    ASSERT_TRUE(remember(model, must(table_of("a;label\n1;0\n", options)), options).ok());
+    const Tree stored = tree_of(model.data);
+    const auto* decimal = stored.find_as<std::string>("decimal");
+    EXPECT_EQ(decimal != nullptr ? *decimal : "auto", name);
+    EXPECT_EQ(must(description_from(stored)).decimal, options.decimal);
+  }
+}
+
+TEST(Csv, NamesTheLocationOfEachFault) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"a,b,y\n1,2,0\n\n1,x,1\n", "t.csv: line 4, column 2 ('b'): 'x' is not a number"},
       {"a,b,y\n1,inf,0\n", "line 2, column 2 ('b'): 'inf' is not a finite"},
@@ -100,9 +130,9 @@ TEST(Csv, NamesThePlaceOfEachFault) {
       {"a,b,y\n1,2,0\n1,2,cat\n", "line 3, column 3 ('y'): 'cat' is not a number; if the labels are names"},
   };
   for (const auto& [content, message] : cases) EXPECT_TRUE(fails_with(table_of(content), {message}));
-  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,,0\n", {.missing = "error"}),
+  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,,0\n", {.missing = MissingCells::kError}),
                          {"line 2, column 2 ('b'): the cell is empty"}));
-  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,NA,0\n", {.missing = "error"}),
+  EXPECT_TRUE(fails_with(table_of("a,b,y\n1,NA,0\n", {.missing = MissingCells::kError}),
                          {"'NA' is a missing value; data.missing"}));
   EXPECT_TRUE(fails_with(table_of("a,species\n1,0\n", {.labels = {"specie"}}), {"did you mean 'species'"}));
   EXPECT_TRUE(fails_with(table_of("1,0\n", {.labels = {"0"}}), {"numbered 1 to 2"}));

@@ -106,7 +106,7 @@ TEST(TableShape, ATableMayHaveOneColumn) {
   });
   expect_shapes({{"Unit price\n1,5\n2,5\n", "Unit price > 1,5 / 2,5"}}, {},
                 knowing({{.name = "unit price"}}));
-  expect_shapes({{"1,5\n2,5\n", " > 1,5 / 2,5"}}, {.delimiter = "none"});
+  expect_shapes({{"1,5\n2,5\n", " > 1,5 / 2,5"}}, {.delimiter = Delimiter::kNone});
 }
 
 TEST(TableShape, GapsAtTheEndOfARowMakeNoTitleAndNoNarrowerTable) {
@@ -138,7 +138,7 @@ TEST(TableShape, RLeavesItsRowNamesWithoutAName) {
     EXPECT_TRUE(fails_with(table_shape(content), {"line 2 has 3 cells"}));
 }
 
-TEST(TableShape, AFirstRowOfWordsIsJudgedByTheColumnsBelow) {
+TEST(TableShape, AFirstRowOfTextIsJudgedByTheColumnsBelow) {
   std::mt19937 random(1);
   const std::vector<std::vector<std::string>> words = {
       {"y", "n"}, {"2", "4", "5more"}, {"red", "green", "blue", "?"}, {"spam", "ham"}};

@@ -29,7 +29,8 @@ def dependencies(package):
     modules = {file.relative_to(package.parent).with_suffix("").parts: file for file in files}
     graph = defaultdict(set)
     for module, file in modules.items():
-        if file.suffix == ".pyi":  # the extension imports nothing; its stub only names the types that it is given
+        # The extension imports nothing. Its stub only names the types that it is given.
+        if file.suffix == ".pyi":
             continue
         for other in set(imports_of(module, file.read_text(), modules)) - {module}:
             depth = next(at for at, part in enumerate(module) if part != other[at]) + 1

@@ -15,11 +15,11 @@ struct Taps {
   std::vector<double> weights;
 };
 
-// A triangle that widens as the image shrinks, so that every pixel counts.
-Taps taps_for(int64_t place, int64_t from, int64_t to) {
+// A triangle filter, which widens as the image shrinks so that every pixel counts.
+Taps taps_for(int64_t index, int64_t from, int64_t to) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
   const double reach = std::max(scale, 1.0);
-  const double centre = (static_cast<double>(place) + 0.5) * scale;
+  const double centre = (static_cast<double>(index) + 0.5) * scale;
   Taps taps{std::max<int64_t>(0, std::llround(centre - reach))};
   double total = 0;
   for (int64_t at = taps.first; at < std::min<int64_t>(from, std::llround(centre + reach)); ++at)
@@ -29,18 +29,18 @@ Taps taps_for(int64_t place, int64_t from, int64_t to) {
   return taps;
 }
 
-// Scales each row, and gives the result transposed: twice scales both axes.
+// Scales each row and transposes the result, so that two calls scale both axes.
 template <class Level>
 std::vector<Level> scaled_rows(const std::vector<Level>& plane, int64_t rows, int64_t from, int64_t to) {
   std::vector<Taps> all_taps;
-  for (int64_t place = 0; place < to; ++place) all_taps.push_back(taps_for(place, from, to));
+  for (int64_t index = 0; index < to; ++index) all_taps.push_back(taps_for(index, from, to));
   std::vector<Level> result(static_cast<size_t>(rows * to));
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t place = 0; const Taps& taps : all_taps) {
+    for (int64_t index = 0; const Taps& taps : all_taps) {
       const Level* pixel = plane.data() + row * from + taps.first;
       double sum = std::is_integral_v<Level> ? 0.5 : 0;
       for (const double weight : taps.weights) sum += weight * *pixel++;
-      result[static_cast<size_t>(place++ * rows + row)] = static_cast<Level>(sum);
+      result[static_cast<size_t>(index++ * rows + row)] = static_cast<Level>(sum);
     }
   }
   return result;
@@ -116,8 +116,8 @@ Status check_picture(const Picture& picture) {
 }
 
 std::span<const Size> sizes_of_first_input(const Model* model) {
-  if (model == nullptr || data_inputs(*model).empty()) return {};
-  return data_inputs(*model)[0].input->spec.shape;
+  const std::vector<BatchInput> inputs = data_inputs_of(model);
+  return inputs.empty() ? std::span<const Size>() : inputs[0].input->spec.shape;
 }
 
 }  // namespace
@@ -132,7 +132,9 @@ ImageSize image_size_of(const Model& model) {
   const std::span<const Size> sizes = sizes_of_first_input(&model);
   if (sizes.size() != 3 && sizes.size() != 4) return {};
   const auto length = [](const Size& size) { return size.is_fixed() ? size.constant : 0; };
-  return {sizes.size() == 3 ? 1 : length(sizes[1]), length(sizes[sizes.size() - 2]), length(sizes.back())};
+  return {.channels = sizes.size() == 3 ? 1 : length(sizes[1]),
+          .height = length(sizes.end()[-2]),
+          .width = length(sizes.back())};
 }
 
 std::optional<ImageSize> image_size_of(const ColumnSpec& column) {
@@ -144,7 +146,7 @@ std::optional<ImageSize> image_size_of(const ColumnSpec& column) {
   return is_image ? std::optional(size) : std::nullopt;
 }
 
-Status ImageEncoder::settle_size(const Picture& first) {
+Status ImageEncoder::choose_size(const Picture& first) {
   if (size_.channels != 0 && size_.channels != 1 && size_.channels != 3)
     return invalid("images have 1 or 3 channels, first in their shape, but the model takes ", size_.channels);
   has_own_size_ = size_.height == 0 || size_.width == 0;
@@ -153,7 +155,7 @@ Status ImageEncoder::settle_size(const Picture& first) {
     size_.width = first.width;
   }
   if (size_.channels > 0) return {};
-  // A flat input has room for the colours, or for one brightness.
+  // The length of a flat input shows whether it takes grey or RGB.
   const std::span<const Size> input = sizes_of_first_input(model_);
   const bool is_grey =
       input.size() == 2 ? input[1].constant == size_.height * size_.width : first.channels < 3;
@@ -161,7 +163,7 @@ Status ImageEncoder::settle_size(const Picture& first) {
   return {};
 }
 
-Status ImageEncoder::make_room(DType dtype) {
+Status ImageEncoder::allocate(DType dtype) {
   const Shape shape{count_, size_.channels, size_.height, size_.width};
   const Result<int64_t> elements = checked_element_count(shape);
   if (!elements.ok() || *elements > kMaxElements / static_cast<int64_t>(size_of(dtype))) {
@@ -177,14 +179,14 @@ Status ImageEncoder::add(const Picture& picture) {
   RP_TRY(check_picture(picture));
   const bool is_first = has_16_bits_.empty();
   const bool has_16_bits = picture.bits == 16;
-  if (is_first) RP_TRY(settle_size(picture));
+  if (is_first) RP_TRY(choose_size(picture));
   if (has_own_size_ && (picture.height != size_.height || picture.width != size_.width)) {
     return invalid("it has ", picture.width, " by ", picture.height, " pixels and the first image has ",
                    size_.width, " by ", size_.height,
                    ", and the model's input names no size; set data.image_size");
   }
   if (is_first || (has_16_bits && values_.dtype() == DType::kUInt8))
-    RP_TRY(make_room(has_16_bits ? DType::kFloat32 : DType::kUInt8));
+    RP_TRY(allocate(has_16_bits ? DType::kFloat32 : DType::kUInt8));
   std::byte* const out =
       values_.bytes().data() + has_16_bits_.size() * (values_.bytes().size() / static_cast<size_t>(count_));
   has_16_bits_.push_back(has_16_bits);
@@ -207,7 +209,8 @@ void ImageEncoder::measure_bits() {
 
 Column ImageEncoder::finish_column(bool as_pixels) && {
   RP_CHECK(count_ > 0 && std::ssize(has_16_bits_) == count_);
-  if (values_.dtype() == DType::kUInt8 || !as_pixels) return {std::move(values_), as_pixels};
+  if (values_.dtype() == DType::kUInt8 || !as_pixels)
+    return {.values = std::move(values_), .pixels = as_pixels};
   const size_t each = values_.as<float>().size() / has_16_bits_.size();
   for (size_t row = 0; row < has_16_bits_.size(); ++row) {
     const auto white = static_cast<float>((int64_t{1} << (has_16_bits_[row] ? size_.bits : 8)) - 1);

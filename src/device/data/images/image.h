@@ -29,10 +29,10 @@ struct Picture {
 /// Refuses an empty picture, and one beyond `kMaxImagePixels`.
 Status check_picture_size(int64_t height, int64_t width);
 
-/// What the model remembers, or else what its first input says; 0 for what that leaves open.
+/// The size that is stored in the model, or else that of its first input, with 0 for each free axis.
 ImageSize image_size_of(const Model& model);
 
-/// Of a column of pixels with the shape [height, width], or with 1 or 3 channels before those.
+/// The size of a column of pixels with the shape [height, width], or with 1 or 3 channels before those.
 std::optional<ImageSize> image_size_of(const ColumnSpec& column);
 
 /// Makes pictures grey or RGB and scales them to one size, as Pillow's `convert` and then its bilinear
@@ -54,12 +54,12 @@ class ImageEncoder {
   /// After all were added: their bytes, or floats if any picture had 16 bits. With `as_pixels`, the model
   /// gets white as 1.
   Column finish_column(bool as_pixels) &&;
-  /// That as a data set without targets, which is not yet transformed or scaled.
+  /// That column as a data set without targets, which is not yet transformed or scaled.
   Result<std::shared_ptr<const Dataset>> finish() &&;
 
  private:
-  Status settle_size(const Picture& first);
-  Status make_room(DType dtype);
+  Status choose_size(const Picture& first);
+  Status allocate(DType dtype);
 
   const Model* model_;
   ImageSize size_;
@@ -67,7 +67,7 @@ class ImageEncoder {
   bool has_own_size_ = false;  // that of the first picture
   Tensor values_;
   std::vector<bool> has_16_bits_;  // of each picture so far
-  uint16_t brightest_ = 0;         // in those that have
+  uint16_t brightest_ = 0;         // the greatest value in the 16-bit pictures
 };
 
 /// All at once, for the model's image size. An error names the example.

@@ -7,23 +7,24 @@
 namespace redpoll {
 namespace {
 
-enum class Outline : uint8_t { kFeatures, kUnclear, kImage };
+// What an example's shape alone suggests that it is.
+enum class ShapeHint : uint8_t { kFeatures, kUnclear, kImage };
 
-Outline outline_of(ShapeView example) {
-  constexpr int64_t kLeastSide = 8;
-  constexpr int64_t kLeastFlatSide = 16;  // 64, 100 and 144 are usual numbers of features too
-  if (example.size() > 2 || (example.size() == 2 && std::ranges::min(example) >= kLeastSide))
-    return Outline::kImage;
+ShapeHint hint_of(ShapeView example) {
+  constexpr int64_t kMinSide = 8;
+  constexpr int64_t kMinFlatSide = 16;  // 64, 100 and 144 are usual numbers of features too
+  if (example.size() > 2 || (example.size() == 2 && std::ranges::min(example) >= kMinSide))
+    return ShapeHint::kImage;
   const int64_t count = element_count(example);
   for (const int64_t channels : {1, 3}) {
     const int64_t side = std::llround(std::sqrt(static_cast<double>(count) / static_cast<double>(channels)));
-    if (side >= kLeastFlatSide && channels * side * side == count) return Outline::kImage;
+    if (side >= kMinFlatSide && channels * side * side == count) return ShapeHint::kImage;
   }
-  return count >= kLeastSide * kLeastSide ? Outline::kUnclear : Outline::kFeatures;
+  return count >= kMinSide * kMinSide ? ShapeHint::kUnclear : ShapeHint::kFeatures;
 }
 
 // Of the values that are not zero, which leaves out the background of a drawing.
-struct Levels {
+struct ByteStatistics {
   int64_t count = 0;
   int64_t sum = 0;
   uint8_t greatest = 0;
@@ -42,26 +43,26 @@ struct Levels {
 };
 
 // From examples that are spread over the data set, which may be larger than memory.
-Result<Levels> levels_in(const Dataset& dataset, size_t column) {
+Result<ByteStatistics> sample_bytes(const Dataset& dataset, size_t column) {
   constexpr int64_t kEnoughValues = 1 << 18;
   constexpr int64_t kEnoughExamples = 64;
   Tensor example(DType::kUInt8, dataset.layout().columns[column].shape);
   const int64_t count = std::min(
       dataset.size(), std::max(kEnoughExamples, kEnoughValues / std::max<int64_t>(1, example.size())));
-  Levels levels;
+  ByteStatistics statistics;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t row = i * dataset.size() / count;
     RP_TRY(dataset.read(column, {&row, 1}, example));
-    levels.add(example.as<uint8_t>());
+    statistics.add(example.as<uint8_t>());
   }
-  return levels;
+  return statistics;
 }
 
 // Nothing if it is unclear.
-std::optional<bool> look_like_pixels(Outline outline, const Levels& levels) {
-  if (outline == Outline::kFeatures || levels.are_flags()) return false;
-  const bool is_image = outline == Outline::kImage;
-  if (levels.count == 0 || levels.are_bright() == is_image) return is_image;
+std::optional<bool> look_like_pixels(ShapeHint hint, const ByteStatistics& statistics) {
+  if (hint == ShapeHint::kFeatures || statistics.are_flags()) return false;
+  const bool is_image = hint == ShapeHint::kImage;
+  if (statistics.count == 0 || statistics.are_bright() == is_image) return is_image;
   return std::nullopt;
 }
 
@@ -73,24 +74,19 @@ Error unclear_bytes(size_t input, ShapeView example) {
 
 // Null if there is no such input.
 const TensorSpec* spec_of_input(const Model* model, size_t input) {
-  if (model == nullptr) return nullptr;
-  const std::vector<BatchInput> inputs = data_inputs(*model);
+  const std::vector<BatchInput> inputs = data_inputs_of(model);
   return input < inputs.size() ? &inputs[input].input->spec : nullptr;
 }
 
 bool takes_integers(const TensorSpec* spec) { return spec != nullptr && !is_floating(spec->dtype); }
 
 // The model's own shape counts where it has more to say, so flat rows for a convolution are images.
-Outline outline_for(const TensorSpec* spec, ShapeView example) {
+ShapeHint hint_for(const TensorSpec* spec, ShapeView example) {
   constexpr size_t kRankOfImages = 4;  // batch, channels, height and width
-  return spec != nullptr && spec->shape.size() >= kRankOfImages ? Outline::kImage : outline_of(example);
+  return spec != nullptr && spec->shape.size() >= kRankOfImages ? ShapeHint::kImage : hint_of(example);
 }
 
-void divide_bytes(const uint8_t* __restrict bytes, float divisor, std::span<float> out) {
-  float* __restrict const values = out.data();
-  for (size_t i = 0; i < out.size(); ++i) values[i] = static_cast<float>(bytes[i]) / divisor;
-}
-
+// A data set with another answer to which of its bytes are pixels.
 class PixelDataset final : public Dataset {
  public:
   PixelDataset(std::shared_ptr<const Dataset> bytes, DataLayout layout)
@@ -108,10 +104,11 @@ class PixelDataset final : public Dataset {
     // Kept by the thread, so that a batch allocates nothing.
     thread_local Tensor bytes(DType::kUInt8, {0});
     const int64_t count = std::ssize(rows) * element_count(spec.shape);
+    RP_CHECK(count <= out.size());
     if (bytes.size() < count) bytes = Tensor(DType::kUInt8, {count});
     RP_TRY(bytes_->read(column, rows, bytes));
-    divide_bytes(bytes.as<uint8_t>().data(), spec.pixels ? 255 : 1,
-                 out.as<float>().first(static_cast<size_t>(count)));
+    divide_bytes(bytes.as<uint8_t>().data(), spec.pixels ? 255 : 1, out.as<float>().data(),
+                 static_cast<size_t>(count));
     return {};
   }
 
@@ -125,10 +122,10 @@ Result<bool> column_has_pixels(const Dataset& dataset, size_t input, const Model
   const TensorSpec* spec = spec_of_input(model, input);
   if (takes_integers(spec) || column.plain_bytes) return false;
   if (column.pixels) return true;
-  const Outline outline = outline_for(spec, column.shape);
-  const bool by_shape = outline == Outline::kImage;
-  if (column.dtype != DType::kUInt8 || outline == Outline::kFeatures) return by_shape;
-  const std::optional<bool> by_values = look_like_pixels(outline, RP_TRY(levels_in(dataset, input)));
+  const ShapeHint hint = hint_for(spec, column.shape);
+  const bool by_shape = hint == ShapeHint::kImage;
+  if (column.dtype != DType::kUInt8 || hint == ShapeHint::kFeatures) return by_shape;
+  const std::optional<bool> by_values = look_like_pixels(hint, RP_TRY(sample_bytes(dataset, input)));
   if (by_values == by_shape || (by_values && will_remember)) return *by_values;
   if (model == nullptr) return false;
   return unclear_bytes(input, column.shape).within(dataset.name());
@@ -137,11 +134,11 @@ Result<bool> column_has_pixels(const Dataset& dataset, size_t input, const Model
 }  // namespace
 
 Result<std::vector<bool>> find_pixels(const Dataset& dataset, const Model* model,
-                                      const std::vector<bool>& settled, bool will_remember) {
+                                      const std::vector<bool>& known, bool will_remember) {
   const std::span<const ColumnSpec> inputs =
       std::span(dataset.layout().columns).first(dataset.layout().data_count);
   if (std::ranges::count(inputs, DType::kUInt8, &ColumnSpec::dtype) == 0) return std::vector<bool>();
-  std::vector<bool> pixels = settled;
+  std::vector<bool> pixels = known;
   while (pixels.size() < inputs.size())
     pixels.push_back(RP_TRY(column_has_pixels(dataset, pixels.size(), model, will_remember)));
   return pixels;
@@ -174,12 +171,12 @@ Status divide_pixels(const Model& model, Batch& batch) {
     if (values.dtype() != DType::kUInt8 || values.shape().empty()) continue;
     const TensorSpec* spec = spec_of_input(&model, input);
     const ShapeView example = ShapeView(values.shape()).subspan(1);
-    const bool is_settled = input < model.data.pixels.size();
+    const bool is_known = input < model.data.pixels.size();
     if (takes_integers(spec) ||
-        !(is_settled ? model.data.pixels[input] : outline_for(spec, example) == Outline::kImage))
+        !(is_known ? model.data.pixels[input] : hint_for(spec, example) == ShapeHint::kImage))
       continue;
-    // One batch may well be dark, so only flags speak against its shape.
-    if (!is_settled && values.size() > 0 && std::ranges::max(values.as<uint8_t>()) == 1)
+    // One batch of images may well be dark, so only values of 0 and 1 cast doubt on what the shape says.
+    if (!is_known && values.size() > 0 && std::ranges::max(values.as<uint8_t>()) == 1)
       return unclear_bytes(input, example);
     values = Tensor(values.view(), DType::kFloat32);
     for (float& value : values.as<float>()) value /= 255;

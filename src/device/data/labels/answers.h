@@ -47,7 +47,7 @@ inline bool says_yes(const Labels& labels, float score) {
 /// What one value of a regression's output predicts, in the units that the loss has its targets in.
 double number_of(const Labels& labels, float value);
 
-/// A classifier's answers. Under a loss that shifts its labels, each place answers with the next token.
+/// A classifier's answers. Under a loss that shifts its labels, each position answers with the next token.
 struct Choices {
   /// int64, in the output's shape without its axis of classes; 0 or 1 for each yes or no. `Labels::label_of`
   /// gives the label that a class has in the data.

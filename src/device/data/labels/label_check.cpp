@@ -11,22 +11,22 @@ namespace redpoll {
 namespace {
 
 // The column's different values, if each example has one label, and all are whole and there are few enough.
-std::vector<int64_t> different_labels(const LabelRows& given, int64_t most) {
+std::vector<int64_t> distinct_labels(const LabelRows& given, int64_t max) {
   if (given.values.size() != std::ssize(given.rows)) return {};
   const Result<Tensor> column = read_column(given.dataset, given.column, DType::kFloat64);
   std::set<int64_t> found;
   for (const double label : column.ok() ? column->as<double>() : std::span<const double>()) {
     if (label != std::floor(label) || std::fabs(label) > kMaxElements) return {};
     found.insert(static_cast<int64_t>(label));
-    if (std::ssize(found) > most) return {};
+    if (std::ssize(found) > max) return {};
   }
   return {found.begin(), found.end()};
 }
 
 // One device's data may lack some classes, so labels that fit a usual numbering get all of that.
 std::string mapping_advice(const Labels& labels, const LabelRows& given, int64_t classes) {
-  constexpr size_t kMostListed = 200;
-  std::vector<int64_t> values = different_labels(given, classes);
+  constexpr size_t kMaxListed = 200;
+  std::vector<int64_t> values = distinct_labels(given, classes);
   if (values.empty() || !labels.formula.is_identity()) return "";
   const bool is_from_one = values.front() >= 1 && values.back() <= classes;
   if (classes == 2 && values == std::vector<int64_t>{-1}) values.push_back(1);
@@ -35,7 +35,7 @@ std::string mapping_advice(const Labels& labels, const LabelRows& given, int64_t
     std::iota(values.begin(), values.end(), 1);
   }
   if (values.size() < 2) return "";
-  const std::string list = values.size() <= kMostListed
+  const std::string list = values.size() <= kMaxListed
                                ? text(values)
                                : text("[", values[0], ", ", values[1], ", ..., ", values.back(), "]");
   return text(is_from_one ? ". The labels seem to count from 1" : "",
@@ -53,9 +53,9 @@ std::string range_needed(const Labels& labels, const LabelRows& given) {
   return text("binary cross-entropy needs labels from 0 to 1", mapping_advice(labels, given, 2));
 }
 
-Error out_of_range(const Labels& labels, const LabelRows& given, int64_t place, double label,
+Error out_of_range(const Labels& labels, const LabelRows& given, int64_t index, double label,
                    std::string_view need) {
-  const int64_t row = given.rows[static_cast<size_t>(place / (given.values.size() / std::ssize(given.rows)))];
+  const int64_t row = given.rows[static_cast<size_t>(index / (given.values.size() / std::ssize(given.rows)))];
   const std::string seen =
       labels.formula.is_identity()
           ? ""
@@ -70,15 +70,15 @@ Error out_of_range(const Labels& labels, const LabelRows& given, int64_t place, 
 bool is_plainly_in_range(const Labels& labels, TensorView values) {
   if (values.dtype != DType::kFloat32 || !labels.formula.is_identity() || labels.range == LabelRange::kSign)
     return false;
-  const float most = labels.range == LabelRange::kZeroToOne ? 1 : INFINITY;
+  const float max = labels.range == LabelRange::kZeroToOne ? 1 : INFINITY;
   int outside = 0;
-  for (const float label : values.as<float>()) outside |= (label >= 0 ? 0 : 1) | (label <= most ? 0 : 1);
+  for (const float label : values.as<float>()) outside |= (label >= 0 ? 0 : 1) | (label <= max ? 0 : 1);
   return outside == 0;
 }
 
-double label_at(TensorView values, int64_t place) {
+double label_at(TensorView values, int64_t index) {
   double label = 0;
-  const size_t offset = static_cast<size_t>(place) * size_of(values.dtype);
+  const size_t offset = static_cast<size_t>(index) * size_of(values.dtype);
   convert_elements(static_cast<const std::byte*>(values.data) + offset, values.dtype,
                    reinterpret_cast<std::byte*>(&label), DType::kFloat64, 1);
   return label;

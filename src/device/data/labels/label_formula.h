@@ -8,6 +8,7 @@
 
 namespace redpoll {
 
+/// A short straight-line program on one label. An empty one is the identity.
 class LabelFormula {
  public:
   using Function = double (*)(double, double, double);
@@ -26,13 +27,13 @@ class LabelFormula {
 
   double operator()(double label) const {
     if (steps_.empty()) return label;
-    std::array<double, kMostSteps + 1> terms{label};
+    std::array<double, kMaxSteps + 1> terms{label};
     for (size_t i = 1; const auto& [function, of, constant] : steps_)
       terms[i++] = function != nullptr ? function(terms[of[0]], terms[of[1]], terms[of[2]]) : constant;
     return terms[result()];
   }
 
-  static constexpr size_t kMostSteps = 31;
+  static constexpr size_t kMaxSteps = 31;
 
  private:
   struct Step {
@@ -42,7 +43,7 @@ class LabelFormula {
   };
 
   std::optional<Term> append(const Step& step) {
-    if (steps_.size() == kMostSteps) return std::nullopt;
+    if (steps_.size() == kMaxSteps) return std::nullopt;
     steps_.push_back(step);
     return result();
   }

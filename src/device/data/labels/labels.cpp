@@ -3,28 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "device/data/labels/loss_reader.h"
-
 namespace redpoll {
-namespace {
-
-Labels labels_by_class_names(const Model& model) {
-  const int64_t named = std::ssize(model.data.classes);
-  const std::vector<const ProgramOutput*> outputs = outputs_of(model.training, OutputRole::kOutput);
-  for (size_t i = 0; named > 1 && i < outputs.size(); ++i) {
-    const Shape shape = example_shape(model.training, outputs[i]->spec);
-    if (!is_floating(outputs[i]->spec.dtype) || shape.empty()) continue;
-    Labels labels{.kind = LabelKind::kClass, .output = i, .form = form_by_last_operation(model, i)};
-    for (labels.axis = shape.size() - 1; labels.axis > 0; --labels.axis) {
-      if (shape[labels.axis] == named) return labels;
-    }
-    labels.kind = LabelKind::kYesOrNo;
-    if (named == 2 && element_count(shape) == shape[0]) return labels;
-  }
-  return {};
-}
-
-}  // namespace
 
 bool Labels::is_in_range(double label) const {
   constexpr double kRounding = 1e-6;  // of smoothing, and of a softmax in float32
@@ -53,21 +32,6 @@ int64_t Labels::label_of(int64_t choice) const {
     if (class_of(static_cast<double>(label)) == choice && !is_undecided) return label;
   }
   return choice;
-}
-
-Labels labels_of(const Model& model, const DataLayout& fitted, size_t target) {
-  if (!has_loss(model)) return labels_by_class_names(model);
-  if (model.other_losses.empty()) return read_loss(model, model.loss ? *model.loss : model.training, target);
-  const std::vector<Shape> shapes = batch_shapes(fitted, 1);
-  std::vector<TensorView> targets;
-  for (size_t i = fitted.data_count; i < shapes.size(); ++i)
-    targets.push_back({fitted.columns[i].dtype, shapes[i]});
-  return read_loss(model, *loss_for(model, targets), target);
-}
-
-Labels labels_of(const Model& model) {
-  if (!has_loss(model)) return labels_by_class_names(model);
-  return read_loss(model, model.loss ? *model.loss : model.training, 0);
 }
 
 int64_t loss_weight(const Labels& labels, std::span<const TensorView> targets, int64_t rows) {

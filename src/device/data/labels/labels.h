@@ -14,7 +14,7 @@ namespace redpoll {
 constexpr int64_t kIgnoredLabel = -100;
 
 enum class LabelKind : uint8_t {
-  kUnknown,        // they cannot be held against any output
+  kUnknown,        // they cannot be compared with any output
   kNumber,         // the targets of a regression
   kClass,          // against a score for each class
   kSameAsOutput,   // a class, against the one that the model chose
@@ -29,8 +29,8 @@ enum class OutputForm : uint8_t { kLogits, kProbabilities, kLogarithms };
 /// The values that a loss can mean, classes aside.
 enum class LabelRange : uint8_t { kAny, kZeroToOne, kSign, kNotNegative };
 
-/// Which places of a sequence a loss compares. A causal language model's loss skips the first label, so that
-/// each output is judged by the next token.
+/// Which positions of a sequence a loss compares. A causal language model's loss skips the first label, so
+/// that each output is judged by the next token.
 struct Alignment {
   int64_t skipped_outputs = 0;  // these two at the start
   int64_t skipped_labels = 0;
@@ -39,10 +39,11 @@ struct Alignment {
   bool operator==(const Alignment&) const = default;
 };
 
+/// The meaning of one target, which checks of the data, metrics and predictions all follow.
 struct Labels {
   LabelKind kind = LabelKind::kUnknown;
-  size_t output = 0;  // that they are compared with
-  size_t axis = 0;    // of that output, which runs over the classes
+  size_t output = 0;  // the index of the output that they are compared with
+  size_t axis = 0;    // that output's axis of classes
   OutputForm form = OutputForm::kLogits;
   /// Known only if the loss refuses every class but these, from 0, and the ignored one.
   std::optional<int64_t> classes;
@@ -70,11 +71,10 @@ struct Labels {
   int64_t label_of(int64_t choice) const;
 };
 
-/// Of one target, for the form of the loss that takes examples in this layout, which `fit_layout` gave.
-Labels labels_of(const Model& model, const DataLayout& fitted, size_t target = 0);
-/// Of the first target, for the first form. A model without a loss is a classifier if it names as many
-/// classes as an output has scores.
-Labels labels_of(const Model& model);
+/// Reads what one target means, from the form of the loss that takes examples in this layout, which
+/// `fit_layout` gave. Without a layout it is the first form. A model without a loss is a classifier if it
+/// names as many classes as an output has scores.
+Labels labels_of(const Model& model, const DataLayout& fitted = {}, size_t target = 0);
 
 /// How many of the first `rows` rows' labels the loss averages over; `rows` if it averages over examples.
 int64_t loss_weight(const Labels& labels, std::span<const TensorView> targets, int64_t rows);

@@ -1,5 +1,4 @@
-#include "device/data/labels/loss_reader.h"
-
+// `labels_of`: finds the loss among a program's operations, and from it what a target means.
 #include <cmath>
 
 #include "device/data/labels/loss_trace.h"
@@ -41,7 +40,7 @@ constexpr KnownLoss kKnownLosses[] = {
     {"smooth_l1_loss", LabelKind::kNumber},
 };
 
-// Losses that are spelled out around a product with the target.
+// Losses that are written out around a product with the target.
 constexpr KnownLoss kTimesLogSigmoid{"", LabelKind::kYesOrNo, LabelRange::kZeroToOne};
 constexpr KnownLoss kTimesLogSoftmax{"", LabelKind::kProbabilities};
 constexpr KnownLoss kHinge{"", LabelKind::kYesOrNo, LabelRange::kSign};
@@ -64,6 +63,11 @@ ScoreRoute ending_of(const Program& program, size_t output) {
   const auto formed =
       std::ranges::find_if(routes, [](const ScoreRoute& one) { return one.value_form.has_value(); });
   return formed == routes.end() || formed->is_rescaled ? ScoreRoute() : *formed;
+}
+
+// Probabilities if the model ends that output with a sigmoid or a softmax when it is evaluated.
+OutputForm form_by_last_operation(const Model& model, size_t output) {
+  return ending_of(evaluated(model), output).value_form.value_or(OutputForm::kLogits);
 }
 
 // The number of tokens in each table that the model looks its inputs up in.
@@ -106,7 +110,7 @@ class LossReader {
   Labels read() const {
     const std::optional<LossCall> call = find_loss();
     if (!call) return guessed({});
-    Labels labels = call->labels ? judged_by(*call, *call->labels) : with_altered_labels(*call);
+    Labels labels = call->labels ? labels_from(*call, *call->labels) : with_altered_labels(*call);
     if (labels.range != LabelRange::kAny) labels.mask = find_mask(labels);
     labels.are_tokens = is_mean_likelihood(*call) && predicts_tokens(labels);
     return labels;
@@ -125,7 +129,8 @@ class LossReader {
     ScoreRoute route;
   };
 
-  // The first that takes the target, or else one that is spelled out, or else one that takes it altered.
+  // The first known loss that takes the target, or else one that is written out in plain operators, or else
+  // one that takes it altered.
   std::optional<LossCall> find_loss() const {
     std::vector<LossCall> altered;
     for (const Operation& operation : program_.operations) {
@@ -137,7 +142,7 @@ class LossReader {
       altered.push_back(std::move(call));
     }
     for (const Operation& operation : program_.operations) {
-      if (std::optional<LossCall> call = spelled_out(operation)) return call;
+      if (std::optional<LossCall> call = written_out_loss(operation)) return call;
     }
     const std::vector<bool> depends = tracer_.dependents_of(std::array{&target_});
     for (const LossCall& call : altered) {
@@ -153,7 +158,7 @@ class LossReader {
 
   // `target * log_sigmoid(x)` as in `MultiLabelSoftMarginLoss`, `target * log_softmax(x)`, or the hinge
   // `relu(1 - target * x)`.
-  std::optional<LossCall> spelled_out(const Operation& operation) const {
+  std::optional<LossCall> written_out_loss(const Operation& operation) const {
     const auto operand = [&](const Operation& of) {
       return tracer_.producer(argument<ValueRef>(of, 0, "self"));
     };
@@ -199,7 +204,7 @@ class LossReader {
     return std::nullopt;
   }
 
-  Labels judged_by(const LossCall& call, const LabelRoute& route) const {
+  Labels labels_from(const LossCall& call, const LabelRoute& route) const {
     Labels labels{.form = call.known->form, .formula = route.formula, .range = call.known->range};
     const std::optional<Match> match = find_output(call);
     if (match) labels.output = match->output;
@@ -273,8 +278,9 @@ class LossReader {
     return labels;
   }
 
-  // Such labels cannot be held against the output as they are, unless they were only made one-hot. A
-  // regression that alters its outputs too, as by taking logarithms of both, leaves them in the same units.
+  // Labels that the loss alters in a way that we cannot follow cannot be compared with the output, unless
+  // they were only made one-hot. A regression that alters its outputs too, as by taking logarithms of both,
+  // leaves them in the same units.
   Labels with_altered_labels(const LossCall& call) const {
     for (const Operation& operation : program_.operations) {
       if (!is_among(operation, {"one_hot", "scatter"})) continue;
@@ -285,7 +291,7 @@ class LossReader {
     return call.known->kind == LabelKind::kNumber && !find_output(call) ? guessed({}) : Labels{};
   }
 
-  // By types and shapes alone, from the first output that suits.
+  // Fills in the kind by types and shapes alone, from the first output that suits.
   Labels guessed(Labels labels) const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const bool has_scores = is_floating(outputs_[i].spec->dtype);
@@ -307,7 +313,7 @@ class LossReader {
     return labels;
   }
 
-  // The model's own last operation has the last word, since it may squash its scores only in evaluation. But
+  // The model's own last operation decides, since it may squash its scores only in evaluation. But
   // a loss that takes one logit learns the output's sign, even if that output is a sigmoid in training too.
   OutputForm form_of(const Match& match, const Labels& labels) const {
     const std::optional<OutputForm> ending = ending_of(evaluated(model_), match.output).value_form;
@@ -355,24 +361,48 @@ class LossReader {
   std::vector<Output> outputs_;
 };
 
-}  // namespace
-}  // namespace loss_trace
-
+// `program` holds the loss: it is a loss program of the model, or its training program.
 Labels read_loss(const Model& model, const Program& program, size_t target) {
   const std::vector<const ProgramInput*> targets = inputs_of(program, InputRole::kTarget);
-  if (target < targets.size()) return loss_trace::LossReader(model, program, *targets[target]).read();
+  if (target < targets.size()) return LossReader(model, program, *targets[target]).read();
   const std::vector<const ProgramInput*> inputs = inputs_of(program, InputRole::kData);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (is_floating(inputs[i]->spec.dtype)) continue;
-    Labels labels = loss_trace::LossReader(model, program, *inputs[i]).read();
+    Labels labels = LossReader(model, program, *inputs[i]).read();
     labels.input = i;
     if (labels.are_tokens) return labels;
   }
   return {};
 }
 
-OutputForm form_by_last_operation(const Model& model, size_t output) {
-  return loss_trace::ending_of(loss_trace::evaluated(model), output).value_form.value_or(OutputForm::kLogits);
+Labels labels_by_class_names(const Model& model) {
+  const int64_t named = std::ssize(model.data.classes);
+  const std::vector<const ProgramOutput*> outputs = outputs_of(model.training, OutputRole::kOutput);
+  for (size_t i = 0; named > 1 && i < outputs.size(); ++i) {
+    const Shape shape = example_shape(model.training, outputs[i]->spec);
+    if (!is_floating(outputs[i]->spec.dtype) || shape.empty()) continue;
+    Labels labels{.kind = LabelKind::kClass, .output = i, .form = form_by_last_operation(model, i)};
+    for (labels.axis = shape.size() - 1; labels.axis > 0; --labels.axis) {
+      if (shape[labels.axis] == named) return labels;
+    }
+    labels.kind = LabelKind::kYesOrNo;
+    if (named == 2 && element_count(shape) == shape[0]) return labels;
+  }
+  return {};
+}
+
+}  // namespace
+}  // namespace loss_trace
+
+Labels labels_of(const Model& model, const DataLayout& fitted, size_t target) {
+  if (!has_loss(model)) return loss_trace::labels_by_class_names(model);
+  if (model.other_losses.empty() || fitted.columns.empty())
+    return loss_trace::read_loss(model, model.loss ? *model.loss : model.training, target);
+  const std::vector<Shape> shapes = batch_shapes(fitted, 1);
+  std::vector<TensorView> targets;
+  for (size_t i = fitted.data_count; i < shapes.size(); ++i)
+    targets.push_back({fitted.columns[i].dtype, shapes[i]});
+  return loss_trace::read_loss(model, *loss_for(model, targets), target);
 }
 
 }  // namespace redpoll

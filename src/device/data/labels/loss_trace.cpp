@@ -7,13 +7,13 @@ namespace redpoll::loss_trace {
 namespace {
 
 // Bounds the work on a program from outside. Real losses take a few steps.
-constexpr size_t kLongestRoute = 128;
+constexpr size_t kMaxRouteLength = 128;
 constexpr double kRequired = std::numeric_limits<double>::quiet_NaN();
 constexpr double kNoBound = std::numeric_limits<double>::infinity();
 
 struct Parameter {
   std::string_view name;
-  double by_default = kRequired;
+  double default_value = kRequired;
 };
 
 struct Elementwise {
@@ -35,7 +35,7 @@ constexpr Elementwise kElementwise[] = {
     {"sub", kScaled, [](double a, double b, double c) { return a - b * c; }},
     {"rsub", kScaled, [](double a, double b, double c) { return b - a * c; }},
     {"mul", kTwo, [](double a, double b, double) { return a * b; }},
-    // A mode of rounding is a word, which no formula takes.
+    // A mode of rounding is a string, which no formula takes.
     {"div", {{{"self"}, {"other"}, {"rounding_mode", 0}}}, [](double a, double b, double) { return a / b; }},
     {"neg", kOne, [](double a, double, double) { return -a; }},
     {"abs", kOne, [](double a, double, double) { return std::fabs(a); }},
@@ -61,9 +61,9 @@ constexpr Elementwise kElementwise[] = {
 std::optional<ValueRef> source_of(const Operation& operation, ValueRef result) {
   if (name_of(operation) != "broadcast_tensors") return argument<ValueRef>(operation, 0, "self");
   const Argument::List tensors = argument<Argument::List>(operation, 0, "tensors").value_or(Argument::List());
-  const auto place =
+  const auto index =
       static_cast<size_t>(std::ranges::find(operation.results, result) - operation.results.begin());
-  const ValueRef* source = place < tensors.size() ? std::get_if<ValueRef>(&tensors[place].value) : nullptr;
+  const ValueRef* source = index < tensors.size() ? std::get_if<ValueRef>(&tensors[index].value) : nullptr;
   return source != nullptr ? std::optional(*source) : std::nullopt;
 }
 
@@ -84,7 +84,7 @@ std::optional<double> number_in(const Argument* given) {
   return std::nullopt;
 }
 
-// How many places a slice leaves out at each end. An end that follows a free size counts as none.
+// How many positions a slice leaves out at each end. An end that follows a free size counts as none.
 struct Slice {
   int64_t skipped = 0;
   int64_t dropped = 0;
@@ -132,7 +132,7 @@ class FormulaReader {
       return LabelFormula::kLabel;
     }
     const Operation* operation = tracer_.producer(value);
-    if (operation == nullptr || ++visits_ > kLongestRoute) return std::nullopt;
+    if (operation == nullptr || ++visits_ > kMaxRouteLength) return std::nullopt;
     const std::optional<ValueRef> source = source_of(*operation, *value);
     if (const std::optional<Slice> slice = slice_in(*operation)) {
       const int64_t axis = argument<int64_t>(*operation, 1, "dim").value_or(0);
@@ -153,9 +153,9 @@ class FormulaReader {
     if (known == std::end(kElementwise)) return std::nullopt;
     std::array<Term, 3> operands{};
     for (size_t i = 0; i < operands.size() && !known->parameters[i].name.empty(); ++i) {
-      const auto& [name, by_default] = known->parameters[i];
+      const auto& [name, default_value] = known->parameters[i];
       const Argument* given = find_argument(operation, i, name);
-      const double number = given != nullptr ? number_in(given).value_or(kRequired) : by_default;
+      const double number = given != nullptr ? number_in(given).value_or(kRequired) : default_value;
       const std::optional<Term> term = std::isnan(number)
                                            ? term_of(argument<ValueRef>(operation, i, name), alignment)
                                            : formula_.constant(number);
@@ -266,7 +266,7 @@ std::optional<LabelRoute> Tracer::route_from(const ProgramInput& target,
 
 std::vector<ScoreRoute> Tracer::routes_to(std::optional<ValueRef> value) const {
   std::vector<ScoreRoute> routes;
-  for (ScoreRoute route; value && routes.size() < kLongestRoute;) {
+  for (ScoreRoute route; value && routes.size() < kMaxRouteLength;) {
     route.source = *value;
     routes.push_back(route);
     const Operation* operation = producer(value);

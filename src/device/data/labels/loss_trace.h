@@ -37,7 +37,7 @@ struct ScoreRoute {
   ValueRef source;
   bool is_rearranged = false;  // its elements have moved to other axes
   bool is_rescaled = false;    // as by a temperature
-  bool is_selected = false;    // one place of an axis was taken
+  bool is_selected = false;    // one index of an axis was taken
   bool is_sliced = false;
   int64_t skipped = 0;  // by those slices, at the start
   /// What the source and the value hold, if a sigmoid, a softmax or a logarithm on the way shows it.
@@ -46,6 +46,7 @@ struct ScoreRoute {
   std::optional<int64_t> softmax_axis;
 };
 
+/// Walks one program backwards, from a value to what it was computed from.
 class Tracer {
  public:
   explicit Tracer(const Program& program);

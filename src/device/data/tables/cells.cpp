@@ -12,11 +12,11 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kDecimalDigits = "0123456789";
-constexpr size_t kLongestRespelledNumber = 128;
+constexpr size_t kMaxRespelledLength = 128;
 
-bool spells(std::string_view cell, std::string_view lower_case) {
-  return std::ranges::equal(cell, lower_case, {}, [](char letter) {
-    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+bool equals_ignoring_case(std::string_view cell, std::string_view lower_case) {
+  return std::ranges::equal(cell, lower_case, {}, [](char character) {
+    return character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
   });
 }
 
@@ -54,11 +54,11 @@ void skip_group_space(std::string_view& digits) {
 double any_double(std::string_view cell) {
   const double plain = plain_double(cell);
   if (!std::isnan(plain)) return plain;
-  if (spells(cell, "true")) return 1;
-  if (spells(cell, "false")) return 0;
+  if (equals_ignoring_case(cell, "true")) return 1;
+  if (equals_ignoring_case(cell, "false")) return 0;
   const bool is_negative = take_sign(cell);
-  if (cell.starts_with('-') || cell.size() > kLongestRespelledNumber) return plain;
-  std::array<char, kLongestRespelledNumber> respelled;
+  if (cell.starts_with('-') || cell.size() > kMaxRespelledLength) return plain;
+  std::array<char, kMaxRespelledLength> respelled;
   size_t length = 0;
   while (!cell.empty()) {
     respelled[length++] = cell[0] == ',' ? '.' : cell[0];
@@ -99,10 +99,11 @@ std::optional<int64_t> parse_integer(std::string_view cell) {
 bool is_infinite(std::string_view cell) { return std::isinf(any_double(cell)); }
 
 bool is_missing(std::string_view cell) {
-  static constexpr std::string_view kWords[] = {"",    "na",   "n/a",  "#n/a", "<na>", "nan", "-nan",
-                                                "nat", "null", "none", "\\n",  "?",    ".",   "-"};
+  static constexpr std::string_view kMarkers[] = {"",    "na",   "n/a",  "#n/a", "<na>", "nan", "-nan",
+                                                  "nat", "null", "none", "\\n",  "?",    ".",   "-"};
   if (cell.size() > 4 || (!cell.empty() && cell.back() >= '0' && cell.back() <= '9')) return false;
-  return std::ranges::any_of(kWords, [&](std::string_view word) { return spells(cell, word); });
+  return std::ranges::any_of(kMarkers,
+                             [&](std::string_view marker) { return equals_ignoring_case(cell, marker); });
 }
 
 Amount amount_in(std::string_view cell) {
@@ -186,8 +187,8 @@ bool NumberReader::could_group_thousands(std::string_view cell) {
   return comma >= 1 && comma <= 3 && cell.size() == comma + 4 && !cell.starts_with('0');
 }
 
-std::string NumberReader::described(std::string_view place, std::string_view cell) const {
-  return text(place, ": ", is_private_ ? "the cell" : quote(cell));
+std::string NumberReader::described(std::string_view location, std::string_view cell) const {
+  return text(location, ": ", is_private_ ? "the cell" : quote(cell));
 }
 
 Status NumberReader::check() const {

@@ -11,22 +11,22 @@
 namespace redpoll {
 namespace {
 
-std::optional<int64_t> whole_number(std::string_view word) {
+std::optional<int64_t> whole_number(std::string_view name) {
   int64_t number = 0;
-  const auto [end, failure] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (failure != std::errc() || end != word.data() + word.size()) return std::nullopt;
+  const auto [end, failure] = std::from_chars(name.data(), name.data() + name.size(), number);
+  if (failure != std::errc() || end != name.data() + name.size()) return std::nullopt;
   return number;
 }
 
-bool is_whole_number(const std::string& word) { return whole_number(word).has_value(); }
+bool is_whole_number(const std::string& name) { return whole_number(name).has_value(); }
 
 }  // namespace
 
-std::string_view without_zero_fraction(std::string_view word) {
-  const size_t mark = word.find_last_not_of('0');
-  if (mark == std::string_view::npos || mark + 1 == word.size()) return word;
-  const bool is_mark = word[mark] == '.' || word[mark] == ',';
-  return is_mark && whole_number(word.substr(0, mark)) ? word.substr(0, mark) : word;
+std::string_view without_zero_fraction(std::string_view name) {
+  const size_t mark = name.find_last_not_of('0');
+  if (mark == std::string_view::npos || mark + 1 == name.size()) return name;
+  const bool is_mark = name[mark] == '.' || name[mark] == ',';
+  return is_mark && whole_number(name.substr(0, mark)) ? name.substr(0, mark) : name;
 }
 
 std::string some_of(std::span<const std::string> names) {
@@ -38,24 +38,24 @@ std::string some_of(std::span<const std::string> names) {
 
 std::vector<std::optional<size_t>> match_names(std::span<const std::string> wanted,
                                                std::span<const std::string> names) {
-  std::vector<std::optional<size_t>> places(wanted.size());
+  std::vector<std::optional<size_t>> matches(wanted.size());
   std::vector<bool> is_taken(names.size());
   for (const bool is_exact : {true, false}) {
     const auto key = [=](const std::string& name) { return is_exact ? name : folded(name); };
-    std::unordered_map<std::string, std::vector<size_t>> free;  // the last place first
-    for (size_t place = names.size(); place-- > 0;) {
-      if (!is_taken[place]) free[key(names[place])].push_back(place);
+    std::unordered_map<std::string, std::vector<size_t>> free;  // the last index first
+    for (size_t index = names.size(); index-- > 0;) {
+      if (!is_taken[index]) free[key(names[index])].push_back(index);
     }
     for (size_t i = 0; i < wanted.size(); ++i) {
-      if (places[i]) continue;
+      if (matches[i]) continue;
       std::vector<size_t>& alike = free[key(wanted[i])];
       if (alike.empty()) continue;
-      places[i] = alike.back();
+      matches[i] = alike.back();
       is_taken[alike.back()] = true;
       alike.pop_back();
     }
   }
-  return places;
+  return matches;
 }
 
 Names::Names(std::vector<std::string> known, bool merges_case)
@@ -89,11 +89,11 @@ std::optional<int32_t> Names::number_of(std::string_view name) {
 }
 
 void Names::choose_spellings() {
-  std::vector<int64_t> most_uses(list_.size());
+  std::vector<int64_t> max_uses(list_.size());
   for (const auto& [name, spelling] : numbers_) {
     const auto number = static_cast<size_t>(spelling.number);
-    if (std::tie(spelling.uses, name) <= std::tie(most_uses[number], list_[number])) continue;
-    most_uses[number] = spelling.uses;
+    if (std::tie(spelling.uses, name) <= std::tie(max_uses[number], list_[number])) continue;
+    max_uses[number] = spelling.uses;
     list_[number] = name;
   }
 }
@@ -121,13 +121,13 @@ bool Classes::has_numbers() const {
 }
 
 Result<int64_t> Classes::label_of(std::string_view name) {
-  if (is_private_) {
+  if (rules_.is_private) {
     if (names_.is_fixed()) return names_.number_of(name).value_or(kNoClass);
     return invalid(
         "the labels are names, and a job with [privacy] takes no names from its training data; ",
         R"(list them, as in data.classes = ["cat", "dog"], or give evaluation.data that has them all)");
   }
-  if (!names_.is_fixed() && !may_choose_order_) {
+  if (!names_.is_fixed() && !rules_.may_choose_order) {
     return invalid("the label ", quote(name),
                    " is a name, but the job's model has no order of classes; set data.classes in the job");
   }

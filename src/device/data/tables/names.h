@@ -16,18 +16,18 @@ constexpr size_t kMaxClasses = 1'000'000;
 /// In private data, the label of a name that is none of the classes. A float holds it exactly.
 constexpr int64_t kNoClass = -(int64_t{1} << 24);
 
-/// "7" for "7.0" and "7,0", as spreadsheets and pandas turn whole numbers out. Other text stays.
-std::string_view without_zero_fraction(std::string_view word);
+/// "7" for "7.0" and "7,0", as spreadsheets and pandas write whole numbers. Other text stays.
+std::string_view without_zero_fraction(std::string_view name);
 
 /// "'a', 'b', 'c' and 7 more"
 std::string some_of(std::span<const std::string> names);
 
-/// For each of `wanted`, its place in `names`: by the same spelling if there is one, and else in any letter
-/// case or Unicode spelling. No place is given twice, so repeated names are paired in their order.
+/// For each of `wanted`, its index in `names`: by the same spelling if there is one, and else in any letter
+/// case or Unicode spelling. No index is given twice, so repeated names are paired in their order.
 std::vector<std::optional<size_t>> match_names(std::span<const std::string> wanted,
                                                std::span<const std::string> names);
 
-/// Two Unicode spellings of a name are one name.
+/// Gives each different name a number. Two Unicode spellings of a name are one name.
 class Names {
  public:
   /// With `known` names, those are all that there are.
@@ -64,16 +64,21 @@ class Names {
   bool merges_case_;
 };
 
+/// Who may add classes. `DataRequest` describes the first two.
+struct ClassRules {
+  bool may_choose_order = false;
+  bool is_private = false;
+  bool merges_case = false;  // see `Names`
+};
+
 /// Turns the names of classes into labels.
 class Classes {
  public:
-  /// `known` is their order, if there is one. For the flags, see `DataRequest`.
-  explicit Classes(std::vector<std::string> known, bool may_choose_order = false, bool is_private = false,
-                   bool merges_case = false)
-      : names_(std::move(known), merges_case), may_choose_order_(may_choose_order), is_private_(is_private) {}
+  /// `known` is their order, if there is one.
+  explicit Classes(std::vector<std::string> known, ClassRules rules = {})
+      : names_(std::move(known), rules.merges_case), rules_(rules) {}
 
-  bool is_fixed() const { return names_.is_fixed(); }
-  /// Whether a label that is a number is the name of a class, and not its place.
+  /// Whether a label that is a number is the name of a class, and not its index.
   bool has_numbers() const;
   bool knows(std::string_view name) { return names_.is_fixed() && names_.number_of(name); }
   Result<int64_t> label_of(std::string_view name);
@@ -82,8 +87,7 @@ class Classes {
 
  private:
   Names names_;
-  bool may_choose_order_;
-  bool is_private_;
+  ClassRules rules_;
 };
 
 }  // namespace redpoll

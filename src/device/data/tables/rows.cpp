@@ -16,7 +16,7 @@ struct RowColumns {
   std::vector<size_t> labels;
 };
 
-Error lacks(const std::string& column, std::span<const std::string> names, const Model& model) {
+Error missing_column(const std::string& column, std::span<const std::string> names, const Model& model) {
   const std::optional<std::string> nearest = nearest_word(column, names);
   return invalid(
       "the column ", quote(column), " is missing", nearest ? text(" (there is ", quote(*nearest), ")") : "",
@@ -40,14 +40,14 @@ Result<std::vector<FeatureSource>> named_as_inputs(const Model& model, std::span
   return sources;
 }
 
-Result<std::vector<size_t>> places_of(std::span<const std::string> wanted, std::span<const std::string> names,
-                                      const Model& model) {
-  std::vector<size_t> places;
-  for (const std::optional<size_t>& place : match_names(wanted, names)) {
-    if (!place) return lacks(wanted[places.size()], names, model);
-    places.push_back(*place);
+Result<std::vector<size_t>> find_columns(std::span<const std::string> wanted,
+                                         std::span<const std::string> names, const Model& model) {
+  std::vector<size_t> indices;
+  for (const std::optional<size_t>& index : match_names(wanted, names)) {
+    if (!index) return missing_column(wanted[indices.size()], names, model);
+    indices.push_back(*index);
   }
-  return places;
+  return indices;
 }
 
 Result<RowColumns> find_by_name(const Model& model, std::span<const std::string> names, bool with_labels) {
@@ -55,25 +55,23 @@ Result<RowColumns> find_by_name(const Model& model, std::span<const std::string>
   RowColumns found;
   if (known.features.empty()) {
     found.features = RP_TRY(named_as_inputs(model, names));
-  } else if (known.features.back().name.empty()) {
+  } else if (!have_names(known.features)) {
     return invalid(
         "the model was trained on a table without a header, so its columns have no names; give each "
         "row's ",
         known.features.size(), " values in order");
   } else {
-    std::vector<std::string> wanted;
-    for (const Feature& feature : known.features) wanted.push_back(feature.name);
-    for (const size_t place : RP_TRY(places_of(wanted, names, model)))
-      found.features.push_back({place, known.features[found.features.size()]});
+    for (const size_t index : RP_TRY(find_columns(names_of(known.features), names, model)))
+      found.features.push_back({index, known.features[found.features.size()]});
   }
   if (!with_labels || target_inputs(model).empty()) return found;
   const std::vector<std::string> usual{"label"};
-  found.labels = RP_TRY(places_of(known.labels.empty() ? usual : known.labels, names, model));
+  found.labels = RP_TRY(find_columns(known.labels.empty() ? usual : known.labels, names, model));
   return found;
 }
 
 // The features, and then any labels.
-Result<RowColumns> find_by_place(const Model& model, size_t width, bool with_labels) {
+Result<RowColumns> find_by_position(const Model& model, size_t width, bool with_labels) {
   const bool has_labels = with_labels && !target_inputs(model).empty();
   const size_t labels = has_labels ? std::max<size_t>(model.data.labels.size(), 1) : 0;
   std::vector<Feature> features = model.data.features;
@@ -91,41 +89,40 @@ Result<RowColumns> find_by_place(const Model& model, size_t width, bool with_lab
   return found;
 }
 
-std::vector<size_t> places_in(const RowColumns& columns) {
-  std::vector<size_t> places;
-  for (const FeatureSource& source : columns.features) places.push_back(source.column);
-  places.insert(places.end(), columns.labels.begin(), columns.labels.end());
-  return places;
+std::vector<size_t> all_columns(const RowColumns& columns) {
+  std::vector<size_t> indices;
+  for (const FeatureSource& source : columns.features) indices.push_back(source.column);
+  indices.insert(indices.end(), columns.labels.begin(), columns.labels.end());
+  return indices;
 }
 
 }  // namespace
 
 Result<std::vector<size_t>> columns_needed(const Model& model, std::span<const std::string> names,
                                            bool with_labels) {
-  return places_in(RP_TRY(find_by_name(model, names, with_labels)));
+  return all_columns(RP_TRY(find_by_name(model, names, with_labels)));
 }
 
 Result<EncodedRows> encode_rows(const Model& model, const Rows& rows, bool with_labels) {
   if (rows.count <= 0) return invalid("there are no rows");
   const size_t width = rows.cells.size() / static_cast<size_t>(rows.count);
-  if (width * static_cast<size_t>(rows.count) != rows.cells.size() ||
-      (!rows.names.empty() && rows.names.size() != width))
+  if (width * static_cast<size_t>(rows.count) != rows.cells.size())
     return invalid(rows.cells.size(), " cells do not make ", rows.count, " rows of the same columns");
-  RowColumns columns = RP_TRY(rows.names.empty() ? find_by_place(model, width, with_labels)
+  if (!rows.names.empty() && rows.names.size() != width)
+    return invalid("there are ", rows.names.size(), " names of columns, but a row has ", width, " cells");
+  RowColumns columns = RP_TRY(rows.names.empty() ? find_by_position(model, width, with_labels)
                                                  : find_by_name(model, rows.names, with_labels));
-  const std::vector<size_t> needed = places_in(columns);
-  std::vector<std::string> names = rows.names;
-  for (size_t i = names.size(); i < model.data.features.size(); ++i)
-    names.push_back(model.data.features[i].name);
+  const std::vector<size_t> needed = all_columns(columns);
+  const std::vector<std::string> names = rows.names.empty() ? names_of(model.data.features) : rows.names;
 
   int64_t number = 0;
-  const auto place = [&](size_t column) {
+  const auto locate = [&](size_t column) {
     const bool has_name = column < names.size() && !names[column].empty();
     return text("row ", number + 1, ", column ", has_name ? quote(names[column]) : text(column + 1));
   };
-  CellContext context{.numbers = NumberReader(model.data.decimal), .place = place, .is_file = false};
+  CellContext context{.numbers = NumberReader(model.data.decimal), .locate = locate, .is_file = false};
   FeatureReader features(std::move(columns.features), &model,
-                         {.rows_of = with_labels ? RowsOf::kDevice : RowsOf::kOther}, context);
+                         {.source = with_labels ? RowSource::kDevice : RowSource::kOther}, context);
   LabelReader labels(std::move(columns.labels), Classes(model.data.classes), context);
   features.reserve(static_cast<size_t>(rows.count));
   int64_t left_out = 0;
@@ -133,7 +130,7 @@ Result<EncodedRows> encode_rows(const Model& model, const Rows& rows, bool with_
     const auto row = std::span(rows.cells).subspan(static_cast<size_t>(number) * width, width);
     for (const size_t column : needed) {
       if (std::holds_alternative<Absent>(row[column]))
-        return invalid(place(column), ": the row lacks this column");
+        return invalid(locate(column), ": the row lacks this column");
     }
     const std::optional<size_t> gap = features.find_gap(row, false);
     if (gap && !with_labels) return context.unfillable(*gap, row[*gap]);
@@ -151,7 +148,8 @@ Result<EncodedRows> encode_rows(const Model& model, const Rows& rows, bool with_
   if (left_out > 0)
     inputs.warnings.push_back(
         text(left_out, " rows without a label, or an id that the model knows, were left out"));
-  Examples examples{"the rows", std::move(inputs.inputs), RP_TRY(labels.finish(&model)).targets};
+  Examples examples{
+      .name = "the rows", .data = std::move(inputs.inputs), .targets = RP_TRY(labels.finish(&model)).targets};
   return EncodedRows{RP_TRY(dataset_in_memory(std::move(examples))), std::move(inputs.warnings)};
 }
 

@@ -32,9 +32,10 @@ struct Unusable {
 /// a number or a date.
 using Cell = std::variant<std::monostate, Absent, Unusable, bool, int64_t, double, Instant, std::string_view>;
 
+/// A table in memory.
 struct Rows {
-  /// Of the columns, in any order; those that the model does not need are passed over. Without names, the
-  /// cells are the model's features in their order.
+  /// The names of the columns, in any order; those that the model does not need are passed over. Without
+  /// names, the cells are the model's features in their order.
   std::vector<std::string> names;
   int64_t count = 0;
   std::vector<Cell> cells;  // row by row; their texts are the caller's
@@ -45,7 +46,7 @@ struct EncodedRows {
   std::vector<std::string> warnings;       // of gaps that were filled, and of unknown categories
 };
 
-/// The places in `names` of the columns that `encode_rows` reads.
+/// The indices in `names` of the columns that `encode_rows` reads.
 Result<std::vector<size_t>> columns_needed(const Model& model, std::span<const std::string> names,
                                            bool with_labels = false);
 

@@ -24,7 +24,7 @@ bool fits(int64_t number, DType dtype) {
 
 std::string CellContext::cell_at(size_t column, const Cell& cell) const {
   const std::string shown = std::visit(
-      Overloaded{[](std::string_view word) { return quote(word); },
+      Overloaded{[](std::string_view string) { return quote(string); },
                  [](bool flag) { return std::string(flag ? "true" : "false"); },
                  [](int64_t number) { return text(number); }, [](double number) { return text(number); },
                  [](Instant /*time*/) { return std::string("a date or time"); },
@@ -32,21 +32,21 @@ std::string CellContext::cell_at(size_t column, const Cell& cell) const {
                  [](std::monostate /*gap*/) { return std::string("the gap"); },
                  [](Absent /*none*/) { return std::string("nothing"); }},
       cell);
-  return text(place(column), ": ", is_private ? "the cell" : shown);
+  return text(locate(column), ": ", is_private ? "the cell" : shown);
 }
 
 Error CellContext::unfillable(size_t column, const Cell& cell) const {
-  return invalid(is_gap(cell) ? place(column) + ": the value is missing"
+  return invalid(is_gap(cell) ? locate(column) + ": the value is missing"
                               : cell_at(column, cell) + " is none of the column's categories",
                  ", and nothing can stand in for it, since the model takes the column as an integer");
 }
 
-Result<double> CellContext::number(size_t column, const Cell& cell, const char* advice_on_words) {
+Result<double> CellContext::number(size_t column, const Cell& cell, const char* advice_on_text) {
   std::optional<double> number;
-  const auto* word = std::get_if<std::string_view>(&cell);
-  if (word != nullptr) {
-    number = numbers.parse(*word);
-    if (number) numbers.see(*word, [&] { return place(column); });
+  const auto* string = std::get_if<std::string_view>(&cell);
+  if (string != nullptr) {
+    number = numbers.parse(*string);
+    if (number) numbers.see(*string, [&] { return locate(column); });
   } else if (const auto* real = std::get_if<double>(&cell)) {
     number = *real;
   } else if (const auto* whole = std::get_if<int64_t>(&cell)) {
@@ -56,22 +56,22 @@ Result<double> CellContext::number(size_t column, const Cell& cell, const char* 
   }
   if (number && std::abs(*number) <= kLargeNumber) return static_cast<double>(static_cast<float>(*number));
   if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return *number;
-  if (number || (word != nullptr && is_infinite(*word)))
+  if (number || (string != nullptr && is_infinite(*string)))
     return invalid(cell_at(column, cell), " is not a finite float32");
-  if (word != nullptr && TimeParser().parse(*word)) {
+  if (string != nullptr && TimeParser().parse(*string)) {
     return invalid(cell_at(column, cell), " is a date or time, but the column is of numbers",
                    advice("; the job's data.times names the features that are times"));
   }
-  if (word != nullptr && has_unclear_marks(*word))
-    advice_on_words = R"(; if it is in thousands, set data.decimal to "point" or "comma")";
-  return invalid(cell_at(column, cell), " is not a number", advice(advice_on_words));
+  if (string != nullptr && has_unclear_marks(*string))
+    advice_on_text = R"(; if it is in thousands, set data.decimal to "point" or "comma")";
+  return invalid(cell_at(column, cell), " is not a number", advice(advice_on_text));
 }
 
 Result<int64_t> CellContext::integer(size_t column, const Cell& cell, DType dtype) {
   std::optional<int64_t> number;
-  if (const auto* word = std::get_if<std::string_view>(&cell)) {
-    number = numbers.parse_integer(*word);
-    if (number) numbers.see(*word, [&] { return place(column); });
+  if (const auto* string = std::get_if<std::string_view>(&cell)) {
+    number = numbers.parse_integer(*string);
+    if (number) numbers.see(*string, [&] { return locate(column); });
   } else if (const auto* whole = std::get_if<int64_t>(&cell)) {
     number = *whole;
   } else if (const auto* flag = std::get_if<bool>(&cell)) {
@@ -94,35 +94,33 @@ bool has_unclear_marks(std::string_view cell) {
 }
 
 bool is_gap(const Cell& cell) {
-  if (const auto* word = std::get_if<std::string_view>(&cell)) return is_missing(*word);
+  if (const auto* string = std::get_if<std::string_view>(&cell)) return is_missing(*string);
   if (const auto* number = std::get_if<double>(&cell)) return std::isnan(*number);
   if (const auto* time = std::get_if<Instant>(&cell)) return std::isnan(time->seconds);
   return std::holds_alternative<std::monostate>(cell);
 }
 
-bool is_gap_among_words(const Cell& cell) {
-  const auto* word = std::get_if<std::string_view>(&cell);
-  return is_gap(cell) && (word == nullptr || folded(*word) != "none");
+bool is_gap_among_names(const Cell& cell) {
+  const auto* string = std::get_if<std::string_view>(&cell);
+  return is_gap(cell) && (string == nullptr || folded(*string) != "none");
 }
 
 Status TimeCells::add(size_t column, const Cell& cell, const CellContext& context) {
-  std::optional<Moment> moment;
-  if (const auto* word = std::get_if<std::string_view>(&cell)) moment = parser_.parse(*word);
+  std::optional<ParsedTime> parsed;
+  if (const auto* string = std::get_if<std::string_view>(&cell)) parsed = parser_.parse(*string);
   if (const auto* time = std::get_if<Instant>(&cell); time != nullptr && std::isfinite(time->seconds))
-    moment = {time->seconds, time->seconds};
-  if (!moment) {
-    return invalid(context.cell_at(column, cell), " is not a date or time",
-                   context.advice("; data.categories takes the column as categories, and data.exclude leaves "
-                                  "it out"));
+    parsed = {time->seconds, time->seconds};
+  if (!parsed) {
+    return invalid(context.cell_at(column, cell), " is not a date or time", context.advice(kAdviceOnText));
   }
-  if (moment->day_first != moment->month_first) {
-    std::string& first = !moment->month_first ? only_day_first_
-                         : !moment->day_first ? only_month_first_
+  if (parsed->day_first != parsed->month_first) {
+    std::string& first = !parsed->month_first ? only_day_first_
+                         : !parsed->day_first ? only_month_first_
                                               : ambiguous_;
     if (first.empty()) first = context.cell_at(column, cell);
   }
-  day_first_.push_back(moment->day_first.value_or(kNoTime));
-  month_first_.push_back(moment->month_first.value_or(kNoTime));
+  day_first_.push_back(parsed->day_first.value_or(kNoTime));
+  month_first_.push_back(parsed->month_first.value_or(kNoTime));
   return {};
 }
 
@@ -154,20 +152,20 @@ Result<std::vector<double>> TimeCells::seconds(DateOrder order, const CellContex
 }
 
 Result<std::string_view> name_in(size_t column, const Cell& cell, const CellContext& context,
-                                 const std::function<bool(std::string_view)>& knows, std::string& spelled) {
-  if (const auto* word = std::get_if<std::string_view>(&cell)) return without_zero_fraction(*word);
+                                 const std::function<bool(std::string_view)>& knows, std::string& buffer) {
+  if (const auto* string = std::get_if<std::string_view>(&cell)) return without_zero_fraction(*string);
   if (const auto* flag = std::get_if<bool>(&cell)) {
-    spelled = *flag ? "true" : "false";
-    if (!knows(spelled)) spelled = *flag ? "1" : "0";
+    buffer = *flag ? "true" : "false";
+    if (!knows(buffer)) buffer = *flag ? "1" : "0";
   } else if (const auto* whole = std::get_if<int64_t>(&cell)) {
-    spelled = text(*whole);
+    buffer = text(*whole);
   } else if (const auto* real = std::get_if<double>(&cell)) {
     const bool is_whole = *real == std::floor(*real) && std::abs(*real) < kExactIntegers;
-    spelled = is_whole ? text(static_cast<int64_t>(*real)) : to_json(*real);
+    buffer = is_whole ? text(static_cast<int64_t>(*real)) : to_json(*real);
   } else {
     return invalid(context.cell_at(column, cell), " cannot be the name of a category or class");
   }
-  return std::string_view(spelled);
+  return std::string_view(buffer);
 }
 
 }  // namespace redpoll

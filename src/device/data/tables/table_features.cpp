@@ -13,14 +13,13 @@ namespace {
 
 constexpr double kGap = std::numeric_limits<double>::quiet_NaN();
 constexpr double kSecondsInDay = 24 * 3600;
-constexpr const char* kAdviceOnWords =
-    "; data.categories takes the column as categories, and data.exclude leaves it out";
 
 bool loses_digits(double number) {
   return std::abs(number) > kLargeNumber && static_cast<float>(number) != number;
 }
 
-// Why so many categories are not such, if they are not: each would be an input that is hardly ever set.
+// The reason, if a column looks like ids or free text. As categories, each would be an input that is hardly
+// ever set.
 std::optional<std::string> why_not_categories(std::span<const std::string> names, int64_t cells) {
   constexpr int64_t kAlwaysPlausible = 50;
   constexpr int64_t kSpacesInSentence = 3;
@@ -44,7 +43,7 @@ void give_usual_time_scale(Feature& feature, bool is_time_of_day) {
 FeatureReader::FeatureReader(std::vector<FeatureSource> sources, const Model* model, FeatureRules rules,
                              CellContext& context)
     : model_(model), rules_(rules), context_(context) {
-  const std::vector<BatchInput> inputs = model != nullptr ? data_inputs(*model) : std::vector<BatchInput>();
+  const std::vector<BatchInput> inputs = data_inputs_of(model);
   for (FeatureSource& source : sources) {
     const DType dtype = inputs.empty() ? DType::kFloat32 : inputs[source.feature.input].input->spec.dtype;
     // Ids for an embedding may differ in nothing but their case.
@@ -57,10 +56,10 @@ FeatureReader::FeatureReader(std::vector<FeatureSource> sources, const Model* mo
 
 bool FeatureReader::is_gap_in(ColumnState& column, const Cell& cell) const {
   if (column.feature.kind != FeatureKind::kCategory) return is_gap(cell);
-  if (!is_gap_among_words(cell)) return false;
-  const auto* word = std::get_if<std::string_view>(&cell);
-  if (word == nullptr || word->empty()) return true;
-  return column.categories.is_fixed() ? !column.categories.number_of(*word) : !rules_.is_format_1;
+  if (!is_gap_among_names(cell)) return false;
+  const auto* string = std::get_if<std::string_view>(&cell);
+  if (string == nullptr || string->empty()) return true;
+  return column.categories.is_fixed() ? !column.categories.number_of(*string) : !rules_.is_format_1;
 }
 
 std::optional<size_t> FeatureReader::find_gap(std::span<const Cell> row, bool with_fillable) {
@@ -73,7 +72,7 @@ std::optional<size_t> FeatureReader::find_gap(std::span<const Cell> row, bool wi
     if (is_gap_in(column, cell)) return column.column;
     if (!column.categories.is_fixed()) continue;
     const auto knows = [&](std::string_view name) { return column.categories.number_of(name).has_value(); };
-    const Result<std::string_view> name = name_in(column.column, cell, context_, knows, spelled_);
+    const Result<std::string_view> name = name_in(column.column, cell, context_, knows, name_buffer_);
     if (name.ok() && !knows(*name)) return column.column;
   }
   return std::nullopt;
@@ -81,18 +80,18 @@ std::optional<size_t> FeatureReader::find_gap(std::span<const Cell> row, bool wi
 
 Status FeatureReader::check_new_category(ColumnState& column, const Cell& cell) const {
   const std::string& name = column.categories.list().back();
-  RP_TRY(check_utf8(name, "a category").within(context_.place(column.column)));
+  RP_TRY(check_utf8(name, "a category").within(context_.locate(column.column)));
   const bool is_one_hot = column.dtype == DType::kFloat32;
   const size_t limit = is_one_hot ? kMaxCategories : kMaxClasses;
   if (column.categories.list().size() > limit) {
-    return invalid(context_.place(column.column), ": the column has more than the limit of ", limit,
+    return invalid(context_.locate(column.column), ": the column has more than the limit of ", limit,
                    " categories, so it may hold ids or free text; leave it out with data.exclude, or name it "
                    "in data.device_column");
   }
   // Ids for an embedding may be of any form.
-  if (column.first_word.empty() || !is_one_hot || is_missing(name)) return {};
+  if (column.first_text.empty() || !is_one_hot || is_missing(name)) return {};
   if (!context_.numbers.parse(name) && (rules_.is_format_1 || !TimeParser().parse(name))) return {};
-  if (column.not_words++ == 0) column.first_not_word = context_.cell_at(column.column, cell);
+  if (column.non_text++ == 0) column.first_non_text = context_.cell_at(column.column, cell);
   return {};
 }
 
@@ -101,7 +100,7 @@ Result<double> FeatureReader::category_of(ColumnState& column, const Cell& cell)
   const auto knows = [&](std::string_view name) { return categories.number_of(name).has_value(); };
   const size_t before = categories.list().size();
   const std::optional<int32_t> number =
-      categories.number_of(RP_TRY(name_in(column.column, cell, context_, knows, spelled_)));
+      categories.number_of(RP_TRY(name_in(column.column, cell, context_, knows, name_buffer_)));
   if (categories.list().size() > before) RP_TRY(check_new_category(column, cell));
   if (number) return *number;
   const auto is_number = [](const std::string& name) { return parse_number(name).has_value(); };
@@ -117,16 +116,16 @@ Status FeatureReader::add(std::span<const Cell> row) {
   for (ColumnState& column : columns_) {
     const Cell& cell = row[column.column];
     const FeatureKind kind = column.feature.kind;
-    const auto* word = std::get_if<std::string_view>(&cell);
-    if (word != nullptr && kind == FeatureKind::kNumber && column.dtype == DType::kFloat32) {
-      if (const double number = context_.numbers.parse_usual(*word); std::abs(number) <= kLargeNumber) {
+    const auto* string = std::get_if<std::string_view>(&cell);
+    if (string != nullptr && kind == FeatureKind::kNumber && column.dtype == DType::kFloat32) {
+      if (const double number = context_.numbers.parse_usual(*string); std::abs(number) <= kLargeNumber) {
         column.sum += values_.emplace_back(static_cast<float>(number));
         continue;
       }
     }
     double value = kGap;
     if (is_gap_in(column, cell)) {
-      if (column.gaps++ == 0) column.first_gap = context_.place(column.column);
+      if (column.gaps++ == 0) column.first_gap = context_.locate(column.column);
       if (kind == FeatureKind::kTime) column.times.add_gap();
     } else if (kind == FeatureKind::kCategory) {
       value = RP_TRY(category_of(column, cell));
@@ -135,7 +134,7 @@ Status FeatureReader::add(std::span<const Cell> row) {
     } else if (column.dtype != DType::kFloat32) {
       value = std::bit_cast<double>(RP_TRY(context_.integer(column.column, cell, column.dtype)));
     } else {
-      value = RP_TRY(context_.number(column.column, cell, kAdviceOnWords));
+      value = RP_TRY(context_.number(column.column, cell, kAdviceOnText));
       column.sum += value;
       column.is_large = column.is_large || loses_digits(value);
     }
@@ -150,25 +149,26 @@ Status FeatureReader::finish_categories(ColumnState& column) const {
   column.feature.categories = column.categories.list();
   if (column.feature.categories.empty())
     return invalid(column.first_gap, ": the column has no value at all; leave it out with data.exclude");
-  if (column.first_word.empty() || column.dtype != DType::kFloat32 || rules_.is_format_1) return {};
-  if (!are_mostly_words(std::ssize(column.sorted) - column.not_words, column.not_words))
-    return invalid(column.first_word, " is not a number or date, but ", column.first_not_word, " is",
-                   kAdviceOnWords);
+  if (column.first_text.empty() || column.dtype != DType::kFloat32 || rules_.is_format_1) return {};
+  if (!is_mostly_text(std::ssize(column.sorted) - column.non_text, column.non_text))
+    return invalid(column.first_text, " is not a number or date, but ", column.first_non_text, " is",
+                   kAdviceOnText);
   const auto reason = why_not_categories(column.feature.categories, rows_ - column.gaps);
   if (!reason) return {};
-  return invalid(column.first_word, " starts a column with ", *reason,
+  return invalid(column.first_text, " starts a column with ", *reason,
                  "; leave it out with data.exclude, or name it in data.categories if those are categories");
 }
 
 Status FeatureReader::finish_times(size_t index) {
   ColumnState& column = columns_[index];
   Feature& feature = column.feature;
-  // A file may be from elsewhere than the model's, and shows that. An app's rows must not depend on each
-  // other.
+  // A file may use another order than the training data did, so its own cells come before the model. For an
+  // app's rows the model comes first, so that one row's result does not depend on the others.
   DateOrder order = context_.is_file ? rules_.date_order : feature.date_order;
   if (order == DateOrder::kUnknown) order = column.times.shown_order();
   if (order == DateOrder::kUnknown) order = feature.date_order;
-  if (rules_.rows_of == RowsOf::kJob && feature.date_order == DateOrder::kUnknown) feature.date_order = order;
+  if (rules_.source == RowSource::kJob && feature.date_order == DateOrder::kUnknown)
+    feature.date_order = order;
   const std::vector<double> seconds = RP_TRY(std::move(column.times).seconds(order, context_));
 
   const auto count = static_cast<double>(rows_ - column.gaps);
@@ -181,7 +181,7 @@ Status FeatureReader::finish_times(size_t index) {
   }
   if (column.has_scale) return {};
   give_usual_time_scale(feature, is_time_of_day && count > 0);
-  if (rules_.rows_of != RowsOf::kJob || count == 0) return {};
+  if (rules_.source != RowSource::kJob || count == 0) return {};
   feature.origin = std::round(column.sum / count);
   double squares = 0;
   for (const double time : seconds) squares += std::isnan(time) ? 0 : std::pow(time - feature.origin, 2);
@@ -190,20 +190,20 @@ Status FeatureReader::finish_times(size_t index) {
   return {};
 }
 
-Status FeatureReader::choose_fill(ColumnState& column, FeaturePlace place) const {
+Status FeatureReader::choose_fill(ColumnState& column, FeaturePlace slice) const {
   Feature& feature = column.feature;
   std::optional<double> own;
   if (column.gaps < rows_) own = column.sum / static_cast<double>(rows_ - column.gaps);
   if (own && std::abs(*own) <= kLargeNumber) own = static_cast<float>(*own);
-  if (rules_.rows_of == RowsOf::kJob && !feature.fill) feature.fill = own.value_or(feature.origin);
+  if (rules_.source == RowSource::kJob && !feature.fill) feature.fill = own.value_or(feature.origin);
 
   std::optional<double> fill = feature.fill;
   if (!fill && feature.kind == FeatureKind::kNumber && model_ != nullptr && model_->data.transforms.empty()) {
     const std::vector<double>& means = model_->data.input_scale(feature.input).mean;
-    if (means.size() == 1 || place.offset < std::ssize(means))
-      fill = means[static_cast<size_t>(place.offset) % means.size()];
+    if (means.size() == 1 || slice.offset < std::ssize(means))
+      fill = means[static_cast<size_t>(slice.offset) % means.size()];
   }
-  if (!fill && rules_.rows_of == RowsOf::kDevice) fill = own;
+  if (!fill && rules_.source == RowSource::kDevice) fill = own;
   if (!fill && feature.kind == FeatureKind::kTime && context_.is_private) fill = feature.origin;
   if (column.gaps == 0) return {};
   if (!fill) {
@@ -218,7 +218,7 @@ Status FeatureReader::choose_fill(ColumnState& column, FeaturePlace place) const
 }
 
 template <class Number>
-void FeatureReader::write(size_t input, std::span<const FeaturePlace> places, Tensor& out) const {
+void FeatureReader::write(size_t input, std::span<const FeaturePlace> slices, Tensor& out) const {
   Number* row = out.as<Number>().data();
   for (const double* value = values_.data(); value != values_.data() + values_.size();
        row += out.shape()[1]) {
@@ -226,19 +226,19 @@ void FeatureReader::write(size_t input, std::span<const FeaturePlace> places, Te
       const ColumnState& column = columns_[i];
       const Feature& feature = column.feature;
       if (feature.input != input) continue;
-      Number* const place = row + places[i].offset;
+      Number* const to = row + slices[i].offset;
       if (feature.kind == FeatureKind::kCategory) {
         if (std::isnan(*value)) continue;
         const int32_t number = column.sorted[static_cast<size_t>(*value)];
-        place[places[i].is_one_hot ? number : 0] = static_cast<Number>(places[i].is_one_hot ? 1 : number);
+        to[slices[i].is_one_hot ? number : 0] = static_cast<Number>(slices[i].is_one_hot ? 1 : number);
       } else if constexpr (std::is_integral_v<Number>) {
-        *place = feature.kind == FeatureKind::kTime ? static_cast<int64_t>(std::floor(*value))
-                                                    : std::bit_cast<int64_t>(*value);
+        *to = feature.kind == FeatureKind::kTime ? static_cast<int64_t>(std::floor(*value))
+                                                 : std::bit_cast<int64_t>(*value);
       } else {
         const double number = std::isnan(*value) ? column.fill : *value;
-        *place = feature.kind == FeatureKind::kTime
-                     ? static_cast<float>((number - feature.origin) / feature.unit)
-                     : static_cast<Number>(number);
+        *to = feature.kind == FeatureKind::kTime
+                  ? static_cast<float>((number - feature.origin) / feature.unit)
+                  : static_cast<Number>(number);
       }
     }
   }
@@ -251,14 +251,14 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
     if (columns_[i].feature.kind == FeatureKind::kTime) RP_TRY(finish_times(i));
     finished.features.push_back(columns_[i].feature);
   }
-  const std::vector<FeaturePlace> places = feature_places(finished.features, model_);
+  const std::vector<FeaturePlace> slices = feature_places(finished.features, model_);
 
   std::vector<ColumnSpec> inputs;
   std::vector<std::string> gaps;
   for (size_t i = 0; i < columns_.size(); ++i) {
     ColumnState& column = columns_[i];
     if (column.feature.kind != FeatureKind::kCategory && column.dtype == DType::kFloat32)
-      RP_TRY(choose_fill(column, places[i]));
+      RP_TRY(choose_fill(column, slices[i]));
     finished.features[i].fill = column.feature.fill;
     finished.filled += column.gaps;
     const std::string& name = column.feature.name;
@@ -268,7 +268,7 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
 
     inputs.resize(std::max(inputs.size(), column.feature.input + 1), {.shape = {0}});
     ColumnSpec& input = inputs[column.feature.input];
-    input.shape[0] += places[i].width;
+    input.shape[0] += slices[i].width;
     if (column.is_large) input.dtype = DType::kFloat64;
     if (column.dtype != DType::kFloat32) input.dtype = DType::kInt64;
   }
@@ -278,9 +278,9 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
     if (static_cast<uint64_t>(rows_ * width) * size_of(input.dtype) > max_bytes)
       return invalid(rows_, " rows of ", width, " inputs are more than the limit of ", max_bytes, " bytes");
     Tensor values(input.dtype, {rows_, width});
-    if (input.dtype == DType::kFloat32) write<float>(finished.inputs.size(), places, values);
-    if (input.dtype == DType::kFloat64) write<double>(finished.inputs.size(), places, values);
-    if (input.dtype == DType::kInt64) write<int64_t>(finished.inputs.size(), places, values);
+    if (input.dtype == DType::kFloat32) write<float>(finished.inputs.size(), slices, values);
+    if (input.dtype == DType::kFloat64) write<double>(finished.inputs.size(), slices, values);
+    if (input.dtype == DType::kInt64) write<int64_t>(finished.inputs.size(), slices, values);
     finished.inputs.push_back(
         {rules_.is_format_1 ? Tensor(values.view(), DType::kFloat32) : std::move(values)});
   }

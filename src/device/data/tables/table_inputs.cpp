@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/data/dataset.h"
 #include "device/data/tables/unicode.h"
 
 namespace redpoll {
@@ -17,18 +18,18 @@ std::optional<int64_t> example_width(const BatchInput& input) {
 }
 
 std::vector<FeaturePlace> feature_places(std::span<const Feature> features, const Model* model) {
-  const std::vector<BatchInput> inputs = model != nullptr ? data_inputs(*model) : std::vector<BatchInput>();
+  const std::vector<BatchInput> inputs = data_inputs_of(model);
   std::vector<int64_t> offsets(std::max<size_t>(inputs.size(), 1));
-  std::vector<FeaturePlace> places;
+  std::vector<FeaturePlace> slices;
   for (const Feature& feature : features) {
     const bool takes_floats = inputs.empty() || is_floating(inputs[feature.input].input->spec.dtype);
-    FeaturePlace place{.offset = offsets[feature.input],
+    FeaturePlace slice{.offset = offsets[feature.input],
                        .is_one_hot = feature.kind == FeatureKind::kCategory && takes_floats};
-    if (place.is_one_hot) place.width = std::ssize(feature.categories);
-    offsets[feature.input] += place.width;
-    places.push_back(place);
+    if (slice.is_one_hot) slice.width = std::ssize(feature.categories);
+    offsets[feature.input] += slice.width;
+    slices.push_back(slice);
   }
-  return places;
+  return slices;
 }
 
 Status assign_inputs_in_order(std::span<Feature> features, const Model& model) {
@@ -42,7 +43,7 @@ Status assign_inputs_in_order(std::span<Feature> features, const Model& model) {
     spare -= counts.emplace_back(example_width(input).value_or(1));
     wanted.push_back(text(counts.back(), " for ", quote(input.input->name)));
   }
-  // Its categories make that input wider than its columns are many.
+  // One-hot categories make an input of floats wider than its number of columns.
   if (std::ranges::count_if(inputs, takes_floats) == 1) {
     int64_t& count = counts[static_cast<size_t>(std::ranges::find_if(inputs, takes_floats) - inputs.begin())];
     if (count + spare > 0) count += std::exchange(spare, 0);
@@ -70,6 +71,12 @@ std::vector<size_t> columns_named_for(const std::string& input, std::span<const 
     if (is_part || name == wanted + "id") parts.push_back(column);
   }
   return parts;
+}
+
+std::vector<std::string> names_of(std::span<const Feature> features) {
+  std::vector<std::string> names;
+  for (const Feature& feature : features) names.push_back(feature.name);
+  return names;
 }
 
 std::string features_text(std::span<const Feature> features) {

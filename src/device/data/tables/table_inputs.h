@@ -14,7 +14,7 @@ namespace redpoll {
 /// The values that one example has in this input, unless that is free.
 std::optional<int64_t> example_width(const BatchInput& input);
 
-/// Of a feature in its input.
+/// The part of its input that a feature fills.
 struct FeaturePlace {
   int64_t offset = 0;
   int64_t width = 1;
@@ -31,6 +31,12 @@ Status assign_inputs_in_order(std::span<Feature> features, const Model& model);
 
 /// The columns named `input`, or else those such as `input_1` and `input.x`.
 std::vector<size_t> columns_named_for(const std::string& input, std::span<const std::string> names);
+
+/// False if they came from a table without a header.
+inline bool have_names(std::span<const Feature> features) {
+  return !features.empty() && !features.back().name.empty();
+}
+std::vector<std::string> names_of(std::span<const Feature> features);
 
 /// "age, city (3 categories), day (time)"
 std::string features_text(std::span<const Feature> features);

@@ -22,10 +22,10 @@ DType type_for(std::span<const double> labels, bool keeps_digits) {
 std::optional<size_t> LabelReader::find_gap(std::span<const Cell> row) {
   for (const size_t column : columns_) {
     if (!is_gap(row[column])) continue;
-    const auto* word = std::get_if<std::string_view>(&row[column]);
+    const auto* string = std::get_if<std::string_view>(&row[column]);
     const bool is_class =
-        word != nullptr &&
-        (classes_.knows(*word) || (has_names_.value_or(false) && !is_gap_among_words(row[column])));
+        string != nullptr &&
+        (classes_.knows(*string) || (has_names_.value_or(false) && !is_gap_among_names(row[column])));
     if (!is_class) return column;
   }
   return std::nullopt;
@@ -34,21 +34,21 @@ std::optional<size_t> LabelReader::find_gap(std::span<const Cell> row) {
 bool LabelReader::is_name(const Cell& cell) {
   if (columns_.size() > 1) return false;
   if (classes_.has_numbers()) return true;
-  const auto* word = std::get_if<std::string_view>(&cell);
-  if (word == nullptr) return std::holds_alternative<bool>(cell) && classes_.knows("true");
-  if (classes_.knows(*word)) return true;
-  if (context_.numbers.parse(*word) || is_infinite(*word) || has_unclear_marks(*word)) return false;
+  const auto* string = std::get_if<std::string_view>(&cell);
+  if (string == nullptr) return std::holds_alternative<bool>(cell) && classes_.knows("true");
+  if (classes_.knows(*string)) return true;
+  if (context_.numbers.parse(*string) || is_infinite(*string) || has_unclear_marks(*string)) return false;
   first_name_ = context_.cell_at(columns_[0], cell);
   return true;
 }
 
-bool LabelReader::settle_kind(std::span<const Cell> row) {
+bool LabelReader::detect_kind(std::span<const Cell> row) {
   if (!has_names_ && !find_gap(row)) has_names_ = !columns_.empty() && is_name(row[columns_[0]]);
   return has_names_.has_value();
 }
 
 Status LabelReader::add(std::span<const Cell> row) {
-  settle_kind(row);
+  detect_kind(row);
   for (const size_t column : columns_) {
     const Cell& cell = row[column];
     if (!has_names_.value_or(false)) {
@@ -57,12 +57,12 @@ Status LabelReader::add(std::span<const Cell> row) {
       continue;
     }
     const auto knows = [&](std::string_view name) { return classes_.knows(name); };
-    const std::string_view name = RP_TRY(name_in(column, cell, context_, knows, spelled_));
+    const std::string_view name = RP_TRY(name_in(column, cell, context_, knows, name_buffer_));
     if (!first_name_.empty() && context_.numbers.parse(name))
       return invalid(first_name_, " is not a number, but ", context_.cell_at(column, cell), " is",
                      kAdviceOnLabels);
     const Result<int64_t> label = classes_.label_of(name);
-    if (!label.ok()) return label.error().within(context_.place(column));
+    if (!label.ok()) return label.error().within(context_.locate(column));
     values_.push_back(static_cast<double>(*label));
   }
   return {};

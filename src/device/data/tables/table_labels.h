@@ -10,6 +10,7 @@
 
 namespace redpoll {
 
+/// Takes rows one at a time. The first label shows whether all are names of classes, or numbers.
 class LabelReader {
  public:
   /// A single column may hold the names of classes; several hold numbers. The context must outlive the
@@ -17,9 +18,9 @@ class LabelReader {
   LabelReader(std::vector<size_t> columns, Classes classes, CellContext& context)
       : columns_(std::move(columns)), classes_(std::move(classes)), context_(context) {}
 
-  /// Settles whether the labels are names, if this row shows it. `add` does that too; call this first with
+  /// Decides whether the labels are names, if this row shows it. `add` does that too; call this first with
   /// later rows, if "none" may be a class and come first.
-  bool settle_kind(std::span<const Cell> row);
+  bool detect_kind(std::span<const Cell> row);
   /// The first column whose cell in this row is a gap.
   std::optional<size_t> find_gap(std::span<const Cell> row);
   Status add(std::span<const Cell> row);
@@ -39,9 +40,9 @@ class LabelReader {
   Classes classes_;
   CellContext& context_;
   std::optional<bool> has_names_;  // as the first label shows
-  std::string first_name_;         // and its place, unless it is a class that was known
+  std::string first_name_;         // described for a message, unless it is a class that was known
   std::vector<double> values_;     // row by row
-  std::string spelled_;
+  std::string name_buffer_;
 };
 
 }  // namespace redpoll

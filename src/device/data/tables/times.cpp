@@ -12,7 +12,7 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kLongestTime = 63;
+constexpr size_t kMaxTimeLength = 63;
 constexpr int kFirstYear = 1000;  // strptime takes "24" for a %Y too
 
 enum class DateForm : uint8_t {
@@ -72,50 +72,50 @@ constexpr DateSpelling kDateSpellings[] = {
 
 constexpr const char* kClockSpellings[] = {"%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%I %p"};
 
-bool is_time_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool is_time_digit(char character) { return character >= '0' && character <= '9'; }
 
-bool skip_word(const char*& rest, std::string_view word) {
-  if (!std::string_view(rest).starts_with(word)) return false;
-  rest += word.size();
+bool skip_prefix(const char*& rest, std::string_view prefix) {
+  if (!std::string_view(rest).starts_with(prefix)) return false;
+  rest += prefix.size();
   return true;
 }
 
 // A cell as strptime can read it.
 struct TimeText {
-  std::array<char, kLongestTime + 1> letters{};  // ends in a zero
-  double fraction = 0;                           // of a second
+  std::array<char, kMaxTimeLength + 1> characters{};  // ends in a zero
+  double fraction = 0;                                // of a second
 };
 
 // Takes out the fraction of a second, the "st" of "1st", and spaces that pad a number, which only some C
 // libraries skip. Makes the narrow space before "PM" plain.
 std::optional<TimeText> time_text(std::string_view cell) {
   constexpr std::string_view kNarrowSpace = "\xE2\x80\xAF";
-  if (cell.size() > kLongestTime || std::ranges::none_of(cell, is_time_digit)) return std::nullopt;
+  if (cell.size() > kMaxTimeLength || std::ranges::none_of(cell, is_time_digit)) return std::nullopt;
   TimeText plain;
-  char* out = plain.letters.data();
+  char* out = plain.characters.data();
   for (size_t at = 0; at < cell.size();) {
-    const char letter = cell[at];
+    const char character = cell[at];
     const std::string_view rest = cell.substr(at);
-    if (letter == '\0') return std::nullopt;
-    if ((letter == '.' || letter == ',') && at >= 6 && cell[at - 3] == ':' && cell[at - 6] == ':') {
+    if (character == '\0') return std::nullopt;
+    if ((character == '.' || character == ',') && at >= 6 && cell[at - 3] == ':' && cell[at - 6] == ':') {
       const auto length =
           static_cast<size_t>(std::find_if_not(rest.begin() + 1, rest.end(), is_time_digit) - rest.begin());
       const std::optional<double> fraction = parse_number(rest.substr(0, length));
       if (!fraction) return std::nullopt;
       plain.fraction = *fraction;
       at += length;
-    } else if (letter >= 'n' && at > 0 && is_time_digit(cell[at - 1]) &&
+    } else if (character >= 'n' && at > 0 && is_time_digit(cell[at - 1]) &&
                (rest.starts_with("st") || rest.starts_with("nd") || rest.starts_with("rd") ||
                 rest.starts_with("th"))) {
       at += 2;
-    } else if (letter == kNarrowSpace[0] && rest.starts_with(kNarrowSpace)) {
+    } else if (character == kNarrowSpace[0] && rest.starts_with(kNarrowSpace)) {
       *out++ = ' ';
       at += kNarrowSpace.size();
-    } else if (letter == ' ' &&
+    } else if (character == ' ' &&
                (at == 0 || std::string_view(" /-.:").find(cell[at - 1]) != std::string_view::npos)) {
       ++at;
     } else {
-      *out++ = letter;
+      *out++ = character;
       ++at;
     }
   }
@@ -143,12 +143,13 @@ int clock_seconds(const std::tm& fields) {
 // Seconds ahead of UTC, if all the rest is a zone or nothing: Z, UTC, +01, +0100, +01:00, GMT+1.
 std::optional<int> zone_offset(const char* rest) {
   if (*rest == '\0') return 0;
-  skip_word(rest, " ");
-  if (skip_word(rest, "Z") || skip_word(rest, "z") || skip_word(rest, "UTC") || skip_word(rest, "GMT")) {
+  skip_prefix(rest, " ");
+  if (skip_prefix(rest, "Z") || skip_prefix(rest, "z") || skip_prefix(rest, "UTC") ||
+      skip_prefix(rest, "GMT")) {
     if (*rest == '\0') return 0;
   }
-  const bool is_behind = skip_word(rest, "-");
-  if (!is_behind && !skip_word(rest, "+")) return std::nullopt;
+  const bool is_behind = skip_prefix(rest, "-");
+  if (!is_behind && !skip_prefix(rest, "+")) return std::nullopt;
   std::string_view digits = rest;
   if (digits.ends_with(" UTC")) digits.remove_suffix(4);  // as Go writes it
   const char* const format = digits.size() <= 2                       ? "%H"
@@ -179,7 +180,7 @@ std::optional<int> read_after_date(const char* rest, DateForm form, const std::t
   if (*rest == '\0') return 0;
   if (form == DateForm::kMonth) return std::nullopt;
   for (const std::string_view separator : {"T", " at ", " ", ", ", "t"}) {
-    if (skip_word(rest, separator)) return read_clock(rest, last_clock);
+    if (skip_prefix(rest, separator)) return read_clock(rest, last_clock);
   }
   return std::nullopt;
 }
@@ -191,8 +192,8 @@ std::optional<double> seconds_at(int year, int month, int day, double since_midn
          since_midnight;
 }
 
-std::optional<Moment> read_date(const char* start, const DateSpelling& spelling, double fraction,
-                                size_t& last_clock) {
+std::optional<ParsedTime> read_date(const char* start, const DateSpelling& spelling, double fraction,
+                                    size_t& last_clock) {
   const std::string_view format = spelling.format;
   if (format.starts_with("%b") == is_time_digit(*start)) return std::nullopt;
   std::tm fields{};
@@ -209,26 +210,26 @@ std::optional<Moment> read_date(const char* start, const DateSpelling& spelling,
   const int day = fields.tm_mday;
   const std::optional<double> as_spelled = seconds_at(year, month, day, *clock + fraction);
   if (!as_spelled) return std::nullopt;
-  if (spelling.form != DateForm::kSwappable) return Moment{as_spelled, as_spelled};
+  if (spelling.form != DateForm::kSwappable) return ParsedTime{as_spelled, as_spelled};
   const std::optional<double> swapped = seconds_at(year, day, month, *clock + fraction);
-  return format.starts_with("%d") ? Moment{as_spelled, swapped} : Moment{swapped, as_spelled};
+  return format.starts_with("%d") ? ParsedTime{as_spelled, swapped} : ParsedTime{swapped, as_spelled};
 }
 
 const char* after_weekday(const char* start) {
   std::tm fields{};
   const char* rest = is_time_digit(*start) ? nullptr : strptime(start, "%a", &fields);
   if (rest == nullptr) return start;
-  skip_word(rest, ",");
-  skip_word(rest, " ");
+  skip_prefix(rest, ",");
+  skip_prefix(rest, " ");
   return rest;
 }
 
 }  // namespace
 
-std::optional<Moment> TimeParser::parse(std::string_view cell) {
+std::optional<ParsedTime> TimeParser::parse(std::string_view cell) {
   const std::optional<TimeText> plain = time_text(cell);
   if (!plain) return std::nullopt;
-  const char* const start = plain->letters.data();
+  const char* const start = plain->characters.data();
 
   const size_t colon = cell.find(':');
   if (colon <= 2) {
@@ -238,7 +239,7 @@ std::optional<Moment> TimeParser::parse(std::string_view cell) {
     const std::optional<int> clock = read_clock(start, last_clock_);
     if (!clock) return std::nullopt;
     const double seconds = (*clock + 86400) % 86400 + plain->fraction;
-    return Moment{seconds, seconds};
+    return ParsedTime{seconds, seconds};
   }
   const char* const date = after_weekday(start);
   return first_reading(kDateSpellings, last_date_, [&](const DateSpelling& spelling) {

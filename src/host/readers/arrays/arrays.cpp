@@ -1,11 +1,12 @@
 #include "host/readers/arrays/arrays.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <span>
 
-#include "host/readers/names.h"
+#include "device/data/tables/unicode.h"
+#include "device/formats/sniff.h"
 #include "host/readers/parts.h"
-#include "host/readers/request_rules.h"
 
 namespace redpoll {
 namespace {
@@ -20,9 +21,9 @@ constexpr std::string_view kLabelWords[] = {"y", "ys", "label", "labels", "targe
 // "X_train" gives "train" and "x".
 Words words_in(std::string_view name) {
   Words words(1);
-  for (const char letter : folded(name)) {
-    if (std::string_view("_-. ").find(letter) == std::string_view::npos) {
-      words.back() += letter;
+  for (const char character : folded(name)) {
+    if (std::string_view("_-. ").find(character) == std::string_view::npos) {
+      words.back() += character;
     } else {
       words.emplace_back();
     }
@@ -41,9 +42,9 @@ bool has_any(std::span<const std::string_view> wanted, const std::string& name) 
   return without(wanted, words).size() < words.size();
 }
 
-std::optional<Part> part_of_array(const std::string& name) {
+std::optional<DataPart> part_of_array(const std::string& name) {
   for (const std::string& word : words_in(name)) {
-    if (const std::optional<Part> part = part_named(word)) return part;
+    if (const std::optional<DataPart> part = part_named(word)) return part;
   }
   return std::nullopt;
 }
@@ -54,22 +55,31 @@ Words words_but_part(const std::string& name) {
   return words;
 }
 
-// In any part.
-bool is_among(const Words& names, const std::string& name) {
+// Whatever their parts are, so "y_train" is among {"y"}.
+bool is_among(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::any_of(
       names, [&](const std::string& one) { return words_but_part(one) == words_but_part(name); });
 }
 
-class Chooser {
+struct ArraySource {
+  std::string path;
+  DataFormat format = DataFormat::kNpy;
+  std::vector<NamedArray> arrays;
+  std::string input;  // the array that the user named, if any; the others lie beside it
+};
+
+// Gives the arrays their roles: as the job says, else by the names of the model's inputs, else by usual
+// names.
+class ArrayChooser {
  public:
-  Chooser(const ArraySource& source, const DataRequest& request) : source_(source), request_(request) {}
+  ArrayChooser(const ArraySource& source, const DataRequest& request) : source_(source), request_(request) {}
 
   Result<Arrays> inputs() const {
     if (!source_.input.empty()) return where([&](const std::string& name) { return name == source_.input; });
     Arrays chosen;
     for (const std::string& wanted : request_.options.features)
       chosen.push_back(RP_TRY(named(wanted, "data.features")));
-    if (chosen.empty() && request_.model != nullptr) chosen = named_as(data_inputs(*request_.model));
+    if (chosen.empty()) chosen = named_as(data_inputs_of(request_.model));
     if (!chosen.empty()) return chosen;
     const auto is_free = [&](const std::string& name) {
       return !has_any(kLabelWords, name) && !is_among(request_.options.labels, name) &&
@@ -81,11 +91,11 @@ class Chooser {
     chosen = in_part(chosen.empty() ? where(is_free) : chosen);
     if (chosen.size() == 1) return chosen;
     return invalid("it is not clear which of its arrays (", listed(), ") is the input for ",
-                   quote(request_.part), "; name it in data.features");
+                   quote(request_.part_name()), "; name it in data.features");
   }
 
   Result<Arrays> targets(const Arrays& inputs) const {
-    if (!reads_labels(request_)) return Arrays();
+    if (!request_.reads_labels()) return Arrays();
     Arrays listed_labels;
     for (const std::string& wanted : request_.options.labels)
       listed_labels.push_back(RP_TRY(named(wanted, "the label")));
@@ -136,9 +146,8 @@ class Chooser {
   // Validation data stands in for test data.
   Arrays in_part(const Arrays& all) const {
     if (all.size() < 2) return all;
-    const Part first =
-        part_of_array(source_.input).value_or(request_.part == "train" ? Part::kTrain : Part::kTest);
-    for (const Part part : {first, first == Part::kTest ? Part::kValidation : first}) {
+    const DataPart first = part_of_array(source_.input).value_or(request_.part);
+    for (const DataPart part : {first, first == DataPart::kTest ? DataPart::kValidation : first}) {
       Arrays found = all;
       std::erase_if(found, [&](const NamedArray* array) { return part_of_array(array->name) != part; });
       if (!found.empty()) return found;
@@ -146,7 +155,7 @@ class Chooser {
     return all;
   }
 
-  // All of them, or none.
+  // The arrays that are named as these inputs or targets are: all of them, or none.
   Arrays named_as(const std::vector<BatchInput>& wanted) const {
     Arrays found;
     for (const BatchInput& one : wanted) {
@@ -158,7 +167,7 @@ class Chooser {
   }
 
   std::string listed() const {
-    Words names;
+    std::vector<std::string> names;
     for (const NamedArray& array : source_.arrays) names.push_back(array.name);
     return some_of(names);
   }
@@ -168,8 +177,7 @@ class Chooser {
 };
 
 // Keras and image libraries save [examples, height, width, channels].
-void put_channels_first(StoredArray& array, const Model& model) {
-  const std::vector<BatchInput> inputs = data_inputs(model);
+void put_channels_first(StoredArray& array, const std::vector<BatchInput>& inputs) {
   if (array.shape.size() != 4 || inputs.empty() || inputs[0].input->spec.shape.size() != 4) return;
   const Size& channels = inputs[0].input->spec.shape[1];
   if (!channels.is_fixed() || array.shape[1] == channels.constant || array.shape[3] != channels.constant)
@@ -207,35 +215,30 @@ Result<Owners> owners_in(const StoredArray& array, int64_t examples) {
   if (!has_one_each(array) || array.shape[0] != examples)
     return invalid(array.name, " should name a device for each of the ", examples,
                    " examples, but has shape ", array.shape);
-  Names devices;
-  std::vector<int32_t> of_row;
-  for (int64_t row = 0; row < examples; ++row) of_row.push_back(*devices.number_of(array.name_at(row)));
-  return owners_from(std::move(devices), std::move(of_row));
+  OwnersBuilder owners;
+  for (int64_t row = 0; row < examples; ++row) owners.add(array.name_at(row));
+  return std::move(owners).finish();
 }
 
-}  // namespace
-
-Status check_part(const std::string& name, const DataRequest& request) {
-  const std::optional<Part> part = part_of_array(name);
-  if (!request.names_part || (part && (part == Part::kTrain) == (request.part == "train"))) return {};
-  return Error{ErrorKind::kNotFound, text("it has no part ", quote(request.part))};
+std::string stem_of(std::string_view name) {
+  // Folding may change the length of the stem, but not that of the ending.
+  const std::string plain = folded(name);
+  name.remove_suffix(std::min(name.size(), plain.size() - std::min(plain.rfind(".npy"), plain.size())));
+  return std::string(name);
 }
 
-Result<std::optional<Tensor>> number_classes(const StoredArray& labels, const DataRequest& request,
-                                             LoadedData& data) {
-  ClassNames classes(request);
-  if (!has_one_each(labels) || (labels.letter_width == 0 && !classes.has_numbers())) return std::nullopt;
-  Tensor numbers(DType::kInt64, {labels.shape[0]});
-  for (int64_t row = 0; int64_t & number : numbers.as<int64_t>()) {
-    number = RP_TRY(classes.label_of(labels.name_at(row)).within(labels.name, "[", row, "]"));
-    ++row;
+std::vector<NamedArray> arrays_in(const Listing& folder) {
+  std::vector<NamedArray> arrays;
+  for (const std::string& name : folder.files_ending(".npy")) {
+    arrays.push_back({stem_of(name), [path = folder.path_of(name)]() -> Result<StoredArray> {
+                        return read_npy(RP_TRY(map_file(path)), path);
+                      }});
   }
-  data.classes = classes.finish(numbers.as<int64_t>());
-  return std::optional(std::move(numbers));
+  return arrays;
 }
 
 Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request) {
-  const Chooser chooser(source, request);
+  const ArrayChooser chooser(source, request);
   const Arrays input_names = RP_TRY(chooser.inputs().within(source.path));
   RP_TRY(check_part(input_names[0]->name, request).within(source.path));
   const Arrays target_names = RP_TRY(chooser.targets(input_names).within(source.path));
@@ -247,9 +250,9 @@ Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& req
     data.facts.emplace_back("input", text("the array ", quote(array->name)));
   }
   for (const NamedArray* array : target_names) targets.push_back(RP_TRY(array->open()));
-  if (request.model != nullptr) put_channels_first(inputs[0], *request.model);
+  put_channels_first(inputs[0], data_inputs_of(request.model));
   if (!targets.empty()) {
-    Words names;
+    std::vector<std::string> names;
     for (const NamedArray* array : target_names) names.push_back(array->name);
     data.labels = text(names.size() > 1 ? "the arrays " : "the array ", some_of(names));
     if (targets.size() > 1 && request.model != nullptr && target_inputs(*request.model).size() == 1)
@@ -261,9 +264,49 @@ Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& req
   if (request.options.device_column.empty() || request.for_prediction) return data;
   const Result<const NamedArray*> devices =
       chooser.named(request.options.device_column, "data.device_column");
-  if (!devices.ok() && request.needs_devices()) return devices.error().within(source.path);
+  if (!devices.ok() && request.needs_named_columns()) return devices.error().within(source.path);
   if (devices.ok()) data.owners = RP_TRY(owners_in(RP_TRY((*devices)->open()), data.dataset->size()));
   return data;
+}
+
+}  // namespace
+
+Result<LoadedData> read_arrays(InputFile& file, const DataRequest& request) {
+  const std::string& path = file.path();
+  const SharedContent content = RP_TRY(map_file(file));
+  ArraySource source{path};
+  if (as_text(content.bytes).starts_with(kNpyMagic)) {
+    source.input = stem_of(std::filesystem::path(path).filename().string());
+    source.arrays = arrays_in(RP_TRY(list_folder(std::filesystem::path(path).parent_path())));
+    std::erase_if(source.arrays, [&](const NamedArray& array) { return array.name == source.input; });
+    source.arrays.push_back({source.input, [&] { return read_npy(content, path); }});
+  } else {
+    source.format = is_zip(content.bytes) ? DataFormat::kNpz : DataFormat::kSafetensors;
+    source.arrays = RP_TRY((is_zip(content.bytes) ? arrays_in_npz : arrays_in_safetensors)(content, path));
+  }
+  return examples_in(source, request);
+}
+
+Result<LoadedData> read_arrays(const Listing& folder, const DataRequest& request) {
+  return examples_in({.path = folder.path, .arrays = arrays_in(folder)}, request);
+}
+
+Status check_part(const std::string& name, const DataRequest& request) {
+  const std::optional<DataPart> part = part_of_array(name);
+  return !request.names_part || (part && request.accepts(*part)) ? Status() : request.no_such_part();
+}
+
+Result<std::optional<Tensor>> number_classes(const StoredArray& labels, const DataRequest& request,
+                                             LoadedData& data) {
+  Classes classes = request.classes();
+  if (!has_one_each(labels) || (labels.character_width == 0 && !classes.has_numbers())) return std::nullopt;
+  Tensor numbers(DType::kInt64, {labels.shape[0]});
+  for (int64_t row = 0; int64_t & number : numbers.as<int64_t>()) {
+    number = RP_TRY(classes.label_of(labels.name_at(row)).within(labels.name, "[", row, "]"));
+    ++row;
+  }
+  data.classes = classes.finish(numbers.as<int64_t>());
+  return std::optional(std::move(numbers));
 }
 
 }  // namespace redpoll

@@ -1,24 +1,21 @@
-// Which of some named arrays are the inputs, the labels and the devices.
+// Examples from named arrays: which of them are the inputs, the labels and the devices.
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "host/readers/arrays/npy.h"
+#include "host/readers/files/folders.h"
 #include "host/readers/request.h"
 
 namespace redpoll {
 
-struct ArraySource {
-  std::string path;
-  std::string format;
-  std::vector<NamedArray> arrays;
-  std::string input;  // the array that the user named, if any; the others lie beside it
-};
+/// An .npz or safetensors file; or an .npy file of inputs, whose labels lie beside it.
+Result<LoadedData> read_arrays(InputFile& file, const DataRequest& request);
+/// A folder of .npy files.
+Result<LoadedData> read_arrays(const Listing& folder, const DataRequest& request);
 
-Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& request);
-
-/// The place of each label among the classes, which `data` gets. Empty if the labels are their own places.
+/// The index of each label among the classes, which `data` gets. Empty if the labels are such indices
+/// already.
 Result<std::optional<Tensor>> number_classes(const StoredArray& labels, const DataRequest& request,
                                              LoadedData& data);
 

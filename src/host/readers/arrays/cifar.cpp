@@ -5,11 +5,9 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "device/data/tables/unicode.h"
 #include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
-#include "host/readers/files/mapped_file.h"
-#include "host/readers/names.h"
-#include "host/readers/request_rules.h"
 
 namespace redpoll {
 namespace {
@@ -18,7 +16,7 @@ constexpr int64_t kSide = 32;
 constexpr size_t kImageBytes = 3 * kSide * kSide;
 
 // A record is its labels, and then its red, green and blue planes.
-struct Kind {
+struct RecordLayout {
   size_t label_bytes;
   size_t label_at;
   uint8_t classes;
@@ -35,26 +33,29 @@ struct Kind {
   }
 };
 
-constexpr Kind kTen{1, 0, 10, "batches.meta.txt"};
-constexpr Kind kFine{2, 1, 100, "fine_label_names.txt"};
-constexpr Kind kCoarse{2, 0, 20, "coarse_label_names.txt"};
+constexpr RecordLayout kTen{.label_bytes = 1, .label_at = 0, .classes = 10, .names_file = "batches.meta.txt"};
+constexpr RecordLayout kFine{
+    .label_bytes = 2, .label_at = 1, .classes = 100, .names_file = "fine_label_names.txt"};
+constexpr RecordLayout kCoarse{
+    .label_bytes = 2, .label_at = 0, .classes = 20, .names_file = "coarse_label_names.txt"};
 
-std::vector<std::string> class_names(const std::string& beside, const Kind& kind) {
+std::vector<std::string> class_names(const std::string& beside, const RecordLayout& layout) {
   const Result<Bytes> file =
-      read_file(std::filesystem::path(beside).replace_filename(kind.names_file), kMaxTreeText);
+      read_file(std::filesystem::path(beside).replace_filename(layout.names_file), kMaxTreeText);
   const Result<std::string> content = decode_text(file.ok() ? std::string(as_text(*file)) : "");
   std::istringstream lines(content.ok() ? *content : "");
   std::vector<std::string> names;
   for (std::string name; lines >> name;) names.push_back(name);
-  return names.size() == kind.classes ? names : std::vector<std::string>();
+  return names.size() == layout.classes ? names : std::vector<std::string>();
 }
 
 }  // namespace
 
-std::vector<std::string> find_cifar_files(const Listing& folder, const std::string& part) {
+std::vector<std::string> find_cifar_files(const Listing& folder, const DataRequest& request) {
   std::vector<std::string> paths;
   for (const std::string& name : folder.files_ending(".bin")) {
-    if (name.starts_with(part) || (part == "train" && name.starts_with("data_batch")))
+    if (name.starts_with(request.part_name()) ||
+        (request.is_for_training() && name.starts_with("data_batch")))
       paths.push_back(folder.path_of(name));
   }
   return paths;
@@ -68,35 +69,34 @@ Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::
     files.push_back(RP_TRY(map_file(path)));
     bytes += files.back().bytes.size();
   }
-  if (bytes > kMaxDataBytes)
-    return invalid(name, ": the data is larger than the limit of ", kMaxDataBytes, " bytes");
-  const Kind& kind = kTen.suits(files[0].bytes)                         ? kTen
-                     : folded(join(request.options.labels)) == "coarse" ? kCoarse
-                                                                        : kFine;
+  if (bytes > kMaxDataBytes) return data_too_large().within(name);
+  const RecordLayout& layout = kTen.suits(files[0].bytes)                         ? kTen
+                               : folded(join(request.options.labels)) == "coarse" ? kCoarse
+                                                                                  : kFine;
   for (size_t i = 0; i < files.size(); ++i) {
-    if (kind.suits(files[i].bytes)) continue;
+    if (layout.suits(files[i].bytes)) continue;
     return invalid(paths[i], ": truncated, or no file of CIFAR's: its ", files[i].bytes.size(),
                    " bytes are not records of ", kTen.record_bytes(), " or ", kFine.record_bytes(),
                    " bytes that start with labels");
   }
 
-  const auto count = static_cast<int64_t>(bytes / kind.record_bytes());
+  const auto count = static_cast<int64_t>(bytes / layout.record_bytes());
   Tensor images(DType::kUInt8, {count, 3, kSide, kSide});
   Tensor labels(DType::kInt64, {count});
   size_t row = 0;
   for (const SharedContent& file : files) {
-    for (ByteView rest = file.bytes; !rest.empty(); rest = rest.subspan(kind.record_bytes()), ++row) {
-      labels.as<int64_t>()[row] = std::to_integer<int64_t>(rest[kind.label_at]);
-      std::ranges::copy(rest.subspan(kind.label_bytes, kImageBytes), &images.bytes()[row * kImageBytes]);
+    for (ByteView rest = file.bytes; !rest.empty(); rest = rest.subspan(layout.record_bytes()), ++row) {
+      labels.as<int64_t>()[row] = std::to_integer<int64_t>(rest[layout.label_at]);
+      std::ranges::copy(rest.subspan(layout.label_bytes, kImageBytes), &images.bytes()[row * kImageBytes]);
     }
   }
-  LoadedData data{.format = "cifar", .labels = "in each record", .classes = class_names(paths[0], kind)};
+  LoadedData data{
+      .format = DataFormat::kCifar, .labels = "in each record", .classes = class_names(paths[0], layout)};
   // A model's own names are the user's choice.
-  if (!reads_labels(request) || (request.model != nullptr && !request.model->data.classes.empty()))
-    data.classes.clear();
+  if (!request.reads_labels() || !request.known().classes.empty()) data.classes.clear();
   Examples examples{.name = name};
-  examples.data.push_back({std::move(images), true});
-  if (reads_labels(request)) examples.targets.push_back({std::move(labels)});
+  examples.data.push_back({.values = std::move(images), .pixels = true});
+  if (request.reads_labels()) examples.targets.push_back({std::move(labels)});
   data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
   return data;
 }

@@ -9,8 +9,8 @@
 
 namespace redpoll {
 
-/// The folder's files of this part, such as data_batch_1.bin; none if it is no folder of CIFAR's.
-std::vector<std::string> find_cifar_files(const Listing& folder, const std::string& part);
+/// The folder's files of the requested part, such as data_batch_1.bin; none if it is no folder of CIFAR's.
+std::vector<std::string> find_cifar_files(const Listing& folder, const DataRequest& request);
 
 /// The classes are named in a file beside them, if that is there. CIFAR-100 gives its fine labels, unless
 /// the request's label is "coarse".

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "host/readers/arrays/arrays.h"
 #include "host/readers/files/folders.h"
 
 namespace redpoll {
@@ -57,11 +58,7 @@ bool replace_last(std::string& name, std::string_view part, std::string_view rep
 
 bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
 
-}  // namespace
-
-bool looks_like_idx(std::string_view head) { return head.starts_with(std::string_view("\0\0", 2)); }
-
-Result<Tensor> read_idx(InputFile& file) {
+Result<Tensor> read_idx_tensor(InputFile& file) {
   const std::array<std::byte, 4> magic = RP_TRY(read_word(file));
   const std::optional<DType> dtype = dtype_of_code(magic[2]);
   const int rank = std::to_integer<int>(magic[3]);
@@ -88,6 +85,7 @@ Result<Tensor> read_idx(InputFile& file) {
   return tensor;
 }
 
+// The file beside this one whose name has "labels" for "images", gzipped or not.
 std::optional<std::string> find_labels_file(const std::string& images_path) {
   std::string name = fs::path(images_path).filename().string();
   if (!replace_last(name, "images", "labels")) return std::nullopt;
@@ -103,6 +101,34 @@ std::optional<std::string> find_labels_file(const std::string& images_path) {
     if (fs::exists(path, ignored)) return path.string();
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+bool looks_like_idx(std::string_view head) { return head.starts_with(std::string_view("\0\0", 2)); }
+
+Result<LoadedData> read_idx(InputFile& file, const DataRequest& request) {
+  const std::string& path = file.path();
+  Tensor images = RP_TRY(read_idx_tensor(file));
+  if (images.shape()[0] == 0) return invalid(path, ": there are no examples");
+  Examples examples{.name = is_named_data(request.source) ? request.source : path};
+  examples.data.push_back({.values = std::move(images), .file = path});
+
+  const std::optional<std::string> labels = request.reads_labels() ? find_labels_file(path) : std::nullopt;
+  LoadedData data{.format = DataFormat::kIdx, .labels = labels.value_or("")};
+  if (labels) {
+    InputFile labels_file = RP_TRY(InputFile::open(*labels));
+    const Tensor written = RP_TRY(read_idx_tensor(labels_file));
+    const std::optional<Tensor> numbers = RP_TRY(number_classes(array_of(*labels, written), request, data));
+    examples.targets.push_back({.values = numbers.value_or(written), .file = *labels});
+  } else if (request.reads_labels() && !request.labels_optional) {
+    return Error{ErrorKind::kNotFound,
+                 text(path,
+                      ": no labels were found: name a file such as train-images-idx3-ubyte, with "
+                      "train-labels-idx1-ubyte beside it")};
+  }
+  data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
+  return data;
 }
 
 Result<std::string> find_images_file(const std::string& folder, std::string_view part, bool any_part) {

@@ -1,22 +1,18 @@
 // IDX files, the format of MNIST and its relatives.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
-#include "base/result.h"
-#include "base/tensor.h"
 #include "host/readers/files/input_file.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 
 bool looks_like_idx(std::string_view head);
 
-Result<Tensor> read_idx(InputFile& file);
-
-/// The file beside this one whose name has "labels" for "images", gzipped or not.
-std::optional<std::string> find_labels_file(const std::string& images_path);
+/// A file of images, with the file of labels that lies beside it.
+Result<LoadedData> read_idx(InputFile& file, const DataRequest& request);
 
 /// The images file in `folder` for `part`, which is "train" or "test". With `any_part`, a folder's only
 /// images file serves whatever its name.

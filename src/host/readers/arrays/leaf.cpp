@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "host/charset/text_encoding.h"
-#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {
@@ -15,21 +14,21 @@ namespace {
 using Element = simdjson::dom::element;
 
 // The x or the y of all examples.
-class Values {
+class LeafColumn {
  public:
-  explicit Values(ClassNames& classes) : classes_(classes) {}
+  explicit LeafColumn(Classes& classes) : classes_(classes) {}
 
-  Status add(Element example, bool as_letters) {
+  Status add(Element example, bool as_characters) {
     shape_.clear();
     const size_t before = numbers_.size();
-    std::string_view words;
-    const bool is_text = example.get(words) == simdjson::SUCCESS;
+    std::string_view string;
+    const bool is_text = example.get(string) == simdjson::SUCCESS;
     if (!is_text) {
       RP_TRY(add_numbers(example, 0));
-    } else if (as_letters) {
-      RP_TRY(add_letters(words));
+    } else if (as_characters) {
+      RP_TRY(add_characters(string));
     } else {
-      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(words))));
+      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(string))));
     }
     if (rows_++ == 0) {
       first_shape_ = shape_;
@@ -40,16 +39,15 @@ class Values {
       return invalid("it has numbers and lists side by side");
     if (shape_ != first_shape_)
       return invalid("it has shape ", shape_, ", but the first example has ", first_shape_);
-    if (numbers_.size() * sizeof(float) > kMaxDataBytes)
-      return invalid("the data is larger than the limit of ", kMaxDataBytes, " bytes");
+    if (numbers_.size() * sizeof(float) > kMaxDataBytes) return data_too_large();
     return {};
   }
 
+  bool empty() const { return rows_ == 0; }
   bool has_names() const { return has_names_; }
 
   Tensor tensor(bool prefers_integers) const {
-    Shape shape = first_shape_;
-    shape.insert(shape.begin(), rows_);
+    const Shape shape = batch_shape(first_shape_, rows_);
     const bool whole =
         prefers_integers && std::ranges::all_of(numbers_, [](float one) { return one == std::floor(one); });
     return {{DType::kFloat32, shape, numbers_.data()}, has_names_ || whole ? DType::kInt64 : DType::kFloat32};
@@ -73,29 +71,30 @@ class Values {
     return {};
   }
 
-  Status add_letters(std::string_view words) {
+  Status add_characters(std::string_view string) {
     shape_ = {0};
-    while (!words.empty()) {
+    while (!string.empty()) {
       size_t length = 1;
-      while (length < words.size() && (static_cast<uint8_t>(words[length]) & 0xC0U) == 0x80U) ++length;
-      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(words.substr(0, length)))));
-      words.remove_prefix(length);
+      while (length < string.size() && (static_cast<uint8_t>(string[length]) & 0xC0U) == 0x80U) ++length;
+      numbers_.push_back(static_cast<float>(RP_TRY(classes_.label_of(string.substr(0, length)))));
+      string.remove_prefix(length);
       ++shape_[0];
     }
     return {};
   }
 
-  ClassNames& classes_;
+  Classes& classes_;
   std::vector<float> numbers_;  // exact for the number of any class
   int64_t rows_ = 0;
-  Shape shape_;  // of the example in hand
+  Shape shape_;  // of the current example
   Shape first_shape_;
   bool has_names_ = false;
 };
 
 class LeafReader {
  public:
-  explicit LeafReader(const DataRequest& request) : classes_(request), inputs_(classes_), labels_(classes_) {}
+  explicit LeafReader(const DataRequest& request)
+      : classes_(request.classes()), inputs_(classes_), labels_(classes_) {}
 
   Status read(std::string encoded) {
     const std::string content = RP_TRY(decode_text(std::move(encoded)));
@@ -110,17 +109,18 @@ class LeafReader {
   }
 
   Result<LoadedData> finish(const std::string& name) {
-    if (owners_.empty()) return invalid(name, ": there are no examples");
-    LoadedData data{.format = "leaf", .labels = "each user's \"y\""};
+    if (inputs_.empty()) return invalid(name, ": there are no examples");
+    LoadedData data{.format = DataFormat::kLeaf, .labels = "each user's \"y\""};
     Examples examples{.name = name};
     examples.data.push_back({inputs_.tensor(false)});
     examples.targets.push_back({labels_.tensor(true)});
     std::vector<std::span<int64_t>> named;
     if (inputs_.has_names()) named.push_back(examples.data[0].values.as<int64_t>());
     if (labels_.has_names()) named.push_back(examples.targets[0].values.as<int64_t>());
-    for (const std::span<int64_t> numbers : named) data.classes = ClassNames(classes_).finish(numbers);
+    // Each gets a copy of the classes, since `finish` sorts them and can renumber only once.
+    for (const std::span<int64_t> numbers : named) data.classes = Classes(classes_).finish(numbers);
     data.dataset = RP_TRY(dataset_in_memory(std::move(examples)));
-    data.owners = owners_from(std::move(users_), std::move(owners_));
+    data.owners = std::move(owners_).finish();
     return data;
   }
 
@@ -133,23 +133,20 @@ class LeafReader {
     if (x.size() != y.size()) return invalid("it has ", x.size(), " of x, but ", y.size(), " of y");
     for (int64_t row = 0; const Element example : x) {
       RP_TRY(inputs_.add(example, true).within("x[", row++, "]"));
-      owners_.push_back(*users_.number_of(user));
+      owners_.add(user);
     }
     for (int64_t row = 0; const Element label : y) {
-      // A label that is as long as its text has the next character at each place.
-      std::string_view words;
-      const bool is_sequence = inputs_.has_names() && label.get(words) == simdjson::SUCCESS;
-      RP_TRY(labels_.add(label, is_sequence).within("y[", row++, "]"));
+      // A label that is as long as its text has the next character at each position.
+      RP_TRY(labels_.add(label, inputs_.has_names()).within("y[", row++, "]"));
     }
     return {};
   }
 
   simdjson::dom::parser parser_;
-  ClassNames classes_;
-  Values inputs_;
-  Values labels_;
-  Names users_;
-  std::vector<int32_t> owners_;
+  Classes classes_;
+  LeafColumn inputs_;
+  LeafColumn labels_;
+  OwnersBuilder owners_;
 };
 
 }  // namespace

@@ -6,7 +6,6 @@
 
 #include "device/formats/safetensors.h"
 #include "host/interop/zip/zip_reader.h"
-#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 namespace {
@@ -38,9 +37,9 @@ Status read_type(std::string_view written, StoredArray& array) {
           written.data() + written.size() ||
       width == 0)
     return unknown;
-  array.letter_width = kind == 'U' ? 4 : kind == 'S' ? 1 : 0;
-  array.width = width * std::max<size_t>(array.letter_width, 1);
-  if (array.letter_width > 0) return {};
+  array.character_width = kind == 'U' ? 4 : kind == 'S' ? 1 : 0;
+  array.width = width * std::max<size_t>(array.character_width, 1);
+  if (array.character_width > 0) return {};
   const char* family = kind == 'f' ? "float" : kind == 'i' ? "int" : kind == 'u' ? "uint" : "";
   std::optional<DType> dtype = dtype_named(text(family, 8 * width));
   if (kind == 'b' && width == 1) dtype = DType::kBool;
@@ -131,9 +130,9 @@ Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, cons
     const std::string name = member.substr(0, member.size() - kExtension.size());
     const auto found = plain.find(member);
     const ByteView in_place = found == plain.end() ? ByteView() : found->second;
-    arrays.push_back({name, [=, place = text(path, ": ", quote(name))]() -> Result<StoredArray> {
-                        if (!in_place.empty()) return read_npy({content.owner, in_place}, place);
-                        return read_npy(RP_TRY(unpack(content, member).within(place)), place);
+    arrays.push_back({name, [=, location = text(path, ": ", quote(name))]() -> Result<StoredArray> {
+                        if (!in_place.empty()) return read_npy({content.owner, in_place}, location);
+                        return read_npy(RP_TRY(unpack(content, member).within(location)), location);
                       }});
   }
   if (arrays.empty())
@@ -144,9 +143,12 @@ Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, cons
 Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedContent& content, const std::string& path) {
   std::vector<NamedArray> arrays;
   for (const SafetensorsView::Item& item : RP_TRY(view_any_safetensors(content.bytes).within(path)).tensors) {
-    StoredArray array{text(path, ": ", quote(item.name)), content.owner, item.bytes.data(), item.dtype,
-                      item.width()};
-    array.shape = item.shape;
+    StoredArray array{.name = text(path, ": ", quote(item.name)),
+                      .owner = content.owner,
+                      .data = item.bytes.data(),
+                      .dtype = item.dtype,
+                      .width = item.width(),
+                      .shape = item.shape};
     array.lay_out(false);
     arrays.push_back({item.name, [array] { return Result<StoredArray>(array); }});
   }

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "host/readers/arrays/stored_array.h"
-#include "host/readers/files/mapped_file.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-/// It is opened only if it is used, since the others may be large, or of a kind that we do not read.
+/// An array is opened only if it is used, since the others may be large, or of a kind that we do not read.
 struct NamedArray {
   std::string name;
   std::function<Result<StoredArray>()> open;

@@ -90,7 +90,7 @@ void StoredArray::lay_out(bool first_axis_fastest) {
 
 std::string StoredArray::name_at(int64_t row) const {
   const std::byte* from = data + row * strides[0];
-  if (letter_width == 0) {
+  if (character_width == 0) {
     std::array<std::byte, sizeof(double)> element{};
     copy_element(*this, from, element.data());
     int64_t whole = 0;
@@ -99,24 +99,28 @@ std::string StoredArray::name_at(int64_t row) const {
     convert_elements(element.data(), dtype, &real, DType::kFloat64, 1);
     return static_cast<double>(whole) == real ? text(whole) : text(real);
   }
-  std::string letters;
-  for (size_t at = 0; at < width; at += letter_width) {
+  std::string characters;
+  for (size_t at = 0; at < width; at += character_width) {
     uint32_t code = 0;
-    std::memcpy(&code, from + at, letter_width);
+    std::memcpy(&code, from + at, character_width);
     if (code == 0) break;
-    if (letter_width == 1) {
-      letters += static_cast<char>(code);
+    if (character_width == 1) {
+      characters += static_cast<char>(code);
     } else {
-      letters += utf8_of(is_big_endian ? __builtin_bswap32(code) : code);
+      characters += utf8_of(is_big_endian ? __builtin_bswap32(code) : code);
     }
   }
-  return letters;
+  return characters;
 }
 
 StoredArray array_of(std::string name, Tensor tensor) {
   const auto owned = std::make_shared<const Tensor>(std::move(tensor));
-  StoredArray array{std::move(name), owned, owned->bytes().data(), owned->dtype(), size_of(owned->dtype())};
-  array.shape = owned->shape();
+  StoredArray array{.name = std::move(name),
+                    .owner = owned,
+                    .data = owned->bytes().data(),
+                    .dtype = owned->dtype(),
+                    .width = size_of(owned->dtype()),
+                    .shape = owned->shape()};
   array.lay_out(false);
   return array;
 }
@@ -127,7 +131,7 @@ Result<std::shared_ptr<const Dataset>> dataset_of_arrays(std::string name, std::
   std::ranges::move(targets, std::back_inserter(inputs));
   for (const StoredArray& array : inputs) {
     if (array.shape.empty()) return invalid(array.name, " is a single number, and not a list of examples");
-    if (array.letter_width > 0) return invalid(array.name, " holds texts, which a model cannot take");
+    if (array.character_width > 0) return invalid(array.name, " holds texts, which a model cannot take");
     if (std::ranges::count(array.shape, 0) > 0) return invalid(array.name, ": there are no examples");
     RP_TRY(checked_element_count(ShapeView(array.shape).subspan(1)).within(array.name));
     if (array.shape[0] != inputs[0].shape[0]) {

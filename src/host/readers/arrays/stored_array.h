@@ -9,6 +9,7 @@
 
 namespace redpoll {
 
+/// A strided view of a file's bytes, which `owner` keeps alive.
 struct StoredArray {
   std::string name;  // for messages
   std::shared_ptr<const void> owner;
@@ -16,13 +17,13 @@ struct StoredArray {
   DType dtype = DType::kFloat32;  // int64 for unsigned types that are wider than a byte
   size_t width = 0;               // of a stored element, in bytes
   bool is_big_endian = false;
-  size_t letter_width = 0;  // 1 or 4 if the elements are texts
+  size_t character_width = 0;  // 1 or 4 if the elements are texts
   Shape shape;
   std::vector<int64_t> strides;  // in bytes
 
   /// Sets the strides for C's order of elements, or Fortran's.
   void lay_out(bool first_axis_fastest);
-  /// Of an array with one element in each row: a text, or a number as text.
+  /// The row's only element: a text, or a number as text.
   std::string name_at(int64_t row) const;
 };
 

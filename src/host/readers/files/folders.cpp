@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "host/readers/names.h"
+#include "device/data/tables/unicode.h"
 
 namespace redpoll {
 

@@ -1,10 +1,14 @@
 #include "host/readers/files/input_file.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <system_error>
 
 namespace redpoll {
@@ -19,8 +23,17 @@ Error cannot_read(const std::string& path, int code) {
           text(path, ": cannot read: ", std::generic_category().message(code))};
 }
 
-Error too_large(const std::string& path) {
-  return invalid(path, ": the data is larger than the limit of ", kMaxDataBytes, " bytes");
+std::optional<SharedContent> try_to_map(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return std::nullopt;
+  const auto size = static_cast<size_t>(status.st_size);
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  ::close(descriptor);
+  if (start == MAP_FAILED) return std::nullopt;
+  return SharedContent{std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); }),
+                       {static_cast<const std::byte*>(start), size}};
 }
 
 }  // namespace
@@ -65,7 +78,7 @@ Result<size_t> InputFile::read(std::span<std::byte> out) {
 }
 
 Result<std::string> InputFile::read_rest() {
-  if (is_too_large_) return too_large(path_);
+  if (is_too_large_) return data_too_large().within(path_);
   std::string content;
   if (gzdirect(file_.get()) != 0 && size_bound_ < kMaxDataBytes) content.reserve(size_bound_ + kChunkBytes);
   while (true) {
@@ -74,8 +87,21 @@ Result<std::string> InputFile::read_rest() {
     const size_t count = RP_TRY(read(std::as_writable_bytes(std::span(content).subspan(before))));
     content.resize(before + count);
     if (count < kChunkBytes) return content;
-    if (content.size() >= kMaxDataBytes) return too_large(path_);
+    if (content.size() >= kMaxDataBytes) return data_too_large().within(path_);
   }
+}
+
+Result<SharedContent> map_file(const std::string& path) {
+  InputFile file = RP_TRY(InputFile::open(path));
+  return map_file(file);
+}
+
+Result<SharedContent> map_file(InputFile& file) {
+  if (std::optional<SharedContent> mapped = try_to_map(file.path());
+      mapped && !as_text(mapped->bytes).starts_with("\x1F\x8B"))
+    return std::move(*mapped);
+  const auto content = std::make_shared<const std::string>(RP_TRY(file.read_rest()));
+  return SharedContent{content, bytes_of(*content)};
 }
 
 }  // namespace redpoll

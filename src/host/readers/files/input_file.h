@@ -1,4 +1,4 @@
-// Reading a file from start to end, unpacking it on the way if it is gzipped.
+// A data file's bytes: read from start to end and unpacked if it is gzipped, or mapped into memory.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/bytes.h"
 #include "base/result.h"
 
 struct gzFile_s;
@@ -14,6 +15,10 @@ namespace redpoll {
 
 /// No data that is read into memory may be more than this once it is unpacked.
 constexpr uint64_t kMaxDataBytes = uint64_t{1} << 31;
+
+inline Error data_too_large() {
+  return invalid("the data is larger than the limit of ", kMaxDataBytes, " bytes");
+}
 
 /// Errors start with the path.
 class InputFile {
@@ -42,5 +47,17 @@ class InputFile {
   uint64_t size_bound_ = kMaxDataBytes;
   bool is_too_large_ = false;
 };
+
+/// Bytes that live for as long as any copy of `owner`.
+struct SharedContent {
+  std::shared_ptr<const void> owner;
+  ByteView bytes;
+};
+
+/// A gzipped file, or one that cannot be mapped such as a pipe, is read into memory instead. A mapped file
+/// must not be cut short while it is in use. Errors start with the path.
+Result<SharedContent> map_file(const std::string& path);
+/// For a file that is open and still unread, since a pipe cannot be opened again.
+Result<SharedContent> map_file(InputFile& file);
 
 }  // namespace redpoll

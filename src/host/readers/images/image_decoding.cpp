@@ -1,3 +1,5 @@
+#include "host/readers/images/image_decoding.h"
+
 #include <libexif/exif-data.h>
 #include <libexif/exif-loader.h>
 #include <spng.h>
@@ -6,8 +8,6 @@
 #include <algorithm>
 #include <climits>
 #include <memory>
-
-#include "host/readers/images/image_decoding.h"
 
 namespace redpoll {
 namespace {
@@ -21,8 +21,9 @@ unsigned length_for_exif(ByteView bytes) {
 bool is_png(std::string_view head) { return head.starts_with("\x89PNG"); }
 bool is_jpeg(std::string_view head) { return head.starts_with("\xFF\xD8\xFF"); }
 
-// As the block's "Orientation" says: 1 to 8 name the sides on which the first row and column belong.
-Image turned_upright(Image image, ByteView exif) {
+// Rotates and mirrors the image as the EXIF block's "Orientation" says: 1 to 8 name the sides on which the
+// first row and column belong.
+Image with_orientation(Image image, ByteView exif) {
   const std::unique_ptr<ExifData, void (*)(ExifData*)> tags(exif_data_new(), exif_data_unref);
   exif_data_load_data(tags.get(), start_of(exif), length_for_exif(exif));
   const ExifEntry* entry = exif_content_get_entry(tags->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
@@ -52,13 +53,13 @@ Image turned_upright(Image image, ByteView exif) {
 Result<Image> decode_png(ByteView file, bool with_pixels) {
   const std::unique_ptr<spng_ctx, void (*)(spng_ctx*)> decoder(spng_ctx_new(0), spng_ctx_free);
   const auto damaged = [](int code) { return invalid("damaged PNG: ", spng_strerror(code)); };
-  constexpr size_t kMostForChunks = 64 << 20;  // of text and profiles, which may be compressed
-  spng_set_chunk_limits(decoder.get(), kMostForChunks, kMostForChunks);
+  constexpr size_t kMaxChunkBytes = 64 << 20;  // of text and profiles, which may be compressed
+  spng_set_chunk_limits(decoder.get(), kMaxChunkBytes, kMaxChunkBytes);
   spng_ihdr header{};
   if (const int code = spng_set_png_buffer(decoder.get(), file.data(), file.size())) return damaged(code);
   if (const int code = spng_get_ihdr(decoder.get(), &header)) return damaged(code);
   RP_TRY(check_picture_size(header.height, header.width));
-  Image image{header.height, header.width};
+  Image image{.height = header.height, .width = header.width};
   image.is_grey =
       header.color_type == SPNG_COLOR_TYPE_GRAYSCALE || header.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA;
   if (header.bit_depth == 16) {
@@ -75,11 +76,11 @@ Result<Image> decode_png(ByteView file, bool with_pixels) {
   if (spng_get_exif(decoder.get(), &exif) != 0) return image;
   // libexif wants the block as a JPEG file has it.
   const std::string block = std::string("Exif\0\0", 6).append(exif.data, exif.length);
-  return turned_upright(std::move(image), bytes_of(block));
+  return with_orientation(std::move(image), bytes_of(block));
 }
 
-// JPEG files store their inks inverted.
-void inks_to_light(Bytes& pixels) {
+// JPEG files store CMYK inverted.
+void cmyk_to_rgb(Bytes& pixels) {
   const size_t count = pixels.size() / 4;
   for (size_t i = 0; i < count; ++i) {
     const int key = std::to_integer<int>(pixels[4 * i + 3]);
@@ -90,7 +91,7 @@ void inks_to_light(Bytes& pixels) {
   pixels.resize(3 * count);
 }
 
-// TurboJPEG calls every failure a warning once it has given one, so only the words tell them apart. Stray
+// TurboJPEG calls every failure a warning once it has given one, so only the message tells them apart. Stray
 // bytes and the like are common in sound photographs; an early end is not.
 bool is_harmless_in_jpeg(std::string_view message) {
   constexpr std::string_view kWarnings[] = {"Corrupt JPEG data", "Warning:", "Unknown Adobe color",
@@ -136,15 +137,15 @@ Result<Image> decode_jpeg(ByteView file, bool with_pixels) {
   RP_TRY(check_picture_size(height, width));
   Image image{.height = height, .width = width, .is_grey = colours == TJCS_GRAY};
   const Bytes exif = exif_in_jpeg({file.begin(), file.end()});
-  if (!with_pixels) return turned_upright(image, exif);
-  const bool has_inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  image.pixels.resize(static_cast<size_t>((has_inks ? 4 : 3) * image.height * image.width));
+  if (!with_pixels) return with_orientation(image, exif);
+  const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
+  image.pixels.resize(static_cast<size_t>((is_cmyk ? 4 : 3) * image.height * image.width));
   const Bytes guarded = with_jpeg_guard(file);
   RP_TRY(check(tjDecompress2(decoder.get(), start_of(guarded), guarded.size(),
                              reinterpret_cast<unsigned char*>(image.pixels.data()), width, 0, height,
-                             has_inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
-  if (has_inks) inks_to_light(image.pixels);
-  return turned_upright(std::move(image), exif);
+                             is_cmyk ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
+  if (is_cmyk) cmyk_to_rgb(image.pixels);
+  return with_orientation(std::move(image), exif);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ struct Image {
 
 bool looks_like_image(std::string_view head);
 
-/// The format is told by the content. The image is turned as its EXIF says.
+/// The format is told by the content. The image is rotated as its EXIF says.
 Result<Image> decode_image(ByteView file, bool with_pixels = true);
 
 }  // namespace redpoll

@@ -9,15 +9,15 @@
 namespace redpoll {
 namespace {
 
-// Of a table without a header. A spreadsheet leaves empty columns at the right, but a column may also have
-// gaps in every row that was sampled, or in every row of a few to predict for.
+// The width of a table without a header. A spreadsheet leaves empty columns at the right, but a column may
+// also have gaps in every row that was sampled, or in every row of a few to predict for.
 size_t count_columns(CsvRows rows, const CsvRow& first, size_t model_columns) {
-  const size_t most = first.cells.size();
-  size_t count = std::clamp<size_t>(model_columns, 1, most);
-  for (CsvRow row; count < most;) {
+  const size_t max = first.cells.size();
+  size_t count = std::clamp<size_t>(model_columns, 1, max);
+  for (CsvRow row; count < max;) {
     const Result<bool> more = rows.next(row);
     if (!more.ok() || !*more) break;
-    count = std::max(count, std::min(row.filled_width(), most));
+    count = std::max(count, std::min(row.filled_width(), max));
   }
   return count;
 }
@@ -25,8 +25,7 @@ size_t count_columns(CsvRows rows, const CsvRow& first, size_t model_columns) {
 }  // namespace
 
 std::string Columns::describe(size_t column) const {
-  const bool has_name = !names.empty() && !names[column].empty();
-  return text("column ", column + 1, has_name ? text(" (", quote(names[column]), ")") : "");
+  return text("column ", column + 1, has_name(column) ? text(" (", quote(names[column]), ")") : "");
 }
 
 std::vector<size_t> Columns::named(std::string_view name) const {
@@ -66,8 +65,7 @@ Result<size_t> Columns::find(const std::string& wanted) const {
                          : text("; the header has ", quote(join(names))));
 }
 
-Result<size_t> Columns::find_label(const std::string& wanted) const {
-  if (!wanted.empty()) return find(wanted).within("the label");
+Result<size_t> Columns::find_usual_label() const {
   for (const char* usual : kUsualLabels) {
     if (!named(usual).empty()) return find(usual).within("the label");
   }

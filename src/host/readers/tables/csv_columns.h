@@ -15,17 +15,19 @@ struct Columns {
   size_t count = 0;
   std::vector<std::string> names;  // normalised; empty without a header
 
+  bool has_name(size_t column) const { return !names.empty() && !names[column].empty(); }
   /// "column 5 ('species')"
   std::string describe(size_t column) const;
   /// Those of this name; if there is none, those that have it in another letter case.
   std::vector<size_t> named(std::string_view name) const;
   /// By name or number.
   Result<size_t> find(const std::string& wanted) const;
-  /// If `wanted` is empty, one with a name that labels usually have; failing that, `count`.
-  Result<size_t> find_label(const std::string& wanted) const;
+  /// The column with a name that labels usually have; `count` if there is none.
+  Result<size_t> find_usual_label() const;
   Status check_width(const CsvRow& row) const;
 };
 
+/// A table whose delimiter and header are known.
 struct OpenTable {
   Columns columns;
   CsvRows rows;  // from the first below any titles and header

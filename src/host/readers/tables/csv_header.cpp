@@ -14,23 +14,23 @@ namespace redpoll {
 namespace {
 
 using SampledRows = std::span<const CsvRow>;
-using WordSet = std::set<std::string, std::less<>>;
+using NameSet = std::set<std::string, std::less<>>;
 
-// A row of words is a header if an example would have words so new to their columns less often than this. The
+// A row of texts is a header if an example would have texts so new to their columns less often than this. The
 // header of four examples with two columns of two values each is within it.
 constexpr double kRareChance = 0.07;
 
-bool is_word_cell(std::string_view cell) { return kind_of_cell(cell) == CellKind::kWord; }
+bool is_text_cell(std::string_view cell) { return kind_of_cell(cell) == CellKind::kText; }
 
-// What the job and the model call columns, and the words that they expect in them. All are folded.
+// What the job and the model call columns, and the texts that they expect in them. All are folded.
 struct Vocabulary {
-  WordSet names;
-  WordSet values;
+  NameSet names;
+  NameSet values;
   std::vector<std::string> feature_names;
 
   Vocabulary(const DataOptions& options, const DataDescription& known) {
-    const auto add = [](WordSet& to, std::span<const std::string> words) {
-      for (const std::string& word : words) to.insert(folded(word));
+    const auto add = [](NameSet& to, std::span<const std::string> texts) {
+      for (const std::string& one : texts) to.insert(folded(one));
     };
     for (const auto* list : {&options.labels, &options.features, &options.exclude, &known.labels})
       add(names, *list);
@@ -48,9 +48,9 @@ struct Vocabulary {
     }
   }
 
-  // Even if they are numbers, as pandas' are.
+  // Whether the row names every feature, even if the names are numbers, as pandas' are.
   bool has_all_features(const CsvRow& row) const {
-    WordSet cells;
+    NameSet cells;
     for (const std::string_view cell : row.cells) cells.insert(folded(unescaped(cell)));
     return !feature_names.empty() && std::ranges::all_of(feature_names, [&](const std::string& name) {
       return !name.empty() && cells.contains(name);
@@ -68,22 +68,22 @@ std::vector<std::string_view> cells_below(SampledRows below, size_t column) {
 }
 
 CellKind commonest_kind(std::span<const std::string_view> cells) {
-  constexpr size_t kLooked = 50;
+  constexpr size_t kMaxCellsExamined = 50;
   std::map<CellKind, int> counts = {{CellKind::kGap, 0}};
-  for (const std::string_view cell : cells.first(std::min(cells.size(), kLooked)))
+  for (const std::string_view cell : cells.first(std::min(cells.size(), kMaxCellsExamined)))
     ++counts[kind_of_cell(cell)];
   return std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
 }
 
 // How likely a further cell is to be unlike all of these: Good and Turing's estimate, from those seen once.
-double chance_of_new_word(std::span<const std::string_view> cells) {
+double chance_of_new_value(std::span<const std::string_view> cells) {
   std::map<std::string, int> counts;
   for (const std::string_view cell : cells) ++counts[normalised(cell)];
   const auto singles = std::ranges::count(counts, 1, [](const auto& count) { return count.second; });
   return static_cast<double>(singles + 1) / static_cast<double>(cells.size() + 1);
 }
 
-// Whether a whole number is out of place in its column: among words or fractions, or outside a range that
+// Whether a whole number is unusual in its column: among texts or fractions, or outside a range that
 // many rows show.
 bool is_odd_number(double number, std::span<const std::string_view> cells) {
   constexpr size_t kRowsForARange = 10;
@@ -124,17 +124,17 @@ std::optional<Progression> progression_in(const CsvRow& row) {
 // Counts of a row's cells, by how each compares with the column below it.
 struct Evidence {
   size_t known_names = 0;  // that the job or the model has for a column
-  size_t misfits = 0;   // a word above numbers or times, a time above numbers, or a usual name for the label
-  size_t familiar = 0;  // a word that recurs below, or a known category or class
+  size_t misfits = 0;   // a text above numbers or times, a time above numbers, or a usual name for the label
+  size_t familiar = 0;  // a text that recurs below, or a known category or class
   size_t known_values = 0;  // those that are a known category or class
-  size_t unfamiliar = 0;    // any other word
-  size_t novel = 0;         // such a word, though most words of its column recur
-  double novel_chance = 1;  // that an example has all the row's words that do not recur
+  size_t unfamiliar = 0;    // any other text
+  size_t novel = 0;         // such a text, though most texts of its column recur
+  double novel_chance = 1;  // that an example has all the row's texts that do not recur
   size_t values = 0;        // numbers, and times above times
   size_t odd_numbers = 0;   // see `is_odd_number`
 };
 
-Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocabulary) {
+Evidence evidence_in(const CsvRow& row, SampledRows below, const Vocabulary& vocabulary) {
   Evidence evidence;
   // Files that were joined repeat their header.
   const auto repeats = std::ranges::count(below, row.cells, &CsvRow::cells);
@@ -154,19 +154,19 @@ Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocab
     const CellKind kind_below = commonest_kind(cells);
     const bool is_misfit =
         kind_below != kind && (kind_below == CellKind::kNumber || kind_below == CellKind::kTime);
-    const std::string word = folded(unescaped(cell));
+    const std::string folded_cell = folded(unescaped(cell));
     if (kind == CellKind::kTime && !is_misfit) {
       ++evidence.values;
     } else if (std::ranges::count(cells, folded(cell), folded) > (is_misfit ? repeats : 0) ||
-               (!is_misfit && vocabulary.values.contains(word))) {
+               (!is_misfit && vocabulary.values.contains(folded_cell))) {
       ++evidence.familiar;
-      if (vocabulary.values.contains(word)) ++evidence.known_values;
-    } else if (vocabulary.names.contains(word)) {
+      if (vocabulary.values.contains(folded_cell)) ++evidence.known_values;
+    } else if (vocabulary.names.contains(folded_cell)) {
       ++evidence.known_names;
-    } else if (is_misfit || std::ranges::count(kUsualLabels, word) > 0) {
+    } else if (is_misfit || std::ranges::count(kUsualLabels, folded_cell) > 0) {
       ++evidence.misfits;
     } else {
-      const double chance = chance_of_new_word(cells);
+      const double chance = chance_of_new_value(cells);
       ++evidence.unfamiliar;
       evidence.novel_chance *= chance;
       if (chance < 0.5) ++evidence.novel;
@@ -176,11 +176,11 @@ Evidence weigh_row(const CsvRow& row, SampledRows below, const Vocabulary& vocab
 }
 
 // These give nothing if the row could be either.
-std::optional<bool> words_are_header(const Evidence& evidence) {
+std::optional<bool> text_row_is_header(const Evidence& evidence) {
   if (evidence.misfits > 0) return true;
   const bool is_rare = evidence.novel_chance < kRareChance;
   if (evidence.familiar == 0) return is_rare ? std::optional(true) : std::nullopt;
-  // A name may also be one of its column's values, as "spam" is, so one such word beside others proves
+  // A name may also be one of its column's values, as "spam" is, so one such text beside others proves
   // nothing, unless the model knows it as a value.
   const bool may_be_name = evidence.familiar == 1 && evidence.known_values == 0 && evidence.unfamiliar > 0;
   if (!may_be_name && (!is_rare || evidence.familiar >= 3 * evidence.novel)) return false;
@@ -188,7 +188,7 @@ std::optional<bool> words_are_header(const Evidence& evidence) {
   return is_very_rare && evidence.novel > evidence.familiar ? std::optional(true) : std::nullopt;
 }
 
-std::optional<bool> numbers_are_header(const CsvRow& row, SampledRows below, const Evidence& evidence) {
+std::optional<bool> number_row_is_header(const CsvRow& row, SampledRows below, const Evidence& evidence) {
   const std::optional<Progression> progression = progression_in(row);
   if (!progression) return evidence.misfits > 0 ? std::nullopt : std::optional(false);
   const bool counts = progression->step == 1 && progression->first <= 1;
@@ -197,25 +197,25 @@ std::optional<bool> numbers_are_header(const CsvRow& row, SampledRows below, con
   // pandas leaves the name of its index empty.
   const std::vector<std::string_view> index = cells_below(below, 0);
   const bool has_index = row.cells[0].empty() && !index.empty() && index.size() == below.size() &&
-                         chance_of_new_word(index) == 1;
+                         chance_of_new_value(index) == 1;
   if (is_pandas && has_index && evidence.familiar == 0) return true;
   if (evidence.misfits > 0) return evidence.values > 1 || is_pandas ? std::optional(true) : std::nullopt;
   if (evidence.familiar > 0) return false;
   const bool is_odd = evidence.values > 2 && evidence.odd_numbers > 1;
-  const bool has_rare_words = evidence.novel_chance < kRareChance;
-  if (is_pandas && (is_odd || (has_rare_words && evidence.odd_numbers > 0))) return true;
+  const bool has_rare_texts = evidence.novel_chance < kRareChance;
+  if (is_pandas && (is_odd || (has_rare_texts && evidence.odd_numbers > 0))) return true;
   const bool could_be_names = is_odd || (is_pandas && (has_only_numbers || has_index)) ||
-                              (counts && evidence.values > 3) || (has_rare_words && evidence.values > 1);
+                              (counts && evidence.values > 3) || (has_rare_texts && evidence.values > 1);
   return could_be_names ? std::nullopt : std::optional(false);
 }
 
 Result<bool> is_header(const CsvRow& row, SampledRows below, const Vocabulary& vocabulary) {
-  const Evidence evidence = weigh_row(row, below, vocabulary);
+  const Evidence evidence = evidence_in(row, below, vocabulary);
   if (evidence.known_names > 0 || (evidence.familiar == 0 && vocabulary.has_all_features(row))) return true;
   if (std::ranges::all_of(row.cells, is_missing)) return false;
   if (below.empty() && evidence.values + evidence.familiar == 0) return true;
   const std::optional<bool> verdict =
-      evidence.values == 0 ? words_are_header(evidence) : numbers_are_header(row, below, evidence);
+      evidence.values == 0 ? text_row_is_header(evidence) : number_row_is_header(row, below, evidence);
   if (verdict) return *verdict;
   return invalid("line ", row.line, " could be a header or an example; set data.header to true or false");
 }
@@ -236,36 +236,36 @@ std::optional<CsvRow> commented_header(const TableSample& sample, CsvRow row, Sa
   }
   if (below.empty() || is_comment(below[0], delimiter) || row.filled_width() != sample.width)
     return std::nullopt;
-  if (!std::ranges::all_of(row.cells, is_word_cell)) return std::nullopt;
+  if (!std::ranges::all_of(row.cells, is_text_cell)) return std::nullopt;
   const Result<bool> is_above_header = is_header(below[0], below.subspan(1), vocabulary);
   if (!is_above_header.ok() || *is_above_header) return std::nullopt;
-  // A remark may happen to have a word for each column.
+  // A remark may happen to have a text for each column.
   const bool model_has_names = !vocabulary.feature_names.empty() && !vocabulary.feature_names[0].empty();
-  if (model_has_names && weigh_row(row, below, vocabulary).known_names == 0) return std::nullopt;
+  if (model_has_names && evidence_in(row, below, vocabulary).known_names == 0) return std::nullopt;
   return row;
 }
 
 // R's write.table puts no name above the rows' own names, which all differ.
 bool lacks_name_of_index(const TableSample& sample, const CsvRow& row, SampledRows below) {
   if (row.cells.size() + 1 != sample.width || below.size() < 2 ||
-      std::ranges::none_of(row.cells, is_word_cell))
+      std::ranges::none_of(row.cells, is_text_cell))
     return false;
   if (std::ranges::none_of(below, [&](const CsvRow& one) { return one.filled_width() == sample.width; }))
     return false;
   const std::vector<std::string_view> index = cells_below(below, 0);
-  if (index.size() != below.size() || chance_of_new_word(index) < 1) return false;
+  if (index.size() != below.size() || chance_of_new_value(index) < 1) return false;
   if (std::ranges::none_of(index, [](std::string_view cell) { return parse_number(cell).has_value(); }))
     return true;
   // Other numbers might be the whole parts of a column with decimal commas.
   const bool must_count = sample.start.delimiter() == ',';
-  for (int64_t place = index[0] == "0" ? 0 : 1; const std::string_view cell : index) {
+  for (int64_t expected = index[0] == "0" ? 0 : 1; const std::string_view cell : index) {
     const std::optional<int64_t> number = parse_integer(cell);
-    if (!number || (must_count && *number != place++)) return false;
+    if (!number || (must_count && *number != expected++)) return false;
   }
   return true;
 }
 
-// Words above the table that fill another number of cells than its rows do, and are not an example with gaps.
+// Texts above the table that fill another number of cells than its rows do, and are not an example with gaps.
 bool is_title(const CsvRow& row, SampledRows below, size_t table_width, const Vocabulary& vocabulary) {
   const size_t width = row.filled_width();
   const auto is_value = [](std::string_view cell) { return is_missing(cell) || parse_number(cell); };
@@ -275,7 +275,7 @@ bool is_title(const CsvRow& row, SampledRows below, size_t table_width, const Vo
   if (first_full == below.end()) return false;
   const Result<bool> is_above_header = is_header(*first_full, {first_full + 1, below.end()}, vocabulary);
   if (is_above_header.ok() && *is_above_header) return true;
-  const Evidence evidence = weigh_row(row, below, vocabulary);
+  const Evidence evidence = evidence_in(row, below, vocabulary);
   const bool fits_columns = evidence.misfits == 0 && evidence.values + evidence.familiar > 0;
   return !fits_columns && evidence.known_names == 0 && (width == 1 || width + 1 < table_width);
 }

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "host/readers/description.h"
-#include "host/readers/names.h"
 
 namespace redpoll {
 namespace {
 
-using Places = std::vector<size_t>;
+using Indices = std::vector<size_t>;
 
 class RoleChooser {
  public:
@@ -16,18 +15,18 @@ class RoleChooser {
       : columns_(columns),
         request_(request),
         options_(request.options),
-        known_(request.model != nullptr ? request.model->data : DataDescription()),
-        inputs_(request.model != nullptr ? data_inputs(*request.model) : std::vector<BatchInput>()),
+        known_(request.known()),
+        inputs_(data_inputs_of(request.model)),
         is_set_aside_(columns.count) {}
 
   Result<Roles> choose() {
     RP_TRY(set_columns_aside());
     RP_TRY(find_named_features());
-    const Places labels = RP_TRY(find_labels());
+    const Indices labels = RP_TRY(find_labels());
     if (chosen_.empty()) RP_TRY(take_the_rest(labels));
     if (!request_.for_prediction) {
       RP_TRY(check_labels(labels));
-      if (takes_targets()) roles_.labels = labels;
+      if (request_.takes_targets()) roles_.labels = labels;
     }
     RP_TRY(describe_features());
     return std::move(roles_);
@@ -35,16 +34,12 @@ class RoleChooser {
 
  private:
   bool has_header() const { return !columns_.names.empty(); }
-  bool knows_names() const { return !known_.features.empty() && !known_.features.back().name.empty(); }
-  bool takes_targets() const {
-    return request_.model == nullptr || !has_loss(*request_.model) || !target_inputs(*request_.model).empty();
-  }
 
-  // Those that are not set aside, nor among these.
-  Places other_than(const Places& taken) const {
+  // The columns that are not set aside, nor among these.
+  Indices other_than(const Indices& taken) const {
     std::vector<bool> is_taken = is_set_aside_;
     for (const size_t column : taken) is_taken[column] = true;
-    Places rest;
+    Indices rest;
     for (size_t column = 0; column < columns_.count; ++column) {
       if (!is_taken[column]) rest.push_back(column);
     }
@@ -55,7 +50,7 @@ class RoleChooser {
   Result<std::optional<size_t>> find_if_here(const std::string& name, const char* key) const {
     const Result<size_t> found = columns_.find(name).within(key);
     if (found.ok()) return *found;
-    if (request_.needs_devices() && !request_.for_prediction) return found.error();
+    if (request_.needs_named_columns()) return found.error();
     return std::nullopt;
   }
 
@@ -77,13 +72,12 @@ class RoleChooser {
     return {};
   }
 
-  Places find_remembered(std::span<const std::string> names) const {
-    std::vector<std::string> wanted;
-    for (const Feature& feature : known_.features) wanted.push_back(feature.name);
-    Places found;
-    for (const std::optional<size_t>& place : match_names(wanted, names)) {
-      if (!place) break;
-      found.push_back(*place);
+  // The index in `names` of each feature of the model, up to the first that is missing.
+  Indices find_remembered(std::span<const std::string> names) const {
+    Indices found;
+    for (const std::optional<size_t>& index : match_names(names_of(known_.features), names)) {
+      if (!index) break;
+      found.push_back(*index);
     }
     return found;
   }
@@ -97,20 +91,20 @@ class RoleChooser {
       names.push_back(has_header() ? columns_.names[column] : "");
     }
     // The model's own columns keep its order. Others stand in for them, one by one.
-    const Places order = knows_names() ? find_remembered(names) : Places();
+    const Indices order = have_names(known_.features) ? find_remembered(names) : Indices();
     if (order.size() != chosen_.size()) return {};
-    const Places listed = chosen_;
-    std::ranges::transform(order, chosen_.begin(), [&](size_t place) { return listed[place]; });
+    const Indices listed = chosen_;
+    std::ranges::transform(order, chosen_.begin(), [&](size_t index) { return listed[index]; });
     return {};
   }
 
   // A single input that no column is named for takes those that are left, once the labels are known.
   Status find_columns_of_inputs() {
     for (const BatchInput& input : inputs_) {
-      Places& own = of_inputs_.emplace_back(columns_named_for(input.input->name, columns_.names));
+      Indices& own = of_inputs_.emplace_back(columns_named_for(input.input->name, columns_.names));
       std::erase_if(own, [&](size_t column) { return std::ranges::count(excluded_, column) > 0; });
     }
-    if (std::ranges::count(of_inputs_, Places()) < 2) return {};
+    if (std::ranges::count(of_inputs_, Indices()) < 2) return {};
     std::vector<std::string> names;
     for (const BatchInput& input : inputs_) names.push_back(input.input->name);
     return invalid("the model has the inputs ", some_of(names),
@@ -121,7 +115,7 @@ class RoleChooser {
     if (!options_.features.empty()) return find_listed_features();
     if (!has_header()) return {};
     if (known_.features.empty() && inputs_.size() > 1) return find_columns_of_inputs();
-    if (!knows_names()) return {};
+    if (!have_names(known_.features)) return {};
     chosen_ = find_remembered(columns_.names);
     for (const size_t column : excluded_) {
       if (std::ranges::count(chosen_, column) > 0)
@@ -134,7 +128,7 @@ class RoleChooser {
                    "; data.features can name others");
   }
 
-  Result<Places> find_stated_labels(std::vector<std::string> names) const {
+  Result<Indices> find_stated_labels(std::vector<std::string> names) const {
     // A command line writes a list with commas, and a column's name may have one too.
     for (const char* comma : {",", ", "}) {
       if (!columns_.named(join(names, comma)).empty()) names = {join(names, comma)};
@@ -144,7 +138,7 @@ class RoleChooser {
       const std::string listed = names[0];
       if (RP_TRY(CsvRows(listed, ',').next(row))) names.assign(row.cells.begin(), row.cells.end());
     }
-    Places found;
+    Indices found;
     for (const std::string& name : names) found.push_back(RP_TRY(columns_.find(name).within("the label")));
     return found;
   }
@@ -160,32 +154,32 @@ class RoleChooser {
     return static_cast<size_t>(width);
   }
 
-  Result<Places> find_labels() const {
-    const bool are_needed = takes_targets() && !request_.for_prediction;
-    if (!are_needed && (!chosen_.empty() || other_than({}).size() == unlabelled_width())) return Places();
+  Result<Indices> find_labels() const {
+    const bool are_needed = request_.reads_labels();
+    if (!are_needed && (!chosen_.empty() || other_than({}).size() == unlabelled_width())) return Indices();
     if (!options_.labels.empty()) return find_stated_labels(options_.labels);
-    Places features = chosen_;
-    for (const Places& own : of_inputs_) features.insert(features.end(), own.begin(), own.end());
-    const Places rest = other_than(features);
+    Indices features = chosen_;
+    for (const Indices& own : of_inputs_) features.insert(features.end(), own.begin(), own.end());
+    const Indices rest = other_than(features);
     const auto is_free = [&](size_t column) { return std::ranges::count(rest, column) > 0; };
-    Result<Places> remembered = find_stated_labels(known_.labels);
+    Result<Indices> remembered = find_stated_labels(known_.labels);
     if (!known_.labels.empty() && remembered.ok() && std::ranges::all_of(*remembered, is_free))
       return remembered;
-    if (const size_t usual = RP_TRY(columns_.find_label("")); is_free(usual)) return Places{usual};
-    if (!takes_targets()) return Places();
+    if (const size_t usual = RP_TRY(columns_.find_usual_label()); is_free(usual)) return Indices{usual};
+    if (!request_.takes_targets()) return Indices();
 
     if (rest.empty()) {
-      if (!are_needed) return Places();
+      if (!are_needed) return Indices();
       return invalid("no column is left for the label",
                      known_.labels.empty() ? "" : ", which the model knows as " + some_of(known_.labels));
     }
     // Where the features are known by name, a further column is as likely to be anything else.
-    const bool takes_the_rest = features.empty() || std::ranges::count(of_inputs_, Places()) > 0;
+    const bool takes_the_rest = features.empty() || std::ranges::count(of_inputs_, Indices()) > 0;
     const bool is_last = rest.back() == other_than({}).back() &&
                          (takes_the_rest || (!options_.features.empty() && known_.labels.empty()));
     if (!are_needed || rest.size() == 1 || is_last) {
       const size_t count = std::min(std::max<size_t>(known_.labels.size(), 1), rest.size());
-      return Places(rest.end() - static_cast<ptrdiff_t>(count), rest.end());
+      return Indices(rest.end() - static_cast<ptrdiff_t>(count), rest.end());
     }
     return invalid("the label could be ", columns_.describe(rest.end()[-2]), " or ",
                    columns_.describe(rest.back()),
@@ -193,15 +187,15 @@ class RoleChooser {
                    "; name it with --label or data.label");
   }
 
-  Status take_the_rest(const Places& labels) {
+  Status take_the_rest(const Indices& labels) {
     if (!of_inputs_.empty()) {
-      Places taken = labels;
-      for (Places& own : of_inputs_) {
+      Indices taken = labels;
+      for (Indices& own : of_inputs_) {
         std::erase_if(own, [&](size_t column) { return std::ranges::count(labels, column) > 0; });
         taken.insert(taken.end(), own.begin(), own.end());
       }
       for (size_t input = 0; input < of_inputs_.size(); ++input) {
-        Places& own = of_inputs_[input];
+        Indices& own = of_inputs_[input];
         if (own.empty()) own = other_than(taken);
         if (own.empty())
           return invalid("no column is left for the input ", quote(inputs_[input].input->name));
@@ -213,7 +207,7 @@ class RoleChooser {
     chosen_ = other_than(labels);
     if (chosen_.empty()) return invalid("a table needs a column of features besides the label");
     if (known_.features.empty()) return {};
-    Places numbered;
+    Indices numbered;
     for (const Feature& feature : known_.features) {
       const auto column = static_cast<size_t>(feature.column - 1);
       if (std::ranges::binary_search(chosen_, column)) numbered.push_back(column);
@@ -226,7 +220,7 @@ class RoleChooser {
                    labels.empty() ? "" : " besides the label", "; data.features can name them");
   }
 
-  Status check_labels(const Places& labels) const {
+  Status check_labels(const Indices& labels) const {
     // An autoencoder's labels are all its features.
     if (labels.size() > 1 && labels == chosen_) return {};
     for (const size_t label : labels) {
@@ -254,19 +248,20 @@ class RoleChooser {
     if (!is_known && of_inputs_.empty() && request_.model != nullptr)
       RP_TRY(assign_inputs_in_order(features, *request_.model).within("data.features"));
 
-    const auto place_of = [&](const std::string& name) -> Result<size_t> {
+    const auto index_of = [&](const std::string& name) -> Result<size_t> {
       const size_t column = RP_TRY(columns_.find(name));
       const auto found = std::ranges::find(chosen_, column);
       if (found == chosen_.end()) return invalid(columns_.describe(column), " is not a feature");
       return static_cast<size_t>(found - chosen_.begin());
     };
     const std::vector<Feature> unstated = features;
-    RP_TRY(take_stated_kinds(features, options_, place_of));
+    RP_TRY(take_stated_kinds(features, options_, index_of));
     for (size_t i = 0; i < chosen_.size(); ++i) {
       // A range in the job gives a time its scale.
       const bool has_scale = (is_known && unstated[i].kind == features[i].kind) || features[i].unit != 1;
       if (!is_known && features[i].kind == FeatureKind::kNumber) roles_.undecided.push_back(i);
-      roles_.features.push_back({chosen_[i], std::move(features[i]), has_scale});
+      roles_.features.push_back(
+          {.column = chosen_[i], .feature = std::move(features[i]), .has_scale = has_scale});
     }
     return {};
   }
@@ -274,13 +269,13 @@ class RoleChooser {
   const Columns& columns_;
   const DataRequest& request_;
   const DataOptions& options_;
-  DataDescription known_;
+  const DataDescription& known_;
   std::vector<BatchInput> inputs_;
 
   std::vector<bool> is_set_aside_;  // neither a feature nor a label, unless something names it
-  Places excluded_;
-  Places chosen_;                  // the features, in the model's order
-  std::vector<Places> of_inputs_;  // of each input, where the inputs' names choose the features
+  Indices excluded_;
+  Indices chosen_;                  // the features, in the model's order
+  std::vector<Indices> of_inputs_;  // of each input, where the inputs' names choose the features
   Roles roles_;
 };
 

@@ -1,4 +1,4 @@
-// The part that each column of a table plays.
+// Which columns of a table are the features, the labels and the device.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ struct Roles {
   std::vector<size_t> labels;  // none for prediction, or for a model that takes no target
   std::optional<size_t> device;
   std::vector<FeatureSource> features;
-  std::vector<size_t> undecided;  // places in `features` of those whose cells are to show their kind
+  std::vector<size_t> undecided;  // indices in `features` of those whose cells are to show their kind
 };
 
 /// As the job says; else as the model remembers; else by the names of the model's inputs; else every column

@@ -8,7 +8,7 @@ namespace {
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
 std::string_view trimmed(std::string_view cell) {
-  const auto is_visible_ascii = [](char letter) { return letter > ' ' && letter <= '~'; };
+  const auto is_visible_ascii = [](char character) { return character > ' ' && character <= '~'; };
   if (cell.empty() || (is_visible_ascii(cell.front()) && is_visible_ascii(cell.back()))) return cell;
   for (size_t before = 0; before != cell.size();) {
     before = cell.size();
@@ -92,11 +92,12 @@ void CsvRows::skip_spaces() {
 std::string_view CsvRows::plain_cell() {
   size_t length = 0;
   for (; length < rest_.size(); ++length) {
-    const char letter = rest_[length];
-    if (letter == delimiter_) {
-      if (letter != kColonsDelimiter || rest_.substr(length).starts_with("::")) break;
-    } else if (letter <= '\r') {
-      if (letter == '\n' || letter == '\r' || (letter == '\t' && delimiter_ == kSpacesDelimiter)) break;
+    const char character = rest_[length];
+    if (character == delimiter_) {
+      if (character != kColonsDelimiter || rest_.substr(length).starts_with("::")) break;
+    } else if (character <= '\r') {
+      if (character == '\n' || character == '\r' || (character == '\t' && delimiter_ == kSpacesDelimiter))
+        break;
     }
   }
   const std::string_view cell = rest_.substr(0, length);

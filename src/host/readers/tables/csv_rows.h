@@ -14,7 +14,7 @@ constexpr size_t kMaxCsvColumns = 1 << 20;
 
 // Delimiters that are more than the one character.
 constexpr char kSpacesDelimiter = ' ';  // any run of spaces and tabs
-constexpr char kColonsDelimiter = ':';  // "::", as in MovieLens, where a quote is a letter like any other
+constexpr char kColonsDelimiter = ':';  // "::", as in MovieLens, where a quote is a character like any other
 constexpr char kNoDelimiter = '\n';     // a table of one column
 
 struct CsvRow {

@@ -11,18 +11,18 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kMostSampledRows = 1000;
+constexpr size_t kMaxSampledRows = 1000;
 constexpr size_t kSampledBytes = 128 << 10;
-constexpr int kLeastSampledLines = 20;   // however long they are
-constexpr size_t kMostCellsInATime = 6;  // "Thu, 01 Feb 2024 14:30:00 GMT"
+constexpr int kMinSampledLines = 20;   // however long they are
+constexpr size_t kMaxCellsInTime = 6;  // "Thu, 01 Feb 2024 14:30:00 GMT"
 
 std::string_view first_lines(std::string_view content) {
+  const auto ends_line = [](char character) { return character == '\n' || character == '\r'; };
   size_t end = 0;
-  for (int lines = 0; end < content.size() && (lines < kLeastSampledLines || end < kSampledBytes); ++lines)
-    end = static_cast<size_t>(std::find_if(content.begin() + end, content.end(),
-                                           [](char letter) { return letter == '\n' || letter == '\r'; }) -
-                              content.begin()) +
-          1;
+  for (int lines = 0; end < content.size() && (lines < kMinSampledLines || end < kSampledBytes); ++lines)
+    end =
+        static_cast<size_t>(std::find_if(content.begin() + end, content.end(), ends_line) - content.begin()) +
+        1;
   return content.substr(0, end);
 }
 
@@ -30,7 +30,7 @@ TableSample sample_of(const CsvRows& start) {
   TableSample sample{start};
   CsvRows rows = start;
   std::map<size_t, size_t> rows_of_width;
-  for (CsvRow row; sample.rows.size() < kMostSampledRows; sample.rows.push_back(row)) {
+  for (CsvRow row; sample.rows.size() < kMaxSampledRows; sample.rows.push_back(row)) {
     const Result<bool> more = rows.next(row);
     if (!more.ok() || !*more) break;
     const size_t width = row.cells.size();
@@ -48,11 +48,11 @@ const CsvRow& last_even_row(const TableSample& sample) {
                        [&](const CsvRow& row) { return row.cells.size() == sample.width; });
 }
 
-// Several numbers in one cell count as a word.
-size_t words_in(const CsvRow& row) {
+// Several numbers in one cell count as text.
+size_t count_text_cells(const CsvRow& row) {
   return static_cast<size_t>(std::ranges::count_if(row.cells, [](std::string_view cell) {
     const CellKind kind = kind_of_cell(cell);
-    return kind == CellKind::kWord || (kind == CellKind::kNumber && cell.find(' ') != std::string_view::npos);
+    return kind == CellKind::kText || (kind == CellKind::kNumber && cell.find(' ') != std::string_view::npos);
   }));
 }
 
@@ -78,7 +78,7 @@ bool spaces_cut_a_table(const TableSample& sample) {
   if (numbers == sample.width) return true;
   if (has_one_name) return false;  // "road", above "Route 66"
   if (sample.even_rows > 1 && uneven_rows <= 1) return true;
-  return 2 * words_in(example) <= sample.width && sample.even_rows >= uneven_rows;
+  return 2 * count_text_cells(example) <= sample.width && sample.even_rows >= uneven_rows;
 }
 
 // In a table cut by spaces, another delimiter may stand within quotes or as a decimal comma, and a tab may
@@ -91,7 +91,7 @@ bool spaces_cut_better(const TableSample& spaced, const TableSample& other) {
   };
   const CsvRow& example = last_even_row(spaced);
   return spaced.even_rows >= other.even_rows && std::ranges::none_of(example.cells, is_miscut) &&
-         words_in(example) < words_in(last_even_row(other));
+         count_text_cells(example) < count_text_cells(last_even_row(other));
 }
 
 // Whether the first line, whole, is the name or a category of the only column that the model takes.
@@ -137,7 +137,7 @@ std::vector<CellRun> find_spaced_times(const TableSample& sample) {
   std::vector<CellRun> runs;
   for (size_t first = 0; first + 1 < sample.width; ++first) {
     if (parse_number(example.cells[first]) && parse_number(example.cells[first + 1])) continue;
-    CellRun run{first, std::min(kMostCellsInATime, sample.width - first)};
+    CellRun run{first, std::min(kMaxCellsInTime, sample.width - first)};
     while (run.count > 1 && !is_time_throughout(run)) --run.count;
     if (run.count > 1) runs.push_back(run);
     first += run.count - 1;
@@ -152,16 +152,16 @@ CellKind kind_of_cell(std::string_view cell) {
   if (parse_number(cell) || is_infinite(cell)) return CellKind::kNumber;
   if (TimeParser().parse(cell)) return CellKind::kTime;
   return cell.find_first_not_of("0123456789+-., ") == std::string_view::npos ? CellKind::kNumber
-                                                                             : CellKind::kWord;
+                                                                             : CellKind::kText;
 }
 
-TableSample sample_table(std::string_view content, std::string_view delimiter, const DataDescription& known) {
-  const std::map<std::string_view, char> named = {
-      {"comma", ','},        {"semicolon", ';'},          {"tab", '\t'},
-      {"bar", '|'},          {"space", kSpacesDelimiter}, {"double_colon", kColonsDelimiter},
-      {"none", kNoDelimiter}};
+TableSample sample_table(std::string_view content, Delimiter delimiter, const DataDescription& known) {
+  // In the order of `Delimiter`.
+  constexpr std::array kMarks{'\0', ',', ';', '\t', '|', kSpacesDelimiter, kColonsDelimiter, kNoDelimiter};
+  static_assert(kMarks.size() == choice_names(Delimiter()).size());
   const std::string_view start = first_lines(content);
-  const char mark = named.contains(delimiter) ? named.at(delimiter) : detect_delimiter(start, known);
+  const char mark =
+      delimiter == Delimiter::kAuto ? detect_delimiter(start, known) : kMarks[static_cast<size_t>(delimiter)];
   CsvRows first_rows(start, mark);
   CsvRows all_rows(content, mark);
   if (mark == kSpacesDelimiter) {

@@ -5,12 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/model/data_description.h"
+#include "host/job/data_options.h"
 #include "host/readers/tables/csv_rows.h"
 
 namespace redpoll {
 
-enum class CellKind : uint8_t { kGap, kNumber, kTime, kWord };
+enum class CellKind : uint8_t { kGap, kNumber, kTime, kText };
 
 /// By its look alone: "1,234.5" and "inf" are numbers here, whether or not they can be read.
 CellKind kind_of_cell(std::string_view cell);
@@ -22,7 +22,7 @@ struct TableSample {
   size_t even_rows = 0;      // those of that width
 };
 
-/// `delimiter` is a choice of `data.delimiter`. For "auto", it is whichever cuts the first rows most evenly.
-TableSample sample_table(std::string_view content, std::string_view delimiter, const DataDescription& known);
+/// `Delimiter::kAuto` takes whichever cuts the first rows most evenly.
+TableSample sample_table(std::string_view content, Delimiter delimiter, const DataDescription& known);
 
 }  // namespace redpoll
