@@ -10,7 +10,7 @@
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"

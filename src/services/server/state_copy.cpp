@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "services/server/core/jobs.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/notes.h"
 #include "services/server/store/schema.h"

@@ -10,7 +10,7 @@
 #include "services/server/api/uploads.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/funnel.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 
 namespace redpoll {
 namespace {

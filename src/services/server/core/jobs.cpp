@@ -7,7 +7,7 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/common/state_folder.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 #include "services/server/store/notes.h"
 
 namespace redpoll {

@@ -9,7 +9,7 @@
 #include "services/common/state_folder.h"
 #include "services/server/api/admin/handlers.h"
 #include "services/server/core/columns.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 
 namespace redpoll::admin {
 namespace {

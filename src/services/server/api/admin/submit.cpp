@@ -2,7 +2,7 @@
 #include "services/common/secrets.h"
 #include "services/server/api/admin/handlers.h"
 #include "services/server/api/admin/job_views.h"
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 
 namespace redpoll::admin {
 namespace {

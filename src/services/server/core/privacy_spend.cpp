@@ -1,4 +1,4 @@
-#include "services/server/core/spending.h"
+#include "services/server/core/privacy_spend.h"
 
 #include <algorithm>
 
