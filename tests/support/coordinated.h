@@ -24,7 +24,7 @@ inline Aggregation plain_aggregation(const FederationSettings& settings) {
 /// The store must start with `one_weight()`.
 class Driver {
  public:
-  Driver(Store& store, const FederationSettings& settings, const EvaluationSettings& evaluation = {},
+  Driver(WritableStore& store, const FederationSettings& settings, const EvaluationSettings& evaluation = {},
          const std::optional<Aggregation>& aggregation = {})
       : coordinator_(settings, evaluation, one_weight_layout(),
                      aggregation.value_or(plain_aggregation(settings))),
@@ -49,7 +49,7 @@ class Driver {
 
  private:
   Coordinator coordinator_;
-  Store& store_;
+  WritableStore& store_;
 };
 
 /// Messages are lost, late, repeated and out of order, and what must hold is checked after each. The expected
@@ -70,7 +70,7 @@ class Chaos {
   }
 
   void run(
-      Store& store, int events, const std::function<void()>& between = [] {}) {
+      WritableStore& store, int events, const std::function<void()>& between = [] {}) {
     Driver driver(store, settings, {.every = 2, .devices = 2});
     for (int event = 0; event < events && !testing::Test::HasFatalFailure(); ++event) {
       driver.now += std::chrono::seconds(5) * below(10);

@@ -69,7 +69,7 @@ Decision Coordinator::decide(const Store& store, const Event& event, Time now) c
   return decision;
 }
 
-Result<Reply> Coordinator::handle(Store& store, const Event& event, Time now) const {
+Result<Reply> Coordinator::handle(WritableStore& store, const Event& event, Time now) const {
   Decision decision = decide(store, event, now);
   RP_TRY(store.apply(decision.changes));
   return std::move(decision.reply);

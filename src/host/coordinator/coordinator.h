@@ -24,8 +24,8 @@ class Coordinator {
 
   Decision decide(const Store& store, const Event& event, Time now) const;
 
-  /// `decide`, and then `Store::apply`.
-  Result<Reply> handle(Store& store, const Event& event, Time now) const;
+  /// `decide`, and then `WritableStore::apply`.
+  Result<Reply> handle(WritableStore& store, const Event& event, Time now) const;
 
   /// How many devices that have not had their turn would get a training task now.
   int64_t free_places(const JobState& state) const;

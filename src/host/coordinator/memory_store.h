@@ -11,7 +11,7 @@
 namespace redpoll {
 
 /// One thread at a time may use it. It forgets an ended task once `settings` no longer turn on it.
-class MemoryStore final : public Store {
+class MemoryStore final : public WritableStore {
  public:
   MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings,
               int64_t groups = 1, bool keeps_participants = false);

@@ -173,7 +173,11 @@ class Store {
   virtual std::vector<TaskRow> open_tasks(Time due) const = 0;
   /// Those for training on a version below this one.
   virtual std::vector<TaskRow> open_tasks_before(int64_t version) const = 0;
+};
 
+/// A store that needs nothing but the changes to make them. The server's also needs a transaction.
+class WritableStore : public Store {
+ public:
   virtual Status apply(const Changes& changes) = 0;
 };
 

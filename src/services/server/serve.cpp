@@ -10,7 +10,7 @@
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
-#include "services/server/core/privacy_spend.h"
+#include "services/server/core/new_job.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"
@@ -43,7 +43,8 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
 Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
   const ServedJob* stored = jobs.find(given.job.name);
   if (stored == nullptr) return {};
-  const std::vector<std::string> differences = definition_differences(stored->definition(), given);
+  const std::vector<std::string> differences =
+      definition_differences(stored->registration().definition(), given);
   if (differences.empty()) return {};
   return invalid(
       given.job.source, ": it differs from the stored job ", quote(given.job.name), ", which is at round ",
@@ -60,30 +61,33 @@ Result<std::string> make_token(const std::string& path, std::string_view event) 
   return hash_secret(token);
 }
 
-Status adopt(Jobs& jobs, JobPackage package, const ServerFolder& folder) {
+Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage package,
+                    const ServerFolder& folder) {
   const JobDefinition& definition = package.definition;
-  if (ServedJob* stored = jobs.find(definition.job.name)) return stored->renew_access(definition);
-  RP_TRY(count_earlier_jobs(package, jobs));
+  if (ServedJob* stored = jobs.find(definition.job.name))
+    return stored->registration().renew_access(transaction, definition);
+  RP_TRY(count_earlier_jobs(transaction, package, jobs));
   RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
   std::string token_hash = definition.token_hash;
   if (token_hash.empty() && definition.job.serving.access == DeviceAccess::kToken)
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
-  const Bytes encoded = encode_package(package);
-  RP_TRY(jobs.add(std::move(package), encoded, std::move(token_hash), jobs.now()));
+  jobs.add(transaction, std::move(package), std::move(token_hash), jobs.now());
   return {};
 }
 
-Result<std::string> admin_token_hash(Jobs& jobs, const ServeOptions& options, const ServerFolder& folder) {
+Result<std::string> admin_token_hash(Jobs& jobs, const Transaction& transaction, const ServeOptions& options,
+                                     const ServerFolder& folder) {
   constexpr std::string_view kSetting = "admin_token_hash";
   std::string stored = jobs.setting(kSetting).value_or("");
   if (!options.admin_token.empty()) {
     // The token that this one replaces may have leaked, so a later start must not bring it back.
-    if (!stored.empty() && !secret_matches(options.admin_token, stored)) jobs.put_setting(kSetting, "");
+    if (!stored.empty() && !secret_matches(options.admin_token, stored))
+      Jobs::put_setting(transaction, kSetting, "");
     return hash_secret(options.admin_token);
   }
   if (!stored.empty()) return stored;
   std::string hash = RP_TRY(make_token(folder.admin_token(), "admin_token_written"));
-  jobs.put_setting(kSetting, hash);
+  Jobs::put_setting(transaction, kSetting, hash);
   return hash;
 }
 
@@ -102,7 +106,8 @@ std::string mark_of(const std::string& database, const ServerFolder& folder) {
   return text(folder.path(), "/served-", as_file_name(database));
 }
 
-Status check_not_emptied(Jobs& jobs, const std::string& database, const ServerFolder& folder) {
+Status check_not_emptied(Jobs& jobs, const Transaction& transaction, const std::string& database,
+                         const ServerFolder& folder) {
   constexpr std::string_view kSetting = "was_served";
   if (jobs.setting(kSetting) || jobs.is_doomed()) return {};
   if (jobs.all().empty() && is_there(mark_of(database, folder))) {
@@ -112,24 +117,24 @@ Status check_not_emptied(Jobs& jobs, const std::string& database, const ServerFo
         "copy`; or, to start afresh, delete ",
         mark_of(database, folder));
   }
-  jobs.put_setting(kSetting, "");
+  Jobs::put_setting(transaction, kSetting, "");
   return {};
 }
 
-// Stores all that a start changes, in one turn. Gives the hash of the admin token.
-Result<std::string> take_up(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
-                            const ServerFolder& folder) {
+// Stores all that a start changes, in one transaction. Gives the hash of the admin token.
+Result<std::string> store_startup(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
+                                  const ServerFolder& folder) {
   const std::string state = RP_TRY(name_of_state(options.state));
-  jobs.take_turn();
-  if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, state, folder));
+  const Transaction transaction = jobs.lock();
+  if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, transaction, state, folder));
   if (jobs.is_doomed()) return jobs.commit(false).error();
   for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-    const Status counted = count_lost_rounds(*job, jobs.now());
+    const Status counted = job->count_lost_rounds(transaction, jobs.now());
     if (!counted.ok() && !job->is_stopped_by_damage()) return counted.error();
   }
   for (const JobPackage& package : packages) RP_TRY(check_unchanged(jobs, package.definition));
-  for (JobPackage& package : packages) RP_TRY(adopt(jobs, std::move(package), folder));
-  std::string admin_hash = RP_TRY(admin_token_hash(jobs, options, folder));
+  for (JobPackage& package : packages) RP_TRY(add_or_renew(jobs, transaction, std::move(package), folder));
+  std::string admin_hash = RP_TRY(admin_token_hash(jobs, transaction, options, folder));
   RP_TRY(jobs.commit(false));
   if (jobs.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
   return admin_hash;
@@ -166,7 +171,7 @@ Status serve(ServeOptions options) {
   std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(shared ? std::move(shared) : RP_TRY(open_database(folder)),
                                                  folder.path(), options.unmasker));
   if (!is_new) packages = RP_TRY(package_jobs(options, jobs.get()));
-  const std::string admin_hash = RP_TRY(take_up(*jobs, std::move(packages), options, folder));
+  const std::string admin_hash = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
   jobs->resume();
 
   const size_t count = jobs->all().size();

@@ -1,7 +1,5 @@
 #include "services/server/state_copy.h"
 
-#include <algorithm>
-#include <deque>
 #include <filesystem>
 #include <limits>
 
@@ -10,6 +8,7 @@
 #include "services/server/server_folder.h"
 #include "services/server/store/notes.h"
 #include "services/server/store/schema.h"
+#include "services/server/store/table_copy.h"
 #include "services/sql/database_files.h"
 #include "services/sql/postgres/postgres.h"
 
@@ -18,18 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A page of rows is in memory at once, and a blob's part has half a megabyte.
-constexpr int kBlobsAtOnce = 16;
-constexpr int kRowsAtOnce = 4096;
-
-std::string places_for(size_t values) { return join(std::vector<std::string>(values, "?")); }
-
-// The same wherever the command is run.
-std::string lasting_name(const std::string& place, const std::string& name) {
+// A name for the state that is the same wherever the command is run.
+std::string lasting_name(const std::string& location, const std::string& name) {
   std::error_code ignored;
-  return postgres::is_url(place)
+  return postgres::is_url(location)
              ? name
-             : (fs::absolute(place, ignored) / "").lexically_normal().parent_path().string();
+             : (fs::absolute(location, ignored) / "").lexically_normal().parent_path().string();
 }
 
 // Reads all that has a checksum.
@@ -39,7 +32,7 @@ Status verify_jobs(Database& database, const std::string& name) {
     store.reload();
     if (!row.definition.ok()) store.damage().note(row.definition.error().message);
     if (const Result<Bytes> package = store.package(); package.ok()) {
-      const Result<JobPackage> decoded = decode_package(*package, false);
+      const Result<JobPackage> decoded = read_package(*package);
       if (!decoded.ok()) store.damage().note(decoded.error().message);
     }
     for (const int64_t version : store.kept_versions()) store.weights_file(version, true);
@@ -51,98 +44,27 @@ Status verify_jobs(Database& database, const std::string& name) {
   return {};
 }
 
-class Copier {
- public:
-  Copier(std::unique_ptr<Database> source, std::unique_ptr<Database> target)
-      : source_(std::move(source)), target_(std::move(target)) {}
-
-  Status copy(const StateCopyOptions& options, StateCopy& done) {
-    target_->take_turn();
-    for (const Table& table : server_tables()) {
-      target_->read(kept(text("SELECT job FROM ", table.name, " LIMIT 1")), {}, [&](const SqlRow&) {
-        target_->fail(invalid(done.to, ": it already holds a server's state; copy to an empty database"));
-      });
-    }
-    for (const Table& table : server_tables()) {
-      const int64_t rows = copy_table(table);
-      done.rows += rows;
-      if (std::string_view(table.name) == "jobs") done.jobs = rows;
-    }
-    target_->write("DELETE FROM notes WHERE job = ? AND name = ?", {kNoJob, kMovedNote});
-    if (source_->failure()) return *source_->failure();
-    if (!options.allows_damage) RP_TRY(verify_jobs(*target_, done.from));
-    options.moves ? note_move(*target_) : mark_as_copy(*target_);
-    if (target_->failure()) return *target_->failure();
-    if (options.moves) write_note(*source_, kNoJob, kMovedNote, lasting_name(options.to, done.to));
-    RP_TRY(source_->commit());
-    return target_->commit();
-  }
-
- private:
-  const char* kept(std::string sql) { return statements_.emplace_back(std::move(sql)).c_str(); }
-
-  // An older release's rows lack the last columns. PostgreSQL gives those their defaults by itself, and
-  // SQLite only if the others are named.
-  std::string insert_for(const Table& table, size_t values) {
-    std::vector<std::string> columns;
-    if (!target_->is_shared()) {
-      target_->read("SELECT name FROM pragma_table_info(?) ORDER BY cid LIMIT ?",
-                    {table.name, static_cast<int64_t>(values)},
-                    [&](const SqlRow& row) { columns.emplace_back(row.text(0)); });
-    }
-    return text("INSERT INTO ", table.name, columns.empty() ? "" : text(" (", join(columns), ")"),
-                " VALUES (", places_for(values), ")");
-  }
-
-  int64_t copy_table(const Table& table) {
-    const auto key_size = static_cast<size_t>(std::ranges::count(std::string_view(table.key), ',') + 1);
-    const int page = std::string_view(table.name) == "blobs" ? kBlobsAtOnce : kRowsAtOnce;
-    const std::string order = text(" ORDER BY ", table.key, " LIMIT ", page);
-    const char* first = kept(text("SELECT * FROM ", table.name, order));
-    const char* next = kept(
-        text("SELECT * FROM ", table.name, " WHERE (", table.key, ") > (", places_for(key_size), ")", order));
-    const char* insert = nullptr;
-    int64_t rows = 0;
-    for (Key last; !target_->failure();) {
-      const int64_t before = rows;
-      const Key after = std::exchange(last, {});
-      source_->read(rows == 0 ? first : next, after.values, [&](const SqlRow& row) {
-        if (insert == nullptr) insert = kept(insert_for(table, row.values().size()));
-        target_->write(insert, row.values());
-        if (++rows == before + page) last.keep(row.values().first(key_size));
-      });
-      if (rows < before + page) break;
-    }
-    return rows;
-  }
-
-  // A row's key, beyond the visit to the row.
-  struct Key {
-    void keep(std::span<const SqlValue> of_row) {
-      for (const SqlValue& value : of_row) {
-        const auto* words = std::get_if<std::string_view>(&value);
-        values.push_back(words != nullptr ? SqlValue(std::string_view(texts.emplace_back(*words))) : value);
-      }
-    }
-
-    std::deque<std::string> texts;
-    std::vector<SqlValue> values;
-  };
-
-  std::deque<std::string> statements_;
-  std::unique_ptr<Database> source_;
-  std::unique_ptr<Database> target_;
-};
+Status copy_database(std::unique_ptr<Database> source, std::unique_ptr<Database> target,
+                     const StateCopyOptions& options, StateCopy& done) {
+  const Transaction transaction = target->lock();
+  done.rows = RP_TRY(copy_tables(*source, *target, transaction, done.to));
+  done.jobs = std::ssize(read_job_ids(*target));
+  if (!options.allows_damage) RP_TRY(verify_jobs(*target, done.from));
+  options.moves ? note_move(*target) : mark_as_copy(*target, transaction);
+  if (target->failure()) return *target->failure();
+  if (options.moves) write_note(source->lock(), kNoJob, kMovedNote, lasting_name(options.to, done.to));
+  RP_TRY(source->commit());
+  return target->commit();
+}
 
 Result<std::unique_ptr<Database>> open_source(const StateCopyOptions& options, const StateCopy& names) {
-  const std::string& place = options.from;
+  const Access access = options.moves ? Access::kResume : Access::kSnapshot;
   std::unique_ptr<Database> source =
-      RP_TRY(postgres::is_url(place) ? postgres::open(RP_TRY(postgres::address_of(place)), server_schema(),
-                                                      options.moves ? Access::kResume : Access::kSnapshot)
-                                     : Database::open(ServerFolder::database_in(place), server_schema(),
-                                                      options.moves ? Access::kResume : Access::kSnapshot));
+      RP_TRY(postgres::is_url(options.from)
+                 ? postgres::open(RP_TRY(postgres::address_of(options.from)), server_schema(), access)
+                 : Database::open(ServerFolder::database_in(options.from), server_schema(), access));
   if (!options.moves) return source;
-  source->take_turn();
+  source->lock();
   const std::optional<std::string> earlier = read_note(*source, kNoJob, kMovedNote);
   if (earlier && *earlier != lasting_name(options.to, names.to))
     return invalid(names.from, ": it was already moved to ", *earlier);
@@ -186,7 +108,7 @@ Status copy_to_folder(std::unique_ptr<Database> source, const ServerFolder& fold
   }
   RP_TRY(DatabaseFiles(partial).create());
   if (!postgres::is_url(options.from)) RP_TRY(folder.copy_tokens_from(options.from));
-  RP_TRY(Copier(std::move(source), RP_TRY(Database::open(partial, server_schema()))).copy(options, done));
+  RP_TRY(copy_database(std::move(source), RP_TRY(Database::open(partial, server_schema())), options, done));
   fs::remove(partial + "-shm", failure);
   for (const auto& [from, to] :
        {std::pair(partial + "-wal", folder.database() + "-wal"),
@@ -210,9 +132,9 @@ Result<StateCopy> copy_state(const StateCopyOptions& options) {
   }
   std::unique_ptr<Database> source = RP_TRY(open_source(options, done));
   if (postgres::is_url(options.to)) {
-    RP_TRY(Copier(std::move(source),
-                  RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.to)), server_schema())))
-               .copy(options, done));
+    RP_TRY(copy_database(std::move(source),
+                         RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.to)), server_schema())),
+                         options, done));
     return done;
   }
   RP_TRY(check_empty(options.to));

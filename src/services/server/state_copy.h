@@ -22,8 +22,8 @@ struct StateCopyOptions {
   bool allows_damage = false;  // damaged jobs are copied as they are
 };
 
-/// Each place is a folder or a PostgreSQL URL. The source may be in use, and is copied as it was at one
-/// moment. The target must be empty, and gets all of it, with its checksums verified, or nothing.
+/// Each of `from` and `to` is a folder or a PostgreSQL URL. The source may be in use, and is copied as it was
+/// at one moment. The target must be empty, and gets all of it, with its checksums verified, or nothing.
 Result<StateCopy> copy_state(const StateCopyOptions& options);
 
 }  // namespace redpoll

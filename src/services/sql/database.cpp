@@ -15,14 +15,20 @@ Status Schema::check(int64_t version, bool may_be_empty) const {
   return {};
 }
 
-void Database::write(const char* sql, std::span<const SqlValue> values) {
-  take_turn();
-  written_ = true;
-  if (!failure_) run(sql, values, nullptr);
+void Transaction::write(const char* sql, std::span<const SqlValue> values) const {
+  RP_CHECK(number_ == database_.transaction_number_);
+  database_.written_ = true;
+  if (!database_.failure_) database_.run(sql, values, nullptr);
 }
 
 void Database::read(const char* sql, std::span<const SqlValue> values, const Visit& visit) {
   if (!failure_) run(sql, values, &visit);
+}
+
+int64_t Database::read_integer(const char* sql, SqlValues values) {
+  int64_t found = 0;
+  read(sql, values, [&](const SqlRow& row) { found = row.integer(0); });
+  return found;
 }
 
 void Database::fail(Error error, Cause cause) {
@@ -37,16 +43,19 @@ bool Database::claim_corruption() {
   return true;
 }
 
-void Database::take_turn() {
-  if (!may_change() || failure_) return;
-  wait_for_turn();
-  has_turn_ = !failure_;
-  if (has_turn_ && catch_up_) catch_up_();
+Transaction Database::lock() {
+  if (others_may_write() && !failure_) {
+    wait_for_lock();
+    blocks_others_ = !failure_;
+    if (blocks_others_ && catch_up_) catch_up_();
+  }
+  return {*this, transaction_number_};
 }
 
 Status Database::commit() {
   end_transaction();
-  has_turn_ = written_ = false;
+  ++transaction_number_;
+  blocks_others_ = written_ = false;
   if (failure_) return *std::exchange(failure_, std::nullopt);
   return {};
 }

@@ -1,5 +1,5 @@
-// A database, one transaction at a time. Statements are written for SQLite, in the part that PostgreSQL
-// shares.
+// An SQL database, used one transaction at a time: an SQLite file, or PostgreSQL, which several processes
+// may share. Statements are written for SQLite, in the part of its dialect that PostgreSQL has too.
 #pragma once
 
 #include <chrono>
@@ -21,7 +21,7 @@ namespace redpoll {
 using SqlValue = std::variant<std::monostate, int64_t, double, std::string_view, ByteView>;
 using SqlValues = std::initializer_list<SqlValue>;
 
-/// Its texts and bytes live until the visit ends.
+/// A row of a query's result. Its texts and bytes are valid only during the visit that is given it.
 class SqlRow {
  public:
   explicit SqlRow(std::span<const SqlValue> values) : values_(values) {}
@@ -71,21 +71,42 @@ enum class Cause : uint8_t {
   kStorage,  // it may pass, as a full disk does
   kLost,     // the database's files were deleted, replaced or cut while it was open
   kCorrupt,  // the database cannot make sense of its own pages
-  kDamage,   // one job's rows are damaged, and that job knows it
+  kDamage,   // some rows are damaged; the caller knows which, and the rest can still be used
   kMemory,
 };
 
-/// Its message is short enough to need no allocation.
+/// The error for `Cause::kMemory`. Its message is short enough to need no allocation.
 inline Error out_of_memory() { return {ErrorKind::kIo, "out of memory"}; }
 
-/// In place of a job's key, for the server's own rows and work.
-constexpr int64_t kNoJob = 0;
+class Database;
+
+/// The right to write: proof that the open transaction holds the database's write lock, and has caught up
+/// with what other processes have committed. Whatever writes takes one as a parameter, so the compiler finds
+/// a write without the lock. Get it before reading what the write depends on.
+///
+/// It does not own the transaction, which many requests may share: that ends at `Database::commit`. It cannot
+/// be copied or moved, and a write through it after that commit aborts, on SQLite too.
+class Transaction {
+ public:
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+
+  /// `sql` is as for `Database::read`. A failure may show only at the next read or at the commit.
+  void write(const char* sql, std::span<const SqlValue> values) const;
+  void write(const char* sql, SqlValues values = {}) const { write(sql, std::span(values)); }
+
+ private:
+  friend class Database;
+  Transaction(Database& database, uint64_t number) : database_(database), number_(number) {}
+
+  Database& database_;
+  uint64_t number_;
+};
 
 /// The first statement begins a transaction. The first failure dooms it: later statements do nothing, and
 /// `commit` gives the error. One thread at a time may use it.
 ///
-/// Replicas share a database, and take turns to change it. Outside its turn, each statement of a replica sees
-/// what is committed at that moment.
+/// Reading needs no lock. Without it, each statement on a shared database sees what is committed just then.
 class Database {
  public:
   using Visit = std::function<void(const SqlRow&)>;
@@ -99,23 +120,21 @@ class Database {
   Database& operator=(const Database&) = delete;
   virtual ~Database() = default;
 
-  /// `sql` must stay as long as the database: its compiled form is kept under its address. A write takes the
-  /// turn, and its failure may show only at the next read. A visit must not use the database.
-  void write(const char* sql, std::span<const SqlValue> values);
+  /// `sql` must outlive the database, which keeps its compiled form under its address. `visit` is given each
+  /// row, and must not use the database.
   void read(const char* sql, std::span<const SqlValue> values, const Visit& visit);
-  void write(const char* sql, SqlValues values = {}) { write(sql, std::span(values)); }
   void read(const char* sql, SqlValues values, const Visit& visit) { read(sql, std::span(values), visit); }
+  /// The first column of the last row; 0 if there is none.
+  int64_t read_integer(const char* sql, SqlValues values = {});
 
-  /// Dooms the transaction, for what was read and makes no sense.
-  void fail(Error error, Cause cause = Cause::kStorage);
-  const std::optional<Error>& failure() const { return failure_; }
-  /// Of the latest failure, also after `commit` has given it.
-  Cause cause() const { return cause_; }
-  /// Whether the transaction has failed on corrupt pages, which from then on count as one job's damage.
-  bool claim_corruption();
-  /// Names the job that is charged if memory runs out. It holds until another is named, or the work fails.
-  void work_for(int64_t job) { job_in_hand_ = failure_ ? job_in_hand_ : job; }
-  int64_t job_in_hand() const { return job_in_hand_; }
+  /// Takes the write lock, so that no other process changes the database until `commit`. It costs nothing if
+  /// the lock is held already or the database is not shared. A failure to get it dooms the transaction.
+  Transaction lock();
+  /// `catch_up` is called whenever the lock of a shared database has just been taken.
+  void on_lock(std::function<void()> catch_up) { catch_up_ = std::move(catch_up); }
+  /// Whether other processes are waiting for `commit`, or would have to.
+  bool blocks_others() const { return blocks_others_; }
+  bool others_may_write() const { return is_shared() && !blocks_others_; }
   bool has_written() const { return written_; }
 
   /// On success all that was written is on the disk. On failure it may or may not be, so read it again.
@@ -124,35 +143,41 @@ class Database {
   /// needs those, it falls to a later `commit`. PostgreSQL's files are beyond a client's reach.
   virtual void wipe_history() {}
 
+  /// Dooms the transaction, as when what was read makes no sense.
+  void fail(Error error, Cause cause = Cause::kStorage);
+  const std::optional<Error>& failure() const { return failure_; }
+  /// The cause of the latest failure, also after `commit` has reported it.
+  Cause cause() const { return cause_; }
+  /// Whether the transaction has failed on corrupt pages. If so, its cause becomes `kDamage`.
+  bool claim_corruption();
+  /// A number of the caller's for the work under way. A failure freezes it, so it tells whose work failed.
+  void set_work_tag(int64_t tag) { work_tag_ = failure_ ? work_tag_ : tag; }
+  int64_t work_tag() const { return work_tag_; }
+
   virtual bool is_shared() const { return false; }
-  /// Whether others may change it now.
-  bool may_change() const { return is_shared() && !has_turn_; }
-  /// Whether others wait for `commit`.
-  bool holds_turn() const { return has_turn_; }
-  /// From now until `commit`, nobody else changes it. Call it before reading what a change depends on.
-  void take_turn();
-  /// Called when a turn begins, to read what others have changed.
-  void on_turn(std::function<void()> catch_up) { catch_up_ = std::move(catch_up); }
-  /// Whether another has committed since this was last asked. It sends nothing.
+  /// Whether another process has committed since this was last asked. It costs no round trip.
   virtual bool has_news() { return false; }
-  /// How much longer than usual a turn may take, before its holder counts as frozen.
-  virtual void allow_for(std::chrono::milliseconds /*work*/) {}
-  /// The clock that all who share it go by.
+  /// Gives a holder of the lock this much longer than usual, before others take it for frozen.
+  virtual void extend_timeouts(std::chrono::milliseconds /*extra*/) {}
+  /// The time by the clock that all who share the database go by.
   virtual std::chrono::milliseconds now() { return wall_time(); }
 
  private:
+  friend class Transaction;
+
   /// `visit` is null for a write.
   virtual void run(const char* sql, std::span<const SqlValue> values, const Visit* visit) = 0;
-  virtual void wait_for_turn() {}
+  virtual void wait_for_lock() {}
   /// Commits, or after a failure rolls back.
   virtual void end_transaction() = 0;
 
   std::function<void()> catch_up_;
-  bool has_turn_ = false;
+  uint64_t transaction_number_ = 0;
+  bool blocks_others_ = false;
   bool written_ = false;
   std::optional<Error> failure_;
   Cause cause_ = Cause::kStorage;
-  int64_t job_in_hand_ = kNoJob;
+  int64_t work_tag_ = 0;
 };
 
 }  // namespace redpoll

@@ -49,14 +49,14 @@ std::optional<int64_t> DatabaseFiles::recorded_commits() const {
   return is_number ? std::optional(commits) : std::nullopt;
 }
 
-DatabaseFiles::Sighting DatabaseFiles::look_at(const char* suffix) const {
+DatabaseFiles::FileStatus DatabaseFiles::status_of(const char* suffix) const {
   struct stat status {};
   if (::stat((database_ + suffix).c_str(), &status) != 0) return {};
   return {status.st_ino, status.st_size};
 }
 
 std::optional<int64_t> DatabaseFiles::size_of(const char* suffix) const {
-  const Sighting file = look_at(suffix);
+  const FileStatus file = status_of(suffix);
   return file.inode != 0 ? std::optional(file.size) : std::nullopt;
 }
 
@@ -109,16 +109,16 @@ void DatabaseFiles::sync() const {
 
 bool DatabaseFiles::are_whole() const {
   for (size_t i = 0; i < seen_.size(); ++i) {
-    const Sighting now = look_at(kWatchedSuffixes[i]);
+    const FileStatus now = status_of(kWatchedSuffixes[i]);
     if (seen_[i].inode != 0 && (now.inode != seen_[i].inode || now.size < seen_[i].size)) return false;
   }
   return true;
 }
 
 bool DatabaseFiles::remember() {
-  std::array<Sighting, 2> now{};
+  std::array<FileStatus, 2> now{};
   for (size_t i = 0; i < seen_.size(); ++i) {
-    now[i] = look_at(kWatchedSuffixes[i]);
+    now[i] = status_of(kWatchedSuffixes[i]);
     if (seen_[i].inode != 0 && now[i].inode != seen_[i].inode) return false;
   }
   seen_ = now;

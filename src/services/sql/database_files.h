@@ -1,4 +1,4 @@
-// What SQLite does not notice about its own files: that they have lost commits, or are gone from their place.
+// What SQLite does not notice about its own files: that they have lost commits, or were moved or deleted.
 #pragma once
 
 #include <array>
@@ -48,16 +48,16 @@ class DatabaseFiles {
   bool remember();
 
  private:
-  struct Sighting {
+  struct FileStatus {
     uint64_t inode = 0;  // 0 if there is no such file
     int64_t size = 0;
   };
 
-  Sighting look_at(const char* suffix) const;
+  FileStatus status_of(const char* suffix) const;
 
   std::string database_;
   int count_file_ = -1;
-  std::array<Sighting, 2> seen_{};  // the database and its log
+  std::array<FileStatus, 2> seen_{};  // the database and its log
 };
 
 }  // namespace redpoll

@@ -25,27 +25,28 @@ constexpr int kBusyMilliseconds = 2000;
 std::string uri_of(const std::string& path, std::string_view parameters) {
   std::error_code shows_when_opening;
   std::string uri = "file://";
-  for (const char letter : std::filesystem::absolute(path, shows_when_opening).string())
-    uri += letter == '%' ? "%25" : letter == '?' ? "%3F" : letter == '#' ? "%23" : text(letter);
+  for (const char character : std::filesystem::absolute(path, shows_when_opening).string())
+    uri += character == '%' ? "%25" : character == '?' ? "%3F" : character == '#' ? "%23" : text(character);
   return text(uri, "?", parameters);
 }
 
-int bind(sqlite3_stmt* statement, int place, const SqlValue& value) {
+int bind(sqlite3_stmt* statement, int index, const SqlValue& value) {
   // SQLite takes a null pointer for NULL, which an empty text is not.
-  const auto start = [](std::string_view letters) { return letters.empty() ? "" : letters.data(); };
-  return std::visit(
-      Overloaded{
-          [&](std::monostate) { return sqlite3_bind_null(statement, place); },
-          [&](int64_t number) { return sqlite3_bind_int64(statement, place, number); },
-          [&](double number) { return sqlite3_bind_double(statement, place, number); },
-          [&](std::string_view words) {
-            return sqlite3_bind_text64(statement, place, start(words), words.size(), nullptr, SQLITE_UTF8);
-          },
-          [&](ByteView bytes) {
-            return sqlite3_bind_blob64(statement, place, start(as_text(bytes)), bytes.size(), nullptr);
-          },
-      },
-      value);
+  const auto start = [](std::string_view content) { return content.empty() ? "" : content.data(); };
+  return std::visit(Overloaded{
+                        [&](std::monostate) { return sqlite3_bind_null(statement, index); },
+                        [&](int64_t number) { return sqlite3_bind_int64(statement, index, number); },
+                        [&](double number) { return sqlite3_bind_double(statement, index, number); },
+                        [&](std::string_view content) {
+                          return sqlite3_bind_text64(statement, index, start(content), content.size(),
+                                                     nullptr, SQLITE_UTF8);
+                        },
+                        [&](ByteView bytes) {
+                          return sqlite3_bind_blob64(statement, index, start(as_text(bytes)), bytes.size(),
+                                                     nullptr);
+                        },
+                    },
+                    value);
 }
 
 SqlValue value_in(sqlite3_stmt* statement, int column) {
@@ -81,7 +82,7 @@ class Sqlite final : public Database {
     serves ? connect("mode=rw") : connect_to_read();
     // Before the settings, which would change a file that is not ours.
     const int64_t version = checked_version(is_new);
-    const bool counts_commits = number("SELECT count(*) FROM sqlite_master WHERE name = 'commits'") > 0;
+    const bool counts_commits = read_integer("SELECT count(*) FROM sqlite_master WHERE name = 'commits'") > 0;
     const int64_t commits = counts_commits ? stored_commits() : 0;
     if (commits < recorded) {
       fail(lost(text("it has ", commits, " of the ", *recorded, " commits that ",
@@ -100,8 +101,8 @@ class Sqlite final : public Database {
     sqlite3_file_control(handle_, "main", SQLITE_FCNTL_PERSIST_WAL, &persists);
     if (version > 0 && !counts_commits) drop_free_pages();
     if (!counts_commits) {
-      write("CREATE TABLE commits (count INTEGER NOT NULL)");
-      write("INSERT INTO commits VALUES (0)");
+      lock().write("CREATE TABLE commits (count INTEGER NOT NULL)");
+      lock().write("INSERT INTO commits VALUES (0)");
     }
     migrate(version);
     is_served_ = true;
@@ -136,26 +137,20 @@ class Sqlite final : public Database {
     execute("PRAGMA locking_mode = EXCLUSIVE");  // which keeps the index in memory
   }
 
-  int64_t number(const char* sql) {
-    int64_t found = 0;
-    read(sql, {}, [&](const SqlRow& row) { found = row.integer(0); });
-    return found;
-  }
-
-  int64_t stored_commits() { return number("SELECT count FROM commits"); }
+  int64_t stored_commits() { return read_integer("SELECT count FROM commits"); }
 
   int64_t checked_version(bool is_new) {
-    const int64_t version = number("PRAGMA user_version");
-    if (number("SELECT count(*) FROM sqlite_master") > 0 &&
-        number("PRAGMA application_id") != schema_.application_id)
+    const int64_t version = read_integer("PRAGMA user_version");
+    if (read_integer("SELECT count(*) FROM sqlite_master") > 0 &&
+        read_integer("PRAGMA application_id") != schema_.application_id)
       fail(invalid(path_, ": it is a database, but not a Redpoll ", schema_.owner, "'s"));
     if (version == 0 && !is_new) fail(lost("it has no tables, as when its -wal file is missing or cut"));
     if (const Status known = schema_.check(version, true).within(path_); !known.ok()) fail(known.error());
     return version;
   }
 
-  // Release 0.1.0 left what it deleted in them. This needs room for a copy, and a start must not depend on
-  // it.
+  // Release 0.1.0 left deleted rows in free pages. VACUUM needs room for a copy of the database, so its
+  // failure is logged and does not stop the start.
   void drop_free_pages() {
     if (sqlite3_exec(handle_, "PRAGMA temp_store = FILE; VACUUM", nullptr, nullptr, nullptr) != SQLITE_OK)
       log_event(LogLevel::kError, "free_pages_not_wiped", {{"error", sqlite3_errmsg(handle_)}});
@@ -164,7 +159,7 @@ class Sqlite final : public Database {
 
   void migrate(int64_t version) {
     if (version < std::ssize(schema_.steps))
-      write("UPDATE commits SET count = count");  // begins a transaction
+      lock().write("UPDATE commits SET count = count");  // begins a transaction
     for (int64_t step = version; step < std::ssize(schema_.steps) && !failure(); ++step) {
       execute(text(schema_.steps[static_cast<size_t>(step)], "PRAGMA user_version = ", step + 1,
                    "; PRAGMA application_id = ", schema_.application_id));
@@ -188,9 +183,9 @@ class Sqlite final : public Database {
                       ? SQLITE_OK
                       : sqlite3_prepare_v3(handle_, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, nullptr);
     const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> resetter(statement, sqlite3_reset);
-    int place = 0;
+    int index = 0;
     for (const SqlValue& value : values) {
-      if (outcome == SQLITE_OK) outcome = bind(statement, ++place, value);
+      if (outcome == SQLITE_OK) outcome = bind(statement, ++index, value);
     }
     if (outcome == SQLITE_OK) outcome = sqlite3_step(statement);
     for (; outcome == SQLITE_ROW; outcome = sqlite3_step(statement)) {
@@ -206,7 +201,7 @@ class Sqlite final : public Database {
     if (!is_whole) note_loss();
     int64_t commits = 0;
     if (has_written()) {
-      write("UPDATE commits SET count = count + 1");
+      lock().write("UPDATE commits SET count = count + 1");
       commits = stored_commits();
     }
     if (std::exchange(in_transaction_, false)) step("COMMIT", {}, nullptr);
@@ -218,7 +213,7 @@ class Sqlite final : public Database {
     if (!files_.remember()) note_loss();
   }
 
-  // The log has every earlier state of each page. It does not wait for readers.
+  // Truncates the write-ahead log, which holds earlier states of each page. It does not wait for readers.
   bool empty_log() {
     sqlite3_busy_timeout(handle_, 0);
     const int outcome =
@@ -255,7 +250,7 @@ class Sqlite final : public Database {
 
 Result<std::unique_ptr<Database>> Database::open(const std::string& path, const Schema& schema,
                                                  Access access) {
-  // Its count of the memory in use takes a lock at each allocation.
+  // SQLite's count of the memory in use takes a lock at each allocation.
   [[maybe_unused]] static const int kConfigured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   auto database = std::make_unique<Sqlite>(path, schema);
   RP_TRY(database->start(access));

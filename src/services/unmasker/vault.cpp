@@ -40,7 +40,7 @@ Result<Vault> Vault::open(const std::string& path, int64_t min_threshold, Access
     vault.database_->fail({ErrorKind::kIo, text(path, ": it holds no key. ", kSchema.remedy)});
   } else if (stored.empty()) {
     stored = to_hex(fresh_key());
-    vault.database_->write("INSERT INTO keys VALUES (?)", {stored});
+    vault.database_->lock().write("INSERT INTO keys VALUES (?)", {stored});
   }
   RP_TRY(vault.database_->commit());
   vault.secret_ = RP_TRY(key_from_hex(stored).within(path, ": damaged"));
@@ -89,8 +89,8 @@ Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& re
     } else if (is_spoken_for(*opened)) {
       verdicts.emplace_back(reused(sealed.task));
     } else {
-      database_->write("INSERT OR IGNORE INTO seeds VALUES (?, ?, 0)",
-                       {opened->mark, to_hex(opened->binding)});
+      database_->lock().write("INSERT OR IGNORE INTO seeds VALUES (?, ?, 0)",
+                              {opened->mark, to_hex(opened->binding)});
       verdicts.emplace_back();
     }
   }
@@ -162,13 +162,13 @@ Result<std::variant<std::vector<int64_t>, Objection>> Vault::release(SeedRequest
     number = static_cast<int64_t>(static_cast<uint64_t>(number) & ring);
   if (!earlier) {
     for (const Opened& opened : seeds)
-      database_->write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)",
-                       {opened.mark, to_hex(opened.binding)});
-    database_->write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
-                     {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
+      database_->lock().write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)",
+                              {opened.mark, to_hex(opened.binding)});
+    database_->lock().write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
+                            {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
     // The server has stored the round before, or it would not ask for this one.
     if (terms.deviation > 0) {
-      database_->write(
+      database_->lock().write(
           "UPDATE releases SET fresh_seed = '', live_before = '', live_after = ''"
           " WHERE job = ? AND round < ? AND fresh_seed != ''",
           {job, noise.round});

@@ -6,11 +6,11 @@
 #include "device/update/upload.h"
 #include "host/job/device_config.h"
 #include "host/job/eligibility.h"
+#include "host/job/schedule.h"
 #include "services/server/api/devices.h"
 #include "services/server/api/uploads.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/funnel.h"
-#include "services/server/core/privacy_spend.h"
 
 namespace redpoll {
 namespace {
@@ -48,7 +48,7 @@ std::variant<Visit, http::Response> visit_of(const Call& call) {
 
 Answer refuse(ServedJob& job, const Error& error, const std::string& device, Time now) {
   if (error.kind == ErrorKind::kInvalid)
-    job.complain(funnel::kMalformed, funnel::cohort_of({}), {now, device, error.message});
+    job.activity().complain(funnel::kMalformed, funnel::cohort_of({}), {now, device, error.message});
   return Answer::at_once(http::refusal_for(error));
 }
 
@@ -86,11 +86,11 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   const WeightsFile weights = RP_TRY(job.offered_file(task.version));
   const std::string base = text("/v1/jobs/", job.record().id);
-  const LocalTraining local = job.local_training(*assets, task.version);
+  const LocalTraining local = local_training_in(job.job(), assets->package.local, task.version);
   Tree config = device_config(job.job(), local, assets->package.model->data);
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     std::get<Tree::Table>(config.value).emplace_back("upload", RP_TRY(parse_json(protocol::encode(terms))));
-  if (Tree spend = spend_for_devices(job); spend.as<Tree::Table>() != nullptr)
+  if (Tree spend = job.spend().stamp_for_devices(); spend.as<Tree::Table>() != nullptr)
     std::get<Tree::Table>(config.value).emplace_back("privacy", std::move(spend));
   return reply_with(protocol::TaskReply(
       protocol::TaskOffer{.id = task.id,
@@ -120,13 +120,13 @@ Result<Answer> check_in(const Visit& visit) {
   const Time now = visit.call.now;
   const auto request =
       RP_TRY(protocol::decode<protocol::TaskRequest>(visit.body().empty() ? "{}" : visit.body()));
-  if (std::optional<std::string> unmet = job.turn_away(visit.device, request.info, now))
+  if (std::optional<std::string> unmet = job.activity().turn_away(visit.device, request.info, now))
     return wait(visit, funnel::kIneligible, kIneligibleWait, std::move(*unmet));
   // A job that is over turns nobody away, yet may still have its last version scored.
   const bool can_evaluate =
       request.can_evaluate && !unmet_requirement(job.job().serving.require, request.info);
-  const Reply reply = RP_TRY(job.handle(
-      CheckIn{visit.device, can_evaluate, funnel::cohort_of(request.info), request.is_new_run}, now));
+  const Reply reply = RP_TRY(
+      job.check_in({visit.device, can_evaluate, funnel::cohort_of(request.info), request.is_new_run}, now));
   switch (reply.verdict) {
     case Verdict::kTask: return offer(visit, *reply.task);
     case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull);
@@ -167,8 +167,9 @@ http::Admission admit_update(const Call& call) {
   std::variant<Visit, http::Response> found = visit_of(call);
   if (auto* refusal = std::get_if<http::Response>(&found)) return {.refusal = std::move(*refusal)};
   const Visit& visit = std::get<Visit>(found);
-  if (!visit.job.has_had_task(visit.device)) {
-    const Result<Reply> reply = visit.job.handle(Upload{visit.device, visit.number()}, call.now);
+  if (!visit.job.store().has_had_task(visit.device)) {
+    const Result<Reply> reply =
+        visit.job.handle(visit.job.lock(), Upload{visit.device, visit.number()}, call.now);
     return {.refusal = reply.ok() ? receipt(*reply).response : http::refusal_for(reply.error())};
   }
   const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
@@ -187,20 +188,21 @@ Result<Answer> put_update(const Visit& visit) {
 
 Result<Answer> put_score(const Visit& visit) {
   const ScoreReport report{visit.device, visit.number(), RP_TRY(protocol::decode<Score>(visit.body()))};
-  return receipt(RP_TRY(visit.job.handle(report, visit.call.now)));
+  return receipt(RP_TRY(visit.job.handle(visit.job.lock(), report, visit.call.now)));
 }
 
 Result<Answer> decline(const Visit& visit) {
   const auto [reason, message] = RP_TRY(protocol::decode<protocol::Declination>(visit.body()));
   const bool interrupted = reason == "interrupted";
-  const Reply reply =
-      RP_TRY(visit.job.handle(Decline{visit.device, visit.number(), interrupted}, visit.call.now));
+  const Reply reply = RP_TRY(
+      visit.job.handle(visit.job.lock(), Decline{visit.device, visit.number(), interrupted}, visit.call.now));
   if (reply.verdict == Verdict::kEnded && !interrupted) {
     constexpr size_t kLongestMessage = 500;
     const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported" ||
                           reason == "diverged" || reason == "out_of_range" || reason == "refused";
-    visit.job.complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
-                       {visit.call.now, visit.device, message.substr(0, kLongestMessage)});
+    visit.job.activity().complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"),
+                                  reply.task->cohort,
+                                  {visit.call.now, visit.device, message.substr(0, kLongestMessage)});
   }
   return receipt(reply);
 }
@@ -231,7 +233,7 @@ Result<Answer> propose_columns(const Visit& visit) {
     const DataDescription proposed = RP_TRY(read_proposal(visit.body(), job.job().data));
     if (!proposed.features.empty()) {
       RP_TRY(check_proposal(job, proposed));
-      columns = RP_TRY(keep_first_columns(job.store(), proposed));
+      columns = RP_TRY(keep_first_columns(job.lock(), job.store(), proposed));
     }
   }
   return http::json_response(to_json(tree_of(columns)));

@@ -8,7 +8,7 @@ namespace {
 
 Denial deny(ServedJob& job, Denial denial, const std::string& device, Time now) {
   const std::string_view event = denial.reason == "revoked" ? funnel::kRevoked : funnel::kUnauthorized;
-  job.complain(event, funnel::cohort_of({}), {now, device, denial.message});
+  job.activity().complain(event, funnel::cohort_of({}), {now, device, denial.message});
   return denial;
 }
 
@@ -24,8 +24,9 @@ Entry entry_of(const ServedJob& job, std::string_view bearer, Time now) {
   if (job.job().serving.access == DeviceAccess::kOpen || secret_matches(bearer, job.record().token_hash))
     return std::nullopt;
   if (bearer.empty()) return unauthorized("this job needs its enrolment token");
-  if (!job.jwt_verifier() || !looks_like_jwt(bearer)) return unauthorized("the enrolment token is wrong");
-  Result<JwtClaims> claims = job.jwt_verifier()->verify(bearer, now);
+  if (!job.registration().jwt_verifier() || !looks_like_jwt(bearer))
+    return unauthorized("the enrolment token is wrong");
+  Result<JwtClaims> claims = job.registration().jwt_verifier()->verify(bearer, now);
   if (!claims.ok()) return unauthorized(claims.error().message);
   const Status id = protocol::check_device_id(claims->subject);
   if (!id.ok()) return unauthorized(text("the JWT's subject: ", id.error().message));
@@ -45,7 +46,7 @@ http::Response refusal_for(const Denial& denial) {
 
 std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now) {
   std::optional<DeviceRecord> device;
-  if (job.jwt_verifier() && looks_like_jwt(bearer)) {
+  if (job.registration().jwt_verifier() && looks_like_jwt(bearer)) {
     const Entry entry = entry_of(job, bearer, now);
     if (const auto* denial = std::get_if<Denial>(&entry)) return deny(job, *denial, "", now);
     if (const auto& claims = std::get<0>(entry))
@@ -89,7 +90,7 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
   const std::optional<JwtClaims>& claims = std::get<0>(entry);
   if (claims && claims->subject != device) return deny(job, for_another_device(), device, now);
 
-  job.store().take_turn();
+  const Transaction transaction = job.lock();
   if (enrolment.credential.empty()) enrolment.credential = new_secret();
   const DeviceRecord record{device, hash_secret(enrolment.credential), claims ? claims->expires : Time(0)};
   const DeviceRecord known = job.store().device(device).value_or(DeviceRecord{device});
@@ -98,23 +99,24 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
   if (holder ? holder->id != device : !claims && !known.credential_hash.empty())
     return deny(job, taken(), device, now);
 
-  if (!holder || holder->expires != record.expires) job.store().put_device(record);
+  if (!holder || holder->expires != record.expires) job.store().put_device(transaction, record);
   if (known.credential_hash.empty()) job.store().count(funnel::kEnrolled, funnel::cohort_of({}));
   return protocol::Membership{job.record().id, job.record().name, device, std::move(enrolment.credential)};
 }
 
 Status revoke(ServedJob& job, const std::string& device, Time now) {
-  job.store().take_turn();
+  const Transaction transaction = job.lock();
   DeviceRecord record = job.store().device(device).value_or(DeviceRecord{device});
   record.revoked = true;
-  job.store().put_device(record);
+  job.store().put_device(transaction, record);
   for (const TaskKind kind : {TaskKind::kTrain, TaskKind::kEvaluate}) {
     const std::optional<TaskRow> task = job.store().latest_task_of(device, kind);
-    if (task && task->state == TaskState::kOpen) RP_TRY(job.handle(Decline{device, task->id, true}, now));
+    if (task && task->state == TaskState::kOpen)
+      RP_TRY(job.handle(transaction, Decline{device, task->id, true}, now));
   }
   return {};
 }
 
-void reinstate(ServedJob& job, const std::string& device) { job.store().put_device({device}); }
+void reinstate(ServedJob& job, const std::string& device) { job.store().put_device(job.lock(), {device}); }
 
 }  // namespace redpoll

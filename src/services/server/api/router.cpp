@@ -92,7 +92,7 @@ void Router::check_origin(const std::string& job, const std::string& origin, htt
              constexpr size_t kLongestOrigin = 300;
              const std::string shown = origin.substr(0, kLongestOrigin);
              if (ServedJob* served = jobs.find(job)) {
-               served->complain(funnel::kOriginRefused, funnel::cohort_of({}), {now, "", shown});
+               served->activity().complain(funnel::kOriginRefused, funnel::cohort_of({}), {now, "", shown});
              } else {
                log_event(LogLevel::kWarning, funnel::kOriginRefused, {{"job", job}, {"detail", shown}});
              }

@@ -27,7 +27,7 @@ Answer come_back(const std::string& job_id, const SentUpdate& sent, const Result
     ServedJob* job = jobs.find(job_id);
     if (job == nullptr) return try_again();
     if (!passage.ok()) {
-      job->heard_from_unmasker(passage.error(), now);
+      job->outages().unmasker_failed(passage.error());
       return try_again();
     }
     Result<Answer> answer = take(jobs, *job, sent, *passage, now);
@@ -49,7 +49,7 @@ Answer have_checked(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, co
 Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage passage, Time now) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   if (job.is_stopped_by_damage()) return job.damage().error();
-  job.store().take_turn();
+  const Transaction transaction = job.lock();
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();
   Upload upload{sent.device, sent.task, &update};
@@ -59,7 +59,7 @@ Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage 
   const bool may_count =
       task && task->device == sent.device && (task->state == TaskState::kOpen || is_refusal(task->state));
   if (may_count && !upload.fault) {
-    if (job.unmasker_trouble() || passage.waits == kMostWaits) return try_again();
+    if (job.outages().unmasker_trouble() || passage.waits == kMostWaits) return try_again();
     if (!passage.objection) return have_checked(jobs, job, sent, terms.masking, update.sealed_seed);
     if (!passage.objection->empty()) {
       upload.fault = UpdateFault{FaultKind::kMisshapen, *passage.objection};
@@ -69,7 +69,7 @@ Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage 
                            [id = job.record().id, sent, passage] { return come_back(id, sent, passage); });
     }
   }
-  return receipt(RP_TRY(job.handle(upload, now)));
+  return receipt(RP_TRY(job.handle(transaction, upload, now)));
 }
 
 }  // namespace

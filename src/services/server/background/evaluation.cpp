@@ -15,9 +15,9 @@ namespace redpoll {
 namespace {
 
 // Has a mark for each time that scoring began and has not ended. A process that the system kills for its
-// memory can leave no other word.
+// memory can leave no other trace.
 constexpr std::string_view kUnfinishedNote = "unfinished_evaluations";
-constexpr size_t kMostUnfinished = 3;  // so that a server that was merely restarted still scores
+constexpr size_t kMaxUnfinished = 3;  // so that a server that was merely restarted still scores
 constexpr const char* kMemoryAdvice = "; `redpoll check` tells how much scoring needs";
 constexpr Duration kEvaluationRetry = std::chrono::seconds(1);
 
@@ -56,24 +56,24 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
     is_cancelled_ = job.state().phase == Phase::kCancelled;
     if (is_cancelled_) return;
-    // The scoring thread's own word would come too late to be stored.
-    if (loop.is_stopping() && busy_) return job.store().put_note(kUnfinishedNote, "");
+    // The scoring thread's own report would come too late to be stored.
+    if (loop.is_stopping() && busy_) return job.store().put_note(job.lock(), kUnfinishedNote, "");
     // A job that finishes early makes its latest version due.
-    const std::pair standing(job.state().version, job.last_version());
-    // Asking keeps the other replicas from scoring the same.
-    if (busy_) return void(job.store().may_score(now));
-    if (idle_at_ == standing) return;
+    const std::pair progress(job.state().version, job.last_version());
+    // Renewing the lease keeps the other replicas from scoring the same version.
+    if (busy_) return void(job.store().claim_scoring_lease(now));
+    if (idle_at_ == progress) return;
     if (std::exchange(is_new_, false) && evaluation_failure(job)) {
       // A restart is a reason to try again.
       busy_ = true;
       return post(loop, [](ServedJob& same, Time) {
-        same.store().put_note(kEvaluationFailureNote, "");
-        same.store().put_note(kUnfinishedNote, "");
+        same.store().put_note(same.lock(), kEvaluationFailureNote, "");
+        same.store().put_note(same.lock(), kUnfinishedNote, "");
       });
     }
     const std::vector<int64_t> pending = pending_scores(job);
-    if (pending.empty() && !jobs.is_doomed()) idle_at_ = standing;
-    if (pending.empty() || !job.store().may_score(now)) return;
+    if (pending.empty() && !jobs.is_doomed()) idle_at_ = progress;
+    if (pending.empty() || !job.store().claim_scoring_lease(now)) return;
     if (!outcome_ || version_ != pending[0]) {
       start(loop, job, pending[0]);
     } else if (now >= stored_at_ + kEvaluationRetry || now < stored_at_) {
@@ -86,18 +86,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
  private:
   // Any thread may call it. The scorer is busy until `work` has run, or a failed transaction has dropped it.
   void post(JobLoop& loop, std::function<void(ServedJob&, Time)> work) {
-    const std::shared_ptr<Scorer> self = shared_from_this();
-    loop.post({.run =
-                   [self, work = std::move(work)](Jobs& jobs, Time now) {
-                     if (ServedJob* job = jobs.find(self->job_id_)) work(*job, now);
-                     self->busy_ = false;
-                     return Answer();
-                   },
-               .unavailable =
-                   [self] {
-                     self->busy_ = false;
-                     return http::Response();
-                   }});
+    loop.post_for_job(job_id_, std::move(work), [self = shared_from_this()] { self->busy_ = false; });
   }
 
   void start(JobLoop& loop, ServedJob& job, int64_t version) {
@@ -105,9 +94,9 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     version_ = version;
     outcome_.reset();
     const std::string unfinished = job.store().note(kUnfinishedNote).value_or("");
-    if (unfinished.size() >= kMostUnfinished) {
+    if (unfinished.size() >= kMaxUnfinished) {
       return finish(loop,
-                    Error{ErrorKind::kIo, text("the server ended ", kMostUnfinished,
+                    Error{ErrorKind::kIo, text("the server ended ", kMaxUnfinished,
                                                " times in a row while it scored, probably out of memory, "
                                                "and scores no more until it is restarted",
                                                kMemoryAdvice)});
@@ -129,12 +118,9 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   }
 
   void note_unfinished(JobLoop& loop, std::string marks) const {
-    loop.post({.run =
-                   [id = job_id_, marks = std::move(marks)](Jobs& jobs, Time) {
-                     if (ServedJob* job = jobs.find(id)) job->store().put_note(kUnfinishedNote, marks);
-                     return Answer();
-                   },
-               .unavailable = [] { return http::Response(); }});
+    loop.post_for_job(job_id_, [marks = std::move(marks)](ServedJob& job, Time) {
+      job.store().put_note(job.lock(), kUnfinishedNote, marks);
+    });
   }
 
   void finish(JobLoop& loop, const Result<Score>& outcome) {
@@ -154,8 +140,9 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
   void store(ServedJob& job, Time now) {
     stored_at_ = now;
-    if (outcome_->ok()) return job.put_score(version_, outcome_->value(), now);
-    job.store().put_note(kEvaluationFailureNote,
+    if (outcome_->ok())
+      return job.store().fail_unless(job.put_score(job.lock(), version_, outcome_->value(), now));
+    job.store().put_note(job.lock(), kEvaluationFailureNote,
                          to_json(Tree::Table{{"version", version_}, {"message", outcome_->error().message}}));
   }
 
@@ -175,7 +162,7 @@ JobLoop::Observer background_evaluation() {
   return [scorers = std::map<std::string, std::shared_ptr<Scorer>>()](JobLoop& loop, Jobs& jobs,
                                                                       Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      if (job->definition().evaluation_sha256.empty()) continue;
+      if (job->registration().definition().evaluation_sha256.empty()) continue;
       std::shared_ptr<Scorer>& scorer = scorers[job->record().id];
       if (!scorer) scorer = std::make_shared<Scorer>(job->record().id);
       scorer->follow(loop, jobs, *job, now);

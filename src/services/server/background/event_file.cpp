@@ -12,15 +12,15 @@ namespace redpoll {
 namespace {
 
 // Keys of fields: a field's number times 8, plus its wire type.
-constexpr char kWallTime = 0x09;  // these four: of an Event
+constexpr char kWallTime = 0x09;  // from here on: of an Event
 constexpr char kStep = 0x10;
 constexpr char kFileVersion = 0x1A;
 constexpr char kSummary = 0x2A;
 constexpr char kValue = 0x0A;  // of a Summary
-constexpr char kTag = 0x0A;    // these two: of a Value
+constexpr char kTag = 0x0A;    // from here on: of a Value
 constexpr char kSimpleValue = 0x15;
 
-constexpr uint64_t kLongestEvent = 1 << 12;
+constexpr uint64_t kMaxEvent = 1 << 12;
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
@@ -115,7 +115,7 @@ Status recover_event_file(const std::string& path, Time created,
   uint64_t sound = 0;
   for (std::string bytes; read_checked(file.get(), sizeof(uint64_t), bytes);) {
     const uint64_t length = ByteReader(bytes_of(bytes)).read<uint64_t>("a length").value();
-    if (length > kLongestEvent || !read_checked(file.get(), length, bytes)) break;
+    if (length > kMaxEvent || !read_checked(file.get(), length, bytes)) break;
     visit_event(bytes, visit);
     sound += sizeof(uint64_t) + length + 2 * sizeof(uint32_t);
   }

@@ -17,7 +17,7 @@ struct Scalar {
   double value = 0;
 };
 
-/// One record.
+/// One record, with these scalars for one step.
 std::string encode_event(Time time, int64_t step, const std::vector<Scalar>& scalars);
 
 /// Makes the file and its folder if need be, and cuts off whatever follows its last sound record. `visit`

@@ -84,12 +84,13 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
   return settled;
 }
 
-// One job's file. Only the loop's thread changes it.
-class Board : public std::enable_shared_from_this<Board> {
+// Keeps one job's event file up to date. Only the loop's thread changes it.
+class EventWriter : public std::enable_shared_from_this<EventWriter> {
  public:
-  Board(const std::string& folder, const JobRecord& record)
+  EventWriter(const std::string& folder, const JobRecord& record)
       : path_(text(folder, "/", as_file_name(record.name), "-", record.id.substr(0, 8),
                    "/events.out.tfevents.", record.created / 1s, ".redpoll")),
+        job_id_(record.id),
         created_(record.created) {}
 
   void follow(JobLoop& loop, ServedJob& job, Time now) {
@@ -135,18 +136,11 @@ class Board : public std::enable_shared_from_this<Board> {
             if (tag == kEvaluation) found.evaluation = step;
             if (tag == kDevices) found.devices = step;
           });
-      loop.post({.run =
-                     [self, found, status](Jobs&, Time now) {
-                       self->recovering_ = false;
-                       self->written_ = found;
-                       if (!status.ok()) self->fail(status.error(), now);
-                       return Answer();
-                     },
-                 .unavailable =
-                     [self] {
-                       self->recovering_ = false;
-                       return http::Response();
-                     }});
+      const auto resume = [self, found, status](ServedJob&, Time now) {
+        self->written_ = found;
+        if (!status.ok()) self->fail(status.error(), now);
+      };
+      loop.post_for_job(self->job_id_, resume, [self] { self->recovering_ = false; });
     });
   }
 
@@ -158,6 +152,7 @@ class Board : public std::enable_shared_from_this<Board> {
   }
 
   const std::string path_;
+  const std::string job_id_;
   const Time created_;
   std::optional<Written> written_;  // empty until the file has been read
   bool recovering_ = false;
@@ -170,12 +165,12 @@ class Board : public std::enable_shared_from_this<Board> {
 }  // namespace
 
 JobLoop::Observer tensorboard_writer(std::string folder) {
-  return [folder = std::move(folder), boards = std::map<std::string, std::shared_ptr<Board>>()](
+  return [folder = std::move(folder), writers = std::map<std::string, std::shared_ptr<EventWriter>>()](
              JobLoop& loop, Jobs& jobs, Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      std::shared_ptr<Board>& board = boards[job->record().id];
-      if (!board) board = std::make_shared<Board>(folder, job->record());
-      board->follow(loop, *job, now);
+      std::shared_ptr<EventWriter>& writer = writers[job->record().id];
+      if (!writer) writer = std::make_shared<EventWriter>(folder, job->record());
+      writer->follow(loop, *job, now);
     }
   };
 }

@@ -7,61 +7,75 @@ namespace {
 constexpr Duration kRetryEvery = std::chrono::milliseconds(250);
 constexpr Duration kProbeEvery = std::chrono::seconds(10);
 
-struct Errand {
-  bool is_out = false;
-  Time back_at{};
+// A job has at most one request to its unmasker under way.
+struct UnmaskerRequest {
+  bool is_pending = false;
+  Time answered_at{};
 };
 
+using Masks = Result<std::vector<int64_t>>;
+
+// `asked_at` is the job's state when the request was made.
+Status take_answer(ServedJob& job, const JobState& asked_at, const Masks& masks, Time now) {
+  if (!masks.ok()) {
+    job.outages().unmasker_failed(masks.error());
+    return {};
+  }
+  const bool was_away = job.outages().unmasker_answered();
+  if (!was_away && !asked_at.is_sealed) return {};
+  const Transaction transaction = job.lock();
+  if (job.is_stopped_by_damage()) return {};
+  if (was_away) {
+    RP_TRY(job.handle(transaction, Control::kStart, now));
+    job.outages().reset_deadlines(transaction, now);
+  }
+  // Another replica may have closed the round meanwhile.
+  const bool closes = asked_at.is_sealed && job.state().is_sealed && job.state().version == asked_at.version;
+  return closes ? job.tick(transaction, now, &*masks) : Status();
+}
+
+// Asks for a sealed round's masks, and otherwise only whether the unmasker is there.
 // A sealed set of tasks is stored before this runs, so after any crash the unmasker is asked the same again.
-void send_out(JobLoop& loop, Jobs& jobs, ServedJob& job, const std::shared_ptr<Errand>& errand) {
+void ask_unmasker(JobLoop& loop, Jobs& jobs, ServedJob& job, const std::shared_ptr<UnmaskerRequest>& latest) {
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   if (!assets.ok()) return;
   // Another replica may have closed the round, and then the seeds are the next one's.
-  if (job.state().is_sealed) jobs.take_turn();
+  if (job.state().is_sealed) job.lock();
   const JobState state = job.state();
   unmasker::SeedRequest request{job.upload_terms(**assets).masking};
   if (state.is_sealed) request.seeds = job.store().sealed_seeds();
   if (jobs.is_doomed()) return;
-  errand->is_out = true;
-  loop.in_background(WorkQueue::kUnmasker, [&loop, errand, state, request = std::move(request),
+  latest->is_pending = true;
+  loop.in_background(WorkQueue::kUnmasker, [&loop, latest, state, request = std::move(request),
                                             link = jobs.unmasker(), url = job.job().masking.unmasker] {
-    const auto masks = std::make_shared<Result<std::vector<int64_t>>>(std::vector<int64_t>());
+    const auto masks = std::make_shared<Masks>(std::vector<int64_t>());
     if (state.is_sealed) {
       *masks = link->release(url, request);
     } else if (const Status status = link->probe(url, request.terms); !status.ok()) {
       *masks = status.error();
     }
-    loop.post({.run =
-                   [=, id = request.terms.job_id](Jobs& current, Time now) {
-                     ServedJob* asker = current.find(id);
-                     if (asker == nullptr) return Answer();
-                     asker->heard_from_unmasker(masks->ok() ? Status() : masks->error(), now);
-                     if (masks->ok() && state.is_sealed) asker->unmask(state.version, **masks, now);
-                     *errand = {false, now};
-                     return Answer();
-                   },
-               .unavailable =
-                   [errand] {
-                     errand->is_out = false;
-                     return http::Response();
-                   }});
+    const auto take = [=](ServedJob& asker, Time now) {
+      asker.store().fail_unless(take_answer(asker, state, *masks, now));
+      latest->answered_at = now;
+    };
+    loop.post_for_job(request.terms.job_id, take, [latest] { latest->is_pending = false; });
   });
 }
 
 }  // namespace
 
 JobLoop::Observer unmasking() {
-  return [errands = std::map<std::string, std::shared_ptr<Errand>>()](JobLoop& loop, Jobs& jobs,
-                                                                      Time now) mutable {
+  return [requests = std::map<std::string, std::shared_ptr<UnmaskerRequest>>()](JobLoop& loop, Jobs& jobs,
+                                                                                Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       if (!job->job().masking.is_on || job->is_stopped_by_damage() || is_over(job->state().phase)) continue;
-      std::shared_ptr<Errand>& errand = errands[job->record().id];
-      if (!errand) errand = std::make_shared<Errand>();
-      const Duration rest = job->unmasker_trouble() || jobs.storage_trouble() ? kRetryEvery
-                            : job->state().is_sealed                          ? Duration(0)
-                                                                              : kProbeEvery;
-      if (!errand->is_out && std::chrono::abs(now - errand->back_at) >= rest)
-        send_out(loop, jobs, *job, errand);
+      std::shared_ptr<UnmaskerRequest>& latest = requests[job->record().id];
+      if (!latest) latest = std::make_shared<UnmaskerRequest>();
+      const Duration rest = job->outages().unmasker_trouble() || jobs.storage_trouble() ? kRetryEvery
+                            : job->state().is_sealed                                    ? Duration(0)
+                                                                                        : kProbeEvery;
+      if (!latest->is_pending && std::chrono::abs(now - latest->answered_at) >= rest)
+        ask_unmasker(loop, jobs, *job, latest);
     }
   };
 }

@@ -93,10 +93,10 @@ Result<DataDescription> kept_columns(const JobStore& store) {
   return Error{ErrorKind::kIo, "the job's stored columns are damaged: " + columns.error().message};
 }
 
-Result<DataDescription> keep_first_columns(JobStore& store, const DataDescription& columns) {
-  store.take_turn();
+Result<DataDescription> keep_first_columns(const Transaction& transaction, JobStore& store,
+                                           const DataDescription& columns) {
   if (store.note(kColumnsNote)) return kept_columns(store);
-  store.put_note(kColumnsNote, to_json(tree_of(columns)));
+  store.put_note(transaction, kColumnsNote, to_json(tree_of(columns)));
   return columns;
 }
 

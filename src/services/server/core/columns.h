@@ -13,7 +13,7 @@
 
 namespace redpoll {
 
-/// Of a proposal's JSON, and of the columns that are kept.
+/// The limit on a proposal's JSON, and on that of the columns that are kept.
 constexpr size_t kMaxColumnsBytes = 1 << 20;
 
 /// What a device sends: the names and kinds of its columns, and nothing that it has found in their cells.
@@ -25,15 +25,16 @@ Result<DataDescription> read_proposal(std::string_view json, const DataOptions& 
 /// Refuses features that are not as many values as the model takes.
 Status check_columns_fit(const DataDescription& columns, const Model& model);
 
-/// As the server stores and sends them.
+/// Reads columns as the server stores and sends them.
 Result<DataDescription> read_columns(std::string_view json);
 
 Result<DataDescription> kept_columns(const JobStore& store);
 
 /// Keeps these, unless another request or replica has kept some first. Gives those that are kept.
-Result<DataDescription> keep_first_columns(JobStore& store, const DataDescription& columns);
+Result<DataDescription> keep_first_columns(const Transaction& transaction, JobStore& store,
+                                           const DataDescription& columns);
 
-/// Empty ones change nothing.
+/// Writes the columns into the model's description of its data, unless they are empty.
 void give_columns(Model& model, const DataDescription& columns);
 
 }  // namespace redpoll

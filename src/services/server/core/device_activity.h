@@ -1,14 +1,16 @@
-// What a server has lately seen of a job's devices, for telling an operator why the job waits.
+// What a job's devices have been doing: the funnel's counts, and the latest complaints, from which an
+// operator is told why the job waits. None of it needs the lock, since no reply promises it.
 #pragma once
 
 #include <map>
 
-#include "host/coordinator/store.h"
-#include "services/sql/database.h"
+#include "device/protocol/messages.h"
+#include "host/coordinator/coordinator.h"
+#include "services/server/core/registration.h"
 
 namespace redpoll {
 
-/// The latest time that something went wrong for a reason, in words for an operator.
+/// One time that something went wrong with a device, described for an operator.
 struct Complaint {
   Time time{};
   std::string device;
@@ -17,40 +19,49 @@ struct Complaint {
 
 /// How much of a problem one kind of complaint has been since some time.
 struct Prevalence {
-  int64_t devices = 0;  // up to `Sightings::kMostDevices`; all that gave no id count as one
+  int64_t devices = 0;  // up to `DeviceActivity::kMaxDevices`; all that gave no id count as one
   double weight = 0;    // 1 for each of them, and less the longer ago it last complained
   bool is_repeated = false;
 };
 
-class Sightings {
+class DeviceActivity {
  public:
-  static constexpr int64_t kMostDevices = 16;
+  static constexpr int64_t kMaxDevices = 16;
 
-  void check_in(Time now);
-  void complain(std::string_view event, Complaint complaint);
+  DeviceActivity(JobStore& store, const Registration& registration)
+      : store_(store), registration_(registration) {}
+
+  /// Counts what the coordinator has decided.
+  void count(const Event& event, const Decision& decision, Time now);
+  /// Counts and logs an event of core/funnel.h, and remembers `complaint` as its latest example.
+  void complain(std::string_view event, const std::string& cohort, Complaint complaint);
+  /// What the job's `[devices.require]` finds lacking in a device that checks in, if anything; it is counted.
+  std::optional<std::string> turn_away(const std::string& device, const protocol::DeviceInfo& info, Time now);
 
   std::optional<Time> last_check_in() const { return last_check_in_; }
-  /// By event.
+  /// The latest of each event.
   const std::map<std::string, Complaint, std::less<>>& complaints() const { return complaints_; }
-
   Prevalence prevalence(std::string_view event, Time since, Time now) const;
 
-  /// Learns what other replicas have seen, and tells them what this one has.
-  void share(Database& database, int64_t job);
+  /// Learns what other replicas have seen, and tells them what this one has. Only news takes the lock.
+  void share(Database& database);
 
  private:
-  struct Complainer {
+  struct Occurrence {
     Time time{};
     bool is_repeated = false;
   };
 
-  void note(std::string_view event, const std::string& device, Time time);
+  void count_check_in(const std::string& cohort, Time now);
+  void remember(std::string_view event, Complaint complaint);
   void merge(const Tree& stored);
 
+  JobStore& store_;
+  const Registration& registration_;
   std::optional<Time> last_check_in_;
   std::map<std::string, Complaint, std::less<>> complaints_;
-  std::map<std::string, std::map<std::string, Complainer>, std::less<>>
-      complainers_;  // by event, the latest devices
+  // By event, the devices that it has happened to most lately.
+  std::map<std::string, std::map<std::string, Occurrence>, std::less<>> occurrences_;
   bool has_news_ = false;
 };
 

@@ -17,7 +17,7 @@ void renumber(Argument& argument, const std::vector<ValueRef>& values) {
   }
 }
 
-// Of the batch's inputs, by their place in it, when the data has these shapes.
+// Of the batch's inputs, by their index in it, when the data has these shapes.
 Result<std::map<size_t, Shape>> batch_shapes(const Model& model, std::vector<Shape> data) {
   const graph::Graph graph = RP_TRY(lower::lower(model, {.shapes = std::move(data)}));
   std::map<size_t, Shape> shapes;
@@ -33,7 +33,7 @@ void append_loss(Program& program, Program loss, const std::map<size_t, Shape>& 
   std::vector<ValueRef> values(value_count(loss));
   auto next = static_cast<int32_t>(value_count(program));
   size_t prediction = 0;
-  size_t place = inputs_of(program, InputRole::kData).size();
+  size_t index = inputs_of(program, InputRole::kData).size();
   for (ProgramInput& input : loss.inputs) {
     if (input.role == InputRole::kPrediction) {
       values[input.value.index] = outputs[prediction++]->value;
@@ -41,7 +41,7 @@ void append_loss(Program& program, Program loss, const std::map<size_t, Shape>& 
     }
     if (input.role == InputRole::kTarget) {
       input.spec.shape.clear();
-      for (const int64_t size : shapes.at(place++)) input.spec.shape.push_back({size});
+      for (const int64_t size : shapes.at(index++)) input.spec.shape.push_back({size});
     }
     input.value = values[input.value.index] = {next++};
     program.inputs.push_back(std::move(input));
@@ -95,12 +95,7 @@ Status check_buffers(const Job& job, const UpdateLayout& layout) {
                  " is \"executorch\", whose devices send back only parameters, so the buffer ",
                  quote(buffer->name),
                  " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
-                 "use group norm in its place, or set flare.payload to \"weights\"");
-}
-
-Status check_for_executorch(const JobPackage& package) {
-  RP_TRY(write_device_pte(package).within("the model cannot be written for ExecuTorch"));
-  return {};
+                 "use group norm in its location, or set flare.payload to \"weights\"");
 }
 
 Status check_unscaled(const Job& job, const DataDescription& data) {
@@ -108,7 +103,7 @@ Status check_unscaled(const Job& job, const DataDescription& data) {
   return invalid(
       job.place_of("flare.payload"),
       " is \"weights\", which cannot carry the scale of the model's inputs or targets, so its devices "
-      "would train on unscaled data. Scale inside the model, in place of data.standardize, "
+      "would train on unscaled data. Scale inside the model, in location of data.standardize, "
       "data.mean or data.standardize_targets, or set flare.payload to \"executorch\"");
 }
 
@@ -150,17 +145,18 @@ Status check_flare_job(const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.serving.flare) return {};
   constexpr uint64_t kPrintedNumber = 24;  // bytes, as Python writes it
-  const std::string place = job.place_of("flare.payload");
+  const std::string location = job.place_of("flare.payload");
   if (package.layout.differences + package.layout.values > flare::kMaxBodyBytes / kPrintedNumber)
-    return unsupported(place,
+    return unsupported(location,
                        ": a result of this model would be more than 4 GB of JSON; train fewer parameters");
   const bool sends_weights = flare::sends_weights(job);
   // A job that release 0.1.0 began goes on as it was.
   if (job.format > 1)
     RP_TRY(sends_weights ? flare::check_unscaled(job, package.model->data)
                          : flare::check_buffers(job, package.layout));
-  if (sends_weights) return flare::check_for_json(*package.model).within(place);
-  return flare::check_for_executorch(package).within(place);
+  if (sends_weights) return flare::check_for_json(*package.model).within(location);
+  RP_TRY(flare::write_device_pte(package).within(location, ": the model cannot be written for ExecuTorch"));
+  return {};
 }
 
 }  // namespace redpoll

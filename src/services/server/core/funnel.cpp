@@ -7,23 +7,23 @@ namespace redpoll::funnel {
 namespace {
 
 // Cohorts become labels of metrics, so they are short and plain.
-std::string plain_word(const protocol::DeviceInfo& info, const std::string& key) {
-  constexpr size_t kLongest = 32;
+std::string cohort_part(const protocol::DeviceInfo& info, const std::string& key) {
+  constexpr size_t kMaxLength = 32;
   const auto found = info.find(key);
   if (found == info.end() || found->second.empty()) return "unknown";
-  std::string word = found->second.substr(0, kLongest);
-  std::ranges::transform(word, word.begin(), [](unsigned char letter) {
-    const bool kept =
-        letter < 0x80 && (std::isalnum(letter) != 0 || letter == '.' || letter == '-' || letter == '+');
-    return kept ? static_cast<char>(std::tolower(letter)) : '_';
+  std::string part = found->second.substr(0, kMaxLength);
+  std::ranges::transform(part, part.begin(), [](unsigned char character) {
+    const bool kept = character < 0x80 && (std::isalnum(character) != 0 || character == '.' ||
+                                           character == '-' || character == '+');
+    return kept ? static_cast<char>(std::tolower(character)) : '_';
   });
-  return word;
+  return part;
 }
 
 }  // namespace
 
 std::string cohort_of(const protocol::DeviceInfo& info) {
-  return text(plain_word(info, "platform"), " ", plain_word(info, "app_version"));
+  return text(cohort_part(info, "platform"), " ", cohort_part(info, "app_version"));
 }
 
 }  // namespace redpoll::funnel

@@ -1,4 +1,5 @@
-// The way from check-in to accepted update, as the names that it is counted under.
+// The funnel from check-in to accepted update: the names under which each step, and each way to drop out, is
+// counted.
 #pragma once
 
 #include <string>

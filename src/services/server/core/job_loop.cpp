@@ -6,17 +6,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr auto kTendEvery = 250ms;
+constexpr auto kMaintainEvery = 250ms;
 constexpr auto kCountsEvery = 5s;
 constexpr auto kSharedCountsEvery = 1s;  // the dashboard may be reading another replica
-// A commit costs about as much as a few uploads, so while requests come together the next waits for company.
+// Group commit. A commit costs about as much as a few uploads, so while requests come together, commits are
+// spaced out to let a batch build up.
 constexpr auto kCommitSpacing = 10ms;
 constexpr auto kSharedCommitSpacing = 100ms;
-constexpr size_t kEnoughCompany = 48;  // requests
-// Requests that come at random often miss each other, so commits keep their spacing after the last that met.
-constexpr auto kExpectCompanyFor = 500ms;
+constexpr size_t kFullBatch = 48;  // requests, with which a replica waits no longer
+// Requests that come at random often miss each other, so the spacing holds for so long after any that met.
+constexpr auto kKeepSpacingFor = 500ms;
 // However long the queue, a reply waits no longer than this for others' work.
-constexpr auto kLongestHold = 100ms;
+constexpr auto kMaxHold = 100ms;
 
 constexpr auto kRetryBackgroundAfter = 1s;
 
@@ -69,34 +70,48 @@ void JobLoop::post(Work work) {
 }
 
 void JobLoop::run_soon(Work work) {
-  std::unique_lock turn(turn_, std::defer_lock);
-  if (work.on_stored_state || is_replica_ || !asleep_ || !turn.try_lock() || jobs_->is_doomed())
+  std::unique_lock jobs_lock(jobs_mutex_, std::defer_lock);
+  if (work.on_stored_state || is_replica_ || !asleep_ || !jobs_lock.try_lock() || jobs_->is_doomed())
     return post(std::move(work));
   Answer answer = answer_to(work);
   const bool waits = answer.waits || jobs_->is_doomed();
   const bool must_wake = (waits || jobs_->has_changes()) && !std::exchange(will_commit_, true);
   if (waits) {
     hold(std::move(work), std::move(answer));
-    turn.unlock();
+    jobs_lock.unlock();
   } else {
-    turn.unlock();
+    jobs_lock.unlock();
     release(std::move(work), std::move(answer));
   }
   if (must_wake) post({.run = [](Jobs&, Time) { return Answer::at_once({}); }});
 }
 
-void JobLoop::in_background(WorkQueue queue, std::function<void()> work) {
-  keep_trying(queue, jobs_->job_in_hand(), std::move(work));
+void JobLoop::post_for_job(std::string job_id, std::function<void(ServedJob&, Time)> work,
+                           const std::function<void()>& done) {
+  const auto run = [job_id = std::move(job_id), work = std::move(work), done](Jobs& jobs, Time now) {
+    if (ServedJob* job = jobs.find(job_id)) work(*job, now);
+    done();
+    return Answer();
+  };
+  const auto dropped = [done] {
+    done();
+    return http::Response();
+  };
+  post({.run = run, .unavailable = dropped});
 }
 
-void JobLoop::keep_trying(WorkQueue queue, int64_t job, std::function<void()> work) {
+void JobLoop::in_background(WorkQueue queue, std::function<void()> work) {
+  run_with_retries(queue, jobs_->current_job(), std::move(work));
+}
+
+void JobLoop::run_with_retries(WorkQueue queue, int64_t job, std::function<void()> work) {
   workers_[static_cast<size_t>(queue)].post([this, queue, job, work = std::move(work)] {
     try {
       work();
     } catch (const std::bad_alloc&) {
       ran_out_of_memory(job);
       std::this_thread::sleep_for(kRetryBackgroundAfter);
-      keep_trying(queue, job, work);
+      run_with_retries(queue, job, work);
     }
   });
 }
@@ -113,30 +128,30 @@ void JobLoop::stop() {
   }
   arrived_.notify_one();
   if (thread_.joinable()) thread_.join();
-  for (BackgroundWorker& queue : workers_) queue.stop();
+  for (BackgroundWorker& worker : workers_) worker.stop();
 }
 
 void JobLoop::serve() {
-  Clock::time_point next_tend = Clock::now();
+  Clock::time_point next_maintenance = Clock::now();
   const auto counts_every = is_replica_ ? kSharedCountsEvery : kCountsEvery;
-  Clock::time_point next_counts = next_tend + counts_every;
+  Clock::time_point next_counts = next_maintenance + counts_every;
   std::deque<Work> batch;
-  std::unique_lock turn(turn_);
+  std::unique_lock jobs_lock(jobs_mutex_);
   for (bool goes_on = true; goes_on;) {
     will_commit_ = jobs_->has_changes();
-    const Clock::time_point until = wake_time(next_tend);
-    turn.unlock();
+    const Clock::time_point until = wake_time(next_maintenance);
+    jobs_lock.unlock();
     goes_on = take(batch, until);
-    turn.lock();
+    jobs_lock.lock();
     try {
       perform_or_gather(batch, !goes_on);
       const Clock::time_point now = Clock::now();
-      if (now >= next_tend || !goes_on) {
+      if (now >= next_maintenance || !goes_on) {
         const bool counts_too = now >= next_counts || !goes_on;
         if (counts_too) next_counts = now + counts_every;
-        next_tend = now + kTendEvery;
-        if (!goes_on) jobs_->guarded([&] { jobs_->sign_off(); });
-        tend(counts_too);
+        next_maintenance = now + kMaintainEvery;
+        if (!goes_on) jobs_->guarded([&] { jobs_->mark_shutdown(); });
+        maintain(counts_too);
       } else if (is_replica_ || !jobs_->has_changes() || now >= next_commit_) {
         commit();
       }
@@ -148,13 +163,14 @@ void JobLoop::serve() {
   if (jobs_->has_changes()) commit();
 }
 
-Clock::time_point JobLoop::wake_time(Clock::time_point next_tend) const {
-  // An observer may have taken a replica's turn after the last commit, and the others wait for that.
+Clock::time_point JobLoop::wake_time(Clock::time_point next_maintenance) const {
+  // An observer may have taken a replica's lock after the last commit, and the others wait for that.
   if (will_commit_) return is_replica_ ? Clock::now() : next_commit_;
-  return gathered_.empty() ? next_tend : gathers_until_;
+  return gathered_.empty() ? next_maintenance : gathers_until_;
 }
 
-// A replica waits for company before it takes its turn, as the others could do nothing during that.
+// A replica lets a batch build up before it takes the lock, as the other replicas must wait while it holds
+// it.
 void JobLoop::perform_or_gather(std::deque<Work>& batch, bool is_last) {
   if (gathered_.empty()) gathers_until_ = next_commit_;
   while (!batch.empty()) {
@@ -165,7 +181,7 @@ void JobLoop::perform_or_gather(std::deque<Work>& batch, bool is_last) {
       perform(std::move(work));
     }
   }
-  if (!is_last && gathered_.size() < kEnoughCompany && Clock::now() < gathers_until_) return;
+  if (!is_last && gathered_.size() < kFullBatch && Clock::now() < gathers_until_) return;
   while (!gathered_.empty()) perform(take_first(gathered_));
 }
 
@@ -184,14 +200,14 @@ void JobLoop::perform(Work work) {
   Answer answer = answer_to(work);
   if (!answer.waits && !jobs_->is_doomed()) return release(std::move(work), std::move(answer));
   hold(std::move(work), std::move(answer));
-  if (on_stored_state || jobs_->is_doomed() || Clock::now() >= held_since_ + kLongestHold) commit();
+  if (on_stored_state || jobs_->is_doomed() || Clock::now() >= held_since_ + kMaxHold) commit();
 }
 
 Answer JobLoop::answer_to(Work& work) {
   Answer answer;
   jobs_->guarded([&] { jobs_->follow_others(); });
   jobs_->guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
-  work.job = jobs_->job_in_hand();
+  work.job = jobs_->current_job();
   // A request's body goes with its function, and need not wait for the disk.
   work.run = nullptr;
   return answer;
@@ -202,8 +218,8 @@ void JobLoop::hold(Work work, Answer answer) {
   held_.push_back({std::move(work), std::move(answer)});
 }
 
-void JobLoop::tend(bool counts_too) {
-  jobs_->guarded([&] { jobs_->tend(jobs_->now()); });
+void JobLoop::maintain(bool counts_too) {
+  jobs_->guarded([&] { jobs_->maintain(jobs_->now()); });
   commit(counts_too);
   observe();
 }
@@ -222,10 +238,10 @@ void JobLoop::commit(bool counts_too) {
     // A lone client would only be slowed by waiting.
     const auto spacing = is_replica_ ? kSharedCommitSpacing : kCommitSpacing;
     const Clock::time_point now = Clock::now();
-    if (waiting.size() + queue_.size() > 1) expects_company_until_ = now + kExpectCompanyFor;
-    next_commit_ = now + (now < expects_company_until_ ? spacing : 0ms);
+    if (waiting.size() + queue_.size() > 1) keeps_spacing_until_ = now + kKeepSpacingFor;
+    next_commit_ = now + (now < keeps_spacing_until_ ? spacing : 0ms);
   }
-  // Observers go first, so that a reply which needs their work finds it in its queue.
+  // Observers go first, so that a reply which needs their work finds it in its work queue.
   if (stored && has_changes) observe();
   // Storage trouble names the server's files, which are not for devices to know.
   const auto cause = [&] {
@@ -241,7 +257,7 @@ void JobLoop::observe() {
   for (const Observer& observer : observers_) jobs_->guarded([&] { observer(*this, *jobs_, jobs_->now()); });
 }
 
-// On the loop's thread, or a queue's.
+// On the loop's thread, or a work queue's.
 void JobLoop::release(Work work, Answer answer) {
   if (answer.loop_work) {
     work.run = std::move(answer.loop_work);

@@ -1,5 +1,5 @@
-// The thread that owns the jobs. It runs work in batches, stores each batch in one transaction, and only then
-// lets the replies go.
+// The one thread that owns the jobs, with group commit: it runs work in batches, stores each batch in one
+// transaction, and only then lets the replies go. So whatever is acknowledged is durable.
 #pragma once
 
 #include <array>
@@ -51,7 +51,7 @@ class JobLoop {
     http::Respond respond;                        // may be empty
     std::function<http::Response()> unavailable;  // as in `Route`; may be empty
     bool on_stored_state = false;                 // what came before is stored first
-    bool may_change = false;                      // a replica gathers such work for its next turn
+    bool may_change = false;                      // a replica gathers such work before it takes the lock
     int64_t job = kNoJob;                         // set by the loop: the one that `run` worked on
   };
 
@@ -65,13 +65,19 @@ class JobLoop {
   ~JobLoop() { stop(); }
 
   void post(Work work);
-  /// For brief work. Waking a thread costs more than that, so while the loop's sleeps the caller's stands
-  /// in for it, and may be given the response before this returns. It never waits for a commit, or for a
-  /// shared database.
+  /// For brief work, which costs less than waking a thread: if the loop is asleep, the work runs on the
+  /// caller's thread, which may get the response before this returns. It never waits for a commit or a shared
+  /// database.
   void run_soon(Work work);
+  /// For background work to come back to a job. `done` follows on the loop's thread, also if the job is gone
+  /// or a failed transaction has dropped `work`; after a failed commit it runs once more.
+  void post_for_job(
+      std::string job_id, std::function<void(ServedJob&, Time now)> work,
+      const std::function<void()>& done = [] {});
   /// For observers. Work that runs out of memory is run again later.
   void in_background(WorkQueue queue, std::function<void()> work);
-  /// Has the job's status say so, or with `kNoJob` that of each job that goes on. It allocates nothing.
+  /// Makes the job's status say so, or with `kNoJob` that of each job that has not ended. It allocates
+  /// nothing.
   void ran_out_of_memory(int64_t job) { starved_job_ = job; }
 
   /// Long background work should ask this now and then.
@@ -89,20 +95,21 @@ class JobLoop {
   };
 
   void serve();
-  std::chrono::steady_clock::time_point wake_time(std::chrono::steady_clock::time_point next_tend) const;
+  std::chrono::steady_clock::time_point wake_time(
+      std::chrono::steady_clock::time_point next_maintenance) const;
   bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
   void perform_or_gather(std::deque<Work>& batch, bool is_last);
   void perform(Work work);
   Answer answer_to(Work& work);
   void hold(Work work, Answer answer);
-  void keep_trying(WorkQueue queue, int64_t job, std::function<void()> work);
-  void tend(bool counts_too);
+  void run_with_retries(WorkQueue queue, int64_t job, std::function<void()> work);
+  void maintain(bool counts_too);
   void commit(bool counts_too = false);
   void observe();
   void release(Work work, Answer answer);
 
   const bool is_replica_;
-  std::mutex turn_;  // whoever holds it may use the members down to the next mutex
+  std::mutex jobs_mutex_;  // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;
   std::deque<Work> gathered_;
@@ -110,7 +117,7 @@ class JobLoop {
   std::vector<Held> held_;
   std::chrono::steady_clock::time_point held_since_;
   std::chrono::steady_clock::time_point next_commit_;
-  std::chrono::steady_clock::time_point expects_company_until_;
+  std::chrono::steady_clock::time_point keeps_spacing_until_;
   bool will_commit_ = false;  // the loop's thread wakes for that by itself
 
   mutable std::mutex mutex_;

@@ -7,38 +7,29 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/common/state_folder.h"
-#include "services/server/core/privacy_spend.h"
-#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {
 
-// With more between two tends, the clock was set or the machine was asleep.
-constexpr Duration kLongestGap = std::chrono::seconds(30);
+// With more between two calls of `maintain`, the clock was set or the machine was asleep.
+constexpr Duration kMaxGap = std::chrono::seconds(30);
 
 }  // namespace
-
-Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
-  const Job& job = package.definition.job;
-  if (!job.masking.is_on) return {};
-  const Status status = link.probe(job.masking.unmasker, package.aggregation.terms.masking);
-  if (status.ok() || status.error().kind == ErrorKind::kIo) return {};
-  return invalid(job.place_of("masking.unmasker"), " refuses the job: ", status.error().message);
-}
 
 Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std::string folder,
                                          unmasker::Link::Access access) {
   std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
   jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
-  jobs->database_->on_turn([self = jobs.get()] {
+  jobs->database_->on_lock([self = jobs.get()] {
     self->check_state_is_here();
     self->read_changes();
   });
   jobs->check_state_is_here();
-  // A job notes its damage and does not read those rows again, so this ends.
+  // Taking a replica's lock reads all. A job notes its damage and does not read those rows again, so this
+  // ends.
   for (bool is_read = false; !is_read;) {
     jobs->must_read_all_ = true;
-    jobs->is_shared() ? jobs->take_turn() : jobs->read_all();
+    jobs->is_shared() ? void(jobs->lock()) : jobs->read_all();
     const Status status = jobs->database_->commit();
     is_read = status.ok();
     if (!is_read && jobs->database_->cause() != Cause::kDamage) return status.error();
@@ -49,24 +40,21 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
 }
 
 void Jobs::check_state_is_here() {
-  database_->read(
-      "SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT count(*) FROM jobs)",
-      {kNoJob, kMovedNote}, [&](const SqlRow& row) {
-        if (!row.text(0).empty())
-          database_->fail(invalid("this state was moved to ", row.text(0), "; serve it from there"),
-                          Cause::kLost);
-        if (row.integer(1) < std::ssize(announced_))
-          database_->fail(
-              {ErrorKind::kIo,
-               "the database has lost jobs that it had stored; stop the replicas, and restore a backup"},
-              Cause::kLost);
-      });
+  const StatePresence presence = read_presence(*database_);
+  if (!presence.moved_to.empty())
+    database_->fail(invalid("this state was moved to ", presence.moved_to, "; serve it from there"),
+                    Cause::kLost);
+  if (presence.jobs < std::ssize(announced_))
+    database_->fail(
+        {ErrorKind::kIo,
+         "the database has lost jobs that it had stored; stop the replicas, and restore a backup"},
+        Cause::kLost);
 }
 
 void Jobs::open_new_jobs() {
   const int64_t last = jobs_.empty() ? 0 : jobs_.back()->record().key;
   for (JobRow& row : read_job_rows(*database_, last + 1, std::numeric_limits<int64_t>::max())) {
-    std::unique_ptr<ServedJob> job = ServedJob::open(*database_, std::move(row));
+    auto job = std::make_unique<ServedJob>(*database_, std::move(row));
     if (is_doomed()) return;
     // A failure shows as the job's damage, or dooms the transaction.
     static_cast<void>(jobs_.emplace_back(std::move(job))->read_privacy());
@@ -76,10 +64,9 @@ void Jobs::open_new_jobs() {
 
 // If this fails, the transaction is doomed, and its end brings us here again.
 void Jobs::read_all() {
-  std::vector<std::string> stored;
-  database_->read("SELECT id FROM jobs", {}, [&](const SqlRow& row) { stored.emplace_back(row.text(0)); });
+  std::map<int64_t, std::string> stored = read_job_ids(*database_);
   if (is_doomed()) return;
-  jobs_.remove_if([&](const auto& job) { return std::ranges::count(stored, job->record().id) == 0; });
+  jobs_.remove_if([&](const auto& job) { return stored[job->record().key] != job->record().id; });
   for (const std::unique_ptr<ServedJob>& job : jobs_) job->reload();
   open_new_jobs();
   revision_ = 0;
@@ -87,18 +74,13 @@ void Jobs::read_all() {
 }
 
 void Jobs::read_changes() {
-  if (must_read_all_) return database_->may_change() ? take_turn() : read_all();
-  std::map<int64_t, std::optional<std::string>> changed;
+  if (must_read_all_) return database_->others_may_write() ? void(lock()) : read_all();
   int64_t latest = revision_;
-  database_->read("SELECT summary, crc32, job, revision FROM summaries WHERE revision > ?", {revision_},
-                  [&](const SqlRow& row) {
-                    changed[row.integer(2)] = checked_summary(row);
-                    latest = std::max(latest, row.integer(3));
-                  });
+  const auto changed = read_changed_summaries(*database_, latest);
   const bool has_new_job =
       !changed.empty() && (jobs_.empty() || changed.rbegin()->first > jobs_.back()->record().key);
-  // A job is opened from many rows, which must hold still. Taking the turn brings us here again.
-  if (has_new_job && database_->may_change()) return take_turn();
+  // A job is opened from many rows, which must hold still. Taking the lock brings us here again.
+  if (has_new_job && database_->others_may_write()) return void(lock());
   revision_ = latest;
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     if (const auto found = changed.find(job->record().key); found != changed.end())
@@ -111,6 +93,7 @@ void Jobs::follow_others() {
   if (database_->has_news()) read_changes();
 }
 
+// Finds the largest model, by which other replicas' timeouts and the room for a round are judged.
 // Closing a round with noise takes a healthy replica well under a second for each megabyte of weights.
 void Jobs::measure_models() {
   largest_model_ = 0;
@@ -119,7 +102,7 @@ void Jobs::measure_models() {
     const std::optional<WeightsFile> weights = job->store().weights_file(job->state().version, false);
     if (weights) largest_model_ = std::max(largest_model_, weights->size);
   }
-  database_->allow_for(std::chrono::seconds(largest_model_ >> 20));
+  database_->extend_timeouts(std::chrono::seconds(largest_model_ >> 20));
 }
 
 ServedJob* Jobs::find(std::string_view id_or_name) {
@@ -131,38 +114,33 @@ ServedJob* Jobs::find(std::string_view id_or_name) {
   return named;
 }
 
-Result<ServedJob*> Jobs::add(JobPackage package, ByteView encoded, std::string token_hash, Time now) {
-  const int64_t key = jobs_.empty() ? 1 : jobs_.back()->record().key + 1;
-  const JobRecord record{key, random_hex(16), package.definition.job.name, now, std::move(token_hash)};
-  jobs_.push_back(RP_TRY(ServedJob::create(*database_, record, assets_of(std::move(package)), encoded)));
+ServedJob& Jobs::add(const Transaction& transaction, JobPackage package, std::string token_hash, Time now) {
+  const JobRecord record{.key = jobs_.empty() ? 1 : jobs_.back()->record().key + 1,
+                         .id = random_hex(16),
+                         .name = package.definition.job.name,
+                         .created = now,
+                         .token_hash = std::move(token_hash)};
+  jobs_.push_back(std::make_unique<ServedJob>(*database_, transaction, record, std::move(package)));
   measure_models();
-  return jobs_.back().get();
-}
-
-std::optional<std::string> Jobs::setting(std::string_view name) {
-  return read_note(*database_, kNoJob, name);
-}
-
-void Jobs::put_setting(std::string_view name, std::string_view content) {
-  write_note(*database_, kNoJob, name, content);
+  return *jobs_.back();
 }
 
 void Jobs::resume() {
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    // Either failure shows in a status, and `tend` tries again.
+    // Either failure shows in a status, and `maintain` tries again.
     guarded([&] { static_cast<void>(job->resume(now())); });
     static_cast<void>(commit(false));
     if (is_doomed()) return;
   }
 }
 
-void Jobs::sign_off() {
+void Jobs::mark_shutdown() {
   if (trouble_) return;
-  for (const std::unique_ptr<ServedJob>& job : jobs_) job->mark_served(now());
+  for (const std::unique_ptr<ServedJob>& job : jobs_) job->outages().mark_served(now());
 }
 
 void Jobs::guarded(const std::function<void()>& work) {
-  database_->work_for(kNoJob);
+  database_->set_work_tag(kNoJob);
   try {
     if (!is_doomed()) work();
   } catch (const std::bad_alloc&) {
@@ -174,25 +152,26 @@ void Jobs::guarded(const std::function<void()>& work) {
 
 void Jobs::ran_out_of_memory(int64_t job) {
   for (const std::unique_ptr<ServedJob>& one : jobs_) {
-    if (job == kNoJob ? !is_over(one->state().phase) : one->record().key == job) one->ran_out_of_memory();
+    if (job == kNoJob ? !is_over(one->state().phase) : one->record().key == job)
+      one->outages().ran_out_of_memory();
   }
 }
 
-void Jobs::tend(Time now) {
-  const Duration gap = now - std::exchange(last_tend_, now).value_or(now);
-  if (std::chrono::abs(gap) > kLongestGap) {
+void Jobs::maintain(Time now) {
+  const Duration gap = now - std::exchange(last_maintained_, now).value_or(now);
+  if (std::chrono::abs(gap) > kMaxGap) {
     log_event(LogLevel::kWarning, "clock_jumped", {{"seconds", gap / std::chrono::seconds(1)}});
-    for (const std::unique_ptr<ServedJob>& job : jobs_) job->interrupt();
+    for (const std::unique_ptr<ServedJob>& job : jobs_) job->outages().interrupt();
   }
   if (trouble_) {
     // Only a write can show that the trouble is over.
-    if (has_room_for_a_round()) put_setting("last_probe", text(now.count()));
+    if (has_room_for_a_round()) put_setting(lock(), "last_probe", text(now.count()));
     return;
   }
-  if (database_->may_change()) read_changes();
+  if (database_->others_may_write()) read_changes();
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     if (is_doomed()) return;
-    const Status status = job->tend(now);
+    const Status status = job->maintain(now);
     if (status.ok() || is_doomed() || job->damage().to_job()) continue;
     log_event(LogLevel::kError, "job_failed",
               {{"job", job->record().name}, {"error", status.error().message}});
@@ -209,27 +188,30 @@ bool Jobs::has_room_for_a_round() {
 }
 
 bool Jobs::has_changes() const {
-  return database_->has_written() || database_->holds_turn() ||
+  return database_->has_written() || database_->blocks_others() ||
          std::ranges::any_of(jobs_, [](const auto& job) { return job->store().has_changes(); });
 }
 
+void Jobs::flush(bool counts_too) {
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (counts_too && is_shared() && !is_over(job->state().phase)) job->activity().share(*database_);
+    if (!job->store().has_changes() && !(counts_too && job->store().has_new_counts())) continue;
+    database_->set_work_tag(job->record().key);
+    job->store().flush(job->lock());
+  }
+}
+
 Status Jobs::commit(bool counts_too) {
-  guarded([&] {
-    for (const std::unique_ptr<ServedJob>& job : jobs_) {
-      if (counts_too && is_shared() && !is_over(job->state().phase))
-        job->sightings().share(*database_, job->record().key);
-      job->store().flush(counts_too);
-    }
-  });
+  guarded([&] { flush(counts_too); });
   const bool has_written = database_->has_written();
   Status status = database_->commit();
   if (!status.ok()) {
-    guarded([&, job = job_in_hand()] { recover(status.error(), job); });
+    guarded([&, job = current_job()] { recover(status.error(), job); });
     return status;
   }
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    job->on_stored();
-    record_releases(*job);
+    job->outages().on_commit();
+    job->spend().record_releases();
   }
   announce_damage();
   if (!has_written) return {};
@@ -250,7 +232,7 @@ void Jobs::recover(const Error& error, int64_t job_key) {
     if (!trouble_) log_event(LogLevel::kError, "storage_failed", {{"error", error.message}});
     trouble_ = error;
     trouble_cause_ = cause;
-    for (const std::unique_ptr<ServedJob>& job : jobs_) job->interrupt();
+    for (const std::unique_ptr<ServedJob>& job : jobs_) job->outages().interrupt();
   }
   must_read_all_ = true;
   read_changes();

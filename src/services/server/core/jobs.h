@@ -7,13 +7,14 @@
 
 #include "services/server/core/pacing.h"
 #include "services/server/core/served_job.h"
+#include "services/server/store/notes.h"
 #include "services/unmasker/link.h"
 
 namespace redpoll {
 
-/// Only work that the loop runs may use it. A job, once there, stays at its address unless the transaction
-/// that added it fails. In a shared database, others' changes arrive at `follow_others`, at `tend`, and
-/// whenever the turn is taken.
+/// Only work on the job loop may use it. A job, once there, stays at its address unless the transaction that
+/// added it fails. On a replica, the others' changes arrive at `follow_others`, at `maintain`, and whenever
+/// the lock is taken.
 class Jobs {
  public:
   /// `folder` is the one that holds the database, if that is not shared.
@@ -25,42 +26,46 @@ class Jobs {
   /// Oldest first.
   const std::list<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
 
-  /// `encoded` is `encode_package(package)`. The caller takes the turn, and sees to it that no unfinished job
-  /// has the name. `token_hash` is that of the enrolment token, and empty for an open job.
-  Result<ServedJob*> add(JobPackage package, ByteView encoded, std::string token_hash, Time now);
+  /// The caller sees to it that no unfinished job has the name. `token_hash` is that of the enrolment token,
+  /// and empty for an open job.
+  ServedJob& add(const Transaction& transaction, JobPackage package, std::string token_hash, Time now);
 
   bool is_shared() const { return database_->is_shared(); }
   Time now() { return database_->now(); }
-  void take_turn() { database_->take_turn(); }
-  /// It asks the database only if that has told of a change.
+  /// For a change that is not of one job, such as adding one.
+  Transaction lock() { return database_->lock(); }
+  /// Reads what other replicas have changed. It asks the database only if that has told of a change.
   void follow_others();
 
   Pacing& pacing() { return pacing_; }
   const std::shared_ptr<unmasker::Link>& unmasker() const { return unmasker_; }
 
   /// The server's own small settings, such as the hash of its admin token.
-  std::optional<std::string> setting(std::string_view name);
-  void put_setting(std::string_view name, std::string_view content);
+  std::optional<std::string> setting(std::string_view name) { return read_note(*database_, kNoJob, name); }
+  static void put_setting(const Transaction& transaction, std::string_view name, std::string_view content) {
+    write_note(transaction, kNoJob, name, content);
+  }
 
   /// `ServedJob::resume` for each job, stored. A job that fails in that does not keep the others from
   /// starting.
   void resume();
   /// What time does to each job. Call it a few times a second. Time does not count while there is storage
   /// trouble, and nor does a jump of the clock.
-  void tend(Time now);
-  /// When the server stops, so that the jobs' clocks go on from exactly here.
-  void sign_off();
+  void maintain(Time now);
+  /// Call it when the server stops, so that the jobs' clocks go on from exactly here.
+  void mark_shutdown();
 
   /// Does the work unless the transaction is doomed, and dooms it if the work throws.
   void guarded(const std::function<void()>& work);
   /// The key of the job that the latest such work was for, or `kNoJob`.
-  int64_t job_in_hand() const { return database_->job_in_hand(); }
-  /// For work outside a transaction. With `kNoJob` it concerns every job that goes on.
+  int64_t current_job() const { return database_->work_tag(); }
+  /// Reports a failure outside a transaction. With `kNoJob` it concerns every job that has not ended.
   void ran_out_of_memory(int64_t job);
   /// Dooms the transaction, for work that broke off in the middle.
   void abandon(Error error) { database_->fail(std::move(error)); }
 
-  /// Ends the transaction. If it fails, all goes back to what is stored.
+  /// Ends the transaction. If it fails, all goes back to what is stored. A job that has nothing new but
+  /// counts is written only if `counts_too`.
   Status commit(bool counts_too);
   /// Whether the open transaction holds anything that a reply must wait for.
   bool has_changes() const;
@@ -81,6 +86,7 @@ class Jobs {
   void read_all();
   void open_new_jobs();
   void measure_models();
+  void flush(bool counts_too);
   void recover(const Error& error, int64_t job_key);
   void announce();
   void announce_damage();
@@ -97,14 +103,7 @@ class Jobs {
   std::optional<Error> trouble_;
   Cause trouble_cause_ = Cause::kStorage;
   std::map<int64_t, std::string> logged_damage_;  // by the job's key
-  std::optional<Time> last_tend_;
+  std::optional<Time> last_maintained_;
 };
-
-/// The server's note on where `state copy --move` has taken its state.
-constexpr std::string_view kMovedNote = "moved_to";
-
-/// Refuses a masked job that its unmasker will not have. One that is only away is waited for. It uses the
-/// network.
-Status check_with_unmasker(unmasker::Link& link, const JobPackage& package);
 
 }  // namespace redpoll

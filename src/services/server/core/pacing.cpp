@@ -9,8 +9,8 @@ namespace {
 constexpr double kMemorySeconds = 2;
 constexpr double kQuietRate = 500;  // replies a second, which cost a few hundredths of a core
 // With its jitter of a half either way, the least wait stays under a second.
-constexpr double kLeastWait = 400;
-constexpr double kLongestWait = 600'000;
+constexpr double kMinWait = 400;
+constexpr double kMaxWait = 600'000;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ Duration Pacing::next_wait(Time now) {
   recent_ = rate(now) * kMemorySeconds + 1;
   last_ = now;
   const double load = std::max(1.0, rate(now) / kQuietRate);
-  const double wait = std::min(kLeastWait * load * load, kLongestWait);
+  const double wait = std::min(kMinWait * load * load, kMaxWait);
   return Duration(std::llround(wait * (0.5 + jitter_.uniform())));
 }
 

@@ -7,10 +7,11 @@
 
 namespace redpoll {
 
+/// Back-pressure on devices that are told to wait, so that their retries cannot swamp the server.
 class Pacing {
  public:
-  /// Counts one such reply, and gives its wait: under a second on a quiet server, and longer the more devices
-  /// are asking.
+  /// Counts one reply of "wait", and gives its wait: under a second on a quiet server, and longer the more
+  /// devices are asking.
   Duration next_wait(Time now);
 
   /// Replies a second, lately.

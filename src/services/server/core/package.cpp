@@ -2,8 +2,10 @@
 #include "services/server/core/package.h"
 
 #include "base/files.h"
+#include "device/formats/crc32.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/safetensors.h"
+#include "device/protocol/payloads.h"
 #include "device/task/scoring.h"
 #include "device/task/trial.h"
 #include "engine/lower/evaluation.h"
@@ -14,11 +16,10 @@
 #include "host/job/scores.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
-#include "services/common/jwt.h"
 #include "services/common/secrets.h"
 #include "services/common/tokens.h"
 #include "services/server/core/flare_model.h"
-#include "services/server/core/package_format.h"
+#include "services/server/store/job_store.h"
 
 namespace redpoll {
 namespace {
@@ -29,14 +30,15 @@ constexpr size_t kMaxModel = 2'000'000'000;  // bytes, which must fit one tensor
 // A name goes in paths of URLs, where "." and ".." are steps.
 Status check_name(const Job& job) {
   const std::string& name = job.name;
-  const std::string place = job.place_of("name");
-  RP_TRY(check_utf8(name, place));
-  if (name.size() > kMaxName) return invalid(place, " has ", name.size(), " bytes; the limit is ", kMaxName);
-  if (name == "." || name == "..") return invalid(place, " cannot be ", quote(name));
+  const std::string location = job.place_of("name");
+  RP_TRY(check_utf8(name, location));
+  if (name.size() > kMaxName)
+    return invalid(location, " has ", name.size(), " bytes; the limit is ", kMaxName);
+  if (name == "." || name == "..") return invalid(location, " cannot be ", quote(name));
   for (size_t i = 0; i < name.size(); ++i) {
     const auto code = static_cast<unsigned char>(name[i]);
     const bool is_c1 = code == 0xC2 && static_cast<unsigned char>(name[i + 1]) < 0xA0;
-    if (code < 0x20 || code == 0x7F || is_c1) return invalid(place, " has a control character");
+    if (code < 0x20 || code == 0x7F || is_c1) return invalid(location, " has a control character");
   }
   return {};
 }
@@ -49,11 +51,8 @@ Status check_definition(const JobDefinition& definition) {
   if (job.has("evaluation.every") && job.evaluation.data.empty() && job.evaluation.devices == 0) {
     return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
   }
-  if (!job.serving.jwt_key.empty() || !definition.jwt_keys.empty()) {
-    const std::string& audience = job.serving.jwt_audience.empty() ? job.name : job.serving.jwt_audience;
-    RP_TRY(JwtVerifier::create(definition.jwt_keys, job.serving.jwt_issuer, audience)
-               .within(job.place_of("devices.jwt_key")));
-  }
+  if (!job.serving.jwt_key.empty() || !definition.jwt_keys.empty())
+    RP_TRY(jwt_verifier_of(definition).within(job.place_of("devices.jwt_key")));
   return {};
 }
 
@@ -85,17 +84,17 @@ Result<JobDefinition> read_secrets(const Job& job) {
     return definition;
   }
   if (!serving.token_file.empty()) {
-    const std::string place = job.place_of("devices.token_file");
-    const std::string token = RP_TRY(read_token_file(serving.token_file).within(place));
-    RP_TRY(check_enrolment_token(token).within(place, ": ", serving.token_file));
+    const std::string location = job.place_of("devices.token_file");
+    const std::string token = RP_TRY(read_token_file(serving.token_file).within(location));
+    RP_TRY(check_enrolment_token(token).within(location, ": ", serving.token_file));
     definition.token_hash = hash_secret(token);
   }
   if (!serving.jwt_key.empty()) {
-    const std::string place = job.place_of("devices.jwt_key");
-    const Bytes keys = RP_TRY(read_file(serving.jwt_key, kMaxTreeText).within(place));
-    definition.jwt_keys = RP_TRY(decode_text(std::string(as_text(keys))).within(place));
+    const std::string location = job.place_of("devices.jwt_key");
+    const Bytes keys = RP_TRY(read_file(serving.jwt_key, kMaxTreeText).within(location));
+    definition.jwt_keys = RP_TRY(decode_text(std::string(as_text(keys))).within(location));
     if (definition.jwt_keys.find("PRIVATE KEY") != std::string::npos) {
-      return invalid(place, ": ", serving.jwt_key,
+      return invalid(location, ": ", serving.jwt_key,
                      " holds a private key, which a server must not keep; give it only the public one");
     }
   }
@@ -125,9 +124,9 @@ std::string evaluation_hash(const std::shared_ptr<const Dataset>& dataset) {
   return dataset ? sha256_hex(write_safetensors(columns_of(*dataset))) : "";
 }
 
-bool is_hash(std::string_view letters) {
+bool is_hash(std::string_view digits) {
   constexpr size_t kDigits = 64;
-  return letters.size() == kDigits && letters.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return digits.size() == kDigits && digits.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 // A new job has today's defaults, whichever release packaged it.
@@ -149,10 +148,10 @@ Status check_received(JobPackage& package) {
   const bool has_token = !definition.job.serving.token_file.empty();
   if (has_token ? !is_hash(definition.token_hash) : !definition.token_hash.empty())
     return invalid("damaged: the package's token does not go with its job");
-  if (RP_TRY(model_hash(*package.model)) != definition.model_sha256 ||
-      evaluation_hash(package.evaluation) != definition.evaluation_sha256) {
-    return invalid("damaged: the package's model or data does not have the hash that it states");
-  }
+  if (RP_TRY(model_hash(*package.model)) != definition.model_sha256)
+    return invalid("damaged: the package's model does not have the hash that it states");
+  if (evaluation_hash(package.evaluation) != definition.evaluation_sha256)
+    return invalid("damaged: the package's evaluation data does not have the hash that it states");
   // A job of no keys changes nothing in a model, and so only checks it.
   package.model = RP_TRY(prepare_model(Job(), *package.model));
   if (package.evaluation) {
@@ -188,12 +187,29 @@ Result<JobPackage> package_job(const Job& job) {
   return package;
 }
 
-Result<JobPackage> decode_package(ByteView bytes, bool check) {
+Result<JobPackage> accept_package(ByteView bytes) {
   JobPackage package = RP_TRY(read_package(bytes));
-  if (!check) return package;
   if (package.definition.job.format < kJobFormat) RP_TRY(upgrade(package));
   RP_TRY(check_received(package));
   return package;
+}
+
+Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition) {
+  const ServingSettings& serving = definition.job.serving;
+  return JwtVerifier::create(definition.jwt_keys, serving.jwt_issuer,
+                             serving.jwt_audience.empty() ? definition.job.name : serving.jwt_audience);
+}
+
+std::shared_ptr<const JobAssets> assets_of(JobPackage package) {
+  Bytes program = protocol::encode_program(*package.model, package.layout);
+  const uint32_t crc32 = crc32_of(program);
+  return std::make_shared<const JobAssets>(JobAssets{std::move(package), std::move(program), crc32});
+}
+
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file) {
+  Model model = *assets.package.model;
+  set_weights(model, assets.package.layout, RP_TRY(weights_in(weights_file, assets.package.layout)));
+  return model;
 }
 
 std::vector<std::string> definition_differences(const JobDefinition& before, const JobDefinition& now) {

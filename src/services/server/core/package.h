@@ -1,5 +1,10 @@
 // A job with all that its files hold, as one run of bytes: what `redpoll job submit` sends and a server
 // stores.
+//
+// A package is a safetensors file:
+//   redpoll_package        the format's version, as one int64
+//   definition, model      JSON and a .redpoll file, as bytes
+//   data.N, target.N       the evaluation data's columns; "pixels" stands for "data" in a column of those
 #pragma once
 
 #include <memory>
@@ -11,6 +16,7 @@
 #include "device/data/dataset.h"
 #include "device/update/update.h"
 #include "host/coordinator/aggregation.h"
+#include "services/common/jwt.h"
 #include "services/server/store/job_rows.h"
 
 namespace redpoll {
@@ -31,12 +37,33 @@ Result<JobPackage> package_job(const Job& job);
 
 Bytes encode_package(const JobPackage& package);
 
-/// `check` repeats the checks of `package_job`, for a package that comes from outside, and gives its job
-/// today's format. It opens no file.
-Result<JobPackage> decode_package(ByteView bytes, bool check);
+/// Reads a package that this server has stored, and so has checked before.
+Result<JobPackage> read_package(ByteView bytes);
+
+/// Reads a package from outside: repeats the checks of `package_job`, and gives its job today's format. It
+/// opens no file.
+Result<JobPackage> accept_package(ByteView bytes);
+
+/// The columns of evaluation data, as a package names and holds them. The data set must be in memory.
+NamedTensors columns_of(const Dataset& dataset);
+
+/// For the definition's JWT keys, issuer and audience.
+Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition);
 
 /// A sentence for each thing that differs, the model and the data included; none for the same job.
 /// The token and the JWT keys are not compared, since they may be replaced.
 std::vector<std::string> definition_differences(const JobDefinition& before, const JobDefinition& now);
+
+/// The large and unchanging part of a job. Any threads may read it.
+struct JobAssets {
+  JobPackage package;
+  Bytes program;  // as `protocol::encode_program` gives it
+  uint32_t program_crc32 = 0;
+};
+
+std::shared_ptr<const JobAssets> assets_of(JobPackage package);
+
+/// The job's model with the weights of a `WeightsFile`. Any thread may call it.
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file);
 
 }  // namespace redpoll

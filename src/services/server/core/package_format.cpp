@@ -1,4 +1,5 @@
-#include "services/server/core/package_format.h"
+// Writing and reading a package's bytes.
+#include "services/server/core/package.h"
 
 #include <algorithm>
 

@@ -11,11 +11,11 @@ int64_t kind_of(BlobKey key) { return static_cast<int64_t>(key.kind); }
 
 }  // namespace
 
-void write_blob(Database& database, BlobKey key, ByteView bytes,
+void write_blob(const Transaction& transaction, BlobKey key, ByteView bytes,
                 const std::function<ByteView(ByteView)>& transform) {
   for (int64_t part = 0; !bytes.empty(); ++part) {
     const size_t size = std::min(bytes.size(), kBlobPartSize);
-    database.write(
+    transaction.write(
         "INSERT INTO blobs VALUES (?, ?, ?, ?, ?)"
         " ON CONFLICT (job, kind, number, part) DO UPDATE SET bytes = excluded.bytes",
         {key.job, kind_of(key), key.number, part,
@@ -45,13 +45,13 @@ std::optional<Bytes> read_blob(Database& database, BlobKey key, std::optional<in
   return bytes;
 }
 
-void delete_blob(Database& database, BlobKey key) {
-  database.write("DELETE FROM blobs WHERE job = ? AND kind = ? AND number = ?",
-                 {key.job, kind_of(key), key.number});
+void delete_blob(const Transaction& transaction, BlobKey key) {
+  transaction.write("DELETE FROM blobs WHERE job = ? AND kind = ? AND number = ?",
+                    {key.job, kind_of(key), key.number});
 }
 
-void delete_blobs(Database& database, int64_t job, BlobKind kind) {
-  database.write("DELETE FROM blobs WHERE job = ? AND kind = ?", {job, static_cast<int64_t>(kind)});
+void delete_blobs(const Transaction& transaction, int64_t job, BlobKind kind) {
+  transaction.write("DELETE FROM blobs WHERE job = ? AND kind = ?", {job, static_cast<int64_t>(kind)});
 }
 
 }  // namespace redpoll

@@ -19,9 +19,9 @@ struct BlobKey {
 /// SQLite copies a whole row to write it, so a part should fit the processor's cache.
 constexpr size_t kBlobPartSize = 1 << 19;
 
-/// One that is there already must have the same size, and is overwritten in place. If there is a `transform`,
-/// what it makes of each part is stored.
-void write_blob(Database& database, BlobKey key, ByteView bytes,
+/// A blob that is there already must have the same size, and is overwritten in place. If there is a
+/// `transform`, what it makes of each part is stored.
+void write_blob(const Transaction& transaction, BlobKey key, ByteView bytes,
                 const std::function<ByteView(ByteView)>& transform = {});
 
 /// Gives each part in order. False if the blob lies on corrupt pages, which also fails the transaction.
@@ -30,8 +30,8 @@ bool visit_blob(Database& database, BlobKey key, const std::function<void(ByteVi
 /// Nothing if it is damaged. If the transaction has failed for another cause, the bytes mean nothing.
 std::optional<Bytes> read_blob(Database& database, BlobKey key, std::optional<int64_t> crc32);
 
-void delete_blob(Database& database, BlobKey key);
-/// Those of any number.
-void delete_blobs(Database& database, int64_t job, BlobKind kind);
+void delete_blob(const Transaction& transaction, BlobKey key);
+/// Deletes all of a job's blobs of one kind.
+void delete_blobs(const Transaction& transaction, int64_t job, BlobKind kind);
 
 }  // namespace redpoll

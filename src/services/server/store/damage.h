@@ -16,9 +16,9 @@ class Damage {
 
   /// What keeps the job from going on, such as "the open round's sum fails its checksum".
   const std::optional<std::string>& to_job() const { return to_job_; }
-  /// Those whose weights cannot be read.
+  /// The versions whose weights cannot be read.
   const std::set<int64_t>& versions() const { return versions_; }
-  /// All of it in words; empty if there is none.
+  /// All of it as one message; empty if there is none.
   std::string description() const;
   /// For a request that it keeps from being answered.
   Error error() const { return {ErrorKind::kIo, "a job's stored state is damaged: " + description()}; }
@@ -27,9 +27,10 @@ class Damage {
 
   void note(std::string what);
   void note_version(int64_t version);
-  /// For one that is no longer kept. Whether it was damaged.
+  /// For a version that is no longer kept. Returns whether it was damaged.
   bool forget_version(int64_t version) { return versions_.erase(version) > 0; }
-  /// `note`, for what work had begun on: it also dooms the transaction, but not as storage trouble.
+  /// `note`, for damage that is met in the middle of a change. It dooms the transaction, with
+  /// `Cause::kDamage`.
   void stop_work(std::string what);
   /// The job has got past it on another replica, which had the sound numbers in memory.
   void clear() { to_job_.reset(); }

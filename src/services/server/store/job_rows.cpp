@@ -2,8 +2,16 @@
 
 #include "device/formats/crc32.h"
 #include "services/server/store/damage.h"
+#include "services/server/store/notes.h"
 
 namespace redpoll {
+namespace {
+
+std::optional<std::string> checked_summary(const SqlRow& row) {
+  return has_checksum(row.text(0), row, 1) ? std::optional<std::string>(row.text(0)) : std::nullopt;
+}
+
+}  // namespace
 
 std::string encode_definition(const JobDefinition& definition) {
   return to_json(Tree::Table{{"format", definition.job.format},
@@ -27,9 +35,9 @@ Result<JobDefinition> decode_definition(std::string_view json) {
        {std::pair{"model_sha256", &definition.model_sha256},
         std::pair{"evaluation_sha256", &definition.evaluation_sha256},
         std::pair{"jwt_keys", &definition.jwt_keys}, std::pair{"token_hash", &definition.token_hash}}) {
-    const auto* words = tree.find_as<std::string>(key);
-    if (words == nullptr) return invalid("damaged: the job's definition has no ", key);
-    *field = *words;
+    const auto* content = tree.find_as<std::string>(key);
+    if (content == nullptr) return invalid("damaged: the job's definition has no ", key);
+    *field = *content;
   }
   return definition;
 }
@@ -38,22 +46,62 @@ std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t las
   std::vector<JobRow> rows;
   database.read("SELECT * FROM jobs WHERE job BETWEEN ? AND ? ORDER BY job", {first, last},
                 [&](const SqlRow& row) {
-                  rows.push_back({{row.integer(0), std::string(row.text(1)), std::string(row.text(2)),
-                                   Time(row.integer(3)), std::string(row.text(4))},
-                                  has_checksum(row.text(5), row, 6)
-                                      ? decode_definition(row.text(5)).within("its definition")
-                                      : invalid("its definition fails its checksum")});
+                  const JobRecord record{.key = row.integer(0),
+                                         .id = std::string(row.text(1)),
+                                         .name = std::string(row.text(2)),
+                                         .created = Time(row.integer(3)),
+                                         .token_hash = std::string(row.text(4))};
+                  rows.push_back({record, has_checksum(row.text(5), row, 6)
+                                              ? decode_definition(row.text(5)).within("its definition")
+                                              : invalid("its definition fails its checksum")});
                 });
   return rows;
 }
 
-void write_job_row(Database& database, const JobRecord& record, const JobDefinition& definition) {
+void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition) {
   const std::string json = encode_definition(definition);
-  database.write(
+  transaction.write(
       "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)"
       " ON CONFLICT (job) DO UPDATE SET definition = excluded.definition, crc32 = excluded.crc32",
       {record.key, record.id, record.name, record.created.count(), record.token_hash, json,
        int64_t{crc32_of(bytes_of(json))}});
+}
+
+void write_token_hash(const Transaction& transaction, const JobRecord& record) {
+  transaction.write("UPDATE jobs SET token_hash = ? WHERE job = ?", {record.token_hash, record.key});
+}
+
+std::map<int64_t, std::string> read_job_ids(Database& database) {
+  std::map<int64_t, std::string> ids;
+  database.read("SELECT job, id FROM jobs", {},
+                [&](const SqlRow& row) { ids[row.integer(0)] = row.text(1); });
+  return ids;
+}
+
+std::optional<std::string> read_summary(Database& database, int64_t job) {
+  std::optional<std::string> summary;
+  database.read("SELECT summary, crc32 FROM summaries WHERE job = ?", {job},
+                [&](const SqlRow& row) { summary = checked_summary(row); });
+  return summary;
+}
+
+std::map<int64_t, std::optional<std::string>> read_changed_summaries(Database& database, int64_t& revision) {
+  std::map<int64_t, std::optional<std::string>> changed;
+  database.read("SELECT summary, crc32, job, revision FROM summaries WHERE revision > ?", {revision},
+                [&](const SqlRow& row) {
+                  changed[row.integer(2)] = checked_summary(row);
+                  revision = std::max(revision, row.integer(3));
+                });
+  return changed;
+}
+
+StatePresence read_presence(Database& database) {
+  StatePresence presence;
+  database.read("SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT count(*) FROM jobs)",
+                {kNoJob, kMovedNote}, [&](const SqlRow& row) {
+                  presence = {std::string(row.text(0)), row.integer(1)};
+                });
+  return presence;
 }
 
 }  // namespace redpoll

@@ -1,6 +1,7 @@
-// The table of jobs: who each is, and its definition.
+// The rows by which a server finds its jobs: each one's record and definition, and its latest summary.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "services/server/store/records.h"
@@ -25,9 +26,27 @@ struct JobRow {
   Result<JobDefinition> definition;  // or why it is damaged
 };
 
-/// Those with a key from `first` to `last`, in order.
+/// The jobs with a key from `first` to `last`, in order.
 std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t last);
 
-void write_job_row(Database& database, const JobRecord& record, const JobDefinition& definition);
+void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition);
+
+void write_token_hash(const Transaction& transaction, const JobRecord& record);
+
+/// Each job's id, by its key.
+std::map<int64_t, std::string> read_job_ids(Database& database);
+
+/// A job's `JobSummary` as text; `nullopt` if it is damaged.
+std::optional<std::string> read_summary(Database& database, int64_t job);
+/// The same for each job whose summary was written after `revision`, which it raises to the latest.
+std::map<int64_t, std::optional<std::string>> read_changed_summaries(Database& database, int64_t& revision);
+
+struct StatePresence {
+  std::string moved_to;  // where `state copy --move` has taken the state; empty if it has not
+  int64_t jobs = 0;
+};
+
+/// One statement, since a replica asks each time that it takes the lock.
+StatePresence read_presence(Database& database);
 
 }  // namespace redpoll

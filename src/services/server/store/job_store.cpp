@@ -4,6 +4,7 @@
 #include "device/formats/crc32.h"
 #include "device/update/masking.h"
 #include "services/server/store/blobs.h"
+#include "services/server/store/job_rows.h"
 #include "services/server/store/notes.h"
 
 namespace redpoll {
@@ -11,21 +12,17 @@ namespace {
 
 constexpr size_t kMaxCohorts = 200;
 
-constexpr Time kScorersTerm = std::chrono::seconds(6);
+constexpr Time kScoringLease = std::chrono::seconds(6);
 
 }  // namespace
 
-std::optional<std::string> checked_summary(const SqlRow& row) {
-  if (!has_checksum(row.text(0), row, 1)) return std::nullopt;
-  return std::string(row.text(0));
-}
-
-void JobStore::create(const NamedTensors& weights, ByteView package, Time now) {
-  write_blob(database_, {job_, BlobKind::kPackage}, package);
+void JobStore::create(const Transaction& transaction, const NamedTensors& weights, ByteView package,
+                      Time now) {
+  write_blob(transaction, {job_, BlobKind::kPackage}, package);
   summary_.package_crc32 = crc32_of(package);
   summary_.served_at = now.count();
   summary_.state.last_progress = now;
-  put_version(weights, {}, now);
+  put_version(transaction, weights, {}, now);
   state_unwritten_ = true;
 }
 
@@ -33,9 +30,7 @@ void JobStore::reload() {
   state_unwritten_ = counts_unwritten_ = false;
   unwritten_up_ = unwritten_down_ = 0;
   known_.clear();
-  std::optional<std::string> stored;
-  database_.read("SELECT summary, crc32 FROM summaries WHERE job = ?", {job_},
-                 [&](const SqlRow& row) { stored = checked_summary(row); });
+  const std::optional<std::string> stored = read_summary(database_, job_);
   if (!database_.failure()) catch_up(stored);
   unwritten_counts_.clear();
   database_.read("SELECT DISTINCT cohort FROM counts WHERE job = ?", {job_},
@@ -51,7 +46,7 @@ void JobStore::catch_up(const std::optional<std::string>& summary) {
   if (stored->state.version > summary_.state.version && !is_salvaged_) damage_.clear();
   is_salvaged_ = false;
   if (stored->amendments != summary_.amendments) known_.clear();
-  if (stored->enrolled != summary_.enrolled) known_.forget_strangers();
+  if (stored->enrolled != summary_.enrolled) known_.forget_unknown_ids();
   forget_devices_with_tasks(state().next_task_id(), stored->state.next_task_id());
   summary_ = std::move(*stored);
 }
@@ -60,8 +55,7 @@ void JobStore::catch_up(const std::optional<std::string>& summary) {
 void JobStore::salvage_summary() {
   if (!std::exchange(is_salvaged_, true)) damage_.note("the record of its progress fails its checksum");
   summary_ = {};
-  database_.read("SELECT max(version) FROM rounds WHERE job = ?", {job_},
-                 [&](const SqlRow& row) { summary_.state.version = row.integer(0); });
+  summary_.state.version = database_.read_integer("SELECT max(version) FROM rounds WHERE job = ?", {job_});
   for (const TaskRow& row : open_tasks(Time::max()))
     ++(row.kind == TaskKind::kTrain ? summary_.state.tasks : summary_.state.evaluations)[TaskState::kOpen];
 }
@@ -79,7 +73,7 @@ void JobStore::start_sums() {
               aggregation_ != nullptr ? static_cast<size_t>(aggregation_->groups) : 1);
 }
 
-// After a failure the earlier ones stay, so that a doomed decision still has weights of the right shape.
+// After a failure the earlier weights stay, so that a doomed decision still has weights of the right shape.
 void JobStore::read_weights() const {
   const std::optional<WeightsFile> file = weights_file(state().version, true);
   if (database_.failure()) return;
@@ -117,27 +111,25 @@ void JobStore::check_round() const {
   moments();
 }
 
-void JobStore::drop_stale_sums() {
+void JobStore::drop_stale_sums(const Transaction& transaction) {
   if (!summary_.partial_sums.empty()) return;
-  bool has_any = false;
-  database_.read("SELECT 1 FROM blobs WHERE job = ? AND kind = ? LIMIT 1",
-                 {job_, static_cast<int64_t>(BlobKind::kSum)}, [&](const SqlRow&) { has_any = true; });
-  if (has_any) forget_round();
+  const auto kind = static_cast<int64_t>(BlobKind::kSum);
+  if (database_.read_integer("SELECT 1 FROM blobs WHERE job = ? AND kind = ? LIMIT 1", {job_, kind}) != 0)
+    forget_round(transaction);
 }
 
 std::optional<Time> JobStore::served_at() const {
   return summary_.served_at ? std::optional(Time(*summary_.served_at)) : std::nullopt;
 }
 
-void JobStore::set_served_at(Time now) {
-  take_turn();
+void JobStore::set_served_at(const Transaction& /*transaction*/, Time now) {
   summary_.served_at = now.count();
   state_unwritten_ = true;
 }
 
-void JobStore::postpone_deadlines(Duration by) {
-  amend();
-  database_.write(
+void JobStore::postpone_deadlines(const Transaction& transaction, Duration by) {
+  amend(transaction);
+  transaction.write(
       "UPDATE tasks INDEXED BY open_tasks_by_version SET deadline = deadline + ? WHERE job = ? AND state = 0",
       {by.count(), job_});
 }
@@ -163,69 +155,65 @@ ServerState JobStore::moments() const {
   return moments;
 }
 
-Status JobStore::apply(const Changes& changes) {
+Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
   if (database_.failure()) return *database_.failure();
   if (changes.state == summary_.state) return {};
-  RP_CHECK(!database_.may_change());
   if (is_stopped_by_damage() && changes.state.phase != Phase::kCancelled) return damage_.error();
   const bool ends_job = is_over(changes.state.phase) && !is_over(summary_.state.phase);
   summary_.state = changes.state;
   state_unwritten_ = true;
-  for (const TaskRow& row : changes.tasks) put_task(row);
+  for (const TaskRow& row : changes.tasks) put_task(transaction, row);
   if (changes.addition) {
     sums_.add(summary_, *changes.addition);
     const ByteView seed = changes.addition->update->sealed_seed;
     if (!seed.empty())
-      database_.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, changes.tasks.back().id, seed});
+      transaction.write("INSERT INTO seeds VALUES (?, ?, ?)", {job_, changes.tasks.back().id, seed});
   }
-  if (changes.scoring) add_device_score(*changes.scoring);
-  if (changes.closing || ends_job) forget_round();
+  if (changes.scoring) add_device_score(transaction, *changes.scoring);
+  if (changes.closing || ends_job) forget_round(transaction);
   if (changes.closing) {
     weights_ = changes.closing->weights;
     weights_version_ = state().version;
-    put_version(*weights_, changes.closing->round, changes.closing->time);
+    put_version(transaction, *weights_, changes.closing->round, changes.closing->time);
     const ByteView moments = std::as_bytes(std::span(*changes.closing->moments));
-    write_blob(database_, {job_, BlobKind::kMoments}, moments);
+    write_blob(transaction, {job_, BlobKind::kMoments}, moments);
     summary_.moments_crc32 = crc32_of(moments);
   }
-  if (ends_job && !damage_.is_in_pages()) delete_blobs(database_, job_, BlobKind::kMoments);
+  if (ends_job && !damage_.is_in_pages()) delete_blobs(transaction, job_, BlobKind::kMoments);
   if (database_.failure()) return *database_.failure();
   return {};
 }
 
-// The summaries that are wiped with it hold the keys of its sums, and the seeds of noise that it replaced.
-void JobStore::forget_round() {
+// The database's history is wiped too: earlier summaries hold the keys of the round's sums, and noise seeds.
+void JobStore::forget_round(const Transaction& transaction) {
   summary_.partial_sums.clear();
   sums_.forget();
-  if (!(damage_.to_job() && damage_.is_in_pages())) delete_blobs(database_, job_, BlobKind::kSum);
-  database_.write("DELETE FROM seeds WHERE job = ?", {job_});
+  if (!(damage_.to_job() && damage_.is_in_pages())) delete_blobs(transaction, job_, BlobKind::kSum);
+  transaction.write("DELETE FROM seeds WHERE job = ?", {job_});
   database_.wipe_history();
 }
 
-void JobStore::flush(bool counts_too) {
-  if (!state_unwritten_ && !(counts_too && counts_unwritten_)) return;
-  database_.work_for(job_);
-  take_turn();
+void JobStore::flush(const Transaction& transaction) {
   state_unwritten_ = counts_unwritten_ = false;
-  // Or the next start would take it for sound.
+  // A salvaged summary is not written, or the next start would take it for sound.
   if (is_salvaged_ && !is_over(state().phase)) return;
-  sums_.write(summary_);
-  write_counts();
+  sums_.write(transaction, summary_);
+  write_counts(transaction);
   const std::string summary = encode_summary(summary_);
-  database_.write(
+  transaction.write(
       "INSERT INTO summaries VALUES (?, ?, (SELECT coalesce(max(revision), 0) + 1 FROM summaries), ?)"
       " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = excluded.revision,"
       " crc32 = excluded.crc32",
       {job_, summary, int64_t{crc32_of(bytes_of(summary))}});
 }
 
-void JobStore::write_counts() {
+void JobStore::write_counts(const Transaction& transaction) {
   summary_.bytes_up += std::exchange(unwritten_up_, 0);
   summary_.bytes_down += std::exchange(unwritten_down_, 0);
   for (auto& [cohort, events] : unwritten_counts_) {
     for (auto& [event, count] : events) {
       if (count == 0) continue;
-      database_.write(
+      transaction.write(
           "INSERT INTO counts VALUES (?, ?, ?, ?)"
           " ON CONFLICT (job, cohort, event) DO UPDATE SET count = counts.count + excluded.count",
           {job_, cohort, event, std::exchange(count, 0)});
@@ -260,25 +248,24 @@ void JobStore::add_traffic(int64_t bytes_up, int64_t bytes_down) {
   counts_unwritten_ = true;
 }
 
-bool JobStore::may_score(Time now) {
+bool JobStore::claim_scoring_lease(Time now) {
   if (!database_.is_shared()) return true;
   while (replica_ == 0) std::memcpy(&replica_, fresh_key().data(), sizeof replica_);
   const auto left = [&] { return Time(summary_.scorer_until) - now; };
-  const auto is_anothers = [&] {
-    return summary_.scorer != replica_ && left() > Time(0) && left() < 2 * kScorersTerm;
+  const auto is_taken = [&] {
+    return summary_.scorer != replica_ && left() > Time(0) && left() < 2 * kScoringLease;
   };
-  if (is_anothers()) return false;
-  if (summary_.scorer == replica_ && left() > kScorersTerm / 2) return true;
-  take_turn();
-  if (is_anothers() || database_.failure()) return false;
+  if (is_taken()) return false;
+  if (summary_.scorer == replica_ && left() > kScoringLease / 2) return true;
+  database_.lock();
+  if (is_taken() || database_.failure()) return false;
   summary_.scorer = replica_;
-  summary_.scorer_until = (now + kScorersTerm).count();
+  summary_.scorer_until = (now + kScoringLease).count();
   state_unwritten_ = true;
   return true;
 }
 
-void JobStore::amend() {
-  take_turn();
+void JobStore::amend(const Transaction& /*transaction*/) {
   ++summary_.amendments;
   known_.clear();
   state_unwritten_ = true;
@@ -288,9 +275,9 @@ std::optional<std::string> JobStore::note(std::string_view name) const {
   return read_note(database_, job_, name);
 }
 
-void JobStore::put_note(std::string_view name, std::string_view content) {
-  amend();
-  write_note(database_, job_, name, content);
+void JobStore::put_note(const Transaction& transaction, std::string_view name, std::string_view content) {
+  amend(transaction);
+  write_note(transaction, job_, name, content);
 }
 
 }  // namespace redpoll

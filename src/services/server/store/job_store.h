@@ -25,35 +25,37 @@ struct WeightsFile {
 /// The tensors of such a file, in the order of the layout.
 Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
 
-/// The text in a row of `SELECT summary, crc32`; nothing if it is damaged.
-std::optional<std::string> checked_summary(const SqlRow& row);
-
-/// It works inside the database's open transaction, and holds the state, the sum and the counts in memory
-/// until `flush`. A failure to read or write gives an empty answer here, and fails that transaction.
+/// Reads and writes inside the database's open transaction. The summary, the round's sum and the counts stay
+/// in memory until `flush`. A failure to read or write gives an empty answer here, and dooms the transaction.
 ///
-/// In a shared database its answers may lag until `take_turn`, which must come before deciding on a change.
+/// On a replica, what it reads may lag behind the other replicas until the lock is taken.
 class JobStore final : public Store {
  public:
   JobStore(Database& database, int64_t job_key)
       : database_(database), job_(job_key), damage_(database), sums_(database, job_key, damage_) {}
 
   /// Writes the rows of a new job.
-  void create(const NamedTensors& weights, ByteView package, Time now);
+  void create(const Transaction& transaction, const NamedTensors& weights, ByteView package, Time now);
   /// Forgets what is in memory, and reads it again.
   void reload();
-  /// Takes over the stored summary, which another replica may have written. Nothing stands for a damaged one.
+  /// Adopts a stored summary, which another replica may have written; `nullopt` if that is damaged.
   void catch_up(const std::optional<std::string>& summary);
-  void take_turn() const { database_.take_turn(); }
-  /// Writes what is only in memory. Counts that nothing else came with are written only if `counts_too`.
-  void flush(bool counts_too);
-  /// Whether there is more than counts to flush.
+  /// Writes what is only in memory.
+  void flush(const Transaction& transaction);
+  /// Whether there is more than counts to flush. Those alone may wait, since no reply promises them.
   bool has_changes() const { return state_unwritten_; }
+  bool has_new_counts() const { return counts_unwritten_; }
   /// Must be called before `weights`, `sum` or an `apply` that changes them. Null lets their memory go.
   void use_layout(const UpdateLayout* layout, const Aggregation* aggregation = nullptr);
-  /// Whether that has succeeded for a job that goes on.
+  /// Whether `use_layout` has read the weights, which it does for a job that has not ended.
   bool has_weights() const { return weights_ != nullptr; }
   /// The job as it was submitted. Invalid if it is damaged.
   Result<Bytes> package() const;
+
+  /// Dooms the transaction on an error, for a change that has no caller to report it to.
+  void fail_unless(const Status& status) {
+    if (!status.ok()) database_.fail(status.error());
+  }
 
   /// Whatever reads a damaged row notes it here.
   Damage& damage() const { return damage_; }
@@ -62,11 +64,11 @@ class JobStore final : public Store {
   /// Reads the open round's sum and the optimiser's moments, for their checksums alone.
   void check_round() const;
   /// Release 0.1.0 kept a closed round's last running sum until the next round wrote over it.
-  void drop_stale_sums();
+  void drop_stale_sums(const Transaction& transaction);
 
   /// The latest time when a server was known to be up, if any was stored.
   std::optional<Time> served_at() const;
-  void set_served_at(Time now);
+  void set_served_at(const Transaction& transaction, Time now);
 
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override;
@@ -76,31 +78,35 @@ class JobStore final : public Store {
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
   std::vector<TaskRow> open_tasks_before(int64_t version) const override;
-  Status apply(const Changes& changes) override;
-  /// Moves each open task's deadline into this span.
-  void clamp_deadlines(Time earliest, Time latest);
-  void postpone_deadlines(Duration by);
+  Status apply(const Transaction& transaction, const Changes& changes);
+  /// Moves each open task's deadline into this span of time.
+  void clamp_deadlines(const Transaction& transaction, Time earliest, Time latest);
+  void postpone_deadlines(const Transaction& transaction, Duration by);
 
-  /// Of the masked updates in the sum.
+  /// The seeds of the masked updates in the open round's sum.
   std::vector<unmasker::SealedSeed> sealed_seeds() const;
 
+  /// Whether the device was ever given a training task. To be sure of a no, it takes the lock.
+  bool has_had_task(const std::string& device) const;
   std::optional<DeviceRecord> device(const std::string& id) const;
   std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;
-  void put_device(const DeviceRecord& device);
+  void put_device(const Transaction& transaction, const DeviceRecord& device);
   int64_t enrolled_devices() const { return summary_.enrolled; }
 
-  /// Those whose weights are kept, in rising order.
+  /// The versions whose weights are kept, in rising order.
   std::vector<int64_t> kept_versions() const;
-  /// Empty if the version is not kept, or if its bytes are asked for and are damaged.
+  /// Empty if the version is not kept, or if its bytes are asked for and are damaged. Those take the lock.
   std::optional<WeightsFile> weights_file(int64_t version, bool with_bytes) const;
-  /// Drops the versions below `first` that no open task uses, but for those of `spared`.
-  void drop_versions(int64_t first, const std::vector<int64_t>& spared);
+  /// The kept versions below `first` that no open task uses.
+  std::vector<int64_t> unused_versions(int64_t first) const;
+  /// Deletes a version's weights. Its round and its scores stay.
+  void drop_version(const Transaction& transaction, int64_t version);
 
-  /// Up to `limit` of them, from this version on.
+  /// Up to `limit` closed rounds, from the one that made version `first`.
   std::vector<RoundRecord> rounds(int64_t first, int64_t limit) const;
-  /// The one that made this version, if there is a version.
+  /// The round that made this version, if there is one.
   std::optional<RoundRecord> round(std::optional<int64_t> version) const;
-  void put_score(int64_t version, const Score& score);
+  void put_score(const Transaction& transaction, int64_t version, const Score& score);
   /// The latest version that was scored on the job's evaluation data.
   std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }
   /// The earliest with the highest accuracy there. In release 0.1.0 that was the best one.
@@ -110,11 +116,12 @@ class JobStore final : public Store {
   /// A version's `metrics_of`; null without a version.
   Tree metrics_at(std::optional<int64_t> version) const;
   /// Call it when a version has got a score. It may become the best one, if its weights are still kept.
-  void consider_as_best(const Job& job, int64_t version);
+  void consider_as_best(const Transaction& transaction, const Job& job, int64_t version);
   std::optional<int64_t> best_version() const { return summary_.best; }
 
-  /// Whether this replica is the one to score versions. It stays so for as long as it keeps asking.
-  bool may_score(Time now);
+  /// Whether this replica is the one to score versions. Asking renews its lease; only a change of the lease
+  /// takes the lock.
+  bool claim_scoring_lease(Time now);
 
   /// Past 200 cohorts, new ones count as "other".
   void count(std::string_view event, const std::string& cohort);
@@ -125,19 +132,21 @@ class JobStore final : public Store {
 
   /// Small texts by name, for what a route must remember across a restart.
   std::optional<std::string> note(std::string_view name) const;
-  void put_note(std::string_view name, std::string_view content);
+  void put_note(const Transaction& transaction, std::string_view name, std::string_view content);
 
-  /// It moves when the job's access, a note or a known device changes.
+  /// A counter that rises when the job's access, a note or a known device changes. It tells replicas to drop
+  /// what they have cached of those.
   int64_t amendments() const { return summary_.amendments; }
-  void amend();
+  void amend(const Transaction& transaction);
 
  private:
-  void put_task(const TaskRow& row);
-  void put_version(const NamedTensors& weights, const RoundTally& tally, Time now);
-  void add_device_score(const Changes::Scoring& scoring);
-  void write_counts();
+  void put_task(const Transaction& transaction, const TaskRow& row);
+  void put_version(const Transaction& transaction, const NamedTensors& weights, const RoundTally& tally,
+                   Time now);
+  void add_device_score(const Transaction& transaction, const Changes::Scoring& scoring);
+  void write_counts(const Transaction& transaction);
   void salvage_summary();
-  void forget_round();
+  void forget_round(const Transaction& transaction);
   void start_sums();
   void read_weights() const;
   void forget_devices_with_tasks(int64_t first_id, int64_t end_id);

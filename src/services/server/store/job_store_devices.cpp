@@ -4,6 +4,7 @@
 namespace redpoll {
 namespace {
 
+// The columns of `tasks` after the first are a `TaskRow`'s fields, in order.
 std::vector<TaskRow> read_tasks(Database& database, Damage& damage, const char* sql, SqlValues values) {
   std::vector<TaskRow> rows;
   database.read(sql, values, [&](const SqlRow& row) {
@@ -45,9 +46,16 @@ std::optional<TaskRow> JobStore::latest_task_of(const std::string& device, TaskK
   return row;
 }
 
+bool JobStore::has_had_task(const std::string& device) const {
+  if (latest_task_of(device, TaskKind::kTrain)) return true;
+  // Another replica may have just given it its first.
+  database_.lock();
+  return latest_task_of(device, TaskKind::kTrain).has_value();
+}
+
 void JobStore::forget_devices_with_tasks(int64_t first_id, int64_t end_id) {
   if (end_id == first_id || known_.tasks() == 0) return;
-  if (end_id - first_id > static_cast<int64_t>(KnownDevices::kMost)) return known_.clear();
+  if (end_id - first_id > static_cast<int64_t>(KnownDevices::kMaxEntries)) return known_.clear();
   database_.read("SELECT device, kind FROM tasks WHERE job = ? AND id >= ?", {job_, first_id},
                  [&](const SqlRow& row) {
                    known_.forget_latest_task(std::string(row.text(0)),
@@ -70,25 +78,25 @@ std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
                     {job_, version});
 }
 
-void JobStore::put_task(const TaskRow& row) {
+void JobStore::put_task(const Transaction& transaction, const TaskRow& row) {
   known_.put_latest_task(row.device, row.kind, row);
   if (row.state != TaskState::kOpen) {
-    return database_.write(
+    return transaction.write(
         "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ?, expiries = ?,"
         " outlier_round = ? WHERE job = ? AND id = ?",
         {static_cast<int64_t>(row.state), row.ended.count(), row.participations, row.last_round, row.expiries,
          row.outlier_round, job_, row.id});
   }
   const auto kind = static_cast<int64_t>(row.kind);
-  database_.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
-  database_.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?, ?, ?)",
-                  {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort,
-                   row.participations, row.last_round, row.expiries, row.outlier_round});
+  transaction.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
+  transaction.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?, ?, ?)",
+                    {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort,
+                     row.participations, row.last_round, row.expiries, row.outlier_round});
 }
 
-void JobStore::clamp_deadlines(Time earliest, Time latest) {
+void JobStore::clamp_deadlines(const Transaction& transaction, Time earliest, Time latest) {
   if (state().tasks[TaskState::kOpen] + state().evaluations[TaskState::kOpen] == 0) return;
-  database_.write(
+  transaction.write(
       "UPDATE tasks INDEXED BY open_tasks_by_deadline SET deadline = CASE WHEN deadline < ? THEN ? ELSE ? END"
       " WHERE job = ? AND state = 0 AND deadline NOT BETWEEN ? AND ?",
       {earliest.count(), earliest.count(), latest.count(), job_, earliest.count(), latest.count()});
@@ -112,15 +120,14 @@ std::optional<DeviceRecord> JobStore::device_with_credential(const std::string& 
   return found;
 }
 
-void JobStore::put_device(const DeviceRecord& device) {
-  take_turn();
+void JobStore::put_device(const Transaction& transaction, const DeviceRecord& device) {
   const std::optional<DeviceRecord> before = this->device(device.id);
   const bool enrolled = !device.credential_hash.empty();
-  if (before || !enrolled) amend();
-  known_.forget_strangers();
+  if (before || !enrolled) amend(transaction);
+  known_.forget_unknown_ids();
   summary_.enrolled += (enrolled ? 1 : 0) - (before && !before->credential_hash.empty() ? 1 : 0);
   state_unwritten_ = true;
-  database_.write(
+  transaction.write(
       "INSERT INTO devices VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, id) DO UPDATE SET"
       " credential_hash = excluded.credential_hash, expires = excluded.expires, revoked = excluded.revoked",
       {job_, device.id, enrolled ? SqlValue(device.credential_hash) : SqlValue(), device.expires.count(),

@@ -10,14 +10,15 @@
 namespace redpoll {
 namespace {
 
-// One that is damaged counts as no score, since the job can do without it.
+// A sheet that is damaged counts as no score, since the job can do without it.
 ScoreSheet stored_sheet(std::string_view json) {
   const Result<Tree> tree = parse_json(json, json.size());
   return tree.ok() ? sheet_in(*tree) : ScoreSheet();
 }
 
-void write_sheet(Database& database, int64_t job, int64_t version, bool by_devices, const Tree& sheet) {
-  database.write(
+void write_sheet(const Transaction& transaction, int64_t job, int64_t version, bool by_devices,
+                 const Tree& sheet) {
+  transaction.write(
       "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (job, version, by_devices) DO UPDATE SET sheet = "
       "excluded.sheet",
       {job, version, int64_t{by_devices}, to_json(sheet)});
@@ -38,15 +39,16 @@ Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout) {
   return weights;
 }
 
-void JobStore::put_version(const NamedTensors& weights, const RoundTally& tally, Time now) {
+void JobStore::put_version(const Transaction& transaction, const NamedTensors& weights,
+                           const RoundTally& tally, Time now) {
   const Bytes file = write_safetensors(weights);
   const int64_t version = state().version;
-  write_blob(database_, {job_, BlobKind::kWeights, version}, file);
-  database_.write("INSERT INTO versions VALUES (?, ?, ?, ?)",
-                  {job_, version, std::ssize(file), int64_t{crc32_of(file)}});
-  database_.write("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                  {job_, version, now.count(), tally.updates, tally.fresh_weight, tally.examples,
-                   tally.loss_sum, tally.staleness, bytes_up(), bytes_down()});
+  write_blob(transaction, {job_, BlobKind::kWeights, version}, file);
+  transaction.write("INSERT INTO versions VALUES (?, ?, ?, ?)",
+                    {job_, version, std::ssize(file), int64_t{crc32_of(file)}});
+  transaction.write("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    {job_, version, now.count(), tally.updates, tally.fresh_weight, tally.examples,
+                     tally.loss_sum, tally.staleness, bytes_up(), bytes_down()});
 }
 
 std::vector<int64_t> JobStore::kept_versions() const {
@@ -57,8 +59,8 @@ std::vector<int64_t> JobStore::kept_versions() const {
 }
 
 std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_bytes) const {
-  // Or another replica might drop the version between its parts.
-  if (with_bytes) take_turn();
+  // Without the lock, another replica might drop the version between its parts.
+  if (with_bytes) database_.lock();
   std::optional<WeightsFile> file;
   database_.read("SELECT size, crc32 FROM versions WHERE job = ? AND version = ?", {job_, version},
                  [&](const SqlRow& row) {
@@ -73,20 +75,22 @@ std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_byt
   return file;
 }
 
-void JobStore::drop_versions(int64_t first, const std::vector<int64_t>& spared) {
+std::vector<int64_t> JobStore::unused_versions(int64_t first) const {
   std::vector<int64_t> unused;
   database_.read(
       "SELECT version FROM versions WHERE job = ? AND version < ? AND NOT EXISTS (SELECT 1 FROM tasks"
       " INDEXED BY open_tasks_by_version WHERE tasks.job = versions.job AND tasks.version = versions.version"
       " AND state = 0)",
       {job_, first}, [&](const SqlRow& row) { unused.push_back(row.integer(0)); });
-  for (const int64_t version : unused) {
-    if (std::ranges::count(spared, version) > 0 || database_.failure()) continue;
-    if (!damage_.forget_version(version) || !damage_.is_in_pages())
-      delete_blob(database_, {job_, BlobKind::kWeights, version});
-    if (database_.claim_corruption()) damage_.note_version(version);
-    database_.write("DELETE FROM versions WHERE job = ? AND version = ?", {job_, version});
-  }
+  return unused;
+}
+
+void JobStore::drop_version(const Transaction& transaction, int64_t version) {
+  if (database_.failure()) return;
+  if (!damage_.forget_version(version) || !damage_.is_in_pages())
+    delete_blob(transaction, {job_, BlobKind::kWeights, version});
+  if (database_.claim_corruption()) damage_.note_version(version);
+  transaction.write("DELETE FROM versions WHERE job = ? AND version = ?", {job_, version});
 }
 
 std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
@@ -94,7 +98,11 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
   database_.read(
       "SELECT * FROM rounds WHERE job = ? AND version >= ? ORDER BY version LIMIT ?", {job_, first, limit},
       [&](const SqlRow& row) {
-        const RoundTally tally{row.integer(3), row.integer(4), row.integer(5), row.real(6), row.integer(7)};
+        const RoundTally tally{.updates = row.integer(3),
+                               .fresh_weight = row.integer(4),
+                               .examples = row.integer(5),
+                               .loss_sum = row.real(6),
+                               .staleness = row.integer(7)};
         records.push_back({row.integer(1), Time(row.integer(2)), tally, row.integer(8), row.integer(9)});
       });
   if (records.empty()) return records;
@@ -117,25 +125,23 @@ std::optional<RoundRecord> JobStore::round(std::optional<int64_t> version) const
   return found.empty() ? std::nullopt : std::optional(std::move(found[0]));
 }
 
-void JobStore::put_score(int64_t version, const Score& score) {
-  take_turn();
+void JobStore::put_score(const Transaction& transaction, int64_t version, const Score& score) {
   if (summary_.last_scored >= version) return;
-  write_sheet(database_, job_, version, false, tree_of(score));
+  write_sheet(transaction, job_, version, false, tree_of(score));
   const std::optional<int64_t> leader = most_accurate_version();
-  const std::vector<RoundRecord> led = leader ? rounds(*leader, 1) : std::vector<RoundRecord>();
-  const bool leads = led.empty() || !led[0].score || score.accuracy() > led[0].score->accuracy();
+  const std::optional<RoundRecord> led = round(leader);
+  const bool leads = !led || !led->score || score.accuracy() > led->score->accuracy();
   summary_.most_accurate = leads ? version : leader;
   summary_.last_scored = version;
   state_unwritten_ = true;
 }
 
 Tree JobStore::metrics_at(std::optional<int64_t> version) const {
-  const std::vector<RoundRecord> found = version ? rounds(*version, 1) : std::vector<RoundRecord>();
-  return found.empty() ? Tree() : Tree(metrics_of(found[0].score, found[0].on_devices));
+  const std::optional<RoundRecord> found = round(version);
+  return found ? Tree(metrics_of(found->score, found->on_devices)) : Tree();
 }
 
-void JobStore::consider_as_best(const Job& job, int64_t version) {
-  take_turn();
+void JobStore::consider_as_best(const Transaction& /*transaction*/, const Job& job, int64_t version) {
   const Tree metrics = metrics_at(version);
   // A few devices' scores are too little to go by.
   const auto* devices = metrics.find_as<int64_t>("scoring_devices");
@@ -146,13 +152,13 @@ void JobStore::consider_as_best(const Job& job, int64_t version) {
   state_unwritten_ = true;
 }
 
-void JobStore::add_device_score(const Changes::Scoring& scoring) {
+void JobStore::add_device_score(const Transaction& transaction, const Changes::Scoring& scoring) {
   ScoreSheet sheet;
   database_.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
                  {job_, scoring.version, int64_t{1}},
                  [&](const SqlRow& row) { sheet = stored_sheet(row.text(0)); });
   sheet.add(scoring.score);
-  write_sheet(database_, job_, scoring.version, true, tree_of(sheet));
+  write_sheet(transaction, job_, scoring.version, true, tree_of(sheet));
 }
 
 }  // namespace redpoll

@@ -15,6 +15,7 @@ struct PartialSum {
   std::vector<std::string> keys;  // secret; as `write_sum` gave them
 };
 
+/// Its row is rewritten with each change to the job, and is how replicas learn of each other's changes.
 struct JobSummary {
   JobState state;
   std::vector<PartialSum> partial_sums;  // of the open round

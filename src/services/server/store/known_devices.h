@@ -11,9 +11,9 @@ namespace redpoll {
 class KnownDevices {
  public:
   /// Entries of each kind; one more empties that kind.
-  static constexpr size_t kMost = 250'000;
+  static constexpr size_t kMaxEntries = 250'000;
 
-  /// One that is off remembers nothing.
+  /// Unless `is_on`, it remembers nothing: a lone server's SQLite is as quick as this cache.
   explicit KnownDevices(bool is_on) : is_on_(is_on) {}
 
   const DeviceRecord* with_credential(const std::string& hash) const { return find(by_credential_, hash); }
@@ -22,15 +22,15 @@ class KnownDevices {
   }
 
   const std::optional<DeviceRecord>* with_id(const std::string& id) const {
-    const auto* stranger = find(strangers_, id);
-    return stranger != nullptr ? stranger : find(by_id_, id);
+    const auto* unknown = find(unknown_ids_, id);
+    return unknown != nullptr ? unknown : find(by_id_, id);
   }
   void put_with_id(const std::string& id, const std::optional<DeviceRecord>& device) {
-    put(device ? by_id_ : strangers_, id, device);
+    put(device ? by_id_ : unknown_ids_, id, device);
   }
-  /// The ids that had no record.
-  void forget_strangers() {
-    if (!strangers_.empty()) strangers_ = Map<std::optional<DeviceRecord>>();
+  /// Forgets which ids had no record, as one of them may have enrolled.
+  void forget_unknown_ids() {
+    if (!unknown_ids_.empty()) unknown_ids_ = Map<std::optional<DeviceRecord>>();
   }
 
   const std::optional<TaskRow>* latest_task(const std::string& device, TaskKind kind) const {
@@ -61,14 +61,14 @@ class KnownDevices {
 
   template <class T>
   void put(Map<T>& map, const std::string& key, const T& value) const {
-    if (map.size() == kMost) map.clear();
+    if (map.size() == kMaxEntries) map.clear();
     if (is_on_) map[key] = value;
   }
 
   bool is_on_;
   Map<DeviceRecord> by_credential_;
   Map<std::optional<DeviceRecord>> by_id_;
-  Map<std::optional<DeviceRecord>> strangers_;
+  Map<std::optional<DeviceRecord>> unknown_ids_;
   std::array<Map<std::optional<TaskRow>>, 2> tasks_;  // for each kind
 };
 

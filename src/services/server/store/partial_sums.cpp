@@ -7,8 +7,9 @@
 namespace redpoll {
 namespace {
 
-// Each replica, and each restart of one, begins another in a round. Past this many they share the last.
-constexpr size_t kMostShared = 32;
+// Each replica, and each restart of one, begins another partial sum in a round. Past this many they share the
+// last.
+constexpr size_t kMaxShared = 32;
 
 }  // namespace
 
@@ -20,94 +21,94 @@ void PartialSums::start(const UpdateLayout* layout, size_t groups) {
 }
 
 void PartialSums::forget() {
-  place_.reset();
+  own_index_.reset();
   unwritten_groups_.clear();
   total_.clear();
 }
 
 // A sum only grows, so one of the same size is the same.
-bool PartialSums::owns_one(const JobSummary& summary) const {
-  return place_ && version_ == summary.state.version && *place_ < summary.partial_sums.size() &&
-         std::ranges::equal(summary.partial_sums[*place_].updates, own_, {}, {}, &UpdateSum::updates);
+bool PartialSums::owns_current_sum(const JobSummary& summary) const {
+  return own_index_ && version_ == summary.state.version && *own_index_ < summary.partial_sums.size() &&
+         std::ranges::equal(summary.partial_sums[*own_index_].updates, own_, {}, {}, &UpdateSum::updates);
 }
 
-void PartialSums::take_one(JobSummary& summary) {
+void PartialSums::adopt_sum(JobSummary& summary) {
   while (own_.size() < groups_) own_.push_back(empty_sum(*layout_));
   std::vector<PartialSum>& all = summary.partial_sums;
-  if (all.size() < (database_.is_shared() ? kMostShared : 1))
+  if (all.size() < (database_.is_shared() ? kMaxShared : 1))
     all.push_back(
         {std::vector<int64_t>(groups_), std::vector<int64_t>(groups_), std::vector<std::string>(groups_)});
-  place_ = all.size() - 1;
+  own_index_ = all.size() - 1;
   version_ = summary.state.version;
-  for (size_t group = 0; group < groups_; ++group) read(summary, *place_, group, own_[group]);
+  for (size_t group = 0; group < groups_; ++group) read(summary, *own_index_, group, own_[group]);
 }
 
 void PartialSums::add(JobSummary& summary, const Changes::Addition& addition) {
   total_.clear();
-  if (!owns_one(summary)) take_one(summary);
+  if (!owns_current_sum(summary)) adopt_sum(summary);
   if (database_.failure()) return;
   UpdateSum& sum = own_[addition.group];
   accumulate(sum, *addition.update, *layout_, addition.weight, addition.rounding);
-  summary.partial_sums[*place_].updates[addition.group] = sum.updates;
-  summary.partial_sums[*place_].weights[addition.group] = sum.weight;
+  summary.partial_sums[*own_index_].updates[addition.group] = sum.updates;
+  summary.partial_sums[*own_index_].weights[addition.group] = sum.weight;
   unwritten_groups_.insert(addition.group);
 }
 
 std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) const {
-  const bool owns = owns_one(summary);
+  const bool owns = owns_current_sum(summary);
   if (owns && summary.partial_sums.size() == 1) return own_;
   total_.clear();
   UpdateSum other;
   for (size_t group = 0; group < groups_ && layout_ != nullptr; ++group) {
     UpdateSum& sum = total_.emplace_back(owns ? own_[group] : empty_sum(*layout_));
-    for (size_t place = 0; place < summary.partial_sums.size(); ++place) {
-      if (owns && place == place_) continue;
+    for (size_t index = 0; index < summary.partial_sums.size(); ++index) {
+      if (owns && index == own_index_) continue;
       if (sum.updates == 0) {
-        read(summary, place, group, sum);
+        read(summary, index, group, sum);
         continue;
       }
       if (other.differences.empty()) other = empty_sum(*layout_);
-      read(summary, place, group, other);
+      read(summary, index, group, other);
       merge(sum, other);
     }
   }
   return total_;
 }
 
-BlobKey PartialSums::first_blob(const JobSummary& summary, size_t place, size_t group) const {
-  const size_t groups = summary.partial_sums[place].updates.size();
-  return {job_, BlobKind::kSum, static_cast<int64_t>((place * groups + group) * kBlobsOfSum)};
+BlobKey PartialSums::first_blob(const JobSummary& summary, size_t index, size_t group) const {
+  const size_t groups = summary.partial_sums[index].updates.size();
+  return {job_, BlobKind::kSum, static_cast<int64_t>((index * groups + group) * kBlobsOfSum)};
 }
 
-void PartialSums::read(const JobSummary& summary, size_t place, size_t group, UpdateSum& sum) const {
+void PartialSums::read(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const {
   if (sum.updates > 0) clear(sum);
-  const PartialSum& stored = summary.partial_sums[place];
+  const PartialSum& stored = summary.partial_sums[index];
   if (stored.updates.size() != groups_ || stored.weights.size() != groups_)
     return damage_.stop_work("the open round's sum has other groups than its job");
   sum.updates = stored.updates[group];
   sum.weight = stored.weights[group];
-  read_numbers(summary, place, group, &sum);
+  read_numbers(summary, index, group, &sum);
 }
 
 // An empty sum is never written.
-void PartialSums::read_numbers(const JobSummary& summary, size_t place, size_t group, UpdateSum* sum) const {
-  const PartialSum& stored = summary.partial_sums[place];
+void PartialSums::read_numbers(const JobSummary& summary, size_t index, size_t group, UpdateSum* sum) const {
+  const PartialSum& stored = summary.partial_sums[index];
   if (stored.updates[group] > 0 &&
-      !read_sum(database_, first_blob(summary, place, group), stored.keys[group], sum))
+      !read_sum(database_, first_blob(summary, index, group), stored.keys[group], sum))
     damage_.stop_work("the open round's sum fails its checksum");
 }
 
 void PartialSums::check(const JobSummary& summary) const {
-  for (size_t place = 0; place < summary.partial_sums.size(); ++place) {
-    for (size_t group = 0; group < summary.partial_sums[place].updates.size(); ++group)
-      read_numbers(summary, place, group, nullptr);
+  for (size_t index = 0; index < summary.partial_sums.size(); ++index) {
+    for (size_t group = 0; group < summary.partial_sums[index].updates.size(); ++group)
+      read_numbers(summary, index, group, nullptr);
   }
 }
 
-void PartialSums::write(JobSummary& summary) {
+void PartialSums::write(const Transaction& transaction, JobSummary& summary) {
   for (const size_t group : std::exchange(unwritten_groups_, {}))
-    summary.partial_sums[*place_].keys[group] =
-        write_sum(database_, first_blob(summary, *place_, group), own_[group]);
+    summary.partial_sums[*own_index_].keys[group] =
+        write_sum(transaction, first_blob(summary, *own_index_, group), own_[group]);
 }
 
 }  // namespace redpoll

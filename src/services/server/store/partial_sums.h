@@ -10,7 +10,7 @@
 
 namespace redpoll {
 
-/// A job's summary lists the partial sums. Only the holder of the database's turn may use this.
+/// A job's summary lists the partial sums. It may be used only under the database's lock.
 class PartialSums {
  public:
   PartialSums(Database& database, int64_t job, Damage& damage)
@@ -19,21 +19,21 @@ class PartialSums {
   /// Forgets what is in memory. With a null layout it must not be used.
   void start(const UpdateLayout* layout, size_t groups);
   void add(JobSummary& summary, const Changes::Addition& addition);
-  /// Of all replicas, by group; it holds until the next call of anything here.
+  /// The sum over all replicas, by group. It is valid until the next call of any method.
   std::span<const UpdateSum> total(const JobSummary& summary) const;
-  /// What was added since the last call.
-  void write(JobSummary& summary);
+  /// Writes what was added since the last call.
+  void write(const Transaction& transaction, JobSummary& summary);
   /// Reads the stored sums for their checksums alone. It needs no layout.
   void check(const JobSummary& summary) const;
-  /// When the round has ended.
+  /// Call it when the round has ended.
   void forget();
 
  private:
-  bool owns_one(const JobSummary& summary) const;
-  void take_one(JobSummary& summary);
-  void read(const JobSummary& summary, size_t place, size_t group, UpdateSum& sum) const;
-  void read_numbers(const JobSummary& summary, size_t place, size_t group, UpdateSum* sum) const;
-  BlobKey first_blob(const JobSummary& summary, size_t place, size_t group) const;
+  bool owns_current_sum(const JobSummary& summary) const;
+  void adopt_sum(JobSummary& summary);
+  void read(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const;
+  void read_numbers(const JobSummary& summary, size_t index, size_t group, UpdateSum* sum) const;
+  BlobKey first_blob(const JobSummary& summary, size_t index, size_t group) const;
 
   Database& database_;
   int64_t job_;
@@ -42,8 +42,8 @@ class PartialSums {
   size_t groups_ = 1;
 
   std::vector<UpdateSum> own_;
-  std::optional<size_t> place_;  // of that in the summary's list,
-  int64_t version_ = 0;          // in this round
+  std::optional<size_t> own_index_;  // of `own_` in the summary's list,
+  int64_t version_ = 0;              // in this round
   std::set<size_t> unwritten_groups_;
   mutable std::vector<UpdateSum> total_;
 };

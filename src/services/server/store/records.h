@@ -10,6 +10,9 @@
 
 namespace redpoll {
 
+/// In place of a job's key, for the server's own rows and work.
+constexpr int64_t kNoJob = 0;
+
 struct JobRecord {
   int64_t key = 0;  // within this server's state; later jobs have larger ones
   std::string id;
@@ -46,7 +49,7 @@ struct RoundRecord {
 
 /// How often something has happened to the devices of one cohort.
 struct FunnelCount {
-  std::string event;  // one of server/funnel.h
+  std::string event;  // one of core/funnel.h
   std::string cohort;
   int64_t count = 0;
 };

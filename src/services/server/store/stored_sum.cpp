@@ -66,10 +66,10 @@ class SumCipher {
 
 }  // namespace
 
-std::string write_sum(Database& database, BlobKey first, const UpdateSum& sum) {
+std::string write_sum(const Transaction& transaction, BlobKey first, const UpdateSum& sum) {
   SumCipher cipher(fresh_key(), true);
   const auto write = [&](BlobKey key, std::span<const int64_t> numbers) {
-    write_blob(database, key, std::as_bytes(numbers), [&](ByteView part) { return cipher.convert(part); });
+    write_blob(transaction, key, std::as_bytes(numbers), [&](ByteView part) { return cipher.convert(part); });
   };
   for (BlobKey key = first; const auto list : kListsOfSum) {
     write(key, sum.*list);

@@ -15,7 +15,7 @@ namespace redpoll {
 constexpr size_t kBlobsOfSum = 3;
 
 /// Into the blobs from `first` on. Gives the key and the tag, in hexadecimal.
-std::string write_sum(Database& database, BlobKey first, const UpdateSum& sum);
+std::string write_sum(const Transaction& transaction, BlobKey first, const UpdateSum& sum);
 
 /// Fills the lists of `sum`, which must have their sizes; with null it only checks. False if it is damaged.
 /// A sum that release 0.1.0 stored has an empty key, and is plain.

@@ -7,9 +7,9 @@
 
 namespace redpoll::postgres {
 
-bool is_url(std::string_view place) {
-  return place.find("://") != std::string_view::npos || place.starts_with("postgresql:") ||
-         place.starts_with("postgres:") || place.find("password=") != std::string_view::npos;
+bool is_url(std::string_view location) {
+  return location.find("://") != std::string_view::npos || location.starts_with("postgresql:") ||
+         location.starts_with("postgres:") || location.find("password=") != std::string_view::npos;
 }
 
 Result<Address> address_of(const std::string& url) {

@@ -8,8 +8,8 @@
 
 namespace redpoll::postgres {
 
-/// Whether a place for a server's state is meant as a URL, and not as a folder.
-bool is_url(std::string_view place);
+/// Whether the location of a database is meant as a URL, and not as a folder.
+bool is_url(std::string_view location);
 
 struct Address {
   std::string url;

@@ -10,8 +10,8 @@
 namespace redpoll::postgres {
 namespace {
 
-constexpr size_t kMostAwaited = 1024;
-constexpr size_t kMostUnsent = 4 << 20;
+constexpr size_t kMaxAwaited = 1024;
+constexpr size_t kMaxUnsent = 4 << 20;
 constexpr int kBinary = 1;
 constexpr std::string_view kLockNotAvailable = "55P03";
 
@@ -19,9 +19,9 @@ using Outcome = std::unique_ptr<PGresult, void (*)(PGresult*)>;
 
 Error error_from(std::string_view message) {
   std::string line;
-  for (const char letter : message) {
-    const bool is_space = letter == ' ' || letter == '\n' || letter == '\t';
-    if (!is_space || !line.ends_with(' ')) line += is_space ? ' ' : letter;
+  for (const char character : message) {
+    const bool is_space = character == ' ' || character == '\n' || character == '\t';
+    if (!is_space || !line.ends_with(' ')) line += is_space ? ' ' : character;
   }
   if (line.ends_with(' ')) line.pop_back();
   return {ErrorKind::kIo, line};
@@ -87,7 +87,7 @@ Status Connection::send(const char* sql, std::span<const SqlValue> values) {
     sizes.push_back(bytes ? static_cast<int>(bytes->size()) : 0);
     unsent_bytes_ += static_cast<size_t>(sizes.back());
   }
-  if (awaited_ >= kMostAwaited || unsent_bytes_ >= kMostUnsent) RP_TRY(finish());
+  if (awaited_ >= kMaxAwaited || unsent_bytes_ >= kMaxUnsent) RP_TRY(finish());
 
   std::string& name = names_[sql];
   if (name.empty()) {
@@ -111,9 +111,9 @@ Status Connection::wait_for_result() {
     // Flushing reads too.
     if (PQisBusy(handle_) == 0) break;
     pollfd socket{PQsocket(handle_), static_cast<short>(POLLIN | (unsent > 0 ? POLLOUT : 0)), 0};
-    const int ready = poll(&socket, 1, static_cast<int>(patience_.count()));
+    const int ready = poll(&socket, 1, static_cast<int>(timeout_.count()));
     if (ready == 0)
-      return Error{ErrorKind::kIo, text("no answer came in ", patience_.count() / 1000, " seconds")};
+      return Error{ErrorKind::kIo, text("no answer came in ", timeout_.count() / 1000, " seconds")};
     if ((ready < 0 && errno != EINTR) || PQconsumeInput(handle_) == 0) return last_error();
   }
   return {};

@@ -31,7 +31,7 @@ class Connection {
   /// Whether another connection has notified a channel that this one listens to.
   Result<bool> was_notified();
   /// How long the server may be silent before it counts as gone.
-  void set_patience(std::chrono::milliseconds patience) { patience_ = patience; }
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
  private:
   explicit Connection(pg_conn* handle) : handle_(handle) {}
@@ -44,7 +44,7 @@ class Connection {
   size_t awaited_ = 0;                                  // results, and
   size_t unsent_bytes_ = 0;                             // what may still lie in libpq's buffer
   bool lock_timed_out_ = false;
-  std::chrono::milliseconds patience_ = std::chrono::seconds(10);
+  std::chrono::milliseconds timeout_ = std::chrono::seconds(10);
 };
 
 }  // namespace redpoll::postgres

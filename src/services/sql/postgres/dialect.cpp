@@ -17,8 +17,8 @@ constexpr unsigned kInteger = 23;
 constexpr unsigned kText = 25;
 constexpr unsigned kDouble = 701;
 
-// PostgreSQL refuses a text with a zero or bad UTF-8 in it, which would let one device fail a whole batch.
-// Such a text is stored in hexadecimal after this mark.
+// PostgreSQL refuses a text with a zero or bad UTF-8 in it, which would let one request fail a shared
+// transaction. Such a text is stored in hexadecimal after this mark.
 constexpr char kEscape = '\x01';
 
 void replace_all(std::string& sql, std::string_view from, std::string_view to) {
@@ -43,7 +43,7 @@ uint64_t bits_in(std::string_view bytes) {
 std::string statement_for(std::string_view sql) {
   std::string out;
   int parameters = 0;
-  for (const char letter : sql) out += letter == '?' ? text('$', ++parameters) : text(letter);
+  for (const char character : sql) out += character == '?' ? text('$', ++parameters) : text(character);
   constexpr std::string_view kHint = " INDEXED BY ";
   for (size_t at = out.find(kHint); at != std::string::npos; at = out.find(kHint))
     out.erase(at, out.find(' ', at + kHint.size()) - at);
@@ -74,13 +74,13 @@ std::optional<std::string_view> encode(const SqlValue& value, std::string& scrat
   if (const auto* number = std::get_if<double>(&value))
     return big_endian(std::bit_cast<uint64_t>(*number), scratch);
   if (const auto* bytes = std::get_if<ByteView>(&value)) return bytes->empty() ? "" : as_text(*bytes);
-  const auto* words = std::get_if<std::string_view>(&value);
-  if (words == nullptr) return std::nullopt;
-  if (words->empty()) return "";
-  if (words->front() != kEscape && words->find('\0') == std::string_view::npos &&
-      simdjson::validate_utf8(*words))
-    return *words;
-  return scratch = kEscape + to_hex(bytes_of(*words));
+  const auto* content = std::get_if<std::string_view>(&value);
+  if (content == nullptr) return std::nullopt;
+  if (content->empty()) return "";
+  if (content->front() != kEscape && content->find('\0') == std::string_view::npos &&
+      simdjson::validate_utf8(*content))
+    return *content;
+  return scratch = kEscape + to_hex(bytes_of(*content));
 }
 
 SqlValue decode(unsigned type, std::string_view bytes, std::string& scratch) {
@@ -91,9 +91,9 @@ SqlValue decode(unsigned type, std::string_view bytes, std::string& scratch) {
   if (!bytes.starts_with(kEscape)) return bytes;
   scratch.clear();
   for (bytes.remove_prefix(1); bytes.size() >= 2; bytes.remove_prefix(2)) {
-    unsigned char letter = 0;
-    std::from_chars(bytes.data(), bytes.data() + 2, letter, 16);
-    scratch += static_cast<char>(letter);
+    unsigned char character = 0;
+    std::from_chars(bytes.data(), bytes.data() + 2, character, 16);
+    scratch += static_cast<char>(character);
   }
   return std::string_view(scratch);
 }

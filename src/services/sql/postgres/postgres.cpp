@@ -12,7 +12,7 @@ using std::chrono::milliseconds;
 using namespace std::chrono_literals;
 
 constexpr auto kReconnectEvery = 200ms;
-constexpr auto kFrozenAfter = 3s;  // that the holder of the turn has sent nothing
+constexpr auto kFrozenAfter = 3s;  // that the holder of the lock has sent nothing
 constexpr auto kGoneAfter = 10s;   // that the database has sent nothing
 constexpr auto kClockHoldsFor = 1s;
 constexpr auto kSlowClockReading = 100ms;
@@ -25,11 +25,11 @@ SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 )sql";
 
-// The first number is "RPOL". Servers in other schemas of the database have turns of their own.
-constexpr const char* kTakeTurn = "SELECT pg_advisory_xact_lock(1380994892, hashtext(current_schema()))";
+// The first number is "RPOL". Servers in other schemas of the database have locks of their own.
+constexpr const char* kTakeLock = "SELECT pg_advisory_xact_lock(1380994892, hashtext(current_schema()))";
 
 // PostgreSQL's own timeouts miss a client that stops in the middle of a message, or stops reading.
-constexpr const char* kEndFrozenTurn =
+constexpr const char* kEndFrozenHolder =
     "SELECT pid, pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
     " WHERE locktype = 'advisory' AND granted AND datname = current_database() AND classid = 1380994892"
     " AND objid = hashtext(current_schema())::oid AND wait_event_type = 'Client'"
@@ -41,9 +41,9 @@ class Postgres final : public Database {
       : address_(std::move(address)), schema_(schema), access_(access) {}
 
   Status start() {
-    if (serves()) take_turn();
+    if (serves()) lock();
     int64_t version = stored_version();
-    if (!failure()) succeeds(schema_.check(version, access_ == Access::kServe));
+    if (!failure()) check(schema_.check(version, access_ == Access::kServe));
     if (version == 0) execute("CREATE TABLE redpoll_schema AS SELECT 0::bigint AS version");
     for (; serves() && version < std::ssize(schema_.steps) && !failure(); ++version) {
       execute(text(script_for(schema_.steps[static_cast<size_t>(version)]),
@@ -57,14 +57,14 @@ class Postgres final : public Database {
   bool is_shared() const override { return true; }
 
   bool has_news() override {
-    if (!may_change() || !is_connected()) return false;
+    if (!others_may_write() || !is_connected()) return false;
     const Result<bool> notified = connection_->was_notified();
-    return notified.ok() ? *notified : succeeds(notified.error());
+    return notified.ok() ? *notified : check(notified.error());
   }
 
-  void allow_for(milliseconds work) override {
-    allowance_ = work;
-    if (connection_) connection_->set_patience(kGoneAfter + allowance_);
+  void extend_timeouts(milliseconds extra) override {
+    extra_time_ = extra;
+    if (connection_) connection_->set_timeout(kGoneAfter + extra_time_);
   }
 
   milliseconds now() override {
@@ -82,7 +82,8 @@ class Postgres final : public Database {
  private:
   bool serves() const { return access_ != Access::kSnapshot; }
 
-  bool succeeds(const Status& status) {
+  // Dooms the transaction on an error, and says whether there was none.
+  bool check(const Status& status) {
     if (status.ok()) return true;
     // libpq has no code for it: it says "out of memory" or "cannot allocate memory".
     const bool is_memory = status.error().message.find("memory") != std::string::npos;
@@ -91,51 +92,46 @@ class Postgres final : public Database {
   }
 
   void execute(const std::string& script) {
-    if (!failure()) succeeds(connection_->run_script(script));
+    if (!failure()) check(connection_->run_script(script));
   }
 
   int64_t stored_version() {
-    int64_t tables = 0;
-    int64_t version = 0;
-    read(
-        "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'redpoll_schema'",
-        {}, [&](const SqlRow& row) { tables = row.integer(0); });
-    if (tables > 0)
-      read("SELECT version FROM redpoll_schema", {}, [&](const SqlRow& row) { version = row.integer(0); });
-    return version;
+    const int64_t tables = read_integer(
+        "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = "
+        "'redpoll_schema'");
+    return tables > 0 ? read_integer("SELECT version FROM redpoll_schema") : 0;
   }
 
   bool is_connected() {
     if (failure() || connection_) return !failure();
-    if (refusal_ && Clock::now() < refused_at_ + kReconnectEvery) return succeeds(*refusal_);
+    if (refusal_ && Clock::now() < refused_at_ + kReconnectEvery) return check(*refusal_);
     Result<std::unique_ptr<Connection>> opened = Connection::open(address_);
     refused_at_ = Clock::now();
     refusal_ = opened.ok() ? std::nullopt : std::optional(opened.error());
-    if (refusal_) return succeeds(*refusal_);
+    if (refusal_) return check(*refusal_);
     connection_ = std::move(*opened);
-    allow_for(allowance_);
+    extend_timeouts(extra_time_);
     execute(kSettings);
     execute(serves() ? "LISTEN redpoll" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
     return !failure();
   }
 
   void run(const char* sql, std::span<const SqlValue> values, const Visit* visit) override {
-    if (is_connected() && succeeds(connection_->send(sql, values)) && visit != nullptr)
-      succeeds(connection_->finish(visit));
+    if (is_connected() && check(connection_->send(sql, values)) && visit != nullptr)
+      check(connection_->finish(visit));
   }
 
-  void wait_for_turn() override {
-    const Clock::time_point give_up = Clock::now() + kGoneAfter + allowance_;
+  void wait_for_lock() override {
+    const Clock::time_point give_up = Clock::now() + kGoneAfter + extra_time_;
     while (is_connected()) {
       run("BEGIN", {}, nullptr);
-      run(kTakeTurn, {}, nullptr);
+      run(kTakeLock, {}, nullptr);
       const Status taken = failure() ? Status() : connection_->finish();
       if (taken.ok()) return check_version();
-      if (!connection_->lock_timed_out()) return void(succeeds(taken));
-      if (Clock::now() > give_up)
-        return void(succeeds(Error{ErrorKind::kIo, "another replica keeps its turn"}));
+      if (!connection_->lock_timed_out()) return void(check(taken));
+      if (Clock::now() > give_up) return void(check(Error{ErrorKind::kIo, "another replica keeps the lock"}));
       run("ROLLBACK", {}, nullptr);
-      read(kEndFrozenTurn, {milliseconds(kFrozenAfter + allowance_).count()}, [](const SqlRow& row) {
+      read(kEndFrozenHolder, {milliseconds(kFrozenAfter + extra_time_).count()}, [](const SqlRow& row) {
         log_event(LogLevel::kWarning, "frozen_replica_cut_off", {{"backend", row.integer(0)}});
       });
     }
@@ -145,11 +141,11 @@ class Postgres final : public Database {
   void check_version() {
     if (!is_started_) return;
     read("SELECT version FROM redpoll_schema", {},
-         [&](const SqlRow& row) { succeeds(schema_.check(row.integer(0), false)); });
+         [&](const SqlRow& row) { check(schema_.check(row.integer(0), false)); });
   }
 
   void end_transaction() override {
-    if (holds_turn() && !failure()) {
+    if (blocks_others() && !failure()) {
       if (has_written()) run("NOTIFY redpoll", {}, nullptr);
       read("COMMIT", {}, [](const SqlRow&) {});
     }
@@ -163,7 +159,7 @@ class Postgres final : public Database {
   std::unique_ptr<Connection> connection_;
   std::optional<Error> refusal_;  // of the latest try to connect
   Clock::time_point refused_at_;
-  milliseconds allowance_{};
+  milliseconds extra_time_{};
   milliseconds clock_reading_{};
   Clock::time_point clock_read_at_;
 };

@@ -1,4 +1,4 @@
-// The database that replicas share. Its turn is an advisory lock, held to the end of a transaction.
+// PostgreSQL as a shared `Database`. Its write lock is an advisory lock, held to the end of a transaction.
 #pragma once
 
 #include "services/sql/database.h"

@@ -5,6 +5,7 @@
 
 #include "base/scratch_folder.h"
 #include "services/server/background/observers.h"
+#include "services/server/store/schema.h"
 #include "support/expect.h"
 #include "support/own_postgres.h"
 
@@ -17,19 +18,19 @@ JobPackage package_of(std::string_view json) {
   return must(package_job(must(job_from_tree(must(parse_json(json)), {}))));
 }
 
-// A job of one place, which a silent device holds.
+// A job of one client slot, which a silent device holds.
 struct Served {
   Served() {
     const JobPackage package = package_of(
         R"({"model": "builtin:xor", "federation": {"concurrency": 1, "deadline": "1m", "give_up_after": "2m"}})");
-    job = must(jobs->add(package, encode_package(package), "", now));
-    must(job->handle(CheckIn{"silent"}, now));
+    job = &jobs->add(jobs->lock(), package, "", now);
+    must(job->check_in({"silent"}, now));
     pass(1s);
   }
 
   void pass(Duration span) {
     for (const Time end = now + span; now < end; now += 1s) {
-      jobs->tend(now);
+      jobs->maintain(now);
       must(jobs->commit(false));
     }
   }
@@ -70,13 +71,13 @@ TEST(Jobs, TasksHaveAWholeDeadlineAfterStorageTrouble) {
 
 TEST(Jobs, AnAccessThatWasNotStoredIsForgotten) {
   Served served;
-  JobDefinition renewed = served.job->definition();
+  JobDefinition renewed = served.job->registration().definition();
   renewed.token_hash = "new";
-  must(served.job->renew_access(renewed));
+  must(served.job->registration().renew_access(served.job->lock(), renewed));
   served.jobs->abandon(invalid("the disk is full"));
   EXPECT_FALSE(served.jobs->commit(false).ok());
   EXPECT_EQ(served.job->record().token_hash, "");
-  must(served.job->renew_access(renewed));
+  must(served.job->registration().renew_access(served.job->lock(), renewed));
   EXPECT_EQ(served.job->record().token_hash, "new");
 }
 
@@ -84,17 +85,35 @@ TEST(Jobs, AReplicaKnowsOfAFirstTaskBeforeItHearsOfIt) {
   const OwnPostgres postgres;
   const JobPackage package = package_of(R"({"model": "builtin:xor"})");
   const std::unique_ptr<Jobs> giver = must(Jobs::open(postgres.connect(), ""));
-  giver->take_turn();
-  ServedJob* given = must(giver->add(package, encode_package(package), "", giver->now()));
+  ServedJob* given = &giver->add(giver->lock(), package, "", giver->now());
   must(giver->commit(false));
 
   const std::unique_ptr<Jobs> taker = must(Jobs::open(postgres.connect(), ""));
   ServedJob* taken = taker->find("job");
-  EXPECT_FALSE(taken->has_had_task("a"));
+  EXPECT_FALSE(taken->store().has_had_task("a"));
   must(taker->commit(false));
-  must(given->handle(CheckIn{"a"}, giver->now()));
+  must(given->check_in({"a"}, giver->now()));
   must(giver->commit(false));
-  EXPECT_TRUE(taken->has_had_task("a"));
+  EXPECT_TRUE(taken->store().has_had_task("a"));
+}
+
+// The holder never commits, so a replica that asked for the lock would cut it off as frozen.
+TEST(Jobs, AReplicaTellsADeviceToWaitWithoutTheLock) {
+  const OwnPostgres postgres;
+  const std::unique_ptr<Jobs> holder = must(Jobs::open(postgres.connect(), ""));
+  ServedJob& job =
+      holder->add(holder->lock(), package_of(R"({"model": "builtin:xor", "federation": {"concurrency": 1}})"),
+                  "", holder->now());
+  EXPECT_EQ(must(job.check_in({"a"}, holder->now())).verdict, Verdict::kTask);
+  must(holder->commit(false));
+  const std::unique_ptr<Jobs> other = must(Jobs::open(postgres.connect(), ""));
+  must(other->find("job")->assets());
+  must(other->commit(false));
+
+  holder->lock();
+  EXPECT_EQ(must(other->find("job")->check_in({"b"}, other->now())).verdict, Verdict::kRoundFull);
+  EXPECT_FALSE(other->has_changes());
+  EXPECT_TRUE(holder->commit(false).ok());
 }
 
 TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
@@ -105,10 +124,10 @@ TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
                       to_json(folder / "test.csv"), "}}"));
   std::unique_ptr<Jobs> jobs =
       must(Jobs::open(must(Database::open(folder / "state.db", server_schema())), folder / "."));
-  ServedJob* job = must(jobs->add(package, encode_package(package), "", jobs->now()));
-  const Reply offer = must(job->handle(CheckIn{"a"}, jobs->now()));
+  ServedJob* job = &jobs->add(jobs->lock(), package, "", jobs->now());
+  const Reply offer = must(job->check_in({"a"}, jobs->now()));
   const Update update{.differences = std::vector<float>(package.layout.differences), .examples = 1};
-  must(job->handle(Upload{"a", offer.task->id, &update}, jobs->now()));
+  must(job->handle(job->lock(), Upload{"a", offer.task->id, &update}, jobs->now()));
   ASSERT_EQ(job->state().version, 1);
 
   JobLoop loop(std::move(jobs), {background_evaluation()});
@@ -127,7 +146,7 @@ TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
     return false;
   };
   ASSERT_TRUE(comes_true([&](Time) { return job->store().last_scored_version() == 0; }));
-  ASSERT_TRUE(comes_true([&](Time now) { return job->handle(Control::kFinish, now).ok(); }));
+  ASSERT_TRUE(comes_true([&](Time now) { return job->handle(job->lock(), Control::kFinish, now).ok(); }));
   EXPECT_TRUE(comes_true([&](Time) { return job->store().last_scored_version() == 1; }));
 }
 

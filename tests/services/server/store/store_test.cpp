@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/scratch_folder.h"
 #include "host/coordinator/memory_store.h"
+#include "services/server/store/job_rows.h"
 #include "services/server/store/job_store.h"
 #include "support/coordinated.h"
 #include "support/own_postgres.h"
@@ -18,20 +19,15 @@ using namespace std::chrono_literals;
 struct Replica {
   Replica(std::unique_ptr<Database> opened, int64_t job, bool is_first)
       : database(std::move(opened)), store(*database, job) {
-    database->take_turn();
-    is_first ? store.create(one_weight(), {}, Time()) : store.reload();
+    const Transaction transaction = database->lock();
+    is_first ? store.create(transaction, one_weight(), {}, Time()) : store.reload();
     store.use_layout(&layout);
     commit();
-    database->on_turn([this, job] {
-      std::string summary;
-      database->read("SELECT summary FROM summaries WHERE job = ?", {job},
-                     [&](const SqlRow& row) { summary = row.text(0); });
-      store.catch_up(summary);
-    });
+    database->on_lock([this, job] { store.catch_up(read_summary(*database, job)); });
   }
 
   void commit() {
-    store.flush(true);
+    if (store.has_changes() || store.has_new_counts()) store.flush(database->lock());
     must(database->commit());
   }
 
@@ -40,29 +36,30 @@ struct Replica {
   JobStore store;
 };
 
-// Replicas that take turns, as one store.
-class InTurns final : public Store {
+// Replicas that hold the lock in rotation, as one store.
+class Rotation final : public WritableStore {
  public:
-  InTurns(const std::function<std::unique_ptr<Database>()>& connect, int64_t job, size_t replicas) {
+  Rotation(const std::function<std::unique_ptr<Database>()>& connect, int64_t job, size_t replicas) {
     for (size_t i = 0; i < replicas; ++i) replicas_.emplace_back(connect(), job, i == 0);
-    current().take_turn();
+    lock();
   }
 
-  JobStore& current() { return replicas_[turn_].store; }
-  const JobStore& current() const { return replicas_[turn_].store; }
+  Transaction lock() { return replicas_[current_].database->lock(); }
+  JobStore& current() { return replicas_[current_].store; }
+  const JobStore& current() const { return replicas_[current_].store; }
 
   void commit() {
-    replicas_[turn_].commit();
-    turn_ = (turn_ + 1) % replicas_.size();
-    current().take_turn();
+    replicas_[current_].commit();
+    current_ = (current_ + 1) % replicas_.size();
+    lock();
   }
 
   void lose_transaction() {
-    Database& database = *replicas_[turn_].database;
-    current().flush(true);
+    Database& database = *replicas_[current_].database;
+    current().flush(lock());
     database.fail(invalid("the disk is full"));
     EXPECT_FALSE(database.commit().ok());
-    current().take_turn();
+    lock();
     current().reload();
   }
 
@@ -78,17 +75,17 @@ class InTurns final : public Store {
   std::vector<TaskRow> open_tasks_before(int64_t version) const override {
     return current().open_tasks_before(version);
   }
-  Status apply(const Changes& changes) override { return current().apply(changes); }
+  Status apply(const Changes& changes) override { return current().apply(lock(), changes); }
 
  private:
   std::deque<Replica> replicas_;
-  size_t turn_ = 0;
+  size_t current_ = 0;
 };
 
 // By the number of replicas on PostgreSQL; 0 for SQLite.
 class Stored : public testing::TestWithParam<size_t> {
  protected:
-  InTurns new_job() {
+  Rotation new_job() {
     if (GetParam() > 0 && !postgres_) postgres_.emplace();
     const auto connect = [&] {
       return postgres_ ? postgres_->connect() : must(Database::open(folder_ / "state.db", server_schema()));
@@ -114,7 +111,7 @@ TEST_P(Stored, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
     MemoryStore memory(one_weight(), one_weight_layout(), chaos.settings);
     chaos.run(memory, 800);
 
-    InTurns stored = new_job();
+    Rotation stored = new_job();
     Chaos(seed).run(stored, 800, [&, events = 0]() mutable {
       if (++events % 7 == 0) stored.commit();
       if (events % 28 == 0) stored.current().reload();
@@ -132,7 +129,7 @@ TEST_P(Stored, EndsAsTheStoreInMemoryDoesThoughItIsReadAgainAndAgain) {
 }
 
 TEST_P(Stored, KeepsTheFurtherDigitsOfASumForOneRound) {
-  InTurns stored = new_job();
+  Rotation stored = new_job();
   Driver driver(stored, {.concurrency = 4, .updates_per_round = 4});
   float expected = 0;
   for (const std::array<float, 4>& round :
@@ -150,7 +147,7 @@ TEST_P(Stored, KeepsTheFurtherDigitsOfASumForOneRound) {
 }
 
 TEST_P(Stored, ForgetsAllOfAFailedTransaction) {
-  InTurns stored = new_job();
+  Rotation stored = new_job();
   Driver driver(stored, {.concurrency = 2, .updates_per_round = 2});
   driver.contribute("a", 1);
   const int64_t task = driver.task_of("b");
@@ -166,7 +163,7 @@ TEST_P(Stored, ForgetsAllOfAFailedTransaction) {
 }
 
 TEST_P(Stored, SumsARoundAcrossManyRestarts) {
-  InTurns stored = new_job();
+  Rotation stored = new_job();
   Driver driver(stored, {.concurrency = 121, .updates_per_round = 121});
   for (int i = 0; i <= 120; ++i) {
     driver.contribute(text(i), static_cast<float>(i));
@@ -178,18 +175,21 @@ TEST_P(Stored, SumsARoundAcrossManyRestarts) {
 }
 
 TEST_P(Stored, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
-  InTurns stored = new_job();
+  Rotation stored = new_job();
   Driver driver(stored, {.mode = Mode::kAsync, .concurrency = 2, .updates_per_round = 1});
   for (const int64_t correct : {1, 5, 9, 9, 2, 3}) {
-    stored.current().put_score(driver.state().version, {10, 10, correct == 2 ? NAN : 1, 10, correct});
-    stored.current().consider_as_best(Job{.evaluation = {.best_metric = "accuracy"}}, driver.state().version);
+    stored.current().put_score(stored.lock(), driver.state().version,
+                               {10, 10, correct == 2 ? NAN : 1, 10, correct});
+    stored.current().consider_as_best(stored.lock(), Job{.evaluation = {.best_metric = "accuracy"}},
+                                      driver.state().version);
     if (correct == 5) driver.task_of("slow");
     driver.contribute("quick", 1);
     EXPECT_TRUE(driver.advances());
     stored.commit();
   }
   EXPECT_EQ(stored.current().best_version(), 2);
-  stored.current().drop_versions(5, {2});
+  EXPECT_EQ(stored.current().unused_versions(5), (std::vector<int64_t>{0, 2, 3, 4}));
+  for (const int64_t version : {0, 3, 4}) stored.current().drop_version(stored.lock(), version);
   stored.commit();
   EXPECT_EQ(stored.current().kept_versions(), (std::vector<int64_t>{1, 2, 5, 6}));
   EXPECT_FALSE(stored.current().weights_file(3, true));
@@ -198,17 +198,29 @@ TEST_P(Stored, KeepsTheVersionsThatAreInUseAndKnowsTheBest) {
 
 TEST_P(Stored, KeepsAnyTextAndAddsUpCounts) {
   using namespace std::string_literals;
-  InTurns stored = new_job();
+  Rotation stored = new_job();
   for (const std::string& odd : {""s, "a\0b"s, "\xFF\xC3"s,
                                  "\x01"
                                  "41"s,
                                  "'; DROP TABLE notes; -- ? \xC3\xA9"s}) {
-    stored.current().put_note(odd, odd);
+    stored.current().put_note(stored.lock(), odd, odd);
     stored.current().count("event", "cohort");
     stored.commit();
     EXPECT_EQ(stored.current().note(odd), odd);
   }
   EXPECT_EQ(stored.current().counts().at(0).count, 5);
+}
+
+static_assert(!std::is_copy_constructible_v<Transaction> && !std::is_move_constructible_v<Transaction>);
+static_assert(!std::is_constructible_v<Transaction, Database&, uint64_t>);
+
+TEST(DatabaseDeathTest, AWriteThroughATransactionThatHasEndedAbortsOnSqliteToo) {
+  const ScratchFolder folder;
+  const std::unique_ptr<Database> database = must(Database::open(folder / "state.db", server_schema()));
+  const Transaction transaction = database->lock();
+  transaction.write("DELETE FROM notes");
+  must(database->commit());
+  EXPECT_DEATH(transaction.write("DELETE FROM notes"), "transaction_number_");
 }
 
 TEST(Database, CopiesEveryTable) {

@@ -8,7 +8,6 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/common/tokens.h"
-#include "services/server/api/admin/handlers.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/devices.h"
 
@@ -19,7 +18,7 @@ constexpr uint64_t kMaxPackage = uint64_t{2} << 30;
 constexpr int64_t kMaxPage = 10'000;
 constexpr int64_t kDefaultPage = 1000;
 
-using JobHandler = std::function<Answer(const Call&, ServedJob&)>;
+using JobHandler = std::function<Result<Answer>(const Call&, ServedJob&)>;
 
 http::Response no_such_job(const Call& call) {
   std::vector<std::string> names;
@@ -30,15 +29,18 @@ http::Response no_such_job(const Call& call) {
                             nearest ? text("; did you mean ", quote(*nearest), "?") : ""));
 }
 
+Answer refuse(const Error& error) { return Answer::at_once(http::refusal_for(error)); }
+
+// A route whose first parameter is a job's id or name.
 Route job_route(std::string_view method, std::string_view pattern, JobHandler handler) {
   const auto answer = [handler = std::move(handler)](const Call& call) {
     ServedJob* job = call.jobs.find(call.parameters[0]);
-    return job == nullptr ? Answer::at_once(no_such_job(call)) : handler(call, *job);
+    if (job == nullptr) return Answer::at_once(no_such_job(call));
+    Result<Answer> outcome = handler(call, *job);
+    return outcome.ok() ? std::move(*outcome) : refuse(outcome.error());
   };
   return {.method = method, .pattern = pattern, .answer = answer, .admin = true};
 }
-
-Answer refuse(const Error& error) { return Answer::at_once(http::refusal_for(error)); }
 
 Answer list(const Call& call) {
   Tree::List jobs;
@@ -81,7 +83,7 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   if (call.request.argument("hash") == "false") return with_hash({});
   if (const std::optional<std::string> hash = hashes->find(key, version)) return with_hash(*hash);
   // The rest of the status matters most when the server is in trouble.
-  if (call.jobs.storage_trouble() || job.is_short_of_memory()) return with_hash({});
+  if (call.jobs.storage_trouble() || job.outages().is_short_of_memory()) return with_hash({});
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   const Result<WeightsFile> weights = job.weights_file(version);
   if (!assets.ok() || !weights.ok()) return with_hash({});
@@ -91,7 +93,8 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   });
 }
 
-Result<Tree> page_of_rounds(const http::Request& request, ServedJob& job) {
+Result<Answer> page_of_rounds(const Call& call, ServedJob& job) {
+  const http::Request& request = call.request;
   const int64_t first = RP_TRY(
       parse_count(request.argument("from").value_or("0"), "from", 0, std::numeric_limits<int64_t>::max()));
   const std::optional<std::string_view> asked = request.argument("limit");
@@ -100,29 +103,25 @@ Result<Tree> page_of_rounds(const http::Request& request, ServedJob& job) {
   Tree::List rounds;
   for (const RoundRecord& record : records) rounds.emplace_back(view_of(record));
   const bool has_more = !records.empty() && records.back().version < job.state().version;
-  return Tree(Tree::Table{{"rounds", std::move(rounds)},
-                          {"next", has_more ? Tree(records.back().version + 1) : Tree()}});
-}
-
-Answer rounds(const Call& call, ServedJob& job) {
-  const Result<Tree> page = page_of_rounds(call.request, job);
-  return page.ok() ? Answer::at_once(reply_with(*page)) : refuse(page.error());
+  return Answer::at_once(reply_with(Tree::Table{
+      {"rounds", std::move(rounds)}, {"next", has_more ? Tree(records.back().version + 1) : Tree()}}));
 }
 
 Answer versions(const Call& /*call*/, ServedJob& job) {
   return Answer::at_once(reply_with(versions_of(job)));
 }
 
-JobHandler control(Control order, const char* word) {
-  return [=](const Call& call, ServedJob& job) -> Answer {
+// An operator's order. Its reply, as that of any change, waits until it is stored.
+JobHandler control(Control order, const char* verb) {
+  return [=](const Call& call, ServedJob& job) -> Result<Answer> {
+    const Transaction transaction = job.lock();
     const Phase before = job.state().phase;
     if (is_over(before) && !(before == Phase::kCancelled && order == Control::kCancel)) {
       return http::refusal(
           409, "job_over",
-          text("cannot ", word, " ", quote(job.record().name), ": its status is ", name_of(before)));
+          text("cannot ", verb, " ", quote(job.record().name), ": its status is ", name_of(before)));
     }
-    const Result<Reply> reply = job.handle(order, call.now);
-    if (!reply.ok()) return refuse(reply.error());
+    RP_TRY(job.handle(transaction, order, call.now));
     return reply_with(summary_of(job, call.jobs, call.now));
   };
 }
@@ -137,11 +136,11 @@ Result<std::optional<std::string>> text_in_body(const http::Request& request, st
     if (entry.first != key || entry.second.as<std::string>() == nullptr)
       return invalid("the body may hold only ", quote(key), ", as a string");
   }
-  const auto* words = body->find_as<std::string>(key);
-  return words == nullptr ? std::nullopt : std::optional(*words);
+  const auto* value = body->find_as<std::string>(key);
+  return value == nullptr ? std::nullopt : std::optional(*value);
 }
 
-Result<Tree> set_revoked(const Call& call, ServedJob& job, bool revoked) {
+Result<Answer> set_revoked(const Call& call, ServedJob& job, bool revoked) {
   const std::optional<std::string> device = RP_TRY(text_in_body(call.request, "device"));
   if (!device) return invalid("the body must name a 'device'");
   RP_TRY(protocol::check_device_id(*device));
@@ -153,38 +152,30 @@ Result<Tree> set_revoked(const Call& call, ServedJob& job, bool revoked) {
   }
   log_event(LogLevel::kInfo, revoked ? "device_revoked" : "device_reinstated",
             {{"job", job.record().name}, {"device", *device}});
-  return Tree(Tree::Table{{"device", *device},
-                          {"revoked", revoked},
-                          {"was_enrolled", before && !before->credential_hash.empty()}});
+  return reply_with(Tree::Table{{"device", *device},
+                                {"revoked", revoked},
+                                {"was_enrolled", before && !before->credential_hash.empty()}});
 }
 
-Result<Tree> replace_token(const Call& call, ServedJob& job) {
+Result<Answer> replace_token(const Call& call, ServedJob& job) {
   if (job.job().serving.access == DeviceAccess::kOpen)
     return invalid("the job ", quote(job.record().name), " is open to all devices, and has no token");
   const std::optional<std::string> chosen = RP_TRY(text_in_body(call.request, "token"));
   const std::string token = chosen ? RP_TRY(clean_token(*chosen)) : new_secret();
   RP_TRY(check_enrolment_token(token));
-  job.set_token_hash(hash_secret(token));
+  job.registration().set_token_hash(job.lock(), hash_secret(token));
   log_event(LogLevel::kInfo, "token_replaced", {{"job", job.record().name}});
-  return Tree(Tree::Table{{"name", job.record().name}, {"token", chosen ? Tree() : Tree(token)}});
-}
-
-// For a change, whose reply waits for the disk.
-JobHandler change(std::function<Result<Tree>(const Call&, ServedJob&)> make) {
-  return [make = std::move(make)](const Call& call, ServedJob& job) -> Answer {
-    const Result<Tree> outcome = make(call, job);
-    return outcome.ok() ? reply_with(*outcome) : refuse(outcome.error());
-  };
+  return reply_with(Tree::Table{{"name", job.record().name}, {"token", chosen ? Tree() : Tree(token)}});
 }
 
 }  // namespace
 
-Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t least, int64_t most) {
+Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t min, int64_t max) {
   int64_t number = 0;
   const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (failure == std::errc() && end == digits.data() + digits.size() && number >= least && number <= most)
+  if (failure == std::errc() && end == digits.data() + digits.size() && number >= min && number <= max)
     return number;
-  return invalid(what, " must be a whole number from ", least, " to ", most, ", but is ", quote(digits));
+  return invalid(what, " must be a whole number from ", min, " to ", max, ", but is ", quote(digits));
 }
 
 }  // namespace redpoll::admin
@@ -203,17 +194,17 @@ std::vector<Route> admin_routes() {
       {.method = "GET", .pattern = "/v1/admin/jobs", .answer = list, .admin = true},
       job_route("GET", "/v1/admin/jobs/{}",
                 [hashes](const Call& call, ServedJob& job) { return status(call, job, hashes); }),
-      job_route("GET", "/v1/admin/jobs/{}/rounds", rounds),
+      job_route("GET", "/v1/admin/jobs/{}/rounds", page_of_rounds),
       job_route("GET", "/v1/admin/jobs/{}/versions", versions),
       job_route("GET", "/v1/admin/jobs/{}/versions/{}", download_model),
       job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause")),
       job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume")),
       job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel")),
       job_route("POST", "/v1/admin/jobs/{}/revoke",
-                change([](const Call& call, ServedJob& job) { return set_revoked(call, job, true); })),
+                [](const Call& call, ServedJob& job) { return set_revoked(call, job, true); }),
       job_route("POST", "/v1/admin/jobs/{}/reinstate",
-                change([](const Call& call, ServedJob& job) { return set_revoked(call, job, false); })),
-      job_route("POST", "/v1/admin/jobs/{}/token", change(replace_token)),
+                [](const Call& call, ServedJob& job) { return set_revoked(call, job, false); }),
+      job_route("POST", "/v1/admin/jobs/{}/token", replace_token),
       {.method = "GET", .pattern = "/metrics", .answer = metrics, .admin = true},
   };
 }

@@ -9,4 +9,19 @@ namespace redpoll {
 
 std::vector<Route> admin_routes();
 
+namespace admin {
+
+// The handlers that have a file of their own, and what they share. An error becomes a refusal.
+Answer submit(const Call& call);
+Result<Answer> download_model(const Call& call, ServedJob& job);
+Answer metrics(const Call& call);
+
+inline http::Response reply_with(const Tree& content, int status = 200) {
+  return http::json_response(to_json(content), status);
+}
+
+/// Plain digits, as in a path or a query; the error calls them `what`.
+Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t min, int64_t max);
+
+}  // namespace admin
 }  // namespace redpoll

@@ -7,9 +7,8 @@
 #include "device/formats/redpoll/redpoll_file.h"
 #include "host/interop/pte_writer/write_pte.h"
 #include "services/common/state_folder.h"
-#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/admin_routes.h"
 #include "services/server/core/columns.h"
-#include "services/server/core/privacy_spend.h"
 
 namespace redpoll::admin {
 namespace {
@@ -31,20 +30,20 @@ Result<FileKind> kind_asked_for(const http::Request& request) {
 }
 
 Error not_kept(ServedJob& job, int64_t version) {
-  constexpr size_t kMostListed = 12;
+  constexpr size_t kMaxListed = 12;
   const int64_t latest = job.state().version;
   if (version > latest)
     return {ErrorKind::kNotFound, text("there is no version ", version, "; the latest is ", latest)};
   const std::vector<int64_t> kept = job.store().kept_versions();
   return {ErrorKind::kNotFound,
           text("version ", version, " is no longer kept; ",
-               kept.size() > kMostListed ? "the last ones that are kept are " : "those that are kept are ",
-               std::span(kept).last(std::min(kept.size(), kMostListed)))};
+               kept.size() > kMaxListed ? "the last ones that are kept are " : "those that are kept are ",
+               std::span(kept).last(std::min(kept.size(), kMaxListed)))};
 }
 
-Result<int64_t> version_named(ServedJob& job, const std::string& word) {
-  if (word == "latest") return job.state().version;
-  if (word == "best") {
+Result<int64_t> version_named(ServedJob& job, const std::string& name) {
+  if (name == "latest") return job.state().version;
+  if (name == "best") {
     if (const std::optional<int64_t> best = job.store().best_version()) return *best;
     const EvaluationSettings& evaluation = job.job().evaluation;
     return Error{ErrorKind::kNotFound,
@@ -53,8 +52,8 @@ Result<int64_t> version_named(ServedJob& job, const std::string& word) {
                        "evaluation.best_metric of the devices"
                      : "there is no best version, as none has been scored with a finite loss"};
   }
-  const Result<int64_t> version = parse_count(word, "", 0, std::numeric_limits<int64_t>::max());
-  if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(word));
+  const Result<int64_t> version = parse_count(name, "", 0, std::numeric_limits<int64_t>::max());
+  if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(name));
   if (!job.store().weights_file(*version, false)) return not_kept(job, *version);
   return *version;
 }
@@ -70,13 +69,19 @@ Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spe
   return std::move(file.bytes);
 }
 
-Result<Answer> start_download(const Call& call, ServedJob& job) {
+}  // namespace
+
+Result<Answer> download_model(const Call& call, ServedJob& job) {
   const FileKind kind = RP_TRY(kind_asked_for(call.request));
-  const int64_t version = RP_TRY(version_named(job, call.parameters[1]));
+  const Result<int64_t> named = version_named(job, call.parameters[1]);
+  const Result<WeightsFile> stored = named.ok() ? job.weights_file(*named) : named.error();
+  if (!stored.ok() && stored.error().kind == ErrorKind::kNotFound)
+    return Answer::at_once(http::refusal(404, "no_such_version", stored.error().message));
+  if (!stored.ok()) return stored.error();
+  const int64_t version = *named;
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
-  const WeightsFile weights = RP_TRY(job.weights_file(version));
   // Any version may have been chosen by its score among all the others, which is as telling as all of them.
-  const Tree spend = released_spend(job);
+  const Tree spend = job.spend().stamp();
   const DataDescription columns =
       kind.format == "safetensors" ? DataDescription() : RP_TRY(kept_columns(job.store()));
   const std::string file = text(as_file_name(job.record().name), "-", version, ".", kind.format);
@@ -87,23 +92,12 @@ Result<Answer> start_download(const Call& call, ServedJob& job) {
       .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "-",
                    crc32_of(bytes_of(to_json(spend))), columns.features.empty() ? "" : "-columns", "\"")};
   return Answer::later(WorkQueue::kAdmin, [=] {
-    Result<Bytes> content = convert(*assets, *weights.bytes, spend, columns, kind);
+    Result<Bytes> content = convert(*assets, *stored->bytes, spend, columns, kind);
     if (!content.ok()) return Answer::at_once(http::refusal_for(content.error()));
     http::Response response = head;
     response.body.push_back(http::share(std::move(*content)));
     return Answer::at_once(std::move(response));
   });
-}
-
-}  // namespace
-
-Answer download_model(const Call& call, ServedJob& job) {
-  Result<Answer> answer = start_download(call, job);
-  if (answer.ok()) return std::move(*answer);
-  const Error& error = answer.error();
-  return Answer::at_once(error.kind == ErrorKind::kNotFound
-                             ? http::refusal(404, "no_such_version", error.message)
-                             : http::refusal_for(error));
 }
 
 }  // namespace redpoll::admin

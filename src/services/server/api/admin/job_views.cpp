@@ -56,9 +56,9 @@ void add_funnel(Tree::Table& view, const JobStore& store) {
   view.emplace_back("cohorts", std::move(cohorts));
 }
 
-Tree complaints_of(const ServedJob& job) {
+Tree complaints_of(ServedJob& job) {
   Tree::Table view;
-  for (const auto& [event, complaint] : job.sightings().complaints()) {
+  for (const auto& [event, complaint] : job.activity().complaints()) {
     view.emplace_back(event, Tree::Table{{"time_ms", complaint.time.count()},
                                          {"device", complaint.device},
                                          {"detail", complaint.detail}});
@@ -163,7 +163,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
 Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobState state = job.state();
   const Job& settings = job.job();
-  const std::optional<Time> check_in = job.sightings().last_check_in();
+  const std::optional<Time> check_in = job.activity().last_check_in();
   const std::optional<EvaluationFailure> failure = evaluation_failure(job);
   const std::optional<Error>& trouble = jobs.storage_trouble();
   const std::string damage = job.damage().description();
@@ -176,7 +176,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"round", Tree::Table{{"updates", state.round.updates},
                             {"updates_per_round", settings.federation.updates_per_round},
                             {"open_tasks", state.tasks[TaskState::kOpen]},
-                            {"free_places", job.free_places()}}},
+                            {"free_places", job.free_slots()}}},
       {"columns", columns.ok() && !columns->features.empty() ? tree_of(*columns) : Tree()},
       {"enrolled_devices", job.store().enrolled_devices()},
       {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
@@ -187,7 +187,8 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
       {"damage", damage.empty() ? Tree() : Tree(damage)},
-      {"unmasker_trouble", job.unmasker_trouble() ? Tree(job.unmasker_trouble()->message) : Tree()},
+      {"unmasker_trouble",
+       job.outages().unmasker_trouble() ? Tree(job.outages().unmasker_trouble()->message) : Tree()},
       {"tasks", view_of(state.tasks)},
       {"complaints", complaints_of(job)}};
   Tree::Table view = summary_of(job, jobs, now);

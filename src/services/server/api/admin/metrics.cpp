@@ -7,7 +7,7 @@
 #include <ctime>
 
 #include "base/files.h"
-#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/core/scoring_backlog.h"
 
@@ -16,9 +16,9 @@ namespace {
 
 std::string label(std::string_view name, std::string_view value) {
   std::string out = text(name, "=\"");
-  for (const char letter : value) {
-    if (letter == '\\' || letter == '"' || letter == '\n') out += '\\';
-    out += letter == '\n' ? 'n' : letter;
+  for (const char character : value) {
+    if (character == '\\' || character == '"' || character == '\n') out += '\\';
+    out += character == '\n' ? 'n' : character;
   }
   return out + '"';
 }
@@ -90,7 +90,7 @@ void add_job(Exposition& out, ServedJob& job, const Call& call) {
   const JobState state = job.state();
   out.add("redpoll_round_updates", "Updates in the open round.", labels, state.round.updates);
   out.add("redpoll_open_tasks", "Training tasks that devices hold.", labels, state.tasks[TaskState::kOpen]);
-  out.add("redpoll_free_places", "Training tasks that devices could have now.", labels, job.free_places());
+  out.add("redpoll_free_places", "Training tasks that devices could have now.", labels, job.free_slots());
   out.add("redpoll_enrolled_devices", "Devices with a credential.", labels, job.store().enrolled_devices());
   out.add("redpoll_pending_scores", "Versions that wait to be scored.", labels, pending_scores(job).size());
   out.add("redpoll_last_progress_timestamp_seconds",

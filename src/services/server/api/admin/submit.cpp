@@ -1,8 +1,8 @@
 // Taking a new job.
 #include "services/common/secrets.h"
-#include "services/server/api/admin/handlers.h"
+#include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
-#include "services/server/core/privacy_spend.h"
+#include "services/server/core/new_job.h"
 
 namespace redpoll::admin {
 namespace {
@@ -14,44 +14,43 @@ http::Response receipt(ServedJob& job, const Jobs& jobs, Time now, bool created,
   return reply_with(std::move(view), created ? 201 : 200);
 }
 
-Answer submit_again(ServedJob& job, const JobDefinition& definition, const Jobs& jobs, Time now) {
-  const std::vector<std::string> differences = definition_differences(job.definition(), definition);
+Answer submit_again(const Transaction& transaction, ServedJob& job, const JobDefinition& definition,
+                    const Jobs& jobs, Time now) {
+  const std::vector<std::string> differences =
+      definition_differences(job.registration().definition(), definition);
   if (!differences.empty()) {
     return http::refusal(409, "job_differs",
                          text("another job named ", quote(definition.job.name), " has not ended: ",
                               join(differences, "; "), ". Give this one another name, or cancel that one"));
   }
-  const Status renewed = job.renew_access(definition);
+  const Status renewed = job.registration().renew_access(transaction, definition);
   if (!renewed.ok()) return http::refusal_for(renewed.error());
   return receipt(job, jobs, now, false, {});
 }
 
 Answer add_job(JobPackage package, Jobs& jobs, Time now) {
   const JobDefinition& definition = package.definition;
-  jobs.take_turn();
+  const Transaction transaction = jobs.lock();
   if (ServedJob* known = jobs.find(definition.job.name)) {
     if (known->record().name != definition.job.name)
       return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));
-    if (!is_over(known->state().phase)) return submit_again(*known, definition, jobs, now);
+    if (!is_over(known->state().phase)) return submit_again(transaction, *known, definition, jobs, now);
   }
-  if (const Status counted = count_earlier_jobs(package, jobs); !counted.ok())
+  if (const Status counted = count_earlier_jobs(transaction, package, jobs); !counted.ok())
     return http::refusal_for(counted.error());
-  // The request's own bytes may lack that spend, or have an earlier format.
-  const Bytes encoded = encode_package(package);
   const bool makes_token =
       definition.job.serving.access == DeviceAccess::kToken && definition.token_hash.empty();
   const std::string token = makes_token ? new_secret() : "";
-  const Result<ServedJob*> job =
-      jobs.add(package, encoded, makes_token ? hash_secret(token) : definition.token_hash, now);
-  if (!job.ok()) return http::refusal_for(job.error());
-  return receipt(**job, jobs, now, true, makes_token ? Tree(token) : Tree());
+  ServedJob& job =
+      jobs.add(transaction, package, makes_token ? hash_secret(token) : definition.token_hash, now);
+  return receipt(job, jobs, now, true, makes_token ? Tree(token) : Tree());
 }
 
 }  // namespace
 
 Answer submit(const Call& call) {
   return Answer::later(WorkQueue::kAdmin, [body = call.request.body, link = call.jobs.unmasker()] {
-    Result<JobPackage> package = decode_package(body.view, true);
+    Result<JobPackage> package = accept_package(body.view);
     if (!package.ok()) return Answer::at_once(http::refusal_for(package.error()));
     if (const Status taken = check_with_unmasker(*link, *package); !taken.ok())
       return Answer::at_once(http::refusal_for(taken.error()));

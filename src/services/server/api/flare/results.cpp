@@ -80,9 +80,10 @@ Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layo
 Result<Reply> decline(const Visit& visit, const TaskRow& task, std::string_view reason,
                       const std::string& account) {
   const Time now = visit.call.now;
-  Reply outcome = RP_TRY(visit.job.handle(Decline{task.device, task.id}, now));
+  Reply outcome = RP_TRY(visit.job.handle(visit.job.lock(), Decline{task.device, task.id}, now));
   if (outcome.verdict == Verdict::kEnded)
-    visit.job.complain(text(funnel::kDeclinedFor, reason), task.cohort, {now, task.device, account});
+    visit.job.activity().complain(text(funnel::kDeclinedFor, reason), task.cohort,
+                                  {now, task.device, account});
   return outcome;
 }
 
@@ -92,7 +93,7 @@ Result<Reply> take_result(const Visit& visit) {
   const std::optional<TaskRow> task = job.store().task(task_number(visit.envelope.task_id));
   const bool may_count = task && task->device == visit.caller.device && task->kind == TaskKind::kTrain &&
                          (task->state == TaskState::kOpen || is_refusal(task->state));
-  if (!may_count) return job.handle(unread(visit), now);
+  if (!may_count) return job.handle(job.lock(), unread(visit), now);
 
   const JobPackage& package = RP_TRY(job.assets())->package;
   Update& update = job.scratch_update();
@@ -112,7 +113,8 @@ Result<Reply> take_result(const Visit& visit) {
   // Stock clients state none, and as one example would count for nothing beside devices that do.
   if (!report.states_examples)
     update.examples = std::max<int64_t>(1, std::llround(job.state().sizes.typical_examples));
-  return job.handle(Upload{.device = task->device,
+  return job.handle(job.lock(),
+                    Upload{.device = task->device,
                            .task = task->id,
                            .update = &update,
                            .fault = std::move(report.fault),
@@ -127,8 +129,8 @@ http::Admission admit_result(const Call& call) {
   std::variant<Visit, Answer> found = visit_of(call, Purpose::kUpload);
   if (auto* refusal = std::get_if<Answer>(&found)) return {.refusal = std::move(refusal->response)};
   const Visit& visit = std::get<Visit>(found);
-  if (!visit.job.has_had_task(visit.caller.device)) {
-    const Result<Reply> outcome = visit.job.handle(unread(visit), call.now);
+  if (!visit.job.store().has_had_task(visit.caller.device)) {
+    const Result<Reply> outcome = visit.job.handle(visit.job.lock(), unread(visit), call.now);
     return {.refusal =
                 outcome.ok() ? receipt(visit, *outcome).response : retry_reply(outcome.error().message)};
   }

@@ -111,11 +111,10 @@ Result<Answer> get_task(const Visit& visit) {
   const Caller& caller = visit.caller;
   const Time now = visit.call.now;
   hear_from(job, caller.device, now);
-  if (std::optional<std::string> unmet = job.turn_away(caller.device, caller.info, now))
+  if (std::optional<std::string> unmet = job.activity().turn_away(caller.device, caller.info, now))
     return wait(visit, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
   const int64_t selection = selection_id(job, caller.device);
-  const Reply outcome =
-      RP_TRY(job.handle(CheckIn{caller.device, false, funnel::cohort_of(caller.info)}, now));
+  const Reply outcome = RP_TRY(job.check_in({caller.device, false, funnel::cohort_of(caller.info)}, now));
   switch (outcome.verdict) {
     case Verdict::kTask: return offer(visit, *outcome.task, selection);
     case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull, "the round has no free place");

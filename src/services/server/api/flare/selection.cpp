@@ -57,7 +57,7 @@ Status register_range(ServedJob& job, std::string_view range, Time now) {
     return invalid("a range of devices is PREFIX?N, with a prefix of 1 to ",
                    protocol::kMaxDeviceId - kMaxSuffix, " bytes and N from 1 to ", kMaxDevices);
   }
-  job.store().take_turn();
+  const Transaction transaction = job.lock();
   std::vector<Simulator>& all = simulators_of(job).all;
   auto place = std::ranges::find(all, prefix, &Simulator::prefix);
   if (place == all.end())
@@ -68,7 +68,7 @@ Status register_range(ServedJob& job, std::string_view range, Time now) {
   if (is_known) return {};
   Tree::Table stored;
   for (const Simulator& simulator : all) stored.emplace_back(simulator.prefix, simulator.devices);
-  job.store().put_note(kNote, to_json(std::move(stored)));
+  job.store().put_note(transaction, kNote, to_json(std::move(stored)));
   return {};
 }
 
@@ -111,7 +111,7 @@ std::vector<std::string> draw_devices(ServedJob& job, Simulators& simulators, Ti
   walks.reserve(simulators.all.size());
   for (const Simulator& simulator : simulators.all) walks.emplace_back(simulator, simulators.random);
   simulators.random.shuffle(std::span(walks));
-  const int64_t wanted = std::min(job.free_places(), kMaxListed);
+  const int64_t wanted = std::min(job.free_slots(), kMaxListed);
   std::vector<std::string> drawn;
   for (int64_t passed_over = 0; !walks.empty(); std::erase_if(walks, std::mem_fn(&Walk::is_over))) {
     for (Walk& walk : walks) {

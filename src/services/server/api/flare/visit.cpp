@@ -30,7 +30,8 @@ std::optional<Denial> denial_of(ServedJob& job, const Caller& caller, Purpose pu
 }
 
 void count_malformed(ServedJob& job, const Caller& caller, const Error& error, Time now) {
-  job.complain(funnel::kMalformed, funnel::cohort_of(caller.info), {now, caller.device, error.message});
+  job.activity().complain(funnel::kMalformed, funnel::cohort_of(caller.info),
+                          {now, caller.device, error.message});
 }
 
 }  // namespace
