@@ -16,19 +16,28 @@ namespace {
 
 using Json = nlohmann::json;
 
+// Of the string that opens at `start`; the text's size if it is never closed.
+size_t closing_quote(std::string_view source, size_t start) {
+  for (size_t at = source.find('"', start + 1); at != std::string_view::npos; at = source.find('"', at + 1)) {
+    const size_t backslashes = at - 1 - source.find_last_not_of('\\', at - 1);
+    if (backslashes % 2 == 0) return at;
+  }
+  return source.size();
+}
+
 // The library's parser refuses Python's bare Infinity, -Infinity and NaN, so they are quoted beforehand.
-// `indices` gains the index of each among all of the text's strings and keys.
+// `indices` gains the index of each among all of the text's strings and keys. Empty if there are none.
 std::string with_non_finite_quoted(std::string_view source, std::vector<uint32_t>& indices) {
   std::string out;
   size_t copied = 0;
   uint32_t strings = 0;
-  bool in_string = false;
   for (size_t at = 0; at < source.size(); ++at) {
-    const char character = source[at];
-    if (character == '"') in_string = !in_string;
-    if (character == '"' && !in_string) ++strings;
-    if (character == '\\') ++at;
-    if (in_string || (character != '-' && character != 'I' && character != 'N')) continue;
+    if (source[at] == '"') {
+      at = closing_quote(source, at);
+      ++strings;
+      continue;
+    }
+    if (source[at] != '-' && source[at] != 'I' && source[at] != 'N') continue;
     for (const std::string_view name : {"-Infinity", "Infinity", "NaN"}) {
       if (!source.substr(at).starts_with(name)) continue;
       out += text(source.substr(copied, at - copied), '"', name, '"');
@@ -38,7 +47,8 @@ std::string with_non_finite_quoted(std::string_view source, std::vector<uint32_t
       break;
     }
   }
-  return out.append(source.substr(copied));
+  if (copied > 0) out += source.substr(copied);
+  return out;
 }
 
 // Takes the library's parsing events. Returning false stops the parser.
@@ -48,16 +58,15 @@ class TreeBuilder {
 
   Result<Tree> parse(std::string_view source) {
     const std::string quoted = options_.reads_non_finite ? with_non_finite_quoted(source, non_finite_) : "";
-    if (!Json::sax_parse(options_.reads_non_finite ? std::string_view(quoted) : source, this))
-      return problem_;
+    if (!Json::sax_parse(quoted.empty() ? source : quoted, this)) return problem_;
     return std::move(root_);
   }
 
-  bool null() { return put({}); }
+  bool null() { return put(std::monostate()); }
   bool boolean(bool value) { return put(value); }
   bool number_integer(int64_t value) { return put(value); }
   bool number_unsigned(uint64_t value) {
-    return std::in_range<int64_t>(value) ? put(value) : put(static_cast<double>(value));
+    return std::in_range<int64_t>(value) ? put(static_cast<int64_t>(value)) : put(static_cast<double>(value));
   }
   bool number_float(double value, const std::string& /*digits*/) { return put(value); }
   // Copied, since the parser's buffer keeps the capacity of the longest token so far.
@@ -66,19 +75,19 @@ class TreeBuilder {
   }
   bool binary(const Json::binary_t& /*value*/) { return false; }
 
-  bool start_object(size_t /*count*/) { return open(Tree::Table()); }
-  bool start_array(size_t /*count*/) { return open(Tree::List()); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
+  bool start_object(size_t /*count*/) { return open<Tree::Table>(); }
+  bool start_array(size_t /*count*/) { return open<Tree::List>(); }
+  bool end_object() { return close(innermost().entries); }
+  bool end_array() { return close(innermost().items); }
 
   bool key(const std::string& name) {
     if (is_next_non_finite()) return fail(invalid(options_.syntax_error, ": a key has no quotation marks"));
-    auto& table = *std::get_if<Tree::Table>(&open_.back().tree->value);
-    size_t index = table.size();
-    if (!options_.keeps_repeated_keys) index = open_.back().indices.try_emplace(name, index).first->second;
-    if (index == table.size()) table.emplace_back(name, Tree());
-    keys_.back() = table[index].first;
-    next_ = &table[index].second;
+    Tree::Table& entries = innermost().entries;
+    size_t index = entries.size();
+    if (!options_.keeps_repeated_keys) index = innermost().indices.try_emplace(name, index).first->second;
+    if (index == entries.size()) entries.emplace_back(name, Tree());
+    keys_.back() = entries[index].first;
+    next_ = &entries[index].second;
     return true;
   }
 
@@ -92,34 +101,46 @@ class TreeBuilder {
   }
 
  private:
-  struct Container {
-    Tree* tree;
-    std::map<std::string, size_t> indices;  // of a table's keys
+  // The open list or table at one depth. Its content gathers in buffers that all of that depth reuse, so each
+  // is allocated once and in its exact size.
+  struct Level {
+    Tree* tree = nullptr;
+    Tree::List items;
+    Tree::Table entries;
+    std::map<std::string, size_t> indices;  // of the entries, by key
   };
+
+  static_assert(std::is_nothrow_move_constructible_v<Level>, "pointers into the buffers must outlast growth");
+
+  Level& innermost() { return levels_[keys_.size() - 1]; }
 
   // Counts one more string or key.
   bool is_next_non_finite() { return std::ranges::binary_search(non_finite_, strings_++); }
 
-  bool put(Tree value) {
-    if (const Status allowed = options_.check({.value = value, .keys = keys_, .count = ++count_});
-        !allowed.ok()) {
-      return fail(allowed.error());
-    }
-    auto* list = open_.empty() ? nullptr : std::get_if<Tree::List>(&open_.back().tree->value);
-    if (list != nullptr) next_ = &list->emplace_back();
-    *next_ = std::move(value);
-    return true;
+  template <class Value>
+  bool put(Value&& value) {
+    if (!keys_.empty() && innermost().tree->as<Tree::List>() != nullptr)
+      next_ = &innermost().items.emplace_back();
+    next_->value.emplace<std::remove_cvref_t<Value>>(std::forward<Value>(value));
+    const Status allowed = options_.check({.value = *next_, .keys = keys_, .count = ++count_});
+    return allowed.ok() || fail(allowed.error());
   }
 
-  bool open(Tree empty) {
-    if (!put(std::move(empty))) return false;
-    open_.push_back({next_});
+  template <class Empty>
+  bool open() {
+    if (!put(Empty())) return false;
     keys_.emplace_back();
+    if (levels_.size() < keys_.size()) levels_.emplace_back();
+    innermost().tree = next_;
     return true;
   }
 
-  bool close() {
-    open_.pop_back();
+  template <class Content>
+  bool close(Content& content) {
+    std::get_if<Content>(&innermost().tree->value)
+        ->assign(std::make_move_iterator(content.begin()), std::make_move_iterator(content.end()));
+    content.clear();
+    innermost().indices.clear();
     keys_.pop_back();
     return true;
   }
@@ -135,8 +156,8 @@ class TreeBuilder {
   size_t count_ = 0;
   Tree root_;
   Tree* next_ = &root_;  // where a value goes, unless it is a list's
-  std::vector<Container> open_;
-  std::vector<std::string_view> keys_;  // one for each of `open_`
+  std::vector<Level> levels_;
+  std::vector<std::string_view> keys_;  // one for each open level
   Error problem_;
 };
 

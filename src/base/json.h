@@ -17,7 +17,7 @@ Result<Tree> parse_python_json(std::string_view source);
 /// As Python's `json.dumps` writes it, except that text beyond ASCII stays UTF-8.
 std::string to_python_json(const Tree& tree);
 
-/// A value that the parser is about to add to its tree.
+/// A value that the parser has just added to its tree.
 struct ParsedValue {
   const Tree& value;                       // a list or table is still empty
   std::span<const std::string_view> keys;  // one for each list or table around it; a list's is empty

@@ -221,6 +221,12 @@ TEST(Json, PythonsIsWrittenAsItWasRead) {
   EXPECT_TRUE(fails_with(parse_json("[NaN]"), {"not valid JSON"}));
 }
 
+TEST(Json, OnlyBareSpecialNumbersAreNumbers) {
+  const std::string json = R"(["\\", NaN, "\\\" NaN", {"Infinity": [-Infinity, "NaN"]}, [[], [1]]])";
+  EXPECT_EQ(to_python_json(must(parse_python_json(json))), json);
+  EXPECT_TRUE(fails_with(parse_python_json(R"(["NaN\"])"), {"truncated or damaged"}));
+}
+
 TEST(Json, ARepeatedKeyKeepsItsFirstPositionAndLastValue) {
   EXPECT_EQ(to_json(must(parse_json(R"({"a": [1], "b": 1e5, "a": "\f"})"))), R"({"a":"\f","b":100000.0})");
 }

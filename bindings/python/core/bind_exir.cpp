@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
+#include "base/json.h"
 #include "bindings.h"
 #include "host/interop/exir/exir.h"
 #include "numpy_arrays.h"

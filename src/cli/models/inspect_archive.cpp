@@ -35,7 +35,7 @@ TableRows rows_of(const exported::Summary& summary) {
 }
 
 // `facts` and `rows` come first.
-Result<MethodsReport> describe_graph(const Json& program, Tree::Table facts, TableRows rows, bool graph) {
+Result<MethodsReport> describe_graph(const Tree& program, Tree::Table facts, TableRows rows, bool graph) {
   const exported::Summary summary = RP_TRY(exported::summarize(program));
   const Tree::Table more = {{"schema_version", summary.schema_version},
                             {"opset_version", table_of(summary.opsets)},

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <unordered_set>
 #include <utility>
 
-#include "base/tree.h"
+#include "base/json.h"
 #include "device/formats/unsigned_tensors.h"
 
 namespace redpoll {
 namespace {
 
-using Json = nlohmann::json;
+constexpr std::string_view kMetadataKey = "__metadata__";
+// A tensor's entry takes about four bytes of the header for each value, or more.
+constexpr size_t kMaxHeaderValues = kMaxSafetensorsHeader / 4;
 
 struct TypeName {
   DType dtype;
@@ -39,135 +40,70 @@ const TypeName* type_of(const Item& item) {
   return &*std::ranges::find(kTypeNames, item.dtype, &TypeName::dtype);
 }
 
-std::string quoted_json(const std::string& words) {
-  return Json(words).dump(-1, ' ', false, Json::error_handler_t::replace);
+// The header is {NAME: {"dtype": TEXT, "shape": [SIZE, ...], "data_offsets": [START, END]}, ...}. Unknown
+// fields, and metadata that is no text, are passed over if they nest no deeper than that.
+bool is_expected(const ParsedValue& parsed) {
+  const size_t depth = parsed.keys.size();
+  const bool is_table = parsed.value.as<Tree::Table>() != nullptr;
+  const bool is_list = parsed.value.as<Tree::List>() != nullptr;
+  if ((is_table && depth > 1) || (is_list && depth != 2)) return false;
+  if (depth > 0 && parsed.keys[0] == kMetadataKey) return true;
+  if (depth < 2) return is_table;
+  if (parsed.keys[1] == "dtype") return parsed.value.as<std::string>() != nullptr;
+  if (parsed.keys[1] != "shape" && parsed.keys[1] != "data_offsets") return true;
+  const auto* number = parsed.value.as<int64_t>();
+  return depth == 2 ? is_list : number != nullptr && *number >= 0;
 }
 
-struct Entry {
-  std::string name;
-  std::string dtype;
-  std::optional<Shape> shape;
-  std::vector<int64_t> offsets;
+Status check_header_value(const ParsedValue& parsed) {
+  if (parsed.count > kMaxHeaderValues)
+    return invalid("damaged: the header has more values than the limit of ", kMaxHeaderValues);
+  if (is_expected(parsed)) return {};
+  const std::span<const std::string_view> keys = parsed.keys;
+  if (keys.empty()) return invalid("damaged: the header is not a JSON object");
+  if (keys[0] == kMetadataKey) return invalid("damaged: the header has metadata that is not plain text");
+  return invalid("damaged: the header has a bad ", keys.size() == 1 ? "entry" : quote(keys[1]), " for ",
+                 quote(keys[0]));
+}
+
+// One tensor of the header. It refers to the header's tree.
+struct HeaderEntry {
+  std::string_view name;
+  std::string_view dtype;
+  std::span<const Tree> shape;
+  int64_t start = 0;  // of its bytes, among the data that follows the header
+  int64_t end = 0;
 };
 
-// Takes the header as a stream of events, which keeps its order and builds no tree for it to nest deeply in.
-// Depth 1 has the tensors' names, 2 their fields, and 3 the numbers in a field.
-class HeaderParser final : public nlohmann::json_sax<Json> {
- public:
-  explicit HeaderParser(std::map<std::string, std::string>& metadata) : metadata_(metadata) {}
-
-  Result<std::vector<Entry>> parse(std::string_view header) {
-    if (!Json::sax_parse(header, this)) return invalid("damaged: the header ", problem_);
-    return std::move(entries_);
-  }
-
-  bool start_object(size_t /*size*/) override { return enter(depth_ < 2); }
-  bool end_object() override { return leave(); }
-  bool start_array(size_t /*size*/) override {
-    if (depth_ == 2 && is_field("shape")) entries_.back().shape.emplace();
-    return enter(depth_ == 2);
-  }
-  bool end_array() override { return leave(); }
-
-  bool key(std::string& name) override {
-    if (depth_ == 2) {
-      field_ = name;
-    } else {
-      in_metadata_ = name == "__metadata__";
-      field_.clear();
-      if (!in_metadata_) entries_.push_back({.name = name});
-    }
-    return true;
-  }
-
-  bool string(std::string& word) override {
-    if (depth_ == 2 && in_metadata_) metadata_[field_] = word;
-    if (depth_ != 2 || !is_field("dtype")) return other();
-    entries_.back().dtype = word;
-    return true;
-  }
-
-  bool number_unsigned(uint64_t number) override {
-    const bool is_size = is_field("shape");
-    if (depth_ != 3 || !(is_size || is_field("data_offsets"))) return other();
-    std::vector<int64_t>& list = is_size ? *entries_.back().shape : entries_.back().offsets;
-    if (number > INT64_MAX || list.size() > kMaxRank) return refuse();
-    list.push_back(static_cast<int64_t>(number));
-    return true;
-  }
-
-  bool null() override { return other(); }
-  bool boolean(bool /*flag*/) override { return other(); }
-  bool number_integer(int64_t /*negative*/) override { return other(); }
-  bool number_float(double /*number*/, const std::string& /*digits*/) override { return other(); }
-  bool binary(binary_t& /*bytes*/) override { return other(); }
-
-  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    problem_ = text("is not valid JSON, at its byte ", position);
-    return false;
-  }
-
- private:
-  bool is_field(std::string_view name) const { return !in_metadata_ && field_ == name; }
-
-  bool enter(bool allowed) {
-    ++depth_;
-    return allowed || refuse();
-  }
-
-  bool leave() {
-    --depth_;
-    return true;
-  }
-
-  // Unknown fields, and metadata that is no text, are passed over.
-  bool other() {
-    const bool is_known = is_field("dtype") || is_field("shape") || is_field("data_offsets");
-    return in_metadata_ || (depth_ >= 2 && !is_known) || refuse();
-  }
-
-  bool refuse() {
-    if (in_metadata_) {
-      problem_ = "has metadata that is not plain text";
-    } else if (entries_.empty()) {
-      problem_ = "is not a JSON object";
-    } else {
-      problem_ =
-          text("has a bad ", field_.empty() ? "entry" : quote(field_), " for ", quote(entries_.back().name));
-    }
-    return false;
-  }
-
-  std::map<std::string, std::string>& metadata_;
-  std::vector<Entry> entries_;
-  std::string field_;
-  std::string problem_;
-  int depth_ = 0;
-  bool in_metadata_ = false;
-};
+Result<HeaderEntry> read_entry(std::string_view name, const Tree& fields) {
+  const std::string_view dtype = fields.optional_string("dtype");
+  const auto* shape = fields.find_as<Tree::List>("shape");
+  const auto* offsets = fields.find_as<Tree::List>("data_offsets");
+  if (dtype.empty()) return invalid("damaged: tensor ", quote(name), " has no dtype");
+  if (shape == nullptr) return invalid("damaged: tensor ", quote(name), " has no shape");
+  if (offsets == nullptr || offsets->size() != 2)
+    return invalid("damaged: tensor ", quote(name), " needs two data_offsets");
+  const int64_t start = *offsets->front().as<int64_t>();
+  const int64_t end = *offsets->back().as<int64_t>();
+  if (start > end) return invalid("damaged: tensor ", quote(name), " needs rising data_offsets");
+  return HeaderEntry{.name = name, .dtype = dtype, .shape = *shape, .start = start, .end = end};
+}
 
 // The tensors must fill the data exactly, so that together they are no larger than the file.
-Status check_layout(const std::vector<Entry>& entries, uint64_t data_size) {
-  std::unordered_set<std::string_view> names;
-  std::vector<const Entry*> in_place_order;
-  for (const Entry& entry : entries) {
+Status check_layout(std::vector<HeaderEntry> entries, uint64_t data_size) {
+  std::unordered_set<std::string_view> names(entries.size());
+  for (const HeaderEntry& entry : entries) {
     if (!names.insert(entry.name).second)
       return invalid("damaged: two tensors are named ", quote(entry.name));
-    if (entry.dtype.empty() || !entry.shape || entry.offsets.size() != 2 ||
-        entry.offsets[0] > entry.offsets[1]) {
-      return invalid("damaged: tensor ", quote(entry.name),
-                     " needs a dtype, a shape and two rising data_offsets");
-    }
-    in_place_order.push_back(&entry);
   }
-  std::ranges::sort(in_place_order, [](const Entry* a, const Entry* b) { return a->offsets < b->offsets; });
+  std::ranges::sort(entries, {}, [](const HeaderEntry& entry) { return std::pair(entry.start, entry.end); });
   int64_t end = 0;
-  for (const Entry* entry : in_place_order) {
-    if (entry->offsets[0] != end) {
-      return invalid("damaged: tensor ", quote(entry->name), " starts at offset ", entry->offsets[0],
+  for (const HeaderEntry& entry : entries) {
+    if (entry.start != end) {
+      return invalid("damaged: tensor ", quote(entry.name), " starts at offset ", entry.start,
                      ", but the one before it ends at ", end);
     }
-    end = entry->offsets[1];
+    end = entry.end;
   }
   if (static_cast<uint64_t>(end) != data_size) {
     return invalid("truncated or damaged: the tensors take ", end, " bytes, but ", data_size,
@@ -176,15 +112,19 @@ Status check_layout(const std::vector<Entry>& entries, uint64_t data_size) {
   return {};
 }
 
-Result<Item> view_tensor(const Entry& entry, ByteView data) {
+Result<Item> view_tensor(const HeaderEntry& entry, ByteView data) {
+  Item item{.name = std::string(entry.name),
+            .dtype = DType::kInt64,
+            .shape = Shape(entry.shape.size()),
+            .bytes = data.subspan(entry.start, entry.end - entry.start)};
+  std::ranges::transform(entry.shape, item.shape.begin(),
+                         [](const Tree& size) { return *size.as<int64_t>(); });
   const auto type = std::ranges::find(std::span(kTypeNames), entry.dtype, &TypeName::name);
-  Item item{entry.name, DType::kInt64, entry.shape.value_or(Shape()),
-            data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0])};
-  item.unsigned_width = entry.dtype == "U16" ? 2 : entry.dtype == "U32" ? 4 : entry.dtype == "U64" ? 8 : 0;
   if (type != std::span(kTypeNames).end()) {
     item.dtype = type->dtype;
-  } else if (item.unsigned_width == 0) {
-    return unsupported("type ", quote(entry.dtype), " is not supported");
+  } else {
+    item.unsigned_width = entry.dtype == "U16" ? 2 : entry.dtype == "U32" ? 4 : entry.dtype == "U64" ? 8 : 0;
+    if (item.unsigned_width == 0) return unsupported("type ", quote(entry.dtype), " is not supported");
   }
   const uint64_t needed = static_cast<uint64_t>(RP_TRY(checked_element_count(item.shape))) * item.width();
   if (needed != item.bytes.size())
@@ -213,27 +153,26 @@ Bytes write_safetensors_view(const SafetensorsView& content) {
     return type_of(*a) != type_of(*b) ? type_of(*a) < type_of(*b) : a->name < b->name;
   });
 
-  std::vector<std::string> entries;
-  entries.reserve(content.metadata.size() + sorted.size());
-  for (const auto& [key, words] : content.metadata)
-    entries.push_back(text(quoted_json(key), ":", quoted_json(words)));
-  if (!entries.empty()) entries = {text(R"("__metadata__":{)", join(entries, ","), "}")};
+  // Each entry is written with a comma after it; the last comma is taken back.
+  std::string header = content.metadata.empty() ? "{" : text("{\"", kMetadataKey, "\":{");
+  for (const auto& [key, value] : content.metadata) header += text(to_json(key), ":", to_json(value), ",");
+  if (!content.metadata.empty()) header.insert(header.size() - 1, "}");
   size_t data_size = 0;
   for (const Item* item : sorted) {
     const size_t start = std::exchange(data_size, data_size + item->bytes.size());
-    entries.push_back(text(quoted_json(item->name), R"(:{"dtype":")", type_of(*item)->name, R"(","shape":)",
-                           to_json(item->shape), R"(,"data_offsets":[)", start, ",", data_size, "]}"));
+    header += text(to_json(item->name), R"(:{"dtype":")", type_of(*item)->name, R"(","shape":)",
+                   to_json(item->shape), R"(,"data_offsets":[)", start, ",", data_size, "]},");
   }
-  std::string header = text("{", join(entries, ","), "}");
+  if (header.ends_with(',')) header.pop_back();
+  header += '}';
   header.resize((header.size() + 7) / 8 * 8, ' ');
 
   const uint64_t header_size = header.size();
   Bytes file;
   file.reserve(sizeof(header_size) + header.size() + data_size);
-  const auto append = [&](ByteView part) { file.insert(file.end(), part.begin(), part.end()); };
-  append(std::as_bytes(std::span(&header_size, 1)));
-  append(bytes_of(header));
-  for (const Item* item : sorted) append(item->bytes);
+  append_bytes(file, std::as_bytes(std::span(&header_size, 1)));
+  append_bytes(file, header);
+  for (const Item* item : sorted) append_bytes(file, item->bytes);
   return file;
 }
 
@@ -253,12 +192,25 @@ Result<SafetensorsView> view_any_safetensors(ByteView bytes, uint64_t max_header
   if (header_size > max_header_bytes) {
     return invalid("damaged: the header has ", header_size, " bytes; the limit is ", max_header_bytes);
   }
-  const ByteView header = RP_TRY(reader.take(header_size, "the header"));
+  const Tree header = RP_TRY(parse_json_with(as_text(RP_TRY(reader.take(header_size, "the header"))),
+                                             {.check = check_header_value,
+                                              .syntax_error = "damaged: the header is not valid JSON",
+                                              .keeps_repeated_keys = true}));
   SafetensorsView content;
-  const std::vector<Entry> entries = RP_TRY(HeaderParser(content.metadata).parse(as_text(header)));
+  std::vector<HeaderEntry> entries;
+  for (const auto& [name, fields] : *header.as<Tree::Table>()) {
+    if (name != kMetadataKey) {
+      entries.push_back(RP_TRY(read_entry(name, fields)));
+    } else if (const auto* metadata = fields.as<Tree::Table>()) {
+      for (const auto& [key, value] : *metadata) {
+        if (const auto* string = value.as<std::string>()) content.metadata[key] = *string;
+      }
+    }
+  }
   const ByteView data = bytes.subspan(reader.position());
   RP_TRY(check_layout(entries, data.size()));
-  for (const Entry& entry : entries)
+  content.tensors.reserve(entries.size());
+  for (const HeaderEntry& entry : entries)
     content.tensors.push_back(RP_TRY(view_tensor(entry, data).within("tensor ", quote(entry.name))));
   return content;
 }

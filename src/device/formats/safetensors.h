@@ -28,8 +28,8 @@ struct SafetensorsView {
     DType dtype = DType::kFloat32;
     Shape shape;
     ByteView bytes;
-    size_t unsigned_width =
-        0;  // in bytes, if the elements are uint16, uint32 or uint64; `dtype` is then int64
+    /// In bytes, if the elements are uint16, uint32 or uint64; `dtype` is then int64.
+    size_t unsigned_width = 0;
 
     size_t width() const { return unsigned_width > 0 ? unsigned_width : size_of(dtype); }
   };

@@ -3,6 +3,7 @@
 
 #include "base/base64.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "engine/lower/lower.h"
 #include "engine/model/builtin.h"
 #include "host/interop/model_io.h"
@@ -47,16 +48,16 @@ std::string saved_pickle(const std::string& pickle) {
 
 // The same program, as one call of a delegate.
 std::string delegated(const std::string& graph, const std::string& state_dict) {
-  Json program = must(parse_json_document(graph));
-  const Json lowered = json_object({{"backend_id", json_string("Sketch")},
-                                    {"processed_bytes", json_string("AAE=")},
-                                    {"compile_specs", json_list()},
-                                    {"original_module", program},
-                                    {"original_state_dict", {to_base64(bytes_of(state_dict))}},
-                                    {"original_constants", json_string("")}});
-  program["graph_module"]["graph"]["nodes"] = must(parse_json_document(text(
+  Tree program = must(parse_python_json(graph));
+  const Tree lowered = Tree::Table{{"backend_id", "Sketch"},
+                                   {"processed_bytes", "AAE="},
+                                   {"compile_specs", Tree::List()},
+                                   {"original_module", program},
+                                   {"original_state_dict", to_base64(bytes_of(state_dict))},
+                                   {"original_constants", ""}};
+  program["graph_module"]["graph"]["nodes"] = must(parse_python_json(text(
       R"([{"target": "torch.ops.higher_order.executorch_call_delegate", "inputs": [{"name": "lowered", )",
-      R"("arg": {"as_string": )", to_python_json({to_python_json(lowered)}),
+      R"("arg": {"as_string": )", to_python_json(to_python_json(lowered)),
       R"(}}, {"name": "delegate_arg_0", "arg": {"as_tensor": {"name": "x"}}}], )",
       R"("outputs": [{"as_tensors": [{"name": "aten_cat_default"}]}]}])")));
   return to_python_json(program);

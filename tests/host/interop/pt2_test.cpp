@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/scratch_folder.h"
 #include "device/formats/damage.h"
 #include "device/formats/sniff.h"
@@ -177,50 +178,49 @@ TEST(Pickle, DamageNeverCrashes) {
   EXPECT_GT(refused, 2500);
 }
 
-void collect(Json& json, std::vector<Json*>& all) {
+void collect(Tree& json, std::vector<Tree*>& all) {
   all.push_back(&json);
-  if (auto* items = std::get_if<Json::List>(&json.value)) {
-    for (Json& item : *items) collect(item, all);
-  } else if (auto* members = std::get_if<Json::Object>(&json.value)) {
-    for (JsonMember& member : *members) collect(member.json, all);
+  if (auto* items = std::get_if<Tree::List>(&json.value)) {
+    for (Tree& item : *items) collect(item, all);
+  } else if (auto* members = std::get_if<Tree::Table>(&json.value)) {
+    for (Tree::Entry& member : *members) collect(member.second, all);
   }
 }
 
 // Mostly with another value of its kind, since damage that is still well formed reaches furthest.
-void replace_one_value(Json& json, Random& random) {
-  std::vector<Json*> all;
+void replace_one_value(Tree& json, Random& random) {
+  std::vector<Tree*> all;
   collect(json, all);
-  Json& victim = *all[random.below(all.size())];
+  Tree& victim = *all[random.below(all.size())];
   if (victim.integer().ok()) {
     constexpr auto kNumbers = std::to_array<int64_t>({INT64_MIN, -1, 0, 1, 5, 12, INT32_MAX, INT64_MAX});
-    victim = {kNumbers[random.below(kNumbers.size())]};
+    victim = kNumbers[random.below(kNumbers.size())];
     return;
   }
   if (random.below(4) != 0)
-    std::erase_if(all, [&](Json* one) { return one->value.index() != victim.value.index(); });
-  victim = Json(*all[random.below(all.size())]);
+    std::erase_if(all, [&](Tree* one) { return one->value.index() != victim.value.index(); });
+  victim = Tree(*all[random.below(all.size())]);
 }
 
 TEST(Pt2, DamagedJsonNeverCrashes) {
   const Members members = unpacked(fixture("torch_2_8.pt2"));
   const TensorSet weights = must(read_tensors(bytes_of(members.at("data/weights/model.pt"))));
   const TensorSet constants = must(read_tensors(bytes_of(members.at("data/constants/model.pt"))));
-  const auto lowers = [&](const Json& program) {
+  const auto lowers = [&](const Tree& program) {
     const Result<Model> model = exported::to_model(program, weights, constants);
     return model.ok() && validate(*model).ok() && lower::lower(*model, {.training = false}).ok() &&
            lower::lower(*model, {}).ok();
   };
   const ByteView letters = bytes_of(members.at(kProgram));
-  const Json sound = must(parse_json_document(as_text(letters)));
+  const Tree sound = must(parse_python_json(as_text(letters)));
   ASSERT_TRUE(lowers(sound));
   int refused = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
     Random random((RandomKey(seed)));
-    Json program = sound;
+    Tree program = sound;
     for (uint64_t count = 1 + random.below(3); count > 0; --count) replace_one_value(program, random);
     refused += lowers(program) ? 0 : 1;
-    const Result<Json> reparsed =
-        parse_json_document(as_text(damaged({letters.begin(), letters.end()}, seed)));
+    const Result<Tree> reparsed = parse_python_json(as_text(damaged({letters.begin(), letters.end()}, seed)));
     refused += reparsed.ok() && lowers(*reparsed) ? 0 : 1;
   }
   EXPECT_GT(refused, 1000);

@@ -57,7 +57,7 @@ Status check_extra_file(const std::string& name, const std::string& content) {
 
 // ExecuTorch takes 0.0 in the JSON, but not here.
 std::string version_of(const Archive& archive) {
-  const Json& version = *archive.program->find("schema_version");
+  const Tree& version = *archive.program->find_non_null("schema_version");
   const bool is_set = version.integer("major").value() != 0;
   return text(kSchemaMajor, ".", is_set ? version.integer("minor").value() : kSchemaMinor);
 }

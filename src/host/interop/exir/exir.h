@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/tree.h"
 #include "engine/model/model.h"
-#include "host/interop/json.h"
 #include "host/interop/torch/saved_tree.h"
 #include "host/interop/zip/zip_reader.h"
 
@@ -41,7 +41,7 @@ struct Delegate;
 struct Archive {
   Parts parts;
   ExtraFiles extra_files;
-  std::shared_ptr<const Json> program;  // `parts.exported_program`, parsed
+  std::shared_ptr<const Tree> program;  // `parts.exported_program`, parsed
   std::vector<Delegate> delegates;      // one for each call
   std::vector<std::string> warnings;    // such as an unknown operator, in a delegate too
   Allowance allowance{0};               // what each reading of its tensors may unpack
@@ -54,7 +54,7 @@ struct Delegate {
   Bytes processed_bytes;
   std::vector<std::pair<std::string, Bytes>> compile_specs;
   Archive original_module;
-  const Json* call = nullptr;  // its node, in the `program` that holds it
+  const Tree* call = nullptr;  // its node, in the `program` that holds it
 };
 
 /// Whether the zip has the members of an archive and is not a .pt2 of PyTorch 2.5 to 2.7, which has them too.

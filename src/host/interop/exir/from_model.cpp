@@ -34,11 +34,11 @@ Status fix_batch_size(Program& program, const Model& model, int64_t size) {
   return {};
 }
 
-Json ranges_of(const std::vector<Symbol>& symbols) {
-  Json ranges = json_object();
+Tree ranges_of(const std::vector<Symbol>& symbols) {
+  Tree ranges = Tree::Table();
   for (const Symbol& symbol : symbols) {
-    ranges[symbol.name]["min_val"] = {symbol.min};
-    ranges[symbol.name]["max_val"] = symbol.max < kMaxElements ? Json{symbol.max} : Json{HUGE_VAL};
+    ranges[symbol.name]["min_val"] = symbol.min;
+    ranges[symbol.name]["max_val"] = symbol.max < kMaxElements ? Tree(symbol.max) : Tree(HUGE_VAL);
   }
   return ranges;
 }
@@ -49,7 +49,7 @@ class ProgramWriter {
       : model_(model), program_(program), types_(types), graph_(types.values) {}
 
   // Gives the parts without the graph's text, and the graph.
-  Result<std::pair<Parts, Json>> write() && {
+  Result<std::pair<Parts, Tree>> write() && {
     add_state();
     RP_TRY(add_user_inputs());
     for (const Operation& operation : program_.operations)
@@ -60,18 +60,18 @@ class ProgramWriter {
     parts.constants = RP_TRY(write_torch_save(constants_));
     if (example_elements_ <= kMostExampleElements) parts.example_inputs = RP_TRY(write_torch_call(examples_));
 
-    Json root;
-    Json& module = root["graph_module"];
+    Tree root;
+    Tree& module = root["graph_module"];
     module["graph"] = std::move(graph_).finish();
-    module["signature"]["input_specs"] = {std::move(input_specs_)};
-    module["signature"]["output_specs"] = {std::move(output_specs_)};
+    module["signature"]["input_specs"] = std::move(input_specs_);
+    module["signature"]["output_specs"] = std::move(output_specs_);
     const size_t updates = outputs_of(program_, OutputRole::kStateUpdate).size();
     module["module_call_graph"] = call_graph_of(model_, examples_.size(), program_.outputs.size() - updates);
-    root["opset_version"]["aten"] = {kAtenOpset};
+    root["opset_version"]["aten"] = kAtenOpset;
     root["range_constraints"] = ranges_of(types_.symbols);
-    root["schema_version"] = json_object({{"major", {kSchemaMajor}}, {"minor", {kSchemaMinor}}});
-    root["dialect"] = json_string("");
-    root["verifiers"] = json_list({json_string("TRAINING")});  // as after a plain `torch.export`
+    root["schema_version"] = Tree::Table{{"major", kSchemaMajor}, {"minor", kSchemaMinor}};
+    root["dialect"] = "";
+    root["verifiers"] = Tree::List{"TRAINING"};  // as after a plain `torch.export`
     return std::pair(std::move(parts), std::move(root));
   }
 
@@ -105,9 +105,9 @@ class ProgramWriter {
     if (state.kind == StateKind::kConstant) kind = "tensor_constant";
     const char prefix = state.kind == StateKind::kConstant ? 'c' : kind[0];
     std::string name = graph_.add_input(text(prefix, "_", path), type_of(state.value), state.trainable);
-    Json entry = json_object({{"arg", named_tensor(name)}, {kind + "_name", {path}}});
-    if (kind == "buffer") entry["persistent"] = {state.in_state_dict()};
-    input_specs_.push_back(json_choice(kind, std::move(entry)));
+    Tree entry = Tree::Table{{"arg", named_tensor(name)}, {kind + "_name", path}};
+    if (kind == "buffer") entry["persistent"] = state.in_state_dict();
+    input_specs_.push_back(table_of(kind, std::move(entry)));
     return name;
   }
 
@@ -142,22 +142,21 @@ class ProgramWriter {
 
   void add_output(std::string_view kind, const ProgramOutput& output, std::string_view state_key = {}) {
     const std::string name = graph_.add_output(output.value);
-    Json entry = json_choice("arg", named_tensor(name));
-    if (!state_key.empty()) entry[state_key] = {output.name};
-    output_specs_.push_back(kind == "user_output" ? user_spec(kind, name)
-                                                  : json_choice(kind, std::move(entry)));
+    Tree entry = table_of("arg", named_tensor(name));
+    if (!state_key.empty()) entry[state_key] = output.name;
+    output_specs_.push_back(kind == "user_output" ? user_spec(kind, name) : table_of(kind, std::move(entry)));
   }
 
-  static Json user_spec(std::string_view kind, const std::string& name) {
-    return json_choice(kind, json_choice("arg", json_choice("as_tensor", named_tensor(name))));
+  static Tree user_spec(std::string_view kind, const std::string& name) {
+    return table_of(kind, table_of("arg", table_of("as_tensor", named_tensor(name))));
   }
 
   const Model& model_;
   const Program& program_;
   const ValueTypes& types_;
   GraphWriter graph_;
-  Json::List input_specs_;
-  Json::List output_specs_;
+  Tree::List input_specs_;
+  Tree::List output_specs_;
   TensorSet weights_;
   TensorSet constants_;
   std::vector<Tensor> examples_;

@@ -20,17 +20,17 @@ constexpr std::string_view kReserved =
     "for from fx_pytree global if import in inf is lambda nan nonlocal not or pass pytree raise return self "
     "torch try while with yield ";
 
-Json cpu() { return json_choice("type", json_string("cpu")); }
+Tree cpu() { return table_of("type", "cpu"); }
 
-Json size_json(const Extent& size) {
-  if (size.formula.empty()) return json_choice("as_int", {size.example});
-  return json_choice("as_expr", json_object({{"expr_str", {size.formula}},
-                                             {"hint", json_choice("as_int", {size.example})}}));
+Tree size_json(const Extent& size) {
+  if (size.formula.empty()) return table_of("as_int", size.example);
+  return table_of("as_expr",
+                  Tree::Table{{"expr_str", size.formula}, {"hint", table_of("as_int", size.example)}});
 }
 
 // Row-major.
-Json strides_json(const std::vector<Extent>& shape) {
-  Json::List strides(shape.size());
+Tree strides_json(const std::vector<Extent>& shape) {
+  Tree::List strides(shape.size());
   uint64_t example = 1;  // unsigned, since the sizes of an empty tensor may overflow it
   uint64_t factor = 1;
   std::vector<std::string> formulas;
@@ -44,42 +44,39 @@ Json strides_json(const std::vector<Extent>& shape) {
     if (shape[axis].formula.empty()) factor *= size;
     if (!shape[axis].formula.empty()) formulas.push_back(shape[axis].formula);
   }
-  return json_list(std::move(strides));
+  return strides;
 }
 
-Json tensor_json(const ValueType& type, bool requires_grad) {
-  Json::List sizes;
+Tree tensor_json(const ValueType& type, bool requires_grad) {
+  Tree::List sizes;
   for (const Extent& size : type.shape) sizes.push_back(size_json(size));
-  return json_object({{"dtype", {exported::code_of(type.dtype)}},
-                      {"sizes", {std::move(sizes)}},
-                      {"requires_grad", {requires_grad}},
-                      {"device", cpu()},
-                      {"strides", strides_json(type.shape)},
-                      {"storage_offset", size_json({})},
-                      {"layout", {exported::kStridedLayout}}});
+  return Tree::Table{{"dtype", exported::code_of(type.dtype)}, {"sizes", std::move(sizes)},
+                     {"requires_grad", requires_grad},         {"device", cpu()},
+                     {"strides", strides_json(type.shape)},    {"storage_offset", size_json({})},
+                     {"layout", exported::kStridedLayout}};
 }
 
 // In the forms that `origin_of` reads.
-Json metadata_json(const Operation& operation, size_t debug_handle) {
-  Json metadata = json_object();
+Tree metadata_json(const Operation& operation, size_t debug_handle) {
+  Tree metadata = Tree::Table();
   const std::string_view source = operation.source;
   if (const size_t colon = source.find(':'); colon != std::string_view::npos) {
     const size_t end = std::min(source.find(": ", colon + 1), source.size());
-    metadata["stack_trace"] = {text("File \"", source.substr(0, colon), "\", line ",
-                                    source.substr(colon + 1, end - colon - 1), ", in forward\n    ",
-                                    source.substr(std::min(end + 2, source.size())))};
+    metadata["stack_trace"] =
+        text("File \"", source.substr(0, colon), "\", line ", source.substr(colon + 1, end - colon - 1),
+             ", in forward\n    ", source.substr(std::min(end + 2, source.size())));
   }
   if (const std::string& path = operation.module;
       !path.empty() && path.find_first_of(",;()[]") == std::string::npos)
-    metadata["nn_module_stack"] = {
-        text("L__self__,,torch.nn.Module;L__self__", path, ",", path, ",torch.nn.Module")};
-  metadata["debug_handle"] = {text(debug_handle)};
+    metadata["nn_module_stack"] =
+        text("L__self__,,torch.nn.Module;L__self__", path, ",", path, ",torch.nn.Module");
+  metadata["debug_handle"] = text(debug_handle);
   return metadata;
 }
 
 }  // namespace
 
-Json named_tensor(const std::string& name) { return json_choice("name", {name}); }
+Tree named_tensor(const std::string& name) { return table_of("name", name); }
 
 std::string GraphWriter::unique_name(std::string_view wish) {
   std::string stem(wish);
@@ -95,14 +92,13 @@ std::string GraphWriter::unique_name(std::string_view wish) {
 void GraphWriter::declare(const std::string& name, const ValueType& type, bool requires_grad) {
   if (type.kind == Kind::kTensor) tensors_.push_back({name, tensor_json(type, requires_grad)});
   if (type.kind == Kind::kNumber) numbers_.push_back({name, size_json(type.shape[0])});
-  if (type.kind == Kind::kTruth)
-    truths_.push_back({name, json_choice("as_bool", {type.shape[0].example != 0})});
+  if (type.kind == Kind::kTruth) truths_.push_back({name, table_of("as_bool", type.shape[0].example != 0)});
 }
 
 std::string GraphWriter::add_input(std::string_view wish, const ValueType& type, bool requires_grad) {
   std::string name = unique_name(wish);
   declare(name, type, requires_grad);
-  inputs_.push_back(json_choice("as_tensor", named_tensor(name)));
+  inputs_.push_back(table_of("as_tensor", named_tensor(name)));
   return name;
 }
 
@@ -111,54 +107,53 @@ std::string GraphWriter::add_output(ValueRef value) {
   return names_[value.index];
 }
 
-Json GraphWriter::reference(ValueRef value) const {
+Tree GraphWriter::reference(ValueRef value) const {
   const std::string& name = names_[value.index];
   const Kind kind = types_[value.index].kind;
-  if (kind == Kind::kTensor) return json_choice("as_tensor", named_tensor(name));
-  return json_choice(kind == Kind::kNumber ? "as_sym_int" : "as_sym_bool", json_choice("as_name", {name}));
+  if (kind == Kind::kTensor) return table_of("as_tensor", named_tensor(name));
+  return table_of(kind == Kind::kNumber ? "as_sym_int" : "as_sym_bool", table_of("as_name", name));
 }
 
 // A list is of one kind, so mixed items take the widest: plain integers beside symbolic ones or floats, and
 // tensors beside None.
-Result<Json> GraphWriter::list_argument(const Argument::List& items) const {
-  Json::List unions;
+Result<Tree> GraphWriter::list_argument(const Argument::List& items) const {
+  Tree::List unions;
   std::set<std::string> kinds;
   for (const Argument& item : items)
-    kinds.insert(unions.emplace_back(RP_TRY(argument(item))).choice().value()->key);
+    kinds.insert(unions.emplace_back(RP_TRY(argument(item))).choice().value()->first);
   if (kinds.erase("as_none") > 0 && (kinds.empty() || kinds == std::set<std::string>{"as_tensor"}))
-    return json_choice("as_optional_tensors", {std::move(unions)});
+    return table_of("as_optional_tensors", std::move(unions));
   if (kinds.contains("as_sym_int") || kinds.contains("as_float")) kinds.erase("as_int");
   const std::string kind = kinds.empty() ? "as_int" : *kinds.begin();
-  Json::List contents;
-  for (const Json& one : unions) {
-    const JsonMember& item = *one.choice().value();
-    if (item.key != kind && (item.key != "as_int" || kinds.size() > 1))
-      return unsupported("an archive cannot hold a list of ", item.key, " and ", kind);
-    const bool stays_union = item.key != kind && kind == "as_sym_int";
-    contents.push_back(stays_union ? one : item.json);
+  Tree::List contents;
+  for (const Tree& one : unions) {
+    const Tree::Entry& item = *one.choice().value();
+    if (item.first != kind && (item.first != "as_int" || kinds.size() > 1))
+      return unsupported("an archive cannot hold a list of ", item.first, " and ", kind);
+    const bool stays_union = item.first != kind && kind == "as_sym_int";
+    contents.push_back(stays_union ? one : item.second);
   }
   if (kind.ends_with('s') || kind == "as_scalar_type")
     return unsupported("an archive cannot hold a list of ", kind);
-  return json_choice(kind + "s", {std::move(contents)});
+  return table_of(kind + "s", std::move(contents));
 }
 
-Result<Json> GraphWriter::argument(const Argument& given) const {
-  using Written = Result<Json>;
+Result<Tree> GraphWriter::argument(const Argument& given) const {
+  using Written = Result<Tree>;
   return std::visit(
-      Overloaded{
-          [](std::monostate) -> Written { return json_choice("as_none", json_list()); },
-          [](bool flag) -> Written { return json_choice("as_bool", {flag}); },
-          [](int64_t number) -> Written { return json_choice("as_int", {number}); },
-          [](double number) -> Written { return json_choice("as_float", {number}); },
-          [](const std::string& letters) -> Written { return json_choice("as_string", {letters}); },
-          [](DType dtype) -> Written { return json_choice("as_scalar_type", {exported::code_of(dtype)}); },
-          [&](ValueRef value) -> Written { return reference(value); },
-          [&](const Argument::List& items) -> Written { return list_argument(items); }},
+      Overloaded{[](std::monostate) -> Written { return table_of("as_none", Tree::List()); },
+                 [](bool flag) -> Written { return table_of("as_bool", flag); },
+                 [](int64_t number) -> Written { return table_of("as_int", number); },
+                 [](double number) -> Written { return table_of("as_float", number); },
+                 [](const std::string& letters) -> Written { return table_of("as_string", letters); },
+                 [](DType dtype) -> Written { return table_of("as_scalar_type", exported::code_of(dtype)); },
+                 [&](ValueRef value) -> Written { return reference(value); },
+                 [&](const Argument::List& items) -> Written { return list_argument(items); }},
       given.value);
 }
 
-Json GraphWriter::declare_results(const Operation& operation, const std::string& node, bool as_list) {
-  Json::List results;
+Tree GraphWriter::declare_results(const Operation& operation, const std::string& node, bool as_list) {
+  Tree::List results;
   for (const ValueRef result : operation.results) {
     const bool is_only = operation.results.size() == 1 && !as_list;
     const std::string& name = names_[result.index] =
@@ -166,50 +161,49 @@ Json GraphWriter::declare_results(const Operation& operation, const std::string&
     declare(name, types_[result.index]);
     results.push_back(as_list ? named_tensor(name) : reference(result));
   }
-  if (as_list) return json_list({json_choice("as_tensors", {std::move(results)})});
-  return json_list(std::move(results));
+  if (as_list) return Tree::List{table_of("as_tensors", std::move(results))};
+  return results;
 }
 
 Status GraphWriter::add_node(const Operation& operation) {
   if (operation.results.empty() && lower::written_by(operation).empty()) return {};  // such as an assertion
   const Call call = RP_TRY(call_of(operation));
-  Json::List inputs;
+  Tree::List inputs;
   for (const auto& [name, given] : call.arguments) {
-    Json written = RP_TRY(argument(given).within("argument ", quote(name)));
-    inputs.push_back(json_object({{"name", {name}}, {"arg", std::move(written)}}));
+    Tree written = RP_TRY(argument(given).within("argument ", quote(name)));
+    inputs.push_back(Tree::Table{{"name", name}, {"arg", std::move(written)}});
   }
   if (operation.op == "aten.to.device")
-    inputs.push_back(
-        json_object({{"name", json_string("device")}, {"arg", json_choice("as_device", cpu())}}));
+    inputs.push_back(Tree::Table{{"name", "device"}, {"arg", table_of("as_device", cpu())}});
 
   if (operation.op == "aten.clone.default") {  // as in our own graph, for an `as_strided` after it
     constexpr int64_t kContiguous = 1;
-    inputs.push_back(json_object(
-        {{"name", json_string("memory_format")}, {"arg", json_choice("as_memory_format", {kContiguous})}}));
+    inputs.push_back(
+        Tree::Table{{"name", "memory_format"}, {"arg", table_of("as_memory_format", kContiguous)}});
   }
 
   const std::string_view aten = lower::aten_name(operation);
   const size_t handle = nodes_.size() + 1;
   const std::string name = unique_name(text(aten.empty() ? "size" : aten, "_", handle));
-  Json outputs = declare_results(operation, name, call.returns_list);
-  nodes_.push_back(json_object({{"name", {name}},
-                                {"target", {call.target}},
-                                {"inputs", {std::move(inputs)}},
-                                {"outputs", std::move(outputs)},
-                                {"metadata", metadata_json(operation, handle)}}));
+  Tree outputs = declare_results(operation, name, call.returns_list);
+  nodes_.push_back(Tree::Table{{"name", name},
+                               {"target", call.target},
+                               {"inputs", std::move(inputs)},
+                               {"outputs", std::move(outputs)},
+                               {"metadata", metadata_json(operation, handle)}});
   return {};
 }
 
-Json GraphWriter::finish() && {
-  Json graph;
-  graph["inputs"] = {std::move(inputs_)};
-  graph["outputs"] = {std::move(outputs_)};
-  graph["nodes"] = {std::move(nodes_)};
-  graph["tensor_values"] = {std::move(tensors_)};
-  graph["sym_int_values"] = {std::move(numbers_)};
-  graph["sym_bool_values"] = {std::move(truths_)};
-  graph["is_single_tensor_return"] = {false};
-  graph["custom_obj_values"] = json_object();
+Tree GraphWriter::finish() && {
+  Tree graph;
+  graph["inputs"] = std::move(inputs_);
+  graph["outputs"] = std::move(outputs_);
+  graph["nodes"] = std::move(nodes_);
+  graph["tensor_values"] = std::move(tensors_);
+  graph["sym_int_values"] = std::move(numbers_);
+  graph["sym_bool_values"] = std::move(truths_);
+  graph["is_single_tensor_return"] = false;
+  graph["custom_obj_values"] = Tree::Table();
   return graph;
 }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/tree.h"
 #include "host/interop/exir/value_types.h"
-#include "host/interop/json.h"
 
 namespace redpoll::exir {
 
@@ -22,28 +22,28 @@ class GraphWriter {
   /// Gives the value's name in the graph.
   std::string add_output(ValueRef value);
 
-  Json finish() &&;
+  Tree finish() &&;
 
  private:
   std::string unique_name(std::string_view wish);
   void declare(const std::string& name, const ValueType& type, bool requires_grad = false);
-  Json reference(ValueRef value) const;
-  Result<Json> list_argument(const Argument::List& items) const;
-  Result<Json> argument(const Argument& given) const;
-  Json declare_results(const Operation& operation, const std::string& node, bool as_list);
+  Tree reference(ValueRef value) const;
+  Result<Tree> list_argument(const Argument::List& items) const;
+  Result<Tree> argument(const Argument& given) const;
+  Tree declare_results(const Operation& operation, const std::string& node, bool as_list);
 
   std::vector<ValueType> types_;
   std::vector<std::string> names_;
   std::set<std::string> taken_;
-  Json::List inputs_;
-  Json::List outputs_;
-  Json::List nodes_;
-  Json::Object tensors_;
-  Json::Object numbers_;
-  Json::Object truths_;
+  Tree::List inputs_;
+  Tree::List outputs_;
+  Tree::List nodes_;
+  Tree::Table tensors_;
+  Tree::Table numbers_;
+  Tree::Table truths_;
 };
 
 /// {"name": NAME}, as the signature refers to a tensor.
-Json named_tensor(const std::string& name);
+Tree named_tensor(const std::string& name);
 
 }  // namespace redpoll::exir

@@ -1,6 +1,7 @@
 #include "host/interop/exir/model_file.h"
 
 #include "base/base64.h"
+#include "base/json.h"
 #include "device/formats/crc32.h"
 #include "device/formats/redpoll/description.h"
 
@@ -9,24 +10,24 @@ namespace {
 
 constexpr int64_t kVersion = 1;
 
-int64_t checksum_of_graph(const Json& program) {
-  return crc32_of(bytes_of(to_python_json(*program.find("graph_module"))));
+int64_t checksum_of_graph(const Tree& program) {
+  return crc32_of(bytes_of(to_python_json(*program.find_non_null("graph_module"))));
 }
 
 }  // namespace
 
-std::string describe_model(const Model& model, const Json& program) {
+std::string describe_model(const Model& model, const Tree& program) {
   const Bytes description = encode_description(model, std::vector<uint64_t>(model.state.size()));
-  return to_python_json(json_object({{"version", {kVersion}},
-                                     {"graph_crc32", {checksum_of_graph(program)}},
-                                     {"description", {to_base64(description)}}}));
+  return to_python_json(Tree::Table{{"version", kVersion},
+                                    {"graph_crc32", checksum_of_graph(program)},
+                                    {"description", to_base64(description)}});
 }
 
 Result<std::optional<Model>> restore_model(const Archive& archive, const TensorSet& weights,
                                            const TensorSet& constants, Allowance& allowance) {
   const auto found = archive.extra_files.find(std::string(kModelFile));
   if (found == archive.extra_files.end()) return std::optional<Model>();
-  const Json file = RP_TRY(parse_json_document(found->second));
+  const Tree file = RP_TRY(parse_python_json(found->second));
   if (const int64_t version = RP_TRY(file.integer("version")); version != kVersion) {
     return unsupported("it has version ", version, ", but this release reads ", kVersion,
                        "; upgrade Redpoll");

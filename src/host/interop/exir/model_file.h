@@ -9,7 +9,7 @@
 namespace redpoll::exir {
 
 /// `program` is the graph that was written from the model.
-std::string describe_model(const Model& model, const Json& program);
+std::string describe_model(const Model& model, const Tree& program);
 
 /// Nothing if the archive has no such file, or someone has changed the graph since: the graph then counts.
 /// The caller validates the model.

@@ -25,12 +25,12 @@ constexpr auto kChanges = std::to_array<Change>({
     {"aten.logspace.", 9, "steps", "had a default number of steps"},
 });
 
-Status check_unchanged(const Json& node, int64_t from, int64_t to) {
+Status check_unchanged(const Tree& node, int64_t from, int64_t to) {
   const std::string_view target = RP_TRY(node.string("target"));
   const std::string op = exported::operator_of(target);
   for (const Change& change : kChanges) {
     if (!op.starts_with(change.name) || change.version <= from || change.version > to) continue;
-    const auto settles = [&](const Json& input) {
+    const auto settles = [&](const Tree& input) {
       return input.optional_string("name") == change.settled_by;
     };
     if (std::ranges::any_of(RP_TRY(node.list("inputs")), settles)) continue;
@@ -39,25 +39,25 @@ Status check_unchanged(const Json& node, int64_t from, int64_t to) {
   return {};
 }
 
-Status check_upgrade(const Json& program, std::string_view space, int64_t from, int64_t to) {
+Status check_upgrade(const Tree& program, std::string_view space, int64_t from, int64_t to) {
   if (from > to) return unsupported("an opset cannot be downgraded");
   if (space != "aten" || to > kAtenOpset)
     return unsupported("Redpoll can upgrade only 'aten', up to version ", kAtenOpset);
-  const Json& graph = *RP_TRY(RP_TRY(program.member("graph_module"))->member("graph"));
-  for (const Json* node : RP_TRY(exported::all_nodes(graph))) RP_TRY(check_unchanged(*node, from, to));
+  const Tree& graph = *RP_TRY(RP_TRY(program.member("graph_module"))->member("graph"));
+  for (const Tree* node : RP_TRY(exported::all_nodes(graph))) RP_TRY(check_unchanged(*node, from, to));
   return {};
 }
 
 }  // namespace
 
-Result<OpsetVersions> opsets_of(const Json& program) {
+Result<OpsetVersions> opsets_of(const Tree& program) {
   OpsetVersions versions;
-  for (const JsonMember& opset : RP_TRY(program.object("opset_version")))
-    versions[opset.key] = RP_TRY(opset.json.integer().within("opset ", quote(opset.key)));
+  for (const Tree::Entry& opset : RP_TRY(program.table("opset_version")))
+    versions[opset.first] = RP_TRY(opset.second.integer().within("opset ", quote(opset.first)));
   return versions;
 }
 
-Result<bool> upgrade_opsets(Json& program, const OpsetVersions& expected) {
+Result<bool> upgrade_opsets(Tree& program, const OpsetVersions& expected) {
   bool is_changed = false;
   for (const auto& [space, version] : RP_TRY(opsets_of(program))) {
     const auto wanted = expected.find(space);
@@ -65,7 +65,7 @@ Result<bool> upgrade_opsets(Json& program, const OpsetVersions& expected) {
     RP_TRY(check_upgrade(program, space, version, wanted->second)
                .within("opset ", quote(space), " has version ", version, ", but ", wanted->second,
                        " is expected"));
-    program["opset_version"][space] = {wanted->second};
+    program["opset_version"][space] = wanted->second;
     is_changed = true;
   }
   return is_changed;

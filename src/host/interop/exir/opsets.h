@@ -5,10 +5,10 @@
 
 namespace redpoll::exir {
 
-Result<OpsetVersions> opsets_of(const Json& program);
+Result<OpsetVersions> opsets_of(const Tree& program);
 
 /// Brings each namespace that both name to its expected version, and says whether that changed the program.
 /// Only "aten" can be upgraded, and none downgraded.
-Result<bool> upgrade_opsets(Json& program, const OpsetVersions& expected);
+Result<bool> upgrade_opsets(Tree& program, const OpsetVersions& expected);
 
 }  // namespace redpoll::exir

@@ -14,36 +14,36 @@ namespace {
 constexpr int kMaxDelegateDepth = 8;
 constexpr size_t kMostOperatorWarnings = 20;
 
-Status check_version(const Json& program) {
-  const Json& version = *RP_TRY(program.member("schema_version"));
+Status check_version(const Tree& program) {
+  const Tree& version = *RP_TRY(program.member("schema_version"));
   const int64_t major = RP_TRY(version.integer("major"));
   const int64_t minor = RP_TRY(version.integer("minor"));
   if (major == kSchemaMajor || (major == 0 && minor == 0)) return {};
   return version_refusal(text(major, ".", minor), major);
 }
 
-Error custom_object_refusal(const Json& object) {
+Error custom_object_refusal(const Tree& object) {
   return unsupported("custom object ", quote(object.optional_string("name")), " of class ",
                      quote(object.optional_string("class_fqn")),
                      " is not supported, since only its own code can rebuild it");
 }
 
 // Before the constants are read, whose pickle would be refused with less to say.
-Status check_no_custom_object(const Json& module, const std::vector<const Json*>& nodes) {
-  for (const Json& spec : RP_TRY(RP_TRY(module.member("signature"))->list("input_specs"))) {
-    if (const Json* entry = spec.find("custom_obj"))
+Status check_no_custom_object(const Tree& module, const std::vector<const Tree*>& nodes) {
+  for (const Tree& spec : RP_TRY(RP_TRY(module.member("signature"))->list("input_specs"))) {
+    if (const Tree* entry = spec.find_non_null("custom_obj"))
       return custom_object_refusal(*RP_TRY(entry->member("arg")));
   }
-  for (const Json* node : nodes) {
-    for (const Json& input : RP_TRY(node->list("inputs"))) {
-      if (const Json* object = RP_TRY(input.member("arg"))->find("as_custom_obj"))
+  for (const Tree* node : nodes) {
+    for (const Tree& input : RP_TRY(node->list("inputs"))) {
+      if (const Tree* object = RP_TRY(input.member("arg"))->find_non_null("as_custom_obj"))
         return custom_object_refusal(*object);
     }
   }
   return {};
 }
 
-Result<Bytes> decoded(const Json& owner, std::string_view key) {
+Result<Bytes> decoded(const Tree& owner, std::string_view key) {
   return from_base64(RP_TRY(owner.string(key))).within(quote(key));
 }
 
@@ -51,16 +51,16 @@ class Opener {
  public:
   explicit Opener(const Allowance& allowance) : whole_(allowance), allowance_(allowance) {}
 
-  Result<Archive> open(Parts parts, Json program, int depth) {
+  Result<Archive> open(Parts parts, Tree program, int depth) {
     Archive archive{.parts = std::move(parts), .allowance = whole_};
-    archive.program = std::make_shared<const Json>(std::move(program));
-    const Json& module = *RP_TRY(archive.program->member("graph_module"));
-    const std::vector<const Json*> nodes = RP_TRY(exported::all_nodes(*RP_TRY(module.member("graph"))));
+    archive.program = std::make_shared<const Tree>(std::move(program));
+    const Tree& module = *RP_TRY(archive.program->member("graph_module"));
+    const std::vector<const Tree*> nodes = RP_TRY(exported::all_nodes(*RP_TRY(module.member("graph"))));
     RP_TRY(check_no_custom_object(module, nodes));
     RP_TRY(check_tensors(archive.parts.state_dict).within("state dict"));
     RP_TRY(check_tensors(archive.parts.constants).within("constants"));
     RP_TRY(check_tensors(archive.parts.example_inputs).within("example inputs"));
-    for (const Json* node : nodes) {
+    for (const Tree* node : nodes) {
       const std::string_view target = RP_TRY(node->string("target"));
       if (target == exported::kCallDelegate) archive.delegates.push_back(RP_TRY(open_delegate(*node, depth)));
       if (!exported::is_known_target(target)) unknown_.insert(quote(target));
@@ -83,30 +83,30 @@ class Opener {
  private:
   Status check_tensors(ByteView part) { return part.empty() ? Status() : check_torch_save(part, allowance_); }
 
-  Result<Delegate> open_delegate(const Json& node, int depth) {
+  Result<Delegate> open_delegate(const Tree& node, int depth) {
     if (depth == kMaxDelegateDepth)
       return invalid("delegates nest deeper than the limit of ", kMaxDelegateDepth);
-    const std::span<const Json> inputs = RP_TRY(node.list("inputs"));
+    const std::span<const Tree> inputs = RP_TRY(node.list("inputs"));
     if (inputs.empty()) return invalid("damaged: a delegate's call has no lowered module");
     Delegate delegate{.name = std::string(RP_TRY(inputs[0].string("name"))), .call = &node};
     RP_TRY(read_lowered_module(inputs[0], delegate, depth).within("delegate ", quote(delegate.name)));
     return delegate;
   }
 
-  Status read_lowered_module(const Json& input, Delegate& delegate, int depth) {
+  Status read_lowered_module(const Tree& input, Delegate& delegate, int depth) {
     const std::string_view letters = RP_TRY(RP_TRY(input.member("arg"))->string("as_string"));
     RP_TRY(allowance_.spend(letters.size()));
-    Json lowered = RP_TRY(parse_json_document(letters));
+    Tree lowered = RP_TRY(parse_python_json(letters));
     delegate.backend_id = RP_TRY(lowered.string("backend_id"));
     delegate.processed_bytes = RP_TRY(decoded(lowered, "processed_bytes"));
-    for (const Json& spec : RP_TRY(lowered.list("compile_specs"))) {
+    for (const Tree& spec : RP_TRY(lowered.list("compile_specs"))) {
       const std::string_view key = RP_TRY(spec.string("key"));
       delegate.compile_specs.emplace_back(key, RP_TRY(decoded(spec, "value")));
     }
     Parts parts{.exported_program = json_bytes(*RP_TRY(lowered.member("original_module")))};
     parts.state_dict = RP_TRY(decoded(lowered, "original_state_dict"));
     parts.constants = RP_TRY(decoded(lowered, "original_constants"));
-    Json& original = lowered["original_module"];
+    Tree& original = lowered["original_module"];
     RP_TRY(check_version(original));
     delegate.original_module = RP_TRY(open(std::move(parts), std::move(original), depth + 1));
     return {};
@@ -131,7 +131,7 @@ Error version_refusal(std::string_view version, int64_t major) {
 }
 
 Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const Allowance& allowance) {
-  Json program = RP_TRY(parse_json_document(as_text(parts.exported_program)).within("graph"));
+  Tree program = RP_TRY(parse_python_json(as_text(parts.exported_program)).within("graph"));
   RP_TRY(check_version(program));
   if (RP_TRY(upgrade_opsets(program, expected))) parts.exported_program = json_bytes(program);
   const OpsetVersions opsets = RP_TRY(opsets_of(program));
@@ -155,8 +155,8 @@ Result<Archive> deserialize(Parts parts, const OpsetVersions& expected) {
 Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets) {
   const OpsetVersions own = opsets_of(*archive.program).value();
   if (std::ranges::includes(own, opsets)) return archive.parts.exported_program;
-  Json program = *archive.program;
-  for (const auto& [space, version] : opsets) program["opset_version"][space] = {version};
+  Tree program = *archive.program;
+  for (const auto& [space, version] : opsets) program["opset_version"][space] = version;
   return json_bytes(program);
 }
 

@@ -1,6 +1,7 @@
 // What the files of this folder share about an archive's parts.
 #pragma once
 
+#include "base/json.h"
 #include "host/interop/exir/exir.h"
 
 namespace redpoll::exir {
@@ -16,7 +17,7 @@ Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets);
 /// A state dict or the constants; an empty part holds none.
 Result<TensorSet> tensors_in(ByteView part, Allowance& allowance);
 
-inline Bytes json_bytes(const Json& json) {
+inline Bytes json_bytes(const Tree& json) {
   const std::string letters = to_python_json(json);
   return {bytes_of(letters).begin(), bytes_of(letters).end()};
 }

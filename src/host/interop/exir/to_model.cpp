@@ -6,7 +6,7 @@
 namespace redpoll::exir {
 namespace {
 
-void index_calls(const Archive& archive, std::map<const Json*, const Archive*>& originals) {
+void index_calls(const Archive& archive, std::map<const Tree*, const Archive*>& originals) {
   for (const Delegate& delegate : archive.delegates) {
     originals.emplace(delegate.call, &delegate.original_module);
     index_calls(delegate.original_module, originals);
@@ -28,9 +28,9 @@ Result<Model> to_model(const Archive& archive) {
   std::optional<Model> model = RP_TRY(restore_model(archive, stored.weights, stored.constants, allowance)
                                           .within("extra file ", quote(kModelFile)));
   if (!model) {
-    std::map<const Json*, const Archive*> originals;
+    std::map<const Tree*, const Archive*> originals;
     index_calls(archive, originals);
-    const auto original_of = [&](const Json& call) { return unpack(*originals.at(&call), allowance); };
+    const auto original_of = [&](const Tree& call) { return unpack(*originals.at(&call), allowance); };
     model = RP_TRY(exported::to_model(*stored.program, std::move(stored.weights), std::move(stored.constants),
                                       original_of));
   }

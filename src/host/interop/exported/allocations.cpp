@@ -14,13 +14,13 @@ Result<int64_t> dtype_code_of(std::string_view spec) {
   return invalid("damaged: ", quote(spec), " is not a shape and an element type");
 }
 
-Result<std::vector<const Json*>> tensors_in(std::span<const Json> outputs) {
-  std::vector<const Json*> tensors;
-  for (const Json& output : outputs) {
-    if (const Json* tensor = output.find("as_tensor")) {
+Result<std::vector<const Tree*>> tensors_in(std::span<const Tree> outputs) {
+  std::vector<const Tree*> tensors;
+  for (const Tree& output : outputs) {
+    if (const Tree* tensor = output.find_non_null("as_tensor")) {
       tensors.push_back(tensor);
     } else {
-      for (const Json& item : RP_TRY(output.list("as_tensors"))) tensors.push_back(&item);
+      for (const Tree& item : RP_TRY(output.list("as_tensors"))) tensors.push_back(&item);
     }
   }
   return tensors;
@@ -28,9 +28,9 @@ Result<std::vector<const Json*>> tensors_in(std::span<const Json> outputs) {
 
 }  // namespace
 
-Status Allocations::add(const Json& node) {
-  const std::span<const Json> specs = RP_TRY(node.list("inputs"));
-  std::vector<const Json*> tensors = RP_TRY(tensors_in(RP_TRY(node.list("outputs"))));
+Status Allocations::add(const Tree& node) {
+  const std::span<const Tree> specs = RP_TRY(node.list("inputs"));
+  std::vector<const Tree*> tensors = RP_TRY(tensors_in(RP_TRY(node.list("outputs"))));
   if (tensors.size() != specs.size())
     return invalid("damaged: it describes ", specs.size(), " tensors, but makes ", tensors.size());
   for (size_t i = 0; i < specs.size(); ++i) {
@@ -43,26 +43,26 @@ Status Allocations::add(const Json& node) {
   return {};
 }
 
-std::optional<Allocations::Allocation> Allocations::take_one(const Json& tensor) {
+std::optional<Allocations::Allocation> Allocations::take_one(const Tree& tensor) {
   const auto entry = dtype_codes_.extract(tensor.optional_string("name"));
   if (entry.empty()) return std::nullopt;
-  return Allocation{entry.key(), entry.mapped()};
+  return Allocation{entry.first(), entry.mapped()};
 }
 
-std::vector<Allocations::Allocation> Allocations::take(const Json& argument) {
-  std::vector<const Json*> tensors;
-  if (const Json* tensor = argument.find("as_tensor")) {
+std::vector<Allocations::Allocation> Allocations::take(const Tree& argument) {
+  std::vector<const Tree*> tensors;
+  if (const Tree* tensor = argument.find_non_null("as_tensor")) {
     if (const std::optional<Allocation> one = take_one(*tensor)) return {*one};
     const std::string_view name = tensor->optional_string("name");
     auto list = lists_.extract(name);
     // Nodes had no names before ExecuTorch 1.0, and a list is allocated just before its use.
     if (list.empty() && name.starts_with("alloc")) list = lists_.extract("");
     if (!list.empty()) tensors = std::move(list.mapped());
-  } else if (const Result<std::span<const Json>> items = argument.list("as_tensors"); items.ok()) {
-    for (const Json& item : *items) tensors.push_back(&item);
+  } else if (const Result<std::span<const Tree>> items = argument.list("as_tensors"); items.ok()) {
+    for (const Tree& item : *items) tensors.push_back(&item);
   }
   std::vector<Allocation> taken;
-  for (const Json* tensor : tensors) {
+  for (const Tree* tensor : tensors) {
     if (const std::optional<Allocation> one = take_one(*tensor)) taken.push_back(*one);
   }
   return taken;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "host/interop/json.h"
+#include "base/tree.h"
 
 namespace redpoll::exported {
 
@@ -18,17 +18,17 @@ class Allocations {
     int64_t dtype_code = 0;
   };
 
-  Status add(const Json& node);
+  Status add(const Tree& node);
 
   /// The allocations that an argument stands for, which are forgotten; none if it is another argument.
-  std::vector<Allocation> take(const Json& argument);
+  std::vector<Allocation> take(const Tree& argument);
 
  private:
-  std::optional<Allocation> take_one(const Json& tensor);
+  std::optional<Allocation> take_one(const Tree& tensor);
 
   std::map<std::string_view, int64_t> dtype_codes_;
   // A list is passed under the name of its node, which is not among the node's results.
-  std::map<std::string_view, std::vector<const Json*>> lists_;
+  std::map<std::string_view, std::vector<const Tree*>> lists_;
 };
 
 }  // namespace redpoll::exported

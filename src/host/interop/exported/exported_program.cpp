@@ -35,17 +35,17 @@ void name_batch_symbol(Program& program) {
 }
 
 // The tree of the module's outputs. A leaf that is not a tensor has no output here, and is marked as None.
-Result<std::string> output_structure(std::span<const Json> modules, const Json& signature) {
+Result<std::string> output_structure(std::span<const Tree> modules, const Tree& signature) {
   constexpr std::string_view kLeaf = R"("type": null)";
-  const Json* call = modules.empty() ? nullptr : modules[0].find("signature");
+  const Tree* call = modules.empty() ? nullptr : modules[0].find_non_null("signature");
   std::string_view rest = call != nullptr ? call->optional_string("out_spec") : "";
   std::string structure;
-  for (const Json& spec : RP_TRY(signature.list("output_specs"))) {
-    const Json* output = spec.find("user_output");
+  for (const Tree& spec : RP_TRY(signature.list("output_specs"))) {
+    const Tree* output = spec.find_non_null("user_output");
     if (output == nullptr) continue;
     const size_t leaf = rest.find(kLeaf);
     if (leaf == std::string_view::npos) break;
-    const bool is_tensor = RP_TRY(output->member("arg"))->find("as_tensor") != nullptr;
+    const bool is_tensor = RP_TRY(output->member("arg"))->find_non_null("as_tensor") != nullptr;
     structure += text(rest.substr(0, leaf), is_tensor ? kLeaf : R"("type": "builtins.NoneType")");
     rest.remove_prefix(leaf + kLeaf.size());
   }
@@ -54,11 +54,11 @@ Result<std::string> output_structure(std::span<const Json> modules, const Json& 
 
 }  // namespace
 
-Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constants,
+Result<Model> to_model(const Tree& program, TensorSet weights, TensorSet constants,
                        const OriginalModules& original_of) {
-  const Json& module = *RP_TRY(program.member("graph_module"));
-  const Json& signature = *RP_TRY(module.member("signature"));
-  const std::span<const Json> modules = RP_TRY(module.list("module_call_graph"));
+  const Tree& module = *RP_TRY(program.member("graph_module"));
+  const Tree& signature = *RP_TRY(module.member("signature"));
+  const std::span<const Tree> modules = RP_TRY(module.list("module_call_graph"));
 
   StateTable state(std::move(weights), std::move(constants));
   Model model;

@@ -3,23 +3,23 @@
 
 #include <functional>
 
+#include "base/tree.h"
 #include "engine/model/model.h"
-#include "host/interop/json.h"
 #include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll::exported {
 
 struct StoredProgram {
-  const Json* program = nullptr;
+  const Tree* program = nullptr;
   TensorSet weights;
   TensorSet constants;
 };
 
 /// Given the node that calls a delegate, the program that the delegate was compiled from.
-using OriginalModules = std::function<Result<StoredProgram>(const Json& call)>;
+using OriginalModules = std::function<Result<StoredProgram>(const Tree& call)>;
 
 /// The caller checks the schema's version before, and validates the model after.
-Result<Model> to_model(const Json& program, TensorSet weights, TensorSet constants,
+Result<Model> to_model(const Tree& program, TensorSet weights, TensorSet constants,
                        const OriginalModules& original_of = {});
 
 }  // namespace redpoll::exported

@@ -50,8 +50,8 @@ std::string users_line(std::string_view trace) {
 
 }  // namespace
 
-Status check_schema_version(const Json& program) {
-  const Json& version = *RP_TRY(program.member("schema_version"));
+Status check_schema_version(const Tree& program) {
+  const Tree& version = *RP_TRY(program.member("schema_version"));
   const int64_t major = RP_TRY(version.integer("major"));
   if (major >= kOldestMajor && major <= kNewestMajor) return {};
   return unsupported(
@@ -87,14 +87,14 @@ int64_t code_of(DType dtype) {
   }
 }
 
-Result<DType> dtype_of_tensor(const Json& meta) {
+Result<DType> dtype_of_tensor(const Tree& meta) {
   if (RP_TRY(meta.integer("layout")) != kStridedLayout)
     return unsupported("sparse tensors are not supported");
   return dtype_from_code(RP_TRY(meta.integer("dtype")));
 }
 
-Origin origin_of(const Json& node) {
-  const Json* metadata = node.find("metadata");
+Origin origin_of(const Tree& node) {
+  const Tree* metadata = node.find_non_null("metadata");
   if (metadata == nullptr) return {};
   return {innermost_module(metadata->optional_string("nn_module_stack")),
           users_line(metadata->optional_string("stack_trace")),

@@ -4,19 +4,19 @@
 #include <string>
 
 #include "base/dtype.h"
-#include "host/interop/json.h"
+#include "base/tree.h"
 
 namespace redpoll::exported {
 
 constexpr int64_t kStridedLayout = 7;
 
-Status check_schema_version(const Json& program);
+Status check_schema_version(const Tree& program);
 
 /// These are not the codes of a .pte file.
 Result<DType> dtype_from_code(int64_t code);
 int64_t code_of(DType dtype);
 /// From a tensor's description, which must be that of a dense one.
-Result<DType> dtype_of_tensor(const Json& meta);
+Result<DType> dtype_of_tensor(const Tree& meta);
 
 /// Where a node came from; whatever the file does not say is empty.
 struct Origin {
@@ -25,6 +25,6 @@ struct Origin {
   std::string_view function;  // the Python function that it was traced or decomposed from, such as "detach"
 };
 
-Origin origin_of(const Json& node);
+Origin origin_of(const Tree& node);
 
 }  // namespace redpoll::exported

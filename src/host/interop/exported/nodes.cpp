@@ -24,7 +24,7 @@ class NodeReader {
         inline_delegate_(inline_delegate),
         with_gradient_(with_gradient) {}
 
-  Status read(const Json& node) {
+  Status read(const Tree& node) {
     const std::string_view target = RP_TRY(node.string("target"));
     if (target == kCallDelegate) return inline_delegate_(node, scope_);
     const Origin origin = origin_of(node);
@@ -36,7 +36,7 @@ class NodeReader {
   }
 
  private:
-  Status read_call(const Json& node, std::string_view target, const Origin& origin) {
+  Status read_call(const Tree& node, std::string_view target, const Origin& origin) {
     if (target == kAllocation) return allocations_.add(node);
     if (target.starts_with(kHigherOrderPrefix))
       return inline_region(node, target.substr(kHigherOrderPrefix.size()));
@@ -44,12 +44,12 @@ class NodeReader {
   }
 
   // Leaves out the allocations that it writes into, and returns them.
-  Result<std::vector<Declared>> read_arguments(const Json& node, Operation& operation) {
+  Result<std::vector<Declared>> read_arguments(const Tree& node, Operation& operation) {
     const bool is_on_numbers = operation.op.starts_with("operator.");
     std::vector<Declared> written;
     int64_t dtype_code = 0;
-    for (const Json& input : RP_TRY(node.list("inputs"))) {
-      const Json& argument = *RP_TRY(input.member("arg"));
+    for (const Tree& input : RP_TRY(node.list("inputs"))) {
+      const Tree& argument = *RP_TRY(input.member("arg"));
       const std::vector<Allocations::Allocation> allocated = allocations_.take(argument);
       for (const Allocations::Allocation& one : allocated) {
         written.push_back({one.name, true});
@@ -70,12 +70,12 @@ class NodeReader {
     return written;
   }
 
-  Status read_operation(const Json& node, std::string_view target, const Origin& origin) {
+  Status read_operation(const Tree& node, std::string_view target, const Origin& origin) {
     Operation operation{.op = operator_of(target), .module = origin.module, .source = origin.source};
     std::vector<Declared> results = RP_TRY(read_arguments(node, operation));
-    const std::span<const Json> outputs = RP_TRY(node.list("outputs"));
+    const std::span<const Tree> outputs = RP_TRY(node.list("outputs"));
     // An operator that writes a list returns nothing, and later nodes read its allocations.
-    if (outputs.size() > 1 || (outputs.size() == 1 && outputs[0].find("as_none") == nullptr))
+    if (outputs.size() > 1 || (outputs.size() == 1 && outputs[0].find_non_null("as_none") == nullptr))
       results = RP_TRY(declared_by(outputs));
     for (const Declared& result : results) {
       operation.results.push_back(result.is_tensor ? recorder_.new_tensor() : recorder_.new_number());
@@ -97,20 +97,21 @@ class NodeReader {
   }
 
   // The node's inputs are the region's settings, its graph, and that graph's operands.
-  Status inline_region(const Json& node, std::string_view name) {
+  Status inline_region(const Tree& node, std::string_view name) {
     if (name != kGradientRegion && name != kAutocastRegion) return higher_order_refusal(name);
-    std::vector<const Json*> given;
-    for (const Json& input : RP_TRY(node.list("inputs"))) given.push_back(RP_TRY(input.member("arg")));
-    const auto body = std::ranges::find_if(given, [](const Json* one) { return one->find("as_graph"); });
+    std::vector<const Tree*> given;
+    for (const Tree& input : RP_TRY(node.list("inputs"))) given.push_back(RP_TRY(input.member("arg")));
+    const auto body =
+        std::ranges::find_if(given, [](const Tree* one) { return one->find_non_null("as_graph"); });
     if (body == given.end()) return invalid("damaged: it has no graph");
-    const Json& graph = *RP_TRY((*body)->find("as_graph")->member("graph"));
+    const Tree& graph = *RP_TRY((*body)->find_non_null("as_graph")->member("graph"));
     const bool with_gradient = name == kGradientRegion ? RP_TRY(given[0]->flag("as_bool")) : with_gradient_;
 
     Scope inner;
     RP_TRY(bind_values(RP_TRY(graph.list("inputs")), inner, {body + 1, given.end()}, scope_));
     RP_TRY(record_nodes(graph, inner, recorder_, inline_delegate_, with_gradient));
-    std::vector<const Json*> returned;
-    for (const Json& output : RP_TRY(graph.list("outputs"))) returned.push_back(&output);
+    std::vector<const Tree*> returned;
+    for (const Tree& output : RP_TRY(graph.list("outputs"))) returned.push_back(&output);
     return returned.empty() ? Status() : bind_values(RP_TRY(node.list("outputs")), scope_, returned, inner);
   }
 
@@ -123,7 +124,7 @@ class NodeReader {
 
 }  // namespace
 
-Status bind_values(std::span<const Json> names, Scope& to, std::span<const Json* const> values,
+Status bind_values(std::span<const Tree> names, Scope& to, std::span<const Tree* const> values,
                    const Scope& from) {
   const std::vector<Declared> declared = RP_TRY(declared_by(names));
   if (declared.size() != values.size()) {
@@ -134,10 +135,10 @@ Status bind_values(std::span<const Json> names, Scope& to, std::span<const Json*
   return {};
 }
 
-Status record_nodes(const Json& graph, Scope& scope, Recorder& recorder,
+Status record_nodes(const Tree& graph, Scope& scope, Recorder& recorder,
                     const DelegateInliner& inline_delegate, bool with_gradient) {
   NodeReader reader(scope, recorder, inline_delegate, with_gradient);
-  for (const Json& node : RP_TRY(graph.list("nodes"))) RP_TRY(reader.read(node));
+  for (const Tree& node : RP_TRY(graph.list("nodes"))) RP_TRY(reader.read(node));
   return {};
 }
 

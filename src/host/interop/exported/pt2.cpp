@@ -1,5 +1,6 @@
 #include "host/interop/exported/pt2.h"
 
+#include "base/json.h"
 #include "engine/model/validate.h"
 #include "host/interop/exported/exported_program.h"
 #include "host/interop/exported/fields.h"
@@ -12,21 +13,21 @@ constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 constexpr std::string_view kProgramFolder = "models/";
 constexpr std::string_view kJsonExtension = ".json";
 
-Result<Shape> stored_sizes(const Json& meta, std::string_view key) {
+Result<Shape> stored_sizes(const Tree& meta, std::string_view key) {
   Shape numbers;
-  for (const Json& size : RP_TRY(meta.list(key))) numbers.push_back(RP_TRY(size.integer("as_int")));
+  for (const Tree& size : RP_TRY(meta.list(key))) numbers.push_back(RP_TRY(size.integer("as_int")));
   return numbers;
 }
 
-Result<StoredTensor> read_payload(const JsonMember& payload, std::string_view folder) {
-  if (RP_TRY(payload.json.flag("use_pickle"))) {
+Result<StoredTensor> read_payload(const Tree::Entry& payload, std::string_view folder) {
+  if (RP_TRY(payload.second.flag("use_pickle"))) {
     return unsupported(
         "it is a custom object or a tensor subclass, which only Python can rebuild; export the ",
         "model with plain tensors");
   }
-  const Json& meta = *RP_TRY(payload.json.member("tensor_meta"));
-  const std::string_view path = RP_TRY(payload.json.string("path_name"));
-  StoredTensor tensor{payload.key, text(folder, path)};
+  const Tree& meta = *RP_TRY(payload.second.member("tensor_meta"));
+  const std::string_view path = RP_TRY(payload.second.string("path_name"));
+  StoredTensor tensor{payload.first, text(folder, path)};
   tensor.dtype = RP_TRY(exported::dtype_of_tensor(meta));
   tensor.offset = RP_TRY(RP_TRY(meta.member("storage_offset"))->integer("as_int"));
   tensor.shape = RP_TRY(stored_sizes(meta, "sizes"));
@@ -41,7 +42,7 @@ class Archive {
 
   // Up to PyTorch 2.7.
   Result<Model> read_flat() const {
-    const Json program = RP_TRY(read_program(kFlatProgram));
+    const Tree program = RP_TRY(read_program(kFlatProgram));
     TensorSet weights = RP_TRY(read_pickled("serialized_state_dict.pt"));
     return exported::to_model(program, std::move(weights), RP_TRY(read_pickled("serialized_constants.pt")));
   }
@@ -50,11 +51,11 @@ class Archive {
     RP_TRY(check_markers());
     const std::vector<std::string> names = program_names();
     if (names.empty()) {
-      return invalid("the archive has no program such as 'models/model.json'; one compiled by AOTInductor ",
+      return invalid("the archive has no program such as 'models/model.second'; one compiled by AOTInductor ",
                      "cannot be trained, so save the exported program with torch.export.save");
     }
     const std::string& name = names.front();
-    const Json program = RP_TRY(read_program(text(kProgramFolder, name, kJsonExtension)));
+    const Tree program = RP_TRY(read_program(text(kProgramFolder, name, kJsonExtension)));
     TensorSet weights = RP_TRY(read_tensors("weights", name));
     Model model =
         RP_TRY(exported::to_model(program, std::move(weights), RP_TRY(read_tensors("constants", name))));
@@ -66,7 +67,7 @@ class Archive {
     const bool is_flat = zip_.has(kFlatProgram);
     Pt2Contents contents;
     for (const std::string& name : is_flat ? std::vector<std::string>{"model"} : program_names()) {
-      Json program =
+      Tree program =
           RP_TRY(read_program(is_flat ? text(kFlatProgram) : text(kProgramFolder, name, kJsonExtension)));
       contents.methods.push_back({name, std::move(program)});
     }
@@ -106,13 +107,13 @@ class Archive {
     return names;
   }
 
-  Result<Json> read_json(std::string_view member) const {
-    return parse_json_document(as_text(RP_TRY(zip_.read(member)))).within("member ", quote(member));
+  Result<Tree> read_json(std::string_view member) const {
+    return parse_python_json(as_text(RP_TRY(zip_.read(member)))).within("member ", quote(member));
   }
 
   // A newer version is named before anything that it may have changed is read.
-  Result<Json> read_program(std::string_view member) const {
-    Json program = RP_TRY(read_json(member));
+  Result<Tree> read_program(std::string_view member) const {
+    Tree program = RP_TRY(read_json(member));
     RP_TRY(exported::check_schema_version(program));
     return program;
   }
@@ -129,10 +130,10 @@ class Archive {
       return read_pickled(pickled);
     }
     const std::string member = text(folder, program, "_", kind, "_config.json");
-    const Json config = RP_TRY(read_json(member));
+    const Tree config = RP_TRY(read_json(member));
     std::vector<StoredTensor> stored;
-    for (const JsonMember& payload : RP_TRY(config.object("config").within("member ", quote(member)))) {
-      stored.push_back(RP_TRY(read_payload(payload, folder).within(kind, ": ", quote(payload.key))));
+    for (const Tree::Entry& payload : RP_TRY(config.table("config").within("member ", quote(member)))) {
+      stored.push_back(RP_TRY(read_payload(payload, folder).within(kind, ": ", quote(payload.first))));
     }
     return load_tensors(
         stored, [&](const std::string& path) { return zip_.read(path); }, allowance_);

@@ -7,8 +7,8 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "base/tree.h"
 #include "engine/model/model.h"
-#include "host/interop/json.h"
 
 namespace redpoll {
 
@@ -20,7 +20,7 @@ Result<Model> read_pt2(ByteView file);
 struct Pt2Contents {
   struct Method {
     std::string name;
-    Json program;
+    Tree program;
   };
 
   std::vector<Method> methods;  // the first is the one that `read_pt2` takes

@@ -15,14 +15,14 @@ std::string_view item_kind(std::string_view kind) {
 
 }  // namespace
 
-Result<std::vector<Declared>> declared_by(std::span<const Json> arguments) {
+Result<std::vector<Declared>> declared_by(std::span<const Tree> arguments) {
   std::vector<Declared> declared;
-  for (const Json& argument : arguments) {
+  for (const Tree& argument : arguments) {
     const auto& [kind, content] = *RP_TRY(argument.choice());
     if (kind == "as_tensor") {
       declared.push_back({RP_TRY(content.string("name")), true});
     } else if (kind == "as_tensors") {
-      for (const Json& item : RP_TRY(content.list())) declared.push_back({RP_TRY(item.string("name")), true});
+      for (const Tree& item : RP_TRY(content.list())) declared.push_back({RP_TRY(item.string("name")), true});
     } else {
       declared.push_back({content.optional_string("as_name")});
     }
@@ -46,12 +46,12 @@ Result<Argument> Scope::named(std::string_view name) const {
   return found->second;
 }
 
-Result<Argument> Scope::read(const Json& argument) const {
-  const JsonMember& choice = *RP_TRY(argument.choice());
-  return read_as(choice.key, choice.json);
+Result<Argument> Scope::read(const Tree& argument) const {
+  const Tree::Entry& choice = *RP_TRY(argument.choice());
+  return read_as(choice.first, choice.second);
 }
 
-Result<Argument> Scope::read_as(std::string_view kind, const Json& content) const {
+Result<Argument> Scope::read_as(std::string_view kind, const Tree& content) const {
   if (kind == "as_tensor") return named(RP_TRY(content.string("name")));
   if (kind == "as_name") return named(RP_TRY(content.string()));
   if (kind == "as_int") return Argument{RP_TRY(content.integer())};
@@ -72,7 +72,7 @@ Result<Argument> Scope::read_as(std::string_view kind, const Json& content) cons
   const std::string_view each = item_kind(kind);
   if (each.empty()) return unsupported("an argument of kind ", quote(kind), " is not supported");
   Argument::List items;
-  for (const Json& item : RP_TRY(content.list())) items.push_back(RP_TRY(read_as(each, item)));
+  for (const Tree& item : RP_TRY(content.list())) items.push_back(RP_TRY(read_as(each, item)));
   return Argument{std::move(items)};
 }
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/tree.h"
 #include "engine/model/program.h"
-#include "host/interop/json.h"
 
 namespace redpoll::exported {
 
@@ -17,7 +17,7 @@ struct Declared {
 };
 
 /// A list of tensors declares each of its items.
-Result<std::vector<Declared>> declared_by(std::span<const Json> arguments);
+Result<std::vector<Declared>> declared_by(std::span<const Tree> arguments);
 
 /// Refers to the JSON that the names are in.
 class Scope {
@@ -25,10 +25,10 @@ class Scope {
   /// As a value, or as a number that a subgraph was called with.
   Status define(std::string_view name, const Argument& argument);
   Result<Argument> named(std::string_view name) const;
-  Result<Argument> read(const Json& argument) const;
+  Result<Argument> read(const Tree& argument) const;
 
  private:
-  Result<Argument> read_as(std::string_view kind, const Json& content) const;
+  Result<Argument> read_as(std::string_view kind, const Tree& content) const;
 
   std::map<std::string_view, Argument> values_;
 };

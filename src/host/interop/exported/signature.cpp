@@ -18,22 +18,22 @@ TensorSpec spec_of(const Tensor& tensor) {
 
 // The program, or a delegate's original module.
 struct Module {
-  const Json* graph;
-  std::span<const Json> input_specs;
-  std::span<const Json> output_specs;
+  const Tree* graph;
+  std::span<const Tree> input_specs;
+  std::span<const Tree> output_specs;
   Scope scope;
   StateTable::Renaming renaming;
 
-  Result<std::string_view> state_name(const Json& entry, std::string_view key) const {
+  Result<std::string_view> state_name(const Tree& entry, std::string_view key) const {
     const std::string_view name = RP_TRY(entry.string(key));
     const auto found = renaming.find(name);
     return found != renaming.end() ? std::string_view(found->second) : name;
   }
 };
 
-Result<Module> module_of(const Json& program) {
-  const Json& module = *RP_TRY(program.member("graph_module"));
-  const Json& signature = *RP_TRY(module.member("signature"));
+Result<Module> module_of(const Tree& program) {
+  const Tree& module = *RP_TRY(program.member("graph_module"));
+  const Tree& signature = *RP_TRY(module.member("signature"));
   Module parts{RP_TRY(module.member("graph"))};
   parts.input_specs = RP_TRY(signature.list("input_specs"));
   parts.output_specs = RP_TRY(signature.list("output_specs"));
@@ -41,18 +41,18 @@ Result<Module> module_of(const Json& program) {
 }
 
 struct Output {
-  const JsonMember* spec;
-  const Json* value;  // an argument
+  const Tree::Entry* spec;
+  const Tree* value;  // an argument
 };
 
 // ExecuTorch's passes leave stale names in the signature, so the graph's outputs count. The last of them
 // turns mutations into writes in place, and drops their outputs from the graph alone.
 Result<std::vector<Output>> outputs_of(const Module& module) {
-  const std::span<const Json> values = RP_TRY(module.graph->list("outputs"));
+  const std::span<const Tree> values = RP_TRY(module.graph->list("outputs"));
   std::vector<Output> outputs;
-  for (const Json& spec : module.output_specs) {
-    const JsonMember* choice = RP_TRY(spec.choice());
-    if (values.size() < module.output_specs.size() && choice->key.ends_with("_mutation")) continue;
+  for (const Tree& spec : module.output_specs) {
+    const Tree::Entry* choice = RP_TRY(spec.choice());
+    if (values.size() < module.output_specs.size() && choice->first.ends_with("_mutation")) continue;
     outputs.push_back({choice, nullptr});
   }
   if (outputs.size() != values.size()) {
@@ -80,7 +80,7 @@ class SignatureReader {
       : specs_(std::move(specs)), state_(state), original_of_(original_of) {}
 
   Result<Program> read(Module module) && {
-    for (const Json& spec : module.input_specs)
+    for (const Tree& spec : module.input_specs)
       RP_TRY(add_input(*RP_TRY(spec.choice()), module).within("inputs"));
     RP_TRY(record(module));
     program_.operations = recorder_.take_operations();
@@ -94,8 +94,8 @@ class SignatureReader {
  private:
   Status record(Module& module) {
     return record_nodes(
-        *module.graph, module.scope, recorder_, [&](const Json& call, Scope& scope) -> Status {
-          const std::span<const Json> inputs = RP_TRY(call.list("inputs"));
+        *module.graph, module.scope, recorder_, [&](const Tree& call, Scope& scope) -> Status {
+          const std::span<const Tree> inputs = RP_TRY(call.list("inputs"));
           if (!original_of_ || inputs.empty()) return unsupported("only an EXIR archive can hold a delegate");
           const std::string_view name = inputs[0].optional_string("name");
           return inline_delegate(call, name, inputs.subspan(1), scope).within("delegate ", quote(name));
@@ -103,38 +103,38 @@ class SignatureReader {
   }
 
   // The call passes the original module's user inputs, and gets its user outputs.
-  Status inline_delegate(const Json& call, std::string_view name, std::span<const Json> given, Scope& outer) {
+  Status inline_delegate(const Tree& call, std::string_view name, std::span<const Tree> given, Scope& outer) {
     StoredProgram original = RP_TRY(original_of_(call));
     Module module = RP_TRY(module_of(*original.program));
     module.renaming =
         RP_TRY(state_.add_delegate(name, std::move(original.weights), std::move(original.constants)));
-    const std::span<const Json> inputs = RP_TRY(module.graph->list("inputs"));
+    const std::span<const Tree> inputs = RP_TRY(module.graph->list("inputs"));
     if (inputs.size() != module.input_specs.size()) return invalid("damaged: its signature has other inputs");
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const JsonMember& spec = *RP_TRY(module.input_specs[i].choice());
-      if (spec.key != "user_input" && spec.key != "constant_input") {
+      const Tree::Entry& spec = *RP_TRY(module.input_specs[i].choice());
+      if (spec.first != "user_input" && spec.first != "constant_input") {
         RP_TRY(add_input(spec, module));
         continue;
       }
       if (given.empty()) return invalid("damaged: its call has too few arguments");
-      const Json* argument = RP_TRY(given[0].member("arg"));
+      const Tree* argument = RP_TRY(given[0].member("arg"));
       RP_TRY(bind_values(inputs.subspan(i, 1), module.scope, {&argument, 1}, outer));
       given = given.subspan(1);
     }
     RP_TRY(record(module));
 
-    const std::span<const Json> results = RP_TRY(call.list("outputs"));
+    const std::span<const Tree> results = RP_TRY(call.list("outputs"));
     const std::vector<Output> outputs = RP_TRY(outputs_of(module));
     const bool returns_all = RP_TRY(declared_by(results)).size() == outputs.size();
-    std::vector<const Json*> returned;
+    std::vector<const Tree*> returned;
     for (const Output& output : outputs) {
-      if (output.spec->key == "buffer_mutation") RP_TRY(add_output(output, module));
-      if (returns_all || output.spec->key == "user_output") returned.push_back(output.value);
+      if (output.spec->first == "buffer_mutation") RP_TRY(add_output(output, module));
+      if (returns_all || output.spec->first == "user_output") returned.push_back(output.value);
     }
     return bind_values(results, outer, returned, module.scope);
   }
 
-  Status add_input(const JsonMember& spec, Module& module) {
+  Status add_input(const Tree::Entry& spec, Module& module) {
     const auto& [kind, entry] = spec;
     if (kind == "user_input") return add_user_input(*RP_TRY(entry.choice("arg")), module);
     if (kind == "constant_input") return {};  // export has put its value into the nodes
@@ -153,19 +153,19 @@ class SignatureReader {
     return unsupported("an input of kind ", quote(kind), " is not supported");
   }
 
-  Status add_user_input(const JsonMember& argument, Module& module) {
-    if (const std::string_view number = argument.json.optional_string("as_name"); !number.empty()) {
+  Status add_user_input(const Tree::Entry& argument, Module& module) {
+    if (const std::string_view number = argument.second.optional_string("as_name"); !number.empty()) {
       return unsupported(quote(number),
                          " is a number that may vary; pass it as a tensor, or export it as fixed");
     }
-    if (argument.key != "as_tensor") return {};
-    const std::string_view name = RP_TRY(argument.json.string("name"));
+    if (argument.first != "as_tensor") return {};
+    const std::string_view name = RP_TRY(argument.second.string("name"));
     TensorSpec spec = RP_TRY(specs_.spec_of(name).within(quote(name)));
     program_.inputs.push_back({InputRole::kData, std::string(name), recorder_.new_tensor(), std::move(spec)});
     return module.scope.define(name, {program_.inputs.back().value});
   }
 
-  Status add_state(const Json& entry, std::string_view key, StateKind kind, Module& module) {
+  Status add_state(const Tree& entry, std::string_view key, StateKind kind, Module& module) {
     const std::string_view name = RP_TRY(module.state_name(entry, key));
     const size_t index = RP_TRY(state_.claim(name, kind));
     state_index_.emplace(name, index);
@@ -182,7 +182,7 @@ class SignatureReader {
   Status add_output(const Output& output, const Module& module) {
     const auto& [kind, entry] = *output.spec;
     if (kind == "user_output") {
-      if (output.value->find("as_tensor") == nullptr) return {};
+      if (output.value->find_non_null("as_tensor") == nullptr) return {};
       const size_t count = user_outputs_++;
       return add_result(OutputRole::kOutput, count == 0 ? "output" : text("output_", count), output, module);
     }
@@ -208,7 +208,7 @@ class SignatureReader {
   }
 
   Status add_state_result(OutputRole role, std::string_view key, const Output& output, const Module& module) {
-    const std::string_view name = RP_TRY(module.state_name(output.spec->json, key));
+    const std::string_view name = RP_TRY(module.state_name(output.spec->second, key));
     const auto found = state_index_.find(name);
     if (found == state_index_.end()) return invalid("damaged: ", quote(name), " is not an input");
     if (!with_result_.insert(found->second).second) {
@@ -252,7 +252,7 @@ class SignatureReader {
 
 }  // namespace
 
-Result<Program> read_program(const Json& program, StateTable& state, const OriginalModules& original_of) {
+Result<Program> read_program(const Tree& program, StateTable& state, const OriginalModules& original_of) {
   const Module module = RP_TRY(module_of(program));
   return SignatureReader(RP_TRY(TensorSpecs::of(program, *module.graph)), state, original_of).read(module);
 }

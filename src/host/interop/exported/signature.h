@@ -7,6 +7,6 @@
 namespace redpoll::exported {
 
 /// Claims the tensors that it takes. A delegate's original module is inlined, and brings its own.
-Result<Program> read_program(const Json& program, StateTable& state, const OriginalModules& original_of);
+Result<Program> read_program(const Tree& program, StateTable& state, const OriginalModules& original_of);
 
 }  // namespace redpoll::exported

@@ -80,7 +80,7 @@ Result<size_t> StateTable::claim(std::string_view name, StateKind kind) {
   return state_.size() - 1;
 }
 
-Result<std::vector<StateTensor>> StateTable::finish(std::span<const Json> modules) && {
+Result<std::vector<StateTensor>> StateTable::finish(std::span<const Tree> modules) && {
   for (const TensorSet::Entry& entry : sets_[0].entries) {
     const Source& source = sources_.at(entry.name);
     if (source.is_claimed) continue;
@@ -89,7 +89,7 @@ Result<std::vector<StateTensor>> StateTable::finish(std::span<const Json> module
   }
   // The signature lists all parameters before any buffer, but a state dict goes module by module.
   std::map<std::string_view, size_t> places;
-  for (const Json& module : modules) places.emplace(module.optional_string("fqn"), places.size());
+  for (const Tree& module : modules) places.emplace(module.optional_string("fqn"), places.size());
   std::ranges::stable_sort(state_, {}, [&](const StateTensor& state) {
     const size_t dot = state.name.rfind('.');
     const auto place =

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/tree.h"
 #include "engine/model/model.h"
-#include "host/interop/json.h"
 #include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll::exported {
@@ -29,7 +29,7 @@ class StateTable {
   StateTensor& operator[](size_t index) { return state_[index]; }
 
   /// With the weights that the signature left out, and in the order of PyTorch's state dict.
-  Result<std::vector<StateTensor>> finish(std::span<const Json> modules) &&;
+  Result<std::vector<StateTensor>> finish(std::span<const Tree> modules) &&;
 
  private:
   struct Source {

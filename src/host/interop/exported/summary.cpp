@@ -1,5 +1,6 @@
 #include "host/interop/exported/summary.h"
 
+#include "base/json.h"
 #include "host/interop/exported/fields.h"
 #include "host/interop/exported/scope.h"
 #include "host/interop/exported/targets.h"
@@ -9,11 +10,11 @@ namespace {
 
 constexpr size_t kLongestType = 200;  // it is repeated at each use
 
-Status collect_nodes(const Json& graph, std::vector<const Json*>& nodes) {
-  for (const Json& node : RP_TRY(graph.list("nodes"))) {
+Status collect_nodes(const Tree& graph, std::vector<const Tree*>& nodes) {
+  for (const Tree& node : RP_TRY(graph.list("nodes"))) {
     nodes.push_back(&node);
-    for (const Json& input : RP_TRY(node.list("inputs"))) {
-      if (const Json* inner = RP_TRY(input.member("arg"))->find("as_graph"))
+    for (const Tree& input : RP_TRY(node.list("inputs"))) {
+      if (const Tree* inner = RP_TRY(input.member("arg"))->find_non_null("as_graph"))
         RP_TRY(collect_nodes(*RP_TRY(inner->member("graph")), nodes));
     }
   }
@@ -28,9 +29,9 @@ std::string dtype_text(int64_t code) {
 // The types of one graph's tensors, worked out once each.
 class Types {
  public:
-  static Result<Types> of(const Json& graph) {
+  static Result<Types> of(const Tree& graph) {
     Types types;
-    for (const auto& [name, meta] : RP_TRY(graph.object("tensor_values")))
+    for (const auto& [name, meta] : RP_TRY(graph.table("tensor_values")))
       types.entries_[name] = RP_TRY(read(meta).within(quote(name)));
     return types;
   }
@@ -51,11 +52,11 @@ class Types {
     int64_t bytes = 0;  // 0 unless all is known
   };
 
-  static Result<Entry> read(const Json& meta) {
+  static Result<Entry> read(const Tree& meta) {
     std::vector<std::string> sizes;
     Shape shape;
-    for (const Json& size : RP_TRY(meta.list("sizes"))) {
-      const Json* symbolic = size.find("as_expr");
+    for (const Tree& size : RP_TRY(meta.list("sizes"))) {
+      const Tree* symbolic = size.find_non_null("as_expr");
       shape.push_back(symbolic != nullptr ? 0 : RP_TRY(size.integer("as_int")));
       sizes.push_back(symbolic != nullptr ? std::string(RP_TRY(symbolic->string("expr_str")))
                                           : text(shape.back()));
@@ -73,49 +74,49 @@ class Types {
 };
 
 // Of an argument, or of what is inside one.
-std::string argument_text(const Json& json, std::string_view kind = {}) {
+std::string argument_text(const Tree& json, std::string_view kind = {}) {
   if (kind == "as_none") return "None";
   if (kind == "as_name") return text("%", json.string().ok() ? *json.string() : "");
   if (kind == "as_scalar_type" && json.integer().ok()) return dtype_text(*json.integer());
   if (const std::string_view name = json.optional_string("name"); !name.empty()) return text("%", name);
   if (const Result<std::string_view> letters = json.string(); letters.ok()) return quote(*letters);
-  if (const Result<const JsonMember*> choice = json.choice(); choice.ok())
-    return argument_text((*choice)->json, (*choice)->key);
-  const Result<std::span<const Json>> items = json.list();
+  if (const Result<const Tree::Entry*> choice = json.choice(); choice.ok())
+    return argument_text((*choice)->second, (*choice)->first);
+  const Result<std::span<const Tree>> items = json.list();
   if (!items.ok()) return to_python_json(json);
   std::vector<std::string> words;
-  for (const Json& item : *items) words.push_back(argument_text(item));
+  for (const Tree& item : *items) words.push_back(argument_text(item));
   return text("[", join(words), "]");
 }
 
-Result<std::string> typed_names(std::span<const Json> values, const Types& types) {
+Result<std::string> typed_names(std::span<const Tree> values, const Types& types) {
   std::vector<std::string> names;
   for (const Declared& value : RP_TRY(declared_by(values)))
     names.push_back(value.name.empty() ? "_" : "%" + types.describe(value.name));
   return join(names);
 }
 
-Status append_graph(std::string& out, const Json& graph, const std::string& indent) {
+Status append_graph(std::string& out, const Tree& graph, const std::string& indent) {
   const Types types = RP_TRY(Types::of(graph));
-  for (const Json& input : RP_TRY(graph.list("inputs")))
+  for (const Tree& input : RP_TRY(graph.list("inputs")))
     out += text(indent, "input ", RP_TRY(typed_names({&input, 1}, types)), "\n");
-  for (const Json& node : RP_TRY(graph.list("nodes"))) {
+  for (const Tree& node : RP_TRY(graph.list("nodes"))) {
     const std::string_view target = RP_TRY(node.string("target"));
     std::vector<std::string> arguments;
     std::string inner;
-    for (const Json& input : RP_TRY(node.list("inputs"))) {
+    for (const Tree& input : RP_TRY(node.list("inputs"))) {
       const std::string_view name = input.optional_string("name");
-      const Json& argument = *RP_TRY(input.member("arg"));
+      const Tree& argument = *RP_TRY(input.member("arg"));
       const bool is_lowered_module = target == kCallDelegate && arguments.empty();
       arguments.push_back(is_lowered_module ? std::string(name)
                                             : text(name, name.empty() ? "" : "=", argument_text(argument)));
-      if (const Json* subgraph = argument.find("as_graph")) {
+      if (const Tree* subgraph = argument.find_non_null("as_graph")) {
         inner += text(indent, "  %", subgraph->optional_string("name"), ":\n");
         RP_TRY(append_graph(inner, *RP_TRY(subgraph->member("graph")), indent + "    "));
       }
     }
     const std::string results = RP_TRY(typed_names(RP_TRY(node.list("outputs")), types));
-    const Json* metadata = node.find("metadata");
+    const Tree* metadata = node.find_non_null("metadata");
     const std::string_view handle = metadata != nullptr ? metadata->optional_string("debug_handle") : "";
     out += text(indent, results, results.empty() ? "" : " = ", target, "(", join(arguments), ")",
                 handle.empty() ? "" : "  # debug handle ", handle, "\n", inner);
@@ -124,17 +125,18 @@ Status append_graph(std::string& out, const Json& graph, const std::string& inde
   return {};
 }
 
-Status summarize_signature(const Json& signature, const Types& types, Summary& summary) {
-  const auto describe = [&](const Json& entry) {
-    const std::string words = argument_text(entry.find("arg") != nullptr ? *entry.find("arg") : entry);
+Status summarize_signature(const Tree& signature, const Types& types, Summary& summary) {
+  const auto describe = [&](const Tree& entry) {
+    const std::string words =
+        argument_text(entry.find_non_null("arg") != nullptr ? *entry.find_non_null("arg") : entry);
     return words.starts_with('%') ? types.describe(std::string_view(words).substr(1)) : words;
   };
-  for (const Json& spec : RP_TRY(signature.list("input_specs"))) {
+  for (const Tree& spec : RP_TRY(signature.list("input_specs"))) {
     const auto& [kind, entry] = *RP_TRY(spec.choice());
     if (kind == "user_input") summary.inputs.push_back(describe(entry));
     if (kind == "parameter") summary.parameters.emplace_back(RP_TRY(entry.string("parameter_name")));
   }
-  for (const Json& spec : RP_TRY(signature.list("output_specs"))) {
+  for (const Tree& spec : RP_TRY(signature.list("output_specs"))) {
     const auto& [kind, entry] = *RP_TRY(spec.choice());
     if (kind == "user_output" || kind == "loss_output") summary.outputs.push_back(describe(entry));
     if (kind == "gradient_to_parameter") ++summary.gradients;
@@ -142,45 +144,45 @@ Status summarize_signature(const Json& signature, const Types& types, Summary& s
   return {};
 }
 
-Status summarize_header(const Json& program, Summary& summary) {
-  const Json& version = *RP_TRY(program.member("schema_version"));
+Status summarize_header(const Tree& program, Summary& summary) {
+  const Tree& version = *RP_TRY(program.member("schema_version"));
   const int64_t major = RP_TRY(version.integer("major"));
   summary.schema_version = text(major, ".", RP_TRY(version.integer("minor")));
-  for (const auto& [space, number] : RP_TRY(program.object("opset_version")))
+  for (const auto& [space, number] : RP_TRY(program.table("opset_version")))
     summary.opsets[space] = RP_TRY(number.integer());
-  if (program.find("verifiers") != nullptr) {
-    for (const Json& verifier : RP_TRY(program.list("verifiers")))
+  if (program.find_non_null("verifiers") != nullptr) {
+    for (const Tree& verifier : RP_TRY(program.list("verifiers")))
       summary.verifiers.emplace_back(RP_TRY(verifier.string()));
   }
-  for (const JsonMember& range : RP_TRY(program.object("range_constraints"))) {
+  for (const Tree::Entry& range : RP_TRY(program.table("range_constraints"))) {
     const auto bound = [&](std::string_view key) {
-      return range.json.integer(key).ok() ? text(*range.json.integer(key)) : "any";
+      return range.second.integer(key).ok() ? text(*range.second.integer(key)) : "any";
     };
-    summary.ranges[range.key] = text(bound("min_val"), " to ", bound("max_val"));
+    summary.ranges[range.first] = text(bound("min_val"), " to ", bound("max_val"));
   }
   return {};
 }
 
 }  // namespace
 
-Result<std::vector<const Json*>> all_nodes(const Json& graph) {
-  std::vector<const Json*> nodes;
+Result<std::vector<const Tree*>> all_nodes(const Tree& graph) {
+  std::vector<const Tree*> nodes;
   RP_TRY(collect_nodes(graph, nodes));
   return nodes;
 }
 
-Result<Summary> summarize(const Json& program) {
-  const Json& module = *RP_TRY(program.member("graph_module"));
-  const Json& graph = *RP_TRY(module.member("graph"));
+Result<Summary> summarize(const Tree& program) {
+  const Tree& module = *RP_TRY(program.member("graph_module"));
+  const Tree& graph = *RP_TRY(module.member("graph"));
   const Types types = RP_TRY(Types::of(graph));
   Summary summary;
   RP_TRY(summarize_header(program, summary));
   RP_TRY(summarize_signature(*RP_TRY(module.member("signature")), types, summary));
-  for (const Json* node : RP_TRY(all_nodes(graph))) {
+  for (const Tree* node : RP_TRY(all_nodes(graph))) {
     const std::string_view target = RP_TRY(node->string("target"));
     ++summary.operators[std::string(target)];
-    const Json* metadata = node->find("metadata");
-    if (metadata != nullptr && metadata->find("debug_handle") != nullptr) ++summary.debug_handles;
+    const Tree* metadata = node->find_non_null("metadata");
+    if (metadata != nullptr && metadata->find_non_null("debug_handle") != nullptr) ++summary.debug_handles;
     if (target != kAllocation) continue;
     for (const Declared& tensor : RP_TRY(declared_by(RP_TRY(node->list("outputs")))))
       summary.allocated_bytes += types.bytes_of(tensor.name);
@@ -188,7 +190,7 @@ Result<Summary> summarize(const Json& program) {
   return summary;
 }
 
-Result<std::string> graph_text(const Json& program) {
+Result<std::string> graph_text(const Tree& program) {
   std::string out;
   RP_TRY(append_graph(out, *RP_TRY(RP_TRY(program.member("graph_module"))->member("graph")), "  "));
   return out;

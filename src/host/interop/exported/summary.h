@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "host/interop/json.h"
+#include "base/tree.h"
 
 namespace redpoll::exported {
 
@@ -25,12 +25,12 @@ struct Summary {
   int64_t allocated_bytes = 0;
 };
 
-Result<Summary> summarize(const Json& program);
+Result<Summary> summarize(const Tree& program);
 
 /// A line for each node.
-Result<std::string> graph_text(const Json& program);
+Result<std::string> graph_text(const Tree& program);
 
 /// The nodes of a graph and of the graphs among their arguments.
-Result<std::vector<const Json*>> all_nodes(const Json& graph);
+Result<std::vector<const Tree*>> all_nodes(const Tree& graph);
 
 }  // namespace redpoll::exported

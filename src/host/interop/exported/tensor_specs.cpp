@@ -10,19 +10,19 @@ namespace redpoll::exported {
 namespace {
 
 // An open end is null, infinite or huge, depending on the release.
-Result<int64_t> bound_of(const Json& range, std::string_view key, int64_t open) {
-  if (range.find(key) == nullptr) return open;
+Result<int64_t> bound_of(const Tree& range, std::string_view key, int64_t open) {
+  if (range.find_non_null(key) == nullptr) return open;
   const double bound = RP_TRY(range.real(key));
   return std::isnan(bound) ? open : static_cast<int64_t>(std::clamp<double>(bound, 0, kMaxElements));
 }
 
 }  // namespace
 
-Result<TensorSpecs> TensorSpecs::of(const Json& program, const Json& graph) {
+Result<TensorSpecs> TensorSpecs::of(const Tree& program, const Tree& graph) {
   TensorSpecs specs;
-  for (const JsonMember& one : RP_TRY(graph.object("tensor_values"))) specs.tensors_[one.key] = &one.json;
-  for (const JsonMember& one : RP_TRY(program.object("range_constraints")))
-    specs.ranges_[one.key] = &one.json;
+  for (const Tree::Entry& one : RP_TRY(graph.table("tensor_values"))) specs.tensors_[one.first] = &one.second;
+  for (const Tree::Entry& one : RP_TRY(program.table("range_constraints")))
+    specs.ranges_[one.first] = &one.second;
   return specs;
 }
 
@@ -30,15 +30,15 @@ Result<TensorSpec> TensorSpecs::spec_of(std::string_view tensor) {
   const auto found = tensors_.find(tensor);
   if (found == tensors_.end()) return invalid("damaged: the graph does not describe ", quote(tensor));
   TensorSpec spec{RP_TRY(dtype_of_tensor(*found->second)), {}};
-  const std::span<const Json> sizes = RP_TRY(found->second->list("sizes"));
+  const std::span<const Tree> sizes = RP_TRY(found->second->list("sizes"));
   if (sizes.size() > kMaxRank)
     return invalid("it has ", sizes.size(), " dimensions; the limit is ", kMaxRank);
-  for (const Json& size : sizes) spec.shape.push_back(RP_TRY(size_of(size)));
+  for (const Tree& size : sizes) spec.shape.push_back(RP_TRY(size_of(size)));
   return spec;
 }
 
-Result<Size> TensorSpecs::size_of(const Json& size) {
-  const Json* symbolic = size.find("as_expr");
+Result<Size> TensorSpecs::size_of(const Tree& size) {
+  const Tree* symbolic = size.find_non_null("as_expr");
   if (symbolic == nullptr) return Size{RP_TRY(size.integer("as_int"))};
   const std::string_view expression = RP_TRY(symbolic->string("expr_str"));
   const std::optional<Affine> parsed = parse_affine(expression);
@@ -48,7 +48,7 @@ Result<Size> TensorSpecs::size_of(const Json& size) {
 
   const auto [place, is_new] = symbol_index_.emplace(form.symbol, static_cast<int32_t>(symbols_.size()));
   if (is_new) {
-    const Json* hint = symbolic->find("hint");  // absent where the size depends on the data
+    const Tree* hint = symbolic->find_non_null("hint");  // absent where the size depends on the data
     const int64_t seen = hint != nullptr ? RP_TRY(bound_of(*hint, "as_int", 0)) : 0;
     symbols_.push_back(RP_TRY(make_symbol(form.symbol, (seen - form.constant) / form.scale)));
     if (!is_affine) symbols_.back().name = text("size", place->second);

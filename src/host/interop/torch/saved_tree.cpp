@@ -17,14 +17,14 @@ class TreeReader {
  public:
   explicit TreeReader(Allowance& allowance) : allowance_(allowance) {}
 
-  Result<Json> read(const PickleObject& object, int depth) {
+  Result<Tree> read(const PickleObject& object, int depth) {
     if (depth > kMaxSavedDepth) return invalid("the pickle nests deeper than the limit of ", kMaxSavedDepth);
-    RP_TRY(allowance_.spend(sizeof(Json) + sizeof(JsonMember) + object.text.size()));
+    RP_TRY(allowance_.spend(sizeof(Tree) + sizeof(Tree::Entry) + object.text.size()));
     switch (object.kind) {
-      case Kind::kNone: return Json();
-      case Kind::kInteger: return object.is_truth_value ? Json{object.number != 0} : Json{object.number};
-      case Kind::kFloat: return Json{std::bit_cast<double>(object.number)};
-      case Kind::kText: RP_TRY(check_utf8(object.text, "a string")); return json_string(object.text);
+      case Kind::kNone: return Tree();
+      case Kind::kInteger: return object.is_truth_value ? Tree(object.number != 0) : Tree(object.number);
+      case Kind::kFloat: return Tree(std::bit_cast<double>(object.number));
+      case Kind::kText: RP_TRY(check_utf8(object.text, "a string")); return object.text;
       case Kind::kTuple: return read_items("tuple", object, depth);
       case Kind::kList: return read_items("list", object, depth);
       case Kind::kDict: return read_items("dict", object, depth);
@@ -36,18 +36,18 @@ class TreeReader {
   const std::vector<StoredTensor>& stored() const { return stored_; }
 
  private:
-  Result<Json> read_items(std::string_view kind, const PickleObject& container, int depth) {
-    Json::List items;
+  Result<Tree> read_items(std::string_view kind, const PickleObject& container, int depth) {
+    Tree::List items;
     for (const PickleObject* item : container.items) items.push_back(RP_TRY(read(*item, depth + 1)));
-    return json_choice(kind, {std::move(items)});
+    return table_of(kind, std::move(items));
   }
 
-  Result<Json> read_tensor(const PickleObject& call) {
+  Result<Tree> read_tensor(const PickleObject& call) {
     const int64_t index = std::ssize(stored_);
     stored_.push_back(RP_TRY(tensor_of(call)));
     stored_.back().name = text(index);
     RP_TRY(spend_on(stored_.back(), allowance_));
-    return json_choice("tensor", {index});
+    return table_of("tensor", index);
   }
 
   Allowance& allowance_;

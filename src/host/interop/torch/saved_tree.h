@@ -1,7 +1,7 @@
 // Nested containers of tensors and plain values from `torch.save`, such as a program's example inputs.
 #pragma once
 
-#include "host/interop/json.h"
+#include "base/tree.h"
 #include "host/interop/torch/stored_tensors.h"
 
 namespace redpoll {
@@ -9,7 +9,7 @@ namespace redpoll {
 struct SavedTree {
   /// None, a number, a truth value or text stands for itself. The rest are unions: {"tensor": INDEX},
   /// {"tuple": [...]}, {"list": [...]} and {"dict": [KEY, VALUE, ...]}.
-  Json structure;
+  Tree structure;
   std::vector<Tensor> tensors;
 };
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <map>
 
-#include "host/interop/json.h"
+#include "base/json.h"
 
 namespace redpoll {
 namespace {
@@ -26,11 +26,11 @@ std::string first_present(const std::filesystem::path& folder, std::span<const s
 }
 
 // From each shard's name to the tensors that should be in it.
-Result<std::map<std::string_view, std::vector<std::string_view>>> shards_of(const Json& index) {
-  if (index.find("weight_map") == nullptr)
+Result<std::map<std::string_view, std::vector<std::string_view>>> shards_of(const Tree& index) {
+  if (index.find_non_null("weight_map") == nullptr)
     return invalid("this JSON file is no index of shards, since it has no 'weight_map'");
   std::map<std::string_view, std::vector<std::string_view>> shards;
-  for (const auto& [tensor, value] : RP_TRY(index.object("weight_map"))) {
+  for (const auto& [tensor, value] : RP_TRY(index.table("weight_map"))) {
     const std::string_view shard = RP_TRY(value.string().within("the shard of ", quote(tensor)));
     if (shard.empty() || shard.find_first_of(std::string_view("/\\\0", 3)) != std::string_view::npos)
       return invalid("a shard must be a file beside the index, but one is named ", quote(shard));
@@ -62,7 +62,7 @@ Result<std::string> weights_file_at(const std::string& path) {
 }
 
 Result<NamedTensors> read_shards(ByteView index, const ShardReader& read_shard) {
-  const Json json = RP_TRY(parse_json_document(as_text(index)));
+  const Tree json = RP_TRY(parse_python_json(as_text(index)));
   NamedTensors tensors;
   std::map<std::string, std::string_view, std::less<>> found_in;
   for (const auto& [shard, listed] : RP_TRY(shards_of(json))) {
