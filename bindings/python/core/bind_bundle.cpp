@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "bindings.h"
 #include "device/formats/bundle/verify_bundle.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 #include "host/interop/pte_writer/write_pte.h"
 #include "numpy_arrays.h"
 

@@ -6,7 +6,7 @@
 
 #include "bindings.h"
 #include "borrowed_array.h"
-#include "cli/models/predict.h"
+#include "host/readers/predict_file.h"
 #include "device/data/fit.h"
 #include "held_rows.h"
 #include "host/readers/images/image_decoding.h"

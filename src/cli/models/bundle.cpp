@@ -5,17 +5,17 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "cli/models/convert_description.h"
+#include "host/interop/convert/app_steps.h"
 #include "cli/output/format.h"
 #include "cli/shared.h"
 #include "device/data/batches.h"
 #include "device/data/fit.h"
 #include "device/data/transforms.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/summary.h"
 #include "engine/model/losses.h"
-#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/bundle/make_bundle.h"
 #include "host/interop/model_io.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 #include "host/readers/load.h"
 
 namespace redpoll {

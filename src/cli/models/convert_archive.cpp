@@ -9,7 +9,7 @@
 #include "cli/shared.h"
 #include "device/formats/sniff.h"
 #include "host/interop/exported/pt2.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 
 namespace redpoll {
 namespace {

@@ -4,8 +4,8 @@
 #include "cli/models/bundle.h"
 #include "cli/output/format.h"
 #include "cli/shared.h"
-#include "device/formats/pte/summary.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/summary.h"
+#include "host/interop/pte/files.h"
 
 namespace redpoll {
 

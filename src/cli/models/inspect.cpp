@@ -15,7 +15,7 @@
 #include "device/task/task.h"
 #include "engine/model/printer.h"
 #include "host/interop/model_io.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 #include "host/interop/torch/weights_folder.h"
 #include "host/readers/files/input_file.h"
 #include "host/readers/load.h"

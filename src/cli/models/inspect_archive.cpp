@@ -5,7 +5,7 @@
 #include "host/interop/exir/exir.h"
 #include "host/interop/exported/pt2.h"
 #include "host/interop/exported/summary.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 
 namespace redpoll {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "base/files.h"
 #include "cli/output/format.h"
-#include "device/formats/pte/listing.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/listing.h"
+#include "host/interop/pte/summary.h"
 #include "device/formats/sniff.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 
 namespace redpoll {
 namespace {

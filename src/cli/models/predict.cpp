@@ -1,5 +1,5 @@
 // redpoll predict
-#include "cli/models/predict.h"
+#include "host/readers/predict_file.h"
 
 #include <array>
 #include <charconv>

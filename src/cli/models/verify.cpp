@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "cli/models/bundle.h"
 #include "cli/output/format.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 
 namespace redpoll {
 

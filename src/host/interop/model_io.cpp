@@ -13,10 +13,10 @@
 #include "device/formats/sniff.h"
 #include "engine/model/builtin.h"
 #include "engine/model/validate.h"
-#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/bundle/make_bundle.h"
 #include "host/interop/exir/exir.h"
 #include "host/interop/exported/pt2.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 #include "host/interop/torch/torch_save.h"
 #include "host/interop/torch/weights_folder.h"
 

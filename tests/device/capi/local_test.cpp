@@ -3,7 +3,7 @@
 
 #include "device/capi/app.h"
 #include "engine/model/builtin.h"
-#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/bundle/make_bundle.h"
 
 namespace app {
 namespace {

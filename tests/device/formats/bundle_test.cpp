@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "device/formats/bundle/verify_bundle.h"
 #include "engine/model/builtin.h"
-#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/bundle/make_bundle.h"
 #include "support/expect.h"
 
 namespace redpoll {

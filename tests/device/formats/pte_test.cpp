@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "device/formats/damage.h"
 #include "device/formats/pte/ptd.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/summary.h"
 #include "device/formats/pte_writer.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/sniff.h"

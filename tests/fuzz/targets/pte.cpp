@@ -1,7 +1,7 @@
 // ExecuTorch programs: the listing, the summary, the main method and the last.
 #include "device/formats/pte/pte.h"
-#include "device/formats/pte/listing.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/listing.h"
+#include "host/interop/pte/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
 

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "device/formats/pte/calls.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/summary.h"
 #include "device/formats/pte/training.h"
 #include "engine/lower/evaluation.h"
 #include "engine/model/validate.h"

@@ -7,7 +7,7 @@
 #include "engine/model/utf8.h"
 #include "host/interop/exir/exir.h"
 #include "host/interop/exir/parts.h"
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 #include "host/interop/zip/zip_writer.h"
 
 namespace redpoll::exir {

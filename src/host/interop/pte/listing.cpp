@@ -1,7 +1,7 @@
-#include "device/formats/pte/listing.h"
+#include "host/interop/pte/listing.h"
 
 #include "device/formats/pte/calls.h"
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/summary.h"
 
 namespace redpoll::pte {
 namespace {

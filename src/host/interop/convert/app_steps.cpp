@@ -1,4 +1,4 @@
-#include "cli/models/convert_description.h"
+#include "host/interop/convert/app_steps.h"
 
 #include <algorithm>
 

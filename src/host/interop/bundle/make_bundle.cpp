@@ -1,4 +1,4 @@
-#include "host/interop/bundle/record_bundle.h"
+#include "host/interop/bundle/make_bundle.h"
 
 #include "device/formats/bundle/method_runner.h"
 

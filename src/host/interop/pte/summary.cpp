@@ -1,4 +1,4 @@
-#include "device/formats/pte/summary.h"
+#include "host/interop/pte/summary.h"
 
 #include "device/formats/pte/calls.h"
 #include "device/formats/pte/training.h"

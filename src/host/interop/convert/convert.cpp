@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/models/convert_archive.h"
-#include "cli/models/convert_description.h"
+#include "host/interop/convert/app_steps.h"
 #include "cli/models/convert_pte.h"
 #include "cli/models/convert_weights.h"
 #include "cli/output/format.h"

@@ -1,4 +1,4 @@
-#include "host/interop/pte_files.h"
+#include "host/interop/pte/files.h"
 
 #include <filesystem>
 #include <map>
