@@ -44,26 +44,8 @@ struct TrainOptions {
   std::vector<std::string> overrides;
 };
 
-struct InspectOptions {
-  std::string file;
-  std::string label;
-  std::vector<std::string> overrides;
-  bool graph = false;
-};
-
-struct BenchOptions {
-  std::string model;
-  int64_t batch_size = 0;  // 0 for the default
-  double seconds = 1;
-  int threads = 1;
-  std::vector<std::string> overrides;
-  bool plan = false;
-};
-
 Result<Report> simulate_command(const SimulateOptions& options);
 Result<Report> check_command(const CheckOptions& options);
 Result<Report> train_command(const TrainOptions& options);
-Result<Report> inspect_command(const InspectOptions& options);
-Result<Report> bench_command(const BenchOptions& options);
 
 }  // namespace redpoll

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "bindings.h"
 #include "device/formats/bundle/verify_bundle.h"
+#include "host/interop/bundle/write_bundle.h"
 #include "host/interop/pte/files.h"
 #include "host/interop/pte_writer/write_pte.h"
 #include "numpy_arrays.h"
@@ -47,8 +48,7 @@ nb::list verify(const nb::bytes& source, bool is_path, double rtol, double atol)
   const std::string given = to_string(source);
   const std::vector<CaseResult> results = or_raise(without_gil([&]() -> Result<std::vector<CaseResult>> {
     if (!is_path) return verify_bundle(RP_TRY(read_bundle(bytes_of(given))), {rtol, atol});
-    const Bundle bundle = RP_TRY(read_bundle(RP_TRY(read_file(given, kMaxFileBytes))).within(given));
-    return verify_bundle(bundle, {rtol, atol}, tensors_beside(given)).within(given);
+    return verify_bundle_file(given, {rtol, atol});
   }));
   nb::list described;
   for (const CaseResult& result : results) {

@@ -6,10 +6,10 @@
 
 #include "bindings.h"
 #include "borrowed_array.h"
-#include "host/readers/predict_file.h"
 #include "device/data/fit.h"
 #include "held_rows.h"
 #include "host/readers/images/image_decoding.h"
+#include "host/readers/predict_file.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {

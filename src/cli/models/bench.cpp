@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "cli/commands.h"
 #include "cli/output/format.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "device/data/labels/labels.h"
 #include "engine/runtime/machine.h"
 #include "host/setup/job_setup.h"
@@ -14,11 +14,20 @@
 namespace redpoll {
 namespace {
 
+struct BenchOptions {
+  std::string model;
+  int64_t batch_size = 0;  // 0 for the default
+  double seconds = 1;
+  int threads = 1;
+  std::vector<std::string> overrides;
+  bool plan = false;
+};
+
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kLeastSteps = 5;
-constexpr size_t kMostSteps = 1'000'000;
-constexpr size_t kMostProfiledSteps = 200;
+constexpr size_t kMinSteps = 5;
+constexpr size_t kMaxSteps = 1'000'000;
+constexpr size_t kMaxProfiledSteps = 200;
 // Small enough that thousands of steps on one batch leave the weights ordinary.
 constexpr double kLearningRate = 1e-4;
 
@@ -32,8 +41,8 @@ struct Measurement {
 };
 
 // Floats are spread over 0 to 1, which suits every loss; 1 is a valid token, mask or length.
-Result<Tensor> made_up(const BatchInput& input, int64_t batch_size, std::optional<int64_t> classes,
-                       Random& random) {
+Result<Tensor> synthetic_input(const BatchInput& input, int64_t batch_size, std::optional<int64_t> classes,
+                               Random& random) {
   Shape shape = example_shape(*input.program, input.input->spec);
   if (!shape.empty()) shape[0] = batch_size;
   RP_TRY(checked_element_count(shape).within("the batch is too large"));
@@ -60,12 +69,12 @@ Result<Measurement> measure(Trainer& trainer, int64_t batch_size, double seconds
   Random random{RandomKey()};
   std::vector<Tensor> tensors;
   for (const BatchInput& input : data_inputs(model))
-    tensors.push_back(RP_TRY(made_up(input, batch_size, {}, random)));
+    tensors.push_back(RP_TRY(synthetic_input(input, batch_size, {}, random)));
   const size_t data_count = tensors.size();
   for (const BatchInput& target : target_inputs(model)) {
     const std::optional<int64_t> classes =
         tensors.size() == data_count ? labels_of(model).classes : std::nullopt;
-    tensors.push_back(RP_TRY(made_up(target, batch_size, classes.value_or(1), random)));
+    tensors.push_back(RP_TRY(synthetic_input(target, batch_size, classes.value_or(1), random)));
   }
   std::vector<TensorView> views(tensors.size());
   std::ranges::transform(tensors, views.begin(), &Tensor::view);
@@ -73,11 +82,11 @@ Result<Measurement> measure(Trainer& trainer, int64_t batch_size, double seconds
 
   Measurement result{batch_size, RP_TRY(timed_step(trainer, batch))};
   for (double spent = 0;
-       result.steps.size() < kLeastSteps || (spent < seconds && result.steps.size() < kMostSteps);) {
+       result.steps.size() < kMinSteps || (spent < seconds && result.steps.size() < kMaxSteps);) {
     spent += result.steps.emplace_back(RP_TRY(timed_step(trainer, batch)));
   }
   std::ranges::sort(result.steps);
-  const size_t repeats = std::clamp(result.steps.size() / 4, kLeastSteps, kMostProfiledSteps);
+  const size_t repeats = std::clamp(result.steps.size() / 4, kMinSteps, kMaxProfiledSteps);
   result.profile = RP_TRY(trainer.profile(batch, static_cast<int>(repeats)));
   result.fma_peak = RP_TRY(measure_fma_peak());
   result.instruction_set = RP_TRY(active_instruction_set());
@@ -152,8 +161,6 @@ Report report_of(const Measurement& result, const Model& model, const BenchOptio
                options.plan ? "\n" + profile.plan : "")};
 }
 
-}  // namespace
-
 Result<Report> bench_command(const BenchOptions& options) {
   Job job = RP_TRY(
       job_from_overrides(options.overrides, "", {"seed", "loss", "trainable", "initial_weights", "local."}));
@@ -173,6 +180,21 @@ Result<Report> bench_command(const BenchOptions& options) {
   RP_TRY(trainer.set_threads(options.threads));
   return report_of(RP_TRY(measure(trainer, local.batching.batch_size, options.seconds).within(job.model)),
                    *model, options);
+}
+
+}  // namespace
+
+void declare_bench(Command& redpoll) {
+  Command command = redpoll.command("bench", "Time a training step, kernel by kernel",
+                                    "bench builtin:lenet --batch-size 64");
+  BenchOptions& options = command.runs(bench_command);
+  command.model("MODEL", options.model);
+  command.number("--batch-size N", options.batch_size, 1, kMaxBatchSize,
+                 "By default 10, or the one that the model was exported for");
+  command.number("--seconds S", options.seconds, 0.0, 3600.0, "How long to measure for; by default 1");
+  command.number("--threads N", options.threads, 1, 1024, "The most that a step may use; by default 1");
+  command.flag("--plan", options.plan, "Print the compiled step too");
+  command.overrides(options.overrides, "local.optimizer=adam");
 }
 
 }  // namespace redpoll

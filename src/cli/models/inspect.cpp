@@ -3,13 +3,12 @@
 #include <filesystem>
 #include <map>
 
-#include "cli/commands.h"
-#include "cli/models/inspect_archive.h"
 #include "cli/models/inspect_data.h"
-#include "cli/models/inspect_pte.h"
+#include "cli/models/inspect_methods.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "device/data/tables/table_inputs.h"
 #include "device/formats/sniff.h"
 #include "device/task/task.h"
@@ -22,6 +21,13 @@
 
 namespace redpoll {
 namespace {
+
+struct InspectOptions {
+  std::string file;
+  std::string label;
+  std::vector<std::string> overrides;
+  bool graph = false;
+};
 
 const char* role_of(const StateTensor& state) {
   if (state.kind == StateKind::kParameter) return state.trainable ? "parameter" : "frozen";
@@ -36,7 +42,7 @@ std::vector<std::string> tensor_row(const std::string& name, const Tensor& tenso
   return {name, text(tensor.dtype(), tensor.shape()), grouped(tensor.size())};
 }
 
-// Adds a row for each input or output to `rows`, and returns the same for JSON.
+// Describes a model's inputs and outputs twice: it adds a row of text to `rows`, and returns the JSON.
 class Signature {
  public:
   explicit Signature(TableRows& rows) : rows_(rows) {}
@@ -196,7 +202,7 @@ Result<Report> describe_weights(const std::string& path, const std::string& form
                      "\n", table(facts), table(rows, "llr"))};
 }
 
-// The format of a model or of weights; none for data. A damaged file is taken at its extension's word.
+// The format of a model or of weights; none for data. For a damaged file, its extension decides.
 Result<std::optional<std::string>> model_format(const std::string& file) {
   if (file.starts_with("builtin:")) return "builtin";
   if (is_weights_folder_or_index(file)) return file.ends_with(".json") ? "index" : "folder";
@@ -210,8 +216,6 @@ Result<std::optional<std::string>> model_format(const std::string& file) {
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 Result<Report> inspect_command(const InspectOptions& options) {
   const Job job = RP_TRY(job_from_overrides(options.overrides, options.label, {"data."}));
@@ -234,6 +238,18 @@ Result<Report> inspect_command(const InspectOptions& options) {
       load_data({.source = options.file, .options = job.data, .labels_optional = !format});
   if (!data.ok() && format && job.data.labels.empty()) return describe_weights(options.file, *format);
   return data.ok() ? describe_data(*data) : data.error();
+}
+
+}  // namespace
+
+void declare_inspect(Command& redpoll) {
+  Command command =
+      redpoll.command("inspect", "Describe a model, weights or data", "inspect builtin:lenet --graph");
+  InspectOptions& options = command.runs(inspect_command);
+  command.required("FILE", options.file, "A model, a file of weights, or anything that --data takes");
+  command.flag("--graph", options.graph, "Print a model's programs too");
+  command.label(options.label);
+  command.overrides(options.overrides, "data.header=false");
 }
 
 }  // namespace redpoll

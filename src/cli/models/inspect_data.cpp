@@ -11,7 +11,7 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kMostClassesListed = 100;
+constexpr size_t kMaxClassesListed = 100;
 
 // Empty unless the labels are a few whole numbers.
 Result<std::map<int64_t, int64_t>> count_classes(const Dataset& dataset) {
@@ -25,7 +25,7 @@ Result<std::map<int64_t, int64_t>> count_classes(const Dataset& dataset) {
     for (const double label : labels.as<double>()) {
       if (label != std::floor(label) || std::fabs(label) > 0x1p53) return std::map<int64_t, int64_t>();
       ++counts[static_cast<int64_t>(label)];
-      if (counts.size() > kMostClassesListed) return std::map<int64_t, int64_t>();
+      if (counts.size() > kMaxClassesListed) return std::map<int64_t, int64_t>();
     }
   }
   return counts;

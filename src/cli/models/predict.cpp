@@ -1,5 +1,4 @@
 // redpoll predict
-#include "host/readers/predict_file.h"
 
 #include <array>
 #include <charconv>
@@ -11,7 +10,7 @@
 #include "cli/shared.h"
 #include "cli/usage.h"
 #include "host/interop/model_io.h"
-#include "host/readers/load.h"
+#include "host/readers/predict_file.h"
 
 namespace redpoll {
 namespace {
@@ -30,18 +29,18 @@ std::string shortest(Number number) {
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr};
 }
 
-bool is_plain_number(std::string_view words) {
+bool is_plain_number(std::string_view cell) {
   double number = 0;
-  const char* last = words.data() + words.size();
-  return std::from_chars(words.data(), last, number).ptr == last && std::isfinite(number);
+  const char* last = cell.data() + cell.size();
+  return std::from_chars(cell.data(), last, number).ptr == last && std::isfinite(number);
 }
 
 // A spreadsheet would run a text that starts like a formula, unless an apostrophe stands before it.
-std::string csv_cell(std::string words) {
-  if (words.find_first_of("=+-@\t\r") == 0 && !is_plain_number(words)) words.insert(0, 1, '\'');
-  if (!words.empty() && words.find_first_of(",;\"\t\r\n") == std::string::npos) return words;
+std::string csv_cell(std::string cell) {
+  if (cell.find_first_of("=+-@\t\r") == 0 && !is_plain_number(cell)) cell.insert(0, 1, '\'');
+  if (!cell.empty() && cell.find_first_of(",;\"\t\r\n") == std::string::npos) return cell;
   std::string quoted = "\"";
-  for (const char letter : words) quoted.append(letter == '"' ? 2 : 1, letter);
+  for (const char character : cell) quoted.append(character == '"' ? 2 : 1, character);
   return quoted + '"';
 }
 
@@ -77,7 +76,7 @@ Tree json_of(const Prediction& answer, const std::vector<std::string>& files) {
 }
 
 // An example's values are called by the model's label columns, or else counted from 0.
-std::string csv_header(const Prediction& answer, const Model& model, size_t width, size_t chances) {
+std::string csv_header(const Prediction& answer, const Model& model, size_t width, size_t probabilities) {
   const std::vector<std::string>& columns = model.data.labels;
   const Labels labels = labels_of(model);
   const auto suffix = [&](size_t i) {
@@ -86,8 +85,8 @@ std::string csv_header(const Prediction& answer, const Model& model, size_t widt
   std::vector<std::string> names;
   for (size_t i = 0; i < width; ++i) names.push_back(csv_cell("prediction" + suffix(i)));
   const bool has_classes = answer.probabilities && answer.probabilities->shape() != answer.values.shape();
-  for (size_t i = 0; i < chances; ++i) {
-    const size_t count = chances / width;
+  for (size_t i = 0; i < probabilities; ++i) {
+    const size_t count = probabilities / width;
     std::string name = "probability" + suffix(i / count);
     if (has_classes) {
       name += answer.classes.empty() ? text("_", labels.label_of(static_cast<int64_t>(i % count)))
@@ -101,9 +100,9 @@ std::string csv_header(const Prediction& answer, const Model& model, size_t widt
 std::string csv_of(const Prediction& answer, const Model& model, const std::vector<std::string>& files) {
   const auto rows = static_cast<size_t>(answer.values.shape()[0]);
   const auto width = static_cast<size_t>(element_count(ShapeView(answer.values.shape()).subspan(1)));
-  const std::span<const float> chances =
+  const std::span<const float> probabilities =
       answer.probabilities ? answer.probabilities->as<float>() : std::span<const float>();
-  const size_t each = rows == 0 ? 0 : chances.size() / rows;
+  const size_t each = rows == 0 ? 0 : probabilities.size() / rows;
   std::string csv = (files.empty() ? "" : "file,") + csv_header(answer, model, width, each);
   for (size_t row = 0; row < rows; ++row) {
     if (!files.empty()) csv.append(csv_cell(files[row])).push_back(',');
@@ -114,7 +113,8 @@ std::string csv_of(const Prediction& answer, const Model& model, const std::vect
              : value.as<double>()    ? shortest(*value.as<double>())
                                      : shortest(*value.as<int64_t>());
     }
-    for (const float chance : chances.subspan(row * each, each)) csv.append(",").append(shortest(chance));
+    for (const float probability : probabilities.subspan(row * each, each))
+      csv.append(",").append(shortest(probability));
     csv += '\n';
   }
   return csv;
@@ -167,23 +167,6 @@ Result<Report> predict_command(const PredictArguments& arguments) {
 }
 
 }  // namespace
-
-Result<FilePrediction> predict_file(Predictor& predictor, const std::string& source,
-                                    const DataOptions& reading, const PredictOptions& options) {
-  LoadedData data = RP_TRY(load_data({.source = source,
-                                      .options = reading,
-                                      .part = DataPart::kTest,
-                                      .for_prediction = true,
-                                      .model = &predictor.model(),
-                                      .may_choose_order = false}));
-  Prediction answer = RP_TRY(predictor.predict(data.dataset, options));
-  if (answer.values.shape()[0] != data.dataset->size() || answer.values.size() == 0) {
-    return invalid("the model's output has shape ", answer.values.shape(), ", and so no part for each of ",
-                   counted(data.dataset->size(), "example"));
-  }
-  answer.warnings = std::move(data.warnings);
-  return FilePrediction{std::move(answer), std::move(data.sources)};
-}
 
 void declare_predict(Command& redpoll) {
   Command command = redpoll.command("predict", "Give a model's answers for raw examples",

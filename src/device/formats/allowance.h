@@ -1,3 +1,4 @@
+// A budget of memory for reading one file, against decompression bombs.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The checksum of Redpoll's files and messages.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 // A privacy stamp says what differential privacy a model's weights have spent. It is JSON in the metadata of
 // a .redpoll or safetensors file, under `kPrivacyStampKey`:
-//   epsilon, delta, mechanisms   the spend; see federation/privacy/plan.h
+//   epsilon, delta, mechanisms   the spend; see host/privacy/plan.h
 //   weights                      a checksum of the state dict that it describes; release 0.1.0 wrote none
 // A stamp whose checksum is that of other weights is stale: it is ignored, and never written.
 #pragma once

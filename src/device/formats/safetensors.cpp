@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/json.h"
-#include "device/formats/unsigned_tensors.h"
+#include "device/formats/elements.h"
 
 namespace redpoll {
 namespace {

@@ -22,8 +22,8 @@ std::optional<std::string> format_of_zip(std::string_view member) {
 }
 
 // Two letters and a version of two digits. Without the digits, a table headed "MARKET" would be a program.
-bool has_identifier(std::string_view start, std::string_view letters) {
-  return start.size() >= 8 && start.substr(4, 2) == letters &&
+bool has_identifier(std::string_view start, std::string_view prefix) {
+  return start.size() >= 8 && start.substr(4, 2) == prefix &&
          start.substr(6, 2).find_first_not_of("0123456789") == std::string_view::npos;
 }
 

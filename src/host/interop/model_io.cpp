@@ -25,39 +25,20 @@ namespace {
 
 constexpr std::string_view kBuiltinPrefix = "builtin:";
 
-struct Writer {
-  std::string_view extension;
-  Result<Bytes> (*write)(const Model&, const PteOptions&);
-};
+constexpr auto kExtensions =  // in the order of SaveFormat
+    std::to_array<std::string_view>({".redpoll", ".safetensors", ".ptd", ".pte", ".bpte", ".exir"});
 
-constexpr std::array<Writer, 6> kWriters = {{
-    {".redpoll", [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_redpoll(model); }},
-    {".safetensors",
-     [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_stamped_weights(model); }},
-    {".ptd",
-     [](const Model& model, const PteOptions&) -> Result<Bytes> { return write_ptd(state_dict(model)); }},
-    {".pte",
-     [](const Model& model, const PteOptions& options) -> Result<Bytes> {
-       PteFile file = RP_TRY(write_pte(model, options));
-       return std::move(file.bytes);
-     }},
-    {".bpte", write_example_bundle},
-    {".exir",
-     [](const Model& model, const PteOptions& options) -> Result<Bytes> {
-       return exir::write(RP_TRY(exir::from_model(model, {options.batch_size, options.inference})));
-     }},
-}};
-
-Result<const Writer*> writer_for(const std::string& path) {
-  std::string lowered = path;
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  std::vector<std::string> extensions;
-  for (const Writer& writer : kWriters) {
-    if (lowered.ends_with(writer.extension)) return &writer;
-    extensions.emplace_back(writer.extension);
+Result<Bytes> write_model(const Model& model, SaveFormat format, const PteOptions& options) {
+  switch (format) {
+    case SaveFormat::kRedpoll: return write_redpoll(model);
+    case SaveFormat::kSafetensors: return write_stamped_weights(model);
+    case SaveFormat::kPtd: return write_ptd(state_dict(model));
+    case SaveFormat::kPte: return RP_TRY(write_pte(model, options)).bytes;
+    case SaveFormat::kBpte: return write_example_bundle(model, options);
+    case SaveFormat::kExir: break;
   }
-  return invalid(path, ": a model is saved in the format of its extension, which must be one of ",
-                 join(extensions));
+  return exir::write(
+      RP_TRY(exir::from_model(model, {.batch_size = options.batch_size, .inference = options.inference})));
 }
 
 // Names the files that people most often pass by mistake.
@@ -113,11 +94,6 @@ Result<NamedTensors> read_shards_beside(const std::string& index_path, ByteView 
   });
 }
 
-std::string stem_of(const std::string& path) {
-  const std::string name = path.substr(path.rfind('/') + 1);
-  return name.substr(0, name.rfind('.'));
-}
-
 }  // namespace
 
 Result<Model> read_model(ByteView bytes) {
@@ -149,22 +125,33 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
     return error;
   }
   Model model = RP_TRY(read_model_at(*bytes, path).within(path.file));
-  if (model.name.empty()) model.name = stem_of(path.file);
+  if (model.name.empty()) model.name = std::filesystem::path(path.file).stem().string();
   return model;
 }
 
+Result<SaveFormat> save_format_of(const std::string& path) {
+  std::string lowered = path;
+  for (char& character : lowered)
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+  for (size_t i = 0; i < kExtensions.size(); ++i) {
+    if (lowered.ends_with(kExtensions[i])) return static_cast<SaveFormat>(i);
+  }
+  return invalid(path, ": a model is saved in the format of its extension, which must be one of ",
+                 join(std::vector<std::string>(kExtensions.begin(), kExtensions.end())));
+}
+
 Status save_model(const Model& model, const std::string& path, const PteOptions& options, Readers readers) {
-  const Writer* writer = RP_TRY(writer_for(path));
-  const bool takes_options = writer->extension.ends_with("pte") || writer->extension == ".exir";
+  const SaveFormat format = RP_TRY(save_format_of(path));
+  const bool takes_options = is_executorch_program(format) || format == SaveFormat::kExir;
   if (!takes_options && (options.batch_size || options.inference))
     return invalid(path, ": only a .pte or .exir file is written for one batch size, or for inference alone");
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
-  return write_file(path, RP_TRY(writer->write(model, options).within(path)), readers);
+  return write_file(path, RP_TRY(write_model(model, format, options).within(path)), readers);
 }
 
 Status check_model_extension(const std::string& path) {
-  RP_TRY(writer_for(path));
+  RP_TRY(save_format_of(path));
   return {};
 }
 

@@ -20,6 +20,14 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed);
 /// A model in any format, told by its content.
 Result<Model> read_model(ByteView bytes);
 
+enum class SaveFormat : uint8_t { kRedpoll, kSafetensors, kPtd, kPte, kBpte, kExir };
+
+/// By the path's extension, in either case.
+Result<SaveFormat> save_format_of(const std::string& path);
+inline bool is_executorch_program(SaveFormat format) {
+  return format == SaveFormat::kPte || format == SaveFormat::kBpte;
+}
+
 /// In the format of the extension: .redpoll, .pte, .bpte, .exir, or .safetensors or .ptd for the state dict
 /// alone. The file appears whole or not at all. Only .pte, .bpte and .exir take options.
 Status save_model(const Model& model, const std::string& path, const PteOptions& options = {},

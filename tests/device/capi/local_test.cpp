@@ -4,6 +4,7 @@
 #include "device/capi/app.h"
 #include "engine/model/builtin.h"
 #include "host/interop/bundle/make_bundle.h"
+#include "host/interop/bundle/write_bundle.h"
 
 namespace app {
 namespace {

@@ -8,6 +8,7 @@
 #include "device/formats/bundle/verify_bundle.h"
 #include "engine/model/builtin.h"
 #include "host/interop/bundle/make_bundle.h"
+#include "host/interop/bundle/write_bundle.h"
 #include "support/expect.h"
 
 namespace redpoll {

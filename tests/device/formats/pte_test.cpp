@@ -5,11 +5,12 @@
 #include "base/files.h"
 #include "device/formats/damage.h"
 #include "device/formats/pte/ptd.h"
-#include "host/interop/pte/summary.h"
 #include "device/formats/pte_writer.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/sniff.h"
 #include "engine/model/printer.h"
+#include "host/interop/pte/summary.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::pte {
 namespace {

@@ -2,6 +2,7 @@
 #include "device/formats/bundle/verify_bundle.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
+#include "host/interop/bundle/write_bundle.h"
 
 namespace redpoll::fuzz {
 namespace bpte_target {

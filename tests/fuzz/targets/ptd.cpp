@@ -1,6 +1,7 @@
 // ExecuTorch's files of tensors.
 #include "device/formats/pte/ptd.h"
 #include "fuzz/target.h"
+#include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::fuzz {
 namespace ptd_target {

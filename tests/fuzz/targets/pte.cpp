@@ -1,9 +1,8 @@
 // ExecuTorch programs: the listing, the summary, the main method and the last.
 #include "device/formats/pte/pte.h"
-#include "host/interop/pte/listing.h"
-#include "host/interop/pte/summary.h"
 #include "fuzz/exercise.h"
 #include "fuzz/target.h"
+#include "host/interop/pte/summary.h"
 
 namespace redpoll::fuzz {
 namespace pte_target {

@@ -211,8 +211,8 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
     return model.ok() && validate(*model).ok() && lower::lower(*model, {.training = false}).ok() &&
            lower::lower(*model, {}).ok();
   };
-  const ByteView letters = bytes_of(members.at(kProgram));
-  const Tree sound = must(parse_python_json(as_text(letters)));
+  const ByteView json = bytes_of(members.at(kProgram));
+  const Tree sound = must(parse_python_json(as_text(json)));
   ASSERT_TRUE(lowers(sound));
   int refused = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
@@ -220,7 +220,7 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
     Tree program = sound;
     for (uint64_t count = 1 + random.below(3); count > 0; --count) replace_one_value(program, random);
     refused += lowers(program) ? 0 : 1;
-    const Result<Tree> reparsed = parse_python_json(as_text(damaged({letters.begin(), letters.end()}, seed)));
+    const Result<Tree> reparsed = parse_python_json(as_text(damaged({json.begin(), json.end()}, seed)));
     refused += reparsed.ok() && lowers(*reparsed) ? 0 : 1;
   }
   EXPECT_GT(refused, 1000);

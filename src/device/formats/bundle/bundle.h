@@ -46,8 +46,4 @@ std::string describe(const BundleValue& value);
 /// Tensors come out row-major. The program is not looked into.
 Result<Bundle> read_bundle(ByteView bytes);
 
-/// Refuses a case that does not fit its method. Tensors get the method's types and order of dimensions, as
-/// ExecuTorch demands: floats may be of any width, and so may integers.
-Result<Bytes> write_bundle(const Bundle& bundle);
-
 }  // namespace redpoll

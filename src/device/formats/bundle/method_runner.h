@@ -1,13 +1,40 @@
-// Runs one method of a .pte as ExecuTorch does: every input and output by position, and buffers that last
-// from one run to the next.
+// Running one method of a .pte on a test case, which must match what the method takes and gives.
 #pragma once
 
-#include "device/formats/bundle/ports.h"
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "device/formats/bundle/bundle.h"
 #include "device/formats/pte/pte.h"
 #include "engine/runtime/trainer.h"
 
 namespace redpoll::bundle {
 
+/// One input or output of a method.
+struct Port {
+  DType dtype = DType::kFloat32;
+  Shape shape;  // the upper bound, if `is_bounded`
+  bool is_bounded = false;
+  std::vector<uint8_t> dim_order;
+  /// For an input that is no tensor: the one value that ExecuTorch accepts.
+  std::optional<BundleValue> fixed;
+};
+
+struct Ports {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+/// Refuses a method that takes or gives what a bundle cannot hold.
+Result<Ports> ports_of(ByteView program, std::string_view method);
+
+Status check_tensor(const Port& port, DType dtype, const Shape& shape);
+Status check_inputs(std::span<const Port> ports, std::span<const BundleValue> inputs);
+
+/// Runs a method as ExecuTorch does: every input and output by position, and buffers that last from one run
+/// to the next.
 class MethodRunner {
  public:
   /// `seed` is for a method that draws random numbers.

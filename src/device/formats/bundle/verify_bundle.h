@@ -21,7 +21,7 @@ struct CaseResult {
   int64_t index = 0;
   /// Absolute, over all outputs. Infinite where a shape or type differs, or only one side is finite.
   double largest_error = 0;
-  std::string mismatch;  // the first, in words; empty if the case passes
+  std::string mismatch;  // describes the first; empty if the case passes
 
   bool passed() const { return mismatch.empty(); }
 };

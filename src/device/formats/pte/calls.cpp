@@ -5,7 +5,7 @@
 namespace redpoll::pte {
 namespace {
 
-constexpr size_t kLongestKernelName = 100;  // as in ExecuTorch's registry
+constexpr size_t kMaxKernelNameBytes = 100;  // as in ExecuTorch's registry
 
 using Slots = std::vector<int32_t>;
 
@@ -29,8 +29,8 @@ class Translator {
     const stored::Operator* kernel = RP_TRY(table_at(plan_->operators(), kernel_call.op_index(), "operator"));
     const std::string_view name = view_of(kernel->name());
     const std::string_view overload = view_of(kernel->overload());
-    if (name.size() + overload.size() > kLongestKernelName) {
-      return invalid("damaged: the name of operator ", quote(name), " is longer than ", kLongestKernelName);
+    if (name.size() + overload.size() > kMaxKernelNameBytes) {
+      return invalid("damaged: the name of operator ", quote(name), " is longer than ", kMaxKernelNameBytes);
     }
     return translate(translate_kernel(name, overload), RP_TRY(items_of(kernel_call.args())))
         .within(quote(name));
@@ -68,7 +68,7 @@ class Translator {
       const DType dtype = RP_TRY(tensor_at(*plan_, call.results.front())).dtype;
       operation.arguments.push_back({"dtype", {dtype}});
     }
-    // How a buffer is written back.
+    // A buffer is written back by a plain copy, which needs no operation.
     if (RP_TRY(is_plain_copy(operation, call))) {
       return flow_->write(call.results.front(), std::get<ValueRef>(operation.arguments[1].argument.value));
     }
@@ -168,9 +168,9 @@ class Translator {
     if (const auto* list = value->val_as_OptionalTensorList()) return list_of_slots(list->items(), true);
     if (const auto* list = value->val_as_DoubleList()) return list_of_literals<double>(list->items());
     if (const auto* list = value->val_as_BoolList()) return list_of_literals<bool>(list->items());
-    if (const auto* word = value->val_as_String()) {
-      RP_TRY(allowance_->spend(length_of(word->string_val())));
-      return Argument{std::string(view_of(word->string_val()))};
+    if (const auto* string = value->val_as_String()) {
+      RP_TRY(allowance_->spend(length_of(string->string_val())));
+      return Argument{std::string(view_of(string->string_val()))};
     }
     return read_item(slot);
   }

@@ -3,7 +3,7 @@
 namespace redpoll::pte {
 namespace {
 
-constexpr uint32_t kShortestExtendedHeader = 24;  // as before release 1.0; later fields tell us nothing new
+constexpr uint32_t kMinExtendedHeaderBytes = 24;  // as before release 1.0; later fields tell us nothing new
 
 struct Parts {
   ByteView program;
@@ -21,7 +21,7 @@ Result<Parts> split(ByteView bytes) {
   if (as_text(RP_TRY(reader.take(4, "the header"))) != "eh00") return Parts{bytes, {}};
 
   const uint32_t length = RP_TRY(reader.read<uint32_t>("the extended header"));
-  if (length < kShortestExtendedHeader)
+  if (length < kMinExtendedHeaderBytes)
     return invalid("damaged: the extended header has only ", length, " bytes");
   const uint64_t program_size = RP_TRY(reader.read<uint64_t>("the extended header"));
   const uint64_t segment_base = RP_TRY(reader.read<uint64_t>("the extended header"));

@@ -4,12 +4,12 @@ namespace redpoll::pte {
 namespace {
 
 // The exporter stores equal tensors once (the cloned layers of a transformer) and zeroed buffers not at all,
-// so honest state can be many times its file.
+// so the state of a sound file can be many times its size.
 constexpr uint64_t kMaxStateGrowth = 64;
 constexpr uint64_t kFreeStateBytes = uint64_t{64} << 20U;
 
 // An empty tensor may have the address of a live one.
-std::optional<Address> place_of(const TensorInfo& tensor) {
+std::optional<Address> address_of(const TensorInfo& tensor) {
   return tensor.byte_size() > 0 ? tensor.address : std::nullopt;
 }
 
@@ -39,7 +39,7 @@ Dataflow::Dataflow(const Container& file, const stored::ExecutionPlan& plan, con
     if (!value.ok() || (*value)->val_as_Tensor() == nullptr) continue;
     const Result<TensorInfo> tensor = tensor_at(plan, slot);
     if (!tensor.ok()) continue;  // it is refused if it is used
-    if (const std::optional<Address> address = place_of(*tensor)) {
+    if (const std::optional<Address> address = address_of(*tensor)) {
       first_at_.try_emplace(*address, slot);
     } else if (tensor->is_external) {
       first_named_.try_emplace(tensor->name, slot);
@@ -72,9 +72,8 @@ Status Dataflow::add_input(int32_t slot, InputRole role, std::string name) {
 
 Status Dataflow::add_parameter(int32_t slot, std::string_view name) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
-  if (tensor.byte_size() > 0 && (!tensor.address || !tensor.has_bytes())) {
-    return invalid("damaged: it is not a mutable tensor with an initial value");
-  }
+  if (tensor.byte_size() > 0 && !tensor.address) return invalid("damaged: it is not a mutable tensor");
+  if (tensor.byte_size() > 0 && !tensor.has_bytes()) return invalid("damaged: it has no initial value");
   RP_TRY(add_resident(slot, tensor, StateKind::kParameter, name));
   return {};
 }
@@ -103,14 +102,17 @@ Result<ValueRef> Dataflow::add_state(const TensorInfo& tensor, StateKind kind, s
   Tensor initial = RP_TRY(load(tensor));
   const ValueRef value{values_++};
   model_.training.inputs.push_back({InputRole::kState, std::string(name), value, tensor.spec()});
-  model_.state.push_back({std::string(name), kind, kind == StateKind::kParameter, {}, std::move(initial)});
+  model_.state.push_back({.name = std::string(name),
+                          .kind = kind,
+                          .trainable = kind == StateKind::kParameter,
+                          .value = std::move(initial)});
   return value;
 }
 
 Result<ValueRef> Dataflow::add_resident(int32_t slot, const TensorInfo& tensor, StateKind kind,
                                         std::string_view name) {
   const ValueRef value = RP_TRY(add_state(tensor, kind, name));
-  residents_.push_back({model_.state.size() - 1, slot, value});
+  residents_.push_back({.state = model_.state.size() - 1, .slot = slot, .initial = value});
   RP_TRY(write(slot, value));
   return value;
 }
@@ -140,8 +142,8 @@ Result<bool> Dataflow::is_scratch(int32_t slot) const {
   return !tensor.address || !holds(*tensor.address, tensor);
 }
 
-// What is read before it is written lasts from run to run. The exporter drops its name unless asked to keep
-// it.
+// A tensor that is read before it is written is a buffer, which lasts from run to run. The exporter drops its
+// name unless asked to keep it.
 Status Dataflow::add_buffer(int32_t slot, Address address) {
   const int32_t first = first_at_.at(address);
   TensorInfo tensor = RP_TRY(tensor_at(*plan_, first));
@@ -187,7 +189,7 @@ Result<ValueRef> Dataflow::read_external(int32_t slot, const TensorInfo& tensor)
 Result<ValueRef> Dataflow::read(int32_t slot) {
   const TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
   if (const auto written = by_slot_.find(slot); written != by_slot_.end()) return written->second;
-  if (const std::optional<Address> address = place_of(tensor)) return read_planned(slot, tensor, *address);
+  if (const std::optional<Address> address = address_of(tensor)) return read_planned(slot, tensor, *address);
   if (tensor.is_external) return read_external(slot, tensor);
   if (tensor.data_index == 0 && tensor.byte_size() > 0) return never_written(slot);
 
@@ -200,7 +202,7 @@ Result<ValueRef> Dataflow::read(int32_t slot) {
 
 Status Dataflow::write(int32_t slot, ValueRef value) {
   TensorInfo tensor = RP_TRY(tensor_at(*plan_, slot));
-  const std::optional<Address> address = place_of(tensor);
+  const std::optional<Address> address = address_of(tensor);
   if (!address || tensor.is_bounded) by_slot_[slot] = value;
   if (!address) return {};
   for (auto old = first_overlap(*address, tensor.byte_size()); old != planned_.end();) {

@@ -1,5 +1,6 @@
-// Recovers values from memory. A method reuses ranges, and a view is only a second tensor at the same
-// address, so what a tensor holds is whatever was last written to its place.
+// Dataflow analysis of a .pte method, whose instructions read and write planned memory, where a Program has
+// values. Ranges of memory are reused, and a view is only a second tensor at the same address, so a tensor
+// holds whatever was last written to its address.
 #pragma once
 
 #include <map>

@@ -8,7 +8,7 @@
 namespace redpoll::pte {
 namespace {
 
-struct Exception {
+struct SpecialCase {
   std::string_view kernel;
   std::string_view op;
   int first_dropped = Translation::kNone;
@@ -17,24 +17,24 @@ struct Exception {
   Convention convention = Convention::kOut;
 };
 
-constexpr Exception keeping(int arguments, std::string_view kernel, std::string_view op) {
+constexpr SpecialCase keeping_first(int arguments, std::string_view kernel, std::string_view op) {
   return {.kernel = kernel, .op = op, .first_dropped = arguments};
 }
 
-constexpr Exception typed_by_out(int arguments, std::string_view kernel, std::string_view op) {
+constexpr SpecialCase typed_by_out(int arguments, std::string_view kernel, std::string_view op) {
   return {.kernel = kernel, .op = op, .first_dropped = arguments, .dtype_from_out = true};
 }
 
-constexpr Exception dtype_at(int position, std::string_view kernel, std::string_view op) {
+constexpr SpecialCase dtype_at(int position, std::string_view kernel, std::string_view op) {
   return {.kernel = kernel, .op = op, .dtype_position = position};
 }
 
-constexpr Exception primitive(std::string_view kernel, std::string_view op) {
+constexpr SpecialCase primitive(std::string_view kernel, std::string_view op) {
   return {.kernel = kernel, .op = op, .convention = Convention::kPrimitive};
 }
 
 // Every portable kernel that the rule in `translate_kernel` would get wrong.
-constexpr auto kExceptions = std::to_array<Exception>({
+constexpr auto kSpecialCases = std::to_array<SpecialCase>({
     {"aten::add.out", "aten.add.Tensor"},
     {"aten::any.all_out", "aten.any.default"},
     {"aten::any.out", "aten.any.dim"},
@@ -72,10 +72,10 @@ constexpr auto kExceptions = std::to_array<Exception>({
     typed_by_out(1, "dim_order_ops::_empty_dim_order.out", "aten.empty.memory_format"),
     typed_by_out(1, "dim_order_ops::_to_dim_order_copy.out", "aten._to_copy.default"),
 
-    keeping(1, "aten::clone.out", "aten.clone.default"),
-    keeping(1, "dim_order_ops::_clone_dim_order.out", "aten.clone.default"),
-    keeping(1, "et_copy::_d2h_copy.out", "aten.clone.default"),
-    keeping(1, "et_copy::_h2d_copy.out", "aten.clone.default"),
+    keeping_first(1, "aten::clone.out", "aten.clone.default"),
+    keeping_first(1, "dim_order_ops::_clone_dim_order.out", "aten.clone.default"),
+    keeping_first(1, "et_copy::_d2h_copy.out", "aten.clone.default"),
+    keeping_first(1, "et_copy::_h2d_copy.out", "aten.clone.default"),
 
     primitive("aten::_local_scalar_dense", "aten._local_scalar_dense.default"),
     primitive("aten::sym_numel", "aten.sym_numel.default"),
@@ -83,9 +83,9 @@ constexpr auto kExceptions = std::to_array<Exception>({
     primitive("executorch_prim::et_view.default", "aten.view.default"),
 });
 
-bool remove_suffix(std::string_view& word, std::string_view suffix) {
-  if (!word.ends_with(suffix)) return false;
-  word.remove_suffix(suffix.size());
+bool remove_suffix(std::string_view& name, std::string_view suffix) {
+  if (!name.ends_with(suffix)) return false;
+  name.remove_suffix(suffix.size());
   return true;
 }
 
@@ -93,10 +93,13 @@ bool remove_suffix(std::string_view& word, std::string_view suffix) {
 
 Translation translate_kernel(std::string_view name, std::string_view overload) {
   const std::string kernel = text(name, overload.empty() ? "" : ".", overload);
-  if (const auto known = std::ranges::find(std::span(kExceptions), kernel, &Exception::kernel);
-      known != std::span(kExceptions).end()) {
-    return {std::string(known->op), known->convention, known->first_dropped, known->dtype_position,
-            known->dtype_from_out};
+  if (const auto known = std::ranges::find(std::span(kSpecialCases), kernel, &SpecialCase::kernel);
+      known != std::span(kSpecialCases).end()) {
+    return {.op = std::string(known->op),
+            .convention = known->convention,
+            .first_dropped = known->first_dropped,
+            .dtype_position = known->dtype_position,
+            .dtype_from_out = known->dtype_from_out};
   }
 
   const size_t colons = name.find("::");

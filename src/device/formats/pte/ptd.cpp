@@ -1,6 +1,5 @@
 #include "device/formats/pte/ptd.h"
 
-#include <numeric>
 #include <unordered_set>
 
 #include "device/formats/allowance.h"
@@ -15,23 +14,9 @@ namespace stored = ptd::stored;
 
 using Segments = flatbuffers::Vector<flatbuffers::Offset<stored::DataSegment>>;
 
-constexpr uint32_t kHeaderMagic = 0x31304846;  // "FH01"
-constexpr size_t kHeaderAt = 8;
-constexpr size_t kPaddedHeaderSize = 48;  // a multiple of 16, so the flatbuffer around it stays aligned
-constexpr size_t kSegmentAlignment = 128;
-// Equal tensors share a segment, so honest content can be many times its file.
+// Equal tensors share a segment, so the content of a sound file can be many times its size.
 constexpr uint64_t kMaxPtdGrowth = 64;
 constexpr uint64_t kFreeBytes = uint64_t{64} << 20U;
-
-// It is spliced into a finished flatbuffer, after the root's offset and the identifier.
-struct PtdHeader {
-  uint32_t magic = kHeaderMagic;
-  uint32_t length = 40;
-  uint64_t padded_length = kPaddedHeaderSize;
-  uint64_t flatbuffer_size = 0;  // without this header
-  uint64_t segment_base = 0;
-  uint64_t segments_size = 0;
-};
 
 Result<PtdHeader> read_ptd_header(ByteView bytes) {
   ByteReader reader(bytes);
@@ -42,9 +27,8 @@ Result<PtdHeader> read_ptd_header(ByteView bytes) {
     return unsupported("the file has format ", quote(identifier), ", but only FT01 is supported");
   }
   const PtdHeader header = RP_TRY(reader.read<PtdHeader>("the header"));
-  if (header.magic != kHeaderMagic || header.length < sizeof(PtdHeader)) {
-    return invalid("damaged: the header FH01 is missing or too short");
-  }
+  if (header.magic != PtdHeader().magic) return invalid("damaged: the header FH01 is missing");
+  if (header.length < sizeof(PtdHeader)) return invalid("damaged: the header FH01 is too short");
   RP_TRY(slice_bytes(bytes, header.padded_length, header.flatbuffer_size, "the list of tensors"));
   return header;
 }
@@ -90,10 +74,6 @@ Result<Verified<Root>> open_as(ByteView flatbuffer) {
   return Verified<Root>::open(flatbuffer, stored::FlatTensorIdentifier(), "the list of tensors");
 }
 
-size_t segment_aligned(size_t size) {
-  return (size + kSegmentAlignment - 1) / kSegmentAlignment * kSegmentAlignment;
-}
-
 }  // namespace
 
 Result<NamedTensors> read_ptd(ByteView bytes) {
@@ -123,43 +103,6 @@ Result<NamedTensors> read_ptd(ByteView bytes) {
     RP_TRY(reader.add(view_of(entry->key()), *entry->tensor_layout(), entry->segment_index(), 0));
   }
   return std::move(reader).finish();
-}
-
-Bytes write_ptd(const NamedTensors& tensors) {
-  flatbuffers::FlatBufferBuilder builder;
-  std::vector<flatbuffers::Offset<stored::DataSegment>> segments;
-  std::vector<flatbuffers::Offset<stored::NamedData>> entries;
-  PtdHeader header;
-  for (const auto& [name, tensor] : tensors) {
-    const std::vector<int32_t> sizes(tensor.shape().begin(), tensor.shape().end());
-    std::vector<uint8_t> order(sizes.size());
-    std::iota(order.begin(), order.end(), uint8_t{0});
-    const auto layout =
-        stored::CreateTensorLayoutDirect(builder, pte::code_of(tensor.dtype()), &sizes, &order);
-    const auto key = builder.CreateString(name);
-    entries.push_back(stored::CreateNamedData(builder, key, static_cast<uint32_t>(segments.size()), layout));
-    const size_t offset = segment_aligned(header.segments_size);
-    segments.push_back(stored::CreateDataSegment(builder, offset, tensor.bytes().size()));
-    header.segments_size = offset + tensor.bytes().size();
-  }
-  stored::FinishFlatTensorBuffer(builder, stored::CreateFlatTensorDirect(builder, 0, &segments, &entries));
-  const ByteView flat = std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()));
-  header.flatbuffer_size = flat.size();
-  header.segment_base = segment_aligned(kPaddedHeaderSize + flat.size());
-
-  Bytes file(header.segment_base + header.segments_size);
-  const auto put = [&](size_t at, ByteView part) { std::ranges::copy(part, file.data() + at); };
-  put(0, flat.first(kHeaderAt));
-  flatbuffers::WriteScalar<uint32_t>(file.data(),
-                                     flatbuffers::ReadScalar<uint32_t>(flat.data()) + kPaddedHeaderSize);
-  put(kHeaderAt, std::as_bytes(std::span(&header, 1)));
-  put(kHeaderAt + kPaddedHeaderSize, flat.subspan(kHeaderAt));
-  size_t at = header.segment_base;
-  for (const NamedTensor& entry : tensors) {
-    put(at, entry.tensor.bytes());
-    at = segment_aligned(at + entry.tensor.bytes().size());
-  }
-  return file;
 }
 
 }  // namespace redpoll

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "device/formats/pte/calls.h"
-#include "host/interop/pte/summary.h"
+#include "device/formats/pte/constant_methods.h"
 #include "device/formats/pte/training.h"
 #include "engine/lower/evaluation.h"
 #include "engine/model/validate.h"
@@ -18,8 +18,8 @@ constexpr uint64_t kEntryBytes = sizeof(ProgramInput) + kMaxRank * sizeof(Size);
 
 using Inputs = std::unordered_map<int32_t, ValueRef>;  // by slot
 
-std::string numbered(std::string_view word, size_t index) {
-  return index == 0 ? std::string(word) : text(word, "_", index);
+std::string numbered(std::string_view stem, size_t index) {
+  return index == 0 ? std::string(stem) : text(stem, "_", index);
 }
 
 // The file does not say which inputs are labels. FLARE's, like PyTorch's own losses, take them last.
@@ -59,8 +59,8 @@ Status add_outputs(pte::Dataflow& flow, const pte::Signature& signature, Inputs 
   return {};
 }
 
-// Gives what the method's calls may still spend.
-Result<Allowance> admit(const pte::Container& file, const pte::stored::ExecutionPlan& plan) {
+// Refuses what we cannot run, and gives the allowance for the method's calls.
+Result<Allowance> check_method(const pte::Container& file, const pte::stored::ExecutionPlan& plan) {
   RP_TRY(pte::check_is_straight_line(plan));
   Allowance allowance(kMaxProgramGrowth * file.program_size());
   RP_TRY(allowance.spend((length_of(plan.inputs()) + length_of(plan.outputs())) * kEntryBytes));
@@ -73,7 +73,7 @@ Result<Model> read_method(const pte::Container& file, const pte::Signature& sign
   if (pte::is_constant_method(plan)) {
     return unsupported("it only gives constants, which are in the metadata of any other method of the file");
   }
-  Allowance allowance = RP_TRY(admit(file, plan));
+  Allowance allowance = RP_TRY(check_method(file, plan));
   pte::Dataflow flow(file, plan, external);
   Inputs inputs = RP_TRY(add_inputs(flow, signature.trains).within("inputs"));
   for (const pte::TrainedParameter& parameter : signature.parameters) {
@@ -86,7 +86,7 @@ Result<Model> read_method(const pte::Container& file, const pte::Signature& sign
 
 Result<Model> read_by_position(const pte::Container& file, const pte::stored::ExecutionPlan& plan,
                                const ExternalTensors& external) {
-  Allowance allowance = RP_TRY(admit(file, plan));
+  Allowance allowance = RP_TRY(check_method(file, plan));
   pte::Dataflow flow(file, plan, external);
   const bool takes_tensors = !RP_TRY(add_inputs(flow, false).within("inputs")).empty();
   RP_TRY(pte::translate_calls(flow, allowance));

@@ -1,4 +1,4 @@
-// ExecuTorch programs.
+// Reading ExecuTorch's programs (.pte) as models. Their writer is in host/interop/pte_writer.
 #pragma once
 
 #include <functional>

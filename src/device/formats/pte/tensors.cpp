@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include "device/formats/elements.h"
 
 namespace redpoll::pte {
 namespace {
 
-constexpr size_t kLongestName = 4096;  // since any number of tensors may share one
+constexpr size_t kMaxNameBytes = 4096;  // since any number of tensors may share one
 
 Status check_supported(const stored::Tensor& tensor) {
   if (tensor.layout() != stored::Layout::Strided) return unsupported("sparse tensors are not supported");
@@ -54,32 +55,11 @@ Result<TensorInfo> read_info(const stored::ExecutionPlan& plan, const stored::Te
   info.is_bounded = tensor.shape_dynamism() == stored::ShapeDynamism::Bounded;
   if (const stored::ExtraTensorInfo* extra = tensor.extra_tensor_info()) {
     info.name = view_of(extra->fully_qualified_name());
-    if (info.name.size() > kLongestName)
-      return invalid("a tensor's name is longer than ", kLongestName, " bytes");
+    if (info.name.size() > kMaxNameBytes)
+      return invalid("a tensor's name is longer than ", kMaxNameBytes, " bytes");
     info.is_external = extra->location() != stored::TensorLocation::InFile;
   }
   return info;
-}
-
-// `stored_order` has the tensor's logical shape, but its elements lie as `dim_order` says.
-Tensor to_row_major(const Tensor& stored_order, const std::vector<uint8_t>& dim_order) {
-  const Shape& shape = stored_order.shape();
-  Shape strides(shape.size());
-  int64_t stride = 1;
-  for (size_t i = shape.size(); i-- > 0;) {
-    strides[dim_order[i]] = stride;
-    stride *= shape[dim_order[i]];
-  }
-  Tensor result(stored_order.dtype(), shape);
-  const size_t width = size_of(result.dtype());
-  for (int64_t index = 0, count = result.size(); index < count; ++index) {
-    int64_t source = 0;
-    int64_t rest = index;
-    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
-      source += rest % shape[axis] * strides[axis];
-    std::memcpy(&result.bytes()[index * width], &stored_order.bytes()[source * width], width);
-  }
-  return result;
 }
 
 }  // namespace
@@ -157,8 +137,10 @@ Result<Tensor> load_tensor(const Container& file, const TensorInfo& info) {
 
 Result<Tensor> tensor_from(const TensorInfo& info, ByteView bytes) {
   Tensor tensor = RP_TRY(Tensor::from_bytes(info.dtype, info.shape, bytes));
-  if (std::ranges::is_sorted(info.dim_order)) return tensor;
-  return to_row_major(tensor, info.dim_order);
+  if (std::ranges::is_sorted(info.dim_order) || tensor.size() == 0) return tensor;
+  const Strides strides = dense_strides(info.shape, {info.dim_order.begin(), info.dim_order.end()});
+  return Tensor::from_bytes(info.dtype, info.shape,
+                            gather_elements(info.shape, strides, bytes, size_of(info.dtype)));
 }
 
 }  // namespace redpoll::pte

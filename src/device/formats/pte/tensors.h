@@ -12,7 +12,7 @@
 
 namespace redpoll::pte {
 
-/// A place in a method's planned memory.
+/// A location in a method's planned memory.
 struct Address {
   uint32_t arena = 0;
   uint64_t offset = 0;

@@ -45,12 +45,14 @@ Result<Signature> training_signature(const Container& file, std::string_view met
                    " and their parameters from ", stored_parameter);
   }
 
-  Signature signature{plan, true, {outputs.begin(), outputs.begin() + first_gradient}};
+  Signature signature{
+      .plan = plan, .trains = true, .user_outputs = {outputs.begin(), outputs.begin() + first_gradient}};
   for (int64_t i = 0; i < count; ++i) {
     const stored::String* name = names[i]->val_as_String();
     if (name == nullptr) return invalid("damaged: the name of parameter ", i, " is not text");
-    signature.parameters.push_back(
-        {view_of(name->string_val()), outputs[first_parameter + i], outputs[first_gradient + i]});
+    signature.parameters.push_back({.name = view_of(name->string_val()),
+                                    .value = outputs[first_parameter + i],
+                                    .gradient = outputs[first_gradient + i]});
   }
   return signature;
 }
@@ -62,7 +64,7 @@ bool describes_training(std::string_view method) { return method.starts_with("__
 Result<Signature> signature_of(const Container& file, std::string_view method) {
   if (file.find_method(text(kFirstGradient, method)) != nullptr) return training_signature(file, method);
   if (const stored::ExecutionPlan* plan = file.find_method(method)) {
-    return Signature{plan, false, numbers_of(plan->outputs())};
+    return Signature{.plan = plan, .user_outputs = numbers_of(plan->outputs())};
   }
   std::vector<std::string> names;
   for (const stored::ExecutionPlan* plan : tables_of(file.program().execution_plan())) {
@@ -85,7 +87,7 @@ Result<Signature> main_signature(const Container& file) {
   }
   if (mentions_training) return invalid("damaged: the training method ", kFirstGradient, "* is missing");
   if (inference == nullptr) return unsupported("the program has no method that takes an input");
-  return Signature{inference, false, numbers_of(inference->outputs())};
+  return Signature{.plan = inference, .user_outputs = numbers_of(inference->outputs())};
 }
 
 }  // namespace redpoll::pte

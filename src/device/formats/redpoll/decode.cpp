@@ -1,3 +1,4 @@
+// A model from its flatbuffer, which is untrusted.
 #include "device/formats/allowance.h"
 #include "device/formats/flatbuffer.h"
 #include "device/formats/redpoll/codes.h"

@@ -1,3 +1,4 @@
+// A model as its flatbuffer.
 // Each child is built in a statement of its own: compilers evaluate arguments in different orders, and equal
 // models must give equal bytes.
 #include "base/overloaded.h"
@@ -44,8 +45,8 @@ class Encoder {
   }
 
  private:
-  Offset<flatbuffers::String> string(const std::string& letters) {
-    return letters.empty() ? 0 : builder_.CreateString(letters);
+  Offset<flatbuffers::String> string(const std::string& content) {
+    return content.empty() ? 0 : builder_.CreateString(content);
   }
 
   template <class Table, class Items>
@@ -82,14 +83,14 @@ class Encoder {
 
   Offset<stored::Argument> table(const Argument& argument, Offset<flatbuffers::String> name = 0) {
     using Kind = stored::ArgumentKind;
-    const auto* word = std::get_if<std::string>(&argument.value);
+    const auto* given = std::get_if<std::string>(&argument.value);
     const auto* list = std::get_if<Argument::List>(&argument.value);
-    const auto letters = word != nullptr ? string(*word) : 0;
+    const auto content = given != nullptr ? string(*given) : 0;
     const auto items = list != nullptr ? tables<stored::Argument>(*list) : 0;
 
     stored::ArgumentBuilder fields(builder_);
     fields.add_name(name);
-    fields.add_text(letters);
+    fields.add_text(content);
     fields.add_items(items);
     const Overloaded add_content{
         [](std::monostate) { return Kind::None; },

@@ -5,7 +5,7 @@
 namespace redpoll {
 namespace {
 
-// The description's "features", and then the rest of it.
+// Keys of the metadata: one for the description's "features", and one for the rest of it.
 constexpr const char* kFeaturesKey = "redpoll.features";
 constexpr const char* kPreprocessingKey = "redpoll.preprocessing";
 
@@ -17,8 +17,8 @@ bool fits_the_fields(const std::vector<Scale>& scales) {
          std::ranges::all_of(scales[0].deviation, is_float);
 }
 
-// Without what a reader assumes anyway. So a model of release 0.1.0 keeps its bytes, by which a stored job
-// and its devices know it.
+// The features without their default entries. So a model of release 0.1.0 keeps its bytes, by which a stored
+// job and its devices know it.
 Tree shortened(Tree features) {
   for (Tree& feature : std::get<Tree::List>(features.value)) {
     std::erase_if(std::get<Tree::Table>(feature.value), [](const auto& entry) {

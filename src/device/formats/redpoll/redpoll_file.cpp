@@ -12,7 +12,7 @@
 namespace redpoll {
 namespace {
 
-// The newest. A file has the least version whose readers would not misread it, so most open everywhere.
+// The newest version. A file gets the lowest one whose readers would not misread it, so most open everywhere.
 constexpr uint32_t kVersion = 2;
 // A cache line and the widest vector, so that a mapped file's tensors can be used where they lie.
 constexpr uint64_t kAlignment = 64;
@@ -66,9 +66,9 @@ Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, uint64_
     zero_bytes_left -= size;
     return Tensor(block.dtype, block.shape);
   }
-  if (block.offset < weights.position() || block.offset % kAlignment != 0) {
-    return invalid("damaged: its offset ", block.offset, " is unaligned or inside an earlier tensor");
-  }
+  if (block.offset % kAlignment != 0) return invalid("damaged: its offset ", block.offset, " is unaligned");
+  if (block.offset < weights.position())
+    return invalid("damaged: its offset ", block.offset, " is inside an earlier tensor");
   RP_TRY(weights.take(block.offset - weights.position(), "the gap before it"));
   const ByteView elements = RP_TRY(weights.take(size, "it"));
   if (RP_TRY(weights.read<uint32_t>("its checksum")) != crc32_of(elements)) {

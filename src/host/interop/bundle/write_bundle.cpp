@@ -1,8 +1,9 @@
+#include "host/interop/bundle/write_bundle.h"
+
 #include <map>
 
 #include "bpte_generated.h"
-#include "device/formats/bundle/bundle.h"
-#include "device/formats/bundle/ports.h"
+#include "device/formats/bundle/method_runner.h"
 #include "device/formats/pte/tensors.h"
 
 namespace redpoll {
@@ -23,14 +24,14 @@ Tensor with_type_of(const Port& port, const Tensor& tensor) {
 // The elements as they lie in the port's order of dimensions. Reading by the inverse order moves them so.
 Result<Tensor> in_order_of(const Port& port, const Tensor& tensor) {
   pte::TensorInfo inverse{tensor.dtype(), {}, port.dim_order};
-  for (size_t place = 0; place < port.dim_order.size(); ++place) {
-    inverse.shape.push_back(tensor.shape()[port.dim_order[place]]);
-    inverse.dim_order[port.dim_order[place]] = static_cast<uint8_t>(place);
+  for (size_t position = 0; position < port.dim_order.size(); ++position) {
+    inverse.shape.push_back(tensor.shape()[port.dim_order[position]]);
+    inverse.dim_order[port.dim_order[position]] = static_cast<uint8_t>(position);
   }
   return pte::tensor_from(inverse, tensor.bytes());
 }
 
-class Writer {
+class BundleWriter {
  public:
   Result<Bytes> write(const Bundle& content) {
     std::map<std::string_view, const BundleSuite*> sorted;
@@ -115,6 +116,6 @@ class Writer {
 
 }  // namespace
 
-Result<Bytes> write_bundle(const Bundle& bundle) { return Writer().write(bundle); }
+Result<Bytes> write_bundle(const Bundle& bundle) { return BundleWriter().write(bundle); }
 
 }  // namespace redpoll

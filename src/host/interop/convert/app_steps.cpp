@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/output/format.h"
+#include "base/tree.h"
 #include "device/data/labels/labels.h"
 
 namespace redpoll {
@@ -23,32 +23,32 @@ std::string scale_text(const Scale& scale) {
   return text("mean ", to_json(scale.mean), " and deviation ", to_json(scale.deviation));
 }
 
-std::string column_text(const Feature& feature, size_t place, bool takes_floats, Arithmetic held) {
-  std::string words = feature.name.empty() ? text("column ", place + 1) : to_json(feature.name);
+std::string column_text(const Feature& feature, size_t column, bool takes_floats, BuiltInSteps built_in) {
+  std::string description = feature.name.empty() ? text("column ", column + 1) : to_json(feature.name);
   if (feature.kind == FeatureKind::kCategory) {
-    return text(words, takes_floats ? " as a 0 or 1 for each of [" : " as its place, from 0, in [",
+    return text(description, takes_floats ? " as a 0 or 1 for each of [" : " as its place, from 0, in [",
                 all_quoted(feature.categories), "]");
   }
   if (feature.kind == FeatureKind::kTime) {
-    words += takes_floats ? text(" as (seconds since 1970 in UTC - ", exact(feature.origin), ") / ",
-                                 exact(feature.unit))
-                          : " as seconds since 1970 in UTC";
+    description += takes_floats ? text(" as (seconds since 1970 in UTC - ", exact(feature.origin), ") / ",
+                                       exact(feature.unit))
+                                : " as seconds since 1970 in UTC";
   }
-  if (feature.fill && (held == Arithmetic::kNone || !takes_floats))
-    words += text(" (", exact(*feature.fill), " for a gap)");
-  return words;
+  if (feature.fill && (built_in == BuiltInSteps::kNone || !takes_floats))
+    description += text(" (", exact(*feature.fill), " for a gap)");
+  return description;
 }
 
-void add_column_steps(const DataDescription& data, size_t index, const ProgramInput& input, Arithmetic held,
-                      Steps& steps) {
+void add_column_steps(const DataDescription& data, size_t index, const ProgramInput& input,
+                      BuiltInSteps built_in, Steps& steps) {
   const bool takes_floats = is_floating(input.spec.dtype);
   std::vector<std::string> columns;
   bool fills = false;
-  for (size_t place = 0; place < data.features.size(); ++place) {
-    const Feature& feature = data.features[place];
+  for (size_t column = 0; column < data.features.size(); ++column) {
+    const Feature& feature = data.features[column];
     if (feature.input != index) continue;
-    columns.push_back(column_text(feature, place, takes_floats, held));
-    fills = fills || (feature.fill && takes_floats && held != Arithmetic::kNone);
+    columns.push_back(column_text(feature, column, takes_floats, built_in));
+    fills = fills || (feature.fill && takes_floats && built_in != BuiltInSteps::kNone);
   }
   if (columns.empty()) return;
   steps.push_back(text("give input ", quote(input.name),
@@ -56,13 +56,14 @@ void add_column_steps(const DataDescription& data, size_t index, const ProgramIn
                        fills ? ". A gap among the numbers is NaN, which the program fills" : ""));
 }
 
-void add_image_steps(const DataDescription& data, const ProgramInput& input, Arithmetic held, Steps& steps) {
+void add_image_steps(const DataDescription& data, const ProgramInput& input, BuiltInSteps built_in,
+                     Steps& steps) {
   if (data.image) {
     steps.push_back(text("turn each image as its EXIF says, make it ",
                          data.image->channels == 1 ? "grey" : "RGB with the channels first",
                          ", and scale it to ", data.image->width, " by ", data.image->height,
                          " pixels, as Pillow's bilinear resize does"));
-  } else if (held == Arithmetic::kAll && data.transforms.find("\"size\"") != std::string::npos) {
+  } else if (built_in == BuiltInSteps::kAll && data.transforms.find("\"size\"") != std::string::npos) {
     steps.emplace_back("cut the centre out of each image, in the size that the program takes");
   }
   const bool has_pixels = data.pixels.empty() ? data.image.has_value() : data.pixels[0];
@@ -72,9 +73,9 @@ void add_image_steps(const DataDescription& data, const ProgramInput& input, Ari
                        bits < 16 ? text(", or by ", (int64_t{1} << bits) - 1, " in a 16-bit image") : ""));
 }
 
-void add_answer_steps(const Model& model, Arithmetic held, Steps& steps) {
+void add_answer_steps(const Model& model, BuiltInSteps built_in, Steps& steps) {
   const DataDescription& data = model.data;
-  if (held == Arithmetic::kNone && !data.target_scale.empty())
+  if (built_in == BuiltInSteps::kNone && !data.target_scale.empty())
     steps.push_back(text("take output * deviation + mean, with ", scale_text(data.target_scale)));
   const Labels labels = labels_of(model);
   const bool has_scores = labels.kind == LabelKind::kClass || labels.kind == LabelKind::kProbabilities;
@@ -90,51 +91,40 @@ void add_answer_steps(const Model& model, Arithmetic held, Steps& steps) {
 
 }  // namespace
 
-std::vector<std::string> description_left_out(const DataDescription& data, Arithmetic held) {
+std::vector<std::string> description_left_out(const DataDescription& data, BuiltInSteps built_in) {
   std::vector<std::string> lost;
   if (!data.classes.empty()) lost.emplace_back("the names of the classes");
   if (!data.features.empty()) lost.emplace_back("the table's columns");
   if (data.image || !data.pixels.empty()) lost.emplace_back("how images and bytes are read");
-  if (held != Arithmetic::kAll && !data.transforms.empty()) lost.emplace_back("the transforms");
-  if (held != Arithmetic::kNone) return lost;
+  if (built_in != BuiltInSteps::kAll && !data.transforms.empty()) lost.emplace_back("the transforms");
+  if (built_in != BuiltInSteps::kNone) return lost;
   if (!data.input_scales.empty()) lost.emplace_back("the normalisation of the data");
   if (!data.target_scale.empty()) lost.emplace_back("the scale of the targets");
   return lost;
 }
 
-std::vector<std::string> steps_left_to_app(const Model& model, Arithmetic held) {
+std::vector<std::string> steps_left_to_app(const Model& model, BuiltInSteps built_in) {
   const DataDescription& data = model.data;
   Steps steps;
   if (data == DataDescription()) return steps;
   for (size_t index = 0; const BatchInput& one : data_inputs(model)) {
     const ProgramInput& input = *one.input;
-    add_column_steps(data, index, input, held, steps);
+    add_column_steps(data, index, input, built_in, steps);
     if (index == 0) {
-      add_image_steps(data, input, held, steps);
-      if (held != Arithmetic::kAll && !data.transforms.empty())
+      add_image_steps(data, input, built_in, steps);
+      if (built_in != BuiltInSteps::kAll && !data.transforms.empty())
         steps.push_back(text("apply the transforms ", data.transforms));
     } else if (index < data.pixels.size() && data.pixels[index]) {
       steps.push_back(text("divide the pixels of input ", quote(input.name), " by 255"));
     }
-    if (held == Arithmetic::kNone && !data.input_scale(index).empty()) {
+    if (built_in == BuiltInSteps::kNone && !data.input_scale(index).empty()) {
       steps.push_back(text("take (value - mean) / deviation of input ", quote(input.name), ", with ",
                            scale_text(data.input_scale(index))));
     }
     ++index;
   }
-  add_answer_steps(model, held, steps);
+  add_answer_steps(model, built_in, steps);
   return steps;
-}
-
-std::string steps_text(const std::vector<std::string>& steps) {
-  constexpr size_t kLongest = 400;
-  std::string lines = steps.empty() ? "" : "Left to the app:\n";
-  for (const std::string& step : steps) {
-    const bool is_long = step.size() > kLongest;
-    const std::string shown = is_long ? step.substr(0, step.rfind(' ', kLongest)) : step;
-    lines += text("  - ", printable(shown), is_long ? " ... (--json has it whole)" : "", "\n");
-  }
-  return lines;
 }
 
 }  // namespace redpoll

@@ -8,20 +8,17 @@
 
 namespace redpoll {
 
-/// How much of the description's arithmetic a file's program does.
-enum class Arithmetic : uint8_t {
+/// How much of the preprocessing is part of a file's program.
+enum class BuiltInSteps : uint8_t {
   kNone,
-  kScales,  // and it fills gaps: a training .pte
-  kAll,     // the transforms too: an inference .pte
+  kScaling,  // and the filling of gaps: a training .pte
+  kAll,      // the transforms too: an inference .pte
 };
 
 /// The parts of the description that such a file does not hold.
-std::vector<std::string> description_left_out(const DataDescription& data, Arithmetic held);
+std::vector<std::string> description_left_out(const DataDescription& data, BuiltInSteps built_in);
 
 /// The steps from a raw example to an answer that such a file leaves to the app, in their order.
-std::vector<std::string> steps_left_to_app(const Model& model, Arithmetic held);
-
-/// Those steps as lines of a report; empty if there are none.
-std::string steps_text(const std::vector<std::string>& steps);
+std::vector<std::string> steps_left_to_app(const Model& model, BuiltInSteps built_in);
 
 }  // namespace redpoll

@@ -49,9 +49,9 @@ Status check_version_member(std::string_view version) {
 
 Status check_extra_file(const std::string& name, const std::string& content) {
   RP_TRY(check_utf8(name, "an extra file's name"));
-  // A reader would take the last for a folder, and skip it.
-  if (name.empty() || name.find('\0') != std::string::npos || name.ends_with('/'))
+  if (name.empty() || name.find('\0') != std::string::npos)
     return invalid("an extra file cannot be named ", quote(name));
+  if (name.ends_with('/')) return invalid("an extra file cannot be named ", quote(name), ", as a folder is");
   return check_utf8(content, "its content").within("extra file ", quote(name));
 }
 

@@ -1,18 +1,83 @@
+// A model as an EXIR archive.
 #include <cmath>
 
+#include <optional>
+#include <set>
+#include "base/json.h"
 #include "engine/lower/evaluation.h"
 #include "engine/model/validate.h"
-#include "host/interop/exir/call_graph.h"
 #include "host/interop/exir/graph_writer.h"
-#include "host/interop/exir/model_file.h"
 #include "host/interop/exir/parts.h"
 #include "host/interop/torch/torch_save_writer.h"
 
 namespace redpoll::exir {
 namespace {
 
+// One node of a pytree, as PyTorch serialises it.
+Tree tree_node(Tree type, Tree context, Tree::List children) {
+  return Tree::Table{
+      {"type", std::move(type)}, {"context", std::move(context)}, {"children_spec", std::move(children)}};
+}
+
+Tree leaf() { return tree_node({}, {}, {}); }
+
+Tree tuple_of(Tree::List children) { return tree_node("builtins.tuple", "null", std::move(children)); }
+
+Tree spec_of(Tree tree) {
+  constexpr int64_t kTreeVersion = 1;
+  return to_python_json(Tree::List{kTreeVersion, std::move(tree)});
+}
+
+// Nothing if the tree has a class that PyTorch may not know when it loads the archive.
+std::optional<size_t> count_leaves(const Tree& tree) {
+  if (tree.find_non_null("type") == nullptr) return 1;
+  const std::string_view type = tree.optional_string("type");
+  const Result<std::span<const Tree>> children = tree.list("children_spec");
+  const bool is_plain = type == "builtins.tuple" || type == "builtins.list" || type == "builtins.dict" ||
+                        type == "collections.OrderedDict";
+  if (!is_plain || !children.ok()) return std::nullopt;
+  size_t count = 0;
+  for (const Tree& child : *children) {
+    const std::optional<size_t> leaves = count_leaves(child);
+    if (!leaves) return std::nullopt;
+    count += *leaves;
+  }
+  return count;
+}
+
+Tree output_tree(const Model& model, size_t outputs) {
+  if (const auto recorded = model.metadata.find("output_structure"); recorded != model.metadata.end()) {
+    const Result<Tree> spec = parse_python_json(recorded->second);
+    if (spec.ok() && spec->list().ok()) {
+      const std::span<const Tree> parts = spec->list().value();
+      if (parts.size() == 2 && count_leaves(parts[1]) == outputs) return parts[1];
+    }
+  }
+  return outputs == 1 ? leaf() : tuple_of(Tree::List(outputs, leaf()));
+}
+
+// An archive's module call graph: the pytrees of the forward pass's arguments and results, and the
+// submodules. The inputs are passed by position. The outputs keep the structure of the model's, if that is
+// made of tuples, lists and dicts and has as many tensors; otherwise several make a tuple.
+Tree call_graph_of(const Model& model, size_t inputs, size_t outputs) {
+  const Tree no_keywords = tree_node("builtins.dict", "[]", {});
+  const Tree signature =
+      Tree::Table{{"inputs", Tree::List()},
+                  {"outputs", Tree::List()},
+                  {"in_spec", spec_of(tuple_of({tuple_of(Tree::List(inputs, leaf())), no_keywords}))},
+                  {"out_spec", spec_of(output_tree(model, outputs))}};
+  Tree::List entries = {Tree::Table{{"fqn", ""}, {"signature", signature}}};
+  std::set<std::string_view> listed;
+  for (const StateTensor& state : model.state) {
+    const size_t dot = state.name.rfind('.');
+    const std::string_view module = std::string_view(state.name).substr(0, dot);
+    if (dot != std::string::npos && listed.insert(module).second) entries.push_back(table_of("fqn", module));
+  }
+  return entries;
+}
+
 // A few bytes of a model can declare an input of any size.
-constexpr int64_t kMostExampleElements = int64_t{1} << 24;
+constexpr int64_t kMaxExampleElements = int64_t{1} << 24;
 
 ValueType type_of(const Tensor& tensor) {
   ValueType type{.dtype = tensor.dtype()};
@@ -30,7 +95,7 @@ Status fix_batch_size(Program& program, const Model& model, int64_t size) {
     return invalid("the model was exported for ", describe(program, first), ", and cannot take a batch of ",
                    size);
   }
-  if (batch != program.symbols.end()) *batch = {batch->name, size, size, size};
+  if (batch != program.symbols.end()) batch->min = batch->max = batch->example = size;
   return {};
 }
 
@@ -58,7 +123,7 @@ class ProgramWriter {
     Parts parts;
     parts.state_dict = RP_TRY(write_torch_save(weights_));
     parts.constants = RP_TRY(write_torch_save(constants_));
-    if (example_elements_ <= kMostExampleElements) parts.example_inputs = RP_TRY(write_torch_call(examples_));
+    if (example_elements_ <= kMaxExampleElements) parts.example_inputs = RP_TRY(write_torch_call(examples_));
 
     Tree root;
     Tree& module = root["graph_module"];
@@ -91,10 +156,12 @@ class ProgramWriter {
       graph_.bind(input->value, names[input->name]);
     for (const StateTensor& state : model_.state) {
       TensorSet& set = state.in_state_dict() ? weights_ : constants_;
-      const bool is_parameter = state.kind == StateKind::kParameter;
-      set.entries.push_back({state.name, set.tensors.size(), state.trainable, is_parameter});
-      for (const std::string& alias : state.aliases)
-        set.entries.push_back({alias, set.tensors.size(), state.trainable, is_parameter});
+
+      TensorSet::Entry entry{
+          .name = state.name, .index = set.tensors.size(), .requires_grad = state.trainable};
+      entry.is_parameter = state.kind == StateKind::kParameter;
+      set.entries.push_back(entry);
+      for (const std::string& alias : state.aliases) set.entries.emplace_back(entry).name = alias;
       set.tensors.push_back(state.value);
     }
   }
@@ -121,7 +188,7 @@ class ProgramWriter {
         Shape shape;
         for (const Extent& size : type.shape) shape.push_back(size.example);
         example_elements_ += RP_TRY(checked_element_count(shape));
-        if (example_elements_ > kMostExampleElements) shape = {0};
+        if (example_elements_ > kMaxExampleElements) shape = {0};
         examples_.emplace_back(type.dtype, std::move(shape));  // zeros, which are valid as indices too
       }
     }

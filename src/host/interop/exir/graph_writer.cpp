@@ -78,10 +78,10 @@ Tree metadata_json(const Operation& operation, size_t debug_handle) {
 
 Tree named_tensor(const std::string& name) { return table_of("name", name); }
 
-std::string GraphWriter::unique_name(std::string_view wish) {
-  std::string stem(wish);
+std::string GraphWriter::unique_name(std::string_view preferred) {
+  std::string stem(preferred);
   std::ranges::replace_if(
-      stem, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '_');
+      stem, [](unsigned char character) { return character > 'z' || std::isalnum(character) == 0; }, '_');
   if (stem.empty() || stem[0] <= '9' || kReserved.find(text(" ", stem, " ")) != std::string_view::npos)
     stem = "value_" + stem;
   std::string name = stem;
@@ -92,11 +92,11 @@ std::string GraphWriter::unique_name(std::string_view wish) {
 void GraphWriter::declare(const std::string& name, const ValueType& type, bool requires_grad) {
   if (type.kind == Kind::kTensor) tensors_.push_back({name, tensor_json(type, requires_grad)});
   if (type.kind == Kind::kNumber) numbers_.push_back({name, size_json(type.shape[0])});
-  if (type.kind == Kind::kTruth) truths_.push_back({name, table_of("as_bool", type.shape[0].example != 0)});
+  if (type.kind == Kind::kBool) booleans_.push_back({name, table_of("as_bool", type.shape[0].example != 0)});
 }
 
-std::string GraphWriter::add_input(std::string_view wish, const ValueType& type, bool requires_grad) {
-  std::string name = unique_name(wish);
+std::string GraphWriter::add_input(std::string_view preferred, const ValueType& type, bool requires_grad) {
+  std::string name = unique_name(preferred);
   declare(name, type, requires_grad);
   inputs_.push_back(table_of("as_tensor", named_tensor(name)));
   return name;
@@ -145,7 +145,7 @@ Result<Tree> GraphWriter::argument(const Argument& given) const {
                  [](bool flag) -> Written { return table_of("as_bool", flag); },
                  [](int64_t number) -> Written { return table_of("as_int", number); },
                  [](double number) -> Written { return table_of("as_float", number); },
-                 [](const std::string& letters) -> Written { return table_of("as_string", letters); },
+                 [](const std::string& content) -> Written { return table_of("as_string", content); },
                  [](DType dtype) -> Written { return table_of("as_scalar_type", exported::code_of(dtype)); },
                  [&](ValueRef value) -> Written { return reference(value); },
                  [&](const Argument::List& items) -> Written { return list_argument(items); }},
@@ -201,7 +201,7 @@ Tree GraphWriter::finish() && {
   graph["nodes"] = std::move(nodes_);
   graph["tensor_values"] = std::move(tensors_);
   graph["sym_int_values"] = std::move(numbers_);
-  graph["sym_bool_values"] = std::move(truths_);
+  graph["sym_bool_values"] = std::move(booleans_);
   graph["is_single_tensor_return"] = false;
   graph["custom_obj_values"] = Tree::Table();
   return graph;

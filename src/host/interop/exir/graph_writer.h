@@ -14,8 +14,8 @@ class GraphWriter {
  public:
   explicit GraphWriter(std::vector<ValueType> types) : types_(std::move(types)), names_(types_.size()) {}
 
-  /// Gives the input's name in the graph: an identifier like `wish` that no other value has.
-  std::string add_input(std::string_view wish, const ValueType& type, bool requires_grad);
+  /// Gives the input's name in the graph: an identifier like `preferred` that no other value has.
+  std::string add_input(std::string_view preferred, const ValueType& type, bool requires_grad);
   /// From here on, the program's value is the input of this name.
   void bind(ValueRef value, const std::string& name) { names_[value.index] = name; }
   Status add_node(const Operation& operation);
@@ -25,7 +25,7 @@ class GraphWriter {
   Tree finish() &&;
 
  private:
-  std::string unique_name(std::string_view wish);
+  std::string unique_name(std::string_view preferred);
   void declare(const std::string& name, const ValueType& type, bool requires_grad = false);
   Tree reference(ValueRef value) const;
   Result<Tree> list_argument(const Argument::List& items) const;
@@ -40,7 +40,7 @@ class GraphWriter {
   Tree::List nodes_;
   Tree::Table tensors_;
   Tree::Table numbers_;
-  Tree::Table truths_;
+  Tree::Table booleans_;
 };
 
 /// {"name": NAME}, as the signature refers to a tensor.

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include <array>
 #include "base/base64.h"
-#include "host/interop/exir/opsets.h"
 #include "host/interop/exported/summary.h"
 #include "host/interop/exported/targets.h"
 #include "host/interop/torch/torch_save.h"
@@ -11,8 +11,71 @@
 namespace redpoll::exir {
 namespace {
 
+// The versions at which PyTorch changed what a call means. Versions 8 and 9 made `steps` of linspace and
+// logspace required, and 10 gave gelu an optional argument; a graph that has what they need stays right.
+struct Change {
+  std::string_view name;
+  int64_t version;
+  std::string_view settled_by;  // a call with this argument means the same in both
+  std::string_view difference;
+};
+
+constexpr auto kChanges = std::to_array<Change>({
+    {"aten.div.", 4, "rounding_mode", "divided integers without a remainder"},
+    {"aten.div_.", 4, "rounding_mode", "divided integers without a remainder"},
+    {"aten.full.", 5, "dtype", "made floats of any value"},
+    {"aten.linspace.", 8, "steps", "had a default number of steps"},
+    {"aten.logspace.", 9, "steps", "had a default number of steps"},
+});
+
+Status check_unchanged(const Tree& node, int64_t from, int64_t to) {
+  const std::string_view target = RP_TRY(node.string("target"));
+  const std::string op = exported::operator_of(target);
+  for (const Change& change : kChanges) {
+    if (!op.starts_with(change.name) || change.version <= from || change.version > to) continue;
+    const auto settles = [&](const Tree& input) {
+      return input.optional_string("name") == change.settled_by;
+    };
+    if (std::ranges::any_of(RP_TRY(node.list("inputs")), settles)) continue;
+    return unsupported("before version ", change.version, ", ", quote(target), " ", change.difference);
+  }
+  return {};
+}
+
+Status check_upgrade(const Tree& program, std::string_view domain, int64_t from, int64_t to) {
+  if (from > to) return unsupported("an opset cannot be downgraded");
+  if (domain != "aten" || to > kAtenOpset)
+    return unsupported("Redpoll can upgrade only 'aten', up to version ", kAtenOpset);
+  const Tree& graph = *RP_TRY(RP_TRY(program.member("graph_module"))->member("graph"));
+  for (const Tree* node : RP_TRY(exported::all_nodes(graph))) RP_TRY(check_unchanged(*node, from, to));
+  return {};
+}
+
+Result<OpsetVersions> opsets_of(const Tree& program) {
+  OpsetVersions versions;
+  for (const Tree::Entry& opset : RP_TRY(program.table("opset_version")))
+    versions[opset.first] = RP_TRY(opset.second.integer().within("opset ", quote(opset.first)));
+  return versions;
+}
+
+// Brings each namespace that both name to its expected version, and says whether that changed the program.
+// Only "aten" can be upgraded, and none downgraded.
+Result<bool> upgrade_opsets(Tree& program, const OpsetVersions& expected) {
+  bool is_changed = false;
+  for (const auto& [domain, version] : RP_TRY(opsets_of(program))) {
+    const auto wanted = expected.find(domain);
+    if (wanted == expected.end() || wanted->second == version) continue;
+    RP_TRY(check_upgrade(program, domain, version, wanted->second)
+               .within("opset ", quote(domain), " has version ", version, ", but ", wanted->second,
+                       " is expected"));
+    program["opset_version"][domain] = wanted->second;
+    is_changed = true;
+  }
+  return is_changed;
+}
+
 constexpr int kMaxDelegateDepth = 8;
-constexpr size_t kMostOperatorWarnings = 20;
+constexpr size_t kMaxOperatorWarnings = 20;
 
 Status check_version(const Tree& program) {
   const Tree& version = *RP_TRY(program.member("schema_version"));
@@ -28,7 +91,7 @@ Error custom_object_refusal(const Tree& object) {
                      " is not supported, since only its own code can rebuild it");
 }
 
-// Before the constants are read, whose pickle would be refused with less to say.
+// This runs before the constants are read, since their pickle would be refused with a vaguer message.
 Status check_no_custom_object(const Tree& module, const std::vector<const Tree*>& nodes) {
   for (const Tree& spec : RP_TRY(RP_TRY(module.member("signature"))->list("input_specs"))) {
     if (const Tree* entry = spec.find_non_null("custom_obj"))
@@ -47,9 +110,10 @@ Result<Bytes> decoded(const Tree& owner, std::string_view key) {
   return from_base64(RP_TRY(owner.string(key))).within(quote(key));
 }
 
-class Opener {
+// Checks an archive and then the original module of each delegate. They share one allowance.
+class ArchiveOpener {
  public:
-  explicit Opener(const Allowance& allowance) : whole_(allowance), allowance_(allowance) {}
+  explicit ArchiveOpener(const Allowance& allowance) : whole_(allowance), allowance_(allowance) {}
 
   Result<Archive> open(Parts parts, Tree program, int depth) {
     Archive archive{.parts = std::move(parts), .allowance = whole_};
@@ -71,7 +135,7 @@ class Opener {
   std::vector<std::string> warnings() const {
     std::vector<std::string> all;
     for (const std::string& target : unknown_) {
-      if (all.size() == kMostOperatorWarnings) {
+      if (all.size() == kMaxOperatorWarnings) {
         all.push_back(text("so are ", unknown_.size() - all.size(), " more operators"));
         break;
       }
@@ -94,9 +158,9 @@ class Opener {
   }
 
   Status read_lowered_module(const Tree& input, Delegate& delegate, int depth) {
-    const std::string_view letters = RP_TRY(RP_TRY(input.member("arg"))->string("as_string"));
-    RP_TRY(allowance_.spend(letters.size()));
-    Tree lowered = RP_TRY(parse_python_json(letters));
+    const std::string_view json = RP_TRY(RP_TRY(input.member("arg"))->string("as_string"));
+    RP_TRY(allowance_.spend(json.size()));
+    Tree lowered = RP_TRY(parse_python_json(json));
     delegate.backend_id = RP_TRY(lowered.string("backend_id"));
     delegate.processed_bytes = RP_TRY(decoded(lowered, "processed_bytes"));
     for (const Tree& spec : RP_TRY(lowered.list("compile_specs"))) {
@@ -136,7 +200,7 @@ Result<Archive> open_parts(Parts parts, const OpsetVersions& expected, const All
   if (RP_TRY(upgrade_opsets(program, expected))) parts.exported_program = json_bytes(program);
   const OpsetVersions opsets = RP_TRY(opsets_of(program));
 
-  Opener opener(allowance);
+  ArchiveOpener opener(allowance);
   Archive archive = RP_TRY(opener.open(std::move(parts), std::move(program), 0));
   archive.warnings = opener.warnings();
   if (const auto aten = opsets.find("aten"); aten != opsets.end() && aten->second > kAtenOpset) {
@@ -156,13 +220,16 @@ Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets) {
   const OpsetVersions own = opsets_of(*archive.program).value();
   if (std::ranges::includes(own, opsets)) return archive.parts.exported_program;
   Tree program = *archive.program;
-  for (const auto& [space, version] : opsets) program["opset_version"][space] = version;
+  for (const auto& [domain, version] : opsets) program["opset_version"][domain] = version;
   return json_bytes(program);
 }
 
 Parts serialize(const Archive& archive, const OpsetVersions& opsets) {
   const Parts& own = archive.parts;
-  return {program_with_opsets(archive, opsets), own.state_dict, own.constants, own.example_inputs};
+  return {.exported_program = program_with_opsets(archive, opsets),
+          .state_dict = own.state_dict,
+          .constants = own.constants,
+          .example_inputs = own.example_inputs};
 }
 
 }  // namespace redpoll::exir

@@ -1,4 +1,4 @@
-// What the files of this folder share about an archive's parts.
+// An archive's parts: what this folder's files share beyond exir.h.
 #pragma once
 
 #include "base/json.h"
@@ -17,9 +17,12 @@ Bytes program_with_opsets(const Archive& archive, const OpsetVersions& opsets);
 /// A state dict or the constants; an empty part holds none.
 Result<TensorSet> tensors_in(ByteView part, Allowance& allowance);
 
+/// The content of `kModelFile`, without the weights. `program` is the graph that was written from the model.
+std::string describe_model(const Model& model, const Tree& program);
+
 inline Bytes json_bytes(const Tree& json) {
-  const std::string letters = to_python_json(json);
-  return {bytes_of(letters).begin(), bytes_of(letters).end()};
+  const std::string written = to_python_json(json);
+  return {bytes_of(written).begin(), bytes_of(written).end()};
 }
 
 }  // namespace redpoll::exir

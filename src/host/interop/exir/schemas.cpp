@@ -10,13 +10,13 @@
 namespace redpoll::exir {
 namespace {
 
-struct Tail {
+struct OmittedParameters {
   std::string_view op;
   std::string_view parameters;
 };
 
 // The positional parameters of ATen's schemas that our table leaves out, since they change no result.
-constexpr auto kTails = std::to_array<Tail>({
+constexpr auto kOmittedParameters = std::to_array<OmittedParameters>({
     {"aten._cdist_forward.default", "compute_mode"},
     {"aten._log_softmax.default", "half_to_float"},
     {"aten._safe_softmax.default", "dtype"},
@@ -66,8 +66,9 @@ std::vector<std::string_view> parameters_of(const Operation& operation) {
   if (table.find(op) == nullptr) op = exported::functional_form(op).op;
   std::vector<std::string_view> names;
   if (const lower::Operator* entry = table.find(op)) append_names(names, entry->parameters);
-  if (const auto* tail = std::ranges::find(kTails, op, &Tail::op); tail != kTails.end())
-    append_names(names, tail->parameters);
+  if (const auto* omitted = std::ranges::find(kOmittedParameters, op, &OmittedParameters::op);
+      omitted != kOmittedParameters.end())
+    append_names(names, omitted->parameters);
   if (lower::is_in_place(operation) && !names.empty()) names[0] = "self";
   return names;
 }

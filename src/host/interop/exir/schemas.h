@@ -1,4 +1,4 @@
-// What an archive says of an operator's call and a program does not: ATen's name for each argument.
+// An operation as a call of an ATen operator. An archive names each argument, which a Program does not.
 #pragma once
 
 #include <string>

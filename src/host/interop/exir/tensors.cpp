@@ -53,9 +53,9 @@ Result<Archive> with_state_dict(const Archive& archive, const NamedTensors& tens
   const NameMatch match = RP_TRY(match_state_names(names, tensors));
   for (size_t i = 0; i < tensors.size(); ++i) {
     const auto& [name, tensor] = tensors[i];
-    const std::optional<size_t> place = match.places[i];
-    if (!place) return not_in_state_dict(archive, name);
-    Tensor& own = set.tensors[set.entries[*place].index];
+    const std::optional<size_t> entry = match.places[i];
+    if (!entry) return not_in_state_dict(archive, name);
+    Tensor& own = set.tensors[set.entries[*entry].index];
     if (tensor.shape() != own.shape() || (is_floating(tensor.dtype()) && !is_floating(own.dtype()))) {
       return invalid(quote(name), " is ", tensor.dtype(), tensor.shape(), ", but the archive holds ",
                      own.dtype(), own.shape());

@@ -16,7 +16,7 @@ using Kind = ValueType::Kind;
 // Some sizes must be multiples of a stride or a patch, so a probe tries several distances.
 constexpr std::array<int64_t, 6> kSteps = {1, -1, 2, 8, 32, -32};
 
-// The values of a program, at one value of each symbol.
+// The types of a program's values, found by lowering it at one value of each symbol.
 struct Probe {
   Shape symbols;
   std::vector<ValueType> values;
@@ -36,7 +36,7 @@ ValueType type_of(const lower::Datum& datum) {
   };
   return std::visit(
       Overloaded{of_tensor, of_real, [](std::monostate) { return ValueType(); },
-                 [](bool flag) { return ValueType{.kind = Kind::kTruth, .shape = {{flag ? 1 : 0}}}; },
+                 [](bool flag) { return ValueType{.kind = Kind::kBool, .shape = {{flag ? 1 : 0}}}; },
                  [](int64_t number) { return ValueType{.kind = Kind::kNumber, .shape = {{number}}}; }},
       datum);
 }
@@ -79,7 +79,7 @@ Result<Probe> probe(Program program, const Model& model, const Shape& symbols) {
       for (const ValueRef result : operation.results) {
         ValueType& type = found.values[result.index] = type_of(slots.read(result));
         if (type.kind == Kind::kTensor && gives_number(operation))
-          type = {.kind = type.dtype == DType::kBool ? Kind::kTruth : Kind::kNumber, .shape = {{1}}};
+          type = {.kind = type.dtype == DType::kBool ? Kind::kBool : Kind::kNumber, .shape = {{1}}};
       }
     }
   } catch (const graph::Refusal& refusal) {
@@ -100,9 +100,9 @@ std::string sum_formula(const Shape& slopes, int64_t constant) {
   return text(join(terms, " + "), constant > 0 ? " + " : " - ", std::abs(constant));
 }
 
-class Inference {
+class TypeInference {
  public:
-  Inference(const Program& program, const Model& model) : program_(program), model_(model) {}
+  TypeInference(const Program& program, const Model& model) : program_(program), model_(model) {}
 
   Result<ValueTypes> run() && {
     const std::vector<size_t> free = free_symbols();
@@ -119,16 +119,19 @@ class Inference {
     ValueTypes types{base_.values};
     for (size_t value = 0; value < types.values.size(); ++value) {
       std::vector<Extent>& shape = types.values[value].shape;
-      for (size_t axis = 0; axis < shape.size() && types.values[value].kind != Kind::kTruth; ++axis)
+      for (size_t axis = 0; axis < shape.size() && types.values[value].kind != Kind::kBool; ++axis)
         shape[axis].formula = formula_of(value, axis);
     }
     for (const ProgramInput& input : program_.inputs)
       types.values[input.value.index] = declared_type(input.spec);
     for (const size_t i : free)
-      types.symbols.push_back(
-          {symbol_name(i), program_.symbols[i].min, program_.symbols[i].max, examples[i]});
+      types.symbols.push_back({.name = symbol_name(i),
+                               .min = program_.symbols[i].min,
+                               .max = program_.symbols[i].max,
+                               .example = examples[i]});
     for (const auto& [seen, index] : own_symbols_)
-      types.symbols.push_back({symbol_name(index), 0, kMaxElements, seen[0]});
+      types.symbols.push_back(
+          {.name = symbol_name(index), .min = 0, .max = kMaxElements, .example = seen[0]});
     return types;
   }
 
@@ -184,7 +187,7 @@ class Inference {
 
   // `seen` is the size at the base, and then in each probe.
   std::optional<std::string> as_sum(const Shape& seen) const {
-    constexpr int64_t kSteepest = int64_t{1} << 24;  // so that nothing here overflows
+    constexpr int64_t kMaxSlope = int64_t{1} << 24;  // so that nothing here overflows
     if (std::ranges::any_of(seen, [](int64_t size) { return size < -kMaxElements || size > kMaxElements; }) ||
         base_.symbols.size() > kMaxRank) {
       return std::nullopt;
@@ -195,7 +198,7 @@ class Inference {
       for (size_t i = 0; i < slopes.size(); ++i) {
         const int64_t step = probes_[p].symbols[i] - base_.symbols[i];
         if (step == 0) continue;
-        slopes[i] = slopes[i].value_or(std::clamp(rest / step, -kSteepest, kSteepest));
+        slopes[i] = slopes[i].value_or(std::clamp(rest / step, -kMaxSlope, kMaxSlope));
         rest -= slopes[i].value_or(0) * step;
       }
       if (rest != 0) return std::nullopt;
@@ -217,7 +220,7 @@ class Inference {
 }  // namespace
 
 Result<ValueTypes> infer_types(const Program& program, const Model& model) {
-  return Inference(program, model).run();
+  return TypeInference(program, model).run();
 }
 
 }  // namespace redpoll::exir

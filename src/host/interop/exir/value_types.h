@@ -1,3 +1,4 @@
+// Type inference for writing an archive.
 // An archive states the type of every value, and a program only those of its inputs and outputs. The rest
 // are found by lowering the program at a few sizes.
 #pragma once
@@ -16,7 +17,7 @@ struct Extent {
 };
 
 struct ValueType {
-  enum class Kind : uint8_t { kTensor, kNumber, kTruth };
+  enum class Kind : uint8_t { kTensor, kNumber, kBool };
 
   Kind kind = Kind::kTensor;
   DType dtype = DType::kFloat32;

@@ -30,11 +30,12 @@ Parsed multiply(const Parsed& a, const Parsed& b) {
                   a->scale != 0 ? a->symbol : b->symbol});
 }
 
-Parsed negate(const Parsed& value) { return multiply(value, Affine{-1}); }
+Parsed negate(const Parsed& value) { return multiply(value, Affine{.constant = -1}); }
 
+// By recursive descent.
 class Parser {
  public:
-  explicit Parser(std::string_view letters) : rest_(letters) {}
+  explicit Parser(std::string_view expression) : rest_(expression) {}
 
   Parsed whole() {
     const Parsed value = sum(0);
@@ -42,14 +43,14 @@ class Parser {
   }
 
  private:
-  bool accept(char mark) {
+  bool accept(char token) {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    if (!rest_.starts_with(mark)) return false;
+    if (!rest_.starts_with(token)) return false;
     rest_.remove_prefix(1);
     return true;
   }
 
-  std::string_view word() {
+  std::string_view identifier() {
     size_t length = 0;
     while (length < rest_.size() &&
            (std::isalnum(static_cast<unsigned char>(rest_[length])) != 0 || rest_[length] == '_')) {
@@ -82,10 +83,10 @@ class Parser {
     if (depth > kMaxDepth) return std::nullopt;
     if (accept('-')) return negate(atom(depth + 1));
     if (accept('(')) return closed(sum(depth + 1));
-    const std::string_view name = word();
+    const std::string_view name = identifier();
     if (name.empty()) return std::nullopt;
     if (accept('(')) return closed(call(name, depth + 1));
-    if (std::isdigit(static_cast<unsigned char>(name[0])) == 0) return Affine{0, 1, name};
+    if (std::isdigit(static_cast<unsigned char>(name[0])) == 0) return Affine{.scale = 1, .symbol = name};
     int64_t number = 0;
     const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
     return error == std::errc() && end == name.data() + name.size() ? bounded({number}) : std::nullopt;
@@ -94,10 +95,10 @@ class Parser {
   Parsed call(std::string_view function, int depth) {
     if (function == "Integer") return sum(depth);
     if (function == "Symbol" && accept('\'')) {
-      const std::string_view name = word();
+      const std::string_view name = identifier();
       if (!accept('\'')) return std::nullopt;
       rest_.remove_prefix(std::min(rest_.find(')'), rest_.size()));  // what SymPy assumes of it
-      return Affine{0, 1, name};
+      return Affine{.scale = 1, .symbol = name};
     }
     if (function != "Add" && function != "Mul") return std::nullopt;
     Parsed value = sum(depth);

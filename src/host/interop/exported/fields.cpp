@@ -5,17 +5,17 @@ namespace {
 
 constexpr int64_t kOldestMajor = 5;  // PyTorch 2.4
 constexpr int64_t kNewestMajor = 8;
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
-std::string_view after_last(std::string_view letters, std::string_view marks) {
-  return letters.substr(letters.find_last_of(marks) + 1);
+std::string_view after_last(std::string_view rest, std::string_view separators) {
+  return rest.substr(rest.find_last_of(separators) + 1);
 }
 
-// Removes and returns what stands before `mark`, and the mark.
-std::string_view take_until(std::string_view& letters, std::string_view mark) {
-  const size_t at = letters.find(mark);
-  const std::string_view taken = letters.substr(0, at);
-  letters.remove_prefix(at == kNowhere ? letters.size() : at + mark.size());
+// Removes and returns what stands before the separator; the separator is removed too.
+std::string_view take_until(std::string_view& rest, std::string_view separator) {
+  const size_t at = rest.find(separator);
+  const std::string_view taken = rest.substr(0, at);
+  rest.remove_prefix(at == kNotFound ? rest.size() : at + separator.size());
   return taken;
 }
 
@@ -28,7 +28,7 @@ std::string innermost_module(std::string_view stack) {
 }
 
 bool is_inside_pytorch(std::string_view path) {
-  return path.find("-packages/torch/") != kNowhere || path.find("-packages\\torch\\") != kNowhere;
+  return path.find("-packages/torch/") != kNotFound || path.find("-packages\\torch\\") != kNotFound;
 }
 
 // The innermost frame of a Python traceback that is not PyTorch's own, or failing that the innermost.
@@ -40,10 +40,10 @@ std::string users_line(std::string_view trace) {
     const std::string_view path = take_until(frame, "\", line ");
     if (is_users && is_inside_pytorch(path)) continue;
     is_users = !is_inside_pytorch(path);
-    std::string_view place = take_until(frame, "\n");
+    std::string_view location = take_until(frame, "\n");
     std::string_view code = take_until(frame, "\n");
     code.remove_prefix(std::min(code.find_first_not_of(' '), code.size()));
-    best = text(after_last(path, "/\\"), ":", take_until(place, ","), code.empty() ? "" : ": ", code);
+    best = text(after_last(path, "/\\"), ":", take_until(location, ","), code.empty() ? "" : ": ", code);
   }
   return best;
 }
@@ -96,9 +96,9 @@ Result<DType> dtype_of_tensor(const Tree& meta) {
 Origin origin_of(const Tree& node) {
   const Tree* metadata = node.find_non_null("metadata");
   if (metadata == nullptr) return {};
-  return {innermost_module(metadata->optional_string("nn_module_stack")),
-          users_line(metadata->optional_string("stack_trace")),
-          after_last(metadata->optional_string("torch_fn"), ".")};
+  return {.module = innermost_module(metadata->optional_string("nn_module_stack")),
+          .source = users_line(metadata->optional_string("stack_trace")),
+          .function = after_last(metadata->optional_string("torch_fn"), ".")};
 }
 
 }  // namespace redpoll::exported

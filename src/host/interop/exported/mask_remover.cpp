@@ -12,7 +12,7 @@ namespace {
 constexpr auto kMaskPreserving = std::to_array<std::string_view>(
     {"add", "mul", "div", "to", "_to_copy", "view", "reshape", "unsqueeze", "expand", "alias", "detach"});
 
-// What is known of a value.
+// What is known of a value, as the pass follows random numbers to the masks that are made of them.
 struct Trace {
   enum class Kind : uint8_t {
     kOther,

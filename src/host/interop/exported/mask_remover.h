@@ -1,3 +1,4 @@
+// Deriving evaluation mode from a graph that was exported in training mode.
 // Stochastic depth, and dropout that is decomposed or written by hand, have no flag to switch off: they
 // multiply by a random mask of zeros and ones.
 #pragma once

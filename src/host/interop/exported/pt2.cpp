@@ -27,7 +27,7 @@ Result<StoredTensor> read_payload(const Tree::Entry& payload, std::string_view f
   }
   const Tree& meta = *RP_TRY(payload.second.member("tensor_meta"));
   const std::string_view path = RP_TRY(payload.second.string("path_name"));
-  StoredTensor tensor{payload.first, text(folder, path)};
+  StoredTensor tensor{.name = payload.first, .storage = text(folder, path)};
   tensor.dtype = RP_TRY(exported::dtype_of_tensor(meta));
   tensor.offset = RP_TRY(RP_TRY(meta.member("storage_offset"))->integer("as_int"));
   tensor.shape = RP_TRY(stored_sizes(meta, "sizes"));
@@ -36,9 +36,9 @@ Result<StoredTensor> read_payload(const Tree::Entry& payload, std::string_view f
   return tensor;
 }
 
-class Archive {
+class Pt2Reader {
  public:
-  Archive(const ZipReader& zip, Allowance& allowance) : zip_(zip), allowance_(allowance) {}
+  Pt2Reader(const ZipReader& zip, Allowance& allowance) : zip_(zip), allowance_(allowance) {}
 
   // Up to PyTorch 2.7.
   Result<Model> read_flat() const {
@@ -51,7 +51,7 @@ class Archive {
     RP_TRY(check_markers());
     const std::vector<std::string> names = program_names();
     if (names.empty()) {
-      return invalid("the archive has no program such as 'models/model.second'; one compiled by AOTInductor ",
+      return invalid("the archive has no program such as 'models/model.json'; one compiled by AOTInductor ",
                      "cannot be trained, so save the exported program with torch.export.save");
     }
     const std::string& name = names.front();
@@ -145,8 +145,8 @@ class Archive {
 
 Result<Model> read_any_layout(const ZipReader& zip, Allowance& allowance) {
   const auto has_any = [&](std::string_view a, std::string_view b) { return zip.has(a) || zip.has(b); };
-  if (has_any(kFlatProgram, "serialized_state_dict.pt")) return Archive(zip, allowance).read_flat();
-  if (has_any("archive_format", "archive_version")) return Archive(zip, allowance).read_package();
+  if (has_any(kFlatProgram, "serialized_state_dict.pt")) return Pt2Reader(zip, allowance).read_flat();
+  if (has_any("archive_format", "archive_version")) return Pt2Reader(zip, allowance).read_package();
   if (zip.has("constants.pkl")) {
     return unsupported("this is a TorchScript file; export the module with torch.export.export and save it ",
                        "with torch.export.save");
@@ -167,7 +167,7 @@ Result<Model> read_pt2(ByteView file) {
 Result<Pt2Contents> read_pt2_contents(ByteView file) {
   Allowance allowance = allowance_for_archive(file);
   const ZipReader zip = RP_TRY(ZipReader::open(file, allowance));
-  return Archive(zip, allowance).read_contents();
+  return Pt2Reader(zip, allowance).read_contents();
 }
 
 }  // namespace redpoll

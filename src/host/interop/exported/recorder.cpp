@@ -28,7 +28,8 @@ ValueRef Recorder::new_number() {
 
 ValueRef Recorder::new_tensor(bool is_parameter) {
   const ValueRef value = new_number();
-  facts(value) = {value, true, is_parameter, is_parameter};
+  facts(value) = {
+      .owner = value, .is_tensor = true, .is_parameter = is_parameter, .has_gradient = is_parameter};
   return value;
 }
 

@@ -20,9 +20,10 @@ Result<std::vector<Declared>> declared_by(std::span<const Tree> arguments) {
   for (const Tree& argument : arguments) {
     const auto& [kind, content] = *RP_TRY(argument.choice());
     if (kind == "as_tensor") {
-      declared.push_back({RP_TRY(content.string("name")), true});
+      declared.push_back({.name = RP_TRY(content.string("name")), .is_tensor = true});
     } else if (kind == "as_tensors") {
-      for (const Tree& item : RP_TRY(content.list())) declared.push_back({RP_TRY(item.string("name")), true});
+      for (const Tree& item : RP_TRY(content.list()))
+        declared.push_back({.name = RP_TRY(item.string("name")), .is_tensor = true});
     } else {
       declared.push_back({content.optional_string("as_name")});
     }

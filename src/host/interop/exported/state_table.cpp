@@ -6,7 +6,7 @@
 namespace redpoll::exported {
 namespace {
 
-constexpr size_t kLongestDelegateName = 200;
+constexpr size_t kMaxDelegateNameBytes = 200;
 
 // `to_edge` turns each number that an operator takes into a persistent buffer, which is no state of the
 // model.
@@ -34,8 +34,8 @@ const Tensor& StateTable::value_of(const Source& source) const {
 
 Result<StateTable::Renaming> StateTable::add_delegate(std::string_view delegate, TensorSet weights,
                                                       TensorSet constants) {
-  if (delegate.size() > kLongestDelegateName)
-    return invalid("its name is longer than ", kLongestDelegateName);
+  if (delegate.size() > kMaxDelegateNameBytes)
+    return invalid("its name is longer than ", kMaxDelegateNameBytes);
   Renaming renaming;
   std::map<std::pair<const Tensor*, const Tensor*>, bool> differ;  // tied names would repeat a comparison
   for (TensorSet* given : {&weights, &constants}) {
@@ -76,7 +76,8 @@ Result<size_t> StateTable::claim(std::string_view name, StateKind kind) {
   Tensor value = earlier.empty() ? std::move(*source.tensor) : Tensor(state_[earlier.begin()->second].value);
   const bool trainable = kind == StateKind::kParameter && source.requires_grad && is_floating(value.dtype());
   earlier.emplace(kind, state_.size());
-  state_.push_back({std::string(name), kind, trainable, {}, std::move(value)});
+  state_.push_back(
+      {.name = std::string(name), .kind = kind, .trainable = trainable, .value = std::move(value)});
   return state_.size() - 1;
 }
 
@@ -88,13 +89,13 @@ Result<std::vector<StateTensor>> StateTable::finish(std::span<const Tree> module
     RP_TRY(claim(entry.name, is_parameter ? StateKind::kParameter : StateKind::kBuffer));
   }
   // The signature lists all parameters before any buffer, but a state dict goes module by module.
-  std::map<std::string_view, size_t> places;
-  for (const Tree& module : modules) places.emplace(module.optional_string("fqn"), places.size());
+  std::map<std::string_view, size_t> positions;
+  for (const Tree& module : modules) positions.emplace(module.optional_string("fqn"), positions.size());
   std::ranges::stable_sort(state_, {}, [&](const StateTensor& state) {
     const size_t dot = state.name.rfind('.');
-    const auto place =
-        places.find(std::string_view(state.name).substr(0, dot == std::string::npos ? 0 : dot));
-    return std::pair(place != places.end() ? place->second : places.size(),
+    const auto found =
+        positions.find(std::string_view(state.name).substr(0, dot == std::string::npos ? 0 : dot));
+    return std::pair(found != positions.end() ? found->second : positions.size(),
                      state.kind != StateKind::kParameter);
   });
   return std::move(state_);

@@ -8,7 +8,7 @@
 namespace redpoll::exported {
 namespace {
 
-constexpr size_t kLongestType = 200;  // it is repeated at each use
+constexpr size_t kMaxTypeTextBytes = 200;  // it is repeated at each use
 
 Status collect_nodes(const Tree& graph, std::vector<const Tree*>& nodes) {
   for (const Tree& node : RP_TRY(graph.list("nodes"))) {
@@ -38,7 +38,7 @@ class Types {
 
   std::string describe(std::string_view name) const {
     const auto found = entries_.find(name);
-    return found != entries_.end() ? text(name, ": ", found->second.words) : std::string(name);
+    return found != entries_.end() ? text(name, ": ", found->second.description) : std::string(name);
   }
 
   int64_t bytes_of(std::string_view name) const {
@@ -48,7 +48,7 @@ class Types {
 
  private:
   struct Entry {
-    std::string words;
+    std::string description;
     int64_t bytes = 0;  // 0 unless all is known
   };
 
@@ -65,7 +65,7 @@ class Types {
     const Result<DType> dtype = dtype_from_code(code);
     const Result<int64_t> count = checked_element_count(shape);
     Entry entry{text(dtype_text(code), "[", join(sizes), "]")};
-    if (entry.words.size() > kLongestType) entry.words = text(dtype_text(code), "[...]");
+    if (entry.description.size() > kMaxTypeTextBytes) entry.description = text(dtype_text(code), "[...]");
     if (dtype.ok() && count.ok()) entry.bytes = *count * static_cast<int64_t>(size_of(*dtype));
     return entry;
   }
@@ -79,14 +79,14 @@ std::string argument_text(const Tree& json, std::string_view kind = {}) {
   if (kind == "as_name") return text("%", json.string().ok() ? *json.string() : "");
   if (kind == "as_scalar_type" && json.integer().ok()) return dtype_text(*json.integer());
   if (const std::string_view name = json.optional_string("name"); !name.empty()) return text("%", name);
-  if (const Result<std::string_view> letters = json.string(); letters.ok()) return quote(*letters);
+  if (const Result<std::string_view> string = json.string(); string.ok()) return quote(*string);
   if (const Result<const Tree::Entry*> choice = json.choice(); choice.ok())
     return argument_text((*choice)->second, (*choice)->first);
   const Result<std::span<const Tree>> items = json.list();
   if (!items.ok()) return to_python_json(json);
-  std::vector<std::string> words;
-  for (const Tree& item : *items) words.push_back(argument_text(item));
-  return text("[", join(words), "]");
+  std::vector<std::string> parts;
+  for (const Tree& item : *items) parts.push_back(argument_text(item));
+  return text("[", join(parts), "]");
 }
 
 Result<std::string> typed_names(std::span<const Tree> values, const Types& types) {
@@ -127,9 +127,10 @@ Status append_graph(std::string& out, const Tree& graph, const std::string& inde
 
 Status summarize_signature(const Tree& signature, const Types& types, Summary& summary) {
   const auto describe = [&](const Tree& entry) {
-    const std::string words =
+    const std::string description =
         argument_text(entry.find_non_null("arg") != nullptr ? *entry.find_non_null("arg") : entry);
-    return words.starts_with('%') ? types.describe(std::string_view(words).substr(1)) : words;
+    return description.starts_with('%') ? types.describe(std::string_view(description).substr(1))
+                                        : description;
   };
   for (const Tree& spec : RP_TRY(signature.list("input_specs"))) {
     const auto& [kind, entry] = *RP_TRY(spec.choice());

@@ -21,7 +21,7 @@ struct Summary {
   int64_t gradients = 0;
   std::map<std::string, int64_t> operators;  // calls of each target
   int64_t debug_handles = 0;
-  /// Of all `memory.alloc` nodes whose sizes are numbers. Their places in an arena are not stored.
+  /// Of all `memory.alloc` nodes whose sizes are numbers. Their offsets in an arena are not stored.
   int64_t allocated_bytes = 0;
 };
 

@@ -44,24 +44,24 @@ Result<Size> TensorSpecs::size_of(const Tree& size) {
   const std::optional<Affine> parsed = parse_affine(expression);
   if (parsed && parsed->scale == 0) return Size{parsed->constant};
   const bool is_affine = parsed && parsed->scale > 0;
-  const Affine form = is_affine ? *parsed : Affine{0, 1, expression};
+  const Affine form = is_affine ? *parsed : Affine{.scale = 1, .symbol = expression};
 
-  const auto [place, is_new] = symbol_index_.emplace(form.symbol, static_cast<int32_t>(symbols_.size()));
+  const auto [entry, is_new] = symbol_index_.emplace(form.symbol, static_cast<int32_t>(symbols_.size()));
   if (is_new) {
     const Tree* hint = symbolic->find_non_null("hint");  // absent where the size depends on the data
     const int64_t seen = hint != nullptr ? RP_TRY(bound_of(*hint, "as_int", 0)) : 0;
     symbols_.push_back(RP_TRY(make_symbol(form.symbol, (seen - form.constant) / form.scale)));
-    if (!is_affine) symbols_.back().name = text("size", place->second);
+    if (!is_affine) symbols_.back().name = text("size", entry->second);
   }
-  return Size{form.constant, place->second, form.scale};
+  return Size{.constant = form.constant, .symbol = entry->second, .scale = form.scale};
 }
 
 Result<Symbol> TensorSpecs::make_symbol(std::string_view name, int64_t example) const {
   Symbol symbol{std::string(name)};
   if (const auto range = ranges_.find(name); range != ranges_.end()) {
     // Export assumes that no symbol is 0 or 1, and often records that as a minimum of 2.
-    const int64_t least = RP_TRY(bound_of(*range->second, "min_val", 0));
-    symbol.min = least <= 2 ? 1 : least;
+    const int64_t min = RP_TRY(bound_of(*range->second, "min_val", 0));
+    symbol.min = min <= 2 ? 1 : min;
     symbol.max = std::max(symbol.min, RP_TRY(bound_of(*range->second, "max_val", kMaxElements)));
   }
   symbol.example = std::clamp(example, symbol.min, symbol.max);

@@ -51,6 +51,13 @@ class DataFiles {
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 
+// Those of FILE.ptd, or else of the file that ExecuTorch's exporter writes by default.
+ExternalTensors tensors_beside(const std::string& program_file) {
+  return [files = std::make_shared<DataFiles>(program_file)](std::string_view name) {
+    return files->find(name);
+  };
+}
+
 }  // namespace
 
 MethodPath split_method(const std::string& path) {
@@ -62,14 +69,8 @@ MethodPath split_method(const std::string& path) {
   return {path};
 }
 
-ExternalTensors tensors_beside(const std::string& program_file) {
-  return [files = std::make_shared<DataFiles>(program_file)](std::string_view name) {
-    return files->find(name);
-  };
-}
-
 Result<Model> load_pte(ByteView bytes, const MethodPath& path) {
-  const PteReadOptions options{path.method, tensors_beside(path.file)};
+  const PteReadOptions options{.method = path.method, .external = tensors_beside(path.file)};
   if (format_of(bytes) != "bpte") return read_pte_with(bytes, options);
   return read_pte_with(RP_TRY(read_bundle(bytes)).program, options);
 }
@@ -82,6 +83,11 @@ Result<std::optional<Bundle>> executorch_file_at(const std::string& path) {
   if (format_of(bytes) == "pte") return Bundle{std::move(bytes), {}};
   if (format_of(bytes) != "bpte") return std::nullopt;
   return RP_TRY(read_bundle(bytes).within(file));
+}
+
+Result<std::vector<CaseResult>> verify_bundle_file(const std::string& path, const Tolerance& tolerance) {
+  const Bundle bundle = RP_TRY(read_bundle(RP_TRY(read_file(path, kMaxFileBytes))).within(path));
+  return verify_bundle(bundle, tolerance, tensors_beside(path)).within(path);
 }
 
 }  // namespace redpoll

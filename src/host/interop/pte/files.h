@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "device/formats/bundle/bundle.h"
+#include "device/formats/bundle/verify_bundle.h"
 #include "device/formats/pte/pte.h"
 #include "engine/model/model.h"
 
@@ -23,13 +23,13 @@ struct MethodPath {
 /// Splits "FILE.pte:METHOD" or "FILE.bpte:METHOD", unless a file has that whole name.
 MethodPath split_method(const std::string& path);
 
-/// Those of FILE.ptd, or else of the file that ExecuTorch's exporter writes by default.
-ExternalTensors tensors_beside(const std::string& program_file);
-
 /// `bytes` are those of `path.file`, a program or a bundle.
 Result<Model> load_pte(ByteView bytes, const MethodPath& path);
 
 /// The file as a bundle, which for a plain .pte has no suites. Nothing if the path names anything else.
 Result<std::optional<Bundle>> executorch_file_at(const std::string& path);
+
+/// `verify_bundle` for a .bpte file. Errors name it.
+Result<std::vector<CaseResult>> verify_bundle_file(const std::string& path, const Tolerance& tolerance);
 
 }  // namespace redpoll

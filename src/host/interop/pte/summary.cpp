@@ -1,25 +1,27 @@
 #include "host/interop/pte/summary.h"
 
 #include "device/formats/pte/calls.h"
+#include "device/formats/pte/constant_methods.h"
 #include "device/formats/pte/training.h"
 
 namespace redpoll::pte {
 namespace {
 
-// Methods may share lists and text, so each use is paid for.
+// Methods and instructions may share lists and text, so each use is paid for.
 constexpr uint64_t kMaxSummaryGrowth = 64;
-constexpr size_t kMostMethods = 1000;  // since each is looked up by name
-constexpr int64_t kMostElementsShown = 16;
+constexpr size_t kMaxMethods = 1000;  // since each is looked up by name
 
-Result<std::string> describe_tensor(const stored::Tensor& tensor) {
-  if (length_of(tensor.sizes()) > kMaxRank)
-    return invalid("a tensor has more than ", kMaxRank, " dimensions");
-  const std::vector<int32_t> sizes = numbers_of(tensor.sizes());
-  const Result<DType> dtype = dtype_from_code(static_cast<int64_t>(tensor.scalar_type()));
-  const stored::ShapeDynamism dynamism = tensor.shape_dynamism();
-  return text(dtype.ok() ? text(*dtype) : EnumNameScalarType(tensor.scalar_type()),
-              Shape(sizes.begin(), sizes.end()), dynamism == stored::ShapeDynamism::Bounded ? " at most" : "",
-              dynamism == stored::ShapeDynamism::Unbounded ? " or any size" : "");
+// A copy that the allowance pays for.
+Result<std::string> keep(Allowance& allowance, std::string_view original) {
+  RP_TRY(allowance.spend(sizeof(std::string) + original.size()));
+  return std::string(original);
+}
+
+// Such as "aten::add.out".
+Result<std::string> kernel_name(const stored::ExecutionPlan& plan, int32_t index) {
+  const stored::Operator* kernel = RP_TRY(table_at(plan.operators(), index, "operator"));
+  const std::string_view overload = view_of(kernel->overload());
+  return text(view_of(kernel->name()), overload.empty() ? "" : ".", overload);
 }
 
 class Summarizer {
@@ -27,29 +29,15 @@ class Summarizer {
   explicit Summarizer(const Container& file)
       : file_(&file), allowance_(kMaxSummaryGrowth * file.program_size()) {}
 
-  Result<ConstantMethods> constants() {
-    ConstantMethods all;
-    for (const stored::ExecutionPlan* plan : tables_of(file_->program().execution_plan())) {
-      if (!is_constant_method(*plan) || describes_training(view_of(plan->name()))) continue;
-      std::string name = RP_TRY(keep(view_of(plan->name())));
-      std::vector<std::string> values;
-      for (const int32_t slot : numbers_of(plan->outputs())) {
-        values.push_back(RP_TRY(keep(RP_TRY(describe_constant(*plan, slot).within("method ", quote(name))))));
-      }
-      all[std::move(name)] = join(values);
-    }
-    return all;
-  }
-
   Result<MethodSummary> method(std::string_view name) {
     const Signature signature = RP_TRY(signature_of(*file_, name));
     const stored::ExecutionPlan& plan = *signature.plan;
-    MethodSummary summary{.name = RP_TRY(keep(name)), .trains = signature.trains};
+    MethodSummary summary{.name = RP_TRY(keep(allowance_, name)), .trains = signature.trains};
     for (const int32_t slot : numbers_of(plan.inputs()))
       summary.inputs.push_back(RP_TRY(describe(plan, slot)));
     for (const int32_t slot : signature.user_outputs) summary.outputs.push_back(RP_TRY(describe(plan, slot)));
     for (const TrainedParameter& parameter : signature.parameters) {
-      std::string key = RP_TRY(keep(parameter.name));
+      std::string key = RP_TRY(keep(allowance_, parameter.name));
       summary.parameters.try_emplace(std::move(key), RP_TRY(describe(plan, parameter.value)));
     }
     RP_TRY(allowance_.spend(length_of(plan.non_const_buffer_sizes()) * sizeof(int64_t)));
@@ -59,35 +47,14 @@ class Summarizer {
     RP_TRY(add_operators(plan, summary));
     for (const stored::BackendDelegate* delegate : tables_of(plan.delegates())) {
       const int64_t bytes = RP_TRY(size_of_blob(delegate->processed()));
-      summary.delegates.push_back({RP_TRY(keep(view_of(delegate->id()))), bytes});
+      summary.delegates.push_back({RP_TRY(keep(allowance_, view_of(delegate->id()))), bytes});
     }
     return summary;
   }
 
  private:
-  Result<std::string> keep(std::string_view words) {
-    RP_TRY(allowance_.spend(sizeof(std::string) + words.size()));
-    return std::string(words);
-  }
-
   Result<std::string> describe(const stored::ExecutionPlan& plan, int64_t slot) {
-    return keep(RP_TRY(describe_value(*RP_TRY(value_at(plan, slot)))));
-  }
-
-  // A small tensor comes with its elements.
-  Result<std::string> describe_constant(const stored::ExecutionPlan& plan, int32_t slot) {
-    std::string words = RP_TRY(describe(plan, slot));
-    const Result<TensorInfo> info = tensor_at(plan, slot);
-    if (!info.ok() || info->is_external || info->data_index == 0 ||
-        element_count(info->shape) > kMostElementsShown) {
-      return words;
-    }
-    const Tensor tensor = RP_TRY(load_tensor(*file_, *info));
-    const Tensor wide(tensor.view(), is_floating(tensor.dtype()) ? DType::kFloat64 : DType::kInt64);
-    for (int64_t i = 0; i < wide.size(); ++i) {
-      words += is_floating(wide.dtype()) ? text(" ", wide.as<double>()[i]) : text(" ", wide.as<int64_t>()[i]);
-    }
-    return words;
+    return keep(allowance_, RP_TRY(describe_value(*RP_TRY(value_at(plan, slot)))));
   }
 
   Status add_external(const stored::ExecutionPlan& plan, MethodSummary& summary) {
@@ -95,7 +62,7 @@ class Summarizer {
       const stored::Tensor* tensor = RP_TRY(value_at(plan, slot))->val_as_Tensor();
       const stored::ExtraTensorInfo* extra = tensor == nullptr ? nullptr : tensor->extra_tensor_info();
       if (extra == nullptr || extra->location() == stored::TensorLocation::InFile) continue;
-      std::string name = RP_TRY(keep(view_of(extra->fully_qualified_name())));
+      std::string name = RP_TRY(keep(allowance_, view_of(extra->fully_qualified_name())));
       summary.external.try_emplace(std::move(name), RP_TRY(describe(plan, slot)));
     }
     return {};
@@ -107,10 +74,7 @@ class Summarizer {
       if (const stored::KernelCall* call = instruction->instr_args_as_KernelCall()) ++calls[call->op_index()];
     }
     for (const auto& [index, count] : calls) {
-      const stored::Operator* kernel = RP_TRY(table_at(plan.operators(), index, "operator"));
-      const std::string_view overload = view_of(kernel->overload());
-      const std::string name =
-          RP_TRY(keep(text(view_of(kernel->name()), overload.empty() ? "" : ".", overload)));
+      const std::string name = RP_TRY(keep(allowance_, RP_TRY(kernel_name(plan, index))));
       summary.operators[name] += count;
     }
     return {};
@@ -130,35 +94,96 @@ class Summarizer {
   Allowance allowance_;
 };
 
+class MethodLister {
+ public:
+  MethodLister(const stored::ExecutionPlan& plan, Allowance& allowance)
+      : plan_(plan), allowance_(allowance) {}
+
+  Status add_lines(std::vector<std::string>& lines) {
+    const std::string inputs = RP_TRY(values(plan_.inputs()));
+    lines.push_back(RP_TRY(keep(allowance_, text("method ", view_of(plan_.name()), "(", inputs, ")"))));
+    int64_t index = 0;
+    for (const stored::Instruction* instruction : instructions_of(plan_)) {
+      const std::string line = RP_TRY(describe(*instruction));
+      lines.push_back(RP_TRY(keep(allowance_, text("  ", index++, ": ", line))));
+    }
+    lines.push_back("  return " + RP_TRY(values(plan_.outputs())));
+    return {};
+  }
+
+ private:
+  Result<std::string> describe(const stored::Instruction& instruction) {
+    if (const auto* call = instruction.instr_args_as_KernelCall()) {
+      const std::string kernel = RP_TRY(kernel_name(plan_, call->op_index()));
+      return text(kernel, "(", RP_TRY(values(call->args())), ")");
+    }
+    if (const auto* call = instruction.instr_args_as_DelegateCall()) {
+      const auto* delegate = RP_TRY(table_at(plan_.delegates(), call->delegate_index(), "delegate"));
+      const std::string arguments = RP_TRY(values(call->args()));
+      return text("delegate ", view_of(delegate->id()), "(", arguments, ")");
+    }
+    if (const auto* move = instruction.instr_args_as_MoveCall())
+      return text("%", move->move_to(), " = %", move->move_from());
+    if (const auto* jump = instruction.instr_args_as_JumpFalseCall())
+      return text("go to ", jump->destination_instruction(), " unless %", jump->cond_value_index());
+    if (const auto* release = instruction.instr_args_as_FreeCall())
+      return text("free %", release->value_index());
+    return invalid("damaged: an instruction is empty or of an unknown kind");
+  }
+
+  // Items are never opened as lists, so none can contain itself.
+  template <class Slot>
+  Result<std::string> values(const flatbuffers::Vector<Slot>* slots, bool are_items = false) {
+    std::vector<std::string> items;
+    for (const Slot slot : numbers_of(slots))
+      items.push_back(RP_TRY(keep(allowance_, RP_TRY(value(slot, are_items)))));
+    return join(items);
+  }
+
+  Result<std::string> value(int64_t slot, bool is_item) {
+    if (is_item && slot == -1) return std::string("None");
+    const stored::EValue* entry = RP_TRY(value_at(plan_, slot));
+    const auto list = [&](const auto* table) -> Result<std::string> {
+      return "[" + RP_TRY(values(table->items(), true)) + "]";
+    };
+    if (!is_item) {
+      if (const auto* table = entry->val_as_IntList()) return list(table);
+      if (const auto* table = entry->val_as_TensorList()) return list(table);
+      if (const auto* table = entry->val_as_OptionalTensorList()) return list(table);
+    }
+    const std::string description = RP_TRY(describe_value(*entry));
+    return entry->val_as_Tensor() != nullptr ? text("%", slot, ": ", description) : description;
+  }
+
+  const stored::ExecutionPlan& plan_;
+  Allowance& allowance_;
+};
+
 }  // namespace
-
-Result<std::string> describe_value(const stored::EValue& value) {
-  if (const auto* tensor = value.val_as_Tensor()) return describe_tensor(*tensor);
-  if (const auto* number = value.val_as_Int()) return text(number->int_val());
-  if (const auto* number = value.val_as_Double()) return text(number->double_val());
-  if (const auto* flag = value.val_as_Bool()) return flag->bool_val() ? "True" : "False";
-  if (const auto* words = value.val_as_String()) return text(view_of(words->string_val()));
-  return value.val_as_Null() != nullptr ? "None" : EnumNameKernelTypes(value.val_type());
-}
-
-bool is_constant_method(const stored::ExecutionPlan& plan) {
-  return length_of(plan.inputs()) == 0 && instructions_of(plan).empty();
-}
-
-Result<ConstantMethods> constant_methods(const Container& file) { return Summarizer(file).constants(); }
 
 Result<Summary> summarize(ByteView bytes) {
   const Container file = RP_TRY(Container::open(bytes));
   Summarizer summarizer(file);
-  Summary summary{.constants = RP_TRY(summarizer.constants())};
+  Summary summary{.constants = RP_TRY(constant_methods(file))};
   for (const stored::ExecutionPlan* plan : tables_of(file.program().execution_plan())) {
     if (is_constant_method(*plan)) continue;
-    if (summary.methods.size() == kMostMethods)
-      return invalid("there are more than ", kMostMethods, " methods");
+    if (summary.methods.size() == kMaxMethods)
+      return invalid("there are more than ", kMaxMethods, " methods");
     const std::string_view name = view_of(plan->name());
     summary.methods.push_back(RP_TRY(summarizer.method(name).within("method ", quote(name))));
   }
   return summary;
+}
+
+Result<std::vector<std::string>> list_instructions(ByteView bytes) {
+  const Container file = RP_TRY(Container::open(bytes));
+  Allowance allowance(kMaxSummaryGrowth * file.program_size());
+  std::vector<std::string> lines;
+  for (const stored::ExecutionPlan* plan : tables_of(file.program().execution_plan())) {
+    if (is_constant_method(*plan)) continue;
+    RP_TRY(MethodLister(*plan, allowance).add_lines(lines).within("method ", quote(view_of(plan->name()))));
+  }
+  return lines;
 }
 
 }  // namespace redpoll::pte

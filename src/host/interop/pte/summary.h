@@ -11,12 +11,6 @@
 
 namespace redpoll::pte {
 
-class Container;
-namespace stored {
-struct EValue;
-struct ExecutionPlan;
-}  // namespace stored
-
 struct DelegateSummary {
   std::string backend;
   int64_t bytes = 0;  // of what the backend compiled
@@ -35,18 +29,15 @@ struct MethodSummary {
   std::vector<DelegateSummary> delegates;
 };
 
-/// What each gives, by its name. Those that describe a training method are left out.
-using ConstantMethods = std::map<std::string, std::string>;
-
 struct Summary {
   std::vector<MethodSummary> methods;
-  ConstantMethods constants;
+  std::map<std::string, std::string> constants;  // what each constant method gives
 };
 
 Result<Summary> summarize(ByteView bytes);
 
-Result<std::string> describe_value(const stored::EValue& value);
-bool is_constant_method(const stored::ExecutionPlan& plan);
-Result<ConstantMethods> constant_methods(const Container& file);
+/// A line for each method and each of its instructions, as they are stored. It is the graph of a program that
+/// we cannot read as a model.
+Result<std::vector<std::string>> list_instructions(ByteView bytes);
 
 }  // namespace redpoll::pte

@@ -1,3 +1,4 @@
+// Memory planning for one method.
 #include "engine/compile/ranges.h"
 #include "host/interop/pte_writer/stages.h"
 
@@ -33,7 +34,7 @@ void plan_memory(Method& method) {
   compile::Ranges ranges;
   std::vector<bool> live(method.buffers.size());
   const auto length = [](const Buffer& buffer) { return round_up(buffer.bytes(), kAlignment); };
-  const auto place = [&](int32_t id) {
+  const auto allocate = [&](int32_t id) {
     Buffer& buffer = method.buffers[id];
     if (live[id] || buffer.is_stored()) return;
     buffer.offset = ranges.take(length(buffer));
@@ -42,10 +43,10 @@ void plan_memory(Method& method) {
   for (Buffer& buffer : method.buffers) {
     if (buffer.changes) buffer.offset = ranges.take(length(buffer));
   }
-  for (const View& input : method.inputs) place(input.buffer);
+  for (const View& input : method.inputs) allocate(input.buffer);
   for (size_t position = 0; position < method.calls.size(); ++position) {
     const std::vector<int32_t> ids = buffers_of(method.calls[position]);
-    for (const int32_t id : ids) place(id);
+    for (const int32_t id : ids) allocate(id);
     for (const int32_t id : ids) {
       if (!live[id] || last_use[id] != position) continue;
       ranges.give_back(method.buffers[id].offset, length(method.buffers[id]));

@@ -1,3 +1,4 @@
+// Primitives that have no portable kernel, as simpler ones. An empty result keeps the node as it is.
 #include <array>
 
 #include "engine/compile/passes.h"
@@ -10,7 +11,7 @@ namespace {
 
 using namespace graph;
 
-Values spell_out(const auto& /*primitive*/, const Values& /*in*/) { return {}; }
+Values decomposed(const auto& /*primitive*/, const Values& /*in*/) { return {}; }
 
 // [B, R, C] as [B, R, groups, C / groups], and what broadcasts against that.
 class Groups {
@@ -30,7 +31,7 @@ class Groups {
   double epsilon_;
 };
 
-Values spell_out(const Normalize& norm, const Values& in) {
+Values decomposed(const Normalize& norm, const Values& in) {
   const Groups groups(norm, in[0]);
   const Value centre = groups.statistic(groups.split(in[0]));
   const Value centred = groups.centred(in[0], centre);
@@ -41,7 +42,7 @@ Values spell_out(const Normalize& norm, const Values& in) {
 }
 
 // `standard` merges with that of the forward pass, and is kept in place of the input.
-Values spell_out(const NormalizeGradient& norm, const Values& in) {
+Values decomposed(const NormalizeGradient& norm, const Values& in) {
   const Groups groups(norm.forward, in[1]);
   const Value gradient = groups.split(in[0]);
   const Value inverse_deviation = groups.inverse_deviation(in[4]);
@@ -56,20 +57,20 @@ Values spell_out(const NormalizeGradient& norm, const Values& in) {
           reshape(sum(of_shift, {0}), in[2].shape())};
 }
 
-Values spell_out(const LogLikelihood& /*likelihood*/, const Values& in) {
+Values decomposed(const LogLikelihood& /*likelihood*/, const Values& in) {
   Graph& graph = in[0].graph();
   const Value logarithms = graph.add_one(Softmax{true}, {in[0]});
   const Value is_label = equal(iota(graph, in[0].size(-1)), in[1]);
   return {gather(logarithms, -1, in[1]), cast(is_label, kFloat) - exp(logarithms)};
 }
 
-Values spell_out(const Map& mapping, const Values& in) {
+Values decomposed(const Map& mapping, const Values& in) {
   if (mapping.function == Function::kAbs && in[0].dtype() == kBool) return {in[0]};
   return {};
 }
 
-// There is no kernel for a running product: each turn doubles the number of factors.
-Values spell_out(const Scan& scan, const Values& in) {
+// There is no kernel for a running product: each iteration doubles the number of factors.
+Values decomposed(const Scan& scan, const Values& in) {
   if (scan.kind != Reduction::kProduct) return {};
   Value x = in[0];
   const int64_t size = x.size(-1);
@@ -82,7 +83,7 @@ Values spell_out(const Scan& scan, const Values& in) {
 }
 
 // The kernels pad both ends alike. Where that gives another output size, the image is padded beforehand.
-Values spell_out(const Conv& conv, const Values& in) {
+Values decomposed(const Conv& conv, const Values& in) {
   Conv unpadded = conv;
   Value image = in[0];
   std::vector<std::array<int64_t, 3>> pads;
@@ -108,10 +109,10 @@ Values spell_out(const Conv& conv, const Values& in) {
 }  // namespace
 
 Graph decompose(const Graph& graph) {
-  const Graph spelled = compile::rewrite(graph, [](Graph&, const Node& node, const Values& inputs) {
-    return std::visit([&](const auto& primitive) { return spell_out(primitive, inputs); }, node.primitive);
+  const Graph simpler = compile::rewrite(graph, [](Graph&, const Node& node, const Values& inputs) {
+    return std::visit([&](const auto& primitive) { return decomposed(primitive, inputs); }, node.primitive);
   });
-  return compile::prune(compile::simplify(spelled));
+  return compile::prune(compile::simplify(simpler));
 }
 
 }  // namespace redpoll::pte_writer

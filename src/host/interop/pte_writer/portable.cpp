@@ -141,7 +141,7 @@ std::string_view kernel_of(Function function, DType dtype) {
     case kBitAnd: return "bitwise_and.Tensor_out";
     case kBitXor: return "bitwise_xor.Tensor_out";
     case kSelect: return "where.self_out";
-    default: break;  // the gate is spelt out, and the fused functions are made only for our own kernels
+    default: break;  // `emit` decomposes the gate, and the fused functions are made only for our own kernels
   }
   refuse("ExecuTorch has no kernel for ", name_of(function));
 }
@@ -170,8 +170,8 @@ Views emit(const Map& mapping, const Site& s) {
 
 // The kernel adds one float after another, so a long sum is taken in stages, which lose fewer digits.
 int64_t terms_at_once(int64_t size) {
-  constexpr int64_t kMostTerms = 128;
-  for (int64_t terms = std::min(size, kMostTerms); terms > 1; --terms) {
+  constexpr int64_t kMaxTerms = 128;
+  for (int64_t terms = std::min(size, kMaxTerms); terms > 1; --terms) {
     if (size % terms == 0) return terms;
   }
   return size;
@@ -207,9 +207,9 @@ Views emit(const Reduce& reduction, const Site& s) {
 
 Views emit(const Scan& scan, const Site& s) {
   const int64_t last = s.type.rank() - 1;
-  const auto turned = [&](const View& x) { return scan.reverse ? flipped(s.method, x, last) : x; };
-  const View x = turned(s.method.dense(s.in[0]));
-  return {turned(s.method.call("cumsum.out", {x, last, None()}, x.dtype, x.shape))};
+  const auto in_scan_order = [&](const View& x) { return scan.reverse ? flipped(s.method, x, last) : x; };
+  const View x = in_scan_order(s.method.dense(s.in[0]));
+  return {in_scan_order(s.method.call("cumsum.out", {x, last, None()}, x.dtype, x.shape))};
 }
 
 Views emit(const ArgMax& /*argmax*/, const Site& s) {
@@ -233,10 +233,10 @@ Views emit(const Softmax& softmax, const Site& s) {
 
 Views emit(const Gather& gather, const Site& s) {
   const View source = s.method.dense(s.in[0]);
-  const View places = s.in[1].unrepeated();
+  const View indices = s.in[1].unrepeated();
   const int64_t count = s.type.shape[gather.axis];
-  if (places.count() == count && places.shape[gather.axis] == count) {
-    const View list = s.method.packed(places).reshaped({count});
+  if (indices.count() == count && indices.shape[gather.axis] == count) {
+    const View list = s.method.packed(indices).reshaped({count});
     return {s.method.call("index_select.out", {source, gather.axis, list}, source.dtype, s.type.shape)};
   }
   return {s.method.call("gather.out", {source, gather.axis, s.method.dense(s.in[1]), false}, source.dtype,

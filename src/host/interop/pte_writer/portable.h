@@ -6,6 +6,7 @@
 
 namespace redpoll::pte_writer {
 
+/// One node of the graph: where its calls go, its operands and its result.
 struct Site {
   Method& method;
   Views in;

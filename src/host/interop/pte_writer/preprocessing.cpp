@@ -14,7 +14,8 @@ namespace {
 
 using graph::Value;
 
-// A constant like one example of `batch`, with each of `numbers` at the places that it is for, as a mean is.
+// A constant in the shape of one example of `batch`. `numbers` has one value for each channel or feature, and
+// is broadcast as a mean would be.
 Value spread_over(Value batch, const std::vector<double>& numbers) {
   const Shape example(batch.shape().begin() + 1, batch.shape().end());
   const int64_t count = std::ssize(numbers);

@@ -81,7 +81,7 @@ Views emit(const Conv& conv, const Site& s) {
   return {gradient.restored(filter_order())};
 }
 
-// The places stay integers until something needs them as floats.
+// The indices of the maxima stay integers until something needs them as floats.
 Views emit(const MaxPool& pool, const Site& s) {
   const Window& window = pool.window;
   const bool rounds_up = spare(window.height) < 0 || spare(window.width) < 0;
@@ -103,10 +103,10 @@ Views emit(const MaxUnpool& /*unpool*/, const Site& s) {
   const auto rows = [&](const View& x) {
     return m.dense(x.permuted(image_order())).reshaped({planes, x.count() / planes});
   };
-  const View places = rows(m.converted(s.in[1], kInt));
+  const View indices = rows(m.converted(s.in[1], kInt));
   const View values = rows(s.in[0]);
   const View zeros = rows(m.filled(0, kFloat, s.type.shape));
-  return {m.call("scatter_add.out", {zeros, int64_t{1}, places, values}, kFloat, zeros.shape)
+  return {m.call("scatter_add.out", {zeros, int64_t{1}, indices, values}, kFloat, zeros.shape)
               .reshaped(shape)
               .restored(image_order())};
 }

@@ -22,9 +22,9 @@ class Segment {
 
   /// Equal contents share their bytes.
   uint32_t add_once(const Buffer& buffer, const Tensor& content) {
-    const auto [twin, is_new] = shared_.try_emplace(as_text(content.bytes()));
-    if (is_new) twin->second = add(buffer, content);
-    return twin->second;
+    const auto [entry, is_new] = shared_.try_emplace(as_text(content.bytes()));
+    if (is_new) entry->second = add(buffer, content);
+    return entry->second;
   }
 
   int64_t size() const { return size_; }
@@ -40,7 +40,8 @@ class Segment {
       convert_elements(content->bytes().data(), content->dtype(), file.bytes.data() + offset, buffer->dtype,
                        content->size());
       if (buffer->state >= 0)
-        file.weights.push_back({static_cast<size_t>(buffer->state), buffer->dtype, offset});
+        file.weights.push_back(
+            {.state = static_cast<size_t>(buffer->state), .dtype = buffer->dtype, .offset = offset});
     }
   }
 

@@ -1,20 +1,18 @@
+// Methods as the bytes of a .pte file.
 #include <array>
-#include <cstring>
 #include <map>
 #include <numeric>
 
 #include "base/overloaded.h"
 #include "device/formats/pte/tensors.h"
 #include "device/formats/pte/training.h"
+#include "host/interop/pte_writer/file_layout.h"
 #include "host/interop/pte_writer/plan.h"
 #include "host/interop/pte_writer/segment.h"
 #include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {
 namespace {
-
-constexpr int64_t kSegmentAlignment = 128;
-constexpr size_t kHeaderPosition = 8;  // after the root's offset and the identifier
 
 struct ExtendedHeader {
   std::array<char, 4> magic = {'e', 'h', '0', '0'};
@@ -112,8 +110,8 @@ class Serializer {
     return slots;
   }
 
-  // Another shape of a buffer is another value at the same place. That of state comes after the state's own,
-  // which alone has the name and the initial value.
+  // Each shape in which a buffer is viewed is a value of its own, at the same address. For state, the value
+  // in the state's own shape is written first, and it alone has the name and the initial value.
   int32_t tensor(const View& view) {
     if (view.buffer < 0) return add_tensor(view, 0, {}, {});
     RP_CHECK(view.is_row_major());
@@ -125,16 +123,16 @@ class Serializer {
 
     uint32_t& data = data_indices_[view.buffer];
     if (buffer.is_stored() && data == 0) data = store(buffer);
-    Offset<stored::AllocationDetails> place;
+    Offset<stored::AllocationDetails> allocation;
     if (buffer.is_in_arena()) {
       const auto offset = static_cast<uint64_t>(buffer.offset);
-      place = stored::CreateAllocationDetails(builder_, 1, static_cast<uint32_t>(offset),
-                                              static_cast<uint32_t>(offset >> 32U));
+      allocation = stored::CreateAllocationDetails(builder_, 1, static_cast<uint32_t>(offset),
+                                                   static_cast<uint32_t>(offset >> 32U));
     }
     Offset<stored::ExtraTensorInfo> name;
     if (is_state_itself)
       name = stored::CreateExtraTensorInfoDirect(builder_, 0, model_.state[buffer.state].name.c_str());
-    const int32_t slot = add_tensor(view, is_state_itself || !buffer.changes ? data : 0, place, name);
+    const int32_t slot = add_tensor(view, is_state_itself || !buffer.changes ? data : 0, allocation, name);
     tensors_.emplace(std::pair(view.buffer, view.shape), slot);
     return slot;
   }
@@ -146,14 +144,14 @@ class Serializer {
     return may_share ? tables_.constants.add_once(buffer, content) : tables_.constants.add(buffer, content);
   }
 
-  int32_t add_tensor(const View& view, uint32_t data, Offset<stored::AllocationDetails> place,
+  int32_t add_tensor(const View& view, uint32_t data, Offset<stored::AllocationDetails> allocation,
                      Offset<stored::ExtraTensorInfo> name) {
     const std::vector<int32_t> sizes(view.shape.begin(), view.shape.end());
     std::vector<uint8_t> order(sizes.size());
     std::iota(order.begin(), order.end(), 0);
     return plan_.add(stored::CreateTensorDirect(
         builder_, static_cast<stored::ScalarType>(pte::code_of(view.dtype)), 0, &sizes, &order, false, data,
-        place, stored::Layout::Strided, stored::ShapeDynamism::Static, name));
+        allocation, stored::Layout::Strided, stored::ShapeDynamism::Static, name));
   }
 
   Tables& tables_;
@@ -165,19 +163,6 @@ class Serializer {
   std::vector<uint32_t> data_indices_;  // by buffer, in its segment
   std::map<std::pair<int32_t, Shape>, int32_t> tensors_;
 };
-
-// The header is spliced into the finished flatbuffer, where only the root's offset reaches across it.
-Bytes with_header(const FlatBufferBuilder& builder, const ExtendedHeader& header) {
-  Bytes bytes(header.segment_base + header.segment_bytes);
-  const uint8_t* flat = builder.GetBufferPointer();
-  const uint32_t root = flatbuffers::ReadScalar<uint32_t>(flat) + header.length;
-  std::memcpy(bytes.data(), flat, kHeaderPosition);
-  std::memcpy(bytes.data(), &root, sizeof root);
-  std::memcpy(&bytes[kHeaderPosition], &header, sizeof header);
-  std::memcpy(&bytes[kHeaderPosition + sizeof header], flat + kHeaderPosition,
-              builder.GetSize() - kHeaderPosition);
-  return bytes;
-}
 
 }  // namespace
 
@@ -203,7 +188,8 @@ PteFile serialize(const std::vector<NamedMethod>& methods) {
   header.program_size = int64_t{builder.GetSize()} + header.length;
   header.segment_base = round_up(header.program_size, kSegmentAlignment);
   header.segment_bytes = second_start + initial_values.size();
-  PteFile file{with_header(builder, header), {}};
+  PteFile file{.bytes =
+                   start_file(builder, header, sizeof header, header.segment_base + header.segment_bytes)};
   constants.write(file, header.segment_base);
   initial_values.write(file, header.segment_base + second_start);
   return file;

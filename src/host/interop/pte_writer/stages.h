@@ -7,13 +7,13 @@
 
 namespace redpoll::pte_writer {
 
-/// Spells out in simpler primitives what no portable kernel does.
+/// Rewrites each primitive that has no portable kernel as simpler ones.
 graph::Graph decompose(const graph::Graph& graph);
 
 /// Calls of portable kernels. The method refers to the tensors of `model`.
 Method translate(const graph::Graph& graph, const Model& model, const std::vector<graph::Input>& inputs);
 
-/// Places the buffers in one arena; those whose lives do not overlap share a range.
+/// Gives the buffers their offsets in one arena; those whose lifetimes do not overlap share a range.
 void plan_memory(Method& method);
 
 struct NamedMethod {

@@ -1,3 +1,4 @@
+// A graph as a method: its inputs, state and outputs. portable.h has the calls of each node.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -55,7 +56,7 @@ class Translation {
       return {method_.converted(inputs_.at(input->index), input->type.dtype)};
     if (const auto* tensor = node.as<graph::State>()) return {state(tensor->index)};
     const bool takes_any_type = node.as<graph::Cast>() != nullptr || node.as<graph::MaxUnpool>() != nullptr;
-    Site site{method_, {}, node.types[0], read_transposed_[node.first]};
+    Site site{.method = method_, .type = node.types[0], .read_transposed = read_transposed_[node.first]};
     for (const graph::ValueId input : node.inputs)
       site.in.push_back(takes_any_type ? views_[input] : typed(input));
     return call_kernels(node.primitive, site);
@@ -67,7 +68,8 @@ class Translation {
     const auto [entry, is_new] = states_.try_emplace(index);
     const Tensor& tensor = model_.state[index].value;
     if (is_new)
-      entry->second = method_.add({graph::computed_as(tensor.dtype()), tensor.shape(), nullptr, index});
+      entry->second =
+          method_.add({.dtype = graph::computed_as(tensor.dtype()), .shape = tensor.shape(), .state = index});
     return entry->second;
   }
 

@@ -104,12 +104,14 @@ Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
 Result<Bytes> write_pte_methods(std::span<const PteMethod> methods) {
   std::vector<pte_writer::NamedMethod> translated;
   for (const PteMethod& one : methods) {
-    const std::string place = text("method ", quote(one.name));
-    if (one.name.empty() || one.name.find('\0') != std::string::npos || pte::describes_training(one.name))
-      return invalid(place, ": ExecuTorch cannot run a method of this name");
+    const std::string location = text("method ", quote(one.name));
+    if (one.name.empty() || one.name.find('\0') != std::string::npos)
+      return invalid(location, ": ExecuTorch cannot run a method of this name");
+    if (pte::describes_training(one.name))
+      return invalid(location, ": ExecuTorch cannot run a method of this name, which it reserves");
     if (std::ranges::count(methods, one.name, &PteMethod::name) > 1)
-      return invalid(place, " is listed twice");
-    pte_writer::Method method = RP_TRY(method_of(*one.model, one.options).within(place));
+      return invalid(location, " is listed twice");
+    pte_writer::Method method = RP_TRY(method_of(*one.model, one.options).within(location));
     translated.push_back({one.name, std::move(method), one.model});
   }
   return pte_writer::serialize(translated).bytes;

@@ -48,4 +48,7 @@ Result<Bytes> write_pte_methods(std::span<const PteMethod> methods);
 /// Copies a state dict into a file that was written from `model`. On an error the file is unchanged.
 Status put_weights(PteFile& file, const Model& model, const NamedTensors& tensors);
 
+/// A .ptd file of named tensors, in the layout that followed ExecuTorch 0.6.
+Bytes write_ptd(const NamedTensors& tensors);
+
 }  // namespace redpoll

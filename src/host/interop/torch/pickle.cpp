@@ -14,7 +14,7 @@ using Opcode = PickleOpcode;
 // about 35.
 constexpr size_t kMaxInstructions = 4'000'000;
 // Of a global's module or name. The rest is cut off, as the memo lets many globals share one long text.
-constexpr size_t kLongestGlobalPart = 64;
+constexpr size_t kMaxGlobalPartBytes = 64;
 constexpr std::string_view kWhat = "the pickle";
 
 class Unpickler {
@@ -43,8 +43,8 @@ class Unpickler {
       case Opcode::kMark: marks_.push_back(stack_.size()); return {};
       case Opcode::kNone: return push({Kind::kNone});
       case Opcode::kFloat: return push_float(RP_TRY(number<int64_t>()));
-      case Opcode::kTrue: return push({.kind = Kind::kInteger, .number = 1, .is_truth_value = true});
-      case Opcode::kFalse: return push({.kind = Kind::kInteger, .number = 0, .is_truth_value = true});
+      case Opcode::kTrue: return push({.kind = Kind::kInteger, .number = 1, .is_bool = true});
+      case Opcode::kFalse: return push({.kind = Kind::kInteger, .number = 0, .is_bool = true});
       case Opcode::kUInt8: return push({Kind::kInteger, RP_TRY(number<uint8_t>())});
       case Opcode::kUInt16: return push({Kind::kInteger, RP_TRY(number<uint16_t>())});
       case Opcode::kInt32: return push({Kind::kInteger, RP_TRY(number<int32_t>())});
@@ -110,10 +110,10 @@ class Unpickler {
   }
 
   Result<std::string> line() {
-    std::string letters;
-    while (!letters.ends_with('\n')) letters += RP_TRY(reader_.read<char>(kWhat));
-    letters.pop_back();
-    return letters;
+    std::string content;
+    while (!content.ends_with('\n')) content += RP_TRY(reader_.read<char>(kWhat));
+    content.pop_back();
+    return content;
   }
 
   Result<size_t> top() const {
@@ -155,7 +155,7 @@ class Unpickler {
   }
 
   Status push_text(int64_t size) {
-    return push({Kind::kText, 0, as_text(RP_TRY(reader_.take(size, kWhat)))});
+    return push({.kind = Kind::kText, .text = as_text(RP_TRY(reader_.take(size, kWhat)))});
   }
 
   Status push_bytes(int64_t size) {
@@ -177,8 +177,9 @@ class Unpickler {
 
   Status push_global(std::string_view module, std::string_view name) {
     const std::string& path = pickle_.globals.emplace_back(
-        text(module.substr(0, kLongestGlobalPart), ".", name.substr(0, kLongestGlobalPart)));
-    if (path == kOrderedDict || (allows_ && allows_(path))) return push({Kind::kGlobal, 0, path});
+        text(module.substr(0, kMaxGlobalPartBytes), ".", name.substr(0, kMaxGlobalPartBytes)));
+    if (path == kOrderedDict || (allows_ && allows_(path)))
+      return push({.kind = Kind::kGlobal, .text = path});
     return unsupported("the pickle names ", quote(path),
                        ", but only plain tensors are read and no code is run; save tensors alone, as with ",
                        "torch.save(net.state_dict(), path)");

@@ -72,12 +72,12 @@ struct PickleObject {
   enum class Kind : uint8_t {
     kOpaque,  // a huge integer, bytes, a set, or what a method gives
     kNone,
-    kInteger,  // or a truth value
+    kInteger,  // or a bool
     kFloat,    // `number` holds its bits
     kText,
     kTuple,
     kList,
-    kDict,        // keys and values in turn; an OrderedDict or another subclass too
+    kDict,        // keys and values alternate; an OrderedDict or another subclass too
     kGlobal,      // `text` is "module.name"
     kCall,        // a function or a class, and the tuple of its arguments
     kPersistent,  // the one item names something that is stored outside the pickle
@@ -87,7 +87,7 @@ struct PickleObject {
   int64_t number = 0;
   std::string_view text;
   std::vector<const PickleObject*> items;
-  bool is_truth_value = false;
+  bool is_bool = false;
 };
 
 /// Refers to the bytes that it was read from.

@@ -137,7 +137,7 @@ std::string_view storage_class_of(DType dtype) {
 
 Result<PickledStorage> storage_of(const PickleObject& persistent) {
   const Items id = RP_TRY(tuple_of(*persistent.items[0], {Kind::kText, Kind::kGlobal, Kind::kText}));
-  PickledStorage storage{id[2]->text, id[1]->text, 1};
+  PickledStorage storage{.key = id[2]->text, .type = id[1]->text, .width = 1};
   for (const StorageClass& own : kStorageClasses) {
     if (own.name == storage.type) storage.width = size_of(own.dtype);
   }

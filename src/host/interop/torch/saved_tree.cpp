@@ -22,7 +22,7 @@ class TreeReader {
     RP_TRY(allowance_.spend(sizeof(Tree) + sizeof(Tree::Entry) + object.text.size()));
     switch (object.kind) {
       case Kind::kNone: return Tree();
-      case Kind::kInteger: return object.is_truth_value ? Tree(object.number != 0) : Tree(object.number);
+      case Kind::kInteger: return object.is_bool ? Tree(object.number != 0) : Tree(object.number);
       case Kind::kFloat: return Tree(std::bit_cast<double>(object.number));
       case Kind::kText: RP_TRY(check_utf8(object.text, "a string")); return object.text;
       case Kind::kTuple: return read_items("tuple", object, depth);

@@ -7,7 +7,7 @@
 namespace redpoll {
 
 struct SavedTree {
-  /// None, a number, a truth value or text stands for itself. The rest are unions: {"tensor": INDEX},
+  /// None, a number, a bool or text stands for itself. The rest are unions: {"tensor": INDEX},
   /// {"tuple": [...]}, {"list": [...]} and {"dict": [KEY, VALUE, ...]}.
   Tree structure;
   std::vector<Tensor> tensors;

@@ -4,13 +4,14 @@
 #include <tuple>
 
 #include "base/strides.h"
-#include "device/formats/unsigned_tensors.h"
+#include "device/formats/elements.h"
 #include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {
 
-auto place_of(const StoredTensor& tensor) {
+// Tensors with equal keys are the very same elements.
+auto view_key(const StoredTensor& tensor) {
   return std::tie(tensor.storage, tensor.dtype, tensor.unsigned_width, tensor.offset, tensor.shape,
                   tensor.strides);
 }
@@ -54,12 +55,7 @@ Result<Tensor> make_dense(const StoredTensor& stored, ByteView storage, Allowanc
   RP_TRY(allowance.spend(count * size_of(stored.dtype)));
   const ByteView first = storage.subspan(stored.offset * width);
   if (strides == row_major_strides(stored.shape)) return from_dense(stored, first.first(count * width));
-  Bytes dense(count * width);
-  std::byte* next = dense.data();
-  LoopNest::over(stored.shape, {strides}, row_major_order(strides.size())).for_each<1>([&](const auto& at) {
-    next = std::copy_n(&first[at[0] * width], width, next);
-  });
-  return from_dense(stored, dense);
+  return from_dense(stored, gather_elements(stored.shape, strides, first, width));
 }
 
 }  // namespace
@@ -68,7 +64,7 @@ Result<TensorSet> load_tensors(const std::vector<StoredTensor>& stored, const St
                                Allowance& allowance) {
   std::vector<size_t> order(stored.size());
   std::iota(order.begin(), order.end(), size_t{0});
-  std::ranges::sort(order, {}, [&](size_t i) { return place_of(stored[i]); });
+  std::ranges::sort(order, {}, [&](size_t i) { return view_key(stored[i]); });
 
   TensorSet set;
   set.entries.resize(stored.size());
@@ -81,11 +77,14 @@ Result<TensorSet> load_tensors(const std::vector<StoredTensor>& stored, const St
       storage = RP_TRY(read_storage(tensor.storage).within("tensor ", quote(tensor.name)));
     }
     // Empty tensors can share a storage without being tied.
-    if (previous == nullptr || place_of(*previous) != place_of(tensor) || set.tensors.back().size() == 0) {
+    if (previous == nullptr || view_key(*previous) != view_key(tensor) || set.tensors.back().size() == 0) {
       set.tensors.push_back(
           RP_TRY(make_dense(tensor, storage, allowance).within("tensor ", quote(tensor.name))));
     }
-    set.entries[i] = {tensor.name, set.tensors.size() - 1, tensor.requires_grad, tensor.is_parameter};
+    set.entries[i] = {.name = tensor.name,
+                      .index = set.tensors.size() - 1,
+                      .requires_grad = tensor.requires_grad,
+                      .is_parameter = tensor.is_parameter};
     previous = &tensor;
   }
   return set;

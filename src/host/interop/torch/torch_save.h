@@ -9,7 +9,7 @@ namespace redpoll {
 /// A state dict whose pickle names nothing but tensors; as a zip, or in the format before that.
 Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance);
 
-/// The same, or a checkpoint with other objects beside its state dict. See archives/checkpoint.h.
+/// The same, or a checkpoint with other objects beside its state dict.
 Result<TensorSet> read_torch_checkpoint(ByteView file, Allowance& allowance);
 
 /// For a zipped file of any structure that is only passed on. Its pickle may name nothing but tensors, of any

@@ -20,9 +20,9 @@ class Pickler {
     (append(std::as_bytes(std::span(&values, 1))), ...);
   }
 
-  void put_text(std::string_view letters) {
-    put(Opcode::kText, static_cast<uint32_t>(letters.size()));
-    append(bytes_of(letters));
+  void put_text(std::string_view content) {
+    put(Opcode::kText, static_cast<uint32_t>(content.size()));
+    append(bytes_of(content));
   }
 
   void put_tensor(size_t index, bool requires_grad) {
@@ -63,9 +63,7 @@ class Pickler {
   }
 
  private:
-  void append(ByteView bytes) {
-    for (const std::byte byte : bytes) pickle_.push_back(byte);
-  }
+  void append(ByteView bytes) { std::ranges::copy(bytes, std::back_inserter(pickle_)); }
 
   void put_integer(int64_t number) { put(Opcode::kLong, uint8_t{sizeof(number)}, number); }
 

@@ -58,7 +58,7 @@ Result<std::string> weights_file_at(const std::string& path) {
   }
   if (!model.empty() && !adapter.empty())
     return invalid(path, ": the folder has both a model and an adapter; name ", model, " or ", adapter);
-  return model + adapter;
+  return model.empty() ? adapter : model;
 }
 
 Result<NamedTensors> read_shards(ByteView index, const ShardReader& read_shard) {

@@ -25,11 +25,11 @@ Result<zip_t*> open_archive(ByteView file) {
   return invalid("the zip file is truncated or damaged: ", cause);
 }
 
-// A stated size may be false, so the room grows with what has come: to eight times that, at most. The steps
+// A stated size may be false, so the buffer grows with what has come: to eight times that, at most. The steps
 // are counted back from the size, so that little is copied. Returns the bytes read, or -1.
 int64_t read_member(zip_file_t* member, uint64_t size, Bytes& content) {
-  constexpr uint64_t kFirstRoom = uint64_t{1} << 20U;
-  if (size > kFirstRoom) {
+  constexpr uint64_t kFirstCapacity = uint64_t{1} << 20U;
+  if (size > kFirstCapacity) {
     const int64_t count = read_member(member, size / 8 + 1, content);
     if (count != std::ssize(content)) return count;
   }
@@ -40,18 +40,18 @@ int64_t read_member(zip_file_t* member, uint64_t size, Bytes& content) {
 }
 
 Result<Bytes> unpack(zip_t* archive, uint64_t index, Allowance& allowance) {
-  zip_stat_t facts;
-  if (zip_stat_index(archive, index, 0, &facts) != 0) return invalid("damaged: ", zip_strerror(archive));
-  RP_TRY(allowance.spend(facts.size));
+  zip_stat_t stat;
+  if (zip_stat_index(archive, index, 0, &stat) != 0) return invalid("damaged: ", zip_strerror(archive));
+  RP_TRY(allowance.spend(stat.size));
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive, index, 0),
                                                                  zip_fclose);
   if (!member) return invalid("it cannot be unpacked: ", zip_strerror(archive));
 
   Bytes content;
-  const auto size = static_cast<int64_t>(facts.size);
-  int64_t count = read_member(member.get(), facts.size, content);
+  const auto size = static_cast<int64_t>(stat.size);
+  int64_t count = read_member(member.get(), stat.size, content);
   // Reading past the end compares the checksum. PyTorch leaves that at 0 when told to save the time.
-  if (std::byte extra{}; count == size && facts.crc != 0) {
+  if (std::byte extra{}; count == size && stat.crc != 0) {
     const int64_t more = zip_fread(member.get(), &extra, 1);
     count = more < 0 ? more : count + more;
   }
@@ -75,8 +75,8 @@ Result<ZipReader> ZipReader::open(ByteView file, Allowance& allowance) {
 
   std::vector<std::pair<std::string_view, uint64_t>> files;
   for (uint64_t index = 0; index < static_cast<uint64_t>(count); ++index) {
-    const char* letters = zip_get_name(reader.archive_.get(), index, 0);
-    const std::string_view name = letters != nullptr ? letters : "/";
+    const char* stored_name = zip_get_name(reader.archive_.get(), index, 0);
+    const std::string_view name = stored_name != nullptr ? stored_name : "/";
     // Folders and the Finder's notes appear when someone packs an archive again.
     if (!name.ends_with('/') && !name.starts_with("__MACOSX/")) files.emplace_back(name, index);
   }

@@ -29,9 +29,9 @@ Status add_member(zip_t* archive, const ZipMember& member) {
 }
 
 Result<Bytes> content_of(zip_source_t* file) {
-  zip_stat_t facts;
-  if (zip_source_stat(file, &facts) == 0 && zip_source_open(file) == 0) {
-    Bytes content(facts.size);
+  zip_stat_t stat;
+  if (zip_source_stat(file, &stat) == 0 && zip_source_open(file) == 0) {
+    Bytes content(stat.size);
     const int64_t count = zip_source_read(file, content.data(), content.size());
     zip_source_close(file);
     if (count == std::ssize(content)) return content;

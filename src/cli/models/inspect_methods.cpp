@@ -1,14 +1,91 @@
-#include "cli/models/inspect_archive.h"
+#include "cli/models/inspect_methods.h"
 
 #include "base/files.h"
 #include "cli/output/format.h"
+#include "device/formats/sniff.h"
 #include "host/interop/exir/exir.h"
 #include "host/interop/exported/pt2.h"
 #include "host/interop/exported/summary.h"
 #include "host/interop/pte/files.h"
+#include "host/interop/pte/summary.h"
 
 namespace redpoll {
 namespace {
+
+template <class Map>
+Tree map_json(const Map& entries) {
+  return Tree::Table(entries.begin(), entries.end());
+}
+
+Tree method_json(const pte::MethodSummary& method) {
+  Tree::List delegates;
+  for (const pte::DelegateSummary& delegate : method.delegates) {
+    delegates.emplace_back(Tree::Table{{"backend", delegate.backend}, {"bytes", delegate.bytes}});
+  }
+  return Tree::Table{{"name", method.name},
+                     {"trains", method.trains},
+                     {"inputs", method.inputs},
+                     {"outputs", method.outputs},
+                     {"parameters", map_json(method.parameters)},
+                     {"external_tensors", map_json(method.external)},
+                     {"arena_bytes", method.arenas},
+                     {"delegates", std::move(delegates)},
+                     {"operators", map_json(method.operators)}};
+}
+
+std::string method_text(const pte::MethodSummary& method) {
+  TableRows rows;
+  for (const std::string& input : method.inputs) rows.push_back({"input", input});
+  for (const std::string& output : method.outputs) rows.push_back({"output", output});
+  for (const auto& [name, type] : method.parameters) rows.push_back({"parameter", text(name, ": ", type)});
+  for (const auto& [name, type] : method.external) rows.push_back({"in a .ptd", text(name, ": ", type)});
+  for (const int64_t bytes : method.arenas) rows.push_back({"arena", byte_size(bytes)});
+  for (const pte::DelegateSummary& delegate : method.delegates) {
+    rows.push_back({"delegate", text(delegate.backend, ", ", byte_size(delegate.bytes))});
+  }
+  for (const auto& [name, count] : method.operators) {
+    rows.push_back({"operator", text(name, ", ", counted(count, "call"))});
+  }
+  return text("\nMethod ", printable(method.name), method.trains ? ", which trains" : "", "\n", table(rows));
+}
+
+template <class Value>
+std::vector<std::string> describe_all(const std::vector<Value>& values) {
+  std::vector<std::string> descriptions;
+  for (const Value& value : values) descriptions.push_back(describe(value));
+  return descriptions;
+}
+
+void add_cases(const std::vector<BundleSuite>& suites, MethodsReport& report) {
+  Tree::List cases;
+  TableRows rows;
+  for (const BundleSuite& suite : suites) {
+    for (int64_t index = 0; index < std::ssize(suite.cases); ++index) {
+      const std::vector<std::string> inputs = describe_all(suite.cases[index].inputs);
+      const std::vector<std::string> expected = describe_all(suite.cases[index].expected);
+      cases.emplace_back(
+          Tree::Table{{"method", suite.method}, {"case", index}, {"inputs", inputs}, {"expected", expected}});
+      rows.push_back({suite.method, text(index), text(join(inputs), " -> ", join(expected))});
+    }
+  }
+  report.text += text("\nTest cases: ", grouped(std::ssize(cases)), "\n", table(rows, "lrl"));
+  report.json.emplace_back("test_cases", std::move(cases));
+}
+
+Result<MethodsReport> describe_pte(ByteView program) {
+  const pte::Summary summary = RP_TRY(pte::summarize(program));
+  Tree::List methods;
+  std::string lines;
+  for (const pte::MethodSummary& method : summary.methods) {
+    methods.push_back(method_json(method));
+    lines += method_text(method);
+  }
+  TableRows constants;
+  for (const auto& [name, value] : summary.constants) constants.push_back({name, value});
+  if (!constants.empty()) lines += "\nConstant methods\n" + table(constants);
+  return MethodsReport{{{"methods", std::move(methods)}, {"constant_methods", map_json(summary.constants)}},
+                       std::move(lines)};
+}
 
 std::string printable_lines(std::string_view lines) {
   std::string out;
@@ -38,16 +115,16 @@ TableRows rows_of(const exported::Summary& summary) {
 Result<MethodsReport> describe_graph(const Tree& program, Tree::Table facts, TableRows rows, bool graph) {
   const exported::Summary summary = RP_TRY(exported::summarize(program));
   const Tree::Table more = {{"schema_version", summary.schema_version},
-                            {"opset_version", table_of(summary.opsets)},
+                            {"opset_version", map_json(summary.opsets)},
                             {"verifiers", summary.verifiers},
                             {"inputs", summary.inputs},
                             {"outputs", summary.outputs},
-                            {"range_constraints", table_of(summary.ranges)},
+                            {"range_constraints", map_json(summary.ranges)},
                             {"parameters", summary.parameters},
                             {"trains", summary.gradients > 0},
                             {"allocated_bytes", summary.allocated_bytes},
                             {"debug_handles", summary.debug_handles},
-                            {"operators", table_of(summary.operators)}};
+                            {"operators", map_json(summary.operators)}};
   facts.insert(facts.end(), more.begin(), more.end());
   for (std::vector<std::string>& row : rows_of(summary)) rows.push_back(std::move(row));
   MethodsReport report{std::move(facts), table(rows)};
@@ -121,6 +198,24 @@ Result<MethodsReport> describe_pt2(ByteView bytes, bool graph) {
 }
 
 }  // namespace
+
+Result<MethodsReport> describe_methods(const std::string& file) {
+  const Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
+  if (format_of(bytes) != "bpte") return describe_pte(bytes).within(file);
+  const Bundle bundle = RP_TRY(read_bundle(bytes).within(file));
+  MethodsReport report = RP_TRY(describe_pte(bundle.program).within(file));
+  add_cases(bundle.suites, report);
+  return report;
+}
+
+Result<std::string> stored_instructions(const std::string& file) {
+  const std::optional<Bundle> source = RP_TRY(executorch_file_at(file));
+  std::string lines;
+  for (const std::string& line :
+       RP_TRY(pte::list_instructions(source ? source->program : Bytes()).within(file)))
+    lines += printable(line) + "\n";
+  return lines;
+}
 
 Result<ArchiveReport> describe_archive(const std::string& file, bool graph) {
   const Bytes bytes = RP_TRY(read_file(file, kMaxFileBytes));
