@@ -64,11 +64,11 @@ TEST(Bundles, OutputsOfAnotherShapeOrNumberFail) {
 }
 
 TEST(Bundles, CasesThatDoNotFitAreNeitherWrittenNorRun) {
-  const auto refused = [](auto change, std::initializer_list<std::string_view> words) {
+  const auto refused = [](auto change, std::initializer_list<std::string_view> phrases) {
     Bundle bundle = xor_bundle();
     change(bundle.suites[0]);
-    EXPECT_TRUE(fails_with(write_bundle(bundle), words));
-    EXPECT_TRUE(fails_with(verify_bundle(bundle), words));
+    EXPECT_TRUE(fails_with(write_bundle(bundle), phrases));
+    EXPECT_TRUE(fails_with(verify_bundle(bundle), phrases));
   };
   refused([](BundleSuite& suite) { suite.method = "decode"; }, {"no method 'decode'", "'forward'"});
   refused([](BundleSuite& suite) { suite.cases[1].inputs.clear(); }, {"case 1", "0 inputs", "takes 1"});

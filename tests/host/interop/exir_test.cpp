@@ -32,8 +32,8 @@ Bytes packed_exir(const Members& members) {
   return must(write_zip(all));
 }
 
-std::string replaced(std::string letters, std::string_view from, std::string_view to) {
-  return letters.replace(letters.find(from), from.size(), to);
+std::string replaced(std::string original, std::string_view from, std::string_view to) {
+  return original.replace(original.find(from), from.size(), to);
 }
 
 Bytes with_member(const std::string& name, const std::string& content) {
