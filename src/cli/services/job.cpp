@@ -8,7 +8,7 @@
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/terminal.h"
-#include "cli/services/job_client.h"
+#include "cli/services/admin_client.h"
 #include "cli/services/job_text.h"
 #include "cli/shared.h"
 #include "services/common/tokens.h"

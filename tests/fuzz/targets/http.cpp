@@ -1,6 +1,6 @@
 // A request's head, and its body if that is chunked.
 #include "fuzz/target.h"
-#include "services/http/origins.h"
+#include "services/http/cors.h"
 #include "services/http/parser.h"
 #include "services/server/api/devices.h"
 

@@ -4,7 +4,7 @@
 
 #include "services/common/log.h"
 #include "services/common/secrets.h"
-#include "services/http/origins.h"
+#include "services/http/cors.h"
 #include "services/server/api/dashboard.h"
 #include "services/server/api/devices.h"
 #include "services/server/core/funnel.h"

@@ -1,4 +1,4 @@
-#include "services/http/origins.h"
+#include "services/http/cors.h"
 
 namespace redpoll::http {
 

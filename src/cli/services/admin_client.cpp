@@ -1,4 +1,4 @@
-#include "cli/services/job_client.h"
+#include "cli/services/admin_client.h"
 
 #include <cstdlib>
 
