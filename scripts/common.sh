@@ -25,6 +25,7 @@ main_packages=(
   libspng-dev:spng.h
   libturbojpeg0-dev:turbojpeg.h
   libboost1.81-dev:boost/url.hpp
+  libboost-url1.81-dev:libboost_url.so
   libssl-dev:openssl/ssl.h
   libsqlite3-dev:sqlite3.h
   libpq-dev:postgresql/libpq-fe.h
@@ -51,6 +52,7 @@ is_present() {
   case $1 in
     /*) [[ -e $1 ]] ;;
     *.h | *.hpp) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | c++ -E -x c++ - &>/dev/null ;;
+    *.so) [[ $(c++ -print-file-name="$1" 2>/dev/null) == /* ]] ;;
     python3-*) python3 -c "${python_probes[$1]}" &>/dev/null ;;
     *) command -v "$1" >/dev/null ;;
   esac

@@ -1,23 +1,20 @@
-// Calls to a server's admin routes.
+// The client of a server's admin routes.
 #pragma once
 
-#include <string>
-
-#include "base/tree.h"
-#include "cli/services/job.h"
 #include "services/http/client.h"
 
 namespace redpoll {
 
 class AdminClient {
  public:
-  static Result<AdminClient> create(const JobOptions& options);
+  /// The admin token comes from `token_file` or, if that is empty, from REDPOLL_ADMIN_TOKEN.
+  static Result<AdminClient> create(const HttpClient::Options& options, const std::string& token_file);
 
-  /// `request.path` follows /v1/admin/jobs. A refusal, or a reply that was cut, is an error; one of kind
-  /// `kIo` may pass.
+  /// `request.path` follows /v1/admin/jobs. A refusal, or a reply that was cut, is an error; after one of
+  /// kind `kIo` a retry may succeed.
   Result<HttpReply> send(HttpRequest request);
   /// The same, for a reply that is a JSON object.
-  Result<Tree> ask(HttpRequest request);
+  Result<Tree> fetch_json(HttpRequest request);
 
   const std::string& server() const { return http_.server(); }
 

@@ -1,7 +1,5 @@
-#include "cli/services/job.h"
-
+// redpoll job: managing the jobs of a running server.
 #include <algorithm>
-#include <cstdlib>
 #include <thread>
 
 #include "base/files.h"
@@ -11,7 +9,9 @@
 #include "cli/services/admin_client.h"
 #include "cli/services/job_text.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "services/common/tokens.h"
+#include "services/http/url.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {
@@ -20,20 +20,40 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kLongWork = 600s;  // for the server to check or convert a large model
-constexpr auto kLongestOutage = 60s;
+constexpr auto kModelTimeout = 600s;  // for the server to check or convert a large model
+constexpr auto kMaxOutage = 60s;
 constexpr uint64_t kMaxModelBytes = uint64_t{4} << 30;
+
+/// The arguments of all the subcommands.
+struct JobOptions {
+  HttpClient::Options http{.server = "http://127.0.0.1:4321"};
+  std::string token_file;  // of the admin token
+
+  std::string job;  // a name or an id; for submit, a file
+  std::vector<std::string> overrides;
+  bool wait = false;
+  std::string out;
+  std::string version = "latest";
+  int64_t batch_size = 0;  // 0 for the default
+  std::string device;
+  std::string new_token_file;
+
+  Result<AdminClient> client() const { return AdminClient::create(http, token_file); }
+};
 
 Result<std::string> path_of(const std::string& job) {
   if (job.empty()) return invalid("the job's name is empty; `redpoll job list` shows the names");
-  return "/" + url_encoded(job);
+  return "/" + http::url_encoded(job);
 }
 
 Result<Tree> post(const JobOptions& options, std::string_view action, Tree::Table fields = {}) {
-  AdminClient client = RP_TRY(AdminClient::create(options));
+  AdminClient client = RP_TRY(options.client());
   const std::string path = text(RP_TRY(path_of(options.job)), "/", action);
   const std::string body = to_json(std::move(fields));
-  return client.ask({"POST", path, {{"Content-Type", "application/json"}}, bytes_of(body)});
+  return client.fetch_json({.method = "POST",
+                            .path = path,
+                            .headers = {{"Content-Type", "application/json"}},
+                            .body = bytes_of(body)});
 }
 
 Result<Report> control(const JobOptions& options, std::string_view action, std::string_view done) {
@@ -41,21 +61,21 @@ Result<Report> control(const JobOptions& options, std::string_view action, std::
   return Report{job, text(done, " ", quote(words_at(job, "name")), " after ", progress_of(job), ".\n")};
 }
 
-// Asks for the status until `is_done`, and outlasts a restart of the server. It follows the job's id, since a
+// Polls the status until `is_done`, and outlasts a restart of the server. It follows the job's id, since a
 // later job may take the name.
 Result<Tree> watch(AdminClient& client, const std::string& job,
                    const std::function<bool(const Tree&)>& is_done) {
   const std::string first = RP_TRY(path_of(job));
-  Tree status = RP_TRY(client.ask({.path = first + "?hash=false"}));
+  Tree status = RP_TRY(client.fetch_json({.path = first + "?hash=false"}));
   const std::string path = RP_TRY(path_of(words_at(status, "id")));
-  Clock::time_point heard = Clock::now();
+  Clock::time_point last_reply = Clock::now();
   for (std::chrono::milliseconds pause = 20ms; !is_done(status); pause = std::min(pause * 3 / 2, 500ms)) {
     std::this_thread::sleep_for(pause);
-    Result<Tree> next = client.ask({.path = path + "?hash=false"});
+    Result<Tree> next = client.fetch_json({.path = path + "?hash=false"});
     if (next.ok()) {
       status = std::move(*next);
-      heard = Clock::now();
-    } else if (next.error().kind != ErrorKind::kIo || Clock::now() > heard + kLongestOutage) {
+      last_reply = Clock::now();
+    } else if (next.error().kind != ErrorKind::kIo || Clock::now() > last_reply + kMaxOutage) {
       return next.error();
     }
   }
@@ -68,7 +88,7 @@ Result<Tree> wait_for_end(AdminClient& client, const std::string& job) {
   return watch(client, job, [&](const Tree& status) {
     const std::string state = words_at(status, "status");
     if (state != "running" && state != "paused") return list_at(status, "pending_scores").empty();
-    // The bar reckons the time left from its own beginning, so it counts the rounds since then.
+    // The bar estimates the time left from its own start, so it counts only the rounds since then.
     if (!progress) {
       start = count_at(status, "rounds");
       progress.emplace("done", std::max<int64_t>(1, count_at(status, "total_rounds") - start));
@@ -105,22 +125,20 @@ Result<Report> set_access(const JobOptions& options, bool revoked) {
                             is_known ? ".\n" : ", although no device has enrolled with that id.\n")};
 }
 
-std::string shown_once(const Tree& reply) {
+std::string new_token_text(const Tree& reply) {
   return text("Devices enrol with this token, which is shown only once:\n  ",
               printable(words_at(reply, "token")), "\n");
 }
 
-}  // namespace
-
 Result<Report> job_submit(const JobOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
-  AdminClient client = RP_TRY(AdminClient::create(options));
+  AdminClient client = RP_TRY(options.client());
   const JobPackage checked = RP_TRY(package_job(job));
   const Bytes package = encode_package(checked);
-  const Tree reply = RP_TRY(client.ask({.method = "POST",
-                                        .headers = {{"Content-Type", "application/octet-stream"}},
-                                        .body = package,
-                                        .patience = kLongWork}));
+  const Tree reply = RP_TRY(client.fetch_json({.method = "POST",
+                                               .headers = {{"Content-Type", "application/octet-stream"}},
+                                               .body = package,
+                                               .stall_timeout = kModelTimeout}));
   const bool* created = reply.find_as<bool>("created");
   const bool makes_token = job.serving.access == DeviceAccess::kToken && job.serving.token_file.empty();
   if (created == nullptr || !*created) {
@@ -129,20 +147,20 @@ Result<Report> job_submit(const JobOptions& options) {
                        makes_token ? "If its token is lost, `redpoll job token` makes another.\n" : "")};
   }
   return Report{reply, text("Submitted ", quote(job.name), " (", byte_size(std::ssize(package)), ") to ",
-                            client.server(), ".\n", makes_token ? shown_once(reply) : "")};
+                            client.server(), ".\n", makes_token ? new_token_text(reply) : "")};
 }
 
 Result<Report> job_list(const JobOptions& options) {
-  const Tree reply = RP_TRY(RP_TRY(AdminClient::create(options)).ask({}));
+  const Tree reply = RP_TRY(RP_TRY(options.client()).fetch_json({}));
   return Report{reply, list_text(list_at(reply, "jobs"))};
 }
 
 Result<Report> job_status(const JobOptions& options) {
-  AdminClient client = RP_TRY(AdminClient::create(options));
+  AdminClient client = RP_TRY(options.client());
   std::string job = options.job;
   if (options.wait) job = words_at(RP_TRY(wait_for_end(client, job)), "id");
   const std::string path = RP_TRY(path_of(job));
-  const Tree status = RP_TRY(client.ask({.path = path, .patience = kLongWork}));
+  const Tree status = RP_TRY(client.fetch_json({.path = path, .stall_timeout = kModelTimeout}));
   Report report{status, status_text(status)};
   if (options.wait && words_at(status, "status") != "finished")
     report.failure =
@@ -163,7 +181,7 @@ Result<Report> job_download(const JobOptions& options) {
                    ".redpoll, .safetensors, .pte");
   }
   if (options.version.empty()) return invalid("--version takes latest, best or a number");
-  AdminClient client = RP_TRY(AdminClient::create(options));
+  AdminClient client = RP_TRY(options.client());
   std::string job = options.job;
   if (options.version == "best") {
     const Tree status = RP_TRY(wait_for_scores(client, job));
@@ -171,18 +189,17 @@ Result<Report> job_download(const JobOptions& options) {
     if (const std::string failure = failure_text(status); !failure.empty())
       say(printable("warning: " + failure));
   }
-  const std::string path =
-      text(RP_TRY(path_of(job)), "/versions/", url_encoded(options.version), "?format=", extension.substr(1),
-           options.batch_size > 0 ? text("&batch_size=", options.batch_size) : "");
+  const std::string path = text(RP_TRY(path_of(job)), "/versions/", http::url_encoded(options.version),
+                                "?format=", extension.substr(1),
+                                options.batch_size > 0 ? text("&batch_size=", options.batch_size) : "");
   const HttpReply reply =
-      RP_TRY(client.send({.path = path, .max_reply_bytes = kMaxModelBytes, .patience = kLongWork}));
-  const std::optional<std::string_view> stated = reply.header("redpoll-version");
-  if (!stated) return invalid(client.server(), " does not answer as a Redpoll server does");
-  const int64_t version = std::strtoll(std::string(*stated).c_str(), nullptr, 10);
+      RP_TRY(client.send({.path = path, .max_reply_bytes = kMaxModelBytes, .stall_timeout = kModelTimeout}));
+  const std::optional<int64_t> version = http::parse_integer(reply.header("redpoll-version").value_or(""));
+  if (!version) return invalid(client.server(), " does not answer as a Redpoll server does");
   RP_TRY(write_file(options.out, reply.body));
   return Report{
       Tree::Table{{"version", version}, {"out", options.out}, {"bytes", reply.body.size()}},
-      text("Wrote version ", version, " of ", quote(options.job), " to ", printable(options.out), " (",
+      text("Wrote version ", *version, " of ", quote(options.job), " to ", printable(options.out), " (",
            byte_size(std::ssize(reply.body)), extension == ".pte" ? ", for inference" : "", ")\n",
            extension == ".redpoll" ? ""
                                    : "Only a .redpoll file holds any names of classes and normalisation.\n")};
@@ -195,7 +212,77 @@ Result<Report> job_token(const JobOptions& options) {
   const Tree reply = RP_TRY(post(options, "token", std::move(fields)));
   return Report{reply, text("Replaced the token of ", quote(words_at(reply, "name")),
                             "; devices that have enrolled keep their credentials.\n",
-                            options.new_token_file.empty() ? shown_once(reply) : "")};
+                            options.new_token_file.empty() ? new_token_text(reply) : "")};
+}
+
+using Run = Result<Report> (*)(const JobOptions&);
+
+/// Declares a subcommand with its own arguments, and then the options that all of them take.
+void add_subcommand(Command& job, const std::string& name, const std::string& summary,
+                    const std::string& example, Run run,
+                    const std::function<void(Command&, JobOptions&)>& declare_arguments) {
+  Command command = job.command(name, summary, text("job ", name, " ", example));
+  JobOptions& options = command.runs(run);
+  declare_arguments(command, options);
+  command.optional("--server URL", options.http.server, "By default " + options.http.server);
+  command.optional("--token-file FILE", options.token_file,
+                   "Holds the admin token; by default REDPOLL_ADMIN_TOKEN does");
+  command.optional("--ca-file FILE", options.http.ca_file,
+                   "Trust these certificates, in place of the system's");
+  command.flag("--allow-plain-http", options.http.allow_plain_http,
+               "Talk to a server beyond loopback without TLS");
+}
+
+void takes_name(Command& command, JobOptions& options) {
+  command.required("NAME", options.job, "The job's name or id");
+}
+
+void takes_device(Command& command, JobOptions& options) {
+  takes_name(command, options);
+  command.required("DEVICE", options.device, "The device's id");
+}
+
+}  // namespace
+
+void declare_job(Command& redpoll) {
+  Command job = redpoll.command("job", "Manage the jobs of a running server", "job status fashion");
+  add_subcommand(job, "submit", "Upload a job with its model and evaluation data",
+                 "job.toml --server https://fl.example.org", job_submit,
+                 [](Command& command, JobOptions& options) {
+                   command.required("JOB", options.job, "The job file");
+                   command.overrides(options.overrides, "federation.rounds=20");
+                 });
+  add_subcommand(job, "list", "List the jobs", "--token-file state/admin.token", job_list,
+                 [](Command&, JobOptions&) {});
+  add_subcommand(job, "status", "Show how far a job is, and what it waits for", "fashion --wait", job_status,
+                 [](Command& command, JobOptions& options) {
+                   takes_name(command, options);
+                   command.flag("--wait", options.wait,
+                                "First wait for the job to end; fail unless it finishes");
+                 });
+  add_subcommand(job, "pause", "Stop giving out tasks", "fashion", job_pause, takes_name);
+  add_subcommand(job, "resume", "Go on with a paused job", "fashion", job_resume, takes_name);
+  add_subcommand(job, "cancel", "End a job for good; its models stay", "fashion", job_cancel, takes_name);
+  add_subcommand(job, "download", "Save a version of the model", "fashion --version best --out fashion.pte",
+                 job_download, [](Command& command, JobOptions& options) {
+                   takes_name(command, options);
+                   command.required("--out FILE", options.out,
+                                    "A .redpoll, .safetensors or inference .pte file");
+                   command.optional("--version VERSION", options.version,
+                                    "latest (the default), best, or a round's number");
+                   command.number("--batch-size N", options.batch_size, 1, 1'000'000,
+                                  "The one that a .pte takes; by default as at export");
+                 });
+  add_subcommand(job, "revoke", "Turn a device away from now on", "fashion phone-17", job_revoke,
+                 takes_device);
+  add_subcommand(job, "reinstate", "Let a revoked device, or one that lost its credential, enrol again",
+                 "fashion phone-17", job_reinstate, takes_device);
+  add_subcommand(job, "token", "Replace the token that devices enrol with", "fashion", job_token,
+                 [](Command& command, JobOptions& options) {
+                   takes_name(command, options);
+                   command.optional("--from FILE", options.new_token_file,
+                                    "Holds the new token; by default the server makes one");
+                 });
 }
 
 }  // namespace redpoll

@@ -12,9 +12,9 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kMostCohorts = 4;
+constexpr size_t kMaxCohortColumns = 4;
 
-// In the order that a device meets them. The spaces show which are the outcomes of which.
+// The funnel's events, in the order that a device meets them. An event's outcomes are indented below it.
 constexpr std::array<std::string_view, 40> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
@@ -66,19 +66,19 @@ const Tree::Table& entries_at(const Tree& table, std::string_view key) {
   return entries == nullptr ? kNone : *entries;
 }
 
-std::string rough_span(double seconds) {
+std::string rough_duration(double seconds) {
   if (seconds < 60) return decimals(std::max(1.0, seconds), 0) + " s";
   if (seconds < 3600) return decimals(seconds / 60, 0) + " min";
   return seconds < 1e9 ? time_span(seconds) : "decades";
 }
 
 std::string ago(const Tree& status, double time_ms) {
-  return rough_span((number_at(status, "time_ms").value_or(0) - time_ms) / 1000) + " ago";
+  return rough_duration((number_at(status, "time_ms").value_or(0) - time_ms) / 1000) + " ago";
 }
 
 std::string time_left(const Tree& job) {
   const std::optional<double> seconds = number_at(job, "seconds_left");
-  return seconds && words_at(job, "status") == "running" ? rough_span(*seconds) : "";
+  return seconds && words_at(job, "status") == "running" ? rough_duration(*seconds) : "";
 }
 
 void add_scores(TableRows& rows, const Tree& status) {
@@ -93,13 +93,14 @@ void add_scores(TableRows& rows, const Tree& status) {
     losses.push_back(decimals(*loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, tree_at(status, "metrics"));
-  const Tree& theirs = tree_at(status, "device_score");
-  if (const std::optional<double> loss = number_at(theirs, "loss")) {
-    const std::optional<double> accuracy = number_at(theirs, "accuracy");
-    rows.push_back({"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
-                                       decimals(*loss, 4), " at round ", grouped(count_at(theirs, "version")),
-                                       ", from ", counted(count_at(theirs, "devices"), "device"))});
-    const Tree& spread = tree_at(theirs, "accuracy_spread");
+  const Tree& on_devices = tree_at(status, "device_score");
+  if (const std::optional<double> loss = number_at(on_devices, "loss")) {
+    const std::optional<double> accuracy = number_at(on_devices, "accuracy");
+    rows.push_back(
+        {"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
+                            decimals(*loss, 4), " at round ", grouped(count_at(on_devices, "version")),
+                            ", from ", counted(count_at(on_devices, "devices"), "device"))});
+    const Tree& spread = tree_at(on_devices, "accuracy_spread");
     if (const std::optional<double> low = number_at(spread, "p10"))
       rows.back()[1] +=
           text("; 8 in 10 have ", percent(*low), " to ", percent(number_at(spread, "p90").value_or(0)));
@@ -133,7 +134,7 @@ TableRows facts_of(const Tree& status) {
   return rows;
 }
 
-// The busiest, if they say anything that the totals do not.
+// The cohorts with the most check-ins; none if there is only one, which would repeat the totals.
 std::vector<const Tree*> cohorts_of(const Tree& status) {
   const auto check_ins = [](const Tree* cohort) { return count_at(tree_at(*cohort, "funnel"), "check_in"); };
   std::vector<const Tree*> cohorts;
@@ -141,7 +142,7 @@ std::vector<const Tree*> cohorts_of(const Tree& status) {
     if (check_ins(&cohort) > 0) cohorts.push_back(&cohort);
   }
   std::ranges::stable_sort(cohorts, std::greater(), check_ins);
-  cohorts.resize(cohorts.size() < 2 ? 0 : std::min(cohorts.size(), kMostCohorts));
+  cohorts.resize(cohorts.size() < 2 ? 0 : std::min(cohorts.size(), kMaxCohortColumns));
   return cohorts;
 }
 
@@ -152,23 +153,23 @@ std::string funnel_text(const Tree& status) {
   for (const Tree* cohort : cohorts)
     rows[0].push_back(text(words_at(*cohort, "platform"), " ", words_at(*cohort, "app_version")));
 
-  const auto place_of = [](const auto& entry) {
+  const auto funnel_line_of = [](const auto& entry) {
     return std::ranges::find(kFunnel, entry.first,
-                             [](std::string_view line) { return line.substr(line.find_first_not_of(' ')); });
+                             [](std::string_view row) { return row.substr(row.find_first_not_of(' ')); });
   };
   Tree::Table events = entries_at(status, "funnel");
   if (events.empty()) return "";
-  std::ranges::stable_sort(events, {}, place_of);
+  std::ranges::stable_sort(events, {}, funnel_line_of);
   for (const auto& entry : events) {
-    const auto* place = place_of(entry);
-    rows.push_back({place == kFunnel.end() ? entry.first : std::string(*place),
+    const auto* line = funnel_line_of(entry);
+    rows.push_back({line == kFunnel.end() ? entry.first : std::string(*line),
                     grouped(count_at(tree_at(status, "funnel"), entry.first))});
     for (const Tree* cohort : cohorts) {
       const int64_t count = count_at(tree_at(*cohort, "funnel"), entry.first);
       rows.back().push_back(count == 0 ? "-" : grouped(count));
     }
   }
-  return "\nFrom check-in to update\n" + table(rows, "l" + std::string(kMostCohorts + 1, 'r'));
+  return "\nFrom check-in to update\n" + table(rows, "l" + std::string(kMaxCohortColumns + 1, 'r'));
 }
 
 std::string complaints_text(const Tree& status) {

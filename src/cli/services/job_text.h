@@ -1,4 +1,4 @@
-// A server's account of its jobs, for people to read.
+// A server's JSON about its jobs, as text for the terminal.
 #pragma once
 
 #include <span>

@@ -1,24 +1,23 @@
 #include "cli/services/listening.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "services/common/log.h"
 
 namespace redpoll {
 namespace {
 
+// This is not a URL's authority: an IPv6 address may have a zone, as in [fe80::1%eth0]:4321.
 Status read_address(std::string_view listen, http::Options& http) {
   const size_t colon = listen.rfind(':');
   std::string_view host = listen.substr(0, colon);
-  const std::string_view port = colon == std::string_view::npos ? "" : listen.substr(colon + 1);
+  const std::optional<uint16_t> port =
+      http::parse_integer<uint16_t>(colon == std::string_view::npos ? "" : listen.substr(colon + 1));
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
-  const auto [end, failure] = std::from_chars(port.data(), port.data() + port.size(), http.port);
-  if (failure != std::errc() || end != port.data() + port.size() || host.empty() ||
-      (!bracketed && host.find(':') != std::string_view::npos)) {
+  if (!port || host.empty() || (!bracketed && host.find(':') != std::string_view::npos))
     return invalid("takes HOST:PORT, such as 127.0.0.1:4321 or [::1]:4321, but is ", quote(listen));
-  }
+  http.port = *port;
   http.host = host;
   return {};
 }

@@ -9,6 +9,7 @@ namespace redpoll {
 /// The address, TLS and the log's level.
 void declare_listening(Command& command, http::Options& http);
 
+/// Refuses options that do not go together.
 Status check_listening(const http::Options& http);
 
 }  // namespace redpoll

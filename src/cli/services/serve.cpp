@@ -1,4 +1,4 @@
-// redpoll serve
+// redpoll serve: the server's options.
 #include "services/server/serve.h"
 
 #include <cmath>
@@ -23,11 +23,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
   RP_TRY(check_listening(server.http));
   server.unmasker.allow_plain_http = server.http.allow_plain_http;
   if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
-  if (!options.unmasker_token_file.empty()) {
-    server.unmasker.token = RP_TRY(read_token_file(options.unmasker_token_file));
-  } else if (const char* token = std::getenv("REDPOLL_UNMASKER_TOKEN"); token != nullptr && *token != 0) {
-    server.unmasker.token = RP_TRY(clean_token(token).within("REDPOLL_UNMASKER_TOKEN"));
-  }
+  server.unmasker.token = RP_TRY(find_token(options.unmasker_token_file, "REDPOLL_UNMASKER_TOKEN"));
   RP_TRY(serve(std::move(server)));
   return Report{Tree::Table{{"stopped", true}, {"state", state}}, ""};
 }

@@ -1,4 +1,4 @@
-// redpoll state
+// redpoll state: backing up or moving a server's state.
 #include "cli/output/format.h"
 #include "cli/usage.h"
 #include "services/server/state_copy.h"

@@ -1,4 +1,4 @@
-// redpoll unmasker
+// redpoll unmasker: the options of secure aggregation's second party.
 #include <cstdlib>
 
 #include "cli/services/listening.h"

@@ -15,21 +15,25 @@
 namespace redpoll {
 
 template <auto Free>
-struct Freer {
+struct OpenSslDeleter {
   void operator()(auto* object) const { Free(object); }
 };
-using IssuerKey = std::unique_ptr<EVP_PKEY, Freer<EVP_PKEY_free>>;
+template <class T, auto Free>
+using Owned = std::unique_ptr<T, OpenSslDeleter<Free>>;
+using IssuerKey = Owned<EVP_PKEY, EVP_PKEY_free>;
 
 namespace {
 
-constexpr size_t kMaxToken = 8192;
+constexpr size_t kMaxJwtBytes = 8192;
 constexpr int kMinRsaBits = 2048;
 constexpr size_t kP256Bytes = 32;
-/// The backend's clock may be ahead of ours, and a token is often used at once.
-constexpr double kEarlySeconds = 60;
-constexpr double kLatestSeconds = 1e12;
+/// Leeway for `nbf`: the backend's clock may be ahead of ours, and a token is often used at once.
+constexpr double kLeewaySeconds = 60;
+/// Later times are cut to this, so that they fit an integer of milliseconds.
+constexpr double kMaxSeconds = 1e12;
 
-/// A token picks among these, and each needs its own kind of key. There is no "none" and no HMAC.
+/// A signature algorithm that a token may name. Each needs its own type of key, and there is no "none" and no
+/// HMAC, so a token cannot have a key used for another algorithm than its own.
 struct Algorithm {
   std::string_view name;
   int key_type;
@@ -41,8 +45,8 @@ constexpr std::array<Algorithm, 4> kAlgorithms{{{"RS256", EVP_PKEY_RSA, "SHA256"
                                                 {"ES256", EVP_PKEY_EC, "SHA256"},
                                                 {"EdDSA", EVP_PKEY_ED25519, nullptr}}};
 
-const unsigned char* octets(std::string_view letters) {
-  return reinterpret_cast<const unsigned char*>(letters.data());
+const unsigned char* octets(std::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
 }
 
 Result<std::string> from_base64url(std::string_view encoded) {
@@ -57,17 +61,16 @@ Result<Tree> read_part(std::string_view encoded) {
   return part;
 }
 
-/// `block` is one of a PEM file's, from its first line on.
+/// Reads one block of a PEM file, which starts with its BEGIN line.
 Result<IssuerKey> read_key(std::string_view block) {
   const std::string_view title = block.substr(0, block.find('\n'));
   if (title.find("PRIVATE") != std::string_view::npos) return invalid("it is private; give the public key");
-  const std::unique_ptr<BIO, Freer<BIO_free>> source(
-      BIO_new_mem_buf(block.data(), static_cast<int>(block.size())));
+  const Owned<BIO, BIO_free> source(BIO_new_mem_buf(block.data(), static_cast<int>(block.size())));
   pem_password_cb* no_passphrase = [](char*, int, int, void*) { return -1; };
   IssuerKey key;
   if (title.find("CERTIFICATE") == std::string_view::npos) {
     key.reset(PEM_read_bio_PUBKEY(source.get(), nullptr, no_passphrase, nullptr));
-  } else if (const std::unique_ptr<X509, Freer<X509_free>> certificate{
+  } else if (const Owned<X509, X509_free> certificate{
                  PEM_read_bio_X509(source.get(), nullptr, no_passphrase, nullptr)}) {
     key.reset(X509_get_pubkey(certificate.get()));
   }
@@ -86,7 +89,7 @@ Result<IssuerKey> read_key(std::string_view block) {
 
 /// A JWT has ECDSA's two numbers side by side, and OpenSSL wants them in DER.
 std::string ecdsa_in_der(std::string_view signature) {
-  const std::unique_ptr<ECDSA_SIG, Freer<ECDSA_SIG_free>> pair(ECDSA_SIG_new());
+  const Owned<ECDSA_SIG, ECDSA_SIG_free> pair(ECDSA_SIG_new());
   if (signature.size() != 2 * kP256Bytes || !pair) return "";
   ECDSA_SIG_set0(pair.get(), BN_bin2bn(octets(signature), kP256Bytes, nullptr),
                  BN_bin2bn(octets(signature) + kP256Bytes, kP256Bytes, nullptr));
@@ -99,7 +102,7 @@ std::string ecdsa_in_der(std::string_view signature) {
 bool is_signed_by(const IssuerKey& key, const Algorithm& algorithm, std::string_view message,
                   std::string_view signature) {
   if (EVP_PKEY_get_base_id(key.get()) != algorithm.key_type) return false;
-  const std::unique_ptr<EVP_MD_CTX, Freer<EVP_MD_CTX_free>> context(EVP_MD_CTX_new());
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
   EVP_PKEY_CTX* settings = nullptr;
   const bool valid =
       context &&
@@ -115,8 +118,7 @@ bool is_signed_by(const IssuerKey& key, const Algorithm& algorithm, std::string_
 
 Status check_signature(std::string_view token, const std::vector<IssuerKey>& keys) {
   const Tree header = RP_TRY(read_part(token.substr(0, token.find('.'))));
-  const std::string* name = header.find_as<std::string>("alg");
-  const auto* algorithm = std::ranges::find(kAlgorithms, name == nullptr ? "" : *name, &Algorithm::name);
+  const auto* algorithm = std::ranges::find(kAlgorithms, header.optional_string("alg"), &Algorithm::name);
   if (algorithm == kAlgorithms.end())
     return invalid("the JWT must be signed with RS256, PS256, ES256 or EdDSA");
   if (header.find("crit") != nullptr) return invalid("the JWT needs an extension that is not supported");
@@ -130,15 +132,13 @@ Status check_signature(std::string_view token, const std::vector<IssuerKey>& key
   return invalid("the JWT is not signed by a key of this job");
 }
 
-bool equals(const Tree* claim, const std::string& wanted) {
-  const std::string* words = claim == nullptr ? nullptr : claim->as<std::string>();
-  return words != nullptr && *words == wanted;
-}
-
-bool names_audience(const Tree& claims, const std::string& audience) {
-  const Tree::List* several = claims.find_as<Tree::List>("aud");
-  if (several == nullptr) return equals(claims.find("aud"), audience);
-  return std::ranges::any_of(*several, [&](const Tree& one) { return equals(&one, audience); });
+/// The claim `aud` is one name, or a list of them.
+bool names_audience(const Tree& claim, const std::string& audience) {
+  const auto* list = claim.as<Tree::List>();
+  return std::ranges::any_of(
+      list != nullptr ? std::span(*list) : std::span(&claim, 1), [&](const Tree& name) {
+        return name.as<std::string>() != nullptr && *name.as<std::string>() == audience;
+      });
 }
 
 }  // namespace
@@ -153,7 +153,7 @@ bool looks_like_jwt(std::string_view bearer) { return std::ranges::count(bearer,
 
 Result<JwtVerifier> JwtVerifier::create(std::string_view keys, std::string issuer, std::string audience) {
   constexpr std::string_view kBegin = "-----BEGIN ";
-  Rules rules{{}, std::move(issuer), std::move(audience)};
+  Rules rules{.issuer = std::move(issuer), .audience = std::move(audience)};
   for (size_t start = keys.find(kBegin); start != std::string_view::npos;) {
     const size_t next = keys.find(kBegin, start + 1);
     rules.keys.push_back(
@@ -167,7 +167,8 @@ Result<JwtVerifier> JwtVerifier::create(std::string_view keys, std::string issue
 
 Result<JwtClaims> JwtVerifier::verify(std::string_view token, std::chrono::milliseconds now) const {
   if (!looks_like_jwt(token)) return invalid("a JWT has three parts");
-  if (token.size() > kMaxToken) return invalid("the JWT is longer than the limit of ", kMaxToken, " bytes");
+  if (token.size() > kMaxJwtBytes)
+    return invalid("the JWT is longer than the limit of ", kMaxJwtBytes, " bytes");
   RP_TRY(check_signature(token, rules_->keys));
 
   const size_t start = token.find('.') + 1;
@@ -177,17 +178,18 @@ Result<JwtClaims> JwtVerifier::verify(std::string_view token, std::chrono::milli
   if (expiry == nullptr || !expiry->number()) return invalid("the JWT needs a time in 'exp'");
   if (*expiry->number() <= seconds) return invalid("the JWT has expired");
   if (const Tree* from = claims.find("nbf");
-      from && from->number().value_or(kLatestSeconds) > seconds + kEarlySeconds) {
+      from && from->number().value_or(kMaxSeconds) > seconds + kLeewaySeconds) {
     return invalid("the JWT is not valid yet");
   }
-  if (!names_audience(claims, rules_->audience)) return invalid("the JWT's 'aud' is not this job's audience");
-  if (!rules_->issuer.empty() && !equals(claims.find("iss"), rules_->issuer)) {
+  const Tree* audience = claims.find("aud");
+  if (audience == nullptr || !names_audience(*audience, rules_->audience))
+    return invalid("the JWT's 'aud' is not this job's audience");
+  if (!rules_->issuer.empty() && claims.optional_string("iss") != rules_->issuer)
     return invalid("the JWT's 'iss' is not this job's issuer");
-  }
-  const std::string* subject = claims.find_as<std::string>("sub");
-  if (subject == nullptr || subject->empty()) return invalid("the JWT needs the device's id in 'sub'");
-  const auto expires = static_cast<int64_t>(1000 * std::min(*expiry->number(), kLatestSeconds));
-  return JwtClaims{*subject, std::chrono::milliseconds(expires)};
+  const std::string subject(claims.optional_string("sub"));
+  if (subject.empty()) return invalid("the JWT needs the device's id in 'sub'");
+  const auto expires = static_cast<int64_t>(1000 * std::min(*expiry->number(), kMaxSeconds));
+  return JwtClaims{.subject = subject, .expires = std::chrono::milliseconds(expires)};
 }
 
 }  // namespace redpoll

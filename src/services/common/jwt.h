@@ -1,4 +1,5 @@
-// JSON Web Tokens by which an operator's backend vouches for a device.
+// Verifies the JSON Web Tokens by which an operator's backend vouches for a device. It calls OpenSSL itself,
+// because the JWT libraries that Debian 12 packages either lack EdDSA or bring a second TLS library.
 #pragma once
 
 #include <chrono>
@@ -15,17 +16,18 @@ struct JwtClaims {
   std::chrono::milliseconds expires{};  // since 1970
 };
 
-/// Whether it has a JWT's three parts. No token or credential of ours does.
+/// Whether a bearer token has a JWT's three dotted parts. Enrolment tokens and credentials never do.
 bool looks_like_jwt(std::string_view bearer);
 
+/// A job's public keys and the claims that it requires. Copies share the keys, and any thread may use one.
 class JwtVerifier {
  public:
-  /// `keys` has one or more public keys in PEM. A token must name `audience`, and `issuer` unless that is
-  /// empty.
+  /// `keys` has one or more public keys or certificates in PEM. A token must name `audience`, and `issuer`
+  /// unless that is empty.
   static Result<JwtVerifier> create(std::string_view keys, std::string issuer, std::string audience);
 
-  /// Checks the signature, then `exp` and `sub`, which are required, and `nbf`. An error never quotes the
-  /// token.
+  /// Checks the signature, then the claims: `exp`, `aud` and `sub` are required, and `nbf` is optional. An
+  /// error never quotes the token.
   Result<JwtClaims> verify(std::string_view token, std::chrono::milliseconds now) const;
 
  private:

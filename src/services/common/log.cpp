@@ -14,10 +14,11 @@ namespace {
 
 constexpr int kLinesPerSecond = 5;  // of one kind of warning or error
 
-std::atomic<LogLevel> least_level = LogLevel::kInfo;
+std::atomic<LogLevel> min_level = LogLevel::kInfo;
 
-/// How many were left out since the last line of this event; nothing if this one is to be left out too.
-std::optional<int64_t> thin(std::string_view event) {
+/// Limits each event's lines a second. Returns how many were left out since its last line, or nothing if this
+/// one is to be left out too.
+std::optional<int64_t> throttle(std::string_view event) {
   struct Window {
     std::chrono::steady_clock::time_point end;
     int lines = 0;
@@ -49,13 +50,13 @@ std::string time_now() {
 
 }  // namespace
 
-void set_log_level(LogLevel level) { least_level = level; }
+void set_log_level(LogLevel level) { min_level = level; }
 
-bool is_logged(LogLevel level) { return level >= least_level; }
+bool is_logged(LogLevel level) { return level >= min_level; }
 
 void log_event(LogLevel level, std::string_view event, Tree::Table fields) {
   if (!is_logged(level)) return;
-  const std::optional<int64_t> left_out = level >= LogLevel::kWarning ? thin(event) : 0;
+  const std::optional<int64_t> left_out = level >= LogLevel::kWarning ? throttle(event) : 0;
   if (!left_out) return;
   if (*left_out > 0) fields.emplace_back("left_out", *left_out);
   const char* name = kLogLevelNames[static_cast<size_t>(level)];

@@ -1,4 +1,4 @@
-// The server's log: one JSON object a line, on standard error. Any threads may write. No secret goes in.
+// A service's log: one JSON object a line, on standard error. Any threads may write. No secret goes in.
 #pragma once
 
 #include <array>
@@ -12,12 +12,12 @@ namespace redpoll {
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
 inline constexpr std::array<const char*, 4> kLogLevelNames{"debug", "info", "warning", "error"};
 
-/// Less severe events are left out; at first, those of `kDebug`.
+/// Less severe events are left out. The default is `kInfo`.
 void set_log_level(LogLevel level);
 bool is_logged(LogLevel level);
 
-/// `event` is a fixed word such as "round_closed". A warning or error that comes many times a second is
-/// thinned, and the next line says how many were left out.
+/// `event` is a fixed name such as "round_closed". A warning or error that comes many times a second is
+/// throttled, and the next line says how many were left out.
 void log_event(LogLevel level, std::string_view event, Tree::Table fields = {});
 
 }  // namespace redpoll

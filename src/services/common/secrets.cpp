@@ -11,9 +11,9 @@
 namespace redpoll {
 
 std::string random_hex(size_t bytes) {
-  std::vector<unsigned char> drawn(bytes);
-  RP_CHECK(RAND_bytes(drawn.data(), static_cast<int>(bytes)) == 1);
-  return to_hex(std::as_bytes(std::span(drawn)));
+  std::vector<unsigned char> random(bytes);
+  RP_CHECK(RAND_bytes(random.data(), static_cast<int>(bytes)) == 1);
+  return to_hex(std::as_bytes(std::span(random)));
 }
 
 std::string sha256_hex(ByteView bytes) {

@@ -19,9 +19,10 @@ inline std::string new_secret() { return random_hex(32); }
 /// In hexadecimal.
 std::string sha256_hex(ByteView bytes);
 
+/// What is stored in place of a secret.
 inline std::string hash_secret(std::string_view secret) { return sha256_hex(bytes_of(secret)); }
 
-/// False if `hash` is empty.
+/// Whether `hash` is that of `secret`, in constant time. False if `hash` is empty.
 bool secret_matches(std::string_view secret, std::string_view hash);
 
 }  // namespace redpoll

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cctype>
+#include <boost/url/encode.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 #include <cstdlib>
 #include <filesystem>
 #include <thread>
@@ -17,7 +18,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A server that was just killed holds its lock until the system has cleared it away.
+Error io_failure(const std::string& path, std::string_view what, int code = errno) {
+  return {ErrorKind::kIo, text(path, ": ", what, ": ", std::generic_category().message(code))};
+}
+
+// Tries for half a second, since a server that was just killed holds its lock until the system has ended it.
 bool take_lock(int file) {
   for (int attempt = 0; attempt < 50; ++attempt) {
     if (flock(file, LOCK_EX | LOCK_NB) == 0) return true;
@@ -31,8 +36,7 @@ bool take_lock(int file) {
 Status make_folder(const std::string& path, const std::vector<std::string>& secrets) {
   std::error_code failure;
   if (fs::create_directories(path, failure)) fs::permissions(path, fs::perms::owner_all, failure);
-  if (failure)
-    return Error{ErrorKind::kIo, text(path, ": cannot make the state folder: ", failure.message())};
+  if (failure) return io_failure(path, "cannot make the state folder", failure.value());
   for (const std::string& name : secrets) RP_TRY(make_private(path + name));
   return {};
 }
@@ -56,8 +60,7 @@ Result<StateFolder> StateFolder::claim(const std::string& path, const std::vecto
   StateFolder folder(path, open_lock(path));
   if (folder.lock_ >= 0 && take_lock(folder.lock_)) return folder;
   if (errno == EWOULDBLOCK) return invalid(path, ": another server is already using this state folder");
-  return Error{ErrorKind::kIo,
-               text(path, ": cannot lock the state folder: ", std::generic_category().message(errno))};
+  return io_failure(path, "cannot lock the state folder");
 }
 
 StateFolder::~StateFolder() {
@@ -73,20 +76,17 @@ Status make_private(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0 || (status.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
   if (::chmod(path.c_str(), status.st_mode & S_IRWXU) == 0) return {};
-  return Error{
-      ErrorKind::kIo,
-      text(path, ": cannot keep other users from reading it: ", std::generic_category().message(errno))};
+  return io_failure(path, "cannot keep other users from reading it");
 }
 
 Status StateFolder::sync() const {
   const int folder = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   const int failure = folder >= 0 && fsync(folder) == 0 ? 0 : errno;
   if (folder >= 0) close(folder);
-  if (failure == 0) return {};
-  return Error{ErrorKind::kIo, text(path_, ": ", std::generic_category().message(failure))};
+  return failure == 0 ? Status() : io_failure(path_, "cannot sync the folder", failure);
 }
 
-// The file system's count of free blocks knows nothing of quotas.
+// It allocates a real file, because the file system's count of free blocks knows nothing of quotas.
 bool has_room(const std::string& folder, int64_t bytes) {
   std::string path = folder + "/probe-XXXXXX";
   const int file = mkstemp(path.data());
@@ -98,16 +98,10 @@ bool has_room(const std::string& folder, int64_t bytes) {
 }
 
 std::string as_file_name(std::string_view name) {
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  constexpr size_t kLongest = 160;
-  std::string plain;
-  for (const unsigned char letter : name) {
-    const bool stays = letter < 0x80 && (std::isalnum(letter) != 0 || letter == '-' || letter == '_');
-    plain += stays ? text(static_cast<char>(letter)) : text('%', kDigits[letter / 16], kDigits[letter % 16]);
-  }
-  return plain.size() <= kLongest
-             ? plain
-             : text(plain.substr(0, kLongest), '~', sha256_hex(bytes_of(name)).substr(0, 16));
+  constexpr size_t kMaxLength = 160;
+  std::string escaped = boost::urls::encode(name, boost::urls::unreserved_chars - ".~");
+  if (escaped.size() <= kMaxLength) return escaped;
+  return text(escaped.substr(0, kMaxLength), '~', sha256_hex(bytes_of(name)).substr(0, 16));
 }
 
 }  // namespace redpoll

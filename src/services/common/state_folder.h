@@ -14,10 +14,10 @@ namespace redpoll {
 /// Holds a lock on the folder, so that no other process can claim it.
 class StateFolder {
  public:
-  /// Makes the folder, for its owner alone, if it is not there. One that is there may hold other things too,
+  /// Locks the folder, and creates it for its owner alone if need be. An existing one may hold other things,
   /// so it keeps its permissions, and only its `secrets`, such as "/admin.token", are made private.
   static Result<StateFolder> claim(const std::string& path, const std::vector<std::string>& secrets);
-  /// The same, for a folder that several processes may use. Only the first `is_mine`.
+  /// The same, for a folder that several processes may use. Only the first gets the lock.
   static Result<StateFolder> share(const std::string& path, const std::vector<std::string>& secrets);
 
   StateFolder(StateFolder&& other) noexcept
@@ -25,9 +25,10 @@ class StateFolder {
   StateFolder& operator=(StateFolder&&) = delete;
   ~StateFolder();
 
+  /// Whether this process holds the lock.
   bool is_mine() const { return lock_ >= 0; }
   const std::string& path() const { return path_; }
-  /// Puts the names of its files on the disk.
+  /// Makes the creation and renaming of its files durable.
   Status sync() const;
 
  private:
@@ -37,6 +38,7 @@ class StateFolder {
   int lock_;
 };
 
+/// Whether the file or folder exists; false if that cannot be told.
 bool is_there(const std::string& path);
 
 /// Takes away the access of everyone but the owner, if the file or folder is there.

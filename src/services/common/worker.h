@@ -1,4 +1,4 @@
-// A thread that does pieces of work in order.
+// A background thread that runs posted functions in order.
 #pragma once
 
 #include <condition_variable>
@@ -15,7 +15,7 @@ class BackgroundWorker {
   ~BackgroundWorker() { stop(); }
 
   void post(std::function<void()> work);
-  /// Waits for the piece in hand, and drops the rest and all later ones.
+  /// Waits for the function that is running, and drops those that are queued or posted later.
   void stop();
 
  private:

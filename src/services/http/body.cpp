@@ -14,10 +14,11 @@
 namespace redpoll::http {
 namespace {
 
-/// Outside the budget: messages of this size must get through whatever else is being uploaded.
+/// Bodies up to this size are outside the budget, since they must get through whatever else is being
+/// uploaded.
 constexpr uint64_t kTinyBody = 4096;
-constexpr uint64_t kLargestInMemory = 8 << 20;
-/// Bodies of nearly one size, as a job's updates are, share blocks.
+constexpr uint64_t kMaxInMemory = 8 << 20;
+/// Sizes are rounded up to this, so that a job's updates, which are nearly equal, reuse each other's blocks.
 constexpr uint64_t kBlockUnit = 16 << 10;
 
 Error spool_failure() {
@@ -28,7 +29,7 @@ Error spool_failure() {
 
 std::shared_ptr<std::byte[]> BodyMemory::take(uint64_t size) {
   if (size <= kTinyBody) return std::make_shared<std::byte[]>(size + kBodyPadding);
-  if (size > kLargestInMemory) return nullptr;
+  if (size > kMaxInMemory) return nullptr;
   const uint64_t rounded = (size + kBodyPadding + kBlockUnit - 1) / kBlockUnit * kBlockUnit;
   Block block = reserve(rounded);
   if (!block) return nullptr;

@@ -14,12 +14,13 @@
 
 namespace redpoll::http {
 
-/// Blocks within a budget. Large ones are used again, since fresh pages cost more than the upload itself.
+/// A pool of memory for bodies, within a budget. Large blocks are reused, since fresh pages cost more than
+/// the upload itself.
 class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
  public:
   explicit BodyMemory(uint64_t budget) : budget_(budget) {}
 
-  /// With `kBodyPadding` more than `size`; null if there is no room. Any thread may drop it.
+  /// A block of `size` bytes and `kBodyPadding` more; null if there is no room. Any thread may drop it.
   std::shared_ptr<std::byte[]> take(uint64_t size);
 
  private:
@@ -30,8 +31,8 @@ class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
 
   std::mutex mutex_;
   uint64_t budget_;
-  uint64_t held_ = 0;  // the spare ones too
-  std::multimap<uint64_t, Block> spare_;
+  uint64_t held_ = 0;                     // bytes, including the spare blocks
+  std::multimap<uint64_t, Block> spare_;  // free blocks, by size
 };
 
 /// The folder for bodies that are not in memory, and the room that they have claimed there.
@@ -57,11 +58,12 @@ class Body {
   /// Fails if the expected bytes fit neither in memory nor in the spool. Ask before any is read.
   Status reserve() { return block_ ? Status() : claim(capacity_); }
 
-  /// Room to read into without a copy, and then to call `filled`. There is none in a file.
+  /// The free part of the block, to read into without a copy; then call `filled`. Empty for a body in a file.
   std::span<std::byte> room();
   void filled(size_t count) { size_ += count; }
 
   Status append(ByteView bytes);
+  /// The whole body, followed by `kBodyPadding` readable bytes. A file is mapped.
   Result<SharedBytes> finish();
 
  private:

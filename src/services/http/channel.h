@@ -20,7 +20,7 @@ using TlsContext = std::shared_ptr<ssl_ctx_st>;
 /// For TLS 1.2 and 1.3, from files in PEM.
 Result<TlsContext> load_certificate(const std::string& certificate, const std::string& key);
 
-/// Some bytes, or why there were none.
+/// The outcome of a read or write: how many bytes moved, or why none did.
 struct Transfer {
   enum class Block : uint8_t { kNone, kUntilReadable, kUntilWritable, kClosed };
 
@@ -37,7 +37,7 @@ class Channel {
   ~Channel();
 
   Transfer read(std::span<std::byte> room);
-  /// From the front of the pieces, which must be offered again if it blocks.
+  /// Writes from the front of the pieces. If it blocks, the next call must have the same ones.
   Transfer write(std::span<const SharedBytes> pieces);
 
   /// Whether bytes have left the socket that `read` has not yet given.

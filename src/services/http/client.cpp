@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <new>
 
 #include "base/server_url.h"
@@ -12,7 +11,10 @@
 namespace redpoll {
 namespace {
 
-struct Transfer {
+constexpr std::chrono::seconds kConnectTimeout{10};
+
+/// What libcurl's callbacks see of one request.
+struct CurlTransfer {
   const HttpRequest& request;
   const std::function<bool()>& cancelled;
   HttpReply reply;
@@ -20,7 +22,7 @@ struct Transfer {
 };
 
 size_t take_body(char* bytes, size_t /*one*/, size_t count, void* context) noexcept {
-  Transfer& transfer = *static_cast<Transfer*>(context);
+  CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
   Bytes& body = transfer.reply.body;
   const ByteView part = bytes_of({bytes, count});
   try {
@@ -37,28 +39,25 @@ size_t take_body(char* bytes, size_t /*one*/, size_t count, void* context) noexc
 
 int ask_to_stop(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
                 curl_off_t /*sent*/) {
-  const Transfer& transfer = *static_cast<Transfer*>(context);
+  const CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
   return transfer.cancelled && transfer.cancelled() ? 1 : 0;
 }
 
-HttpFields headers_of(CURL* handle) {
-  HttpFields fields;
+http::Fields headers_of(CURL* handle) {
+  http::Fields fields;
   for (curl_header* header = nullptr;
-       (header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header)) != nullptr;) {
-    std::string name = header->name;
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    fields.emplace_back(std::move(name), header->value);
-  }
+       (header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header)) != nullptr;)
+    http::add_header(fields, header->name, header->value);
   return fields;
 }
 
 using HeaderList = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
 
-Result<HeaderList> list_of(const HttpFields& headers) {
+Result<HeaderList> list_of(const http::Fields& headers) {
   HeaderList list(nullptr, curl_slist_free_all);
   for (const auto& [name, value] : headers) {
     const std::string line = text(name, ": ", value);
-    if (std::ranges::any_of(line, [](unsigned char letter) { return letter < ' '; }))
+    if (std::ranges::any_of(line, [](unsigned char character) { return character < ' '; }))
       return invalid("the header ", quote(name), " has a control character");
     curl_slist* head = curl_slist_append(list.get(), line.c_str());
     if (head == nullptr) return Error{ErrorKind::kIo, "out of memory"};
@@ -88,19 +87,24 @@ Error explain(CURLcode code, const std::string& server, std::string_view detail)
 }
 
 std::optional<std::string> part_of(CURLU* url, CURLUPart which) {
-  char* letters = nullptr;
-  if (curl_url_get(url, which, &letters, 0) != CURLUE_OK) return std::nullopt;
-  std::string part = letters;
-  curl_free(letters);
+  char* characters = nullptr;
+  if (curl_url_get(url, which, &characters, 0) != CURLUE_OK) return std::nullopt;
+  std::string part = characters;
+  curl_free(characters);
   return part;
 }
 
 }  // namespace
 
-std::optional<std::string_view> HttpReply::header(std::string_view name) const {
-  const auto found = std::ranges::find(headers, name, &HttpFields::value_type::first);
-  if (found == headers.end()) return std::nullopt;
-  return found->second;
+Tree HttpReply::json() const {
+  Result<Tree> tree = parse_json(as_text(body), body.size());
+  return tree.ok() ? std::move(*tree) : Tree();
+}
+
+Error HttpReply::refusal() const {
+  Result<Tree> tree = parse_json(as_text(body));
+  return {status >= 500 || status == 429 ? ErrorKind::kIo : ErrorKind::kInvalid,
+          std::string(tree.ok() ? (*tree)["error"].optional_string("message") : "")};
 }
 
 Result<HttpClient> HttpClient::create(Options options) {
@@ -111,6 +115,7 @@ Result<HttpClient> HttpClient::create(Options options) {
   return client;
 }
 
+// libcurl's own parser reads it, so that the host which is checked is the one that libcurl will connect to.
 // No error quotes the URL, which may hold a password.
 Status HttpClient::read_url() {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
@@ -131,7 +136,7 @@ Status HttpClient::read_url() {
 
 Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   const HeaderList headers = RP_TRY(list_of(request.headers));
-  Transfer transfer{request, options_.cancelled};
+  CurlTransfer transfer{.request = request, .cancelled = options_.cancelled};
   std::array<char, CURL_ERROR_SIZE> detail{};
   CURL* handle = handle_.get();
   CURLcode code = CURLE_OK;
@@ -145,16 +150,16 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   set(CURLOPT_USERAGENT, "redpoll");
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_TCP_KEEPALIVE, 1L);
-  // A proxy from the environment has no business with this machine's own server, or with its tokens.
+  // A proxy from the environment could not reach this machine's own server, and would see its tokens.
   if (is_loopback_) set(CURLOPT_PROXY, "");
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   if (!options_.ca_file.empty()) {
     set(CURLOPT_CAINFO, options_.ca_file.c_str());
     set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
   }
-  set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(options_.connect_timeout.count()));
+  set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(kConnectTimeout.count()));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.patience.count()));
+  set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.stall_timeout.count()));
   if (request.method != "GET") {
     set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
     set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : as_text(request.body).data());
@@ -186,14 +191,6 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
     transfer.reply.cut = std::move(failure);
   }
   return std::move(transfer.reply);
-}
-
-std::string url_encoded(std::string_view words) {
-  if (words.empty()) return "";
-  const std::unique_ptr<char, void (*)(void*)> encoded(
-      curl_easy_escape(nullptr, words.data(), static_cast<int>(words.size())), curl_free);
-  if (!encoded) throw std::bad_alloc();
-  return encoded.get();
 }
 
 }  // namespace redpoll

@@ -2,38 +2,35 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
-#include "base/bytes.h"
-#include "base/result.h"
+#include "base/tree.h"
+#include "services/http/message.h"
 
 namespace redpoll {
-
-using HttpFields = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
   std::string method = "GET";
   std::string path;  // and query, already encoded; it follows the server's URL
-  HttpFields headers;
+  http::Fields headers;
   ByteView body;
   uint64_t max_reply_bytes = 64 << 20;
-  std::chrono::seconds patience{60};  // with a server that sends and takes nothing
+  std::chrono::seconds stall_timeout{60};  // gives up after so long without a byte either way
 };
 
 struct HttpReply {
   int status = 0;
-  HttpFields headers;  // names in lower case
+  http::Fields headers;  // names in lower case
   Bytes body;
-  std::optional<Error> cut;  // why the body is only a beginning
+  std::optional<Error> cut;  // set if the transfer broke off, and the body is only a beginning
 
-  std::optional<std::string_view> header(std::string_view name) const;
+  std::optional<std::string_view> header(std::string_view name) const {
+    return http::find_field(headers, name);
+  }
+  /// Null if the body is not JSON.
+  Tree json() const;
+  /// Reads what `http::refusal` wrote. The kind is `kIo` if a retry may succeed, and the message is empty if
+  /// the body has none.
+  Error refusal() const;
 };
 
 /// Talks to one server, and keeps the connection open. It always checks certificates, and never follows a
@@ -41,9 +38,8 @@ struct HttpReply {
 class HttpClient {
  public:
   struct Options {
-    std::string server;   // http or https, perhaps with a path in front of ours
-    std::string ca_file;  // in place of the system's authorities
-    std::chrono::seconds connect_timeout{10};
+    std::string server;               // http or https, perhaps with a path in front of ours
+    std::string ca_file;              // in place of the system's authorities
     std::function<bool()> cancelled;  // asked about once a second, or more often
     bool allow_plain_http = false;    // beyond loopback
   };
@@ -51,7 +47,8 @@ class HttpClient {
   /// Refuses plain HTTP beyond loopback, unless that is allowed. It makes no connection.
   static Result<HttpClient> create(Options options);
 
-  /// Any status is a reply. A failure before the reply's head is an error, of kind `kIo` if it may pass.
+  /// Any status is a reply. A failure before the reply's head is an error, of kind `kIo` if a retry may
+  /// succeed.
   Result<HttpReply> send(const HttpRequest& request);
 
   /// Whether the last request failed before there was a connection, so that no server has seen it.
@@ -70,8 +67,5 @@ class HttpClient {
   bool was_unsent_ = false;
   std::unique_ptr<void, void (*)(void*)> handle_{nullptr, nullptr};
 };
-
-/// Any text as one segment of a path, or one value of a query.
-std::string url_encoded(std::string_view words);
 
 }  // namespace redpoll

@@ -10,20 +10,13 @@ namespace redpoll::http {
 namespace {
 
 constexpr size_t kScratchBytes = 256 << 10;
-/// Enough for a message with its head. An upload's first bytes are copied twice, so it is no larger.
+/// The size of a read while a head is expected. It holds a small request whole, and is no larger because what
+/// it takes of an upload is copied twice.
 constexpr size_t kHeadRead = 4096;
-/// A fast transfer lets the others in after so many bytes.
-constexpr size_t kTurnBytes = 1 << 20;
-/// A refused client that has sent nothing for so long has had the chance to read why.
+/// A fast transfer yields to the other connections after so many bytes.
+constexpr size_t kMaxBytesBeforeYield = 1 << 20;
+/// A lingering close ends once the client has been silent for so long, and so has had time to read the reply.
 constexpr std::chrono::seconds kLingerSilence{2};
-
-Response try_later(int status, std::string reason, std::string message, Clock::duration wait) {
-  Response response = refusal(status, std::move(reason), std::move(message));
-  response.headers.emplace_back("Retry-After", text(std::chrono::ceil<std::chrono::seconds>(wait).count()));
-  return response;
-}
-
-Response malformed(const Error& error) { return refusal(400, "malformed", error.message); }
 
 Response too_large(uint64_t limit) {
   return refusal(413, "too_large", text("the body is larger than the limit of ", limit, " bytes"));
@@ -36,19 +29,20 @@ Response no_room(const Error& error) {
 
 }  // namespace
 
-Commons::Commons(const Options& options)
+SharedState::SharedState(const Options& options)
     : limits(options.limits),
       spool(std::make_shared<Spool>(options.spool, limits.spool_bytes)),
       memory(std::make_shared<BodyMemory>(limits.body_memory)),
       rates(limits.rate.value_or(kDefaultRate)),
       scratch(kScratchBytes) {}
 
+/// One request and its response.
 struct Connection::Exchange {
   Request request;
   Framing framing;
   Parser parser{request, framing};
   size_t head_bytes = 0;
-  bool admitted = false;
+  bool admitted = false;  // it went through `Handler::admit`, and so has passed the rate limit
   uint64_t max_bytes = 0;
   std::optional<Body> body;
   bool read_whole = false;
@@ -58,15 +52,15 @@ struct Connection::Exchange {
   size_t pieces_sent = 0;
 };
 
-Connection::Connection(Commons& commons, int socket, const TlsContext& tls, Peer peer)
-    : commons_(commons), channel_(socket, tls), peer_(std::move(peer)) {
+Connection::Connection(SharedState& shared, int socket, const TlsContext& tls, Peer peer)
+    : shared_(shared), channel_(socket, tls), peer_(std::move(peer)) {
   begin_transfer(Stage::kHead);
 }
 
 Connection::~Connection() = default;
 
 Connection::Need Connection::advance() {
-  for (moved_ = 0; moved_ < kTurnBytes;) {
+  for (moved_ = 0; moved_ < kMaxBytesBeforeYield;) {
     Step step;
     switch (stage_) {
       case Stage::kHead: step = read_head(); break;
@@ -79,18 +73,18 @@ Connection::Need Connection::advance() {
     }
     if (step) return *step;
   }
-  return Need::kTurn;
+  return Need::kYield;
 }
 
 Request& Connection::request() { return exchange_->request; }
 
 void Connection::admit(Admission admission) {
   Exchange& exchange = *exchange_;
-  exchange.max_bytes = std::min(admission.max_bytes, commons_.limits.body_bytes);
+  exchange.max_bytes = std::min(admission.max_bytes, shared_.limits.body_bytes);
   if (admission.refusal) return respond(std::move(*admission.refusal));
   if (exchange.framing.length > exchange.max_bytes) return respond(too_large(exchange.max_bytes));
 
-  exchange.body.emplace(*commons_.memory, commons_.spool, exchange.framing.length.value_or(kHeadRead));
+  exchange.body.emplace(*shared_.memory, shared_.spool, exchange.framing.length.value_or(kHeadRead));
   if (const Status room = exchange.body->reserve(); !room.ok()) return respond(no_room(room.error()));
   const bool invite = exchange.framing.expects_continue && exchange.framing.length != 0;
   if (invite) exchange.output = {{bytes_of("HTTP/1.1 100 Continue\r\n\r\n")}};
@@ -100,7 +94,7 @@ void Connection::admit(Admission admission) {
 void Connection::respond(Response response) {
   Exchange& exchange = *exchange_;
   exchange.body.reset();
-  if (!exchange.read_whole || commons_.draining) exchange.framing.keep_alive = false;
+  if (!exchange.read_whole || shared_.draining) exchange.framing.keep_alive = false;
   response = apply_conditions(std::move(response), exchange.conditions);
   if (is_logged(LogLevel::kDebug)) {
     log_event(LogLevel::kDebug, "request",
@@ -111,13 +105,13 @@ void Connection::respond(Response response) {
   begin_transfer(Stage::kReply);
 }
 
-void Connection::time_out() { break_off(refusal(408, "too_slow", "the request did not arrive in time")); }
+void Connection::time_out() { end_with(refusal(408, "too_slow", "the request did not arrive in time")); }
 
-void Connection::put_off() {
-  break_off(try_later(503, "unavailable", "out of memory; try again", std::chrono::seconds(1)));
+void Connection::refuse_for_memory() {
+  end_with(try_later(503, "unavailable", "out of memory; try again", std::chrono::seconds(1)));
 }
 
-void Connection::break_off(Response response) {
+void Connection::end_with(Response response) {
   if (exchange_ && (stage_ == Stage::kHead || stage_ == Stage::kBody)) return respond(std::move(response));
   channel_.end_writing();
   stage_ = Stage::kClosed;
@@ -136,34 +130,34 @@ Connection::Step Connection::read_head() {
     input_.erase(0, input_.find_first_not_of("\r\n"));  // some clients end a body with a line break
     if (input_.empty()) return {};
     exchange_ = std::make_unique<Exchange>();
-    deadline_ = Clock::now() + commons_.limits.header_timeout;
+    deadline_ = Clock::now() + shared_.limits.header_timeout;
   }
   const size_t offered = exchange_->head_bytes + input_.size();
   const Result<bool> complete = exchange_->parser.read_head(input_);
-  if (!complete.ok()) return refuse(malformed(complete.error()));
+  if (!complete.ok()) return refuse(refusal_for(complete.error()));
   exchange_->head_bytes = offered - input_.size();
-  if (const size_t limit = commons_.limits.header_bytes;
+  if (const size_t limit = shared_.limits.header_bytes;
       (*complete ? exchange_->head_bytes : offered) > limit) {
     return refuse(refusal(431, "head_too_large", text("the URL and headers exceed ", limit, " bytes")));
   }
-  return *complete ? consider_head() : Step();
+  return *complete ? check_head() : Step();
 }
 
-Connection::Step Connection::consider_head() {
+Connection::Step Connection::check_head() {
   Exchange& exchange = *exchange_;
   exchange.request.peer = peer_.address;
   exchange.conditions = Conditions::of(exchange.request);
   if (is_logged(LogLevel::kDebug)) {
     exchange.summary = text(exchange.request.method, " /", join(exchange.request.path, "/"));
   }
-  if (peer_.turned_away) {
+  if (peer_.is_over_limit) {
     return refuse(try_later(503, "too_many_connections", "the server has all the connections that it allows",
                             std::chrono::seconds(5)));
   }
   const std::optional<uint64_t> length = exchange.framing.length;
-  if (length > commons_.limits.body_bytes) return refuse(too_large(commons_.limits.body_bytes));
+  if (length > shared_.limits.body_bytes) return refuse(too_large(shared_.limits.body_bytes));
   if (length && *length <= kSmallBody) {
-    admit({kSmallBody});
+    admit({.max_bytes = kSmallBody});
     return {};
   }
   if (std::optional<Response> refused = check_rate()) return refuse(std::move(*refused));
@@ -175,7 +169,7 @@ Connection::Step Connection::consider_head() {
 Connection::Step Connection::read_sized_body() {
   Body& body = *exchange_->body;
   const uint64_t missing = *exchange_->framing.length - body.size();
-  if (missing == 0) return hand_over();
+  if (missing == 0) return finish_request();
 
   Status kept;
   if (!input_.empty()) {
@@ -187,7 +181,7 @@ Connection::Step Connection::read_sized_body() {
     body.filled(transfer.bytes);
     return count(transfer);
   } else {
-    const std::span scratch = std::span(commons_.scratch).first(std::min<uint64_t>(missing, kScratchBytes));
+    const std::span scratch = std::span(shared_.scratch).first(std::min<uint64_t>(missing, kScratchBytes));
     const Transfer transfer = channel_.read(scratch);
     if (const Step blocked = count(transfer)) return blocked;
     kept = body.append(scratch.first(transfer.bytes));
@@ -199,22 +193,21 @@ Connection::Step Connection::read_chunked_body() {
   Exchange& exchange = *exchange_;
   std::string content;
   const Result<bool> complete = exchange.parser.read_chunks(input_, content);
-  if (!complete.ok()) return refuse(malformed(complete.error()));
+  if (!complete.ok()) return refuse(refusal_for(complete.error()));
   if (content.size() > exchange.max_bytes - exchange.body->size())
     return refuse(too_large(exchange.max_bytes));
-  if (const Status kept = exchange.body->append(bytes_of(content)); !kept.ok()) {
+  if (const Status kept = exchange.body->append(bytes_of(content)); !kept.ok())
     return refuse(no_room(kept.error()));
-  }
-  if (*complete) return hand_over();
-  if (input_.size() > commons_.limits.header_bytes) {
-    return refuse(malformed(invalid("a chunk's header, or the trailer, is too long")));
+  if (*complete) return finish_request();
+  if (input_.size() > shared_.limits.header_bytes) {
+    return refuse(refusal_for(invalid("a chunk's header, or the trailer, is too long")));
   }
   const Step blocked = read_input();
   if (blocked) input_.shrink_to_fit();
   return blocked;
 }
 
-Connection::Step Connection::hand_over() {
+Connection::Step Connection::finish_request() {
   Exchange& exchange = *exchange_;
   Result<SharedBytes> body = exchange.body->finish();
   exchange.body.reset();
@@ -249,7 +242,7 @@ Connection::Step Connection::write() {
 Connection::Step Connection::finish_reply() {
   const std::unique_ptr<Exchange> exchange = std::move(exchange_);
   since_ = Clock::now();
-  if (!exchange->framing.keep_alive || commons_.draining) {
+  if (!exchange->framing.keep_alive || shared_.draining) {
     channel_.end_writing();
     // Closing with bytes unread resets the connection, and the client may then never see the reply.
     stage_ = exchange->read_whole && input_.empty() ? Stage::kClosed : Stage::kLinger;
@@ -257,21 +250,21 @@ Connection::Step Connection::finish_reply() {
     return {};
   }
   stage_ = Stage::kHead;
-  deadline_ = since_ + commons_.limits.idle_timeout;
+  deadline_ = since_ + shared_.limits.idle_timeout;
   input_.shrink_to_fit();
   // The client has hardly had the reply, so a read now would be a wasted system call.
   if (input_.empty() && !channel_.has_buffered()) return Need::kReadable;
-  return Need::kTurn;
+  return Need::kYield;
 }
 
 Connection::Step Connection::linger() {
-  if (const Step blocked = count(channel_.read(commons_.scratch))) return blocked;
-  deadline_ = std::min(Clock::now() + kLingerSilence, since_ + commons_.limits.stall_timeout);
+  if (const Step blocked = count(channel_.read(shared_.scratch))) return blocked;
+  deadline_ = std::min(Clock::now() + kLingerSilence, since_ + shared_.limits.stall_timeout);
   return {};
 }
 
 Connection::Step Connection::read_input() {
-  const std::span room = std::span(commons_.scratch).first(stage_ == Stage::kHead ? kHeadRead : kSmallBody);
+  const std::span room = std::span(shared_.scratch).first(stage_ == Stage::kHead ? kHeadRead : kSmallBody);
   const Transfer transfer = channel_.read(room);
   input_ += as_text(room.first(transfer.bytes));
   return count(transfer);
@@ -286,8 +279,8 @@ Connection::Step Connection::count(Transfer transfer) {
   }
   moved_ += transfer.bytes;
   if (stage_ == Stage::kBody || stage_ == Stage::kReply) {
-    // Each byte earns time, but no more can be saved up than one stall's worth.
-    const Limits& limits = commons_.limits;
+    // The minimum speed: each byte moves the deadline on, but never past `stall_timeout` from now.
+    const Limits& limits = shared_.limits;
     const std::chrono::microseconds earned(transfer.bytes * 1'000'000 /
                                            std::max(1U, limits.min_bytes_per_second));
     deadline_ = std::min(deadline_ + earned, Clock::now() + limits.stall_timeout);
@@ -298,7 +291,7 @@ Connection::Step Connection::count(Transfer transfer) {
 void Connection::begin_transfer(Stage stage) {
   stage_ = stage;
   since_ = Clock::now();
-  deadline_ = since_ + commons_.limits.stall_timeout;
+  deadline_ = since_ + shared_.limits.stall_timeout;
 }
 
 Connection::Step Connection::refuse(Response response) {
@@ -308,7 +301,7 @@ Connection::Step Connection::refuse(Response response) {
 
 std::optional<Response> Connection::check_rate() {
   if (peer_.rate_source.empty()) return std::nullopt;
-  const Clock::duration wait = commons_.rates.wait_for(peer_.rate_source, Clock::now());
+  const Clock::duration wait = shared_.rates.wait_for(peer_.rate_source, Clock::now());
   if (wait == Clock::duration::zero()) return std::nullopt;
   log_event(LogLevel::kWarning, "rate_limited", {{"peer", peer_.address}});
   return try_later(429, "rate_limited", "too many requests from this address", wait);

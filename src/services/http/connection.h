@@ -12,40 +12,42 @@
 
 namespace redpoll::http {
 
-/// What all connections share.
-struct Commons {
-  explicit Commons(const Options& options);
+/// What all of a server's connections share.
+struct SharedState {
+  explicit SharedState(const Options& options);
 
   Limits limits;
   std::shared_ptr<Spool> spool;
   std::shared_ptr<BodyMemory> memory;
   RateLimiter rates;
-  Bytes scratch;
+  Bytes scratch;          // a buffer for reads
   bool draining = false;  // no connection is to be kept alive
 };
 
+/// The client at the other end.
 struct Peer {
   std::string address;
-  std::string rate_source;   // whose allowance it uses; empty if it has no limit
-  bool turned_away = false;  // it is one too many, and will only be told so
+  std::string rate_source;     // its key in the rate limiter; empty if it has no limit
+  bool is_over_limit = false;  // of connections, so its request will only get a 503
 };
 
 class Connection {
  public:
+  /// What must happen before `advance` can do more.
   enum class Need : uint8_t {
     kReadable,
     kWritable,
-    kTurn,       // another call, once the others have had theirs
+    kYield,      // nothing, but the other connections should run first
     kAdmission,  // of `request()`, given to `admit`
     kResponse,   // to `request()`, which may be moved from, given to `respond`
     kNothing,    // it has asked for one of those two already
     kClose,
   };
 
-  Connection(Commons& commons, int socket, const TlsContext& tls, Peer peer);
+  Connection(SharedState& shared, int socket, const TlsContext& tls, Peer peer);
   ~Connection();
 
-  /// It does no harm to call it without cause.
+  /// Reads and writes as far as it can. A spurious call does no harm.
   Need advance();
 
   Request& request();
@@ -55,23 +57,25 @@ class Connection {
   /// Whether the client has taken too long. If so, and `advance` does not change that, call `time_out`.
   bool is_overdue(Clock::time_point now) const { return stage_ != Stage::kWaiting && now > deadline_; }
   void time_out();
-  /// After `advance` has run out of memory.
-  void put_off();
+  /// Ends the request with a 503, or else the connection, after `advance` has thrown `std::bad_alloc`.
+  void refuse_for_memory();
 
   /// Since when it has been between requests, if it is.
   std::optional<Clock::time_point> idle_since() const;
 
  private:
+  /// `kWaiting` is for the handler, `kContinue` sends "100 Continue", and `kLinger` discards input before
+  /// closing.
   enum class Stage : uint8_t { kHead, kWaiting, kContinue, kBody, kReply, kLinger, kClosed };
   struct Exchange;
 
-  /// Each gives nothing if there is more that can be done at once.
+  /// The outcome of one step: what it needs, or nothing if the next step can follow at once.
   using Step = std::optional<Need>;
   Step read_head();
-  Step consider_head();
+  Step check_head();
   Step read_sized_body();
   Step read_chunked_body();
-  Step hand_over();
+  Step finish_request();
   Step write();
   Step finish_reply();
   Step linger();
@@ -80,10 +84,10 @@ class Connection {
   Step count(Transfer transfer);
   void begin_transfer(Stage stage);
   Step refuse(Response response);
-  void break_off(Response response);
+  void end_with(Response response);
   std::optional<Response> check_rate();
 
-  Commons& commons_;
+  SharedState& shared_;
   Channel channel_;
   Peer peer_;
   Stage stage_ = Stage::kHead;
@@ -91,7 +95,7 @@ class Connection {
   std::unique_ptr<Exchange> exchange_;  // null between requests, so that an idle connection is small
   Clock::time_point since_;             // of the stage
   Clock::time_point deadline_;
-  size_t moved_ = 0;  // bytes, in this turn
+  size_t moved_ = 0;  // bytes, in this call of `advance`
 };
 
 }  // namespace redpoll::http

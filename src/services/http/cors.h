@@ -1,14 +1,14 @@
-// Cross-origin requests, as the Fetch standard has them.
+// Cross-origin resource sharing (CORS), by which a web page on another site can be a device.
 #pragma once
 
 #include "services/http/message.h"
 
 namespace redpoll::http {
 
-/// Of the page that made the request, unless that is the server's own or it came from none.
+/// The origin of the page that made the request; nothing if that is the server's own, or no page made it.
 std::optional<std::string> foreign_origin(const Request& request);
 
-/// The answer to a browser that asks whether it may make a device's requests.
+/// The answer to a preflight request from an origin that is allowed.
 Response preflight();
 
 /// Lets pages of this origin read the response.

@@ -1,38 +1,32 @@
 #include "services/http/message.h"
 
-#include <algorithm>
-#include <cctype>
+#include <boost/url/grammar/ci_string.hpp>
 
 #include "base/tree.h"
 
 namespace redpoll::http {
-namespace {
 
-std::optional<std::string_view> first_of(const Fields& fields, std::string_view name) {
+namespace grammar = boost::urls::grammar;
+
+std::optional<std::string_view> find_field(const Fields& fields, std::string_view name) {
   for (const auto& [key, value] : fields) {
     if (key == name) return value;
   }
   return std::nullopt;
 }
 
-}  // namespace
+void add_header(Fields& headers, std::string_view name, std::string_view value) {
+  for (char& character : headers.emplace_back(name, value).first) character = grammar::to_lower(character);
+}
 
 SharedBytes share(Bytes bytes) {
   auto owner = std::make_shared<const Bytes>(std::move(bytes));
   return {*owner, owner};
 }
 
-SharedBytes share(std::string letters) {
-  auto owner = std::make_shared<const std::string>(std::move(letters));
+SharedBytes share(std::string content) {
+  auto owner = std::make_shared<const std::string>(std::move(content));
   return {bytes_of(*owner), owner};
-}
-
-std::optional<std::string_view> Request::header(std::string_view name) const {
-  return first_of(headers, name);
-}
-
-std::optional<std::string_view> Request::argument(std::string_view name) const {
-  return first_of(query, name);
 }
 
 Response json_response(std::string json, int status) {
@@ -46,23 +40,25 @@ Response refusal(int status, std::string reason, std::string message) {
   return response;
 }
 
+Response try_later(int status, std::string reason, std::string message, std::chrono::nanoseconds wait) {
+  Response response = refusal(status, std::move(reason), std::move(message));
+  response.headers.emplace_back("Retry-After", text(std::chrono::ceil<std::chrono::seconds>(wait).count()));
+  return response;
+}
+
 Response refusal_for(const Error& error) {
   switch (error.kind) {
     case ErrorKind::kInvalid: return refusal(400, "malformed", error.message);
     case ErrorKind::kNotFound: return refusal(404, "not_found", error.message);
     case ErrorKind::kUnsupported: return refusal(422, "unsupported", error.message);
-    default: break;
+    default: return try_later(503, "unavailable", error.message, std::chrono::seconds(1));
   }
-  Response response = refusal(503, "unavailable", error.message);
-  response.headers.emplace_back("Retry-After", "1");
-  return response;
 }
 
 std::string_view bearer_of(const Request& request) {
   constexpr std::string_view kScheme = "bearer ";
   std::string_view value = request.header("authorization").value_or("");
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  if (!std::ranges::equal(value.substr(0, kScheme.size()), kScheme, {}, lower)) return {};
+  if (!grammar::ci_is_equal(value.substr(0, kScheme.size()), kScheme)) return {};
   value.remove_prefix(kScheme.size());
   while (value.starts_with(' ')) value.remove_prefix(1);
   return value;

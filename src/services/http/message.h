@@ -1,6 +1,8 @@
 // HTTP requests and responses as plain data, apart from the library that carries them.
 #pragma once
 
+#include <charconv>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,7 +17,22 @@
 
 namespace redpoll::http {
 
+/// Headers, or the arguments of a query, as names and values in their order.
 using Fields = std::vector<std::pair<std::string, std::string>>;
+
+/// The value of the first field with this name.
+std::optional<std::string_view> find_field(const Fields& fields, std::string_view name);
+/// Appends a header that was received, with its name in lower case.
+void add_header(Fields& headers, std::string_view name, std::string_view value);
+
+/// The number in a header, a path's segment or an argument; nothing unless all of it is a number that fits.
+template <class Integer = int64_t>
+std::optional<Integer> parse_integer(std::string_view digits) {
+  Integer number = 0;
+  const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (failure != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  return number;
+}
 
 /// Bytes with whatever keeps them alive: a buffer, or a mapped file.
 struct SharedBytes {
@@ -24,7 +41,7 @@ struct SharedBytes {
 };
 
 SharedBytes share(Bytes bytes);
-SharedBytes share(std::string letters);
+SharedBytes share(std::string content);
 
 /// So many bytes after a request's body may be read, though they mean nothing; simdjson needs that.
 constexpr size_t kBodyPadding = 64;
@@ -37,8 +54,8 @@ struct Request {
   std::string peer;               // the address, for logs
   SharedBytes body;
 
-  std::optional<std::string_view> header(std::string_view name) const;
-  std::optional<std::string_view> argument(std::string_view name) const;
+  std::optional<std::string_view> header(std::string_view name) const { return find_field(headers, name); }
+  std::optional<std::string_view> argument(std::string_view name) const { return find_field(query, name); }
 };
 
 struct Response {
@@ -54,25 +71,27 @@ Response json_response(std::string json, int status = 200);
 
 /// Its body is `{"error": {"reason": ..., "message": ...}}`. A 401 also asks for a bearer token.
 Response refusal(int status, std::string reason, std::string message);
+/// The same, with a Retry-After header.
+Response try_later(int status, std::string reason, std::string message, std::chrono::nanoseconds wait);
 /// 400 for a wrong input, 404 for something missing, 422 for what we cannot handle, and otherwise 503.
 Response refusal_for(const Error& error);
 
 /// What follows "Bearer" in the Authorization header; empty if there is none.
 std::string_view bearer_of(const Request& request);
 
-/// May be called from any thread, once.
+/// Sends the response to a request. Any thread may call it, once.
 using Respond = std::function<void(Response)>;
 
-/// Whether a large body is to be read.
+/// The decision on a large body: how much of it may be read, or the response that refuses it unread.
 struct Admission {
   uint64_t max_bytes = 0;
   std::optional<Response> refusal;
 };
 
-/// Bodies up to this size are read without asking.
+/// Bodies up to this size are read without an `Admission`.
 constexpr uint64_t kSmallBody = 1 << 16;
 
-/// Both are called on the network's thread, and must not block it.
+/// What answers a server's requests. Both methods are called on the network's thread, and must not block it.
 class Handler {
  public:
   virtual ~Handler() = default;

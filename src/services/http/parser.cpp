@@ -3,70 +3,20 @@
 // One of Beast's assertions is false for an empty chunked body that arrives in pieces.
 #define BOOST_DISABLE_ASSERTS
 
-#include <algorithm>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
-#include <charconv>
 #include <limits>
 
+#include "services/http/url.h"
+
 namespace redpoll::http {
-namespace {
 
 namespace beast = boost::beast;
-
-Result<std::string> percent_decoded(std::string_view encoded) {
-  std::string plain;
-  for (size_t at = 0; at < encoded.size(); ++at) {
-    if (encoded[at] != '%') {
-      plain += encoded[at];
-      continue;
-    }
-    const std::string_view digits = encoded.substr(at + 1, 2);
-    uint8_t code = 0;
-    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
-    if (end - digits.data() != 2 || code == 0) return invalid("the URL has a bad % escape");
-    plain += static_cast<char>(code);
-    at += 2;
-  }
-  return plain;
-}
-
-/// Removes from `rest`, and returns, what comes before the first `separator`.
-std::string_view take_until(std::string_view& rest, char separator) {
-  const std::string_view taken = rest.substr(0, rest.find(separator));
-  rest.remove_prefix(std::min(rest.size(), taken.size() + 1));
-  return taken;
-}
-
-Status read_target(std::string target, Request& request) {
-  // A proxy may send the whole URL.
-  if (target.starts_with("http://") || target.starts_with("https://")) {
-    target.replace(0, target.find_first_of("/?", target.find("//") + 2), "/");
-  }
-  if (!target.starts_with('/')) return invalid("the path must start with /");
-  const size_t question = std::min(target.find('?'), target.size());
-  std::replace(target.begin() + static_cast<ptrdiff_t>(question), target.end(), '+', ' ');
-
-  std::string_view query = target;
-  for (std::string_view path = take_until(query, '?'); !path.empty();) {
-    const std::string_view segment = take_until(path, '/');
-    if (!segment.empty()) request.path.push_back(RP_TRY(percent_decoded(segment)));
-  }
-  while (!query.empty()) {
-    std::string_view pair = take_until(query, '&');
-    std::string name = RP_TRY(percent_decoded(take_until(pair, '=')));
-    std::string value = RP_TRY(percent_decoded(pair));
-    if (!name.empty()) request.query.emplace_back(std::move(name), std::move(value));
-  }
-  return {};
-}
-
-}  // namespace
 
 class Parser::Beast final : public beast::http::basic_parser<true> {
  public:
   Beast(Request& request, Framing& framing) : request_(request), framing_(framing) {
-    // The connection keeps the limits.
+    // `Connection` enforces the limits.
     header_limit(std::numeric_limits<uint32_t>::max());
     body_limit(boost::none);
     request.headers.reserve(8);
@@ -86,10 +36,10 @@ class Parser::Beast final : public beast::http::basic_parser<true> {
     }
     framing_.length = chunked() ? std::nullopt : std::optional(content_length().value_or(0));
     framing_.keep_alive = keep_alive();
-    return read_target(std::move(target_), request_);
+    return read_target(target_, request_);
   }
 
-  std::string* content = nullptr;
+  std::string* content = nullptr;  // where chunks go; null while the head is read
 
  private:
   using Code = beast::error_code;
@@ -109,9 +59,7 @@ class Parser::Beast final : public beast::http::basic_parser<true> {
       ++codings_;
       chunked_alone_ = beast::iequals(value, "chunked");
     }
-    for (char& letter : request_.headers.emplace_back(name, value).first) {
-      if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-    }
+    add_header(request_.headers, name, value);
   }
 
   size_t on_chunk_body_impl(uint64_t, View piece, Code&) override {
@@ -129,7 +77,7 @@ class Parser::Beast final : public beast::http::basic_parser<true> {
   Request& request_;
   Framing& framing_;
   std::string target_;
-  int codings_ = 0;
+  int codings_ = 0;  // Transfer-Encoding headers
   bool chunked_alone_ = false;
 };
 

@@ -12,7 +12,7 @@
 
 namespace redpoll::http {
 
-/// What a head says about the exchange, as opposed to what it asks for.
+/// What a request's head says about how it and its response are delimited on the connection.
 struct Framing {
   std::optional<uint64_t> length = 0;  // of the body; none if it is chunked
   bool keep_alive = false;
@@ -22,7 +22,7 @@ struct Framing {
 
 class Parser {
  public:
-  /// Fills in `request` but for its peer and body, and `framing`. Both must outlive it.
+  /// It will fill in `framing`, and all of `request` but its peer and body. Both must outlive it.
   Parser(Request& request, Framing& framing);
   ~Parser();
 
@@ -37,7 +37,7 @@ class Parser {
   std::unique_ptr<Beast> beast_;
 };
 
-/// Beast's phrase for it, such as "Not Found".
+/// The reason phrase of a status code, such as "Not Found".
 std::string_view status_phrase(int status);
 
 }  // namespace redpoll::http

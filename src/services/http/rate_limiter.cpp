@@ -12,16 +12,16 @@ RateLimiter::RateLimiter(double per_second)
 
 Clock::duration RateLimiter::wait_for(const std::string& source, Clock::time_point now) {
   if (cost_ == Clock::duration::zero()) return {};
-  Clock::time_point& paid_off = paid_off_[source];
-  paid_off = std::max(paid_off, now);
-  const Clock::duration excess = paid_off + cost_ - now - std::max<Clock::duration>(kBurst, cost_);
+  Clock::time_point& refilled_at = refilled_at_[source];
+  refilled_at = std::max(refilled_at, now);
+  const Clock::duration excess = refilled_at + cost_ - now - std::max<Clock::duration>(kBurst, cost_);
   if (excess > Clock::duration::zero()) return excess;
-  paid_off += cost_;
+  refilled_at += cost_;
   return {};
 }
 
-void RateLimiter::tidy(Clock::time_point now) {
-  std::erase_if(paid_off_, [&](const auto& entry) { return entry.second <= now; });
+void RateLimiter::prune(Clock::time_point now) {
+  std::erase_if(refilled_at_, [&](const auto& entry) { return entry.second <= now; });
 }
 
 }  // namespace redpoll::http

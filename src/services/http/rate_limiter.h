@@ -1,4 +1,4 @@
-// Requests a second from each address.
+// Limits the requests a second from each address, by a token bucket that is kept as one time (GCRA).
 #pragma once
 
 #include <chrono>
@@ -17,12 +17,12 @@ class RateLimiter {
   /// Zero if the request may pass, which then counts; otherwise how long until one may.
   Clock::duration wait_for(const std::string& source, Clock::time_point now);
 
-  /// Forgets those that have all of their allowance.
-  void tidy(Clock::time_point now);
+  /// Forgets the sources whose buckets are full.
+  void prune(Clock::time_point now);
 
  private:
-  Clock::duration cost_;                                         // of a request
-  std::unordered_map<std::string, Clock::time_point> paid_off_;  // when each has its whole allowance again
+  Clock::duration cost_;                                            // the time that refills one request
+  std::unordered_map<std::string, Clock::time_point> refilled_at_;  // when each source's bucket is full again
 };
 
 }  // namespace redpoll::http

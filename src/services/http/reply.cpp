@@ -23,6 +23,7 @@ uint64_t size_of(const std::vector<SharedBytes>& body) {
   return size;
 }
 
+/// A position too large for an integer is valid, and means the end.
 std::optional<uint64_t> position_in(std::string_view digits) {
   uint64_t number = std::numeric_limits<uint64_t>::max();  // stays so if there are too many digits
   const char* end = digits.data() + digits.size();
@@ -30,7 +31,7 @@ std::optional<uint64_t> position_in(std::string_view digits) {
   return number;
 }
 
-/// Empty if it lies beyond the end.
+/// Nothing if the header is to be ignored, and an empty range if it lies beyond the end.
 std::optional<Range> parse_range(std::string_view header, uint64_t size) {
   constexpr std::string_view kUnit = "bytes=";
   const size_t dash = header.find('-');
@@ -54,6 +55,7 @@ void cut(std::vector<SharedBytes>& body, Range range) {
   }
 }
 
+/// The value of the Date header, which is formatted once a second.
 std::string_view date_now() {
   thread_local std::time_t second = 0;
   thread_local std::array<char, 32> written{};
@@ -70,7 +72,7 @@ void add_field(std::string& head, std::string_view name, std::string_view value)
   // A value may hold a user's text, which must not start a line of its own.
   std::replace_if(
       head.end() - static_cast<ptrdiff_t>(value.size()), head.end(),
-      [](char letter) { return static_cast<unsigned char>(letter) < ' '; }, ' ');
+      [](char character) { return static_cast<unsigned char>(character) < ' '; }, ' ');
   head += "\r\n";
 }
 

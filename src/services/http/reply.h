@@ -18,8 +18,8 @@ struct Conditions {
   std::string if_none_match;
 };
 
-/// A 200 that has an ETag may become a 206, 304 or 416. Several ranges, or one that cannot be read, get it
-/// all.
+/// A 200 that has an ETag may become a 206, 304 or 416. A request for several ranges, or for a malformed one,
+/// gets the whole body.
 Response apply_conditions(Response response, const Conditions& conditions);
 
 /// The head and then the body, with no empty piece.

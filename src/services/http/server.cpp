@@ -26,12 +26,13 @@ using Socket = asio::basic_stream_socket<Tcp, asio::io_context::executor_type>;
 using Code = boost::system::error_code;
 using Need = Connection::Need;
 
-/// Past the limit, so many more connections are told why; others are just closed.
-constexpr size_t kTurnedAway = 32;
-/// Left for those, the database and spooled bodies: a sixteenth of all, and so many.
+/// Past the limit of connections, so many more get a 503 that says why; further ones are just closed.
+constexpr size_t kMaxOverLimit = 32;
+/// These descriptors, and a sixteenth of all, are left for those connections, the database and spooled
+/// bodies.
 constexpr rlim_t kSpareDescriptors = 64;
 
-/// Raises the limit on descriptors as far as it goes.
+/// Raises the limit on descriptors as far as it goes, and says how many connections that allows.
 size_t connections_possible() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -44,7 +45,7 @@ Peer describe_peer(asio::ip::address address, const Limits& limits) {
   if (address.is_v6() && address.to_v6().is_v4_mapped()) {
     address = asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
   }
-  Peer peer{address.to_string()};
+  Peer peer{.address = address.to_string()};
   if (address.is_loopback() && !limits.rate) return peer;
   peer.rate_source = peer.address;
   if (address.is_v6()) {  // one subscriber has a whole /64
@@ -58,7 +59,7 @@ class AsioServer final : public Server {
  public:
   explicit AsioServer(Options options)
       : options_(std::move(options)),
-        commons_(options_),
+        shared_(options_),
         max_connections_(std::min<size_t>(options_.limits.connections, connections_possible())) {}
 
   Status open() {
@@ -68,16 +69,16 @@ class AsioServer final : public Server {
     }
     if (options_.key.empty()) options_.key = options_.certificate;
     if (!options_.certificate.empty()) tls_ = RP_TRY(load_certificate(options_.certificate, options_.key));
-    const Tcp::endpoint place = RP_TRY(resolve());
-    if (!tls_ && !options_.allow_plain_http && !place.address().is_loopback()) {
+    const Tcp::endpoint endpoint = RP_TRY(resolve());
+    if (!tls_ && !options_.allow_plain_http && !endpoint.address().is_loopback()) {
       return invalid("to listen on ", quote(options_.host), " give --tls-cert and --tls-key, or ",
                      "--allow-plain-http if something in front of this server ends TLS");
     }
-    acceptor_.open(place.protocol());
+    acceptor_.open(endpoint.protocol());
     acceptor_.set_option(Tcp::acceptor::reuse_address(true));
-    acceptor_.bind(place);
+    acceptor_.bind(endpoint);
     acceptor_.listen();
-    place_ = acceptor_.local_endpoint();
+    endpoint_ = acceptor_.local_endpoint();
     // A client that hangs up, or a limit on a file's size, is to be an error of one write.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
@@ -85,9 +86,9 @@ class AsioServer final : public Server {
   }
 
   std::string url() const override {
-    const std::string host = place_.address().to_string();
-    return text(tls_ ? "https://" : "http://", place_.address().is_v6() ? text("[", host, "]") : host, ":",
-                place_.port());
+    const std::string host = endpoint_.address().to_string();
+    return text(tls_ ? "https://" : "http://", endpoint_.address().is_v6() ? text("[", host, "]") : host, ":",
+                endpoint_.port());
   }
 
   Status run(Handler& handler, std::function<void()> on_no_memory) override {
@@ -114,8 +115,8 @@ class AsioServer final : public Server {
 
  private:
   struct Client {
-    Client(Socket accepted, Commons& commons, const TlsContext& tls, Peer peer)
-        : socket(std::move(accepted)), connection(commons, socket.native_handle(), tls, std::move(peer)) {}
+    Client(Socket accepted, SharedState& shared, const TlsContext& tls, Peer peer)
+        : socket(std::move(accepted)), connection(shared, socket.native_handle(), tls, std::move(peer)) {}
 
     Socket socket;
     Connection connection;
@@ -135,30 +136,31 @@ class AsioServer final : public Server {
 
   void accept() {
     acceptor_.async_accept(io_, arriving_, [this](Code code, Socket socket) {
-      if (commons_.draining) return;
+      if (shared_.draining) return;
       // Out of descriptors or memory, the next tick asks again; to do so at once would spin.
       accept_paused_ = true;
       if (code) return log_event(LogLevel::kWarning, "accept_failed", {{"error", code.message()}});
-      welcome(std::move(socket));
+      add_client(std::move(socket));
       accept();
       accept_paused_ = false;
     });
   }
 
-  void welcome(Socket socket) {
+  void add_client(Socket socket) {
     Peer peer = describe_peer(arriving_.address(), options_.limits);
-    peer.turned_away = clients_.size() >= max_connections_;
-    if (peer.turned_away)
+    peer.is_over_limit = clients_.size() >= max_connections_;
+    if (peer.is_over_limit)
       log_event(LogLevel::kWarning, "too_many_connections", {{"limit", max_connections_}});
     Code code;
     socket.native_non_blocking(true, code);
-    if (code || clients_.size() >= max_connections_ + kTurnedAway) return;
+    if (code || clients_.size() >= max_connections_ + kMaxOverLimit) return;
     socket.set_option(Tcp::no_delay(true), code);
-    clients_.try_emplace(++last_id_, std::move(socket), commons_, tls_, std::move(peer));
+    clients_.try_emplace(++last_id_, std::move(socket), shared_, tls_, std::move(peer));
     drive(last_id_);
   }
 
-  /// Callbacks name a client by its id, so that they own nothing and any thread may drop them.
+  /// Advances a connection, and arranges for what it needs next. Callbacks name a client by its id, so that
+  /// they own nothing and any thread may drop them.
   void drive(uint64_t id) {
     const auto found = clients_.find(id);
     if (found == clients_.end()) return;
@@ -166,7 +168,7 @@ class AsioServer final : public Server {
     switch (advance(client.connection)) {
       case Need::kReadable: return await(id, client, Socket::wait_read, &Client::awaits_readable);
       case Need::kWritable: return await(id, client, Socket::wait_write, &Client::awaits_writable);
-      case Need::kTurn: return asio::post(io_, [this, id] { drive(id); });
+      case Need::kYield: return asio::post(io_, [this, id] { drive(id); });
       case Need::kAdmission:
         return handler_->admit(client.connection.request(), [this, id](Admission admission) {
           deliver(id, &Connection::admit, std::move(admission));
@@ -185,8 +187,8 @@ class AsioServer final : public Server {
       return connection.advance();
     } catch (const std::bad_alloc&) {
       on_no_memory_();
-      connection.put_off();
-      return Need::kTurn;
+      connection.refuse_for_memory();
+      return Need::kYield;
     }
   }
 
@@ -200,7 +202,8 @@ class AsioServer final : public Server {
     });
   }
 
-  /// From any thread. A client that waits for the handler is never removed.
+  /// Hands the handler's outcome to a connection, from any thread. A client that waits for the handler is
+  /// never removed.
   template <class Outcome>
   void deliver(uint64_t id, void (Connection::*take)(Outcome), Outcome outcome) {
     asio::dispatch(io_, [this, id, take, carried = std::move(outcome)]() mutable {
@@ -211,7 +214,7 @@ class AsioServer final : public Server {
 
   void remove(uint64_t id) {
     clients_.erase(id);
-    if (commons_.draining && clients_.empty()) io_.stop();
+    if (shared_.draining && clients_.empty()) io_.stop();
   }
 
   /// One timer serves every connection's deadline, so that a request costs none.
@@ -220,32 +223,33 @@ class AsioServer final : public Server {
     const auto shortest = std::min({limits.header_timeout, limits.stall_timeout, limits.idle_timeout});
     timer_.expires_after(
         std::clamp<Clock::duration>(shortest / 4, std::chrono::milliseconds(10),
-                                    std::chrono::milliseconds(commons_.draining ? 50 : 1000)));
+                                    std::chrono::milliseconds(shared_.draining ? 50 : 1000)));
     timer_.async_wait([this](Code code) {
       if (code) return;
       tick();
-      sweep();
-      if (std::exchange(accept_paused_, false) && !commons_.draining) accept();
+      expire_connections();
+      if (std::exchange(accept_paused_, false) && !shared_.draining) accept();
     });
   }
 
-  void sweep() {
+  /// Ends the connections that are overdue, and idle ones that are in the way.
+  void expire_connections() {
     const Clock::time_point now = Clock::now();
-    if (commons_.draining && (now >= drain_deadline_ || clients_.empty())) return io_.stop();
-    commons_.rates.tidy(now);
+    if (shared_.draining && (now >= drain_deadline_ || clients_.empty())) return io_.stop();
+    shared_.rates.prune(now);
     // On a full server, idle connections make way sooner.
-    const bool crowded = clients_.size() >= max_connections_;
+    const bool is_full = clients_.size() >= max_connections_;
     const auto must_end = [&](const Connection& connection) {
       if (connection.is_overdue(now)) return true;
       const std::optional<Clock::time_point> idle = connection.idle_since();
-      return idle && (commons_.draining || (crowded && now - *idle > options_.limits.header_timeout));
+      return idle && (shared_.draining || (is_full && now - *idle > options_.limits.header_timeout));
     };
     std::vector<uint64_t> ending;
     for (const auto& [id, client] : clients_) {
       if (must_end(client.connection)) ending.push_back(id);
     }
     for (const uint64_t id : ending) {
-      drive(id);  // it may be this thread that was slow
+      drive(id);  // its bytes may have arrived in time, while this thread was busy
       const auto found = clients_.find(id);
       if (found == clients_.end() || !must_end(found->second.connection)) continue;
       found->second.connection.time_out();
@@ -272,17 +276,17 @@ class AsioServer final : public Server {
   }
 
   void drain() {
-    if (std::exchange(commons_.draining, true)) return io_.stop();
+    if (std::exchange(shared_.draining, true)) return io_.stop();
     Code ignored;
     acceptor_.close(ignored);
     log_event(LogLevel::kInfo, "draining", {{"connections", clients_.size()}});
     drain_deadline_ = Clock::now() + options_.limits.drain_timeout;
-    sweep();
+    expire_connections();
     tick();
   }
 
   Options options_;
-  Commons commons_;
+  SharedState shared_;
   size_t max_connections_;
   TlsContext tls_;
   Handler* handler_ = nullptr;
@@ -292,7 +296,7 @@ class AsioServer final : public Server {
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
   asio::steady_timer timer_{io_};
   Tcp::acceptor acceptor_{io_};
-  Tcp::endpoint place_;
+  Tcp::endpoint endpoint_;
   Tcp::endpoint arriving_;
   bool accept_paused_ = false;
   Clock::time_point drain_deadline_;
@@ -304,13 +308,13 @@ class AsioServer final : public Server {
 }  // namespace
 
 Result<std::unique_ptr<Server>> Server::listen(Options options) {
-  const std::string place = text(quote(options.host), ", port ", options.port);
+  const std::string address = text(quote(options.host), ", port ", options.port);
   try {
     auto server = std::make_unique<AsioServer>(std::move(options));
     RP_TRY(server->open());
     return std::unique_ptr<Server>(std::move(server));
   } catch (const boost::system::system_error& error) {
-    return Error{ErrorKind::kIo, text("cannot listen on ", place, ": ", error.code().message())};
+    return Error{ErrorKind::kIo, text("cannot listen on ", address, ": ", error.code().message())};
   }
 }
 

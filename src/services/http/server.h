@@ -46,15 +46,15 @@ class Server {
   /// Binds, and reads the certificate. From then on SIGTERM, SIGINT and SIGHUP are kept for `run`.
   static Result<std::unique_ptr<Server>> listen(Options options);
 
-  /// Whoever holds a `Respond` or a `decide` must have let go of it.
+  /// Every `Respond` and `decide` that it gave to the handler must be destroyed first.
   virtual ~Server() = default;
 
   /// Such as "http://127.0.0.1:4321".
   virtual std::string url() const = 0;
 
   /// Serves on the calling thread, once. SIGHUP reloads the certificate. SIGTERM or SIGINT makes it stop
-  /// accepting, finish the requests in hand within `drain_timeout`, and return; a second one cuts that short.
-  /// When memory runs out it refuses that request, calls `on_no_memory` if there is one, and goes on.
+  /// accepting, finish the requests in progress within `drain_timeout`, and return; a second one cuts that
+  /// short. When memory runs out it refuses that request, calls `on_no_memory` if there is one, and goes on.
   virtual Status run(Handler& handler, std::function<void()> on_no_memory = {}) = 0;
 };
 

@@ -1,4 +1,4 @@
-// A server's side of its unmaskers.
+// The client through which a server calls the unmaskers of its jobs, for secure aggregation.
 #pragma once
 
 #include <chrono>
@@ -11,8 +11,8 @@
 
 namespace redpoll::unmasker {
 
-/// Any threads may call it. All but `ask` wait for the network. An error is of kind `kIo` if it may pass, and
-/// otherwise one that an operator must mend.
+/// Any threads may call it. All but `enqueue_check` wait for the network. An error is of kind `kIo` if a
+/// retry may succeed, and otherwise one that an operator must mend.
 class Link {
  public:
   struct Access {
@@ -24,7 +24,8 @@ class Link {
   /// Why a seed will never be released; empty if it will.
   using Verdict = Result<std::string>;
 
-  struct Question {
+  /// The check of one update's seed.
+  struct SeedCheck {
     std::string url;
     MaskingTerms terms;
     SealedSeed seed;
@@ -36,28 +37,30 @@ class Link {
   /// Whether the unmasker takes these terms.
   Status probe(const std::string& url, const MaskingTerms& terms);
 
-  /// Questions that have gathered by the time that one is needed go together, so a slow line does not bound
-  /// the rate of uploads. One thread alone may call `verdict_on`.
-  std::shared_ptr<Question> ask(Question question);
-  Verdict verdict_on(Question& question);
+  /// Queues a check, which is dropped if the caller lets go of it.
+  std::shared_ptr<SeedCheck> enqueue_check(SeedCheck seed_check);
+  /// Sends it in one batch with the job's other queued checks, so that the unmasker's latency does not bound
+  /// the rate of uploads. Only one thread may call this.
+  Verdict wait_for_verdict(SeedCheck& seed_check);
 
+  /// The sum of the masks of a round's seeds.
   Result<std::vector<int64_t>> release(const std::string& url, const SeedRequest& request);
 
  private:
   struct Peer {
     HttpClient client;
-    std::optional<Error> failure;  // the latest, which stands for a moment without another try
+    std::optional<Error> failure;  // of the latest request, if it may pass
     std::chrono::steady_clock::time_point failed_at;
   };
 
-  Result<Bytes> send(const std::string& url, HttpRequest request, const SeedRequest& body);
+  Result<HttpReply> send(const std::string& url, HttpRequest request, const SeedRequest& body);
   Result<std::vector<std::string>> check(const std::string& url, const SeedRequest& request);
 
   Access access_;
-  std::mutex sending_;
-  std::map<std::string, Peer> peers_;
-  std::mutex asking_;
-  std::vector<std::weak_ptr<Question>> questions_;
+  std::mutex peers_mutex_;
+  std::map<std::string, Peer> peers_;  // by URL
+  std::mutex queue_mutex_;
+  std::vector<std::weak_ptr<SeedCheck>> queue_;
 };
 
 }  // namespace redpoll::unmasker

@@ -10,13 +10,19 @@
 namespace redpoll::unmasker {
 namespace {
 
-bool are_sound(const MaskingTerms& terms) {
-  constexpr int64_t kMostNumbers = 500'000'000;  // of the largest model that a server takes
-  constexpr int64_t kMostHeight = 32;
-  const auto is_within = [](int64_t number, int64_t most) { return number >= 0 && number <= most; };
-  return is_within(terms.narrow, kMostNumbers) && is_within(terms.wide, kMostNumbers - terms.narrow) &&
-         is_within(terms.deviation, kMaxDeviation) && is_within(terms.tree_height, kMostHeight) &&
-         is_within(terms.threshold, kMaxUpdates) && terms.ring_bits >= 1 && terms.ring_bits <= 64;
+Status check_terms(const MaskingTerms& terms) {
+  constexpr int64_t kMaxNumbers = 500'000'000;  // of the largest model that a server takes
+  constexpr int64_t kMaxTreeHeight = 32;
+  const auto check = [](const char* name, int64_t number, int64_t min, int64_t max) -> Status {
+    if (number >= min && number <= max) return {};
+    return invalid("the terms are out of range: ", name, " must be from ", min, " to ", max);
+  };
+  RP_TRY(check("narrow", terms.narrow, 0, kMaxNumbers));
+  RP_TRY(check("wide", terms.wide, 0, kMaxNumbers - terms.narrow));
+  RP_TRY(check("deviation", terms.deviation, 0, kMaxDeviation));
+  RP_TRY(check("tree_height", terms.tree_height, 0, kMaxTreeHeight));
+  RP_TRY(check("threshold", terms.threshold, 0, kMaxUpdates));
+  return check("ring_bits", terms.ring_bits, 1, 64);
 }
 
 // What is not hexadecimal gives no bytes, and so a seed that does not open.
@@ -41,18 +47,19 @@ std::string encode(const SeedRequest& request) {
 Result<SeedRequest> decode_request(std::string_view json) {
   const Tree tree = RP_TRY(parse_json(json, kMaxRequestBytes));
   const auto* seeds = tree.find_as<Tree::List>("seeds");
-  if (tree.find("terms") == nullptr || seeds == nullptr)
-    return invalid("the body needs 'terms' and a list of 'seeds'");
+  if (tree.find("terms") == nullptr) return invalid("the body needs 'terms'");
+  if (seeds == nullptr) return invalid("the body needs a list of 'seeds'");
   if (std::ssize(*seeds) > kMaxUpdates)
     return invalid("there are ", seeds->size(), " seeds; the limit is ", kMaxUpdates);
   SeedRequest request;
   request.terms = RP_TRY(protocol::decode<MaskingTerms>(to_json(*tree.find("terms"))).within("terms"));
-  if (!are_sound(request.terms)) return invalid("the terms are out of range");
+  RP_TRY(check_terms(request.terms));
   for (const Tree& seed : *seeds) {
     const auto* task = seed.find_as<int64_t>("task");
     const auto* sealed = seed.find_as<std::string>("sealed");
-    if (task == nullptr || sealed == nullptr) return invalid("each seed needs a 'task' and a text 'sealed'");
-    request.seeds.push_back({*task, from_hex(*sealed)});
+    if (task == nullptr) return invalid("each seed needs a whole number 'task'");
+    if (sealed == nullptr) return invalid("each seed needs a text 'sealed'");
+    request.seeds.push_back({.task = *task, .box = from_hex(*sealed)});
   }
   return request;
 }

@@ -1,4 +1,4 @@
-// What a server and an unmasker say to each other. docs/protocol.md describes it.
+// The request that a server sends to an unmasker. docs/protocol.md describes it.
 #pragma once
 
 #include <string>
@@ -12,6 +12,7 @@ namespace redpoll::unmasker {
 /// Enough for the seeds of the largest round.
 constexpr uint64_t kMaxRequestBytes = 20 << 20;
 
+/// The seed of one task's mask, which the device has encrypted to the unmasker's public key.
 struct SealedSeed {
   int64_t task = 0;
   Bytes box;
@@ -24,7 +25,7 @@ struct SeedRequest {
 };
 
 std::string encode(const SeedRequest& request);
-/// Refuses terms that no job has.
+/// Refuses terms that are beyond the limits of any job.
 Result<SeedRequest> decode_request(std::string_view json);
 
 }  // namespace redpoll::unmasker

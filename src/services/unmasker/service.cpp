@@ -27,13 +27,14 @@ class Service final : public http::Handler {
       : vault_(std::move(vault)), token_hash_(std::move(token_hash)) {}
 
   void admit(const http::Request& head, std::function<void(http::Admission)> decide) override {
-    decide({kMaxRequestBytes, turn_away(head)});
+    decide({.max_bytes = kMaxRequestBytes, .refusal = check_route_and_token(head)});
   }
 
   void handle(http::Request request, http::Respond respond) override {
     if (request.method == "GET" && request.path == Path{"healthz"})
       return worker_.post([this, respond = std::move(respond)] { respond(health()); });
-    if (std::optional<http::Response> refusal = turn_away(request)) return respond(std::move(*refusal));
+    if (std::optional<http::Response> refusal = check_route_and_token(request))
+      return respond(std::move(*refusal));
     worker_.post([this, request = std::move(request), respond = std::move(respond)] {
       try {
         const Result<http::Response> response = answer(request);
@@ -47,7 +48,7 @@ class Service final : public http::Handler {
  private:
   using Path = std::vector<std::string>;
 
-  std::optional<http::Response> turn_away(const http::Request& request) const {
+  std::optional<http::Response> check_route_and_token(const http::Request& request) const {
     if (request.method != "POST" ||
         (request.path != Path{"v1", "check"} && request.path != Path{"v1", "release"}))
       return http::refusal(404, "no_such_route", "this is an unmasker, and has no such route");
@@ -66,24 +67,24 @@ class Service final : public http::Handler {
   }
 
   Result<http::Response> answer(const http::Request& request) {
-    SeedRequest asked = RP_TRY(decode_request(as_text(request.body.view)));
-    if (const std::optional<Objection> objection = vault_.objection_to(asked.terms))
+    SeedRequest seeds_request = RP_TRY(decode_request(as_text(request.body.view)));
+    if (const std::optional<Objection> objection = vault_.objection_to(seeds_request.terms))
       return refusal_of(*objection);
-    return request.path[1] == "check" ? check(asked) : release(std::move(asked));
+    return request.path[1] == "check" ? check(seeds_request) : release(std::move(seeds_request));
   }
 
-  Result<http::Response> check(const SeedRequest& asked) {
+  Result<http::Response> check(const SeedRequest& seeds_request) {
     Tree::List verdicts;
-    for (const std::optional<Objection>& objection : RP_TRY(vault_.check(asked)))
+    for (const std::optional<Objection>& objection : RP_TRY(vault_.check(seeds_request)))
       verdicts.push_back(
           objection ? Tree(Tree::Table{{"reason", objection->reason}, {"message", objection->message}})
                     : Tree());
     return http::json_response(to_json(Tree::Table{{"objections", std::move(verdicts)}}));
   }
 
-  Result<http::Response> release(SeedRequest asked) {
-    Tree::Table fields{{"job_id", asked.terms.job_id}, {"tasks", asked.seeds.size()}};
-    auto outcome = RP_TRY(vault_.release(std::move(asked)));
+  Result<http::Response> release(SeedRequest seeds_request) {
+    Tree::Table fields{{"job_id", seeds_request.terms.job_id}, {"tasks", seeds_request.seeds.size()}};
+    auto outcome = RP_TRY(vault_.release(std::move(seeds_request)));
     if (const auto* objection = std::get_if<Objection>(&outcome)) return refusal_of(*objection);
     log_event(LogLevel::kInfo, "released", std::move(fields));
     const auto sum = std::make_shared<const std::vector<int64_t>>(std::get<0>(std::move(outcome)));
@@ -102,7 +103,7 @@ Result<Vault> open_vault(const StateFolder& folder, int64_t min_threshold) {
                      is_there(folder.path() + kTokenFile) ? Access::kResume : Access::kServe);
 }
 
-// It is made with the key, so that both can be handed over before the first start.
+// The token is made with the key, so that both can be handed over before the first start.
 Result<std::string> stored_token(const StateFolder& folder) {
   const std::string path = folder.path() + kTokenFile;
   if (!is_there(path)) RP_TRY(write_file(path, bytes_of(new_secret() + "\n"), Readers::kOwner));

@@ -1,4 +1,5 @@
-// The unmasker as a process.
+// The unmasker's HTTP service. It is the second party of secure aggregation: it alone can open devices'
+// seeds, and it gives a server only the sum of enough masks.
 #pragma once
 
 #include "services/http/server.h"
@@ -6,9 +7,9 @@
 namespace redpoll::unmasker {
 
 struct Options {
-  std::string state;  // the folder
-  std::string token;  // that servers must show; if empty, the one in the folder, which is made at first
-  int64_t min_threshold = 2;
+  std::string state;          // the folder
+  std::string token;          // that servers must show; if empty, the folder's, which the first start makes
+  int64_t min_threshold = 2;  // the fewest tasks in a sum
   http::Options http{.port = 4322};
 };
 

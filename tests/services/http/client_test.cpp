@@ -7,6 +7,7 @@
 #include <atomic>
 #include <thread>
 
+#include "services/http/url.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -45,8 +46,8 @@ class ScriptedServer {
  private:
   static std::string next_request(int connection) {
     std::string request;
-    for (char letter = 0; !request.ends_with("\r\n\r\n") && read(connection, &letter, 1) == 1;)
-      request += letter;
+    for (char character = 0; !request.ends_with("\r\n\r\n") && read(connection, &character, 1) == 1;)
+      request += character;
     return request;
   }
 
@@ -75,8 +76,8 @@ TEST(HttpClient, KeepsItsConnectionAndNothingElse) {
   ScriptedServer server({kFine, kFine});
   HttpClient client = must(HttpClient::create({.server = server.url() + "/base/"}));
   const std::string body("a\0b\r\n\r\n", 7);
-  must(client.send({"PUT", "/" + url_encoded("a/b ?"), {{"Authorization", "secret"}}, bytes_of(body)}));
-  const HttpReply reply = must(client.send({.path = "/..", .patience = std::chrono::seconds(5)}));
+  must(client.send({"PUT", "/" + http::url_encoded("a/b ?"), {{"Authorization", "secret"}}, bytes_of(body)}));
+  const HttpReply reply = must(client.send({.path = "/..", .stall_timeout = std::chrono::seconds(5)}));
   EXPECT_EQ(as_text(reply.body), "hello");
   EXPECT_EQ(reply.header("etag"), "\"7\"");
   EXPECT_FALSE(reply.cut);
@@ -105,7 +106,8 @@ TEST(HttpClient, RefusesALargeReplyAndAForgedHeader) {
 TEST(HttpClient, GivesUpOnSilence) {
   const ScriptedServer server({""});
   HttpClient client = must(HttpClient::create({.server = server.url()}));
-  EXPECT_EQ(client.send({.path = "/", .patience = std::chrono::seconds(1)}).error().kind, ErrorKind::kIo);
+  EXPECT_EQ(client.send({.path = "/", .stall_timeout = std::chrono::seconds(1)}).error().kind,
+            ErrorKind::kIo);
 }
 
 TEST(HttpClient, CanBeCancelled) {

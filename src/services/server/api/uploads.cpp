@@ -38,9 +38,9 @@ Answer come_back(const std::string& job_id, const SentUpdate& sent, const Result
 Answer have_checked(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, const MaskingTerms& terms,
                     Bytes seed) {
   const auto question =
-      jobs.unmasker()->ask({job.job().masking.unmasker, terms, {sent.task, std::move(seed)}});
+      jobs.unmasker()->enqueue_check({job.job().masking.unmasker, terms, {sent.task, std::move(seed)}});
   return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), question, sent] {
-    const unmasker::Link::Verdict verdict = link->verdict_on(*question);
+    const unmasker::Link::Verdict verdict = link->wait_for_verdict(*question);
     return come_back(question->terms.job_id, sent,
                      verdict.ok() ? Result<Passage>(Passage{*verdict}) : verdict.error());
   });

@@ -1,56 +1,28 @@
 #include "services/server/api/flare/caller.h"
 
-#include <charconv>
-
+#include "services/http/url.h"
 #include "services/server/api/devices.h"
 #include "services/server/core/funnel.h"
 
 namespace redpoll::flare {
 namespace {
 
-// Android and iOS escape nothing, so a `%` that starts no escape stands for itself.
-std::string unescaped(std::string_view written) {
-  std::string plain;
-  for (size_t i = 0; i < written.size(); ++i) {
-    unsigned code = 0;
-    const std::string_view digits = written.substr(i + 1, 2);
-    if (written[i] == '%' &&
-        std::from_chars(digits.begin(), digits.end(), code, 16).ptr - digits.begin() == 2) {
-      plain += static_cast<char>(code);
-      i += 2;
-    } else {
-      plain += written[i] == '+' ? ' ' : written[i];
-    }
-  }
-  return plain;
-}
-
-http::Fields pairs_in_query(std::string_view query) {
-  http::Fields pairs;
-  while (!query.empty()) {
-    const std::string_view pair = query.substr(0, query.find('&'));
-    query.remove_prefix(std::min(query.size(), pair.size() + 1));
-    if (const size_t sign = pair.find('='); sign != std::string_view::npos)
-      pairs.emplace_back(unescaped(pair.substr(0, sign)), unescaped(pair.substr(sign + 1)));
-  }
-  return pairs;
-}
-
 http::Fields pairs_in_json(std::string_view json) {
-  constexpr size_t kLongest = 8192;
+  constexpr size_t kMaxJsonBytes = 8192;
   http::Fields pairs;
-  const Result<Tree> tree = parse_json(json, kLongest);
+  const Result<Tree> tree = parse_json(json, kMaxJsonBytes);
   if (const auto* table = tree.ok() ? tree->as<Tree::Table>() : nullptr) {
     for (const auto& [key, value] : *table) {
-      if (const auto* words = value.as<std::string>()) pairs.emplace_back(key, *words);
+      if (const auto* content = value.as<std::string>()) pairs.emplace_back(key, *content);
     }
   }
   return pairs;
 }
 
+// Android and iOS escape nothing in these headers, so a query is read leniently.
 http::Fields pairs_in(std::string_view header) {
-  http::Fields pairs = header.starts_with('{') ? pairs_in_json(header) : pairs_in_query(header);
-  // The second is how Python writes what is not set.
+  http::Fields pairs = header.starts_with('{') ? pairs_in_json(header) : http::read_lenient_query(header);
+  // "None" is how Python writes a value that is not set.
   std::erase_if(pairs, [](const auto& pair) { return pair.second.empty() || pair.second == "None"; });
   return pairs;
 }
@@ -70,7 +42,7 @@ Result<Caller> caller_of(const http::Request& request) {
   if (caller.device == "*") return invalid("X-Flare-Device-ID: '*' stands for every device, and is no id");
   for (auto& [key, value] : pairs_in(request.header("x-flare-device-info").value_or(""))) {
     if (key == "device_id") {
-      if (value != caller.device && value != unescaped(caller.device))
+      if (value != caller.device && value != http::decode_leniently(caller.device))
         return invalid("the device_id in X-Flare-Device-Info is not that of X-Flare-Device-ID");
     } else if (caller.info.size() < protocol::kMaxInfoEntries &&
                std::max(key.size(), value.size()) <= protocol::kMaxInfoText) {
