@@ -1,7 +1,7 @@
 // /result: from a FLARE device's report to an event for the coordinator, and back.
 #pragma once
 
-#include "services/server/api/flare/visit.h"
+#include "services/server/api/flare/call.h"
 
 namespace redpoll::flare {
 

@@ -3,7 +3,7 @@
 #include "host/job/schedule.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/flare/results.h"
-#include "services/server/api/flare/selection.h"
+#include "services/server/api/flare/routes.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
 

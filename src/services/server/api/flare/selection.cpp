@@ -1,4 +1,4 @@
-#include "services/server/api/flare/selection.h"
+#include "services/server/api/flare/routes.h"
 
 #include <algorithm>
 #include <charconv>

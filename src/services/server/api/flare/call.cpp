@@ -1,4 +1,4 @@
-#include "services/server/api/flare/visit.h"
+#include "services/server/api/flare/call.h"
 
 #include "services/server/api/devices.h"
 #include "services/server/core/funnel.h"

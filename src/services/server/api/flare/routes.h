@@ -1,7 +1,7 @@
 // /selection, without which FLARE's simulator asks for no task. It is advice, and reserves nothing.
 #pragma once
 
-#include "services/server/api/flare/visit.h"
+#include "services/server/api/flare/call.h"
 
 namespace redpoll::flare {
 
