@@ -58,9 +58,9 @@ std::optional<Objection> Vault::objection_to(const MaskingTerms& terms) const {
                                            ", but the job's is ", terms.threshold)};
 }
 
-std::variant<Vault::Opened, Objection> Vault::unseal(const MaskingTerms& terms,
-                                                     const SealedSeed& sealed) const {
-  std::array<Key, 2> content{};
+std::variant<Vault::OpenedSeed, Objection> Vault::unseal(const MaskingTerms& terms,
+                                                         const SealedSeed& sealed) const {
+  std::array<Key, 2> content{};  // the seed and its binding
   const bool opens = sealed.box.size() == kSealedSeedBytes &&
                      crypto_box_seal_open(reinterpret_cast<unsigned char*>(content.data()),
                                           reinterpret_cast<const unsigned char*>(sealed.box.data()),
@@ -69,28 +69,29 @@ std::variant<Vault::Opened, Objection> Vault::unseal(const MaskingTerms& terms,
   if (!opens || content[1] != binding_of(terms, sealed.task))
     return Objection{"foreign_seed", text("the seed of task ", sealed.task,
                                           " is damaged, or was sealed for another job, task or terms")};
-  return Opened{content[0], content[1], sha256_hex(std::as_bytes(std::span(content[0])))};
+  return OpenedSeed{
+      .seed = content[0], .binding = content[1], .hash = sha256_hex(std::as_bytes(std::span(content[0])))};
 }
 
-bool Vault::is_spoken_for(const Opened& opened) {
+bool Vault::is_used_elsewhere(const OpenedSeed& opened) {
   bool found = false;
   database_->read("SELECT 1 FROM seeds WHERE mark = ? AND (released OR binding != ?)",
-                  {opened.mark, to_hex(opened.binding)}, [&](const SqlRow&) { found = true; });
+                  {opened.hash, to_hex(opened.binding)}, [&](const SqlRow&) { found = true; });
   return found;
 }
 
 Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& request) {
   std::vector<std::optional<Objection>> verdicts;
   for (const SealedSeed& sealed : request.seeds) {
-    const std::variant<Opened, Objection> outcome = unseal(request.terms, sealed);
-    const auto* opened = std::get_if<Opened>(&outcome);
+    const std::variant<OpenedSeed, Objection> outcome = unseal(request.terms, sealed);
+    const auto* opened = std::get_if<OpenedSeed>(&outcome);
     if (opened == nullptr) {
       verdicts.emplace_back(std::get<Objection>(outcome));
-    } else if (is_spoken_for(*opened)) {
+    } else if (is_used_elsewhere(*opened)) {
       verdicts.emplace_back(reused(sealed.task));
     } else {
       database_->lock().write("INSERT OR IGNORE INTO seeds VALUES (?, ?, 0)",
-                              {opened->mark, to_hex(opened->binding)});
+                              {opened->hash, to_hex(opened->binding)});
       verdicts.emplace_back();
     }
   }
@@ -98,18 +99,20 @@ Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& re
   return verdicts;
 }
 
-std::optional<Vault::Noise> Vault::earlier_release(const std::string& name) {
-  std::optional<Noise> noise;
+std::optional<Vault::NoiseState> Vault::earlier_release(const std::string& name) {
+  std::optional<NoiseState> noise;
   database_->read("SELECT round, fresh_seed, live_before FROM releases WHERE name = ? AND fresh_seed != ''",
                   {name}, [&](const SqlRow& row) {
-                    noise = {row.integer(0), std::string(row.text(1)), std::string(row.text(2))};
+                    noise = {.round = row.integer(0),
+                             .fresh_seed = std::string(row.text(1)),
+                             .live_seeds = std::string(row.text(2))};
                   });
   return noise;
 }
 
-// It counts a job's rounds itself, so the server cannot have one node's noise used twice.
-Vault::Noise Vault::next_noise(const std::string& job) {
-  Noise noise{.fresh_seed = to_hex(fresh_key())};
+// The vault counts a job's rounds itself, so a server cannot make it use the noise of one tree node twice.
+Vault::NoiseState Vault::next_noise(const std::string& job) {
+  NoiseState noise{.fresh_seed = to_hex(fresh_key())};
   database_->read("SELECT round, live_after FROM releases WHERE job = ? ORDER BY round DESC LIMIT 1", {job},
                   [&](const SqlRow& row) {
                     noise.round = row.integer(0) + 1;
@@ -118,35 +121,35 @@ Vault::Noise Vault::next_noise(const std::string& job) {
   return noise;
 }
 
-Result<std::variant<std::vector<int64_t>, Objection>> Vault::release(SeedRequest request) {
-  using Outcome = std::variant<std::vector<int64_t>, Objection>;
+Result<Vault::Release> Vault::release(SeedRequest request) {
   const MaskingTerms& terms = request.terms;
-  if (std::optional<Objection> objection = objection_to(terms)) return Outcome(*objection);
+  if (std::optional<Objection> objection = objection_to(terms)) return Release(*objection);
   if (std::ssize(request.seeds) < terms.threshold)
-    return Outcome(Objection{"below_threshold", text("a sum needs ", terms.threshold, " tasks, but this has ",
+    return Release(Objection{"below_threshold", text("a sum needs ", terms.threshold, " tasks, but this has ",
                                                      request.seeds.size())});
   std::ranges::sort(request.seeds, {}, &SealedSeed::task);
   const std::string job = to_hex(binding_of(terms, -1));
   std::string listing = job;
-  std::vector<Opened> seeds;
+  std::vector<OpenedSeed> seeds;
   std::set<std::string> seen;
   for (const SealedSeed& sealed : request.seeds) {
-    std::variant<Opened, Objection> outcome = unseal(terms, sealed);
-    if (const auto* objection = std::get_if<Objection>(&outcome)) return Outcome(*objection);
-    const Opened& opened = seeds.emplace_back(std::get<Opened>(std::move(outcome)));
-    if (!seen.insert(opened.mark).second || !seen.insert(text(sealed.task)).second)
-      return Outcome(reused(sealed.task));
-    listing += text(" ", sealed.task, " ", opened.mark);
+    std::variant<OpenedSeed, Objection> outcome = unseal(terms, sealed);
+    if (const auto* objection = std::get_if<Objection>(&outcome)) return Release(*objection);
+    const OpenedSeed& opened = seeds.emplace_back(std::get<OpenedSeed>(std::move(outcome)));
+    if (!seen.insert(opened.hash).second || !seen.insert(text(sealed.task)).second)
+      return Release(reused(sealed.task));
+    listing += text(" ", sealed.task, " ", opened.hash);
   }
 
+  // A server that lost the answer may repeat a release, which this hash identifies.
   const std::string name = sha256_hex(bytes_of(listing));
-  const std::optional<Noise> earlier = earlier_release(name);
+  const std::optional<NoiseState> earlier = earlier_release(name);
   for (size_t i = 0; i < seeds.size() && !earlier; ++i) {
-    if (!is_spoken_for(seeds[i])) continue;
+    if (!is_used_elsewhere(seeds[i])) continue;
     RP_TRY(database_->commit());
-    return Outcome(reused(request.seeds[i].task));
+    return Release(reused(request.seeds[i].task));
   }
-  const Noise noise = earlier ? *earlier : next_noise(job);
+  const NoiseState noise = earlier ? *earlier : next_noise(job);
   std::vector<int64_t> sum(static_cast<size_t>(terms.narrow + terms.wide));
   std::string live_after = noise.live_seeds;
   const Result<Key> fresh_seed = key_from_hex(noise.fresh_seed).within("the stored state is damaged");
@@ -155,20 +158,21 @@ Result<std::variant<std::vector<int64_t>, Objection>> Vault::release(SeedRequest
   if (terms.deviation > 0 && fresh_seed.ok())
     add_round_noise(std::span(sum).first(static_cast<size_t>(terms.narrow)), terms.deviation,
                     terms.tree_height, noise.round, *fresh_seed, live_after);
-  for (const Opened& opened : seeds) add_mask(sum, terms, opened.seed);
-  // What is carried out of the ring would tell of the noise.
+  for (const OpenedSeed& opened : seeds) add_mask(sum, terms, opened.seed);
+  // Reduce to the ring, since the bits above it would leak something of the noise.
   const uint64_t ring = ~uint64_t{0} >> static_cast<unsigned>(64 - terms.ring_bits);
   for (int64_t& number : std::span(sum).first(static_cast<size_t>(terms.narrow)))
     number = static_cast<int64_t>(static_cast<uint64_t>(number) & ring);
   if (!earlier) {
-    for (const Opened& opened : seeds)
-      database_->lock().write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)",
-                              {opened.mark, to_hex(opened.binding)});
-    database_->lock().write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
-                            {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
-    // The server has stored the round before, or it would not ask for this one.
+    const Transaction transaction = database_->lock();
+    for (const OpenedSeed& opened : seeds)
+      transaction.write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)",
+                        {opened.hash, to_hex(opened.binding)});
+    transaction.write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
+                      {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
+    // Forget earlier rounds' noise. The server has stored those rounds, or it would not ask for this one.
     if (terms.deviation > 0) {
-      database_->lock().write(
+      transaction.write(
           "UPDATE releases SET fresh_seed = '', live_before = '', live_after = ''"
           " WHERE job = ? AND round < ? AND fresh_seed != ''",
           {job, noise.round});
@@ -176,7 +180,7 @@ Result<std::variant<std::vector<int64_t>, Objection>> Vault::release(SeedRequest
     database_->wipe_history();
   }
   RP_TRY(database_->commit());
-  return Outcome(std::move(sum));
+  return Release(std::move(sum));
 }
 
 }  // namespace redpoll::unmasker

@@ -5,7 +5,7 @@
 
 namespace redpoll {
 
-/// Nothing if the path is none of theirs.
+/// The file at this path, if there is one.
 std::optional<http::Response> dashboard_file(const std::vector<std::string>& path);
 
 }  // namespace redpoll

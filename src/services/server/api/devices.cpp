@@ -6,36 +6,48 @@
 namespace redpoll {
 namespace {
 
+// Counts a denial in the job's funnel, and returns it.
 Denial deny(ServedJob& job, Denial denial, const std::string& device, Time now) {
   const std::string_view event = denial.reason == "revoked" ? funnel::kRevoked : funnel::kUnauthorized;
-  job.activity().complain(event, funnel::cohort_of({}), {now, device, denial.message});
+  job.activity().complain(event, funnel::cohort_of({}),
+                          {.time = now, .device = device, .detail = denial.message});
   return denial;
 }
 
 Denial unauthorized(std::string message) { return {401, "unauthorized", std::move(message)}; }
 Denial revoked() { return {403, "revoked", "the operator has revoked this device"}; }
 Denial taken() { return {409, "device_taken", "another device has enrolled with this id"}; }
-Denial for_another_device() { return unauthorized("the JWT's subject is not this device"); }
 
-// The claims if a JWT is what lets the bearer in, and nothing if the job's token or its being open does.
-using Entry = std::variant<std::optional<JwtClaims>, Denial>;
+// Whether a bearer may join a job. With neither member, the job's token has let it in, or the job is open.
+struct Authorization {
+  std::optional<JwtClaims> claims;  // if a JWT has let it in
+  std::optional<Denial> denial;
+};
 
-Entry entry_of(const ServedJob& job, std::string_view bearer, Time now) {
+// If `device` is given, a JWT must be for that device.
+Authorization authorize(const ServedJob& job, std::string_view bearer, Time now,
+                        std::optional<std::string_view> device = {}) {
   if (job.job().serving.access == DeviceAccess::kOpen || secret_matches(bearer, job.record().token_hash))
-    return std::nullopt;
-  if (bearer.empty()) return unauthorized("this job needs its enrolment token");
-  if (!job.registration().jwt_verifier() || !looks_like_jwt(bearer))
-    return unauthorized("the enrolment token is wrong");
-  Result<JwtClaims> claims = job.registration().jwt_verifier()->verify(bearer, now);
-  if (!claims.ok()) return unauthorized(claims.error().message);
+    return {};
+  if (bearer.empty()) return {.denial = unauthorized("this job needs its enrolment token")};
+  const auto& verifier = job.registration().jwt_verifier();
+  if (!verifier || !looks_like_jwt(bearer)) return {.denial = unauthorized("the enrolment token is wrong")};
+  Result<JwtClaims> claims = verifier->verify(bearer, now);
+  if (!claims.ok()) return {.denial = unauthorized(claims.error().message)};
   const Status id = protocol::check_device_id(claims->subject);
-  if (!id.ok()) return unauthorized(text("the JWT's subject: ", id.error().message));
-  return std::move(*claims);
+  if (!id.ok()) return {.denial = unauthorized(text("the JWT's subject: ", id.error().message))};
+  if (device && claims->subject != *device)
+    return {.denial = unauthorized("the JWT's subject is not this device")};
+  return {.claims = std::move(*claims)};
 }
 
-bool holds(const DeviceRecord& device, std::string_view bearer, Time now) {
-  return secret_matches(bearer, device.credential_hash) &&
-         (device.expires == Time(0) || now < device.expires);
+// A device that the job has never seen gets an empty record.
+DeviceRecord record_of(ServedJob& job, const std::string& device) {
+  return job.store().device(device).value_or(DeviceRecord{.id = device});
+}
+
+bool has_expired(const DeviceRecord& device, Time now) {
+  return device.expires != Time(0) && now >= device.expires;
 }
 
 }  // namespace
@@ -47,14 +59,13 @@ http::Response refusal_for(const Denial& denial) {
 std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now) {
   std::optional<DeviceRecord> device;
   if (job.registration().jwt_verifier() && looks_like_jwt(bearer)) {
-    const Entry entry = entry_of(job, bearer, now);
-    if (const auto* denial = std::get_if<Denial>(&entry)) return deny(job, *denial, "", now);
-    if (const auto& claims = std::get<0>(entry))
-      device = job.store().device(claims->subject).value_or(DeviceRecord{claims->subject});
+    const auto [claims, denial] = authorize(job, bearer, now);
+    if (denial) return deny(job, *denial, "", now);
+    if (claims) device = record_of(job, claims->subject);
   } else {
-    // The search is by hash, so its time says nothing of use about any credential.
+    // The look-up is by hash, so its timing gives no credential away.
     device = job.store().device_with_credential(hash_secret(bearer));
-    if (device && device->expires != Time(0) && now >= device->expires)
+    if (device && has_expired(*device, now))
       return deny(job, unauthorized("the credential has expired with its JWT; enrol again"), device->id, now);
   }
   if (!device) return deny(job, unauthorized("the job knows no such credential; enrol first"), "", now);
@@ -62,20 +73,17 @@ std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bear
   return std::move(device->id);
 }
 
-std::optional<Denial> check_entry(ServedJob& job, std::string_view bearer, Time now) {
-  const Entry entry = entry_of(job, bearer, now);
-  if (const auto* denial = std::get_if<Denial>(&entry)) return deny(job, *denial, "", now);
-  return std::nullopt;
+std::optional<Denial> check_job_access(ServedJob& job, std::string_view bearer, Time now) {
+  const std::optional<Denial> denial = authorize(job, bearer, now).denial;
+  return denial ? std::optional(deny(job, *denial, "", now)) : std::nullopt;
 }
 
-std::optional<Denial> check_claim(ServedJob& job, const std::string& device, std::string_view bearer,
-                                  Time now) {
-  const DeviceRecord known = job.store().device(device).value_or(DeviceRecord{device});
-  if (!holds(known, bearer, now)) {
-    const Entry entry = entry_of(job, bearer, now);
-    if (const auto* denial = std::get_if<Denial>(&entry)) return deny(job, *denial, device, now);
-    const std::optional<JwtClaims>& claims = std::get<0>(entry);
-    if (claims && claims->subject != device) return deny(job, for_another_device(), device, now);
+std::optional<Denial> check_claimed_id(ServedJob& job, const std::string& device, std::string_view bearer,
+                                       Time now) {
+  const DeviceRecord known = record_of(job, device);
+  if (!secret_matches(bearer, known.credential_hash) || has_expired(known, now)) {
+    const auto [claims, denial] = authorize(job, bearer, now, device);
+    if (denial) return deny(job, *denial, device, now);
     if (!claims && !known.credential_hash.empty()) return deny(job, taken(), device, now);
   }
   if (known.revoked) return deny(job, revoked(), device, now);
@@ -85,17 +93,18 @@ std::optional<Denial> check_claim(ServedJob& job, const std::string& device, std
 std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrolment enrolment,
                                                  std::string_view bearer, Time now) {
   const std::string& device = enrolment.device;
-  const Entry entry = entry_of(job, bearer, now);
-  if (const auto* denial = std::get_if<Denial>(&entry)) return deny(job, *denial, device, now);
-  const std::optional<JwtClaims>& claims = std::get<0>(entry);
-  if (claims && claims->subject != device) return deny(job, for_another_device(), device, now);
+  const auto [claims, denial] = authorize(job, bearer, now, device);
+  if (denial) return deny(job, *denial, device, now);
 
   const Transaction transaction = job.lock();
   if (enrolment.credential.empty()) enrolment.credential = new_secret();
-  const DeviceRecord record{device, hash_secret(enrolment.credential), claims ? claims->expires : Time(0)};
-  const DeviceRecord known = job.store().device(device).value_or(DeviceRecord{device});
+  const DeviceRecord record{.id = device,
+                            .credential_hash = hash_secret(enrolment.credential),
+                            .expires = claims ? claims->expires : Time(0)};
+  const DeviceRecord known = record_of(job, device);
   if (known.revoked) return deny(job, revoked(), device, now);
   const std::optional<DeviceRecord> holder = job.store().device_with_credential(record.credential_hash);
+  // A credential belongs to one id, and only a JWT may replace an id's credential.
   if (holder ? holder->id != device : !claims && !known.credential_hash.empty())
     return deny(job, taken(), device, now);
 
@@ -106,17 +115,19 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
 
 Status revoke(ServedJob& job, const std::string& device, Time now) {
   const Transaction transaction = job.lock();
-  DeviceRecord record = job.store().device(device).value_or(DeviceRecord{device});
+  DeviceRecord record = record_of(job, device);
   record.revoked = true;
   job.store().put_device(transaction, record);
   for (const TaskKind kind : {TaskKind::kTrain, TaskKind::kEvaluate}) {
     const std::optional<TaskRow> task = job.store().latest_task_of(device, kind);
     if (task && task->state == TaskState::kOpen)
-      RP_TRY(job.handle(transaction, Decline{device, task->id, true}, now));
+      RP_TRY(job.handle(transaction, Decline{.device = device, .task = task->id, .may_return = true}, now));
   }
   return {};
 }
 
-void reinstate(ServedJob& job, const std::string& device) { job.store().put_device(job.lock(), {device}); }
+void reinstate(ServedJob& job, const std::string& device) {
+  job.store().put_device(job.lock(), {.id = device});
+}
 
 }  // namespace redpoll

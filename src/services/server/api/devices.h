@@ -1,4 +1,4 @@
-// Who a device is, and whether it may take part in a job.
+// Devices' authentication and enrolment: who a device is, and whether it may take part in a job.
 #pragma once
 
 #include <string>
@@ -10,6 +10,7 @@
 
 namespace redpoll {
 
+/// Why a device is not let in. The functions that return one also count it in the job's funnel.
 struct Denial {
   int status = 401;
   std::string reason;  // unauthorized, revoked or device_taken
@@ -18,16 +19,16 @@ struct Denial {
 
 http::Response refusal_for(const Denial& denial);
 
-/// The device whose credential or JWT this is. A denial is counted.
+/// The device whose credential or JWT this is.
 std::variant<std::string, Denial> identify(ServedJob& job, std::string_view bearer, Time now);
 
-/// Whether `bearer` is the job's token or a good JWT, or the job is open. A denial is counted.
-std::optional<Denial> check_entry(ServedJob& job, std::string_view bearer, Time now);
+/// Whether `bearer` is the job's token or a good JWT, or the job is open.
+std::optional<Denial> check_job_access(ServedJob& job, std::string_view bearer, Time now);
 
-/// For FLARE's protocol, where a device only says who it is: whether `bearer` lets it go by this id. The
-/// job's token, or nothing for an open job, serves for any id that has not enrolled. A denial is counted.
-std::optional<Denial> check_claim(ServedJob& job, const std::string& device, std::string_view bearer,
-                                  Time now);
+/// For FLARE's protocol, where a device only says who it is: whether `bearer` lets it use this id. The
+/// job's token, or nothing for an open job, serves for any id that has not enrolled.
+std::optional<Denial> check_claimed_id(ServedJob& job, const std::string& device, std::string_view bearer,
+                                       Time now);
 
 /// Stores the hash of the device's credential, which is made if the enrolment has none. An id that has
 /// another credential is refused, unless a JWT vouches for it.

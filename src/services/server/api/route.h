@@ -3,7 +3,7 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +12,10 @@
 
 namespace redpoll {
 
+/// What a route is given. It is valid only while the route runs.
 struct Call {
   const http::Request& request;
-  std::vector<std::string> parameters;  // what stands for each "{}" of the pattern
+  std::span<const std::string> parameters;  // what stands for each "{}" of the pattern
   Jobs& jobs;
   Time now;
 };
@@ -23,13 +24,17 @@ struct Route {
   std::string_view method;
   std::string_view pattern;  // such as "/v1/jobs/{}/weights/{}"
   std::function<Answer(const Call&)> answer;
-  /// For a route that takes more than `http::kSmallBody`; it sees the request without its body.
+  /// Decides on a body larger than `http::kSmallBody` before it is read. Without this, such a body is
+  /// refused.
   std::function<http::Admission(const Call&)> admit;
   /// It needs the admin token, which the router checks, and sees only what is already stored.
   bool admin = false;
   /// In place of a 503, when the transaction could not be stored.
   std::function<http::Response()> unavailable;
 };
+
+/// A device that does not meet a job's requirements is told to wait at least so long.
+constexpr Duration kIneligibleWait = std::chrono::seconds(30);
 
 std::vector<Route> device_routes();
 std::vector<Route> flare_routes();

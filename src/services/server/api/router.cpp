@@ -6,15 +6,15 @@
 #include "services/common/secrets.h"
 #include "services/http/cors.h"
 #include "services/server/api/dashboard.h"
-#include "services/server/api/devices.h"
 #include "services/server/core/funnel.h"
 
 namespace redpoll {
 namespace {
 
-// An update of this size is checked and summed in about a fifth of a millisecond.
+// Up to this size a request may run on the network's thread. Such an update is checked and summed in 0.2 ms.
 constexpr size_t kBriefBody = 512 << 10;
 
+// The segments that stand for the pattern's "{}"; nothing if the path does not match it.
 std::optional<std::vector<std::string>> parameters_of(std::string_view pattern,
                                                       const std::vector<std::string>& path) {
   std::vector<std::string> parameters;
@@ -33,14 +33,16 @@ std::optional<std::vector<std::string>> parameters_of(std::string_view pattern,
   return parameters;
 }
 
-// The admin routes are for no other origin, and so never say that they may be read.
-std::optional<std::string> origin_of_device(const http::Request& request) {
-  const bool is_of_device = request.path.size() > 2 && request.path[0] == "v1" && request.path[1] == "jobs";
-  return is_of_device ? http::foreign_origin(request) : std::nullopt;
+// The origin of a cross-origin request to a device's route. The admin routes take no part in CORS, so no
+// other site's page can read them.
+std::optional<std::string> device_origin(const http::Request& request) {
+  const bool is_device_route =
+      request.path.size() > 2 && request.path[0] == "v1" && request.path[1] == "jobs";
+  return is_device_route ? http::foreign_origin(request) : std::nullopt;
 }
 
-// A page that any job lists may learn that another is not there yet.
-bool allows(Jobs& jobs, const std::string& name, const std::string& origin) {
+// For an unknown job, any job's origins count, so that a page can learn that its job is not there yet.
+bool allows_origin(Jobs& jobs, const std::string& name, const std::string& origin) {
   const auto lists = [&](const auto& job) {
     return std::ranges::any_of(job->job().serving.origins,
                                [&](const std::string& one) { return one == origin || one == "*"; });
@@ -60,12 +62,12 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
       other_methods.emplace_back(route.method);
     } else if (route.admin && !secret_matches(bearer_of(request), admin_token_hash_)) {
       log_event(LogLevel::kWarning, "admin_refused", {{"peer", request.peer}});
-      return refusal_for(Denial{401, "unauthorized", "this route needs the server's admin token"});
+      return http::refusal(401, "unauthorized", "this route needs the server's admin token");
     } else {
       return Match{&route, std::move(*parameters)};
     }
   }
-  if (std::optional<http::Response> answer = own_answer(request.path)) {
+  if (std::optional<http::Response> answer = builtin_response(request.path)) {
     if (request.method == "GET") return std::move(*answer);
     other_methods.emplace_back("GET");
   }
@@ -76,23 +78,24 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
   return response;
 }
 
-std::optional<http::Response> Router::own_answer(const std::vector<std::string>& path) const {
+std::optional<http::Response> Router::builtin_response(const std::vector<std::string>& path) const {
   if (path != std::vector<std::string>{"healthz"}) return dashboard_file(path);
   // Anyone may ask, so the cause is left to the log and the admin's routes.
   if (!loop_.storage_trouble()) return http::json_response(R"({"status":"ok"})");
   return http::refusal_for({ErrorKind::kIo, "the server cannot store anything just now"});
 }
 
-// It responds with the preflight's answer if the origin is allowed, and else with a refusal.
+// Responds with the answer to a preflight if the origin is allowed, and otherwise with a refusal.
 void Router::check_origin(const std::string& job, const std::string& origin, http::Respond respond) {
   loop_.run_soon(
       {.run =
            [=](Jobs& jobs, Time now) {
-             if (allows(jobs, job, origin)) return Answer::at_once(http::preflight());
-             constexpr size_t kLongestOrigin = 300;
-             const std::string shown = origin.substr(0, kLongestOrigin);
+             if (allows_origin(jobs, job, origin)) return Answer::at_once(http::preflight());
+             constexpr size_t kMaxLoggedOrigin = 300;
+             const std::string shown = origin.substr(0, kMaxLoggedOrigin);
              if (ServedJob* served = jobs.find(job)) {
-               served->activity().complain(funnel::kOriginRefused, funnel::cohort_of({}), {now, "", shown});
+               served->activity().complain(funnel::kOriginRefused, funnel::cohort_of({}),
+                                           {.time = now, .detail = shown});
              } else {
                log_event(LogLevel::kWarning, funnel::kOriginRefused, {{"job", job}, {"detail", shown}});
              }
@@ -103,11 +106,11 @@ void Router::check_origin(const std::string& job, const std::string& origin, htt
 }
 
 void Router::admit(const http::Request& head, std::function<void(http::Admission)> decide) {
-  const std::optional<std::string> origin = origin_of_device(head);
+  const std::optional<std::string> origin = device_origin(head);
   if (!origin) return admit_routed(head, std::move(decide));
   check_origin(head.path[2], *origin,
-               [this, head, origin, decide = std::move(decide)](http::Response verdict) {
-                 if (verdict.status >= 400) return decide({.refusal = std::move(verdict)});
+               [this, head, origin, decide = std::move(decide)](http::Response preflight) {
+                 if (preflight.status >= 400) return decide({.refusal = std::move(preflight)});
                  admit_routed(head, [origin, decide](http::Admission admission) {
                    if (admission.refusal)
                      admission.refusal = http::shared_with(*origin, std::move(*admission.refusal));
@@ -117,15 +120,15 @@ void Router::admit(const http::Request& head, std::function<void(http::Admission
 }
 
 void Router::handle(http::Request request, http::Respond respond) {
-  const std::optional<std::string> origin = origin_of_device(request);
+  const std::optional<std::string> origin = device_origin(request);
   if (!origin) return handle_routed(std::move(request), std::move(respond));
   check_origin(request.path[2], *origin,
-               [this, request, origin, respond = std::move(respond)](http::Response verdict) {
-                 if (verdict.status >= 400) return respond(std::move(verdict));
+               [this, request, origin, respond = std::move(respond)](http::Response preflight) {
+                 if (preflight.status >= 400) return respond(std::move(preflight));
                  const auto share = [origin, respond](http::Response response) {
                    respond(http::shared_with(*origin, std::move(response)));
                  };
-                 request.method == "OPTIONS" ? share(std::move(verdict)) : handle_routed(request, share);
+                 request.method == "OPTIONS" ? share(std::move(preflight)) : handle_routed(request, share);
                });
 }
 
@@ -134,7 +137,8 @@ void Router::admit_routed(const http::Request& head, std::function<void(http::Ad
   if (auto* response = std::get_if<http::Response>(&found)) return decide({.refusal = std::move(*response)});
   const Match& matched = std::get<Match>(found);
   if (!matched.route->admit) return decide({.max_bytes = http::kSmallBody});
-  // The decision travels as a response, which a failed transaction replaces.
+  // The loop delivers only responses, so the decision goes beside one. If the transaction fails there is no
+  // decision, and the loop's response is the refusal.
   const auto admission = std::make_shared<std::optional<http::Admission>>();
   loop_.run_soon({.run =
                       [head, matched, admission](Jobs& jobs, Time now) {
@@ -157,8 +161,8 @@ void Router::handle_routed(http::Request request, http::Respond respond) {
   const bool is_brief = request.body.view.size() <= kBriefBody;
   JobLoop::Work work{.run =
                          [route = route, parameters = std::move(parameters), request = std::move(request)](
-                             Jobs& jobs, Time now) mutable {
-                           return route->answer({request, std::move(parameters), jobs, now});
+                             Jobs& jobs, Time now) {
+                           return route->answer({request, parameters, jobs, now});
                          },
                      .respond = std::move(respond),
                      .unavailable = route->unavailable,

@@ -1,10 +1,11 @@
-// From a request to its route, and so to the loop.
+// The server's HTTP handler: it finds a request's route, checks the admin token and the origin, and runs the
+// route on the job loop.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "services/server/core/job_loop.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 
@@ -26,7 +27,7 @@ class Router final : public http::Handler {
   };
 
   std::variant<Match, http::Response> match(const http::Request& request) const;
-  std::optional<http::Response> own_answer(const std::vector<std::string>& path) const;
+  std::optional<http::Response> builtin_response(const std::vector<std::string>& path) const;
   void admit_routed(const http::Request& head, std::function<void(http::Admission)> decide);
   void handle_routed(http::Request request, http::Respond respond);
   void check_origin(const std::string& job, const std::string& origin, http::Respond respond);

@@ -6,67 +6,69 @@
 namespace redpoll {
 namespace {
 
-// An update that comes while a round is being unmasked waits behind that, so many times.
-constexpr int kMostWaits = 16;
+// An update that arrives while its round is being unmasked queues behind that work, at most so many times.
+constexpr int kMaxWaits = 16;
 
-// How far a masked update has got.
-struct Passage {
-  std::optional<std::string>
-      objection;  // empty if its seed is sound; absent until the unmasker has seen that
+// A masked update leaves the loop for each wait on the unmasker, and then starts again with this state.
+struct MaskedProgress {
+  /// Absent until the unmasker has checked the seed, and then empty if that is valid.
+  std::optional<std::string> objection;
   int waits = 0;
 };
 
-Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage passage, Time now);
+Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, MaskedProgress progress,
+                          Time now);
 
 Answer try_again() {
   return Answer::at_once(http::refusal_for({ErrorKind::kIo, "the round waits for its unmasker; try again"}));
 }
 
-Answer come_back(const std::string& job_id, const SentUpdate& sent, const Result<Passage>& passage) {
+Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
+                      const Result<MaskedProgress>& progress) {
   return Answer::back([=](Jobs& jobs, Time now) {
     ServedJob* job = jobs.find(job_id);
     if (job == nullptr) return try_again();
-    if (!passage.ok()) {
-      job->outages().unmasker_failed(passage.error());
+    if (!progress.ok()) {
+      job->outages().unmasker_failed(progress.error());
       return try_again();
     }
-    Result<Answer> answer = take(jobs, *job, sent, *passage, now);
+    Result<Answer> answer = try_update(jobs, *job, sent, *progress, now);
     return answer.ok() ? std::move(*answer) : Answer::at_once(http::refusal_for(answer.error()));
   });
 }
 
-Answer have_checked(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, const MaskingTerms& terms,
-                    Bytes seed) {
-  const auto question =
-      jobs.unmasker()->enqueue_check({job.job().masking.unmasker, terms, {sent.task, std::move(seed)}});
-  return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), question, sent] {
-    const unmasker::Link::Verdict verdict = link->wait_for_verdict(*question);
-    return come_back(question->terms.job_id, sent,
-                     verdict.ok() ? Result<Passage>(Passage{*verdict}) : verdict.error());
+Answer check_seed(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, const MaskingTerms& terms,
+                  Bytes seed) {
+  const auto seed_check = jobs.unmasker()->enqueue_check(
+      {.url = job.job().masking.unmasker, .terms = terms, .seed = {sent.task, std::move(seed)}});
+  return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), seed_check, sent] {
+    const unmasker::Link::Verdict verdict = link->wait_for_verdict(*seed_check);
+    return resume_on_loop(seed_check->terms.job_id, sent,
+                          verdict.ok() ? Result<MaskedProgress>(MaskedProgress{*verdict}) : verdict.error());
   });
 }
 
-Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage passage, Time now) {
+Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, MaskedProgress progress,
+                          Time now) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   if (job.is_stopped_by_damage()) return job.damage().error();
   const Transaction transaction = job.lock();
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();
-  Upload upload{sent.device, sent.task, &update};
+  Upload upload{.device = sent.device, .task = sent.task, .update = &update};
   upload.fault = RP_TRY(
       protocol::decode_update(sent.body.view, *assets->package.model, assets->package.layout, update, terms));
   const std::optional<TaskRow> task = terms.is_masked() ? job.store().task(sent.task) : std::nullopt;
-  const bool may_count =
-      task && task->device == sent.device && (task->state == TaskState::kOpen || is_refusal(task->state));
-  if (may_count && !upload.fault) {
-    if (job.outages().unmasker_trouble() || passage.waits == kMostWaits) return try_again();
-    if (!passage.objection) return have_checked(jobs, job, sent, terms.masking, update.sealed_seed);
-    if (!passage.objection->empty()) {
-      upload.fault = UpdateFault{FaultKind::kMisshapen, *passage.objection};
+  if (awaits_update(task, sent.device) && !upload.fault) {
+    if (job.outages().unmasker_trouble() || progress.waits == kMaxWaits) return try_again();
+    if (!progress.objection) return check_seed(jobs, job, sent, terms.masking, update.sealed_seed);
+    if (!progress.objection->empty()) {
+      upload.fault = UpdateFault{FaultKind::kMisshapen, *progress.objection};
     } else if (job.state().is_sealed) {
-      ++passage.waits;
-      return Answer::later(WorkQueue::kUnmasker,
-                           [id = job.record().id, sent, passage] { return come_back(id, sent, passage); });
+      ++progress.waits;
+      return Answer::later(WorkQueue::kUnmasker, [id = job.record().id, sent, progress] {
+        return resume_on_loop(id, sent, progress);
+      });
     }
   }
   return receipt(RP_TRY(job.handle(transaction, upload, now)));
@@ -74,18 +76,22 @@ Result<Answer> take(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Passage 
 
 }  // namespace
 
+bool awaits_update(const std::optional<TaskRow>& task, std::string_view device) {
+  return task && task->device == device && (task->state == TaskState::kOpen || is_refusal(task->state));
+}
+
 Answer receipt(const Reply& reply) {
   if (reply.verdict == Verdict::kUnknownTask)
     return Answer::at_once(http::refusal(404, "unknown_task", "this device holds no such task"));
   const std::string outcome(reply.task ? name_of(reply.task->state) : "superseded");
   if (!reply.detail.empty()) return http::refusal(422, outcome, reply.detail);
-  return http::json_response(
-      protocol::encode(protocol::Receipt{outcome, reply.verdict == Verdict::kEndedBefore}));
+  return http::json_response(protocol::encode(
+      protocol::Receipt{.outcome = outcome, .repeated = reply.verdict == Verdict::kEndedBefore}));
 }
 
 Result<Answer> take_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Time now) {
   job.store().add_traffic(std::ssize(sent.body.view), 0);
-  return take(jobs, job, sent, {}, now);
+  return try_update(jobs, job, sent, {}, now);
 }
 
 }  // namespace redpoll

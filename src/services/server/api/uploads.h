@@ -5,6 +5,9 @@
 
 namespace redpoll {
 
+/// Whether the task is this device's, and is open or had an update refused, so that another could count.
+bool awaits_update(const std::optional<TaskRow>& task, std::string_view device);
+
 /// What a device is told of the result that it sent.
 Answer receipt(const Reply& reply);
 
@@ -14,6 +17,7 @@ struct SentUpdate {
   http::SharedBytes body;
 };
 
+/// Decodes the update and gives it to the coordinator. A masked one's seed is first checked by the unmasker.
 Result<Answer> take_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Time now);
 
 }  // namespace redpoll

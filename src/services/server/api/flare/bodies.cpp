@@ -18,15 +18,16 @@ namespace json = simdjson::ondemand;
 
 static_assert(http::kBodyPadding >= simdjson::SIMDJSON_PADDING);
 
-// The parser indexes where each token starts, and converts only what is asked for.
-template <class Visit>
-Status for_each_member(ByteView body, const Visit& visit) {
-  constexpr size_t kLargestKept = 4 << 20;  // a parser's memory is several times its longest text
+// Calls `visit` with each key and value of the body's object. simdjson converts only the values that are
+// read.
+template <class Visitor>
+Status for_each_member(ByteView body, const Visitor& visit) {
+  constexpr size_t kMaxForKeptParser = 4 << 20;  // a parser's memory is several times its longest text
   thread_local json::parser kept;
   json::parser once;
   if (body.empty()) return invalid("the body should be a JSON object, but is empty");
   try {
-    json::parser& parser = body.size() <= kLargestKept ? kept : once;
+    json::parser& parser = body.size() <= kMaxForKeptParser ? kept : once;
     json::document document = parser.iterate(as_text(body), body.size() + http::kBodyPadding);
     for (json::field member : document.get_object()) {
       const std::string_view key = member.unescaped_key();
@@ -41,8 +42,8 @@ Status for_each_member(ByteView body, const Visit& visit) {
 }
 
 // The same for a value within the body. False if it is no object.
-template <class Visit>
-bool for_each_member(json::value value, const Visit& visit) {
+template <class Visitor>
+bool for_each_member(json::value value, const Visitor& visit) {
   if (!value.raw_json_token().starts_with('{')) return false;
   for (json::field member : value.get_object()) {
     const std::string_view key = member.unescaped_key();
@@ -52,12 +53,12 @@ bool for_each_member(json::value value, const Visit& visit) {
 }
 
 // Empty for anything but a string.
-std::string_view words_in(json::value value) {
+std::string_view string_in(json::value value) {
   if (!value.raw_json_token().starts_with('"')) return {};
   return value.get_string();
 }
 
-// Reads a number, or lists of them nested to any shape, straight into its place.
+// Reads a number, or lists of them nested to any shape, straight into `out`.
 template <class T>
 class NestedNumbers {
  public:
@@ -98,7 +99,8 @@ class NestedNumbers {
   Shape shape_;
 };
 
-// It reads on after a fault, since a later member may say that the training failed.
+// Reads the body of /result into an update. It reads on after a fault, since a later member may say that the
+// training failed.
 class ResultReader {
  public:
   ResultReader(const Model& model, const UpdateLayout& layout, bool as_weights, Update& update)
@@ -112,67 +114,67 @@ class ResultReader {
   Result<Report> read(ByteView body) && {
     bool has_result = false;
     RP_TRY(for_each_member(body, [&](std::string_view key, json::value value) {
-      if (key == "status") status_ = words_in(value);
+      if (key == "status") status_ = string_in(value);
       if (key == "result")
         has_result = for_each_member(value, [&](auto name, auto inner) { read_member(name, inner); });
     }));
     if (!status_.empty() && status_ != "OK") return Report{text("it reported the status ", quote(status_))};
     if (!has_result) return invalid("missing result, which should be an object");
-    if (kind_ == "error") return Report{text("it reported an error: ", quote(account_))};
-    if (entries_ == 0 && shaped_.ok()) return Report{"its result is empty"};
+    if (kind_ == "error") return Report{text("it reported an error: ", quote(error_text_))};
+    if (entries_ == 0 && first_error_.ok()) return Report{"its result is empty"};
     if (as_weights_ && kind_ != "WEIGHT_DIFF")
-      shaped_ = invalid("the kind should be 'WEIGHT_DIFF', but is ", quote(kind_));
-    note(names_.check_complete());
-    if (!shaped_.ok()) return Report{.fault = {{FaultKind::kMisshapen, shaped_.error().message}}};
+      first_error_ = invalid("the kind should be 'WEIGHT_DIFF', but is ", quote(kind_));
+    keep_first_error(names_.check_complete());
+    if (!first_error_.ok()) return Report{.fault = {{FaultKind::kMisshapen, first_error_.error().message}}};
     return Report{.fault = round_counters(),
                   .states_examples = states_examples_,
                   .value_changes = std::move(value_changes_)};
   }
 
  private:
-  void note(const Status& status) {
-    if (shaped_.ok()) shaped_ = status;
+  void keep_first_error(const Status& status) {
+    if (first_error_.ok()) first_error_ = status;
   }
 
   void read_member(std::string_view key, json::value value) {
-    if (key == "kind") kind_ = words_in(value);
+    if (key == "kind") kind_ = string_in(value);
     if (key == "meta") for_each_member(value, [&](auto name, auto inner) { read_meta(name, inner); });
     if (key == "data" && !for_each_member(value, [&](auto name, auto inner) { read_entry(name, inner); }))
-      note(invalid("the result's data should be an object"));
+      keep_first_error(invalid("the result's data should be an object"));
   }
 
   void read_meta(std::string_view key, json::value value) {
     const std::optional<double> examples = number_in(value.raw_json_token());
     if (key != "dataset_size" || !examples || std::isnan(*examples)) return;
-    update_.examples = static_cast<int64_t>(std::clamp(*examples, -kLargestCount, kLargestCount));
+    update_.examples = static_cast<int64_t>(std::clamp(*examples, -kMaxCount, kMaxCount));
     states_examples_ = true;
   }
 
   void read_entry(std::string_view key, json::value value) {
     ++entries_;
-    if (account_.empty() && value.raw_json_token().starts_with('"')) {
-      account_ = words_in(value);
-      if (!as_weights_) note(invalid(quote(key), " should be an object with sizes and data"));
+    if (error_text_.empty() && value.raw_json_token().starts_with('"')) {
+      error_text_ = string_in(value);
+      if (!as_weights_) keep_first_error(invalid(quote(key), " should be an object with sizes and data"));
     } else if (!as_weights_) {
       read_tensor(key, value);
     } else if (key == "dict") {
       for_each_member(value, [&](auto name, auto inner) { read_tensor(name, inner); });
     } else if (key != "count") {
-      note(invalid("the tensors should be inside 'dict', but ", quote(key), " is beside it"));
+      keep_first_error(invalid("the tensors should be inside 'dict', but ", quote(key), " is beside it"));
     }
   }
 
   void read_tensor(std::string_view name, json::value value) {
-    if (!shaped_.ok()) return;
+    if (!first_error_.ok()) return;
     const Result<const UpdatePart*> part = names_.claim(name);
-    if (!part.ok()) return note(part.error());
+    if (!part.ok()) return keep_first_error(part.error());
     if (*part == nullptr) return;
     const Shape& wanted = model_.state[(*part)->state_index].value.shape();
     const Result<Shape> shape = as_weights_ ? read_numbers(**part, value) : read_sized(**part, value);
-    if (!shape.ok()) return note(invalid(quote(name), " ", shape.error().message));
+    if (!shape.ok()) return keep_first_error(invalid(quote(name), " ", shape.error().message));
     // Nested lists cannot show the sizes after a zero.
     if (*shape != wanted && ((*part)->size > 0 || element_count(*shape) > 0))
-      note(invalid(quote(name), " should have shape ", wanted, ", but has ", *shape));
+      keep_first_error(invalid(quote(name), " should have shape ", wanted, ", but has ", *shape));
   }
 
   Result<Shape> read_numbers(const UpdatePart& part, json::value value) {
@@ -209,14 +211,14 @@ class ResultReader {
     for (size_t i = 0; i < counters_.size(); ++i) {
       if (!std::isfinite(counters_[i]))
         return {{FaultKind::kNotFinite, "an integer buffer's change is not finite"}};
-      if (std::fabs(counters_[i]) > kLargestCount)
+      if (std::fabs(counters_[i]) > kMaxCount)
         return {{FaultKind::kOutOfRange, text("an integer buffer changed by ", counters_[i])}};
       update_.counters[i] = std::llround(counters_[i]);
     }
     return std::nullopt;
   }
 
-  static constexpr double kLargestCount = 0x1p40;
+  static constexpr double kMaxCount = 0x1p40;
 
   const Model& model_;
   TensorNames names_;
@@ -226,10 +228,10 @@ class ResultReader {
   std::vector<double> counters_;
   std::string status_;
   std::string kind_;
-  std::string account_;  // the first text among the data, where iOS puts its error
-  size_t entries_ = 0;   // of the data
+  std::string error_text_;  // the first text among the data, where iOS puts its error
+  size_t entries_ = 0;      // of the data
   bool states_examples_ = false;
-  Status shaped_;
+  Status first_error_;
 };
 
 std::optional<Cookie> cookie_in(json::value value) {
@@ -248,9 +250,9 @@ std::optional<Cookie> cookie_in(json::value value) {
 Result<Envelope> read_envelope(ByteView body) {
   Envelope envelope;
   RP_TRY(for_each_member(body, [&](std::string_view key, json::value value) {
-    if (key == "job_name") envelope.job_name = words_in(value);
-    if (key == "job_id") envelope.job_id = words_in(value);
-    if (key == "task_id") envelope.task_id = words_in(value);
+    if (key == "job_name") envelope.job_name = string_in(value);
+    if (key == "job_id") envelope.job_id = string_in(value);
+    if (key == "task_id") envelope.task_id = string_in(value);
     if (key == "cookie") envelope.cookie = cookie_in(value);
   }));
   return envelope;

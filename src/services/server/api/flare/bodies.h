@@ -9,12 +9,13 @@
 
 namespace redpoll::flare {
 
+/// What a device is given with a task, and sends back with its next request.
 struct Cookie {
   int64_t model_version = 0;  // FLARE's first model is version 1
   int64_t device_selection_id = 0;
 };
 
-/// What is of use in any body, but for a result. A string is empty if it is absent.
+/// The members that any request's body may have. A string is empty if it is absent.
 struct Envelope {
   std::string job_name;
   std::string job_id;
@@ -24,12 +25,13 @@ struct Envelope {
 
 Result<Envelope> read_envelope(ByteView body);
 
-/// With neither member, the result was an update with the model's tensors.
+/// What a result said beside its update. With neither `failure` nor `fault`, the update is whole.
 struct Report {
-  std::optional<std::string> failure;  // the device's own account of why it has none
+  std::optional<std::string> failure;  // the device's reason for having no update
   std::optional<UpdateFault> fault;
   bool states_examples = false;  // if not, the update has 1
-  /// Of the float buffers. A variance can shrink by more than a float's change could tell.
+  /// The changes of the float buffers. They are doubles because a variance can shrink so far that a float's
+  /// rounding of the change would exceed what is left.
   std::vector<double> value_changes;
 };
 
@@ -39,6 +41,7 @@ struct Report {
 Result<Report> read_result(ByteView body, const Model& model, const UpdateLayout& layout, bool as_weights,
                            Update& update);
 
+/// The largest body that /result takes for this model.
 uint64_t max_result_bytes(const Model& model);
 
 }  // namespace redpoll::flare

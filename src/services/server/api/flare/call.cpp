@@ -22,16 +22,15 @@ Result<Envelope> envelope_of(const http::Request& request, bool has_body) {
 }
 
 std::optional<Denial> denial_of(ServedJob& job, const Caller& caller, Purpose purpose, Time now) {
-  // The simulator asks these two under names that stand for no device.
-  const bool is_simulator = caller.device == "dummy" || purpose == Purpose::kSelection;
-  if (is_simulator && (purpose == Purpose::kJob || purpose == Purpose::kSelection))
-    return check_entry(job, caller.bearer, now);
-  return check_claim(job, caller.device, caller.bearer, now);
+  // FLARE's simulator calls /selection and /job under ids that stand for no device.
+  if (purpose == Purpose::kSelection || (purpose == Purpose::kJob && caller.device == "dummy"))
+    return check_job_access(job, caller.bearer, now);
+  return check_claimed_id(job, caller.device, caller.bearer, now);
 }
 
 void count_malformed(ServedJob& job, const Caller& caller, const Error& error, Time now) {
   job.activity().complain(funnel::kMalformed, funnel::cohort_of(caller.info),
-                          {now, caller.device, error.message});
+                          {.time = now, .device = caller.device, .detail = error.message});
 }
 
 }  // namespace
@@ -48,7 +47,7 @@ Answer job_over(const ServedJob& job) {
   return reply("NO_JOB", {{"reason", reason}, {"message", "the job is over"}});
 }
 
-std::variant<Visit, Answer> visit_of(const Call& call, Purpose purpose) {
+std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose) {
   Result<Caller> caller = caller_of(call.request);
   Result<Envelope> envelope = envelope_of(call.request, purpose != Purpose::kUpload);
   if (!caller.ok() || !envelope.ok()) {
@@ -56,7 +55,7 @@ std::variant<Visit, Answer> visit_of(const Call& call, Purpose purpose) {
     // The caller has not been let in, so its info must not use up one of the job's cohorts.
     ServedJob* job = call.jobs.find(call.request.argument("job_id").value_or(""));
     if (job != nullptr && job->job().serving.flare)
-      count_malformed(*job, {caller.ok() ? caller->device : ""}, error, call.now);
+      count_malformed(*job, {.device = caller.ok() ? caller->device : ""}, error, call.now);
     return malformed(error);
   }
   const std::string& wanted = purpose == Purpose::kJob ? envelope->job_name : envelope->job_id;
@@ -71,19 +70,19 @@ std::variant<Visit, Answer> visit_of(const Call& call, Purpose purpose) {
     response.body = reply("ERROR", {{"reason", denial->reason}, {"message", denial->message}}).body;
     return Answer::at_once(std::move(response));
   }
-  return Visit{call, *job, std::move(*caller), std::move(*envelope)};
+  return FlareCall{call, *job, std::move(*caller), std::move(*envelope)};
 }
 
-std::function<Answer(const Call&)> for_visit(Purpose purpose, Result<Answer> (*answer)(const Visit&)) {
-  return [purpose, answer](const Call& call) {
-    std::variant<Visit, Answer> found = visit_of(call, purpose);
+std::function<Answer(const Call&)> for_device(Purpose purpose, Result<Answer> (*answer)(const FlareCall&)) {
+  return [purpose, answer](const Call& anonymous) {
+    std::variant<FlareCall, Answer> found = authenticate(anonymous, purpose);
     if (auto* refusal = std::get_if<Answer>(&found)) return std::move(*refusal);
-    const Visit& visit = std::get<Visit>(found);
-    Result<Answer> outcome = answer(visit);
+    const FlareCall& call = std::get<FlareCall>(found);
+    Result<Answer> outcome = answer(call);
     if (outcome.ok()) return std::move(*outcome);
     if (outcome.error().kind != ErrorKind::kInvalid)
       return Answer::at_once(retry_reply(outcome.error().message));
-    count_malformed(visit.job, visit.caller, outcome.error(), call.now);
+    count_malformed(call.job, call.caller, outcome.error(), call.now);
     return malformed(outcome.error());
   };
 }

@@ -7,13 +7,14 @@
 
 namespace redpoll::flare {
 
-struct Visit {
-  const Call& call;
+/// A call whose job has been found, and whose caller has been let in.
+struct FlareCall : Call {
   ServedJob& job;
   Caller caller;
-  Envelope envelope;  // with what the query has where the body is silent
+  Envelope envelope;  // from the body, or else from the query
 };
 
+/// How a route names its job, and what it demands of the caller.
 enum class Purpose : uint8_t {
   kJob,        // the job is given by name, and the caller need not be a device
   kSelection,  // by id, and the caller need not be a device
@@ -21,15 +22,16 @@ enum class Purpose : uint8_t {
   kUpload,     // the same, before the body has been read
 };
 
-/// The visit, or the reply that turns it away. A large body is not looked at.
-std::variant<Visit, Answer> visit_of(const Call& call, Purpose purpose);
+/// The call with its job and caller, or the reply that refuses it. A large body is not read here.
+std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose);
 
-/// An error of `answer` becomes a 400 if the request is to blame, and otherwise RETRY.
-std::function<Answer(const Call&)> for_visit(Purpose purpose, Result<Answer> (*answer)(const Visit&));
+/// Makes a route of `answer`. An error from it becomes a 400 if the request is to blame, and otherwise RETRY.
+std::function<Answer(const Call&)> for_device(Purpose purpose, Result<Answer> (*answer)(const FlareCall&));
 
+/// A JSON object that starts with FLARE's `status`, such as OK or RETRY.
 http::Response reply(const char* status, Tree::Table fields, int code = 200);
 http::Response retry_reply(std::string message);
-/// It waits until the job's end is stored.
+/// NO_JOB, which is sent only once the job's end is stored.
 Answer job_over(const ServedJob& job);
 
 }  // namespace redpoll::flare

@@ -36,8 +36,8 @@ bool Caller::is_android() const {
 bool Caller::is_ios() const { return funnel::cohort_of(info).starts_with("ios "); }
 
 Result<Caller> caller_of(const http::Request& request) {
-  Caller caller{
-      std::string(request.header("x-flare-device-id").value_or("")), {}, std::string(bearer_of(request))};
+  Caller caller{.device = std::string(request.header("x-flare-device-id").value_or("")),
+                .bearer = std::string(bearer_of(request))};
   RP_TRY(protocol::check_device_id(caller.device).within("X-Flare-Device-ID"));
   if (caller.device == "*") return invalid("X-Flare-Device-ID: '*' stands for every device, and is no id");
   for (auto& [key, value] : pairs_in(request.header("x-flare-device-info").value_or(""))) {

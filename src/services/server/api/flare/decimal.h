@@ -11,10 +11,10 @@
 namespace redpoll::flare {
 
 /// The value of eight digits, all at once; -1 if any is no digit.
-inline int64_t eight_digits(std::string_view letters) {
+inline int64_t eight_digits(std::string_view digits) {
   constexpr uint64_t kEachByte = 0x0101010101010101;
   uint64_t word = 0;
-  std::memcpy(&word, letters.data(), sizeof(word));
+  std::memcpy(&word, digits.data(), sizeof(word));
   const uint64_t past_nine = word + (0x7F - '9') * kEachByte;
   word -= '0' * kEachByte;
   if (((word | past_nine) & 0x80 * kEachByte) != 0) return -1;
@@ -30,11 +30,11 @@ inline std::optional<double> number_in(std::string_view token) {
   // Python prints most differences as "0." and 16 to 20 digits. This reads them three times as fast as a
   // general reader, whose branches on the sign and the length cannot be predicted.
   const int negative = static_cast<int>(token.starts_with('-'));
-  const std::string_view size = token.substr(negative);
-  if (size.size() >= 18 && size.size() <= 26 && size.starts_with("0.")) {
-    const int64_t high = eight_digits(size.substr(2));
-    const int64_t low = eight_digits(size.substr(10));
-    if (high >= 1000 && low >= 0 && eight_digits(size.substr(size.size() - 8)) >= 0)
+  const std::string_view magnitude = token.substr(negative);
+  if (magnitude.size() >= 18 && magnitude.size() <= 26 && magnitude.starts_with("0.")) {
+    const int64_t high = eight_digits(magnitude.substr(2));
+    const int64_t low = eight_digits(magnitude.substr(10));
+    if (high >= 1000 && low >= 0 && eight_digits(magnitude.substr(magnitude.size() - 8)) >= 0)
       return static_cast<double>((high * 100'000'000 + low) * (1 - 2 * negative)) * 1e-16;
   }
   double number = 0;

@@ -12,7 +12,8 @@ namespace redpoll {
 namespace flare {
 namespace {
 
-// Older ones are only for a device that asks for its task again.
+// The versions that an asynchronous job keeps encoded. An old one serves a device that asks for its task
+// again.
 constexpr size_t kKeptPayloads = 3;
 
 std::string base64_string(ByteView bytes) {
@@ -28,7 +29,7 @@ void append_number(std::string& json, T number) {
   if constexpr (std::is_same_v<T, bool>) {
     json += number ? "true" : "false";
   } else if (std::isinf(static_cast<double>(number))) {
-    json += number < 0 ? "-1e999" : "1e999";  // JSON, which reads as infinity; masks hold it
+    json += number < 0 ? "-1e999" : "1e999";  // valid JSON that reads as infinity, which attention masks hold
   } else {
     std::array<char, 32> digits{};
     const std::string_view written(digits.begin(), std::to_chars(digits.begin(), digits.end(), number).ptr);
@@ -74,7 +75,7 @@ std::string nested_lists(const NamedTensors& tensors) {
 
 }  // namespace
 
-// Only `WorkQueue::kEncoding` uses it.
+// Encodes a job's versions, and reuses one .pte file for them. Only `WorkQueue::kEncoding` uses it.
 class ModelEncoder {
  public:
   explicit ModelEncoder(std::shared_ptr<const JobAssets> assets) : assets_(std::move(assets)) {}
@@ -126,7 +127,7 @@ JobLoop::Observer flare_encoder() {
         continue;
       const Result<std::shared_ptr<flare::Payload>> payload = flare::payload_of(*job, state.version);
       if (!payload.ok()) continue;  // a /task will try again, and say why it cannot
-      // A version that is replaced before its turn comes is not encoded.
+      // A version that is replaced while it waits in the queue is not encoded.
       loop.in_background(WorkQueue::kEncoding, [wanted = std::weak_ptr(*payload)] {
         if (const std::shared_ptr<flare::Payload> held = wanted.lock()) held->json();
       });

@@ -14,6 +14,7 @@ JobLoop::Observer flare_encoder();
 
 namespace flare {
 
+/// One version of a job's model, which is encoded when it is first needed.
 class Payload {
  public:
   Payload(std::shared_ptr<ModelEncoder> encoder, int64_t version, std::shared_ptr<const Bytes> weights)
@@ -31,7 +32,7 @@ class Payload {
   std::atomic<bool> ready_ = false;
 };
 
-/// On the loop's thread.
+/// The version's payload, from the job's cache or new. Call it on the loop's thread.
 Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version);
 
 }  // namespace flare

@@ -12,7 +12,7 @@ namespace redpoll::flare {
 /// Matches the names in one result, with or without `net.`, to the parts of an update.
 class TensorNames {
  public:
-  /// The layout must outlive it. Where two names differ only by `net.`, those that the payload has win.
+  /// The layout must outlive it. If the model has a name both with and without `net.`, an exact match wins.
   TensorNames(const Model& model, const UpdateLayout& layout, bool as_weights);
 
   /// Null for a tensor of the state dict that the job does not train.
@@ -23,7 +23,7 @@ class TensorNames {
  private:
   const UpdateLayout& layout_;
   std::map<std::string, const UpdatePart*, std::less<>> parts_;
-  std::vector<bool> claimed_;  // by place in the model's state
+  std::vector<bool> claimed_;  // by index in the model's state
 };
 
 }  // namespace redpoll::flare

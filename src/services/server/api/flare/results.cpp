@@ -1,9 +1,9 @@
-#include "services/server/api/flare/results.h"
-
+// FLARE's /result: from a device's report to an event for the coordinator, and back.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "services/server/api/flare/routes.h"
+#include "services/server/api/uploads.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
 #include "services/server/store/blobs.h"
@@ -12,27 +12,25 @@ namespace redpoll::flare {
 namespace {
 
 // -1, which no task has, if it is no number.
-int64_t task_number(std::string_view written) {
-  int64_t number = -1;
-  return std::from_chars(written.begin(), written.end(), number).ptr == written.end() ? number : -1;
+int64_t task_number(const FlareCall& call) { return http::parse_integer(call.envelope.task_id).value_or(-1); }
+
+// Stands for a result that is not read, since its task cannot take one. The coordinator says why.
+Upload unread(const FlareCall& call) {
+  return {.device = call.caller.device,
+          .task = task_number(call),
+          .fault = UpdateFault{FaultKind::kMisshapen, ""}};
 }
 
-// An update that the coordinator is not to look at, since the task is not there for it.
-Upload unread(const Visit& visit) {
-  return {visit.caller.device, task_number(visit.envelope.task_id), nullptr,
-          UpdateFault{FaultKind::kMisshapen, ""}};
-}
-
-// Android quits on anything but OK, so what is only late or repeated gets that, and a message.
-Answer receipt(const Visit& visit, const Reply& outcome) {
+// Android quits on anything but OK, so a result that is only late or repeated gets OK, with a message.
+Answer receipt(const FlareCall& call, const Reply& outcome) {
   const auto answer = [&](const char* status, std::string_view reason, const std::string& message) {
-    return reply(status, {{"task_id", visit.envelope.task_id},
+    return reply(status, {{"task_id", call.envelope.task_id},
                           {"task_name", "train"},
                           {"reason", std::string(reason)},
                           {"message", message}});
   };
   if (outcome.verdict == Verdict::kUnknownTask) {
-    if (is_over(visit.job.state().phase)) return job_over(visit.job);
+    if (is_over(call.job.state().phase)) return job_over(call.job);
     return Answer::at_once(answer("ERROR", funnel::kUnknownTask, "this device holds no such task"));
   }
   const TaskState state = outcome.task ? outcome.task->state : TaskState::kAccepted;
@@ -46,8 +44,8 @@ Answer receipt(const Visit& visit, const Reply& outcome) {
                 state == TaskState::kAccepted ? "the update counts" : "the task has ended without an update");
 }
 
-// A difference from infinity says nothing. There our devices send the new value itself, and a stock client's
-// subtraction gives NaN if the number has stayed.
+// A buffer's new value. If the old one is infinite, as in an attention mask, a difference cannot give it: our
+// devices then send the new value itself, and a stock client sends NaN (inf - inf) if it has not changed.
 float value_after(float before, double change) {
   if (!std::isinf(before)) return static_cast<float>(before + change);
   return std::isnan(change) ? before : static_cast<float>(change);
@@ -77,40 +75,40 @@ Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layo
   return {};
 }
 
-Result<Reply> decline(const Visit& visit, const TaskRow& task, std::string_view reason,
-                      const std::string& account) {
-  const Time now = visit.call.now;
-  Reply outcome = RP_TRY(visit.job.handle(visit.job.lock(), Decline{task.device, task.id}, now));
+Result<Reply> decline(const FlareCall& call, const TaskRow& task, std::string_view reason,
+                      const std::string& explanation) {
+  const Time now = call.now;
+  Reply outcome = RP_TRY(call.job.handle(call.job.lock(), Decline{task.device, task.id}, now));
   if (outcome.verdict == Verdict::kEnded)
-    visit.job.activity().complain(text(funnel::kDeclinedFor, reason), task.cohort,
-                                  {now, task.device, account});
+    call.job.activity().complain(text(funnel::kDeclinedFor, reason), task.cohort,
+                                 {now, task.device, explanation});
   return outcome;
 }
 
-Result<Reply> take_result(const Visit& visit) {
-  ServedJob& job = visit.job;
-  const Time now = visit.call.now;
-  const std::optional<TaskRow> task = job.store().task(task_number(visit.envelope.task_id));
-  const bool may_count = task && task->device == visit.caller.device && task->kind == TaskKind::kTrain &&
-                         (task->state == TaskState::kOpen || is_refusal(task->state));
-  if (!may_count) return job.handle(job.lock(), unread(visit), now);
+Result<Reply> take_result(const FlareCall& call) {
+  ServedJob& job = call.job;
+  const Time now = call.now;
+  const std::optional<TaskRow> task = job.store().task(task_number(call));
+  if (!task || task->kind != TaskKind::kTrain || !awaits_update(task, call.caller.device))
+    return job.handle(job.lock(), unread(call), now);
 
   const JobPackage& package = RP_TRY(job.assets())->package;
   Update& update = job.scratch_update();
   update.is_clipped = false;
-  Report report = RP_TRY(read_result(visit.call.request.body.view, *package.model, package.layout,
-                                     sends_weights(job.job()), update));
-  if (report.failure) return decline(visit, *task, "failed", *report.failure);
+  Report report = RP_TRY(
+      read_result(call.request.body.view, *package.model, package.layout, sends_weights(job.job()), update));
+  if (report.failure) return decline(call, *task, "failed", *report.failure);
   // The stock iOS app trains for no epochs, and reports that as a result.
   if (!report.fault && std::ranges::all_of(update.differences, [](float change) { return change == 0; }))
-    return decline(visit, *task, "no_change", "its result is all zeros");
+    return decline(call, *task, "no_change", "its result is all zeros");
   if (!report.fault) {
     const Status added = add_old_buffers(job, task->version, package.layout, report, update);
     // The version of a task that was refused long ago may be gone.
     if (!added.ok() && task->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, task};
     RP_TRY(added);
   }
-  // Stock clients state none, and as one example would count for nothing beside devices that do.
+  // Stock clients state no number of examples. Weighted as one, they would hardly count beside devices that
+  // do.
   if (!report.states_examples)
     update.examples = std::max<int64_t>(1, std::llround(job.state().sizes.typical_examples));
   return job.handle(job.lock(),
@@ -124,25 +122,25 @@ Result<Reply> take_result(const Visit& visit) {
 
 }  // namespace
 
-// Only a device that has had a task may send much.
-http::Admission admit_result(const Call& call) {
-  std::variant<Visit, Answer> found = visit_of(call, Purpose::kUpload);
+// Only a device that has had a task may send a large body.
+http::Admission admit_result(const Call& anonymous) {
+  std::variant<FlareCall, Answer> found = authenticate(anonymous, Purpose::kUpload);
   if (auto* refusal = std::get_if<Answer>(&found)) return {.refusal = std::move(refusal->response)};
-  const Visit& visit = std::get<Visit>(found);
-  if (!visit.job.store().has_had_task(visit.caller.device)) {
-    const Result<Reply> outcome = visit.job.handle(visit.job.lock(), unread(visit), call.now);
+  const FlareCall& call = std::get<FlareCall>(found);
+  if (!call.job.store().has_had_task(call.caller.device)) {
+    const Result<Reply> outcome = call.job.handle(call.job.lock(), unread(call), call.now);
     return {.refusal =
-                outcome.ok() ? receipt(visit, *outcome).response : retry_reply(outcome.error().message)};
+                outcome.ok() ? receipt(call, *outcome).response : retry_reply(outcome.error().message)};
   }
-  const Result<std::shared_ptr<const JobAssets>> assets = visit.job.assets();
+  const Result<std::shared_ptr<const JobAssets>> assets = call.job.assets();
   if (!assets.ok()) return {.refusal = retry_reply(assets.error().message)};
-  return {max_result_bytes(*(*assets)->package.model)};
+  return {.max_bytes = max_result_bytes(*(*assets)->package.model)};
 }
 
-Result<Answer> post_result(const Visit& visit) {
-  if (visit.envelope.task_id.empty()) return invalid("missing task_id");
-  visit.job.store().add_traffic(std::ssize(visit.call.request.body.view), 0);
-  return receipt(visit, RP_TRY(take_result(visit)));
+Result<Answer> post_result(const FlareCall& call) {
+  if (call.envelope.task_id.empty()) return invalid("missing task_id");
+  call.job.store().add_traffic(std::ssize(call.request.body.view), 0);
+  return receipt(call, RP_TRY(take_result(call)));
 }
 
 }  // namespace redpoll::flare

@@ -1,9 +1,8 @@
 // The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
+#include "services/server/api/flare/routes.h"
 #include "host/job/device_config.h"
 #include "host/job/schedule.h"
 #include "services/server/api/flare/encoder.h"
-#include "services/server/api/flare/results.h"
-#include "services/server/api/flare/routes.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
 
@@ -11,11 +10,9 @@ namespace redpoll {
 namespace flare {
 namespace {
 
-constexpr Duration kIneligibleWait = std::chrono::seconds(30);
-
-// iOS silently skips an "@name" in these lists, even that of a privacy filter, but builds what is written
-// out.
-void write_out_references(Tree& config) {
+// Replaces each "@name" in the config's lists by that component. FLARE's iOS client silently skips a
+// reference, even to a privacy filter.
+void inline_references(Tree& config) {
   const Tree::List components = *config.find_as<Tree::List>("components");
   for (auto& [key, value] : std::get<Tree::Table>(config.value)) {
     if (key == "components" || value.as<Tree::List>() == nullptr) continue;
@@ -28,12 +25,12 @@ void write_out_references(Tree& config) {
   }
 }
 
-Result<Answer> get_job(const Visit& visit) {
-  ServedJob& job = visit.job;
+Result<Answer> get_job(const FlareCall& call) {
+  ServedJob& job = call.job;
   if (is_over(job.state().phase)) return job_over(job);
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   Tree config = device_config(job.job(), assets->package.local, assets->package.model->data);
-  if (visit.caller.is_ios()) write_out_references(config);
+  if (call.caller.is_ios()) inline_references(config);
   return reply("OK", {{"job_id", job.record().id},
                       {"job_name", job.record().name},
                       {"job_data", Tree::Table{{"config", std::move(config)}}}});
@@ -45,21 +42,21 @@ Tree tree_of(const Cookie& cookie) {
 }
 
 // Android reads `retry_wait` as milliseconds and iOS as seconds, and iOS drops a cookie that is not repeated.
-Answer wait(const Visit& visit, std::string_view reason, std::string message, Duration at_least = {}) {
-  const Duration delay = std::min<Duration>(at_least, std::chrono::hours(24)) +
-                         visit.call.jobs.pacing().next_wait(visit.call.now);
+Answer wait(const FlareCall& call, std::string_view reason, std::string message, Duration at_least = {}) {
+  const Duration delay =
+      std::min<Duration>(at_least, std::chrono::hours(24)) + call.jobs.pacing().next_wait(call.now);
   const int64_t seconds = std::chrono::ceil<std::chrono::seconds>(delay).count();
-  Tree::Table fields = {{"job_id", visit.job.record().id},
-                        {"retry_wait", visit.caller.is_android() ? delay.count() : seconds},
+  Tree::Table fields = {{"job_id", call.job.record().id},
+                        {"retry_wait", call.caller.is_android() ? delay.count() : seconds},
                         {"retry_after_ms", delay.count()},
                         {"reason", std::string(reason)},
                         {"message", std::move(message)}};
-  if (visit.envelope.cookie) fields.emplace_back("cookie", tree_of(*visit.envelope.cookie));
+  if (call.envelope.cookie) fields.emplace_back("cookie", tree_of(*call.envelope.cookie));
   return Answer::at_once(reply("RETRY", std::move(fields)));
 }
 
-Tree meta_of(const Visit& visit, const TaskRow& task) {
-  const Job& job = visit.job.job();
+Tree meta_of(const FlareCall& call, const TaskRow& task) {
+  const Job& job = call.job.job();
   Tree::Table meta = {{"model_version", task.version + 1}};
   if (!sends_weights(job)) {
     meta.insert(meta.end(), {{"model_buffer_type", "executorch"},
@@ -68,19 +65,20 @@ Tree meta_of(const Visit& visit, const TaskRow& task) {
   }
   // Android would take any rate here for 0.1.
   const double rate = learning_rate_in(job.local, task.version, job.federation.rounds);
-  if (rate != job.local.optimizer.rate() && !visit.caller.is_android())
+  if (rate != job.local.optimizer.rate() && !call.caller.is_android())
     meta.emplace_back("learning_rate", rate);
   return meta;
 }
 
+// The reply to /task: `front` is its JSON up to the model, which is shared and not copied.
 http::Response with_model(const std::string& front, Payload& payload) {
   const Result<http::SharedBytes>& model = payload.json();
   if (!model.ok()) return retry_reply(model.error().message);
   return {.body = {http::share(front), *model, {bytes_of("}}")}}};
 }
 
-Result<Answer> offer(const Visit& visit, const TaskRow& task, int64_t selection) {
-  ServedJob& job = visit.job;
+Result<Answer> offer(const FlareCall& call, const TaskRow& task, int64_t selection) {
+  ServedJob& job = call.job;
   const std::shared_ptr<Payload> payload = RP_TRY(payload_of(job, task.version));
   std::string front = to_json(
       Tree::Table{{"status", "OK"},
@@ -89,40 +87,40 @@ Result<Answer> offer(const Visit& visit, const TaskRow& task, int64_t selection)
                   {"task_id", text(task.id)},
                   {"task_name", "train"},
                   {"counts_once", true},
-                  {"cookie", tree_of({task.version + 1, selection})},
+                  {"cookie", tree_of({.model_version = task.version + 1, .device_selection_id = selection})},
                   {"task_data", Tree::Table{{"kind", sends_weights(job.job()) ? "WEIGHTS" : "APP_DEFINED"},
-                                            {"meta", meta_of(visit, task)}}}});
+                                            {"meta", meta_of(call, task)}}}});
   front.replace(front.size() - 2, 2, R"(,"data":)");  // the model goes inside the last two braces
-  const auto counted = [](ServedJob& served, http::Response response) {
+  const auto with_traffic_counted = [](ServedJob& served, http::Response response) {
     for (const http::SharedBytes& part : response.body) served.store().add_traffic(0, std::ssize(part.view));
     return Answer(std::move(response));
   };
-  if (payload->is_ready()) return counted(job, with_model(front, *payload));
+  if (payload->is_ready()) return with_traffic_counted(job, with_model(front, *payload));
   return Answer::later(WorkQueue::kEncoding, [=, id = job.record().id] {
     return Answer::back([=, response = with_model(front, *payload)](Jobs& jobs, Time /*now*/) {
       ServedJob* served = jobs.find(id);
-      return served != nullptr ? counted(*served, response) : Answer(response);
+      return served != nullptr ? with_traffic_counted(*served, response) : Answer(response);
     });
   });
 }
 
-Result<Answer> get_task(const Visit& visit) {
-  ServedJob& job = visit.job;
-  const Caller& caller = visit.caller;
-  const Time now = visit.call.now;
-  hear_from(job, caller.device, now);
+Result<Answer> get_task(const FlareCall& call) {
+  ServedJob& job = call.job;
+  const Caller& caller = call.caller;
+  const Time now = call.now;
+  keep_simulator_alive(job, caller.device, now);
   if (std::optional<std::string> unmet = job.activity().turn_away(caller.device, caller.info, now))
-    return wait(visit, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
+    return wait(call, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
   const int64_t selection = selection_id(job, caller.device);
-  const Reply outcome = RP_TRY(job.check_in({caller.device, false, funnel::cohort_of(caller.info)}, now));
+  const Reply outcome =
+      RP_TRY(job.check_in({.device = caller.device, .cohort = funnel::cohort_of(caller.info)}, now));
   switch (outcome.verdict) {
-    case Verdict::kTask: return offer(visit, *outcome.task, selection);
-    case Verdict::kRoundFull: return wait(visit, funnel::kRoundFull, "the round has no free place");
-    case Verdict::kTookPart:
-      return wait(visit, funnel::kTookPart, "this device has had its turn in the round");
+    case Verdict::kTask: return offer(call, *outcome.task, selection);
+    case Verdict::kRoundFull: return wait(call, funnel::kRoundFull, "the round has no free client slot");
+    case Verdict::kTookPart: return wait(call, funnel::kTookPart, "this device has taken part in this round");
     case Verdict::kTooSoon:
-      return wait(visit, funnel::kTooSoon, "this device is to rest", outcome.not_before - now);
-    case Verdict::kPaused: return wait(visit, funnel::kPaused, "the job is paused");
+      return wait(call, funnel::kTooSoon, "this device took part too recently", outcome.not_before - now);
+    case Verdict::kPaused: return wait(call, funnel::kPaused, "the job is paused");
     case Verdict::kUsed:
       return reply("DONE", {{"reason", "used"}, {"message", "the job uses each device only once"}});
     default: return job_over(job);
@@ -133,13 +131,13 @@ Result<Answer> get_task(const Visit& visit) {
 }  // namespace flare
 
 std::vector<Route> flare_routes() {
-  using flare::for_visit;
+  using flare::for_device;
   using flare::Purpose;
   std::vector<Route> routes = {
-      {"POST", "/task", for_visit(Purpose::kWork, flare::get_task)},
-      {"POST", "/result", for_visit(Purpose::kWork, flare::post_result), flare::admit_result},
-      {"POST", "/selection", for_visit(Purpose::kSelection, flare::get_selection)},
-      {"POST", "/job", for_visit(Purpose::kJob, flare::get_job)},
+      {"POST", "/task", for_device(Purpose::kWork, flare::get_task)},
+      {"POST", "/result", for_device(Purpose::kWork, flare::post_result), flare::admit_result},
+      {"POST", "/selection", for_device(Purpose::kSelection, flare::get_selection)},
+      {"POST", "/job", for_device(Purpose::kJob, flare::get_job)},
   };
   for (Route& route : routes)
     route.unavailable = [] { return flare::retry_reply("the server cannot store anything just now"); };

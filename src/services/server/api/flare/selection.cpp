@@ -1,10 +1,10 @@
-#include "services/server/api/flare/routes.h"
-
+// FLARE's /selection, without which its device simulator asks for no task. It is advice, and reserves
+// nothing.
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
 #include "base/random.h"
+#include "services/server/api/flare/routes.h"
 
 namespace redpoll::flare {
 namespace {
@@ -15,18 +15,16 @@ constexpr int64_t kMaxDevices = 10'000'000;  // of one simulator
 constexpr size_t kMaxSuffix = 8;             // bytes: "#" and a number below that
 // These two bound the work of one request. A simulator starts two tasks a second.
 constexpr int64_t kMaxListed = 4096;
-constexpr int64_t kMaxPassedOver = 1024;
+constexpr int64_t kMaxSkipped = 1024;
 
 // The text before the last `mark`, and the number after it, or -1 if that is none.
 std::pair<std::string_view, int64_t> split_at(std::string_view id, char mark) {
-  const size_t place = id.rfind(mark);
-  int64_t number = -1;
-  if (place == std::string_view::npos ||
-      std::from_chars(id.begin() + place + 1, id.end(), number).ptr != id.end())
-    number = -1;
-  return {id.substr(0, place), number};
+  const size_t at = id.rfind(mark);
+  if (at == std::string_view::npos) return {id, -1};
+  return {id.substr(0, at), http::parse_integer(id.substr(at + 1)).value_or(-1)};
 }
 
+// The simulators that have registered, read again from the store if that has changed.
 Simulators& simulators_of(ServedJob& job) {
   auto& simulators = job.flare_state().simulators;
   if (std::exchange(simulators.amendments, job.store().amendments()) == job.store().amendments())
@@ -49,22 +47,22 @@ Simulator* simulator_of(Simulators& simulators, std::string_view device) {
   return found != simulators.all.end() && number >= 0 && number < found->devices ? &*found : nullptr;
 }
 
-// `range` is "prefix?N". The simulator that has been silent longest makes room.
+// `range` is "prefix?N". If the list is full, it replaces the simulator that has been silent longest.
 Status register_range(ServedJob& job, std::string_view range, Time now) {
   const auto [prefix, devices] = split_at(range, '?');
-  if (prefix.empty() || prefix.size() + kMaxSuffix > protocol::kMaxDeviceId || devices < 1 ||
-      devices > kMaxDevices) {
-    return invalid("a range of devices is PREFIX?N, with a prefix of 1 to ",
-                   protocol::kMaxDeviceId - kMaxSuffix, " bytes and N from 1 to ", kMaxDevices);
-  }
+  if (constexpr size_t kMaxPrefix = protocol::kMaxDeviceId - kMaxSuffix;
+      prefix.empty() || prefix.size() > kMaxPrefix)
+    return invalid("a range of devices is PREFIX?N, with a prefix of 1 to ", kMaxPrefix, " bytes");
+  if (devices < 1 || devices > kMaxDevices)
+    return invalid("a range of devices is PREFIX?N, with N from 1 to ", kMaxDevices);
   const Transaction transaction = job.lock();
   std::vector<Simulator>& all = simulators_of(job).all;
-  auto place = std::ranges::find(all, prefix, &Simulator::prefix);
-  if (place == all.end())
-    place = all.size() < kMaxSimulators ? all.emplace(all.end())
+  auto entry = std::ranges::find(all, prefix, &Simulator::prefix);
+  if (entry == all.end())
+    entry = all.size() < kMaxSimulators ? all.emplace(all.end())
                                         : std::ranges::min_element(all, {}, &Simulator::heard);
-  const bool is_known = place->prefix == prefix && place->devices == devices;
-  *place = {std::string(prefix), devices, now};
+  const bool is_known = entry->prefix == prefix && entry->devices == devices;
+  *entry = {std::string(prefix), devices, now};
   if (is_known) return {};
   Tree::Table stored;
   for (const Simulator& simulator : all) stored.emplace_back(simulator.prefix, simulator.devices);
@@ -72,10 +70,11 @@ Status register_range(ServedJob& job, std::string_view range, Time now) {
   return {};
 }
 
-// Each of a simulator's devices once, from a random one on in random strides, without a list of them.
-class Walk {
+// Visits each of a simulator's devices once without listing them: from a random start, by a random stride
+// that is coprime with their number.
+class DevicePermutation {
  public:
-  Walk(const Simulator& simulator, Random& random)
+  DevicePermutation(const Simulator& simulator, Random& random)
       : simulator_(&simulator), left_(simulator.devices), at_(draw(random)), stride_(draw(random)) {
     while (std::gcd(stride_, simulator.devices) != 1) ++stride_;
   }
@@ -105,22 +104,24 @@ bool would_get_new_task(ServedJob& job, const std::string& device, Time now) {
          is_anonymous(job, device);
 }
 
-// The simulators take turns, and each request draws afresh, so one that has died holds no place.
+// Draws a device for each free client slot, round-robin over the simulators. Each request draws afresh, so a
+// simulator that has died holds no slot.
 std::vector<std::string> draw_devices(ServedJob& job, Simulators& simulators, Time now) {
-  std::vector<Walk> walks;
-  walks.reserve(simulators.all.size());
-  for (const Simulator& simulator : simulators.all) walks.emplace_back(simulator, simulators.random);
-  simulators.random.shuffle(std::span(walks));
+  std::vector<DevicePermutation> permutations;
+  permutations.reserve(simulators.all.size());
+  for (const Simulator& simulator : simulators.all) permutations.emplace_back(simulator, simulators.random);
+  simulators.random.shuffle(std::span(permutations));
   const int64_t wanted = std::min(job.free_slots(), kMaxListed);
   std::vector<std::string> drawn;
-  for (int64_t passed_over = 0; !walks.empty(); std::erase_if(walks, std::mem_fn(&Walk::is_over))) {
-    for (Walk& walk : walks) {
-      if (std::ssize(drawn) == wanted || passed_over == kMaxPassedOver) return drawn;
-      std::string device = walk.next();
+  for (int64_t skipped = 0; !permutations.empty();
+       std::erase_if(permutations, std::mem_fn(&DevicePermutation::is_over))) {
+    for (DevicePermutation& permutation : permutations) {
+      if (std::ssize(drawn) == wanted || skipped == kMaxSkipped) return drawn;
+      std::string device = permutation.next();
       if (would_get_new_task(job, device, now)) {
         drawn.push_back(std::move(device));
       } else {
-        ++passed_over;
+        ++skipped;
       }
     }
   }
@@ -134,18 +135,18 @@ int64_t selection_id(ServedJob& job, const std::string& device) {
   return latest ? 2 * latest->id + (latest->state == TaskState::kOpen ? 2 : 3) : 1;
 }
 
-void hear_from(ServedJob& job, std::string_view device, Time now) {
+void keep_simulator_alive(ServedJob& job, std::string_view device, Time now) {
   if (Simulator* simulator = simulator_of(simulators_of(job), device)) simulator->heard = now;
 }
 
-Result<Answer> get_selection(const Visit& visit) {
-  ServedJob& job = visit.job;
+Result<Answer> get_selection(const FlareCall& call) {
+  ServedJob& job = call.job;
   if (is_over(job.state().phase)) return job_over(job);
-  const bool registers = visit.caller.device.find('?') != std::string::npos;
-  if (registers) RP_TRY(register_range(job, visit.caller.device, visit.call.now));
+  const bool registers = call.caller.device.find('?') != std::string::npos;
+  if (registers) RP_TRY(register_range(job, call.caller.device, call.now));
 
   Simulators& simulators = simulators_of(job);
-  std::vector<std::string> devices = draw_devices(job, simulators, visit.call.now);
+  std::vector<std::string> devices = draw_devices(job, simulators, call.now);
   if (!simulators.all.empty()) {
     for (TaskRow& task : job.store().open_tasks(Time::max())) {
       const bool is_simulated =
@@ -153,11 +154,9 @@ Result<Answer> get_selection(const Visit& visit) {
       if (is_simulated && is_anonymous(job, task.device)) devices.push_back(std::move(task.device));
     }
   }
-  // Written by hand, since a `Tree` takes quadratic time to print a large table.
-  std::string json = text(R"({"status":"OK","job_id":)", to_json(visit.job.record().id), R"(,"selection":{)");
-  for (const std::string& device : devices)
-    json += text(&device == devices.data() ? "" : ",", to_json(device), ":", selection_id(job, device));
-  http::Response response = http::json_response(json + "}}");
+  Tree::Table selection;
+  for (const std::string& device : devices) selection.emplace_back(device, selection_id(job, device));
+  http::Response response = reply("OK", {{"job_id", job.record().id}, {"selection", std::move(selection)}});
   // A simulator sends its range only until it is acknowledged.
   return registers ? Answer(std::move(response)) : Answer::at_once(std::move(response));
 }
