@@ -1,11 +1,21 @@
 // What FLARE's four routes share: finding the job, letting the caller in, and the shape of a reply.
 #pragma once
 
+#include "device/protocol/messages.h"
 #include "services/server/api/flare/bodies.h"
-#include "services/server/api/flare/caller.h"
 #include "services/server/api/route.h"
 
 namespace redpoll::flare {
+
+/// Who a request says that it is from.
+struct Caller {
+  std::string device;
+  protocol::DeviceInfo info;
+  std::string bearer;  // a token, a credential or a JWT; may be empty
+
+  bool is_android() const;
+  bool is_ios() const;
+};
 
 /// A call whose job has been found, and whose caller has been let in.
 struct FlareCall : Call {
