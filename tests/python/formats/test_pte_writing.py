@@ -5,6 +5,7 @@ REDPOLL_FULL_ZOO=1 every network runs, at its own batch size, and more arenas ar
 """
 
 import copy
+import functools
 import os
 
 import pytest
@@ -17,9 +18,10 @@ from torch import nn
 from torch.nn import functional
 
 import redpoll
-from agreement import DRAWS, disagreements
+from agreement import assert_draws_agree
 from command import Command
 from compare import assert_close, clear_of_kinks, without_dropout
+from marks import slow_for
 from redpoll import flare
 from zoo import CASES, Case
 
@@ -49,7 +51,7 @@ def tiny(shape, layers):
 def odds_and_ends(x, linear):
     x = linear(x)
     largest = x.topk(2, dim=2)
-    places = (largest.indices // 2 % 3) ^ 1
+    indices = (largest.indices // 2 % 3) ^ 1
     parts = [
         x.flip(1)[:, :, ::2],
         x.sigmoid().cumprod(2),
@@ -57,7 +59,7 @@ def odds_and_ends(x, linear):
         x.prod(2, keepdim=True),
         largest.values,
     ]
-    parts += [x.amax(2, keepdim=True), x.gather(2, places), x.scatter(2, largest.indices, 0.5), x.abs() ** x]
+    parts += [x.amax(2, keepdim=True), x.gather(2, indices), x.scatter(2, largest.indices, 0.5), x.abs() ** x]
     parts += [torch.atan2(x.sin(), x.cos() + 2), x * ((x > 0) | (x < -0.5)).all(1, keepdim=True), x.fmod(0.3)]
     return torch.cat(parts, 2)
 
@@ -110,8 +112,8 @@ def executorch_figures(content, batches):
     return figures
 
 
-def pytorch_figures(net, batches, dtype):
-    net, figures = copy.deepcopy(net).to(dtype), {}
+def pytorch_figures(net, dtype, batches):
+    figures = {}
     for step, (x, y) in enumerate(batches):
         net.zero_grad()
         scores = net(x.to(dtype) if x.is_floating_point() else x)
@@ -119,32 +121,29 @@ def pytorch_figures(net, batches, dtype):
         loss.backward()
         figures[f"results {step}"] = {"loss": loss.detach(), "scores": scores.detach()}
         figures[f"gradients {step}"] = {name: p.grad for name, p in net.named_parameters() if p.requires_grad}
-    return figures
+    return figures | {"gradients when read back": figures["gradients 0"]}
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("name", [*ZOO, *OTHERS])
+@pytest.mark.parametrize("name", slow_for(ZOO | OTHERS, "pfl_cnn", "resnet8"))
 def test_gradients_twice_over_one_arena_and_predictions(name, tmp_path):
     torch.manual_seed(0)
     case = (ZOO | OTHERS)[name]
     size = case.batch_size if FULL or name in OTHERS else 2
     net, x = without_dropout(case.build()), case.batch(size)[0]
     model = redpoll.export(net, x, loss="cross_entropy", check=False)
-    for _ in range(DRAWS):
+
+    def draw():
         batches = [case.batch(size), case.batch(size)]
         clear_of_kinks(net, [inputs for inputs, _ in batches])
-        model = model.with_state_dict(net.state_dict())
-        content = written(model, tmp_path, batch_size=size)
-        single, double = (pytorch_figures(net, batches, dtype) for dtype in (torch.float32, torch.float64))
-        found = disagreements(executorch_figures(content, batches), single, double)
-        if not found:
-            break
-    assert not found
+        content = written(model.with_state_dict(net.state_dict()), tmp_path, batch_size=size)
+        figures = executorch_figures(content, batches)
+        figures["gradients when read back"] = redpoll.Trainer(redpoll.load(content)).gradients(*batches[0])
+        return figures, functools.partial(pytorch_figures, batches=batches)
 
-    ours = {"gradients 0": redpoll.Trainer(redpoll.load(content)).gradients(*batches[0])}
-    assert not disagreements(ours, single, {"gradients 0": double["gradients 0"]})
+    assert_draws_agree(lambda: copy.deepcopy(net), draw)
 
-    content = written(model, tmp_path, batch_size=size, inference=True)
+    content = written(model.with_state_dict(net.state_dict()), tmp_path, batch_size=size, inference=True)
     assert_close(forward_of(content).execute([x])[0], net.eval()(x))
     assert_close(redpoll.Trainer(redpoll.load(content)).predict(x), net(x))
 
