@@ -1,5 +1,6 @@
 """Fixtures that all the Python tests share."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from cluster import Postgres
-
-ROOT = Path(__file__).resolve().parents[2]
+from command import ROOT
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +23,22 @@ def redpoll_command() -> Path:
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the peers makes millions of objects that never die, and each full garbage collection would
+    walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or extensions report the frozen objects as leaks
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """`redpoll device` against NVIDIA FLARE's own server."""
 
+import pytest
+
 from devices import running
 from flare_server import FlareServer
 
@@ -17,6 +19,7 @@ class Net(nn.Module):
 ROUNDS = 2
 
 
+@pytest.mark.slow
 def test_devices_complete_a_job_with_each_payload(tmp_path):
     data = tmp_path / "xor.csv"
     data.write_text("0,0,0\n0,1,1\n1,0,1\n1,1,0\n")

@@ -1,6 +1,6 @@
 """Runs PyTorch's own operator samples through Redpoll, forward and gradient.
 
-Usage: python tests/python/engine/op_db.py [--json] [NAME]...
+Usage: python tests/python/engine/op_db.py [--json] [--every N] [NAME]...
 It is a program of its own because importing PyTorch's test suite changes PyTorch's global settings.
 """
 
@@ -37,10 +37,10 @@ def function_of(info, dtype):
     return lambda *args, **kwargs: info.op(*args, **kwargs).values
 
 
-def verdicts(info, dtype):
+def verdicts(info, dtype, every):
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype.is_floating_point)
-    for number, sample in enumerate(samples):
+    for number, sample in itertools.islice(enumerate(samples), 0, None, every):
         functions = [function_of(info, dtype)]
         if number == 0 and dtype.is_floating_point:
             functions += other_spellings(info, sample)
@@ -49,12 +49,12 @@ def verdicts(info, dtype):
             yield number, check(function, (sample.input, *sample.args), sample.kwargs, only_types=is_unset)
 
 
-def run(infos):
+def run(infos, every):
     counts, entries, faults = Counter(), set(), []
     for info, dtype in itertools.product(infos, DTYPES):
         if dtype not in info.supported_dtypes("cpu") or info.name.startswith("jiterator"):  # those need a GPU
             continue
-        for number, verdict in verdicts(info, dtype):
+        for number, verdict in verdicts(info, dtype, every):
             counts[verdict.kind] += 1
             entries |= verdict.entries
             if verdict.kind in ("refused", "wrong", "invalid"):
@@ -66,11 +66,12 @@ def run(infos):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="as in op_db, such as nn.functional.silu; all by default")
+    parser.add_argument("--every", type=int, default=1, help="each operator's first sample, then every Nth")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    report = run([info for info in op_db if not options.names or info.name in options.names])
+    report = run([info for info in op_db if not options.names or info.name in options.names], options.every)
     if options.json:
         print(json.dumps(report))
         return 0

@@ -9,12 +9,13 @@ import transformers
 from torch.nn import functional
 
 from agreement import assert_agrees
+from marks import quick_for, slow_for
 from zoo import CASES
 
 CLASSES, VOCABULARY, LENGTH = 5, 50, 7
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_for(CASES, "lenet_64", "pfl_cnn", "mobilenet_v2"))
 def test_zoo(name):
     case = CASES[name]
     assert_agrees(case.build, case.batch, example_size=case.batch_size)
@@ -76,7 +77,7 @@ IMAGE_MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", IMAGE_MODELS)
+@pytest.mark.parametrize("name", quick_for(IMAGE_MODELS, "torchvision efficientnet", "timm vit"))
 def test_image_model(name):
     build, side = IMAGE_MODELS[name]
     assert_agrees(build, lambda size: (torch.randn(size, 3, side, side), torch.randint(CLASSES, (size,))))
@@ -152,7 +153,7 @@ LANGUAGE_MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", quick_for(CLASSIFIERS, "distilbert with lora"))
 def test_text_classifier(name):
     assert_agrees(
         CLASSIFIERS[name],
@@ -161,7 +162,7 @@ def test_text_classifier(name):
     )
 
 
-@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+@pytest.mark.parametrize("name", quick_for(LANGUAGE_MODELS, "llama"))
 def test_language_model(name):
     def batch(size):
         return text(size, any_length(size)), torch.randint(VOCABULARY, (size, any_length(size)))
@@ -169,6 +170,7 @@ def test_language_model(name):
     assert_agrees(LANGUAGE_MODELS[name], batch, reference_loss=per_token, sequence_axis=1)
 
 
+@pytest.mark.slow
 def test_encoder_and_decoder():
     def batch(size):
         start, labels = torch.randint(VOCABULARY, (2, size, 3))

@@ -1,5 +1,6 @@
 """Every entry of the operator table against PyTorch: by its own samples, or else by a case of ours."""
 
+import functools
 import json
 import re
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from marks import slow
 from operator_cases import CASES
 from operator_check import check
 from operator_trace import TABLE
@@ -25,11 +27,18 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some overloads
 KNOWN_REFUSALS = ["depends on the data", "needs singular values", "a convolution of integers"]
 
 
-@pytest.fixture(scope="module")
-def samples():
-    done = subprocess.run([sys.executable, HERE / "op_db.py", "--json"], capture_output=True, text=True)
+@functools.cache
+def report_on(every):
+    command = [sys.executable, HERE / "op_db.py", "--json", f"--every={every}"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+# The step is prime, since PyTorch makes samples in nested loops over two or three choices.
+@pytest.fixture(params=[pytest.param(11, id="some"), slow(1, id="all")])
+def samples(request):
+    return report_on(every=request.param)
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +65,9 @@ def test_case(cases, name):
     assert (cases[name].kind, cases[name].detail) == ("passed", "")
 
 
-def test_every_entry_is_exercised(samples, cases):
-    exercised = set(samples["entries"]).union(*(verdict.entries for verdict in cases.values()))
+@pytest.mark.slow
+def test_every_entry_is_exercised(cases):
+    exercised = set(report_on(every=1)["entries"]).union(*(verdict.entries for verdict in cases.values()))
     assert sorted(set(TABLE) - exercised - random_entries() - SIZE_ENTRIES - ASSERTIONS) == []
 
 

@@ -9,7 +9,9 @@ from torch import nn
 
 import redpoll
 from agreement import assert_agrees
+from marks import quick_for
 
+SEEDS = range(int(os.environ.get("REDPOLL_RANDOM_NETWORKS", "12")))
 ACTIVATIONS = (nn.ReLU, nn.SiLU, nn.GELU, nn.Tanh, nn.Hardswish, nn.LeakyReLU, nn.Softplus)
 
 
@@ -67,7 +69,7 @@ def network(seed, shape):
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(example[0].numel(), 5))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REDPOLL_RANDOM_NETWORKS", "12"))))
+@pytest.mark.parametrize("seed", quick_for(SEEDS, *SEEDS[:6]))
 def test_it_agrees_with_pytorch_and_survives_each_format(seed, tmp_path):
     shape = (1 + seed % 5, 6 + seed % 7, 5 + seed % 11)
 

@@ -9,6 +9,7 @@ from torch import nn
 import redpoll
 from command import Command
 from compare import assert_close, assert_identical
+from marks import slow_for
 from zoo import CASES
 
 # Kernels of a step, counting those of each piece of its batch, and kilobytes of its arena.
@@ -29,7 +30,7 @@ BUDGETS = {
 SCRATCH_KILOBYTES = 100
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_for(CASES, "mobilenet_v2"))
 def test_the_zoo_keeps_its_budgets_and_its_bits_on_two_threads(name, redpoll_command, tmp_path):
     case = CASES[name]
     x, y = case.batch()

@@ -14,6 +14,7 @@ from torch import nn
 
 import redpoll
 from compare import BUILTINS, assert_close, assert_identical, loss_and_gradients, reference_of, stable_batch
+from marks import slow_for
 from zoo import Case
 
 pytestmark = pytest.mark.filterwarnings("ignore:Function aten.convolution_backward")
@@ -64,7 +65,7 @@ def as_in_the_file(tensors):
     return {f"net.{name}": value for name, value in tensors.items()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_for(CASES, "mlp", "resnet8"))
 def test_weights_loss_gradients_and_prediction(name):
     case, (content, weights) = CASES[name], exported(name)
     model = redpoll.load(content)

@@ -5,14 +5,16 @@ import shutil
 import numpy as np
 import pytest
 
-import limits_of_jobs  # noqa: F401
-import limits_of_models  # noqa: F401
+import limits_of_jobs
+import limits_of_models
 import limits_of_sdks  # noqa: F401
-import limits_of_serving  # noqa: F401
+import limits_of_serving
 from crafted import write
 from limits import CASES, GIB, complaint_of, read_table
+from marks import slow
 
 TABLE = read_table()
+NEED_GIGABYTES = (limits_of_jobs.gzip_bomb, limits_of_models.flatbuffer_size, limits_of_serving.model_of_job)
 
 
 @pytest.fixture
@@ -31,7 +33,11 @@ def test_every_row_has_a_case():
     assert TABLE.keys() == {row_that_starts(start) for start, _ in CASES}
 
 
-@pytest.mark.parametrize(("start", "case"), CASES, ids=[case.__name__ for _, case in CASES])
+def parameters(start, case):
+    return (slow if case in NEED_GIGABYTES else pytest.param)(start, case, id=case.__name__)
+
+
+@pytest.mark.parametrize(("start", "case"), [parameters(*entry) for entry in CASES])
 def test_input_past_the_limit_is_refused(folder, start, case):
     case(folder, *TABLE[row_that_starts(start)])
 

@@ -36,6 +36,7 @@ def test_your_own_model_learns(run_example):
     assert after > 95
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_improves_and_scores_the_same_in_pytorch(run_example):
     printed = run_example("pretrained/finetune.py", "--rounds", "8", "--size", "64", "--test-images", "300")
     before, loss_before, after, loss, in_pytorch, loss_in_pytorch, update_bytes = printed

@@ -1,5 +1,6 @@
-"""The build's check of the direction of the layers."""
+"""The build's check of the direction of the layers, and its list of hot sources."""
 
+import re
 import subprocess
 
 from command import ROOT
@@ -24,3 +25,11 @@ def test_a_layer_cannot_include_one_that_it_does_not_use(tmp_path):
     refused = check("server/core", "group/low", "server")
     assert refused.returncode != 0
     assert "'server/api/part/a.h'" in refused.stderr
+
+
+def test_the_sources_that_a_small_build_keeps_fast_exist():
+    """A file that was renamed would quietly be compiled for size."""
+    patterns = re.findall(r'"\^([\w/]+)/\(?([\w/|]+)\)?\\\\\."', (ROOT / "cmake" / "small.cmake").read_text())
+    sources = [f"{folder}/{name}.cpp" for folder, names in patterns for name in names.split("|")]
+    assert sources
+    assert [source for source in sources if not (ROOT / "src" / source).exists()] == []

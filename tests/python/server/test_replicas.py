@@ -15,6 +15,7 @@ import pytest
 
 from cluster import PASSWORD, Nginx, Replica, RoundRobin, psql, replicas
 from command import Command
+from marks import slow
 from masking import Unmasker, masked_body, send_packed
 from operating import Operator, evaluation, play_rounds, xor_job
 from serving import Device, Server, filled, update_file, wait_for, write_job
@@ -60,7 +61,8 @@ def task_of(device):
     return wait_for(lambda: device.check_in().json.get("task"))
 
 
-def test_kills_freezes_and_restarts_behind_nginx_change_no_bit(tmp_path, postgres, database):
+@pytest.mark.parametrize("repeats", [1, slow(3)])
+def test_kills_freezes_and_restarts_behind_nginx_change_no_bit(tmp_path, postgres, database, repeats):
     job, chance, rounds = write_job(tmp_path, LENET), random.Random(), [100000]
 
     def kill(replica):
@@ -84,11 +86,11 @@ def test_kills_freezes_and_restarts_behind_nginx_change_no_bit(tmp_path, postgre
         devices = [Stubborn(front, str(number)) for number in range(DEVICES)]
         runs = [pool.submit(device.work, lambda: rounds[0]) for device in devices]
         try:
-            for harm in chance.sample([kill] * 12 + [freeze] * 6 + [crash_database] * 3, 21):
+            for harm in chance.sample(([kill] * 4 + [freeze] * 2 + [crash_database]) * repeats, 7 * repeats):
                 time.sleep(chance.uniform(0.1, 0.6))
                 harm(chance.choice(group))
             wait_for(lambda: all(replica.is_healthy() for replica in group))
-            rounds[0] = group[0].status()["rounds"] + 5
+            rounds[0] = group[0].status()["rounds"] + 10
         except BaseException:
             rounds[0] = 0
             raise

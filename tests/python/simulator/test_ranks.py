@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from command import Command, settings, write_points
+from marks import slow
 from serving import wait_for
 
 MPIRUN = os.environ.get("REDPOLL_MPIRUN", "mpirun.mpich").split()
@@ -101,7 +102,7 @@ def test_only_the_first_rank_speaks(cli):
     Launcher(cli, 3).refuses(*SIMULATE, "other", "--set", "local.epoch=1", saying=["epochs"])
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, slow(signal.SIGINT)])
 def test_a_run_that_loses_a_rank_resumes_on_another_number(cli, how):
     keys = settings(
         federation={"mode": "async", "rounds": 1500}, local={"epochs": 10}, private='["linear2.bias"]'

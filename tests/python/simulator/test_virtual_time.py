@@ -98,6 +98,7 @@ def test_rules_about_time_hold():
         assert run(3, federation__deadline="1ms", local__epochs=20000, rounds=1).updates == 3
 
 
+@pytest.mark.slow
 def test_with_stragglers_the_asynchronous_example_is_there_sooner(cli):
     slow, quick = (
         cli.json("simulate", ROOT / f"examples/stragglers/{mode}.toml", "--out", mode)
