@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 venv=$root/.venv
+# The peers are installed without bytecode. Unless Python may cache it, every process compiles PyTorch anew.
+unset PYTHONDONTWRITEBYTECODE
 
 # Debian packages, each with what shows that it is there: a command, a header, or a file by its full path.
 # The compiler comes first, since it is what looks for the headers.
@@ -89,6 +91,19 @@ install_packages() {
     -o DPkg::Lock::Timeout=120 "${missing[@]}" >/dev/null || fail "apt-get could not install: ${missing[*]}"
 }
 
+# unless_unchanged STAMP PATH... -- COMMAND...: runs the command, unless it last succeeded on files and folders of
+# the same content. The file STAMP keeps their hash.
+unless_unchanged() {
+  local stamp=$1 paths=() hash
+  shift
+  while [[ $1 != -- ]]; do paths+=("$1") && shift; done
+  shift
+  hash=$(find "${paths[@]}" \( -name node_modules -o -name dist -o -name target \) -prune -o -type f -exec sha256sum {} + |
+    sort | sha256sum) || return
+  [[ ! -f $stamp || $(<"$stamp") != "$hash" ]] || return 0
+  rm -f "$stamp" && "$@" && mkdir -p "${stamp%/*}" && echo "$hash" >"$stamp"
+}
+
 # build PRESET: configures and builds one of CMakePresets.json's presets.
 build() (
   cd "$root" &&
@@ -134,4 +149,8 @@ fetch_emscripten() {
 # install_modules FOLDER: those of its package-lock.json.
 install_modules() { [[ $1/node_modules/.package-lock.json -nt $1/package-lock.json ]] || npm ci --silent --prefix "$1"; }
 
-maven() { mvn --batch-mode --quiet --file "$root/bindings/kotlin/pom.xml" "$@"; }
+# A run is too short to repay the JVM's optimising compiler.
+maven() {
+  MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS-}" \
+    mvn --batch-mode --quiet --file "$root/bindings/kotlin/pom.xml" "$@"
+}

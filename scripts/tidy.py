@@ -35,11 +35,13 @@ class Unit:
     def include_folders(self) -> tuple[Path, ...]:
         return tuple(Path(flag[2:]) for flag in self.flags if flag.startswith("-I"))
 
-    def files(self) -> list[Path]:
-        """The source, and the project's headers that it includes at any depth."""
-        found = [self.source]
-        for file in found:
-            found += [header for header in includes_of(file, self.include_folders()) if header not in found]
+    @functools.cached_property
+    def files(self) -> set[Path]:
+        """The source, and the project's files that it includes at any depth."""
+        folders, found, pending = self.include_folders(), set(), {self.source}
+        while pending:
+            found |= pending
+            pending = {header for file in pending for header in includes_of(file, folders)} - found
         return found
 
 
@@ -54,22 +56,22 @@ def read_units(build: Path) -> dict[Path, Unit]:
     """A file that is built once per instruction set is checked for the first of them."""
     units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        flags = tuple(word for word in words[1 : words.index("-o")] if not IDLE_FLAG.fullmatch(word))
+        command = shlex.split(entry["command"])
+        flags = tuple(flag for flag in command[1 : command.index("-o")] if not IDLE_FLAG.fullmatch(flag))
         source = Path(entry["file"]).resolve()
         units.setdefault(source, Unit(source, flags))
     return units
 
 
 def units_for(files: list[Path], units: dict[Path, Unit]) -> list[Unit]:
-    """Units that between them cover the files. A header is checked as part of a source that includes it."""
+    """Units that between them cover the files. A header or batched source goes with one that includes it."""
     chosen = [units[file] for file in files if file in units]
-    covered = {file for unit in chosen for file in unit.files()}
+    covered = {file for unit in chosen for file in unit.files}
     for file in files:
         if file not in covered:
-            includer = next((unit for unit in units.values() if file in unit.files()), None)
+            includer = next((unit for unit in units.values() if file in unit.files), None)
             chosen.append(includer or with_nearest_flags(file, units))
-            covered.update(chosen[-1].files())
+            covered.update(chosen[-1].files)
     return chosen
 
 
@@ -77,7 +79,7 @@ def with_nearest_flags(file: Path, units: dict[Path, Unit]) -> Unit:
     """For a file that this build does not compile: those of a neighbour that find most of its headers."""
 
     def fitness(unit: Unit) -> tuple[int, int]:
-        nearness = max(len(os.path.commonpath([its, file])) for its in unit.files())
+        nearness = max(len(os.path.commonpath([its, file])) for its in unit.files)
         return len(includes_of(file, unit.include_folders())), nearness
 
     alike = [unit for unit in units.values() if (unit.source.suffix == ".c") == (file.suffix == ".c")]
@@ -94,12 +96,16 @@ def command_for(unit: Unit) -> list[str]:
     return [TIDY, *options, str(unit.source), "--", *unit.flags, "-Wno-unknown-warning-option"]
 
 
+@functools.cache
+def digest_of(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes().replace(bytes(ROOT), b"")).digest()
+
+
 def fingerprint(unit: Unit, build: Path, version: bytes) -> str:
     settings = " ".join((str(unit.source), *unit.flags))
     settings = settings.replace(str(build), "BUILD").replace(str(ROOT), "ROOT")
     configs = [ROOT / ".clang-tidy", ROOT / "include" / ".clang-tidy"]
-    files = [Path(__file__), *configs, *unit.files()]
-    contents = sorted(hashlib.sha256(file.read_bytes().replace(bytes(ROOT), b"")).digest() for file in files)
+    contents = sorted(map(digest_of, [Path(__file__), *configs, *unit.files]))
     return hashlib.sha256(b"".join([version, settings.encode(), *contents])).hexdigest()
 
 
@@ -127,9 +133,10 @@ def main() -> int:
     version = subprocess.check_output([TIDY, "--version"]).strip().splitlines()[0]
     receipts = {unit: CACHE / fingerprint(unit, build, version) for unit in units}
     pending = [unit for unit in units if not receipts[unit].exists()]
+    pending.sort(key=lambda unit: len(unit.files), reverse=True)  # so that no long one is left to run alone
     with ThreadPoolExecutor(options.jobs) as pool:
         failures = list(pool.map(lambda unit: check(unit, receipts[unit]), pending)).count(False)
-    print(f"clang-tidy: {len(units)} files, {len(units) - len(pending)} unchanged, {failures} with faults")
+    print(f"clang-tidy: {len(units)} units, {len(units) - len(pending)} unchanged, {failures} with faults")
     return 1 if failures else 0
 
 
