@@ -12,7 +12,7 @@
 #include "bindings.h"
 #include "host/job/job.h"
 #include "host/setup/job_setup.h"
-#include "host/simulator/run_folder.h"
+#include "host/simulator/output/run_folder.h"
 #include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
 

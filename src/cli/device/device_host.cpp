@@ -10,7 +10,7 @@
 #include "device/task/trial.h"
 #include "host/readers/load.h"
 #include "host/setup/job_setup.h"
-#include "host/simulator/fleet.h"
+#include "host/simulator/devices/fleet.h"
 
 namespace redpoll {
 namespace {

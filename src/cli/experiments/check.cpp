@@ -8,7 +8,7 @@
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
 #include "host/setup/data_advice.h"
-#include "host/simulator/cost.h"
+#include "host/simulator/devices/cost.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {

@@ -1,5 +1,5 @@
 // redpoll report
-#include "host/simulator/report.h"
+#include "host/simulator/output/report.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,8 +6,8 @@
 #include "cli/output/score_text.h"
 #include "cli/output/terminal.h"
 #include "cli/shared.h"
+#include "host/simulator/output/run_folder.h"
 #include "host/simulator/ranks/ranks.h"
-#include "host/simulator/run_folder.h"
 
 namespace redpoll {
 namespace {

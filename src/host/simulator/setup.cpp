@@ -10,7 +10,7 @@
 #include "host/job/job_rounds.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
-#include "host/simulator/faults.h"
+#include "host/simulator/devices/faults.h"
 #include "host/simulator/given_pixels.h"
 
 namespace redpoll {

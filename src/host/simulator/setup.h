@@ -12,8 +12,8 @@
 #include "device/update/masking.h"
 #include "host/coordinator/aggregation.h"
 #include "host/job/job.h"
-#include "host/simulator/fleet.h"
-#include "host/simulator/profiles.h"
+#include "host/simulator/devices/fleet.h"
+#include "host/simulator/devices/profiles.h"
 
 namespace redpoll {
 

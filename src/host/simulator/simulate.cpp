@@ -12,13 +12,13 @@
 #include "host/job/schedule.h"
 #include "host/privacy/ledger.h"
 #include "host/setup/job_setup.h"
-#include "host/simulator/checkpoint.h"
-#include "host/simulator/cost.h"
-#include "host/simulator/details.h"
-#include "host/simulator/device_scores.h"
+#include "host/simulator/devices/cost.h"
+#include "host/simulator/output/checkpoint.h"
+#include "host/simulator/output/details.h"
+#include "host/simulator/output/run_folder.h"
 #include "host/simulator/ranks/start.h"
-#include "host/simulator/run_folder.h"
-#include "host/simulator/secrets.h"
+#include "host/simulator/rounds/scoring.h"
+#include "host/simulator/rounds/secrets.h"
 
 namespace redpoll {
 namespace {

@@ -12,7 +12,7 @@
 #include "engine/model/model.h"
 #include "host/coordinator/store.h"
 #include "host/job/job.h"
-#include "host/simulator/history.h"
+#include "host/simulator/output/history.h"
 #include "host/simulator/setup.h"
 
 namespace redpoll {

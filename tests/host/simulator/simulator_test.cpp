@@ -4,7 +4,7 @@
 #include "device/data/samples.h"
 #include "engine/model/layers.h"
 #include "engine/model/losses.h"
-#include "host/simulator/run_folder.h"
+#include "host/simulator/output/run_folder.h"
 #include "host/simulator/simulate.h"
 
 namespace redpoll {

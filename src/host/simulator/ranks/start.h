@@ -1,7 +1,7 @@
 // What the ranks of a run settle before its first round.
 #pragma once
 
-#include "host/simulator/checkpoint.h"
+#include "host/simulator/output/checkpoint.h"
 #include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {

@@ -1,4 +1,4 @@
-#include "host/simulator/profiles.h"
+#include "host/simulator/devices/profiles.h"
 
 #include <algorithm>
 #include <cmath>

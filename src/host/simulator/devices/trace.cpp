@@ -8,7 +8,7 @@
 #include "host/charset/text_encoding.h"
 #include "host/readers/files/input_file.h"
 #include "host/readers/tables/csv_columns.h"
-#include "host/simulator/profiles.h"
+#include "host/simulator/devices/profiles.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "host/simulator/checkpoint.h"
+#include "host/simulator/output/checkpoint.h"
 
 #include <algorithm>
 #include <charconv>
@@ -10,7 +10,7 @@
 #include "device/update/upload.h"
 #include "host/coordinator/state_text.h"
 #include "host/job/model_hash.h"
-#include "host/simulator/secrets.h"
+#include "host/simulator/rounds/secrets.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "host/simulator/cost.h"
+#include "host/simulator/devices/cost.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "host/simulator/workers.h"
+#include "host/simulator/rounds/workers.h"
 
 #include <sched.h>
 

@@ -1,4 +1,4 @@
-#include "host/simulator/run_folder.h"
+#include "host/simulator/output/run_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -10,8 +10,8 @@
 
 #include "base/files.h"
 #include "host/interop/model_io.h"
-#include "host/simulator/private_layers.h"
-#include "host/simulator/report.h"
+#include "host/simulator/output/private_layers.h"
+#include "host/simulator/output/report.h"
 
 namespace redpoll {
 namespace {

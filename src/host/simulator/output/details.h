@@ -1,7 +1,7 @@
 // What a report shows beside the summary and the metrics.
 #pragma once
 
-#include "host/simulator/history.h"
+#include "host/simulator/output/history.h"
 #include "host/simulator/setup.h"
 
 namespace redpoll {

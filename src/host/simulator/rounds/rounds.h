@@ -4,8 +4,8 @@
 #include <map>
 #include <memory>
 
-#include "host/simulator/timeline.h"
-#include "host/simulator/workers.h"
+#include "host/simulator/rounds/timeline.h"
+#include "host/simulator/rounds/workers.h"
 
 namespace redpoll {
 

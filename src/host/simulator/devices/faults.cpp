@@ -1,4 +1,4 @@
-#include "host/simulator/faults.h"
+#include "host/simulator/devices/faults.h"
 
 #include <algorithm>
 #include <cmath>

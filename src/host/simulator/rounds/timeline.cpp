@@ -1,11 +1,11 @@
-#include "host/simulator/timeline.h"
+#include "host/simulator/rounds/timeline.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "device/update/upload.h"
-#include "host/simulator/cost.h"
-#include "host/simulator/secrets.h"
+#include "host/simulator/devices/cost.h"
+#include "host/simulator/rounds/secrets.h"
 
 namespace redpoll {
 namespace {

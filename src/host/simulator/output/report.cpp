@@ -1,4 +1,4 @@
-#include "host/simulator/report.h"
+#include "host/simulator/output/report.h"
 
 #include <sodium.h>
 

@@ -1,4 +1,4 @@
-#include "host/simulator/history.h"
+#include "host/simulator/output/history.h"
 
 #include <cmath>
 

@@ -10,8 +10,8 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "host/simulator/history.h"
-#include "host/simulator/rounds.h"
+#include "host/simulator/output/history.h"
+#include "host/simulator/rounds/rounds.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "host/simulator/private_layers.h"
+#include "host/simulator/output/private_layers.h"
 
 #include "base/tree.h"
 #include "engine/model/utf8.h"

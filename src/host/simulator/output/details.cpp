@@ -1,4 +1,4 @@
-#include "host/simulator/details.h"
+#include "host/simulator/output/details.h"
 
 #include <algorithm>
 

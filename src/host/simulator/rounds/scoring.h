@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/job/scores.h"
-#include "host/simulator/rounds.h"
+#include "host/simulator/rounds/rounds.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "host/simulator/device_scores.h"
+#include "host/simulator/rounds/scoring.h"
 
 namespace redpoll {
 

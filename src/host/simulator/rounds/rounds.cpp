@@ -1,4 +1,4 @@
-#include "host/simulator/rounds.h"
+#include "host/simulator/rounds/rounds.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "device/algorithms/prepare_update.h"
 #include "device/update/upload.h"
 #include "host/job/schedule.h"
-#include "host/simulator/faults.h"
+#include "host/simulator/devices/faults.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-#include "host/simulator/fleet.h"
+#include "host/simulator/devices/fleet.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "host/simulator/secrets.h"
+#include "host/simulator/rounds/secrets.h"
 
 #include <sodium.h>
 
