@@ -18,12 +18,13 @@ namespace redpoll {
 
 using Action = std::function<Result<Report>()>;
 
-/// A `usage` is written as in the help: "JOB" for a place in the line, or "--out DIR".
+/// Declares a command's arguments. A `usage` is written as in the help: "JOB" for a positional argument, or
+/// "--out DIR".
 class Command {
  public:
   Command(CLI::App& app, Action& chosen) : app_(app), chosen_(chosen) {}
 
-  /// One of this command's own. Its help ends with `redpoll EXAMPLE`.
+  /// Adds a subcommand. Its help ends with `redpoll EXAMPLE`.
   Command command(const std::string& name, const std::string& summary, const std::string& example);
 
   /// Gives the options that `run` will get, for the arguments to be read into.
@@ -39,11 +40,11 @@ class Command {
   void repeated(const std::string& usage, std::vector<std::string>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
 
-  /// An optional one that `take` reads. Its error follows the option's name.
+  /// An optional argument that `take` reads. Its error follows the option's name.
   void custom(const std::string& usage, const std::string& help,
               std::function<Status(const std::string&)> take);
 
-  /// An optional one from `min` to `max`.
+  /// An optional number from `min` to `max`.
   template <class Target, class Number>
   void number(const std::string& usage, Target& value, Number min, Number max, const std::string& help) {
     custom(usage, help, [&value, min, max](const std::string& written) -> Status {
@@ -61,7 +62,7 @@ class Command {
     return invalid("must be from ", min, " to ", max, ", but is ", quote(written));
   }
 
-  /// Those that many commands have.
+  /// Arguments that many commands have.
   void model(const std::string& usage, std::string& value);
   void overrides(std::vector<std::string>& values, const std::string& example);
   void label(std::string& value);

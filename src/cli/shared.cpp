@@ -22,7 +22,8 @@ Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const 
 
 std::string extension_of(const std::string& path) {
   std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& character : extension)
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   return extension;
 }
 

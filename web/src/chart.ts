@@ -5,7 +5,7 @@ import { decimal, type Format } from "./format";
 
 export interface Line {
   label: string;
-  /** A place in the palette. */
+  /** An index into the palette. */
   colour: number;
   faint?: boolean;
   points: [x: number, y: number][];
@@ -49,7 +49,7 @@ function seriesOf(line: Line, format: Format): uPlot.Series {
   };
 }
 
-/** It takes the width of its place on the page. */
+/** A chart that is as wide as its container. */
 export class Chart {
   readonly element: HTMLElement;
   private readonly area = el("div.plot");

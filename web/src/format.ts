@@ -24,7 +24,7 @@ const TIMES = [
 ];
 
 function unitAmong(units: Unit[], value: number, least: number): Unit {
-  return units.filter((unit, place) => place === 0 || value >= least * unit.size).at(-1) ?? { name: "", size: 1 };
+  return units.filter((unit, index) => index === 0 || value >= least * unit.size).at(-1) ?? { name: "", size: 1 };
 }
 
 export const sizeUnit = (bytes: number): Unit => unitAmong(SIZES, bytes, 1);

@@ -40,7 +40,7 @@ function curves(runs: Run[]): HTMLElement {
   const topK = runs[0]?.details?.top_k;
   const linesFor = (metric: Metric, axis: Axis): Line[] => {
     if (only) return linesOf(only.rounds, axis.of, metric);
-    const lines = runs.map(({ label, rounds }, place) => ({ label, colour: place, points: pointsOf(rounds, axis.of, metric.key) }));
+    const lines = runs.map(({ label, rounds }, index) => ({ label, colour: index, points: pointsOf(rounds, axis.of, metric.key) }));
     return lines.filter(({ points }) => points.length > 0);
   };
   const all = only ? metrics(topK) : [...metricsBySource(topK), TRAINING_LOSS];
@@ -75,8 +75,8 @@ function headline({ summary, details }: Run): HTMLElement {
 function comparison(runs: Run[]): HTMLElement {
   const isCompared = ({ key }: Metric) => /^(device_)?(accuracy|balanced_accuracy|r2|loss)$/.test(key);
   const columns = metricsBySource().filter((metric) => isCompared(metric) && runs.some(({ summary }) => numberAt(summary, metric.key) !== undefined));
-  const row = ({ label, summary }: Run, place: number) => [
-    swatch(colour(place), label),
+  const row = ({ label, summary }: Run, index: number) => [
+    swatch(colour(index), label),
     ...columns.map(({ key, format }) => shown(summary[key], format)),
     shown(summary.rounds, count),
     shown(summary.updates, count),
@@ -113,8 +113,8 @@ function cards(runs: Run[], content: (run: Run) => HTMLElement | undefined): HTM
 function stalenessSection(runs: Run[]): HTMLElement {
   const spreads = cards(runs, ({ details }) => staleness(details));
   if (spreads.length === 0) return section("Staleness", "None: every update started from the latest model.");
-  const lines = runs.map(({ label, rounds }, place) => {
-    return { label, colour: place, points: pointsOf(rounds, byRound.of, "staleness") };
+  const lines = runs.map(({ label, rounds }, index) => {
+    return { label, colour: index, points: pointsOf(rounds, byRound.of, "staleness") };
   });
   const mean = new Chart("Mean staleness by round", decimal, lines).element;
   return section("Staleness", "The rounds that closed while a device trained.", el("div.grid", mean, ...spreads));

@@ -21,8 +21,8 @@ const FATES: [keys: string[], label: string, fill: string][] = [
   [["misshapen", "not_finite", "out_of_range", "outlier"], "refused", colour(3)],
   [["open"], "still open", "var(--quiet)"],
 ];
-const MOST_LABELS = 10;
-const MOST_COLUMNS = 50;
+const MAX_LABELS = 10;
+const MAX_COLUMNS = 50;
 
 export function taskFates(tasks: unknown): HTMLElement {
   const counts = (tasks ?? {}) as Record<string, number>;
@@ -43,11 +43,11 @@ export function staleness(details: Details | null): HTMLElement | undefined {
   const counts = details?.staleness ?? [];
   const most = counts.at(-1)?.[0] ?? 0;
   if (most === 0) return undefined;
-  const width = Math.ceil((most + 1) / MOST_COLUMNS);
-  const stacks = Array.from({ length: Math.floor(most / width) + 1 }, (_, place) => {
-    const inside = counts.filter(([rounds]) => Math.floor(rounds / width) === place);
+  const width = Math.ceil((most + 1) / MAX_COLUMNS);
+  const stacks = Array.from({ length: Math.floor(most / width) + 1 }, (_, index) => {
+    const inside = counts.filter(([rounds]) => Math.floor(rounds / width) === index);
     const amount = inside.reduce((total, [, updates]) => total + updates, 0);
-    return { name: `from ${place * width} rounds`, parts: [{ label: "updates", amount, fill: colour(0) }] };
+    return { name: `from ${index * width} rounds`, parts: [{ label: "updates", amount, fill: colour(0) }] };
   });
   return el("div", el("p.note", "Updates by their staleness"), columns(stacks, "0", `${most} rounds`));
 }
@@ -59,17 +59,17 @@ export function split(details: Details | null): HTMLElement | undefined {
   for (const [name, examples] of devices.flatMap(({ labels }) => labels)) {
     totals.set(name, (totals.get(name) ?? 0) + examples);
   }
-  const commonest = [...totals].sort((a, b) => b[1] - a[1]).slice(0, MOST_LABELS);
+  const commonest = [...totals].sort((a, b) => b[1] - a[1]).slice(0, MAX_LABELS);
   const named = commonest.map(([name]) => name).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const rest = named.length > 0 ? "other" : "examples";
   const partsOf = ({ examples, labels }: (typeof devices)[number]): Part[] => {
     const own = new Map(labels);
-    const parts = named.map((label, place) => ({ label, amount: own.get(label) ?? 0, fill: colour(place) }));
+    const parts = named.map((label, index) => ({ label, amount: own.get(label) ?? 0, fill: colour(index) }));
     const amount = parts.reduce((left, part) => left - part.amount, examples);
     return [...parts, { label: rest, amount, fill: "var(--quiet)" }].filter((part) => part.amount > 0);
   };
   const stacks = devices.map((device) => ({ name: device.id, parts: partsOf(device) }));
-  const keys = named.map((name, place) => swatch(colour(place), name));
+  const keys = named.map((name, index) => swatch(colour(index), name));
   if (totals.size > named.length) keys.push(swatch("var(--quiet)", rest));
   return el("div", columns(stacks, devices[0]?.id ?? "", devices.at(-1)?.id ?? ""), el("div.keys", ...keys));
 }
@@ -90,5 +90,5 @@ export function jobKeys(runs: { label: string; details: Details | null }[]): HTM
   const differs = (key: string) => new Set(jobs.map((job) => job.get(key))).size > 1;
   const row = (key: string) => [el(differs(key) ? "strong" : "span", key), ...jobs.map((job) => job.get(key) ?? "–")];
   const rows = [...keys.filter(differs), ...keys.filter((key) => !differs(key))].map(row);
-  return el("div.card.words", table(["Key", ...(runs.length > 1 ? runs.map(({ label }) => label) : ["Value"])], rows));
+  return el("div.card.text", table(["Key", ...(runs.length > 1 ? runs.map(({ label }) => label) : ["Value"])], rows));
 }

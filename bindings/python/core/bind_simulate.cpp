@@ -2,16 +2,20 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
 #include <chrono>
 #include <deque>
 #include <exception>
+#include <numeric>
 #include <thread>
 
 #include "array_dataset.h"
 #include "bindings.h"
+#include "device/data/transforms.h"
+#include "device_adapters.h"
+#include "device_call.h"
 #include "host/job/job.h"
 #include "host/setup/job_setup.h"
+#include "host/simulator/devices/components.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
@@ -22,25 +26,8 @@ namespace {
 using namespace nb::literals;
 using Clock = std::chrono::steady_clock;
 
-/// From plain values, with text as bytes.
-Tree to_tree(nb::handle value) {
-  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
-  if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
-  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
-  if (nb::isinstance<nb::bytes>(value)) return to_string(nb::cast<nb::bytes>(value));
-  if (nb::isinstance<nb::dict>(value)) {
-    Tree::Table table;
-    for (const auto& [key, entry] : nb::cast<nb::dict>(value))
-      table.emplace_back(to_string(nb::cast<nb::bytes>(key)), to_tree(entry));
-    return table;
-  }
-  Tree::List items;
-  for (const nb::handle item : nb::cast<nb::list>(value)) items.push_back(to_tree(item));
-  return items;
-}
-
 Job job_from_keys(const nb::dict& keys, const std::vector<nb::bytes>& overrides) {
-  return or_raise(job_from_tree(to_tree(keys), {.overrides = to_strings(overrides)}));
+  return or_raise(job_from_tree(tree_from(keys), {.overrides = to_strings(overrides)}));
 }
 
 /// JSON of what the job means: which tables are switched on, and the value of every key, defaults included.
@@ -51,11 +38,37 @@ nb::str settings_json(Job job) {
   return to_str(to_json(settings));
 }
 
-/// Runs a simulation without the GIL, and takes it back for signals and the callback. An exception from
-/// either cancels the run, which saves its last round, and is then thrown on.
+/// A device's examples as an app would hold them, or none. The caller's arrays keep their types and shapes. A
+/// file's columns get the model's, except that inputs of bytes stay bytes.
+Result<std::optional<Batch>> all_examples(const Dataset* dataset, const Model& model) {
+  if (dataset == nullptr || dataset->size() == 0) return std::nullopt;
+  const DataLayout& stored = dataset->layout();
+  const DataLayout layout =
+      stored.columns.back().array_name.empty() ? layout_to_transform(*dataset, model) : stored;
+  const std::vector<Shape> shapes = batch_shapes(layout, dataset->size());
+  std::vector<int64_t> rows(static_cast<size_t>(dataset->size()));
+  std::iota(rows.begin(), rows.end(), int64_t{0});
+  Batch examples;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const bool is_input = i < layout.data_count;
+    const DType dtype =
+        is_input && stored.columns[i].dtype == DType::kUInt8 ? DType::kUInt8 : layout.columns[i].dtype;
+    RP_TRY(dataset->read(i, rows,
+                         (is_input ? examples.inputs : examples.labels).emplace_back(dtype, shapes[i])));
+  }
+  return examples;
+}
+
+/// Runs a simulation without the GIL, and takes it back for signals, the callback and the app's components.
+/// An exception from any of them cancels the run, which saves its last round, and is then thrown on.
 class Supervisor {
  public:
-  explicit Supervisor(nb::handle on_round) : on_round_(on_round) {}
+  /// `app` is the package's `SimulatedApp`. Either may be None.
+  Supervisor(nb::handle on_round, nb::handle app)
+      : on_round_(on_round),
+        app_(app),
+        stop_(app.is_none() ? std::make_shared<sdk::AbortSignal>()
+                            : nb::cast<SharedSignal>(app.attr("stop")).signal) {}
 
   Result<Simulation> run(const Job& job, SimulationOptions options) {
     options.cancelled = [this] { return cancelled(); };
@@ -64,14 +77,40 @@ class Supervisor {
         in_python([&] { on_round_(to_str(to_json(record_of(metrics)))); });
       };
     }
-    released_.emplace();
-    Result<Simulation> result = simulate(job, std::move(options));
-    released_.reset();
+    if (!app_.is_none()) options.given.app = python_app();
+    Result<Simulation> result = without_gil([&] { return simulate(job, std::move(options)); });
     if (raised_) std::rethrow_exception(raised_);
     return result;
   }
 
  private:
+  /// Each task is a `DeviceCall` of its own, on whichever thread takes it.
+  std::shared_ptr<const App> python_app() {
+    const auto around_task = [this](const DeviceTask& task, sdk::Context& context,
+                                    const std::function<Status()>& work) -> Status {
+      std::optional<Batch> training = RP_TRY(all_examples(task.training.get(), *context.model));
+      std::optional<Batch> held_out = RP_TRY(all_examples(task.held_out.get(), *context.model));
+      const auto columns = [](std::optional<Batch>& examples) {
+        return examples ? nb::object(to_python(std::move(*examples))) : nb::none();
+      };
+      context.data_source = bridged_source();
+      Status status = Error{ErrorKind::kCancelled, "interrupted"};
+      in_python([&] {
+        const nb::object bridge = app_.attr("begin_task")(columns(training), columns(held_out));
+        const DeviceCall call(bridge);
+        status = without_gil(work);
+        const std::string where = text("in the task ", quote(context.task_name), " of device ",
+                                       quote(context.device), " on version ", context.version);
+        app_.attr("end_task")(bridge, to_str(status.ok() ? "" : status.error().message), to_str(where));
+      });
+      return status;
+    };
+    return std::make_shared<const App>(App{.registry = nb::cast<const sdk::Registry&>(app_.attr("registry")),
+                                           .in_filters = components_in<sdk::Filter>(app_.attr("in_filters")),
+                                           .abort = stop_,
+                                           .around_task = around_task});
+  }
+
   bool cancelled() {
     if (std::this_thread::get_id() == caller_ && Clock::now() >= next_look_) {
       in_python([] {
@@ -79,34 +118,34 @@ class Supervisor {
       });
       next_look_ = Clock::now() + kSignalInterval;
     }
-    return stopping_;
+    return stop_->triggered();
   }
 
+  /// Any thread may call it. It does nothing once the run is stopping.
   template <class Work>
   void in_python(Work work) {
-    if (stopping_) return;
-    released_.reset();
+    if (stop_->triggered()) return;
+    const HeldGil held;
     try {
       work();
     } catch (const nb::python_error&) {
-      raised_ = std::current_exception();
-      stopping_ = true;
+      if (!raised_) raised_ = std::current_exception();
+      stop_->trigger();
     }
-    released_.emplace();
   }
 
   nb::handle on_round_;
+  nb::handle app_;
+  std::shared_ptr<sdk::AbortSignal> stop_;
   std::thread::id caller_ = std::this_thread::get_id();
   Clock::time_point next_look_;
-  std::atomic<bool> stopping_ = false;
-  std::exception_ptr raised_;
-  std::optional<ReleasedGil> released_;
+  std::exception_ptr raised_;  // the first; guarded by the GIL
 };
 
 nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
                          const nb::dict& devices, const nb::list& evaluation,
                          const std::vector<nb::bytes>& evaluation_ids, int threads, const nb::bytes& out,
-                         bool overwrite, bool resume, nb::handle on_round) {
+                         bool overwrite, bool resume, nb::handle on_round, nb::handle app) {
   std::deque<BorrowedArray> lent;
   const auto dataset = [&](nb::handle examples) {
     return std::make_shared<const ArrayDataset>(examples, lent);
@@ -120,7 +159,7 @@ nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model
   for (const nb::handle examples : evaluation) options.given.evaluation.push_back(dataset(examples));
   options.given.evaluation_ids = to_strings(evaluation_ids);
 
-  Simulation run = or_raise(Supervisor(on_round).run(job, std::move(options)));
+  Simulation run = or_raise(Supervisor(on_round, app).run(job, std::move(options)));
   if (run.stopped) raise_error(*run.stopped);
   nb::list metrics;
   for (const RoundMetrics& round : run.metrics) metrics.append(to_str(to_json(record_of(round))));
@@ -151,7 +190,7 @@ void bind_simulate(nb::module_& module) {
           "given"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "devices"_a,
              "evaluation"_a, "evaluation_ids"_a, "threads"_a, "out"_a, "overwrite"_a, "resume"_a,
-             "on_round"_a.none());
+             "on_round"_a.none(), "app"_a.none());
 }
 
 }  // namespace redpoll::python

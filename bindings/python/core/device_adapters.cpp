@@ -164,10 +164,12 @@ Tree tree_from(nb::handle value) {
   if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (nb::isinstance<nb::bytes>(value))
+    return to_string(nb::cast<nb::bytes>(value));  // a path need not be text
   if (nb::isinstance<nb::dict>(value)) {
     Tree::Table entries;
     for (const auto& [key, item] : nb::cast<nb::dict>(value))
-      entries.emplace_back(nb::cast<std::string>(key), tree_from(item));
+      entries.emplace_back(std::get<std::string>(tree_from(key).value), tree_from(item));
     return entries;
   }
   Tree::List items;

@@ -20,8 +20,8 @@ PyObject* exception_type(ErrorKind kind) {
 
 }  // namespace
 
-nb::str to_str(std::string_view letters) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(letters.data(), std::ssize(letters), "backslashreplace");
+nb::str to_str(std::string_view characters) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(characters.data(), std::ssize(characters), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }

@@ -15,6 +15,7 @@ from .device._bridge import Bridge
 from .device._data import Stream
 from .device._http import RequestParts, ResponseParts
 from .device._outcome import OutcomeParts
+from .device._simulated import SimulatedApp
 from .device._values import BatchParts, DxoParts
 
 VERSION: str
@@ -140,6 +141,7 @@ def simulate(
     overwrite: bool,
     resume: bool,
     on_round: Callable[[str], None] | None,
+    app: SimulatedApp | None,
 ) -> tuple[str, list[str], Model, dict[str, Array]]:
     """The summary and each round's metrics as JSON, the final model, and devices' private tensors."""
 

@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from ._arrays import Array, Data
 from ._job import as_job
 from ._model import Model
 from ._users import ExampleReader, Examples
+
+if TYPE_CHECKING:
+    from .device import Registry
 
 Pair: TypeAlias = tuple[Data, Data | None]
 
@@ -168,11 +171,13 @@ def simulate(
     threads: int | None = None,
     on_round: Callable[[Round], object] | None = None,
     progress: bool = False,
+    resolver_registry: "Registry | Mapping[str, Callable[..., object]] | None" = None,
 ) -> Simulation:
     """Runs a job on a simulated fleet, as `redpoll simulate` does and with the same result.
 
-    It releases the GIL. Ctrl-C, or an exception from `on_round`, stops it within a step; the last whole round
-    is then saved in `out`, and the exception is raised. Arrays are read in place: leave them alone.
+    It releases the GIL. Ctrl-C, or an exception from `on_round` or a component, stops it within a step; the
+    last whole round is then saved in `out`, and the exception is raised. Arrays are read in place: leave them
+    alone.
 
     Args:
         job: A job file, or a dict of its keys, nested or dotted: `{"local.epochs": 2}`.
@@ -185,8 +190,11 @@ def simulate(
         resume: Go on from the checkpoint in `out`, to the same model as an unbroken run.
         overrides: Keys that replace the job's, as the command's `--set` does.
         threads: Devices to train at once; by default, one for each processor. The result is the same.
+            With `resolver_registry` the default is 1, since components may share what is not thread-safe.
         on_round: Called on this thread with the starting model's metrics, and after each round.
         progress: Show the round, loss and accuracy on standard error.
+        resolver_registry: The app's types of component, as `redpoll.device.Runner` takes them. Each device
+            builds its own, and keeps them until the call returns.
     """
     loaded = as_job(job, overrides)
     if model is not None and not isinstance(model, Model):
@@ -196,6 +204,11 @@ def simulate(
     thread_count = 0 if threads is None else as_integer("threads", threads, 1, MAX_THREADS)
     folder = b"" if out is None else as_path("out", out)
     core = None if model is None else model._core
+    app = None
+    if resolver_registry is not None:
+        from .device._simulated import SimulatedApp  # only such a run needs the device's package
+
+        app = SimulatedApp(resolver_registry)
 
     whole: Examples | None = None
     devices: dict[bytes, Examples] = {}
@@ -235,6 +248,7 @@ def simulate(
             overwrite=as_flag("overwrite", overwrite),
             resume=as_flag("resume", resume),
             on_round=report if listeners else None,
+            app=app,
         )
     finally:
         if line is not None:
@@ -269,13 +283,13 @@ class ProgressLine:
         elif metrics.device_accuracy is not None:
             self._accuracy = f"  accuracy {metrics.device_accuracy:.2%} on devices"
         loss = "" if metrics.train_loss is None else f"  loss {metrics.train_loss:.4f}"
-        words = f"round {metrics.round}/{self._rounds}{loss}{self._accuracy}"
+        line = f"round {metrics.round}/{self._rounds}{loss}{self._accuracy}"
         if not self._rewrites:
             if metrics.round * 10 // self._rounds != (metrics.round - 1) * 10 // self._rounds:
-                print(words, file=sys.stderr, flush=True)
+                print(line, file=sys.stderr, flush=True)
         elif metrics.round == self._rounds or time.monotonic() - self._shown_at >= self.INTERVAL:
-            print(f"\r{words:{self._width}}", end="", file=sys.stderr, flush=True)
-            self._shown_at, self._width = time.monotonic(), len(words)
+            print(f"\r{line:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._shown_at, self._width = time.monotonic(), len(line)
 
     def close(self) -> None:
         if self._width:

@@ -29,7 +29,7 @@ class Trainer:
 
     `x` and `y` are each an array, a CPU tensor or a list of numbers; for a model that takes several, a tuple
     of them or a dict by name. The first call at a batch shape compiles a plan for it. A call that raises
-    changes nothing. Calls release the GIL, and those from several threads take turns.
+    changes nothing. Calls release the GIL, and those from several threads run one at a time.
 
     Args:
         model: Gives the initial weights, and is itself never changed.

@@ -1,18 +1,25 @@
 // redpoll check
 #include <algorithm>
+#include <numeric>
 
-#include "cli/commands.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
 #include "host/setup/data_advice.h"
 #include "host/simulator/devices/cost.h"
+#include "host/simulator/rounds/rounds.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {
 namespace {
+
+struct CheckOptions {
+  std::string job;
+  std::vector<std::string> overrides;
+};
 
 struct Costs {
   TaskCost typical;
@@ -168,23 +175,56 @@ std::string text_of(const Setup& setup, const Costs& costs) {
   add_privacy(facts, spend_at_end(setup));
   if (is_for_serving(setup.job)) facts.push_back({"serving", who_may_join(setup.job.serving)});
 
-  std::string words = text("The job ", quote(setup.job.name), " can run.\n", table(facts), "\nA task costs\n",
-                           cost_table(setup, costs));
+  std::string output = text("The job ", quote(setup.job.name), " can run.\n", table(facts),
+                            "\nA task costs\n", cost_table(setup, costs));
   if (frozen_bytes(setup) > 0)
-    words += text("A device also downloads ", byte_size(frozen_bytes(setup)), " of frozen weights, once.\n");
-  for (const std::string& warning : warnings_of(setup)) words += text("warning: ", warning, "\n");
-  return words;
+    output += text("A device also downloads ", byte_size(frozen_bytes(setup)), " of frozen weights, once.\n");
+  for (const std::string& warning : warnings_of(setup)) output += text("warning: ", warning, "\n");
+  return output;
 }
 
-}  // namespace
+// Takes one batch of a device's examples through the job's components, as a task of each kind that the job
+// has.
+Status try_components(Setup& setup) {
+  constexpr int64_t kMaxDevicesTried = 1000;
+  const Batching& batching = setup.local.batching;
+  for (int64_t device = 0; device < std::min(setup.fleet.size, kMaxDevicesTried); ++device) {
+    const std::shared_ptr<const Dataset> examples = setup.fleet.data_of(device);
+    if (batch_count(examples->size(), batching) == 0) continue;
+    std::vector<int64_t> rows(static_cast<size_t>(std::min(examples->size(), batching.batch_size)));
+    std::iota(rows.begin(), rows.end(), int64_t{0});
+    DeviceTask task =
+        task_for(setup, {.device = device},
+                 std::make_shared<const NamedTensors>(weights_of(*setup.model, setup.layout)), nullptr);
+    task.task.local.epochs = 1;
+    task.training = task.held_out = subset(examples, std::move(rows));
+    DeviceComponents components(setup);
+    RP_TRY(components.train(task, *setup.runner));
+    if (setup.job.evaluation.devices > 0) RP_TRY(components.evaluate(task, *setup.runner));
+    break;
+  }
+  return {};
+}
 
 Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
   if (is_for_serving(job)) RP_TRY(package_job(job));
+  RP_TRY(check_can_assemble(setup));
+  if (runs_components(setup)) RP_TRY(try_components(setup).within("a trial of the job's components"));
   RP_TRY(add_advice(setup));
   const Costs costs = RP_TRY(costs_of(setup));
   return Report{json_of(setup, costs), text_of(setup, costs)};
+}
+
+}  // namespace
+
+void declare_check(Command& redpoll) {
+  Command command = redpoll.command("check", "Check a job, and say what a task costs a device",
+                                    "check job.toml --set trainable='head.*'");
+  CheckOptions& options = command.runs(check_command);
+  command.required("JOB", options.job, "The job file");
+  command.overrides(options.overrides, "local.batch_size=32");
 }
 
 }  // namespace redpoll

@@ -44,11 +44,11 @@ Result<Report> privacy_command(const PrivacyOptions& options) {
   rows.push_back({"method", plan.sampling_rate > 0
                                 ? "Gaussian noise on a Poisson sample"
                                 : text("DP-FTRL, with a tree of height ", plan.tree_height)});
-  std::string words = text("The job ", quote(job.name), " spends\n", table(rows), "\n");
+  std::string output = text("The job ", quote(job.name), " spends\n", table(rows), "\n");
   const std::vector<std::string> assumptions = assumptions_of(plan, job);
-  for (const std::string& sentence : assumptions) words += text("- ", sentence, "\n");
+  for (const std::string& sentence : assumptions) output += text("- ", sentence, "\n");
   spend.emplace_back("assumptions", assumptions);
-  return Report{std::move(spend), std::move(words)};
+  return Report{std::move(spend), std::move(output)};
 }
 
 }  // namespace

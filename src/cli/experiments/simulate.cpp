@@ -1,16 +1,26 @@
 // redpoll simulate
 #include "host/simulator/simulate.h"
 
-#include "cli/commands.h"
+#include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
 #include "cli/output/terminal.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {
 namespace {
+
+struct SimulateOptions {
+  std::string job;
+  std::string out;
+  int threads = 0;
+  std::vector<std::string> overrides;
+  bool overwrite = false;
+  bool resume = false;
+};
 
 void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
@@ -25,6 +35,7 @@ void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done
 
 std::string describe(const Simulation& run, const std::string& out) {
   const RoundMetrics& last = run.metrics.back();
+  const Tree summary = summary_of(run);
   TableRows rows;
   if (run.accuracy()) {
     rows.push_back(
@@ -35,18 +46,17 @@ std::string describe(const Simulation& run, const std::string& out) {
   if (last.train_loss) losses.push_back(decimals(*last.train_loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, metrics_of(last.evaluation, last.on_devices));
-  add_best(rows, summary_of(run), "best_round");
+  add_best(rows, summary, "best_round");
   add_privacy(rows, run.privacy);
   if (run.reached_target) rows.push_back({"target", *run.reached_target ? "reached" : "not reached"});
   rows.push_back({"virtual time", time_span(last.virtual_seconds)});
-  int64_t updates = 0;
-  for (const RoundMetrics& metrics : run.metrics) updates += metrics.updates;
   const int64_t unused = run.tasks[TaskState::kExpired] + run.tasks[TaskState::kReturned] +
                          run.tasks[TaskState::kSurplus] + run.tasks[TaskState::kStale];
   rows.push_back(
-      {"updates", text(grouped(updates), " accepted, ", grouped(run.tasks.refused()), " refused",
-                       unused > 0 ? text("; ", counted(unused, "task"), " lost or dropped") : "")});
-  rows.push_back({"traffic", text(byte_size(run.bytes_up), " up, ", byte_size(run.bytes_down), " down")});
+      {"updates",
+       text(grouped(count_at(summary, "updates")), " accepted, ", grouped(run.tasks.refused()), " refused",
+            unused > 0 ? text("; ", counted(unused, "task"), " lost or dropped") : "")});
+  rows.push_back({"traffic", text(byte_size(last.bytes_up), " up, ", byte_size(last.bytes_down), " down")});
   rows.push_back({"model_sha256", run.model_sha256});
   rows.push_back({"saved in", text(out, ", with report.html", run.has_best_model ? " and best.redpoll" : "",
                                    run.stopped ? "; --resume goes on from there" : "")});
@@ -98,8 +108,6 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   return Error{ErrorKind::kIo, "out of memory"};
 }
 
-}  // namespace
-
 // The other ranks end quietly even after a failure, or the launcher might kill the first before it has told
 // of it.
 Result<Report> simulate_command(const SimulateOptions& options) {
@@ -110,6 +118,21 @@ Result<Report> simulate_command(const SimulateOptions& options) {
   if (!ranks.is_first()) return Report{.is_silent = true};
   if (!failure && !agreed.ok()) report->failure = agreed.error();
   return report;
+}
+
+}  // namespace
+
+void declare_simulate(Command& redpoll) {
+  Command command = redpoll.command("simulate", "Run a job on a simulated fleet",
+                                    "simulate job.toml --out runs/first --set local.learning_rate=0.05");
+  SimulateOptions& options = command.runs(simulate_command);
+  command.required("JOB", options.job, "The job file");
+  command.required("--out DIR", options.out, "The folder for the model, the metrics and the report");
+  command.number("--threads N", options.threads, 1, 1024,
+                 "Devices to train at once; by default, one for each processor");
+  command.overrides(options.overrides, "federation.rounds=20");
+  command.flag("--overwrite", options.overwrite, "Replace the run that is in the folder");
+  command.flag("--resume", options.resume, "Go on from the checkpoint in the folder");
 }
 
 }  // namespace redpoll

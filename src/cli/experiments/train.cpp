@@ -8,11 +8,11 @@
 #include <filesystem>
 #include <utility>
 
-#include "cli/commands.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
 #include "cli/output/terminal.h"
 #include "cli/shared.h"
+#include "cli/usage.h"
 #include "device/task/scoring.h"
 #include "host/interop/model_io.h"
 #include "host/job/model_hash.h"
@@ -23,6 +23,14 @@
 
 namespace redpoll {
 namespace {
+
+struct TrainOptions {
+  std::string model;
+  std::string data;
+  std::string label;
+  std::string out;
+  std::vector<std::string> overrides;
+};
 
 using Clock = std::chrono::steady_clock;
 
@@ -71,7 +79,9 @@ Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings
 
   const Clock::time_point start = Clock::now();
   Update update;
-  RP_TRY(runner.run(task, dataset, {InterruptWatch::interrupted, on_step, rate}, update));
+  RP_TRY(runner.run(task, dataset,
+                    {.cancelled = InterruptWatch::interrupted, .on_step = on_step, .learning_rate = rate},
+                    update));
   if (update.examples == 0) return invalid(dataset.name(), ": every label is one that the loss ignores");
   training.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!std::isfinite(update.loss)) return diverged(last, "the loss is");
@@ -109,8 +119,6 @@ Report report_of(const Training& training, int64_t examples, const std::optional
                                 ") in ", time_span(training.seconds), "\n", table(rows))};
 }
 
-}  // namespace
-
 Result<Report> train_command(const TrainOptions& options) {
   Job job = RP_TRY(job_from_overrides(options.overrides, options.label,
                                       {"seed", "loss", "trainable", "initial_weights", "data.", "local.",
@@ -121,12 +129,12 @@ Result<Report> train_command(const TrainOptions& options) {
   const LoadedData data = RP_TRY(adopt_data(job, options.data, DataPart::kTrain, start));
   TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
   const LocalTraining local = RP_TRY(local_training(job, *start));
-  const Task task{static_cast<uint64_t>(job.seed),
-                  "local",
-                  0,
-                  std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
-                  local,
-                  RP_TRY(transforms_of(job, *start))};
+  BatchTransform transform = RP_TRY(transforms_of(job, *start));
+  const Task task{.seed = static_cast<uint64_t>(job.seed),
+                  .device = "local",
+                  .weights = std::make_shared<const NamedTensors>(weights_of(*start, runner.layout())),
+                  .local = local,
+                  .transform = std::move(transform)};
   RP_TRY(checked_examples(job, data.dataset, runner.trainer()));
   LoadedData held_out;
   if (!job.evaluation.data.empty()) held_out = RP_TRY(load_evaluation_data(job, runner.trainer()));
@@ -150,6 +158,21 @@ Result<Report> train_command(const TrainOptions& options) {
     score->count_pairs();
   }
   return report_of(training, data.dataset->size(), score, model, options.out);
+}
+
+}  // namespace
+
+void declare_train(Command& redpoll) {
+  Command command = redpoll.command("train", "Train a model on this machine alone",
+                                    "train builtin:lenet --data fashion-mnist:train --out lenet.redpoll");
+  TrainOptions& options = command.runs(train_command);
+  command.model("MODEL", options.model);
+  command.required("--data DATA", options.data,
+                   "A table, arrays, a folder of images, or fashion-mnist:train");
+  command.label(options.label);
+  command.optional("--out FILE", options.out,
+                   "Save the model, as .redpoll, .pte, .exir, .safetensors or .ptd");
+  command.overrides(options.overrides, "local.epochs=3");
 }
 
 }  // namespace redpoll

@@ -18,8 +18,7 @@ inline const Tree& tree_at(const Tree& table, std::string_view key) {
 }
 
 inline std::string words_at(const Tree& table, std::string_view key) {
-  const auto* words = table.find_as<std::string>(key);
-  return words == nullptr ? "" : *words;
+  return std::string(table.optional_string(key));
 }
 
 inline int64_t count_at(const Tree& table, std::string_view key) {

@@ -14,7 +14,7 @@ std::string three_digits(double number) {
   return decimals(number, number < 9.995 ? 2 : number < 99.95 ? 1 : 0);
 }
 
-size_t letters_in(std::string_view utf8) {
+size_t characters_in(std::string_view utf8) {
   return std::ranges::count_if(utf8,
                                [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
 }
@@ -32,14 +32,14 @@ std::string counted(int64_t number, std::string_view noun) {
   return text(grouped(number), " ", noun, number == 1 ? "" : "s");
 }
 
-std::string decimals(double number, int places) {
+std::string decimals(double number, int precision) {
   if (std::fabs(number) >= 1e9) return text(number);
   std::array<char, 48> digits{};
-  std::snprintf(digits.data(), digits.size(), "%.*f", places, number);
+  std::snprintf(digits.data(), digits.size(), "%.*f", precision, number);
   return digits.data();
 }
 
-std::string percent(double fraction, int places) { return decimals(100 * fraction, places) + "%"; }
+std::string percent(double fraction, int precision) { return decimals(100 * fraction, precision) + "%"; }
 
 std::string byte_size(int64_t bytes) {
   if (bytes < 1000) return text(bytes, " B");
@@ -63,13 +63,13 @@ std::string time_span(double seconds) {
 
 std::string printable(std::string_view foreign) {
   std::string out;
-  for (const char letter : foreign) {
-    const auto code = static_cast<unsigned char>(letter);
+  for (const char character : foreign) {
+    const auto code = static_cast<unsigned char>(character);
     // Some terminals obey U+0080 to U+009F too.
     const bool is_high_control = code >= 0x80 && code < 0xA0 && out.ends_with('\xC2');
     if (is_high_control) out.pop_back();
     if (code >= 0x20 && code != 0x7F && !is_high_control) {
-      out += letter;
+      out += character;
     } else {
       constexpr std::string_view kHex = "0123456789abcdef";
       out += text(is_high_control ? "\\u00" : "\\x", kHex[code / 16], kHex[code % 16]);
@@ -81,13 +81,13 @@ std::string printable(std::string_view foreign) {
 std::string table(const TableRows& rows, std::string_view alignment) {
   std::vector<size_t> widths(alignment.size());
   for (const std::vector<std::string>& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], letters_in(printable(row[i])));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters_in(printable(row[i])));
   }
   std::string out;
   for (const std::vector<std::string>& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string cell = printable(row[i]);
-      const std::string padding(widths[i] - letters_in(cell), ' ');
+      const std::string padding(widths[i] - characters_in(cell), ' ');
       out += alignment[i] == 'r' ? text("  ", padding, cell) : text("  ", cell, padding);
     }
     while (out.ends_with(' ')) out.pop_back();

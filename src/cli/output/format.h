@@ -12,9 +12,9 @@ namespace redpoll {
 std::string grouped(int64_t number);
 /// "1 round", "2 rounds"
 std::string counted(int64_t number, std::string_view noun);
-std::string decimals(double number, int places);
+std::string decimals(double number, int precision);
 /// "80.25%", from a fraction.
-std::string percent(double fraction, int places = 2);
+std::string percent(double fraction, int precision = 2);
 /// "1.8 GB"
 std::string byte_size(int64_t bytes);
 /// "152 us", "9.4 s", "3 min 20 s"

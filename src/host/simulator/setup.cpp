@@ -5,18 +5,20 @@
 #include <map>
 
 #include "device/data/fit.h"
+#include "device/data/images/image.h"
+#include "device/data/images/pixels.h"
 #include "device/task/trial.h"
 #include "engine/runtime/machine.h"
 #include "host/job/job_rounds.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
 #include "host/simulator/devices/faults.h"
-#include "host/simulator/given_pixels.h"
 
 namespace redpoll {
 namespace {
 
-// The default for concurrency gives way to a small fleet. What the job says itself does not.
+// Lowers the default concurrency to the size of a small fleet. A value that the job states is an error
+// instead.
 Status fit_rounds_to_fleet(Job& job, int64_t devices) {
   const std::string few =
       devices == 1 ? "there is only 1 device" : text("there are only ", devices, " devices");
@@ -31,15 +33,49 @@ Status fit_rounds_to_fleet(Job& job, int64_t devices) {
   return {};
 }
 
-// Transforms the data sets as for evaluation, and checks them. One must have examples, and the first such is
-// the model of a batch.
-Status admit(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets, std::string_view role) {
+// Transforms the data sets as for evaluation, and checks them. At least one must have examples, and the
+// first such gives `Setup::example`.
+Status check_datasets(Setup& setup, std::span<std::shared_ptr<const Dataset>> datasets,
+                      std::string_view role) {
   for (std::shared_ptr<const Dataset>& dataset : datasets)
     dataset = RP_TRY(as_evaluated(dataset, *setup.model, setup.transform));
   const auto filled = std::ranges::find_if(datasets, [](const auto& dataset) { return dataset->size() > 0; });
   if (filled == datasets.end()) return invalid("the ", role, " data has no examples");
   RP_TRY(check_examples_by_trial(setup.runner->trainer(), datasets));
   if (!setup.example) setup.example = RP_TRY(fit_layout(**filled, *setup.model));
+  return {};
+}
+
+// Marks which of the arrays of bytes that are given in memory are pixels, alike in all the training data.
+// Unless the job is private, the model is replaced by one that remembers them, and the size of the images.
+Status settle_pixels(Setup& setup, InMemory& given) {
+  std::vector<std::shared_ptr<const Dataset>*> training;
+  for (DeviceData& device : given.devices) training.push_back(&device.dataset);
+  if (given.data) training.push_back(&given.data);
+  if (training.empty()) return {};
+
+  if (!is_described_publicly(setup.job)) {
+    const std::shared_ptr<const Dataset>& largest =
+        *std::ranges::max(training, {}, [](const auto* dataset) { return (*dataset)->size(); });
+    const std::vector<bool> pixels =
+        RP_TRY(find_pixels(*largest, setup.model.get(), setup.model->data.pixels, true));
+    if (!pixels.empty()) {
+      auto described = std::make_shared<Model>(*setup.model);
+      described->data.pixels = pixels;
+      if (const auto size = image_size_of(with_pixels(largest, pixels)->layout().columns[0]))
+        described->data.image = size;
+      setup.model = std::move(described);
+    }
+  }
+  for (std::shared_ptr<const Dataset>* dataset : training)
+    *dataset = RP_TRY(with_pixels_of(*setup.model, *dataset));
+  return {};
+}
+
+// The evaluation data follows the model.
+Status mark_evaluation_pixels(const Model& model, InMemory& given) {
+  for (std::shared_ptr<const Dataset>& dataset : given.evaluation)
+    dataset = RP_TRY(with_pixels_of(model, dataset));
   return {};
 }
 
@@ -67,7 +103,7 @@ Result<LoadedData> describe_private_model(Setup& setup, InMemory& given) {
   if (!setup.sources.empty() || job.simulation.data.empty()) return LoadedData{std::move(given.data)};
   LoadedData data = RP_TRY(load_private_data(job, setup.model));
   setup.sources = {data.dataset};
-  // Without the column's name, which is a device's word if its row was taken for a header.
+  // Without the column's name, which would be private data if a device's row was taken for a header.
   if (data.format == DataFormat::kCsv) setup.labels = data.labels.substr(0, data.labels.find(" ("));
   return data;
 }
@@ -95,7 +131,7 @@ Result<LoadedData> describe_model(Setup& setup, InMemory& given) {
   return data;
 }
 
-// A Poisson sample is drawn from all devices, but limits on participation must suit those that are at hand.
+// A Poisson sample is drawn from all devices, but limits on participation must suit those that are available.
 int64_t devices_for_privacy(const Setup& setup) {
   if (setup.job.privacy.sampling == Sampling::kPoisson) return setup.fleet.size;
   return std::max<int64_t>(
@@ -105,7 +141,8 @@ int64_t devices_for_privacy(const Setup& setup) {
 Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data) {
   Job& job = setup.job;
   std::vector<std::shared_ptr<const Dataset>> checked = setup.sources;
-  RP_TRY(admit(setup, checked, "training"));
+  // An app's transforms and executors may take examples that the model does not. Its tasks check their own.
+  if (const Status fits = check_datasets(setup, checked, "training"); !setup.app) RP_TRY(fits);
   for (const std::shared_ptr<const Dataset>& source : setup.sources) {
     if (!job.privacy.is_on) setup.examples = setup.examples.value_or(0) + source->size();
   }
@@ -175,7 +212,7 @@ Status load_evaluation(Setup& setup, InMemory& given) {
     parts = by_owner(data.dataset, data.owners);
     setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());
   }
-  if (!setup.evaluation.empty()) RP_TRY(admit(setup, setup.evaluation, "evaluation"));
+  if (!setup.evaluation.empty()) RP_TRY(check_datasets(setup, setup.evaluation, "evaluation"));
   if (!setup.evaluation.empty() && !setup.layout.kept.empty() && job.evaluation.devices == 0) {
     setup.warnings.emplace_back(
         "the evaluation data is scored with private layers that never trained; set "
@@ -216,7 +253,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   }
 
   std::string instruction_set = RP_TRY(active_instruction_set());
-  Setup setup{job, std::move(instruction_set)};
+  Setup setup{.job = job, .instruction_set = std::move(instruction_set), .app = std::move(given.app)};
   const std::string model_name = given.model ? "the model" : job.model;
   setup.model = RP_TRY(prepare_model(job, std::move(given.model)));
   if (!given.evaluation_ids.empty() && !job.simulation.held_out) setup.job.simulation.held_out = 0;

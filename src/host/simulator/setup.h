@@ -17,20 +17,25 @@
 
 namespace redpoll {
 
-/// Objects that take the place of a job's files.
+struct App;
+
+/// Objects in memory that replace a job's files.
 struct InMemory {
   std::optional<Model> model;
   std::shared_ptr<const Dataset> data;  // in place of `simulation.data`
   std::vector<DeviceData> devices;      // in place of all of `[simulation]`
   std::vector<std::shared_ptr<const Dataset>> evaluation;
   std::vector<std::string> evaluation_ids;  // the device of each, if they are devices' own
+  std::shared_ptr<const App> app;           // null if devices have only the built-in component types
 };
 
+/// A job with its model, fleet and data, loaded and checked.
 struct Setup {
   Job job;  // with the defaults that depend on the fleet
   std::string instruction_set;
+  std::shared_ptr<const App> app;  // may be null
   std::shared_ptr<const Model> model;
-  std::optional<TaskRunner> runner;  // that tried the data, and may be taken
+  std::optional<TaskRunner> runner;  // compiled to check the data; a simulation takes it over
   UpdateLayout layout;
   Aggregation aggregation;
   LocalTraining local;
@@ -40,19 +45,21 @@ struct Setup {
   Profiles profiles;
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
   std::optional<int64_t> examples;                      // absent without a fleet, and under `[privacy]`
-  /// As `device_sizes`, of the devices that have a batch to train on. Under `[privacy]` it is one number that
-  /// follows from the job alone, `simulation.examples_per_device` or else a batch, which every task is timed
-  /// by.
+  /// The numbers of examples on the devices that have a batch to train on, as `device_sizes` gives them.
+  /// Under
+  /// `[privacy]` times must not depend on the data, so it is one number that follows from the job alone:
+  /// `simulation.examples_per_device`, or else a batch.
   std::vector<int64_t> sizes;
-  std::string labels;  // the column that they came from, if the data is a table
+  std::string labels;                                      // the column of the labels, if the data is a table
   std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed
-  std::optional<DataLayout> example;                       // as the model takes one, if there is any data
+  std::optional<DataLayout> example;                       // of one example as the model takes it, if any
   std::vector<std::string> warnings;
-  // A private run's noise and samples follow from this secret, which is that of this version. See secrets.h.
+  /// A private run's noise and samples follow from this secret, which is that of `secret_version`. See
+  /// secrets.h.
   std::optional<Key> shared_secret;
   int64_t secret_version = 0;
 
-  /// The job's, or as many as its privacy budget allows.
+  /// The job's rounds, or as many as its privacy budget allows.
   int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }
   /// The shapes in a batch of such examples, or else of those that the model was exported with.
   std::vector<Shape> batch_of(int64_t rows) const;

@@ -14,7 +14,7 @@
 #include "host/setup/job_setup.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/output/checkpoint.h"
-#include "host/simulator/output/details.h"
+#include "host/simulator/output/report.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/ranks/start.h"
 #include "host/simulator/rounds/scoring.h"
@@ -25,56 +25,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// However often the job asks, checkpoints take at most a twentieth of the time; unless it asks for each
-// round's.
+// Checkpoints take at most 1/20 of the time, unless the job asks for one after every round.
 constexpr int kCheckpointShare = 20;
 
-Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
-  const FederationSettings& federation = setup.job.federation;
-  if (plan.has_given_up) {
-    return invalid("round ", round, " gave up: no update came for ", duration_text(federation.give_up_after),
-                   " of virtual time (federation.give_up_after)");
-  }
-  if (const auto& privacy = setup.aggregation.privacy;
-      privacy && round > 1 && plan.lost + plan.declined + plan.refused == 0) {
-    return invalid("round ", round, " has too few devices left: each may be in ", privacy->limits.most,
-                   " rounds, ", privacy->limits.separation,
-                   " apart. Raise privacy.max_participations, or lower privacy.min_separation");
-  }
-  if (!plan.updates.empty()) {
-    return invalid("round ", round, " got only ", plan.updates.size(),
-                   " updates, but federation.min_updates is ", federation.min_updates,
-                   plan.refused > 0 ? text("; ", plan.refused, " more were refused",
-                                           plan.first_refusal.empty() ? " as outliers (robustness.outliers)"
-                                                                      : ", first " + plan.first_refusal)
-                                    : "");
-  }
-  if (plan.refused > 0 && plan.first_refusal.empty()) {
-    return invalid("round ", round, " got no usable update: that of ", quote(plan.notices[0].device),
-                   " was refused as an outlier (", plan.notices[0].detail,
-                   "). Lower local.learning_rate, or set robustness.outliers to \"accept\"");
-  }
-  if (plan.refused > 0 && !plan.has_diverged) {
-    return invalid("round ", round, " got no usable update: all ", plan.refused, " were refused; first ",
-                   plan.first_refusal);
-  }
-  if (plan.refused > 0) {
-    return invalid("round ", round, " got no usable update: training diverged, and all ", plan.refused,
-                   " were refused (", plan.first_refusal, "). Lower local.learning_rate, or scale the data");
-  }
-  if (plan.lost > 0) {
-    return invalid("round ", round, " got no update: in ", plan.lost,
-                   " tasks, every device dropped out, left, or missed the ",
-                   duration_text(federation.deadline),
-                   " of federation.deadline. Raise that, or see simulation.fleet");
-  }
-  if (!federation.device_reuse)
-    return invalid("round ", round, " got no update: federation.device_reuse is off, and no device is left");
-  return invalid("round ", round, " got no update: none of the ", plan.declined,
-                 " devices that were asked has ", what_a_task_needs(setup.local.batching));
-}
-
-// The rounds of one simulation, and the record of them.
+// One simulation from its first round to its last, with its history and checkpoints.
 class Run {
  public:
   Run(Setup& setup, const SimulationOptions& options, Workers& workers, double flops_per_example,
@@ -85,7 +39,8 @@ class Run {
         workers_(workers),
         identity_(identity),
         folder_(folder),
-        timeline_(setup, flops_per_example) {}
+        timeline_(setup, flops_per_example),
+        devices_(setup) {}
 
   int64_t rounds_done() const { return timeline_.store().state().version; }
 
@@ -94,16 +49,23 @@ class Run {
     if (checkpoint.secret) setup_.shared_secret = checkpoint.secret;
     setup_.secret_version = checkpoint.timeline.store.state.version;
     timeline_.restore(std::move(checkpoint.timeline));
-    own_ = std::move(checkpoint.own);
+    devices_.own = std::move(checkpoint.own);
     history_ = std::move(checkpoint.history);
     if (rounds_done() > job_.federation.rounds) {
       return invalid(options_.out, ": the run has done ", rounds_done(), " rounds, but federation.rounds is ",
                      job_.federation.rounds);
     }
     seconds_before_ = history_.metrics.back().seconds;
-    for (const RoundMetrics& metrics : history_.metrics) takes_the_lead(metrics);
+    for (const RoundMetrics& metrics : history_.metrics) note_if_best(metrics);
     if (keeps_best_model() && best_round_) restore_best_model();
     if (setup_.shared_secret && !has_ended()) RP_TRY(guard_replay(checkpoint, file).within(options_.out));
+    if (checkpoint.format == 1 && devices_.components) {
+      warnings_.push_back(text("the first ", rounds_done(),
+                               " rounds were simulated by release 0.1.0, without the job's components"));
+    } else if (setup_.app && !has_ended()) {
+      warnings_.push_back(text("the app's components were built anew after round ", rounds_done(),
+                               ", as on devices that restart, and have lost any state of their own"));
+    }
     if (checkpoint.instruction_set != setup_.instruction_set) {
       warnings_.push_back(text("the run began with ", checkpoint.instruction_set, " and went on with ",
                                setup_.instruction_set, ", which rounds differently"));
@@ -112,11 +74,11 @@ class Run {
   }
 
   /// Fills `result` as far as it gets.
-  Status play(Simulation& result) {
+  Status run_to_end(Simulation& result) {
     if (history_.metrics.empty()) history_.metrics.emplace_back();
     Status status = score_and_report(rounds_done() == 0);
     if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
-    while (status.ok() && !has_ended()) status = play_round();
+    while (status.ok() && !has_ended()) status = advance();
     if (folder_ != nullptr && rounds_done() > 0) {
       const Status saved = save();
       if (status.ok()) status = saved;
@@ -127,9 +89,15 @@ class Run {
   }
 
  private:
-  // Rounds after a checkpoint may have been released before, by a run that was killed or by a copy. Playing
+  // Rounds after a checkpoint may have been released before, by a run that was killed or by a copy. Running
   // them again spends nothing only if they come out the same.
   Status guard_replay(const Checkpoint& checkpoint, ByteView file) {
+    if (checkpoint.secret && setup_.app) {
+      return invalid(
+          "a private run with an app's components cannot be resumed, since they might compute a round "
+          "differently and so release it twice. To train on, make its model.redpoll the model of a new run, "
+          "which counts what it has spent");
+    }
     if (checkpoint.secret) {
       if (checkpoint.instruction_set == setup_.instruction_set) return {};
       return invalid("the private run began with ", checkpoint.instruction_set, ", and ",
@@ -160,11 +128,10 @@ class Run {
 
   bool has_ended() const { return rounds_done() >= setup_.rounds() || has_reached_target(); }
 
-  Status play_round() {
+  Status advance() {
     const int64_t version = rounds_done();
     const TaskCounts before = timeline_.store().state().tasks;
-    const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, own_));
-    if (!outcome.plan.can_close) return stalled(version + 1, outcome.plan, setup_);
+    const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, devices_));
     record(version, outcome, before);
     ratchet_secret(setup_, rounds_done());
     // The secret is stored before anything is said of its noise.
@@ -215,11 +182,10 @@ class Run {
     const Store& store = timeline_.store();
     if (job_.evaluation.is_due(metrics.round, setup_.rounds())) {
       if (!setup_.evaluation.empty() && !metrics.evaluation)
-        metrics.evaluation =
-            RP_TRY(workers_.score(*store.weights(), setup_.evaluation, job_.evaluation.top_k));
-      if (!metrics.on_devices)
-        metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, own_));
-      if (takes_the_lead(metrics) && keeps_best_model()) {
+        metrics.evaluation = RP_TRY(score_on_evaluation_data(setup_, workers_, *store.weights()));
+      if (job_.evaluation.devices > 0 && !metrics.on_devices)
+        metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
+      if (note_if_best(metrics) && keeps_best_model()) {
         best_model_ = *setup_.model;
         set_weights(*best_model_, setup_.layout, *store.weights());
       }
@@ -232,8 +198,8 @@ class Run {
     return best_round_ ? record_of(history_.metrics[static_cast<size_t>(*best_round_)]) : Tree();
   }
 
-  // Makes it the best round, if it is.
-  bool takes_the_lead(const RoundMetrics& metrics) {
+  // Notes the round as the best so far, if it is, and says whether.
+  bool note_if_best(const RoundMetrics& metrics) {
     if (!is_new_best(job_, record_of(metrics), best_metrics())) return false;
     best_round_ = metrics.round;
     return true;
@@ -268,7 +234,7 @@ class Run {
       stamp_privacy(*best_model_, stamp_after(setup_.aggregation.privacy, rounds_done()));
       RP_TRY(folder_->write_best_model(*best_model_));
     }
-    RP_TRY(folder_->write_checkpoint(encode_checkpoint(identity_, content, own_, history_, secret)));
+    RP_TRY(folder_->write_checkpoint(encode_checkpoint(identity_, content, devices_.own, history_, secret)));
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - began;
     return {};
@@ -276,14 +242,12 @@ class Run {
 
   void fill(Simulation& result) {
     result.tasks = timeline_.store().state().tasks;
-    result.bytes_up = history_.metrics.back().bytes_up;
-    result.bytes_down = history_.metrics.back().bytes_down;
     result.seconds = seconds();
     if (job_.evaluation.target) result.reached_target = has_reached_target();
     add_warnings(result.tasks);
     result.warnings = std::move(warnings_);
     set_weights(result.model, setup_.layout, *timeline_.store().weights());
-    for (const auto& [device, tensors] : own_) {
+    for (const auto& [device, tensors] : devices_.own) {
       for (const auto& [name, tensor] : *tensors) {
         if (std::ranges::count(setup_.aggregation.algorithm.device_state, name) == 0)
           result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
@@ -310,7 +274,8 @@ class Run {
     std::ranges::copy(history_.notice_warnings(), std::back_inserter(warnings_));
     if (tasks[TaskState::kDeclined] > 0) {
       warnings_.push_back(text(tasks[TaskState::kDeclined], " tasks were declined by devices without ",
-                               what_a_task_needs(setup_.local.batching)));
+                               what_a_task_needs(setup_.local.batching),
+                               devices_.components ? ", or by their components" : ""));
     }
     if (rounds_done() == setup_.rounds() && rounds_done() < job_.federation.rounds)
       warnings_.push_back(
@@ -339,7 +304,7 @@ class Run {
   const RunFolder* folder_;  // null without a run folder, and on all ranks but the first
 
   Timeline timeline_;
-  OwnTensors own_;
+  DeviceStates devices_;
   History history_;
   std::optional<int64_t> best_round_;
   std::optional<Model> best_model_;
@@ -376,21 +341,25 @@ std::optional<double> Simulation::best_accuracy() const {
 
 Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   if (options.threads < 0) return invalid("the number of threads cannot be ", options.threads);
-  if (options.resume && (options.overwrite || options.out.empty()))
-    return invalid("resume needs the run's folder, and cannot go with overwrite");
+  if (options.resume && options.out.empty()) return invalid("resume needs the run's folder");
+  if (options.resume && options.overwrite) return invalid("resume cannot go with overwrite");
   Ranks alone;
   Ranks& ranks = options.ranks != nullptr ? *options.ranks : alone;
-  const bool keeps = !options.out.empty() && ranks.is_first();
-  RP_TRY(ranks.agree(keeps ? check_run_folder(options.out, use_of(options)) : Status()));
+  if (options.given.app && ranks.count() > 1)
+    return invalid("an app's components cannot move between MPI ranks");
+  const bool has_folder = !options.out.empty() && ranks.is_first();
+  RP_TRY(ranks.agree(has_folder ? check_run_folder(options.out, use_of(options)) : Status()));
   std::optional<RunFolder> folder;
-  if (keeps && options.resume) folder.emplace(RP_TRY(RunFolder::claim(options.out, FolderUse::kResume)));
+  if (has_folder && options.resume) folder.emplace(RP_TRY(RunFolder::claim(options.out, FolderUse::kResume)));
   Bytes checkpoint = options.resume ? RP_TRY(shared_checkpoint(folder, ranks)) : Bytes();
   const int64_t format =
       checkpoint.empty() ? given.format : RP_TRY(job_format_of_checkpoint(checkpoint).within(options.out));
   const Job job = RP_TRY(in_format(given, format));
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
+  RP_TRY(check_can_assemble(setup));
   const int available = RP_TRY(threads_for_rank(ranks));
-  const int threads = options.threads > 0 ? options.threads : available;
+  // An app's components may share what is not safe on several threads, such as a global random generator.
+  const int threads = options.threads > 0 ? options.threads : setup.app ? 1 : available;
   Workers workers =
       RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled, ranks));
   setup.runner.reset();
@@ -401,13 +370,18 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   if (has_secret_noise(job))
     setup.shared_secret =
         RP_TRY(key_from_hex(as_text(RP_TRY(from_first_rank(ranks, bytes_of(to_hex(fresh_key())))))));
-  if (keeps && !folder) folder.emplace(RP_TRY(RunFolder::claim(options.out, use_of(options))));
+  if (has_folder && !folder) folder.emplace(RP_TRY(RunFolder::claim(options.out, use_of(options))));
   Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), identity, folder ? &*folder : nullptr);
   if (!checkpoint.empty()) RP_TRY(run.resume(std::exchange(checkpoint, {})));
   if (options.on_start) options.on_start(setup, threads, run.rounds_done());
-  Simulation result{job.name, job.seed, setup.fleet.size, threads, setup.instruction_set, *setup.model};
-  result.ranks = static_cast<int64_t>(ranks.count());
-  const Status status = run.play(result);
+  Simulation result{.name = job.name,
+                    .seed = job.seed,
+                    .devices = setup.fleet.size,
+                    .threads = threads,
+                    .instruction_set = setup.instruction_set,
+                    .model = *setup.model,
+                    .ranks = static_cast<int64_t>(ranks.count())};
+  const Status status = run.run_to_end(result);
   if (!status.ok()) {
     const bool cancelled = status.error().kind == ErrorKind::kCancelled;
     result.stopped = cancelled

@@ -21,7 +21,7 @@ class Ranks;
 
 struct SimulationOptions {
   InMemory given;
-  int threads = 0;  // 0 for one on each processor
+  int threads = 0;  // 0 for one on each processor, or just one if there is an app
   std::string out;  // the run folder; empty for none
   bool overwrite = false;
   bool resume = false;  // from the folder's checkpoint, if it has one
@@ -37,6 +37,7 @@ struct SimulationOptions {
   std::function<bool()> cancelled;
 };
 
+/// What a run ends with.
 struct Simulation {
   std::string name;
   int64_t seed = 0;
@@ -50,8 +51,6 @@ struct Simulation {
   Tree::Table best;                   // that round's `view_of_best`
   bool has_best_model = false;        // in the run folder
   TaskCounts tasks;
-  int64_t bytes_up = 0;
-  int64_t bytes_down = 0;
   double seconds = 0;
   std::optional<bool> reached_target;      // absent if the job has none
   Tree privacy;                            // what it has spent; null without [privacy]

@@ -4,6 +4,7 @@
 #include "device/data/samples.h"
 #include "engine/model/layers.h"
 #include "engine/model/losses.h"
+#include "host/simulator/devices/components.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/simulate.h"
 
@@ -39,7 +40,7 @@ TEST(Simulator, LearnsFromDataInMemory) {
   EXPECT_GT(run.accuracy().value(), 0.95);
   EXPECT_EQ(run.metrics.size(), 41);
   EXPECT_EQ(run.tasks[TaskState::kAccepted], 160);
-  EXPECT_EQ(run.bytes_up, 160 * 22 * 4);
+  EXPECT_EQ(run.metrics.back().bytes_up, 160 * 22 * 4);
 }
 
 TEST(Simulator, GivesTheSameBitsOnAnyNumberOfThreads) {
@@ -104,6 +105,35 @@ TEST(Simulator, ComputesNoUpdateThatIsDropped) {
     EXPECT_GT(run.tasks.total(), 40);
     EXPECT_EQ(asked, 2 * 30);
   }
+}
+
+// Claims one example more with each task that it sees, which makes every round need a second plan.
+class CountingFilter final : public sdk::Filter {
+  Status filter(sdk::Dxo& dxo, sdk::Context& context, const sdk::AbortSignal& /*abort*/) override {
+    if (tasks_ != context.version) return invalid("it has seen ", tasks_, " tasks");
+    dxo.meta["dataset_size"] = ++tasks_;
+    return {};
+  }
+
+  int64_t tasks_ = 0;
+};
+
+TEST(Simulator, GivesEachDeviceItsOwnComponentsAndEachTaskToThemOnce) {
+  const auto app = std::make_shared<App>();
+  app->registry.add("Counting", [](const sdk::Arguments&) -> Result<std::shared_ptr<sdk::Component>> {
+    return std::make_shared<CountingFilter>();
+  });
+  app->around_task = [](const DeviceTask&, sdk::Context&, const std::function<Status()>& run) {
+    return run();
+  };
+  const Job job = job_with({R"(devices.components=[{name = "own", type = "Counting"}])",
+                            R"(devices.out_filters=["@own"])", "federation.weight_cap=4"});
+  SimulationOptions options = fleet_of(4, 3);
+  EXPECT_TRUE(fails_with(simulate(job, options), {"'Counting'", "resolver_registry"}));
+  options.given.app = app;
+  const Simulation run = must(simulate(job, options));
+  EXPECT_EQ(run.tasks[TaskState::kAccepted], 20);
+  EXPECT_TRUE(run.warnings.at(0).starts_with("4 updates counted as only 4 examples")) << run.warnings[0];
 }
 
 TEST(Simulator, RefusesAFleetThatCannotRunTheJob) {

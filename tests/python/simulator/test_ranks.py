@@ -25,6 +25,7 @@ devices = 30
 split = "sizes"
 fleet = [{ dropout = 0.1, variation = 1 }, { delay = "9s", variation = 0.5 }]
 """
+TRAINER = '{ name = "trainer", type = "Trainer.DLTrainer", args = { momentum = 0.5, drop_last = true } }'
 SIMULATE = ("simulate", "job.toml", "--out")
 
 
@@ -56,6 +57,8 @@ def history(folder):
         {"federation": {"mode": "async"}, "private": '["linear2.bias"]', "compression": {"upload": "topk"}},
         {"federation": {"mode": "async"}, "simulation": {"faulty": 0.2, "fault_scale": 2000}},
         {"robustness": {"rule": "median", "groups": 3}},
+        # Devices with too few examples decline from within the trainer.
+        {"devices": {"components": f"[{TRAINER}]"}, "local": {"batch_size": 12}},
     ],
 )
 def test_any_number_of_ranks_gives_the_run_of_one_process(cli, keys):

@@ -33,7 +33,9 @@ def test_a_checkpoint_names_no_more_tensors_for_more_devices(cli, tmp_path):
 def test_the_most_deeply_nested_job_is_resumed_and_reported(cli, tmp_path):
     def nested(depth):
         args = "{a = " * depth + "1" + "}" * depth
-        return write_job(tmp_path, f'{JOB}[[devices.components]]\nname = "x"\ntype = "y"\nargs = {args}\n')
+        return write_job(
+            tmp_path, f'{JOB}[[devices.components]]\nname = "x"\ntype = "Filter.NoOpFilter"\nargs = {args}\n'
+        )
 
     cli.refuses("simulate", nested(13), "--out", "run", saying=["nesting is limited"])
     first = cli.json("simulate", nested(12), "--out", "run")

@@ -41,13 +41,13 @@ export class Refusal extends Error {
   }
 }
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 
 export class Api {
   constructor(private readonly token: string) {}
 
   async json<Reply>(path: string, method = "GET"): Promise<Reply> {
-    return (await (await this.ask(path, { method, signal: AbortSignal.timeout(PATIENCE_MS) })).json()) as Reply;
+    return (await (await this.ask(path, { method, signal: AbortSignal.timeout(TIMEOUT_MS) })).json()) as Reply;
   }
 
   async file(path: string): Promise<File> {

@@ -20,10 +20,10 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
     "Check-ins",
     {
       ineligible: "not eligible",
-      round_full: "no free place",
-      took_part: "had their turn",
+      round_full: "no free client slot",
+      took_part: "already took part in the round",
       too_soon: "still resting",
-      used: "have no turns left",
+      used: "reached their participation limit",
       paused: "job paused",
       job_over: "job over",
       task_again: "held a task already",
@@ -58,13 +58,13 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
     { repeated: "repeats, ignored", late: "late ones, ignored", weight_limited: "weight limited", spoiled_round: "rounds left out" },
   ],
 ];
-const MOST_COHORTS = 6;
+const MAX_COHORTS = 6;
 
 export function funnel(status: Status): HTMLElement {
   const cohorts = status.cohorts
     .filter(({ funnel }) => funnel.check_in)
     .sort((a, b) => (b.funnel.check_in ?? 0) - (a.funnel.check_in ?? 0))
-    .slice(0, MOST_COHORTS);
+    .slice(0, MAX_COHORTS);
   const columns: Counts[] = [status.funnel, ...cohorts.map(({ funnel }) => funnel)];
   const counts = (event: string) => columns.map((column) => (column[event] ? count(column[event]) : "–"));
   const loss = ([event, label]: [string, string]) => {

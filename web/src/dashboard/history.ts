@@ -6,7 +6,7 @@ import { linesOf, metrics, numberAt, pointsOf, type Round } from "../metrics";
 import type { Api, Status } from "./api";
 
 const PAGE = 10_000;
-const MOST_KEPT = 20_000;
+const MAX_KEPT = 20_000;
 // Enough rounds to even out the pace, and few enough to follow it.
 const PACE_ROUNDS = 5;
 
@@ -15,8 +15,8 @@ const timeOf = (round?: Round) => numberAt(round ?? {}, "time_ms") ?? 0;
 
 // The first round includes the wait for the first device, so it has none.
 function paces(rounds: Round[]): Line["points"] {
-  return rounds.flatMap((round, place): Line["points"] => {
-    const [start, ...since] = rounds.slice(Math.max(1, place - PACE_ROUNDS), place + 1);
+  return rounds.flatMap((round, index): Line["points"] => {
+    const [start, ...since] = rounds.slice(Math.max(1, index - PACE_ROUNDS), index + 1);
     const minutes = (timeOf(round) - timeOf(start)) / 60_000;
     const updates = since.reduce((sum, one) => sum + (numberAt(one, "updates") ?? 0), 0);
     return updates > 0 && minutes > 0 ? [[roundOf(round), updates / minutes]] : [];
@@ -40,7 +40,7 @@ export class History {
   async refresh(status: Status): Promise<void> {
     const now = JSON.stringify([status.rounds, status.scored_version, status.device_score]);
     if (now === this.seen) return;
-    const first = Math.max(0, status.rounds - MOST_KEPT);
+    const first = Math.max(0, status.rounds - MAX_KEPT);
     const start = Math.max(first, Math.min(this.settled, status.rounds));
     const rounds = this.rounds.filter((round) => roundOf(round) >= first && roundOf(round) < start);
     for (let from: number | null = start; from !== null && from <= status.rounds; ) {

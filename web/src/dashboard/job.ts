@@ -8,7 +8,7 @@ import { History } from "./history";
 import { badge, button, isOver, isStalled, link, progress, Region, sentence, type View } from "./parts";
 
 const FORMATS = ["redpoll", "safetensors", "pte"];
-const MOST_VERSIONS = 8;
+const MAX_VERSIONS = 8;
 
 const forShell = (word: string) => (/^[\w./:][\w./:-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
@@ -48,7 +48,7 @@ export class JobView implements View {
   private readonly versions = new Region("div.card");
   private readonly joining = new Region();
   private readonly history: History;
-  private turn = Promise.resolve();
+  private lastLoad = Promise.resolve();
 
   constructor(
     private readonly api: Api,
@@ -61,7 +61,7 @@ export class JobView implements View {
   // One at a time, so that an older answer never replaces a newer.
   refresh(): Promise<void> {
     const load = () => this.load();
-    return (this.turn = this.turn.then(load, load));
+    return (this.lastLoad = this.lastLoad.then(load, load));
   }
 
   private async load(): Promise<void> {
@@ -105,7 +105,7 @@ export class JobView implements View {
   private tableOf({ versions, best }: Versions, chosenBy?: Metric): HTMLElement {
     const columns = [{ key: "accuracy", title: "Accuracy", format: percent }, { key: "loss", title: "Loss", format: decimal }];
     if (chosenBy && !columns.some(({ key }) => key === chosenBy.key)) columns.unshift(chosenBy);
-    const listed = versions.filter(({ version }, place) => version === best || place >= versions.length - MOST_VERSIONS).reverse();
+    const listed = versions.filter(({ version }, index) => version === best || index >= versions.length - MAX_VERSIONS).reverse();
     const download = (version: number, format: string) => {
       const control = button(`.${format}`, () => void this.attempt(() => this.download(version, format)), `${version}.${format}`);
       return Object.assign(control, { ariaLabel: `Download version ${version} as .${format}` });

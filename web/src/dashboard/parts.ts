@@ -20,7 +20,7 @@ export class Region {
   show(...children: Child[]): void {
     const fresh = el("div", ...children);
     const before = [...this.element.childNodes];
-    const isSame = before.length === fresh.childNodes.length && before.every((node, place) => node.isEqualNode(fresh.childNodes[place] ?? null));
+    const isSame = before.length === fresh.childNodes.length && before.every((node, index) => node.isEqualNode(fresh.childNodes[index] ?? null));
     if (isSame) return;
     const focused = this.element.contains(document.activeElement) && (document.activeElement as HTMLElement).dataset.key;
     this.element.replaceChildren(...fresh.childNodes);
@@ -57,6 +57,6 @@ export function progress(job: Summary): HTMLElement {
 }
 
 /** The server's sentences have commands between backticks. */
-export function sentence(words: string): Child[] {
-  return words.split("`").map((part, place) => (place % 2 ? el("code", part) : part));
+export function sentence(message: string): Child[] {
+  return message.split("`").map((part, index) => (index % 2 ? el("code", part) : part));
 }

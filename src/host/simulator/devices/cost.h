@@ -14,8 +14,8 @@ struct TaskCost {
   double flops = 0;         // of matrix products and convolutions, in all the steps
   int64_t arena_bytes = 0;  // activations, gradients and scratch
   int64_t state_bytes = 0;  // the trainer's weights and the optimiser's state
-  int64_t buffer_bytes =
-      0;  // the loaded model, the task's weights, the update as it is sent, a batch, and plans
+  /// The loaded model, the task's weights, the update as it is sent, a batch, and plans.
+  int64_t buffer_bytes = 0;
 
   int64_t peak_memory_bytes() const { return arena_bytes + state_bytes + buffer_bytes; }
 };

@@ -65,7 +65,7 @@ Status flip_faulty_labels(Setup& setup) {
   return {};
 }
 
-void spoil(Update& update, const SimulationSettings& settings, RandomKey key) {
+void corrupt(Update& update, const SimulationSettings& settings, RandomKey key) {
   std::vector<float>& numbers = update.differences;
   if (settings.fault == SimulatedFault::kScaled) {
     for (float& number : numbers) number *= static_cast<float>(-settings.fault_scale);

@@ -5,13 +5,13 @@
 
 namespace redpoll {
 
-/// The same devices throughout a run.
+/// Whether the device is among the job's `simulation.faulty`, which stay the same throughout a run.
 bool is_faulty(const Job& job, int64_t device);
 
 /// If the job's fault is flipped labels, gives its faulty devices the last class for the first, and so on.
 Status flip_faulty_labels(Setup& setup);
 
-/// What a faulty device makes of its honest differences, if the fault lies there.
-void spoil(Update& update, const SimulationSettings& settings, RandomKey key);
+/// Scales the update's differences or replaces them with noise, if that is the job's fault.
+void corrupt(Update& update, const SimulationSettings& settings, RandomKey key);
 
 }  // namespace redpoll

@@ -12,11 +12,11 @@ namespace redpoll {
 
 namespace {
 
-// The default number of devices gives way to few examples.
+// Lowers the default number of devices if there are few examples.
 void fit_fleet_to_data(Job& job, int64_t examples) {
-  constexpr int64_t kLeastDefaultShare = 10;  // examples on a device
+  constexpr int64_t kMinDefaultExamples = 10;  // examples on a device
   if (job.has("simulation.devices") || job.simulation.examples_per_device) return;
-  int64_t devices = std::max<int64_t>(1, examples / kLeastDefaultShare);
+  int64_t devices = std::max<int64_t>(1, examples / kMinDefaultExamples);
   if (job.has("federation.concurrency")) devices = std::max(devices, job.federation.concurrency);
   if (job.has("federation.updates_per_round")) devices = std::max(devices, job.federation.updates_per_round);
   job.simulation.devices = std::min({job.simulation.devices, devices, examples});
@@ -74,10 +74,11 @@ Result<Fleet> split_fleet(Job& job, const LoadedData& data) {
   const SplitOptions options = split_options(simulation);
   const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("split");
   Split split = RP_TRY(split_dataset(*data.dataset, options, key).within(job.place_of("simulation")));
-  return Fleet{
-      simulation.devices, [](int64_t index) { return text("device-", index); },
-      [whole = data.dataset, split = std::move(split)](int64_t index) { return subset(whole, split(index)); },
-      options.examples_per_device.has_value()};
+  return Fleet{.size = simulation.devices,
+               .id_of = [](int64_t index) { return text("device-", index); },
+               .data_of = [whole = data.dataset,
+                           split = std::move(split)](int64_t index) { return subset(whole, split(index)); },
+               .uniform = options.examples_per_device.has_value()};
 }
 
 std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, const Owners& owners) {
@@ -90,13 +91,9 @@ std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, 
   return devices;
 }
 
-double held_out_share(const Job& job) {
-  constexpr double kUsualShare = 0.2;
-  return job.simulation.held_out.value_or(job.evaluation.devices > 0 ? kUsualShare : 0);
-}
-
 Fleet holding_out(Fleet fleet, const Job& job) {
-  const double share = held_out_share(job);
+  constexpr double kDefaultShare = 0.2;
+  const double share = job.simulation.held_out.value_or(job.evaluation.devices > 0 ? kDefaultShare : 0);
   if (share == 0) return fleet;
   const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("held out");
   const auto whole = std::make_shared<const Fleet>(fleet);
@@ -131,9 +128,9 @@ Result<Fleet> listed_fleet(std::vector<DeviceData> devices) {
   for (const DeviceData& device : *shared) {
     if (!ids.insert(device.id).second) return invalid("two devices have the id ", quote(device.id));
   }
-  return Fleet{std::ssize(*shared),
-               [shared](int64_t index) { return (*shared)[static_cast<size_t>(index)].id; },
-               [shared](int64_t index) { return (*shared)[static_cast<size_t>(index)].dataset; }};
+  return Fleet{.size = std::ssize(*shared),
+               .id_of = [shared](int64_t index) { return (*shared)[static_cast<size_t>(index)].id; },
+               .data_of = [shared](int64_t index) { return (*shared)[static_cast<size_t>(index)].dataset; }};
 }
 
 }  // namespace redpoll

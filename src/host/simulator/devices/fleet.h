@@ -36,10 +36,10 @@ Result<Fleet> split_fleet(Job& job, const LoadedData& data);
 /// Refuses an id that is given twice.
 Result<Fleet> listed_fleet(std::vector<DeviceData> devices);
 
+/// Splits a data set that says whose each example is.
 std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, const Owners& owners);
 
-/// The share of each device's examples that it does not train on.
-double held_out_share(const Job& job);
+/// Moves `simulation.held_out` of each device's examples from training to `held_out_of`.
 Fleet holding_out(Fleet fleet, const Job& job);
 
 /// What a simulation of this job gives to one device.

@@ -32,12 +32,12 @@ Result<Profiles> Profiles::of(const Job& job) {
 
 double Profiles::traced_availability() const {
   if (trace_.devices.empty()) return 1;
-  std::chrono::duration<double> at_hand{};
+  std::chrono::duration<double> available{};
   for (const TracedDevice& device : trace_.devices) {
-    if (device.windows.empty()) at_hand += trace_.period;
-    for (const Window& window : device.windows) at_hand += window.until - window.from;
+    if (device.windows.empty()) available += trace_.period;
+    for (const Window& window : device.windows) available += window.until - window.from;
   }
-  return at_hand / trace_.period / static_cast<double>(trace_.devices.size());
+  return available / trace_.period / static_cast<double>(trace_.devices.size());
 }
 
 const TracedDevice& Profiles::traced(int64_t index, const std::string& id) const {
@@ -46,13 +46,13 @@ const TracedDevice& Profiles::traced(int64_t index, const std::string& id) const
                                                     : static_cast<size_t>(index) % trace_.devices.size()];
 }
 
-const DeviceClass& Profiles::traits_of(int64_t index, const std::string& id) const {
-  if (!trace_.devices.empty()) return traced(index, id).traits;
+const DeviceClass& Profiles::class_of(int64_t index, const std::string& id) const {
+  if (!trace_.devices.empty()) return traced(index, id).device_class;
   // Steps of the golden ratio cover the circle evenly, so that a small fleet has its shares too.
   constexpr uint64_t kGoldenStep = 0x9E3779B97F4A7C15;
-  const double place =
+  const double position =
       static_cast<double>((key_.at(0) + static_cast<uint64_t>(index) * kGoldenStep) >> 11U) * 0x1p-53;
-  return classes_[static_cast<size_t>(std::ranges::upper_bound(bounds_, place) - bounds_.begin())];
+  return classes_[static_cast<size_t>(std::ranges::upper_bound(bounds_, position) - bounds_.begin())];
 }
 
 Window Profiles::window_of(int64_t index, const std::string& id, Time now) const {
@@ -60,10 +60,10 @@ Window Profiles::window_of(int64_t index, const std::string& id, Time now) const
     const std::vector<Window>& windows = traced(index, id).windows;
     return windows.empty() ? Window() : window_among(windows, trace_.period, now);
   }
-  const DeviceClass& traits = traits_of(index, id);
-  if (in_hours(traits.hours) >= kDay) return {};
-  const Time start = in_hours(traits.start.value_or(24 * Random(key_.with(id)).uniform()));
-  const Window daily{start, start + in_hours(traits.hours)};
+  const DeviceClass& device_class = class_of(index, id);
+  if (in_hours(device_class.hours) >= kDay) return {};
+  const Time start = in_hours(device_class.start.value_or(24 * Random(key_.with(id)).uniform()));
+  const Window daily{start, start + in_hours(device_class.hours)};
   return window_among({&daily, 1}, kDay, now);
 }
 

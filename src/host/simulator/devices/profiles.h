@@ -1,4 +1,4 @@
-// How quick each simulated device is, and when it is at hand: from the job's classes, or from a trace.
+// How quick each simulated device is, and when it is available: from the job's classes, or from a trace.
 #pragma once
 
 #include <map>
@@ -13,15 +13,15 @@ namespace redpoll {
 
 constexpr Duration kDay = std::chrono::hours(24);
 
-/// From `from` until just before `until`.
+/// A time in which a device is available: from `from` until just before `until`.
 struct Window {
   Time from{};
   Time until = Time::max();
 };
 
 struct TracedDevice {
-  DeviceClass traits;
-  std::vector<Window> windows;  // in order and apart; none for a device that is always at hand
+  DeviceClass device_class;
+  std::vector<Window> windows;  // in order and apart; none for a device that is always available
 };
 
 struct Trace {
@@ -33,19 +33,20 @@ struct Trace {
 
 Result<Trace> read_trace(const std::string& path);
 
-/// Nothing is kept for a device of a class: all about it follows from its index.
+/// The speed and availability of every device. Without a trace, nothing is stored for each device: its class
+/// follows from its index.
 class Profiles {
  public:
   static Result<Profiles> of(const Job& job);
 
-  /// The job says nothing of its devices, which then never miss a deadline.
+  /// Whether the job says nothing of its devices, which then never miss a deadline.
   bool is_default() const { return is_default_; }
   uint32_t trace_checksum() const { return trace_.checksum; }
 
-  /// The share of a trace's devices that is at hand, over its whole period; 1 without a trace.
+  /// The share of a trace's devices that is available, over its whole period; 1 without a trace.
   double traced_availability() const;
 
-  const DeviceClass& traits_of(int64_t index, const std::string& id) const;
+  const DeviceClass& class_of(int64_t index, const std::string& id) const;
   /// The window that holds `now`, or else the next.
   Window window_of(int64_t index, const std::string& id, Time now) const;
 

@@ -1,4 +1,4 @@
-// A table of devices: a row for each, or for each time that it is at hand.
+// Reads an availability trace: a table with a row for each device, or for each time that it is available.
 #include <algorithm>
 #include <cmath>
 
@@ -13,7 +13,7 @@
 namespace redpoll {
 namespace {
 
-constexpr double kLongestTrace = 366 * 86'400;  // seconds
+constexpr double kMaxTraceSeconds = 366 * 86'400;
 
 class TraceReader {
  public:
@@ -38,16 +38,16 @@ class TraceReader {
   Status add(const CsvRow& row) {
     RP_TRY(columns_.check_width(row));
     const auto column = static_cast<size_t>(std::ranges::find(keys_, "device") - keys_.begin());
-    size_t place = trace_.devices.size();
+    size_t index = trace_.devices.size();
     if (column < keys_.size())
-      place =
-          trace_.by_id.try_emplace(unescaped(without_zero_fraction(row.cells[column])), place).first->second;
-    if (place == trace_.devices.size()) trace_.devices.push_back({{"traced"}});
-    TracedDevice& device = trace_.devices[place];
+      index =
+          trace_.by_id.try_emplace(unescaped(without_zero_fraction(row.cells[column])), index).first->second;
+    if (index == trace_.devices.size()) trace_.devices.push_back({{"traced"}});
+    TracedDevice& device = trace_.devices[index];
     Window window;
     for (size_t i = 0; i < keys_.size(); ++i) {
       if (i != column && !keys_[i].empty() && !row.cells[i].empty())
-        RP_TRY(read_cell(row, i, device.traits, window));
+        RP_TRY(read_cell(row, i, device.device_class, window));
     }
     if (window.until == Time::max())
       return window.from == Time() ? Status() : invalid("line ", row.line, ": 'until' is empty");
@@ -65,27 +65,27 @@ class TraceReader {
   }
 
  private:
-  Status read_cell(const CsvRow& row, size_t column, DeviceClass& traits, Window& window) {
+  Status read_cell(const CsvRow& row, size_t column, DeviceClass& device_class, Window& window) {
     const std::string& key = keys_[column];
     const std::string_view cell = row.cells[column];
     if (key == "class") {
-      traits.name = unescaped(cell);
+      device_class.name = unescaped(cell);
       return {};
     }
-    const auto place = [&] { return text("line ", row.line, ", ", columns_.describe(column)); };
+    const auto location = [&] { return text("line ", row.line, ", ", columns_.describe(column)); };
     const std::optional<double> number = numbers_.parse(cell);
-    if (!number) return invalid(place(), ": ", quote(cell), " is not a number");
-    numbers_.see(cell, place);
+    if (!number) return invalid(location(), ": ", quote(cell), " is not a number");
+    numbers_.see(cell, location);
     if (key != "from" && key != "until" && key != "delay") {
-      const Status status = set_trait(traits, key, *number);
-      return status.ok() ? status : invalid(place(), " ", status.error().message);
+      const Status status = set_trait(device_class, key, *number);
+      return status.ok() ? status : invalid(location(), " ", status.error().message);
     }
-    if (std::isnan(*number) || *number < 0 || *number > kLongestTrace)
-      return invalid(place(), " must be from 0 to ", kLongestTrace, " seconds since the start, but is ",
+    if (std::isnan(*number) || *number < 0 || *number > kMaxTraceSeconds)
+      return invalid(location(), " must be from 0 to ", kMaxTraceSeconds, " seconds since the start, but is ",
                      quote(cell));
     (key == "from"    ? window.from
      : key == "until" ? window.until
-                      : traits.delay) = Duration(std::llround(*number * 1000));
+                      : device_class.delay) = Duration(std::llround(*number * 1000));
     return {};
   }
 
@@ -96,7 +96,7 @@ class TraceReader {
       if (joined.empty() || window.from > joined.back().until) joined.push_back(window);
       joined.back().until = std::max(joined.back().until, window.until);
     }
-    // A device that is at hand when the trace starts again stays so.
+    // A device that is available when the trace starts again stays so.
     if (!joined.empty() && joined.front().from == Time() && joined.back().until == trace_.period) {
       joined.back().until += joined.front().until;
       joined.erase(joined.begin());

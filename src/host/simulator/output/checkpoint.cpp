@@ -18,12 +18,13 @@ namespace {
 constexpr int64_t kFormat = 2;
 constexpr size_t kTaskFields = 11;
 constexpr size_t kTaskFieldsOfFormat1 = 9;
-constexpr size_t kProspectFields = 6;
+constexpr size_t kPendingFields = 6;
 
 using SharedTensors = std::shared_ptr<const NamedTensors>;
 
 Error damaged() { return invalid("the checkpoint is damaged"); }
 
+// Mixes in this share of the examples, evenly spaced.
 Status add_checksum(const Dataset& dataset, double share, uint32_t& checksum) {
   const int64_t step = std::max<int64_t>(1, static_cast<int64_t>(1 / share));
   const auto mix = [&](uint32_t part) { checksum = checksum * 31 + part; };
@@ -39,29 +40,30 @@ Status add_checksum(const Dataset& dataset, double share, uint32_t& checksum) {
   return {};
 }
 
-// None of these changes a round that has been played.
-bool may_differ(const std::string& difference, const Job& job) {
+// Whether a run may be resumed despite this sentence of `job_differences`, as it changes no finished round.
+bool may_differ(const std::string& difference, const Job& job, int64_t format) {
+  const auto is_about = [&](const char* key) { return difference.starts_with(key); };
   const Schedule schedule = job.local.schedule.kind;
-  if (difference.starts_with("federation.rounds "))
+  if (is_about("federation.rounds "))
     return schedule != Schedule::kCosine && schedule != Schedule::kLinear && !job.privacy.is_on;
-  return std::ranges::any_of(std::initializer_list<const char*>{"name ", "evaluation.target",
-                                                                "simulation.checkpoint_every ", "devices."},
-                             [&](const char* start) { return difference.starts_with(start); });
+  if (std::ranges::any_of(kComponentKeys, is_about)) return format == 1;  // whose runs did not use them
+  return std::ranges::any_of(
+      std::array{"name ", "evaluation.target", "simulation.checkpoint_every ", "devices."}, is_about);
 }
 
-Status check_identity(const Tree& about, const RunIdentity& identity) {
-  const auto* model = about.find_as<std::string>("model_sha256");
-  const auto* data = about.find_as<int64_t>("data_checksum");
-  const Tree* job = about.find("job");
-  if (model == nullptr || data == nullptr || job == nullptr) return damaged();
+Status check_identity(const Tree& about, const RunIdentity& identity, int64_t format) {
+  const Tree* job = RP_TRY(about.member("job"));
   const auto* json = job->as<std::string>();
   const Tree keys = json != nullptr ? RP_TRY(parse_json(*json, json->size())) : *job;
   std::vector<std::string> differences =
       job_differences(RP_TRY(job_from_tree(keys, {.format = identity.job.format})), identity.job, true);
-  std::erase_if(differences, [&](const std::string& one) { return may_differ(one, identity.job); });
-  if (differences.empty() && *model != identity.model_sha256)
+  std::erase_if(differences, [&](const std::string& one) { return may_differ(one, identity.job, format); });
+  const bool had_app = about.find_as<bool>("has_app") != nullptr && *about.find_as<bool>("has_app");
+  if (format > 1 && had_app != identity.has_app)
+    differences.push_back(text("resolver_registry was ", had_app ? "" : "not ", "given at the start"));
+  if (differences.empty() && RP_TRY(about.string("model_sha256")) != identity.model_sha256)
     differences.emplace_back("the model's first weights differ");
-  if (differences.empty() && *data != identity.data_checksum)
+  if (differences.empty() && RP_TRY(about.integer("data_checksum")) != identity.data_checksum)
     differences.emplace_back("the data, its scaling or the trace differs");
   if (differences.empty()) return {};
   return invalid("the run cannot go on with another job: ", join(differences, "; "),
@@ -85,11 +87,8 @@ Result<OpenCheckpoint> open_checkpoint(ByteView file) {
   const auto item = std::ranges::find(content.tensors, "about", &SafetensorsView::Item::name);
   if (item == content.tensors.end()) return damaged();
   Tree about = RP_TRY(parse_json(as_text(item->bytes), body.size()));
-  const auto number = [&](const char* key, int64_t absent) {
-    return about.find_as<int64_t>(key) != nullptr ? *about.find_as<int64_t>(key) : absent;
-  };
-  const int64_t format = number("format", 0);
-  const int64_t job_format = number("job_format", 1);
+  const int64_t format = RP_TRY(about.integer("format"));
+  const int64_t job_format = about.find("job_format") != nullptr ? RP_TRY(about.integer("job_format")) : 1;
   if (format < 1 || job_format < 1) return damaged();
   if (format > kFormat || job_format > kJobFormat)
     return unsupported("a later release of Redpoll wrote the checkpoint");
@@ -176,23 +175,33 @@ class Reader {
       if (rest[3] < 0 || rest[3] >= static_cast<int64_t>(kTaskStates)) return damaged();
       const std::string_view device = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[5]), "a device")));
       const std::string_view cohort = as_text(RP_TRY(names.take(static_cast<uint64_t>(rest[6]), "a class")));
-      rows.push_back({rest[0], std::string(device), rest[1], Time(rest[2]), static_cast<TaskState>(rest[3]),
-                      TaskKind::kTrain, Time(rest[4]), std::string(cohort), rest[7], rest[8]});
+      rows.push_back({.id = rest[0],
+                      .device = std::string(device),
+                      .version = rest[1],
+                      .deadline = Time(rest[2]),
+                      .state = static_cast<TaskState>(rest[3]),
+                      .kind = TaskKind::kTrain,
+                      .ended = Time(rest[4]),
+                      .cohort = std::string(cohort),
+                      .participations = rest[7],
+                      .last_round = rest[8]});
       if (format_ > 1)
         std::tie(rows.back().expiries, rows.back().outlier_round) = std::pair(rest[9], rest[10]);
     }
     return rows;
   }
 
-  Result<Timeline::Prospects> prospects() {
+  Result<Timeline::PendingTasks> pending_tasks() {
     const std::vector<int64_t> all = numbers<int64_t>("prospects");
-    Timeline::Prospects found;
-    for (std::span rest(all); rest.size() >= kProspectFields; rest = rest.subspan(kProspectFields)) {
-      if (rest[2] < 0 || rest[2] >= setup_.fleet.size || rest[4] < 0 || rest[4] > Prospect::kSilence)
+    Timeline::PendingTasks found;
+    for (std::span rest(all); rest.size() >= kPendingFields; rest = rest.subspan(kPendingFields)) {
+      if (rest[2] < 0 || rest[2] >= setup_.fleet.size || rest[4] < 0 || rest[4] > PendingTask::kSilence)
         return damaged();
-      Prospect prospect{{rest[2], rest[3]}, static_cast<Prospect::Fate>(rest[4]), rest[5]};
-      if (prospect.fate == Prospect::kUpload) prospect.start = RP_TRY(weights(rest[3]));
-      found.emplace(std::pair(Time(rest[0]), rest[1]), std::move(prospect));
+      PendingTask pending{.key = {rest[2], rest[3]},
+                          .answer = static_cast<PendingTask::Answer>(rest[4]),
+                          .examples = rest[5]};
+      if (pending.answer == PendingTask::kUpload) pending.start = RP_TRY(weights(rest[3]));
+      found.emplace(std::pair(Time(rest[0]), rest[1]), std::move(pending));
     }
     return found;
   }
@@ -216,7 +225,7 @@ class Reader {
 }  // namespace
 
 Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
-  constexpr double kMostValues = 1 << 24;
+  constexpr double kMaxValues = 1 << 24;
   double values = 1;
   for (const std::shared_ptr<const Dataset>& source : setup.sources) {
     for (const ColumnSpec& column : source->layout().columns)
@@ -235,8 +244,12 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
     checksum = checksum * 31 +
                crc32_of(bytes_of(text(setup.fleet.id_of(device), " ", setup.fleet.data_of(device)->size())));
   for (const std::shared_ptr<const Dataset>& source : setup.sources)
-    RP_TRY(add_checksum(*source, is_exact ? 1 : kMostValues / values, checksum));
-  return RunIdentity{job, weights_sha256(*setup.model), checksum, setup.instruction_set};
+    RP_TRY(add_checksum(*source, is_exact ? 1 : kMaxValues / values, checksum));
+  return RunIdentity{.job = job,
+                     .model_sha256 = weights_sha256(*setup.model),
+                     .data_checksum = checksum,
+                     .instruction_set = setup.instruction_set,
+                     .has_app = setup.app != nullptr};
 }
 
 Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
@@ -250,6 +263,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
                                                 {"model_sha256", identity.model_sha256},
                                                 {"data_checksum", identity.data_checksum},
                                                 {"instruction_set", identity.instruction_set},
+                                                {"has_app", identity.has_app},
                                                 {"state", fields_of(timeline.store.state)},
                                                 {"now", timeline.now.count()},
                                                 {"uploads", timeline.uploads},
@@ -262,13 +276,13 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
                                row.participations, row.last_round, row.expiries, row.outlier_round});
     names += row.device + row.cohort;
   }
-  std::vector<int64_t> prospects;
+  std::vector<int64_t> pending_tasks;
   std::map<int64_t, SharedTensors> versions{{timeline.store.state.version, timeline.store.weights}};
-  for (const auto& [due, prospect] : timeline.prospects) {
-    const auto [device, version] = prospect.turn;
-    prospects.insert(prospects.end(),
-                     {due.first.count(), due.second, device, version, prospect.fate, prospect.examples});
-    if (prospect.start) versions[version] = prospect.start;
+  for (const auto& [due, pending] : timeline.pending_tasks) {
+    const auto [device, version] = pending.key;
+    pending_tasks.insert(pending_tasks.end(),
+                         {due.first.count(), due.second, device, version, pending.answer, pending.examples});
+    if (pending.start) versions[version] = pending.start;
   }
   std::vector<int64_t> owners;
   Bytes stacked;
@@ -281,7 +295,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   writer.add("about", DType::kUInt8, bytes_of(about));
   writer.add("names", DType::kUInt8, bytes_of(names));
   writer.add("tasks", DType::kInt64, std::as_bytes(std::span(tasks)));
-  writer.add("prospects", DType::kInt64, std::as_bytes(std::span(prospects)));
+  writer.add("prospects", DType::kInt64, std::as_bytes(std::span(pending_tasks)));
   writer.add("owners", DType::kInt64, std::as_bytes(std::span(owners)));
   writer.add("own", DType::kUInt8, stacked);
   writer.add("moments", DType::kFloat32, std::as_bytes(std::span(*timeline.store.moments)));
@@ -294,26 +308,21 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   const OpenCheckpoint opened = RP_TRY(open_checkpoint(file));
   const Tree& about = opened.about;
   Reader reader(opened, setup);
-  RP_TRY(check_identity(about, identity));
-  const auto* now = about.find_as<int64_t>("now");
-  const auto* uploads = about.find_as<int64_t>("uploads");
-  const auto* instruction_set = about.find_as<std::string>("instruction_set");
-  if (now == nullptr || uploads == nullptr || instruction_set == nullptr || about.find("state") == nullptr ||
-      about.find("history") == nullptr)
-    return damaged();
-
-  Checkpoint checkpoint{
-      {.now = Time(*now), .uploads = *uploads}, {}, history_in(*about.find("history")), *instruction_set};
-  checkpoint.format = opened.format;
+  RP_TRY(check_identity(about, identity, opened.format));
+  Checkpoint checkpoint{.format = opened.format};
+  checkpoint.timeline.now = Time(RP_TRY(about.integer("now")));
+  checkpoint.timeline.uploads = RP_TRY(about.integer("uploads"));
+  checkpoint.history = history_in(*RP_TRY(about.member("history")));
+  checkpoint.instruction_set = RP_TRY(about.string("instruction_set"));
   if (const auto* secret = about.find_as<std::string>("secret"))
     checkpoint.secret = RP_TRY(key_from_hex(*secret));
   MemoryStore::Content& store = checkpoint.timeline.store;
-  store.state = state_in(*about.find("state"));
+  store.state = state_in(*RP_TRY(about.member("state")));
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();
   store.weights = RP_TRY(reader.weights(store.state.version));
   store.moments = std::make_shared<const ServerState>(reader.numbers<float>("moments"));
   store.tasks = RP_TRY(reader.tasks());
-  checkpoint.timeline.prospects = RP_TRY(reader.prospects());
+  checkpoint.timeline.pending_tasks = RP_TRY(reader.pending_tasks());
   for (const int64_t device : reader.numbers<int64_t>("owners"))
     checkpoint.own[device] = RP_TRY(reader.own(device));
   return checkpoint;

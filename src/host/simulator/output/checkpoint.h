@@ -1,11 +1,11 @@
 // A simulation between two rounds, as one file. It is safetensors, and then a CRC-32 of that:
-//   about                   JSON: the format's version, what the run is of, the coordinator's state, history,
+//   about                   JSON: the format's version, the `RunIdentity`, the coordinator's state, history,
 //                           and the secret of a private run that has rounds left
-//   tasks, prospects        a row of integers for each; `names` has the tasks' devices and classes
+//   tasks, prospects        a row of integers for each `TaskRow`, and for each `PendingTask`
+//   names                   the tasks' devices and classes
 //   weights/VERSION/N       the current version, and those that devices still train on
 //   moments                 of the server's optimiser
-//   owners, own             the devices that have private tensors, and the bytes of those, device after
-//   device
+//   owners, own             the devices that have `OwnTensors`, and the bytes of those, in that order
 // Format 1 has own/DEVICE/N in place of `own`, two fields fewer for each task, and no secret.
 #pragma once
 
@@ -15,12 +15,13 @@
 
 namespace redpoll {
 
-/// What a run is of. It may go on only with the same.
+/// The job, model and data of a run. It can be resumed only with the same.
 struct RunIdentity {
   Job job;
   std::string model_sha256;  // of the first weights
   int64_t data_checksum = 0;
   std::string instruction_set;
+  bool has_app = false;
 };
 
 /// `job` is as the user gave it. Large data is sampled, unless the run is private.

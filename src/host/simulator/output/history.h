@@ -29,13 +29,14 @@ struct RoundMetrics {
   double virtual_seconds = 0;
 };
 
+/// Every round's metrics, and the counts for the report and the warnings.
 struct History {
   std::vector<RoundMetrics> metrics;                // of round 0 and each that closed
   std::map<std::string, int64_t> updates_by_class;  // of device
   std::map<int64_t, int64_t> updates_by_staleness;
   int64_t capped = 0;  // updates that stood for more examples than `federation.weight_cap`
   std::string first_refusal;
-  /// By the event of a notice: how many there were, and the first of them in words.
+  /// By the event of a notice: how many there were, and the text of the first.
   std::map<std::string, std::pair<int64_t, std::string>> notices;
 
   void add(const Changes::Notice& notice, int64_t round);
@@ -46,7 +47,7 @@ struct History {
 /// A line of metrics.jsonl.
 Tree record_of(const RoundMetrics& metrics);
 
-/// All of it, for a checkpoint.
+/// The whole history, for a checkpoint.
 Tree tree_of(const History& history);
 History history_in(const Tree& tree);
 

@@ -11,8 +11,8 @@
 
 namespace redpoll {
 
-/// `tensors` are named "DEVICE/TENSOR", and each device in turn has one for each of `names`. A device whose
-/// id is not UTF-8 is left out.
+/// `tensors` are named "DEVICE/TENSOR", and the devices follow each other, each with one for each of `names`.
+/// A device whose id is not UTF-8 is left out.
 Bytes write_private_layers(const NamedTensors& tensors, const std::vector<std::string>& names,
                            uint64_t max_header_bytes = kMaxSafetensorsHeader);
 

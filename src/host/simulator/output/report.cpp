@@ -10,11 +10,15 @@
 #include "base/files.h"
 #include "host/charset/text_encoding.h"
 #include "host/pages/page.h"
+#include "host/simulator/devices/components.h"
 
 namespace redpoll {
 namespace {
 
-constexpr int64_t kMostRoundsDrawn = 4000;  // more than a screen has pixels
+constexpr int64_t kMaxRoundsDrawn = 4000;  // more than a screen has pixels
+constexpr int64_t kMaxDevicesShown = 60;
+constexpr size_t kMaxClassesShown = 1000;
+constexpr int64_t kMaxDevicesCounted = 10'000;
 constexpr uint64_t kMaxRunFile = uint64_t{4} << 30U;
 
 Result<std::string> read_text(const std::filesystem::path& path) {
@@ -31,28 +35,98 @@ Result<Tree> table_in(std::string_view json) {
 // With no "<" in it, no name can end its element or open another.
 std::string as_script_data(const Tree& tree) {
   std::string safe;
-  for (const char letter : to_json(tree))
-    safe += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
+  for (const char character : to_json(tree))
+    safe += character == '<' ? std::string_view("\\u003c") : std::string_view(&character, 1);
   return safe;
 }
 
-// As a content security policy names the one script or style that may run.
+// The hash by which a content security policy allows one script or style.
 std::string policy_source(std::string_view content) {
   std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
   crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(content.data()), content.size());
   return text("'sha256-", to_base64(std::as_bytes(std::span(digest))), "'");
 }
 
+// Empty unless each example has one class.
+std::map<int64_t, int64_t> count_labels(const Dataset& dataset) {
+  const DataLayout& layout = dataset.layout();
+  if (dataset.size() == 0 || layout.target_count() == 0) return {};
+  const ColumnSpec& column = layout.columns[layout.data_count];
+  if (is_floating(column.dtype) || element_count(column.shape) != 1) return {};
+  const Result<Tensor> labels = read_column(dataset, layout.data_count, DType::kInt64);
+  std::map<int64_t, int64_t> counts;
+  for (const int64_t label : labels.ok() ? labels->as<int64_t>() : std::span<const int64_t>())
+    ++counts[label];
+  return counts.size() <= kMaxClassesShown ? counts : std::map<int64_t, int64_t>();
+}
+
+Tree split_of(const Setup& setup) {
+  if (setup.job.privacy.is_on) return Tree::List();
+  const int64_t shown = std::min(setup.fleet.size, kMaxDevicesShown);
+  const std::vector<std::string>& names = setup.model->data.classes;
+  Tree::List devices;
+  for (int64_t i = 0; i < shown; ++i) {
+    const int64_t index = i * setup.fleet.size / shown;
+    const std::shared_ptr<const Dataset> examples = setup.fleet.data_of(index);
+    Tree::List labels;
+    for (const auto& [label, count] : count_labels(*examples)) {
+      const bool has_name = label >= 0 && label < std::ssize(names);
+      labels.emplace_back(Tree::List{has_name ? names[static_cast<size_t>(label)] : text(label), count});
+    }
+    devices.emplace_back(Tree::Table{
+        {"id", setup.fleet.id_of(index)}, {"examples", examples->size()}, {"labels", std::move(labels)}});
+  }
+  return devices;
+}
+
+Tree classes_of(const Setup& setup, const History& history) {
+  const int64_t counted = std::min(setup.fleet.size, kMaxDevicesCounted);
+  std::map<std::string, double> shares;
+  for (int64_t index = 0; index < counted; ++index)
+    shares[setup.profiles.class_of(index, setup.fleet.id_of(index)).name] += 1 / static_cast<double>(counted);
+  Tree::List classes;
+  for (const auto& [name, share] : shares) {
+    const auto found = history.updates_by_class.find(name);
+    classes.emplace_back(
+        Tree::Table{{"name", name},
+                    {"share", share},
+                    {"updates", found != history.updates_by_class.end() ? found->second : 0}});
+  }
+  return classes;
+}
+
 }  // namespace
+
+Tree details_of(const Setup& setup, const History& history) {
+  Tree::List staleness;
+  for (const auto& [rounds, updates] : history.updates_by_staleness)
+    staleness.emplace_back(Tree::List{rounds, updates});
+  // Of [devices], a simulation uses only the components. They may nest too deeply to be read back from here,
+  // so they stand as text.
+  const Tree whole = tree_of(setup.job);
+  Tree::Table job;
+  for (const auto& [name, value] : *whole.as<Tree::Table>()) {
+    if (name != "devices") job.emplace_back(name, value);
+    for (const auto& [key, entry] : name == "devices" ? *value.as<Tree::Table>() : Tree::Table()) {
+      if (std::ranges::count(kComponentKeys, "devices." + key) > 0)
+        job.emplace_back("devices." + key, to_json(entry));
+    }
+  }
+  return Tree::Table{{"job", std::move(job)},
+                     {"top_k", setup.job.evaluation.top_k},
+                     {"split", split_of(setup)},
+                     {"staleness", std::move(staleness)},
+                     {"device_classes", classes_of(setup, history)}};
+}
 
 void RunRecord::add_round(Tree line) {
   const auto* last = summary.find_as<int64_t>("rounds");
   const auto* round = line.find_as<int64_t>("round");
   if (last == nullptr || round == nullptr) return;
-  const int64_t step = 1 + std::max<int64_t>(0, *last) / kMostRoundsDrawn;
+  const int64_t step = 1 + std::max<int64_t>(0, *last) / kMaxRoundsDrawn;
   // Scores may be rare, so they are thinned by their own count once there are many.
   const bool is_scored = line.find("loss") != nullptr || line.find("device_loss") != nullptr;
-  const bool keeps_score = is_scored && (++scored_rounds <= kMostRoundsDrawn || scored_rounds % step == 0);
+  const bool keeps_score = is_scored && (++scored_rounds <= kMaxRoundsDrawn || scored_rounds % step == 0);
   if (keeps_score || *round % step == 0 || *round == *last) rounds.push_back(std::move(line));
 }
 
@@ -64,11 +138,11 @@ Result<RunRecord> read_run(const std::string& folder) {
                  text(folder, ": this is no run's folder, or its run has not ended: it has no summary.json")};
   RunRecord run{folder};
   while (run.label.size() > 1 && run.label.ends_with('/')) run.label.pop_back();
-  run.summary =
-      RP_TRY(table_in(RP_TRY(read_text(root / "summary.json"))).within((root / "summary.json").string()));
-  if (std::filesystem::exists(root / "details.json", ignored))
-    run.details =
-        RP_TRY(table_in(RP_TRY(read_text(root / "details.json"))).within((root / "details.json").string()));
+  for (const auto& [table, file] :
+       {std::pair{&run.summary, root / "summary.json"}, {&run.details, root / "details.json"}}) {
+    if (std::filesystem::exists(file, ignored))
+      *table = RP_TRY(table_in(RP_TRY(read_text(file))).within(file.string()));
+  }
   const std::string lines = RP_TRY(read_text(root / "metrics.jsonl"));
   int64_t number = 0;
   for (std::string_view rest = lines; !rest.empty();) {

@@ -4,10 +4,16 @@
 #include <span>
 #include <string>
 
-#include "base/tree.h"
+#include "host/simulator/output/history.h"
+#include "host/simulator/setup.h"
 
 namespace redpoll {
 
+/// The content of details.json: the job, a sample of the split unless the job is private, and the updates by
+/// staleness and by class of device.
+Tree details_of(const Setup& setup, const History& history);
+
+/// What a report shows of one run.
 struct RunRecord {
   std::string label;
   Tree summary;

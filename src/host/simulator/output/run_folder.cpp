@@ -34,11 +34,6 @@ Error cannot_use(const std::string& path, const std::error_code& code) {
   return {ErrorKind::kIo, text(path, ": cannot write a run here: ", code.message())};
 }
 
-std::optional<double> loss_of(const RoundMetrics& metrics) {
-  if (!metrics.evaluation) return std::nullopt;
-  return metrics.evaluation->loss();
-}
-
 const char* status_of(const Simulation& simulation) {
   if (!simulation.stopped) return "finished";
   return simulation.stopped->kind == ErrorKind::kCancelled ? "interrupted" : "failed";
@@ -47,6 +42,7 @@ const char* status_of(const Simulation& simulation) {
 }  // namespace
 
 Tree summary_of(const Simulation& simulation) {
+  const RoundMetrics& last = simulation.metrics.back();
   Tree::Table tasks;
   for (size_t i = 0; i < kTaskStates; ++i) {
     tasks.emplace_back(name_of(static_cast<TaskState>(i)), simulation.tasks.by_state[i]);
@@ -64,13 +60,13 @@ Tree summary_of(const Simulation& simulation) {
       {"accuracy", simulation.accuracy()},
       {"best_accuracy", simulation.best_accuracy()},
       {"best_round", simulation.best_round},
-      {"loss", loss_of(simulation.metrics.back())},
-      {"train_loss", simulation.metrics.back().train_loss},
-      {"bytes_up", simulation.bytes_up},
-      {"bytes_down", simulation.bytes_down},
+      {"loss", last.evaluation ? Tree(last.evaluation->loss()) : Tree()},
+      {"train_loss", last.train_loss},
+      {"bytes_up", last.bytes_up},
+      {"bytes_down", last.bytes_down},
       {"model_sha256", simulation.model_sha256},
       {"tasks", std::move(tasks)},
-      {"virtual_seconds", simulation.metrics.back().virtual_seconds},
+      {"virtual_seconds", last.virtual_seconds},
       {"reached_target", simulation.reached_target},
       {"privacy", simulation.privacy},
       {"seconds", simulation.seconds},
@@ -80,7 +76,6 @@ Tree summary_of(const Simulation& simulation) {
       {"warnings", simulation.warnings},
   };
   summary.insert(summary.end(), simulation.best.begin(), simulation.best.end());
-  const RoundMetrics& last = simulation.metrics.back();
   for (auto& entry : metrics_of(last.evaluation, last.on_devices)) {
     if (entry.first != "accuracy" && entry.first != "loss") summary.push_back(std::move(entry));
   }

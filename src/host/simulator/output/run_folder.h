@@ -1,4 +1,4 @@
-// What a simulation leaves behind.
+// A simulation's output folder: the model, the metrics, the report and the checkpoint.
 #pragma once
 
 #include <memory>
@@ -30,7 +30,7 @@ class RunFolder {
   /// Removes a folder that `claim` made, if it is still empty.
   ~RunFolder();
 
-  /// Empty if the run was stopped before its first.
+  /// Empty if the run was stopped before its first checkpoint.
   Result<Bytes> read_checkpoint() const;
   Status write_checkpoint(ByteView content) const;
 

@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kThreadFunneled = 1;
-constexpr size_t kMostNumbersAtOnce = 1 << 24;  // MPI counts in ints, and may copy them
+constexpr size_t kMaxNumbersAtOnce = 1 << 24;  // MPI counts in ints, and may copy them
 // MPI's own waiting would keep the processor from a rank that shares it, so ours yields. It naps only after
 // long, since a virtual processor that goes idle can take milliseconds to come back.
 constexpr auto kSpinFor = 500ms;
@@ -59,11 +59,11 @@ class LoadedMpi final : public Mpi {
   }
 
   void add(std::span<int64_t> numbers) override {
-    for (size_t start = 0; start < numbers.size(); start += kMostNumbersAtOnce) {
+    for (size_t start = 0; start < numbers.size(); start += kMaxNumbersAtOnce) {
       Handle request{};
       call("MPI_Iallreduce", reinterpret_cast<const void*>(constants_.in_place),
            static_cast<void*>(&numbers[start]),
-           static_cast<int>(std::min(kMostNumbersAtOnce, numbers.size() - start)), constants_.uint64,
+           static_cast<int>(std::min(kMaxNumbersAtOnce, numbers.size() - start)), constants_.uint64,
            constants_.sum, constants_.world, &request);
       wait(request);
     }

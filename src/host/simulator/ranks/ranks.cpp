@@ -5,7 +5,7 @@
 namespace redpoll {
 namespace {
 
-constexpr size_t kMostBytesAtOnce = 1 << 28;  // bytes, of all ranks together
+constexpr size_t kMaxBytesAtOnce = 1 << 28;  // of all ranks together
 
 }  // namespace
 
@@ -25,7 +25,7 @@ std::vector<Bytes> Ranks::gather(ByteView mine) {
   while (std::ranges::max(left) > 0) {
     std::vector<int> pieces(count());
     for (size_t i = 0; i < count(); ++i)
-      pieces[i] = static_cast<int>(std::min(left[i], kMostBytesAtOnce / count()));
+      pieces[i] = static_cast<int>(std::min(left[i], kMaxBytesAtOnce / count()));
     const Bytes joined =
         mpi_->gather(mine.last(left[rank()]).first(static_cast<size_t>(pieces[rank()])), pieces);
     auto next = joined.begin();

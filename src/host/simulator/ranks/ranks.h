@@ -1,4 +1,4 @@
-// The processes of one simulation. Each plays the same timeline, and computes its share of the updates.
+// The processes of one simulation. Each plans the same timeline, and computes its share of the updates.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ class Ranks {
  public:
   /// One process alone.
   Ranks() = default;
-  /// Those that a launcher has started, if one has.
+  /// The processes that an MPI launcher has started; or this one alone, without a launcher.
   static Result<Ranks> join();
 
   size_t rank() const { return mpi_ ? static_cast<size_t>(mpi_->rank()) : 0; }
@@ -25,6 +25,7 @@ class Ranks {
 
   /// Every rank's parcel, or the error of the lowest that has one.
   Result<std::vector<Parcel>> exchange(const Result<Parcel>& mine);
+  /// The error of the lowest rank that has one.
   Status agree(const Status& mine);
   /// Makes it the sum of every rank's.
   Status add(UpdateSum& sum);

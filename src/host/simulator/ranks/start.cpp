@@ -10,16 +10,17 @@ namespace redpoll {
 Result<int> threads_for_rank(Ranks& ranks) {
   std::string host(256, '\0');
   gethostname(host.data(), host.size());
-  Parcel place;
-  place.put(host);
+  // Ranks with the same host and affinity mask share their processors.
+  Parcel processors;
+  processors.put(host);
 #ifdef __linux__
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof allowed, &allowed);
-  place.put(std::string(as_text(std::as_bytes(std::span(&allowed, 1)))));
+  processors.put(std::string(as_text(std::as_bytes(std::span(&allowed, 1)))));
 #endif
-  const std::vector<Parcel> places = RP_TRY(ranks.exchange(place));
+  const std::vector<Parcel> all = RP_TRY(ranks.exchange(processors));
   return std::max(
-      1, available_threads() / static_cast<int>(std::ranges::count(places, place.bytes(), &Parcel::bytes)));
+      1, available_threads() / static_cast<int>(std::ranges::count(all, processors.bytes(), &Parcel::bytes)));
 }
 
 Result<Bytes> from_first_rank(Ranks& ranks, ByteView bytes) {

@@ -11,13 +11,14 @@
 namespace redpoll {
 namespace {
 
-// Each worker adds its updates to a sum of its own. Those are integers, so who takes which does not matter.
+// Computes and sums one round's updates, over however many plans the round needs. Each worker adds its
+// updates to a sum of its own. Those are integers, so who takes which does not matter.
 class RoundWork {
  public:
-  RoundWork(const Setup& setup, Workers& workers, OwnTensors& own, const Store& store)
+  RoundWork(const Setup& setup, Workers& workers, DeviceStates& devices, const Store& store)
       : setup_(setup),
         workers_(workers),
-        own_(own),
+        devices_(devices),
         state_(store.state()),
         weights_(store.weights()),
         terms_(setup.aggregation.terms_in(state_)) {
@@ -25,33 +26,39 @@ class RoundWork {
   }
   RoundWork(const RoundWork&) = delete;
   RoundWork& operator=(const RoundWork&) = delete;
-  ~RoundWork() { discard(); }
+  ~RoundWork() { discard_sums(); }
 
-  // Gives the updates that turn out not to be sound.
-  Result<Surprises> compute(const RoundPlan& plan) {
-    if (!can_build_on(plan)) discard();
+  const TaskOutcomes& outcomes() const { return outcomes_; }
+
+  // Gives whether every task came out as the plan assumed. If not, the round needs a new plan.
+  Result<bool> compute(const RoundPlan& plan) {
+    if (!can_build_on(plan)) discard_sums();
     std::vector<Chain> chains = chains_for(plan);
-    SharedWork work{{},
-                    [&](Worker& worker, size_t item) { return run(worker, chains[item]); },
-                    [&](size_t item, Parcel& parcel) { put_outcome(chains[item], parcel); },
-                    [&](size_t item, Parcel& parcel) { take_outcome(chains[item], parcel); }};
+    SharedWork work{.run = [&](Worker& worker, size_t item) { return run(worker, chains[item]); },
+                    .put_result = [&](size_t item, Parcel& parcel) { put_chain(chains[item], parcel); },
+                    .take_result = [&](size_t item, Parcel& parcel) { take_chain(chains[item], parcel); }};
     std::ranges::transform(chains, std::back_inserter(work.costs), cost_of);
     RP_TRY(workers_.share(work));
-    Surprises surprises;
-    for (Chain& chain : chains) {
-      surprises.merge(chain.surprises);
-      summed_.merge(chain.summed);
-      if (chain.own) next_own_[chain.updates[0]->turn.first] = chain.own;
+    bool is_as_planned = true;
+    for (const Chain& chain : chains) {
+      for (size_t i = 0; i < chain.updates.size(); ++i) {
+        const Contribution& planned = *chain.updates[i];
+        const TaskOutcome& outcome = outcomes_[planned.key] = chain.outcomes[i];
+        if (outcome.kind == TaskOutcome::kSummed) summed_[planned.key] = {planned.weight, planned.group};
+        is_as_planned &= outcome.kind == TaskOutcome::kSummed && outcome.examples == planned.examples;
+      }
+      if (chain.own) next_own_[chain.updates[0]->key.device] = chain.own;
     }
-    return surprises;
+    return is_as_planned;
   }
 
   std::optional<double> mean_loss(const RoundPlan& plan) const {
-    if (terms_.is_private) return std::nullopt;
     RoundTally tally;
     LargestLoss largest;
-    for (const Contribution& update : plan.updates)
-      largest.add(update.examples, summed_.at(update.turn).loss, tally);
+    for (const Contribution& update : plan.updates) {
+      const TaskOutcome& outcome = outcomes_.at(update.key);
+      if (outcome.has_loss) largest.add(update.examples, outcome.loss, tally);
+    }
     largest.settle(tally);
     if (tally.examples == 0) return std::nullopt;
     return tally.loss_sum / static_cast<double>(tally.examples);
@@ -70,91 +77,59 @@ class RoundWork {
     for (size_t group = 0; group < totals.size(); ++group) store.add(totals[group], group);
     if (setup_.aggregation.screens_updates()) {
       for (const Contribution& update : plan.updates)
-        store.add(update.task.device, summed_.at(update.turn).size, update.weight);
+        store.add(update.task.device, outcomes_.at(update.key).size, update.weight);
     }
-    for (auto& [device, tensors] : next_own_) own_[device] = std::move(tensors);
+    for (auto& [device, tensors] : next_own_) devices_.own[device] = std::move(tensors);
     return {};
   }
 
  private:
-  struct Summed {
-    double weight = 0;
-    size_t group = 0;
-    double loss = 0;
-    UpdateSize size;
-  };
+  using ResultsByVersion = std::map<int64_t, TrainingResult>;
 
-  // One device's updates, each of which starts from the private tensors that the one before left.
+  // One device's tasks in this round. They run in order on one thread, since each starts from the tensors
+  // that the one before left.
   struct Chain {
     std::vector<const Contribution*> updates;
+    std::vector<TaskOutcome> outcomes;  // one for each of the updates
     std::shared_ptr<const NamedTensors> own;
-    std::map<Turn, Summed> summed;
-    Surprises surprises;
+    ResultsByVersion* app_results = nullptr;  // null without an app
   };
 
   static int64_t cost_of(const Chain& chain) {
     return chain.updates[0]->examples * std::ssize(chain.updates);
   }
 
-  static void put_size(const UpdateSize& size, Parcel& parcel) {
-    parcel.put(size.examples);
-    for (const double norm : size.norms) parcel.put(norm);
-    parcel.put(size.sketch);
-  }
-
-  static UpdateSize take_size(Parcel& parcel) {
-    UpdateSize size{parcel.take<int64_t>()};
-    for (double& norm : size.norms) parcel.take(norm);
-    parcel.take(size.sketch);
-    return size;
-  }
-
-  static void put_outcome(const Chain& chain, Parcel& parcel) {
-    for (const Contribution* update : chain.updates) {
-      const auto surprise = chain.surprises.find(update->turn);
-      parcel.put(surprise == chain.surprises.end());
-      if (surprise == chain.surprises.end()) {
-        parcel.put(chain.summed.at(update->turn).loss);
-        put_size(chain.summed.at(update->turn).size, parcel);
-        continue;
-      }
-      const auto& [fault, size] = surprise->second;
-      parcel.put(fault.has_value());
-      if (!fault) continue;
-      parcel.put(fault->kind);
-      parcel.put(fault->detail);
-      put_size(size, parcel);
+  static void for_each_field(Chain& chain, const auto& visit) {
+    for (TaskOutcome& outcome : chain.outcomes) {
+      visit(outcome.kind, outcome.examples, outcome.has_loss, outcome.loss, outcome.fault.kind,
+            outcome.fault.detail, outcome.size.examples, outcome.size.sketch);
+      for (double& norm : outcome.size.norms) visit(norm);
     }
+  }
+
+  static void put_chain(Chain& chain, Parcel& parcel) {
+    for_each_field(chain, [&](const auto&... fields) { (parcel.put(fields), ...); });
     parcel.put(chain.own != nullptr);
     if (chain.own) parcel.put(*chain.own);
   }
 
-  static void take_outcome(Chain& chain, Parcel& parcel) {
-    for (const Contribution* update : chain.updates) {
-      if (parcel.take<bool>()) {
-        chain.summed[update->turn] = {update->weight, update->group, parcel.take<double>(),
-                                      take_size(parcel)};
-      } else if (parcel.take<bool>()) {
-        chain.surprises[update->turn] = {UpdateFault{parcel.take<FaultKind>(), parcel.take<std::string>()},
-                                         take_size(parcel)};
-      } else {
-        chain.surprises[update->turn] = {};
-      }
-    }
+  static void take_chain(Chain& chain, Parcel& parcel) {
+    chain.outcomes.resize(chain.updates.size());
+    for_each_field(chain, [&](auto&... fields) { (parcel.take(fields), ...); });
     if (parcel.take<bool>()) chain.own = std::make_shared<const NamedTensors>(parcel.take<NamedTensors>());
   }
 
-  // Nothing can be taken out of a sum again, as it holds maxima too.
+  // Whether the plan has all that is summed, with the same weights. Nothing can be taken out of a sum again,
+  // as it holds maxima too.
   bool can_build_on(const RoundPlan& plan) const {
     const auto is_summed = [&](const Contribution& update) {
-      const auto found = summed_.find(update.turn);
-      return found != summed_.end() && found->second.weight == update.weight &&
-             found->second.group == update.group;
+      const auto found = summed_.find(update.key);
+      return found != summed_.end() && found->second == std::pair(update.weight, update.group);
     };
     return next_own_.empty() && std::ranges::count_if(plan.updates, is_summed) == std::ssize(summed_);
   }
 
-  void discard() {
+  void discard_sums() {
     for (Worker& worker : workers_.all()) {
       for (UpdateSum& sum : worker.sums) {
         if (sum.updates > 0) clear(sum);
@@ -164,14 +139,15 @@ class RoundWork {
     next_own_.clear();
   }
 
-  std::vector<Chain> chains_for(const RoundPlan& plan) const {
+  std::vector<Chain> chains_for(const RoundPlan& plan) {
     std::map<int64_t, Chain> by_device;
     for (const Contribution& update : plan.updates) {
-      if (!summed_.contains(update.turn)) by_device[update.turn.first].updates.push_back(&update);
+      if (!summed_.contains(update.key)) by_device[update.key.device].updates.push_back(&update);
     }
     std::vector<Chain> chains;
     for (auto& [device, chain] : by_device) {
-      if (const auto found = own_.find(device); found != own_.end()) chain.own = found->second;
+      chain.own = devices_.own_of(device);
+      if (setup_.app) chain.app_results = &app_results_[device];
       chains.push_back(std::move(chain));
     }
     // Longest first, so that the threads finish together.
@@ -180,96 +156,181 @@ class RoundWork {
   }
 
   Status run(Worker& worker, Chain& chain) const {
-    for (const Contribution* update : chain.updates) {
-      const auto [device, version] = update->turn;
-      const Task task = task_for(setup_, update->task.device, version, update->start, chain.own);
-      RP_TRY(worker.runner
-                 .run(task, *setup_.fleet.data_of(device), {.cancelled = workers_.cancelled()}, worker.update)
-                 .within("round ", version + 1, ", device ", quote(task.device)));
-      if (worker.update.examples == 0) {
-        chain.surprises[update->turn] = {};
-      } else {
-        hand_in(worker, *update, task.key(), chain);
-      }
+    for (const Contribution* planned : chain.updates) {
+      DeviceTask task = task_for(setup_, planned->key, planned->start, chain.own);
+      task.id = planned->task.id;
+      if (!task.training) task.training = setup_.fleet.data_of(task.device);
+      task.cancelled = workers_.cancelled();
+      RP_TRY(train(worker, task, chain.app_results)
+                 .within("round ", planned->key.version + 1, ", device ", quote(task.task.device)));
+      chain.outcomes.push_back(upload(worker, *planned, task.task.key(), chain.own));
     }
     return {};
   }
 
-  // What the device does with its trained update, and then the server.
-  void hand_in(Worker& worker, const Contribution& planned, RandomKey key, Chain& chain) const {
-    Update& update = worker.update;
-    const double loss = update.loss;
-    if (is_faulty(setup_.job, planned.turn.first)) spoil(update, setup_.job.simulation, key);
-    NamedTensors own = own_after(worker, chain, std::isfinite(loss));
-    if (std::optional<UpdateFault> fault = prepare_update(update, setup_.aggregation.algorithm, terms_,
-                                                          setup_.layout, key, own, *planned.start)
-                                               .fault) {
-      chain.surprises[planned.turn] = {std::move(fault)};
-      return;
+  // Leaves the result in the worker.
+  Status train(Worker& worker, const DeviceTask& task, ResultsByVersion* app_results) const {
+    TrainingResult& result = worker.result;
+    const int64_t version = task.task.version;
+    if (!devices_.components) {
+      RP_TRY(worker.runner.run(task.task, *task.training, {.cancelled = task.cancelled}, result.update));
+      result.private_tensors =
+          std::isfinite(result.update.loss) ? worker.runner.private_tensors() : NamedTensors();
+    } else if (app_results != nullptr && app_results->contains(version)) {
+      result = app_results->at(version);
+    } else {
+      result = RP_TRY(devices_.components->train(task, worker.runner));
+      if (app_results != nullptr) app_results->emplace(version, result);
     }
-    const Screening screening = setup_.aggregation.screen(planned.task.device, update, *weights_, state_);
-    if (screening.fault) {
-      chain.surprises[planned.turn] = {screening.fault, screening.size};
-      return;
-    }
-    setup_.aggregation.admit(update, screening, state_);
-    UpdateSum& sum = worker.sums[planned.group];
-    if (sum.differences.empty()) sum = empty_sum(setup_.aggregation.summed);
-    accumulate(sum, update, setup_.layout, planned.weight, setup_.aggregation.rounding());
-    chain.summed[planned.turn] = {planned.weight, planned.group, loss, screening.size};
-    if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
+    return {};
   }
 
-  NamedTensors own_after(Worker& worker, const Chain& chain, bool has_learnt) const {
-    if (!has_learnt && chain.own) return *chain.own;
-    NamedTensors own = worker.runner.private_tensors();
-    for (size_t i = 0; i < own.size() && !has_learnt; ++i)
-      own[i].tensor = setup_.model->state[setup_.layout.kept[i]].value;
-    if (chain.own && chain.own->size() > own.size()) own.push_back(chain.own->back());
+  // What the device does with the worker's result, and then the server. `own` moves on if it is accepted.
+  TaskOutcome upload(Worker& worker, const Contribution& planned, RandomKey key,
+                     std::shared_ptr<const NamedTensors>& own) const {
+    const Aggregation& aggregation = setup_.aggregation;
+    Update& update = worker.result.update;
+    if (update.examples == 0)
+      return {.kind = TaskOutcome::kDeclined, .fault = {.detail = worker.result.why_declined}};
+    // Noted first, since privacy and masking take these out of the update.
+    TaskOutcome summed{
+        .examples = update.examples, .has_loss = update.has_loss && !terms_.is_private, .loss = update.loss};
+    if (is_faulty(setup_.job, planned.key.device)) corrupt(update, setup_.job.simulation, key);
+    NamedTensors next = next_own(std::move(worker.result.private_tensors), own.get());
+    const PreparedUpdate prepared =
+        prepare_update(update, aggregation.algorithm, terms_, setup_.layout, key, next, *planned.start);
+    if (prepared.fault) return {.kind = TaskOutcome::kRefused, .fault = *prepared.fault};
+    const Screening screening = aggregation.screen(planned.task.device, update, *weights_, state_);
+    if (screening.fault)
+      return {.kind = TaskOutcome::kRefused, .fault = *screening.fault, .size = screening.size};
+
+    aggregation.admit(update, screening, state_);
+    UpdateSum& sum = worker.sums[planned.group];
+    if (sum.differences.empty()) sum = empty_sum(aggregation.summed);
+    accumulate(sum, update, setup_.layout, planned.weight, aggregation.rounding());
+    if (!next.empty()) own = std::make_shared<const NamedTensors>(std::move(next));
+    summed.size = screening.size;
+    return summed;
+  }
+
+  // In the order of `OwnTensors`. A private layer that was not trained stays as it was.
+  NamedTensors next_own(NamedTensors trained, const NamedTensors* before) const {
+    NamedTensors own;
+    for (const size_t index : setup_.layout.kept) {
+      const StateTensor& first = setup_.model->state[index];
+      if (const auto found = std::ranges::find(trained, first.name, &NamedTensor::name);
+          found != trained.end()) {
+        own.push_back({first.name, std::move(found->tensor)});
+      } else {
+        own.push_back({first.name, before != nullptr ? (*before)[own.size()].tensor : first.value});
+      }
+    }
+    if (before != nullptr) own.insert(own.end(), before->begin() + std::ssize(own), before->end());
     return own;
   }
 
   const Setup& setup_;
   Workers& workers_;
-  OwnTensors& own_;
+  DeviceStates& devices_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   UploadTerms terms_;
-  std::map<Turn, Summed> summed_;
+  TaskOutcomes outcomes_;
+  std::map<TaskKey, std::pair<double, size_t>>
+      summed_;  // the weight and group of what the workers' sums hold
   OwnTensors next_own_;
+  // An app's components may keep state, so a task must pass through them only once. Their results are kept by
+  // device, in case a new plan needs the sums made again.
+  std::map<int64_t, ResultsByVersion> app_results_;
 };
+
+// Why a round cannot close, and what to change.
+Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
+  const FederationSettings& federation = setup.job.federation;
+  if (plan.has_given_up) {
+    return invalid("round ", round, " gave up: no update came for ", duration_text(federation.give_up_after),
+                   " of virtual time (federation.give_up_after)");
+  }
+  if (const auto& privacy = setup.aggregation.privacy;
+      privacy && round > 1 && plan.lost + plan.declined + plan.refused == 0) {
+    return invalid("round ", round, " has too few devices left: each may be in ", privacy->limits.most,
+                   " rounds, ", privacy->limits.separation,
+                   " apart. Raise privacy.max_participations, or lower privacy.min_separation");
+  }
+  if (!plan.updates.empty()) {
+    return invalid("round ", round, " got only ", plan.updates.size(),
+                   " updates, but federation.min_updates is ", federation.min_updates,
+                   plan.refused > 0 ? text("; ", plan.refused, " more were refused",
+                                           plan.first_refusal.empty() ? " as outliers (robustness.outliers)"
+                                                                      : ", first " + plan.first_refusal)
+                                    : "");
+  }
+  if (plan.refused > 0 && plan.first_refusal.empty()) {
+    return invalid("round ", round, " got no usable update: that of ", quote(plan.notices[0].device),
+                   " was refused as an outlier (", plan.notices[0].detail,
+                   "). Lower local.learning_rate, or set robustness.outliers to \"accept\"");
+  }
+  if (plan.refused > 0 && !plan.has_diverged) {
+    return invalid("round ", round, " got no usable update: all ", plan.refused, " were refused; first ",
+                   plan.first_refusal);
+  }
+  if (plan.refused > 0) {
+    return invalid("round ", round, " got no usable update: training diverged, and all ", plan.refused,
+                   " were refused (", plan.first_refusal, "). Lower local.learning_rate, or scale the data");
+  }
+  if (plan.lost > 0) {
+    return invalid("round ", round, " got no update: in ", plan.lost,
+                   " tasks, every device dropped out, left, or missed the ",
+                   duration_text(federation.deadline),
+                   " of federation.deadline. Raise that, or see simulation.fleet");
+  }
+  if (!plan.first_decline.empty()) {
+    return invalid("round ", round, " got no update: all ", plan.declined, " tasks were declined; first ",
+                   plan.first_decline);
+  }
+  if (!federation.device_reuse)
+    return invalid("round ", round, " got no update: federation.device_reuse is off, and no device is left");
+  return invalid("round ", round, " got no update: none of the ", plan.declined,
+                 " devices that were asked has ", what_a_task_needs(setup.local.batching));
+}
 
 }  // namespace
 
-Task task_for(const Setup& setup, const std::string& device, int64_t version,
-              std::shared_ptr<const NamedTensors> weights, std::shared_ptr<const NamedTensors> own) {
-  return {static_cast<uint64_t>(setup.job.seed),
-          device,
-          version,
-          std::move(weights),
-          local_training_in(setup.job, setup.local, version),
-          setup.transform,
-          std::move(own),
-          setup.job.privacy.is_on};
+DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const NamedTensors> weights,
+                    std::shared_ptr<const NamedTensors> own) {
+  const Fleet& fleet = setup.fleet;
+  return {.task = {.seed = static_cast<uint64_t>(setup.job.seed),
+                   .device = fleet.id_of(key.device),
+                   .version = key.version,
+                   .weights = std::move(weights),
+                   .local = local_training_in(setup.job, setup.local, key.version),
+                   .transform = setup.transform,
+                   .own = std::move(own),
+                   .never_declines = setup.job.privacy.is_on},
+          .device = key.device,
+          // An app's executor may ask for either kind of data in any task.
+          .training = setup.app ? fleet.data_of(key.device) : nullptr,
+          .held_out = setup.app && fleet.held_out_of ? fleet.held_out_of(key.device) : nullptr};
 }
 
-Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own) {
-  RoundWork work(setup, workers, own, timeline.store());
-  for (Surprises surprises;;) {
-    RoundPlan plan = timeline.play(surprises);
-    Result<Surprises> found = plan.can_close ? work.compute(plan) : Surprises();
-    if (plan.can_close && found.ok() && found->empty()) {
-      const std::optional<double> loss = work.mean_loss(plan);
-      if (const Status summed = work.commit(plan, timeline.store()); !summed.ok()) {
-        timeline.rewind();
-        return summed.error();
+Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,
+                               DeviceStates& devices) {
+  const int64_t round = timeline.store().state().version + 1;
+  RoundWork work(setup, workers, devices, timeline.store());
+  for (;;) {
+    RoundPlan plan = timeline.plan_round(work.outcomes());
+    Result<bool> is_as_planned = plan.can_close ? work.compute(plan) : stalled(round, plan, setup);
+    if (is_as_planned.ok() && *is_as_planned) {
+      const Status summed = work.commit(plan, timeline.store());
+      if (summed.ok()) {
+        timeline.close(plan);
+        const std::optional<double> loss = work.mean_loss(plan);
+        return RoundOutcome{.plan = std::move(plan), .loss = loss};
       }
-      timeline.close(plan);
-      return RoundOutcome{std::move(plan), loss};
+      is_as_planned = summed.error();
     }
     timeline.rewind();
-    if (!plan.can_close) return RoundOutcome{std::move(plan)};
-    surprises.merge(RP_TRY(std::move(found)));
+    RP_TRY(is_as_planned);
   }
 }
 

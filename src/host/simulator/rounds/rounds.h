@@ -4,25 +4,45 @@
 #include <map>
 #include <memory>
 
+#include "host/simulator/devices/components.h"
 #include "host/simulator/rounds/timeline.h"
 #include "host/simulator/rounds/workers.h"
 
 namespace redpoll {
 
-/// The private tensors of each device that has had an update accepted, by its index; and after them what
-/// top-k has held back.
+/// The tensors that stay on each device that has had an update accepted, by the device's index: all of its
+/// private layers in the layout's order, and then the algorithm's `device_state`.
 using OwnTensors = std::map<int64_t, std::shared_ptr<const NamedTensors>>;
 
-/// What a device of the set-up's fleet is asked to do with a version.
-Task task_for(const Setup& setup, const std::string& device, int64_t version,
-              std::shared_ptr<const NamedTensors> weights, std::shared_ptr<const NamedTensors> own);
+/// What the devices keep from task to task.
+struct DeviceStates {
+  explicit DeviceStates(const Setup& setup) {
+    if (runs_components(setup)) components.emplace(setup);
+  }
+
+  /// Null if the device has none yet.
+  std::shared_ptr<const NamedTensors> own_of(int64_t device) const {
+    const auto found = own.find(device);
+    return found != own.end() ? found->second : nullptr;
+  }
+
+  OwnTensors own;
+  std::optional<DeviceComponents> components;
+};
+
+/// What a device of the set-up's fleet is asked to do with a version. The caller adds the examples that it
+/// needs.
+DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const NamedTensors> weights,
+                    std::shared_ptr<const NamedTensors> own);
 
 struct RoundOutcome {
   RoundPlan plan;
   std::optional<double> loss;  // the mean over its updates, by their examples; none under privacy
 };
 
-/// A round that fails, is cancelled or cannot close leaves the timeline and `own` as they were.
-Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline, OwnTensors& own);
+/// A round that cannot close is an error, which says why. After any error, the timeline and the devices' own
+/// tensors are as they were.
+Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,
+                               DeviceStates& devices);
 
 }  // namespace redpoll

@@ -1,19 +1,62 @@
 #include "host/simulator/rounds/scoring.h"
 
-namespace redpoll {
+#include "device/task/scoring.h"
 
-Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers,
-                                                   const Timeline& timeline, const OwnTensors& own) {
+namespace redpoll {
+namespace {
+
+Result<std::vector<Score>> score_each(Workers& workers, size_t count,
+                                      const std::function<Result<Score>(Worker&, size_t)>& score) {
+  std::vector<Score> scores(count);
+  RP_TRY(workers.share({.costs = std::vector<int64_t>(count, 1),
+                        .run = [&](Worker& worker, size_t item) -> Status {
+                          scores[item] = RP_TRY(score(worker, item));
+                          return {};
+                        },
+                        .put_result = [&](size_t item, Parcel& parcel) { parcel.put(scores[item]); },
+                        .take_result = [&](size_t item, Parcel& parcel) { parcel.take(scores[item]); }}));
+  return scores;
+}
+
+}  // namespace
+
+Result<Score> score_on_evaluation_data(const Setup& setup, Workers& workers, const NamedTensors& weights) {
+  for (Worker& worker : workers.all()) RP_TRY(worker.runner.load(weights));
+  std::vector<std::pair<const Dataset*, int64_t>> starts;
+  for (const std::shared_ptr<const Dataset>& dataset : setup.evaluation) {
+    if (dataset->size() == 0) continue;
+    const int64_t step = RP_TRY(plan_scoring(workers.all()[0].runner.trainer(), *dataset)).batch_size;
+    for (int64_t first = 0; first < dataset->size(); first += step) starts.emplace_back(dataset.get(), first);
+  }
+  // Each batch's score has counts for its classes, so only so many are held at once.
+  constexpr size_t kBatchesAtOnce = 512;
+  Score total;
+  for (size_t done = 0; done < starts.size(); done += kBatchesAtOnce) {
+    const auto score_batch = [&](Worker& worker, size_t item) {
+      const auto [dataset, first] = starts[done + item];
+      return score_evaluation_batch(worker.runner.trainer(), *dataset, first, done + item,
+                                    setup.job.evaluation.top_k);
+    };
+    for (const Score& part :
+         RP_TRY(score_each(workers, std::min(kBatchesAtOnce, starts.size() - done), score_batch)))
+      total += part;
+  }
+  total.count_pairs();
+  total.condense();
+  return total;
+}
+
+Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const Timeline& timeline,
+                                    DeviceStates& devices) {
   const Job& job = setup.job;
-  if (job.evaluation.devices == 0) return std::nullopt;
   const int64_t version = timeline.store().state().version;
   LazyShuffle order(
       setup.fleet.size,
       RandomKey(static_cast<uint64_t>(job.seed)).with("scoring").with(static_cast<uint64_t>(version)));
-  constexpr int64_t kMostPassedOver = 1'000'000;
+  constexpr int64_t kMaxPassedOver = 1'000'000;  // devices without held-out examples
   std::vector<std::pair<int64_t, std::shared_ptr<const Dataset>>> chosen;
   for (int64_t passed = 0;
-       order.remaining() > 0 && std::ssize(chosen) < job.evaluation.devices && passed < kMostPassedOver;) {
+       order.remaining() > 0 && std::ssize(chosen) < job.evaluation.devices && passed < kMaxPassedOver;) {
     const int64_t device = order.next();
     std::shared_ptr<const Dataset> examples = setup.fleet.held_out_of(device);
     if (examples && examples->size() > 0) {
@@ -25,15 +68,17 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
 
   const auto score_device = [&](Worker& worker, size_t item) -> Result<Score> {
     const auto& [device, examples] = chosen[item];
-    const auto found = own.find(device);
-    const Task task = task_for(setup, setup.fleet.id_of(device), version, timeline.offered(),
-                               found != own.end() ? found->second : nullptr);
-    RP_TRY(worker.runner.load(*task.weights, task.own.get()));
-    return score_held_out(worker.runner.trainer(), task, BatchSource::of(*examples), job.evaluation.top_k,
-                          workers.cancelled())
-        .within("scoring on device ", quote(task.device));
+    DeviceTask task = task_for(setup, {device, version}, timeline.offered(), devices.own_of(device));
+    task.held_out = examples;
+    task.cancelled = workers.cancelled();
+    const std::string where = text("scoring on device ", quote(task.task.device));
+    if (devices.components) return devices.components->evaluate(task, worker.runner).within(where);
+    RP_TRY(worker.runner.load(*task.task.weights, task.task.own.get()));
+    return score_held_out(worker.runner.trainer(), task.task, BatchSource::of(*examples),
+                          job.evaluation.top_k, task.cancelled)
+        .within(where);
   };
-  std::vector<Score> scores = RP_TRY(workers.share_scoring(chosen.size(), score_device));
+  std::vector<Score> scores = RP_TRY(score_each(workers, chosen.size(), score_device));
   ScoreSheet sheet;
   for (Score& score : scores) {
     if (setup.aggregation.terms.is_masked()) score.breakdown = {};  // as a real device leaves it out
@@ -41,7 +86,8 @@ Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& 
   }
   if (sheet.reports > 0) return sheet;
   return invalid(job.place_of("evaluation.devices"),
-                 ": no device has a labelled example that it does not train on");
+                 ": no device has a labelled example that it does not train on",
+                 devices.components ? ", or their components declined" : "");
 }
 
 }  // namespace redpoll

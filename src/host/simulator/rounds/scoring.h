@@ -1,4 +1,5 @@
-// A version's scores on the held-out examples of simulated devices.
+// A version's scores: on the job's evaluation data, and on the held-out examples of simulated devices. Both
+// have the same bits on any number of threads and ranks.
 #pragma once
 
 #include "host/job/scores.h"
@@ -6,9 +7,12 @@
 
 namespace redpoll {
 
+/// As the server scores it, without any device's components.
+Result<Score> score_on_evaluation_data(const Setup& setup, Workers& workers, const NamedTensors& weights);
+
 /// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
-/// It takes no virtual time. Empty if the job asks none.
-Result<std::optional<ScoreSheet>> score_on_devices(const Setup& setup, Workers& workers,
-                                                   const Timeline& timeline, const OwnTensors& own);
+/// It takes no virtual time.
+Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const Timeline& timeline,
+                                    DeviceStates& devices);
 
 }  // namespace redpoll

@@ -1,5 +1,5 @@
 // Secret random seeds for a private simulation's noise and sampling. Each round's follow from one secret,
-// which a checkpoint holds, so a round that is played again is the same release and spends nothing. The next
+// which a checkpoint holds, so a round that is run again is the same release and spends nothing. The next
 // round's secret is a hash of this one's, so a checkpoint says nothing of the seeds before it.
 #pragma once
 

@@ -4,18 +4,19 @@
 #include <cmath>
 
 #include "device/update/upload.h"
+#include "host/simulator/devices/components.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/rounds/secrets.h"
 
 namespace redpoll {
 namespace {
 
-// Other devices take the places of those that fail, but a round does not go on for ever, nor through a whole
-// large fleet.
-constexpr int64_t kRefusalsPerPlace = 2;
-constexpr int64_t kDeclinesPerPlace = 1000;
-constexpr int64_t kLossesPerPlace = 100;
-constexpr int64_t kLeastPlaces = 50;
+// Other devices take the client slots of those that fail, but a round must not go on for ever, nor through
+// the whole of a large fleet. It gives up after so many failures for each slot.
+constexpr int64_t kRefusalsPerSlot = 2;
+constexpr int64_t kDeclinesPerSlot = 1000;
+constexpr int64_t kLossesPerSlot = 100;
+constexpr int64_t kMinSlots = 50;
 
 // The simulator ends the job itself, after its checkpoint, so that a finished run can be given more rounds.
 // It also closes the rounds of a Poisson sample, which have no set size.
@@ -45,6 +46,7 @@ Timeline::Timeline(const Setup& setup, double flops_per_example)
       store_(weights_of(*setup.model, setup.layout), setup.aggregation.summed, settings_,
              setup.aggregation.groups, setup.job.privacy.is_on && !samples()),
       key_(static_cast<uint64_t>(setup.job.seed)),
+      runs_components_(runs_components(setup)),
       flops_per_example_(flops_per_example),
       download_bytes_(download_bytes(setup)),
       upload_bytes_(upload_bytes(setup)) {
@@ -67,46 +69,47 @@ void Timeline::begin_round() {
 }
 
 // A device that is drawn but cannot come is not replaced, or one device's data could change who else is in.
-void Timeline::play_sample(Play& play) {
-  for (const int64_t device : sample_) check_in(device, play);
-  while (!prospects_.empty()) {
-    now_ = std::max(now_, prospects_.begin()->first.first);
-    answer(play);
+void Timeline::plan_sample(Planning& planning) {
+  for (const int64_t device : sample_) check_in(device, planning);
+  while (!pending_.empty()) {
+    now_ = std::max(now_, pending_.begin()->first.first);
+    answer(planning);
   }
   if (now_ == began_) now_ += settings_.deadline;
 }
 
-RoundPlan Timeline::play(const Surprises& surprises) {
+RoundPlan Timeline::plan_round(const TaskOutcomes& known) {
   store_.mark();
   answered_.clear();
   began_ = now_;
   uploads_before_ = uploads_;
   const auto version = static_cast<uint64_t>(store_.state().version);
-  Play play{surprises, LazyShuffle(setup_.fleet.size, key_.with("arrivals").with(version))};
-  if (samples()) play_sample(play);
+  Planning planning{.known = known,
+                    .arrivals = LazyShuffle(setup_.fleet.size, key_.with("arrivals").with(version))};
+  if (samples()) plan_sample(planning);
   while (!samples() && !coordinator_.can_close(store_.state(), now_)) {
-    if (!prospects_.empty() && prospects_.begin()->first.first <= now_) {
-      answer(play);
+    if (!pending_.empty() && pending_.begin()->first.first <= now_) {
+      answer(planning);
       continue;
     }
     const Duration patience = settings_.give_up_after;
-    play.plan.has_given_up = patience > Duration(0) && now_ >= store_.state().last_progress + patience;
-    if (play.plan.has_given_up) return std::move(play.plan);
-    fill_places(play);
-    const std::optional<Time> next = next_event(play);
-    if (!next) return std::move(play.plan);
+    planning.plan.has_given_up = patience > Duration(0) && now_ >= store_.state().last_progress + patience;
+    if (planning.plan.has_given_up) return std::move(planning.plan);
+    fill_slots(planning);
+    const std::optional<Time> next = next_event(planning);
+    if (!next) return std::move(planning.plan);
     now_ = *next;
   }
-  play.plan.can_close = true;
-  return std::move(play.plan);
+  planning.plan.can_close = true;
+  return std::move(planning.plan);
 }
 
 void Timeline::rewind() {
   store_.rewind();
-  for (Prospects::node_type& node : answered_) prospects_.insert(std::move(node));
+  for (PendingTasks::node_type& node : answered_) pending_.insert(std::move(node));
   answered_.clear();
   const int64_t first_new = store_.state().next_task_id();
-  std::erase_if(prospects_, [&](const auto& entry) { return entry.first.second >= first_new; });
+  std::erase_if(pending_, [&](const auto& entry) { return entry.first.second >= first_new; });
   index_busy();
   now_ = began_;
   uploads_ = uploads_before_;
@@ -128,7 +131,7 @@ void Timeline::finish() { send(Control::kFinish); }
 
 void Timeline::restore(Content content) {
   store_.restore(std::move(content.store));
-  prospects_ = std::move(content.prospects);
+  pending_ = std::move(content.pending_tasks);
   index_busy();
   now_ = content.now;
   uploads_ = content.uploads;
@@ -137,16 +140,17 @@ void Timeline::restore(Content content) {
 
 void Timeline::index_busy() {
   busy_.clear();
-  for (const auto& [due, prospect] : prospects_) busy_.insert(prospect.turn.first);
+  for (const auto& [due, pending] : pending_) busy_.insert(pending.key.device);
 }
 
-Duration Timeline::time_of_task(const DeviceClass& traits, int64_t examples) const {
+Duration Timeline::time_of_task(const DeviceClass& device_class, int64_t examples) const {
   constexpr double kBytesPerMegabit = 1e6 / 8;
   const double flops =
       flops_per_example_ * static_cast<double>(examples) * static_cast<double>(setup_.local.epochs);
-  const double transfer = static_cast<double>(download_bytes_) / traits.download_mbps +
-                          static_cast<double>(upload_bytes_) / traits.upload_mbps;
-  return traits.delay + at_most_a_year(transfer / kBytesPerMegabit + flops / (1e9 * traits.gflops));
+  const double transfer = static_cast<double>(download_bytes_) / device_class.download_mbps +
+                          static_cast<double>(upload_bytes_) / device_class.upload_mbps;
+  return device_class.delay +
+         at_most_a_year(transfer / kBytesPerMegabit + flops / (1e9 * device_class.gflops));
 }
 
 Decision Timeline::send(const Event& event) {
@@ -155,124 +159,138 @@ Decision Timeline::send(const Event& event) {
   return decision;
 }
 
-bool Timeline::takes_more(const Play& play) const {
-  const int64_t places = std::max(settings_.updates_per_round, kLeastPlaces);
-  return play.plan.refused < kRefusalsPerPlace * places && play.plan.declined < kDeclinesPerPlace * places &&
-         play.lost_in_a_row < kLossesPerPlace * kLeastPlaces + kRefusalsPerPlace * settings_.concurrency &&
+bool Timeline::takes_more(const Planning& planning) const {
+  const int64_t slots = std::max(settings_.updates_per_round, kMinSlots);
+  return planning.plan.refused < kRefusalsPerSlot * slots &&
+         planning.plan.declined < kDeclinesPerSlot * slots &&
+         planning.lost_in_a_row < kLossesPerSlot * kMinSlots + kRefusalsPerSlot * settings_.concurrency &&
          coordinator_.free_places(store_.state()) > 0;
 }
 
 // Each version has its own order of arrival. Devices that cannot come at once wait for their time.
-void Timeline::fill_places(Play& play) {
-  while (takes_more(play)) {
-    if (play.arrivals.remaining() > 0) {
-      check_in(play.arrivals.next(), play);
-    } else if (!play.waiting.empty() && play.waiting.top().first <= now_) {
-      const int64_t device = play.waiting.top().second;
-      play.waiting.pop();
-      check_in(device, play);
+void Timeline::fill_slots(Planning& planning) {
+  while (takes_more(planning)) {
+    if (planning.arrivals.remaining() > 0) {
+      check_in(planning.arrivals.next(), planning);
+    } else if (!planning.waiting.empty() && planning.waiting.top().first <= now_) {
+      const int64_t device = planning.waiting.top().second;
+      planning.waiting.pop();
+      check_in(device, planning);
     } else {
       return;
     }
   }
 }
 
-void Timeline::check_in(int64_t device, Play& play) {
+void Timeline::check_in(int64_t device, Planning& planning) {
   if (busy_.contains(device)) return;
   const std::string id = setup_.fleet.id_of(device);
   const Window window = setup_.profiles.window_of(device, id, now_);
-  if (window.from > now_) return play.waiting.emplace(window.from, device);
-  const DeviceClass& traits = setup_.profiles.traits_of(device, id);
-  const Reply reply = send(CheckIn{id, false, traits.name}).reply;
-  if (reply.verdict == Verdict::kTask) start_task(device, *reply.task, traits, window.until);
-  if (reply.verdict == Verdict::kTooSoon) play.waiting.emplace(reply.not_before, device);
+  if (window.from > now_) return planning.waiting.emplace(window.from, device);
+  const DeviceClass& device_class = setup_.profiles.class_of(device, id);
+  const Reply reply = send(CheckIn{id, false, device_class.name}).reply;
+  if (reply.verdict == Verdict::kTask) start_task(device, *reply.task, device_class, window.until);
+  if (reply.verdict == Verdict::kTooSoon) planning.waiting.emplace(reply.not_before, device);
 }
 
-void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& traits, Time leaves) {
-  Prospect prospect{{device, task.version}, Prospect::kUpload, setup_.fleet.data_of(device)->size()};
+void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves) {
+  PendingTask pending{.key = {device, task.version}, .examples = setup_.fleet.data_of(device)->size()};
   Random random(key_.with("fate").with(task.device).with(static_cast<uint64_t>(task.id)));
   // A private run's times and counts are published, and so may not depend on what a device holds.
-  const int64_t timed = setup_.job.privacy.is_on ? setup_.sizes.back() : prospect.examples;
-  prospect.examples = std::max<int64_t>(1, prospect.examples);
-  const std::chrono::duration<double> usual = time_of_task(traits, timed);
-  Time due = now_ + at_most_a_year(usual.count() * std::exp(traits.variation * random.normal()));
-  if (batch_count(timed, setup_.local.batching) == 0) {
-    prospect.fate = Prospect::kDecline;
-    due = now_ + std::max(traits.delay, Duration(1));
+  const int64_t timed = setup_.job.privacy.is_on ? setup_.sizes.back() : pending.examples;
+  pending.examples = std::max<int64_t>(1, pending.examples);
+  const std::chrono::duration<double> usual = time_of_task(device_class, timed);
+  Time due = now_ + at_most_a_year(usual.count() * std::exp(device_class.variation * random.normal()));
+  // How many examples components need is known only once they have run.
+  if (runs_components_ ? timed == 0 : batch_count(timed, setup_.local.batching) == 0) {
+    pending.answer = PendingTask::kDecline;
+    due = now_ + std::max(device_class.delay, Duration(1));
   }
   if (setup_.profiles.is_default()) {
     due = std::min(due, task.deadline);
-  } else if (random.uniform() < traits.dropout || std::min(due, leaves) >= task.deadline) {
-    prospect.fate = Prospect::kSilence;
+  } else if (random.uniform() < device_class.dropout || std::min(due, leaves) >= task.deadline) {
+    pending.answer = PendingTask::kSilence;
     due = task.deadline;
   } else if (due > leaves) {
-    prospect.fate = Prospect::kGiveBack;
+    pending.answer = PendingTask::kGiveBack;
     due = leaves;
   }
-  if (prospect.fate == Prospect::kUpload) prospect.start = offered_;
-  prospects_.emplace(std::pair(due, task.id), std::move(prospect));
+  if (pending.answer == PendingTask::kUpload) pending.start = offered_;
+  pending_.emplace(std::pair(due, task.id), std::move(pending));
   busy_.insert(device);
 }
 
-void Timeline::answer(Play& play) {
-  const Prospects::node_type& node = answered_.emplace_back(prospects_.extract(prospects_.begin()));
-  const Prospect& prospect = node.mapped();
-  busy_.erase(prospect.turn.first);
-  uploads_ += prospect.fate == Prospect::kUpload ? 1 : 0;
+void Timeline::answer(Planning& planning) {
+  const PendingTasks::node_type& node = answered_.emplace_back(pending_.extract(pending_.begin()));
+  const PendingTask& pending = node.mapped();
+  busy_.erase(pending.key.device);
+  uploads_ += pending.answer == PendingTask::kUpload ? 1 : 0;
   // One that has failed on this version by its own data would only do so again.
-  const bool has_failed = prospect.fate == Prospect::kDecline || play.surprises.contains(prospect.turn);
-  if (!has_failed || prospect.turn.second != store_.state().version)
-    play.waiting.emplace(now_, prospect.turn.first);
+  const auto known = planning.known.find(pending.key);
+  const TaskOutcome& outcome =
+      known != planning.known.end() ? known->second : TaskOutcome{.examples = pending.examples};
+  const bool has_failed = pending.answer == PendingTask::kDecline || outcome.kind != TaskOutcome::kSummed;
+  if (!has_failed || pending.key.version != store_.state().version)
+    planning.waiting.emplace(now_, pending.key.device);
 
   const std::optional<TaskRow> task = store_.task(node.key().second);
   if (!task || task->state != TaskState::kOpen) return;
-  if (prospect.fate == Prospect::kUpload) return upload(prospect, *task, play);
-  if (prospect.fate == Prospect::kSilence) {
+  if (pending.answer == PendingTask::kUpload) return upload(pending, *task, outcome, planning);
+  if (pending.answer == PendingTask::kSilence) {
     // Those with the same deadline expire with it.
     const int64_t expired = std::ssize(send(Tick{.may_close = false}).changes.tasks);
-    play.plan.lost += expired;
-    play.lost_in_a_row += expired;
+    planning.plan.lost += expired;
+    planning.lost_in_a_row += expired;
     return;
   }
-  const bool gives_back = prospect.fate == Prospect::kGiveBack;
+  const bool gives_back = pending.answer == PendingTask::kGiveBack;
   send(Decline{task->device, task->id, gives_back});
-  ++(gives_back ? play.plan.lost : play.plan.declined);
-  play.lost_in_a_row += gives_back ? 1 : 0;
+  ++(gives_back ? planning.plan.lost : planning.plan.declined);
+  planning.lost_in_a_row += gives_back ? 1 : 0;
 }
 
-void Timeline::upload(const Prospect& prospect, const TaskRow& task, Play& play) {
-  RoundPlan& plan = play.plan;
-  const auto surprise = play.surprises.find(prospect.turn);
-  if (surprise == play.surprises.end()) {
-    const Update outline{.examples = prospect.examples, .has_loss = false};
-    const Decision decision = send(Upload{task.device, task.id, &outline, std::nullopt, true});
+void Timeline::upload(const PendingTask& pending, const TaskRow& task, const TaskOutcome& outcome,
+                      Planning& planning) {
+  RoundPlan& plan = planning.plan;
+  const UpdateFault& fault = outcome.fault;
+  const auto account = [&] { return text("on ", quote(task.device), ", ", fault.detail); };
+  if (outcome.kind == TaskOutcome::kSummed) {
+    // The coordinator weighs the update by its count alone; the workers sum its numbers.
+    const Update outline{.examples = outcome.examples, .has_loss = false};
+    const Decision decision =
+        send(Upload{.device = task.device, .task = task.id, .update = &outline, .is_summed_apart = true});
     RP_CHECK(decision.changes.addition.has_value());
-    plan.updates.push_back({prospect.turn, task, prospect.start, prospect.examples,
-                            decision.changes.addition->weight, decision.changes.addition->group});
+    plan.updates.push_back({.key = pending.key,
+                            .task = task,
+                            .start = pending.start,
+                            .examples = outcome.examples,
+                            .weight = decision.changes.addition->weight,
+                            .group = decision.changes.addition->group});
     std::ranges::copy(decision.changes.notices, std::back_inserter(plan.notices));
-    play.lost_in_a_row = 0;
-  } else if (const std::optional<UpdateFault>& fault = surprise->second.fault) {
-    send(Upload{.device = task.device, .task = task.id, .fault = fault, .size = surprise->second.size});
+    planning.lost_in_a_row = 0;
+  } else if (outcome.kind == TaskOutcome::kRefused) {
+    send(Upload{.device = task.device, .task = task.id, .fault = fault, .size = outcome.size});
     ++plan.refused;
-    if (fault->kind == FaultKind::kOutlier) {
-      plan.notices.push_back({name_of(TaskState::kOutlier), task.device, fault->detail});
+    if (fault.kind == FaultKind::kOutlier) {
+      plan.notices.push_back({name_of(TaskState::kOutlier), task.device, fault.detail});
     } else if (plan.first_refusal.empty()) {
-      plan.first_refusal = text("on ", quote(task.device), ", ", fault->detail);
-      plan.has_diverged = fault->kind == FaultKind::kNotFinite;
+      plan.first_refusal = account();
+      plan.has_diverged = fault.kind == FaultKind::kNotFinite;
     }
   } else {
-    send(Decline{task.device, task.id});
+    send(Decline{.device = task.device, .task = task.id});
     --uploads_;
     ++plan.declined;
+    if (plan.first_decline.empty() && !fault.detail.empty()) plan.first_decline = account();
   }
 }
 
-std::optional<Time> Timeline::next_event(const Play& play) const {
+std::optional<Time> Timeline::next_event(const Planning& planning) const {
   const JobState state = store_.state();
   std::optional<Time> next;
   const auto consider = [&](Time time) { next = time > now_ ? std::min(next.value_or(time), time) : next; };
-  if (!prospects_.empty()) consider(prospects_.begin()->first.first);
-  if (!play.waiting.empty() && takes_more(play)) consider(play.waiting.top().first);
+  if (!pending_.empty()) consider(pending_.begin()->first.first);
+  if (!planning.waiting.empty() && takes_more(planning)) consider(planning.waiting.top().first);
   if (const std::optional<Time> closing = coordinator_.closing_time(state)) consider(*closing);
   if (next) consider(state.last_progress + settings_.give_up_after);
   return next;

@@ -1,8 +1,8 @@
 // Virtual time: devices arrive, take tasks and report to the server's own coordinator.
 //
-// When a device reports does not depend on its numbers. So a round is played out before any is computed, on
-// the guess that every update is sound. That shows which will count, and only those are computed. If one then
-// turns out to be refused, the round is wound back and played again with that knowledge.
+// When a device reports does not depend on the numbers in its update. So a round is planned before anything
+// is computed, on the assumption that every update is sound. The plan shows which updates count, and only
+// those are computed. If one comes out otherwise, the round is rewound and planned again with that knowledge.
 #pragma once
 
 #include <map>
@@ -16,20 +16,31 @@
 
 namespace redpoll {
 
-/// A device's index, and the version that it trains on. They decide its update.
-using Turn = std::pair<int64_t, int64_t>;
+/// Names a training task by what decides its update, so that it is the same in every plan of a round.
+struct TaskKey {
+  int64_t device = 0;  // its index in the fleet
+  int64_t version = 0;
 
-/// A turn that gave no update to sum.
-struct Surprise {
-  std::optional<UpdateFault> fault;  // none if the device had no label to learn from
-  UpdateSize size;                   // of an outlier
+  auto operator<=>(const TaskKey&) const = default;
 };
 
-using Surprises = std::map<Turn, Surprise>;
+/// What came of computing a task.
+struct TaskOutcome {
+  enum Kind : uint8_t { kSummed, kDeclined, kRefused };
+
+  Kind kind = kSummed;
+  int64_t examples = 0;  // that the update claims; a component may claim other than the device holds
+  bool has_loss = false;
+  double loss = 0;
+  UpdateFault fault{};  // why it was refused; or, in `detail`, why components declined it
+  UpdateSize size;      // for the screening of outliers
+};
+
+using TaskOutcomes = std::map<TaskKey, TaskOutcome>;
 
 /// An update that counts.
 struct Contribution {
-  Turn turn;
+  TaskKey key;
   TaskRow task;
   std::shared_ptr<const NamedTensors> start;  // the weights of its version
   int64_t examples = 0;
@@ -37,6 +48,7 @@ struct Contribution {
   size_t group = 0;
 };
 
+/// How a round goes, as far as the known outcomes of its tasks tell.
 struct RoundPlan {
   bool can_close = false;
   std::vector<Contribution> updates;  // in the order of their arrival
@@ -46,29 +58,30 @@ struct RoundPlan {
   bool has_given_up = false;  // by `federation.give_up_after`
   std::string first_refusal;  // the device and the reason; outliers are among the notices
   bool has_diverged = false;  // whether that was for a number that is not finite
+  std::string first_decline;  // the device and the reason, if components gave one
   std::vector<Changes::Notice> notices;
 };
 
-/// What a device will do with the task that it holds.
-struct Prospect {
-  // Checkpoints keep the numbers.
-  enum Fate : uint8_t { kUpload, kDecline, kGiveBack, kSilence };
+/// A task that a device holds, and how the device will answer it.
+struct PendingTask {
+  // Checkpoints store these numbers, so their order must stay.
+  enum Answer : uint8_t { kUpload, kDecline, kGiveBack, kSilence };
 
-  Turn turn;
-  Fate fate = kUpload;
+  TaskKey key;
+  Answer answer = kUpload;
   int64_t examples = 0;
-  std::shared_ptr<const NamedTensors> start;  // only for an upload
+  std::shared_ptr<const NamedTensors> start;  // the weights of its version; only for an upload
 };
 
 class Timeline {
  public:
   /// By the time that each is due, and its task's id.
-  using Prospects = std::map<std::pair<Time, int64_t>, Prospect>;
+  using PendingTasks = std::map<std::pair<Time, int64_t>, PendingTask>;
 
-  /// All of it between two rounds.
+  /// The timeline's whole state between two rounds, for a checkpoint.
   struct Content {
     MemoryStore::Content store;
-    Prospects prospects;
+    PendingTasks pending_tasks;
     Time now{};
     int64_t uploads = 0;
   };
@@ -76,8 +89,9 @@ class Timeline {
   /// The set-up must outlive it.
   Timeline(const Setup& setup, double flops_per_example);
 
-  /// Until the round can close, or never will. Follow it with `rewind` or `close`.
-  RoundPlan play(const Surprises& surprises);
+  /// Moves time on until the round can close, or never will. Follow it with `rewind` or `close`.
+  RoundPlan plan_round(const TaskOutcomes& known);
+  /// Back to the start of the round.
   void rewind();
   /// First give the store the sum and the sizes of the plan's updates. It may add a notice to the plan.
   void close(RoundPlan& plan);
@@ -92,17 +106,17 @@ class Timeline {
   /// Also those that were refused, or came too late.
   int64_t uploads() const { return uploads_; }
   /// For a device of this class with so many examples, before any variation.
-  Duration time_of_task(const DeviceClass& traits, int64_t examples) const;
+  Duration time_of_task(const DeviceClass& device_class, int64_t examples) const;
 
-  Content content() const { return {store_.content(), prospects_, now_, uploads_}; }
+  Content content() const { return {store_.content(), pending_, now_, uploads_}; }
   void restore(Content content);
 
  private:
-  using Waiting = std::pair<Time, int64_t>;  // until then, a device
+  using Waiting = std::pair<Time, int64_t>;  // when a device will check in, and its index
 
-  // What lasts for one playing of a round.
-  struct Play {
-    const Surprises& surprises;
+  // The state of one call of `plan_round`.
+  struct Planning {
+    const TaskOutcomes& known;
     LazyShuffle arrivals;
     std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
     RoundPlan plan;
@@ -111,15 +125,16 @@ class Timeline {
 
   bool samples() const { return setup_.job.privacy.sampling == Sampling::kPoisson; }
   void begin_round();
-  void play_sample(Play& play);
+  void plan_sample(Planning& planning);
   Decision send(const Event& event);
-  bool takes_more(const Play& play) const;
-  void fill_places(Play& play);
-  void check_in(int64_t device, Play& play);
-  void start_task(int64_t device, const TaskRow& task, const DeviceClass& traits, Time leaves);
-  void answer(Play& play);
-  void upload(const Prospect& prospect, const TaskRow& task, Play& play);
-  std::optional<Time> next_event(const Play& play) const;
+  bool takes_more(const Planning& planning) const;
+  void fill_slots(Planning& planning);
+  void check_in(int64_t device, Planning& planning);
+  void start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves);
+  void answer(Planning& planning);
+  void upload(const PendingTask& pending, const TaskRow& task, const TaskOutcome& outcome,
+              Planning& planning);
+  std::optional<Time> next_event(const Planning& planning) const;
   void index_busy();
 
   const Setup& setup_;
@@ -127,19 +142,20 @@ class Timeline {
   Coordinator coordinator_;
   MemoryStore store_;
   RandomKey key_;
+  bool runs_components_;
   double flops_per_example_;
   int64_t download_bytes_;
   int64_t upload_bytes_;
   std::shared_ptr<const NamedTensors> offered_;
   std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling
 
-  Prospects prospects_;
-  std::unordered_set<int64_t> busy_;  // the devices that have one, also if the server has ended their task
+  PendingTasks pending_;
+  std::unordered_set<int64_t> busy_;  // the devices that hold a task, even if the server has ended their task
   Time now_{};
   int64_t uploads_ = 0;
 
   // How things stood when the round began.
-  std::vector<Prospects::node_type> answered_;
+  std::vector<PendingTasks::node_type> answered_;
   Time began_{};
   int64_t uploads_before_ = 0;
 };

@@ -1,4 +1,4 @@
-// Threads that each have a trainer of their own, on each of a run's ranks.
+// The simulator's thread pool. Each thread has a trainer of its own, and each MPI rank has a pool.
 #pragma once
 
 #include <atomic>
@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/result.h"
-#include "device/task/scoring.h"
 #include "device/task/task.h"
 #include "device/update/accumulator.h"
 #include "engine/kernels/threads.h"
+#include "host/simulator/devices/components.h"
 #include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {
@@ -20,10 +20,11 @@ namespace redpoll {
 /// The processors that this process may run on.
 int available_threads();
 
+/// What one thread works with.
 struct Worker {
   TaskRunner runner;
-  Update update;
-  /// By group, of the updates that it has made in the open round. Each has no memory until its first.
+  TrainingResult result;  // of its latest task; the next reuses the memory
+  /// The sums of its updates in the open round, one for each group. A sum is allocated when it is first used.
   std::vector<UpdateSum> sums;
 };
 
@@ -37,8 +38,9 @@ struct SharedWork {
 
 class Workers {
  public:
-  /// The others get runners of the same model as `first`. `cancelled` may be empty. It is called on any of
-  /// the threads, and every few milliseconds on the caller's while that waits for the rest.
+  /// The caller's thread gets `first`, and each other a new runner of `model`. `cancelled` may be empty. It
+  /// is called on any of the threads, and every few milliseconds on the caller's while that waits for the
+  /// rest.
   static Result<Workers> create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
                                 std::function<bool()> cancelled, Ranks& ranks);
 
@@ -49,20 +51,13 @@ class Workers {
 
   /// Runs each item on one rank, so that all have about as much to do for their threads.
   Status share(const SharedWork& work);
-  /// The same for items of equal cost that each give a score.
-  Result<std::vector<Score>> share_scoring(size_t count,
-                                           const std::function<Result<Score>(Worker&, size_t item)>& score);
-
-  /// The same bits on any number of threads and ranks.
-  Result<Score> score(const NamedTensors& weights, std::span<const std::shared_ptr<const Dataset>> datasets,
-                      int64_t top_k);
 
  private:
   /// Calls `work` for each item from 0 to `count - 1`, starting them in order; the caller's thread takes
   /// part. Stops starting items after a failure, and returns that of the lowest item.
   Status for_each(size_t count, const std::function<Status(Worker&, size_t item)>& work);
 
-  void wait_for_helpers(const std::atomic<int>& busy) const;
+  void wait_for_other_threads(const std::atomic<int>& busy) const;
 
   std::vector<Worker> workers_;
   std::unique_ptr<kernels::Threads> pool_;
