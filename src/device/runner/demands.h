@@ -1,7 +1,7 @@
 // What an app demands of all that leaves the device, whatever the server or the model says.
 #pragma once
 
-#include "device/runner/dialect.h"
+#include "device/runner/clients/client.h"
 #include "device/update/terms.h"
 
 namespace redpoll::sdk {

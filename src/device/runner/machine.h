@@ -1,10 +1,10 @@
 // The runner's state machine: join, then ask, fetch, work and send, again and again.
 #pragma once
 
-#include "device/runner/dialect.h"
-#include "device/runner/download.h"
-#include "device/runner/own_state.h"
-#include "device/runner/stored_programs.h"
+#include "device/runner/clients/client.h"
+#include "device/runner/state/download.h"
+#include "device/runner/state/private_state.h"
+#include "device/runner/state/stored_programs.h"
 
 namespace redpoll::sdk {
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "device/runner/demands.h"
-#include "device/runner/job_records.h"
 #include "device/runner/machine.h"
 #include "device/runner/protection.h"
+#include "device/runner/state/job_records.h"
 #include "device/task/memory.h"
 
 namespace redpoll::sdk {

@@ -1,7 +1,7 @@
 // From a trained result to the update that leaves the device, under the job's terms and the app's demands.
 #pragma once
 
-#include "device/runner/dialect.h"
+#include "device/runner/clients/client.h"
 #include "device/update/terms.h"
 
 namespace redpoll::sdk {

@@ -1,6 +1,6 @@
 #include "device/data/transforms.h"
+#include "device/runner/clients/flare_payloads.h"
 #include "device/runner/fakes.h"
-#include "device/runner/flare_payloads.h"
 #include "device/task/scoring.h"
 #include "engine/model/trainable.h"
 

@@ -1,6 +1,6 @@
 // What one storage keeps for several jobs, and what a job that is declined leaves alone.
 #include "device/runner/fakes.h"
-#include "device/runner/job_records.h"
+#include "device/runner/state/job_records.h"
 #include "device/update/ring.h"
 
 namespace redpoll::sdk {

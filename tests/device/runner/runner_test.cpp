@@ -2,7 +2,7 @@
 #include <set>
 
 #include "device/runner/fakes.h"
-#include "device/runner/job_records.h"
+#include "device/runner/state/job_records.h"
 
 namespace redpoll::sdk {
 namespace {

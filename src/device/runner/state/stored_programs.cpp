@@ -1,4 +1,4 @@
-#include "device/runner/stored_programs.h"
+#include "device/runner/state/stored_programs.h"
 
 #include <utility>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "device/runner/records.h"
+#include "device/runner/state/records.h"
 
 namespace redpoll::sdk {
 

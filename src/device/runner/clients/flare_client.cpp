@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "device/protocol/flare_client.h"
-#include "device/runner/flare_payloads.h"
+#include "device/runner/clients/flare_payloads.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -2,7 +2,7 @@
 // stranger.
 #pragma once
 
-#include "device/runner/records.h"
+#include "device/runner/state/records.h"
 
 namespace redpoll::sdk {
 

@@ -1,4 +1,4 @@
-#include "device/runner/identity.h"
+#include "device/runner/state/identity.h"
 
 #include <array>
 

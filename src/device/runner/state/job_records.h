@@ -2,7 +2,7 @@
 // bounded: those of the job that was used longest ago make room.
 #pragma once
 
-#include "device/runner/records.h"
+#include "device/runner/state/records.h"
 
 namespace redpoll::sdk {
 

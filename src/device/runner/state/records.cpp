@@ -1,4 +1,4 @@
-#include "device/runner/records.h"
+#include "device/runner/state/records.h"
 
 #include "device/formats/crc32.h"
 

@@ -1,7 +1,7 @@
 // Between DXOs and FLARE's two payloads: an ExecuTorch program, or a state dict as nested lists.
 #pragma once
 
-#include "device/runner/dialect.h"
+#include "device/runner/clients/client.h"
 
 namespace redpoll::sdk {
 

@@ -1,4 +1,4 @@
-#include "device/runner/dialect.h"
+#include "device/runner/clients/client.h"
 
 #include "device/task/task.h"
 

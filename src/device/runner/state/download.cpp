@@ -1,4 +1,4 @@
-#include "device/runner/download.h"
+#include "device/runner/state/download.h"
 
 #include <algorithm>
 #include <charconv>

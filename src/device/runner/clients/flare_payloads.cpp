@@ -1,4 +1,4 @@
-#include "device/runner/flare_payloads.h"
+#include "device/runner/clients/flare_payloads.h"
 
 #include <algorithm>
 #include <cmath>

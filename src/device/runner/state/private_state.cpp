@@ -1,7 +1,7 @@
-#include "device/runner/own_state.h"
+#include "device/runner/state/private_state.h"
 
 #include "device/formats/safetensors.h"
-#include "device/runner/job_records.h"
+#include "device/runner/state/job_records.h"
 
 namespace redpoll::sdk {
 namespace {

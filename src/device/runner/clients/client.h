@@ -3,8 +3,8 @@
 
 #include "device/components/pipeline.h"
 #include "device/protocol/messages.h"
-#include "device/runner/identity.h"
 #include "device/runner/runner.h"
+#include "device/runner/state/identity.h"
 #include "device/update/terms.h"
 #include "device/update/update.h"
 

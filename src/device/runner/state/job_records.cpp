@@ -1,4 +1,4 @@
-#include "device/runner/job_records.h"
+#include "device/runner/state/job_records.h"
 
 #include <algorithm>
 

@@ -5,8 +5,8 @@
 #include "device/protocol/flare_client.h"
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
+#include "device/runner/clients/client.h"
 #include "device/runner/demands.h"
-#include "device/runner/dialect.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -1,7 +1,7 @@
 // The program that a device keeps between runs, so that it need not be fetched again.
 #pragma once
 
-#include "device/runner/records.h"
+#include "device/runner/state/records.h"
 
 namespace redpoll::sdk {
 
