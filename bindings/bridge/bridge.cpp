@@ -1,13 +1,27 @@
 #include "bridge/bridge.h"
 
 #include <array>
+#include <new>
+
+#include "bridge/options.h"
+#include "device/capi/boundary.h"
+#include "device/runner/options.h"
 
 namespace redpoll::bridge {
 namespace {
 
+redpoll_status fail_with(const Error& error) {
+  return redpoll_fail(capi::status_of(error.kind), error.message.c_str());
+}
+
+PackedExamples examples_in(const Call& call) {
+  const char* form = call.fields.text("form");
+  return {.form = form != nullptr ? form : "", .inputs = call.first, .labels = call.second};
+}
+
 // The listener must outlive it.
-redpoll_status handler_for(StepListener& listener, Owned<redpoll_component>& handler) {
-  redpoll_callbacks callbacks{sizeof(callbacks), &listener};
+redpoll_status handler_for(const StepListener& listener, Owned<redpoll_component>& handler) {
+  redpoll_callbacks callbacks{sizeof(callbacks), const_cast<StepListener*>(&listener)};
   callbacks.handle_event = [](void* user, const redpoll_event* event, redpoll_context*) -> redpoll_status {
     if (std::string_view(event->type) != "loss_generated") return REDPOLL_OK;
     const auto at = [&](const char* key) { return redpoll_value_find(event->data, key); };
@@ -25,167 +39,209 @@ redpoll_status handler_for(StepListener& listener, Owned<redpoll_component>& han
 redpoll_status file_of(const redpoll_model* model, std::string& file) {
   redpoll_bytes* bytes = nullptr;
   RP_PASS_ON(redpoll_model_to_bytes(model, &bytes));
-  file = view_of(Owned<redpoll_bytes>(bytes, redpoll_bytes_free).get());
+  const Owned<redpoll_bytes> owned(bytes, redpoll_bytes_free);
+  file.assign(static_cast<const char*>(redpoll_bytes_data(bytes)), redpoll_bytes_size(bytes));
   return REDPOLL_OK;
 }
 
-void describe(const redpoll_request& request, Fields& fields) {
-  fields.set("method", request.method);
-  fields.set("path", request.path);
-  fields.set("max_reply_bytes", static_cast<int64_t>(request.max_reply_bytes));
-  fields.set("timeout_ms", request.timeout_ms);
-  for (size_t i = 0; i < request.header_count; ++i)
-    fields.set(std::string("header.") + request.headers[i].name, request.headers[i].value);
+// The device's data source.
+redpoll_status give_examples(void* user, const char* /*type*/, redpoll_context* context,
+                             redpoll_dataset** out) {
+  const auto& handle = *static_cast<const Handle*>(user);
+  if (const char* failure = handle.work->fields.text("failure"))
+    return redpoll_fail(REDPOLL_INVALID, failure);
+  if (handle.work->first.empty()) return REDPOLL_OK;
+  redpoll_model* model = nullptr;
+  RP_PASS_ON(redpoll_context_model(context, &model));
+  RP_PASS_ON(
+      dataset_of(Owned<redpoll_model>(model, redpoll_model_free).get(), examples_in(*handle.work), out));
+  for (size_t i = 0; const char* warning = redpoll_dataset_warning(*out, i); ++i)
+    handle.host.log(handle.host.user, REDPOLL_LOG_WARNING, warning);
+  return REDPOLL_OK;
 }
 
-void describe(const redpoll_outcome& outcome, Fields& fields) {
-  fields.set("ending", outcome.ending);
-  fields.set("error", outcome.error);
+// Takes the runner's options, `platform`, `can_evaluate`, and `state_folder` unless the host has storage.
+redpoll_status open_device(Handle& handle, const Call& call) {
+  sdk::RunnerOptions checked;
+  OptionList known = options_of(checked);
+  // FLARE's protocol needs to know whether a request can have arrived, which these transports do not say.
+  std::erase_if(known, [](const Option& option) { return option.name == "protocol"; });
+  Result<Tree> by_name = read_app_options(call.fields, known);
+  if (!by_name.ok()) return fail_with(by_name.error());
+  Tree& info = (*by_name)["info"];
+  if (info.find("platform") == nullptr) info["platform"] = call.fields.text("platform");
+  const std::string json = to_json(*by_name);
+
+  handle.on_step = call.on_step;
+  handle.host = call.host;
+  handle.keeps_model = checked.keeps_model;
+  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
+  RP_PASS_ON(handler_for(handle.on_step, handler));
+  const std::array handlers{handler.get()};
+  const redpoll_data_source source{.struct_size = sizeof(source),
+                                   .user = &handle,
+                                   .get_dataset = give_examples,
+                                   .has_held_out = call.fields.integer("can_evaluate")};
+  const redpoll_runner_options options{.struct_size = sizeof(options),
+                                       .data_source = &source,
+                                       .host = &call.host,
+                                       .state_folder = call.fields.text("state_folder"),
+                                       .handlers = {handlers.data(), handlers.size()},
+                                       .json = json.c_str()};
+  redpoll_runner* runner = nullptr;
+  RP_PASS_ON(redpoll_runner_create(&options, &runner));
+  handle.runner.reset(runner);
+  return REDPOLL_OK;
+}
+
+// Takes `once`. Gives the `kind` of the next action with its details, and how things stand.
+redpoll_status next(Handle& handle, const Call& call, Reply& reply) {
+  const auto next_action = call.fields.integer("once") != 0 ? redpoll_runner_next_once : redpoll_runner_next;
+  RP_PASS_ON(next_action(handle.runner.get(), &handle.action));
+  constexpr std::array kKinds{"request", "work", "wait", "end"};  // by REDPOLL_ACTION
+  Fields& fields = reply.fields;
+  fields.set("kind", kKinds[static_cast<size_t>(handle.action->kind)]);
+  fields.set("wait_ms", handle.action->wait_ms);
+  if (handle.action->task != nullptr) fields.set("task", handle.action->task);
+  if (const redpoll_request* request = handle.action->request) {
+    fields.set("method", request->method);
+    fields.set("path", request->path);
+    fields.set("max_reply_bytes", static_cast<int64_t>(request->max_reply_bytes));
+    fields.set("timeout_ms", request->timeout_ms);
+    for (const redpoll_pair& header : std::span(request->headers, request->header_count))
+      fields.set(text("header.", header.name), header.value);
+    reply.bytes = std::string_view(static_cast<const char*>(request->body), request->body_size);
+  }
+  const redpoll_outcome& outcome = *redpoll_runner_outcome(handle.runner.get());
+  fields.set("finished", outcome.ending == REDPOLL_FINISHED ? 1 : 0);
+  if (outcome.ending == REDPOLL_FAILED) fields.set("error", outcome.error);
   fields.set("message", outcome.message);
   fields.set("reason", outcome.reason);
   fields.set("device", outcome.device);
+  fields.set("retry_after_ms", outcome.retry_after_ms);
   fields.set("tasks", outcome.tasks);
   fields.set("accepted", outcome.accepted);
   fields.set("declined", outcome.declined);
+  return REDPOLL_OK;
+}
+
+// Takes `status`, each `header.NAME` and the body, as far as they came; after a failure also its `message`.
+redpoll_status deliver(Handle& handle, const Call& call) {
+  // The response remembers for itself if one of these fails.
+  redpoll_response* response = handle.action->response;
+  if (const int64_t status = call.fields.integer("status"); status > 0)
+    redpoll_response_set_status(response, static_cast<int32_t>(status));
+  for (const auto& [name, value] : call.fields.under("header."))
+    redpoll_response_add_header(response, name, value);
+  redpoll_response_append(response, call.first.data(), call.first.size());
+  const char* message = call.fields.text("message");
+  return redpoll_runner_deliver(handle.runner.get(), message != nullptr ? REDPOLL_IO : REDPOLL_OK, message);
+}
+
+// Takes examples. Without any, the task is declined for want of data; with a `failure`, for that. Gives the
+// latest model's file, if the device keeps one.
+redpoll_status work(Handle& handle, const Call& call, Reply& reply) {
+  handle.work = &call;
+  RP_PASS_ON(redpoll_runner_work(handle.runner.get()));
+  if (!handle.keeps_model) return REDPOLL_OK;
+  redpoll_model* model = nullptr;
+  const redpoll_status kept = redpoll_runner_model(handle.runner.get(), &model);
+  if (kept != REDPOLL_OK) return kept == REDPOLL_NOT_FOUND ? REDPOLL_OK : kept;
+  return file_of(Owned<redpoll_model>(model, redpoll_model_free).get(), reply.bytes);
+}
+
+// A seed may be any 64 bits.
+Option seed_option(int64_t& seed) {
+  return {"seed", IntegerField{&seed, std::numeric_limits<int64_t>::min()}};
+}
+
+// Takes a file's content, or else a built-in model's `name` and the option `seed`. Gives its `name`, the
+// count of its `classes`, each `class.N`, and the JSON of its `description`.
+redpoll_status open_model(Handle& handle, const Call& call, Reply& reply) {
+  int64_t seed = 0;
+  if (const Result<Tree> read = read_app_options(call.fields, {seed_option(seed)}); !read.ok())
+    return fail_with(read.error());
+  redpoll_model* model = nullptr;
+  const char* name = call.fields.text("name");
+  RP_PASS_ON(name != nullptr ? redpoll_model_builtin(name, static_cast<uint64_t>(seed), &model)
+                             : redpoll_model_from_bytes(call.first.data(), call.first.size(), &model));
+  handle.model.reset(model);
+
+  const redpoll_value* all = redpoll_model_description(model);
+  reply.fields.set("name", redpoll_value_text(redpoll_value_find(all, "name"), ""));
+  const redpoll_value* classes = redpoll_value_find(all, "classes");
+  reply.fields.set("classes", static_cast<int64_t>(redpoll_value_count(classes)));
+  for (size_t i = 0; i < redpoll_value_count(classes); ++i)
+    reply.fields.set(text("class.", i), redpoll_value_text(redpoll_value_item(classes, i), ""));
+  redpoll_bytes* json = nullptr;
+  RP_PASS_ON(redpoll_value_to_json(redpoll_value_find(all, "data"), &json));
+  const Owned<redpoll_bytes> owned(json, redpoll_bytes_free);
+  reply.fields.set("description", static_cast<const char*>(redpoll_bytes_data(json)));
+  return REDPOLL_OK;
+}
+
+// Takes examples, the training options and the option `seed`. Gives the mean `loss`.
+redpoll_status train(Handle& handle, const Call& call, Reply& reply) {
+  LocalTraining checked;
+  int64_t seed = 0;
+  OptionList known = options_of(checked);
+  known.push_back(seed_option(seed));
+  Result<Tree> by_name = read_app_options(call.fields, known);
+  if (!by_name.ok()) return fail_with(by_name.error());
+  std::erase_if(std::get<Tree::Table>(by_name->value),
+                [](const auto& entry) { return entry.first == "seed"; });
+  const std::string json = to_json(*by_name);
+
+  redpoll_dataset* dataset = nullptr;
+  RP_PASS_ON(dataset_of(handle.model.get(), examples_in(call), &dataset));
+  if (dataset == nullptr) return redpoll_fail(REDPOLL_INVALID, "there are no rows to train on");
+  const Owned<redpoll_dataset> owned(dataset, redpoll_dataset_free);
+  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
+  RP_PASS_ON(handler_for(call.on_step, handler));
+  const std::array handlers{handler.get()};
+  const redpoll_train_options options{.struct_size = sizeof(options),
+                                      .seed = static_cast<uint64_t>(seed),
+                                      .handlers = {handlers.data(), handlers.size()},
+                                      .json = json.c_str()};
+  double loss = 0;
+  RP_PASS_ON(redpoll_model_train(handle.model.get(), dataset, &options, &loss));
+  reply.fields.set("loss", to_json(loss));
+  return REDPOLL_OK;
+}
+
+redpoll_status dispatch(Handle& handle, const Call& call, Reply& reply) {
+  const std::string_view name = call.fields.text("call");
+  if (name == "check_server")
+    return redpoll_check_server(call.fields.text("url"), call.fields.integer("allow_plain_http") != 0);
+  if (name == "open_device") return open_device(handle, call);
+  if (name == "next") return next(handle, call, reply);
+  if (name == "deliver") return deliver(handle, call);
+  if (name == "work") return work(handle, call, reply);
+  if (name == "open_model") return open_model(handle, call, reply);
+  if (name == "train") return train(handle, call, reply);
+  if (name == "predict") return predict(handle.model.get(), examples_in(call), reply.fields, reply.bytes);
+  if (name == "save") return file_of(handle.model.get(), reply.bytes);
+  if (name != "stop")
+    return redpoll_fail(REDPOLL_UNSUPPORTED, "the native library is of another release than its wrapper");
+  redpoll_runner_stop(handle.runner.get());
+  return REDPOLL_OK;
 }
 
 }  // namespace
 
-std::string_view view_of(const redpoll_bytes* bytes) {
-  return {static_cast<const char*>(redpoll_bytes_data(bytes)), redpoll_bytes_size(bytes)};
-}
-
-redpoll_status Device::open(const Fields& settings, const redpoll_host& host, StepListener on_step) {
-  on_step_ = std::move(on_step);
-  host_ = host;
-  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
-  RP_PASS_ON(handler_for(on_step_, handler));
-  const std::array handlers{handler.get()};
-  std::vector<redpoll_pair> info;
-  settings.for_each("info.", [&](const char* name, const char* value) { info.push_back({name, value}); });
-  const redpoll_data_source source{sizeof(source), this, nullptr, give_examples,
-                                   settings.integer("can_evaluate")};
-  const redpoll_runner_options options{.struct_size = sizeof(options),
-                                       .job = settings.text("job"),
-                                       .token = settings.text("token"),
-                                       .device = settings.text("device"),
-                                       .info = info.data(),
-                                       .info_count = info.size(),
-                                       .data_source = &source,
-                                       .host = &host,
-                                       .state_folder = settings.text("state_folder"),
-                                       .handlers = {handlers.data(), handlers.size()},
-                                       .memory_ceiling = settings.integer("memory_ceiling"),
-                                       .keeps_model = settings.integer("keeps_model"),
-                                       .unmasker_key = settings.text("unmasker_key"),
-                                       .min_threshold = settings.integer("min_threshold"),
-                                       .max_clip_norm = settings.number("max_clip_norm")};
-  redpoll_runner* runner = nullptr;
-  RP_PASS_ON(redpoll_runner_create(&options, &runner));
-  runner_.reset(runner);
-  return REDPOLL_OK;
-}
-
-redpoll_status Device::give_examples(void* user, const char* /*type*/, redpoll_context* context,
-                                     redpoll_dataset** out) {
-  const auto& device = *static_cast<const Device*>(user);
-  if (device.failure_ != nullptr) return redpoll_fail(REDPOLL_INVALID, device.failure_);
-  if (device.examples_.inputs.empty()) return REDPOLL_OK;
-  redpoll_model* model = nullptr;
-  RP_PASS_ON(redpoll_context_model(context, &model));
-  RP_PASS_ON(dataset_of(Owned<redpoll_model>(model, redpoll_model_free).get(), device.examples_, out));
-  for (size_t i = 0; const char* warning = redpoll_dataset_warning(*out, i); ++i) {
-    if (device.host_.log != nullptr) device.host_.log(device.host_.user, REDPOLL_LOG_WARNING, warning);
+Reply perform(Handle& handle, const Call& call) {
+  Reply reply;
+  redpoll_status status = REDPOLL_OK;
+  try {
+    status = dispatch(handle, call, reply);
+  } catch (const std::bad_alloc&) {
+    status = redpoll_fail(REDPOLL_OUT_OF_MEMORY, "out of memory");
   }
-  return REDPOLL_OK;
+  if (status == REDPOLL_OK) return reply;
+  reply = {};
+  reply.fields.set("failure", status);
+  reply.fields.set("message", redpoll_last_error());
+  return reply;
 }
-
-redpoll_status Device::next(Fields& action) {
-  RP_PASS_ON(redpoll_runner_next(runner_.get(), &action_));
-  action.set("kind", action_->kind);
-  action.set("wait_ms", action_->wait_ms);
-  if (action_->kind == REDPOLL_ACTION_REQUEST) describe(*action_->request, action);
-  if (action_->kind == REDPOLL_ACTION_WORK) action.set("task", action_->task);
-  describe(*redpoll_runner_outcome(runner_.get()), action);
-  return REDPOLL_OK;
-}
-
-std::string_view Device::request_body() const {
-  return {static_cast<const char*>(action_->request->body), action_->request->body_size};
-}
-
-// The response remembers for itself if one of these fails.
-redpoll_status Device::deliver(const Fields& reply, std::string_view body) {
-  redpoll_response* response = action_->response;
-  if (reply.integer("status") > 0)
-    redpoll_response_set_status(response, static_cast<int32_t>(reply.integer("status")));
-  reply.for_each("header.", [&](const char* name, const char* value) {
-    redpoll_response_add_header(response, name, value);
-  });
-  redpoll_response_append(response, body.data(), body.size());
-  if (reply.integer("unsent") != 0) redpoll_response_mark_unsent(response);
-  return redpoll_runner_deliver(runner_.get(), static_cast<redpoll_status>(reply.integer("failure")),
-                                reply.text("message"));
-}
-
-redpoll_status Device::work(const PackedExamples& examples, const char* failure) {
-  examples_ = examples;
-  failure_ = failure;
-  return redpoll_runner_work(runner_.get());
-}
-
-redpoll_status Device::model(std::string& file) {
-  redpoll_model* model = nullptr;
-  RP_PASS_ON(redpoll_runner_model(runner_.get(), &model));
-  return file_of(Owned<redpoll_model>(model, redpoll_model_free).get(), file);
-}
-
-redpoll_status Model::open(std::string_view file, const Fields& settings) {
-  redpoll_model* model = nullptr;
-  const char* name = settings.text("name");
-  RP_PASS_ON(name != nullptr
-                 ? redpoll_model_builtin(name, static_cast<uint64_t>(settings.integer("seed")), &model)
-                 : redpoll_model_from_bytes(file.data(), file.size(), &model));
-  model_.reset(model);
-  return REDPOLL_OK;
-}
-
-redpoll_status Model::describe(Fields& fields) const {
-  const redpoll_value* all = redpoll_model_description(model_.get());
-  fields.set("name", redpoll_value_text(redpoll_value_find(all, "name"), ""));
-  const redpoll_value* classes = redpoll_value_find(all, "classes");
-  fields.set("classes", static_cast<int64_t>(redpoll_value_count(classes)));
-  for (size_t i = 0; i < redpoll_value_count(classes); ++i)
-    fields.set("class." + std::to_string(i), redpoll_value_text(redpoll_value_item(classes, i), ""));
-  redpoll_bytes* json = nullptr;
-  RP_PASS_ON(redpoll_value_to_json(redpoll_value_find(all, "data"), &json));
-  const Owned<redpoll_bytes> owned(json, redpoll_bytes_free);
-  fields.set("description", static_cast<const char*>(redpoll_bytes_data(json)));
-  return REDPOLL_OK;
-}
-
-redpoll_status Model::train(const PackedExamples& examples, const Fields& settings, StepListener on_step,
-                            double& loss) {
-  redpoll_dataset* dataset = nullptr;
-  RP_PASS_ON(dataset_of(model_.get(), examples, &dataset));
-  if (dataset == nullptr) return redpoll_fail(REDPOLL_INVALID, "there are no rows to train on");
-  const Owned<redpoll_dataset> owned(dataset, redpoll_dataset_free);
-  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
-  RP_PASS_ON(handler_for(on_step, handler));
-  const std::array handlers{handler.get()};
-  const int64_t rule = settings.integer("rule");
-  const auto start = rule == REDPOLL_SGD ? redpoll_sgd : rule == REDPOLL_ADAM ? redpoll_adam : redpoll_adamw;
-  redpoll_optimizer optimizer = start(settings.number("learning_rate"));
-  optimizer.momentum = settings.number("momentum");
-  const redpoll_train_options options{.struct_size = sizeof(options),
-                                      .epochs = settings.integer("epochs"),
-                                      .batch_size = settings.integer("batch_size"),
-                                      .seed = static_cast<uint64_t>(settings.integer("seed")),
-                                      .optimizer = &optimizer,
-                                      .handlers = {handlers.data(), handlers.size()}};
-  return redpoll_model_train(model_.get(), dataset, &options, &loss);
-}
-
-redpoll_status Model::save(std::string& file) const { return file_of(model_.get(), file); }
 
 }  // namespace redpoll::bridge

@@ -1,6 +1,7 @@
 #include "bridge/examples.h"
 
 #include <array>
+#include <bit>
 #include <set>
 #include <utility>
 
@@ -15,14 +16,14 @@ uint64_t bytes_of(const redpoll_tensor& tensor) {
          kElementBytes[static_cast<size_t>(tensor.dtype)];
 }
 
-uint64_t filled_up(uint64_t bytes) { return (bytes + kWord - 1) / kWord * kWord; }
+uint64_t padded(uint64_t bytes) { return (bytes + kWord - 1) / kWord * kWord; }
 
 void append_tensor(std::string& packed, const redpoll_tensor& tensor) {
   const std::array<int64_t, 2> head{tensor.dtype, tensor.rank};
   packed.append(reinterpret_cast<const char*>(head.data()), sizeof(head));
   packed.append(reinterpret_cast<const char*>(tensor.shape), kWord * static_cast<size_t>(tensor.rank));
   packed.append(static_cast<const char*>(tensor.data), bytes_of(tensor));
-  packed.resize(filled_up(packed.size()));
+  packed.resize(padded(packed.size()));
 }
 
 redpoll_status damaged() {
@@ -40,7 +41,7 @@ redpoll_status view_tensors(std::string_view packed, std::vector<redpoll_tensor>
     packed.remove_prefix(kWord * (2 + rank));
     views.push_back(
         {static_cast<redpoll_dtype>(words[0]), static_cast<int32_t>(rank), words + 2, packed.data()});
-    const uint64_t size = filled_up(bytes_of(views.back()));
+    const uint64_t size = padded(bytes_of(views.back()));
     if (size > packed.size()) return damaged();
     packed.remove_prefix(size);
   }

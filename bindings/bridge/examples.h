@@ -19,13 +19,12 @@ template <class Handle>
 using Owned = std::unique_ptr<Handle, void (*)(Handle*)>;
 
 /// Each part is a run of tensors: for each, its type, its rank and its shape as 64-bit integers, and then its
-/// elements, filled up to a multiple of eight bytes. A part starts at such a multiple. By `form`, `inputs`
+/// elements, padded to a multiple of eight bytes. A part starts at such a multiple. By `form`, `inputs`
 /// is:
 ///  - "tensors": a tensor for each input of the model. Only this form has `labels`.
 ///  - "pictures": bytes of [height, width, channels] for each picture, with 1, 3 or 4 channels.
-///  - "rows": each cell's `redpoll_cell_kind` as bytes of [rows, columns]; each cell's integer, or the bits
-///  of
-///    its number; and the columns' names and then the cells' texts, each ended by a zero.
+///  - "rows": each cell's `redpoll_cell_kind` as bytes of [rows, columns]; each cell's integer, or its
+///    number's bits; and the columns' names and then the cells' texts, each ended by a zero.
 struct PackedExamples {
   std::string_view form;
   std::string_view inputs;

@@ -1,13 +1,13 @@
-// Settings and answers as a run of names and values, each ended by a zero. Any language can write and read
-// that without knowing how a struct is laid out.
+// The arguments and results of a call, as a run of names and values, each ended by a zero. Any language can
+// write and read that without knowing how a struct is laid out.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace redpoll::bridge {
 
@@ -37,15 +37,14 @@ class Fields {
   int64_t integer(const std::string& name) const {
     return text(name) ? std::strtoll(text(name), nullptr, 10) : 0;
   }
-  /// Floats travel as the integer of their bits, which no locale reads differently.
-  double number(const std::string& name) const { return std::bit_cast<double>(integer(name)); }
 
-  /// Calls `visit(rest of the name, value)` for those whose name starts so.
-  template <class Visitor>
-  void for_each(std::string_view prefix, const Visitor& visit) const {
+  /// Those whose name starts with `prefix`, each as the rest of its name and its value.
+  std::vector<std::pair<const char*, const char*>> under(std::string_view prefix) const {
+    std::vector<std::pair<const char*, const char*>> found;
     for (const auto& [name, value] : all_) {
-      if (name.starts_with(prefix)) visit(name.c_str() + prefix.size(), value.c_str());
+      if (name.starts_with(prefix)) found.emplace_back(name.c_str() + prefix.size(), value.c_str());
     }
+    return found;
   }
 
   std::string packed() const {

@@ -1,4 +1,17 @@
 import js from "@eslint/js";
 import typescript from "typescript-eslint";
 
-export default typescript.config({ ignores: ["dist"] }, js.configs.recommended, typescript.configs.strict);
+// A module of src/ may import only those before it, types included, so the imports can form no cycle.
+const MODULES = "redpoll errors fields options tensors examples answer messages channel storage transport native run worker thread model device index".split(" ");
+
+const layers = MODULES.map((name, index) => ({
+  files: [`src/${name}.ts`],
+  rules: {
+    "no-restricted-imports": [
+      "error",
+      { patterns: [{ regex: `^(?!\\./(${MODULES.slice(0, index).join("|")})\\.m?js$)`, message: "See MODULES in eslint.config.js." }] },
+    ],
+  },
+}));
+
+export default typescript.config({ ignores: ["dist"] }, js.configs.recommended, typescript.configs.strict, layers);

@@ -50,7 +50,7 @@ typedef struct redpoll_task {
 REDPOLL_API const redpoll_task* redpoll_context_task(const redpoll_context* context);
 /** Whether to give up: the abort signal is triggered, or the host says that training may not go on. */
 REDPOLL_API bool redpoll_context_aborted(const redpoll_context* context);
-/** For a transform: 64 random bits, from the seed, device, version, epoch, step, its place and `counter`. */
+/** For a transform: 64 random bits, from the seed, device, version, epoch, step, its index and `counter`. */
 REDPOLL_API uint64_t redpoll_context_random(const redpoll_context* context, uint64_t counter);
 /** The task's programs and frozen weights. Those that train are in its DXO. */
 REDPOLL_API redpoll_status redpoll_context_model(const redpoll_context* context, redpoll_model** out);

@@ -36,7 +36,7 @@ REDPOLL_API void* redpoll_batch_edit(redpoll_batch* batch, redpoll_part part, si
 REDPOLL_API redpoll_status redpoll_batch_set(redpoll_batch* batch, redpoll_part part, size_t index,
                                              const redpoll_tensor* tensor);
 
-/** It has a place in its examples, so one runner or training at a time may use it. */
+/** It keeps a position in its examples, so one runner or training at a time may use it. */
 typedef struct redpoll_dataset redpoll_dataset;
 
 /**

@@ -79,8 +79,8 @@ typedef struct redpoll_answer redpoll_answer;
 
 /**
  * The first call on a model compiles it, and later ones reuse that until the model changes. Calls from
- * several threads take turns. An example that lacks a column, or has a wrong type or size, is an error that
- * names it.
+ * several threads run one at a time. An example that lacks a column, or has a wrong type or size, is an error
+ * that names it.
  */
 REDPOLL_API redpoll_status redpoll_model_predict_rows(const redpoll_model* model, const redpoll_rows* rows,
                                                       redpoll_answer** out);

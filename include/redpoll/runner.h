@@ -144,6 +144,10 @@ typedef struct redpoll_runner_options {
   const char* unmasker_key; /* in hexadecimal: send nothing but updates that are masked for this unmasker */
   int64_t min_threshold;    /* the fewest updates in a sum that it may release; by default 2 */
   double max_clip_norm;     /* of the change to parameters and buffers together; by default any */
+
+  /* Optional: a JSON object that sets any option of docs/device.md by its name, in place of a member above,
+   * such as {"longest_wait": "2s"}. An unknown name, or a value of the wrong type or range, is an error. */
+  const char* json;
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */
@@ -178,7 +182,7 @@ typedef struct redpoll_outcome {
   const char* message;    /* that error's; no text here is null */
   const char* reason;     /* why it finished or waits, such as "finished", "round_full" or "offline" */
   const char* device;     /* its id */
-  int64_t retry_after_ms; /* after `_run_once`: when it is worth calling again */
+  int64_t retry_after_ms; /* after `_run_once` or `_next_once`: when it is worth calling again */
   int64_t tasks;          /* that have ended in any way, in this runner's life */
   int64_t accepted;       /* updates and scores that the server took */
   int64_t declined;
@@ -212,6 +216,11 @@ typedef struct redpoll_action {
 
 /** Lends the next action. Until a request or work is answered, it gives the same one again. */
 REDPOLL_API redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action** action);
+/**
+ * The same for a job scheduler, by the rule of `_run_once`: it gives REDPOLL_ACTION_END in place of a wait,
+ * and as soon as one task has ended.
+ */
+REDPOLL_API redpoll_status redpoll_runner_next_once(redpoll_runner* runner, const redpoll_action** action);
 /** Hands in the response. `result` is what a transport would return; `message` is optional, and says why. */
 REDPOLL_API redpoll_status redpoll_runner_deliver(redpoll_runner* runner, redpoll_status result,
                                                   const char* message);

@@ -23,6 +23,9 @@ typedef struct redpoll_optimizer {
   double beta1, beta2, epsilon; /* Adam and AdamW */
   double proximal_mu;           /* FedProx's pull towards the weights at the start */
   double max_gradient_norm;     /* 0 for no clipping */
+  /* Optional: a JSON object that sets any of the optimiser's keys of a job's `[local]` by its name, in place
+   * of a member above. An unknown name, a wrong value, or a key of another rule is an error. */
+  const char* json;
 } redpoll_optimizer;
 
 static inline redpoll_optimizer redpoll_sgd(double learning_rate) {
@@ -60,6 +63,8 @@ typedef struct redpoll_train_options {
   redpoll_components transforms;      /* by default those that the model remembers */
   redpoll_components handlers;        /* they get "loss_generated" after each step */
   const redpoll_abort* abort;         /* asked before each step */
+  /* Optional: as the optimiser's, for any training option, such as {"shuffle": false}. It is read last. */
+  const char* json;
 } redpoll_train_options;
 
 /**

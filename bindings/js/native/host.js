@@ -5,6 +5,7 @@ addToLibrary({
   host_answer: (fields, fieldsSize, bytes, size) =>
     Module["host"].answer(HEAPU8.slice(fields, fields + fieldsSize), HEAPU8.slice(bytes, bytes + size)),
   host_step: (epoch, step, loss) => Module["host"].step(epoch, step, loss),
+  host_may_train: () => Module["host"].mayTrain(),
   host_log__deps: ["$UTF8ToString"],
   host_log: (severity, message) => Module["host"].log(severity, UTF8ToString(message)),
   host_read: (key, into) => {

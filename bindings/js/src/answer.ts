@@ -1,5 +1,5 @@
 // A model's answer, from its bytes as bindings/bridge/examples.h has them.
-import type { Reply } from "./native.js";
+import type { Reply } from "./fields.js";
 import { unpackTensors, type Tensor } from "./tensors.js";
 
 export type Value = string | number | Value[];
@@ -33,9 +33,9 @@ export function unpackAnswer({ fields, bytes }: Reply): [answer: Answer, outputs
   const probabilities = fields.has_probabilities === "1" ? outputs.shift() : undefined;
   const warnings: string[] = [];
   for (let warning; (warning = fields[`warning.${warnings.length}`]) !== undefined; ) warnings.push(warning);
-  let place = 0;
+  let index = 0;
   const next = () => {
-    const value = values.data[place++];
+    const value = values.data[index++];
     return (typeof value === "bigint" ? fields[`class.${value}`] : undefined) ?? Number(value);
   };
   return [{ values: nested(values.shape, next), probabilities: probabilities && rowsOf(probabilities), warnings }, outputs];

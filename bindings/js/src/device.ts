@@ -1,19 +1,15 @@
-import { kindOf, RedpollError } from "./errors.js";
+// A device in a federated job, as its page sees it.
+import { RedpollError } from "./errors.js";
 import { packExamples, type Examples, type Row } from "./examples.js";
-import { bitsOf, prefixed, type Fields } from "./fields.js";
-import { Model, type Step } from "./model.js";
-import type { Run } from "./run.js";
+import { SOURCE_THREW, type Counts, type DeviceEvent, type Outcome, type Run } from "./messages.js";
+import { Model } from "./model.js";
+import { packOptions } from "./options.js";
 import { Thread } from "./thread.js";
 
 /** Asked once for each task. Rows need the label columns too. With nothing, the task is declined for want of data. */
 export type DataSource = () => Examples | readonly Row[] | undefined | Promise<Examples | readonly Row[] | undefined>;
 
-export type DeviceEvent =
-  | Step
-  | { type: "task_ended"; tasks: number; accepted: number }
-  | { type: "waiting"; reason: string; milliseconds: number }
-  | { type: "log"; severity: "debug" | "info" | "warning" | "error"; message: string };
-
+/** An unknown name, or a value of the wrong type or range, makes a run fail before its first request. */
 export interface DeviceOptions {
   /** Such as "https://fl.example.org". The job must list this page's origin in `devices.origins`. */
   server: string;
@@ -37,36 +33,24 @@ export interface DeviceOptions {
   unmaskerKey?: string;
   minThreshold?: number;
   maxClipNorm?: number;
+  /** How long to wait for a job that is not there yet; by default a minute, and 0 for ever. */
+  jobTimeoutMs?: number;
+  /** How long to go on trying a server that is away; by default 0, which is for ever. */
+  serverTimeoutMs?: number;
+  /** Cuts the server's waits and the back-off short, for trials. */
+  longestWaitMs?: number;
+  /** The run fails once so many tasks in a row have; by default 1, and 0 for never. */
+  failureLimit?: number;
+  /**
+   * The conditions, such as a page that is idle; asked before each request and after each step. While it is false the
+   * device waits. A task in training is dropped, and is done again if its deadline allows. If it throws, so does the run.
+   */
+  mayTrain?: () => boolean | Promise<boolean>;
   onEvent?: (event: DeviceEvent) => void;
 }
 
-export interface Outcome {
-  /** False if `runOnce` is worth calling again, after `retryAfterMs`. */
-  finished: boolean;
-  retryAfterMs: number;
-  /** Such as "finished" or "round_full". */
-  reason: string;
-  device: string;
-  tasks: number;
-  accepted: number;
-  declined: number;
-}
-
-// As in redpoll/runner.h.
-const [FINISHED, FAILED] = ["1", "3"];
-
-function outcomeOf(fields: Fields): Outcome {
-  if (fields.ending === FAILED) throw new RedpollError(kindOf(Number(fields.error)), fields.message ?? "");
-  return {
-    finished: fields.ending === FINISHED,
-    retryAfterMs: Number(fields.wait_ms),
-    reason: fields.reason ?? "",
-    device: fields.device ?? "",
-    tasks: Number(fields.tasks),
-    accepted: Number(fields.accepted),
-    declined: Number(fields.declined),
-  };
-}
+// The options that stay on the page.
+const OWN_OPTIONS = { server: "string", allowPlainHttp: "boolean", data: "function", heldOut: "function", mayTrain: "function", onEvent: "function" } as const;
 
 /** It trains in a worker that lives as long as a run, and keeps its identity and unsent work in IndexedDB. */
 export class Device {
@@ -91,18 +75,48 @@ export class Device {
   }
 
   private async drive(once: boolean, signal?: AbortSignal): Promise<Outcome> {
-    signal?.throwIfAborted();
-    const run = this.describe(once);
-    const { data, heldOut, onEvent } = this.options;
-    let thrown: { error: unknown } | undefined;
-    let isWorking = false;
+    const { options } = this;
+    const settings = { ...packOptions(options, OWN_OPTIONS), platform: "browser", can_evaluate: options.heldOut ? 1 : 0 };
+    if (!options.data) throw new RedpollError("invalid", "a device needs the option data");
+    // A credential is for one server and one job alone.
+    const storage = `redpoll ${JSON.stringify([options.server, options.job, options.id ?? ""])}`;
+    return this.driveWorker({ server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once }, signal);
+  }
+
+  // A worker in training cannot hear, and so can only be ended. Its task stays the device's until the deadline.
+  private async driveWorker(run: Run, given?: AbortSignal): Promise<Outcome> {
+    given?.throwIfAborted();
+    const { options } = this;
+    const failing = new AbortController(); // with the error, if `mayTrain` throws
+    const signal = AbortSignal.any(given ? [given, failing.signal] : [failing.signal]);
+    let thrown: { error: unknown } | undefined; // by the data source
+    let atWork: Counts | undefined; // the counts so far, while the worker trains
+    let paused: Counts | undefined; // the same, once it was ended for the conditions
+
+    const mayTrain = async () => {
+      try {
+        return !options.mayTrain || Boolean(await options.mayTrain());
+      } catch (error) {
+        failing.abort(error);
+        return false;
+      }
+    };
+    const checkConditions = async () => {
+      if ((await mayTrain()) || !atWork) return;
+      paused = atWork;
+      thread.end(undefined);
+    };
     const thread = Thread.start({
-      // Apart from the channel, so that a listener's own error is reported as any other of the page's.
-      tell: (event) => queueMicrotask(() => onEvent?.(event)),
-      examples: async (task) => {
-        isWorking = true;
+      mayTrain,
+      tell: (event) => {
+        // Apart from the channel, so that a listener's own error is reported as any other of the page's.
+        queueMicrotask(() => options.onEvent?.(event));
+        if (event.type === "step") void checkConditions();
+      },
+      examples: async (task, counts) => {
+        atWork = counts;
         try {
-          const examples = await (task === "evaluate" ? heldOut : data)?.();
+          const examples = await (task === "evaluate" ? options.heldOut?.() : options.data());
           return examples && packExamples(examples);
         } catch (error) {
           thrown = { error };
@@ -110,40 +124,24 @@ export class Device {
         }
       },
       worked: (model) => {
-        isWorking = false;
-        this.latest = model ?? this.latest;
+        atWork = undefined;
+        if (model.length > 0) this.latest = model;
       },
     });
-    // A worker at work cannot hear. Its task stays its own until the deadline, for the next run to take up.
-    const stop = () => (isWorking ? thread.end(signal?.reason) : void thread.call("stop").catch(() => undefined));
-    signal?.addEventListener("abort", stop);
+    const stop = () => (atWork ? thread.end(signal.reason) : void thread.call("stop").catch(() => undefined));
+    signal.addEventListener("abort", stop);
     try {
-      const fields = await thread.call("run", run);
-      signal?.throwIfAborted();
-      if (thrown) throw thrown.error;
-      return outcomeOf(fields);
+      const outcome = await thread.call("run", run);
+      signal.throwIfAborted();
+      return outcome;
+    } catch (error) {
+      signal.throwIfAborted();
+      if (paused) return this.driveWorker({ ...run, earlier: paused }, given);
+      // Below the failure limit the runner goes on after the source has thrown, and may end for another cause.
+      throw thrown && error instanceof RedpollError && error.message.includes(SOURCE_THREW) ? thrown.error : error;
     } finally {
-      signal?.removeEventListener("abort", stop);
+      signal.removeEventListener("abort", stop);
       thread.end(undefined);
     }
-  }
-
-  private describe(once: boolean): Run {
-    const { options } = this;
-    const settings = {
-      job: options.job,
-      token: options.token,
-      device: options.id,
-      can_evaluate: options.heldOut ? 1 : 0,
-      keeps_model: options.keepsModel ? 1 : 0,
-      memory_ceiling: options.memoryCeiling,
-      unmasker_key: options.unmaskerKey,
-      min_threshold: options.minThreshold,
-      max_clip_norm: bitsOf(options.maxClipNorm ?? 0),
-      ...prefixed("info.", Object.entries({ platform: "browser", ...options.info })),
-    };
-    // A credential is for one server and one job alone.
-    const storage = `redpoll ${JSON.stringify([options.server, options.job, options.id ?? ""])}`;
-    return { server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once };
   }
 }

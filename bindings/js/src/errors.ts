@@ -15,4 +15,3 @@ export class RedpollError extends Error {
 }
 
 export const kindOf = (status: number): ErrorKind => KINDS[status - 1] ?? "internal";
-export const statusOf = (kind: ErrorKind): number => KINDS.indexOf(kind) + 1;

@@ -42,8 +42,8 @@ function cellOf(value: unknown): [kind: number, content?: number | bigint | stri
 
 function packRows(given: readonly unknown[]): PackedExamples {
   const columns = new Set<string>();
-  const rows = Array.from(given, (row, place) => {
-    if (!isObject(row) || Array.isArray(row)) throw new RedpollError("invalid", `row ${place + 1} must be an object with a value for each column`);
+  const rows = Array.from(given, (row, index) => {
+    if (!isObject(row) || Array.isArray(row)) throw new RedpollError("invalid", `row ${index + 1} must be an object with a value for each column`);
     const cells = row instanceof Map ? (Object.fromEntries(row) as Row) : row;
     for (const name of Object.keys(cells)) columns.add(name);
     return cells;
@@ -54,29 +54,29 @@ function packRows(given: readonly unknown[]): PackedExamples {
   const integers = new BigInt64Array(kinds.length);
   const numbers = new Float64Array(integers.buffer);
   const texts = [...names];
-  let place = 0;
+  let index = 0;
   for (const row of rows) {
     for (const name of names) {
       const [kind, content] = Object.hasOwn(row, name) ? cellOf(row[name]) : [ABSENT];
       if (typeof content === "string") texts.push(content);
-      else if (typeof content === "bigint") integers[place] = content;
-      else numbers[place] = content ?? 0;
-      kinds[place++] = kind;
+      else if (typeof content === "bigint") integers[index] = content;
+      else numbers[index] = content ?? 0;
+      kinds[index++] = kind;
     }
   }
-  const letters = new TextEncoder().encode(`${texts.join("\0")}\0`);
+  const encoded = new TextEncoder().encode(`${texts.join("\0")}\0`);
   const shape = [rows.length, names.length];
-  return [{ form: "rows" }, packTensors([{ shape, data: kinds }, { shape, data: integers }, { shape: [letters.length], data: letters }])];
+  return [{ form: "rows" }, packTensors([{ shape, data: kinds }, { shape, data: integers }, { shape: [encoded.length], data: encoded }])];
 }
 
-function pictureTensor(picture: unknown, place: number): Tensor {
+function pictureTensor(picture: unknown, index: number): Tensor {
   if (!hasPixels(picture) || !(picture.data instanceof Uint8ClampedArray || picture.data instanceof Uint8Array)) {
-    throw new RedpollError("invalid", `picture ${place + 1} must have a width, a height and bytes as its data`);
+    throw new RedpollError("invalid", `picture ${index + 1} must have a width, a height and bytes as its data`);
   }
   const { width, height, data } = picture;
   const channels = data.length / (width * height);
   if (![1, 3, 4].includes(channels)) {
-    throw new RedpollError("invalid", `picture ${place + 1} has ${data.length} bytes, which is not 1, 3 or 4 for each of ${width} by ${height} pixels`);
+    throw new RedpollError("invalid", `picture ${index + 1} has ${data.length} bytes, which is not 1, 3 or 4 for each of ${width} by ${height} pixels`);
   }
   return { shape: [height, width, channels], data };
 }
@@ -88,5 +88,10 @@ export function packInputs(inputs: readonly unknown[]): PackedExamples {
 }
 
 export function packExamples(examples: Examples | readonly Row[]): PackedExamples {
-  return "inputs" in examples ? [{ form: "tensors" }, packTensors(examples.inputs), packTensors(examples.labels)] : packRows(examples);
+  if (Symbol.iterator in examples) return packRows(examples);
+  const { inputs, labels } = examples;
+  if (!Array.isArray(inputs) || !Array.isArray(labels)) {
+    throw new RedpollError("invalid", `examples must be rows, or have arrays as inputs and labels, but have ${Object.keys(examples).join(", ")}`);
+  }
+  return [{ form: "tensors" }, packTensors(inputs), packTensors(labels)];
 }

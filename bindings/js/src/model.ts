@@ -1,29 +1,36 @@
+// A model that trains and predicts on this device alone.
 import { unpackAnswer, type Answer, type TensorAnswer } from "./answer.js";
 import { RedpollError } from "./errors.js";
 import { isTensor, packExamples, packInputs, type Examples, type Picture, type Row } from "./examples.js";
-import { bitsOf, fromBits, type Fields, type Settings } from "./fields.js";
+import type { Fields, Settings } from "./fields.js";
+import type { Step } from "./messages.js";
+import { packOptions } from "./options.js";
 import type { Tensor } from "./tensors.js";
 import { Thread } from "./thread.js";
 
-/** `epoch` and `step` count from 0. */
-export interface Step {
-  type: "step";
-  epoch: number;
-  step: number;
-  loss: number;
-}
-
-const OPTIMIZERS = ["sgd", "adam", "adamw"] as const;
-
+/** The keys of a job's `[local]`, with the same meanings and defaults. An unknown name or a wrong value is an error. */
 export interface TrainOptions {
   /** By default 1. */
   epochs?: number;
   /** By default 10, or the one that the model was exported for. */
   batchSize?: number;
-  optimizer?: (typeof OPTIMIZERS)[number];
+  optimizer?: "sgd" | "adam" | "adamw";
   /** By default 0.1 for SGD, and else 0.001. */
   learningRate?: number;
+  weightDecay?: number;
+  /** These three are for SGD. */
   momentum?: number;
+  dampening?: number;
+  nesterov?: boolean;
+  /** These four are for Adam and AdamW. */
+  beta1?: number;
+  beta2?: number;
+  epsilon?: number;
+  amsgrad?: boolean;
+  maxGradientNorm?: number;
+  proximalMu?: number;
+  shuffle?: boolean;
+  dropLast?: boolean;
   seed?: number;
   onStep?: (step: Step) => void;
 }
@@ -43,7 +50,7 @@ export class Model {
   ) {
     this.name = fields.name ?? "";
     this.description = JSON.parse(fields.description ?? "{}") as Record<string, unknown>;
-    this.classes = Array.from({ length: Number(fields.classes) }, (_, place) => fields[`class.${place}`] ?? "");
+    this.classes = Array.from({ length: Number(fields.classes) }, (_, index) => fields[`class.${index}`] ?? "");
   }
 
   /** From the content of a .redpoll or .pte file. */
@@ -53,7 +60,7 @@ export class Model {
 
   /** Such as "lenet", with weights that depend on `seed` alone. */
   static builtin(name: string, seed = 0): Promise<Model> {
-    return Model.open({ name, seed });
+    return Model.open({ name, ...packOptions({ seed }) });
   }
 
   private static async open(settings: Settings, file?: Uint8Array): Promise<Model> {
@@ -69,15 +76,11 @@ export class Model {
 
   /** Trains on this device alone, and gives the mean loss. If it fails, the model stays as it was. */
   async train(examples: Examples | readonly Row[], options: TrainOptions = {}): Promise<number> {
-    const { optimizer = "sgd", learningRate = optimizer === "sgd" ? 0.1 : 0.001, momentum = 0 } = options;
-    const rule = OPTIMIZERS.indexOf(optimizer);
-    if (rule < 0) throw new RedpollError("invalid", `the optimizer must be one of ${OPTIMIZERS.join(", ")}`);
-    const counts = { epochs: options.epochs, batch_size: options.batchSize, seed: options.seed };
-    const settings = { rule, learning_rate: bitsOf(learningRate), momentum: bitsOf(momentum), ...counts };
+    const settings = packOptions(options, { onStep: "function" });
     const [form, ...packed] = packExamples(examples);
     this.trainings.push(options);
     try {
-      return fromBits((await this.thread.call("onModel", "train", { ...settings, ...form }, ...packed)).fields.loss);
+      return Number((await this.thread.call("onModel", "train", { ...settings, ...form }, ...packed)).fields.loss);
     } finally {
       this.trainings.shift();
     }

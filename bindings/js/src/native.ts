@@ -1,27 +1,23 @@
 // The WebAssembly module, within a worker.
 import { kindOf, RedpollError } from "./errors.js";
-import { pack, unpack, type Fields, type Settings } from "./fields.js";
+import { pack, unpack, type Reply, type Settings } from "./fields.js";
 import load, { type Module } from "./redpoll.mjs";
 
 /** What the module may ask for during a call. */
 export interface Host {
   step(epoch: number, step: number, loss: number): void;
+  mayTrain?(): boolean;
   log?(severity: number, message: string): void;
   read?(key: string): Uint8Array | undefined;
   /** Without content, the record is removed. */
   write?(key: string, content?: Uint8Array): void;
 }
 
-export interface Reply {
-  fields: Fields;
-  bytes: Uint8Array<ArrayBuffer>;
-}
-
 const NOTHING = new Uint8Array();
 const outOfMemory = () => new RedpollError("out_of_memory", "out of memory; in a browser the limit is 2 GiB");
 let loading: Promise<Module> | undefined;
 
-/** A device or a model of bindings/bridge/calls.h. */
+/** A device or a model of bindings/bridge/bridge.h. */
 export class Handle {
   private readonly address: number;
 
@@ -41,13 +37,13 @@ export class Handle {
     let answer: Reply = { fields: {}, bytes: NOTHING };
     module.host = { ...this.host, answer: (fields: Uint8Array, bytes: Reply["bytes"]) => (answer = { fields: unpack(fields), bytes }) };
     const parts = [pack({ ...settings, call: name }), first, second];
-    const places = parts.map((part) => ({ part, address: module._malloc(part.length + 1) }));
+    const copies = parts.map((part) => ({ part, address: module._malloc(part.length + 1) }));
     try {
-      if (places.some(({ address }) => address === 0)) throw outOfMemory();
-      for (const { part, address } of places) module.HEAPU8.set(part, address);
-      module._handle_call(this.address, ...places.flatMap(({ part, address }) => [address, part.length]));
+      if (copies.some(({ address }) => address === 0)) throw outOfMemory();
+      for (const { part, address } of copies) module.HEAPU8.set(part, address);
+      module._handle_call(this.address, ...copies.flatMap(({ part, address }) => [address, part.length]));
     } finally {
-      for (const { address } of places) module._free(address);
+      for (const { address } of copies) module._free(address);
     }
     if (!answer.fields.failure) return answer;
     const kind = kindOf(Number(answer.fields.failure));

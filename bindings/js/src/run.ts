@@ -1,85 +1,70 @@
 // A device's loop, within its worker.
 import type { Channel } from "./channel.js";
-import { RedpollError } from "./errors.js";
-import type { Fields, Settings } from "./fields.js";
+import { kindOf, RedpollError } from "./errors.js";
+import { SOURCE_THREW, type Outcome, type PageFunctions, type Run } from "./messages.js";
 import { Handle } from "./native.js";
 import { Records } from "./storage.js";
 import { send } from "./transport.js";
-import type { PageFunctions } from "./worker.js";
 
-export interface Run {
-  server: string;
-  allowPlainHttp: boolean;
-  storage: string;
-  settings: Settings;
-  once: boolean;
-}
-
-// As in redpoll/runner.h.
-const [REQUEST, WORK, WAIT, END] = ["0", "1", "2", "3"];
+// In the order of redpoll/runner.h.
 const SEVERITIES = ["debug", "info", "warning", "error"] as const;
 // A tab that has just been closed may hold the lock a little longer.
-const LOCK_PATIENCE_MS = 2000;
+const LOCK_TIMEOUT_MS = 2000;
 
 function sleep(milliseconds: number, stopping: AbortSignal): Promise<unknown> {
   const signal = AbortSignal.any([AbortSignal.timeout(milliseconds), stopping]);
   return new Promise((resolve) => (signal.aborted ? resolve(true) : (signal.onabort = resolve)));
 }
 
-async function work(device: Handle, task: string, { settings }: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Uint8Array | undefined> {
-  const examples = await page.call("examples", task);
-  // The page may have said so just before it was asked, and then waits for this worker to stop by itself.
-  if (stopping.aborted) device.call("stop");
-  if (examples === "failed") device.call("work", { failure: "the data source threw" });
-  else if (examples) device.call("work", ...examples);
-  else device.call("work");
-  try {
-    return settings.keeps_model ? device.call("latest_model").bytes : undefined;
-  } catch (error) {
-    if (error instanceof RedpollError && error.kind === "not_found") return undefined;
-    throw error;
-  }
-}
-
-async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Fields> {
+async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
   const records = await Records.open(run.storage);
+  let mayTrain = true; // the module cannot wait for the page, which is therefore asked before each action
   const device = await Handle.create({
     read: records.read,
     write: records.write,
+    mayTrain: () => mayTrain,
     step: (epoch, step, loss) => void page.call("tell", { type: "step", epoch, step, loss }),
     log: (severity, message) => void page.call("tell", { type: "log", severity: SEVERITIES[severity] ?? "error", message }),
   });
-  device.call("check_server", { url: run.server, allow_plain_http: run.allowPlainHttp ? 1 : 0 });
   device.call("open_device", run.settings);
-  for (let tasks = 0; ; ) {
+  device.call("check_server", { url: run.server, allow_plain_http: Number(run.allowPlainHttp) });
+  for (let reported = run.earlier?.tasks ?? 0; ; ) {
+    mayTrain = stopping.aborted || (await page.call("mayTrain"));
     if (stopping.aborted) device.call("stop");
-    const action = device.call("next");
-    const { kind, task = "", reason = "" } = action.fields;
+    const action = device.call("next", { once: Number(run.once) });
+    const { fields } = action;
+    const { kind, task = "", reason = "" } = fields;
+    const count = (name: "tasks" | "accepted" | "declined") => Number(fields[name]) + (run.earlier?.[name] ?? 0);
+    const counts = { tasks: count("tasks"), accepted: count("accepted"), declined: count("declined") };
     // Its identity and its update are stored before the server hears of them.
     await records.flush();
-    if (Number(action.fields.tasks) > tasks) {
-      tasks = Number(action.fields.tasks);
-      void page.call("tell", { type: "task_ended", tasks, accepted: Number(action.fields.accepted) });
-    }
-    if (kind === END || (run.once && !stopping.aborted && (tasks > 0 || kind === WAIT))) return action.fields;
-    if (kind === REQUEST) {
+    if (counts.tasks > reported) void page.call("tell", { type: "task_ended", tasks: counts.tasks, accepted: counts.accepted });
+    reported = counts.tasks;
+    if (kind === "request") {
       device.call("deliver", ...(await send(run.server, action, stopping)));
-    } else if (kind === WORK) {
-      const model = await work(device, task, run, page, stopping);
+    } else if (kind === "work") {
+      const examples = await page.call("examples", task, counts);
+      // The page may have said so just before it was asked, and then waits for this worker to stop by itself.
+      if (stopping.aborted) device.call("stop");
+      const [form, inputs, labels] = examples === "failed" ? [{ failure: SOURCE_THREW }] : (examples ?? []);
+      const model = device.call("work", form, inputs, labels);
       await records.flush();
-      await page.call("worked", model);
-    } else {
-      const milliseconds = Number(action.fields.wait_ms);
+      await page.call("worked", model.bytes);
+    } else if (kind === "wait") {
+      const milliseconds = Number(fields.wait_ms);
       void page.call("tell", { type: "waiting", reason, milliseconds });
       await sleep(milliseconds, stopping);
+    } else {
+      if (fields.error) throw new RedpollError(kindOf(Number(fields.error)), fields.message ?? "");
+      return { finished: fields.finished === "1", retryAfterMs: Number(fields.retry_after_ms), reason, device: fields.device ?? "", ...counts };
     }
   }
 }
 
-/** Gives how things stand at its end. */
-export async function runDevice(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Fields> {
+export async function runDevice(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
   if (!isSecureContext) throw new RedpollError("unsupported", "a device needs a page from https, or from localhost");
-  const signal = AbortSignal.timeout(LOCK_PATIENCE_MS);
+  // A browser takes seconds to end a busy worker, so the one that takes over waits as long as it must.
+  const signal = run.earlier ? stopping : AbortSignal.timeout(LOCK_TIMEOUT_MS);
   try {
     return await navigator.locks.request(run.storage, { signal }, () => drive(run, page, stopping));
   } catch (error) {

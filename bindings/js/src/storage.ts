@@ -24,7 +24,7 @@ export class Records {
     const database = await outcomeOf(opening);
     const store = database.transaction(STORE).objectStore(STORE);
     const [keys, contents] = await Promise.all([outcomeOf(store.getAllKeys()), outcomeOf<Uint8Array[]>(store.getAll())]);
-    return new Records(database, new Map(keys.map((key, place) => [String(key), contents[place]])));
+    return new Records(database, new Map(keys.map((key, index) => [String(key), contents[index]])));
   }
 
   readonly read = (key: string): Uint8Array | undefined => this.all.get(key);

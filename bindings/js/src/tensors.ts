@@ -18,7 +18,7 @@ const TYPES = [
   [Uint8Array, 9],
 ] as const;
 
-const filledUp = (bytes: number) => 8 * Math.ceil(bytes / 8);
+const padded = (bytes: number) => 8 * Math.ceil(bytes / 8);
 const sizeOf = (shape: readonly number[]) => shape.reduce((size, length) => size * length, 1);
 
 function headOf({ shape, data }: Tensor): BigInt64Array {
@@ -32,11 +32,11 @@ function headOf({ shape, data }: Tensor): BigInt64Array {
 
 export function packTensors(tensors: readonly Tensor[]): Uint8Array {
   const parts = tensors.flatMap((tensor) => [headOf(tensor), tensor.data]);
-  const packed = new Uint8Array(parts.reduce((size, part) => size + filledUp(part.byteLength), 0));
-  let place = 0;
+  const packed = new Uint8Array(parts.reduce((size, part) => size + padded(part.byteLength), 0));
+  let offset = 0;
   for (const { buffer, byteOffset, byteLength } of parts) {
-    packed.set(new Uint8Array(buffer, byteOffset, byteLength), place);
-    place += filledUp(byteLength);
+    packed.set(new Uint8Array(buffer, byteOffset, byteLength), offset);
+    offset += padded(byteLength);
   }
   return packed;
 }
@@ -44,15 +44,15 @@ export function packTensors(tensors: readonly Tensor[]): Uint8Array {
 export function unpackTensors(packed: Uint8Array): Tensor[] {
   const buffer = packed.buffer as ArrayBuffer;
   const tensors: Tensor[] = [];
-  for (let place = 0; place < packed.length; ) {
-    const [type, rank = 0] = Array.from(new BigInt64Array(buffer, place, 2), Number);
-    const shape = Array.from(new BigInt64Array(buffer, place + 16, rank), Number);
+  for (let offset = 0; offset < packed.length; ) {
+    const [type, rank = 0] = Array.from(new BigInt64Array(buffer, offset, 2), Number);
+    const shape = Array.from(new BigInt64Array(buffer, offset + 16, rank), Number);
     const array = TYPES.find(([, number]) => number === type)?.[0];
     if (!array) throw new RedpollError("unsupported", "the model gives a type that JavaScript has no array for");
-    place += 16 + 8 * rank;
-    const data = new array(buffer, place, sizeOf(shape));
+    offset += 16 + 8 * rank;
+    const data = new array(buffer, offset, sizeOf(shape));
     tensors.push({ shape, data });
-    place += filledUp(data.byteLength);
+    offset += padded(data.byteLength);
   }
   return tensors;
 }

@@ -1,7 +1,7 @@
 // A worker, as its page sees it.
 import { Channel } from "./channel.js";
 import { RedpollError } from "./errors.js";
-import type { PageFunctions, WorkerFunctions } from "./worker.js";
+import type { PageFunctions, WorkerFunctions } from "./messages.js";
 
 export class Thread extends Channel<WorkerFunctions> {
   private constructor(

@@ -1,9 +1,7 @@
 // One request of a device, by `fetch`.
-import { statusOf } from "./errors.js";
-import { prefixed, type Settings } from "./fields.js";
-import type { Reply } from "./native.js";
+import type { Reply, Settings } from "./fields.js";
 
-const PATIENCE_MS = 60_000;
+const SILENCE_TIMEOUT_MS = 60_000;
 // `fetch` shows nothing of an upload's progress, so a large one gets longer.
 const SLOWEST_BYTES_A_MS = 10;
 
@@ -11,10 +9,10 @@ const SLOWEST_BYTES_A_MS = 10;
 export async function send(server: string, { fields, bytes }: Reply, stopping: AbortSignal): Promise<[reply: Settings, body: Uint8Array]> {
   const limit = Number(fields.timeout_ms);
   const silence = new AbortController();
-  let timer = setTimeout(() => silence.abort(), limit || PATIENCE_MS + bytes.length / SLOWEST_BYTES_A_MS);
+  let timer = setTimeout(() => silence.abort(), limit || SILENCE_TIMEOUT_MS + bytes.length / SLOWEST_BYTES_A_MS);
   const headers = Object.entries(fields).filter(([name]) => name.startsWith("header."));
   const pieces: Uint8Array<ArrayBuffer>[] = [];
-  let reply: Settings = {};
+  const reply: Settings = {};
   try {
     const response = await fetch(server.replace(/\/+$/, "") + fields.path, {
       method: fields.method,
@@ -26,7 +24,8 @@ export async function send(server: string, { fields, bytes }: Reply, stopping: A
       // One with a limit gives a task back, and so is made after a stop too.
       signal: limit ? silence.signal : AbortSignal.any([silence.signal, stopping]),
     });
-    reply = { status: response.status, ...prefixed("header.", response.headers) };
+    reply.status = response.status;
+    for (const [name, value] of response.headers) reply[`header.${name}`] = value;
     const reader = response.body?.getReader();
     for (let room = Number(fields.max_reply_bytes); reader && room >= 0; ) {
       const { value } = await reader.read();
@@ -35,11 +34,10 @@ export async function send(server: string, { fields, bytes }: Reply, stopping: A
       room -= value.length;
       if (limit) continue;
       clearTimeout(timer);
-      timer = setTimeout(() => silence.abort(), PATIENCE_MS);
+      timer = setTimeout(() => silence.abort(), SILENCE_TIMEOUT_MS);
     }
   } catch (error) {
-    const message = `${String(error)}; the server may be away, or the job's devices.origins may lack ${location.origin}`;
-    reply = { ...reply, failure: statusOf("io"), message };
+    reply.message = `${String(error)}; the server may be away, or the job's devices.origins may lack ${location.origin}`;
   }
   clearTimeout(timer);
   silence.abort();

@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "bridge/calls.h"
+#include "bridge/bridge.h"
 
 namespace {
 
@@ -62,6 +62,8 @@ void log(void* /*user*/, int32_t severity, const char* message) {
   caller.env->DeleteLocalRef(bytes);
 }
 
+bool may_train(void* /*user*/) { return tell("mayTrain", "()Z"); }
+
 bool step(int64_t epoch, int64_t number, double loss) {
   return tell("step", "(JJD)Z", jlong{epoch}, jlong{number}, loss);
 }
@@ -90,17 +92,17 @@ JNIEXPORT void JNICALL Java_redpoll_Native_call(JNIEnv* env, jobject /*self*/, j
   try {
     const Copy first_copy(env, first);
     const Copy second_copy(env, second);
-    const Call call{Fields(Copy(env, fields).view()),
-                    first_copy.view(),
-                    second_copy.view(),
-                    {.struct_size = sizeof(redpoll_host), .log = log},
-                    step};
+    const Call call{.fields = Fields(Copy(env, fields).view()),
+                    .first = first_copy.view(),
+                    .second = second_copy.view(),
+                    .host = {.struct_size = sizeof(redpoll_host), .may_train = may_train, .log = log},
+                    .on_step = step};
     const Reply reply = perform(*handle_at(address), call);
     const std::string packed = reply.fields.packed();
-    for (jsize place = 0;
+    for (jsize index = 0;
          const std::string_view part : {std::string_view(packed), std::string_view(reply.bytes)}) {
       jbyteArray array = env->ExceptionCheck() == JNI_TRUE ? nullptr : array_of(env, part);
-      if (array != nullptr) env->SetObjectArrayElement(out, place++, array);
+      if (array != nullptr) env->SetObjectArrayElement(out, index++, array);
     }
   } catch (const std::bad_alloc&) {
     if (env->ExceptionCheck() == JNI_FALSE)

@@ -25,7 +25,7 @@ class ExclusiveExecutor final : public sdk::Executor {
 
   Result<Dxo> execute(const Dxo& task, Context& context, const AbortSignal& abort) override {
     if (is_busy_.exchange(true)) return invalid("this trainer is already running a task");
-    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> turn(
+    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> release(
         &is_busy_, [](std::atomic<bool>* is_busy) { *is_busy = false; });
     return inner_->execute(task, context, abort);
   }

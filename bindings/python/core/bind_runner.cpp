@@ -1,5 +1,4 @@
 // The device's runner, with Python as its host.
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
@@ -51,7 +50,7 @@ class BridgedTransport final : public sdk::Transport {
 };
 
 /// Wakes now and then for Ctrl-C.
-class WatchfulClock final : public sdk::Clock {
+class InterruptibleClock final : public sdk::Clock {
  public:
   Milliseconds now() override { return system_->now(); }
 
@@ -70,7 +69,7 @@ class WatchfulClock final : public sdk::Clock {
 
 sdk::Host make_host(const nb::dict& given, const sdk::RunnerOptions& options) {
   sdk::Host host;
-  host.clock = std::make_shared<WatchfulClock>();
+  host.clock = std::make_shared<InterruptibleClock>();
   host.may_train = [] { return DeviceCall::current().may_train(); };
   host.log = [](sdk::Severity severity, std::string_view message) {
     DeviceCall& call = DeviceCall::current();
@@ -85,27 +84,14 @@ sdk::Host make_host(const nb::dict& given, const sdk::RunnerOptions& options) {
 
 sdk::RunnerOptions options_from(const nb::dict& given) {
   sdk::RunnerOptions options;
-  options.job = nb::cast<std::string>(given["job"]);
-  options.protocol = nb::cast<bool>(given["speaks_flare"]) ? sdk::Protocol::kFlare : sdk::Protocol::kRedpoll;
-  options.device = nb::cast<std::string>(given["device"]);
-  options.token = nb::cast<std::string>(given["token"]);
-  options.info = nb::cast<std::map<std::string, std::string>>(given["info"]);
+  or_raise(read_options(options_of(options), tree_from(given["by_name"])));
   options.data_source = bridged_source();
   options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
   if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
-  options.keeps_model = nb::cast<bool>(given["keeps_model"]);
-  options.unmasker_key = nb::cast<std::string>(given["unmasker_key"]);
-  options.min_threshold = nb::cast<int64_t>(given["min_threshold"]);
-  options.max_clip_norm = nb::cast<double>(given["max_clip_norm"]);
   options.registry = nb::cast<const sdk::Registry&>(given["registry"]);
   options.in_filters = components_in<sdk::Filter>(given["in_filters"]);
   options.out_filters = components_in<sdk::Filter>(given["out_filters"]);
   options.handlers = components_in<sdk::EventHandler>(given["handlers"]);
-  options.memory_ceiling = nb::cast<int64_t>(given["memory_ceiling"]);
-  options.job_timeout = Milliseconds(nb::cast<int64_t>(given["job_timeout_ms"]));
-  options.server_timeout = Milliseconds(nb::cast<int64_t>(given["server_timeout_ms"]));
-  options.longest_wait = Milliseconds(nb::cast<int64_t>(given["longest_wait_ms"]));
-  options.failure_limit = nb::cast<int64_t>(given["failure_limit"]);
   return options;
 }
 
@@ -140,11 +126,9 @@ class BridgedRunner {
     drive(bridge, [&] { runner_->work(); });
   }
 
-  nb::tuple run(nb::handle bridge, bool once) {
+  void run(nb::handle bridge, bool once) {
     BridgedTransport transport;
-    sdk::Outcome ended;
-    drive(bridge, [&] { ended = once ? runner_->run_once(transport) : runner_->run(transport); });
-    return describe(ended);
+    drive(bridge, [&] { once ? runner_->run_once(transport) : runner_->run(transport); });
   }
 
   std::optional<SharedModel> model(nb::handle bridge) {
@@ -154,7 +138,13 @@ class BridgedRunner {
     return SharedModel{std::make_shared<const Model>(or_raise(std::move(latest)))};
   }
 
-  nb::tuple outcome() const { return describe(runner_->outcome()); }
+  nb::tuple outcome() const {
+    const sdk::Outcome& now = runner_->outcome();
+    return nb::make_tuple(static_cast<int>(now.ending), to_str(now.reason),
+                          now.error ? nb::object(to_str(now.error->message)) : nb::none(),
+                          now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined);
+  }
+
   void close() { runner_.reset(); }
 
  private:
@@ -162,12 +152,6 @@ class BridgedRunner {
   static void drive(nb::handle bridge, Work work) {
     const DeviceCall call(bridge);
     without_gil(work);
-  }
-
-  static nb::tuple describe(const sdk::Outcome& now) {
-    return nb::make_tuple(static_cast<int>(now.ending), to_str(now.reason),
-                          now.error ? nb::object(to_str(now.error->message)) : nb::none(),
-                          now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined);
   }
 
   std::shared_ptr<AbortSignal> stop_;

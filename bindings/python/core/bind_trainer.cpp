@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "borrowed_array.h"
 #include "device/algorithms/algorithm.h"
+#include "device_adapters.h"
 #include "engine/runtime/trainer.h"
 #include "numpy_arrays.h"
 
@@ -119,44 +120,17 @@ class LockedTrainer {
   std::mutex mutex_;
 };
 
-Optimizer optimizer_from(const Tree::Table& options) {
+// From a dict of training options by name.
+Optimizer optimizer_from(nb::handle options) {
   LocalTraining local;
-  or_raise(read_options(local, options));
+  or_raise(read_options(local, tree_from(options)));
   return corrected_optimizer(local);
-}
-
-Optimizer make_sgd(double lr, double momentum, double dampening, double weight_decay, bool nesterov,
-                   double proximal_mu, double max_gradient_norm) {
-  return optimizer_from({{"learning_rate", lr},
-                         {"momentum", momentum},
-                         {"dampening", dampening},
-                         {"weight_decay", weight_decay},
-                         {"nesterov", nesterov},
-                         {"proximal_mu", proximal_mu},
-                         {"max_gradient_norm", max_gradient_norm}});
-}
-
-Optimizer make_adam(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
-                    bool amsgrad, double proximal_mu, double max_gradient_norm) {
-  return optimizer_from({{"optimizer", decoupled ? "adamw" : "adam"},
-                         {"learning_rate", lr},
-                         {"beta1", beta1},
-                         {"beta2", beta2},
-                         {"epsilon", eps},
-                         {"weight_decay", weight_decay},
-                         {"amsgrad", amsgrad},
-                         {"proximal_mu", proximal_mu},
-                         {"max_gradient_norm", max_gradient_norm}});
 }
 
 }  // namespace
 
 void bind_trainer(nb::module_& module) {
-  nb::class_<Optimizer>(module, "Optimizer")
-      .def_static("sgd", make_sgd, "lr"_a, "momentum"_a, "dampening"_a, "weight_decay"_a, "nesterov"_a,
-                  "proximal_mu"_a, "max_gradient_norm"_a)
-      .def_static("adam", make_adam, "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a, "decoupled"_a,
-                  "amsgrad"_a, "proximal_mu"_a, "max_gradient_norm"_a);
+  nb::class_<Optimizer>(module, "Optimizer").def_static("from_options", optimizer_from);
 
   nb::class_<LockedTrainer>(module, "Trainer")
       .def(nb::init<const SharedModel&, const Optimizer&, uint64_t, int>())

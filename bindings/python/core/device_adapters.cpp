@@ -141,9 +141,9 @@ nb::object to_python(const Tree& tree, const sdk::Arguments* arguments) {
   if (const auto* flag = tree.as<bool>()) return nb::bool_(*flag);
   if (const auto* integer = tree.as<int64_t>()) return nb::int_(*integer);
   if (const auto* number = tree.as<double>()) return nb::float_(*number);
-  if (const auto* words = tree.as<std::string>()) {
+  if (const auto* string = tree.as<std::string>()) {
     const auto component = arguments == nullptr ? nullptr : arguments->resolve(tree);
-    return component ? to_python(component) : nb::object(to_str(*words));
+    return component ? to_python(component) : nb::object(to_str(*string));
   }
   if (const auto* items = tree.as<Tree::List>()) {
     nb::list list;

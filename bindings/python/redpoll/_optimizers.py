@@ -25,18 +25,22 @@ class Optimizer(ABC):
         self._settings()
 
     @abstractmethod
+    def _options(self) -> dict[str, object]:
+        """The settings of this rule, by the names of a job's `[local]`."""
+
     def _settings(self) -> _core.Optimizer:
         """Refuses a setting of the wrong type or out of range."""
+        options = self._numbers("proximal_mu") | {"learning_rate": as_number("lr", self.lr)}
+        if self.max_gradient_norm is not None:
+            options |= self._numbers("max_gradient_norm")
+            if not options["max_gradient_norm"] > 0:
+                raise ValueError(
+                    f"max_gradient_norm should be positive or None, but is {self.max_gradient_norm}"
+                )
+        return _core.Optimizer.from_options(options | self._options())
 
     def _numbers(self, *names: str) -> dict[str, float]:
-        """These settings, and those that all optimisers have."""
-        numbers = {name: as_number(name, getattr(self, name)) for name in ("lr", "proximal_mu", *names)}
-        norm = 0.0  # the extension's word for no clipping
-        if self.max_gradient_norm is not None:
-            norm = as_number("max_gradient_norm", self.max_gradient_norm)
-            if not norm > 0:
-                raise ValueError(f"max_gradient_norm should be positive or None, but is {norm}")
-        return {**numbers, "max_gradient_norm": norm}
+        return {name: as_number(name, getattr(self, name)) for name in names}
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,9 @@ class SGD(Optimizer):
     weight_decay: float = 0.0
     nesterov: bool = False
 
-    def _settings(self) -> _core.Optimizer:
-        return _core.Optimizer.sgd(
-            nesterov=as_flag("nesterov", self.nesterov),
-            **self._numbers("momentum", "dampening", "weight_decay"),
-        )
+    def _options(self) -> dict[str, object]:
+        numbers = self._numbers("momentum", "dampening", "weight_decay")
+        return {"nesterov": as_flag("nesterov", self.nesterov), **numbers}
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,21 @@ class Adam(Optimizer):
     amsgrad: bool = False
     decoupled_weight_decay: bool = field(default=False, kw_only=True)
 
-    def _settings(self) -> _core.Optimizer:
+    def _options(self) -> dict[str, object]:
         try:
             beta1, beta2 = self.betas
         except (TypeError, ValueError):
             raise wrong_type("betas", "a pair of numbers", self.betas) from None
-        return _core.Optimizer.adam(
-            beta1=as_number("betas[0]", beta1),
-            beta2=as_number("betas[1]", beta2),
-            decoupled=as_flag("decoupled_weight_decay", self.decoupled_weight_decay),
-            amsgrad=as_flag("amsgrad", self.amsgrad),
-            **self._numbers("eps", "weight_decay"),
-        )
+        return {
+            "optimizer": "adamw"
+            if as_flag("decoupled_weight_decay", self.decoupled_weight_decay)
+            else "adam",
+            "beta1": as_number("betas[0]", beta1),
+            "beta2": as_number("betas[1]", beta2),
+            "epsilon": as_number("eps", self.eps),
+            "amsgrad": as_flag("amsgrad", self.amsgrad),
+            **self._numbers("weight_decay"),
+        }
 
 
 @dataclass(frozen=True)

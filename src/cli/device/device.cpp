@@ -1,4 +1,4 @@
-// redpoll device
+// `redpoll device`: one real device, which trains on files.
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -58,8 +58,11 @@ void return_large_blocks() {
 }
 
 Result<DeviceFiles> files_of(const DeviceOptions& options) {
-  DeviceFiles files{options.data,  options.held_out, options.overrides,
-                    options.label, std::nullopt,     options.runner.device};
+  DeviceFiles files{.training = options.data,
+                    .held_out = options.held_out,
+                    .overrides = options.overrides,
+                    .label = options.label,
+                    .device = options.runner.device};
   std::erase_if(files.overrides,
                 [](const std::string& assignment) { return !assignment.starts_with("data."); });
   if (options.share_of.empty()) {
@@ -114,7 +117,7 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
   runner.keeps_model = !options.out.empty();
   if (runner.keeps_model) RP_TRY(check_model_extension(options.out));
   if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
-  runner.info = {{"platform", "linux"}, {"app_name", "redpoll"}};
+  runner.info = Tree::Table{{"platform", "linux"}, {"app_name", "redpoll"}};
   for (const std::string& entry : options.info) {
     const size_t sign = entry.find('=');
     if (sign == std::string::npos) return invalid("--info takes KEY=VALUE, but is ", quote(entry));
@@ -171,27 +174,58 @@ Result<Report> device_command(const DeviceOptions& options) {
   return report_of(outcome);
 }
 
-Status read_size(std::string written, int64_t& bytes) {
-  for (char& letter : written) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+Result<Tree> size_in_bytes(std::string written) {
+  for (char& character : written)
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   const size_t end = std::min(written.find_first_not_of("0123456789."), written.size());
   const Result<double> number = Command::number_between(written.substr(0, end), 0.0, 1e15);
   const std::string unit = written.substr(std::min(written.find_first_not_of(' ', end), written.size()));
-  for (const auto& [name, factor] : {std::pair{"", 1.0},
-                                     {"b", 1},
-                                     {"k", 1e3},
-                                     {"kb", 1e3},
-                                     {"m", 1e6},
-                                     {"mb", 1e6},
-                                     {"g", 1e9},
-                                     {"gb", 1e9},
-                                     {"kib", 0x1p10},
-                                     {"mib", 0x1p20},
-                                     {"gib", 0x1p30}}) {
-    if (!number.ok() || unit != name || *number * factor < 1 || *number * factor > 1e15) continue;
-    bytes = std::llround(*number * factor);
-    return {};
+  constexpr std::pair<const char*, double> kUnits[] = {
+      {"", 1},    {"b", 1},    {"k", 1e3},      {"kb", 1e3},     {"m", 1e6},     {"mb", 1e6},
+      {"g", 1e9}, {"gb", 1e9}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+  for (const auto& [name, factor] : kUnits) {
+    if (number.ok() && unit == name) return Tree(std::round(*number * factor));
   }
   return invalid("takes a size such as 200MB, but is ", quote(written));
+}
+
+// An argument, in the form that `set_field` takes. A time without a unit is in seconds.
+Result<Tree> value_for(const Option& option, const std::string& written) {
+  if (option.name == "memory_ceiling") return size_in_bytes(written);
+  if (std::holds_alternative<FlagField>(option.field)) return parse_json(written);
+  const Result<double> number = Command::number_between(written, -kLargestFloat, kLargestFloat);
+  if (!number.ok() || std::holds_alternative<TextField>(option.field)) return Tree(written);
+  return std::holds_alternative<DurationField>(option.field) ? Tree(written + "s") : Tree(*number);
+}
+
+// Each of the runner's options is a flag of the same name, such as --device-id, but for these.
+constexpr std::pair<std::string_view, const char*> kOwnUsages[] = {
+    {"memory_ceiling", "--max-memory SIZE"},
+    {"failure_limit", "--max-failures N"},
+    {"longest_wait", "--max-wait TIME"},
+    // `declare_device` has flags of its own for these.
+    {"job", ""},
+    {"token", ""},
+    {"info", ""},
+    {"keeps_model", ""}};
+
+std::string usage_of(const Option& option) {
+  for (const auto& [name, usage] : kOwnUsages) {
+    if (name == option.name) return usage;
+  }
+  std::string flag = "--" + option.name;
+  std::ranges::replace(flag, '_', '-');
+  return flag + (std::holds_alternative<DurationField>(option.field) ? " TIME" : " VALUE");
+}
+
+void declare_runner_options(Command& command, sdk::RunnerOptions& runner) {
+  for (const Option& option : options_of(runner)) {
+    const std::string usage = usage_of(option);
+    if (usage.empty()) continue;
+    command.custom(usage, std::string(option.help), [option](const std::string& written) -> Status {
+      return set_field(option.field, RP_TRY(value_for(option, written)));
+    });
+  }
 }
 
 }  // namespace
@@ -201,16 +235,8 @@ void declare_device(Command& redpoll) {
       "device", "Act as one real device until its job ends",
       "device --server http://127.0.0.1:4321 --job fashion --data mine.csv --token-file job.token");
   DeviceOptions& options = command.runs(device_command);
-  sdk::RunnerOptions& runner = options.runner;
-  const auto seconds = [&](const char* usage, sdk::Milliseconds& value, const char* help) {
-    command.custom(usage, help, [&value](const std::string& written) -> Status {
-      value = sdk::Milliseconds(
-          static_cast<int64_t>(std::ceil(1000 * RP_TRY(Command::number_between(written, 0.0, 1e9)))));
-      return {};
-    });
-  };
   command.required("--server URL", options.http.server, "Such as https://example.com:4321");
-  command.required("--job NAME", runner.job, "The job to join");
+  command.required("--job NAME", options.runner.job, "The job to join");
   command.optional("--data DATA", options.data, "This device's examples");
   command.label(options.label);
   command.optional("--held-out DATA", options.held_out, "Its examples for evaluation tasks");
@@ -220,35 +246,15 @@ void declare_device(Command& redpoll) {
                    "For its identity and unsent work; by default in ~/.local/state/redpoll");
   command.flag("--no-state", options.keeps_no_state, "Be a new device that keeps nothing");
   command.optional("--out FILE", options.out, "Save the latest model that it saw, with its private layers");
-  command.optional("--device-id ID", runner.device, "By default the stored one, or a random one");
   command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
   command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");
   command.flag("--allow-plain-http", options.http.allow_plain_http,
                "Talk to a server beyond loopback without TLS");
-  command.custom("--protocol NAME", "redpoll (the default) or flare",
-                 [&runner](const std::string& name) -> Status {
-                   if (name != "redpoll" && name != "flare")
-                     return invalid("must be redpoll or flare, but is ", quote(name));
-                   runner.protocol = name == "flare" ? sdk::Protocol::kFlare : sdk::Protocol::kRedpoll;
-                   return {};
-                 });
   command.optional("--model MODEL", options.model, "For FLARE's weights payload, which has no program");
   command.overrides(options.overrides, "data.header=false");
   command.repeated("--info KEY=VALUE", options.info, "What it says of itself, such as app_version=2.1");
-  command.custom("--max-memory SIZE", "Decline a task that needs more, such as 200MB",
-                 [&runner](const std::string& written) { return read_size(written, runner.memory_ceiling); });
-  command.optional("--unmasker-key HEX", runner.unmasker_key,
-                   "Send only updates that are masked for this unmasker");
-  command.number("--min-threshold N", runner.min_threshold, int64_t{2}, kMaxUpdates,
-                 "The fewest updates that its own may be summed among");
-  command.number("--max-clip-norm NORM", runner.max_clip_norm, 1e-30, 1e30,
-                 "Clip to this, whatever the job says");
   command.flag("--once", options.once, "Do at most one task, and never wait");
-  command.number("--max-failures N", runner.failure_limit, int64_t{0}, int64_t{1'000'000},
-                 "End after declining so many tasks in a row; by default 1, and 0 for never");
-  seconds("--job-timeout S", runner.job_timeout, "For the job to appear; by default 60, and 0 for ever");
-  seconds("--server-timeout S", runner.server_timeout, "For a server that is away; by default for ever");
-  seconds("--max-wait S", runner.longest_wait, "Ask again this soon, whatever the server says; for trials");
+  declare_runner_options(command, options.runner);
 }
 
 }  // namespace redpoll

@@ -1,5 +1,5 @@
 // How `redpoll device` comes to read a table by name when the job's model names no columns. The server's side
-// is in server/columns.h.
+// is in services/server/core/columns.h.
 #pragma once
 
 #include <optional>

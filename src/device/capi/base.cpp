@@ -31,14 +31,10 @@ Error no_tensor(std::string_view name) {
 }
 
 Status put(redpoll_value* handle, const char* key, Tree value) {
-  auto* table = std::get_if<Tree::Table>(&inner(handle)->value);
-  if (table == nullptr) return invalid("cannot set ", quote(key), " in a value that is not a table");
-  const auto found = std::ranges::find(*table, key, &Tree::Table::value_type::first);
-  if (found == table->end()) {
-    table->emplace_back(key, std::move(value));
-  } else {
-    found->second = std::move(value);
-  }
+  Tree& table = *inner(handle);
+  if (table.as<Tree::Table>() == nullptr)
+    return invalid("cannot set ", quote(key), " in a value that is not a table");
+  table[key] = std::move(value);
   return {};
 }
 
@@ -72,6 +68,20 @@ Status view_all(const redpoll_tensor* tensors, size_t count, std::string_view na
 Result<bool> means_pixels(uint32_t flags) {
   if (flags > REDPOLL_PIXELS) return unsupported("flags is ", flags, ", but only REDPOLL_PIXELS is known");
   return flags == REDPOLL_PIXELS;
+}
+
+Status read_json_options(const OptionList& options, const char* json) {
+  if (json == nullptr) return {};
+  std::vector<std::string> before;
+  for (const Option& option : options) before.push_back(to_json(field_value(option.field)));
+  RP_TRY(read_options(options, RP_TRY(parse_json(json).within("json"))));
+  for (size_t i = 0; i < options.size(); ++i) {
+    const Option& option = options[i];
+    if (!has_effect(option, options) && to_json(field_value(option.field)) != before[i])
+      return invalid(option.name, " has no effect unless ", option.condition->option, " is ",
+                     join(option.condition->values, " or "));
+  }
+  return {};
 }
 
 redpoll_tensor lend(const Tensor& tensor) {

@@ -16,10 +16,10 @@ thread_local char last_error[kMaxMessage];
 
 redpoll_status fail(redpoll_status status, std::string_view message) {
   size_t size = std::min(message.size(), kMaxMessage - 1);
-  const auto continues_a_letter = [&] {
+  const auto is_within_a_character = [&] {
     return (static_cast<unsigned char>(message[size]) & 0xC0U) == 0x80U;
   };
-  while (size > 0 && size < message.size() && continues_a_letter()) --size;
+  while (size > 0 && size < message.size() && is_within_a_character()) --size;
   std::memmove(last_error, message.data(), size);
   last_error[size] = '\0';
   return status;

@@ -100,16 +100,6 @@ sdk::Factory factory_of(decltype(redpoll_factory::create) callback, const std::s
 
 }  // namespace
 
-const char* capi::name_of(sdk::Role role) {
-  switch (role) {
-    case sdk::Role::kTransform: return "a transform";
-    case sdk::Role::kFilter: return "a filter";
-    case sdk::Role::kExecutor: return "an executor";
-    case sdk::Role::kEventHandler: return "an event handler";
-    default: return "another kind of component";
-  }
-}
-
 redpoll_status redpoll_component_create(const redpoll_callbacks* callbacks, redpoll_component** out) {
   if (out != nullptr) *out = nullptr;
   return guard(RP_NEEDS(callbacks, out), [&]() -> Status {

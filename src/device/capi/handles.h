@@ -68,16 +68,17 @@ redpoll_tensor lend(const Tensor& tensor);
 /// Whether `flags` is REDPOLL_PIXELS, the only one that there is.
 Result<bool> means_pixels(uint32_t flags);
 
-redpoll_model handle_for(std::shared_ptr<const Model> model);
+/// Reads the member `json` of an options struct, which may be null. Refuses an option that it changes and
+/// that has no effect.
+Status read_json_options(const OptionList& options, const char* json);
 
-/// "a filter", and so on.
-const char* name_of(sdk::Role role);
+redpoll_model handle_for(std::shared_ptr<const Model> model);
 
 template <class Kind>
 Result<std::shared_ptr<Kind>> component_as(const redpoll_component* handle) {
   if (handle == nullptr) return invalid("the component is null");
   const sdk::Role role = handle->component->role();
-  if (role != Kind::kRole) return invalid("expected ", name_of(Kind::kRole), ", but got ", name_of(role));
+  if (role != Kind::kRole) return invalid("expected ", describe(Kind::kRole), ", but got ", describe(role));
   return std::static_pointer_cast<Kind>(handle->component);
 }
 

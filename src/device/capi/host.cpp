@@ -73,8 +73,14 @@ class AppClock final : public sdk::Clock {
 
 Exchange::Exchange(const sdk::Request& request) : response_{{}, request.max_reply_bytes} {
   for (const auto& [name, value] : request.headers) headers_.push_back({name.c_str(), value.c_str()});
-  request_ = {request.method.c_str(), request.path.c_str(), headers_.data(),         headers_.size(),
-              request.body.data(),    request.body.size(),  request.max_reply_bytes, request.timeout.count()};
+  request_ = {.method = request.method.c_str(),
+              .path = request.path.c_str(),
+              .headers = headers_.data(),
+              .header_count = headers_.size(),
+              .body = request.body.data(),
+              .body_size = request.body.size(),
+              .max_reply_bytes = request.max_reply_bytes,
+              .timeout_ms = request.timeout.count()};
 }
 
 sdk::Response Exchange::finish(const Status& sent) {

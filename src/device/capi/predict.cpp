@@ -38,9 +38,10 @@ Result<Cell> cell_of(const redpoll_cell& cell) {
 }
 
 Result<Rows> rows_of(const redpoll_rows& given) {
-  const auto most = static_cast<size_t>(kMaxElements);
-  if (given.column_count > most || given.row_count > most / std::max<size_t>(given.column_count, 1))
-    return invalid(given.row_count, " rows of ", given.column_count, " cells are past the limit of ", most);
+  constexpr auto kMaxCells = static_cast<size_t>(kMaxElements);
+  if (given.column_count > kMaxCells || given.row_count > kMaxCells / std::max<size_t>(given.column_count, 1))
+    return invalid(given.row_count, " rows of ", given.column_count, " cells are past the limit of ",
+                   kMaxCells);
   Rows rows{.count = static_cast<int64_t>(given.row_count)};
   for (size_t column = 0; given.names != nullptr && column < given.column_count; ++column) {
     if (given.names[column] == nullptr) return invalid("names[", column, "] is null");

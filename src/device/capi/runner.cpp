@@ -13,7 +13,6 @@ struct redpoll_runner {
   std::optional<Exchange> exchange;  // while the app has a request to make
   redpoll_action action{REDPOLL_ACTION_END};
   redpoll_outcome outcome{};
-  sdk::Milliseconds retry_after{};  // as the latest blocking call gave it
 };
 
 namespace {
@@ -21,57 +20,65 @@ namespace {
 static_assert(REDPOLL_ACTION_REQUEST == int(sdk::Action::kRequest) &&
               REDPOLL_ACTION_WORK == int(sdk::Action::kWork) &&
               REDPOLL_ACTION_WAIT == int(sdk::Action::kWait) && REDPOLL_ACTION_END == int(sdk::Action::kEnd));
+static_assert(REDPOLL_PROTOCOL_FLARE == int(sdk::Protocol::kFlare));
 static_assert(REDPOLL_NOT_YET == int(sdk::Ending::kNotYet) &&
               REDPOLL_FINISHED == int(sdk::Ending::kFinished) &&
               REDPOLL_STOPPED == int(sdk::Ending::kStopped) && REDPOLL_FAILED == int(sdk::Ending::kFailed));
 
-// To the runner 0 means no limit. Here it means the default, as in every member of an options struct.
-Result<int64_t> limit_of(int64_t given, int64_t by_default, std::string_view name) {
-  if (given < REDPOLL_NO_LIMIT) return invalid("options.", name, " is ", given, ", but cannot be negative");
-  return given == 0 ? by_default : given == REDPOLL_NO_LIMIT ? 0 : given;
+// In the struct, zero stands for the default, which is null in a table of options.
+Tree text_member(const char* given) { return given != nullptr && *given != '\0' ? Tree(given) : Tree(); }
+Tree limit_member(int64_t given) { return given == 0 ? Tree() : Tree(given == REDPOLL_NO_LIMIT ? 0 : given); }
+Tree time_member(int64_t given) {
+  constexpr Duration kMaxTime = std::chrono::days(365);
+  return given == 0 ? Tree()
+                    : text(given == REDPOLL_NO_LIMIT ? 0 : std::min<int64_t>(given, kMaxTime.count()), "ms");
 }
 
-Status set_limits(const redpoll_runner_options& given, sdk::RunnerOptions& options) {
-  options.memory_ceiling = RP_TRY(limit_of(given.memory_ceiling, options.memory_ceiling, "memory_ceiling"));
-  options.failure_limit = RP_TRY(limit_of(given.failure_limit, options.failure_limit, "failure_limit"));
-  options.job_timeout = sdk::Milliseconds(
-      RP_TRY(limit_of(given.job_timeout_ms, options.job_timeout.count(), "job_timeout_ms")));
-  options.server_timeout = sdk::Milliseconds(
-      RP_TRY(limit_of(given.server_timeout_ms, options.server_timeout.count(), "server_timeout_ms")));
-  return {};
+// The options that have a member of their own. Any other is given by name, in `json`.
+Result<Tree> named_members(const redpoll_runner_options& given) {
+  if (given.protocol != REDPOLL_PROTOCOL_REDPOLL && given.protocol != REDPOLL_PROTOCOL_FLARE)
+    return unsupported("options.protocol is ", given.protocol, ", which names no protocol");
+  Tree info;
+  for (const redpoll_pair& pair : RP_TRY(array_of(given.info, given.info_count, "options.info"))) {
+    if (!pair.name || !pair.value) return invalid("options.info has a name or a value that is null");
+    info[pair.name] = pair.value;
+  }
+  return Tree(
+      Tree::Table{{"job", text_member(given.job)},
+                  {"protocol", choice_name(static_cast<sdk::Protocol>(given.protocol))},
+                  {"device_id", text_member(given.device)},
+                  {"token", text_member(given.token)},
+                  {"info", std::move(info)},
+                  {"keeps_model", given.keeps_model != 0},
+                  // An empty key is refused, and not taken for none.
+                  {"unmasker_key", given.unmasker_key ? Tree(given.unmasker_key) : Tree()},
+                  {"min_threshold", given.min_threshold != 0 ? Tree(given.min_threshold) : Tree()},
+                  {"max_clip_norm", given.max_clip_norm != 0 ? Tree(given.max_clip_norm) : Tree()},
+                  {"memory_ceiling",
+                   given.memory_ceiling == REDPOLL_NO_LIMIT ? Tree() : limit_member(given.memory_ceiling)},
+                  {"job_timeout", time_member(given.job_timeout_ms)},
+                  {"server_timeout", time_member(given.server_timeout_ms)},
+                  {"failure_limit", limit_member(given.failure_limit)}});
 }
 
 // All but the data.
-Result<sdk::RunnerOptions> options_of(const redpoll_runner_options& given) {
-  if (given.job == nullptr) return invalid("options.job is null");
-  if (given.protocol != REDPOLL_PROTOCOL_REDPOLL && given.protocol != REDPOLL_PROTOCOL_FLARE) {
-    return unsupported("options.protocol is ", given.protocol, ", which names no protocol");
-  }
+Result<sdk::RunnerOptions> runner_options_from(const redpoll_runner_options& given) {
+  if (given.job == nullptr && given.json == nullptr) return invalid("options.job is null");
   sdk::RunnerOptions options;
-  options.job = given.job;
-  if (given.protocol == REDPOLL_PROTOCOL_FLARE) options.protocol = sdk::Protocol::kFlare;
-  if (given.device) options.device = given.device;
-  if (given.token) options.token = given.token;
-  for (const redpoll_pair& pair : RP_TRY(array_of(given.info, given.info_count, "options.info"))) {
-    if (!pair.name || !pair.value) return invalid("options.info has a name or a value that is null");
-    options.info[pair.name] = pair.value;
-  }
+  const OptionList by_name = options_of(options);
+  RP_TRY(read_options(by_name, RP_TRY(named_members(given))));
+  RP_TRY(read_json_options(by_name, given.json));
   if (given.model) options.model = given.model->model;
-  options.keeps_model = given.keeps_model != 0;
-  if (given.unmasker_key) options.unmasker_key = given.unmasker_key;
-  options.min_threshold = given.min_threshold;
-  options.max_clip_norm = given.max_clip_norm;
   if (given.registry) options.registry = *inner(given.registry);
   options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));
   options.out_filters = RP_TRY(components_as<sdk::Filter>(given.out_filters, "options.out_filters"));
   options.handlers = RP_TRY(components_as<sdk::EventHandler>(given.handlers, "options.handlers"));
   if (given.abort) options.abort = given.abort->signal.get();
-  RP_TRY(set_limits(given, options));
   return options;
 }
 
 Status create(const redpoll_runner_options& given, redpoll_runner** out) {
-  sdk::RunnerOptions options = RP_TRY(options_of(given));
+  sdk::RunnerOptions options = RP_TRY(runner_options_from(given));
 
   const redpoll_data_source source = RP_TRY(read_sized(given.data_source, "data_source"));
   const auto app_source = std::make_shared<AppDataSource>(source);
@@ -114,10 +121,27 @@ Status block(redpoll_runner& runner, const redpoll_transport* transport,
   runner.action = {REDPOLL_ACTION_END};
   AppTransport sender(given);
   const sdk::Outcome outcome = (runner.runner.*form)(sender);
-  runner.retry_after = outcome.retry_after;
   if (outcome.ending == sdk::Ending::kStopped) return Error{ErrorKind::kCancelled, "the runner was stopped"};
   if (outcome.ending == sdk::Ending::kFailed) return outcome.error.value_or(invalid(outcome.reason));
   return {};
+}
+
+redpoll_status lend_action(const Entry& entry, redpoll_runner* runner, sdk::Action (sdk::Runner::*form)(),
+                           const redpoll_action** action) {
+  if (action != nullptr) *action = nullptr;
+  return enter(entry, runner, [&]() -> Status {
+    // The app may still be reading a request that is out, so the runner is not asked until it is answered.
+    if (!runner->exchange) {
+      const sdk::Action next = (runner->runner.*form)();
+      runner->action = {.kind = next.kind, .wait_ms = next.wait.count(), .task = next.task};
+      if (next.kind == sdk::Action::kRequest) {
+        runner->action.request = runner->exchange.emplace(*next.request).request();
+        runner->action.response = runner->exchange->response();
+      }
+    }
+    *action = &runner->action;
+    return {};
+  });
 }
 
 }  // namespace
@@ -159,7 +183,7 @@ const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
                        .message = now.error ? now.error->message.c_str() : "",
                        .reason = now.reason.c_str(),
                        .device = now.device.c_str(),
-                       .retry_after_ms = runner->retry_after.count(),
+                       .retry_after_ms = now.retry_after.count(),
                        .tasks = now.tasks,
                        .accepted = now.accepted,
                        .declined = now.declined};
@@ -178,20 +202,11 @@ redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out)
 }
 
 redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action** action) {
-  if (action != nullptr) *action = nullptr;
-  return enter(RP_NEEDS(runner, action), runner, [&]() -> Status {
-    // The app may still be reading a request that is out, so the runner is not asked until it is answered.
-    if (!runner->exchange) {
-      const sdk::Action next = runner->runner.next();
-      runner->action = {.kind = next.kind, .wait_ms = next.wait.count(), .task = next.task};
-      if (next.kind == sdk::Action::kRequest) {
-        runner->action.request = runner->exchange.emplace(*next.request).request();
-        runner->action.response = runner->exchange->response();
-      }
-    }
-    *action = &runner->action;
-    return {};
-  });
+  return lend_action(RP_NEEDS(runner, action), runner, &sdk::Runner::next, action);
+}
+
+redpoll_status redpoll_runner_next_once(redpoll_runner* runner, const redpoll_action** action) {
+  return lend_action(RP_NEEDS(runner, action), runner, &sdk::Runner::next_once, action);
 }
 
 redpoll_status redpoll_runner_deliver(redpoll_runner* runner, redpoll_status result, const char* message) {

@@ -4,6 +4,7 @@
 #include "device/algorithms/algorithm.h"
 #include "device/capi/handles.h"
 #include "device/components/pipeline.h"
+#include "device/components/settings.h"
 #include "device/components/trainer.h"
 #include "device/data/transforms.h"
 
@@ -36,6 +37,7 @@ Result<LocalTraining> training_with(const redpoll_optimizer* optimizer) {
                                     .epsilon = given.epsilon,
                                     .amsgrad = given.amsgrad,
                                     .max_gradient_norm = given.max_gradient_norm}};
+  RP_TRY(read_json_options(options_of(local.optimizer), given.json));
   RP_TRY(read_options(local, Tree::Table{{"proximal_mu", given.proximal_mu}}));
   return local;
 }
@@ -56,24 +58,21 @@ Result<std::vector<std::shared_ptr<sdk::Transform>>> transforms_for(const Model&
 // The executor that a job would build from the same settings.
 Result<std::shared_ptr<sdk::Executor>> executor_for(const Model& model,
                                                     const redpoll_train_options& options) {
-  const auto choice = std::make_shared<sdk::OptimizerChoice>();
-  const LocalTraining local = RP_TRY(training_with(options.optimizer));
-  choice->optimizer = local.optimizer;
-  sdk::Components components{{"optimizer", choice}};
+  LocalTraining local = RP_TRY(training_with(options.optimizer));
+  const OptionList by_name = options_of(local);
+  if (options.epochs != 0) RP_TRY(set_option(by_name, "epochs", options.epochs));
+  if (options.batch_size != 0) RP_TRY(set_option(by_name, "batch_size", options.batch_size));
+  RP_TRY(read_json_options(by_name, options.json));
+  sdk::Components components;
   Tree::List transforms;
   for (const auto& transform : RP_TRY(transforms_for(model, options.transforms))) {
     components[text(transforms.size())] = transform;
     transforms.emplace_back(text("@", transforms.size()));
   }
-  Tree::Table arguments{{"result", "weights"},
-                        {"optimizer", "@optimizer"},
-                        {"transforms", std::move(transforms)},
-                        {"proximal_mu", local.proximal_mu},
-                        {"max_gradient_norm", choice->optimizer.max_gradient_norm}};
-  if (options.epochs != 0) arguments.emplace_back("epoch", options.epochs);
-  if (options.batch_size != 0) arguments.emplace_back("batch_size", options.batch_size);
-  return std::static_pointer_cast<sdk::Executor>(
-      RP_TRY(sdk::make_trainer({std::move(arguments), components})));
+  Tree arguments = sdk::trainer_arguments(local);
+  arguments["result"] = "weights";
+  arguments["transforms"] = std::move(transforms);
+  return std::static_pointer_cast<sdk::Executor>(RP_TRY(sdk::make_trainer({arguments, components})));
 }
 
 redpoll_model with_result(const Model& model, sdk::Dxo& result) {
@@ -110,11 +109,10 @@ redpoll_status redpoll_model_train(redpoll_model* model, redpoll_dataset* datase
   return guard(RP_NEEDS(model, dataset), [&]() -> Status {
     const redpoll_train_options given = RP_TRY(read_sized(options, "options"));
     const auto executor = RP_TRY(executor_for(*model->model, given));
-    sdk::Context context;
-    context.task_name = "train";
-    context.seed = given.seed;
-    context.model = model->model;
-    context.data_source = sdk::source_of(dataset->dataset, nullptr);
+    sdk::Context context{.task_name = "train",
+                         .seed = given.seed,
+                         .model = model->model,
+                         .data_source = sdk::source_of(dataset->dataset, nullptr)};
     context.handlers = RP_TRY(components_as<sdk::EventHandler>(given.handlers, "options.handlers"));
     const sdk::AbortSignal abort(given.abort ? given.abort->signal.get() : nullptr);
     sdk::Dxo result = RP_TRY(executor->execute({sdk::kModel}, context, abort));

@@ -45,14 +45,8 @@ class NoOpHandler final : public EventHandler {
 };
 
 Made make_optimizer(OptimizerRule rule, const Tree& arguments) {
-  RP_TRY(rule == OptimizerRule::kSgd
-             ? refuse_unknown_keys(arguments, {"lr", "momentum", "dampening", "weight_decay", "nesterov"})
-             : refuse_unknown_keys(arguments, {"lr", "betas", "eps", "weight_decay", "amsgrad"}));
-  LocalTraining local{.optimizer = {.rule = rule}};
-  RP_TRY(read_arguments(arguments, local));
-  RP_TRY(validate(local.optimizer));
   auto choice = std::make_shared<OptimizerChoice>();
-  choice->optimizer = local.optimizer;
+  choice->optimizer = RP_TRY(optimizer_from_arguments(rule, arguments));
   return choice;
 }
 

@@ -74,10 +74,11 @@ class Component {
   virtual Role role() const { return Role::kOther; }
 };
 
-template <Role kPlayed>
+/// The base of the components that have this role.
+template <Role kOwnRole>
 class ComponentIn : public Component {
  public:
-  static constexpr Role kRole = kPlayed;
+  static constexpr Role kRole = kOwnRole;
   Role role() const final { return kRole; }
 };
 
@@ -158,7 +159,7 @@ struct Context {
   /// A runner of `model` that the host lends to the built-in trainer, which spares it compiling; may be null.
   TaskRunner* lent_runner = nullptr;
 
-  /// For the transform that is being called; from the seed, device, version, epoch, step and its place.
+  /// For the transform that is being called; from the seed, device, version, epoch, step and its index.
   RandomKey random{0};
   bool is_training = false;
 

@@ -54,9 +54,28 @@ struct Assembly {
 
 /// `config` has `components`, `executors`, `in_filters`, `out_filters` and `handlers`, all optional. Without
 /// executors, the component `trainer` takes "train" and "evaluate"; without that too, a built-in trainer
-/// does. Refuses an unknown type or name, a repeated name, a cycle, and a component in a place of another
-/// role. A component of `earlier` is kept, with its state, if neither its entry nor any that it names has
-/// changed.
+/// does. Refuses what `check_components` does, an unknown type, and a component where another role is needed.
+/// A component of `earlier` is kept, with its state, if neither its entry nor any that it names has changed.
 Result<Assembly> assemble(const Tree& config, const Registry& registry, const Assembly& earlier = {});
+
+/// Says where one of a config's keys was written, for the start of an error.
+using LocateKey = std::function<std::string(const char* key)>;
+
+/// Walks a config as `assemble` does, but builds nothing, since an app may add any type or replace one.
+/// Refuses a malformed entry, an unknown or repeated name, a cycle, and a graph past the limits.
+Status check_components(const Tree& config, const LocateKey& locate);
+
+/// Such as "a filter".
+const char* describe(Role role);
+
+/// `written` is how the config names the component, which may be null.
+Status check_role(const Component* component, Role role, const Tree& written);
+
+/// The component as a `Wanted`, if it has that role.
+template <class Wanted>
+Result<std::shared_ptr<Wanted>> in_role(const std::shared_ptr<Component>& component, const Tree& written) {
+  RP_TRY(check_role(component.get(), Wanted::kRole, written));
+  return std::static_pointer_cast<Wanted>(component);
+}
 
 }  // namespace redpoll::sdk

@@ -37,6 +37,20 @@ Status change_rule(const Tree& arguments, Optimizer& optimizer) {
   return {};
 }
 
+// Reads the arguments that are training options, and passes over the others.
+Status read_arguments(const Tree& arguments, LocalTraining& local) {
+  RP_TRY(change_rule(arguments, local.optimizer));
+  const OptionList options = options_of(local);
+  for (const Option& option : options)
+    RP_TRY(read_one(options, option.name, arguments, argument_for(option.name)));
+  RP_TRY(read_one(options, "epsilon", arguments, "eps"));
+  if (arguments.find("betas") == nullptr) return {};
+  const auto* betas = arguments.find_as<Tree::List>("betas");
+  if (betas == nullptr || betas->size() != 2) return invalid("'betas' should be two numbers");
+  RP_TRY(set_option(options, "beta1", betas->front()));
+  return set_option(options, "beta2", betas->back());
+}
+
 }  // namespace
 
 // FLARE's phones fail on a component type that they lack, such as an optimiser, but pass over arguments that
@@ -54,17 +68,20 @@ Tree::Table trainer_arguments(const LocalTraining& local) {
   return arguments;
 }
 
-Status read_arguments(const Tree& arguments, LocalTraining& local) {
-  RP_TRY(change_rule(arguments, local.optimizer));
-  const OptionList options = options_of(local);
-  for (const Option& option : options)
-    RP_TRY(read_one(options, option.name, arguments, argument_for(option.name)));
-  RP_TRY(read_one(options, "epsilon", arguments, "eps"));
-  if (arguments.find("betas") == nullptr) return {};
-  const auto* betas = arguments.find_as<Tree::List>("betas");
-  if (betas == nullptr || betas->size() != 2) return invalid("'betas' should be two numbers");
-  RP_TRY(set_option(options, "beta1", betas->front()));
-  return set_option(options, "beta2", betas->back());
+Result<Optimizer> optimizer_from_arguments(OptimizerRule rule, const Tree& arguments) {
+  LocalTraining local{.optimizer = {.rule = rule}};
+  const OptionList options = options_of(local.optimizer);
+  OptionList known;  // for their names only
+  for (const Option& option : options) {
+    // The type has chosen the rule, and clipping is an argument of the trainer.
+    if (has_effect(option, options) && option.name != "optimizer" && option.name != "max_gradient_norm")
+      known.push_back({std::string(argument_for(option.name))});
+  }
+  if (rule != OptimizerRule::kSgd) known.insert(known.end(), {{"betas"}, {"eps"}});
+  for (const auto& argument : RP_TRY(arguments.table())) RP_TRY(set_option(known, argument.first, Tree()));
+  RP_TRY(read_arguments(arguments, local));
+  RP_TRY(validate(local.optimizer));
+  return local.optimizer;
 }
 
 Result<LocalTraining> settings_for(const Tree& arguments, const OptimizerChoice* choice, const Dxo& task,

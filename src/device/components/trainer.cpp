@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/components/roles.h"
 #include "device/components/settings.h"
 #include "device/data/fit.h"
 #include "device/data/images/pixels.h"
@@ -15,7 +14,7 @@
 namespace redpoll::sdk {
 namespace {
 
-// One call of the executor. It holds the compiled model, which an idle device thus does not.
+// One call of the trainer. The compiled model lives only this long, so an idle device does not hold it.
 class Execution {
  public:
   Execution(const Dxo& given, Context& context, const AbortSignal& abort, std::shared_ptr<const Model> model,
@@ -251,24 +250,24 @@ class TrainerExecutor final : public Executor {
 
     std::vector<BatchTransform> steps;
     for (const std::shared_ptr<Transform>& transform : transforms_) {
-      steps.emplace_back([&, place = steps.size() + 1](Batch& batch, RandomKey key, bool is_training) {
+      steps.emplace_back([&, number = steps.size() + 1](Batch& batch, RandomKey key, bool is_training) {
         context.random = key;
         context.is_training = is_training;
-        return transform->transform(batch, context, abort).within("transform ", place);
+        return transform->transform(batch, context, abort).within("transform ", number);
       });
     }
     const LocalTraining local = RP_TRY(settings_for(arguments_, optimizer_.get(), given, context.local));
-    Execution execution(
-        given, context, abort, std::move(model),
-        {context.seed, context.device, context.version, nullptr, local, chain(std::move(steps))});
+    Execution execution(given, context, abort, std::move(model),
+                        {.seed = context.seed,
+                         .device = context.device,
+                         .version = context.version,
+                         .local = local,
+                         .transform = chain(std::move(steps))});
     return context.task_name == "evaluate" ? execution.evaluate() : execution.train(as_difference_);
   }
 
  private:
-  const Tree* given(const char* key) const {
-    const Tree* value = arguments_.find(key);
-    return value == nullptr || value->as<std::monostate>() != nullptr ? nullptr : value;
-  }
+  const Tree* given(const char* key) const { return arguments_.find_non_null(key); }
 
   Tree arguments_;
   std::shared_ptr<OptimizerChoice> optimizer_;

@@ -9,7 +9,7 @@
 namespace redpoll::sdk {
 namespace {
 
-constexpr int64_t kLeastThreshold = 2;
+constexpr int64_t kMinThreshold = 2;
 
 // The buffer as the server sent it, in the type of the result's.
 Result<Tensor> as_sent(const NamedTensor& buffer, const NamedTensors& sent) {
@@ -35,8 +35,8 @@ float moved_by(float before, double change) {
 }
 
 int64_t moved_by(int64_t before, double change) {
-  constexpr double kLargest = 0x1p62;
-  return before + static_cast<int64_t>(std::clamp(change, -kLargest, kLargest));
+  constexpr double kMaxChange = 0x1p62;
+  return before + static_cast<int64_t>(std::clamp(change, -kMaxChange, kMaxChange));
 }
 
 // Calls `visit(before, after)` for each number of the result's buffers.
@@ -72,10 +72,8 @@ void erase_from_meta(Dxo& result, std::string_view key) {
 }  // namespace
 
 Status check_demands(const RunnerOptions& options) {
-  if (!(options.max_clip_norm >= 0))
-    return invalid("the largest clip norm cannot be ", options.max_clip_norm);
   if (options.unmasker_key.empty())
-    return options.min_threshold == 0 ? Status() : invalid("a least threshold needs the unmasker's key");
+    return options.min_threshold == 0 ? Status() : invalid("a minimum threshold needs the unmasker's key");
   if (options.protocol == Protocol::kFlare)
     return invalid("FLARE's protocol has no masking, which the unmasker's key demands");
   RP_TRY(key_from_hex(options.unmasker_key).within("the unmasker's key"));
@@ -99,7 +97,7 @@ Status check_meets_demands(const Assignment& task, const UploadTerms& terms, con
   const Result<Key> key = key_from_hex(terms.masking.unmasker_key);
   if (!key.ok() || *key != RP_TRY(key_from_hex(options.unmasker_key)))
     return unsupported("the job's unmasker is not the one whose key the app has");
-  const int64_t least = std::max(options.min_threshold, kLeastThreshold);
+  const int64_t least = std::max(options.min_threshold, kMinThreshold);
   if (terms.masking.threshold >= least) return {};
   return unsupported("the job unmasks sums of ", terms.masking.threshold, " updates, but the app demands ",
                      least);
@@ -133,12 +131,6 @@ Result<double> clip_change(Dxo& result, const NamedTensors& sent, double limit) 
     after = moved_by(before, factor * change_of(before, after));
   }));
   return norm_of_buffers_change(result, sent);
-}
-
-void set_examples(Dxo& result, int64_t examples) {
-  erase_from_meta(result, "dataset_size");
-  if (result.meta.as<Tree::Table>() == nullptr) result.meta = Tree::Table();
-  std::get<Tree::Table>(result.meta.value).emplace_back("dataset_size", examples);
 }
 
 }  // namespace redpoll::sdk

@@ -26,7 +26,4 @@ Status withhold_change(Dxo& result, const NamedTensors& sent);
 /// rounded towards no change. It drops the loss, which no norm bounds. Gives the norm of the buffers' change.
 Result<double> clip_change(Dxo& result, const NamedTensors& sent, double limit);
 
-/// Replaces the result's `dataset_size`.
-void set_examples(Dxo& result, int64_t examples);
-
 }  // namespace redpoll::sdk

@@ -9,20 +9,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Milliseconds kShortestWait = 10ms;  // whatever a server says
-constexpr Milliseconds kLongestWait = 24h;
+constexpr Milliseconds kMinWait = 10ms;  // whatever a server says
+constexpr Milliseconds kMaxWait = 24h;
 constexpr Milliseconds kFirstBackOff = 200ms;
-constexpr Milliseconds kLongestBackOff = 60s;
+constexpr Milliseconds kMaxBackOff = 60s;
 constexpr Milliseconds kConditionsPoll = 1s;
 constexpr Milliseconds kJobPoll = 1s;
-constexpr Milliseconds kPartingTimeout = 2s;
+constexpr Milliseconds kOnStopTimeout = 2s;
 // A captive portal or a proxy's error page may pass, and a wrong URL does not.
-constexpr int64_t kMostForeignReplies = 6;
-constexpr int64_t kMostJoins = 3;
-// The deadline frees the place too, so a declination is not worth holding the app's error back for long.
-constexpr int64_t kMostDeclinations = 5;
+constexpr int64_t kMaxMalformedReplies = 6;
+constexpr int64_t kMaxJoins = 3;
+// The task's deadline frees its client slot too, so declining is not worth delaying the app's error for long.
+constexpr int64_t kMaxDeclineAttempts = 5;
 
-bool means_away(int status) { return status == 408 || status == 429 || status >= 500; }
+bool means_unavailable(int status) { return status == 408 || status == 429 || status >= 500; }
 
 }  // namespace
 
@@ -30,17 +30,19 @@ Runner::Machine::Machine(RunnerOptions options, Host host)
     : abort(options.abort),
       options_(std::move(options)),
       host_(std::move(host)),
-      records_(host_.storage, [this](const Error& error) { complain(error); }),
-      dialect_((options_.protocol == Protocol::kFlare ? flare_dialect : our_dialect)(options_, identity_)),
+      records_(host_.storage, [this](const Error& error) { warn(error); }),
+      client_((options_.protocol == Protocol::kFlare ? make_flare_client : make_redpoll_client)(options_,
+                                                                                                identity_)),
       download_(records_) {}
 
 Action Runner::Machine::next() {
+  outcome.retry_after = 0ms;
   while (outcome.ending == Ending::kNotYet && !request_ && !is_work_due_) {
-    const bool is_parting = step_ == Step::kSend && outbox_->is_parting;
-    if (!is_parting && abort.triggered()) {
-      wind_up();
-    } else if (const std::optional<Milliseconds> wait = is_parting ? std::nullopt : time_to_wait()) {
-      return {Action::kWait, nullptr, *wait};
+    const bool is_sent_on_stop = step_ == Step::kSend && outbox_->is_sent_on_stop;
+    if (!is_sent_on_stop && abort.triggered()) {
+      step_towards_stop();
+    } else if (const std::optional<Milliseconds> wait = is_sent_on_stop ? std::nullopt : time_to_wait()) {
+      return {.kind = Action::kWait, .wait = *wait};
     } else if (step_ == Step::kWork) {
       is_work_due_ = true;
     } else if (const Status prepared = prepare_request(); !prepared.ok()) {
@@ -51,16 +53,26 @@ Action Runner::Machine::next() {
   return is_work_due_ ? Action{.kind = Action::kWork, .task = task_.name.c_str()} : Action();
 }
 
+Action Runner::Machine::next_once() {
+  if (!tasks_before_) tasks_before_ = outcome.tasks;
+  // After a stop it goes on to the end, which may need a request to give a task back.
+  const Action action = outcome.tasks > *tasks_before_ && !abort.triggered() ? Action() : next();
+  if (action.kind == Action::kRequest || action.kind == Action::kWork) return action;
+  tasks_before_.reset();
+  if (outcome.ending == Ending::kNotYet) outcome.retry_after = pause_left();
+  return {};
+}
+
 // One step towards the end after a stop. A task that the server holds open for this device is given back
 // first.
-void Runner::Machine::wind_up() {
+void Runner::Machine::step_towards_stop() {
   if (step_ == Step::kFetch || step_ == Step::kWork) {
     decline("interrupted", {ErrorKind::kCancelled, "interrupted"});
   } else if (step_ == Step::kSend && !outbox_->is_result) {
-    outbox_->is_parting = true;
+    outbox_->is_sent_on_stop = true;
   } else if (step_ == Step::kAsk && std::exchange(may_hold_task_, false) && prepare_request().ok()) {
     // The reply to a check-in was lost. Another gives the same task, whose number is needed to decline it.
-    request_->timeout = kPartingTimeout;
+    request_->timeout = kOnStopTimeout;
   } else {
     end(Ending::kStopped, "stopped");
   }
@@ -86,94 +98,85 @@ std::optional<Milliseconds> Runner::Machine::time_to_wait() {
 }
 
 Status Runner::Machine::prepare_request() {
-  Request request;
-  body_.clear();
-  if (step_ == Step::kJoin) {
-    request = dialect_->join(body_);
-    request.headers.emplace_back("Content-Type", "application/json");
-    request.body = body_;
-  } else if (step_ == Step::kFetch) {
-    request = download_.request();
-  } else if (step_ == Step::kAsk) {
-    Letter letter = dialect_->ask(last_);
-    body_ = std::move(letter.body);
-    request = {letter.method,
-               letter.path,
-               {{"Content-Type", letter.content_type}},
-               body_,
-               dialect_->max_task_bytes()};
-  } else {
-    RP_TRY(release_outbox());
-    const Letter& letter = outbox_->letter;
-    request = {letter.method, letter.path, {{"Content-Type", letter.content_type}}, letter.body};
-    if (outbox_->is_parting) request.timeout = kPartingTimeout;
-  }
-  if (step_ != Step::kJoin) {
-    for (auto& header : dialect_->credentials()) request.headers.push_back(std::move(header));
-  }
-  if (request.max_reply_bytes == 0) request.max_reply_bytes = kMaxReplyBytes;
+  if (step_ == Step::kSend) RP_TRY(release_outbox());
+  if (step_ == Step::kJoin) outgoing_ = client_->join_request();
+  if (step_ == Step::kAsk) outgoing_ = client_->task_request(last_);
+  const Outgoing& outgoing = step_ == Step::kSend ? outbox_->outgoing : outgoing_;
+  Request request =
+      step_ == Step::kFetch
+          ? download_.request()
+          : Request{.method = outgoing.method,
+                    .path = outgoing.path,
+                    .headers = {{"Content-Type", outgoing.content_type}},
+                    .body = outgoing.body,
+                    .max_reply_bytes = step_ == Step::kAsk ? client_->max_task_bytes() : kMaxReplyBytes};
+  if (step_ == Step::kSend && outbox_->is_sent_on_stop) request.timeout = kOnStopTimeout;
+  for (auto& header : client_->credentials(step_ == Step::kJoin))
+    request.headers.push_back(std::move(header));
   request_ = std::move(request);
   return {};
 }
 
 void Runner::Machine::deliver(Response& response) {
   if (!request_) return;
-  const bool is_parting = request_->timeout > 0ms;
+  const bool is_sent_on_stop = request_->timeout > 0ms;
   request_.reset();
   try {
-    react(response, is_parting);
+    handle_response(response, is_sent_on_stop);
   } catch (const std::bad_alloc&) {
     step_ == Step::kFetch ? decline("memory", out_of_memory()) : fail(out_of_memory());
   }
 }
 
-void Runner::Machine::react(Response& response, bool is_parting) {
-  const Verdict verdict = judge(response);
-  const bool is_unsure =
-      verdict.kind == Verdict::kAway || verdict.kind == Verdict::kForeign || verdict.kind == Verdict::kWait;
-  if (verdict.kind != Verdict::kAway) away_since_.reset();
-  if (verdict.kind != Verdict::kNoJob && !is_unsure) jobless_since_.reset();
-  if (step_ == Step::kAsk && is_parting && verdict.kind != Verdict::kTask) return;
-  if (step_ == Step::kAsk && !is_parting && !response.is_unsent) {
+void Runner::Machine::handle_response(Response& response, bool is_sent_on_stop) {
+  const Verdict verdict = classify(response);
+  const bool is_inconclusive = verdict.kind == Verdict::kUnavailable || verdict.kind == Verdict::kMalformed ||
+                               verdict.kind == Verdict::kWait;
+  if (verdict.kind != Verdict::kUnavailable) unavailable_since_.reset();
+  if (verdict.kind != Verdict::kNoJob && !is_inconclusive) job_missing_since_.reset();
+  if (step_ == Step::kAsk && is_sent_on_stop && verdict.kind != Verdict::kTask) return;
+  if (step_ == Step::kAsk && !is_sent_on_stop && !response.is_unsent) {
     // FLARE's protocol has no way to give a task back.
-    may_hold_task_ = verdict.kind == Verdict::kAway && options_.protocol == Protocol::kRedpoll;
+    may_hold_task_ = verdict.kind == Verdict::kUnavailable && options_.protocol == Protocol::kRedpoll;
   }
-  if (step_ != Step::kSend) return obey(verdict);
+  if (step_ != Step::kSend) return handle_verdict(verdict);
 
   if (!outbox_->is_repeatable && response.is_unsent) store_outbox();
   const bool is_last_try =
       !outbox_->is_repeatable
           ? !response.is_unsent
-          : outbox_->is_parting || (!outbox_->is_result && attempts_ + 1 >= kMostDeclinations);
-  const bool is_answered = !is_unsure && verdict.kind != Verdict::kUnauthorized &&
+          : outbox_->is_sent_on_stop || (!outbox_->is_result && attempts_ + 1 >= kMaxDeclineAttempts);
+  const bool is_answered = !is_inconclusive && verdict.kind != Verdict::kUnauthorized &&
                            verdict.kind != Verdict::kIdTaken && verdict.kind != Verdict::kFatal;
   if (is_answered || is_last_try) return close_task(verdict);
-  obey(verdict);
+  handle_verdict(verdict);
 }
 
-Verdict Runner::Machine::judge(Response& response) {
-  if (step_ == Step::kFetch && (response.status == 200 || response.status == 206)) return fetched(response);
-  if (response.failure || response.status == 0 || means_away(response.status)) {
+Verdict Runner::Machine::classify(Response& response) {
+  if (step_ == Step::kFetch && (response.status == 200 || response.status == 206))
+    return take_download(response);
+  if (response.failure || response.status == 0 || means_unavailable(response.status)) {
     const Error failure = response.failure.value_or(
         Error{ErrorKind::kIo, response.status == 0 ? "the server gave no reply"
                                                    : text("the server answered HTTP ", response.status)});
     const bool may_pass =
         response.status != 0 || failure.kind == ErrorKind::kIo || failure.kind == ErrorKind::kCancelled;
     const int64_t seconds = number_in_header(response.headers, "retry-after", "").value_or(0);
-    return {may_pass ? Verdict::kAway : Verdict::kFatal, failure.message, "",
-            std::chrono::seconds(std::clamp<int64_t>(seconds, 0, 86'400))};
+    return {.kind = may_pass ? Verdict::kUnavailable : Verdict::kFatal,
+            .message = failure.message,
+            .wait = std::chrono::seconds(std::clamp<int64_t>(seconds, 0, 86'400))};
   }
-  if (step_ == Step::kJoin) return dialect_->read_join(response);
-  if (step_ == Step::kSend) return dialect_->read_receipt(response);
+  if (step_ == Step::kJoin) return client_->read_join(response);
+  if (step_ == Step::kSend) return client_->read_receipt(response);
   Assignment unasked;
-  Verdict verdict = dialect_->read_task(response, step_ == Step::kAsk ? task_ : unasked);
+  Verdict verdict = client_->read_task(response, step_ == Step::kAsk ? task_ : unasked);
   if (verdict.kind == Verdict::kFatal) verdict.message = "the server refused this device: " + verdict.message;
   return verdict;
 }
 
-void Runner::Machine::obey(const Verdict& verdict) {
+void Runner::Machine::handle_verdict(const Verdict& verdict) {
   // An offer alone is no progress: its files may be refused again and again.
-  if (verdict.kind == Verdict::kWait) attempts_ = foreign_ = joins_ = 0;
+  if (verdict.kind == Verdict::kWait) attempts_ = malformed_replies_ = joins_ = 0;
   if (verdict.kind == Verdict::kTask && step_ != Step::kAsk) attempts_ = 0;
   switch (verdict.kind) {
     case Verdict::kJoined:
@@ -190,14 +193,14 @@ void Runner::Machine::obey(const Verdict& verdict) {
         log(Severity::kInfo, text("waiting: ", quote(verdict.reason),
                                   verdict.message.empty() ? "" : ": " + quote(verdict.message)));
       const Milliseconds wait =
-          std::min(verdict.wait, options_.longest_wait > 0ms ? options_.longest_wait : kLongestWait);
+          std::min(verdict.wait, options_.longest_wait > 0ms ? options_.longest_wait : kMaxWait);
       const auto extra = static_cast<int64_t>(jitter_.uniform() * static_cast<double>(wait.count()) / 10);
       return pause(wait + Milliseconds(extra), verdict.reason);
     }
     case Verdict::kFinished: return end(Ending::kFinished, verdict.reason);
     case Verdict::kUnauthorized:
       // The server may have forgotten the credential, so it is offered once more.
-      if (step_ == Step::kJoin || ++joins_ >= kMostJoins)
+      if (step_ == Step::kJoin || ++joins_ >= kMaxJoins)
         return fail(invalid("the server refused this device's token: ", verdict.message));
       step_ = Step::kJoin;
       return;
@@ -207,46 +210,51 @@ void Runner::Machine::obey(const Verdict& verdict) {
                   ", or this one has lost its state; restore that state, give another device its own id, "
                   "or have the operator run `redpoll job reinstate` for this id"));
     case Verdict::kFatal: return fail(invalid(verdict.message));
-    default: return try_again(verdict);
+    default: return schedule_retry(verdict);
   }
 }
 
-void Runner::Machine::try_again(const Verdict& verdict) {
+void Runner::Machine::schedule_retry(const Verdict& verdict) {
   const Milliseconds now = clock().now();
   const auto has_lasted = [now](std::optional<Milliseconds>& since, Milliseconds limit) {
     since = std::min(since.value_or(now), now);
     return limit > 0ms && now - *since >= limit;
   };
-  const bool is_gone = verdict.kind == Verdict::kNoJob || verdict.kind == Verdict::kGone;
-  if (is_gone && step_ != Step::kJoin) step_ = dialect_->always_joins() ? Step::kJoin : Step::kAsk;
+  const bool is_gone = verdict.kind == Verdict::kNoJob || verdict.kind == Verdict::kTaskGone;
+  if (is_gone && step_ != Step::kJoin) step_ = client_->always_joins() ? Step::kJoin : Step::kAsk;
   if (verdict.kind == Verdict::kNoJob) {
     const Error missing{ErrorKind::kNotFound, text("the server has no job ", quote(options_.job))};
-    if (!jobless_since_) complain(missing);
-    if (has_lasted(jobless_since_, options_.job_timeout)) return fail(missing);
+    if (!job_missing_since_) warn(missing);
+    if (has_lasted(job_missing_since_, options_.job_timeout)) return fail(missing);
     return pause(kJobPoll + back_off(1), "no_job");
   }
   if (abort.triggered()) return;
-  const Error error{verdict.kind == Verdict::kAway ? ErrorKind::kIo : ErrorKind::kInvalid, verdict.message};
-  if (verdict.kind == Verdict::kAway && has_lasted(away_since_, options_.server_timeout)) return fail(error);
-  if (verdict.kind == Verdict::kForeign && ++foreign_ >= kMostForeignReplies) {
-    foreign_ = 0;
+  const Error error{verdict.kind == Verdict::kUnavailable ? ErrorKind::kIo : ErrorKind::kInvalid,
+                    verdict.message};
+  if (verdict.kind == Verdict::kUnavailable && has_lasted(unavailable_since_, options_.server_timeout))
+    return fail(error);
+  if (verdict.kind == Verdict::kMalformed && ++malformed_replies_ >= kMaxMalformedReplies) {
+    malformed_replies_ = 0;
     return step_ == Step::kFetch ? decline("failed", error) : fail(error);
   }
-  complain(error);
-  pause(std::max(verdict.wait, back_off(++attempts_)), verdict.kind == Verdict::kAway ? "offline" : "retry");
+  warn(error);
+  pause(std::max(verdict.wait, back_off(++attempts_)),
+        verdict.kind == Verdict::kUnavailable ? "offline" : "retry");
 }
 
-// It doubles, and is drawn from its upper half, so that devices which failed together come back apart.
+// Exponential back-off with jitter: it doubles, and is drawn from its upper half, so that devices which
+// failed together come back apart.
 Milliseconds Runner::Machine::back_off(int64_t attempts) {
-  Milliseconds most =
-      std::min(kLongestBackOff, kFirstBackOff * (int64_t{1} << std::min<int64_t>(attempts - 1, 16)));
-  if (options_.longest_wait > 0ms) most = std::min(most, options_.longest_wait);
-  return Milliseconds(static_cast<int64_t>(static_cast<double>(most.count()) * (1 + jitter_.uniform()) / 2));
+  Milliseconds ceiling =
+      std::min(kMaxBackOff, kFirstBackOff * (int64_t{1} << std::min<int64_t>(attempts - 1, 16)));
+  if (options_.longest_wait > 0ms) ceiling = std::min(ceiling, options_.longest_wait);
+  return Milliseconds(
+      static_cast<int64_t>(static_cast<double>(ceiling.count()) * (1 + jitter_.uniform()) / 2));
 }
 
 void Runner::Machine::pause(Milliseconds span, std::string reason) {
   paused_at_ = clock().now();
-  pause_ = std::max(span, kShortestWait);
+  pause_ = std::max(span, kMinWait);
   outcome.reason = std::move(reason);
 }
 
@@ -264,7 +272,7 @@ void Runner::Machine::fail(Error error) {
   end(Ending::kFailed, "failed");
 }
 
-void Runner::Machine::complain(const Error& error) {
+void Runner::Machine::warn(const Error& error) {
   log(Severity::kWarning, error.message);
   outcome.error = error;
 }

@@ -1,4 +1,5 @@
-// The runner's state machine: join, then ask, fetch, work and send, again and again.
+// The runner's state machine. It joins the job, and then repeats four steps: ask for a task, fetch its model,
+// work on it, and send the result.
 #pragma once
 
 #include "device/runner/clients/client.h"
@@ -15,6 +16,7 @@ class Runner::Machine {
   Status restore();
 
   Action next();
+  Action next_once();
   void deliver(Response& response);
   void work();
   Result<Model> latest_model();
@@ -22,7 +24,6 @@ class Runner::Machine {
 
   AbortSignal abort;
   Outcome outcome;
-  Milliseconds pause_left();
   Clock& clock() const { return *host_.clock; }
 
  private:
@@ -41,73 +42,76 @@ class Runner::Machine {
     JobSource job;
   };
 
-  /// A letter that is yet to be delivered.
+  /// A task's result, or the request that declines it, until the server has answered.
   struct Outbox {
-    Letter letter;
-    Tree last;  // for `Dialect::ask`, once the letter may have arrived
+    Outgoing outgoing;
+    Tree last;  // for `ProtocolClient::task_request`, once this may have arrived
     bool is_result = false;
     bool is_repeatable = true;
-    bool is_parting = false;  // gives an interrupted task back: one brief attempt, whatever the conditions
+    bool is_sent_on_stop =
+        false;  // gives an interrupted task back: one brief attempt, whatever the conditions
   };
 
   // machine.cpp: what to do next, and what a reply changes
-  void wind_up();
+  void step_towards_stop();
+  Milliseconds pause_left();
   std::optional<Milliseconds> time_to_wait();
   Status prepare_request();
-  void react(Response& response, bool is_parting);
-  Verdict judge(Response& response);
-  void obey(const Verdict& verdict);
-  void try_again(const Verdict& verdict);
+  void handle_response(Response& response, bool is_sent_on_stop);
+  Verdict classify(Response& response);
+  void handle_verdict(const Verdict& verdict);
+  void schedule_retry(const Verdict& verdict);
   void pause(Milliseconds span, std::string reason);
   Milliseconds back_off(int64_t attempts);
   void end(Ending ending, std::string reason);
   void fail(Error error);
   static Error out_of_memory() { return {ErrorKind::kIo, "the device is out of memory"}; }
-  void complain(const Error& error);
+  void warn(const Error& error);
   void log(Severity severity, std::string_view message) const;
 
   // machine_task.cpp: one task, from its offer to its receipt
   void begin_task();
-  Verdict fetched(Response& response);
+  Verdict take_download(Response& response);
   void decline(const std::string& reason, const Error& error, bool is_fault = true);
-  void post(Letter letter, bool is_result, bool is_parting = false);
+  void post(Outgoing outgoing, bool is_result, bool is_sent_on_stop = false);
   void store_outbox();
   Status release_outbox();
   void close_task(const Verdict& verdict);
 
   // machine_work.cpp: from a task's files to its result
-  Result<Letter> execute(Context& context);
+  Result<Outgoing> execute(Context& context);
   Status load_program();
   Result<NamedTensors> private_tensors(const Model& model, const UpdateLayout& layout, const JobSource& job);
   JobSource job_of_task() const;
-  Result<Letter> seal(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context);
+  Result<Outgoing> encode_result(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context);
   void keep_model(const NamedTensors& weights, const NamedTensors& buffers);
 
   RunnerOptions options_;
   Host host_;
   Records records_;
-  OwnState own_state_{records_, host_, options_.job};
+  PrivateState private_state_{records_, host_, options_.job};
   StoredPrograms programs_{records_};
   Identity identity_;
-  std::unique_ptr<Dialect> dialect_;
+  std::unique_ptr<ProtocolClient> client_;
   Random jitter_{RandomKey()};
 
   Step step_ = Step::kJoin;
-  std::optional<Request> request_;  // that is due
-  Bytes body_;                      // of a request that is not the outbox's
+  std::optional<Request> request_;  // the one that the host is to make
+  Outgoing outgoing_;               // holds its body, unless that is the outbox's
   bool is_work_due_ = false;
-  bool may_hold_task_ = false;  // the latest check-in may have reached the server, but no reply came
+  bool may_hold_task_ = false;           // the latest check-in may have reached the server, but no reply came
+  std::optional<int64_t> tasks_before_;  // the count when `next_once` began its present run
   Milliseconds paused_at_{};
   Milliseconds pause_{};
 
-  // Each of these counts a run of its kind, and so sets the back-off.
-  int64_t attempts_ = 0;   // exchanges that failed
-  int64_t foreign_ = 0;    // replies that were not the protocol's, or files that were damaged
-  int64_t fruitless_ = 0;  // tasks that were not accepted
-  int64_t faults_ = 0;     // tasks that were declined for a fault
-  int64_t joins_ = 0;      // after which the server still did not know the device
-  std::optional<Milliseconds> away_since_;
-  std::optional<Milliseconds> jobless_since_;
+  // Each counts consecutive events of its kind, for the back-off or a limit.
+  int64_t attempts_ = 0;           // exchanges that failed
+  int64_t malformed_replies_ = 0;  // replies that were not the protocol's, or files that were damaged
+  int64_t unaccepted_tasks_ = 0;   // tasks that were not accepted
+  int64_t faults_ = 0;             // tasks that were declined for a fault
+  int64_t joins_ = 0;              // after which the server still did not know the device
+  std::optional<Milliseconds> unavailable_since_;
+  std::optional<Milliseconds> job_missing_since_;
 
   Assignment task_;
   std::optional<Milliseconds> deadline_;
@@ -116,7 +120,7 @@ class Runner::Machine {
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;
   LoadedModel loaded_;
-  std::optional<KeptModel> latest_;  // if the app asks
+  std::optional<KeptModel> latest_;  // only with the option `keeps_model`
   Assembly assembly_;
   std::optional<Outbox> outbox_;
   std::optional<Error> fault_;  // for which the task is being declined

@@ -10,7 +10,7 @@
 namespace redpoll::sdk {
 namespace {
 
-constexpr size_t kLongestDeclination = 1000;  // bytes of its message
+constexpr size_t kMaxDeclineMessage = 1000;  // bytes of its message
 
 std::string round_of(const Assignment& task) { return text(task.job_id, " ", task.name, " ", task.version); }
 Tree last_of(const Assignment& task) {
@@ -19,8 +19,9 @@ Tree last_of(const Assignment& task) {
              : Tree::Table{{"job_id", task.job_id}, {"cookie", task.cookie}};
 }
 
-// Once a task has met the app's data, its error may quote a value or a path, and so stays on the device.
-std::string discreet_account(const std::string& reason) {
+// What the server hears in place of an error that arose after the app's data was touched. Such an error may
+// quote a value or a path, and so stays on the device.
+std::string redacted_message(const std::string& reason) {
   if (reason == "no_data") return "the device's data is missing, unreadable, or too little for one batch";
   if (reason == "memory") return "the task needs more memory than the device allows";
   if (reason == "interrupted") return reason;
@@ -48,18 +49,18 @@ Status Runner::Machine::restore() {
       (!has_demands(options_) || stored->note("demands") == describe_demands(options_))) {
     const Tree* last = stored->notes.find("last");
     const auto* is_repeatable = stored->notes.find_as<bool>("repeatable");
-    outbox_ = {
-        {stored->note("method"), stored->note("path"), stored->note("type"), std::move(stored->content)},
-        last != nullptr ? *last : Tree(),
-        true,
-        is_repeatable != nullptr && *is_repeatable};
+    outbox_ = {.outgoing = {stored->note("method"), stored->note("path"), stored->note("type"),
+                            std::move(stored->content)},
+               .last = last != nullptr ? *last : Tree(),
+               .is_result = true,
+               .is_repeatable = is_repeatable != nullptr && *is_repeatable};
     log(Severity::kInfo, "a result from before the restart is yet to be sent");
   } else if (stored) {
-    complain(invalid("an unsent result is dropped, since it was made for another protocol or other demands"));
+    warn(invalid("an unsent result is dropped, since it was made for another protocol or other demands"));
     records_.tolerate(records_.remove(key_for_job(kOutbox, options_.job)));
   }
-  if (!outbox_) RP_TRY(own_state_.settle(false));
-  const bool has_joined = identity_.enrolled_in == options_.job && !dialect_->always_joins();
+  if (!outbox_) RP_TRY(private_state_.settle(false));
+  const bool has_joined = identity_.enrolled_in == options_.job && !client_->always_joins();
   step_ = !has_joined ? Step::kJoin : outbox_ ? Step::kSend : Step::kAsk;
   return {};
 }
@@ -67,8 +68,8 @@ Status Runner::Machine::restore() {
 void Runner::Machine::begin_task() {
   outcome.reason.clear();
   deadline_.reset();
-  constexpr Milliseconds kLongestTask = std::chrono::hours(24 * 365);
-  if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kLongestTask);
+  constexpr Milliseconds kMaxTaskTime = std::chrono::hours(24 * 365);
+  if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kMaxTaskTime);
   log(Severity::kDebug,
       text("task ", quote(task_.id), ": ", quote(task_.name), " on version ", task_.version));
   if (abort.triggered()) return decline("interrupted", {ErrorKind::kCancelled, "interrupted"});
@@ -102,10 +103,10 @@ void Runner::Machine::begin_task() {
   download_.begin(program_tag_ == wanted ? task_.weights : *task_.program);
 }
 
-Verdict Runner::Machine::fetched(Response& response) {
+Verdict Runner::Machine::take_download(Response& response) {
   if (!download_.take(response) && !download_.is_complete()) {
-    if (response.failure) return {Verdict::kAway, response.failure->message};
-    return foreign(response, invalid("it has none of the bytes that were asked for"));
+    if (response.failure) return {Verdict::kUnavailable, response.failure->message};
+    return malformed_reply(response, invalid("it has none of the bytes that were asked for"));
   }
   if (!download_.is_complete()) return {Verdict::kTask};
   const bool is_program = program_tag_.empty();
@@ -120,7 +121,7 @@ Verdict Runner::Machine::fetched(Response& response) {
     return {Verdict::kTask};
   }
   download_.begin(program_tag_.empty() ? *task_.program : task_.weights);
-  return file.ok() ? Verdict{Verdict::kTask} : Verdict{Verdict::kForeign, file.error().message};
+  return file.ok() ? Verdict{Verdict::kTask} : Verdict{Verdict::kMalformed, file.error().message};
 }
 
 void Runner::Machine::decline(const std::string& reason, const Error& error, bool is_fault) {
@@ -132,38 +133,43 @@ void Runner::Machine::decline(const std::string& reason, const Error& error, boo
     ++outcome.declined;
     if (is_fault) programs_.settle(false);
     const Error told = error.within("the task is declined (", reason, ")");
-    complain(told);
+    warn(told);
     if (is_fault) fault_ = told;
   }
-  const std::string account = task_.has_met_data ? discreet_account(reason) : error.message;
-  std::optional<Letter> letter = dialect_->decline(task_, {reason, account.substr(0, kLongestDeclination)});
-  if (!letter) return close_task({Verdict::kGone});
-  post(std::move(*letter), false, is_interrupted);
+  const std::string message = task_.has_touched_data ? redacted_message(reason) : error.message;
+  std::optional<Outgoing> outgoing = client_->decline(task_, {reason, message.substr(0, kMaxDeclineMessage)});
+  if (!outgoing) return close_task({Verdict::kTaskGone});
+  post(std::move(*outgoing), false, is_interrupted);
 }
 
-void Runner::Machine::post(Letter letter, bool is_result, bool is_parting) {
-  outbox_ = {std::move(letter), last_of(task_), is_result, !is_result || task_.is_repeatable, is_parting};
+void Runner::Machine::post(Outgoing outgoing, bool is_result, bool is_sent_on_stop) {
+  outbox_ = {.outgoing = std::move(outgoing),
+             .last = last_of(task_),
+             .is_result = is_result,
+             .is_repeatable = !is_result || task_.is_repeatable,
+             .is_sent_on_stop = is_sent_on_stop};
   step_ = Step::kSend;
-  attempts_ = foreign_ = 0;
+  attempts_ = malformed_replies_ = 0;
   store_outbox();
 }
 
 // A declination is not stored: after a restart, the task is offered and declined again.
 void Runner::Machine::store_outbox() {
   if (!outbox_->is_result) return;
-  Letter& letter = outbox_->letter;
+  Outgoing& outgoing = outbox_->outgoing;
   const Tree::Table notes{{"job", options_.job},
                           {"protocol", text(static_cast<int>(options_.protocol))},
                           {"demands", describe_demands(options_)},
-                          {"method", letter.method},
-                          {"path", letter.path},
-                          {"type", letter.content_type},
+                          {"method", outgoing.method},
+                          {"path", outgoing.path},
+                          {"type", outgoing.content_type},
                           {"last", outbox_->last},
                           {"repeatable", outbox_->is_repeatable}};
-  records_.tolerate(records_.write(key_for_job(kOutbox, options_.job), notes, letter.body));
+  records_.tolerate(records_.write(key_for_job(kOutbox, options_.job), notes, outgoing.body));
 }
 
-// Just before it is sent. What the server would count twice must by then be beyond sending or training again.
+// Called just before the outbox is sent. A result that the server would count twice leaves storage first, and
+// its task is recorded as done, so that no restart sends it or trains for it again.
 Status Runner::Machine::release_outbox() {
   if (outbox_->last.as<Tree::Table>() != nullptr) last_ = outbox_->last;
   if (outbox_->is_repeatable) return {};
@@ -176,37 +182,36 @@ void Runner::Machine::close_task(const Verdict& verdict) {
   const bool is_accepted = was_result && verdict.kind == Verdict::kReceipt && verdict.reason == "accepted";
   outbox_.reset();
   if (was_result) {
-    records_.tolerate(own_state_.settle(is_accepted));
+    records_.tolerate(private_state_.settle(is_accepted));
     records_.tolerate(records_.remove(key_for_job(kOutbox, options_.job)));
     const std::string whose = task_.name.empty()
                                   ? "the stored result"
                                   : text("the result of ", quote(task_.name), " on version ", task_.version);
     if (verdict.kind == Verdict::kRefused) {
       refused_ = round_of(task_);
-      complain(invalid("the server refused ", whose, ": ", verdict.message));
+      warn(invalid("the server refused ", whose, ": ", verdict.message));
     } else if (verdict.kind == Verdict::kReceipt || verdict.kind == Verdict::kFinished) {
       log(Severity::kInfo, text(whose, ": ", quote(verdict.reason)));
-    } else if (verdict.kind == Verdict::kGone || verdict.kind == Verdict::kNoJob) {
-      complain(invalid("the server no longer knows the task for ", whose));
+    } else if (verdict.kind == Verdict::kTaskGone || verdict.kind == Verdict::kNoJob) {
+      warn(invalid("the server no longer knows the task for ", whose));
     } else {
-      complain(
-          {ErrorKind::kIo,
-           text(whose, " may not have arrived, but FLARE's server would count it twice: ", verdict.message)});
+      warn({ErrorKind::kIo, text(whose, " may not have arrived, but FLARE's server would count it twice: ",
+                                 verdict.message)});
     }
   }
   ++outcome.tasks;
   outcome.accepted += is_accepted ? 1 : 0;
   task_ = {};
   step_ = Step::kAsk;
-  attempts_ = foreign_ = joins_ = 0;
-  fruitless_ = is_accepted ? 0 : fruitless_ + 1;
+  attempts_ = malformed_replies_ = joins_ = 0;
+  unaccepted_tasks_ = is_accepted ? 0 : unaccepted_tasks_ + 1;
   faults_ = fault_ ? faults_ + 1 : 0;
   const std::optional<Error> fault = std::exchange(fault_, std::nullopt);
   if (fault && faults_ == options_.failure_limit) {
     outcome.error = fault;
     return end(Ending::kFailed, "failed");
   }
-  if (fruitless_ > 0) pause(back_off(fruitless_), "retry");
+  if (unaccepted_tasks_ > 0) pause(back_off(unaccepted_tasks_), "retry");
 }
 
 }  // namespace redpoll::sdk

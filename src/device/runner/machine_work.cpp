@@ -1,4 +1,4 @@
-// The work of one task: from its files to the letter with its result.
+// The work of one task: from its files to the request that carries its result.
 #include <algorithm>
 #include <new>
 
@@ -39,30 +39,30 @@ void Runner::Machine::work() {
                   .may_train = host_.may_train};
   context.upload = task_.terms;
   try {
-    Result<Letter> letter = execute(context);
+    Result<Outgoing> outgoing = execute(context);
     context.model.reset();
     if (!task_.program) loaded_ = {};
-    if (letter.ok()) return post(std::move(*letter), true);
-    const ErrorKind kind = letter.error().kind;
+    if (outgoing.ok()) return post(std::move(*outgoing), true);
+    const ErrorKind kind = outgoing.error().kind;
     if (kind == ErrorKind::kUnsupported && context.decline_reason == "failed")
       context.decline_reason = "unsupported";
-    decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, letter.error(),
+    decline(kind == ErrorKind::kCancelled ? "interrupted" : context.decline_reason, outgoing.error(),
             context.decline_reason != kDiverged && context.decline_reason != kOutOfRange);
   } catch (const std::bad_alloc&) {
     decline("memory", out_of_memory());
   }
 }
 
-Result<Letter> Runner::Machine::execute(Context& context) {
+Result<Outgoing> Runner::Machine::execute(Context& context) {
   Result<Assembly> assembly = assemble(task_.config, options_.registry, assembly_);
   // The error may be that of one of the app's factories, which can quote anything.
-  task_.has_met_data =
+  task_.has_touched_data =
       !assembly.ok() && assembly.error().kind != ErrorKind::kUnsupported && has_demands(options_);
   assembly_ = RP_TRY(std::move(assembly));
   RP_TRY(configure(context, task_.config, assembly_));
 
   if (task_.program && !loaded_.model) RP_TRY(load_program().within("the job's model"));
-  Dxo given = RP_TRY(dialect_->open(task_, loaded_).within("the job's model"));
+  Dxo given = RP_TRY(client_->decode_task(task_, loaded_).within("the job's model"));
   task_.payload = Bytes();
   context.model = loaded_.model;
   RP_TRY(check_terms(task_.terms, loaded_.layout));
@@ -70,41 +70,40 @@ Result<Letter> Runner::Machine::execute(Context& context) {
   const NamedTensors sent_weights = options_.keeps_model ? given.weights : NamedTensors();
   const NamedTensors sent_buffers = given.buffers;
 
-  task_.has_met_data = true;
+  task_.has_touched_data = true;
   context.private_tensors = RP_TRY(private_tensors(*loaded_.model, loaded_.layout, job_of_task()));
   const PipelineHost app{.in_filters = options_.in_filters,
                          .out_filters = options_.out_filters,
                          .now = [this] { return clock().now(); }};
   Dxo result = RP_TRY(run_pipeline(given, context, assembly_, app, abort));
   given.weights.clear();
-  Letter letter = RP_TRY(seal(given, sent_buffers, result, context));
-  if (result.kind != kMetrics) RP_TRY(own_state_.propose(task_.job_id, context.private_tensors));
+  Outgoing outgoing = RP_TRY(encode_result(given, sent_buffers, result, context));
+  if (result.kind != kMetrics) RP_TRY(private_state_.propose(task_.job_id, context.private_tensors));
   programs_.settle(true);
   if (options_.keeps_model) keep_model(sent_weights, sent_buffers);
-  return letter;
+  return outgoing;
 }
 
 Status Runner::Machine::load_program() {
   std::string tag = std::exchange(program_tag_, "");
-  constexpr uint64_t kMostPacking = 8;  // from float64 to int8
-  Result<Model> model = protocol::decode_program(std::exchange(program_, {}),
-                                                 kMostPacking * static_cast<uint64_t>(task_.weights.bytes));
+  constexpr uint64_t kMaxPackingRatio = 8;  // from float64 to int8
+  Result<Model> model = protocol::decode_program(
+      std::exchange(program_, {}), kMaxPackingRatio * static_cast<uint64_t>(task_.weights.bytes));
   loaded_ = RP_TRY(load_for_training(RP_TRY(std::move(model))));
   program_tag_ = std::move(tag);
   return {};
 }
 
 Runner::Machine::JobSource Runner::Machine::job_of_task() const {
-  const auto* earlier = task_.config.find_as<std::string>("private_from");
-  return {task_.job_id, earlier != nullptr ? *earlier : ""};
+  return {.id = task_.job_id, .private_from = std::string(task_.config.optional_string("private_from"))};
 }
 
 // The job's own; or until it has some, those of the earlier job that have a private layer's name and shape.
 Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const UpdateLayout& layout,
                                                       const JobSource& job) {
-  NamedTensors tensors = RP_TRY(own_state_.read(job.id));
+  NamedTensors tensors = RP_TRY(private_state_.read(job.id));
   if (tensors.empty() && !job.private_from.empty()) {
-    tensors = RP_TRY(own_state_.read_earlier(job.private_from, job.id));
+    tensors = RP_TRY(private_state_.read_earlier(job.private_from, job.id));
     std::erase_if(tensors, [&](const NamedTensor& one) {
       return std::ranges::none_of(layout.kept, [&](size_t index) {
         return model.state[index].name == one.name && model.state[index].value.shape() == one.tensor.shape();
@@ -118,23 +117,24 @@ Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const 
   return tensors;
 }
 
-Result<Letter> Runner::Machine::seal(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context) {
+Result<Outgoing> Runner::Machine::encode_result(Dxo& given, const NamedTensors& sent, Dxo& result,
+                                                Context& context) {
   if (const Status finite = check_finite(result, sent); !finite.ok()) {
     // Whether training diverged tells of the data, and neither noise nor an app's demands would cover that.
     if (!task_.terms.is_private && !has_demands(options_)) {
       context.decline_reason = kDiverged;
       return finite.error();
     }
-    complain(finite.error().within("the update is sent as zeros"));
+    warn(finite.error().within("the update is sent as zeros"));
     RP_TRY(withhold_change(result, sent));
     context.private_tensors = RP_TRY(private_tensors(*loaded_.model, loaded_.layout, job_of_task()));
   }
-  if (result.kind == kMetrics) return dialect_->seal(task_, loaded_, given, result);
+  if (result.kind == kMetrics) return client_->encode_result(task_, loaded_, given, result);
   const UploadTerms terms = RP_TRY(restrict_result(result, sent, task_.terms, loaded_.layout, options_));
   if (has_demands(options_)) given.buffers = sent;  // from which FLARE's differences are then taken
-  if (terms.is_plain()) return dialect_->seal(task_, loaded_, given, result);
-  return dialect_->carry(task_,
-                         RP_TRY(protected_update(result, sent, terms, loaded_, context, options_, host_)));
+  if (terms.is_plain()) return client_->encode_result(task_, loaded_, given, result);
+  return client_->update_request(
+      task_, RP_TRY(protected_update(result, sent, terms, loaded_, context, options_, host_)));
 }
 
 void Runner::Machine::keep_model(const NamedTensors& weights, const NamedTensors& buffers) {

@@ -23,10 +23,11 @@ Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& optio
     terms = RP_TRY(protocol::decode<UploadTerms>(to_json(*given)).within("the job's terms"));
   RP_TRY(check_meets_demands(task, terms, options));
   const bool is_private = terms.is_private || task.config.find("limits_participation") != nullptr;
-  if (identity.is_lasting || (!is_private && !terms.is_masked())) return terms;
-  return unsupported("a ", is_private ? "private" : "masked",
-                     " job counts each device's turns, and this device would come back as another, since it "
-                     "keeps no state; give it a state folder of its own");
+  if (identity.is_stored || (!is_private && !terms.is_masked())) return terms;
+  return unsupported(
+      "a ", is_private ? "private" : "masked",
+      " job counts how often each device takes part, and this device would come back as another, since it "
+      "keeps no state; give it a state folder of its own");
 }
 
 Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, UploadTerms terms,
@@ -42,7 +43,7 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
   const double share_of_buffers = RP_TRY(clip_change(result, sent, limit)) / limit;
   // No norm bounds the count of examples, so it leaves only inside a masked sum. A private job divides by a
   // fixed weight, of which a smaller one would waste the rest.
-  if (!terms.is_masked()) set_examples(result, terms.is_private ? terms.weight_cap : 1);
+  if (!terms.is_masked()) result.meta["dataset_size"] = terms.is_private ? terms.weight_cap : 1;
   if (algorithm_for({}, terms).before_clipping) {
     // What an algorithm has held back is added later, and must fit in what the buffers have left of the norm.
     const double left = std::max(limit * std::sqrt(std::max(0.0, 1 - share_of_buffers * share_of_buffers)),

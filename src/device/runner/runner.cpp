@@ -12,41 +12,30 @@ Status check_options(const RunnerOptions& options) {
   if (options.job.empty()) return invalid("the runner needs the name of a job");
   if (!options.data_source) return invalid("the runner needs a data source");
   if (!options.device.empty()) RP_TRY(protocol::check_device_id(options.device));
-  if (!std::ranges::all_of(options.token, [](char letter) { return letter > ' ' && letter <= '~'; }))
+  if (!std::ranges::all_of(options.token, [](char character) { return character > ' ' && character <= '~'; }))
     return invalid("the token has a space, or a character that no token has");
-  const auto is_long = [](const auto& entry) {
-    return std::max(entry.first.size(), entry.second.size()) > protocol::kMaxInfoText;
-  };
-  if (options.info.size() > protocol::kMaxInfoEntries || std::ranges::any_of(options.info, is_long))
-    return invalid("the device's info is limited to ", protocol::kMaxInfoEntries, " keys and values of ",
-                   protocol::kMaxInfoText, " bytes");
+  RP_TRY(check_device_info(options.info).within("info"));
   const auto has_null = [](const auto& list) { return std::ranges::find(list, nullptr) != list.end(); };
   if (has_null(options.in_filters) || has_null(options.out_filters) || has_null(options.handlers))
     return invalid("a filter or a handler is null");
   return {};
 }
 
-// Until the end or, if `once`, until a task has ended or there is cause to wait.
-Outcome drive(Runner& runner, Transport& transport, Clock& clock, bool once) {
-  const int64_t tasks = runner.outcome().tasks;
-  const AbortSignal never;
-  for (Action action = runner.next(); action.kind != Action::kEnd; action = runner.next()) {
-    if (action.kind == Action::kRequest) {
-      const bool is_brief = action.request->timeout > Milliseconds(0);
-      runner.deliver(transport.send(*action.request, is_brief ? never : runner.abort_signal()));
-    } else if (action.kind == Action::kWork) {
-      runner.work();
-    } else if (once) {
-      break;
-    } else {
-      clock.sleep(action.wait, runner.abort_signal());
-    }
-    if (once && runner.outcome().tasks > tasks && !runner.abort_signal().triggered()) break;
-  }
-  return runner.outcome();
-}
-
 }  // namespace
+
+Status check_device_info(const Tree& info) {
+  const auto* entries = info.as<Tree::Table>();
+  if (entries == nullptr) return invalid("must be a table of texts");
+  if (entries->size() > protocol::kMaxInfoEntries)
+    return invalid("is limited to ", protocol::kMaxInfoEntries, " keys");
+  for (const auto& [key, value] : *entries) {
+    const auto* string = value.as<std::string>();
+    if (string == nullptr) return invalid("must have text for ", quote(key), ", but has ", to_json(value));
+    if (std::max(key.size(), string->size()) > protocol::kMaxInfoText)
+      return invalid("is limited to keys and values of ", protocol::kMaxInfoText, " bytes");
+  }
+  return {};
+}
 
 Result<Runner> Runner::create(RunnerOptions options, Host host) {
   RP_TRY(check_demands(options));
@@ -64,6 +53,7 @@ Runner& Runner::operator=(Runner&&) noexcept = default;
 Runner::~Runner() = default;
 
 Action Runner::next() { return machine_->next(); }
+Action Runner::next_once() { return machine_->next_once(); }
 void Runner::deliver(Response response) { machine_->deliver(response); }
 void Runner::work() { machine_->work(); }
 void Runner::stop() { machine_->abort.trigger(0, machine_->clock().now()); }
@@ -72,12 +62,19 @@ Result<Model> Runner::model() { return machine_->latest_model(); }
 bool Runner::has_private_layers() const { return machine_->has_private_layers(); }
 const Outcome& Runner::outcome() const { return machine_->outcome; }
 
-Outcome Runner::run(Transport& transport) { return drive(*this, transport, machine_->clock(), false); }
+Outcome Runner::run(Transport& transport) { return drive(transport, &Runner::next); }
+Outcome Runner::run_once(Transport& transport) { return drive(transport, &Runner::next_once); }
 
-Outcome Runner::run_once(Transport& transport) {
-  Outcome outcome = drive(*this, transport, machine_->clock(), true);
-  if (outcome.ending == Ending::kNotYet) outcome.retry_after = machine_->pause_left();
-  return outcome;
+Outcome Runner::drive(Transport& transport, Action (Runner::*next_action)()) {
+  const AbortSignal never;
+  while (true) {
+    const Action action = (this->*next_action)();
+    if (action.kind == Action::kEnd) return outcome();
+    if (action.kind == Action::kWork) work();
+    if (action.kind == Action::kWait) machine_->clock().sleep(action.wait, abort_signal());
+    if (action.kind == Action::kRequest)
+      deliver(transport.send(*action.request, action.request->timeout.count() > 0 ? never : abort_signal()));
+  }
 }
 
 }  // namespace redpoll::sdk

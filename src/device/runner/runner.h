@@ -11,52 +11,14 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "device/components/registry.h"
 #include "device/runner/host.h"
+#include "device/runner/options.h"
 
 namespace redpoll::sdk {
-
-enum class Protocol : uint8_t { kRedpoll, kFlare };
-
-struct RunnerOptions {
-  std::string job;  // its name
-  Protocol protocol = Protocol::kRedpoll;
-  std::string device;                       // its id; if empty, the stored one, or else a random one
-  std::string token;                        // the job's enrolment token, or a JWT
-  std::map<std::string, std::string> info;  // such as `platform` and `app_version`
-
-  std::shared_ptr<DataSource> data_source;  // required
-  bool can_evaluate = false;                // the source has held-out data
-  std::shared_ptr<const Model> model;  // with a loss; for FLARE's `weights` payload, which has no program
-  bool keeps_model = false;            // for `Runner::model`; it costs an idle device a copy of the model
-  Registry registry;
-  /// The app's own, which come before the job's.
-  std::vector<std::shared_ptr<Filter>> in_filters;
-  std::vector<std::shared_ptr<Filter>> out_filters;
-  std::vector<std::shared_ptr<EventHandler>> handlers;
-
-  /// What the app demands, whatever a job says. With a key in hexadecimal, it sends nothing but updates that
-  /// are masked for that unmasker, in sums of at least `min_threshold`, or 2. With either demand, it does not
-  /// score.
-  std::string unmasker_key;
-  int64_t min_threshold = 0;
-  double max_clip_norm = 0;  // of the change to parameters and buffers together; 0 for any
-
-  int64_t memory_ceiling = 0;                          // bytes that a task may need; 0 for any
-  Milliseconds job_timeout = std::chrono::minutes(1);  // for the job to appear; 0 for ever
-  Milliseconds server_timeout{};                       // for a server that is away; 0 for ever
-  Milliseconds longest_wait{};  // cuts the server's waits and the back-off short, for trials; 0 for never
-  /// The run ends once so many tasks in a row were declined for a fault; 0 for never. Training that diverges,
-  /// and a result that the server refuses, are reported but do not count.
-  int64_t failure_limit = 1;
-  const AbortSignal* abort = nullptr;  // the parent of the runner's own; it must outlive the runner
-};
 
 struct Action {
   enum Kind : uint8_t {
@@ -85,7 +47,7 @@ struct Outcome {
   /// Why it finished (finished, cancelled, gave_up, used) or waits (such as round_full, conditions, offline).
   std::string reason;
   std::optional<Error> error;  // the latest, also if the runner went on after it
-  Milliseconds retry_after{};  // after `run_once`: when it is worth calling again
+  Milliseconds retry_after{};  // after `run_once` or `next_once`: when it is worth calling again
   std::string device;          // its id
   int64_t tasks = 0;           // that have ended, in any way
   int64_t accepted = 0;        // updates and scores that the server took
@@ -103,6 +65,10 @@ class Runner {
 
   /// Never blocks, but for storage. Until a request or work is answered, it gives the same one again.
   Action next();
+  /// `next` for a platform's job scheduler. It gives `kEnd` in place of `kWait`, and as soon as one task has
+  /// ended. While the ending is `kNotYet`, start again after `retry_after`, on this runner or on a new one
+  /// with the same storage.
+  Action next_once();
   /// Does nothing unless a request is due.
   void deliver(Response response);
   /// Runs the task: filters, executor and handlers. Does nothing unless work is due.
@@ -124,13 +90,13 @@ class Runner {
 
   /// Blocks until the end.
   Outcome run(Transport& transport);
-  /// For a platform's job scheduler: blocks until one task has ended, or there is cause to wait. It never
-  /// sleeps. Call it again, on this runner or a new one with the same storage, while the ending is `kNotYet`.
+  /// Blocks until `next_once` gives the end, so it never sleeps.
   Outcome run_once(Transport& transport);
 
  private:
   class Machine;
   explicit Runner(std::unique_ptr<Machine> machine);
+  Outcome drive(Transport& transport, Action (Runner::*next_action)());
 
   std::unique_ptr<Machine> machine_;
 };

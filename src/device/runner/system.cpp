@@ -23,8 +23,8 @@ namespace {
 
 constexpr uint64_t kMaxRecordBytes = uint64_t{1} << 33U;
 
-Error failure(const std::string& place, const char* action) {
-  return {ErrorKind::kIo, text(place, ": cannot ", action, ": ", std::generic_category().message(errno))};
+Error failure(const std::string& subject, const char* action) {
+  return {ErrorKind::kIo, text(subject, ": cannot ", action, ": ", std::generic_category().message(errno))};
 }
 
 class SystemClock final : public Clock {
@@ -83,14 +83,28 @@ class FolderStorage final : public Storage {
   DIR* handle_;  // holds the lock
 };
 
+// The id that the first of a user's devices drew.
+Result<std::string> default_device_id() {
+  const std::string path = user_state_folder() + "/default-id";
+  constexpr size_t kMaxId = 128;
+  const Result<Bytes> stored = read_file(path, kMaxId);
+  if (stored.ok()) return std::string(as_text(*stored));
+  if (stored.error().kind != ErrorKind::kNotFound) return stored.error();
+  std::array<std::byte, 12> drawn{};
+  RP_TRY(system_entropy(drawn));
+  std::string id = "device-" + to_hex(drawn);
+  RP_TRY(write_file(path, bytes_of(id), Readers::kOwner));
+  return id;
+}
+
 }  // namespace
 
 std::shared_ptr<Clock> system_clock() { return std::make_shared<SystemClock>(); }
 
 Status system_entropy(std::span<std::byte> out) {
-  constexpr size_t kMostAtOnce = 256;
-  for (size_t at = 0; at < out.size(); at += kMostAtOnce) {
-    if (::getentropy(out.data() + at, std::min(kMostAtOnce, out.size() - at)) != 0)
+  constexpr size_t kMaxBytesPerCall = 256;
+  for (size_t at = 0; at < out.size(); at += kMaxBytesPerCall) {
+    if (::getentropy(out.data() + at, std::min(kMaxBytesPerCall, out.size() - at)) != 0)
       return failure("the system", "give random numbers");
   }
   return {};
@@ -116,30 +130,12 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
   return storage;
 }
 
-namespace {
-
-// The id that the first of a user's devices drew.
-Result<std::string> default_device_id() {
-  const std::string path = user_state_folder() + "/default-id";
-  constexpr size_t kMaxId = 128;
-  const Result<Bytes> stored = read_file(path, kMaxId);
-  if (stored.ok()) return std::string(as_text(*stored));
-  if (stored.error().kind != ErrorKind::kNotFound) return stored.error();
-  std::array<std::byte, 12> drawn{};
-  RP_TRY(system_entropy(drawn));
-  std::string id = "device-" + to_hex(drawn);
-  RP_TRY(write_file(path, bytes_of(id), Readers::kOwner));
-  return id;
-}
-
-}  // namespace
-
 Status use_default_storage(Host& host, std::string server, const std::string& job,
                            const std::string& device) {
   const auto folder_of = [device](const std::string& url, const std::string& job_name) {
     std::string name = device.empty() ? "device" : device;
     std::ranges::replace_if(
-        name, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '-');
+        name, [](unsigned char character) { return character > 'z' || std::isalnum(character) == 0; }, '-');
     return text(user_state_folder(), "/", name, "-",
                 crc32_of(bytes_of(text(url, "\n", job_name, "\n", device))));
   };

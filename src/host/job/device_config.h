@@ -13,8 +13,8 @@ namespace redpoll {
 /// rest of `[data]`, if the job has any, is under `data`; `private_from` is there if the job has it.
 Tree device_config(const Job& job, const LocalTraining& local, const DataDescription& data = {});
 
-/// Refuses a component that lacks a type or a name, a repeated name, an "@name" that names none, and a cycle.
-/// Types are not checked, since apps add their own.
+/// Refuses components that no device could assemble, by the devices' own checker. Types and their arguments
+/// are not checked, since apps add their own.
 Status check_device_config(const Job& job);
 
 }  // namespace redpoll

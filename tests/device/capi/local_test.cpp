@@ -83,6 +83,41 @@ TEST(Structs, MayBeOlderOrNewerThanTheLibrary) {
   EXPECT_TRUE(fails(train(&options), REDPOLL_INVALID, "struct_size"));
 }
 
+TEST(Model, TrainsTheSameWithOptionsByNameAsWithTheirMembers) {
+  const Dataset data = xor_arrays();
+  const auto trained = [&](redpoll_train_options options) {
+    options.struct_size = sizeof options;
+    const Model model = xor_model();
+    must(redpoll_model_train(model, data, &options, nullptr));
+    return file_of(model);
+  };
+  redpoll_optimizer adam = redpoll_adamw(0.05);
+  adam.beta2 = 0.5;
+  const std::string plain = trained({.epochs = 20, .optimizer = &adam});
+  adam.amsgrad = true;
+  const std::string by_members = trained({.epochs = 20, .optimizer = &adam});
+  EXPECT_NE(by_members, plain);
+  EXPECT_EQ(
+      by_members,
+      trained(
+          {.json =
+               R"({"epochs": 20, "optimizer": "adamw", "learning_rate": 0.05, "beta2": 0.5, "amsgrad": true})"}));
+  adam.amsgrad = false;
+  adam.json = R"({"amsgrad": true})";
+  EXPECT_EQ(by_members, trained({.epochs = 20, .optimizer = &adam}));
+}
+
+TEST(Model, RefusesATrainingOptionThatIsUnknownOrHasNoEffect) {
+  const Dataset data = xor_arrays();
+  for (const auto& [json, part] : {std::pair{R"({"amsgard": true})", "did you mean 'amsgrad'"},
+                                   {R"({"amsgrad": true})", "unless optimizer is adam or adamw"},
+                                   {R"({"shuffle": 0})", "true or false"},
+                                   {R"({"nesterov": true})", "needs a momentum"}}) {
+    const redpoll_train_options options{.struct_size = sizeof options, .json = json};
+    EXPECT_TRUE(fails(redpoll_model_train(xor_model(), data, &options, nullptr), REDPOLL_INVALID, part));
+  }
+}
+
 TEST(Model, SaysWhatItTakes) {
   const Model model = xor_model();
   const redpoll_value* input =

@@ -1,4 +1,5 @@
 // The runner through the C interface, against a server in memory.
+#include <cmath>
 #include <thread>
 
 #include "device/capi/phone.h"
@@ -93,6 +94,31 @@ TEST(Runner, DeclinesATaskPastItsMemoryCeiling) {
   EXPECT_TRUE(has(phone.server.declination, R"("reason":"memory")"));
 }
 
+TEST(Runner, TakesAnOptionByNameInPlaceOfItsMember) {
+  Phone phone;
+  phone.options.memory_ceiling = REDPOLL_NO_LIMIT;
+  phone.options.json = R"({"memory_ceiling": 100})";
+  must(phone.start());
+  EXPECT_NE(phone.run(), REDPOLL_OK);
+  EXPECT_TRUE(has(phone.server.declination, R"("reason":"memory")"));
+}
+
+TEST(Runner, NextOnceEndsWhereItWouldWait) {
+  Phone phone;
+  must(phone.start());
+  const redpoll_action* action = nullptr;
+  must(redpoll_runner_next_once(phone.runner, &action));
+  ASSERT_EQ(action->kind, REDPOLL_ACTION_REQUEST);
+  must(redpoll_runner_deliver(phone.runner, REDPOLL_IO, "no network"));
+  must(redpoll_runner_next_once(phone.runner, &action));
+  EXPECT_EQ(action->kind, REDPOLL_ACTION_END);
+  EXPECT_EQ(redpoll_runner_outcome(phone.runner)->ending, REDPOLL_NOT_YET);
+  EXPECT_GE(redpoll_runner_outcome(phone.runner)->retry_after_ms, 50);
+  must(phone.run());
+  EXPECT_EQ(redpoll_runner_outcome(phone.runner)->accepted, 1);
+  EXPECT_EQ(redpoll_runner_outcome(phone.runner)->retry_after_ms, 0);
+}
+
 TEST(Runner, AReplyIsBounded) {
   Phone phone;
   must(phone.start());
@@ -130,7 +156,16 @@ TEST(Runner, RefusesUnsoundOptions) {
       {{.job = "job", .info_count = 1, .training = data}, "options.info is null"},
       {{.job = "job", .training = data, .host = &half}, "read, write and remove"},
       {{.job = "job", .training = data, .in_filters = plain.list()}, "in_filters[0]: expected a filter"},
-      {{.job = "job", .training = data, .failure_limit = -2}, "failure_limit"}};
+      {{.job = "job", .training = data, .failure_limit = -2}, "failure_limit"},
+      {{.job = "job", .training = data, .job_timeout_ms = -2}, "job_timeout"},
+      {{.job = "job", .training = data, .unmasker_key = ""}, "unmasker_key"},
+      {{.job = "job", .training = data, .max_clip_norm = NAN}, "max_clip_norm"},
+      {{.job = "job", .training = data, .json = R"({"max_clip_nrom": 1})"}, "did you mean 'max_clip_norm'"},
+      {{.job = "job", .training = data, .json = R"({"max_clip_norm": "1"})"}, "must be a number"},
+      {{.job = "job", .training = data, .json = R"({"max_clip_norm": 0})"}, "above 0"},
+      {{.job = "job", .training = data, .json = R"({"info": {"os": 17}})"}, "text for 'os'"},
+      {{.job = "job", .training = data, .json = "[]"}, "must be a table"},
+      {{.job = "job", .training = data, .json = "{"}, "json"}};
   for (auto [options, part] : cases) {
     options.struct_size = sizeof options;
     Runner runner;

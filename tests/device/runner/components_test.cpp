@@ -54,6 +54,8 @@ TEST(Components, AConfigThatCannotBeBuiltIsRefused) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {R"({"components": [{"type": "Transform.Flop", "name": "a"}]})", "the nearest is 'Transform.Flip'"},
       {R"({"components": [{"name": "a"}]})", "no type"},
+      {R"({"components": [{"type": "ETTrainer", "name": "a", "arg": {}}]})", "unknown key 'arg'"},
+      {R"({"components": [{"type": "Optimizer.SGD", "name": "a", "args": {"amsgrad": true}}]})", "'amsgrad'"},
       {R"({"components": [{"type": "ETTrainer"}]})", "no name"},
       {R"({"components": [{"type": "ETTrainer", "name": "a"}, {"type": "ETTrainer", "name": "a"}]})",
        "two components"},

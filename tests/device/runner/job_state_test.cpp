@@ -84,7 +84,7 @@ TEST(JobState, AFollowUpJobInheritsOnlyWhatItKeepsPrivate) {
 TEST(JobState, TheJobThatWasUsedLongestAgoMakesRoom) {
   World world(with_private_layer());
   const auto seen = watch_private_layer(world);
-  for (size_t job = 0; job < kMostStoredJobs; ++job) do_task(world, text(job));
+  for (size_t job = 0; job < kMaxStoredJobs; ++job) do_task(world, text(job));
   do_task(world, "0");
   const size_t records = world.stored.size();
   world.log.clear();

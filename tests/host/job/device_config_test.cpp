@@ -34,21 +34,33 @@ TEST(DeviceConfig, TheJobsOwnJoinOrReplaceByName) {
 TEST(DeviceConfig, WhatNoDeviceCouldBuildIsRefused) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"(components = [{name = "a", type = "A"}, {name = "a", type = "B"}])",
-       "component 2: the name 'a' is repeated"},
-      {R"(components = [{name = "a"}])", "a name and a type"},
-      {R"(components = ["a"])", "a name and a type"},
+       "two components are named 'a'"},
+      {R"(components = [{name = "a"}])", "'a': it has no type"},
+      {R"(components = ["a"])", "has no name"},
       {R"(components = [{name = "a", type = "A", arg = {}}])", "unknown key 'arg'"},
       {R"(components = [{name = "a", type = "A", args = 1}])", "args should be a table"},
       {R"(components = [{name = "a", type = "A", args = {x = {y = ["@c"]}}}])",
-       "the args of 'a': '@c' names no component"},
+       "'a': '@c' names no component"},
       {R"(components = [{name = "a", type = "A", args = {x = "@b"}}, {name = "b", type = "B", args = {x = "@a"}}])",
-       "cycle: 'a' -> 'b' -> 'a'"},
-      {R"(executors = {train = "@traner"})", "the nearest is '@trainer'"},
-      {R"(out_filters = ["clip"])", "should name a component"},
+       "'a': 'b': components refer to each other in a cycle, back to 'a'"},
+      {R"(executors = {train = "@traner"})", "the nearest is 'trainer'"},
+      {R"(out_filters = ["clip"])", "name a component"},
       {R"(in_filters = ["@clip"])", "devices.in_filters: '@clip' names no component"},
   };
   for (const auto& [devices, message] : cases)
     EXPECT_TRUE(fails_with(check_device_config(job_with(devices)), {"job.toml: line 2: devices.", message}));
+}
+
+TEST(DeviceConfig, HasTheDevicesOwnLimitOnAChainOfReferences) {
+  const auto chain = [](int links) {
+    std::string components;
+    for (int link = 1; link <= links; ++link)
+      components += text("{name = '", link, "', type = 'Mine', args = {",
+                         link < links ? text("next = '@", link + 1, "'") : "", "}},");
+    return check_device_config(job_with(text("components = [", components, "]")));
+  };
+  must(chain(32));
+  EXPECT_TRUE(fails_with(chain(33), {"32 components in a chain"}));
 }
 
 }  // namespace

@@ -256,6 +256,8 @@ def test_a_device_that_cannot_train_says_why_and_frees_its_place(tmp_path, cli):
         cli.refuses(*member, "nowhere.csv", saying=["nowhere.csv", "cannot read"])
         cli.refuses(*member, "empty.csv", saying=["no_data", "empty.csv"])
         cli.refuses(*member, "wrong.csv", saying=["wrong.csv: line 3", "label 7"])
+        for flag, value in [("--unmasker-key", ""), ("--max-clip-norm", "0"), ("--job-timeout", "soon")]:
+            cli.refuses(*member, "points.csv", flag, value, saying=[flag, "must be"])
         cli.refuses(*member, "points.csv", "--max-memory", "1kB", saying=["memory", "ceiling is 1000"])
         cli.refuses(
             *member, "points.csv", "--protocol=flare", "--job-timeout=0.01", *HASTY, saying=["no job 'job'"]

@@ -352,6 +352,12 @@ def test_a_connection_that_is_refused_is_known_to_be_unsent():
         ({"memory_ceiling": -1}, ValueError, "memory_ceiling"),
         ({"job_timeout": float("nan")}, ValueError, "job_timeout"),
         ({"may_train": True}, TypeError, "may_train"),
+        ({"max_clip_nrom": 1}, TypeError, "did you mean 'max_clip_norm'"),
+        ({"max_clip_norm": 0}, ValueError, "max_clip_norm must be above 0"),
+        ({"max_clip_norm": float("nan")}, ValueError, "max_clip_norm"),
+        ({"unmasker_key": " "}, ValueError, "unmasker_key"),
+        ({"unmasker_key": b"00"}, TypeError, "unmasker_key"),
+        ({"min_threshold": "3"}, ValueError, "min_threshold must be a whole number"),
     ],
 )
 def test_a_bad_argument_is_named_before_any_request(options, error, message):

@@ -270,6 +270,135 @@ def test_plain_http_beyond_loopback_is_refused(page):
     assert "name of a job" in page.evaluate("(options) => failureOf(join(options))", options)
 
 
+# Each is the source of some options in plain JavaScript, and a part of their error.
+BAD_DEVICE_OPTIONS = {
+    "{maxClipNrom: 1}": "unknown option 'maxClipNrom'; did you mean 'maxClipNorm'?",
+    "{max_clip_norm: 1}": "did you mean 'maxClipNorm'?",
+    "{unmaskerkey: undefined}": "did you mean 'unmaskerKey'?",
+    "{maytrain: () => false}": "did you mean 'mayTrain'?",
+    "{jobTimeout: 5}": "did you mean 'jobTimeoutMs'?",
+    "{privacy: {maxClipNorm: 1}}": "unknown option 'privacy'",
+    "{protocol: 'flare'}": "unknown option 'protocol'",
+    "{maxClipNorm: '1'}": "maxClipNorm must be a number",
+    "{maxClipNorm: 0}": "maxClipNorm must be above 0",
+    "{maxClipNorm: NaN}": "maxClipNorm cannot be 'NaN'",
+    "{maxClipNorm: null}": "maxClipNorm cannot be 'null'",
+    "{unmaskerKey: ''}": "unmaskerKey must be some text",
+    "{unmaskerKey: new Uint8Array(32)}": "unmaskerKey cannot be",
+    "{minThreshold: 2.5}": "minThreshold must be a whole number",
+    "{keepsModel: 'no'}": "keepsModel must be true or false",
+    "{serverTimeoutMs: -1}": "serverTimeoutMs must be at least 0",
+    "{allowPlainHttp: 'no'}": "allowPlainHttp must be a boolean",
+    "{mayTrain: false}": "mayTrain must be a function",
+    "{data: undefined}": "needs the option data",
+    "{info: {os: 17}}": "info must have text for 'os'",
+    "{info: new Map([['os', '17']])}": "info cannot be",
+    "new (class { get maxClipNorm() { return -1 } })()": "maxClipNorm must be above 0",
+}
+BAD_TRAINING_OPTIONS = {
+    "{learningrate: 1}": "did you mean 'learningRate'?",
+    "{onstep() {}}": "did you mean 'onStep'?",
+    "{epochs: '3'}": "epochs must be a whole number",
+    "{seed: 'x'}": "seed must be a whole number",
+    "{optimizer: 'lion'}": "optimizer must be 'sgd', 'adam' or 'adamw'",
+    "{optimizer: 'adam', momentum: 0.9}": "momentum has no effect",
+    "3": "options must be an object",
+}
+
+
+def test_an_unknown_or_mistyped_option_is_an_error_before_any_request(tmp_path, page, origin):
+    with Server(tmp_path, write_job(tmp_path, job_text(origin))) as server:
+        for options, part in BAD_DEVICE_OPTIONS.items():
+            script = f"""(server) => {{
+              const options = {options};
+              const given = Object.assign(options, {{server, job: "job", data: () => {{}}, ...options}});
+              return failureOf(new Device(given).run());
+            }}"""
+            failure = page.evaluate(script, server.url)
+            assert (failure[:8], part in failure) == ("invalid:", True), failure
+        assert server.status()["enrolled_devices"] == 0
+
+
+def test_training_takes_the_cores_options_and_refuses_others(tmp_path, page):
+    rows = rows_of(tmp_path)
+    page.evaluate("async (rows) => { window.model = await Model.builtin('xor'); window.rows = rows }", rows)
+    for options, part in BAD_TRAINING_OPTIONS.items():
+        assert part in page.evaluate(f"() => failureOf(model.train(examplesOf(rows), {options}))")
+    assert "have inputs, label" in page.evaluate("() => failureOf(model.train({inputs: [], label: []}))")
+    script = """async () => {
+      const adam = {optimizer: "adam", learningRate: 0.3, beta2: 0.5, amsgrad: true, weightDecay: 0.1};
+      await model.train(examplesOf(rows), {...adam, shuffle: false, batchSize: 4});
+      return [...await model.save()];
+    }"""
+    (tmp_path / "trained.redpoll").write_bytes(bytes(page.evaluate(script)))
+    adam = redpoll.Adam(lr=0.3, betas=(0.9, 0.5), amsgrad=True, weight_decay=0.1)
+    trainer = redpoll.Trainer(redpoll.load("builtin:xor"), adam)
+    for batch in np.split(np.array(rows), 10):
+        trainer.step(np.float32(batch[:, :2]), np.int64(batch[:, 2]))
+    for name, trained in redpoll.load(tmp_path / "trained.redpoll").state_dict().items():
+        np.testing.assert_allclose(trained, trainer.state_dict()[name], atol=1e-4)
+
+
+def test_each_library_declares_every_option_of_the_core(page):
+    script = """async () => [
+      await failureOf(join({zzzzzzzzzzzz: 1})),
+      await failureOf((await Model.builtin("xor")).train([], {zzzzzzzzzzzz: 1})),
+    ]"""
+    listed = [set(failure.split("there are ")[1].split(", ")) for failure in page.evaluate(script)]
+    for names, stem in zip(listed, ("Device", "Model"), strict=True):
+        typescript = (ROOT / f"bindings/js/src/{stem.lower()}.ts").read_text()
+        assert names <= set(re.findall(r"(?m)^  (\w+)\??:", typescript))
+        kotlin = (ROOT / f"bindings/kotlin/src/main/kotlin/redpoll/{stem}.kt").read_text()
+        on_page = {"server", "allowPlainHttp", "data", "heldOut", "mayTrain", "onEvent", "onStep"}
+        assert names - on_page == set(re.findall(r'(?m)^ +"(\w+)" to \1\b', kotlin))
+
+
+def test_the_timeouts_and_the_failure_limit_end_a_run(tmp_path, page, origin):
+    fails = "(options) => failureOf(join({rows: [], longestWaitMs: 20, ...options}))"
+    recovers = """([server, rows]) => {
+      let calls = 0;
+      const data = () => (++calls === 1 ? Promise.reject(new Error("locked")) : examplesOf(rows));
+      return join({server, data, failureLimit: 2, longestWaitMs: 20});
+    }"""
+    job = job_text(origin).replace("[local]", 'deadline = "2s"\n[local]')
+    with Server(tmp_path, write_job(tmp_path, job)) as server:
+        options = {"server": server.url, "job": "other", "jobTimeoutMs": 1}
+        assert page.evaluate(fails, options) == "not_found: the server has no job 'other'"
+        with proxy(server.port, lambda _: "drop request") as url:
+            assert page.evaluate(fails, {"server": url, "serverTimeoutMs": 1}).startswith("io:")
+        outcome = page.evaluate(recovers, [server.url, rows_of(tmp_path)])
+    assert (outcome["finished"], outcome["declined"], outcome["accepted"]) == (True, 1, 2)
+
+
+def test_a_device_trains_only_while_its_conditions_hold(tmp_path, page, origin):
+    waits = "(server) => new Device({server, job: 'job', data() {}, mayTrain: async () => false}).runOnce()"
+    throws = """(server) => {
+      const own = new RangeError("no battery");
+      return join({server, mayTrain() { throw own }}).catch((error) => error === own);
+    }"""
+    # The second task has so many examples that it is still in training when the conditions fail.
+    pauses = """async ([server, rows]) => {
+      let [isIdle, calls] = [true, 0];
+      const trail = [];
+      const data = () => examplesOf(++calls === 2 ? Array(5000).fill(rows).flat() : rows);
+      const onEvent = ({type, reason, tasks}) => {
+        if (type === "step" && calls === 2 && trail.length === 1) isIdle = false;
+        if (type === "task_ended") trail.push(tasks);
+        if (reason === "conditions") isIdle = Boolean(trail.push(reason));
+      };
+      const {accepted} = await join({server, data, onEvent, mayTrain: () => isIdle, longestWaitMs: 20});
+      return [accepted, calls, trail];
+    }"""
+    job = job_text(origin, epochs=20) + "batch_size = 200000\n"
+    with Server(tmp_path, write_job(tmp_path, job)) as server:
+        outcome = page.evaluate(waits, server.url)
+        assert (outcome["reason"], outcome["retryAfterMs"] > 0) == ("conditions", True)
+        assert page.evaluate(throws, server.url) is True
+        assert server.status()["enrolled_devices"] == 0
+        assert page.evaluate(pauses, [server.url, rows_of(tmp_path)]) == [2, 3, [1, "conditions", 2]]
+        assert server.status()["funnel"]["task_again"] == 1
+
+
 def test_the_c_example_refuses_plain_http_beyond_loopback(tmp_path):
     rows_of(tmp_path)
     command = [ROOT / "build/examples/c-app/c-app", "http://server.invalid", "job", "0.csv", "state"]

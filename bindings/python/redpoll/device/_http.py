@@ -21,7 +21,7 @@ from ._signal import Signal
 RequestParts: TypeAlias = tuple[str, str, dict[str, str], bytes, int, int]
 
 CHUNK_BYTES = 1 << 16
-LOOK_SECONDS = 0.05  # between looks at the abort signal
+POLL_SECONDS = 0.05  # between looks at the abort signal
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ def encode_response(given: object) -> ResponseParts:
     status = as_integer("the response's status", given.status, 0, 999)
     headers = {as_text("a header", name): as_text(name, value) for name, value in given.headers.items()}
     failure = given.failure if status else given.failure or "no reply came"
-    words = None if failure is None else as_text("failure", str(failure) or repr(failure))
+    message = None if failure is None else as_text("failure", str(failure) or repr(failure))
     return ResponseParts(
-        status, headers, bytes(given.body), words, bool(given.is_unsent), bool(given.is_final)
+        status, headers, bytes(given.body), message, bool(given.is_unsent), bool(given.is_final)
     )
 
 
@@ -140,7 +140,7 @@ class HttpTransport:
         signal, deadline = abort_signal or Signal(), time.monotonic() + (request.timeout or math.inf)
         exchange.start()
         try:
-            while not exchange.is_over.wait(LOOK_SECONDS):
+            while not exchange.is_over.wait(POLL_SECONDS):
                 if signal.triggered or time.monotonic() > deadline:
                     break
         finally:

@@ -1,15 +1,18 @@
 """The runner, and the one call that wraps it."""
 
 import contextlib
+import difflib
+import inspect
 import math
 import os
+import reprlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Never, Self
 
 from .. import _core
-from .._arguments import as_flag, as_integer, as_number, as_path, as_text, wrong_type
+from .._arguments import as_flag, as_number, as_path, as_text, wrong_type
 from .._model import Model
 from ._bridge import Bridge, Role, as_component, as_components
 from ._components import DXO, Context, EventHandler, Filter
@@ -18,11 +21,10 @@ from ._http import HttpTransport, Response, Transport, decode_request, encode_re
 from ._outcome import Action, DeviceError, Outcome, Wait, Work, decode_outcome
 from ._registry import Registry
 from ._signal import Signal
-from ._values import as_mapping
+from ._values import as_mapping, plain
 
 REQUEST, WORK, WAIT = range(3)
-LARGEST = 2**62
-LONGEST_SECONDS = 1e9
+MAX_SECONDS = 365 * 24 * 3600
 
 
 class TaskWitness(Filter):
@@ -112,9 +114,9 @@ class Runner:
         longest_wait: float | None = None,
         failure_limit: int | None = 1,
         abort_signal: Signal | None = None,
+        **unknown: Never,
     ) -> None:
-        if protocol not in ("redpoll", "flare"):
-            raise ValueError(f"protocol should be 'redpoll' or 'flare', but is {protocol!r}")
+        refuse_unknown(unknown)
         if model is not None and not isinstance(model, Model):
             raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
         if may_train is not None and not callable(may_train):
@@ -131,42 +133,42 @@ class Runner:
         transport = as_transport(server, ca_file, as_flag("allow_plain_http", allow_plain_http))
         # A credential is a secret for one server, so there is no default folder for one that is not known.
         url = getattr(transport, "server", None)
+        token = as_text("token", token or user.get("access_token") or user.get("auth_token") or "")
+        # The core checks these against its list of options. None leaves one at its default.
+        by_name = {
+            "job": as_text("job_name", job_name) or None,
+            "protocol": protocol,
+            "device_id": None if device_id == "" else device_id,
+            "token": token.strip("\ufeff \t\r\n") or None,
+            "info": {as_text("a key of device_info", key): str(info[key]) for key in info},
+            "keeps_model": as_flag("keeps_model", keeps_model),
+            "unmasker_key": unmasker_key.strip() if isinstance(unmasker_key, str) else unmasker_key,
+            "min_threshold": min_threshold,
+            "max_clip_norm": None if max_clip_norm is None else as_number("max_clip_norm", max_clip_norm),
+            "memory_ceiling": memory_ceiling,
+            "job_timeout": as_duration("job_timeout", job_timeout),
+            "server_timeout": as_duration("server_timeout", server_timeout),
+            "longest_wait": as_duration("longest_wait", longest_wait),
+            "failure_limit": 0 if failure_limit is None else failure_limit,
+        }
+        has_folder = state is not None and state is not False
         options = {
-            "job": as_text("job_name", job_name),
-            "speaks_flare": protocol == "flare",
-            "device": "" if device_id is None else as_text("device_id", device_id),
-            "token": as_text(
-                "token", token or user.get("access_token") or user.get("auth_token") or ""
-            ).strip("\ufeff \t\r\n"),
-            "info": {as_text("a key of device_info", key): as_text(key, str(info[key])) for key in info},
-            "state": b""
-            if state is None or state is False
-            else os.path.abspath(os.path.expanduser(as_path("state", state))),
+            "by_name": {name: as_option(name, value) for name, value in by_name.items()},
+            "state": os.path.abspath(os.path.expanduser(as_path("state", state))) if has_folder else b"",
             "default_state_for": url if state is None and isinstance(url, str) else "",
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
             "model": model._core if model else None,
-            "keeps_model": as_flag("keeps_model", keeps_model),
             "registry": resolver_registry._native(),
             "in_filters": inbound,
             "out_filters": as_components("out_filters", out_filters, Role.FILTER),
             "handlers": as_components("handlers", handlers, Role.EVENT_HANDLER),
-            "unmasker_key": ""
-            if unmasker_key is None
-            else as_text("unmasker_key", unmasker_key).strip() or "-",
-            "min_threshold": as_limit("min_threshold", min_threshold),
-            "max_clip_norm": 0.0 if max_clip_norm is None else as_norm(max_clip_norm),
-            "memory_ceiling": as_limit("memory_ceiling", memory_ceiling),
-            "job_timeout_ms": as_milliseconds("job_timeout", job_timeout),
-            "server_timeout_ms": as_milliseconds("server_timeout", server_timeout),
-            "longest_wait_ms": as_milliseconds("longest_wait", longest_wait),
-            "failure_limit": as_limit("failure_limit", failure_limit),
         }
         self.abort_signal = Signal(abort_signal)
         """The one that components are given."""
         shared = Context(runner=weakref.proxy(self), data_source=as_source(data_source, held_out))
         self._bridge = Bridge(self.abort_signal, self.abort_signal._core, may_train, shared)
         self._bridge.transport = transport
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._is_closing = False
         self._keeps_model = keeps_model
         self._model: Model | None = None
@@ -236,11 +238,11 @@ class Runner:
     def close(self) -> None:
         """Frees the state folder and the components, now or when the call in progress returns."""
         self._is_closing = True
-        if self._turn.acquire(blocking=False):
+        if self._lock.acquire(blocking=False):
             try:
                 self._release()
             finally:
-                self._turn.release()
+                self._lock.release()
         else:
             self.stop()
 
@@ -253,19 +255,17 @@ class Runner:
     def _run(self, *, once: bool) -> Outcome:
         if self._bridge.transport is None:
             raise ValueError("run and run_once need the argument server")
-        outcome = self._outcome
         with self._call() as core:
             if core is not None:
-                outcome = decode_outcome(core.run(self._bridge, once))
-                self._is_closing |= outcome.ending != "not_yet"
-        self._outcome = outcome
+                core.run(self._bridge, once)
+                self._is_closing |= decode_outcome(core.outcome()).ending != "not_yet"
         self._raise_failure()
-        return outcome
+        return self._outcome
 
     @contextlib.contextmanager
     def _call(self) -> Iterator[_core.Runner | None]:
         """Gives None once the run has ended."""
-        if not self._turn.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             raise RuntimeError(
                 "the runner is busy: only stop and close may come from a callback or meanwhile"
             )
@@ -281,7 +281,7 @@ class Runner:
                 if self._is_closing:
                     self._release()
             finally:
-                self._turn.release()
+                self._lock.release()
         self._bridge.raise_interrupt()
 
     def _take_outcome(self, core: _core.Runner) -> None:
@@ -340,21 +340,24 @@ def as_transport(
     return server  # type: ignore[no-any-return]
 
 
-def as_norm(given: object) -> float:
-    norm = as_number("max_clip_norm", given)
-    if not norm > 0:
-        raise ValueError(f"max_clip_norm should be above 0, but is {norm}")
-    return norm
+def refuse_unknown(keywords: Iterable[str]) -> None:
+    for name in keywords:
+        nearest = difflib.get_close_matches(name, inspect.signature(Runner).parameters, n=1)
+        raise TypeError(f"unknown option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
 
-def as_limit(name: str, given: object) -> int:
-    return 0 if given is None else as_integer(name, given, 1, LARGEST)
+def as_option(name: str, given: object) -> object:
+    def refuse(value: object) -> str:
+        raise TypeError(f"{name} cannot be {reprlib.repr(value)}")
+
+    return plain(name, given, refuse)
 
 
-def as_milliseconds(name: str, given: object) -> int:
+def as_duration(name: str, given: object) -> str:
+    """From seconds, or None for ever, to the core's form, in which 0 is for ever."""
     if given is None:
-        return 0
+        return "0s"
     seconds = as_number(name, given)
     if not seconds >= 0:
         raise ValueError(f"{name} should be a number of seconds, or None for ever, but is {seconds}")
-    return max(1, math.ceil(1000 * min(seconds, LONGEST_SECONDS)))
+    return f"{max(1, math.ceil(1000 * min(seconds, MAX_SECONDS)))}ms"

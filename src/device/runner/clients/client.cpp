@@ -10,14 +10,17 @@ Result<LoadedModel> load_for_training(Model model) {
   return LoadedModel{std::make_shared<const Model>(std::move(model)), std::move(layout)};
 }
 
-Letter json_letter(const char* method, std::string path, std::string_view json) {
+Outgoing json_request(const char* method, std::string path, std::string_view json) {
   const ByteView body = bytes_of(json);
-  return {method, std::move(path), "application/json", Bytes(body.begin(), body.end())};
+  return {.method = method,
+          .path = std::move(path),
+          .content_type = "application/json",
+          .body = Bytes(body.begin(), body.end())};
 }
 
-Verdict foreign(const Response& response, const Error& detail) {
-  return {Verdict::kForeign, text("the server's reply (HTTP ", response.status,
-                                  ") is not of the protocol: ", quote(detail.message))};
+Verdict malformed_reply(const Response& response, const Error& detail) {
+  return {Verdict::kMalformed, text("the server's reply (HTTP ", response.status,
+                                    ") is not of the protocol: ", quote(detail.message))};
 }
 
 }  // namespace redpoll::sdk

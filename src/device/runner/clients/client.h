@@ -1,4 +1,5 @@
-// All that differs between the two protocols. The loop, the back-off and the storage are the machine's.
+// The device's side of a protocol: how requests are written and replies are read. There is one client for
+// Redpoll's protocol and one for NVIDIA FLARE's. The loop, retries and storage are shared; see machine.h.
 #pragma once
 
 #include "device/components/pipeline.h"
@@ -10,7 +11,7 @@
 
 namespace redpoll::sdk {
 
-/// Of a reply that carries no model.
+/// The limit for a reply that carries no model.
 constexpr uint64_t kMaxReplyBytes = 1 << 20;
 
 /// Reasons to decline a version after which the next may well succeed.
@@ -29,27 +30,27 @@ struct Assignment {
   std::optional<LocalTraining> local;
   Tree config;
 
-  /// Ours: the files to fetch. The weights then become the payload.
+  /// Redpoll's protocol: the files to fetch. The weights then become the payload.
   std::optional<protocol::Download> program;
   protocol::Download weights;
-  /// FLARE's: the whole reply is the payload.
+  /// FLARE's protocol: the whole reply is the payload.
   Bytes payload;
   Tree cookie;
   bool is_repeatable = true;  // the server counts its result once, however often it comes
 
-  UploadTerms terms;          // from `config`, once the device has agreed to them
-  bool has_met_data = false;  // the app's data or components have been called
+  UploadTerms terms;              // from `config`, once the device has agreed to them
+  bool has_touched_data = false;  // the app's data or components have been called
 };
 
-/// The answer to a task.
-struct Letter {
+/// A request that owns its body, so that it can be stored and sent again.
+struct Outgoing {
   std::string method;
   std::string path;
   std::string content_type;
   Bytes body;
 };
 
-/// What a reply means.
+/// What a reply means to the runner, in either protocol.
 struct Verdict {
   enum Kind : uint8_t {
     kJoined,
@@ -58,16 +59,16 @@ struct Verdict {
     kFinished,  // `reason`
     kReceipt,   // `reason` is what became of the task
     kRefused,   // the result is wrong
-    kGone,      // the task or its files are no more
+    kTaskGone,  // the task or its files are no more
     kNoJob,
     kUnauthorized,
     kIdTaken,
-    kAway,     // it may pass
-    kForeign,  // not the protocol
+    kUnavailable,  // the server is down or busy, which may pass
+    kMalformed,    // the reply is not of the protocol, as from a proxy's error page
     kFatal,
   };
 
-  Kind kind = kForeign;
+  Kind kind = kMalformed;
   std::string message;
   std::string reason;
   Milliseconds wait{};
@@ -82,41 +83,41 @@ struct LoadedModel {
 
 Result<LoadedModel> load_for_training(Model model);
 
-class Dialect {
+class ProtocolClient {
  public:
-  virtual ~Dialect() = default;
+  virtual ~ProtocolClient() = default;
 
   /// Whether a device must join before it asks for a task, though it has joined this job before.
   virtual bool always_joins() const = 0;
-  /// That say who asks, for all requests but `join`.
-  virtual Headers credentials() const = 0;
+  /// The headers that identify the device, in its request to join or in the later ones.
+  virtual Headers credentials(bool is_joining) const = 0;
 
-  /// The reading functions get whole replies, whose status does not mean that the server is away.
-  virtual Request join(Bytes& body) const = 0;
+  virtual Outgoing join_request() const = 0;
+  /// The `read_` functions get only whole replies, whose status does not mean that the server is unavailable.
   virtual Verdict read_join(const Response& response) = 0;
   /// `last` has the job id and cookie of the last task that was answered.
-  virtual Letter ask(const Tree& last) const = 0;
+  virtual Outgoing task_request(const Tree& last) const = 0;
   virtual uint64_t max_task_bytes() const = 0;
-  virtual Verdict read_task(Response& response, Assignment& task) const = 0;
+  virtual Verdict read_task(Response& response, Assignment& task) = 0;
   virtual Verdict read_receipt(const Response& response) const = 0;
 
   /// The task's DXO, from its payload. `loaded` has the program, if that is a file of its own.
-  virtual Result<Dxo> open(Assignment& task, LoadedModel& loaded) const = 0;
+  virtual Result<Dxo> decode_task(Assignment& task, LoadedModel& loaded) const = 0;
   /// `result` is metrics, or else finite float32 differences and buffers in the order of `given`'s.
-  virtual Result<Letter> seal(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
-                              const Dxo& result) const = 0;
-  /// For the body of an update, as `protocol::encode_update` gives it. Only our protocol takes one.
+  virtual Result<Outgoing> encode_result(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
+                                         const Dxo& result) const = 0;
+  /// Uploads what `protocol::encode_update` gave. Only Redpoll's protocol takes that.
   // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the bytes
-  virtual Letter carry(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
-  /// Nothing if the server need not hear of it.
-  virtual std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const = 0;
+  virtual Outgoing update_request(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
+  /// The request that declines a task, or nothing if the server need not hear of it.
+  virtual std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const = 0;
 };
 
 /// The arguments must outlive it.
-std::unique_ptr<Dialect> our_dialect(const RunnerOptions& options, const Identity& identity);
-std::unique_ptr<Dialect> flare_dialect(const RunnerOptions& options, const Identity& identity);
+std::unique_ptr<ProtocolClient> make_redpoll_client(const RunnerOptions& options, const Identity& identity);
+std::unique_ptr<ProtocolClient> make_flare_client(const RunnerOptions& options, const Identity& identity);
 
-Letter json_letter(const char* method, std::string path, std::string_view json);
-Verdict foreign(const Response& response, const Error& detail);
+Outgoing json_request(const char* method, std::string path, std::string_view json);
+Verdict malformed_reply(const Response& response, const Error& detail);
 
 }  // namespace redpoll::sdk

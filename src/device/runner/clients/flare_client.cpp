@@ -1,4 +1,4 @@
-// NVIDIA FLARE's edge protocol, as its own server and ours speak it.
+// The client for NVIDIA FLARE's edge protocol, which FLARE's own server and Redpoll's both speak.
 #include <algorithm>
 
 #include "device/protocol/flare_client.h"
@@ -31,16 +31,16 @@ Result<Record> envelope_of(const Response& response, std::string_view* task_data
 }
 
 Milliseconds wait_in(const Tree& envelope) {
-  constexpr double kLongest = 1e12;
+  constexpr double kMaxMilliseconds = 1e12;
   for (const auto& [key, unit] : {std::pair{"retry_after_ms", 1}, {"retry_wait", 1000}}) {
     const Tree* given = envelope.find(key);
     const double span = given != nullptr ? given->number().value_or(0) * unit : 0;
-    if (span > 0) return Milliseconds(static_cast<int64_t>(std::min(span, kLongest)));
+    if (span > 0) return Milliseconds(static_cast<int64_t>(std::min(span, kMaxMilliseconds)));
   }
   return kUnstatedWait;
 }
 
-// Of any status but OK. Our server adds a reason.
+// For any status but OK. Only Redpoll's server adds a reason.
 Verdict verdict_of(const Response& response, const Record& envelope) {
   const std::string status = envelope.note("status");
   const std::string reason = envelope.note("reason");
@@ -52,23 +52,24 @@ Verdict verdict_of(const Response& response, const Record& envelope) {
   if (status == "NO_JOB" || status == "DONE")
     verdict.kind = reason == "no_such_job" ? Verdict::kNoJob : Verdict::kFinished;
   if (reason == "device_taken") verdict.kind = Verdict::kIdTaken;
-  if (reason == "unknown_task") verdict.kind = Verdict::kGone;
+  if (reason == "unknown_task") verdict.kind = Verdict::kTaskGone;
   if (response.status == 401) verdict.kind = Verdict::kUnauthorized;
   return verdict;
 }
 
-class FlareDialect final : public Dialect {
+class FlareClient final : public ProtocolClient {
  public:
-  FlareDialect(const RunnerOptions& options, const Identity& identity)
+  FlareClient(const RunnerOptions& options, const Identity& identity)
       : options_(options), identity_(identity) {}
 
   bool always_joins() const override { return true; }
   uint64_t max_task_bytes() const override { return kMaxTaskBytes; }
 
-  Headers credentials() const override {
+  Headers credentials(bool /*is_joining*/) const override {
     std::string info = "device_id=" + percent_encoded(identity_.device);
-    for (const auto& [key, value] : options_.info) {
-      if (key != "device_id") info += text("&", percent_encoded(key), "=", percent_encoded(value));
+    for (const auto& [key, value] : *options_.info.as<Tree::Table>()) {
+      if (key != "device_id")
+        info += text("&", percent_encoded(key), "=", percent_encoded(*value.as<std::string>()));
     }
     Headers headers{{"X-Flare-Device-ID", identity_.device}, {"X-Flare-Device-Info", std::move(info)}};
     if (!options_.token.empty())
@@ -76,44 +77,44 @@ class FlareDialect final : public Dialect {
     return headers;
   }
 
-  Request join(Bytes& body) const override {
-    append_letters(
-        body, text(R"({"job_name":)", to_json(options_.job), R"(,"capabilities":{"methods":["edge"]}})"));
-    return {"POST", "/job", credentials()};
+  Outgoing join_request() const override {
+    return json_request(
+        "POST", "/job",
+        text(R"({"job_name":)", to_json(options_.job), R"(,"capabilities":{"methods":["edge"]}})"));
   }
 
   Verdict read_join(const Response& response) override {
     const Result<Record> envelope = envelope_of(response);
-    if (!envelope.ok()) return foreign(response, envelope.error());
+    if (!envelope.ok()) return malformed_reply(response, envelope.error());
     // FLARE's own server says no more of a job that has ended than of one that is yet to come.
     if (envelope->note("status") == "NO_JOB" && envelope->note("reason").empty()) return {Verdict::kNoJob};
     if (envelope->note("status") != "OK") return verdict_of(response, *envelope);
     job_id_ = envelope->note("job_id");
-    if (job_id_.empty()) return foreign(response, invalid("it has no job_id"));
+    if (job_id_.empty()) return malformed_reply(response, invalid("it has no job_id"));
     const Tree* data = envelope->notes.find("job_data");
     const Tree* config = data != nullptr ? data->find("config") : nullptr;
     config_ = config != nullptr ? *config : Tree();
     return {Verdict::kJoined};
   }
 
-  Letter ask(const Tree& last) const override {
+  Outgoing task_request(const Tree& last) const override {
     const auto* job_id = last.find_as<std::string>("job_id");
     const Tree* cookie = job_id != nullptr && *job_id == job_id_ ? last.find("cookie") : nullptr;
-    return json_letter("POST", "/task?job_id=" + percent_encoded(job_id_),
-                       cookie != nullptr ? text(R"({"cookie":)", to_json(*cookie), "}") : "{}");
+    return json_request("POST", "/task?job_id=" + percent_encoded(job_id_),
+                        cookie != nullptr ? text(R"({"cookie":)", to_json(*cookie), "}") : "{}");
   }
 
-  Verdict read_task(Response& response, Assignment& task) const override {
+  Verdict read_task(Response& response, Assignment& task) override {
     std::string_view task_data;
     const Result<Record> envelope = envelope_of(response, &task_data);
-    if (!envelope.ok()) return foreign(response, envelope.error());
+    if (!envelope.ok()) return malformed_reply(response, envelope.error());
     if (envelope->note("status") != "OK") return verdict_of(response, *envelope);
     task = {.id = envelope->note("task_id"),
             .name = envelope->note("task_name"),
             .job_id = job_id_,
             .config = config_};
     if (task.id.empty() || task.name.empty() || task_data.empty())
-      return foreign(response, invalid("a task needs task_id, task_name and task_data"));
+      return malformed_reply(response, invalid("a task needs task_id, task_name and task_data"));
     const Tree* cookie = envelope->notes.find("cookie");
     task.cookie = cookie != nullptr && cookie->as<Tree::Table>() != nullptr ? *cookie : Tree::Table();
     if (const auto* version = task.cookie.find_as<int64_t>("model_version")) task.version = *version;
@@ -129,40 +130,41 @@ class FlareDialect final : public Dialect {
 
   Verdict read_receipt(const Response& response) const override {
     const Result<Record> envelope = envelope_of(response);
-    if (!envelope.ok()) return foreign(response, envelope.error());
+    if (!envelope.ok()) return malformed_reply(response, envelope.error());
     if (envelope->note("status") == "OK") {
       const std::string reason = envelope->note("reason");
-      if (envelope->note("task_id").empty()) return {Verdict::kReceipt, "", "discarded"};
-      return {Verdict::kReceipt, "", reason.empty() || reason == "repeated" ? "accepted" : reason};
+      if (envelope->note("task_id").empty()) return {.kind = Verdict::kReceipt, .reason = "discarded"};
+      return {.kind = Verdict::kReceipt,
+              .reason = reason.empty() || reason == "repeated" ? "accepted" : reason};
     }
     Verdict verdict = verdict_of(response, *envelope);
     if (verdict.kind == Verdict::kFatal && response.status != 403) verdict.kind = Verdict::kRefused;
     return verdict;
   }
 
-  Result<Dxo> open(Assignment& task, LoadedModel& loaded) const override {
+  Result<Dxo> decode_task(Assignment& task, LoadedModel& loaded) const override {
     return open_flare_payload(as_text(task.payload), options_.model.get(), loaded);
   }
 
-  Result<Letter> seal(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
-                      const Dxo& result) const override {
+  Result<Outgoing> encode_result(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
+                                 const Dxo& result) const override {
     if (result.kind == kMetrics)
       return unsupported("FLARE's protocol has no place for an evaluation's result");
-    Letter letter =
-        json_letter("POST", result_path(task), text(R"({"cookie":)", to_json(task.cookie), R"(,"result":)"));
-    append_flare_result(letter.body, loaded, given, result);
-    append_letters(letter.body, "}");
-    return letter;
+    Outgoing outgoing =
+        json_request("POST", result_path(task), text(R"({"cookie":)", to_json(task.cookie), R"(,"result":)"));
+    append_flare_result(outgoing.body, loaded, given, result);
+    append_letters(outgoing.body, "}");
+    return outgoing;
   }
 
   // A task that is only interrupted is served again for the same cookie.
-  std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const override {
+  std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const override {
     if (why.reason == "interrupted") return std::nullopt;
-    return json_letter("POST", result_path(task),
-                       to_json(Tree::Table{{"status", "ERROR"},
-                                           {"message", text(why.reason, ": ", why.message)},
-                                           {"cookie", task.cookie},
-                                           {"result", Tree::Table()}}));
+    return json_request("POST", result_path(task),
+                        to_json(Tree::Table{{"status", "ERROR"},
+                                            {"message", text(why.reason, ": ", why.message)},
+                                            {"cookie", task.cookie},
+                                            {"result", Tree::Table()}}));
   }
 
  private:
@@ -179,8 +181,8 @@ class FlareDialect final : public Dialect {
 
 }  // namespace
 
-std::unique_ptr<Dialect> flare_dialect(const RunnerOptions& options, const Identity& identity) {
-  return std::make_unique<FlareDialect>(options, identity);
+std::unique_ptr<ProtocolClient> make_flare_client(const RunnerOptions& options, const Identity& identity) {
+  return std::make_unique<FlareClient>(options, identity);
 }
 
 }  // namespace redpoll::sdk

@@ -43,9 +43,9 @@ Result<Model> from_executorch(const Tree& meta, std::string_view quoted) {
   for (const auto& [key, wanted] : {std::pair{"model_buffer_type", "executorch"},
                                     {"model_buffer_native_format", "binary"},
                                     {"model_buffer_encoding", "base64"}}) {
-    const auto* words = meta.find_as<std::string>(key);
-    if (words != nullptr && *words != wanted)
-      return unsupported(key, " is ", quote(*words), ", and not '", wanted, "'");
+    const auto* string = meta.find_as<std::string>(key);
+    if (string != nullptr && *string != wanted)
+      return unsupported(key, " is ", quote(*string), ", and not '", wanted, "'");
   }
   return read_pte(RP_TRY(protocol::read_base64(quoted)));
 }

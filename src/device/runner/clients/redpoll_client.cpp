@@ -1,4 +1,4 @@
-// Redpoll's own protocol.
+// The client for Redpoll's own protocol; see docs/protocol.md.
 #include <algorithm>
 
 #include "device/formats/safetensors.h"
@@ -19,12 +19,12 @@ constexpr int64_t kMaxFileBytes = int64_t{1} << 32U;
 
 Verdict refusal_in(const Response& response) {
   Result<protocol::Refusal> refusal = decode<protocol::Refusal>(as_text(response.body));
-  if (!refusal.ok()) return foreign(response, refusal.error());
+  if (!refusal.ok()) return malformed_reply(response, refusal.error());
   const std::string& reason = refusal->reason;
   Verdict verdict{Verdict::kFatal, text(quote(reason), ": ", quote(refusal->message)), reason};
   if (reason == "no_such_job") verdict.kind = Verdict::kNoJob;
   if (reason == "device_taken") verdict.kind = Verdict::kIdTaken;
-  if (reason == "unknown_task" || reason == "no_such_version") verdict.kind = Verdict::kGone;
+  if (reason == "unknown_task" || reason == "no_such_version") verdict.kind = Verdict::kTaskGone;
   if (response.status == 401) verdict.kind = Verdict::kUnauthorized;
   return verdict;
 }
@@ -32,57 +32,72 @@ Verdict refusal_in(const Response& response) {
 // The credential goes wherever the path leads, so it must not be able to change the URL's host.
 Status check_file(const protocol::Download& file) {
   const bool is_plain =
-      std::ranges::all_of(file.path, [](char letter) { return letter > ' ' && letter <= '~'; });
+      std::ranges::all_of(file.path, [](char character) { return character > ' ' && character <= '~'; });
   if (!file.path.starts_with("/v1/") || !is_plain) return invalid(quote(file.path), " is no path of a file");
   if (file.bytes < 1 || file.bytes > kMaxFileBytes)
     return invalid("a file cannot have ", file.bytes, " bytes");
   return {};
 }
 
-class OurDialect final : public Dialect {
+class RedpollClient final : public ProtocolClient {
  public:
-  OurDialect(const RunnerOptions& options, const Identity& identity)
+  RedpollClient(const RunnerOptions& options, const Identity& identity)
       : options_(options), identity_(identity) {}
 
   bool always_joins() const override { return false; }
-  Headers credentials() const override { return {{"Authorization", "Bearer " + identity_.credential}}; }
   uint64_t max_task_bytes() const override { return kMaxReplyBytes; }
 
-  Request join(Bytes& body) const override {
-    protocol::append_letters(body, encode(protocol::Enrolment{identity_.device, identity_.credential}));
-    Request request{"POST", job_path(options_.job) + "/enrol"};
-    if (!options_.token.empty()) request.headers.emplace_back("Authorization", "Bearer " + options_.token);
-    return request;
+  Headers credentials(bool is_joining) const override {
+    const std::string& secret = is_joining ? options_.token : identity_.credential;
+    return secret.empty() ? Headers() : Headers{{"Authorization", "Bearer " + secret}};
+  }
+
+  Outgoing join_request() const override {
+    return json_request("POST", job_path(options_.job) + "/enrol",
+                        encode(protocol::Enrolment{identity_.device, identity_.credential}));
   }
 
   Verdict read_join(const Response& response) override {
     if (response.status != 200) return refusal_in(response);
     const Result<protocol::Membership> membership = decode<protocol::Membership>(as_text(response.body));
-    return membership.ok() ? Verdict{Verdict::kJoined} : foreign(response, membership.error());
+    return membership.ok() ? Verdict{Verdict::kJoined} : malformed_reply(response, membership.error());
   }
 
-  Letter ask(const Tree& /*last*/) const override {
-    return json_letter("POST", job_path(options_.job) + "/check-in",
-                       encode(protocol::TaskRequest{
-                           options_.info, options_.can_evaluate && !has_demands(options_), is_new_run_}));
+  Outgoing task_request(const Tree& /*last*/) const override {
+    protocol::TaskRequest request{.can_evaluate = options_.can_evaluate && !has_demands(options_),
+                                  .is_new_run = is_new_run_};
+    for (const auto& [key, value] : *options_.info.as<Tree::Table>())
+      request.info[key] = *value.as<std::string>();
+    return json_request("POST", job_path(options_.job) + "/check-in", encode(request));
   }
 
-  Verdict read_task(Response& response, Assignment& task) const override {
+  Verdict read_task(Response& response, Assignment& task) override {
     if (response.status != 200) return refusal_in(response);
     Result<protocol::TaskReply> reply = decode<protocol::TaskReply>(as_text(response.body));
-    if (!reply.ok()) return foreign(response, reply.error());
+    if (!reply.ok()) return malformed_reply(response, reply.error());
     if (const auto* wait = std::get_if<protocol::Wait>(&*reply))
-      return {Verdict::kWait, wait->message, wait->reason, wait->retry_after};
+      return {.kind = Verdict::kWait,
+              .message = wait->message,
+              .reason = wait->reason,
+              .wait = wait->retry_after};
     if (const auto* farewell = std::get_if<protocol::Farewell>(&*reply))
-      return {Verdict::kFinished, "", farewell->reason};
+      return {.kind = Verdict::kFinished, .reason = farewell->reason};
     is_new_run_ = false;
     auto& offer = *std::get_if<protocol::TaskOffer>(&*reply);
     for (const protocol::Download* file : {&offer.program, &offer.weights}) {
-      if (const Status sound = check_file(*file); !sound.ok()) return foreign(response, sound.error());
+      if (const Status sound = check_file(*file); !sound.ok())
+        return malformed_reply(response, sound.error());
     }
-    task = {text(offer.id), offer.name,      offer.job_id, offer.version,
-            offer.seed,     offer.time_left, offer.local,  std::move(offer.config),
-            offer.program,  offer.weights};
+    task = {.id = text(offer.id),
+            .name = offer.name,
+            .job_id = offer.job_id,
+            .version = offer.version,
+            .seed = offer.seed,
+            .time_left = offer.time_left,
+            .local = offer.local,
+            .config = std::move(offer.config),
+            .program = offer.program,
+            .weights = offer.weights};
     return {Verdict::kTask};
   }
 
@@ -93,23 +108,23 @@ class OurDialect final : public Dialect {
       return verdict;
     }
     const Result<protocol::Receipt> receipt = decode<protocol::Receipt>(as_text(response.body));
-    return receipt.ok() ? Verdict{Verdict::kReceipt, "", receipt->outcome}
-                        : foreign(response, receipt.error());
+    return receipt.ok() ? Verdict{.kind = Verdict::kReceipt, .reason = receipt->outcome}
+                        : malformed_reply(response, receipt.error());
   }
 
-  Result<Dxo> open(Assignment& task, LoadedModel& loaded) const override {
+  Result<Dxo> decode_task(Assignment& task, LoadedModel& loaded) const override {
     NamedTensors tensors = RP_TRY(protocol::decode_weights(task.payload, *loaded.model, loaded.layout));
     return task_dxo(std::move(tensors), loaded.layout, task.version, *task.local);
   }
 
-  Result<Letter> seal(const Assignment& task, const LoadedModel& /*loaded*/, const Dxo& /*given*/,
-                      const Dxo& result) const override {
+  Result<Outgoing> encode_result(const Assignment& task, const LoadedModel& /*loaded*/, const Dxo& /*given*/,
+                                 const Dxo& result) const override {
     if (result.kind == kMetrics) {
       Score score = RP_TRY(score_in(result));
       // A breakdown tells which labels the device has, which masking is there to hide.
       const Tree* terms = task.config.find("upload");
       if (terms != nullptr && RP_TRY(decode<UploadTerms>(to_json(*terms))).is_masked()) score.breakdown = {};
-      return json_letter("PUT", task_path(task) + "/score", encode(score));
+      return json_request("PUT", task_path(task) + "/score", encode(score));
     }
     SafetensorsView update;
     update.metadata["examples"] = text(examples_in(result));
@@ -119,15 +134,15 @@ class OurDialect final : public Dialect {
       for (const auto& [name, tensor] : *tensors)
         update.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
     }
-    return carry(task, write_safetensors_view(update));
+    return update_request(task, write_safetensors_view(update));
   }
 
-  Letter carry(const Assignment& task, Bytes update) const override {
+  Outgoing update_request(const Assignment& task, Bytes update) const override {
     return {"PUT", task_path(task) + "/update", "application/octet-stream", std::move(update)};
   }
 
-  std::optional<Letter> decline(const Assignment& task, const protocol::Declination& why) const override {
-    return json_letter("POST", task_path(task) + "/decline", encode(why));
+  std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const override {
+    return json_request("POST", task_path(task) + "/decline", encode(why));
   }
 
  private:
@@ -137,14 +152,14 @@ class OurDialect final : public Dialect {
   }
 
   const RunnerOptions& options_;
-  mutable bool is_new_run_ = true;
   const Identity& identity_;
+  bool is_new_run_ = true;  // until its first task
 };
 
 }  // namespace
 
-std::unique_ptr<Dialect> our_dialect(const RunnerOptions& options, const Identity& identity) {
-  return std::make_unique<OurDialect>(options, identity);
+std::unique_ptr<ProtocolClient> make_redpoll_client(const RunnerOptions& options, const Identity& identity) {
+  return std::make_unique<RedpollClient>(options, identity);
 }
 
 }  // namespace redpoll::sdk

@@ -8,7 +8,7 @@
 namespace redpoll::sdk {
 namespace {
 
-constexpr int64_t kRoomForRefusal = 1 << 16;
+constexpr int64_t kRoomForErrorBody = 1 << 16;
 
 std::string key_of(int64_t part) { return text("download-", part); }
 
@@ -16,7 +16,9 @@ std::string key_of(int64_t part) { return text("download-", part); }
 
 std::optional<int64_t> number_in_header(const Headers& headers, std::string_view name,
                                         std::string_view prefix) {
-  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  const auto lower = [](char character) {
+    return character >= 'A' && character <= 'Z' ? character - 'A' + 'a' : character;
+  };
   for (const auto& [key, value] : headers) {
     if (!std::ranges::equal(key, name, {}, lower) || !value.starts_with(prefix)) continue;
     int64_t number = 0;
@@ -47,7 +49,7 @@ void Download::begin(const protocol::Download& file) {
 Request Download::request() const {
   Request request{"GET", file_.path};
   // A proxy may pass over the range and send all.
-  request.max_reply_bytes = static_cast<uint64_t>(file_.bytes + kRoomForRefusal);
+  request.max_reply_bytes = static_cast<uint64_t>(file_.bytes + kRoomForErrorBody);
   const int64_t end = std::min(file_.bytes, std::ssize(bytes_) + kRangeBytes);
   if (!bytes_.empty() || end < file_.bytes)
     request.headers.emplace_back("Range", text("bytes=", bytes_.size(), "-", end - 1));

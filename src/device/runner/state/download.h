@@ -9,7 +9,7 @@ namespace redpoll::sdk {
 /// Bounds what a kill can waste, and what a host must buffer.
 constexpr int64_t kRangeBytes = 1 << 20;
 
-/// Tells a file from all others.
+/// Identifies a file by its path, size and checksum.
 std::string tag_of(const protocol::Download& file);
 
 class Download {
@@ -20,7 +20,7 @@ class Download {
   void begin(const protocol::Download& file);
   bool is_complete() const { return std::ssize(bytes_) >= file_.bytes; }
 
-  /// Without the headers that say who asks.
+  /// The request for the next range, without credentials.
   Request request() const;
   /// For a status of 200 or 206, cut or not. Whether it brought anything new.
   bool take(Response& response);

@@ -54,7 +54,7 @@ Result<Identity> open_identity(Records& records, const Host& host, const std::st
   }
   for (const char* key : missing) RP_TRY(records.write(key, notes_of(identity)));
   // An app's storage may take a record and keep nothing.
-  identity.is_lasting = RP_TRY(records.has(kCopies[0]));
+  identity.is_stored = RP_TRY(records.has(kCopies[0]));
   return identity;
 }
 

@@ -1,5 +1,5 @@
-// Who a device is. It is stored before the server hears of it, so that no kill or lost reply makes a
-// stranger.
+// A device's id and credential. They are stored before the server hears of them, so that the device is still
+// the same one after a kill or a lost reply.
 #pragma once
 
 #include "device/runner/state/records.h"
@@ -11,7 +11,7 @@ struct Identity {
   std::string device;  // the same, but for a suffix that release 0.1.0 may have added
   std::string credential;
   std::string enrolled_in;  // a job's name
-  bool is_lasting = false;  // it is in storage, so the next run is the same device
+  bool is_stored = false;   // it is in storage, so the next run is the same device
 };
 
 /// The stored one, or a new one. Refuses storage that belongs to another than `asked`, which may be empty,

@@ -24,13 +24,13 @@ Status move_to_end(Records& records, const char* list, const std::string& job, c
   if (!entries.empty() && entries.back().first == job) return {};
   std::erase_if(entries, [&](const auto& entry) { return entry.first == job; });
   entries.emplace_back(job, name);
-  if (entries.size() > kMostStoredJobs) {
+  if (entries.size() > kMaxStoredJobs) {
     const std::string oldest = entries.front().first;
     for (const char* kind : kinds) {
       const std::string key = key_for_job(kind, oldest);
       if (!RP_TRY(records.has(key))) continue;
       RP_TRY(records.remove(key));
-      records.tolerate(invalid("a device keeps the state of ", kMostStoredJobs, " jobs, so the stored ",
+      records.tolerate(invalid("a device keeps the state of ", kMaxStoredJobs, " jobs, so the stored ",
                                quote(kind), " of the job ", quote(oldest), " is dropped"));
     }
     entries.erase(entries.begin());
@@ -64,8 +64,8 @@ Result<std::string> find_private_job(Records& records, const std::string& wanted
                                      const std::string& except_id) {
   std::string latest;
   for (const auto& [id, name] : RP_TRY(read_job_list(records, kPrivateJobList))) {
-    const auto* words = name.as<std::string>();
-    if (id != except_id && (id == wanted || (words != nullptr && *words == wanted))) latest = id;
+    const auto* string = name.as<std::string>();
+    if (id != except_id && (id == wanted || (string != nullptr && *string == wanted))) latest = id;
   }
   return latest;
 }

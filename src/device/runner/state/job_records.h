@@ -6,7 +6,7 @@
 
 namespace redpoll::sdk {
 
-constexpr size_t kMostStoredJobs = 32;
+constexpr size_t kMaxStoredJobs = 32;
 
 /// Kinds of record that are kept for each name of a job.
 constexpr const char* kOutbox = "outbox";

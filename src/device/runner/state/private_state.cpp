@@ -13,12 +13,12 @@ Result<NamedTensors> tensors_in(const std::optional<Record>& record, const std::
 
 }  // namespace
 
-Result<NamedTensors> OwnState::read(const std::string& job_id) {
+Result<NamedTensors> PrivateState::read(const std::string& job_id) {
   const std::optional<Record> stored = RP_TRY(records_.read(key_for_job(kPrivate, job_id)));
   return tensors_in(stored ? stored : current_, job_id);
 }
 
-Result<NamedTensors> OwnState::read_earlier(const std::string& earlier, const std::string& job_id) {
+Result<NamedTensors> PrivateState::read_earlier(const std::string& earlier, const std::string& job_id) {
   Records records = records_;
   if (host_.storage_of_job) {
     records =
@@ -30,7 +30,7 @@ Result<NamedTensors> OwnState::read_earlier(const std::string& earlier, const st
   return tensors_in(RP_TRY(records.read(key_for_job(kPrivate, id))), id);
 }
 
-Status OwnState::propose(const std::string& job_id, const NamedTensors& tensors) {
+Status PrivateState::propose(const std::string& job_id, const NamedTensors& tensors) {
   if (tensors.empty()) return {};
   Record record{Tree::Table{{"job_id", job_id}}, write_safetensors(tensors)};
   if (records_.has_storage())
@@ -39,7 +39,7 @@ Status OwnState::propose(const std::string& job_id, const NamedTensors& tensors)
   return {};
 }
 
-Status OwnState::settle(bool is_accepted) {
+Status PrivateState::settle(bool is_accepted) {
   if (std::optional<Record> held = std::exchange(proposed_, std::nullopt); held && is_accepted)
     current_ = std::move(held);
   const std::string proposed = key_for_job(kProposedPrivate, job_);

@@ -1,4 +1,5 @@
-// Tensors that a device keeps from task to task and never sends, such as a job's private layers.
+// Tensors that a device keeps from task to task and never sends: personalised layers (a job's `private`), and
+// an algorithm's state, such as error feedback's residual.
 #pragma once
 
 #include "base/tensor.h"
@@ -8,10 +9,10 @@ namespace redpoll::sdk {
 
 /// They move on only when the server has accepted the update that they came with. So a task that is done
 /// twice starts from the same tensors, and a simulation may leave out the updates that would be dropped.
-class OwnState {
+class PrivateState {
  public:
   /// `records` and `host` must outlive it. `job` is the name of the runner's job.
-  OwnState(Records& records, const Host& host, std::string job)
+  PrivateState(Records& records, const Host& host, std::string job)
       : records_(records), host_(host), job_(std::move(job)) {}
 
   /// Empty if the device has none for this job.

@@ -12,7 +12,7 @@ constexpr size_t kMaxNotes = 1 << 20;
 void append(Bytes& out, ByteView bytes) { out.insert(out.end(), bytes.begin(), bytes.end()); }
 void append(Bytes& out, uint32_t number) { append(out, std::as_bytes(std::span(&number, 1))); }
 
-// Takes them off the end.
+// Checks a record and cuts its trailer off, which leaves the content.
 Result<Tree> take_notes(Bytes& bytes) {
   if (bytes.size() < kEndBytes) return invalid("it is cut short");
   ByteReader end(ByteView(bytes).last(kEndBytes));
@@ -30,11 +30,6 @@ Result<Tree> take_notes(Bytes& bytes) {
 
 }  // namespace
 
-std::string Record::note(std::string_view key) const {
-  const auto* words = notes.find_as<std::string>(key);
-  return words != nullptr ? *words : "";
-}
-
 Result<std::optional<Record>> Records::read(const std::string& key) {
   if (!storage_) return std::nullopt;
   std::optional<Bytes> bytes = RP_TRY(storage_->read(key).within("reading the device's state"));
@@ -42,7 +37,7 @@ Result<std::optional<Record>> Records::read(const std::string& key) {
   Result<Tree> notes = take_notes(*bytes);
   if (notes.ok()) return Record{std::move(*notes), std::move(*bytes)};
   if (notes.error().kind == ErrorKind::kUnsupported) return notes.error().within("the stored ", quote(key));
-  complain_(notes.error().within("the stored ", quote(key), " is damaged, and is dropped"));
+  warn_(notes.error().within("the stored ", quote(key), " is damaged, and is dropped"));
   tolerate(remove(key));
   return std::nullopt;
 }
@@ -86,12 +81,12 @@ Status Records::remove(const std::string& key) {
 std::optional<Record> Records::find(const std::string& key) {
   Result<std::optional<Record>> record = read(key);
   if (record.ok()) return std::move(*record);
-  complain_(record.error());
+  warn_(record.error());
   return std::nullopt;
 }
 
 void Records::tolerate(const Status& status) {
-  if (!status.ok()) complain_(status.error());
+  if (!status.ok()) warn_(status.error());
 }
 
 }  // namespace redpoll::sdk

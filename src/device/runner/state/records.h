@@ -12,17 +12,17 @@ struct Record {
   Bytes content;
 
   /// Empty if there is no such note.
-  std::string note(std::string_view key) const;
+  std::string note(std::string_view key) const { return std::string(notes.optional_string(key)); }
 };
 
-/// Gives a failure to the app, and goes on.
-using Complain = std::function<void(const Error& error)>;
+/// Reports a failure that the device can carry on after.
+using Warn = std::function<void(const Error& error)>;
 
 class Records {
  public:
   /// Without storage it keeps nothing.
-  Records(std::shared_ptr<Storage> storage, Complain complain)
-      : storage_(std::move(storage)), complain_(std::move(complain)) {}
+  Records(std::shared_ptr<Storage> storage, Warn warn)
+      : storage_(std::move(storage)), warn_(std::move(warn)) {}
 
   bool has_storage() const { return storage_ != nullptr; }
 
@@ -44,7 +44,7 @@ class Records {
 
  private:
   std::shared_ptr<Storage> storage_;
-  Complain complain_;
+  Warn warn_;
 };
 
 }  // namespace redpoll::sdk

@@ -34,7 +34,36 @@ public class DeviceOptions(
     public val maxClipNorm: Double? = null,
     /** Take an http URL beyond loopback, where others can read the token and the updates. */
     public val allowPlainHttp: Boolean = false,
-)
+    /** How long to wait for a job that is not there yet; by default a minute, and 0 for ever. */
+    public val jobTimeoutMs: Long? = null,
+    /** How long to go on trying a server that is away; by default 0, which is for ever. */
+    public val serverTimeoutMs: Long? = null,
+    /** Cuts the server's waits and the back-off short, for trials. */
+    public val longestWaitMs: Long? = null,
+    /** The run fails once so many tasks in a row have; by default 1, and 0 for never. */
+    public val failureLimit: Int? = null,
+    /**
+     * The conditions, such as charging and idle. It is asked before each request and each step, on the thread of the
+     * run. While it is false the device waits, and a task in training is given back. If it throws, so does the run.
+     */
+    public val mayTrain: () -> Boolean = { true },
+) {
+    internal fun fields() = optionFields(
+        "job" to job,
+        "token" to token,
+        "id" to id,
+        "info" to info,
+        "keepsModel" to keepsModel,
+        "memoryCeiling" to memoryCeiling,
+        "unmaskerKey" to unmaskerKey,
+        "minThreshold" to minThreshold,
+        "maxClipNorm" to maxClipNorm,
+        "jobTimeoutMs" to jobTimeoutMs,
+        "serverTimeoutMs" to serverTimeoutMs,
+        "longestWaitMs" to longestWaitMs,
+        "failureLimit" to failureLimit,
+    )
+}
 
 /** Unless it is [finished], [Device.runOnce] is worth calling again after [retryAfterMs]. */
 public data class Outcome(

@@ -80,13 +80,13 @@ internal fun packRows(rows: List<Row>): PackedExamples {
     val texts = ByteArrayOutputStream()
     fun write(text: String) = texts.write("$text\u0000".encodeToByteArray())
     names.forEach(::write)
-    var place = 0
+    var index = 0
     for (row in rows) {
         for (name in names) {
             val cell = if (name in row) cellOf(row[name]) else Cell(CellKind.ABSENT)
             cell.text?.let(::write)
-            words[place] = cell.word
-            kinds[place++] = cell.kind.ordinal.toByte()
+            words[index] = cell.word
+            kinds[index++] = cell.kind.ordinal.toByte()
         }
     }
     val parts = listOf(

@@ -2,7 +2,19 @@ package redpoll
 
 internal val NO_BYTES = ByteArray(0)
 
-/** Fields and bytes, as bindings/bridge/calls.h gives them. */
+/** An app's options as the fields of bindings/bridge/options.h. Null leaves one at its default. */
+internal fun optionFields(vararg options: Pair<String, Any?>): Map<String, String?> =
+    options.associate { (name, value) -> "option.$name" to value?.let(::toJson) }
+
+private fun toJson(value: Any?): String = when (value) {
+    is String -> value.replace(ESCAPED) { "\\u%04x".format(it.value[0].code) }.let { "\"$it\"" }
+    is Map<*, *> -> value.entries.joinToString(",", "{", "}") { "${toJson(it.key)}:${toJson(it.value)}" }
+    else -> value.toString()
+}
+
+private val ESCAPED = Regex("""["\\\x00-\x1f]""")
+
+/** Fields and bytes, as bindings/bridge/bridge.h gives them. */
 internal class Reply(private val fields: Map<String, String>, val bytes: ByteArray) {
     fun text(name: String): String = fields[name].orEmpty()
 
@@ -59,7 +71,6 @@ internal class Handle : AutoCloseable {
         for ((name, value) in fields) {
             val written = when (value) {
                 null -> continue
-                is Double -> value.toRawBits()
                 is Boolean -> if (value) 1 else 0
                 else -> value
             }

@@ -10,7 +10,10 @@ import kotlin.concurrent.withLock
 
 public enum class Optimizer { SGD, ADAM, ADAMW }
 
-/** Settings mean what they mean in `torch.optim`. The batch size is by default 10, or the model's own. */
+/**
+ * The keys of a job's `[local]`, with the same meanings and, where null, defaults. The batch size is by default 10, or
+ * the model's own. A setting of another optimiser than the chosen one is an error.
+ */
 public data class TrainOptions(
     val epochs: Int = 1,
     val batchSize: Int? = null,
@@ -18,11 +21,42 @@ public data class TrainOptions(
     val learningRate: Double = if (optimizer == Optimizer.SGD) 0.1 else 0.001,
     val momentum: Double = 0.0,
     val seed: Long = 0,
-)
+    val shuffle: Boolean? = null,
+    val dropLast: Boolean? = null,
+    val weightDecay: Double? = null,
+    val dampening: Double? = null,
+    val nesterov: Boolean? = null,
+    val beta1: Double? = null,
+    val beta2: Double? = null,
+    val epsilon: Double? = null,
+    val amsgrad: Boolean? = null,
+    val maxGradientNorm: Double? = null,
+    val proximalMu: Double? = null,
+) {
+    internal fun fields() = optionFields(
+        "epochs" to epochs,
+        "batchSize" to batchSize,
+        "optimizer" to optimizer.name.lowercase(),
+        "learningRate" to learningRate,
+        "momentum" to momentum,
+        "seed" to seed,
+        "shuffle" to shuffle,
+        "dropLast" to dropLast,
+        "weightDecay" to weightDecay,
+        "dampening" to dampening,
+        "nesterov" to nesterov,
+        "beta1" to beta1,
+        "beta2" to beta2,
+        "epsilon" to epsilon,
+        "amsgrad" to amsgrad,
+        "maxGradientNorm" to maxGradientNorm,
+        "proximalMu" to proximalMu,
+    )
+}
 
-/** It holds native memory, so close it. Any threads may use it, and their calls take turns. */
+/** It holds native memory, so close it. Any threads may use it, and their calls run one at a time. */
 public class Model private constructor(private val handle: Handle, facts: Reply) : AutoCloseable {
-    private val turn = ReentrantLock()
+    private val lock = ReentrantLock()
 
     public val name: String = facts.text("name")
 
@@ -41,17 +75,8 @@ public class Model private constructor(private val handle: Handle, facts: Reply)
         options: TrainOptions = TrainOptions(),
         onStep: (Event.Step) -> Unit = {},
     ): Double = withContext(Dispatchers.Default) {
-        require(options.epochs > 0 && options.batchSize != 0) { "epochs and batchSize must be above 0" }
         val packed = examples.packed()
-        val fields = mapOf(
-            "form" to packed.form,
-            "epochs" to options.epochs,
-            "batch_size" to options.batchSize,
-            "rule" to options.optimizer.ordinal,
-            "learning_rate" to options.learningRate,
-            "momentum" to options.momentum,
-            "seed" to options.seed,
-        )
+        val fields = options.fields() + ("form" to packed.form)
         val listener = object : Listener {
             override fun step(epoch: Long, step: Long, loss: Double): Boolean {
                 onStep(Event.Step(epoch, step, loss))
@@ -59,8 +84,8 @@ public class Model private constructor(private val handle: Handle, facts: Reply)
             }
         }
         try {
-            val reply = inTurn { call("train", fields, packed.inputs, packed.labels, listener) }
-            Double.fromBits(reply.long("loss"))
+            val reply = locked { call("train", fields, packed.inputs, packed.labels, listener) }
+            reply.text("loss").toDouble()
         } catch (failure: RedpollException) {
             ensureActive()
             throw failure
@@ -82,17 +107,17 @@ public class Model private constructor(private val handle: Handle, facts: Reply)
         TensorAnswer(ask(PackedExamples("tensors", pack(inputs.asList()))))
 
     /** As a .redpoll file. */
-    public fun toBytes(): ByteArray = inTurn { call("save") }.bytes
+    public fun toBytes(): ByteArray = locked { call("save") }.bytes
 
     /** A call that is under way finishes, and later ones throw [IllegalStateException]. */
     override fun close(): Unit = handle.close()
 
     private fun ask(examples: PackedExamples) =
-        inTurn { call("predict", mapOf("form" to examples.form), examples.inputs) }
+        locked { call("predict", mapOf("form" to examples.form), examples.inputs) }
 
-    private fun inTurn(action: Handle.() -> Reply): Reply {
-        check(!turn.isHeldByCurrentThread) { "a model cannot be used within its own training" }
-        return turn.withLock { handle.action() }
+    private fun locked(action: Handle.() -> Reply): Reply {
+        check(!lock.isHeldByCurrentThread) { "a model cannot be used within its own training" }
+        return lock.withLock { handle.action() }
     }
 
     public companion object {
@@ -102,9 +127,10 @@ public class Model private constructor(private val handle: Handle, facts: Reply)
         public fun load(file: File): Model = load(file.readBytes())
 
         /** Such as "lenet", with weights that depend on [seed] alone. */
-        public fun builtin(name: String, seed: Long = 0): Model = open(mapOf("name" to name, "seed" to seed), NO_BYTES)
+        public fun builtin(name: String, seed: Long = 0): Model =
+            open(optionFields("seed" to seed) + ("name" to name), NO_BYTES)
 
-        private fun open(fields: Map<String, Any>, content: ByteArray): Model {
+        private fun open(fields: Map<String, Any?>, content: ByteArray): Model {
             val handle = Handle()
             return runCatching {
                 Model(handle, handle.call("open_model", fields, content))

@@ -2,9 +2,11 @@ package redpoll
 
 import java.io.File
 
-/** What the native library may call during a call. `false` stops training. */
+/** What the native library may call during a call. `false` from [step] stops training. */
 internal interface Listener {
     fun step(epoch: Long, step: Long, loss: Double): Boolean = true
+
+    fun mayTrain(): Boolean = true
 
     fun log(severity: Int, message: ByteArray): Boolean = true
 

@@ -11,14 +11,23 @@ import kotlinx.coroutines.withTimeoutOrNull
 import java.io.IOException
 import kotlin.coroutines.CoroutineContext
 
+private const val SOURCE_THREW = "the data source threw"
+
 /** One run of a device: it does what the native runner asks for, one action at a time. */
 internal class Run(private val device: Device, private val handle: Handle, private val once: Boolean) : Listener {
     private lateinit var context: CoroutineContext
-    private var thrown: Throwable? = null // by the app's data source
+    private var thrown: Throwable? = null // by the app's data source, for the latest task
+    private var thrownByConditions: Throwable? = null
 
     override fun step(epoch: Long, step: Long, loss: Double): Boolean {
         device.emitted.tryEmit(Event.Step(epoch, step, loss))
         return context.isActive
+    }
+
+    override fun mayTrain(): Boolean = runCatching(device.options.mayTrain).getOrElse {
+        thrownByConditions = it
+        call("stop")
+        false
     }
 
     override fun log(severity: Int, message: ByteArray): Boolean =
@@ -29,52 +38,43 @@ internal class Run(private val device: Device, private val handle: Handle, priva
         open()
         val last = loop()
         context.ensureActive()
-        thrown?.let { throw it }
-        if (last.long("ending") == FAILED) throw RedpollException(last.long("error"), last.text("message"))
+        thrownByConditions?.let { throw it }
+        // Below the failure limit the runner goes on after the source has thrown, and may end for another cause.
+        if (last.long("error") != 0L && SOURCE_THREW in last.text("message")) thrown?.let { throw it }
+        if (last.long("error") != 0L) throw RedpollException(last.long("error"), last.text("message"))
         return with(last) {
-            val finished = long("ending") == FINISHED
             Outcome(
-                finished,
-                long("wait_ms"),
-                text("reason"),
-                text("device"),
-                long("tasks"),
-                long("accepted"),
-                long("declined"),
+                finished = long("finished") != 0L,
+                retryAfterMs = long("retry_after_ms"),
+                reason = text("reason"),
+                device = text("device"),
+                tasks = long("tasks"),
+                accepted = long("accepted"),
+                declined = long("declined"),
             )
         }
     }
 
-    private fun open() = with(device.options) {
-        val platform = if (System.getProperty("java.vm.name") == "Dalvik") "android" else "jvm"
+    private fun open() {
         val fields = mapOf(
-            "job" to job,
-            "token" to token,
-            "device" to id,
-            "state_folder" to stateFolder.path,
+            "state_folder" to device.options.stateFolder.path,
             "can_evaluate" to (device.heldOut != null),
-            "keeps_model" to keepsModel,
-            "memory_ceiling" to memoryCeiling,
-            "unmasker_key" to unmaskerKey,
-            "min_threshold" to minThreshold,
-            "max_clip_norm" to maxClipNorm,
-            "info.platform" to platform,
+            "platform" to if (System.getProperty("java.vm.name") == "Dalvik") "android" else "jvm",
         )
-        call("open_device", fields + info.mapKeys { "info.${it.key}" })
+        call("open_device", fields + device.options.fields())
     }
 
-    // After a cancellation it goes on until the runner has wound up.
+    // After a cancellation it goes on until the runner has stopped.
     private suspend fun loop(): Reply {
         var tasks = 0L
         while (true) {
             if (!context.isActive) call("stop")
-            val action = call("next")
+            val action = call("next", mapOf("once" to once))
             if (action.long("tasks") > tasks) device.emitted.tryEmit(Event.TaskEnded(++tasks, action.long("accepted")))
-            val kind = action.long("kind")
-            if (kind == END || (once && context.isActive && (tasks > 0 || kind == WAIT))) return action
-            when (kind) {
-                REQUEST -> request(action)
-                WORK -> work(action.text("task"))
+            when (action.text("kind")) {
+                "end" -> return action
+                "request" -> request(action)
+                "work" -> work(action.text("task"))
                 else -> {
                     device.emitted.tryEmit(Event.Waiting(action.text("reason"), action.long("wait_ms")))
                     runCatching { delay(action.long("wait_ms")) }
@@ -97,14 +97,8 @@ internal class Run(private val device: Device, private val handle: Handle, priva
             call("stop")
             Response(0, emptyMap(), NO_BYTES, IOException("it was cancelled"))
         }
-        val failure = response.cut?.let { mapOf("failure" to IO_STATUS, "message" to it.toString()) }.orEmpty()
-        call(
-            "deliver",
-            response.headers.mapKeys {
-                "header.${it.key}"
-            } + ("status" to response.status) + failure,
-            response.body,
-        )
+        val headers = response.headers.mapKeys { "header.${it.key}" }
+        call("deliver", headers + mapOf("status" to response.status, "message" to response.cut), response.body)
     }
 
     private suspend fun sendWithin(milliseconds: Long, request: Request): Response = withContext(NonCancellable) {
@@ -115,14 +109,10 @@ internal class Run(private val device: Device, private val handle: Handle, priva
         val source = if (task == "evaluate") device.heldOut else device.data
         val packed = runCatching { source?.examples()?.packed() }
         if (context.isActive) thrown = packed.exceptionOrNull() else call("stop")
-        with(packed.getOrNull() ?: PackedExamples("tensors", NO_BYTES)) {
-            call("work", mapOf("form" to form, "failure" to thrown?.let { "the data source threw" }), inputs, labels)
-        }
-        try {
-            if (device.options.keepsModel) device.latestModel = call("latest_model").bytes
-        } catch (failure: RedpollException) {
-            if (failure.kind != RedpollException.Kind.NOT_FOUND) throw failure
-        }
+        val examples = packed.getOrNull() ?: PackedExamples("tensors", NO_BYTES)
+        val fields = mapOf("form" to examples.form, "failure" to thrown?.let { SOURCE_THREW })
+        val model = call("work", fields, examples.inputs, examples.labels).bytes
+        if (model.isNotEmpty()) device.latestModel = model
     }
 
     private fun call(
@@ -131,15 +121,4 @@ internal class Run(private val device: Device, private val handle: Handle, priva
         first: ByteArray = NO_BYTES,
         second: ByteArray = NO_BYTES,
     ) = handle.call(name, fields, first, second, this)
-
-    // As in the C interface.
-    private companion object {
-        const val REQUEST = 0L
-        const val WORK = 1L
-        const val WAIT = 2L
-        const val END = 3L
-        const val FINISHED = 1L
-        const val FAILED = 3L
-        const val IO_STATUS = 4
-    }
 }

@@ -61,7 +61,7 @@ public class HttpTransport(
         // A blocked read ignores interruption, and disconnecting may itself block.
         continuation.invokeOnCancellation { threads.execute(connection::disconnect) }
         threads.execute {
-            continuation.resumeWith(runCatching { exchange(connection, request) }.recoverCatching(::sort))
+            continuation.resumeWith(runCatching { exchange(connection, request) }.recoverCatching(::classify))
         }
     }
 
@@ -86,9 +86,7 @@ public class HttpTransport(
         try {
             (if (status < HttpURLConnection.HTTP_BAD_REQUEST) inputStream else errorStream)?.use { stream ->
                 val piece = ByteArray(PIECE_BYTES)
-                while (body.size() <=
-                    request.maxReplyBytes
-                ) {
+                while (body.size() <= request.maxReplyBytes) {
                     body.write(piece, 0, stream.read(piece).takeIf { it >= 0 } ?: break)
                 }
             }
@@ -100,7 +98,7 @@ public class HttpTransport(
     }
 
     // Waiting does not mend a certificate.
-    private fun sort(failure: Throwable): Nothing {
+    private fun classify(failure: Throwable): Nothing {
         if (generateSequence(failure) { it.cause }.none { it is CertificateException }) throw failure
         throw RedpollException(RedpollException.Kind.INVALID, "the server's certificate is refused: ${failure.message}")
     }

@@ -35,9 +35,9 @@ class DeviceTest {
     private fun redpoll(vararg arguments: String) =
         ProcessBuilder(System.getProperty("redpoll.binary"), *arguments).directory(folder).start()
 
-    private fun serve(epochs: Int = 20) {
+    private fun serve(epochs: Int = 20, more: String = "") {
         val job = "model = 'builtin:xor'\n[local]\nepochs = $epochs\n[federation]\nrounds = 3\nconcurrency = 1"
-        File(folder, "job.toml").writeText(job)
+        File(folder, "job.toml").writeText(job + more)
         server = redpoll("serve", "job.toml", "--state", "state", "--listen", "127.0.0.1:0")
         url =
             server.errorStream.bufferedReader().lineSequence().firstNotNullOf {
@@ -49,8 +49,10 @@ class DeviceTest {
         redpoll("job", "status", "job", "--server", url, "--token-file", "state/admin.token", "--json")
             .inputStream.readBytes().decodeToString()
 
-    private fun options(token: String = File(folder, "state/tokens/job.token").readText().trim()) =
-        DeviceOptions("job", File(folder, "device"), token, keepsModel = true)
+    private val token get() = File(folder, "state/tokens/job.token").readText().trim()
+    private val state get() = File(folder, "device")
+
+    private fun options(token: String = this.token) = DeviceOptions("job", state, token, keepsModel = true)
 
     @AfterTest
     fun stop() {
@@ -116,6 +118,63 @@ class DeviceTest {
         assertSame(secret, assertFailsWith<IOException> { Device(url, options(), { throw secret }).run() })
         assertContains(status(), "declined_failed")
         assertTrue("diary" !in status())
+    }
+
+    @Test
+    fun `the timeouts end a run`() = runBlocking {
+        serve()
+        val missing = Device(url, DeviceOptions("other", state, token, jobTimeoutMs = 1), { examples })
+        assertEquals(RedpollException.Kind.NOT_FOUND, assertFailsWith<RedpollException> { missing.run() }.kind)
+        val away = Device({ throw IOException("lost") }, DeviceOptions("job", state, serverTimeoutMs = 1), { examples })
+        assertContains(assertFailsWith<RedpollException> { away.run() }.message!!, "lost")
+    }
+
+    @Test
+    fun `below the failure limit a run goes on`() = runBlocking {
+        serve(more = "\ndeadline = '2s'")
+        var calls = 0
+        val options = DeviceOptions("job", state, token, failureLimit = 2, longestWaitMs = 20)
+        val outcome = Device(url, options, { if (++calls == 1) throw IOException("locked") else examples }).run()
+        assertEquals(Triple(true, 1L, 3L), Triple(outcome.finished, outcome.declined, outcome.accepted))
+    }
+
+    @Test
+    fun `when the conditions fail it gives its task back and waits`() = runBlocking {
+        serve(epochs = 100_000)
+        var calls = 0
+        val device = Device(url, DeviceOptions("job", state, token, mayTrain = { ++calls < 50 }), { examples })
+        assertEquals(0L, device.runOnce().accepted)
+        assertContains(status(), "\"returned\":1")
+        assertEquals("conditions", device.runOnce().reason)
+    }
+
+    @Test
+    fun `the exception of the conditions reaches the app, and the task is given back`() = runBlocking {
+        serve(epochs = 100_000)
+        var calls = 0
+        val own = ArithmeticException()
+        val options = DeviceOptions("job", state, token, mayTrain = { ++calls < 50 || throw own })
+        assertSame(own, assertFailsWith<ArithmeticException> { Device(url, options, { examples }).run() })
+        assertContains(status(), "\"returned\":1")
+    }
+
+    @Test
+    fun `a demand that would be no demand is an error, and info stays text`() = runBlocking {
+        serve()
+        val cases = mapOf(
+            DeviceOptions("job", state, token, maxClipNorm = Double.NaN) to "maxClipNorm cannot be 'NaN'",
+            DeviceOptions("job", state, token, maxClipNorm = 0.0) to "maxClipNorm must be above 0",
+            DeviceOptions("job", state, token, unmaskerKey = "") to "unmaskerKey must be some text",
+        )
+        for ((options, part) in cases) {
+            val failure = assertFailsWith<RedpollException> { Device(url, options, { examples }).run() }
+            assertContains(failure.message!!, part)
+        }
+        val line = HttpTransport(url)
+        val bodies = StringBuilder()
+        val watched = Transport { line.send(it.also { bodies.append(it.body.decodeToString()) }) }
+        Device(watched, DeviceOptions("job", state, token, info = mapOf("a" to "\"\\\n🐦")), { examples }).runOnce()
+        assertContains(bodies, """{"a":"\"\\\n🐦","platform":"jvm"}""")
     }
 
     @Test

@@ -26,6 +26,15 @@ class ModelTest {
     }
 
     @Test
+    fun `an optimiser's settings take effect, and those of another are an error`() = runBlocking {
+        suspend fun loss(options: TrainOptions) = Model.builtin("xor").use { it.train(examples, options) }
+        val adam = TrainOptions(optimizer = Optimizer.ADAM, learningRate = 0.1, beta2 = 0.5, epsilon = 1e-9)
+        assertEquals(loss(adam), loss(adam.copy(amsgrad = false)))
+        assertTrue(loss(adam) != loss(adam.copy(amsgrad = true)))
+        assertContains(assertFailsWith<RedpollException> { loss(adam.copy(momentum = 0.9)) }.message!!, "momentum")
+    }
+
+    @Test
     fun `bytes are pixels`() {
         val pixels = ByteArray(784) { it.toByte() }
         val floats = FloatArray(784) { (it % 256) / 255f }
@@ -40,7 +49,7 @@ class ModelTest {
     fun `training that is cancelled or whose listener throws changes nothing`() = runBlocking {
         Model.builtin("xor").use { model ->
             val before = model.toBytes()
-            val endless = TrainOptions(epochs = 100_000_000)
+            val endless = TrainOptions(epochs = 1_000_000)
             launch { model.train(examples, endless) { cancel() } }.join()
             assertFailsWith<ArithmeticException> { model.train(examples, endless) { throw ArithmeticException() } }
             assertFailsWith<IllegalStateException> { model.train(examples, endless) { model.toBytes() } }

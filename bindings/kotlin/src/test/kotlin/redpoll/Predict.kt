@@ -36,8 +36,8 @@ fun main(arguments: Array<String>) = runBlocking {
             "pictures" -> model.predict(picturesIn(path, arguments[3].toInt(), arguments[4].toInt()))
             else -> model.predict(rowsIn(path))
         }
-        answer.values.forEachIndexed { place, value ->
-            println((listOf(value) + answer.probabilities?.get(place)?.asList().orEmpty()).joinToString("\t"))
+        answer.values.forEachIndexed { index, value ->
+            println((listOf(value) + answer.probabilities?.get(index)?.asList().orEmpty()).joinToString("\t"))
         }
         answer.warnings.forEach(System.err::println)
     }

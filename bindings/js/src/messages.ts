@@ -1,0 +1,62 @@
+// What a page and its worker say to each other.
+import type { PackedExamples } from "./examples.js";
+import type { Reply, Settings } from "./fields.js";
+
+/** `epoch` and `step` count from 0. */
+export interface Step {
+  type: "step";
+  epoch: number;
+  step: number;
+  loss: number;
+}
+
+export type DeviceEvent =
+  | Step
+  | { type: "task_ended"; tasks: number; accepted: number }
+  | { type: "waiting"; reason: string; milliseconds: number }
+  | { type: "log"; severity: "debug" | "info" | "warning" | "error"; message: string };
+
+/** Of the tasks of one run. */
+export interface Counts {
+  tasks: number;
+  accepted: number;
+  declined: number;
+}
+
+export interface Outcome extends Counts {
+  /** False if `runOnce` is worth calling again, after `retryAfterMs`. */
+  finished: boolean;
+  retryAfterMs: number;
+  /** Such as "finished" or "round_full". */
+  reason: string;
+  device: string;
+}
+
+export interface Run {
+  server: string;
+  allowPlainHttp: boolean;
+  /** The name of its database and its lock. */
+  storage: string;
+  settings: Settings;
+  once: boolean;
+  /** The counts so far, if this worker takes the run over from one that was ended in training. */
+  earlier?: Counts;
+}
+
+/** The message with which a task fails if the app's data source throws. */
+export const SOURCE_THREW = "the data source threw";
+
+export type PageFunctions = {
+  tell(event: DeviceEvent): void;
+  mayTrain(): Promise<boolean>;
+  /** Work begins. It gives nothing if there are no examples, and "failed" if the app's source threw. */
+  examples(task: string, counts: Counts): Promise<PackedExamples | "failed" | undefined>;
+  /** The work is done, so the worker can hear again. The model's file is empty unless one is kept. */
+  worked(model: Uint8Array): void;
+};
+
+export type WorkerFunctions = {
+  onModel(name: string, settings: Settings, first?: Uint8Array, second?: Uint8Array): Promise<Reply>;
+  run(run: Run): Promise<Outcome>;
+  stop(): void;
+};
