@@ -13,7 +13,7 @@ const dots = []; // x and y from -1 to 1, and a colour
 let guesses = []; // for each cell, the chance of orange
 let leaving;
 
-const pointsOf = (places) => ({ shape: [places.length, 2], data: Float32Array.from(places.flatMap(([x, y]) => [x, y])) });
+const pointsOf = (positions) => ({ shape: [positions.length, 2], data: Float32Array.from(positions.flatMap(([x, y]) => [x, y])) });
 const cells = Array.from({ length: CELLS ** 2 }, (_, i) => [i % CELLS, Math.floor(i / CELLS)].map((at) => (2 * at + 1) / CELLS - 1));
 
 const device = new Device({

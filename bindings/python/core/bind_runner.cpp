@@ -21,7 +21,7 @@ nb::tuple request_to_python(const sdk::Request& request) {
                         request.max_reply_bytes, request.timeout.count());
 }
 
-/// From the package's `ResponseParts`.
+/// From what the package's `encode_response` gives.
 sdk::Response response_from(nb::handle parts) {
   sdk::Response response;
   response.status = nb::cast<int>(parts.attr("status"));

@@ -5,7 +5,7 @@
 #include "device/data/tables/table_inputs.h"
 #include "device/protocol/flare_client.h"
 #include "device/protocol/json_messages.h"
-#include "device/runner/demands.h"
+#include "device/runner/protection.h"
 #include "host/readers/load.h"
 #include "services/server/core/columns.h"
 

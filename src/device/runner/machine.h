@@ -4,8 +4,7 @@
 
 #include "device/runner/clients/client.h"
 #include "device/runner/state/download.h"
-#include "device/runner/state/private_state.h"
-#include "device/runner/state/stored_programs.h"
+#include "device/runner/state/job_records.h"
 
 namespace redpoll::sdk {
 

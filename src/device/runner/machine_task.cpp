@@ -1,7 +1,6 @@
 // One task, from its offer to its receipt, and what is stored of it on the way.
 #include <algorithm>
 
-#include "device/runner/demands.h"
 #include "device/runner/machine.h"
 #include "device/runner/protection.h"
 #include "device/runner/state/job_records.h"

@@ -5,7 +5,6 @@
 #include "device/components/pipeline.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/protocol/payloads.h"
-#include "device/runner/demands.h"
 #include "device/runner/machine.h"
 #include "device/runner/protection.h"
 #include "device/update/upload.h"

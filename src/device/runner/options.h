@@ -19,7 +19,7 @@ struct RunnerOptions {
   std::string token;
   Tree info = Tree::Table();
   bool keeps_model = false;
-  std::string unmasker_key;    // empty for no such demand; see demands.h
+  std::string unmasker_key;    // empty for no such demand; see protection.h
   int64_t min_threshold = 0;   // 0 if it is not given, which means 2
   double max_clip_norm = 0;    // 0 for no such demand
   int64_t memory_ceiling = 0;  // 0 for none

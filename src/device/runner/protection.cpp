@@ -4,16 +4,120 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
-
 #include "device/algorithms/prepare_update.h"
 #include "device/components/pipeline.h"
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
-#include "device/runner/demands.h"
+#include "device/update/clipping.h"
 #include "device/update/masking.h"
 #include "device/update/upload.h"
 
 namespace redpoll::sdk {
+namespace {
+
+constexpr int64_t kMinThreshold = 2;
+
+// The buffer as the server sent it, in the type of the result's.
+Result<Tensor> as_sent(const NamedTensor& buffer, const NamedTensors& sent) {
+  const Tensor* before = find_tensor(sent, buffer.name);
+  if (before == nullptr || before->shape() != buffer.tensor.shape())
+    return invalid("a filter changed which tensors the result has");
+  return Tensor(before->view(), buffer.tensor.dtype());
+}
+
+double change_of(float before, float after) { return after == before ? 0 : double{after} - double{before}; }
+
+// The subtraction is exact, even where a double could not tell the two apart.
+double change_of(int64_t before, int64_t after) {
+  const auto distance = static_cast<double>(static_cast<uint64_t>(std::max(before, after)) -
+                                            static_cast<uint64_t>(std::min(before, after)));
+  return after < before ? -distance : distance;
+}
+
+// These two move `before` by at most `change`.
+float moved_by(float before, double change) {
+  const auto after = static_cast<float>(before + change);
+  return std::abs(change_of(before, after)) > std::abs(change) ? std::nextafter(after, before) : after;
+}
+
+int64_t moved_by(int64_t before, double change) {
+  constexpr double kMaxChange = 0x1p62;
+  return before + static_cast<int64_t>(std::clamp(change, -kMaxChange, kMaxChange));
+}
+
+// Calls `visit(before, after)` for each number of the result's buffers.
+Status for_each_number(Dxo& result, const NamedTensors& sent, const auto& visit) {
+  for (NamedTensor& buffer : result.buffers) {
+    const Tensor before = RP_TRY(as_sent(buffer, sent));
+    const auto walk = [&](auto starts, auto ends) {
+      for (size_t i = 0; i < ends.size(); ++i) visit(starts[i], ends[i]);
+    };
+    if (before.dtype() == DType::kFloat32) {
+      walk(before.as<float>(), buffer.tensor.as<float>());
+    } else {
+      walk(before.as<int64_t>(), buffer.tensor.as<int64_t>());
+    }
+  }
+  return {};
+}
+
+Result<double> norm_of_buffers_change(Dxo& result, const NamedTensors& sent) {
+  double squares = 0;
+  RP_TRY(for_each_number(result, sent, [&](auto before, auto after) {
+    const double change = change_of(before, after);
+    squares += change * change;
+  }));
+  return std::sqrt(squares);
+}
+
+void erase_from_meta(Dxo& result, std::string_view key) {
+  if (auto* meta = std::get_if<Tree::Table>(&result.meta.value))
+    std::erase_if(*meta, [&](const auto& entry) { return entry.first == key; });
+}
+
+// Unsupported, if a result under these terms would give less than the app demands.
+Status check_meets_demands(const Assignment& task, const UploadTerms& terms, const RunnerOptions& options) {
+  if (task.name == "evaluate" && has_demands(options))
+    return unsupported("the app demands masking or clipping, and a score would have neither");
+  if (options.unmasker_key.empty()) return {};
+  if (!terms.is_masked())
+    return unsupported("the app sends only masked results, and this task's would not be");
+  const Result<Key> key = key_from_hex(terms.masking.unmasker_key);
+  if (!key.ok() || *key != RP_TRY(key_from_hex(options.unmasker_key)))
+    return unsupported("the job's unmasker is not the one whose key the app has");
+  const int64_t least = std::max(options.min_threshold, kMinThreshold);
+  if (terms.masking.threshold >= least) return {};
+  return unsupported("the job unmasks sums of ", terms.masking.threshold, " updates, but the app demands ",
+                     least);
+}
+
+// Scales the change to parameters and buffers together, to a Euclidean norm of at most `limit`. Buffers are
+// rounded towards no change. It drops the loss, which no norm bounds. Gives the norm of the buffers' change.
+Result<double> clip_change(Dxo& result, const NamedTensors& sent, double limit) {
+  erase_from_meta(result, "loss");
+  // No norm bounds a change from infinity.
+  RP_TRY(for_each_number(result, sent, [](auto before, auto& after) {
+    if (std::isinf(static_cast<double>(before))) after = before;
+  }));
+  const double of_buffers = RP_TRY(norm_of_buffers_change(result, sent));
+  double norm = of_buffers;
+  for (const auto& [name, tensor] : result.weights) norm = std::hypot(norm, norm_of(tensor.as<float>()));
+  if (norm <= limit) return of_buffers;
+  if (!std::isfinite(norm)) {  // as when the server sent a buffer that holds NaN
+    RP_TRY(withhold_change(result, sent));
+    return 0.0;
+  }
+  const double factor = limit / norm * (1 - 0x1p-22);  // a hair less, as each product is rounded to a float
+  for (auto& [name, tensor] : result.weights) {
+    for (float& number : tensor.as<float>()) number = static_cast<float>(number * factor);
+  }
+  RP_TRY(for_each_number(result, sent, [factor](auto before, auto& after) {
+    after = moved_by(before, factor * change_of(before, after));
+  }));
+  return norm_of_buffers_change(result, sent);
+}
+
+}  // namespace
 
 Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
                               const Identity& identity) {
@@ -86,6 +190,29 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
     update.ring = std::vector<int64_t>(1);  // `encode_update` asks only whether there is one
   }
   return protocol::encode_update(update, *loaded.model, loaded.layout, prepared.packed);
+}
+
+Status check_demands(const RunnerOptions& options) {
+  if (options.unmasker_key.empty())
+    return options.min_threshold == 0 ? Status() : invalid("a minimum threshold needs the unmasker's key");
+  if (options.protocol == Protocol::kFlare)
+    return invalid("FLARE's protocol has no masking, which the unmasker's key demands");
+  RP_TRY(key_from_hex(options.unmasker_key).within("the unmasker's key"));
+  return {};
+}
+
+bool has_demands(const RunnerOptions& options) {
+  return !options.unmasker_key.empty() || options.max_clip_norm > 0;
+}
+
+std::string describe_demands(const RunnerOptions& options) {
+  return to_json(Tree::List{options.unmasker_key, options.min_threshold, options.max_clip_norm});
+}
+
+Status withhold_change(Dxo& result, const NamedTensors& sent) {
+  erase_from_meta(result, "loss");
+  for (auto& [name, tensor] : result.weights) std::ranges::fill(tensor.as<float>(), 0.0F);
+  return for_each_number(result, sent, [](auto before, auto& after) { after = before; });
 }
 
 }  // namespace redpoll::sdk

@@ -1,4 +1,5 @@
-// From a trained result to the update that leaves the device, under the job's terms and the app's demands.
+// What protects a result before it leaves the device: the job's terms (clipping, masking, compression), and
+// the app's demands, which hold whatever the server or the model says.
 #pragma once
 
 #include "device/runner/clients/client.h"
@@ -20,5 +21,18 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
 Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
                                const LoadedModel& loaded, Context& context, const RunnerOptions& options,
                                const Host& host);
+
+/// Refuses options that no job could meet.
+Status check_demands(const RunnerOptions& options);
+
+/// Whether the app demands masking or clipping. Neither covers a score, so it then sends none.
+bool has_demands(const RunnerOptions& options);
+
+/// Differs between any two sets of demands. It is stored with a result, which was made to meet just these.
+std::string describe_demands(const RunnerOptions& options);
+
+/// Makes a result say nothing: no change to any tensor, and no loss. In this file, `result` is as
+/// `run_pipeline` gives it, and `sent` has the task's buffers as they came, before any filter.
+Status withhold_change(Dxo& result, const NamedTensors& sent);
 
 }  // namespace redpoll::sdk

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "device/runner/demands.h"
 #include "device/runner/machine.h"
+#include "device/runner/protection.h"
 
 namespace redpoll::sdk {
 namespace {

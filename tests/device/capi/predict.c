@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { kMostBytes = 1 << 22, kMostCells = 1 << 15, kMostColumns = 32, kMostPictures = 256 };
+enum { kMaxBytes = 1 << 22, kMaxCells = 1 << 15, kMaxColumns = 32, kMaxPictures = 256 };
 
-static char content[kMostBytes];
-static redpoll_cell cells[kMostCells];
-static const char* names[kMostColumns];
-static redpoll_picture pictures[kMostPictures];
+static char content[kMaxBytes];
+static redpoll_cell cells[kMaxCells];
+static const char* names[kMaxColumns];
+static redpoll_picture pictures[kMaxPictures];
 
 static void check(redpoll_status status) {
   if (status == REDPOLL_OK) return;
@@ -34,7 +34,7 @@ static redpoll_rows read_rows(void) {
   redpoll_rows rows = {names, 0, cells, 0};
   size_t count = 0;
   bool in_header = true;
-  for (char* next = content; *next != 0 && count < kMostCells && rows.column_count < kMostColumns;) {
+  for (char* next = content; *next != 0 && count < kMaxCells && rows.column_count < kMaxColumns;) {
     char* end = next + strcspn(next, "\t\n");
     const bool ends_line = *end == '\n';
     *end = 0;
@@ -70,7 +70,7 @@ static void print(const redpoll_answer* answer) {
 int main(int count, char** arguments) {
   FILE* file = count > 3 ? fopen(arguments[3], "rb") : NULL;
   if (file == NULL) return 2;
-  const size_t size = fread(content, 1, kMostBytes - 2, file);
+  const size_t size = fread(content, 1, kMaxBytes - 2, file);
   fclose(file);
 
   redpoll_model* model = NULL;
@@ -81,7 +81,7 @@ int main(int count, char** arguments) {
     const int64_t height = strtol(arguments[5], NULL, 10);
     const size_t each = (size_t)(4 * width * height);
     size_t made = 0;
-    for (; made < kMostPictures && (made + 1) * each <= size; ++made)
+    for (; made < kMaxPictures && (made + 1) * each <= size; ++made)
       pictures[made] = (redpoll_picture){REDPOLL_RGBA, width, height, content + made * each, 0};
     check(redpoll_model_predict_pictures(model, pictures, made, &answer));
   } else {

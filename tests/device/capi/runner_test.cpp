@@ -60,7 +60,7 @@ TEST(Runner, WithoutBlockingResumesCutDownloadsAndGivesTheSameUpdate) {
   EXPECT_TRUE(
       fails(redpoll_runner_deliver(phone.runner, REDPOLL_OK, nullptr), REDPOLL_INVALID, "no request"));
   EXPECT_TRUE(fails(redpoll_runner_work(phone.runner), REDPOLL_INVALID, "no work"));
-  for (int turn = 0; turn < 1000; ++turn) {
+  for (int iteration = 0; iteration < 1000; ++iteration) {
     const redpoll_action* action = nullptr;
     must(redpoll_runner_next(phone.runner, &action));
     if (action->kind == REDPOLL_ACTION_END) break;

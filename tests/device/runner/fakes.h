@@ -17,8 +17,8 @@ namespace redpoll::sdk {
 
 struct Killed {};
 
-inline Bytes bytes_from(std::string_view letters) {
-  return {bytes_of(letters).begin(), bytes_of(letters).end()};
+inline Bytes bytes_from(std::string_view content) {
+  return {bytes_of(content).begin(), bytes_of(content).end()};
 }
 inline Response reply(std::string_view body, int status = 200) { return {status, {}, bytes_from(body)}; }
 inline Response refusal(int status, const char* reason) {

@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool has(const std::string& words, std::string_view part) { return words.find(part) != std::string::npos; }
+bool has(const std::string& whole, std::string_view part) { return whole.find(part) != std::string::npos; }
 std::string error_of(const Outcome& outcome) { return outcome.error ? outcome.error->message : "no error"; }
 
 void use_flare(World& world) {

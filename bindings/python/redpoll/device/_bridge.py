@@ -10,7 +10,7 @@ from .._model import Model
 from .._optimizers import Optimizer
 from ._components import DXO, Batch, Context, ContextKey, EventHandler, EventType, Executor, Filter, Transform
 from ._data import native_dataset
-from ._http import RequestParts, ResponseParts, Transport, decode_request, encode_response
+from ._http import RequestParts, Response, Transport, decode_request, encode_response
 from ._signal import Signal
 from ._values import BatchParts, DxoCodec, DxoParts, decode_batch, encode_batch, plain, replaced
 
@@ -165,7 +165,7 @@ class Bridge:
             message += f": {self.fault[1]}"
         logger.log(LOG_LEVELS[severity], "%s", message)
 
-    def send(self, parts: RequestParts) -> ResponseParts:
+    def send(self, parts: RequestParts) -> Response:
         assert self.transport is not None
         request = decode_request(parts)
         return encode_response(self.transport.send(request, Signal() if request.timeout else self.signal))

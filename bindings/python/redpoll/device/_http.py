@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 from urllib.parse import quote, urlsplit
 
 from .. import _core
@@ -59,16 +59,8 @@ class Response:
     """The failure cannot pass, as with a bad certificate. It ends the run."""
 
 
-class ResponseParts(NamedTuple):
-    status: int
-    headers: dict[str, str]
-    body: bytes
-    failure: str | None
-    is_unsent: bool
-    is_final: bool
-
-
-def encode_response(given: object) -> ResponseParts:
+def encode_response(given: object) -> Response:
+    """A checked copy with only plain values, as the extension takes it."""
     if not isinstance(given, Response):
         raise wrong_type("the response", "a redpoll.device.Response", given)
     if not isinstance(given.body, bytes | bytearray | memoryview):
@@ -77,9 +69,7 @@ def encode_response(given: object) -> ResponseParts:
     headers = {as_text("a header", name): as_text(name, value) for name, value in given.headers.items()}
     failure = given.failure if status else given.failure or "no reply came"
     message = None if failure is None else as_text("failure", str(failure) or repr(failure))
-    return ResponseParts(
-        status, headers, bytes(given.body), message, bool(given.is_unsent), bool(given.is_final)
-    )
+    return Response(status, headers, bytes(given.body), message, bool(given.is_unsent), bool(given.is_final))
 
 
 class Transport(Protocol):

@@ -148,8 +148,7 @@ class FlareClient final : public ProtocolClient {
 
   Result<Outgoing> encode_result(const Assignment& task, const LoadedModel& loaded, const Dxo& given,
                                  const Dxo& result) const override {
-    if (result.kind == kMetrics)
-      return unsupported("FLARE's protocol has no place for an evaluation's result");
+    if (result.kind == kMetrics) return unsupported("FLARE's protocol cannot carry an evaluation's result");
     Outgoing outgoing =
         json_request("POST", result_path(task), text(R"({"cookie":)", to_json(task.cookie), R"(,"result":)"));
     append_flare_result(outgoing.body, loaded, given, result);

@@ -6,7 +6,7 @@
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/clients/client.h"
-#include "device/runner/demands.h"
+#include "device/runner/protection.h"
 
 namespace redpoll::sdk {
 namespace {

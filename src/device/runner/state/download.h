@@ -1,4 +1,5 @@
-// One file, fetched in ranges. What has come of it outlasts a cut connection and a restart.
+// A job's files on the device: a download that outlasts a cut connection and a restart, and the program that
+// is kept so that it need not be fetched again.
 #pragma once
 
 #include "device/protocol/messages.h"
@@ -12,6 +13,7 @@ constexpr int64_t kRangeBytes = 1 << 20;
 /// Identifies a file by its path, size and checksum.
 std::string tag_of(const protocol::Download& file);
 
+/// One file, fetched in ranges.
 class Download {
  public:
   explicit Download(Records& records) : records_(records) {}
@@ -40,5 +42,25 @@ class Download {
 /// The whole number that follows `prefix` at the start of a header, whose `name` is given in lower case.
 std::optional<int64_t> number_in_header(const Headers& headers, std::string_view name,
                                         std::string_view prefix);
+
+/// A program that would replace another is only a candidate until a task has run on it, so a job that is
+/// declined displaces nothing. Failures are reported and tolerated, since a program can be fetched again.
+class StoredPrograms {
+ public:
+  /// `records` must outlive it.
+  explicit StoredPrograms(Records& records) : records_(records) {}
+
+  /// The program with this tag, if it is stored. Call it before `add`.
+  std::optional<Bytes> find(const std::string& tag);
+  void add(const std::string& tag, Bytes& program);
+  /// For the program that was last found or added.
+  void settle(bool has_run);
+  void forget();
+
+ private:
+  Records& records_;
+  bool has_other_ = false;     // than the one that was last looked for
+  bool is_candidate_ = false;  // the one that was last found or added
+};
 
 }  // namespace redpoll::sdk

@@ -1,8 +1,8 @@
 #include "device/runner/state/job_records.h"
 
 #include <algorithm>
-
 #include "base/random.h"
+#include "device/formats/safetensors.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -46,20 +46,18 @@ Status move_to_job(Records& records, const char* kind, std::optional<Record>& re
   return records.remove(kind);
 }
 
-}  // namespace
-
-std::string key_for_job(const char* kind, std::string_view job) {
-  return text(kind, "-", RandomKey().with(job).at(0));
+Result<NamedTensors> tensors_in(const std::optional<Record>& record, const std::string& job_id) {
+  if (!record || record->note("job_id") != job_id) return NamedTensors();
+  return read_safetensors(record->content);
 }
 
-Status note_job(Records& records, const std::string& name) {
-  return move_to_end(records, kJobList, name, "", {kOutbox, kLastTask, kProposedPrivate});
-}
-
+// Notes that this job's private tensors are the latest to be stored.
 Status note_private_job(Records& records, const std::string& name, const std::string& id) {
   return move_to_end(records, kPrivateJobList, id, name, {kPrivate});
 }
 
+// The id of the latest job with private tensors whose name or id is `wanted`, other than `except_id`; or
+// empty.
 Result<std::string> find_private_job(Records& records, const std::string& wanted,
                                      const std::string& except_id) {
   std::string latest;
@@ -68,6 +66,16 @@ Result<std::string> find_private_job(Records& records, const std::string& wanted
     if (id != except_id && (id == wanted || (string != nullptr && *string == wanted))) latest = id;
   }
   return latest;
+}
+
+}  // namespace
+
+std::string key_for_job(const char* kind, std::string_view job) {
+  return text(kind, "-", RandomKey().with(job).at(0));
+}
+
+Status note_job(Records& records, const std::string& name) {
+  return move_to_end(records, kJobList, name, "", {kOutbox, kLastTask, kProposedPrivate});
 }
 
 Status migrate_job_records(Records& records, const std::string& enrolled_in) {
@@ -84,6 +92,46 @@ Status migrate_job_records(Records& records, const std::string& enrolled_in) {
     RP_TRY(move_to_job(records, kind, record, job));
   }
   return move_to_job(records, kOutbox, outbox, job);
+}
+
+Result<NamedTensors> PrivateState::read(const std::string& job_id) {
+  const std::optional<Record> stored = RP_TRY(records_.read(key_for_job(kPrivate, job_id)));
+  return tensors_in(stored ? stored : current_, job_id);
+}
+
+Result<NamedTensors> PrivateState::read_earlier(const std::string& earlier, const std::string& job_id) {
+  Records records = records_;
+  if (host_.storage_of_job) {
+    records =
+        Records(host_.storage_of_job(earlier), [this](const Error& error) { records_.tolerate(error); });
+    RP_TRY(migrate_job_records(records, earlier));
+  }
+  const std::string id = RP_TRY(find_private_job(records, earlier, job_id));
+  if (id.empty()) return NamedTensors();
+  return tensors_in(RP_TRY(records.read(key_for_job(kPrivate, id))), id);
+}
+
+Status PrivateState::propose(const std::string& job_id, const NamedTensors& tensors) {
+  if (tensors.empty()) return {};
+  Record record{Tree::Table{{"job_id", job_id}}, write_safetensors(tensors)};
+  if (records_.has_storage())
+    return records_.write(key_for_job(kProposedPrivate, job_), record.notes, record.content);
+  proposed_ = std::move(record);
+  return {};
+}
+
+Status PrivateState::settle(bool is_accepted) {
+  if (std::optional<Record> held = std::exchange(proposed_, std::nullopt); held && is_accepted)
+    current_ = std::move(held);
+  const std::string proposed = key_for_job(kProposedPrivate, job_);
+  std::optional<Record> stored = RP_TRY(records_.read(proposed));
+  if (!stored) return {};
+  if (is_accepted) {
+    const std::string job_id = stored->note("job_id");
+    RP_TRY(records_.write(key_for_job(kPrivate, job_id), stored->notes, stored->content));
+    RP_TRY(note_private_job(records_, job_, job_id));
+  }
+  return records_.remove(proposed);
 }
 
 }  // namespace redpoll::sdk
