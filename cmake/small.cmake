@@ -3,7 +3,8 @@
 # What loops over values. The rest runs once for a model, a shape, a message or a batch, or only hands large
 # pieces of work to the vector loops. In these files, such functions are marked [[gnu::cold]].
 set(redpoll_hot_sources
-  "^engine/kernels/(chain|contraction|crew|indexing|integers|normalizer|conv/gather)\\."
+  "^engine/kernels/(context|products/gemm|reductions/normalizer|conv/gather)\\."
+  "^engine/kernels/elementwise/(chain|indexing|integers)\\."
   "^device/data/(batches|dataset|fit_values|scaling)\\."
   "^device/update/(accumulator|clipping|masking)\\."
   "^base/(dtype|random|strides)\\."

@@ -1,11 +1,11 @@
 // redpoll/base.h: bytes, tensors, values and the abort signal.
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "device/capi/handles.h"
 #include "device/formats/pte/ptd.h"
 #include "device/formats/safetensors.h"
 #include "device/formats/sniff.h"
-#include "engine/model/utf8.h"
 
 namespace redpoll::capi {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/compile/graph_passes/rewrite.h"
 #include "engine/compile/passes.h"
-#include "engine/compile/rewrite.h"
 #include "engine/compile/stages.h"
 
 namespace redpoll::compile {

@@ -3,8 +3,8 @@
 
 #include "base/result.h"
 #include "engine/compile/correction.h"
-#include "engine/compile/layout.h"
 #include "engine/compile/plan.h"
+#include "engine/compile/plan_passes/layout.h"
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {

@@ -2,7 +2,7 @@ redpoll_layer(kernels USES compile EXCLUDE "/vector/")
 find_package(Threads REQUIRED)
 target_link_libraries(redpoll_kernels PUBLIC Threads::Threads)
 # Its work for each channel is left to the compiler to vectorise.
-set_property(SOURCE normalizer.cpp APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno)
+set_property(SOURCE reductions/normalizer.cpp APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno)
 
 # Highway serves as headers alone: its own dispatch would need its shared library on every phone.
 find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)

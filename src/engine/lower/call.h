@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/graph/ops.h"
-#include "engine/lower/slots.h"
+#include "engine/lower/environment.h"
 #include "engine/model/program.h"
 
 namespace redpoll::lower {

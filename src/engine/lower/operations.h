@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "engine/lower/slots.h"
+#include "engine/lower/environment.h"
 #include "engine/model/program.h"
 
 namespace redpoll::lower {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "engine/model/utf8.h"
+#include "base/utf8.h"
 #include "engine/model/validate_program.h"
 
 namespace redpoll {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "engine/model/utf8.h"
+#include "base/utf8.h"
 
 namespace redpoll {
 namespace {

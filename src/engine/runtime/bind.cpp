@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "engine/kernels/attention.h"
-#include "engine/kernels/chain.h"
 #include "engine/kernels/conv/conv.h"
 #include "engine/kernels/conv/pool.h"
-#include "engine/kernels/conv/winners.h"
-#include "engine/kernels/copy.h"
-#include "engine/kernels/integers.h"
-#include "engine/kernels/matmul.h"
-#include "engine/kernels/normalizer.h"
-#include "engine/kernels/reduce.h"
+#include "engine/kernels/conv/pooled_gradient.h"
+#include "engine/kernels/elementwise/chain.h"
+#include "engine/kernels/elementwise/copy.h"
+#include "engine/kernels/elementwise/integers.h"
+#include "engine/kernels/products/attention.h"
+#include "engine/kernels/products/matmul.h"
+#include "engine/kernels/reductions/normalizer.h"
+#include "engine/kernels/reductions/reduce.h"
 
 namespace redpoll::runtime {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "base/random.h"
 #include "engine/compile/plan.h"
-#include "engine/kernels/crew.h"
-#include "engine/kernels/indexing.h"
+#include "engine/kernels/context.h"
+#include "engine/kernels/elementwise/indexing.h"
 #include "engine/runtime/optimizer_state.h"
 
 namespace redpoll::runtime {

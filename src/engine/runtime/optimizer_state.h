@@ -1,8 +1,8 @@
 // The optimiser at work: its step count, and its memory of each weight.
 #pragma once
 
-#include "engine/kernels/crew.h"
-#include "engine/runtime/block.h"
+#include "engine/kernels/context.h"
+#include "engine/runtime/memory_block.h"
 #include "engine/runtime/optimizer.h"
 
 namespace redpoll::runtime {

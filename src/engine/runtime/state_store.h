@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "engine/compile/layout.h"
-#include "engine/kernels/copy.h"
+#include "engine/compile/plan_passes/layout.h"
+#include "engine/kernels/elementwise/copy.h"
 #include "engine/model/model.h"
-#include "engine/runtime/block.h"
+#include "engine/runtime/memory_block.h"
 
 namespace redpoll::runtime {
 

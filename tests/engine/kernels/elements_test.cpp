@@ -3,11 +3,11 @@
 #include <numbers>
 #include <numeric>
 
-#include "engine/kernels/chain.h"
-#include "engine/kernels/copy.h"
+#include "engine/kernels/elementwise/chain.h"
+#include "engine/kernels/elementwise/copy.h"
+#include "engine/kernels/elementwise/indexing.h"
+#include "engine/kernels/elementwise/integers.h"
 #include "engine/kernels/harness.h"
-#include "engine/kernels/indexing.h"
-#include "engine/kernels/integers.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/random.h"
-#include "engine/kernels/crew.h"
+#include "engine/kernels/context.h"
 #include "engine/kernels/dispatch.h"
 
 namespace redpoll::kernels {

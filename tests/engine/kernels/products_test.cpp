@@ -1,9 +1,9 @@
 // Matrix products and attention.
 #include <algorithm>
 
-#include "engine/kernels/attention.h"
 #include "engine/kernels/harness.h"
-#include "engine/kernels/matmul.h"
+#include "engine/kernels/products/attention.h"
+#include "engine/kernels/products/matmul.h"
 
 namespace redpoll::kernels {
 namespace {

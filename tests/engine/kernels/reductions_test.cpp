@@ -3,8 +3,8 @@
 #include <array>
 
 #include "engine/kernels/harness.h"
-#include "engine/kernels/normalizer.h"
-#include "engine/kernels/reduce.h"
+#include "engine/kernels/reductions/normalizer.h"
+#include "engine/kernels/reductions/reduce.h"
 
 namespace redpoll::kernels {
 namespace {

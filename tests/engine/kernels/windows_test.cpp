@@ -3,7 +3,7 @@
 
 #include "engine/kernels/conv/methods.h"
 #include "engine/kernels/conv/pool.h"
-#include "engine/kernels/conv/winners.h"
+#include "engine/kernels/conv/pooled_gradient.h"
 #include "engine/kernels/harness.h"
 
 namespace redpoll::kernels {

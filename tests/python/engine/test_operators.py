@@ -92,7 +92,7 @@ def test_the_page_is_current():
 def test_the_pages_example_is_real():
     page = (ROOT / "docs" / "operators.md").read_text()
     for language, source in [
-        ("cpp", "src/engine/lower/ops/activations.cpp"),
+        ("cpp", "src/engine/lower/ops/nn/activations.cpp"),
         ("python", "tests/python/engine/operator_cases.py"),
     ]:
         example = re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]

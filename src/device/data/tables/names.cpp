@@ -5,8 +5,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "base/utf8.h"
 #include "device/data/tables/unicode.h"
-#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/utf8.h"
 #include "device/data/scaling.h"
-#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -3,10 +3,10 @@
 #include <set>
 
 #include "base/overloaded.h"
+#include "base/utf8.h"
 #include "bpte_generated.h"
 #include "device/formats/allowance.h"
 #include "device/formats/pte/tensors.h"
-#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

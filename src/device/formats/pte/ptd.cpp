@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
+#include "base/utf8.h"
 #include "device/formats/allowance.h"
 #include "device/formats/pte/tensors.h"
-#include "engine/model/utf8.h"
 #include "ptd_generated.h"
 
 namespace redpoll {

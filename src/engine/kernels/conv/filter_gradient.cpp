@@ -1,8 +1,8 @@
 // The filter gradient as matrix products whose rows are the filter's, and whose sum runs over the output
 // pixels.
 #include "engine/compile/plan.h"
-#include "engine/kernels/contraction.h"
 #include "engine/kernels/conv/methods.h"
+#include "engine/kernels/products/gemm.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -1,8 +1,8 @@
 // The forward pass and the image gradient as matrix products whose rows are the target's pixels.
 #include <utility>
 
-#include "engine/kernels/contraction.h"
 #include "engine/kernels/conv/methods.h"
+#include "engine/kernels/products/gemm.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "engine/kernels/crew.h"
+#include "engine/kernels/context.h"
 
 namespace redpoll::kernels {
 

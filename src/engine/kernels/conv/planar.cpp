@@ -2,8 +2,8 @@
 // so that each tap sees one flat run of pixels; the border's share of that run is computed and dropped.
 #include <limits>
 
-#include "engine/kernels/contraction.h"
 #include "engine/kernels/conv/methods.h"
+#include "engine/kernels/products/gemm.h"
 
 namespace redpoll::kernels {
 namespace {

@@ -5,9 +5,9 @@
 #include <fstream>
 #include <set>
 
+#include "base/utf8.h"
 #include "device/formats/sniff.h"
 #include "engine/model/losses.h"
-#include "engine/model/utf8.h"
 #include "host/interop/bundle/make_bundle.h"
 #include "host/interop/bundle/write_bundle.h"
 #include "host/interop/convert/app_steps.h"

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "base/files.h"
+#include "base/utf8.h"
 #include "device/formats/sniff.h"
-#include "engine/model/utf8.h"
 #include "host/interop/exir/exir.h"
 #include "host/interop/exir/parts.h"
 #include "host/interop/pte/files.h"

@@ -1,5 +1,5 @@
 // Memory planning for one method.
-#include "engine/compile/ranges.h"
+#include "engine/compile/plan_passes/arena_allocator.h"
 #include "host/interop/pte_writer/stages.h"
 
 namespace redpoll::pte_writer {

@@ -1,8 +1,8 @@
 // Primitives that have no portable kernel, as simpler ones. An empty result keeps the node as it is.
 #include <array>
 
+#include "engine/compile/graph_passes/rewrite.h"
 #include "engine/compile/passes.h"
-#include "engine/compile/rewrite.h"
 #include "engine/graph/ops.h"
 #include "host/interop/pte_writer/stages.h"
 

@@ -6,7 +6,7 @@
 
 #include "device/data/scaling.h"
 #include "device/data/transforms.h"
-#include "engine/compile/rewrite.h"
+#include "engine/compile/graph_passes/rewrite.h"
 #include "engine/graph/ops.h"
 
 namespace redpoll::pte_writer {

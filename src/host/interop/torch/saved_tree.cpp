@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "engine/model/utf8.h"
+#include "base/utf8.h"
 #include "host/interop/torch/pickled_tensors.h"
 #include "host/interop/torch/torch_save.h"
 

@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "base/strides.h"
+#include "base/utf8.h"
 #include "device/formats/elements.h"
-#include "engine/model/utf8.h"
 
 namespace redpoll {
 namespace {

@@ -1,7 +1,7 @@
 #include "host/simulator/output/private_layers.h"
 
 #include "base/tree.h"
-#include "engine/model/utf8.h"
+#include "base/utf8.h"
 
 namespace redpoll {
 namespace {

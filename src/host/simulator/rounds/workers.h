@@ -11,7 +11,7 @@
 #include "base/result.h"
 #include "device/task/task.h"
 #include "device/update/accumulator.h"
-#include "engine/kernels/threads.h"
+#include "engine/kernels/thread_pool.h"
 #include "host/simulator/devices/components.h"
 #include "host/simulator/ranks/ranks.h"
 

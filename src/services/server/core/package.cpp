@@ -2,6 +2,7 @@
 #include "services/server/core/package.h"
 
 #include "base/files.h"
+#include "base/utf8.h"
 #include "device/formats/crc32.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/safetensors.h"
@@ -9,7 +10,6 @@
 #include "device/task/scoring.h"
 #include "device/task/trial.h"
 #include "engine/lower/evaluation.h"
-#include "engine/model/utf8.h"
 #include "host/charset/text_encoding.h"
 #include "host/job/device_config.h"
 #include "host/job/job_protection.h"

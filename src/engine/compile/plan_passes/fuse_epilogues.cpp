@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "engine/compile/plan_passes/dataflow.h"
+#include "engine/compile/stages.h"
+
+namespace redpoll::compile {
+namespace {
+
+using graph::Function;
+
+bool has_epilogue(const Instruction& instruction) {
+  if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass != graph::ConvPass::kFilterGradient;
+  return instruction.as<graph::MatMul>() != nullptr || instruction.as<graph::Normalize>() != nullptr ||
+         instruction.as<graph::Renormalize>() != nullptr;
+}
+
+// Whether `operand`, walked in the order of `result`'s memory, gives one value for each of its columns.
+bool is_per_column(const Access& operand, const Access& result) {
+  const int64_t columns = result.shape.back();
+  const Shape matrix = {result.count() / columns, columns};
+  return reshaped_strides(operand.shape, operand.strides, matrix) == Strides{0, columns > 1 ? 1 : 0};
+}
+
+// Appends the consumer, whose operand at `position` is the producer's result, if the epilogue's order allows.
+bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer, size_t position) {
+  Epilogue& epilogue = producer.epilogue;
+  Function function = std::get<Chain>(consumer.work).steps[0].function;
+  if (epilogue.gate != Epilogue::kAbsent || epilogue.relu) return false;
+  if (function == Function::kCappedRelu || function == Function::kCappedGate) {
+    epilogue.cap = plan.number(consumer.inputs.back()).value_or(0);
+    if (epilogue.cap == 0) return false;
+    function = function == Function::kCappedRelu ? Function::kRelu : Function::kGate;
+  }
+  if (function == Function::kRelu) {
+    epilogue.relu = true;
+    return true;
+  }
+  if (function != Function::kAdd && (function != Function::kGate || position != 0)) return false;
+  const Access& other = consumer.inputs[1 - position];
+  if (other.buffer == producer.outputs[0].buffer) return false;
+
+  int* slot = nullptr;
+  if (function == Function::kGate && other.is_row_major()) slot = &epilogue.gate;
+  if (function == Function::kAdd && epilogue.addend == Epilogue::kAbsent) {
+    if (epilogue.bias == Epilogue::kAbsent && is_per_column(other, producer.outputs[0])) {
+      slot = &epilogue.bias;
+    } else if (other.is_row_major()) {
+      slot = &epilogue.addend;
+    }
+  }
+  if (slot == nullptr) return false;
+  *slot = static_cast<int>(producer.inputs.size());
+  producer.inputs.push_back(other);
+  return true;
+}
+
+// The instruction whose first result is `access`, whole, and is read by nothing but the one at `position`.
+std::optional<size_t> private_producer(const Plan& plan, const Dataflow& flow, const Access& access,
+                                       size_t position) {
+  const std::optional<size_t> writer = flow.sole_writer(access.buffer);
+  if (!writer || plan.steps[*writer].outputs[0].buffer != access.buffer) return std::nullopt;
+  return plan.covers(access) && !flow.is_read_elsewhere(access.buffer, position) ? writer : std::nullopt;
+}
+
+bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
+  const Instruction& consumer = plan.steps[position];
+  const Access& input = consumer.inputs[operand];
+  const std::optional<size_t> writer = private_producer(plan, flow, input, position);
+  if (!writer || !input.is_row_major() || !has_epilogue(plan.steps[*writer])) return false;
+
+  Instruction fused = plan.steps[*writer];
+  if (!extend(plan, fused, consumer, operand)) return false;
+  fused.outputs[0].buffer = consumer.outputs[0].buffer;
+  if (flow.is_ready_before(fused.inputs.back().buffer, *writer)) {
+    flow.merge(*writer, position, std::move(fused));
+  } else if (flow.can_move_down(*writer, position)) {
+    flow.merge(position, *writer, std::move(fused));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void fuse_epilogues(Plan& plan) {
+  Dataflow flow(plan);
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    if (!std::holds_alternative<Chain>(plan.steps[position].work)) continue;
+    const size_t operands = plan.steps[position].inputs.size();
+    for (size_t operand = 0; operand < operands; ++operand) {
+      if (absorb(plan, flow, position, operand)) break;
+    }
+  }
+  flow.finish();
+}
+
+}  // namespace redpoll::compile

@@ -1,0 +1,131 @@
+// Letting an instruction write where its result would be copied, or summed, afterwards.
+#include <algorithm>
+
+#include "engine/compile/plan_passes/chains.h"
+#include "engine/compile/plan_passes/dataflow.h"
+#include "engine/compile/plan_passes/plan_builder.h"
+#include "engine/compile/stages.h"
+
+namespace redpoll::compile {
+namespace {
+
+// Written in shorter runs, a result is quicker copied as a whole.
+constexpr int64_t kLeastRun = 8;
+
+// The arena buffers that copies fill once over, as for a concatenation. Any other is changed after its copy.
+std::vector<bool> filled_by_copies(const Plan& plan) {
+  std::vector<int64_t> bytes(plan.buffers.size());
+  std::vector<bool> filled(plan.buffers.size(), true);
+  for (const Instruction& instruction : plan.steps) {
+    for (const Access& output : instruction.outputs) {
+      bytes[output.buffer] += output.count() * static_cast<int64_t>(size_of(stored_as(output.dtype)));
+      if (!std::holds_alternative<Copy>(instruction.work)) filled[output.buffer] = false;
+    }
+  }
+  for (size_t id = 0; id < filled.size(); ++id)
+    filled[id] = filled[id] && plan.buffers[id].home == Home::kArena && bytes[id] == plan.buffers[id].bytes;
+  return filled;
+}
+
+// `target` says where each element of the output's buffer goes, in the order of that buffer.
+bool redirect_chain(Instruction& chain, size_t output, const Access& target, bool sums) {
+  int& summed = std::get<Chain>(chain.work).summed;
+  const std::optional<Shape> shape = common_refinement(chain.outputs[output].shape, target.shape);
+  if (!shape || (sums && summed >= 0)) return false;
+  if (sums) summed = static_cast<int>(output);
+  chain.outputs[output] = target;
+  for (Access& input : chain.inputs) input = refined(input, *shape);
+  for (Access& one : chain.outputs) one = refined(one, *shape);
+  return true;
+}
+
+bool redirect_matrices(Instruction& writer, size_t output, const Access& target) {
+  const Epilogue& epilogue = writer.epilogue;
+  const bool is_plain_product = writer.as<graph::MatMul>() != nullptr &&
+                                epilogue.addend == Epilogue::kAbsent && epilogue.gate == Epilogue::kAbsent;
+  if (!is_plain_product && writer.as<graph::AttentionGradient>() == nullptr) return false;
+  Access& written = writer.outputs[output];
+  const AxisOrder order = order_of(written.strides);
+  const std::optional<Strides> strides =
+      reshaped_strides(target.shape, target.strides, permuted(written, order).shape);
+  if (!strides) return false;
+  written.buffer = target.buffer;
+  written.offset = target.offset;
+  for (size_t i = 0; i < order.size(); ++i) written.strides[order[i]] = (*strides)[i];
+  return written.strides.back() == 1;
+}
+
+void redirect(Plan& plan, Dataflow& flow, size_t position, bool sums) {
+  const Access& source = plan.steps[position].inputs[0];
+  const Access& result = plan.steps[position].outputs[0];
+  const std::optional<size_t> writer = flow.sole_writer(source.buffer);
+  if (!writer || source.dtype == graph::kInt || source.count() == 1 || !plan.covers(source) ||
+      flow.is_read_elsewhere(source.buffer, position))
+    return;
+  const LoopNest runs = LoopNest::over(source.shape, {result.strides}, order_of(source.strides));
+  if (runs.strides[0].back() > 1 || runs.sizes.back() < kLeastRun) return;
+
+  Instruction fused = plan.steps[*writer];
+  const auto output = static_cast<size_t>(std::ranges::find(fused.outputs, source.buffer, &Access::buffer) -
+                                          fused.outputs.begin());
+  const Access& written = fused.outputs[output];
+  const Access target{result.buffer, result.offset, graph::kFloat, runs.sizes, runs.strides[0]};
+  if (!plan.covers(written)) return;
+  const bool redirected = std::holds_alternative<Chain>(fused.work)
+                              ? written.is_row_major() && redirect_chain(fused, output, target, sums)
+                              : !sums && redirect_matrices(fused, output, target);
+  if (redirected) flow.merge(*writer, position, std::move(fused));
+}
+
+// A buffer that is copied as it lies can be that part of the other from the start, whoever else reads it.
+void nest_buffers(Plan& plan, const std::vector<bool>& filled) {
+  struct Nesting {
+    BufferId within = -1;
+    int64_t offset = 0;
+  };
+  std::vector<Nesting> nestings(plan.buffers.size());
+  const auto move = [&](Access& access) {
+    const Nesting nesting = nestings[access.buffer];
+    if (nesting.within < 0) return;
+    access.buffer = nesting.within;
+    access.offset += nesting.offset;
+  };
+  // Backwards, so that the target has found its own place already.
+  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
+    if (!std::holds_alternative<Copy>(step->work)) continue;
+    const Access& source = step->inputs[0];
+    Access target = step->outputs[0];
+    const bool is_free =
+        plan.buffers[source.buffer].home == Home::kArena && nestings[source.buffer].within < 0;
+    if (!is_free || !filled[target.buffer] || source.strides != target.strides || !plan.covers(source))
+      continue;
+    move(target);
+    nestings[source.buffer] = {target.buffer, target.offset};
+    step->outputs.clear();
+  }
+  std::erase_if(plan.steps, [](const Instruction& step) { return step.outputs.empty(); });
+  for (Instruction& step : plan.steps) {
+    for (Access& input : step.inputs) move(input);
+    for (Access& output : step.outputs) move(output);
+  }
+  for (PlanInput& input : plan.inputs) move(input.access);
+  for (PlanOutcome& outcome : plan.outcomes) move(outcome.access);
+}
+
+}  // namespace
+
+void fuse_outputs(Plan& plan) {
+  const std::vector<bool> filled = filled_by_copies(plan);
+  Dataflow flow(plan);
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    const Instruction& instruction = plan.steps[position];
+    const auto* reduce = instruction.as<graph::Reduce>();
+    const bool sums = reduce != nullptr && reduce->kind == graph::Reduction::kSum;
+    if (sums || (std::holds_alternative<Copy>(instruction.work) && filled[instruction.outputs[0].buffer]))
+      redirect(plan, flow, position, sums);
+  }
+  flow.finish();
+  nest_buffers(plan, filled);
+}
+
+}  // namespace redpoll::compile

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "engine/kernels/matrix_nest.h"
+
+namespace redpoll::kernels {
+
+/// Copies a tensor from one layout to another.
+class Copy {
+ public:
+  Copy(const Loops& loops, Layout from, Strides to);
+
+  void operator()(const void* from, void* to, const Share& share = {}) const;
+  void operator()(const void* from, void* to, const Crew& crew) const {
+    crew.split(cost_, [&](const Share& share) { (*this)(from, to, share); });
+  }
+
+ private:
+  const Loops* loops_;
+  Sweep sweep_;
+  Index cost_;
+};
+
+}  // namespace redpoll::kernels

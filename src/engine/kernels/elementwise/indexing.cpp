@@ -1,0 +1,93 @@
+#include "engine/kernels/elementwise/indexing.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/kernels/elementwise/integers.h"
+
+namespace redpoll::kernels {
+namespace {
+
+template <class T>
+void copy_run(const void* from, Index from_place, void* to, Index to_place, Index count) {
+  const T* source = static_cast<const T*>(from) + from_place;
+  T* target = static_cast<T*>(to) + to_place;
+  if (count == 1) {
+    *target = *source;
+  } else {
+    std::copy_n(source, count, target);
+  }
+}
+
+}  // namespace
+
+[[gnu::cold]] Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& places,
+                                 const Layout& values)
+    : loops_(&loops),
+      add_(loops.map_loop(Function::kAdd)),
+      integer_(table.integer),
+      bound_(table.shape[axis]),
+      axis_stride_(table.strides[axis]) {
+  Strides beside_axis = table.strides;
+  beside_axis[axis] = 0;
+  outer_ = LoopNest::over(values.shape, {beside_axis, places.strides, values.strides},
+                          row_major_order(values.shape.size()));
+  inner_ = outer_.take_innermost();
+  if (inner_.strides == Strides{1, 0, 1}) {
+    run_ = inner_.size;
+    inner_ = outer_.take_innermost();
+  }
+}
+
+template <class Visitor>
+std::optional<BadPlace> Indexing::for_each_run(const int64_t* places, Visitor visit) const {
+  std::optional<BadPlace> bad;
+  outer_.for_each<3>([&](const auto& at) {
+    for (Index i = 0; i < inner_.size && !bad; ++i) {
+      const int64_t place = places[at[1] + i * inner_.strides[1]];
+      if (place < 0 || place >= bound_) {
+        bad = {place, bound_};
+      } else {
+        visit(at[0] + i * inner_.strides[0] + place * axis_stride_, at[2] + i * inner_.strides[2]);
+      }
+    }
+  });
+  return bad;
+}
+
+std::optional<BadPlace> Indexing::gather(const void* table, const int64_t* places, void* values) const {
+  return for_each_run(places, [&](Index in_table, Index in_values) {
+    (integer_ ? copy_run<int64_t> : copy_run<float>)(table, in_table, values, in_values, run_);
+  });
+}
+
+std::optional<BadPlace> Indexing::scatter(const void* values, const int64_t* places, bool add,
+                                          void* table) const {
+  return for_each_run(places, [&](Index in_table, Index in_values) {
+    if (!add) {
+      (integer_ ? copy_run<int64_t> : copy_run<float>)(values, in_values, table, in_table, run_);
+    } else if (integer_) {
+      int64_t* target = static_cast<int64_t*>(table) + in_table;
+      const int64_t* source = static_cast<const int64_t*>(values) + in_values;
+      for (Index i = 0; i < run_; ++i) target[i] = apply(Function::kAdd, target[i], source[i]);
+    } else {
+      float* target = static_cast<float*>(table) + in_table;
+      const std::array<const float*, 2> operands = {target, static_cast<const float*>(values) + in_values};
+      if (run_ == 1) {
+        *target += *operands[1];
+      } else {
+        add_(target, operands.data(), run_);
+      }
+    }
+  });
+}
+
+std::optional<BadPlace> Indexing::scatter_scaled(const float* values, const int64_t* places, float scale,
+                                                 float* table) const {
+  const SgdStep ascent{.learning_rate = -scale};
+  return for_each_run(places, [&](Index in_table, Index in_values) {
+    loops_->step({&ascent}, values + in_values, table + in_table, run_);
+  });
+}
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,50 @@
+// Attention and its gradient, a head at a time, so that the scores are made and used while in cache.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "engine/kernels/products/gemm.h"
+
+namespace redpoll::kernels {
+
+/// See graph::Attention. What is written has columns of stride 1, and the probabilities are row-major.
+class Attention {
+ public:
+  /// The result stands for its gradient in the backward pass, which alone has the last three.
+  enum Operand : uint8_t {
+    kQuery,
+    kKey,
+    kValue,
+    kBias,
+    kKeep,
+    kResult,
+    kProbabilities,
+    kQueryGradient,
+    kKeyGradient,
+    kValueGradient
+  };
+  static constexpr size_t kOperands = kValueGradient + 1;
+  /// Null where absent.
+  using Pointers = std::array<float*, kOperands>;
+
+  Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts, float scale);
+
+  Scratch scratch() const;
+  void operator()(const Pointers& operands, const Crew& crew) const;
+
+ private:
+  class Band;
+
+  const Loops* loops_;
+  LoopNest heads_;
+  std::array<Strided, kOperands> strides_{};
+  Index queries_;
+  Index keys_;
+  Index key_size_;
+  Index value_size_;
+  Index band_rows_;
+  float scale_;
+};
+
+}  // namespace redpoll::kernels

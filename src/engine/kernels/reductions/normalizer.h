@@ -1,0 +1,57 @@
+// Normalisation and its gradient, each in two sweeps: one for the statistics, and one to use them.
+#pragma once
+
+#include "engine/kernels/context.h"
+
+namespace redpoll::kernels {
+
+/// See graph::Normalize.
+struct NormShape {
+  Index batches;
+  Index rows;
+  Index channels;
+  Index groups;
+  float epsilon;
+};
+
+class Normalizer {
+ public:
+  struct Operands {
+    const float* x;
+    const float* scale;
+    float* means;
+    float* variances;
+  };
+
+  Normalizer(const Loops& loops, const NormShape& shape);
+
+  Scratch scratch() const;
+  void normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
+                 const Crew& crew) const;
+  /// Only writes the statistics, of one batch of several rows.
+  void measure(const Operands& in, const Crew& crew) const;
+  /// Gives the same bits from the statistics that `normalize` wrote, if there are several rows.
+  void renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
+                   const Crew& crew) const;
+  /// The gradient of x may take the place of `gradient`.
+  void differentiate(const Operands& in, const float* gradient, const NormalizationGradients& out,
+                     const Crew& crew) const;
+
+ private:
+  class Batch;
+
+  bool is_layer_norm() const { return shape_.rows == 1 && shape_.groups == 1; }
+  Index batch_scratch() const;
+  Index cost() const { return shape_.batches * shape_.rows * shape_.channels; }
+  LayerNorm rows_of(const Operands& in, Range rows) const;
+  void forward(const Operands& in, bool measures, const float* shift, float* y, const Epilogue& epilogue,
+               const Crew& crew) const;
+
+  const Loops* loops_;
+  NormShape shape_;
+  Index fold_ = 1;    // rows that are read as one
+  Index parts_ = 1;   // of a batch's rows, whose statistics are taken apart
+  PartialSums sums_;  // of the gradients of the scale and the shift
+};
+
+}  // namespace redpoll::kernels

@@ -1,0 +1,128 @@
+#include "engine/kernels/thread_pool.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <thread>
+
+#include "engine/kernels/dispatch.h"
+
+namespace redpoll::kernels {
+namespace {
+
+constexpr int kSpinsBeforeYield = 256;
+
+void relax(int spins) {
+  if (spins % kSpinsBeforeYield == 0) return std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+}  // namespace
+
+class alignas(64) Threads::Worker {
+ public:
+  Worker(int share, Habits habits) : share_(share), thread_([this, habits] { serve(habits); }) {}
+
+  ~Worker() {
+    announce(State::kStopped);
+    thread_.join();
+  }
+
+  void offer(Job job, const void* context) {
+    job_ = job;
+    context_ = context;
+    announce(State::kOffered);
+  }
+
+  /// Does the offered share here, unless the worker has taken it.
+  void try_share() {
+    State expected = State::kOffered;
+    if (!state_.compare_exchange_strong(expected, State::kTaken)) return;
+    job_(context_, share_);
+    state_.store(State::kIdle, std::memory_order_release);
+  }
+
+  void wait() const {
+    for (unsigned spins = 1; state_.load(std::memory_order_acquire) != State::kIdle; ++spins)
+      relax(static_cast<int>(spins % kSpinsBeforeYield));
+  }
+
+ private:
+  enum class State : uint8_t { kIdle, kOffered, kTaken, kStopped };
+
+  void announce(State state) {
+    state_ = state;
+    if (!sleeping_) return;
+    const std::lock_guard lock(mutex_);
+    wake_.notify_one();
+  }
+
+  bool has_news() const {
+    const State state = state_;
+    return state == State::kOffered || state == State::kStopped;
+  }
+
+  void serve(Habits habits) {
+    std::optional<FlushDenormals> flush;
+    if (habits.flushes_denormals) flush.emplace();
+    while (state_ != State::kStopped) {
+      if (!spin_for_news(habits.patience)) sleep();
+      try_share();
+    }
+  }
+
+  bool spin_for_news(std::chrono::milliseconds patience) const {
+    using Clock = std::chrono::steady_clock;
+    // Most waits end before the clock is worth reading.
+    for (std::optional<Clock::time_point> until; !until || Clock::now() < *until;) {
+      for (int spins = 1; spins <= kSpinsBeforeYield; ++spins) {
+        if (has_news()) return true;
+        relax(spins);
+      }
+      if (!until) until = Clock::now() + patience;
+    }
+    return false;
+  }
+
+  void sleep() {
+    std::unique_lock lock(mutex_);
+    sleeping_ = true;
+    if (!has_news()) wake_.wait(lock);
+    sleeping_ = false;
+  }
+
+  std::atomic<State> state_ = State::kIdle;
+  std::atomic<bool> sleeping_ = false;
+  int share_;
+  Job job_ = nullptr;
+  const void* context_ = nullptr;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::thread thread_;  // last, since it uses the rest at once
+};
+
+Threads::Threads(int count, Habits habits) {
+  try {
+    for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share, habits));
+  } catch (const std::system_error&) {
+    // Results do not depend on the count, so fewer will do.
+  }
+}
+
+Threads::~Threads() = default;
+
+void Threads::run(int shares, Job job, const void* context) {
+  const auto others = static_cast<size_t>(shares - 1);
+  for (size_t i = 0; i < others; ++i) workers_[i]->offer(job, context);
+  job(context, 0);
+  for (size_t i = 0; i < others; ++i) workers_[i]->try_share();
+  for (size_t i = 0; i < others; ++i) workers_[i]->wait();
+}
+
+}  // namespace redpoll::kernels
