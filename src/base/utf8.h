@@ -1,4 +1,4 @@
-// Names travel on into JSON and Python, which both refuse text that is not UTF-8.
+// Checking that text is UTF-8. Names travel on into JSON and Python, which both refuse any other.
 #pragma once
 
 #include <string_view>
@@ -8,6 +8,6 @@
 namespace redpoll {
 
 /// Refuses stray bytes, overlong forms and surrogates. The error calls the text `what`.
-Status check_utf8(std::string_view letters, std::string_view what);
+Status check_utf8(std::string_view bytes, std::string_view what);
 
 }  // namespace redpoll

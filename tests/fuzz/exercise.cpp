@@ -3,7 +3,7 @@
 #include "device/formats/redpoll/redpoll_file.h"
 #include "engine/lower/lower.h"
 #include "engine/model/losses.h"
-#include "engine/model/printer.h"
+#include "engine/model/program.h"
 #include "engine/runtime/trainer.h"
 #include "host/interop/pte_writer/write_pte.h"
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/compile/compile.h"
+#include "engine/compile/plan_passes/layout.h"
 #include "engine/graph/ops.h"
 #include "engine/kernels/dispatch.h"
 #include "engine/runtime/executable.h"
@@ -25,9 +26,9 @@ class TestGraph {
 
   graph::Value fixed(const Shape& shape) { return graph::constant(graph, random_tensor(shape, -1, 1)); }
 
-  graph::Value places(const Shape& shape, int64_t bound) {
+  graph::Value indices(const Shape& shape, int64_t bound) {
     Tensor tensor(DType::kInt64, shape);
-    for (int64_t& place : tensor.as<int64_t>()) place = static_cast<int64_t>(random_.below(bound));
+    for (int64_t& index : tensor.as<int64_t>()) index = static_cast<int64_t>(random_.below(bound));
     return graph::constant(graph, tensor);
   }
 

@@ -77,32 +77,32 @@ class LockedTrainer {
   nb::object predict(nb::handle x) {
     BorrowedArrays data(data_count_);
     if (!data.borrow(x)) return nb::none();
-    return to_numpy(or_raise(in_turn([&] { return trainer_.predict(data.views()); })));
+    return to_numpy(or_raise(locked([&] { return trainer_.predict(data.views()); })));
   }
 
   nb::dict state_dict() {
-    return to_numpy(in_turn([&] { return trainer_.state_dict(); }));
+    return to_numpy(locked([&] { return trainer_.state_dict(); }));
   }
 
   void load_state_dict(const nb::dict& arrays) {
     const NamedTensors tensors = to_tensors(arrays);
-    or_raise(in_turn([&] { return trainer_.load_state_dict(tensors); }));
+    or_raise(locked([&] { return trainer_.load_state_dict(tensors); }));
   }
 
   void reset_optimizer(const Optimizer& optimizer) {
-    or_raise(in_turn([&] { return trainer_.reset_optimizer(optimizer); }));
+    or_raise(locked([&] { return trainer_.reset_optimizer(optimizer); }));
   }
 
   void set_learning_rate(double rate) {
-    or_raise(in_turn([&] { return trainer_.set_learning_rate(rate); }));
+    or_raise(locked([&] { return trainer_.set_learning_rate(rate); }));
   }
 
  private:
-  /// Nobody waits for one of the two locks while holding the other, so they cannot deadlock.
+  /// Runs `work` under the trainer's mutex. The GIL is released first, so the two locks cannot deadlock.
   template <class Work>
-  std::invoke_result_t<Work> in_turn(Work work) {
+  std::invoke_result_t<Work> locked(Work work) {
     const ReleasedGil released;
-    const std::lock_guard turn(mutex_);
+    const std::lock_guard lock(mutex_);
     return work();
   }
 
@@ -111,7 +111,7 @@ class LockedTrainer {
     BorrowedArrays data(data_count_);
     BorrowedArrays targets(target_count_);
     if (!data.borrow(x) || !targets.borrow(y)) return std::nullopt;
-    return or_raise(in_turn([&] { return (trainer_.*method)({data.views(), targets.views()}); }));
+    return or_raise(locked([&] { return (trainer_.*method)({data.views(), targets.views()}); }));
   }
 
   Trainer trainer_;

@@ -12,7 +12,7 @@
 #include "device/data/tables/table_inputs.h"
 #include "device/formats/sniff.h"
 #include "device/task/task.h"
-#include "engine/model/printer.h"
+#include "engine/model/program.h"
 #include "host/interop/model_io.h"
 #include "host/interop/pte/files.h"
 #include "host/interop/torch/weights_folder.h"

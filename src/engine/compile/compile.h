@@ -1,14 +1,15 @@
-// From a graph to a plan.
+// The compiler: from a graph to a plan. compile.cpp runs the passes in order, and passes.h lists them.
 #pragma once
 
 #include "base/result.h"
 #include "engine/compile/correction.h"
 #include "engine/compile/plan.h"
-#include "engine/compile/plan_passes/layout.h"
+
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 
+/// What the plan should compute.
 enum class Goal : uint8_t {
   kForward,    // the graph's outcomes as they are
   kGradients,  // those, and the gradients of the loss unless the graph has them already
@@ -21,15 +22,17 @@ struct Options {
   /// For kStep. The reference of state `i` is state `layout.size() + i`, and is laid out alike.
   GradientCorrection correction;
   double max_gradient_norm = 0;
-  /// For kStep: the optimiser's step is linear in the gradient, so a sparse one can be taken row by row.
+  /// For kStep: the optimiser's step is linear in the gradient, so a sparse gradient can be applied row by
+  /// row.
   bool updates_are_linear = false;
-  /// Only decides what runs side by side, and never changes a result.
+  /// Only decides what runs in parallel, and never changes a result.
   int threads = 1;
-  /// Off, nothing is fused or reordered. Tests compare the two.
+  /// When off, nothing is fused or reordered. Tests compare the two.
   bool optimize = true;
 };
 
-/// The graph differentiated as the goal asks, and simplified, without what suits only our own kernels.
+/// Only the graph passes, without those that suit just our own kernels: the graph differentiated as the goal
+/// asks, and simplified. The .pte writer starts from this.
 Result<graph::Graph> transform(const graph::Graph& graph, const Options& options);
 
 Result<Plan> compile(const graph::Graph& graph, const Options& options);

@@ -8,6 +8,7 @@ namespace graph {
 class Value;
 }
 
+/// For FedProx, the formula is `gradient + strength * (weight - reference)`.
 struct GradientCorrection {
   /// The corrected gradient of one trainable tensor. `reference` has the weight's shape, and is kept by the
   /// trainer; see `Trainer::write_reference`. Null for no correction.

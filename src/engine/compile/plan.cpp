@@ -1,5 +1,7 @@
 #include "engine/compile/plan.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
 
 namespace redpoll::compile {
@@ -7,7 +9,7 @@ namespace {
 
 std::string name_of(const Chain& chain) {
   std::vector<std::string> names;
-  names.reserve(chain.steps.size());
+
   for (const Chain::Step& step : chain.steps) names.emplace_back(graph::name_of(step.function));
   if (chain.summed >= 0) names.emplace_back("sum");
   return join(names, "+");
@@ -26,9 +28,9 @@ std::string describe(const Plan& plan, const std::vector<Access>& accesses) {
   std::vector<std::string> parts;
   for (const Access& access : accesses) {
     const Buffer& buffer = plan.buffers[access.buffer];
-    std::string part = buffer.home == Home::kState
+    std::string part = buffer.space == Space::kState
                            ? text("state", buffer.state)
-                           : text(buffer.home == Home::kArena ? "@" : "constant@", buffer.offset);
+                           : text(buffer.space == Space::kArena ? "@" : "constant@", buffer.offset);
     if (access.offset != 0) part += text("+", access.offset);
     parts.push_back(text(part, access.shape, access.is_row_major() ? "" : text("/", access.strides)));
   }
@@ -47,14 +49,29 @@ std::string describe(const Plan& plan, const std::vector<Instruction>& instructi
 
 }  // namespace
 
-const Access* Instruction::places() const {
-  if (as<graph::Gather>() != nullptr || as<graph::LogLikelihood>() != nullptr) return &inputs[1];
-  return as<graph::Scatter>() != nullptr ? inputs.data() : nullptr;
+Access permuted(Access access, const AxisOrder& order) {
+  const Access source = access;
+  for (size_t i = 0; i < order.size(); ++i) {
+    access.shape[i] = source.shape[order[i]];
+    access.strides[i] = source.strides[order[i]];
+  }
+  return access;
+}
+
+Access sliced(Access access, const graph::Range& range) {
+  access.offset += range.start * access.strides[range.axis];
+  access.shape[range.axis] = range.count;
+  access.strides[range.axis] *= range.count > 1 ? range.step : 0;
+  return access;
+}
+
+const Access* Instruction::indices() const {
+  if (is<graph::Gather, graph::LogLikelihood>()) return &inputs[1];
+  return is<graph::Scatter>() ? inputs.data() : nullptr;
 }
 
 bool Plan::covers(const Access& access) const {
-  return access.count() * static_cast<int64_t>(size_of(stored_as(access.dtype))) ==
-             buffers[access.buffer].bytes &&
+  return access.bytes() == buffers[access.buffer].bytes &&
          access.strides == dense_strides(access.shape, order_of(access.strides));
 }
 
@@ -79,20 +96,16 @@ std::string name_of(const Instruction& instruction) {
 }
 
 int64_t flops_of(const Instruction& instruction) {
-  if (instruction.as<graph::MatMul>() != nullptr) {
-    return 2 * instruction.outputs[0].count() * instruction.inputs[0].shape.back();
-  }
-  const bool attends = instruction.as<graph::Attention>() != nullptr;
-  if (attends || instruction.as<graph::AttentionGradient>() != nullptr) {
-    const std::vector<Access>& in = instruction.inputs;
-    return (attends ? 2 : 4) * in[0].shape.end()[-2] * (in[1].count() + in[2].count());
-  }
+  const std::vector<Access>& in = instruction.inputs;
+  if (instruction.is<graph::MatMul>()) return 2 * instruction.outputs[0].count() * in[0].shape.back();
+  if (instruction.is<graph::Attention, graph::AttentionGradient>())
+    return (instruction.is<graph::Attention>() ? 2 : 4) * in[0].shape.end()[-2] *
+           (in[1].count() + in[2].count());
   const auto* conv = instruction.as<graph::Conv>();
   if (conv == nullptr) return 0;
   const bool makes_filter = conv->pass == graph::ConvPass::kFilterGradient;
-  const Access& filter = makes_filter ? instruction.outputs[0] : instruction.inputs[1];
-  return 2 * filter.count() * instruction.inputs[0].shape[0] * conv->window.height.output *
-         conv->window.width.output;
+  const Access& filter = makes_filter ? instruction.outputs[0] : in[1];
+  return 2 * filter.count() * in[0].shape[0] * conv->window.height.output * conv->window.width.output;
 }
 
 std::string to_text(const Plan& plan) {
@@ -104,6 +117,26 @@ std::string to_text(const Plan& plan) {
   for (const PlanOutcome& outcome : plan.outcomes)
     out += text("result: ", describe(plan, {outcome.access}), "\n");
   return out;
+}
+
+std::optional<Shape> common_refinement(Shape a, Shape b) {
+  Shape finer;
+  while (!a.empty() && !b.empty()) {
+    const int64_t size = std::min(a.back(), b.back());
+    for (Shape* shape : {&a, &b}) {
+      if (shape->back() % size != 0) return std::nullopt;
+      shape->back() /= size;
+      if (shape->back() == 1) shape->pop_back();
+    }
+    finer.insert(finer.begin(), size);
+  }
+  return finer;
+}
+
+Access refined(const Access& access, const Shape& shape) {
+  const std::optional<Strides> strides = reshaped_strides(access.shape, access.strides, shape);
+  RP_CHECK(strides.has_value());  // splitting an axis is always a view
+  return {access.buffer, access.offset, access.dtype, shape, *strides};
 }
 
 }  // namespace redpoll::compile

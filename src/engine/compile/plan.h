@@ -1,4 +1,5 @@
-// A compiled graph: a flat list of instructions over strided pieces of buffers. Views have become strides.
+// A plan, the compiler's output: a flat list of instructions, each one kernel call over strided accesses to
+// buffers.
 #pragma once
 
 #include <array>
@@ -8,21 +9,15 @@
 #include <variant>
 #include <vector>
 
-#include "base/strides.h"
+#include "engine/compile/storage.h"
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 
-/// Buffers start on a cache line, which is also the widest vector.
-constexpr int64_t kAlignment = 64;
+/// Where a buffer lives.
 
-inline int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
-
-/// In a plan a truth value is the float 0 or 1, so that masks go through the float kernels.
-inline DType stored_as(DType dtype) { return dtype == graph::kInt ? graph::kInt : graph::kFloat; }
-
-enum class Home : uint8_t {
-  kArena,     // lives for part of one run
+enum class Space : uint8_t {
+  kArena,     // a temporary, live for part of one run
   kState,     // the trainer's; shared by all its plans
   kConstant,  // the plan's; given, or computed once by `Plan::setup`
 };
@@ -30,13 +25,14 @@ enum class Home : uint8_t {
 using BufferId = int32_t;
 
 struct Buffer {
-  Home home = Home::kArena;
+  Space space = Space::kArena;
   int64_t bytes = 0;
-  int32_t state = -1;                     // which one, if its home is kState
+  int32_t state = -1;                     // its index, if its space is kState
   std::shared_ptr<const Tensor> content;  // of a given constant
-  int64_t offset = 0;                     // in bytes within its home; state is placed by the trainer
+  int64_t offset = 0;  // in bytes within its space; the trainer chooses the offsets of state
 };
 
+/// A strided view of a buffer: an operand or a result of an instruction.
 struct Access {
   BufferId buffer = -1;
   int64_t offset = 0;  // in elements
@@ -45,17 +41,21 @@ struct Access {
   Strides strides;
 
   int64_t count() const { return element_count(shape); }
+  int64_t bytes() const { return count() * element_bytes(dtype); }
   bool is_row_major() const { return strides == row_major_strides(shape); }
   bool operator==(const Access&) const = default;
 };
 
-/// Elementwise functions of floats, applied piece by piece while the data is in cache. All accesses have one
-/// shape, and until `fuse_outputs` the outputs are row-major. Values are numbered: the inputs, then the
-/// steps' results.
+Access permuted(Access access, const AxisOrder& order);
+Access sliced(Access access, const graph::Range& range);
+
+/// Fused elementwise functions of floats, applied a tile at a time so that intermediate values stay in cache.
+/// All accesses have one shape, and until `fuse_outputs` the outputs are row-major. Values are numbered:
+/// first the inputs, then the steps' results.
 struct Chain {
-  static constexpr size_t kMostInputs = 16;
-  static constexpr size_t kMostOutputs = 16;
-  static constexpr size_t kMostSteps = 48;
+  static constexpr size_t kMaxInputs = 16;
+  static constexpr size_t kMaxOutputs = 16;
+  static constexpr size_t kMaxSteps = 48;
 
   struct Step {
     graph::Function function;
@@ -66,59 +66,71 @@ struct Chain {
   int summed = -1;          // the output, if any, that is the sum over the axes where it has no stride
 };
 
-/// From any strides to any others.
+/// Copies a tensor from any strides to any others.
 struct Copy {};
 
-/// A step of the optimiser on its output, a parameter. Its input is the gradient, laid out alike.
+/// The optimiser's update of its output, a parameter. Its input is the gradient, in the same layout.
 struct Update {};
 
-/// Only the means and variances of a normalisation.
+/// Computes only the means and variances of a normalisation.
 struct Measure {
   graph::Normalize of;
 };
 
-/// Past this, storing a gradient costs little beside computing it, and the kernel may want to sum in parts.
-constexpr int64_t kMostUpdateDepth = 256;
+/// The largest depth (K) of a product that is fused with its update. Past it, storing the gradient costs
+/// little beside computing it, and the kernel may want to sum in parts.
+constexpr int64_t kMaxUpdateDepth = 256;
 
-/// What a product does to each result while that is still in a register, in this order. Operands are places
-/// in the instruction's inputs.
+/// What a kernel does to each result while that is still in a register, in this order. The operands are
+/// indices into the instruction's inputs.
 struct Epilogue {
   static constexpr int kAbsent = -1;
 
   int bias = kAbsent;    // one value per column
   int addend = kAbsent;  // laid out as the output
   bool relu = false;
-  int gate = kAbsent;   // laid out as the output
+  int gate = kAbsent;   // laid out as the output; zeroes the result where it is <= 0, as ReLU's gradient
   float cap = 0;        // of the ReLU or the gate, as in ReLU6; 0 for none
-  bool update = false;  // the result is a gradient, and the output the parameter that is stepped by it
+  bool update = false;  // the result is a gradient, which updates the output instead of being stored
 
   bool operator==(const Epilogue&) const = default;
 };
 
-/// A primitive's operands are row-major, except that Map, Cast, Reduce, Gather, Scatter, MatMul and attention
-/// take any strides (but the last two write columns of stride 1), and that Scatter works in place on its
-/// output.
+/// One kernel call. A primitive's operands are row-major, except that Map, Cast, Reduce, Gather, Scatter,
+/// MatMul and attention take any strides (but the last two write columns of stride 1). Scatter works in place
+/// on its output.
 struct Instruction {
   std::variant<Chain, Copy, Update, Measure, graph::Primitive> work;
   std::vector<Access> inputs;
   std::vector<Access> outputs;
   Epilogue epilogue;
-  int32_t origin = 0;
-  uint64_t places_from = 0;  // a bit for each batch input that its indices depend on
-  int64_t first_draw = 0;    // of its stream, where it makes random numbers for a piece of the batch
-  int32_t kin = -1;          // if it has one, others with the same differ only in where their operands are
-  /// If a convolution's features would be unpooled through this, it takes the values in their stead, and
-  /// their places as its last input.
+  int32_t origin = 0;  // in `Plan::origins`
+  /// A bit for each batch input that its indices depend on, so that an error can name the input.
+  uint64_t index_sources = 0;
+  /// For random numbers in a micro-batch: the position in the stream of its first number.
+  int64_t first_draw = 0;
+  /// Instructions with the same id share one prepared kernel; only their addresses differ. -1 for none.
+  int32_t kernel_id = -1;
+  /// Set by `fuse_unpools` on a convolution's gradient. It then reads the pooled gradient instead of the
+  /// unpooled one, and the pool's argmax indices as its last input.
   std::optional<graph::Window> unpools = std::nullopt;
 
+  /// Its work, if that is a P: a primitive, or one of the four kinds above.
   template <class P>
   const P* as() const {
-    const auto* primitive = std::get_if<graph::Primitive>(&work);
-    return primitive != nullptr ? std::get_if<P>(primitive) : nullptr;
+    if constexpr (std::is_constructible_v<graph::Primitive, P>) {
+      return std::get_if<P>(std::get_if<graph::Primitive>(&work));
+    } else {
+      return std::get_if<P>(&work);
+    }
+  }
+  template <class... Kinds>
+  bool is() const {
+    return ((as<Kinds>() != nullptr) || ...);
   }
 
   /// The input that holds indices, which may turn out to be out of range; null if there is none.
-  const Access* places() const;
+  const Access* indices() const;
 };
 
 struct PlanInput {
@@ -133,21 +145,22 @@ struct PlanOutcome {
   Access access;  // row-major
 };
 
-/// Pieces of the batch that run side by side, each on a thread of its own. Their steps follow one another.
-struct Wave {
+/// Micro-batches that run in parallel, one on each thread. From `first` on, `Plan::steps` has `branch_steps`
+/// instructions for each branch, one branch after another.
+struct ParallelSection {
   size_t first = 0;
-  size_t lanes = 0;
-  size_t lane_steps = 0;
+  size_t branches = 0;
+  size_t branch_steps = 0;
 
-  size_t end() const { return first + lanes * lane_steps; }
+  size_t end() const { return first + branches * branch_steps; }
 };
 
 struct Plan {
   std::vector<Buffer> buffers;
-  std::vector<Instruction> setup;  // run once, before the first run
-  std::vector<Instruction> steps;
-  std::vector<Wave> waves;        // among the steps, in order
-  std::vector<PlanInput> inputs;  // only those that are read
+  std::vector<Instruction> setup;         // run once, before the first run
+  std::vector<Instruction> steps;         // run each time
+  std::vector<ParallelSection> sections;  // among the steps, in order
+  std::vector<PlanInput> inputs;          // only those that are read
   std::vector<PlanOutcome> outcomes;
   std::vector<std::string> origins;
   int64_t arena_bytes = 0;
@@ -155,14 +168,22 @@ struct Plan {
 
   /// Whether the access touches each element of its buffer once.
   bool covers(const Access& access) const;
-  /// The float that it repeats, if that is known.
+  /// The float that the access repeats, if it is a known scalar constant.
   std::optional<float> number(const Access& access) const;
 };
 
 /// Such as "matmul+bias+relu".
 std::string name_of(const Instruction& instruction);
-/// Of matrix products and convolutions; 0 for all else.
+/// Floating-point operations of matrix products, attention and convolutions; 0 for all else.
 int64_t flops_of(const Instruction& instruction);
+/// What `redpoll bench --plan` prints. An access reads "@arena offset+element offset[shape]/[strides]".
 std::string to_text(const Plan& plan);
+
+/// The shape with the fewest axes that gives both when neighbouring axes are merged: [6, 4] and [2, 12] give
+/// [2, 3, 4]. Two chains can be fused over it.
+std::optional<Shape> common_refinement(Shape a, Shape b);
+
+/// The same access, with its axes split into such a shape.
+Access refined(const Access& access, const Shape& shape);
 
 }  // namespace redpoll::compile

@@ -1,4 +1,6 @@
-// The scalar functions that `Map` applies. Truth is 1 or 0, so logic needs no functions of its own.
+// The scalar functions that `Map` applies. A boolean is 1 or 0, so logic needs no functions of its own.
+//
+// The order matters: primitives/elementwise.cpp tests for ranges of these.
 #pragma once
 
 #include <cstdint>
@@ -21,15 +23,15 @@ enum class Function : uint8_t {
   kErf,
   kSin,
   kCos,
-  // Only the compiler makes these, from the formulas that they stand for.
+  // Fused forms, which only the compiler makes; see compile/graph_passes/patterns.cpp.
   kGelu,
   kSilu,
   kCappedRelu,    // of (x, cap)
-  kGeluGradient,  // of (gradient, x), as the next
+  kGeluGradient,  // this and the next take (gradient, x)
   kSiluGradient,
-  kSigmoidGradient,  // of (gradient, y), as the next
+  kSigmoidGradient,  // this and the next take (gradient, y)
   kTanhGradient,
-  kCappedGate,  // of (gradient, y, cap)
+  kCappedGate,  // of (gradient, y, cap): the gradient of kCappedRelu
 
   kAdd,
   kSubtract,

@@ -1,4 +1,5 @@
-// The IR: a list of primitives over concrete shapes, in an order in which they can run. It is never stored.
+// The intermediate representation (IR): a list of nodes in topological order, each a primitive over concrete
+// shapes. Every value is defined once and never changes. It is never stored.
 #pragma once
 
 #include <deque>
@@ -28,29 +29,30 @@ using Primitive = std::variant<Input, State, Constant, Splat, Uniform,          
 std::string_view name_of(const Primitive& primitive);
 std::string attributes_of(const Primitive& primitive);
 Types infer(const Primitive& primitive, const Types& inputs);
-/// Nothing if the primitive has no derivative.
+/// The gradient of each input (the vector-Jacobian product); nothing if the primitive has no derivative.
 std::optional<Values> differentiate(const Primitive& primitive, const Backward& pass);
 
 struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
-  Types types;        // of its outputs
-  ValueId first = 0;  // its outputs are numbered from here
-  int32_t origin = 0;
-  int32_t picks_in_a_row = 0;  // that end with this node
+  Types types;                  // of its outputs
+  ValueId first = 0;            // its outputs are numbered from here
+  int32_t origin = 0;           // in `Graph::origins`
+  int32_t selection_depth = 0;  // how many selections in a row end with this node
 
   template <class P>
   const P* as() const {
     return std::get_if<P>(&primitive);
   }
   template <class... Kinds>
-  bool is_any() const {
+  bool is() const {
     return (std::holds_alternative<Kinds>(primitive) || ...);
   }
   /// Whether it only rearranges its input, in a way that strides can express.
-  bool is_view() const { return is_any<Reshape, Permute, Broadcast, Slice>(); }
-  /// Whether it only picks elements of its first input.
-  bool is_pick() const { return is_view() || is_any<Gather, Detach>(); }
+  bool is_view() const { return is<Reshape, Permute, Broadcast, Slice>(); }
+  /// Whether its result consists of elements of its first input, so that a write to one is a write to the
+  /// other.
+  bool is_selection() const { return is_view() || is<Gather, Detach>(); }
 };
 
 enum class Role : uint8_t {
@@ -60,10 +62,11 @@ enum class Role : uint8_t {
   kStateUpdate,  // the next value of `state`
 };
 
+/// A value that the graph gives back, and what it is for.
 struct Outcome {
   Role role = Role::kOutput;
   ValueId value = 0;
-  int32_t state = -1;
+  int32_t state = -1;  // in `Model::state`, for the last two roles
 };
 
 class Graph {
@@ -82,7 +85,7 @@ class Graph {
 
   /// What the graph computes.
   std::vector<Outcome> outcomes;
-  /// The layers that nodes come from, for profiles and messages.
+  /// The names of the modules that nodes come from, for profiles and messages.
   std::vector<std::string> origins = {""};
   /// Nodes added from now on get this one of `origins`.
   int32_t current_origin = 0;
@@ -98,9 +101,10 @@ const P* made_by(Value value) {
   return value.node().as<P>();
 }
 
-/// Checks order and types all over again, as a guard on passes.
+/// Checks the order of the nodes and infers their types again, to catch a faulty pass.
 Status verify(const Graph& graph);
 
+/// A line for each node and outcome, as "%2: float32[2, 3] = map<relu>(%1)".
 std::string to_text(const Graph& graph);
 
 }  // namespace redpoll::graph

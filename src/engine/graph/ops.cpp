@@ -33,7 +33,7 @@ Value constant(Graph& graph, Tensor tensor) {
 
 Value iota(Graph& graph, int64_t count) {
   const Value ones = splat(graph, 1, {kInt, {count}});
-  return graph.add_one(Scan{Reduction::kSum, false}, {ones}) - 1;
+  return graph.add_one(Scan{Reduction::kSum}, {ones}) - 1;
 }
 
 int64_t wrap_axis(int64_t axis, int64_t rank) {
@@ -169,7 +169,7 @@ Value map(Function function, std::initializer_list<Operand> operands) {
     type.shape = broadcast_shapes(type.shape, operand.value.shape());
   }
   RP_CHECK(graph != nullptr);
-  // Truth values add as "or", and must stay 0 or 1.
+  // Booleans add as "or", and must stay 0 or 1.
   if (type.dtype == kBool && function == Function::kAdd) function = Function::kMaximum;
   Values inputs;
   for (const Operand& operand : operands) {
@@ -209,21 +209,23 @@ Value mean(Value x, const Axes& axes) {
 
 Value sum_all(Value x) { return reshape(sum(x, all_axes(x.rank())), {}); }
 
-Value gather(Value source, int64_t axis, Value places) {
+Value gather(Value source, int64_t axis, Value indices) {
   axis = wrap_axis(axis, source.rank());
-  require(places.rank() == source.rank(), "indices ", places.shape(), " do not have the rank of ",
+  require(indices.rank() == source.rank(), "indices ", indices.shape(), " do not have the rank of ",
           source.shape());
-  const Shape rest = broadcast_shapes(with_size(source.shape(), axis, 1), with_size(places.shape(), axis, 1));
+  const Shape rest =
+      broadcast_shapes(with_size(source.shape(), axis, 1), with_size(indices.shape(), axis, 1));
   return source.graph().add_one(Gather{axis},
                                 {broadcast_to(source, with_size(rest, axis, source.size(axis))),
-                                 broadcast_to(places, with_size(rest, axis, places.size(axis)))});
+                                 broadcast_to(indices, with_size(rest, axis, indices.size(axis)))});
 }
 
-Value take(Value source, int64_t axis, Value places) {
+Value take(Value source, int64_t axis, Value indices) {
   axis = wrap_axis(axis, source.rank());
-  const Value along_axis = reshape(places, with_size(Shape(source.shape().size(), 1), axis, places.count()));
+  const Value along_axis =
+      reshape(indices, with_size(Shape(source.shape().size(), 1), axis, indices.count()));
   Shape shape = source.shape();
-  shape.insert(shape.erase(shape.begin() + axis), places.shape().begin(), places.shape().end());
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
   return reshape(gather(source, axis, along_axis), shape);
 }
 

@@ -27,11 +27,11 @@ Value squeeze(Value x, int64_t axis);
 Value unsqueeze(Value x, int64_t axis);
 Value broadcast_to(Value x, const Shape& shape);
 Value slice(Value x, int64_t axis, int64_t start, int64_t count, int64_t step = 1);
-/// One position of an axis, which goes away.
+/// Takes one position of an axis and removes that axis, as `torch.select`.
 Value pick(Value x, int64_t axis, int64_t position);
 /// Zeros before and after along an axis; a negative amount cuts.
 Value pad(Value x, int64_t axis, int64_t before, int64_t after);
-/// `x` with `part` in place of what it has at `range`.
+/// `x` with its elements in `range` replaced by `part`.
 Value overwrite(Value x, const Range& range, Value part);
 Value concat(const Values& parts, int64_t axis);
 Value stack(const Values& parts, int64_t axis);
@@ -92,17 +92,17 @@ inline Value cos(Value x) { return map(Function::kCos, {x}); }
 Value sign(Value x);
 Value trunc(Value x);
 
-/// The axes stay, with size 1.
+/// The reduced axes stay, with size 1, as with `keepdim=True`.
 Value reduce(Reduction kind, Value x, const Axes& axes);
 inline Value sum(Value x, const Axes& axes) { return reduce(Reduction::kSum, x, axes); }
 Value mean(Value x, const Axes& axes);
 /// A scalar.
 Value sum_all(Value x);
 
-/// `places` has the rank of `source`; on the other axes they broadcast.
-Value gather(Value source, int64_t axis, Value places);
-/// `places` of any shape takes the axis's place, as in `source[:, places]`.
-Value take(Value source, int64_t axis, Value places);
+/// As `torch.gather`. `indices` has the rank of `source`; on the other axes they broadcast.
+Value gather(Value source, int64_t axis, Value indices);
+/// As `source[:, indices]`: the shape of `indices` replaces the axis.
+Value take(Value source, int64_t axis, Value indices);
 /// Batch axes broadcast; both have at least two axes.
 Value matmul(Value a, Value b);
 

@@ -14,6 +14,8 @@ constexpr DType kFloat = DType::kFloat32;
 constexpr DType kInt = DType::kInt64;
 constexpr DType kBool = DType::kBool;
 
+/// The IR's type for a tensor that a model or a batch holds as `stored`. compile/storage.h continues from
+/// here.
 inline DType computed_as(DType stored) {
   if (stored == kBool) return kBool;
   return is_floating(stored) ? kFloat : kInt;
@@ -32,8 +34,9 @@ using Axes = std::vector<int64_t>;
 
 inline void append_text(std::string& out, const Type& type) { out += text(type.dtype, type.shape); }
 
-/// Thrown while a graph is built, so that formulas can read as formulas. `lower` and `compile` turn it into
-/// an Error; it never leaves them.
+/// The exception for a graph that cannot be built, such as from shapes that do not fit. Throwing lets
+/// formulas be written without error checks. `lower` and `compile` turn it into an Error, so it never leaves
+/// them.
 struct Refusal {
   Error error;
 };

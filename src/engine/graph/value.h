@@ -42,11 +42,11 @@ class Value {
 
 using Values = std::vector<Value>;
 
-/// What a gradient rule is given. It returns a gradient per input, and may leave out or leave empty those
-/// that have none; unwanted ones are pruned later, so a rule need not ask.
+/// What a primitive's gradient rule is given. The rule returns a gradient for each input, and may omit or
+/// leave empty those that have none. It need not ask which are wanted, since dead code is removed later.
 struct Backward {
   Values inputs;
-  Value output;    // the first: no primitive differentiates through another
+  Value output;    // the first; only that one has a gradient
   Value gradient;  // of that output
   Values extras;   // the other outputs
 };

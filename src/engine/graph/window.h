@@ -5,8 +5,9 @@
 
 namespace redpoll::graph {
 
-/// Along one axis, tap `k` of output `o` reads input `o * stride + k * dilation - padding`. A tap outside the
-/// input counts for nothing, so the output size alone settles the padding at the far end.
+/// One spatial axis of a sliding window. A tap is one position of the kernel: tap `k` of output `o` reads
+/// input `o * stride + k * dilation - padding`. Taps outside the input are skipped, so the output size alone
+/// determines the padding at the far end.
 struct Slide {
   int64_t input = 1;
   int64_t output = 1;

@@ -1,7 +1,8 @@
-// What a kernel's call works with: threads and scratch memory.
+// What a kernel is called with, a thread pool and scratch memory, and how it splits its work among the
+// threads.
 //
-// Results never depend on the number of threads. A kernel divides only what is independent, since no loop's
-// arithmetic for an element depends on where its range starts; a sum goes through PartialSums.
+// Results never depend on the number of threads. A kernel splits only independent work, and no loop's
+// arithmetic for an element depends on where its range starts. A sum across threads goes through PartialSums.
 #pragma once
 
 #include <algorithm>
@@ -11,16 +12,16 @@
 
 namespace redpoll::kernels {
 
-/// In floats.
+/// The scratch memory that a kernel needs, in floats. The shared part comes first, and then each thread's.
 struct Scratch {
   Index shared = 0;
-  Index own = 0;             // for each thread
-  Index shared_by_many = 0;  // follows `shared`, and is needed only with several threads
+  Index per_thread = 0;
+  Index shared_if_threaded = 0;  // follows `shared`, and is needed only with several threads
 
-  Scratch for_threads(int count) const { return {shared + (count > 1 ? shared_by_many : 0), own}; }
+  Scratch for_threads(int count) const { return {shared + (count > 1 ? shared_if_threaded : 0), per_thread}; }
 
-  Index own_start(Index thread) const {
-    return round_up(shared, kLineFloats) + thread * round_up(own, kLineFloats);
+  Index thread_offset(Index thread) const {
+    return round_up(shared, kLineFloats) + thread * round_up(per_thread, kLineFloats);
   }
 };
 
@@ -33,7 +34,7 @@ struct Range {
   Range within(const Range& other) const { return {std::max(first, other.first), std::min(end, other.end)}; }
 };
 
-/// One of `count` even parts of some work.
+/// One thread's share of some work: part `index` of `count` even parts.
 struct Share {
   Index index = 0;
   Index count = 1;
@@ -51,64 +52,49 @@ struct Share {
 
 /// The cost of work is the floats that it moves. This many multiply-adds take about as long as moving one.
 constexpr Index kMultiplyAddsPerMove = 8;
-/// About two microseconds: less would not pay for the signals between two cores.
-constexpr Index kLeastShareCost = 12 * 1024;
+/// The least work for a thread, about two microseconds. Less would not pay for the signals between two cores.
+constexpr Index kMinShareCost = 12 * 1024;
 
-class Crew {
+class KernelContext {
  public:
   /// Without `threads`, the caller does all the work.
-  Crew(Threads* threads, float* memory, Scratch layout)
+  KernelContext(ThreadPool* threads, float* memory, Scratch layout)
       : threads_(threads), memory_(memory), layout_(layout) {}
 
   float* shared() const { return memory_; }
-  /// Not if the system refused to start any, for the scratch is then laid out for one.
+  /// False too if the system refused to start any worker, since the scratch is then laid out for one thread.
   bool has_threads() const { return threads_ != nullptr && threads_->count() > 1; }
-  Share alone() const { return {0, 1, memory_ + layout_.own_start(0)}; }
+  /// All the work as one share, for the calling thread.
+  Share alone() const { return {0, 1, memory_ + layout_.thread_offset(0)}; }
 
-  /// Calls `work(share)` on as many threads as the cost is worth.
-  template <class Work>
-  void split(Index cost, const Work& work) const {
-    run(
-        cost, [](const void* context, const Share& share) { (*static_cast<const Work*>(context))(share); },
-        &work);
-  }
+  /// A parallel for: calls `work(share)` on as many threads as the cost is worth.
+  void split(Index cost, FunctionRef<const Share&> work) const;
 
  private:
-  using Call = void (*)(const void* context, const Share& share);
-  void run(Index cost, Call call, const void* context) const;
-
-  Threads* threads_;
+  ThreadPool* threads_;
   float* memory_;
   Scratch layout_;
 };
 
-/// A sum that threads can share. It is cut into parts whose number depends on the shapes alone, and their
+/// A deterministic parallel sum. It is cut into parts whose number depends on the shapes alone, and their
 /// results are added in order.
 class PartialSums {
  public:
   PartialSums() = default;
-  /// Of `floats` results, over `terms` that can be taken apart.
+  /// For `floats` results, each a sum that can be cut into at most `terms` parts.
   PartialSums(const Loops& loops, Index floats, Index terms, Index cost);
   /// For work whose shares add to different results, and so need no parts.
   static PartialSums disjoint(const Loops& loops, Index floats, Index cost);
 
   Index parts() const { return parts_; }
-  /// What a kernel needs whose other scratch is given. The parts go at the end of the shared floats.
+  /// A kernel's whole scratch, given what it needs besides. The parts go at the end of the shared floats.
   Scratch scratch(Scratch other = {}) const;
 
   /// `work(share, sums)` adds a share of the terms to `sums`, which start as zeros.
-  template <class Work>
-  void operator()(const Crew& crew, float* scratch, float* out, const Work& work) const {
-    const auto call = [](const void* context, const Share& share, float* sums) {
-      (*static_cast<const Work*>(context))(share, sums);
-    };
-    run(crew, scratch, out, call, &work);
-  }
+  void operator()(const KernelContext& context, float* scratch, float* out,
+                  FunctionRef<const Share&, float*> work) const;
 
  private:
-  using Call = void (*)(const void* context, const Share& share, float* sums);
-  void run(const Crew& crew, float* scratch, float* out, Call call, const void* context) const;
-
   const Loops* loops_ = nullptr;
   Index floats_ = 0;
   Index cost_ = 0;

@@ -14,8 +14,8 @@ const std::vector<const Loops*>& available_loops();
 /// The best, or those that the environment variable REDPOLL_ISA names.
 Result<const Loops*> active_loops();
 
-/// While one lives, this thread treats denormal floats as zero. Decaying optimiser state would otherwise slow
-/// many processors down as training goes on.
+/// While one exists, this thread treats denormal floats as zero. Decaying optimiser state would otherwise
+/// slow many processors down as training goes on.
 class FlushDenormals {
  public:
   FlushDenormals();

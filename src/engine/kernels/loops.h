@@ -1,5 +1,6 @@
-// The inner loops, which are built once per instruction set. Everything here is plain data, so that no inline
-// function is shared between code built for different processors.
+// The vector loops (micro-kernels): a table of functions that vector/ builds once for each instruction set,
+// and their arguments. Everything here is plain data, so that no inline function is shared between code built
+// for different processors.
 //
 // A loop may read, but never changes, up to `kOverread` bytes past the end of any operand.
 #pragma once
@@ -42,14 +43,15 @@ struct AdamStep {
   float weight_scale;  // AdamW's decay
 };
 
-/// One step of the optimiser, which is SGD or Adam. Its slots mirror the trainable state.
-struct Stepper {
+/// One step of the optimiser: either `sgd` or `adam` is set. The entry of a buffer for the weight at `w` is
+/// at the offset `w - weights`.
+struct OptimizerStep {
   const SgdStep* sgd;
   const AdamStep* adam;
-  const float* weights;  // where that state starts
-  float* first;          // the velocity, or Adam's mean; null without momentum
-  float* second;
-  float* largest;  // null without AMSGrad
+  const float* weights;  // where the trainable state starts
+  float* first;          // SGD's velocity, null without momentum; or Adam's first moment
+  float* second;         // Adam's second moment
+  float* largest;        // its running maximum; null without AMSGrad
 };
 
 /// See compile::Epilogue. Null stands for absent; all but `bias` are laid out as the result.
@@ -58,8 +60,8 @@ struct Epilogue {
   const float* addend;
   bool relu;
   const float* gate;
-  float cap;               // of the ReLU or the gate; 0 for none
-  const Stepper* stepper;  // the result is not stored, but steps the weights that are there
+  float cap;                       // of the ReLU or the gate; 0 for none
+  const OptimizerStep* optimizer;  // if set, the result is a gradient that updates the weights in C
 };
 
 /// Row `i` starts at `table[i]`, or without a table at `i * stride`.
@@ -68,23 +70,27 @@ struct Rows {
   Index stride;
 };
 
+/// A pair of offsets, one into each of two operands.
 struct Block {
   int32_t a;
   int32_t b;
 };
 
-/// Rows of memory that will be wanted soon.
-struct Ahead {
+/// Rows of memory to prefetch.
+struct Prefetch {
   const float* start;
   Index rows;
   Index floats;
   Index stride;
 };
 
-/// c[row, column] = sum over blocks and k < depth of a[row + block.a + k * a_step] * b[block.b + k * b_step +
-/// column]
+/// The arguments of the GEMM micro-kernel, which computes
 ///
-/// With the right tables this is a matrix product or any pass of a convolution, and nothing is unfolded.
+///   c[row, column] = sum over blocks and k < depth of
+///                    a[row + block.a + k * a_step] * b[block.b + k * b_step + column]
+///
+/// `rows`, `columns` and `depth` are BLAS's M, N and K. With the right tables of rows and blocks, this is
+/// also any pass of a convolution (indirect GEMM), so no im2col copy is made.
 struct Product {
   const float* a;
   const float* b;
@@ -99,25 +105,28 @@ struct Product {
   const Block* blocks;
   Index block_count;
   Epilogue epilogue;
-  Ahead ahead;  // fetched bit by bit meanwhile
+  Prefetch prefetch;  // issued a little at a time, between tiles
 };
 
-/// A number in a sparse matrix, and where the dense row that it multiplies starts.
-struct Pick {
+/// A non-zero of a sparse matrix, and where the dense row that it multiplies starts.
+struct SparseEntry {
   float weight;
   int32_t start;
 };
 
 struct SparseRow {
-  int32_t first;  // among the picks
+  int32_t first;  // its range of entries
   int32_t end;
-  int32_t target;
+  int32_t target;  // where its row of C starts
 };
 
-/// For each row and each of the vectors, c[row.target + vector.b] += sum over the row's picks of weight *
-/// b[start + vector.a]. Every lane is written.
+/// A sparse A times a dense B. For each row and each of the vectors,
+///
+///   c[row.target + vector.b] += sum over the row's entries of weight * b[start + vector.a]
+///
+/// Every lane is written.
 struct SparseProduct {
-  const Pick* picks;
+  const SparseEntry* entries;
   const SparseRow* rows;
   Index row_count;
   const Block* vectors;
@@ -126,29 +135,30 @@ struct SparseProduct {
   float* c;
 };
 
-/// `count` blocks, each this much further on than the last.
-struct Walk {
+/// `count` evenly spaced blocks, with their strides in the two operands.
+struct BlockRun {
   Index count;
   Index a;
   Index b;
 };
 
 /// Blocks in rows and columns, such as the taps of a filter.
-struct Grid {
-  Walk down;
-  Walk across;
+struct BlockGrid {
+  BlockRun down;
+  BlockRun across;
 };
 
-/// Pixels that all see through the same taps, channel by channel. Through a tap, pixel `p` of the target sees
-/// `source[sources[p] + tap.a]` with the weights at `filter[tap.b]`.
-struct Sight {
+/// Pixels that all use the same taps, channel by channel. For a tap, the pixel at `target[targets[p]]` reads
+/// `source[sources[p] + tap.a]` and the weights at `filter[tap.b]`.
+struct Stencil {
   const int32_t* sources;
   const int32_t* targets;
   Index pixels;
-  Grid taps;
+  BlockGrid taps;
   Index channels;
 };
 
+/// A matrix's strides, in elements.
 struct Strided {
   Index row;
   Index column;
@@ -160,9 +170,9 @@ struct Matrix {
   Strided strides;
 };
 
-/// What a normalisation does to each column: `(x - mean) * factor + offset`. For the gradient `g` it is
-/// `g * factor + (x - mean) * slope + offset`.
-struct Standardizing {
+/// A normalisation with coefficients for each column. Forward it computes `(x - mean) * factor + offset`;
+/// backward, from the gradient `g`, `g * factor + (x - mean) * slope + offset`.
+struct ColumnNorm {
   const float* x;
   Index rows;
   Index columns;
@@ -172,7 +182,7 @@ struct Standardizing {
   const float* slopes;
 };
 
-/// Each row has its own statistics.
+/// A normalisation in which each row has its own statistics.
 struct LayerNorm {
   const float* x;
   Index rows;
@@ -189,50 +199,52 @@ struct NormalizationGradients {
   float* shift;
 };
 
-/// A matrix whose columns have stride 0 or 1; absent if `data` is null.
-struct Overlay {
+/// A mask of attention, whose columns have stride 0 or 1; absent if `data` is null.
+struct MaskView {
   const float* data;
   Strided strides;
 };
 
-/// See graph::Attention.
-struct Weighing {
+/// The softmax within attention, over a matrix of scores; see graph::Attention.
+struct AttentionSoftmax {
   Index rows;
   Index columns;
   float scale;
-  Overlay bias;
-  Overlay keep;
+  MaskView bias;
+  MaskView keep;
   float* kept;  // where the probabilities times `keep` go
 };
 
-/// `out` may be one of the operands.
+/// An elementwise function over contiguous floats. `out` may be one of the operands.
 using MapLoop = void (*)(float* out, const float* const* operands, Index count);
 
+/// The loops of one instruction set.
 struct Loops {
   const char* name;
-  Index lanes;
-  Index panel;  // the columns of the usual tile
+  Index lanes;  // floats in a vector
+  Index panel;  // the width of a panel of B, which is that of the usual tile of C (BLIS's NR)
 
   void (*product)(const Product&);
-  /// The same for one block in which both run along the depth, so that B is `b[column * b_step + k]`. Of the
-  /// epilogue, only the addend counts.
+  /// The same for one block in which A and B are both contiguous along the depth, so that B is `b[column *
+  /// b_step + k]`. Of the epilogue, only the addend is applied.
   void (*dot_product)(const Product&);
   void (*sparse_product)(const SparseProduct&);
-  /// An epilogue without a stepper, by itself.
+  /// Applies an epilogue, which has no optimiser, to a stored matrix.
   void (*finish)(const Epilogue&, float* c, Index rows, Index columns, Index row_stride);
-  void (*depthwise)(const Sight&, const float* source, const float* filter, float* target, const Epilogue&);
+  void (*depthwise)(const Stencil&, const float* source, const float* filter, float* target, const Epilogue&);
   /// Adds to `filter`.
-  void (*depthwise_filter_gradient)(const Sight&, const float* source, const float* target, float* filter);
-  /// The place of a tap is `first_places[p] + tap.b`.
-  void (*max_pool)(const Sight&, const float* first_places, const float* image, float* maxima, float* places);
-  /// Writes the pixels in sight, or adds to them.
-  void (*max_unpool)(const Sight&, const float* first_places, const float* values, const float* places,
+  void (*depthwise_filter_gradient)(const Stencil&, const float* source, const float* target, float* filter);
+  /// The argmax index of a tap of pixel `p` is `first_indices[p] + tap.b`.
+  void (*max_pool)(const Stencil&, const float* first_indices, const float* image, float* maxima,
+                   float* argmax);
+  /// Writes the pixels that the stencil reads, or adds to them.
+  void (*max_unpool)(const Stencil&, const float* first_indices, const float* values, const float* argmax,
                      bool add, float* image);
 
   /// Moves bits, so it serves any type. Fast for runs, repeats and transposes.
   void (*copy)(const float* from, const Matrix& layout, float* to, Strided to_strides);
-  /// Row `i` of the source starts at `from + starts[i]`. It becomes a row of the target, in whole vectors, or
-  /// a column.
+  /// Packing. Row `i` of the source starts at `from + starts[i]`. It becomes a row of the target, padded to
+  /// whole vectors, or a column.
   void (*pack_rows)(const float* from, const int32_t* starts, Index rows, Index columns, float* to,
                     Index pitch);
   void (*pack_as_columns)(const float* from, const int32_t* starts, Index rows, Index columns, float* to,
@@ -244,13 +256,13 @@ struct Loops {
   /// Numbers `first` and up of the key's stream.
   void (*uniform)(uint64_t key, Index first, Index count, float* out);
 
-  /// Each column's mean, and the sum of the squares of the distances from it. `lost` is room to work.
+  /// Each column's mean, and its sum of squared distances from that mean. `compensation` is scratch.
   void (*column_moments)(const float* x, Index rows, Index columns, float* means, float* squares,
-                         float* lost);
+                         float* compensation);
   /// Each column's sums of `g`, and of `g * (x - mean)`.
-  void (*column_alignments)(const Standardizing&, const float* gradient, float* sums, float* aligned);
-  void (*standardize)(const Standardizing&, float* y, const Epilogue&);
-  void (*standardize_gradient)(const Standardizing&, const float* gradient, float* out);
+  void (*column_gradient_sums)(const ColumnNorm&, const float* gradient, float* sums, float* dots);
+  void (*standardize)(const ColumnNorm&, float* y, const Epilogue&);
+  void (*standardize_gradient)(const ColumnNorm&, const float* gradient, float* out);
   void (*layer_norm)(const LayerNorm&, const float* shift, float* y, const Epilogue&);
   /// Adds to the gradients of the scale and the shift.
   void (*layer_norm_gradient)(const LayerNorm&, const float* gradient, const NormalizationGradients&);
@@ -260,15 +272,15 @@ struct Loops {
   void (*log_likelihood)(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                          float* derivative);
   /// Turns scores into probabilities.
-  void (*weigh)(const Weighing&, float* scores);
+  void (*attention_softmax)(const AttentionSoftmax&, float* scores);
   /// Turns the gradient of the kept probabilities into that of the scores.
-  void (*weigh_gradient)(const Weighing&, const float* probabilities, float* gradient);
+  void (*attention_softmax_gradient)(const AttentionSoftmax&, const float* probabilities, float* gradient);
 
   /// For SGD, a null gradient stands for zeros.
-  void (*step)(const Stepper&, const float* gradient, float* weights, Index count);
+  void (*step)(const OptimizerStep&, const float* gradient, float* weights, Index count);
 
-  /// Nothing but multiply-adds; returns how many floating-point operations that was.
-  double (*spin_multiply_add)(Index turns);
+  /// Runs nothing but multiply-adds, to measure the peak. Returns the count of floating-point operations.
+  double (*spin_multiply_add)(Index iterations);
 };
 
 }  // namespace redpoll::kernels

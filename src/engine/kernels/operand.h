@@ -1,4 +1,5 @@
-// Kernels do all their planning when they are built, from layouts like these; a call only computes.
+// How a kernel's operands are described, and arithmetic for cutting work into blocks. A kernel does all its
+// planning when it is constructed, from layouts; a call only computes.
 #pragma once
 
 #include "base/strides.h"
@@ -6,28 +7,30 @@
 
 namespace redpoll::kernels {
 
-/// Elements are floats, or 64-bit integers.
+/// An operand without its address.
 struct Layout {
   Shape shape;
   Strides strides;
-  bool integer = false;
+  DType dtype = DType::kFloat32;  // as stored: float32 or int64
+
+  bool is_integer() const { return dtype == DType::kInt64; }
 };
 
-/// The same epilogue for results that start `place` elements and `column` columns further on.
-inline Epilogue advanced(Epilogue epilogue, Index place, Index column) {
+/// The same epilogue for results that start `offset` elements and `column` columns further on.
+inline Epilogue advanced(Epilogue epilogue, Index offset, Index column) {
   if (epilogue.bias != nullptr) epilogue.bias += column;
-  if (epilogue.addend != nullptr) epilogue.addend += place;
-  if (epilogue.gate != nullptr) epilogue.gate += place;
+  if (epilogue.addend != nullptr) epilogue.addend += offset;
+  if (epilogue.gate != nullptr) epilogue.gate += offset;
   return epilogue;
 }
 
-inline Index pieces_of(Index total, Index size) { return (total + size - 1) / size; }
-inline Index round_up(Index count, Index multiple) { return pieces_of(count, multiple) * multiple; }
-/// A pitch of an odd number of lines, so that rows spread over the cache.
-inline Index in_odd_lines(Index floats) { return (pieces_of(floats, kLineFloats) | 1) * kLineFloats; }
-/// The size of the fewest equal pieces of `total`, each at most `most`.
-inline Index even_piece(Index total, Index most) {
-  return total <= most ? total : pieces_of(total, pieces_of(total, most));
+inline Index ceil_div(Index total, Index size) { return (total + size - 1) / size; }
+inline Index round_up(Index count, Index multiple) { return ceil_div(count, multiple) * multiple; }
+/// A row pitch of an odd number of cache lines, so that the rows spread over the cache's sets.
+inline Index odd_line_pitch(Index floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+/// The block size that cuts `total` into the fewest blocks of at most `limit`, as evenly as possible.
+inline Index even_block(Index total, Index limit) {
+  return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
 }
 
 /// Sets a matrix to zero.

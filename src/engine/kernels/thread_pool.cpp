@@ -25,26 +25,25 @@ void relax(int spins) {
 
 }  // namespace
 
-class alignas(64) Threads::Worker {
+class alignas(64) ThreadPool::Worker {
  public:
-  Worker(int share, Habits habits) : share_(share), thread_([this, habits] { serve(habits); }) {}
+  Worker(int share, Options options) : share_(share), thread_([this, options] { serve(options); }) {}
 
   ~Worker() {
     announce(State::kStopped);
     thread_.join();
   }
 
-  void offer(Job job, const void* context) {
+  void offer(Job job) {
     job_ = job;
-    context_ = context;
     announce(State::kOffered);
   }
 
-  /// Does the offered share here, unless the worker has taken it.
+  /// Runs the offered share on the calling thread, unless another has taken it.
   void try_share() {
     State expected = State::kOffered;
     if (!state_.compare_exchange_strong(expected, State::kTaken)) return;
-    job_(context_, share_);
+    job_(share_);
     state_.store(State::kIdle, std::memory_order_release);
   }
 
@@ -63,29 +62,29 @@ class alignas(64) Threads::Worker {
     wake_.notify_one();
   }
 
-  bool has_news() const {
+  bool has_work() const {
     const State state = state_;
     return state == State::kOffered || state == State::kStopped;
   }
 
-  void serve(Habits habits) {
+  void serve(Options options) {
     std::optional<FlushDenormals> flush;
-    if (habits.flushes_denormals) flush.emplace();
+    if (options.flushes_denormals) flush.emplace();
     while (state_ != State::kStopped) {
-      if (!spin_for_news(habits.patience)) sleep();
+      if (!spin_for_work(options.spin_time)) sleep();
       try_share();
     }
   }
 
-  bool spin_for_news(std::chrono::milliseconds patience) const {
+  bool spin_for_work(std::chrono::milliseconds spin_time) const {
     using Clock = std::chrono::steady_clock;
     // Most waits end before the clock is worth reading.
     for (std::optional<Clock::time_point> until; !until || Clock::now() < *until;) {
       for (int spins = 1; spins <= kSpinsBeforeYield; ++spins) {
-        if (has_news()) return true;
+        if (has_work()) return true;
         relax(spins);
       }
-      if (!until) until = Clock::now() + patience;
+      if (!until) until = Clock::now() + spin_time;
     }
     return false;
   }
@@ -93,34 +92,33 @@ class alignas(64) Threads::Worker {
   void sleep() {
     std::unique_lock lock(mutex_);
     sleeping_ = true;
-    if (!has_news()) wake_.wait(lock);
+    if (!has_work()) wake_.wait(lock);
     sleeping_ = false;
   }
 
   std::atomic<State> state_ = State::kIdle;
   std::atomic<bool> sleeping_ = false;
   int share_;
-  Job job_ = nullptr;
-  const void* context_ = nullptr;
+  Job job_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::thread thread_;  // last, since it uses the rest at once
 };
 
-Threads::Threads(int count, Habits habits) {
+ThreadPool::ThreadPool(int count, Options options) {
   try {
-    for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share, habits));
+    for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share, options));
   } catch (const std::system_error&) {
     // Results do not depend on the count, so fewer will do.
   }
 }
 
-Threads::~Threads() = default;
+ThreadPool::~ThreadPool() = default;
 
-void Threads::run(int shares, Job job, const void* context) {
+void ThreadPool::run(int shares, Job job) {
   const auto others = static_cast<size_t>(shares - 1);
-  for (size_t i = 0; i < others; ++i) workers_[i]->offer(job, context);
-  job(context, 0);
+  for (size_t i = 0; i < others; ++i) workers_[i]->offer(job);
+  job(0);
   for (size_t i = 0; i < others; ++i) workers_[i]->try_share();
   for (size_t i = 0; i < others; ++i) workers_[i]->wait();
 }

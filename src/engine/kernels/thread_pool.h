@@ -1,5 +1,5 @@
-// The threads that share a step. Kernels last microseconds, so a worker spins between them, and sleeps only
-// when steps have stopped coming.
+// The thread pool that runs a step. Kernels last microseconds, so a worker spins between them, and sleeps
+// only when steps have stopped coming.
 #pragma once
 
 #include <chrono>
@@ -8,29 +8,47 @@
 
 namespace redpoll::kernels {
 
-class Threads {
+/// A reference to a function object, which must outlive it. Unlike std::function, it never allocates.
+template <class... Args>
+class FunctionRef {
  public:
-  using Job = void (*)(const void* context, int share);
+  FunctionRef() = default;
+  template <class Callable>
+  FunctionRef(const Callable& function)
+      : function_(&function),
+        call_([](const void* erased, Args... args) { (*static_cast<const Callable*>(erased))(args...); }) {}
 
-  struct Habits {
-    /// How long an idle worker stays awake. A virtual processor that has slept can take milliseconds to wake.
-    std::chrono::milliseconds patience;
+  void operator()(Args... args) const { call_(function_, args...); }
+
+ private:
+  const void* function_ = nullptr;
+  void (*call_)(const void*, Args...) = nullptr;
+};
+
+class ThreadPool {
+ public:
+  using Job = FunctionRef</*share=*/int>;
+
+  struct Options {
+    /// How long an idle worker spins before it sleeps. A virtual processor that has slept can take
+    /// milliseconds to wake.
+    std::chrono::milliseconds spin_time;
     bool flushes_denormals;
   };
-  static constexpr Habits kForKernels{std::chrono::milliseconds(1), true};
+  static constexpr Options kForKernels{std::chrono::milliseconds(1), true};
 
-  /// The caller's is one of them. There are fewer if the system refuses to start more.
-  explicit Threads(int count, Habits habits = kForKernels);
-  Threads(const Threads&) = delete;
-  Threads& operator=(const Threads&) = delete;
-  ~Threads();
+  /// `count` includes the calling thread. There are fewer if the system refuses to start more.
+  explicit ThreadPool(int count, Options options = kForKernels);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
 
   int count() const { return static_cast<int>(workers_.size()) + 1; }
 
-  /// Runs each of `shares`, at most `count()`, and returns when all are done. A share goes to the same worker
-  /// each time, whose cache may hold its data; but the caller does any that has not been started when it is
-  /// free, so a busy machine does not hold it up.
-  void run(int shares, Job job, const void* context);
+  /// Runs the job for each of `shares`, at most `count()`, and returns when all are done. A share goes to the
+  /// same worker each time, whose cache may hold its data. But the caller steals any share that has not been
+  /// started when it is free, so a busy machine does not hold it up.
+  void run(int shares, Job job);
 
  private:
   class Worker;

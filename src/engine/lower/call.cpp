@@ -36,11 +36,11 @@ bool Call::has(std::string_view name) const {
   const Argument* argument = find(name);
   if (argument == nullptr || std::holds_alternative<std::monostate>(argument->value)) return false;
   const auto* ref = std::get_if<ValueRef>(&argument->value);
-  return ref == nullptr || !std::holds_alternative<std::monostate>(slots_.read(*ref));
+  return ref == nullptr || !std::holds_alternative<std::monostate>(environment_.read(*ref));
 }
 
 Datum Call::evaluate(std::string_view name, const Argument& argument) const {
-  return std::visit(Overloaded{[&](ValueRef ref) { return slots_.read(ref); },
+  return std::visit(Overloaded{[&](ValueRef ref) { return environment_.read(ref); },
                                [&]<class T>(const T& literal) -> Datum {
                                  if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::monostate>)
                                    return literal;
@@ -97,9 +97,9 @@ bool Call::flag(std::string_view name, std::optional<bool> fallback) const {
 
 std::string Call::string(std::string_view name, std::string_view fallback) const {
   if (!has(name)) return std::string(fallback);
-  const auto* letters = std::get_if<std::string>(&find(name)->value);
-  require(letters != nullptr, "argument '", name, "' must be a string");
-  return *letters;
+  const auto* given = std::get_if<std::string>(&find(name)->value);
+  require(given != nullptr, "argument '", name, "' must be a string");
+  return *given;
 }
 
 std::optional<DType> Call::dtype(std::string_view name) const {
@@ -155,7 +155,7 @@ Value Call::uniform(const Shape& shape) const {
 void Call::assign(std::string_view name, Value value) const {
   const auto* ref = has(name) ? std::get_if<ValueRef>(&find(name)->value) : nullptr;
   require(ref != nullptr, "argument '", name, "' must be a tensor");
-  slots_.assign(*ref, value);
+  environment_.assign(*ref, value);
 }
 
 }  // namespace redpoll::lower

@@ -28,8 +28,8 @@ struct Results {
 class Call {
  public:
   /// `parameters` are the names of the operator's arguments in order, as "self, other, alpha".
-  Call(Graph& graph, Slots& slots, const Operation& operation, std::string_view parameters)
-      : graph_(graph), slots_(slots), operation_(operation), parameters_(parameters) {}
+  Call(Graph& graph, Environment& environment, const Operation& operation, std::string_view parameters)
+      : graph_(graph), environment_(environment), operation_(operation), parameters_(parameters) {}
 
   Graph& graph() const { return graph_; }
   bool has(std::string_view name) const;
@@ -70,14 +70,14 @@ class Call {
   Value as_tensor(std::string_view name, const Datum& datum) const;
 
   Graph& graph_;
-  Slots& slots_;
+  Environment& environment_;
   const Operation& operation_;
   std::string_view parameters_;
 };
 
-/// For what PyTorch can do and we cannot.
+/// For a valid call that PyTorch can run and we cannot. The parts name it.
 template <class... Parts>
-[[noreturn]] void lack(const Parts&... parts) {
+[[noreturn]] void refuse_unsupported(const Parts&... parts) {
   throw Refusal{unsupported(parts..., " is not supported")};
 }
 

@@ -1,5 +1,6 @@
-// What each value of a program has become. PyTorch lets an operator change a tensor, and with it every view
-// of that tensor; here such a change makes new values, since the IR never changes one.
+// The environment of lowering: what each value of a program has become in the graph. It also functionalises
+// the program. PyTorch lets an operator change a tensor in place, and with it every view of that tensor; here
+// such a change makes new values, since the IR never changes one.
 #pragma once
 
 #include <optional>
@@ -11,34 +12,37 @@
 
 namespace redpoll::lower {
 
-/// Sizes are known while lowering, so what is computed from them is a plain number. `std::monostate` is None.
+/// A program's value while lowering: a tensor, or a plain number, as anything computed from sizes is.
+/// `std::monostate` is None.
 using Datum = std::variant<std::monostate, bool, int64_t, double, graph::Value>;
 
-class Slots {
+class Environment {
  public:
-  explicit Slots(size_t count) : slots_(count) {}
+  explicit Environment(size_t count) : entries_(count) {}
 
-  void define(ValueRef ref, Datum datum) { slots_[ref.index] = {datum}; }
+  void define(ValueRef ref, Datum datum) { entries_[ref.index] = {datum}; }
   void define_state(ValueRef ref, graph::Value value) {
-    slots_[ref.index] = {.datum = value, .is_state = true};
+    entries_[ref.index] = {.datum = value, .is_state = true};
   }
   /// `view` is made from the value of `parent` by a chain of view primitives.
   void define_view(ValueRef ref, graph::Value view, ValueRef parent);
   /// Whether its operation was lowered.
-  bool is_defined(ValueRef ref) const { return slots_[ref.index].datum.has_value(); }
+  bool is_defined(ValueRef ref) const { return entries_[ref.index].datum.has_value(); }
 
+  /// A view is derived again first, if its base has been assigned to since.
   Datum read(ValueRef ref);
+  /// Changes a tensor in place. For a view, it changes the base.
   void assign(ValueRef ref, graph::Value value);
 
  private:
-  struct Slot {
+  struct Entry {
     std::optional<Datum> datum;
-    int32_t root = -1;        // for a view: the slot that owns the elements
-    graph::Value root_value;  // and what that held when `datum` was made from it
+    int32_t base = -1;        // for a view: its base, the entry that owns the elements
+    graph::Value base_value;  // and the base's value when `datum` was derived from it
     bool is_state = false;
   };
 
-  std::vector<Slot> slots_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace redpoll::lower

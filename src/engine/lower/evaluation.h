@@ -1,4 +1,5 @@
-// A .pt2, an EXIR archive or a training .pte holds one mode of a module. This derives the other.
+// Deriving a model's evaluation program. A .pt2, an EXIR archive or a training .pte holds only one mode of a
+// module.
 #pragma once
 
 #include "base/result.h"

@@ -1,4 +1,5 @@
-// From a model's programs to the IR, for given shapes.
+// Lowering: from a model's programs of ATen operators, with symbolic sizes, to a graph of primitives for
+// concrete shapes.
 #pragma once
 
 #include <optional>
@@ -16,7 +17,7 @@ struct Request {
   /// The shapes of the batch: its data, then its targets. Those left out follow from the others, or else are
   /// as they were at export.
   std::vector<Shape> shapes;
-  const Program* loss = nullptr;  // one of the model's forms of it; null for the first
+  const Program* loss = nullptr;  // `Model::loss` or one of `other_losses`; null for the first
 };
 
 /// The model must have passed `validate`. An error lists every operation that cannot be lowered.

@@ -16,7 +16,7 @@ void visit_values(AnyArgument& argument, const Visitor& visit) {
   }
 }
 
-// Their names do not show that they write.
+// Normalisations write their running statistics, though their names have no trailing underscore.
 bool updates_statistics(const Operation& operation) {
   const std::string_view name = aten_name(operation);
   const bool is_batch_norm =

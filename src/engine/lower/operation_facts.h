@@ -15,9 +15,9 @@ std::string_view aten_name(const Operation& operation);
 /// Whether it changes and returns its first argument.
 bool is_in_place(const Operation& operation);
 
-/// The place of `name` in `parameters`, which are written as "self, other, alpha".
+/// The position of `name` in `parameters`, which are written as "self, other, alpha".
 std::optional<size_t> position_of(std::string_view name, std::string_view parameters);
-/// The argument that is given under this name, or without one at that parameter's place; else null.
+/// The argument that is given by this name, or unnamed at that parameter's position; else null.
 const Argument* find_argument(const Operation& operation, std::string_view name, std::string_view parameters);
 /// The same, with the parameters that the table of operators has for it.
 const Argument* find_argument(const Operation& operation, std::string_view name);
@@ -34,6 +34,7 @@ void for_each_operand(Operation& operation, const std::function<void(ValueRef&)>
 /// The tensors whose elements it changes.
 std::vector<ValueRef> written_by(const Operation& operation);
 
+/// An operation with the one argument `self`.
 Operation unary(std::string_view op, ValueRef operand, ValueRef result);
 
 }  // namespace redpoll::lower

@@ -8,13 +8,13 @@ namespace redpoll::lower {
 namespace {
 
 // Enough to see every kind of fault in a model, without a page of the same one in each layer.
-constexpr size_t kMostFaultsShown = 20;
+constexpr size_t kMaxFaultsShown = 20;
 
-bool is_available(const Argument& argument, const Slots& slots) {
-  if (const auto* ref = std::get_if<ValueRef>(&argument.value)) return slots.is_defined(*ref);
+bool is_available(const Argument& argument, const Environment& environment) {
+  if (const auto* ref = std::get_if<ValueRef>(&argument.value)) return environment.is_defined(*ref);
   const auto* items = std::get_if<Argument::List>(&argument.value);
   return items == nullptr ||
-         std::ranges::all_of(*items, [&](const Argument& item) { return is_available(item, slots); });
+         std::ranges::all_of(*items, [&](const Argument& item) { return is_available(item, environment); });
 }
 
 const ValueRef* reference_in(const NamedArgument& given) {
@@ -48,30 +48,31 @@ Match look_up(const Operation& operation) {
   return {entry, reference_in(*out)};
 }
 
-void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
+void lower_operation(const Operation& operation, Graph& graph, Environment& environment) {
   const auto [entry, destination] = look_up(operation);
-  if (entry == nullptr) lack("this operator");
-  const auto is_given = [&](const NamedArgument& one) { return is_available(one.argument, slots); };
+  if (entry == nullptr) refuse_unsupported("this operator");
+  const auto is_given = [&](const NamedArgument& one) { return is_available(one.argument, environment); };
   if (!std::ranges::all_of(operation.arguments, is_given)) return;  // an earlier fault, reported already
 
-  const std::vector<Datum> results = entry->lower(Call(graph, slots, operation, entry->parameters)).data;
+  const std::vector<Datum> results =
+      entry->lower(Call(graph, environment, operation, entry->parameters)).data;
   require(results.size() >= operation.results.size(), "it has ", results.size(),
           " results, but the program expects ", operation.results.size());
   if (destination != nullptr) {
     require(results.size() == 1 && std::holds_alternative<Value>(results[0]), "it cannot work in place");
     if (entry->is_view) {  // such as `squeeze_`, which changes the shape and not the elements
-      slots.define(*destination, results[0]);
+      environment.define(*destination, results[0]);
     } else {
-      slots.assign(*destination, std::get<Value>(results[0]));
+      environment.assign(*destination, std::get<Value>(results[0]));
     }
   }
   const ValueRef* parent = destination == nullptr && entry->is_view ? first_argument(operation) : destination;
   for (size_t i = 0; i < operation.results.size(); ++i) {
-    const Datum result = destination != nullptr ? slots.read(*destination) : results[i];
+    const Datum result = destination != nullptr ? environment.read(*destination) : results[i];
     if (parent != nullptr && std::holds_alternative<Value>(result)) {
-      slots.define_view(operation.results[i], std::get<Value>(result), *parent);
+      environment.define_view(operation.results[i], std::get<Value>(result), *parent);
     } else {
-      slots.define(operation.results[i], result);
+      environment.define(operation.results[i], result);
     }
   }
 }
@@ -79,10 +80,10 @@ void lower_operation(const Operation& operation, Graph& graph, Slots& slots) {
 Error combined(const std::vector<Error>& faults) {
   if (faults.size() == 1) return faults[0];
   Error all{faults[0].kind, text(faults.size(), " operations cannot run:")};
-  for (size_t i = 0; i < std::min(faults.size(), kMostFaultsShown); ++i)
+  for (size_t i = 0; i < std::min(faults.size(), kMaxFaultsShown); ++i)
     all.message += text("\n  ", faults[i].message);
-  if (faults.size() > kMostFaultsShown)
-    all.message += text("\n  and ", faults.size() - kMostFaultsShown, " more");
+  if (faults.size() > kMaxFaultsShown)
+    all.message += text("\n  and ", faults.size() - kMaxFaultsShown, " more");
   return all;
 }
 
@@ -96,14 +97,14 @@ std::string describe_operation(const Operation& operation) {
   return text(quote(operation.op), module, source);
 }
 
-Status lower_operations(const Program& program, Graph& graph, Slots& slots) {
+Status lower_operations(const Program& program, Graph& graph, Environment& environment) {
   std::vector<Error> faults;
   for (const Operation& operation : program.operations) {
     const std::string& origin = operation.module.empty() ? operation.op : operation.module;
     if (graph.origins.back() != origin) graph.origins.push_back(origin);
     graph.current_origin = static_cast<int32_t>(graph.origins.size() - 1);
     try {
-      lower_operation(operation, graph, slots);
+      lower_operation(operation, graph, environment);
     } catch (const Refusal& refusal) {
       faults.push_back(refusal.error.within(describe_operation(operation)));
     }

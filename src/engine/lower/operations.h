@@ -1,3 +1,4 @@
+// Lowering a program's operations one by one, through the table of operators.
 #pragma once
 
 #include "base/result.h"
@@ -13,8 +14,8 @@ const Operator* operator_of(const Operation& operation);
 /// As "'aten.relu.default' in module 'head' at 'net.py:12: code'", as far as that is known.
 std::string describe_operation(const Operation& operation);
 
-/// Lowers a program's operations into `graph`, given its inputs in `slots`. It goes on past a fault, so that
-/// the error can list them all.
-Status lower_operations(const Program& program, graph::Graph& graph, Slots& slots);
+/// Lowers a program's operations into `graph`, given its inputs in `environment`. It goes on past a fault, so
+/// that the error can list them all.
+Status lower_operations(const Program& program, graph::Graph& graph, Environment& environment);
 
 }  // namespace redpoll::lower

@@ -1,6 +1,7 @@
 #include "engine/lower/table.h"
 
 #include <algorithm>
+#include <array>
 
 namespace redpoll::lower {
 namespace {
@@ -20,40 +21,22 @@ std::vector<std::string> full_names(std::string_view names) {
   return all;
 }
 
+// A file of ops/ adds its operators by one of these.
+constexpr std::array kTopics = {
+    // math/
+    define_arithmetic, define_distances, define_einsum, define_logic, define_ordering, define_products,
+    define_reductions, define_sizes, define_spectra, define_transcendental,
+    // nn/
+    define_activations, define_attention, define_convolutions, define_ctc, define_embeddings, define_losses,
+    define_normalizations, define_patches, define_pooling, define_quantization, define_recurrent,
+    define_resampling,
+    // tensor/
+    define_creation, define_diagonals, define_dropout, define_indexing, define_joining, define_padding,
+    define_random, define_scattering, define_slicing, define_views};
+
 Table build_table() {
   Table table;
-  define_activations(table);
-  define_arithmetic(table);
-  define_attention(table);
-  define_convolutions(table);
-  define_creation(table);
-  define_ctc(table);
-  define_diagonals(table);
-  define_distances(table);
-  define_dropout(table);
-  define_einsum(table);
-  define_embeddings(table);
-  define_indexing(table);
-  define_joining(table);
-  define_logic(table);
-  define_losses(table);
-  define_normalizations(table);
-  define_ordering(table);
-  define_padding(table);
-  define_patches(table);
-  define_pooling(table);
-  define_products(table);
-  define_quantization(table);
-  define_random(table);
-  define_recurrent(table);
-  define_reductions(table);
-  define_resampling(table);
-  define_scattering(table);
-  define_sizes(table);
-  define_slicing(table);
-  define_spectra(table);
-  define_transcendental(table);
-  define_views(table);
+  for (const auto define : kTopics) define(table);
   return table;
 }
 

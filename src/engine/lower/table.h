@@ -10,6 +10,7 @@
 
 namespace redpoll::lower {
 
+/// Builds an operator's results from primitives.
 using Lowering = std::function<Results(const Call&)>;
 
 struct Operator {
@@ -23,7 +24,7 @@ class Table {
  public:
   /// `names` are separated by spaces: "relu" stands for "aten.relu.default", and "add.Tensor" for
   /// "aten.add.Tensor". `parameters` are named and ordered as in ATen's schema; unused ones at the end may be
-  /// left out. The form that works in place, "aten.relu_.default", follows by itself.
+  /// left out. The in-place form, "aten.relu_.default", needs no entry of its own.
   template <class Formula>
   void define(std::string_view names, std::string_view parameters, const Formula& formula) {
     add(entries_, names, {parameters, as_lowering(formula), false});
@@ -68,7 +69,7 @@ class Table {
 
 const Table& operator_table();
 
-// One for each topic in ops/.
+// One for each file in ops/.
 void define_activations(Table& table);
 void define_arithmetic(Table& table);
 void define_attention(Table& table);

@@ -6,11 +6,12 @@
 
 namespace redpoll {
 
+// The model under construction, which all its scopes share.
 struct ModelDraft {
   Model model;
   RandomKey key;
   int32_t values = 0;
-  std::vector<size_t> operations_with_mode;
+  std::vector<size_t> operations_with_mode;  // those whose last argument is the training flag
 
   ValueRef next_value() { return {values++}; }
 };

@@ -12,7 +12,7 @@
 
 namespace redpoll {
 
-/// A batch of float32 examples on its way through a model.
+/// A layer's output while a model is built: a batch of float32 examples.
 struct Activation {
   ValueRef value;
   Shape shape;  // of one example
@@ -20,15 +20,15 @@ struct Activation {
 
 struct ModelDraft;
 
-/// One module's place in the model that is being built. It names the parameters and operations that are added
-/// through it, and is valid only during `build_model`.
+/// One submodule of the model that is being built, such as "layer1.conv". Its path prefixes the names of the
+/// parameters and operations that are added through it. Valid only during `build_model`.
 class Scope {
  public:
   explicit Scope(ModelDraft& draft, std::string path = "") : draft_(&draft), path_(std::move(path)) {}
 
   Scope child(std::string_view name) const;
 
-  /// Drawn evenly from [-bound, bound), by the seed and the parameter's name alone.
+  /// Uniform in [-bound, bound). The values depend only on the seed and the parameter's name.
   ValueRef uniform_parameter(std::string_view name, const Shape& shape, double bound) const;
   ValueRef filled_parameter(std::string_view name, const Shape& shape, float value) const;
 

@@ -62,33 +62,32 @@ Layer resnet8() {
 }
 
 struct Builtin {
-  std::string name;
   Layer (*network)();
-  Shape input_shape;
-  int64_t batch_size;
+  BuildOptions options;
 };
 
 std::vector<Builtin> builtins() {
-  return {
-      {"xor", exclusive_or, {2}, 1},         {"mlp", mlp, {1, 28, 28}, 10},
-      {"lenet", lenet, {1, 28, 28}, 10},     {"flare_cifar", flare_cifar, {3, 32, 32}, 4},
-      {"pfl_cnn", pfl_cnn, {3, 32, 32}, 10}, {"resnet8", resnet8, {3, 32, 32}, 16},
-  };
+  return {{exclusive_or, {.name = "xor", .input_shape = {2}, .batch_size = 1}},
+          {mlp, {.name = "mlp", .input_shape = {1, 28, 28}, .batch_size = 10}},
+          {lenet, {.name = "lenet", .input_shape = {1, 28, 28}, .batch_size = 10}},
+          {flare_cifar, {.name = "flare_cifar", .input_shape = {3, 32, 32}, .batch_size = 4}},
+          {pfl_cnn, {.name = "pfl_cnn", .input_shape = {3, 32, 32}, .batch_size = 10}},
+          {resnet8, {.name = "resnet8", .input_shape = {3, 32, 32}, .batch_size = 16}}};
 }
 
 }  // namespace
 
 std::vector<std::string> builtin_names() {
   std::vector<std::string> names;
-  for (const Builtin& builtin : builtins()) names.push_back(builtin.name);
+  for (const Builtin& builtin : builtins()) names.push_back(builtin.options.name);
   return names;
 }
 
 Result<Model> builtin_model(std::string_view name, uint64_t seed) {
-  for (const Builtin& builtin : builtins()) {
-    if (builtin.name != name) continue;
-    Model model =
-        build_model(builtin.network(), {builtin.name, builtin.input_shape, builtin.batch_size, seed});
+  for (Builtin& builtin : builtins()) {
+    if (builtin.options.name != name) continue;
+    builtin.options.seed = seed;
+    Model model = build_model(builtin.network(), builtin.options);
     RP_TRY(set_loss(model, "cross_entropy"));
     return model;
   }

@@ -12,8 +12,8 @@ namespace {
 constexpr std::array kKindNames{"number", "category", "time"};
 constexpr std::array kDecimalNames{"unknown", "point", "comma"};
 constexpr std::array kDateOrderNames{"unknown", "day_first", "month_first"};
-constexpr int64_t kLongestImageSide = 1 << 16;
-constexpr int64_t kMostInputs = 1 << 16;
+constexpr int64_t kMaxImageSide = 1 << 16;
+constexpr int64_t kMaxInputs = 1 << 16;
 
 Tree tree_of(const Scale& scale) { return Tree::Table{{"mean", scale.mean}, {"deviation", scale.deviation}}; }
 
@@ -108,7 +108,7 @@ Status take(const Tree& from, Feature& to) {
   RP_TRY(take_key(from, "column", to.column));
   int64_t input = 0;
   RP_TRY(take_key(from, "input", input));
-  if (input < 0 || input >= kMostInputs) return invalid("there is no input ", input);
+  if (input < 0 || input >= kMaxInputs) return invalid("there is no input ", input);
   to.input = static_cast<size_t>(input);
   return {};
 }
@@ -140,8 +140,8 @@ Status check_feature(const Feature& feature) {
   for (const std::string& category : feature.categories) RP_TRY(check_utf8(category, "a category"));
   if ((feature.kind == FeatureKind::kCategory) == feature.categories.empty())
     return invalid("a column of categories must list them, and no other may");
-  if (!std::isfinite(feature.fill.value_or(0)) || !std::isfinite(feature.origin))
-    return invalid("its fill and origin must be finite");
+  if (!std::isfinite(feature.fill.value_or(0))) return invalid("its fill must be finite");
+  if (!std::isfinite(feature.origin)) return invalid("its origin must be finite");
   return std::isnormal(feature.unit) && feature.unit > 0 ? Status() : invalid("its unit must be above 0");
 }
 
@@ -199,11 +199,10 @@ Status validate(const DataDescription& description) {
   RP_TRY(check_scale(description.target_scale).within("the target"));
   if (!description.transforms.empty()) RP_TRY(parse_json(description.transforms).within("the transforms"));
   if (const std::optional<ImageSize>& image = description.image) {
-    const auto [shorter, longer] = std::minmax(image->height, image->width);
-    if ((image->channels != 1 && image->channels != 3) || shorter < 1 || longer > kLongestImageSide) {
-      return invalid("images cannot have ", image->channels, " channels of ", image->height, " by ",
-                     image->width, " pixels");
-    }
+    if (image->channels != 1 && image->channels != 3)
+      return invalid("images cannot have ", image->channels, " channels, only 1 or 3");
+    if (std::min(image->height, image->width) < 1 || std::max(image->height, image->width) > kMaxImageSide)
+      return invalid("images cannot have ", image->height, " by ", image->width, " pixels");
     if (image->bits < 8 || image->bits > 16) return invalid("images cannot have ", image->bits, " bits");
   }
   return {};

@@ -12,7 +12,8 @@
 
 namespace redpoll {
 
-/// `(value - mean) / deviation`, with one of each for all values, or for each channel, feature or value.
+/// Standardisation, `(value - mean) / deviation`. There is one mean and deviation for all values, or one for
+/// each channel, feature or value.
 struct Scale {
   std::vector<double> mean;  // empty for no scaling
   std::vector<double> deviation;
@@ -23,7 +24,7 @@ struct Scale {
 
 enum class FeatureKind : uint8_t {
   kNumber,
-  kCategory,  // an input of 0 or 1 for each category; or its number, where the model takes integers
+  kCategory,  // one-hot; or the category's index, where the model takes integers
   kTime,      // a date, a time of day, or both
 };
 
@@ -38,13 +39,13 @@ struct Feature {
   std::string name;  // empty without a header
   FeatureKind kind = FeatureKind::kNumber;
   std::vector<std::string> categories;
-  /// Stands in for a missing number or time. A time is in seconds since 1970 began, in UTC.
+  /// Replaces a missing number or time. A time is in seconds since the Unix epoch.
   std::optional<double> fill;
   /// A float input gets `(seconds - origin) / unit` for a time, and an integer input gets the seconds.
   double origin = 0;
   double unit = 1;
   DateOrder date_order = DateOrder::kUnknown;
-  /// The model's input that it is part of. An input's features lie side by side, in their order here.
+  /// The model's input that it belongs to. An input's features are concatenated in their order here.
   size_t input = 0;
   int64_t column = 0;  // its number, from 1, in a table without a header; else 0
 
@@ -56,7 +57,7 @@ struct ImageSize {
   int64_t channels = 0;
   int64_t height = 0;
   int64_t width = 0;
-  int64_t bits = 16;  // that the values of 16-bit images use: 2^bits - 1 is white
+  int64_t bits = 16;  // how many bits 16-bit images use: 2^bits - 1 is white
 
   bool operator==(const ImageSize&) const = default;
 };
@@ -65,7 +66,7 @@ struct ImageSize {
 /// run, and the inputs are scaled.
 struct DataDescription {
   std::vector<Feature> features;                // empty unless the examples are rows of a table
-  std::vector<std::string> labels;              // that table's columns of labels, by name or else by number
+  std::vector<std::string> labels;              // the table's label columns, by name or else by number
   DecimalMark decimal = DecimalMark::kUnknown;  // if the job stated it
   std::optional<ImageSize> image;
   /// For each input, whether its bytes are pixels. That is undecided for any input past the end.
@@ -80,10 +81,10 @@ struct DataDescription {
   bool operator==(const DataDescription&) const = default;
 };
 
-/// As every language shows it. Parts that are empty are left out.
+/// The JSON form, which every binding shows. Empty parts are left out.
 Tree tree_of(const DataDescription& description);
 
-/// The inverse of `tree_of`. Unknown keys are passed over.
+/// The inverse of `tree_of`. Unknown keys are ignored.
 Result<DataDescription> description_from(const Tree& tree);
 
 Status validate(const DataDescription& description);

@@ -40,20 +40,20 @@ constexpr std::array<Loss, 7> kLosses = {{
 }};
 
 // Lower-case letters and digits without a final "loss", so that "CrossEntropyLoss" is "cross_entropy".
-std::string essence_of(std::string_view name) {
-  std::string essence;
-  for (const char letter : name) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (std::isalnum(code) != 0) essence += static_cast<char>(std::tolower(code));
+std::string canonical_name(std::string_view name) {
+  std::string canonical;
+  for (const char character : name) {
+    const auto code = static_cast<unsigned char>(character);
+    if (std::isalnum(code) != 0) canonical += static_cast<char>(std::tolower(code));
   }
-  if (essence.ends_with("loss")) essence.resize(essence.size() - 4);
-  return essence;
+  if (canonical.ends_with("loss")) canonical.resize(canonical.size() - 4);
+  return canonical;
 }
 
 Result<const Loss*> find_loss(std::string_view name) {
-  const std::string wanted = essence_of(name);
+  const std::string wanted = canonical_name(name);
   const auto is_wanted = [&](std::string_view known) {
-    return !known.empty() && essence_of(known) == wanted;
+    return !known.empty() && canonical_name(known) == wanted;
   };
   for (const Loss& loss : kLosses) {
     if (is_wanted(loss.name) || std::ranges::any_of(loss.other_names, is_wanted)) return &loss;
@@ -99,6 +99,7 @@ Result<std::vector<Target>> target_kinds(const Loss& loss, const Program& progra
   return kinds;
 }
 
+// Appends an operation with one result, and returns that result.
 ValueRef append(Program& program, std::string_view op, const Argument::List& arguments) {
   const ValueRef result{static_cast<int32_t>(value_count(program))};
   Operation operation{.op = std::string(op), .results = {result}, .module = "loss"};
@@ -140,7 +141,6 @@ Program loss_program(Program program, const Loss& loss, Target kind) {
 
 std::vector<std::string> loss_names() {
   std::vector<std::string> names;
-  names.reserve(kLosses.size());
   for (const Loss& loss : kLosses) names.emplace_back(loss.name);
   return names;
 }

@@ -16,7 +16,7 @@ namespace redpoll {
 Status set_loss(Model& model, std::string_view name);
 
 std::vector<std::string> loss_names();
-/// The one of `loss_names()` that a spelling stands for.
+/// The entry of `loss_names()` that a spelling such as "CrossEntropyLoss" stands for.
 Result<std::string> loss_named(std::string_view spelling);
 
 }  // namespace redpoll

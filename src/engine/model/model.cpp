@@ -5,8 +5,10 @@
 namespace redpoll {
 namespace {
 
-void collect(const Program& program, InputRole role, std::vector<BatchInput>& found) {
+std::vector<BatchInput> batch_inputs(const Program& program, InputRole role) {
+  std::vector<BatchInput> found;
   for (const ProgramInput* input : inputs_of(program, role)) found.push_back({&program, input});
+  return found;
 }
 
 bool is_like(const TensorView& given, const TensorSpec& spec) {
@@ -49,15 +51,11 @@ bool must_be_given(const StateTensor& state, const NameMatch& match) {
 }  // namespace
 
 std::vector<BatchInput> data_inputs(const Model& model) {
-  std::vector<BatchInput> found;
-  collect(model.training, InputRole::kData, found);
-  return found;
+  return batch_inputs(model.training, InputRole::kData);
 }
 
 std::vector<BatchInput> target_inputs(const Model& model) {
-  std::vector<BatchInput> found;
-  collect(model.loss ? *model.loss : model.training, InputRole::kTarget, found);
-  return found;
+  return batch_inputs(model.loss ? *model.loss : model.training, InputRole::kTarget);
 }
 
 bool has_loss(const Model& model) {
@@ -106,10 +104,10 @@ Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const Na
   const NameMatch match = RP_TRY(match_state_names(names, tensors).within("state dict"));
   std::vector<const Tensor*> matched(model.state.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const std::optional<size_t> place = match.places[i];
-    if (!place) return unknown_name(names, tensors[i].name).within("state dict");
-    RP_TRY(check_fits(model.state[owners[*place]], tensors[i]));
-    matched[owners[*place]] = &tensors[i].tensor;
+    const std::optional<size_t> index = match.indices[i];
+    if (!index) return unknown_name(names, tensors[i].name).within("state dict");
+    RP_TRY(check_fits(model.state[owners[*index]], tensors[i]));
+    matched[owners[*index]] = &tensors[i].tensor;
   }
   for (size_t i = 0; i < matched.size(); ++i) {
     const StateTensor& state = model.state[i];

@@ -32,7 +32,7 @@ struct StateTensor {
   bool operator==(const StateTensor&) const = default;
 };
 
-/// In a model's metadata; see formats/privacy_stamp.h.
+/// The metadata key of a model's privacy guarantee; see device/formats/privacy_stamp.h.
 constexpr const char* kPrivacyStampKey = "redpoll.privacy";
 
 struct Model {
@@ -63,8 +63,8 @@ struct BatchInput {
 std::vector<BatchInput> data_inputs(const Model& model);
 std::vector<BatchInput> target_inputs(const Model& model);
 bool has_loss(const Model& model);
-/// The form of the loss whose targets are like these in type and shape, the leading axis aside; `loss` if
-/// none is, and null if the model has no loss program. It allocates nothing.
+/// The loss program whose targets match these in type and shape, the batch axis aside. It is `loss` if none
+/// matches, and null if the model has no loss program. It allocates nothing.
 const Program* loss_for(const Model& model, std::span<const TensorView> targets);
 /// The one batch size that the model takes, if it was exported for one.
 std::optional<int64_t> fixed_batch_size(const Model& model);
@@ -76,8 +76,8 @@ NamedTensors state_dict(const Model& model);
 /// a missing or extra name, a wrong shape, and floats for integers. One name of a tied tensor is enough.
 Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const NamedTensors& tensors);
 
-/// Replaces parameters and buffers, converting their types. If any differs, the privacy stamp goes. On an
-/// error the model is unchanged.
+/// Replaces parameters and buffers, converting their types. If any value changes, the privacy stamp is
+/// removed. On an error the model is unchanged.
 Status load_state_dict(Model& model, const NamedTensors& tensors);
 
 }  // namespace redpoll

@@ -34,7 +34,8 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-/// An output whose size is no such sum has a symbol of its own, which no input mentions.
+/// A tensor's element type and symbolic shape. An output size that `Size` cannot express gets a symbol of its
+/// own, which no input mentions.
 struct TensorSpec {
   DType dtype = DType::kFloat32;
   std::vector<Size> shape;
@@ -130,5 +131,8 @@ std::vector<const ProgramOutput*> outputs_of(const Program& program, OutputRole 
 Shape example_shape(const Program& program, const TensorSpec& spec);
 /// As "float32[batch, 3, 32, 32]".
 std::string describe(const Program& program, const TensorSpec& spec);
+
+/// A line for each symbol, input, operation and output of a valid program.
+std::string to_text(const Program& program);
 
 }  // namespace redpoll

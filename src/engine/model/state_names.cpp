@@ -14,17 +14,17 @@ using Spelling = std::string (*)(std::string_view name);
 // The attributes under which DataParallel, DistributedDataParallel and torch.compile keep what they wrap.
 // Any submodule may be wrapped.
 constexpr auto kWrappers = std::to_array<std::string_view>({"module", "_orig_mod"});
-// Those under which a module that trains a network, such as Lightning's or FLARE's, usually keeps it.
+// The attributes under which a training wrapper, such as Lightning's or FLARE's, usually keeps its network.
 constexpr auto kHolders = std::to_array<std::string_view>({"model", "net"});
-constexpr int kMostPrefixes = 8;
+constexpr int kMaxPrefixes = 8;
 
-constexpr size_t kNoPlace = std::string_view::npos;
+constexpr size_t kNpos = std::string_view::npos;
 
 bool is_wrapper(std::string_view part) { return std::ranges::count(kWrappers, part) > 0; }
 
 NameParts unwrapped_parts(std::string_view name) {
   NameParts parts;
-  for (size_t dot = name.find('.'); dot != kNoPlace; dot = name.find('.')) {
+  for (size_t dot = name.find('.'); dot != kNpos; dot = name.find('.')) {
     if (!is_wrapper(name.substr(0, dot))) parts.push_back(name.substr(0, dot));
     name.remove_prefix(dot + 1);
   }
@@ -48,7 +48,7 @@ size_t adapter_name_in(const NameParts& parts) {
                                 holder == "ia3_l" || holder == "prompt_encoder";
     if (parts[i] == "default" || (holds_adapters && parts[i] != "weight" && parts[i] != "bias")) return i;
   }
-  return kNoPlace;
+  return kNpos;
 }
 
 // What precedes the base model's own names depends on how the adapter was added, and on what wraps the whole.
@@ -65,7 +65,7 @@ std::string in_adapter_file(std::string_view name) { return within_base_model(un
 // The name under which peft's `save_pretrained` stores one of the model's tensors.
 std::string as_peft_saves(std::string_view name) {
   NameParts parts = unwrapped_parts(name);
-  if (const size_t at = adapter_name_in(parts); at != kNoPlace) {
+  if (const size_t at = adapter_name_in(parts); at != kNpos) {
     const std::string_view holder = parts[at - 1];
     if (holder == "prompt_encoder" && name.ends_with(".embedding.weight")) return "prompt_embeddings.";
     const auto adapter = parts.begin() + static_cast<ptrdiff_t>(at);
@@ -77,34 +77,35 @@ std::string as_peft_saves(std::string_view name) {
 
 bool has_peft_adapter(std::span<const std::string_view> own) {
   const auto is_in_base = [](std::string_view name) {
-    return name.find("base_model.") != kNoPlace || name.find(".base_layer.") != kNoPlace;
+    return name.find("base_model.") != kNpos || name.find(".base_layer.") != kNpos;
   };
   return std::ranges::any_of(own, is_in_base) && std::ranges::any_of(own, is_adapter_tensor);
 }
 
-// The model's names in one spelling. A spelling that several share finds none of them.
+// Looks up the model's names under one spelling. A spelling that several names share finds none of them.
 class NameIndex {
  public:
   NameIndex(std::span<const std::string_view> own, Spelling spell) {
     for (size_t i = 0; i < own.size(); ++i) {
-      const auto [entry, is_new] = places_.try_emplace(spell(own[i]), i);
+      const auto [entry, is_new] = indices_.try_emplace(spell(own[i]), i);
       if (!is_new && own[i] != own[entry->second.value_or(i)]) entry->second.reset();
     }
   }
 
   std::optional<size_t> find(const std::string& spelled) const {
-    const auto entry = places_.find(spelled);
-    return entry == places_.end() ? std::nullopt : entry->second;
+    const auto entry = indices_.find(spelled);
+    return entry == indices_.end() ? std::nullopt : entry->second;
   }
 
  private:
-  std::unordered_map<std::string, std::optional<size_t>> places_;
+  std::unordered_map<std::string, std::optional<size_t>> indices_;
 };
 
-// "", and then ever more of what wraps the whole model, as the first name shows it.
+// The prefixes that wrappers may have added to every name: "model.module.fc.bias" gives "", "model." and
+// "model.module.".
 NameParts prefixes_of(std::string_view name) {
   NameParts prefixes = {""};
-  for (size_t dot = name.find('.'); dot != kNoPlace && prefixes.size() <= kMostPrefixes;
+  for (size_t dot = name.find('.'); dot != kNpos && prefixes.size() <= kMaxPrefixes;
        dot = name.find('.', dot + 1)) {
     const std::string_view part = name.substr(0, dot).substr(prefixes.back().size());
     if (!is_wrapper(part) && std::ranges::count(kHolders, part) == 0) break;
@@ -113,35 +114,35 @@ NameParts prefixes_of(std::string_view name) {
   return prefixes;
 }
 
-// Keeps the best of the readings that it is shown; of equally good ones, the first.
-class BestReading {
+// Keeps the match that finds the most of the model's names; of equally good ones, the first.
+class BestMatch {
  public:
-  BestReading(size_t own_names, const NamedTensors& given) : own_names_(own_names), given_(given) {}
+  BestMatch(size_t own_names, const NamedTensors& given) : own_names_(own_names), given_(given) {}
 
   template <class Find>
   void consider(std::string_view prefix, bool is_adapter, const Find& find) {
-    if (explained == given_.size()) return;
-    NameMatch reading{.is_adapter = is_adapter};
+    if (matched == given_.size()) return;
+    NameMatch candidate{.is_adapter = is_adapter};
     std::vector<bool> is_found(own_names_);
     for (const NamedTensor& tensor : given_) {
       const std::string_view name = tensor.name;
-      const std::optional<size_t> place =
+      const std::optional<size_t> index =
           name.starts_with(prefix) ? find(name.substr(prefix.size())) : std::nullopt;
-      if (place) is_found[*place] = true;
-      reading.places.push_back(place);
+      if (index) is_found[*index] = true;
+      candidate.indices.push_back(index);
     }
     const auto count = static_cast<size_t>(std::count(is_found.begin(), is_found.end(), true));
     const auto unknown = [](const NameMatch& one) {
-      return std::ranges::count(one.places, std::optional<size_t>());
+      return std::ranges::count(one.indices, std::optional<size_t>());
     };
-    const bool is_better = count != explained ? count > explained : unknown(reading) < unknown(match);
-    if (!is_better && !match.places.empty()) return;
-    explained = count;
-    match = std::move(reading);
+    const bool is_better = count != matched ? count > matched : unknown(candidate) < unknown(match);
+    if (!is_better && !match.indices.empty()) return;
+    matched = count;
+    match = std::move(candidate);
   }
 
   NameMatch match;
-  size_t explained = 0;
+  size_t matched = 0;
 
  private:
   size_t own_names_;
@@ -153,17 +154,17 @@ class BestReading {
 Result<NameMatch> match_state_names(std::span<const std::string_view> own, const NamedTensors& given) {
   if (given.empty()) return NameMatch();
   const NameParts prefixes = prefixes_of(given.front().name);
-  BestReading best(own.size(), given);
+  BestMatch best(own.size(), given);
   const NameIndex exact(own, [](std::string_view name) { return std::string(name); });
   const auto find_exactly = [&](std::string_view name) { return exact.find(std::string(name)); };
   for (const std::string_view prefix : prefixes) best.consider(prefix, false, find_exactly);
-  if (best.explained == given.size()) return std::move(best.match);
+  if (best.matched == given.size()) return std::move(best.match);
 
   const NameIndex loose(own, unwrapped);
   for (const std::string_view prefix : prefixes) {
     best.consider(prefix, false, [&](std::string_view name) {
-      const std::optional<size_t> place = find_exactly(name);
-      return place ? place : loose.find(unwrapped(name));
+      const std::optional<size_t> index = find_exactly(name);
+      return index ? index : loose.find(unwrapped(name));
     });
   }
   if (has_peft_adapter(own)) {
@@ -173,23 +174,23 @@ Result<NameMatch> match_state_names(std::span<const std::string_view> own, const
 
   std::vector<const std::string*> taken_by(own.size());
   for (size_t i = 0; i < given.size(); ++i) {
-    const std::optional<size_t> place = best.match.places[i];
-    if (!place) continue;
-    if (taken_by[*place] != nullptr && *taken_by[*place] != given[i].name) {
-      return invalid("both ", quote(*taken_by[*place]), " and ", quote(given[i].name), " may stand for ",
-                     quote(own[*place]));
+    const std::optional<size_t> index = best.match.indices[i];
+    if (!index) continue;
+    if (taken_by[*index] != nullptr && *taken_by[*index] != given[i].name) {
+      return invalid("both ", quote(*taken_by[*index]), " and ", quote(given[i].name), " may stand for ",
+                     quote(own[*index]));
     }
-    taken_by[*place] = &given[i].name;
+    taken_by[*index] = &given[i].name;
   }
   return std::move(best.match);
 }
 
-bool is_adapter_tensor(std::string_view name) { return adapter_name_in(unwrapped_parts(name)) != kNoPlace; }
+bool is_adapter_tensor(std::string_view name) { return adapter_name_in(unwrapped_parts(name)) != kNpos; }
 
 Error unknown_name(std::span<const std::string_view> own, std::string_view name) {
   const std::string start = text("the model has no tensor named ", quote(name));
   const bool has_adapter = has_peft_adapter(own);
-  if (!has_adapter && name.starts_with("base_model.") && name.find(".lora_") != kNoPlace) {
+  if (!has_adapter && name.starts_with("base_model.") && name.find(".lora_") != kNpos) {
     return invalid(start,
                    "; these weights are a peft adapter, so export the model that get_peft_model gives ",
                    "with the same configuration");

@@ -13,20 +13,21 @@
 namespace redpoll {
 
 struct NameMatch {
-  /// For each given tensor, the index of the model's name; none if it stands for none, or for several.
-  std::vector<std::optional<size_t>> places;
+  /// For each given tensor, the index of the model's name that it matches; none if it matches none, or
+  /// several.
+  std::vector<std::optional<size_t>> indices;
   /// The tensors are a peft adapter, which leaves the base model's weights as they are.
   bool is_adapter = false;
 };
 
-/// Of the ways to read the given names, takes the one that explains the most, and the most literal of those.
-/// Refuses two different names for one of the model's.
+/// Matches the given names with the model's `own`. Of the possible spellings, it takes the one that matches
+/// the most names, and of those the most literal. Refuses two different names that match the same tensor.
 Result<NameMatch> match_state_names(std::span<const std::string_view> own, const NamedTensors& given);
 
 /// Whether a model's tensor belongs to a peft adapter, and not to the base model.
 bool is_adapter_tensor(std::string_view name);
 
-/// Says that none of the model's names is `name`, with the likely cause.
+/// The error for a name that matches none of the model's, with the likely cause.
 Error unknown_name(std::span<const std::string_view> own, std::string_view name);
 
 }  // namespace redpoll

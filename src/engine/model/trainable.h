@@ -10,8 +10,8 @@
 
 namespace redpoll {
 
-/// In `pattern`, `*` stands for any text, dots included, `?` for one letter, and `[a-c]` or `[!a-c]` for one
-/// of a set.
+/// In `pattern`, `*` stands for any text, dots included, `?` for one character, and `[a-c]` or `[!a-c]` for
+/// one of a set.
 bool matches_pattern(std::string_view pattern, std::string_view name);
 
 /// Trains the parameters whose name or alias matches a pattern, and freezes the rest. Every pattern must

@@ -5,10 +5,89 @@
 #include <unordered_set>
 
 #include "base/utf8.h"
-#include "engine/model/validate_program.h"
 
 namespace redpoll {
 namespace {
+
+Status check_symbol(const Symbol& symbol) {
+  RP_TRY(check_utf8(symbol.name, "a symbol's name"));
+  if (symbol.min < 0 || symbol.example < symbol.min || symbol.max < symbol.example ||
+      symbol.max > kMaxElements) {
+    return invalid("symbol ", quote(symbol.name), " has minimum ", symbol.min, ", example ", symbol.example,
+                   " and maximum ", symbol.max, ", which should be in that order between 0 and ",
+                   kMaxElements);
+  }
+  return {};
+}
+
+Status check_spec(const Program& program, const TensorSpec& spec) {
+  for (const Size& size : spec.shape) {
+    if (size.is_fixed()) continue;
+    if (size.symbol < 0 || size.symbol >= std::ssize(program.symbols)) {
+      return invalid("a size uses symbol ", size.symbol, ", but there are ", program.symbols.size());
+    }
+    // Within these bounds, working out a size cannot overflow.
+    if (size.scale < 1 || size.scale > kMaxElements)
+      return invalid("a size has scale ", size.scale, ", which is out of range");
+    if (size.constant < -kMaxElements || size.constant > kMaxElements)
+      return invalid("a size has constant ", size.constant, ", which is out of range");
+  }
+  RP_TRY(checked_element_count(example_shape(program, spec)));
+  return {};
+}
+
+// Tracks which of a program's values have been defined so far.
+class Definitions {
+ public:
+  explicit Definitions(size_t count) : defined_(count) {}
+
+  Status define(ValueRef value) {
+    if (!in_range(value)) {
+      return invalid("value %", value.index, " is out of range; the program has ", defined_.size(),
+                     " values");
+    }
+    if (defined_[value.index]) return invalid("value %", value.index, " is defined twice");
+    defined_[value.index] = true;
+    return {};
+  }
+
+  Status use(ValueRef value) const {
+    if (in_range(value) && defined_[value.index]) return {};
+    return invalid("value %", value.index, " is used before it is defined");
+  }
+
+ private:
+  bool in_range(ValueRef value) const { return value.index >= 0 && value.index < std::ssize(defined_); }
+
+  std::vector<bool> defined_;
+};
+
+Status check_argument(const Argument& argument, const Definitions& values, int depth) {
+  if (const auto* value = std::get_if<ValueRef>(&argument.value)) return values.use(*value);
+  if (const auto* string = std::get_if<std::string>(&argument.value))
+    return check_utf8(*string, "an argument");
+  if (const auto* items = std::get_if<Argument::List>(&argument.value)) {
+    if (depth == kMaxListDepth) return invalid("lists nest deeper than the limit of ", kMaxListDepth);
+    for (const Argument& item : *items) RP_TRY(check_argument(item, values, depth + 1));
+  }
+  return {};
+}
+
+Status check_operation(const Operation& operation, Definitions& values) {
+  if (operation.op.empty()) return invalid("the operator has no name");
+  RP_TRY(check_utf8(operation.module, "the module's path"));
+  RP_TRY(check_utf8(operation.source, "the source line"));
+  std::unordered_set<std::string_view> names;
+  for (const auto& [name, argument] : operation.arguments) {
+    RP_TRY(check_utf8(name, "an argument's name"));
+    if (name.empty() && !names.empty()) return invalid("an unnamed argument follows a named one");
+    if (!name.empty() && !names.insert(name).second)
+      return invalid("argument ", quote(name), " is given twice");
+    RP_TRY(check_argument(argument, values, 0));
+  }
+  for (const ValueRef result : operation.results) RP_TRY(values.define(result));
+  return {};
+}
 
 // A state dict holds a copy under each alias, so aliases could make a small file fill the memory.
 constexpr uint64_t kMaxAliasGrowth = 64;
@@ -18,7 +97,7 @@ using StateIndex = std::unordered_map<std::string_view, const StateTensor*>;
 
 Status claim_name(const std::string& name, std::unordered_set<std::string_view>& taken) {
   RP_TRY(check_utf8(name, "a tensor's name"));
-  // Safetensors keeps the second for itself.
+  // The safetensors format reserves "__metadata__".
   if (name.empty() || name == "__metadata__") return invalid("a tensor cannot be named ", quote(name));
   if (!taken.insert(name).second) return invalid("two tensors are named ", quote(name));
   return {};
@@ -98,7 +177,7 @@ Status check_program(const Program& program, const StateIndex& index) {
   return {};
 }
 
-// Two programs number their symbols apart, so only types and ranks can be compared.
+// Each program numbers its own symbols, so only types and ranks can be compared.
 template <class Given, class Wanted>
 Status check_alike(const std::vector<Given>& given, const std::vector<Wanted>& wanted,
                    std::string_view what) {
@@ -161,6 +240,31 @@ Status check_description(const Model& model) {
 }
 
 }  // namespace
+
+Status validate_program(const Program& program) {
+  for (const Symbol& symbol : program.symbols) RP_TRY(check_symbol(symbol));
+  Definitions values(value_count(program));
+  for (const ProgramInput& input : program.inputs) {
+    RP_TRY(check_utf8(input.name, "an input's name"));
+    Status status = check_spec(program, input.spec);
+    if (status.ok()) status = values.define(input.value);
+    if (!status.ok()) return status.error().within("input ", quote(input.name));
+  }
+  for (size_t i = 0; i < program.operations.size(); ++i) {
+    const Operation& operation = program.operations[i];
+    RP_TRY(check_utf8(operation.op, "an operator's name"));
+    const Status status = check_operation(operation, values);
+    if (!status.ok()) return status.error().within("operation ", i, " ", quote(operation.op));
+  }
+  if (program.outputs.empty()) return invalid("there is no output");
+  for (const ProgramOutput& output : program.outputs) {
+    RP_TRY(check_utf8(output.name, "an output's name"));
+    Status status = check_spec(program, output.spec);
+    if (status.ok()) status = values.use(output.value);
+    if (!status.ok()) return status.error().within("output ", quote(output.name));
+  }
+  return {};
+}
 
 Status validate(const Model& model) {
   RP_TRY(check_description(model));

@@ -1,11 +1,69 @@
+// Binding: choosing and preparing the kernel of each instruction, and what that kernel sees while the plan
+// runs.
 #pragma once
 
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/random.h"
 #include "engine/compile/plan.h"
-#include "engine/runtime/frame.h"
+#include "engine/kernels/context.h"
+#include "engine/kernels/elementwise/indexing.h"
+#include "engine/runtime/optimizer_state.h"
 
 namespace redpoll::runtime {
 
+/// The blocks of memory that a plan addresses.
+enum class Region : uint8_t { kArena, kConstants, kState, kReferences };
+
+/// An operand's location. Calls hold these and not pointers, so that all plans can share an arena that grows.
+struct Address {
+  Region region = Region::kArena;
+  int64_t offset = 0;  // in bytes
+};
+
+/// What the calls of one run share.
+struct Frame {
+  std::array<std::byte*, 4> regions{};
+  float* scratch = nullptr;
+  kernels::ThreadPool* threads = nullptr;
+  const OptimizerState* optimizer = nullptr;
+  RandomKey random;
+  std::optional<kernels::BadIndex> fault;  // set by a call that fails
+
+  template <class T = float>
+  T* at(Address address) const {
+    return reinterpret_cast<T*>(regions[static_cast<size_t>(address.region)] + address.offset);
+  }
+};
+
+/// The addresses of an instruction's operands.
+struct Operands {
+  std::vector<Address> in;
+  std::vector<Address> out;
+  compile::Epilogue epilogue;
+};
+
+/// A kernel that has been set up for certain shapes and strides. It serves any addresses.
+struct PreparedKernel {
+  std::function<void(Frame&, const Operands&, const kernels::KernelContext&)> body;
+  kernels::Scratch scratch;
+};
+
+/// An instruction that is ready to run.
+struct BoundCall {
+  std::shared_ptr<const PreparedKernel> kernel;
+  Operands operands;
+
+  void run(Frame& frame) const {
+    kernel->body(frame, operands, {frame.threads, frame.scratch, kernel->scratch});
+  }
+};
+
 /// Chooses and prepares the kernel of an instruction.
-Prepared prepare_kernel(const kernels::Loops& loops, const compile::Instruction& instruction);
+PreparedKernel prepare_kernel(const kernels::Loops& loops, const compile::Instruction& instruction);
 
 }  // namespace redpoll::runtime

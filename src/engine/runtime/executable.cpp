@@ -13,9 +13,9 @@ Executable::Executable(compile::Plan plan, Workspace& workspace)
     : plan_(std::move(plan)), workspace_(&workspace), constants_(plan_.constant_bytes) {
   plan_.steps.shrink_to_fit();
   calls_ = bind_all(plan_.steps);
-  for (const compile::Wave& wave : plan_.waves) {
-    const auto lane_bytes = lane_scratch_floats(wave) * static_cast<int64_t>(sizeof(float));
-    scratch_bytes_ = std::max(scratch_bytes_, static_cast<int64_t>(wave.lanes) * lane_bytes);
+  for (const compile::ParallelSection& section : plan_.sections) {
+    const int64_t branch_bytes = branch_scratch_floats(section) * compile::element_bytes(graph::kFloat);
+    scratch_bytes_ = std::max(scratch_bytes_, static_cast<int64_t>(section.branches) * branch_bytes);
   }
   for (const compile::Buffer& buffer : plan_.buffers) {
     if (const Tensor* content = buffer.content.get()) {
@@ -40,9 +40,9 @@ Result<Executable> Executable::create(compile::Plan plan, Workspace& workspace) 
 
 Address Executable::address_of(const compile::Access& access) const {
   const compile::Buffer& buffer = plan_.buffers[access.buffer];
-  const int64_t within = access.offset * static_cast<int64_t>(size_of(compile::stored_as(access.dtype)));
-  if (buffer.home == compile::Home::kArena) return {Region::kArena, buffer.offset + within};
-  if (buffer.home == compile::Home::kConstant) return {Region::kConstants, buffer.offset + within};
+  const int64_t within = access.offset * compile::element_bytes(access.dtype);
+  if (buffer.space == compile::Space::kArena) return {Region::kArena, buffer.offset + within};
+  if (buffer.space == compile::Space::kConstant) return {Region::kConstants, buffer.offset + within};
   const size_t states = workspace_->state.layout().size();
   const auto index = static_cast<size_t>(buffer.state);
   return {index < states ? Region::kState : Region::kReferences,
@@ -58,27 +58,28 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
   };
   std::vector<BoundCall> calls;
   calls.reserve(instructions.size());
-  std::vector<std::shared_ptr<const Prepared>> by_kin;
+  std::vector<std::shared_ptr<const PreparedKernel>> by_id;
   for (const compile::Instruction& one : instructions) {
-    if (one.kin >= std::ssize(by_kin)) by_kin.resize(static_cast<size_t>(one.kin) + 1);
-    std::shared_ptr<const Prepared> own;
-    std::shared_ptr<const Prepared>& kernel = one.kin < 0 ? own : by_kin[static_cast<size_t>(one.kin)];
+    if (one.kernel_id >= std::ssize(by_id)) by_id.resize(static_cast<size_t>(one.kernel_id) + 1);
+    std::shared_ptr<const PreparedKernel> own;
+    std::shared_ptr<const PreparedKernel>& kernel =
+        one.kernel_id < 0 ? own : by_id[static_cast<size_t>(one.kernel_id)];
     if (!kernel) {
-      Prepared fresh = prepare_kernel(*workspace_->loops, one);
+      PreparedKernel fresh = prepare_kernel(*workspace_->loops, one);
       fresh.scratch = fresh.scratch.for_threads(workspace_->thread_count());
-      const int64_t floats = fresh.scratch.own_start(workspace_->thread_count());
-      scratch_bytes_ = std::max(scratch_bytes_, floats * static_cast<int64_t>(sizeof(float)));
-      kernel = std::make_shared<const Prepared>(std::move(fresh));
+      const int64_t floats = fresh.scratch.thread_offset(workspace_->thread_count());
+      scratch_bytes_ = std::max(scratch_bytes_, floats * compile::element_bytes(graph::kFloat));
+      kernel = std::make_shared<const PreparedKernel>(std::move(fresh));
     }
     calls.push_back({kernel, {addresses(one.inputs), addresses(one.outputs), one.epilogue}});
   }
   return calls;
 }
 
-int64_t Executable::lane_scratch_floats(const compile::Wave& wave) const {
+int64_t Executable::branch_scratch_floats(const compile::ParallelSection& section) const {
   int64_t floats = 0;
-  for (size_t i = wave.first; i < wave.end(); ++i)
-    floats = std::max<int64_t>(floats, calls_[i].kernel->scratch.own_start(1));
+  for (size_t i = section.first; i < section.end(); ++i)
+    floats = std::max<int64_t>(floats, calls_[i].kernel->scratch.thread_offset(1));
   return floats;
 }
 
@@ -103,9 +104,9 @@ Status Executable::run(std::span<const TensorView> data, std::span<const TensorV
                      compile::stored_as(input.access.dtype), static_cast<size_t>(given.size()));
   }
   size_t reached = 0;
-  for (const compile::Wave& wave : plan_.waves) {
-    if (!running.fault) reached = run_steps(reached, wave.first, running, seconds);
-    if (!running.fault) reached = run_wave(wave, running, seconds);
+  for (const compile::ParallelSection& section : plan_.sections) {
+    if (!running.fault) reached = run_steps(reached, section.first, running, seconds);
+    if (!running.fault) reached = run_section(section, running, seconds);
   }
   if (!running.fault) reached = run_steps(reached, calls_.size(), running, seconds);
   if (running.fault) return describe_fault(plan_.steps[reached], *running.fault);
@@ -123,27 +124,26 @@ size_t Executable::run_steps(size_t first, size_t end, Frame& frame, std::span<d
   return end;
 }
 
-size_t Executable::run_wave(const compile::Wave& wave, Frame& frame, std::span<double> seconds) const {
-  const int64_t scratch_floats = lane_scratch_floats(wave);
+size_t Executable::run_section(const compile::ParallelSection& section, Frame& frame,
+                               std::span<double> seconds) const {
+  const int64_t scratch_floats = branch_scratch_floats(section);
   Frame alone = frame;
   alone.threads = nullptr;
   std::mutex mutex;
-  size_t reached = wave.end();
-  const auto run_lane = [&](int lane) {
+  size_t reached = section.end();
+  const auto run_branch = [&](int branch) {
     Frame own = alone;
-    own.scratch += lane * scratch_floats;
-    const size_t first = wave.first + static_cast<size_t>(lane) * wave.lane_steps;
-    const size_t stop = run_steps(first, first + wave.lane_steps, own, seconds);
+    own.scratch += branch * scratch_floats;
+    const size_t first = section.first + static_cast<size_t>(branch) * section.branch_steps;
+    const size_t stop = run_steps(first, first + section.branch_steps, own, seconds);
     if (!own.fault) return;
     const std::lock_guard lock(mutex);
     if (stop < reached) frame.fault = own.fault;
     reached = std::min(reached, stop);
   };
-  frame.threads->run(
-      static_cast<int>(wave.lanes),
-      [](const void* job, int lane) { (*static_cast<decltype(&run_lane)>(job))(lane); }, &run_lane);
-  for (size_t i = wave.first; i < wave.end() && !seconds.empty(); ++i)
-    seconds[i] /= static_cast<double>(wave.lanes);
+  frame.threads->run(static_cast<int>(section.branches), run_branch);
+  for (size_t i = section.first; i < section.end() && !seconds.empty(); ++i)
+    seconds[i] /= static_cast<double>(section.branches);
   return reached;
 }
 
@@ -153,14 +153,14 @@ TensorView Executable::outcome(const compile::PlanOutcome& outcome) const {
 }
 
 Error Executable::describe_fault(const compile::Instruction& instruction,
-                                 const kernels::BadPlace& fault) const {
+                                 const kernels::BadIndex& fault) const {
   std::vector<std::string> sources;
   for (const compile::PlanInput& input : plan_.inputs) {
-    const bool feeds_it = ((instruction.places_from >> std::min(input.index, 63)) & 1U) != 0;
+    const bool feeds_it = ((instruction.index_sources >> std::min(input.index, 63)) & 1U) != 0;
     if (feeds_it && input.access.dtype == graph::kInt) sources.push_back(quote(input.name));
   }
   return invalid(sources.empty() ? "the model computes" : text(join(sources, " or "), " has"), " the index ",
-                 fault.place, ", outside the range 0 to ", fault.bound - 1, " of ",
+                 fault.index, ", outside the range 0 to ", fault.bound - 1, " of ",
                  quote(plan_.origins[instruction.origin]));
 }
 

@@ -1,4 +1,4 @@
-// A plan bound to kernels.
+// An executable: a plan whose instructions are bound to kernels and addresses.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/compile/plan.h"
-#include "engine/runtime/frame.h"
+#include "engine/runtime/bind.h"
 #include "engine/runtime/state_store.h"
 
 namespace redpoll::runtime {
@@ -24,7 +24,7 @@ struct Workspace {
   MemoryBlock references;  // of a gradient correction; laid out as the trainable state is
   MemoryBlock arena;       // as large as the largest plan needs, scratch included
   RandomKey random;
-  std::unique_ptr<kernels::Threads> threads;  // null for one; plans are bound for a count
+  std::unique_ptr<kernels::ThreadPool> threads;  // null for one thread; plans are bound for a count
 };
 
 class Executable {
@@ -40,18 +40,18 @@ class Executable {
   /// The inputs have the shapes that it was compiled for. With `seconds`, it times each step of the plan.
   Status run(std::span<const TensorView> data, std::span<const TensorView> targets,
              std::span<double> seconds = {});
-  /// Valid until the next run of any plan. Truth values are floats here.
+  /// Valid until the next run of any plan. Booleans are floats here.
   TensorView outcome(const compile::PlanOutcome& outcome) const;
 
  private:
   Address address_of(const compile::Access& access) const;
   std::vector<BoundCall> bind_all(const std::vector<compile::Instruction>& instructions);
-  int64_t lane_scratch_floats(const compile::Wave& wave) const;
+  int64_t branch_scratch_floats(const compile::ParallelSection& section) const;
   Frame frame() const;
   /// These two return the step that failed, or else the end of their steps.
   size_t run_steps(size_t first, size_t end, Frame& frame, std::span<double> seconds) const;
-  size_t run_wave(const compile::Wave& wave, Frame& frame, std::span<double> seconds) const;
-  Error describe_fault(const compile::Instruction& instruction, const kernels::BadPlace& fault) const;
+  size_t run_section(const compile::ParallelSection& section, Frame& frame, std::span<double> seconds) const;
+  Error describe_fault(const compile::Instruction& instruction, const kernels::BadIndex& fault) const;
 
   compile::Plan plan_;
   Workspace* workspace_;

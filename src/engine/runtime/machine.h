@@ -1,4 +1,4 @@
-// What the kernels make of this processor.
+// This processor's instruction sets, and its peak speed.
 #pragma once
 
 #include <string>

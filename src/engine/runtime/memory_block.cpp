@@ -7,7 +7,7 @@
 namespace redpoll::runtime {
 namespace {
 
-// A step sweeps megabytes with long strides, and with small pages many of its loads would miss the TLB. Only
+// A step walks megabytes with long strides, and with small pages many of its loads would miss the TLB. Only
 // whole huge pages within the block are asked for, so it takes no more memory.
 void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #if defined(MADV_HUGEPAGE)

@@ -27,7 +27,7 @@ struct Optimizer {
   bool is_sgd() const { return rule == OptimizerRule::kSgd; }
   double rate() const { return learning_rate.value_or(is_sgd() ? 0.1 : 1e-3); }
   double decay() const { return weight_decay.value_or(rule == OptimizerRule::kAdamW ? 0.01 : 0); }
-  /// How many numbers it remembers for each weight.
+  /// How many floats of state it keeps for each weight.
   int buffer_count() const { return is_sgd() ? static_cast<int>(momentum != 0) : amsgrad ? 3 : 2; }
 };
 

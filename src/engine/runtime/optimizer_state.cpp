@@ -36,35 +36,36 @@ void OptimizerState::reset(const Optimizer& settings) {
 }
 
 bool OptimizerState::is_linear() const {
-  constexpr double kLeastMomentum = 1e-3;  // a sparse gradient is divided by it
+  constexpr double kMinMomentum = 1e-3;  // a sparse gradient is divided by it
   const double momentum = settings_.momentum;
-  return settings_.is_sgd() && !settings_.nesterov && (momentum == 0 || momentum >= kLeastMomentum);
+  return settings_.is_sgd() && !settings_.nesterov && (momentum == 0 || momentum >= kMinMomentum);
 }
 
-float* OptimizerState::slot(int64_t index) const {
-  return index < slot_count() ? reinterpret_cast<float*>(slots_.data() + index * trainable_bytes_) : nullptr;
+float* OptimizerState::buffer(int64_t index) const {
+  return index < buffer_count() ? reinterpret_cast<float*>(buffers_.data() + index * trainable_bytes_)
+                                : nullptr;
 }
 
 void OptimizerState::prepare_step(const float* weights) {
   if (steps_ == 0) {
-    slots_.reserve(bytes());
-    std::memset(slots_.data(), 0, static_cast<size_t>(bytes()));
+    buffers_.reserve(bytes());
+    std::memset(buffers_.data(), 0, static_cast<size_t>(bytes()));
   }
-  stepper_ = {nullptr, nullptr, weights, slot(0), slot(1), slot(2)};
+  step_ = {.weights = weights, .first = buffer(0), .second = buffer(1), .largest = buffer(2)};
   if (settings_.is_sgd()) {
-    stepper_.sgd = &sgd_;
+    step_.sgd = &sgd_;
     sgd_ = sgd_coefficients(settings_, steps_);
   } else {
-    stepper_.adam = &adam_;
+    step_.adam = &adam_;
     adam_ = adam_coefficients(settings_, steps_);
   }
 }
 
 void OptimizerState::step(const float* gradient, float* weights, int64_t count,
-                          const kernels::Crew& crew) const {
-  crew.split(count * (1 + slot_count()), [&](const kernels::Share& share) {
+                          const kernels::KernelContext& context) const {
+  context.split(count * (1 + buffer_count()), [&](const kernels::Share& share) {
     const kernels::Range part = share.of(count, kernels::kLineFloats);
-    loops_->step(stepper_, gradient != nullptr ? gradient + part.first : nullptr, weights + part.first,
+    loops_->step(step_, gradient != nullptr ? gradient + part.first : nullptr, weights + part.first,
                  part.size());
   });
 }

@@ -1,4 +1,4 @@
-// The optimiser at work: its step count, and its memory of each weight.
+// The optimiser's state: its step count, and its buffers, such as momentum.
 #pragma once
 
 #include "engine/kernels/context.h"
@@ -7,7 +7,8 @@
 
 namespace redpoll::runtime {
 
-/// Each of its slots mirrors the trainable state.
+/// Each buffer is laid out as the trainable part of the StateStore, so a weight's entry is at the weight's
+/// own offset.
 class OptimizerState {
  public:
   OptimizerState(const kernels::Loops& loops, int64_t trainable_bytes)
@@ -17,40 +18,41 @@ class OptimizerState {
   /// Forgets all steps.
   void reset(const Optimizer& settings);
   void set_learning_rate(double learning_rate) { settings_.learning_rate = learning_rate; }
-  /// Whether a gradient can be taken a few rows at a time; see `sparse_step`.
+  /// Whether the update is linear in the gradient, so that `sparse_step` can apply it a few rows at a time.
   bool is_linear() const;
-  int64_t bytes() const { return slot_count() * trainable_bytes_; }
+  int64_t bytes() const { return buffer_count() * trainable_bytes_; }
 
   /// Works out the coming step's coefficients; `finish_step` counts it once it has succeeded.
   void prepare_step(const float* weights);
   void finish_step() { ++steps_; }
 
-  const kernels::Stepper& stepper() const { return stepper_; }
+  const kernels::OptimizerStep& current_step() const { return step_; }
 
-  /// A step by a gradient that is zero but for a few rows: `add(scale, target)` adds them, scaled, to a
-  /// tensor like the weights. Plain SGD then touches no other row.
+  /// An update by a gradient that is zero but for a few rows. `add(scale, target)` must add those rows,
+  /// scaled, to a tensor shaped like the weights. Plain SGD then touches no other row.
   template <class Add>
-  void sparse_step(float* weights, int64_t count, const kernels::Crew& crew, Add add) const {
-    const bool has_momentum = stepper_.first != nullptr;
-    if (has_momentum) add(sgd_.gradient_share / sgd_.momentum, stepper_.first + (weights - stepper_.weights));
-    if (has_momentum || sgd_.weight_decay != 0) step(nullptr, weights, count, crew);
+  void sparse_step(float* weights, int64_t count, const kernels::KernelContext& context, Add add) const {
+    const bool has_momentum = step_.first != nullptr;
+    if (has_momentum) add(sgd_.gradient_share / sgd_.momentum, step_.first + (weights - step_.weights));
+    if (has_momentum || sgd_.weight_decay != 0) step(nullptr, weights, count, context);
     if (!has_momentum) add(-sgd_.learning_rate, weights);
   }
 
-  void step(const float* gradient, float* weights, int64_t count, const kernels::Crew& crew) const;
+  void step(const float* gradient, float* weights, int64_t count,
+            const kernels::KernelContext& context) const;
 
  private:
-  int64_t slot_count() const { return settings_.buffer_count(); }
-  float* slot(int64_t index) const;
+  int64_t buffer_count() const { return settings_.buffer_count(); }
+  float* buffer(int64_t index) const;
 
   const kernels::Loops* loops_;
   int64_t trainable_bytes_;
   Optimizer settings_;
   int64_t steps_ = 0;
-  MemoryBlock slots_;  // allocated by the first step, so that only predicting costs nothing
+  MemoryBlock buffers_;  // allocated by the first step, so that a trainer that only predicts has none
   kernels::SgdStep sgd_{};
   kernels::AdamStep adam_{};
-  kernels::Stepper stepper_{};
+  kernels::OptimizerStep step_{};
 };
 
 }  // namespace redpoll::runtime

@@ -7,7 +7,7 @@ namespace {
 
 // Room for every short last batch and many sequence lengths, while memory stays bounded for any stream of
 // shapes.
-constexpr size_t kMostPlans = 128;
+constexpr size_t kMaxPlans = 128;
 
 const TensorView& input_at(const BatchView& batch, size_t index) {
   return index < batch.data.size() ? batch.data[index] : batch.targets[index - batch.data.size()];
@@ -52,7 +52,7 @@ Result<Executable*> PlanCache::find(Purpose purpose, const BatchView& batch) {
     entries_.splice(entries_.begin(), entries_, known);
   } else {
     entries_.push_front(RP_TRY(build(purpose, batch)));
-    if (entries_.size() > kMostPlans) entries_.pop_back();
+    if (entries_.size() > kMaxPlans) entries_.pop_back();
   }
   return &entries_.front().executable;
 }

@@ -1,4 +1,4 @@
-// A trainer's executables, one for each purpose and batch shape.
+// A trainer's cache of executables: one for each purpose and batch shape.
 #pragma once
 
 #include <list>
@@ -15,7 +15,7 @@ class PlanCache {
   /// Checks the batch against the model, and compiles unless these shapes have been seen. The executable is
   /// valid until the next call.
   Result<Executable*> find(Purpose purpose, const BatchView& batch);
-  /// For when the optimiser changes in a way that is compiled in.
+  /// Drops the training steps, for when the optimiser changes in a way that is compiled in.
   void forget_steps();
   void forget_all() { entries_.clear(); }
 

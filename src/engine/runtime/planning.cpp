@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/compile/compile.h"
+#include "engine/compile/plan_passes/layout.h"
 #include "engine/kernels/dispatch.h"
 #include "engine/model/validate.h"
 

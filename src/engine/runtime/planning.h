@@ -1,4 +1,4 @@
-// From a model to its plans.
+// From a model to its plans: lowering and compiling it for each purpose.
 #pragma once
 
 #include "engine/lower/lower.h"
@@ -9,8 +9,9 @@ namespace redpoll::runtime {
 
 enum class Purpose : uint8_t { kStep, kGradients, kPredict, kEvaluate };
 
-/// Whether what the model writes to its buffers while it predicts lasts, as a cache of keys and values must.
-/// A program that gives its own loss is there to train, and its updates may need the targets.
+/// Whether the buffers keep what the model writes to them while it predicts, as a key-value cache must. They
+/// do not for a program that computes its own loss: that is a training program, whose updates may need the
+/// targets.
 bool prediction_keeps_updates(const Model& model);
 
 /// Checks the model, and lays its state out for the active instruction set.
@@ -23,7 +24,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
 
 Status check_has_loss(const Model& model);
 
-/// Without times.
+/// The step's profile, without times.
 StepProfile describe(const Executable& step, const Workspace& workspace);
 
 }  // namespace redpoll::runtime

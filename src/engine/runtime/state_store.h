@@ -1,11 +1,11 @@
-// A trainer's weights and buffers, in the layout that the kernels read. They are converted only on the way in
-// and out.
+// A trainer's weights and buffers, in the types and axis orders that the kernels read; see compile/storage.h.
+// They are converted only on the way in and out.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "engine/compile/plan_passes/layout.h"
+#include "engine/compile/storage.h"
 #include "engine/kernels/elementwise/copy.h"
 #include "engine/model/model.h"
 #include "engine/runtime/memory_block.h"
@@ -25,6 +25,8 @@ class StateStore {
   int64_t offset_of(size_t index) const { return entries_[index].offset; }
   /// The trainable tensors come first and take this much, so the optimiser's state can mirror them.
   int64_t trainable_bytes() const { return trainable_bytes_; }
+  /// That part, which is always float32.
+  const float* trainable_floats() const { return reinterpret_cast<const float*>(data()); }
 
   /// Both convert between element types; the shape must be the tensor's. With `mirror`, it writes to that
   /// block, which is laid out as this one is.
@@ -35,8 +37,9 @@ class StateStore {
   struct Entry {
     int64_t offset = 0;
     DType stored = DType::kFloat32;
-    // These three are absent for a row-major tensor. A copy may read past its source, and the caller's
-    // tensors have no room for that, so their last rows go through the staging block.
+    // The copies that change the axis order; absent for a row-major tensor. A copy may read past the end of
+    // its source, and the caller's tensors have no slack for that. So their last rows, the tail, go through
+    // the staging block.
     std::optional<kernels::Copy> out;
     std::optional<kernels::Copy> head_in;
     std::optional<kernels::Copy> tail_in;

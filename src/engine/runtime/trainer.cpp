@@ -50,8 +50,7 @@ class Trainer::Engine {
   Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
     Executable* executable = RP_TRY(plans.find(purpose, batch));
     workspace.random = key.with(steps);
-    if (purpose == Purpose::kStep)
-      workspace.optimizer.prepare_step(reinterpret_cast<const float*>(workspace.state.data()));
+    if (purpose == Purpose::kStep) workspace.optimizer.prepare_step(workspace.state.trainable_floats());
     RP_TRY(executable->run(batch.data, batch.targets, seconds));
     if (purpose == Purpose::kStep) {
       workspace.optimizer.finish_step();
@@ -71,8 +70,9 @@ class Trainer::Engine {
   runtime::Workspace workspace;
   runtime::PlanCache plans;
   RandomKey key;
-  uint64_t steps = 0;                                                                 // since the key was set
-  std::map<std::pair<const Program*, std::vector<Shape>>, int64_t> evaluation_bytes;  // by loss and batch
+  uint64_t steps = 0;  // since the key was set
+  // Caches `Trainer::evaluation_bytes`, by loss and batch shapes.
+  std::map<std::pair<const Program*, std::vector<Shape>>, int64_t> evaluation_bytes;
 };
 
 Result<Trainer> Trainer::create(std::shared_ptr<const Model> model, const Optimizer& optimizer) {
@@ -126,9 +126,7 @@ Result<int64_t> Trainer::evaluation_bytes(const BatchView& batch) {
   const compile::Plan plan =
       RP_TRY(make_plan(model(), engine_->workspace, purpose, key.second, key.first, 1));
   int64_t bytes = plan.arena_bytes + plan.constant_bytes;
-  for (const compile::PlanOutcome& outcome : plan.outcomes)
-    bytes += element_count(outcome.access.shape) *
-             static_cast<int64_t>(size_of(compile::stored_as(outcome.access.dtype)));
+  for (const compile::PlanOutcome& outcome : plan.outcomes) bytes += outcome.access.bytes();
   return engine_->evaluation_bytes[key] = bytes;
 }
 
@@ -197,7 +195,7 @@ Status Trainer::set_learning_rate(double learning_rate) {
 Status Trainer::set_threads(int count) {
   if (count < 1) return invalid("threads must be at least 1, but is ", count);
   count = std::min(count, std::max(static_cast<int>(std::thread::hardware_concurrency()), 1));
-  engine_->workspace.threads = count > 1 ? std::make_unique<kernels::Threads>(count) : nullptr;
+  engine_->workspace.threads = count > 1 ? std::make_unique<kernels::ThreadPool>(count) : nullptr;
   engine_->plans.forget_all();
   return {};
 }

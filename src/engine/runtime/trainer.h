@@ -52,7 +52,7 @@ struct StepProfile {
 Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch);
 
-/// The places in `model.state` of the buffers that a training step writes, in order.
+/// The indices in `model.state` of the buffers that a training step writes, in order.
 Result<std::vector<size_t>> written_state(const Model& model);
 
 /// The first call at a batch shape compiles a plan; later steps at that shape allocate nothing. A call that
@@ -84,7 +84,7 @@ class Trainer {
   NamedTensors state_dict() const;
   /// Writes `model().state[index]`'s current value into `out`, which has its shape and type.
   void read_state(size_t index, Tensor& out) const;
-  /// The other way round. It leaves the references alone.
+  /// The inverse of `read_state`. It leaves the references alone.
   void write_state(size_t index, const Tensor& value);
   /// Sets what the optimiser's `correction` gets as the reference of a trainable tensor. Loading a state dict
   /// and resetting the optimiser each set all the references to the weights of that moment.

@@ -9,7 +9,7 @@
 #include "device/formats/safetensors.h"
 #include "device/formats/sniff.h"
 #include "engine/model/builtin.h"
-#include "engine/model/printer.h"
+#include "engine/model/program.h"
 #include "redpoll_generated.h"
 
 namespace redpoll {

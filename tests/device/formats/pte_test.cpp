@@ -8,7 +8,7 @@
 #include "device/formats/pte_writer.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/sniff.h"
-#include "engine/model/printer.h"
+#include "engine/model/program.h"
 #include "host/interop/pte/summary.h"
 #include "host/interop/pte_writer/write_pte.h"
 

@@ -48,8 +48,8 @@ TEST(Fusion, ElementwiseWorkJoinsAcrossViews) {
 TEST(Fusion, SoftmaxJoinsCrossEntropyUnlessItIsUsedElsewhere) {
   for (const bool shared : {false, true}) {
     TestGraph t;
-    const Value log_probabilities = t.graph.add_one(Softmax{true}, {t.weight({4, 9})});
-    t.output(gather(log_probabilities, 1, t.places({4, 1}, 9)));
+    const Value log_probabilities = t.graph.add_one(Softmax{.log = true}, {t.weight({4, 9})});
+    t.output(gather(log_probabilities, 1, t.indices({4, 1}, 9)));
     if (shared) t.output(log_probabilities);
     EXPECT_EQ(kernels_of(t.plan({}).steps), (shared ? Names{"softmax", "gather"} : Names{"log_likelihood"}));
   }
@@ -107,7 +107,7 @@ TEST(Fusion, AWeightUsedAtEachTimeStepHasOneProductForItsGradient) {
   expect_same_gradients(t);
 }
 
-TEST(Memory, NormalisedActivationsAreMadeAgainInsteadOfKept) {
+TEST(Memory, NormalisedActivationsAreRecomputedInsteadOfKept) {
   constexpr int kLayers = 8;
   TestGraph t;
   Value x = t.fixed({1, 512, 16});
@@ -173,12 +173,12 @@ TEST(Budgets, BuiltInStepsStayWithinTheirKernelsAndArenas) {
   }
 }
 
-// A random tangle of the operations that layout, fusion and memory planning rearrange.
-void build_tangle(TestGraph& t, uint64_t seed) {
+// A random graph of the operations that layout, fusion and memory planning rearrange.
+void build_random_graph(TestGraph& t, uint64_t seed) {
   Random random{RandomKey(seed)};
   const auto below = [&](int64_t bound) { return static_cast<int64_t>(random.below(bound)); };
   Values pool = {t.weight({1 + below(4), 1 + below(9), 1 + below(40)})};
-  for (int turn = 0; turn < 24; ++turn) {
+  for (int trial = 0; trial < 24; ++trial) {
     const Value x = pool[std::ssize(pool) - 1 - below(std::min<int64_t>(std::ssize(pool), 3))];
     const int64_t axis = below(3);
     const auto twin = std::ranges::find(pool, x.shape(), &Value::shape);
@@ -197,7 +197,7 @@ void build_tangle(TestGraph& t, uint64_t seed) {
       case 10: y = x * sigmoid(x); break;
       case 11: y = 0.5 * x * (1 + erf(x / std::numbers::sqrt2)); break;
       case 12: y = x * tanh(sum(x * *twin, {axis})); break;
-      default: y = take(x, axis, t.places({1 + below(6)}, x.size(axis))); break;
+      default: y = take(x, axis, t.indices({1 + below(6)}, x.size(axis))); break;
     }
     pool.push_back(y);
   }
@@ -208,7 +208,7 @@ void build_tangle(TestGraph& t, uint64_t seed) {
 TEST(Optimizing, ChangesNoResultOfRandomGraphs) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     TestGraph t;
-    build_tangle(t, seed);
+    build_random_graph(t, seed);
     SCOPED_TRACE(seed);
     expect_same_gradients(t);
   }

@@ -91,19 +91,20 @@ std::vector<Case> all_cases() {
       {"running_product", [](T t) { return t.graph.add_one(Scan{Reduction::kProduct}, {with_a_zero(t)}); }},
       {"gather",
        [](T t) {
-         return gather(t.weight({3, 4}), 1, t.places({3, 6}, 4));
+         return gather(t.weight({3, 4}), 1, t.indices({3, 6}, 4));
        }},
       {"take",
        [](T t) {
-         return take(t.weight({4, 3}), 0, t.places({2, 3}, 4));
+         return take(t.weight({4, 3}), 0, t.indices({2, 3}, 4));
        }},
       {"scatter_add",
        [](T t) {
-         return t.graph.add_one(Scatter{1, true}, {t.weight({2, 3}), t.places({2, 5}, 3), t.weight({2, 5})});
+         return t.graph.add_one(Scatter{1, true}, {t.weight({2, 3}), t.indices({2, 5}, 3), t.weight({2, 5})});
        }},
       {"scatter_write",
        [](T t) {
-         return t.graph.add_one(Scatter{1, false}, {t.weight({4, 3}), t.places({4, 1}, 3), t.weight({4, 1})});
+         return t.graph.add_one(Scatter{1, false},
+                                {t.weight({4, 3}), t.indices({4, 1}, 3), t.weight({4, 1})});
        }},
       {"matmul",
        [](T t) {
@@ -135,15 +136,15 @@ std::vector<Case> all_cases() {
        }},
       {"softmax",
        [](T t) {
-         return t.graph.add_one(Softmax{false}, {t.weight({2, 5})});
+         return t.graph.add_one(Softmax{}, {t.weight({2, 5})});
        }},
       {"log_softmax",
        [](T t) {
-         return t.graph.add_one(Softmax{true}, {t.weight({2, 5})});
+         return t.graph.add_one(Softmax{.log = true}, {t.weight({2, 5})});
        }},
       {"log_likelihood",
        [](T t) {
-         return t.graph.add_one(LogLikelihood{}, {t.weight({3, 5}), t.places({3, 1}, 5)});
+         return t.graph.add_one(LogLikelihood{}, {t.weight({3, 5}), t.indices({3, 1}, 5)});
        }},
       {"attention",
        [](T t) {

@@ -114,10 +114,11 @@ TEST_P(Elements, AChainOverBroadcastAndStridedOperands) {
       const Chain kernel(loops(), chain, shape,
                          {{rows * columns * step, columns * step, step}, {0, 0, 1}, {0, 1, 0}, dense, dense});
       const Index count = std::ssize(last);
-      const Floats both = computed(2 * count, kernel.scratch(), [&](const Crew& crew, float* out) {
-        kernel(std::vector{x.data(), row.data(), column.data()}.data(), std::vector{out, out + count}.data(),
-               crew);
-      });
+      const Floats both =
+          computed(2 * count, kernel.scratch(), [&](const KernelContext& context, float* out) {
+            kernel(std::vector{x.data(), row.data(), column.data()}.data(),
+                   std::vector{out, out + count}.data(), context);
+          });
       EXPECT_TRUE(close(both.part(0, count), middle)) << columns;
       EXPECT_TRUE(close(both.part(count, count), last)) << columns;
     }
@@ -143,9 +144,9 @@ TEST_P(Elements, AChainWritesIntoPartOfATensorAndSumsOverAnyAxes) {
       }
       const Chain kernel(loops(), chain, shape,
                          {row_major_strides(shape), row_major_strides({3, shape[1], 2 * columns}), into});
-      const Floats both =
-          computed(2 * x.size() + std::ssize(sums), kernel.scratch(), [&](const Crew& crew, float* out) {
-            kernel(std::vector{x.data()}.data(), std::vector{out, out + 2 * x.size()}.data(), crew);
+      const Floats both = computed(
+          2 * x.size() + std::ssize(sums), kernel.scratch(), [&](const KernelContext& context, float* out) {
+            kernel(std::vector{x.data()}.data(), std::vector{out, out + 2 * x.size()}.data(), context);
           });
       EXPECT_TRUE(close(both.part(0, 2 * x.size()), halves, 0));
       EXPECT_TRUE(close(both.part(2 * x.size(), std::ssize(sums)), sums)) << text(shape, kept);
@@ -154,30 +155,31 @@ TEST_P(Elements, AChainWritesIntoPartOfATensorAndSumsOverAnyAxes) {
 }
 
 TEST_P(Elements, CopiesBetweenAnyTwoOrders) {
-  for (int turn = 0; turn < 150; ++turn) {
-    const Shape shape = {1 + below(3), turn % 25 == 1 ? 801 : kAwkward[below(12)], kAwkward[below(12)]};
+  for (int trial = 0; trial < 150; ++trial) {
+    const Shape shape = {1 + below(3), trial % 25 == 1 ? 801 : kAwkward[below(12)], kAwkward[below(12)]};
     const auto any_strides = [&] {
       AxisOrder order = {0, 1, 2};
       for (Index skip = below(6); skip > 0; --skip) std::next_permutation(order.begin(), order.end());
       return dense_strides(shape, order);
     };
     Strides from = any_strides();
-    if (turn % 4 == 0) from[below(3)] = 0;
+    if (trial % 4 == 0) from[below(3)] = 0;
     const Strides to = any_strides();
-    const Index words = turn % 5 == 0 ? 2 : 1;
-    const Floats source = random(element_count(shape) * words);
+    const Index width = trial % 5 == 0 ? 2 : 1;
+    const Floats source = random(element_count(shape) * width);
     Expected expected(source.size());
     for (Index i = 0; i < source.size(); ++i) {
-      const Index e = i / words;
+      const Index e = i / width;
       const Shape at = {e / (shape[1] * shape[2]), e / shape[2] % shape[1], e % shape[2]};
-      const auto place = [&](const Strides& strides) {
-        return std::inner_product(at.begin(), at.end(), strides.begin(), Index{0}) * words + i % words;
+      const auto offset = [&](const Strides& strides) {
+        return std::inner_product(at.begin(), at.end(), strides.begin(), Index{0}) * width + i % width;
       };
-      expected[place(to)] = source.at(place(from));
+      expected[offset(to)] = source.at(offset(from));
     }
-    const Copy kernel(loops(), {shape, from, words == 2}, to);
-    const Floats target =
-        computed(source.size(), {}, [&](const Crew& crew, float* out) { kernel(source.data(), out, crew); });
+    const Copy kernel(loops(), {shape, from, width == 2 ? DType::kInt64 : DType::kFloat32}, to);
+    const Floats target = computed(source.size(), {}, [&](const KernelContext& context, float* out) {
+      kernel(source.data(), out, context);
+    });
     ASSERT_TRUE(close(target, expected, 0)) << text(shape, from, to);
   }
 }
@@ -186,28 +188,28 @@ TEST_P(Elements, GatherAndScatterByRowAndByElement) {
   for (const Index width : kAwkward) {
     for (const bool by_row : {true, false}) {
       const Floats table = random(4 * width);
-      std::vector<int64_t> places(6 * width);
-      for (int64_t& place : places) place = below(4);
+      std::vector<int64_t> indices(6 * width);
+      for (int64_t& offset : indices) offset = below(4);
       const Indexing kernel(loops(), 0, {{4, width}, {width, 1}}, {{6, width}, {width, by_row ? 0 : 1}},
                             {{6, width}, {width, 1}});
       Expected gathered;
       Floats summed = random(table.size());
       Expected sums(summed.data(), summed.data() + summed.size());
       for (Index i = 0; i < 6 * width; ++i) {
-        const Index place = places[by_row ? i - i % width : i] * width + i % width;
-        gathered.push_back(table.at(place));
-        sums[place] += table.at(place);
+        const Index offset = indices[by_row ? i - i % width : i] * width + i % width;
+        gathered.push_back(table.at(offset));
+        sums[offset] += table.at(offset);
       }
       Floats values(6 * width);
-      EXPECT_FALSE(kernel.gather(table.data(), places.data(), values.data()));
-      EXPECT_FALSE(kernel.scatter(values.data(), places.data(), true, summed.data()));
+      EXPECT_FALSE(kernel.gather(table.data(), indices.data(), values.data()));
+      EXPECT_FALSE(kernel.scatter(values.data(), indices.data(), true, summed.data()));
       EXPECT_TRUE(close(values, gathered, 0));
       EXPECT_TRUE(close(summed, sums));
 
-      places[5 * width] = by_row ? 4 : -1;
-      EXPECT_EQ(kernel.gather(table.data(), places.data(), values.data()).value_or(BadPlace()).place,
-                places[5 * width]);
-      EXPECT_TRUE(kernel.scatter(values.data(), places.data(), false, summed.data()));
+      indices[5 * width] = by_row ? 4 : -1;
+      EXPECT_EQ(kernel.gather(table.data(), indices.data(), values.data()).value_or(BadIndex()).index,
+                indices[5 * width]);
+      EXPECT_TRUE(kernel.scatter(values.data(), indices.data(), false, summed.data()));
     }
   }
 }
@@ -268,7 +270,7 @@ ON_EACH_INSTRUCTION_SET(Elements);
 TEST(Integers, KeepAll64BitsAndNeverTrap) {
   const std::vector<int64_t> a = {(int64_t{1} << 60) + 1, -7, INT64_MIN, 5};
   const std::vector<int64_t> b = {1, 2, -1, 0};
-  const Layout integers{{4}, {1}, true};
+  const Layout integers{{4}, {1}, DType::kInt64};
   const auto applied = [&](Function function) {
     std::vector<int64_t> out(4);
     IntegerMap(function, {integers, integers}, integers)(std::vector<const void*>{a.data(), b.data()}.data(),

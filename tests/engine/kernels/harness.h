@@ -77,17 +77,18 @@ class KernelTest : public testing::TestWithParam<const Loops*> {
     return testing::AssertionSuccess();
   }
 
-  /// Runs `call(crew, result)` on one thread and on three, which must give the same bits, and returns those.
+  /// Runs `call(context, result)` on one thread and on three, which must give the same bits, and returns
+  /// those.
   template <class Call>
   static Floats computed(Index count, Scratch layout, Call call) {
-    static Threads three(3);
+    static ThreadPool three(3);
     std::vector<Floats> results;
     results.reserve(2);
-    for (Threads* threads : {static_cast<Threads*>(nullptr), &three}) {
+    for (ThreadPool* threads : {static_cast<ThreadPool*>(nullptr), &three}) {
       const int thread_count = threads != nullptr ? threads->count() : 1;
       const Scratch fitted = layout.for_threads(thread_count);
-      Floats scratch(fitted.own_start(thread_count));
-      call(Crew(threads, scratch.data(), fitted), results.emplace_back(count).data());
+      Floats scratch(fitted.thread_offset(thread_count));
+      call(KernelContext(threads, scratch.data(), fitted), results.emplace_back(count).data());
     }
     EXPECT_EQ(std::memcmp(results[0].data(), results[1].data(), count * sizeof(float)), 0)
         << "threads changed the result";

@@ -11,7 +11,7 @@ namespace {
 class Products : public KernelTest {
  protected:
   static Expected multiply(const Floats& a, const Layout& of_a, const Floats& b, const Layout& of_b) {
-    const auto place = [](const Layout& of, Index batch, Index row, Index column) {
+    const auto offset = [](const Layout& of, Index batch, Index row, Index column) {
       return batch * of.strides[0] + row * of.strides[1] + column * of.strides[2];
     };
     Expected c;
@@ -19,8 +19,8 @@ class Products : public KernelTest {
       for (Index i = 0; i < of_a.shape[1] * of_b.shape[2]; ++i) {
         double sum = 0;
         for (Index k = 0; k < of_a.shape[2]; ++k) {
-          sum +=
-              a.at(place(of_a, batch, i / of_b.shape[2], k)) * b.at(place(of_b, batch, k, i % of_b.shape[2]));
+          sum += a.at(offset(of_a, batch, i / of_b.shape[2], k)) *
+                 b.at(offset(of_b, batch, k, i % of_b.shape[2]));
         }
         c.push_back(sum);
       }
@@ -40,8 +40,8 @@ class Products : public KernelTest {
     const Floats other = random(element_count(shape));
     const Epilogue epilogue = any_epilogue(bias, other);
     const MatMul kernel(loops(), of_a, of_b, {shape, row_major_strides(shape)});
-    const Floats c = computed(other.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
-      kernel(a.data(), b.data(), out, epilogue, crew);
+    const Floats c = computed(other.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
+      kernel(a.data(), b.data(), out, epilogue, context);
     });
     EXPECT_TRUE(close(c, finished(multiply(a, of_a, b, of_b), epilogue, shape[2]), of_a.shape[2]))
         << text(of_a.shape, of_a.strides, " x ", of_b.shape, of_b.strides);
@@ -90,11 +90,12 @@ TEST_P(Products, MatMulStepsTheWeightsByItsResult) {
       expected[i] = before.at(i) - 0.1 * (sgd.nesterov ? gradient + 0.9 * expected.back() : expected.back());
     }
     const MatMul kernel(loops(), of_a, of_b, {{1, 11, columns}, row_major_strides({1, 11, columns})}, true);
-    const Floats after = computed(2 * count, kernel.scratch(), [&](const Crew& crew, float* state) {
-      std::copy_n(before.data(), 2 * count, state);
-      const Stepper stepper{&sgd, nullptr, state, state + count};
-      kernel(a.data(), b.data(), state, {.stepper = &stepper}, crew);
-    });
+    const Floats after =
+        computed(2 * count, kernel.scratch(), [&](const KernelContext& context, float* state) {
+          std::copy_n(before.data(), 2 * count, state);
+          const OptimizerStep optimizer{&sgd, nullptr, state, state + count};
+          kernel(a.data(), b.data(), state, {.optimizer = &optimizer}, context);
+        });
     EXPECT_TRUE(close(after, expected));
   }
 }
@@ -165,18 +166,19 @@ TEST_P(Products, AttentionAndItsGradient) {
          masks ? std::optional(matrices(plain.queries, 1)) : std::nullopt, of_q, of_p, of_q, of_k, of_k},
         0.5F);
     float* kept = masks ? keep.data() : nullptr;
-    Floats forward =
-        computed(q.size() + element_count(of_p.shape), kernel.scratch(), [&](const Crew& crew, float* out) {
+    Floats forward = computed(
+        q.size() + element_count(of_p.shape), kernel.scratch(),
+        [&](const KernelContext& context, float* out) {
           kernel({q.data(), k.data(), v.data(), masks ? bias.data() : nullptr, kept, out, out + q.size()},
-                 crew);
+                 context);
         });
     EXPECT_TRUE(close(forward.part(0, q.size()), plain.result));
     EXPECT_TRUE(close(forward.part(q.size(), element_count(of_p.shape)), plain.probabilities));
     const Floats backward =
-        computed(q.size() + 2 * k.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
+        computed(q.size() + 2 * k.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
           kernel({q.data(), k.data(), v.data(), nullptr, kept, g.data(), forward.data() + q.size(), out,
                   out + q.size(), out + q.size() + k.size()},
-                 crew);
+                 context);
         });
     EXPECT_TRUE(close(backward.part(0, q.size()), plain.of_query));
     EXPECT_TRUE(close(backward.part(q.size(), k.size()), plain.of_key));

@@ -12,12 +12,12 @@ namespace {
 class Reductions : public KernelTest {};
 
 TEST_P(Reductions, OverAnyAxesInAnyOrder) {
-  for (int turn = 0; turn < 240; ++turn) {
-    const auto kind = static_cast<Reduction>(turn % 3);
+  for (int trial = 0; trial < 240; ++trial) {
+    const auto kind = static_cast<Reduction>(trial % 3);
     const Shape shape = {1 + below(3),
-                         turn % 20 == 0   ? 301
-                         : turn % 12 == 3 ? 1500
-                                          : 1 + below(6),
+                         trial % 20 == 0   ? 301
+                         : trial % 12 == 3 ? 1500
+                                           : 1 + below(6),
                          kAwkward[below(12)]};
     Shape kept = shape;
     for (int64_t& size : kept) size = below(2) == 0 ? 1 : size;
@@ -26,35 +26,36 @@ TEST_P(Reductions, OverAnyAxesInAnyOrder) {
     const Layout out{kept, dense_strides(kept, order)};
     Floats x =
         kind == Reduction::kProduct ? random(element_count(shape), 0.99, 1.01) : random(element_count(shape));
-    if (turn % 7 == 0) x[below(x.size())] = kNan;
+    if (trial % 7 == 0) x[below(x.size())] = kNan;
 
-    Expected expected(element_count(kept), std::vector{0.0, 1.0, -9.0}[turn % 3]);
+    Expected expected(element_count(kept), std::vector{0.0, 1.0, -9.0}[trial % 3]);
     for (Index i = 0; i < x.size(); ++i) {
-      const auto place = [&](const Strides& s) {
+      const auto offset = [&](const Strides& s) {
         return i / (shape[1] * shape[2]) * s[0] + i / shape[2] % shape[1] * s[1] + i % shape[2] * s[2];
       };
-      const double value = x.at(place(in.strides));
-      double& total = expected[place(out.strides)];
+      const double value = x.at(offset(in.strides));
+      double& total = expected[offset(out.strides)];
       if (kind == Reduction::kSum) total += value;
       if (kind == Reduction::kProduct) total *= value;
       if (kind == Reduction::kMaximum && (value > total || std::isnan(value))) total = value;
     }
     const Reduce kernel(loops(), kind, in, out);
-    const Floats actual = computed(element_count(kept), kernel.scratch(),
-                                   [&](const Crew& crew, float* to) { kernel(x.data(), to, crew); });
-    ASSERT_TRUE(close(actual, expected, x.size() / actual.size())) << turn;
+    const Floats actual =
+        computed(element_count(kept), kernel.scratch(),
+                 [&](const KernelContext& context, float* to) { kernel(x.data(), to, context); });
+    ASSERT_TRUE(close(actual, expected, x.size() / actual.size())) << trial;
   }
 }
 
 // As when the system refuses to start a thread.
 TEST_P(Reductions, InPartsOnThreadsWithoutWorkersNeedTheScratchOfOne) {
-  const PartialSums sums(loops(), 1, 4, 4 * kLeastShareCost);
+  const PartialSums sums(loops(), 1, 4, 4 * kMinShareCost);
   ASSERT_EQ(sums.parts(), 4);
-  Threads alone(1);
+  ThreadPool alone(1);
   const Scratch layout = sums.scratch().for_threads(alone.count());
-  Floats scratch(layout.own_start(alone.count()));
+  Floats scratch(layout.thread_offset(alone.count()));
   Floats total(1);
-  sums(Crew(&alone, scratch.data(), layout), scratch.data(), total.data(),
+  sums(KernelContext(&alone, scratch.data(), layout), scratch.data(), total.data(),
        [&](const Share& share, float* part) {
          EXPECT_TRUE(part == total.data() || part == scratch.data());
          *part += static_cast<float>(share.index + 1);
@@ -154,21 +155,22 @@ TEST_P(Reductions, NormalisationAndItsGradient) {
       const Normalizer::Operands in{x.data(), scale.data(), mean.data(), variance.data()};
       const Epilogue epilogue{.addend = gradient.data(), .relu = true};
 
-      const Floats y = computed(x.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
-        kernel.normalize(in, shift.data(), out, epilogue, crew);
+      const Floats y = computed(x.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
+        kernel.normalize(in, shift.data(), out, epilogue, context);
       });
       EXPECT_TRUE(close(y, plain.y, 9));
       EXPECT_TRUE(close(mean, plain.mean));
       EXPECT_TRUE(close(variance, plain.variance));
-      const Floats again = computed(x.size(), kernel.scratch(), [&](const Crew& crew, float* out) {
-        kernel.renormalize(in, shift.data(), out, epilogue, crew);
-      });
+      const Floats again =
+          computed(x.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
+            kernel.renormalize(in, shift.data(), out, epilogue, context);
+          });
       EXPECT_TRUE(std::equal(y.data(), y.data() + y.size(), again.data()));
 
       const Floats all =
-          computed(x.size() + 2 * channels, kernel.scratch(), [&](const Crew& crew, float* out) {
+          computed(x.size() + 2 * channels, kernel.scratch(), [&](const KernelContext& context, float* out) {
             std::copy_n(gradient.data(), x.size(), out);
-            kernel.differentiate(in, out, {out, out + x.size(), out + x.size() + channels}, crew);
+            kernel.differentiate(in, out, {out, out + x.size(), out + x.size() + channels}, context);
           });
       const Index terms = std::max(rows, batches * rows / 2);
       EXPECT_TRUE(close(all.part(0, x.size()), plain.of_x, 9));
@@ -183,17 +185,17 @@ ON_EACH_INSTRUCTION_SET(Reductions);
 TEST(Rows, ScanArgmaxAndArgsort) {
   using Integers = std::vector<int64_t>;
   const std::vector<float> x = {2, 5, 5, -1, 1, kNan, 3, kNan};
-  Integers places(2);
-  argmax_rows(x.data(), 2, 4, places.data());
-  EXPECT_EQ(places, (Integers{1, 1}));
-  places.resize(8);
-  argsort_rows(false, x.data(), 2, 4, places.data());
-  EXPECT_EQ(places, (Integers{3, 0, 1, 2, 0, 2, 1, 3}));
-  argsort_rows(true, x.data(), 2, 4, places.data());
-  EXPECT_EQ(places, (Integers{1, 2, 0, 3, 1, 3, 2, 0}));
+  Integers indices(2);
+  argmax_rows(x.data(), 2, 4, indices.data());
+  EXPECT_EQ(indices, (Integers{1, 1}));
+  indices.resize(8);
+  argsort_rows(false, x.data(), 2, 4, indices.data());
+  EXPECT_EQ(indices, (Integers{3, 0, 1, 2, 0, 2, 1, 3}));
+  argsort_rows(true, x.data(), 2, 4, indices.data());
+  EXPECT_EQ(indices, (Integers{1, 2, 0, 3, 1, 3, 2, 0}));
 
   Integers running(8);
-  scan_rows(Reduction::kSum, true, places.data(), 2, 4, running.data());
+  scan_rows(Reduction::kSum, true, indices.data(), 2, 4, running.data());
   EXPECT_EQ(running, (Integers{6, 5, 3, 3, 6, 5, 2, 0}));
   std::vector<float> products(4);
   scan_rows(Reduction::kProduct, false, x.data(), 1, 4, products.data());

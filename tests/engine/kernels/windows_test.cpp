@@ -48,7 +48,7 @@ class Windows : public KernelTest {
     all.push_back(makes_filter ? filter_gradient_by_patch(loops(), shape)
                                : gather_by_pixel(loops(), {shape, pass}));
     const bool makes_image = pass == ConvPass::kImageGradient;
-    if (makes_image && shape.has_runs()) all.push_back(spread_runs(loops(), shape));
+    if (makes_image && shape.has_runs()) all.push_back(scatter_runs(loops(), shape));
     if (!makes_image || shape.window.height.stride * shape.window.width.stride == 1)
       all.push_back(planar(loops(), pass, shape));
     return all;
@@ -76,25 +76,25 @@ class Windows : public KernelTest {
     return {forward, of_image, of_filter};
   }
 
-  void check_winners(const ConvShape& g, const Window& window) {
+  void check_pooled_gradients(const ConvShape& g, const Window& window) {
     const Floats image = random(g.images * g.input().floats());
     const Floats filter = random(g.filter_floats());
     const Floats values = random(g.images * window.height.output * window.width.output * g.features);
     const Floats bias = random(g.channels);
     Floats features = random(g.images * g.output().floats());
     Floats maxima(values.size());
-    Floats places(values.size());
+    Floats argmax(values.size());
     const MaxPool pool(loops(), window, g.images, g.features);
-    const Crew alone(nullptr, nullptr, {});
-    pool.pool(features.data(), maxima.data(), places.data(), alone);
-    pool.unpool(values.data(), places.data(), features.data(), alone);
+    const KernelContext alone(nullptr, nullptr, {});
+    pool.pool(features.data(), maxima.data(), argmax.data(), alone);
+    pool.unpool(values.data(), argmax.data(), features.data(), alone);
     const std::array<Expected, 3> passes = plain_passes(g, image, filter, features);
 
     const auto gradient = [&](ConvPass pass, const Floats& a, const Floats& b, Index count,
                               const Epilogue& epilogue) {
-      const WinnersGradient kernel(loops(), pass, g, window);
-      return computed(count, kernel.scratch(), [&](const Crew& crew, float* out) {
-        kernel(a.data(), b.data(), places.data(), out, epilogue, crew);
+      const PooledConvGradient kernel(loops(), pass, g, window);
+      return computed(count, kernel.scratch(), [&](const KernelContext& context, float* out) {
+        kernel(a.data(), b.data(), argmax.data(), out, epilogue, context);
       });
     };
     EXPECT_TRUE(close(gradient(ConvPass::kFilterGradient, image, values, filter.size(), {}), passes[2],
@@ -119,9 +119,10 @@ class Windows : public KernelTest {
       int index = 0;
       for (const Method& method : methods(pass, g)) {
         SCOPED_TRACE(text("pass ", static_cast<int>(pass), ", method ", index++));
-        const Floats result = computed(
-            std::ssize(sums), method->scratch(),
-            [&](const Crew& crew, float* out) { method->run(a.data(), b.data(), out, epilogue, crew); });
+        const Floats result =
+            computed(std::ssize(sums), method->scratch(), [&](const KernelContext& context, float* out) {
+              method->run(a.data(), b.data(), out, epilogue, context);
+            });
         EXPECT_TRUE(close(result, expected, terms));
       }
     };
@@ -138,23 +139,24 @@ class Windows : public KernelTest {
                          const Floats& filter, Expected gradient) {
     const Method method = Convolution::create(loops(), ConvPass::kFilterGradient, g, true);
     const SgdStep sgd{.learning_rate = 0.5F, .weight_decay = 0.25F};
-    const Floats stepped = computed(filter.size(), method->scratch(), [&](const Crew& crew, float* weights) {
-      std::copy_n(filter.data(), filter.size(), weights);
-      const Stepper stepper{&sgd};
-      method->run(image.data(), features.data(), weights, {.stepper = &stepper}, crew);
-    });
+    const Floats stepped =
+        computed(filter.size(), method->scratch(), [&](const KernelContext& context, float* weights) {
+          std::copy_n(filter.data(), filter.size(), weights);
+          const OptimizerStep optimizer{&sgd};
+          method->run(image.data(), features.data(), weights, {.optimizer = &optimizer}, context);
+        });
     for (Index i = 0; i < filter.size(); ++i) gradient[i] = 0.875 * filter.at(i) - 0.5 * gradient[i];
     EXPECT_TRUE(close(stepped, gradient, g.images * g.output().pixels()));
   }
 };
 
 TEST_P(Windows, ConvolutionInAllThreePasses) {
-  for (int turn = 0; turn < 90; ++turn) {
-    SCOPED_TRACE(turn);
+  for (int trial = 0; trial < 90; ++trial) {
+    SCOPED_TRACE(trial);
     ConvShape shape{{random_slide(), random_slide()}, 1 + below(3), kAwkward[below(10)], kAwkward[below(12)]};
-    if (turn % 4 == 0) shape.window.height.stride = shape.window.width.stride = 1;
-    if (turn % 3 == 1) shape.groups = shape.features = shape.channels;
-    if (turn % 3 == 2) shape = {shape.window, shape.images, 3 * (1 + below(4)), 3 * (1 + below(7)), 3};
+    if (trial % 4 == 0) shape.window.height.stride = shape.window.width.stride = 1;
+    if (trial % 3 == 1) shape.groups = shape.features = shape.channels;
+    if (trial % 3 == 2) shape = {shape.window, shape.images, 3 * (1 + below(4)), 3 * (1 + below(7)), 3};
     check_convolution(shape);
   }
 }
@@ -175,9 +177,9 @@ TEST_P(Windows, ConvolutionOverSeveralChunksAndBands) {
   check_convolution({{small, {4, 2, 3, 2, 1, 1}}, 3, 50, 70});
 }
 
-TEST_P(Windows, ConvolutionsGradientsFromAPoolsWinners) {
-  for (int turn = 0; turn < 60; ++turn) {
-    SCOPED_TRACE(turn);
+TEST_P(Windows, ConvolutionGradientsFromAPoolsArgmax) {
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
     ConvShape shape{{random_slide(), random_slide()}, 1 + below(3), kAwkward[below(10)], kAwkward[below(12)]};
     shape.window.height.dilation = shape.window.width.dilation = 1;
     const auto pool = [&](Index input) {
@@ -185,48 +187,48 @@ TEST_P(Windows, ConvolutionsGradientsFromAPoolsWinners) {
       return Slide{input, std::max<Index>((input + below(stride)) / stride, 1), 1 + below(stride + 1),
                    stride};
     };
-    check_winners(shape, {pool(shape.output().height), pool(shape.output().width)});
+    check_pooled_gradients(shape, {pool(shape.output().height), pool(shape.output().width)});
   }
   // Several bands of rows and of features, and enough work for threads.
   const Slide halving{13, 7, 2, 2};
-  check_winners({{{13, 13, 3, 1, 1, 1}, {15, 13, 3}}, 3, 2, 67}, {halving, halving});
-  check_winners({{{14, 13, 2}, {13, 13, 1}}, 2, 49, 7}, {halving, halving});
+  check_pooled_gradients({{{13, 13, 3, 1, 1, 1}, {15, 13, 3}}, 3, 2, 67}, {halving, halving});
+  check_pooled_gradients({{{14, 13, 2}, {13, 13, 1}}, 2, 49, 7}, {halving, halving});
 }
 
 TEST_P(Windows, MaxPoolAndItsAdjoint) {
-  for (int turn = 0; turn < 60; ++turn) {
+  for (int trial = 0; trial < 60; ++trial) {
     const Slide halving{30, 15, 2, 2};
-    const ConvShape pool = turn == 0 ? ConvShape{{halving, halving}, 2, 17}
-                                     : ConvShape{{random_slide(), random_slide()}, 2, kAwkward[below(12)]};
+    const ConvShape pool = trial == 0 ? ConvShape{{halving, halving}, 2, 17}
+                                      : ConvShape{{random_slide(), random_slide()}, 2, kAwkward[below(12)]};
     const MaxPool kernel(loops(), pool.window, 2, pool.channels);
     const Index pixels = pool.window.height.input * pool.window.width.input;
     Floats image = random(2 * pixels * pool.channels);
     image[below(image.size())] = kNan;
     const Floats gradient = random(2 * pool.window.height.output * pool.window.width.output * pool.channels);
     Expected maxima(gradient.size(), -std::numeric_limits<double>::infinity());
-    std::vector<Index> winners(maxima.size(), -1);
+    std::vector<Index> expected_argmax(maxima.size(), -1);
     for_each_tap(pool.window, 2, [&](Index out, Index in, Index /*tap*/) {
       for (Index c = 0; c < pool.channels; ++c) {
         const double value = image.at(in * pool.channels + c);
         if (!(value > maxima[out * pool.channels + c]) && !std::isnan(value)) continue;
         maxima[out * pool.channels + c] = value;
-        winners[out * pool.channels + c] = in * pool.channels + c;
+        expected_argmax[out * pool.channels + c] = in * pool.channels + c;
       }
     });
-    const Floats both = computed(2 * gradient.size(), {}, [&](const Crew& crew, float* out) {
-      kernel.pool(image.data(), out, out + gradient.size(), crew);
+    const Floats both = computed(2 * gradient.size(), {}, [&](const KernelContext& context, float* out) {
+      kernel.pool(image.data(), out, out + gradient.size(), context);
     });
-    const Floats places = both.part(gradient.size(), gradient.size());
+    const Floats argmax = both.part(gradient.size(), gradient.size());
     ASSERT_TRUE(close(both.part(0, gradient.size()), maxima));
 
     Expected spread(image.size());
     for (Index i = 0; i < gradient.size(); ++i) {
-      if (winners[i] < 0) continue;
-      spread[winners[i]] += gradient.at(i);
-      ASSERT_EQ(places.at(i), winners[i] / pool.channels % pixels);
+      if (expected_argmax[i] < 0) continue;
+      spread[expected_argmax[i]] += gradient.at(i);
+      ASSERT_EQ(argmax.at(i), expected_argmax[i] / pool.channels % pixels);
     }
-    const Floats unpooled = computed(image.size(), {}, [&](const Crew& crew, float* out) {
-      kernel.unpool(gradient.data(), places.data(), out, crew);
+    const Floats unpooled = computed(image.size(), {}, [&](const KernelContext& context, float* out) {
+      kernel.unpool(gradient.data(), argmax.data(), out, context);
     });
     ASSERT_TRUE(close(unpooled, spread));
   }

@@ -53,7 +53,7 @@ TEST(InPlace, AChangeThroughOneViewShowsInEveryOther) {
   EXPECT_EQ(must(s.run(before)), (std::vector<float>{4, 5, 6}));
 }
 
-TEST(Faults, AreAllListedWithTheirPlaces) {
+TEST(Faults, AreAllListedWithTheirLocations) {
   Script s;
   const ValueRef unknown = s.call("aten.frobnicate.default", {{Script::kInput}});
   s.call("aten.relu.default", {{unknown}});
@@ -79,14 +79,15 @@ TEST(Faults, AConvolutionWithoutDepthIsOne) {
   EXPECT_TRUE(fails_with(s.run(s.call("aten.conv3d.default", {{volume}, {weight}})), {"kernel size"}));
 }
 
-TEST(Faults, AnUnknownWordIsNotTakenForAKnownOne) {
-  const Argument word{std::string("other")};
+TEST(Faults, AnUnknownModeIsNotTakenForAKnownOne) {
+  const Argument unknown{std::string("other")};
   Script activation;
-  const ValueRef y = activation.call("aten.gelu.default", {{Script::kInput}, word});
+  const ValueRef y = activation.call("aten.gelu.default", {{Script::kInput}, unknown});
   EXPECT_TRUE(fails_with(activation.run(y), {"approximation 'other'"}));
   Script layer;
   const ValueRef weight = layer.call("aten.ones.default", {numbers({1, 2, 1})});
-  const ValueRef z = layer.call("aten.conv1d.padding", {{Script::kInput}, {weight}, {}, numbers({1}), word});
+  const ValueRef z =
+      layer.call("aten.conv1d.padding", {{Script::kInput}, {weight}, {}, numbers({1}), unknown});
   EXPECT_TRUE(fails_with(layer.run(z), {"padding 'other'"}));
 }
 

@@ -4,10 +4,9 @@
 #include "engine/model/builtin.h"
 #include "engine/model/layers.h"
 #include "engine/model/losses.h"
-#include "engine/model/printer.h"
+#include "engine/model/program.h"
 #include "engine/model/trainable.h"
 #include "engine/model/validate.h"
-#include "engine/model/validate_program.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -1,3 +1,9 @@
+// Reverse-mode automatic differentiation. It walks the nodes backwards from the loss, asks each primitive for
+// its gradient rule, and appends the results to the same graph:
+//
+//   y = matmul(x, w); loss = sum(y)   adds   dy = broadcast(1); dw = matmul(x', dy)
+//
+// The passes that correct and clip the gradients are here too.
 #include <algorithm>
 
 #include "engine/compile/passes.h"
@@ -8,22 +14,22 @@ namespace {
 
 using namespace graph;
 
-// The floats that depend on a trainable state. No gradient is sought for any other value, which is what
-// prunes the backward graph below the lowest trainable weight.
+// Activity analysis: marks the floats that depend on a trainable state. No other value gets a gradient, so
+// the backward graph stops at the lowest trainable weight.
 std::vector<bool> find_active(const Graph& graph) {
   std::vector<bool> active(graph.value_count());
   for (const Node& node : graph.nodes()) {
-    if (node.types[0].dtype != kFloat || node.as<Detach>() != nullptr) continue;
+    if (node.types[0].dtype != kFloat || node.is<Detach>()) continue;
     const State* state = node.as<State>();
-    active[node.first] = state != nullptr ? state->trainable
-                                          : std::any_of(node.inputs.begin(), node.inputs.end(),
-                                                        [&](ValueId input) { return active[input]; });
+    active[node.first] = state != nullptr
+                             ? state->trainable
+                             : std::ranges::any_of(node.inputs, [&](ValueId input) { return active[input]; });
   }
   return active;
 }
 
-// The gradient of one value, summed over its readers.
-class Total {
+// Sums the gradient of one value over its consumers.
+class GradientSum {
  public:
   void add(Value term) {
     const Spread* spread = made_by<Spread>(term);
@@ -79,7 +85,7 @@ class Total {
 };
 
 Backward backward_of(Graph& graph, const Node& node, Value gradient) {
-  Backward pass{{}, Value(graph, node.first), gradient, {}};
+  Backward pass{.output = Value(graph, node.first), .gradient = gradient};
   for (const ValueId input : node.inputs) pass.inputs.emplace_back(graph, input);
   for (ValueId i = 1; i < std::ssize(node.types); ++i) pass.extras.emplace_back(graph, node.first + i);
   return pass;
@@ -96,13 +102,12 @@ std::vector<Outcome*> gradient_outcomes(Graph& graph) {
 }  // namespace
 
 void add_gradients(Graph& graph) {
-  const auto loss = std::find_if(graph.outcomes.begin(), graph.outcomes.end(),
-                                 [](const Outcome& outcome) { return outcome.role == Role::kLoss; });
+  const auto loss = std::ranges::find(graph.outcomes, Role::kLoss, &Outcome::role);
   RP_CHECK(loss != graph.outcomes.end());
   const std::vector<bool> active = find_active(graph);
   require(active[loss->value], "the loss does not depend on any trainable parameter");
   const size_t forward_nodes = graph.nodes().size();
-  std::vector<Total> totals(graph.value_count());
+  std::vector<GradientSum> totals(graph.value_count());
   totals[loss->value].add(splat(graph, 1, {kFloat, {}}));
 
   for (size_t index = forward_nodes; index-- > 0;) {
@@ -126,7 +131,7 @@ void correct_gradients(Graph& graph, const GradientCorrection& correction, int32
   graph.current_origin = 0;
   for (Outcome* outcome : gradient_outcomes(graph)) {
     const Value gradient(graph, outcome->value);
-    const Value weight = graph.add_one(State{outcome->state, "weight", gradient.type(), true});
+    const Value weight = graph.add_one(State{outcome->state, "weight", gradient.type(), /*trainable=*/true});
     const Value reference =
         graph.add_one(State{first_reference + outcome->state, "reference", gradient.type()});
     outcome->value = correction.formula(gradient, weight, reference, correction.strength).id();

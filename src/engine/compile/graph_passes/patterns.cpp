@@ -1,3 +1,13 @@
+// Three passes that replace a subgraph by a cheaper equivalent, whether an operator was lowered to that
+// subgraph or a model spells it out:
+//
+//   fuse_formulas            x * sigmoid(x)                  ->  silu(x); also GELU, ReLU6 and attention
+//   fuse_patterns            gather(log_softmax(x), labels)  ->  log_likelihood(x, labels)
+//                            max_pool(relu(x))               ->  relu(max_pool(x))
+//   fuse_gradient_formulas   g * (1 - y * y)                 ->  tanh_gradient(g, y); also sigmoid's
+#include <cmath>
+#include <numbers>
+
 #include "engine/compile/graph_passes/rewrite.h"
 #include "engine/compile/passes.h"
 #include "engine/graph/ops.h"
@@ -7,49 +17,176 @@ namespace {
 
 using namespace graph;
 
-class Patterns {
- public:
-  explicit Patterns(const Graph& graph) : graph_(graph), uses_(count_uses(graph)) {}
+// Cross-entropy needs only one log-probability of each row, and its gradient comes out of the same pass.
+Values log_likelihood(const std::vector<int>& uses, const Node& gather, const Values& inputs) {
+  const auto* softmax = made_by<Softmax>(inputs[0]);
+  if (softmax == nullptr || !softmax->log || uses[gather.inputs[0]] != 1) return {};
+  if (gather.as<Gather>()->axis != inputs[0].rank() - 1 || inputs[1].size(-1) != 1) return {};
+  return inputs[0].graph().add(LogLikelihood{}, {inputs[0].input(0), inputs[1]});
+}
 
-  Values operator()(Graph& into, const Node& node, const Values& inputs) const {
-    if (node.as<Gather>() != nullptr) return log_likelihood(into, node, inputs);
-    if (node.as<MaxPool>() != nullptr) return pool_before_relu(into, node, inputs);
-    return {};
+// The two commute. With the pool first, the large image is dead after it, and ReLU and its gradient work on
+// the small one.
+Values pool_before_relu(const Graph& graph, const std::vector<int>& uses, const Node& pool, Value input) {
+  const bool argmax_is_used = uses[pool.first + 1] > 0;
+  if (argmax_is_used || uses[pool.inputs[0]] != 1) return {};
+  const auto* view = made_by<Permute>(input);
+  if (view != nullptr && uses[graph.producer(pool.inputs[0]).inputs[0]] != 1) return {};
+  const Value activation = view != nullptr ? input.input(0) : input;
+  const auto* mapping = made_by<Map>(activation);
+  if (mapping == nullptr || mapping->function != Function::kRelu) return {};
+
+  const Value image = view != nullptr ? permute(activation.input(0), view->order) : activation.input(0);
+  const Values pooled = input.graph().add(pool.primitive, {image});
+  return {relu(pooled[0]), pooled[1]};
+}
+
+using enum Function;
+using Id = Matcher::Id;
+
+// Tries `match(a, b)` on the operands of a product of floats, both ways round.
+template <class Match>
+Value match_product(const Node* node, Match match) {
+  if (node == nullptr || !applies(*node, kMultiply) || node->types[0].dtype != kFloat) return {};
+  const Value found = match(node->inputs[0], node->inputs[1]);
+  return found ? found : match(node->inputs[1], node->inputs[0]);
+}
+
+// Splits `x * c` or `x / c` into x and its constant factor. Any other value is itself times 1.
+std::pair<Id, double> without_factor(const Matcher& m, Id value) {
+  if (const Node* quotient = m.single_use(value, kDivide)) {
+    const std::optional<double> divisor = m.number(quotient->inputs[1]);
+    if (divisor && *divisor != 0) return {quotient->inputs[0], 1 / *divisor};
   }
-
- private:
-  // Cross-entropy needs one log-probability a row, and its gradient is known at once.
-  Values log_likelihood(Graph& into, const Node& node, const Values& inputs) const {
-    const auto* softmax = made_by<Softmax>(inputs[0]);
-    if (softmax == nullptr || !softmax->log || uses_[node.inputs[0]] != 1) return {};
-    if (node.as<Gather>()->axis != inputs[0].rank() - 1 || inputs[1].size(-1) != 1) return {};
-    return into.add(LogLikelihood{}, {inputs[0].input(0), inputs[1]});
+  const Node* product = m.single_use(value, kMultiply);
+  for (size_t side = 0; side < 2 && product != nullptr; ++side) {
+    if (const std::optional<double> factor = m.number(product->inputs[side]))
+      return {product->inputs[1 - side], *factor};
   }
+  return {value, 1};
+}
 
-  // The two commute. This way round the large image dies at the pool, and ReLU's gradient is of the small
-  // one.
-  Values pool_before_relu(Graph& into, const Node& node, const Values& inputs) const {
-    const bool places_are_used = uses_[node.first + 1] > 0;
-    if (places_are_used || uses_[node.inputs[0]] != 1) return {};
-    const auto* view = made_by<Permute>(inputs[0]);
-    if (view != nullptr && !is_sole_reader(graph_.producer(node.inputs[0]))) return {};
-    const Value activation = view != nullptr ? inputs[0].input(0) : inputs[0];
-    const auto* mapping = made_by<Map>(activation);
-    if (mapping == nullptr || mapping->function != Function::kRelu) return {};
+// x / 2 * (1 + erf(x / sqrt(2)))
+Value gelu(const Matcher& m, const Node& node) {
+  return match_product(&node, [&](Id half, Id step) {
+    const std::optional<Id> x = m.other_operand(m.single_use(half, kMultiply), 0.5);
+    const std::optional<Id> curve = m.other_operand(m.single_use(step, kAdd), 1);
+    const Node* error = curve ? m.single_use(*curve, kErf) : nullptr;
+    if (!x || error == nullptr) return Value();
+    const auto [inner, factor] = without_factor(m, error->inputs[0]);
+    return inner == *x && std::fabs(factor * std::numbers::sqrt2 - 1) < 1e-7 ? map(kGelu, {m.mapped(*x)})
+                                                                             : Value();
+  });
+}
 
-    const Value image = view != nullptr ? permute(activation.input(0), view->order) : activation.input(0);
-    const Values pooled = into.add(node.primitive, {image});
-    return {relu(pooled[0]), pooled[1]};
+// x * sigmoid(x)
+Value silu(const Matcher& m, const Node& node) {
+  return match_product(&node, [&](Id x, Id share) {
+    const Node* curve = m.single_use(share, kSigmoid);
+    return curve != nullptr && curve->inputs[0] == x ? map(kSilu, {m.mapped(x)}) : Value();
+  });
+}
+
+// gate(cap <= x ? cap : x, x)
+Value capped_relu(const Matcher& m, const Node& node) {
+  const Node* upper = applies(node, kGate) ? m.single_use(node.inputs[0], kSelect) : nullptr;
+  const Node* high = upper != nullptr ? m.single_use(upper->inputs[0], kLessEqual) : nullptr;
+  if (high == nullptr) return {};
+  const Id x = node.inputs[1];
+  const std::optional<double> cap = m.number(upper->inputs[1]);
+  const bool fits = upper->inputs[2] == x && high->inputs[1] == x && cap && static_cast<float>(*cap) > 0 &&
+                    m.number(high->inputs[0]) == cap;
+  return fits ? map(kCappedRelu, {m.mapped(x), *cap}) : Value();
+}
+
+// Matches `query key' * scale + bias`, where the last two may be missing. Returns query, key and any bias.
+Values operands_of_scores(const Matcher& m, Id scores, Attention& attention) {
+  const auto as_product = [&](Id value) {
+    const auto [inner, factor] = without_factor(m, value);
+    const Node* product = m.single_use<MatMul>(inner);
+    attention.scale = factor;
+    return product != nullptr
+               ? Values{m.mapped(product->inputs[0]), transpose(m.mapped(product->inputs[1]), -1, -2)}
+               : Values();
+  };
+  const Node* biased = m.single_use(scores, kAdd);
+  if (biased == nullptr) return as_product(scores);
+  attention.has_bias = true;
+  for (size_t side = 0; side < 2; ++side) {
+    Values operands = as_product(biased->inputs[side]);
+    if (operands.empty()) continue;
+    operands.push_back(m.mapped(biased->inputs[1 - side]));
+    return operands;
   }
+  return {};
+}
 
-  bool is_sole_reader(const Node& node) const { return uses_[node.inputs[0]] == 1; }
+// (softmax(scores) * keep * keep) value, where dropout and a mask may each contribute a `keep`.
+Value attention(const Matcher& m, const Node& node) {
+  if (!node.is<MatMul>() || node.types[0].rank() < 3) return {};
+  Id weights = node.inputs[0];
+  std::vector<Id> keeps;
+  for (const Node* product = nullptr;
+       keeps.size() < 2 && (product = m.single_use(weights, kMultiply)) != nullptr;) {
+    keeps.push_back(product->inputs[1]);
+    weights = product->inputs[0];
+  }
+  const Node* softmax = m.single_use<Softmax>(weights);
+  if (softmax == nullptr || softmax->as<Softmax>()->log) return {};
+  Attention fused{.has_keep = !keeps.empty()};
+  Values operands = operands_of_scores(m, softmax->inputs[0], fused);
+  if (operands.empty()) return {};
+  operands.insert(operands.begin() + 2, m.mapped(node.inputs[1]));
+  if (fused.has_keep)
+    operands.push_back(keeps.size() == 1 ? m.mapped(keeps[0]) : m.mapped(keeps[0]) * m.mapped(keeps[1]));
+  return operands[0].graph().add_one(fused, operands);
+}
 
-  const Graph& graph_;
-  std::vector<int> uses_;
-};
+// The y of `1 - y`.
+std::optional<Id> one_minus_operand(const Matcher& m, Id value) {
+  const Node* difference = m.single_use(value, kSubtract);
+  return difference != nullptr && m.number(difference->inputs[0]) == 1.0
+             ? std::optional(difference->inputs[1])
+             : std::nullopt;
+}
+
+// g * (1 - y) * y, as we and as PyTorch group it.
+Value sigmoid_gradient(const Matcher& m, const Node& node) {
+  return match_product(&node, [&](Id pair, Id third) {
+    return match_product(m.single_use(pair, kMultiply), [&](Id other, Id rest) {
+      const std::optional<Id> y = one_minus_operand(m, rest);
+      if (y != third && y != other) return Value();
+      return map(kSigmoidGradient, {m.mapped(y == third ? other : third), m.mapped(*y)});
+    });
+  });
+}
+
+// g * (1 - y * y)
+Value tanh_gradient(const Matcher& m, const Node& node) {
+  return match_product(&node, [&](Id g, Id rest) {
+    const std::optional<Id> taken = one_minus_operand(m, rest);
+    const Node* square = taken ? m.single_use(*taken, kMultiply) : nullptr;
+    if (square == nullptr || square->inputs[0] != square->inputs[1]) return Value();
+    return map(kTanhGradient, {m.mapped(g), m.mapped(square->inputs[0])});
+  });
+}
 
 }  // namespace
 
-Graph fuse_patterns(const Graph& graph) { return rewrite(graph, Patterns(graph)); }
+Graph fuse_patterns(const Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  return rewrite(graph, [&](Graph& /*into*/, const Node& node, const Values& inputs) {
+    if (node.is<Gather>()) return log_likelihood(uses, node, inputs);
+    return node.is<MaxPool>() ? pool_before_relu(graph, uses, node, inputs[0]) : Values();
+  });
+}
+
+Graph fuse_formulas(const Graph& graph) {
+  return Matcher::apply(graph, {gelu, silu, capped_relu, attention});
+}
+
+Graph fuse_gradient_formulas(const Graph& graph) {
+  return Matcher::apply(graph, {sigmoid_gradient, tanh_gradient});
+}
 
 }  // namespace redpoll::compile

@@ -1,8 +1,15 @@
-// What the backward pass reads of the forward pass lives through the step's peak of memory. Where it is cheap
-// to make again from what lives that long anyway, it is made again, just before its reader and so in cache.
+// Rematerialisation. A forward value that the backward pass reads is live through the step's peak of memory.
+// Where it is cheap to compute from values that are live that long anyway, the backward pass recomputes it
+// just before its consumer:
+//
+//   y = relu(normalize(x)) ... dw = matmul(y', dz)   ->   dw = matmul(relu(renormalize(x, mean, variance))',
+//   dz)
+//
+// The candidates are normalised activations, products of small depth, GELU, SiLU and short elementwise
+// formulas.
 #include <algorithm>
 
-#include "engine/compile/graph_passes/matcher.h"
+#include "engine/compile/graph_passes/rewrite.h"
 #include "engine/compile/passes.h"
 
 namespace redpoll::compile {
@@ -12,13 +19,15 @@ using namespace graph;
 using enum Function;
 
 // Smaller tensors save too little to pay for a kernel.
-constexpr int64_t kLeastElements = 8 * 1024;
-// Of one formula, which joins its reader's chain. Each of its sources is one more stream from memory.
-constexpr int kMostSteps = 6;
-constexpr size_t kMostSources = 2;
-// A product of at most this depth, such as a depthwise layer, takes about as long as a sweep or two.
-constexpr int64_t kMostDepth = 32;
-constexpr int64_t kLeastProductElements = 64 * 1024;
+constexpr int64_t kMinElements = 8 * 1024;
+// Limits on one elementwise formula, which is fused into its consumer's chain. Each of its sources is one
+// more stream from memory.
+constexpr int kMaxSteps = 6;
+constexpr size_t kMaxSources = 2;
+// A product of at most this depth (K), such as a depthwise layer, takes about as long as one or two passes
+// over memory.
+constexpr int64_t kMaxDepth = 32;
+constexpr int64_t kMinProductElements = 64 * 1024;
 
 bool is_relu(const Node& node) { return applies(node, kRelu) || applies(node, kCappedRelu); }
 
@@ -30,10 +39,10 @@ bool is_cheap(const Node& node) {
 
 class Recomputer {
  public:
-  Recomputer(const Graph& graph, ValueId loss) : graph_(graph), loss_(loss), facts_(graph.value_count()) {
+  Recomputer(const Graph& graph, ValueId loss) : graph_(graph), loss_(loss), info_(graph.value_count()) {
     find_readers();
     for (const Node& node : graph.nodes()) {
-      if (!is_late(node)) choose(node);
+      if (!is_backward(node)) choose(node);
     }
   }
 
@@ -42,32 +51,32 @@ class Recomputer {
     for (const Node& node : graph_.nodes()) {
       Values inputs;
       for (const ValueId input : node.inputs)
-        inputs.push_back(is_late(node) ? made_again(input) : facts_[input].first);
+        inputs.push_back(is_backward(node) ? recomputed(input) : info_[input].original);
       const Values outputs = add(node, node.primitive, inputs);
-      for (size_t i = 0; i < outputs.size(); ++i) facts_[node.first + i].first = outputs[i];
+      for (size_t i = 0; i < outputs.size(); ++i) info_[node.first + i].original = outputs[i];
     }
     for (Outcome outcome : graph_.outcomes) {
-      outcome.value = facts_[outcome.value].first.id();
+      outcome.value = info_[outcome.value].original.id();
       result_.outcomes.push_back(outcome);
     }
     return std::move(result_);
   }
 
  private:
-  // A view's readers count as those of what it views.
-  struct Facts {
-    bool read_early = false;
-    bool read_late = false;
-    bool read_late_whole = false;  // by a kernel that no chain can join
-    int steps = 0;                 // that make it again; 0 if it is kept
-    bool multiplies = false;       // whether those include a product
-    Value first;                   // in the new graph
-    Value again;
+  // What is known of a value. The consumers of a view count as consumers of its source.
+  struct ValueInfo {
+    bool read_forward = false;
+    bool read_backward = false;
+    bool read_unfused = false;  // by a kernel that is not elementwise
+    int steps = 0;              // operations that recompute it; 0 if it is kept
+    bool has_product = false;   // whether those include a product
+    Value original;             // these two are in the new graph
+    Value duplicate;
   };
 
-  bool is_late(const Node& node) const { return node.first > loss_; }
+  bool is_backward(const Node& node) const { return node.first > loss_; }
 
-  ValueId viewed(ValueId value) const {
+  ValueId base_of(ValueId value) const {
     while (graph_.producer(value).is_view()) value = graph_.producer(value).inputs[0];
     return value;
   }
@@ -78,59 +87,61 @@ class Recomputer {
     for (const Node& node : graph_.nodes()) {
       if (node.is_view()) continue;
       for (const ValueId input : node.inputs) {
-        Facts& facts = facts_[viewed(input)];
-        (is_late(node) ? facts.read_late : facts.read_early) = true;
-        facts.read_late_whole |= is_late(node) && node.as<Map>() == nullptr;
+        ValueInfo& info = info_[base_of(input)];
+        (is_backward(node) ? info.read_backward : info.read_forward) = true;
+        info.read_unfused |= is_backward(node) && !node.is<Map>();
       }
     }
   }
 
-  // Its gradient keeps its input and its statistics.
+  // Whether it is the result of a normalisation whose gradient keeps the input and the statistics live
+  // anyway.
   bool is_normalized(ValueId value) const {
     const Node& node = graph_.producer(value);
-    return node.as<Normalize>() != nullptr && value == node.first && node.types[0].shape[1] > 1 &&
-           facts_[value + 1].read_late;
+    return node.is<Normalize>() && value == node.first && node.types[0].shape[1] > 1 &&
+           info_[value + 1].read_backward;
   }
 
+  // Decides whether a forward node's result is recomputed.
   void choose(const Node& node) {
-    Facts& facts = facts_[node.first];
-    if (!facts.read_early || !facts.read_late || count_of(node.first) < kLeastElements) return;
+    ValueInfo& info = info_[node.first];
+    if (!info.read_forward || !info.read_backward || count_of(node.first) < kMinElements) return;
     if (choose_product(node) || choose_activation(node)) return;
-    if (const ValueId inner = is_relu(node) ? viewed(node.inputs[0]) : node.first; is_normalized(inner)) {
-      facts_[inner].steps = facts.steps = 1;
-      facts.multiplies = facts_[viewed(graph_.producer(inner).inputs[0])].multiplies;
+    if (const ValueId inner = is_relu(node) ? base_of(node.inputs[0]) : node.first; is_normalized(inner)) {
+      info_[inner].steps = info.steps = 1;
+      info.has_product = info_[base_of(graph_.producer(inner).inputs[0])].has_product;
       return;
     }
     Formula formula;
-    if (facts.read_late_whole || !extend(formula, node)) return;
-    for (const ValueId part : formula.parts) facts_[part].steps = formula.steps;
-    for (const ValueId source : formula.sources) facts.multiplies |= facts_[source].multiplies;
+    if (info.read_unfused || !extend(formula, node)) return;
+    for (const ValueId part : formula.parts) info_[part].steps = formula.steps;
+    for (const ValueId source : formula.sources) info.has_product |= info_[source].has_product;
   }
 
-  // Never two products in a row, or each would start a chain back to the first layer.
+  // Never recomputes two products in a row, or each would start a chain back to the first layer.
   bool choose_product(const Node& node) {
-    const Node& sum = is_relu(node) ? graph_.producer(viewed(node.inputs[0])) : node;
-    const bool adds_bias = applies(sum, kAdd) && count_of(viewed(sum.inputs[1])) < count_of(sum.first);
-    const ValueId result = adds_bias ? viewed(sum.inputs[0]) : sum.first;
+    const Node& sum = is_relu(node) ? graph_.producer(base_of(node.inputs[0])) : node;
+    const bool adds_bias = applies(sum, kAdd) && count_of(base_of(sum.inputs[1])) < count_of(sum.first);
+    const ValueId result = adds_bias ? base_of(sum.inputs[0]) : sum.first;
     const Node& product = graph_.producer(result);
-    if (product.as<MatMul>() == nullptr && product.as<Conv>() == nullptr) return false;
-    const Facts& source = facts_[viewed(product.inputs[0])];
+    if (!product.is<MatMul, Conv>()) return false;
+    const ValueInfo& source = info_[base_of(product.inputs[0])];
     const int64_t depth = count_of(product.inputs[1]) / product.types[0].shape.back();
-    if (depth > kMostDepth || count_of(result) < kLeastProductElements || !source.read_late ||
-        source.multiplies)
+    if (depth > kMaxDepth || count_of(result) < kMinProductElements || !source.read_backward ||
+        source.has_product)
       return false;
-    for (const ValueId part : {result, sum.first, node.first}) facts_[part].steps = 1;
-    facts_[node.first].multiplies = true;
+    for (const ValueId part : {result, sum.first, node.first}) info_[part].steps = 1;
+    info_[node.first].has_product = true;
     return true;
   }
 
-  // Their gradients keep their inputs.
+  // The gradients of GELU and SiLU keep their inputs live anyway.
   bool choose_activation(const Node& node) {
     if (!applies(node, kGelu) && !applies(node, kSilu)) return false;
-    const Facts& source = facts_[viewed(node.inputs[0])];
-    if (!source.read_late) return false;
-    facts_[node.first].steps = 1;
-    facts_[node.first].multiplies = source.multiplies;
+    const ValueInfo& source = info_[base_of(node.inputs[0])];
+    if (!source.read_backward) return false;
+    info_[node.first].steps = 1;
+    info_[node.first].has_product = source.has_product;
     return true;
   }
 
@@ -140,22 +151,24 @@ class Recomputer {
     int steps = 0;
   };
 
+  // Adds the node to the formula, with all that it needs that is not live anyway. False if that gets too
+  // costly.
   bool extend(Formula& formula, const Node& node) const {
-    if (!is_cheap(node) || ++formula.steps > kMostSteps) return false;
+    if (!is_cheap(node) || ++formula.steps > kMaxSteps) return false;
     formula.parts.push_back(node.first);
     for (const ValueId input : node.inputs) {
-      const ValueId source = viewed(input);
-      const Node& maker = graph_.producer(source);
-      const bool is_free = maker.as<Splat>() != nullptr || count_of(source) < count_of(input);
+      const ValueId source = base_of(input);
+      const Node& producer = graph_.producer(source);
+      const bool is_free = producer.is<Splat>() || count_of(source) < count_of(input);
       if (is_free || std::ranges::count(formula.sources, source) > 0) continue;
-      if (!facts_[source].read_late) {
-        if (!extend(formula, maker)) return false;
+      if (!info_[source].read_backward) {
+        if (!extend(formula, producer)) return false;
         continue;
       }
       formula.sources.push_back(source);
-      formula.steps += facts_[source].steps;
+      formula.steps += info_[source].steps;
     }
-    return formula.steps <= kMostSteps && formula.sources.size() <= kMostSources;
+    return formula.steps <= kMaxSteps && formula.sources.size() <= kMaxSources;
   }
 
   Values add(const Node& node, const Primitive& primitive, const Values& inputs) {
@@ -163,22 +176,22 @@ class Recomputer {
     return result_.add(primitive, inputs);
   }
 
-  Value made_again(ValueId value) {
+  Value recomputed(ValueId value) {
     const Node& node = graph_.producer(value);
-    Facts& facts = facts_[value];
-    if (is_late(node) || facts_[viewed(value)].steps == 0) return facts.first;
-    if (facts.again) return facts.again;
+    ValueInfo& info = info_[value];
+    if (is_backward(node) || info_[base_of(value)].steps == 0) return info.original;
+    if (info.duplicate) return info.duplicate;
     Values inputs;
     const auto* norm = node.as<Normalize>();
-    for (const ValueId input : node.inputs) inputs.push_back(made_again(input));
-    if (norm != nullptr) inputs.insert(inputs.end(), {facts_[value + 1].first, facts_[value + 2].first});
-    facts.again = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
-    return facts.again;
+    for (const ValueId input : node.inputs) inputs.push_back(recomputed(input));
+    if (norm != nullptr) inputs.insert(inputs.end(), {info_[value + 1].original, info_[value + 2].original});
+    info.duplicate = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
+    return info.duplicate;
   }
 
   const Graph& graph_;
   ValueId loss_;
-  std::vector<Facts> facts_;  // by value
+  std::vector<ValueInfo> info_;  // by value
   Graph result_;
 };
 

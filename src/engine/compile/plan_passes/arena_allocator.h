@@ -1,4 +1,4 @@
-// The allocator behind memory plans.
+// The allocator behind buffer assignment. It only computes offsets, and owns no memory.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,12 @@
 
 namespace redpoll::compile {
 
-/// Hands out ranges of an arena that grows at its end, best fit first.
-class Ranges {
+/// A best-fit allocator over an arena that grows at its end. Neighbouring free ranges are merged.
+class ArenaAllocator {
  public:
   int64_t size() const { return size_; }
 
-  int64_t take(int64_t bytes) {
+  int64_t allocate(int64_t bytes) {
     const auto fit = by_length_.lower_bound({bytes, 0});
     if (fit != by_length_.end()) {
       const auto [length, start] = *fit;
@@ -29,7 +29,7 @@ class Ranges {
     return start;
   }
 
-  void give_back(int64_t start, int64_t bytes) {
+  void release(int64_t start, int64_t bytes) {
     if (bytes == 0) return;
     if (by_start_.contains(start + bytes)) bytes += remove(start + bytes);
     auto before = by_start_.lower_bound(start);

@@ -1,15 +1,22 @@
+// Buffer assignment by liveness. A buffer is live from its first write to its last use, and gets an arena
+// offset that no other live buffer has:
+//
+//   a = f(x); b = g(a); c = h(b)   ->   c may take the bytes of a
+//
+// Chains, softmax and a normalisation's gradient may also write over an input that is dead after them.
 #include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/arena_allocator.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
 
-// A computed constant that only feeds other constants need not outlive the setup.
-void place_constants(Plan& plan) {
+// Gives the constants their offsets. A computed constant that only feeds other constants is a temporary of
+// the setup, so it moves to the arena.
+void assign_constants(Plan& plan) {
   std::vector<bool> kept(plan.buffers.size());
   for (const Instruction& instruction : plan.steps) {
     for (const Access& input : instruction.inputs) kept[input.buffer] = true;
@@ -17,17 +24,17 @@ void place_constants(Plan& plan) {
   for (const PlanOutcome& outcome : plan.outcomes) kept[outcome.access.buffer] = true;
   for (size_t id = 0; id < plan.buffers.size(); ++id) {
     Buffer& buffer = plan.buffers[id];
-    if (buffer.home != Home::kConstant) continue;
+    if (buffer.space != Space::kConstant) continue;
     if (kept[id] || buffer.content != nullptr) {
       buffer.offset = plan.constant_bytes;
       plan.constant_bytes += aligned(buffer.bytes);
     } else {
-      buffer.home = Home::kArena;
+      buffer.space = Space::kArena;
     }
   }
 }
 
-// Walks instructions in order, taking a range at a buffer's first write and giving it back after its last
+// Walks the instructions in order. It allocates a buffer at its first write, and releases it after its last
 // use.
 class ArenaPlanner {
  public:
@@ -40,22 +47,22 @@ class ArenaPlanner {
     for (const PlanOutcome& outcome : plan.outcomes) last_use_[outcome.access.buffer] = instructions.size();
   }
 
-  void place(BufferId id) {
+  void assign(BufferId id) {
     Buffer& buffer = plan_.buffers[id];
-    if (buffer.home != Home::kArena || live_[id]) return;
-    buffer.offset = ranges_.take(aligned(buffer.bytes));
+    if (buffer.space != Space::kArena || live_[id]) return;
+    buffer.offset = allocator_.allocate(aligned(buffer.bytes));
     live_[id] = true;
   }
 
-  int64_t run(const std::vector<Wave>& waves) {
+  int64_t run(const std::vector<ParallelSection>& sections) {
     size_t position = 0;
-    for (const Wave& wave : waves) {
-      walk(position, wave.first);
-      walk(wave);
-      position = wave.end();
+    for (const ParallelSection& section : sections) {
+      walk(position, section.first);
+      walk(section);
+      position = section.end();
     }
     walk(position, instructions_.size());
-    return ranges_.size();
+    return allocator_.size();
   }
 
  private:
@@ -63,57 +70,58 @@ class ArenaPlanner {
     for (size_t position = first; position < end; ++position) {
       const Instruction& instruction = instructions_[position];
       work_in_place(instruction, position);
-      for (const Access& output : instruction.outputs) place(output.buffer);
+      for (const Access& output : instruction.outputs) assign(output.buffer);
       for (const Access& input : instruction.inputs) release_if_dead(input.buffer, position);
       for (const Access& output : instruction.outputs) release_if_dead(output.buffer, position);
     }
   }
 
-  // Each lane has a range to itself for what it makes and uses up. All else lives through the whole wave.
-  void walk(const Wave& wave) {
+  // Each branch gets a private part of the arena for its temporaries. All other buffers stay live through the
+  // whole section.
+  void walk(const ParallelSection& section) {
     std::vector<BufferId> ending;
-    std::vector<std::pair<int64_t, int64_t>> lane_ranges;
-    std::vector<std::set<BufferId>> owned(wave.lanes);
-    for (size_t position = wave.first; position < wave.end(); ++position) {
-      const size_t lane = (position - wave.first) / wave.lane_steps;
+    std::vector<std::pair<int64_t, int64_t>> branch_ranges;
+    std::vector<std::set<BufferId>> owned(section.branches);
+    for (size_t position = section.first; position < section.end(); ++position) {
+      const size_t branch = (position - section.first) / section.branch_steps;
       for (const auto* accesses : {&instructions_[position].inputs, &instructions_[position].outputs}) {
         for (const Access& access : *accesses) {
           const BufferId id = access.buffer;
-          if (plan_.buffers[id].home != Home::kArena) continue;
-          if (!live_[id] && last_use_[id] < wave.first + (lane + 1) * wave.lane_steps) {
-            owned[lane].insert(id);
+          if (plan_.buffers[id].space != Space::kArena) continue;
+          if (!live_[id] && last_use_[id] < section.first + (branch + 1) * section.branch_steps) {
+            owned[branch].insert(id);
             continue;
           }
-          place(id);
-          if (last_use_[id] >= wave.end()) continue;
-          last_use_[id] = kAfterWave;
+          assign(id);
+          if (last_use_[id] >= section.end()) continue;
+          last_use_[id] = kAfterSection;
           ending.push_back(id);
         }
       }
     }
-    for (size_t lane = 0, first = wave.first; lane < wave.lanes; ++lane, first += wave.lane_steps) {
-      Ranges shared = std::exchange(ranges_, {});
-      walk(first, first + wave.lane_steps);
-      const int64_t bytes = std::exchange(ranges_, std::move(shared)).size();
-      lane_ranges.emplace_back(ranges_.take(bytes), bytes);
-      for (const BufferId id : owned[lane]) plan_.buffers[id].offset += lane_ranges.back().first;
+    for (size_t branch = 0, first = section.first; branch < section.branches;
+         ++branch, first += section.branch_steps) {
+      ArenaAllocator shared = std::exchange(allocator_, {});
+      walk(first, first + section.branch_steps);
+      const int64_t bytes = std::exchange(allocator_, std::move(shared)).size();
+      branch_ranges.emplace_back(allocator_.allocate(bytes), bytes);
+      for (const BufferId id : owned[branch]) plan_.buffers[id].offset += branch_ranges.back().first;
     }
-    for (const auto& [start, bytes] : lane_ranges) ranges_.give_back(start, bytes);
-    for (const BufferId id : ending) release_if_dead(id, kAfterWave);
+    for (const auto& [start, bytes] : branch_ranges) allocator_.release(start, bytes);
+    for (const BufferId id : ending) release_if_dead(id, kAfterSection);
   }
 
-  // A result may overwrite an input that dies here, if each element is only read up to its own turn. That
-  // holds for a chain's last step, unless that is a sum, and for the first input of a few kernels.
+  // A result may overwrite an input that is dead after this instruction, if no element is read after it has
+  // been written. That holds for a chain's last step, unless that is a sum, and for the first input of a few
+  // kernels.
   void work_in_place(const Instruction& instruction, size_t position) {
-    const auto* chain = std::get_if<Chain>(&instruction.work);
+    const auto* chain = instruction.as<Chain>();
     const bool is_chain = chain != nullptr;
     if (is_chain && chain->summed == std::ssize(instruction.outputs) - 1) return;
-    if (!is_chain && instruction.as<graph::NormalizeGradient>() == nullptr &&
-        instruction.as<graph::Softmax>() == nullptr)
-      return;
+    if (!instruction.is<Chain, graph::NormalizeGradient, graph::Softmax>()) return;
     const Access& output = is_chain ? instruction.outputs.back() : instruction.outputs[0];
     const BufferId result = output.buffer;
-    if (plan_.buffers[result].home != Home::kArena || live_[result] || !output.is_row_major() ||
+    if (plan_.buffers[result].space != Space::kArena || live_[result] || !output.is_row_major() ||
         !plan_.covers(output))
       return;
     for (const Access& input :
@@ -133,31 +141,31 @@ class ArenaPlanner {
 
   void release_if_dead(BufferId id, size_t position) {
     if (!live_[id] || last_use_[id] != position) return;
-    ranges_.give_back(plan_.buffers[id].offset, aligned(plan_.buffers[id].bytes));
+    allocator_.release(plan_.buffers[id].offset, aligned(plan_.buffers[id].bytes));
     live_[id] = false;
   }
 
-  static constexpr size_t kAfterWave = std::numeric_limits<size_t>::max();
+  static constexpr size_t kAfterSection = std::numeric_limits<size_t>::max();
 
   Plan& plan_;
   const std::vector<Instruction>& instructions_;
   std::vector<size_t> last_use_;
   std::vector<bool> live_;
-  Ranges ranges_;
+  ArenaAllocator allocator_;
 };
 
 }  // namespace
 
-int64_t place_steps(Plan& plan) {
+int64_t assign_step_buffers(Plan& plan) {
   ArenaPlanner planner(plan, plan.steps);
-  for (const PlanInput& input : plan.inputs) planner.place(input.access.buffer);
-  return planner.run(plan.waves);
+  for (const PlanInput& input : plan.inputs) planner.assign(input.access.buffer);
+  return planner.run(plan.sections);
 }
 
-void plan_memory(Plan& plan) {
-  place_constants(plan);
+void assign_buffers(Plan& plan) {
+  assign_constants(plan);
   const int64_t for_setup = ArenaPlanner(plan, plan.setup).run({});
-  plan.arena_bytes = std::max(for_setup, place_steps(plan));
+  plan.arena_bytes = std::max(for_setup, assign_step_buffers(plan));
 }
 
 }  // namespace redpoll::compile

@@ -47,7 +47,7 @@ void Dataflow::finish() {
 void Dataflow::record(size_t position) {
   const auto note = [&](const std::vector<Access>& accesses, std::vector<std::vector<size_t>>& lists) {
     for (const Access& access : accesses) {
-      if (plan_.buffers[access.buffer].home == Home::kArena) lists[access.buffer].push_back(position);
+      if (plan_.buffers[access.buffer].space == Space::kArena) lists[access.buffer].push_back(position);
     }
   };
   note(plan_.steps[position].inputs, readers_);

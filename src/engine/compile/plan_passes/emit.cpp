@@ -1,7 +1,15 @@
+// Turns the graph into a plan. Each value gets a buffer and strides, in the axis order that layout
+// propagation prefers. A view only changes strides, and a copy is made only where a kernel cannot follow
+// them:
+//
+//   relu(matmul(x, permute(w)))   ->   t0 = matmul(x, w with its strides swapped); t1 = chain<relu>(t0)
+//
+// What depends on constants alone goes to `Plan::setup`. Writes to state come last.
 #include <algorithm>
 
+#include "engine/compile/passes.h"
+#include "engine/compile/plan_passes/layout.h"
 #include "engine/compile/plan_passes/plan_builder.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
@@ -10,7 +18,7 @@ using namespace graph;
 using Accesses = std::vector<Access>;
 
 // A matrix that this many products would each transpose, as at the steps of a sequence, is transposed once.
-constexpr int kLeastSharingProducts = 3;
+constexpr int kMinSharingProducts = 3;
 
 bool repeats_elements(const Access& access) {
   for (size_t axis = 0; axis < access.shape.size(); ++axis) {
@@ -30,12 +38,12 @@ class Emitter {
   Emitter(const Graph& graph, const Options& options)
       : graph_(graph),
         options_(options),
-        wanted_(wanted_orders(graph, options.layout)),
+        preferred_(propagate_layouts(graph, options.layout)),
         accesses_(graph.value_count()),
         sources_(graph.value_count()),
-        multiplied_(graph.value_count()) {
+        right_uses_(graph.value_count()) {
     for (const Node& node : graph.nodes()) {
-      if (node.as<MatMul>() != nullptr) ++multiplied_[node.inputs[1]];
+      if (node.is<MatMul>()) ++right_uses_[node.inputs[1]];
     }
   }
 
@@ -58,7 +66,7 @@ class Emitter {
     }
     if (const Input* input = node.as<Input>()) sources = uint64_t{1} << std::min(input->index, 63);
     const Accesses outputs =
-        std::visit([&](const auto& primitive) { return place(primitive); }, node.primitive);
+        std::visit([&](const auto& primitive) { return translate(primitive); }, node.primitive);
     std::copy(outputs.begin(), outputs.end(), accesses_.begin() + node.first);
     std::fill_n(sources_.begin() + node.first, outputs.size(), sources);
   }
@@ -69,8 +77,8 @@ class Emitter {
     for (const Outcome& outcome : graph_.outcomes) {
       Access value = accesses_[outcome.value];
       builder_.origin = graph_.producer(outcome.value).origin;
-      const bool steps = outcome.role == Role::kGradient && options_.goal == Goal::kStep;
-      const bool writes_state = steps || outcome.role == Role::kStateUpdate;
+      const bool updates = outcome.role == Role::kGradient && options_.goal == Goal::kStep;
+      const bool writes_state = updates || outcome.role == Role::kStateUpdate;
       const AxisOrder order =
           writes_state ? options_.layout[outcome.state] : row_major_order(value.shape.size());
       value =
@@ -78,9 +86,10 @@ class Emitter {
       if (!writes_state) {
         builder_.plan.outcomes.push_back({outcome.role, outcome.state, value});
       } else if (value.count() > 0) {
-        const Access state = builder_.state(outcome.state, graph_.type(outcome.value), order, false);
-        writes.push_back({Copy{}, {value}, {state}, {}, builder_.origin});
-        if (steps) writes.back().work = Update{};
+        const Access state =
+            builder_.state(outcome.state, graph_.type(outcome.value), order, /*constant=*/false);
+        writes.push_back({.work = Copy{}, .inputs = {value}, .outputs = {state}, .origin = builder_.origin});
+        if (updates) writes.back().work = Update{};
       }
     }
     builder_.plan.steps.insert(builder_.plan.steps.end(), writes.begin(), writes.end());
@@ -88,7 +97,7 @@ class Emitter {
 
   const Type& type() const { return node_->types[0]; }
   AxisOrder row_major() const { return row_major_order(type().shape.size()); }
-  AxisOrder wanted() const { return wanted_[node_->first].value_or(row_major()); }
+  AxisOrder preferred() const { return preferred_[node_->first].value_or(row_major()); }
 
   Access allocate(const Type& of, const AxisOrder& order) {
     const auto is_constant = [&](const Access& input) { return builder_.is_constant(input); };
@@ -97,27 +106,29 @@ class Emitter {
 
   Accesses emit(Accesses inputs, Accesses outputs) {
     Instruction instruction{node_->primitive, std::move(inputs), outputs};
-    if (instruction.places() != nullptr) instruction.places_from = sources_[node_->inputs[1]];
+    if (instruction.indices() != nullptr) instruction.index_sources = sources_[node_->inputs[1]];
     builder_.emit(std::move(instruction));
     return outputs;
   }
 
-  // The order of the operands if they agree, so that the work is one flat sweep; else what the reader wants.
+  // The operands' order if they agree, so that the work is one flat loop; else the order that the consumer
+  // prefers.
   AxisOrder order_following_inputs() const {
     std::optional<AxisOrder> agreed;
     for (const Access& input : in_) {
       if (repeats_elements(input)) continue;
       const AxisOrder order = order_of(input.strides);
       if (agreed && dense_strides(type().shape, order) != dense_strides(type().shape, *agreed)) {
-        return wanted_[node_->first].value_or(*agreed);
+        return preferred_[node_->first].value_or(*agreed);
       }
       if (!agreed) agreed = order;
     }
-    return agreed.value_or(wanted());
+    return agreed.value_or(preferred());
   }
 
-  // Most kernels take and give row-major tensors.
-  Accesses place(const auto& /*primitive*/) {
+  // Each overload emits one kind of node, and returns the accesses of its outputs. This is the default, since
+  // most kernels take and give row-major tensors.
+  Accesses translate(const auto& /*primitive*/) {
     Accesses inputs;
     for (const Access& input : in_) inputs.push_back(builder_.row_major(input));
     Accesses outputs;
@@ -125,49 +136,49 @@ class Emitter {
     return emit(inputs, outputs);
   }
 
-  Accesses place(const Input& input) {
+  Accesses translate(const Input& input) {
     builder_.plan.inputs.push_back({input.index, input.name, allocate(type(), row_major())});
     return {builder_.plan.inputs.back().access};
   }
 
-  Accesses place(const State& state) {
+  Accesses translate(const State& state) {
     const AxisOrder& order = options_.layout[static_cast<size_t>(state.index) % options_.layout.size()];
     return {builder_.state(state.index, type(), order, state.constant)};
   }
 
-  Accesses place(const Constant& constant) { return {builder_.given(constant.tensor)}; }
-  Accesses place(const Splat& splat) { return {builder_.splat(splat.value, type())}; }
-  Accesses place(const Uniform& /*uniform*/) { return emit({}, {allocate(type(), wanted())}); }
-  Accesses place(const Permute& permute) { return {permuted(in_[0], permute.order)}; }
-  Accesses place(const Slice& slice) { return {sliced(in_[0], slice.range)}; }
+  Accesses translate(const Constant& constant) { return {builder_.given(constant.tensor)}; }
+  Accesses translate(const Splat& splat) { return {builder_.splat(splat.value, type())}; }
+  Accesses translate(const Uniform& /*uniform*/) { return emit({}, {allocate(type(), preferred())}); }
+  Accesses translate(const Permute& permute) { return {permuted(in_[0], permute.order)}; }
+  Accesses translate(const Slice& slice) { return {sliced(in_[0], slice.range)}; }
 
-  Accesses place(const Broadcast& broadcast) {
+  Accesses translate(const Broadcast& broadcast) {
     in_[0].shape = broadcast.shape;
     return in_;
   }
 
-  Accesses place(const Reshape& reshape) {
+  Accesses translate(const Reshape& reshape) {
     const std::optional<Strides> strides = reshaped_strides(in_[0].shape, in_[0].strides, reshape.shape);
     if (strides) return {{in_[0].buffer, in_[0].offset, in_[0].dtype, reshape.shape, *strides}};
-    // The copy goes straight to the order that the reader wants, if it can.
-    const std::optional<Strides> as_wanted =
-        reshaped_strides(reshape.shape, dense_strides(reshape.shape, wanted()), in_[0].shape);
-    Access copy =
-        builder_.in_order(in_[0], as_wanted ? order_of(*as_wanted) : row_major_order(in_[0].shape.size()));
+    // A copy is needed. It goes straight to the order that the consumer prefers, if it can.
+    const std::optional<Strides> as_preferred =
+        reshaped_strides(reshape.shape, dense_strides(reshape.shape, preferred()), in_[0].shape);
+    Access copy = builder_.in_order(
+        in_[0], as_preferred ? order_of(*as_preferred) : row_major_order(in_[0].shape.size()));
     copy.shape = reshape.shape;
-    copy.strides = dense_strides(reshape.shape, as_wanted ? wanted() : row_major());
+    copy.strides = dense_strides(reshape.shape, as_preferred ? preferred() : row_major());
     return {copy};
   }
 
-  Accesses place(const Spread& spread) {
+  Accesses translate(const Spread& spread) {
     const Access whole = allocate(type(), order_following_inputs());
     builder_.copy(builder_.splat(0, type()), whole);
     builder_.copy(in_[0], sliced(whole, spread.range));
     return {whole};
   }
 
-  Accesses place(const Concat& concat) {
-    const Access whole = allocate(type(), wanted_[node_->first].value_or(order_following_inputs()));
+  Accesses translate(const Concat& concat) {
+    const Access whole = allocate(type(), preferred_[node_->first].value_or(order_following_inputs()));
     int64_t start = 0;
     for (const Access& part : in_) {
       builder_.copy(part, sliced(whole, {concat.axis, start, part.shape[concat.axis], 1}));
@@ -176,19 +187,19 @@ class Emitter {
     return {whole};
   }
 
-  Accesses place(const Cast& cast) {
+  Accesses translate(const Cast& cast) {
     if (stored_as(in_[0].dtype) != cast.dtype) return emit(in_, {allocate(type(), order_following_inputs())});
     in_[0].dtype = cast.dtype;
     return in_;
   }
 
-  Accesses place(const Map& map) {
+  Accesses translate(const Map& map) {
     const AxisOrder order = order_following_inputs();
     const Access result = allocate(type(), order);
     if (in_.back().dtype == kInt) return emit(in_, {result});
 
-    // An operand in another order is transposed beforehand, which a copy does with vectors and a chain
-    // cannot.
+    // Each Map of floats starts as a chain of one step. An operand in another order is transposed beforehand,
+    // which a copy does with vectors and a chain cannot.
     std::vector<Strides> strides;
     for (Access& input : in_) {
       const bool crosses = dense_strides(input.shape, order_of(input.strides)) != result.strides;
@@ -202,72 +213,76 @@ class Emitter {
       inputs.push_back({in_[i].buffer, in_[i].offset, kFloat, loops.sizes, loops.strides[i]});
       step.operands.push_back(static_cast<int>(i));
     }
-    const Access output{result.buffer, 0, kFloat, loops.sizes, row_major_strides(loops.sizes)};
-    builder_.emit({Chain{{step}, {static_cast<int>(in_.size())}}, inputs, {output}});
+    const Access output{
+        .buffer = result.buffer, .shape = loops.sizes, .strides = row_major_strides(loops.sizes)};
+    builder_.emit({Chain{.steps = {step}, .stored = {static_cast<int>(in_.size())}}, inputs, {output}});
     return {result};
   }
 
-  Accesses place(const Reduce& /*reduce*/) { return emit(in_, {allocate(type(), order_of(in_[0].strides))}); }
-  Accesses place(const Gather& /*gather*/) { return emit(in_, {allocate(type(), row_major())}); }
+  Accesses translate(const Reduce& /*reduce*/) {
+    return emit(in_, {allocate(type(), order_of(in_[0].strides))});
+  }
+  Accesses translate(const Gather& /*gather*/) { return emit(in_, {allocate(type(), row_major())}); }
 
-  Accesses place(const Scatter& /*scatter*/) {
+  Accesses translate(const Scatter& /*scatter*/) {
     const Access result = allocate(type(), row_major());
     builder_.copy(in_[0], result);
     return emit({in_[1], in_[2]}, {result});
   }
 
-  // Vectors run along the output's rows. For an output wanted the other way round, compute B'A'.
-  Accesses place(const MatMul& /*matmul*/) {
+  // The micro-kernel's vectors run along the output's rows. For a column-major output, compute its transpose
+  // B'A'.
+  Accesses translate(const MatMul& /*matmul*/) {
     const size_t rows = type().shape.size() - 2;
     const size_t columns = rows + 1;
-    const Strides strides = dense_strides(type().shape, wanted());
-    const bool as_wanted = strides[rows] == 1 || strides[columns] == 1;
-    const Access result = allocate(type(), as_wanted ? wanted() : row_major());
+    const Strides strides = dense_strides(type().shape, preferred());
+    const bool as_preferred = strides[rows] == 1 || strides[columns] == 1;
+    const Access result = allocate(type(), as_preferred ? preferred() : row_major());
     if (result.strides[rows] == 1) {
       emit({transposed(in_[1]), transposed(in_[0])}, {transposed(result)});
     } else {
       const bool shares = in_[1].strides[columns] > 1 &&
-                          multiplied_[node_->inputs[1]] >= kLeastSharingProducts && !repeats_elements(in_[1]);
+                          right_uses_[node_->inputs[1]] >= kMinSharingProducts && !repeats_elements(in_[1]);
       emit({in_[0], shares ? builder_.row_major(in_[1]) : in_[1]}, {result});
     }
     return {result};
   }
 
-  // The heads may lie in any order.
+  // A result of attention: its last axis is contiguous, and the others may be in any order.
   Access allocate_matrices(size_t output) {
     const Type& of = node_->types[output];
-    AxisOrder order = wanted_[node_->first + output].value_or(row_major_order(of.shape.size()));
+    AxisOrder order = preferred_[node_->first + output].value_or(row_major_order(of.shape.size()));
     std::erase(order, of.rank() - 1);
     order.push_back(of.rank() - 1);
     return allocate(of, order);
   }
 
-  // They follow the query, the key and the value.
-  void place_masks(const Attention& attention) {
+  // Makes the masks' rows contiguous. The masks follow the query, the key and the value.
+  void prepare_masks(const Attention& attention) {
     for (Access& mask : std::span(in_).subspan(3, size_t{attention.has_bias} + size_t{attention.has_keep})) {
       if (mask.strides.back() > 1) mask = builder_.row_major(mask);
     }
   }
 
-  Accesses place(const Attention& attention) {
-    place_masks(attention);
+  Accesses translate(const Attention& attention) {
+    prepare_masks(attention);
     return emit(in_, {allocate_matrices(0), allocate(node_->types[1], row_major())});
   }
 
-  Accesses place(const AttentionGradient& gradient) {
-    place_masks(gradient.forward);
+  Accesses translate(const AttentionGradient& gradient) {
+    prepare_masks(gradient.forward);
     return emit(in_, {allocate_matrices(0), allocate_matrices(1), allocate_matrices(2)});
   }
 
   const Graph& graph_;
   const Options& options_;
   PlanBuilder builder_;
-  std::vector<std::optional<AxisOrder>> wanted_;
+  std::vector<std::optional<AxisOrder>> preferred_;
   Accesses accesses_;              // by value
   std::vector<uint64_t> sources_;  // by value: a bit for each batch input that it depends on
-  std::vector<int> multiplied_;    // by value: the products that have it on the right
+  std::vector<int> right_uses_;    // by value: the products that have it on the right
 
-  const Node* node_ = nullptr;  // being placed
+  const Node* node_ = nullptr;  // being emitted
   Accesses in_;                 // its inputs
 };
 

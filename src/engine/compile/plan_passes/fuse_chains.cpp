@@ -1,18 +1,22 @@
+// Elementwise fusion. Chains that feed one another become one, and a value that nothing else reads is no
+// longer stored:
+//
+//   t = chain<add>(a, b); y = chain<tanh>(t)   ->   y = chain<add, tanh>(a, b)
 #include <algorithm>
 
-#include "engine/compile/plan_passes/chains.h"
+#include "engine/compile/passes.h"
+#include "engine/compile/plan.h"
 #include "engine/compile/plan_passes/dataflow.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
 
 // Builds one chain out of several that run over the same elements in the same order.
-class Joiner {
+class ChainBuilder {
  public:
-  explicit Joiner(Shape shape) : shape_(std::move(shape)) {}
+  explicit ChainBuilder(Shape shape) : shape_(std::move(shape)) {}
 
-  // What an earlier part stores, a later one reads without going through memory.
+  // A value that an earlier part stores is passed to a later part directly, without going through memory.
   void append(const Instruction& part) {
     const auto& chain = std::get<Chain>(part.work);
     std::vector<int> numbers;
@@ -29,14 +33,14 @@ class Joiner {
   }
 
   void drop_output(BufferId buffer) {
-    const auto place = std::ranges::find(outputs_, buffer, &Access::buffer) - outputs_.begin();
-    outputs_.erase(outputs_.begin() + place);
-    chain_.stored.erase(chain_.stored.begin() + place);
+    const auto index = std::ranges::find(outputs_, buffer, &Access::buffer) - outputs_.begin();
+    outputs_.erase(outputs_.begin() + index);
+    chain_.stored.erase(chain_.stored.begin() + index);
   }
 
   bool fits() const {
-    return inputs_.size() <= Chain::kMostInputs && outputs_.size() <= Chain::kMostOutputs &&
-           chain_.steps.size() <= Chain::kMostSteps;
+    return inputs_.size() <= Chain::kMaxInputs && outputs_.size() <= Chain::kMaxOutputs &&
+           chain_.steps.size() <= Chain::kMaxSteps;
   }
 
   Instruction finish(int32_t origin) && {
@@ -50,14 +54,14 @@ class Joiner {
 
  private:
   // Steps are numbered from here until the count of inputs is known.
-  static constexpr int kFirstStep = 2 * Chain::kMostInputs;
+  static constexpr int kFirstStep = 2 * Chain::kMaxInputs;
 
   int number_of(const Access& input) {
     const auto stored = std::ranges::find(outputs_, input);
     if (stored != outputs_.end()) return chain_.stored[stored - outputs_.begin()];
-    const auto place = std::ranges::find(inputs_, input) - inputs_.begin();
-    if (place == std::ssize(inputs_)) inputs_.push_back(input);
-    return static_cast<int>(place);
+    const auto index = std::ranges::find(inputs_, input) - inputs_.begin();
+    if (index == std::ssize(inputs_)) inputs_.push_back(input);
+    return static_cast<int>(index);
   }
 
   Shape shape_;
@@ -69,7 +73,7 @@ class Joiner {
 bool try_join(Plan& plan, Dataflow& flow, size_t earlier, size_t position) {
   const Instruction& producer = plan.steps[earlier];
   const Instruction& consumer = plan.steps[position];
-  if (!std::holds_alternative<Chain>(producer.work) || !flow.can_move_down(earlier, position)) return false;
+  if (!producer.is<Chain>() || !flow.can_move_down(earlier, position)) return false;
   for (const Access& input : consumer.inputs) {
     if (flow.sole_writer(input.buffer) == earlier && !(input.is_row_major() && plan.covers(input)))
       return false;
@@ -77,14 +81,14 @@ bool try_join(Plan& plan, Dataflow& flow, size_t earlier, size_t position) {
   const std::optional<Shape> shape = common_refinement(producer.outputs[0].shape, consumer.outputs[0].shape);
   if (!shape) return false;
 
-  Joiner joiner(*shape);
-  joiner.append(producer);
-  joiner.append(consumer);
-  if (!joiner.fits()) return false;
+  ChainBuilder builder(*shape);
+  builder.append(producer);
+  builder.append(consumer);
+  if (!builder.fits()) return false;
   for (const Access& output : producer.outputs) {
-    if (!flow.is_read_elsewhere(output.buffer, position)) joiner.drop_output(output.buffer);
+    if (!flow.is_read_elsewhere(output.buffer, position)) builder.drop_output(output.buffer);
   }
-  flow.merge(position, earlier, std::move(joiner).finish(consumer.origin));
+  flow.merge(position, earlier, std::move(builder).finish(consumer.origin));
   return true;
 }
 
@@ -93,7 +97,7 @@ bool try_join(Plan& plan, Dataflow& flow, size_t earlier, size_t position) {
 void fuse_chains(Plan& plan) {
   Dataflow flow(plan);
   for (size_t position = 0; position < plan.steps.size(); ++position) {
-    if (!std::holds_alternative<Chain>(plan.steps[position].work)) continue;
+    if (!plan.steps[position].is<Chain>()) continue;
     for (size_t input = 0; input < plan.steps[position].inputs.size();) {
       const std::optional<size_t> writer = flow.sole_writer(plan.steps[position].inputs[input].buffer);
       input = writer && try_join(plan, flow, *writer, position) ? 0 : input + 1;

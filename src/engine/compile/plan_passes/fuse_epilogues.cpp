@@ -1,7 +1,11 @@
+// Epilogue fusion. A bias, a residual, a ReLU or its gradient is applied by the product, convolution or
+// normalisation that produces its operand, while the result is still in a register:
+//
+//   t = matmul(x, w); u = add(t, b); y = relu(u)   ->   y = matmul+bias+relu(x, w, b)
 #include <algorithm>
 
+#include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/dataflow.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
@@ -10,8 +14,7 @@ using graph::Function;
 
 bool has_epilogue(const Instruction& instruction) {
   if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass != graph::ConvPass::kFilterGradient;
-  return instruction.as<graph::MatMul>() != nullptr || instruction.as<graph::Normalize>() != nullptr ||
-         instruction.as<graph::Renormalize>() != nullptr;
+  return instruction.is<graph::MatMul, graph::Normalize, graph::Renormalize>();
 }
 
 // Whether `operand`, walked in the order of `result`'s memory, gives one value for each of its columns.
@@ -21,7 +24,8 @@ bool is_per_column(const Access& operand, const Access& result) {
   return reshaped_strides(operand.shape, operand.strides, matrix) == Strides{0, columns > 1 ? 1 : 0};
 }
 
-// Appends the consumer, whose operand at `position` is the producer's result, if the epilogue's order allows.
+// Appends the consumer to the producer's epilogue, if the epilogue's fixed order allows. The consumer's
+// operand at `position` is the producer's result.
 bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer, size_t position) {
   Epilogue& epilogue = producer.epilogue;
   Function function = std::get<Chain>(consumer.work).steps[0].function;
@@ -39,17 +43,17 @@ bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer
   const Access& other = consumer.inputs[1 - position];
   if (other.buffer == producer.outputs[0].buffer) return false;
 
-  int* slot = nullptr;
-  if (function == Function::kGate && other.is_row_major()) slot = &epilogue.gate;
+  int* field = nullptr;
+  if (function == Function::kGate && other.is_row_major()) field = &epilogue.gate;
   if (function == Function::kAdd && epilogue.addend == Epilogue::kAbsent) {
     if (epilogue.bias == Epilogue::kAbsent && is_per_column(other, producer.outputs[0])) {
-      slot = &epilogue.bias;
+      field = &epilogue.bias;
     } else if (other.is_row_major()) {
-      slot = &epilogue.addend;
+      field = &epilogue.addend;
     }
   }
-  if (slot == nullptr) return false;
-  *slot = static_cast<int>(producer.inputs.size());
+  if (field == nullptr) return false;
+  *field = static_cast<int>(producer.inputs.size());
   producer.inputs.push_back(other);
   return true;
 }
@@ -62,6 +66,7 @@ std::optional<size_t> private_producer(const Plan& plan, const Dataflow& flow, c
   return plan.covers(access) && !flow.is_read_elsewhere(access.buffer, position) ? writer : std::nullopt;
 }
 
+// Tries to fuse the instruction at `position` into the producer of one of its operands.
 bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
   const Instruction& consumer = plan.steps[position];
   const Access& input = consumer.inputs[operand];
@@ -86,7 +91,7 @@ bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
 void fuse_epilogues(Plan& plan) {
   Dataflow flow(plan);
   for (size_t position = 0; position < plan.steps.size(); ++position) {
-    if (!std::holds_alternative<Chain>(plan.steps[position].work)) continue;
+    if (!plan.steps[position].is<Chain>()) continue;
     const size_t operands = plan.steps[position].inputs.size();
     for (size_t operand = 0; operand < operands; ++operand) {
       if (absorb(plan, flow, position, operand)) break;

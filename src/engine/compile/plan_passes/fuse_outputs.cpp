@@ -1,29 +1,33 @@
-// Letting an instruction write where its result would be copied, or summed, afterwards.
+// Output fusion. An instruction writes its result straight to where a copy or a sum would take it:
+//
+//   t = exp(x); whole[:, :n] = copy(t)   ->   whole[:, :n] = exp(x)
+//   t = multiply(x, x); y = sum(t)       ->   y = multiply+sum(x, x)
 #include <algorithm>
 
-#include "engine/compile/plan_passes/chains.h"
+#include "engine/compile/plan.h"
 #include "engine/compile/plan_passes/dataflow.h"
-#include "engine/compile/plan_passes/plan_builder.h"
-#include "engine/compile/stages.h"
+
+#include "engine/compile/passes.h"
 
 namespace redpoll::compile {
 namespace {
 
-// Written in shorter runs, a result is quicker copied as a whole.
-constexpr int64_t kLeastRun = 8;
+// With fewer contiguous elements than this at a time, copying the result afterwards is quicker.
+constexpr int64_t kMinRun = 8;
 
-// The arena buffers that copies fill once over, as for a concatenation. Any other is changed after its copy.
+// Marks the arena buffers in which copies write each element exactly once, as for a concatenation. In any
+// other, something overwrites the copy later.
 std::vector<bool> filled_by_copies(const Plan& plan) {
   std::vector<int64_t> bytes(plan.buffers.size());
   std::vector<bool> filled(plan.buffers.size(), true);
   for (const Instruction& instruction : plan.steps) {
     for (const Access& output : instruction.outputs) {
-      bytes[output.buffer] += output.count() * static_cast<int64_t>(size_of(stored_as(output.dtype)));
-      if (!std::holds_alternative<Copy>(instruction.work)) filled[output.buffer] = false;
+      bytes[output.buffer] += output.bytes();
+      if (!instruction.is<Copy>()) filled[output.buffer] = false;
     }
   }
   for (size_t id = 0; id < filled.size(); ++id)
-    filled[id] = filled[id] && plan.buffers[id].home == Home::kArena && bytes[id] == plan.buffers[id].bytes;
+    filled[id] = filled[id] && plan.buffers[id].space == Space::kArena && bytes[id] == plan.buffers[id].bytes;
   return filled;
 }
 
@@ -41,9 +45,9 @@ bool redirect_chain(Instruction& chain, size_t output, const Access& target, boo
 
 bool redirect_matrices(Instruction& writer, size_t output, const Access& target) {
   const Epilogue& epilogue = writer.epilogue;
-  const bool is_plain_product = writer.as<graph::MatMul>() != nullptr &&
-                                epilogue.addend == Epilogue::kAbsent && epilogue.gate == Epilogue::kAbsent;
-  if (!is_plain_product && writer.as<graph::AttentionGradient>() == nullptr) return false;
+  const bool is_plain_product = writer.is<graph::MatMul>() && epilogue.addend == Epilogue::kAbsent &&
+                                epilogue.gate == Epilogue::kAbsent;
+  if (!is_plain_product && !writer.is<graph::AttentionGradient>()) return false;
   Access& written = writer.outputs[output];
   const AxisOrder order = order_of(written.strides);
   const std::optional<Strides> strides =
@@ -55,6 +59,7 @@ bool redirect_matrices(Instruction& writer, size_t output, const Access& target)
   return written.strides.back() == 1;
 }
 
+// Tries to fuse the copy or the sum at `position` into the instruction that writes its input.
 void redirect(Plan& plan, Dataflow& flow, size_t position, bool sums) {
   const Access& source = plan.steps[position].inputs[0];
   const Access& result = plan.steps[position].outputs[0];
@@ -63,7 +68,7 @@ void redirect(Plan& plan, Dataflow& flow, size_t position, bool sums) {
       flow.is_read_elsewhere(source.buffer, position))
     return;
   const LoopNest runs = LoopNest::over(source.shape, {result.strides}, order_of(source.strides));
-  if (runs.strides[0].back() > 1 || runs.sizes.back() < kLeastRun) return;
+  if (runs.strides[0].back() > 1 || runs.sizes.back() < kMinRun) return;
 
   Instruction fused = plan.steps[*writer];
   const auto output = static_cast<size_t>(std::ranges::find(fused.outputs, source.buffer, &Access::buffer) -
@@ -71,13 +76,14 @@ void redirect(Plan& plan, Dataflow& flow, size_t position, bool sums) {
   const Access& written = fused.outputs[output];
   const Access target{result.buffer, result.offset, graph::kFloat, runs.sizes, runs.strides[0]};
   if (!plan.covers(written)) return;
-  const bool redirected = std::holds_alternative<Chain>(fused.work)
+  const bool redirected = fused.is<Chain>()
                               ? written.is_row_major() && redirect_chain(fused, output, target, sums)
                               : !sums && redirect_matrices(fused, output, target);
   if (redirected) flow.merge(*writer, position, std::move(fused));
 }
 
-// A buffer that is copied as it lies can be that part of the other from the start, whoever else reads it.
+// Buffer aliasing: a buffer that is copied into part of another, with the same strides, can be that part from
+// the start, whoever else reads it.
 void nest_buffers(Plan& plan, const std::vector<bool>& filled) {
   struct Nesting {
     BufferId within = -1;
@@ -90,13 +96,13 @@ void nest_buffers(Plan& plan, const std::vector<bool>& filled) {
     access.buffer = nesting.within;
     access.offset += nesting.offset;
   };
-  // Backwards, so that the target has found its own place already.
+  // Backwards, so that the target's own nesting is known already.
   for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
-    if (!std::holds_alternative<Copy>(step->work)) continue;
+    if (!step->is<Copy>()) continue;
     const Access& source = step->inputs[0];
     Access target = step->outputs[0];
     const bool is_free =
-        plan.buffers[source.buffer].home == Home::kArena && nestings[source.buffer].within < 0;
+        plan.buffers[source.buffer].space == Space::kArena && nestings[source.buffer].within < 0;
     if (!is_free || !filled[target.buffer] || source.strides != target.strides || !plan.covers(source))
       continue;
     move(target);
@@ -121,7 +127,7 @@ void fuse_outputs(Plan& plan) {
     const Instruction& instruction = plan.steps[position];
     const auto* reduce = instruction.as<graph::Reduce>();
     const bool sums = reduce != nullptr && reduce->kind == graph::Reduction::kSum;
-    if (sums || (std::holds_alternative<Copy>(instruction.work) && filled[instruction.outputs[0].buffer]))
+    if (sums || (instruction.is<Copy>() && filled[instruction.outputs[0].buffer]))
       redirect(plan, flow, position, sums);
   }
   flow.finish();

@@ -1,22 +1,26 @@
-// A max pool's gradient is zero but for one place in each window. The convolution below it need not multiply
-// those zeros, nor have them written out.
+// Fuses a max pool's gradient into the gradients of the convolution before it. The unpooled gradient is zero
+// except at each window's argmax, so it is never written out, and its zeros are never multiplied:
+//
+//   t = max_unpool(g, argmax); dw = conv_filter_gradient(x, t)
+//   ->  dw = unpool+conv_filter_gradient(x, g, argmax)
 #include <algorithm>
 
+#include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/dataflow.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
 
-// A winner costs as much as about this many multiply-adds of the dense kernel, before its own.
-constexpr int64_t kLeastSavedProducts = 64;
-// With fewer, a pixel of the image gradient has too few winners to pay for loading and storing its taps.
-constexpr int64_t kLeastWinningFeatures = 16;
+// Each non-zero has an overhead of about this many multiply-adds of the dense kernel.
+constexpr int64_t kMinSavedProducts = 64;
+// With fewer features, a pixel of the image gradient has too few non-zeros to pay for loading and storing its
+// taps.
+constexpr int64_t kMinSparseFeatures = 16;
 // The kernel keeps a transposed filter, and for each thread one padded image.
-constexpr int64_t kMostWinnersFilter = 256 * 1024;
-constexpr int64_t kMostWinnersImage = 4 * 1024 * 1024;
+constexpr int64_t kMaxSparseFilter = 256 * 1024;
+constexpr int64_t kMaxSparseImage = 4 * 1024 * 1024;
 
-// Every window starts inside the input, so each has a winner.
+// Every window must start inside the input, so that each has an argmax.
 bool is_plain_pool(const graph::Slide& pool, bool may_overlap) {
   return pool.padding == 0 && pool.dilation == 1 && (pool.output - 1) * pool.stride < pool.input &&
          std::max(pool.stride, pool.kernel) <= pool.input && (may_overlap || pool.kernel <= pool.stride);
@@ -31,20 +35,21 @@ bool pays_to_skip(const Instruction& reader, const graph::Conv& conv, const grap
   const bool makes_filter = conv.pass == graph::ConvPass::kFilterGradient;
   const Access& filter = makes_filter ? reader.outputs[0] : reader.inputs[1];
   const auto& [down, across] = conv.window;
-  if (conv.groups != 1 || filter.count() > kMostWinnersFilter || !is_plain_conv(down) ||
+  if (conv.groups != 1 || filter.count() > kMaxSparseFilter || !is_plain_conv(down) ||
       !is_plain_conv(across) || !is_plain_pool(pool.height, makes_filter) ||
       !is_plain_pool(pool.width, makes_filter))
     return false;
   const int64_t features = filter.shape[3];
-  const int64_t losers = pool.height.stride * pool.width.stride - 1;
+  const int64_t zeros = pool.height.stride * pool.width.stride - 1;
   return (down.input + 2 * down.kernel) * (across.input + 2 * across.kernel) * filter.shape[2] <=
-             kMostWinnersImage &&
-         losers >= 3 && losers * (filter.count() / features) >= kLeastSavedProducts &&
-         (makes_filter || features >= kLeastWinningFeatures);
+             kMaxSparseImage &&
+         zeros >= 3 && zeros * (filter.count() / features) >= kMinSavedProducts &&
+         (makes_filter || features >= kMinSparseFeatures);
 }
 
-// The kernel uses the places as offsets, so they must be a pool's own and not, say, an input of the model.
-bool has_own_places(const Plan& plan, const Dataflow& flow, const Instruction& unpool,
+// The kernel uses the argmax indices as unchecked offsets. So they must come from the matching pool and not,
+// say, from an input of the model.
+bool has_own_argmax(const Plan& plan, const Dataflow& flow, const Instruction& unpool,
                     const graph::Window& window) {
   const std::optional<size_t> writer = flow.sole_writer(unpool.inputs[1].buffer);
   const auto* pool = writer ? plan.steps[*writer].as<graph::MaxPool>() : nullptr;
@@ -54,13 +59,13 @@ bool has_own_places(const Plan& plan, const Dataflow& flow, const Instruction& u
 }  // namespace
 
 void fuse_unpools(Plan& plan) {
-  const auto is_unpool = [](const Instruction& step) { return step.as<graph::MaxUnpool>() != nullptr; };
+  const auto is_unpool = [](const Instruction& step) { return step.is<graph::MaxUnpool>(); };
   if (std::ranges::none_of(plan.steps, is_unpool)) return;
   Dataflow flow(plan);
   for (size_t position = 0; position < plan.steps.size(); ++position) {
     const Instruction& unpool = plan.steps[position];
     const auto* pool = unpool.as<graph::MaxUnpool>();
-    if (pool == nullptr || !has_own_places(plan, flow, unpool, pool->window)) continue;
+    if (pool == nullptr || !has_own_argmax(plan, flow, unpool, pool->window)) continue;
     bool is_needed = false;
     for (const size_t at : flow.readers(unpool.outputs[0].buffer)) {
       const auto* conv = at < plan.steps.size() ? plan.steps[at].as<graph::Conv>() : nullptr;

@@ -1,36 +1,40 @@
-// Letting the kernel that makes a gradient step its parameter instead of storing that gradient.
+// Fuses the optimiser's update into the kernel that computes a gradient, which is then never stored:
+//
+//   dw = matmul(x', dy); w = update(dw)   ->   w = matmul+update(x', dy)
+//
+// It applies to products of small depth (K), and to an embedding's gradient if the update is linear.
 #include <algorithm>
 
+#include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/dataflow.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
 
 // A filter with fewer channels is small, and its gradient is better made several taps at a time.
-constexpr int64_t kLeastUpdateChannels = 16;
+constexpr int64_t kMinUpdateChannels = 16;
 
 bool is_shallow_product(const Instruction& instruction) {
   if (instruction.epilogue != Epilogue()) return false;
-  if (instruction.as<graph::MatMul>() != nullptr)
-    return instruction.inputs[0].shape.back() <= kMostUpdateDepth;
+  if (instruction.is<graph::MatMul>()) return instruction.inputs[0].shape.back() <= kMaxUpdateDepth;
   const auto* conv = instruction.as<graph::Conv>();
   if (conv == nullptr || conv->pass != graph::ConvPass::kFilterGradient) return false;
   const Access& features = instruction.inputs[1];
-  return instruction.outputs[0].shape[2] >= kLeastUpdateChannels &&
-         features.count() / features.shape[3] <= kMostUpdateDepth;
+  return instruction.outputs[0].shape[2] >= kMinUpdateChannels &&
+         features.count() / features.shape[3] <= kMaxUpdateDepth;
 }
 
-// Rows added to zeros, as for an embedding, at places that have been checked, so that the step cannot fail.
+// Whether rows are added to zeros, as for an embedding's gradient. A gather must have checked the same
+// indices already, so that the update cannot fail halfway.
 bool is_sparse(const Plan& plan, const Dataflow& flow, const Instruction& fill, const Instruction& sum) {
   const auto* scatter = sum.as<graph::Scatter>();
   if (scatter == nullptr || !scatter->add || plan.number(fill.inputs[0]) != 0.0F) return false;
-  const Access& places = sum.inputs[0];
-  return std::ranges::any_of(flow.readers(places.buffer), [&](size_t position) {
+  const Access& indices = sum.inputs[0];
+  return std::ranges::any_of(flow.readers(indices.buffer), [&](size_t position) {
     if (position == plan.steps.size()) return false;
     const Instruction& reader = plan.steps[position];
     const auto* gather = reader.as<graph::Gather>();
-    return gather != nullptr && reader.inputs[1] == places &&
+    return gather != nullptr && reader.inputs[1] == indices &&
            reader.inputs[0].shape[gather->axis] == sum.outputs[0].shape[scatter->axis];
   });
 }
@@ -41,7 +45,7 @@ void fuse_updates(Plan& plan, const Options& options) {
   Dataflow flow(plan);
   for (size_t position = 0; position < plan.steps.size(); ++position) {
     const Instruction& update = plan.steps[position];
-    if (!std::holds_alternative<Update>(update.work)) continue;
+    if (!update.is<Update>()) continue;
     const Access& gradient = update.inputs[0];
     const std::vector<size_t> writers = flow.writers(gradient.buffer);
     if (writers.empty() || !plan.covers(gradient) || flow.is_read_elsewhere(gradient.buffer, position))
@@ -49,7 +53,7 @@ void fuse_updates(Plan& plan, const Options& options) {
     Instruction fused = plan.steps[writers.back()];
     // Two kernels that each read the state that the other writes could not be put in any order.
     const auto is_state = [&](const Access& input) {
-      return plan.buffers[input.buffer].home == Home::kState;
+      return plan.buffers[input.buffer].space == Space::kState;
     };
     if (std::ranges::any_of(fused.inputs, is_state)) continue;
     if (writers.size() == 2 && options.updates_are_linear &&

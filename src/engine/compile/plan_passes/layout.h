@@ -1,21 +1,25 @@
-// Choosing how each tensor lies in memory.
+// Layout propagation: each consumer's preferred axis order is passed back to its producer, through views and
+// elementwise nodes. In
+//
+//   y = matmul(x, permute(w))
+//
+// the product prefers its right operand row-major, so w is stored transposed and the permutation costs
+// nothing.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "base/strides.h"
+#include "engine/compile/storage.h"
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {
 
-/// The axis order of each state, by its index. Weights stay in it for good, and all plans share it.
-using StateLayout = std::vector<AxisOrder>;
+/// For each value, the axis order that its first consumer with a preference can read without a copy; none if
+/// no consumer has one.
+std::vector<std::optional<AxisOrder>> propagate_layouts(const graph::Graph& graph, const StateLayout& layout);
 
-/// For each value, the axis order that spares its first demanding reader a copy, if any reader minds.
-std::vector<std::optional<AxisOrder>> wanted_orders(const graph::Graph& graph, const StateLayout& layout);
-
-/// Changes `layout` so that each state lies as the kernels of this forward graph read it.
+/// Changes `layout` so that each state is stored in the order in which this forward graph's kernels read it.
 void fit_state_layout(const graph::Graph& forward, StateLayout& layout);
 
 }  // namespace redpoll::compile

@@ -1,7 +1,12 @@
+// Scheduling. Each write to state moves up to the earliest position at which its inputs are ready, the old
+// value has had its last read, and no later instruction can fail. So a gradient is used while it is in cache,
+// and its buffer is freed early:
+//
+//   dw2 = ...; dw1 = ...; update(w2); update(w1)   ->   dw2 = ...; update(w2); dw1 = ...; update(w1)
 #include <algorithm>
 #include <iterator>
 
-#include "engine/compile/stages.h"
+#include "engine/compile/passes.h"
 
 namespace redpoll::compile {
 namespace {
@@ -13,18 +18,18 @@ size_t last_fallible(const Plan& plan) {
   size_t last = 0;
   for (size_t position = 0; position < plan.steps.size(); ++position) {
     const Instruction& instruction = plan.steps[position];
-    const Access* places = instruction.places();
-    if (places == nullptr) continue;
+    const Access* indices = instruction.indices();
+    if (indices == nullptr) continue;
     int64_t bound = instruction.inputs[0].shape.back();
     if (const auto* gather = instruction.as<graph::Gather>())
       bound = instruction.inputs[0].shape[gather->axis];
     if (const auto* scatter = instruction.as<graph::Scatter>())
       bound = instruction.outputs[0].shape[scatter->axis];
 
-    auto& earlier = checked[places->buffer];
-    if (std::ranges::none_of(earlier,
-                             [&](const auto& one) { return *one.first == *places && one.second == bound; })) {
-      earlier.emplace_back(places, bound);
+    auto& earlier = checked[indices->buffer];
+    if (std::ranges::none_of(
+            earlier, [&](const auto& one) { return *one.first == *indices && one.second == bound; })) {
+      earlier.emplace_back(indices, bound);
       last = position;
     }
   }
@@ -42,7 +47,7 @@ void schedule(Plan& plan) {
   for (size_t position = 0; position < plan.steps.size(); ++position) {
     Instruction& instruction = plan.steps[position];
     const BufferId target = instruction.outputs[0].buffer;
-    if (plan.buffers[target].home == Home::kState) {
+    if (plan.buffers[target].space == Space::kState) {
       size_t earliest = std::max(barrier, last_read[target]);
       for (const Access& input : instruction.inputs) earliest = std::max(earliest, last_write[input.buffer]);
       writes_after[earliest].push_back(std::move(instruction));

@@ -6,92 +6,86 @@ namespace redpoll::compile {
 namespace {
 
 using namespace graph;
-constexpr int kWhole = Division::kWhole;
-
-template <class... Kinds>
-bool is_any(const Instruction& instruction) {
-  return ((instruction.as<Kinds>() != nullptr) || ...);
-}
+constexpr int kWhole = SplitAxes::kWhole;
 
 int outermost_axis(const Access& access) {
   return static_cast<int>(std::ranges::max_element(access.strides) - access.strides.begin());
 }
 
-Division all_along(const Instruction& instruction, int axis) {
+SplitAxes all_along(const Instruction& instruction, int axis) {
   return {std::vector(instruction.inputs.size(), axis), std::vector(instruction.outputs.size(), axis)};
 }
 
-std::optional<Division> of_product(const Plan& plan, const Instruction& product) {
-  Division division = all_along(product, 0);
+std::optional<SplitAxes> of_product(const Plan& plan, const Instruction& product) {
+  SplitAxes split = all_along(product, 0);
   const Access& left = product.inputs[0];
-  if (left.shape.size() > 2) return division;
+  if (left.shape.size() > 2) return split;
   if (spans_buffer(plan, left, 0)) {
-    division.inputs[1] = kWhole;
-    return division;
+    split.inputs[1] = kWhole;
+    return split;
   }
   if (product.epilogue != Epilogue() || !spans_buffer(plan, left, 1)) return std::nullopt;
-  return Division{{1, 0}, {kWhole}};
+  return SplitAxes{{1, 0}, {kWhole}};
 }
 
-std::optional<Division> of_normalization(const Instruction& norm) {
-  const bool is_gradient = norm.as<NormalizeGradient>() != nullptr;
-  Division division = all_along(norm, 0);
-  division.inputs[2] = kWhole;
+std::optional<SplitAxes> of_normalization(const Instruction& norm) {
+  const bool is_gradient = norm.is<NormalizeGradient>();
+  SplitAxes split = all_along(norm, 0);
+  split.inputs[2] = kWhole;
   if (is_gradient) {
-    division.outputs[1] = division.outputs[2] = kWhole;
+    split.outputs[1] = split.outputs[2] = kWhole;
   } else {
-    division.inputs[1] = kWhole;
+    split.inputs[1] = kWhole;
   }
-  if (norm.inputs[0].shape[0] > 1) return division;
+  if (norm.inputs[0].shape[0] > 1) return split;
   // The rows of a batch norm are independent once its statistics are known.
-  if (norm.as<Renormalize>() == nullptr) return std::nullopt;
-  division.inputs[0] = division.outputs[0] = 1;
-  division.inputs[3] = division.inputs[4] = kWhole;
-  return division;
+  if (!norm.is<Renormalize>()) return std::nullopt;
+  split.inputs[0] = split.outputs[0] = 1;
+  split.inputs[3] = split.inputs[4] = kWhole;
+  return split;
 }
 
-std::optional<Division> of_reduction(const Instruction& reduction, Reduction kind) {
-  Division division = all_along(reduction, outermost_axis(reduction.inputs[0]));
+std::optional<SplitAxes> of_reduction(const Instruction& reduction, Reduction kind) {
+  SplitAxes split = all_along(reduction, outermost_axis(reduction.inputs[0]));
   const Access& result = reduction.outputs[0];
-  if (result.shape[division.outputs[0]] > 1) return division;
+  if (result.shape[split.outputs[0]] > 1) return split;
   if (kind != Reduction::kSum || result.dtype != kFloat) return std::nullopt;
-  division.outputs[0] = kWhole;
-  return division;
+  split.outputs[0] = kWhole;
+  return split;
 }
 
-std::optional<Division> by_kind(const Plan& plan, const Instruction& instruction) {
+std::optional<SplitAxes> by_kind(const Plan& plan, const Instruction& instruction) {
   const Access& result = instruction.outputs[0];
-  if (instruction.as<MatMul>() != nullptr) return of_product(plan, instruction);
-  if (is_any<Normalize, Renormalize, NormalizeGradient>(instruction)) return of_normalization(instruction);
+  if (instruction.is<MatMul>()) return of_product(plan, instruction);
+  if (instruction.is<Normalize, Renormalize, NormalizeGradient>()) return of_normalization(instruction);
   if (const auto* reduce = instruction.as<Reduce>()) return of_reduction(instruction, reduce->kind);
-  if (std::holds_alternative<Chain>(instruction.work)) return all_along(instruction, 0);
-  if (std::holds_alternative<Copy>(instruction.work) || is_any<Map, Cast, Uniform>(instruction))
-    return all_along(instruction, outermost_axis(result));
+  if (instruction.is<Chain>()) return all_along(instruction, 0);
+  if (instruction.is<Copy, Map, Cast, Uniform>()) return all_along(instruction, outermost_axis(result));
 
-  Division division = all_along(instruction, 0);
+  SplitAxes split = all_along(instruction, 0);
   if (const auto* conv = instruction.as<Conv>()) {
-    (conv->pass == ConvPass::kFilterGradient ? division.outputs[0] : division.inputs[1]) = kWhole;
-    return division;
+    (conv->pass == ConvPass::kFilterGradient ? split.outputs[0] : split.inputs[1]) = kWhole;
+    return split;
   }
   if (const auto* gather = instruction.as<Gather>()) {
-    if (gather->axis == 0) division.inputs[0] = kWhole;
-    return division;
+    if (gather->axis == 0) split.inputs[0] = kWhole;
+    return split;
   }
   const size_t rank = instruction.inputs[0].shape.size();
-  const bool has_rows = rank > 1 && is_any<MaxPool, MaxUnpool, Softmax, LogLikelihood>(instruction);
-  const bool has_heads = rank > 2 && is_any<Attention, AttentionGradient>(instruction);
-  return has_rows || has_heads ? std::optional(division) : std::nullopt;
+  const bool has_rows = rank > 1 && instruction.is<MaxPool, MaxUnpool, Softmax, LogLikelihood>();
+  const bool has_heads = rank > 2 && instruction.is<Attention, AttentionGradient>();
+  return has_rows || has_heads ? std::optional(split) : std::nullopt;
 }
 
-// Operands that are laid out as the result are cut where it is.
-bool divide_epilogue(const Plan& plan, const Instruction& instruction, Division& division) {
+// The epilogue's operands that are laid out as the result are split as it is.
+bool split_epilogue(const Plan& plan, const Instruction& instruction, SplitAxes& split) {
   const Epilogue& epilogue = instruction.epilogue;
-  if (epilogue.bias != Epilogue::kAbsent) division.inputs[epilogue.bias] = kWhole;
+  if (epilogue.bias != Epilogue::kAbsent) split.inputs[epilogue.bias] = kWhole;
   for (const int operand : {epilogue.addend, epilogue.gate}) {
     if (operand == Epilogue::kAbsent) continue;
     const Access& result = instruction.outputs[0];
-    if (!plan.covers(result) || !spans_buffer(plan, result, division.outputs[0])) return false;
-    division.inputs[operand] = outermost_axis(instruction.inputs[operand]);
+    if (!plan.covers(result) || !spans_buffer(plan, result, split.outputs[0])) return false;
+    split.inputs[operand] = outermost_axis(instruction.inputs[operand]);
   }
   return true;
 }
@@ -109,33 +103,34 @@ bool cuts_evenly(const std::vector<Access>& accesses, const std::vector<int>& ax
 
 bool spans_buffer(const Plan& plan, const Access& access, int axis) {
   const Buffer& buffer = plan.buffers[access.buffer];
-  const auto element = static_cast<int64_t>(size_of(stored_as(access.dtype)));
-  return axis != kWhole && buffer.home == Home::kArena &&
-         access.shape[axis] * access.strides[axis] * element == buffer.bytes;
+
+  return axis != kWhole && buffer.space == Space::kArena &&
+         access.shape[axis] * access.strides[axis] * element_bytes(access.dtype) == buffer.bytes;
 }
 
 bool is_summed(const Access& output, int axis) { return axis == kWhole || output.strides[axis] == 0; }
 
-std::optional<Division> division_of(const Plan& plan, const Instruction& instruction, int64_t examples) {
+std::optional<SplitAxes> split_axes_of(const Plan& plan, const Instruction& instruction, int64_t examples) {
   const Access& result = instruction.outputs[0];
-  if (plan.buffers[result.buffer].home != Home::kArena || result.shape.empty()) return std::nullopt;
-  std::optional<Division> division = by_kind(plan, instruction);
-  if (!division || !divide_epilogue(plan, instruction, *division) ||
-      !cuts_evenly(instruction.inputs, division->inputs, examples) ||
-      !cuts_evenly(instruction.outputs, division->outputs, examples))
+  if (plan.buffers[result.buffer].space != Space::kArena || result.shape.empty()) return std::nullopt;
+  std::optional<SplitAxes> split = by_kind(plan, instruction);
+  if (!split || !split_epilogue(plan, instruction, *split) ||
+      !cuts_evenly(instruction.inputs, split->inputs, examples) ||
+      !cuts_evenly(instruction.outputs, split->outputs, examples))
     return std::nullopt;
   // With one row left, a batch norm's kernel would take it for a layer norm.
-  if (instruction.as<Renormalize>() != nullptr && result.shape[1] == examples) return std::nullopt;
-  // Terms are added buffer to buffer, and random numbers are counted along one.
+  if (instruction.is<Renormalize>() && result.shape[1] == examples) return std::nullopt;
+  // The pieces' results are added buffer to buffer, and random numbers are counted along a buffer, so those
+  // outputs must cover theirs.
   for (size_t i = 0; i < instruction.outputs.size(); ++i) {
     Access own = instruction.outputs[i];
-    if (!is_summed(own, division->outputs[i]) && instruction.as<Uniform>() == nullptr) continue;
+    if (!is_summed(own, split->outputs[i]) && !instruction.is<Uniform>()) continue;
     for (size_t axis = 0; axis < own.shape.size(); ++axis) {
       if (own.strides[axis] == 0) own.shape[axis] = 1;
     }
     if (!plan.covers(own)) return std::nullopt;
   }
-  return division;
+  return split;
 }
 
 }  // namespace redpoll::compile

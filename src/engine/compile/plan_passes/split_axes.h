@@ -1,4 +1,4 @@
-// How one instruction can be run on a few examples of the batch at a time.
+// How one instruction can run on a piece of the batch (a micro-batch), for split_batch.cpp.
 #pragma once
 
 #include <optional>
@@ -7,9 +7,10 @@
 
 namespace redpoll::compile {
 
-/// For each operand, the axis along which it is cut, which holds as much for each example. An input that is
-/// not cut is read by every piece; an output that is not cut is the sum of what the pieces give.
-struct Division {
+/// For each operand, the axis along which it is split; each example has an equal share of that axis. An input
+/// that is not split is read whole by every piece. An output that is not split is the sum of the pieces'
+/// results.
+struct SplitAxes {
   static constexpr int kWhole = -1;
 
   std::vector<int> inputs;
@@ -17,12 +18,12 @@ struct Division {
 };
 
 /// Nothing if examples depend on one another here, or if the instruction writes state.
-std::optional<Division> division_of(const Plan& plan, const Instruction& instruction, int64_t examples);
+std::optional<SplitAxes> split_axes_of(const Plan& plan, const Instruction& instruction, int64_t examples);
 
-/// Whether the axis runs over the whole buffer as its outermost, so that a piece is one stretch of it.
+/// Whether the axis is the outermost of the whole buffer, so that each piece is a contiguous part of it.
 bool spans_buffer(const Plan& plan, const Access& access, int axis);
 
-/// Whether each piece gives a term of this output.
+/// Whether the output is the sum of the pieces' results.
 bool is_summed(const Access& output, int axis);
 
 }  // namespace redpoll::compile

@@ -1,50 +1,57 @@
-// Where a run of instructions treats each example by itself, it is run on a piece of the batch at a time.
-// What it makes and uses up is then as small as a piece, and stays in cache.
+// Micro-batching. A run of instructions that treat each example by itself is executed on one piece of the
+// batch at a time. Its temporaries are then only as large as a piece, and stay in cache:
+//
+//   t = conv(x); y = pool(t)   ->   t = conv(x[:8]); y[:8] = pool(t); t = conv(x[8:]); y[8:] = pool(t)
+//
+// A sum over the batch, such as a weight's gradient, adds up the pieces' results. With several threads,
+// pieces run in parallel.
 #include <algorithm>
 
-#include "engine/compile/plan_passes/plan_builder.h"
+#include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/split_axes.h"
-#include "engine/compile/stages.h"
 
 namespace redpoll::compile {
 namespace {
 
 // A smaller arena is in cache as it is, and its step should be quick to compile.
-constexpr int64_t kLeastArenaBytes = 1024 * 1024;
-// All that a piece makes and uses up: about a small second-level cache.
+constexpr int64_t kMinArenaBytes = 1024 * 1024;
+// The target size of a piece's temporaries: about a small L2 cache.
 constexpr int64_t kPieceBytes = 256 * 1024;
-// The plan holds the instructions of each piece.
-constexpr int64_t kMostPieces = 16;
+// Bounds the plan's length, since it repeats the instructions for each piece.
+constexpr int64_t kMaxPieces = 16;
 
-// Costs are in floats moved. Starting a kernel costs this much, and this many operations as much as one.
+// The unit of cost is one float moved. These are the cost of starting a kernel, and the floating-point
+// operations that cost one unit.
 constexpr int64_t kCallCost = 1024;
 constexpr int64_t kFlopsPerMove = 16;
-// Pieces may add a sixteenth to the cost of their run, about what the cache gives back. An instruction stays
-// whole if its weights alone would add more than a quarter of its own work and a fiftieth of the step.
+// Splitting may add 1 / kRunShare to the cost of a run, about what the cache gives back. An instruction is
+// not split if its overhead would exceed both 1 / kOwnShare of its own cost and 1 / kStepShare of the step's.
 constexpr int64_t kRunShare = 16;
 constexpr int64_t kOwnShare = 4;
 constexpr int64_t kStepShare = 50;
-// A matrix that fills the first-level cache, and that many rows use, is also packed again for each piece.
-constexpr int64_t kLeastPackedWeights = 8 * 1024;
-constexpr int64_t kLeastPackingRows = 128;
+// A weight matrix that fills the L1 cache, and that many rows use, is also packed again for each piece.
+constexpr int64_t kMinPackedWeights = 8 * 1024;
+constexpr int64_t kMinPackingRows = 128;
 
 int64_t cost_of(const Instruction& instruction) {
   return flops_of(instruction) / kFlopsPerMove + instruction.outputs[0].count() +
          (instruction.inputs.empty() ? 0 : instruction.inputs[0].count());
 }
 
-// Each piece reads a product's weights again, or writes, reads and adds a term of their gradient.
-int64_t cost_of_piece(const Instruction& instruction, const Division& division) {
+// The overhead of one more piece. It reads a product's weights again, or writes, reads and adds a term of
+// their gradient.
+int64_t cost_of_piece(const Instruction& instruction, const SplitAxes& split) {
   if (flops_of(instruction) == 0) return kCallCost;
-  if (division.outputs[0] == Division::kWhole) return kCallCost + 2 * instruction.outputs[0].count();
-  const int64_t weights = division.inputs[1] == Division::kWhole ? instruction.inputs[1].count() : 0;
-  const bool packs = instruction.as<graph::MatMul>() != nullptr && weights >= kLeastPackedWeights &&
-                     instruction.inputs[0].shape[0] >= kLeastPackingRows;
+  if (split.outputs[0] == SplitAxes::kWhole) return kCallCost + 2 * instruction.outputs[0].count();
+  const int64_t weights = split.inputs[1] == SplitAxes::kWhole ? instruction.inputs[1].count() : 0;
+  const bool packs = instruction.is<graph::MatMul>() && weights >= kMinPackedWeights &&
+                     instruction.inputs[0].shape[0] >= kMinPackingRows;
   return kCallCost + (packs ? weights : weights / 2);
 }
 
-// Taking a batch norm's statistics apart lets its sweep join the run of its readers.
-std::vector<Instruction> with_statistics_apart(const Plan& plan) {
+// Splits each large batch norm in two. Its statistics need the whole batch, but applying them can join the
+// run of its consumers.
+std::vector<Instruction> with_batch_norms_split(const Plan& plan) {
   std::vector<Instruction> steps;
   for (const Instruction& step : plan.steps) {
     const auto* norm = step.as<graph::Normalize>();
@@ -55,36 +62,38 @@ std::vector<Instruction> with_statistics_apart(const Plan& plan) {
       continue;
     }
     const std::vector statistics(step.outputs.begin() + 1, step.outputs.end());
-    steps.push_back({Measure{*norm}, {step.inputs[0]}, statistics, {}, step.origin});
-    Instruction& sweep = steps.emplace_back(step);
-    sweep.work = graph::Renormalize{*norm};
-    sweep.inputs.insert(sweep.inputs.begin() + 3, statistics.begin(), statistics.end());
-    sweep.outputs.resize(1);
-    for (int* operand : {&sweep.epilogue.bias, &sweep.epilogue.addend, &sweep.epilogue.gate}) {
+    steps.push_back(
+        {.work = Measure{*norm}, .inputs = {step.inputs[0]}, .outputs = statistics, .origin = step.origin});
+    Instruction& apply = steps.emplace_back(step);
+    apply.work = graph::Renormalize{*norm};
+    apply.inputs.insert(apply.inputs.begin() + 3, statistics.begin(), statistics.end());
+    apply.outputs.resize(1);
+    for (int* operand : {&apply.epilogue.bias, &apply.epilogue.addend, &apply.epilogue.gate}) {
       if (*operand != Epilogue::kAbsent) *operand += 2;
     }
   }
   return steps;
 }
 
-// Gathers consecutive instructions into a run. One that cannot be divided goes before the run if it can, or
-// else waits until after it; the run ends when something that could join it needs what waits.
-class Divider {
+// Collects consecutive instructions into a run. One that cannot be split moves before the run if its
+// dependencies allow, and otherwise waits until after it. The run ends when an instruction that could join it
+// depends on one that waits.
+class BatchSplitter {
  public:
-  Divider(Plan& plan, int64_t examples, int64_t arena_bytes, int threads)
+  BatchSplitter(Plan& plan, int64_t examples, int64_t arena_bytes, int threads)
       : plan_(plan),
         examples_(examples),
         threads_(threads),
-        most_pieces_(std::min({examples, kMostPieces, arena_bytes / kPieceBytes})),
-        steps_(with_statistics_apart(plan)),
-        facts_(plan.buffers.size()) {
+        max_pieces_(std::min({examples, kMaxPieces, arena_bytes / kPieceBytes})),
+        steps_(with_batch_norms_split(plan)),
+        info_(plan.buffers.size()) {
     for (const Instruction& step : steps_) {
       step_cost_ += cost_of(step);
-      for (const Access& input : step.inputs) ++facts_[input.buffer].uses;
-      for (const Access& output : step.outputs) ++facts_[output.buffer].uses;
+      for (const Access& input : step.inputs) ++info_[input.buffer].uses;
+      for (const Access& output : step.outputs) ++info_[output.buffer].uses;
     }
-    for (const PlanInput& input : plan.inputs) ++facts_[input.access.buffer].uses;
-    for (const PlanOutcome& outcome : plan.outcomes) ++facts_[outcome.access.buffer].uses;
+    for (const PlanInput& input : plan.inputs) ++info_[input.access.buffer].uses;
+    for (const PlanOutcome& outcome : plan.outcomes) ++info_[outcome.access.buffer].uses;
   }
 
   std::vector<Instruction> run() && {
@@ -94,98 +103,101 @@ class Divider {
   }
 
  private:
-  // What is known of a buffer. All but `uses` is of the open run.
-  struct Facts {
+  // What is known of a buffer. All but `uses` describes the current run.
+  struct BufferInfo {
     int uses = 0;
     int run_uses = 0;
     bool run_writes = false;
-    bool crosses_pieces = false;
+    bool crosses_pieces = false;  // some access is not confined to one piece's part
     bool waiting_reads = false;
     bool waiting_writes = false;
-    BufferId piece = -1;  // stands in for it while a piece is written out
+    BufferId piece = -1;  // its smaller replacement, while a piece is emitted
   };
 
   struct Member {
     size_t position;
-    Division division;
+    SplitAxes split;
   };
 
-  // Calls `visit(access, axis, writes)` for each operand, with kWhole for every axis if there is no division.
+  // Calls `visit(access, axis, writes)` for each operand, with kWhole for every axis if there is no split.
   template <class Step, class Visitor>
-  static void for_each_operand(Step& step, const Division* division, Visitor visit) {
+  static void for_each_operand(Step& step, const SplitAxes* split, Visitor visit) {
     for (size_t i = 0; i < step.inputs.size() + step.outputs.size(); ++i) {
       const bool writes = i >= step.inputs.size();
       const size_t at = writes ? i - step.inputs.size() : i;
       visit((writes ? step.outputs : step.inputs)[at],
-            division == nullptr ? Division::kWhole : (writes ? division->outputs : division->inputs)[at],
-            writes);
+            split == nullptr ? SplitAxes::kWhole : (writes ? split->outputs : split->inputs)[at], writes);
     }
   }
 
-  // Whether it could not run among the pieces, or without a division before them.
-  bool conflicts(const Instruction& step, const Division* division) const {
-    bool found = division == nullptr && plan_.buffers[step.outputs[0].buffer].home == Home::kState;
-    for_each_operand(step, division, [&](const Access& access, int axis, bool writes) {
-      const Facts& facts = facts_[access.buffer];
-      const bool crosses = facts.crosses_pieces || !spans_buffer(plan_, access, axis);
-      found |= facts.waiting_writes || (writes && facts.waiting_reads) ||
-               (facts.run_uses > 0 && (writes || facts.run_writes) && crosses);
+  // Whether a dependency keeps the instruction from joining the run or, without `split`, from moving before
+  // it.
+  bool conflicts(const Instruction& step, const SplitAxes* split) const {
+    bool found = split == nullptr && plan_.buffers[step.outputs[0].buffer].space == Space::kState;
+    for_each_operand(step, split, [&](const Access& access, int axis, bool writes) {
+      const BufferInfo& info = info_[access.buffer];
+      const bool crosses = info.crosses_pieces || !spans_buffer(plan_, access, axis);
+      found |= info.waiting_writes || (writes && info.waiting_reads) ||
+               (info.run_uses > 0 && (writes || info.run_writes) && crosses);
     });
     return found;
   }
 
-  bool is_worth_dividing(const Instruction& step, const Division& division) const {
-    // Such as the count of labels, which a mean loss needs whole before any piece can go backwards.
+  bool is_worth_splitting(const Instruction& step, const SplitAxes& split) const {
+    // Small work goes before the run. The count of labels is such, which a mean loss needs whole before any
+    // piece's backward pass.
     if (step.outputs[0].count() < kCallCost && !conflicts(step, nullptr)) return false;
-    return cost_of_piece(step, division) * (most_pieces_ - 1) <=
-           std::max({cost_of(step) / kOwnShare, step_cost_ / kStepShare, kCallCost * kMostPieces});
+    return cost_of_piece(step, split) * (max_pieces_ - 1) <=
+           std::max({cost_of(step) / kOwnShare, step_cost_ / kStepShare, kCallCost * kMaxPieces});
   }
 
   void take(size_t position) {
     const Instruction& step = steps_[position];
-    std::optional<Division> division = division_of(plan_, step, examples_);
-    if (division && is_worth_dividing(step, *division)) {
-      if (is_overtaken_ || conflicts(step, &*division)) finish(position);
-      for_each_operand(step, &*division, [&](const Access& access, int axis, bool writes) {
-        Facts& facts = facts_[access.buffer];
-        ++facts.run_uses;
-        facts.run_writes |= writes;
-        facts.crosses_pieces |= !spans_buffer(plan_, access, axis);
+    std::optional<SplitAxes> split = split_axes_of(plan_, step, examples_);
+    if (split && is_worth_splitting(step, *split)) {
+      if (must_end_ || conflicts(step, &*split)) finish(position);
+      for_each_operand(step, &*split, [&](const Access& access, int axis, bool writes) {
+        BufferInfo& info = info_[access.buffer];
+        ++info.run_uses;
+        info.run_writes |= writes;
+        info.crosses_pieces |= !spans_buffer(plan_, access, axis);
       });
-      members_.push_back({position, std::move(*division)});
+      members_.push_back({position, std::move(*split)});
     } else if (members_.empty() || !conflicts(step, nullptr)) {
       before_.push_back(position);
     } else {
-      for (const Access& input : step.inputs) facts_[input.buffer].waiting_reads = true;
-      for (const Access& output : step.outputs) facts_[output.buffer].waiting_writes = true;
+      for (const Access& input : step.inputs) info_[input.buffer].waiting_reads = true;
+      for (const Access& output : step.outputs) info_[output.buffer].waiting_writes = true;
       waiting_.push_back(position);
       const Buffer& made = plan_.buffers[step.outputs[0].buffer];
-      is_overtaken_ |= made.home == Home::kArena && made.bytes >= kPieceBytes / 2;
+      must_end_ |= made.space == Space::kArena && made.bytes >= kPieceBytes / 2;
     }
   }
 
-  bool is_inner(BufferId buffer) const {
-    return facts_[buffer].run_uses == facts_[buffer].uses && !facts_[buffer].crosses_pieces;
+  // Whether the buffer is a temporary of the run, so that it need only be as large as a piece.
+  bool is_temporary(BufferId buffer) const {
+    return info_[buffer].run_uses == info_[buffer].uses && !info_[buffer].crosses_pieces;
   }
 
   int64_t count_pieces() const {
-    int64_t inner_bytes = 0;
+    int64_t temporary_bytes = 0;
     int64_t cost = 0;
     int64_t piece_cost = 1;
-    for (const auto& [position, division] : members_) {
+    for (const auto& [position, split] : members_) {
       const Instruction& step = steps_[position];
       cost += cost_of(step);
-      piece_cost += cost_of_piece(step, division);
+      piece_cost += cost_of_piece(step, split);
       for (const Access& output : step.outputs)
-        inner_bytes += is_inner(output.buffer) ? plan_.buffers[output.buffer].bytes : 0;
+        temporary_bytes += is_temporary(output.buffer) ? plan_.buffers[output.buffer].bytes : 0;
     }
-    const int64_t most =
-        std::min({most_pieces_, inner_bytes / kPieceBytes, 1 + cost / kRunShare / piece_cost});
-    if (most < 2) return 1;
-    const int64_t largest = (examples_ + most - 1) / most;
+    const int64_t limit =
+        std::min({max_pieces_, temporary_bytes / kPieceBytes, 1 + cost / kRunShare / piece_cost});
+    if (limit < 2) return 1;
+    const int64_t largest = (examples_ + limit - 1) / limit;
     return (examples_ + largest - 1) / largest;
   }
 
+  // Emits the current run, which ends before `end`, and starts the next.
   void finish(size_t end) {
     const int64_t pieces = count_pieces();
     if (pieces > 1) {
@@ -195,14 +207,14 @@ class Divider {
     }
     for (; start_ < end; ++start_) {
       for_each_operand(steps_[start_], nullptr, [&](const Access& access, int /*axis*/, bool /*writes*/) {
-        facts_[access.buffer] = {facts_[access.buffer].uses};
+        info_[access.buffer] = {.uses = info_[access.buffer].uses};
       });
       if (pieces == 1) result_.push_back(std::move(steps_[start_]));
     }
     before_.clear();
     members_.clear();
     waiting_.clear();
-    is_overtaken_ = false;
+    must_end_ = false;
   }
 
   BufferId add_buffer(int64_t bytes) {
@@ -210,43 +222,44 @@ class Divider {
     return static_cast<BufferId>(plan_.buffers.size() - 1);
   }
 
-  // Pieces go side by side if they keep most threads busy. Otherwise the threads divide each kernel.
+  // Pieces run in parallel if they keep most threads busy. Otherwise the threads share each kernel.
   void add_pieces(int64_t pieces) {
     for (int64_t piece = 0; piece < pieces;) {
-      int64_t lanes = std::min(threads_, pieces - piece);
-      if (2 * lanes <= threads_) lanes = 1;
-      if (lanes > 1) plan_.waves.push_back({result_.size(), static_cast<size_t>(lanes), members_.size()});
+      int64_t branches = std::min(threads_, pieces - piece);
+      if (2 * branches <= threads_) branches = 1;
+      if (branches > 1)
+        plan_.sections.push_back({result_.size(), static_cast<size_t>(branches), members_.size()});
       std::vector<Instruction> additions;
-      for (const int64_t end = piece + lanes; piece < end; ++piece)
+      for (const int64_t end = piece + branches; piece < end; ++piece)
         add_piece(examples_ * piece / pieces, examples_ * (piece + 1) / pieces,
-                  lanes > 1 ? additions : result_);
+                  branches > 1 ? additions : result_);
       std::ranges::move(additions, std::back_inserter(result_));
     }
   }
 
   void add_piece(int64_t first, int64_t end, std::vector<Instruction>& all_additions) {
     const auto fresh = static_cast<BufferId>(plan_.buffers.size());
-    for (const auto& [position, division] : members_) {
+    for (const auto& [position, split] : members_) {
       Instruction step = steps_[position];
       std::vector<Instruction> additions;
-      if (step.as<graph::Uniform>() != nullptr) {
+      if (step.is<graph::Uniform>()) {
         step.first_draw = step.outputs[0].count() / examples_ * first;
       } else {
-        // Pieces have at most two sizes, one apart.
-        step.kin = static_cast<int32_t>(2 * static_cast<int64_t>(position) + (end - first) % 2);
+        // Pieces have at most two sizes, which differ by one, so the parity tells them apart.
+        step.kernel_id = static_cast<int32_t>(2 * static_cast<int64_t>(position) + (end - first) % 2);
       }
-      for_each_operand(step, &division, [&](Access& access, int axis, bool writes) {
+      for_each_operand(step, &split, [&](Access& access, int axis, bool writes) {
         const BufferId whole = access.buffer;
         const int64_t bytes = plan_.buffers[whole].bytes;
         if (writes && first > 0 && is_summed(access, axis)) {
           access.buffer = add_buffer(bytes);
           additions.push_back(addition(whole, access.buffer, step.origin));
         }
-        if (axis == Division::kWhole) return;
+        if (axis == SplitAxes::kWhole) return;
         const int64_t each = access.shape[axis] / examples_;
-        access = sliced(access, {axis, is_inner(whole) ? 0 : first * each, (end - first) * each, 1});
-        if (!is_inner(whole)) return;
-        BufferId& piece = facts_[whole].piece;
+        access = sliced(access, {axis, is_temporary(whole) ? 0 : first * each, (end - first) * each, 1});
+        if (!is_temporary(whole)) return;
+        BufferId& piece = info_[whole].piece;
         if (piece < fresh) piece = add_buffer(bytes / examples_ * (end - first));
         access.buffer = piece;
       });
@@ -256,44 +269,45 @@ class Divider {
   }
 
   Instruction addition(BufferId total, BufferId term, int32_t origin) const {
-    const Shape shape = {plan_.buffers[total].bytes / static_cast<int64_t>(sizeof(float))};
-    const Access sum{total, 0, graph::kFloat, shape, row_major_strides(shape)};
+    const Shape shape = {plan_.buffers[total].bytes / element_bytes(graph::kFloat)};
+    const Access sum{.buffer = total, .shape = shape, .strides = row_major_strides(shape)};
     Access other = sum;
     other.buffer = term;
-    return {Chain{{{graph::Function::kAdd, {0, 1}}}, {2}}, {sum, other}, {sum}, {}, origin};
+    const Chain add{.steps = {{graph::Function::kAdd, {0, 1}}}, .stored = {2}};
+    return {.work = add, .inputs = {sum, other}, .outputs = {sum}, .origin = origin};
   }
 
   Plan& plan_;
   int64_t examples_;
   int64_t threads_;
-  int64_t most_pieces_;
+  int64_t max_pieces_;
   std::vector<Instruction> steps_;
-  std::vector<Facts> facts_;  // by buffer
+  std::vector<BufferInfo> info_;  // by buffer
   int64_t step_cost_ = 0;
   std::vector<Instruction> result_;
 
-  size_t start_ = 0;  // of the instructions that are in one of these three
+  size_t start_ = 0;  // the first instruction that is in one of these three lists
   std::vector<size_t> before_;
   std::vector<Member> members_;
   std::vector<size_t> waiting_;
-  bool is_overtaken_ = false;  // the main line of the work waits, and what follows belongs with that
+  bool must_end_ = false;  // a large result waits, so what follows belongs to the next run
 };
 
 }  // namespace
 
-void divide_batch(Plan& plan, int threads) {
+void split_batch(Plan& plan, int threads) {
   const auto first = std::ranges::min_element(plan.inputs, {}, &PlanInput::index);
   if (first == plan.inputs.end() || first->access.shape.empty() || first->access.shape[0] < 2) return;
   const int64_t examples = first->access.shape[0];
-  const int64_t whole_bytes = place_steps(plan);
-  if (whole_bytes < kLeastArenaBytes) return;
-  std::vector<Instruction> whole = Divider(plan, examples, whole_bytes, 1).run();
+  const int64_t whole_bytes = assign_step_buffers(plan);
+  if (whole_bytes < kMinArenaBytes) return;
+  std::vector<Instruction> whole = BatchSplitter(plan, examples, whole_bytes, 1).run();
   std::swap(plan.steps, whole);
-  // What enters or leaves a run lives all through it, which may cost more than the run saves. This is judged
-  // for one thread, since pieces round differently and results must not depend on the threads.
-  const bool pays = place_steps(plan) < whole_bytes;
+  // A run's inputs and outputs are live all through it, which may cost more memory than the run saves. This
+  // is judged for one thread, since splitting changes rounding and results must not depend on the threads.
+  const bool pays = assign_step_buffers(plan) < whole_bytes;
   if (!pays || threads > 1) plan.steps = std::move(whole);
-  if (pays && threads > 1) plan.steps = Divider(plan, examples, whole_bytes, threads).run();
+  if (pays && threads > 1) plan.steps = BatchSplitter(plan, examples, whole_bytes, threads).run();
 }
 
 }  // namespace redpoll::compile

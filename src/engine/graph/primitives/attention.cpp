@@ -20,12 +20,14 @@ Values Attention::gradient(const Backward& pass) const {
   if (has_keep) operands.push_back(pass.inputs.back());
   operands.push_back(pass.gradient);
   operands.push_back(probabilities);
-  Values gradients = pass.gradient.graph().add(AttentionGradient{{scale, false, has_keep}}, operands);
+  Values gradients =
+      pass.gradient.graph().add(AttentionGradient{{.scale = scale, .has_keep = has_keep}}, operands);
 
-  // Masks seldom learn, and then these are pruned.
+  // Masks are seldom trainable, and otherwise these nodes are removed as dead code.
   const Value of_kept = matmul(pass.gradient, transpose(pass.inputs[2], -1, -2));
   const Value of_probabilities = has_keep ? of_kept * pass.inputs.back() : of_kept;
-  if (has_bias) gradients.push_back(Softmax().gradient({{}, probabilities, of_probabilities, {}})[0]);
+  if (has_bias)
+    gradients.push_back(Softmax().gradient({.output = probabilities, .gradient = of_probabilities})[0]);
   if (has_keep) gradients.push_back(of_kept * probabilities);
   return gradients;
 }

@@ -5,8 +5,9 @@
 
 namespace redpoll::graph {
 
-/// (query [..., T, D], key [..., S, D], value [..., S, E], then any bias and keep [..., T, S]) -> the result
-/// `(probabilities * keep) value`, and the probabilities `softmax(scale * query key' + bias)`.
+/// (query [..., T, D], key [..., S, D], value [..., S, E], then optional bias and keep [..., T, S]) -> the
+/// result `(probabilities * keep) value`, and the probabilities `softmax(scale * query key' + bias)`. `bias`
+/// is an additive mask, and `keep` a multiplicative one, such as dropout's.
 struct Attention {
   static constexpr Signature kSignature{"attention", kAnyCount};
   double scale = 1;

@@ -30,8 +30,6 @@ Values Normalize::gradient(const Backward& pass) const {
                                                               pass.extras[0], pass.extras[1]});
 }
 
-std::string Normalize::attributes() const { return text("groups ", groups); }
-
 Types Renormalize::infer(const Types& inputs) const {
   const Types outputs = forward.infer(inputs);
   require_type("the mean", inputs[3], outputs[1]);
@@ -57,8 +55,6 @@ Values Softmax::gradient(const Backward& pass) const {
   const Value g = pass.gradient;
   return {log ? g - exp(y) * sum(g, {-1}) : y * (g - sum(g * y, {-1}))};
 }
-
-std::string Softmax::attributes() const { return log ? "log" : ""; }
 
 Types LogLikelihood::infer(const Types& inputs) const {
   require_rows(inputs[0]);

@@ -1,4 +1,5 @@
-// Primitives that could be composed of others, but take far fewer sweeps over memory whole.
+// Normalisation and softmax. They could be composed of other primitives, but whole they take far fewer passes
+// over memory.
 #pragma once
 
 #include "engine/graph/primitives/signature.h"
@@ -15,7 +16,7 @@ struct Normalize {
 
   Types infer(const Types& inputs) const;
   Values gradient(const Backward& pass) const;
-  std::string attributes() const;
+  std::string attributes() const { return text("groups ", groups); }
   bool operator==(const Normalize&) const = default;
 };
 
@@ -44,7 +45,7 @@ struct Softmax {
 
   Types infer(const Types& inputs) const;
   Values gradient(const Backward& pass) const;
-  std::string attributes() const;
+  std::string attributes() const { return log ? "log" : ""; }
   bool operator==(const Softmax&) const = default;
 };
 

@@ -7,8 +7,8 @@
 namespace redpoll::graph {
 namespace {
 
-// A float holds every place in an image of up to this many pixels.
-constexpr int64_t kMostPooledPixels = int64_t{1} << 24;
+// A float holds every argmax index of an image of up to this many pixels exactly.
+constexpr int64_t kMaxPooledPixels = int64_t{1} << 24;
 
 // Checks the numbers, and returns the extent of the axis with its padding.
 int64_t checked_extent(const Slide& slide) {
@@ -21,12 +21,12 @@ int64_t checked_extent(const Slide& slide) {
                   slide.padding + slide.input);
 }
 
-struct Pictures {
+struct WindowTypes {
   Type image;
   Type features;
 };
 
-Pictures pictures(const Window& window, int64_t batch, int64_t channels, int64_t features) {
+WindowTypes window_types(const Window& window, int64_t batch, int64_t channels, int64_t features) {
   const Shape padded = {checked_extent(window.height), checked_extent(window.width), channels};
   require(checked_element_count(padded).ok(), "an image with its padding, ", padded, ", is too large");
   return {{kFloat, {batch, window.height.input, window.width.input, channels}},
@@ -35,6 +35,11 @@ Pictures pictures(const Window& window, int64_t batch, int64_t channels, int64_t
 
 void require_rank_four(const Types& inputs) {
   for (const Type& input : inputs) require(input.rank() == 4, "expected four dimensions, but got ", input);
+}
+
+WindowTypes pool_types(const Window& window, const Types& inputs) {
+  require_rank_four(inputs);
+  return window_types(window, inputs[0].shape[0], inputs[0].shape[3], inputs[0].shape[3]);
 }
 
 std::string describe(const Window& window) {
@@ -71,7 +76,7 @@ Types Conv::infer(const Types& inputs) const {
   const int64_t count = inputs[1].shape[3];
   require(channels > 0 && count > 0 && channels % groups == 0 && count % groups == 0, channels, " input and ",
           count, " output channels cannot be divided into ", groups, " groups");
-  const auto [image, features] = pictures(window, inputs[0].shape[0], channels, count);
+  const auto [image, features] = window_types(window, inputs[0].shape[0], channels, count);
   const Type filter{kFloat, {window.height.kernel, window.width.kernel, channels / groups, count}};
 
   const std::array<std::array<const Type*, 3>, 3> signatures = {
@@ -102,11 +107,10 @@ std::string Conv::attributes() const {
 }
 
 Types MaxPool::infer(const Types& inputs) const {
-  require_rank_four(inputs);
-  const auto [image, features] = pictures(window, inputs[0].shape[0], inputs[0].shape[3], inputs[0].shape[3]);
+  const auto [image, features] = pool_types(window, inputs);
   require_type("the image", inputs[0], image);
-  require(window.height.input * window.width.input <= kMostPooledPixels, "cannot pool an image of more than ",
-          kMostPooledPixels, " pixels");
+  require(window.height.input * window.width.input <= kMaxPooledPixels, "cannot pool an image of more than ",
+          kMaxPooledPixels, " pixels");
   return {features, features};
 }
 
@@ -117,10 +121,9 @@ Values MaxPool::gradient(const Backward& pass) const {
 std::string MaxPool::attributes() const { return describe(window); }
 
 Types MaxUnpool::infer(const Types& inputs) const {
-  require_rank_four(inputs);
-  const auto [image, features] = pictures(window, inputs[0].shape[0], inputs[0].shape[3], inputs[0].shape[3]);
+  const auto [image, features] = pool_types(window, inputs);
   require_type("the values", inputs[0], features);
-  require_type("the places", inputs[1], features);
+  require_type("the argmax indices", inputs[1], features);
   return {image};
 }
 

@@ -15,7 +15,7 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
-/// The three passes of a convolution are one trilinear form, differentiated by each of its arguments:
+/// A convolution and its two gradients. The gradients of each are again among these three.
 enum class ConvPass : uint8_t {
   kForward,         // (image [N, H, W, C], filter [KH, KW, C / groups, O]) -> features [N, OH, OW, O]
   kImageGradient,   // (features, filter) -> image; also the transposed convolution
@@ -34,7 +34,7 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-/// [N, H, W, C] -> the maxima [N, OH, OW, C], and their places `h * W + w` as floats.
+/// [N, H, W, C] -> the maxima [N, OH, OW, C], and their argmax indices `h * W + w` as floats.
 struct MaxPool {
   static constexpr Signature kSignature{"max_pool", 1};
   Window window;
@@ -45,7 +45,7 @@ struct MaxPool {
   bool operator==(const MaxPool&) const = default;
 };
 
-/// (values, places) -> [N, H, W, C] with each value added at its place: the adjoint of MaxPool.
+/// (values, argmax) -> [N, H, W, C] with each value added at its argmax index: the adjoint of MaxPool.
 struct MaxUnpool {
   static constexpr Signature kSignature{"max_unpool", 2};
   Window window;

@@ -82,6 +82,4 @@ Types ArgSort::infer(const Types& inputs) const {
   return {{kInt, inputs[0].shape}};
 }
 
-std::string ArgSort::attributes() const { return descending ? "descending" : "ascending"; }
-
 }  // namespace redpoll::graph

@@ -29,7 +29,7 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-/// The place of the first maximum along the last axis; NaN is greater than all else.
+/// The index of the first maximum along the last axis; NaN is greater than all else.
 struct ArgMax {
   static constexpr Signature kSignature{"argmax", 1};
 
@@ -37,13 +37,13 @@ struct ArgMax {
   bool operator==(const ArgMax&) const = default;
 };
 
-/// The places that sort the last axis, stably; NaN is greater than all else.
+/// The indices that sort the last axis, stably; NaN is greater than all else.
 struct ArgSort {
   static constexpr Signature kSignature{"argsort", 1};
   bool descending = false;
 
   Types infer(const Types& inputs) const;
-  std::string attributes() const;
+  std::string attributes() const { return descending ? "descending" : "ascending"; }
   bool operator==(const ArgSort&) const = default;
 };
 

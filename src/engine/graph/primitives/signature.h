@@ -20,10 +20,6 @@ struct Signature {
   int inputs;
 };
 
-inline void require_axis(const Type& type, int64_t axis) {
-  require(axis >= 0 && axis < type.rank(), "axis ", axis, " is out of range for ", type);
-}
-
 inline void require_float(const Type& type) {
   require(type.dtype == kFloat, "expected floats, but got ", type);
 }
@@ -32,8 +28,9 @@ inline void require_type(std::string_view what, const Type& type, const Type& ex
   require(type == expected, what, " should be ", expected, ", but is ", type);
 }
 
+/// `type` with another size along one axis.
 inline Type resized(Type type, int64_t axis, int64_t size) {
-  require_axis(type, axis);
+  require(axis >= 0 && axis < type.rank(), "axis ", axis, " is out of range for ", type);
   type.shape[axis] = size;
   return type;
 }

@@ -47,8 +47,6 @@ Values Permute::gradient(const Backward& pass) const {
   return {permute(pass.gradient, inverse)};
 }
 
-std::string Permute::attributes() const { return text(order); }
-
 Types Broadcast::infer(const Types& inputs) const {
   const Shape& from = inputs[0].shape;
   const auto fits = [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; };
@@ -106,11 +104,5 @@ Values Concat::gradient(const Backward& pass) const {
   }
   return parts;
 }
-
-std::string Concat::attributes() const { return text("axis ", axis); }
-
-Types Detach::infer(const Types& inputs) const { return inputs; }
-
-Values Detach::gradient(const Backward& /*pass*/) const { return {}; }
 
 }  // namespace redpoll::graph

@@ -20,7 +20,7 @@ struct Permute {
 
   Types infer(const Types& inputs) const;
   Values gradient(const Backward& pass) const;
-  std::string attributes() const;
+  std::string attributes() const { return text(order); }
   bool operator==(const Permute&) const = default;
 };
 
@@ -54,7 +54,8 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
-/// Puts its input at `range` among zeros, on an axis of `size`: the adjoint of Slice.
+/// Pads with zeros: writes its input at `range` of an axis of `size` that is otherwise zero. It is the
+/// adjoint of Slice.
 struct Spread {
   static constexpr Signature kSignature{"spread", 1};
   Range range;
@@ -72,7 +73,7 @@ struct Concat {
 
   Types infer(const Types& inputs) const;
   Values gradient(const Backward& pass) const;
-  std::string attributes() const;
+  std::string attributes() const { return text("axis ", axis); }
   bool operator==(const Concat&) const = default;
 };
 
@@ -80,8 +81,8 @@ struct Concat {
 struct Detach {
   static constexpr Signature kSignature{"detach", 1};
 
-  Types infer(const Types& inputs) const;
-  Values gradient(const Backward& pass) const;
+  Types infer(const Types& inputs) const { return inputs; }
+  Values gradient(const Backward& /*pass*/) const { return {}; }
   bool operator==(const Detach&) const = default;
 };
 

@@ -18,17 +18,17 @@ class Depthwise final : public Convolution {
   Scratch scratch() const override { return sums_.scratch(); }
 
   void run(const float* first, const float* second, float* result, const Epilogue& epilogue,
-           const Crew& crew) const override {
+           const KernelContext& context) const override {
     if (makes_filter_) {
-      return sums_(crew, crew.shared(), result, [&](const Share& share, float* sums) {
-        for_each(share, [&](const Patches::Visit& visit, const Sight& sight, Index tap) {
-          loops_.depthwise_filter_gradient(sight, first + visit.source, second + visit.target, sums + tap);
+      return sums_(context, context.shared(), result, [&](const Share& share, float* sums) {
+        for_each(share, [&](const Patches::Visit& visit, const Stencil& stencil, Index tap) {
+          loops_.depthwise_filter_gradient(stencil, first + visit.source, second + visit.target, sums + tap);
         });
       });
     }
-    crew.split(shape_.cost(), [&](const Share& share) {
-      for_each(share, [&](const Patches::Visit& visit, const Sight& sight, Index tap) {
-        loops_.depthwise(sight, first + visit.source, second + tap, result + visit.target,
+    context.split(shape_.cost(), [&](const Share& share) {
+      for_each(share, [&](const Patches::Visit& visit, const Stencil& stencil, Index tap) {
+        loops_.depthwise(stencil, first + visit.source, second + tap, result + visit.target,
                          advanced(epilogue, visit.target, 0));
       });
     });
@@ -38,14 +38,14 @@ class Depthwise final : public Convolution {
   template <class Visitor>
   void for_each(const Share& share, Visitor work) const {
     patches_.for_each({0, shape_.images}, share, [&](const Patches::Visit& visit) {
-      const Grid taps = visit.patch.taps(shape_.window, shape_.source(), shape_.channels);
-      work(visit, patches_.sight(visit, taps, shape_.channels),
+      const BlockGrid taps = visit.patch.taps(shape_.window, shape_.source(), shape_.channels);
+      work(visit, patches_.stencil(visit, taps, shape_.channels),
            visit.patch.first_tap(shape_.window) * shape_.channels);
     });
   }
 
   const Loops& loops_;
-  Gathering shape_;
+  GatherShape shape_;
   bool makes_filter_;
   Patches patches_;
   PartialSums sums_;

@@ -7,10 +7,10 @@
 namespace redpoll::kernels {
 namespace {
 
-// Every tile sweeps the same band of pixels, which should stay in the first-level cache but be deep enough to
-// pay for loading and storing the tile.
+// The sum goes a band of pixels at a time. Every tile reads the same band, which should stay in the L1 cache
+// but be deep enough to pay for loading and storing the tile.
 constexpr Index kGradientBandFloats = 6 * 1024;
-constexpr Index kLeastBandPixels = 96;
+constexpr Index kMinBandPixels = 96;
 // With this many channels the features are packed, and a band is as deep as a slab.
 constexpr Index kPackedChannels = 64;
 constexpr Index kPackedBandPixels = 288;
@@ -20,15 +20,14 @@ class FilterGradient final : public Convolution {
   FilterGradient(const Loops& loops, const ConvShape& shape, Cut cut)
       : loops_(loops), shape_(shape), cut_(cut) {
     for_each_patch(shape.window, Direction::kForwards, cut, [&](const Patch& patch) { add_piece(patch); });
-    const Picture output = shape.output();
-    Index pixels =
-        std::max<Index>(kLeastBandPixels,
-                        kGradientBandFloats / (shape.channels * shape.window.width.stride + shape.features));
+    const ImageShape output = shape.output();
+    Index pixels = std::max<Index>(
+        kMinBandPixels, kGradientBandFloats / (shape.channels * shape.window.width.stride + shape.features));
     if (shape.group_channels() >= kPackedChannels) pixels = kPackedBandPixels;
-    if (shape.images * output.pixels() <= compile::kMostUpdateDepth) pixels = compile::kMostUpdateDepth;
-    band_images_ = even_piece(shape.images, std::max<Index>(pixels / output.pixels(), 1));
-    band_rows_ = even_piece(output.height, std::max<Index>(pixels / output.width, 1));
-    bands_ = pieces_of(shape.images, band_images_) * pieces_of(output.height, band_rows_);
+    if (shape.images * output.pixels() <= compile::kMaxUpdateDepth) pixels = compile::kMaxUpdateDepth;
+    band_images_ = even_block(shape.images, std::max<Index>(pixels / output.pixels(), 1));
+    band_rows_ = even_block(output.height, std::max<Index>(pixels / output.width, 1));
+    bands_ = ceil_div(shape.images, band_images_) * ceil_div(output.height, band_rows_);
     for (const Piece& piece : pieces_) {
       const Index rows = std::min(band_rows_, piece.patch.down.count);
       transposed_floats_ =
@@ -38,23 +37,23 @@ class FilterGradient final : public Convolution {
   }
 
   Scratch scratch() const override {
-    return sums_.scratch(
-        {0, packing_floats(loops_, shape_.images * shape_.output().pixels(), shape_.group_features()) +
-                transposed_floats_});
+    return sums_.scratch({.per_thread = packing_floats(loops_, shape_.images * shape_.output().pixels(),
+                                                       shape_.group_features()) +
+                                        transposed_floats_});
   }
 
   void run(const float* image, const float* features, float* filter, const Epilogue& epilogue,
-           const Crew& crew) const override {
+           const KernelContext& context) const override {
     const Index columns = shape_.group_features();
     if (sums_.parts() > 1 || cut_ == Cut::kByTarget) {
-      return sums_(crew, crew.shared(), filter, [&](const Share& share, float* sums) {
+      return sums_(context, context.shared(), filter, [&](const Share& share, float* sums) {
         const Range bands = share.of(bands_);
         for (Index band = bands.first; band < bands.end; ++band)
           run_band(band, {0, columns}, image, features, sums, {.addend = sums}, share.scratch);
       });
     }
     // The first band writes every tap, so nothing needs clearing.
-    crew.split(shape_.cost(), [&](const Share& share) {
+    context.split(shape_.cost(), [&](const Share& share) {
       for (Index band = 0; band < bands_; ++band)
         run_band(band, share.of(columns, kLineFloats), image, features, filter,
                  band == 0 ? epilogue : Epilogue{.addend = filter}, share.scratch);
@@ -70,7 +69,7 @@ class FilterGradient final : public Convolution {
   };
 
   void add_piece(const Patch& patch) {
-    const Grid taps = patch.taps(shape_.window, shape_.input(), shape_.tap_floats());
+    const BlockGrid taps = patch.taps(shape_.window, shape_.input(), shape_.tap_floats());
     const Index count = taps.down.count * taps.across.count;
     if (count == 0) return;
     Piece& piece = pieces_.emplace_back(Piece{patch});
@@ -87,22 +86,23 @@ class FilterGradient final : public Convolution {
 
   void run_band(Index band, Range columns, const float* image, const float* features, float* filter,
                 const Epilogue& epilogue, float* scratch) const {
-    const Picture input = shape_.input();
-    const Picture output = shape_.output();
-    const Index bands_of_image = pieces_of(output.height, band_rows_);
+    const ImageShape input = shape_.input();
+    const ImageShape output = shape_.output();
+    const Index bands_of_image = ceil_div(output.height, band_rows_);
     const Index first_image = band / bands_of_image * band_images_;
     const Index first_row = band % bands_of_image * band_rows_;
-    const Walk images{std::min(band_images_, shape_.images - first_image), input.floats(), output.floats()};
+    const BlockRun images{std::min(band_images_, shape_.images - first_image), input.floats(),
+                          output.floats()};
     for (const Piece& piece : pieces_) {
-      const Stretch& down = piece.patch.down;
-      const Stretch& across = piece.patch.across;
+      const Segment& down = piece.patch.down;
+      const Segment& across = piece.patch.across;
       Range rows =
           Range{0, down.count}.within({first_row - down.target, first_row + band_rows_ - down.target});
       if (rows.empty() || across.count == 0) {
         if (epilogue.addend != nullptr) continue;
         rows = {};
       }
-      Contraction product = product_of(piece, images, rows.size());
+      Gemm product = product_of(piece, images, rows.size());
       product.consider_transposing_a(loops_);
       const float* seen = image + first_image * images.a +
                           input.offset(down.source + rows.first * down.source_step, across.source);
@@ -110,22 +110,22 @@ class FilterGradient final : public Convolution {
           features + first_image * images.b + output.offset(down.target + rows.first, across.target);
       for (Index group = 0; group < shape_.groups; ++group) {
         const Index column = group * shape_.group_features();
-        const Index place = piece.patch.first_tap(shape_.window) * shape_.tap_floats() + column;
+        const Index offset = piece.patch.first_tap(shape_.window) * shape_.tap_floats() + column;
         multiply(loops_,
                  product
-                     .at(seen + group * shape_.group_channels(), made + column, filter + place,
-                         advanced(epilogue, place, 0))
+                     .at(seen + group * shape_.group_channels(), made + column, filter + offset,
+                         advanced(epilogue, offset, 0))
                      .only_columns(columns),
                  scratch);
       }
     }
   }
 
-  Contraction product_of(const Piece& piece, const Walk& images, Index rows) const {
+  Gemm product_of(const Piece& piece, const BlockRun& images, Index rows) const {
     const Patch& patch = piece.patch;
-    Walk down{rows, shape_.input().offset(patch.down.source_step, 0), shape_.output().offset(1, 0)};
-    Walk across{patch.across.count, patch.across.source_step * shape_.channels, shape_.features};
-    Grid blocks{images, down};
+    BlockRun down{rows, shape_.input().offset(patch.down.source_step, 0), shape_.output().offset(1, 0)};
+    BlockRun across{patch.across.count, patch.across.source_step * shape_.channels, shape_.features};
+    BlockGrid blocks{images, down};
     // The innermost loop should be a long one.
     if (down.count > across.count) std::swap(blocks.across, across);
     if (images.count > across.count) std::swap(blocks.down, across);

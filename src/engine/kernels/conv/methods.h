@@ -7,15 +7,16 @@ namespace redpoll::kernels {
 
 using Method = std::unique_ptr<Convolution>;
 
-/// The forward pass or the image gradient, as one that makes each pixel of a target from a source.
-struct Gathering : ConvShape {
-  Gathering(const ConvShape& shape, ConvPass pass)
+/// The forward pass or the image gradient, seen alike: each pixel of a target is gathered from pixels of a
+/// source.
+struct GatherShape : ConvShape {
+  GatherShape(const ConvShape& shape, ConvPass pass)
       : ConvShape(shape),
         direction(pass == ConvPass::kImageGradient ? Direction::kBackwards : Direction::kForwards) {}
 
   bool is_backwards() const { return direction == Direction::kBackwards; }
-  Picture source() const { return is_backwards() ? output() : input(); }
-  Picture target() const { return is_backwards() ? input() : output(); }
+  ImageShape source() const { return is_backwards() ? output() : input(); }
+  ImageShape target() const { return is_backwards() ? input() : output(); }
   /// Of one group.
   Index depth() const { return source().channels / groups; }
   Index columns() const { return target().channels / groups; }
@@ -27,14 +28,14 @@ struct Gathering : ConvShape {
 };
 
 /// Vectors along the target's channels; each pixel is summed over all its taps in registers.
-Method gather_by_pixel(const Loops& loops, const Gathering& shape);
+Method gather_by_pixel(const Loops& loops, const GatherShape& shape);
 /// The same vectors; each tap is one matrix product, which is added to the target.
-Method gather_by_tap(const Loops& loops, const Gathering& shape);
+Method gather_by_tap(const Loops& loops, const GatherShape& shape);
 /// The image gradient with vectors along a filter row, for few channels. It needs `has_runs()`.
-Method spread_runs(const Loops& loops, const ConvShape& shape);
+Method scatter_runs(const Loops& loops, const ConvShape& shape);
 
-/// The filter gradient with vectors along the features: the rows of a tile are the channels of one tap, or
-/// else all that the pixels of a patch see.
+/// The filter gradient with vectors along the features. The rows of a tile are the channels of one tap, or
+/// else of all the taps of a patch.
 Method filter_gradient_by_tap(const Loops& loops, const ConvShape& shape);
 Method filter_gradient_by_patch(const Loops& loops, const ConvShape& shape);
 

@@ -5,24 +5,24 @@
 namespace redpoll::kernels {
 namespace {
 
-// A chunk's source and target together stay in half of a small second-level cache.
+// A chunk's source and target together stay in half of a small L2 cache.
 constexpr Index kPatchChunkFloats = 64 * 1024;
 // But a product wants enough rows to use each load of a large filter many times over; and far more than that
 // would only lengthen the tables.
-constexpr Index kLeastChunkPixels = 256;
-constexpr Index kMostChunkPixels = 2048;
+constexpr Index kMinChunkPixels = 256;
+constexpr Index kMaxChunkPixels = 2048;
 
 Index floor_divide(Index a, Index b) { return (a >= 0 ? a : a - b + 1) / b; }
 
-// Those of `count` turns at which `start + turn * step` is from 0 to below `size`.
-Range turns_inside(Index start, Index step, Index count, Index size) {
-  if (step < 0) return turns_inside(size - 1 - start, -step, count, size);
-  const Range turns =
+// The range of `i` below `count` for which `start + i * step` is from 0 to below `size`.
+Range range_inside(Index start, Index step, Index count, Index size) {
+  if (step < 0) return range_inside(size - 1 - start, -step, count, size);
+  const Range inside =
       Range{-floor_divide(start, step), floor_divide(size - 1 - start, step) + 1}.within({0, count});
-  return turns.empty() ? Range{} : turns;
+  return inside.empty() ? Range{} : inside;
 }
 
-Stretch part_of(Stretch whole, Range positions, Range taps) {
+Segment part_of(Segment whole, Range positions, Range taps) {
   whole.count = positions.size();
   whole.target += positions.first * whole.target_step;
   whole.source += positions.first * whole.source_step + taps.first * whole.source_shift;
@@ -33,9 +33,9 @@ Stretch part_of(Stretch whole, Range positions, Range taps) {
 }
 
 // Leaves out the taps that fall outside the source.
-void cut_by_target(const Stretch& whole, Index source_size, std::vector<Stretch>& out) {
+void cut_by_target(const Segment& whole, Index source_size, std::vector<Segment>& out) {
   const auto taps_at = [&](Index n) {
-    return turns_inside(whole.source + n * whole.source_step, whole.source_shift, whole.taps, source_size);
+    return range_inside(whole.source + n * whole.source_step, whole.source_shift, whole.taps, source_size);
   };
   for (Index first = 0, end = 0; first < whole.count; first = end) {
     const Range taps = taps_at(first);
@@ -44,73 +44,74 @@ void cut_by_target(const Stretch& whole, Index source_size, std::vector<Stretch>
   }
 }
 
-// With a stride, the inputs fall into phases, each of which is seen through its own taps.
-std::vector<Stretch> phases_of(const Slide& slide) {
+// For the image gradient. With a stride, the inputs fall into phases (position modulo stride), each with its
+// own taps.
+std::vector<Segment> phases_of(const Slide& slide) {
   const Index common = std::gcd(slide.stride, slide.dilation);
   const Index tap_step = slide.stride / common;
-  std::vector<Stretch> phases;
+  std::vector<Segment> phases;
   for (Index phase = 0; phase < std::min(slide.stride, slide.input); ++phase) {
-    phases.push_back({.count = pieces_of(slide.input - phase, slide.stride),
+    phases.push_back({.count = ceil_div(slide.input - phase, slide.stride),
                       .target = phase,
                       .target_step = slide.stride,
                       .source_shift = -slide.dilation / common,
                       .tap_step = tap_step});
   }
   for (Index tap = 0; tap < std::min<Index>(slide.kernel, tap_step); ++tap) {
-    const Index seen = tap * slide.dilation - slide.padding;  // by the first output
+    const Index seen = tap * slide.dilation - slide.padding;  // what the first output reads
     const Index output = -floor_divide(seen, slide.stride);
     const Index phase = seen + output * slide.stride;
     if (phase >= std::ssize(phases)) continue;
     phases[phase].source = output;
     phases[phase].first_tap = tap;
-    phases[phase].taps = pieces_of(slide.kernel - tap, tap_step);
+    phases[phase].taps = ceil_div(slide.kernel - tap, tap_step);
   }
   return phases;
 }
 
 }  // namespace
 
-std::vector<Stretch> stretches_of(const Slide& slide, Direction direction, Cut cut) {
-  const Stretch forwards{.count = slide.output,
+std::vector<Segment> segments_of(const Slide& slide, Direction direction, Cut cut) {
+  const Segment forwards{.count = slide.output,
                          .source = -slide.padding,
                          .source_step = slide.stride,
                          .source_shift = slide.dilation,
                          .taps = slide.kernel};
-  std::vector<Stretch> stretches;
+  std::vector<Segment> segments;
   if (cut == Cut::kByTap) {
     for (Index tap = 0; tap < slide.kernel; ++tap) {
       const Range outputs =
-          turns_inside(tap * slide.dilation - slide.padding, slide.stride, slide.output, slide.input);
-      Stretch& one = stretches.emplace_back(part_of(forwards, outputs, {tap, tap + 1}));
+          range_inside(tap * slide.dilation - slide.padding, slide.stride, slide.output, slide.input);
+      Segment& one = segments.emplace_back(part_of(forwards, outputs, {tap, tap + 1}));
       if (direction == Direction::kForwards) continue;
       std::swap(one.source, one.target);
       std::swap(one.source_step, one.target_step);
     }
   } else if (direction == Direction::kForwards) {
-    cut_by_target(forwards, slide.input, stretches);
+    cut_by_target(forwards, slide.input, segments);
   } else {
-    for (const Stretch& phase : phases_of(slide)) cut_by_target(phase, slide.output, stretches);
+    for (const Segment& phase : phases_of(slide)) cut_by_target(phase, slide.output, segments);
   }
-  return stretches;
+  return segments;
 }
 
-Grid Patch::taps(const Window& window, const Picture& source, Index tap_floats) const {
+BlockGrid Patch::taps(const Window& window, const ImageShape& source, Index tap_floats) const {
   // A lone tap's steps mean nothing, and could overflow.
-  const auto walk = [](const Stretch& stretch, Index in_source, Index in_filter) {
-    return stretch.taps > 1
-               ? Walk{stretch.taps, stretch.source_shift * in_source, stretch.tap_step * in_filter}
-               : Walk{stretch.taps, 0, 0};
+  const auto walk = [](const Segment& segment, Index in_source, Index in_filter) {
+    return segment.taps > 1
+               ? BlockRun{segment.taps, segment.source_shift * in_source, segment.tap_step * in_filter}
+               : BlockRun{segment.taps, 0, 0};
   };
   return {walk(down, source.offset(1, 0), window.width.kernel * tap_floats),
           walk(across, source.channels, tap_floats)};
 }
 
-Patches::Patches(const Window& window, Direction direction, Cut cut, Index images, const Picture& source,
-                 const Picture& target)
+Patches::Patches(const Window& window, Direction direction, Cut cut, Index images, const ImageShape& source,
+                 const ImageShape& target)
     : source_floats_(source.floats()), target_floats_(target.floats()) {
   const Index fitting =
-      std::min(kPatchChunkFloats / (source_floats_ + target_floats_), kMostChunkPixels / target.pixels());
-  chunk_ = even_piece(images, std::max({fitting, kLeastChunkPixels / target.pixels(), Index{1}}));
+      std::min(kPatchChunkFloats / (source_floats_ + target_floats_), kMaxChunkPixels / target.pixels());
+  chunk_ = even_block(images, std::max({fitting, kMinChunkPixels / target.pixels(), Index{1}}));
   size_t pixels = 0;
   for_each_patch(window, direction, cut, [&](Patch patch) {
     patch.start = pixels;

@@ -1,5 +1,6 @@
-// Cutting an image into patches whose pixels all see through the same taps of a window. No loop then tests
-// for edges, nothing is copied to give it a border, and no work is spent on padding.
+// Cutting an image into patches: rectangles whose pixels all use the same taps of a window. A 3 x 3 filter
+// with padding 1 gives nine: the interior, four edges and four corners. No loop then tests for edges, nothing
+// is copied to add a border, and no work is spent on padding.
 #pragma once
 
 #include <vector>
@@ -8,9 +9,9 @@
 
 namespace redpoll::kernels {
 
-/// Positions along one axis of a target, which all see a source through the same taps. At the `n`th, the
-/// `j`th tap sees `source + n * source_step + j * source_shift`.
-struct Stretch {
+/// Evenly spaced positions along one axis of a target, which all use the same taps. At the `n`th, tap `j`
+/// reads the source at `source + n * source_step + j * source_shift`.
+struct Segment {
   Index count = 0;
   Index target = 0;
   Index target_step = 1;
@@ -26,14 +27,14 @@ struct Stretch {
 enum class Direction : uint8_t { kForwards, kBackwards };
 
 enum class Cut : uint8_t {
-  kByTarget,  // each position of the target is in one stretch, with all its taps
-  kByTap,     // each tap is in one stretch, with all its positions
+  kByTarget,  // each position of the target is in one segment, with all its taps
+  kByTap,     // each tap is in one segment, with all its positions
 };
 
-std::vector<Stretch> stretches_of(const Slide& slide, Direction direction, Cut cut);
+std::vector<Segment> segments_of(const Slide& slide, Direction direction, Cut cut);
 
-/// One image, with its channels last.
-struct Picture {
+/// The shape of one image, with its channels last.
+struct ImageShape {
   Index height;
   Index width;
   Index channels;
@@ -44,29 +45,31 @@ struct Picture {
 };
 
 struct Patch {
-  Stretch down;
-  Stretch across;
+  Segment down;
+  Segment across;
   size_t start = 0;  // of its pixels in the tables
 
   Index pixels() const { return down.count * across.count; }
   Index first_tap(const Window& window) const {
     return down.first_tap * window.width.kernel + across.first_tap;
   }
-  /// From the first tap, in the source and in a filter that has `tap_floats` for each.
-  Grid taps(const Window& window, const Picture& source, Index tap_floats) const;
+  /// The taps' offsets from the first: `a` in the source, and `b` in a filter that has `tap_floats` for each
+  /// tap.
+  BlockGrid taps(const Window& window, const ImageShape& source, Index tap_floats) const;
 };
 
 /// Calls `visit(patch)` for each.
 template <class Visitor>
 void for_each_patch(const Window& window, Direction direction, Cut cut, Visitor visit) {
-  const std::vector<Stretch> columns = stretches_of(window.width, direction, cut);
-  for (const Stretch& down : stretches_of(window.height, direction, cut)) {
-    for (const Stretch& across : columns) visit(Patch{down, across});
+  const std::vector<Segment> columns = segments_of(window.width, direction, cut);
+  for (const Segment& down : segments_of(window.height, direction, cut)) {
+    for (const Segment& across : columns) visit(Patch{down, across});
   }
 }
 
-/// The patches of a batch of images, with tables of their pixels. The tables cover a few images, a chunk,
-/// whose patches are all done before the next, while it is in cache.
+/// The patches of a batch of images, with tables of their pixels' offsets (indirection buffers). The tables
+/// cover a chunk of a few images. All patches of a chunk are done before the next chunk, while it is in
+/// cache.
 class Patches {
  public:
   /// Some pixels of a patch in one chunk.
@@ -78,19 +81,19 @@ class Patches {
     Index target;
   };
 
-  Patches(const Window& window, Direction direction, Cut cut, Index images, const Picture& source,
-          const Picture& target);
+  Patches(const Window& window, Direction direction, Cut cut, Index images, const ImageShape& source,
+          const ImageShape& target);
 
   const std::vector<Patch>& all() const { return patches_; }
   Index chunk() const { return chunk_; }
   /// Where each pixel's first tap is in the source, and the pixel itself in the target.
   const int32_t* sources(const Visit& visit) const { return sources_.data() + visit.start; }
   const int32_t* targets(const Visit& visit) const { return targets_.data() + visit.start; }
-  Sight sight(const Visit& visit, const Grid& taps, Index channels) const {
+  Stencil stencil(const Visit& visit, const BlockGrid& taps, Index channels) const {
     return {sources(visit), targets(visit), visit.pixels, taps, channels};
   }
 
-  /// Over a share of each patch's pixels in these images.
+  /// Calls `visit` for this thread's share of each patch's pixels in these images.
   template <class Visitor>
   void for_each(Range images, const Share& share, Visitor visit) const {
     for (Index first = images.first; first < images.end; first += chunk_) {

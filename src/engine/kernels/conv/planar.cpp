@@ -1,5 +1,6 @@
-// Convolution with vectors along the pixels. A band of the source is laid out as planes with a zero border,
-// so that each tap sees one flat run of pixels; the border's share of that run is computed and dropped.
+// Convolution with vectors along the pixels. A band of rows of the source is packed as planes (channels
+// first) with a zero border, so that each tap reads one flat run of pixels. The results for the border's part
+// of that run are computed and dropped.
 #include <limits>
 
 #include "engine/kernels/conv/methods.h"
@@ -8,10 +9,10 @@
 namespace redpoll::kernels {
 namespace {
 
-// A band's planes stay in the second-level cache, but it has enough rows to outweigh its border.
+// A band's planes stay in the L2 cache, but it has enough rows to outweigh its border.
 constexpr Index kBandFloats = 24 * 1024;
-constexpr Index kLeastBandRows = 8;
-constexpr double kMostPlaneFloats = 1 << 22;
+constexpr Index kMinBandRows = 8;
+constexpr double kMaxPlaneFloats = 1 << 22;
 // In multiply-adds: moving one float between pixels and planes, and starting on one row of pixels.
 constexpr double kMoveCost = 0.75;
 constexpr double kRowCost = 60;
@@ -19,22 +20,23 @@ constexpr double kRowCost = 60;
 // The image gradient is the forward pass of the flipped filter.
 Slide slide_of(const Slide& slide, bool backwards) {
   if (!backwards) return slide;
-  return {slide.output,   slide.input,
-          slide.kernel,   1,
-          slide.dilation, (slide.kernel - 1) * slide.dilation - slide.padding};
+  return {.input = slide.output,
+          .output = slide.input,
+          .kernel = slide.kernel,
+          .dilation = slide.dilation,
+          .padding = (slide.kernel - 1) * slide.dilation - slide.padding};
 }
 
 // A stride cuts each axis into phases, which lie apart: those of the rows within a plane, and those of the
 // columns as further planes.
-struct Planes : Gathering {
+struct Planes : GatherShape {
   Planes(const ConvShape& shape, ConvPass pass)
-      : Gathering(shape, pass),
+      : GatherShape(shape, pass),
         down(slide_of(window.height, is_backwards())),
         across(slide_of(window.width, is_backwards())),
         width(across.output + (across.kernel - 1) * across.dilation / across.stride),
         count(across.stride * source().channels) {
-    band =
-        even_piece(down.output, std::max<Index>(kLeastBandRows, kBandFloats / width / count / down.stride));
+    band = even_block(down.output, std::max<Index>(kMinBandRows, kBandFloats / width / count / down.stride));
     height = band + (down.kernel - 1) * down.dilation / down.stride;
   }
 
@@ -64,7 +66,7 @@ class Planar final : public Convolution {
       : loops_(loops),
         p_(shape, pass),
         makes_filter_(pass == ConvPass::kFilterGradient),
-        bands_(p_.images * pieces_of(p_.down.output, p_.band)),
+        bands_(p_.images * ceil_div(p_.down.output, p_.band)),
         pitch_(round_up(p_.run(p_.band), kLineFloats)) {
     for (Index tap = 0; tap < p_.taps(); ++tap) {
       const Index seen = p_.offset_of(tap / p_.across.kernel, tap % p_.across.kernel);
@@ -78,20 +80,20 @@ class Planar final : public Convolution {
   }
 
   Scratch scratch() const override {
-    const Index packing = makes_filter_ || p_.columns() < kLeastPackedRows
+    const Index packing = makes_filter_ || p_.columns() < kMinPackedRows
                               ? 0
                               : packing_floats(loops_, p_.taps() * p_.depth(), pitch_);
-    return sums_.scratch({0, 2 * p_.floats() + target_floats() + packing});
+    return sums_.scratch({.per_thread = 2 * p_.floats() + target_floats() + packing});
   }
 
   void run(const float* first, const float* second, float* result, const Epilogue& epilogue,
-           const Crew& crew) const override {
+           const KernelContext& context) const override {
     if (makes_filter_) {
-      return sums_(crew, crew.shared(), result, [&](const Share& share, float* sums) {
+      return sums_(context, context.shared(), result, [&](const Share& share, float* sums) {
         for_each_band(share, first, [&](const Band& band) { add_filter_gradient(band, second, sums); });
       });
     }
-    crew.split(p_.cost(), [&](const Share& share) {
+    context.split(p_.cost(), [&](const Share& share) {
       for_each_band(share, first, [&](const Band& band) { convolve(band, second, result, epilogue); });
     });
   }
@@ -104,7 +106,8 @@ class Planar final : public Convolution {
     float* target;
   };
 
-  // With one channel, the innermost loop would have a single turn; it takes a row of taps instead.
+  // With one channel, the innermost loop would have a single iteration, so it runs over a row of taps
+  // instead.
   bool sums_along_rows() const { return p_.depth() == 1 && p_.across.stride == 1; }
   Index target_floats() const { return p_.target().channels * pitch_; }
 
@@ -126,9 +129,10 @@ class Planar final : public Convolution {
     }
   }
 
-  // Still with channels last. The border at the sides is clear already.
+  // Copies a band's rows inside a zero border, still with channels last. The border at the sides is zero
+  // already.
   void frame(const float* image, Index first_row, float* framed) const {
-    const Picture source = p_.source();
+    const ImageShape source = p_.source();
     const Index line = p_.width * p_.count;
     const Range columns =
         Range{0, source.width}.within({-p_.across.padding, p_.width * p_.across.stride - p_.across.padding});
@@ -136,7 +140,7 @@ class Planar final : public Convolution {
       float* lines = framed + phase * p_.height * line;
       const Index top = first_row * p_.down.stride + phase - p_.down.padding;
       const auto lines_above = [&](Index row) {
-        return std::min(pieces_of(std::max<Index>(row - top, 0), p_.down.stride), p_.height);
+        return std::min(ceil_div(std::max<Index>(row - top, 0), p_.down.stride), p_.height);
       };
       const Range inside{lines_above(0), lines_above(source.height)};
       std::fill(lines, lines + inside.first * line, 0.0F);
@@ -150,20 +154,20 @@ class Planar final : public Convolution {
   }
 
   void convolve(const Band& band, const float* filter, float* result, Epilogue epilogue) const {
-    const Picture target = p_.target();
+    const ImageShape target = p_.target();
     const Strided strides = p_.filter_strides();
     const Index run = round_up(p_.run(band.rows), loops_.lanes);
     const bool has_bias = epilogue.bias != nullptr;
     if (has_bias) loops_.copy(epilogue.bias, {target.channels, run, {1, 0}}, band.target, {pitch_, 1});
-    Contraction product{{.rows = p_.columns(),
-                         .columns = run,
-                         .depth = p_.depth(),
-                         .a_rows = {nullptr, strides.column},
-                         .c_rows = {nullptr, pitch_},
-                         .a_step = strides.row,
-                         .b_step = p_.pixels(),
-                         .blocks = taps_.data(),
-                         .block_count = std::ssize(taps_)}};
+    Gemm product{{.rows = p_.columns(),
+                  .columns = run,
+                  .depth = p_.depth(),
+                  .a_rows = {nullptr, strides.column},
+                  .c_rows = {nullptr, pitch_},
+                  .a_step = strides.row,
+                  .b_step = p_.pixels(),
+                  .blocks = taps_.data(),
+                  .block_count = std::ssize(taps_)}};
     if (sums_along_rows()) {
       product.product.depth = p_.across.kernel;
       product.product.a_step = p_.is_backwards() ? -p_.tap_floats() : p_.tap_floats();
@@ -187,21 +191,21 @@ class Planar final : public Convolution {
   }
 
   void add_filter_gradient(const Band& band, const float* features, float* filter) const {
-    const Picture target = p_.target();
+    const ImageShape target = p_.target();
     for (Index row = 0; row < band.rows; ++row) {
       loops_.copy(features + band.start + target.offset(row, 0),
                   {target.channels, target.width, {1, target.channels}}, band.target + row * p_.width,
                   {pitch_, 1});
     }
-    const Contraction product{.product = {.rows = std::ssize(filter_rows_),
-                                          .columns = p_.columns(),
-                                          .depth = p_.run(band.rows),
-                                          .a_rows = {filter_rows_.data()},
-                                          .c_rows = {nullptr, p_.features},
-                                          .a_step = 1,
-                                          .b_step = 1},
-                              .b_column = pitch_,
-                              .by_dots = true};
+    const Gemm product{.product = {.rows = std::ssize(filter_rows_),
+                                   .columns = p_.columns(),
+                                   .depth = p_.run(band.rows),
+                                   .a_rows = {filter_rows_.data()},
+                                   .c_rows = {nullptr, p_.features},
+                                   .a_step = 1,
+                                   .b_step = 1},
+                       .b_column = pitch_,
+                       .by_dots = true};
     for (Index group = 0; group < p_.groups; ++group) {
       float* sums = filter + group * p_.columns();
       multiply(loops_,
@@ -233,14 +237,14 @@ double planar_cost(const Loops& loops, ConvPass pass, const ConvShape& shape) {
   const Planes p(shape, pass);
   if (p.is_backwards() && (shape.window.height.stride > 1 || shape.window.width.stride > 1)) return kNever;
   const double source = real(p.count) * real(p.down.stride) * real(p.height) * real(p.width);
-  if (p.columns() >= loops.lanes || source > kMostPlaneFloats) return kNever;
-  const double vectors = real(pieces_of(p.run(p.band), loops.lanes));
+  if (p.columns() >= loops.lanes || source > kMaxPlaneFloats) return kNever;
+  const double vectors = real(ceil_div(p.run(p.band), loops.lanes));
   // Loads at any offset often take two lines, and a tile of few rows is bound by them.
   const double rows = std::max(1.1 * real(p.columns()), 2.5);
   const double moves =
       (p.count > 1 ? source : 0) + real(p.band * p.across.output * std::max<Index>(p.target().channels, 4));
-  return real(pieces_of(p.down.output, p.band)) * (vectors * rows * real(p.taps() * p.source().channels) +
-                                                   kMoveCost * moves + kRowCost * real(p.band));
+  return real(ceil_div(p.down.output, p.band)) * (vectors * rows * real(p.taps() * p.source().channels) +
+                                                  kMoveCost * moves + kRowCost * real(p.band));
 }
 
 }  // namespace redpoll::kernels

@@ -9,18 +9,19 @@ class MaxPool {
  public:
   MaxPool(const Loops& loops, const Window& window, Index images, Index channels);
 
-  void pool(const float* image, float* maxima, float* places, const Crew& crew) const;
-  void unpool(const float* values, const float* places, float* image, const Crew& crew) const;
+  void pool(const float* image, float* maxima, float* argmax, const KernelContext& context) const;
+  void unpool(const float* values, const float* argmax, float* image, const KernelContext& context) const;
 
  private:
-  Sight sight_of(const Patches::Visit& visit) const;
+  Stencil stencil_of(const Patches::Visit& visit) const;
 
   const Loops* loops_;
   Window window_;
   Index images_;
-  Picture input_;
+  ImageShape input_;
   Patches patches_;
-  std::vector<float> first_places_;  // beside the tables of the patches
+  std::vector<float>
+      first_indices_;  // for each pixel in the patches' tables, the argmax index of its first tap
 };
 
 }  // namespace redpoll::kernels

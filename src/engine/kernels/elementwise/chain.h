@@ -1,3 +1,4 @@
+// The kernel of fused elementwise work.
 #pragma once
 
 #include <vector>
@@ -7,41 +8,41 @@
 
 namespace redpoll::kernels {
 
-/// Runs a compile::Chain a piece at a time: each step is one vector loop over the piece, and what passes
-/// between steps stays in the first-level cache.
+/// Runs a compile::Chain a tile at a time: each step is one vector loop over the tile, and intermediate
+/// values stay in the L1 cache.
 class Chain {
  public:
   /// With the strides of the inputs, and then of the outputs.
   Chain(const Loops& loops, const compile::Chain& chain, const Shape& shape,
         const std::vector<Strides>& strides);
 
-  Scratch scratch() const { return sums_.scratch({0, scratch_floats_}); }
-  void operator()(const float* const* inputs, float* const* outputs, const Crew& crew) const;
+  Scratch scratch() const { return sums_.scratch({.per_thread = scratch_floats_}); }
+  void operator()(const float* const* inputs, float* const* outputs, const KernelContext& context) const;
 
  private:
   static constexpr Index kInPlace = -1;
 
   struct Operand {
     Strided strides;
-    Index slot;  // where in scratch a piece of it is held, or kInPlace if that is contiguous as it lies
+    Index staging;  // where in scratch its tile is staged, or kInPlace if the tile is contiguous already
   };
 
   struct Step {
     MapLoop loop;
     std::vector<int> operands;
-    int output;  // the one that it is stored to, or -1
-    Index slot;  // where in scratch its result is held, if it has no output
+    int output;     // the one that it is stored to, or -1
+    Index staging;  // where in scratch its result is held, if it has no output
   };
 
   class Run;
 
-  void choose_pieces(size_t operands);
-  void plan_steps(const compile::Chain& chain, Index piece);
+  void choose_tiles(size_t operands);
+  void plan_steps(const compile::Chain& chain, Index tile);
 
   const Loops* loops_;
-  Sweep sweep_;
-  Index piece_rows_ = 1;
-  Index piece_columns_ = 1;
+  MatrixNest nest_;
+  Index tile_rows_ = 1;
+  Index tile_columns_ = 1;
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;
   std::vector<Step> steps_;

@@ -5,7 +5,7 @@
 namespace redpoll::kernels {
 
 Copy::Copy(const Loops& loops, Layout from, Strides to) : loops_(&loops) {
-  if (from.integer) {  // moved as pairs of 32-bit words
+  if (from.is_integer()) {  // moved as pairs of 32-bit words
     from.shape.push_back(2);
     for (Strides* strides : {&from.strides, &to}) {
       for (int64_t& stride : *strides) stride *= 2;
@@ -19,14 +19,14 @@ Copy::Copy(const Loops& loops, Layout from, Strides to) : loops_(&loops) {
   const LoopNest::Loop rows = columns.strides[0] > 1 && along_source != nest.strides[0].end()
                                   ? nest.take(static_cast<size_t>(along_source - nest.strides[0].begin()))
                                   : nest.take_innermost();
-  sweep_ = {std::move(nest), rows, columns};
-  cost_ = sweep_.count();
+  nest_ = {std::move(nest), rows, columns};
+  cost_ = nest_.count();
 }
 
 void Copy::operator()(const void* from, void* to, const Share& share) const {
-  sweep_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
-    loops_->copy(static_cast<const float*>(from) + start_of(0), {rows, columns, sweep_.strides_of(0)},
-                 static_cast<float*>(to) + start_of(1), sweep_.strides_of(1));
+  nest_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
+    loops_->copy(static_cast<const float*>(from) + start_of(0), {rows, columns, nest_.strides_of(0)},
+                 static_cast<float*>(to) + start_of(1), nest_.strides_of(1));
   });
 }
 

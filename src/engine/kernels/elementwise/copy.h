@@ -1,3 +1,4 @@
+// The kernel of strided copies and transposes.
 #pragma once
 
 #include "engine/kernels/matrix_nest.h"
@@ -10,13 +11,13 @@ class Copy {
   Copy(const Loops& loops, Layout from, Strides to);
 
   void operator()(const void* from, void* to, const Share& share = {}) const;
-  void operator()(const void* from, void* to, const Crew& crew) const {
-    crew.split(cost_, [&](const Share& share) { (*this)(from, to, share); });
+  void operator()(const void* from, void* to, const KernelContext& context) const {
+    context.split(cost_, [&](const Share& share) { (*this)(from, to, share); });
   }
 
  private:
   const Loops* loops_;
-  Sweep sweep_;
+  MatrixNest nest_;
   Index cost_;
 };
 

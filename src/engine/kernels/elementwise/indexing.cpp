@@ -9,9 +9,9 @@ namespace redpoll::kernels {
 namespace {
 
 template <class T>
-void copy_run(const void* from, Index from_place, void* to, Index to_place, Index count) {
-  const T* source = static_cast<const T*>(from) + from_place;
-  T* target = static_cast<T*>(to) + to_place;
+void copy_run(const void* from, Index from_offset, void* to, Index to_offset, Index count) {
+  const T* source = static_cast<const T*>(from) + from_offset;
+  T* target = static_cast<T*>(to) + to_offset;
   if (count == 1) {
     *target = *source;
   } else {
@@ -21,16 +21,16 @@ void copy_run(const void* from, Index from_place, void* to, Index to_place, Inde
 
 }  // namespace
 
-[[gnu::cold]] Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& places,
+[[gnu::cold]] Indexing::Indexing(const Loops& loops, int64_t axis, const Layout& table, const Layout& indices,
                                  const Layout& values)
     : loops_(&loops),
       add_(loops.map_loop(Function::kAdd)),
-      integer_(table.integer),
+      integer_(table.is_integer()),
       bound_(table.shape[axis]),
       axis_stride_(table.strides[axis]) {
   Strides beside_axis = table.strides;
   beside_axis[axis] = 0;
-  outer_ = LoopNest::over(values.shape, {beside_axis, places.strides, values.strides},
+  outer_ = LoopNest::over(values.shape, {beside_axis, indices.strides, values.strides},
                           row_major_order(values.shape.size()));
   inner_ = outer_.take_innermost();
   if (inner_.strides == Strides{1, 0, 1}) {
@@ -40,30 +40,30 @@ void copy_run(const void* from, Index from_place, void* to, Index to_place, Inde
 }
 
 template <class Visitor>
-std::optional<BadPlace> Indexing::for_each_run(const int64_t* places, Visitor visit) const {
-  std::optional<BadPlace> bad;
+std::optional<BadIndex> Indexing::for_each_run(const int64_t* indices, Visitor visit) const {
+  std::optional<BadIndex> bad;
   outer_.for_each<3>([&](const auto& at) {
     for (Index i = 0; i < inner_.size && !bad; ++i) {
-      const int64_t place = places[at[1] + i * inner_.strides[1]];
-      if (place < 0 || place >= bound_) {
-        bad = {place, bound_};
+      const int64_t index = indices[at[1] + i * inner_.strides[1]];
+      if (index < 0 || index >= bound_) {
+        bad = {index, bound_};
       } else {
-        visit(at[0] + i * inner_.strides[0] + place * axis_stride_, at[2] + i * inner_.strides[2]);
+        visit(at[0] + i * inner_.strides[0] + index * axis_stride_, at[2] + i * inner_.strides[2]);
       }
     }
   });
   return bad;
 }
 
-std::optional<BadPlace> Indexing::gather(const void* table, const int64_t* places, void* values) const {
-  return for_each_run(places, [&](Index in_table, Index in_values) {
+std::optional<BadIndex> Indexing::gather(const void* table, const int64_t* indices, void* values) const {
+  return for_each_run(indices, [&](Index in_table, Index in_values) {
     (integer_ ? copy_run<int64_t> : copy_run<float>)(table, in_table, values, in_values, run_);
   });
 }
 
-std::optional<BadPlace> Indexing::scatter(const void* values, const int64_t* places, bool add,
+std::optional<BadIndex> Indexing::scatter(const void* values, const int64_t* indices, bool add,
                                           void* table) const {
-  return for_each_run(places, [&](Index in_table, Index in_values) {
+  return for_each_run(indices, [&](Index in_table, Index in_values) {
     if (!add) {
       (integer_ ? copy_run<int64_t> : copy_run<float>)(values, in_values, table, in_table, run_);
     } else if (integer_) {
@@ -82,11 +82,11 @@ std::optional<BadPlace> Indexing::scatter(const void* values, const int64_t* pla
   });
 }
 
-std::optional<BadPlace> Indexing::scatter_scaled(const float* values, const int64_t* places, float scale,
+std::optional<BadIndex> Indexing::scatter_scaled(const float* values, const int64_t* indices, float scale,
                                                  float* table) const {
   const SgdStep ascent{.learning_rate = -scale};
-  return for_each_run(places, [&](Index in_table, Index in_values) {
-    loops_->step({&ascent}, values + in_values, table + in_table, run_);
+  return for_each_run(indices, [&](Index in_table, Index in_values) {
+    loops_->step({.sgd = &ascent}, values + in_values, table + in_table, run_);
   });
 }
 

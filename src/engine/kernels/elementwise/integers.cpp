@@ -16,9 +16,9 @@ uint64_t integer_power(int64_t base, int64_t exponent) {
   return result;
 }
 
-int64_t read(const void* data, Index place, bool integer) {
-  if (integer) return static_cast<const int64_t*>(data)[place];
-  const float value = static_cast<const float*>(data)[place];
+int64_t read(const void* data, Index offset, bool integer) {
+  if (integer) return static_cast<const int64_t*>(data)[offset];
+  const float value = static_cast<const float*>(data)[offset];
   return value > -0x1p63F && value < 0x1p63F ? static_cast<int64_t>(value) : INT64_MIN;  // as PyTorch on x86
 }
 
@@ -52,11 +52,11 @@ int64_t apply(Function function, int64_t a, int64_t b) {
 
 [[gnu::cold]] IntegerMap::IntegerMap(std::optional<Function> function, const std::vector<Layout>& inputs,
                                      const Layout& output)
-    : function_(function), integer_{output.integer} {
+    : function_(function), integer_{output.is_integer()} {
   std::vector<Strides> strides = {output.strides};
   for (const Layout& input : inputs) {
     strides.push_back(input.strides);
-    integer_.push_back(input.integer);
+    integer_.push_back(input.is_integer());
   }
   outer_ = LoopNest::over(output.shape, strides, order_of(output.strides));
   inner_ = outer_.take_innermost();
@@ -74,11 +74,11 @@ void IntegerMap::operator()(const void* const* inputs, void* output) const {
       } else if (function_) {
         result = apply(*function_, in[0], in[1]);
       }
-      const Index place = at[0] + i * inner_.strides[0];
+      const Index offset = at[0] + i * inner_.strides[0];
       if (integer_[0]) {
-        static_cast<int64_t*>(output)[place] = result;
+        static_cast<int64_t*>(output)[offset] = result;
       } else {
-        static_cast<float*>(output)[place] = static_cast<float>(result);
+        static_cast<float*>(output)[offset] = static_cast<float>(result);
       }
     }
   });

@@ -11,8 +11,8 @@ namespace redpoll::kernels {
 /// Wraps around on overflow; dividing by zero gives zero. Not for kSelect or the functions of floats.
 int64_t apply(Function function, int64_t a, int64_t b);
 
-/// A function of integers, or without one a cast. Any operand may instead be floats: truth values, or either
-/// side of the cast.
+/// Applies a function of integers, or without a function a cast. Any operand may be stored as floats:
+/// booleans, or either side of the cast.
 class IntegerMap {
  public:
   IntegerMap(std::optional<Function> function, const std::vector<Layout>& inputs, const Layout& output);

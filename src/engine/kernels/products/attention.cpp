@@ -5,10 +5,10 @@
 namespace redpoll::kernels {
 namespace {
 
-// The scores of this many queries and keys, and two matrices like them, stay in the second-level cache.
+// Queries go in bands. A band's scores, and two matrices like them, should stay in the L2 cache.
 constexpr Index kAttentionBandFloats = 24 * 1024;
 // But each band transposes the keys again.
-constexpr Index kLeastAttentionRows = 48;
+constexpr Index kMinAttentionRows = 48;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ struct MatrixView {
   MatrixView transposed() const { return {data, {strides.column, strides.row}}; }
 };
 
-// Some queries of one head.
+// A band of consecutive queries of one head.
 class Attention::Band {
  public:
   Band(const Attention& of, const Pointers& head, Range rows, float* scratch)
@@ -33,14 +33,14 @@ class Attention::Band {
   void forward() const {
     const MatrixView probabilities = own(kProbabilities);
     product(own(kQuery), whole(kKey).transposed(), probabilities, rows_.size(), of_.key_size_, of_.keys_);
-    of_.loops_->weigh(weighing(), probabilities.data);
+    of_.loops_->attention_softmax(scoring(), probabilities.data);
     product(weights(), whole(kValue), own(kResult), rows_.size(), of_.keys_, of_.value_size_);
   }
 
   void backward() const {
     const bool adds = rows_.first > 0;
     product(own(kResult), whole(kValue).transposed(), gradient_, rows_.size(), of_.value_size_, of_.keys_);
-    of_.loops_->weigh_gradient(weighing(), own(kProbabilities).data, gradient_.data);
+    of_.loops_->attention_softmax_gradient(scoring(), own(kProbabilities).data, gradient_.data);
     product(weights().transposed(), own(kResult), whole(kValueGradient), of_.keys_, rows_.size(),
             of_.value_size_, adds);
     product(gradient_, whole(kKey), own(kQueryGradient), rows_.size(), of_.keys_, of_.key_size_);
@@ -59,15 +59,15 @@ class Attention::Band {
 
   MatrixView weights() const { return head_[kKeep] != nullptr ? kept_ : own(kProbabilities); }
 
-  Weighing weighing() const {
-    const auto overlay = [&](Operand operand) { return Overlay{own(operand).data, of_.strides_[operand]}; };
-    return {rows_.size(), of_.keys_, of_.scale_, overlay(kBias), overlay(kKeep), kept_.data};
+  AttentionSoftmax scoring() const {
+    const auto mask = [&](Operand operand) { return MaskView{own(operand).data, of_.strides_[operand]}; };
+    return {rows_.size(), of_.keys_, of_.scale_, mask(kBias), mask(kKeep), kept_.data};
   }
 
   void product(MatrixView a, MatrixView b, MatrixView c, Index rows, Index depth, Index columns,
                bool adds = false) const {
-    const Contraction shape =
-        Contraction::of_matrices(*of_.loops_, rows, depth, columns, a.strides, b.strides, c.strides.row);
+    const Gemm shape =
+        Gemm::of_matrices(*of_.loops_, rows, depth, columns, a.strides, b.strides, c.strides.row);
     multiply(*of_.loops_, shape.at(a.data, b.data, c.data, {.addend = adds ? c.data : nullptr}), packing_);
   }
 
@@ -94,18 +94,19 @@ Attention::Attention(const Loops& loops, const std::array<std::optional<Layout>,
   key_size_ = shape[down + 1];
   keys_ = layouts[kValue]->shape[down];
   value_size_ = layouts[kValue]->shape[down + 1];
-  band_rows_ = even_piece(queries_, std::max(kLeastAttentionRows, kAttentionBandFloats / keys_));
+  band_rows_ = even_block(queries_, std::max(kMinAttentionRows, kAttentionBandFloats / keys_));
 }
 
 Scratch Attention::scratch() const {
   const Index longest = std::max({band_rows_, keys_, key_size_, value_size_});
-  return {0, round_up(2 * band_rows_ * keys_, kLineFloats) + packing_floats(*loops_, longest, longest)};
+  return {.per_thread =
+              round_up(2 * band_rows_ * keys_, kLineFloats) + packing_floats(*loops_, longest, longest)};
 }
 
-void Attention::operator()(const Pointers& operands, const Crew& crew) const {
+void Attention::operator()(const Pointers& operands, const KernelContext& context) const {
   const Index count = element_count(heads_.sizes);
   const Index cost = count * queries_ * keys_ * (key_size_ + value_size_) / kMultiplyAddsPerMove;
-  crew.split(cost, [&](const Share& share) {
+  context.split(cost, [&](const Share& share) {
     const Range heads = share.of(count);
     for (Index index = heads.first; index < heads.end; ++index) {
       const auto at = offsets_at<kOperands>(heads_, index);

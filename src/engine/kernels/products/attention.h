@@ -11,7 +11,7 @@ namespace redpoll::kernels {
 /// See graph::Attention. What is written has columns of stride 1, and the probabilities are row-major.
 class Attention {
  public:
-  /// The result stands for its gradient in the backward pass, which alone has the last three.
+  /// In the backward pass, kResult is the result's gradient. Only that pass has the last three.
   enum Operand : uint8_t {
     kQuery,
     kKey,
@@ -31,7 +31,7 @@ class Attention {
   Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts, float scale);
 
   Scratch scratch() const;
-  void operator()(const Pointers& operands, const Crew& crew) const;
+  void operator()(const Pointers& operands, const KernelContext& context) const;
 
  private:
   class Band;

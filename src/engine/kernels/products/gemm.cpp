@@ -9,38 +9,38 @@ namespace {
 // grows with the slab and not with the whole depth: uncut, a 3 x 3 x 256 convolution errs 3.5 times as much
 // as PyTorch's. At this depth, loading and storing a tile of C costs about 1%, and a 3 x 3 x 32 filter just
 // fits.
-constexpr Index kMostSlabDepth = 288;
-// Every panel of B sweeps the same block of A, which should stay in half of a small second-level cache.
+constexpr Index kMaxSlabDepth = 288;
+// Every panel of B reads the same block of A, which should stay in half of a small L2 cache.
 constexpr Index kBlockFloats = 64 * 1024;
-// A slab of B this small stays in the first-level cache as it lies.
+// A slab of B this small stays in the L1 cache without packing.
 constexpr Index kResidentFloats = 6 * 1024;
-// A larger B does not stay in a small second-level cache. It goes in short slabs, each fetched during the
-// last.
+// A larger B does not stay in a small L2 cache. It is streamed in short slabs, each prefetched during the one
+// before.
 constexpr Index kCachedFloats = 128 * 1024;
 constexpr Index kStreamedFloats = 12 * 1024;
-constexpr Index kLeastStreamedDepth = 32;
+constexpr Index kMinStreamedDepth = 32;
 // A transposed block of A has this many rows, and is made if this many panels will read it.
 constexpr Index kTransposedRows = 128;
-constexpr Index kLeastTransposingPanels = 4;
+constexpr Index kMinTransposingPanels = 4;
 // Summing a dot product's lanes costs as much as transposing this much of a column of B.
 constexpr Index kDepthPerDot = 12;
-// With more rows, A would not stay in the first-level cache.
-constexpr Index kMostDotRows = 32;
+// With more rows, A would not stay in the L1 cache.
+constexpr Index kMaxDotRows = 32;
 
-Index block_count(const Contraction& c) {
+Index block_count(const Gemm& c) {
   return c.product.blocks != nullptr ? c.product.block_count : c.grid.down.count * c.grid.across.count;
 }
 
-void run_dots(const Loops& loops, const Contraction& c) {
+void run_dots(const Loops& loops, const Gemm& c) {
   const Product& whole = c.product;
   Product slab = whole;
   slab.b_step = c.b_column;
-  slab.ahead.rows = c.streams ? 1 : 0;
-  const Index most = kMostSlabDepth * loops.lanes;
-  for (Index first = 0; first < whole.depth; first += most) {
+  slab.prefetch.rows = c.streams ? 1 : 0;
+  const Index limit = kMaxSlabDepth * loops.lanes;
+  for (Index first = 0; first < whole.depth; first += limit) {
     slab.a = whole.a + first;
     slab.b = whole.b + first;
-    slab.depth = std::min(most, whole.depth - first);
+    slab.depth = std::min(limit, whole.depth - first);
     loops.dot_product(slab);
     slab.epilogue.addend = whole.c;
   }
@@ -50,9 +50,9 @@ void run_dots(const Loops& loops, const Contraction& c) {
     loops.finish(rest, whole.c, whole.rows, whole.columns, whole.c_rows.stride);
 }
 
-using Offsets = std::array<int32_t, kMostSlabDepth>;
+using Offsets = std::array<int32_t, kMaxSlabDepth>;
 
-// Where each step of a slab's depth is in one operand.
+// Lists the offset in one operand of each k of a slab.
 void list_steps(const Product& slab, int32_t Block::*operand, Index step, Offsets& offsets) {
   int32_t* next = offsets.data();
   for (Index i = 0; i < slab.block_count; ++i) {
@@ -61,10 +61,10 @@ void list_steps(const Product& slab, int32_t Block::*operand, Index step, Offset
   }
 }
 
-// Each panel is used at once, while it is still in cache.
-void run_packed(const Loops& loops, const Product& slab, const Contraction& c, float* scratch) {
+// Packs B a panel at a time, and uses each at once, while it is still in cache.
+void run_packed(const Loops& loops, const Product& slab, const Gemm& c, float* scratch) {
   const Index depth = slab.block_count * slab.depth;
-  std::array<Block, kMostSlabDepth> blocks;
+  std::array<Block, kMaxSlabDepth> blocks;
   Offsets offsets;
   Product panel = slab;
   panel.b = scratch;
@@ -72,9 +72,9 @@ void run_packed(const Loops& loops, const Product& slab, const Contraction& c, f
   if (c.transposes_a) {
     float* transposed = scratch + packing_floats(loops, depth, slab.columns);
     list_steps(slab, &Block::a, slab.a_step, offsets);
-    loops.pack_as_columns(slab.a, offsets.data(), depth, slab.rows, transposed, in_odd_lines(depth));
+    loops.pack_as_columns(slab.a, offsets.data(), depth, slab.rows, transposed, odd_line_pitch(depth));
     panel.a = transposed;
-    panel.a_rows.stride = in_odd_lines(depth);
+    panel.a_rows.stride = odd_line_pitch(depth);
     panel.a_step = panel.block_count = 1;
     panel.depth = depth;
   }
@@ -96,29 +96,28 @@ void run_packed(const Loops& loops, const Product& slab, const Contraction& c, f
       loops.copy(b + slab.blocks->b, {depth, panel.columns, {slab.b_step, c.b_column}}, scratch,
                  {panel.b_step, 1});
     }
-    // The next panel, if its rows are evenly spaced.
+    // Prefetch the next panel, if its rows are evenly spaced.
     const Index next = slab.block_count == 1 ? std::min(left - panel.columns, loops.panel) : 0;
     const float* start = b + slab.blocks->b + panel.columns * c.b_column;
-    panel.ahead = c.b_column == 1 ? Ahead{start, next > 0 ? depth : 0, next, slab.b_step}
-                                  : Ahead{start, next, depth, c.b_column};
+    panel.prefetch = c.b_column == 1 ? Prefetch{start, next > 0 ? depth : 0, next, slab.b_step}
+                                     : Prefetch{start, next, depth, c.b_column};
     loops.product(panel);
   }
 }
 
-void run_slab(const Loops& loops, const Product& slab, const Contraction& c, float* scratch) {
+void run_slab(const Loops& loops, const Product& slab, const Gemm& c, float* scratch) {
   const bool lies_across = c.b_column != 1 && slab.columns > 1;
   const bool is_scattered = slab.b_step > loops.panel + loops.lanes &&
                             slab.block_count * slab.depth * slab.b_step > kResidentFloats;
-  if (lies_across || c.transposes_a || (is_scattered && slab.rows >= kLeastPackedRows))
+  if (lies_across || c.transposes_a || (is_scattered && slab.rows >= kMinPackedRows))
     return run_packed(loops, slab, c, scratch);
   loops.product(slab);
 }
 
-void run_slabs(const Loops& loops, const Contraction& c, Index slab_blocks, Index slab_depth,
-               float* scratch) {
+void run_slabs(const Loops& loops, const Gemm& c, Index slab_blocks, Index slab_depth, float* scratch) {
   const Product& whole = c.product;
   const Index count = block_count(c);
-  std::array<Block, kMostSlabDepth> of_grid;
+  std::array<Block, kMaxSlabDepth> of_grid;
   Index down = 0;
   Index across = 0;
   Product slab = whole;
@@ -138,10 +137,11 @@ void run_slabs(const Loops& loops, const Contraction& c, Index slab_blocks, Inde
       slab.b = whole.b + first * whole.b_step;
       slab.depth = std::min(slab_depth, whole.depth - first);
       const bool is_last = block + slab_blocks >= count && first + slab_depth >= whole.depth;
-      RP_CHECK(is_last || whole.epilogue.stepper == nullptr);  // C holds weights, and no partial sums
+      RP_CHECK(is_last || whole.epilogue.optimizer == nullptr);  // C holds weights, and no partial sums
       slab.epilogue = is_last ? whole.epilogue : Epilogue{};
       slab.epilogue.addend = addend;
-      if (c.streams) slab.ahead = {slab.b + slab.depth * slab.b_step, slab.depth, slab.columns, slab.b_step};
+      if (c.streams)
+        slab.prefetch = {slab.b + slab.depth * slab.b_step, slab.depth, slab.columns, slab.b_step};
       run_slab(loops, slab, c, scratch);
       addend = whole.c;
     }
@@ -150,48 +150,48 @@ void run_slabs(const Loops& loops, const Contraction& c, Index slab_blocks, Inde
 
 }  // namespace
 
-Contraction Contraction::of_matrices(const Loops& loops, Index rows, Index depth, Index columns, Strided a,
-                                     Strided b, Index c_row) {
-  Contraction c{{.rows = rows,
-                 .columns = columns,
-                 .depth = depth,
-                 .a_rows = {nullptr, a.row},
-                 .c_rows = {nullptr, c_row},
-                 .a_step = a.column,
-                 .b_step = b.row},
-                b.column};
+Gemm Gemm::of_matrices(const Loops& loops, Index rows, Index depth, Index columns, Strided a, Strided b,
+                       Index c_row) {
+  Gemm c{{.rows = rows,
+          .columns = columns,
+          .depth = depth,
+          .a_rows = {nullptr, a.row},
+          .c_rows = {nullptr, c_row},
+          .a_step = a.column,
+          .b_step = b.row},
+         b.column};
   c.choose_method(loops, depth * columns);
   return c;
 }
 
-void Contraction::choose_method(const Loops& loops, Index b_floats) {
+void Gemm::choose_method(const Loops& loops, Index b_floats) {
   const Product& p = product;
-  const bool few_rows = p.rows <= kMostDotRows && p.depth >= kDepthPerDot * p.rows;
+  const bool few_rows = p.rows <= kMaxDotRows && p.depth >= kDepthPerDot * p.rows;
   const bool few_columns = 2 * p.columns <= loops.lanes && p.depth >= 4 * loops.lanes;
-  streams = p.rows < kLeastPackedRows && b_floats > kCachedFloats;
+  streams = p.rows < kMinPackedRows && b_floats > kCachedFloats;
   by_dots = p.blocks == nullptr && block_count(*this) == 1 && p.a_step == 1 && p.b_step == 1 &&
             (few_rows || few_columns);
 }
 
-Index Contraction::consider_transposing_a(const Loops& loops) {
+Index Gemm::consider_transposing_a(const Loops& loops) {
   const Product& p = product;
-  const Index depth = std::min(block_count(*this) * p.depth, kMostSlabDepth);
-  transposes_a = p.a_rows.table == nullptr && p.a_rows.stride == 1 && p.rows >= kLeastPackedRows &&
-                 depth >= kLeastPackedRows && p.columns >= kLeastTransposingPanels * loops.panel;
-  return transposes_a ? std::min(p.rows, kTransposedRows) * in_odd_lines(depth) : 0;
+  const Index depth = std::min(block_count(*this) * p.depth, kMaxSlabDepth);
+  transposes_a = p.a_rows.table == nullptr && p.a_rows.stride == 1 && p.rows >= kMinPackedRows &&
+                 depth >= kMinPackedRows && p.columns >= kMinTransposingPanels * loops.panel;
+  return transposes_a ? std::min(p.rows, kTransposedRows) * odd_line_pitch(depth) : 0;
 }
 
-Contraction Contraction::at(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
-  Contraction placed = *this;
-  placed.product.a = a;
-  placed.product.b = b;
-  placed.product.c = c;
-  placed.product.epilogue = epilogue;
-  return placed;
+Gemm Gemm::at(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
+  Gemm located = *this;
+  located.product.a = a;
+  located.product.b = b;
+  located.product.c = c;
+  located.product.epilogue = epilogue;
+  return located;
 }
 
-Contraction Contraction::only_rows(Range rows) const {
-  Contraction part = *this;
+Gemm Gemm::only_rows(Range rows) const {
+  Gemm part = *this;
   Product& p = part.product;
   p.rows = rows.size();
   if (p.a_rows.table != nullptr) {
@@ -208,40 +208,39 @@ Contraction Contraction::only_rows(Range rows) const {
   return part;
 }
 
-Contraction Contraction::only_columns(Range columns) const {
-  Contraction part = at(product.a, product.b + columns.first * b_column, product.c + columns.first,
-                        advanced(product.epilogue, columns.first, columns.first));
+Gemm Gemm::only_columns(Range columns) const {
+  Gemm part = at(product.a, product.b + columns.first * b_column, product.c + columns.first,
+                 advanced(product.epilogue, columns.first, columns.first));
   part.product.columns = columns.size();
   return part;
 }
 
 Index packing_floats(const Loops& loops, Index depth, Index columns) {
-  return std::min(depth, kMostSlabDepth) *
-         std::min(round_up(columns, loops.lanes), loops.panel + loops.lanes);
+  return std::min(depth, kMaxSlabDepth) * std::min(round_up(columns, loops.lanes), loops.panel + loops.lanes);
 }
 
-void multiply(const Loops& loops, const Contraction& contraction, float* scratch) {
-  const Product& whole = contraction.product;
+void multiply(const Loops& loops, const Gemm& gemm, float* scratch) {
+  const Product& whole = gemm.product;
   if (whole.rows <= 0 || whole.columns <= 0) return;
-  const Index count = block_count(contraction);
+  const Index count = block_count(gemm);
   if (count == 0 || whole.depth == 0) {
     Product only_epilogue = whole;
     only_epilogue.block_count = 0;
     return loops.product(only_epilogue);
   }
-  if (contraction.by_dots) return run_dots(loops, contraction);
+  if (gemm.by_dots) return run_dots(loops, gemm);
 
-  const bool streams = contraction.streams && contraction.b_column == 1;
-  const Index most_depth = streams ? std::clamp(kStreamedFloats / std::max<Index>(whole.b_step, 1),
-                                                kLeastStreamedDepth, kMostSlabDepth)
-                                   : kMostSlabDepth;
-  const Index slab_depth = even_piece(whole.depth, most_depth);
-  const Index slab_blocks = even_piece(count, kMostSlabDepth / slab_depth);
-  const Index rows = even_piece(
-      whole.rows, contraction.transposes_a ? kTransposedRows : kBlockFloats / (slab_blocks * slab_depth));
-  if (rows == whole.rows) return run_slabs(loops, contraction, slab_blocks, slab_depth, scratch);
+  const bool streams = gemm.streams && gemm.b_column == 1;
+  const Index max_depth = streams ? std::clamp(kStreamedFloats / std::max<Index>(whole.b_step, 1),
+                                               kMinStreamedDepth, kMaxSlabDepth)
+                                  : kMaxSlabDepth;
+  const Index slab_depth = even_block(whole.depth, max_depth);
+  const Index slab_blocks = even_block(count, kMaxSlabDepth / slab_depth);
+  const Index rows =
+      even_block(whole.rows, gemm.transposes_a ? kTransposedRows : kBlockFloats / (slab_blocks * slab_depth));
+  if (rows == whole.rows) return run_slabs(loops, gemm, slab_blocks, slab_depth, scratch);
   for (Index row = 0; row < whole.rows; row += rows)
-    run_slabs(loops, contraction.only_rows({row, std::min(row + rows, whole.rows)}), slab_blocks, slab_depth,
+    run_slabs(loops, gemm.only_rows({row, std::min(row + rows, whole.rows)}), slab_blocks, slab_depth,
               scratch);
 }
 

@@ -1,3 +1,4 @@
+// The kernel of graph::MatMul: a batch of GEMMs, split among threads.
 #pragma once
 
 #include "engine/kernels/products/gemm.h"
@@ -7,21 +8,22 @@ namespace redpoll::kernels {
 /// C = A B over any batch axes. A and B may have any strides; the columns of C have stride 1.
 class MatMul {
  public:
-  /// With `steps`, the epilogue will have a stepper.
-  MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c, bool steps = false);
+  /// With `updates`, the epilogue will have an optimiser.
+  MatMul(const Loops& loops, const Layout& a, const Layout& b, const Layout& c, bool updates = false);
 
-  Scratch scratch() const { return sums_.scratch({0, scratch_floats_}); }
-  void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue, const Crew& crew) const;
+  Scratch scratch() const { return sums_.scratch({.per_thread = scratch_floats_}); }
+  void operator()(const float* a, const float* b, float* c, const Epilogue& epilogue,
+                  const KernelContext& context) const;
 
  private:
-  void sum_in_parts(const Contraction& whole, const Crew& crew) const;
+  void sum_in_parts(const Gemm& whole, const KernelContext& context) const;
 
   const Loops* loops_;
   LoopNest batches_;
-  Contraction one_;
+  Gemm gemm_;
   Index cost_;
   Index scratch_floats_;
-  PartialSums sums_;  // of more than one part where the depth is what threads divide
+  PartialSums sums_;  // has several parts if threads split the depth (split-K)
 };
 
 }  // namespace redpoll::kernels

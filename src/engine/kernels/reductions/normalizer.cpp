@@ -6,29 +6,29 @@ namespace redpoll::kernels {
 namespace {
 
 // The sums of this many vectors of columns hide one another's latency.
-constexpr Index kLeastVectors = 4;
+constexpr Index kMinVectors = 4;
 // Folding more rows, or longer ones, costs more in work for each column than it saves.
-constexpr Index kMostFoldedColumns = 256;
-constexpr Index kLeastFoldedRows = 16;
+constexpr Index kMaxFoldedColumns = 256;
+constexpr Index kMinFoldedRows = 16;
 // A batch norm sums tens of thousands of rows, and its error reaches every layer below, so it goes in parts.
-constexpr Index kMostPartRows = 2048;
-// Parts for threads. Merging each costs as much as sweeping a few rows.
-constexpr Index kMostSharedParts = 8;
-constexpr Index kLeastPartRows = 32;
+constexpr Index kMaxPartRows = 2048;
+// Parts for threads. Merging one costs as much as reading a few rows.
+constexpr Index kMaxSharedParts = 8;
+constexpr Index kMinPartRows = 32;
 
-// Means, factors, offsets and slopes; and for each part, two sums and room to work.
+// Arrays in the scratch: means, factors, offsets and slopes; and for each part, two sums and a temporary.
 constexpr Index kColumnArrays = 4;
 constexpr Index kPartArrays = 3;
 
 }  // namespace
 
-// One batch of rows. Sums go down the columns and are then pooled by group; what each group needs is spread
-// over its columns again, so that the sweeps over the data know nothing of groups.
+// One [rows, channels] matrix of the input. Sums go down the columns and are then merged by group. Each
+// group's coefficients are repeated for its columns, so that the vector loops know nothing of groups.
 class Normalizer::Batch {
  public:
-  Batch(const Normalizer& of, const Operands& in, Index batch, const Crew& crew, float* scratch)
+  Batch(const Normalizer& of, const Operands& in, Index batch, const KernelContext& context, float* scratch)
       : loops_(*of.loops_),
-        crew_(crew),
+        context_(context),
         channels_(of.shape_.channels),
         width_(channels_ / of.shape_.groups),
         rows_(of.shape_.rows / of.fold_),
@@ -50,7 +50,8 @@ class Normalizer::Batch {
       loops_.column_moments(in_.x + rows.first * columns_, rows.size(), columns_, first_of(part),
                             second_of(part), second_of(part) + pitch_);
     });
-    // Chan's formula again, over the parts of each channel, and then over the channels of each group.
+    // Merge the moments by Chan's formula: over the parts of each channel, and then over the channels of each
+    // group.
     float* __restrict mean = means_;
     float* __restrict squares = factors_;
     float seen = 0;
@@ -90,8 +91,8 @@ class Normalizer::Batch {
     for (Index c = 0; c < channels_ && epilogue.bias != nullptr; ++c) offsets_[c] += epilogue.bias[c];
     epilogue.bias = nullptr;
     repeat(offsets_);
-    for_each_share([&](const Standardizing& rows, Index place) {
-      loops_.standardize(rows, y + place, advanced(epilogue, place, 0));
+    for_each_share([&](const ColumnNorm& rows, Index offset) {
+      loops_.standardize(rows, y + offset, advanced(epilogue, offset, 0));
     });
   }
 
@@ -99,24 +100,24 @@ class Normalizer::Batch {
   void differentiate(const float* gradient, const NormalizationGradients& out) const {
     spread_statistics();
     for_each_part([&](Index part, Range rows) {
-      loops_.column_alignments(rows_at(rows), gradient + start_ + rows.first * columns_, first_of(part),
-                               second_of(part));
+      loops_.column_gradient_sums(rows_at(rows), gradient + start_ + rows.first * columns_, first_of(part),
+                                  second_of(part));
     });
     float* __restrict sums = first_of(0);
-    float* __restrict aligned = second_of(0);
-    for_each_partial([&](Index /*part*/, const float* part_sums, const float* part_aligned) {
+    float* __restrict dots = second_of(0);
+    for_each_partial([&](Index /*part*/, const float* part_sums, const float* part_dots) {
       if (part_sums == first_of(0)) return;
       for (Index c = 0; c < channels_; ++c) sums[c] += part_sums[c];
-      for (Index c = 0; c < channels_; ++c) aligned[c] += part_aligned[c];
+      for (Index c = 0; c < channels_; ++c) dots[c] += part_dots[c];
     });
     const float* inverses = slopes_;
-    for (Index c = 0; c < channels_; ++c) out.scale[c] += inverses[c] * aligned[c];
+    for (Index c = 0; c < channels_; ++c) out.scale[c] += inverses[c] * dots[c];
     for (Index c = 0; c < channels_; ++c) out.shift[c] += sums[c];
-    width_ == 1 ? correct_channels(sums, aligned) : correct_groups(sums, aligned);
+    width_ == 1 ? correct_channels(sums, dots) : correct_groups(sums, dots);
     repeat(offsets_);
     repeat(slopes_);
-    for_each_share([&](const Standardizing& rows, Index place) {
-      loops_.standardize_gradient(rows, gradient + place, out.x + place);
+    for_each_share([&](const ColumnNorm& rows, Index offset) {
+      loops_.standardize_gradient(rows, gradient + offset, out.x + offset);
     });
   }
 
@@ -124,21 +125,22 @@ class Normalizer::Batch {
   float* first_of(Index part) const { return means_ + (kColumnArrays + kPartArrays * part) * pitch_; }
   float* second_of(Index part) const { return first_of(part) + pitch_; }
 
-  Standardizing rows_at(Range rows) const {
+  ColumnNorm rows_at(Range rows) const {
     return {in_.x + rows.first * columns_, rows.size(), columns_, means_, factors_, offsets_, slopes_};
   }
 
   template <class Visitor>
   void for_each_part(Visitor visit) const {
-    crew_.split(parts_ * kLeastShareCost, [&](const Share& share) {
+    context_.split(parts_ * kMinShareCost, [&](const Share& share) {
       const Range parts = share.of(parts_);
-      // Backwards: the last rows are still in cache from their making, and the first will be for the next
-      // sweep.
+      // Backwards: the last rows are still in cache from their producer, and the first will then be for the
+      // next pass.
       for (Index part = parts.end; part-- > parts.first;) visit(part, Share{part, parts_}.of(rows_));
     });
   }
 
-  // Each part has two figures for each channel of each folded row.
+  // Calls `visit(part, first, second)` with each part's two sums by channel, once for each of the folded
+  // rows.
   template <class Visitor>
   void for_each_partial(Visitor visit) const {
     for (Index part = 0; part < parts_; ++part) {
@@ -149,7 +151,7 @@ class Normalizer::Batch {
 
   template <class Visitor>
   void for_each_share(Visitor visit) const {
-    crew_.split(rows_ * columns_, [&](const Share& share) {
+    context_.split(rows_ * columns_, [&](const Share& share) {
       const Range rows = share.of(rows_);
       visit(rows_at(rows), start_ + rows.first * columns_);
     });
@@ -178,23 +180,23 @@ class Normalizer::Batch {
 
   // An error in the slopes and offsets is the same in every row, and would add up where the gradient should
   // sum to zero. So these two work in double.
-  void correct_channels(const float* __restrict sums, const float* __restrict aligned) const {
+  void correct_channels(const float* __restrict sums, const float* __restrict dots) const {
     const double share = -1.0 / count_;
     float* __restrict slopes = slopes_;
     float* __restrict offsets = offsets_;
     for (Index c = 0; c < channels_; ++c) {
       const double factor = factors_[c] * share;
-      slopes[c] = static_cast<float>(factor * aligned[c] * slopes[c] * slopes[c]);
+      slopes[c] = static_cast<float>(factor * dots[c] * slopes[c] * slopes[c]);
       offsets[c] = static_cast<float>(factor * sums[c]);
     }
   }
 
-  void correct_groups(const float* sums, const float* aligned) const {
+  void correct_groups(const float* sums, const float* dots) const {
     for (Index first = 0; first < channels_; first += width_) {
       double slope = 0;
       double offset = 0;
       for (Index c = first; c < first + width_; ++c) {
-        slope -= static_cast<double>(factors_[c]) * aligned[c];
+        slope -= static_cast<double>(factors_[c]) * dots[c];
         offset -= static_cast<double>(factors_[c]) * sums[c];
       }
       std::fill_n(slopes_ + first, width_,
@@ -204,7 +206,7 @@ class Normalizer::Batch {
   }
 
   const Loops& loops_;
-  const Crew& crew_;
+  const KernelContext& context_;
   Index channels_;
   Index width_;  // of a group
   Index rows_;   // these two as folded
@@ -225,16 +227,16 @@ class Normalizer::Batch {
 Normalizer::Normalizer(const Loops& loops, const NormShape& shape)
     : loops_(&loops), shape_(shape), sums_(loops, 2 * shape.channels, shape.batches, 2 * cost()) {
   const auto is_awkward = [&](Index columns) {
-    return columns % loops.lanes != 0 || columns < kLeastVectors * loops.lanes;
+    return columns % loops.lanes != 0 || columns < kMinVectors * loops.lanes;
   };
-  while (is_awkward(fold_ * shape.channels) && 2 * fold_ * shape.channels <= kMostFoldedColumns &&
-         shape.rows % (2 * fold_) == 0 && shape.rows >= 2 * fold_ * kLeastFoldedRows) {
+  while (is_awkward(fold_ * shape.channels) && 2 * fold_ * shape.channels <= kMaxFoldedColumns &&
+         shape.rows % (2 * fold_) == 0 && shape.rows >= 2 * fold_ * kMinFoldedRows) {
     fold_ *= 2;
   }
   const Index rows = shape.rows / fold_;
   const Index shared =
-      shape.batches > 1 ? 1 : std::min({kMostSharedParts, rows / kLeastPartRows, cost() / kLeastShareCost});
-  while (2 * parts_ <= shared || parts_ * kMostPartRows < rows) parts_ *= 2;
+      shape.batches > 1 ? 1 : std::min({kMaxSharedParts, rows / kMinPartRows, cost() / kMinShareCost});
+  while (2 * parts_ <= shared || parts_ * kMaxPartRows < rows) parts_ *= 2;
 }
 
 Index Normalizer::batch_scratch() const {
@@ -243,8 +245,8 @@ Index Normalizer::batch_scratch() const {
              : (kColumnArrays + kPartArrays * parts_) * round_up(fold_ * shape_.channels, kLineFloats);
 }
 
-// A thread that has a batch to itself works in its own; the gradients of the scale and shift are summed in
-// the shared one.
+// A thread's own scratch serves the batch that it works on. The gradients of the scale and the shift are
+// summed in the shared scratch.
 Scratch Normalizer::scratch() const {
   return sums_.scratch({round_up(2 * shape_.channels, kLineFloats), batch_scratch()});
 }
@@ -260,16 +262,16 @@ LayerNorm Normalizer::rows_of(const Operands& in, Range rows) const {
 }
 
 void Normalizer::forward(const Operands& in, bool measures, const float* shift, float* y,
-                         const Epilogue& epilogue, const Crew& crew) const {
-  const Crew alone(nullptr, crew.shared(), {});
-  crew.split(shape_.batches > 1 ? 2 * cost() : 0, [&](const Share& share) {
+                         const Epilogue& epilogue, const KernelContext& context) const {
+  const KernelContext alone(nullptr, context.shared(), {});
+  context.split(shape_.batches > 1 ? 2 * cost() : 0, [&](const Share& share) {
     const Range batches = share.of(shape_.batches);
     if (is_layer_norm()) {
       const Index start = batches.first * shape_.channels;
       return loops_->layer_norm(rows_of(in, batches), shift, y + start, advanced(epilogue, start, 0));
     }
     for (Index index = batches.first; index < batches.end; ++index) {
-      const Batch batch(*this, in, index, shape_.batches > 1 ? alone : crew, share.scratch);
+      const Batch batch(*this, in, index, shape_.batches > 1 ? alone : context, share.scratch);
       if (measures) batch.measure();
       batch.standardize(shift, y, epilogue);
     }
@@ -277,25 +279,25 @@ void Normalizer::forward(const Operands& in, bool measures, const float* shift, 
 }
 
 void Normalizer::normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                           const Crew& crew) const {
-  forward(in, true, shift, y, epilogue, crew);
+                           const KernelContext& context) const {
+  forward(in, true, shift, y, epilogue, context);
 }
 
-void Normalizer::measure(const Operands& in, const Crew& crew) const {
-  Batch(*this, in, 0, crew, crew.alone().scratch).measure();
+void Normalizer::measure(const Operands& in, const KernelContext& context) const {
+  Batch(*this, in, 0, context, context.alone().scratch).measure();
 }
 
 void Normalizer::renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                             const Crew& crew) const {
-  forward(in, false, shift, y, epilogue, crew);
+                             const KernelContext& context) const {
+  forward(in, false, shift, y, epilogue, context);
 }
 
 void Normalizer::differentiate(const Operands& in, const float* gradient, const NormalizationGradients& out,
-                               const Crew& crew) const {
+                               const KernelContext& context) const {
   const Index channels = shape_.channels;
-  const Crew alone(nullptr, crew.shared(), {});
-  float* totals = crew.shared();
-  sums_(crew, totals + round_up(2 * channels, kLineFloats), totals, [&](const Share& share, float* sums) {
+  const KernelContext alone(nullptr, context.shared(), {});
+  float* totals = context.shared();
+  sums_(context, totals + round_up(2 * channels, kLineFloats), totals, [&](const Share& share, float* sums) {
     const Range batches = share.of(shape_.batches);
     if (is_layer_norm()) {
       const Index start = batches.first * channels;
@@ -303,7 +305,7 @@ void Normalizer::differentiate(const Operands& in, const float* gradient, const 
                                          {out.x + start, sums, sums + channels});
     }
     for (Index index = batches.first; index < batches.end; ++index)
-      Batch(*this, in, index, shape_.batches > 1 ? alone : crew, share.scratch)
+      Batch(*this, in, index, shape_.batches > 1 ? alone : context, share.scratch)
           .differentiate(gradient, {out.x, sums, sums + channels});
   });
   std::copy_n(totals, channels, out.scale);

@@ -1,4 +1,5 @@
-// Normalisation and its gradient, each in two sweeps: one for the statistics, and one to use them.
+// Normalisation and its gradient, each in two passes over memory: one for the statistics, and one to apply
+// them.
 #pragma once
 
 #include "engine/kernels/context.h"
@@ -27,15 +28,15 @@ class Normalizer {
 
   Scratch scratch() const;
   void normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                 const Crew& crew) const;
+                 const KernelContext& context) const;
   /// Only writes the statistics, of one batch of several rows.
-  void measure(const Operands& in, const Crew& crew) const;
+  void measure(const Operands& in, const KernelContext& context) const;
   /// Gives the same bits from the statistics that `normalize` wrote, if there are several rows.
   void renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                   const Crew& crew) const;
-  /// The gradient of x may take the place of `gradient`.
+                   const KernelContext& context) const;
+  /// The gradient of x may overwrite `gradient`.
   void differentiate(const Operands& in, const float* gradient, const NormalizationGradients& out,
-                     const Crew& crew) const;
+                     const KernelContext& context) const;
 
  private:
   class Batch;
@@ -45,12 +46,12 @@ class Normalizer {
   Index cost() const { return shape_.batches * shape_.rows * shape_.channels; }
   LayerNorm rows_of(const Operands& in, Range rows) const;
   void forward(const Operands& in, bool measures, const float* shift, float* y, const Epilogue& epilogue,
-               const Crew& crew) const;
+               const KernelContext& context) const;
 
   const Loops* loops_;
   NormShape shape_;
-  Index fold_ = 1;    // rows that are read as one
-  Index parts_ = 1;   // of a batch's rows, whose statistics are taken apart
+  Index fold_ = 1;    // short rows that are read as one, to fill the vectors
+  Index parts_ = 1;   // of a batch's rows; each part's statistics are computed separately
   PartialSums sums_;  // of the gradients of the scale and the shift
 };
 

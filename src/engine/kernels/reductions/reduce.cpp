@@ -36,22 +36,22 @@ T combine(Reduction kind, T a, T b) {
 }  // namespace
 
 Reduce::Reduce(const Loops& loops, Reduction kind, const Layout& input, const Layout& output)
-    : loops_(&loops), kind_(kind), integer_(input.integer), output_count_(element_count(output.shape)) {
+    : loops_(&loops), kind_(kind), integer_(input.is_integer()), output_count_(element_count(output.shape)) {
   LoopNest nest = LoopNest::over(input.shape, {input.strides, output.strides}, order_of(input.strides));
   const LoopNest::Loop columns = nest.take_innermost();
-  // Kept columns are summed down rows, so those must be a reduced axis.
+  // If the columns are not reduced, the vector loop sums down the rows, so those must be a reduced axis.
   const bool pairs = columns.strides[1] == 0 || (!nest.sizes.empty() && nest.strides[1].back() == 0);
   const LoopNest::Loop rows = pairs ? nest.take_innermost() : LoopNest::Loop{1, {0, 0}};
-  sweep_ = {std::move(nest), rows, columns};
-  sums_ = sweep_.sums_into(loops, 1, output_count_, sweep_.count());
+  nest_ = {std::move(nest), rows, columns};
+  sums_ = nest_.sums_into(loops, 1, output_count_, nest_.count());
 }
 
 template <class T>
-void Reduce::one_by_one(const T* input, T* output) const {
+void Reduce::scalar_loop(const T* input, T* output) const {
   std::fill_n(output, output_count_, identity<T>(kind_));
-  const Strided from = sweep_.strides_of(0);
-  const Strided to = sweep_.strides_of(1);
-  sweep_.for_each<2>({}, [&](const auto& start_of, Index rows, Index columns) {
+  const Strided from = nest_.strides_of(0);
+  const Strided to = nest_.strides_of(1);
+  nest_.for_each<2>({}, [&](const auto& start_of, Index rows, Index columns) {
     for (Index row = 0; row < rows; ++row) {
       for (Index column = 0; column < columns; ++column) {
         T& total = output[start_of(1) + row * to.row + column * to.column];
@@ -62,9 +62,9 @@ void Reduce::one_by_one(const T* input, T* output) const {
 }
 
 void Reduce::by_vectors(const float* input, float* output, const Share& share) const {
-  const Strided to = sweep_.strides_of(1);
-  sweep_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
-    const Matrix matrix{rows, columns, sweep_.strides_of(0)};
+  const Strided to = nest_.strides_of(1);
+  nest_.for_each<2>(share, [&](const auto& start_of, Index rows, Index columns) {
+    const Matrix matrix{rows, columns, nest_.strides_of(0)};
     if (to.column == 0) {
       loops_->reduce_each_row(kind_, input + start_of(0), matrix, output + start_of(1), to.row);
     } else {
@@ -73,14 +73,14 @@ void Reduce::by_vectors(const float* input, float* output, const Share& share) c
   });
 }
 
-void Reduce::operator()(const void* input, void* output, const Crew& crew) const {
-  if (integer_) return one_by_one(static_cast<const int64_t*>(input), static_cast<int64_t*>(output));
+void Reduce::operator()(const void* input, void* output, const KernelContext& context) const {
+  if (integer_) return scalar_loop(static_cast<const int64_t*>(input), static_cast<int64_t*>(output));
   const auto* x = static_cast<const float*>(input);
   auto* out = static_cast<float*>(output);
-  if (kind_ == Reduction::kProduct || sweep_.columns.strides[0] != 1 || sweep_.columns.strides[1] > 1)
-    return one_by_one(x, out);
+  if (kind_ == Reduction::kProduct || nest_.columns.strides[0] != 1 || nest_.columns.strides[1] > 1)
+    return scalar_loop(x, out);
   if (kind_ == Reduction::kSum)
-    return sums_(crew, crew.shared(), out,
+    return sums_(context, context.shared(), out,
                  [&](const Share& share, float* sums) { by_vectors(x, sums, share); });
   std::fill_n(out, output_count_, identity<float>(kind_));
   by_vectors(x, out, {});
@@ -91,8 +91,8 @@ void scan_rows(Reduction kind, bool reverse, const T* x, Index rows, Index colum
   using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;  // as PyTorch
   for (Index row = 0; row < rows; ++row, x += columns, out += columns) {
     Wide total = identity<Wide>(kind);
-    for (Index turn = 0; turn < columns; ++turn) {
-      const Index column = reverse ? columns - 1 - turn : turn;
+    for (Index iteration = 0; iteration < columns; ++iteration) {
+      const Index column = reverse ? columns - 1 - iteration : iteration;
       total = combine<Wide>(kind, total, x[column]);
       out[column] = static_cast<T>(total);
     }
@@ -109,7 +109,7 @@ template <class T>
 void argsort_rows(bool descending, const T* x, Index rows, Index columns, int64_t* out) {
   for (Index row = 0; row < rows; ++row, x += columns, out += columns) {
     std::iota(out, out + columns, 0);
-    // Ties go by place, which makes it stable without the memory that std::stable_sort allocates.
+    // Ties go by index, which makes it stable without the memory that std::stable_sort allocates.
     std::sort(out, out + columns, [&](int64_t a, int64_t b) {
       if (precedes(x[a], x[b])) return !descending;
       return precedes(x[b], x[a]) ? descending : a < b;

@@ -1,4 +1,4 @@
-// Kernels that run along axes.
+// The kernels of reductions, scans, argmax and argsort.
 #pragma once
 
 #include "engine/kernels/matrix_nest.h"
@@ -11,18 +11,18 @@ class Reduce {
   Reduce(const Loops& loops, Reduction kind, const Layout& input, const Layout& output);
 
   Scratch scratch() const { return sums_.scratch(); }
-  void operator()(const void* input, void* output, const Crew& crew) const;
+  void operator()(const void* input, void* output, const KernelContext& context) const;
 
  private:
   template <class T>
-  void one_by_one(const T* input, T* output) const;
+  void scalar_loop(const T* input, T* output) const;
   void by_vectors(const float* input, float* output, const Share& share) const;
 
   const Loops* loops_;
   Reduction kind_;
   bool integer_;
   Index output_count_;
-  Sweep sweep_;
+  MatrixNest nest_;
   PartialSums sums_;
 };
 

@@ -19,8 +19,8 @@ HWY_INLINE auto load_blocks(const float* from, const Index* starts) {
   }
 }
 
-// The source runs along the rows and the target along the columns. Loads carry floats from one block of a
-// vector to another, which leaves only cheap shuffles. Few columns get a narrower vector.
+// The source is column-major and the target row-major. The loads gather 128-bit blocks from four columns
+// apart, which leaves only cheap shuffles within blocks. Few columns get a narrower vector.
 template <size_t kWidth>
 void transpose(const float* from, const Matrix& shared, const int32_t* column_starts, float* to,
                Index to_row) {
@@ -29,7 +29,7 @@ void transpose(const float* from, const Matrix& shared, const int32_t* column_st
     if (2 * layout.columns <= Index{kWidth})
       return transpose<kWidth / 2>(from, layout, column_starts, to, to_row);
   }
-  // Their lines stay in the first-level cache until the next columns fill them.
+  // Their lines stay in the L1 cache until the next columns fill them.
   constexpr Index kBandRows = 128;
   const hn::FixedTag<float, kWidth> tag;
   for (Index band = 0; band < layout.rows; band += kBandRows) {

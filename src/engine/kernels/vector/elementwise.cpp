@@ -31,7 +31,7 @@ void ternary(float* out, const float* const* operands, Index count) {
 
 // For functions that are rare in a step, or have too many special cases: the C library, one value at a time.
 template <class Apply>
-MapLoop one_by_one(Apply /*apply*/) {
+MapLoop scalar_loop(Apply /*apply*/) {
   return [](float* out, const float* const* operands, Index count) {
     for (Index i = 0; i < count; ++i) {
       if constexpr (requires { Apply()(0.0F); }) {
@@ -43,7 +43,7 @@ MapLoop one_by_one(Apply /*apply*/) {
   };
 }
 
-HWY_INLINE Vector truth(Mask holds) { return hn::IfThenElseZero(holds, splat(1)); }
+HWY_INLINE Vector from_mask(Mask holds) { return hn::IfThenElseZero(holds, splat(1)); }
 
 HWY_INLINE Vector negate(Vector a) { return hn::Neg(a); }
 HWY_INLINE Vector absolute(Vector a) { return hn::Abs(a); }
@@ -53,9 +53,9 @@ HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
 HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
-HWY_INLINE Vector equal(Vector a, Vector b) { return truth(a == b); }
-HWY_INLINE Vector less(Vector a, Vector b) { return truth(a < b); }
-HWY_INLINE Vector less_equal(Vector a, Vector b) { return truth(a <= b); }
+HWY_INLINE Vector equal(Vector a, Vector b) { return from_mask(a == b); }
+HWY_INLINE Vector less(Vector a, Vector b) { return from_mask(a < b); }
+HWY_INLINE Vector less_equal(Vector a, Vector b) { return from_mask(a <= b); }
 HWY_INLINE Vector select(Vector condition, Vector a, Vector b) {
   return hn::IfThenElse(condition == zero(), b, a);
 }
@@ -94,7 +94,7 @@ MapLoop map_loop(Function function) {
     case kAbs: return unary<absolute>;
     case kRelu: return unary<relu>;
     case kFloor: return unary<round_down>;
-    case kRound: return one_by_one([](float a) { return __builtin_rintf(a); });
+    case kRound: return scalar_loop([](float a) { return __builtin_rintf(a); });
     case kSqrt: return unary<square_root>;
     case kExp: return unary<exp>;
     case kExpm1: return unary<expm1>;
@@ -103,8 +103,8 @@ MapLoop map_loop(Function function) {
     case kTanh: return unary<tanh>;
     case kSigmoid: return unary<sigmoid>;
     case kErf: return unary<erf>;
-    case kSin: return one_by_one([](float a) { return __builtin_sinf(a); });
-    case kCos: return one_by_one([](float a) { return __builtin_cosf(a); });
+    case kSin: return scalar_loop([](float a) { return __builtin_sinf(a); });
+    case kCos: return scalar_loop([](float a) { return __builtin_cosf(a); });
     case kGelu: return unary<gelu>;
     case kSilu: return unary<silu>;
     case kCappedRelu: return binary<capped_relu>;
@@ -117,9 +117,9 @@ MapLoop map_loop(Function function) {
     case kSubtract: return binary<subtract>;
     case kMultiply: return binary<multiply>;
     case kDivide: return binary<divide>;
-    case kFmod: return one_by_one([](float a, float b) { return __builtin_fmodf(a, b); });
-    case kPower: return one_by_one([](float a, float b) { return __builtin_powf(a, b); });
-    case kAtan2: return one_by_one([](float a, float b) { return __builtin_atan2f(a, b); });
+    case kFmod: return scalar_loop([](float a, float b) { return __builtin_fmodf(a, b); });
+    case kPower: return scalar_loop([](float a, float b) { return __builtin_powf(a, b); });
+    case kAtan2: return scalar_loop([](float a, float b) { return __builtin_atan2f(a, b); });
     case kMaximum: return binary<maximum>;
     case kMinimum: return binary<minimum>;
     case kGate: return binary<gate>;

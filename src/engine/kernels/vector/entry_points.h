@@ -9,15 +9,16 @@ void product(const Product& product);
 void dot_product(const Product& product);
 void sparse_product(const SparseProduct& product);
 void finish(const Epilogue& epilogue, float* c, Index rows, Index columns, Index row_stride);
-double spin_multiply_add(Index turns);
+double spin_multiply_add(Index iterations);
 
-void depthwise(const Sight& sight, const float* source, const float* filter, float* target,
+void depthwise(const Stencil& stencil, const float* source, const float* filter, float* target,
                const Epilogue& epilogue);
-void depthwise_filter_gradient(const Sight& sight, const float* source, const float* target, float* filter);
+void depthwise_filter_gradient(const Stencil& stencil, const float* source, const float* target,
+                               float* filter);
 
-void max_pool(const Sight& sight, const float* first_places, const float* image, float* maxima,
-              float* places);
-void max_unpool(const Sight& sight, const float* first_places, const float* values, const float* places,
+void max_pool(const Stencil& stencil, const float* first_indices, const float* image, float* maxima,
+              float* argmax);
+void max_unpool(const Stencil& stencil, const float* first_indices, const float* values, const float* argmax,
                 bool add, float* image);
 
 void copy(const float* from, const Matrix& layout, float* to, Strided to_strides);
@@ -31,10 +32,11 @@ void uniform(uint64_t key, Index first, Index count, float* out);
 void reduce_each_row(Reduction kind, const float* x, const Matrix& layout, float* out, Index out_stride);
 void reduce_each_column(Reduction kind, const float* x, const Matrix& layout, float* out);
 
-void column_moments(const float* x, Index rows, Index columns, float* means, float* squares, float* lost);
-void column_alignments(const Standardizing& of, const float* gradient, float* sums, float* aligned);
-void standardize(const Standardizing& of, float* y, const Epilogue& epilogue);
-void standardize_gradient(const Standardizing& of, const float* gradient, float* out);
+void column_moments(const float* x, Index rows, Index columns, float* means, float* squares,
+                    float* compensation);
+void column_gradient_sums(const ColumnNorm& of, const float* gradient, float* sums, float* dots);
+void standardize(const ColumnNorm& of, float* y, const Epilogue& epilogue);
+void standardize_gradient(const ColumnNorm& of, const float* gradient, float* out);
 
 void layer_norm(const LayerNorm& norm, const float* shift, float* y, const Epilogue& epilogue);
 void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const NormalizationGradients& out);
@@ -42,9 +44,9 @@ void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const Nor
 void softmax(const float* x, Index rows, Index columns, bool take_log, float* y);
 void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                     float* derivative);
-void weigh(const Weighing& weighing, float* scores);
-void weigh_gradient(const Weighing& weighing, const float* probabilities, float* gradient);
+void attention_softmax(const AttentionSoftmax& scoring, float* scores);
+void attention_softmax_gradient(const AttentionSoftmax& scoring, const float* probabilities, float* gradient);
 
-void step(const Stepper& stepper, const float* gradient, float* weights, Index count);
+void step(const OptimizerStep& optimizer, const float* gradient, float* weights, Index count);
 
 }  // namespace redpoll::kernels::RP_ISA

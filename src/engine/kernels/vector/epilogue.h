@@ -1,4 +1,4 @@
-// What happens to a result before it leaves its register.
+// Epilogues: what is applied to a result before it leaves its register.
 #pragma once
 
 #include "engine/kernels/vector/vector.h"
@@ -20,20 +20,20 @@ HWY_INLINE void apply(const Epilogue& epilogue, Vector (&x)[kCount], At at, Colu
     RP_UNROLL for (Vector& one : x) one = capped_relu(one, cap);
   }
   if (const float* by = epilogue.gate) {
-    // Nothing reaches NaN, not even infinity.
+    // Without a cap, compare with NaN: nothing is >= NaN, not even infinity.
     const Vector cap = splat(epilogue.cap != 0 ? epilogue.cap : __builtin_nanf(""));
     RP_UNROLL for (int i = 0; i < kCount; ++i) x[i] = capped_gate(x[i], load(at(by, i)), cap);
   }
 }
 
 /// Applies the epilogue to vectors of one column of a result with `columns`, and stores them.
-template <int kCount, class Place>
-HWY_INLINE void finish_column(const Epilogue& epilogue, Vector (&x)[kCount], float* to, Place place,
+template <int kCount, class OffsetOf>
+HWY_INLINE void finish_column(const Epilogue& epilogue, Vector (&x)[kCount], float* to, OffsetOf offset,
                               Index column, Index columns) {
   apply(
-      epilogue, x, [&](const float* operand, int i) RP_INLINE { return operand + place(i); },
+      epilogue, x, [&](const float* operand, int i) RP_INLINE { return operand + offset(i); },
       [&](int /*i*/) RP_INLINE { return column; });
-  store_each(x, to, place, columns - column);
+  store_each(x, to, offset, columns - column);
 }
 
 /// `torch.optim.SGD`, for one vector of weights.

@@ -36,19 +36,19 @@ void layer_norm(const LayerNorm& norm, const float* shift, float* y, const Epilo
   for_each_group<kBlockRows, 1>(n.rows, [&]<class G>(Index row, G) RP_INLINE {
     const auto x = [&](int i, Index c) RP_INLINE { return load(n.x + (row + i) * n.columns + c); };
     Vector means[G::kSize];
-    Vector spreads[G::kSize];
+    Vector variances[G::kSize];  // and then the inverse deviations
     average(n.columns, means, x);
-    average(n.columns, spreads,
+    average(n.columns, variances,
             [&](int i, Index c) RP_INLINE { return (x(i, c) - means[i]) * (x(i, c) - means[i]); });
     RP_UNROLL for (int i = 0; i < G::kSize; ++i) {
       n.means[row + i] = hn::GetLane(means[i]);
-      n.variances[row + i] = hn::GetLane(spreads[i]);
-      spreads[i] = inverse_deviation(n, row + i);
+      n.variances[row + i] = hn::GetLane(variances[i]);
+      variances[i] = inverse_deviation(n, row + i);
     }
     for (Index c = 0; c < n.columns; c += kLanes) {
       Vector values[G::kSize];
       RP_UNROLL for (int i = 0; i < G::kSize; ++i) values[i] =
-          hn::MulAdd((x(i, c) - means[i]) * spreads[i], load(n.scale + c), load(shift + c));
+          hn::MulAdd((x(i, c) - means[i]) * variances[i], load(n.scale + c), load(shift + c));
       finish_column(
           own, values, y, [&](int i) RP_INLINE { return (row + i) * n.columns + c; }, c, n.columns);
     }
@@ -71,9 +71,9 @@ void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const Nor
     };
     const auto scaled = [&](int i, Index c) RP_INLINE { return g(i, c) * load(n.scale + c); };
     Vector mean_scaled[G::kSize];
-    Vector mean_aligned[G::kSize];
+    Vector mean_dot[G::kSize];
     average(n.columns, mean_scaled, scaled);
-    average(n.columns, mean_aligned, [&](int i, Index c) RP_INLINE { return scaled(i, c) * standard(i, c); });
+    average(n.columns, mean_dot, [&](int i, Index c) RP_INLINE { return scaled(i, c) * standard(i, c); });
     for_each_vector(n.columns, [&](Index c, auto lanes) RP_INLINE {
       Vector of_scale = zero();
       Vector of_shift = zero();
@@ -81,7 +81,7 @@ void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const Nor
         const Vector z = standard(i, c);
         of_scale = hn::MulAdd(g(i, c), z, of_scale);
         of_shift = of_shift + g(i, c);
-        const Vector of_x = inverses[i] * hn::NegMulAdd(z, mean_aligned[i], scaled(i, c) - mean_scaled[i]);
+        const Vector of_x = inverses[i] * hn::NegMulAdd(z, mean_dot[i], scaled(i, c) - mean_scaled[i]);
         lanes.store(of_x, to.x + (row + i) * n.columns + c);
       }
       lanes.store(of_scale + load(to.scale + c), to.scale + c);

@@ -1,5 +1,5 @@
-// The sweeps of a normalisation whose statistics go down the columns. Each reads a few rows at a time, in
-// address order, and so shares its loads of what belongs to a column.
+// The loops of a normalisation whose statistics go down the columns. Each reads a few rows at a time, in
+// address order, and so loads a column's coefficients once for all of them.
 #include "engine/kernels/vector/entry_points.h"
 #include "engine/kernels/vector/epilogue.h"
 
@@ -8,13 +8,13 @@ namespace {
 
 // Calls `visit(row, column, group)` for each vector of each group of rows.
 template <int kRows, class Visitor>
-HWY_INLINE void sweep(Index rows, Index columns, Visitor visit) {
+HWY_INLINE void for_each_tile(Index rows, Index columns, Visitor visit) {
   for_each_group<kRows, 1>(rows, [&](Index row, auto group) RP_INLINE {
     for (Index column = 0; column < columns; column += kLanes) visit(row, column, group);
   });
 }
 
-// In pairs, which is both quicker and more exact than in turn.
+// Pairwise summation, which is both quicker and more exact than summing in sequence.
 template <int kCount, int kFirst = 0, class Term>
 HWY_INLINE Vector sum_of(Term term) {
   if constexpr (kCount == 1) {
@@ -24,8 +24,8 @@ HWY_INLINE Vector sum_of(Term term) {
   }
 }
 
-// Rows side by side mislead the processor's prefetcher, so this asks for memory in address order, as much as
-// one column of a group uses.
+// Interleaved rows mislead the hardware prefetcher, so this prefetches in address order, as much as one
+// column of a group uses.
 template <int kRows, bool kToWrite = false>
 HWY_INLINE void fetch_ahead(const float* x, Index row, Index column, Index columns) {
   constexpr Index kAhead = 512;
@@ -52,9 +52,10 @@ HWY_INLINE void clear(float* out, Index count) {
 
 // The mean of squares would cancel when the mean is large. So each group's moments are taken about its own
 // mean while it is in registers, and merged with those before it by Chan's formula. What rounding takes from
-// a running mean is kept in `lost`, as in Kahan's sum.
-void column_moments(const float* x, Index rows, Index columns, float* means, float* squares, float* lost) {
-  clear(lost, columns);
+// a running mean is kept in `compensation`, as in Kahan's sum.
+void column_moments(const float* x, Index rows, Index columns, float* means, float* squares,
+                    float* compensation) {
+  clear(compensation, columns);
   clear(means, columns);
   clear(squares, columns);
   for_each_group<8, 1>(rows, [&]<class G>(Index row, G) RP_INLINE {
@@ -68,65 +69,65 @@ void column_moments(const float* x, Index rows, Index columns, float* means, flo
       const Vector mean =
           sum_of<G::kSize>([&](int i) RP_INLINE { return values[i]; }) * splat(1.0F / G::kSize);
       const Vector before = load(means + column);
-      const Vector apart = mean - before - load(lost + column);
+      const Vector apart = mean - before - load(compensation + column);
       Vector square = apart * apart * weight;
       RP_UNROLL for (const Vector value : values) square = hn::MulAdd(value - mean, value - mean, square);
-      const Vector step = hn::MulAdd(apart, splat(share), load(lost + column));
+      const Vector step = hn::MulAdd(apart, splat(share), load(compensation + column));
       const Vector after = before + step;
       put(means, column, columns, after);
-      put(lost, column, columns, step - (after - before));
+      put(compensation, column, columns, step - (after - before));
       add_to(squares, column, columns, square);
     }
   });
 }
 
-void column_alignments(const Standardizing& of, const float* gradient, float* sums, float* aligned) {
-  const Standardizing s = of;  // a copy that no store can alias
+void column_gradient_sums(const ColumnNorm& of, const float* gradient, float* sums, float* dots) {
+  const ColumnNorm s = of;  // a copy that no store can alias
   clear(sums, s.columns);
-  clear(aligned, s.columns);
-  sweep<8>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
-    const auto place = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
+  clear(dots, s.columns);
+  for_each_tile<8>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
+    const auto offset = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
     fetch_ahead<G::kSize>(s.x, row, column, s.columns);
     fetch_ahead<G::kSize>(gradient, row, column, s.columns);
     const Vector mean = load(s.means + column);
     Vector g[G::kSize];
-    RP_UNROLL for (int i = 0; i < G::kSize; ++i) g[i] = in_register(load(gradient + place(i)));
+    RP_UNROLL for (int i = 0; i < G::kSize; ++i) g[i] = in_register(load(gradient + offset(i)));
     const Vector products =
-        sum_of<G::kSize>([&](int i) RP_INLINE { return g[i] * (load(s.x + place(i)) - mean); });
+        sum_of<G::kSize>([&](int i) RP_INLINE { return g[i] * (load(s.x + offset(i)) - mean); });
     add_to(sums, column, s.columns, sum_of<G::kSize>([&](int i) RP_INLINE { return g[i]; }));
-    add_to(aligned, column, s.columns, products);
+    add_to(dots, column, s.columns, products);
   });
 }
 
-void standardize(const Standardizing& of, float* y, const Epilogue& epilogue) {
-  const Standardizing s = of;
+void standardize(const ColumnNorm& of, float* y, const Epilogue& epilogue) {
+  const ColumnNorm s = of;
   const Epilogue own = epilogue;
-  sweep<4>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
-    const auto place = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
+  for_each_tile<4>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
+    const auto offset = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
     Vector values[G::kSize];
     RP_UNROLL for (int i = 0; i < G::kSize; ++i) {
-      const Vector centred = load(s.x + place(i)) - load(s.means + column);
+      const Vector centred = load(s.x + offset(i)) - load(s.means + column);
       values[i] = hn::MulAdd(centred, load(s.factors + column), load(s.offsets + column));
     }
     fetch_ahead<G::kSize>(s.x, row, column, s.columns);
     fetch_ahead<G::kSize, true>(y, row, column, s.columns);
-    finish_column(own, values, y, place, column, s.columns);
+    finish_column(own, values, y, offset, column, s.columns);
   });
 }
 
-void standardize_gradient(const Standardizing& of, const float* gradient, float* out) {
-  const Standardizing s = of;
-  sweep<4>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
-    const auto place = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
+void standardize_gradient(const ColumnNorm& of, const float* gradient, float* out) {
+  const ColumnNorm s = of;
+  for_each_tile<4>(s.rows, s.columns, [&]<class G>(Index row, Index column, G) RP_INLINE {
+    const auto offset = [&](int i) RP_INLINE { return (row + i) * s.columns + column; };
     Vector values[G::kSize];
     RP_UNROLL for (int i = 0; i < G::kSize; ++i) {
-      const Vector centred = load(s.x + place(i)) - load(s.means + column);
+      const Vector centred = load(s.x + offset(i)) - load(s.means + column);
       const Vector correction = hn::MulAdd(centred, load(s.slopes + column), load(s.offsets + column));
-      values[i] = hn::MulAdd(load(gradient + place(i)), load(s.factors + column), correction);
+      values[i] = hn::MulAdd(load(gradient + offset(i)), load(s.factors + column), correction);
     }
     fetch_ahead<G::kSize>(s.x, row, column, s.columns);
     fetch_ahead<G::kSize>(gradient, row, column, s.columns);
-    store_each(values, out, place, s.columns - column);
+    store_each(values, out, offset, s.columns - column);
   });
 }
 

@@ -41,13 +41,13 @@ void adam(const AdamStep& step, const float* gradient, float* weights, float* fi
 
 }  // namespace
 
-void step(const Stepper& stepper, const float* gradient, float* weights, Index count) {
-  const auto slot = [&](float* start) {
-    return start != nullptr ? start + (weights - stepper.weights) : nullptr;
+void step(const OptimizerStep& optimizer, const float* gradient, float* weights, Index count) {
+  const auto buffer = [&](float* start) {
+    return start != nullptr ? start + (weights - optimizer.weights) : nullptr;
   };
-  if (stepper.sgd != nullptr) return sgd(*stepper.sgd, gradient, weights, slot(stepper.first), count);
-  adam(*stepper.adam, gradient, weights, slot(stepper.first), slot(stepper.second), slot(stepper.largest),
-       count);
+  if (optimizer.sgd != nullptr) return sgd(*optimizer.sgd, gradient, weights, buffer(optimizer.first), count);
+  adam(*optimizer.adam, gradient, weights, buffer(optimizer.first), buffer(optimizer.second),
+       buffer(optimizer.largest), count);
 }
 
 }  // namespace redpoll::kernels::RP_ISA

@@ -1,4 +1,5 @@
-// The main microkernel: broadcast A, load B along its columns, and keep a tile of C in registers.
+// The main GEMM micro-kernel. It keeps a tile of C in registers, and for each k adds the outer product of
+// broadcast values of A and a row of a panel of B.
 #include "engine/kernels/vector/entry_points.h"
 #include "engine/kernels/vector/epilogue.h"
 #include "engine/kernels/vector/rows.h"
@@ -10,42 +11,43 @@ namespace {
 // vector registers; eight accumulators hide the latency of a multiply-add; and past eight rows their
 // pointers do not fit the integer registers.
 #if HWY_TARGET == HWY_AVX3
-constexpr int kMostRows[] = {8, 8, 8, 6};
+constexpr int kMaxRows[] = {8, 8, 8, 6};
 #elif HWY_TARGET == HWY_NEON
-constexpr int kMostRows[] = {8, 8, 6, 5};  // g++ 12 spills 6 x 4
+constexpr int kMaxRows[] = {8, 8, 6, 5};  // g++ 12 spills 6 x 4
 #elif HWY_TARGET == HWY_AVX2
-constexpr int kMostRows[] = {8, 6, 4};
+constexpr int kMaxRows[] = {8, 6, 4};
 #else
-constexpr int kMostRows[] = {4, 4};
+constexpr int kMaxRows[] = {4, 4};
 #endif
-constexpr int kMostVectors = sizeof(kMostRows) / sizeof(int);
+constexpr int kMaxVectors = sizeof(kMaxRows) / sizeof(int);
 
-// If all of B is this small it stays in the first-level cache, whatever order the tiles come in.
+// If all of B is this small it stays in the L1 cache, whatever order the tiles come in.
 constexpr Index kResidentFloats = 6 * 1024;
-// Up to this depth, stepping weights waits for memory and not for arithmetic.
+// Up to this depth, a fused update of the weights is bound by memory and not by arithmetic.
 constexpr Index kShallow = 64;
-// Rows that are finished together when C goes first. Every tile's height divides it, or nearly.
+// Rows that are finished together when C is written in address order. Every tile's height divides it, or
+// nearly.
 constexpr Index kBandRows = 48;
 // With fewer rows, C is probably in cache.
-constexpr Index kLeastTallRows = 256;
+constexpr Index kMinTallRows = 256;
 
-// Between tiles, asks for an even share of what is wanted next. The processor's own prefetcher does not
-// follow a panel from page to page, and left to that, a product with few rows runs at a quarter of memory's
-// speed.
+// Prefetches an even share of the next panel between tiles. The hardware prefetcher does not follow a panel
+// from page to page, and left to that, a product with few rows runs at a quarter of memory's speed.
 class Prefetcher {
  public:
-  HWY_INLINE Prefetcher(const Ahead& ahead, Index tiles)
-      : ahead_(ahead),
-        lines_(ahead.rows > 0 ? ahead.rows * (ahead.floats + kLineFloats - 1) / kLineFloats / tiles + 1 : 0) {
-  }
+  HWY_INLINE Prefetcher(const Prefetch& prefetch, Index tiles)
+      : pending_(prefetch),
+        lines_(prefetch.rows > 0
+                   ? prefetch.rows * (prefetch.floats + kLineFloats - 1) / kLineFloats / tiles + 1
+                   : 0) {}
 
   HWY_INLINE void advance() {
-    if (ahead_.rows > 0) fetch();
+    if (pending_.rows > 0) fetch();
   }
 
  private:
   HWY_NOINLINE void fetch() {
-    Ahead rest = ahead_;
+    Prefetch rest = pending_;
     Index done = done_;
     for (Index left = lines_; left > 0 && rest.rows > 0; --left) {
       __builtin_prefetch(rest.start + done, 0, 2);
@@ -54,20 +56,20 @@ class Prefetcher {
       rest.start += rest.stride;
       --rest.rows;
     }
-    ahead_ = rest;
+    pending_ = rest;
     done_ = done;
   }
 
-  Ahead ahead_;
+  Prefetch pending_;
   Index lines_;
   Index done_ = 0;  // of the first row
 };
 
-// For steps that are too rare to be built into each size of tile.
+// The optimiser's update, for the cases that are too rare to be built into each size of tile.
 HWY_NOINLINE void step_rows(const Product& p, Index row, Index rows, Index column, const float* gradient,
                             Index pitch) {
   for (Index r = 0; r < rows; ++r)
-    step(*p.epilogue.stepper, gradient + r * pitch, p.c + start_of(p.c_rows, row + r) + column,
+    step(*p.epilogue.optimizer, gradient + r * pitch, p.c + start_of(p.c_rows, row + r) + column,
          smaller(p.columns - column, pitch));
 }
 
@@ -104,10 +106,10 @@ class Tile {
     starts_of(p_.c_rows, row_, starts_);
     const Index left = p_.columns - column_ - (kVectors - 1) * kLanes;
     const bool is_whole = kLanes == 1 || left >= kLanes;
-    if (const Stepper* stepper = p_.epilogue.stepper) {
+    if (const OptimizerStep* optimizer = p_.epilogue.optimizer) {
       // Nesterov's form would need a second tile.
-      if (!is_whole || stepper->sgd == nullptr || stepper->sgd->nesterov) return step_apart();
-      descend(*stepper);
+      if (!is_whole || optimizer->sgd == nullptr || optimizer->sgd->nesterov) return step_unfused();
+      descend(*optimizer);
     } else {
       apply(
           p_.epilogue, sums_, [&](const float* operand, int i) RP_INLINE { return at(operand, i); },
@@ -131,27 +133,27 @@ class Tile {
     return as_base(operand + column_ + i % kVectors * kLanes) + starts_[i / kVectors];
   }
 
-  HWY_INLINE void step_apart() {
+  HWY_INLINE void step_unfused() {
     float gradient[kCount * kLanes];
     RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(sums_[i], gradient + i * kLanes);
     step_rows(p_, row_, kRows, column_, gradient, kVectors * kLanes);
   }
 
-  // Turns the gradient into the next weights, and asks for those of the next band.
-  HWY_INLINE void descend(const Stepper& stepper) {
-    const Descent descent(*stepper.sgd);
-    const auto fetch_next = [&](const float* slot) RP_INLINE {
+  // Fused SGD: turns the gradient into the next weights, and prefetches those of the next band.
+  HWY_INLINE void descend(const OptimizerStep& optimizer) {
+    const Descent descent(*optimizer.sgd);
+    const auto fetch_next = [&](const float* buffer) RP_INLINE {
       RP_UNROLL for (int i = 0; i < kCount; ++i) {
         if (i % kVectors * kLanes % kLineFloats == 0)
-          __builtin_prefetch(at(slot + kRows * p_.c_rows.stride, i), 1, 2);
+          __builtin_prefetch(at(buffer + kRows * p_.c_rows.stride, i), 1, 2);
       }
     };
     fetch_next(p_.c);
-    if (stepper.sgd->weight_decay != 0) {
+    if (optimizer.sgd->weight_decay != 0) {
       RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] = descent.decayed(sums_[i], load(at(p_.c, i)));
     }
-    if (stepper.first != nullptr) {
-      float* velocity = stepper.first + (p_.c - stepper.weights);
+    if (optimizer.first != nullptr) {
+      float* velocity = optimizer.first + (p_.c - optimizer.weights);
       fetch_next(velocity);
       RP_UNROLL for (int i = 0; i < kCount; ++i) sums_[i] =
           descent.accelerated(sums_[i], load(at(velocity, i)));
@@ -175,22 +177,23 @@ HWY_NOINLINE void run_tile(const Product& __restrict product, Index row, Index c
   tile.finish();
 }
 
-// A shallow tile is done before its stores could fetch their lines from memory, or from another core.
-HWY_INLINE void claim_tile(const Product& p, Index row, Index rows, Index column, Index columns) {
+// Prefetches a tile of C for writing. A tile of small depth is computed sooner than its stores could fetch
+// their lines from memory, or from another core.
+HWY_INLINE void prefetch_tile(const Product& p, Index row, Index rows, Index column, Index columns) {
   for (Index at = column; at < column + columns; at += kLineFloats) {
     for (Index r = row; r < row + rows; ++r) __builtin_prefetch(p.c + r * p.c_rows.stride + at, 1);
   }
 }
 
-// Band by band; `panels` counts vectors.
+// Runs the tiles of some panels, a band of rows at a time. `panels` is in vectors.
 HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows, Pieces panels,
                              Prefetcher& prefetcher) {
-  const bool is_tall = product.c_rows.table == nullptr && product.rows >= kLeastTallRows;
-  EvenCut::at_most(kMostRows[panels.size - 1], first_row, rows)
+  const bool is_tall = product.c_rows.table == nullptr && product.rows >= kMinTallRows;
+  EvenCut::at_most(kMaxRows[panels.size - 1], first_row, rows)
       .for_each_run([&](const Pieces bands) RP_INLINE {
         void (*tile)(const Product&, Index, Index) = nullptr;
-        with_group_of<kMostVectors>(panels.size, [&]<class Width>(Width) RP_INLINE {
-          with_group_of<kMostRows[Width::kSize - 1]>(bands.size, [&]<class Height>(Height) RP_INLINE {
+        with_group_of<kMaxVectors>(panels.size, [&]<class Width>(Width) RP_INLINE {
+          with_group_of<kMaxRows[Width::kSize - 1]>(bands.size, [&]<class Height>(Height) RP_INLINE {
             tile = run_tile<Height::kSize, Width::kSize>;
           });
         });
@@ -198,7 +201,8 @@ HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows
           for (Index panel = 0; panel < panels.count; ++panel) {
             const Index column = (panels.start + panel * panels.size) * kLanes;
             prefetcher.advance();
-            if (is_tall) claim_tile(product, row + 2 * bands.size, bands.size, column, panels.size * kLanes);
+            if (is_tall)
+              prefetch_tile(product, row + 2 * bands.size, bands.size, column, panels.size * kLanes);
             tile(product, row, column);
           }
         }
@@ -209,15 +213,15 @@ HWY_NOINLINE void run_panels(const Product& product, Index first_row, Index rows
 
 void product(const Product& product) {
   const Index vectors = (product.columns + kLanes - 1) / kLanes;
-  const Index bands = (product.rows + kMostRows[kPanelVectors - 1] - 1) / kMostRows[kPanelVectors - 1];
-  Prefetcher prefetcher(product.ahead, bands * (vectors > kPanelVectors ? vectors / kPanelVectors : 1));
-  if (vectors <= kMostVectors) return run_panels(product, 0, product.rows, {0, vectors, 1}, prefetcher);
+  const Index bands = (product.rows + kMaxRows[kPanelVectors - 1] - 1) / kMaxRows[kPanelVectors - 1];
+  Prefetcher prefetcher(product.prefetch, bands * (vectors > kPanelVectors ? vectors / kPanelVectors : 1));
+  if (vectors <= kMaxVectors) return run_panels(product, 0, product.rows, {0, vectors, 1}, prefetcher);
   // Where a wider tile exists, it takes what is left over.
-  const Index rounding = kMostVectors > kPanelVectors ? 0 : kPanelVectors - 1;
+  const Index rounding = kMaxVectors > kPanelVectors ? 0 : kPanelVectors - 1;
   const EvenCut panels(0, vectors, (vectors + rounding) / kPanelVectors);
   const Index depth = product.block_count * product.depth;
   if (depth * product.columns <= kResidentFloats ||
-      (product.epilogue.stepper != nullptr && depth <= kShallow)) {
+      (product.epilogue.optimizer != nullptr && depth <= kShallow)) {
     // C streams through in address order.
     for (Index row = 0, rows = 0; row < product.rows; row += rows) {
       rows = product.rows - row < 2 * kBandRows ? product.rows - row : kBandRows;
@@ -240,25 +244,25 @@ void finish(const Epilogue& epilogue, float* c, Index rows, Index columns, Index
   }
   for (Index row = 0; row < rows; ++row) {
     for (Index column = 0; column < columns; column += kLanes) {
-      const Index place = row * row_stride + column;
-      Vector x[] = {load(c + place)};
+      const Index offset = row * row_stride + column;
+      Vector x[] = {load(c + offset)};
       finish_column(
-          own, x, c, [&](int /*i*/) RP_INLINE { return place; }, column, columns);
+          own, x, c, [&](int /*i*/) RP_INLINE { return offset; }, column, columns);
     }
   }
 }
 
-double spin_multiply_add(Index turns) {
+double spin_multiply_add(Index iterations) {
   constexpr int kChains = 12;  // more than latency times width on any processor, and within 16 registers
   volatile float opaque = 0.5F;
   const Vector factor = splat(opaque);
   Vector chains[kChains];
   RP_UNROLL for (Vector& chain : chains) chain = splat(opaque);
-  for (Index turn = 0; turn < turns; ++turn) {
+  for (Index iteration = 0; iteration < iterations; ++iteration) {
     RP_UNROLL for (Vector& chain : chains) chain = hn::MulAdd(chain, factor, factor);
   }
   RP_UNROLL for (const Vector& chain : chains) opaque = sum_of_lanes(chain);
-  return 2.0 * kChains * kLanes * static_cast<double>(turns);
+  return 2.0 * kChains * kLanes * static_cast<double>(iterations);
 }
 
 }  // namespace redpoll::kernels::RP_ISA

@@ -24,8 +24,9 @@ HWY_INLINE Vector maximum_of(const float* x, Index count) {
 
 template <class Combining>
 HWY_NOINLINE void reduce_columns(const float* x, Index rows, Index columns, Index stride, float* out) {
-  // A block of rows is swept across before the next. Its partial result keeps rounding errors small; but far
-  // apart, many rows would fall on the same few sets of the cache.
+  // All columns of a block of rows are done before the next block. Its partial result keeps rounding errors
+  // small. Rows that are far apart get smaller blocks, since many would fall on the same few sets of the
+  // cache.
   const Index block_rows = stride <= 64 ? 64 : 16;
   constexpr Index kChains = 4;  // independent, to hide latency
   for (Index first = 0; first < rows; first += block_rows) {
@@ -50,11 +51,11 @@ HWY_NOINLINE void reduce_columns(const float* x, Index rows, Index columns, Inde
 }
 
 // Few columns would waste lanes, so `kLanes` rows at a time are read as one.
-constexpr Index kMostFoldedColumns = 32;
+constexpr Index kMaxFoldedColumns = 32;
 
 void sum_folded_columns(const float* x, Index rows, Index columns, float* out) {
   const Index width = columns * kLanes;
-  float folded[(kMostFoldedColumns + 1) * kLanes] = {};
+  float folded[(kMaxFoldedColumns + 1) * kLanes] = {};
   reduce_columns<Adding>(x, rows / kLanes, width, width, folded);
   reduce_columns<Adding>(folded, kLanes, columns, columns, out);
   reduce_columns<Adding>(x + rows / kLanes * width, rows % kLanes, columns, columns, out);
@@ -77,7 +78,7 @@ void reduce_each_column(Reduction kind, const float* x, const Matrix& layout, fl
   if (kind != Reduction::kSum)
     return reduce_columns<Maximizing>(x, layout.rows, columns, layout.strides.row, out);
   const bool is_narrow =
-      columns % kLanes != 0 && columns <= kMostFoldedColumns && layout.strides.row == columns;
+      columns % kLanes != 0 && columns <= kMaxFoldedColumns && layout.strides.row == columns;
   if (is_narrow && layout.rows >= 16 * kLanes) return sum_folded_columns(x, layout.rows, columns, out);
   reduce_columns<Adding>(x, layout.rows, columns, layout.strides.row, out);
 }

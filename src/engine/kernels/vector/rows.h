@@ -1,4 +1,4 @@
-// Finding rows, and cutting them into tiles.
+// Finding a matrix's rows, cutting them into tiles, and walking the taps of a stencil.
 #pragma once
 
 #include "engine/kernels/vector/vector.h"
@@ -37,8 +37,8 @@ struct EvenCut {
     runs[1] = {start + larger * (size + 1), size, count - larger};
   }
 
-  static HWY_INLINE EvenCut at_most(Index most, Index start, Index total) {
-    return {start, total, (total + most - 1) / most};
+  static HWY_INLINE EvenCut at_most(Index limit, Index start, Index total) {
+    return {start, total, (total + limit - 1) / limit};
   }
 
   template <class Visitor>
@@ -51,5 +51,16 @@ struct EvenCut {
 
   Pieces runs[2];
 };
+
+/// Calls `visit(a, b)` with the offsets of each tap.
+template <class Visitor>
+HWY_INLINE void for_each_tap(const BlockGrid& taps, Visitor visit) {
+  for (Index row = 0; row < taps.down.count; ++row) {
+    Index a = row * taps.down.a;
+    Index b = row * taps.down.b;
+    for (Index left = taps.across.count; left > 0; --left, a += taps.across.a, b += taps.across.b)
+      visit(a, b);
+  }
+}
 
 }  // namespace redpoll::kernels::RP_ISA

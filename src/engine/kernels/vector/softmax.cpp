@@ -6,7 +6,7 @@
 namespace redpoll::kernels::RP_ISA {
 namespace {
 
-constexpr Index kBlockFloats = 2048;  // well within the first-level cache
+constexpr Index kBlockFloats = 2048;  // well within the L1 cache
 
 // Calls `visit(first, end)` for each block of rows.
 template <class Visitor>
@@ -20,9 +20,10 @@ HWY_INLINE void write(float* out, Index count, Formula formula) {
   for_each_vector(count, [&](Index i, auto lanes) RP_INLINE { lanes.store(formula(i), out + i); });
 }
 
-// Writes the scores less their maximum. That may miss a NaN, which reaches the sum all the same.
+// Subtracts the row's maximum from its scores. The maximum may miss a NaN, which reaches the sum all the
+// same.
 template <class Score>
-HWY_INLINE void lower_to_zero(float* out, Index count, Score score) {
+HWY_INLINE void subtract_maximum(float* out, Index count, Score score) {
   Vector top = splat(-kInfinity);
   for_each_vector(count,
                   [&](Index i, auto lanes) RP_INLINE { top = hn::Max(lanes.or_else(score(i), top), top); });
@@ -30,9 +31,9 @@ HWY_INLINE void lower_to_zero(float* out, Index count, Score score) {
   write(out, count, [&](Index i) RP_INLINE { return score(i) - top; });
 }
 
-HWY_NOINLINE void lower_rows(const float* x, Index rows, Index columns, float* y) {
+HWY_NOINLINE void subtract_maxima(const float* x, Index rows, Index columns, float* y) {
   for (Index row = 0; row < rows; ++row, x += columns, y += columns)
-    lower_to_zero(y, columns, [&](Index i) RP_INLINE { return load(x + i); });
+    subtract_maximum(y, columns, [&](Index i) RP_INLINE { return load(x + i); });
 }
 
 HWY_NOINLINE void exponentiate(float* x, Index count) {
@@ -47,19 +48,19 @@ HWY_INLINE float scale_to(float total, float* x, Index count) {
   return sum;
 }
 
-HWY_NOINLINE void to_probabilities(float* lowered, Index rows, Index columns) {
-  exponentiate(lowered, rows * columns);
-  for (Index row = 0; row < rows; ++row) scale_to(1, lowered + row * columns, columns);
+HWY_NOINLINE void to_probabilities(float* shifted, Index rows, Index columns) {
+  exponentiate(shifted, rows * columns);
+  for (Index row = 0; row < rows; ++row) scale_to(1, shifted + row * columns, columns);
 }
 
-HWY_INLINE Vector read(const Overlay& overlay, Index row, Index column, float absent) {
-  if (overlay.data == nullptr) return splat(absent);
-  const float* start = overlay.data + row * overlay.strides.row;
-  return overlay.strides.column != 0 ? load(start + column) : splat(*start);
+HWY_INLINE Vector read(const MaskView& mask, Index row, Index column, float absent) {
+  if (mask.data == nullptr) return splat(absent);
+  const float* start = mask.data + row * mask.strides.row;
+  return mask.strides.column != 0 ? load(start + column) : splat(*start);
 }
 
-HWY_NOINLINE void keep_some(const Weighing& weighing, const float* x, float* out) {
-  const Weighing w = weighing;
+HWY_NOINLINE void apply_keep(const AttentionSoftmax& scoring, const float* x, float* out) {
+  const AttentionSoftmax w = scoring;
   for (Index row = 0; row < w.rows; ++row, x += w.columns, out += w.columns)
     write(out, w.columns, [&](Index i) RP_INLINE { return load(x + i) * read(w.keep, row, i, 1); });
 }
@@ -68,7 +69,7 @@ HWY_NOINLINE void keep_some(const Weighing& weighing, const float* x, float* out
 
 void softmax(const float* x, Index rows, Index columns, bool take_log, float* y) {
   for_each_block(rows, columns, [&](Index first, Index end) {
-    lower_rows(x + first * columns, end - first, columns, y + first * columns);
+    subtract_maxima(x + first * columns, end - first, columns, y + first * columns);
     if (!take_log) return to_probabilities(y + first * columns, end - first, columns);
     for (float* row = y + first * columns; row < y + end * columns; row += columns) {
       const Vector log_total =
@@ -81,7 +82,7 @@ void softmax(const float* x, Index rows, Index columns, bool take_log, float* y)
 void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                     float* derivative) {
   for_each_block(rows, columns, [&](Index first, Index end) {
-    lower_rows(x + first * columns, end - first, columns, derivative + first * columns);
+    subtract_maxima(x + first * columns, end - first, columns, derivative + first * columns);
     for (Index row = first; row < end; ++row) picked[row] = derivative[row * columns + labels[row]];
     exponentiate(derivative + first * columns, (end - first) * columns);
     for (Index row = first; row < end; ++row)
@@ -90,25 +91,26 @@ void log_likelihood(const float* x, const int64_t* labels, Index rows, Index col
   });
 }
 
-void weigh(const Weighing& weighing, float* scores) {
-  const Weighing w = weighing;  // a copy that no store can alias
+void attention_softmax(const AttentionSoftmax& scoring, float* scores) {
+  const AttentionSoftmax w = scoring;  // a copy that no store can alias
   for_each_block(w.rows, w.columns, [&](Index first, Index end) {
     for (Index row = first; row < end; ++row) {
       float* x = scores + row * w.columns;
-      lower_to_zero(x, w.columns, [&](Index i) RP_INLINE {
+      subtract_maximum(x, w.columns, [&](Index i) RP_INLINE {
         return hn::MulAdd(load(x + i), splat(w.scale), read(w.bias, row, i, 0));
       });
     }
     to_probabilities(scores + first * w.columns, end - first, w.columns);
   });
-  if (w.keep.data != nullptr) keep_some(w, scores, w.kept);
+  if (w.keep.data != nullptr) apply_keep(w, scores, w.kept);
 }
 
-void weigh_gradient(const Weighing& weighing, const float* probabilities, float* gradient) {
-  const Weighing w = weighing;
+void attention_softmax_gradient(const AttentionSoftmax& scoring, const float* probabilities,
+                                float* gradient) {
+  const AttentionSoftmax w = scoring;
   if (w.keep.data != nullptr) {
-    keep_some(w, probabilities, w.kept);
-    keep_some(w, gradient, gradient);
+    apply_keep(w, probabilities, w.kept);
+    apply_keep(w, gradient, gradient);
   }
   for (Index row = 0; row < w.rows; ++row, probabilities += w.columns, gradient += w.columns) {
     const Vector expected = splat(

@@ -1,3 +1,4 @@
+// The table of this instruction set's loops, which dispatch.cpp chooses from.
 #include "engine/kernels/vector/entry_points.h"
 #include "engine/kernels/vector/vector.h"
 
@@ -28,15 +29,15 @@ constinit const Loops kLoops = {
     .reduce_each_column = reduce_each_column,
     .uniform = uniform,
     .column_moments = column_moments,
-    .column_alignments = column_alignments,
+    .column_gradient_sums = column_gradient_sums,
     .standardize = standardize,
     .standardize_gradient = standardize_gradient,
     .layer_norm = layer_norm,
     .layer_norm_gradient = layer_norm_gradient,
     .softmax = softmax,
     .log_likelihood = log_likelihood,
-    .weigh = weigh,
-    .weigh_gradient = weigh_gradient,
+    .attention_softmax = attention_softmax,
+    .attention_softmax_gradient = attention_softmax_gradient,
     .step = step,
     .spin_multiply_add = spin_multiply_add,
 };

@@ -31,7 +31,7 @@ constexpr bool kManyRegisters = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
 /// The width of a product's usual tile.
 constexpr int kPanelVectors = kManyRegisters ? 4 : 2;
 
-// Not std::min: the linker could hand this build's copy of that to code for older processors.
+// Not std::min: the linker could give this instruction set's copy of that to code for older processors.
 HWY_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kTag, value); }
@@ -111,13 +111,13 @@ HWY_INLINE void for_each_vector(Index count, Visitor visit) {
 }
 
 /// Stores vector `i` at `to + place(i)`; only its first `left` lanes, if that is not all.
-template <int kCount, class Place>
-HWY_INLINE void store_each(const Vector (&x)[kCount], float* to, Place place, Index left) {
+template <int kCount, class OffsetOf>
+HWY_INLINE void store_each(const Vector (&x)[kCount], float* to, OffsetOf offset, Index left) {
   if (kLanes == 1 || left >= kLanes) {
-    RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(x[i], to + place(i));
+    RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(x[i], to + offset(i));
   } else {
     store_firsts(
-        kTag, x, [&](int i) RP_INLINE { return to + place(i); }, left);
+        kTag, x, [&](int i) RP_INLINE { return to + offset(i); }, left);
   }
 }
 
@@ -137,18 +137,18 @@ HWY_INLINE void for_each_group(Index count, Visitor visit) {
   (run(Group<kSizes>()), ...);
 }
 
-/// Calls `visit(Group<size>())` for a size from 1 to `kMost`.
-template <int kMost, class Visitor>
+/// Calls `visit(Group<size>())` for a size from 1 to `kMax`.
+template <int kMax, class Visitor>
 HWY_INLINE void with_group_of(Index size, Visitor visit) {
-  if constexpr (kMost > 1) {
-    if (size < kMost) return with_group_of<kMost - 1>(size, visit);
+  if constexpr (kMax > 1) {
+    if (size < kMax) return with_group_of<kMax - 1>(size, visit);
   }
-  visit(Group<kMost>());
+  visit(Group<kMax>());
 }
 
-/// The size of the next of the fewest even pieces of `left`, each at most `most`.
-HWY_INLINE Index next_piece(Index left, Index most) {
-  return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+/// The next block's size when `left` is cut into blocks of at most `limit`. The last two are made even.
+HWY_INLINE Index next_block(Index left, Index limit) {
+  return left <= limit ? left : left < 2 * limit ? (left + 1) / 2 : limit;
 }
 
 /// `term(start)` summed over a run.

@@ -5,6 +5,73 @@
 
 namespace redpoll::lower {
 
+Value keep_or_drop(const Call& call, Value reduced, const Axes& axes) {
+  if (call.flag("keepdim", false) || reduced.rank() == 0) return reduced;
+  Shape shape = reduced.shape();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return reshape(reduced, shape);
+}
+
+Value convert(Value x, std::optional<DType> dtype) {
+  if (!dtype) return x;
+  const bool was_bool = x.dtype() == kBool;
+  x = cast(x, computed_as(*dtype));
+  if (x.dtype() != kInt || *dtype == kInt || was_bool) return x;
+  const int64_t values = int64_t{1} << (8 * size_of(*dtype));
+  const int64_t lowest = *dtype == DType::kUInt8 ? 0 : -values / 2;
+  return map(Function::kBitAnd, {x - lowest, values - 1}) + lowest;
+}
+
+Shape sizes(Value x, int64_t first, std::optional<int64_t> end) {
+  const int64_t last = end.value_or(x.rank());
+  require(first >= 0 && first <= last && last <= x.rank(), "a tensor of shape ", x.shape(),
+          " has too few dimensions");
+  return {x.shape().begin() + first, x.shape().begin() + last};
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Value along_axis(Value vector, int64_t axis, int64_t rank) {
+  const int64_t index = wrap_axis(axis, rank);
+  Shape shape(static_cast<size_t>(rank), 1);
+  shape[index] = vector.count();
+  return reshape(vector, shape);
+}
+
+Value along(Value x, int64_t axis, const Primitive& primitive) {
+  if (x.rank() == 0) return reshape(along(reshape(x, {1}), 0, primitive), {});
+  return move_axis(x.graph().add_one(primitive, {move_axis(x, axis, -1)}), -1, axis);
+}
+
+Value pad_with_constant(Value x, const Shape& amounts, double filler) {
+  require(amounts.size() % 2 == 0, "the padding ", amounts, " must have two numbers for each axis");
+  Value inside = splat(x.graph(), 1, {kBool, x.shape()});
+  for (int64_t pair = 0; 2 * pair < std::ssize(amounts); ++pair) {
+    for (Value* padded : {&x, &inside})
+      *padded = pad(*padded, -1 - pair, amounts[2 * pair], amounts[2 * pair + 1]);
+  }
+  return filler == 0 ? x : where(inside, x, full_like(x, filler));
+}
+
+void require_dropout_rate(double rate) {
+  require(rate >= 0 && rate <= 1, "the probability must be between 0 and 1, but is ", rate);
+}
+
+Value keep_only(Value x, Value kept, double rate) { return x * (kept * (rate < 1 ? 1 / (1 - rate) : 0.0)); }
+
+Value drop_out(const Call& call, Value x, double rate) {
+  require_dropout_rate(rate);
+  return rate == 0 ? x : keep_only(x, call.uniform(x.shape()) >= rate, rate);
+}
+
+Value remainder(Value a, Value b) {
+  const Value rest = map(Function::kFmod, {a, b});
+  return where(logical_and(not_equal(rest, 0), not_equal(rest < 0, b < 0)), rest + b, rest);
+}
+
 void define_unary(Table& table, std::string_view names, Value (*formula)(Value)) {
   table.define(names, "self", [formula](const Call& c) { return formula(c.tensor("self")); });
 }
@@ -21,7 +88,7 @@ Values tensor_list(const Call& call, std::string_view name) {
   return list;
 }
 
-void lack_fixed_shape(std::string_view what) {
+void refuse_dynamic_shape(std::string_view what) {
   throw Refusal{unsupported(what, " is not supported, because the shape of its result depends on the data; ",
                             "keep every element and use torch.where or masked_fill instead")};
 }
@@ -43,11 +110,11 @@ Value flip(Value x, int64_t axis) {
   return x.size(axis) < 2 ? x : gather(x, axis, (x.size(axis) - 1) - positions(x, axis));
 }
 
-Value scatter(Value x, const Scatter& how, Value places, Value values) {
-  if (how.add && x.dtype() == kBool) return cast(scatter(cast(x, kInt), how, places, values), kBool);
-  const Shape shape = resized(x.type(), how.axis, places.size(how.axis)).shape;
+Value scatter(Value x, const Scatter& how, Value indices, Value values) {
+  if (how.add && x.dtype() == kBool) return cast(scatter(cast(x, kInt), how, indices, values), kBool);
+  const Shape shape = resized(x.type(), how.axis, indices.size(how.axis)).shape;
   return x.graph().add_one(how,
-                           {x, broadcast_to(places, shape), broadcast_to(cast(values, x.dtype()), shape)});
+                           {x, broadcast_to(indices, shape), broadcast_to(cast(values, x.dtype()), shape)});
 }
 
 Value mirrored(Value x) {
@@ -73,7 +140,7 @@ Value log_add_exp(Value a, Value b) {
 }
 
 Value flat_root(Value x, double degree) {
-  const Value is_flat = equal(x, degree > 0 ? 0 : kEndless);
+  const Value is_flat = equal(x, degree > 0 ? 0 : kInfinity);
   const Value safe = where(is_flat, 1, x);
   return where(is_flat, 0, degree == 2 ? sqrt(safe) : power(safe, 1 / degree));
 }
@@ -95,7 +162,7 @@ Value vector_norm(Value x, double order, const Axes& axes) {
   if (order == 0) return sum(cast(not_equal(x, 0), kFloat), axes);
   if (std::isinf(order)) return order > 0 ? largest(abs(x), axes) : smallest(abs(x), axes);
   const Value is_zero = equal(x, 0);
-  const Value powers = where(is_zero, order > 0 ? 0 : kEndless, power(where(is_zero, 1, abs(x)), order));
+  const Value powers = where(is_zero, order > 0 ? 0 : kInfinity, power(where(is_zero, 1, abs(x)), order));
   return flat_root(sum(powers, axes), order);
 }
 

@@ -53,7 +53,7 @@ Result<Archive> with_state_dict(const Archive& archive, const NamedTensors& tens
   const NameMatch match = RP_TRY(match_state_names(names, tensors));
   for (size_t i = 0; i < tensors.size(); ++i) {
     const auto& [name, tensor] = tensors[i];
-    const std::optional<size_t> entry = match.places[i];
+    const std::optional<size_t> entry = match.indices[i];
     if (!entry) return not_in_state_dict(archive, name);
     Tensor& own = set.tensors[set.entries[*entry].index];
     if (tensor.shape() != own.shape() || (is_floating(tensor.dtype()) && !is_floating(own.dtype()))) {

@@ -47,7 +47,8 @@ bool gives_number(const Operation& operation) {
   return operation.op.starts_with("operator.") || name == "item" || name == "_local_scalar_dense";
 }
 
-Status define_inputs(const Program& program, const Model& model, graph::Graph& graph, lower::Slots& slots) {
+Status define_inputs(const Program& program, const Model& model, graph::Graph& graph,
+                     lower::Environment& slots) {
   std::map<std::string_view, const StateTensor*> states;
   for (const StateTensor& state : model.state) states.emplace(state.name, &state);
   for (const ProgramInput& input : program.inputs) {
@@ -72,7 +73,7 @@ Result<Probe> probe(Program program, const Model& model, const Shape& symbols) {
   Probe found{symbols, std::vector<ValueType>(value_count(program))};
   try {
     graph::Graph graph;
-    lower::Slots slots(found.values.size());
+    lower::Environment slots(found.values.size());
     RP_TRY(define_inputs(program, model, graph, slots));
     RP_TRY(lower::lower_operations(program, graph, slots));
     for (const Operation& operation : program.operations) {

@@ -31,17 +31,17 @@ void plan_memory(Method& method) {
     for (const View& result : *results) last_use[result.buffer] = method.calls.size();
   }
 
-  compile::Ranges ranges;
+  compile::ArenaAllocator ranges;
   std::vector<bool> live(method.buffers.size());
   const auto length = [](const Buffer& buffer) { return round_up(buffer.bytes(), kAlignment); };
   const auto allocate = [&](int32_t id) {
     Buffer& buffer = method.buffers[id];
     if (live[id] || buffer.is_stored()) return;
-    buffer.offset = ranges.take(length(buffer));
+    buffer.offset = ranges.allocate(length(buffer));
     live[id] = true;
   };
   for (Buffer& buffer : method.buffers) {
-    if (buffer.changes) buffer.offset = ranges.take(length(buffer));
+    if (buffer.changes) buffer.offset = ranges.allocate(length(buffer));
   }
   for (const View& input : method.inputs) allocate(input.buffer);
   for (size_t position = 0; position < method.calls.size(); ++position) {
@@ -49,7 +49,7 @@ void plan_memory(Method& method) {
     for (const int32_t id : ids) allocate(id);
     for (const int32_t id : ids) {
       if (!live[id] || last_use[id] != position) continue;
-      ranges.give_back(method.buffers[id].offset, length(method.buffers[id]));
+      ranges.release(method.buffers[id].offset, length(method.buffers[id]));
       live[id] = false;
     }
   }

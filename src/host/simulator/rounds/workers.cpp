@@ -52,8 +52,8 @@ Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskR
     TaskRunner runner = RP_TRY(TaskRunner::create(model));
     workers.workers_.push_back({.runner = std::move(runner)});
   }
-  workers.pool_ = std::make_unique<kernels::Threads>(
-      threads, kernels::Threads::Habits{.patience = kStayAwakeFor, .flushes_denormals = false});
+  workers.pool_ = std::make_unique<kernels::ThreadPool>(
+      threads, kernels::ThreadPool::Options{.spin_time = kStayAwakeFor, .flushes_denormals = false});
   workers.ranks_ = &ranks;
   Parcel mine;
   mine.put(threads);
@@ -115,9 +115,7 @@ Status Workers::for_each(size_t count, const std::function<Status(Worker&, size_
     --busy;
     if (share == 0) wait_for_other_threads(busy);
   };
-  pool_->run(
-      static_cast<int>(std::clamp<size_t>(count, 1, static_cast<size_t>(pool_->count()))),
-      [](const void* part, int share) { (*static_cast<decltype(&work_as)>(part))(share); }, &work_as);
+  pool_->run(static_cast<int>(std::clamp<size_t>(count, 1, static_cast<size_t>(pool_->count()))), work_as);
   return failure;
 }
 

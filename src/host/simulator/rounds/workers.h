@@ -60,7 +60,7 @@ class Workers {
   void wait_for_other_threads(const std::atomic<int>& busy) const;
 
   std::vector<Worker> workers_;
-  std::unique_ptr<kernels::Threads> pool_;
+  std::unique_ptr<kernels::ThreadPool> pool_;
   std::function<bool()> cancelled_;
   Ranks* ranks_ = nullptr;
   std::vector<int> threads_;  // of each rank

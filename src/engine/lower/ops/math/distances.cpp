@@ -22,14 +22,15 @@ Value matrix_norm(const Call& c, Shape pair) {
   require(rows != columns, "argument 'dim' repeats an axis");
   const Axes axes = {std::min(rows, columns), std::max(rows, columns)};
   const double order = c.real("ord");
-  if (std::abs(order) != 1 && !std::isinf(order)) lack("a matrix norm that needs singular values");
+  if (std::abs(order) != 1 && !std::isinf(order))
+    refuse_unsupported("a matrix norm that needs singular values");
   if (x.count() == 0) return keep_or_drop(c, sum(x, axes), axes);
   const Value sums = sum(abs(x), {std::isinf(order) ? columns : rows});
   return keep_or_drop(c, order > 0 ? largest(sums, axes) : smallest(sums, axes), axes);
 }
 
 Value frobenius_norm(const Call& c) {
-  if (c.string("ord", "fro") != "fro") lack("a matrix norm that needs singular values");
+  if (c.string("ord", "fro") != "fro") refuse_unsupported("a matrix norm that needs singular values");
   const Value x = c.floats("self");
   const Axes axes = c.has("dim") ? c.axes("dim", x) : Axes{wrap_axis(-2, x.rank()), x.rank() - 1};
   return keep_or_drop(c, vector_norm(x, 2, axes), axes);
@@ -68,7 +69,8 @@ Value distances_within(const Call& c) {
   const Value x = c.floats("self");
   require(x.rank() == 2, "expected a matrix, but got shape ", x.shape());
   const Value all = distances(x, x, c.real("p", 2));
-  const Value above_first = along(flattened(positions(all, 0) < positions(all, 1)), 0, ArgSort{true});
+  const Value above_first =
+      along(flattened(positions(all, 0) < positions(all, 1)), 0, ArgSort{.descending = true});
   return take(flattened(all), 0, slice(above_first, 0, 0, x.size(0) * (x.size(0) - 1) / 2));
 }
 

@@ -2,51 +2,49 @@
 #include <algorithm>
 #include <cctype>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
 
-// A tensor with a letter for each axis. The axes of "..." have the digits and what follows them, from the
-// back.
+// A tensor with a subscript for each axis. The axes of "..." get '0', '1' and so on, counted from the back.
 struct Term {
   Value value;
-  std::string letters;
+  std::string subscripts;
 
-  bool has(char letter) const { return letters.find(letter) != std::string::npos; }
-  int64_t axis_of(char letter) const { return static_cast<int64_t>(letters.find(letter)); }
+  bool has(char label) const { return subscripts.find(label) != std::string::npos; }
+  int64_t axis_of(char label) const { return static_cast<int64_t>(subscripts.find(label)); }
   Shape sizes_of(std::string_view some) const {
     Shape shape;
-    for (const char letter : some) shape.push_back(value.size(axis_of(letter)));
+    for (const char label : some) shape.push_back(value.size(axis_of(label)));
     return shape;
   }
   Value in_order(std::string_view order) const {
     Axes axes;
-    for (const char letter : order) axes.push_back(axis_of(letter));
+    for (const char label : order) axes.push_back(axis_of(label));
     return permute(value, axes);
   }
 };
 
 std::string unnamed_axes(int64_t count) {
-  std::string letters;
-  for (int64_t from_back = count; from_back-- > 0;) letters += static_cast<char>('0' + from_back);
-  return letters;
+  std::string subscripts;
+  for (int64_t from_back = count; from_back-- > 0;) subscripts += static_cast<char>('0' + from_back);
+  return subscripts;
 }
 
-std::string expanded(std::string letters, int64_t unnamed) {
-  const size_t dots = letters.find("...");
-  std::string named = letters;
+std::string expanded(std::string subscripts, int64_t unnamed) {
+  const size_t dots = subscripts.find("...");
+  std::string named = subscripts;
   if (dots != std::string::npos) named.erase(dots, 3);
-  require(std::ranges::all_of(named, [](unsigned char letter) { return std::isalpha(letter) != 0; }),
-          quote(letters), " is not a term of an equation");
-  return dots == std::string::npos ? letters : letters.replace(dots, 3, unnamed_axes(unnamed));
+  require(std::ranges::all_of(named, [](unsigned char label) { return std::isalpha(label) != 0; }),
+          quote(subscripts), " is not a term of an equation");
+  return dots == std::string::npos ? subscripts : subscripts.replace(dots, 3, unnamed_axes(unnamed));
 }
 
-// A repeated letter takes the diagonal.
+// A repeated subscript takes the diagonal.
 Term without_repeats(Term term) {
-  for (size_t second = term.letters.size(); second-- > 1;) {
-    const auto first = static_cast<size_t>(term.axis_of(term.letters[second]));
+  for (size_t second = term.subscripts.size(); second-- > 1;) {
+    const auto first = static_cast<size_t>(term.axis_of(term.subscripts[second]));
     if (first == second) continue;
     const int64_t size = term.value.shape()[first];
     require(term.value.shape()[second] == size, "the axes of a repeated letter differ in size");
@@ -55,31 +53,31 @@ Term without_repeats(Term term) {
     const Value diagonal =
         slice(reshape(x, joined(sizes(x, 0, x.rank() - 2), {size * size})), -1, 0, size, size + 1);
     term.value = move_axis(diagonal, -1, static_cast<int64_t>(first));
-    term.letters.erase(second, 1);
+    term.subscripts.erase(second, 1);
   }
   return term;
 }
 
 Term summed_except(Term term, std::string_view kept) {
-  for (size_t axis = term.letters.size(); axis-- > 0;) {
-    if (kept.find(term.letters[axis]) != std::string_view::npos) continue;
+  for (size_t axis = term.subscripts.size(); axis-- > 0;) {
+    if (kept.find(term.subscripts[axis]) != std::string_view::npos) continue;
     term.value = squeeze(sum(term.value, {static_cast<int64_t>(axis)}), static_cast<int64_t>(axis));
-    term.letters.erase(axis, 1);
+    term.subscripts.erase(axis, 1);
   }
   return term;
 }
 
-// Letters of both terms are batch axes if they are `kept`, and are summed over if not.
+// Subscripts of both terms are batch axes if they are `kept`, and are summed over if not.
 Term contract(Term a, Term b, const std::string& kept) {
-  a = summed_except(a, kept + b.letters);
-  b = summed_except(b, kept + a.letters);
+  a = summed_except(a, kept + b.subscripts);
+  b = summed_except(b, kept + a.subscripts);
   std::string batch;
   std::string inner;
   std::string left;
-  std::string right = b.letters;
-  for (const char letter : a.letters) {
-    (!b.has(letter) ? left : kept.find(letter) != std::string::npos ? batch : inner) += letter;
-    std::erase(right, letter);
+  std::string right = b.subscripts;
+  for (const char label : a.subscripts) {
+    (!b.has(label) ? left : kept.find(label) != std::string::npos ? batch : inner) += label;
+    std::erase(right, label);
   }
   const Shape batches = broadcast_shapes(a.sizes_of(batch), b.sizes_of(batch));
   const Shape depths = broadcast_shapes(a.sizes_of(inner), b.sizes_of(inner));
@@ -103,26 +101,27 @@ Value evaluate(const std::vector<Term>& terms, const std::string& output) {
   Term result = without_repeats(terms[0]);
   for (size_t next = 1; next < terms.size(); ++next) {
     std::string kept = output;
-    for (size_t later = next + 1; later < terms.size(); ++later) kept += terms[later].letters;
+    for (size_t later = next + 1; later < terms.size(); ++later) kept += terms[later].subscripts;
     result = contract(result, without_repeats(terms[next]), kept);
   }
   return summed_except(result, output).in_order(output);
 }
 
-// Without "->", the letters that occur once, in order.
+// Without "->", the output has the subscripts that occur once, in alphabetical order.
 std::string implicit_output(const std::string& inputs) {
   std::string once = inputs;
-  std::erase_if(once, [&](char letter) {
-    return letter == ',' || letter == '.' || std::ranges::count(inputs, letter) > 1;
+  std::erase_if(once, [&](char label) {
+    return label == ',' || label == '.' || std::ranges::count(inputs, label) > 1;
   });
   std::sort(once.begin(), once.end());
   return "..." + once;
 }
 
 Value einsum(const Call& c) {
-  constexpr size_t kLongestEquation = 1000;
+  constexpr size_t kMaxEquationLength = 1000;
   std::string equation = c.string("equation", "");
-  require(equation.size() <= kLongestEquation, "the equation is longer than ", kLongestEquation, " letters");
+  require(equation.size() <= kMaxEquationLength, "the equation is longer than ", kMaxEquationLength,
+          " characters");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   const std::string inputs = equation.substr(0, arrow);
@@ -132,45 +131,45 @@ Value einsum(const Call& c) {
 
   std::vector<Term> terms;
   std::string seen;
-  int64_t most_unnamed = 0;
+  int64_t max_unnamed = 0;
   size_t start = 0;
   for (const Value& operand : operands) {
-    const std::string letters = inputs.substr(start, inputs.find(',', start) - start);
-    start += letters.size() + 1;
+    const std::string subscripts = inputs.substr(start, inputs.find(',', start) - start);
+    start += subscripts.size() + 1;
     require(static_cast<bool>(operand), "an operand is None");
-    const int64_t unnamed = std::max<int64_t>(operand.rank() - std::ssize(expanded(letters, 0)), 0);
-    terms.push_back({operand, expanded(letters, unnamed)});
-    require(std::ssize(terms.back().letters) == operand.rank(), quote(letters), " does not fit the shape ",
-            operand.shape());
-    most_unnamed = std::max(most_unnamed, unnamed);
-    seen += terms.back().letters;
+    const int64_t unnamed = std::max<int64_t>(operand.rank() - std::ssize(expanded(subscripts, 0)), 0);
+    terms.push_back({operand, expanded(subscripts, unnamed)});
+    require(std::ssize(terms.back().subscripts) == operand.rank(), quote(subscripts),
+            " does not fit the shape ", operand.shape());
+    max_unnamed = std::max(max_unnamed, unnamed);
+    seen += terms.back().subscripts;
   }
   const std::string output = expanded(
-      arrow == std::string::npos ? implicit_output(inputs) : equation.substr(arrow + 2), most_unnamed);
-  for (const char letter : output) {
-    require(seen.find(letter) != std::string::npos && std::ranges::count(output, letter) == 1,
-            "the output of ", quote(equation), " has a letter twice, or one that no operand has");
+      arrow == std::string::npos ? implicit_output(inputs) : equation.substr(arrow + 2), max_unnamed);
+  for (const char label : output) {
+    require(seen.find(label) != std::string::npos && std::ranges::count(output, label) == 1, "the output of ",
+            quote(equation), " has a letter twice, or one that no operand has");
   }
   return evaluate(terms, output);
 }
 
-Term lettered(Value x, char first) {
+Term labelled(Value x, char first) {
   Term term{x, ""};
-  for (int64_t axis = 0; axis < x.rank(); ++axis) term.letters += static_cast<char>(first + axis);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) term.subscripts += static_cast<char>(first + axis);
   return term;
 }
 
 Value tensordot(const Call& c) {
-  const Term a = lettered(c.tensor("self"), 'a');
-  Term b = lettered(c.tensor("other"), 'A');
-  std::string output = a.letters + b.letters;
+  const Term a = labelled(c.tensor("self"), 'a');
+  Term b = labelled(c.tensor("other"), 'A');
+  std::string output = a.subscripts + b.subscripts;
   const Axes of_a = c.integers("dims_self");
   const Axes of_b = c.integers("dims_other");
   require(of_a.size() == of_b.size(), "axes ", of_a, " and ", of_b, " do not pair up");
   for (size_t i = 0; i < of_a.size(); ++i) {
-    char& paired = b.letters[wrap_axis(of_b[i], b.value.rank())];
+    char& paired = b.subscripts[wrap_axis(of_b[i], b.value.rank())];
     std::erase(output, paired);
-    paired = a.letters[wrap_axis(of_a[i], a.value.rank())];
+    paired = a.subscripts[wrap_axis(of_a[i], a.value.rank())];
     std::erase(output, paired);
   }
   return evaluate({a, b}, output);

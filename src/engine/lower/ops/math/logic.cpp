@@ -4,17 +4,19 @@
 namespace redpoll::lower {
 namespace {
 
-bool are_truths(Value a, Value b) { return a.dtype() == kBool && b.dtype() == kBool; }
+bool are_booleans(Value a, Value b) { return a.dtype() == kBool && b.dtype() == kBool; }
 
 Value logical_xor(Value a, Value b) { return not_equal(cast(a, kBool), cast(b, kBool)); }
 
 Value bit_and(Value a, Value b) {
-  return are_truths(a, b) ? logical_and(a, b) : map(Function::kBitAnd, {a, b});
+  return are_booleans(a, b) ? logical_and(a, b) : map(Function::kBitAnd, {a, b});
 }
 Value bit_xor(Value a, Value b) {
-  return are_truths(a, b) ? logical_xor(a, b) : map(Function::kBitXor, {a, b});
+  return are_booleans(a, b) ? logical_xor(a, b) : map(Function::kBitXor, {a, b});
 }
-Value bit_or(Value a, Value b) { return are_truths(a, b) ? logical_or(a, b) : bit_xor(a, b) + bit_and(a, b); }
+Value bit_or(Value a, Value b) {
+  return are_booleans(a, b) ? logical_or(a, b) : bit_xor(a, b) + bit_and(a, b);
+}
 
 Value bit_not(Value x) {
   require(x.dtype() != kFloat, "floats have no bits to invert");
@@ -71,8 +73,8 @@ void define_logic(Table& table) {
   define_unary(table, "isnan", is_nan);
   define_unary(table, "isinf", is_infinite);
   define_unary(table, "isfinite", is_finite);
-  define_unary(table, "isposinf", [](Value x) { return equal(x, kEndless); });
-  define_unary(table, "isneginf", [](Value x) { return equal(x, -kEndless); });
+  define_unary(table, "isposinf", [](Value x) { return equal(x, kInfinity); });
+  define_unary(table, "isneginf", [](Value x) { return equal(x, -kInfinity); });
 
   define_unary(table, "logical_not", logical_not);
   define_binary(table, "logical_and", logical_and);

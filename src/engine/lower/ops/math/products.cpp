@@ -50,10 +50,10 @@ Value inner(Value a, Value b) {
 
 Value cross(Value a, Value b, int64_t axis) {
   require(a.size(axis) == 3 && b.size(axis) == 3, "a cross product needs vectors of 3 elements");
-  const auto turned = [&](Value x, int64_t by) {
+  const auto rotated = [&](Value x, int64_t by) {
     return concat({slice(x, axis, by, 3 - by), slice(x, axis, 0, by)}, axis);
   };
-  return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1);
+  return rotated(a, 1) * rotated(b, 2) - rotated(a, 2) * rotated(b, 1);
 }
 
 Value cross_on_first_triple(const Call& c) {

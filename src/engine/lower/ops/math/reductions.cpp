@@ -1,4 +1,4 @@
-// Sums, products, statistics and truth over axes, and their running forms.
+// Sums, products, statistics, `any` and `all` over axes, and their cumulative forms.
 #include <algorithm>
 
 #include "engine/lower/ops/formulas.h"
@@ -22,7 +22,7 @@ Lowering reduction(Reducer formula) {
 }
 
 // Here an empty list of axes means none of them.
-Lowering truth_reduction(Reducer formula) {
+Lowering boolean_reduction(Reducer formula) {
   return [formula](const Call& c) {
     const Value x = cast(c.tensor("self"), kBool);
     const Axes axes = c.axes("dim", x);
@@ -61,11 +61,11 @@ void define_spread(Table& table, const std::string& name, Measure kind) {
 Lowering running(Reduction kind) {
   return [kind](const Call& c) {
     const Value x = counted(convert(c.tensor("self"), c.dtype()));
-    return convert(along(x, c.axis("dim", x), Scan{kind, false}), c.dtype());
+    return convert(along(x, c.axis("dim", x), Scan{kind}), c.dtype());
   };
 }
 
-// Each round doubles how far back an element has looked.
+// A parallel prefix scan: each round doubles how far back an element has looked.
 Value running_log_sum_exp(const Call& c) {
   Value x = at_least_vector(c.floats("self"));
   const int64_t axis = c.axis("dim", x);
@@ -79,8 +79,8 @@ Value running_log_sum_exp(const Call& c) {
 Value differences(const Call& c) {
   const int64_t axis = c.integer("dim", -1);
   const int64_t times = c.integer("n", 1);
-  constexpr int64_t kMostTimes = 64;
-  require(times >= 0 && times <= kMostTimes, "n must be from 0 to ", kMostTimes, ", but is ", times);
+  constexpr int64_t kMaxTimes = 64;
+  require(times >= 0 && times <= kMaxTimes, "n must be from 0 to ", kMaxTimes, ", but is ", times);
   Value x = c.tensor("self");
   if (times > 0 && c.has("prepend")) x = concat({c.tensor("prepend"), x}, axis);
   if (times > 0 && c.has("append")) x = concat({x, c.tensor("append")}, axis);
@@ -96,7 +96,7 @@ Value sum_to_size(const Call& c) {
   const Value x = c.tensor("self");
   const Shape shape = c.integers("size");
   require(broadcast_shapes(shape, x.shape()) == x.shape(), "cannot sum ", x.shape(), " to ", shape);
-  if (shape == x.shape() && x.rank() > 0) return x;  // as in PyTorch, truths then stay truths
+  if (shape == x.shape() && x.rank() > 0) return x;  // as in PyTorch, booleans then stay booleans
   const int64_t added = x.rank() - std::ssize(shape);
   Axes axes = all_axes(x.rank());
   std::erase_if(axes, [&](int64_t axis) { return axis >= added && shape[axis - added] != 1; });
@@ -119,8 +119,8 @@ void define_reductions(Table& table) {
     const Axes axes = c.axes("dim", x);
     return Values{keep_or_drop(c, smallest(x, axes), axes), keep_or_drop(c, largest(x, axes), axes)};
   });
-  table.define("any any.dim any.dims", "self, dim, keepdim", truth_reduction(any_of));
-  table.define("all all.dim all.dims", "self, dim, keepdim", truth_reduction(all_of));
+  table.define("any any.dim any.dims", "self, dim, keepdim", boolean_reduction(any_of));
+  table.define("all all.dim all.dims", "self, dim, keepdim", boolean_reduction(all_of));
   table.define("count_nonzero count_nonzero.dim_IntList", kOverAxes,
                reduction([](Value x, const Axes& axes) { return sum(cast(x, kBool), axes); }));
   table.define("nansum", kOverAxes, reduction(sum_of_numbers));

@@ -132,13 +132,14 @@ void define_binary_operators(Table& table) {
   define_comparison(table, "operator.ge", std::greater_equal(), [](Value a, Value b) { return a >= b; });
 }
 
-// Of truths it is logic, and of integers it works on their bits.
+// On booleans it is logic, and on integers it works on their bits.
 void define_bitwise(Table& table, std::string_view name, int64_t (*of_integers)(int64_t, int64_t),
-                    Value (*of_truths)(Value, Value)) {
+                    Value (*of_booleans)(Value, Value)) {
   table.define(name, "a, b", [=](const Call& c) -> Datum {
     if (!is_tensor(c, "a") && !is_tensor(c, "b")) return of_integers(c.integer("a"), c.integer("b"));
-    if (c.tensor("a").dtype() != kBool && c.tensor("b").dtype() != kBool) lack("taking bits of an `item`");
-    return of_truths(c.tensor("a"), c.tensor("b"));
+    if (c.tensor("a").dtype() != kBool && c.tensor("b").dtype() != kBool)
+      refuse_unsupported("taking bits of an `item`");
+    return of_booleans(c.tensor("a"), c.tensor("b"));
   });
 }
 

@@ -8,7 +8,7 @@ namespace redpoll::lower {
 namespace {
 
 // The transform is a product with a matrix of about `n_fft` squared floats: 64 MiB at this length.
-constexpr int64_t kLongestTransform = 4096;
+constexpr int64_t kMaxTransformLength = 4096;
 
 // [length, frequencies * 2]: the real and the imaginary part of each frequency's wave.
 Value fourier_basis(Graph& graph, int64_t length, int64_t frequencies, double scale) {
@@ -33,13 +33,13 @@ Value fourier_basis(Graph& graph, int64_t length, int64_t frequencies, double sc
 
 // [..., frequencies, frames, 2]. Padding for `center` is an operation of its own, before this one.
 Value stft(const Call& c) {
-  if (c.flag("return_complex", false)) lack("a complex result, outside redpoll.export,");
-  if (c.flag("align_to_window", false)) lack("align_to_window");
+  if (c.flag("return_complex", false)) refuse_unsupported("a complex result, outside redpoll.export,");
+  if (c.flag("align_to_window", false)) refuse_unsupported("align_to_window");
   const Value x = c.floats("self");
   const int64_t length = c.integer("n_fft");
   const int64_t hop = std::min(c.integer("hop_length", length / 4), kMaxElements);
   const int64_t width = c.integer("win_length", length);
-  if (length > kLongestTransform) lack("n_fft above ", kLongestTransform);
+  if (length > kMaxTransformLength) refuse_unsupported("n_fft above ", kMaxTransformLength);
   require(width >= 1 && width <= length && length <= x.size(-1) && hop >= 1, "frames of ", length,
           " with a window of ", width, " in hops of ", hop, " do not fit a signal of ", x.size(-1));
 

@@ -57,7 +57,7 @@ Value log_gamma(Value x) {
   const Value r = 1 / (z * z);
   y = y + (z - 0.5) * log(z) - z + std::log(2 * pi) / 2 + (1.0 / 12 - r * (1.0 / 360 - r / 1260)) / z;
   const Value fraction = where(reflects, x - map(Function::kRound, {x}), 0.5);
-  return where(is_infinite(x), kEndless, where(reflects, log(pi / abs(sin(pi * fraction))) - y, y));
+  return where(is_infinite(x), kInfinity, where(reflects, log(pi / abs(sin(pi * fraction))) - y, y));
 }
 
 }  // namespace

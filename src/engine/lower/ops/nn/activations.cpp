@@ -65,7 +65,7 @@ Value glu(const Call& c) {
 Lowering softmax(bool take_log) {
   return [take_log](const Call& c) {
     const Value x = c.floats("self");
-    return along(x, c.axis("dim", x), Softmax{take_log});
+    return along(x, c.axis("dim", x), Softmax{.log = take_log});
   };
 }
 

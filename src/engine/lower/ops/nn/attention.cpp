@@ -1,4 +1,4 @@
-// Scaled dot-product attention.
+// Scaled dot-product attention. The compiler finds the formula again, and fuses it into one kernel.
 #include <cmath>
 
 #include "engine/lower/ops/formulas.h"
@@ -6,7 +6,7 @@
 namespace redpoll::lower {
 namespace {
 
-constexpr double kMasked = -kEndless;
+constexpr double kMasked = -kInfinity;
 
 // With grouped queries, each key or value head serves several query heads in a row.
 Value for_each_query_head(Value x, int64_t heads) {
@@ -22,16 +22,16 @@ Value for_each_query_head(Value x, int64_t heads) {
 // As PyTorch: a query that may see no key at all gets zeros, where a plain softmax would give NaN.
 Value softmax_or_zeros(Value scores, int64_t axis) {
   if (scores.count() == 0 || scores.rank() == 0) return along(scores, axis, Softmax{});
-  const Value blind = equal(reduce(Reduction::kMaximum, detach(scores), {axis}), kMasked);
-  return where(blind, 0, along(where(blind, 0, scores), axis, Softmax{}));
+  const Value fully_masked = equal(reduce(Reduction::kMaximum, detach(scores), {axis}), kMasked);
+  return where(fully_masked, 0, along(where(fully_masked, 0, scores), axis, Softmax{}));
 }
 
 // The same for a mask, which is far smaller than the scores that it is added to.
 Value masked_softmax(Value scores, Value mask) {
   if (mask.dtype() == kBool) mask = where(mask, 0.0, kMasked);
   mask = broadcast_to(mask, broadcast_shapes(mask.shape(), {scores.size(-1)}));
-  const Value blind = equal(reduce(Reduction::kMaximum, detach(mask), {-1}), kMasked);
-  return along(scores + where(blind, 0, mask), -1, Softmax{}) * logical_not(blind);
+  const Value fully_masked = equal(reduce(Reduction::kMaximum, detach(mask), {-1}), kMasked);
+  return along(scores + where(fully_masked, 0, mask), -1, Softmax{}) * logical_not(fully_masked);
 }
 
 // The result, and the logarithm of each softmax's divisor, which serves PyTorch's own backward pass.

@@ -1,6 +1,5 @@
 // Convolutions. The primitive has two spatial axes and its channels last; permutations cost nothing later.
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -20,7 +19,8 @@ Value from_filter(Value filter) { return move_axis(move_axis(filter, -1, 0), -1,
 Value run_pass(ConvPass pass, const Convolution& conv, Value a, Value b) {
   if (conv.slides.size() == 2)
     return a.graph().add_one(Conv{pass, {conv.slides[0], conv.slides[1]}, conv.groups}, {a, b});
-  if (conv.slides.size() != 1) lack("this pass of a convolution over ", conv.slides.size(), " axes");
+  if (conv.slides.size() != 1)
+    refuse_unsupported("this pass of a convolution over ", conv.slides.size(), " axes");
   const bool makes_filter = pass == ConvPass::kFilterGradient;
   const Convolution flat{{Slide(), conv.slides[0]}, conv.groups};
   return squeeze(run_pass(pass, flat, unsqueeze(a, 1), unsqueeze(b, makes_filter ? 1 : 0)),
@@ -39,7 +39,7 @@ Value convolve(const Convolution& conv, bool transposed, Value x, Value filter) 
   if (!transposed) x = pad(x, 1, depth.padding, padded - depth.padding - depth.input);
   Value total;
   for (int64_t tap = 0; tap < depth.kernel; ++tap) {
-    const Range seen{1, tap * depth.dilation, depth.output, depth.stride};
+    const Range seen{.axis = 1, .start = tap * depth.dilation, .count = depth.output, .step = depth.stride};
     const Value planes = transposed ? x : slice(x, 1, seen.start, seen.count, seen.step);
     Value term =
         convolve(planar, transposed, reshape(planes, joined({x.size(0) * depth.output}, sizes(x, 2))),
@@ -56,7 +56,7 @@ Convolution describe(const Call& c, Value x, Value weight, bool transposed,
                      std::string_view named_padding = "") {
   require(weight.rank() >= 3 && weight.rank() <= 5 && x.rank() == weight.rank(), "an input of shape ",
           x.shape(), " does not fit a weight of shape ", weight.shape());
-  if (x.dtype() != kFloat) lack("a convolution of integers");
+  if (x.dtype() != kFloat) refuse_unsupported("a convolution of integers");
   const auto count = static_cast<size_t>(weight.rank() - 2);
   const Shape stride = c.per_axis("stride", count, {1});
   const Shape dilation = c.per_axis("dilation", count, {1});
@@ -66,7 +66,12 @@ Convolution describe(const Call& c, Value x, Value weight, bool transposed,
   Convolution conv{{}, c.integer("groups", 1)};
   for (size_t i = 0; i < count; ++i) {
     const int64_t size = x.shape()[i + 2];
-    Slide slide{size, size, weight.shape()[i + 2], stride[i], dilation[i], padding[i]};
+    Slide slide{.input = size,
+                .output = size,
+                .kernel = weight.shape()[i + 2],
+                .stride = stride[i],
+                .dilation = dilation[i],
+                .padding = padding[i]};
     require(slide.kernel >= 1 && slide.stride >= 1 && slide.dilation >= 1,
             "kernel size, stride and dilation must be at least 1");
     const int64_t span = (slide.kernel - 1) * slide.dilation;

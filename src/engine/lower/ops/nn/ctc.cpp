@@ -22,11 +22,11 @@ Value lengths_of(const Call& c, std::string_view name, int64_t batch, int64_t lo
 // [batch, longest]: each example's labels, and then blanks.
 Value padded_labels(Value targets, Value lengths, int64_t longest, int64_t blank) {
   Graph& graph = targets.graph();
-  const Value places = iota(graph, longest);
-  const Value is_label = places < lengths;
+  const Value indices = iota(graph, longest);
+  const Value is_label = indices < lengths;
   if (targets.rank() == 2) return where(is_label, slice(targets, 1, 0, longest), blank);
   const Value starts = along(lengths, 0, Scan{}) - lengths;
-  return where(is_label, take(targets, 0, where(is_label, starts + places, 0)), blank);
+  return where(is_label, take(targets, 0, where(is_label, starts + indices, 0)), blank);
 }
 
 Value log_sum_of(const Values& terms) {
@@ -91,11 +91,11 @@ Value ctc_loss(const Call& c) {
   // PyTorch's gradient has each probability added to it. That cancels below a log_softmax.
   const Value mass = reshape(sum(exp(log_probabilities), {0, 2}), {batch, 1});
   const Value is_impossible = logical_or(likelihood<kNever / 2, target_lengths> longest);
-  const Value losses = where(is_impossible, c.flag("zero_infinity", false) ? 0 : kEndless,
+  const Value losses = where(is_impossible, c.flag("zero_infinity", false) ? 0 : kInfinity,
                              with_gradient_of(mass - likelihood, -likelihood));
 
   const int64_t reduction = c.integer("reduction", kMean);
-  if (reduction == kEach) return reshape(losses, is_batched ? Shape{batch} : Shape());
+  if (reduction == kNoReduction) return reshape(losses, is_batched ? Shape{batch} : Shape());
   return reduction == kMean ? sum_all(losses / maximum(target_lengths, 1)) / batch : sum_all(losses);
 }
 

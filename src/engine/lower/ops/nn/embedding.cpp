@@ -1,8 +1,6 @@
 // Embeddings and bags of them.
-#include <limits>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -12,10 +10,10 @@ Value look_up(const Call& c, Value indices) {
   require(weight.rank() == 2, "the weight should have two dimensions, but has shape ", weight.shape());
   const Value rows = take(weight, 0, indices);
   if (!c.flag("scale_grad_by_freq", false)) return rows;
-  const Value flat = reshape(indices, {indices.count()});
+  const Value flat = flattened(indices);
   const Value zeros = splat(c.graph(), 0, {kFloat, {weight.size(0)}});
-  const Value counts =
-      c.graph().add_one(Scatter{0, true}, {zeros, flat, splat(c.graph(), 1, {kFloat, flat.shape()})});
+  const Value counts = c.graph().add_one(Scatter{.axis = 0, .add = true},
+                                         {zeros, flat, splat(c.graph(), 1, {kFloat, flat.shape()})});
   return detach(rows) + (rows - detach(rows)) / unsqueeze(take(counts, 0, indices), -1);  // the same value
 }
 
@@ -37,11 +35,12 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
   const Value indices = c.tensor("indices");
   const Value offsets = c.tensor("offsets");
   require(indices.rank() == 1 && offsets.rank() == 1, "indices and offsets should be vectors");
-  if (c.flag("scale_grad_by_freq", false)) lack("scale_grad_by_freq for bags");
+  if (c.flag("scale_grad_by_freq", false)) refuse_unsupported("scale_grad_by_freq for bags");
   const int64_t count = indices.size(0);
   const int64_t bags = offsets.size(0) - (c.flag("include_last_offset", false) ? 1 : 0);
-  const auto add_into = [&](Value base, Value places, Value values) {
-    return c.graph().add_one(Scatter{0, true}, {base, broadcast_to(places, values.shape()), values});
+  const auto add_into = [&](Value base, Value targets, Value values) {
+    return c.graph().add_one(Scatter{.axis = 0, .add = true},
+                             {base, broadcast_to(targets, values.shape()), values});
   };
   // An index's bag is the number of offsets up to its position, less one. Past a last offset it is `bags`.
   const Value starts = add_into(splat(c.graph(), 0, {kInt, {count + 1}}), offsets, full_like(offsets, 1));
@@ -63,8 +62,8 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
   Value result = mode == kBagMean ? sum_by_bag(rows) / maximum(members, 1) : sum_by_bag(rows);
   if (mode != kBagSum && mode != kBagMean && count > 0) {
     const Value in_bag = unsqueeze(equal(unsqueeze(iota(c.graph(), bags), 1), bag), 2);  // [bags, count, 1]
-    const Value winner = along(where(in_bag, rows, -std::numeric_limits<double>::infinity()), 1, ArgMax{});
-    result = where(members > 0, gather(rows, 0, squeeze(winner, 1)), 0);
+    const Value argmax = along(where(in_bag, rows, -kInfinity), 1, ArgMax{});
+    result = where(members > 0, gather(rows, 0, squeeze(argmax, 1)), 0);
   }
   const Value none = splat(c.graph(), 0, {kInt, {0}});
   return {result, none, none, none};

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -11,7 +10,7 @@ namespace {
 // For the mean, the sum is divided by `total_weight`.
 Value reduced(const Call& c, Value losses, Operand total_weight) {
   const int64_t reduction = c.integer("reduction", kMean);
-  if (reduction == kEach) return losses;
+  if (reduction == kNoReduction) return losses;
   return reduction == kMean ? sum_all(losses) / total_weight : sum_all(losses);
 }
 
@@ -41,7 +40,7 @@ Value negative_log_likelihood(const Call& c, Value log_probabilities, double smo
 }
 
 Value cross_entropy(const Call& c) {
-  const Value log_probabilities = c.graph().add_one(Softmax{true}, {classes_last(c.floats("self"))});
+  const Value log_probabilities = c.graph().add_one(Softmax{.log = true}, {classes_last(c.floats("self"))});
   const double smoothing = c.real("label_smoothing", 0);
   if (c.tensor("target").dtype() != kFloat) return negative_log_likelihood(c, log_probabilities, smoothing);
   require_type("a target of probabilities", c.tensor("target").type(), c.floats("self").type());
@@ -109,7 +108,7 @@ Value hinge_embedding(const Call& c) {
 
 Value triplet_margin(const Call& c) {
   const double order = c.real("p", 2);
-  if (!(order > 0) || std::isinf(order)) lack("a distance of order ", order);
+  if (!(order > 0) || std::isinf(order)) refuse_unsupported("a distance of order ", order);
   const auto distance = [&](std::string_view from, std::string_view to) {
     const Value gap = c.floats(from) - c.floats(to) + c.real("eps", 1e-6);
     return order == 2 ? sqrt(sum_over_classes(gap * gap))

@@ -1,8 +1,7 @@
 // Normalisation. Batch, layer, group and instance norm are one primitive over differently folded axes.
 #include <limits>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -77,7 +76,7 @@ Value rms_norm(const Call& c) {
   return c.has("weight") ? y * c.tensor("weight") : y;
 }
 
-// Of each slice along `dim`, or with -1 of the whole.
+// The L2 norm of each slice along `dim`, or with -1 of the whole.
 Value length_of_slices(const Call& c, Value v) {
   Axes others = all_axes(v.rank());
   if (c.integer("dim", 0) != -1) std::erase(others, c.axis("dim", v, 0));

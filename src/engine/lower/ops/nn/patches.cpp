@@ -1,6 +1,5 @@
 // Operators that move an image's pixels into channels and back, or sample it at given points.
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -44,7 +43,7 @@ Value channel_shuffle(const Call& c) {
                  sizes(x, 1));
 }
 
-// Where each tap of each patch lies in a padded image: [taps, patches].
+// `indices` is [taps, patches]: where each tap of each patch lies in the padded image.
 struct Patches {
   Patches(const Call& c, const Shape& image) : padding(c.per_axis("padding", 2)) {
     const Shape kernel = c.per_axis("kernel_size", 2);
@@ -53,14 +52,14 @@ struct Patches {
     Values along_each;  // [kernel, outputs]
     for (size_t i = 0; i < 2; ++i) {
       padded.push_back(image[i] + 2 * padding[i]);
-      const int64_t room = padded[i] - (kernel[i] - 1) * dilation[i] - 1;
-      require(room >= 0 && stride[i] >= 1, "the kernel ", kernel, " does not fit an image of ", image);
+      const int64_t travel = padded[i] - (kernel[i] - 1) * dilation[i] - 1;
+      require(travel >= 0 && stride[i] >= 1, "the kernel ", kernel, " does not fit an image of ", image);
       along_each.push_back(unsqueeze(iota(c.graph(), kernel[i]), 1) * dilation[i] +
-                           iota(c.graph(), room / stride[i] + 1) * stride[i]);
+                           iota(c.graph(), travel / stride[i] + 1) * stride[i]);
     }
     require(checked_element_count(padded).ok(), "an image with its padding, ", padded, ", is too large");
     const Value pixels = unsqueeze(unsqueeze(along_each[0], 1), 3) * padded[1] + unsqueeze(along_each[1], 1);
-    places = reshape(pixels, {kernel[0] * kernel[1], pixels.size(2) * pixels.size(3)});
+    indices = reshape(pixels, {kernel[0] * kernel[1], pixels.size(2) * pixels.size(3)});
   }
 
   Value with_margins(Value x, int64_t sign) const {
@@ -69,7 +68,7 @@ struct Patches {
 
   Shape padding;
   Shape padded;
-  Value places;
+  Value indices;
 };
 
 Value im2col(const Call& c) {
@@ -78,20 +77,21 @@ Value im2col(const Call& c) {
   const Value flat =
       reshape(patches.with_margins(x, 1), joined(sizes(x, 0, x.rank() - 2), {element_count(patches.padded)}));
   return reshape(
-      take(flat, -1, patches.places),
-      joined(sizes(x, 0, x.rank() - 3), {x.size(-3) * patches.places.size(0), patches.places.size(1)}));
+      take(flat, -1, patches.indices),
+      joined(sizes(x, 0, x.rank() - 3), {x.size(-3) * patches.indices.size(0), patches.indices.size(1)}));
 }
 
 Value col2im(const Call& c) {
   const Value x = c.tensor("self");
   const Patches patches(c, c.per_axis("output_size", 2));
-  require(patches.places.count() > 0, "the kernel is empty");
-  const Shape planes = joined(sizes(x, 0, x.rank() - 2), {x.size(-2) / patches.places.size(0)});
-  const Value values = reshape(x, joined(planes, {patches.places.count()}));
+  require(patches.indices.count() > 0, "the kernel is empty");
+  const Shape planes = joined(sizes(x, 0, x.rank() - 2), {x.size(-2) / patches.indices.size(0)});
+  const Value values = reshape(x, joined(planes, {patches.indices.count()}));
   const Value zeros =
       splat(c.graph(), 0, {x.dtype(), joined(planes, {patches.padded[0] * patches.padded[1]})});
-  const Value places = broadcast_to(reshape(patches.places, {patches.places.count()}), values.shape());
-  const Value sums = c.graph().add_one(Scatter{values.rank() - 1, true}, {zeros, places, values});
+  const Value indices = broadcast_to(reshape(patches.indices, {patches.indices.count()}), values.shape());
+  const Value sums =
+      c.graph().add_one(Scatter{.axis = values.rank() - 1, .add = true}, {zeros, indices, values});
   return patches.with_margins(reshape(sums, joined(planes, patches.padded)), -1);
 }
 
@@ -119,7 +119,7 @@ Value padded_position(const Call& c, Value position, int64_t size) {
   return where(position <= 0, 0, where(position >= size - 1, size - 1, position));
 }
 
-// Keys' kernel with PyTorch's parameter, for the pixel `offset` places from the one that a point lies in.
+// Keys' cubic kernel with PyTorch's parameter, for the pixel `offset` away from the one that a point lies in.
 Value cubic_weight(Value fraction, int offset) {
   constexpr double kA = -0.75;
   const Value d = offset <= 0 ? fraction - offset : offset - fraction;
@@ -131,10 +131,10 @@ Value cubic_weight(Value fraction, int offset) {
 Value sample(const Call& c, Value flat, const Values& positions, const Shape& image, size_t axis, Value pixel,
              Value weight) {
   if (axis == image.size()) return gather(flat, 2, cast(pixel, kInt)) * weight;
-  const auto corner = [&](Value place, Value share) {
-    const Value inside = logical_and(place >= 0, place < image[axis]);
+  const auto corner = [&](Value position, Value share) {
+    const Value inside = logical_and(position >= 0, position < image[axis]);
     return sample(c, flat, positions, image, axis + 1,
-                  pixel * image[axis] + cast(where(inside, place, 0), kInt),
+                  pixel * image[axis] + cast(where(inside, position, 0), kInt),
                   weight * where(inside, share, 0));
   };
   if (c.integer("interpolation_mode") == kCubic) {

@@ -1,8 +1,7 @@
 // Max, average and adaptive pooling.
 #include <algorithm>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -38,17 +37,17 @@ Slides slides_of(const Call& c, Value x, size_t count, bool dilates) {
   const Shape dilation = dilates ? c.per_axis("dilation", count, {1}) : Shape(count, 1);
   Slides slides;
   for (size_t i = 0; i < count; ++i) {
-    Slide slide{x.size(static_cast<int64_t>(i) - static_cast<int64_t>(count)),
-                0,
-                kernel[i],
-                stride[i],
-                dilation[i],
-                padding[i]};
+    const int64_t size = x.size(static_cast<int64_t>(i) - static_cast<int64_t>(count));
+    Slide slide{.input = size,
+                .kernel = kernel[i],
+                .stride = stride[i],
+                .dilation = dilation[i],
+                .padding = padding[i]};
     require(slide.stride >= 1, "the stride must be at least 1");
-    const int64_t room = slide.input + 2 * slide.padding - (slide.kernel - 1) * slide.dilation - 1 +
-                         (c.flag("ceil_mode", false) ? slide.stride - 1 : 0);
-    require(room >= 0, "the kernel ", kernel, " is larger than the input ", x.shape());
-    slide.output = room / slide.stride + 1;
+    const int64_t travel = slide.input + 2 * slide.padding - (slide.kernel - 1) * slide.dilation - 1 +
+                           (c.flag("ceil_mode", false) ? slide.stride - 1 : 0);
+    require(travel >= 0, "the kernel ", kernel, " is larger than the input ", x.shape());
+    slide.output = travel / slide.stride + 1;
     if ((slide.output - 1) * slide.stride >= slide.input + slide.padding)
       --slide.output;  // it would start past the end
     slides.push_back(slide);
@@ -56,7 +55,7 @@ Slides slides_of(const Call& c, Value x, size_t count, bool dilates) {
   return slides;
 }
 
-// Of the last one or two.
+// The window of the last one or two axes.
 Window window_of(const Slides& slides) {
   return {slides.size() > 1 ? slides.end()[-2] : Slide(), slides.back()};
 }
@@ -70,15 +69,15 @@ Value unflatten_planes(Value rows, Value like) {
 }
 Slides along_depth(const Slides& slides, Value rows) { return {slides[0], {rows.size(-1), rows.size(-1)}}; }
 
-// The maxima and their places.
+// The maxima and their argmax indices.
 Values pool_maxima(Value x, const Slides& slides) {
   if (slides.size() == 3) {
     const Values planes = pool_maxima(x, {slides[1], slides[2]});
     const Value rows = flatten_planes(planes[0]);
     const Values pooled = pool_maxima(rows, along_depth(slides, rows));
     const Value depth = map(Function::kDivide, {pooled[1], rows.size(-1)});
-    const Value places = depth * (x.size(-2) * x.size(-1)) + gather(flatten_planes(planes[1]), -2, depth);
-    return {unflatten_planes(pooled[0], planes[0]), unflatten_planes(places, planes[0])};
+    const Value indices = depth * (x.size(-2) * x.size(-1)) + gather(flatten_planes(planes[1]), -2, depth);
+    return {unflatten_planes(pooled[0], planes[0]), unflatten_planes(indices, planes[0])};
   }
   const Images images(x, slides.size());
   const Values pooled = x.graph().add(MaxPool{window_of(slides)}, {images.enter(x)});
@@ -92,14 +91,14 @@ Lowering max_pool(size_t count) {
   };
 }
 
-// Pools again instead of reading `indices`: that merges with the forward node, whose places are already
-// floats.
+// Pools again instead of reading `indices`: that merges with the forward node, whose argmax indices are
+// floats already.
 Value max_pool_backward(const Call& c) {
   const Value x = c.floats("self");
   const Images images(x, 2);
   const Window window = window_of(slides_of(c, x, 2, true));
-  const Value places = c.graph().add(MaxPool{window}, {images.enter(x)})[1];
-  return images.leave(c.graph().add_one(MaxUnpool{window}, {images.enter(c.tensor("grad_output")), places}));
+  const Value indices = c.graph().add(MaxPool{window}, {images.enter(x)})[1];
+  return images.leave(c.graph().add_one(MaxUnpool{window}, {images.enter(c.tensor("grad_output")), indices}));
 }
 
 Lowering max_unpool(size_t count) {
@@ -227,18 +226,18 @@ Lowering adaptive_max_pool(size_t count) {
     }
     if (even.size() == count) return pool_maxima(x, even);
 
-    Value places = broadcast_to(reshape(iota(c.graph(), element_count(image)), image), x.shape());
+    Value indices = broadcast_to(reshape(iota(c.graph(), element_count(image)), image), x.shape());
     for (size_t i = count; i-- > 0;) {
       const int64_t axis = x.rank() - static_cast<int64_t>(count - i);
       const Value edge = unsqueeze(iota(c.graph(), wanted[i]), 1) * image[i];
       const Value first = map(Function::kDivide, {edge, wanted[i]});
       const Value last = map(Function::kDivide, {edge + image[i] - 1, wanted[i]});
       const Value seen = minimum(first + iota(c.graph(), image[i] / wanted[i] + 2), last);
-      const Value winner = along(take(x, axis, seen), axis + 1, ArgMax{});
-      for (Value* pooled : {&x, &places})
-        *pooled = squeeze(gather(take(*pooled, axis, seen), axis + 1, winner), axis + 1);
+      const Value argmax = along(take(x, axis, seen), axis + 1, ArgMax{});
+      for (Value* pooled : {&x, &indices})
+        *pooled = squeeze(gather(take(*pooled, axis, seen), axis + 1, argmax), axis + 1);
     }
-    return Values{x, places};
+    return Values{x, indices};
   };
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 // The fused observer's scale for a range of zero, and its least for any other.
 constexpr double kScaleOfNoRange = 0.1;
-constexpr double kLeastScale = 6.1e-5;
+constexpr double kMinScale = 6.1e-5;
 
 // The integers that a quantised value may be.
 struct Levels {
@@ -70,7 +70,7 @@ Grid choose_grid(Value low, Value high, const Levels& levels, bool symmetric) {
   const Value is_flat = equal(scale, 0);
   const double nearer_end =
       std::abs(levels.lowest) < std::abs(levels.highest) ? levels.lowest : levels.highest;
-  return {where(is_flat, kScaleOfNoRange, maximum(scale, kLeastScale)),
+  return {where(is_flat, kScaleOfNoRange, maximum(scale, kMinScale)),
           cast(nearest_level(levels.clip(where(is_flat, nearer_end, zero_point))), kInt)};
 }
 

@@ -5,13 +5,13 @@ namespace redpoll::lower {
 namespace {
 
 // Each step adds some fifty nodes, so this bounds the time and memory that a file can ask of the compiler.
-constexpr int64_t kMostUnrolledSteps = 20'000;
+constexpr int64_t kMaxUnrolledSteps = 20'000;
 
 // The hidden state, and for an LSTM the cell state.
-using Memory = Values;
+using CellState = Values;
 
 // From the input's and the hidden state's contributions to the gates, each [batch, gates * size].
-using Cell = Memory (*)(Value from_input, Value from_hidden, const Memory& memory);
+using Cell = CellState (*)(Value from_input, Value from_hidden, const CellState& state);
 
 Value gate_of(Value gates, int64_t index, int64_t count) {
   require(gates.size(-1) % count == 0, "the weights do not hold ", count, " gates");
@@ -19,28 +19,28 @@ Value gate_of(Value gates, int64_t index, int64_t count) {
   return slice(gates, -1, index * size, size);
 }
 
-Memory tanh_cell(Value from_input, Value from_hidden, const Memory& /*memory*/) {
+CellState tanh_cell(Value from_input, Value from_hidden, const CellState& /*state*/) {
   return {tanh(from_hidden + from_input)};
 }
 
-Memory relu_cell(Value from_input, Value from_hidden, const Memory& /*memory*/) {
+CellState relu_cell(Value from_input, Value from_hidden, const CellState& /*state*/) {
   return {relu(from_hidden + from_input)};
 }
 
-Memory lstm_cell(Value from_input, Value from_hidden, const Memory& memory) {
-  require(memory.size() == 2, "an LSTM needs a hidden state and a cell state");
+CellState lstm_cell(Value from_input, Value from_hidden, const CellState& state) {
+  require(state.size() == 2, "an LSTM needs a hidden state and a cell state");
   const Value gates = from_hidden + from_input;
   const auto gate = [&](int64_t index) { return gate_of(gates, index, 4); };
-  const Value cell = sigmoid(gate(1)) * memory[1] + sigmoid(gate(0)) * tanh(gate(2));
+  const Value cell = sigmoid(gate(1)) * state[1] + sigmoid(gate(0)) * tanh(gate(2));
   return {sigmoid(gate(3)) * tanh(cell), cell};
 }
 
-Memory gru_cell(Value from_input, Value from_hidden, const Memory& memory) {
+CellState gru_cell(Value from_input, Value from_hidden, const CellState& state) {
   const auto both = [&](int64_t index) {
     return gate_of(from_input, index, 3) + gate_of(from_hidden, index, 3);
   };
   const Value candidate = tanh(gate_of(from_input, 2, 3) + sigmoid(both(0)) * gate_of(from_hidden, 2, 3));
-  return {(memory[0] - candidate) * sigmoid(both(1)) + candidate};
+  return {(state[0] - candidate) * sigmoid(both(1)) + candidate};
 }
 
 Value affine(Value x, Value weight, Value bias) {
@@ -64,17 +64,18 @@ Weights weights_at(std::span<const Value> own, bool has_biases) {
           own.size() > usual ? own.back() : Value()};
 }
 
-// `x` and the result are [time, batch, features]. The input's share of every step is one product.
-Value sweep(Cell cell, Value x, const Weights& weights, bool backwards, Memory& memory) {
+// Unrolls one direction of one layer. `x` and the result are [time, batch, features]. The input's
+// contribution to all time steps is one product.
+Value unroll(Cell cell, Value x, const Weights& weights, bool backwards, CellState& state) {
   const int64_t steps = x.size(0);
   const Value flat = affine(reshape(x, {steps * x.size(1), x.size(2)}), weights.input, weights.input_bias);
   const Value from_inputs = reshape(flat, {steps, x.size(1), flat.size(1)});
   Values outputs(static_cast<size_t>(steps));
-  for (int64_t turn = 0; turn < steps; ++turn) {
-    const int64_t step = backwards ? steps - 1 - turn : turn;
-    memory = cell(pick(from_inputs, 0, step), affine(memory[0], weights.hidden, weights.hidden_bias), memory);
-    if (weights.projection) memory[0] = affine(memory[0], weights.projection, {});
-    outputs[step] = memory[0];
+  for (int64_t i = 0; i < steps; ++i) {
+    const int64_t step = backwards ? steps - 1 - i : i;
+    state = cell(pick(from_inputs, 0, step), affine(state[0], weights.hidden, weights.hidden_bias), state);
+    if (weights.projection) state[0] = affine(state[0], weights.projection, {});
+    outputs[step] = state[0];
   }
   return stack(outputs, 0);
 }
@@ -90,24 +91,24 @@ Lowering network(Cell cell) {
     require(layers >= 1 && layers <= std::ssize(parameters) &&
                 std::ssize(parameters) % (layers * directions) == 0,
             parameters.size(), " parameters do not make ", layers, " layers");
-    require(x.size(0) * layers * directions <= kMostUnrolledSteps,
+    require(x.size(0) * layers * directions <= kMaxUnrolledSteps,
             "time steps times layers times directions is ", x.size(0) * layers * directions,
-            "; the limit is ", kMostUnrolledSteps);
+            "; the limit is ", kMaxUnrolledSteps);
     const size_t each = parameters.size() / static_cast<size_t>(layers * directions);
 
     std::vector<Values> finals(initial.size());
     for (int64_t layer = 0; layer < layers; ++layer) {
       if (layer > 0 && c.flag("train")) x = drop_out(c, x, c.real("dropout"));
-      Values sweeps;
+      Values outputs;
       for (int64_t index = layer * directions; index < (layer + 1) * directions; ++index) {
-        Memory memory;
-        for (const Value& all : initial) memory.push_back(pick(all, 0, index));
+        CellState state;
+        for (const Value& all : initial) state.push_back(pick(all, 0, index));
         const Weights weights =
             weights_at(std::span(parameters).subspan(index * each, each), c.flag("has_biases"));
-        sweeps.push_back(sweep(cell, x, weights, index % directions == 1, memory));
-        for (size_t i = 0; i < memory.size(); ++i) finals[i].push_back(memory[i]);
+        outputs.push_back(unroll(cell, x, weights, index % directions == 1, state));
+        for (size_t i = 0; i < state.size(); ++i) finals[i].push_back(state[i]);
       }
-      x = concat(sweeps, 2);
+      x = concat(outputs, 2);
     }
     Values results = {batch_first ? transpose(x, 0, 1) : x};
     for (const Values& of_each_layer : finals) results.push_back(stack(of_each_layer, 0));
@@ -117,9 +118,9 @@ Lowering network(Cell cell) {
 
 Lowering single_step(Cell cell) {
   return [cell](const Call& c) {
-    const Memory memory = tensor_list(c, "hx");
+    const CellState state = tensor_list(c, "hx");
     return cell(affine(c.floats("input"), c.tensor("w_ih"), c.optional_tensor("b_ih")),
-                affine(memory[0], c.tensor("w_hh"), c.optional_tensor("b_hh")), memory);
+                affine(state[0], c.tensor("w_hh"), c.optional_tensor("b_hh")), state);
   };
 }
 

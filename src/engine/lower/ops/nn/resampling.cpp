@@ -3,8 +3,7 @@
 #include <cmath>
 #include <functional>
 
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -31,8 +30,8 @@ struct Resize {
 
 using Method = std::function<Value(Value x, const Resize& resize)>;
 
-Value take_clamped(Value x, const Resize& resize, Value places) {
-  return take(x, resize.axis, maximum(minimum(cast(places, kInt), resize.input - 1), 0));
+Value take_clamped(Value x, const Resize& resize, Value indices) {
+  return take(x, resize.axis, maximum(minimum(cast(indices, kInt), resize.input - 1), 0));
 }
 
 Value nearest(Value x, const Resize& resize, double offset) {
@@ -64,9 +63,9 @@ Value cubic(Value x, const Resize& resize) {
   const Value source = resize.sources(x.graph());
   Value total;
   for (int tap = -1; tap <= 2; ++tap) {
-    const Value place = floor(source) + tap;
-    const Value term = take_clamped(x, resize, place) *
-                       along_axis(cubic_kernel(abs(source - place), -0.75), resize.axis, x.rank());
+    const Value position = floor(source) + tap;
+    const Value term = take_clamped(x, resize, position) *
+                       along_axis(cubic_kernel(abs(source - position), -0.75), resize.axis, x.rank());
     total = total ? total + term : term;
   }
   return total;

@@ -55,17 +55,17 @@ bool wants_floats(const Call& c) { return is_floating(c.dtype().value_or(kFloat)
 // Each half is counted from its own end, so that both ends are exact.
 Value evenly_spaced(const Call& c) {
   const int64_t count = c.integer("steps");
-  const Value place = iota(c.graph(), count);
+  const Value position = iota(c.graph(), count);
   const double step = count > 1 ? (c.real("end") - c.real("start")) / static_cast<double>(count - 1) : 0;
-  return where(place < std::max<int64_t>(count / 2, 1), c.real("start") + step * place,
-               c.real("end") - step * (count - 1 - place));
+  return where(position < std::max<int64_t>(count / 2, 1), c.real("start") + step * position,
+               c.real("end") - step * (count - 1 - position));
 }
 
 // Which integer a point is cut to can hang on its last bit, so these are computed here, in doubles.
 Value spaced_integers(const Call& c, double start, double end, std::optional<double> base) {
-  constexpr int64_t kMostSteps = 1 << 12;
+  constexpr int64_t kMaxSteps = 1 << 12;
   const int64_t count = c.integer("steps");
-  require(count >= 0 && count <= kMostSteps, "there may be up to ", kMostSteps, " steps of integers, not ",
+  require(count >= 0 && count <= kMaxSteps, "there may be up to ", kMaxSteps, " steps of integers, not ",
           count);
   const double step = count > 1 ? (end - start) / static_cast<double>(count - 1) : 0;
   Tensor points(DType::kFloat64, {count});

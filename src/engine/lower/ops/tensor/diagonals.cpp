@@ -72,7 +72,7 @@ Value diag(const Call& c) {
 Value fill_diagonal(const Call& c) {
   const Value x = c.tensor("self");
   if (x.rank() != 2 || c.flag("wrap", false))
-    lack("filling a diagonal that wraps, or that of more than a matrix,");
+    refuse_unsupported("filling a diagonal that wraps, or that of more than a matrix,");
   return where(equal(positions(x, 0), positions(x, 1)), cast(c.tensor("fill_value"), x.dtype()), x);
 }
 
@@ -95,7 +95,7 @@ int64_t count_up_to(int64_t rows, int64_t columns, int64_t offset) {
 }
 
 // The rows and the columns of a triangle's elements: sorting a mask brings them to the front, in order.
-Lowering triangle_places(bool upper) {
+Lowering triangle_indices(bool upper) {
   return [upper](const Call& c) {
     const Value matrix = splat(c.graph(), 0, {kBool, {c.integer("row"), c.integer("col")}});
     const int64_t rows = matrix.size(0);
@@ -103,9 +103,9 @@ Lowering triangle_places(bool upper) {
     const int64_t offset = offset_of(c, "offset");
     const int64_t count =
         upper ? matrix.count() - count_up_to(rows, columns, offset - 1) : count_up_to(rows, columns, offset);
-    const Value places =
-        slice(along(flattened(in_triangle(matrix, offset, upper)), 0, ArgSort{true}), 0, 0, count);
-    return stack({map(Function::kDivide, {places, columns}), map(Function::kFmod, {places, columns})}, 0);
+    const Value indices = slice(
+        along(flattened(in_triangle(matrix, offset, upper)), 0, ArgSort{.descending = true}), 0, 0, count);
+    return stack({map(Function::kDivide, {indices, columns}), map(Function::kFmod, {indices, columns})}, 0);
   };
 }
 
@@ -136,8 +136,8 @@ Value unfold(const Call& c) {
   if (c.tensor("self").rank() == 0) return slice(x, 0, 0, size);
   const int64_t count = (x.size(axis) - size) / step + 1;
   if (size > step || count * step > x.size(axis)) {
-    const Value places = unsqueeze(iota(c.graph(), count), 1) * step + iota(c.graph(), size);
-    return move_axis(take(x, axis, places), axis + 1, -1);
+    const Value indices = unsqueeze(iota(c.graph(), count), 1) * step + iota(c.graph(), size);
+    return move_axis(take(x, axis, indices), axis + 1, -1);
   }
   const Value strides = reshape(slice(x, axis, 0, count * step),
                                 joined(joined(sizes(x, 0, axis), {count, step}), sizes(x, axis + 1)));
@@ -151,14 +151,14 @@ Value as_strided(const Call& c) {
   while (made_by<Reshape>(source) != nullptr || made_by<Detach>(source) != nullptr) source = source.input(0);
   if (made_by<Slice>(source) != nullptr || made_by<Permute>(source) != nullptr ||
       made_by<Broadcast>(source) != nullptr)
-    lack("as_strided of a tensor that may not be contiguous");
+    refuse_unsupported("as_strided of a tensor that may not be contiguous");
   const Shape shape = c.integers("size");
   const Shape strides = c.integers("stride");
   require(shape.size() == strides.size(), "strides ", strides, " do not fit shape ", shape);
-  Value places = splat(c.graph(), static_cast<double>(offset_of(c, "storage_offset")), {kInt, shape});
-  for (const int64_t axis : all_axes(places.rank()))
-    places = places + positions(places, axis) * strides[axis];
-  return take(flattened(x), 0, places);
+  Value indices = splat(c.graph(), static_cast<double>(offset_of(c, "storage_offset")), {kInt, shape});
+  for (const int64_t axis : all_axes(indices.rank()))
+    indices = indices + positions(indices, axis) * strides[axis];
+  return take(flattened(x), 0, indices);
 }
 
 }  // namespace
@@ -178,8 +178,8 @@ void define_diagonals(Table& table) {
   define_unary(table, "trace", [](Value x) { return sum_all(Matrices(x, 0, 1).diagonal(0)); });
   table.define("tril", "self, diagonal", triangle(false));
   table.define("triu", "self, diagonal", triangle(true));
-  table.define("tril_indices", "row, col, offset", triangle_places(false));
-  table.define("triu_indices", "row, col, offset", triangle_places(true));
+  table.define("tril_indices", "row, col, offset", triangle_indices(false));
+  table.define("triu_indices", "row, col, offset", triangle_indices(true));
   table.define("block_diag", "tensors", block_diagonal);
   table.define_view("unfold", "self, dimension, size, step", unfold);
   table.define_view("as_strided", "self, size, stride, storage_offset", as_strided);

@@ -14,7 +14,7 @@ struct Selection {
   Shape before;
   Shape after;
   int64_t length = 1;  // of the merged axis
-  Value places;
+  Value indices;
 
   Value merged(Value x) const { return reshape(permute(x, order), joined(joined(before, {length}), after)); }
   Value restored(Value merged, Value x) const {
@@ -25,7 +25,7 @@ struct Selection {
 };
 
 // As NumPy: the selected axes stay in place if they are neighbours, and come first if not.
-Selection select(Value x, const Values& indices) {
+Selection selection_of(Value x, const Values& indices) {
   require(std::ssize(indices) <= x.rank(), "there are ", indices.size(), " indices for shape ", x.shape());
   Axes indexed;
   Selection selection;
@@ -39,10 +39,10 @@ Selection select(Value x, const Values& indices) {
 
   for (const int64_t axis : indexed) {
     const int64_t size = x.size(axis);
-    Value place = from_front(indices[axis], size);
-    // Merged, a place out of range could pass for another one; looking it up checks it.
-    if (indexed.size() > 1) place = take(iota(x.graph(), size), 0, place);
-    selection.places = selection.places ? selection.places * size + place : place;
+    Value position = wrap_index(indices[axis], size);
+    // Once merged, an index out of range could pass for another one. Looking it up checks its range.
+    if (indexed.size() > 1) position = take(iota(x.graph(), size), 0, position);
+    selection.indices = selection.indices ? selection.indices * size + position : position;
     selection.length *= size;
   }
   return selection;
@@ -51,14 +51,14 @@ Selection select(Value x, const Values& indices) {
 Value index(const Call& c) {
   const Value x = c.tensor("self");
   const Values indices = c.tensors("indices");
-  if (std::ranges::any_of(indices, is_mask)) lack_fixed_shape("indexing with a boolean mask");
-  const Selection selection = select(x, indices);
-  return take(selection.merged(x), std::ssize(selection.before), selection.places);
+  if (std::ranges::any_of(indices, is_mask)) refuse_dynamic_shape("indexing with a boolean mask");
+  const Selection selection = selection_of(x, indices);
+  return take(selection.merged(x), std::ssize(selection.before), selection.indices);
 }
 
 // For each true element, how many come before it; 0 for the others.
 Value ranks_in(Value mask) {
-  const Value counted = along(cast(flattened(mask), kInt), 0, Scan{Reduction::kSum, false});
+  const Value counted = along(cast(flattened(mask), kInt), 0, Scan{Reduction::kSum});
   return where(mask, reshape(counted, mask.shape()) - 1, 0);
 }
 
@@ -89,17 +89,17 @@ Value index_put(const Call& c) {
   Value values = cast(c.tensor("values"), x.dtype());
   if (const auto mask = std::ranges::find_if(indices, is_mask); mask != indices.end()) {
     if (std::ranges::count_if(indices, [](Value one) { return static_cast<bool>(one); }) > 1)
-      lack_fixed_shape("a boolean mask beside another index");
+      refuse_dynamic_shape("a boolean mask beside another index");
     return put_under_mask(x, mask - indices.begin(), *mask, values, accumulate);
   }
-  const Selection selection = select(x, indices);
+  const Selection selection = selection_of(x, indices);
   const int64_t axis = std::ssize(selection.before);
-  const Shape selected = joined(joined(selection.before, selection.places.shape()), selection.after);
+  const Shape selected = joined(joined(selection.before, selection.indices.shape()), selection.after);
   while (values.rank() > std::ssize(selected)) values = squeeze(values, 0);
   values = reshape(broadcast_to(values, selected),
-                   joined(joined(selection.before, {selection.places.count()}), selection.after));
-  const Value places = along_axis(selection.places, axis, values.rank());
-  return selection.restored(scatter(selection.merged(x), {axis, accumulate}, places, values), x);
+                   joined(joined(selection.before, {selection.indices.count()}), selection.after));
+  const Value targets = along_axis(selection.indices, axis, values.rank());
+  return selection.restored(scatter(selection.merged(x), {axis, accumulate}, targets, values), x);
 }
 
 Value masked_scatter(const Call& c) {
@@ -118,7 +118,7 @@ void define_indexing(Table& table) {
   table.define_refusal(
       "nonzero nonzero_numpy argwhere where masked_select _unique2 unique_dim "
       "unique_consecutive bincount",
-      [](const Call&) -> Results { lack_fixed_shape("this operator"); });
+      [](const Call&) -> Results { refuse_dynamic_shape("this operator"); });
 }
 
 }  // namespace redpoll::lower

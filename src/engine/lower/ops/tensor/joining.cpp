@@ -1,4 +1,4 @@
-// Operators that join, repeat, pad and reorder tensors.
+// Operators that join, repeat and reorder tensors.
 #include <algorithm>
 
 #include "engine/lower/ops/formulas.h"
@@ -43,8 +43,8 @@ Value tile(Value x, const Shape& times) {
 
 // For each element of the result, which of the elements that `repeats` counts it is.
 Value sources(const Call& c, Value repeats) {
-  if (!c.has("output_size")) lack_fixed_shape("repeating by a tensor of counts without output_size");
-  const Value ends = along(repeats, 0, Scan{Reduction::kSum, false});
+  if (!c.has("output_size")) refuse_dynamic_shape("repeating by a tensor of counts without output_size");
+  const Value ends = along(repeats, 0, Scan{Reduction::kSum});
   return squeeze(sum(ends <= unsqueeze(iota(c.graph(), c.integer("output_size")), 1), {1}), 1);
 }
 
@@ -82,10 +82,10 @@ Value flip_axes(const Call& c) {
 Value rotate(const Call& c) {
   const Value x = c.tensor("self");
   const Shape plane = c.per_axis("dims", 2, {0, 1});
-  const int64_t turns = (c.integer("k", 1) % 4 + 4) % 4;
-  if (turns == 0) return x;
-  if (turns == 2) return flip(flip(x, plane[0]), plane[1]);
-  return transpose(flip(x, plane[turns == 1 ? 1 : 0]), plane[0], plane[1]);
+  const int64_t quarters = (c.integer("k", 1) % 4 + 4) % 4;
+  if (quarters == 0) return x;
+  if (quarters == 2) return flip(flip(x, plane[0]), plane[1]);
+  return transpose(flip(x, plane[quarters == 1 ? 1 : 0]), plane[0], plane[1]);
 }
 
 Values broadcast_together(Values parts) {
@@ -120,9 +120,6 @@ void define_joining(Table& table) {
   table.define("broadcast_tensors", "tensors",
                [](const Call& c) { return broadcast_together(tensor_list(c, "tensors")); });
   table.define("meshgrid meshgrid.indexing", "tensors, indexing", meshgrid);
-  table.define("constant_pad_nd", "self, pad, value", [](const Call& c) {
-    return pad_with_constant(c.tensor("self"), c.integers("pad"), c.real("value", 0));
-  });
 
   table.define("repeat", "self, repeats",
                [](const Call& c) { return tile(c.tensor("self"), c.integers("repeats")); });

@@ -1,6 +1,5 @@
-// Padding with a tensor's own elements.
-#include "engine/lower/idioms.h"
-#include "engine/lower/table.h"
+// Padding, with a constant or with a tensor's own elements.
+#include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
@@ -42,21 +41,24 @@ Value pad_with(Margin margin, Value x, const Shape& amounts) {
   return x;
 }
 
+Value constant_pad(const Call& c) {
+  return pad_with_constant(c.tensor("self"), c.integers("pad"), c.real("value", 0));
+}
+
 Value pad_by_mode(const Call& c) {
   const std::string mode = c.string("mode", "constant");
-  if (mode == "constant") return pad_with_constant(c.tensor("self"), c.integers("pad"), c.real("value", 0));
+  if (mode == "constant") return constant_pad(c);
   require(mode == "reflect" || mode == "replicate" || mode == "circular", "there is no padding mode ",
           quote(mode));
-  return pad_with(mode == "reflect"     ? reflected
-                  : mode == "replicate" ? replicated
-                                        : wrapped,
-                  c.tensor("self"), c.integers("pad"));
+  const Margin margin = mode == "reflect" ? reflected : mode == "replicate" ? replicated : wrapped;
+  return pad_with(margin, c.tensor("self"), c.integers("pad"));
 }
 
 }  // namespace
 
 void define_padding(Table& table) {
   table.define("pad", "self, pad, mode, value", pad_by_mode);
+  table.define("constant_pad_nd", "self, pad, value", constant_pad);
   table.define("reflection_pad1d reflection_pad2d reflection_pad3d", "self, padding",
                [](const Call& c) { return pad_with(reflected, c.tensor("self"), c.integers("padding")); });
   table.define("replication_pad1d replication_pad2d replication_pad3d", "self, padding",

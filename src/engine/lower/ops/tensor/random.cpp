@@ -78,18 +78,18 @@ Value random_integers(const Call& c, const Shape& shape, int64_t low, DType dtyp
   require(low < high, "there is no integer from ", low, " below ", high);
   const double range = static_cast<double>(high) - static_cast<double>(low);
   if (range > kWidestRange || std::abs(static_cast<double>(low)) > 0x1p52)
-    lack("so wide a range of random integers");
+    refuse_unsupported("so wide a range of random integers");
   const Value upper = cast(c.uniform(shape) * kUniformSteps, kInt);
   const Value bits = upper * kUniformSteps + cast(c.uniform(shape) * kUniformSteps, kInt);
   return convert(map(Function::kFmod, {bits, high - low}) + low, c.dtype().value_or(dtype));
 }
 
-// A race: each class arrives after an exponential time at its own rate.
+// The Gumbel trick as a race: each class arrives after an exponential time at its own rate.
 Value multinomial(const Call& c) {
   Value rates = c.floats("self");
   const int64_t draws = c.integer("num_samples");
   if (!c.flag("replacement", false))
-    return slice(along(rates / exponential(c, rates.shape()), -1, ArgSort{true}), -1, 0, draws);
+    return slice(along(rates / exponential(c, rates.shape()), -1, ArgSort{.descending = true}), -1, 0, draws);
   rates =
       broadcast_to(unsqueeze(rates, -2), joined(sizes(rates, 0, rates.rank() - 1), {draws, rates.size(-1)}));
   return squeeze(along(rates / exponential(c, rates.shape()), -1, ArgMax{}), -1);
@@ -145,7 +145,7 @@ void define_random(Table& table) {
     return random_integers(c, own_shape(c), c.integer("low"), c.tensor("self").dtype());
   });
   table.define("randperm", "n, dtype", [](const Call& c) {
-    return convert(along(c.uniform({c.integer("n")}), 0, ArgSort{false}), c.dtype());
+    return convert(along(c.uniform({c.integer("n")}), 0, ArgSort{}), c.dtype());
   });
   table.define("multinomial", "self, num_samples, replacement", multinomial);
 }

@@ -7,17 +7,17 @@ namespace redpoll::lower {
 namespace {
 
 // Each piece is a node of the graph, and a few bytes of a file could ask for billions.
-constexpr int64_t kMostPieces = 1 << 16;
+constexpr int64_t kMaxPieces = 1 << 16;
 
 // As a Python slice: ends count from the back when negative, and are clamped.
 Range range_between(Value x, int64_t axis, int64_t from, int64_t to, int64_t step = 1) {
   const int64_t size = x.size(axis);
-  const auto place = [&](int64_t given) {
+  const auto clamped = [&](int64_t given) {
     return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
   };
-  const int64_t length = place(to) - place(from);
+  const int64_t length = clamped(to) - clamped(from);
   require(step >= 1, "the step must be at least 1, but is ", step);
-  return {wrap_axis(axis, x.rank()), place(from), length > 0 ? (length - 1) / step + 1 : 0,
+  return {wrap_axis(axis, x.rank()), clamped(from), length > 0 ? (length - 1) / step + 1 : 0,
           length > step ? step : 1};
 }
 
@@ -40,7 +40,7 @@ Value select(const Call& c) {
   const Value x = c.tensor("self");
   const int64_t axis = c.integer("dim");
   if (std::holds_alternative<Value>(c.datum("index")))
-    return take(x, axis, from_front(reshape(c.tensor("index"), {}), x.size(axis)));
+    return take(x, axis, wrap_index(reshape(c.tensor("index"), {}), x.size(axis)));
   return pick(x, axis, position_of(c, x).start);
 }
 
@@ -48,7 +48,7 @@ Value narrow(const Call& c) {
   const Value x = c.tensor("self");
   const int64_t axis = c.integer("dim");
   if (std::holds_alternative<Value>(c.datum("start"))) {
-    const Value start = from_front(reshape(c.tensor("start"), {}), x.size(axis));
+    const Value start = wrap_index(reshape(c.tensor("start"), {}), x.size(axis));
     return take(x, axis, start + iota(c.graph(), c.integer("length")));
   }
   const int64_t start = c.integer("start");
@@ -56,7 +56,7 @@ Value narrow(const Call& c) {
 }
 
 Shape equal_lengths(int64_t count, int64_t length) {
-  require(count >= 0 && count <= kMostPieces, "cannot make ", count, " pieces; the limit is ", kMostPieces);
+  require(count >= 0 && count <= kMaxPieces, "cannot make ", count, " pieces; the limit is ", kMaxPieces);
   return Shape(static_cast<size_t>(count), length);
 }
 
