@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <limits>
 
+#include "services/server/core/job_parts/privacy_spend.h"
 #include "services/server/core/jobs.h"
-#include "services/server/core/privacy_spend.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/notes.h"
 #include "services/server/store/schema.h"

@@ -3,12 +3,12 @@
 
 #include <memory>
 
-#include "services/server/core/device_activity.h"
-#include "services/server/core/flare_state.h"
-#include "services/server/core/kept_versions.h"
-#include "services/server/core/outages.h"
-#include "services/server/core/privacy_spend.h"
-#include "services/server/core/registration.h"
+#include "services/server/core/job_parts/device_activity.h"
+#include "services/server/core/job_parts/flare_state.h"
+#include "services/server/core/job_parts/kept_versions.h"
+#include "services/server/core/job_parts/outages.h"
+#include "services/server/core/job_parts/privacy_spend.h"
+#include "services/server/core/job_parts/registration.h"
 
 namespace redpoll {
 

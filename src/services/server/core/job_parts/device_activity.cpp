@@ -1,4 +1,4 @@
-#include "services/server/core/device_activity.h"
+#include "services/server/core/job_parts/device_activity.h"
 
 #include <algorithm>
 

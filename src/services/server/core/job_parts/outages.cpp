@@ -1,4 +1,4 @@
-#include "services/server/core/outages.h"
+#include "services/server/core/job_parts/outages.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "services/server/core/kept_versions.h"
+#include "services/server/core/job_parts/kept_versions.h"
 
 #include "device/formats/crc32.h"
 #include "device/protocol/payloads.h"

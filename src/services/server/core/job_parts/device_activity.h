@@ -6,7 +6,7 @@
 
 #include "device/protocol/messages.h"
 #include "host/coordinator/coordinator.h"
-#include "services/server/core/registration.h"
+#include "services/server/core/job_parts/registration.h"
 
 namespace redpoll {
 

@@ -1,4 +1,4 @@
-#include "services/server/core/privacy_spend.h"
+#include "services/server/core/job_parts/privacy_spend.h"
 
 #include <algorithm>
 

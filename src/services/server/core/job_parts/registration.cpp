@@ -1,4 +1,4 @@
-#include "services/server/core/registration.h"
+#include "services/server/core/job_parts/registration.h"
 
 #include "services/server/core/package.h"
 
