@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "services/sql/postgres/address.h"
+#include "services/sql/postgres/postgres.h"
 
 namespace redpoll {
 

@@ -6,7 +6,6 @@
 #include "services/server/core/job_parts/privacy_spend.h"
 #include "services/server/core/jobs.h"
 #include "services/server/server_folder.h"
-#include "services/server/store/notes.h"
 #include "services/server/store/schema.h"
 #include "services/server/store/table_copy.h"
 #include "services/sql/database_files.h"
@@ -123,7 +122,7 @@ Status copy_to_folder(std::unique_ptr<Database> source, const ServerFolder& fold
 }  // namespace
 
 Result<StateCopy> copy_state(const StateCopyOptions& options) {
-  StateCopy done{RP_TRY(name_of_state(options.from)), RP_TRY(name_of_state(options.to))};
+  StateCopy done{.from = RP_TRY(name_of_state(options.from)), .to = RP_TRY(name_of_state(options.to))};
   std::optional<ServerFolder> retired;
   if (!postgres::is_url(options.from)) {
     if (!is_there(ServerFolder::database_in(options.from)))

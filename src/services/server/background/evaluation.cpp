@@ -51,11 +51,11 @@ Result<Score> score_weights(const JobAssets& assets, ByteView weights,
 // The evaluation of one job, a version at a time. Only the loop's thread changes it.
 class Scorer : public std::enable_shared_from_this<Scorer> {
  public:
-  explicit Scorer(std::string job_id) : job_id_(std::move(job_id)) {}
+  explicit Scorer(const JobRecord& record) : job_id_(record.id) {}
 
   void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
     is_cancelled_ = job.state().phase == Phase::kCancelled;
-    if (is_cancelled_) return;
+    if (is_cancelled_ || job.registration().definition().evaluation_sha256.empty()) return;
     // The scoring thread's own report would come too late to be stored.
     if (loop.is_stopping() && busy_) return job.store().put_note(job.lock(), kUnfinishedNote, "");
     // A job that finishes early makes its latest version due.
@@ -104,17 +104,16 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
     const Result<WeightsFile> weights = job.weights_file(version);
     if (!assets.ok() || !weights.ok()) return finish(loop, assets.ok() ? weights.error() : assets.error());
-    loop.in_background(WorkQueue::kEvaluation,
-                       [self = shared_from_this(), &loop, assets = *assets, file = *weights, unfinished] {
-                         yield_to_devices();
-                         const auto cancelled = [&] { return loop.is_stopping() || self->is_cancelled_; };
-                         self->note_unfinished(loop, unfinished + "|");
-                         const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
-                         self->note_unfinished(loop, "");
-                         if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled)
-                           return self->finish(loop, outcome);
-                         self->post(loop, [](ServedJob&, Time) {});
-                       });
+    const auto score = [self = shared_from_this(), &loop, assets = *assets, file = *weights, unfinished] {
+      yield_to_devices();
+      const auto cancelled = [&] { return loop.is_stopping() || self->is_cancelled_; };
+      self->note_unfinished(loop, unfinished + "|");
+      const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
+      self->note_unfinished(loop, "");
+      if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled) return self->finish(loop, outcome);
+      self->post(loop, [](ServedJob&, Time) {});
+    };
+    loop.in_background(WorkQueue::kEvaluation, score);
   }
 
   void note_unfinished(JobLoop& loop, std::string marks) const {
@@ -158,16 +157,6 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
 }  // namespace
 
-JobLoop::Observer background_evaluation() {
-  return [scorers = std::map<std::string, std::shared_ptr<Scorer>>()](JobLoop& loop, Jobs& jobs,
-                                                                      Time now) mutable {
-    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      if (job->registration().definition().evaluation_sha256.empty()) continue;
-      std::shared_ptr<Scorer>& scorer = scorers[job->record().id];
-      if (!scorer) scorer = std::make_shared<Scorer>(job->record().id);
-      scorer->follow(loop, jobs, *job, now);
-    }
-  };
-}
+JobLoop::Observer background_evaluation() { return follow_each_job<Scorer>(); }
 
 }  // namespace redpoll

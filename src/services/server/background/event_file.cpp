@@ -1,6 +1,6 @@
 #include "services/server/background/event_file.h"
 
-#include <array>
+#include <boost/crc.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -24,25 +24,16 @@ constexpr uint64_t kMaxEvent = 1 << 12;
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-// Castagnoli's, which is not the CRC-32 of zip.
-constexpr auto kRemainders = [] {
-  std::array<uint32_t, 256> table{};
-  for (uint32_t byte = 0; byte < table.size(); ++byte) {
-    table[byte] = byte;
-    for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1U) ^ ((table[byte] & 1U) * 0x82F63B78U);
-  }
-  return table;
-}();
-
 template <class Number>
 std::string fixed(Number number) {
   return std::string(as_text(std::as_bytes(std::span(&number, 1))));
 }
 
 std::string checksum(std::string_view bytes) {
-  uint32_t crc = ~uint32_t{0};
-  for (const char byte : bytes) crc = (crc >> 8U) ^ kRemainders[(crc ^ static_cast<uint8_t>(byte)) & 0xFFU];
-  return fixed<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8U);
+  // CRC-32C, masked as TensorFlow's records have it.
+  boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  return fixed<uint32_t>(std::rotr(static_cast<uint32_t>(crc.checksum()), 15) + 0xA282EAD8U);
 }
 
 std::string varint(uint64_t number) {

@@ -87,13 +87,13 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
 // Keeps one job's event file up to date. Only the loop's thread changes it.
 class EventWriter : public std::enable_shared_from_this<EventWriter> {
  public:
-  EventWriter(const std::string& folder, const JobRecord& record)
+  EventWriter(const JobRecord& record, const std::string& folder)
       : path_(text(folder, "/", as_file_name(record.name), "-", record.id.substr(0, 8),
                    "/events.out.tfevents.", record.created / 1s, ".redpoll")),
         job_id_(record.id),
         created_(record.created) {}
 
-  void follow(JobLoop& loop, ServedJob& job, Time now) {
+  void follow(JobLoop& loop, const Jobs& /*jobs*/, ServedJob& job, Time now) {
     if (!written_) {
       if (!recovering_ && std::chrono::abs(now - failed_at_) >= kWritingRetry) recover(loop);
       return;
@@ -165,14 +165,7 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
 }  // namespace
 
 JobLoop::Observer tensorboard_writer(std::string folder) {
-  return [folder = std::move(folder), writers = std::map<std::string, std::shared_ptr<EventWriter>>()](
-             JobLoop& loop, Jobs& jobs, Time now) mutable {
-    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      std::shared_ptr<EventWriter>& writer = writers[job->record().id];
-      if (!writer) writer = std::make_shared<EventWriter>(folder, job->record());
-      writer->follow(loop, *job, now);
-    }
-  };
+  return follow_each_job<EventWriter>(std::move(folder));
 }
 
 }  // namespace redpoll

@@ -7,12 +7,6 @@ namespace {
 constexpr Duration kRetryEvery = std::chrono::milliseconds(250);
 constexpr Duration kProbeEvery = std::chrono::seconds(10);
 
-// A job has at most one request to its unmasker under way.
-struct UnmaskerRequest {
-  bool is_pending = false;
-  Time answered_at{};
-};
-
 using Masks = Result<std::vector<int64_t>>;
 
 // `asked_at` is the job's state when the request was made.
@@ -34,50 +28,53 @@ Status take_answer(ServedJob& job, const JobState& asked_at, const Masks& masks,
   return closes ? job.tick(transaction, now, &*masks) : Status();
 }
 
-// Asks for a sealed round's masks, and otherwise only whether the unmasker is there.
-// A sealed set of tasks is stored before this runs, so after any crash the unmasker is asked the same again.
-void ask_unmasker(JobLoop& loop, Jobs& jobs, ServedJob& job, const std::shared_ptr<UnmaskerRequest>& latest) {
-  const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
-  if (!assets.ok()) return;
-  // Another replica may have closed the round, and then the seeds are the next one's.
-  if (job.state().is_sealed) job.lock();
-  const JobState state = job.state();
-  unmasker::SeedRequest request{job.upload_terms(**assets).masking};
-  if (state.is_sealed) request.seeds = job.store().sealed_seeds();
-  if (jobs.is_doomed()) return;
-  latest->is_pending = true;
-  loop.in_background(WorkQueue::kUnmasker, [&loop, latest, state, request = std::move(request),
-                                            link = jobs.unmasker(), url = job.job().masking.unmasker] {
-    const auto masks = std::make_shared<Masks>(std::vector<int64_t>());
-    if (state.is_sealed) {
-      *masks = link->release(url, request);
-    } else if (const Status status = link->probe(url, request.terms); !status.ok()) {
-      *masks = status.error();
-    }
-    const auto take = [=](ServedJob& asker, Time now) {
-      asker.store().fail_unless(take_answer(asker, state, *masks, now));
-      latest->answered_at = now;
-    };
-    loop.post_for_job(request.terms.job_id, take, [latest] { latest->is_pending = false; });
-  });
-}
+// One job's dealings with its unmasker, a request at a time. Only the loop's thread changes it.
+class Unmasking : public std::enable_shared_from_this<Unmasking> {
+ public:
+  explicit Unmasking(const JobRecord& record) : job_id_(record.id) {}
+
+  void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
+    if (!job.job().masking.is_on || job.is_stopped_by_damage() || is_over(job.state().phase)) return;
+    const bool is_in_trouble = job.outages().unmasker_trouble() || jobs.storage_trouble();
+    const Duration rest = is_in_trouble ? kRetryEvery : job.state().is_sealed ? Duration(0) : kProbeEvery;
+    if (!is_asking_ && std::chrono::abs(now - answered_at_) >= rest) ask(loop, jobs, job);
+  }
+
+ private:
+  // Asks for a sealed round's masks, and otherwise only whether the unmasker is there. A sealed set of tasks
+  // is stored before this runs, so after any crash the unmasker is asked the same again.
+  void ask(JobLoop& loop, const Jobs& jobs, ServedJob& job) {
+    const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
+    if (!assets.ok()) return;
+    // Another replica may have closed the round, and then the seeds are the next one's.
+    if (job.state().is_sealed) job.lock();
+    const JobState state = job.state();
+    unmasker::SeedRequest request{job.upload_terms(**assets).masking};
+    if (state.is_sealed) request.seeds = job.store().sealed_seeds();
+    if (jobs.is_doomed()) return;
+    is_asking_ = true;
+    loop.in_background(WorkQueue::kUnmasker, [&loop, self = shared_from_this(), state,
+                                              request = std::move(request), link = jobs.unmasker(),
+                                              url = job.job().masking.unmasker] {
+      const auto masks =
+          std::make_shared<Masks>(state.is_sealed ? link->release(url, request) : std::vector<int64_t>());
+      if (const Status status = state.is_sealed ? Status() : link->probe(url, request.terms); !status.ok())
+        *masks = status.error();
+      const auto take = [=](ServedJob& asker, Time now) {
+        asker.store().fail_unless(take_answer(asker, state, *masks, now));
+        self->answered_at_ = now;
+      };
+      loop.post_for_job(self->job_id_, take, [self] { self->is_asking_ = false; });
+    });
+  }
+
+  const std::string job_id_;
+  bool is_asking_ = false;
+  Time answered_at_{};
+};
 
 }  // namespace
 
-JobLoop::Observer unmasking() {
-  return [requests = std::map<std::string, std::shared_ptr<UnmaskerRequest>>()](JobLoop& loop, Jobs& jobs,
-                                                                                Time now) mutable {
-    for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-      if (!job->job().masking.is_on || job->is_stopped_by_damage() || is_over(job->state().phase)) continue;
-      std::shared_ptr<UnmaskerRequest>& latest = requests[job->record().id];
-      if (!latest) latest = std::make_shared<UnmaskerRequest>();
-      const Duration rest = job->outages().unmasker_trouble() || jobs.storage_trouble() ? kRetryEvery
-                            : job->state().is_sealed                                    ? Duration(0)
-                                                                                        : kProbeEvery;
-      if (!latest->is_pending && std::chrono::abs(now - latest->answered_at) >= rest)
-        ask_unmasker(loop, jobs, *job, latest);
-    }
-  };
-}
+JobLoop::Observer unmasking() { return follow_each_job<Unmasking>(); }
 
 }  // namespace redpoll

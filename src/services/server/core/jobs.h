@@ -7,7 +7,6 @@
 
 #include "services/server/core/pacing.h"
 #include "services/server/core/served_job.h"
-#include "services/server/store/notes.h"
 #include "services/unmasker/link.h"
 
 namespace redpoll {

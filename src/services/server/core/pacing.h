@@ -14,10 +14,10 @@ class Pacing {
   /// devices are asking.
   Duration next_wait(Time now);
 
+ private:
   /// Replies a second, lately.
   double rate(Time now) const;
 
- private:
   Random jitter_{RandomKey()};
   double recent_ = 0;  // replies, each fading with its age
   Time last_{};

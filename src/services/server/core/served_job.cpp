@@ -158,7 +158,8 @@ Result<Reply> ServedJob::apply(const Transaction& transaction, const Event& even
   // After a failure the store may lack what a decision needs.
   if (const std::optional<Error>& failure = database_.failure()) return *failure;
   Decision decision = coordinator_.decide(store_, event, now);
-  if (must_give_way(decision, now)) decision = {{.state = state()}, {Verdict::kRoundFull}};
+  if (must_give_way(decision, now))
+    decision = {.changes = {.state = state()}, .reply = {Verdict::kRoundFull}};
   RP_TRY(store_.apply(transaction, decision.changes));
   outages_.mark_with_changes(transaction, now);
   if (decision.changes.closing) versions_.drop_old(coordinator_);

@@ -33,12 +33,11 @@ bool visit_blob(Database& database, BlobKey key, const std::function<void(ByteVi
 
 std::optional<Bytes> read_blob(Database& database, BlobKey key, std::optional<int64_t> crc32) {
   if (database.failure()) return Bytes();
-  size_t size = 0;
-  database.read("SELECT length(bytes) FROM blobs WHERE job = ? AND kind = ? AND number = ?",
-                {key.job, kind_of(key), key.number},
-                [&](const SqlRow& row) { size += static_cast<size_t>(row.integer(0)); });
+  const int64_t size =
+      database.read_integer("SELECT sum(length(bytes)) FROM blobs WHERE job = ? AND kind = ? AND number = ?",
+                            {key.job, kind_of(key), key.number});
   Bytes bytes;
-  bytes.reserve(size);
+  bytes.reserve(static_cast<size_t>(size));
   const auto append = [&](ByteView part) { bytes.insert(bytes.end(), part.begin(), part.end()); };
   if (database.claim_corruption() || !visit_blob(database, key, append)) return std::nullopt;
   if (!database.failure() && crc32 && crc32_of(bytes) != *crc32) return std::nullopt;

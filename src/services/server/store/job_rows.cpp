@@ -2,7 +2,6 @@
 
 #include "device/formats/crc32.h"
 #include "services/server/store/damage.h"
-#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

@@ -1,4 +1,4 @@
-// The rows by which a server finds its jobs: each one's record and definition, and its latest summary.
+// The rows by which a server finds its jobs: each one's record and definition, its latest summary, and notes.
 #pragma once
 
 #include <map>
@@ -48,5 +48,24 @@ struct StatePresence {
 
 /// One statement, since a replica asks each time that it takes the lock.
 StatePresence read_presence(Database& database);
+
+// Notes are small texts by name, of a job or, under `kNoJob`, of the server.
+
+/// The server's note on where `state copy --move` has taken its state.
+constexpr std::string_view kMovedNote = "moved_to";
+
+inline std::optional<std::string> read_note(Database& database, int64_t job, std::string_view name) {
+  std::optional<std::string> content;
+  database.read("SELECT content FROM notes WHERE job = ? AND name = ?", {job, name},
+                [&](const SqlRow& row) { content = row.text(0); });
+  return content;
+}
+
+inline void write_note(const Transaction& transaction, int64_t job, std::string_view name,
+                       std::string_view content) {
+  transaction.write(
+      "INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (job, name) DO UPDATE SET content = excluded.content",
+      {job, name, content});
+}
 
 }  // namespace redpoll

@@ -4,8 +4,6 @@
 #include "device/formats/crc32.h"
 #include "device/update/masking.h"
 #include "services/server/store/blobs.h"
-#include "services/server/store/job_rows.h"
-#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {
@@ -269,10 +267,6 @@ void JobStore::amend(const Transaction& /*transaction*/) {
   ++summary_.amendments;
   known_.clear();
   state_unwritten_ = true;
-}
-
-std::optional<std::string> JobStore::note(std::string_view name) const {
-  return read_note(database_, job_, name);
 }
 
 void JobStore::put_note(const Transaction& transaction, std::string_view name, std::string_view content) {

@@ -6,11 +6,10 @@
 
 #include "host/coordinator/aggregation.h"
 #include "services/server/store/damage.h"
+#include "services/server/store/job_rows.h"
 #include "services/server/store/job_summary.h"
 #include "services/server/store/known_devices.h"
 #include "services/server/store/partial_sums.h"
-#include "services/server/store/records.h"
-#include "services/sql/database.h"
 #include "services/unmasker/messages.h"
 
 namespace redpoll {
@@ -131,7 +130,7 @@ class JobStore final : public Store {
   int64_t bytes_down() const { return summary_.bytes_down + unwritten_down_; }
 
   /// Small texts by name, for what a route must remember across a restart.
-  std::optional<std::string> note(std::string_view name) const;
+  std::optional<std::string> note(std::string_view name) const { return read_note(database_, job_, name); }
   void put_note(const Transaction& transaction, std::string_view name, std::string_view content);
 
   /// A counter that rises when the job's access, a note or a known device changes. It tells replicas to drop

@@ -4,7 +4,7 @@
 #include <deque>
 #include <set>
 
-#include "services/server/store/notes.h"
+#include "services/server/store/job_rows.h"
 #include "services/server/store/schema.h"
 
 namespace redpoll {

@@ -1,4 +1,4 @@
-#include "services/sql/postgres/address.h"
+#include "services/sql/postgres/postgres.h"
 
 #include <libpq-fe.h>
 

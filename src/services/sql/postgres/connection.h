@@ -3,8 +3,7 @@
 
 #include <unordered_map>
 
-#include "services/sql/database.h"
-#include "services/sql/postgres/address.h"
+#include "services/sql/postgres/postgres.h"
 
 struct pg_conn;
 

@@ -2,9 +2,19 @@
 #pragma once
 
 #include "services/sql/database.h"
-#include "services/sql/postgres/address.h"
 
 namespace redpoll::postgres {
+
+/// Whether the location of a database is meant as a URL, and not as a folder.
+bool is_url(std::string_view location);
+
+/// Its URL may hold a password, which no message may show.
+struct Address {
+  std::string url;
+  std::string name;  // for messages: "postgresql://HOST:PORT/DATABASE"
+};
+
+Result<Address> address_of(const std::string& url);
 
 /// Refuses a newer schema. When its connection is lost, a later transaction makes
 /// another.

@@ -237,7 +237,7 @@ class WaitAnalysis {
     return {
         "waiting_for_updates",
         text("Round ", round_progress(), " and waits for ", count_with_noun(open_, "device"),
-             " still at work; a silent one loses its place in ", span_text(first_deadline - now_),
+             " still at work; a silent one loses its client slot in ", span_text(first_deadline - now_),
              could_over_select ? ", and federation.concurrency above updates_per_round would avoid such waits"
                                : "",
              ".")};
@@ -245,10 +245,10 @@ class WaitAnalysis {
 
   std::optional<Diagnosis> spent_devices() const {
     if (!federation_.device_reuse && count_of(funnel::kUsed) > 0) {
-      return Diagnosis{"devices_used_up",
-                       text("Round ", round_progress(),
-                            ", and the devices that ask have all had their one turn; it needs ",
-                            "new devices, as federation.device_reuse is false.")};
+      return Diagnosis{
+          "devices_used_up",
+          text("Round ", round_progress(), ", and the devices that ask have all taken part once; it needs ",
+               "new devices, as federation.device_reuse is false.")};
     }
     if (const std::optional<PrivacyPlan>& privacy = job_.privacy();
         privacy && state_.version > 0 &&

@@ -5,7 +5,6 @@
 #include "host/job/eligibility.h"
 #include "services/common/log.h"
 #include "services/server/core/funnel.h"
-#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

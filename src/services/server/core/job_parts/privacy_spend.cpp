@@ -7,8 +7,6 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/common/state_folder.h"
-#include "services/server/store/job_rows.h"
-#include "services/server/store/notes.h"
 
 namespace redpoll {
 namespace {

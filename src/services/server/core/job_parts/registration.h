@@ -2,7 +2,6 @@
 #pragma once
 
 #include "services/common/jwt.h"
-#include "services/server/store/job_rows.h"
 #include "services/server/store/job_store.h"
 
 namespace redpoll {
