@@ -66,8 +66,7 @@ Registry::Registry() {
   }
   for (const char* type : {"Transform.Normalize", "Transform.Flip", "Transform.Crop"}) {
     add(type, [type](const Arguments& arguments) -> Made {
-      BatchTransform transform = RP_TRY(builtin_transform(type, arguments.tree));
-      return std::make_shared<BuiltinTransform>(std::move(transform));
+      return std::make_shared<BuiltinTransform>(RP_TRY(builtin_transform(type, arguments.tree)));
     });
   }
   for (const char* name : {"CrossEntropy", "NLL", "BCEWithLogits", "MSE", "L1", "Huber", "KLDiv"}) {

@@ -16,10 +16,10 @@
 #include <vector>
 
 #include "base/random.h"
-#include "base/result.h"
+#include "base/tensor.h"
+#include "base/tree.h"
 #include "device/algorithms/local_training.h"
 #include "device/components/abort_signal.h"
-#include "device/components/dxo.h"
 #include "device/data/batches.h"
 #include "device/data/dataset.h"
 #include "device/update/score.h"
@@ -33,6 +33,24 @@ namespace redpoll::sdk {
 
 struct Context;
 using redpoll::Batch;
+
+constexpr const char* kModel = "model";           // a task, or a result whose weights are the trained ones
+constexpr const char* kModelDiff = "model_diff";  // a result whose weights are new minus old
+constexpr const char* kMetrics = "metrics";       // an evaluation's result: its data has a `Score`'s fields
+
+/// The envelope of a task or a result: FLARE's "data exchange object".
+/// The tensors of its data stand beside the tree, so that a filter reaches
+/// them without text or copies: `weights` is `data["weights"]`, and `buffers` is `data["buffers"]`.
+struct Dxo {
+  std::string kind;
+  NamedTensors weights;  // the trainable parameters
+  NamedTensors buffers;  // that training writes, such as running statistics; values, never differences
+  Tree data = Tree::Table();
+  /// A task's has `model_version`, and perhaps `params` with `learning_rate`, `batch_size` and `num_epochs`.
+  /// A trained result's has `dataset_size`, `batch_size`, `num_epochs`, `lr` and `loss`; the server gets the
+  /// first and the last.
+  Tree meta = Tree::Table();
+};
 
 /// An app's examples, a batch at a time, so that they need not fit in memory.
 class Dataset {

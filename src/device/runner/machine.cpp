@@ -167,10 +167,14 @@ Verdict Runner::Machine::classify(Response& response) {
             .wait = std::chrono::seconds(std::clamp<int64_t>(seconds, 0, 86'400))};
   }
   if (step_ == Step::kJoin) return client_->read_join(response);
-  if (step_ == Step::kSend) return client_->read_receipt(response);
   Assignment unasked;
-  Verdict verdict = client_->read_task(response, step_ == Step::kAsk ? task_ : unasked);
-  if (verdict.kind == Verdict::kFatal) verdict.message = "the server refused this device: " + verdict.message;
+  Verdict verdict = step_ == Step::kSend
+                        ? client_->read_receipt(response)
+                        : client_->read_task(response, step_ == Step::kAsk ? task_ : unasked);
+  if (verdict.kind != Verdict::kFatal) return verdict;
+  // Only 403 bars the device itself. Any other refusal of what it sent is about that one result.
+  if (step_ == Step::kSend && response.status != 403) verdict.kind = Verdict::kRefused;
+  if (step_ != Step::kSend) verdict.message = "the server refused this device: " + verdict.message;
   return verdict;
 }
 

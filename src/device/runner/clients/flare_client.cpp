@@ -131,15 +131,11 @@ class FlareClient final : public ProtocolClient {
   Verdict read_receipt(const Response& response) const override {
     const Result<Record> envelope = envelope_of(response);
     if (!envelope.ok()) return malformed_reply(response, envelope.error());
-    if (envelope->note("status") == "OK") {
-      const std::string reason = envelope->note("reason");
-      if (envelope->note("task_id").empty()) return {.kind = Verdict::kReceipt, .reason = "discarded"};
-      return {.kind = Verdict::kReceipt,
-              .reason = reason.empty() || reason == "repeated" ? "accepted" : reason};
-    }
-    Verdict verdict = verdict_of(response, *envelope);
-    if (verdict.kind == Verdict::kFatal && response.status != 403) verdict.kind = Verdict::kRefused;
-    return verdict;
+    if (envelope->note("status") != "OK") return verdict_of(response, *envelope);
+    const std::string reason = envelope->note("reason");
+    if (envelope->note("task_id").empty()) return {.kind = Verdict::kReceipt, .reason = "discarded"};
+    return {.kind = Verdict::kReceipt,
+            .reason = reason.empty() || reason == "repeated" ? "accepted" : reason};
   }
 
   Result<Dxo> decode_task(Assignment& task, LoadedModel& loaded) const override {

@@ -102,11 +102,7 @@ class RedpollClient final : public ProtocolClient {
   }
 
   Verdict read_receipt(const Response& response) const override {
-    if (response.status != 200) {
-      Verdict verdict = refusal_in(response);
-      if (verdict.kind == Verdict::kFatal && response.status != 403) verdict.kind = Verdict::kRefused;
-      return verdict;
-    }
+    if (response.status != 200) return refusal_in(response);
     const Result<protocol::Receipt> receipt = decode<protocol::Receipt>(as_text(response.body));
     return receipt.ok() ? Verdict{.kind = Verdict::kReceipt, .reason = receipt->outcome}
                         : malformed_reply(response, receipt.error());
