@@ -161,8 +161,8 @@ def test_a_bad_state_dict_is_refused_and_changes_nothing(model, trainer, change,
         (lambda _: redpoll.load("builtin:xor", trainable="head.*"), ValueError, "head"),
         (lambda _: redpoll.load("builtin:xor", trainable=[1]), TypeError, "trainable"),
         (lambda _: redpoll.Model("builtin:xor"), TypeError, "redpoll.load"),
-        (lambda _: redpoll.SGD(lr=-1), ValueError, "learning rate.*-1"),
-        (lambda _: redpoll.SGD(lr=math.nan), ValueError, "learning rate.*nan"),
+        (lambda _: redpoll.SGD(lr=-1), ValueError, "learning_rate.*-1"),
+        (lambda _: redpoll.SGD(lr=math.nan), ValueError, "learning_rate.*nan"),
         (lambda _: redpoll.SGD(lr="0.1"), TypeError, "lr.*'0.1'"),
         (lambda _: redpoll.SGD(nesterov=True), ValueError, "nesterov"),
         (lambda _: redpoll.SGD(max_gradient_norm=0), ValueError, "max_gradient_norm"),
@@ -214,7 +214,7 @@ def test_a_new_rate_or_state_keeps_momentum_and_a_reset_forgets_it(model, traine
     trainer.step(X, Y)
     trainer.load_state_dict(start)
     trainer.learning_rate = 0.5
-    with pytest.raises(ValueError, match="learning rate"):
+    with pytest.raises(ValueError, match="learning_rate"):
         trainer.learning_rate = -1
     assert trainer.optimizer == redpoll.SGD(lr=0.5, momentum=0.9)
     trainer.step(X, Y)
