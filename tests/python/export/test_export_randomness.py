@@ -1,5 +1,6 @@
 """Random numbers that a trace would fix are refused with their line, unless they cannot matter."""
 
+import gc
 import random
 import secrets
 import types
@@ -59,6 +60,11 @@ def test_a_draw_that_matters_is_refused_with_its_module_and_line(name):
     assert f"in module '1' at test_export_randomness.py:{skips.__code__.co_firstlineno}:" in message
     assert "torch.where" in message
     assert type(uniform(0, 1)) is type(np.random.rand()) is float
+
+
+def test_a_draw_is_found_in_a_program_that_froze_its_objects():
+    gc.freeze()
+    assert "from Python or NumPy" in refusal(stack(OTHER_DRAWS["a generator of NumPy's"], 1e-6), rows(4))
 
 
 def test_a_new_generator_of_numpy_and_a_draw_in_the_loss_are_refused():

@@ -82,6 +82,7 @@ class PythonDraws:
         bases = (random.Random, np.random.RandomState, np.random.BitGenerator)
         kinds = {kind for base in bases for kind in with_subclasses(base)}
         kinds -= set(with_subclasses(random.SystemRandom))  # which have no state
+        gc.unfreeze()  # get_objects leaves out what the program has frozen
         self._generators = [one for one in gc.get_objects() if type(one) in kinds]
         self._system_draws = 0
 
