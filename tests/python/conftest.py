@@ -1,8 +1,8 @@
 """Fixtures that all the Python tests share."""
 
-import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,20 +25,11 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """Importing the peers makes millions of objects that never die, and each full garbage collection would
-    walk them all."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def pytest_unconfigure():
-    gc.unfreeze()  # or extensions report the frozen objects as leaks
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A test's random tensors must not depend on which tests its worker ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
