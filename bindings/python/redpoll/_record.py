@@ -1,4 +1,4 @@
-"""A model as plain data, mirroring `Program` and `Model` in src/engine/model. Private, and free of PyTorch."""
+"""A model as plain data, mirroring `Program` and `Model` in src/engine/model. Private, without PyTorch."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
