@@ -65,8 +65,8 @@ const char* FieldReader::read(const Tree& tree, std::chrono::milliseconds& span)
   return problem;
 }
 
-const char* FieldReader::read(const Tree& tree, std::string& words) {
-  return take<std::string>(tree, words, "should be a string");
+const char* FieldReader::read(const Tree& tree, std::string& string) {
+  return take<std::string>(tree, string, "should be a string");
 }
 
 const char* FieldReader::read(const Tree& tree, DeviceInfo& info) {
@@ -76,9 +76,9 @@ const char* FieldReader::read(const Tree& tree, DeviceInfo& info) {
   const auto* table = tree.as<Tree::Table>();
   if (table == nullptr || table->size() > kMaxInfoEntries) return kProblem;
   for (const auto& [key, value] : *table) {
-    const auto* words = value.as<std::string>();
-    if (words == nullptr || key.size() > kMaxInfoText || words->size() > kMaxInfoText) return kProblem;
-    info[key] = *words;
+    const auto* string = value.as<std::string>();
+    if (string == nullptr || key.size() > kMaxInfoText || string->size() > kMaxInfoText) return kProblem;
+    info[key] = *string;
   }
   return nullptr;
 }

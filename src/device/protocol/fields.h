@@ -21,8 +21,8 @@ class FieldWriter {
     required(key, value);
   }
   /// Left out if it is empty.
-  void optional(const char* key, const std::string& words) {
-    if (!words.empty()) required(key, words);
+  void optional(const char* key, const std::string& string) {
+    if (!string.empty()) required(key, string);
   }
   /// `list(writer)` gives the keys of an object within this one.
   template <class List>
@@ -92,7 +92,7 @@ class FieldReader {
   static const char* read(const Tree& tree, uint64_t& bits);
   static const char* read(const Tree& tree, double& number);
   static const char* read(const Tree& tree, std::chrono::milliseconds& span);
-  static const char* read(const Tree& tree, std::string& words);
+  static const char* read(const Tree& tree, std::string& string);
   static const char* read(const Tree& tree, DeviceInfo& info);
   static const char* read(const Tree& tree, Tree& table);
   template <Choice E>

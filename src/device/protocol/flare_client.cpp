@@ -60,10 +60,10 @@ class Scanner {
 
   bool number(double& out) {
     peek();
-    // JSON has no word for infinity, so a server writes a number that no double holds.
-    if (const std::string_view word = rest_.starts_with('-') ? "-1e999" : "1e999"; rest_.starts_with(word)) {
+    // JSON has no infinity, so a server writes a number that no double holds.
+    if (const std::string_view infinity = rest_.starts_with('-') ? "-1e999" : "1e999"; rest_.starts_with(infinity)) {
       out = rest_.starts_with('-') ? -INFINITY : INFINITY;
-      rest_.remove_prefix(word.size());
+      rest_.remove_prefix(infinity.size());
       return true;
     }
     const auto [end, failure] = floats::from_chars(rest_.data(), rest_.data() + rest_.size(), out);

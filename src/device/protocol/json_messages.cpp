@@ -174,14 +174,14 @@ void list(auto& outer, Is<Refusal> auto& refusal) {
 
 Status check_enrolment(const Enrolment& enrolment) {
   RP_TRY(check_device_id(enrolment.device).within("'device'"));
-  constexpr size_t kShortest = 32;
-  constexpr size_t kLongest = 128;
-  constexpr std::string_view kLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+  constexpr size_t kMinLength = 32;
+  constexpr size_t kMaxLength = 128;
+  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
   const std::string& credential = enrolment.credential;
-  if (credential.empty() || (credential.size() >= kShortest && credential.size() <= kLongest &&
-                             credential.find_first_not_of(kLetters) == std::string::npos))
+  if (credential.empty() || (credential.size() >= kMinLength && credential.size() <= kMaxLength &&
+                             credential.find_first_not_of(kAlphabet) == std::string::npos))
     return {};
-  return invalid("'credential' should be ", kShortest, " to ", kLongest, " letters, digits, - or _");
+  return invalid("'credential' should be ", kMinLength, " to ", kMaxLength, " letters, digits, - or _");
 }
 
 template <class Message>

@@ -10,7 +10,7 @@
 
 namespace redpoll::protocol {
 
-/// Of what a device sends. Replies may be far longer.
+/// The limit on the JSON that a device sends. Replies may be far longer.
 constexpr size_t kMaxRequestBytes = 1 << 13;
 
 std::string encode(const Enrolment& message);

@@ -38,12 +38,12 @@ auto* numbers_of(MaybeConstUpdate& update, const UpdatePart& part) {
   return static_cast<Pointer>(floats.data() + part.offset);
 }
 
-// As JSON, which no locale changes; or one of the ways in which languages print what is not finite.
-std::optional<double> loss_in(std::string_view words) {
-  if (const Result<Tree> parsed = parse_json(words, 64); parsed.ok()) return parsed->number();
-  if (words.starts_with('-')) words.remove_prefix(1);
+// Reads a loss written as JSON, which no locale changes; or one of the ways in which languages print what is not finite.
+std::optional<double> loss_in(std::string_view written) {
+  if (const Result<Tree> parsed = parse_json(written, 64); parsed.ok()) return parsed->number();
+  if (written.starts_with('-')) written.remove_prefix(1);
   for (const std::string_view name : {"nan", "NaN", "inf", "Infinity"}) {
-    if (words == name) return std::numeric_limits<double>::quiet_NaN();
+    if (written == name) return std::numeric_limits<double>::quiet_NaN();
   }
   return std::nullopt;
 }
@@ -111,9 +111,9 @@ Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes) {
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout, ByteView packed) {
   const bool is_masked = !update.ring.empty();
   const bool masks_counters = is_masked && update.counters.empty();
-  RP_CHECK((masks_counters || update.counters.size() == layout.counters) &&
-           (is_masked ||
-            (update.differences.size() == layout.differences && update.values.size() == layout.values)));
+  RP_CHECK(masks_counters || update.counters.size() == layout.counters);
+  RP_CHECK(is_masked || update.differences.size() == layout.differences);
+  RP_CHECK(is_masked || update.values.size() == layout.values);
   SafetensorsView content;
   if (!packed.empty()) content.tensors.push_back(packed_item(packed));
   if (update.is_clipped) content.metadata["clipped"] = "1";
@@ -169,12 +169,12 @@ Result<NamedTensors> decode_weights(ByteView bytes, const Model& model, const Up
 uint64_t max_update_bytes(const Model& model, const UpdateLayout& layout) {
   constexpr uint64_t kForMetadata = 4096;
   constexpr uint64_t kForEntry = 128;
-  constexpr uint64_t kForLetter = 6;  // as an escape
+  constexpr uint64_t kForCharacter = 6;  // as an escape
   constexpr uint64_t kForAxis = 16;
   uint64_t bytes = kForMetadata;
   for (const UpdatePart& part : layout.parts) {
     const size_t rank = model.state[part.state_index].value.shape().size();
-    bytes += kForEntry + kForLetter * part.name.size() + kForAxis * rank + sizeof(double) * part.size;
+    bytes += kForEntry + kForCharacter * part.name.size() + kForAxis * rank + sizeof(double) * part.size;
   }
   return bytes;
 }

@@ -1,4 +1,4 @@
-// Our binary bodies.
+// The binary bodies of Redpoll's protocol: programs, weights and updates.
 #pragma once
 
 #include <optional>
@@ -17,8 +17,7 @@ Bytes encode_program(const Model& model, const UpdateLayout& layout);
 Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
-/// `packed`, if there is any, takes the place of the differences, and with a ring that of all that went into
-/// it.
+/// `packed`, if there is any, replaces the differences; under masking it replaces all that went into the ring.
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout,
                     ByteView packed = {});
 
@@ -26,7 +25,7 @@ Bytes encode_update(const Update& update, const Model& model, const UpdateLayout
 /// safetensors, and need nothing here.
 Bytes encode_packed_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,
                             int64_t version);
-/// Of either form.
+/// Reads weights that are packed or plain.
 Result<NamedTensors> decode_weights(ByteView bytes, const Model& model, const UpdateLayout& layout);
 
 /// The most bytes that an update of this model may have.

@@ -9,9 +9,9 @@
 namespace redpoll {
 namespace {
 
-// Each label's logit is kept until the end, and each column has sums of its own, which would not do for the
-// pixels of an image.
-constexpr int64_t kMostKeptApart = 1000;
+// The AUC keeps each label's logit, and each column has sums of its own. That is done only for up to this many
+// labels in an example, and so not for each pixel of an image.
+constexpr int64_t kMaxSeparateLabels = 1000;
 
 // Counts the first classes in an array, which is quicker than the score's map. `finish` adds them to that.
 class ClassTally {
@@ -33,7 +33,7 @@ class ClassTally {
 
  private:
   ClassCounts& of(int64_t index) {
-    if (index >= 2 * kMostKeptApart) return breakdown_.classes[index];
+    if (index >= 2 * kMaxSeparateLabels) return breakdown_.classes[index];
     if (index >= std::ssize(first_)) first_.resize(static_cast<size_t>(index) + 1);
     return first_[static_cast<size_t>(index)];
   }
@@ -56,7 +56,7 @@ void keep_logit(float logit, bool is_positive, Score& score) {
   (is_positive ? score.positives : score.negatives).push_back(std::isnan(logit) ? 0 : logit);
 }
 
-// One batch's output and the labels that it is held against.
+// One batch's output and the labels that it is compared with.
 class Comparison {
  public:
   Comparison(const Labels& labels, const Tensor& output, TensorView target, int64_t rows, Score& score)
@@ -84,7 +84,7 @@ class Comparison {
         if (truth[skipped_labels + i] < 0) continue;
         scores.move_to(row * answers + skipped_outputs + i);
         judge(scores, truth[skipped_labels + i], top_k);
-        if (scores.size() != 2 || each > kMostKeptApart) continue;
+        if (scores.size() != 2 || each > kMaxSeparateLabels) continue;
         const float logit = labels_.form == OutputForm::kProbabilities ? scores[1] : scores[1] - scores[0];
         keep_logit(logit, truth[skipped_labels + i] == 1, score_);
       }
@@ -99,7 +99,7 @@ class Comparison {
     const Shape& shape = output_.shape();
     // The labels of a table are its columns, and those of a picture its channels. Three axes may be either.
     const bool has_several =
-        has_scores && shape.size() > 1 && shape.size() != 3 && shape[1] > 1 && shape[1] <= kMostKeptApart;
+        has_scores && shape.size() > 1 && shape.size() != 3 && shape[1] > 1 && shape[1] <= kMaxSeparateLabels;
     const int64_t columns = has_several ? shape[1] : 1;
     const int64_t each = target_.size() / target_.shape[0];
     score_.breakdown.is_multi_label = has_several;
@@ -113,7 +113,7 @@ class Comparison {
         if (*truth < 0) continue;
         const int64_t answer = has_scores ? (says_yes(labels_, *output) ? 1 : 0) : chosen_class(*output);
         count(first_class + *truth, first_class + answer);
-        if (has_scores && each <= kMostKeptApart) keep_logit(*output, *truth == 1, score_);
+        if (has_scores && each <= kMaxSeparateLabels) keep_logit(*output, *truth == 1, score_);
       }
     }
     tally_.finish();
@@ -124,7 +124,7 @@ class Comparison {
     if (output_.size() != target_.size()) return;
     const int64_t each = target_.size() / target_.shape[0];
     const ShapeView example = target_.shape.subspan(1);
-    const int64_t columns = std::ranges::count(example, each) > 0 && each <= kMostKeptApart ? each : 1;
+    const int64_t columns = std::ranges::count(example, each) > 0 && each <= kMaxSeparateLabels ? each : 1;
     const int64_t run = normalisation_run(example, std::ssize(scale.mean));
     const Tensor truths(target_, DType::kFloat64);
     const double* truth = truths.as<double>().data();
@@ -244,7 +244,7 @@ int64_t most_logits_kept(const Labels& labels, const DataLayout& fitted) {
   const bool may_have_two = (is_soft || labels.kind == LabelKind::kClass) && labels.classes.value_or(2) == 2;
   if (fitted.target_count() == 0 || (!may_have_two && labels.kind != LabelKind::kYesOrNo)) return 0;
   const int64_t each = element_count(fitted.columns[fitted.data_count].shape) / (is_soft ? 2 : 1);
-  return each <= kMostKeptApart ? each : 0;
+  return each <= kMaxSeparateLabels ? each : 0;
 }
 
 }  // namespace redpoll

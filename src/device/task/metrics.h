@@ -1,4 +1,4 @@
-// Holding a model's answers against the right ones.
+// Compares a model's answers with the labels, for a score's metrics.
 #pragma once
 
 #include <cstdint>

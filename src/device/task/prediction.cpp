@@ -15,7 +15,7 @@ const Program& predicting_program(const Model& model) {
   return model.evaluation ? *model.evaluation : model.training;
 }
 
-// Whether its first axis runs over the examples, perhaps with several places for each, and no other does.
+// Whether its first axis runs over the examples, perhaps with several positions for each, and no other does.
 bool runs_over_examples(const TensorSpec& output, const Program& program) {
   const std::vector<const ProgramInput*> inputs = inputs_of(program, InputRole::kData);
   if (output.shape.empty() || inputs.empty() || inputs[0]->spec.shape.empty()) return false;
@@ -100,8 +100,8 @@ Status PredictionBuilder::add_numbers(Tensor& output, int64_t rows, int64_t real
     const int64_t run = shape.empty() ? 0 : normalisation_run(shape.subspan(1), std::ssize(scale.mean));
     if (run == 0)
       return invalid("the model scales ", scale.mean.size(), " targets, but its output has shape ", shape);
-    for (size_t place = 0; double& number : numbers.as<double>()) {
-      const size_t group = place++ / static_cast<size_t>(run) % scale.mean.size();
+    for (size_t index = 0; double& number : numbers.as<double>()) {
+      const size_t group = index++ / static_cast<size_t>(run) % scale.mean.size();
       number = number * scale.deviation[group] + scale.mean[group];
     }
     if (keeps_outputs_) output = Tensor(numbers.view(), output.dtype());
@@ -132,7 +132,7 @@ Status PredictionBuilder::add(std::vector<Tensor> outputs, int64_t rows, int64_t
 Prediction PredictionBuilder::finish() && {
   Shape shape = answer_.values.shape();
   if (shape.empty()) shape = {1};
-  // An output such as [batch * length, classes] has several places for each example.
+  // An output such as [batch * length, classes] has several positions for each example.
   if (joins_batches_ && examples_ > 0 && shape[0] > examples_ && shape[0] % examples_ == 0) {
     shape[0] /= examples_;
     shape.insert(shape.begin(), examples_);

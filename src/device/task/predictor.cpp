@@ -170,7 +170,7 @@ class Inference {
   std::function<Status(uint64_t)> before_batch_;
 };
 
-// The places in `model.state` of the buffers that a prediction writes, such as a cache.
+// The indices in `model.state` of the buffers that a prediction writes, such as a cache.
 Result<std::vector<size_t>> written_in_prediction(const Model& model) {
   const graph::Graph graph = RP_TRY(lower::lower(model, {.training = false, .with_loss = false}));
   std::vector<size_t> written;
@@ -184,7 +184,7 @@ Result<std::vector<size_t>> written_in_prediction(const Model& model) {
 
 template <class Work>
 Result<Prediction> Predictor::with_trainer(const PredictOptions& options, const Work& work) {
-  const std::lock_guard turn(mutex_);
+  const std::lock_guard lock(mutex_);
   // It is taken out meanwhile, so that one which runs out of memory is never used again.
   std::optional<Trainer> trainer = std::exchange(trainer_, std::nullopt);
   if (!trainer) {

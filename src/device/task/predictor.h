@@ -22,7 +22,7 @@ struct PredictOptions {
 };
 
 /// It compiles the model when it is first used, and keeps the plans for later calls. An answer never depends
-/// on an earlier call. Any threads may use it, and their calls take turns.
+/// on an earlier call. Any threads may use it, and their calls run one at a time.
 class Predictor {
  public:
   explicit Predictor(std::shared_ptr<const Model> model) : model_(std::move(model)) {}
@@ -45,7 +45,7 @@ class Predictor {
   std::shared_ptr<const Model> model_;
   std::mutex mutex_;
   std::optional<Trainer> trainer_;
-  std::vector<size_t> written_;  // the places in the model's state that it writes
+  std::vector<size_t> written_;  // the indices in the model's state that it writes
 };
 
 /// The outputs for raw inputs with a trainer's weights, in the target's own units. As in `Trainer::predict`,

@@ -44,10 +44,10 @@ void thin(std::vector<float>& logits, size_t first, double share, Random& random
 }
 
 // For a whole of so many examples, of which the data set may be one batch.
-Result<ScoringPlan> plan_part(Trainer& trainer, const Dataset& dataset, int64_t most_rows, int64_t examples) {
+Result<ScoringPlan> plan_part(Trainer& trainer, const Dataset& dataset, int64_t max_rows, int64_t examples) {
   const Model& model = trainer.model();
   const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
-  ScoringPlan plan = RP_TRY(plan_batches(trainer, fitted, most_rows));
+  ScoringPlan plan = RP_TRY(plan_batches(trainer, fitted, max_rows));
   const int64_t logits = examples * most_logits_kept(labels_of(model, fitted), fitted);
   if (logits > kMostLogits) plan.logit_share = static_cast<double>(kMostLogits) / static_cast<double>(logits);
   plan.logit_bytes = std::min(logits, kMostLogits) * kBytesPerLogit;
@@ -95,9 +95,9 @@ Result<Score> score_as_planned(Trainer& trainer, const Dataset& dataset, const S
 
 }  // namespace
 
-Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t most_rows) {
+Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t max_rows) {
   const BatchRange range = batch_range(trainer.model());
-  for (int64_t rows = std::max(range.smallest, std::min({kPreferredBatch, range.largest, most_rows}));;
+  for (int64_t rows = std::max(range.smallest, std::min({kPreferredBatch, range.largest, max_rows}));;
        rows = std::max(range.smallest, rows / 2)) {
     const Result<int64_t> bytes = bytes_of_batch(trainer, fitted, rows);
     // A batch may also be too large to plan at all.

@@ -11,7 +11,7 @@
 
 namespace redpoll {
 
-/// What one batch may take, unless even the model's smallest takes more.
+/// The memory that one batch may take, unless even the model's smallest takes more.
 constexpr int64_t kScoringBatchBudget = int64_t{128} << 20;
 
 /// How a data set is scored. It follows from the model and the data's shapes alone, so that servers,
@@ -26,7 +26,7 @@ struct ScoringPlan {
 };
 
 /// Only the batch's size and bytes, for examples in this layout, which may have no targets.
-Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t most_rows);
+Result<ScoringPlan> plan_batches(Trainer& trainer, const DataLayout& fitted, int64_t max_rows);
 
 Result<ScoringPlan> plan_scoring(Trainer& trainer, const Dataset& dataset);
 

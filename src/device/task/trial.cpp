@@ -49,13 +49,13 @@ Status check_examples_by_trial(Trainer& trainer, std::span<const std::shared_ptr
     const Status status = try_example(trainer, suspect);
     if (status.ok()) continue;
     const Dataset& dataset = *suspect.dataset;
-    const std::string place = dataset.locate(key.first, suspect.found.row);
+    const std::string location = dataset.locate(key.first, suspect.found.row);
     // A bad example may hold several extremes. The one to blame is the one that the engine names.
     if (status.error().message.find(text("the index ", suspect.found.value, ",")) != std::string::npos) {
       const char* noun = key.first < dataset.layout().data_count ? "value " : "label ";
-      return status.error().within(place, ": ", noun, suspect.found.value, " is out of range");
+      return status.error().within(location, ": ", noun, suspect.found.value, " is out of range");
     }
-    if (failure.ok()) failure = status.error().within(place, ": the model refuses this example");
+    if (failure.ok()) failure = status.error().within(location, ": the model refuses this example");
   }
   return failure;
 }

@@ -11,6 +11,7 @@
 namespace redpoll {
 namespace {
 
+// Whether a tensor's changes may be rounded to `kDifferenceGrid`; see `Rounding`.
 bool may_round(std::span<const float> changes, double weight, Rounding rounding) {
   const double room = std::min(1.0, static_cast<double>(kFullWeight) / weight);
   if (!all_below(changes, static_cast<float>(kDifferenceGrid.limit * room))) return false;
@@ -31,15 +32,15 @@ bool may_round(std::span<const float> changes, double weight, Rounding rounding)
          count_finer(examined, 0x1p-41F) <= changed / 512;
 }
 
-std::span<int64_t> further_digits_at(UpdateSum& sum, UpdateSum::Place place, size_t count) {
-  return sum.further_digits.try_emplace(place, count).first->second;
+std::span<int64_t> further_digits_at(UpdateSum& sum, UpdateSum::DigitsKey key, size_t count) {
+  return sum.further_digits.try_emplace(key, count).first->second;
 }
 
-// `start` is that of `UpdateSum::Place`, and `own` are the numbers' sums at place 0.
+// `start` is that of `UpdateSum::DigitsKey`, and `own` are the numbers' sums at position 0.
 void add_exactly(UpdateSum& sum, size_t start, std::span<int64_t> own, std::span<const float> numbers,
                  double weight, FixedPoint grid) {
-  add_digits(numbers, weight, grid.unit, [&](int place) {
-    return place == 0 ? own : further_digits_at(sum, {static_cast<int64_t>(start), place}, own.size());
+  add_digits(numbers, weight, grid.unit, [&](int position) {
+    return position == 0 ? own : further_digits_at(sum, {static_cast<int64_t>(start), position}, own.size());
   });
 }
 
@@ -142,14 +143,15 @@ void clear(UpdateSum& sum) {
 
 void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout, double weight,
                 Rounding rounding) {
-  RP_CHECK(weight > 0 && weight <= kMaxExamples && sum.updates < kMaxUpdates);
+  RP_CHECK(weight > 0 && weight <= kMaxExamples);
+  RP_CHECK(sum.updates < kMaxUpdates);
   if (!update.ring.empty()) {
     add_all(sum.differences, update.ring);
   } else if (rounding == Rounding::kAlways) {
     add_scaled(sum.differences, update.differences, kDifferenceGrid, weight);
   } else {
-    RP_CHECK(update.differences.size() == sum.differences.size() &&
-             update.values.size() == sum.values.size());
+    RP_CHECK(update.differences.size() == sum.differences.size());
+    RP_CHECK(update.values.size() == sum.values.size());
     for (const UpdatePart& part : layout.parts) add_part(sum, update, part, weight, rounding);
   }
   keep_maxima(sum.counters, update.counters);
@@ -161,18 +163,18 @@ void merge(UpdateSum& sum, const UpdateSum& part) {
   RP_CHECK(sum.updates + part.updates <= kMaxUpdates);
   add_all(sum.differences, part.differences);
   add_all(sum.values, part.values);
-  for (const auto& [place, digits] : part.further_digits)
-    add_all(further_digits_at(sum, place, digits.size()), digits);
+  for (const auto& [key, digits] : part.further_digits)
+    add_all(further_digits_at(sum, key, digits.size()), digits);
   keep_maxima(sum.counters, part.counters);
   sum.weight += part.weight;
   sum.updates += part.updates;
 }
 
-// Stores keep this form: for each tensor and place, the two numbers of its `Place`, a count, and the sums.
+// Stores keep this form: for each tensor and position, the two numbers of its `DigitsKey`, a count, and the sums.
 std::vector<int64_t> pack_further_digits(const UpdateSum& sum) {
   std::vector<int64_t> packed;
-  for (const auto& [place, digits] : sum.further_digits) {
-    packed.insert(packed.end(), {place.first, place.second, std::ssize(digits)});
+  for (const auto& [key, digits] : sum.further_digits) {
+    packed.insert(packed.end(), {key.first, key.second, std::ssize(digits)});
     packed.insert(packed.end(), digits.begin(), digits.end());
   }
   return packed;
@@ -196,18 +198,18 @@ bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed) {
 }
 
 UpdateTotals totals_of(const UpdateSum& sum) {
-  UpdateTotals totals{std::vector<double>(sum.differences.size()), std::vector<double>(sum.values.size()),
-                      sum.counters, static_cast<double>(sum.weight)};
-  add_place(totals.differences, sum.differences, kDifferenceGrid.unit, 0);
-  add_place(totals.values, sum.values, kValueGrid.unit, 0);
-  for (const auto& [place, digits] : sum.further_digits) {
-    const auto start = static_cast<size_t>(place.first);
+  UpdateTotals totals{.differences = std::vector<double>(sum.differences.size()), .values = std::vector<double>(sum.values.size()),
+                      .counters = sum.counters, .weight = static_cast<double>(sum.weight)};
+  add_digit_sums(totals.differences, sum.differences, kDifferenceGrid.unit, 0);
+  add_digit_sums(totals.values, sum.values, kValueGrid.unit, 0);
+  for (const auto& [key, digits] : sum.further_digits) {
+    const auto start = static_cast<size_t>(key.first);
     const bool is_value = start >= sum.differences.size();
     const std::span<double> numbers = is_value
                                           ? std::span(totals.values).subspan(start - sum.differences.size())
                                           : std::span(totals.differences).subspan(start);
-    add_place(numbers.first(digits.size()), digits, (is_value ? kValueGrid : kDifferenceGrid).unit,
-              static_cast<int>(place.second));
+    add_digit_sums(numbers.first(digits.size()), digits, (is_value ? kValueGrid : kDifferenceGrid).unit,
+              static_cast<int>(key.second));
   }
   return totals;
 }

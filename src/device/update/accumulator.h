@@ -32,22 +32,22 @@ constexpr int64_t kFullWeight = int64_t{1} << 14;
 constexpr int64_t kMaxUpdates = int64_t{1} << 16;
 constexpr int64_t kMaxExamples = 1'000'000'000;  // and the largest weight
 
-/// The weight of an update that deserves this share, from 0 to 1, of `kFullWeight`. At least 1.
+/// A share from 0 to 1 as a whole weight from 1 to `kFullWeight`.
 int64_t integer_weight(double share);
 /// The nearest integer, and at least 1.
 int64_t whole_weight(double weight);
 
-/// Plain data, so that a store can keep it.
+/// The sum of a round's updates so far. It is plain data, so that a store can keep it.
 struct UpdateSum {
-  /// A tensor's first number, counting the differences and then the values; and a place of digits.h.
-  using Place = std::pair<int64_t, int64_t>;
+  /// The index of a tensor's first number, counting the differences and then the values; and a digit position.
+  using DigitsKey = std::pair<int64_t, int64_t>;
 
-  std::vector<int64_t> differences;  // these two are place 0
+  std::vector<int64_t> differences;  // these two hold the digits at position 0
   std::vector<int64_t> values;
   std::vector<int64_t> counters;  // maxima
   int64_t weight = 0;             // of whole weights
   int64_t updates = 0;
-  std::map<Place, std::vector<int64_t>> further_digits;
+  std::map<DigitsKey, std::vector<int64_t>> further_digits;
 
   bool operator==(const UpdateSum&) const = default;
 };
@@ -67,11 +67,12 @@ int64_t count_finer(std::span<const float> numbers, float step);
 enum class Rounding : uint8_t {
   kWhereHarmless,  // those that it moves by about a float32's last bit, at the size of the tensor's numbers
   kUnlessExtreme,  // all but huge and tiny ones: compression has rounded them by far more
-  kAlways,         // as under privacy, whose noise covers place 0 alone; they must be within the limit
+  kAlways,         // as under privacy, whose noise covers position 0 alone; they must be within the limit
 };
 
-/// A ring is added to the differences as it is, and wraps around. Only the differences count with a weight's
-/// fraction. The update must have no fault, and the sum fewer than `kMaxUpdates`.
+/// Adds an update times its weight. Buffers are added with the weight rounded to a whole number. A masked update
+/// already carries its weight, and is added modulo 2^64. The update must have no fault, and the sum must have
+/// fewer than `kMaxUpdates`.
 void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout, double weight,
                 Rounding rounding = Rounding::kWhereHarmless);
 /// Adds a partial sum, as if its updates had been added one by one.
@@ -79,7 +80,7 @@ void merge(UpdateSum& sum, const UpdateSum& part);
 
 /// A sum's further digits as one list, for a store or another rank. Empty if it has none.
 std::vector<int64_t> pack_further_digits(const UpdateSum& sum);
-/// Adds such a list to a sum of the same layout. False if it is none.
+/// Adds such a list to a sum of the same layout. False if the list is damaged.
 bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed);
 
 /// A sum as real numbers. Divided by the weight, they are the means.

@@ -73,7 +73,7 @@ void average_targets(const std::vector<TargetSums>& targets, Averages& averages)
   averages.root_mean_square_error = error.value();
 }
 
-// A list of rows of four numbers each. Null is JSON's only number that is not finite.
+// A list of rows of four numbers, of which the first `counts` must be counts. JSON writes NaN as null.
 Result<std::vector<std::array<double, 4>>> rows_at(const Tree& tree, std::string_view key, size_t counts) {
   constexpr int64_t kLargestCount = int64_t{1} << 53;
   std::vector<std::array<double, 4>> rows;
@@ -121,22 +121,23 @@ bool Breakdown::may_be_reported() const {
          (classes.empty() || classes.rbegin()->first < kMostReportedClasses);
 }
 
-bool Breakdown::is_sound(int64_t labels, int64_t values) const {
-  constexpr double kMaxSum = 1e100;
-  if (!may_be_reported() || class_count < 0) return false;
+Status Breakdown::check(int64_t labels, int64_t values) const {
+  if (!may_be_reported() || class_count < 0) return invalid("it has too many classes or targets");
   ClassCounts all;
   for (const auto& [index, counts] : classes) {
-    if ((class_count > 0 && index >= class_count) ||
-        counts.correct > std::min(counts.actual, counts.predicted))
-      return false;
+    if (class_count > 0 && index >= class_count) return invalid("it has class ", index, " of ", class_count);
+    if (counts.correct > std::min(counts.actual, counts.predicted))
+      return invalid("class ", index, " has more correct answers than labels or answers");
     all += counts;
   }
-  const auto is_sum = [](double sum) { return sum >= 0 && sum <= kMaxSum; };
-  const auto is_of_values = [&](const TargetSums& sums) {
-    return sums.count > 0 && sums.count * std::ssize(targets) == values && is_sum(std::fabs(sums.mean)) &&
-           is_sum(sums.variation) && is_sum(sums.squared_error);
-  };
-  return all.actual == all.predicted && all.actual <= labels && std::ranges::all_of(targets, is_of_values);
+  if (all.actual != all.predicted || all.actual > labels) return invalid("its classes do not add up to its labels");
+  const auto is_sum = [](double sum) { return sum >= 0 && sum <= 1e100; };
+  for (const TargetSums& sums : targets) {
+    if (sums.count <= 0 || sums.count * std::ssize(targets) != values) return invalid("its targets do not add up to its values");
+    if (!is_sum(std::fabs(sums.mean)) || !is_sum(sums.variation) || !is_sum(sums.squared_error))
+      return invalid("a target's sums are out of range");
+  }
+  return {};
 }
 
 Averages Breakdown::averages() const {

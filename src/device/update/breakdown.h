@@ -11,7 +11,7 @@
 
 namespace redpoll {
 
-/// The most that a device's score may have, so that it fits a message and is cheap to pool.
+/// Limits on the breakdown that a device sends, so that it fits in a message and is cheap to add up.
 constexpr int64_t kMostReportedClasses = 200;
 constexpr int64_t kMostReportedTargets = 64;
 
@@ -60,8 +60,8 @@ struct Breakdown {
   bool empty() const { return classes.empty() && targets.empty(); }
   /// Whether it keeps to the limits above.
   bool may_be_reported() const;
-  /// Whether it could be that of so many labels, or of so many values of a regression.
-  bool is_sound(int64_t labels, int64_t values) const;
+  /// Fails unless real examples with so many labels, or so many values of a regression, could have these sums.
+  Status check(int64_t labels, int64_t values) const;
   Averages averages() const;
   Breakdown& operator+=(const Breakdown& other);
 };

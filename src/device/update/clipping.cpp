@@ -7,7 +7,7 @@
 namespace redpoll {
 namespace {
 
-// A hair less, since each product is rounded to a float.
+// Scales by slightly less than the factor, since rounding each product to a float may lengthen the vector.
 void scale_within(std::vector<float>& numbers, double factor) {
   const double safe = factor * (1 - 0x1p-22);
   for (float& number : numbers) number = static_cast<float>(number * safe);
@@ -16,7 +16,7 @@ void scale_within(std::vector<float>& numbers, double factor) {
 }  // namespace
 
 double norm_of(std::span<const float> numbers) {
-  constexpr size_t kLanes = 8;  // sums that do not wait for each other
+  constexpr size_t kLanes = 8;  // independent sums, so that the compiler can vectorise them
   std::array<double, kLanes> sums{};
   for (; numbers.size() >= kLanes; numbers = numbers.subspan(kLanes)) {
 #pragma GCC unroll 8

@@ -8,10 +8,12 @@
 
 namespace redpoll {
 
-/// Where the norm adapts, an update has one more number: plus this share of the norm if it was not clipped,
-/// and minus if it was. The same noise covers it, at a cost of 3%.
+/// Adaptive clipping (Andrew et al., 2021) needs to know how many updates were clipped. So each update gets one
+/// more number, its vote: plus this share of the clip norm if it was not clipped, and minus if it was. The
+/// update's noise covers the vote too, and must be 3% larger for it.
 constexpr double kVoteShare = 0.25;
 
+/// The Euclidean norm.
 double norm_of(std::span<const float> numbers);
 double norm_of(std::span<const double> numbers);
 
@@ -19,7 +21,8 @@ double norm_of(std::span<const double> numbers);
 /// finite.
 void clip(Update& update, double limit);
 
-/// Where the norm adapts: brings a clipped update to the scale of the first norm, and adds its vote.
+/// With adaptive clipping, rescales a clipped update from this round's clip norm to the first, at which sums are
+/// kept, and appends its vote. Otherwise it does nothing.
 void add_vote(Update& update, const UploadTerms& terms);
 
 }  // namespace redpoll

@@ -11,11 +11,12 @@ namespace redpoll {
 namespace {
 
 constexpr size_t kScaleBlock = 128;   // numbers that share a scale, which adds 3% to int8
-constexpr size_t kSparseBlock = 256;  // the same, for top-k
-constexpr unsigned kLevelBits = 4;    // of a number that top-k sends
+constexpr size_t kSparseBlock = 256;  // the same, for largest_level-k
+constexpr unsigned kLevelBits = 4;    // of a number that largest_level-k sends
 constexpr float kLargestHalf = 65504;
 
-float top_of(unsigned bits) { return bits == 8 ? 127 : 7; }
+// The largest quantisation level.
+float max_level(unsigned bits) { return bits == 8 ? 127 : 7; }
 size_t blocks_of(size_t count, size_t block) { return (count + block - 1) / block; }
 size_t kept_of(size_t count, double keep) {
   return std::min(count, static_cast<size_t>(std::ceil(keep * static_cast<double>(count))));
@@ -44,10 +45,10 @@ uint64_t checksum_of(ByteView bytes) {
   return sum;
 }
 
-// Four draws of 16 bits from each number of the stream.
-class Chances {
+// Stochastic rounding. Each number of the random stream gives four draws of 16 bits.
+class StochasticRounder {
  public:
-  explicit Chances(RandomKey key) : random_(key) {}
+  explicit StochasticRounder(RandomKey key) : random_(key) {}
 
   float round(float number) {
     bits_ = drawn_++ % 4 == 0 ? random_.bits() : bits_ >> 16U;
@@ -60,42 +61,42 @@ class Chances {
   unsigned drawn_ = 0;
 };
 
-uint16_t to_half(float number, Chances& chances) {
+uint16_t to_half(float number, StochasticRounder& rounder) {
   constexpr float kSmallestNormal = 0x1p-14F;
   const float size = std::min(std::fabs(number), kLargestHalf);
   const auto power =
       std::bit_cast<float>(std::bit_cast<uint32_t>(std::max(size, kSmallestNormal)) & 0x7F800000U);
   const float step = power * 0x1p-10F;
   const float whole = std::floor(size / step);
-  const float exact = std::copysign((whole + chances.round(size / step - whole)) * step, number);
+  const float exact = std::copysign((whole + rounder.round(size / step - whole)) * step, number);
   uint16_t half = 0;
   convert_elements(&exact, DType::kFloat32, &half, DType::kFloat16, 1);
   return half;
 }
 
-float scale_of(std::span<const float> block, float top) {
-  float largest = std::numeric_limits<float>::min() * top;
+float scale_of(std::span<const float> block, float largest_level) {
+  float largest = std::numeric_limits<float>::min() * largest_level;
   for (const float number : block) largest = std::max(largest, std::fabs(number));
-  return largest / top;
+  return largest / largest_level;
 }
 
-unsigned level_of(float steps, unsigned bits, Chances& chances) {
-  const float top = top_of(bits);
-  return static_cast<unsigned>(std::clamp(chances.round(steps), -top, top) + top);
+unsigned level_of(float steps, unsigned bits, StochasticRounder& rounder) {
+  const float largest_level = max_level(bits);
+  return static_cast<unsigned>(std::clamp(rounder.round(steps), -largest_level, largest_level) + largest_level);
 }
 
 float widened(uint16_t upper_half) { return std::bit_cast<float>(uint32_t{upper_half} << 16U); }
 
 // Each block is its scale, and then its levels from 0 for the most negative.
-void pack_levels(std::span<const float> numbers, unsigned bits, Chances& chances, std::byte* out) {
-  const float top = top_of(bits);
+void pack_levels(std::span<const float> numbers, unsigned bits, StochasticRounder& rounder, std::byte* out) {
+  const float largest_level = max_level(bits);
   for (size_t first = 0; first < numbers.size(); first += kScaleBlock) {
     const std::span<const float> block =
         numbers.subspan(first, std::min(kScaleBlock, numbers.size() - first));
-    const float scale = scale_of(block, top);
+    const float scale = scale_of(block, largest_level);
     put(out, scale);
     for (size_t i = 0; i < block.size(); ++i) {
-      const unsigned level = level_of(block[i] / scale, bits, chances);
+      const unsigned level = level_of(block[i] / scale, bits, rounder);
       out[i * bits / 8] |= static_cast<std::byte>(level << (i * bits % 8));
     }
     out += blocks_of(block.size() * bits, 8);
@@ -103,20 +104,20 @@ void pack_levels(std::span<const float> numbers, unsigned bits, Chances& chances
 }
 
 void unpack_levels(const std::byte* in, unsigned bits, std::span<float> numbers) {
-  const float top = top_of(bits);
+  const float largest_level = max_level(bits);
   for (size_t first = 0; first < numbers.size(); first += kScaleBlock) {
     const size_t count = std::min(kScaleBlock, numbers.size() - first);
     const auto scale = take<float>(in);
     for (size_t i = 0; i < count; ++i) {
       const unsigned level =
           (std::to_integer<unsigned>(in[i * bits / 8]) >> (i * bits % 8)) & ((1U << bits) - 1);
-      numbers[first + i] = (static_cast<float>(level) - top) * scale;
+      numbers[first + i] = (static_cast<float>(level) - largest_level) * scale;
     }
     in += blocks_of(count * bits, 8);
   }
 }
 
-// Where the parts of top-k's bytes lie: a scale for each block, and then Elias and Fano's code of the places,
+// Where the parts of largest_level-k's bytes lie: a scale for each block, and then Elias and Fano's code of the indices,
 // with a level after each.
 struct SparseLayout {
   SparseLayout(size_t count, double keep)
@@ -131,8 +132,8 @@ struct SparseLayout {
   size_t bits;
 };
 
-// Ties go to the earlier.
-void pack_largest(std::span<const float> numbers, const SparseLayout& layout, Chances& chances,
+// Top-k. Among equal magnitudes, the lower index is sent.
+void pack_largest(std::span<const float> numbers, const SparseLayout& layout, StochasticRounder& rounder,
                   std::byte* out) {
   std::vector<float> sizes(numbers.size());
   std::ranges::transform(numbers, sizes.begin(), [](float number) { return std::fabs(number); });
@@ -146,7 +147,7 @@ void pack_largest(std::span<const float> numbers, const SparseLayout& layout, Ch
   for (size_t i = 0, sent = 0; i < numbers.size(); ++i) {
     if (i % kSparseBlock == 0) {
       const float exact =
-          scale_of(numbers.subspan(i, std::min(kSparseBlock, numbers.size() - i)), top_of(kLevelBits));
+          scale_of(numbers.subspan(i, std::min(kSparseBlock, numbers.size() - i)), max_level(kLevelBits));
       const auto rounded_up = static_cast<uint16_t>((std::bit_cast<uint32_t>(exact) >> 16U) + 1);
       put(out, rounded_up);
       scale = widened(rounded_up);
@@ -155,10 +156,10 @@ void pack_largest(std::span<const float> numbers, const SparseLayout& layout, Ch
     if (size < least || (size == least && ties-- <= 0)) continue;
     const uint64_t low = i & ((size_t{1} << layout.low_bits) - 1);
     const uint64_t entry =
-        ((uint64_t{level_of(numbers[i] / scale, kLevelBits, chances)} << layout.low_bits | low) << 1U) | 1U;
+        ((uint64_t{level_of(numbers[i] / scale, kLevelBits, rounder)} << layout.low_bits | low) << 1U) | 1U;
     const size_t at = sent++ * width + (i >> layout.low_bits);
-    for (uint64_t rest = entry << (at % 8), place = at / 8; rest != 0; rest >>= 8U)
-      code[place++] |= static_cast<std::byte>(rest);
+    for (uint64_t rest = entry << (at % 8), byte = at / 8; rest != 0; rest >>= 8U)
+      code[byte++] |= static_cast<std::byte>(rest);
   }
 }
 
@@ -166,18 +167,18 @@ Status unpack_largest(const std::byte* in, const SparseLayout& layout, std::span
   std::ranges::fill(numbers, 0);
   // The checksum follows, so eight bytes can be read from anywhere in the code.
   const auto bits_from = [&](size_t at) {
-    const std::byte* place = in + layout.scale_bytes + at / 8;
-    return take<uint64_t>(place) >> (at % 8);
+    const std::byte* first = in + layout.scale_bytes + at / 8;
+    return take<uint64_t>(first) >> (at % 8);
   };
   const unsigned width = 1 + layout.low_bits + kLevelBits;
   for (size_t sent = 0, high = 0; sent < layout.kept; ++sent) {
     while (high << layout.low_bits < numbers.size() && (bits_from(sent * width + high) & 1U) == 0) ++high;
     const uint64_t entry = bits_from(sent * width + high) >> 1U;
-    const auto place =
+    const auto index =
         static_cast<size_t>(high << layout.low_bits | (entry & ((uint64_t{1} << layout.low_bits) - 1)));
-    if (place >= numbers.size()) return invalid("a packed number lies past the model's end");
-    const std::byte* scale = in + sizeof(uint16_t) * (place / kSparseBlock);
-    numbers[place] = (static_cast<float>((entry >> layout.low_bits) & 15U) - top_of(kLevelBits)) *
+    if (index >= numbers.size()) return invalid("a packed number lies past the model's end");
+    const std::byte* scale = in + sizeof(uint16_t) * (index / kSparseBlock);
+    numbers[index] = (static_cast<float>((entry >> layout.low_bits) & 15U) - max_level(kLevelBits)) *
                      widened(take<uint16_t>(scale));
   }
   return {};
@@ -212,14 +213,14 @@ bool can_pack(std::span<const float> numbers, Compression kind) {
 Bytes pack(std::span<const float> numbers, Compression kind, double keep, RandomKey key) {
   RP_CHECK(kind != Compression::kNone);
   Bytes packed(packed_size(kind, numbers.size(), keep));
-  Chances chances(key);
+  StochasticRounder rounder(key);
   std::byte* out = packed.data();
   if (kind == Compression::kFloat16) {
-    for (const float number : numbers) put(out, to_half(number, chances));
+    for (const float number : numbers) put(out, to_half(number, rounder));
   } else if (kind == Compression::kTopK) {
-    pack_largest(numbers, {numbers.size(), keep}, chances, out);
+    pack_largest(numbers, {numbers.size(), keep}, rounder, out);
   } else {
-    pack_levels(numbers, kind == Compression::kInt8 ? 8 : 4, chances, out);
+    pack_levels(numbers, kind == Compression::kInt8 ? 8 : 4, rounder, out);
   }
   write_checksum(packed);
   return packed;

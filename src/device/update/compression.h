@@ -1,4 +1,5 @@
-// Numbers in fewer bytes. docs/protocol.md has the layouts.
+// Lossy compression of updates and weights: quantisation to 16, 8 or 4 bits, and top-k sparsification.
+// docs/protocol.md has the layouts.
 #pragma once
 
 #include <span>
@@ -9,13 +10,13 @@
 
 namespace redpoll {
 
-/// It depends on the count alone. `keep` is for top-k.
+/// The bytes that `pack` gives, which do not depend on the numbers. `keep` is the share that top-k sends.
 size_t packed_size(Compression kind, size_t count, double keep);
 
 /// Whether the largest of the numbers is within the range of this kind. If not, they are sent whole.
 bool can_pack(std::span<const float> numbers, Compression kind);
 
-/// The numbers must be finite. Each is rounded up or down by chance, so that its expected value is exact.
+/// The numbers must be finite. Rounding is stochastic, so that each number's expected value is exact.
 Bytes pack(std::span<const float> numbers, Compression kind, double keep, RandomKey key);
 
 /// Refuses bytes of the wrong size, or that were damaged.

@@ -17,30 +17,30 @@ double largest_of(std::span<const double> numbers) {
   return largest;
 }
 
-// The lowest place at which the number's digit is at most half the base in size.
-int leading_place(double number, double unit) {
-  int place = kInfinitePlace - 1;
-  while (number <= std::ldexp(unit, place * kDigitBits - 1)) --place;
-  return place;
+// The lowest position at which the number's digit is at most half the base in size.
+int leading_position(double number, double unit) {
+  int position = kInfinitePosition - 1;
+  while (number <= std::ldexp(unit, position * kDigitBits - 1)) --position;
+  return position;
 }
 
 }  // namespace
 
 void add_digits(std::span<const float> numbers, double weight, double unit,
-                const std::function<std::span<int64_t>(int place)>& sums_at) {
+                const std::function<std::span<int64_t>(int position)>& sums_at) {
   std::vector<double> rests(numbers.size());
   for (size_t i = 0; i < rests.size(); ++i) rests[i] = numbers[i] * weight;
   for (double largest = largest_of(rests); largest > 0; largest = largest_of(rests)) {
-    const int place = std::isinf(largest) ? kInfinitePlace : leading_place(largest, unit);
-    const std::span<int64_t> sums = sums_at(place);
+    const int position = std::isinf(largest) ? kInfinitePosition : leading_position(largest, unit);
+    const std::span<int64_t> sums = sums_at(position);
     RP_CHECK(sums.size() == rests.size());
-    if (place == kInfinitePlace) {
+    if (position == kInfinitePosition) {
       for (size_t i = 0; i < rests.size(); ++i) {
         if (std::isinf(rests[i])) sums[i] += std::exchange(rests[i], 0) > 0 ? 1 : -1;
       }
       continue;
     }
-    const double rounder = kRounder * std::ldexp(unit, place * kDigitBits);
+    const double rounder = kRounder * std::ldexp(unit, position * kDigitBits);
     for (size_t i = 0; i < rests.size(); ++i) {
       const double shifted = rests[i] + rounder;
       sums[i] += std::bit_cast<int64_t>(shifted) - std::bit_cast<int64_t>(rounder);
@@ -49,9 +49,9 @@ void add_digits(std::span<const float> numbers, double weight, double unit,
   }
 }
 
-void add_place(std::span<double> totals, std::span<const int64_t> sums, double unit, int place) {
+void add_digit_sums(std::span<double> totals, std::span<const int64_t> sums, double unit, int position) {
   RP_CHECK(totals.size() == sums.size());
-  const double worth = place == kInfinitePlace ? INFINITY : std::ldexp(unit, place * kDigitBits);
+  const double worth = position == kInfinitePosition ? INFINITY : std::ldexp(unit, position * kDigitBits);
   for (size_t i = 0; i < totals.size(); ++i) {
     if (sums[i] != 0) totals[i] += static_cast<double>(sums[i]) * worth;
   }

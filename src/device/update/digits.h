@@ -1,6 +1,6 @@
-// Floats of any size as sums of integers. A number is written in base 2^47, with digits of either sign, and
-// each place has a 64-bit sum of its own. That leaves room for the digits of 2^16 numbers, so nothing
-// carries.
+// Exact sums of floats of any size. Each number is written as digits in base 2^47, which may be negative, and
+// each digit position has a 64-bit sum of its own. That leaves room for the digits of 2^16 numbers, so no sum
+// carries into the next.
 #pragma once
 
 #include <cstdint>
@@ -10,17 +10,17 @@
 namespace redpoll {
 
 constexpr int kDigitBits = 47;
-/// Above the places of any weighted float. Its digit is 1 for infinity, and -1 for minus infinity.
-constexpr int kInfinitePlace = 4;
+/// A position above any that a weighted float needs. Its digit is 1 for infinity, and -1 for minus infinity.
+constexpr int kInfinitePosition = 4;
 
-/// Adds each number times the weight, without rounding to any unit. A digit at place 0 counts `unit`s, which
-/// is a power of two from 2^-26 to 2^-16. `sums_at` gives a sum for each number at a place, and is asked only
-/// for places that are needed. No number may be NaN, and the weight is at most 2^30.
+/// Adds each number times the weight, exactly. A digit at position 0 counts `unit`s, which is a power of two
+/// from 2^-26 to 2^-16. `sums_at` gives the numbers' sums at a position, and is called only for positions that
+/// are needed. No number may be NaN, and the weight is at most 2^30.
 void add_digits(std::span<const float> numbers, double weight, double unit,
-                const std::function<std::span<int64_t>(int place)>& sums_at);
+                const std::function<std::span<int64_t>(int position)>& sums_at);
 
-/// Adds to each total what its sum of digits at this place stands for.
-void add_place(std::span<double> totals, std::span<const int64_t> sums, double unit, int place);
+/// The reverse: adds to each total the value of its sum of digits at this position.
+void add_digit_sums(std::span<double> totals, std::span<const int64_t> sums, double unit, int position);
 
 /// Adding this to a double below 2^51 rounds it to an integer, ties to even, and leaves that integer in the
 /// low bits. Baseline x86-64 has no vector instruction that rounds, converts or multiplies 64-bit integers.

@@ -10,8 +10,9 @@
 namespace redpoll {
 namespace {
 
+// The bitwise or of all the numbers.
 uint32_t bits_of_any(std::span<const float> numbers) {
-  constexpr size_t kLanes = 32;  // that do not wait for each other
+  constexpr size_t kLanes = 32;  // independent, so that the compiler can vectorise them
   std::array<uint32_t, kLanes> lanes{};
   for (; numbers.size() >= kLanes; numbers = numbers.subspan(kLanes)) {
 #pragma GCC unroll 32
@@ -25,7 +26,7 @@ UpdateFault not_finite(const UpdatePart& part) {
   return {FaultKind::kNotFinite, text(quote(part.name), " is not finite")};
 }
 
-// A maximum never comes down again, so it must leave the devices room to count on.
+// Counters are combined by their maximum, which never falls again, so a huge one would leave no room to count.
 std::optional<UpdateFault> counter_fault(const UpdatePart& part, std::span<const int64_t> all) {
   constexpr int64_t kLimit = int64_t{1} << 53;
   for (const int64_t counter : all.subspan(part.offset, part.size)) {
@@ -49,6 +50,11 @@ std::optional<UpdateFault> value_fault(const UpdatePart& part, std::span<const f
 }
 
 }  // namespace
+
+Status require_all(std::initializer_list<Requirement> requirements) {
+  const auto* failed = std::ranges::find(requirements, false, &Requirement::holds);
+  return failed == requirements.end() ? Status() : invalid(failed->problem);
+}
 
 bool all_below(std::span<const float> numbers, float limit) {
   // Most changes are below 2, which one bit of a float's exponent tells.

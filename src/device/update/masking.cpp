@@ -20,23 +20,23 @@ size_t narrow_words(const MaskingTerms& terms) {
   return static_cast<size_t>((terms.narrow * terms.ring_bits + 63) / 64);
 }
 
-uint64_t word_at(const std::byte* words, size_t place) {
+uint64_t word_at(const std::byte* words, size_t index) {
   uint64_t word = 0;
-  std::memcpy(&word, words + place * sizeof(word), sizeof(word));
+  std::memcpy(&word, words + index * sizeof(word), sizeof(word));
   return word;
 }
 
-// ChaCha20's stream under this nonce, with a `Lane` for each number.
-template <class Lane>
+// Adds a `Word` of ChaCha20's stream under this nonce to each number.
+template <class Word>
 void add_stream(std::span<int64_t> numbers, unsigned char nonce, const Key& seed) {
   constexpr size_t kPiece = 1024;  // numbers, which stay in cache
   constexpr size_t kBlockBytes = 64;
   const std::array<unsigned char, crypto_stream_chacha20_NONCEBYTES> whole_nonce{nonce};
-  const std::array<unsigned char, kPiece * sizeof(Lane)> zeros{};
-  std::array<Lane, kPiece> mask;
+  const std::array<unsigned char, kPiece * sizeof(Word)> zeros{};
+  std::array<Word, kPiece> mask;
   for (size_t first = 0; first < numbers.size(); first += kPiece) {
     crypto_stream_chacha20_xor_ic(reinterpret_cast<unsigned char*>(mask.data()), zeros.data(), sizeof(mask),
-                                  whole_nonce.data(), first * sizeof(Lane) / kBlockBytes, seed.data());
+                                  whole_nonce.data(), first * sizeof(Word) / kBlockBytes, seed.data());
     const std::span<int64_t> piece = numbers.subspan(first, std::min(kPiece, numbers.size() - first));
     for (size_t i = 0; i < piece.size(); ++i)
       piece[i] = static_cast<int64_t>(static_cast<uint64_t>(piece[i]) + mask[i]);
@@ -44,7 +44,7 @@ void add_stream(std::span<int64_t> numbers, unsigned char nonce, const Key& seed
   sodium_memzero(mask.data(), sizeof(mask));
 }
 
-// One after another, from the lowest bit of the first word.
+// Appends the low `bits` of each number, one after another, from the lowest bit of the first word.
 void pack_bits(std::span<const int64_t> numbers, unsigned bits, Bytes& packed) {
   const ByteView whole = std::as_bytes(numbers);
   if (bits == 64) {
@@ -101,10 +101,10 @@ Key binding_of(const MaskingTerms& terms, int64_t task) {
   // Only the last part may hold any text, so no two sets of terms are written alike.
   const std::array<int64_t, 7> numbers{task,       terms.threshold, terms.narrow,     terms.ring_bits,
                                        terms.wide, terms.deviation, terms.tree_height};
-  const std::string words = text("redpoll mask 1 ", std::span<const int64_t>(numbers), " ", terms.job_id);
+  const std::string message = text("redpoll mask 1 ", std::span<const int64_t>(numbers), " ", terms.job_id);
   Key hash;
-  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(words.data()),
-                     words.size(), nullptr, 0);
+  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(message.data()),
+                     message.size(), nullptr, 0);
   return hash;
 }
 

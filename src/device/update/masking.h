@@ -26,10 +26,11 @@ inline std::string to_hex(const Key& key) { return to_hex(std::as_bytes(std::spa
 /// What a seed is sealed with: a hash of all the terms, and of the task.
 Key binding_of(const MaskingTerms& terms, int64_t task);
 
-/// Adds the seed's mask, modulo 2 to the 64. Of a narrow number, only the ring's bits are hidden, and may be
-/// shown.
+/// Adds the seed's mask, modulo 2^64. Only the low `ring_bits` of a narrow number are hidden, so no others may
+/// be sent.
 void add_mask(std::span<int64_t> ring, const MaskingTerms& terms, const Key& seed);
 
+/// The bytes that `mask_and_pack` gives.
 size_t masked_size(const MaskingTerms& terms);
 
 /// The sealed seed, the masked numbers in as many bits as each has, and a checksum. It masks `ring` in place.

@@ -17,32 +17,33 @@ constexpr int64_t kCounterHalf = int64_t{1} << 27;
 constexpr size_t kRingCounts = 3;
 constexpr double kRingLossUnit = 0x1p-16;
 
-// The places of digits.h that a float can fill, in units of `kValueGrid`.
-constexpr int kLowestPlace = -3;
-constexpr size_t kRingPlaces = kInfinitePlace - kLowestPlace + 1;
+// The positions of digits.h that a float can fill, in units of `kValueGrid`.
+constexpr int kLowestPosition = -3;
+constexpr size_t kRingPositions = kInfinitePosition - kLowestPosition + 1;
 
-// With all their digits, the values come place by place, and at each the loss follows them.
+// With `masks_digits`, each digit position has a word for each value, and then one for the loss.
 size_t value_words(const UploadTerms& terms, size_t values) {
-  return terms.masks_digits ? kRingPlaces * (values + 1) : values;
+  return terms.masks_digits ? kRingPositions * (values + 1) : values;
 }
 
 template <class Word>
-std::span<Word> words_at(std::span<Word> wide, size_t values, int place) {
-  return wide.subspan(static_cast<size_t>(place - kLowestPlace) * (values + 1), values + 1);
+std::span<Word> words_at(std::span<Word> wide, size_t values, int position) {
+  return wide.subspan(static_cast<size_t>(position - kLowestPosition) * (values + 1), values + 1);
 }
 
-// Gives the sum of the squares. Above an offset, a cast rounds down.
-int64_t round_by_chance(std::span<const float> numbers, double scale, int64_t top, Random& random,
+// Stochastic rounding; gives the sum of the squares. The offset makes each number positive, so that a cast
+// rounds it down.
+int64_t round_stochastically(std::span<const float> numbers, double scale, int64_t top, Random& random,
                         std::span<int64_t> out) {
   constexpr double kOffset = 0x1p40;
   int64_t squares = 0;
-  uint64_t chances = 0;  // four of 16 bits
+  uint64_t draws = 0;  // four of 16 bits
   for (size_t i = 0; i < numbers.size(); ++i) {
-    chances = i % 4 == 0 ? random.bits() : chances >> 16U;
+    draws = i % 4 == 0 ? random.bits() : draws >> 16U;
     const auto fine =
         static_cast<int64_t>(std::min(std::max(numbers[i] * scale * 0x1p16, -kOffset), kOffset) + kOffset);
     const int64_t steps =
-        (fine + static_cast<int64_t>(chances & 0xFFFFU) - static_cast<int64_t>(kOffset)) >> 16;
+        (fine + static_cast<int64_t>(draws & 0xFFFFU) - static_cast<int64_t>(kOffset)) >> 16;
     out[i] = std::clamp(steps, -top, top);
     squares += out[i] * out[i];
   }
@@ -56,7 +57,7 @@ void round_to_steps(const std::vector<float>& numbers, double share, const Uploa
   const double limit =
       terms.clip_norm > 0 ? rounded_norm(terms.clip_norm / terms.step, numbers.size()) : INFINITY;
   Random random(key);
-  while (std::sqrt(static_cast<double>(round_by_chance(numbers, share / terms.step,
+  while (std::sqrt(static_cast<double>(round_stochastically(numbers, share / terms.step,
                                                        most_steps(terms.compression), random, out))) > limit)
     continue;
 }
@@ -78,11 +79,11 @@ void fill_wide(Update& update, const UploadTerms& terms, int64_t weight, std::sp
   counts[1] = update.has_loss ? std::min({update.examples, terms.weight_cap, kFullWeight}) : 0;
   if (terms.masks_digits) {
     add_digits(update.values, static_cast<double>(weight), kValueGrid.unit,
-               [&](int place) { return words_at(wide, values, place).first(values); });
+               [&](int position) { return words_at(wide, values, position).first(values); });
     constexpr double kLargestLoss = std::numeric_limits<float>::max();
     const auto loss = static_cast<float>(std::clamp(update.loss, -kLargestLoss, kLargestLoss));
     add_digits({&loss, 1}, static_cast<double>(counts[1]), kValueGrid.unit,
-               [&](int place) { return words_at(wide, values, place).last(1); });
+               [&](int position) { return words_at(wide, values, position).last(1); });
   } else {
     add_scaled(wide.first(values), update.values, kValueGrid, static_cast<double>(weight));
     constexpr double kLargestLoss = 0x1p16;
@@ -129,8 +130,8 @@ double rounded_norm(double norm, size_t count) {
 std::optional<UpdateFault> find_range_fault(const Update& update, const UploadTerms& terms,
                                             const UpdateLayout& layout) {
   if (terms.is_private) return std::nullopt;  // it is clipped to within the range
-  const auto fault = [](const UpdatePart& part, const auto&... words) {
-    return UpdateFault{FaultKind::kOutOfRange, text(quote(part.name), words...)};
+  const auto fault = [](const UpdatePart& part, const auto&... problem) {
+    return UpdateFault{FaultKind::kOutOfRange, text(quote(part.name), problem...)};
   };
   const FixedPoint grid = ring_grid(terms);
   const auto unit = static_cast<float>(grid.unit);
@@ -185,14 +186,14 @@ std::optional<WideTotals> wide_totals_of(std::span<const int64_t> ring, int64_t 
                     .examples = std::max<int64_t>(0, counts[1])};
   if (totals.weight < updates || totals.weight > updates * kFullWeight) return std::nullopt;
   if (terms.masks_digits) {
-    for (int place = kLowestPlace; place <= kInfinitePlace; ++place) {
-      const std::span<const int64_t> words = words_at(wide, layout.values, place);
-      add_place(totals.values, words.first(layout.values), kValueGrid.unit, place);
-      add_place({&totals.loss, 1}, words.last(1), kValueGrid.unit, place);
+    for (int position = kLowestPosition; position <= kInfinitePosition; ++position) {
+      const std::span<const int64_t> words = words_at(wide, layout.values, position);
+      add_digit_sums(totals.values, words.first(layout.values), kValueGrid.unit, position);
+      add_digit_sums({&totals.loss, 1}, words.last(1), kValueGrid.unit, position);
     }
     if (!std::isfinite(totals.loss)) return std::nullopt;
   } else {
-    add_place(totals.values, wide.first(layout.values), kValueGrid.unit, 0);
+    add_digit_sums(totals.values, wide.first(layout.values), kValueGrid.unit, 0);
     totals.loss = static_cast<double>(counts[2]) * kRingLossUnit;
     // A variance below half a unit has rounded to 0, which it never is.
     for (const UpdatePart& part : layout.parts) {

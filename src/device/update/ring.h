@@ -1,8 +1,8 @@
-// An update as the integers that are masked. They carry the device's weight, and are summed without any
-// other.
-//   narrow   the differences, and the vote on an adaptive norm
-//   wide     unless the job is private: the float buffers; the integer buffers in two halves each; and the
-//            counts, which are the weight, the examples with a loss, and their loss
+// Secure aggregation sums integers modulo a power of two: a ring. This turns an update into such integers, and
+// their sum back. A device multiplies them by its own weight, since the server cannot. There are two parts:
+//   narrow   modulo 2^ring_bits: the differences, and the vote of adaptive clipping
+//   wide     modulo 2^64, unless the job is private: the float buffers; the integer buffers in two halves each;
+//            and three counts, which are the weight, the examples with a loss, and their loss
 #pragma once
 
 #include <optional>
@@ -13,16 +13,16 @@
 
 namespace redpoll {
 
-/// Of the narrow numbers, unless they are in steps.
+/// The fixed-point format of the narrow numbers, unless compression quantises them to `UploadTerms::step`.
 FixedPoint ring_grid(const UploadTerms& terms);
 
-/// Of `MaskingTerms::narrow` and `wide`.
+/// What `MaskingTerms::narrow` and `wide` must be.
 std::pair<int64_t, int64_t> ring_sizes(const UploadTerms& terms, const UpdateLayout& layout);
 
-/// Under the job's one scale, a number is at most so many steps from 0.
+/// The largest quantised magnitude under masking, in steps of the scale that all devices share.
 int64_t most_steps(Compression compression);
 
-/// The Euclidean norm that so many numbers of at most `norm` steps in all keep to, once they are rounded.
+/// The bound on the norm of a vector of `count` numbers after stochastic rounding, if it was `norm` before.
 double rounded_norm(double norm, size_t count);
 
 /// Why a masked update's changes are too large or too small for the ring, with the job key that decides it.
@@ -42,7 +42,7 @@ struct WideTotals {
   double loss = 0;       // times those
 };
 
-/// From the unmasked sum of so many rings. Nothing if no honest updates give it.
+/// Reads the unmasked sum of `updates` rings. Gives nothing if honest updates could not have that sum.
 std::optional<WideTotals> wide_totals_of(std::span<const int64_t> ring, int64_t updates,
                                          const UploadTerms& terms, const UpdateLayout& layout);
 

@@ -3,21 +3,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/update/fault.h"
+
 namespace redpoll {
 
-bool Score::is_sound() const {
+Status Score::check() const {
   // Small enough that the sums of a million devices cannot overflow.
   constexpr int64_t kMaxCount = int64_t{1} << 40;
   constexpr double kMaxSum = 1e30;
   for (const auto& [name, count] : kScoreCounts) {
-    if (this->*count < 0 || this->*count > kMaxCount) return false;
+    if (this->*count < 0 || this->*count > kMaxCount) return invalid(name, " is out of range");
   }
   for (const auto& [name, sum] : kScoreSums) {
-    if (std::isnan(this->*sum) || std::fabs(this->*sum) > kMaxSum) return false;
+    if (std::isnan(this->*sum) || std::fabs(this->*sum) > kMaxSum) return invalid(name, " is out of range");
   }
-  return examples >= 1 && loss_weight >= 1 && correct <= labels && top_k_correct <= top_k_labels &&
-         absolute_error_sum >= 0 && ordered_pairs >= 0 && ordered_pairs <= pairs &&
-         breakdown.is_sound(labels, values);
+  RP_TRY(require_all({{examples >= 1 && loss_weight >= 1, "it has no examples"},
+                      {correct <= labels && top_k_correct <= top_k_labels, "it has more correct answers than labels"},
+                      {absolute_error_sum >= 0, "absolute_error_sum is negative"},
+                      {ordered_pairs >= 0 && ordered_pairs <= pairs, "ordered_pairs is not from 0 to pairs"}}));
+  return breakdown.check(labels, values);
 }
 
 std::optional<double> Score::accuracy() const {

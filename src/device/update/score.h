@@ -36,8 +36,8 @@ struct Score {
   double loss() const { return loss_sum / static_cast<double>(loss_weight); }
   std::optional<double> accuracy() const;
   Averages averages() const { return breakdown.empty() ? condensed : breakdown.averages(); }
-  /// Whether these could be the sums of real examples. Ask before adding a device's.
-  bool is_sound() const;
+  /// Fails unless these could be the sums of real examples. Call it before adding a device's score.
+  Status check() const;
   Score& operator+=(const Score& other);
   /// Turns the logits into pairs. Call it once all of a data set's parts are added.
   void count_pairs();

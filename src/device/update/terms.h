@@ -17,21 +17,22 @@ struct MaskingTerms {
   std::string job_id;
   std::string unmasker_key;  // in hexadecimal
   int64_t threshold = 0;     // the fewest tasks whose sum is released; 0 for no masking
-  int64_t narrow = 0;        // so many numbers modulo 2 to the `ring_bits`
+  int64_t narrow = 0;        // how many numbers are summed modulo 2^ring_bits; see ring.h
   int64_t ring_bits = 64;
-  int64_t wide = 0;         // and then so many modulo 2 to the 64
+  int64_t wide = 0;         // how many follow them, modulo 2^64
   int64_t deviation = 0;    // of the noise that the unmasker adds to the narrow ones; 0 for none
-  int64_t tree_height = 0;  // of that noise
+  int64_t tree_height = 0;  // of that noise's tree aggregation
 };
 
+/// The wire has the same names; see docs/protocol.md.
 struct UploadTerms {
   double clip_norm = 0;        // 0 for none
-  double first_clip_norm = 0;  // if the norm adapts; sums are kept at this scale
+  double first_clip_norm = 0;  // with adaptive clipping, the scale at which sums are kept; else 0
   bool is_private = false;     // nothing may be sent that the noise does not cover
   int64_t weight_cap = 1;      // 1 where updates weigh the same
   Compression compression = Compression::kNone;
   double keep = 0;  // the share of the numbers that top-k sends
-  double step = 0;  // of the job's one scale, if it masks and compresses
+  double step = 0;  // the quantisation step that all devices share, if the job masks and compresses
   MaskingTerms masking;
   /// Whether integer buffers are among the masked numbers. In a job of format 1 they are not, and a device
   /// sends them as it got them.

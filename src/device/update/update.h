@@ -20,7 +20,7 @@ struct Update {
   double loss = 0;                 // the mean over its training
   bool has_loss = true;            // FLARE's devices report none
   bool is_clipped = false;
-  std::vector<int64_t> ring;  // under masking, in place of the differences and the values; see ring.h
+  std::vector<int64_t> ring;  // under masking, instead of the differences and the values; see ring.h
   std::vector<std::byte> sealed_seed;
 };
 
@@ -41,19 +41,19 @@ constexpr const char* kPrivateKey = "redpoll.private";
 /// How the name of an algorithm's own tensor starts, if it travels with the weights; see algorithm.h.
 constexpr const char* kSharedPrefix = "redpoll.shared.";
 
-/// Frozen parameters, private tensors, and buffers that training never writes have no part.
+/// Which tensors an update has, in order. Frozen parameters, private tensors, and buffers that training never writes have no part.
 struct UpdateLayout {
   std::vector<UpdatePart> parts;
   size_t differences = 0;
   size_t values = 0;
   size_t counters = 0;
-  std::vector<size_t> kept;  // the places in `Model::state` of private tensors that training changes
+  std::vector<size_t> kept;  // the indices in `Model::state` of private tensors that training changes
 
-  /// Of an update's numbers, uncompressed.
+  /// The bytes of an update's numbers, uncompressed.
   int64_t bytes() const;
 };
 
-/// `written` has the places in `model.state` of the buffers that a training step writes.
+/// `written` has the indices in `model.state` of the buffers that a training step writes.
 UpdateLayout update_layout(const Model& model, std::span<const size_t> written);
 
 /// A tensor for each part: what a server keeps of each version, and a device downloads for each task. The

@@ -17,22 +17,28 @@ int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout) {
 
 Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
   const MaskingTerms& masking = terms.masking;
-  const auto is_size = [](double number) {
-    return number >= 0 && number <= std::numeric_limits<float>::max();
-  };
-  bool is_sound = is_size(terms.clip_norm) && is_size(terms.step) && is_size(terms.range) &&
-                  terms.weight_cap >= 1 && terms.first_clip_norm >= 0 &&
-                  terms.first_clip_norm < kDifferenceGrid.limit &&
-                  (terms.clip_norm > 0 || (terms.first_clip_norm == 0 && !terms.is_private)) &&
-                  (terms.compression != Compression::kTopK || (terms.keep > 0 && terms.keep <= 1)) &&
-                  (terms.is_masked() || !terms.masks_counters) && (!terms.is_private || terms.range == 0) &&
-                  (!terms.is_private || layout.values + layout.counters == 0);
-  if (terms.is_masked()) {
-    is_sound = is_sound && std::pair(masking.narrow, masking.wide) == ring_sizes(terms, layout) &&
-               masking.ring_bits >= 1 && masking.ring_bits <= 64 &&
-               (terms.step == 0 || terms.first_clip_norm == 0) && terms.compression != Compression::kTopK;
+  const auto is_size = [](double number) { return number >= 0 && number <= kLargestFloat; };
+  const bool is_top_k = terms.compression == Compression::kTopK;
+  const bool adapts = terms.first_clip_norm != 0;
+  Status status = require_all({
+      {is_size(terms.clip_norm) && is_size(terms.step) && is_size(terms.range), "a size is negative or too large"},
+      {terms.weight_cap >= 1, "weight_cap is below 1"},
+      {terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit, "first_clip_norm is out of range"},
+      {terms.clip_norm > 0 || (!adapts && !terms.is_private), "privacy needs a clip_norm"},
+      {!is_top_k || (terms.keep > 0 && terms.keep <= 1), "top-k must keep a share of up to 1"},
+      {terms.is_masked() || !terms.masks_counters, "masks_counters needs masking"},
+      {!terms.is_private || terms.range == 0, "a private job has no range"},
+      {!terms.is_private || layout.values + layout.counters == 0, "privacy cannot cover buffers"},
+  });
+  if (status.ok() && terms.is_masked()) {
+    status = require_all({
+        {std::pair(masking.narrow, masking.wide) == ring_sizes(terms, layout), "the ring has the wrong size"},
+        {masking.ring_bits >= 1 && masking.ring_bits <= 64, "ring_bits is not from 1 to 64"},
+        {terms.step == 0 || !adapts, "one shared scale cannot go with an adaptive clip norm"},
+        {!is_top_k, "top-k cannot be masked"},
+    });
   }
-  return is_sound ? Status() : invalid("the job's terms for its uploads do not suit its model");
+  return std::move(status).within("the job's terms for its uploads do not suit its model");
 }
 
 Bytes pack_weights(const NamedTensors& weights, const UpdateLayout& layout, Compression kind,

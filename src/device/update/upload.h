@@ -7,10 +7,10 @@
 
 namespace redpoll {
 
-/// Of the numbers that are sent.
+/// The bytes of an upload's numbers, without its header.
 int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout);
 
-/// Refuses terms that do not suit the model, as from a server that is wrong.
+/// Refuses terms that do not suit the model, which only a faulty server sends.
 Status check_terms(const UploadTerms& terms, const UpdateLayout& layout);
 
 /// The trainable tensors among a version's weights, packed for download; and those weights as a device

@@ -21,6 +21,7 @@ void unmask(std::vector<int64_t>& ring, const std::vector<int64_t>& masks, const
     number = (number << spare) >> spare;
 }
 
+// Whether honest updates and their noise could add up to an unmasked sum.
 bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
   const UploadTerms& terms = plan.terms;
   const double each = terms.step > 0 ? static_cast<double>(most_steps(terms.compression))
@@ -36,10 +37,10 @@ bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
 // Andrew et al., "Differentially Private Learning with Adaptive Clipping", 2021.
 double next_clip_norm(const PrivacySettings& settings, double norm, double mean_vote) {
   const double unclipped = std::clamp(0.5 + mean_vote / (2 * kVoteShare * settings.clip_norm), 0.0, 1.0);
-  constexpr double kLeast = 1e-6;
-  constexpr double kMost = 100;
+  constexpr double kMinNorm = 1e-6;
+  constexpr double kMaxNorm = 100;
   return std::clamp(norm * std::exp(-settings.clip_learning_rate * (unclipped - settings.clip_quantile)),
-                    kLeast, kMost);
+                    kMinNorm, kMaxNorm);
 }
 
 std::vector<double> robust_numbers(const std::vector<UpdateTotals>& groups,
@@ -138,11 +139,11 @@ UpdateTotals robust_mean(std::span<const UpdateSum> groups, const RobustnessSett
     filled.push_back(totals_of(group));
     std::ranges::transform(mean.counters, group.counters, mean.counters.begin(), std::ranges::max);
   }
-  const size_t most = (filled.size() - 1) / 2;
+  const size_t to_median = (filled.size() - 1) / 2;
   const size_t trimmed =
       settings.rule == MeanRule::kMedian
-          ? most
-          : std::min(most,
+          ? to_median
+          : std::min(to_median,
                      static_cast<size_t>(std::ceil(settings.trim * static_cast<double>(filled.size()))));
   mean.differences = robust_numbers(filled, &UpdateTotals::differences, trimmed);
   mean.values = robust_numbers(filled, &UpdateTotals::values, trimmed);
@@ -183,7 +184,7 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
   }
   add_noise(sum.differences);
   totals.differences.resize(sum.differences.size());
-  add_place(totals.differences, sum.differences, unit, 0);
+  add_digit_sums(totals.differences, sum.differences, unit, 0);
   if (!aggregation.privacy) return mean;
 
   totals.weight = static_cast<double>(aggregation.divisor * kFullWeight);

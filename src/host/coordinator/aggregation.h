@@ -11,13 +11,14 @@
 
 namespace redpoll {
 
-/// A sound update, beside the bounds of outliers.h.
+/// What the bounds of outliers.h make of a valid update.
 struct Screening {
   UpdateSize size;
   std::optional<UpdateFault> fault;  // if it is an outlier
   std::optional<double> clip_norm;   // if it is to be scaled down to this
 };
 
+/// How a job's updates are checked, summed and turned into the next version. It is fixed when the job starts.
 struct Aggregation {
   UploadTerms terms;  // with the first clip norm, and without the job's id
   Algorithm algorithm = algorithm_for({});
@@ -26,19 +27,19 @@ struct Aggregation {
   UpdateLayout summed;   // the sizes of a sum
   RobustnessSettings robustness;
   bool bounds_outliers = false;         // of each update; under masking, of each round's mean
-  int64_t most_examples = kFullWeight;  // a claim of more counts as so many
+  int64_t most_examples = kFullWeight;  // a larger claim counts as this
   /// Whether a weight is just the examples times any discount. In a job that is private, masked or of format
   /// 1, it is rounded to a whole share of `kFullWeight`.
   bool has_exact_weights = false;
   NamedTensors infinite_buffers;  // those of the first model that hold an infinity, which updates may keep
-  int64_t groups = 1;             // sums that a round keeps apart
+  int64_t groups = 1;             // separate sums in a round, for a median or a trimmed mean
   std::optional<PrivacyPlan> privacy;
-  int64_t deviation = 0;  // of a node's noise, in the units of the sum
-  int64_t divisor = 0;    // under privacy, the updates that a round is taken to have
+  int64_t deviation = 0;  // of the noise on each node of the tree, in the units of the sum
+  int64_t divisor = 0;    // under privacy, the fixed count of updates that a round's sum is divided by
 
   static Aggregation plain(const UpdateLayout& layout) { return {.checked = layout, .summed = layout}; }
 
-  /// With the clip norm of the open round.
+  /// `terms`, with the clip norm of the open round.
   UploadTerms terms_in(const JobState& state) const;
   Rounding rounding() const;
   bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
@@ -71,11 +72,11 @@ struct RoundMean {
   std::optional<std::string> spoiled;
 };
 
-/// It also moves the state's clip norm and noise on.
+/// Unmasks a round's sum and adds its noise, as the job asks. It advances the state's clip norm and noise seeds.
 RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
                         std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state);
 
-/// As if a masked round's mean were one update of one example.
+/// The size of a masked round's mean, as if it were one update of one example.
 UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights);
 
 /// Why a round's result cannot be the next weights, if it cannot: one of them has left the range of its type.

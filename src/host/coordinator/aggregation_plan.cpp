@@ -11,8 +11,8 @@
 namespace redpoll {
 namespace {
 
-// Noise is past so many deviations by a chance of 1e-32.
-constexpr double kNoiseReach = 12;
+// Noise exceeds this many standard deviations with a probability of 1e-32.
+constexpr double kMaxNoiseDeviations = 12;
 
 Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
   const auto buffer = std::ranges::find_if(
@@ -25,6 +25,7 @@ Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
       R"(their statistics on the devices with private = ["*.running_*", "*.num_batches_tracked"])");
 }
 
+// The quantisation step that all devices share under masking.
 Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLayout& layout) {
   // Most numbers of a clipped update are near its norm over the root of their count, and a few far above.
   constexpr double kUsualReach = 16;
@@ -52,9 +53,9 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
   // With 25 more in its variance, a discrete Gaussian is a rounded continuous one to within e^-490, and so
   // as private (Peikert, 2010).
   const double deviation = std::ceil(std::hypot(plan.privacy->noise_multiplier * sensitivity, 5));
-  const double most_updates =
+  const double max_updates =
       job.privacy.sampling == Sampling::kPoisson ? kMaxUpdates : job.federation.updates_per_round;
-  if (deviation > kMaxDeviation || most_updates * sensitivity > 0x1p62)
+  if (deviation > kMaxDeviation || max_updates * sensitivity > 0x1p62)
     return invalid(job.place_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
                    ", which with its noise is too large for the sum; lower it");
   plan.deviation = static_cast<int64_t>(deviation);
@@ -62,7 +63,7 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
   return {};
 }
 
-// 0 for the default, which is all that a private job needs: its clip norm is below that.
+// `UploadTerms::range`. A private job takes the default of 0, since its clip norm is below the default range.
 double range_of(const Job& job) {
   const double asked =
       job.masking.range.value_or(std::max<double>(kDifferenceGrid.limit, job.compression.range.value_or(0)));
@@ -95,7 +96,7 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
     masking.tree_height = plan.privacy->tree_height;
   }
   if (plan.terms.step > 0) {
-    const double noise = kNoiseReach * static_cast<double>(masking.deviation) *
+    const double noise = kMaxNoiseDeviations * static_cast<double>(masking.deviation) *
                          std::sqrt(static_cast<double>(masking.tree_height + 1));
     const int64_t largest =
         job.federation.updates_per_round * most_steps(plan.terms.compression) + std::llround(noise);

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kEveryVersion = std::numeric_limits<int64_t>::max();
 // After so many expired tasks in a row, a device goes to the back of the queue.
 constexpr int64_t kExpiriesToYield = 2;
-// Long enough for a waiting device to ask again, and to take the place of one whose update was refused.
+// Long enough for a waiting device to ask again, and to take the slot of one whose update was refused.
 constexpr Duration kWaitForSubstitute = std::chrono::seconds(2);
 
 TaskCounts& counts_of(JobState& state, TaskKind kind) {
@@ -36,11 +36,12 @@ TaskState refusal_for(FaultKind kind) {
   return kind == FaultKind::kNotFinite ? TaskState::kNotFinite : TaskState::kOutOfRange;
 }
 
-// Any other device would only repeat itself.
+// Whether a device whose task ended so may have another on the same version. Any other would only repeat itself.
 bool may_try_again(TaskState state) {
   return state == TaskState::kExpired || state == TaskState::kReturned || is_refusal(state);
 }
 
+// The factor on the weight of an update that is `staleness` versions old.
 double discount(StalenessWeighting weighting, int64_t staleness) {
   const double root = std::sqrt(static_cast<double>(1 + staleness));
   if (weighting == StalenessWeighting::kSqrt) return 1 / root;
@@ -61,11 +62,11 @@ Coordinator::Coordinator(FederationSettings settings, EvaluationSettings evaluat
 Decision Coordinator::decide(const Store& store, const Event& event, Time now) const {
   Decision decision{.changes = {.state = store.state()}};
   JobState& state = decision.changes.state;
-  const bool had_free_place = free_places(state) > 0;
+  const bool had_free_slot = free_places(state) > 0;
   decision.reply =
       std::visit([&](const auto& typed) { return on(store, typed, now, decision.changes); }, event);
   if (is_over(state.phase)) state.noise_seeds.clear();
-  if ((!had_free_place || decision.changes.closing) && free_places(state) > 0) state.free_since = now;
+  if ((!had_free_slot || decision.changes.closing) && free_places(state) > 0) state.free_since = now;
   return decision;
 }
 
@@ -75,7 +76,7 @@ Result<Reply> Coordinator::handle(WritableStore& store, const Event& event, Time
   return std::move(decision.reply);
 }
 
-// In a synchronous job, concurrency above the round's size is over-selection; below it, a place is used again
+// In a synchronous job, concurrency above the round's size is over-selection; below it, a slot is used again
 // until the round is full.
 int64_t Coordinator::free_places(const JobState& state) const {
   if (state.phase != Phase::kRunning || is_full(state)) return 0;
@@ -101,12 +102,12 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
   if (is_over(state.phase)) return {Verdict::kFinished};
   if (state.phase == Phase::kPaused) return {Verdict::kPaused};
   if (latest) {
-    if (std::optional<Reply> rest = reason_to_rest(event, *latest, state, now)) return *rest;
+    if (std::optional<Reply> wait = reason_to_wait(event, *latest, state, now)) return *wait;
   }
   const int64_t free = free_places(state);
   if (free <= 0) return {Verdict::kRoundFull};
   const int64_t expiries = latest ? expiries_of(*latest, now) : 0;
-  // At the back of the queue, it gets only a place that no other device has wanted for half a deadline.
+  // At the back of the queue, it gets only a slot that no other device has wanted for half a deadline.
   if (const Duration wait = settings_.deadline / 2;
       expiries >= kExpiriesToYield && std::chrono::abs(now - state.free_since) < wait)
     return {.verdict = Verdict::kTooSoon, .not_before = state.free_since + wait};
@@ -119,7 +120,7 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
     row.last_round = latest->last_round;
     row.outlier_round = latest->outlier_round;
     row.expiries = expiries;
-    // Its wait for the place comes off its time, so that it costs a round no more than one deadline.
+    // Its wait for the slot comes off its time, so that it costs a round no more than one deadline.
     if (expiries >= kExpiriesToYield && now < state.free_since + settings_.deadline)
       row.deadline -= settings_.deadline / 2;
   }
@@ -144,7 +145,7 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
   return open_task(event, TaskKind::kEvaluate, *version, now, changes);
 }
 
-std::optional<Reply> Coordinator::reason_to_rest(const CheckIn& event, const TaskRow& latest,
+std::optional<Reply> Coordinator::reason_to_wait(const CheckIn& event, const TaskRow& latest,
                                                  const JobState& state, Time now) const {
   if (!settings_.device_reuse && latest.state == TaskState::kAccepted) return Reply{Verdict::kUsed};
   if (aggregation_.privacy && aggregation_.privacy->sampling_rate == 0 && latest.participations > 0) {
@@ -169,8 +170,7 @@ std::optional<Reply> Coordinator::reason_to_rest(const CheckIn& event, const Tas
 
 TaskRow Coordinator::open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now,
                                Changes& changes) const {
-  changes.tasks.push_back({changes.state.next_task_id(), event.device, version, now + settings_.deadline,
-                           TaskState::kOpen, kind, Time(), event.cohort});
+  changes.tasks.push_back({.id = changes.state.next_task_id(), .device = event.device, .version = version, .deadline = now + settings_.deadline, .kind = kind, .cohort = event.cohort});
   ++counts_of(changes.state, kind)[TaskState::kOpen];
   return changes.tasks.back();
 }
@@ -183,7 +183,7 @@ Reply Coordinator::end_task(TaskRow row, TaskState state, Time now, Changes& cha
   if (is_scoring_now && state != TaskState::kAccepted) --changes.state.scoring_taken;
   row.state = state;
   row.ended = now;
-  // To give a task back only shortly before its deadline holds a round up as much.
+  // Giving a task back shortly before its deadline delays a round as much as letting it expire.
   const bool is_late = (state == TaskState::kDeclined || state == TaskState::kReturned) &&
                        row.deadline - now < settings_.deadline / 4;
   if (state == TaskState::kExpired || is_late) ++row.expiries;
@@ -240,7 +240,7 @@ Reply Coordinator::refuse(TaskRow row, Screening screening, Time now, Changes& c
   return reply;
 }
 
-// A refusal frees the place at once, but a sound update for the same task still counts while it is of use.
+// A refusal frees the slot at once, but a valid update for the same task still counts while it is of use.
 bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time now) const {
   return now < row.deadline && !is_over(state.phase) && state.version - row.version <= max_staleness() &&
          !is_full(state);
@@ -278,9 +278,7 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   }
   const int64_t staleness = state.version - row.version;
   const auto [weight, fresh_weight] = weights_for(examples, staleness);
-  changes.addition = {upload.is_summed_apart ? nullptr : &update, weight,
-                      static_cast<size_t>(state.round.updates % aggregation_.groups), aggregation_.rounding(),
-                      changed};
+  changes.addition = {.update = upload.is_summed_apart ? nullptr : &update, .weight = weight, .group = static_cast<size_t>(state.round.updates % aggregation_.groups), .rounding = aggregation_.rounding(), .changed = changed};
   if (aggregation_.screens_updates() && !upload.is_summed_apart)
     state.sizes.add_accepted(row.device, screening.size, weight);
   ++state.round.updates;
@@ -299,12 +297,13 @@ Reply Coordinator::on(const Store& store, const ScoreReport& event, Time now, Ch
   const std::variant<TaskRow, Reply> claimed = claim(store, event.device, event.task, TaskKind::kEvaluate);
   if (const Reply* reply = std::get_if<Reply>(&claimed)) return *reply;
   const auto& row = std::get<TaskRow>(claimed);
-  if (event.score.is_sound()) {
+  const Status valid = event.score.check();
+  if (valid.ok()) {
     changes.scoring = {row.version, event.score};
     return end_task(row, TaskState::kAccepted, now, changes);
   }
   Reply reply = end_task(row, TaskState::kOutOfRange, now, changes);
-  reply.detail = "the score's sums are not those of any examples";
+  reply.detail = text("the score's sums are not those of any examples: ", valid.error().message);
   return reply;
 }
 
@@ -336,7 +335,7 @@ Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& 
 }
 
 // A round that cannot fill closes with its minimum once a deadline has passed without a new update. Devices
-// that took a silent one's place get a second deadline, and no more, or those that keep failing would hold it
+// that took a silent one's slot get a second deadline, and no more, or those that keep failing would hold it
 // open.
 std::optional<Time> Coordinator::closing_time(const JobState& state) const {
   if (state.phase != Phase::kRunning) return std::nullopt;
@@ -374,7 +373,7 @@ std::optional<ServerStep> Coordinator::usable_step(const Store& store, const Rou
   if (aggregation_.bounds_outliers) state.sizes.parameter_scale = scale_of_parameters(*weights, layout_);
   if (aggregation_.screens_updates()) {
     // A median or a trimmed mean withstands it.
-    const std::optional<Standout> outlier = state.sizes.close_round(state.round.updates, sums);
+    const std::optional<UpdateRecord> outlier = state.sizes.close_round(state.round.updates, sums);
     if (outlier && aggregation_.groups == 1)
       return leave_out(outlier->device,
                        text("one update had a norm of ", outlier->norm, ", far beyond the others'"));
@@ -412,7 +411,7 @@ void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, T
   }
 }
 
-// For a tick, which has already ended those past their deadline.
+// Ends these tasks, but for those past their deadline, which the same tick has already ended.
 void Coordinator::drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const {
   for (TaskRow& row : rows) {
     if (row.deadline > now) end_task(std::move(row), state, now, changes);

@@ -1,5 +1,6 @@
-// The rules of a job: who gets a task, which updates count, and when the model advances. From stored state
-// and an event to changes and a reply, with no clock, thread, file or memory of its own.
+// The rules of a job: who gets a task, which updates count, and when the model advances. The coordinator is a
+// pure function from the stored state and an event to changes and a reply. It has no clock, thread, file or
+// state of its own, so the server and the simulator can both drive it.
 #pragma once
 
 #include <cstdint>
@@ -15,8 +16,8 @@ struct Decision {
   Reply reply;  // to be sent only once the changes are stored
 };
 
-/// A synchronous job is an asynchronous one that allows no staleness, and keeps the place of a device that
-/// has reported until the round closes.
+/// A job has `concurrency` client slots, and each open training task holds one. A synchronous job is an
+/// asynchronous one that allows no staleness, and frees a reporting device's slot only when the round closes.
 class Coordinator {
  public:
   Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout,
@@ -27,7 +28,7 @@ class Coordinator {
   /// `decide`, and then `WritableStore::apply`.
   Result<Reply> handle(WritableStore& store, const Event& event, Time now) const;
 
-  /// How many devices that have not had their turn would get a training task now.
+  /// How many training tasks could be given out now.
   int64_t free_places(const JobState& state) const;
 
   /// Whether a tick would close the round, if no task were to expire.
@@ -48,7 +49,7 @@ class Coordinator {
 
   std::optional<TaskRow> scoring_task(const Store& store, const CheckIn& event, Time now,
                                       Changes& changes) const;
-  std::optional<Reply> reason_to_rest(const CheckIn& event, const TaskRow& latest, const JobState& state,
+  std::optional<Reply> reason_to_wait(const CheckIn& event, const TaskRow& latest, const JobState& state,
                                       Time now) const;
   TaskRow open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now, Changes& changes) const;
   Reply end_task(TaskRow row, TaskState state, Time now, Changes& changes) const;

@@ -23,8 +23,9 @@ struct Upload {
   std::string device;
   int64_t task = 0;
   const Update* update = nullptr;    // must live until the changes are applied
-  std::optional<UpdateFault> fault;  // in place of `update`, if what came could not be read as one
-  /// The driver has checked the numbers, and sums them itself. `update` need hold none.
+  std::optional<UpdateFault> fault;  // instead of `update`, if what came could not be read as one
+  /// The driver has checked the update's numbers and sums them itself, as the simulator's threads do. `update`
+  /// then need not hold them.
   bool is_summed_apart = false;
   UpdateSize size;              // only with a `fault` that calls it an outlier
   bool states_examples = true;  // false if the update's are the server's guess
@@ -37,7 +38,7 @@ struct ScoreReport {
   Score score;
 };
 
-/// A device gives its task back, which frees its place.
+/// A device gives its task back, which frees its slot.
 struct Decline {
   std::string device;
   int64_t task = 0;
@@ -47,7 +48,7 @@ struct Decline {
 /// Time has passed, or uploads have been applied: tasks may expire, and the round may close.
 struct Tick {
   bool may_close = true;    // false while the driver has not yet given the store its part of the sum
-  bool must_close = false;  // a round of a Poisson sample, with however many updates it has
+  bool must_close = false;  // however many updates the round has, as under Poisson sampling
   RoundSecrets secrets;
 };
 
@@ -60,8 +61,8 @@ using Event = std::variant<CheckIn, Upload, ScoreReport, Decline, Tick, Control>
 enum class Verdict : uint8_t {
   // To a check-in.
   kTask,       // `Reply::task` is the device's
-  kRoundFull,  // there is no place now
-  kTookPart,   // this device has had its turn on this version
+  kRoundFull,  // no client slot is free
+  kTookPart,   // this device has already trained on this version
   kTooSoon,    // it may come again at `Reply::not_before`
   kUsed,       // it has taken part, and the job does not use a device twice
   kPaused,

@@ -58,7 +58,7 @@ Status MemoryStore::apply(const Changes& changes) {
     moments_ = changes.closing->moments;
     marked_.reset();
     for (UpdateSum& sum : sums_) clear(sum);
-    // Sweeping only when the rows have doubled keeps the cost per task level.
+    // Pruning only when the rows have doubled keeps the cost per task constant.
     if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }
   return {};

@@ -10,7 +10,7 @@
 
 namespace redpoll {
 
-/// One thread at a time may use it. It forgets an ended task once `settings` no longer turn on it.
+/// One thread at a time may use it. It forgets an ended task once no rule of the job depends on it.
 class MemoryStore final : public WritableStore {
  public:
   MemoryStore(NamedTensors weights, const UpdateLayout& layout, FederationSettings settings,
@@ -29,9 +29,9 @@ class MemoryStore final : public WritableStore {
   /// What devices have found, by version.
   const std::map<int64_t, Score>& scores() const { return scores_; }
 
-  /// A partial sum of updates that were summed apart.
+  /// Adds the sum of updates that came with `Upload::is_summed_apart`.
   void add(const UpdateSum& part, size_t group) { merge(sums_[group], part); }
-  /// The size of one of those updates.
+  /// Records the size of one of those updates, for the bounds on outliers.
   void add(const std::string& device, const UpdateSize& size, double weight) {
     state_.sizes.add_accepted(device, size, weight);
   }
@@ -74,7 +74,7 @@ class MemoryStore final : public WritableStore {
   std::array<std::unordered_map<std::string, int64_t>, 2> latest_;  // for each kind of task
   std::set<std::pair<Time, int64_t>> by_deadline_;                  // open tasks, with their ids
   std::set<std::pair<int64_t, int64_t>> by_version_;                // those that train
-  size_t remembered_ = 0;                                           // tasks, after the last sweep
+  size_t remembered_ = 0;                                           // tasks left by the last `forget_old_tasks`
   std::map<int64_t, Score> scores_;
   std::optional<JobState> marked_;
   std::vector<Earlier> journal_;  // since the mark

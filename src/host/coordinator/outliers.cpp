@@ -32,7 +32,7 @@ constexpr double kNormMemory = 0.95;
 // An update weighs as at most so many times the trusted examples.
 constexpr int64_t kWeightSlack = 5;
 // The fewest updates among which one can be told from the others.
-constexpr int64_t kFewestToCompare = 3;
+constexpr int64_t kMinToCompare = 3;
 
 double norm_bound(const SizeBounds& bounds, size_t kind, int64_t examples) {
   if (bounds.typical_norms[kind] == 0) return INFINITY;
@@ -69,19 +69,19 @@ int64_t examples_trusted_of(const SizeBounds& bounds, const std::string& device)
 // Whether the round's largest update points the way of the rest of the sum, by more than chance would. In
 // units of the deviation of a random cosine, `significance` is how much more.
 bool agrees_with_others(const RoundSizes& round, std::span<const UpdateSum> sums, double significance) {
-  const Sketch& pull = round.pull_of_largest;
-  Sketch others(pull.size());
+  const Sketch& largest = round.sketch_of_largest;
+  Sketch others(largest.size());
   for (const UpdateSum& sum : sums)
     std::ranges::transform(others, sketch_of(totals_of(sum).differences, 1), others.begin(), std::plus());
-  std::ranges::transform(others, pull, others.begin(), std::minus());
-  constexpr double kMostAsked = 0.7;  // of a model with so few parameters that chance reaches far
-  return cosine_of(pull, others) >
-         std::min(kMostAsked, significance / std::sqrt(static_cast<double>(pull.size())));
+  std::ranges::transform(others, largest, others.begin(), std::minus());
+  constexpr double kMaxCosine = 0.7;  // of a model with so few parameters that chance reaches far
+  return cosine_of(largest, others) >
+         std::min(kMaxCosine, significance / std::sqrt(static_cast<double>(largest.size())));
 }
 
 // Among a few updates, the others' direction says little, and any update within the ordinary bound can
 // outweigh them already. So one that is within it, and claims a moderate number of examples, is believed.
-bool is_modest_among_few(const SizeBounds& bounds, const Standout& update, int64_t accepted) {
+bool is_modest_among_few(const SizeBounds& bounds, const UpdateRecord& update, int64_t accepted) {
   return static_cast<double>(accepted) <= kNormRules[0].slack &&
          update.examples <= kWeightSlack * kWeightSlack * bounds.trusted_examples &&
          update.norm <= norm_bound(bounds, 0, bounds.trusted_examples);
@@ -113,8 +113,8 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
   }
   // Buffers that have settled still get a bound: about their own size, and some counts for each example.
   const double least_change = std::sqrt(values) / kNormRules[1].slack;
-  return {update.examples,
-          {norm_of(update.differences), std::max(std::sqrt(change), least_change),
+  return {.examples = update.examples,
+          .norms = {norm_of(update.differences), std::max(std::sqrt(change), least_change),
            std::max(std::sqrt(counts), 1.0)}};
 }
 
@@ -176,7 +176,7 @@ bool SizeBounds::may_be_new_giant(const std::string& device, int64_t claimed) co
 void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size, double weight) {
   add_size(round, size);
   ++round.accepted;
-  const Standout update{device, size.states_examples ? size.examples : 1, size.norms[0]};
+  const UpdateRecord update{device, size.states_examples ? size.examples : 1, size.norms[0]};
   for (size_t kind = 0; trusted_examples == 0 && kind < kPartKinds; ++kind) {
     if (size.norms[kind] > round.longest[kind].norm)
       round.longest[kind] = {device, update.examples, size.norms[kind]};
@@ -187,10 +187,10 @@ void SizeBounds::add_accepted(const std::string& device, const UpdateSize& size,
 
   if (update.examples > round.largest.examples) {
     round.largest = update;
-    round.pull_of_largest = size.sketch;
-    for (double& number : round.pull_of_largest) number *= weight;
+    round.sketch_of_largest = size.sketch;
+    for (double& number : round.sketch_of_largest) number *= weight;
   }
-  if (!may_be_new_giant(round.largest.device, round.largest.examples)) round.pull_of_largest.clear();
+  if (!may_be_new_giant(round.largest.device, round.largest.examples)) round.sketch_of_largest.clear();
 }
 
 void SizeBounds::add_refused(const UpdateSize& size) {
@@ -203,22 +203,22 @@ bool SizeBounds::has_been_outgrown(int64_t accepted) const {
   return round.outliers > accepted && (round.outliers > 1 || has_one_device);
 }
 
-std::optional<Standout> SizeBounds::close_round(int64_t accepted, std::span<const UpdateSum> sums) {
+std::optional<UpdateRecord> SizeBounds::close_round(int64_t accepted, std::span<const UpdateSum> sums) {
   const RoundSizes closed = std::exchange(round, {});
   // Release 0.1.0 kept no sizes, so a round that it began teaches nothing.
   if (closed.accepted < accepted) return std::nullopt;
   const bool is_first = trusted_examples == 0;
   trusted_examples = std::max(trusted_examples, runner_up_examples);
-  if (is_first && accepted < kFewestToCompare) trusted_examples = largest.examples;
+  if (is_first && accepted < kMinToCompare) trusted_examples = largest.examples;
   learn_medians(*this, closed);
 
-  for (size_t kind = 0; is_first && accepted >= kFewestToCompare && kind < kPartKinds; ++kind) {
-    const Standout& longest = closed.longest[kind];
+  for (size_t kind = 0; is_first && accepted >= kMinToCompare && kind < kPartKinds; ++kind) {
+    const UpdateRecord& longest = closed.longest[kind];
     if (longest.norm > norm_bound(*this, kind, longest.examples)) return longest;
   }
-  const Standout& candidate = closed.largest;
+  const UpdateRecord& candidate = closed.largest;
   const double typical_norm = typical_norms[0] * std::pow(typical_examples, kNormRules[0].growth);
-  if (closed.pull_of_largest.empty() || accepted < 2 ||
+  if (closed.sketch_of_largest.empty() || accepted < 2 ||
       !may_be_new_giant(candidate.device, candidate.examples) || candidate.norm <= 2 * typical_norm)
     return std::nullopt;
   // After the first round a liar can try again and again, so chance must be less likely to favour it.

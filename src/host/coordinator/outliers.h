@@ -16,7 +16,7 @@ namespace redpoll {
 
 constexpr size_t kPartKinds = 3;
 
-/// What the bounds judge of an update.
+/// The measures of an update that the bounds apply to.
 struct UpdateSize {
   int64_t examples = 1;
   std::array<double, kPartKinds> norms{};  // Euclidean, of its changes, by `PartKind`
@@ -40,13 +40,13 @@ struct Histogram {
   bool operator==(const Histogram&) const = default;
 };
 
-/// One device's update that stands out from the others.
-struct Standout {
+/// The record of one update that is a round's largest by some measure.
+struct UpdateRecord {
   std::string device;
   int64_t examples = 0;
   double norm = 0;
 
-  bool operator==(const Standout&) const = default;
+  bool operator==(const UpdateRecord&) const = default;
 };
 
 /// The sizes of the open round's updates.
@@ -55,28 +55,29 @@ struct RoundSizes {
   std::array<Histogram, kPartKinds> norms;  // each divided by its growth with the update's examples
   int64_t accepted = 0;
   int64_t outliers = 0;                      // devices that have had an update refused as one
-  std::array<Standout, kPartKinds> longest;  // kept only while there are no bounds yet
-  Standout largest;                          // the one that claims the most examples
-  Sketch pull_of_largest;                    // its part of the sum, if it may be a giant's
+  std::array<UpdateRecord, kPartKinds> longest;  // kept only while there are no bounds yet
+  UpdateRecord largest;                          // the one that claims the most examples
+  Sketch sketch_of_largest;                    // its weighted part of the sum, if it may be a giant's
 
   bool operator==(const RoundSizes&) const = default;
 };
 
 /// All that a job knows of how large its updates are.
 ///
-/// A number of examples is trusted once two devices have reached it. But a fleet may have one giant, with far
-/// more than any other. That device is trusted alone once an update of it has looked like a giant's: much
-/// longer than the others', as that of many more steps is, and in their direction.
+/// A device's weight is the number of examples that it claims, which a liar could inflate. So a number is trusted
+/// only once two devices have claimed as many. But a fleet may have one giant: a device that really has far more
+/// examples than any other. A lone claim is therefore trusted too if its update bears it out, by being much longer
+/// than the others', as that of many more steps is, and by pointing their way.
 struct SizeBounds {
   // From closed rounds. A 0 means that nothing is known yet, and so nothing is bounded.
   double typical_examples = 0;
   std::array<double, kPartKinds> typical_norms{};
   int64_t trusted_examples = 0;
-  Standout giant;
+  UpdateRecord giant;
   double parameter_scale = 0;  // see `scale_of_parameters`
 
   // These change with each update, and take effect when the round closes.
-  Standout largest;                // the accepted update with the most examples, of any round
+  UpdateRecord largest;                // the accepted update with the most examples, of any round
   int64_t runner_up_examples = 0;  // the most that any other device has claimed
   RoundSizes round;
 
@@ -84,8 +85,8 @@ struct SizeBounds {
   std::optional<std::string> objection_to(const UpdateSize& size) const;
   /// How many of the examples that a device claims add to its weight.
   int64_t counted_examples(const std::string& device, int64_t claimed) const;
-  /// The norm that an update's change of the parameters is clipped to, so that an untrusted claim of examples
-  /// gains it no more pull on the mean than a trusted one could have. `is_weighted`: by its examples.
+  /// The norm that an update's differences are clipped to, so that an untrusted claim of examples moves the mean
+  /// no more than a trusted one could. `is_weighted` is whether the job weighs updates by their examples.
   double clip_norm_for(const std::string& device, int64_t claimed, bool is_weighted) const;
   /// Whether an update with this claim needs a sketch.
   bool may_be_new_giant(const std::string& device, int64_t claimed) const;
@@ -99,7 +100,7 @@ struct SizeBounds {
 
   /// Learns from the open round, and starts the next. The first round has no bounds, so it is judged here: if
   /// one of its updates is an outlier beside the others, this gives it, and the round must be left out.
-  std::optional<Standout> close_round(int64_t accepted, std::span<const UpdateSum> sums);
+  std::optional<UpdateRecord> close_round(int64_t accepted, std::span<const UpdateSum> sums);
   /// For a masked round, of which the server sees only the mean. Why it must be left out, if it must.
   std::optional<std::string> close_masked_round(const UpdateSize& mean);
 

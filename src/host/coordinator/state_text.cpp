@@ -49,7 +49,7 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("longest_value", sizes.round.longest[1]);
   visit("longest_counter", sizes.round.longest[2]);
   visit("round_largest_claim", sizes.round.largest);
-  visit("pull_of_largest", sizes.round.pull_of_largest);
+  visit("pull_of_largest", sizes.round.sketch_of_largest);
 }
 
 int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *tree.as<int64_t>() : 0; }
@@ -63,7 +63,7 @@ Tree::Table fields_of(JobState state) {
       [](const TaskCounts& counts) {
         return Tree(Tree::List(counts.by_state.begin(), counts.by_state.end()));
       },
-      [](const Standout& one) {
+      [](const UpdateRecord& one) {
         return Tree(Tree::List{one.device, one.examples, one.norm});
       },
       [](const Histogram& histogram) {
@@ -89,7 +89,7 @@ JobState state_in(const Tree& fields) {
         field = tree.as<std::string>() != nullptr ? *tree.as<std::string>() : "";
       },
       [](const Tree& tree, bool& field) { field = tree.as<bool>() != nullptr && *tree.as<bool>(); },
-      [](const Tree& tree, Standout& field) {
+      [](const Tree& tree, UpdateRecord& field) {
         const auto* parts = tree.as<Tree::List>();
         if (parts == nullptr || parts->size() != 3 || parts->front().as<std::string>() == nullptr) return;
         field = {*parts->front().as<std::string>(), integer_in((*parts)[1]),

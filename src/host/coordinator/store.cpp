@@ -5,31 +5,15 @@
 namespace redpoll {
 
 std::string_view name_of(TaskState state) {
-  switch (state) {
-    case TaskState::kOpen: return "open";
-    case TaskState::kAccepted: return "accepted";
-    case TaskState::kMisshapen: return "misshapen";
-    case TaskState::kNotFinite: return "not_finite";
-    case TaskState::kOutOfRange: return "out_of_range";
-    case TaskState::kDeclined: return "declined";
-    case TaskState::kExpired: return "expired";
-    case TaskState::kSurplus: return "surplus";
-    case TaskState::kStale: return "stale";
-    case TaskState::kReturned: return "returned";
-    case TaskState::kOutlier: return "outlier";
-  }
-  return "unknown";
+  constexpr std::array kNames = {"open", "accepted", "misshapen", "not_finite", "out_of_range", "declined", "expired", "surplus", "stale", "returned", "outlier"};
+  static_assert(kNames.size() == kTaskStates);
+  return static_cast<size_t>(state) < kNames.size() ? kNames[static_cast<size_t>(state)] : "unknown";
 }
 
 std::string_view name_of(Phase phase) {
-  switch (phase) {
-    case Phase::kRunning: return "running";
-    case Phase::kPaused: return "paused";
-    case Phase::kFinished: return "finished";
-    case Phase::kCancelled: return "cancelled";
-    case Phase::kGaveUp: return "gave_up";
-  }
-  return "unknown";
+  constexpr std::array kNames = {"running", "paused", "finished", "cancelled", "gave_up"};
+  static_assert(kNames.size() == static_cast<size_t>(Phase::kGaveUp) + 1);
+  return static_cast<size_t>(phase) < kNames.size() ? kNames[static_cast<size_t>(phase)] : "unknown";
 }
 
 bool is_refusal(TaskState state) {

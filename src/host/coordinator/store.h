@@ -50,6 +50,7 @@ std::string_view name_of(Phase phase);
 bool is_refusal(TaskState state);
 bool is_over(Phase phase);
 
+/// A task. A device's latest one also carries its history, so that no table of devices is needed.
 struct TaskRow {
   int64_t id = 0;
   std::string device;
@@ -59,7 +60,7 @@ struct TaskRow {
   TaskKind kind = TaskKind::kTrain;
   Time ended{};
   std::string cohort;          // the kind of device, for counts alone
-  int64_t participations = 0;  // the device's accepted updates, in this task and earlier ones
+  int64_t participations = 0;  // the device's accepted updates so far
   int64_t last_round = 0;      // from 1, that the latest of them was summed in
   int64_t expiries = 0;        // the device's tasks that have expired since its last accepted update
   int64_t outlier_round = 0;   // from 1, the latest round that refused an update of the device as an outlier
@@ -96,22 +97,23 @@ struct RoundTally {
   bool operator==(const RoundTally&) const = default;
 };
 
+/// All that is stored of a job, apart from its tasks, sums and weights.
 struct JobState {
   int64_t version = 0;  // rounds that have closed
   Phase phase = Phase::kRunning;
   RoundTally round;        // the open one
   Time last_progress{};    // the latest accepted update, or start
-  bool refilling = false;  // enough places were free, and some still are
+  bool refilling = false;  // `min_free_places` slots were free at once, and some still are
   TaskCounts tasks;        // of training, since the job began
   TaskCounts evaluations;
-  int64_t scoring_taken = 0;  // places for devices to score the latest version that is due
+  int64_t scoring_taken = 0;  // how many devices have been given the latest due version to score
   bool is_sealed = false;     // the round takes no more updates, and waits for the unmasker
   double clip_norm = 0;       // once it has adapted
   std::string noise_seeds;    // secret; see privacy/noise.h
   LargestLoss largest_loss;   // of the open round, and not yet in its tally
   SizeBounds sizes;
   Time last_outlier{};  // the latest that added a device to the open round's outliers
-  Time free_since{};    // since when the open round has had a free place without a break
+  Time free_since{};    // since when the open round has had a free slot without a break
 
   int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
   bool operator==(const JobState&) const = default;
@@ -130,7 +132,7 @@ struct Changes {
     int64_t version;
     Score score;
   };
-  /// The sum starts afresh.
+  /// A round closes: this is the next version, and the sums start afresh.
   struct Closing {
     std::shared_ptr<const NamedTensors> weights;
     RoundTally round;
@@ -163,7 +165,7 @@ class Store {
   virtual JobState state() const = 0;
   /// Of the current version.
   virtual std::shared_ptr<const NamedTensors> weights() const = 0;
-  /// One for each group. Updates go to them in turn.
+  /// One for each group of a robust mean, which get the updates round-robin.
   virtual std::span<const UpdateSum> sums() const = 0;
   const UpdateSum& sum() const { return sums()[0]; }
   virtual ServerState moments() const = 0;

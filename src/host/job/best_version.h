@@ -18,7 +18,7 @@ std::vector<std::string> best_metric_names();
 /// never predicting a rare class, or the loss if these metrics have none.
 std::string best_metric_of(const Job& job, const Tree& metrics);
 
-/// Whether a version takes the place of the best one before it; `best` is null if there is none. A version
+/// Whether a version replaces the best one before it; `best` is null if there is none. A version
 /// never does if it lacks the metric or has diverged.
 bool is_new_best(const Job& job, const Tree& metrics, const Tree& best);
 

@@ -1,4 +1,4 @@
-// A job's `simulation.fleet`: how quick, how reliable and how often at hand simulated devices are.
+// A job's `simulation.fleet`: how quick, how reliable and how often available simulated devices are.
 #pragma once
 
 #include <optional>
@@ -11,14 +11,14 @@ namespace redpoll {
 
 struct DeviceClass {
   std::string name;
-  double share = 1;  // of the fleet, beside the others'
+  double share = 1;  // of the fleet, relative to the other classes' shares
   double gflops = 5;
   double download_mbps = 20;
   double upload_mbps = 5;
   Duration delay = std::chrono::seconds(1);  // of each task, whatever its size
   double variation = 0;                      // the deviation of the logarithm of a task's time
   double dropout = 0;                        // the chance that a task is never heard of again
-  double hours = 24;                         // of each day
+  double hours = 24;                         // of each day that it is available
   std::optional<double> start;               // the hour at which those begin; absent for each device's own
 };
 

@@ -9,43 +9,43 @@ namespace {
 
 struct Comparison {
   std::string_view sign;
-  bool below;
-  bool equal;
-  bool above;
+  // Whether it holds for a value below, equal to and above its operand.
+  bool below = false;
+  bool equal = false;
+  bool above = false;
 };
 
 // A sign that starts another comes after it.
-constexpr Comparison kComparisons[] = {{">=", false, true, true}, {"<=", true, true, false},
-                                       {"!=", true, false, true}, {"==", false, true, false},
-                                       {">", false, false, true}, {"<", true, false, false}};
+constexpr Comparison kComparisons[] = {{.sign = ">=", .equal = true, .above = true}, {.sign = "<=", .below = true, .equal = true},
+ {.sign = "!=", .below = true, .above = true}, {.sign = "==", .equal = true}, {.sign = ">", .above = true}, {.sign = "<", .below = true}};
 
 struct Clause {
-  Comparison comparison = {"==", false, true, false};
+  Comparison comparison = {.sign = "==", .equal = true};
   std::string value;
 };
 
-std::string_view trimmed(std::string_view words) {
-  while (words.starts_with(' ')) words.remove_prefix(1);
-  while (words.ends_with(' ')) words.remove_suffix(1);
-  return words;
+std::string_view trimmed(std::string_view string) {
+  while (string.starts_with(' ')) string.remove_prefix(1);
+  while (string.ends_with(' ')) string.remove_suffix(1);
+  return string;
 }
 
-std::string lowered(std::string_view words) {
-  std::string lower(words);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+std::string lowered(std::string_view string) {
+  std::string lower(string);
+  for (char& character : lower) character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   return lower;
 }
 
 // "v2.10.0-beta" gives 2 and 10: zeros at the end are dropped, so that versions compare as lists.
-std::optional<std::vector<uint64_t>> version_of(std::string_view words) {
-  if (words.starts_with('v')) words.remove_prefix(1);
+std::optional<std::vector<uint64_t>> version_of(std::string_view string) {
+  if (string.starts_with('v')) string.remove_prefix(1);
   std::vector<uint64_t> parts;
-  for (uint64_t part = 0;; words.remove_prefix(1)) {
-    const auto [end, failure] = std::from_chars(words.data(), words.data() + words.size(), part);
+  for (uint64_t part = 0;; string.remove_prefix(1)) {
+    const auto [end, failure] = std::from_chars(string.data(), string.data() + string.size(), part);
     if (failure != std::errc()) break;
     parts.push_back(part);
-    words.remove_prefix(static_cast<size_t>(end - words.data()));
-    if (!words.starts_with('.')) break;
+    string.remove_prefix(static_cast<size_t>(end - string.data()));
+    if (!string.starts_with('.')) break;
   }
   if (parts.empty()) return std::nullopt;
   while (!parts.empty() && parts.back() == 0) parts.pop_back();

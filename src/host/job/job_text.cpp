@@ -8,8 +8,8 @@ namespace redpoll {
 namespace {
 
 bool is_path(const Option& key) {
-  const auto* slot = std::get_if<TextField>(&key.field);
-  return slot != nullptr && slot->kind == TextKind::kPath;
+  const auto* field = std::get_if<TextField>(&key.field);
+  return field != nullptr && field->kind == TextKind::kPath;
 }
 
 Tree::Table& table_named(Tree::Table& root, const std::string& name) {
@@ -30,8 +30,8 @@ Tree with_sorted_tables(Tree tree) {
 }
 
 std::string shown_setting(const Tree& value) {
-  const auto* words = value.as<std::string>();
-  const bool unset = value.as<std::monostate>() != nullptr || (words != nullptr && words->empty());
+  const auto* string = value.as<std::string>();
+  const bool unset = value.as<std::monostate>() != nullptr || (string != nullptr && string->empty());
   return unset ? "not set" : to_json(with_sorted_tables(value));
 }
 

@@ -1,3 +1,4 @@
+// The `model_sha256` of summaries, by which two runs show that they have the same result.
 #pragma once
 
 #include <string>

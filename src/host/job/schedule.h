@@ -9,7 +9,7 @@
 
 namespace redpoll {
 
-/// In this round, from 0, of so many.
+/// The learning rate of this round, which counts from 0.
 double learning_rate_in(const LocalSettings& local, int64_t round, int64_t rounds);
 
 /// `local`, with the learning rate of the round that starts from this version.

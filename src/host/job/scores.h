@@ -11,12 +11,13 @@
 
 namespace redpoll {
 
-/// How many devices had each value, to three digits. So it stays small, and does not say whose a value was.
+/// A histogram of a metric over devices, with each value rounded to three digits. So it stays small, and does not say whose a value was.
 using Spread = std::map<double, int64_t>;
 
-/// The scores of one version, from one or more data sets. No one report can decide them.
+/// The scores of one version, from one or more data sets. They are bounded, so that no single report can
+/// decide them.
 struct ScoreSheet {
-  /// Of all reports. One that claims far more examples than any other counts as the next largest does, and
+  /// The sum of all reports. One that claims far more examples than any other counts as the next largest does, and
   /// one whose loss or error is far beyond all others' is left out.
   Score total;
   int64_t reports = 0;
@@ -37,11 +38,11 @@ ScoreSheet sheet_in(const Tree& tree);
 /// "loss", "accuracy" and so on, each also with "device_" in front.
 std::vector<std::string> metric_names();
 
-/// Of one of those names.
+/// These take one of those names.
 bool is_on_devices(std::string_view metric);
 bool is_better_when_higher(std::string_view metric);
 
-/// Those that suit the task; and of the devices' scores, also their number and their spread.
+/// The metrics that suit the task; and of the devices' scores, also their number and their spread.
 Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<ScoreSheet>& on_devices);
 
 /// Whether the job has a target, and these scores reach it. Those of several devices must also reach it

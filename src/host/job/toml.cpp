@@ -22,8 +22,8 @@ Result<Tree> convert(const toml::node& node, int depth) {
     Tree::List items;
     for (const toml::node& child : *array) items.push_back(RP_TRY(convert(child, depth + 1)));
     tree = std::move(items);
-  } else if (const auto* words = node.as_string()) {
-    tree = words->get();
+  } else if (const auto* string = node.as_string()) {
+    tree = string->get();
   } else if (const auto* integer = node.as_integer()) {
     tree = integer->get();
   } else if (const auto* number = node.as_floating_point()) {
@@ -56,8 +56,8 @@ Result<Tree> parse_toml(std::string_view source) {
   try {
     return convert(toml::parse(source), 0);
   } catch (const toml::parse_error& error) {
-    const toml::source_position& place = error.source().begin;
-    return invalid("line ", place.line, ", column ", place.column, ": ", quote(line_of(source, place.line)),
+    const toml::source_position& position = error.source().begin;
+    return invalid("line ", position.line, ", column ", position.column, ": ", quote(line_of(source, position.line)),
                    " is not valid TOML: ", error.description());
   }
 }

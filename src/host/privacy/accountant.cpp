@@ -9,7 +9,7 @@
 namespace redpoll {
 namespace {
 
-// Of the standard normal's upper tail, also where that underflows.
+// The logarithm of the standard normal's upper tail, also where that underflows.
 double log_tail(double x) {
   constexpr double kFar = 30;
   if (x < kFar) return std::log(normal_tail(x));
@@ -17,7 +17,7 @@ double log_tail(double x) {
   return -x * x / 2 - std::log(x * std::sqrt(2 * M_PI)) + std::log1p(-1 / (x * x));
 }
 
-// For the sensitivity in units of the noise.
+// The analytic Gaussian mechanism, solved by bisection. `mu` is the sensitivity divided by the noise.
 double gaussian_epsilon(double mu, double delta) {
   const auto is_enough = [&](double epsilon) {
     return normal_tail(epsilon / mu - mu / 2) - std::exp(epsilon + log_tail(epsilon / mu + mu / 2)) <= delta;
@@ -25,7 +25,7 @@ double gaussian_epsilon(double mu, double delta) {
   if (mu == 0 || is_enough(0)) return 0;
   double low = 0;
   double high = mu * (mu / 2 + std::sqrt(2 * std::log(1 / delta)));
-  for (int turn = 0; turn < 60; ++turn) (is_enough((low + high) / 2) ? high : low) = (low + high) / 2;
+  for (int i = 0; i < 60; ++i) (is_enough((low + high) / 2) ? high : low) = (low + high) / 2;
   return high;
 }
 
@@ -48,16 +48,16 @@ double epsilon_of(std::span<const Mechanism> mechanisms, double delta) {
 }
 
 double least_noise(const std::function<double(double)>& epsilon_at, double epsilon) {
-  constexpr double kLeast = 0.05;
-  constexpr double kMost = 1e6;
+  constexpr double kMinNoise = 0.05;
+  constexpr double kMaxNoise = 1e6;
   double low = 1;
   double high = 1;
   while (epsilon_at(high) > epsilon) {
-    if (high > kMost) return INFINITY;
+    if (high > kMaxNoise) return INFINITY;
     low = high;
     high *= 2;
   }
-  while (low == high || (high <= 1 && low > kLeast && epsilon_at(low) <= epsilon)) {
+  while (low == high || (high <= 1 && low > kMinNoise && epsilon_at(low) <= epsilon)) {
     high = low;
     low /= 1.5;
   }

@@ -18,7 +18,7 @@ std::optional<std::string> read_ledger(const std::string& name) {
 Status write_ledger(const std::string& name, const std::string& content) {
   const std::string home = user_state_folder();
   if (home.empty())
-    return Error{ErrorKind::kIo, "the ledger has no place, as neither XDG_STATE_HOME nor HOME is set"};
+    return Error{ErrorKind::kIo, "the ledger has no folder, as neither XDG_STATE_HOME nor HOME is set"};
   // If this fails, so does the write, which names the cause.
   std::error_code ignored;
   std::filesystem::create_directories(home + "/ledger", ignored);

@@ -15,14 +15,14 @@ constexpr double kCutMass = 1e-15;  // that may fall outside the composed grid; 
 constexpr double kUsualPoints = 1 << 16;
 constexpr double kMostPoints = 1 << 21;
 
-// Of a loss of (first + i) steps.
+// A privacy loss distribution on a grid: `probabilities[i]` is that of a loss of `first + i` steps.
 struct Distribution {
   int64_t first = 0;
-  std::vector<double> chances;
+  std::vector<double> probabilities;
   double of_infinity = 0;
 };
 
-// The output is N(0, s²) without the device, and with it N(1, s²) by a chance of q.
+// The output is N(0, s²) without the device, and with it N(1, s²) with probability q.
 class SampledGaussian {
  public:
   SampledGaussian(const Mechanism& mechanism, Neighbour neighbour)
@@ -38,19 +38,19 @@ class SampledGaussian {
   Distribution on_grid(double step) const {
     const auto [least, most] = range();
     Distribution grid{static_cast<int64_t>(std::floor(least / step))};
-    grid.chances.resize(static_cast<size_t>(static_cast<int64_t>(std::ceil(most / step)) - grid.first + 1));
+    grid.probabilities.resize(static_cast<size_t>(static_cast<int64_t>(std::ceil(most / step)) - grid.first + 1));
     const auto loss = [&](size_t i) {
       return static_cast<double>(grid.first + static_cast<int64_t>(i)) * step;
     };
-    grid.chances[0] = masses(-INFINITY, loss(0)).first;
-    for (size_t i = 0; i + 1 < grid.chances.size(); ++i) {
+    grid.probabilities[0] = masses(-INFINITY, loss(0)).first;
+    for (size_t i = 0; i + 1 < grid.probabilities.size(); ++i) {
       const auto [own, other] = masses(loss(i), loss(i + 1));
       const double weighed = other > 0 ? std::exp(std::log(other) + loss(i)) : 0;
       const double upper = std::clamp((own - weighed) / -std::expm1(-step), 0.0, own);
-      grid.chances[i] += own - upper;
-      grid.chances[i + 1] += upper;
+      grid.probabilities[i] += own - upper;
+      grid.probabilities[i + 1] += upper;
     }
-    grid.of_infinity = masses(loss(grid.chances.size() - 1), INFINITY).first;
+    grid.of_infinity = masses(loss(grid.probabilities.size() - 1), INFINITY).first;
     return grid;
   }
 
@@ -72,7 +72,7 @@ class SampledGaussian {
     return low > 0 ? normal_tail(low) - normal_tail(high) : normal_tail(-high) - normal_tail(-low);
   }
 
-  // Of a loss in this span: under the data set that gave the output, and under its neighbour.
+  // The probability of a loss in this span: under the data set that gave the output, and under its neighbour.
   std::pair<double, double> masses(double from, double to) const {
     const auto [low, high] = std::minmax({output_at(from), output_at(to)});
     const double without = between(low / s_, high / s_);
@@ -85,6 +85,7 @@ class SampledGaussian {
   double sign_;
 };
 
+// One mechanism's distribution, and how often it is composed.
 struct Part {
   Distribution once;
   double times = 0;
@@ -93,30 +94,30 @@ struct Part {
   double variance() const {
     double mean = 0;
     double square = 0;
-    for (auto loss = static_cast<double>(once.first); const double chance : once.chances) {
-      mean += chance * loss;
-      square += chance * loss * loss;
+    for (auto loss = static_cast<double>(once.first); const double probability : once.probabilities) {
+      mean += probability * loss;
+      square += probability * loss * loss;
       ++loss;
     }
     return times * std::max(0.0, square - mean * mean);
   }
 
   double log_moment(double order) const {
-    const double peak = order * static_cast<double>(once.first + (order > 0 ? std::ssize(once.chances) : 0));
+    const double peak = order * static_cast<double>(once.first + (order > 0 ? std::ssize(once.probabilities) : 0));
     double sum = 0;
-    for (auto loss = static_cast<double>(once.first); const double chance : once.chances)
-      sum += chance * std::exp(order * loss++ - peak);
+    for (auto loss = static_cast<double>(once.first); const double probability : once.probabilities)
+      sum += probability * std::exp(order * loss++ - peak);
     return sum > 0 ? times * (peak + std::log(sum)) : INFINITY;
   }
 };
 
-// In steps, by Chernoff's bound: the composed loss is beyond it, on the side of `sign`, by a negligible
-// chance.
+// In steps, by Chernoff's bound: the composed loss is beyond it, on the side of `sign`, with negligible
+// probability.
 double edge_of(const std::vector<Part>& parts, double deviation, double sign) {
   double edge = 0;
   for (const Part& part : parts)
     edge += part.times * sign *
-            static_cast<double>(part.once.first + (sign > 0 ? std::ssize(part.once.chances) : 0));
+            static_cast<double>(part.once.first + (sign > 0 ? std::ssize(part.once.probabilities) : 0));
   for (int power = -12; power <= 4; power += 2) {
     const double order = std::ldexp(1.0, power) / deviation;
     double exponent = -std::log(kCutMass / 2);
@@ -128,8 +129,8 @@ double edge_of(const std::vector<Part>& parts, double deviation, double sign) {
 
 using Spectrum = std::vector<std::complex<double>>;
 
-// Cooley and Tukey's, for a size that is a power of two. `turns` has half of the roots of unity.
-void transform(Spectrum& values, const Spectrum& turns) {
+// Cooley and Tukey's fast Fourier transform, for a size that is a power of two. `twiddles` has half of the roots of unity.
+void fft(Spectrum& values, const Spectrum& twiddles) {
   const size_t size = values.size();
   for (size_t i = 1, mirrored = 0; i < size; ++i) {
     size_t bit = size / 2;
@@ -140,36 +141,36 @@ void transform(Spectrum& values, const Spectrum& turns) {
   for (size_t half = 1; half < size; half *= 2) {
     for (size_t start = 0; start < size; start += 2 * half) {
       for (size_t i = 0; i < half; ++i) {
-        const std::complex<double> turned = values[start + half + i] * turns[i * (size / 2 / half)];
-        values[start + half + i] = values[start + i] - turned;
-        values[start + i] += turned;
+        const std::complex<double> rotated = values[start + half + i] * twiddles[i * (size / 2 / half)];
+        values[start + half + i] = values[start + i] - rotated;
+        values[start + i] += rotated;
       }
     }
   }
 }
 
 Distribution composed(const std::vector<Part>& parts, int64_t first, size_t size) {
-  Spectrum turns(size / 2);
-  for (size_t i = 0; i < turns.size(); ++i)
-    turns[i] = std::polar(1.0, -2 * M_PI * static_cast<double>(i) / static_cast<double>(size));
-  const auto place_of = [&](int64_t steps) { return static_cast<size_t>(steps) % size; };
+  Spectrum twiddles(size / 2);
+  for (size_t i = 0; i < twiddles.size(); ++i)
+    twiddles[i] = std::polar(1.0, -2 * M_PI * static_cast<double>(i) / static_cast<double>(size));
+  const auto index_of = [&](int64_t steps) { return static_cast<size_t>(steps) % size; };
   Distribution all{first, std::vector<double>(size), kCutMass};
   Spectrum product(size, 1.0);
   for (const Part& part : parts) {
     Spectrum values(size);
-    for (int64_t steps = part.once.first; const double chance : part.once.chances)
-      values[place_of(steps++)] += chance;
-    transform(values, turns);
+    for (int64_t steps = part.once.first; const double probability : part.once.probabilities)
+      values[index_of(steps++)] += probability;
+    fft(values, twiddles);
     for (size_t i = 0; i < size; ++i) {
       const double strength = std::pow(std::norm(values[i]), part.times / 2);
       product[i] *= strength > 0 ? std::polar(strength, part.times * std::arg(values[i])) : 0;
     }
     all.of_infinity += part.times * part.once.of_infinity;
   }
-  transform(product, turns);  // the inverse, read backwards
+  fft(product, twiddles);  // the inverse, read backwards
   for (size_t i = 0; i < size; ++i)
-    all.chances[i] =
-        std::max(0.0, product[place_of(-first - static_cast<int64_t>(i))].real()) / static_cast<double>(size);
+    all.probabilities[i] =
+        std::max(0.0, product[index_of(-first - static_cast<int64_t>(i))].real()) / static_cast<double>(size);
   return all;
 }
 
@@ -177,14 +178,14 @@ Distribution composed(const std::vector<Part>& parts, int64_t first, size_t size
 double epsilon_in(const Distribution& all, double step, double delta) {
   if (all.of_infinity > delta) return INFINITY;
   double above = all.of_infinity;
-  double weighed = 0;  // of the chances above, each times e^(this loss - its loss)
+  double weighed = 0;  // of the probabilities above, each times e^(this loss - its loss)
   double loss = 0;
-  for (size_t i = all.chances.size(); i-- > 0;) {
+  for (size_t i = all.probabilities.size(); i-- > 0;) {
     loss = static_cast<double>(all.first + static_cast<int64_t>(i)) * step;
     weighed *= std::exp(-step);
     if (above - weighed > delta) break;
-    above += all.chances[i];
-    weighed += all.chances[i];
+    above += all.probabilities[i];
+    weighed += all.probabilities[i];
   }
   return std::max(0.0, loss + std::log((above - delta) / weighed));
 }

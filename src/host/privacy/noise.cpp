@@ -9,8 +9,8 @@ namespace {
 
 __extension__ using Wide = unsigned __int128;
 
-// By the chance `part / whole`: a uniform number is compared with it, one binary digit at a time.
-bool happens(Wide part, Wide whole, SecretRandom& random) {
+// True with probability `part / whole`: a uniform number is compared with it, one binary digit at a time.
+bool bernoulli(Wide part, Wide whole, SecretRandom& random) {
   while (true) {
     part *= 2;
     const bool digit = part >= whole;
@@ -19,17 +19,17 @@ bool happens(Wide part, Wide whole, SecretRandom& random) {
   }
 }
 
-// By the chance exp(-part / whole). Their algorithm 1.
-bool survives(Wide part, Wide whole, SecretRandom& random) {
+// True with probability exp(-part / whole). Algorithm 1 of Canonne et al.
+bool bernoulli_exp(Wide part, Wide whole, SecretRandom& random) {
   for (; part > whole; part -= whole) {
-    if (!survives(1, 1, random)) return false;
+    if (!bernoulli_exp(1, 1, random)) return false;
   }
-  uint64_t turn = 1;
-  while (happens(part, whole * turn, random)) ++turn;
-  return turn % 2 == 1;
+  uint64_t k = 1;
+  while (bernoulli(part, whole * k, random)) ++k;
+  return k % 2 == 1;
 }
 
-uint64_t below(uint64_t bound, SecretRandom& random) {
+uint64_t uniform_below(uint64_t bound, SecretRandom& random) {
   while (true) {
     const uint64_t drawn = random.word() & (std::bit_ceil(bound) - 1);
     if (drawn < bound) return drawn;
@@ -64,17 +64,17 @@ bool SecretRandom::bit() {
   return ((bits_ >> --bits_left_) & 1U) != 0;
 }
 
-// Their algorithms 2 and 3: a discrete Laplace number of the same scale, kept by a chance.
+// Their algorithms 2 and 3: a discrete Laplace number of the same scale, and rejection sampling.
 int64_t discrete_gaussian(int64_t deviation, SecretRandom& random) {
   const auto scale = static_cast<uint64_t>(deviation);
   while (true) {
-    uint64_t size = below(scale, random);
-    if (!survives(size, scale, random)) continue;
-    while (survives(1, 1, random)) size += scale;
+    uint64_t size = uniform_below(scale, random);
+    if (!bernoulli_exp(size, scale, random)) continue;
+    while (bernoulli_exp(1, 1, random)) size += scale;
     const bool is_negative = random.bit();
     if (is_negative && size == 0) continue;
     const Wide apart = size > scale ? size - scale : scale - size;
-    if (survives(apart * apart, Wide{2} * scale * scale, random))
+    if (bernoulli_exp(apart * apart, Wide{2} * scale * scale, random))
       return static_cast<int64_t>(size) * (is_negative ? -1 : 1);
   }
 }
@@ -83,15 +83,15 @@ void add_round_noise(std::span<int64_t> sums, int64_t deviation, int64_t height,
                      const Key& fresh_seed, std::string& live_seeds) {
   constexpr size_t kDigits = 2 * kKeyBytes;
   const uint64_t block = uint64_t{1} << static_cast<uint64_t>(height);
-  const uint64_t place = static_cast<uint64_t>(round - 1) % block + 1;
+  const uint64_t position = static_cast<uint64_t>(round - 1) % block + 1;
   // If a seed were lost, its node's noise would stay in, which costs accuracy and no privacy.
-  for (int replaced = std::countr_zero(place); replaced > 0 && live_seeds.size() >= kDigits; --replaced) {
+  for (int replaced = std::countr_zero(position); replaced > 0 && live_seeds.size() >= kDigits; --replaced) {
     const Result<Key> seed = key_from_hex(std::string_view(live_seeds).substr(live_seeds.size() - kDigits));
     if (seed.ok()) add_node(sums, deviation, *seed, -1);
     live_seeds.resize(live_seeds.size() - kDigits);
   }
   add_node(sums, deviation, fresh_seed, 1);
-  if (place < block) live_seeds += to_hex(fresh_seed);
+  if (position < block) live_seeds += to_hex(fresh_seed);
 }
 
 }  // namespace redpoll

@@ -12,7 +12,7 @@ namespace redpoll {
 
 constexpr int64_t kMaxDeviation = int64_t{1} << 53;
 
-/// Bits that nobody can guess without the seed.
+/// A cryptographic random stream: its bits cannot be guessed without the seed.
 class SecretRandom {
  public:
   explicit SecretRandom(const Key& seed) : seed_(seed) {}
@@ -29,12 +29,12 @@ class SecretRandom {
   unsigned bits_left_ = 0;
 };
 
-/// The chance of `x` goes with exp(-x² / (2 deviation²)).
+/// The probability of `x` is proportional to exp(-x² / (2 deviation²)).
 int64_t discrete_gaussian(int64_t deviation, SecretRandom& random);
 
-/// Adds the noise of this round, from 1, of the tree in tree.h: that of the node which it ends, less that of
-/// the nodes which this replaces. `live_seeds` has those of the nodes that are yet to be replaced, in
-/// hexadecimal. Sums wrap around.
+/// Adds a round's noise under tree aggregation; see tree.h. That is the noise of the node that this round (from 1)
+/// ends, minus the noise of the smaller nodes that the new one covers. `live_seeds` is a stack of the seeds of the
+/// nodes that are not yet covered, in hexadecimal. Sums wrap around.
 void add_round_noise(std::span<int64_t> sums, int64_t deviation, int64_t height, int64_t round,
                      const Key& fresh_seed, std::string& live_seeds);
 

@@ -27,8 +27,8 @@ Result<std::vector<Mechanism>> earlier_mechanisms(const Model& model) {
         number("times") > 1e9)
       return damaged;
     const auto* source = item.find_as<std::string>("source");
-    mechanisms.push_back({number("noise_multiplier"), number("sampling_rate"), std::llround(number("times")),
-                          source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
+    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"), .sampling_rate = number("sampling_rate"), .times = std::llround(number("times")),
+                          .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
   }
   return mechanisms;
 }
@@ -39,26 +39,25 @@ Error limits_are_missing(const Job& job) {
   const int64_t devices = 20 * federation.updates_per_round;
   return invalid(job.place_of("privacy.max_participations"),
                  " is missing, and a server cannot know how many devices will come. Give the least that "
-                 "fills every round: "
-                 "rounds * updates_per_round / (0.8 * devices), rounded up. Here that is ",
+                 "fills every round: rounds * updates_per_round / (0.8 * devices), rounded up. Here that is ",
                  updates, " / (0.8 * devices), such as ", (federation.rounds + 15) / 16, " for ", devices,
                  " devices. A higher limit needs more noise, and with a lower one the job runs out of "
-                 "devices. Or give their "
-                 "number as simulation.devices");
+                 "devices. Or give their number as simulation.devices");
 }
 
-// Of so many in the job's classes of device, at any one time.
-int64_t devices_at_hand(const Job& job, int64_t devices) {
+// How many of the fleet's devices are available at any one time, by the hours of its classes.
+int64_t available_devices(const Job& job, int64_t devices) {
   double shares = 0;
-  double at_hand = 0;
+  double available = 0;
   for (const DeviceClass& one : std::vector(device_classes(job.simulation.fleet).value())) {
     shares += one.share;
-    at_hand += one.share * one.hours / 24;
+    available += one.share * one.hours / 24;
   }
-  return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * (at_hand / shares) - 1e-9));
+  return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * (available / shares) - 1e-9));
 }
 
-// In a fleet of known size, the separation leaves a fifth of the devices free to come at any time.
+// A device that has taken part must wait for `separation` rounds. In a fleet of known size, the default leaves a fifth
+// of the devices free at any time: separation = 0.8 * devices / updates_per_round, so 16 for 1,000 devices in rounds of 50.
 Result<Participation> limits_of(const Job& job, int64_t devices) {
   const FederationSettings& federation = job.federation;
   const PrivacySettings& privacy = job.privacy;
@@ -68,7 +67,7 @@ Result<Participation> limits_of(const Job& job, int64_t devices) {
   } else if (devices == 0 && !most && !privacy.min_separation) {
     return limits_are_missing(job);
   } else {
-    devices = devices_at_hand(job, devices);
+    devices = available_devices(job, devices);
   }
   int64_t separation = most ? federation.rounds / *most : 1;
   if (devices > 0 && most != 1) {
@@ -84,17 +83,22 @@ Result<Participation> limits_of(const Job& job, int64_t devices) {
 // Each node that a branch ends has fresh noise, and the nodes before its start are its parent's, which count
 // there. So branches compose, whichever participations a restored state has forgotten.
 Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch branch) {
-  const std::string source = id.empty() ? plan.job_id : text(plan.job_id, "/", id);
+  Mechanism mechanism{.noise_multiplier = plan.noise_multiplier, .source = id.empty() ? plan.job_id : text(plan.job_id, "/", id)};
   const int64_t rounds = branch.end - branch.start;
-  if (plan.sampling_rate > 0) return {plan.noise_multiplier, plan.sampling_rate, rounds, source};
   const int64_t height = plan.tree_height;
-  if (id.empty() || !plan.unmasker_adds_noise)
-    return {plan.noise_multiplier, 1, most_nodes(branch.end, height, plan.limits, branch.start), source};
-  // An unmasker's tree goes on from the last round of any branch. So each turn may be in a node of every
-  // level. The nodes that span the join, one on each level above the first, may hold a turn from every
-  // branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
-  const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
-  return {plan.noise_multiplier, 1, turns_in(rounds, plan.limits) * (height + 1) + at_join, source};
+  if (plan.sampling_rate > 0) {
+    mechanism.sampling_rate = plan.sampling_rate;
+    mechanism.times = rounds;
+  } else if (id.empty() || !plan.unmasker_adds_noise) {
+    mechanism.times = most_nodes(branch.end, height, plan.limits, branch.start);
+  } else {
+    // An unmasker's tree goes on from the last round of any branch. So each participation may be in a node of every
+    // level. The nodes that span the join, one on each level above the first, may hold a participation from every
+    // branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
+    const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
+    mechanism.times = turns_in(rounds, plan.limits) * (height + 1) + at_join;
+  }
+  return mechanism;
 }
 
 int64_t rounds_lost(const PrivacyPlan& plan) {

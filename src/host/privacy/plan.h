@@ -27,7 +27,7 @@ using Branches = std::map<std::string, Branch>;
 struct PrivacyPlan {
   PrivacySettings settings;
   double noise_multiplier = 0;
-  double sampling_rate = 0;  // 0 where no sampling is claimed; then the next two hold
+  double sampling_rate = 0;  // 0 unless Poisson sampling is claimed; without it, the next two apply
   Participation limits;
   int64_t tree_height = 0;
   int64_t rounds = 0;              // the job's, or as many as its budget allows
@@ -41,7 +41,7 @@ struct PrivacyPlan {
   int64_t branch_start = 0;  // as `Branch::start`
   Branches lost;             // the others
 
-  /// With the earlier mechanisms, and those of the lost branches.
+  /// All that has been released after so many rounds, with the earlier mechanisms and those of lost branches.
   std::vector<Mechanism> mechanisms_after(int64_t rounds_done) const;
   double epsilon_after(int64_t rounds_done) const;
   /// Lowers `rounds` to as many as the budget allows, if there is one, but not below `branch_start`.
@@ -56,10 +56,10 @@ int64_t stated_devices(const Job& job);
 /// fleet.
 Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t devices);
 
-/// As summaries and the status have it.
+/// The privacy that a job has spent, as its summary and status show it.
 Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done);
 
-/// For `stamp_privacy`; null for no mechanisms.
+/// The record of spend that `stamp_privacy` stores in a model; null for no mechanisms.
 Tree stamp_of(std::span<const Mechanism> mechanisms, double delta);
 /// The same for a job that has released so many rounds; null if it gives no privacy.
 Tree stamp_after(const std::optional<PrivacyPlan>& plan, int64_t rounds_done);

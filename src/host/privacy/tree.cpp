@@ -6,7 +6,7 @@
 namespace redpoll {
 namespace {
 
-// That hold this round, from 1, and have ended.
+// How many of the nodes that end within `rounds` cover this round, which counts from 1.
 int64_t nodes_over(int64_t round, int64_t rounds, int64_t height) {
   const int64_t block = int64_t{1} << height;
   const int64_t before = (round - 1) / block * block;
@@ -22,7 +22,7 @@ int64_t turns_in(int64_t rounds, Participation limits) {
 }
 
 int64_t best_tree_height(int64_t rounds, Participation limits) {
-  // A device is in about height + 1 nodes for each turn. A release sums the whole blocks, and half the
+  // A device is in about height + 1 nodes for each participation. A release sums the whole blocks, and half the
   // levels.
   const auto noise = [&](int64_t height) {
     return static_cast<double>(height + 1) * static_cast<double>((rounds >> height) + height);
@@ -36,13 +36,13 @@ int64_t best_tree_height(int64_t rounds, Participation limits) {
 
 int64_t most_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped) {
   constexpr int64_t kMostWork = 10'000'000;
-  const int64_t turns = turns_in(rounds, limits);
+  const int64_t participations = turns_in(rounds, limits);
   if (height == 0) return turns_in(rounds - skipped, limits);
-  if (turns > kMostWork / std::max<int64_t>(rounds, 1)) return turns * (height + 1);
-  // most[r] is for the first r rounds, with as many turns as there have been passes.
+  if (participations > kMostWork / std::max<int64_t>(rounds, 1)) return participations * (height + 1);
+  // Dynamic programming: after pass k, most[r] is the answer for the first r rounds and k participations.
   std::vector<int64_t> most(static_cast<size_t>(rounds) + 1);
   std::vector<int64_t> with_fewer = most;
-  for (int64_t turn = 0; turn < turns; ++turn) {
+  for (int64_t pass = 0; pass < participations; ++pass) {
     std::swap(most, with_fewer);
     for (int64_t round = 1; round <= rounds; ++round) {
       const int64_t earlier =

@@ -7,20 +7,20 @@
 
 namespace redpoll {
 
-/// What the server holds each device to.
+/// The limits on each device's participation, which the server enforces.
 struct Participation {
   int64_t most = 1;        // rounds that it is in
   int64_t separation = 1;  // the least distance between two of them
 };
 
-/// The one with the least noise in the model over such a job. A block is no longer than the separation, so a
+/// The tree height that leaves the least noise in the model. A block is no longer than the separation, so a
 /// device is in a node at most once.
 int64_t best_tree_height(int64_t rounds, Participation limits);
 
-/// The most rounds that one device is in, of so many in a row.
+/// The most rounds that one device can be in, of `rounds` consecutive ones.
 int64_t turns_in(int64_t rounds, Participation limits);
 
-/// The most nodes of the first `rounds` rounds that one device is in: its squared sensitivity, in clip norms.
+/// The most nodes of the first `rounds` rounds that one device can be in: its squared sensitivity, in clip norms.
 /// Nodes that end in the first `skipped` rounds do not count; later ones that span those rounds do.
 int64_t most_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped = 0);
 

@@ -51,7 +51,7 @@ std::optional<double> unusual_size(std::span<const double> values) {
 // "id", "user_id", "userId" or "ID_code", but not "paid".
 bool is_named_as_id(const std::string& name) {
   const std::string plain = folded(name);
-  const auto is_letter = [](char letter) { return std::isalpha(static_cast<unsigned char>(letter)) != 0; };
+  const auto is_letter = [](char character) { return std::isalpha(static_cast<unsigned char>(character)) != 0; };
   if (plain.starts_with("id") && !is_letter(plain[2])) return true;
   if (!plain.ends_with("id") || name.size() < 3) return plain == "index";
   return !is_letter(name.end()[-3]) ||
@@ -59,15 +59,15 @@ bool is_named_as_id(const std::string& name) {
 }
 
 bool looks_like_ids(const std::string& name, std::vector<double> values, int64_t examples) {
-  constexpr size_t kFewest = 20;
-  if (values.size() < kFewest ||
+  constexpr size_t kMinValues = 20;
+  if (values.size() < kMinValues ||
       std::ranges::any_of(values, [](double value) { return value != std::floor(value); }))
     return false;
   const bool counts_up = std::ranges::is_sorted(values);
   std::ranges::sort(values);
   const size_t count = values.size();
   values.erase(std::ranges::unique(values).begin(), values.end());
-  if (is_named_as_id(name) && values.size() >= kFewest) return true;
+  if (is_named_as_id(name) && values.size() >= kMinValues) return true;
   // Amounts may all differ too, but are neither in order, nor without gaps, nor all of one great length.
   const bool is_dense = values.back() - values.front() < 2 * static_cast<double>(examples);
   const bool is_code = values.front() >= 1e6 && values.back() < 10 * values.front();

@@ -8,7 +8,7 @@
 
 namespace redpoll {
 
-/// Of features that look like ids, and of inputs and targets that need scaling, judged on a sample. The data
+/// A sentence on each feature that looks like an id, and on inputs and targets that need scaling, judged on a sample. The data
 /// sets are as the model's transforms leave them.
 Result<std::vector<std::string>> advice_on_data(const Model& model, SharedDatasets datasets);
 

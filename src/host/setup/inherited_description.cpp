@@ -68,9 +68,9 @@ void compare_columns(const DataOptions& options, const std::vector<Feature>& the
   if (!options.features.empty() && options.features.size() != theirs.size())
     conflicts.compare("the columns", features_text(theirs), join(options.features));
   for (const auto& [name, values] : listed_columns(options.categories)) {
-    const std::optional<size_t> place = match_names({&name, 1}, names)[0];
-    if (!place) continue;
-    const std::vector<std::string>& known = theirs[*place].categories;
+    const std::optional<size_t> index = match_names({&name, 1}, names)[0];
+    if (!index) continue;
+    const std::vector<std::string>& known = theirs[*index].categories;
     conflicts.compare(text("these categories of ", quote(name), ":"), list_text(known),
                       known.empty() ? "some" : list_text(values));
   }

@@ -1,4 +1,5 @@
-// Weights mean nothing apart from the way in which their data was read, so that comes with them.
+// Weights are only right for data that is prepared as it was in their training, so `initial_weights` brings its
+// file's description of the data along.
 #pragma once
 
 #include "engine/model/model.h"

@@ -16,7 +16,7 @@ namespace redpoll {
 Result<LoadedData> adopt_data(const Job& job, const std::string& source, DataPart part,
                               std::shared_ptr<const Model>& model);
 
-/// The last of those alone, for data that is at hand.
+/// Only the scaling, for data that is already loaded.
 Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<const Model>& model);
 
 /// Whether the model may learn nothing of how to read data from the training data. A private job that release
@@ -24,7 +24,7 @@ Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<
 inline bool is_described_publicly(const Job& job) { return job.privacy.is_on && job.format > 1; }
 
 /// For such a job: replaces the model by one with the classes, columns and normalisation of the job's
-/// keys, the model itself and the evaluation data, and of nothing else. `evaluation` takes the place of
+/// keys, the model itself and the evaluation data, and of nothing else. `evaluation` replaces
 /// `evaluation.data`, unless it is empty.
 Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_ptr<const Model>& model);
 

@@ -84,9 +84,9 @@ Result<Job> in_format(Job job, int64_t format) {
   const OptionList given = options_of(job);
   const OptionList keys = options_of(settled);
   for (size_t i = 0; i < keys.size(); ++i) {
-    const auto* slot = std::get_if<TextField>(&keys[i].field);
-    if (slot != nullptr && slot->kind == TextKind::kPath)
-      *slot->value = *std::get<TextField>(given[i].field).value;
+    const auto* field = std::get_if<TextField>(&keys[i].field);
+    if (field != nullptr && field->kind == TextKind::kPath)
+      *field->value = *std::get<TextField>(given[i].field).value;
   }
   settled.origins = std::move(job.origins);
   return settled;

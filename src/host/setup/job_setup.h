@@ -13,7 +13,7 @@
 
 namespace redpoll {
 
-/// The job's model, or `given` in its place, with the job's `loss`, `trainable`, `private`, `initial_weights`
+/// The job's model, or `given` instead, with the job's `loss`, `trainable`, `private`, `initial_weights`
 /// and what `[data]` says of classes, pixels and transforms. It has a loss, something to train, and finite
 /// weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});

@@ -74,7 +74,7 @@ TEST(Messages, ATaskKeepsEveryBitOfItsNumbers) {
 TEST(Messages, UnknownKeysAndNullOptionsArePassedOver) {
   EXPECT_TRUE(must(decode<TaskRequest>(R"({"later":[{}],"info":null,"can_evaluate":true})")).can_evaluate);
   EXPECT_FALSE(must(decode<TaskRequest>("")).can_evaluate);
-  EXPECT_FALSE(must(decode<Score>(encode(Score{1, 1, INFINITY}))).is_sound());
+  EXPECT_FALSE(must(decode<Score>(encode(Score{1, 1, INFINITY}))).check().ok());
 }
 
 TEST(Messages, AnErrorNamesTheKey) {
