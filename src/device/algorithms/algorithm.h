@@ -63,6 +63,10 @@ struct ServerOptimizer {
   double epsilon = 1e-3;
 };
 
+/// The job's keys for it, in `[federation]`.
+OptionList options_of(ServerOptimizer& optimizer);
+ServerOptimizer default_server_optimizer(ServerRule rule);
+
 // Each of these fills in its own hooks, so they combine. Each has a file of its own.
 void add_fedprox(Algorithm& algorithm, double mu);
 void add_error_feedback(Algorithm& algorithm);

@@ -61,6 +61,26 @@ void step_adaptively(const ServerOptimizer& optimizer, ServerRound& round) {
 
 }  // namespace
 
+OptionList options_of(ServerOptimizer& optimizer) {
+  const Condition with_sgd{"server_optimizer", {"sgd"}};
+  const Condition with_adaptive{"server_optimizer", {"adam", "yogi", "adagrad"}};
+  const Condition with_second_decay{"server_optimizer", {"adam", "yogi"}};
+  return {{"server_optimizer", ChoiceField(&optimizer.rule)},
+          {"server_learning_rate", NumberField{&optimizer.learning_rate, positive_up_to(1000)}},
+          {"server_momentum", NumberField{&optimizer.momentum, kBelowOne}, with_sgd},
+          {"server_beta1", NumberField{&optimizer.beta1, kBelowOne}, with_adaptive},
+          {"server_beta2", NumberField{&optimizer.beta2, kBelowOne}, with_second_decay},
+          {"server_epsilon", NumberField{&optimizer.epsilon, {1e-15, 1000}}, with_adaptive}};
+}
+
+ServerOptimizer default_server_optimizer(ServerRule rule) {
+  ServerOptimizer optimizer{.rule = rule};
+  // An adaptive step is about as long as its rate, whatever the update.
+  if (rule != ServerRule::kSgd) optimizer.learning_rate = 0.01;
+  if (rule == ServerRule::kAdagrad) optimizer.beta1 = 0;
+  return optimizer;
+}
+
 void add_server_optimizer(Algorithm& algorithm, const ServerOptimizer& optimizer) {
   auto* step = average;
   if (optimizer.rule != ServerRule::kSgd) {

@@ -61,7 +61,8 @@ class Scanner {
   bool number(double& out) {
     peek();
     // JSON has no infinity, so a server writes a number that no double holds.
-    if (const std::string_view infinity = rest_.starts_with('-') ? "-1e999" : "1e999"; rest_.starts_with(infinity)) {
+    if (const std::string_view infinity = rest_.starts_with('-') ? "-1e999" : "1e999";
+        rest_.starts_with(infinity)) {
       out = rest_.starts_with('-') ? -INFINITY : INFINITY;
       rest_.remove_prefix(infinity.size());
       return true;

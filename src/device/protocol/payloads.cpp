@@ -38,7 +38,8 @@ auto* numbers_of(MaybeConstUpdate& update, const UpdatePart& part) {
   return static_cast<Pointer>(floats.data() + part.offset);
 }
 
-// Reads a loss written as JSON, which no locale changes; or one of the ways in which languages print what is not finite.
+// Reads a loss written as JSON, which no locale changes; or one of the ways in which languages print what is
+// not finite.
 std::optional<double> loss_in(std::string_view written) {
   if (const Result<Tree> parsed = parse_json(written, 64); parsed.ok()) return parsed->number();
   if (written.starts_with('-')) written.remove_prefix(1);

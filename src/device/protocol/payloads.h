@@ -17,7 +17,8 @@ Bytes encode_program(const Model& model, const UpdateLayout& layout);
 Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
-/// `packed`, if there is any, replaces the differences; under masking it replaces all that went into the ring.
+/// `packed`, if there is any, replaces the differences; under masking it replaces all that went into the
+/// ring.
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout,
                     ByteView packed = {});
 

@@ -24,14 +24,14 @@ int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const 
 int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
                             int64_t training_bytes);
 
-/// The peak of a training task. Planning takes memory itself, so a task that is plainly above `ceiling` is not planned, and
-/// gets a lower bound that is above it too.
+/// The peak of a training task. Planning takes memory itself, so a task that is plainly above `ceiling` is
+/// not planned, and gets a lower bound that is above it too.
 Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
                                   const UploadTerms& terms = {});
 
-/// The peak of scoring one version, on a device or a server: the model, the version's weights, the trainer's state,
-/// and the bytes of a `ScoringPlan`.
+/// The peak of scoring one version, on a device or a server: the model, the version's weights, the trainer's
+/// state, and the bytes of a `ScoringPlan`.
 int64_t scoring_memory_bytes(const Model& model, const UpdateLayout& layout, int64_t planned_bytes);
 
 /// For a task that needs more than the ceiling.

@@ -9,8 +9,8 @@
 namespace redpoll {
 namespace {
 
-// The AUC keeps each label's logit, and each column has sums of its own. That is done only for up to this many
-// labels in an example, and so not for each pixel of an image.
+// The AUC keeps each label's logit, and each column has sums of its own. That is done only for up to this
+// many labels in an example, and so not for each pixel of an image.
 constexpr int64_t kMaxSeparateLabels = 1000;
 
 // Counts the first classes in an array, which is quicker than the score's map. `finish` adds them to that.

@@ -170,7 +170,8 @@ void merge(UpdateSum& sum, const UpdateSum& part) {
   sum.updates += part.updates;
 }
 
-// Stores keep this form: for each tensor and position, the two numbers of its `DigitsKey`, a count, and the sums.
+// Stores keep this form: for each tensor and position, the two numbers of its `DigitsKey`, a count, and the
+// sums.
 std::vector<int64_t> pack_further_digits(const UpdateSum& sum) {
   std::vector<int64_t> packed;
   for (const auto& [key, digits] : sum.further_digits) {
@@ -198,8 +199,10 @@ bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed) {
 }
 
 UpdateTotals totals_of(const UpdateSum& sum) {
-  UpdateTotals totals{.differences = std::vector<double>(sum.differences.size()), .values = std::vector<double>(sum.values.size()),
-                      .counters = sum.counters, .weight = static_cast<double>(sum.weight)};
+  UpdateTotals totals{.differences = std::vector<double>(sum.differences.size()),
+                      .values = std::vector<double>(sum.values.size()),
+                      .counters = sum.counters,
+                      .weight = static_cast<double>(sum.weight)};
   add_digit_sums(totals.differences, sum.differences, kDifferenceGrid.unit, 0);
   add_digit_sums(totals.values, sum.values, kValueGrid.unit, 0);
   for (const auto& [key, digits] : sum.further_digits) {
@@ -209,7 +212,7 @@ UpdateTotals totals_of(const UpdateSum& sum) {
                                           ? std::span(totals.values).subspan(start - sum.differences.size())
                                           : std::span(totals.differences).subspan(start);
     add_digit_sums(numbers.first(digits.size()), digits, (is_value ? kValueGrid : kDifferenceGrid).unit,
-              static_cast<int>(key.second));
+                   static_cast<int>(key.second));
   }
   return totals;
 }

@@ -39,7 +39,8 @@ int64_t whole_weight(double weight);
 
 /// The sum of a round's updates so far. It is plain data, so that a store can keep it.
 struct UpdateSum {
-  /// The index of a tensor's first number, counting the differences and then the values; and a digit position.
+  /// The index of a tensor's first number, counting the differences and then the values; and a digit
+  /// position.
   using DigitsKey = std::pair<int64_t, int64_t>;
 
   std::vector<int64_t> differences;  // these two hold the digits at position 0
@@ -70,9 +71,9 @@ enum class Rounding : uint8_t {
   kAlways,         // as under privacy, whose noise covers position 0 alone; they must be within the limit
 };
 
-/// Adds an update times its weight. Buffers are added with the weight rounded to a whole number. A masked update
-/// already carries its weight, and is added modulo 2^64. The update must have no fault, and the sum must have
-/// fewer than `kMaxUpdates`.
+/// Adds an update times its weight. Buffers are added with the weight rounded to a whole number. A masked
+/// update already carries its weight, and is added modulo 2^64. The update must have no fault, and the sum
+/// must have fewer than `kMaxUpdates`.
 void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout, double weight,
                 Rounding rounding = Rounding::kWhereHarmless);
 /// Adds a partial sum, as if its updates had been added one by one.

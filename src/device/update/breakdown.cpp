@@ -130,10 +130,12 @@ Status Breakdown::check(int64_t labels, int64_t values) const {
       return invalid("class ", index, " has more correct answers than labels or answers");
     all += counts;
   }
-  if (all.actual != all.predicted || all.actual > labels) return invalid("its classes do not add up to its labels");
+  if (all.actual != all.predicted || all.actual > labels)
+    return invalid("its classes do not add up to its labels");
   const auto is_sum = [](double sum) { return sum >= 0 && sum <= 1e100; };
   for (const TargetSums& sums : targets) {
-    if (sums.count <= 0 || sums.count * std::ssize(targets) != values) return invalid("its targets do not add up to its values");
+    if (sums.count <= 0 || sums.count * std::ssize(targets) != values)
+      return invalid("its targets do not add up to its values");
     if (!is_sum(std::fabs(sums.mean)) || !is_sum(sums.variation) || !is_sum(sums.squared_error))
       return invalid("a target's sums are out of range");
   }

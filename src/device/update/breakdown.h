@@ -60,7 +60,8 @@ struct Breakdown {
   bool empty() const { return classes.empty() && targets.empty(); }
   /// Whether it keeps to the limits above.
   bool may_be_reported() const;
-  /// Fails unless real examples with so many labels, or so many values of a regression, could have these sums.
+  /// Fails unless real examples with so many labels, or so many values of a regression, could have these
+  /// sums.
   Status check(int64_t labels, int64_t values) const;
   Averages averages() const;
   Breakdown& operator+=(const Breakdown& other);

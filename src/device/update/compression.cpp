@@ -82,7 +82,8 @@ float scale_of(std::span<const float> block, float largest_level) {
 
 unsigned level_of(float steps, unsigned bits, StochasticRounder& rounder) {
   const float largest_level = max_level(bits);
-  return static_cast<unsigned>(std::clamp(rounder.round(steps), -largest_level, largest_level) + largest_level);
+  return static_cast<unsigned>(std::clamp(rounder.round(steps), -largest_level, largest_level) +
+                               largest_level);
 }
 
 float widened(uint16_t upper_half) { return std::bit_cast<float>(uint32_t{upper_half} << 16U); }
@@ -117,8 +118,8 @@ void unpack_levels(const std::byte* in, unsigned bits, std::span<float> numbers)
   }
 }
 
-// Where the parts of largest_level-k's bytes lie: a scale for each block, and then Elias and Fano's code of the indices,
-// with a level after each.
+// Where the parts of largest_level-k's bytes lie: a scale for each block, and then Elias and Fano's code of
+// the indices, with a level after each.
 struct SparseLayout {
   SparseLayout(size_t count, double keep)
       : kept(kept_of(count, keep)),

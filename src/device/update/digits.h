@@ -14,8 +14,8 @@ constexpr int kDigitBits = 47;
 constexpr int kInfinitePosition = 4;
 
 /// Adds each number times the weight, exactly. A digit at position 0 counts `unit`s, which is a power of two
-/// from 2^-26 to 2^-16. `sums_at` gives the numbers' sums at a position, and is called only for positions that
-/// are needed. No number may be NaN, and the weight is at most 2^30.
+/// from 2^-26 to 2^-16. `sums_at` gives the numbers' sums at a position, and is called only for positions
+/// that are needed. No number may be NaN, and the weight is at most 2^30.
 void add_digits(std::span<const float> numbers, double weight, double unit,
                 const std::function<std::span<int64_t>(int position)>& sums_at);
 

@@ -26,7 +26,8 @@ UpdateFault not_finite(const UpdatePart& part) {
   return {FaultKind::kNotFinite, text(quote(part.name), " is not finite")};
 }
 
-// Counters are combined by their maximum, which never falls again, so a huge one would leave no room to count.
+// Counters are combined by their maximum, which never falls again, so a huge one would leave no room to
+// count.
 std::optional<UpdateFault> counter_fault(const UpdatePart& part, std::span<const int64_t> all) {
   constexpr int64_t kLimit = int64_t{1} << 53;
   for (const int64_t counter : all.subspan(part.offset, part.size)) {

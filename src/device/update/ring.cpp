@@ -34,7 +34,7 @@ std::span<Word> words_at(std::span<Word> wide, size_t values, int position) {
 // Stochastic rounding; gives the sum of the squares. The offset makes each number positive, so that a cast
 // rounds it down.
 int64_t round_stochastically(std::span<const float> numbers, double scale, int64_t top, Random& random,
-                        std::span<int64_t> out) {
+                             std::span<int64_t> out) {
   constexpr double kOffset = 0x1p40;
   int64_t squares = 0;
   uint64_t draws = 0;  // four of 16 bits
@@ -57,8 +57,8 @@ void round_to_steps(const std::vector<float>& numbers, double share, const Uploa
   const double limit =
       terms.clip_norm > 0 ? rounded_norm(terms.clip_norm / terms.step, numbers.size()) : INFINITY;
   Random random(key);
-  while (std::sqrt(static_cast<double>(round_stochastically(numbers, share / terms.step,
-                                                       most_steps(terms.compression), random, out))) > limit)
+  while (std::sqrt(static_cast<double>(round_stochastically(
+             numbers, share / terms.step, most_steps(terms.compression), random, out))) > limit)
     continue;
 }
 

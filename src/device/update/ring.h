@@ -1,7 +1,9 @@
-// Secure aggregation sums integers modulo a power of two: a ring. This turns an update into such integers, and
-// their sum back. A device multiplies them by its own weight, since the server cannot. There are two parts:
+// Secure aggregation sums integers modulo a power of two: a ring. This turns an update into such integers,
+// and their sum back. A device multiplies them by its own weight, since the server cannot. There are two
+// parts:
 //   narrow   modulo 2^ring_bits: the differences, and the vote of adaptive clipping
-//   wide     modulo 2^64, unless the job is private: the float buffers; the integer buffers in two halves each;
+//   wide     modulo 2^64, unless the job is private: the float buffers; the integer buffers in two halves
+//   each;
 //            and three counts, which are the weight, the examples with a loss, and their loss
 #pragma once
 

@@ -17,10 +17,11 @@ Status Score::check() const {
   for (const auto& [name, sum] : kScoreSums) {
     if (std::isnan(this->*sum) || std::fabs(this->*sum) > kMaxSum) return invalid(name, " is out of range");
   }
-  RP_TRY(require_all({{examples >= 1 && loss_weight >= 1, "it has no examples"},
-                      {correct <= labels && top_k_correct <= top_k_labels, "it has more correct answers than labels"},
-                      {absolute_error_sum >= 0, "absolute_error_sum is negative"},
-                      {ordered_pairs >= 0 && ordered_pairs <= pairs, "ordered_pairs is not from 0 to pairs"}}));
+  RP_TRY(require_all(
+      {{examples >= 1 && loss_weight >= 1, "it has no examples"},
+       {correct <= labels && top_k_correct <= top_k_labels, "it has more correct answers than labels"},
+       {absolute_error_sum >= 0, "absolute_error_sum is negative"},
+       {ordered_pairs >= 0 && ordered_pairs <= pairs, "ordered_pairs is not from 0 to pairs"}}));
   return breakdown.check(labels, values);
 }
 

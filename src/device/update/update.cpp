@@ -19,7 +19,8 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written) 
           marked->second.find(text('\n', state.name, '\n')) != std::string::npos)
         return layout.kept.push_back(i);
       const auto size = static_cast<size_t>(state.value.size());
-      layout.parts.push_back({.name = state.name, .kind = kind, .state_index = i, .offset = total, .size = size});
+      layout.parts.push_back(
+          {.name = state.name, .kind = kind, .state_index = i, .offset = total, .size = size});
       total += size;
     };
     const bool floating = is_floating(state.value.dtype());

@@ -41,7 +41,8 @@ constexpr const char* kPrivateKey = "redpoll.private";
 /// How the name of an algorithm's own tensor starts, if it travels with the weights; see algorithm.h.
 constexpr const char* kSharedPrefix = "redpoll.shared.";
 
-/// Which tensors an update has, in order. Frozen parameters, private tensors, and buffers that training never writes have no part.
+/// Which tensors an update has, in order. Frozen parameters, private tensors, and buffers that training never
+/// writes have no part.
 struct UpdateLayout {
   std::vector<UpdatePart> parts;
   size_t differences = 0;

@@ -21,9 +21,11 @@ Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
   const bool is_top_k = terms.compression == Compression::kTopK;
   const bool adapts = terms.first_clip_norm != 0;
   Status status = require_all({
-      {is_size(terms.clip_norm) && is_size(terms.step) && is_size(terms.range), "a size is negative or too large"},
+      {is_size(terms.clip_norm) && is_size(terms.step) && is_size(terms.range),
+       "a size is negative or too large"},
       {terms.weight_cap >= 1, "weight_cap is below 1"},
-      {terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit, "first_clip_norm is out of range"},
+      {terms.first_clip_norm >= 0 && terms.first_clip_norm < kDifferenceGrid.limit,
+       "first_clip_norm is out of range"},
       {terms.clip_norm > 0 || (!adapts && !terms.is_private), "privacy needs a clip_norm"},
       {!is_top_k || (terms.keep > 0 && terms.keep <= 1), "top-k must keep a share of up to 1"},
       {terms.is_masked() || !terms.masks_counters, "masks_counters needs masking"},

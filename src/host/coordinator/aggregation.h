@@ -72,7 +72,8 @@ struct RoundMean {
   std::optional<std::string> spoiled;
 };
 
-/// Unmasks a round's sum and adds its noise, as the job asks. It advances the state's clip norm and noise seeds.
+/// Unmasks a round's sum and adds its noise, as the job asks. It advances the state's clip norm and noise
+/// seeds.
 RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
                         std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state);
 

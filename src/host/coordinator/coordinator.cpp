@@ -36,7 +36,8 @@ TaskState refusal_for(FaultKind kind) {
   return kind == FaultKind::kNotFinite ? TaskState::kNotFinite : TaskState::kOutOfRange;
 }
 
-// Whether a device whose task ended so may have another on the same version. Any other would only repeat itself.
+// Whether a device whose task ended so may have another on the same version. Any other would only repeat
+// itself.
 bool may_try_again(TaskState state) {
   return state == TaskState::kExpired || state == TaskState::kReturned || is_refusal(state);
 }
@@ -170,7 +171,12 @@ std::optional<Reply> Coordinator::reason_to_wait(const CheckIn& event, const Tas
 
 TaskRow Coordinator::open_task(const CheckIn& event, TaskKind kind, int64_t version, Time now,
                                Changes& changes) const {
-  changes.tasks.push_back({.id = changes.state.next_task_id(), .device = event.device, .version = version, .deadline = now + settings_.deadline, .kind = kind, .cohort = event.cohort});
+  changes.tasks.push_back({.id = changes.state.next_task_id(),
+                           .device = event.device,
+                           .version = version,
+                           .deadline = now + settings_.deadline,
+                           .kind = kind,
+                           .cohort = event.cohort});
   ++counts_of(changes.state, kind)[TaskState::kOpen];
   return changes.tasks.back();
 }
@@ -278,7 +284,11 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   }
   const int64_t staleness = state.version - row.version;
   const auto [weight, fresh_weight] = weights_for(examples, staleness);
-  changes.addition = {.update = upload.is_summed_apart ? nullptr : &update, .weight = weight, .group = static_cast<size_t>(state.round.updates % aggregation_.groups), .rounding = aggregation_.rounding(), .changed = changed};
+  changes.addition = {.update = upload.is_summed_apart ? nullptr : &update,
+                      .weight = weight,
+                      .group = static_cast<size_t>(state.round.updates % aggregation_.groups),
+                      .rounding = aggregation_.rounding(),
+                      .changed = changed};
   if (aggregation_.screens_updates() && !upload.is_summed_apart)
     state.sizes.add_accepted(row.device, screening.size, weight);
   ++state.round.updates;

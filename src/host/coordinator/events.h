@@ -24,8 +24,8 @@ struct Upload {
   int64_t task = 0;
   const Update* update = nullptr;    // must live until the changes are applied
   std::optional<UpdateFault> fault;  // instead of `update`, if what came could not be read as one
-  /// The driver has checked the update's numbers and sums them itself, as the simulator's threads do. `update`
-  /// then need not hold them.
+  /// The driver has checked the update's numbers and sums them itself, as the simulator's threads do.
+  /// `update` then need not hold them.
   bool is_summed_apart = false;
   UpdateSize size;              // only with a `fault` that calls it an outlier
   bool states_examples = true;  // false if the update's are the server's guess

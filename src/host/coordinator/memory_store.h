@@ -74,7 +74,7 @@ class MemoryStore final : public WritableStore {
   std::array<std::unordered_map<std::string, int64_t>, 2> latest_;  // for each kind of task
   std::set<std::pair<Time, int64_t>> by_deadline_;                  // open tasks, with their ids
   std::set<std::pair<int64_t, int64_t>> by_version_;                // those that train
-  size_t remembered_ = 0;                                           // tasks left by the last `forget_old_tasks`
+  size_t remembered_ = 0;  // tasks left by the last `forget_old_tasks`
   std::map<int64_t, Score> scores_;
   std::optional<JobState> marked_;
   std::vector<Earlier> journal_;  // since the mark

@@ -115,7 +115,7 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
   const double least_change = std::sqrt(values) / kNormRules[1].slack;
   return {.examples = update.examples,
           .norms = {norm_of(update.differences), std::max(std::sqrt(change), least_change),
-           std::max(std::sqrt(counts), 1.0)}};
+                    std::max(std::sqrt(counts), 1.0)}};
 }
 
 double scale_of_parameters(const NamedTensors& weights, const UpdateLayout& layout) {

@@ -54,20 +54,20 @@ struct RoundSizes {
   Histogram examples;
   std::array<Histogram, kPartKinds> norms;  // each divided by its growth with the update's examples
   int64_t accepted = 0;
-  int64_t outliers = 0;                      // devices that have had an update refused as one
+  int64_t outliers = 0;                          // devices that have had an update refused as one
   std::array<UpdateRecord, kPartKinds> longest;  // kept only while there are no bounds yet
   UpdateRecord largest;                          // the one that claims the most examples
-  Sketch sketch_of_largest;                    // its weighted part of the sum, if it may be a giant's
+  Sketch sketch_of_largest;                      // its weighted part of the sum, if it may be a giant's
 
   bool operator==(const RoundSizes&) const = default;
 };
 
 /// All that a job knows of how large its updates are.
 ///
-/// A device's weight is the number of examples that it claims, which a liar could inflate. So a number is trusted
-/// only once two devices have claimed as many. But a fleet may have one giant: a device that really has far more
-/// examples than any other. A lone claim is therefore trusted too if its update bears it out, by being much longer
-/// than the others', as that of many more steps is, and by pointing their way.
+/// A device's weight is the number of examples that it claims, which a liar could inflate. So a number is
+/// trusted only once two devices have claimed as many. But a fleet may have one giant: a device that really
+/// has far more examples than any other. A lone claim is therefore trusted too if its update bears it out, by
+/// being much longer than the others', as that of many more steps is, and by pointing their way.
 struct SizeBounds {
   // From closed rounds. A 0 means that nothing is known yet, and so nothing is bounded.
   double typical_examples = 0;
@@ -77,7 +77,7 @@ struct SizeBounds {
   double parameter_scale = 0;  // see `scale_of_parameters`
 
   // These change with each update, and take effect when the round closes.
-  UpdateRecord largest;                // the accepted update with the most examples, of any round
+  UpdateRecord largest;            // the accepted update with the most examples, of any round
   int64_t runner_up_examples = 0;  // the most that any other device has claimed
   RoundSizes round;
 
@@ -85,8 +85,9 @@ struct SizeBounds {
   std::optional<std::string> objection_to(const UpdateSize& size) const;
   /// How many of the examples that a device claims add to its weight.
   int64_t counted_examples(const std::string& device, int64_t claimed) const;
-  /// The norm that an update's differences are clipped to, so that an untrusted claim of examples moves the mean
-  /// no more than a trusted one could. `is_weighted` is whether the job weighs updates by their examples.
+  /// The norm that an update's differences are clipped to, so that an untrusted claim of examples moves the
+  /// mean no more than a trusted one could. `is_weighted` is whether the job weighs updates by their
+  /// examples.
   double clip_norm_for(const std::string& device, int64_t claimed, bool is_weighted) const;
   /// Whether an update with this claim needs a sketch.
   bool may_be_new_giant(const std::string& device, int64_t claimed) const;

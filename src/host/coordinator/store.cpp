@@ -5,7 +5,8 @@
 namespace redpoll {
 
 std::string_view name_of(TaskState state) {
-  constexpr std::array kNames = {"open", "accepted", "misshapen", "not_finite", "out_of_range", "declined", "expired", "surplus", "stale", "returned", "outlier"};
+  constexpr std::array kNames = {"open",    "accepted", "misshapen", "not_finite", "out_of_range", "declined",
+                                 "expired", "surplus",  "stale",     "returned",   "outlier"};
   static_assert(kNames.size() == kTaskStates);
   return static_cast<size_t>(state) < kNames.size() ? kNames[static_cast<size_t>(state)] : "unknown";
 }

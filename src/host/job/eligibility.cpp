@@ -16,8 +16,12 @@ struct Comparison {
 };
 
 // A sign that starts another comes after it.
-constexpr Comparison kComparisons[] = {{.sign = ">=", .equal = true, .above = true}, {.sign = "<=", .below = true, .equal = true},
- {.sign = "!=", .below = true, .above = true}, {.sign = "==", .equal = true}, {.sign = ">", .above = true}, {.sign = "<", .below = true}};
+constexpr Comparison kComparisons[] = {{.sign = ">=", .equal = true, .above = true},
+                                       {.sign = "<=", .below = true, .equal = true},
+                                       {.sign = "!=", .below = true, .above = true},
+                                       {.sign = "==", .equal = true},
+                                       {.sign = ">", .above = true},
+                                       {.sign = "<", .below = true}};
 
 struct Clause {
   Comparison comparison = {.sign = "==", .equal = true};
@@ -32,7 +36,8 @@ std::string_view trimmed(std::string_view string) {
 
 std::string lowered(std::string_view string) {
   std::string lower(string);
-  for (char& character : lower) character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+  for (char& character : lower)
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   return lower;
 }
 

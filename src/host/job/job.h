@@ -56,7 +56,7 @@ struct FederationSettings {
   int64_t min_updates = 1;  // that a round which cannot fill closes with
   StalenessWeighting staleness_weighting = StalenessWeighting::kNone;
   int64_t max_staleness = 10;
-  int64_t min_free_places = 1;  // before any is filled again
+  int64_t min_free_places = 1;  // free client slots, before any is filled again
   bool device_reuse = true;
   Duration min_gap{};        // between the end of a device's task and its next
   Duration give_up_after{};  // without an accepted update; 0 for never
@@ -185,7 +185,7 @@ struct ComponentSettings {
 
 /// Where a key was given.
 struct KeyOrigin {
-  std::string place;  // "job.toml: line 12", or "--set"
+  std::string location;  // "job.toml: line 12", or "--set"
   bool overridden = false;
 };
 
@@ -193,7 +193,7 @@ struct KeyOrigin {
 /// with that the defaults which cannot change in the middle of a job. Release 0.1.0 wrote format 1.
 constexpr int64_t kJobFormat = 2;
 
-/// Paths are ready to open.
+/// A job's keys, checked, with every default filled in. Paths are ready to open.
 struct Job {
   int64_t format = kJobFormat;
   std::string name;

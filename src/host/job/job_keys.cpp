@@ -1,5 +1,5 @@
-// The list of a job's keys: their names, types and ranges, and where each is kept. Those of `[data]` and the
-// training options of `[local]` are listed beside their own structs.
+// The list of a job's keys: their names, types and ranges, and where each is kept. Those of `[data]`, the
+// training options of `[local]` and the server optimiser's are listed beside their own structs.
 #include "device/data/transforms.h"
 #include "host/job/best_version.h"
 #include "host/job/device_classes.h"
@@ -51,9 +51,6 @@ OptionList options_of(Job& job) {
   const Condition with_dirichlet{"simulation.split", {"dirichlet", "sizes"}};
   const Condition with_labels{"simulation.split", {"labels"}};
   const Condition with_draws{"simulation.split", {"iid", "dirichlet", "labels"}};
-  const Condition with_server_sgd{"federation.server_optimizer", {"sgd"}};
-  const Condition with_adaptive{"federation.server_optimizer", {"adam", "yogi", "adagrad"}};
-  const Condition with_second_decay{"federation.server_optimizer", {"adam", "yogi"}};
   const Condition by_examples{"federation.weighting", {"examples"}};
   const Condition when_async{"federation.mode", {"async"}};
   const Condition with_tokens{"devices.access", {"token"}};
@@ -81,13 +78,6 @@ OptionList options_of(Job& job) {
       {"federation.updates_per_round", IntegerField{&federation.updates_per_round, 1, kMaxUpdates}},
       {"federation.weighting", ChoiceField(&federation.weighting)},
       {"federation.weight_cap", IntegerField{&federation.weight_cap, 1, kMaxExamples}, by_examples},
-      {"federation.server_optimizer", ChoiceField(&federation.server.rule)},
-      {"federation.server_learning_rate",
-       NumberField{&federation.server.learning_rate, positive_up_to(1000)}},
-      {"federation.server_momentum", NumberField{&federation.server.momentum, kBelowOne}, with_server_sgd},
-      {"federation.server_beta1", NumberField{&federation.server.beta1, kBelowOne}, with_adaptive},
-      {"federation.server_beta2", NumberField{&federation.server.beta2, kBelowOne}, with_second_decay},
-      {"federation.server_epsilon", NumberField{&federation.server.epsilon, {1e-15, 1000}}, with_adaptive},
       {"federation.deadline", DurationField{&federation.deadline}},
       {"federation.min_updates", IntegerField{&federation.min_updates, 1, kMaxUpdates}},
       {"federation.staleness_weighting", ChoiceField(&federation.staleness_weighting), when_async},
@@ -173,6 +163,7 @@ OptionList options_of(Job& job) {
        NumberField{&job.robustness.trim, {.min = 0, .max = 0.5, .excludes_min = true, .excludes_max = true}},
        Condition{"robustness.rule", {"trimmed_mean"}}},
   };
+  append_options(keys, "federation.", options_of(federation.server));
   append_options(keys, "data.", options_of(job.data));
   append_options(keys, "local.", options_of(job.local));
   append_options(keys, "local.", options_of(job.local.schedule));

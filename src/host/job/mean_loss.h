@@ -1,5 +1,5 @@
-// The mean of the losses that a round's devices report. The largest is left out if it is far beyond the others,
-// so that one device cannot decide the mean.
+// The mean of the losses that a round's devices report. The largest is left out if it is far beyond the
+// others, so that one device cannot decide the mean.
 #pragma once
 
 #include <algorithm>

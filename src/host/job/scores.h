@@ -11,14 +11,15 @@
 
 namespace redpoll {
 
-/// A histogram of a metric over devices, with each value rounded to three digits. So it stays small, and does not say whose a value was.
+/// A histogram of a metric over devices, with each value rounded to three digits. So it stays small, and does
+/// not say whose a value was.
 using Spread = std::map<double, int64_t>;
 
 /// The scores of one version, from one or more data sets. They are bounded, so that no single report can
 /// decide them.
 struct ScoreSheet {
-  /// The sum of all reports. One that claims far more examples than any other counts as the next largest does, and
-  /// one whose loss or error is far beyond all others' is left out.
+  /// The sum of all reports. One that claims far more examples than any other counts as the next largest
+  /// does, and one whose loss or error is far beyond all others' is left out.
   Score total;
   int64_t reports = 0;
   Spread accuracies;

@@ -18,8 +18,8 @@ struct Mechanism {
   std::string source;
 };
 
-/// The epsilon of their composition; never too low. It is exact without sampling (Balle and Wang, 2018), and otherwise
-/// from their privacy loss distributions. Infinite if none is found for so small a delta.
+/// The epsilon of their composition; never too low. It is exact without sampling (Balle and Wang, 2018), and
+/// otherwise from their privacy loss distributions. Infinite if none is found for so small a delta.
 double epsilon_of(std::span<const Mechanism> mechanisms, double delta);
 
 /// The least noise multiplier, to within 0.1%, at which the decreasing function `epsilon_at` is at most

@@ -1,5 +1,5 @@
-// The privacy ledger: small files that record what this user's private jobs have released. It is kept apart from any state or
-// run folder, so that it does not go back in time with a backup of one. It holds no secret.
+// The privacy ledger: small files that record what this user's private jobs have released. It is kept apart
+// from any state or run folder, so that it does not go back in time with a backup of one. It holds no secret.
 #pragma once
 
 #include <optional>

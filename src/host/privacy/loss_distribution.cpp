@@ -38,7 +38,8 @@ class SampledGaussian {
   Distribution on_grid(double step) const {
     const auto [least, most] = range();
     Distribution grid{static_cast<int64_t>(std::floor(least / step))};
-    grid.probabilities.resize(static_cast<size_t>(static_cast<int64_t>(std::ceil(most / step)) - grid.first + 1));
+    grid.probabilities.resize(
+        static_cast<size_t>(static_cast<int64_t>(std::ceil(most / step)) - grid.first + 1));
     const auto loss = [&](size_t i) {
       return static_cast<double>(grid.first + static_cast<int64_t>(i)) * step;
     };
@@ -103,7 +104,8 @@ struct Part {
   }
 
   double log_moment(double order) const {
-    const double peak = order * static_cast<double>(once.first + (order > 0 ? std::ssize(once.probabilities) : 0));
+    const double peak =
+        order * static_cast<double>(once.first + (order > 0 ? std::ssize(once.probabilities) : 0));
     double sum = 0;
     for (auto loss = static_cast<double>(once.first); const double probability : once.probabilities)
       sum += probability * std::exp(order * loss++ - peak);
@@ -129,7 +131,8 @@ double edge_of(const std::vector<Part>& parts, double deviation, double sign) {
 
 using Spectrum = std::vector<std::complex<double>>;
 
-// Cooley and Tukey's fast Fourier transform, for a size that is a power of two. `twiddles` has half of the roots of unity.
+// Cooley and Tukey's fast Fourier transform, for a size that is a power of two. `twiddles` has half of the
+// roots of unity.
 void fft(Spectrum& values, const Spectrum& twiddles) {
   const size_t size = values.size();
   for (size_t i = 1, mirrored = 0; i < size; ++i) {

@@ -32,9 +32,9 @@ class SecretRandom {
 /// The probability of `x` is proportional to exp(-x² / (2 deviation²)).
 int64_t discrete_gaussian(int64_t deviation, SecretRandom& random);
 
-/// Adds a round's noise under tree aggregation; see tree.h. That is the noise of the node that this round (from 1)
-/// ends, minus the noise of the smaller nodes that the new one covers. `live_seeds` is a stack of the seeds of the
-/// nodes that are not yet covered, in hexadecimal. Sums wrap around.
+/// Adds a round's noise under tree aggregation; see tree.h. That is the noise of the node that this round
+/// (from 1) ends, minus the noise of the smaller nodes that the new one covers. `live_seeds` is a stack of
+/// the seeds of the nodes that are not yet covered, in hexadecimal. Sums wrap around.
 void add_round_noise(std::span<int64_t> sums, int64_t deviation, int64_t height, int64_t round,
                      const Key& fresh_seed, std::string& live_seeds);
 

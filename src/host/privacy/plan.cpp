@@ -27,7 +27,9 @@ Result<std::vector<Mechanism>> earlier_mechanisms(const Model& model) {
         number("times") > 1e9)
       return damaged;
     const auto* source = item.find_as<std::string>("source");
-    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"), .sampling_rate = number("sampling_rate"), .times = std::llround(number("times")),
+    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"),
+                          .sampling_rate = number("sampling_rate"),
+                          .times = std::llround(number("times")),
                           .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
   }
   return mechanisms;
@@ -56,8 +58,9 @@ int64_t available_devices(const Job& job, int64_t devices) {
   return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * (available / shares) - 1e-9));
 }
 
-// A device that has taken part must wait for `separation` rounds. In a fleet of known size, the default leaves a fifth
-// of the devices free at any time: separation = 0.8 * devices / updates_per_round, so 16 for 1,000 devices in rounds of 50.
+// A device that has taken part must wait for `separation` rounds. In a fleet of known size, the default
+// leaves a fifth of the devices free at any time: separation = 0.8 * devices / updates_per_round, so 16 for
+// 1,000 devices in rounds of 50.
 Result<Participation> limits_of(const Job& job, int64_t devices) {
   const FederationSettings& federation = job.federation;
   const PrivacySettings& privacy = job.privacy;
@@ -83,7 +86,8 @@ Result<Participation> limits_of(const Job& job, int64_t devices) {
 // Each node that a branch ends has fresh noise, and the nodes before its start are its parent's, which count
 // there. So branches compose, whichever participations a restored state has forgotten.
 Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch branch) {
-  Mechanism mechanism{.noise_multiplier = plan.noise_multiplier, .source = id.empty() ? plan.job_id : text(plan.job_id, "/", id)};
+  Mechanism mechanism{.noise_multiplier = plan.noise_multiplier,
+                      .source = id.empty() ? plan.job_id : text(plan.job_id, "/", id)};
   const int64_t rounds = branch.end - branch.start;
   const int64_t height = plan.tree_height;
   if (plan.sampling_rate > 0) {
@@ -92,9 +96,9 @@ Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch br
   } else if (id.empty() || !plan.unmasker_adds_noise) {
     mechanism.times = most_nodes(branch.end, height, plan.limits, branch.start);
   } else {
-    // An unmasker's tree goes on from the last round of any branch. So each participation may be in a node of every
-    // level. The nodes that span the join, one on each level above the first, may hold a participation from every
-    // branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
+    // An unmasker's tree goes on from the last round of any branch. So each participation may be in a node of
+    // every level. The nodes that span the join, one on each level above the first, may hold a participation
+    // from every branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
     const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
     mechanism.times = turns_in(rounds, plan.limits) * (height + 1) + at_join;
   }

@@ -22,8 +22,8 @@ int64_t turns_in(int64_t rounds, Participation limits) {
 }
 
 int64_t best_tree_height(int64_t rounds, Participation limits) {
-  // A device is in about height + 1 nodes for each participation. A release sums the whole blocks, and half the
-  // levels.
+  // A device is in about height + 1 nodes for each participation. A release sums the whole blocks, and half
+  // the levels.
   const auto noise = [&](int64_t height) {
     return static_cast<double>(height + 1) * static_cast<double>((rounds >> height) + height);
   };

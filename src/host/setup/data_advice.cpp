@@ -51,7 +51,9 @@ std::optional<double> unusual_size(std::span<const double> values) {
 // "id", "user_id", "userId" or "ID_code", but not "paid".
 bool is_named_as_id(const std::string& name) {
   const std::string plain = folded(name);
-  const auto is_letter = [](char character) { return std::isalpha(static_cast<unsigned char>(character)) != 0; };
+  const auto is_letter = [](char character) {
+    return std::isalpha(static_cast<unsigned char>(character)) != 0;
+  };
   if (plain.starts_with("id") && !is_letter(plain[2])) return true;
   if (!plain.ends_with("id") || name.size() < 3) return plain == "index";
   return !is_letter(name.end()[-3]) ||

@@ -1,5 +1,5 @@
-// Weights are only right for data that is prepared as it was in their training, so `initial_weights` brings its
-// file's description of the data along.
+// Weights are only right for data that is prepared as it was in their training, so `initial_weights` brings
+// its file's description of the data along.
 #pragma once
 
 #include "engine/model/model.h"

@@ -77,21 +77,6 @@ Status load_initial_weights(const Job& job, Model& model) {
 
 }  // namespace
 
-Result<Job> in_format(Job job, int64_t format) {
-  if (job.format == format) return job;
-  Job settled = RP_TRY(job_from_tree(tree_of(job), {.source = job.source, .format = format}));
-  // The tree has only the last part of each path.
-  const OptionList given = options_of(job);
-  const OptionList keys = options_of(settled);
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const auto* field = std::get_if<TextField>(&keys[i].field);
-    if (field != nullptr && field->kind == TextKind::kPath)
-      *field->value = *std::get<TextField>(given[i].field).value;
-  }
-  settled.origins = std::move(job.origins);
-  return settled;
-}
-
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given) {
   if (!given && job.model.empty()) {
     return invalid(job.place_of("model"), " is missing: name a model file, or one such as \"builtin:lenet\"");

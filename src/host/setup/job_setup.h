@@ -18,10 +18,6 @@ namespace redpoll {
 /// weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
-/// The same keys with the defaults of another format, such as that of a stored job which this one goes on
-/// with.
-Result<Job> in_format(Job job, int64_t format);
-
 /// `[local]`, with the defaults that depend on the optimiser and the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);
 

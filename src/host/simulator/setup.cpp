@@ -9,7 +9,7 @@
 #include "device/data/images/pixels.h"
 #include "device/task/trial.h"
 #include "engine/runtime/machine.h"
-#include "host/job/job_rounds.h"
+#include "host/job/job_rules.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
 #include "host/simulator/devices/faults.h"

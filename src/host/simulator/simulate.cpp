@@ -1,4 +1,5 @@
 #include "host/simulator/simulate.h"
+#include "host/job/job_rules.h"
 
 #include <algorithm>
 #include <chrono>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "host/job/job_rules.h"
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"

@@ -1,1 +1,1 @@
-redpoll_tests(algorithms)
+redpoll_tests(algorithms USES task)

@@ -12,7 +12,7 @@
 #include "engine/lower/evaluation.h"
 #include "host/charset/text_encoding.h"
 #include "host/job/device_config.h"
-#include "host/job/job_protection.h"
+#include "host/job/job_rules.h"
 #include "host/job/scores.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"

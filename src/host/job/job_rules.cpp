@@ -1,8 +1,10 @@
-#include "host/job/job_protection.h"
+#include "host/job/job_rules.h"
 
 #include <algorithm>
 
 #include "device/update/masking.h"
+#include "host/job/schedule.h"
+#include "host/job/scores.h"
 
 namespace redpoll {
 namespace {
@@ -91,14 +93,13 @@ Status settle_masking(Job& job) {
                 "federation.staleness_weighting",
                 "cannot go with [masking]: a device weighs its own update, before its staleness is known"},
                {job.compression.upload == Compression::kTopK, "compression.upload",
-                "is 'topk', whose places cannot be masked; with [masking] use int8 or int4"},
+                "is 'topk', whose indices cannot be masked; with [masking] use int8 or int4"},
                {is_narrow && job.privacy.clipping == Clipping::kAdaptive, "privacy.clipping",
                 "is 'adaptive', which does not fit the one scale of masked and compressed uploads"},
            });
 }
 
-}  // namespace
-
+// `[privacy]`, `[masking]`, `[compression]` and `[robustness]`. Nothing falls back to less than was asked.
 Status settle_protection(Job& job) {
   FederationSettings& federation = job.federation;
   const CompressionSettings& compression = job.compression;
@@ -128,10 +129,132 @@ Status settle_protection(Job& job) {
            "compression", "cannot go with [flare]: stock FLARE devices send and take only whole floats"},
           {job.robustness.rule != MeanRule::kMean && (groups < 3 || groups > federation.updates_per_round),
            "robustness.groups", "must be from 3 to federation.updates_per_round"},
-          {job.simulation.faulty == 0 && (job.has("simulation.fault") || job.has("simulation.fault_scale")) &&
+          {(job.has("simulation.fault") || job.has("simulation.fault_scale")) &&
                !job.has("simulation.faulty"),
            "simulation.faulty", "is missing, without which no device has the fault"},
       });
+}
+
+Status settle_rounds(Job& job) {
+  FederationSettings& federation = job.federation;
+  if (!job.has("federation.updates_per_round")) {
+    if (federation.is_async()) {
+      return invalid(job.place_of("federation.updates_per_round"),
+                     " is missing: an asynchronous job must say how many updates advance the model");
+    }
+    federation.updates_per_round = federation.concurrency;
+  }
+  // While a device of ordinary speed trains, about concurrency / updates_per_round rounds pass.
+  if (!job.has("federation.max_staleness"))
+    federation.max_staleness *= 1 + (federation.concurrency - 1) / federation.updates_per_round;
+  if (federation.min_updates > federation.updates_per_round) {
+    return invalid(job.place_of("federation.min_updates"), " is ", federation.min_updates,
+                   ", but a round has only ", federation.updates_per_round, " updates");
+  }
+  if (federation.is_async() && federation.min_free_places > federation.concurrency) {
+    return invalid(job.place_of("federation.min_free_places"), " is ", federation.min_free_places,
+                   ", but there are only ", federation.concurrency, " client slots");
+  }
+  return {};
+}
+
+Status check_data(const Job& job) {
+  std::vector<std::string> classes = job.data.classes;
+  std::ranges::sort(classes);
+  if (const auto twice = std::ranges::adjacent_find(classes); twice != classes.end())
+    return invalid(job.place_of("data.classes"), " has ", quote(*twice), " twice");
+  const DataOptions& data = job.data;
+  for (const auto& [mean, deviation, are_as_many] :
+       {std::tuple{"data.mean", "data.deviation",
+                   numbers_in(data.mean).size() == numbers_in(data.deviation).size()},
+        {"data.target_mean", "data.target_deviation",
+         numbers_in(data.target_mean).size() == numbers_in(data.target_deviation).size()}}) {
+    if (job.has(mean) != job.has(deviation)) {
+      return invalid(job.place_of(job.has(mean) ? deviation : mean), " is missing: it goes with ",
+                     job.has(mean) ? mean : deviation);
+    }
+    if (!are_as_many) return invalid(job.place_of(deviation), " must have as many numbers as ", mean);
+  }
+  if (job.has("simulation.fleet") && job.has("simulation.trace"))
+    return invalid(job.place_of("simulation.trace"), " replaces simulation.fleet; give one of them");
+  if (job.serving.flare && !job.private_layers.empty())
+    return invalid(job.place_of("private"), " cannot go with [flare], whose clients send every layer");
+  return {};
+}
+
+Status check_access(const Job& job) {
+  for (const std::string& origin : job.serving.origins) {
+    // Browsers write one in just this way, and it is compared as it is.
+    const std::string scheme = origin.substr(0, origin.find("://"));
+    const bool has_host = origin.size() > scheme.size() + 3 &&
+                          origin.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-:[]",
+                                                   scheme.size() + 3) == std::string::npos;
+    if (origin == "*" || (has_host && !origin.ends_with(scheme == "https" ? ":443" : ":80"))) continue;
+    return invalid(job.place_of("devices.origins"), " has ", quote(origin),
+                   ", but an origin is like https://app.example.org: in lower case, with no path, closing "
+                   "slash or default port");
+  }
+  if (job.serving.flare && !job.has("devices.access")) {
+    return invalid(job.place_of("devices.access"),
+                   " is missing: a job with [flare] must say \"open\", which ",
+                   "lets any client join, or \"token\", which stock clients must be set up to send");
+  }
+  for (const char* key : {"devices.jwt_issuer", "devices.jwt_audience"}) {
+    if (job.has(key) && !job.has("devices.jwt_key"))
+      return invalid(job.place_of(key), " has no effect without devices.jwt_key");
+  }
+  return {};
+}
+
+// Reads a job's given keys again, into one with other defaults.
+Result<Job> settle_again(Job job, Job fresh) {
+  fresh.name = job.name;
+  fresh.source = job.source;
+  fresh.origins = job.origins;
+  fresh.serving.flare = job.serving.flare;
+  fresh.privacy.is_on = job.privacy.is_on;
+  fresh.masking.is_on = job.masking.is_on;
+  const OptionList given = options_of(job);
+  const OptionList keys = options_of(fresh);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (job.has(keys[i].name)) RP_TRY(set_field(keys[i].field, field_value(given[i].field)));
+  }
+  RP_TRY(settle(fresh));
+  fresh.simulation = std::move(job.simulation);
+  return fresh;
+}
+
+}  // namespace
+
+Status settle(Job& job) {
+  job.data.is_format_1 = job.format == 1;
+  ServerOptimizer& server = job.federation.server;
+  const ServerOptimizer usual = default_server_optimizer(server.rule);
+  if (!job.has("federation.server_learning_rate")) server.learning_rate = usual.learning_rate;
+  if (!job.has("federation.server_beta1")) server.beta1 = usual.beta1;
+  RP_TRY(settle_rounds(job));
+  return settle_protection(job);
+}
+
+Status check_together(const Job& job) {
+  RP_TRY(check_access(job));
+  RP_TRY(check_evaluation(job));
+  RP_TRY(check_data(job));
+  if (!validate(job.local.optimizer).ok())
+    return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
+  if (job.federation.updates_per_round > kMaxUpdates) {
+    return invalid(job.place_of("federation.concurrency"), " is ", job.federation.concurrency,
+                   ", but a round sums at most ", kMaxUpdates, " updates; set federation.updates_per_round");
+  }
+  return check_schedule(job);
+}
+
+Result<Job> with_default_concurrency(const Job& job, int64_t concurrency) {
+  return settle_again(job, {.format = job.format, .federation = {.concurrency = concurrency}});
+}
+
+Result<Job> in_format(const Job& job, int64_t format) {
+  return job.format == format ? job : settle_again(job, {.format = format});
 }
 
 Status check_protection_for_serving(const Job& job) {
