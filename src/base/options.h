@@ -1,6 +1,6 @@
 // An option is declared once, as an entry in a list: its name, its type and range, its help, and the field
 // that holds it. Job files, messages, the C interface and the bindings all read and write options through
-// such lists, so each refuses the same values with the same words.
+// such lists, so each refuses the same values with the same message.
 #pragma once
 
 #include <array>
@@ -52,8 +52,8 @@ struct Interval {
 };
 
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
-constexpr Interval kNotNegative{.min = 0, .max = kLargestFloat};
-constexpr Interval kZeroToOne{.min = 0, .max = 1};
+constexpr Interval kNonNegative{.min = 0, .max = kLargestFloat};
+constexpr Interval kUnitInterval{.min = 0, .max = 1};
 constexpr Interval kBelowOne{.min = 0, .max = 1, .excludes_max = true};
 constexpr Interval positive_up_to(double max) { return {.min = 0, .max = max, .excludes_min = true}; }
 

@@ -5,23 +5,12 @@
 #include <string>
 
 namespace redpoll {
-namespace {
-
-std::string in_lower_case(std::string_view url) {
-  std::string lower(url);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
-}
-
-}  // namespace
 
 bool is_loopback_url(std::string_view url) {
   const size_t scheme_end = url.find("://");
   if (scheme_end == std::string_view::npos) return false;
   url.remove_prefix(scheme_end + 3);
-  std::string host = in_lower_case(url.substr(0, url.find('/')));
+  std::string host = lower_case(url.substr(0, url.find('/')));
   if (const size_t colon = host.find_last_not_of("0123456789"); colon < host.size() && host[colon] == ':')
     host.resize(colon);
   if (host == "localhost" || host == "[::1]") return true;
@@ -31,7 +20,7 @@ bool is_loopback_url(std::string_view url) {
 }
 
 Status check_server_url(std::string_view url, bool allow_plain_http) {
-  const std::string lower = in_lower_case(url);
+  const std::string lower = lower_case(url);
   const bool is_plain = lower.starts_with("http://");
   if ((!is_plain && !lower.starts_with("https://")) || lower.ends_with("://"))
     return invalid("the server must be a URL, such as https://fl.example.org");

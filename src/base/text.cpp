@@ -62,6 +62,17 @@ std::string quote(std::string_view untrusted) {
   return out + (length < untrusted.size() ? "...'" : "'");
 }
 
+std::string lower_case(std::string_view characters) {
+  std::string lower(characters);
+  for (char& character : lower) character = lower_case(character);
+  return lower;
+}
+
+std::string_view trim_spaces(std::string_view characters) {
+  characters.remove_prefix(std::min(characters.find_first_not_of(' '), characters.size()));
+  return characters.substr(0, characters.find_last_not_of(' ') + 1);
+}
+
 std::string join(std::span<const std::string> parts, std::string_view separator) {
   std::string out;
   for (size_t i = 0; i < parts.size(); ++i) {

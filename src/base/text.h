@@ -36,6 +36,15 @@ std::string text(const Parts&... parts) {
 /// long text is cut.
 std::string quote(std::string_view untrusted);
 
+/// These change ASCII letters alone, whatever the locale.
+constexpr char lower_case(char character) {
+  return character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
+}
+std::string lower_case(std::string_view characters);
+
+/// Without spaces at either end.
+std::string_view trim_spaces(std::string_view characters);
+
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
 /// The candidate that `word` is most likely a misspelling of, if any is near.

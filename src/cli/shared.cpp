@@ -13,7 +13,7 @@ Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const 
   for (const auto& entry : job.origins) {
     const std::string& key = entry.first;
     if (std::ranges::none_of(read, [&](std::string_view start) { return key.starts_with(start); })) {
-      return invalid(job.place_of(key), " has no effect on this command");
+      return invalid(job.location_of(key), " has no effect on this command");
     }
   }
   if (!label.empty()) job.data.labels = {label};
@@ -21,10 +21,7 @@ Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const 
 }
 
 std::string extension_of(const std::string& path) {
-  std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
-  for (char& character : extension)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
-  return extension;
+  return lower_case(path.substr(std::min(path.rfind('.'), path.size())));
 }
 
 int64_t parameter_count(const Model& model, bool trainable_only) {

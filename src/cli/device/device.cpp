@@ -74,7 +74,7 @@ Result<DeviceFiles> files_of(const DeviceOptions& options) {
   if (!options.label.empty()) files.share_of->data.labels = {options.label};
   if (files.training.empty()) files.training = files.share_of->simulation.data;
   if (files.training.empty())
-    return invalid(files.share_of->place_of("simulation.data"), " is missing; or give --data");
+    return invalid(files.share_of->location_of("simulation.data"), " is missing; or give --data");
   return files;
 }
 
@@ -109,7 +109,7 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
   if (!options.model.empty()) RP_TRY(supply_model(options, settings, runner));
   for (const char* key : {"data.transforms", "data.standardize", "data.classes"}) {
     if (settings.has(key) && options.model.empty())
-      return invalid(settings.place_of(key), " is the job's to say, and not a device's");
+      return invalid(settings.location_of(key), " is the job's to say, and not a device's");
   }
   const FileData data = RP_TRY(file_source(RP_TRY(files_of(options)), columns));
   runner.data_source = data.source;
@@ -174,9 +174,8 @@ Result<Report> device_command(const DeviceOptions& options) {
   return report_of(outcome);
 }
 
-Result<Tree> size_in_bytes(std::string written) {
-  for (char& character : written)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+Result<Tree> size_in_bytes(const std::string& given) {
+  const std::string written = lower_case(given);
   const size_t end = std::min(written.find_first_not_of("0123456789."), written.size());
   const Result<double> number = Command::number_between(written.substr(0, end), 0.0, 1e15);
   const std::string unit = written.substr(std::min(written.find_first_not_of(' ', end), written.size()));

@@ -165,7 +165,7 @@ Result<Report> bench_command(const BenchOptions& options) {
   Job job = RP_TRY(
       job_from_overrides(options.overrides, "", {"seed", "loss", "trainable", "initial_weights", "local."}));
   for (const char* key : {"local.schedule", "local.warmup_rounds"}) {
-    if (job.has(key)) return invalid(job.place_of(key), " has no effect on this command");
+    if (job.has(key)) return invalid(job.location_of(key), " has no effect on this command");
   }
   job.model = options.model;
   if (!job.has("local.momentum")) job.local.optimizer.momentum = 0.9;

@@ -17,7 +17,7 @@ inline const Tree& tree_at(const Tree& table, std::string_view key) {
   return found == nullptr ? kNothing : *found;
 }
 
-inline std::string words_at(const Tree& table, std::string_view key) {
+inline std::string text_at(const Tree& table, std::string_view key) {
   return std::string(table.optional_string(key));
 }
 

@@ -31,7 +31,7 @@ void add_further_metrics(TableRows& rows, const Tree& metrics) {
 }
 
 void add_best(TableRows& rows, const Tree& summary, std::string_view round_key) {
-  const std::string metric = words_at(summary, "best_metric");
+  const std::string metric = text_at(summary, "best_metric");
   if (metric.empty()) return;
   rows.push_back({"best", text("round ", grouped(count_at(summary, round_key)), ", with ", metric, " ",
                                shown(tree_at(summary, "best_value"), metric))});
@@ -44,7 +44,7 @@ void add_privacy(TableRows& rows, const Tree& spend) {
   const double epsilon = std::ceil(1000 * tree_at(spend, "epsilon").number().value_or(INFINITY)) / 1000;
   const std::string figures = text("epsilon ", decimals(epsilon, 3), budget ? text(" of ", *budget) : "",
                                    " at delta ", tree_at(spend, "delta").number().value_or(1));
-  rows.push_back({"privacy", words_at(spend, "noise") == "seeded"
+  rows.push_back({"privacy", text_at(spend, "noise") == "seeded"
                                  ? text("none, as the noise is seeded; it would be ", figures)
                                  : figures});
 }

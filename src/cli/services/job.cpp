@@ -58,7 +58,7 @@ Result<Tree> post(const JobOptions& options, std::string_view action, Tree::Tabl
 
 Result<Report> control(const JobOptions& options, std::string_view action, std::string_view done) {
   const Tree job = RP_TRY(post(options, action));
-  return Report{job, text(done, " ", quote(words_at(job, "name")), " after ", progress_of(job), ".\n")};
+  return Report{job, text(done, " ", quote(text_at(job, "name")), " after ", progress_of(job), ".\n")};
 }
 
 // Polls the status until `is_done`, and outlasts a restart of the server. It follows the job's id, since a
@@ -67,7 +67,7 @@ Result<Tree> watch(AdminClient& client, const std::string& job,
                    const std::function<bool(const Tree&)>& is_done) {
   const std::string first = RP_TRY(path_of(job));
   Tree status = RP_TRY(client.fetch_json({.path = first + "?hash=false"}));
-  const std::string path = RP_TRY(path_of(words_at(status, "id")));
+  const std::string path = RP_TRY(path_of(text_at(status, "id")));
   Clock::time_point last_reply = Clock::now();
   for (std::chrono::milliseconds pause = 20ms; !is_done(status); pause = std::min(pause * 3 / 2, 500ms)) {
     std::this_thread::sleep_for(pause);
@@ -86,17 +86,17 @@ Result<Tree> wait_for_end(AdminClient& client, const std::string& job) {
   std::optional<Progress> progress;
   int64_t start = 0;
   return watch(client, job, [&](const Tree& status) {
-    const std::string state = words_at(status, "status");
+    const std::string state = text_at(status, "status");
     if (state != "running" && state != "paused") return list_at(status, "pending_scores").empty();
     // The bar estimates the time left from its own start, so it counts only the rounds since then.
     if (!progress) {
       start = count_at(status, "rounds");
       progress.emplace("done", std::max<int64_t>(1, count_at(status, "total_rounds") - start));
-      say(text(words_at(status, "name"), ": waiting for ",
+      say(text(text_at(status, "name"), ": waiting for ",
                counted(count_at(status, "total_rounds") - start, "more round")));
     }
     const int64_t done = std::min(count_at(status, "rounds"), count_at(status, "total_rounds")) - start;
-    progress->show(std::max<int64_t>(0, done), printable(words_at(status, "explanation")));
+    progress->show(std::max<int64_t>(0, done), printable(text_at(status, "explanation")));
     return false;
   });
 }
@@ -127,7 +127,7 @@ Result<Report> set_access(const JobOptions& options, bool revoked) {
 
 std::string new_token_text(const Tree& reply) {
   return text("Devices enrol with this token, which is shown only once:\n  ",
-              printable(words_at(reply, "token")), "\n");
+              printable(text_at(reply, "token")), "\n");
 }
 
 Result<Report> job_submit(const JobOptions& options) {
@@ -158,13 +158,13 @@ Result<Report> job_list(const JobOptions& options) {
 Result<Report> job_status(const JobOptions& options) {
   AdminClient client = RP_TRY(options.client());
   std::string job = options.job;
-  if (options.wait) job = words_at(RP_TRY(wait_for_end(client, job)), "id");
+  if (options.wait) job = text_at(RP_TRY(wait_for_end(client, job)), "id");
   const std::string path = RP_TRY(path_of(job));
   const Tree status = RP_TRY(client.fetch_json({.path = path, .stall_timeout = kModelTimeout}));
   Report report{status, status_text(status)};
-  if (options.wait && words_at(status, "status") != "finished")
+  if (options.wait && text_at(status, "status") != "finished")
     report.failure =
-        invalid(quote(words_at(status, "name")), " ended without finishing: ", words_at(status, "status"));
+        invalid(quote(text_at(status, "name")), " ended without finishing: ", text_at(status, "status"));
   return report;
 }
 
@@ -185,7 +185,7 @@ Result<Report> job_download(const JobOptions& options) {
   std::string job = options.job;
   if (options.version == "best") {
     const Tree status = RP_TRY(wait_for_scores(client, job));
-    job = words_at(status, "id");
+    job = text_at(status, "id");
     if (const std::string failure = failure_text(status); !failure.empty())
       say(printable("warning: " + failure));
   }
@@ -210,7 +210,7 @@ Result<Report> job_token(const JobOptions& options) {
   if (!options.new_token_file.empty())
     fields.emplace_back("token", RP_TRY(read_token_file(options.new_token_file)));
   const Tree reply = RP_TRY(post(options, "token", std::move(fields)));
-  return Report{reply, text("Replaced the token of ", quote(words_at(reply, "name")),
+  return Report{reply, text("Replaced the token of ", quote(text_at(reply, "name")),
                             "; devices that have enrolled keep their credentials.\n",
                             options.new_token_file.empty() ? new_token_text(reply) : "")};
 }

@@ -78,7 +78,7 @@ std::string ago(const Tree& status, double time_ms) {
 
 std::string time_left(const Tree& job) {
   const std::optional<double> seconds = number_at(job, "seconds_left");
-  return seconds && words_at(job, "status") == "running" ? rough_duration(*seconds) : "";
+  return seconds && text_at(job, "status") == "running" ? rough_duration(*seconds) : "";
 }
 
 void add_scores(TableRows& rows, const Tree& status) {
@@ -129,7 +129,7 @@ TableRows facts_of(const Tree& status) {
   rows.push_back({"traffic", text(byte_size(count_at(status, "bytes_up")), " up, ",
                                   byte_size(count_at(status, "bytes_down")), " down")});
   for (const char* key : {"storage_trouble", "damage", "model_sha256", "id"}) {
-    if (!words_at(status, key).empty()) rows.push_back({key, words_at(status, key)});
+    if (!text_at(status, key).empty()) rows.push_back({key, text_at(status, key)});
   }
   return rows;
 }
@@ -151,7 +151,7 @@ std::string funnel_text(const Tree& status) {
   TableRows rows;
   if (!cohorts.empty()) rows.push_back({"", "all"});
   for (const Tree* cohort : cohorts)
-    rows[0].push_back(text(words_at(*cohort, "platform"), " ", words_at(*cohort, "app_version")));
+    rows[0].push_back(text(text_at(*cohort, "platform"), " ", text_at(*cohort, "app_version")));
 
   const auto funnel_line_of = [](const auto& entry) {
     return std::ranges::find(kFunnel, entry.first,
@@ -175,9 +175,9 @@ std::string funnel_text(const Tree& status) {
 std::string complaints_text(const Tree& status) {
   TableRows rows;
   for (const auto& [event, complaint] : entries_at(status, "complaints")) {
-    const std::string device = words_at(complaint, "device");
+    const std::string device = text_at(complaint, "device");
     rows.push_back({event, ago(status, number_at(complaint, "time_ms").value_or(0)),
-                    device.empty() ? "" : quote(device), words_at(complaint, "detail")});
+                    device.empty() ? "" : quote(device), text_at(complaint, "detail")});
   }
   return rows.empty() ? "" : "\nThe latest of each trouble\n" + table(rows, "lrll");
 }
@@ -192,7 +192,7 @@ std::string failure_text(const Tree& status) {
   const Tree& failure = tree_at(status, "evaluation_failure");
   if (failure.as<Tree::Table>() == nullptr) return "";
   return text("version ", count_at(failure, "version"),
-              " could not be scored: ", words_at(failure, "message"));
+              " could not be scored: ", text_at(failure, "message"));
 }
 
 std::string list_text(std::span<const Tree> jobs) {
@@ -200,21 +200,21 @@ std::string list_text(std::span<const Tree> jobs) {
   TableRows rows{{"name", "status", "rounds", "updates", "accuracy", "time left", "id"}};
   for (const Tree& job : jobs) {
     const std::optional<double> accuracy = number_at(job, "accuracy");
-    const std::string status = words_at(job, "status");
-    const std::string reason = words_at(job, "reason");
-    rows.push_back({words_at(job, "name"), reason == status ? status : text(status, " (", reason, ")"),
+    const std::string status = text_at(job, "status");
+    const std::string reason = text_at(job, "reason");
+    rows.push_back({text_at(job, "name"), reason == status ? status : text(status, " (", reason, ")"),
                     text(grouped(count_at(job, "rounds")), "/", grouped(count_at(job, "total_rounds"))),
                     grouped(count_at(job, "updates")), accuracy ? percent(*accuracy) : "-",
-                    time_left(job).empty() ? "-" : time_left(job), words_at(job, "id")});
+                    time_left(job).empty() ? "-" : time_left(job), text_at(job, "id")});
   }
   return table(rows, "llrrrrl");
 }
 
 std::string status_text(const Tree& status) {
   const std::string left = time_left(status);
-  const std::string headline = text(words_at(status, "name"), ": ", words_at(status, "status"), ", ",
+  const std::string headline = text(text_at(status, "name"), ": ", text_at(status, "status"), ", ",
                                     progress_of(status), left.empty() ? "" : text(", about ", left, " left"));
-  return text(printable(headline), "\n", printable(words_at(status, "explanation")), "\n\n",
+  return text(printable(headline), "\n", printable(text_at(status, "explanation")), "\n\n",
               table(facts_of(status)), funnel_text(status), complaints_text(status));
 }
 

@@ -1,5 +1,7 @@
 #include "device/algorithms/algorithm.h"
 
+#include <algorithm>
+
 namespace redpoll {
 
 Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms, const ServerOptimizer& server) {
@@ -14,6 +16,20 @@ Optimizer corrected_optimizer(const LocalTraining& local) {
   Optimizer optimizer = local.optimizer;
   optimizer.correction = algorithm_for(local).correction;
   return optimizer;
+}
+
+DeviceState device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size) {
+  const Shape shape{static_cast<int64_t>(size)};
+  own.reserve(own.size() + algorithm.device_state.size());
+  DeviceState state;
+  for (const std::string& name : algorithm.device_state) {
+    auto found = std::ranges::find(own, name, &NamedTensor::name);
+    if (found == own.end()) found = own.insert(found, {name, Tensor()});
+    if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
+      found->tensor = Tensor(DType::kFloat32, shape);
+    state.push_back(found->tensor.as<float>());
+  }
+  return state;
 }
 
 void add_shared_tensors(const Algorithm& algorithm, Model& model) {

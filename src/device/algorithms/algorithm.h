@@ -21,6 +21,9 @@ struct ServerRound {
   std::vector<std::span<float>> state;  // one for each of `Algorithm::server_state`
 };
 
+/// A vector for each of `Algorithm::device_state`, which the device's hooks may change.
+using DeviceState = std::vector<std::span<float>>;
+
 /// The hooks that are empty do nothing, and cost nothing.
 struct Algorithm {
   /// The names of tensors that go down to devices beside the weights, each with a float for each trainable
@@ -31,12 +34,13 @@ struct Algorithm {
   /// The names of vectors that each device keeps from task to task, among its own tensors. They start at 0.
   std::vector<std::string> device_state;
   GradientCorrection correction;
-  /// The correction's reference, given the task's weights and the device's own tensors, which may be null.
-  /// Without this hook, the reference is the weights that the task starts from.
-  std::function<std::vector<float>(const NamedTensors& weights, const NamedTensors* own)> reference;
-  /// These get the update's differences and a vector for each of `device_state`, on the way from training to
-  /// the upload. After compression, the differences are what the server will get.
-  using UploadHook = std::function<void(std::span<float> change, std::span<const std::span<float>> state)>;
+  /// Called before training, with the task's weights and shared tensors. It gives the vector that the
+  /// correction gets as its reference. Without this hook, the reference is the weights that the task starts
+  /// from.
+  std::function<std::vector<float>(const NamedTensors& weights, const DeviceState& state)> reference;
+  /// These get the update's differences on the way from training to the upload. After compression, the
+  /// differences are what the server will get.
+  using UploadHook = std::function<void(std::span<float> change, const DeviceState& state)>;
   UploadHook before_clipping;
   UploadHook before_compression;
   UploadHook after_compression;
@@ -78,6 +82,10 @@ Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms = {
 
 /// What a `Trainer` takes to train as `local` says.
 Optimizer corrected_optimizer(const LocalTraining& local);
+
+/// Finds the algorithm's vectors of `size` floats among a device's own tensors. One that is missing, or has
+/// another size, starts at zero.
+DeviceState device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size);
 
 /// Appends the algorithm's shared tensors to the model's state, as zeros. `set_weights` takes them out again.
 void add_shared_tensors(const Algorithm& algorithm, Model& model);

@@ -9,14 +9,13 @@ namespace redpoll {
 void add_error_feedback(Algorithm& algorithm) {
   const size_t index = algorithm.device_state.size();
   algorithm.device_state.emplace_back("redpoll.residual");
-  using State = std::span<const std::span<float>>;
-  algorithm.before_clipping = [index](std::span<float> change, State state) {
+  algorithm.before_clipping = [index](std::span<float> change, const DeviceState& state) {
     std::ranges::transform(change, state[index], change.begin(), std::plus());
   };
-  algorithm.before_compression = [index](std::span<float> change, State state) {
+  algorithm.before_compression = [index](std::span<float> change, const DeviceState& state) {
     std::ranges::copy(change, state[index].begin());
   };
-  algorithm.after_compression = [index](std::span<float> sent, State state) {
+  algorithm.after_compression = [index](std::span<float> sent, const DeviceState& state) {
     std::ranges::transform(state[index], sent, state[index].begin(), std::minus());
   };
 }

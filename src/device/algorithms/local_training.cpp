@@ -9,7 +9,7 @@ OptionList options_of(LocalTraining& local) {
       {"batch_size", IntegerField{&batching.batch_size, 1, kBillion}, {}, "Examples in a step"},
       {"shuffle", FlagField{&batching.shuffle}, {}, "Take the examples in a new order in each epoch"},
       {"drop_last", FlagField{&batching.drop_last}, {}, "Leave out a last batch that is short"},
-      {"proximal_mu", NumberField{&local.proximal_mu, kNotNegative}, {}, "FedProx's pull to the start"},
+      {"proximal_mu", NumberField{&local.proximal_mu, kNonNegative}, {}, "FedProx's pull to the start"},
   };
   append_options(options, "", options_of(local.optimizer));
   return options;

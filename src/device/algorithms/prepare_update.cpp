@@ -8,24 +8,6 @@
 #include "device/update/ring.h"
 
 namespace redpoll {
-namespace {
-
-// The algorithm's vectors among a device's own tensors. One that is missing or unfit starts at zero.
-std::vector<std::span<float>> device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size) {
-  const Shape shape{static_cast<int64_t>(size)};
-  own.reserve(own.size() + algorithm.device_state.size());
-  std::vector<std::span<float>> state;
-  for (const std::string& name : algorithm.device_state) {
-    auto found = std::ranges::find(own, name, &NamedTensor::name);
-    if (found == own.end()) found = own.insert(found, {name, Tensor()});
-    if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
-      found->tensor = Tensor(DType::kFloat32, shape);
-    state.push_back(found->tensor.as<float>());
-  }
-  return state;
-}
-
-}  // namespace
 
 PreparedUpdate prepare_update(Update& update, const Algorithm& algorithm, const UploadTerms& terms,
                               const UpdateLayout& layout, RandomKey key, NamedTensors& own,
@@ -39,7 +21,7 @@ PreparedUpdate prepare_update(Update& update, const Algorithm& algorithm, const 
     update.has_loss = false;
     update.loss = 0;
   }
-  const std::vector<std::span<float>> state = device_state_in(own, algorithm, change.size());
+  const DeviceState state = device_state_in(own, algorithm, change.size());
   if (algorithm.before_clipping) algorithm.before_clipping(change, state);
   if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
 

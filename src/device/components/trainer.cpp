@@ -46,10 +46,12 @@ class Execution {
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
     NamedTensors& own = context_.private_tensors;
+    NamedTensors trained = runner.private_tensors();
     std::erase_if(own, [&](const NamedTensor& one) {
-      return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0;
+      return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0 ||
+             find_tensor(trained, one.name) != nullptr;
     });
-    for (NamedTensor& trained : runner.private_tensors()) own.push_back(std::move(trained));
+    std::ranges::move(trained, std::back_inserter(own));
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
                               {"batch_size", task_.local.batching.batch_size},
@@ -262,7 +264,8 @@ class TrainerExecutor final : public Executor {
                          .device = context.device,
                          .version = context.version,
                          .local = local,
-                         .transform = chain(std::move(steps))});
+                         .transform = chain(std::move(steps)),
+                         .own = {std::shared_ptr<void>(), &context.private_tensors}});
     return context.task_name == "evaluate" ? execution.evaluate() : execution.train(as_difference_);
   }
 

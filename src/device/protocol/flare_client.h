@@ -26,7 +26,6 @@ Result<Tensor> read_nested_numbers(std::string_view json);
 /// As lists nested to `shape`, which has as many elements. None may be NaN; infinity is written as 1e999.
 void append_nested_numbers(Bytes& out, std::span<const float> numbers, ShapeView shape);
 void append_nested_numbers(Bytes& out, std::span<const double> numbers, ShapeView shape);
-inline void append_letters(Bytes& out, std::string_view characters) { append_bytes(out, characters); }
 
 /// Any text as one segment of a path, or one value of a query.
 std::string percent_encoded(std::string_view plain);

@@ -79,7 +79,7 @@ void list(auto& fields, Is<Wait> auto& message) {
   fields.required("retry_after_ms", message.retry_after);
 }
 
-void list(auto& fields, Is<Farewell> auto& message) { fields.required("reason", message.reason); }
+void list(auto& fields, Is<JobDone> auto& message) { fields.required("reason", message.reason); }
 
 void name_status(FieldWriter& fields, const TaskReply& reply) {
   fields.required("status", kStatuses[reply.index()]);
@@ -91,7 +91,7 @@ void name_status(FieldReader& fields, TaskReply& reply) {
   if (status == kStatuses[1]) {
     reply = Wait();
   } else if (status == kStatuses[2]) {
-    reply = Farewell();
+    reply = JobDone();
   } else if (status != kStatuses[0]) {
     fields.note("status", "should be task, retry or done");
   }
@@ -102,7 +102,7 @@ void list(auto& fields, Is<TaskReply> auto& reply) {
   std::visit([&](auto& message) { list(fields, message); }, reply);
 }
 
-void list(auto& fields, Is<Declination> auto& message) {
+void list(auto& fields, Is<TaskDecline> auto& message) {
   fields.required("reason", message.reason);
   fields.optional("message", message.message);
 }
@@ -201,7 +201,7 @@ std::string encode(const Enrolment& message) { return write(message); }
 std::string encode(const Membership& message) { return write(message); }
 std::string encode(const TaskRequest& message) { return write(message); }
 std::string encode(const TaskReply& message) { return write(message); }
-std::string encode(const Declination& message) { return write(message); }
+std::string encode(const TaskDecline& message) { return write(message); }
 std::string encode(const Score& message) { return write(message); }
 std::string encode(const UploadTerms& message) { return write(message); }
 std::string encode(const MaskingTerms& message) { return write(message); }
@@ -225,7 +225,7 @@ template Result<Enrolment> decode(std::string_view json);
 template Result<Membership> decode(std::string_view json);
 template Result<TaskRequest> decode(std::string_view json);
 template Result<TaskReply> decode(std::string_view json);
-template Result<Declination> decode(std::string_view json);
+template Result<TaskDecline> decode(std::string_view json);
 template Result<Score> decode(std::string_view json);
 template Result<UploadTerms> decode(std::string_view json);
 template Result<MaskingTerms> decode(std::string_view json);

@@ -17,7 +17,7 @@ std::string encode(const Enrolment& message);
 std::string encode(const Membership& message);
 std::string encode(const TaskRequest& message);
 std::string encode(const TaskReply& message);
-std::string encode(const Declination& message);
+std::string encode(const TaskDecline& message);
 std::string encode(const Score& message);
 std::string encode(const UploadTerms& message);
 std::string encode(const MaskingTerms& message);

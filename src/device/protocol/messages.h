@@ -68,13 +68,13 @@ struct Wait {
 };
 
 /// The job has no more for this device.
-struct Farewell {
+struct JobDone {
   std::string reason;  // finished, cancelled, gave_up or used
 };
 
-using TaskReply = std::variant<TaskOffer, Wait, Farewell>;
+using TaskReply = std::variant<TaskOffer, Wait, JobDone>;
 
-struct Declination {
+struct TaskDecline {
   /// no_data, memory, unsupported, diverged, refused or failed; or interrupted, after which the device may
   /// have another task in the same round.
   std::string reason;

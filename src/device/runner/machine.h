@@ -19,7 +19,7 @@ class Runner::Machine {
   void deliver(Response& response);
   void work();
   Result<Model> latest_model();
-  bool has_private_layers() const { return latest_ && !latest_->layout.kept.empty(); }
+  bool has_private_layers() const { return latest_ && !latest_->layout.private_indices.empty(); }
 
   AbortSignal abort;
   Outcome outcome;

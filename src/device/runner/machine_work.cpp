@@ -104,7 +104,7 @@ Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const 
   if (tensors.empty() && !job.private_from.empty()) {
     tensors = RP_TRY(private_state_.read_earlier(job.private_from, job.id));
     std::erase_if(tensors, [&](const NamedTensor& one) {
-      return std::ranges::none_of(layout.kept, [&](size_t index) {
+      return std::ranges::none_of(layout.private_indices, [&](size_t index) {
         return model.state[index].name == one.name && model.state[index].value.shape() == one.tensor.shape();
       });
     });

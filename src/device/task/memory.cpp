@@ -30,7 +30,7 @@ int64_t resting_bytes(const Model& model) {
 
 int64_t private_bytes(const Model& model, const UpdateLayout& layout) {
   int64_t bytes = 0;
-  for (const size_t index : layout.kept) bytes += std::ssize(model.state[index].value.bytes());
+  for (const size_t index : layout.private_indices) bytes += std::ssize(model.state[index].value.bytes());
   return bytes;
 }
 

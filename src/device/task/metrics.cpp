@@ -239,7 +239,7 @@ void compare_answers(const Labels& labels, const Scale& target_scale, const Eval
   }
 }
 
-int64_t most_logits_kept(const Labels& labels, const DataLayout& fitted) {
+int64_t max_logits_kept(const Labels& labels, const DataLayout& fitted) {
   const bool is_soft = labels.kind == LabelKind::kProbabilities;
   const bool may_have_two = (is_soft || labels.kind == LabelKind::kClass) && labels.classes.value_or(2) == 2;
   if (fitted.target_count() == 0 || (!may_have_two && labels.kind != LabelKind::kYesOrNo)) return 0;

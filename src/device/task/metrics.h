@@ -15,6 +15,6 @@ void compare_answers(const Labels& labels, const Scale& target_scale, const Eval
                      const BatchView& batch, int64_t rows, int64_t top_k, Score& score);
 
 /// How many logits `compare_answers` may keep for an example of this layout.
-int64_t most_logits_kept(const Labels& labels, const DataLayout& fitted);
+int64_t max_logits_kept(const Labels& labels, const DataLayout& fitted);
 
 }  // namespace redpoll

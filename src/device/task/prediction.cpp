@@ -9,7 +9,7 @@ namespace redpoll {
 namespace {
 
 // A model that gives its own choice may give any number, and past this one it is no class.
-constexpr int64_t kMostNamedClasses = 1 << 20;
+constexpr int64_t kMaxNamedClasses = 1 << 20;
 
 const Program& predicting_program(const Model& model) {
   return model.evaluation ? *model.evaluation : model.training;
@@ -47,7 +47,7 @@ std::vector<std::string> class_names(const Prediction& answer, const Labels& lab
                                      const std::vector<std::string>& known) {
   int64_t count = answer.probabilities ? answer.probabilities->shape().back() : std::ssize(known);
   for (const int64_t choice : answer.values.as<int64_t>()) {
-    if (choice < 0 || choice >= kMostNamedClasses) return {};
+    if (choice < 0 || choice >= kMaxNamedClasses) return {};
     count = std::max(count, choice + 1);
   }
   std::vector<std::string> names;

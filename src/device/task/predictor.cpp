@@ -132,10 +132,10 @@ class Inference {
   // Finds the example that the model refuses, such as an id beyond its embedding.
   Error blame(const Error& error, const Dataset& examples, BatchReader& reader,
               std::span<const int64_t> rows) {
-    constexpr size_t kMostTried = 64;
+    constexpr size_t kMaxTried = 64;
     std::optional<Error> first;
     bool has_passed = false;
-    for (const int64_t row : rows.first(std::min(rows.size(), kMostTried))) {
+    for (const int64_t row : rows.first(std::min(rows.size(), kMaxTried))) {
       const Result<BatchView> alone = reader.read(std::vector(rows.size(), row));
       if (!alone.ok()) break;
       const Result<std::vector<Tensor>> outputs = trainer_.predict(alone->data);

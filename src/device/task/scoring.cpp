@@ -13,7 +13,7 @@ namespace {
 // Large enough to fill the kernels' tiles, and small enough that activations stay in the cache.
 constexpr int64_t kPreferredBatch = 32;
 // A sample of this size gives the AUC to about three decimals.
-constexpr int64_t kMostLogits = int64_t{1} << 22;
+constexpr int64_t kMaxLogits = int64_t{1} << 22;
 // A float in its batch's list, and up to three more while the list of all of them grows.
 constexpr int64_t kBytesPerLogit = 16;
 
@@ -48,9 +48,9 @@ Result<ScoringPlan> plan_part(Trainer& trainer, const Dataset& dataset, int64_t 
   const Model& model = trainer.model();
   const DataLayout fitted = RP_TRY(fit_layout(dataset, model));
   ScoringPlan plan = RP_TRY(plan_batches(trainer, fitted, max_rows));
-  const int64_t logits = examples * most_logits_kept(labels_of(model, fitted), fitted);
-  if (logits > kMostLogits) plan.logit_share = static_cast<double>(kMostLogits) / static_cast<double>(logits);
-  plan.logit_bytes = std::min(logits, kMostLogits) * kBytesPerLogit;
+  const int64_t logits = examples * max_logits_kept(labels_of(model, fitted), fitted);
+  if (logits > kMaxLogits) plan.logit_share = static_cast<double>(kMaxLogits) / static_cast<double>(logits);
+  plan.logit_bytes = std::min(logits, kMaxLogits) * kBytesPerLogit;
   return plan;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace redpoll {
 namespace {
@@ -74,7 +75,7 @@ Status TaskRunner::load(const NamedTensors& weights, const NamedTensors* own) {
   }
   for (size_t i = 0; i < weights.size(); ++i)
     trainer_.write_state(layout_.parts[i].state_index, weights[i].tensor);
-  for (const size_t index : layout_.kept) {
+  for (const size_t index : layout_.private_indices) {
     const StateTensor& first = trainer_.model().state[index];
     const Tensor* held = own != nullptr ? find_tensor(*own, first.name) : nullptr;
     trainer_.write_state(index, held != nullptr ? *held : first.value);
@@ -83,8 +84,8 @@ Status TaskRunner::load(const NamedTensors& weights, const NamedTensors* own) {
 }
 
 NamedTensors TaskRunner::private_tensors() {
-  NamedTensors tensors;
-  for (const size_t index : layout_.kept) {
+  NamedTensors tensors = std::exchange(algorithm_state_, {});
+  for (const size_t index : layout_.private_indices) {
     const StateTensor& first = trainer_.model().state[index];
     tensors.push_back({first.name, first.value});
     trainer_.read_state(index, tensors.back().tensor);
@@ -97,11 +98,17 @@ Status TaskRunner::reset_optimizer(const Task& task) {
   Optimizer optimizer = task.local.optimizer;
   optimizer.correction = algorithm.correction;
   RP_TRY(trainer_.reset_optimizer(optimizer));
+  algorithm_state_.clear();
   if (!algorithm.reference) return {};
+  for (const std::string& name : algorithm.device_state) {
+    if (const Tensor* stored = task.own ? find_tensor(*task.own, name) : nullptr)
+      algorithm_state_.push_back({name, *stored});
+  }
   NamedTensors weights = weights_of(trainer_.model(), layout_);
   for (size_t i = 0; i < weights.size(); ++i)
     trainer_.read_state(layout_.parts[i].state_index, weights[i].tensor);
-  const std::vector<float> reference = algorithm.reference(weights, task.own.get());
+  const std::vector<float> reference =
+      algorithm.reference(weights, device_state_in(algorithm_state_, algorithm, layout_.differences));
   for (const UpdatePart& part : layout_.parts) {
     const StateTensor& weight = trainer_.model().state[part.state_index];
     if (weight.kind != StateKind::kParameter || part.kind != PartKind::kDifference) continue;

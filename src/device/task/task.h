@@ -24,7 +24,7 @@ struct Task {
   std::shared_ptr<const NamedTensors> weights;  // of that version, as `weights_of` gives them
   LocalTraining local;
   BatchTransform transform;
-  std::shared_ptr<const NamedTensors> own;  // the device's private tensors; null for the model's first ones
+  std::shared_ptr<const NamedTensors> own;  // the device's private tensors and algorithm state; null at first
   /// In a private simulation a device with nothing to train on sends zeros, so that no count tells of its
   /// data.
   bool never_declines = false;
@@ -75,7 +75,8 @@ class TaskRunner {
   /// Gives the trainer a version's weights, and a device's private tensors or else the model's first ones.
   /// Frozen ones stay where they are.
   Status load(const NamedTensors& weights, const NamedTensors* own = nullptr);
-  /// The private tensors that the trainer has now.
+  /// What the device is to keep of the last task: the trainer's private tensors, and any state that the
+  /// algorithm's `reference` hook was given. Call it once after each task.
   NamedTensors private_tensors();
 
   const UpdateLayout& layout() const { return layout_; }
@@ -90,6 +91,7 @@ class TaskRunner {
 
   Trainer trainer_;
   UpdateLayout layout_;
+  NamedTensors algorithm_state_;
   std::vector<Tensor> trained_;  // one for each part of the layout, once `run` needs them
 };
 

@@ -21,8 +21,8 @@ bool may_round(std::span<const float> changes, double weight, Rounding rounding)
 
   // The grid is too coarse for small parameters, as in the column of an input that is far larger than the
   // others. The first rows tell how many there are.
-  constexpr size_t kMostExamined = 1024;
-  const std::span<const float> examined = changes.first(std::min(changes.size(), kMostExamined));
+  constexpr size_t kMaxExamined = 1024;
+  const std::span<const float> examined = changes.first(std::min(changes.size(), kMaxExamined));
   int32_t changed = 0;
 #pragma GCC unroll 4
   for (const float change : examined) changed += static_cast<int32_t>(change != 0);

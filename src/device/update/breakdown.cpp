@@ -117,8 +117,8 @@ TargetSums& TargetSums::operator+=(const TargetSums& other) {
 }
 
 bool Breakdown::may_be_reported() const {
-  return class_count <= kMostReportedClasses && std::ssize(targets) <= kMostReportedTargets &&
-         (classes.empty() || classes.rbegin()->first < kMostReportedClasses);
+  return class_count <= kMaxReportedClasses && std::ssize(targets) <= kMaxReportedTargets &&
+         (classes.empty() || classes.rbegin()->first < kMaxReportedClasses);
 }
 
 Status Breakdown::check(int64_t labels, int64_t values) const {

@@ -12,8 +12,8 @@
 namespace redpoll {
 
 /// Limits on the breakdown that a device sends, so that it fits in a message and is cheap to add up.
-constexpr int64_t kMostReportedClasses = 200;
-constexpr int64_t kMostReportedTargets = 64;
+constexpr int64_t kMaxReportedClasses = 200;
+constexpr int64_t kMaxReportedTargets = 64;
 
 struct ClassCounts {
   int64_t actual = 0;     // labels of this class

@@ -58,7 +58,7 @@ void round_to_steps(const std::vector<float>& numbers, double share, const Uploa
       terms.clip_norm > 0 ? rounded_norm(terms.clip_norm / terms.step, numbers.size()) : INFINITY;
   Random random(key);
   while (std::sqrt(static_cast<double>(round_stochastically(
-             numbers, share / terms.step, most_steps(terms.compression), random, out))) > limit)
+             numbers, share / terms.step, max_steps(terms.compression), random, out))) > limit)
     continue;
 }
 
@@ -118,7 +118,7 @@ std::pair<int64_t, int64_t> ring_sizes(const UploadTerms& terms, const UpdateLay
                                  (terms.masks_counters ? 2 * layout.counters : 0) + kRingCounts};
 }
 
-int64_t most_steps(Compression compression) {
+int64_t max_steps(Compression compression) {
   return compression == Compression::kInt4 ? 7 : compression == Compression::kInt8 ? 127 : 32'767;
 }
 

@@ -22,7 +22,7 @@ FixedPoint ring_grid(const UploadTerms& terms);
 std::pair<int64_t, int64_t> ring_sizes(const UploadTerms& terms, const UpdateLayout& layout);
 
 /// The largest quantised magnitude under masking, in steps of the scale that all devices share.
-int64_t most_steps(Compression compression);
+int64_t max_steps(Compression compression);
 
 /// The bound on the norm of a vector of `count` numbers after stochastic rounding, if it was `norm` before.
 double rounded_norm(double norm, size_t count);

@@ -17,7 +17,7 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written) 
     const auto add = [&](PartKind kind, size_t& total) {
       if (marked != model.metadata.end() &&
           marked->second.find(text('\n', state.name, '\n')) != std::string::npos)
-        return layout.kept.push_back(i);
+        return layout.private_indices.push_back(i);
       const auto size = static_cast<size_t>(state.value.size());
       layout.parts.push_back(
           {.name = state.name, .kind = kind, .state_index = i, .offset = total, .size = size});

@@ -48,7 +48,7 @@ struct UpdateLayout {
   size_t differences = 0;
   size_t values = 0;
   size_t counters = 0;
-  std::vector<size_t> kept;  // the indices in `Model::state` of private tensors that training changes
+  std::vector<size_t> private_indices;  // in `Model::state`, of the private tensors that training changes
 
   /// The bytes of an update's numbers, uncompressed.
   int64_t bytes() const;

@@ -7,16 +7,16 @@ OptionList options_of(Optimizer& optimizer) {
   const Condition with_adam{"optimizer", {"adam", "adamw"}};
   return {
       {"optimizer", ChoiceField(&optimizer.rule), {}, "sgd, adam or adamw"},
-      {"learning_rate", NumberField{&optimizer.learning_rate, kNotNegative}, {}, "The size of a step"},
-      {"weight_decay", NumberField{&optimizer.weight_decay, kNotNegative}, {}, "A pull towards zero"},
-      {"momentum", NumberField{&optimizer.momentum, kZeroToOne}, with_sgd, "The decay of the velocity"},
-      {"dampening", NumberField{&optimizer.dampening, kZeroToOne}, with_sgd, "Dampens momentum"},
+      {"learning_rate", NumberField{&optimizer.learning_rate, kNonNegative}, {}, "The size of a step"},
+      {"weight_decay", NumberField{&optimizer.weight_decay, kNonNegative}, {}, "A pull towards zero"},
+      {"momentum", NumberField{&optimizer.momentum, kUnitInterval}, with_sgd, "The decay of the velocity"},
+      {"dampening", NumberField{&optimizer.dampening, kUnitInterval}, with_sgd, "Dampens momentum"},
       {"nesterov", FlagField{&optimizer.nesterov}, with_sgd, "Use Nesterov's momentum"},
       {"beta1", NumberField{&optimizer.beta1, kBelowOne}, with_adam, "The decay of the first moment"},
       {"beta2", NumberField{&optimizer.beta2, kBelowOne}, with_adam, "The decay of the second moment"},
-      {"epsilon", NumberField{&optimizer.epsilon, kNotNegative}, with_adam, "Added to the denominator"},
+      {"epsilon", NumberField{&optimizer.epsilon, kNonNegative}, with_adam, "Added to the denominator"},
       {"amsgrad", FlagField{&optimizer.amsgrad}, with_adam, "Divide by the largest second moment so far"},
-      {"max_gradient_norm", NumberField{&optimizer.max_gradient_norm, kNotNegative}, {}, "Clips gradients"},
+      {"max_gradient_norm", NumberField{&optimizer.max_gradient_norm, kNonNegative}, {}, "Clips gradients"},
   };
 }
 

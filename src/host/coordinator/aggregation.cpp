@@ -24,7 +24,7 @@ void unmask(std::vector<int64_t>& ring, const std::vector<int64_t>& masks, const
 // Whether honest updates and their noise could add up to an unmasked sum.
 bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
   const UploadTerms& terms = plan.terms;
-  const double each = terms.step > 0 ? static_cast<double>(most_steps(terms.compression))
+  const double each = terms.step > 0 ? static_cast<double>(max_steps(terms.compression))
                                      : (terms.is_private ? 2 * terms.clip_norm : kDifferenceGrid.limit) /
                                            kDifferenceGrid.unit * kFullWeight;
   constexpr double kNoiseReach = 100;  // deviations, for all the nodes of a round
@@ -86,7 +86,7 @@ Screening Aggregation::screen(const std::string& device, const Update& update, c
   Screening screening{size_of(update, checked, weights)};
   UpdateSize& size = screening.size;
   const double whole_norm = size.norms[0];
-  size.examples = std::min(size.examples, most_examples);
+  size.examples = std::min(size.examples, max_examples);
   size.norms[0] = std::min(whole_norm, robustness.norm_bound.value_or(INFINITY));
   if (std::optional<std::string> objection = bounds.objection_to(size)) {
     screening.fault = {FaultKind::kOutlier, std::move(*objection)};

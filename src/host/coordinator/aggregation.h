@@ -26,8 +26,8 @@ struct Aggregation {
   UpdateLayout checked;  // what the server can check of an update
   UpdateLayout summed;   // the sizes of a sum
   RobustnessSettings robustness;
-  bool bounds_outliers = false;         // of each update; under masking, of each round's mean
-  int64_t most_examples = kFullWeight;  // a larger claim counts as this
+  bool bounds_outliers = false;        // of each update; under masking, of each round's mean
+  int64_t max_examples = kFullWeight;  // a larger claim counts as this
   /// Whether a weight is just the examples times any discount. In a job that is private, masked or of format
   /// 1, it is rounded to a whole share of `kFullWeight`.
   bool has_exact_weights = false;

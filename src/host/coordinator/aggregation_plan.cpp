@@ -19,7 +19,7 @@ Status refuse_buffers(const Job& job, const UpdateLayout& layout) {
       layout.parts, [](const UpdatePart& part) { return part.kind != PartKind::kDifference; });
   if (buffer == layout.parts.end()) return {};
   return invalid(
-      job.place_of("privacy"), " cannot cover the buffer ", quote(buffer->name),
+      job.location_of("privacy"), " cannot cover the buffer ", quote(buffer->name),
       ", which training writes. Use group or layer norm in place of batch norm; or export those layers in "
       "evaluation mode; or keep "
       R"(their statistics on the devices with private = ["*.running_*", "*.num_batches_tracked"])");
@@ -33,9 +33,9 @@ Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLay
       terms.clip_norm * std::min(1.0, kUsualReach / std::sqrt(static_cast<double>(layout.differences)));
   const double range =
       job.compression.range.value_or(terms.compression == Compression::kInt4 ? usual / 4 : usual);
-  if (range > 0) return range / static_cast<double>(most_steps(terms.compression));
+  if (range > 0) return range / static_cast<double>(max_steps(terms.compression));
   return invalid(
-      job.place_of("compression.range"),
+      job.location_of("compression.range"),
       " is missing: under masking all devices share one scale, which needs it or privacy.clip_norm");
 }
 
@@ -56,7 +56,7 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
   const double max_updates =
       job.privacy.sampling == Sampling::kPoisson ? kMaxUpdates : job.federation.updates_per_round;
   if (deviation > kMaxDeviation || max_updates * sensitivity > 0x1p62)
-    return invalid(job.place_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
+    return invalid(job.location_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
                    ", which with its noise is too large for the sum; lower it");
   plan.deviation = static_cast<int64_t>(deviation);
   plan.divisor = job.federation.updates_per_round;
@@ -99,7 +99,7 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
     const double noise = kMaxNoiseDeviations * static_cast<double>(masking.deviation) *
                          std::sqrt(static_cast<double>(masking.tree_height + 1));
     const int64_t largest =
-        job.federation.updates_per_round * most_steps(plan.terms.compression) + std::llround(noise);
+        job.federation.updates_per_round * max_steps(plan.terms.compression) + std::llround(noise);
     masking.ring_bits = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(largest))) + 1;
   }
   plan.checked = {};
@@ -123,7 +123,7 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   plan.algorithm = algorithm_for(job.local, terms, job.federation.server);
   plan.robustness = job.robustness;
   plan.bounds_outliers = job.robustness.outliers == Outliers::kRefuse && !job.privacy.is_on;
-  plan.most_examples = job.federation.weight_cap;
+  plan.max_examples = job.federation.weight_cap;
   plan.has_exact_weights = job.format > 1 && !job.privacy.is_on && !job.masking.is_on;
   plan.infinite_buffers = infinite_buffers_of(model, layout);
   if (job.robustness.rule != MeanRule::kMean) plan.groups = job.robustness.groups;

@@ -63,11 +63,11 @@ Coordinator::Coordinator(FederationSettings settings, EvaluationSettings evaluat
 Decision Coordinator::decide(const Store& store, const Event& event, Time now) const {
   Decision decision{.changes = {.state = store.state()}};
   JobState& state = decision.changes.state;
-  const bool had_free_slot = free_places(state) > 0;
+  const bool had_free_slot = free_slots(state) > 0;
   decision.reply =
       std::visit([&](const auto& typed) { return on(store, typed, now, decision.changes); }, event);
   if (is_over(state.phase)) state.noise_seeds.clear();
-  if ((!had_free_slot || decision.changes.closing) && free_places(state) > 0) state.free_since = now;
+  if ((!had_free_slot || decision.changes.closing) && free_slots(state) > 0) state.free_since = now;
   return decision;
 }
 
@@ -79,7 +79,7 @@ Result<Reply> Coordinator::handle(WritableStore& store, const Event& event, Time
 
 // In a synchronous job, concurrency above the round's size is over-selection; below it, a slot is used again
 // until the round is full.
-int64_t Coordinator::free_places(const JobState& state) const {
+int64_t Coordinator::free_slots(const JobState& state) const {
   if (state.phase != Phase::kRunning || is_full(state)) return 0;
   const int64_t free = settings_.concurrency - state.tasks[TaskState::kOpen];
   if (settings_.is_async()) return state.refilling || free >= settings_.min_free_places ? free : 0;
@@ -105,7 +105,7 @@ Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Change
   if (latest) {
     if (std::optional<Reply> wait = reason_to_wait(event, *latest, state, now)) return *wait;
   }
-  const int64_t free = free_places(state);
+  const int64_t free = free_slots(state);
   if (free <= 0) return {Verdict::kRoundFull};
   const int64_t expiries = latest ? expiries_of(*latest, now) : 0;
   // At the back of the queue, it gets only a slot that no other device has wanted for half a deadline.
@@ -152,7 +152,7 @@ std::optional<Reply> Coordinator::reason_to_wait(const CheckIn& event, const Tas
   if (aggregation_.privacy && aggregation_.privacy->sampling_rate == 0 && latest.participations > 0) {
     // An update is summed in the open round or a later one.
     const Participation limits = aggregation_.privacy->limits;
-    if (latest.participations >= limits.most) return Reply{Verdict::kUsed};
+    if (latest.participations >= limits.max_rounds) return Reply{Verdict::kUsed};
     if (state.version + 1 < latest.last_round + limits.separation) return Reply{Verdict::kTookPart};
   }
   // The masking threshold counts devices, so none may be in a sum twice.
@@ -394,8 +394,8 @@ std::optional<ServerStep> Coordinator::usable_step(const Store& store, const Rou
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
     mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
-  ServerStep step =
-      take_server_step(aggregation_.algorithm, layout_, {*weights, store.moments()}, mean.totals, mean.scale);
+  ServerStep step = take_server_step(aggregation_.algorithm, layout_, {*weights, store.server_state()},
+                                     mean.totals, mean.scale);
   if (const std::optional<std::string> overflow = find_overflow(aggregation_, layout_, step.weights))
     return leave_out("", *overflow);
   return step;
@@ -405,7 +405,7 @@ void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, T
                               Changes& changes) const {
   JobState& state = changes.state;
   std::optional<ServerStep> step = usable_step(store, secrets, changes);
-  if (!step) step = {*store.weights(), store.moments()};
+  if (!step) step = {*store.weights(), store.server_state()};
   std::exchange(state.largest_loss, {}).settle(state.round);
   state.last_outlier = {};
   changes.closing = {std::make_shared<const NamedTensors>(std::move(step->weights)),

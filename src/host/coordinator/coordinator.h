@@ -29,7 +29,7 @@ class Coordinator {
   Result<Reply> handle(WritableStore& store, const Event& event, Time now) const;
 
   /// How many training tasks could be given out now.
-  int64_t free_places(const JobState& state) const;
+  int64_t free_slots(const JobState& state) const;
 
   /// Whether a tick would close the round, if no task were to expire.
   bool can_close(const JobState& state, Time now) const;

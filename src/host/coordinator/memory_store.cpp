@@ -55,7 +55,7 @@ Status MemoryStore::apply(const Changes& changes) {
   if (changes.scoring) scores_[changes.scoring->version] += changes.scoring->score;
   if (changes.closing) {
     weights_ = changes.closing->weights;
-    moments_ = changes.closing->moments;
+    server_state_ = changes.closing->server_state;
     marked_.reset();
     for (UpdateSum& sum : sums_) clear(sum);
     // Pruning only when the rows have doubled keeps the cost per task constant.
@@ -80,7 +80,7 @@ void MemoryStore::rewind() {
 }
 
 MemoryStore::Content MemoryStore::content() const {
-  Content content{state_, weights_, moments_};
+  Content content{state_, weights_, server_state_};
   for (const auto& [id, row] : tasks_) content.tasks.push_back(row);
   std::ranges::sort(content.tasks, {}, &TaskRow::id);
   return content;
@@ -89,7 +89,7 @@ MemoryStore::Content MemoryStore::content() const {
 void MemoryStore::restore(Content content) {
   state_ = content.state;
   weights_ = std::move(content.weights);
-  moments_ = std::move(content.moments);
+  server_state_ = std::move(content.server_state);
   for (const TaskRow& row : content.tasks) put(row);
 }
 

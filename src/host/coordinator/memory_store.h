@@ -19,7 +19,7 @@ class MemoryStore final : public WritableStore {
   JobState state() const override { return state_; }
   std::shared_ptr<const NamedTensors> weights() const override { return weights_; }
   std::span<const UpdateSum> sums() const override { return sums_; }
-  ServerState moments() const override { return *moments_; }
+  ServerState server_state() const override { return *server_state_; }
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
@@ -44,7 +44,7 @@ class MemoryStore final : public WritableStore {
   struct Content {
     JobState state;
     std::shared_ptr<const NamedTensors> weights;
-    std::shared_ptr<const ServerState> moments;
+    std::shared_ptr<const ServerState> server_state;
     std::vector<TaskRow> tasks;
   };
   Content content() const;
@@ -66,7 +66,7 @@ class MemoryStore final : public WritableStore {
   FederationSettings settings_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
-  std::shared_ptr<const ServerState> moments_ = std::make_shared<const ServerState>();
+  std::shared_ptr<const ServerState> server_state_ = std::make_shared<const ServerState>();
   UpdateLayout layout_;
   std::vector<UpdateSum> sums_;
   bool keeps_participants_;

@@ -15,12 +15,12 @@ using Sketch = std::vector<double>;
 
 template <class Number>
 Sketch sketch_of(const std::vector<Number>& numbers, double scale) {
-  constexpr size_t kMostBins = 512;
+  constexpr size_t kMaxBins = 512;
   constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
-  Sketch sketch(std::min(kMostBins, numbers.size()));
+  Sketch sketch(std::min(kMaxBins, numbers.size()));
   for (uint64_t i = 0; i < numbers.size(); ++i) {
     const uint64_t hash = ((i * kMixer) ^ ((i * kMixer) >> 32U)) * kMixer;
-    sketch[i % kMostBins] += static_cast<double>(numbers[i]) * (hash >> 63U == 0 ? scale : -scale);
+    sketch[i % kMaxBins] += static_cast<double>(numbers[i]) * (hash >> 63U == 0 ? scale : -scale);
   }
   return sketch;
 }

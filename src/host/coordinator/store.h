@@ -137,7 +137,7 @@ struct Changes {
     std::shared_ptr<const NamedTensors> weights;
     RoundTally round;
     Time time;
-    std::shared_ptr<const ServerState> moments;
+    std::shared_ptr<const ServerState> server_state;
   };
 
   /// What an operator should hear of, though no task has failed.
@@ -168,7 +168,7 @@ class Store {
   /// One for each group of a robust mean, which get the updates round-robin.
   virtual std::span<const UpdateSum> sums() const = 0;
   const UpdateSum& sum() const { return sums()[0]; }
-  virtual ServerState moments() const = 0;
+  virtual ServerState server_state() const = 0;
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
   virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;
   /// Those whose deadline is at or before `due`.

@@ -130,9 +130,7 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
 }
 
 Result<SaveFormat> save_format_of(const std::string& path) {
-  std::string lowered = path;
-  for (char& character : lowered)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+  const std::string lowered = lower_case(path);
   for (size_t i = 0; i < kExtensions.size(); ++i) {
     if (lowered.ends_with(kExtensions[i])) return static_cast<SaveFormat>(i);
   }

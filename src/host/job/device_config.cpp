@@ -91,10 +91,10 @@ Tree device_config(const Job& job, const LocalTraining& local, const DataDescrip
 
 Status check_device_config(const Job& job) {
   if (items_of<Tree::List>(job.components.components).size() > kMaxOwnComponents)
-    return invalid(job.place_of("devices.components"), ": a job is limited to ", kMaxOwnComponents,
+    return invalid(job.location_of("devices.components"), ": a job is limited to ", kMaxOwnComponents,
                    " components");
   return sdk::check_components(device_config(job, {}),
-                               [&](const char* key) { return job.place_of(text("devices.", key)); });
+                               [&](const char* key) { return job.location_of(text("devices.", key)); });
 }
 
 }  // namespace redpoll

@@ -1,7 +1,6 @@
 #include "host/job/eligibility.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 namespace redpoll {
@@ -28,19 +27,6 @@ struct Clause {
   std::string value;
 };
 
-std::string_view trimmed(std::string_view string) {
-  while (string.starts_with(' ')) string.remove_prefix(1);
-  while (string.ends_with(' ')) string.remove_suffix(1);
-  return string;
-}
-
-std::string lowered(std::string_view string) {
-  std::string lower(string);
-  for (char& character : lower)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
-  return lower;
-}
-
 // "v2.10.0-beta" gives 2 and 10: zeros at the end are dropped, so that versions compare as lists.
 std::optional<std::vector<uint64_t>> version_of(std::string_view string) {
   if (string.starts_with('v')) string.remove_prefix(1);
@@ -60,9 +46,9 @@ std::optional<std::vector<uint64_t>> version_of(std::string_view string) {
 // Only a text that starts with a sign is split at its commas, since a plain value may be "iPhone14,2".
 std::vector<Clause> clauses_of(const Tree& rule) {
   const std::string whole =
-      lowered(rule.as<std::string>() != nullptr ? *rule.as<std::string>() : to_json(rule));
+      lower_case(rule.as<std::string>() != nullptr ? *rule.as<std::string>() : to_json(rule));
   std::vector<Clause> clauses;
-  for (std::string_view rest = trimmed(whole); !rest.empty();) {
+  for (std::string_view rest = trim_spaces(whole); !rest.empty();) {
     const auto* found = std::ranges::find_if(
         kComparisons, [&](const Comparison& next) { return rest.starts_with(next.sign); });
     if (found == std::end(kComparisons)) {
@@ -71,8 +57,8 @@ std::vector<Clause> clauses_of(const Tree& rule) {
       break;
     }
     const size_t end = std::min(rest.find(','), rest.size());
-    clauses.push_back({*found, std::string(trimmed(rest.substr(0, end).substr(found->sign.size())))});
-    rest = trimmed(rest.substr(std::min(end + 1, rest.size())));
+    clauses.push_back({*found, std::string(trim_spaces(rest.substr(0, end).substr(found->sign.size())))});
+    rest = trim_spaces(rest.substr(std::min(end + 1, rest.size())));
   }
   return clauses;
 }
@@ -127,7 +113,7 @@ std::optional<std::string> unmet_requirement(const Tree& requirements,
   for (const auto& [key, rule] : *table) {
     const auto given = info.find(key);
     const auto is_met = [&](const Tree& alternative) {
-      const std::string value = lowered(trimmed(given->second));
+      const std::string value = lower_case(trim_spaces(given->second));
       return std::ranges::all_of(clauses_of(alternative),
                                  [&](const Clause& next) { return holds(next, value); });
     };

@@ -93,7 +93,7 @@ class JobReader {
       const std::string& decider = key.condition->option;
       const std::string chosen = *field_value(find(decider)->field).as<std::string>();
       if (overridden(decider) && !overridden(key.name)) continue;
-      return invalid(job_.place_of(key.name), " has no effect when ", decider, " is ", quote(chosen),
+      return invalid(job_.location_of(key.name), " has no effect when ", decider, " is ", quote(chosen),
                      "; it is for ", quote(key.condition->values[0]));
     }
     return {};
@@ -177,7 +177,7 @@ class JobReader {
     switch_on(key.name.substr(0, key.name.find('.')));
     const Status status = set_field(key.field, without_nulls(value));
     if (!status.ok())
-      return Error{status.error().kind, text(job_.place_of(key.name), " ", status.error().message)};
+      return Error{status.error().kind, text(job_.location_of(key.name), " ", status.error().message)};
     const auto* path = std::get_if<TextField>(&key.field);
     if (path != nullptr && path->kind == TextKind::kPath) *path->value = resolve(*path->value, origin);
     return {};
@@ -199,7 +199,7 @@ class JobReader {
 
 }  // namespace
 
-std::string Job::place_of(const std::string& key) const {
+std::string Job::location_of(const std::string& key) const {
   return prefixed(has(key) ? origins.at(key).location : source, key);
 }
 

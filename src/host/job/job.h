@@ -221,7 +221,7 @@ struct Job {
 
   bool has(const std::string& key) const { return origins.contains(key); }
   /// The start of a message about a key: "job.toml: line 12: local.epochs".
-  std::string place_of(const std::string& key) const;
+  std::string location_of(const std::string& key) const;
 };
 
 /// The one list of a job's keys, by names such as "local.epochs". Its fields point into `job`.

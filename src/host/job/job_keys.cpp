@@ -40,7 +40,7 @@ OptionList options_of(ScheduleSettings& schedule) {
           {"warmup_rounds", IntegerField{&schedule.warmup_rounds, 0, kBillion}},
           {"decay_rounds", IntegerField{&schedule.decay_rounds, 1, kBillion}, with_steps},
           {"decay_factor", NumberField{&schedule.decay_factor, positive_up_to(1)}, with_factor},
-          {"min_learning_rate", NumberField{&schedule.floor, kNotNegative}, with_decay}};
+          {"min_learning_rate", NumberField{&schedule.floor, kNonNegative}, with_decay}};
 }
 
 }  // namespace
@@ -107,7 +107,7 @@ OptionList options_of(Job& job) {
       {"simulation.held_out", NumberField{&simulation.held_out, kBelowOne}},
       {"simulation.fleet", TreeField{&simulation.fleet, check_fleet}},
       {"simulation.trace", TextField{&simulation.trace, TextKind::kPath}},
-      {"simulation.faulty", NumberField{&simulation.faulty, kZeroToOne}},
+      {"simulation.faulty", NumberField{&simulation.faulty, kUnitInterval}},
       {"simulation.fault", ChoiceField(&simulation.fault)},
       {"simulation.fault_scale", NumberField{&simulation.fault_scale, {-1e6, 1e6}},
        Condition{"simulation.fault", {"scaled", "noise"}}},

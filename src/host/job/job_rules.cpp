@@ -18,7 +18,7 @@ struct Conflict {
 
 Status refuse(const Job& job, std::initializer_list<Conflict> conflicts) {
   for (const Conflict& conflict : conflicts) {
-    if (conflict.holds) return invalid(job.place_of(conflict.key), " ", conflict.problem);
+    if (conflict.holds) return invalid(job.location_of(conflict.key), " ", conflict.problem);
   }
   return {};
 }
@@ -27,7 +27,7 @@ Status check_privacy(const Job& job) {
   const PrivacySettings& privacy = job.privacy;
   const FederationSettings& federation = job.federation;
   const bool samples = privacy.sampling == Sampling::kPoisson;
-  constexpr int64_t kMostRounds = 1'000'000;
+  constexpr int64_t kMaxRounds = 1'000'000;
   return refuse(
       job,
       {
@@ -37,7 +37,7 @@ Status check_privacy(const Job& job) {
            "is missing: it should be well below one over the number of devices, such as 1e-6"},
           {!privacy.epsilon && !privacy.noise_multiplier, "privacy.epsilon",
            "is missing: give it, or privacy.noise_multiplier, or both"},
-          {federation.rounds > kMostRounds, "federation.rounds", "must be at most 1,000,000 with [privacy]"},
+          {federation.rounds > kMaxRounds, "federation.rounds", "must be at most 1,000,000 with [privacy]"},
           {job.evaluation.devices > 0, "evaluation.devices",
            "cannot go with [privacy], whose noise does not cover devices' scores; use evaluation.data"},
           {job.robustness.rule != MeanRule::kMean, "robustness.rule",
@@ -70,7 +70,7 @@ Status settle_masking(Job& job) {
     masking.threshold = std::max<int64_t>(2, federation.updates_per_round / 2);
   if (!job.has("federation.min_updates")) federation.min_updates = masking.threshold;
   if (!masking.public_key.empty())
-    RP_TRY(key_from_hex(masking.public_key).within(job.place_of("masking.public_key")));
+    RP_TRY(key_from_hex(masking.public_key).within(job.location_of("masking.public_key")));
   const bool is_url = masking.unmasker.starts_with("http://") || masking.unmasker.starts_with("https://");
   return refuse(
       job, {
@@ -139,7 +139,7 @@ Status settle_rounds(Job& job) {
   FederationSettings& federation = job.federation;
   if (!job.has("federation.updates_per_round")) {
     if (federation.is_async()) {
-      return invalid(job.place_of("federation.updates_per_round"),
+      return invalid(job.location_of("federation.updates_per_round"),
                      " is missing: an asynchronous job must say how many updates advance the model");
     }
     federation.updates_per_round = federation.concurrency;
@@ -148,11 +148,11 @@ Status settle_rounds(Job& job) {
   if (!job.has("federation.max_staleness"))
     federation.max_staleness *= 1 + (federation.concurrency - 1) / federation.updates_per_round;
   if (federation.min_updates > federation.updates_per_round) {
-    return invalid(job.place_of("federation.min_updates"), " is ", federation.min_updates,
+    return invalid(job.location_of("federation.min_updates"), " is ", federation.min_updates,
                    ", but a round has only ", federation.updates_per_round, " updates");
   }
   if (federation.is_async() && federation.min_free_places > federation.concurrency) {
-    return invalid(job.place_of("federation.min_free_places"), " is ", federation.min_free_places,
+    return invalid(job.location_of("federation.min_free_places"), " is ", federation.min_free_places,
                    ", but there are only ", federation.concurrency, " client slots");
   }
   return {};
@@ -162,7 +162,7 @@ Status check_data(const Job& job) {
   std::vector<std::string> classes = job.data.classes;
   std::ranges::sort(classes);
   if (const auto twice = std::ranges::adjacent_find(classes); twice != classes.end())
-    return invalid(job.place_of("data.classes"), " has ", quote(*twice), " twice");
+    return invalid(job.location_of("data.classes"), " has ", quote(*twice), " twice");
   const DataOptions& data = job.data;
   for (const auto& [mean, deviation, are_as_many] :
        {std::tuple{"data.mean", "data.deviation",
@@ -170,15 +170,15 @@ Status check_data(const Job& job) {
         {"data.target_mean", "data.target_deviation",
          numbers_in(data.target_mean).size() == numbers_in(data.target_deviation).size()}}) {
     if (job.has(mean) != job.has(deviation)) {
-      return invalid(job.place_of(job.has(mean) ? deviation : mean), " is missing: it goes with ",
+      return invalid(job.location_of(job.has(mean) ? deviation : mean), " is missing: it goes with ",
                      job.has(mean) ? mean : deviation);
     }
-    if (!are_as_many) return invalid(job.place_of(deviation), " must have as many numbers as ", mean);
+    if (!are_as_many) return invalid(job.location_of(deviation), " must have as many numbers as ", mean);
   }
   if (job.has("simulation.fleet") && job.has("simulation.trace"))
-    return invalid(job.place_of("simulation.trace"), " replaces simulation.fleet; give one of them");
+    return invalid(job.location_of("simulation.trace"), " replaces simulation.fleet; give one of them");
   if (job.serving.flare && !job.private_layers.empty())
-    return invalid(job.place_of("private"), " cannot go with [flare], whose clients send every layer");
+    return invalid(job.location_of("private"), " cannot go with [flare], whose clients send every layer");
   return {};
 }
 
@@ -190,18 +190,18 @@ Status check_access(const Job& job) {
                           origin.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-:[]",
                                                    scheme.size() + 3) == std::string::npos;
     if (origin == "*" || (has_host && !origin.ends_with(scheme == "https" ? ":443" : ":80"))) continue;
-    return invalid(job.place_of("devices.origins"), " has ", quote(origin),
+    return invalid(job.location_of("devices.origins"), " has ", quote(origin),
                    ", but an origin is like https://app.example.org: in lower case, with no path, closing "
                    "slash or default port");
   }
   if (job.serving.flare && !job.has("devices.access")) {
-    return invalid(job.place_of("devices.access"),
+    return invalid(job.location_of("devices.access"),
                    " is missing: a job with [flare] must say \"open\", which ",
                    "lets any client join, or \"token\", which stock clients must be set up to send");
   }
   for (const char* key : {"devices.jwt_issuer", "devices.jwt_audience"}) {
     if (job.has(key) && !job.has("devices.jwt_key"))
-      return invalid(job.place_of(key), " has no effect without devices.jwt_key");
+      return invalid(job.location_of(key), " has no effect without devices.jwt_key");
   }
   return {};
 }
@@ -241,9 +241,9 @@ Status check_together(const Job& job) {
   RP_TRY(check_evaluation(job));
   RP_TRY(check_data(job));
   if (!validate(job.local.optimizer).ok())
-    return invalid(job.place_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
+    return invalid(job.location_of("local.nesterov"), " needs local.momentum above 0 and no local.dampening");
   if (job.federation.updates_per_round > kMaxUpdates) {
-    return invalid(job.place_of("federation.concurrency"), " is ", job.federation.concurrency,
+    return invalid(job.location_of("federation.concurrency"), " is ", job.federation.concurrency,
                    ", but a round sums at most ", kMaxUpdates, " updates; set federation.updates_per_round");
   }
   return check_schedule(job);

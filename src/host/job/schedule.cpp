@@ -36,11 +36,11 @@ Status check_schedule(const Job& job) {
   for (const auto& [kind, needed] : {std::pair{Schedule::kStep, "local.decay_rounds"},
                                      std::pair{Schedule::kExponential, "local.decay_factor"}}) {
     if (schedule.kind == kind && !job.has(needed))
-      return invalid(job.place_of("local.schedule"), " is ", quote(choice_name(kind)), ", which needs ",
+      return invalid(job.location_of("local.schedule"), " is ", quote(choice_name(kind)), ", which needs ",
                      needed);
   }
   if (schedule.kind != Schedule::kConstant && schedule.floor > job.local.optimizer.rate()) {
-    return invalid(job.place_of("local.min_learning_rate"), " is ", schedule.floor,
+    return invalid(job.location_of("local.min_learning_rate"), " is ", schedule.floor,
                    ", which is above the learning rate of ", job.local.optimizer.rate());
   }
   return {};

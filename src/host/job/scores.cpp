@@ -334,18 +334,18 @@ bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Sc
 Status check_evaluation(const Job& job) {
   const EvaluationSettings& evaluation = job.evaluation;
   if (job.has("evaluation.target_metric") && !evaluation.target)
-    return invalid(job.place_of("evaluation.target_metric"), " has no effect without evaluation.target");
+    return invalid(job.location_of("evaluation.target_metric"), " has no effect without evaluation.target");
   for (const auto& [key, name] : {std::pair{"evaluation.target_metric", evaluation.target_metric},
                                   {"evaluation.best_metric", evaluation.best_metric}}) {
     if (!is_on_devices(name)) continue;
-    if (evaluation.devices == 0) return invalid(job.place_of(key), " needs evaluation.devices");
+    if (evaluation.devices == 0) return invalid(job.location_of(key), " needs evaluation.devices");
     if (job.masking.is_on && metric_named(name).needs_breakdown) {
-      return invalid(job.place_of(key), " cannot be ", quote(name),
+      return invalid(job.location_of(key), " cannot be ", quote(name),
                      " with [masking], under which devices do not tell which labels they have");
     }
   }
   if (is_better_when_higher(evaluation.target_metric) && evaluation.target > 1)
-    return invalid(job.place_of("evaluation.target"), " is ", *evaluation.target,
+    return invalid(job.location_of("evaluation.target"), " is ", *evaluation.target,
                    ", but must be a fraction such as 0.8");
   return {};
 }
@@ -366,11 +366,11 @@ Status check_metrics_exist(const Job& job, const Tree& metrics) {
   };
   const EvaluationSettings& evaluation = job.evaluation;
   if (evaluation.target && lacks(evaluation.target_metric)) {
-    return invalid(job.place_of("evaluation.target"), " is for ", quote(evaluation.target_metric),
+    return invalid(job.location_of("evaluation.target"), " is for ", quote(evaluation.target_metric),
                    instead("; set evaluation.target_metric"));
   }
   if (evaluation.best_metric != "auto" && lacks(evaluation.best_metric))
-    return invalid(job.place_of("evaluation.best_metric"), " is ", quote(evaluation.best_metric),
+    return invalid(job.location_of("evaluation.best_metric"), " is ", quote(evaluation.best_metric),
                    instead(""));
   return {};
 }

@@ -51,11 +51,9 @@ Tree unquoted_list(std::string_view written) {
   if (written.starts_with('[') && written.ends_with(']')) written = written.substr(1, written.size() - 2);
   Tree::List items;
   while (!written.empty()) {
-    std::string_view item = written.substr(0, written.find(','));
+    const std::string_view item = written.substr(0, written.find(','));
     written.remove_prefix(std::min(written.size(), item.size() + 1));
-    while (item.starts_with(' ')) item.remove_prefix(1);
-    while (item.ends_with(' ')) item.remove_suffix(1);
-    items.emplace_back(std::string(item));
+    items.emplace_back(trim_spaces(item));
   }
   return items;
 }

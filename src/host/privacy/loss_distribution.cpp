@@ -13,7 +13,7 @@ constexpr double kFinestStep = 1e-4;
 constexpr double kReach = 10;       // deviations of the noise; beyond, the loss counts as infinite
 constexpr double kCutMass = 1e-15;  // that may fall outside the composed grid; it is added to delta
 constexpr double kUsualPoints = 1 << 16;
-constexpr double kMostPoints = 1 << 21;
+constexpr double kMaxPoints = 1 << 21;
 
 // A privacy loss distribution on a grid: `probabilities[i]` is that of a loss of `first + i` steps.
 struct Distribution {
@@ -217,7 +217,7 @@ double composed_epsilon(std::span<const Mechanism> mechanisms, Neighbour neighbo
     const double points = std::ceil(edge_of(parts, std::sqrt(variance), 1)) - least + 2;
     // A coarser grid is quicker, and harmless while a step is small beside one mechanism's spread of loss.
     const double harmless = std::sqrt(variance / times) / 16;
-    const double coarser = std::max(points / kMostPoints, std::min(points / kUsualPoints, harmless));
+    const double coarser = std::max(points / kMaxPoints, std::min(points / kUsualPoints, harmless));
     if (coarser < 2)
       return epsilon_in(
           composed(parts, static_cast<int64_t>(least), std::bit_ceil(static_cast<size_t>(points))), step,

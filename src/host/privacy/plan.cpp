@@ -39,7 +39,7 @@ Error limits_are_missing(const Job& job) {
   const FederationSettings& federation = job.federation;
   const int64_t updates = federation.rounds * federation.updates_per_round;
   const int64_t devices = 20 * federation.updates_per_round;
-  return invalid(job.place_of("privacy.max_participations"),
+  return invalid(job.location_of("privacy.max_participations"),
                  " is missing, and a server cannot know how many devices will come. Give the least that "
                  "fills every round: rounds * updates_per_round / (0.8 * devices), rounded up. Here that is ",
                  updates, " / (0.8 * devices), such as ", (federation.rounds + 15) / 16, " for ", devices,
@@ -94,13 +94,13 @@ Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch br
     mechanism.sampling_rate = plan.sampling_rate;
     mechanism.times = rounds;
   } else if (id.empty() || !plan.unmasker_adds_noise) {
-    mechanism.times = most_nodes(branch.end, height, plan.limits, branch.start);
+    mechanism.times = max_nodes(branch.end, height, plan.limits, branch.start);
   } else {
     // An unmasker's tree goes on from the last round of any branch. So each participation may be in a node of
     // every level. The nodes that span the join, one on each level above the first, may hold a participation
     // from every branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
     const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
-    mechanism.times = turns_in(rounds, plan.limits) * (height + 1) + at_join;
+    mechanism.times = max_participations_in(rounds, plan.limits) * (height + 1) + at_join;
   }
   return mechanism;
 }
@@ -145,7 +145,7 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
   if (model != nullptr) plan.earlier = RP_TRY(earlier_mechanisms(*model));
   if (privacy.sampling == Sampling::kPoisson) {
     if (devices == 0)
-      return invalid(job.place_of("simulation.devices"),
+      return invalid(job.location_of("simulation.devices"),
                      " is missing, without which Poisson sampling has no rate");
     plan.sampling_rate =
         std::min(1.0, static_cast<double>(job.federation.updates_per_round) / static_cast<double>(devices));
@@ -157,7 +157,7 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
   if (!privacy.epsilon) return plan;
 
   const double budget = *privacy.epsilon;
-  const std::string given = text(job.place_of("privacy.epsilon"), " is ", budget);
+  const std::string given = text(job.location_of("privacy.epsilon"), " is ", budget);
   // So little room would take noise without end.
   if (const double spent = plan.epsilon_after(0); spent > 0.99 * budget)
     return invalid(given, ", but the model has already spent ", spent,
@@ -191,7 +191,7 @@ Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
           {"rounds_lost", rounds_lost(plan)},
           {"sampling", choice_name(plan.settings.sampling)},
           {"sampling_rate", plan.sampling_rate > 0 ? Tree(plan.sampling_rate) : Tree()},
-          {"max_participations", unless_sampled(plan.limits.most)},
+          {"max_participations", unless_sampled(plan.limits.max_rounds)},
           {"min_separation", unless_sampled(plan.limits.separation)},
           {"tree_height", unless_sampled(plan.tree_height)},
           {"noise", choice_name(plan.settings.noise)}};
@@ -227,14 +227,14 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
              ". Only a simulation can arrange that, so this figure does not carry over to a real server."));
   } else {
     sentences.push_back(text("No sampling is claimed. The server lets a device into at most ",
-                             plan.limits.most, " rounds, at least ", plan.limits.separation,
+                             plan.limits.max_rounds, " rounds, at least ", plan.limits.separation,
                              " apart, and knows it by its id."));
     const PrivacySettings& given = plan.settings;
-    if (!job.simulation.data.empty() && stated_devices(job) == 0 && plan.limits.most > 1 &&
+    if (!job.simulation.data.empty() && stated_devices(job) == 0 && plan.limits.max_rounds > 1 &&
         !given.min_separation)
       sentences.push_back(text(
           "These limits suit the simulated fleet. A server has the same with privacy.max_participations = ",
-          plan.limits.most, " and privacy.min_separation = ", plan.limits.separation, "."));
+          plan.limits.max_rounds, " and privacy.min_separation = ", plan.limits.separation, "."));
     sentences.emplace_back(
         "It hides what a device's updates were, as if they had been zeros, and not that or when it took "
         "part.");

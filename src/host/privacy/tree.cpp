@@ -17,8 +17,8 @@ int64_t nodes_over(int64_t round, int64_t rounds, int64_t height) {
 
 }  // namespace
 
-int64_t turns_in(int64_t rounds, Participation limits) {
-  return std::min(limits.most, (rounds + limits.separation - 1) / limits.separation);
+int64_t max_participations_in(int64_t rounds, Participation limits) {
+  return std::min(limits.max_rounds, (rounds + limits.separation - 1) / limits.separation);
 }
 
 int64_t best_tree_height(int64_t rounds, Participation limits) {
@@ -34,11 +34,11 @@ int64_t best_tree_height(int64_t rounds, Participation limits) {
   return best;
 }
 
-int64_t most_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped) {
-  constexpr int64_t kMostWork = 10'000'000;
-  const int64_t participations = turns_in(rounds, limits);
-  if (height == 0) return turns_in(rounds - skipped, limits);
-  if (participations > kMostWork / std::max<int64_t>(rounds, 1)) return participations * (height + 1);
+int64_t max_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped) {
+  constexpr int64_t kMaxWork = 10'000'000;
+  const int64_t participations = max_participations_in(rounds, limits);
+  if (height == 0) return max_participations_in(rounds - skipped, limits);
+  if (participations > kMaxWork / std::max<int64_t>(rounds, 1)) return participations * (height + 1);
   // Dynamic programming: after pass k, most[r] is the answer for the first r rounds and k participations.
   std::vector<int64_t> most(static_cast<size_t>(rounds) + 1);
   std::vector<int64_t> with_fewer = most;

@@ -9,7 +9,7 @@ namespace redpoll {
 
 /// The limits on each device's participation, which the server enforces.
 struct Participation {
-  int64_t most = 1;        // rounds that it is in
+  int64_t max_rounds = 1;  // that it may be in
   int64_t separation = 1;  // the least distance between two of them
 };
 
@@ -18,10 +18,10 @@ struct Participation {
 int64_t best_tree_height(int64_t rounds, Participation limits);
 
 /// The most rounds that one device can be in, of `rounds` consecutive ones.
-int64_t turns_in(int64_t rounds, Participation limits);
+int64_t max_participations_in(int64_t rounds, Participation limits);
 
 /// The most nodes of the first `rounds` rounds that one device can be in: its squared sensitivity, in clip
 /// norms. Nodes that end in the first `skipped` rounds do not count; later ones that span those rounds do.
-int64_t most_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped = 0);
+int64_t max_nodes(int64_t rounds, int64_t height, Participation limits, int64_t skipped = 0);
 
 }  // namespace redpoll

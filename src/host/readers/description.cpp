@@ -40,7 +40,7 @@ Status take_time_range(Feature& feature, const std::vector<std::string>& range) 
 bool fills_the_inputs(std::span<const Feature> features, const Model& model) {
   const std::vector<BatchInput> inputs = data_inputs(model);
   std::vector<int64_t> widths(inputs.size());
-  for (size_t i = 0; const FeaturePlace& slice : feature_places(features, &model))
+  for (size_t i = 0; const FeatureSlice& slice : feature_slices(features, &model))
     widths[features[i++].input] += slice.width;
   return std::ranges::equal(widths, inputs, {}, {}, example_width);
 }

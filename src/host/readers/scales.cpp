@@ -77,7 +77,7 @@ std::vector<std::vector<bool>> numbers_by_input(const Model& model) {
   const std::vector<BatchInput> inputs = data_inputs(model);
   std::vector<std::vector<bool>> numbers(inputs.size());
   const std::vector<Feature>& features = model.data.features;
-  for (size_t i = 0; const FeaturePlace& slice : feature_places(features, &model)) {
+  for (size_t i = 0; const FeatureSlice& slice : feature_slices(features, &model)) {
     const Feature& feature = features[i++];
     std::vector<bool>& own = numbers[feature.input];
     if (is_floating(inputs[feature.input].input->spec.dtype))

@@ -125,15 +125,15 @@ class Adviser {
 
   void judge_features(size_t input, std::span<const double> values, int64_t width) {
     const std::vector<Feature>& features = model_.data.features;
-    for (size_t i = 0; const FeaturePlace& place : feature_places(features, &model_)) {
+    for (size_t i = 0; const FeatureSlice& slice : feature_slices(features, &model_)) {
       const Feature& feature = features[i++];
-      if (feature.input != input || place.offset >= width) continue;
+      if (feature.input != input || slice.offset >= width) continue;
       const std::string name = feature.name.empty() ? text("column ", feature.column) : quote(feature.name);
       std::vector<double> own;
-      for (int64_t at = place.offset; feature.kind == FeatureKind::kNumber && at < std::ssize(values);
+      for (int64_t at = slice.offset; feature.kind == FeatureKind::kNumber && at < std::ssize(values);
            at += width)
         own.push_back(values[static_cast<size_t>(at)]);
-      const bool is_all_different = place.width >= 20 && 2 * place.width > examples_;
+      const bool is_all_different = slice.width >= 20 && 2 * slice.width > examples_;
       if (is_all_different || looks_like_ids(feature.name, own, examples_)) {
         advice_.push_back(
             text(name, " looks like an id, which says nothing of a new example; data.exclude leaves it out"));

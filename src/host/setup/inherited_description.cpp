@@ -78,9 +78,9 @@ void compare_columns(const DataOptions& options, const std::vector<Feature>& the
 
 Status compare_scales(const Job& job, const DataDescription& theirs, Model model, Conflicts& conflicts) {
   if (!theirs.features.empty()) model.data.features = theirs.features;
-  if (job.has("data.mean")) RP_TRY(take_stated_scale(model, job.data).within(job.place_of("data.mean")));
+  if (job.has("data.mean")) RP_TRY(take_stated_scale(model, job.data).within(job.location_of("data.mean")));
   if (job.has("data.target_mean"))
-    RP_TRY(take_stated_target_scale(model, job.data).within(job.place_of("data.target_mean")));
+    RP_TRY(take_stated_target_scale(model, job.data).within(job.location_of("data.target_mean")));
   const auto compare = [&](const char* what, const std::vector<Scale>& was, const std::vector<Scale>& is,
                            const char* key, bool is_measured) {
     const bool is_refused = job.has(key) && !is_measured && is.empty();

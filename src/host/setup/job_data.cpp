@@ -66,7 +66,7 @@ Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_p
   RP_TRY(standardize_for(job, evaluation, model));
   const bool lacks_inputs = job.data.standardize && model->data.input_scales.empty();
   if (!lacks_inputs && (!job.data.standardize_targets || !model->data.target_scale.empty())) return {};
-  return invalid(job.place_of(lacks_inputs ? "data.standardize" : "data.standardize_targets"),
+  return invalid(job.location_of(lacks_inputs ? "data.standardize" : "data.standardize_targets"),
                  is_described_publicly(job)
                      ? " may not measure the training data of a job with [privacy]; give "
                        "evaluation.data that is apart from it"
@@ -103,13 +103,13 @@ Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<
     if (datasets[i]->size() > 0) RP_TRY(check_examples(*evaluated.back(), *model));
   }
   auto scaled = std::make_shared<Model>(*model);
-  if (job.has("data.mean")) RP_TRY(take_stated_scale(*scaled, job.data).within(job.place_of("data.mean")));
+  if (job.has("data.mean")) RP_TRY(take_stated_scale(*scaled, job.data).within(job.location_of("data.mean")));
   if (job.has("data.target_mean"))
-    RP_TRY(take_stated_target_scale(*scaled, job.data).within(job.place_of("data.target_mean")));
+    RP_TRY(take_stated_target_scale(*scaled, job.data).within(job.location_of("data.target_mean")));
   if (measures_inputs)
-    RP_TRY(standardize(*scaled, evaluated, job.data).within(job.place_of("data.standardize")));
+    RP_TRY(standardize(*scaled, evaluated, job.data).within(job.location_of("data.standardize")));
   if (measures_targets)
-    RP_TRY(standardize_targets(*scaled, evaluated).within(job.place_of("data.standardize_targets")));
+    RP_TRY(standardize_targets(*scaled, evaluated).within(job.location_of("data.standardize_targets")));
   model = std::move(scaled);
   return {};
 }

@@ -32,7 +32,7 @@ Status describe_publicly(const Job& job, SharedDatasets evaluation, std::shared_
 /// the header of a table of numbers. Those are the same whoever's rows are below them.
 Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model>& model);
 
-/// Describes the model as a simulation would, as far as the data for that is at hand.
+/// Describes the model as a simulation would, as far as the data for that is available.
 Status describe_for_serving(const Job& job, std::shared_ptr<const Model>& model);
 
 /// The examples as the job's transforms leave them in evaluation, each checked against the trainer's model.

@@ -27,7 +27,7 @@ Status check_finite(const Model& model, const UpdateLayout& layout) {
 
 Status fit_batching(const Job& job, const Model& model, Batching& batching) {
   const BatchRange range = batch_range(model);
-  const std::string given = text(job.place_of("local.batch_size"), " is ", batching.batch_size);
+  const std::string given = text(job.location_of("local.batch_size"), " is ", batching.batch_size);
   if (batching.batch_size < range.smallest || batching.batch_size > range.largest) {
     return invalid(given, ", but the model was exported for batches of ", range.smallest, " to ",
                    range.largest);
@@ -79,15 +79,17 @@ Status load_initial_weights(const Job& job, Model& model) {
 
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given) {
   if (!given && job.model.empty()) {
-    return invalid(job.place_of("model"), " is missing: name a model file, or one such as \"builtin:lenet\"");
+    return invalid(job.location_of("model"),
+                   " is missing: name a model file, or one such as \"builtin:lenet\"");
   }
   const std::string name = given ? "the model" : job.model;
   Model model = given ? std::move(*given) : RP_TRY(load_model(job.model, static_cast<uint64_t>(job.seed)));
-  if (!job.loss.empty()) RP_TRY(set_loss(model, job.loss).within(job.place_of("loss")));
+  if (!job.loss.empty()) RP_TRY(set_loss(model, job.loss).within(job.location_of("loss")));
   if (!has_loss(model)) {
     return invalid(name, ": it has no loss; set the key loss to one of ", join(loss_names()));
   }
-  if (!job.trainable.empty()) RP_TRY(set_trainable(model, job.trainable).within(job.place_of("trainable")));
+  if (!job.trainable.empty())
+    RP_TRY(set_trainable(model, job.trainable).within(job.location_of("trainable")));
   if (job.has("data.pixels")) model.data.pixels = stated_pixels(job.data);
   if (job.has("data.transforms") && job.format > 1) {
     const Tree& transforms = job.components.transforms;
@@ -100,7 +102,7 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   if (!job.initial_weights.empty()) RP_TRY(load_initial_weights(job, model));
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
   if (!job.private_layers.empty())
-    RP_TRY(set_private(model, job.private_layers).within(job.place_of("private")));
+    RP_TRY(set_private(model, job.private_layers).within(job.location_of("private")));
   add_shared_tensors(algorithm_for(job.local), model);
   return std::make_shared<const Model>(std::move(model));
 }
@@ -114,7 +116,7 @@ Result<LocalTraining> local_training(const Job& job, const Model& model) {
     return training;
   }
   if (job.has("local.batch_size") && local.batching.batch_size != *fixed) {
-    return invalid(job.place_of("local.batch_size"), " is ", local.batching.batch_size,
+    return invalid(job.location_of("local.batch_size"), " is ", local.batching.batch_size,
                    ", but the model was exported for batches of exactly ", *fixed,
                    "; set it to that, or leave it out");
   }

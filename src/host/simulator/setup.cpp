@@ -24,7 +24,7 @@ Status fit_rounds_to_fleet(Job& job, int64_t devices) {
       devices == 1 ? "there is only 1 device" : text("there are only ", devices, " devices");
   for (const auto& [key, count] : {std::pair{"federation.concurrency", job.federation.concurrency},
                                    {"federation.updates_per_round", job.federation.updates_per_round}}) {
-    if (count > devices && job.has(key)) return invalid(job.place_of(key), " is ", count, ", but ", few);
+    if (count > devices && job.has(key)) return invalid(job.location_of(key), " is ", count, ", but ", few);
   }
   if (job.federation.concurrency <= devices) return {};
   Result<Job> fitted = with_default_concurrency(job, devices);
@@ -184,7 +184,7 @@ Status measure_fleet(Setup& setup) {
 Status give_own_evaluation(Setup& setup, std::vector<DeviceData> parts) {
   if (setup.job.evaluation.devices == 0 || setup.fleet.size == 0 || setup.fleet.held_out_of) return {};
   if (parts.empty()) {
-    return invalid(setup.job.place_of("simulation.held_out"),
+    return invalid(setup.job.location_of("simulation.held_out"),
                    " is 0, so evaluation.devices needs evaluation data that says whose each example is");
   }
   std::map<std::string, std::shared_ptr<const Dataset>> by_id;
@@ -213,7 +213,7 @@ Status load_evaluation(Setup& setup, InMemory& given) {
     setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());
   }
   if (!setup.evaluation.empty()) RP_TRY(check_datasets(setup, setup.evaluation, "evaluation"));
-  if (!setup.evaluation.empty() && !setup.layout.kept.empty() && job.evaluation.devices == 0) {
+  if (!setup.evaluation.empty() && !setup.layout.private_indices.empty() && job.evaluation.devices == 0) {
     setup.warnings.emplace_back(
         "the evaluation data is scored with private layers that never trained; set "
         "evaluation.devices to score each device with its own");
@@ -239,7 +239,7 @@ std::string what_a_task_needs(const Batching& batching) {
 Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   if (job.has("evaluation.every") && job.evaluation.data.empty() && given.evaluation.empty() &&
       job.evaluation.devices == 0) {
-    return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
+    return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
   }
   const bool has_data = given.data || !given.devices.empty() || !job.simulation.data.empty();
   // A private job for a server may state the size of its fleet, which its limits follow from.
@@ -248,7 +248,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
            !(job.privacy.is_on && origin.first == "simulation.devices");
   };
   if (!has_data && (need == FleetNeed::kRequired || std::ranges::any_of(job.origins, is_of_fleet))) {
-    return invalid(job.place_of("simulation.data"),
+    return invalid(job.location_of("simulation.data"),
                    " is missing: name a data file, or \"fashion-mnist:train\"");
   }
 

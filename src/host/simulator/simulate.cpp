@@ -254,7 +254,7 @@ class Run {
           result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
       }
     }
-    for (const size_t index : setup_.layout.kept)
+    for (const size_t index : setup_.layout.private_indices)
       result.private_names.push_back(setup_.model->state[index].name);
     const std::optional<PrivacyPlan>& privacy = setup_.aggregation.privacy;
     stamp_privacy(result.model, stamp_after(privacy, rounds_done()));

@@ -23,13 +23,20 @@ Algorithm scaffold(size_t size) {
   using graph::Value;
   Algorithm algorithm = algorithm_for({});
   algorithm.shared_tensors = {"control"};
-  algorithm.device_state = {"own control"};
+  algorithm.device_state = {"own control", "server control"};
   algorithm.correction.formula = [](Value gradient, Value, Value drift, double) { return gradient + drift; };
-  algorithm.reference = [size](const NamedTensors& weights, const NamedTensors* own) {
+  algorithm.reference = [size](const NamedTensors& weights, const DeviceState& state) {
     Vector drift = elements<float>(weights.back().tensor);
-    const Tensor* mine = own != nullptr ? find_tensor(*own, "own control") : nullptr;
-    for (size_t i = 0; mine != nullptr && i < size; ++i) drift[i] -= mine->as<float>()[i];
+    std::ranges::copy(drift, state[1].begin());
+    for (size_t i = 0; i < size; ++i) drift[i] -= state[0][i];
     return drift;
+  };
+  // The device's control variate moves by -change / rate - control, and the server's by the mean of that.
+  algorithm.before_clipping = [size](std::span<float> change, const DeviceState& state) {
+    for (size_t i = 0; i < size; ++i) {
+      change[size + i] = static_cast<float>(-change[i] / kRate - state[1][i]);
+      state[0][i] += change[size + i];
+    }
   };
   return algorithm;
 }
@@ -51,7 +58,9 @@ class Fleet {
                     .own = std::make_shared<const NamedTensors>(own_[device]),
                     .algorithm = &algorithm};
     Update update;
-    must(must(TaskRunner::create(model_)).run(task, *points(kExamples, device), {}, update));
+    TaskRunner runner = must(TaskRunner::create(model_));
+    must(runner.run(task, *points(kExamples, device), {}, update));
+    if (algorithm.reference) own_[device] = runner.private_tensors();
     return update;
   }
 
@@ -65,7 +74,7 @@ class Fleet {
     version = take_server_step(algorithm_, layout, std::move(version), totals_of(sum), 1);
   }
 
-  Algorithm& algorithm() { return algorithm_; }
+  const Algorithm& algorithm() const { return algorithm_; }
 
   UpdateLayout layout;
   ServerStep version;
@@ -83,14 +92,6 @@ TEST(Algorithm, TheHooksAreEnoughForScaffold) {
   const size_t size = must(find_update_layout(builtin("xor"))).differences;
   Fleet fleet(scaffold(size), kOneStep);
   ASSERT_EQ(fleet.layout.differences, 2 * size);
-  // The device's control variate moves by -change / rate - control, and the server's by the mean of that.
-  fleet.algorithm().before_clipping = [&](std::span<float> change, std::span<const std::span<float>> state) {
-    const std::span<const float> control = fleet.version.weights.back().tensor.as<float>();
-    for (size_t i = 0; i < size; ++i) {
-      change[size + i] = static_cast<float>(-change[i] / kRate - control[i]);
-      state[0][i] += change[size + i];
-    }
-  };
   const Algorithm fedavg = algorithm_for({});
   const auto gradient = [&](size_t device) {
     Vector change = fleet.train(device, fedavg).differences;
@@ -110,6 +111,12 @@ TEST(Algorithm, TheHooksAreEnoughForScaffold) {
     largest_correction = std::max<double>(largest_correction, std::fabs(control[i] - first[0][i]));
   }
   EXPECT_GT(largest_correction, 1e-2);
+  const Vector other = gradient(1);
+  fleet.run_round();
+  for (size_t i = 0; const float next : elements<float>(fleet.version.weights.back().tensor)) {
+    EXPECT_NEAR(next, (second[i] + other[i]) / 2, 1e-5) << i;
+    ++i;
+  }
 
   Model result = builtin("xor");
   const size_t tensors = result.state.size();

@@ -57,7 +57,7 @@ redpoll_status FakeServer::answer(const redpoll_request* request, redpoll_respon
     (is_declined ? declination : result) = body;
     return reply(response, 200, encode(protocol::Receipt{is_declined ? "declined" : "accepted"}));
   }
-  protocol::TaskReply next = protocol::Farewell{"finished"};
+  protocol::TaskReply next = protocol::JobDone{"finished"};
   if (result.empty() && declination.empty()) {
     next = protocol::TaskOffer{1,
                                task,

@@ -26,8 +26,8 @@ TEST(Messages, HaveTheirPublishedForm) {
                     R"({"info":{"platform":"ios"},"can_evaluate":true,"is_new_run":false})");
   expect_written_as(TaskReply(Wait{"paused", "", milliseconds(40)}),
                     R"({"status":"retry","reason":"paused","retry_after_ms":40})");
-  expect_written_as(TaskReply(Farewell{"used"}), R"({"status":"done","reason":"used"})");
-  expect_written_as(Declination{"memory", "2 GB"}, R"({"reason":"memory","message":"2 GB"})");
+  expect_written_as(TaskReply(JobDone{"used"}), R"({"status":"done","reason":"used"})");
+  expect_written_as(TaskDecline{"memory", "2 GB"}, R"({"reason":"memory","message":"2 GB"})");
   expect_written_as(Score{5, 4, 0.1, 3, 2, 3, 3, 4, 6, 0.5, 2, 1.5},
                     R"({"examples":5,"loss_weight":4,"loss_sum":0.1,"labels":3,"correct":2,"top_k_labels":3,)"
                     R"("top_k_correct":3,"tokens":4,"values":6,"absolute_error_sum":0.5,"pairs":2.0,)"

@@ -117,7 +117,7 @@ class World final : public Transport, public Storage, public Clock {
   int64_t version = 0;
   std::map<std::string, std::string> credentials;  // by device
   std::multimap<int64_t, std::string> results;     // every one that came, by version
-  std::vector<protocol::Declination> declinations;
+  std::vector<protocol::TaskDecline> declinations;
   std::map<std::string, Bytes> stored;
   int64_t touches = 0;
   int64_t requests = 0;
@@ -142,7 +142,7 @@ class World final : public Transport, public Storage, public Clock {
     if (path.ends_with("/check-in")) return reply(protocol::encode(offer()));
     if (request.method == "GET") return serve(path.ends_with("/program") ? program : weights, request);
     if (path.ends_with("/decline")) {
-      declinations.push_back(must(protocol::decode<protocol::Declination>(as_text(request.body))));
+      declinations.push_back(must(protocol::decode<protocol::TaskDecline>(as_text(request.body))));
       if (declinations.back().reason != "interrupted") ++version;
       return reply(protocol::encode(protocol::Receipt{"declined"}));
     }
@@ -151,7 +151,7 @@ class World final : public Transport, public Storage, public Clock {
   }
 
   protocol::TaskReply offer() const {
-    if (version >= rounds) return protocol::Farewell{"finished"};
+    if (version >= rounds) return protocol::JobDone{"finished"};
     return protocol::TaskOffer{
         version,
         task_name,
@@ -193,7 +193,7 @@ class World final : public Transport, public Storage, public Clock {
         bytes_from(text(R"({"status":"OK","task_id":"x","task_name":"train","cookie":{"model_version":)",
                         version, R"(},"task_data":{"kind":"WEIGHTS","data":{)"));
     for (const auto& [name, tensor] : state_dict(model)) {
-      protocol::append_letters(task, text(as_text(task).ends_with('{') ? "" : ",", to_json(name), ":"));
+      protocol::append_bytes(task, text(as_text(task).ends_with('{') ? "" : ",", to_json(name), ":"));
       protocol::append_nested_numbers(task, tensor.as<float>(), tensor.shape());
     }
     return reply(text(as_text(task), "}}}"));

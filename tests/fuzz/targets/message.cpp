@@ -18,7 +18,7 @@ int reads_as(ByteView input) {
 Status read(ByteView input) {
   const int kinds = reads_as<protocol::Enrolment>(input) + reads_as<protocol::Membership>(input) +
                     reads_as<protocol::TaskRequest>(input) + reads_as<protocol::TaskReply>(input) +
-                    reads_as<protocol::Declination>(input) + reads_as<Score>(input) +
+                    reads_as<protocol::TaskDecline>(input) + reads_as<Score>(input) +
                     reads_as<protocol::Receipt>(input) + reads_as<protocol::Refusal>(input);
   return kinds > 0 ? Status() : invalid("it is no message");
 }

@@ -15,7 +15,7 @@ bool is_allowed(unsigned pattern, Participation limits) {
   for (unsigned apart = 1; apart < limits.separation; ++apart) {
     if ((pattern & (pattern >> apart)) != 0) return false;
   }
-  return std::popcount(pattern) <= limits.most;
+  return std::popcount(pattern) <= limits.max_rounds;
 }
 
 // Over every set of rounds that a device may be in: the sum of the squares of what it adds to each node.
@@ -39,9 +39,9 @@ TEST(NoiseTree, ABranchHasTheSensitivityOfTheNodesThatItEnds) {
   for (unsigned skipped = 1; skipped < kRounds; ++skipped) {
     for (const Participation limits : {Participation{1, 8}, {2, 4}, {3, 2}, {4, 1}}) {
       for (int64_t height = 0; int64_t{1} << height <= limits.separation; ++height) {
-        EXPECT_EQ(most_nodes(kRounds, height, limits, skipped),
+        EXPECT_EQ(max_nodes(kRounds, height, limits, skipped),
                   squared_sensitivity(kRounds, height, limits, skipped))
-            << skipped << " skipped, height " << height << ", " << limits.most << " times";
+            << skipped << " skipped, height " << height << ", " << limits.max_rounds << " times";
       }
     }
   }
@@ -52,7 +52,7 @@ TEST(NoiseTree, HasTheSensitivityThatBruteForceFinds) {
     for (int64_t separation = 1; separation <= rounds; ++separation) {
       for (const int64_t most : {1, 2, 3, 13}) {
         for (int64_t height = 0; int64_t{1} << height <= (most == 1 ? 16 : separation); ++height) {
-          EXPECT_EQ(most_nodes(rounds, height, {most, separation}),
+          EXPECT_EQ(max_nodes(rounds, height, {most, separation}),
                     squared_sensitivity(rounds, height, {most, separation}))
               << rounds << " rounds, height " << height << ", " << most << " times, " << separation
               << " apart";

@@ -14,10 +14,8 @@ namespace {
 constexpr std::string_view kDecimalDigits = "0123456789";
 constexpr size_t kMaxRespelledLength = 128;
 
-bool equals_ignoring_case(std::string_view cell, std::string_view lower_case) {
-  return std::ranges::equal(cell, lower_case, {}, [](char character) {
-    return character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
-  });
+bool equals_ignoring_case(std::string_view cell, std::string_view lower) {
+  return std::ranges::equal(cell, lower, {}, [](char character) { return lower_case(character); });
 }
 
 // Removes a sign, and says whether it was a minus.

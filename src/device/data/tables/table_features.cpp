@@ -190,7 +190,7 @@ Status FeatureReader::finish_times(size_t index) {
   return {};
 }
 
-Status FeatureReader::choose_fill(ColumnState& column, FeaturePlace slice) const {
+Status FeatureReader::choose_fill(ColumnState& column, FeatureSlice slice) const {
   Feature& feature = column.feature;
   std::optional<double> own;
   if (column.gaps < rows_) own = column.sum / static_cast<double>(rows_ - column.gaps);
@@ -218,7 +218,7 @@ Status FeatureReader::choose_fill(ColumnState& column, FeaturePlace slice) const
 }
 
 template <class Number>
-void FeatureReader::write(size_t input, std::span<const FeaturePlace> slices, Tensor& out) const {
+void FeatureReader::write(size_t input, std::span<const FeatureSlice> slices, Tensor& out) const {
   Number* row = out.as<Number>().data();
   for (const double* value = values_.data(); value != values_.data() + values_.size();
        row += out.shape()[1]) {
@@ -251,7 +251,7 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
     if (columns_[i].feature.kind == FeatureKind::kTime) RP_TRY(finish_times(i));
     finished.features.push_back(columns_[i].feature);
   }
-  const std::vector<FeaturePlace> slices = feature_places(finished.features, model_);
+  const std::vector<FeatureSlice> slices = feature_slices(finished.features, model_);
 
   std::vector<ColumnSpec> inputs;
   std::vector<std::string> gaps;

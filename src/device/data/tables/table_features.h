@@ -84,9 +84,9 @@ class FeatureReader {
   Status check_new_category(ColumnState& column, const Cell& cell) const;
   Status finish_categories(ColumnState& column) const;
   Status finish_times(size_t index);
-  Status choose_fill(ColumnState& column, FeaturePlace slice) const;
+  Status choose_fill(ColumnState& column, FeatureSlice slice) const;
   template <class Number>
-  void write(size_t input, std::span<const FeaturePlace> slices, Tensor& out) const;
+  void write(size_t input, std::span<const FeatureSlice> slices, Tensor& out) const;
 
   std::vector<ColumnState> columns_;
   std::vector<size_t> integer_columns_;

@@ -17,13 +17,13 @@ std::optional<int64_t> example_width(const BatchInput& input) {
   return width;
 }
 
-std::vector<FeaturePlace> feature_places(std::span<const Feature> features, const Model* model) {
+std::vector<FeatureSlice> feature_slices(std::span<const Feature> features, const Model* model) {
   const std::vector<BatchInput> inputs = data_inputs_of(model);
   std::vector<int64_t> offsets(std::max<size_t>(inputs.size(), 1));
-  std::vector<FeaturePlace> slices;
+  std::vector<FeatureSlice> slices;
   for (const Feature& feature : features) {
     const bool takes_floats = inputs.empty() || is_floating(inputs[feature.input].input->spec.dtype);
-    FeaturePlace slice{.offset = offsets[feature.input],
+    FeatureSlice slice{.offset = offsets[feature.input],
                        .is_one_hot = feature.kind == FeatureKind::kCategory && takes_floats};
     if (slice.is_one_hot) slice.width = std::ssize(feature.categories);
     offsets[feature.input] += slice.width;

@@ -15,7 +15,7 @@ namespace redpoll {
 std::optional<int64_t> example_width(const BatchInput& input);
 
 /// The part of its input that a feature fills.
-struct FeaturePlace {
+struct FeatureSlice {
   int64_t offset = 0;
   int64_t width = 1;
   bool is_one_hot = false;
@@ -23,7 +23,7 @@ struct FeaturePlace {
 
 /// Categories are one-hot, but where the model takes integers each gives its number, as for an embedding.
 /// `model` may be null.
-std::vector<FeaturePlace> feature_places(std::span<const Feature> features, const Model* model);
+std::vector<FeatureSlice> feature_slices(std::span<const Feature> features, const Model* model);
 
 /// Gives each feature its input, by their order: an input takes as many as it is wide, and a single input of
 /// floats takes all that those of integers leave.

@@ -51,12 +51,7 @@ std::string normalised(std::string_view name) {
 }
 
 std::string folded(std::string_view name) {
-  if (!is_all_ascii(name)) return composed(name, true);
-  std::string lower(name);
-  for (char& character : lower) {
-    if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
-  }
-  return lower;
+  return is_all_ascii(name) ? lower_case(name) : composed(name, true);
 }
 
 #ifndef __EMSCRIPTEN__

@@ -110,7 +110,7 @@ class ProtocolClient {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the bytes
   virtual Outgoing update_request(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
   /// The request that declines a task, or nothing if the server need not hear of it.
-  virtual std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const = 0;
+  virtual std::optional<Outgoing> decline(const Assignment& task, const protocol::TaskDecline& why) const = 0;
 };
 
 /// The arguments must outlive it.

@@ -7,7 +7,7 @@
 namespace redpoll::sdk {
 namespace {
 
-using protocol::append_letters;
+using protocol::append_bytes;
 using protocol::percent_encoded;
 
 constexpr uint64_t kMaxTaskBytes = uint64_t{1} << 31U;
@@ -148,12 +148,12 @@ class FlareClient final : public ProtocolClient {
     Outgoing outgoing =
         json_request("POST", result_path(task), text(R"({"cookie":)", to_json(task.cookie), R"(,"result":)"));
     append_flare_result(outgoing.body, loaded, given, result);
-    append_letters(outgoing.body, "}");
+    append_bytes(outgoing.body, "}");
     return outgoing;
   }
 
   // A task that is only interrupted is served again for the same cookie.
-  std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const override {
+  std::optional<Outgoing> decline(const Assignment& task, const protocol::TaskDecline& why) const override {
     if (why.reason == "interrupted") return std::nullopt;
     return json_request("POST", result_path(task),
                         to_json(Tree::Table{{"status", "ERROR"},

@@ -9,7 +9,7 @@
 namespace redpoll::sdk {
 namespace {
 
-using protocol::append_letters;
+using protocol::append_bytes;
 using protocol::JsonMembers;
 using protocol::member_of;
 
@@ -100,22 +100,22 @@ void append_flare_result(Bytes& out, const LoadedModel& loaded, const Dxo& given
   const bool is_state_dict = !names.empty();
   for (size_t i = 0; !is_state_dict && i < result.weights.size(); ++i)
     names.push_back(result.weights[i].name);
-  append_letters(out, text(R"({"kind":")", is_state_dict ? "WEIGHT_DIFF" : "et_tensor_diff", R"(","meta":)",
-                           to_json(Tree::Table{{"dataset_size", examples_in(result)}}), R"(,"data":{)",
-                           is_state_dict ? R"("dict":{)" : ""));
+  append_bytes(out, text(R"({"kind":")", is_state_dict ? "WEIGHT_DIFF" : "et_tensor_diff", R"(","meta":)",
+                         to_json(Tree::Table{{"dataset_size", examples_in(result)}}), R"(,"data":{)",
+                         is_state_dict ? R"("dict":{)" : ""));
   for (const std::string& name : names) {
     const Tensor difference = difference_of(name, *loaded.model, given, result);
-    append_letters(out, text(&name == names.data() ? "" : ",", to_json(name), ":"));
-    if (!is_state_dict) append_letters(out, text(R"({"sizes":)", difference.shape(), R"(,"data":)"));
+    append_bytes(out, text(&name == names.data() ? "" : ",", to_json(name), ":"));
+    if (!is_state_dict) append_bytes(out, text(R"({"sizes":)", difference.shape(), R"(,"data":)"));
     const Shape shape = is_state_dict ? difference.shape() : Shape{difference.size()};
     if (difference.dtype() == DType::kFloat64) {
       protocol::append_nested_numbers(out, difference.as<double>(), shape);
     } else {
       protocol::append_nested_numbers(out, difference.as<float>(), shape);
     }
-    if (!is_state_dict) append_letters(out, "}");
+    if (!is_state_dict) append_bytes(out, "}");
   }
-  append_letters(out, is_state_dict ? "}}}" : "}}");
+  append_bytes(out, is_state_dict ? "}}}" : "}}");
 }
 
 }  // namespace redpoll::sdk

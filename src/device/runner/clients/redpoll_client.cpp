@@ -80,7 +80,7 @@ class RedpollClient final : public ProtocolClient {
               .message = wait->message,
               .reason = wait->reason,
               .wait = wait->retry_after};
-    if (const auto* farewell = std::get_if<protocol::Farewell>(&*reply))
+    if (const auto* farewell = std::get_if<protocol::JobDone>(&*reply))
       return {.kind = Verdict::kFinished, .reason = farewell->reason};
     is_new_run_ = false;
     auto& offer = *std::get_if<protocol::TaskOffer>(&*reply);
@@ -137,7 +137,7 @@ class RedpollClient final : public ProtocolClient {
     return {"PUT", task_path(task) + "/update", "application/octet-stream", std::move(update)};
   }
 
-  std::optional<Outgoing> decline(const Assignment& task, const protocol::Declination& why) const override {
+  std::optional<Outgoing> decline(const Assignment& task, const protocol::TaskDecline& why) const override {
     return json_request("POST", task_path(task) + "/decline", encode(why));
   }
 

@@ -19,11 +19,8 @@ constexpr const char* kCandidate = "program-next";
 
 std::optional<int64_t> number_in_header(const Headers& headers, std::string_view name,
                                         std::string_view prefix) {
-  const auto lower = [](char character) {
-    return character >= 'A' && character <= 'Z' ? character - 'A' + 'a' : character;
-  };
   for (const auto& [key, value] : headers) {
-    if (!std::ranges::equal(key, name, {}, lower) || !value.starts_with(prefix)) continue;
+    if (lower_case(key) != name || !value.starts_with(prefix)) continue;
     int64_t number = 0;
     if (std::from_chars(value.data() + prefix.size(), value.data() + value.size(), number).ec == std::errc())
       return number;

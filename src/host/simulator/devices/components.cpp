@@ -43,7 +43,7 @@ Status check_can_assemble(const Setup& setup) {
   RP_TRY(check_device_config(setup.job));
   if (!setup.app) {
     RP_TRY(assemble_for(setup, device_config(setup.job, setup.local, setup.model->data), {})
-               .within(setup.job.place_of("devices.components")));
+               .within(setup.job.location_of("devices.components")));
   }
   return {};
 }

@@ -51,7 +51,7 @@ Status flip_faulty_labels(Setup& setup) {
   for (const std::shared_ptr<const Dataset>& source : setup.sources) {
     const DataLayout& layout = source->layout();
     if (layout.target_count() == 0 || is_floating(layout.columns[layout.data_count].dtype))
-      return invalid(job.place_of("simulation.fault"),
+      return invalid(job.location_of("simulation.fault"),
                      " is 'flipped_labels', which needs labels that are classes");
     const Tensor labels = RP_TRY(read_column(*source, layout.data_count, DType::kInt64));
     for (const int64_t label : labels.as<int64_t>()) last_class = std::max(last_class, label);

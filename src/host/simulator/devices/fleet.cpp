@@ -67,13 +67,13 @@ Result<Fleet> split_fleet(Job& job, const LoadedData& data) {
     simulation.split = SplitKind::kColumn;
   if (simulation.split == SplitKind::kColumn) {
     if (has_owners) return listed_fleet(by_owner(data.dataset, data.owners));
-    return invalid(job.place_of("simulation.split"), " is 'column', but ", data.dataset->name(),
+    return invalid(job.location_of("simulation.split"), " is 'column', but ", data.dataset->name(),
                    " does not say whose each example is; name the column or array in data.device_column");
   }
   fit_fleet_to_data(job, data.dataset->size());
   const SplitOptions options = split_options(simulation);
   const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("split");
-  Split split = RP_TRY(split_dataset(*data.dataset, options, key).within(job.place_of("simulation")));
+  Split split = RP_TRY(split_dataset(*data.dataset, options, key).within(job.location_of("simulation")));
   return Fleet{.size = simulation.devices,
                .id_of = [](int64_t index) { return text("device-", index); },
                .data_of = [whole = data.dataset,
@@ -111,7 +111,7 @@ Result<Share> share_of(Job job, const LoadedData& data, const std::string& devic
   if (const std::optional<int64_t> index =
           index_of(fleet, device, job.simulation.split != SplitKind::kColumn))
     return Share{fleet.data_of(*index), fleet.held_out_of ? fleet.held_out_of(*index) : nullptr};
-  return invalid(job.place_of("simulation"), " has no device ", quote(device), "; its ids are ",
+  return invalid(job.location_of("simulation"), " has no device ", quote(device), "; its ids are ",
                  fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));
 }
 

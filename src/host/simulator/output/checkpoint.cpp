@@ -157,7 +157,7 @@ class Reader {
       const uint64_t size = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
       return add_tensor(*all, name, dtype, shape, RP_TRY(own_.take(size, "a device's tensor")));
     };
-    for (const size_t index : setup_.layout.kept) {
+    for (const size_t index : setup_.layout.private_indices) {
       const StateTensor& like = setup_.model->state[index];
       RP_TRY(take(like.name, like.value.dtype(), like.value.shape()));
     }
@@ -298,7 +298,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   writer.add("prospects", DType::kInt64, std::as_bytes(std::span(pending_tasks)));
   writer.add("owners", DType::kInt64, std::as_bytes(std::span(owners)));
   writer.add("own", DType::kUInt8, stacked);
-  writer.add("moments", DType::kFloat32, std::as_bytes(std::span(*timeline.store.moments)));
+  writer.add("moments", DType::kFloat32, std::as_bytes(std::span(*timeline.store.server_state)));
   return writer.file();
 }
 
@@ -320,7 +320,7 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   store.state = state_in(*RP_TRY(about.member("state")));
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();
   store.weights = RP_TRY(reader.weights(store.state.version));
-  store.moments = std::make_shared<const ServerState>(reader.numbers<float>("moments"));
+  store.server_state = std::make_shared<const ServerState>(reader.numbers<float>("moments"));
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.pending_tasks = RP_TRY(reader.pending_tasks());
   for (const int64_t device : reader.numbers<int64_t>("owners"))

@@ -213,19 +213,18 @@ class RoundWork {
     return summed;
   }
 
-  // In the order of `OwnTensors`. A private layer that was not trained stays as it was.
+  // In the order of `OwnTensors`. What the task has not changed stays as it was.
   NamedTensors next_own(NamedTensors trained, const NamedTensors* before) const {
-    NamedTensors own;
-    for (const size_t index : setup_.layout.kept) {
-      const StateTensor& first = setup_.model->state[index];
-      if (const auto found = std::ranges::find(trained, first.name, &NamedTensor::name);
-          found != trained.end()) {
-        own.push_back({first.name, std::move(found->tensor)});
-      } else {
-        own.push_back({first.name, before != nullptr ? (*before)[own.size()].tensor : first.value});
-      }
+    NamedTensors own = before != nullptr ? *before : NamedTensors();
+    if (before == nullptr) {
+      for (const size_t index : setup_.layout.private_indices)
+        own.push_back({setup_.model->state[index].name, setup_.model->state[index].value});
+      device_state_in(own, setup_.aggregation.algorithm, setup_.layout.differences);
     }
-    if (before != nullptr) own.insert(own.end(), before->begin() + std::ssize(own), before->end());
+    for (auto& [name, tensor] : own) {
+      if (const auto found = std::ranges::find(trained, name, &NamedTensor::name); found != trained.end())
+        tensor = std::move(found->tensor);
+    }
     return own;
   }
 
@@ -253,7 +252,7 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
   }
   if (const auto& privacy = setup.aggregation.privacy;
       privacy && round > 1 && plan.lost + plan.declined + plan.refused == 0) {
-    return invalid("round ", round, " has too few devices left: each may be in ", privacy->limits.most,
+    return invalid("round ", round, " has too few devices left: each may be in ", privacy->limits.max_rounds,
                    " rounds, ", privacy->limits.separation,
                    " apart. Raise privacy.max_participations, or lower privacy.min_separation");
   }

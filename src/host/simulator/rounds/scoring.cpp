@@ -85,7 +85,7 @@ Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const 
     if (score.loss_weight > 0) sheet.add(score);
   }
   if (sheet.reports > 0) return sheet;
-  return invalid(job.place_of("evaluation.devices"),
+  return invalid(job.location_of("evaluation.devices"),
                  ": no device has a labelled example that it does not train on",
                  devices.components ? ", or their components declined" : "");
 }

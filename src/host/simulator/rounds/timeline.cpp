@@ -164,7 +164,7 @@ bool Timeline::takes_more(const Planning& planning) const {
   return planning.plan.refused < kRefusalsPerSlot * slots &&
          planning.plan.declined < kDeclinesPerSlot * slots &&
          planning.lost_in_a_row < kLossesPerSlot * kMinSlots + kRefusalsPerSlot * settings_.concurrency &&
-         coordinator_.free_places(store_.state()) > 0;
+         coordinator_.free_slots(store_.state()) > 0;
 }
 
 // Each version has its own order of arrival. Devices that cannot come at once wait for their time.

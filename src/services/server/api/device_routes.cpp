@@ -107,7 +107,7 @@ Answer wait(const DeviceCall& call, std::string_view reason, Duration at_least =
 }
 
 Answer no_more_tasks(std::string_view reason) {
-  return reply_with(protocol::TaskReply(protocol::Farewell{std::string(reason)}));
+  return reply_with(protocol::TaskReply(protocol::JobDone{std::string(reason)}));
 }
 
 Result<Answer> check_in(const DeviceCall& call) {
@@ -115,7 +115,7 @@ Result<Answer> check_in(const DeviceCall& call) {
   const Time now = call.now;
   const auto request =
       RP_TRY(protocol::decode<protocol::TaskRequest>(call.body().empty() ? "{}" : call.body()));
-  if (std::optional<std::string> unmet = job.activity().turn_away(call.device, request.info, now))
+  if (std::optional<std::string> unmet = job.activity().check_eligibility(call.device, request.info, now))
     return wait(call, funnel::kIneligible, kIneligibleWait, std::move(*unmet));
   // A job that is over calls no device ineligible, but only an eligible one may score its last version.
   const bool can_evaluate =
@@ -190,7 +190,7 @@ Result<Answer> put_score(const DeviceCall& call) {
 }
 
 Result<Answer> decline(const DeviceCall& call) {
-  const auto [reason, message] = RP_TRY(protocol::decode<protocol::Declination>(call.body()));
+  const auto [reason, message] = RP_TRY(protocol::decode<protocol::TaskDecline>(call.body()));
   const bool interrupted = reason == "interrupted";
   const Reply reply = RP_TRY(call.job.handle(
       call.job.lock(), Decline{.device = call.device, .task = call.number(), .may_return = interrupted},

@@ -71,8 +71,8 @@ Status check_columns_fit(const DataDescription& columns, const Model& model) {
   }
   if (!model.data.transforms.empty()) return {};  // they may change the number of values
   std::vector<int64_t> values(inputs.size());
-  const std::vector<FeaturePlace> places = feature_places(columns.features, &model);
-  for (size_t i = 0; i < places.size(); ++i) values[columns.features[i].input] += places[i].width;
+  const std::vector<FeatureSlice> slices = feature_slices(columns.features, &model);
+  for (size_t i = 0; i < slices.size(); ++i) values[columns.features[i].input] += slices[i].width;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<int64_t> width = example_width(inputs[i]);
     if (width ? values[i] == *width : values[i] > 0) continue;

@@ -91,7 +91,7 @@ Status check_buffers(const Job& job, const UpdateLayout& layout) {
   const auto is_buffer = [](const UpdatePart& part) { return part.kind != PartKind::kDifference; };
   const auto buffer = std::ranges::find_if(layout.parts, is_buffer);
   if (buffer == layout.parts.end()) return {};
-  return invalid(job.place_of("flare.payload"),
+  return invalid(job.location_of("flare.payload"),
                  " is \"executorch\", whose devices send back only parameters, so the buffer ",
                  quote(buffer->name),
                  " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
@@ -101,7 +101,7 @@ Status check_buffers(const Job& job, const UpdateLayout& layout) {
 Status check_unscaled(const Job& job, const DataDescription& data) {
   if (std::ranges::all_of(data.input_scales, &Scale::empty) && data.target_scale.empty()) return {};
   return invalid(
-      job.place_of("flare.payload"),
+      job.location_of("flare.payload"),
       " is \"weights\", which cannot carry the scale of the model's inputs or targets, so its devices "
       "would train on unscaled data. Scale inside the model, in location of data.standardize, "
       "data.mean or data.standardize_targets, or set flare.payload to \"executorch\"");
@@ -145,7 +145,7 @@ Status check_flare_job(const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.serving.flare) return {};
   constexpr uint64_t kPrintedNumber = 24;  // bytes, as Python writes it
-  const std::string location = job.place_of("flare.payload");
+  const std::string location = job.location_of("flare.payload");
   if (package.layout.differences + package.layout.values > flare::kMaxBodyBytes / kPrintedNumber)
     return unsupported(location,
                        ": a result of this model would be more than 4 GB of JSON; train fewer parameters");

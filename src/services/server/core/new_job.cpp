@@ -27,7 +27,7 @@ Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
   if (!job.masking.is_on) return {};
   const Status status = link.probe(job.masking.unmasker, package.aggregation.terms.masking);
   if (status.ok() || status.error().kind == ErrorKind::kIo) return {};
-  return invalid(job.place_of("masking.unmasker"), " refuses the job: ", status.error().message);
+  return invalid(job.location_of("masking.unmasker"), " refuses the job: ", status.error().message);
 }
 
 Status count_earlier_jobs(const Transaction& /*transaction*/, JobPackage& package, const Jobs& jobs) {
@@ -59,7 +59,7 @@ Status count_earlier_jobs(const Transaction& /*transaction*/, JobPackage& packag
   Result<Aggregation> aggregation = plan_aggregation(job, *model, package.layout, stated_devices(job));
   if (!aggregation.ok()) {
     if (!job.privacy.epsilon) return aggregation.error();
-    return invalid(job.place_of("privacy.epsilon"), " is ", *job.privacy.epsilon, ", but ",
+    return invalid(job.location_of("privacy.epsilon"), " is ", *job.privacy.epsilon, ", but ",
                    epsilon_of(spent, job.privacy.delta), " is already spent, counting the earlier job ",
                    quote(latest), latest == job.name ? "" : ", which has the same definition",
                    ". Raise it to what the jobs may spend together; or, if this one trains on other "

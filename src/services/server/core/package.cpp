@@ -30,7 +30,7 @@ constexpr size_t kMaxModel = 2'000'000'000;  // bytes, which must fit one tensor
 // A name goes in paths of URLs, where "." and ".." are steps.
 Status check_name(const Job& job) {
   const std::string& name = job.name;
-  const std::string location = job.place_of("name");
+  const std::string location = job.location_of("name");
   RP_TRY(check_utf8(name, location));
   if (name.size() > kMaxName)
     return invalid(location, " has ", name.size(), " bytes; the limit is ", kMaxName);
@@ -49,10 +49,10 @@ Status check_definition(const JobDefinition& definition) {
   RP_TRY(check_device_config(job));
   RP_TRY(check_protection_for_serving(job));
   if (job.has("evaluation.every") && job.evaluation.data.empty() && job.evaluation.devices == 0) {
-    return invalid(job.place_of("evaluation.every"), " has no effect without evaluation.data");
+    return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
   }
   if (!job.serving.jwt_key.empty() || !definition.jwt_keys.empty())
-    RP_TRY(jwt_verifier_of(definition).within(job.place_of("devices.jwt_key")));
+    RP_TRY(jwt_verifier_of(definition).within(job.location_of("devices.jwt_key")));
   return {};
 }
 
@@ -62,7 +62,7 @@ Status check_by_trial(const JobPackage& package) {
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
   RP_TRY(describe_step(model, corrected_optimizer(package.local), batch).within(job.model));
   if (job.evaluation.devices > 0)
-    RP_TRY(lower::check_can_evaluate(model).within(job.place_of("evaluation.devices")));
+    RP_TRY(lower::check_can_evaluate(model).within(job.location_of("evaluation.devices")));
   std::optional<Score> score;
   if (package.evaluation) {
     Trainer trainer = RP_TRY(Trainer::create(package.model));
@@ -84,13 +84,13 @@ Result<JobDefinition> read_secrets(const Job& job) {
     return definition;
   }
   if (!serving.token_file.empty()) {
-    const std::string location = job.place_of("devices.token_file");
+    const std::string location = job.location_of("devices.token_file");
     const std::string token = RP_TRY(read_token_file(serving.token_file).within(location));
     RP_TRY(check_enrolment_token(token).within(location, ": ", serving.token_file));
     definition.token_hash = hash_secret(token);
   }
   if (!serving.jwt_key.empty()) {
-    const std::string location = job.place_of("devices.jwt_key");
+    const std::string location = job.location_of("devices.jwt_key");
     const Bytes keys = RP_TRY(read_file(serving.jwt_key, kMaxTreeText).within(location));
     definition.jwt_keys = RP_TRY(decode_text(std::string(as_text(keys))).within(location));
     if (definition.jwt_keys.find("PRIVATE KEY") != std::string::npos) {

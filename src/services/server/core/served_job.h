@@ -42,7 +42,7 @@ class ServedJob {
   const Damage& damage() const { return store_.damage(); }
   /// Such a job takes nothing but an order to cancel it, and its time stands still.
   bool is_stopped_by_damage() const { return store_.is_stopped_by_damage(); }
-  int64_t free_slots() const { return coordinator_.free_places(state()); }
+  int64_t free_slots() const { return coordinator_.free_slots(state()); }
   /// The job's `federation.rounds`, or as many as its privacy budget allows.
   int64_t planned_rounds() const { return privacy() ? privacy()->rounds : job().federation.rounds; }
   /// The version that the job will end with, or has finished with.

@@ -106,7 +106,7 @@ bool JobStore::is_stopped_by_damage() const {
 
 void JobStore::check_round() const {
   sums_.check(summary_);
-  moments();
+  server_state();
 }
 
 void JobStore::drop_stale_sums(const Transaction& transaction) {
@@ -142,15 +142,15 @@ std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   return seeds;
 }
 
-ServerState JobStore::moments() const {
+ServerState JobStore::server_state() const {
   const std::optional<Bytes> stored =
       read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
   if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");
   if (database_.failure()) return {};
-  ServerState moments(stored->size() / sizeof(float));
-  std::copy_n(stored->begin(), moments.size() * sizeof(float),
-              std::as_writable_bytes(std::span(moments)).begin());
-  return moments;
+  ServerState state(stored->size() / sizeof(float));
+  std::copy_n(stored->begin(), state.size() * sizeof(float),
+              std::as_writable_bytes(std::span(state)).begin());
+  return state;
 }
 
 Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
@@ -173,9 +173,9 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
     weights_ = changes.closing->weights;
     weights_version_ = state().version;
     put_version(transaction, *weights_, changes.closing->round, changes.closing->time);
-    const ByteView moments = std::as_bytes(std::span(*changes.closing->moments));
-    write_blob(transaction, {job_, BlobKind::kMoments}, moments);
-    summary_.moments_crc32 = crc32_of(moments);
+    const ByteView bytes = std::as_bytes(std::span(*changes.closing->server_state));
+    write_blob(transaction, {job_, BlobKind::kMoments}, bytes);
+    summary_.moments_crc32 = crc32_of(bytes);
   }
   if (ends_job && !damage_.is_in_pages()) delete_blobs(transaction, job_, BlobKind::kMoments);
   if (database_.failure()) return *database_.failure();

@@ -72,7 +72,7 @@ class JobStore final : public Store {
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override;
   std::span<const UpdateSum> sums() const override { return sums_.total(summary_); }
-  ServerState moments() const override;
+  ServerState server_state() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;

@@ -66,7 +66,7 @@ class Rotation final : public WritableStore {
   JobState state() const override { return current().state(); }
   std::shared_ptr<const NamedTensors> weights() const override { return current().weights(); }
   std::span<const UpdateSum> sums() const override { return current().sums(); }
-  ServerState moments() const override { return current().moments(); }
+  ServerState server_state() const override { return current().server_state(); }
   std::optional<TaskRow> task(int64_t id) const override { return current().task(id); }
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override {
     return current().latest_task_of(device, kind);

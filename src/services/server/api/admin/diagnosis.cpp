@@ -256,8 +256,8 @@ class WaitAnalysis {
                                          now_ - kSilence < job_.activity().last_check_in()))) {
       return Diagnosis{"privacy_limits",
                        text("Round ", round_progress(), ", and privacy lets a device into at most ",
-                            count_with_noun(privacy->limits.most, "round"), ", ", privacy->limits.separation,
-                            " apart; it needs more devices.")};
+                            count_with_noun(privacy->limits.max_rounds, "round"), ", ",
+                            privacy->limits.separation, " apart; it needs more devices.")};
     }
     if (now_ < state_.last_progress + federation_.min_gap && count_of(funnel::kTooSoon) > 0) {
       return Diagnosis{"devices_resting",

@@ -109,7 +109,7 @@ Result<Answer> get_task(const FlareCall& call) {
   const Caller& caller = call.caller;
   const Time now = call.now;
   keep_simulator_alive(job, caller.device, now);
-  if (std::optional<std::string> unmet = job.activity().turn_away(caller.device, caller.info, now))
+  if (std::optional<std::string> unmet = job.activity().check_eligibility(caller.device, caller.info, now))
     return wait(call, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
   const int64_t selection = selection_id(job, caller.device);
   const Reply outcome =

@@ -70,8 +70,8 @@ void DeviceActivity::complain(std::string_view event, const std::string& cohort,
   remember(event, std::move(complaint));
 }
 
-std::optional<std::string> DeviceActivity::turn_away(const std::string& device,
-                                                     const protocol::DeviceInfo& info, Time now) {
+std::optional<std::string> DeviceActivity::check_eligibility(const std::string& device,
+                                                             const protocol::DeviceInfo& info, Time now) {
   std::optional<std::string> unmet = unmet_requirement(registration_.job().serving.require, info);
   if (!unmet || is_over(store_.state().phase)) return std::nullopt;
   const std::string cohort = funnel::cohort_of(info);

@@ -36,7 +36,8 @@ class DeviceActivity {
   /// Counts and logs an event of core/funnel.h, and remembers `complaint` as its latest example.
   void complain(std::string_view event, const std::string& cohort, Complaint complaint);
   /// What the job's `[devices.require]` finds lacking in a device that checks in, if anything; it is counted.
-  std::optional<std::string> turn_away(const std::string& device, const protocol::DeviceInfo& info, Time now);
+  std::optional<std::string> check_eligibility(const std::string& device, const protocol::DeviceInfo& info,
+                                               Time now);
 
   std::optional<Time> last_check_in() const { return last_check_in_; }
   /// The latest of each event.
