@@ -8,8 +8,8 @@
 namespace redpoll::fuzz {
 namespace {
 
-constexpr int64_t kMostRows = 16;
-constexpr int64_t kMostDataElements = 1 << 16;
+constexpr int64_t kMaxRows = 16;
+constexpr int64_t kMaxDataElements = 1 << 16;
 
 }  // namespace
 
@@ -23,9 +23,9 @@ Status read_data_file(ByteView content, const std::string& name) {
   const LoadedData data = RP_TRY(load_data({.source = path, .labels_optional = true}));
   const std::vector<ColumnSpec>& columns = data.dataset->layout().columns;
   for (size_t column = 0; column < columns.size(); ++column) {
-    if (element_count(columns[column].shape) > kMostDataElements) continue;
+    if (element_count(columns[column].shape) > kMaxDataElements) continue;
     Tensor example(columns[column].dtype, columns[column].shape);
-    for (int64_t row = 0; row < std::min(kMostRows, data.dataset->size()); ++row)
+    for (int64_t row = 0; row < std::min(kMaxRows, data.dataset->size()); ++row)
       RP_TRY(data.dataset->read(column, {&row, 1}, example));
   }
   return {};

@@ -11,8 +11,8 @@ namespace redpoll::fuzz {
 namespace {
 
 // A sound model may ask for any amount of memory and time, so only those within these bounds are run.
-constexpr int64_t kMostElements = 1 << 15;
-constexpr size_t kMostNodes = 2000;
+constexpr int64_t kMaxElements = 1 << 15;
+constexpr size_t kMaxNodes = 2000;
 
 Result<bool> lowers_small(const Model& model, bool training) {
   const graph::Graph graph = RP_TRY(lower::lower(model, {.training = training}));
@@ -20,7 +20,7 @@ Result<bool> lowers_small(const Model& model, bool training) {
   for (const graph::Node& node : graph.nodes()) {
     for (const graph::Type& type : node.types) elements += element_count(type.shape);
   }
-  return elements <= kMostElements && graph.nodes().size() <= kMostNodes;
+  return elements <= kMaxElements && graph.nodes().size() <= kMaxNodes;
 }
 
 Status run(const Model& model) {
@@ -28,7 +28,7 @@ Status run(const Model& model) {
   for (const auto& inputs : {data_inputs(model), target_inputs(model)}) {
     for (const auto& [program, input] : inputs) {
       const Shape shape = example_shape(*program, input->spec);
-      if (RP_TRY(checked_element_count(shape)) > kMostElements) return {};
+      if (RP_TRY(checked_element_count(shape)) > kMaxElements) return {};
       tensors.emplace_back(input->spec.dtype, shape);
     }
   }

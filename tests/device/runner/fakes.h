@@ -193,7 +193,7 @@ class World final : public Transport, public Storage, public Clock {
         bytes_from(text(R"({"status":"OK","task_id":"x","task_name":"train","cookie":{"model_version":)",
                         version, R"(},"task_data":{"kind":"WEIGHTS","data":{)"));
     for (const auto& [name, tensor] : state_dict(model)) {
-      protocol::append_bytes(task, text(as_text(task).ends_with('{') ? "" : ",", to_json(name), ":"));
+      append_bytes(task, text(as_text(task).ends_with('{') ? "" : ",", to_json(name), ":"));
       protocol::append_nested_numbers(task, tensor.as<float>(), tensor.shape());
     }
     return reply(text(as_text(task), "}}}"));

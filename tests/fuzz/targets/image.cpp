@@ -7,9 +7,9 @@ namespace redpoll::fuzz {
 namespace image_target {
 
 Status read(ByteView input) {
-  constexpr int64_t kMostPixels = 1 << 16;
+  constexpr int64_t kMaxPixels = 1 << 16;
   const Image size = RP_TRY(decode_image(input, false));
-  if (size.height * size.width > kMostPixels) return {};
+  if (size.height * size.width > kMaxPixels) return {};
   const Image image = RP_TRY(decode_image(input));
   for (const int64_t channels : {1, 3}) {
     ImageEncoder encoder(nullptr, {channels, 5, 7}, 1);

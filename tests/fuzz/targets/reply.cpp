@@ -10,8 +10,8 @@
 namespace redpoll::fuzz {
 namespace reply_target {
 
-constexpr int kMostActions = 16;
-constexpr int kMostPolls = 40;  // of the host's conditions, which ends a task of many epochs
+constexpr int kMaxActions = 16;
+constexpr int kMaxPolls = 40;  // of the host's conditions, which ends a task of many epochs
 
 struct Served {
   std::shared_ptr<const Model> model = std::make_shared<const Model>(builtin_model("xor", 0).value());
@@ -53,10 +53,10 @@ bool converse(const Bytes& reply, const Served& served, sdk::Protocol protocol, 
                            .data_source = sdk::source_of(data, data),
                            .model = served.model,
                            .memory_ceiling = 1 << 26},
-                          {.clock = clock, .may_train = [&] { return ++polls < kMostPolls; }})
+                          {.clock = clock, .may_train = [&] { return ++polls < kMaxPolls; }})
           .value();
   bool has_worked = false;
-  for (int turn = 0; turn < kMostActions; ++turn) {
+  for (int turn = 0; turn < kMaxActions; ++turn) {
     const sdk::Action action = runner.next();
     if (action.kind == sdk::Action::kWait) clock->sleep(action.wait, runner.abort_signal());
     has_worked |= action.kind == sdk::Action::kWork;

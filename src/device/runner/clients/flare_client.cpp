@@ -7,7 +7,6 @@
 namespace redpoll::sdk {
 namespace {
 
-using protocol::append_bytes;
 using protocol::percent_encoded;
 
 constexpr uint64_t kMaxTaskBytes = uint64_t{1} << 31U;

@@ -9,7 +9,6 @@
 namespace redpoll::sdk {
 namespace {
 
-using protocol::append_bytes;
 using protocol::JsonMembers;
 using protocol::member_of;
 
