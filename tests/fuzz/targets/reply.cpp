@@ -47,14 +47,13 @@ bool converse(const Bytes& reply, const Served& served, sdk::Protocol protocol, 
   const std::shared_ptr<sdk::Dataset> data = sdk::dataset_of(dataset_in_memory(std::move(examples)).value());
   const std::shared_ptr<sdk::Clock> clock = std::make_shared<HastyClock>();
   int polls = 0;
-  sdk::Runner runner =
-      sdk::Runner::create({.job = "job",
-                           .protocol = protocol,
-                           .data_source = sdk::source_of(data, data),
-                           .model = served.model,
-                           .memory_ceiling = 1 << 26},
-                          {.clock = clock, .may_train = [&] { return ++polls < kMaxPolls; }})
-          .value();
+  sdk::Runner runner = sdk::Runner::create({.job = "job",
+                                            .protocol = protocol,
+                                            .memory_ceiling = 1 << 26,
+                                            .data_source = sdk::source_of(data, data),
+                                            .model = served.model},
+                                           {.clock = clock, .may_train = [&] { return ++polls < kMaxPolls; }})
+                           .value();
   bool has_worked = false;
   for (int turn = 0; turn < kMaxActions; ++turn) {
     const sdk::Action action = runner.next();
