@@ -45,6 +45,12 @@ RUN_ELSEWHERE = {
     "test_the_manuals_proposal_is_kept": {"protocol.md": ['"features"']},
     "test_the_manuals_steps_for_the_app_are_real": {"executorch.md": ["Left to the app"]},
     "test_the_pages_example_is_real": {"operators.md": ["table.define", "aten.hardshrink"]},
+    "test_the_small_model_is_compiled_as_shown": {
+        "architecture.md": ["tiny.redpoll", "aten.linear", "matmul+bias"]
+    },
+    "test_the_recipes_quote_the_sources": {
+        "extending.md": ["int64_t max_staleness", "IntegerField", "void add_fedprox", "proximal_mu > 0"]
+    },
 }
 NOT_RUN = {
     "it installs or builds the project": {
@@ -65,7 +71,7 @@ NOT_RUN = {
         "kotlin.md": ["device.run()", "Model.load"],
         "predict.md": ["mapOf"],
     },
-    "it is a sketch": {"architecture.md": ["─► lower", "─► Router"]},
+    "it is a sketch": {"architecture.md": ["src/base", "──lower──", "real device"]},
 }
 COVERED = []
 
