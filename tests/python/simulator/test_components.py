@@ -67,7 +67,17 @@ class Jitter:
         return device.Batch(batch.input + noise.astype(np.float32), batch.label)
 
 
-TYPES = {kind.__name__: kind for kind in (Clip, Momentum, Shift, Delegate, Jitter)}
+class Noise:
+    """Scales the change, adds noise from the context's seed, and gives the tensors back in another order."""
+
+    def filter(self, data, ctx, abort_signal):
+        random = np.random.default_rng([ctx["seed"], ctx["model_version"], *ctx["device_id"].encode()])
+        changes = reversed(data.data["weights"].items())
+        data.data["weights"] = {name: 2.5 * one + random.normal(0, 0.01, one.shape) for name, one in changes}
+        return data
+
+
+TYPES = {kind.__name__: kind for kind in (Clip, Momentum, Shift, Delegate, Jitter, Noise)}
 
 
 def one(type_name, key="out_filters", args="{}"):
@@ -91,6 +101,10 @@ DECAY = 'local = { schedule = "linear" }'
 JOBS = {
     "out filter": ("", one("Clip", args="{ limit = 0.02 }")),
     "in filter": ("", one("Clip", "in_filters", "{ limit = 0.3 }")),
+    "seeded, with compression": (
+        'seed = 7\ncompression = { upload = "int8", download = "int8" }',
+        one("Noise"),
+    ),
     "executor": ("", one("Shift", "executors")),
     "stateful, beside a trainer that changes": (DECAY, one("Momentum")),
     "built-in trainer": ("", BUILT_IN),
@@ -141,6 +155,30 @@ def test_components_that_do_nothing_change_no_bit(tmp_path, more):
 
     idle = one("Filter.NoOpFilter")
     assert outcome(types=None) == outcome(idle, types=None) == outcome(idle)
+
+
+def test_components_that_do_nothing_change_no_bit_when_devices_have_less_than_a_batch():
+    users = {f"user-{i}": (X[i : 4 * i + 1], Y[i : 4 * i + 1]) for i in range(8)}
+    job = {
+        "model": "builtin:xor",
+        "local": {"batch_size": 8, "drop_last": True},
+        "federation": {"mode": "async", "rounds": 6, "concurrency": 3, "updates_per_round": 2},
+    }
+    idle = {
+        "devices": {"components": [{"name": "own", "type": "Filter.NoOpFilter"}], "out_filters": ["@own"]}
+    }
+
+    def outcome(keys, **options):
+        with pytest.warns(RuntimeWarning, match="tasks were declined"):
+            done = redpoll.simulate(keys, data=users, **options)
+        return done.model_sha256, done.tasks, [metrics._replace(seconds=0) for metrics in done.metrics]
+
+    assert outcome(job) == outcome(job | idle) == outcome(job | idle, resolver_registry={})
+
+
+def test_an_executor_may_train_on_less_than_the_jobs_batch(tmp_path):
+    done = simulate(tmp_path, one("Shift", "executors"), "local = { batch_size = 22, drop_last = true }")
+    assert (done.updates, done.tasks["declined"]) == (9, 0)
 
 
 def test_an_apps_transform_gets_bytes_as_on_a_device_and_may_reshape_them(tmp_path):

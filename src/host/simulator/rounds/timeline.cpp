@@ -46,7 +46,6 @@ Timeline::Timeline(const Setup& setup, double flops_per_example)
       store_(weights_of(*setup.model, setup.layout), setup.aggregation.summed, settings_,
              setup.aggregation.groups, setup.job.privacy.is_on && !samples()),
       key_(static_cast<uint64_t>(setup.job.seed)),
-      runs_components_(runs_components(setup)),
       flops_per_example_(flops_per_example),
       download_bytes_(download_bytes(setup)),
       upload_bytes_(upload_bytes(setup)) {
@@ -201,10 +200,10 @@ void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass
   pending.examples = std::max<int64_t>(1, pending.examples);
   const std::chrono::duration<double> usual = time_of_task(device_class, timed);
   Time due = now_ + at_most_a_year(usual.count() * std::exp(device_class.variation * random.normal()));
-  // How many examples components need is known only once they have run.
-  if (runs_components_ ? timed == 0 : batch_count(timed, setup_.local.batching) == 0) {
-    pending.answer = PendingTask::kDecline;
+  if (batch_count(timed, setup_.local.batching) == 0) {
     due = now_ + std::max(device_class.delay, Duration(1));
+    // Components may make do with fewer examples, which is known only once they have run.
+    if (timed == 0 || !runs_components(setup_)) pending.answer = PendingTask::kDecline;
   }
   if (setup_.profiles.is_default()) {
     due = std::min(due, task.deadline);

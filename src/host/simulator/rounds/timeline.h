@@ -142,7 +142,6 @@ class Timeline {
   Coordinator coordinator_;
   MemoryStore store_;
   RandomKey key_;
-  bool runs_components_;
   double flops_per_example_;
   int64_t download_bytes_;
   int64_t upload_bytes_;
