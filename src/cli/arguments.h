@@ -1,4 +1,4 @@
-// How a command says what it takes. CLI11 is slow to compile, and stays behind this.
+// How a command says what it takes, and what it gives back. CLI11 is slow to compile, and stays behind this.
 #pragma once
 
 #include <charconv>
@@ -8,13 +8,23 @@
 #include <string>
 #include <vector>
 
-#include "cli/commands.h"
+#include "base/tree.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
 }
 
 namespace redpoll {
+
+/// What a command has to say. `json` goes to standard output under `--json`, and otherwise `text`.
+struct Report {
+  Tree json;
+  std::string text;
+  std::optional<Error> failure;  // of a command that has results all the same
+  bool is_silent = false;        // another process of the run reports
+  /// In place of `json`, if that is too large to make unless it is wanted.
+  std::function<Tree()> make_json;
+};
 
 using Action = std::function<Result<Report>()>;
 

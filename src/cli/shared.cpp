@@ -1,7 +1,6 @@
 #include "cli/shared.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "cli/output/format.h"
 

@@ -1,4 +1,6 @@
 // Optimiser settings and the trainer.
+#include <nanobind/stl/optional.h>
+
 #include <mutex>
 #include <vector>
 
@@ -56,11 +58,7 @@ class LockedTrainer {
     or_raise(trainer_.set_threads(threads));
   }
 
-  nb::object step(nb::handle x, nb::handle y) {
-    const std::optional<float> loss = on_batch(&Trainer::step, x, y);
-    if (!loss) return nb::none();
-    return nb::float_(*loss);
-  }
+  std::optional<float> step(nb::handle x, nb::handle y) { return on_batch(&Trainer::step, x, y); }
 
   nb::object gradients(nb::handle x, nb::handle y) {
     std::optional<Gradients> found = on_batch(&Trainer::gradients, x, y);

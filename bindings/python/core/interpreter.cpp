@@ -26,6 +26,12 @@ nb::str to_str(std::string_view characters) {
   return nb::steal<nb::str>(decoded);
 }
 
+nb::list to_strs(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& one : texts) list.append(to_str(one));
+  return list;
+}
+
 std::vector<std::string> to_strings(const std::vector<nb::bytes>& encoded) {
   std::vector<std::string> strings(encoded.size());
   std::ranges::transform(encoded, strings.begin(), to_string);

@@ -22,6 +22,7 @@ constexpr std::chrono::milliseconds kSignalInterval{50};
 
 /// Text from a damaged file need not be UTF-8; such bytes come out as escapes.
 nb::str to_str(std::string_view characters);
+nb::list to_strs(const std::vector<std::string>& texts);
 
 /// Paths and command-line arguments arrive as bytes, since they need not be text.
 inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -15,11 +15,8 @@ namespace {
 
 struct SimulateOptions {
   std::string job;
-  std::string out;
-  int threads = 0;
   std::vector<std::string> overrides;
-  bool overwrite = false;
-  bool resume = false;
+  SimulationOptions settings;
 };
 
 void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
@@ -65,18 +62,15 @@ std::string describe(const Simulation& run, const std::string& out) {
 }
 
 Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
-  if (options.out.empty()) return invalid("--out needs the name of a folder");
+  if (options.settings.out.empty()) return invalid("--out needs the name of a folder");
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   std::optional<InterruptWatch> watch;
   std::optional<Progress> progress;
   std::string accuracy;
   int64_t scored_in = 0;
 
-  SimulationOptions settings{.threads = options.threads,
-                             .out = options.out,
-                             .overwrite = options.overwrite,
-                             .resume = options.resume,
-                             .ranks = &ranks};
+  SimulationOptions settings = options.settings;
+  settings.ranks = &ranks;
   settings.on_start = [&](const Setup& setup, int threads, int64_t rounds_done) {
     // Until now there was nothing to save, and Ctrl-C could simply end the process.
     watch.emplace();
@@ -103,7 +97,7 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   progress.reset();
   if (!ranks.is_first()) return Report{.failure = run.stopped};
   for (const std::string& warning : run.warnings) say("warning: " + warning);
-  return Report{summary_of(run), describe(run, options.out), run.stopped};
+  return Report{summary_of(run), describe(run, options.settings.out), run.stopped};
 } catch (const std::bad_alloc&) {
   return Error{ErrorKind::kIo, "out of memory"};
 }
@@ -127,12 +121,12 @@ void declare_simulate(Command& redpoll) {
                                     "simulate job.toml --out runs/first --set local.learning_rate=0.05");
   SimulateOptions& options = command.runs(simulate_command);
   command.required("JOB", options.job, "The job file");
-  command.required("--out DIR", options.out, "The folder for the model, the metrics and the report");
-  command.number("--threads N", options.threads, 1, 1024,
+  command.required("--out DIR", options.settings.out, "The folder for the model, the metrics and the report");
+  command.number("--threads N", options.settings.threads, 1, 1024,
                  "Devices to train at once; by default, one for each processor");
   command.overrides(options.overrides, "federation.rounds=20");
-  command.flag("--overwrite", options.overwrite, "Replace the run that is in the folder");
-  command.flag("--resume", options.resume, "Go on from the checkpoint in the folder");
+  command.flag("--overwrite", options.settings.overwrite, "Replace the run that is in the folder");
+  command.flag("--resume", options.settings.resume, "Go on from the checkpoint in the folder");
 }
 
 }  // namespace redpoll

@@ -1,7 +1,7 @@
 // What `redpoll inspect` says of data.
 #pragma once
 
-#include "cli/commands.h"
+#include "cli/arguments.h"
 #include "host/readers/request.h"
 
 namespace redpoll {

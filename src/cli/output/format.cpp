@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "base/text.h"
+#include "base/hex.h"
 
 namespace redpoll {
 namespace {
@@ -71,8 +71,7 @@ std::string printable(std::string_view foreign) {
     if (code >= 0x20 && code != 0x7F && !is_high_control) {
       out += character;
     } else {
-      constexpr std::string_view kHex = "0123456789abcdef";
-      out += text(is_high_control ? "\\u00" : "\\x", kHex[code / 16], kHex[code % 16]);
+      out += text(is_high_control ? "\\u00" : "\\x", to_hex(bytes_of({&character, 1})));
     }
   }
   return out;

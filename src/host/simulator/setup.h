@@ -46,9 +46,8 @@ struct Setup {
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
   std::optional<int64_t> examples;                      // absent without a fleet, and under `[privacy]`
   /// The numbers of examples on the devices that have a batch to train on, as `device_sizes` gives them.
-  /// Under
-  /// `[privacy]` times must not depend on the data, so it is one number that follows from the job alone:
-  /// `simulation.examples_per_device`, or else a batch.
+  /// Under `[privacy]` times must not depend on the data, so it is one number that follows from the job
+  /// alone: `simulation.examples_per_device`, or else a batch.
   std::vector<int64_t> sizes;
   std::string labels;                                      // the column of the labels, if the data is a table
   std::vector<std::shared_ptr<const Dataset>> evaluation;  // transformed

@@ -1,5 +1,4 @@
 #include "host/simulator/simulate.h"
-#include "host/job/job_rules.h"
 
 #include <algorithm>
 #include <chrono>
@@ -9,15 +8,14 @@
 #include "device/formats/privacy_stamp.h"
 #include "device/update/upload.h"
 #include "host/job/best_version.h"
+#include "host/job/job_rules.h"
 #include "host/job/model_hash.h"
 #include "host/job/schedule.h"
 #include "host/privacy/ledger.h"
-#include "host/setup/job_setup.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/output/checkpoint.h"
 #include "host/simulator/output/report.h"
 #include "host/simulator/output/run_folder.h"
-#include "host/simulator/ranks/start.h"
 #include "host/simulator/rounds/scoring.h"
 #include "host/simulator/rounds/secrets.h"
 
@@ -76,7 +74,6 @@ class Run {
 
   /// Fills `result` as far as it gets.
   Status run_to_end(Simulation& result) {
-    if (history_.metrics.empty()) history_.metrics.emplace_back();
     Status status = score_and_report(rounds_done() == 0);
     if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
     while (status.ok() && !has_ended()) status = advance();
@@ -306,7 +303,7 @@ class Run {
 
   Timeline timeline_;
   DeviceStates devices_;
-  History history_;
+  History history_{.metrics = {RoundMetrics()}};  // of round 0
   std::optional<int64_t> best_round_;
   std::optional<Model> best_model_;
   std::vector<std::string> warnings_ = setup_.warnings;
@@ -317,15 +314,20 @@ class Run {
   Clock::duration saving_took_{};
 };
 
-FolderUse use_of(const SimulationOptions& options) {
-  return options.resume ? FolderUse::kResume : options.overwrite ? FolderUse::kOverwrite : FolderUse::kFresh;
-}
-
-// Empty if the run has none. Only the first rank has the folder.
-Result<Bytes> shared_checkpoint(const std::optional<RunFolder>& folder, Ranks& ranks) {
-  Bytes file = folder ? RP_TRY(folder->read_checkpoint()) : Bytes();
-  if (ranks.count() > 1) return from_first_rank(ranks, file);
-  return file;
+// Refuses a rank that has read another job, model or data than the first, or would round differently.
+Status check_same_run(Ranks& ranks, const RunIdentity& identity) {
+  const std::string keys = RP_TRY(ranks.from_first(to_json(tree_of(identity.job))));
+  const Job first_job = RP_TRY(job_from_tree(RP_TRY(parse_json(keys, keys.size())), {}));
+  if (const auto differences = job_differences(first_job, identity.job, true); !differences.empty())
+    return invalid("its job is not the first rank's: ", join(differences, "; "));
+  if (RP_TRY(ranks.from_first(identity.model_sha256)) != identity.model_sha256)
+    return invalid("its model is not the first rank's");
+  if (RP_TRY(ranks.from_first(identity.data_checksum)) != identity.data_checksum)
+    return invalid("its data is not the first rank's");
+  const std::string instructions = RP_TRY(ranks.from_first(identity.instruction_set));
+  if (instructions == identity.instruction_set) return {};
+  return invalid("it computes with ", identity.instruction_set, " and the first rank with ", instructions,
+                 ", which rounds differently; set REDPOLL_ISA to one that all have");
 }
 
 std::optional<double> accuracy_of(const RoundMetrics& metrics) {
@@ -349,16 +351,18 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   if (options.given.app && ranks.count() > 1)
     return invalid("an app's components cannot move between MPI ranks");
   const bool has_folder = !options.out.empty() && ranks.is_first();
-  RP_TRY(ranks.agree(has_folder ? check_run_folder(options.out, use_of(options)) : Status()));
-  std::optional<RunFolder> folder;
-  if (has_folder && options.resume) folder.emplace(RP_TRY(RunFolder::claim(options.out, FolderUse::kResume)));
-  Bytes checkpoint = options.resume ? RP_TRY(shared_checkpoint(folder, ranks)) : Bytes();
+  const bool may_replace = options.resume || options.overwrite;
+  RP_TRY(ranks.agree(has_folder ? check_run_folder(options.out, may_replace) : Status()));
+  std::unique_ptr<RunFolder> folder;
+  if (has_folder && options.resume) folder = RP_TRY(RunFolder::claim(options.out, may_replace));
+  Bytes checkpoint = folder ? RP_TRY(folder->read_checkpoint()) : Bytes();
+  if (options.resume) checkpoint = RP_TRY(ranks.from_first(std::move(checkpoint)));
   const int64_t format =
       checkpoint.empty() ? given.format : RP_TRY(job_format_of_checkpoint(checkpoint).within(options.out));
   const Job job = RP_TRY(in_format(given, format));
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
   RP_TRY(check_can_assemble(setup));
-  const int available = RP_TRY(threads_for_rank(ranks));
+  const int available = RP_TRY(ranks.own_processors());
   // An app's components may share what is not safe on several threads, such as a global random generator.
   const int threads = options.threads > 0 ? options.threads : setup.app ? 1 : available;
   Workers workers =
@@ -368,11 +372,9 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   const RunIdentity identity =
       !options.out.empty() || ranks.count() > 1 ? RP_TRY(identity_of(job, setup)) : RunIdentity();
   if (ranks.count() > 1) RP_TRY(check_same_run(ranks, identity));
-  if (has_secret_noise(job))
-    setup.shared_secret =
-        RP_TRY(key_from_hex(as_text(RP_TRY(from_first_rank(ranks, bytes_of(to_hex(fresh_key())))))));
-  if (has_folder && !folder) folder.emplace(RP_TRY(RunFolder::claim(options.out, use_of(options))));
-  Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), identity, folder ? &*folder : nullptr);
+  if (has_secret_noise(job)) setup.shared_secret = RP_TRY(ranks.from_first(fresh_key()));
+  if (has_folder && !folder) folder = RP_TRY(RunFolder::claim(options.out, may_replace));
+  Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), identity, folder.get());
   if (!checkpoint.empty()) RP_TRY(run.resume(std::exchange(checkpoint, {})));
   if (options.on_start) options.on_start(setup, threads, run.rounds_done());
   Simulation result{.name = job.name,
@@ -384,10 +386,9 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
                     .ranks = static_cast<int64_t>(ranks.count())};
   const Status status = run.run_to_end(result);
   if (!status.ok()) {
-    const bool cancelled = status.error().kind == ErrorKind::kCancelled;
-    result.stopped = cancelled
-                         ? Error{ErrorKind::kCancelled, text("interrupted after round ", result.rounds())}
-                         : status.error();
+    result.stopped = status.error();
+    if (result.stopped->kind == ErrorKind::kCancelled)
+      result.stopped->message = text("interrupted after round ", result.rounds());
     // With no round done there is nothing to keep, and an earlier run in the folder is left alone.
     if (result.rounds() == 0) return *result.stopped;
   }

@@ -147,8 +147,8 @@ TEST(Simulator, RefusesAFleetThatCannotRunTheJob) {
 TEST(RunFolder, ServesOneRunAtATimeAndLeavesNoEmptyFolder) {
   const ScratchFolder scratch;
   {
-    const RunFolder first = must(RunFolder::claim(scratch / "run", FolderUse::kFresh));
-    EXPECT_TRUE(fails_with(RunFolder::claim(scratch / "run", FolderUse::kOverwrite), {"another run"}));
+    const auto first = must(RunFolder::claim(scratch / "run", /*may_replace=*/false));
+    EXPECT_TRUE(fails_with(RunFolder::claim(scratch / "run", /*may_replace=*/true), {"another run"}));
     EXPECT_EQ(scratch.entry_count(), 1);
   }
   EXPECT_EQ(scratch.entry_count(), 0);

@@ -8,10 +8,6 @@
 namespace redpoll {
 namespace {
 
-bool is_among(uint64_t seed, double share, int64_t device) {
-  return Random(RandomKey(seed).with("faulty").with(static_cast<uint64_t>(device))).uniform() < share;
-}
-
 class FlippedLabels final : public Dataset {
  public:
   FlippedLabels(std::shared_ptr<const Dataset> honest, int64_t last_class)
@@ -41,7 +37,8 @@ class FlippedLabels final : public Dataset {
 }  // namespace
 
 bool is_faulty(const Job& job, int64_t device) {
-  return is_among(static_cast<uint64_t>(job.seed), job.simulation.faulty, device);
+  const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("faulty");
+  return Random(key.with(static_cast<uint64_t>(device))).uniform() < job.simulation.faulty;
 }
 
 Status flip_faulty_labels(Setup& setup) {
@@ -56,10 +53,9 @@ Status flip_faulty_labels(Setup& setup) {
     const Tensor labels = RP_TRY(read_column(*source, layout.data_count, DType::kInt64));
     for (const int64_t label : labels.as<int64_t>()) last_class = std::max(last_class, label);
   }
-  setup.fleet.data_of = [honest = setup.fleet.data_of, seed = static_cast<uint64_t>(job.seed),
-                         share = job.simulation.faulty,
+  setup.fleet.data_of = [honest = setup.fleet.data_of, job,
                          last_class](int64_t device) -> std::shared_ptr<const Dataset> {
-    if (!is_among(seed, share, device)) return honest(device);
+    if (!is_faulty(job, device)) return honest(device);
     return std::make_shared<FlippedLabels>(honest(device), last_class);
   };
   return {};

@@ -1,13 +1,11 @@
 #include "host/simulator/output/checkpoint.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "device/formats/crc32.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/formats/safetensors.h"
-#include "device/update/upload.h"
 #include "host/coordinator/state_text.h"
 #include "host/job/model_hash.h"
 #include "host/simulator/rounds/secrets.h"
@@ -94,28 +92,6 @@ Result<OpenCheckpoint> open_checkpoint(ByteView file) {
     return unsupported("a later release of Redpoll wrote the checkpoint");
   return OpenCheckpoint{std::move(content), std::move(about), format, job_format};
 }
-
-class Writer {
- public:
-  void add(std::string name, DType dtype, ByteView bytes) {
-    content_.tensors.push_back(
-        {std::move(name), dtype, {static_cast<int64_t>(bytes.size() / size_of(dtype))}, bytes});
-  }
-  void add_all(const std::string& group, const NamedTensors& tensors) {
-    for (size_t i = 0; i < tensors.size(); ++i)
-      add(text(group, "/", i), tensors[i].tensor.dtype(), tensors[i].tensor.bytes());
-  }
-  Bytes file() const {
-    Bytes bytes = write_safetensors_view(content_);
-    const uint32_t checksum = crc32_of(bytes);
-    const ByteView end = std::as_bytes(std::span(&checksum, 1));
-    bytes.insert(bytes.end(), end.begin(), end.end());
-    return bytes;
-  }
-
- private:
-  SafetensorsView content_;
-};
 
 class Reader {
  public:
@@ -254,7 +230,6 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
 
 Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
                         const History& history, const std::optional<Key>& secret) {
-  Writer writer;
   const std::string about = to_json(Tree::Table{{"format", kFormat},
                                                 // As text, since a job may nest as deeply as JSON is read.
                                                 {"job", to_json(tree_of(identity.job))},
@@ -288,18 +263,30 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   Bytes stacked;
   for (const auto& [device, tensors] : own) {
     owners.push_back(device);
-    for (const auto& [name, tensor] : *tensors)
-      stacked.insert(stacked.end(), tensor.bytes().begin(), tensor.bytes().end());
+    for (const auto& [name, tensor] : *tensors) append_bytes(stacked, tensor.bytes());
   }
-  for (const auto& [version, weights] : versions) writer.add_all(text("weights/", version), *weights);
-  writer.add("about", DType::kUInt8, bytes_of(about));
-  writer.add("names", DType::kUInt8, bytes_of(names));
-  writer.add("tasks", DType::kInt64, std::as_bytes(std::span(tasks)));
-  writer.add("prospects", DType::kInt64, std::as_bytes(std::span(pending_tasks)));
-  writer.add("owners", DType::kInt64, std::as_bytes(std::span(owners)));
-  writer.add("own", DType::kUInt8, stacked);
-  writer.add("moments", DType::kFloat32, std::as_bytes(std::span(*timeline.store.server_state)));
-  return writer.file();
+
+  SafetensorsView content;
+  const auto add = [&](std::string name, DType dtype, const auto& items) {
+    const ByteView bytes = std::as_bytes(std::span(items));
+    content.tensors.push_back(
+        {std::move(name), dtype, {static_cast<int64_t>(bytes.size() / size_of(dtype))}, bytes});
+  };
+  for (const auto& [version, weights] : versions) {
+    for (size_t i = 0; const auto& [name, tensor] : *weights)
+      add(text("weights/", version, "/", i++), tensor.dtype(), tensor.bytes());
+  }
+  add("about", DType::kUInt8, about);
+  add("names", DType::kUInt8, names);
+  add("tasks", DType::kInt64, tasks);
+  add("prospects", DType::kInt64, pending_tasks);
+  add("owners", DType::kInt64, owners);
+  add("own", DType::kUInt8, stacked);
+  add("moments", DType::kFloat32, *timeline.store.server_state);
+  Bytes file = write_safetensors_view(content);
+  const uint32_t checksum = crc32_of(file);
+  append_bytes(file, std::as_bytes(std::span(&checksum, 1)));
+  return file;
 }
 
 Result<int64_t> job_format_of_checkpoint(ByteView file) { return RP_TRY(open_checkpoint(file)).job_format; }

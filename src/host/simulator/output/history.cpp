@@ -33,27 +33,25 @@ Tree::Table plain_fields(const RoundMetrics& metrics) {
   return fields;
 }
 
-int64_t count_in(const Tree* tree) {
-  return tree != nullptr && tree->as<int64_t>() != nullptr ? *tree->as<int64_t>() : 0;
+// Empty or 0 if the tree is missing, or of another type.
+template <class T>
+const T& value_in(const Tree* tree) {
+  static const T kNone{};
+  return tree != nullptr && tree->as<T>() != nullptr ? *tree->as<T>() : kNone;
 }
 
 RoundMetrics metrics_in(const Tree& tree) {
   RoundMetrics metrics;
-  for_each_field(metrics,
-                 Overloaded{[&](const char* name, int64_t& field) { field = count_in(tree.find(name)); },
-                            [&](const char* name, auto& field) {
-                              if (const Tree* found = tree.find(name)) field = found->number().value_or(NAN);
-                            }});
+  for_each_field(metrics, Overloaded{[&](const char* name, int64_t& field) {
+                                       field = value_in<int64_t>(tree.find(name));
+                                     },
+                                     [&](const char* name, auto& field) {
+                                       if (const Tree* found = tree.find(name))
+                                         field = found->number().value_or(NAN);
+                                     }});
   if (const Tree* sheet = tree.find("evaluation")) metrics.evaluation = sheet_in(*sheet).total;
   if (const Tree* sheet = tree.find("on_devices")) metrics.on_devices = sheet_in(*sheet);
   return metrics;
-}
-
-template <class Items>
-const Items& items_at(const Tree& tree, std::string_view key) {
-  static const Items kNone;
-  const auto* items = tree.find_as<Items>(key);
-  return items != nullptr ? *items : kNone;
 }
 
 }  // namespace
@@ -107,16 +105,18 @@ Tree tree_of(const History& history) {
 }
 
 History history_in(const Tree& tree) {
-  History history{.capped = count_in(tree.find("capped")),
-                  .first_refusal = items_at<std::string>(tree, "first_refusal")};
-  for (const Tree& round : items_at<Tree::List>(tree, "rounds")) history.metrics.push_back(metrics_in(round));
-  for (const auto& [name, updates] : items_at<Tree::Table>(tree, "classes"))
-    history.updates_by_class[name] = count_in(&updates);
-  for (const auto& [event, seen] : items_at<Tree::Table>(tree, "notices"))
-    history.notices[event] = {count_in(seen.find("count")), items_at<std::string>(seen, "first")};
-  const auto& staleness = items_at<Tree::List>(tree, "staleness");
+  History history{.capped = value_in<int64_t>(tree.find("capped")),
+                  .first_refusal = value_in<std::string>(tree.find("first_refusal"))};
+  for (const Tree& round : value_in<Tree::List>(tree.find("rounds")))
+    history.metrics.push_back(metrics_in(round));
+  for (const auto& [name, updates] : value_in<Tree::Table>(tree.find("classes")))
+    history.updates_by_class[name] = value_in<int64_t>(&updates);
+  for (const auto& [event, seen] : value_in<Tree::Table>(tree.find("notices")))
+    history.notices[event] = {value_in<int64_t>(seen.find("count")),
+                              value_in<std::string>(seen.find("first"))};
+  const auto& staleness = value_in<Tree::List>(tree.find("staleness"));
   for (size_t i = 0; i + 1 < staleness.size(); i += 2)
-    history.updates_by_staleness[count_in(&staleness[i])] = count_in(&staleness[i + 1]);
+    history.updates_by_staleness[value_in<int64_t>(&staleness[i])] = value_in<int64_t>(&staleness[i + 1]);
   return history;
 }
 

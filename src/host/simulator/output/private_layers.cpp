@@ -24,8 +24,7 @@ Bytes write_stacked(const SafetensorsView& named, const std::vector<std::string>
   for (size_t i = 0; i < named.tensors.size(); ++i) {
     const SafetensorsView::Item& item = named.tensors[i];
     if (i % names.size() == 0) ids.emplace_back(item.name.substr(0, item.name.size() - names[0].size() - 1));
-    Bytes& stack = stacks[i % names.size()];
-    stack.insert(stack.end(), item.bytes.begin(), item.bytes.end());
+    append_bytes(stacks[i % names.size()], item.bytes);
   }
   const std::string devices = to_json(ids);
   SafetensorsView stacked{{{"devices", DType::kUInt8, {std::ssize(devices)}, bytes_of(devices)}}};

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <utility>
 
 #include "base/files.h"
 #include "host/interop/model_io.h"
@@ -83,39 +82,33 @@ Tree summary_of(const Simulation& simulation) {
   return summary;
 }
 
-Status check_run_folder(const std::string& path, FolderUse use) {
+Status check_run_folder(const std::string& path, bool may_replace) {
   std::error_code failure;
   if (!fs::exists(path, failure)) return {};
   if (!fs::is_directory(path, failure)) return invalid(path, ": a run needs a folder, and this is a file");
-  if (use != FolderUse::kFresh || fs::is_empty(path, failure)) return {};
+  if (may_replace || fs::is_empty(path, failure)) return {};
   if (failure) return cannot_use(path, failure);
   return invalid(path,
                  ": the folder already exists and is not empty; choose another, or add --overwrite "
                  "(in Python, overwrite=True) to replace the run in it, or --resume to go on with it");
 }
 
-Result<RunFolder> RunFolder::claim(const std::string& path, FolderUse use) {
+Result<std::unique_ptr<RunFolder>> RunFolder::claim(const std::string& path, bool may_replace) {
   std::error_code failure;
   const bool made = fs::create_directories(path, failure);
   if (failure) return cannot_use(path, failure);
-  RunFolder folder(path, ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), false);
-  if (folder.descriptor_ < 0 || ::access(path.c_str(), W_OK | X_OK) != 0) {
+  std::unique_ptr<RunFolder> folder(new RunFolder(path));
+  folder->descriptor_ = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder->descriptor_ < 0 || ::access(path.c_str(), W_OK | X_OK) != 0)
     return cannot_use(path, {errno, std::generic_category()});
-  }
   // Some file systems have no locks, which is no reason to refuse them.
-  if (::flock(folder.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (::flock(folder->descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return invalid(path, ": another run is using this folder");
-  }
-  folder.made_ = made;
-  RP_TRY(check_run_folder(path, use));
+  folder->made_ = made;
+  RP_TRY(check_run_folder(path, may_replace));
   remove_partial_files(path);
   return folder;
 }
-
-RunFolder::RunFolder(RunFolder&& other) noexcept
-    : path_(std::move(other.path_)),
-      descriptor_(std::exchange(other.descriptor_, -1)),
-      made_(std::exchange(other.made_, false)) {}
 
 RunFolder::~RunFolder() {
   if (made_) ::rmdir(path_.c_str());

@@ -14,19 +14,18 @@ namespace redpoll {
 /// The content of summary.json.
 Tree summary_of(const Simulation& simulation);
 
-enum class FolderUse : uint8_t { kFresh, kOverwrite, kResume };
-
-/// Refuses what is not a folder, and for a fresh run one that is not empty. Changes nothing.
-Status check_run_folder(const std::string& path, FolderUse use);
+/// Refuses what is not a folder; and one that is not empty, unless the run may replace what is in it. Changes
+/// nothing.
+Status check_run_folder(const std::string& path, bool may_replace);
 
 /// A folder that no other run may claim while this object lives.
 class RunFolder {
  public:
   /// Makes the folder if need be. What is in it stays until something is written.
-  static Result<RunFolder> claim(const std::string& path, FolderUse use);
+  static Result<std::unique_ptr<RunFolder>> claim(const std::string& path, bool may_replace);
 
-  RunFolder(RunFolder&& other) noexcept;
-  RunFolder& operator=(RunFolder&&) = delete;
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
   /// Removes a folder that `claim` made, if it is still empty.
   ~RunFolder();
 
@@ -43,14 +42,13 @@ class RunFolder {
   Status write(const Simulation& simulation) const;
 
  private:
-  RunFolder(std::string path, int descriptor, bool made)
-      : path_(std::move(path)), descriptor_(descriptor), made_(made) {}
+  explicit RunFolder(std::string path) : path_(std::move(path)) {}
 
   std::string file(const char* name) const;
 
   std::string path_;
-  int descriptor_;
-  bool made_;
+  int descriptor_ = -1;  // holds the lock
+  bool made_ = false;
 };
 
 }  // namespace redpoll

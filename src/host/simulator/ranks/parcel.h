@@ -7,57 +7,49 @@
 
 namespace redpoll {
 
-/// Values are taken in the order that they were put.
+/// A new parcel is written, and one that is made from bytes is read, in the order of the writing.
 class Parcel {
  public:
   Parcel() = default;
-  explicit Parcel(Bytes bytes) : bytes_(std::move(bytes)) {}
+  explicit Parcel(Bytes bytes) : bytes_(std::move(bytes)), is_read_(true) {}
 
-  const Bytes& bytes() const { return bytes_; }
+  Bytes release() { return std::move(bytes_); }
 
-  template <class T>
-    requires std::is_scalar_v<T>
-  void put(T value) {
-    append(std::as_bytes(std::span(&value, 1)));
-  }
-  template <class T>
-    requires std::is_scalar_v<T>
-  void take(T& value) {
-    extract(std::as_writable_bytes(std::span(&value, 1)));
-  }
+  /// Writes the values, or overwrites them with those that are read. So one list of fields serves both ends.
+  void transfer(auto&... values) { (transfer_one(values), ...); }
 
-  /// A vector or a string.
-  template <class Items>
-    requires std::is_scalar_v<typename Items::value_type>
-  void put(const Items& items) {
-    put(items.size());
-    append(std::as_bytes(std::span(items)));
-  }
-  template <class Items>
-    requires std::is_scalar_v<typename Items::value_type>
-  void take(Items& items) {
-    items.resize(take<size_t>());
-    extract(std::as_writable_bytes(std::span(items)));
-  }
-
-  void put(const Score& score);
-  void take(Score& score);
-  void put(const NamedTensors& tensors);
-  void take(NamedTensors& tensors);
-
+  void put(auto... values) { transfer(values...); }
   template <class T>
   T take() {
     T value{};
-    take(value);
+    transfer(value);
     return value;
   }
 
  private:
-  void append(ByteView more);
-  void extract(std::span<std::byte> out);
+  template <class T>
+  void transfer_one(T& value) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      transfer_bytes(std::as_writable_bytes(std::span(&value, 1)));
+    } else {  // a vector or a string
+      static_assert(std::is_trivially_copyable_v<typename T::value_type>);
+      transfer_size(value);
+      transfer_bytes(std::as_writable_bytes(std::span(value)));
+    }
+  }
+  void transfer_one(Score& score);
+  void transfer_one(NamedTensors& tensors);
+
+  void transfer_size(auto& items) {
+    size_t size = items.size();
+    transfer(size);
+    items.resize(size);
+  }
+  void transfer_bytes(std::span<std::byte> value);
 
   Bytes bytes_;
-  size_t taken_ = 0;
+  bool is_read_ = false;
+  size_t position_ = 0;  // of the reading
 };
 
 }  // namespace redpoll

@@ -1,13 +1,12 @@
 #include "host/simulator/ranks/ranks.h"
 
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <thread>
 
 namespace redpoll {
-namespace {
-
-constexpr size_t kMaxBytesAtOnce = 1 << 28;  // of all ranks together
-
-}  // namespace
 
 Result<Ranks> Ranks::join() {
   Ranks ranks;
@@ -16,10 +15,11 @@ Result<Ranks> Ranks::join() {
 }
 
 std::vector<Bytes> Ranks::gather(ByteView mine) {
+  constexpr size_t kMaxBytesAtOnce = 1 << 28;  // of all ranks together
   const size_t size = mine.size();
   Parcel sizes(mpi_->gather(std::as_bytes(std::span(&size, 1)), std::vector<int>(count(), sizeof size)));
   std::vector<size_t> left(count());
-  for (size_t& bytes : left) sizes.take(bytes);
+  for (size_t& bytes : left) sizes.transfer(bytes);
 
   std::vector<Bytes> all(count());
   while (std::ranges::max(left) > 0) {
@@ -38,19 +38,17 @@ std::vector<Bytes> Ranks::gather(ByteView mine) {
   return all;
 }
 
-Result<std::vector<Parcel>> Ranks::exchange(const Result<Parcel>& mine) {
+Result<std::vector<Parcel>> Ranks::exchange(Result<Parcel> mine) {
   if (failure_) return *failure_;
-  if (!mpi_) return std::vector{RP_TRY(mine)};
+  if (!mpi_) return std::vector{Parcel(RP_TRY(std::move(mine)).release())};
   Parcel sent;
-  sent.put(mine.ok());
   if (mine.ok()) {
-    sent.put(mine->bytes());
+    sent.put(true, mine->release());
   } else {
-    sent.put(mine.error().kind);
-    sent.put(mine.error().message);
+    sent.put(false, mine.error().kind, mine.error().message);
   }
   std::vector<Parcel> all;
-  for (Bytes& bytes : gather(sent.bytes())) {
+  for (Bytes& bytes : gather(sent.release())) {
     Parcel received(std::move(bytes));
     if (received.take<bool>()) {
       all.emplace_back(received.take<Bytes>());
@@ -71,10 +69,7 @@ Status Ranks::agree(const Status& mine) {
 Status Ranks::add(UpdateSum& sum) {
   if (!mpi_) return {};
   Parcel mine;
-  mine.put(sum.weight);
-  mine.put(sum.updates);
-  mine.put(sum.counters);
-  mine.put(pack_further_digits(sum));
+  mine.put(sum.weight, sum.updates, sum.counters, pack_further_digits(sum));
   std::vector<Parcel> all = RP_TRY(exchange(std::move(mine)));
   mpi_->add(sum.differences);
   mpi_->add(sum.values);
@@ -88,6 +83,21 @@ Status Ranks::add(UpdateSum& sum) {
     RP_CHECK(add_further_digits(sum, part.take<std::vector<int64_t>>()));
   }
   return {};
+}
+
+Result<int> Ranks::own_processors() {
+  // Ranks with the same host name and affinity mask share their processors.
+  std::string location(256, '\0');
+  gethostname(location.data(), location.size());
+  auto processors = static_cast<int>(std::thread::hardware_concurrency());
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    processors = CPU_COUNT(&allowed);
+    location += as_text(std::as_bytes(std::span(&allowed, 1)));
+  }
+#endif
+  const std::vector<std::string> all = RP_TRY(all_of(location));
+  return std::max(1, processors / static_cast<int>(std::ranges::count(all, location)));
 }
 
 }  // namespace redpoll

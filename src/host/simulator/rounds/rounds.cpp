@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "device/algorithms/prepare_update.h"
-#include "device/update/upload.h"
 #include "host/job/schedule.h"
 #include "host/simulator/devices/faults.h"
 
@@ -35,8 +34,7 @@ class RoundWork {
     if (!can_build_on(plan)) discard_sums();
     std::vector<Chain> chains = chains_for(plan);
     SharedWork work{.run = [&](Worker& worker, size_t item) { return run(worker, chains[item]); },
-                    .put_result = [&](size_t item, Parcel& parcel) { put_chain(chains[item], parcel); },
-                    .take_result = [&](size_t item, Parcel& parcel) { take_chain(chains[item], parcel); }};
+                    .transfer_result = [&](size_t item, Parcel& parcel) { transfer(chains[item], parcel); }};
     std::ranges::transform(chains, std::back_inserter(work.costs), cost_of);
     RP_TRY(workers_.share(work));
     bool is_as_planned = true;
@@ -99,24 +97,15 @@ class RoundWork {
     return chain.updates[0]->examples * std::ssize(chain.updates);
   }
 
-  static void for_each_field(Chain& chain, const auto& visit) {
-    for (TaskOutcome& outcome : chain.outcomes) {
-      visit(outcome.kind, outcome.examples, outcome.has_loss, outcome.loss, outcome.fault.kind,
-            outcome.fault.detail, outcome.size.examples, outcome.size.sketch);
-      for (double& norm : outcome.size.norms) visit(norm);
-    }
-  }
-
-  static void put_chain(Chain& chain, Parcel& parcel) {
-    for_each_field(chain, [&](const auto&... fields) { (parcel.put(fields), ...); });
-    parcel.put(chain.own != nullptr);
-    if (chain.own) parcel.put(*chain.own);
-  }
-
-  static void take_chain(Chain& chain, Parcel& parcel) {
+  static void transfer(Chain& chain, Parcel& parcel) {
     chain.outcomes.resize(chain.updates.size());
-    for_each_field(chain, [&](auto&... fields) { (parcel.take(fields), ...); });
-    if (parcel.take<bool>()) chain.own = std::make_shared<const NamedTensors>(parcel.take<NamedTensors>());
+    for (TaskOutcome& outcome : chain.outcomes) {
+      parcel.transfer(outcome.kind, outcome.examples, outcome.has_loss, outcome.loss, outcome.fault.kind,
+                      outcome.fault.detail, outcome.size.examples, outcome.size.sketch, outcome.size.norms);
+    }
+    NamedTensors own = chain.own ? *chain.own : NamedTensors();
+    parcel.transfer(own);
+    if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
   }
 
   // Whether the plan has all that is summed, with the same weights. Nothing can be taken out of a sum again,
@@ -235,8 +224,8 @@ class RoundWork {
   std::shared_ptr<const NamedTensors> weights_;
   UploadTerms terms_;
   TaskOutcomes outcomes_;
-  std::map<TaskKey, std::pair<double, size_t>>
-      summed_;  // the weight and group of what the workers' sums hold
+  // The weight and group of each update that the workers' sums hold.
+  std::map<TaskKey, std::pair<double, size_t>> summed_;
   OwnTensors next_own_;
   // An app's components may keep state, so a task must pass through them only once. Their results are kept by
   // device, in case a new plan needs the sums made again.

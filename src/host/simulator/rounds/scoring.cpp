@@ -8,13 +8,13 @@ namespace {
 Result<std::vector<Score>> score_each(Workers& workers, size_t count,
                                       const std::function<Result<Score>(Worker&, size_t)>& score) {
   std::vector<Score> scores(count);
-  RP_TRY(workers.share({.costs = std::vector<int64_t>(count, 1),
-                        .run = [&](Worker& worker, size_t item) -> Status {
-                          scores[item] = RP_TRY(score(worker, item));
-                          return {};
-                        },
-                        .put_result = [&](size_t item, Parcel& parcel) { parcel.put(scores[item]); },
-                        .take_result = [&](size_t item, Parcel& parcel) { parcel.take(scores[item]); }}));
+  RP_TRY(workers.share(
+      {.costs = std::vector<int64_t>(count, 1),
+       .run = [&](Worker& worker, size_t item) -> Status {
+         scores[item] = RP_TRY(score(worker, item));
+         return {};
+       },
+       .transfer_result = [&](size_t item, Parcel& parcel) { parcel.transfer(scores[item]); }}));
   return scores;
 }
 

@@ -1,7 +1,5 @@
 #include "host/simulator/rounds/workers.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -34,14 +32,6 @@ std::vector<std::vector<size_t>> assign_to_ranks(const std::vector<int64_t>& cos
 
 }  // namespace
 
-int available_threads() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return std::max(1, CPU_COUNT(&allowed));
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskRunner first, int threads,
                                 std::function<bool()> cancelled, Ranks& ranks) {
   RP_CHECK(threads > 0);
@@ -55,9 +45,7 @@ Result<Workers> Workers::create(const std::shared_ptr<const Model>& model, TaskR
   workers.pool_ = std::make_unique<kernels::ThreadPool>(
       threads, kernels::ThreadPool::Options{.spin_time = kStayAwakeFor, .flushes_denormals = false});
   workers.ranks_ = &ranks;
-  Parcel mine;
-  mine.put(threads);
-  for (Parcel& theirs : RP_TRY(ranks.exchange(mine))) workers.threads_.push_back(theirs.take<int>());
+  workers.threads_ = RP_TRY(ranks.all_of(threads));
   return workers;
 }
 
@@ -69,11 +57,11 @@ Status Workers::share(const SharedWork& work) {
       for_each(mine.size(), [&](Worker& worker, size_t i) { return work.run(worker, mine[i]); });
   if (!status.ok()) return ranks_->agree(status);
   Parcel results;
-  for (const size_t item : mine) work.put_result(item, results);
+  for (const size_t item : mine) work.transfer_result(item, results);
   std::vector<Parcel> all = RP_TRY(ranks_->exchange(std::move(results)));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (rank == ranks_->rank()) continue;
-    for (const size_t item : assigned[rank]) work.take_result(item, all[rank]);
+    for (const size_t item : assigned[rank]) work.transfer_result(item, all[rank]);
   }
   return {};
 }

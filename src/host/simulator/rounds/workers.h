@@ -17,9 +17,6 @@
 
 namespace redpoll {
 
-/// The processors that this process may run on.
-int available_threads();
-
 /// What one thread works with.
 struct Worker {
   TaskRunner runner;
@@ -32,8 +29,7 @@ struct Worker {
 struct SharedWork {
   std::vector<int64_t> costs;  // of each item, in any unit; best in falling order
   std::function<Status(Worker&, size_t item)> run;
-  std::function<void(size_t item, Parcel&)> put_result;
-  std::function<void(size_t item, Parcel&)> take_result;
+  std::function<void(size_t item, Parcel&)> transfer_result;  // with `Parcel::transfer`
 };
 
 class Workers {
