@@ -4,7 +4,8 @@
 #include <new>
 
 #include "bridge/options.h"
-#include "device/capi/boundary.h"
+#include "device/capi/handles.h"
+#include "device/formats/redpoll/redpoll_file.h"
 #include "device/runner/options.h"
 
 namespace redpoll::bridge {
@@ -19,28 +20,25 @@ PackedExamples examples_in(const Call& call) {
   return {.form = form != nullptr ? form : "", .inputs = call.first, .labels = call.second};
 }
 
-// The listener must outlive it.
-redpoll_status handler_for(const StepListener& listener, Owned<redpoll_component>& handler) {
-  redpoll_callbacks callbacks{sizeof(callbacks), const_cast<StepListener*>(&listener)};
-  callbacks.handle_event = [](void* user, const redpoll_event* event, redpoll_context*) -> redpoll_status {
-    if (std::string_view(event->type) != "loss_generated") return REDPOLL_OK;
-    const auto at = [&](const char* key) { return redpoll_value_find(event->data, key); };
-    const bool goes_on = (*static_cast<StepListener*>(user))(redpoll_value_integer(at("epoch"), 0),
-                                                             redpoll_value_integer(at("iter"), 0),
-                                                             redpoll_value_number(at("loss"), 0));
-    return goes_on ? REDPOLL_OK : redpoll_fail(REDPOLL_CANCELLED, "it was cancelled");
-  };
-  redpoll_component* made = nullptr;
-  RP_PASS_ON(redpoll_component_create(&callbacks, &made));
-  handler.reset(made);
-  return REDPOLL_OK;
-}
+class StepHandler final : public sdk::EventHandler {
+ public:
+  explicit StepHandler(StepListener listener) : listener_(listener) {}
 
-redpoll_status file_of(const redpoll_model* model, std::string& file) {
-  redpoll_bytes* bytes = nullptr;
-  RP_PASS_ON(redpoll_model_to_bytes(model, &bytes));
-  const Owned<redpoll_bytes> owned(bytes, redpoll_bytes_free);
-  file.assign(static_cast<const char*>(redpoll_bytes_data(bytes)), redpoll_bytes_size(bytes));
+  Status handle_event(const sdk::Event& event, sdk::Context& /*context*/,
+                      const sdk::AbortSignal& /*abort*/) override {
+    if (event.type != sdk::kLossGenerated) return {};
+    const Tree& step = event.data;
+    if (listener_(RP_TRY(step.integer("epoch")), RP_TRY(step.integer("iter")), RP_TRY(step.real("loss"))))
+      return {};
+    return Error{ErrorKind::kCancelled, "it was cancelled"};
+  }
+
+ private:
+  StepListener listener_;
+};
+
+redpoll_status save(const redpoll_model& model, Reply& reply) {
+  reply.bytes = as_text(write_redpoll(*model.model));
   return REDPOLL_OK;
 }
 
@@ -51,10 +49,8 @@ redpoll_status give_examples(void* user, const char* /*type*/, redpoll_context* 
   if (const char* failure = handle.work->fields.text("failure"))
     return redpoll_fail(REDPOLL_INVALID, failure);
   if (handle.work->first.empty()) return REDPOLL_OK;
-  redpoll_model* model = nullptr;
-  RP_PASS_ON(redpoll_context_model(context, &model));
-  RP_PASS_ON(
-      dataset_of(Owned<redpoll_model>(model, redpoll_model_free).get(), examples_in(*handle.work), out));
+  const redpoll_model model = capi::handle_for(context->context.model);
+  RP_PASS_ON(dataset_of(&model, examples_in(*handle.work), out));
   for (size_t i = 0; const char* warning = redpoll_dataset_warning(*out, i); ++i)
     handle.host.log(handle.host.user, REDPOLL_LOG_WARNING, warning);
   return REDPOLL_OK;
@@ -72,12 +68,10 @@ redpoll_status open_device(Handle& handle, const Call& call) {
   if (info.find("platform") == nullptr) info["platform"] = call.fields.text("platform");
   const std::string json = to_json(*by_name);
 
-  handle.on_step = call.on_step;
   handle.host = call.host;
   handle.keeps_model = checked.keeps_model;
-  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
-  RP_PASS_ON(handler_for(handle.on_step, handler));
-  const std::array handlers{handler.get()};
+  redpoll_component handler{std::make_shared<StepHandler>(call.on_step)};
+  const std::array handlers{&handler};
   const redpoll_data_source source{.struct_size = sizeof(source),
                                    .user = &handle,
                                    .get_dataset = give_examples,
@@ -147,7 +141,7 @@ redpoll_status work(Handle& handle, const Call& call, Reply& reply) {
   redpoll_model* model = nullptr;
   const redpoll_status kept = redpoll_runner_model(handle.runner.get(), &model);
   if (kept != REDPOLL_OK) return kept == REDPOLL_NOT_FOUND ? REDPOLL_OK : kept;
-  return file_of(Owned<redpoll_model>(model, redpoll_model_free).get(), reply.bytes);
+  return save(*Owned<redpoll_model>(model, redpoll_model_free), reply);
 }
 
 // A seed may be any 64 bits.
@@ -167,16 +161,11 @@ redpoll_status open_model(Handle& handle, const Call& call, Reply& reply) {
                              : redpoll_model_from_bytes(call.first.data(), call.first.size(), &model));
   handle.model.reset(model);
 
-  const redpoll_value* all = redpoll_model_description(model);
-  reply.fields.set("name", redpoll_value_text(redpoll_value_find(all, "name"), ""));
-  const redpoll_value* classes = redpoll_value_find(all, "classes");
-  reply.fields.set("classes", static_cast<int64_t>(redpoll_value_count(classes)));
-  for (size_t i = 0; i < redpoll_value_count(classes); ++i)
-    reply.fields.set(text("class.", i), redpoll_value_text(redpoll_value_item(classes, i), ""));
-  redpoll_bytes* json = nullptr;
-  RP_PASS_ON(redpoll_value_to_json(redpoll_value_find(all, "data"), &json));
-  const Owned<redpoll_bytes> owned(json, redpoll_bytes_free);
-  reply.fields.set("description", static_cast<const char*>(redpoll_bytes_data(json)));
+  const DataDescription& data = model->model->data;
+  reply.fields.set("name", model->model->name);
+  reply.fields.set("classes", std::ssize(data.classes));
+  for (size_t i = 0; i < data.classes.size(); ++i) reply.fields.set(text("class.", i), data.classes[i]);
+  reply.fields.set("description", to_json(tree_of(data)));
   return REDPOLL_OK;
 }
 
@@ -196,9 +185,8 @@ redpoll_status train(Handle& handle, const Call& call, Reply& reply) {
   RP_PASS_ON(dataset_of(handle.model.get(), examples_in(call), &dataset));
   if (dataset == nullptr) return redpoll_fail(REDPOLL_INVALID, "there are no rows to train on");
   const Owned<redpoll_dataset> owned(dataset, redpoll_dataset_free);
-  Owned<redpoll_component> handler(nullptr, redpoll_component_free);
-  RP_PASS_ON(handler_for(call.on_step, handler));
-  const std::array handlers{handler.get()};
+  redpoll_component handler{std::make_shared<StepHandler>(call.on_step)};
+  const std::array handlers{&handler};
   const redpoll_train_options options{.struct_size = sizeof(options),
                                       .seed = static_cast<uint64_t>(seed),
                                       .handlers = {handlers.data(), handlers.size()},
@@ -220,7 +208,7 @@ redpoll_status dispatch(Handle& handle, const Call& call, Reply& reply) {
   if (name == "open_model") return open_model(handle, call, reply);
   if (name == "train") return train(handle, call, reply);
   if (name == "predict") return predict(handle.model.get(), examples_in(call), reply.fields, reply.bytes);
-  if (name == "save") return file_of(handle.model.get(), reply.bytes);
+  if (name == "save") return save(*handle.model, reply);
   if (name != "stop")
     return redpoll_fail(REDPOLL_UNSUPPORTED, "the native library is of another release than its wrapper");
   redpoll_runner_stop(handle.runner.get());

@@ -2,21 +2,19 @@
 // which takes and gives only fields and bytes. bridge.cpp describes each call.
 #pragma once
 
-#include <functional>
-
 #include "bridge/examples.h"
 
 namespace redpoll::bridge {
 
 /// Called after each step. False stops the training.
-using StepListener = std::function<bool(int64_t epoch, int64_t step, double loss)>;
+using StepListener = bool (*)(int64_t epoch, int64_t step, double loss);
 
 struct Call {
   Fields fields;  // with the name of the function as `call`
   std::string_view first;
   std::string_view second;
   redpoll_host host{};  // for `open_device`
-  StepListener on_step;
+  StepListener on_step = nullptr;
 };
 
 struct Reply {
@@ -28,7 +26,6 @@ struct Reply {
 struct Handle {
   Owned<redpoll_model> model{nullptr, redpoll_model_free};
 
-  StepListener on_step;
   redpoll_host host{};
   bool keeps_model = false;
   Owned<redpoll_runner> runner{nullptr, redpoll_runner_free};

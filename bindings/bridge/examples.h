@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "bridge/fields.h"
 #include "redpoll/redpoll.h"

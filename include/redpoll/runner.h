@@ -79,7 +79,7 @@ typedef struct redpoll_host {
   bool (*may_train)(void* user);
   /** One line, with no secret in it. */
   void (*log)(void* user, int32_t severity, const char* message);
-  /** Since the Unix epoch. `redpoll_runner_stop` calls it too, on its caller's thread. */
+  /** Since the Unix epoch. */
   int64_t (*now_ms)(void* user);
   /** For `redpoll_runner_run`. It may return early, and should soon after `abort` is triggered. */
   void (*sleep_ms)(void* user, int64_t span, const redpoll_abort* abort);
@@ -146,7 +146,7 @@ typedef struct redpoll_runner_options {
   double max_clip_norm;     /* of the change to parameters and buffers together; by default any */
 
   /* Optional: a JSON object that sets any option of docs/device.md by its name, in place of a member above,
-   * such as {"longest_wait": "2s"}. An unknown name, or a value of the wrong type or range, is an error. */
+   * such as {"longest_wait": "2s"}. An unknown name, null, or a wrong type or range is an error. */
   const char* json;
 } redpoll_runner_options;
 

@@ -9,6 +9,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/hex.h"
 #include "base/overloaded.h"
 
 namespace redpoll {
@@ -51,10 +52,17 @@ std::string with_non_finite_quoted(std::string_view source, std::vector<uint32_t
   return out;
 }
 
+struct JsonOptions {
+  std::string_view syntax_error = "not valid JSON";  // how such an error starts
+  bool builds_tree = true;           // otherwise only the current item of each open list or table is held
+  bool keeps_repeated_keys = false;  // otherwise a key keeps its first position, and takes its last value
+  bool reads_non_finite = false;     // Python's Infinity, -Infinity and NaN
+};
+
 // Takes the library's parsing events. Returning false stops the parser.
 class TreeBuilder {
  public:
-  explicit TreeBuilder(const JsonOptions& options) : options_(options) {}
+  TreeBuilder(JsonVisitor visit, const JsonOptions& options) : visit_(std::move(visit)), options_(options) {}
 
   Result<Tree> parse(std::string_view source) {
     const std::string quoted = options_.reads_non_finite ? with_non_finite_quoted(source, non_finite_) : "";
@@ -83,6 +91,7 @@ class TreeBuilder {
   bool key(const std::string& name) {
     if (is_next_non_finite()) return fail(invalid(options_.syntax_error, ": a key has no quotation marks"));
     Tree::Table& entries = innermost().entries;
+    if (!options_.builds_tree) entries.clear();
     size_t index = entries.size();
     if (!options_.keeps_repeated_keys) index = innermost().indices.try_emplace(name, index).first->second;
     if (index == entries.size()) entries.emplace_back(name, Tree());
@@ -119,10 +128,12 @@ class TreeBuilder {
 
   template <class Value>
   bool put(Value&& value) {
-    if (!keys_.empty() && innermost().tree->as<Tree::List>() != nullptr)
+    if (!keys_.empty() && innermost().tree->as<Tree::List>() != nullptr) {
+      if (!options_.builds_tree) innermost().items.clear();
       next_ = &innermost().items.emplace_back();
+    }
     next_->value.emplace<std::remove_cvref_t<Value>>(std::forward<Value>(value));
-    const Status allowed = options_.check({.value = *next_, .keys = keys_, .count = ++count_});
+    const Status allowed = visit_({.value = *next_, .keys = keys_});
     return allowed.ok() || fail(allowed.error());
   }
 
@@ -137,8 +148,9 @@ class TreeBuilder {
 
   template <class Content>
   bool close(Content& content) {
-    std::get_if<Content>(&innermost().tree->value)
-        ->assign(std::make_move_iterator(content.begin()), std::make_move_iterator(content.end()));
+    if (options_.builds_tree)
+      std::get_if<Content>(&innermost().tree->value)
+          ->assign(std::make_move_iterator(content.begin()), std::make_move_iterator(content.end()));
     content.clear();
     innermost().indices.clear();
     keys_.pop_back();
@@ -150,10 +162,10 @@ class TreeBuilder {
     return false;
   }
 
-  const JsonOptions& options_;
+  JsonVisitor visit_;
+  JsonOptions options_;
   std::vector<uint32_t> non_finite_;  // see `with_non_finite_quoted`
   uint32_t strings_ = 0;
-  size_t count_ = 0;
   Tree root_;
   Tree* next_ = &root_;  // where a value goes, unless it is a list's
   std::vector<Level> levels_;
@@ -216,19 +228,25 @@ struct JsonWriter {
   }
 
   void write_string(const std::string& content) {
+    // Most text is ASCII that needs no escape, and the library is slow to set up for each string.
+    const auto is_plain = [](unsigned char code) {
+      return code >= ' ' && code < 0x7F && code != '"' && code != '\\';
+    };
+    if (std::ranges::all_of(content, is_plain)) {
+      out.append(1, '"').append(content).append(1, '"');
+      return;
+    }
     if (style != Style::kPython) return write_by_library(content);
     constexpr std::string_view kEscaped = "\"\\\n\r\t";
     constexpr std::string_view kEscapes = "\"\\nrt";
-    constexpr std::string_view kDigits = "0123456789abcdef";
     out += '"';
     for (const char character : content) {
-      const auto code = static_cast<unsigned char>(character);
-      if (code >= ' ' && character != '"' && character != '\\') {
-        out += character;
-      } else if (const size_t at = kEscaped.find(character); at != std::string_view::npos) {
+      if (const size_t at = kEscaped.find(character); at != std::string_view::npos) {
         out += {'\\', kEscapes[at]};
+      } else if (static_cast<unsigned char>(character) < ' ') {
+        out += "\\u00" + to_hex(bytes_of({&character, 1}));
       } else {
-        out += {'\\', 'u', '0', '0', kDigits[code / 16], kDigits[code % 16]};
+        out += character;
       }
     }
     out += '"';
@@ -272,32 +290,35 @@ constexpr size_t kMaxPythonBytes = size_t{256} << 20U;
 constexpr size_t kMaxPythonNesting = 128;  // a subgraph takes 7 levels
 constexpr size_t kMaxPythonValues = 8'000'000;
 
-Status check_python_limits(const ParsedValue& parsed) {
-  if (parsed.count > kMaxPythonValues)
-    return invalid("the JSON has more values than the limit of ", kMaxPythonValues);
-  if (parsed.is_container() && parsed.keys.size() == kMaxPythonNesting)
-    return invalid("the JSON nests deeper than the limit of ", kMaxPythonNesting);
-  return {};
-}
-
 }  // namespace
 
-Result<Tree> parse_json_with(std::string_view source, const JsonOptions& options) {
-  return TreeBuilder(options).parse(source);
+Status scan_json(std::string_view source, const JsonVisitor& visit, std::string_view syntax_error) {
+  RP_TRY(TreeBuilder(visit, {.syntax_error = syntax_error, .builds_tree = false, .keeps_repeated_keys = true})
+             .parse(source));
+  return {};
 }
 
 Result<Tree> parse_json(std::string_view source, size_t limit) {
   if (source.size() > limit) return invalid("the text is longer than the limit of ", limit, " bytes");
-  return parse_json_with(source, {.check = check_tree_depth});
+  return TreeBuilder(check_tree_depth, {}).parse(source);
 }
 
 Result<Tree> parse_python_json(std::string_view source) {
   if (source.size() > kMaxPythonBytes)
     return invalid("the JSON has ", source.size(), " bytes; the limit is ", kMaxPythonBytes);
-  return parse_json_with(source, {.check = check_python_limits,
-                                  .syntax_error = "the JSON is truncated or damaged",
-                                  .keeps_repeated_keys = true,
-                                  .reads_non_finite = true});
+  size_t count = 0;
+  const auto check_limits = [&](const ParsedValue& parsed) -> Status {
+    if (++count > kMaxPythonValues)
+      return invalid("the JSON has more values than the limit of ", kMaxPythonValues);
+    const bool opens = parsed.value.as<Tree::List>() != nullptr || parsed.value.as<Tree::Table>() != nullptr;
+    if (opens && parsed.keys.size() == kMaxPythonNesting)
+      return invalid("the JSON nests deeper than the limit of ", kMaxPythonNesting);
+    return {};
+  };
+  constexpr JsonOptions kOptions{.syntax_error = "the JSON is truncated or damaged",
+                                 .keeps_repeated_keys = true,
+                                 .reads_non_finite = true};
+  return TreeBuilder(check_limits, kOptions).parse(source);
 }
 
 std::string to_json(const Tree& tree, bool indented) {

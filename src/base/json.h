@@ -1,6 +1,7 @@
 // JSON in other programs' files. Redpoll's own messages need only `parse_json` and `to_json`, in tree.h.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,26 +18,17 @@ Result<Tree> parse_python_json(std::string_view source);
 /// As Python's `json.dumps` writes it, except that text beyond ASCII stays UTF-8.
 std::string to_python_json(const Tree& tree);
 
-/// A value that the parser has just added to its tree.
+/// A value that the parser has just read.
 struct ParsedValue {
   const Tree& value;                       // a list or table is still empty
   std::span<const std::string_view> keys;  // one for each list or table around it; a list's is empty
-  size_t count;                            // of values so far, this one included
-
-  bool is_container() const {
-    return value.as<Tree::List>() != nullptr || value.as<Tree::Table>() != nullptr;
-  }
 };
 
-struct JsonOptions {
-  /// Sees each value, and stops the parser by failing. It must limit the nesting.
-  Status (*check)(const ParsedValue& parsed);
-  std::string_view syntax_error = "not valid JSON";  // how such an error starts
-  bool keeps_repeated_keys = false;  // otherwise a key keeps its first position, and takes its last value
-  bool reads_non_finite = false;     // Python's Infinity, -Infinity and NaN
-};
+/// Sees each value in the order of the text, and stops the parser by failing. It must limit the nesting.
+using JsonVisitor = std::function<Status(const ParsedValue& parsed)>;
 
-/// The caller limits the text's size.
-Result<Tree> parse_json_with(std::string_view source, const JsonOptions& options);
+/// Parses without building a tree, which would take up to 50 times the memory of its text. The caller limits
+/// the text's size. An error in the syntax starts with `syntax_error`.
+Status scan_json(std::string_view source, const JsonVisitor& visit, std::string_view syntax_error);
 
 }  // namespace redpoll

@@ -58,7 +58,7 @@ Result<int64_t> Tree::integer(std::string_view key) const {
 
 Result<double> Tree::real(std::string_view key) const {
   const Tree* tree = key.empty() ? this : RP_TRY(member(key));
-  if (const auto* whole = tree->as<int64_t>()) return static_cast<double>(*whole);
+  if (const std::optional<double> plain = tree->number()) return *plain;
   if (const auto* name = tree->as<std::string>()) {
     if (*name == "Infinity") return std::numeric_limits<double>::infinity();
     if (*name == "-Infinity") return -std::numeric_limits<double>::infinity();

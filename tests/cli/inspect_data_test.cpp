@@ -1,4 +1,4 @@
-#include "cli/models/inspect_data.h"
+#include "cli/models/inspect.h"
 
 #include "support/expect.h"
 

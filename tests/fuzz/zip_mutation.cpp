@@ -3,7 +3,7 @@
 #include "device/formats/crc32.h"
 #include "device/formats/sniff.h"
 #include "fuzz/mutations.h"
-#include "host/interop/zip/zip_reader.h"
+#include "host/interop/zip/zip_file.h"
 
 namespace redpoll::fuzz {
 namespace {

@@ -1,6 +1,7 @@
 // Building small graphs over random weights, and running them through the compiler and the real kernels.
 #pragma once
 
+#include <cstring>
 #include <vector>
 
 #include "engine/compile/compile.h"

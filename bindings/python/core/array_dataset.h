@@ -11,11 +11,11 @@
 namespace redpoll::python {
 
 /// Arrays of one length, read in place.
-class ArrayDataset final : public Dataset {
+class ArrayDataset final : public BasicDataset {
  public:
   /// From the package's `Examples`. `lent` keeps the arrays, and must outlive the data set.
   ArrayDataset(nb::handle examples, std::deque<BorrowedArray>& lent)
-      : name_(to_string(nb::cast<nb::bytes>(examples.attr("name")))) {
+      : BasicDataset(to_string(nb::cast<nb::bytes>(examples.attr("name")))) {
     layout_.data_count = nb::cast<size_t>(examples.attr("data_count"));
     for (const auto& [name, array] : nb::cast<nb::dict>(examples.attr("arrays"))) {
       BorrowedArray& borrowed = lent.emplace_back();
@@ -31,8 +31,6 @@ class ArrayDataset final : public Dataset {
   }
 
   int64_t size() const override { return size_; }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return name_; }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
     gather_rows(views_[column], false, rows, out);
@@ -44,9 +42,7 @@ class ArrayDataset final : public Dataset {
   }
 
  private:
-  std::string name_;
   std::vector<TensorView> views_;
-  DataLayout layout_;
   int64_t size_ = 0;
 };
 

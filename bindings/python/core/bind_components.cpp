@@ -135,9 +135,7 @@ SharedComponent choice_of(const Optimizer& optimizer) {
 }
 
 SharedSignal make_signal(const std::optional<SharedSignal>& given) {
-  const std::shared_ptr<AbortSignal> parent = given ? given->signal : nullptr;
-  return {std::shared_ptr<AbortSignal>(new AbortSignal(parent.get()),
-                                       [parent](AbortSignal* own) { delete own; })};
+  return {sdk::make_child_signal(given ? given->signal : nullptr)};
 }
 
 }  // namespace

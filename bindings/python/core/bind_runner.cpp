@@ -27,9 +27,7 @@ sdk::Response response_from(nb::handle parts) {
   response.status = nb::cast<int>(parts.attr("status"));
   for (const auto& [name, value] : nb::cast<nb::dict>(parts.attr("headers")))
     response.headers.emplace_back(nb::cast<std::string>(name), nb::cast<std::string>(value));
-  const auto body = nb::cast<nb::bytes>(parts.attr("body"));
-  const ByteView bytes = view_of(body);
-  response.body.assign(bytes.begin(), bytes.end());
+  append_bytes(response.body, view_of(nb::cast<nb::bytes>(parts.attr("body"))));
   if (const auto failure = nb::cast<std::optional<std::string>>(parts.attr("failure")))
     response.failure =
         Error{nb::cast<bool>(parts.attr("is_final")) ? ErrorKind::kInvalid : ErrorKind::kIo, *failure};

@@ -183,13 +183,11 @@ nb::tuple to_python(Dxo dxo) {
 }
 
 Dxo dxo_from(nb::handle parts) {
-  Dxo dxo;
-  dxo.kind = nb::cast<std::string>(parts[0]);
-  dxo.weights = to_tensors(nb::cast<nb::dict>(parts[1]));
-  dxo.buffers = to_tensors(nb::cast<nb::dict>(parts[2]));
-  dxo.data = tree_from(parts[3]);
-  dxo.meta = tree_from(parts[4]);
-  return dxo;
+  return {.kind = nb::cast<std::string>(parts[0]),
+          .weights = to_tensors(nb::cast<nb::dict>(parts[1])),
+          .buffers = to_tensors(nb::cast<nb::dict>(parts[2])),
+          .data = tree_from(parts[3]),
+          .meta = tree_from(parts[4])};
 }
 
 nb::tuple to_python(Batch batch) {
@@ -197,10 +195,7 @@ nb::tuple to_python(Batch batch) {
 }
 
 Batch batch_from(nb::handle parts) {
-  Batch batch;
-  batch.inputs = tensors_from(parts[0]);
-  batch.labels = tensors_from(parts[1]);
-  return batch;
+  return {.inputs = tensors_from(parts[0]), .labels = tensors_from(parts[1])};
 }
 
 }  // namespace redpoll::python

@@ -1,6 +1,5 @@
 // The three forms of an app's data: arrays, examples that are read by index, and a stream of batches.
 #include <numeric>
-#include <optional>
 
 #include "array_dataset.h"
 #include "device_adapters.h"

@@ -1,6 +1,5 @@
 // `redpoll device`: one real device, which trains on files.
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <csignal>
 #ifdef __GLIBC__
@@ -15,7 +14,7 @@
 #include "host/interop/model_io.h"
 #include "host/job/device_config.h"
 #include "host/setup/job_setup.h"
-#include "services/common/tokens.h"
+#include "services/common/secrets.h"
 
 namespace redpoll {
 namespace {
@@ -23,15 +22,12 @@ namespace {
 struct DeviceOptions {
   HttpClient::Options http;
   sdk::RunnerOptions runner;
-  std::string data;
-  std::string held_out;
-  std::string label;
+  DeviceFiles files;
   std::string share_of;
   std::string model;
   std::string state;
   std::string out;
   std::string token_file;
-  std::vector<std::string> overrides;
   std::vector<std::string> info;
   bool once = false;
   bool keeps_no_state = false;
@@ -42,7 +38,7 @@ sdk::AbortSignal interruption;
 // A second signal ends the process.
 void stop_at_signals() {
   struct sigaction action {};
-  action.sa_handler = [](int number) { interruption.trigger(number); };
+  action.sa_handler = [](int /*signal*/) { interruption.trigger(); };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
@@ -58,20 +54,16 @@ void return_large_blocks() {
 }
 
 Result<DeviceFiles> files_of(const DeviceOptions& options) {
-  DeviceFiles files{.training = options.data,
-                    .held_out = options.held_out,
-                    .overrides = options.overrides,
-                    .label = options.label,
-                    .device = options.runner.device};
+  DeviceFiles files = options.files;
   std::erase_if(files.overrides,
                 [](const std::string& assignment) { return !assignment.starts_with("data."); });
   if (options.share_of.empty()) {
-    if (options.data.empty()) return invalid("--data is required, or else --share-of");
+    if (files.training.empty()) return invalid("--data is required, or else --share-of");
     return files;
   }
   if (options.runner.device.empty()) return invalid("--share-of needs --device-id, such as device-0");
-  files.share_of = RP_TRY(load_job(options.share_of, options.overrides));
-  if (!options.label.empty()) files.share_of->data.labels = {options.label};
+  files.share_of = RP_TRY(load_job(options.share_of, options.files.overrides));
+  if (!files.label.empty()) files.share_of->data.labels = {files.label};
   if (files.training.empty()) files.training = files.share_of->simulation.data;
   if (files.training.empty())
     return invalid(files.share_of->location_of("simulation.data"), " is missing; or give --data");
@@ -100,10 +92,11 @@ Status supply_model(const DeviceOptions& options, Job settings, sdk::RunnerOptio
 }
 
 Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsClient& columns) {
+  const DeviceFiles& files = options.files;
   const Job settings =
-      RP_TRY(!options.model.empty()     ? job_from_overrides(options.overrides, options.label,
-                                                             {"data.", "loss", "trainable", "local."})
-             : options.share_of.empty() ? job_from_overrides(options.overrides, options.label, {"data."})
+      RP_TRY(!options.model.empty()
+                 ? job_from_overrides(files.overrides, files.label, {"data.", "loss", "trainable", "local."})
+             : options.share_of.empty() ? job_from_overrides(files.overrides, files.label, {"data."})
                                         : Job());
   sdk::RunnerOptions runner = options.runner;
   if (!options.model.empty()) RP_TRY(supply_model(options, settings, runner));
@@ -111,11 +104,9 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
     if (settings.has(key) && options.model.empty())
       return invalid(settings.location_of(key), " is the job's to say, and not a device's");
   }
-  const FileData data = RP_TRY(file_source(RP_TRY(files_of(options)), columns));
-  runner.data_source = data.source;
-  runner.can_evaluate = data.has_held_out;
+  RP_TRY(use_files(RP_TRY(files_of(options)), columns, runner));
   runner.keeps_model = !options.out.empty();
-  if (runner.keeps_model) RP_TRY(check_model_extension(options.out));
+  if (runner.keeps_model) RP_TRY(save_format_of(options.out));
   if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
   runner.info = Tree::Table{{"platform", "linux"}, {"app_name", "redpoll"}};
   for (const std::string& entry : options.info) {
@@ -188,13 +179,16 @@ Result<Tree> size_in_bytes(const std::string& given) {
   return invalid("takes a size such as 200MB, but is ", quote(written));
 }
 
-// An argument, in the form that `set_field` takes. A time without a unit is in seconds.
+// An argument, in the form that `set_field` takes. A time without a unit is in seconds, and is cut to a year.
 Result<Tree> value_for(const Option& option, const std::string& written) {
   if (option.name == "memory_ceiling") return size_in_bytes(written);
   if (std::holds_alternative<FlagField>(option.field)) return parse_json(written);
   const Result<double> number = Command::number_between(written, -kLargestFloat, kLargestFloat);
   if (!number.ok() || std::holds_alternative<TextField>(option.field)) return Tree(written);
-  return std::holds_alternative<DurationField>(option.field) ? Tree(written + "s") : Tree(*number);
+  if (!std::holds_alternative<DurationField>(option.field)) return Tree(*number);
+  if (*number < 0) return invalid("cannot be negative, but is ", quote(written));
+  constexpr double kMaxSeconds = 365 * 24 * 3600;
+  return Tree(text(static_cast<int64_t>(std::ceil(1000 * std::min(*number, kMaxSeconds))), "ms"));
 }
 
 // Each of the runner's options is a flag of the same name, such as --device-id, but for these.
@@ -236,9 +230,9 @@ void declare_device(Command& redpoll) {
   DeviceOptions& options = command.runs(device_command);
   command.required("--server URL", options.http.server, "Such as https://example.com:4321");
   command.required("--job NAME", options.runner.job, "The job to join");
-  command.optional("--data DATA", options.data, "This device's examples");
-  command.label(options.label);
-  command.optional("--held-out DATA", options.held_out, "Its examples for evaluation tasks");
+  command.optional("--data DATA", options.files.training, "This device's examples");
+  command.label(options.files.label);
+  command.optional("--held-out DATA", options.files.held_out, "Its examples for evaluation tasks");
   command.optional("--share-of JOB", options.share_of,
                    "Train on what this job file's simulation gives to --device-id");
   command.optional("--state DIR", options.state,
@@ -250,7 +244,7 @@ void declare_device(Command& redpoll) {
   command.flag("--allow-plain-http", options.http.allow_plain_http,
                "Talk to a server beyond loopback without TLS");
   command.optional("--model MODEL", options.model, "For FLARE's weights payload, which has no program");
-  command.overrides(options.overrides, "data.header=false");
+  command.overrides(options.files.overrides, "data.header=false");
   command.repeated("--info KEY=VALUE", options.info, "What it says of itself, such as app_version=2.1");
   command.flag("--once", options.once, "Do at most one task, and never wait");
   declare_runner_options(command, options.runner);

@@ -65,14 +65,14 @@ class FileSource final : public sdk::DataSource {
   FileSource(DeviceFiles files, ColumnsClient& columns) : files_(std::move(files)), columns_(columns) {}
 
   // A share is read at once, as its job file says how.
-  Status read_share() {
+  Status read_share(const std::string& device) {
     if (!files_.share_of) return {};
     const Job& job = *files_.share_of;
     // The model's file need not be here, unless images are to be scaled for it.
     const Result<std::shared_ptr<const Model>> model = prepare_model(job);
     const LoadedData whole = RP_TRY(load_data(
         {.source = files_.training, .options = job.data, .model = model.ok() ? model->get() : nullptr}));
-    Share share = RP_TRY(share_of(job, whole, files_.device));
+    Share share = RP_TRY(share_of(job, whole, device));
     training_.examples = std::move(share.training);
     if (files_.held_out.empty()) held_out_.examples = std::move(share.held_out);
     return {};
@@ -135,12 +135,14 @@ Result<std::unique_ptr<sdk::Transport>> curl_transport(HttpClient::Options optio
   return transport;
 }
 
-Result<FileData> file_source(DeviceFiles files, ColumnsClient& columns) {
+Status use_files(DeviceFiles files, ColumnsClient& columns, sdk::RunnerOptions& runner) {
   RP_TRY(check_is_there(files.training));
   RP_TRY(check_is_there(files.held_out));
   const auto source = std::make_shared<FileSource>(std::move(files), columns);
-  RP_TRY(source->read_share());
-  return FileData{source, source->has_held_out()};
+  RP_TRY(source->read_share(runner.device));
+  runner.data_source = source;
+  runner.can_evaluate = source->has_held_out();
+  return {};
 }
 
 }  // namespace redpoll

@@ -20,18 +20,12 @@ struct DeviceFiles {
   std::string held_out;                // may be empty
   std::vector<std::string> overrides;  // of the served job's `[data]`
   std::string label;
-  /// If set, the training data is only what this job's simulation gives to `device`.
+  /// If set, the training data is only what this job's simulation gives to the runner's device.
   std::optional<Job> share_of;
-  std::string device;
 };
 
-struct FileData {
-  std::shared_ptr<sdk::DataSource> source;
-  bool has_held_out = false;
-};
-
-/// Refuses a file that is not there. Each is read at the first task that needs it, which says how.
-/// `columns` must outlive the source.
-Result<FileData> file_source(DeviceFiles files, ColumnsClient& columns);
+/// Makes the files the runner's data source. Refuses a file that is not there. Each is read at the first task
+/// that needs it, which says how. `columns` must outlive the source.
+Status use_files(DeviceFiles files, ColumnsClient& columns, sdk::RunnerOptions& runner);
 
 }  // namespace redpoll

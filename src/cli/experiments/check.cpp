@@ -8,7 +8,7 @@
 #include "cli/usage.h"
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
-#include "host/setup/data_advice.h"
+#include "host/setup/job_data.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/rounds/rounds.h"
 #include "services/server/core/package.h"

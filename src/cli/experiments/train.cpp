@@ -41,7 +41,7 @@ struct Training {
 };
 
 Status check_output(const std::string& path) {
-  RP_TRY(check_model_extension(path));
+  RP_TRY(save_format_of(path));
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) return invalid(path, ": cannot write: it is a folder");
   const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";

@@ -1,10 +1,8 @@
 // redpoll inspect
-#include <algorithm>
 #include <filesystem>
 #include <map>
 
-#include "cli/models/inspect_data.h"
-#include "cli/models/inspect_methods.h"
+#include "cli/models/inspect.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
 #include "cli/shared.h"
@@ -42,41 +40,34 @@ std::vector<std::string> tensor_row(const std::string& name, const Tensor& tenso
   return {name, text(tensor.dtype(), tensor.shape()), grouped(tensor.size())};
 }
 
-// Describes a model's inputs and outputs twice: it adds a row of text to `rows`, and returns the JSON.
-class Signature {
- public:
-  explicit Signature(TableRows& rows) : rows_(rows) {}
+// These describe a model's inputs and outputs twice: they add rows of text to `rows`, and return the JSON.
 
-  Tree inputs(const char* role, const std::vector<BatchInput>& inputs) {
-    Tree::List items;
-    for (const BatchInput& input : inputs)
-      items.push_back(add(role, input.input->name, *input.program, input.input->spec));
-    return items;
+Tree describe_port(const char* role, const std::string& name, const Program& program, const TensorSpec& spec,
+                   TableRows& rows) {
+  rows.push_back({role, text(name, name.empty() ? "" : ": ", describe(program, spec))});
+  Tree::List shape;
+  for (const Size& size : spec.shape) {
+    const std::string symbolic = describe(program, {spec.dtype, {size}});
+    const size_t start = symbolic.find('[') + 1;
+    shape.push_back(size.is_fixed() ? Tree(size.constant)
+                                    : Tree(symbolic.substr(start, symbolic.size() - start - 1)));
   }
+  return Tree::Table{{"name", name}, {"dtype", text(spec.dtype)}, {"shape", std::move(shape)}};
+}
 
-  Tree outputs(const Program& program) {
-    Tree::List items;
-    for (const ProgramOutput* output : outputs_of(program, OutputRole::kOutput)) {
-      items.push_back(add("output", output->name, program, output->spec));
-    }
-    return items;
-  }
+Tree describe_inputs(const char* role, const std::vector<BatchInput>& inputs, TableRows& rows) {
+  Tree::List items;
+  for (const auto& [program, input] : inputs)
+    items.push_back(describe_port(role, input->name, *program, input->spec, rows));
+  return items;
+}
 
- private:
-  Tree add(const char* role, const std::string& name, const Program& program, const TensorSpec& spec) {
-    rows_.push_back({role, text(name, name.empty() ? "" : ": ", describe(program, spec))});
-    Tree::List shape;
-    for (const Size& size : spec.shape) {
-      const std::string symbolic = describe(program, {spec.dtype, {size}});
-      const size_t start = symbolic.find('[') + 1;
-      shape.push_back(size.is_fixed() ? Tree(size.constant)
-                                      : Tree(symbolic.substr(start, symbolic.size() - start - 1)));
-    }
-    return Tree::Table{{"name", name}, {"dtype", text(spec.dtype)}, {"shape", std::move(shape)}};
-  }
-
-  TableRows& rows_;
-};
+Tree describe_outputs(const Program& program, TableRows& rows) {
+  Tree::List items;
+  for (const ProgramOutput* output : outputs_of(program, OutputRole::kOutput))
+    items.push_back(describe_port("output", output->name, program, output->spec, rows));
+  return items;
+}
 
 std::string programs_of(const Model& model) {
   std::string all = "Training program\n" + to_text(model.training);
@@ -87,7 +78,6 @@ std::string programs_of(const Model& model) {
 
 Report describe_model(const Model& model, const std::string& format, bool graph) {
   TableRows facts{{"format", format}};
-  Signature signature(facts);
   // A model that we cannot train can still be described.
   const Result<UpdateLayout> layout = find_update_layout(model);
   const Result<Tree> stamp = stamped_spend(model);
@@ -97,9 +87,9 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
                    {"name", model.name},
                    {"parameters", parameter_count(model)},
                    {"trainable_parameters", parameter_count(model, true)},
-                   {"inputs", signature.inputs("input", data_inputs(model))},
-                   {"targets", signature.inputs("target", target_inputs(model))},
-                   {"outputs", signature.outputs(model.training)},
+                   {"inputs", describe_inputs("input", data_inputs(model), facts)},
+                   {"targets", describe_inputs("target", target_inputs(model), facts)},
+                   {"outputs", describe_outputs(model.training, facts)},
                    {"has_loss", has_loss(model)},
                    {"fixed_batch_size", fixed_batch_size(model)},
                    {"update_bytes", layout.ok() ? Tree(layout->bytes()) : Tree()},

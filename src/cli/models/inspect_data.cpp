@@ -1,4 +1,5 @@
-#include "cli/models/inspect_data.h"
+// What `redpoll inspect` says of data.
+#include "cli/models/inspect.h"
 
 #include <algorithm>
 #include <cmath>

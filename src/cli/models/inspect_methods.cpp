@@ -1,4 +1,5 @@
-#include "cli/models/inspect_methods.h"
+// What `redpoll inspect` says of stored methods.
+#include "cli/models/inspect.h"
 
 #include "base/files.h"
 #include "cli/output/format.h"
@@ -85,15 +86,6 @@ Result<MethodsReport> describe_pte(ByteView program) {
   if (!constants.empty()) lines += "\nConstant methods\n" + table(constants);
   return MethodsReport{{{"methods", std::move(methods)}, {"constant_methods", map_json(summary.constants)}},
                        std::move(lines)};
-}
-
-std::string printable_lines(std::string_view lines) {
-  std::string out;
-  for (size_t end = lines.find('\n'); end != std::string_view::npos; end = lines.find('\n')) {
-    out += printable(lines.substr(0, end)) + "\n";
-    lines.remove_prefix(end + 1);
-  }
-  return out;
 }
 
 TableRows rows_of(const exported::Summary& summary) {

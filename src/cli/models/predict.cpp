@@ -129,16 +129,6 @@ Status check_out(const PredictArguments& arguments) {
   return invalid("--out would replace the data, ", quote(arguments.data));
 }
 
-// The file's own line breaks stay, and other control characters cannot steer the terminal.
-std::string for_terminal(std::string_view csv) {
-  std::string shown;
-  for (size_t start = 0, end = 0; start < csv.size(); start = end + 1) {
-    end = csv.find('\n', start);
-    shown.append(printable(csv.substr(start, end - start))).push_back('\n');
-  }
-  return shown;
-}
-
 Result<Report> predict_command(const PredictArguments& arguments) {
   // How to read the file. What becomes of its values is the model's to say.
   const Job job = RP_TRY(job_from_overrides(
@@ -157,7 +147,7 @@ Result<Report> predict_command(const PredictArguments& arguments) {
   Report report{.make_json = [found] { return json_of(found->answer, found->files); }};
   const std::string csv = csv_of(found->answer, predictor.model(), found->files);
   if (arguments.out.empty()) {
-    report.text = for_terminal(csv);
+    report.text = printable_lines(csv);
   } else {
     RP_TRY(write_file(arguments.out, bytes_of(csv)));
     report.text = text("Wrote ", counted(found->answer.values.shape()[0], "prediction"), " to ",

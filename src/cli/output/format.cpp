@@ -77,6 +77,15 @@ std::string printable(std::string_view foreign) {
   return out;
 }
 
+std::string printable_lines(std::string_view lines) {
+  std::string out;
+  for (size_t end = lines.find('\n'); end != std::string_view::npos; end = lines.find('\n')) {
+    out.append(printable(lines.substr(0, end))).push_back('\n');
+    lines.remove_prefix(end + 1);
+  }
+  return out;
+}
+
 std::string table(const TableRows& rows, std::string_view alignment) {
   std::vector<size_t> widths(alignment.size());
   for (const std::vector<std::string>& row : rows) {

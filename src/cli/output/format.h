@@ -22,6 +22,8 @@ std::string time_span(double seconds);
 
 /// Text from a file with its control characters escaped, so that it cannot steer the terminal.
 std::string printable(std::string_view foreign);
+/// The same for lines that each end in a line break, which stays.
+std::string printable_lines(std::string_view lines);
 
 using TableRows = std::vector<std::vector<std::string>>;
 

@@ -1,6 +1,6 @@
 #include "cli/services/admin_client.h"
 
-#include "services/common/tokens.h"
+#include "services/common/secrets.h"
 
 namespace redpoll {
 

@@ -10,7 +10,7 @@
 #include "cli/services/job_text.h"
 #include "cli/shared.h"
 #include "cli/usage.h"
-#include "services/common/tokens.h"
+#include "services/common/secrets.h"
 #include "services/http/url.h"
 #include "services/server/core/package.h"
 

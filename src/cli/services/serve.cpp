@@ -6,7 +6,7 @@
 
 #include "cli/services/listening.h"
 #include "cli/usage.h"
-#include "services/common/tokens.h"
+#include "services/common/secrets.h"
 #include "services/server/server_folder.h"
 
 namespace redpoll {

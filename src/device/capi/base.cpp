@@ -74,7 +74,12 @@ Status read_json_options(const OptionList& options, const char* json) {
   if (json == nullptr) return {};
   std::vector<std::string> before;
   for (const Option& option : options) before.push_back(to_json(field_value(option.field)));
-  RP_TRY(read_options(options, RP_TRY(parse_json(json).within("json"))));
+  const Tree given = RP_TRY(parse_json(json).within("json"));
+  RP_TRY(read_options(options, given));
+  for (const auto& [name, value] : *given.as<Tree::Table>()) {
+    // JSON libraries write NaN and a missing string as null, which must not pass for "no demand".
+    if (value.as<std::monostate>() != nullptr) return invalid(name, " cannot be null; leave it out instead");
+  }
   for (size_t i = 0; i < options.size(); ++i) {
     const Option& option = options[i];
     if (!has_effect(option, options) && to_json(field_value(option.field)) != before[i])
@@ -100,8 +105,7 @@ size_t redpoll_bytes_size(const redpoll_bytes* bytes) { return bytes ? inner(byt
 
 redpoll_status redpoll_bytes_append(redpoll_bytes* bytes, const void* data, size_t size) {
   return guard(RP_NEEDS(bytes), [&]() -> Status {
-    const ByteView more = RP_TRY(bytes_at(data, size));
-    inner(bytes)->insert(inner(bytes)->end(), more.begin(), more.end());
+    append_bytes(*inner(bytes), RP_TRY(bytes_at(data, size)));
     return {};
   });
 }
@@ -252,14 +256,8 @@ redpoll_status redpoll_value_set_json(redpoll_value* table, const char* key, con
 }
 
 redpoll_status redpoll_abort_create(const redpoll_abort* parent, redpoll_abort** out) {
-  struct Link {
-    explicit Link(const std::shared_ptr<sdk::AbortSignal>& above) : kept(above), signal(above.get()) {}
-    std::shared_ptr<sdk::AbortSignal> kept;
-    sdk::AbortSignal signal;
-  };
   return make(RP_NEEDS(out), out, [&]() -> Result<redpoll_abort> {
-    const auto link = std::make_shared<Link>(parent ? parent->signal : nullptr);
-    return redpoll_abort{{link, &link->signal}};
+    return redpoll_abort{sdk::make_child_signal(parent ? parent->signal : nullptr)};
   });
 }
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <atomic>
 #include <initializer_list>
-#include <memory>
 #include <string_view>
+#include <type_traits>
 
 #include "base/bytes.h"
 #include "base/result.h"
@@ -15,17 +15,26 @@
 namespace redpoll::capi {
 
 /// A borrowed lambda. Unlike `std::function` it cannot fail to be made, and all lambdas share one `catch`.
+/// A lambda that returns nothing succeeds.
 template <class Returned>
 class Body {
  public:
   template <class Lambda>
   Body(const Lambda& lambda)
-      : lambda_(&lambda),
-        call_([](const void* own) -> Returned { return (*static_cast<const Lambda*>(own))(); }) {}
+      : lambda_(&lambda), call_([](const void* own) { return call(*static_cast<const Lambda*>(own)); }) {}
 
   Returned operator()() const { return call_(lambda_); }
 
  private:
+  static Returned call(const auto& lambda) {
+    if constexpr (std::is_void_v<decltype(lambda())>) {
+      lambda();
+      return Returned();
+    } else {
+      return lambda();
+    }
+  }
+
   const void* lambda_;
   Returned (*call_)(const void*);
 };
@@ -52,15 +61,31 @@ class Gate {
   bool is_broken_ = false;
 };
 
+/// `guard`, for a function of a handle that has a `gate`. The handle must be among the entry's pointers.
+redpoll_status enter(const Entry& entry, auto* handle, Body<Status> body) {
+  return guard(entry, [&] { return handle->gate.pass(body); });
+}
+
+/// Moves the content into a new handle, which is the app's to free.
+template <class Content, class Handle>
+Status hand_over(Result<Content> content, Handle** out) {
+  if (!content.ok()) return content.error();
+  *out = reinterpret_cast<Handle*>(new Content(std::move(*content)));
+  return {};
+}
+
 /// `guard`, for a function whose `body` gives a new handle's content.
 template <class Handle, class Maker>
 redpoll_status make(const Entry& entry, Handle** out, const Maker& body) {
   if (out != nullptr) *out = nullptr;
-  return guard(entry, [&]() -> Status {
-    auto made = RP_TRY(body());
-    *out = reinterpret_cast<Handle*>(new auto(std::move(made)));
-    return {};
-  });
+  return guard(entry, [&] { return hand_over(body(), out); });
+}
+
+/// `make`, through the gate of the handle `owner`.
+template <class Handle, class Maker>
+redpoll_status make_from(const Entry& entry, auto* owner, Handle** out, const Maker& body) {
+  if (out != nullptr) *out = nullptr;
+  return enter(entry, owner, [&] { return hand_over(body(), out); });
 }
 
 redpoll_status status_of(ErrorKind kind);

@@ -123,11 +123,10 @@ void redpoll_component_free(redpoll_component* component) { delete component; }
 
 void* redpoll_component_user(const redpoll_component* component) {
   void* user = nullptr;
-  guard(RP_NEEDS(component), [&]() -> Status {
+  guard(RP_NEEDS(component), [&] {
     const std::lock_guard held(directory().lock);
     const auto found = directory().users.find(component->component.get());
     if (found != directory().users.end()) user = found->second;
-    return {};
   });
   return user;
 }

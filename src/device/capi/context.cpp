@@ -36,17 +36,11 @@ redpoll_value* redpoll_dxo_edit_data(redpoll_dxo* dxo) { return dxo ? outer(&inn
 redpoll_value* redpoll_dxo_edit_meta(redpoll_dxo* dxo) { return dxo ? outer(&inner(dxo)->meta) : nullptr; }
 
 redpoll_status redpoll_dxo_set_kind(redpoll_dxo* dxo, const char* kind) {
-  return guard(RP_NEEDS(dxo, kind), [&]() -> Status {
-    inner(dxo)->kind = kind;
-    return {};
-  });
+  return guard(RP_NEEDS(dxo, kind), [&] { inner(dxo)->kind = kind; });
 }
 
 redpoll_status redpoll_dxo_copy(redpoll_dxo* to, const redpoll_dxo* from) {
-  return guard(RP_NEEDS(to, from), [&]() -> Status {
-    *inner(to) = sdk::Dxo(*inner(from));
-    return {};
-  });
+  return guard(RP_NEEDS(to, from), [&] { *inner(to) = sdk::Dxo(*inner(from)); });
 }
 
 redpoll_context::redpoll_context(sdk::Context& shared, const sdk::AbortSignal& signal)
@@ -62,10 +56,7 @@ const redpoll_task* redpoll_context_task(const redpoll_context* context) {
 bool redpoll_context_aborted(const redpoll_context* context) {
   if (context == nullptr) return false;
   bool may_go_on = false;
-  guard(RP_NEEDS(context), [&]() -> Status {
-    may_go_on = sdk::check_may_go_on(context->context, context->abort).ok();
-    return {};
-  });
+  guard(RP_NEEDS(context), [&] { may_go_on = sdk::check_may_go_on(context->context, context->abort).ok(); });
   return !may_go_on;
 }
 
@@ -105,11 +96,8 @@ const redpoll_value* redpoll_context_data_settings(const redpoll_context* contex
 
 const redpoll_value* redpoll_context_property(const redpoll_context* context, const char* key) {
   if (context == nullptr || key == nullptr) return nullptr;
-  // A search by `find` would have to allocate a string, and a getter cannot fail.
-  for (const auto& [name, value] : context->context.properties) {
-    if (name == key) return outer(&value);
-  }
-  return nullptr;
+  const auto found = context->context.properties.find(key);
+  return found != context->context.properties.end() ? outer(&found->second) : nullptr;
 }
 
 redpoll_status redpoll_context_set_property(redpoll_context* context, const char* key, const char* json) {

@@ -68,11 +68,13 @@ redpoll_tensor lend(const Tensor& tensor);
 /// Whether `flags` is REDPOLL_PIXELS, the only one that there is.
 Result<bool> means_pixels(uint32_t flags);
 
-/// Reads the member `json` of an options struct, which may be null. Refuses an option that it changes and
-/// that has no effect.
+/// Reads the member `json` of an options struct, which may be null. Refuses an option whose value is null,
+/// and one that it changes and that has no effect.
 Status read_json_options(const OptionList& options, const char* json);
 
 redpoll_model handle_for(std::shared_ptr<const Model> model);
+/// The same for a model that has just been made, unless that failed.
+Result<redpoll_model> share(Result<Model> model);
 
 template <class Kind>
 Result<std::shared_ptr<Kind>> component_as(const redpoll_component* handle) {

@@ -9,17 +9,12 @@ redpoll_abort lend(const sdk::AbortSignal& signal) {
 }
 
 // For a callback that has no way to fail. If it throws all the same, the caller's default stands.
-template <class Callback>
-void call_plainly(const Callback& callback) {
-  static_cast<void>(call_back("host", [&] {
-    callback();
-    return REDPOLL_OK;
-  }));
-}
+void call_plainly(Body<redpoll_status> callback) { static_cast<void>(call_back("host", callback)); }
 
-class AppStorage final : public sdk::Storage {
+// The app's storage and clock. Where it leaves out a callback of the clock, the system's serves.
+class AppHost final : public sdk::Storage, public sdk::Clock {
  public:
-  AppStorage(const redpoll_host& host, std::shared_ptr<User> user) : host_(host), user_(std::move(user)) {}
+  AppHost(const redpoll_host& host, std::shared_ptr<User> user) : host_(host), user_(std::move(user)) {}
 
   Result<std::optional<Bytes>> read(const std::string& key) override {
     Bytes content;
@@ -40,16 +35,6 @@ class AppStorage final : public sdk::Storage {
     if (!status.ok() && status.error().kind == ErrorKind::kNotFound) return {};
     return status;
   }
-
- private:
-  redpoll_host host_;
-  std::shared_ptr<User> user_;
-};
-
-// What the app leaves out is the system's.
-class AppClock final : public sdk::Clock {
- public:
-  AppClock(const redpoll_host& host, std::shared_ptr<User> user) : host_(host), user_(std::move(user)) {}
 
   sdk::Milliseconds now() override {
     sdk::Milliseconds time = system_->now();
@@ -102,13 +87,13 @@ sdk::Response AppTransport::send(const sdk::Request& request, const sdk::AbortSi
 Result<sdk::Host> host_of(const redpoll_host& host, const std::shared_ptr<User>& user) {
   static_assert(REDPOLL_LOG_DEBUG == int(sdk::Severity::kDebug) &&
                 REDPOLL_LOG_ERROR == int(sdk::Severity::kError));
-  sdk::Host made;
+  const auto app = std::make_shared<AppHost>(host, user);
+  sdk::Host made{.clock = app};
   if (host.read || host.write || host.remove) {
     if (!host.read || !host.write || !host.remove)
       return invalid("a host needs all of read, write and remove, or none");
-    made.storage = std::make_shared<AppStorage>(host, user);
+    made.storage = app;
   }
-  made.clock = std::make_shared<AppClock>(host, user);
   if (host.may_train) {
     made.may_train = [callback = host.may_train, user] {
       bool may = false;
@@ -154,10 +139,8 @@ redpoll_status redpoll_response_set_status(redpoll_response* response, int32_t h
 }
 
 redpoll_status redpoll_response_add_header(redpoll_response* response, const char* name, const char* value) {
-  return guard(RP_NEEDS(response, name, value), [&]() -> Status {
-    response->response.headers.emplace_back(name, value);
-    return {};
-  });
+  return guard(RP_NEEDS(response, name, value),
+               [&] { response->response.headers.emplace_back(name, value); });
 }
 
 redpoll_status redpoll_response_append(redpoll_response* response, const void* data, size_t size) {
@@ -170,15 +153,12 @@ redpoll_status redpoll_response_append(redpoll_response* response, const void* d
     if (reply.failure) return *reply.failure;
     // If memory runs out and the app carries on, a body with a gap must not pass for a whole one.
     reply.failure = Error{ErrorKind::kIo, "out of memory"};
-    reply.body.insert(reply.body.end(), more.begin(), more.end());
+    append_bytes(reply.body, more);
     reply.failure.reset();
     return {};
   });
 }
 
 redpoll_status redpoll_response_mark_unsent(redpoll_response* response) {
-  return guard(RP_NEEDS(response), [&]() -> Status {
-    response->response.is_unsent = true;
-    return {};
-  });
+  return guard(RP_NEEDS(response), [&] { response->response.is_unsent = true; });
 }

@@ -1,5 +1,4 @@
 // redpoll/model.h: loading, describing and saving models, and the self-test.
-#include <algorithm>
 #include <cmath>
 
 #include "base/files.h"
@@ -7,7 +6,6 @@
 #include "device/formats/bundle/verify_bundle.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/formats/redpoll/redpoll_file.h"
-#include "device/formats/safetensors.h"
 #include "device/formats/sniff.h"
 #include "engine/model/builtin.h"
 #include "engine/model/losses.h"
@@ -28,10 +26,6 @@ Tree::List describe(const std::vector<BatchInput>& inputs) {
         Tree::Table{{"name", one.input->name}, {"dtype", text(one.input->spec.dtype)}, {"shape", shape}});
   }
   return described;
-}
-
-Result<redpoll_model> share(Result<Model> model) {
-  return handle_for(std::make_shared<const Model>(RP_TRY(std::move(model))));
 }
 
 Result<Model> read_model(ByteView bytes) {
@@ -74,6 +68,10 @@ redpoll_model handle_for(std::shared_ptr<const Model> model) {
   return {std::move(model), std::move(description), std::move(predictor)};
 }
 
+Result<redpoll_model> share(Result<Model> model) {
+  return handle_for(std::make_shared<const Model>(RP_TRY(std::move(model))));
+}
+
 }  // namespace redpoll::capi
 
 using namespace redpoll;
@@ -96,7 +94,7 @@ redpoll_status redpoll_model_from_pte(const void* data, size_t size, const char*
                                       const redpoll_tensors* external, redpoll_model** out) {
   return make(RP_NEEDS(data, out), out, [&]() -> Result<redpoll_model> {
     const ByteView bytes = RP_TRY(bytes_at(data, size));
-    return share(read_pte_with(bytes, {method ? method : "", lookup_in(external)}));
+    return share(read_pte(bytes, {method ? method : "", lookup_in(external)}));
   });
 }
 

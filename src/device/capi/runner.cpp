@@ -109,10 +109,6 @@ Status create(const redpoll_runner_options& given, redpoll_runner** out) {
   return {};
 }
 
-redpoll_status enter(const Entry& entry, redpoll_runner* runner, Body<Status> body) {
-  return guard(entry, [&] { return runner->gate.pass(body); });
-}
-
 Status block(redpoll_runner& runner, const redpoll_transport* transport,
              sdk::Outcome (sdk::Runner::*form)(sdk::Transport&)) {
   const redpoll_transport given = RP_TRY(read_sized(transport, "transport"));
@@ -129,7 +125,7 @@ Status block(redpoll_runner& runner, const redpoll_transport* transport,
 redpoll_status lend_action(const Entry& entry, redpoll_runner* runner, sdk::Action (sdk::Runner::*form)(),
                            const redpoll_action** action) {
   if (action != nullptr) *action = nullptr;
-  return enter(entry, runner, [&]() -> Status {
+  return enter(entry, runner, [&] {
     // The app may still be reading a request that is out, so the runner is not asked until it is answered.
     if (!runner->exchange) {
       const sdk::Action next = (runner->runner.*form)();
@@ -140,7 +136,6 @@ redpoll_status lend_action(const Entry& entry, redpoll_runner* runner, sdk::Acti
       }
     }
     *action = &runner->action;
-    return {};
   });
 }
 
@@ -169,14 +164,11 @@ redpoll_status redpoll_runner_run_once(redpoll_runner* runner, const redpoll_tra
 }
 
 void redpoll_runner_stop(redpoll_runner* runner) {
-  guard(RP_NEEDS(runner), [&]() -> Status {
-    runner->runner.stop();
-    return {};
-  });
+  guard(RP_NEEDS(runner), [&] { runner->runner.stop(); });
 }
 
 const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
-  const redpoll_status status = enter(RP_NEEDS(runner), runner, [&]() -> Status {
+  const redpoll_status status = enter(RP_NEEDS(runner), runner, [&] {
     const sdk::Outcome& now = runner->runner.outcome();
     runner->outcome = {.ending = static_cast<int32_t>(now.ending),
                        .error = now.error ? status_of(now.error->kind) : REDPOLL_OK,
@@ -187,18 +179,12 @@ const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
                        .tasks = now.tasks,
                        .accepted = now.accepted,
                        .declined = now.declined};
-    return {};
   });
   return status == REDPOLL_OK ? &runner->outcome : nullptr;
 }
 
 redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(runner, out), runner, [&]() -> Status {
-    auto model = std::make_shared<const Model>(RP_TRY(runner->runner.model()));
-    *out = new redpoll_model(handle_for(std::move(model)));
-    return {};
-  });
+  return make_from(RP_NEEDS(runner, out), runner, out, [&] { return share(runner->runner.model()); });
 }
 
 redpoll_status redpoll_runner_next(redpoll_runner* runner, const redpoll_action** action) {

@@ -32,11 +32,14 @@ Result<LocalTraining> training_with(const redpoll_optimizer* optimizer) {
                                     .momentum = given.momentum,
                                     .dampening = given.dampening,
                                     .nesterov = given.nesterov,
-                                    .beta1 = given.beta1,
-                                    .beta2 = given.beta2,
-                                    .epsilon = given.epsilon,
                                     .amsgrad = given.amsgrad,
                                     .max_gradient_norm = given.max_gradient_norm}};
+  // `redpoll_sgd` leaves these zero, so a `json` that changes its rule to Adam must find the defaults.
+  if (given.rule != REDPOLL_SGD) {
+    local.optimizer.beta1 = given.beta1;
+    local.optimizer.beta2 = given.beta2;
+    local.optimizer.epsilon = given.epsilon;
+  }
   RP_TRY(read_json_options(options_of(local.optimizer), given.json));
   RP_TRY(read_options(local, Tree::Table{{"proximal_mu", given.proximal_mu}}));
   return local;
@@ -91,15 +94,10 @@ Result<BatchView> view_batch(redpoll_trainer& handle, const redpoll_examples& ba
   return BatchView{handle.inputs, handle.labels};
 }
 
-Status give_outputs(std::vector<Tensor> outputs, redpoll_tensors** out) {
+NamedTensors numbered(std::vector<Tensor> outputs) {
   NamedTensors named;
   for (Tensor& output : outputs) named.push_back({text(named.size()), std::move(output)});
-  *out = outer(new NamedTensors(std::move(named)));
-  return {};
-}
-
-redpoll_status enter(const Entry& entry, redpoll_trainer* trainer, Body<Status> body) {
-  return guard(entry, [&] { return trainer->gate.pass(body); });
+  return named;
 }
 
 }  // namespace
@@ -161,41 +159,34 @@ redpoll_status redpoll_trainer_evaluate(redpoll_trainer* trainer, const redpoll_
 
 redpoll_status redpoll_trainer_gradients(redpoll_trainer* trainer, const redpoll_examples* batch, float* loss,
                                          redpoll_tensors** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(trainer, batch, out), trainer, [&]() -> Status {
+  return make_from(RP_NEEDS(trainer, batch, out), trainer, out, [&]() -> Result<NamedTensors> {
     const BatchView view = RP_TRY(view_batch(*trainer, *batch));
     Gradients gradients = RP_TRY(trainer->trainer.gradients(view));
-    *out = outer(new NamedTensors(std::move(gradients.tensors)));
     if (loss != nullptr) *loss = gradients.loss;
-    return {};
+    return std::move(gradients.tensors);
   });
 }
 
 redpoll_status redpoll_trainer_predict(redpoll_trainer* trainer, const redpoll_tensor* inputs,
                                        size_t input_count, redpoll_tensors** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
+  return make_from(RP_NEEDS(trainer, inputs, out), trainer, out, [&]() -> Result<NamedTensors> {
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
-    return give_outputs(RP_TRY(trainer->trainer.predict(trainer->inputs)), out);
+    return numbered(RP_TRY(trainer->trainer.predict(trainer->inputs)));
   });
 }
 
 redpoll_status redpoll_trainer_infer(redpoll_trainer* trainer, const redpoll_tensor* inputs,
                                      size_t input_count, uint32_t flags, redpoll_tensors** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(trainer, inputs, out), trainer, [&]() -> Status {
+  return make_from(RP_NEEDS(trainer, inputs, out), trainer, out, [&]() -> Result<NamedTensors> {
     const bool pixels = RP_TRY(means_pixels(flags));
     RP_TRY(view_all(inputs, input_count, "inputs", trainer->inputs));
-    return give_outputs(RP_TRY(infer(trainer->trainer, trainer->inputs, pixels)), out);
+    return numbered(RP_TRY(infer(trainer->trainer, trainer->inputs, pixels)));
   });
 }
 
 redpoll_status redpoll_trainer_weights(redpoll_trainer* trainer, redpoll_tensors** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(trainer, out), trainer, [&]() -> Status {
-    *out = outer(new NamedTensors(trainer->trainer.state_dict()));
-    return {};
-  });
+  return make_from(RP_NEEDS(trainer, out), trainer, out,
+                   [&]() -> Result<NamedTensors> { return trainer->trainer.state_dict(); });
 }
 
 redpoll_status redpoll_trainer_set_weights(redpoll_trainer* trainer, const redpoll_tensors* weights) {
@@ -204,12 +195,10 @@ redpoll_status redpoll_trainer_set_weights(redpoll_trainer* trainer, const redpo
 }
 
 redpoll_status redpoll_trainer_model(redpoll_trainer* trainer, redpoll_model** out) {
-  if (out != nullptr) *out = nullptr;
-  return enter(RP_NEEDS(trainer, out), trainer, [&]() -> Status {
+  return make_from(RP_NEEDS(trainer, out), trainer, out, [&]() -> Result<redpoll_model> {
     const auto model = std::make_shared<Model>(trainer->trainer.model());
     RP_TRY(load_state_dict(*model, trainer->trainer.state_dict()));
-    *out = new redpoll_model(handle_for(model));
-    return {};
+    return handle_for(model);
   });
 }
 
@@ -228,8 +217,5 @@ redpoll_status redpoll_trainer_set_threads(redpoll_trainer* trainer, int32_t cou
 }
 
 redpoll_status redpoll_trainer_seed(redpoll_trainer* trainer, uint64_t seed) {
-  return enter(RP_NEEDS(trainer), trainer, [&]() -> Status {
-    trainer->trainer.seed(RandomKey(seed));
-    return {};
-  });
+  return enter(RP_NEEDS(trainer), trainer, [&] { trainer->trainer.seed(RandomKey(seed)); });
 }

@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdint>
+#include <memory>
 
 namespace redpoll::sdk {
 
@@ -16,30 +16,17 @@ class AbortSignal {
   /// It counts as triggered whenever `parent` does, which must outlive it.
   explicit AbortSignal(const AbortSignal* parent = nullptr) : parent_(parent) {}
 
-  /// Only the first call sets the value and the time.
-  void trigger(int64_t value = 0, Milliseconds now = {}) {
-    if (claimed_.exchange(true)) return;
-    value_ = value;
-    time_ = now;
-    triggered_ = true;
-  }
-
-  bool triggered() const { return source() != nullptr; }
-  /// Its own, else its parent's; 0 until it is triggered.
-  int64_t value() const { return triggered() ? source()->value_ : 0; }
-  Milliseconds trigger_time() const { return triggered() ? source()->time_ : Milliseconds(); }
+  void trigger() { triggered_ = true; }
+  bool triggered() const { return triggered_ || (parent_ != nullptr && parent_->triggered()); }
 
  private:
-  const AbortSignal* source() const {
-    if (triggered_) return this;
-    return parent_ == nullptr ? nullptr : parent_->source();
-  }
-
   const AbortSignal* parent_;
-  std::atomic<bool> claimed_ = false;
   std::atomic<bool> triggered_ = false;
-  int64_t value_ = 0;
-  Milliseconds time_{};
 };
+
+/// A new signal that keeps its parent alive. `parent` may be null.
+inline std::shared_ptr<AbortSignal> make_child_signal(const std::shared_ptr<AbortSignal>& parent) {
+  return {new AbortSignal(parent.get()), [parent](AbortSignal* own) { delete own; }};
+}
 
 }  // namespace redpoll::sdk

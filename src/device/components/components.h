@@ -181,7 +181,7 @@ struct Context {
   RandomKey random{0};
   bool is_training = false;
 
-  std::map<std::string, Tree> properties;  // for components to leave each other notes
+  std::map<std::string, Tree, std::less<>> properties;  // for components to leave each other notes
   /// What the server is told if the task fails: no_data, memory, unsupported or failed.
   std::string decline_reason = "failed";
 

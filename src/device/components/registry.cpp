@@ -1,7 +1,6 @@
 // From a config to components. The built-in types are in builtins.cpp.
 #include "device/components/registry.h"
 
-#include <algorithm>
 #include <array>
 
 namespace redpoll::sdk {

@@ -29,8 +29,8 @@ Status read_one(const OptionList& options, std::string_view option, const Tree& 
 // Settings stay as they are within a family of optimisers. An argument that is left out means no weight
 // decay.
 Status change_rule(const Tree& arguments, Optimizer& optimizer) {
-  Optimizer fresh{.weight_decay = 0, .max_gradient_norm = optimizer.max_gradient_norm};
-  fresh.rule = optimizer.rule;
+  Optimizer fresh{
+      .rule = optimizer.rule, .weight_decay = 0, .max_gradient_norm = optimizer.max_gradient_norm};
   RP_TRY(read_one(options_of(fresh), "optimizer", arguments, argument_for("optimizer")));
   optimizer.weight_decay = optimizer.decay();
   if (fresh.is_sgd() != optimizer.is_sgd()) optimizer = fresh;
@@ -60,8 +60,8 @@ Tree::Table trainer_arguments(const LocalTraining& local) {
   const OptionList defaults = options_of(unchanged);
   Tree::Table arguments;
   for (auto& [name, value] : write_options(local)) {
-    const bool is_needed =
-        name == "epochs" || name == "batch_size";  // their defaults differ on FLARE's phones
+    // The defaults of these two differ on FLARE's phones.
+    const bool is_needed = name == "epochs" || name == "batch_size";
     if (is_needed || to_json(value) != to_json(field_value(find_option(defaults, name)->field)))
       arguments.emplace_back(argument_for(name), std::move(value));
   }

@@ -9,7 +9,6 @@
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
 #include "device/task/task.h"
-#include "device/update/upload.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -229,12 +228,9 @@ class TrainerExecutor final : public Executor {
       for (const Tree& item : list != nullptr ? std::span(*list) : std::span(named, 1))
         transforms_.push_back(RP_TRY(in_role<Transform>(arguments.resolve(item), item).within("transforms")));
     }
-    if (given("result") != nullptr) {
-      const auto* form = arguments_.find_as<std::string>("result");
-      if (form == nullptr || (*form != "weights" && *form != "difference"))
-        return invalid(R"(result should be "difference" or "weights")");
-      as_difference_ = *form == "difference";
-    }
+    const std::string_view form = given("result") ? arguments_.optional_string("result") : "difference";
+    as_difference_ = form == "difference";
+    if (!as_difference_ && form != "weights") return invalid(R"(result should be "difference" or "weights")");
     RP_TRY(settings_for(arguments_, optimizer_.get(), {}, {}));
     return {};
   }

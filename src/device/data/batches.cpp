@@ -5,6 +5,7 @@
 
 #include "device/data/fit.h"
 #include "device/data/labels/label_check.h"
+#include "device/data/scaling.h"
 
 namespace redpoll {
 

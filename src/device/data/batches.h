@@ -10,7 +10,6 @@
 #include "base/result.h"
 #include "device/data/dataset.h"
 #include "device/data/labels/labels.h"
-#include "device/data/scaling.h"
 #include "engine/model/model.h"
 #include "engine/runtime/trainer.h"
 

@@ -6,10 +6,10 @@
 namespace redpoll {
 namespace {
 
-class MemoryDataset final : public Dataset {
+class MemoryDataset final : public BasicDataset {
  public:
   explicit MemoryDataset(Examples examples)
-      : name_(std::move(examples.name)),
+      : BasicDataset(std::move(examples.name)),
         columns_(std::move(examples.data)),
         lines_(std::move(examples.lines)) {
     layout_.data_count = columns_.size();
@@ -23,8 +23,6 @@ class MemoryDataset final : public Dataset {
   }
 
   int64_t size() const override { return columns_[0].values.shape()[0]; }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return name_; }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
     gather_rows(columns_[column].values.view(), columns_[column].pixels, rows, out);
@@ -38,10 +36,8 @@ class MemoryDataset final : public Dataset {
   }
 
  private:
-  std::string name_;
   std::vector<Column> columns_;
   std::vector<int64_t> lines_;
-  DataLayout layout_;
 };
 
 class Subset final : public Dataset {
@@ -115,11 +111,15 @@ std::shared_ptr<const Dataset> subset(std::shared_ptr<const Dataset> whole, std:
   return std::make_shared<const Subset>(std::move(whole), std::move(rows));
 }
 
+std::vector<int64_t> first_rows(int64_t count) {
+  std::vector<int64_t> rows(static_cast<size_t>(count));
+  std::iota(rows.begin(), rows.end(), int64_t{0});
+  return rows;
+}
+
 Result<Tensor> read_column(const Dataset& dataset, size_t column, DType dtype) {
   Tensor values(dtype, batch_shape(dataset.layout().columns[column].shape, dataset.size()));
-  std::vector<int64_t> rows(static_cast<size_t>(dataset.size()));
-  std::iota(rows.begin(), rows.end(), int64_t{0});
-  RP_TRY(dataset.read(column, rows, values));
+  RP_TRY(dataset.read(column, first_rows(dataset.size()), values));
   return values;
 }
 

@@ -58,6 +58,20 @@ class Dataset {
   virtual std::string locate(size_t column, int64_t row) const = 0;
 };
 
+/// The base of a data set that holds its own name and layout.
+class BasicDataset : public Dataset {
+ public:
+  const DataLayout& layout() const final { return layout_; }
+  std::string name() const final { return name_; }
+
+ protected:
+  explicit BasicDataset(std::string name, DataLayout layout = {})
+      : name_(std::move(name)), layout_(std::move(layout)) {}
+
+  std::string name_;
+  DataLayout layout_;
+};
+
 /// Some examples that own their numbers, as transforms change them and an app's data set gives them: a tensor
 /// for each input and each target of the model, with the example as its first axis.
 struct Batch {
@@ -88,6 +102,9 @@ Result<std::shared_ptr<const Dataset>> dataset_in_memory(Examples examples);
 
 /// These rows of `whole`, in this order.
 std::shared_ptr<const Dataset> subset(std::shared_ptr<const Dataset> whole, std::vector<int64_t> rows);
+
+/// 0, 1, ... `count - 1`.
+std::vector<int64_t> first_rows(int64_t count);
 
 /// One column of all the examples.
 Result<Tensor> read_column(const Dataset& dataset, size_t column, DType dtype);

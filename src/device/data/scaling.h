@@ -18,9 +18,9 @@ constexpr double kLargeNumber = 1 << 20;
 /// 0 if the number does not suit the shape.
 int64_t normalisation_run(ShapeView example, int64_t means);
 
-/// In the precision of the examples. `run` is that of `normalisation_run`.
-void normalise(std::span<float> examples, int64_t run, const Scale& scale);
-void normalise(std::span<double> examples, int64_t run, const Scale& scale);
+/// In the precision of the examples, which are floats or doubles. `run` is that of `normalisation_run`.
+template <class Number>
+void normalise(std::span<Number> examples, int64_t run, const Scale& scale);
 
 /// Whether some mean is beyond `kLargeNumber`.
 bool has_large_mean(const Scale& scale);

@@ -1,7 +1,6 @@
 #include "device/data/stream.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "device/data/fit.h"
 #include "device/data/images/pixels.h"
@@ -9,9 +8,9 @@
 namespace redpoll {
 
 // One batch as a data set, so that it is fitted and checked as any other.
-class BatchStream::BatchDataset final : public Dataset {
+class BatchStream::BatchDataset final : public BasicDataset {
  public:
-  explicit BatchDataset(std::string name) : name_(std::move(name)) {}
+  explicit BatchDataset(std::string name) : BasicDataset(std::move(name)) {}
 
   /// Call it after the batch has changed.
   Status update_layout() {
@@ -34,8 +33,6 @@ class BatchStream::BatchDataset final : public Dataset {
   }
 
   int64_t size() const override { return batch.size(); }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return name_; }
   std::string locate(size_t /*column*/, int64_t row) const override {
     return text(name_, ": example ", row + 1, " of a batch");
   }
@@ -46,10 +43,6 @@ class BatchStream::BatchDataset final : public Dataset {
   }
 
   mutable Batch batch;
-
- private:
-  std::string name_;
-  DataLayout layout_;
 };
 
 BatchStream::BatchStream(BatchSource source, const Model& model, const Batching& batching,
@@ -123,8 +116,7 @@ Result<std::optional<BatchView>> BatchStream::next(RandomKey key) {
       layout.data_count != reader_layout_.data_count) {
     reader_ = RP_TRY(BatchReader::create(*examples, model_, examples->size()));
     reader_layout_ = layout;
-    rows_.resize(count);
-    std::iota(rows_.begin(), rows_.end(), int64_t{0});
+    rows_ = first_rows(examples->size());
     // Where floats are converted to integers, they must be checked to be whole.
     const auto is_lossless = [](const ColumnSpec& from, const ColumnSpec& to) {
       return !is_floating(from.dtype) || is_floating(to.dtype);

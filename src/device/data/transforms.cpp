@@ -13,6 +13,16 @@ namespace {
 constexpr size_t kMaxTransforms = 32;
 constexpr double kMaxCropSide = 1 << 14;
 
+Status refuse_unknown_keys(const Tree& arguments, const std::vector<std::string>& known) {
+  if (const auto* entries = arguments.as<Tree::Table>()) {
+    for (const auto& entry : *entries) {
+      if (std::ranges::count(known, entry.first) == 0)
+        return invalid("unknown argument ", quote(entry.first), "; it takes ", join(known));
+    }
+  }
+  return {};
+}
+
 // A number or a list of them; none if the key is absent.
 Result<std::vector<float>> numbers_at(const Tree& arguments, const char* key) {
   std::vector<float> numbers;
@@ -177,13 +187,13 @@ Result<TransformEntry> entry_of(const Tree& item) {
 }
 
 // A data set whose first input has passed through a transform, in evaluation mode.
-class TransformedDataset final : public Dataset {
+class TransformedDataset final : public BasicDataset {
  public:
   TransformedDataset(std::shared_ptr<const Dataset> raw, ColumnSpec input, BatchTransform transform)
-      : raw_(std::move(raw)),
+      : BasicDataset(raw->name(), raw->layout()),
+        raw_(std::move(raw)),
         input_(std::move(input)),
-        transform_(std::move(transform)),
-        layout_(raw_->layout()) {}
+        transform_(std::move(transform)) {}
 
   Status find_layout() {
     const int64_t first = 0;
@@ -193,8 +203,6 @@ class TransformedDataset final : public Dataset {
   }
 
   int64_t size() const override { return raw_->size(); }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return raw_->name(); }
   std::string locate(size_t column, int64_t row) const override { return raw_->locate(column, row); }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
@@ -217,7 +225,6 @@ class TransformedDataset final : public Dataset {
   std::shared_ptr<const Dataset> raw_;
   ColumnSpec input_;
   BatchTransform transform_;
-  DataLayout layout_;
 };
 
 }  // namespace
@@ -245,9 +252,9 @@ BatchTransform chain(std::vector<BatchTransform> transforms) {
 }
 
 Result<BatchTransform> builtin_transforms(const Tree& list) {
-  std::vector<TransformEntry> entries = RP_TRY(transform_entries(list));
   std::vector<BatchTransform> transforms;
-  for (TransformEntry& entry : entries) transforms.push_back(std::move(entry.transform));
+  for (TransformEntry& entry : RP_TRY(transform_entries(list)))
+    transforms.push_back(std::move(entry.transform));
   return chain(std::move(transforms));
 }
 
@@ -275,17 +282,6 @@ Result<std::shared_ptr<const Dataset>> as_evaluated(std::shared_ptr<const Datase
       dataset, layout_to_transform(*dataset, model).columns[0], transform);
   RP_TRY(evaluated->find_layout().within(dataset->name()));
   return evaluated;
-}
-
-Status refuse_unknown_keys(const Tree& table, std::initializer_list<const char*> known) {
-  const std::vector<std::string> names(known.begin(), known.end());
-  if (const auto* entries = table.as<Tree::Table>()) {
-    for (const auto& entry : *entries) {
-      if (std::ranges::count(names, entry.first) == 0)
-        return invalid("unknown argument ", quote(entry.first), "; it takes ", join(names));
-    }
-  }
-  return {};
 }
 
 }  // namespace redpoll

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <string_view>
 
@@ -42,8 +41,5 @@ DataLayout layout_to_transform(const Dataset& dataset, const Model& model);
 /// The examples as built-in transforms leave them in evaluation, which is how the model must take them.
 Result<std::shared_ptr<const Dataset>> as_evaluated(std::shared_ptr<const Dataset> dataset,
                                                     const Model& model, const BatchTransform& transform);
-
-/// For a component's table of arguments.
-Status refuse_unknown_keys(const Tree& table, std::initializer_list<const char*> known);
 
 }  // namespace redpoll

@@ -20,15 +20,17 @@ inline Bytes gather_elements(const Shape& shape, const Strides& strides, ByteVie
   return dense;
 }
 
-/// uint16, uint32 or uint64 as int64, from as many dense elements of `width` bytes as the shape needs.
-/// Refuses one beyond int64.
-inline Result<Tensor> widen_unsigned(Shape shape, ByteView elements, size_t width) {
+/// From dense elements of `dtype` or, unless `unsigned_width` is 0, from unsigned integers of that many
+/// bytes. Those become int64, and must be as many as the shape needs; one beyond int64 is refused.
+inline Result<Tensor> tensor_from_elements(DType dtype, size_t unsigned_width, Shape shape,
+                                           ByteView elements) {
+  if (unsigned_width == 0) return Tensor::from_bytes(dtype, std::move(shape), elements);
   Tensor tensor(DType::kInt64, std::move(shape));
-  RP_CHECK(width <= sizeof(int64_t) && elements.size() == tensor.size() * width);
+  RP_CHECK(unsigned_width <= sizeof(int64_t) && elements.size() == tensor.size() * unsigned_width);
   const std::byte* next = elements.data();
   for (int64_t& number : tensor.as<int64_t>()) {
-    std::memcpy(&number, next, width);
-    next += width;
+    std::memcpy(&number, next, unsigned_width);
+    next += unsigned_width;
     if (number < 0)
       return unsupported("it holds ", static_cast<uint64_t>(number), ", which does not fit int64");
   }

@@ -98,4 +98,14 @@ Result<const Table*> table_at(const flatbuffers::Vector<flatbuffers::Offset<Tabl
   return vector->Get(static_cast<flatbuffers::uoffset_t>(index));
 }
 
+/// Checks the identifier of one of ExecuTorch's files: two letters for its `kind`, and two digits of a
+/// version. The error for another version calls the file `what`.
+inline Status check_identifier(ByteView bytes, std::string_view expected, std::string_view kind,
+                               std::string_view what) {
+  const std::string_view identifier = as_text(RP_TRY(slice_bytes(bytes, 4, 4, "the header")));
+  if (identifier == expected) return {};
+  if (!identifier.starts_with(expected.substr(0, 2))) return invalid("not ", kind);
+  return unsupported(what, " has format ", quote(identifier), ", but only ", expected, " is supported");
+}
+
 }  // namespace redpoll

@@ -12,8 +12,6 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kMetadataKey = "__metadata__";
-// A tensor's entry takes about four bytes of the header for each value, or more.
-constexpr size_t kMaxHeaderValues = kMaxSafetensorsHeader / 4;
 
 struct TypeName {
   DType dtype;
@@ -55,55 +53,76 @@ bool is_expected(const ParsedValue& parsed) {
   return depth == 2 ? is_list : number != nullptr && *number >= 0;
 }
 
-Status check_header_value(const ParsedValue& parsed) {
-  if (parsed.count > kMaxHeaderValues)
-    return invalid("damaged: the header has more values than the limit of ", kMaxHeaderValues);
-  if (is_expected(parsed)) return {};
-  const std::span<const std::string_view> keys = parsed.keys;
+Error unexpected_at(std::span<const std::string_view> keys) {
   if (keys.empty()) return invalid("damaged: the header is not a JSON object");
   if (keys[0] == kMetadataKey) return invalid("damaged: the header has metadata that is not plain text");
   return invalid("damaged: the header has a bad ", keys.size() == 1 ? "entry" : quote(keys[1]), " for ",
                  quote(keys[0]));
 }
 
-// One tensor of the header. It refers to the header's tree.
+// One tensor of the header.
 struct HeaderEntry {
-  std::string_view name;
-  std::string_view dtype;
-  std::span<const Tree> shape;
-  int64_t start = 0;  // of its bytes, among the data that follows the header
-  int64_t end = 0;
+  std::string name;
+  std::string dtype;
+  std::optional<Shape> shape;
+  std::vector<int64_t> offsets;  // the start and end of its bytes, among the data that follows the header
 };
 
-Result<HeaderEntry> read_entry(std::string_view name, const Tree& fields) {
-  const std::string_view dtype = fields.optional_string("dtype");
-  const auto* shape = fields.find_as<Tree::List>("shape");
-  const auto* offsets = fields.find_as<Tree::List>("data_offsets");
-  if (dtype.empty()) return invalid("damaged: tensor ", quote(name), " has no dtype");
-  if (shape == nullptr) return invalid("damaged: tensor ", quote(name), " has no shape");
-  if (offsets == nullptr || offsets->size() != 2)
-    return invalid("damaged: tensor ", quote(name), " needs two data_offsets");
-  const int64_t start = *offsets->front().as<int64_t>();
-  const int64_t end = *offsets->back().as<int64_t>();
-  if (start > end) return invalid("damaged: tensor ", quote(name), " needs rising data_offsets");
-  return HeaderEntry{.name = name, .dtype = dtype, .shape = *shape, .start = start, .end = end};
+struct SafetensorsHeader {
+  std::vector<HeaderEntry> entries;
+  std::map<std::string, std::string> metadata;
+};
+
+// Takes one value at a time and keeps only what it needs, since a server reads the headers of any device.
+Status add_to_header(const ParsedValue& parsed, SafetensorsHeader& header) {
+  const auto& [value, keys] = parsed;
+  if (!is_expected(parsed)) return unexpected_at(keys);
+  if (keys.empty()) return {};
+  if (keys[0] == kMetadataKey) {
+    const auto* string = value.as<std::string>();
+    if (keys.size() == 2 && string != nullptr) header.metadata[std::string(keys[1])] = *string;
+  } else if (keys.size() == 1) {
+    header.entries.push_back({.name = std::string(keys[0])});
+  } else if (keys[1] == "dtype") {
+    header.entries.back().dtype = *value.as<std::string>();
+  } else if (keys[1] == "shape" || keys[1] == "data_offsets") {
+    HeaderEntry& entry = header.entries.back();
+    if (keys[1] == "shape" && !entry.shape) entry.shape.emplace();
+    std::vector<int64_t>& numbers = keys[1] == "shape" ? *entry.shape : entry.offsets;
+    if (numbers.size() > kMaxRank) return unexpected_at(keys);
+    if (keys.size() == 3) numbers.push_back(*value.as<int64_t>());
+  }
+  return {};
+}
+
+Status check_fields(const HeaderEntry& entry) {
+  if (entry.dtype.empty()) return invalid("damaged: tensor ", quote(entry.name), " has no dtype");
+  if (!entry.shape) return invalid("damaged: tensor ", quote(entry.name), " has no shape");
+  if (entry.offsets.size() != 2)
+    return invalid("damaged: tensor ", quote(entry.name), " needs two data_offsets");
+  if (entry.offsets[0] > entry.offsets[1])
+    return invalid("damaged: tensor ", quote(entry.name), " needs rising data_offsets");
+  return {};
 }
 
 // The tensors must fill the data exactly, so that together they are no larger than the file.
-Status check_layout(std::vector<HeaderEntry> entries, uint64_t data_size) {
+Status check_layout(const std::vector<HeaderEntry>& entries, uint64_t data_size) {
   std::unordered_set<std::string_view> names(entries.size());
+  std::vector<const HeaderEntry*> by_offset;
   for (const HeaderEntry& entry : entries) {
+    RP_TRY(check_fields(entry));
     if (!names.insert(entry.name).second)
       return invalid("damaged: two tensors are named ", quote(entry.name));
+    by_offset.push_back(&entry);
   }
-  std::ranges::sort(entries, {}, [](const HeaderEntry& entry) { return std::pair(entry.start, entry.end); });
+  std::ranges::sort(by_offset, {}, &HeaderEntry::offsets);
   int64_t end = 0;
-  for (const HeaderEntry& entry : entries) {
-    if (entry.start != end) {
-      return invalid("damaged: tensor ", quote(entry.name), " starts at offset ", entry.start,
+  for (const HeaderEntry* entry : by_offset) {
+    if (entry->offsets[0] != end) {
+      return invalid("damaged: tensor ", quote(entry->name), " starts at offset ", entry->offsets[0],
                      ", but the one before it ends at ", end);
     }
-    end = entry.end;
+    end = entry->offsets[1];
   }
   if (static_cast<uint64_t>(end) != data_size) {
     return invalid("truncated or damaged: the tensors take ", end, " bytes, but ", data_size,
@@ -113,12 +132,10 @@ Status check_layout(std::vector<HeaderEntry> entries, uint64_t data_size) {
 }
 
 Result<Item> view_tensor(const HeaderEntry& entry, ByteView data) {
-  Item item{.name = std::string(entry.name),
+  Item item{.name = entry.name,
             .dtype = DType::kInt64,
-            .shape = Shape(entry.shape.size()),
-            .bytes = data.subspan(entry.start, entry.end - entry.start)};
-  std::ranges::transform(entry.shape, item.shape.begin(),
-                         [](const Tree& size) { return *size.as<int64_t>(); });
+            .shape = entry.shape.value_or(Shape()),
+            .bytes = data.subspan(entry.offsets[0], entry.offsets[1] - entry.offsets[0])};
   const auto type = std::ranges::find(std::span(kTypeNames), entry.dtype, &TypeName::name);
   if (type != std::span(kTypeNames).end()) {
     item.dtype = type->dtype;
@@ -192,25 +209,15 @@ Result<SafetensorsView> view_any_safetensors(ByteView bytes, uint64_t max_header
   if (header_size > max_header_bytes) {
     return invalid("damaged: the header has ", header_size, " bytes; the limit is ", max_header_bytes);
   }
-  const Tree header = RP_TRY(parse_json_with(as_text(RP_TRY(reader.take(header_size, "the header"))),
-                                             {.check = check_header_value,
-                                              .syntax_error = "damaged: the header is not valid JSON",
-                                              .keeps_repeated_keys = true}));
-  SafetensorsView content;
-  std::vector<HeaderEntry> entries;
-  for (const auto& [name, fields] : *header.as<Tree::Table>()) {
-    if (name != kMetadataKey) {
-      entries.push_back(RP_TRY(read_entry(name, fields)));
-    } else if (const auto* metadata = fields.as<Tree::Table>()) {
-      for (const auto& [key, value] : *metadata) {
-        if (const auto* string = value.as<std::string>()) content.metadata[key] = *string;
-      }
-    }
-  }
+  const std::string_view json = as_text(RP_TRY(reader.take(header_size, "the header")));
+  SafetensorsHeader header;
+  const auto add = [&](const ParsedValue& parsed) { return add_to_header(parsed, header); };
+  RP_TRY(scan_json(json, add, "damaged: the header is not valid JSON"));
   const ByteView data = bytes.subspan(reader.position());
-  RP_TRY(check_layout(entries, data.size()));
-  content.tensors.reserve(entries.size());
-  for (const HeaderEntry& entry : entries)
+  RP_TRY(check_layout(header.entries, data.size()));
+  SafetensorsView content{.metadata = std::move(header.metadata)};
+  content.tensors.reserve(header.entries.size());
+  for (const HeaderEntry& entry : header.entries)
     content.tensors.push_back(RP_TRY(view_tensor(entry, data).within("tensor ", quote(entry.name))));
   return content;
 }
@@ -218,8 +225,7 @@ Result<SafetensorsView> view_any_safetensors(ByteView bytes, uint64_t max_header
 Result<NamedTensors> copy_tensors(const SafetensorsView& content) {
   NamedTensors tensors;
   for (const Item& item : content.tensors) {
-    Tensor tensor = RP_TRY((item.unsigned_width > 0 ? widen_unsigned(item.shape, item.bytes, item.width())
-                                                    : Tensor::from_bytes(item.dtype, item.shape, item.bytes))
+    Tensor tensor = RP_TRY(tensor_from_elements(item.dtype, item.unsigned_width, item.shape, item.bytes)
                                .within("tensor ", quote(item.name)));
     tensors.push_back({item.name, std::move(tensor)});
   }

@@ -68,7 +68,7 @@ class Clock {
  public:
   virtual ~Clock() = default;
 
-  /// Since the Unix epoch. It may jump. `Runner::stop` calls this too, on its caller's thread.
+  /// Since the Unix epoch. It may jump.
   virtual Milliseconds now() = 0;
   /// For the blocking forms only. It may return early, and should soon after `abort` is triggered.
   virtual void sleep(Milliseconds span, const AbortSignal& abort) = 0;

@@ -47,8 +47,8 @@ class Runner::Machine {
     Tree last;  // for `ProtocolClient::task_request`, once this may have arrived
     bool is_result = false;
     bool is_repeatable = true;
-    bool is_sent_on_stop =
-        false;  // gives an interrupted task back: one brief attempt, whatever the conditions
+    /// It gives an interrupted task back: one brief attempt, whatever the conditions.
+    bool is_sent_on_stop = false;
   };
 
   // machine.cpp: what to do next, and what a reply changes

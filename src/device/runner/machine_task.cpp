@@ -3,7 +3,6 @@
 
 #include "device/runner/machine.h"
 #include "device/runner/protection.h"
-#include "device/runner/state/job_records.h"
 #include "device/task/memory.h"
 
 namespace redpoll::sdk {

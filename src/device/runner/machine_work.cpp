@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <new>
 
-#include "device/components/pipeline.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/machine.h"

@@ -10,7 +10,6 @@
 #include "device/protocol/payloads.h"
 #include "device/update/clipping.h"
 #include "device/update/masking.h"
-#include "device/update/upload.h"
 
 namespace redpoll::sdk {
 namespace {

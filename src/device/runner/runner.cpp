@@ -56,7 +56,7 @@ Action Runner::next() { return machine_->next(); }
 Action Runner::next_once() { return machine_->next_once(); }
 void Runner::deliver(Response response) { machine_->deliver(response); }
 void Runner::work() { machine_->work(); }
-void Runner::stop() { machine_->abort.trigger(0, machine_->clock().now()); }
+void Runner::stop() { machine_->abort.trigger(); }
 const AbortSignal& Runner::abort_signal() const { return machine_->abort; }
 Result<Model> Runner::model() { return machine_->latest_model(); }
 bool Runner::has_private_layers() const { return machine_->has_private_layers(); }

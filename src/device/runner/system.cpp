@@ -14,9 +14,9 @@
 #include <system_error>
 
 #include "base/files.h"
+#include "base/hex.h"
 #include "device/formats/crc32.h"
 #include "device/runner/host.h"
-#include "device/update/masking.h"
 
 namespace redpoll::sdk {
 namespace {

@@ -4,7 +4,6 @@
 #include "base/result.h"
 #include "engine/compile/correction.h"
 #include "engine/compile/plan.h"
-
 #include "engine/graph/graph.h"
 
 namespace redpoll::compile {

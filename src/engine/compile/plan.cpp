@@ -9,7 +9,6 @@ namespace {
 
 std::string name_of(const Chain& chain) {
   std::vector<std::string> names;
-
   for (const Chain::Step& step : chain.steps) names.emplace_back(graph::name_of(step.function));
   if (chain.summed >= 0) names.emplace_back("sum");
   return join(names, "+");
@@ -50,11 +49,8 @@ std::string describe(const Plan& plan, const std::vector<Instruction>& instructi
 }  // namespace
 
 Access permuted(Access access, const AxisOrder& order) {
-  const Access source = access;
-  for (size_t i = 0; i < order.size(); ++i) {
-    access.shape[i] = source.shape[order[i]];
-    access.strides[i] = source.strides[order[i]];
-  }
+  access.shape = graph::reordered(access.shape, order);
+  access.strides = graph::reordered(access.strides, order);
   return access;
 }
 
@@ -68,6 +64,12 @@ Access sliced(Access access, const graph::Range& range) {
 const Access* Instruction::indices() const {
   if (is<graph::Gather, graph::LogLikelihood>()) return &inputs[1];
   return is<graph::Scatter>() ? inputs.data() : nullptr;
+}
+
+int64_t Instruction::index_bound() const {
+  if (const auto* gather = as<graph::Gather>()) return inputs[0].shape[gather->axis];
+  if (const auto* scatter = as<graph::Scatter>()) return outputs[0].shape[scatter->axis];
+  return inputs[0].shape.back();
 }
 
 bool Plan::covers(const Access& access) const {

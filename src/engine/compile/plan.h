@@ -2,7 +2,6 @@
 // buffers.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,7 +14,6 @@
 namespace redpoll::compile {
 
 /// Where a buffer lives.
-
 enum class Space : uint8_t {
   kArena,     // a temporary, live for part of one run
   kState,     // the trainer's; shared by all its plans
@@ -131,6 +129,8 @@ struct Instruction {
 
   /// The input that holds indices, which may turn out to be out of range; null if there is none.
   const Access* indices() const;
+  /// The size of the axis that those index.
+  int64_t index_bound() const;
 };
 
 struct PlanInput {

@@ -85,14 +85,11 @@ Values Graph::add(Primitive primitive, const Values& inputs) {
   Node node{.primitive = std::move(primitive),
             .first = static_cast<ValueId>(value_count()),
             .origin = current_origin};
-  Types input_types;
-  input_types.reserve(inputs.size());
   for (const Value& input : inputs) {
     RP_CHECK(input && &input.graph() == this);
     node.inputs.push_back(input.id());
-    input_types.push_back(input.type());
   }
-  node.types = infer(node.primitive, input_types);
+  node.types = infer(node.primitive, map_each(inputs, &Value::type));
   if (node.is_selection()) node.selection_depth = inputs[0].node().selection_depth + 1;
   require(node.selection_depth <= kMaxSelectionDepth, "the limit is ", kMaxSelectionDepth, " views of views");
 
@@ -127,8 +124,7 @@ std::string to_text(const Graph& graph) {
     std::vector<std::string> outputs;
     ValueId next = node.first;
     for (const Type& type : node.types) outputs.push_back(text("%", next++, ": ", type));
-    std::vector<std::string> inputs;
-    for (const ValueId input : node.inputs) inputs.push_back(text("%", input));
+    const auto inputs = map_each(node.inputs, [](ValueId input) { return text("%", input); });
 
     const std::string attributes = attributes_of(node.primitive);
     const std::string& origin = graph.origins[node.origin];

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+
+#include "base/strides.h"
 
 namespace redpoll::graph {
 namespace {
@@ -41,11 +42,7 @@ int64_t wrap_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-Axes all_axes(int64_t rank) {
-  Axes axes(static_cast<size_t>(std::max<int64_t>(rank, 0)));
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
+Axes all_axes(int64_t rank) { return row_major_order(static_cast<size_t>(std::max<int64_t>(rank, 0))); }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
@@ -135,15 +132,12 @@ Value concat(const Values& parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
   DType dtype = kBool;
   for (const Value& part : parts) dtype = promote(dtype, part.dtype());
-  Values promoted;
-  for (const Value& part : parts) promoted.push_back(cast(part, dtype));
+  const Values promoted = map_each(parts, [&](Value part) { return cast(part, dtype); });
   return parts[0].graph().add_one(Concat{wrap_axis(axis, parts[0].rank())}, promoted);
 }
 
 Value stack(const Values& parts, int64_t axis) {
-  Values widened;
-  for (const Value& part : parts) widened.push_back(unsqueeze(part, axis));
-  return concat(widened, axis);
+  return concat(map_each(parts, [&](Value part) { return unsqueeze(part, axis); }), axis);
 }
 
 Value detach(Value x) { return x.graph().add_one(Detach{}, {x}); }

@@ -79,6 +79,9 @@ inline Value power(Operand a, Operand b) { return map(Function::kPower, {a, b});
 inline Value abs(Value x) { return map(Function::kAbs, {x}); }
 inline Value relu(Value x) { return map(Function::kRelu, {x}); }
 inline Value floor(Value x) { return x.dtype() == kFloat ? map(Function::kFloor, {x}) : x; }
+inline Value ceil(Value x) { return -floor(-x); }
+/// Ties go to the even number.
+inline Value round(Value x) { return x.dtype() == kFloat ? map(Function::kRound, {x}) : x; }
 inline Value sqrt(Value x) { return map(Function::kSqrt, {x}); }
 inline Value exp(Value x) { return map(Function::kExp, {x}); }
 inline Value expm1(Value x) { return map(Function::kExpm1, {x}); }
@@ -89,6 +92,8 @@ inline Value sigmoid(Value x) { return map(Function::kSigmoid, {x}); }
 inline Value erf(Value x) { return map(Function::kErf, {x}); }
 inline Value sin(Value x) { return map(Function::kSin, {x}); }
 inline Value cos(Value x) { return map(Function::kCos, {x}); }
+/// Adds a term to a sum that starts as none.
+inline void accumulate(Value& total, Value term) { total = total ? total + term : term; }
 Value sign(Value x);
 Value trunc(Value x);
 

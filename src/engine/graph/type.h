@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/map_each.h"
 #include "base/result.h"
 #include "base/tensor.h"
 
@@ -31,6 +32,11 @@ struct Type {
 
 using Types = std::vector<Type>;
 using Axes = std::vector<int64_t>;
+
+/// `items[order[0]]`, `items[order[1]]` and so on, for sizes, strides or axes.
+inline Shape reordered(const Shape& items, const Axes& order) {
+  return map_each(order, [&](int64_t axis) { return items[axis]; });
+}
 
 inline void append_text(std::string& out, const Type& type) { out += text(type.dtype, type.shape); }
 

@@ -58,9 +58,7 @@ std::vector<Datum> Call::list(std::string_view name) const {
   if (!has(name)) return {};
   const auto* items = std::get_if<Argument::List>(&find(name)->value);
   if (items == nullptr) return {datum(name)};
-  std::vector<Datum> data;
-  for (const Argument& item : *items) data.push_back(evaluate(name, item));
-  return data;
+  return map_each(*items, [&](const Argument& item) { return evaluate(name, item); });
 }
 
 Value Call::as_tensor(std::string_view name, const Datum& datum) const {
@@ -76,11 +74,9 @@ Value Call::as_tensor(std::string_view name, const Datum& datum) const {
 Value Call::tensor(std::string_view name) const { return as_tensor(name, datum(name)); }
 
 Values Call::tensors(std::string_view name) const {
-  Values values;
-  for (const Datum& item : list(name)) {
-    values.push_back(std::holds_alternative<std::monostate>(item) ? Value() : as_tensor(name, item));
-  }
-  return values;
+  return map_each(list(name), [&](const Datum& item) {
+    return std::holds_alternative<std::monostate>(item) ? Value() : as_tensor(name, item);
+  });
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) const {
@@ -121,9 +117,7 @@ Shape Call::integers(std::string_view name) const {
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
-  std::vector<double> numbers;
-  for (const Datum& item : list(name)) numbers.push_back(as_real(name, item));
-  return numbers;
+  return map_each(list(name), [&](const Datum& item) { return as_real(name, item); });
 }
 
 Shape Call::per_axis(std::string_view name, size_t count, const Shape& fallback) const {

@@ -34,6 +34,8 @@ class Call {
   Graph& graph() const { return graph_; }
   bool has(std::string_view name) const;
   Datum datum(std::string_view name) const;
+  /// Whether it is a tensor, and not a plain number.
+  bool is_tensor(std::string_view name) const { return std::holds_alternative<Value>(datum(name)); }
 
   /// A number becomes a scalar.
   Value tensor(std::string_view name) const;

@@ -2,7 +2,6 @@
 // concrete shapes.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "base/result.h"

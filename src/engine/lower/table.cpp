@@ -34,12 +34,6 @@ constexpr std::array kTopics = {
     define_creation, define_diagonals, define_dropout, define_indexing, define_joining, define_padding,
     define_random, define_scattering, define_slicing, define_views};
 
-Table build_table() {
-  Table table;
-  for (const auto define : kTopics) define(table);
-  return table;
-}
-
 }  // namespace
 
 void Table::define_in_place(std::string_view names, std::string_view parameters,
@@ -75,7 +69,11 @@ const Operator* Table::find(std::string_view name) const {
 }
 
 const Table& operator_table() {
-  static const Table kTable = build_table();
+  static const Table kTable = [] {
+    Table table;
+    for (const auto define : kTopics) define(table);
+    return table;
+  }();
   return kTable;
 }
 

@@ -78,9 +78,7 @@ std::vector<Builtin> builtins() {
 }  // namespace
 
 std::vector<std::string> builtin_names() {
-  std::vector<std::string> names;
-  for (const Builtin& builtin : builtins()) names.push_back(builtin.options.name);
-  return names;
+  return map_each(builtins(), [](const Builtin& builtin) { return builtin.options.name; });
 }
 
 Result<Model> builtin_model(std::string_view name, uint64_t seed) {

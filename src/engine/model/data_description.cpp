@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/map_each.h"
 #include "base/utf8.h"
 
 namespace redpoll {
@@ -33,9 +34,7 @@ Tree tree_of(const Feature& feature) {
 
 template <class T>
 Tree::List trees_of(const std::vector<T>& items) {
-  Tree::List trees;
-  for (const T& item : items) trees.push_back(tree_of(item));
-  return trees;
+  return map_each(items, [](const T& item) { return tree_of(item); });
 }
 
 template <class T>

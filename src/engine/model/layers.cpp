@@ -11,7 +11,8 @@ Argument pair_of(int64_t size) { return {Argument::List{{size}, {size}}}; }
 
 // The input, a weight and perhaps a bias. PyTorch's `kaiming_uniform_(a=sqrt(5))` comes to the same bound for
 // the weight as it uses for the bias.
-Argument::List with_weights(const Scope& scope, const Activation& x, const Shape& weight_shape, bool bias) {
+Argument::List with_weights(const Scope& scope, const Activation& x, const Shape& weight_shape,
+                            bool bias = true) {
   const double bound = 1 / std::sqrt(static_cast<double>(element_count(ShapeView(weight_shape).subspan(1))));
   return {{x.value},
           {scope.uniform_parameter("weight", weight_shape, bound)},
@@ -36,13 +37,12 @@ Layer elementwise(const char* op) {
 
 }  // namespace
 
-Layer linear(int64_t out_features, LinearOptions options) {
+Layer linear(int64_t out_features) {
   return [=](const Scope& scope, const Activation& x) {
     RP_CHECK(!x.shape.empty());
     Shape shape = x.shape;
     shape.back() = out_features;
-    return scope.call("aten.linear.default",
-                      with_weights(scope, x, {out_features, x.shape.back()}, options.bias), shape);
+    return scope.call("aten.linear.default", with_weights(scope, x, {out_features, x.shape.back()}), shape);
   };
 }
 

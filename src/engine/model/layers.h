@@ -11,17 +11,13 @@
 
 namespace redpoll::nn {
 
-struct LinearOptions {
-  bool bias = true;
-};
-
 struct ConvOptions {
   int64_t stride = 1;
   int64_t padding = 0;
   bool bias = true;
 };
 
-Layer linear(int64_t out_features, LinearOptions options = {});
+Layer linear(int64_t out_features);
 Layer conv2d(int64_t out_channels, int64_t kernel_size, ConvOptions options = {});
 Layer group_norm(int64_t groups);
 Layer max_pool2d(int64_t kernel_size);

@@ -12,14 +12,12 @@ enum class Target : uint8_t {
   kTokenIndex,  // they lie along the last axis, as in [batch, time, classes]
   kLikeOutput,
 };
-enum class Reduction : uint8_t { kMean, kBatchMean };
 
 struct Loss {
   std::string_view name;
   std::string_view op;
   Target target;
   std::array<std::string_view, 2> other_names;
-  Reduction reduction = Reduction::kMean;
 };
 
 constexpr std::array<Loss, 7> kLosses = {{
@@ -36,7 +34,7 @@ constexpr std::array<Loss, 7> kLosses = {{
     {"mse", "aten.mse_loss.default", Target::kLikeOutput, {"mean_squared_error"}},
     {"l1", "aten.l1_loss.default", Target::kLikeOutput, {"mae", "mean_absolute_error"}},
     {"huber", "aten.huber_loss.default", Target::kLikeOutput, {"smooth_l1"}},  // equal at their defaults
-    {"kl_div", "aten.kl_div.default", Target::kLikeOutput, {"kl", "kl_divergence"}, Reduction::kBatchMean},
+    {"kl_div", "aten.kl_div.default", Target::kLikeOutput, {"kl", "kl_divergence"}},
 }};
 
 // Lower-case letters and digits without a final "loss", so that "CrossEntropyLoss" is "cross_entropy".
@@ -109,7 +107,8 @@ ValueRef append(Program& program, std::string_view op, const Argument::List& arg
 }
 
 ValueRef append_loss(Program& program, const Loss& loss, ValueRef prediction, ValueRef target) {
-  if (loss.reduction == Reduction::kMean) return append(program, loss.op, {{prediction}, {target}});
+  if (loss.name != "kl_div") return append(program, loss.op, {{prediction}, {target}});
+  // A divergence is summed over each example, and averaged only over the batch: PyTorch's "batchmean".
   constexpr int64_t kSum = 2;  // ATen's code for that reduction
   const ValueRef sum = append(program, loss.op, {{prediction}, {target}, {kSum}});
   const ValueRef batch = append(program, "aten.sym_size.int", {{prediction}, {int64_t{0}}});
@@ -140,9 +139,7 @@ Program loss_program(Program program, const Loss& loss, Target kind) {
 }  // namespace
 
 std::vector<std::string> loss_names() {
-  std::vector<std::string> names;
-  for (const Loss& loss : kLosses) names.emplace_back(loss.name);
-  return names;
+  return map_each(kLosses, [](const Loss& loss) { return std::string(loss.name); });
 }
 
 Result<std::string> loss_named(std::string_view spelling) {
@@ -159,10 +156,9 @@ Status set_loss(Model& model, std::string_view name) {
   if (program.inputs.empty()) return invalid("the model has no output for loss ", loss.name, " to judge");
 
   const std::vector<Target> kinds = RP_TRY(target_kinds(loss, program));
-  model.loss = loss_program(program, loss, kinds[0]);
-  model.other_losses.clear();
-  for (const Target kind : std::span(kinds).subspan(1))
-    model.other_losses.push_back(loss_program(program, loss, kind));
+  const auto program_for = [&](Target kind) { return loss_program(program, loss, kind); };
+  model.loss = program_for(kinds[0]);
+  model.other_losses = map_each(std::span(kinds).subspan(1), program_for);
   return {};
 }
 

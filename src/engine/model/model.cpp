@@ -6,9 +6,9 @@ namespace redpoll {
 namespace {
 
 std::vector<BatchInput> batch_inputs(const Program& program, InputRole role) {
-  std::vector<BatchInput> found;
-  for (const ProgramInput* input : inputs_of(program, role)) found.push_back({&program, input});
-  return found;
+  return map_each(inputs_of(program, role), [&](const ProgramInput* input) {
+    return BatchInput{&program, input};
+  });
 }
 
 bool is_like(const TensorView& given, const TensorSpec& spec) {

@@ -30,34 +30,26 @@ std::string printable(const std::string& name) {
   return std::ranges::any_of(name, is_control) ? quote(name) : name;
 }
 
-std::string to_text(ValueRef value) { return text("%", value.index); }
+std::string value_text(ValueRef value) { return text("%", value.index); }
 
-std::string to_text(const Argument& argument) {
-  return std::visit(Overloaded{
-                        [](std::monostate) { return text("None"); },
-                        [](bool flag) { return text(flag ? "True" : "False"); },
-                        [](const std::string& string) { return quote(string); },
-                        [](ValueRef value) { return to_text(value); },
-                        [](const Argument::List& items) {
-                          std::vector<std::string> parts;
-
-                          for (const Argument& item : items) parts.push_back(to_text(item));
-                          return text("[", join(parts), "]");
-                        },
-                        [](auto number_or_dtype) { return text(number_or_dtype); },
-                    },
-                    argument.value);
+std::string argument_text(const Argument& argument) {
+  return std::visit(
+      Overloaded{
+          [](std::monostate) { return text("None"); },
+          [](bool flag) { return text(flag ? "True" : "False"); },
+          [](const std::string& string) { return quote(string); },
+          [](ValueRef value) { return value_text(value); },
+          [](const Argument::List& items) { return text("[", join(map_each(items, argument_text)), "]"); },
+          [](auto number_or_dtype) { return text(number_or_dtype); },
+      },
+      argument.value);
 }
 
 std::string to_text(const Operation& operation) {
-  std::vector<std::string> results;
-
-  for (const ValueRef result : operation.results) results.push_back(to_text(result));
-  std::vector<std::string> arguments;
-
-  for (const auto& [name, argument] : operation.arguments) {
-    arguments.push_back(text(printable(name), name.empty() ? "" : "=", to_text(argument)));
-  }
+  const auto results = map_each(operation.results, value_text);
+  const auto arguments = map_each(operation.arguments, [](const NamedArgument& given) {
+    return text(printable(given.name), given.name.empty() ? "" : "=", argument_text(given.argument));
+  });
   return text(join(results), results.empty() ? "" : " = ", printable(operation.op), "(", join(arguments), ")",
               operation.module.empty() ? "" : "  # ", printable(operation.module));
 }
@@ -79,18 +71,13 @@ std::vector<const ProgramOutput*> outputs_of(const Program& program, OutputRole 
 }
 
 Shape example_shape(const Program& program, const TensorSpec& spec) {
-  Shape shape;
-  for (const Size& size : spec.shape) {
-    shape.push_back(size.constant +
-                    (size.is_fixed() ? 0 : size.scale * program.symbols[size.symbol].example));
-  }
-  return shape;
+  return map_each(spec.shape, [&](const Size& size) {
+    return size.constant + (size.is_fixed() ? 0 : size.scale * program.symbols[size.symbol].example);
+  });
 }
 
 std::string describe(const Program& program, const TensorSpec& spec) {
-  std::vector<std::string> sizes;
-
-  for (const Size& size : spec.shape) sizes.push_back(describe(program, size));
+  const auto sizes = map_each(spec.shape, [&](const Size& size) { return describe(program, size); });
   return text(spec.dtype, "[", join(sizes), "]");
 }
 
@@ -104,13 +91,13 @@ std::string to_text(const Program& program) {
                 "\n");
   }
   for (const ProgramInput& input : program.inputs) {
-    out += text(to_text(input.value), " = ", kInputRoles[static_cast<size_t>(input.role)], " ",
+    out += text(value_text(input.value), " = ", kInputRoles[static_cast<size_t>(input.role)], " ",
                 printable(input.name), ": ", printable(describe(program, input.spec)), "\n");
   }
   for (const Operation& operation : program.operations) out += to_text(operation) + "\n";
   for (const ProgramOutput& output : program.outputs) {
     out += text(kOutputRoles[static_cast<size_t>(output.role)], " ", printable(output.name), ": ",
-                printable(describe(program, output.spec)), " = ", to_text(output.value), "\n");
+                printable(describe(program, output.spec)), " = ", value_text(output.value), "\n");
   }
   return out;
 }

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/dtype.h"
+#include "base/map_each.h"
 #include "base/tensor.h"
 
 namespace redpoll {

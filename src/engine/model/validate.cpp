@@ -1,6 +1,5 @@
 #include "engine/model/validate.h"
 
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -86,6 +85,32 @@ Status check_operation(const Operation& operation, Definitions& values) {
     RP_TRY(check_argument(argument, values, 0));
   }
   for (const ValueRef result : operation.results) RP_TRY(values.define(result));
+  return {};
+}
+
+// The checks that need only the one program.
+Status validate_program(const Program& program) {
+  for (const Symbol& symbol : program.symbols) RP_TRY(check_symbol(symbol));
+  Definitions values(value_count(program));
+  for (const ProgramInput& input : program.inputs) {
+    RP_TRY(check_utf8(input.name, "an input's name"));
+    Status status = check_spec(program, input.spec);
+    if (status.ok()) status = values.define(input.value);
+    if (!status.ok()) return status.error().within("input ", quote(input.name));
+  }
+  for (size_t i = 0; i < program.operations.size(); ++i) {
+    const Operation& operation = program.operations[i];
+    RP_TRY(check_utf8(operation.op, "an operator's name"));
+    const Status status = check_operation(operation, values);
+    if (!status.ok()) return status.error().within("operation ", i, " ", quote(operation.op));
+  }
+  if (program.outputs.empty()) return invalid("there is no output");
+  for (const ProgramOutput& output : program.outputs) {
+    RP_TRY(check_utf8(output.name, "an output's name"));
+    Status status = check_spec(program, output.spec);
+    if (status.ok()) status = values.use(output.value);
+    if (!status.ok()) return status.error().within("output ", quote(output.name));
+  }
   return {};
 }
 
@@ -240,31 +265,6 @@ Status check_description(const Model& model) {
 }
 
 }  // namespace
-
-Status validate_program(const Program& program) {
-  for (const Symbol& symbol : program.symbols) RP_TRY(check_symbol(symbol));
-  Definitions values(value_count(program));
-  for (const ProgramInput& input : program.inputs) {
-    RP_TRY(check_utf8(input.name, "an input's name"));
-    Status status = check_spec(program, input.spec);
-    if (status.ok()) status = values.define(input.value);
-    if (!status.ok()) return status.error().within("input ", quote(input.name));
-  }
-  for (size_t i = 0; i < program.operations.size(); ++i) {
-    const Operation& operation = program.operations[i];
-    RP_TRY(check_utf8(operation.op, "an operator's name"));
-    const Status status = check_operation(operation, values);
-    if (!status.ok()) return status.error().within("operation ", i, " ", quote(operation.op));
-  }
-  if (program.outputs.empty()) return invalid("there is no output");
-  for (const ProgramOutput& output : program.outputs) {
-    RP_TRY(check_utf8(output.name, "an output's name"));
-    Status status = check_spec(program, output.spec);
-    if (status.ok()) status = values.use(output.value);
-    if (!status.ok()) return status.error().within("output ", quote(output.name));
-  }
-  return {};
-}
 
 Status validate(const Model& model) {
   RP_TRY(check_description(model));

@@ -18,45 +18,11 @@ namespace {
 
 using compile::Access;
 using kernels::Index;
-using kernels::KernelContext;
 using kernels::Layout;
 
 Layout layout_of(const Access& access) {
   return {access.shape, access.strides, compile::stored_as(access.dtype)};
 }
-
-// An instruction's operands while its call runs.
-struct CallArgs {
-  Frame& frame;
-  const Operands& operands;
-  const KernelContext& context;
-
-  template <class T = float>
-  T* in(size_t index) const {
-    return frame.at<T>(operands.in[index]);
-  }
-  template <class T = float>
-  T* out(size_t index = 0) const {
-    return frame.at<T>(operands.out[index]);
-  }
-
-  kernels::Epilogue epilogue() const {
-    const compile::Epilogue& stages = operands.epilogue;
-    const auto operand = [&](int index) { return index == compile::Epilogue::kAbsent ? nullptr : in(index); };
-    return {.bias = operand(stages.bias),
-            .addend = operand(stages.addend),
-            .relu = stages.relu,
-            .gate = operand(stages.gate),
-            .cap = stages.cap,
-            .optimizer = stages.update ? &frame.optimizer->current_step() : nullptr};
-  }
-
-  // Calls `work(rows)` for each share of the rows of a matrix.
-  template <class Work>
-  void split_rows(Index rows, Index cost, Work work) const {
-    context.split(cost, [&](const kernels::Share& share) { work(share.of(rows)); });
-  }
-};
 
 // The cost of an exponential or a random number, in floats moved.
 constexpr Index kFunctionCost = 4;
@@ -66,27 +32,22 @@ constexpr Index kFunctionCost = 4;
 class Binder {
  public:
   Binder(const kernels::Loops& loops, const compile::Instruction& instruction)
-      : loops_(&loops),
-        in_(instruction.inputs),
-        out_(instruction.outputs),
-        unpools_(instruction.unpools),
-        first_draw_(instruction.first_draw),
-        updates_(instruction.epilogue.update) {}
+      : loops_(&loops), instruction_(instruction), in_(instruction.inputs), out_(instruction.outputs) {}
 
   PreparedKernel bind(const graph::Primitive& primitive) {
     return std::visit([&](const auto& one) { return bind_primitive(one); }, primitive);
   }
 
   PreparedKernel bind(const compile::Copy& /*copy*/) {
-    return call([kernel = kernels::Copy(*loops_, layout_of(in_[0]), out_[0].strides)](const CallArgs& x) {
+    return {[kernel = kernels::Copy(*loops_, layout_of(in_[0]), out_[0].strides)](const CallArgs& x) {
       kernel(x.in(0), x.out(), x.context);
-    });
+    }};
   }
 
   PreparedKernel bind(const compile::Update& /*update*/) {
-    return call([count = out_[0].count()](const CallArgs& x) {
+    return {[count = out_[0].count()](const CallArgs& x) {
       x.frame.optimizer->step(x.in(0), x.out(), count, x.context);
-    });
+    }};
   }
 
   PreparedKernel bind(const compile::Measure& measure) {
@@ -96,8 +57,7 @@ class Binder {
   }
 
   PreparedKernel bind(const compile::Chain& chain) {
-    std::vector<Strides> strides;
-    for (const Access& input : in_) strides.push_back(input.strides);
+    std::vector<Strides> strides = map_each(in_, &Access::strides);
     for (const Access& output : out_) strides.push_back(output.strides);
     return with_scratch(kernels::Chain(*loops_, chain, out_[0].shape, strides),
                         [](const auto& kernel, const CallArgs& x) {
@@ -110,39 +70,30 @@ class Binder {
   }
 
  private:
-  template <class Body>
-  PreparedKernel call(Body body, kernels::Scratch scratch = {}) {
-    return {[body = std::move(body)](Frame& frame, const Operands& operands, const KernelContext& context) {
-              body(CallArgs{frame, operands, context});
-            },
-            scratch};
-  }
-
   template <class Kernel, class Body>
   PreparedKernel with_scratch(Kernel kernel, const Body& body) {
     const kernels::Scratch scratch = kernel.scratch();
-    return call([kernel = std::move(kernel), body](const CallArgs& x) { body(kernel, x); }, scratch);
+    return {[kernel = std::move(kernel), body](const CallArgs& x) { body(kernel, x); }, scratch};
   }
 
   // For kernels that run along the last axis of floats or integers: `body(input, rows, columns, output)`.
   template <class Body>
   PreparedKernel along_rows(Body body) {
     const Index columns = in_[0].shape.back();
-    return call([body, columns, rows = in_[0].count() / columns,
-                 integer = in_[0].dtype == graph::kInt](const CallArgs& x) {
+    return {[body, columns, rows = in_[0].count() / columns,
+             integer = in_[0].dtype == graph::kInt](const CallArgs& x) {
       if (integer) return body(x.in<int64_t>(0), rows, columns, x.out<void>());
       body(x.in(0), rows, columns, x.out<void>());
-    });
+    }};
   }
 
   PreparedKernel integer_map(std::optional<graph::Function> function) {
-    std::vector<Layout> inputs;
-    for (const Access& input : in_) inputs.push_back(layout_of(input));
-    return call([kernel = kernels::IntegerMap(function, inputs, layout_of(out_[0]))](const CallArgs& x) {
+    const std::vector<Layout> inputs = map_each(in_, layout_of);
+    return {[kernel = kernels::IntegerMap(function, inputs, layout_of(out_[0]))](const CallArgs& x) {
       std::array<const void*, 3> pointers{};
       for (size_t i = 0; i < x.operands.in.size(); ++i) pointers[i] = x.in(i);
       kernel(pointers.data(), x.out());
-    });
+    }};
   }
 
   // Leaves and views have become strides.
@@ -154,13 +105,13 @@ class Binder {
   PreparedKernel bind_primitive(const graph::Cast& /*cast*/) { return integer_map(std::nullopt); }
 
   PreparedKernel bind_primitive(const graph::Uniform& uniform) {
-    return call([loops = loops_, stream = uniform.stream, first = first_draw_,
-                 count = out_[0].count()](const CallArgs& x) {
+    return {[loops = loops_, stream = uniform.stream, first = instruction_.first_draw,
+             count = out_[0].count()](const CallArgs& x) {
       const uint64_t key = x.frame.random.at(static_cast<uint64_t>(stream));
       x.split_rows(count, count * kFunctionCost, [&](kernels::Range part) {
         loops->uniform(key, first + part.first, part.size(), x.out() + part.first);
       });
-    });
+    }};
   }
 
   PreparedKernel bind_primitive(const graph::Reduce& reduce) {
@@ -189,14 +140,14 @@ class Binder {
   PreparedKernel bind_primitive(const graph::Gather& gather) {
     const kernels::Indexing kernel(*loops_, gather.axis, layout_of(in_[0]), layout_of(in_[1]),
                                    layout_of(out_[0]));
-    return call(
-        [kernel](const CallArgs& x) { x.frame.fault = kernel.gather(x.in(0), x.in<int64_t>(1), x.out()); });
+    return {
+        [kernel](const CallArgs& x) { x.frame.fault = kernel.gather(x.in(0), x.in<int64_t>(1), x.out()); }};
   }
 
   PreparedKernel bind_primitive(const graph::Scatter& scatter) {
     const kernels::Indexing kernel(*loops_, scatter.axis, layout_of(out_[0]), layout_of(in_[0]),
                                    layout_of(in_[1]));
-    return call([kernel, add = scatter.add, count = out_[0].count()](const CallArgs& x) {
+    return {[kernel, add = scatter.add, count = out_[0].count()](const CallArgs& x) {
       if (!x.operands.epilogue.update) {
         x.frame.fault = kernel.scatter(x.in(1), x.in<int64_t>(0), add, x.out());
         return;
@@ -204,15 +155,15 @@ class Binder {
       x.frame.optimizer->sparse_step(x.out(), count, x.context, [&](float scale, float* target) {
         x.frame.fault = kernel.scatter_scaled(x.in(1), x.in<int64_t>(0), scale, target);
       });
-    });
+    }};
   }
 
   PreparedKernel bind_primitive(const graph::MatMul& /*matmul*/) {
-    return with_scratch(
-        kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0]), updates_),
-        [](const auto& kernel, const CallArgs& x) {
-          kernel(x.in(0), x.in(1), x.out(), x.epilogue(), x.context);
-        });
+    return with_scratch(kernels::MatMul(*loops_, layout_of(in_[0]), layout_of(in_[1]), layout_of(out_[0]),
+                                        instruction_.epilogue.update),
+                        [](const auto& kernel, const CallArgs& x) {
+                          kernel(x.in(0), x.in(1), x.out(), x.epilogue(), x.context);
+                        });
   }
 
   PreparedKernel bind_primitive(const graph::Conv& conv) {
@@ -222,17 +173,17 @@ class Binder {
                                    .channels = image.shape[3],
                                    .features = in_[1].shape[3],
                                    .groups = conv.groups};
-    if (unpools_) {
-      return with_scratch(kernels::PooledConvGradient(*loops_, conv.pass, shape, *unpools_),
+    if (instruction_.unpools) {
+      return with_scratch(kernels::PooledConvGradient(*loops_, conv.pass, shape, *instruction_.unpools),
                           [](const auto& kernel, const CallArgs& x) {
                             kernel(x.in(0), x.in(1), x.in(x.operands.in.size() - 1), x.out(), x.epilogue(),
                                    x.context);
                           });
     }
-    const std::shared_ptr kernel = kernels::Convolution::create(*loops_, conv.pass, shape, updates_);
-    return call(
-        [kernel](const CallArgs& x) { kernel->run(x.in(0), x.in(1), x.out(), x.epilogue(), x.context); },
-        kernel->scratch());
+    const std::shared_ptr kernel =
+        kernels::Convolution::create(*loops_, conv.pass, shape, instruction_.epilogue.update);
+    return {[kernel](const CallArgs& x) { kernel->run(x.in(0), x.in(1), x.out(), x.epilogue(), x.context); },
+            kernel->scratch()};
   }
 
   kernels::MaxPool pooling(const graph::Window& window) const {
@@ -240,15 +191,15 @@ class Binder {
   }
 
   PreparedKernel bind_primitive(const graph::MaxPool& pool) {
-    return call([kernel = pooling(pool.window)](const CallArgs& x) {
+    return {[kernel = pooling(pool.window)](const CallArgs& x) {
       kernel.pool(x.in(0), x.out(0), x.out(1), x.context);
-    });
+    }};
   }
 
   PreparedKernel bind_primitive(const graph::MaxUnpool& pool) {
-    return call([kernel = pooling(pool.window)](const CallArgs& x) {
+    return {[kernel = pooling(pool.window)](const CallArgs& x) {
       kernel.unpool(x.in(0), x.in(1), x.out(), x.context);
-    });
+    }};
   }
 
   kernels::Normalizer normalizer(const graph::Normalize& norm) const {
@@ -258,13 +209,15 @@ class Binder {
 
   PreparedKernel bind_primitive(const graph::Normalize& norm) {
     return with_scratch(normalizer(norm), [](const auto& kernel, const CallArgs& x) {
-      kernel.normalize({x.in(0), x.in(1), x.out(1), x.out(2)}, x.in(2), x.out(0), x.epilogue(), x.context);
+      kernel.normalize({x.in(0), x.in(1), x.out(1), x.out(2)}, kernels::Statistics::kMeasure, x.in(2),
+                       x.out(0), x.epilogue(), x.context);
     });
   }
 
   PreparedKernel bind_primitive(const graph::Renormalize& norm) {
     return with_scratch(normalizer(norm.forward), [](const auto& kernel, const CallArgs& x) {
-      kernel.renormalize({x.in(0), x.in(1), x.in(3), x.in(4)}, x.in(2), x.out(), x.epilogue(), x.context);
+      kernel.normalize({x.in(0), x.in(1), x.in(3), x.in(4)}, kernels::Statistics::kGiven, x.in(2), x.out(),
+                       x.epilogue(), x.context);
     });
   }
 
@@ -305,16 +258,16 @@ class Binder {
 
   PreparedKernel bind_primitive(const graph::Softmax& softmax) {
     const Index columns = in_[0].shape.back();
-    return call([loops = loops_, columns, rows = in_[0].count() / columns, softmax](const CallArgs& x) {
+    return {[loops = loops_, columns, rows = in_[0].count() / columns, softmax](const CallArgs& x) {
       x.split_rows(rows, rows * columns * kFunctionCost, [&](kernels::Range part) {
         const Index start = part.first * columns;
         loops->softmax(x.in(0) + start, part.size(), columns, softmax.log, x.out() + start);
       });
-    });
+    }};
   }
 
   PreparedKernel bind_primitive(const graph::LogLikelihood& /*likelihood*/) {
-    return call([loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](const CallArgs& x) {
+    return {[loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](const CallArgs& x) {
       const int64_t* labels = x.in<int64_t>(1);
       const int64_t* bad =
           std::find_if(labels, labels + rows, [&](int64_t label) { return label < 0 || label >= classes; });
@@ -327,15 +280,13 @@ class Binder {
         loops->log_likelihood(x.in(0) + start, labels + part.first, part.size(), classes,
                               x.out(0) + part.first, x.out(1) + start);
       });
-    });
+    }};
   }
 
   const kernels::Loops* loops_;
+  const compile::Instruction& instruction_;
   const std::vector<Access>& in_;
   const std::vector<Access>& out_;
-  const std::optional<graph::Window>& unpools_;
-  Index first_draw_;
-  bool updates_;
 };
 
 }  // namespace

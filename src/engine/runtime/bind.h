@@ -47,9 +47,42 @@ struct Operands {
   compile::Epilogue epilogue;
 };
 
+/// An instruction's operands while its call runs.
+struct CallArgs {
+  Frame& frame;
+  const Operands& operands;
+  kernels::KernelContext context;
+
+  template <class T = float>
+  T* in(size_t index) const {
+    return frame.at<T>(operands.in[index]);
+  }
+  template <class T = float>
+  T* out(size_t index = 0) const {
+    return frame.at<T>(operands.out[index]);
+  }
+
+  kernels::Epilogue epilogue() const {
+    const compile::Epilogue& stages = operands.epilogue;
+    const auto operand = [&](int index) { return index == compile::Epilogue::kAbsent ? nullptr : in(index); };
+    return {.bias = operand(stages.bias),
+            .addend = operand(stages.addend),
+            .relu = stages.relu,
+            .gate = operand(stages.gate),
+            .cap = stages.cap,
+            .optimizer = stages.update ? &frame.optimizer->current_step() : nullptr};
+  }
+
+  /// Calls `work(rows)` for each share of the rows of a matrix.
+  template <class Work>
+  void split_rows(kernels::Index rows, kernels::Index cost, Work work) const {
+    context.split(cost, [&](const kernels::Share& share) { work(share.of(rows)); });
+  }
+};
+
 /// A kernel that has been set up for certain shapes and strides. It serves any addresses.
 struct PreparedKernel {
-  std::function<void(Frame&, const Operands&, const kernels::KernelContext&)> body;
+  std::function<void(const CallArgs&)> body;
   kernels::Scratch scratch;
 };
 
@@ -59,7 +92,7 @@ struct BoundCall {
   Operands operands;
 
   void run(Frame& frame) const {
-    kernel->body(frame, operands, {frame.threads, frame.scratch, kernel->scratch});
+    kernel->body({frame, operands, {frame.threads, frame.scratch, kernel->scratch}});
   }
 };
 

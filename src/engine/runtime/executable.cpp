@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "engine/kernels/dispatch.h"
-#include "engine/runtime/bind.h"
 
 namespace redpoll::runtime {
 
@@ -51,10 +50,7 @@ Address Executable::address_of(const compile::Access& access) const {
 
 std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instruction>& instructions) {
   const auto addresses = [&](const std::vector<compile::Access>& accesses) {
-    std::vector<Address> result;
-    result.reserve(accesses.size());
-    for (const compile::Access& access : accesses) result.push_back(address_of(access));
-    return result;
+    return map_each(accesses, [&](const compile::Access& access) { return address_of(access); });
   };
   std::vector<BoundCall> calls;
   calls.reserve(instructions.size());
@@ -92,14 +88,12 @@ Frame Executable::frame() const {
           .random = shared.random};
 }
 
-Status Executable::run(std::span<const TensorView> data, std::span<const TensorView> targets,
-                       std::span<double> seconds) {
+Status Executable::run(const BatchView& batch, std::span<double> seconds) {
   workspace_->arena.reserve(arena_bytes());  // a later plan may have failed to grow it, and lost it
   const kernels::FlushDenormals flush;
   Frame running = frame();
   for (const compile::PlanInput& input : plan_.inputs) {
-    const auto index = static_cast<size_t>(input.index);
-    const TensorView& given = index < data.size() ? data[index] : targets[index - data.size()];
+    const TensorView& given = batch[static_cast<size_t>(input.index)];
     convert_elements(given.data, given.dtype, running.at(address_of(input.access)),
                      compile::stored_as(input.access.dtype), static_cast<size_t>(given.size()));
   }

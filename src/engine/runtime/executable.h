@@ -8,6 +8,7 @@
 #include "engine/compile/plan.h"
 #include "engine/runtime/bind.h"
 #include "engine/runtime/state_store.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll::runtime {
 
@@ -38,8 +39,7 @@ class Executable {
   int64_t arena_bytes() const { return plan_.arena_bytes + scratch_bytes_; }
 
   /// The inputs have the shapes that it was compiled for. With `seconds`, it times each step of the plan.
-  Status run(std::span<const TensorView> data, std::span<const TensorView> targets,
-             std::span<double> seconds = {});
+  Status run(const BatchView& batch, std::span<double> seconds = {});
   /// Valid until the next run of any plan. Booleans are floats here.
   TensorView outcome(const compile::PlanOutcome& outcome) const;
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/map_each.h"
 #include "engine/kernels/dispatch.h"
 
 namespace redpoll {
 
 std::vector<std::string> available_instruction_sets() {
-  std::vector<std::string> names;
-  for (const kernels::Loops* loops : kernels::available_loops()) names.emplace_back(loops->name);
-  return names;
+  return map_each(kernels::available_loops(),
+                  [](const kernels::Loops* loops) { return std::string(loops->name); });
 }
 
 Result<std::string> active_instruction_set() { return std::string(RP_TRY(kernels::active_loops())->name); }

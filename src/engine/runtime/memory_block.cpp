@@ -1,5 +1,7 @@
 #include "engine/runtime/memory_block.h"
 
+#include <cstring>
+
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif

@@ -1,6 +1,7 @@
 #include "engine/runtime/optimizer_state.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace redpoll::runtime {
 namespace {

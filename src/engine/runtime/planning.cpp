@@ -33,6 +33,29 @@ bool is_wanted(graph::Role role, Purpose purpose, const Model& model) {
   return false;
 }
 
+Status check_has_loss(const Model& model) {
+  return has_loss(model) ? Status() : invalid("the model has no loss; name one, such as \"cross_entropy\"");
+}
+
+Status check_inputs(const Program& program, InputRole role, std::span<const TensorView> given) {
+  const std::string_view kind = role == InputRole::kData ? "input" : "target";
+  const auto expected = static_cast<size_t>(std::ranges::count(program.inputs, role, &ProgramInput::role));
+  if (given.size() != expected) {
+    return invalid("the model takes ", expected, " ", kind, expected == 1 ? "" : "s", ", but got ",
+                   given.size());
+  }
+  auto tensor = given.begin();
+  for (const ProgramInput& input : program.inputs) {
+    if (input.role != role) continue;
+    if (graph::computed_as(tensor->dtype) != graph::computed_as(input.spec.dtype)) {
+      return invalid(role == InputRole::kData ? "input " : "", quote(input.name), " should be ",
+                     describe(program, input.spec), ", but is ", tensor->dtype, tensor->shape);
+    }
+    ++tensor;
+  }
+  return {};
+}
+
 }  // namespace
 
 bool prediction_keeps_updates(const Model& model) {
@@ -67,8 +90,26 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
   return compile::compile(graph, options);
 }
 
-Status check_has_loss(const Model& model) {
-  return has_loss(model) ? Status() : invalid("the model has no loss; name one, such as \"cross_entropy\"");
+Result<Executable> make_executable(const Model& model, Workspace& workspace, Purpose purpose,
+                                   const BatchView& batch) {
+  RP_TRY(check_inputs(model.training, InputRole::kData, batch.data));
+  const Program* loss = loss_for(model, batch.targets);
+  if (purpose != Purpose::kPredict) {
+    RP_TRY(check_has_loss(model));
+    RP_TRY(check_inputs(loss != nullptr ? *loss : model.training, InputRole::kTarget, batch.targets));
+  }
+  compile::Plan plan = RP_TRY(make_plan(model, workspace, purpose, shapes_of(batch), loss));
+  for (const compile::PlanInput& input : plan.inputs) {
+    if (input.index >= std::ssize(batch))
+      return invalid("the model's output depends on the target ", quote(input.name));
+  }
+  return Executable::create(std::move(plan), workspace);
+}
+
+std::vector<Shape> shapes_of(const BatchView& batch) {
+  std::vector<Shape> shapes;
+  for (size_t i = 0; i < batch.size(); ++i) shapes.emplace_back(batch[i].shape.begin(), batch[i].shape.end());
+  return shapes;
 }
 
 StepProfile describe(const Executable& step, const Workspace& workspace) {

@@ -3,7 +3,6 @@
 
 #include "engine/lower/lower.h"
 #include "engine/runtime/executable.h"
-#include "engine/runtime/trainer.h"
 
 namespace redpoll::runtime {
 
@@ -22,7 +21,11 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
                                 std::vector<Shape> shapes, const Program* loss,
                                 std::optional<int> threads = {});
 
-Status check_has_loss(const Model& model);
+/// Checks the batch against the model, and compiles and binds the plan for its shapes.
+Result<Executable> make_executable(const Model& model, Workspace& workspace, Purpose purpose,
+                                   const BatchView& batch);
+
+std::vector<Shape> shapes_of(const BatchView& batch);
 
 /// The step's profile, without times.
 StepProfile describe(const Executable& step, const Workspace& workspace);

@@ -1,11 +1,12 @@
 #include "engine/runtime/trainer.h"
 
 #include <algorithm>
+#include <cmath>
+#include <list>
 #include <map>
 #include <thread>
 #include <tuple>
 
-#include "engine/runtime/plan_cache.h"
 #include "engine/runtime/planning.h"
 
 namespace redpoll {
@@ -14,6 +15,10 @@ namespace {
 using graph::Role;
 using runtime::Executable;
 using runtime::Purpose;
+
+// Room for every short last batch and many sequence lengths, while memory stays bounded for any stream of
+// shapes.
+constexpr size_t kMaxPlans = 128;
 
 float loss_of(const Executable& executable) {
   const auto& outcomes = executable.plan().outcomes;
@@ -44,14 +49,50 @@ double median(std::vector<double> values) {
 
 class Trainer::Engine {
  public:
+  // An executable, with the purpose and the batch that it was compiled for.
+  struct CachedPlan {
+    Purpose purpose;
+    size_t data_count;
+    graph::Types types;  // of the data, then the targets
+    Executable executable;
+
+    bool serves(Purpose wanted, const BatchView& batch) const {
+      if (wanted != purpose || batch.data.size() != data_count || batch.size() != types.size()) return false;
+      for (size_t i = 0; i < types.size(); ++i) {
+        if (graph::computed_as(batch[i].dtype) != types[i].dtype ||
+            !std::ranges::equal(batch[i].shape, types[i].shape))
+          return false;
+      }
+      return true;
+    }
+  };
+
   Engine(std::shared_ptr<const Model> shared_model, runtime::Workspace own_workspace)
-      : model(std::move(shared_model)), workspace(std::move(own_workspace)), plans(*model, workspace) {}
+      : model(std::move(shared_model)), workspace(std::move(own_workspace)) {}
+
+  // Compiles only if these shapes have not been seen. The executable is valid until the next call.
+  Result<Executable*> executable_for(Purpose purpose, const BatchView& batch) {
+    const auto known =
+        std::ranges::find_if(plans, [&](const CachedPlan& plan) { return plan.serves(purpose, batch); });
+    if (known != plans.end()) {
+      plans.splice(plans.begin(), plans, known);
+      return &known->executable;
+    }
+    Executable executable = RP_TRY(make_executable(*model, workspace, purpose, batch));
+    graph::Types types;
+    for (size_t i = 0; i < batch.size(); ++i)
+      types.push_back(
+          {graph::computed_as(batch[i].dtype), Shape(batch[i].shape.begin(), batch[i].shape.end())});
+    plans.push_front({purpose, batch.data.size(), std::move(types), std::move(executable)});
+    if (plans.size() > kMaxPlans) plans.pop_back();
+    return &plans.front().executable;
+  }
 
   Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
-    Executable* executable = RP_TRY(plans.find(purpose, batch));
+    Executable* executable = RP_TRY(executable_for(purpose, batch));
     workspace.random = key.with(steps);
     if (purpose == Purpose::kStep) workspace.optimizer.prepare_step(workspace.state.trainable_floats());
-    RP_TRY(executable->run(batch.data, batch.targets, seconds));
+    RP_TRY(executable->run(batch, seconds));
     if (purpose == Purpose::kStep) {
       workspace.optimizer.finish_step();
       ++steps;
@@ -68,7 +109,7 @@ class Trainer::Engine {
 
   std::shared_ptr<const Model> model;
   runtime::Workspace workspace;
-  runtime::PlanCache plans;
+  std::list<CachedPlan> plans;  // the most recently used first
   RandomKey key;
   uint64_t steps = 0;  // since the key was set
   // Caches `Trainer::evaluation_bytes`, by loss and batch shapes.
@@ -116,10 +157,7 @@ Result<Evaluation> Trainer::evaluate(const BatchView& batch) {
 }
 
 Result<int64_t> Trainer::evaluation_bytes(const BatchView& batch) {
-  std::pair<const Program*, std::vector<Shape>> key(loss_for(model(), batch.targets), {});
-  for (const std::span<const TensorView> inputs : {batch.data, batch.targets}) {
-    for (const TensorView& input : inputs) key.second.emplace_back(input.shape.begin(), input.shape.end());
-  }
+  const std::pair key(loss_for(model(), batch.targets), runtime::shapes_of(batch));
   if (engine_->evaluation_bytes.contains(key)) return engine_->evaluation_bytes[key];
   const bool can_score = has_loss(model()) && batch.targets.size() == target_inputs(model()).size();
   const Purpose purpose = can_score ? Purpose::kEvaluate : Purpose::kPredict;
@@ -177,7 +215,8 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
   };
   const auto before = compiled_in();
   state.reset(optimizer);
-  if (compiled_in() != before) engine_->plans.forget_steps();
+  if (compiled_in() != before)
+    engine_->plans.remove_if([](const Engine::CachedPlan& plan) { return plan.purpose == Purpose::kStep; });
   for (size_t index = 0; index < model().state.size(); ++index) {
     const StateTensor& tensor = model().state[index];
     if (tensor.kind == StateKind::kTransient) engine_->workspace.state.write(index, tensor.value);
@@ -187,7 +226,8 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
 }
 
 Status Trainer::set_learning_rate(double learning_rate) {
-  RP_TRY(validate({.learning_rate = learning_rate}));
+  // A schedule may call this at every step, so the table of options is built only to word an error.
+  if (!std::isfinite(learning_rate) || learning_rate < 0) return validate({.learning_rate = learning_rate});
   engine_->workspace.optimizer.set_learning_rate(learning_rate);
   return {};
 }
@@ -196,7 +236,7 @@ Status Trainer::set_threads(int count) {
   if (count < 1) return invalid("threads must be at least 1, but is ", count);
   count = std::min(count, std::max(static_cast<int>(std::thread::hardware_concurrency()), 1));
   engine_->workspace.threads = count > 1 ? std::make_unique<kernels::ThreadPool>(count) : nullptr;
-  engine_->plans.forget_all();
+  engine_->plans.clear();
   return {};
 }
 
@@ -206,7 +246,7 @@ void Trainer::seed(RandomKey key) {
 }
 
 Result<StepProfile> Trainer::profile(const BatchView& batch, int repeats) {
-  const Executable* executable = RP_TRY(engine_->plans.find(Purpose::kStep, batch));
+  const Executable* executable = RP_TRY(engine_->executable_for(Purpose::kStep, batch));
   StepProfile profile = describe(*executable, engine_->workspace);
   std::vector<std::vector<double>> samples(profile.kernels.size());
   std::vector<double> seconds(profile.kernels.size());

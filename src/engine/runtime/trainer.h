@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +19,12 @@ namespace redpoll {
 struct BatchView {
   std::span<const TensorView> data;
   std::span<const TensorView> targets;
+
+  /// These two count through the data, and then the targets.
+  size_t size() const { return data.size() + targets.size(); }
+  const TensorView& operator[](size_t index) const {
+    return index < data.size() ? data[index] : targets[index - data.size()];
+  }
 };
 
 struct Gradients {

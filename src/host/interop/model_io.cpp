@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
 #include <string_view>
 
-#include "base/files.h"
 #include "device/formats/pte/ptd.h"
 #include "device/formats/pte/pte.h"
 #include "device/formats/redpoll/redpoll_file.h"
@@ -146,11 +144,6 @@ Status save_model(const Model& model, const std::string& path, const PteOptions&
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
   return write_file(path, RP_TRY(write_model(model, format, options).within(path)), readers);
-}
-
-Status check_model_extension(const std::string& path) {
-  RP_TRY(save_format_of(path));
-  return {};
 }
 
 Result<NamedTensors> load_weights(const std::string& path) {

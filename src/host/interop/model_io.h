@@ -22,7 +22,7 @@ Result<Model> read_model(ByteView bytes);
 
 enum class SaveFormat : uint8_t { kRedpoll, kSafetensors, kPtd, kPte, kBpte, kExir };
 
-/// By the path's extension, in either case.
+/// By the path's extension, in either case. Ask before starting long work whose result is to be saved.
 Result<SaveFormat> save_format_of(const std::string& path);
 inline bool is_executorch_program(SaveFormat format) {
   return format == SaveFormat::kPte || format == SaveFormat::kBpte;
@@ -32,9 +32,6 @@ inline bool is_executorch_program(SaveFormat format) {
 /// alone. The file appears whole or not at all. Only .pte, .bpte and .exir take options.
 Status save_model(const Model& model, const std::string& path, const PteOptions& options = {},
                   Readers readers = Readers::kUsual);
-
-/// Whether `save_model` knows this extension; ask before starting long work.
-Status check_model_extension(const std::string& path);
 
 /// The tensors of a safetensors, .ptd or `torch.save` file, or the state dict of any model file. The path
 /// may also be that of an index of shards, or of a folder that transformers or peft saved.

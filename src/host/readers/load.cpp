@@ -7,15 +7,10 @@
 #include "device/data/images/pixels.h"
 #include "device/formats/sniff.h"
 #include "host/charset/text_encoding.h"
-#include "host/readers/arrays/arrays.h"
-#include "host/readers/arrays/cifar.h"
-#include "host/readers/arrays/idx.h"
-#include "host/readers/arrays/leaf.h"
-#include "host/readers/files/input_file.h"
+#include "host/readers/formats.h"
 #include "host/readers/images/image_decoding.h"
 #include "host/readers/images/image_folder.h"
 #include "host/readers/parts.h"
-#include "host/readers/tables/csv.h"
 
 namespace redpoll {
 namespace {

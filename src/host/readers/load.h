@@ -1,8 +1,6 @@
 // From the name that a user gives to a data set.
 #pragma once
 
-#include <string>
-
 #include "host/readers/request.h"
 
 namespace redpoll {

@@ -51,13 +51,21 @@ struct DataRequest {
   bool may_describe_model() const { return may_choose_order && !is_private && !for_prediction; }
 
   /// The model's description; an empty one if there is no model.
-  const DataDescription& known() const;
+  const DataDescription& known() const {
+    static const DataDescription none;
+    return model != nullptr ? model->data : none;
+  }
   /// Which inputs are pixels, as far as the model or else the job says.
   std::vector<bool> known_pixels() const {
     return known().pixels.empty() ? stated_pixels(options) : known().pixels;
   }
   /// Numbers the classes in the order of `data.classes`, or of the model's, if either has one.
-  Classes classes() const;
+  Classes classes() const {
+    return Classes(options.classes.empty() ? known().classes : options.classes,
+                   {.may_choose_order = may_choose_order,
+                    .is_private = is_private,
+                    .merges_case = !options.is_format_1});
+  }
 };
 
 /// The device that each example belongs to, if the data says.
@@ -70,7 +78,11 @@ struct Owners {
 class OwnersBuilder {
  public:
   void add(std::string_view device) { of_row_.push_back(*devices_.number_of(device)); }
-  Owners finish() &&;
+  Owners finish() && {
+    const std::vector<int32_t> renumbered = devices_.sort(true);
+    for (int32_t& owner : of_row_) owner = renumbered[static_cast<size_t>(owner)];
+    return {.ids = devices_.list(), .of_row = std::move(of_row_)};
+  }
 
  private:
   Names devices_;

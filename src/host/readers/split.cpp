@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <queue>
 #include <set>
 
@@ -136,8 +135,7 @@ Result<Split> dirichlet_partition(const Dataset& dataset, const SplitOptions& op
 
 // NIID-Bench's quantity skew: all the examples are dealt as if they were one class.
 Split size_partition(int64_t examples, const SplitOptions& options, RandomKey key) {
-  std::vector<Rows> all(1, Rows(static_cast<size_t>(examples)));
-  std::iota(all[0].begin(), all[0].end(), int64_t{0});
+  std::vector<Rows> all{first_rows(examples)};
   Random random(key);
   random.shuffle(std::span(all[0]));
   std::vector<Rows> held = deal_classes(all, all[0].size(), options, random);
@@ -211,8 +209,7 @@ Result<Split> split_by_labels(const Dataset& dataset, const SplitOptions& option
 }
 
 Split iid_partition(int64_t examples, int64_t devices, RandomKey key) {
-  Rows rows(static_cast<size_t>(examples));
-  std::iota(rows.begin(), rows.end(), int64_t{0});
+  Rows rows = first_rows(examples);
   Random(key).shuffle(std::span(rows));
   return [rows = std::move(rows), examples, devices](int64_t device) {
     return Rows(rows.begin() + device * examples / devices, rows.begin() + (device + 1) * examples / devices);

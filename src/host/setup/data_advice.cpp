@@ -1,5 +1,4 @@
-#include "host/setup/data_advice.h"
-
+// What `redpoll check` points out in data that a job can read, but would learn badly from.
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -9,6 +8,7 @@
 #include "device/data/tables/names.h"
 #include "device/data/tables/table_inputs.h"
 #include "device/data/tables/unicode.h"
+#include "host/setup/job_data.h"
 
 namespace redpoll {
 namespace {
@@ -19,10 +19,8 @@ constexpr int64_t kSampledRows = 10'000;
 constexpr double kLargestSize = 10;
 constexpr double kSmallestSize = 0.01;
 
-// Evenly spaced examples of one column of the data sets, one after another.
-Result<std::vector<double>> sample_of(SharedDatasets datasets, size_t column, int64_t width) {
-  int64_t total = 0;
-  for (const std::shared_ptr<const Dataset>& dataset : datasets) total += dataset->size();
+// Evenly spaced examples of one column of the data sets, one after another. They have `total` in all.
+Result<std::vector<double>> sample_of(SharedDatasets datasets, int64_t total, size_t column, int64_t width) {
   const int64_t step =
       total / std::clamp<int64_t>(kSampledValues / std::max<int64_t>(width, 1), 1, kSampledRows) + 1;
   std::vector<double> values;
@@ -86,7 +84,7 @@ class Adviser {
     for (size_t column = 0; column < std::min(fitted.columns.size(), fitted.data_count + 1); ++column) {
       if (fitted.columns[column].dtype != DType::kFloat32) continue;
       const int64_t width = element_count(fitted.columns[column].shape);
-      const std::vector<double> values = RP_TRY(sample_of(datasets_, column, width));
+      const std::vector<double> values = RP_TRY(sample_of(datasets_, examples_, column, width));
       if (column == fitted.data_count) {
         judge_targets(values);
       } else if (!model_.data.features.empty()) {
@@ -97,12 +95,8 @@ class Adviser {
       }
     }
     if (!unscaled_.empty()) {
-      constexpr size_t kShown = 6;
-      const size_t more = unscaled_.size() - std::min(unscaled_.size(), kShown);
-      unscaled_.resize(unscaled_.size() - more);
-      advice_.push_back(text("inputs far from 1 in size make training slow or unstable: ", join(unscaled_),
-                             more > 0 ? text(", and ", more, " more") : "",
-                             "; data.standardize = true scales them"));
+      advice_.push_back(text("inputs far from 1 in size make training slow or unstable: ",
+                             join_first(unscaled_), "; data.standardize = true scales them"));
     }
     return advice_;
   }

@@ -1,11 +1,10 @@
-#include "host/setup/inherited_description.h"
-
+// `inherit_description`: the file of `initial_weights` brings its description of the data along.
 #include <algorithm>
 
 #include "device/data/tables/names.h"
 #include "device/data/tables/table_inputs.h"
 #include "device/data/transforms.h"
-#include "host/readers/scales.h"
+#include "host/setup/job_data.h"
 
 namespace redpoll {
 namespace {
@@ -30,27 +29,18 @@ std::string scales_text(const std::vector<Scale>& scales) {
   return scales.empty() ? "none" : to_json(*tree_of({.input_scales = scales}).find("input_scales"));
 }
 
-class Conflicts {
- public:
-  /// `ours` is empty where the job and its model say nothing.
-  void compare(const std::string& what, const std::string& theirs, const std::string& ours) {
-    constexpr size_t kShown = 160;
-    const auto shown = [](const std::string& part) {
-      return part.size() > kShown ? quote(part) : part.empty() ? "none" : part;
-    };
-    if (ours.empty() || ours == theirs || !first_.empty()) return;
-    first_ = text(what, " ", shown(theirs), ", but the job has ", shown(ours));
-  }
-
-  Status status() const {
-    if (first_.empty()) return {};
-    return invalid("its weights were trained with ", first_,
-                   ". Make the job agree; or, to take the weights alone, convert the file to .safetensors");
-  }
-
- private:
-  std::string first_;
-};
+// Refuses a job that has something else than the weights were trained with. `ours` is empty where the job and
+// its model say nothing.
+Status check_same(const std::string& what, const std::string& theirs, const std::string& ours) {
+  constexpr size_t kShown = 160;
+  const auto shown = [](const std::string& part) {
+    return part.size() > kShown ? quote(part) : part.empty() ? "none" : part;
+  };
+  if (ours.empty() || ours == theirs) return {};
+  return invalid("its weights were trained with ", what, " ", shown(theirs), ", but the job has ",
+                 shown(ours),
+                 ". Make the job agree; or, to take the weights alone, convert the file to .safetensors");
+}
 
 std::string list_text(const std::vector<std::string>& names) { return names.empty() ? "" : to_json(names); }
 
@@ -62,21 +52,20 @@ std::string columns_text(const std::vector<Feature>& features) {
   return join(columns);
 }
 
-void compare_columns(const DataOptions& options, const std::vector<Feature>& theirs, Conflicts& conflicts) {
-  std::vector<std::string> names;
-  for (const Feature& feature : theirs) names.push_back(feature.name);
+Status compare_columns(const DataOptions& options, const std::vector<Feature>& theirs) {
   if (!options.features.empty() && options.features.size() != theirs.size())
-    conflicts.compare("the columns", features_text(theirs), join(options.features));
+    RP_TRY(check_same("the columns", features_text(theirs), join(options.features)));
   for (const auto& [name, values] : listed_columns(options.categories)) {
-    const std::optional<size_t> index = match_names({&name, 1}, names)[0];
+    const std::optional<size_t> index = match_names({&name, 1}, names_of(theirs))[0];
     if (!index) continue;
     const std::vector<std::string>& known = theirs[*index].categories;
-    conflicts.compare(text("these categories of ", quote(name), ":"), list_text(known),
-                      known.empty() ? "some" : list_text(values));
+    RP_TRY(check_same(text("these categories of ", quote(name), ":"), list_text(known),
+                      known.empty() ? "some" : list_text(values)));
   }
+  return {};
 }
 
-Status compare_scales(const Job& job, const DataDescription& theirs, Model model, Conflicts& conflicts) {
+Status compare_scales(const Job& job, const DataDescription& theirs, Model model) {
   if (!theirs.features.empty()) model.data.features = theirs.features;
   if (job.has("data.mean")) RP_TRY(take_stated_scale(model, job.data).within(job.location_of("data.mean")));
   if (job.has("data.target_mean"))
@@ -84,7 +73,7 @@ Status compare_scales(const Job& job, const DataDescription& theirs, Model model
   const auto compare = [&](const char* what, const std::vector<Scale>& was, const std::vector<Scale>& is,
                            const char* key, bool is_measured) {
     const bool is_refused = job.has(key) && !is_measured && is.empty();
-    conflicts.compare(what, scales_text(was),
+    return check_same(what, scales_text(was),
                       !is.empty()                  ? scales_text(is)
                       : is_refused && !was.empty() ? text(key, " = false")
                       : is_measured && was.empty() ? text(key, " = true")
@@ -93,11 +82,10 @@ Status compare_scales(const Job& job, const DataDescription& theirs, Model model
   const auto listed = [](const Scale& scale) {
     return scale.empty() ? std::vector<Scale>() : std::vector{scale};
   };
-  compare("this scaling of inputs:", theirs.input_scales, model.data.input_scales, "data.standardize",
-          job.data.standardize);
-  compare("this scaling of targets:", listed(theirs.target_scale), listed(model.data.target_scale),
-          "data.standardize_targets", job.data.standardize_targets);
-  return {};
+  RP_TRY(compare("this scaling of inputs:", theirs.input_scales, model.data.input_scales, "data.standardize",
+                 job.data.standardize));
+  return compare("this scaling of targets:", listed(theirs.target_scale), listed(model.data.target_scale),
+                 "data.standardize_targets", job.data.standardize_targets);
 }
 
 std::string size_text(int64_t height, int64_t width) { return text(height, "x", width); }
@@ -107,27 +95,25 @@ std::string size_text(int64_t height, int64_t width) { return text(height, "x", 
 Status inherit_description(const Job& job, const DataDescription& theirs, Model& model) {
   if (theirs == DataDescription()) return {};
   const DataDescription& ours = model.data;
-  Conflicts conflicts;
   if (!theirs.classes.empty())
-    conflicts.compare("the classes", list_text(theirs.classes), list_text(ours.classes));
+    RP_TRY(check_same("the classes", list_text(theirs.classes), list_text(ours.classes)));
   if (!theirs.features.empty()) {
-    conflicts.compare("the columns", columns_text(theirs.features), columns_text(ours.features));
-    compare_columns(job.data, theirs.features, conflicts);
+    RP_TRY(check_same("the columns", columns_text(theirs.features), columns_text(ours.features)));
+    RP_TRY(compare_columns(job.data, theirs.features));
   }
   if (theirs.image) {
     const std::string size = size_text(theirs.image->height, theirs.image->width);
-    if (ours.image) conflicts.compare("images of", size, size_text(ours.image->height, ours.image->width));
+    if (ours.image) RP_TRY(check_same("images of", size, size_text(ours.image->height, ours.image->width)));
     if (const auto given = given_image_size(job.data))
-      conflicts.compare("images of", size, size_text(given->first, given->second));
+      RP_TRY(check_same("images of", size, size_text(given->first, given->second)));
   }
   if (!theirs.pixels.empty() && !ours.pixels.empty())
-    conflicts.compare("data.pixels =", to_json(theirs.pixels), to_json(ours.pixels));
+    RP_TRY(check_same("data.pixels =", to_json(theirs.pixels), to_json(ours.pixels)));
   const bool has_transforms = job.has("data.transforms") || !ours.transforms.empty();
   if (has_transforms &&
       RP_TRY(evaluation_steps(theirs.transforms)) != RP_TRY(evaluation_steps(ours.transforms)))
-    conflicts.compare("the transforms", theirs.transforms, ours.transforms.empty() ? "[]" : ours.transforms);
-  RP_TRY(compare_scales(job, theirs, model, conflicts));
-  RP_TRY(conflicts.status());
+    RP_TRY(check_same("the transforms", theirs.transforms, ours.transforms.empty() ? "[]" : ours.transforms));
+  RP_TRY(compare_scales(job, theirs, model));
 
   DataDescription merged = theirs;
   if (merged.classes.empty()) merged.classes = ours.classes;

@@ -15,9 +15,12 @@ namespace {
 
 bool has_categories(const Feature& feature) { return !feature.categories.empty(); }
 
-// Categories widen a table, which the plain message would leave the user to work out.
-Status check_width(const Job& job, const LoadedData& data, const Model& model) {
-  if (data.features.empty() || RP_TRY(transforms_of(job, model))) return {};
+// Refuses a table that does not fit the model. Categories widen it, which the plain message would leave the
+// user to work out.
+Result<LoadedData> load_fitting(const Job& job, const DataRequest& request) {
+  const Model& model = *request.model;
+  LoadedData data = RP_TRY(load_data(request));
+  if (data.features.empty() || RP_TRY(transforms_of(job, model))) return data;
   if (const Result<DataLayout> inputs = fit_inputs(*data.dataset, model); !inputs.ok()) {
     return invalid(
         inputs.error().message, ". The features are ", features_text(data.features),
@@ -25,15 +28,8 @@ Status check_width(const Job& job, const LoadedData& data, const Model& model) {
         "; data.exclude can leave some out, and data.label can name several labels");
   }
   const Result<DataLayout> fitted = fit_layout(*data.dataset, model);
-  if (fitted.ok()) return {};
+  if (fitted.ok()) return data;
   return invalid(fitted.error().message, ". The labels are ", data.labels, "; data.label can name several");
-}
-
-Result<LoadedData> load_fitting(const Job& job, const DataRequest& request) {
-  const Model& model = *request.model;
-  LoadedData data = RP_TRY(load_data(request));
-  RP_TRY(check_width(job, data, model));
-  return data;
 }
 
 // Data that is named as both may still have a part for each.
@@ -126,10 +122,10 @@ Result<LoadedData> load_private_data(const Job& job, std::shared_ptr<const Model
   LoadedData data = RP_TRY(load_fitting(
       job, {.source = job.simulation.data, .options = job.data, .model = model.get(), .is_private = true}));
   // A first row of numbers may be a device's example, even if it was taken for a header.
-  const auto is_word = [](const Feature& feature) {
+  const auto is_name = [](const Feature& feature) {
     return feature.name.find_first_not_of("0123456789+-.,eE ") != std::string::npos;
   };
-  const bool has_header = std::ranges::any_of(data.features, is_word);
+  const bool has_header = std::ranges::any_of(data.features, is_name);
   if (!has_header || std::ranges::any_of(data.features, has_categories) || !model->data.features.empty())
     return data;
   auto described = std::make_shared<Model>(*model);

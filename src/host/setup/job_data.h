@@ -1,8 +1,7 @@
-// A job's data, read for its model.
+// A job's data: reading it for the model, describing it in the model, and advice on it.
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "engine/runtime/trainer.h"
 #include "host/job/job.h"
@@ -12,7 +11,7 @@
 namespace redpoll {
 
 /// Reads data as the job's `[data]` says, and replaces the model by one that remembers its classes and
-/// columns, and any scaling that the job asks for. `part` is "train" or "test".
+/// columns, and any scaling that the job asks for.
 Result<LoadedData> adopt_data(const Job& job, const std::string& source, DataPart part,
                               std::shared_ptr<const Model>& model);
 
@@ -42,5 +41,14 @@ Result<std::shared_ptr<const Dataset>> checked_examples(const Job& job,
 
 /// `evaluation.data`, read as the trainer's model remembers, and then as `checked_examples` gives it.
 Result<LoadedData> load_evaluation_data(const Job& job, Trainer& trainer);
+
+/// Gives the model `theirs`, the description in the file of the job's `initial_weights`. Refuses a job or a
+/// model that would read the data in another way, since weights are only right for data that is prepared as
+/// it was in their training.
+Status inherit_description(const Job& job, const DataDescription& theirs, Model& model);
+
+/// A sentence on each feature that looks like an id, and on inputs and targets that need scaling, judged on a
+/// sample. The data sets are as the model's transforms leave them.
+Result<std::vector<std::string>> advice_on_data(const Model& model, SharedDatasets datasets);
 
 }  // namespace redpoll

@@ -1,7 +1,6 @@
 #include "host/setup/job_setup.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "device/data/tables/names.h"
 #include "device/update/fault.h"
@@ -9,7 +8,7 @@
 #include "engine/model/trainable.h"
 #include "host/interop/model_io.h"
 #include "host/job/schedule.h"
-#include "host/setup/inherited_description.h"
+#include "host/setup/job_data.h"
 
 namespace redpoll {
 namespace {
@@ -108,15 +107,14 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
 }
 
 Result<LocalTraining> local_training(const Job& job, const Model& model) {
-  const LocalTraining& local = job.local;
-  LocalTraining training = local;
+  LocalTraining training = job.local;
   const std::optional<int64_t> fixed = fixed_batch_size(model);
   if (!fixed) {
     RP_TRY(fit_batching(job, model, training.batching));
     return training;
   }
-  if (job.has("local.batch_size") && local.batching.batch_size != *fixed) {
-    return invalid(job.location_of("local.batch_size"), " is ", local.batching.batch_size,
+  if (job.has("local.batch_size") && training.batching.batch_size != *fixed) {
+    return invalid(job.location_of("local.batch_size"), " is ", training.batching.batch_size,
                    ", but the model was exported for batches of exactly ", *fixed,
                    "; set it to that, or leave it out");
   }

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "base/result.h"
 #include "device/task/task.h"
@@ -18,7 +17,7 @@ namespace redpoll {
 /// weights.
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
 
-/// `[local]`, with the defaults that depend on the optimiser and the model.
+/// `[local]`, with its batches fitted to the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);
 
 /// `data.transforms`, or else those that the model remembers.

@@ -1,6 +1,5 @@
 #include "services/common/log.h"
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>

@@ -33,32 +33,18 @@ bool take_lock(int file) {
   return false;
 }
 
-Status make_folder(const std::string& path, const std::vector<std::string>& secrets) {
+}  // namespace
+
+Result<StateFolder> StateFolder::open(const std::string& path, const std::vector<std::string>& secrets,
+                                      bool is_shared) {
   std::error_code failure;
   if (fs::create_directories(path, failure)) fs::permissions(path, fs::perms::owner_all, failure);
   if (failure) return io_failure(path, "cannot make the state folder", failure.value());
   for (const std::string& name : secrets) RP_TRY(make_private(path + name));
-  return {};
-}
-
-int open_lock(const std::string& folder) {
-  return open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-}
-
-}  // namespace
-
-Result<StateFolder> StateFolder::share(const std::string& path, const std::vector<std::string>& secrets) {
-  RP_TRY(make_folder(path, secrets));
-  StateFolder folder(path, open_lock(path));
-  if (folder.lock_ >= 0 && flock(folder.lock_, LOCK_EX | LOCK_NB) != 0)
+  StateFolder folder(path, ::open((path + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (is_shared && folder.is_mine() && flock(folder.lock_, LOCK_EX | LOCK_NB) != 0)
     close(std::exchange(folder.lock_, -1));
-  return folder;
-}
-
-Result<StateFolder> StateFolder::claim(const std::string& path, const std::vector<std::string>& secrets) {
-  RP_TRY(make_folder(path, secrets));
-  StateFolder folder(path, open_lock(path));
-  if (folder.lock_ >= 0 && take_lock(folder.lock_)) return folder;
+  if (is_shared || (folder.is_mine() && take_lock(folder.lock_))) return folder;
   if (errno == EWOULDBLOCK) return invalid(path, ": another server is already using this state folder");
   return io_failure(path, "cannot lock the state folder");
 }
@@ -80,7 +66,7 @@ Status make_private(const std::string& path) {
 }
 
 Status StateFolder::sync() const {
-  const int folder = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int folder = ::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   const int failure = folder >= 0 && fsync(folder) == 0 ? 0 : errno;
   if (folder >= 0) close(folder);
   return failure == 0 ? Status() : io_failure(path_, "cannot sync the folder", failure);

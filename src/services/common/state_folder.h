@@ -16,9 +16,9 @@ class StateFolder {
  public:
   /// Locks the folder, and creates it for its owner alone if need be. An existing one may hold other things,
   /// so it keeps its permissions, and only its `secrets`, such as "/admin.token", are made private.
-  static Result<StateFolder> claim(const std::string& path, const std::vector<std::string>& secrets);
-  /// The same, for a folder that several processes may use. Only the first gets the lock.
-  static Result<StateFolder> share(const std::string& path, const std::vector<std::string>& secrets);
+  /// Several processes may use one that `is_shared`, and only the first of them gets the lock.
+  static Result<StateFolder> open(const std::string& path, const std::vector<std::string>& secrets,
+                                  bool is_shared = false);
 
   StateFolder(StateFolder&& other) noexcept
       : path_(std::move(other.path_)), lock_(std::exchange(other.lock_, -1)) {}

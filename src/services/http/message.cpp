@@ -1,12 +1,8 @@
 #include "services/http/message.h"
 
-#include <boost/url/grammar/ci_string.hpp>
-
 #include "base/tree.h"
 
 namespace redpoll::http {
-
-namespace grammar = boost::urls::grammar;
 
 std::optional<std::string_view> find_field(const Fields& fields, std::string_view name) {
   for (const auto& [key, value] : fields) {
@@ -16,7 +12,7 @@ std::optional<std::string_view> find_field(const Fields& fields, std::string_vie
 }
 
 void add_header(Fields& headers, std::string_view name, std::string_view value) {
-  for (char& character : headers.emplace_back(name, value).first) character = grammar::to_lower(character);
+  headers.emplace_back(lower_case(name), value);
 }
 
 SharedBytes share(Bytes bytes) {
@@ -57,11 +53,9 @@ Response refusal_for(const Error& error) {
 
 std::string_view bearer_of(const Request& request) {
   constexpr std::string_view kScheme = "bearer ";
-  std::string_view value = request.header("authorization").value_or("");
-  if (!grammar::ci_is_equal(value.substr(0, kScheme.size()), kScheme)) return {};
-  value.remove_prefix(kScheme.size());
-  while (value.starts_with(' ')) value.remove_prefix(1);
-  return value;
+  const std::string_view value = request.header("authorization").value_or("");
+  if (lower_case(value.substr(0, kScheme.size())) != kScheme) return {};
+  return trim_spaces(value.substr(kScheme.size()));
 }
 
 }  // namespace redpoll::http

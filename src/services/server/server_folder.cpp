@@ -12,8 +12,7 @@ namespace redpoll {
 namespace fs = std::filesystem;
 
 Result<ServerFolder> ServerFolder::open(const std::string& path, bool is_shared) {
-  const std::vector<std::string> secrets = {"/admin.token", "/tokens"};
-  return ServerFolder{RP_TRY(is_shared ? share(path, secrets) : claim(path, secrets))};
+  return ServerFolder{RP_TRY(StateFolder::open(path, {"/admin.token", "/tokens"}, is_shared))};
 }
 
 std::string ServerFolder::token_of(std::string_view job_name) const {

@@ -7,7 +7,7 @@ namespace redpoll {
 
 class ServerFolder : public StateFolder {
  public:
-  /// As `StateFolder::claim`, or for a replica as `StateFolder::share`.
+  /// As `StateFolder::open`. A replica's folder is shared.
   static Result<ServerFolder> open(const std::string& path, bool is_shared = false);
 
   static std::string database_in(const std::string& folder) { return folder + "/redpoll.db"; }

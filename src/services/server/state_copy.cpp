@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "services/server/core/job_parts/privacy_spend.h"
-#include "services/server/core/jobs.h"
+#include "services/server/core/package.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/schema.h"
 #include "services/server/store/table_copy.h"

@@ -25,10 +25,6 @@ std::string count_line(int64_t commits) {
   return text(std::string(kDigits - digits.size(), '0'), digits, "\n");
 }
 
-Error file_error(const std::string& path, std::string_view action) {
-  return {ErrorKind::kIo, text(path, ": cannot ", action, ": ", std::generic_category().message(errno))};
-}
-
 }  // namespace
 
 DatabaseFiles::~DatabaseFiles() {
@@ -85,7 +81,8 @@ Status DatabaseFiles::create() const {
 
 Status DatabaseFiles::create_empty() const {
   const int file = ::open(database_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (file < 0) return file_error(database_, "write");
+  if (file < 0)
+    return Error{ErrorKind::kIo, text(database_, ": cannot write: ", std::generic_category().message(errno))};
   ::close(file);
   return {};
 }

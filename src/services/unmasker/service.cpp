@@ -4,7 +4,6 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/common/state_folder.h"
-#include "services/common/tokens.h"
 #include "services/common/worker.h"
 #include "services/sql/database_files.h"
 #include "services/unmasker/vault.h"
@@ -117,14 +116,14 @@ Result<std::string> public_key(const std::string& state) {
     RP_TRY(DatabaseFiles(vault_in(state)).keep_private());
     return RP_TRY(Vault::open(vault_in(state), 2, Access::kSnapshot)).public_key();
   }
-  const StateFolder folder = RP_TRY(StateFolder::claim(state, {kTokenFile}));
+  const StateFolder folder = RP_TRY(StateFolder::open(state, {kTokenFile}));
   const Vault vault = RP_TRY(open_vault(folder, 2));
   RP_TRY(stored_token(folder));
   return vault.public_key();
 }
 
 Status run(Options options) {
-  const StateFolder folder = RP_TRY(StateFolder::claim(options.state, {kTokenFile}));
+  const StateFolder folder = RP_TRY(StateFolder::open(options.state, {kTokenFile}));
   options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
   Vault vault = RP_TRY(open_vault(folder, options.min_threshold));

@@ -45,14 +45,13 @@ Result<Vault> Vault::open(const std::string& path, int64_t min_threshold, Access
   RP_TRY(vault.database_->commit());
   vault.secret_ = RP_TRY(key_from_hex(stored).within(path, ": damaged"));
   RP_CHECK(sodium_init() >= 0 && crypto_scalarmult_base(vault.public_.data(), vault.secret_.data()) == 0);
-  vault.public_hex_ = to_hex(vault.public_);
   return vault;
 }
 
 std::optional<Objection> Vault::objection_to(const MaskingTerms& terms) const {
   const Result<Key> key = key_from_hex(terms.unmasker_key);
   if (!key.ok() || *key != public_)
-    return Objection{"wrong_key", text("its public key is ", public_hex_, ", and not the job's")};
+    return Objection{"wrong_key", text("its public key is ", public_key(), ", and not the job's")};
   if (terms.threshold >= min_threshold_) return std::nullopt;
   return Objection{"below_threshold", text("it needs a threshold of at least ", min_threshold_,
                                            ", but the job's is ", terms.threshold)};
@@ -74,10 +73,8 @@ std::variant<Vault::OpenedSeed, Objection> Vault::unseal(const MaskingTerms& ter
 }
 
 bool Vault::is_used_elsewhere(const OpenedSeed& opened) {
-  bool found = false;
-  database_->read("SELECT 1 FROM seeds WHERE mark = ? AND (released OR binding != ?)",
-                  {opened.hash, to_hex(opened.binding)}, [&](const SqlRow&) { found = true; });
-  return found;
+  return database_->read_integer("SELECT 1 FROM seeds WHERE mark = ? AND (released OR binding != ?)",
+                                 {opened.hash, to_hex(opened.binding)}) != 0;
 }
 
 Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& request) {

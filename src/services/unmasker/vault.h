@@ -5,6 +5,7 @@
 #include <memory>
 #include <variant>
 
+#include "base/hex.h"
 #include "device/update/masking.h"
 #include "services/sql/database.h"
 #include "services/unmasker/messages.h"
@@ -29,7 +30,7 @@ class Vault {
   /// Fails if its files have been moved or deleted.
   Status check_storage() { return database_->commit(); }
 
-  const std::string& public_key() const { return public_hex_; }
+  std::string public_key() const { return to_hex(public_); }
 
   /// Checks that the terms name this unmasker's key, and a threshold that is high enough.
   std::optional<Objection> objection_to(const MaskingTerms& terms) const;
@@ -68,7 +69,6 @@ class Vault {
   int64_t min_threshold_;
   Key secret_{};
   Key public_{};
-  std::string public_hex_;
 };
 
 }  // namespace redpoll::unmasker

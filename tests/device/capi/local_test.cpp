@@ -105,6 +105,16 @@ TEST(Model, TrainsTheSameWithOptionsByNameAsWithTheirMembers) {
   adam.amsgrad = false;
   adam.json = R"({"amsgrad": true})";
   EXPECT_EQ(by_members, trained({.epochs = 20, .optimizer = &adam}));
+
+  // The struct of the first release ends before `json`.
+  adam.struct_size = offsetof(redpoll_optimizer, json);
+  EXPECT_EQ(plain, trained({.epochs = 20, .optimizer = &adam}));
+
+  // A rule that is changed by name gets its own defaults, and not the zeros that `redpoll_sgd` leaves.
+  adam = redpoll_adam(0.05);
+  redpoll_optimizer renamed = redpoll_sgd(0.05);
+  renamed.json = R"({"optimizer": "adam"})";
+  EXPECT_EQ(trained({.epochs = 20, .optimizer = &adam}), trained({.epochs = 20, .optimizer = &renamed}));
 }
 
 TEST(Model, RefusesATrainingOptionThatIsUnknownOrHasNoEffect) {

@@ -103,6 +103,18 @@ TEST(Runner, TakesAnOptionByNameInPlaceOfItsMember) {
   EXPECT_TRUE(has(phone.server.declination, R"("reason":"memory")"));
 }
 
+TEST(Runner, ReadsTheSmallerOptionsOfTheFirstRelease) {
+  const Dataset data = xor_arrays();
+  redpoll_runner_options options{.struct_size = offsetof(redpoll_runner_options, json),
+                                 .job = "job",
+                                 .training = data,
+                                 .json = "past the end"};
+  Runner runner;
+  EXPECT_EQ(redpoll_runner_create(&options, runner.out()), REDPOLL_OK);
+  options.max_clip_norm = -1;  // its last member
+  EXPECT_TRUE(fails(redpoll_runner_create(&options, runner.out()), REDPOLL_INVALID, "max_clip_norm"));
+}
+
 TEST(Runner, NextOnceEndsWhereItWouldWait) {
   Phone phone;
   must(phone.start());
@@ -163,6 +175,11 @@ TEST(Runner, RefusesUnsoundOptions) {
       {{.job = "job", .training = data, .json = R"({"max_clip_nrom": 1})"}, "did you mean 'max_clip_norm'"},
       {{.job = "job", .training = data, .json = R"({"max_clip_norm": "1"})"}, "must be a number"},
       {{.job = "job", .training = data, .json = R"({"max_clip_norm": 0})"}, "above 0"},
+      {{.job = "job", .training = data, .json = R"({"max_clip_norm": null})"},
+       "max_clip_norm cannot be null"},
+      {{.job = "job", .training = data, .json = R"({"unmasker_key": null})"}, "unmasker_key cannot be null"},
+      {{.job = "job", .training = data, .json = R"({"min_threshold": null})"},
+       "min_threshold cannot be null"},
       {{.job = "job", .training = data, .json = R"({"info": {"os": 17}})"}, "text for 'os'"},
       {{.job = "job", .training = data, .json = "[]"}, "must be a table"},
       {{.job = "job", .training = data, .json = "{"}, "json"}};

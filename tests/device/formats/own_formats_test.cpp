@@ -240,6 +240,9 @@ TEST(Safetensors, FaultsAreNamed) {
       {R"({"a":3})", "bad entry for 'a'"},
       {R"({"a":{"shape":)" + std::string(100'000, '['), "bad 'shape' for 'a'"},
       {R"({"a":{"dtype":"U8","shape":[-4],"data_offsets":[0,4]}})", "bad 'shape' for 'a'"},
+      // Refused at once: the rest of the list, which here is missing, is not read.
+      {R"({"a":{"shape":[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,)", "bad 'shape' for 'a'"},
+      {R"({"a":{"data_offsets":[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,)", "bad 'data_offsets' for 'a'"},
       {R"({"a":{"dtype":"U8","data_offsets":[0,4]}})", "'a' has no shape"},
       {R"({"a":{"shape":[4],"data_offsets":[0,4]}})", "'a' has no dtype"},
       {R"({"a":{"dtype":"U8","shape":[4],"data_offsets":[0,2,4]}})", "'a' needs two data_offsets"},

@@ -240,8 +240,7 @@ TEST(Pte, AnExternalTensorMustMatch) {
   PteWriter file = product();
   make_external(file);
   const auto read_with = [&](const Tensor& tensor) {
-    return read_pte_with(file.bytes(),
-                         {.external = [&](std::string_view) -> Result<Tensor> { return tensor; }});
+    return read_pte(file.bytes(), {.external = [&](std::string_view) -> Result<Tensor> { return tensor; }});
   };
   const Tensor weight = Tensor::of<float>({2, 3}, {6, 5, 4, 3, 2, 1});
   EXPECT_EQ(must(read_with(weight)).state.at(0).value, weight);
@@ -272,7 +271,7 @@ TEST(Pte, ReadsTheFilesOfRelease06) {
   EXPECT_EQ(inside.state.at(0).value, weights[0].tensor);
   EXPECT_EQ(inside.state.at(1).value, weights[1].tensor);
   const auto find = [&](std::string_view name) -> Result<Tensor> { return *find_tensor(weights, name); };
-  EXPECT_TRUE(must(read_pte_with(file("outside.pte"), {.external = find})) == inside);
+  EXPECT_TRUE(must(read_pte(file("outside.pte"), {.external = find})) == inside);
 }
 
 TEST(Pte, IsSummarized) {
@@ -310,7 +309,7 @@ TEST(Ptd, KeepsTensorsAndSurvivesDamage) {
 
 TEST(Pte, DamageIsRefusedOrGivesAValidModel) {
   const Bytes file = flare_xor();
-  expect_every_truncation_refused(file, read_pte);
+  expect_every_truncation_refused(file, [](ByteView bytes) { return read_pte(bytes); });
   int read_count = 0;
   for (uint64_t seed = 0; seed < 10'000; ++seed) {
     const Result<Model> model = read_pte(damaged(file, seed));

@@ -181,13 +181,12 @@ TEST(Runner, AbortTakesEffectWithinOneStepAndGivesTheTaskBack) {
     world.options.abort = &parent;
     int steps = 0;
     on_each_step(world, [&] {
-      if (++steps == last) parent.trigger(9, 5ms);
+      if (++steps == last) parent.trigger();
     });
     Runner runner = world.runner();
     EXPECT_EQ(runner.run(world).ending, Ending::kStopped);
     EXPECT_EQ(steps, last);
-    EXPECT_EQ(runner.abort_signal().value(), 9);
-    EXPECT_EQ(runner.abort_signal().trigger_time(), 5ms);
+    EXPECT_TRUE(runner.abort_signal().triggered());
     EXPECT_TRUE(world.results.empty());
     ASSERT_EQ(world.declinations.size(), 1);
     EXPECT_EQ(world.declinations[0].reason, "interrupted");

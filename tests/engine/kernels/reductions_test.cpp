@@ -156,14 +156,14 @@ TEST_P(Reductions, NormalisationAndItsGradient) {
       const Epilogue epilogue{.addend = gradient.data(), .relu = true};
 
       const Floats y = computed(x.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
-        kernel.normalize(in, shift.data(), out, epilogue, context);
+        kernel.normalize(in, Statistics::kMeasure, shift.data(), out, epilogue, context);
       });
       EXPECT_TRUE(close(y, plain.y, 9));
       EXPECT_TRUE(close(mean, plain.mean));
       EXPECT_TRUE(close(variance, plain.variance));
       const Floats again =
           computed(x.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
-            kernel.renormalize(in, shift.data(), out, epilogue, context);
+            kernel.normalize(in, Statistics::kGiven, shift.data(), out, epilogue, context);
           });
       EXPECT_TRUE(std::equal(y.data(), y.data() + y.size(), again.data()));
 

@@ -43,10 +43,9 @@ class Windows : public KernelTest {
     std::vector<Method> all;
     all.push_back(Convolution::create(loops(), pass, shape));
     const bool makes_filter = pass == ConvPass::kFilterGradient;
-    all.push_back(makes_filter ? filter_gradient_by_tap(loops(), shape)
-                               : gather_by_tap(loops(), {shape, pass}));
-    all.push_back(makes_filter ? filter_gradient_by_patch(loops(), shape)
-                               : gather_by_pixel(loops(), {shape, pass}));
+    for (const Cut cut : {Cut::kByTap, Cut::kByTarget})
+      all.push_back(makes_filter ? filter_gradient(loops(), shape, cut)
+                                 : gather(loops(), {shape, pass}, cut));
     const bool makes_image = pass == ConvPass::kImageGradient;
     if (makes_image && shape.has_runs()) all.push_back(scatter_runs(loops(), shape));
     if (!makes_image || shape.window.height.stride * shape.window.width.stride == 1)

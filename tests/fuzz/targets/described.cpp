@@ -5,7 +5,7 @@
 #include "engine/model/builtin.h"
 #include "engine/model/validate.h"
 #include "fuzz/target.h"
-#include "host/readers/tables/csv.h"
+#include "host/readers/formats.h"
 #include "host/readers/tables/csv_rows.h"
 
 namespace redpoll::fuzz {

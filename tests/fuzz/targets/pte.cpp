@@ -12,10 +12,10 @@ Status read(ByteView input) {
   const ExternalTensors external = [](std::string_view) { return Tensor(DType::kFloat32, {2, 3}); };
   if (const Result<pte::Summary> summary = pte::summarize(input);
       summary.ok() && summary->methods.size() > 1) {
-    Result<Model> last = read_pte_with(input, {summary->methods.back().name, external});
+    Result<Model> last = read_pte(input, {summary->methods.back().name, external});
     if (last.ok()) static_cast<void>(exercise(std::move(*last)));
   }
-  return exercise(RP_TRY(read_pte_with(input, {.external = external})));
+  return exercise(RP_TRY(read_pte(input, {.external = external})));
 }
 
 const Registration kTarget({"pte", read, mutate_flatbuffer});

@@ -8,8 +8,7 @@
 #include "engine/model/builtin.h"
 #include "host/interop/model_io.h"
 #include "host/interop/torch/torch_save.h"
-#include "host/interop/torch/torch_save_writer.h"
-#include "host/interop/zip/zip_writer.h"
+#include "host/interop/zip/zip_file.h"
 #include "host/interop/zip_members.h"
 #include "support/expect.h"
 

@@ -28,8 +28,8 @@ TEST(ModelIo, AModelWithoutANameTakesItsFiles) {
 TEST(ModelIo, NothingIsWrittenThatWouldNotOpen) {
   const ScratchFolder folder;
   Model model = must(load_model("builtin:xor", 0));
-  must(check_model_extension("a.redpoll"));
-  EXPECT_TRUE(fails_with(check_model_extension("a.onnx"), {"a.onnx", ".redpoll, .safetensors"}));
+  must(save_format_of("a.redpoll"));
+  EXPECT_TRUE(fails_with(save_format_of("a.onnx"), {"a.onnx", ".redpoll, .safetensors"}));
   EXPECT_TRUE(fails_with(save_model(model, folder / "redpoll"), {"extension"}));
   model.state.pop_back();
   EXPECT_TRUE(fails_with(save_model(model, folder / "a.redpoll"), {"a.redpoll", "linear2.bias"}));

@@ -207,7 +207,7 @@ TEST(Pt2, DamagedJsonNeverCrashes) {
   const TensorSet weights = must(read_tensors(bytes_of(members.at("data/weights/model.pt"))));
   const TensorSet constants = must(read_tensors(bytes_of(members.at("data/constants/model.pt"))));
   const auto lowers = [&](const Tree& program) {
-    const Result<Model> model = exported::to_model(program, weights, constants);
+    const Result<Model> model = exported::to_model({&program, weights, constants});
     return model.ok() && validate(*model).ok() && lower::lower(*model, {.training = false}).ok() &&
            lower::lower(*model, {}).ok();
   };

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "host/interop/zip/zip_reader.h"
+#include "host/interop/zip/zip_file.h"
 #include "support/expect.h"
 
 namespace redpoll {

@@ -9,9 +9,9 @@
 #include "device/data/samples.h"
 #include "device/formats/safetensors.h"
 #include "host/readers/description.h"
+#include "host/readers/formats.h"
 #include "host/readers/images/image_decoding.h"
 #include "host/readers/load.h"
-#include "host/readers/tables/csv.h"
 
 namespace redpoll {
 namespace {

@@ -120,7 +120,7 @@ def test_flares_phones_train_on_scaled_data_or_the_job_is_refused(cli):
 
     job = f'model = "builtin:xor"\n{scale}\n[devices]\naccess = "open"\n[flare]\npayload = "weights"'
     (cli.folder / "weights.toml").write_text(job)
-    cli.refuses("check", "weights.toml", saying=["flare.payload", "unscaled data"])
+    cli.refuses("check", "weights.toml", saying=["flare.payload", "unscaled data", "in place of data."])
 
 
 def test_the_manuals_steps_for_the_app_are_real(cli):

@@ -79,10 +79,10 @@ class Capturer:
         if any(not one.leaves for one in eager.values()):
             raise ExportError("the module should return a tensor, or a tuple, dict or dataclass of them")
         roles: list[Role] = ["data"] * len(inputs)
-        training = self._trace(self.forward, inputs, roles, eager[True], training=True)
+        training = self._trace(eager[True], roles)
         structure = eager[False].structure.to_json()
         if self._loss is None:
-            evaluation = self._trace(self.forward, inputs, roles, eager[False], training=False)
+            evaluation = self._trace(eager[False], roles)
             if eager[True].has_loss:
                 self._mark_labels(inputs, roles, evaluation.converter)
             elif self._labels:
@@ -97,7 +97,7 @@ class Capturer:
         kinds, is_separate = search.run([given] if given else usual, guessed=given is None)
         if not is_separate or output_types(eager[True]) != output_types(eager[False]):
             return self._capture_joined(inputs, kinds[0], structure)
-        evaluation = self._trace(self.forward, inputs, roles, eager[False], training=False)
+        evaluation = self._trace(eager[False], roles)
         capture = Capture(training, evaluation, structure, targets=kinds[0])
         if self._loss.name and main_output(eager[True].leaves) == 0:
             capture.loss_name = self._loss.name
@@ -116,20 +116,12 @@ class Capturer:
             )
             raise self._tracer.faults.error() from error
 
-    def _trace(
-        self,
-        function: Function,
-        examples: list[Example],
-        roles: list[Role],
-        eager: EagerRun,
-        *,
-        training: bool,
-    ) -> Traced:
+    def _trace(self, eager: EagerRun, roles: list[Role]) -> Traced:
         # PyTorch gives gradients to the parameters that require them when the backward pass begins.
-        if training:
+        if eager.training:
             for path, requires_grad in eager.requires_grad.items():
                 self._table.at(path).trainable = requires_grad
-        trace = self._tracer.trace(function, examples, eager, training=training)
+        trace = self._tracer.trace(eager)
         return Traced(trace, roles, Converter(trace, self._table, self._tracer.faults))
 
     def _mark_labels(self, inputs: list[Example], roles: list[Role], evaluation: Converter) -> None:
@@ -173,16 +165,14 @@ class Capturer:
         examples = outputs + targets.examples
         roles: list[Role] = ["prediction"] * len(outputs)
         roles += ["target"] * len(targets.examples)
-        of_loss = self._run_eagerly(function, examples, training=True)
-        return self._trace(function, examples, roles, of_loss, training=True)
+        return self._trace(self._run_eagerly(function, examples, training=True), roles)
 
     def _capture_joined(self, inputs: list[Example], targets: Targets, structure: str) -> Capture:
         """Each program holds the loss, as when training gives auxiliary outputs that evaluation does not."""
         function, examples = self.with_loss(targets), inputs + targets.examples
         roles: list[Role] = ["data"] * len(inputs)
         roles += ["target"] * len(targets.examples)
-        eager = self._run_eagerly(function, examples, training=True)
-        training = self._trace(function, examples, roles, eager, training=True)
+        training = self._trace(self._run_eagerly(function, examples, training=True), roles)
         try:
             eager = self._tracer.run_eagerly(function, examples, training=False)
         except Exception:
@@ -194,8 +184,7 @@ class Capturer:
                 return Result(self.forward(tensors[: len(inputs)]).output, torch.full((), torch.nan))
 
             eager = self._run_eagerly(function, examples, training=False)
-        evaluation = self._trace(function, examples, roles, eager, training=False)
-        return Capture(training, evaluation, structure, targets=targets)
+        return Capture(training, self._trace(eager, roles), structure, targets=targets)
 
 
 def output_types(eager: EagerRun) -> object:

@@ -3,7 +3,8 @@
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -52,17 +53,14 @@ class Locator:
         self._paths = {id(module): path for path, module in net.named_modules()}
 
     def here(self) -> Location:
-        return self._search(frames_from(sys._getframe(1)))
+        return self._search(walk_stack(sys._getframe(1)))
 
     def at(self, frame: FrameType, line: int) -> Location:
-        return self._search([(frame, line), *frames_from(frame.f_back)])
+        _, *callers = walk_stack(frame)
+        return self._search([(frame, line), *callers])
 
     def of_error(self, error: BaseException) -> Location:
-        frames, entry = [], error.__traceback__
-        while entry is not None:
-            frames.append((entry.tb_frame, entry.tb_lineno))
-            entry = entry.tb_next
-        return self._search(reversed(frames))
+        return self._search(reversed(list(walk_tb(error.__traceback__))))
 
     def _search(self, frames: Iterable[tuple[FrameType, int]]) -> Location:
         module, file, line = None, "", 0
@@ -77,14 +75,8 @@ class Locator:
         return Location(module or "", file, line)
 
 
-def frames_from(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
-    while frame is not None:
-        yield frame, frame.f_lineno
-        frame = frame.f_back
-
-
 def users_globals() -> dict[str, Any]:
-    frames = (frame for frame, _ in frames_from(sys._getframe(1)))
+    frames = (frame for frame, _ in walk_stack(sys._getframe(1)))
     return next((frame.f_globals for frame in frames if is_users(frame.f_code.co_filename)), {})
 
 

@@ -125,12 +125,10 @@ class Float32Mode(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-@contextlib.contextmanager
-def without_causal_guess() -> Iterator[None]:
+def without_causal_guess() -> contextlib.AbstractContextManager[object]:
     """nn.Transformer reads a mask's values to see whether it is causal, only to choose a faster kernel."""
 
     def as_declared(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
         return is_causal is True
 
-    with mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", as_declared):
-        yield
+    return mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", as_declared)

@@ -245,8 +245,7 @@ def as_object(given: object) -> Any:
 
 def as_component(given: object, role: _core.Role | None = None) -> _core.Component:
     """In the role that its methods show, unless one is named."""
-    if is_native(given):
-        assert isinstance(given, BuiltIn)
+    if isinstance(given, BuiltIn) and not overrides_its_method(given):
         return given._core
     if isinstance(given, Optimizer):
         return _core.Component.of_optimizer(given._settings())
@@ -254,14 +253,11 @@ def as_component(given: object, role: _core.Role | None = None) -> _core.Compone
     return _core.Component.adapt(given, next(shown, Role.OTHER) if role is None else role)
 
 
-def is_native(given: object) -> bool:
+def overrides_its_method(given: BuiltIn) -> bool:
     """A subclass that overrides a built-in component's method must be called through Python."""
-    if not isinstance(given, BuiltIn):
-        return False
     role = given._core.role()
-    return role not in WRAPPERS or getattr(type(given), METHODS[role]) is getattr(
-        WRAPPERS[role], METHODS[role]
-    )
+    method = METHODS.get(role)
+    return method is not None and getattr(type(given), method) is not getattr(WRAPPERS[role], method)
 
 
 def as_components(name: str, given: object, role: _core.Role) -> list[_core.Component]:

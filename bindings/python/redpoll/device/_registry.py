@@ -19,12 +19,8 @@ class ComponentResolver:
     """
 
     def __init__(self, comp_type: str, name: str, args: dict[str, Any] | None, obj_class: Any = None) -> None:
-        self.comp_type, self.comp_name, self.comp_args, self.obj_class = (
-            comp_type,
-            name,
-            args or {},
-            obj_class,
-        )
+        self.comp_type, self.comp_name = comp_type, name
+        self.comp_args, self.obj_class = args or {}, obj_class
 
     def resolve(self) -> Any:
         """The component."""
@@ -52,9 +48,8 @@ class Registry:
         type_name = as_text("a type's name", type_name)
         if not callable(factory):
             raise wrong_type(f"the factory of {type_name!r}", "a class or a function", factory)
-        if isinstance(factory, type) and any(
-            base.__name__ == "ComponentResolver" for base in factory.__mro__
-        ):
+        bases = factory.__mro__ if isinstance(factory, type) else ()
+        if any(base.__name__ == "ComponentResolver" for base in bases):
             factory = functools.partial(resolve, factory, type_name)
         self._factories[type_name] = factory
 

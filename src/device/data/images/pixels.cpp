@@ -87,14 +87,12 @@ ShapeHint hint_for(const TensorSpec* spec, ShapeView example) {
 }
 
 // A data set with another answer to which of its bytes are pixels.
-class PixelDataset final : public Dataset {
+class PixelDataset final : public BasicDataset {
  public:
   PixelDataset(std::shared_ptr<const Dataset> bytes, DataLayout layout)
-      : bytes_(std::move(bytes)), layout_(std::move(layout)) {}
+      : BasicDataset(bytes->name(), std::move(layout)), bytes_(std::move(bytes)) {}
 
   int64_t size() const override { return bytes_->size(); }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return bytes_->name(); }
   std::string locate(size_t column, int64_t row) const override { return bytes_->locate(column, row); }
 
   Status read(size_t column, std::span<const int64_t> rows, Tensor& out) const override {
@@ -114,7 +112,6 @@ class PixelDataset final : public Dataset {
 
  private:
   std::shared_ptr<const Dataset> bytes_;
-  DataLayout layout_;
 };
 
 Result<bool> column_has_pixels(const Dataset& dataset, size_t input, const Model* model, bool will_remember) {

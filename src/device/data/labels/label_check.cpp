@@ -1,6 +1,5 @@
 #include "device/data/labels/label_check.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -97,8 +96,7 @@ Status check_sums(const Labels& labels, const LabelRows& given) {
     if (std::fabs(sum - 1) <= kTolerance || (sum == 0 && each > 1)) continue;
     return invalid("the labels sum to ", std::round(sum * 1000) / 1000,
                    ", but the loss needs probabilities that sum to 1. Divide them by their sum; or, if an "
-                   "example "
-                   "may have any number of classes, use binary cross-entropy")
+                   "example may have any number of classes, use binary cross-entropy")
         .within(given.dataset.locate(given.column, given.rows[static_cast<size_t>(i / each)]));
   }
   return {};

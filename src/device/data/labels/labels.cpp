@@ -1,6 +1,5 @@
 #include "device/data/labels/labels.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace redpoll {

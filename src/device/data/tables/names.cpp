@@ -29,11 +29,15 @@ std::string_view without_zero_fraction(std::string_view name) {
   return is_mark && whole_number(name.substr(0, mark)) ? name.substr(0, mark) : name;
 }
 
+std::string join_first(std::span<const std::string> parts, size_t limit) {
+  if (parts.size() <= limit) return join(parts);
+  return text(join(parts.first(limit)), " and ", parts.size() - limit, " more");
+}
+
 std::string some_of(std::span<const std::string> names) {
-  constexpr size_t kShown = 6;
-  std::vector<std::string> shown;
-  for (const std::string& name : names.first(std::min(names.size(), kShown))) shown.push_back(quote(name));
-  return text(join(shown), names.size() > kShown ? text(" and ", names.size() - kShown, " more") : "");
+  std::vector<std::string> quoted;
+  for (const std::string& name : names) quoted.push_back(quote(name));
+  return join_first(quoted);
 }
 
 std::vector<std::optional<size_t>> match_names(std::span<const std::string> wanted,

@@ -19,7 +19,9 @@ constexpr int64_t kNoClass = -(int64_t{1} << 24);
 /// "7" for "7.0" and "7,0", as spreadsheets and pandas write whole numbers. Other text stays.
 std::string_view without_zero_fraction(std::string_view name);
 
-/// "'a', 'b', 'c' and 7 more"
+/// A list for a message: "a, b, c and 7 more".
+std::string join_first(std::span<const std::string> parts, size_t limit = 6);
+/// The same, with each name in quotes.
 std::string some_of(std::span<const std::string> names);
 
 /// For each of `wanted`, its index in `names`: by the same spelling if there is one, and else in any letter

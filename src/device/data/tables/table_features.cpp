@@ -286,14 +286,10 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
   }
 
   constexpr size_t kShown = 8;
-  if (gaps.size() > kShown) {
-    gaps.resize(kShown);
-    gaps.emplace_back("...");
-  }
   if (!gaps.empty()) {
-    finished.warnings.push_back(text(finished.filled, " missing ",
-                                     finished.filled == 1 ? "cell was" : "cells were",
-                                     " filled with the column's mean, or with no category: ", join(gaps)));
+    finished.warnings.push_back(
+        text(finished.filled, " missing ", finished.filled == 1 ? "cell was" : "cells were",
+             " filled with the column's mean, or with no category: ", join_first(gaps, kShown)));
   }
   if (unknown_ > 0) {
     finished.warnings.push_back(

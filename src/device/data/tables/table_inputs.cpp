@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/data/dataset.h"
+#include "device/data/tables/names.h"
 #include "device/data/tables/unicode.h"
 
 namespace redpoll {
@@ -82,13 +83,13 @@ std::vector<std::string> names_of(std::span<const Feature> features) {
 std::string features_text(std::span<const Feature> features) {
   constexpr size_t kShown = 12;
   std::vector<std::string> shown;
-  for (const Feature& feature : features.first(std::min(features.size(), kShown))) {
+  for (const Feature& feature : features) {
     std::string name = feature.name.empty() ? text("feature ", shown.size() + 1) : feature.name;
     if (feature.kind == FeatureKind::kCategory) name += text(" (", feature.categories.size(), " categories)");
     if (feature.kind == FeatureKind::kTime) name += " (time)";
     shown.push_back(std::move(name));
   }
-  return text(join(shown), features.size() > kShown ? ", ..." : "");
+  return join_first(shown, kShown);
 }
 
 }  // namespace redpoll

@@ -7,6 +7,7 @@
 #include "bpte_generated.h"
 #include "device/formats/allowance.h"
 #include "device/formats/pte/tensors.h"
+#include "device/formats/sniff.h"
 
 namespace redpoll {
 namespace {
@@ -17,15 +18,6 @@ using Values = flatbuffers::Vector<flatbuffers::Offset<bundled::Value>>;
 // Cases may share a tensor's bytes, so each use is paid for.
 constexpr uint64_t kMaxBundleGrowth = 16;
 constexpr size_t kMaxSuites = 1000;  // since each opens the program again
-
-Status check_identifier(ByteView bytes) {
-  const std::string_view identifier = as_text(RP_TRY(slice_bytes(bytes, 4, 4, "the header")));
-  if (identifier == bundled::BundledProgramIdentifier()) return {};
-  if (identifier.starts_with("ET"))
-    return invalid("this is a plain .pte, without test cases; `redpoll bundle` adds them");
-  if (!identifier.starts_with("BP")) return invalid("not a bundled program");
-  return unsupported("the bundle has format ", quote(identifier), ", but only BP08 is supported");
-}
 
 Result<BundleValue> read_value(const bundled::Value& value, Allowance& allowance) {
   RP_TRY(allowance.spend(sizeof(BundleValue)));
@@ -75,7 +67,9 @@ std::string describe(const BundleValue& value) {
 }
 
 Result<Bundle> read_bundle(ByteView bytes) {
-  RP_TRY(check_identifier(bytes));
+  if (format_of(bytes) == "pte")
+    return invalid("this is a plain .pte, without test cases; `redpoll bundle` adds them");
+  RP_TRY(check_identifier(bytes, bundled::BundledProgramIdentifier(), "a bundled program", "the bundle"));
   const auto file = RP_TRY(
       Verified<bundled::BundledProgram>::open(bytes, bundled::BundledProgramIdentifier(), "the bundle"));
   const bundled::BundledProgram& root = file.root();

@@ -11,13 +11,9 @@ struct Parts {
 };
 
 Result<Parts> split(ByteView bytes) {
+  RP_TRY(check_identifier(bytes, stored::ProgramIdentifier(), "an ExecuTorch program", "the program"));
   ByteReader reader(bytes);
-  RP_TRY(reader.take(sizeof(uint32_t), "the header"));
-  const std::string_view identifier = as_text(RP_TRY(reader.take(4, "the header")));
-  if (identifier != stored::ProgramIdentifier()) {
-    if (!identifier.starts_with("ET")) return invalid("not an ExecuTorch program");
-    return unsupported("the program has format ", quote(identifier), ", but only ET12 is supported");
-  }
+  RP_TRY(reader.take(8, "the header"));  // the root's offset and the identifier
   if (as_text(RP_TRY(reader.take(4, "the header"))) != "eh00") return Parts{bytes, {}};
 
   const uint32_t length = RP_TRY(reader.read<uint32_t>("the extended header"));

@@ -19,13 +19,9 @@ constexpr uint64_t kMaxPtdGrowth = 64;
 constexpr uint64_t kFreeBytes = uint64_t{64} << 20U;
 
 Result<PtdHeader> read_ptd_header(ByteView bytes) {
+  RP_TRY(check_identifier(bytes, stored::FlatTensorIdentifier(), "an ExecuTorch .ptd file", "the file"));
   ByteReader reader(bytes);
-  RP_TRY(reader.take(sizeof(uint32_t), "the header"));
-  const std::string_view identifier = as_text(RP_TRY(reader.take(4, "the header")));
-  if (identifier != stored::FlatTensorIdentifier()) {
-    if (!identifier.starts_with("FT")) return invalid("not an ExecuTorch .ptd file");
-    return unsupported("the file has format ", quote(identifier), ", but only FT01 is supported");
-  }
+  RP_TRY(reader.take(8, "the header"));  // the root's offset and the identifier
   const PtdHeader header = RP_TRY(reader.read<PtdHeader>("the header"));
   if (header.magic != PtdHeader().magic) return invalid("damaged: the header FH01 is missing");
   if (header.length < sizeof(PtdHeader)) return invalid("damaged: the header FH01 is too short");

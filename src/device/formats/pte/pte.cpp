@@ -106,7 +106,7 @@ Result<Model> read_by_position(const pte::Container& file, const pte::stored::Ex
 
 }  // namespace
 
-Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options) {
+Result<Model> read_pte(ByteView bytes, const PteReadOptions& options) {
   const pte::Container file = RP_TRY(pte::Container::open(bytes));
   const pte::Signature signature =
       RP_TRY(options.method.empty() ? pte::main_signature(file) : pte::signature_of(file, options.method));
@@ -119,8 +119,6 @@ Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options) {
   RP_TRY(validate(model));
   return model;
 }
-
-Result<Model> read_pte(ByteView bytes) { return read_pte_with(bytes, {}); }
 
 Result<Model> read_whole_method(ByteView bytes, std::string_view method, const ExternalTensors& external) {
   const pte::Container file = RP_TRY(pte::Container::open(bytes));

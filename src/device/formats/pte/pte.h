@@ -22,8 +22,7 @@ struct PteReadOptions {
 /// A training method gives a model whose training program takes data and targets, and holds the loss and its
 /// own gradients; parameters keep the file's names. Any other method has its weights as constants. What the
 /// constant methods give is in the metadata, under "constant." and their names.
-Result<Model> read_pte_with(ByteView bytes, const PteReadOptions& options);
-Result<Model> read_pte(ByteView bytes);
+Result<Model> read_pte(ByteView bytes, const PteReadOptions& options = {});
 
 /// A model that only predicts, whose inputs and outputs are all the tensors that the method takes and gives:
 /// labels, mutated inputs, gradients and parameters too. If the method takes none, it takes one empty tensor.

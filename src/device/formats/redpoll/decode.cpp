@@ -3,7 +3,6 @@
 #include "device/formats/flatbuffer.h"
 #include "device/formats/redpoll/codes.h"
 #include "device/formats/redpoll/description.h"
-#include "device/formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include <map>
+#include <string>
 #include "base/bytes.h"
 #include "base/result.h"
 #include "engine/model/model.h"
@@ -27,5 +29,21 @@ struct Description {
 Bytes encode_description(const Model& model, std::span<const uint64_t> offsets);
 
 Result<Description> decode_description(ByteView bytes);
+
+/// The fields of the file that hold a description. What has no field of its own is JSON among the metadata.
+struct StoredDescription {
+  std::vector<std::string> classes;
+  std::vector<float> mean;  // of the first input
+  std::vector<float> deviation;
+  std::map<std::string, std::string> metadata;  // the model's own, too
+};
+
+StoredDescription stored_description(const Model& model);
+
+/// Sets the model's description and metadata.
+Status restore_description(StoredDescription stored, Model& model);
+
+/// Whether a reader that knows only the fields, and the columns' names and categories, would train wrongly.
+bool needs_whole_description(const DataDescription& description);
 
 }  // namespace redpoll

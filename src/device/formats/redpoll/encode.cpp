@@ -4,7 +4,6 @@
 #include "base/overloaded.h"
 #include "device/formats/redpoll/codes.h"
 #include "device/formats/redpoll/description.h"
-#include "device/formats/redpoll/preprocessing.h"
 
 namespace redpoll {
 namespace {

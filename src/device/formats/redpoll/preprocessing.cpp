@@ -1,4 +1,5 @@
-#include "device/formats/redpoll/preprocessing.h"
+// Where a .redpoll file keeps the parts of a DataDescription.
+#include "device/formats/redpoll/description.h"
 
 #include <algorithm>
 

@@ -5,7 +5,6 @@
 #include "device/formats/crc32.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/formats/redpoll/description.h"
-#include "device/formats/redpoll/preprocessing.h"
 #include "device/formats/sniff.h"
 #include "engine/model/validate.h"
 

@@ -85,6 +85,9 @@ Result<LoadedModel> load_for_training(Model model);
 
 class ProtocolClient {
  public:
+  /// The arguments must outlive it.
+  ProtocolClient(const RunnerOptions& options, const Identity& identity)
+      : options_(options), identity_(identity) {}
   virtual ~ProtocolClient() = default;
 
   /// Whether a device must join before it asks for a task, though it has joined this job before.
@@ -111,9 +114,12 @@ class ProtocolClient {
   virtual Outgoing update_request(const Assignment& /*task*/, Bytes /*update*/) const { return {}; }
   /// The request that declines a task, or nothing if the server need not hear of it.
   virtual std::optional<Outgoing> decline(const Assignment& task, const protocol::TaskDecline& why) const = 0;
+
+ protected:
+  const RunnerOptions& options_;
+  const Identity& identity_;
 };
 
-/// The arguments must outlive it.
 std::unique_ptr<ProtocolClient> make_redpoll_client(const RunnerOptions& options, const Identity& identity);
 std::unique_ptr<ProtocolClient> make_flare_client(const RunnerOptions& options, const Identity& identity);
 

@@ -58,8 +58,7 @@ Verdict verdict_of(const Response& response, const Record& envelope) {
 
 class FlareClient final : public ProtocolClient {
  public:
-  FlareClient(const RunnerOptions& options, const Identity& identity)
-      : options_(options), identity_(identity) {}
+  using ProtocolClient::ProtocolClient;
 
   bool always_joins() const override { return true; }
   uint64_t max_task_bytes() const override { return kMaxTaskBytes; }
@@ -97,8 +96,7 @@ class FlareClient final : public ProtocolClient {
   }
 
   Outgoing task_request(const Tree& last) const override {
-    const auto* job_id = last.find_as<std::string>("job_id");
-    const Tree* cookie = job_id != nullptr && *job_id == job_id_ ? last.find("cookie") : nullptr;
+    const Tree* cookie = last.optional_string("job_id") == job_id_ ? last.find("cookie") : nullptr;
     return json_request("POST", "/task?job_id=" + percent_encoded(job_id_),
                         cookie != nullptr ? text(R"({"cookie":)", to_json(*cookie), "}") : "{}");
   }
@@ -167,8 +165,6 @@ class FlareClient final : public ProtocolClient {
                 "&task_name=", percent_encoded(task.name));
   }
 
-  const RunnerOptions& options_;
-  const Identity& identity_;
   std::string job_id_;
   Tree config_;
 };

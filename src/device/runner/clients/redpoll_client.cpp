@@ -41,8 +41,7 @@ Status check_file(const protocol::Download& file) {
 
 class RedpollClient final : public ProtocolClient {
  public:
-  RedpollClient(const RunnerOptions& options, const Identity& identity)
-      : options_(options), identity_(identity) {}
+  using ProtocolClient::ProtocolClient;
 
   bool always_joins() const override { return false; }
   uint64_t max_task_bytes() const override { return kMaxReplyBytes; }
@@ -147,8 +146,6 @@ class RedpollClient final : public ProtocolClient {
     return text(job_path(task.job_id), "/tasks/", task.id);
   }
 
-  const RunnerOptions& options_;
-  const Identity& identity_;
   bool is_new_run_ = true;  // until its first task
 };
 

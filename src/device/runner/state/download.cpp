@@ -40,7 +40,7 @@ void Download::begin(const protocol::Download& file) {
   bool is_same = true;
   for (std::optional<Record> part; (part = records_.find(key_of(parts_))); ++parts_) {
     is_same = is_same && part->note("file") == tag && part->note("from") == text(bytes_.size());
-    if (is_same) bytes_.insert(bytes_.end(), part->content.begin(), part->content.end());
+    if (is_same) append_bytes(bytes_, part->content);
   }
   if (!is_same) forget();
   tag_ = std::move(tag);
@@ -72,7 +72,7 @@ bool Download::take(Response& response) {
   }
   // The size that a server states is believed only once it has sent a range's worth.
   if (had + std::ssize(fresh) >= kRangeBytes) bytes_.reserve(static_cast<size_t>(file_.bytes));
-  bytes_.insert(bytes_.end(), fresh.begin(), fresh.end());
+  append_bytes(bytes_, fresh);
   return true;
 }
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "device/update/masking.h"
+#include "base/hex.h"
 
 namespace redpoll::sdk {
 namespace {

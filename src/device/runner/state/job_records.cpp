@@ -1,6 +1,5 @@
 #include "device/runner/state/job_records.h"
 
-#include <algorithm>
 #include "base/random.h"
 #include "device/formats/safetensors.h"
 

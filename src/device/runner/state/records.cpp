@@ -9,8 +9,7 @@ constexpr uint32_t kVersion = 1;
 constexpr size_t kEndBytes = 3 * sizeof(uint32_t);
 constexpr size_t kMaxNotes = 1 << 20;
 
-void append(Bytes& out, ByteView bytes) { out.insert(out.end(), bytes.begin(), bytes.end()); }
-void append(Bytes& out, uint32_t number) { append(out, std::as_bytes(std::span(&number, 1))); }
+void append(Bytes& out, uint32_t number) { append_bytes(out, std::as_bytes(std::span(&number, 1))); }
 
 // Checks a record and cuts its trailer off, which leaves the content.
 Result<Tree> take_notes(Bytes& bytes) {
@@ -30,9 +29,12 @@ Result<Tree> take_notes(Bytes& bytes) {
 
 }  // namespace
 
+Result<std::optional<Bytes>> Records::read_bytes(const std::string& key) {
+  return storage_ ? storage_->read(key).within("reading the device's state") : std::optional<Bytes>();
+}
+
 Result<std::optional<Record>> Records::read(const std::string& key) {
-  if (!storage_) return std::nullopt;
-  std::optional<Bytes> bytes = RP_TRY(storage_->read(key).within("reading the device's state"));
+  std::optional<Bytes> bytes = RP_TRY(read_bytes(key));
   if (!bytes) return std::nullopt;
   Result<Tree> notes = take_notes(*bytes);
   if (notes.ok()) return Record{std::move(*notes), std::move(*bytes)};
@@ -42,14 +44,10 @@ Result<std::optional<Record>> Records::read(const std::string& key) {
   return std::nullopt;
 }
 
-Result<bool> Records::has(const std::string& key) {
-  if (!storage_) return false;
-  return RP_TRY(storage_->read(key).within("reading the device's state")).has_value();
-}
+Result<bool> Records::has(const std::string& key) { return RP_TRY(read_bytes(key)).has_value(); }
 
 Result<bool> Records::is_damaged(const std::string& key) {
-  if (!storage_) return false;
-  std::optional<Bytes> bytes = RP_TRY(storage_->read(key).within("reading the device's state"));
+  std::optional<Bytes> bytes = RP_TRY(read_bytes(key));
   if (!bytes) return false;
   const Result<Tree> notes = take_notes(*bytes);
   return !notes.ok() && notes.error().kind != ErrorKind::kUnsupported;
@@ -60,7 +58,7 @@ Status Records::write(const std::string& key, const Tree& notes, Bytes& content)
   const std::string json = to_json(notes);
   const size_t size = content.size();
   content.reserve(size + json.size() + kEndBytes);
-  append(content, bytes_of(json));
+  append_bytes(content, json);
   append(content, static_cast<uint32_t>(json.size()));
   append(content, kVersion);
   append(content, crc32_of(content));

@@ -43,6 +43,8 @@ class Records {
   void tolerate(const Status& status);
 
  private:
+  Result<std::optional<Bytes>> read_bytes(const std::string& key);
+
   std::shared_ptr<Storage> storage_;
   Warn warn_;
 };

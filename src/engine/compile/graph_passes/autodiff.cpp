@@ -37,7 +37,7 @@ class GradientSum {
       axis_ = spread->range.axis;
       pieces_.push_back(term);
     } else {
-      sum_ = sum_ ? sum_ + term : term;
+      accumulate(sum_, term);
     }
   }
 
@@ -45,10 +45,7 @@ class GradientSum {
     const auto start_of = [](Value piece) { return made_by<Spread>(piece)->range.start; };
     std::stable_sort(pieces_.begin(), pieces_.end(),
                      [&](Value a, Value b) { return start_of(a) < start_of(b); });
-    while (!pieces_.empty()) {
-      const Value joined = join_disjoint_pieces();
-      sum_ = sum_ ? sum_ + joined : joined;
-    }
+    while (!pieces_.empty()) accumulate(sum_, join_disjoint_pieces());
     return sum_;
   }
 

@@ -2,12 +2,13 @@
 // Where it is cheap to compute from values that are live that long anyway, the backward pass recomputes it
 // just before its consumer:
 //
-//   y = relu(normalize(x)) ... dw = matmul(y', dz)   ->   dw = matmul(relu(renormalize(x, mean, variance))',
-//   dz)
+//   y = relu(normalize(x)) ... dw = matmul(y', dz)
+//   ->  dw = matmul(relu(renormalize(x, mean, variance))', dz)
 //
 // The candidates are normalised activations, products of small depth, GELU, SiLU and short elementwise
 // formulas.
 #include <algorithm>
+#include <array>
 
 #include "engine/compile/graph_passes/rewrite.h"
 #include "engine/compile/passes.h"
@@ -181,9 +182,8 @@ class Recomputer {
     ValueInfo& info = info_[value];
     if (is_backward(node) || info_[base_of(value)].steps == 0) return info.original;
     if (info.duplicate) return info.duplicate;
-    Values inputs;
+    Values inputs = map_each(node.inputs, [&](ValueId input) { return recomputed(input); });
     const auto* norm = node.as<Normalize>();
-    for (const ValueId input : node.inputs) inputs.push_back(recomputed(input));
     if (norm != nullptr) inputs.insert(inputs.end(), {info_[value + 1].original, info_[value + 2].original});
     info.duplicate = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
     return info.duplicate;

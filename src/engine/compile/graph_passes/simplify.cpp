@@ -43,10 +43,7 @@ Value simpler(const Reshape& outer, const NodeArgs& args) {
 
 Value simpler(const Permute& outer, const NodeArgs& args) {
   const auto* inner = made_by<Permute>(args.in[0]);
-  if (inner == nullptr) return {};
-  Axes order;
-  for (const int64_t axis : outer.order) order.push_back(inner->order[axis]);
-  return permute(args.in[0].input(0), order);
+  return inner != nullptr ? permute(args.in[0].input(0), reordered(inner->order, outer.order)) : Value();
 }
 
 // stack(matrices) becomes a reshape of concat(matrices), so that it merges with an equal concatenation.
@@ -151,9 +148,7 @@ Values without_empty(Graph& into, const Node& node, const Values& inputs) {
   }
   const auto* reduction = node.as<Reduce>();
   const double identity = reduction != nullptr && reduction->kind != Reduction::kSum ? 1 : 0;
-  Values outputs;
-  for (const Type& type : node.types) outputs.push_back(splat(into, identity, type));
-  return outputs;
+  return map_each(node.types, [&](const Type& type) { return splat(into, identity, type); });
 }
 
 Values simplify_node(Graph& into, const Node& node, const Values& inputs) {

@@ -129,10 +129,9 @@ class Emitter {
   // Each overload emits one kind of node, and returns the accesses of its outputs. This is the default, since
   // most kernels take and give row-major tensors.
   Accesses translate(const auto& /*primitive*/) {
-    Accesses inputs;
-    for (const Access& input : in_) inputs.push_back(builder_.row_major(input));
-    Accesses outputs;
-    for (const Type& of : node_->types) outputs.push_back(allocate(of, row_major_order(of.shape.size())));
+    const Accesses inputs = map_each(in_, [&](const Access& input) { return builder_.row_major(input); });
+    const Accesses outputs = map_each(
+        node_->types, [&](const Type& of) { return allocate(of, row_major_order(of.shape.size())); });
     return emit(inputs, outputs);
   }
 
@@ -200,13 +199,11 @@ class Emitter {
 
     // Each Map of floats starts as a chain of one step. An operand in another order is transposed beforehand,
     // which a copy does with vectors and a chain cannot.
-    std::vector<Strides> strides;
     for (Access& input : in_) {
       const bool crosses = dense_strides(input.shape, order_of(input.strides)) != result.strides;
       if (crosses && !repeats_elements(input)) input = builder_.in_order(input, order);
-      strides.push_back(input.strides);
     }
-    const LoopNest loops = LoopNest::over(type().shape, strides, order);
+    const LoopNest loops = LoopNest::over(type().shape, map_each(in_, &Access::strides), order);
     Chain::Step step{map.function, {}};
     Accesses inputs;
     for (size_t i = 0; i < in_.size(); ++i) {

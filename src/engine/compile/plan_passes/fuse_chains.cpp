@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "engine/compile/passes.h"
-#include "engine/compile/plan.h"
 #include "engine/compile/plan_passes/dataflow.h"
 
 namespace redpoll::compile {

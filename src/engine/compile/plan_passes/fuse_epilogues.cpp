@@ -2,7 +2,6 @@
 // normalisation that produces its operand, while the result is still in a register:
 //
 //   t = matmul(x, w); u = add(t, b); y = relu(u)   ->   y = matmul+bias+relu(x, w, b)
-#include <algorithm>
 
 #include "engine/compile/passes.h"
 #include "engine/compile/plan_passes/dataflow.h"
@@ -58,20 +57,14 @@ bool extend(const Plan& plan, Instruction& producer, const Instruction& consumer
   return true;
 }
 
-// The instruction whose first result is `access`, whole, and is read by nothing but the one at `position`.
-std::optional<size_t> private_producer(const Plan& plan, const Dataflow& flow, const Access& access,
-                                       size_t position) {
-  const std::optional<size_t> writer = flow.sole_writer(access.buffer);
-  if (!writer || plan.steps[*writer].outputs[0].buffer != access.buffer) return std::nullopt;
-  return plan.covers(access) && !flow.is_read_elsewhere(access.buffer, position) ? writer : std::nullopt;
-}
-
 // Tries to fuse the instruction at `position` into the producer of one of its operands.
 bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
   const Instruction& consumer = plan.steps[position];
   const Access& input = consumer.inputs[operand];
-  const std::optional<size_t> writer = private_producer(plan, flow, input, position);
-  if (!writer || !input.is_row_major() || !has_epilogue(plan.steps[*writer])) return false;
+  const std::optional<size_t> writer = flow.sole_writer(input.buffer);
+  if (!writer || !has_epilogue(plan.steps[*writer]) || plan.steps[*writer].outputs[0].buffer != input.buffer)
+    return false;
+  if (!input.is_row_major() || !flow.is_private_to(input, position)) return false;
 
   Instruction fused = plan.steps[*writer];
   if (!extend(plan, fused, consumer, operand)) return false;

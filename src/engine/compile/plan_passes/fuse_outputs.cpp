@@ -4,10 +4,8 @@
 //   t = multiply(x, x); y = sum(t)       ->   y = multiply+sum(x, x)
 #include <algorithm>
 
-#include "engine/compile/plan.h"
-#include "engine/compile/plan_passes/dataflow.h"
-
 #include "engine/compile/passes.h"
+#include "engine/compile/plan_passes/dataflow.h"
 
 namespace redpoll::compile {
 namespace {
@@ -64,8 +62,7 @@ void redirect(Plan& plan, Dataflow& flow, size_t position, bool sums) {
   const Access& source = plan.steps[position].inputs[0];
   const Access& result = plan.steps[position].outputs[0];
   const std::optional<size_t> writer = flow.sole_writer(source.buffer);
-  if (!writer || source.dtype == graph::kInt || source.count() == 1 || !plan.covers(source) ||
-      flow.is_read_elsewhere(source.buffer, position))
+  if (!writer || source.dtype == graph::kInt || source.count() == 1 || !flow.is_private_to(source, position))
     return;
   const LoopNest runs = LoopNest::over(source.shape, {result.strides}, order_of(source.strides));
   if (runs.strides[0].back() > 1 || runs.sizes.back() < kMinRun) return;

@@ -33,9 +33,8 @@ bool is_sparse(const Plan& plan, const Dataflow& flow, const Instruction& fill, 
   return std::ranges::any_of(flow.readers(indices.buffer), [&](size_t position) {
     if (position == plan.steps.size()) return false;
     const Instruction& reader = plan.steps[position];
-    const auto* gather = reader.as<graph::Gather>();
-    return gather != nullptr && reader.inputs[1] == indices &&
-           reader.inputs[0].shape[gather->axis] == sum.outputs[0].shape[scatter->axis];
+    return reader.is<graph::Gather>() && *reader.indices() == indices &&
+           reader.index_bound() == sum.index_bound();
   });
 }
 
@@ -48,8 +47,7 @@ void fuse_updates(Plan& plan, const Options& options) {
     if (!update.is<Update>()) continue;
     const Access& gradient = update.inputs[0];
     const std::vector<size_t> writers = flow.writers(gradient.buffer);
-    if (writers.empty() || !plan.covers(gradient) || flow.is_read_elsewhere(gradient.buffer, position))
-      continue;
+    if (writers.empty() || !flow.is_private_to(gradient, position)) continue;
     Instruction fused = plan.steps[writers.back()];
     // Two kernels that each read the state that the other writes could not be put in any order.
     const auto is_state = [&](const Access& input) {

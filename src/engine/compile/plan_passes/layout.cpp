@@ -17,11 +17,7 @@ Preference input_preference(const Graph& graph, const Node& node, size_t input, 
   if (!node.is_view() && !node.is<Spread, Concat, Detach, Map, Cast>()) return row_major;
   if (!preferred) return {};
 
-  if (const Permute* permute = node.as<Permute>()) {
-    AxisOrder order;
-    for (const int64_t axis : *preferred) order.push_back(permute->order[axis]);
-    return order;
-  }
+  if (const Permute* permute = node.as<Permute>()) return reordered(permute->order, *preferred);
   if (const Reshape* reshape = node.as<Reshape>()) {
     const auto strides = reshaped_strides(reshape->shape, dense_strides(reshape->shape, *preferred), shape);
     return strides ? order_of(*strides) : row_major;

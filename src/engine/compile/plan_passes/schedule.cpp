@@ -20,12 +20,7 @@ size_t last_fallible(const Plan& plan) {
     const Instruction& instruction = plan.steps[position];
     const Access* indices = instruction.indices();
     if (indices == nullptr) continue;
-    int64_t bound = instruction.inputs[0].shape.back();
-    if (const auto* gather = instruction.as<graph::Gather>())
-      bound = instruction.inputs[0].shape[gather->axis];
-    if (const auto* scatter = instruction.as<graph::Scatter>())
-      bound = instruction.outputs[0].shape[scatter->axis];
-
+    const int64_t bound = instruction.index_bound();
     auto& earlier = checked[indices->buffer];
     if (std::ranges::none_of(
             earlier, [&](const auto& one) { return *one.first == *indices && one.second == bound; })) {

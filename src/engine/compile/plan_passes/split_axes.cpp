@@ -103,7 +103,6 @@ bool cuts_evenly(const std::vector<Access>& accesses, const std::vector<int>& ax
 
 bool spans_buffer(const Plan& plan, const Access& access, int axis) {
   const Buffer& buffer = plan.buffers[access.buffer];
-
   return axis != kWhole && buffer.space == Space::kArena &&
          access.shape[axis] * access.strides[axis] * element_bytes(access.dtype) == buffer.bytes;
 }

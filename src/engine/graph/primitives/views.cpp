@@ -36,9 +36,7 @@ Types Permute::infer(const Types& inputs) const {
   const Axes axes = all_axes(inputs[0].rank());
   require(std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end()), order,
           " is not an order of the axes of ", inputs[0].shape);
-  Type type{inputs[0].dtype, {}};
-  for (const int64_t axis : order) type.shape.push_back(inputs[0].shape[axis]);
-  return {type};
+  return {{inputs[0].dtype, reordered(inputs[0].shape, order)}};
 }
 
 Values Permute::gradient(const Backward& pass) const {

@@ -51,11 +51,11 @@ double scatter_cost(const Loops& loops, const ConvShape& shape) {
   return visits(shape) * depth * row_cost(loops, shape.window.width.kernel * shape.channels);
 }
 
-Method filter_gradient(const Loops& loops, const ConvShape& shape) {
+Cut filter_gradient_cut(const ConvShape& shape) {
   const double patches = patch_count(shape.window, Direction::kForwards);
   const bool by_patch = shape.group_channels() < kTallTap &&
                         patches * static_cast<double>(shape.taps() * shape.group_channels()) <= kMaxPatchRows;
-  return by_patch ? filter_gradient_by_patch(loops, shape) : filter_gradient_by_tap(loops, shape);
+  return by_patch ? Cut::kByTarget : Cut::kByTap;
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ Index ConvShape::cost() const {
 
 std::unique_ptr<Convolution> Convolution::create(const Loops& loops, ConvPass pass, const ConvShape& shape,
                                                  bool updates) {
-  if (updates) return filter_gradient_by_tap(loops, shape);
+  if (updates) return filter_gradient(loops, shape, Cut::kByTap);
   if (shape.is_depthwise()) return depthwise(loops, pass, shape);
   const GatherShape gathering(shape, pass);
   const double by_channels = gather_cost(loops, gathering);
@@ -76,10 +76,10 @@ std::unique_ptr<Convolution> Convolution::create(const Loops& loops, ConvPass pa
       scatter_cost(loops, shape) < std::min(by_channels, by_pixels))
     return scatter_runs(loops, shape);
   if (by_pixels < by_channels) return planar(loops, pass, shape);
-  if (pass == ConvPass::kFilterGradient) return filter_gradient(loops, shape);
+  if (pass == ConvPass::kFilterGradient) return filter_gradient(loops, shape, filter_gradient_cut(shape));
   // The second test bounds the tables, which hold each pixel once for each tap.
   const bool by_tap = gathering.depth() >= kDeepTap && gathering.depth() >= shape.taps();
-  return by_tap ? gather_by_tap(loops, gathering) : gather_by_pixel(loops, gathering);
+  return gather(loops, gathering, by_tap ? Cut::kByTap : Cut::kByTarget);
 }
 
 }  // namespace redpoll::kernels

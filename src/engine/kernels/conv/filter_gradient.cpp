@@ -154,11 +154,8 @@ class FilterGradient final : public Convolution {
 
 }  // namespace
 
-Method filter_gradient_by_tap(const Loops& loops, const ConvShape& shape) {
-  return std::make_unique<FilterGradient>(loops, shape, Cut::kByTap);
-}
-Method filter_gradient_by_patch(const Loops& loops, const ConvShape& shape) {
-  return std::make_unique<FilterGradient>(loops, shape, Cut::kByTarget);
+Method filter_gradient(const Loops& loops, const ConvShape& shape, Cut cut) {
+  return std::make_unique<FilterGradient>(loops, shape, cut);
 }
 
 }  // namespace redpoll::kernels

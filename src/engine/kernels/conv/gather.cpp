@@ -128,11 +128,9 @@ class ByTap final : public Gather {
 
 }  // namespace
 
-Method gather_by_pixel(const Loops& loops, const GatherShape& shape) {
+Method gather(const Loops& loops, const GatherShape& shape, Cut cut) {
+  if (cut == Cut::kByTap) return std::make_unique<ByTap>(loops, shape);
   return std::make_unique<ByPixel>(loops, shape);
-}
-Method gather_by_tap(const Loops& loops, const GatherShape& shape) {
-  return std::make_unique<ByTap>(loops, shape);
 }
 
 }  // namespace redpoll::kernels

@@ -27,17 +27,15 @@ struct GatherShape : ConvShape {
   Direction direction;
 };
 
-/// Vectors along the target's channels; each pixel is summed over all its taps in registers.
-Method gather_by_pixel(const Loops& loops, const GatherShape& shape);
-/// The same vectors; each tap is one matrix product, which is added to the target.
-Method gather_by_tap(const Loops& loops, const GatherShape& shape);
+/// Vectors along the target's channels. Cut by target, each pixel is summed over all its taps in registers.
+/// Cut by tap, each tap is one matrix product, which is added to the target.
+Method gather(const Loops& loops, const GatherShape& shape, Cut cut);
 /// The image gradient with vectors along a filter row, for few channels. It needs `has_runs()`.
 Method scatter_runs(const Loops& loops, const ConvShape& shape);
 
-/// The filter gradient with vectors along the features. The rows of a tile are the channels of one tap, or
-/// else of all the taps of a patch.
-Method filter_gradient_by_tap(const Loops& loops, const ConvShape& shape);
-Method filter_gradient_by_patch(const Loops& loops, const ConvShape& shape);
+/// The filter gradient with vectors along the features. Cut by tap, the rows of a tile are the channels of
+/// one tap; cut by target, those of all the taps of a patch.
+Method filter_gradient(const Loops& loops, const ConvShape& shape, Cut cut);
 
 /// Vectors along the channels, each with its own filter.
 Method depthwise(const Loops& loops, ConvPass pass, const ConvShape& shape);

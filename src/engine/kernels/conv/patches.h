@@ -84,7 +84,6 @@ class Patches {
   Patches(const Window& window, Direction direction, Cut cut, Index images, const ImageShape& source,
           const ImageShape& target);
 
-  const std::vector<Patch>& all() const { return patches_; }
   Index chunk() const { return chunk_; }
   /// Where each pixel's first tap is in the source, and the pixel itself in the target.
   const int32_t* sources(const Visit& visit) const { return sources_.data() + visit.start; }

@@ -20,8 +20,8 @@ class MaxPool {
   Index images_;
   ImageShape input_;
   Patches patches_;
-  std::vector<float>
-      first_indices_;  // for each pixel in the patches' tables, the argmax index of its first tap
+  // For each pixel in the patches' tables, the argmax index of its first tap.
+  std::vector<float> first_indices_;
 };
 
 }  // namespace redpoll::kernels

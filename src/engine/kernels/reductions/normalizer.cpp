@@ -261,8 +261,8 @@ LayerNorm Normalizer::rows_of(const Operands& in, Range rows) const {
           in.variances + rows.first};
 }
 
-void Normalizer::forward(const Operands& in, bool measures, const float* shift, float* y,
-                         const Epilogue& epilogue, const KernelContext& context) const {
+void Normalizer::normalize(const Operands& in, Statistics statistics, const float* shift, float* y,
+                           const Epilogue& epilogue, const KernelContext& context) const {
   const KernelContext alone(nullptr, context.shared(), {});
   context.split(shape_.batches > 1 ? 2 * cost() : 0, [&](const Share& share) {
     const Range batches = share.of(shape_.batches);
@@ -272,24 +272,14 @@ void Normalizer::forward(const Operands& in, bool measures, const float* shift, 
     }
     for (Index index = batches.first; index < batches.end; ++index) {
       const Batch batch(*this, in, index, shape_.batches > 1 ? alone : context, share.scratch);
-      if (measures) batch.measure();
+      if (statistics == Statistics::kMeasure) batch.measure();
       batch.standardize(shift, y, epilogue);
     }
   });
 }
 
-void Normalizer::normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                           const KernelContext& context) const {
-  forward(in, true, shift, y, epilogue, context);
-}
-
 void Normalizer::measure(const Operands& in, const KernelContext& context) const {
   Batch(*this, in, 0, context, context.alone().scratch).measure();
-}
-
-void Normalizer::renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                             const KernelContext& context) const {
-  forward(in, false, shift, y, epilogue, context);
 }
 
 void Normalizer::differentiate(const Operands& in, const float* gradient, const NormalizationGradients& out,

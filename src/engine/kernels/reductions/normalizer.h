@@ -15,6 +15,9 @@ struct NormShape {
   float epsilon;
 };
 
+/// Whether a normalisation computes and writes its means and variances, or reads them.
+enum class Statistics : uint8_t { kMeasure, kGiven };
+
 class Normalizer {
  public:
   struct Operands {
@@ -27,13 +30,11 @@ class Normalizer {
   Normalizer(const Loops& loops, const NormShape& shape);
 
   Scratch scratch() const;
-  void normalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                 const KernelContext& context) const;
+  /// Given the statistics that an earlier call measured, it gives the same bits, if there are several rows.
+  void normalize(const Operands& in, Statistics statistics, const float* shift, float* y,
+                 const Epilogue& epilogue, const KernelContext& context) const;
   /// Only writes the statistics, of one batch of several rows.
   void measure(const Operands& in, const KernelContext& context) const;
-  /// Gives the same bits from the statistics that `normalize` wrote, if there are several rows.
-  void renormalize(const Operands& in, const float* shift, float* y, const Epilogue& epilogue,
-                   const KernelContext& context) const;
   /// The gradient of x may overwrite `gradient`.
   void differentiate(const Operands& in, const float* gradient, const NormalizationGradients& out,
                      const KernelContext& context) const;
@@ -45,8 +46,6 @@ class Normalizer {
   Index batch_scratch() const;
   Index cost() const { return shape_.batches * shape_.rows * shape_.channels; }
   LayerNorm rows_of(const Operands& in, Range rows) const;
-  void forward(const Operands& in, bool measures, const float* shift, float* y, const Epilogue& epilogue,
-               const KernelContext& context) const;
 
   const Loops* loops_;
   NormShape shape_;

@@ -29,9 +29,24 @@ Shape sizes(Value x, int64_t first, std::optional<int64_t> end) {
   return {x.shape().begin() + first, x.shape().begin() + last};
 }
 
-Shape joined(Shape front, const Shape& back) {
-  front.insert(front.end(), back.begin(), back.end());
+Shape joined(Shape front, const Shape& next, const Shape& last) {
+  for (const Shape* part : {&next, &last}) front.insert(front.end(), part->begin(), part->end());
   return front;
+}
+
+Value merge_axes(Value x, int64_t first, int64_t end) {
+  return reshape(x, joined(sizes(x, 0, first), {element_count(sizes(x, first, end))}, sizes(x, end)));
+}
+
+Value split_axis(Value x, int64_t axis, const Shape& parts) {
+  return reshape(x, joined(sizes(x, 0, axis), parts, sizes(x, axis + 1)));
+}
+
+Value repeat_axis(Value x, int64_t axis, int64_t times, bool each) {
+  const int64_t copies = each ? axis + 1 : axis;
+  const Value wide = unsqueeze(x, copies);
+  const Value repeated = broadcast_to(wide, resized(wide.type(), copies, times).shape);
+  return reshape(repeated, resized(x.type(), axis, x.size(axis) * times).shape);
 }
 
 Value along_axis(Value vector, int64_t axis, int64_t rank) {
@@ -126,7 +141,7 @@ Value mirrored(Value x) {
 Value floor_divide(Value a, Value b) {
   const Value even = a - remainder(a, b);
   if (even.dtype() != kFloat) return map(Function::kDivide, {even, b});
-  return detach(where(equal(b, 0), a / b, map(Function::kRound, {even / b})));
+  return detach(where(equal(b, 0), a / b, round(even / b)));
 }
 
 Value with_gradient_of(Value stand_in, Value value) {

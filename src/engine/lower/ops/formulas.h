@@ -19,7 +19,14 @@ Value convert(Value x, std::optional<DType> dtype);
 
 /// The sizes of `x` from axis `first` up to `end`, or to its last.
 Shape sizes(Value x, int64_t first, std::optional<int64_t> end = {});
-Shape joined(Shape front, const Shape& back);
+Shape joined(Shape front, const Shape& next, const Shape& last = {});
+
+/// As `torch.flatten`: the axes from `first` up to `end` become one.
+Value merge_axes(Value x, int64_t first, int64_t end);
+/// As `torch.unflatten`: one axis becomes several, of these sizes.
+Value split_axis(Value x, int64_t axis, const Shape& parts);
+/// Repeats the whole axis, or `each` of its elements, by a broadcast.
+Value repeat_axis(Value x, int64_t axis, int64_t times, bool each);
 
 /// A vector shaped to broadcast along `axis` of a tensor of `rank`.
 Value along_axis(Value vector, int64_t axis, int64_t rank);
@@ -54,6 +61,8 @@ Values tensor_list(const Call& call, std::string_view name);
 
 inline Value at_least_vector(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 inline Value flattened(Value x) { return reshape(x, {x.count()}); }
+/// Merges the last two axes.
+inline Value flatten_planes(Value x) { return merge_axes(x, x.rank() - 2, x.rank()); }
 /// One size may be -1, and is then whatever the others leave.
 Value reshape_inferring(Value x, Shape shape);
 /// The position of each element along `axis`, shaped to broadcast against `x`.

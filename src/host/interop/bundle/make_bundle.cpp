@@ -120,7 +120,7 @@ Result<Source> source_of(const BundleOptions& options) {
 // Each case is a batch, in the order of the data. A short last one is filled up from the start.
 Result<BundleSuite> record_from_data(ByteView program, const std::string& method, const Dataset& whole,
                                      std::optional<int64_t> cases) {
-  Model model = RP_TRY(read_pte_with(program, {.method = method}));
+  Model model = RP_TRY(read_pte(program, {.method = method}));
   const Unlabelled unlabelled(whole);
   const Dataset& dataset = target_inputs(model).empty() ? unlabelled : whole;
   RP_TRY(check_examples(dataset, model));

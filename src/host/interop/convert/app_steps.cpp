@@ -1,7 +1,5 @@
 #include "host/interop/convert/app_steps.h"
 
-#include <algorithm>
-
 #include "base/tree.h"
 #include "device/data/labels/labels.h"
 

@@ -8,7 +8,7 @@
 #include "host/interop/exir/exir.h"
 #include "host/interop/exir/parts.h"
 #include "host/interop/pte/files.h"
-#include "host/interop/zip/zip_writer.h"
+#include "host/interop/zip/zip_file.h"
 
 namespace redpoll::exir {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "base/tree.h"
 #include "engine/model/model.h"
-#include "host/interop/torch/saved_tree.h"
-#include "host/interop/zip/zip_reader.h"
+#include "host/interop/torch/torch_save.h"
+#include "host/interop/zip/zip_file.h"
 
 namespace redpoll::exir {
 

@@ -8,7 +8,7 @@
 #include "engine/model/validate.h"
 #include "host/interop/exir/graph_writer.h"
 #include "host/interop/exir/parts.h"
-#include "host/interop/torch/torch_save_writer.h"
+#include "host/interop/torch/torch_save.h"
 
 namespace redpoll::exir {
 namespace {

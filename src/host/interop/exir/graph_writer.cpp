@@ -1,7 +1,6 @@
 #include "host/interop/exir/graph_writer.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
 #include "base/overloaded.h"

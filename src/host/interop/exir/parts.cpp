@@ -1,8 +1,7 @@
 #include "host/interop/exir/parts.h"
 
-#include <set>
-
 #include <array>
+#include <set>
 #include "base/base64.h"
 #include "host/interop/exported/summary.h"
 #include "host/interop/exported/targets.h"

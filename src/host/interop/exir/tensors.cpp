@@ -2,7 +2,6 @@
 #include "engine/model/state_names.h"
 #include "host/interop/exir/parts.h"
 #include "host/interop/torch/torch_save.h"
-#include "host/interop/torch/torch_save_writer.h"
 
 namespace redpoll::exir {
 namespace {

@@ -77,8 +77,7 @@ Result<Model> to_model(const Archive& archive) {
     std::map<const Tree*, const Archive*> originals;
     index_calls(archive, originals);
     const auto original_of = [&](const Tree& call) { return unpack(*originals.at(&call), allowance); };
-    model = RP_TRY(exported::to_model(*stored.program, std::move(stored.weights), std::move(stored.constants),
-                                      original_of));
+    model = RP_TRY(exported::to_model(std::move(stored), original_of));
   }
   RP_TRY(validate(*model));
   return std::move(*model);

@@ -1,9 +1,8 @@
 #include "host/interop/exported/exported_program.h"
 
 #include <algorithm>
-#include <utility>
-
 #include <set>
+#include <utility>
 #include "engine/lower/evaluation.h"
 #include "engine/lower/operation_facts.h"
 #include "host/interop/exported/mask_remover.h"
@@ -301,12 +300,12 @@ Result<std::string> output_structure(std::span<const Tree> modules, std::span<co
 
 }  // namespace
 
-Result<Model> to_model(const Tree& program, TensorSet weights, TensorSet constants,
-                       const OriginalModules& original_of) {
+Result<Model> to_model(StoredProgram stored, const OriginalModules& original_of) {
+  const Tree& program = *stored.program;
   const Module module = RP_TRY(module_of(program));
   const std::span<const Tree> modules = RP_TRY(program.find("graph_module")->list("module_call_graph"));
 
-  StateTable state(std::move(weights), std::move(constants));
+  StateTable state(std::move(stored.weights), std::move(stored.constants));
   Model model;
   model.training = RP_TRY(
       SignatureReader(RP_TRY(TensorSpecs::of(program, *module.graph)), state, original_of).read(module));

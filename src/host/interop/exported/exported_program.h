@@ -19,7 +19,6 @@ struct StoredProgram {
 using OriginalModules = std::function<Result<StoredProgram>(const Tree& call)>;
 
 /// The caller checks the schema's version before, and validates the model after.
-Result<Model> to_model(const Tree& program, TensorSet weights, TensorSet constants,
-                       const OriginalModules& original_of = {});
+Result<Model> to_model(StoredProgram stored, const OriginalModules& original_of = {});
 
 }  // namespace redpoll::exported

@@ -11,28 +11,6 @@
 namespace redpoll::exported {
 namespace {
 
-// After `to_executorch`, operators write into tensors that `memory.alloc` nodes make. We plan memory
-// ourselves, so those tensors only tell which arguments are results. Refers to the JSON of the nodes.
-class Allocations {
- public:
-  struct Allocation {
-    std::string_view name;
-    int64_t dtype_code = 0;
-  };
-
-  Status add(const Tree& node);
-
-  // The allocations that an argument stands for, which are forgotten; none if it is another argument.
-  std::vector<Allocation> take(const Tree& argument);
-
- private:
-  std::optional<Allocation> take_one(const Tree& tensor);
-
-  std::map<std::string_view, int64_t> dtype_codes_;
-  // A list is passed under the name of its node, which is not among the node's results.
-  std::map<std::string_view, std::vector<const Tree*>> lists_;
-};
-
 // Of "(4, 2);7".
 Result<int64_t> dtype_code_of(std::string_view spec) {
   const std::string_view digits = spec.substr(spec.rfind(';') + 1);
@@ -54,45 +32,61 @@ Result<std::vector<const Tree*>> tensors_in(std::span<const Tree> outputs) {
   return tensors;
 }
 
-Status Allocations::add(const Tree& node) {
-  const std::span<const Tree> specs = RP_TRY(node.list("inputs"));
-  std::vector<const Tree*> tensors = RP_TRY(tensors_in(RP_TRY(node.list("outputs"))));
-  if (tensors.size() != specs.size())
-    return invalid("damaged: it describes ", specs.size(), " tensors, but makes ", tensors.size());
-  for (size_t i = 0; i < specs.size(); ++i) {
-    const std::string_view spec = RP_TRY(RP_TRY(specs[i].member("arg"))->string("as_string"));
-    const std::string_view name = RP_TRY(tensors[i]->string("name"));
-    dtype_codes_[name] = RP_TRY(dtype_code_of(spec));
-  }
-  if (!specs.empty() && specs[0].optional_string("name") == "alloc_list")
-    lists_[node.optional_string("name")] = std::move(tensors);
-  return {};
-}
+// After `to_executorch`, operators write into tensors that `memory.alloc` nodes make. We plan memory
+// ourselves, so those tensors only tell which arguments are results. Refers to the JSON of the nodes.
+class Allocations {
+ public:
+  struct Allocation {
+    std::string_view name;
+    int64_t dtype_code = 0;
+  };
 
-std::optional<Allocations::Allocation> Allocations::take_one(const Tree& tensor) {
-  const auto entry = dtype_codes_.extract(tensor.optional_string("name"));
-  if (entry.empty()) return std::nullopt;
-  return Allocation{entry.key(), entry.mapped()};
-}
+  Status add(const Tree& node) {
+    const std::span<const Tree> specs = RP_TRY(node.list("inputs"));
+    std::vector<const Tree*> tensors = RP_TRY(tensors_in(RP_TRY(node.list("outputs"))));
+    if (tensors.size() != specs.size())
+      return invalid("damaged: it describes ", specs.size(), " tensors, but makes ", tensors.size());
+    for (size_t i = 0; i < specs.size(); ++i) {
+      const std::string_view spec = RP_TRY(RP_TRY(specs[i].member("arg"))->string("as_string"));
+      const std::string_view name = RP_TRY(tensors[i]->string("name"));
+      dtype_codes_[name] = RP_TRY(dtype_code_of(spec));
+    }
+    if (!specs.empty() && specs[0].optional_string("name") == "alloc_list")
+      lists_[node.optional_string("name")] = std::move(tensors);
+    return {};
+  }
 
-std::vector<Allocations::Allocation> Allocations::take(const Tree& argument) {
-  std::vector<const Tree*> tensors;
-  if (const Tree* tensor = argument.find_non_null("as_tensor")) {
-    if (const std::optional<Allocation> one = take_one(*tensor)) return {*one};
-    const std::string_view name = tensor->optional_string("name");
-    auto list = lists_.extract(name);
-    // Nodes had no names before ExecuTorch 1.0, and a list is allocated just before its use.
-    if (list.empty() && name.starts_with("alloc")) list = lists_.extract("");
-    if (!list.empty()) tensors = std::move(list.mapped());
-  } else if (const Result<std::span<const Tree>> items = argument.list("as_tensors"); items.ok()) {
-    for (const Tree& item : *items) tensors.push_back(&item);
+  // The allocations that an argument stands for, which are forgotten; none if it is another argument.
+  std::vector<Allocation> take(const Tree& argument) {
+    std::vector<const Tree*> tensors;
+    if (const Tree* tensor = argument.find_non_null("as_tensor")) {
+      if (const std::optional<Allocation> one = take_one(*tensor)) return {*one};
+      const std::string_view name = tensor->optional_string("name");
+      auto list = lists_.extract(name);
+      // Nodes had no names before ExecuTorch 1.0, and a list is allocated just before its use.
+      if (list.empty() && name.starts_with("alloc")) list = lists_.extract("");
+      if (!list.empty()) tensors = std::move(list.mapped());
+    } else if (const Result<std::span<const Tree>> items = argument.list("as_tensors"); items.ok()) {
+      for (const Tree& item : *items) tensors.push_back(&item);
+    }
+    std::vector<Allocation> taken;
+    for (const Tree* tensor : tensors) {
+      if (const std::optional<Allocation> one = take_one(*tensor)) taken.push_back(*one);
+    }
+    return taken;
   }
-  std::vector<Allocation> taken;
-  for (const Tree* tensor : tensors) {
-    if (const std::optional<Allocation> one = take_one(*tensor)) taken.push_back(*one);
+
+ private:
+  std::optional<Allocation> take_one(const Tree& tensor) {
+    const auto entry = dtype_codes_.extract(tensor.optional_string("name"));
+    if (entry.empty()) return std::nullopt;
+    return Allocation{entry.key(), entry.mapped()};
   }
-  return taken;
-}
+
+  std::map<std::string_view, int64_t> dtype_codes_;
+  // A list is passed under the name of its node, which is not among the node's results.
+  std::map<std::string_view, std::vector<const Tree*>> lists_;
+};
 
 Error higher_order_refusal(std::string_view name) {
   const bool is_control_flow = name == "cond" || name == "while_loop" || name == "map_impl" ||

@@ -44,7 +44,8 @@ class Pt2Reader {
   Result<Model> read_flat() const {
     const Tree program = RP_TRY(read_program(kFlatProgram));
     TensorSet weights = RP_TRY(read_pickled("serialized_state_dict.pt"));
-    return exported::to_model(program, std::move(weights), RP_TRY(read_pickled("serialized_constants.pt")));
+    TensorSet constants = RP_TRY(read_pickled("serialized_constants.pt"));
+    return exported::to_model({&program, std::move(weights), std::move(constants)});
   }
 
   Result<Model> read_package() const {
@@ -57,8 +58,8 @@ class Pt2Reader {
     const std::string& name = names.front();
     const Tree program = RP_TRY(read_program(text(kProgramFolder, name, kJsonExtension)));
     TensorSet weights = RP_TRY(read_tensors("weights", name));
-    Model model =
-        RP_TRY(exported::to_model(program, std::move(weights), RP_TRY(read_tensors("constants", name))));
+    TensorSet constants = RP_TRY(read_tensors("constants", name));
+    Model model = RP_TRY(exported::to_model({&program, std::move(weights), std::move(constants)}));
     if (names.size() > 1) model.metadata["program"] = name;
     return model;
   }

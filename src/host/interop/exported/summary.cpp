@@ -26,52 +26,43 @@ std::string dtype_text(int64_t code) {
   return dtype.ok() ? text(*dtype) : text("type ", code);
 }
 
-// The types of one graph's tensors, worked out once each.
-class Types {
- public:
-  static Result<Types> of(const Tree& graph) {
-    Types types;
-    for (const auto& [name, meta] : RP_TRY(graph.table("tensor_values")))
-      types.entries_[name] = RP_TRY(read(meta).within(quote(name)));
-    return types;
-  }
-
-  std::string describe(std::string_view name) const {
-    const auto found = entries_.find(name);
-    return found != entries_.end() ? text(name, ": ", found->second.description) : std::string(name);
-  }
-
-  int64_t bytes_of(std::string_view name) const {
-    const auto found = entries_.find(name);
-    return found != entries_.end() ? found->second.bytes : 0;
-  }
-
- private:
-  struct Entry {
-    std::string description;
-    int64_t bytes = 0;  // 0 unless all is known
-  };
-
-  static Result<Entry> read(const Tree& meta) {
-    std::vector<std::string> sizes;
-    Shape shape;
-    for (const Tree& size : RP_TRY(meta.list("sizes"))) {
-      const Tree* symbolic = size.find_non_null("as_expr");
-      shape.push_back(symbolic != nullptr ? 0 : RP_TRY(size.integer("as_int")));
-      sizes.push_back(symbolic != nullptr ? std::string(RP_TRY(symbolic->string("expr_str")))
-                                          : text(shape.back()));
-    }
-    const int64_t code = RP_TRY(meta.integer("dtype"));
-    const Result<DType> dtype = dtype_from_code(code);
-    const Result<int64_t> count = checked_element_count(shape);
-    Entry entry{text(dtype_text(code), "[", join(sizes), "]")};
-    if (entry.description.size() > kMaxTypeTextBytes) entry.description = text(dtype_text(code), "[...]");
-    if (dtype.ok() && count.ok()) entry.bytes = *count * static_cast<int64_t>(size_of(*dtype));
-    return entry;
-  }
-
-  std::map<std::string_view, Entry> entries_;
+struct TypeSummary {
+  std::string description;
+  int64_t bytes = 0;  // 0 unless all is known
 };
+
+// The types of one graph's tensors by name, worked out once each.
+using Types = std::map<std::string_view, TypeSummary>;
+
+Result<TypeSummary> summarize_type(const Tree& meta) {
+  std::vector<std::string> sizes;
+  Shape shape;
+  for (const Tree& size : RP_TRY(meta.list("sizes"))) {
+    const Tree* symbolic = size.find_non_null("as_expr");
+    shape.push_back(symbolic != nullptr ? 0 : RP_TRY(size.integer("as_int")));
+    sizes.push_back(symbolic != nullptr ? std::string(RP_TRY(symbolic->string("expr_str")))
+                                        : text(shape.back()));
+  }
+  const int64_t code = RP_TRY(meta.integer("dtype"));
+  const Result<DType> dtype = dtype_from_code(code);
+  const Result<int64_t> count = checked_element_count(shape);
+  TypeSummary entry{text(dtype_text(code), "[", join(sizes), "]")};
+  if (entry.description.size() > kMaxTypeTextBytes) entry.description = text(dtype_text(code), "[...]");
+  if (dtype.ok() && count.ok()) entry.bytes = *count * static_cast<int64_t>(size_of(*dtype));
+  return entry;
+}
+
+Result<Types> types_of(const Tree& graph) {
+  Types types;
+  for (const auto& [name, meta] : RP_TRY(graph.table("tensor_values")))
+    types[name] = RP_TRY(summarize_type(meta).within(quote(name)));
+  return types;
+}
+
+std::string with_type(std::string_view name, const Types& types) {
+  const auto found = types.find(name);
+  return found != types.end() ? text(name, ": ", found->second.description) : std::string(name);
+}
 
 // Of an argument, or of what is inside one.
 std::string argument_text(const Tree& json, std::string_view kind = {}) {
@@ -92,12 +83,12 @@ std::string argument_text(const Tree& json, std::string_view kind = {}) {
 Result<std::string> typed_names(std::span<const Tree> values, const Types& types) {
   std::vector<std::string> names;
   for (const Declared& value : RP_TRY(declared_by(values)))
-    names.push_back(value.name.empty() ? "_" : "%" + types.describe(value.name));
+    names.push_back(value.name.empty() ? "_" : "%" + with_type(value.name, types));
   return join(names);
 }
 
 Status append_graph(std::string& out, const Tree& graph, const std::string& indent) {
-  const Types types = RP_TRY(Types::of(graph));
+  const Types types = RP_TRY(types_of(graph));
   for (const Tree& input : RP_TRY(graph.list("inputs")))
     out += text(indent, "input ", RP_TRY(typed_names({&input, 1}, types)), "\n");
   for (const Tree& node : RP_TRY(graph.list("nodes"))) {
@@ -129,8 +120,7 @@ Status summarize_signature(const Tree& signature, const Types& types, Summary& s
   const auto describe = [&](const Tree& entry) {
     const std::string description =
         argument_text(entry.find_non_null("arg") != nullptr ? *entry.find_non_null("arg") : entry);
-    return description.starts_with('%') ? types.describe(std::string_view(description).substr(1))
-                                        : description;
+    return description.starts_with('%') ? with_type(description.substr(1), types) : description;
   };
   for (const Tree& spec : RP_TRY(signature.list("input_specs"))) {
     const auto& [kind, entry] = *RP_TRY(spec.choice());
@@ -175,7 +165,7 @@ Result<std::vector<const Tree*>> all_nodes(const Tree& graph) {
 Result<Summary> summarize(const Tree& program) {
   const Tree& module = *RP_TRY(program.member("graph_module"));
   const Tree& graph = *RP_TRY(module.member("graph"));
-  const Types types = RP_TRY(Types::of(graph));
+  const Types types = RP_TRY(types_of(graph));
   Summary summary;
   RP_TRY(summarize_header(program, summary));
   RP_TRY(summarize_signature(*RP_TRY(module.member("signature")), types, summary));
@@ -185,8 +175,9 @@ Result<Summary> summarize(const Tree& program) {
     const Tree* metadata = node->find_non_null("metadata");
     if (metadata != nullptr && metadata->find_non_null("debug_handle") != nullptr) ++summary.debug_handles;
     if (target != kAllocation) continue;
-    for (const Declared& tensor : RP_TRY(declared_by(RP_TRY(node->list("outputs")))))
-      summary.allocated_bytes += types.bytes_of(tensor.name);
+    for (const Declared& tensor : RP_TRY(declared_by(RP_TRY(node->list("outputs"))))) {
+      if (types.contains(tensor.name)) summary.allocated_bytes += types.at(tensor.name).bytes;
+    }
   }
   return summary;
 }

@@ -1,7 +1,5 @@
 #include "host/interop/exported/targets.h"
 
-#include <algorithm>
-
 #include "device/formats/pte/operators.h"
 #include "engine/lower/table.h"
 

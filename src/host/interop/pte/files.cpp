@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <memory>
 
 #include "base/files.h"
 #include "device/formats/pte/ptd.h"
@@ -16,6 +15,7 @@ bool file_exists(const std::string& path) {
   return std::filesystem::exists(path, ignored);
 }
 
+// The `ExternalTensors` of FILE.ptd, or else of the file that ExecuTorch's exporter writes by default.
 // A file is opened only once a tensor is missing from those before it, so a stray one does no harm.
 class DataFiles {
  public:
@@ -23,7 +23,7 @@ class DataFiles {
       : paths_{std::filesystem::path(program).replace_extension(".ptd").string(),
                (program.parent_path() / "_default_external_constant.ptd").string()} {}
 
-  Result<Tensor> find(std::string_view name) {
+  Result<Tensor> operator()(std::string_view name) {
     while (!tensors_.contains(name) && tried_ < paths_.size()) RP_TRY(open(paths_[tried_++]));
     if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
     if (!opened_.empty()) {
@@ -51,13 +51,6 @@ class DataFiles {
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 
-// Those of FILE.ptd, or else of the file that ExecuTorch's exporter writes by default.
-ExternalTensors tensors_beside(const std::string& program_file) {
-  return [files = std::make_shared<DataFiles>(program_file)](std::string_view name) {
-    return files->find(name);
-  };
-}
-
 }  // namespace
 
 MethodPath split_method(const std::string& path) {
@@ -70,9 +63,9 @@ MethodPath split_method(const std::string& path) {
 }
 
 Result<Model> load_pte(ByteView bytes, const MethodPath& path) {
-  const PteReadOptions options{.method = path.method, .external = tensors_beside(path.file)};
-  if (format_of(bytes) != "bpte") return read_pte_with(bytes, options);
-  return read_pte_with(RP_TRY(read_bundle(bytes)).program, options);
+  const PteReadOptions options{.method = path.method, .external = DataFiles(path.file)};
+  if (format_of(bytes) != "bpte") return read_pte(bytes, options);
+  return read_pte(RP_TRY(read_bundle(bytes)).program, options);
 }
 
 Result<std::optional<Bundle>> executorch_file_at(const std::string& path) {
@@ -87,7 +80,7 @@ Result<std::optional<Bundle>> executorch_file_at(const std::string& path) {
 
 Result<std::vector<CaseResult>> verify_bundle_file(const std::string& path, const Tolerance& tolerance) {
   const Bundle bundle = RP_TRY(read_bundle(RP_TRY(read_file(path, kMaxFileBytes))).within(path));
-  return verify_bundle(bundle, tolerance, tensors_beside(path)).within(path);
+  return verify_bundle(bundle, tolerance, DataFiles(path)).within(path);
 }
 
 }  // namespace redpoll

@@ -8,7 +8,6 @@
 #include "base/bytes.h"
 #include "base/result.h"
 #include "device/formats/bundle/verify_bundle.h"
-#include "device/formats/pte/pte.h"
 #include "engine/model/model.h"
 
 namespace redpoll {

@@ -1,4 +1,5 @@
-#include "host/interop/pte_writer/preprocessing.h"
+// The arithmetic of a model's data description, made part of its graph.
+#include "host/interop/pte_writer/stages.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,18 @@
-// The stages from a differentiated graph to a .pte file, in order. Each may throw graph::Refusal.
+// The stages from a model to a .pte file, in order; the graph is differentiated after the first. The later
+// ones may throw graph::Refusal.
 #pragma once
 
 #include "engine/graph/graph.h"
+#include "engine/lower/lower.h"
 #include "host/interop/pte_writer/method.h"
 #include "host/interop/pte_writer/write_pte.h"
 
 namespace redpoll::pte_writer {
+
+/// As `lower::lower`, but the graph fills gaps, scales its inputs and targets, and gives its first output in
+/// the target's own units. For inference it also runs the transforms, so its first input may be a larger
+/// image.
+Result<graph::Graph> lower_with_preprocessing(const Model& model, lower::Request request);
 
 /// Rewrites each primitive that has no portable kernel as simpler ones.
 graph::Graph decompose(const graph::Graph& graph);

@@ -7,7 +7,6 @@
 #include "engine/lower/lower.h"
 #include "engine/model/validate.h"
 #include "engine/runtime/planning.h"
-#include "host/interop/pte_writer/preprocessing.h"
 #include "host/interop/pte_writer/stages.h"
 
 namespace redpoll {

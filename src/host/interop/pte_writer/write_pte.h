@@ -33,7 +33,7 @@ struct PteFile {
 
 /// For training, `forward(data..., targets...)` gives the loss, the model's outputs, the gradients and their
 /// parameters. For inference, `forward(data...)` gives the outputs in evaluation mode. Both hold the
-/// arithmetic of the model's data description; see pte_writer/preprocessing.h.
+/// arithmetic of the model's data description; see `lower_with_preprocessing` in stages.h.
 Result<PteFile> write_pte(const Model& model, const PteOptions& options);
 
 struct PteMethod {

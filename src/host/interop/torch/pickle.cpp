@@ -19,7 +19,7 @@ constexpr std::string_view kWhat = "the pickle";
 
 class Unpickler {
  public:
-  Unpickler(ByteReader& reader, const GlobalFilter& allows) : reader_(reader), allows_(allows) {}
+  Unpickler(ByteReader& reader, GlobalFilter allows) : reader_(reader), allows_(allows) {}
 
   Result<Pickle> run() && {
     for (size_t count = 0; count < kMaxInstructions; ++count) {
@@ -178,7 +178,7 @@ class Unpickler {
   Status push_global(std::string_view module, std::string_view name) {
     const std::string& path = pickle_.globals.emplace_back(
         text(module.substr(0, kMaxGlobalPartBytes), ".", name.substr(0, kMaxGlobalPartBytes)));
-    if (path == kOrderedDict || (allows_ && allows_(path)))
+    if (path == kOrderedDict || (allows_ != nullptr && allows_(path)))
       return push({.kind = Kind::kGlobal, .text = path});
     return unsupported("the pickle names ", quote(path),
                        ", but only plain tensors are read and no code is run; save tensors alone, as with ",
@@ -221,7 +221,7 @@ class Unpickler {
   }
 
   ByteReader& reader_;
-  const GlobalFilter& allows_;
+  GlobalFilter allows_;
   Pickle pickle_;
   std::vector<size_t> stack_;
   std::vector<size_t> marks_;
@@ -230,7 +230,7 @@ class Unpickler {
 
 }  // namespace
 
-Result<Pickle> read_pickle(ByteReader& reader, const GlobalFilter& allows) {
+Result<Pickle> read_pickle(ByteReader& reader, GlobalFilter allows) {
   return Unpickler(reader, allows).run();
 }
 

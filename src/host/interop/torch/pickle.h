@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -100,9 +99,9 @@ struct Pickle {
 };
 
 /// Whether a pickle may name this "module.name".
-using GlobalFilter = std::function<bool(std::string_view global)>;
+using GlobalFilter = bool (*)(std::string_view global);
 
 /// Reads up to the pickle's end. A global is refused by name, unless `allows` it or it is `OrderedDict`.
-Result<Pickle> read_pickle(ByteReader& reader, const GlobalFilter& allows = {});
+Result<Pickle> read_pickle(ByteReader& reader, GlobalFilter allows = nullptr);
 
 }  // namespace redpoll

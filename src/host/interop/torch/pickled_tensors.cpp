@@ -13,7 +13,6 @@ constexpr std::string_view kRebuildParameterWithState = "torch._utils._rebuild_p
 constexpr std::string_view kRebuildTensorWithState = "torch._tensor._rebuild_from_type_v2";
 // For the element types that have no class of storage. Its seventh argument is the type.
 constexpr std::string_view kRebuildTypedTensor = "torch._utils._rebuild_tensor_v3";
-constexpr std::string_view kUntypedStorage = "torch.storage.UntypedStorage";
 
 struct StorageClass {
   std::string_view name;
@@ -51,20 +50,10 @@ constexpr auto kUnreadableGlobals = std::to_array<std::string_view>(
      "torch.float8_e5m2", "torch.float8_e4m3fn", "_codecs.encode",
      "executorch.exir.serde.export_serialize._reconstruct_fake_tensor"});
 
-std::vector<std::string_view> tensor_globals() {
-  // The last two go with element types that we lack. Letting them pass makes the refusal name the type.
-  std::vector<std::string_view> allowed = {
-      kRebuildTensor,          kRebuildParameter, kRebuildParameterWithState,
-      kRebuildTensorWithState, "torch.Tensor",    kRebuildTypedTensor,
-      kUntypedStorage};
-  for (const StorageClass& storage : kStorageClasses) allowed.push_back(storage.name);
-  return allowed;
-}
-
-Result<Pickle> read_with_globals(ByteReader& reader, const std::vector<std::string_view>& allowed) {
-  return read_pickle(reader,
-                     [&](std::string_view global) { return std::ranges::count(allowed, global) > 0; });
-}
+// The last two go with element types that we lack. Letting them pass makes the refusal name the type.
+constexpr auto kTensorGlobals = std::to_array<std::string_view>(
+    {kRebuildTensor, kRebuildParameter, kRebuildParameterWithState, kRebuildTensorWithState, "torch.Tensor",
+     kRebuildTypedTensor, "torch.storage.UntypedStorage"});
 
 Error malformed() { return invalid("damaged: the pickle does not describe a tensor as PyTorch does"); }
 
@@ -123,12 +112,13 @@ Result<StoredTensor> plain_tensor(const PickleObject& function, const PickleObje
 
 }  // namespace
 
-Result<Pickle> read_tensor_pickle(ByteReader& reader) { return read_with_globals(reader, tensor_globals()); }
+bool is_tensor_global(std::string_view global) {
+  return std::ranges::count(kTensorGlobals, global) > 0 ||
+         std::ranges::count(kStorageClasses, global, &StorageClass::name) > 0;
+}
 
-Result<Pickle> read_any_tensor_pickle(ByteReader& reader) {
-  std::vector<std::string_view> allowed = tensor_globals();
-  allowed.insert(allowed.end(), kUnreadableGlobals.begin(), kUnreadableGlobals.end());
-  return read_with_globals(reader, allowed);
+bool is_any_tensor_global(std::string_view global) {
+  return is_tensor_global(global) || std::ranges::count(kUnreadableGlobals, global) > 0;
 }
 
 std::string_view storage_class_of(DType dtype) {

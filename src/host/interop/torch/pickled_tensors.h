@@ -9,10 +9,10 @@ namespace redpoll {
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
 
-/// Refuses by name whatever is not a container, a plain value or a tensor of one of our element types.
-Result<Pickle> read_tensor_pickle(ByteReader& reader);
+/// A `GlobalFilter` that allows only what makes a tensor of one of our element types.
+bool is_tensor_global(std::string_view global);
 /// Lets the other tensors of an EXIR archive pass too.
-Result<Pickle> read_any_tensor_pickle(ByteReader& reader);
+bool is_any_tensor_global(std::string_view global);
 
 struct PickledStorage {
   std::string_view key;

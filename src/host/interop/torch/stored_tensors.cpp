@@ -20,11 +20,6 @@ size_t stored_width(const StoredTensor& tensor) {
   return tensor.unsigned_width > 0 ? tensor.unsigned_width : size_of(tensor.dtype);
 }
 
-Result<Tensor> from_dense(const StoredTensor& stored, ByteView elements) {
-  return stored.unsigned_width > 0 ? widen_unsigned(stored.shape, elements, stored.unsigned_width)
-                                   : Tensor::from_bytes(stored.dtype, stored.shape, elements);
-}
-
 // The strides, with 0 for an axis of size 1, once every element is known to lie in the storage.
 Result<Strides> checked_strides(const StoredTensor& tensor, size_t storage_bytes) {
   if (storage_bytes == 0) {
@@ -54,8 +49,10 @@ Result<Tensor> make_dense(const StoredTensor& stored, ByteView storage, Allowanc
   const size_t width = stored_width(stored);
   RP_TRY(allowance.spend(count * size_of(stored.dtype)));
   const ByteView first = storage.subspan(stored.offset * width);
-  if (strides == row_major_strides(stored.shape)) return from_dense(stored, first.first(count * width));
-  return from_dense(stored, gather_elements(stored.shape, strides, first, width));
+  const bool is_dense = strides == row_major_strides(stored.shape);
+  const Bytes gathered = is_dense ? Bytes() : gather_elements(stored.shape, strides, first, width);
+  return tensor_from_elements(stored.dtype, stored.unsigned_width, stored.shape,
+                              is_dense ? first.first(count * width) : gathered);
 }
 
 }  // namespace

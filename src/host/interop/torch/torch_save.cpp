@@ -1,9 +1,10 @@
 #include "host/interop/torch/torch_save.h"
 
-#include <map>
-
 #include <array>
+#include <bit>
+#include <map>
 #include <set>
+#include "base/utf8.h"
 #include "device/formats/sniff.h"
 #include "host/interop/torch/pickled_tensors.h"
 
@@ -15,11 +16,13 @@ using Kind = PickleObject::Kind;
 constexpr auto kCheckpointKeys = std::to_array<std::string_view>(
     {"state_dict", "model_state_dict", "model", "model_state", "net", "module"});
 
-bool runs_programs(std::string_view global) {
+// Lets any class and function pass, since none is ever called, but for those that exist to run programs: a
+// file that names one is no checkpoint, and would harm whoever loads it with Python.
+bool is_checkpoint_global(std::string_view global) {
   const std::string_view module = global.substr(0, global.find('.'));
   const std::string_view name = global.substr(global.rfind('.') + 1);
-  if (module == "builtins" || module == "__builtin__") return name == "eval" || name == "exec";
-  return module == "os" || module == "posix" || module == "nt" || module == "subprocess" || module == "runpy";
+  if (module == "builtins" || module == "__builtin__") return name != "eval" && name != "exec";
+  return module != "os" && module != "posix" && module != "nt" && module != "subprocess" && module != "runpy";
 }
 
 bool has_value(const PickleObject& dict, bool (*is_wanted)(const PickleObject&)) {
@@ -41,12 +44,6 @@ Error whole_object_refusal(const PickleObject& object) {
   return unsupported("the file holds a whole ", quote(object.items[0]->text),
                      ", which only its own code can ",
                      "rebuild; save the weights alone, as with torch.save(net.state_dict(), path)");
-}
-
-// Lets any class and function pass, since none is ever called, but for those that exist to run programs: a
-// file that names one is no checkpoint, and would harm whoever loads it with Python.
-Result<Pickle> read_checkpoint_pickle(ByteReader& reader) {
-  return read_pickle(reader, [](std::string_view global) { return !runs_programs(global); });
 }
 
 // The dict with the weights, among all that a training script saves: the root, or one of its values. Refuses
@@ -103,13 +100,11 @@ Result<std::vector<StoredTensor>> list_tensors(const Pickle& pickle, Allowance& 
                  "; the file should hold a state dict, alone or under a key such as 'model'");
 }
 
-using PickleReader = Result<Pickle> (*)(ByteReader&);
-
 // Three pickles of preamble, the object, the keys of its storages, then each storage after its length.
-Result<TensorSet> read_unzipped(ByteView file, PickleReader read_object, Allowance& allowance) {
+Result<TensorSet> read_unzipped(ByteView file, GlobalFilter allows, Allowance& allowance) {
   ByteReader reader(file);
   for (int preamble = 0; preamble < 3; ++preamble) RP_TRY(read_pickle(reader));
-  const Pickle pickle = RP_TRY(read_object(reader));
+  const Pickle pickle = RP_TRY(read_pickle(reader, allows));
   const std::vector<StoredTensor> tensors = RP_TRY(list_tensors(pickle, allowance));
   std::map<std::string_view, size_t> widths;
   for (const PickleObject& object : pickle.objects) {
@@ -136,14 +131,64 @@ Result<TensorSet> read_unzipped(ByteView file, PickleReader read_object, Allowan
   return load_tensors(tensors, read_storage, allowance);
 }
 
-Result<TensorSet> read_saved(ByteView file, PickleReader read_object, Allowance& allowance) {
-  if (is_unzipped_torch_save(file)) return read_unzipped(file, read_object, allowance);
-  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
-  RP_TRY(check_little_endian(archive));
+// Of any structure, and without those of the element types that we lack.
+Result<std::vector<StoredTensor>> list_readable_tensors(const Pickle& pickle, Allowance& allowance) {
+  std::vector<StoredTensor> stored;
+  for (const PickleObject& object : pickle.objects) {
+    if (!is_readable_tensor(object)) continue;
+    stored.push_back(RP_TRY(tensor_of(object)));
+    RP_TRY(spend_on(stored.back(), allowance));
+    stored.back().name = "data/" + stored.back().storage;
+  }
+  return stored;
+}
+
+// Loads the tensors that `list(pickle, allowance)` finds.
+template <class Lister>
+Result<TensorSet> read_zipped(const ZipReader& archive, GlobalFilter allows, Lister list,
+                              Allowance& allowance) {
   const Bytes content = RP_TRY(archive.read("data.pkl"));
   ByteReader reader(content);
-  return load_zipped_tensors(RP_TRY(list_tensors(RP_TRY(read_object(reader)), allowance)), archive,
-                             allowance);
+  const std::vector<StoredTensor> stored = RP_TRY(list(RP_TRY(read_pickle(reader, allows)), allowance));
+  const auto read_storage = [&](const std::string& key) { return archive.read("data/" + key); };
+  return load_tensors(stored, read_storage, allowance);
+}
+
+Result<TensorSet> read_saved(ByteView file, GlobalFilter allows, Allowance& allowance) {
+  if (is_unzipped_torch_save(file)) return read_unzipped(file, allows, allowance);
+  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
+  RP_TRY(check_little_endian(archive));
+  return read_zipped(archive, allows, list_tensors, allowance);
+}
+
+constexpr int kMaxSavedDepth = 32;
+
+// As `SavedTree::structure`. Its tensors are added to `stored`.
+Result<Tree> structure_of(const PickleObject& object, int depth, std::vector<StoredTensor>& stored,
+                          Allowance& allowance) {
+  if (depth > kMaxSavedDepth) return invalid("the pickle nests deeper than the limit of ", kMaxSavedDepth);
+  RP_TRY(allowance.spend(sizeof(Tree) + sizeof(Tree::Entry) + object.text.size()));
+  const auto container = [&](std::string_view kind) -> Result<Tree> {
+    Tree::List items;
+    for (const PickleObject* item : object.items)
+      items.push_back(RP_TRY(structure_of(*item, depth + 1, stored, allowance)));
+    return table_of(kind, std::move(items));
+  };
+  switch (object.kind) {
+    case Kind::kNone: return Tree();
+    case Kind::kInteger: return object.is_bool ? Tree(object.number != 0) : Tree(object.number);
+    case Kind::kFloat: return Tree(std::bit_cast<double>(object.number));
+    case Kind::kText: RP_TRY(check_utf8(object.text, "a string")); return object.text;
+    case Kind::kTuple: return container("tuple");
+    case Kind::kList: return container("list");
+    case Kind::kDict: return container("dict");
+    case Kind::kCall:
+      stored.push_back(RP_TRY(tensor_of(object)));
+      stored.back().name = text(stored.size() - 1);
+      RP_TRY(spend_on(stored.back(), allowance));
+      return table_of("tensor", stored.size() - 1);
+    default: return unsupported("the pickle holds something that is neither a tensor nor a plain value");
+  }
 }
 
 }  // namespace
@@ -154,32 +199,32 @@ bool is_torch_save(const ZipReader& archive) {
 
 Status check_torch_save(ByteView file, Allowance& allowance) {
   const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
-  const Bytes content = RP_TRY(archive.read("data.pkl"));
-  ByteReader reader(content);
-  const Pickle pickle = RP_TRY(read_any_tensor_pickle(reader));
-  std::vector<StoredTensor> stored;
-  for (const PickleObject& object : pickle.objects) {
-    if (!is_readable_tensor(object)) continue;
-    stored.push_back(RP_TRY(tensor_of(object)));
-    RP_TRY(spend_on(stored.back(), allowance));
-    stored.back().name = "data/" + stored.back().storage;
-  }
-  RP_TRY(load_zipped_tensors(stored, archive, allowance));
+  RP_TRY(read_zipped(archive, is_any_tensor_global, list_readable_tensors, allowance));
   return {};
 }
 
-Result<TensorSet> load_zipped_tensors(const std::vector<StoredTensor>& stored, const ZipReader& archive,
-                                      Allowance& allowance) {
-  return load_tensors(
-      stored, [&](const std::string& key) { return archive.read("data/" + key); }, allowance);
+Result<SavedTree> read_saved_tree(ByteView file, Allowance& allowance) {
+  if (file.empty()) return SavedTree();
+  const ZipReader archive = RP_TRY(ZipReader::open(file, allowance));
+  RP_TRY(check_little_endian(archive));
+  SavedTree tree;
+  const auto list = [&](const Pickle& pickle, Allowance& left) -> Result<std::vector<StoredTensor>> {
+    std::vector<StoredTensor> stored;
+    tree.structure = RP_TRY(structure_of(pickle.root(), 0, stored, left));
+    return stored;
+  };
+  const TensorSet set = RP_TRY(read_zipped(archive, is_tensor_global, list, allowance));
+  for (NamedTensor& named : RP_TRY(to_named_tensors(set, allowance)))
+    tree.tensors.push_back(std::move(named.tensor));
+  return tree;
 }
 
 Result<TensorSet> read_torch_save(ByteView file, Allowance& allowance) {
-  return read_saved(file, read_tensor_pickle, allowance);
+  return read_saved(file, is_tensor_global, allowance);
 }
 
 Result<TensorSet> read_torch_checkpoint(ByteView file, Allowance& allowance) {
-  return read_saved(file, read_checkpoint_pickle, allowance);
+  return read_saved(file, is_checkpoint_global, allowance);
 }
 
 Status check_little_endian(const ZipReader& archive) {

@@ -1,7 +1,8 @@
-#include "host/interop/torch/torch_save_writer.h"
+// The writers of torch_save.h.
+#include "host/interop/torch/torch_save.h"
 
 #include "host/interop/torch/pickled_tensors.h"
-#include "host/interop/zip/zip_writer.h"
+#include "host/interop/zip/zip_file.h"
 
 namespace redpoll {
 namespace {
@@ -17,12 +18,12 @@ class Pickler {
 
   template <class... Plain>
   void put(const Plain&... values) {
-    (append(std::as_bytes(std::span(&values, 1))), ...);
+    (append_bytes(pickle_, std::as_bytes(std::span(&values, 1))), ...);
   }
 
   void put_text(std::string_view content) {
     put(Opcode::kText, static_cast<uint32_t>(content.size()));
-    append(bytes_of(content));
+    append_bytes(pickle_, content);
   }
 
   void put_tensor(size_t index, bool requires_grad) {
@@ -63,8 +64,6 @@ class Pickler {
   }
 
  private:
-  void append(ByteView bytes) { std::ranges::copy(bytes, std::back_inserter(pickle_)); }
-
   void put_integer(int64_t number) { put(Opcode::kLong, uint8_t{sizeof(number)}, number); }
 
   void put_integers(const Shape& numbers) {
@@ -76,7 +75,7 @@ class Pickler {
   void put_global(std::string_view path) {
     const size_t dot = path.rfind('.');
     put(Opcode::kGlobal);
-    append(bytes_of(text(path.substr(0, dot), '\n', path.substr(dot + 1), '\n')));
+    append_bytes(pickle_, text(path.substr(0, dot), '\n', path.substr(dot + 1), '\n'));
   }
 
   void begin_call(std::string_view function) {

@@ -1,11 +1,11 @@
-#include "host/readers/arrays/arrays.h"
-
+// Examples from named arrays: which of them are the inputs, the labels and the devices.
 #include <algorithm>
 #include <filesystem>
 #include <span>
 
 #include "device/data/tables/unicode.h"
 #include "device/formats/sniff.h"
+#include "host/readers/formats.h"
 #include "host/readers/parts.h"
 
 namespace redpoll {

@@ -1,5 +1,4 @@
-#include "host/readers/arrays/cifar.h"
-
+// The binary files of CIFAR-10 and CIFAR-100.
 #include <algorithm>
 #include <filesystem>
 #include <sstream>
@@ -7,7 +6,7 @@
 #include "base/files.h"
 #include "device/data/tables/unicode.h"
 #include "host/charset/text_encoding.h"
-#include "host/readers/files/input_file.h"
+#include "host/readers/formats.h"
 
 namespace redpoll {
 namespace {

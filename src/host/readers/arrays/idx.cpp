@@ -1,12 +1,10 @@
-#include "host/readers/arrays/idx.h"
-
+// IDX files, the format of MNIST and its relatives.
 #include <algorithm>
 #include <array>
 #include <filesystem>
 #include <vector>
 
-#include "host/readers/arrays/arrays.h"
-#include "host/readers/files/folders.h"
+#include "host/readers/formats.h"
 
 namespace redpoll {
 namespace {
@@ -50,12 +48,6 @@ void from_big_endian(Tensor& tensor) {
   for (size_t at = 0; at < bytes.size(); at += width) std::ranges::reverse(bytes.subspan(at, width));
 }
 
-bool replace_last(std::string& name, std::string_view part, std::string_view replacement) {
-  const size_t at = name.rfind(part);
-  if (at != std::string::npos) name.replace(at, part.size(), replacement);
-  return at != std::string::npos;
-}
-
 bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
 
 Result<Tensor> read_idx_tensor(InputFile& file) {
@@ -88,7 +80,8 @@ Result<Tensor> read_idx_tensor(InputFile& file) {
 // The file beside this one whose name has "labels" for "images", gzipped or not.
 std::optional<std::string> find_labels_file(const std::string& images_path) {
   std::string name = fs::path(images_path).filename().string();
-  if (!replace_last(name, "images", "labels")) return std::nullopt;
+  if (!has(name, "images")) return std::nullopt;
+  name.replace(name.rfind("images"), std::string_view("images").size(), "labels");
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   std::string ranked = name;
   const size_t rank = ranked.rfind("idx") + 3;

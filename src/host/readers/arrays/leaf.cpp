@@ -1,5 +1,4 @@
-#include "host/readers/arrays/leaf.h"
-
+// The JSON of the LEAF benchmark: {"user_data": {"USER": {"x": [...], "y": [...]}, ...}, ...}
 #include <simdjson.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <utility>
 
 #include "host/charset/text_encoding.h"
+#include "host/readers/formats.h"
 
 namespace redpoll {
 namespace {

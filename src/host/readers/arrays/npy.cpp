@@ -1,11 +1,11 @@
-#include "host/readers/arrays/npy.h"
-
+// NumPy's .npy and .npz files, and safetensors, as arrays by name.
 #include <algorithm>
 #include <charconv>
 #include <map>
 
 #include "device/formats/safetensors.h"
-#include "host/interop/zip/zip_reader.h"
+#include "host/interop/zip/zip_file.h"
+#include "host/readers/arrays/stored_array.h"
 
 namespace redpoll {
 namespace {

@@ -32,10 +32,10 @@ bool has_plain_rows(const StoredArray& array) {
   return !array.is_big_endian && array.width == size_of(array.dtype);
 }
 
-class ArrayDataset final : public Dataset {
+class ArrayDataset final : public BasicDataset {
  public:
   ArrayDataset(std::string name, std::vector<StoredArray> arrays, size_t inputs)
-      : name_(std::move(name)), arrays_(std::move(arrays)) {
+      : BasicDataset(std::move(name)), arrays_(std::move(arrays)) {
     layout_.data_count = inputs;
     for (const StoredArray& array : arrays_) {
       layout_.columns.push_back({array.dtype, Shape(array.shape.begin() + 1, array.shape.end())});
@@ -43,8 +43,6 @@ class ArrayDataset final : public Dataset {
   }
 
   int64_t size() const override { return arrays_[0].shape[0]; }
-  const DataLayout& layout() const override { return layout_; }
-  std::string name() const override { return name_; }
   std::string locate(size_t column, int64_t row) const override {
     return text(arrays_[column].name, "[", row, "]");
   }
@@ -71,9 +69,7 @@ class ArrayDataset final : public Dataset {
   }
 
  private:
-  std::string name_;
   std::vector<StoredArray> arrays_;
-  DataLayout layout_;
 };
 
 }  // namespace

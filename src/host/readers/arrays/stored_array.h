@@ -1,11 +1,13 @@
-// Arrays as files lay them out, and examples that are read from them in place.
+// Arrays as NumPy's and safetensors files lay them out, and examples that are read from them in place.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "device/data/dataset.h"
+#include "host/readers/files/input_file.h"
 
 namespace redpoll {
 
@@ -32,5 +34,20 @@ StoredArray array_of(std::string name, Tensor tensor);
 /// Refuses arrays of different lengths.
 Result<std::shared_ptr<const Dataset>> dataset_of_arrays(std::string name, std::vector<StoredArray> inputs,
                                                          std::vector<StoredArray> targets);
+
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// An array is opened only if it is used, since the others may be large, or of a kind that we do not read.
+struct NamedArray {
+  std::string name;
+  std::function<Result<StoredArray>()> open;
+};
+
+/// The array that `content` starts with. Errors start with `name`.
+Result<StoredArray> read_npy(const SharedContent& content, const std::string& name);
+
+/// Members that are not compressed are read in place.
+Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, const std::string& path);
+Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedContent& content, const std::string& path);
 
 }  // namespace redpoll

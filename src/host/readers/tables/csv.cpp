@@ -1,11 +1,10 @@
-#include "host/readers/tables/csv.h"
-
+// Tables as examples: one row each, with its labels among the columns.
 #include <algorithm>
 #include <deque>
 
 #include "device/data/tables/table_labels.h"
 #include "host/charset/text_encoding.h"
-#include "host/readers/files/input_file.h"
+#include "host/readers/formats.h"
 #include "host/readers/tables/csv_roles.h"
 
 namespace redpoll {
@@ -34,7 +33,7 @@ class CsvReader {
       : table_(table),
         roles_(std::move(roles)),
         request_(request),
-        context_{.numbers = NumberReader(decimal_of(request), table.delimiter, request.is_private),
+        context_{.numbers = NumberReader(decimal_of(request), table.rows.delimiter(), request.is_private),
                  .locate = [this](size_t column) { return text("line ", row_.line, ", ", describe(column)); },
                  .is_private = request.is_private},
         labels_(roles_.labels, request.classes(), context_),

@@ -1,28 +1,10 @@
 #include "host/readers/tables/csv_columns.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "device/data/tables/unicode.h"
-#include "host/readers/tables/csv_header.h"
 
 namespace redpoll {
-namespace {
-
-// The width of a table without a header. A spreadsheet leaves empty columns at the right, but a column may
-// also have gaps in every row that was sampled, or in every row of a few to predict for.
-size_t count_columns(CsvRows rows, const CsvRow& first, size_t model_columns) {
-  const size_t max = first.cells.size();
-  size_t count = std::clamp<size_t>(model_columns, 1, max);
-  for (CsvRow row; count < max;) {
-    const Result<bool> more = rows.next(row);
-    if (!more.ok() || !*more) break;
-    count = std::max(count, std::min(row.filled_width(), max));
-  }
-  return count;
-}
-
-}  // namespace
 
 std::string Columns::describe(size_t column) const {
   return text("column ", column + 1, has_name(column) ? text(" (", quote(names[column]), ")") : "");
@@ -77,23 +59,6 @@ Status Columns::check_width(const CsvRow& row) const {
   return invalid("line ", row.line, " has ", row.cells.size(), row.cells.size() == 1 ? " cell" : " cells",
                  ", but line ", first_line, " has ", count,
                  " columns; if the file is cut in the wrong places, set data.delimiter");
-}
-
-Result<OpenTable> open_table(std::string_view content, const DataOptions& options,
-                             const DataDescription& known) {
-  const TableSample sample = sample_table(content, options.delimiter, known);
-  TableTop top = RP_TRY(find_table_top(sample, options, known));
-  CsvRows rows = sample.start;
-  CsvRow first;
-  for (size_t i = 0; i < top.titles; ++i) RP_TRY(rows.next(first));
-  CsvRows after_first = rows;
-  const bool has_header = !top.names.empty();
-  if (!RP_TRY(after_first.next(first)) ||
-      (has_header && sample.width == 1 && top.titles + 1 == sample.rows.size()))
-    return invalid("there is no table here: it has no rows of examples");
-  const size_t count = has_header ? top.names.size() : count_columns(rows, first, known.features.size());
-  return OpenTable{
-      {first.line, count, std::move(top.names)}, has_header ? after_first : rows, rows.delimiter()};
 }
 
 }  // namespace redpoll

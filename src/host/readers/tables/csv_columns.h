@@ -10,6 +10,9 @@
 
 namespace redpoll {
 
+/// The names that a column of labels usually has, the likeliest first.
+constexpr const char* kUsualLabels[] = {"label", "target", "class", "y"};
+
 struct Columns {
   int64_t first_line = 0;
   size_t count = 0;
@@ -31,11 +34,11 @@ struct Columns {
 struct OpenTable {
   Columns columns;
   CsvRows rows;  // from the first below any titles and header
-  char delimiter;
 };
 
 /// `content` is UTF-8, and must outlive the result. What the model knows of its columns helps to tell a
-/// header from an example. No message quotes a cell.
+/// header from an example. Where the evidence does not decide, the error names `data.header`. No message
+/// quotes a cell.
 Result<OpenTable> open_table(std::string_view content, const DataOptions& options,
                              const DataDescription& known);
 

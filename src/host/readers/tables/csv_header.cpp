@@ -1,7 +1,5 @@
-#include "host/readers/tables/csv_header.h"
-
+// `open_table`: telling a table's titles, its header and its first example apart.
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
@@ -9,6 +7,8 @@
 
 #include "device/data/tables/cells.h"
 #include "device/data/tables/unicode.h"
+#include "host/readers/tables/csv_columns.h"
+#include "host/readers/tables/csv_sample.h"
 
 namespace redpoll {
 namespace {
@@ -287,7 +287,10 @@ std::vector<std::string> names_in(const CsvRow& row) {
   return names;
 }
 
-}  // namespace
+struct TableTop {
+  size_t titles = 0;               // rows to pass over
+  std::vector<std::string> names;  // in the row after them; empty if that is an example
+};
 
 Result<TableTop> find_table_top(const TableSample& sample, const DataOptions& options,
                                 const DataDescription& known) {
@@ -316,6 +319,37 @@ Result<TableTop> find_table_top(const TableSample& sample, const DataOptions& op
     return TableTop{titles, has_header ? names_in(row) : std::vector<std::string>()};
   }
   return TableTop{sample.rows.size()};
+}
+
+// The width of a table without a header. A spreadsheet leaves empty columns at the right, but a column may
+// also have gaps in every row that was sampled, or in every row of a few to predict for.
+size_t count_columns(CsvRows rows, const CsvRow& first, size_t model_columns) {
+  const size_t max = first.cells.size();
+  size_t count = std::clamp<size_t>(model_columns, 1, max);
+  for (CsvRow row; count < max;) {
+    const Result<bool> more = rows.next(row);
+    if (!more.ok() || !*more) break;
+    count = std::max(count, std::min(row.filled_width(), max));
+  }
+  return count;
+}
+
+}  // namespace
+
+Result<OpenTable> open_table(std::string_view content, const DataOptions& options,
+                             const DataDescription& known) {
+  const TableSample sample = sample_table(content, options.delimiter, known);
+  TableTop top = RP_TRY(find_table_top(sample, options, known));
+  CsvRows rows = sample.start;
+  CsvRow first;
+  for (size_t i = 0; i < top.titles; ++i) RP_TRY(rows.next(first));
+  CsvRows after_first = rows;
+  const bool has_header = !top.names.empty();
+  if (!RP_TRY(after_first.next(first)) ||
+      (has_header && sample.width == 1 && top.titles + 1 == sample.rows.size()))
+    return invalid("there is no table here: it has no rows of examples");
+  const size_t count = has_header ? top.names.size() : count_columns(rows, first, known.features.size());
+  return OpenTable{{first.line, count, std::move(top.names)}, has_header ? after_first : rows};
 }
 
 }  // namespace redpoll

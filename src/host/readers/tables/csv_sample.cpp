@@ -19,10 +19,10 @@ constexpr size_t kMaxCellsInTime = 6;  // "Thu, 01 Feb 2024 14:30:00 GMT"
 std::string_view first_lines(std::string_view content) {
   const auto ends_line = [](char character) { return character == '\n' || character == '\r'; };
   size_t end = 0;
-  for (int lines = 0; end < content.size() && (lines < kMinSampledLines || end < kSampledBytes); ++lines)
-    end =
-        static_cast<size_t>(std::find_if(content.begin() + end, content.end(), ends_line) - content.begin()) +
-        1;
+  for (int lines = 0; end < content.size() && (lines < kMinSampledLines || end < kSampledBytes); ++lines) {
+    const auto line_end = std::find_if(content.begin() + end, content.end(), ends_line);
+    end = static_cast<size_t>(line_end - content.begin()) + 1;
+  }
   return content.substr(0, end);
 }
 

@@ -18,7 +18,7 @@ constexpr double kMaxTraceSeconds = 366 * 86'400;
 class TraceReader {
  public:
   explicit TraceReader(const OpenTable& table)
-      : columns_(table.columns), numbers_(DecimalMark::kUnknown, table.delimiter) {
+      : columns_(table.columns), numbers_(DecimalMark::kUnknown, table.rows.delimiter()) {
     for (const std::string& name : columns_.names) keys_.push_back(folded(name));
   }
 

@@ -1,6 +1,6 @@
-#include "services/server/api/dashboard.h"
-
+// The dashboard's files. They hold no data: the page gets that from the admin routes, with the token.
 #include "host/pages/page.h"
+#include "services/server/api/route.h"
 
 namespace redpoll {
 namespace {

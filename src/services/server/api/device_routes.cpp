@@ -23,6 +23,7 @@ struct DeviceCall : Call {
   int64_t number() const { return http::parse_integer(parameters[1]).value_or(-1); }
 };
 
+// Why the job that a call names serves no device; `job` is null if there is none.
 std::optional<http::Response> check_served(const ServedJob* job, const Call& call) {
   if (job == nullptr)
     return http::refusal(404, "no_such_job", text("the server has no job ", quote(call.parameters[0])));
@@ -42,7 +43,7 @@ Answer refuse(ServedJob& job, const Error& error, const std::string& device, Tim
   if (error.kind == ErrorKind::kInvalid)
     job.activity().complain(funnel::kMalformed, funnel::cohort_of({}),
                             {.time = now, .device = device, .detail = error.message});
-  return Answer::at_once(http::refusal_for(error));
+  return error;
 }
 
 // Makes a route of a function that needs an authenticated device, and whose errors become refusals.

@@ -96,7 +96,10 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
   const auto [claims, denial] = authorize(job, bearer, now, device);
   if (denial) return deny(job, *denial, device, now);
 
+  const int64_t amendments = job.store().amendments();
   const Transaction transaction = job.lock();
+  // Another replica may have just replaced the token or the keys.
+  if (job.store().amendments() != amendments) return enrol(job, std::move(enrolment), bearer, now);
   if (enrolment.credential.empty()) enrolment.credential = new_secret();
   const DeviceRecord record{.id = device,
                             .credential_hash = hash_secret(enrolment.credential),
@@ -113,8 +116,7 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
   return protocol::Membership{job.record().id, job.record().name, device, std::move(enrolment.credential)};
 }
 
-Status revoke(ServedJob& job, const std::string& device, Time now) {
-  const Transaction transaction = job.lock();
+Status revoke(const Transaction& transaction, ServedJob& job, const std::string& device, Time now) {
   DeviceRecord record = record_of(job, device);
   record.revoked = true;
   job.store().put_device(transaction, record);
@@ -124,10 +126,6 @@ Status revoke(ServedJob& job, const std::string& device, Time now) {
       RP_TRY(job.handle(transaction, Decline{.device = device, .task = task->id, .may_return = true}, now));
   }
   return {};
-}
-
-void reinstate(ServedJob& job, const std::string& device) {
-  job.store().put_device(job.lock(), {.id = device});
 }
 
 }  // namespace redpoll

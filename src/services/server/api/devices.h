@@ -36,9 +36,6 @@ std::variant<protocol::Membership, Denial> enrol(ServedJob& job, protocol::Enrol
                                                  std::string_view bearer, Time now);
 
 /// Turns a device away from now on, and ends its open tasks; it need not be known yet.
-Status revoke(ServedJob& job, const std::string& device, Time now);
-
-/// Undoes that, and forgets its credential, so that it can enrol afresh.
-void reinstate(ServedJob& job, const std::string& device);
+Status revoke(const Transaction& transaction, ServedJob& job, const std::string& device, Time now);
 
 }  // namespace redpoll

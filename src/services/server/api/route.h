@@ -38,5 +38,7 @@ constexpr Duration kIneligibleWait = std::chrono::seconds(30);
 
 std::vector<Route> device_routes();
 std::vector<Route> flare_routes();
+/// The dashboard's file at this path, if there is one. It needs no job loop.
+std::optional<http::Response> dashboard_file(const std::vector<std::string>& path);
 
 }  // namespace redpoll

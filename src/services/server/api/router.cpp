@@ -5,7 +5,6 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/http/cors.h"
-#include "services/server/api/dashboard.h"
 #include "services/server/core/funnel.h"
 
 namespace redpoll {

@@ -19,9 +19,7 @@ struct MaskedProgress {
 Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, MaskedProgress progress,
                           Time now);
 
-Answer try_again() {
-  return Answer::at_once(http::refusal_for({ErrorKind::kIo, "the round waits for its unmasker; try again"}));
-}
+Answer try_again() { return Error{ErrorKind::kIo, "the round waits for its unmasker; try again"}; }
 
 Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
                       const Result<MaskedProgress>& progress) {
@@ -33,7 +31,7 @@ Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
       return try_again();
     }
     Result<Answer> answer = try_update(jobs, *job, sent, *progress, now);
-    return answer.ok() ? std::move(*answer) : Answer::at_once(http::refusal_for(answer.error()));
+    return answer.ok() ? std::move(*answer) : Answer(answer.error());
   });
 }
 

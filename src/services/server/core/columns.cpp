@@ -1,7 +1,5 @@
 #include "services/server/core/columns.h"
 
-#include <algorithm>
-
 #include "device/data/tables/table_inputs.h"
 #include "device/data/tables/unicode.h"
 

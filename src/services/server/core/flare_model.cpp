@@ -95,7 +95,7 @@ Status check_buffers(const Job& job, const UpdateLayout& layout) {
                  " is \"executorch\", whose devices send back only parameters, so the buffer ",
                  quote(buffer->name),
                  " would never be learnt. Freeze batch norm by exporting those layers in evaluation mode, "
-                 "use group norm in its location, or set flare.payload to \"weights\"");
+                 "use group norm in its place, or set flare.payload to \"weights\"");
 }
 
 Status check_unscaled(const Job& job, const DataDescription& data) {
@@ -103,7 +103,7 @@ Status check_unscaled(const Job& job, const DataDescription& data) {
   return invalid(
       job.location_of("flare.payload"),
       " is \"weights\", which cannot carry the scale of the model's inputs or targets, so its devices "
-      "would train on unscaled data. Scale inside the model, in location of data.standardize, "
+      "would train on unscaled data. Scale inside the model, in place of data.standardize, "
       "data.mean or data.standardize_targets, or set flare.payload to \"executorch\"");
 }
 

@@ -1,22 +1,18 @@
 #include "services/server/core/funnel.h"
 
-#include <algorithm>
-#include <cctype>
-
 namespace redpoll::funnel {
 namespace {
 
 // Cohorts become labels of metrics, so they are short and plain.
 std::string cohort_part(const protocol::DeviceInfo& info, const std::string& key) {
   constexpr size_t kMaxLength = 32;
+  constexpr std::string_view kKept = "abcdefghijklmnopqrstuvwxyz0123456789.-+";
   const auto found = info.find(key);
   if (found == info.end() || found->second.empty()) return "unknown";
-  std::string part = found->second.substr(0, kMaxLength);
-  std::ranges::transform(part, part.begin(), [](unsigned char character) {
-    const bool kept = character < 0x80 && (std::isalnum(character) != 0 || character == '.' ||
-                                           character == '-' || character == '+');
-    return kept ? static_cast<char>(std::tolower(character)) : '_';
-  });
+  std::string part = lower_case(found->second.substr(0, kMaxLength));
+  for (char& character : part) {
+    if (kKept.find(character) == std::string_view::npos) character = '_';
+  }
   return part;
 }
 

@@ -28,6 +28,8 @@ enum class WorkQueue : uint8_t {
 struct Answer {
   Answer() = default;
   Answer(http::Response given) : response(std::move(given)) {}
+  /// The refusal for an error, sent at once. So `RP_TRY` works in a function that returns an answer.
+  Answer(const Error& error) : response(http::refusal_for(error)), waits(false) {}
 
   /// A response that promises nothing, and so need not wait for the disk: "try later", or a refusal.
   static Answer at_once(http::Response response);

@@ -3,7 +3,6 @@
 
 #include <list>
 #include <memory>
-#include <vector>
 
 #include "services/server/core/pacing.h"
 #include "services/server/core/served_job.h"

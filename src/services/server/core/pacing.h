@@ -3,7 +3,6 @@
 
 #include "base/random.h"
 #include "host/coordinator/store.h"
-#include "host/job/job.h"
 
 namespace redpoll {
 

@@ -17,7 +17,6 @@
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
 #include "services/common/secrets.h"
-#include "services/common/tokens.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/store/job_store.h"
 

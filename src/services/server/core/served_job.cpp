@@ -202,12 +202,12 @@ Status ServedJob::put_score(const Transaction& transaction, int64_t version, con
 Status ServedJob::finish_at_target(const Transaction& transaction, int64_t version, Time now) {
   const EvaluationSettings& evaluation = job().evaluation;
   if (!evaluation.target || is_over(state().phase) || is_stopped_by_damage()) return {};
-  for (RoundRecord& round : store_.rounds(version, 1)) {
-    // A few devices' scores are too little to go by.
-    if (round.on_devices && round.on_devices->reports < evaluation.devices) round.on_devices.reset();
-    if (reaches_target(evaluation, round.score, round.on_devices))
-      RP_TRY(handle(transaction, Control::kFinish, now));
-  }
+  std::optional<RoundRecord> round = store_.round(version);
+  if (!round) return {};
+  // A few devices' scores are too little to go by.
+  if (round->on_devices && round->on_devices->reports < evaluation.devices) round->on_devices.reset();
+  if (reaches_target(evaluation, round->score, round->on_devices))
+    RP_TRY(handle(transaction, Control::kFinish, now));
   return {};
 }
 

@@ -1,8 +1,6 @@
 // Large runs of bytes in the database, cut into parts so that no row is large.
 #pragma once
 
-#include <span>
-
 #include "services/sql/database.h"
 
 namespace redpoll {

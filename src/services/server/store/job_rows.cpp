@@ -6,6 +6,13 @@
 namespace redpoll {
 namespace {
 
+// The stored names of a definition's texts.
+constexpr std::pair<const char*, std::string JobDefinition::*> kDefinitionTexts[] = {
+    {"model_sha256", &JobDefinition::model_sha256},
+    {"evaluation_sha256", &JobDefinition::evaluation_sha256},
+    {"jwt_keys", &JobDefinition::jwt_keys},
+    {"token_hash", &JobDefinition::token_hash}};
+
 std::optional<std::string> checked_summary(const SqlRow& row) {
   return has_checksum(row.text(0), row, 1) ? std::optional<std::string>(row.text(0)) : std::nullopt;
 }
@@ -13,12 +20,9 @@ std::optional<std::string> checked_summary(const SqlRow& row) {
 }  // namespace
 
 std::string encode_definition(const JobDefinition& definition) {
-  return to_json(Tree::Table{{"format", definition.job.format},
-                             {"job", tree_of(definition.job)},
-                             {"model_sha256", definition.model_sha256},
-                             {"evaluation_sha256", definition.evaluation_sha256},
-                             {"jwt_keys", definition.jwt_keys},
-                             {"token_hash", definition.token_hash}});
+  Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
+  for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
+  return to_json(std::move(fields));
 }
 
 Result<JobDefinition> decode_definition(std::string_view json) {
@@ -30,14 +34,7 @@ Result<JobDefinition> decode_definition(std::string_view json) {
   if (*format < 1 || *format > kJobFormat)
     return unsupported("the job was defined by a later release of Redpoll than this one");
   JobDefinition definition{RP_TRY(job_from_tree(*job, {.format = *format}))};
-  for (const auto& [key, field] :
-       {std::pair{"model_sha256", &definition.model_sha256},
-        std::pair{"evaluation_sha256", &definition.evaluation_sha256},
-        std::pair{"jwt_keys", &definition.jwt_keys}, std::pair{"token_hash", &definition.token_hash}}) {
-    const auto* content = tree.find_as<std::string>(key);
-    if (content == nullptr) return invalid("damaged: the job's definition has no ", key);
-    *field = *content;
-  }
+  for (const auto& [key, field] : kDefinitionTexts) definition.*field = RP_TRY(tree.string(key));
   return definition;
 }
 

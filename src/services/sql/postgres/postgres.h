@@ -16,8 +16,7 @@ struct Address {
 
 Result<Address> address_of(const std::string& url);
 
-/// Refuses a newer schema. When its connection is lost, a later transaction makes
-/// another.
+/// Refuses a newer schema. When its connection is lost, a later transaction makes another.
 Result<std::unique_ptr<Database>> open(const Address& address, const Schema& schema,
                                        Access access = Access::kServe);
 

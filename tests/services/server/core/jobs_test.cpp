@@ -4,6 +4,8 @@
 #include <future>
 
 #include "base/scratch_folder.h"
+#include "services/common/secrets.h"
+#include "services/server/api/devices.h"
 #include "services/server/background/observers.h"
 #include "services/server/store/schema.h"
 #include "support/expect.h"
@@ -95,6 +97,24 @@ TEST(Jobs, AReplicaKnowsOfAFirstTaskBeforeItHearsOfIt) {
   must(given->check_in({"a"}, giver->now()));
   must(giver->commit(false));
   EXPECT_TRUE(taken->store().has_had_task("a"));
+}
+
+TEST(Jobs, AReplicaRefusesAReplacedTokenBeforeItHearsOfTheNewOne) {
+  const OwnPostgres postgres;
+  const std::unique_ptr<Jobs> first = must(Jobs::open(postgres.connect(), ""));
+  ServedJob& job =
+      first->add(first->lock(), package_of(R"({"model": "builtin:xor"})"), hash_secret("old"), first->now());
+  must(first->commit(false));
+  const std::unique_ptr<Jobs> second = must(Jobs::open(postgres.connect(), ""));
+
+  job.registration().set_token_hash(job.lock(), hash_secret("new"));
+  must(first->commit(false));
+  const auto enrols_with = [&](std::string_view token) {
+    return !std::holds_alternative<Denial>(
+        enrol(*second->find("job"), {.device = "a"}, token, second->now()));
+  };
+  EXPECT_FALSE(enrols_with("old"));
+  EXPECT_TRUE(enrols_with("new"));
 }
 
 // The holder never commits, so a replica that asked for the lock would cut it off as frozen.

@@ -6,9 +6,9 @@ import functools
 import itertools
 import linecache
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch.fx import traceback as fx_traceback
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..diagnostics import OUR_FOLDER, Faults, Location, Locator, frames_from, users_globals
+from ..diagnostics import OUR_FOLDER, Faults, Location, Locator, users_globals
 from ..sandbox import Float32Mode
 from .autograd_functions import HOOK_ADVICE
 from .complex_stft import COMPLEX_ADVICE, ComplexTracker
@@ -51,9 +51,7 @@ REPORTS = ("print", "warn", "warning", "warning_once", "info", "debug", "error")
 class PythonValues:
     """What each line of the user's got when it asked a real tensor for a Python value, in order."""
 
-    by_location: defaultdict[tuple[Location, str], list[Any]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    by_location: dict[tuple[Location, str], list[Any]] = field(default_factory=dict)
     scopes_using_len: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
@@ -69,7 +67,7 @@ class EagerMode(Float32Mode):
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name in TO_PYTHON:
-            self.values.by_location[self._locator.here(), name].append(result)
+            self.values.by_location.setdefault((self._locator.here(), name), []).append(result)
         elif name == "__len__":
             scope = users_globals()
             self.values.scopes_using_len[id(scope)] = scope
@@ -173,7 +171,7 @@ def replaced(
 
 def is_counting_batches() -> bool:
     """Batch norm without a momentum reads its count, to average over all batches."""
-    frames = (frame for frame, _ in frames_from(sys._getframe(1)) if frame.f_code.co_name == "forward")
+    frames = (frame for frame, _ in walk_stack(sys._getframe(1)) if frame.f_code.co_name == "forward")
     return any(frame.f_code is _BatchNorm.forward.__code__ for frame in itertools.islice(frames, 1))
 
 
@@ -200,7 +198,7 @@ class Use(enum.Enum):
 
 
 def use_of_value() -> Use:
-    for frame, line in frames_from(sys._getframe(1)):
+    for frame, line in walk_stack(sys._getframe(1)):
         file = frame.f_code.co_filename
         if not file.startswith(OUR_FOLDER) and not file.endswith(("overrides.py", "_tensor.py")):
             return conditions_in("".join(linecache.getlines(file))).get(line, Use.OTHER)

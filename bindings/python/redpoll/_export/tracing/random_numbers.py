@@ -41,9 +41,8 @@ class TorchDraws:
 
     def __init__(self) -> None:
         self.uniform: TensorMap[bool] = TensorMap()
-        self.compared: TensorMap[tuple[bool | None]] = (
-            TensorMap()
-        )  # with the answer, if every draw gives the same
+        # With the answer, if every draw gives the same.
+        self.compared: TensorMap[tuple[bool | None]] = TensorMap()
 
     def watch(self, name: str, args: list[Any], result: Any) -> None:
         if not isinstance(result, Tensor):

@@ -28,8 +28,11 @@ PREFIX = "net."
 
 @dataclass
 class EagerRun:
-    """What a run on real tensors showed. A trace of the same function needs it."""
+    """A run of a function on real tensors, and what it showed. A trace repeats it."""
 
+    function: Function
+    examples: Sequence[Example]
+    training: bool
     leaves: list[Leaf]
     structure: Structure
     has_loss: bool
@@ -109,18 +112,18 @@ class Tracer:
                     self.faults.add("a random number from Python or NumPy", location, DRAW_ADVICE)
         leaves, structure = flatten(output)
         leaves = [(path, tensor.detach()) for path, tensor in leaves]
-        return EagerRun(leaves, structure, loss is not None, mode.values, changed)
+        return EagerRun(
+            function, examples, training, leaves, structure, loss is not None, mode.values, changed
+        )
 
-    def trace(
-        self, function: Function, examples: Sequence[Example], eager: EagerRun, *, training: bool
-    ) -> Trace:
+    def trace(self, eager: EagerRun) -> Trace:
         """Raises an ExportError with all the faults so far, if the trace cannot go on."""
         assigned: list[str] = []
         mode = TracingMode(self.locator, self.faults, eager.values)
-        shapes = tuple(dict.fromkeys(one.axes, Dim.AUTO) for one in examples)
+        shapes = tuple(dict.fromkeys(one.axes, Dim.AUTO) for one in eager.examples)
         try:
             with (
-                sandboxed(self.net, training=training),
+                sandboxed(self.net, training=eager.training),
                 without_causal_guess(),
                 rewritten_autograd_functions(self.faults),
                 symbolic_len(eager.values.scopes_using_len.values()),
@@ -129,8 +132,8 @@ class Tracer:
                 contextlib.redirect_stderr(io.StringIO()),  # where a failed trace prints its graph
             ):
                 make_traceable(self.net)
-                root = Root(self.net, function, mode, assigned)
-                tensors = tuple(one.tensor.clone() for one in examples)
+                root = Root(self.net, eager.function, mode, assigned)
+                tensors = tuple(one.tensor.clone() for one in eager.examples)
                 program = torch.export.export(root, tensors, dynamic_shapes=(shapes,), strict=False)
         except Exception as error:
             location = self.locator.of_error(error)
@@ -141,23 +144,21 @@ class Tracer:
             raise self.faults.error() from error
         names = [".".join(path) or "output" for path, _ in eager.leaves]
         names = [f"output_{name}" if name[0].isdigit() else name for name in names]
-        return Trace(program, examples, names, eager.has_loss, assigned)
+        return Trace(program, eager.examples, names, eager.has_loss, assigned)
 
 
 def requires_grad_of(net: nn.Module) -> dict[str, bool]:
     return {path: weight.requires_grad for path, weight in net.named_parameters()}
 
 
-@contextlib.contextmanager
-def symbolic_sqrt() -> Iterator[None]:
+def symbolic_sqrt() -> contextlib.AbstractContextManager[object]:
     """`math.sqrt` must give a plain float, and so would fix any size that it is given."""
     plain = math.sqrt
 
     def sqrt(value: Any) -> Any:
         return value**0.5 if isinstance(value, torch.SymInt | torch.SymFloat) else plain(value)
 
-    with mock.patch("math.sqrt", sqrt):
-        yield
+    return mock.patch("math.sqrt", sqrt)
 
 
 @contextlib.contextmanager

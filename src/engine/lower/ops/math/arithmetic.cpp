@@ -10,7 +10,7 @@ namespace {
 // `x` times the argument `factor`, which is usually 1.
 Value scaled(const Call& c, Value x, std::string_view factor) {
   if (!c.has(factor)) return x;
-  return !std::holds_alternative<Value>(c.datum(factor)) && c.real(factor) == 1 ? x : x * c.tensor(factor);
+  return !c.is_tensor(factor) && c.real(factor) == 1 ? x : x * c.tensor(factor);
 }
 
 // The common exponents are products and roots, which are vector loops.
@@ -38,8 +38,6 @@ Value divide(const Call& c) {
   return mode == "floor" ? floor_divide(a, b) : detach(trunc(map(Function::kDivide, {a, b})));
 }
 
-Value round(Value x) { return x.dtype() == kFloat ? map(Function::kRound, {x}) : x; }
-
 Value round_to_decimals(const Call& c) {
   const Value x = c.tensor("self");
   const double unit = std::pow(10.0, std::abs(c.real("decimals")));
@@ -50,7 +48,7 @@ Value round_to_decimals(const Call& c) {
 // At a bound that is a number there is no gradient; a bound that is a tensor shares it.
 Value bounded(const Call& c, Value x, std::string_view name) {
   const Value bound = c.tensor(name);
-  if (std::holds_alternative<Value>(c.datum(name)) || std::isnan(c.real(name)))
+  if (c.is_tensor(name) || std::isnan(c.real(name)))
     return name == "min" ? maximum(x, bound) : minimum(x, bound);
   return where(name == "min" ? x <= bound : x >= bound, bound, x);
 }
@@ -92,7 +90,7 @@ void define_arithmetic(Table& table) {
   define_unary(table, "square", [](Value x) { return x * cast(x, promote(x.dtype(), kInt)); });
   define_unary(table, "reciprocal", [](Value x) { return 1 / x; });
   define_unary(table, "floor", floor);
-  define_unary(table, "ceil", [](Value x) { return -floor(-x); });
+  define_unary(table, "ceil", ceil);
   define_unary(table, "trunc fix", trunc);
   define_unary(table, "frac", [](Value x) { return x - trunc(x); });
   define_unary(table, "round", round);

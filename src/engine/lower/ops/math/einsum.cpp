@@ -15,14 +15,10 @@ struct Term {
   bool has(char label) const { return subscripts.find(label) != std::string::npos; }
   int64_t axis_of(char label) const { return static_cast<int64_t>(subscripts.find(label)); }
   Shape sizes_of(std::string_view some) const {
-    Shape shape;
-    for (const char label : some) shape.push_back(value.size(axis_of(label)));
-    return shape;
+    return map_each(some, [&](char label) { return value.size(axis_of(label)); });
   }
   Value in_order(std::string_view order) const {
-    Axes axes;
-    for (const char label : order) axes.push_back(axis_of(label));
-    return permute(value, axes);
+    return permute(value, map_each(order, [&](char label) { return axis_of(label); }));
   }
 };
 
@@ -50,8 +46,7 @@ Term without_repeats(Term term) {
     require(term.value.shape()[second] == size, "the axes of a repeated letter differ in size");
     const Value x =
         move_axis(move_axis(term.value, static_cast<int64_t>(second), -1), static_cast<int64_t>(first), -1);
-    const Value diagonal =
-        slice(reshape(x, joined(sizes(x, 0, x.rank() - 2), {size * size})), -1, 0, size, size + 1);
+    const Value diagonal = slice(flatten_planes(x), -1, 0, size, size + 1);
     term.value = move_axis(diagonal, -1, static_cast<int64_t>(first));
     term.subscripts.erase(second, 1);
   }
@@ -93,8 +88,7 @@ Term contract(Term a, Term b, const std::string& kept) {
   const bool is_product = rows.size(-1) != 1 && rows.dtype() == kFloat && columns.dtype() == kFloat;
   const Value result =
       is_product ? matmul(rows, columns) : sum(unsqueeze(rows, -1) * unsqueeze(columns, -3), {-2});
-  return {reshape(result, joined(joined(batches, a.sizes_of(left)), b.sizes_of(right))),
-          batch + left + right};
+  return {reshape(result, joined(batches, a.sizes_of(left), b.sizes_of(right))), batch + left + right};
 }
 
 Value evaluate(const std::vector<Term>& terms, const std::string& output) {

@@ -4,7 +4,7 @@
 namespace redpoll::lower {
 namespace {
 
-Value as_matrix(Value x) { return reshape(x, {element_count(sizes(x, 0, x.rank() - 1)), x.size(-1)}); }
+Value as_matrix(Value x) { return merge_axes(x, 0, x.rank() - 1); }
 
 // The product kernel is for floats.
 Value integer_product(Value a, Value b) {

@@ -7,7 +7,6 @@
 namespace redpoll::lower {
 namespace {
 
-bool is_tensor(const Call& c, std::string_view name) { return std::holds_alternative<Value>(c.datum(name)); }
 bool is_real(const Call& c, std::string_view name) { return std::holds_alternative<double>(c.datum(name)); }
 
 template <class Number>
@@ -69,7 +68,7 @@ struct Binary {
 
 void define_operator(Table& table, std::string_view name, Binary binary) {
   table.define(name, "a, b", [binary](const Call& c) -> Datum {
-    if (is_tensor(c, "a") || is_tensor(c, "b")) return binary.of_tensors(c.tensor("a"), c.tensor("b"));
+    if (c.is_tensor("a") || c.is_tensor("b")) return binary.of_tensors(c.tensor("a"), c.tensor("b"));
     if (is_real(c, "a") || is_real(c, "b")) return binary.of_reals(c.real("a"), c.real("b"));
     return binary.of_integers(c.integer("a"), c.integer("b"));
   });
@@ -82,10 +81,10 @@ void define_comparison(Table& table, std::string_view name, Formula /*of_numbers
   define_operator(table, name, {of_numbers, of_numbers, of_tensors});
 }
 
-void define_rounding(Table& table, std::string_view names, double (*of_real)(double),
-                     Value (*of_tensor)(Value)) {
+void define_rounding(Table& table, std::string_view names, Value (*of_tensor)(Value),
+                     double (*of_real)(double)) {
   table.define(names, "a", [=](const Call& c) -> Datum {
-    if (is_tensor(c, "a"))
+    if (c.is_tensor("a"))
       return c.tensor("a").dtype() == kFloat ? cast(of_tensor(c.tensor("a")), kInt)
                                              : cast(c.tensor("a"), kInt);
     return is_real(c, "a") ? whole(of_real(c.real("a"))) : c.integer("a");
@@ -133,10 +132,10 @@ void define_binary_operators(Table& table) {
 }
 
 // On booleans it is logic, and on integers it works on their bits.
-void define_bitwise(Table& table, std::string_view name, int64_t (*of_integers)(int64_t, int64_t),
-                    Value (*of_booleans)(Value, Value)) {
+void define_bitwise(Table& table, std::string_view name, Value (*of_booleans)(Value, Value),
+                    int64_t (*of_integers)(int64_t, int64_t)) {
   table.define(name, "a, b", [=](const Call& c) -> Datum {
-    if (!is_tensor(c, "a") && !is_tensor(c, "b")) return of_integers(c.integer("a"), c.integer("b"));
+    if (!c.is_tensor("a") && !c.is_tensor("b")) return of_integers(c.integer("a"), c.integer("b"));
     if (c.tensor("a").dtype() != kBool && c.tensor("b").dtype() != kBool)
       refuse_unsupported("taking bits of an `item`");
     return of_booleans(c.tensor("a"), c.tensor("b"));
@@ -144,39 +143,32 @@ void define_bitwise(Table& table, std::string_view name, int64_t (*of_integers)(
 }
 
 void define_other_operators(Table& table) {
-  define_bitwise(
-      table, "operator.and_", [](int64_t a, int64_t b) { return a & b; }, logical_and);
-  define_bitwise(
-      table, "operator.or_", [](int64_t a, int64_t b) { return a | b; }, logical_or);
-  define_rounding(
-      table, "operator.floor", [](double a) { return std::floor(a); }, floor);
-  define_rounding(
-      table, "operator.ceil", [](double a) { return std::ceil(a); }, [](Value a) { return -floor(-a); });
-  define_rounding(
-      table, "operator.trunc operator.sym_int", [](double a) { return std::trunc(a); }, trunc);
-  define_rounding(
-      table, "operator.round", [](double a) { return std::nearbyint(a); },
-      [](Value a) { return map(Function::kRound, {a}); });
+  define_bitwise(table, "operator.and_", logical_and, [](int64_t a, int64_t b) { return a & b; });
+  define_bitwise(table, "operator.or_", logical_or, [](int64_t a, int64_t b) { return a | b; });
+  define_rounding(table, "operator.floor", floor, [](double a) { return std::floor(a); });
+  define_rounding(table, "operator.ceil", ceil, [](double a) { return std::ceil(a); });
+  define_rounding(table, "operator.trunc operator.sym_int", trunc, [](double a) { return std::trunc(a); });
+  define_rounding(table, "operator.round", round, [](double a) { return std::nearbyint(a); });
   table.define("operator.pos", "a", [](const Call& c) { return c.datum("a"); });
   table.define("operator.lshift", "a, b",
                [](const Call& c) { return Datum(multiply(c.integer("a"), shift_of(c))); });
   table.define("operator.rshift", "a, b",
                [](const Call& c) { return Datum(quotient(c.integer("a"), shift_of(c))); });
   table.define("operator.neg", "a", [](const Call& c) -> Datum {
-    if (is_tensor(c, "a")) return -c.tensor("a");
+    if (c.is_tensor("a")) return -c.tensor("a");
     return is_real(c, "a") ? Datum(-c.real("a")) : Datum(subtract(0, c.integer("a")));
   });
   table.define("operator.not_ operator.sym_not", "a", [](const Call& c) {
-    return is_tensor(c, "a") ? Datum(logical_not(c.tensor("a"))) : Datum(c.real("a") == 0);
+    return c.is_tensor("a") ? Datum(logical_not(c.tensor("a"))) : Datum(c.real("a") == 0);
   });
   table.define("operator.sym_float", "a",
-               [](const Call& c) { return is_tensor(c, "a") ? Datum(c.floats("a")) : Datum(c.real("a")); });
+               [](const Call& c) { return c.is_tensor("a") ? Datum(c.floats("a")) : Datum(c.real("a")); });
   table.define("operator.sym_sqrt", "a", [](const Call& c) {
-    return is_tensor(c, "a") ? Datum(sqrt(c.tensor("a"))) : Datum(std::sqrt(c.real("a")));
+    return c.is_tensor("a") ? Datum(sqrt(c.tensor("a"))) : Datum(std::sqrt(c.real("a")));
   });
   table.define("operator.sym_ite", "a, b, c", [](const Call& c) {
-    return is_tensor(c, "a") ? Datum(where(c.tensor("a"), c.tensor("b"), c.tensor("c")))
-                             : c.datum(c.flag("a") ? "b" : "c");
+    return c.is_tensor("a") ? Datum(where(c.tensor("a"), c.tensor("b"), c.tensor("c")))
+                            : c.datum(c.flag("a") ? "b" : "c");
   });
 }
 

@@ -26,7 +26,7 @@ Value asinh(Value x) {
 // Exact at powers of the base, since a whole part is often taken next.
 Value log_to_base(Value x, double base, double log_of_base) {
   const Value estimate = log(x) / log_of_base;
-  const Value whole = map(Function::kRound, {estimate});
+  const Value whole = round(estimate);
   return with_gradient_of(estimate, where(equal(power(base, whole), x), whole, estimate));
 }
 

@@ -12,17 +12,13 @@ constexpr double kMasked = -kInfinity;
 Value for_each_query_head(Value x, int64_t heads) {
   require(x.size(-3) > 0 && heads % x.size(-3) == 0, x.size(-3), " key or value heads cannot serve ", heads,
           " query heads");
-  const Shape leading = sizes(x, 0, x.rank() - 3);
-  const Shape matrix = sizes(x, x.rank() - 2);
-  const Value repeated =
-      broadcast_to(unsqueeze(x, -3), joined(joined(leading, {x.size(-3), heads / x.size(-3)}), matrix));
-  return reshape(repeated, joined(joined(leading, {heads}), matrix));
+  return repeat_axis(x, x.rank() - 3, heads / x.size(-3), /*each=*/true);
 }
 
 // As PyTorch: a query that may see no key at all gets zeros, where a plain softmax would give NaN.
 Value softmax_or_zeros(Value scores, int64_t axis) {
   if (scores.count() == 0 || scores.rank() == 0) return along(scores, axis, Softmax{});
-  const Value fully_masked = equal(reduce(Reduction::kMaximum, detach(scores), {axis}), kMasked);
+  const Value fully_masked = equal(largest(detach(scores), {axis}), kMasked);
   return where(fully_masked, 0, along(where(fully_masked, 0, scores), axis, Softmax{}));
 }
 
@@ -30,7 +26,7 @@ Value softmax_or_zeros(Value scores, int64_t axis) {
 Value masked_softmax(Value scores, Value mask) {
   if (mask.dtype() == kBool) mask = where(mask, 0.0, kMasked);
   mask = broadcast_to(mask, broadcast_shapes(mask.shape(), {scores.size(-1)}));
-  const Value fully_masked = equal(reduce(Reduction::kMaximum, detach(mask), {-1}), kMasked);
+  const Value fully_masked = equal(largest(detach(mask), {-1}), kMasked);
   return along(scores + where(fully_masked, 0, mask), -1, Softmax{}) * logical_not(fully_masked);
 }
 

@@ -46,7 +46,7 @@ Value convolve(const Convolution& conv, bool transposed, Value x, Value filter) 
                  pick(filter, 0, tap));
     term = reshape(term, joined({x.size(0), depth.output}, sizes(term, 1)));
     if (transposed) term = x.graph().add_one(Spread{seen, padded}, {term});
-    total = total ? total + term : term;
+    accumulate(total, term);
   }
   return transposed ? slice(total, 1, depth.padding, depth.input) : total;
 }

@@ -90,7 +90,7 @@ Value ctc_loss(const Call& c) {
       log_sum_of({gather(paths, 1, last), where(last > 0, gather(paths, 1, maximum(last - 1, 0)), kNever)});
   // PyTorch's gradient has each probability added to it. That cancels below a log_softmax.
   const Value mass = reshape(sum(exp(log_probabilities), {0, 2}), {batch, 1});
-  const Value is_impossible = logical_or(likelihood<kNever / 2, target_lengths> longest);
+  const Value is_impossible = logical_or(likelihood < kNever / 2, longest < target_lengths);
   const Value losses = where(is_impossible, c.flag("zero_infinity", false) ? 0 : kInfinity,
                              with_gradient_of(mass - likelihood, -likelihood));
 

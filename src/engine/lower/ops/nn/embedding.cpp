@@ -1,9 +1,10 @@
 // Embeddings and bags of them.
-
 #include "engine/lower/ops/formulas.h"
 
 namespace redpoll::lower {
 namespace {
+
+constexpr Scatter kAddToRows{.axis = 0, .add = true};
 
 Value look_up(const Call& c, Value indices) {
   const Value weight = c.floats("weight");
@@ -12,8 +13,7 @@ Value look_up(const Call& c, Value indices) {
   if (!c.flag("scale_grad_by_freq", false)) return rows;
   const Value flat = flattened(indices);
   const Value zeros = splat(c.graph(), 0, {kFloat, {weight.size(0)}});
-  const Value counts = c.graph().add_one(Scatter{.axis = 0, .add = true},
-                                         {zeros, flat, splat(c.graph(), 1, {kFloat, flat.shape()})});
+  const Value counts = scatter(zeros, kAddToRows, flat, splat(c.graph(), 1, {kFloat, flat.shape()}));
   return detach(rows) + (rows - detach(rows)) / unsqueeze(take(counts, 0, indices), -1);  // the same value
 }
 
@@ -38,12 +38,9 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
   if (c.flag("scale_grad_by_freq", false)) refuse_unsupported("scale_grad_by_freq for bags");
   const int64_t count = indices.size(0);
   const int64_t bags = offsets.size(0) - (c.flag("include_last_offset", false) ? 1 : 0);
-  const auto add_into = [&](Value base, Value targets, Value values) {
-    return c.graph().add_one(Scatter{.axis = 0, .add = true},
-                             {base, broadcast_to(targets, values.shape()), values});
-  };
   // An index's bag is the number of offsets up to its position, less one. Past a last offset it is `bags`.
-  const Value starts = add_into(splat(c.graph(), 0, {kInt, {count + 1}}), offsets, full_like(offsets, 1));
+  const Value starts =
+      scatter(splat(c.graph(), 0, {kInt, {count + 1}}), kAddToRows, offsets, full_like(offsets, 1));
   Value bag = slice(c.graph().add_one(Scan{}, {starts}), 0, 0, count) - 1;
   Value rows = look_up(c, indices);
   if (c.has("padding_idx")) {
@@ -55,7 +52,7 @@ Values embedding_bag(const Call& c, bool wraps_padding) {
 
   const auto sum_by_bag = [&](Value values) {
     const Value zeros = splat(c.graph(), 0, {kFloat, {bags + 1, values.size(1)}});
-    return slice(add_into(zeros, unsqueeze(bag, 1), values), 0, 0, bags);
+    return slice(scatter(zeros, kAddToRows, unsqueeze(bag, 1), values), 0, 0, bags);
   };
   const Value members = sum_by_bag(splat(c.graph(), 1, {kFloat, {count, 1}}));
   const int64_t mode = c.integer("mode", kBagSum);

@@ -74,11 +74,8 @@ struct Patches {
 Value im2col(const Call& c) {
   const Value x = c.tensor("self");
   const Patches patches(c, {x.size(-2), x.size(-1)});
-  const Value flat =
-      reshape(patches.with_margins(x, 1), joined(sizes(x, 0, x.rank() - 2), {element_count(patches.padded)}));
-  return reshape(
-      take(flat, -1, patches.indices),
-      joined(sizes(x, 0, x.rank() - 3), {x.size(-3) * patches.indices.size(0), patches.indices.size(1)}));
+  const Value taps = take(flatten_planes(patches.with_margins(x, 1)), -1, patches.indices);
+  return merge_axes(taps, x.rank() - 3, x.rank() - 1);
 }
 
 Value col2im(const Call& c) {
@@ -89,9 +86,8 @@ Value col2im(const Call& c) {
   const Value values = reshape(x, joined(planes, {patches.indices.count()}));
   const Value zeros =
       splat(c.graph(), 0, {x.dtype(), joined(planes, {patches.padded[0] * patches.padded[1]})});
-  const Value indices = broadcast_to(reshape(patches.indices, {patches.indices.count()}), values.shape());
-  const Value sums =
-      c.graph().add_one(Scatter{.axis = values.rank() - 1, .add = true}, {zeros, indices, values});
+  const Value indices = broadcast_to(flattened(patches.indices), values.shape());
+  const Value sums = scatter(zeros, {.axis = values.rank() - 1, .add = true}, indices, values);
   return patches.with_margins(reshape(sums, joined(planes, patches.padded)), -1);
 }
 
@@ -146,8 +142,7 @@ Value sample(const Call& c, Value flat, const Values& positions, const Shape& im
     return tap(-1) + tap(0) + tap(1) + tap(2);
   }
   const Value position = padded_position(c, positions[axis], image[axis]);
-  if (c.integer("interpolation_mode") == kNearest)
-    return corner(map(Function::kRound, {position}), full_like(position, 1));
+  if (c.integer("interpolation_mode") == kNearest) return corner(round(position), full_like(position, 1));
   const Value low = floor(position);
   return corner(low, low + 1 - position) + corner(low + 1, position - low);
 }
@@ -185,8 +180,7 @@ Value affine_grid(const Call& c) {
     coordinates.insert(coordinates.begin(), broadcast_to(along_axis(line, axis, std::ssize(image)), image));
   }
   const Value points = reshape(stack(coordinates, -1), {element_count(image), std::ssize(coordinates)});
-  return reshape(matmul(points, transpose(theta, -1, -2)),
-                 joined(joined({size[0]}, image), {std::ssize(image)}));
+  return reshape(matmul(points, transpose(theta, -1, -2)), joined({size[0]}, image, {std::ssize(image)}));
 }
 
 }  // namespace

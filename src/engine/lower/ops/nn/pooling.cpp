@@ -61,11 +61,8 @@ Window window_of(const Slides& slides) {
 }
 
 // A volume is pooled plane by plane, and then along its depth with each plane as one row.
-Value flatten_planes(Value x) {
-  return reshape(x, joined(sizes(x, 0, x.rank() - 2), {x.size(-2) * x.size(-1)}));
-}
 Value unflatten_planes(Value rows, Value like) {
-  return reshape(rows, joined(sizes(rows, 0, rows.rank() - 1), sizes(like, like.rank() - 2)));
+  return split_axis(rows, rows.rank() - 1, sizes(like, like.rank() - 2));
 }
 Slides along_depth(const Slides& slides, Value rows) { return {slides[0], {rows.size(-1), rows.size(-1)}}; }
 
@@ -182,11 +179,8 @@ Value adaptive_shares(Graph& graph, int64_t size, int64_t count) {
 Value adaptive_average_along(Value x, int64_t axis, int64_t count) {
   const int64_t size = x.size(axis);
   require(count >= 1, "the output size must be at least 1, but is ", count);
-  if (size % count == 0) {
-    const Value split =
-        reshape(x, joined(joined(sizes(x, 0, axis), {count, size / count}), sizes(x, axis + 1)));
-    return squeeze(mean(split, {axis + 1}), axis + 1);
-  }
+  if (size % count == 0)
+    return squeeze(mean(split_axis(x, axis, {count, size / count}), {axis + 1}), axis + 1);
   return move_axis(matmul(move_axis(x, axis, -1), adaptive_shares(x.graph(), size, count)), -1, axis);
 }
 

@@ -29,8 +29,6 @@ struct Grid {
   Value zero_point;
 };
 
-Value nearest_level(Value x) { return map(Function::kRound, {x}); }
-
 // One scale for each position of `axis`, or one for all.
 Grid spread_over(Value x, const Grid& grid, std::optional<int64_t> axis) {
   const auto spread = [&](Value values) {
@@ -42,8 +40,8 @@ Grid spread_over(Value x, const Grid& grid, std::optional<int64_t> axis) {
 // The arithmetic is in PyTorch's order, since a symmetric grid puts the largest weight exactly on a tie.
 Value fake_quantize(Value x, const Grid& grid, const Levels& levels) {
   const Value steps = x * (1 / grid.scale);
-  const Value level = grid.zero_point.dtype() == kFloat ? nearest_level(steps + grid.zero_point)
-                                                        : nearest_level(steps) + grid.zero_point;
+  const Value level =
+      grid.zero_point.dtype() == kFloat ? round(steps + grid.zero_point) : round(steps) + grid.zero_point;
   const Value clipped = levels.clip(level);
   return with_gradient_of(where(equal(level, clipped), x, 0), (clipped - grid.zero_point) * grid.scale);
 }
@@ -63,7 +61,7 @@ Grid choose_grid(Value low, Value high, const Levels& levels, bool symmetric) {
   Value zero_point = levels.lowest - low / scale;
   if (symmetric) {
     const double above = std::floor(span / 2);
-    const Value has_both_signs = logical_and(low<0, high> 0);
+    const Value has_both_signs = logical_and(low < 0, 0 < high);
     scale = where(has_both_signs, maximum(-low / (above + 1), high / above), scale);
     zero_point = where(has_both_signs, (levels.lowest + levels.highest) / 2, zero_point);
   }
@@ -71,7 +69,7 @@ Grid choose_grid(Value low, Value high, const Levels& levels, bool symmetric) {
   const double nearer_end =
       std::abs(levels.lowest) < std::abs(levels.highest) ? levels.lowest : levels.highest;
   return {where(is_flat, kScaleOfNoRange, maximum(scale, kMinScale)),
-          cast(nearest_level(levels.clip(where(is_flat, nearer_end, zero_point))), kInt)};
+          cast(round(levels.clip(where(is_flat, nearer_end, zero_point))), kInt)};
 }
 
 // Updates moving averages of the input's least and greatest value, and quantises to the grid that they give.

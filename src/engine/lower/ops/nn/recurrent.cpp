@@ -101,8 +101,7 @@ Lowering network(Cell cell) {
       if (layer > 0 && c.flag("train")) x = drop_out(c, x, c.real("dropout"));
       Values outputs;
       for (int64_t index = layer * directions; index < (layer + 1) * directions; ++index) {
-        CellState state;
-        for (const Value& all : initial) state.push_back(pick(all, 0, index));
+        CellState state = map_each(initial, [&](Value all) { return pick(all, 0, index); });
         const Weights weights =
             weights_at(std::span(parameters).subspan(index * each, each), c.flag("has_biases"));
         outputs.push_back(unroll(cell, x, weights, index % directions == 1, state));

@@ -39,9 +39,7 @@ Value nearest(Value x, const Resize& resize, double offset) {
   if (resize.output % resize.input != 0 || resize.step() * static_cast<double>(repeats) != 1) {
     return take_clamped(x, resize, floor((resize.positions(x.graph()) + offset) * resize.step()));
   }
-  const Value column = unsqueeze(x, resize.axis + 1);
-  return reshape(broadcast_to(column, resized(column.type(), resize.axis + 1, repeats).shape),
-                 resized(x.type(), resize.axis, resize.output).shape);
+  return repeat_axis(x, resize.axis, repeats, /*each=*/true);
 }
 
 Value resample_linearly(Value x, const Resize& resize) {
@@ -66,7 +64,7 @@ Value cubic(Value x, const Resize& resize) {
     const Value position = floor(source) + tap;
     const Value term = take_clamped(x, resize, position) *
                        along_axis(cubic_kernel(abs(source - position), -0.75), resize.axis, x.rank());
-    total = total ? total + term : term;
+    accumulate(total, term);
   }
   return total;
 }
@@ -111,8 +109,8 @@ Lowering resizing(size_t count, const Method& method, bool may_align,
   };
 }
 
-void define_both_forms(Table& table, const std::string& name, size_t count, const Method& method,
-                       bool may_align) {
+void define_both_forms(Table& table, const std::string& name, size_t count, bool may_align,
+                       const Method& method) {
   // The table keeps views of these.
   static constexpr std::array<std::array<std::string_view, 4>, 2> kParameters = {
       {{"input, output_size, scale_factors", "self, output_size, scales",
@@ -131,21 +129,19 @@ void define_both_forms(Table& table, const std::string& name, size_t count, cons
 
 void define_resampling(Table& table) {
   for (size_t count = 1; count <= 3; ++count) {
-    define_both_forms(
-        table, text("upsample_nearest", count, "d"), count,
-        [](Value x, const Resize& r) { return nearest(x, r, 0); }, false);
-    define_both_forms(
-        table, text("_upsample_nearest_exact", count, "d"), count,
-        [](Value x, const Resize& r) { return nearest(x, r, 0.5); }, false);
+    define_both_forms(table, text("upsample_nearest", count, "d"), count, false,
+                      [](Value x, const Resize& r) { return nearest(x, r, 0); });
+    define_both_forms(table, text("_upsample_nearest_exact", count, "d"), count, false,
+                      [](Value x, const Resize& r) { return nearest(x, r, 0.5); });
   }
-  define_both_forms(table, "upsample_linear1d", 1, resample_linearly, true);
-  define_both_forms(table, "upsample_bilinear2d", 2, resample_linearly, true);
-  define_both_forms(table, "upsample_trilinear3d", 3, resample_linearly, true);
-  define_both_forms(table, "upsample_bicubic2d", 2, cubic, true);
-  define_both_forms(table, "_upsample_bilinear2d_aa", 2, antialiased([](Value d) { return relu(1 - d); }),
-                    true);
-  define_both_forms(table, "_upsample_bicubic2d_aa", 2,
-                    antialiased([](Value d) { return cubic_kernel(d, -0.5); }), true);
+  define_both_forms(table, "upsample_linear1d", 1, true, resample_linearly);
+  define_both_forms(table, "upsample_bilinear2d", 2, true, resample_linearly);
+  define_both_forms(table, "upsample_trilinear3d", 3, true, resample_linearly);
+  define_both_forms(table, "upsample_bicubic2d", 2, true, cubic);
+  define_both_forms(table, "_upsample_bilinear2d_aa", 2, true,
+                    antialiased([](Value d) { return relu(1 - d); }));
+  define_both_forms(table, "_upsample_bicubic2d_aa", 2, true,
+                    antialiased([](Value d) { return cubic_kernel(d, -0.5); }));
 }
 
 }  // namespace redpoll::lower

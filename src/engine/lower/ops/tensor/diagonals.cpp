@@ -21,20 +21,17 @@ class Matrices {
 
   Value diagonal(int64_t offset) const {
     const Range range = range_of(offset);
-    return slice(flat(), range.axis, range.start, range.count, range.step);
+    return slice(flatten_planes(whole_), range.axis, range.start, range.count, range.step);
   }
 
   Value with_diagonal(int64_t offset, Value values) const {
-    const Value changed = reshape(overwrite(flat(), range_of(offset), values), whole_.shape());
+    const Value changed =
+        reshape(overwrite(flatten_planes(whole_), range_of(offset), values), whole_.shape());
     return move_axis(move_axis(changed, -1, shifted_columns()), -1, rows_);
   }
 
  private:
   int64_t shifted_columns() const { return columns_ > rows_ ? columns_ - 1 : columns_; }
-
-  Value flat() const {
-    return reshape(whole_, joined(sizes(whole_, 0, whole_.rank() - 2), {whole_.size(-2) * whole_.size(-1)}));
-  }
 
   Range range_of(int64_t offset) const {
     const int64_t width = whole_.size(-1);
@@ -139,8 +136,7 @@ Value unfold(const Call& c) {
     const Value indices = unsqueeze(iota(c.graph(), count), 1) * step + iota(c.graph(), size);
     return move_axis(take(x, axis, indices), axis + 1, -1);
   }
-  const Value strides = reshape(slice(x, axis, 0, count * step),
-                                joined(joined(sizes(x, 0, axis), {count, step}), sizes(x, axis + 1)));
+  const Value strides = split_axis(slice(x, axis, 0, count * step), axis, {count, step});
   return move_axis(slice(strides, axis + 1, 0, size), axis + 1, -1);
 }
 
@@ -148,10 +144,8 @@ Value unfold(const Call& c) {
 Value as_strided(const Call& c) {
   const Value x = c.tensor("self");
   Value source = x;
-  while (made_by<Reshape>(source) != nullptr || made_by<Detach>(source) != nullptr) source = source.input(0);
-  if (made_by<Slice>(source) != nullptr || made_by<Permute>(source) != nullptr ||
-      made_by<Broadcast>(source) != nullptr)
-    refuse_unsupported("as_strided of a tensor that may not be contiguous");
+  while (source.node().is<Reshape, Detach>()) source = source.input(0);
+  if (source.node().is_view()) refuse_unsupported("as_strided of a tensor that may not be contiguous");
   const Shape shape = c.integers("size");
   const Shape strides = c.integers("stride");
   require(shape.size() == strides.size(), "strides ", strides, " do not fit shape ", shape);

@@ -16,7 +16,7 @@ struct Selection {
   int64_t length = 1;  // of the merged axis
   Value indices;
 
-  Value merged(Value x) const { return reshape(permute(x, order), joined(joined(before, {length}), after)); }
+  Value merged(Value x) const { return reshape(permute(x, order), joined(before, {length}, after)); }
   Value restored(Value merged, Value x) const {
     Axes inverse(order.size());
     for (const int64_t axis : all_axes(x.rank())) inverse[order[axis]] = axis;
@@ -72,8 +72,7 @@ Value put_under_mask(Value x, int64_t axis, Value mask, Value values, bool accum
   const int64_t rows = values.rank() - trailing - 1;  // the axis with an entry for each true element
   if (values.size(rows) == 0) return x;
   if (values.size(rows) == 1) {
-    const Shape spanned = joined(sizes(values, 0, rows), Shape(mask.shape().size(), 1));
-    values = reshape(values, joined(spanned, sizes(values, rows + 1)));
+    values = split_axis(values, rows, Shape(mask.shape().size(), 1));
   } else {
     values = take(values, rows, ranks_in(mask));
   }
@@ -94,10 +93,10 @@ Value index_put(const Call& c) {
   }
   const Selection selection = selection_of(x, indices);
   const int64_t axis = std::ssize(selection.before);
-  const Shape selected = joined(joined(selection.before, selection.indices.shape()), selection.after);
+  const Shape selected = joined(selection.before, selection.indices.shape(), selection.after);
   while (values.rank() > std::ssize(selected)) values = squeeze(values, 0);
   values = reshape(broadcast_to(values, selected),
-                   joined(joined(selection.before, {selection.indices.count()}), selection.after));
+                   joined(selection.before, {selection.indices.count()}, selection.after));
   const Value targets = along_axis(selection.indices, axis, values.rank());
   return selection.restored(scatter(selection.merged(x), {axis, accumulate}, targets, values), x);
 }

@@ -15,23 +15,14 @@ Value cat(Values parts, int64_t axis) {
   return cast(parts.empty() ? first : concat(parts, axis), dtype);
 }
 
-Values widened(const Call& c, Value (*widen)(Value)) {
-  Values parts = tensor_list(c, "tensors");
-  std::ranges::transform(parts, parts.begin(), widen);
-  return parts;
-}
+Values widened(const Call& c, Value (*widen)(Value)) { return map_each(tensor_list(c, "tensors"), widen); }
 
 Value as_rows(Value x) { return x.rank() < 2 ? reshape(x, {1, x.count()}) : x; }
 Value as_columns(Value x) { return x.rank() < 2 ? reshape(x, {x.count(), 1}) : x; }
 Value as_planes(Value x) { return x.rank() < 3 ? unsqueeze(as_rows(x), -1) : x; }
 
-// Repeats the whole axis, or each of its elements, by a broadcast.
 Value repeat(Value x, int64_t axis, int64_t times, bool each) {
-  if (times == 1) return x;
-  const int64_t copies = each ? axis + 1 : axis;
-  const Value wide = unsqueeze(x, copies);
-  const Value repeated = broadcast_to(wide, resized(wide.type(), copies, times).shape);
-  return reshape(repeated, resized(x.type(), axis, x.size(axis) * times).shape);
+  return times == 1 ? x : repeat_axis(x, axis, times, each);
 }
 
 Value tile(Value x, const Shape& times) {
@@ -51,7 +42,7 @@ Value sources(const Call& c, Value repeats) {
 Value repeat_interleave(const Call& c) {
   const Value x = c.has("dim") ? c.tensor("self") : flattened(c.tensor("self"));
   const int64_t axis = wrap_axis(c.integer("dim", 0), x.rank());
-  if (!std::holds_alternative<Value>(c.datum("repeats"))) return repeat(x, axis, c.integer("repeats"), true);
+  if (!c.is_tensor("repeats")) return repeat(x, axis, c.integer("repeats"), true);
   return take(x, axis, sources(c, broadcast_to(c.tensor("repeats"), {x.size(axis)})));
 }
 

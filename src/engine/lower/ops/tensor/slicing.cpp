@@ -39,15 +39,14 @@ Range position_of(const Call& c, Value x) {
 Value select(const Call& c) {
   const Value x = c.tensor("self");
   const int64_t axis = c.integer("dim");
-  if (std::holds_alternative<Value>(c.datum("index")))
-    return take(x, axis, wrap_index(reshape(c.tensor("index"), {}), x.size(axis)));
+  if (c.is_tensor("index")) return take(x, axis, wrap_index(reshape(c.tensor("index"), {}), x.size(axis)));
   return pick(x, axis, position_of(c, x).start);
 }
 
 Value narrow(const Call& c) {
   const Value x = c.tensor("self");
   const int64_t axis = c.integer("dim");
-  if (std::holds_alternative<Value>(c.datum("start"))) {
+  if (c.is_tensor("start")) {
     const Value start = wrap_index(reshape(c.tensor("start"), {}), x.size(axis));
     return take(x, axis, start + iota(c.graph(), c.integer("length")));
   }

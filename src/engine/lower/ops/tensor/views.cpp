@@ -18,8 +18,7 @@ Value flatten(const Call& c) {
   const Value x = c.tensor("self");
   if (x.rank() == 0) return reshape(x, {1});
   const int64_t first = c.axis("start_dim", x, 0);
-  const int64_t end = c.axis("end_dim", x, -1) + 1;
-  return reshape(x, joined(joined(sizes(x, 0, first), {element_count(sizes(x, first, end))}), sizes(x, end)));
+  return merge_axes(x, first, c.axis("end_dim", x, -1) + 1);
 }
 
 Value unflatten(const Call& c) {
@@ -27,7 +26,7 @@ Value unflatten(const Call& c) {
   const int64_t axis = c.axis("dim", x);
   // Inferred from the one axis, since another may be empty.
   const Value parts = reshape_inferring(splat(c.graph(), 0, {kBool, {x.size(axis)}}), c.integers("sizes"));
-  return reshape(x, joined(joined(sizes(x, 0, axis), parts.shape()), sizes(x, axis + 1)));
+  return split_axis(x, axis, parts.shape());
 }
 
 Value expand(const Call& c) {

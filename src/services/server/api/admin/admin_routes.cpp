@@ -1,13 +1,11 @@
 #include "services/server/api/admin/admin_routes.h"
 
-#include <charconv>
 #include <limits>
 #include <mutex>
 
 #include "host/job/model_hash.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
-#include "services/common/tokens.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/devices.h"
 
@@ -18,7 +16,7 @@ constexpr uint64_t kMaxPackage = uint64_t{2} << 30;
 constexpr int64_t kMaxPage = 10'000;
 constexpr int64_t kDefaultPage = 1000;
 
-using JobHandler = std::function<Result<Answer>(const Call&, ServedJob&)>;
+using JobHandler = std::function<Answer(const Call&, ServedJob&)>;
 
 http::Response no_such_job(const Call& call) {
   std::vector<std::string> names;
@@ -29,15 +27,11 @@ http::Response no_such_job(const Call& call) {
                             nearest ? text("; did you mean ", quote(*nearest), "?") : ""));
 }
 
-Answer refuse(const Error& error) { return Answer::at_once(http::refusal_for(error)); }
-
 // A route whose first parameter is a job's id or name.
 Route job_route(std::string_view method, std::string_view pattern, JobHandler handler) {
   const auto answer = [handler = std::move(handler)](const Call& call) {
     ServedJob* job = call.jobs.find(call.parameters[0]);
-    if (job == nullptr) return Answer::at_once(no_such_job(call));
-    Result<Answer> outcome = handler(call, *job);
-    return outcome.ok() ? std::move(*outcome) : refuse(outcome.error());
+    return job != nullptr ? handler(call, *job) : Answer::at_once(no_such_job(call));
   };
   return {.method = method, .pattern = pattern, .answer = answer, .admin = true};
 }
@@ -87,13 +81,12 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
   const Result<WeightsFile> weights = job.weights_file(version);
   if (!assets.ok() || !weights.ok()) return with_hash({});
-  return Answer::later(WorkQueue::kAdmin, [=, assets = *assets, bytes = weights->bytes] {
-    const Result<std::string> hash = hashes->compute(key, version, *assets, *bytes);
-    return hash.ok() ? with_hash(*hash) : refuse(hash.error());
+  return Answer::later(WorkQueue::kAdmin, [=, assets = *assets, bytes = weights->bytes]() -> Answer {
+    return with_hash(RP_TRY(hashes->compute(key, version, *assets, *bytes)));
   });
 }
 
-Result<Answer> page_of_rounds(const Call& call, ServedJob& job) {
+Answer page_of_rounds(const Call& call, ServedJob& job) {
   const http::Request& request = call.request;
   const int64_t first = RP_TRY(
       parse_count(request.argument("from").value_or("0"), "from", 0, std::numeric_limits<int64_t>::max()));
@@ -113,7 +106,7 @@ Answer versions(const Call& /*call*/, ServedJob& job) {
 
 // An operator's order. Its reply, as that of any change, waits until it is stored.
 JobHandler control(Control order, const char* verb) {
-  return [=](const Call& call, ServedJob& job) -> Result<Answer> {
+  return [=](const Call& call, ServedJob& job) -> Answer {
     const Transaction transaction = job.lock();
     const Phase before = job.state().phase;
     if (is_over(before) && !(before == Phase::kCancelled && order == Control::kCancel)) {
@@ -140,15 +133,17 @@ Result<std::optional<std::string>> text_in_body(const http::Request& request, st
   return value == nullptr ? std::nullopt : std::optional(*value);
 }
 
-Result<Answer> set_revoked(const Call& call, ServedJob& job, bool revoked) {
+Answer set_revoked(const Call& call, ServedJob& job, bool revoked) {
   const std::optional<std::string> device = RP_TRY(text_in_body(call.request, "device"));
   if (!device) return invalid("the body must name a 'device'");
   RP_TRY(protocol::check_device_id(*device));
+  const Transaction transaction = job.lock();
   const std::optional<DeviceRecord> before = job.store().device(*device);
   if (revoked) {
-    RP_TRY(revoke(job, *device, call.now));
+    RP_TRY(revoke(transaction, job, *device, call.now));
   } else {
-    reinstate(job, *device);
+    // Its credential goes too, so that it can enrol afresh.
+    job.store().put_device(transaction, {.id = *device});
   }
   log_event(LogLevel::kInfo, revoked ? "device_revoked" : "device_reinstated",
             {{"job", job.record().name}, {"device", *device}});
@@ -157,7 +152,7 @@ Result<Answer> set_revoked(const Call& call, ServedJob& job, bool revoked) {
                                 {"was_enrolled", before && !before->credential_hash.empty()}});
 }
 
-Result<Answer> replace_token(const Call& call, ServedJob& job) {
+Answer replace_token(const Call& call, ServedJob& job) {
   if (job.job().serving.access == DeviceAccess::kOpen)
     return invalid("the job ", quote(job.record().name), " is open to all devices, and has no token");
   const std::optional<std::string> chosen = RP_TRY(text_in_body(call.request, "token"));
@@ -171,10 +166,8 @@ Result<Answer> replace_token(const Call& call, ServedJob& job) {
 }  // namespace
 
 Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t min, int64_t max) {
-  int64_t number = 0;
-  const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (failure == std::errc() && end == digits.data() + digits.size() && number >= min && number <= max)
-    return number;
+  const std::optional<int64_t> number = http::parse_integer(digits);
+  if (number && *number >= min && *number <= max) return *number;
   return invalid(what, " must be a whole number from ", min, " to ", max, ", but is ", quote(digits));
 }
 

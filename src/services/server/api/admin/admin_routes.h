@@ -13,7 +13,7 @@ namespace admin {
 
 // The handlers that have a file of their own, and what they share. An error becomes a refusal.
 Answer submit(const Call& call);
-Result<Answer> download_model(const Call& call, ServedJob& job);
+Answer download_model(const Call& call, ServedJob& job);
 Answer metrics(const Call& call);
 
 inline http::Response reply_with(const Tree& content, int status = 200) {

@@ -1,5 +1,4 @@
-#include "services/server/api/admin/diagnosis.h"
-
+// Why a job is not advancing, and what would help.
 #include <algorithm>
 
 #include "services/server/api/admin/job_views.h"

@@ -71,7 +71,7 @@ Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spe
 
 }  // namespace
 
-Result<Answer> download_model(const Call& call, ServedJob& job) {
+Answer download_model(const Call& call, ServedJob& job) {
   const FileKind kind = RP_TRY(kind_asked_for(call.request));
   const Result<int64_t> named = version_named(job, call.parameters[1]);
   const Result<WeightsFile> stored = named.ok() ? job.weights_file(*named) : named.error();
@@ -91,11 +91,9 @@ Result<Answer> download_model(const Call& call, ServedJob& job) {
                   {"Redpoll-Version", text(version)}},
       .etag = text("\"", job.record().id, "-", version, "-", kind.format, kind.batch_size.value_or(0), "-",
                    crc32_of(bytes_of(to_json(spend))), columns.features.empty() ? "" : "-columns", "\"")};
-  return Answer::later(WorkQueue::kAdmin, [=] {
-    Result<Bytes> content = convert(*assets, *stored->bytes, spend, columns, kind);
-    if (!content.ok()) return Answer::at_once(http::refusal_for(content.error()));
+  return Answer::later(WorkQueue::kAdmin, [=]() -> Answer {
     http::Response response = head;
-    response.body.push_back(http::share(std::move(*content)));
+    response.body.push_back(http::share(RP_TRY(convert(*assets, *stored->bytes, spend, columns, kind))));
     return Answer::at_once(std::move(response));
   });
 }

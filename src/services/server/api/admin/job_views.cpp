@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "host/job/best_version.h"
-#include "services/server/api/admin/diagnosis.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/scoring_backlog.h"
 

@@ -16,6 +16,14 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now);
 Tree versions_of(ServedJob& job);
 Tree::Table view_of(const RoundRecord& round);
 
+struct Diagnosis {
+  std::string reason;  // for programs; docs/serve.md lists them
+  std::string sentence;
+};
+
+/// Why a job is not advancing, and what would help.
+Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now);
+
 /// The median of the last few rounds, so that a pause or a restart does not count.
 std::optional<Duration> typical_round(ServedJob& job);
 /// The platform and the app's version.

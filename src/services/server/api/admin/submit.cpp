@@ -23,8 +23,7 @@ Answer submit_again(const Transaction& transaction, ServedJob& job, const JobDef
                          text("another job named ", quote(definition.job.name), " has not ended: ",
                               join(differences, "; "), ". Give this one another name, or cancel that one"));
   }
-  const Status renewed = job.registration().renew_access(transaction, definition);
-  if (!renewed.ok()) return http::refusal_for(renewed.error());
+  RP_TRY(job.registration().renew_access(transaction, definition));
   return receipt(job, jobs, now, false, {});
 }
 
@@ -36,8 +35,7 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
       return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));
     if (!is_over(known->state().phase)) return submit_again(transaction, *known, definition, jobs, now);
   }
-  if (const Status counted = count_earlier_jobs(transaction, package, jobs); !counted.ok())
-    return http::refusal_for(counted.error());
+  RP_TRY(count_earlier_jobs(transaction, package, jobs));
   const bool makes_token =
       definition.job.serving.access == DeviceAccess::kToken && definition.token_hash.empty();
   const std::string token = makes_token ? new_secret() : "";
@@ -49,14 +47,13 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
 }  // namespace
 
 Answer submit(const Call& call) {
-  return Answer::later(WorkQueue::kAdmin, [body = call.request.body, link = call.jobs.unmasker()] {
-    Result<JobPackage> package = accept_package(body.view);
-    if (!package.ok()) return Answer::at_once(http::refusal_for(package.error()));
-    if (const Status taken = check_with_unmasker(*link, *package); !taken.ok())
-      return Answer::at_once(http::refusal_for(taken.error()));
-    return Answer::back(
-        [package = std::move(*package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });
-  });
+  return Answer::later(
+      WorkQueue::kAdmin, [body = call.request.body, link = call.jobs.unmasker()]() -> Answer {
+        JobPackage package = RP_TRY(accept_package(body.view));
+        RP_TRY(check_with_unmasker(*link, package));
+        return Answer::back(
+            [package = std::move(package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });
+      });
 }
 
 }  // namespace redpoll::admin

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <map>
 
 #include "services/http/message.h"
 #include "services/server/api/flare/decimal.h"
-#include "services/server/api/flare/names.h"
 #include "services/server/core/flare_model.h"
 
 namespace redpoll::flare {
@@ -97,6 +96,50 @@ class NestedNumbers {
   std::span<T> out_;
   size_t count_ = 0;
   Shape shape_;
+};
+
+// Matches the names in one result, with or without `net.`, to the parts of an update. If the model has a name
+// in both forms, an exact match wins.
+class TensorNames {
+ public:
+  TensorNames(const Model& model, const UpdateLayout& layout, bool as_weights)
+      : layout_(layout), claimed_(model.state.size()) {
+    std::vector<const UpdatePart*> part_of(model.state.size());
+    for (const UpdatePart& part : layout.parts) {
+      part_of[part.state_index] = &part;
+      claimed_[part.state_index] = !as_weights && part.kind != PartKind::kDifference;
+    }
+    const std::string_view prefix = as_weights ? "" : pte_prefix(model);
+    for (size_t i = 0; i < model.state.size(); ++i) {
+      const StateTensor& state = model.state[i];
+      if (!state.in_state_dict()) continue;
+      parts_.emplace(text(prefix, state.name), part_of[i]);
+      for (const std::string& alias : state.aliases) parts_.emplace(text(prefix, alias), part_of[i]);
+    }
+  }
+
+  /// Null for a tensor of the state dict that the job does not train.
+  Result<const UpdatePart*> claim(std::string_view name) {
+    auto found = parts_.find(name);
+    if (found == parts_.end()) found = parts_.find(text(kNet, name));
+    if (found == parts_.end() && name.starts_with(kNet)) found = parts_.find(name.substr(kNet.size()));
+    if (found == parts_.end()) return invalid("the model has no tensor named ", quote(name));
+    if (found->second != nullptr) claimed_[found->second->state_index] = true;
+    return found->second;
+  }
+
+  /// Whether every part has been claimed. An ExecuTorch result need have no buffers.
+  Status check_complete() const {
+    for (const UpdatePart& part : layout_.parts) {
+      if (!claimed_[part.state_index]) return invalid(quote(part.name), " is missing");
+    }
+    return {};
+  }
+
+ private:
+  const UpdateLayout& layout_;
+  std::map<std::string, const UpdatePart*, std::less<>> parts_;
+  std::vector<bool> claimed_;  // by index in the model's state
 };
 
 // Reads the body of /result into an update. It reads on after a fault, since a later member may say that the

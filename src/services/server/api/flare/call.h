@@ -44,4 +44,19 @@ http::Response retry_reply(std::string message);
 /// NO_JOB, which is sent only once the job's end is stored.
 Answer job_over(const ServedJob& job);
 
+// From results.cpp and selection.cpp, for routes.cpp.
+
+http::Admission admit_result(const Call& anonymous);
+Result<Answer> post_result(const FlareCall& call);
+
+/// A device's `device_selection_id`. It rises whenever one of the device's tasks begins or ends. The
+/// simulator skips a device whose id is that of its last cookie, so a device whose result was lost asks
+/// again.
+int64_t selection_id(ServedJob& job, const std::string& device);
+
+/// Keeps the simulator that this device belongs to, if any, from being forgotten.
+void keep_simulator_alive(ServedJob& job, std::string_view device, Time now);
+
+Result<Answer> get_selection(const FlareCall& call);
+
 }  // namespace redpoll::flare

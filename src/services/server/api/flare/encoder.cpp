@@ -105,14 +105,13 @@ const Result<http::SharedBytes>& Payload::json() {
 }
 
 Result<std::shared_ptr<Payload>> payload_of(ServedJob& job, int64_t version) {
-  auto& payloads = job.flare_state().payloads;
-  auto& by_version = payloads.by_version;
-  if (const auto found = by_version.find(version); found != by_version.end()) return found->second;
-  if (!payloads.encoder) payloads.encoder = std::make_shared<ModelEncoder>(RP_TRY(job.assets()));
+  State& state = job.flare_state();
+  if (const auto found = state.payloads.find(version); found != state.payloads.end()) return found->second;
+  if (!state.encoder) state.encoder = std::make_shared<ModelEncoder>(RP_TRY(job.assets()));
   const WeightsFile weights = RP_TRY(job.weights_file(version));
   const size_t kept = job.job().federation.is_async() ? kKeptPayloads : 1;
-  if (by_version.size() >= kept) by_version.erase(by_version.begin());
-  return by_version[version] = std::make_shared<Payload>(payloads.encoder, version, weights.bytes);
+  if (state.payloads.size() >= kept) state.payloads.erase(state.payloads.begin());
+  return state.payloads[version] = std::make_shared<Payload>(state.encoder, version, weights.bytes);
 }
 
 }  // namespace flare
@@ -122,8 +121,7 @@ JobLoop::Observer flare_encoder() {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
       if (!job->job().serving.flare || jobs.storage_trouble()) continue;
       const JobState state = job->state();
-      if (is_over(state.phase) ||
-          std::exchange(job->flare_state().payloads.started, state.version) == state.version)
+      if (is_over(state.phase) || std::exchange(job->flare_state().started, state.version) == state.version)
         continue;
       const Result<std::shared_ptr<flare::Payload>> payload = flare::payload_of(*job, state.version);
       if (!payload.ok()) continue;  // a /task will try again, and say why it cannot

@@ -2,11 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "services/server/api/flare/routes.h"
+#include "services/server/api/flare/call.h"
 #include "services/server/api/uploads.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"
-#include "services/server/store/blobs.h"
 
 namespace redpoll::flare {
 namespace {
@@ -107,11 +106,12 @@ Result<Reply> take_result(const FlareCall& call) {
     if (!added.ok() && task->state != TaskState::kOpen) return Reply{Verdict::kEndedBefore, task};
     RP_TRY(added);
   }
+  const Transaction transaction = job.lock();
   // Stock clients state no number of examples. Weighted as one, they would hardly count beside devices that
   // do.
   if (!report.states_examples)
     update.examples = std::max<int64_t>(1, std::llround(job.state().sizes.typical_examples));
-  return job.handle(job.lock(),
+  return job.handle(transaction,
                     Upload{.device = task->device,
                            .task = task->id,
                            .update = &update,

@@ -1,7 +1,7 @@
 // The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
-#include "services/server/api/flare/routes.h"
 #include "host/job/device_config.h"
 #include "host/job/schedule.h"
+#include "services/server/api/flare/call.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/core/funnel.h"

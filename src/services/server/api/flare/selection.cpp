@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "services/server/api/flare/routes.h"
+#include "services/server/api/flare/call.h"
 
 namespace redpoll::flare {
 namespace {

@@ -12,13 +12,6 @@ namespace redpoll::flare {
 class ModelEncoder;
 class Payload;
 
-/// Recent versions of the model, encoded for FLARE's devices.
-struct Payloads {
-  std::shared_ptr<ModelEncoder> encoder;
-  std::map<int64_t, std::shared_ptr<Payload>> by_version;
-  int64_t started = -1;  // the latest version that the observer has seen
-};
-
 /// One of FLARE's device simulators. Its devices are "prefix#0" and so on.
 struct Simulator {
   std::string prefix;
@@ -33,7 +26,9 @@ struct Simulators {
 };
 
 struct State {
-  Payloads payloads;
+  std::shared_ptr<ModelEncoder> encoder;
+  std::map<int64_t, std::shared_ptr<Payload>> payloads;  // recent versions of the model, encoded
+  int64_t started = -1;                                  // the latest version that the observer has seen
   Simulators simulators;
 };
 

@@ -4,7 +4,9 @@ import java.nio.ByteBuffer
 import java.nio.ByteOrder
 
 /** Row-major elements with a shape. It shares its array, which is copied when Redpoll uses it. */
-public sealed class Tensor(public val shape: List<Int>, size: Int) {
+public sealed class Tensor(public val shape: List<Int>, size: Int, internal val type: Long) {
+    internal val paddedBytes = paddedBytes(type, size)
+
     init {
         require(shape.all { it >= 0 } && shape.fold(1.0, Double::times) == size.toDouble()) {
             "a tensor of shape $shape cannot have $size elements"
@@ -12,12 +14,13 @@ public sealed class Tensor(public val shape: List<Int>, size: Int) {
     }
 }
 
-public class FloatTensor(public val values: FloatArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+public class FloatTensor(public val values: FloatArray, vararg shape: Int) :
+    Tensor(shape.asList(), values.size, FLOAT32)
 
-public class LongTensor(public val values: LongArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+public class LongTensor(public val values: LongArray, vararg shape: Int) : Tensor(shape.asList(), values.size, INT64)
 
 /** Unsigned bytes. Those that the model takes for pixels are divided by 255. */
-public class ByteTensor(public val values: ByteArray, vararg shape: Int) : Tensor(shape.asList(), values.size)
+public class ByteTensor(public val values: ByteArray, vararg shape: Int) : Tensor(shape.asList(), values.size, UINT8)
 
 // The rest is the form of bindings/bridge/examples.h, with the C interface's numbers for the types.
 private const val FLOAT32 = 0L
@@ -27,24 +30,14 @@ private const val UINT8 = 8L
 private const val BOOL = 9L
 private val ELEMENT_BYTES = intArrayOf(4, 8, 2, 2, 8, 4, 2, 1, 1, 1)
 
-private val Tensor.paddedBytes: Long
-    get() = when (this) {
-        is FloatTensor -> 4L * values.size
-        is LongTensor -> 8L * values.size
-        is ByteTensor -> 1L * values.size
-    }.let { (it + 7) / 8 * 8 }
+private fun paddedBytes(type: Long, size: Int): Long = (size.toLong() * ELEMENT_BYTES[type.toInt()] + 7) / 8 * 8
 
 internal fun pack(tensors: List<Tensor>): ByteArray {
     val size = tensors.sumOf { 16 + 8 * it.shape.size + it.paddedBytes }
     require(size < Int.MAX_VALUE) { "the tensors have $size bytes; the limit is 2 GiB" }
     val buffer = ByteBuffer.allocate(size.toInt()).order(ByteOrder.nativeOrder())
     for (tensor in tensors) {
-        val type = when (tensor) {
-            is FloatTensor -> FLOAT32
-            is LongTensor -> INT64
-            is ByteTensor -> UINT8
-        }
-        buffer.putLong(type).putLong(tensor.shape.size.toLong())
+        buffer.putLong(tensor.type).putLong(tensor.shape.size.toLong())
         tensor.shape.forEach { buffer.putLong(it.toLong()) }
         when (tensor) {
             is FloatTensor -> buffer.asFloatBuffer().put(tensor.values)
@@ -78,6 +71,6 @@ internal fun unpack(packed: ByteArray): List<PackedTensor> = buildList {
         val type = buffer.getLong()
         val shape = IntArray(buffer.getLong().toInt()) { buffer.getLong().toInt() }
         add(PackedTensor(type, shape, buffer.slice().order(ByteOrder.nativeOrder())))
-        buffer.position(buffer.position() + (last().size * ELEMENT_BYTES[type.toInt()] + 7) / 8 * 8)
+        buffer.position(buffer.position() + paddedBytes(type, last().size).toInt())
     }
 }

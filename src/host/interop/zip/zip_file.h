@@ -1,4 +1,4 @@
-// The members of a zip file in memory. Nothing is written to disk, so their names are only keys.
+// Reading and writing zip files in memory. Nothing is unpacked to disk, so members' names are only keys.
 #pragma once
 
 #include <cstdint>
@@ -40,5 +40,14 @@ class ZipReader {
   std::map<std::string_view, uint64_t> members_;  // libzip owns the names
   Allowance* allowance_ = nullptr;
 };
+
+struct ZipMember {
+  std::string name;  // in UTF-8
+  ByteView content;
+};
+
+/// Uncompressed, as PyTorch and ExecuTorch write theirs, and without the time: equal members give equal
+/// bytes.
+Result<Bytes> write_zip(const std::vector<ZipMember>& members);
 
 }  // namespace redpoll

@@ -1,10 +1,13 @@
-// What `redpoll inspect` says of the methods in a .pte, .bpte, .exir or .pt2 file, as they are stored.
+// The parts of `redpoll inspect` for data, and for the methods in a .pte, .bpte, .exir or .pt2 file as they
+// are stored.
 #pragma once
 
 #include <string>
 
 #include "base/result.h"
 #include "base/tree.h"
+#include "cli/arguments.h"
+#include "host/readers/request.h"
 
 namespace redpoll {
 
@@ -27,5 +30,7 @@ struct ArchiveReport {
 
 /// With `graph`, each graph as it is stored.
 Result<ArchiveReport> describe_archive(const std::string& file, bool graph);
+
+Result<Report> describe_data(const LoadedData& data);
 
 }  // namespace redpoll
