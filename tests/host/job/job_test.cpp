@@ -1,7 +1,6 @@
 #include "host/job/job.h"
 
 #include "base/files.h"
-#include "host/job/job.h"
 #include "host/job/toml.h"
 #include "support/expect.h"
 

@@ -93,7 +93,7 @@ def einsum_letters(folder, most):
     def attempt(length):
         return compiling(folder, [[1, 2]], ("aten.einsum.default", 1, "ab->ba".ljust(length), [X]))
 
-    check_edge(attempt, most, f"the equation is longer than {most} letters")
+    check_edge(attempt, most, f"the equation is longer than {most} characters")
 
 
 @row("The engine: Order")

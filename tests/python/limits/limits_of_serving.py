@@ -284,7 +284,7 @@ def device_info(folder, most_keys, longest):
         check_edge(lambda length: attempt({"a" * length: ""}), longest, saying)
         check_edge(lambda length: attempt({"a": "a" * length}), longest, saying)
         complaint = as_device(folder, server.url, "--info", "a=" + "a" * (longest + 1))
-        assert f"limited to {most_keys} keys and values of {longest} bytes" in complaint
+        assert f"limited to keys and values of {longest} bytes" in complaint
 
 
 def given_reply(folder, server, route, rewrite, *flags, length=0):

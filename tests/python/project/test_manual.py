@@ -285,7 +285,10 @@ def test_the_parts_of_job_files_are_accepted(code, terminal, keys):
         part = tomllib.loads(text)
         whole = least | part | {"simulation": least["simulation"] | part.get("simulation", {})}
         Path("job.json").write_text(json.dumps(whole))
-        assert "can run" in terminal.run("redpoll check job.json")
+        if "MyApp." in text:  # only the app has its own types
+            assert "no component type 'MyApp." in terminal.run("redpoll check job.json || true")
+        else:
+            assert "can run" in terminal.run("redpoll check job.json")
 
 
 @covers(data=["user,started", "redpoll inspect"], fleets=["device,gflops"])

@@ -19,7 +19,7 @@ JobLoop::Observer tensorboard_writer(std::string folder);
 /// An observer that keeps one `Follower(record, arguments...)` for each job, and calls its `follow`. A
 /// follower is shared, so that work in the background can keep it alive.
 template <class Follower, class... Arguments>
-JobLoop::Observer follow_each_job(Arguments... arguments) {
+JobLoop::Observer follow_each_job(const Arguments&... arguments) {
   using Followers = std::map<std::string, std::shared_ptr<Follower>>;
   return [arguments..., followers = Followers()](JobLoop& loop, Jobs& jobs, Time now) mutable {
     for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
