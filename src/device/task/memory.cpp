@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kLoadedOperationBytes = 1000;
 constexpr int64_t kPlannedOperationBytes = 7000;
 constexpr int64_t kPlannedKernelBytes = 1700;  // counts where a batch goes in pieces, each with its own calls
-constexpr int64_t kRunnerBytes = 95'000;       // with its components
+constexpr int64_t kRunnerBytes = 60'000;       // with its components
 
 int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
