@@ -23,6 +23,8 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # The compiler must not fuse a * b + c by its own choice: results are to be the same bits everywhere.
 add_compile_options(-ffp-contract=off)
+# Messages name a source file from the root, so that objects are the same in every checkout.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these falsely inside std::string, std::variant and std::vector.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow -Wno-psabi)

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,16 @@ static_assert(std::endian::native == std::endian::little, "files are read as lit
 
 using Bytes = std::vector<std::byte>;
 using ByteView = std::span<const std::byte>;
+
+/// Bytes with whatever keeps them alive: a buffer, or a mapped file.
+struct SharedBytes {
+  ByteView view;
+  std::shared_ptr<const void> owner;
+  bool is_mapped = false;  // so that they are no part of the process's private memory
+};
+
+/// Vector loops may read this many bytes past the end of their operands.
+constexpr size_t kSlackBytes = 64;
 
 inline std::string_view as_text(ByteView bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,7 +73,35 @@ void sync_folder_of(const std::string& path) {
   if (descriptor.get() >= 0) ::fsync(descriptor.get());
 }
 
+// The file goes over the start of a longer mapping of zeros, which is its slack. No owner if that fails.
+SharedBytes try_to_map(const std::string& path, uint64_t limit) {
+#if defined(__EMSCRIPTEN__)
+  limit = 0;  // it would only copy
+#endif
+  struct stat status {};
+  // Opening a pipe and closing it again would lose its writer.
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0 || ::fstat(file.get(), &status) != 0 || status.st_size == 0 ||
+      static_cast<uint64_t>(status.st_size) > std::min<uint64_t>(limit, SIZE_MAX / 2))
+    return {};
+  const auto size = static_cast<size_t>(status.st_size);
+  void* start = ::mmap(nullptr, size + kSlackBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return {};
+  const std::shared_ptr<void> owner(start, [size](void* mapped) { ::munmap(mapped, size + kSlackBytes); });
+  if (::mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.get(), 0) == MAP_FAILED) return {};
+  return {{static_cast<const std::byte*>(start), size}, owner, /*is_mapped=*/true};
+}
+
 }  // namespace
+
+Result<SharedBytes> map_file(const std::string& path, uint64_t limit) {
+  if (SharedBytes mapped = try_to_map(path, limit); mapped.owner != nullptr) return mapped;
+  const auto content = std::make_shared<Bytes>(RP_TRY(read_file(path, limit)));
+  const size_t size = content->size();
+  content->resize(size + kSlackBytes);
+  return SharedBytes{{content->data(), size}, content};
+}
 
 Result<Bytes> read_file(const std::string& path, uint64_t limit) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -83,8 +112,8 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
   };
   if (static_cast<uint64_t>(status.st_size) > limit) return too_large();
 
-  // One spare byte lets the read that finds the end happen without growing. A pipe reports no size.
-  Bytes content(static_cast<size_t>(status.st_size) + 1);
+  // Spare bytes let the read that finds the end happen without growing. A pipe reports no size.
+  Bytes content(static_cast<size_t>(status.st_size) + kSlackBytes);
   size_t filled = 0;
   while (true) {
     if (filled == content.size()) content.resize(std::max<size_t>(2 * filled, 1 << 16));

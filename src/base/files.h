@@ -12,6 +12,11 @@ namespace redpoll {
 /// Refuses a file of more than `limit` bytes, before reading it where its size is known.
 Result<Bytes> read_file(const std::string& path, uint64_t limit);
 
+/// A file's bytes, of which memory holds only those in use. `kSlackBytes` after them can be read. The file
+/// may be replaced or deleted meanwhile, but not written in place. What cannot be mapped, such as a pipe, is
+/// read.
+Result<SharedBytes> map_file(const std::string& path, uint64_t limit);
+
 /// Who may read a file that is written.
 enum class Readers : uint8_t {
   kUsual,  // the permissions of the file that it replaces, or else the umask's

@@ -55,6 +55,41 @@ Result<Tensor> Tensor::from_bytes(DType dtype, Shape shape, std::span<const std:
   return tensor;
 }
 
+Tensor Tensor::sharing(DType dtype, Shape shape, SharedBytes elements) {
+  RP_CHECK(elements.owner != nullptr && elements.view.size() == element_count(shape) * size_of(dtype));
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.shared_ = std::move(elements);
+  return tensor;
+}
+
+Tensor Tensor::make_shared(DType dtype, Shape shape, const std::function<void(std::byte*)>& fill) {
+  const size_t size = allocation_size(element_count(shape) * static_cast<int64_t>(size_of(dtype)));
+  // It starts on a cache line.
+  size_t room = allocation_size(static_cast<int64_t>(size) + 2 * static_cast<int64_t>(kSlackBytes));
+  const auto owner = std::make_shared<Bytes>(room);
+  void* start = owner->data();
+  auto* elements = static_cast<std::byte*>(std::align(kSlackBytes, size, start, room));
+  fill(elements);
+  return sharing(dtype, std::move(shape), {{elements, size}, owner});
+}
+
+void Tensor::share() {
+  if (!is_shared())
+    *this = make_shared(dtype_, shape_, [&](std::byte* elements) { std::ranges::copy(bytes_, elements); });
+}
+
+void Tensor::unshare() {
+  bytes_.assign(shared_.view.begin(), shared_.view.end());
+  shared_ = {};
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
+         (bytes().data() == other.bytes().data() || as_text(bytes()) == as_text(other.bytes()));
+}
+
 const Tensor* find_tensor(const NamedTensors& tensors, std::string_view name) {
   for (const NamedTensor& entry : tensors) {
     if (entry.name == name) return &entry.tensor;

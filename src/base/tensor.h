@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/dtype.h"
 #include "base/result.h"
 
@@ -44,7 +46,8 @@ struct TensorView {
   }
 };
 
-/// Owns its elements; a copy is deep.
+/// Owns its elements, and a copy is deep. Or else it shares them, as the weights of a mapped file do: a copy
+/// is then cheap, and the first access that could write gives the tensor elements of its own.
 class Tensor {
  public:
   Tensor() = default;
@@ -65,17 +68,30 @@ class Tensor {
   /// From a file's bytes, which must be exactly as many as the shape needs.
   static Result<Tensor> from_bytes(DType dtype, Shape shape, std::span<const std::byte> bytes);
 
+  /// The elements must never change, and `kSlackBytes` after them must be readable.
+  static Tensor sharing(DType dtype, Shape shape, SharedBytes elements);
+  /// Shared elements on the heap. They are zeros until `fill` has written them.
+  static Tensor make_shared(DType dtype, Shape shape, const std::function<void(std::byte*)>& fill);
+  /// Makes its elements shared, if they are not.
+  void share();
+  bool is_shared() const { return shared_.owner != nullptr; }
+  bool is_mapped() const { return shared_.is_mapped; }
+
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int64_t size() const { return element_count(shape_); }
-  std::span<std::byte> bytes() { return bytes_; }
-  std::span<const std::byte> bytes() const { return bytes_; }
-  TensorView view() const { return {dtype_, shape_, bytes_.data()}; }
+  std::span<std::byte> bytes() {
+    if (is_shared()) unshare();
+    return bytes_;
+  }
+  ByteView bytes() const { return is_shared() ? shared_.view : bytes_; }
+  TensorView view() const { return {dtype_, shape_, bytes().data()}; }
 
   template <class T>
   std::span<T> as() {
     RP_CHECK(dtype_ == dtype_of<T>());
-    return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+    const std::span<std::byte> own = bytes();
+    return {reinterpret_cast<T*>(own.data()), own.size() / sizeof(T)};
   }
   template <class T>
   std::span<const T> as() const {
@@ -83,12 +99,15 @@ class Tensor {
   }
 
   /// The same type, shape and bits.
-  bool operator==(const Tensor&) const = default;
+  bool operator==(const Tensor& other) const;
 
  private:
+  void unshare();
+
   DType dtype_ = DType::kFloat32;
   Shape shape_ = {0};
-  std::vector<std::byte> bytes_;
+  Bytes bytes_;
+  SharedBytes shared_;
 };
 
 struct NamedTensor {

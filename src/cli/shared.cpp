@@ -27,7 +27,7 @@ int64_t parameter_count(const Model& model, bool trainable_only) {
   int64_t count = 0;
   for (const StateTensor& state : model.state) {
     if (state.kind == StateKind::kParameter && (state.trainable || !trainable_only))
-      count += state.value.size();
+      count += element_count(state.shape());
   }
   return count;
 }

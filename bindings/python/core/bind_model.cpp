@@ -12,6 +12,7 @@
 #include "engine/model/losses.h"
 #include "engine/model/trainable.h"
 #include "host/interop/model_io.h"
+#include "host/interop/reduce_frozen.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {
@@ -130,6 +131,12 @@ void bind_model(nb::module_& module) {
            [](Shared self, const nb::dict& arrays) {
              const NamedTensors tensors = to_tensors(arrays);
              return changed(self, [&](Model& model) { return load_state_dict(model, tensors); });
+           })
+      .def("reduced",
+           [](Shared self, nb::handle name) {
+             FrozenType type = FrozenType::kFloat32;
+             or_raise(set_option({{"frozen", ChoiceField(&type)}}, "frozen", tree_from(name)));
+             return share([&] { return reduce_frozen(*self.model, type); });
            })
       .def("without_dropout",
            [](Shared self) { return share([&] { return without_dropout(*self.model); }); });

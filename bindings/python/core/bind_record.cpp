@@ -120,6 +120,7 @@ SharedModel model_from_record(nb::handle record, const nb::dict& arrays) {
   for (size_t i = 0; i < values.size(); ++i)
     model.state.push_back(to_state(state[i], std::move(values[i].tensor)));
   or_raise(validate(model));
+  share_base(model);
   return {std::make_shared<const Model>(std::move(model))};
 }
 

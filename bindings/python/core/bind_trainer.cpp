@@ -50,12 +50,16 @@ class BorrowedArrays {
 /// are all plain; the package then converts them, or says what is wrong, and calls again.
 class LockedTrainer {
  public:
-  LockedTrainer(const SharedModel& shared, const Optimizer& optimizer, uint64_t seed, int threads)
+  LockedTrainer(const SharedModel& shared, const Optimizer& optimizer, uint64_t seed, int threads,
+                nb::handle options)
       : trainer_(or_raise(without_gil([&] { return Trainer::create(shared.model, optimizer); }))),
         data_count_(data_inputs(*shared.model).size()),
         target_count_(target_inputs(*shared.model).size()) {
     trainer_.seed(RandomKey(seed));
     or_raise(trainer_.set_threads(threads));
+    StepOptions step;
+    or_raise(read_options(options_of(step), tree_from(options)));
+    or_raise(trainer_.set_step_options(step));
   }
 
   std::optional<float> step(nb::handle x, nb::handle y) { return on_batch(&Trainer::step, x, y); }
@@ -131,7 +135,7 @@ void bind_trainer(nb::module_& module) {
   nb::class_<Optimizer>(module, "Optimizer").def_static("from_options", optimizer_from);
 
   nb::class_<LockedTrainer>(module, "Trainer")
-      .def(nb::init<const SharedModel&, const Optimizer&, uint64_t, int>())
+      .def(nb::init<const SharedModel&, const Optimizer&, uint64_t, int, nb::handle>())
       .def("step", &LockedTrainer::step, "x"_a.none(), "y"_a.none())
       .def("gradients", &LockedTrainer::gradients, "x"_a.none(), "y"_a.none())
       .def("evaluate", &LockedTrainer::evaluate, "x"_a.none(), "y"_a.none())

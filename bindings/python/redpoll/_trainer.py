@@ -36,10 +36,21 @@ class Trainer:
         optimizer: `SGD()` if left out.
         threads: The most threads that a step may use. Results do not depend on it.
         seed: Starts the random numbers of dropout.
+        precision: With "mixed", the default, products with int8 or int4 weights are computed in integers.
+            "float32" computes with the same stored weights in floats.
+        memory_ceiling: The most bytes of private memory for training; mapped weights do not count. Steps
+            recompute to stay under it.
     """
 
     def __init__(
-        self, model: Model, optimizer: Optimizer | None = None, *, threads: int = 1, seed: int = 0
+        self,
+        model: Model,
+        optimizer: Optimizer | None = None,
+        *,
+        threads: int = 1,
+        seed: int = 0,
+        precision: str | None = None,
+        memory_ceiling: int | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise wrong_type("model", "a redpoll.Model, as redpoll.load gives", model)
@@ -49,7 +60,11 @@ class Trainer:
         self._as_output = output_builder(model._core.metadata(STRUCTURE_KEY))
         self._optimizer = SGD() if optimizer is None else checked_optimizer(optimizer)
         self._optimizer_lock = threading.Lock()
-        self._core = _core.Trainer(model._core, self._optimizer._settings(), as_seed(seed), thread_count)
+        ceiling = None if memory_ceiling is None else as_integer("memory_ceiling", memory_ceiling, 1)
+        options = {"precision": precision, "memory_ceiling": ceiling}
+        self._core = _core.Trainer(
+            model._core, self._optimizer._settings(), as_seed(seed), thread_count, options
+        )
 
     def step(self, x: Data, y: Data | None = None) -> float:
         """Takes one step of the optimiser, and returns the loss before it."""

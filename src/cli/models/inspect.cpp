@@ -32,12 +32,12 @@ const char* role_of(const StateTensor& state) {
   return "buffer";
 }
 
-Tree::Table describe_tensor(const std::string& name, const Tensor& tensor) {
-  return {{"name", name}, {"dtype", text(tensor.dtype())}, {"shape", tensor.shape()}};
+Tree::Table describe_tensor(const std::string& name, const std::string& type, const Shape& shape) {
+  return {{"name", name}, {"dtype", type}, {"shape", shape}};
 }
 
-std::vector<std::string> tensor_row(const std::string& name, const Tensor& tensor) {
-  return {name, text(tensor.dtype(), tensor.shape()), grouped(tensor.size())};
+std::vector<std::string> tensor_row(const std::string& name, const std::string& type, const Shape& shape) {
+  return {name, text(type, shape), grouped(element_count(shape))};
 }
 
 // These describe a model's inputs and outputs twice: they add rows of text to `rows`, and return the JSON.
@@ -139,9 +139,10 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   Tree::List tensors;
   for (const StateTensor& state : model.state) {
     if (!state.in_state_dict()) continue;
-    rows.push_back(tensor_row(state.name, state.value));
+    const std::string type = state.packing ? choice_name(state.packing->type) : text(state.dtype());
+    rows.push_back(tensor_row(state.name, type, state.shape()));
     rows.back().emplace_back(role_of(state));
-    Tree::Table tensor = describe_tensor(state.name, state.value);
+    Tree::Table tensor = describe_tensor(state.name, type, state.shape());
     tensor.emplace_back("role", role_of(state));
     tensors.emplace_back(std::move(tensor));
   }
@@ -179,8 +180,8 @@ Result<Report> describe_weights(const std::string& path, const std::string& form
   Tree::List tensors;
   int64_t values = 0;
   for (const auto& [name, tensor] : weights) {
-    rows.push_back(tensor_row(name, tensor));
-    tensors.emplace_back(describe_tensor(name, tensor));
+    rows.push_back(tensor_row(name, text(tensor.dtype()), tensor.shape()));
+    tensors.emplace_back(describe_tensor(name, text(tensor.dtype()), tensor.shape()));
     values += tensor.size();
   }
   return Report{Tree::Table{{"kind", "weights"},

@@ -80,8 +80,9 @@ using namespace redpoll::capi;
 redpoll_status redpoll_model_load(const char* path, redpoll_model** out) {
   return make(RP_NEEDS(path, out), out, [&]() -> Result<redpoll_model> {
     if (std::string_view(path).starts_with(kBuiltin)) return share(builtin_model(path + kBuiltin.size(), 0));
-    const Bytes bytes = RP_TRY(read_file(path, kMaxFileBytes));
-    return share(read_model(bytes).within(path));
+    const SharedBytes file = RP_TRY(map_file(path, kMaxFileBytes));
+    return share(
+        (format_of(file.view) == "redpoll" ? read_mapped_redpoll(file) : read_model(file.view)).within(path));
   });
 }
 

@@ -25,6 +25,8 @@ Graph run_graph_passes(const Graph& source, const Options& options, bool for_our
   Graph graph = simplify(source);
   if (for_our_kernels) graph = fuse_formulas(graph);
   if (options.optimize) graph = fuse_patterns(graph);
+  if (for_our_kernels && options.goal != Goal::kForward) graph = fuse_output_layers(graph);
+  graph = read_frozen_weights(graph);
   // A stock ExecuTorch training program brings its own backward graph.
   const bool has_gradients =
       std::ranges::count(graph.outcomes, graph::Role::kGradient, &graph::Outcome::role) > 0;
@@ -51,6 +53,40 @@ Result<Graph> verified_graph_passes(const Graph& graph, const Options& options, 
   return transformed;
 }
 
+void finish_fusing(Plan& plan, const Options& options, bool fuses_updates) {
+  if (fuses_updates) fuse_updates(plan, options);
+  fuse_unpools(plan);
+  fuse_outputs(plan);
+  schedule(plan);
+}
+
+// Tries ever stronger means, each with as little recomputation as it needs. The first keeps every bit of the
+// results. Micro-batches add the gradients in another order, and narrow activations round them. No pieces run
+// in parallel, since each would need its own memory.
+Plan within_budget(const Plan& fused, const Options& options) {
+  constexpr int64_t kMaxForcedPieces = 64;
+  Plan best = fused;
+  finish_fusing(best, options, /*fuses_updates=*/true);
+  split_batch(best, 1);
+  if (plan_bytes(best) <= options.budget) return best;
+  best = checkpoint(best, options.budget);
+
+  // An update that is fused with its gradient would need the whole batch.
+  Plan whole = fused;
+  finish_fusing(whole, options, /*fuses_updates=*/false);
+  for (int64_t pieces = 2; pieces <= kMaxForcedPieces && plan_bytes(best) > options.budget; pieces *= 2) {
+    Plan split = whole;
+    if (!force_split_batch(split, pieces)) break;
+    if (plan_bytes(split) > options.budget) split = checkpoint(split, options.budget);
+    if (record_bytes(split) > plan_bytes(best)) break;
+    if (plan_bytes(split) < plan_bytes(best)) best = std::move(split);
+  }
+  if (plan_bytes(best) <= options.budget) return best;
+  Plan narrowed = best;
+  narrow_saved(narrowed);
+  return plan_bytes(narrowed) < plan_bytes(best) ? narrowed : best;
+}
+
 }  // namespace
 
 Result<Graph> transform(const Graph& graph, const Options& options) {
@@ -58,19 +94,26 @@ Result<Graph> transform(const Graph& graph, const Options& options) {
 }
 
 Result<Plan> compile(const Graph& graph, const Options& options) {
-  const Graph transformed = RP_TRY(verified_graph_passes(graph, options, options.optimize));
-  Plan plan = emit_instructions(transformed, options);
+  Plan plan = emit_instructions(RP_TRY(verified_graph_passes(graph, options, options.optimize)), options);
   if (options.optimize) {
     fuse_epilogues(plan);
     fuse_chains(plan);
-    fuse_updates(plan, options);
-    fuse_unpools(plan);
-    fuse_outputs(plan);
-    schedule(plan);
-    split_batch(plan, options.threads);
+    if (options.budget > 0) {
+      plan = within_budget(plan, options);
+    } else {
+      finish_fusing(plan, options, /*fuses_updates=*/true);
+      split_batch(plan, options.threads);
+    }
   }
   assign_buffers(plan);
   return plan;
 }
+
+int64_t record_bytes(const Plan& plan) {
+  constexpr int64_t kInstructionBytes = 1700;  // measured on 64-bit Linux
+  return std::ssize(plan.steps) * kInstructionBytes;
+}
+
+int64_t plan_bytes(Plan& plan) { return assign_step_buffers(plan) + record_bytes(plan); }
 
 }  // namespace redpoll::compile

@@ -26,6 +26,8 @@ struct Options {
   bool updates_are_linear = false;
   /// Only decides what runs in parallel, and never changes a result.
   int threads = 1;
+  /// For `plan_bytes`, or 0 for none. If nothing meets it, the result is the smallest plan that was found.
+  int64_t budget = 0;
   /// When off, nothing is fused or reordered. Tests compare the two.
   bool optimize = true;
 };
@@ -35,5 +37,9 @@ struct Options {
 Result<graph::Graph> transform(const graph::Graph& graph, const Options& options);
 
 Result<Plan> compile(const graph::Graph& graph, const Options& options);
+
+/// The memory of a plan's arena, and of the records of its instructions and their kernels.
+int64_t plan_bytes(Plan& plan);
+int64_t record_bytes(const Plan& plan);
 
 }  // namespace redpoll::compile

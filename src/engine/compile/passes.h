@@ -9,10 +9,15 @@ namespace redpoll::compile {
 
 /// Algebraic simplification and constant folding. It runs again after autodiff.
 graph::Graph simplify(const graph::Graph& graph);
-/// Replaces the formulas of GELU, SiLU, ReLU6 and attention by primitives that only our own kernels have.
+/// Replaces the formulas of GELU, SiLU and ReLU6, and those of transformer_formulas.h, by primitives that
+/// only our own kernels have.
 graph::Graph fuse_formulas(const graph::Graph& graph);
 /// Replaces patterns by forms that have a cheaper gradient.
 graph::Graph fuse_patterns(const graph::Graph& graph);
+/// Joins a large frozen output layer with its cross-entropy, so that the scores never exist whole.
+graph::Graph fuse_output_layers(const graph::Graph& graph);
+/// Replaces each use of a reduced weight by a primitive that reads it as it is stored.
+graph::Graph read_frozen_weights(const graph::Graph& graph);
 /// Reverse-mode autodiff: adds an outcome for each trainable state that the loss depends on.
 void add_gradients(graph::Graph& graph);
 /// Applies the formula to each gradient. The reference of state `i` is state `first_reference + i`.
@@ -47,6 +52,16 @@ void fuse_outputs(Plan& plan);
 void schedule(Plan& plan);
 /// Runs micro-batches through instructions that treat each example by itself, if that saves memory.
 void split_batch(Plan& plan, int threads);
+
+// These three meet a memory budget.
+
+/// Recomputes as little as brings `plan_bytes` within the budget, or else as much as helps.
+Plan checkpoint(const Plan& plan, int64_t budget);
+/// As `split_batch`, whatever it costs in time. False if the batch has fewer examples.
+bool force_split_batch(Plan& plan, int64_t pieces);
+/// Keeps what is saved for the backward pass in bfloat16.
+void narrow_saved(Plan& plan);
+
 /// Gives each buffer its offset. Buffers that are never live together share the arena's bytes.
 void assign_buffers(Plan& plan);
 /// The part of that for `Plan::steps` as they stand. Returns the arena's size, which `split_batch` compares.

@@ -62,13 +62,16 @@ Access sliced(Access access, const graph::Range& range) {
 }
 
 const Access* Instruction::indices() const {
-  if (is<graph::Gather, graph::LogLikelihood>()) return &inputs[1];
+  if (is<graph::Gather, graph::LogLikelihood, graph::FrozenRows, graph::FrozenLikelihood>())
+    return &inputs[1];
   return is<graph::Scatter>() ? inputs.data() : nullptr;
 }
 
 int64_t Instruction::index_bound() const {
   if (const auto* gather = as<graph::Gather>()) return inputs[0].shape[gather->axis];
   if (const auto* scatter = as<graph::Scatter>()) return outputs[0].shape[scatter->axis];
+  if (const auto* rows = as<graph::FrozenRows>()) return rows->packing.rows();
+  if (const auto* layer = as<graph::FrozenLikelihood>()) return layer->packing.rows();
   return inputs[0].shape.back();
 }
 
@@ -90,6 +93,7 @@ std::string name_of(const Instruction& instruction) {
                             [](const Copy&) { return std::string("copy"); },
                             [](const Update&) { return std::string("update"); },
                             [](const Measure&) { return std::string("measure"); },
+                            [](const Narrow& one) { return std::string(one.widens ? "widen" : "narrow"); },
                             [](const graph::Primitive& primitive) { return kernel_name(primitive); }},
                  instruction.work);
   return text(instruction.unpools ? "unpool+" : "", name, epilogue.bias != Epilogue::kAbsent ? "+bias" : "",
@@ -99,7 +103,9 @@ std::string name_of(const Instruction& instruction) {
 
 int64_t flops_of(const Instruction& instruction) {
   const std::vector<Access>& in = instruction.inputs;
-  if (instruction.is<graph::MatMul>()) return 2 * instruction.outputs[0].count() * in[0].shape.back();
+  if (instruction.is<graph::FrozenLikelihood>()) return 4 * in[1].count() * in[3].count();
+  if (instruction.is<graph::MatMul, graph::FrozenProduct>())
+    return 2 * instruction.outputs[0].count() * in[0].shape.back();
   if (instruction.is<graph::Attention, graph::AttentionGradient>())
     return (instruction.is<graph::Attention>() ? 2 : 4) * in[0].shape.end()[-2] *
            (in[1].count() + in[2].count());

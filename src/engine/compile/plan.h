@@ -75,6 +75,11 @@ struct Measure {
   graph::Normalize of;
 };
 
+/// Rounds floats to bfloat16, two to each float of its output; or widens those again.
+struct Narrow {
+  bool widens = false;
+};
+
 /// The largest depth (K) of a product that is fused with its update. Past it, storing the gradient costs
 /// little beside computing it, and the kernel may want to sum in parts.
 constexpr int64_t kMaxUpdateDepth = 256;
@@ -95,14 +100,16 @@ struct Epilogue {
 };
 
 /// One kernel call. A primitive's operands are row-major, except that Map, Cast, Reduce, Gather, Scatter,
-/// MatMul and attention take any strides (but the last two write columns of stride 1). Scatter works in place
-/// on its output.
+/// MatMul, attention and Rotary take any strides (but the last three write columns of stride 1). Scatter
+/// works in place on its output.
 struct Instruction {
-  std::variant<Chain, Copy, Update, Measure, graph::Primitive> work;
+  std::variant<Chain, Copy, Update, Measure, Narrow, graph::Primitive> work;
   std::vector<Access> inputs;
   std::vector<Access> outputs;
   Epilogue epilogue;
-  int32_t origin = 0;  // in `Plan::origins`
+  int32_t origin = 0;        // in `Plan::origins`
+  bool is_backward = false;  // it comes after the loss in the graph
+  bool is_repeated = false;  // it recomputes what the forward pass dropped
   /// A bit for each batch input that its indices depend on, so that an error can name the input.
   uint64_t index_sources = 0;
   /// For random numbers in a micro-batch: the position in the stream of its first number.
@@ -113,7 +120,7 @@ struct Instruction {
   /// unpooled one, and the pool's argmax indices as its last input.
   std::optional<graph::Window> unpools = std::nullopt;
 
-  /// Its work, if that is a P: a primitive, or one of the four kinds above.
+  /// Its work, if that is a P: a primitive, or one of the five kinds above.
   template <class P>
   const P* as() const {
     if constexpr (std::is_constructible_v<graph::Primitive, P>) {
@@ -165,6 +172,7 @@ struct Plan {
   std::vector<std::string> origins;
   int64_t arena_bytes = 0;
   int64_t constant_bytes = 0;
+  int64_t forced_pieces = 1;  // the micro-batches that a memory budget took
 
   /// Whether the access touches each element of its buffer once.
   bool covers(const Access& access) const;

@@ -10,6 +10,7 @@
 
 #include "engine/graph/primitives/attention.h"
 #include "engine/graph/primitives/elementwise.h"
+#include "engine/graph/primitives/frozen.h"
 #include "engine/graph/primitives/indexing.h"
 #include "engine/graph/primitives/leaves.h"
 #include "engine/graph/primitives/normalization.h"
@@ -24,7 +25,8 @@ using Primitive = std::variant<Input, State, Constant, Splat, Uniform,          
                                Map, Cast, Reduce, Scan, ArgMax, ArgSort, Gather, Scatter,          //
                                MatMul, Conv, MaxPool, MaxUnpool,                                   //
                                Normalize, Renormalize, NormalizeGradient, Softmax, LogLikelihood,  //
-                               Attention, AttentionGradient>;
+                               Attention, AttentionGradient, Rotary,                               //
+                               FrozenProduct, FrozenRows, FrozenLikelihood>;
 
 std::string_view name_of(const Primitive& primitive);
 std::string attributes_of(const Primitive& primitive);

@@ -10,10 +10,11 @@ find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include)
 file(CREATE_LINK ${HIGHWAY_HEADERS}/hwy ${CMAKE_CURRENT_BINARY_DIR}/include/hwy SYMBOLIC)
 file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.cpp)
+set(frozen_sources vector/frozen/product.cpp)
 
-# Builds vector/ for one instruction set, in a namespace of that name. `target` is Highway's name for it.
-function(add_instruction_set name target)
-  add_library(redpoll_kernels_${name} OBJECT ${vector_sources})
+# Builds `sources` for one instruction set, in a namespace of that name. `target` is Highway's name for it.
+function(add_loops name target sources)
+  add_library(redpoll_kernels_${name} OBJECT ${sources})
   target_include_directories(redpoll_kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(redpoll_kernels_${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
   target_compile_definitions(redpoll_kernels_${name} PRIVATE
@@ -28,14 +29,27 @@ function(add_instruction_set name target)
   target_sources(redpoll_kernels PRIVATE $<TARGET_OBJECTS:redpoll_kernels_${name}>)
 endfunction()
 
+function(add_instruction_set name target)
+  add_loops(${name} ${target} "${vector_sources};${frozen_sources}" ${ARGN})
+endfunction()
+
+# For processors that differ from an instruction set only in their integer dot products.
+function(add_integer_instructions name target)
+  add_loops(${name} ${target} "${frozen_sources}" ${ARGN})
+endfunction()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # The few processors with AVX2 but no prefetch for writing take that instruction as a no-op.
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c -mprfchw -DHWY_COMPILE_ONLY_STATIC)
-  add_instruction_set(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  add_instruction_set(avx512 HWY_AVX3 ${avx512_flags})
+  add_integer_instructions(avx512_vnni HWY_AVX3 ${avx512_flags} -mavx512vnni)
   add_instruction_set(avx2 HWY_AVX2 ${avx2_flags})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0.3 marks every NEON function as needing crypto. No loop of ours has such an instruction.
   add_instruction_set(neon HWY_NEON -march=armv8-a+crypto -DHWY_COMPILE_ONLY_STATIC)
+  add_integer_instructions(neon_dotprod HWY_NEON -march=armv8.2-a+crypto+dotprod -DHWY_COMPILE_ONLY_STATIC)
+  add_integer_instructions(neon_i8mm HWY_NEON -march=armv8.2-a+crypto+dotprod+i8mm -DHWY_COMPILE_ONLY_STATIC)
   # Every such processor has NEON, so the portable loops serve only for comparison, and a phone does without.
   if(REDPOLL_SMALL)
     set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS RP_NO_PORTABLE_LOOPS)

@@ -4,26 +4,29 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace redpoll::kernels {
 
-// Each is defined by vector/table.cpp, built for that instruction set.
-namespace avx512 {
-extern const Loops kLoops;
-}
-namespace avx2 {
-extern const Loops kLoops;
-}
-namespace neon {
-extern const Loops kLoops;
-}
-namespace wasm {
-extern const Loops kLoops;
-}
-namespace portable {
-extern const Loops kLoops;
-}
+// vector/table.cpp and vector/frozen/product.cpp define these, in each instruction set that they are built
+// for.
+#define RP_DECLARE(name)                 \
+  namespace name {                       \
+  extern const Loops kLoops;             \
+  extern const FrozenLoops kFrozenLoops; \
+  }
+RP_DECLARE(avx512)
+RP_DECLARE(avx512_vnni)
+RP_DECLARE(avx2)
+RP_DECLARE(neon)
+RP_DECLARE(neon_dotprod)
+RP_DECLARE(neon_i8mm)
+RP_DECLARE(wasm)
+RP_DECLARE(portable)
 
 namespace {
 
@@ -47,6 +50,20 @@ std::vector<const Loops*> detect() {
 #endif
   return found;
 }
+
+#if defined(__aarch64__) && defined(__APPLE__)
+bool has_feature(const char* name) {
+  int answer = 0;
+  size_t size = sizeof(answer);
+  return sysctlbyname(name, &answer, &size, nullptr, 0) == 0 && answer != 0;
+}
+bool has_dotprod() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+bool has_i8mm() { return has_feature("hw.optional.arm.FEAT_I8MM"); }
+#elif defined(__aarch64__)
+// HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+bool has_dotprod() { return (getauxval(AT_HWCAP) >> 20U & 1U) != 0; }
+bool has_i8mm() { return (getauxval(AT_HWCAP2) >> 13U & 1U) != 0; }
+#endif
 
 #if defined(__x86_64__)
 constexpr uint64_t kFlushBits = 0x8040;  // MXCSR: flush to zero, and denormals are zero
@@ -82,6 +99,25 @@ Result<const Loops*> active_loops() {
     names.emplace_back(loops->name);
   }
   return unsupported("REDPOLL_ISA is ", quote(wanted), ", but this machine has only: ", join(names));
+}
+
+std::vector<const FrozenLoops*> frozen_loops_for([[maybe_unused]] const Loops& loops) {
+  std::vector<const FrozenLoops*> found;
+#if !defined(RP_NO_PORTABLE_LOOPS)
+  if (&loops == &portable::kLoops) return {&portable::kFrozenLoops};
+#endif
+#if defined(__x86_64__)
+  if (&loops == &avx2::kLoops) return {&avx2::kFrozenLoops};
+  if (__builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni::kFrozenLoops);
+  found.push_back(&avx512::kFrozenLoops);
+#elif defined(__aarch64__)
+  if (has_i8mm()) found.push_back(&neon_i8mm::kFrozenLoops);
+  if (has_dotprod()) found.push_back(&neon_dotprod::kFrozenLoops);
+  found.push_back(&neon::kFrozenLoops);
+#elif defined(__wasm_simd128__)
+  found.push_back(&wasm::kFrozenLoops);
+#endif
+  return found;
 }
 
 FlushDenormals::FlushDenormals() : saved_mode_(float_mode()) { set_float_mode(saved_mode_ | kFlushBits); }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "engine/kernels/loops.h"
+#include "engine/kernels/frozen/loops.h"
 
 namespace redpoll::kernels {
 
@@ -13,6 +13,9 @@ const std::vector<const Loops*>& available_loops();
 
 /// The best, or those that the environment variable REDPOLL_ISA names.
 Result<const Loops*> active_loops();
+
+/// The loops for frozen weights that this processor runs beside those, best first. They give the same bits.
+std::vector<const FrozenLoops*> frozen_loops_for(const Loops& loops);
 
 /// While one exists, this thread treats denormal floats as zero. Decaying optimiser state would otherwise
 /// slow many processors down as training goes on.

@@ -191,6 +191,19 @@ struct LayerNorm {
   float epsilon;
   float* means;  // written by the forward loop, read by the backward one
   float* variances;
+  bool centres;  // off for RMS norm
+};
+
+/// Rows of graph::Rotary: x, the cosines, the sines and the result, each with columns of stride 1.
+struct RotaryRows {
+  const float* x;
+  const float* cos;
+  const float* sin;
+  float* y;
+  Index strides[4];
+  Index rows;
+  Index half;
+  bool adjoint;
 };
 
 struct NormalizationGradients {
@@ -271,6 +284,10 @@ struct Loops {
   /// The labels are in range.
   void (*log_likelihood)(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                          float* derivative);
+  /// A step of an online softmax. Raises `top` to the largest of x, turns x into exp(x - top), and returns
+  /// their sum.
+  float (*exponentiate_piece)(float* x, Index count, float* top);
+  void (*rotary)(const RotaryRows&);
   /// Turns scores into probabilities.
   void (*attention_softmax)(const AttentionSoftmax&, float* scores);
   /// Turns the gradient of the kept probabilities into that of the scores.

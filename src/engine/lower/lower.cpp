@@ -57,7 +57,7 @@ class Symbols {
 };
 
 // The type that a parameter, buffer or constant has in the IR.
-Type state_type(const StateTensor& state) { return {computed_as(state.value.dtype()), state.value.shape()}; }
+Type state_type(const StateTensor& state) { return {computed_as(state.dtype()), state.shape()}; }
 
 // Lowers the forward program and then the loss into one graph.
 class ModelLowering {
@@ -128,7 +128,9 @@ class ModelLowering {
         return splat(graph_, number.as<double>()[0], type);
       }
     }
-    return graph_.add_one(State{index, tensor.name, type, tensor.trainable, is_constant});
+    State leaf{index, tensor.name, type, tensor.trainable, is_constant, tensor.packing};
+    if (tensor.in_base() && !tensor.packing) leaf.packing = {.shape = type.shape};
+    return graph_.add_one(std::move(leaf));
   }
 
   void add_outcome(const ProgramOutput& output, const Datum& datum) {
@@ -150,7 +152,7 @@ class ModelLowering {
 
   void update_state(const std::string& name, Value value) {
     const StateTensor& tensor = model_.state[state_index_.at(name)];
-    if (tensor.trainable || tensor.kind == StateKind::kConstant)
+    if (tensor.trainable || tensor.kind == StateKind::kConstant || tensor.packing)
       refuse_unsupported("changing ", quote(name), " in the forward pass");
     add_state_outcome(Role::kStateUpdate, name, cast(value, state_type(tensor).dtype));
   }

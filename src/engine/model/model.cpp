@@ -1,5 +1,7 @@
 #include "engine/model/model.h"
 
+#include <utility>
+
 #include "engine/model/state_names.h"
 
 namespace redpoll {
@@ -31,12 +33,12 @@ bool takes(const Program& loss, std::span<const TensorView> targets) {
 }
 
 Status check_fits(const StateTensor& state, const NamedTensor& given) {
-  if (given.tensor.shape() != state.value.shape()) {
-    return invalid("state dict: ", quote(given.name), " should have shape ", state.value.shape(),
-                   ", but has ", given.tensor.shape());
+  if (given.tensor.shape() != state.shape()) {
+    return invalid("state dict: ", quote(given.name), " should have shape ", state.shape(), ", but has ",
+                   given.tensor.shape());
   }
-  if (is_floating(given.tensor.dtype()) && !is_floating(state.value.dtype())) {
-    return invalid("state dict: ", quote(given.name), " should be ", state.value.dtype(), ", but is ",
+  if (is_floating(given.tensor.dtype()) && !is_floating(state.dtype())) {
+    return invalid("state dict: ", quote(given.name), " should be ", state.dtype(), ", but is ",
                    given.tensor.dtype());
   }
   return {};
@@ -49,6 +51,52 @@ bool must_be_given(const StateTensor& state, const NameMatch& match) {
 }
 
 }  // namespace
+
+bool StateTensor::assign(const Tensor& given) {
+  if (given.dtype() != dtype()) return assign(Tensor(given.view(), dtype()));
+  // Rounding a rounded weight again could move it a little.
+  if (packing ? given == unpacked() : given == value) return false;
+  if (!packing) {
+    value = in_base() ? given : Tensor(given.view());
+    if (in_base()) value.share();
+    return true;
+  }
+  const Tensor before = std::exchange(value, pack(given.view(), *packing));
+  return value != before;
+}
+
+bool StateTensor::would_be_in_base(DType value_dtype, const Shape& value_shape) const {
+  constexpr int64_t kMinElements = kTileSide * kTileSide;
+  return packing || (kind == StateKind::kParameter && !trainable && value_dtype == DType::kFloat32 &&
+                     value_shape.size() >= 2 && element_count(value_shape) >= kMinElements);
+}
+
+void share_base(Model& model) {
+  for (StateTensor& state : model.state) {
+    if (state.in_base()) state.value.share();
+  }
+}
+
+int64_t bytes_beside_base(const Model& model) {
+  constexpr int64_t kOperationBytes = 1000;  // measured on 64-bit Linux
+  int64_t bytes = kOperationBytes * (std::ssize(model.training.operations) +
+                                     (model.evaluation ? std::ssize(model.evaluation->operations) : 0));
+  for (const StateTensor& state : model.state)
+    bytes += state.value.is_shared() ? 0 : std::ssize(state.value.bytes());
+  return bytes;
+}
+
+bool has_reduced_weights(const Model& model) {
+  return std::ranges::any_of(model.state, [](const StateTensor& state) { return state.packing.has_value(); });
+}
+
+Model unpacked(Model model) {
+  for (StateTensor& state : model.state) {
+    if (state.packing) state.value = state.unpacked();
+    state.packing.reset();
+  }
+  return model;
+}
 
 std::vector<BatchInput> data_inputs(const Model& model) {
   return batch_inputs(model.training, InputRole::kData);
@@ -85,8 +133,8 @@ NamedTensors state_dict(const Model& model) {
   NamedTensors tensors;
   for (const StateTensor& state : model.state) {
     if (!state.in_state_dict()) continue;
-    tensors.push_back({state.name, state.value});
-    for (const std::string& alias : state.aliases) tensors.push_back({alias, state.value});
+    tensors.push_back({state.name, state.unpacked()});
+    for (const std::string& alias : state.aliases) tensors.push_back({alias, tensors.back().tensor});
   }
   return tensors;
 }
@@ -112,7 +160,7 @@ Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const Na
   for (size_t i = 0; i < matched.size(); ++i) {
     const StateTensor& state = model.state[i];
     if (matched[i] == nullptr && must_be_given(state, match)) {
-      return invalid("state dict: ", quote(state.name), " of shape ", state.value.shape(), " is missing");
+      return invalid("state dict: ", quote(state.name), " of shape ", state.shape(), " is missing");
     }
   }
   return matched;
@@ -121,11 +169,7 @@ Result<std::vector<const Tensor*>> match_state_dict(const Model& model, const Na
 Status load_state_dict(Model& model, const NamedTensors& tensors) {
   const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model, tensors));
   for (size_t i = 0; i < matched.size(); ++i) {
-    Tensor& value = model.state[i].value;
-    if (matched[i] == nullptr) continue;
-    Tensor given(matched[i]->view(), value.dtype());
-    if (model.metadata.contains(kPrivacyStampKey) && given != value) model.metadata.erase(kPrivacyStampKey);
-    value = std::move(given);
+    if (matched[i] != nullptr && model.state[i].assign(*matched[i])) model.metadata.erase(kPrivacyStampKey);
   }
   return {};
 }

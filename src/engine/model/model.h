@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/packing.h"
 #include "base/result.h"
 #include "base/tensor.h"
 #include "engine/model/data_description.h"
@@ -26,8 +27,22 @@ struct StateTensor {
   StateKind kind = StateKind::kParameter;
   bool trainable = true;             // only a parameter can be
   std::vector<std::string> aliases;  // the further state-dict names of a tied tensor
-  Tensor value;
+  Tensor value;                      // for a reduced weight, its packed bytes
+  std::optional<Packing> packing;    // of a reduced weight, which is always a frozen parameter
 
+  // These three are of the tensor as programs and state dicts have it. A reduced weight is float32 there.
+  const Shape& shape() const { return packing ? packing->shape : value.shape(); }
+  DType dtype() const { return packing ? DType::kFloat32 : value.dtype(); }
+  Tensor unpacked() const { return packing ? unpack(value.bytes(), *packing) : value; }
+
+  /// Takes a new value of that shape, converted or rounded to what it stores. Returns whether that differs.
+  bool assign(const Tensor& given);
+
+  /// Whether it is part of the base: the large frozen weights, which are mapped from the file, and shared by
+  /// all copies of the model and all its trainers. Norms and biases are not, so that jobs which differ in
+  /// training those still have one base.
+  bool in_base() const { return would_be_in_base(value.dtype(), value.shape()); }
+  bool would_be_in_base(DType value_dtype, const Shape& value_shape) const;
   bool in_state_dict() const { return kind == StateKind::kParameter || kind == StateKind::kBuffer; }
   bool operator==(const StateTensor&) const = default;
 };
@@ -68,6 +83,14 @@ bool has_loss(const Model& model);
 const Program* loss_for(const Model& model, std::span<const TensorView> targets);
 /// The one batch size that the model takes, if it was exported for one.
 std::optional<int64_t> fixed_batch_size(const Model& model);
+
+/// Makes the tensors of the base shared, so that copies of the model and its trainers do not repeat them.
+void share_base(Model& model);
+/// About what a loaded model takes of memory, without the shared weights of its base.
+int64_t bytes_beside_base(const Model& model);
+bool has_reduced_weights(const Model& model);
+/// The same model with float32 in place of each reduced weight, for the formats that have no such thing.
+Model unpacked(Model model);
 
 /// Parameters and buffers, a tied one under each of its names.
 NamedTensors state_dict(const Model& model);

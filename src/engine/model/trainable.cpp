@@ -8,7 +8,7 @@ namespace redpoll {
 namespace {
 
 bool can_train(const StateTensor& state) {
-  return state.kind == StateKind::kParameter && is_floating(state.value.dtype());
+  return state.kind == StateKind::kParameter && is_floating(state.dtype());
 }
 
 bool is_selected(const StateTensor& state, std::string_view pattern) {
@@ -50,7 +50,11 @@ Status set_trainable(Model& model, std::span<const std::string> patterns) {
   for (StateTensor& state : model.state) {
     state.trainable = std::ranges::any_of(
         patterns, [&](const std::string& pattern) { return is_selected(state, pattern); });
+    if (!state.trainable || !state.packing) continue;
+    state.value = state.unpacked();
+    state.packing.reset();
   }
+  share_base(model);
   return {};
 }
 

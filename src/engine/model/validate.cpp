@@ -128,6 +128,15 @@ Status claim_name(const std::string& name, std::unordered_set<std::string_view>&
   return {};
 }
 
+Status check_packing(const StateTensor& state) {
+  RP_TRY(validate(*state.packing));
+  if (state.kind != StateKind::kParameter || state.trainable)
+    return invalid("only a frozen parameter can be reduced");
+  if (state.value.dtype() != DType::kUInt8 || state.value.size() != state.packing->bytes())
+    return invalid("it needs ", state.packing->bytes(), " packed bytes");
+  return {};
+}
+
 Result<StateIndex> index_state(const std::vector<StateTensor>& tensors) {
   StateIndex index;
   std::unordered_set<std::string_view> taken;
@@ -140,6 +149,7 @@ Result<StateIndex> index_state(const std::vector<StateTensor>& tensors) {
     if (state.trainable && (state.kind != StateKind::kParameter || !is_floating(state.value.dtype()))) {
       return invalid(quote(state.name), " is marked trainable, but is not a floating-point parameter");
     }
+    if (state.packing) RP_TRY(check_packing(state).within(quote(state.name)));
     own_bytes += state.value.bytes().size();
     alias_bytes += state.value.bytes().size() * state.aliases.size();
     index.emplace(state.name, &state);
@@ -156,7 +166,7 @@ template <class Entry>
 Result<const StateTensor*> state_of(const Program& program, const Entry& entry, const StateIndex& index) {
   const auto found = index.find(entry.name);
   if (found == index.end()) return invalid("the model has no tensor named ", quote(entry.name));
-  const Tensor& value = found->second->value;
+  const StateTensor& value = *found->second;
   if (entry.spec.dtype != value.dtype() || !std::ranges::all_of(entry.spec.shape, &Size::is_fixed) ||
       example_shape(program, entry.spec) != value.shape()) {
     return invalid(quote(entry.name), " is ", describe(program, entry.spec), " here, but the model holds ",

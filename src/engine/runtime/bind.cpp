@@ -8,6 +8,9 @@
 #include "engine/kernels/elementwise/chain.h"
 #include "engine/kernels/elementwise/copy.h"
 #include "engine/kernels/elementwise/integers.h"
+#include "engine/kernels/elementwise/rotary.h"
+#include "engine/kernels/frozen/likelihood.h"
+#include "engine/kernels/frozen/product.h"
 #include "engine/kernels/products/attention.h"
 #include "engine/kernels/products/matmul.h"
 #include "engine/kernels/reductions/normalizer.h"
@@ -27,12 +30,24 @@ Layout layout_of(const Access& access) {
 // The cost of an exponential or a random number, in floats moved.
 constexpr Index kFunctionCost = 4;
 
+// Checks the indices in a call's second input, and sets the fault if one is out of range.
+bool are_in_range(const CallArgs& x, Index count, Index bound) {
+  const std::span indices(x.in<int64_t>(1), static_cast<size_t>(count));
+  const auto bad = std::ranges::find_if(indices, [&](int64_t index) { return index < 0 || index >= bound; });
+  if (bad != indices.end()) x.frame.fault = {*bad, bound};
+  return bad == indices.end();
+}
+
 // Has one `bind` for each kind of instruction. All planning is done here, from the layouts; the returned call
 // only computes.
 class Binder {
  public:
-  Binder(const kernels::Loops& loops, const compile::Instruction& instruction)
-      : loops_(&loops), instruction_(instruction), in_(instruction.inputs), out_(instruction.outputs) {}
+  Binder(const kernels::FrozenArithmetic& arithmetic, const compile::Instruction& instruction)
+      : loops_(arithmetic.loops),
+        arithmetic_(arithmetic),
+        instruction_(instruction),
+        in_(instruction.inputs),
+        out_(instruction.outputs) {}
 
   PreparedKernel bind(const graph::Primitive& primitive) {
     return std::visit([&](const auto& one) { return bind_primitive(one); }, primitive);
@@ -47,6 +62,13 @@ class Binder {
   PreparedKernel bind(const compile::Update& /*update*/) {
     return {[count = out_[0].count()](const CallArgs& x) {
       x.frame.optimizer->step(x.in(0), x.out(), count, x.context);
+    }};
+  }
+
+  PreparedKernel bind(const compile::Narrow& narrow) {
+    return {[narrow, count = (narrow.widens ? out_ : in_)[0].count()](const CallArgs& x) {
+      if (narrow.widens) return convert_elements(x.in(0), DType::kBFloat16, x.out(), DType::kFloat32, count);
+      kernels::narrow_to_bfloat16(x.in(0), count, x.out<uint16_t>());
     }};
   }
 
@@ -204,7 +226,8 @@ class Binder {
 
   kernels::Normalizer normalizer(const graph::Normalize& norm) const {
     const Shape& shape = in_[0].shape;
-    return {*loops_, {shape[0], shape[1], shape[2], norm.groups, static_cast<float>(norm.epsilon)}};
+    return {*loops_,
+            {shape[0], shape[1], shape[2], norm.groups, static_cast<float>(norm.epsilon), norm.centres}};
   }
 
   PreparedKernel bind_primitive(const graph::Normalize& norm) {
@@ -229,13 +252,14 @@ class Binder {
   }
 
   // Forward or backward, the instruction's inputs and then its outputs are the kernel's operands in order,
-  // without the absent masks.
+  // without those that are absent.
   PreparedKernel attention(const graph::Attention& attention) {
     using Kernel = kernels::Attention;
     std::vector<size_t> roles;
     std::array<std::optional<Layout>, Kernel::kOperands> layouts;
     for (size_t role = 0, i = 0; i < in_.size() + out_.size(); ++role) {
-      if ((role == Kernel::kBias && !attention.has_bias) || (role == Kernel::kKeep && !attention.has_keep))
+      if ((role == Kernel::kBias && !attention.has_bias) || (role == Kernel::kKeep && !attention.has_keep) ||
+          (role == Kernel::kProbabilities && !attention.stores))
         continue;
       roles.push_back(role);
       layouts[role] = layout_of(i < in_.size() ? in_[i] : out_[i - in_.size()]);
@@ -269,12 +293,7 @@ class Binder {
   PreparedKernel bind_primitive(const graph::LogLikelihood& /*likelihood*/) {
     return {[loops = loops_, classes = in_[0].shape.back(), rows = in_[1].count()](const CallArgs& x) {
       const int64_t* labels = x.in<int64_t>(1);
-      const int64_t* bad =
-          std::find_if(labels, labels + rows, [&](int64_t label) { return label < 0 || label >= classes; });
-      if (bad != labels + rows) {
-        x.frame.fault = {*bad, classes};
-        return;
-      }
+      if (!are_in_range(x, rows, classes)) return;
       x.split_rows(rows, rows * classes * kFunctionCost, [&](kernels::Range part) {
         const Index start = part.first * classes;
         loops->log_likelihood(x.in(0) + start, labels + part.first, part.size(), classes,
@@ -283,7 +302,53 @@ class Binder {
     }};
   }
 
+  PreparedKernel bind_primitive(const graph::Rotary& rotary) {
+    const kernels::Rotary kernel(*loops_, map_each(in_, layout_of), layout_of(out_[0]), rotary.adjoint);
+    return {[kernel](const CallArgs& x) { kernel(x.in(0), x.in(1), x.in(2), x.out(), x.context); }};
+  }
+
+  PreparedKernel bind_primitive(const graph::FrozenProduct& product) {
+    return with_scratch(
+        kernels::FrozenProduct(arithmetic_, product.packing, product.backward, in_[0].shape[0]),
+        [](const auto& kernel, const CallArgs& x) {
+          kernel(x.in(0), x.in<std::byte>(1), x.out(), x.epilogue(), x.context);
+        });
+  }
+
+  PreparedKernel bind_primitive(const graph::FrozenRows& rows) {
+    const Index padded = rows.packing.column_tiles() * kTileSide;
+    return {[packing = rows.packing, padded, count = in_[1].count()](const CallArgs& x) {
+              if (!are_in_range(x, count, packing.rows())) return;
+              x.context.split(count * padded * kFunctionCost, [&](const kernels::Share& share) {
+                const Index columns = packing.columns();
+                for (auto [row, end] = share.of(count); row < end; ++row) {
+                  unpack_row(x.in<std::byte>(0), packing, x.in<int64_t>(1)[row],
+                             {share.scratch, static_cast<size_t>(padded)});
+                  std::copy_n(share.scratch, columns, x.out() + row * columns);
+                }
+              });
+            },
+            {.per_thread = padded}};
+  }
+
+  PreparedKernel bind_primitive(const graph::FrozenLikelihood& layer) {
+    const Index rows = in_[1].count();
+    return with_scratch(kernels::FrozenLikelihood(arithmetic_, layer.packing, rows),
+                        [rows, classes = layer.packing.rows()](const auto& kernel, const CallArgs& x) {
+                          if (!are_in_range(x, rows, classes)) return;
+                          kernel({.x = x.in(0),
+                                  .labels = x.in<int64_t>(1),
+                                  .counts = x.in(2),
+                                  .weight = x.in<std::byte>(3),
+                                  .bias = x.operands.in.size() > 4 ? x.in(4) : nullptr,
+                                  .picked = x.out(0),
+                                  .derivative = x.out(1)},
+                                 x.context);
+                        });
+  }
+
   const kernels::Loops* loops_;
+  const kernels::FrozenArithmetic& arithmetic_;
   const compile::Instruction& instruction_;
   const std::vector<Access>& in_;
   const std::vector<Access>& out_;
@@ -291,8 +356,9 @@ class Binder {
 
 }  // namespace
 
-PreparedKernel prepare_kernel(const kernels::Loops& loops, const compile::Instruction& instruction) {
-  Binder binder(loops, instruction);
+PreparedKernel prepare_kernel(const kernels::FrozenArithmetic& arithmetic,
+                              const compile::Instruction& instruction) {
+  Binder binder(arithmetic, instruction);
   return std::visit([&](const auto& work) { return binder.bind(work); }, instruction.work);
 }
 

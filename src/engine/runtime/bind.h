@@ -12,12 +12,13 @@
 #include "engine/compile/plan.h"
 #include "engine/kernels/context.h"
 #include "engine/kernels/elementwise/indexing.h"
+#include "engine/kernels/frozen/gemm.h"
 #include "engine/runtime/optimizer_state.h"
 
 namespace redpoll::runtime {
 
-/// The blocks of memory that a plan addresses.
-enum class Region : uint8_t { kArena, kConstants, kState, kReferences };
+/// The blocks of memory that a plan addresses. The weights of the base lie anywhere, so theirs starts at 0.
+enum class Region : uint8_t { kArena, kConstants, kState, kReferences, kBase };
 
 /// An operand's location. Calls hold these and not pointers, so that all plans can share an arena that grows.
 struct Address {
@@ -27,7 +28,7 @@ struct Address {
 
 /// What the calls of one run share.
 struct Frame {
-  std::array<std::byte*, 4> regions{};
+  std::array<std::byte*, 5> regions{};
   float* scratch = nullptr;
   kernels::ThreadPool* threads = nullptr;
   const OptimizerState* optimizer = nullptr;
@@ -36,7 +37,9 @@ struct Frame {
 
   template <class T = float>
   T* at(Address address) const {
-    return reinterpret_cast<T*>(regions[static_cast<size_t>(address.region)] + address.offset);
+    const auto start = reinterpret_cast<uintptr_t>(regions[static_cast<size_t>(address.region)]);
+    return reinterpret_cast<T*>(start +
+                                static_cast<uintptr_t>(address.offset));  // NOLINT(performance-no-int-to-ptr)
   }
 };
 
@@ -97,6 +100,7 @@ struct BoundCall {
 };
 
 /// Chooses and prepares the kernel of an instruction.
-PreparedKernel prepare_kernel(const kernels::Loops& loops, const compile::Instruction& instruction);
+PreparedKernel prepare_kernel(const kernels::FrozenArithmetic& arithmetic,
+                              const compile::Instruction& instruction);
 
 }  // namespace redpoll::runtime

@@ -8,6 +8,11 @@
 
 namespace redpoll::runtime {
 
+Workspace::Workspace(const kernels::Loops& loops, StateStore store)
+    : arithmetic{.loops = &loops, .frozen = kernels::frozen_loops_for(loops).front(), .mixed = true},
+      state(std::move(store)),
+      optimizer(loops, state.trainable_bytes()) {}
+
 Executable::Executable(compile::Plan plan, Workspace& workspace)
     : plan_(std::move(plan)), workspace_(&workspace), constants_(plan_.constant_bytes) {
   plan_.steps.shrink_to_fit();
@@ -25,9 +30,12 @@ Executable::Executable(compile::Plan plan, Workspace& workspace)
 }
 
 Result<Executable> Executable::create(compile::Plan plan, Workspace& workspace) {
-  Executable executable(std::move(plan), workspace);
+  return set_up(Executable(std::move(plan), workspace));
+}
+
+Result<Executable> Executable::set_up(Executable executable) {
   const std::vector<BoundCall> setup = executable.bind_all(executable.plan_.setup);
-  workspace.arena.reserve(executable.arena_bytes());
+  executable.workspace_->arena.reserve(executable.arena_bytes());
   const kernels::FlushDenormals flush;
   Frame frame = executable.frame();
   for (size_t i = 0; i < setup.size(); ++i) {
@@ -44,6 +52,8 @@ Address Executable::address_of(const compile::Access& access) const {
   if (buffer.space == compile::Space::kConstant) return {Region::kConstants, buffer.offset + within};
   const size_t states = workspace_->state.layout().size();
   const auto index = static_cast<size_t>(buffer.state);
+  if (const std::byte* shared = index < states ? workspace_->state.base_address(index) : nullptr)
+    return {Region::kBase, static_cast<int64_t>(reinterpret_cast<uintptr_t>(shared)) + within};
   return {index < states ? Region::kState : Region::kReferences,
           workspace_->state.offset_of(index % states) + within};
 }
@@ -61,7 +71,7 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
     std::shared_ptr<const PreparedKernel>& kernel =
         one.kernel_id < 0 ? own : by_id[static_cast<size_t>(one.kernel_id)];
     if (!kernel) {
-      PreparedKernel fresh = prepare_kernel(*workspace_->loops, one);
+      PreparedKernel fresh = prepare_kernel(workspace_->arithmetic, one);
       fresh.scratch = fresh.scratch.for_threads(workspace_->thread_count());
       const int64_t floats = fresh.scratch.thread_offset(workspace_->thread_count());
       scratch_bytes_ = std::max(scratch_bytes_, floats * compile::element_bytes(graph::kFloat));

@@ -14,12 +14,12 @@ namespace redpoll::runtime {
 
 /// What all the plans of a trainer share.
 struct Workspace {
-  Workspace(const kernels::Loops& kernel_loops, StateStore store)
-      : loops(&kernel_loops), state(std::move(store)), optimizer(kernel_loops, state.trainable_bytes()) {}
+  Workspace(const kernels::Loops& loops, StateStore store);
 
   int thread_count() const { return threads ? threads->count() : 1; }
 
-  const kernels::Loops* loops;
+  kernels::FrozenArithmetic arithmetic;
+  int64_t memory_ceiling = 0;  // as in StepOptions
   StateStore state;
   OptimizerState optimizer;
   MemoryBlock references;  // of a gradient correction; laid out as the trainable state is
@@ -34,6 +34,7 @@ class Executable {
   Executable(compile::Plan plan, Workspace& workspace);
   /// Also computes its constants, so that it can run.
   static Result<Executable> create(compile::Plan plan, Workspace& workspace);
+  static Result<Executable> set_up(Executable executable);
 
   const compile::Plan& plan() const { return plan_; }
   int64_t arena_bytes() const { return plan_.arena_bytes + scratch_bytes_; }

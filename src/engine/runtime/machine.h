@@ -19,5 +19,7 @@ Result<std::string> active_instruction_set();
 /// Floating-point operations per second of a loop of nothing but multiply-adds, on one core with the active
 /// instruction set. Takes about 50 ms.
 Result<double> measure_fma_peak();
+/// The same for the 8-bit dot products of a step in mixed precision.
+Result<double> measure_integer_peak();
 
 }  // namespace redpoll

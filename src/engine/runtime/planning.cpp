@@ -11,15 +11,30 @@ namespace redpoll {
 namespace runtime {
 namespace {
 
-// Chosen from the shapes seen at export, and not from the first batch, so that results never depend on which
-// batch came first. Lowering here also finds what we cannot run, before any data is asked for.
-Result<compile::StateLayout> choose_layout(const Model& model) {
+void add_written_state(const graph::Graph& graph, std::vector<size_t>& written) {
+  for (const graph::Outcome& outcome : graph.outcomes) {
+    if (outcome.role == graph::Role::kStateUpdate) written.push_back(static_cast<size_t>(outcome.state));
+  }
+}
+
+// The layout is chosen from the shapes seen at export, and not from the first batch, so that results never
+// depend on which batch came first. Lowering here also finds what we cannot run, before any data is asked
+// for.
+Result<StateStore> make_state_store(const Model& model, const kernels::Loops& loops) {
   compile::StateLayout layout;
-  for (const StateTensor& state : model.state) layout.push_back(row_major_order(state.value.shape().size()));
-  compile::fit_state_layout(RP_TRY(lower::lower(model, {.training = true})), layout);
-  if (model.evaluation)
-    RP_TRY(lower::lower(model, {.training = false, .with_loss = false}).within("in evaluation mode"));
-  return layout;
+  for (const StateTensor& state : model.state) layout.push_back(row_major_order(state.shape().size()));
+  std::vector<size_t> written;
+  {
+    const graph::Graph training = RP_TRY(lower::lower(model, {.training = true}));
+    compile::fit_state_layout(training, layout);
+    add_written_state(training, written);
+  }
+  if (model.evaluation) {
+    add_written_state(
+        RP_TRY(lower::lower(model, {.training = false, .with_loss = false}).within("in evaluation mode")),
+        written);
+  }
+  return StateStore(loops, model.state, std::move(layout), written);
 }
 
 bool is_wanted(graph::Role role, Purpose purpose, const Model& model) {
@@ -56,6 +71,34 @@ Status check_inputs(const Program& program, InputRole role, std::span<const Tens
   return {};
 }
 
+// A profile with only its bytes.
+StepProfile memory_of(const Model& model, const Executable& step, const Workspace& workspace) {
+  const int64_t references =
+      workspace.optimizer.settings().correction ? workspace.state.trainable_bytes() : 0;
+  return {.arena_bytes = step.arena_bytes(),
+          .state_bytes =
+              workspace.state.bytes() + workspace.optimizer.bytes() + references + step.plan().constant_bytes,
+          .record_bytes = bytes_beside_base(model) + compile::record_bytes(step.plan())};
+}
+
+// Only binding tells the kernels' scratch, so a plan without a budget comes first.
+Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, Purpose purpose,
+                                      const std::vector<Shape>& shapes, const Program* loss) {
+  const bool trains = purpose == Purpose::kStep || purpose == Purpose::kGradients;
+  const int64_t ceiling = trains ? workspace.memory_ceiling : 0;
+  for (int64_t budget = 0;;) {
+    Executable executable(RP_TRY(make_plan(model, workspace, purpose, shapes, loss, {}, budget)), workspace);
+    const int64_t needed = memory_of(model, executable, workspace).bytes();
+    if (ceiling == 0 || needed <= ceiling) return executable;
+    const int64_t planned = executable.plan().arena_bytes + compile::record_bytes(executable.plan());
+    if (budget > 0 && planned > budget) {
+      return unsupported("a step at this batch shape needs at least ", needed,
+                         " bytes of memory, but memory_ceiling is ", ceiling);
+    }
+    budget = std::max<int64_t>(1, planned - (needed - ceiling));
+  }
+}
+
 }  // namespace
 
 bool prediction_keeps_updates(const Model& model) {
@@ -65,12 +108,20 @@ bool prediction_keeps_updates(const Model& model) {
 Result<Workspace> make_workspace(const Model& model) {
   RP_TRY(validate(model));
   const kernels::Loops* loops = RP_TRY(kernels::active_loops());
-  compile::StateLayout layout = RP_TRY(choose_layout(model));
-  return Workspace(*loops, StateStore(*loops, model.state, std::move(layout)));
+  return Workspace(*loops, RP_TRY(make_state_store(model, *loops)));
+}
+
+Status apply(const StepOptions& options, Workspace& workspace) {
+  if (options.memory_ceiling < 0)
+    return invalid("memory_ceiling cannot be negative, but is ", options.memory_ceiling);
+  workspace.arithmetic.mixed = options.precision != Precision::kFloat32;
+  workspace.memory_ceiling = options.memory_ceiling;
+  return {};
 }
 
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
-                                std::vector<Shape> shapes, const Program* loss, std::optional<int> threads) {
+                                std::vector<Shape> shapes, const Program* loss, std::optional<int> threads,
+                                int64_t budget) {
   const bool with_loss = purpose != Purpose::kPredict;
   if (with_loss) RP_TRY(check_has_loss(model));
   const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
@@ -85,7 +136,8 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
                            .correction = optimizer.correction,
                            .max_gradient_norm = optimizer.max_gradient_norm,
                            .updates_are_linear = workspace.optimizer.is_linear(),
-                           .threads = threads.value_or(workspace.thread_count())};
+                           .threads = threads.value_or(workspace.thread_count()),
+                           .budget = budget};
   if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
   return compile::compile(graph, options);
 }
@@ -98,12 +150,12 @@ Result<Executable> make_executable(const Model& model, Workspace& workspace, Pur
     RP_TRY(check_has_loss(model));
     RP_TRY(check_inputs(loss != nullptr ? *loss : model.training, InputRole::kTarget, batch.targets));
   }
-  compile::Plan plan = RP_TRY(make_plan(model, workspace, purpose, shapes_of(batch), loss));
-  for (const compile::PlanInput& input : plan.inputs) {
+  Executable executable = RP_TRY(bind_under_ceiling(model, workspace, purpose, shapes_of(batch), loss));
+  for (const compile::PlanInput& input : executable.plan().inputs) {
     if (input.index >= std::ssize(batch))
       return invalid("the model's output depends on the target ", quote(input.name));
   }
-  return Executable::create(std::move(plan), workspace);
+  return Executable::set_up(std::move(executable));
 }
 
 std::vector<Shape> shapes_of(const BatchView& batch) {
@@ -112,16 +164,22 @@ std::vector<Shape> shapes_of(const BatchView& batch) {
   return shapes;
 }
 
-StepProfile describe(const Executable& step, const Workspace& workspace) {
+StepProfile describe(const Model& model, const Executable& step, const Workspace& workspace) {
   const compile::Plan& plan = step.plan();
-  const int64_t references =
-      workspace.optimizer.settings().correction ? workspace.state.trainable_bytes() : 0;
-  StepProfile profile{
-      .arena_bytes = step.arena_bytes(),
-      .state_bytes = workspace.state.bytes() + workspace.optimizer.bytes() + references + plan.constant_bytes,
-      .plan = to_text(plan)};
+  StepProfile profile = memory_of(model, step, workspace);
+  profile.forced_pieces = plan.forced_pieces;
+  profile.plan = to_text(plan);
   for (const compile::Instruction& one : plan.steps) {
-    profile.kernels.push_back({name_of(one), plan.origins[one.origin], flops_of(one)});
+    profile.repeated_flops += one.is_repeated ? flops_of(one) : 0;
+    profile.narrows |= one.is<compile::Narrow>();
+    const auto* product = one.as<graph::FrozenProduct>();
+    const auto* layer = one.as<graph::FrozenLikelihood>();
+    const bool has_integers = (product != nullptr && product->packing.is_integer()) ||
+                              (layer != nullptr && layer->packing.is_integer());
+    profile.kernels.push_back({.kernel = name_of(one),
+                               .module = plan.origins[one.origin],
+                               .flops = flops_of(one),
+                               .in_integers = has_integers && workspace.arithmetic.mixed});
   }
   return profile;
 }
@@ -129,21 +187,20 @@ StepProfile describe(const Executable& step, const Workspace& workspace) {
 }  // namespace runtime
 
 Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch) {
+                                  const std::vector<Shape>& batch, const StepOptions& options) {
   RP_TRY(validate(optimizer));
   runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model));
+  RP_TRY(runtime::apply(options, workspace));
   workspace.optimizer.reset(optimizer);
-  compile::Plan plan = RP_TRY(make_plan(model, workspace, runtime::Purpose::kStep, batch, nullptr));
-  return describe(runtime::Executable(std::move(plan), workspace), workspace);
+  return describe(
+      model, RP_TRY(runtime::bind_under_ceiling(model, workspace, runtime::Purpose::kStep, batch, nullptr)),
+      workspace);
 }
 
 Result<std::vector<size_t>> written_state(const Model& model) {
   RP_TRY(validate(model));
-  const graph::Graph graph = RP_TRY(lower::lower(model, {.training = true}));
   std::vector<size_t> written;
-  for (const graph::Outcome& outcome : graph.outcomes) {
-    if (outcome.role == graph::Role::kStateUpdate) written.push_back(static_cast<size_t>(outcome.state));
-  }
+  runtime::add_written_state(RP_TRY(lower::lower(model, {.training = true})), written);
   std::sort(written.begin(), written.end());
   return written;
 }

@@ -16,10 +16,13 @@ bool prediction_keeps_updates(const Model& model);
 /// Checks the model, and lays its state out for the active instruction set.
 Result<Workspace> make_workspace(const Model& model);
 
+/// The workspace's plans must be made again afterwards.
+Status apply(const StepOptions& options, Workspace& workspace);
+
 /// `loss` is as in `lower::Request`. The plan is for the workspace's threads, unless `threads` is given.
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
                                 std::vector<Shape> shapes, const Program* loss,
-                                std::optional<int> threads = {});
+                                std::optional<int> threads = {}, int64_t budget = 0);
 
 /// Checks the batch against the model, and compiles and binds the plan for its shapes.
 Result<Executable> make_executable(const Model& model, Workspace& workspace, Purpose purpose,
@@ -28,6 +31,6 @@ Result<Executable> make_executable(const Model& model, Workspace& workspace, Pur
 std::vector<Shape> shapes_of(const BatchView& batch);
 
 /// The step's profile, without times.
-StepProfile describe(const Executable& step, const Workspace& workspace);
+StepProfile describe(const Model& model, const Executable& step, const Workspace& workspace);
 
 }  // namespace redpoll::runtime

@@ -1,16 +1,27 @@
 #include "engine/runtime/state_store.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 
 namespace redpoll::runtime {
 
+// A convolution's filter with its channels last. All trainers that read the same weight share one.
+struct StateStore::Reordered {
+  Tensor source;  // keeps its address from being used again
+  MemoryBlock block;
+};
+
 StateStore::StateStore(const kernels::Loops& loops, const std::vector<StateTensor>& tensors,
-                       compile::StateLayout layout)
-    : layout_(std::move(layout)), entries_(tensors.size()) {
+                       compile::StateLayout layout, std::span<const size_t> written)
+    : loops_(&loops), layout_(std::move(layout)), entries_(tensors.size()) {
   int64_t end = 0;
   int64_t largest_tail = 0;
   const auto add_entry = [&](size_t index) {
     const Tensor& tensor = tensors[index].value;
+    if (tensors[index].packing ||
+        (tensors[index].in_base() && tensor.is_shared() && std::ranges::count(written, index) == 0))
+      return share(index, tensors[index]);
     Entry& entry = entries_[index];
     entry.offset = end;
     entry.stored = compile::stored_as(tensor.dtype());
@@ -31,7 +42,42 @@ StateStore::StateStore(const kernels::Loops& loops, const std::vector<StateTenso
   }
   block_ = MemoryBlock(end);
   staging_ = MemoryBlock(largest_tail);
-  for (size_t index = 0; index < tensors.size(); ++index) write(index, tensors[index].value);
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (!entries_[index].base) write(index, tensors[index].value);
+  }
+}
+
+void StateStore::share(size_t index, StateTensor weight) {
+  Entry& entry = entries_[index];
+  const Tensor& value = entry.base.emplace(std::move(weight)).value;
+  entry.base->value.share();
+  const Shape& shape = entry.base->shape();
+  const Strides inside = dense_strides(shape, layout_[index]);
+  if (inside == row_major_strides(shape)) return;
+
+  static std::mutex mutex;
+  static std::map<std::pair<const void*, Strides>, std::weak_ptr<const Reordered>> known;
+  const std::lock_guard lock(mutex);
+  std::erase_if(known, [](const auto& one) { return one.second.expired(); });
+  std::weak_ptr<const Reordered>& found = known[{value.bytes().data(), inside}];
+  entry.reordered = found.lock();
+  if (entry.reordered) return;
+  found = entry.reordered =
+      std::make_shared<Reordered>(Reordered{value, MemoryBlock(std::ssize(value.bytes()))});
+  kernels::Copy(*loops_, {shape, row_major_strides(shape)}, inside)(value.bytes().data(),
+                                                                    entry.reordered->block.data());
+}
+
+int64_t StateStore::bytes() const {
+  int64_t total = block_.size() + staging_.size();
+  for (const Entry& entry : entries_) total += entry.reordered ? entry.reordered->block.size() : 0;
+  return total;
+}
+
+const std::byte* StateStore::base_address(size_t index) const {
+  const Entry& entry = entries_[index];
+  if (entry.reordered) return entry.reordered->block.data();
+  return entry.base ? entry.base->value.bytes().data() : nullptr;
 }
 
 void StateStore::plan_copies(const kernels::Loops& loops, const Shape& shape, const Strides& inside,
@@ -52,21 +98,35 @@ void StateStore::plan_copies(const kernels::Loops& loops, const Shape& shape, co
   entry.tail_offset = head[axis] * inside[axis] * element_bytes;
 }
 
-void StateStore::write(size_t index, const Tensor& value, std::byte* mirror) {
+bool StateStore::write(size_t index, const Tensor& value, std::byte* mirror) {
   const Entry& entry = entries_[index];
+  if (entry.base) {
+    StateTensor changed = *entry.base;
+    if (!changed.assign(value)) return false;
+    share(index, std::move(changed));
+    return true;
+  }
   std::byte* location = (mirror != nullptr ? mirror : data()) + entry.offset;
   const std::span<const std::byte> given = value.bytes();
-  if (!entry.out)
-    return convert_elements(given.data(), value.dtype(), location, entry.stored,
-                            static_cast<size_t>(value.size()));
+  if (!entry.out) {
+    convert_elements(given.data(), value.dtype(), location, entry.stored, static_cast<size_t>(value.size()));
+    return false;
+  }
   if (value.dtype() != entry.stored) return write(index, Tensor(value.view(), entry.stored), mirror);
   if (entry.head_in) (*entry.head_in)(given.data(), location);
   std::copy(given.begin() + entry.head_bytes, given.end(), staging_.data());
   (*entry.tail_in)(staging_.data(), location + entry.tail_offset);
+  return false;
 }
 
 void StateStore::read(size_t index, Tensor& out) const {
   const Entry& entry = entries_[index];
+  if (entry.base) {
+    const DType wanted = out.dtype();
+    out = entry.base->unpacked();
+    if (out.dtype() != wanted) out = Tensor(out.view(), wanted);
+    return;
+  }
   const std::byte* location = data() + entry.offset;
   if (!entry.out)
     return convert_elements(location, entry.stored, out.bytes().data(), out.dtype(),

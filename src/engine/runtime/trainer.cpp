@@ -47,6 +47,12 @@ double median(std::vector<double> values) {
 
 }  // namespace
 
+OptionList options_of(StepOptions& options) {
+  return {
+      {"precision", ChoiceField(&options.precision), {}, "Integer products with a reduced base, or floats"},
+      {"memory_ceiling", IntegerField{&options.memory_ceiling}, {}, "The most bytes of private memory"}};
+}
+
 class Trainer::Engine {
  public:
   // An executable, with the purpose and the batch that it was compiled for.
@@ -110,6 +116,7 @@ class Trainer::Engine {
   std::shared_ptr<const Model> model;
   runtime::Workspace workspace;
   std::list<CachedPlan> plans;  // the most recently used first
+  StepOptions options;
   RandomKey key;
   uint64_t steps = 0;  // since the key was set
   // Caches `Trainer::evaluation_bytes`, by loss and batch shapes.
@@ -173,21 +180,23 @@ NamedTensors Trainer::state_dict() const {
   for (size_t index = 0; index < model().state.size(); ++index) {
     const StateTensor& state = model().state[index];
     if (!state.in_state_dict()) continue;
-    tensors.push_back({state.name, Tensor(state.value.dtype(), state.value.shape())});
-    read_state(index, tensors.back().tensor);
+    const runtime::StateStore& store = engine_->workspace.state;
+    const bool is_shared = store.base_address(index) != nullptr;  // and so replaces the tensor
+    tensors.push_back({state.name, is_shared ? Tensor() : Tensor(state.dtype(), state.shape())});
+    store.read(index, tensors.back().tensor);
     for (const std::string& alias : state.aliases) tensors.push_back({alias, tensors.back().tensor});
   }
   return tensors;
 }
 
 void Trainer::read_state(size_t index, Tensor& out) const {
-  RP_CHECK(out.shape() == model().state[index].value.shape());
+  RP_CHECK(out.shape() == model().state[index].shape());
   engine_->workspace.state.read(index, out);
 }
 
 void Trainer::write_state(size_t index, const Tensor& value) {
-  RP_CHECK(value.shape() == model().state[index].value.shape());
-  engine_->workspace.state.write(index, value);
+  RP_CHECK(value.shape() == model().state[index].shape());
+  if (engine_->workspace.state.write(index, value)) engine_->plans.clear();
 }
 
 void Trainer::write_reference(size_t index, const Tensor& value) {
@@ -201,7 +210,7 @@ void Trainer::write_reference(size_t index, const Tensor& value) {
 Status Trainer::load_state_dict(const NamedTensors& tensors) {
   const std::vector<const Tensor*> matched = RP_TRY(match_state_dict(model(), tensors));
   for (size_t index = 0; index < matched.size(); ++index) {
-    if (matched[index] != nullptr) engine_->workspace.state.write(index, *matched[index]);
+    if (matched[index] != nullptr) write_state(index, *matched[index]);
   }
   engine_->copy_weights_to_references();
   return {};
@@ -240,6 +249,15 @@ Status Trainer::set_threads(int count) {
   return {};
 }
 
+Status Trainer::set_step_options(const StepOptions& options) {
+  if (options == engine_->options) return {};
+  RP_TRY(runtime::apply(options, engine_->workspace));
+  engine_->options = options;
+  engine_->plans.clear();
+  engine_->workspace.arena = {};
+  return {};
+}
+
 void Trainer::seed(RandomKey key) {
   engine_->key = key;
   engine_->steps = 0;
@@ -247,7 +265,7 @@ void Trainer::seed(RandomKey key) {
 
 Result<StepProfile> Trainer::profile(const BatchView& batch, int repeats) {
   const Executable* executable = RP_TRY(engine_->executable_for(Purpose::kStep, batch));
-  StepProfile profile = describe(*executable, engine_->workspace);
+  StepProfile profile = describe(model(), *executable, engine_->workspace);
   std::vector<std::vector<double>> samples(profile.kernels.size());
   std::vector<double> seconds(profile.kernels.size());
   for (int repeat = 0; repeat < repeats; ++repeat) {

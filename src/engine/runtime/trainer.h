@@ -37,25 +37,50 @@ struct Evaluation {
   std::vector<Tensor> outputs;
 };
 
+/// With kMixed, products with integer weights round their other operand to 8 bits. With kFloat32 they compute
+/// in floats, from the same stored weights.
+enum class Precision : uint8_t { kFloat32, kMixed };
+constexpr auto choice_names(Precision) { return std::array{"float32", "mixed"}; }
+
+/// How steps are compiled.
+struct StepOptions {
+  Precision precision = Precision::kMixed;  // which changes nothing for a model without reduced weights
+  /// The most private memory, in bytes, for what a StepProfile counts in `bytes`; 0 for no limit. A step that
+  /// nothing brings under it fails with the least that would do.
+  int64_t memory_ceiling = 0;
+
+  bool operator==(const StepOptions&) const = default;
+};
+
+OptionList options_of(StepOptions& options);
+
 struct KernelProfile {
-  std::string kernel;  // such as "conv+bias+relu"
-  std::string module;  // the layer that it works for
-  int64_t flops = 0;   // of products and convolutions only
-  double seconds = 0;  // median of one call
+  std::string kernel;        // such as "conv+bias+relu"
+  std::string module;        // the layer that it works for
+  int64_t flops = 0;         // of products and convolutions only
+  bool in_integers = false;  // those operations
+  double seconds = 0;        // median of one call
 };
 
 /// What a training step is made of, at one batch shape.
 struct StepProfile {
   std::vector<KernelProfile> kernels;
-  int64_t arena_bytes = 0;  // activations, gradients and scratch
-  int64_t state_bytes = 0;  // weights, buffers, constants and the optimiser's state
-  std::string plan;         // the compiled step, as text
+  int64_t arena_bytes = 0;   // activations, gradients and scratch
+  int64_t state_bytes = 0;   // weights but for the base, buffers, constants and the optimiser's state
+  int64_t record_bytes = 0;  // the model but for its base, and the compiled step itself
+  // What a memory ceiling has cost.
+  int64_t repeated_flops = 0;  // among the kernels'
+  int64_t forced_pieces = 1;   // micro-batches
+  bool narrows = false;        // saved activations are bfloat16
+  std::string plan;            // the compiled step, as text
+
+  int64_t bytes() const { return arena_bytes + state_bytes + record_bytes; }
 };
 
 /// `Trainer::profile` without running or timing anything, for a batch of these shapes: data, then targets.
 /// Those left out follow from the others.
 Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch);
+                                  const std::vector<Shape>& batch, const StepOptions& options = {});
 
 /// The indices in `model.state` of the buffers that a training step writes, in order.
 Result<std::vector<size_t>> written_state(const Model& model);
@@ -104,6 +129,8 @@ class Trainer {
   /// The most threads that a call may use, the caller's included; no more than there are processors are
   /// started. It is 1 at first, and results do not depend on it.
   Status set_threads(int count);
+  /// Compiled steps are kept if the options are those that it has.
+  Status set_step_options(const StepOptions& options);
   /// Restarts the random numbers of dropout. They depend on the key and the steps since, and nothing else.
   void seed(RandomKey key);
 

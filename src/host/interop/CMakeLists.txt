@@ -2,6 +2,6 @@
 find_path(LIBZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(LIBZIP_LIBRARY zip REQUIRED)
 
-redpoll_layer(interop USES formats data)
+redpoll_layer(interop USES formats data lower compile)
 target_include_directories(redpoll_interop SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(redpoll_interop PRIVATE ${LIBZIP_LIBRARY})

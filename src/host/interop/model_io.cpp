@@ -113,7 +113,7 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
   }
   if (is_weights_folder_or_index(path_or_builtin)) return has_no_program(path_or_builtin);
   const MethodPath path = split_method(path_or_builtin);
-  const Result<Bytes> bytes = read_file(path.file, kMaxFileBytes);
+  const Result<SharedBytes> bytes = map_file(path.file, kMaxFileBytes);
   if (!bytes.ok()) {
     Error error = bytes.error();
     const std::vector<std::string> builtins = builtin_names();
@@ -122,7 +122,10 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
     }
     return error;
   }
-  Model model = RP_TRY(read_model_at(*bytes, path).within(path.file));
+  const bool is_ours = format_of(bytes->view) == "redpoll" && path.method.empty();
+  Model model =
+      RP_TRY((is_ours ? read_mapped_redpoll(*bytes) : read_model_at(bytes->view, path)).within(path.file));
+  share_base(model);
   if (model.name.empty()) model.name = std::filesystem::path(path.file).stem().string();
   return model;
 }

@@ -34,12 +34,6 @@ std::optional<Integer> parse_integer(std::string_view digits) {
   return number;
 }
 
-/// Bytes with whatever keeps them alive: a buffer, or a mapped file.
-struct SharedBytes {
-  ByteView view;
-  std::shared_ptr<const void> owner;
-};
-
 SharedBytes share(Bytes bytes);
 SharedBytes share(std::string content);
 

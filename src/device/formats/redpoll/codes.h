@@ -14,6 +14,11 @@ constexpr auto meanings_of(stored::DType /*code*/) {
   return std::array{kFloat32, kFloat64, kFloat16, kBFloat16, kInt64, kInt32, kInt16, kInt8, kUInt8, kBool};
 }
 
+constexpr auto meanings_of(stored::FrozenType /*code*/) {
+  using enum FrozenType;
+  return std::array{kFloat32, kBFloat16, kInt8, kInt4};
+}
+
 constexpr auto meanings_of(stored::InputRole /*code*/) {
   using enum InputRole;
   return std::array{kData, kTarget, kState, kPrediction};

@@ -40,6 +40,8 @@ class Decoder {
       block.dtype = RP_TRY(meaning_of(state->dtype(), "element type"));
       block.shape = RP_TRY(numbers(state->shape()));
       block.offset = state->offset();
+      if (const std::optional<Packing>& packing = model.state[description.blocks.size() - 1].packing)
+        block = {DType::kUInt8, {packing->bytes()}, block.offset};
     }
     StoredDescription data;
     data.classes = RP_TRY(all<std::string>(from.classes()));
@@ -156,6 +158,13 @@ class Decoder {
     state.kind = RP_TRY(meaning_of(from.kind(), "tensor kind"));
     state.trainable = from.trainable();
     state.aliases = RP_TRY(all<std::string>(from.aliases()));
+    if (const stored::Packing* packing = from.packing()) {
+      state.packing = {.type = RP_TRY(meaning_of(packing->type(), "type of frozen weight")),
+                       .shape = RP_TRY(numbers(from.shape())),
+                       .transposed = packing->transposed(),
+                       .centred = packing->centred()};
+      RP_TRY(validate(*state.packing).within("damaged: tensor ", quote(state.name)));
+    }
     return state;
   }
 

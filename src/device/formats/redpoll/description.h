@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
-#include <map>
-#include <string>
 #include "base/bytes.h"
 #include "base/result.h"
 #include "engine/model/model.h"

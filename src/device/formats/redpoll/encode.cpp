@@ -152,9 +152,13 @@ class Encoder {
   Offset<stored::StateTensor> table(const StateTensor& state, uint64_t offset) {
     const auto name = string(state.name);
     const auto aliases = tables<stored::Name>(state.aliases);
-    const auto shape = builder_.CreateVector(state.value.shape());
+    const auto shape = builder_.CreateVector(state.shape());
+    const std::optional<Packing>& of = state.packing;
+    const auto packing = of ? stored::CreatePacking(builder_, code_of<stored::FrozenType>(of->type),
+                                                    of->transposed, of->centred)
+                            : 0;
     return stored::CreateStateTensor(builder_, name, code_of<stored::StateKind>(state.kind), state.trainable,
-                                     aliases, code_of<stored::DType>(state.value.dtype()), shape, offset);
+                                     aliases, code_of<stored::DType>(state.dtype()), shape, offset, packing);
   }
 
   flatbuffers::FlatBufferBuilder builder_;

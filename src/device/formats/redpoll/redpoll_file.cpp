@@ -12,7 +12,7 @@ namespace redpoll {
 namespace {
 
 // The newest version. A file gets the lowest one whose readers would not misread it, so most open everywhere.
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kVersion = 3;
 // A cache line and the widest vector, so that a mapped file's tensors can be used where they lie.
 constexpr uint64_t kAlignment = 64;
 constexpr uint64_t kMaxDescriptionBytes = uint64_t{256} << 20U;
@@ -57,9 +57,10 @@ Result<Header> read_header(ByteView bytes) {
 }
 
 // Blocks come in order and never overlap, so the tensors together are no larger than the file.
-Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, uint64_t& zero_bytes_left) {
-  const uint64_t size =
-      static_cast<uint64_t>(RP_TRY(checked_element_count(block.shape))) * size_of(block.dtype);
+// If the file has an owner, a block of the base is not copied.
+Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, bool in_base,
+                          const SharedBytes& file, uint64_t& zero_bytes_left) {
+  const uint64_t size = static_cast<uint64_t>(element_count(block.shape)) * size_of(block.dtype);
   if (block.offset == kLeftOut) {
     if (size > zero_bytes_left) return invalid("the file leaves out its ", size, " bytes");
     zero_bytes_left -= size;
@@ -73,7 +74,39 @@ Result<Tensor> read_block(ByteReader& weights, const WeightBlock& block, uint64_
   if (RP_TRY(weights.read<uint32_t>("its checksum")) != crc32_of(elements)) {
     return invalid("damaged: its bytes do not match their checksum");
   }
-  return Tensor::from_bytes(block.dtype, block.shape, elements);
+  if (in_base && file.owner != nullptr)
+    return Tensor::sharing(block.dtype, block.shape, {elements, file.owner, file.is_mapped});
+  if (!in_base) return Tensor::from_bytes(block.dtype, block.shape, elements);
+  return Tensor::make_shared(block.dtype, block.shape,
+                             [&](std::byte* to) { std::ranges::copy(elements, to); });
+}
+
+Result<Model> read_file_of(const SharedBytes& file, uint64_t max_zero_bytes) {
+  const ByteView bytes = file.view;
+  const Header header = RP_TRY(read_header(bytes));
+  RP_TRY(slice_bytes(bytes, 0, weights_offset(header), "the description"));
+  if (header.checksum != checksum_of_front(bytes, header)) {
+    return invalid("damaged: the header and description do not match their checksum");
+  }
+  ByteReader weights(
+      RP_TRY(slice_bytes(bytes, weights_offset(header), header.weights_size, "the weights section")));
+  if (const uint64_t end = weights_offset(header) + header.weights_size; end != bytes.size()) {
+    return invalid("damaged: the model ends at byte ", end, ", but the file has ", bytes.size(), " bytes");
+  }
+
+  Description description =
+      RP_TRY(decode_description(bytes.subspan(sizeof(Header), header.description_size)));
+  Model& model = description.model;
+  for (size_t i = 0; i < model.state.size(); ++i) {
+    StateTensor& state = model.state[i];
+    const WeightBlock& block = description.blocks[i];
+    RP_TRY(checked_element_count(block.shape).within("tensor ", quote(state.name)));
+    const bool in_base = state.would_be_in_base(block.dtype, block.shape);
+    state.value = RP_TRY(
+        read_block(weights, block, in_base, file, max_zero_bytes).within("tensor ", quote(state.name)));
+  }
+  RP_TRY(validate(model));
+  return std::move(model);
 }
 
 }  // namespace
@@ -86,7 +119,7 @@ Bytes write_redpoll(const Model& model) {
 }
 
 Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out) {
-  Header header{.version = needs_whole_description(model.data) ? 2U : 1U};
+  Header header{.version = has_reduced_weights(model) ? 3U : needs_whole_description(model.data) ? 2U : 1U};
   std::ranges::copy(kRedpollMagic, header.magic.begin());
   std::vector<uint64_t> offsets(model.state.size());
   for (const size_t index : left_out) offsets[index] = kLeftOut;
@@ -113,30 +146,12 @@ Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out
   return file;
 }
 
-Result<Model> read_redpoll(ByteView bytes) { return read_partial_redpoll(bytes, 0); }
+Result<Model> read_redpoll(ByteView bytes) { return read_file_of({bytes}, 0); }
+
+Result<Model> read_mapped_redpoll(const SharedBytes& file) { return read_file_of(file, 0); }
 
 Result<Model> read_partial_redpoll(ByteView bytes, uint64_t max_zero_bytes) {
-  const Header header = RP_TRY(read_header(bytes));
-  RP_TRY(slice_bytes(bytes, 0, weights_offset(header), "the description"));
-  if (header.checksum != checksum_of_front(bytes, header)) {
-    return invalid("damaged: the header and description do not match their checksum");
-  }
-  ByteReader weights(
-      RP_TRY(slice_bytes(bytes, weights_offset(header), header.weights_size, "the weights section")));
-  if (const uint64_t end = weights_offset(header) + header.weights_size; end != bytes.size()) {
-    return invalid("damaged: the model ends at byte ", end, ", but the file has ", bytes.size(), " bytes");
-  }
-
-  Description description =
-      RP_TRY(decode_description(bytes.subspan(sizeof(Header), header.description_size)));
-  Model& model = description.model;
-  for (size_t i = 0; i < model.state.size(); ++i) {
-    StateTensor& state = model.state[i];
-    state.value = RP_TRY(
-        read_block(weights, description.blocks[i], max_zero_bytes).within("tensor ", quote(state.name)));
-  }
-  RP_TRY(validate(model));
-  return std::move(model);
+  return read_file_of({bytes}, max_zero_bytes);
 }
 
 Result<uint64_t> redpoll_weights_offset(ByteView bytes) { return weights_offset(RP_TRY(read_header(bytes))); }

@@ -15,6 +15,8 @@ Bytes write_redpoll(const Model& model);
 
 /// Checks the checksums, every offset and the model's structure.
 Result<Model> read_redpoll(ByteView bytes);
+/// The same for a file from `map_file`. The base stays where it is, and is not copied.
+Result<Model> read_mapped_redpoll(const SharedBytes& file);
 
 /// The same with no bytes for some of `model.state`, which `read_redpoll` refuses.
 Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out);

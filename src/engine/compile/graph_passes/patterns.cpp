@@ -1,14 +1,15 @@
 // Three passes that replace a subgraph by a cheaper equivalent, whether an operator was lowered to that
 // subgraph or a model spells it out:
 //
-//   fuse_formulas            x * sigmoid(x)                  ->  silu(x); also GELU, ReLU6 and attention
-//   fuse_patterns            gather(log_softmax(x), labels)  ->  log_likelihood(x, labels)
+//   fuse_formulas            x * sigmoid(x)                  ->  silu(x); also GELU, ReLU6 and those of
+//   transformers fuse_patterns            gather(log_softmax(x), labels)  ->  log_likelihood(x, labels)
 //                            max_pool(relu(x))               ->  relu(max_pool(x))
 //   fuse_gradient_formulas   g * (1 - y * y)                 ->  tanh_gradient(g, y); also sigmoid's
 #include <cmath>
 #include <numbers>
 
 #include "engine/compile/graph_passes/rewrite.h"
+#include "engine/compile/graph_passes/transformer_formulas.h"
 #include "engine/compile/passes.h"
 #include "engine/graph/ops.h"
 
@@ -44,28 +45,6 @@ Values pool_before_relu(const Graph& graph, const std::vector<int>& uses, const 
 using enum Function;
 using Id = Matcher::Id;
 
-// Tries `match(a, b)` on the operands of a product of floats, both ways round.
-template <class Match>
-Value match_product(const Node* node, Match match) {
-  if (node == nullptr || !applies(*node, kMultiply) || node->types[0].dtype != kFloat) return {};
-  const Value found = match(node->inputs[0], node->inputs[1]);
-  return found ? found : match(node->inputs[1], node->inputs[0]);
-}
-
-// Splits `x * c` or `x / c` into x and its constant factor. Any other value is itself times 1.
-std::pair<Id, double> without_factor(const Matcher& m, Id value) {
-  if (const Node* quotient = m.single_use(value, kDivide)) {
-    const std::optional<double> divisor = m.number(quotient->inputs[1]);
-    if (divisor && *divisor != 0) return {quotient->inputs[0], 1 / *divisor};
-  }
-  const Node* product = m.single_use(value, kMultiply);
-  for (size_t side = 0; side < 2 && product != nullptr; ++side) {
-    if (const std::optional<double> factor = m.number(product->inputs[side]))
-      return {product->inputs[1 - side], *factor};
-  }
-  return {value, 1};
-}
-
 // x / 2 * (1 + erf(x / sqrt(2)))
 Value gelu(const Matcher& m, const Node& node) {
   return match_product(&node, [&](Id half, Id step) {
@@ -73,7 +52,7 @@ Value gelu(const Matcher& m, const Node& node) {
     const std::optional<Id> curve = m.other_operand(m.single_use(step, kAdd), 1);
     const Node* error = curve ? m.single_use(*curve, kErf) : nullptr;
     if (!x || error == nullptr) return Value();
-    const auto [inner, factor] = without_factor(m, error->inputs[0]);
+    const auto [inner, factor] = m.without_factor(error->inputs[0]);
     return inner == *x && std::fabs(factor * std::numbers::sqrt2 - 1) < 1e-7 ? map(kGelu, {m.mapped(*x)})
                                                                              : Value();
   });
@@ -97,49 +76,6 @@ Value capped_relu(const Matcher& m, const Node& node) {
   const bool fits = upper->inputs[2] == x && high->inputs[1] == x && cap && static_cast<float>(*cap) > 0 &&
                     m.number(high->inputs[0]) == cap;
   return fits ? map(kCappedRelu, {m.mapped(x), *cap}) : Value();
-}
-
-// Matches `query key' * scale + bias`, where the last two may be missing. Returns query, key and any bias.
-Values operands_of_scores(const Matcher& m, Id scores, Attention& attention) {
-  const auto as_product = [&](Id value) {
-    const auto [inner, factor] = without_factor(m, value);
-    const Node* product = m.single_use<MatMul>(inner);
-    attention.scale = factor;
-    return product != nullptr
-               ? Values{m.mapped(product->inputs[0]), transpose(m.mapped(product->inputs[1]), -1, -2)}
-               : Values();
-  };
-  const Node* biased = m.single_use(scores, kAdd);
-  if (biased == nullptr) return as_product(scores);
-  attention.has_bias = true;
-  for (size_t side = 0; side < 2; ++side) {
-    Values operands = as_product(biased->inputs[side]);
-    if (operands.empty()) continue;
-    operands.push_back(m.mapped(biased->inputs[1 - side]));
-    return operands;
-  }
-  return {};
-}
-
-// (softmax(scores) * keep * keep) value, where dropout and a mask may each contribute a `keep`.
-Value attention(const Matcher& m, const Node& node) {
-  if (!node.is<MatMul>() || node.types[0].rank() < 3) return {};
-  Id weights = node.inputs[0];
-  std::vector<Id> keeps;
-  for (const Node* product = nullptr;
-       keeps.size() < 2 && (product = m.single_use(weights, kMultiply)) != nullptr;) {
-    keeps.push_back(product->inputs[1]);
-    weights = product->inputs[0];
-  }
-  const Node* softmax = m.single_use<Softmax>(weights);
-  if (softmax == nullptr || softmax->as<Softmax>()->log) return {};
-  Attention fused{.has_keep = !keeps.empty()};
-  Values operands = operands_of_scores(m, softmax->inputs[0], fused);
-  if (operands.empty()) return {};
-  operands.insert(operands.begin() + 2, m.mapped(node.inputs[1]));
-  if (fused.has_keep)
-    operands.push_back(keeps.size() == 1 ? m.mapped(keeps[0]) : m.mapped(keeps[0]) * m.mapped(keeps[1]));
-  return operands[0].graph().add_one(fused, operands);
 }
 
 // The y of `1 - y`.
@@ -182,7 +118,8 @@ Graph fuse_patterns(const Graph& graph) {
 }
 
 Graph fuse_formulas(const Graph& graph) {
-  return Matcher::apply(graph, {gelu, silu, capped_relu, attention});
+  return Matcher::apply(
+      graph, {gelu, silu, capped_relu, match_attention, match_rms_norm, match_rotary, match_scaled_adapter});
 }
 
 Graph fuse_gradient_formulas(const Graph& graph) {

@@ -133,6 +133,19 @@ std::optional<Matcher::Id> Matcher::other_operand(const Node* node, double wante
   return std::nullopt;
 }
 
+std::pair<Matcher::Id, double> Matcher::without_factor(Id value) const {
+  if (const Node* quotient = single_use(value, Function::kDivide)) {
+    const std::optional<double> divisor = number(quotient->inputs[1]);
+    if (divisor && *divisor != 0) return {quotient->inputs[0], 1 / *divisor};
+  }
+  const Node* product = single_use(value, Function::kMultiply);
+  for (size_t side = 0; side < 2 && product != nullptr; ++side) {
+    if (const std::optional<double> factor = number(product->inputs[side]))
+      return {product->inputs[1 - side], *factor};
+  }
+  return {value, 1};
+}
+
 bool applies(const Node& node, Function function) {
   const auto* mapping = node.as<Map>();
   return mapping != nullptr && mapping->function == function && node.types[0].dtype != kInt;

@@ -52,6 +52,8 @@ class Matcher {
 
   /// For `x + wanted` or `x * wanted`, in either order: x. The node may be null.
   std::optional<Id> other_operand(const graph::Node* node, double wanted) const;
+  /// Splits `x * c` or `x / c` into x and its constant factor. Any other value is itself times 1.
+  std::pair<Id, double> without_factor(Id value) const;
 
  private:
   explicit Matcher(const graph::Graph& graph);
@@ -64,5 +66,14 @@ class Matcher {
 
 /// Whether the node is a Map of that function, and not of integers.
 bool applies(const graph::Node& node, graph::Function function);
+
+/// Tries `match(a, b)` on the operands of a product of floats, both ways round. The node may be null.
+template <class Match>
+graph::Value match_product(const graph::Node* node, Match match) {
+  if (node == nullptr || !applies(*node, graph::Function::kMultiply) || node->types[0].dtype != graph::kFloat)
+    return {};
+  const graph::Value found = match(node->inputs[0], node->inputs[1]);
+  return found ? found : match(node->inputs[1], node->inputs[0]);
+}
 
 }  // namespace redpoll::compile

@@ -49,7 +49,12 @@ class Emitter {
 
   Plan run() && {
     builder_.plan.origins = graph_.origins;
-    for (const Node& node : graph_.nodes()) emit_node(node);
+    const auto loss = std::ranges::find(graph_.outcomes, Role::kLoss, &Outcome::role);
+    for (const Node& node : graph_.nodes()) {
+      builder_.is_backward = loss != graph_.outcomes.end() && node.first > loss->value;
+      emit_node(node);
+    }
+    builder_.is_backward = true;
     emit_outcomes();
     return std::move(builder_.plan);
   }
@@ -88,7 +93,11 @@ class Emitter {
       } else if (value.count() > 0) {
         const Access state =
             builder_.state(outcome.state, graph_.type(outcome.value), order, /*constant=*/false);
-        writes.push_back({.work = Copy{}, .inputs = {value}, .outputs = {state}, .origin = builder_.origin});
+        writes.push_back({.work = Copy{},
+                          .inputs = {value},
+                          .outputs = {state},
+                          .origin = builder_.origin,
+                          .is_backward = true});
         if (updates) writes.back().work = Update{};
       }
     }
@@ -263,7 +272,16 @@ class Emitter {
 
   Accesses translate(const Attention& attention) {
     prepare_masks(attention);
-    return emit(in_, {allocate_matrices(0), allocate(node_->types[1], row_major())});
+    Accesses outputs = {allocate_matrices(0)};
+    if (attention.stores) outputs.push_back(allocate(node_->types[1], row_major()));
+    return emit(in_, outputs);
+  }
+
+  Accesses translate(const Rotary& /*rotary*/) {
+    for (Access& input : in_) {
+      if (input.strides.back() != 1) input = builder_.row_major(input);
+    }
+    return emit(in_, {allocate_matrices(0)});
   }
 
   Accesses translate(const AttentionGradient& gradient) {

@@ -42,13 +42,13 @@ class ChainBuilder {
            chain_.steps.size() <= Chain::kMaxSteps;
   }
 
-  Instruction finish(int32_t origin) && {
+  Instruction finish(const Instruction& last) && {
     const auto renumber = [&](int& value) {
       if (value >= kFirstStep) value += static_cast<int>(inputs_.size()) - kFirstStep;
     };
     for (Chain::Step& step : chain_.steps) std::ranges::for_each(step.operands, renumber);
     std::ranges::for_each(chain_.stored, renumber);
-    return {std::move(chain_), std::move(inputs_), std::move(outputs_), {}, origin};
+    return {std::move(chain_), std::move(inputs_), std::move(outputs_), {}, last.origin, last.is_backward};
   }
 
  private:
@@ -87,7 +87,7 @@ bool try_join(Plan& plan, Dataflow& flow, size_t earlier, size_t position) {
   for (const Access& output : producer.outputs) {
     if (!flow.is_read_elsewhere(output.buffer, position)) builder.drop_output(output.buffer);
   }
-  flow.merge(position, earlier, std::move(builder).finish(consumer.origin));
+  flow.merge(position, earlier, std::move(builder).finish(consumer));
   return true;
 }
 

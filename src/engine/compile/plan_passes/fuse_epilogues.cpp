@@ -13,7 +13,7 @@ using graph::Function;
 
 bool has_epilogue(const Instruction& instruction) {
   if (const auto* conv = instruction.as<graph::Conv>()) return conv->pass != graph::ConvPass::kFilterGradient;
-  return instruction.is<graph::MatMul, graph::Normalize, graph::Renormalize>();
+  return instruction.is<graph::MatMul, graph::FrozenProduct, graph::Normalize, graph::Renormalize>();
 }
 
 // Whether `operand`, walked in the order of `result`'s memory, gives one value for each of its columns.
@@ -72,6 +72,7 @@ bool absorb(Plan& plan, Dataflow& flow, size_t position, size_t operand) {
   if (flow.is_ready_before(fused.inputs.back().buffer, *writer)) {
     flow.merge(*writer, position, std::move(fused));
   } else if (flow.can_move_down(*writer, position)) {
+    fused.is_backward = consumer.is_backward;
     flow.merge(position, *writer, std::move(fused));
   } else {
     return false;

@@ -13,7 +13,7 @@ Preference input_preference(const Graph& graph, const Node& node, size_t input, 
   const Shape& shape = graph.type(node.inputs[input]).shape;
   AxisOrder row_major = row_major_order(shape.size());
   if (node.is<MatMul>()) return input == 1 ? Preference(row_major) : Preference();
-  if (node.is<Reduce, Attention, AttentionGradient>()) return {};
+  if (node.is<Reduce, Attention, AttentionGradient, Rotary>()) return {};
   if (!node.is_view() && !node.is<Spread, Concat, Detach, Map, Cast>()) return row_major;
   if (!preferred) return {};
 
@@ -47,6 +47,10 @@ void fit_state_layout(const Graph& forward, StateLayout& layout) {
   const std::vector<Preference> preferred = propagate_layouts(graph, layout);
   for (const Node& node : graph.nodes()) {
     const State* state = node.as<State>();
+    // A matrix of the base is read where it lies. Only a convolution's filter needs another order.
+    if (state != nullptr && state->packing &&
+        (state->is_reduced() || state->packing->columns() == state->type.shape[1]))
+      continue;
     if (const Preference& preference = preferred[node.first]; state != nullptr && preference)
       layout[state->index] = *preference;
   }

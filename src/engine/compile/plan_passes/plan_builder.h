@@ -14,6 +14,7 @@ class PlanBuilder {
   Plan plan;
   /// Given to the instructions that are emitted from now on.
   int32_t origin = 0;
+  bool is_backward = false;
 
   /// A constant buffer is written by `Plan::setup`.
   Access allocate(const graph::Type& type, const AxisOrder& order, bool constant) {
@@ -47,6 +48,7 @@ class PlanBuilder {
   void emit(Instruction instruction) {
     if (instruction.outputs[0].count() == 0) return;
     instruction.origin = origin;
+    instruction.is_backward = is_backward;
     (is_constant(instruction.outputs[0]) ? plan.setup : plan.steps).push_back(std::move(instruction));
   }
 

@@ -67,12 +67,18 @@ std::optional<SplitAxes> by_kind(const Plan& plan, const Instruction& instructio
     (conv->pass == ConvPass::kFilterGradient ? split.outputs[0] : split.inputs[1]) = kWhole;
     return split;
   }
+  if (instruction.is<FrozenProduct, FrozenRows, FrozenLikelihood>()) {
+    const size_t weight = instruction.is<FrozenRows>() ? 0 : instruction.is<FrozenProduct>() ? 1 : 3;
+    split.inputs[weight] = kWhole;
+    if (instruction.is<FrozenLikelihood>()) split.inputs.back() = kWhole;
+    return split;
+  }
   if (const auto* gather = instruction.as<Gather>()) {
     if (gather->axis == 0) split.inputs[0] = kWhole;
     return split;
   }
   const size_t rank = instruction.inputs[0].shape.size();
-  const bool has_rows = rank > 1 && instruction.is<MaxPool, MaxUnpool, Softmax, LogLikelihood>();
+  const bool has_rows = rank > 1 && instruction.is<MaxPool, MaxUnpool, Softmax, LogLikelihood, Rotary>();
   const bool has_heads = rank > 2 && instruction.is<Attention, AttentionGradient>();
   return has_rows || has_heads ? std::optional(split) : std::nullopt;
 }

@@ -33,9 +33,13 @@ constexpr int64_t kStepShare = 50;
 constexpr int64_t kMinPackedWeights = 8 * 1024;
 constexpr int64_t kMinPackingRows = 128;
 
+// Integers are this much faster. It is assumed at any precision, so that both split alike.
+constexpr int64_t kFrozenSpeedUp = 4;
+
 int64_t cost_of(const Instruction& instruction) {
-  return flops_of(instruction) / kFlopsPerMove + instruction.outputs[0].count() +
-         (instruction.inputs.empty() ? 0 : instruction.inputs[0].count());
+  const bool is_frozen = instruction.is<graph::FrozenProduct, graph::FrozenLikelihood>();
+  return flops_of(instruction) / (is_frozen ? kFrozenSpeedUp * kFlopsPerMove : kFlopsPerMove) +
+         instruction.outputs[0].count() + (instruction.inputs.empty() ? 0 : instruction.inputs[0].count());
 }
 
 // The overhead of one more piece. It reads a product's weights again, or writes, reads and adds a term of
@@ -80,11 +84,13 @@ std::vector<Instruction> with_batch_norms_split(const Plan& plan) {
 // depends on one that waits.
 class BatchSplitter {
  public:
-  BatchSplitter(Plan& plan, int64_t examples, int64_t arena_bytes, int threads)
+  // If it `is_forced`, every run goes in `max_pieces`.
+  BatchSplitter(Plan& plan, int64_t examples, int64_t max_pieces, int threads, bool is_forced = false)
       : plan_(plan),
         examples_(examples),
         threads_(threads),
-        max_pieces_(std::min({examples, kMaxPieces, arena_bytes / kPieceBytes})),
+        max_pieces_(max_pieces),
+        is_forced_(is_forced),
         steps_(with_batch_norms_split(plan)),
         info_(plan.buffers.size()) {
     for (const Instruction& step : steps_) {
@@ -147,8 +153,9 @@ class BatchSplitter {
     // Small work goes before the run. The count of labels is such, which a mean loss needs whole before any
     // piece's backward pass.
     if (step.outputs[0].count() < kCallCost && !conflicts(step, nullptr)) return false;
-    return cost_of_piece(step, split) * (max_pieces_ - 1) <=
-           std::max({cost_of(step) / kOwnShare, step_cost_ / kStepShare, kCallCost * kMaxPieces});
+    return is_forced_ ||
+           cost_of_piece(step, split) * (max_pieces_ - 1) <=
+               std::max({cost_of(step) / kOwnShare, step_cost_ / kStepShare, kCallCost * kMaxPieces});
   }
 
   void take(size_t position) {
@@ -191,7 +198,9 @@ class BatchSplitter {
         temporary_bytes += is_temporary(output.buffer) ? plan_.buffers[output.buffer].bytes : 0;
     }
     const int64_t limit =
-        std::min({max_pieces_, temporary_bytes / kPieceBytes, 1 + cost / kRunShare / piece_cost});
+        is_forced_ && temporary_bytes > 0
+            ? max_pieces_
+            : std::min({max_pieces_, temporary_bytes / kPieceBytes, 1 + cost / kRunShare / piece_cost});
     if (limit < 2) return 1;
     const int64_t largest = (examples_ + limit - 1) / limit;
     return (examples_ + largest - 1) / largest;
@@ -253,7 +262,7 @@ class BatchSplitter {
         const int64_t bytes = plan_.buffers[whole].bytes;
         if (writes && first > 0 && is_summed(access, axis)) {
           access.buffer = add_buffer(bytes);
-          additions.push_back(addition(whole, access.buffer, step.origin));
+          additions.push_back(addition(whole, access.buffer, step));
         }
         if (axis == SplitAxes::kWhole) return;
         const int64_t each = access.shape[axis] / examples_;
@@ -268,19 +277,24 @@ class BatchSplitter {
     }
   }
 
-  Instruction addition(BufferId total, BufferId term, int32_t origin) const {
+  Instruction addition(BufferId total, BufferId term, const Instruction& of) const {
     const Shape shape = {plan_.buffers[total].bytes / element_bytes(graph::kFloat)};
     const Access sum{.buffer = total, .shape = shape, .strides = row_major_strides(shape)};
     Access other = sum;
     other.buffer = term;
     const Chain add{.steps = {{graph::Function::kAdd, {0, 1}}}, .stored = {2}};
-    return {.work = add, .inputs = {sum, other}, .outputs = {sum}, .origin = origin};
+    return {.work = add,
+            .inputs = {sum, other},
+            .outputs = {sum},
+            .origin = of.origin,
+            .is_backward = of.is_backward};
   }
 
   Plan& plan_;
   int64_t examples_;
   int64_t threads_;
   int64_t max_pieces_;
+  bool is_forced_;
   std::vector<Instruction> steps_;
   std::vector<BufferInfo> info_;  // by buffer
   int64_t step_cost_ = 0;
@@ -293,21 +307,34 @@ class BatchSplitter {
   bool must_end_ = false;  // a large result waits, so what follows belongs to the next run
 };
 
+int64_t count_examples(const Plan& plan) {
+  const auto first = std::ranges::min_element(plan.inputs, {}, &PlanInput::index);
+  return first == plan.inputs.end() || first->access.shape.empty() ? 1 : first->access.shape[0];
+}
+
 }  // namespace
 
+bool force_split_batch(Plan& plan, int64_t pieces) {
+  const int64_t examples = count_examples(plan);
+  if (2 * examples <= pieces) return false;
+  plan.forced_pieces = std::min(pieces, examples);
+  plan.steps = BatchSplitter(plan, examples, plan.forced_pieces, 1, /*is_forced=*/true).run();
+  return true;
+}
+
 void split_batch(Plan& plan, int threads) {
-  const auto first = std::ranges::min_element(plan.inputs, {}, &PlanInput::index);
-  if (first == plan.inputs.end() || first->access.shape.empty() || first->access.shape[0] < 2) return;
-  const int64_t examples = first->access.shape[0];
+  const int64_t examples = count_examples(plan);
+  if (examples < 2) return;
   const int64_t whole_bytes = assign_step_buffers(plan);
   if (whole_bytes < kMinArenaBytes) return;
-  std::vector<Instruction> whole = BatchSplitter(plan, examples, whole_bytes, 1).run();
+  const int64_t max_pieces = std::min({examples, kMaxPieces, whole_bytes / kPieceBytes});
+  std::vector<Instruction> whole = BatchSplitter(plan, examples, max_pieces, 1).run();
   std::swap(plan.steps, whole);
   // A run's inputs and outputs are live all through it, which may cost more memory than the run saves. This
   // is judged for one thread, since splitting changes rounding and results must not depend on the threads.
   const bool pays = assign_step_buffers(plan) < whole_bytes;
   if (!pays || threads > 1) plan.steps = std::move(whole);
-  if (pays && threads > 1) plan.steps = BatchSplitter(plan, examples, whole_bytes, threads).run();
+  if (pays && threads > 1) plan.steps = BatchSplitter(plan, examples, max_pieces, threads).run();
 }
 
 }  // namespace redpoll::compile

@@ -3,7 +3,9 @@
 
 #include <bit>
 #include <memory>
+#include <optional>
 
+#include "base/packing.h"
 #include "engine/graph/primitives/signature.h"
 
 namespace redpoll::graph {
@@ -28,7 +30,9 @@ struct State {
   Type type;
   bool trainable = false;
   bool constant = false;
+  std::optional<Packing> packing;  // of a weight of the base
 
+  bool is_reduced() const { return packing && packing->type != FrozenType::kFloat32; }
   Types infer(const Types& /*inputs*/) const { return {type}; }
   std::string attributes() const { return name; }
   bool operator==(const State&) const = default;

@@ -19,6 +19,7 @@ Types Normalize::infer(const Types& inputs) const {
   const int64_t channels = x.shape[2];
   require(groups >= 1 && channels % groups == 0, channels, " channels cannot be divided into ", groups,
           " groups");
+  require(centres || (groups == 1 && x.shape[1] == 1), "RMS norm takes each row by itself");
   require_type("the weight", inputs[1], {kFloat, {channels}});
   require_type("the bias", inputs[2], {kFloat, {channels}});
   const Type statistic{kFloat, {x.shape[0], groups}};

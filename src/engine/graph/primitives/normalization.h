@@ -13,10 +13,11 @@ struct Normalize {
   static constexpr Signature kSignature{"normalize", 3};
   int64_t groups = 1;
   double epsilon = 1e-5;
+  bool centres = true;  // off for RMS norm, a layer norm whose mean is taken as 0
 
   Types infer(const Types& inputs) const;
   Values gradient(const Backward& pass) const;
-  std::string attributes() const { return text("groups ", groups); }
+  std::string attributes() const { return centres ? text("groups ", groups) : "rms"; }
   bool operator==(const Normalize&) const = default;
 };
 

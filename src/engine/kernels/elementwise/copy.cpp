@@ -1,5 +1,7 @@
 #include "engine/kernels/elementwise/copy.h"
 
+#include <bit>
+
 #include <algorithm>
 
 namespace redpoll::kernels {
@@ -28,6 +30,14 @@ void Copy::operator()(const void* from, void* to, const Share& share) const {
     loops_->copy(static_cast<const float*>(from) + start_of(0), {rows, columns, nest_.strides_of(0)},
                  static_cast<float*>(to) + start_of(1), nest_.strides_of(1));
   });
+}
+
+void narrow_to_bfloat16(const float* from, Index count, uint16_t* to) {
+  for (Index i = 0; i < count; ++i) {
+    const auto bits = std::bit_cast<uint32_t>(from[i]);
+    const bool rounds = (bits & 0x7FFFFFFFU) < 0x7F7F0000U;
+    to[i] = static_cast<uint16_t>((rounds ? bits + 0x7FFFU + (bits >> 16U & 1U) : bits) >> 16U);
+  }
 }
 
 }  // namespace redpoll::kernels

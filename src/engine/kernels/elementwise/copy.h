@@ -21,4 +21,7 @@ class Copy {
   Index cost_;
 };
 
+/// Rounds to the nearest, but a finite number never to infinity, since masks hold the lowest float.
+void narrow_to_bfloat16(const float* from, Index count, uint16_t* to);
+
 }  // namespace redpoll::kernels

@@ -1,67 +1,186 @@
 #include "engine/kernels/products/attention.h"
 
+#include <utility>
+
 #include "engine/kernels/matrix_nest.h"
 
 namespace redpoll::kernels {
+
+struct MatrixView {
+  float* data = nullptr;
+  Strided strides{};
+
+  MatrixView transposed() const { return {data, {strides.column, strides.row}}; }
+  MatrixView from(Index row, Index column = 0) const {
+    return {data != nullptr ? data + row * strides.row + column * strides.column : nullptr, strides};
+  }
+};
+
 namespace {
 
 // Queries go in bands. A band's scores, and two matrices like them, should stay in the L2 cache.
 constexpr Index kAttentionBandFloats = 24 * 1024;
-// But each band transposes the keys again.
+// But each band reads all the keys and values again. Over many keys, a band is always this high, so that a
+// causal mask hides much from it.
 constexpr Index kMinAttentionRows = 48;
+// A key with a bias this low has a probability of exactly 0, unless all of that query's keys do.
+constexpr float kHidden = -1e30F;
+
+// The keys that some of these queries see, widened to whole cache lines.
+Range visible_keys(MatrixView bias, Index rows, Index keys) {
+  if (bias.data == nullptr || bias.strides.column == 0) return {0, keys};
+  const auto is_hidden = [](float one) { return one <= kHidden; };
+  Range seen{keys, 0};
+  for (Index row = 0; row < (bias.strides.row != 0 ? rows : 1); ++row) {
+    const float* start = bias.from(row).data;
+    const Index first = std::find_if_not(start, start + keys, is_hidden) - start;
+    if (first == keys) return {0, keys};
+    seen.first = std::min(seen.first, first);
+    Index end = keys;
+    while (end > seen.end && is_hidden(start[end - 1])) --end;
+    seen.end = end;
+  }
+  return {seen.first / kLineFloats * kLineFloats, std::min(round_up(seen.end, kLineFloats), keys)};
+}
 
 }  // namespace
 
-struct MatrixView {
-  float* data;
-  Strided strides;
-
-  MatrixView transposed() const { return {data, {strides.column, strides.row}}; }
-};
-
-// A band of consecutive queries of one head.
-class Attention::Band {
+// One thread's heads, one after another.
+class Attention::Worker {
  public:
-  Band(const Attention& of, const Pointers& head, Range rows, float* scratch)
-      : of_(of),
-        head_(head),
-        rows_(rows),
-        kept_{scratch, {of.keys_, 1}},
-        gradient_{kept_.data + of.band_rows_ * of.keys_, {of.keys_, 1}},
-        packing_(scratch + round_up(2 * of.band_rows_ * of.keys_, kLineFloats)) {}
-
-  void forward() const {
-    const MatrixView probabilities = own(kProbabilities);
-    product(own(kQuery), whole(kKey).transposed(), probabilities, rows_.size(), of_.key_size_, of_.keys_);
-    of_.loops_->attention_softmax(scoring(), probabilities.data);
-    product(weights(), whole(kValue), own(kResult), rows_.size(), of_.keys_, of_.value_size_);
+  // With null, it only counts its scratch.
+  Worker(const Attention& of, float* scratch) : of_(of), scratch_(scratch) {
+    const Index band = of.band_rows_ * of.keys_;
+    kept_ = take(band);
+    gradient_ = take(band);
+    const Index longest = std::max({of.band_rows_, of.keys_, of.key_size_, of.value_size_});
+    packing_ = take(packing_floats(*of.loops_, longest, longest));
+    if (of.stores_) return;
+    scores_ = take(band);
+    visible_ = take(2 * ceil_div(of.queries_, of.band_rows_));
+    key_.own_copies(*this, of.key_size_);
+    value_.own_copies(*this, of.value_size_);
   }
 
-  void backward() const {
-    const bool adds = rows_.first > 0;
-    product(own(kResult), whole(kValue).transposed(), gradient_, rows_.size(), of_.value_size_, of_.keys_);
-    of_.loops_->attention_softmax_gradient(scoring(), own(kProbabilities).data, gradient_.data);
-    product(weights().transposed(), own(kResult), whole(kValueGradient), of_.keys_, rows_.size(),
-            of_.value_size_, adds);
-    product(gradient_, whole(kKey), own(kQueryGradient), rows_.size(), of_.keys_, of_.key_size_);
-    product(gradient_.transposed(), own(kQuery), whole(kKeyGradient), of_.keys_, rows_.size(), of_.key_size_,
-            adds);
+  Index scratch_floats() const { return taken_; }
+
+  void run(const Pointers& head) {
+    const bool is_backward = head[kQueryGradient] != nullptr;
+    const bool has_new_bias = head[kBias] != head_[kBias] || head_[kQuery] == nullptr;
+    const Pointers before = std::exchange(head_, head);
+    // The queries of a group share their keys and values.
+    if (head[kKey] != before[kKey]) key_.read(of_, whole(kKey), /*by_rows=*/is_backward, /*by_columns=*/true);
+    if (head[kValue] != before[kValue]) value_.read(of_, whole(kValue), !is_backward, is_backward);
+    if (is_backward) {
+      key_.start_gradient(of_, whole(kKeyGradient));
+      value_.start_gradient(of_, whole(kValueGradient));
+    }
+    keys_ = {0, of_.keys_};
+    for (Index band = 0; band * of_.band_rows_ < of_.queries_; ++band) {
+      rows_ = Range{band * of_.band_rows_, (band + 1) * of_.band_rows_}.within({0, of_.queries_});
+      if (!of_.stores_) {
+        auto* seen = reinterpret_cast<int32_t*>(visible_) + 2 * band;
+        if (has_new_bias) {
+          const Range found = visible_keys(whole(kBias).from(rows_.first), rows_.size(), of_.keys_);
+          seen[0] = static_cast<int32_t>(found.first);
+          seen[1] = static_cast<int32_t>(found.end);
+        }
+        keys_ = {seen[0], seen[1]};
+      }
+      is_backward ? backward() : forward();
+    }
+    if (is_backward) {
+      key_.finish_gradient(of_, whole(kKeyGradient));
+      value_.finish_gradient(of_, whole(kValueGradient));
+    }
   }
 
  private:
-  MatrixView whole(Operand operand) const { return {head_[operand], of_.strides_[operand]}; }
+  // A head's keys or values, and their gradient. Over many keys it has compact copies, each in the order that
+  // its products read, so that no band packs them again.
+  struct Side {
+    void own_copies(Worker& worker, Index width) {
+      const Index keys = worker.of_.keys_;
+      size = width;
+      rows = {worker.take(keys * width), {width, 1}};
+      columns = {worker.take(width * odd_line_pitch(keys)), {odd_line_pitch(keys), 1}};
+      gradient = {worker.take(keys * width), {width, 1}};
+    }
 
-  MatrixView own(Operand operand) const {
-    MatrixView view = whole(operand);
-    if (view.data != nullptr) view.data += rows_.first * view.strides.row;
-    return view;
+    void read(const Attention& of, MatrixView given, bool by_rows, bool by_columns) {
+      if (of.stores_) {
+        rows = given;
+        columns = given.transposed();
+        return;
+      }
+      if (by_rows) of.loops_->copy(given.data, {of.keys_, size, given.strides}, rows.data, rows.strides);
+      if (by_columns)
+        of.loops_->copy(given.data, {size, of.keys_, given.transposed().strides}, columns.data,
+                        columns.strides);
+    }
+
+    void start_gradient(const Attention& of, MatrixView given) {
+      if (of.stores_) {
+        gradient = given;
+      } else {
+        clear(*of.loops_, gradient.data, of.keys_, size, size);
+      }
+    }
+
+    void finish_gradient(const Attention& of, MatrixView given) const {
+      if (!of.stores_)
+        of.loops_->copy(gradient.data, {of.keys_, size, gradient.strides}, given.data, given.strides);
+    }
+
+    Index size = 0;
+    MatrixView rows;
+    MatrixView columns;
+    MatrixView gradient;
+  };
+
+  float* take(Index floats) {
+    const Index start = std::exchange(taken_, taken_ + round_up(floats, kLineFloats));
+    return scratch_ != nullptr ? scratch_ + start : nullptr;
   }
 
-  MatrixView weights() const { return head_[kKeep] != nullptr ? kept_ : own(kProbabilities); }
+  void compute_probabilities() const {
+    product(own(kQuery), key_.columns.from(0, keys_.first), probabilities(), rows_.size(), of_.key_size_,
+            keys_.size());
+    of_.loops_->attention_softmax(scoring(), probabilities().data);
+  }
+
+  void forward() const {
+    compute_probabilities();
+    product(weights(), value_.rows.from(keys_.first), own(kResult), rows_.size(), keys_.size(),
+            of_.value_size_);
+  }
+
+  void backward() const {
+    if (!of_.stores_) compute_probabilities();
+    const bool adds = rows_.first > 0 || !of_.stores_;
+    const Index rows = rows_.size();
+    const Index keys = keys_.size();
+    const MatrixView gradient = band_at(gradient_);
+    product(own(kResult), value_.columns.from(0, keys_.first), gradient, rows, of_.value_size_, keys);
+    of_.loops_->attention_softmax_gradient(scoring(), probabilities().data, gradient.data);
+    product(weights().transposed(), own(kResult), value_.gradient.from(keys_.first), keys, rows,
+            of_.value_size_, adds);
+    product(gradient, key_.rows.from(keys_.first), own(kQueryGradient), rows, keys, of_.key_size_);
+    product(gradient.transposed(), own(kQuery), key_.gradient.from(keys_.first), keys, rows, of_.key_size_,
+            adds);
+  }
+
+  MatrixView whole(Operand operand) const { return {head_[operand], of_.strides_[operand]}; }
+  MatrixView own(Operand operand) const { return whole(operand).from(rows_.first); }
+  MatrixView band_at(float* data) const { return {data, {keys_.size(), 1}}; }
+  MatrixView probabilities() const { return of_.stores_ ? own(kProbabilities) : band_at(scores_); }
+  MatrixView weights() const { return head_[kKeep] != nullptr ? band_at(kept_) : probabilities(); }
 
   AttentionSoftmax scoring() const {
-    const auto mask = [&](Operand operand) { return MaskView{own(operand).data, of_.strides_[operand]}; };
-    return {rows_.size(), of_.keys_, of_.scale_, mask(kBias), mask(kKeep), kept_.data};
+    const auto mask = [&](Operand operand) {
+      return MaskView{own(operand).from(0, keys_.first).data, of_.strides_[operand]};
+    };
+    return {rows_.size(), keys_.size(), of_.scale_, mask(kBias), mask(kKeep), kept_};
   }
 
   void product(MatrixView a, MatrixView b, MatrixView c, Index rows, Index depth, Index columns,
@@ -72,16 +191,24 @@ class Attention::Band {
   }
 
   const Attention& of_;
-  const Pointers& head_;
-  Range rows_;
-  MatrixView kept_;
-  MatrixView gradient_;
-  float* packing_;
+  float* scratch_;
+  Index taken_ = 0;
+  float* kept_ = nullptr;
+  float* gradient_ = nullptr;
+  float* packing_ = nullptr;
+  float* scores_ = nullptr;
+  float* visible_ = nullptr;  // each band's range of keys, for the current bias
+  Side key_;
+  Side value_;
+
+  Pointers head_{};
+  Range rows_;  // the current band, and the keys that it sees
+  Range keys_;
 };
 
 Attention::Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts,
                      float scale)
-    : loops_(&loops), scale_(scale) {
+    : loops_(&loops), scale_(scale), stores_(layouts[kProbabilities].has_value()) {
   const Shape& shape = layouts[kQuery]->shape;
   const size_t down = shape.size() - 2;
   std::vector<Strides> strides;
@@ -94,28 +221,23 @@ Attention::Attention(const Loops& loops, const std::array<std::optional<Layout>,
   key_size_ = shape[down + 1];
   keys_ = layouts[kValue]->shape[down];
   value_size_ = layouts[kValue]->shape[down + 1];
-  band_rows_ = even_block(queries_, std::max(kMinAttentionRows, kAttentionBandFloats / keys_));
+  band_rows_ = stores_ ? even_block(queries_, std::max(kMinAttentionRows, kAttentionBandFloats / keys_))
+                       : std::min(queries_, kMinAttentionRows);
 }
 
-Scratch Attention::scratch() const {
-  const Index longest = std::max({band_rows_, keys_, key_size_, value_size_});
-  return {.per_thread =
-              round_up(2 * band_rows_ * keys_, kLineFloats) + packing_floats(*loops_, longest, longest)};
-}
+Scratch Attention::scratch() const { return {.per_thread = Worker(*this, nullptr).scratch_floats()}; }
 
 void Attention::operator()(const Pointers& operands, const KernelContext& context) const {
   const Index count = element_count(heads_.sizes);
   const Index cost = count * queries_ * keys_ * (key_size_ + value_size_) / kMultiplyAddsPerMove;
   context.split(cost, [&](const Share& share) {
     const Range heads = share.of(count);
+    Worker worker(*this, share.scratch);
     for (Index index = heads.first; index < heads.end; ++index) {
       const auto at = offsets_at<kOperands>(heads_, index);
       Pointers head = operands;
       for (size_t i = 0; i < kOperands; ++i) head[i] += head[i] != nullptr ? at[i] : 0;
-      for (Index row = 0; row < queries_; row += band_rows_) {
-        const Band band(*this, head, {row, std::min(row + band_rows_, queries_)}, share.scratch);
-        head[kQueryGradient] == nullptr ? band.forward() : band.backward();
-      }
+      worker.run(head);
     }
   });
 }

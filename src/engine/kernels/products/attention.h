@@ -8,7 +8,8 @@
 
 namespace redpoll::kernels {
 
-/// See graph::Attention. What is written has columns of stride 1, and the probabilities are row-major.
+/// See graph::Attention. What is written has columns of stride 1, and any stored probabilities are row-major.
+/// Without those, a band of queries skips the keys that the bias hides from all of it, as a causal mask does.
 class Attention {
  public:
   /// In the backward pass, kResult is the result's gradient. Only that pass has the last three.
@@ -34,7 +35,7 @@ class Attention {
   void operator()(const Pointers& operands, const KernelContext& context) const;
 
  private:
-  class Band;
+  class Worker;
 
   const Loops* loops_;
   LoopNest heads_;
@@ -45,6 +46,7 @@ class Attention {
   Index value_size_;
   Index band_rows_;
   float scale_;
+  bool stores_;
 };
 
 }  // namespace redpoll::kernels

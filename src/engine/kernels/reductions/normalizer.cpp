@@ -258,7 +258,8 @@ LayerNorm Normalizer::rows_of(const Operands& in, Range rows) const {
           in.scale,
           shape_.epsilon,
           in.means + rows.first,
-          in.variances + rows.first};
+          in.variances + rows.first,
+          shape_.centres};
 }
 
 void Normalizer::normalize(const Operands& in, Statistics statistics, const float* shift, float* y,

@@ -13,6 +13,7 @@ struct NormShape {
   Index channels;
   Index groups;
   float epsilon;
+  bool centres = true;
 };
 
 /// Whether a normalisation computes and writes its means and variances, or reads them.

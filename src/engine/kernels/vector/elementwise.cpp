@@ -133,6 +133,23 @@ MapLoop map_loop(Function function) {
   return nullptr;
 }
 
+void rotary(const RotaryRows& rows) {
+  RotaryRows r = rows;  // a copy that no store can alias
+  // The adjoint turns the other way, and swaps the two halves' sines.
+  const Vector sign = splat(r.adjoint ? -1 : 1);
+  const Index first_sine = r.adjoint ? r.half : 0;
+  for (; r.rows > 0;
+       --r.rows, r.x += r.strides[0], r.cos += r.strides[1], r.sin += r.strides[2], r.y += r.strides[3]) {
+    for_each_vector(r.half, [&](Index i, auto lanes) RP_INLINE {
+      const Vector low = load(r.x + i);
+      const Vector high = load(r.x + r.half + i);
+      lanes.store(low * load(r.cos + i) - high * sign * load(r.sin + first_sine + i), r.y + i);
+      lanes.store(high * load(r.cos + r.half + i) + low * sign * load(r.sin + r.half - first_sine + i),
+                  r.y + r.half + i);
+    });
+  }
+}
+
 void uniform(uint64_t key, Index first, Index count, float* out) {
   const Words low = hn::Set(WordTag(), static_cast<uint32_t>(key));
   const Words high = hn::Set(WordTag(), static_cast<uint32_t>(key >> 32U));

@@ -27,6 +27,7 @@ void pack_as_columns(const float* from, const int32_t* starts, Index rows, Index
                      Index pitch);
 
 MapLoop map_loop(Function function);
+void rotary(const RotaryRows& rows);
 void uniform(uint64_t key, Index first, Index count, float* out);
 
 void reduce_each_row(Reduction kind, const float* x, const Matrix& layout, float* out, Index out_stride);
@@ -44,6 +45,7 @@ void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const Nor
 void softmax(const float* x, Index rows, Index columns, bool take_log, float* y);
 void log_likelihood(const float* x, const int64_t* labels, Index rows, Index columns, float* picked,
                     float* derivative);
+float exponentiate_piece(float* x, Index count, float* top);
 void attention_softmax(const AttentionSoftmax& scoring, float* scores);
 void attention_softmax_gradient(const AttentionSoftmax& scoring, const float* probabilities, float* gradient);
 

@@ -12,15 +12,15 @@ HWY_INLINE Vector inverse_deviation(const LayerNorm& norm, Index row) {
   return splat(1 / __builtin_sqrtf(norm.variances[row] + norm.epsilon));
 }
 
-// The mean along each row of `term(i, column)`, in every lane.
+// The sum along each row of `terms` of `term(i, column)`, over `columns`, in every lane.
 template <int kRows, class Term>
-HWY_INLINE void average(Index columns, Vector (&means)[kRows], Term term) {
+HWY_INLINE void average(Index terms, Index columns, Vector (&means)[kRows], Term term) {
   constexpr Index kPart = 64 * kLanes;  // partial sums keep the rounding error of a long row small
   RP_UNROLL for (Vector& mean : means) mean = zero();
-  for (Index first = 0; first < columns; first += kPart) {
+  for (Index first = 0; first < terms; first += kPart) {
     Vector sums[kRows];
     RP_UNROLL for (Vector& sum : sums) sum = zero();
-    for_each_vector(smaller(kPart, columns - first), [&](Index c, auto lanes) RP_INLINE {
+    for_each_vector(smaller(kPart, terms - first), [&](Index c, auto lanes) RP_INLINE {
       RP_UNROLL for (int i = 0; i < kRows; ++i) sums[i] = sums[i] + lanes.or_else(term(i, first + c), zero());
     });
     RP_UNROLL for (int i = 0; i < kRows; ++i) means[i] = means[i] + sums[i];
@@ -37,8 +37,8 @@ void layer_norm(const LayerNorm& norm, const float* shift, float* y, const Epilo
     const auto x = [&](int i, Index c) RP_INLINE { return load(n.x + (row + i) * n.columns + c); };
     Vector means[G::kSize];
     Vector variances[G::kSize];  // and then the inverse deviations
-    average(n.columns, means, x);
-    average(n.columns, variances,
+    average(n.centres ? n.columns : 0, n.columns, means, x);
+    average(n.columns, n.columns, variances,
             [&](int i, Index c) RP_INLINE { return (x(i, c) - means[i]) * (x(i, c) - means[i]); });
     RP_UNROLL for (int i = 0; i < G::kSize; ++i) {
       n.means[row + i] = hn::GetLane(means[i]);
@@ -72,8 +72,9 @@ void layer_norm_gradient(const LayerNorm& norm, const float* gradient, const Nor
     const auto scaled = [&](int i, Index c) RP_INLINE { return g(i, c) * load(n.scale + c); };
     Vector mean_scaled[G::kSize];
     Vector mean_dot[G::kSize];
-    average(n.columns, mean_scaled, scaled);
-    average(n.columns, mean_dot, [&](int i, Index c) RP_INLINE { return scaled(i, c) * standard(i, c); });
+    average(n.centres ? n.columns : 0, n.columns, mean_scaled, scaled);
+    average(n.columns, n.columns, mean_dot,
+            [&](int i, Index c) RP_INLINE { return scaled(i, c) * standard(i, c); });
     for_each_vector(n.columns, [&](Index c, auto lanes) RP_INLINE {
       Vector of_scale = zero();
       Vector of_shift = zero();

@@ -91,6 +91,21 @@ void log_likelihood(const float* x, const int64_t* labels, Index rows, Index col
   });
 }
 
+float exponentiate_piece(float* x, Index count, float* top) {
+  Vector largest = splat(*top);
+  for_each_vector(count, [&](Index i, auto lanes)
+                             RP_INLINE { largest = hn::Max(lanes.or_else(load(x + i), largest), largest); });
+  largest = hn::MaxOfLanes(kTag, largest);
+  *top = hn::GetLane(largest);
+  Vector total = zero();
+  for_each_vector(count, [&](Index i, auto lanes) RP_INLINE {
+    const Vector one = exp_of_negative(load(x + i) - largest);
+    lanes.store(one, x + i);
+    total = total + lanes.or_else(one, zero());
+  });
+  return sum_of_lanes(total);
+}
+
 void attention_softmax(const AttentionSoftmax& scoring, float* scores) {
   const AttentionSoftmax w = scoring;  // a copy that no store can alias
   for_each_block(w.rows, w.columns, [&](Index first, Index end) {

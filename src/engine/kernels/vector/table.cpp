@@ -2,9 +2,6 @@
 #include "engine/kernels/vector/entry_points.h"
 #include "engine/kernels/vector/vector.h"
 
-#define RP_QUOTE(name) RP_QUOTE_EXPANDED(name)
-#define RP_QUOTE_EXPANDED(name) #name
-
 namespace redpoll::kernels::RP_ISA {
 
 extern const Loops kLoops;
@@ -36,6 +33,8 @@ constinit const Loops kLoops = {
     .layer_norm_gradient = layer_norm_gradient,
     .softmax = softmax,
     .log_likelihood = log_likelihood,
+    .exponentiate_piece = exponentiate_piece,
+    .rotary = rotary,
     .attention_softmax = attention_softmax,
     .attention_softmax_gradient = attention_softmax_gradient,
     .step = step,

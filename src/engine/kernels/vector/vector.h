@@ -11,6 +11,8 @@ static_assert(HWY_TARGET == RP_HIGHWAY_TARGET);
 /// For lambdas in hot loops, where a call would push the vectors out of their registers.
 #define RP_INLINE __attribute__((always_inline))
 #define RP_UNROLL _Pragma("GCC unroll 32")
+#define RP_QUOTE(name) RP_QUOTE_EXPANDED(name)
+#define RP_QUOTE_EXPANDED(name) #name
 
 namespace redpoll::kernels::RP_ISA {
 

@@ -234,6 +234,7 @@ class ProgramWriter {
 
 Result<Archive> from_model(const Model& model, const WriteOptions& options) {
   RP_TRY(validate(model));
+  if (has_reduced_weights(model)) return from_model(unpacked(model), options);
   if (options.inference) RP_TRY(lower::check_can_evaluate(model));
   Program program = model.evaluation.value_or(model.training);
   if (options.batch_size) RP_TRY(fix_batch_size(program, model, *options.batch_size));

@@ -96,12 +96,14 @@ Result<pte_writer::Method> method_of(const Model& model, const PteOptions& optio
 }  // namespace
 
 Result<PteFile> write_pte(const Model& model, const PteOptions& options) {
+  if (has_reduced_weights(model)) return write_pte(unpacked(model), options);
   pte_writer::Method method = RP_TRY(method_of(model, options));
   return pte_writer::serialize({{"forward", std::move(method), &model}});
 }
 
 Result<Bytes> write_pte_methods(std::span<const PteMethod> methods) {
   std::vector<pte_writer::NamedMethod> translated;
+  std::deque<Model> widened;
   for (const PteMethod& one : methods) {
     const std::string location = text("method ", quote(one.name));
     if (one.name.empty() || one.name.find('\0') != std::string::npos)
@@ -110,8 +112,10 @@ Result<Bytes> write_pte_methods(std::span<const PteMethod> methods) {
       return invalid(location, ": ExecuTorch cannot run a method of this name, which it reserves");
     if (std::ranges::count(methods, one.name, &PteMethod::name) > 1)
       return invalid(location, " is listed twice");
-    pte_writer::Method method = RP_TRY(method_of(*one.model, one.options).within(location));
-    translated.push_back({one.name, std::move(method), one.model});
+    const Model& model =
+        has_reduced_weights(*one.model) ? widened.emplace_back(unpacked(*one.model)) : *one.model;
+    pte_writer::Method method = RP_TRY(method_of(model, one.options).within(location));
+    translated.push_back({one.name, std::move(method), &model});
   }
   return pte_writer::serialize(translated).bytes;
 }

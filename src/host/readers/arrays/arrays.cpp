@@ -231,7 +231,7 @@ std::vector<NamedArray> arrays_in(const Listing& folder) {
   std::vector<NamedArray> arrays;
   for (const std::string& name : folder.files_ending(".npy")) {
     arrays.push_back({stem_of(name), [path = folder.path_of(name)]() -> Result<StoredArray> {
-                        return read_npy(RP_TRY(map_file(path)), path);
+                        return read_npy(RP_TRY(map_data(path)), path);
                       }});
   }
   return arrays;
@@ -273,16 +273,16 @@ Result<LoadedData> examples_in(const ArraySource& source, const DataRequest& req
 
 Result<LoadedData> read_arrays(InputFile& file, const DataRequest& request) {
   const std::string& path = file.path();
-  const SharedContent content = RP_TRY(map_file(file));
+  const SharedBytes content = RP_TRY(map_data(file));
   ArraySource source{path};
-  if (as_text(content.bytes).starts_with(kNpyMagic)) {
+  if (as_text(content.view).starts_with(kNpyMagic)) {
     source.input = stem_of(std::filesystem::path(path).filename().string());
     source.arrays = arrays_in(RP_TRY(list_folder(std::filesystem::path(path).parent_path())));
     std::erase_if(source.arrays, [&](const NamedArray& array) { return array.name == source.input; });
     source.arrays.push_back({source.input, [&] { return read_npy(content, path); }});
   } else {
-    source.format = is_zip(content.bytes) ? DataFormat::kNpz : DataFormat::kSafetensors;
-    source.arrays = RP_TRY((is_zip(content.bytes) ? arrays_in_npz : arrays_in_safetensors)(content, path));
+    source.format = is_zip(content.view) ? DataFormat::kNpz : DataFormat::kSafetensors;
+    source.arrays = RP_TRY((is_zip(content.view) ? arrays_in_npz : arrays_in_safetensors)(content, path));
   }
   return examples_in(source, request);
 }

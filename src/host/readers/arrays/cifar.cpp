@@ -62,19 +62,19 @@ std::vector<std::string> find_cifar_files(const Listing& folder, const DataReque
 
 Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::string& name,
                               const DataRequest& request) {
-  std::vector<SharedContent> files;
+  std::vector<SharedBytes> files;
   size_t bytes = 0;
   for (const std::string& path : paths) {
-    files.push_back(RP_TRY(map_file(path)));
-    bytes += files.back().bytes.size();
+    files.push_back(RP_TRY(map_data(path)));
+    bytes += files.back().view.size();
   }
   if (bytes > kMaxDataBytes) return data_too_large().within(name);
-  const RecordLayout& layout = kTen.suits(files[0].bytes)                         ? kTen
+  const RecordLayout& layout = kTen.suits(files[0].view)                         ? kTen
                                : folded(join(request.options.labels)) == "coarse" ? kCoarse
                                                                                   : kFine;
   for (size_t i = 0; i < files.size(); ++i) {
-    if (layout.suits(files[i].bytes)) continue;
-    return invalid(paths[i], ": truncated, or no file of CIFAR's: its ", files[i].bytes.size(),
+    if (layout.suits(files[i].view)) continue;
+    return invalid(paths[i], ": truncated, or no file of CIFAR's: its ", files[i].view.size(),
                    " bytes are not records of ", kTen.record_bytes(), " or ", kFine.record_bytes(),
                    " bytes that start with labels");
   }
@@ -83,8 +83,8 @@ Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::
   Tensor images(DType::kUInt8, {count, 3, kSide, kSide});
   Tensor labels(DType::kInt64, {count});
   size_t row = 0;
-  for (const SharedContent& file : files) {
-    for (ByteView rest = file.bytes; !rest.empty(); rest = rest.subspan(layout.record_bytes()), ++row) {
+  for (const SharedBytes& file : files) {
+    for (ByteView rest = file.view; !rest.empty(); rest = rest.subspan(layout.record_bytes()), ++row) {
       labels.as<int64_t>()[row] = std::to_integer<int64_t>(rest[layout.label_at]);
       std::ranges::copy(rest.subspan(layout.label_bytes, kImageBytes), &images.bytes()[row * kImageBytes]);
     }

@@ -103,27 +103,27 @@ std::map<std::string, ByteView, std::less<>> plain_members(ByteView file) {
   return members;
 }
 
-Result<SharedContent> unpack(const SharedContent& content, const std::string& member) {
+Result<SharedBytes> unpack(const SharedBytes& content, const std::string& member) {
   Allowance allowance(kMaxDataBytes);
-  const ZipReader zip = RP_TRY(ZipReader::open(content.bytes, allowance));
+  const ZipReader zip = RP_TRY(ZipReader::open(content.view, allowance));
   const auto bytes = std::make_shared<const Bytes>(RP_TRY(zip.read(member)));
-  return SharedContent{bytes, *bytes};
+  return SharedBytes{*bytes, bytes};
 }
 
 }  // namespace
 
-Result<StoredArray> read_npy(const SharedContent& content, const std::string& name) {
-  ByteReader reader(content.bytes);
+Result<StoredArray> read_npy(const SharedBytes& content, const std::string& name) {
+  ByteReader reader(content.view);
   StoredArray array = RP_TRY(take_array(reader).within(name));
   array.name = name;
   array.owner = content.owner;
   return array;
 }
 
-Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, const std::string& path) {
+Result<std::vector<NamedArray>> arrays_in_npz(const SharedBytes& content, const std::string& path) {
   Allowance allowance(kMaxDataBytes);
-  const ZipReader zip = RP_TRY(ZipReader::open(content.bytes, allowance).within(path));
-  const auto plain = plain_members(content.bytes);
+  const ZipReader zip = RP_TRY(ZipReader::open(content.view, allowance).within(path));
+  const auto plain = plain_members(content.view);
   std::vector<NamedArray> arrays;
   for (const std::string& member : zip.names()) {
     if (!member.ends_with(kExtension)) continue;
@@ -131,7 +131,7 @@ Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, cons
     const auto found = plain.find(member);
     const ByteView in_place = found == plain.end() ? ByteView() : found->second;
     arrays.push_back({name, [=, location = text(path, ": ", quote(name))]() -> Result<StoredArray> {
-                        if (!in_place.empty()) return read_npy({content.owner, in_place}, location);
+                        if (!in_place.empty()) return read_npy({in_place, content.owner}, location);
                         return read_npy(RP_TRY(unpack(content, member).within(location)), location);
                       }});
   }
@@ -140,9 +140,9 @@ Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, cons
   return arrays;
 }
 
-Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedContent& content, const std::string& path) {
+Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedBytes& content, const std::string& path) {
   std::vector<NamedArray> arrays;
-  for (const SafetensorsView::Item& item : RP_TRY(view_any_safetensors(content.bytes).within(path)).tensors) {
+  for (const SafetensorsView::Item& item : RP_TRY(view_any_safetensors(content.view).within(path)).tensors) {
     StoredArray array{.name = text(path, ": ", quote(item.name)),
                       .owner = content.owner,
                       .data = item.bytes.data(),

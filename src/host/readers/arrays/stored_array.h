@@ -44,10 +44,10 @@ struct NamedArray {
 };
 
 /// The array that `content` starts with. Errors start with `name`.
-Result<StoredArray> read_npy(const SharedContent& content, const std::string& name);
+Result<StoredArray> read_npy(const SharedBytes& content, const std::string& name);
 
 /// Members that are not compressed are read in place.
-Result<std::vector<NamedArray>> arrays_in_npz(const SharedContent& content, const std::string& path);
-Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedContent& content, const std::string& path);
+Result<std::vector<NamedArray>> arrays_in_npz(const SharedBytes& content, const std::string& path);
+Result<std::vector<NamedArray>> arrays_in_safetensors(const SharedBytes& content, const std::string& path);
 
 }  // namespace redpoll

@@ -1,15 +1,15 @@
 #include "host/readers/files/input_file.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <optional>
 #include <system_error>
+
+#include "base/files.h"
 
 namespace redpoll {
 namespace {
@@ -21,19 +21,6 @@ constexpr uint64_t kBestDeflateRatio = 1032;
 Error cannot_read(const std::string& path, int code) {
   return {code == ENOENT ? ErrorKind::kNotFound : ErrorKind::kIo,
           text(path, ": cannot read: ", std::generic_category().message(code))};
-}
-
-std::optional<SharedContent> try_to_map(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return std::nullopt;
-  const auto size = static_cast<size_t>(status.st_size);
-  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  ::close(descriptor);
-  if (start == MAP_FAILED) return std::nullopt;
-  return SharedContent{std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); }),
-                       {static_cast<const std::byte*>(start), size}};
 }
 
 }  // namespace
@@ -91,17 +78,18 @@ Result<std::string> InputFile::read_rest() {
   }
 }
 
-Result<SharedContent> map_file(const std::string& path) {
+Result<SharedBytes> map_data(const std::string& path) {
   InputFile file = RP_TRY(InputFile::open(path));
-  return map_file(file);
+  return map_data(file);
 }
 
-Result<SharedContent> map_file(InputFile& file) {
-  if (std::optional<SharedContent> mapped = try_to_map(file.path());
-      mapped && !as_text(mapped->bytes).starts_with("\x1F\x8B"))
-    return std::move(*mapped);
+Result<SharedBytes> map_data(InputFile& file) {
+  if (std::error_code ignored; std::filesystem::is_regular_file(file.path(), ignored)) {
+    SharedBytes mapped = RP_TRY(map_file(file.path(), UINT64_MAX));
+    if (!as_text(mapped.view).starts_with("\x1F\x8B")) return mapped;
+  }
   const auto content = std::make_shared<const std::string>(RP_TRY(file.read_rest()));
-  return SharedContent{content, bytes_of(*content)};
+  return SharedBytes{bytes_of(*content), content};
 }
 
 }  // namespace redpoll

@@ -48,16 +48,10 @@ class InputFile {
   bool is_too_large_ = false;
 };
 
-/// Bytes that live for as long as any copy of `owner`.
-struct SharedContent {
-  std::shared_ptr<const void> owner;
-  ByteView bytes;
-};
-
 /// A gzipped file, or one that cannot be mapped such as a pipe, is read into memory instead. A mapped file
 /// must not be cut short while it is in use. Errors start with the path.
-Result<SharedContent> map_file(const std::string& path);
+Result<SharedBytes> map_data(const std::string& path);
 /// For a file that is open and still unread, since a pipe cannot be opened again.
-Result<SharedContent> map_file(InputFile& file);
+Result<SharedBytes> map_data(InputFile& file);
 
 }  // namespace redpoll

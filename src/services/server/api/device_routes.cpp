@@ -137,7 +137,7 @@ Result<Answer> check_in(const DeviceCall& call) {
   }
 }
 
-Answer download(const DeviceCall& call, http::SharedBytes bytes, uint32_t crc32) {
+Answer download(const DeviceCall& call, SharedBytes bytes, uint32_t crc32) {
   const auto size = static_cast<int64_t>(bytes.view.size());
   std::string etag = text('"', call.job.record().id, '-', size, '-', crc32, '"');
   http::Response response{

@@ -14,7 +14,7 @@ Answer receipt(const Reply& reply);
 struct SentUpdate {
   std::string device;
   int64_t task = 0;
-  http::SharedBytes body;
+  SharedBytes body;
 };
 
 /// Decodes the update and gives it to the coordinator. A masked one's seed is first checked by the unmasker.

@@ -110,7 +110,7 @@ Status check_unscaled(const Job& job, const DataDescription& data) {
 Status check_for_json(const Model& model) {
   for (const StateTensor& state : model.state) {
     if (!state.in_state_dict() || state.trainable) continue;
-    const Tensor numbers(state.value.view(), DType::kFloat32);
+    const Tensor numbers(state.unpacked().view(), DType::kFloat32);
     if (std::ranges::any_of(numbers.as<float>(), [](float number) { return std::isnan(number); }))
       return unsupported(quote(state.name), " holds NaN, which JSON cannot carry");
   }

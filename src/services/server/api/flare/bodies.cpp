@@ -318,7 +318,7 @@ uint64_t max_result_bytes(const Model& model) {
   uint64_t bytes = http::kSmallBody;
   for (const StateTensor& state : model.state) {
     if (state.in_state_dict())
-      bytes += (1 + state.aliases.size()) * (kForEntry + kForNumber * state.value.size());
+      bytes += (1 + state.aliases.size()) * (kForEntry + kForNumber * element_count(state.shape()));
   }
   return std::min(bytes, kMaxBodyBytes);
 }

@@ -80,7 +80,7 @@ class ModelEncoder {
  public:
   explicit ModelEncoder(std::shared_ptr<const JobAssets> assets) : assets_(std::move(assets)) {}
 
-  Result<http::SharedBytes> encode(ByteView weights) {
+  Result<SharedBytes> encode(ByteView weights) {
     const JobPackage& package = assets_->package;
     const NamedTensors tensors = state_dict(RP_TRY(model_with_weights(*assets_, weights)));
     if (sends_weights(package.definition.job)) return http::share(nested_lists(tensors));
@@ -94,7 +94,7 @@ class ModelEncoder {
   PteFile pte_;
 };
 
-const Result<http::SharedBytes>& Payload::json() {
+const Result<SharedBytes>& Payload::json() {
   if (ready_) return json_;
   json_ = encoder_->encode(*weights_);
   weights_.reset();

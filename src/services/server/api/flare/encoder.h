@@ -22,13 +22,13 @@ class Payload {
 
   bool is_ready() const { return ready_; }
   /// A JSON value. Until it is ready, only `WorkQueue::kEncoding` may ask, and then does the work.
-  const Result<http::SharedBytes>& json();
+  const Result<SharedBytes>& json();
 
  private:
   std::shared_ptr<ModelEncoder> encoder_;
   int64_t version_;
   std::shared_ptr<const Bytes> weights_;
-  Result<http::SharedBytes> json_ = http::SharedBytes();
+  Result<SharedBytes> json_ = SharedBytes();
   std::atomic<bool> ready_ = false;
 };
 

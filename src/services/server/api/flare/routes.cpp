@@ -72,7 +72,7 @@ Tree meta_of(const FlareCall& call, const TaskRow& task) {
 
 // The reply to /task: `front` is its JSON up to the model, which is shared and not copied.
 http::Response with_model(const std::string& front, Payload& payload) {
-  const Result<http::SharedBytes>& model = payload.json();
+  const Result<SharedBytes>& model = payload.json();
   if (!model.ok()) return retry_reply(model.error().message);
   return {.body = {http::share(front), *model, {bytes_of("}}")}}};
 }
@@ -92,7 +92,7 @@ Result<Answer> offer(const FlareCall& call, const TaskRow& task, int64_t selecti
                                             {"meta", meta_of(call, task)}}}});
   front.replace(front.size() - 2, 2, R"(,"data":)");  // the model goes inside the last two braces
   const auto with_traffic_counted = [](ServedJob& served, http::Response response) {
-    for (const http::SharedBytes& part : response.body) served.store().add_traffic(0, std::ssize(part.view));
+    for (const SharedBytes& part : response.body) served.store().add_traffic(0, std::ssize(part.view));
     return Answer(std::move(response));
   };
   if (payload->is_ready()) return with_traffic_counted(job, with_model(front, *payload));

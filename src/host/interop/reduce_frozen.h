@@ -1,0 +1,19 @@
+// Storing a model's frozen weights in fewer bits: `frozen=` at export, and `convert --frozen`.
+#pragma once
+
+#include <functional>
+
+#include "engine/model/model.h"
+
+namespace redpoll {
+
+/// Called before each weight, with the elements that are done and all that there are. It may fail, to stop.
+using ReductionProgress = std::function<Status(int64_t done, int64_t total)>;
+
+/// Reduces each frozen weight of any float type that is read only as a linear layer, an embedding, or a
+/// pointwise or patch convolution, unless it is so small that its padding would eat the gain. A weight that
+/// is both an embedding and an output layer keeps 8 bits under int4. With float32, reduced weights are
+/// widened. It is an error if no weight can be reduced.
+Result<Model> reduce_frozen(Model model, FrozenType type, const ReductionProgress& progress = {});
+
+}  // namespace redpoll
