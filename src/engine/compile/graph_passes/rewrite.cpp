@@ -106,10 +106,17 @@ Matcher::Matcher(const Graph& graph)
 
 Graph Matcher::apply(const Graph& graph, std::initializer_list<Replacement> replacements) {
   Matcher matcher(graph);
-  return rewrite(graph, [&](Graph& /*into*/, const Node& node, const Values& inputs) {
+  return rewrite(graph, [&](Graph& into, const Node& node, const Values& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) matcher.replaced_[node.inputs[i]] = inputs[i];
     for (const Replacement replacement : replacements) {
-      if (const Value replaced = replacement(matcher, node)) return Values{replaced};
+      const Value replaced = replacement(matcher, node);
+      if (!replaced) continue;
+      Values outputs = {replaced};
+      for (size_t i = 1; i < node.types.size(); ++i) {
+        RP_CHECK(matcher.uses_[node.first + i] == 0);
+        outputs.push_back(into.add_one(Splat{0, node.types[i]}));
+      }
+      return outputs;
     }
     return Values();
   });

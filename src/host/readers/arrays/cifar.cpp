@@ -69,7 +69,7 @@ Result<LoadedData> read_cifar(const std::vector<std::string>& paths, const std::
     bytes += files.back().view.size();
   }
   if (bytes > kMaxDataBytes) return data_too_large().within(name);
-  const RecordLayout& layout = kTen.suits(files[0].view)                         ? kTen
+  const RecordLayout& layout = kTen.suits(files[0].view)                          ? kTen
                                : folded(join(request.options.labels)) == "coarse" ? kCoarse
                                                                                   : kFine;
   for (size_t i = 0; i < files.size(); ++i) {

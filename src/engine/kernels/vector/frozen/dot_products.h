@@ -63,24 +63,20 @@ HWY_INLINE void arrange_tile(const Word* tile, Word* to) {
 }
 
 HWY_INLINE void multiply_block(const Word* inputs, const Word* tile, Index column,
-                               Ints (&sums)[kBandRows][kBandVectors]) {
-  Ints squares[kBandRows / 2][2 * kBandVectors];
-  RP_UNROLL for (auto& row : squares) RP_UNROLL for (Ints& square : row) square = hn::Zero(kIntTag);
+                               Ints (&sums)[kBandRows * kBandVectors]) {
+  constexpr int kAcross = 2 * kBandVectors;
+  Ints squares[kBandRows / 2 * kAcross];
+  RP_UNROLL for (Ints& square : squares) square = hn::Zero(kIntTag);
   tile += 2 * column;
-  _Pragma("GCC unroll 1") for (int step = 0; step < 8; ++step, inputs += 2 * kBandRows, tile += 2 * kTile) {
-    int8x16_t weights[2 * kBandVectors];
-    RP_UNROLL for (int v = 0; v < 2 * kBandVectors; ++v) weights[v] = load_bytes(tile + 4 * v);
-    RP_UNROLL for (int pair = 0; pair < kBandRows / 2; ++pair) {
-      const int8x16_t rows = load_bytes(inputs + 4 * pair);
-      RP_UNROLL for (int v = 0; v < 2 * kBandVectors; ++v) squares[pair][v] =
-          dot(squares[pair][v], weights[v], rows);
-    }
+  _Pragma("GCC unroll 2") for (int step = 0; step < 8; ++step, inputs += 2 * kBandRows, tile += 2 * kTile) {
+    RP_UNROLL for (int i = 0; i < kBandRows / 2 * kAcross; ++i) squares[i] =
+        dot(squares[i], load_bytes(tile + i % kAcross * 4), load_bytes(inputs + i / kAcross * 4));
   }
-  RP_UNROLL for (int pair = 0; pair < kBandRows / 2; ++pair) {
-    RP_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-      sums[2 * pair][v] = hn::ConcatLowerLower(kIntTag, squares[pair][2 * v + 1], squares[pair][2 * v]);
-      sums[2 * pair + 1][v] = hn::ConcatUpperUpper(kIntTag, squares[pair][2 * v + 1], squares[pair][2 * v]);
-    }
+  RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) {
+    const int row = i / kBandVectors;
+    const Ints* pair = squares + row / 2 * kAcross + i % kBandVectors * 2;
+    sums[i] = row % 2 == 0 ? hn::ConcatLowerLower(kIntTag, pair[1], pair[0])
+                           : hn::ConcatUpperUpper(kIntTag, pair[1], pair[0]);
   }
 }
 
@@ -111,17 +107,15 @@ HWY_INLINE void arrange_tile(const Word* tile, Word* to) {
 }
 
 HWY_INLINE void multiply_block(const Word* inputs, const Word* tile, Index column,
-                               Ints (&sums)[kBandRows][kBandVectors]) {
+                               Ints (&sums)[kBandRows * kBandVectors]) {
   tile += column;
   _Pragma("GCC unroll 1") for (int step = 0; step < kSteps; step += 4) {
     int8x16_t rows[kBandRows];
     RP_UNROLL for (int r = 0; r < kBandRows; ++r) rows[r] = load_bytes(inputs + r * kSteps + step);
     const auto add_lane = [&]<class Lane>(Lane) RP_INLINE {
-      RP_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-        const int8x16_t weights = load_bytes(tile + (step + Lane::kSize) * kTile + 4 * v);
-        RP_UNROLL for (int r = 0; r < kBandRows; ++r) sums[r][v] =
-            dot<Lane::kSize>(sums[r][v], weights, rows[r]);
-      }
+      const Word* weights = tile + (step + Lane::kSize) * kTile;
+      RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) sums[i] =
+          dot<Lane::kSize>(sums[i], load_bytes(weights + i % kBandVectors * 4), rows[i / kBandVectors]);
     };
     add_lane(Group<0>());
     add_lane(Group<1>());
@@ -152,7 +146,9 @@ HWY_INLINE Ints dot_words(Ints sums, Words weights, Words inputs) {
   for (unsigned shift = 0; shift < 32; shift += 8)
     sums.raw += static_cast<uint8_t>(weights.raw >> shift) * static_cast<int8_t>(inputs.raw >> shift);
 #else  // With the intrinsic, g++ 12 copies each sum from register to register.
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(inputs.raw));
+  auto raw = sums.raw;
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(weights.raw), "v"(inputs.raw));
+  sums.raw = raw;
 #endif
   return sums;
 }
@@ -173,11 +169,12 @@ HWY_INLINE Ints dot_words(Ints sums, Words weights, Words inputs) {
 #if HWY_TARGET == HWY_WASM
   return sums + Ints{wasm_i32x4_dot_i16x8(weights.raw, inputs.raw)};
 #else  // One statement, or g++ would keep the products of many steps alive and spill them.
-  auto products = weights.raw;
+  auto raw = sums.raw;
+  decltype(raw) products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-          : "+v"(sums.raw), "=&v"(products)
+          : "+v"(raw), "=&v"(products)
           : "v"(weights.raw), "v"(inputs.raw));
-  return sums;
+  return Ints{raw};
 #endif
 }
 
@@ -203,15 +200,13 @@ HWY_INLINE void arrange_tile(const Word* tile, Word* to) {
 constexpr int kProductsPerDot = kLanes * kTile / kSteps;
 
 HWY_INLINE void multiply_block(const Word* inputs, const Word* tile, Index column,
-                               Ints (&sums)[kBandRows][kBandVectors]) {
+                               Ints (&sums)[kBandRows * kBandVectors]) {
   tile += column;
-  _Pragma("GCC unroll 2") for (int step = 0; step < kSteps; ++step, tile += kTile) {
+  _Pragma("GCC unroll 1") for (int step = 0; step < kSteps; ++step, tile += kTile) {
     Words weights[kBandVectors];
     RP_UNROLL for (int v = 0; v < kBandVectors; ++v) weights[v] = load_words(tile + v * kLanes);
-    RP_UNROLL for (int r = 0; r < kBandRows; ++r) {
-      const Words row = splat_word(inputs[r * kSteps + step]);
-      RP_UNROLL for (int v = 0; v < kBandVectors; ++v) sums[r][v] = dot_words(sums[r][v], weights[v], row);
-    }
+    RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) sums[i] =
+        dot_words(sums[i], weights[i % kBandVectors], splat_word(inputs[i / kBandVectors * kSteps + step]));
   }
 }
 

@@ -126,18 +126,16 @@ HWY_NOINLINE void multiply_band(const RoundedBlock* __restrict band, Index block
   for (; blocks > 0; --blocks, ++band, panel += kSteps * kTile, next += stride) {
     for (Index line = 0; line < lines; ++line) __builtin_prefetch(next + line * kLineBytes, 0, 2);
     _Pragma("GCC unroll 1") for (Index column = 0; column < kTile; column += kBandVectors * kLanes) {
-      Ints sums[kBandRows][kBandVectors];
-      RP_UNROLL for (int r = 0; r < kBandRows; ++r) {
-        RP_UNROLL for (Ints& sum : sums[r]) sum = hn::Set(kIntTag, kWeightOffset != 0 ? band->offsets[r] : 0);
-      }
+      Ints sums[kBandRows * kBandVectors];
+      RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) sums[i] =
+          hn::Set(kIntTag, kWeightOffset != 0 ? band->offsets[i / kBandVectors] : 0);
       multiply_block(band->words, panel, column, sums);
       float* const start = as_base(totals + column);
-      RP_UNROLL for (int r = 0; r < kBandRows; ++r) {
-        const Vector scale = splat(band->scales[r]);
-        RP_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-          float* total = start + r * kTile + v * kLanes;
-          Whole().store(hn::MulAdd(hn::ConvertTo(kTag, sums[r][v]), scale, load(total)), total);
-        }
+      RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) {
+        float* total = start + i / kBandVectors * kTile + i % kBandVectors * kLanes;
+        Whole().store(
+            hn::MulAdd(hn::ConvertTo(kTag, sums[i]), splat(band->scales[i / kBandVectors]), load(total)),
+            total);
       }
     }
   }
