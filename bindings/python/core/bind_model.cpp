@@ -11,6 +11,7 @@
 #include "engine/model/builtin.h"
 #include "engine/model/losses.h"
 #include "engine/model/trainable.h"
+#include "host/interop/adapter.h"
 #include "host/interop/model_io.h"
 #include "host/interop/reduce_frozen.h"
 #include "numpy_arrays.h"
@@ -106,6 +107,30 @@ void bind_model(nb::module_& module) {
            })
       .def("metadata", metadata_entry)
       .def("state_dict", [](Shared self) { return to_numpy(state_dict(*self.model)); })
+      .def("trained_tensors", [](Shared self) { return to_numpy(trained_tensors(*self.model)); })
+      .def("buffers",
+           [](Shared self) {
+             NamedTensors buffers;
+             for (const StateTensor& state : self.model->state) {
+               if (state.kind == StateKind::kBuffer) buffers.push_back({state.name, state.value});
+             }
+             return to_numpy(std::move(buffers));
+           })
+      .def("base",
+           [](Shared self) {
+             const BaseSummary base = summarize_base(*self.model);
+             return nb::make_tuple(base.values, base.bytes);
+           })
+      .def("save_trained_tensors",
+           [](Shared self, const nb::bytes& path) {
+             or_raise(without_gil(
+                 [&, file = to_string(path)] { return save_trained_tensors(*self.model, file); }));
+           })
+      .def("save_adapter",
+           [](Shared self, const nb::bytes& path) {
+             or_raise(
+                 without_gil([&, folder = to_string(path)] { return save_adapter(*self.model, folder); }));
+           })
       .def(
           "save",
           [](Shared self, const nb::bytes& path, std::optional<int64_t> batch_size, bool inference) {
@@ -130,7 +155,7 @@ void bind_model(nb::module_& module) {
       .def("with_state_dict",
            [](Shared self, const nb::dict& arrays) {
              const NamedTensors tensors = to_tensors(arrays);
-             return changed(self, [&](Model& model) { return load_state_dict(model, tensors); });
+             return changed(self, [&](Model& model) { return load_whole_or_trained(model, tensors); });
            })
       .def("reduced",
            [](Shared self, nb::handle name) {

@@ -6,8 +6,13 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "device_adapters.h"
 #include "engine/lower/table.h"
+#include "engine/model/losses.h"
+#include "engine/model/trainable.h"
 #include "engine/model/validate.h"
+#include "host/interop/reduce_frozen.h"
+#include "lent_weights.h"
 #include "numpy_arrays.h"
 
 namespace redpoll::python {
@@ -100,8 +105,8 @@ StateTensor to_state(nb::handle state, Tensor value) {
           std::move(value)};
 }
 
-/// `arrays` are the values of the record's state, in order.
-SharedModel model_from_record(nb::handle record, const nb::dict& arrays) {
+/// `arrays` are the values of the record's state, in order, and `storage` is a `Storage` of _record.py.
+SharedModel model_from_record(nb::handle record, const nb::dict& arrays, nb::handle storage) {
   Model model;
   model.name = field<std::string>(record, "name");
   model.metadata = field<std::map<std::string, std::string>>(record, "metadata");
@@ -119,7 +124,24 @@ SharedModel model_from_record(nb::handle record, const nb::dict& arrays) {
   if (nb::len(state) != values.size()) raise_error(invalid("two tensors have the same name"));
   for (size_t i = 0; i < values.size(); ++i)
     model.state.push_back(to_state(state[i], std::move(values[i].tensor)));
+  LentWeights lent(model, field<nb::dict>(storage, "lent"));
   or_raise(validate(model));
+  if (const auto loss = field<std::string>(record, "loss_name"); !loss.empty())
+    or_raise(set_loss(model, loss));
+  if (!record.attr("trainable").is_none())
+    or_raise(set_trainable(model, field<std::vector<std::string>>(record, "trainable")));
+  FrozenType type = FrozenType::kFloat32;
+  or_raise(set_option({{"frozen", ChoiceField(&type)}}, "frozen", tree_from(storage.attr("frozen"))));
+  if (const nb::object source = storage.attr("base_of"); !source.is_none()) {
+    take_base(model, *nb::cast<const SharedModel&>(source).model);
+  } else if (type != FrozenType::kFloat32) {
+    const nb::object progress = storage.attr("progress");
+    model = or_raise(reduce_frozen(std::move(model), type, [&](int64_t done, int64_t total) -> Status {
+      progress(done, total);
+      return {};
+    }));
+  }
+  lent.give_back(model);
   share_base(model);
   return {std::make_shared<const Model>(std::move(model))};
 }

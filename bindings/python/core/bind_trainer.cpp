@@ -67,7 +67,7 @@ class LockedTrainer {
   nb::object gradients(nb::handle x, nb::handle y) {
     std::optional<Gradients> found = on_batch(&Trainer::gradients, x, y);
     if (!found) return nb::none();
-    return to_numpy(std::move(found->tensors));
+    return nb::make_tuple(found->loss, to_numpy(std::move(found->tensors)));
   }
 
   nb::object evaluate(nb::handle x, nb::handle y) {
@@ -88,7 +88,26 @@ class LockedTrainer {
 
   void load_state_dict(const nb::dict& arrays) {
     const NamedTensors tensors = to_tensors(arrays);
-    or_raise(locked([&] { return trainer_.load_state_dict(tensors); }));
+    or_raise(locked([&] {
+      const Status loaded = trainer_.load_state_dict(tensors);
+      has_loaded_ |= loaded.ok();
+      return loaded;
+    }));
+  }
+
+  /// The model with the weights of this moment. It shares the base, unless that may have been replaced.
+  SharedModel snapshot() {
+    return {std::make_shared<const Model>(locked([&] {
+      Model model = trainer_.model();
+      for (size_t index = 0; index < model.state.size(); ++index) {
+        StateTensor& state = model.state[index];
+        if (!state.in_state_dict() || (state.in_base() && !has_loaded_)) continue;
+        Tensor value(state.dtype(), state.shape());
+        trainer_.read_state(index, value);
+        if (state.assign(value)) model.metadata.erase(kPrivacyStampKey);
+      }
+      return model;
+    }))};
   }
 
   void reset_optimizer(const Optimizer& optimizer) {
@@ -119,6 +138,7 @@ class LockedTrainer {
   Trainer trainer_;
   size_t data_count_;
   size_t target_count_;
+  bool has_loaded_ = false;
   std::mutex mutex_;
 };
 
@@ -141,6 +161,7 @@ void bind_trainer(nb::module_& module) {
       .def("evaluate", &LockedTrainer::evaluate, "x"_a.none(), "y"_a.none())
       .def("predict", &LockedTrainer::predict, "x"_a.none())
       .def("state_dict", &LockedTrainer::state_dict)
+      .def("snapshot", &LockedTrainer::snapshot)
       .def("load_state_dict", &LockedTrainer::load_state_dict)
       .def("reset_optimizer", &LockedTrainer::reset_optimizer)
       .def("set_learning_rate", &LockedTrainer::set_learning_rate);

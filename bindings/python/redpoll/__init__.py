@@ -17,7 +17,7 @@ from ._arrays import Input
 from ._bundles import Verification, VerifiedCase, bundle, verify
 from ._exporting import ExportError, export
 from ._machine import active_instruction_set, available_instruction_sets
-from ._model import Model, builtin_models, load
+from ._model import Model, Reduction, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
 from ._simulate import Round, Simulation, simulate
@@ -46,6 +46,7 @@ __all__ = [
     "Input",
     "Model",
     "Optimizer",
+    "Reduction",
     "Round",
     "Simulation",
     "Trainer",

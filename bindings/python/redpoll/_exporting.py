@@ -39,6 +39,7 @@ def export(
     sequence_axis: int | None = None,
     dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
     name: str | None = None,
+    frozen: str = "float32",
     check: bool = True,
 ) -> Model:
     """Turns a PyTorch module into a model that trains at any batch size. The module is left as it was.
@@ -56,14 +57,20 @@ def export(
         dynamic_axes: All the free axes of each input, such as `{"x": {0: "batch", 2: "time"}}`, in place of
             those that export would find.
         name: The model's name; by default that of the module's class.
-        check: Compares loss, gradients, buffers and outputs with PyTorch's on the example.
+        frozen: How the large frozen weights are stored: "float32", "bfloat16", "int8" or "int4". What that
+            costs on the example is printed to standard error, and kept as the model's `reduction`.
+        check: Compares loss, gradients, buffers and outputs with PyTorch's on the example, and measures what
+            `frozen` costs.
 
     Raises:
-        ExportError: Something in the module cannot train, or trains differently from PyTorch.
+        ExportError: Something in the module cannot train, or trains differently from PyTorch; or `frozen`
+            ruins the model.
         ImportError: PyTorch is missing or too old.
     """
     require_pytorch("redpoll.export")
     from ._export.pipeline import Request, export_model
 
-    request = Request(module, args, kwargs, loss, target, trainable, sequence_axis, dynamic_axes, name, check)
+    request = Request(
+        module, args, kwargs, loss, target, trainable, sequence_axis, dynamic_axes, name, check, frozen
+    )
     return export_model(request)

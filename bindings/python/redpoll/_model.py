@@ -4,12 +4,38 @@ import functools
 import os
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._arguments import as_flag, as_integer, as_path, as_patterns, as_seed, as_text
 from ._arrays import Array, Input, State, as_state
 from ._predict import Answer, Predictor
+
+
+class Reduction(NamedTuple):
+    """What `frozen=` cost on the example at export. A figure that the model does not have is None."""
+
+    type: str
+    bytes_before: int
+    """Of the base in float32."""
+    bytes_after: int
+    output_error: float | None
+    """The norm of the change in the main output, over that output's norm."""
+    loss_before: float | None
+    loss_after: float | None
+    gradient_cosine: float | None
+
+    def __str__(self) -> str:
+        parts = [
+            f"the base takes {self.bytes_after / 1e6:,.2f} MB in place of {self.bytes_before / 1e6:,.2f}"
+        ]
+        if self.output_error is not None:
+            parts.append(f"the example's output moves by {self.output_error:.2%}")
+        if self.loss_before is not None:
+            parts.append(f"the loss goes from {self.loss_before:.4g} to {self.loss_after:.4g}")
+        if self.gradient_cosine is not None:
+            parts.append(f"the gradient keeps a cosine of {self.gradient_cosine:.4f}")
+        return f"In {self.type}, {'; '.join(parts)}"
 
 
 class Model:
@@ -18,10 +44,11 @@ class Model:
     A model never changes, so any number of trainers and threads may share it.
     """
 
-    def __init__(self, core: _core.Model) -> None:
+    def __init__(self, core: _core.Model, reduction: Reduction | None = None) -> None:
         if not isinstance(core, _core.Model):
             raise TypeError("a Model is not made directly: call redpoll.load")
         self._core = core
+        self._reduction = reduction
 
     @property
     def name(self) -> str:
@@ -46,6 +73,11 @@ class Model:
     def trainable(self) -> tuple[str, ...]:
         """The names of the parameters that training changes."""
         return tuple(self._core.trainable())
+
+    @property
+    def reduction(self) -> Reduction | None:
+        """What `frozen=` cost, for a model as `export` gave it after its check."""
+        return self._reduction
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -87,11 +119,16 @@ class Model:
         """Copies of the parameters and buffers, under PyTorch's names and in its layout."""
         return self._core.state_dict()
 
+    def trained_tensors(self) -> dict[str, Array]:
+        """The part of `state_dict()` that training changes: trainable parameters, and buffers that it writes."""
+        return self._core.trained_tensors()
+
     def with_state_dict(self, state: State) -> "Model":
         """The same model with other weights.
 
         `state` is a dict, or the path of a checkpoint, a safetensors file or a folder from `save_pretrained`.
-        It must have every tensor of `state_dict()` and no other, unless it is a peft adapter.
+        It must have every tensor of `state_dict()` and no other, unless it is a peft adapter or
+        has exactly the names of `trained_tensors()`.
         """
         return Model(self._core.with_state_dict(as_state(state)))
 
@@ -115,6 +152,18 @@ class Model:
         if batch_size is not None:
             batch_size = as_integer("batch_size", batch_size, 1, 2**31 - 1)
         self._core.save(as_path("path", path), batch_size, as_flag("inference", inference))
+
+    def save_trained_tensors(self, path: str | os.PathLike[str]) -> None:
+        """Writes `trained_tensors()` as a .safetensors file, which `with_state_dict` takes."""
+        self._core.save_trained_tensors(as_path("path", path))
+
+    def save_adapter(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the LoRA adapter and the `modules_to_save` as a folder that peft's `from_pretrained` loads.
+
+        Raises:
+            ValueError: The model has no LoRA from peft, or trains a tensor that the adapter does not hold.
+        """
+        self._core.save_adapter(as_path("folder", folder))
 
     def __deepcopy__(self, memo: object) -> "Model":
         return self

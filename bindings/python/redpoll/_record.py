@@ -1,7 +1,10 @@
 """A model as plain data, mirroring `Program` and `Model` in src/engine/model. Private, without PyTorch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from . import _core
 from ._arrays import Array, as_array
@@ -97,9 +100,26 @@ class Record:
     evaluation: Program | None = None
     losses: list[Program] = field(default_factory=list)  # one for each kind of target, the usual one first
     metadata: dict[str, str] = field(default_factory=dict)
+    loss_name: str = ""  # of a loss that the engine has built in
+    trainable: list[str] | None = None  # patterns, in place of each state's own setting
 
 
-def build(record: Record) -> Model:
+@dataclass
+class Storage:
+    """Where a model's large weights come from, and how it stores the frozen ones."""
+
+    # PyTorch's dense tensors of any float type, by name, in place of those states' values.
+    lent: dict[str, object] = field(default_factory=dict)
+    frozen: str = "float32"
+    base_of: _core.Model | None = None  # a model whose base it shares, whatever `frozen` says
+    progress: Callable[[int, int], None] = lambda done, total: None  # of the reduction, in elements
+
+
+def build(record: Record, storage: Storage | None = None) -> Model:
     """Copies and validates the record. Whether its operators can run is found when a trainer is made."""
-    arrays = {state.name: as_array(state.name, state.value) for state in record.state}
-    return Model(_core.model_from_record(record, arrays))
+    storage = storage or Storage()
+    arrays = {
+        state.name: np.empty(0) if state.name in storage.lent else as_array(state.name, state.value)
+        for state in record.state
+    }
+    return Model(_core.model_from_record(record, arrays, storage))

@@ -76,6 +76,9 @@ class Trainer:
 
         Frozen and unused parameters have none. No state changes.
         """
+        return self._loss_and_gradients(x, y)[1]
+
+    def _loss_and_gradients(self, x: Data, y: Data | None) -> tuple[float, dict[str, Array]]:
         return self._convert_and_call(self._core.gradients, x, y)
 
     def predict(self, x: Data) -> Any:
@@ -99,14 +102,21 @@ class Trainer:
         return self._core.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        """Takes what `Model.with_state_dict` takes. As in PyTorch, the optimiser keeps its momentum."""
+        """Takes a whole state dict or a peft adapter, as `Model.with_state_dict` does.
+
+        As in PyTorch, the optimiser keeps its momentum.
+        """
         self._core.load_state_dict(as_state(state))
+
+    def to_model(self) -> Model:
+        """The model with the current weights, from which to save an adapter or the trained tensors."""
+        return Model(self._core.snapshot())
 
     def save(
         self, path: str | os.PathLike[str], *, batch_size: int | None = None, inference: bool = False
     ) -> None:
         """Saves the model with the current weights; see `Model.save`."""
-        self._model.with_state_dict(self.state_dict()).save(path, batch_size=batch_size, inference=inference)
+        self.to_model().save(path, batch_size=batch_size, inference=inference)
 
     @property
     def optimizer(self) -> Optimizer:

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/options.h"
 #include "cli/output/format.h"
 #include "cli/output/terminal.h"
 #include "cli/shared.h"
@@ -49,7 +50,24 @@ Report with_app_steps(Report report, const std::vector<std::string>& steps) {
 std::string what_was_written(const Conversion& done) {
   if (done.kind == Conversion::Kind::kProgram) return "the program as it is";
   if (done.kind == Conversion::Kind::kArchive) return "the whole archive";
+  if (done.kind == Conversion::Kind::kAdapter) return "the peft adapter";
+  if (done.kind == Conversion::Kind::kTrained) return counted(done.tensors, "trained tensor");
   return done.kind == Conversion::Kind::kWeights ? counted(done.tensors, "tensor") : introduce(done.model);
+}
+
+void add_reduction(Report& report, const Reduction& reduction) {
+  const auto& [before, after, errors] = reduction;
+  report.json["frozen"] = Tree::Table{{"type", choice_name(after.type)},
+                                      {"bytes_before", before.bytes},
+                                      {"bytes", after.bytes},
+                                      {"weight_error", errors.overall},
+                                      {"worst_weight_error", errors.worst}};
+  report.text += text("The base went from ", byte_size(before.bytes), " in ", choice_name(before.type),
+                      " to ", byte_size(after.bytes), " in ", choice_name(after.type), "\n");
+  if (errors.worst == 0) return;
+  report.text += text("Rounding moved its weights by ", percent(errors.overall), ", and ",
+                      printable(errors.worst_name), " the most, by ", percent(errors.worst), "\n",
+                      "What that costs in loss needs data: export measures it on its example\n");
 }
 
 Result<Report> convert_command(const ConvertOptions& options) {
@@ -58,6 +76,7 @@ Result<Report> convert_command(const ConvertOptions& options) {
   Report report{.json = Tree::Table{{"out", options.out}, {"left_out", done.left_out}},
                 .text = text("Wrote ", what_was_written(done), " to ", printable(options.out), "\n")};
   if (done.kind == Conversion::Kind::kArchive) report.json["warnings"] = done.warnings;
+  if (done.reduction) add_reduction(report, *done.reduction);
   if (!done.left_out.empty()) report.text += text("The file does not hold: ", join(done.left_out), "\n");
   return with_app_steps(std::move(report), done.left_to_app);
 }
@@ -149,6 +168,17 @@ void declare_convert(Command& redpoll) {
                  "The one that a .pte takes, by default as at export; or an .exir, by default any");
   command.flag("--inference", options.inference, "Write a .pte or .exir that only predicts");
   command.optional("--loss NAME", options.loss, "A loss such as cross_entropy, for a model that has none");
+  command.custom("--frozen TYPE", "Store the frozen weights as float32, bfloat16, int8 or int4",
+                 [&options](const std::string& name) -> Status {
+                   const auto names = choice_names(FrozenType());
+                   const auto* found = std::ranges::find(names, name);
+                   if (found == names.end())
+                     return invalid("must be float32, bfloat16, int8 or int4, but is ", quote(name));
+                   options.frozen = static_cast<FrozenType>(found - names.begin());
+                   return {};
+                 });
+  command.flag("--trained", options.trained, "Write only the tensors that training changes, as .safetensors");
+  command.flag("--adapter", options.adapter, "Write the LoRA adapter, for peft, into the folder OUT");
 }
 
 void declare_bundle(Command& redpoll) {

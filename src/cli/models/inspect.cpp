@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/options.h"
 #include "cli/models/inspect.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
@@ -13,6 +14,7 @@
 #include "engine/model/program.h"
 #include "host/interop/model_io.h"
 #include "host/interop/pte/files.h"
+#include "host/interop/reduce_frozen.h"
 #include "host/interop/torch/weights_folder.h"
 #include "host/readers/files/input_file.h"
 #include "host/readers/load.h"
@@ -118,6 +120,15 @@ Report describe_model(const Model& model, const std::string& format, bool graph)
   }
   json.emplace_back("constant_values", constants);
   if (constants > 0) facts.push_back({"constants", counted(constants, "value")});
+  const BaseSummary base = summarize_base(model);
+  json.emplace_back("base", base.values == 0 ? Tree()
+                                             : Tree::Table{{"type", choice_name(base.type)},
+                                                           {"values", base.values},
+                                                           {"bytes", base.bytes}});
+  if (base.values > 0) {
+    facts.push_back({"base", text(byte_size(base.bytes), " in ", choice_name(base.type), ", for ",
+                                  counted(base.values, "frozen value"))});
+  }
   facts.push_back({"update", layout.ok() ? byte_size(layout->bytes()) : "none: " + layout.error().message});
   add_privacy(facts, spend);
   if (!model.data.classes.empty()) facts.push_back({"classes", join(model.data.classes)});

@@ -1,5 +1,7 @@
 #include "host/interop/reduce_frozen.h"
 
+#include <cmath>
+
 #include "base/options.h"
 #include "engine/compile/graph_passes/frozen_weights.h"
 #include "engine/lower/lower.h"
@@ -31,25 +33,27 @@ std::optional<Packing> packing_for(const StateTensor& state, const compile::Weig
   return packing;
 }
 
-// Programs see a reduced weight as float32, whatever it was.
-void declare_float32(Program& program, const std::string& name) {
-  for (ProgramInput& input : program.inputs) {
-    if (input.role == InputRole::kState && input.name == name) input.spec.dtype = DType::kFloat32;
-  }
-}
-
 void reduce(Model& model, StateTensor& state, Packing packing) {
   const Tensor weight = state.unpacked();
   packing.centred = packing.is_integer() && has_large_mean_row(weight.view(), packing.transposed);
   state.value = pack(weight.view(), packing);
   state.packing = std::move(packing);
-  declare_float32(model.training, state.name);
-  if (model.evaluation) declare_float32(*model.evaluation, state.name);
-  if (model.loss) declare_float32(*model.loss, state.name);
-  for (Program& loss : model.other_losses) declare_float32(loss, state.name);
+  declare_type(model, state);
 }
 
 }  // namespace
+
+void declare_type(Model& model, const StateTensor& state) {
+  const auto declare = [&](Program& program) {
+    for (ProgramInput& input : program.inputs) {
+      if (input.role == InputRole::kState && input.name == state.name) input.spec.dtype = state.dtype();
+    }
+  };
+  declare(model.training);
+  if (model.evaluation) declare(*model.evaluation);
+  if (model.loss) declare(*model.loss);
+  for (Program& loss : model.other_losses) declare(loss);
+}
 
 Result<Model> reduce_frozen(Model model, FrozenType type, const ReductionProgress& progress) {
   if (type == FrozenType::kFloat32) {
@@ -79,6 +83,45 @@ Result<Model> reduce_frozen(Model model, FrozenType type, const ReductionProgres
     done += element_count(state.shape());
   }
   return model;
+}
+
+BaseSummary summarize_base(const Model& model) {
+  BaseSummary base;
+  for (const StateTensor& state : model.state) {
+    if (!state.in_base()) continue;
+    if (state.packing) base.type = std::max(base.type, state.packing->type);
+    base.values += element_count(state.shape());
+    base.bytes += std::ssize(state.value.bytes());
+  }
+  return base;
+}
+
+WeightErrors weight_errors(const Model& original, const Model& reduced) {
+  WeightErrors errors;
+  double all_misses = 0;
+  double all_squares = 0;
+  for (size_t i = 0; i < original.state.size(); ++i) {
+    if (!reduced.state[i].packing || reduced.state[i].packing == original.state[i].packing) continue;
+    const Tensor before(original.state[i].unpacked().view(), DType::kFloat32);
+    const Tensor after = reduced.state[i].unpacked();
+    const float* rounded = after.as<float>().data();
+    double misses = 0;
+    double squares = 0;
+    for (const double exact : before.as<float>()) {
+      const double miss = exact - static_cast<double>(*rounded++);
+      misses += miss * miss;
+      squares += exact * exact;
+    }
+    if (!std::isfinite(misses) || squares == 0) continue;
+    all_misses += misses;
+    all_squares += squares;
+    errors.overall = std::sqrt(all_misses / all_squares);
+    if (const double error = std::sqrt(misses / squares); error > errors.worst) {
+      errors.worst = error;
+      errors.worst_name = original.state[i].name;
+    }
+  }
+  return errors;
 }
 
 }  // namespace redpoll

@@ -6,6 +6,7 @@
 #include "device/update/fault.h"
 #include "engine/model/losses.h"
 #include "engine/model/trainable.h"
+#include "host/interop/adapter.h"
 #include "host/interop/model_io.h"
 #include "host/job/schedule.h"
 #include "host/setup/job_data.h"
@@ -64,7 +65,7 @@ Status load_initial_weights(const Job& job, Model& model) {
   const StampedWeights weights = RP_TRY(load_stamped_weights(job.initial_weights));
   const std::map<std::string, std::string> metadata = model.metadata;
   if (job.format > 1) RP_TRY(inherit_description(job, weights.data, model).within(job.initial_weights));
-  RP_TRY(load_state_dict(model, weights.tensors).within(job.initial_weights));
+  RP_TRY(load_whole_or_trained(model, weights.tensors).within(job.initial_weights));
   if (job.format == 1) {
     // Its noise was chosen for the spend of its `model`, whatever the weights.
     model.metadata = metadata;

@@ -7,9 +7,11 @@
     conversion/      turns an exported graph into a `Program` of operators that the engine has
     capture.py       does those two for training, for evaluation and for each kind of target
     verification.py  compares the finished model with PyTorch
+    reduction.py     measures what storing the frozen weights in fewer bits costs
+    adapter.py       describes a peft adapter, so that the model can be saved as one
 
-They share `diagnostics.py`, `sandbox.py`, `determinism.py` and `arguments.py`. `bundle.py` uses the pipeline
-for `redpoll.bundle`.
+They share `diagnostics.py`, `sandbox.py`, `large_modules.py`, `determinism.py`, `arguments.py` and
+`progress.py`. `bundle.py` uses the pipeline for `redpoll.bundle`.
 """
 
 

@@ -123,7 +123,7 @@ def owner_of(module: object, name: str) -> tuple[nn.Module, str]:
 
 
 def gives_own_loss(net: nn.Module, example: Any) -> bool:
-    with global_state_kept(), sandboxed(net, training=False):
+    with global_state_kept(), sandboxed(net, training=False, large_weights="copied"):
         loss, _ = split_own_loss(Case(net, example, None).call())
         return loss is not None and loss.requires_grad
 
@@ -151,7 +151,7 @@ def suite_of(name: str, module: object, given: object, loss: Any) -> Suite:
 
     data, targets = tuple(first[: len(model.inputs)]), tuple(first[len(model.inputs) :])
     trained = Trainer(model).gradients(data, targets) if model.has_loss else {}
-    with global_state_kept(), sandboxed(net, training=model.has_loss):
+    with global_state_kept(), sandboxed(net, training=model.has_loss, large_weights="copied"):
         named = dict(net.named_parameters(remove_duplicate=False))
         parameters = [named[one] for one in trained]
         recorded = [

@@ -14,6 +14,7 @@ from .conversion.converter import Converter, Role
 from .conversion.state import StateTable
 from .conversion.symbolic_shapes import Bounds
 from .diagnostics import summary
+from .progress import Progress
 from .signature.examples import Arguments, Example, Function, Result
 from .signature.losses import Loss, Targets, TargetSearch, usual_targets
 from .signature.pytree import main_output, split_own_loss
@@ -51,10 +52,17 @@ class Capture:
 class Capturer:
     """Traces one module, with `loss` or with the loss that it computes itself, if any."""
 
-    def __init__(self, tracer: Tracer, table: StateTable, arguments: Arguments, loss: Loss | None) -> None:
+    def __init__(
+        self, tracer: Tracer, table: StateTable, arguments: Arguments, loss: Loss | None, progress: Progress
+    ) -> None:
+        self.progress = progress
         self._tracer, self._table, self._arguments, self._loss = tracer, table, arguments, loss
         self.net, self._labels = tracer.net, arguments.labels
         self.warnings: list[str] = []
+
+    @property
+    def writes_state(self) -> bool:
+        return bool(self._table.written)
 
     def forward(self, tensors: Sequence[Tensor]) -> Result:
         output = self._arguments.call(self.net, tensors)
@@ -106,10 +114,11 @@ class Capturer:
         return capture
 
     def _run_eagerly(self, function: Function, examples: list[Example], *, training: bool) -> EagerRun:
+        mode = "training" if training else "evaluation"
+        self.progress.show(f"running it in {mode} mode")
         try:
             return self._tracer.run_eagerly(function, examples, training=training)
         except Exception as error:
-            mode = "training" if training else "evaluation"
             location = self._tracer.locator.of_error(error)
             self._tracer.faults.add(
                 f"PyTorch itself fails on the example in {mode} mode", location, summary(error)
@@ -121,6 +130,7 @@ class Capturer:
         if eager.training:
             for path, requires_grad in eager.requires_grad.items():
                 self._table.at(path).trainable = requires_grad
+        self.progress.show(f"tracing it in {'training' if eager.training else 'evaluation'} mode")
         trace = self._tracer.trace(eager)
         return Traced(trace, roles, Converter(trace, self._table, self._tracer.faults))
 
@@ -148,7 +158,7 @@ class Capturer:
         traced = [self._trace_loss(outputs, eager, kinds[0])]
         for targets in kinds[1:]:
             trial = self._tracer.with_own_faults()
-            apart = Capturer(trial, self._table, self._arguments, self._loss)
+            apart = Capturer(trial, self._table, self._arguments, self._loss, self.progress)
             with contextlib.suppress(ExportError):
                 other = apart._trace_loss(outputs, eager, targets)
                 other.converter.program(other.roles)

@@ -1,24 +1,30 @@
 """Export from end to end: choose the free sizes, trace, convert, build the model, and verify it."""
 
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._arguments import as_flag, as_patterns, as_text, wrong_type
-from .._model import Model
+from .._model import Model, Reduction
 from .._outputs import STRUCTURE_KEY
-from .._record import Program, Record, Symbol, build
+from .._record import Program, Record, State, Storage, Symbol, build
 from .._trainer import IGNORES_TARGET_KEY, Trainer
 from . import ExportError
+from .adapter import describe_adapter
 from .capture import Capture, Capturer, Traced
 from .conversion.converter import Converter
 from .conversion.state import StateTable
 from .conversion.symbolic_shapes import Bounds
 from .diagnostics import Faults, Location
+from .large_modules import is_large
+from .progress import Progress
+from .reduction import WIDER, Measurement, compare, measure, refuse_if_ruinous
 from .sandbox import global_state_kept
 from .signature.dynamic_axes import find_batch, like_inputs, with_named_axes, with_sequence_axis
 from .signature.examples import BATCH, Arguments, Example, distinct_size, read_examples, sizes_of
@@ -29,6 +35,7 @@ from .tracing.tracer import Tracer
 from .verification import Verifier
 
 NARROW_INTEGERS = (torch.int32, torch.int16, torch.int8, torch.uint8)
+FROZEN_TYPES = ("float32", *reversed(WIDER))
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class Request:
     dynamic_axes: Any = None
     name: Any = None
     check: Any = True
+    frozen: Any = "float32"
 
 
 def export_model(request: Request) -> Model:
@@ -65,7 +73,12 @@ def export_model(request: Request) -> Model:
             net, lambda: arguments.call(net, [one.tensor.clone() for one in arguments.examples])
         ):
             export = Export(request, net, arguments)
-            model = export.run()
+            try:
+                model = export.run()
+            finally:
+                export.progress.clear()
+    if model.reduction is not None:
+        print(model.reduction, file=sys.stderr)
     for message in dict.fromkeys(export.warnings):
         warnings.warn(message, stacklevel=3)
     return model
@@ -76,12 +89,18 @@ class Export:
         self._request, self._net, self._arguments = request, net, arguments
         self._name = type(self._net).__name__ if request.name is None else as_text("name", request.name)
         self._check = as_flag("check", request.check)
+        self._frozen = as_text("frozen", request.frozen)
+        if self._frozen not in FROZEN_TYPES:
+            raise ValueError(f"frozen should be one of {', '.join(FROZEN_TYPES)}, but is {self._frozen!r}")
         self._patterns = None if request.trainable is None else as_patterns(request.trainable)
         self._loss = None if request.loss is None else Loss(request.loss)
         self._table = StateTable(self._net)
+        self._adapter = describe_adapter(self._net, self._table.name_of)
+        self._stored: tuple[str, Model] | None = None  # the latest model, whose base the next may share
+        self.progress = Progress(self._name, is_large=is_large(self._net))
         self._faults = Faults()
         tracer = Tracer(self._net, self._faults)
-        self._capturer = Capturer(tracer, self._table, self._arguments, self._loss)
+        self._capturer = Capturer(tracer, self._table, self._arguments, self._loss, self.progress)
         self.warnings = self._capturer.warnings
         if self._loss is not None and self._loss.has_parameters:
             self.warnings.append(
@@ -90,6 +109,7 @@ class Export:
 
     def run(self) -> Model:
         find_backward_hooks(self._net, self._faults)
+        self.progress.show("finding the batch axis")
         examples, sizes = self._free_sizes()
         model = self._attempt(examples, sizes)
         if model is None:
@@ -147,10 +167,52 @@ class Export:
                 program.symbols = [
                     bounded(one, allowed, free[name]) if one.name == name else one for one in program.symbols
                 ]
-        model = self._build(capture, programs)
+        cost = None
+        if self._check and self._frozen != "float32":
+            cost = self._cost(capture, programs, examples, inputs)
+        model = self._build(capture, programs, self._frozen)
         if not self._check:
             self._lower(model)
-        return model
+        return Model(model._core, cost)
+
+    def _cost(
+        self, capture: Capture, programs: Sequence[Program], examples: list[Example], traced: list[Example]
+    ) -> Reduction:
+        """Of the reduction, on the user's own example, unless a size of 1 there may be one that is refused."""
+        if 1 in sizes_of(examples).values():
+            examples = traced
+        sizes = sizes_of(examples)
+        roles = list(zip(examples, capture.training.roles, strict=False))
+        x, y = ([one.tensor for one, its in roles if its == role] for role in ("data", "target"))
+        if targets := self._given_targets(examples, sizes) or capture.targets:
+            y = [one.resized(sizes).tensor for one in targets.examples]
+
+        def measured(frozen: str) -> Measurement:
+            model = self._without_randomness(capture, programs, frozen)
+            self.progress.show(f"measuring the example in {frozen}")
+            return measure(model, x, y)
+
+        before, after = measured(self._exact_type()), measured(self._frozen)
+        assert self._stored is not None
+        cost = compare(self._frozen, self._stored[1], before, after)
+        refuse_if_ruinous(cost)
+        return cost
+
+    def _exact_type(self) -> str:
+        """A type that loses nothing of the frozen weights, in which the model is checked."""
+
+        def is_frozen(state: State) -> bool:
+            if self._patterns is None:
+                return not state.trainable
+            names = [state.name, *state.aliases]
+            return not any(fnmatchcase(name, pattern) for name in names for pattern in self._patterns)
+
+        lent = self._table.lent
+        types = {
+            lent[one.name].dtype for one in self._table.states_for([]) if one.name in lent and is_frozen(one)
+        }
+        is_narrow = self._frozen != "float32" and types == {torch.bfloat16} and is_large(self._net)
+        return "bfloat16" if is_narrow else "float32"
 
     def _bounds(
         self, capture: Capture, programs: Sequence[Program], inputs: list[Example]
@@ -164,7 +226,7 @@ class Export:
         if not self._check:
             traced = {name: capture.bounds(name) for name in free}
             return {name: one._replace(lowest=1) if one.lowest == 2 else one for name, one in traced.items()}
-        model = self._without_randomness(capture, self._build(capture, programs))
+        model = self._without_randomness(capture, programs, self._exact_type())
         verifier = Verifier(self._capturer, capture, inputs, model)
         verifier.at_example()
         return {name: verifier.bounds(name) for name in free}
@@ -196,7 +258,7 @@ class Export:
         further = []
         if all(one.converter.complete for one in capture.all):
             try:
-                Trainer(self._build(capture, programs))
+                Trainer(self._build(capture, programs, self._exact_type()))
             except (ValueError, NotImplementedError) as error:
                 further = [line.strip() for line in str(error).splitlines()]
         raise self._faults.error(*further)
@@ -208,31 +270,39 @@ class Export:
         except (ValueError, NotImplementedError) as error:
             raise self._faults.error(str(error)) from None
 
-    def _without_randomness(self, capture: Capture, model: Model) -> Model:
+    def _without_randomness(self, capture: Capture, programs: Sequence[Program], frozen: str) -> Model:
+        model = self._build(capture, programs, frozen)
         self._lower(model)
         if any(one.converter.is_random for one in capture.all):
-            model = self._build(capture, [self._deterministic_program(one) for one in capture.all])
+            model = self._build(capture, [self._deterministic_program(one) for one in capture.all], frozen)
         return model.without_dropout()
 
     def _deterministic_program(self, traced: Traced) -> Program:
         return Converter(traced.trace, self._table, Faults(), deterministic=True).program(traced.roles)
 
-    def _build(self, capture: Capture, programs: Sequence[Program]) -> Model:
+    def _build(self, capture: Capture, programs: Sequence[Program], frozen: str) -> Model:
         training, evaluation, *losses = programs
         state = self._table.states_for(programs)
-        metadata = {STRUCTURE_KEY: capture.structure}
+        metadata = {STRUCTURE_KEY: capture.structure} | self._adapter
         if capture.targets is NO_TARGET:
             metadata[IGNORES_TARGET_KEY] = "true"
+        distinct = None if evaluation == training else evaluation
+        record = Record(
+            self._name, training, state, distinct, losses, metadata, capture.loss_name or "", self._patterns
+        )
+        if self._stored is not None and self._stored[0] != frozen:
+            self._stored = None  # which frees its base before the next is made
+        storage = Storage(
+            {name: weight.cpu().contiguous() for name, weight in self._table.lent.items()},
+            frozen,
+            None if self._stored is None else self._stored[1]._core,
+            lambda done, total: self.progress.show(f"storing the weights in {frozen}, {done / total:.0%}"),
+        )
         try:
-            record = Record(
-                self._name, training, state, None if evaluation == training else evaluation, losses, metadata
-            )
-            core = build(record)._core
-            if capture.loss_name is not None:
-                core = core.with_loss(capture.loss_name)
-            return Model(core if self._patterns is None else core.with_trainable(self._patterns))
+            self._stored = frozen, build(record, storage)
         except (ValueError, NotImplementedError) as error:
             raise ExportError(str(error)) from None
+        return self._stored[1]
 
 
 def bounded(symbol: Symbol, bounds: Bounds, given: int) -> Symbol:

@@ -11,7 +11,7 @@ import random
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
 
 import numpy as np
@@ -19,10 +19,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .large_modules import StandIns, is_large, is_large_weight, without_saved_activations
+
 # Tracing changes what is global in PyTorch.
 ONE_AT_A_TIME = threading.RLock()
 OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
 TO_OTHER_FLOATS = (Tensor.double, Tensor.half, Tensor.bfloat16)
+LargeWeights = Literal["read", "unread", "copied"]
 
 
 def plain_copy(tensor: Tensor) -> Tensor:
@@ -32,11 +35,15 @@ def plain_copy(tensor: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def sandboxed(net: nn.Module, *, training: bool) -> Iterator[None]:
+def sandboxed(net: nn.Module, *, training: bool, large_weights: LargeWeights = "read") -> Iterator[StandIns]:
     """Inside, `net` is in that mode and holds float32 copies of its tensors; whatever it does is undone.
 
     Tensors that are plain attributes become non-persistent buffers, so that changes to them are traced.
+
+    A large module holds stand-ins for its weights, unless they are to be "copied"; a trace leaves them
+    "unread". While they are "read", it saves nothing for a backward pass, but inside `activations_on_disk`.
     """
+    stand_ins, large = StandIns(), large_weights != "copied" and is_large(net)
     attributes = [(module, dict(vars(module))) for module in net.modules()]
     parameters = [(weight, weight.data, weight.grad, weight.requires_grad) for weight in net.parameters()]
     try:
@@ -45,14 +52,19 @@ def sandboxed(net: nn.Module, *, training: bool) -> Iterator[None]:
             substitute_attributes(module, copies)
         for weight, *_ in parameters:
             weight.grad = None
-            weight.data = plain_copy(weight)
+            stands_in = large and is_large_weight(weight)
+            weight.data = stand_ins.make(weight.data) if stands_in else plain_copy(weight)
         # Submodules that were put in evaluation mode inside a training parent stay so.
         if not (training and net.training):
             net.train(training)
         # So that every run takes the same way through `if random.random() < ...`, and finds the same faults.
         random.seed(0)
         np.random.seed(0)
-        yield
+        with contextlib.ExitStack() as modes:
+            if large and large_weights == "read":
+                modes.enter_context(stand_ins)
+                modes.enter_context(without_saved_activations())
+            yield stand_ins
     finally:
         for weight, data, grad, requires_grad in parameters:
             weight.grad = None

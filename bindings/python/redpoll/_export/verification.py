@@ -4,8 +4,9 @@ Rounding can flip a ReLU, and an ill-conditioned model magnifies it. So a differ
 larger than what PyTorch itself shows when its weights and inputs are nudged by about as much as rounding.
 """
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from .capture import Capture, Capturer
 from .conversion.symbolic_shapes import LARGEST_TRIED, Bounds
 from .determinism import DeterministicDispatchMode, DeterministicFunctionMode
 from .diagnostics import summary
+from .large_modules import StandIns, activations_on_disk, is_large
 from .sandbox import sandboxed, without_causal_guess
 from .signature.examples import Example, Function, Result
 from .signature.pytree import flatten
@@ -29,6 +31,7 @@ FLOOR = 1e-5  # of all gradients together, for one that is zero but for rounding
 NUDGES = (1e-6, -1e-6, 1e-5, -1e-5)  # a decision that is nearly tied flips under one sign or the other
 NOISE_FACTOR = 10
 MAX_SHOWN = 5
+PIECE = 1 << 20  # elements that are compared at once, in float64
 GRADIENT = "the gradient of "
 SECOND_LOSS = "the loss of a second step"
 STATE_ADVICE = "the module seems to keep state in Python attributes between calls; keep it in buffers"
@@ -45,10 +48,9 @@ class ReferenceFailedError(Exception):
 class Comparison:
     """Runs a step in both engines. `model` must be free of randomness."""
 
-    def __init__(self, net: nn.Module, model: Model) -> None:
-        self._net, self._model = net, model
-        self._trainer = Trainer(model, SGD(lr=0))
-        self._changed = False
+    def __init__(self, net: nn.Module, model: Model, *, writes_state: bool) -> None:
+        self._net, self._model, self._writes_state = net, model, writes_state
+        self._is_large = is_large(net)
 
     def differences(self, function: Function, x: Sequence[Example], y: Sequence[Example] | None) -> list[str]:
         """Of a training step; or, without `y`, of the outputs in evaluation mode."""
@@ -78,20 +80,19 @@ class Comparison:
         return lines + [f"and {len(wrong) - MAX_SHOWN} more"] * (len(wrong) > MAX_SHOWN)
 
     def _ours(self, x: Sequence[Example], y: Sequence[Example] | None) -> Quantities:
-        if self._changed:
-            self._trainer.load_state_dict(self._model.state_dict())
-            self._trainer.reset_optimizer()
-        self._changed = True
+        trainer = Trainer(self._model, SGD(lr=0))
         data = tuple(one.tensor for one in x)
         if y is None:
-            leaves, _ = flatten(self._trainer.predict(data), arrays=True)
+            leaves, _ = flatten(trainer.predict(data), arrays=True)
             return {str(index): torch.as_tensor(array) for index, (_, array) in enumerate(leaves)}
         labels = tuple(one.tensor for one in y)
-        gradients = self._trainer.gradients(data, labels)
+        loss, gradients = trainer._loss_and_gradients(data, labels)
         quantities = {GRADIENT + repr(name): torch.as_tensor(array) for name, array in gradients.items()}
-        quantities["the loss"] = torch.tensor(self._trainer.step(data, labels))
-        quantities[SECOND_LOSS] = torch.tensor(self._trainer.step(data, labels))
-        state = self._trainer.state_dict()
+        # At a rate of 0, a model that writes no state gives that same loss at each step.
+        takes_steps = self._writes_state or not self._is_large
+        for name in ("the loss", SECOND_LOSS):
+            quantities[name] = torch.tensor(trainer.step(data, labels) if takes_steps else loss)
+        state = trainer.to_model()._core.buffers()
         return quantities | {f"the buffer {name!r}": torch.as_tensor(array) for name, array in state.items()}
 
     def _reference(
@@ -104,37 +105,49 @@ class Comparison:
                 return tensor
             return tensor.mul_(1 + nudge * torch.randn(tensor.shape, generator=generator))
 
+        def nudged_alike(values: Tensor) -> Tensor:
+            """A stand-in is read many times, and must give the same values at each."""
+            generator.manual_seed(values.numel())
+            return nudged(values.clone())
+
         operators = DeterministicDispatchMode()
-        with sandboxed(self._net, training=training), without_causal_guess():
+        with sandboxed(self._net, training=training) as stand_ins, without_causal_guess():
+            stand_ins.change = nudged_alike if nudge else None
             for weight in self._net.parameters():
-                nudged(weight.data)
+                if weight not in stand_ins:
+                    nudged(weight.data)
             tensors = [nudged(one.tensor.clone()) for one in examples]
             try:
                 with operators, DeterministicFunctionMode():
-                    quantities = self._step(function, tensors) if training else outputs_of(function, tensors)
+                    quantities = (
+                        self._step(function, tensors, stand_ins)
+                        if training
+                        else outputs_of(function, tensors)
+                    )
             except Exception as error:
                 raise ReferenceFailedError from error
         if operators.still_random:
             raise StillRandomError(", ".join(sorted(operators.still_random)))
         return quantities
 
-    def _step(self, function: Function, tensors: list[Tensor]) -> Quantities:
+    def _step(self, function: Function, tensors: list[Tensor], stand_ins: StandIns) -> Quantities:
         named = dict(self._net.named_parameters(remove_duplicate=False))
         trained = {name: named[name] for name in self._model.trainable if name in named}
         self._net.requires_grad_(False)
         for weight in trained.values():
             weight.requires_grad_(True)
-        loss = function([tensor.clone() for tensor in tensors]).loss
-        assert loss is not None
+        with activations_on_disk(stand_ins) if self._is_large else contextlib.nullcontext():
+            loss = function([tensor.clone() for tensor in tensors]).loss
+            assert loss is not None
+            gradients = dict(zip(trained, gradients_of(loss, list(trained.values())), strict=True))
         quantities = {"the loss": loss.detach()}
-        gradients = dict(zip(trained, gradients_of(loss, list(trained.values())), strict=True))
         for name, gradient in gradients.items():
             dense = torch.zeros_like(trained[name]) if gradient is None else gradient.to_dense()
             quantities[GRADIENT + repr(name)] = dense
         second = function(tensors).loss
         assert second is not None
         quantities[SECOND_LOSS] = second.detach()
-        saved = self._net.state_dict().keys()
+        saved = self._model._core.buffers().keys()
         buffers = {name: buffer for name, buffer in self._net.named_buffers() if name in saved}
         return quantities | {f"the buffer {name!r}": buffer.detach() for name, buffer in buffers.items()}
 
@@ -157,8 +170,12 @@ def gradients_of(loss: Tensor, weights: list[Tensor]) -> Sequence[Tensor | None]
         return [weight.grad for weight in weights]
 
 
+def pieces(tensor: Tensor) -> Iterator[Tensor]:
+    return (piece.double() for piece in tensor.reshape(-1).split(PIECE))
+
+
 def norm(tensor: Tensor) -> float:
-    return float(tensor.double().nan_to_num(0, 0, 0).norm())
+    return math.hypot(*(float(piece.nan_to_num(0, 0, 0).norm()) for piece in pieces(tensor)))
 
 
 def distance(got: Tensor | None, expected: Tensor) -> float:
@@ -170,7 +187,8 @@ def distance(got: Tensor | None, expected: Tensor) -> float:
         if got.squeeze().shape != expected.squeeze().shape:
             return math.inf
         got = got.reshape(expected.shape)
-    return float((got.double() - expected.double()).where(expected.isfinite(), 0).norm())
+    pairs = zip(pieces(got), pieces(expected), strict=True)
+    return math.hypot(*(float((ours - theirs).where(theirs.isfinite(), 0).norm()) for ours, theirs in pairs))
 
 
 def describe(name: str, got: Tensor | None, expected: Tensor, error: float) -> str:
@@ -184,7 +202,10 @@ class Verifier:
 
     def __init__(self, capturer: Capturer, capture: Capture, inputs: list[Example], model: Model) -> None:
         self._capturer, self._capture, self._inputs = capturer, capture, inputs
-        self._model, self._comparison = model, Comparison(capturer.net, model)
+        self._model, self._comparison = (
+            model,
+            Comparison(capturer.net, model, writes_state=capturer.writes_state),
+        )
         roles = capture.training.roles[: len(inputs)]
         self._label_positions = [at for at, role in enumerate(roles) if role == "target"]
 
@@ -242,6 +263,7 @@ class Verifier:
     def _in_training(self, sizes: Mapping[str, int]) -> list[str]:
         if not self._model.has_loss:
             return []
+        self._show("training", sizes)
         x, labels = self._split(sizes)
         targets = self._capture.targets
         if targets is None:
@@ -254,7 +276,12 @@ class Verifier:
         converter = self._capture.evaluation.converter
         if any(converter.reaches_outputs(position) for position in self._label_positions):
             return []
+        self._show("evaluation", sizes)
         return self._comparison.differences(self._in_order([one.tensor for one in labels]), x, None)
+
+    def _show(self, mode: str, sizes: Mapping[str, int]) -> None:
+        where = "".join(f" at {name} {size}" for name, size in sizes.items())
+        self._capturer.progress.show(f"checking {mode}{where}")
 
     def _split(self, sizes: Mapping[str, int]) -> tuple[list[Example], list[Example]]:
         examples, labels = [one.resized(sizes) for one in self._inputs], self._label_positions

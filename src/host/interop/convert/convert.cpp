@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "device/formats/sniff.h"
 #include "engine/model/losses.h"
+#include "host/interop/adapter.h"
 #include "host/interop/bundle/make_bundle.h"
 #include "host/interop/bundle/write_bundle.h"
 #include "host/interop/convert/app_steps.h"
@@ -73,6 +74,29 @@ Result<Extras> extras_of_pt2(ByteView bytes) {
   return extras;
 }
 
+Result<Reduction> store_frozen_as(FrozenType type, Model& model) {
+  // Rounding spends no privacy, and takes none of the spend away.
+  const Tree spend = RP_TRY(stamped_spend(model));
+  Model reduced = RP_TRY(reduce_frozen(model, type));
+  stamp_privacy(reduced, spend);
+  Reduction reduction{summarize_base(model), summarize_base(reduced), weight_errors(model, reduced)};
+  model = std::move(reduced);
+  return reduction;
+}
+
+Result<Conversion> convert_trained_part(const ConvertOptions& options) {
+  if (options.trained == options.adapter) return invalid("give --trained or --adapter, not both");
+  if (options.batch_size || options.inference || !options.loss.empty() || options.frozen)
+    return invalid(options.adapter ? "--adapter" : "--trained", " goes with no other option");
+  const Model model = RP_TRY(load_model(options.in, 0));
+  if (options.adapter) {
+    RP_TRY(save_adapter(model, options.out));
+    return Conversion{.kind = Kind::kAdapter};
+  }
+  RP_TRY(save_trained_tensors(model, options.out));
+  return Conversion{.kind = Kind::kTrained, .tensors = std::ssize(trained_tensors(model))};
+}
+
 class Converter {
  public:
   Converter(const ConvertOptions& options, SaveFormat format)
@@ -82,6 +106,8 @@ class Converter {
         from_(format_of(bytes_of(start_))) {}
 
   Result<Conversion> run() const {
+    if (options_.frozen && to_ != kRedpoll)
+      return invalid(options_.out, ": --frozen needs a .redpoll file; other formats hold float32");
     if (is_executorch_program(to_) && reads_program() && !asks_for_change()) {
       const Bundle source = RP_TRY(read_program());
       const bool keeps_cases = !source.suites.empty() && split_method(options_.in).method.empty();
@@ -95,7 +121,9 @@ class Converter {
   }
 
  private:
-  bool asks_for_change() const { return options_.batch_size || options_.inference || !options_.loss.empty(); }
+  bool asks_for_change() const {
+    return options_.batch_size || options_.inference || !options_.loss.empty() || options_.frozen;
+  }
   bool reads_program() const { return from_ == "pte" || from_ == "bpte"; }
   bool reads_weights() const {
     return from_ == "ptd" || from_ == "safetensors" || from_ == "pt" ||
@@ -149,6 +177,8 @@ class Converter {
       return invalid(options_.in,
                      ": it has no named weights to write; those of an inference .pte are constants");
     if (!options_.loss.empty()) RP_TRY(set_loss(model, options_.loss));
+    if (options_.frozen)
+      done.reduction = RP_TRY(store_frozen_as(*options_.frozen, model).within(options_.in));
     const Extras extras = RP_TRY(read_extras());
     if (to_ == kExir) {
       const exir::WriteOptions graph{.batch_size = options_.batch_size, .inference = options_.inference};
@@ -217,6 +247,7 @@ class Converter {
 }  // namespace
 
 Result<Conversion> convert_file(const ConvertOptions& options) {
+  if (options.trained || options.adapter) return convert_trained_part(options);
   return Converter(options, RP_TRY(save_format_of(options.out))).run();
 }
 

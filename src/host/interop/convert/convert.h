@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model/model.h"
+#include "host/interop/reduce_frozen.h"
 
 namespace redpoll {
 
@@ -15,6 +16,16 @@ struct ConvertOptions {
   std::string loss;  // for a model that has none
   std::optional<int64_t> batch_size;
   bool inference = false;
+  std::optional<FrozenType> frozen;
+  bool trained = false;  // write the trained tensors alone
+  bool adapter = false;  // `out` is a folder for a peft adapter
+};
+
+/// What storing the frozen weights in another type did.
+struct Reduction {
+  BaseSummary before;
+  BaseSummary after;
+  WeightErrors errors;
 };
 
 struct Conversion {
@@ -25,14 +36,17 @@ struct Conversion {
     kWeights,  // between files that hold weights alone
     kProgram,  // between .pte and .bpte, byte for byte
     kArchive,  // from one EXIR archive to another, without loss
+    kTrained,  // a model's trained tensors
+    kAdapter,  // a model's peft adapter
   };
 
   Kind kind = Kind::kModel;
   Model model;                           // of kModel
-  int64_t tensors = 0;                   // of kWeights
+  int64_t tensors = 0;                   // of kWeights and kTrained
   std::vector<std::string> left_out;     // what the input holds and the output does not
   std::vector<std::string> left_to_app;  // see `steps_left_to_app`
   std::vector<std::string> warnings;
+  std::optional<Reduction> reduction;
 };
 
 Result<Conversion> convert_file(const ConvertOptions& options);

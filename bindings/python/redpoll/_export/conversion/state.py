@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +11,7 @@ from ..._arrays import Array
 from ..._record import Program, State
 from .. import ExportError
 from ..arguments import dtype_name
+from ..large_modules import is_large_weight
 from ..sandbox import plain_copy, sandboxed
 
 
@@ -19,18 +21,20 @@ class StateTable:
         self._by_path: dict[str, State] = {}
         self._constants: dict[object, State] = {}
         self.written: set[str] = set()
+        self.lent: dict[str, Tensor] = {}  # the large parameters, whose states have only a shape
         saved = [
             (key, value) for key, value in net.state_dict(keep_vars=True).items() if torch.is_tensor(value)
         ]
         by_identity: dict[int, State] = {}
+        self._by_identity, self._saved = by_identity, saved  # which keeps those identities valid
         for key, tensor in saved:
             if id(tensor) in by_identity:
                 by_identity[id(tensor)].aliases.append(key)
             else:
-                by_identity[id(tensor)] = self._add(State(key, array_of(key, tensor), "buffer"))
+                by_identity[id(tensor)] = self._add_tensor(key, tensor)
         for path, weight in net.named_parameters(remove_duplicate=False):
             if id(weight) not in by_identity:
-                by_identity[id(weight)] = self._add(State(path, array_of(path, weight)))
+                by_identity[id(weight)] = self._add_tensor(path, weight)
             state = self._by_path[path] = by_identity[id(weight)]
             state.kind, state.trainable = "parameter", weight.requires_grad
         for path, buffer in net.named_buffers(remove_duplicate=False):
@@ -44,6 +48,18 @@ class StateTable:
             state.name += "_"
         self._states[state.name] = state
         return state
+
+    def _add_tensor(self, name: str, tensor: Tensor) -> State:
+        if type(tensor) is not nn.Parameter or not is_large_weight(tensor):
+            return self._add(State(name, array_of(name, tensor), "buffer"))
+        array_of(name, tensor[:0])  # which refuses what cannot be exported
+        state = self._add(State(name, np.broadcast_to(np.float32(0), tensor.shape)))
+        self.lent[state.name] = tensor.detach()
+        return state
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        """Of one of the module's parameters and saved buffers."""
+        return self._by_identity[id(tensor)].name if id(tensor) in self._by_identity else None
 
     def at(self, path: str) -> State:
         """The parameter, buffer or tensor attribute with this path in the module."""

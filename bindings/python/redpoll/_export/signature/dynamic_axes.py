@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..._arguments import as_integer, as_text, wrong_type
 from .. import ExportError
+from ..large_modules import is_large
 from ..sandbox import Float32Mode, sandboxed
-from .examples import BATCH, SEQUENCE, Arguments, Example, distinct_size, sizes_of
+from .examples import BATCH, SEQUENCE, Arguments, Example, distinct_size, least_size, sizes_of
 from .pytree import flatten, main_output
 
 MAX_GUESSES = 12
@@ -140,8 +142,25 @@ def find_batch(net: nn.Module, arguments: Arguments) -> tuple[list[Example], int
             size = distinct_size(examples, *shape)
         return size, Evidence.CERTAIN if orderless else Evidence.OUTPUT_FOLLOWS
 
+    def try_cheaply(examples: list[Example]) -> tuple[list[Example], int] | None:
+        """For the usual case: axis 0 of the inputs is that of the output, and its order does not matter."""
+        if any(list(one.axes) != [0] for one in examples):
+            return None
+        size = least_size(examples)
+        output = output_at(examples, size)
+        if output.dim() == 0:
+            return examples, size
+        if len(output) != size or not is_close(output_at(examples, size, flip=True).flip(0), output):
+            return None
+        return examples, least_size(examples, *output.shape[1:])
+
     fallbacks = []
     with sandboxed(net, training=False), torch.no_grad(), Float32Mode():
+        # The statistics of two examples would magnify rounding too much for the check.
+        if is_large(net) and not any(isinstance(one, _BatchNorm) for one in net.modules()):
+            with contextlib.suppress(Exception):
+                if found := try_cheaply(next(guesses(arguments.examples))):
+                    return found
         for examples in itertools.islice(guesses(arguments.examples), 2 * MAX_GUESSES):
             size, given = distinct_size(examples), sizes_of(examples)[BATCH]
             for pair in ((size, size + 1), (given, 2 * given)):
@@ -157,5 +176,5 @@ def find_batch(net: nn.Module, arguments: Arguments) -> tuple[list[Example], int
 
 
 def is_close(got: Tensor, expected: Tensor) -> bool:
-    got, expected = got.float().nan_to_num(0, 0, 0), expected.float().nan_to_num(0, 0, 0)
-    return bool((got - expected).norm() <= 1e-3 * expected.norm())
+    expected = expected.float().nan_to_num(0, 0, 0)
+    return bool(got.float().nan_to_num(0, 0, 0).sub_(expected).norm() <= 1e-3 * expected.norm())

@@ -72,6 +72,12 @@ def distinct_size(examples: Sequence[Example], *also: int) -> int:
     return next(size for size in range(4, len(taken) + 5) if size not in taken)
 
 
+def least_size(examples: Sequence[Example], *also: int) -> int:
+    """The same for a large module, where each further example costs seconds."""
+    taken = {size for one in examples for axis, size in enumerate(one.tensor.shape) if axis not in one.axes}
+    return next(size for size in itertools.count(2) if size not in taken and size not in also)
+
+
 def read_examples(argument: str, given: object) -> tuple[list[Example], Structure]:
     """The tensors in nested arguments, each named by its own key where that is unambiguous."""
     leaves, structure = flatten(given, arrays=True)

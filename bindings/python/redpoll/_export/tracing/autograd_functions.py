@@ -112,7 +112,8 @@ def with_surrogate(call: FunctionCall) -> Any:
 def require_linear(call: FunctionCall) -> None:
     """<B g, v> = <g, Bᵀ v>, for gradients of any size and sign."""
     changes = {id(value): torch.randn_like(value) for value in call.args if is_float(value)}
-    with torch.enable_grad():
+    # A large module's sandbox would drop the saved tensors.
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
         moved = transposed(call, lambda value: changes[id(value)])
     for scale in (2.0**-20, 1.0, 2.0**20):
         seeds = [one if one is None else scale * one for one in call.seeds(torch.randn_like)]

@@ -123,7 +123,7 @@ class Tracer:
         shapes = tuple(dict.fromkeys(one.axes, Dim.AUTO) for one in eager.examples)
         try:
             with (
-                sandboxed(self.net, training=eager.training),
+                sandboxed(self.net, training=eager.training, large_weights="unread"),
                 without_causal_guess(),
                 rewritten_autograd_functions(self.faults),
                 symbolic_len(eager.values.scopes_using_len.values()),
