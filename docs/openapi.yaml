@@ -81,7 +81,9 @@ paths:
     parameters: [{$ref: "#/components/parameters/job"}]
     get:
       summary: Download the model, without the numbers that training changes
-      description: It is laid out as a .redpoll file, and is the same for the whole job.
+      description: |
+        It is laid out as a .redpoll file, and is the same for the whole job. Use the task's `path`, whose query says
+        whether a large base is inside it.
       parameters: &conditions
         - {name: Range, in: header, schema: {type: string}, description: One range of bytes}
         - {name: If-Range, in: header, schema: {type: string}}
@@ -93,6 +95,27 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Revoked"}
         "404": {$ref: "#/components/responses/NoSuchJob"}
+        "416": {$ref: "#/components/responses/BadRange"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/jobs/{job}/base:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: Download the frozen weights that a detached program names
+      parameters: *conditions
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        "206": {$ref: "#/components/responses/SomeBytes"}
+        "304": {description: The ETag is still right.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404":
+          description: There is no such job, or its program is whole.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_base]}}}}
         "416": {$ref: "#/components/responses/BadRange"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
@@ -202,6 +225,32 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Refusal"}
         default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/bases/{sha256}:
+    parameters: [{name: sha256, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{64}$"}}]
+    get:
+      summary: Whether the server has this base, undamaged
+      security: [{admin: []}]
+      responses: &base_responses
+        "200":
+          description: Whether it is stored.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sha256, stored]
+                properties: {sha256: {type: string}, stored: {type: boolean}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+    put:
+      summary: Store a base, before a job that names it is submitted
+      description: The reply comes once it is durable. Bytes with another hash get 400, and a damaged base is replaced.
+      security: [{admin: []}]
+      requestBody:
+        required: true
+        content:
+          application/octet-stream: {}
+      responses: *base_responses
 
   /v1/admin/jobs:
     get:
@@ -615,6 +664,10 @@ components:
           type: [boolean, "null"]
           default: false
           description: The device has had no task since it was started, so a task that it declined before does not make it wait.
+        takes_base:
+          type: [boolean, "null"]
+          default: false
+          description: The device can fetch a base by itself. Without this, a float32 base comes inside the program.
     TaskOffer:
       type: object
       required: [status, task]
@@ -634,6 +687,15 @@ components:
             weights: {$ref: "#/components/schemas/Download"}
             local: {$ref: "#/components/schemas/LocalTraining"}
             config: {$ref: "#/components/schemas/DeviceConfig"}
+            base:
+              type: object
+              description: Only if the program is detached. A device that has a base with this hash need not fetch it.
+              required: [sha256, bytes, path]
+              properties:
+                sha256: {type: string, pattern: "^[0-9a-f]{64}$"}
+                bytes: {type: integer, minimum: 1}
+                path: {type: string, description: From the server's base URL}
+                url: {type: string, description: "The job's `devices.base_url`, to try first and without a credential"}
     Download:
       type: object
       required: [path, bytes, crc32]
@@ -765,7 +827,7 @@ components:
         reason:
           type: string
           description: |
-            `no_data`, `memory`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version) or
+            `no_data`, `memory`, `disk`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version) or
             `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}

@@ -62,6 +62,8 @@ redpoll_status open_device(Handle& handle, const Call& call) {
   OptionList known = options_of(checked);
   // FLARE's protocol needs to know whether a request can have arrived, which these transports do not say.
   std::erase_if(known, [](const Option& option) { return option.name == "protocol"; });
+  if (!sdk::kHasFiles)
+    std::erase_if(known, [](const Option& option) { return option.name == "bundled_base"; });
   Result<Tree> by_name = read_app_options(call.fields, known);
   if (!by_name.ok()) return fail_with(by_name.error());
   Tree& info = (*by_name)["info"];
@@ -100,6 +102,7 @@ redpoll_status next(Handle& handle, const Call& call, Reply& reply) {
   if (const redpoll_request* request = handle.action->request) {
     fields.set("method", request->method);
     fields.set("path", request->path);
+    if (request->origin != nullptr) fields.set("origin", request->origin);
     fields.set("max_reply_bytes", static_cast<int64_t>(request->max_reply_bytes));
     fields.set("timeout_ms", request->timeout_ms);
     for (const redpoll_pair& header : std::span(request->headers, request->header_count))

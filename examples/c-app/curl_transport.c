@@ -9,6 +9,7 @@
 
 typedef struct {
   CURL* curl;
+  bool allow_plain_http;
   char error[CURL_ERROR_SIZE];
   char url[]; /* with no "/" at its end */
 } Connection;
@@ -68,7 +69,14 @@ static redpoll_status send_request(void* user, const redpoll_request* request, c
                                    redpoll_response* response) {
   Connection* connection = user;
   CURL* curl = connection->curl;
-  char* url = concatenate(connection->url, "", request->path);
+  /* A base may come from another host, for which the same rules hold. */
+  const char* origin = request->origin ? request->origin : connection->url;
+  const redpoll_status checked = redpoll_check_server(origin, connection->allow_plain_http);
+  if (checked != REDPOLL_OK) return checked;
+  /* A proxy from the environment would take plain HTTP beyond loopback. */
+  const bool is_direct = !connection->allow_plain_http && curl_strnequal(origin, "http:", 5);
+  curl_easy_setopt(curl, CURLOPT_PROXY, is_direct ? "" : NULL);
+  char* url = concatenate(origin, "", request->path);
   struct curl_slist* headers = headers_of(request);
   CURLcode code = CURLE_OUT_OF_MEMORY;
   connection->error[0] = '\0';
@@ -108,10 +116,9 @@ redpoll_status curl_transport_open(const char* url, const char* ca_file, bool al
     return redpoll_fail(REDPOLL_OUT_OF_MEMORY, "cannot start libcurl");
   }
   connection->curl = curl;
+  connection->allow_plain_http = allow_plain_http;
   memcpy(connection->url, url, length);
   if (ca_file) curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
-  /* A proxy from the environment would take plain HTTP beyond loopback. */
-  if (!allow_plain_http && curl_strnequal(url, "http:", 5)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, connection->error);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, SILENCE_SECONDS);

@@ -29,6 +29,9 @@ typedef struct redpoll_request {
   size_t body_size;
   uint64_t max_reply_bytes;
   int64_t timeout_ms; /* if not 0, it gives a task back: make it even after a stop, but give up after this */
+  /* If not null, the request goes here in place of the server's URL, such as "https://cdn.example.org". It
+   * fetches a base, and has no credential: add none. Fail it if `redpoll_check_server` refuses this. */
+  const char* origin;
 } redpoll_request;
 
 /** Takes a reply as it arrives. Give it what came even if the reply is cut short: a download resumes there.

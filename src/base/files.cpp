@@ -1,7 +1,6 @@
 #include "base/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +12,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
+
+#include "base/pieces.h"
 
 namespace redpoll {
 namespace {
@@ -37,13 +38,13 @@ Error failure(const std::string& path, std::string_view action) {
           text(path, ": cannot ", action, ": ", std::generic_category().message(code))};
 }
 
-bool write_and_sync(int descriptor, ByteView content) {
+bool write_all(int descriptor, ByteView content) {
   while (!content.empty()) {
     const ssize_t written = ::write(descriptor, content.data(), content.size());
     if (written < 0 && errno != EINTR) return false;
     if (written > 0) content = content.subspan(static_cast<size_t>(written));
   }
-  return ::fsync(descriptor) == 0;
+  return true;
 }
 
 // Creates a temporary file beside `path`, and sets `partial` to its name. A crash may have left one of the
@@ -73,7 +74,7 @@ void sync_folder_of(const std::string& path) {
   if (descriptor.get() >= 0) ::fsync(descriptor.get());
 }
 
-// The file goes over the start of a longer mapping of zeros, which is its slack. No owner if that fails.
+// No owner if it fails.
 SharedBytes try_to_map(const std::string& path, uint64_t limit) {
 #if defined(__EMSCRIPTEN__)
   limit = 0;  // it would only copy
@@ -85,12 +86,7 @@ SharedBytes try_to_map(const std::string& path, uint64_t limit) {
   if (file.get() < 0 || ::fstat(file.get(), &status) != 0 || status.st_size == 0 ||
       static_cast<uint64_t>(status.st_size) > std::min<uint64_t>(limit, SIZE_MAX / 2))
     return {};
-  const auto size = static_cast<size_t>(status.st_size);
-  void* start = ::mmap(nullptr, size + kSlackBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return {};
-  const std::shared_ptr<void> owner(start, [size](void* mapped) { ::munmap(mapped, size + kSlackBytes); });
-  if (::mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.get(), 0) == MAP_FAILED) return {};
-  return {{static_cast<const std::byte*>(start), size}, owner, /*is_mapped=*/true};
+  return map_descriptor(file.get(), static_cast<size_t>(status.st_size));
 }
 
 }  // namespace
@@ -128,6 +124,10 @@ Result<Bytes> read_file(const std::string& path, uint64_t limit) {
 }
 
 Status write_file(const std::string& path, ByteView content, Readers readers) {
+  return write_pieces(path, {{content}}, readers);
+}
+
+Status write_file_from(const std::string& path, const ByteSource& source, Readers readers) {
   // The rename would replace a pipe, or /dev/null, with a plain file.
   struct stat status {};
   const bool exists = ::stat(path.c_str(), &status) == 0;
@@ -140,11 +140,16 @@ Status write_file(const std::string& path, ByteView content, Readers readers) {
   if (file.get() < 0) return failure(path, "write");
   // A file that its owner has made private stays so.
   if (exists && readers == Readers::kUsual) ::fchmod(file.get(), status.st_mode & 0777);
-  if (!write_and_sync(file.get(), content) || std::rename(partial.c_str(), target.c_str()) != 0) {
-    Error error = failure(path, "write");
-    ::unlink(partial.c_str());
-    return error;
-  }
+  // Also if the source throws.
+  std::unique_ptr<const char, int (*)(const char*)> unfinished(partial.c_str(), ::unlink);
+  Status written;
+  RP_TRY(source([&](ByteView part) {
+    if (written.ok() && !write_all(file.get(), part)) written = failure(path, "write");
+  }));
+  RP_TRY(written);
+  if (::fsync(file.get()) != 0 || std::rename(partial.c_str(), target.c_str()) != 0)
+    return failure(path, "write");
+  static_cast<void>(unfinished.release());
   sync_folder_of(target);
   return {};
 }

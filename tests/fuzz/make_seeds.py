@@ -88,6 +88,14 @@ def write_every_net(folder, x):
         write_bundle(folder / f"{name}.bpte", manager, {"forward": ((x,), net(x))})
 
 
+def write_reduced(folder, x):
+    net = nn.Sequential(nn.Linear(4, 64), nn.Linear(64, 65), nn.Linear(65, 2))
+    model = redpoll.export(net, (x,), loss="mse", trainable=["0.*"])
+    model.save(folder / "frozen_float32.redpoll")
+    for kind in "bfloat16", "int8", "int4":
+        redpoll.Model(model._core.reduced(kind)).save(folder / f"frozen_{kind}.redpoll")
+
+
 def write_special_programs(folder, x):
     joint = _export_forward_backward(export(DeviceModel(images()), (x, torch.tensor([0, 1]))))
     torch.export.save(joint, folder / "joint.pt2")
@@ -133,4 +141,5 @@ if __name__ == "__main__":
     destination, example = Path(sys.argv[1]), torch.rand(2, 3, 4)
     write_weights(destination)
     write_every_net(destination, example)
+    write_reduced(destination, example)
     write_special_programs(destination, example)

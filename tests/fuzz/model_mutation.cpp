@@ -49,6 +49,27 @@ void mutate_operation(Operation& operation, Mutator& mutator) {
     arguments.push_back({"", any_argument(known, mutator)});
 }
 
+// Any packing, over bytes of the right size.
+void mutate_packing(StateTensor& state, Mutator& mutator) {
+  const Packing packing{static_cast<FrozenType>(1 + mutator.below(3)), state.shape(), mutator.one_in(2),
+                        mutator.one_in(2)};
+  if (!validate(packing).ok() || packing.bytes() > 1 << 16) return;
+  state.packing = packing;
+  state.trainable = false;
+  state.value = Tensor(DType::kUInt8, {packing.bytes()});
+  const auto filling = static_cast<std::byte>(mutator.number());
+  std::ranges::fill(state.value.bytes(), filling);
+}
+
+// Its base is zeros, as the target supplies it.
+Bytes write_detached(Model model) {
+  for (StateTensor& state : model.state) {
+    if (state.in_base()) std::ranges::fill(state.value.bytes(), std::byte{0});
+  }
+  const BaseId id{std::string(64, '0'), static_cast<int64_t>(total_size(base_pieces(model)))};
+  return write_redpoll(model, {.base = id});
+}
+
 }  // namespace
 
 bool mutate_model(Bytes& file, Mutator& mutator) {
@@ -56,7 +77,13 @@ bool mutate_model(Bytes& file, Mutator& mutator) {
   if (!model.ok() || model->training.operations.empty()) return false;
   Program& program = model->training;
   std::vector<Size>& shape = any_of(program.inputs, mutator).spec.shape;
-  if (!shape.empty() && mutator.one_in(16)) {
+  if (std::ranges::any_of(model->state, &StateTensor::in_base) && mutator.one_in(4)) {
+    file = write_detached(std::move(*model));
+    return true;
+  }
+  if (!model->state.empty() && mutator.one_in(8)) {
+    mutate_packing(any_of(model->state, mutator), mutator);
+  } else if (!shape.empty() && mutator.one_in(16)) {
     any_of(shape, mutator) = {mutator.number()};
   } else {
     mutate_operation(any_of(program.operations, mutator), mutator);

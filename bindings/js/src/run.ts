@@ -10,6 +10,8 @@ import { send } from "./transport.js";
 const SEVERITIES = ["debug", "info", "warning", "error"] as const;
 // A tab that has just been closed may hold the lock a little longer.
 const LOCK_TIMEOUT_MS = 2000;
+// The database of frozen weights, which all of this origin's devices and jobs share.
+const BASES = "redpoll bases";
 
 function sleep(milliseconds: number, stopping: AbortSignal): Promise<unknown> {
   const signal = AbortSignal.any([AbortSignal.timeout(milliseconds), stopping]);
@@ -17,17 +19,19 @@ function sleep(milliseconds: number, stopping: AbortSignal): Promise<unknown> {
 }
 
 async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
-  const records = await Records.open(run.storage);
+  const [records, bases] = await Promise.all([Records.open(run.storage), Records.open(BASES)]);
+  const recordsFor = (key: string) => (key.startsWith("base") ? bases : records);
   let mayTrain = true; // the module cannot wait for the page, which is therefore asked before each action
   const device = await Handle.create({
-    read: records.read,
-    write: records.write,
+    read: (key) => recordsFor(key).read(key),
+    write: (key, content) => recordsFor(key).write(key, content),
     mayTrain: () => mayTrain,
     step: (epoch, step, loss) => void page.call("tell", { type: "step", epoch, step, loss }),
     log: (severity, message) => void page.call("tell", { type: "log", severity: SEVERITIES[severity] ?? "error", message }),
   });
   device.call("open_device", run.settings);
-  device.call("check_server", { url: run.server, allow_plain_http: Number(run.allowPlainHttp) });
+  const checkServer = (url: string) => device.call("check_server", { url, allow_plain_http: Number(run.allowPlainHttp) });
+  checkServer(run.server);
   for (let reported = run.earlier?.tasks ?? 0; ; ) {
     mayTrain = stopping.aborted || (await page.call("mayTrain"));
     if (stopping.aborted) device.call("stop");
@@ -38,10 +42,18 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
     const counts = { tasks: count("tasks"), accepted: count("accepted"), declined: count("declined") };
     // Its identity and its update are stored before the server hears of them.
     await records.flush();
+    // The base in use is in memory, so the run can do without the room to keep it.
+    await bases.flush().catch((error) => void page.call("tell", { type: "log", severity: "warning", message: `the base is not kept: ${error}` }));
     if (counts.tasks > reported) void page.call("tell", { type: "task_ended", tasks: counts.tasks, accepted: counts.accepted });
     reported = counts.tasks;
     if (kind === "request") {
-      device.call("deliver", ...(await send(run.server, action, stopping)));
+      try {
+        if (fields.origin) checkServer(fields.origin);
+      } catch (refusal) {
+        device.call("deliver", { message: String(refusal) });
+        continue;
+      }
+      device.call("deliver", ...(await send(fields.origin ?? run.server, action, stopping)));
     } else if (kind === "work") {
       const examples = await page.call("examples", task, counts);
       // The page may have said so just before it was asked, and then waits for this worker to stop by itself.

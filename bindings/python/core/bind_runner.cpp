@@ -18,7 +18,7 @@ nb::tuple request_to_python(const sdk::Request& request) {
   nb::dict headers;
   for (const auto& [name, value] : request.headers) headers[to_str(name)] = to_str(value);
   return nb::make_tuple(to_str(request.method), to_str(request.path), headers, to_bytes(request.body),
-                        request.max_reply_bytes, request.timeout.count());
+                        request.max_reply_bytes, request.timeout.count(), to_str(request.origin));
 }
 
 /// From what the package's `encode_response` gives.

@@ -181,7 +181,7 @@ Result<Tree> size_in_bytes(const std::string& given) {
 
 // An argument, in the form that `set_field` takes. A time without a unit is in seconds, and is cut to a year.
 Result<Tree> value_for(const Option& option, const std::string& written) {
-  if (option.name == "memory_ceiling") return size_in_bytes(written);
+  if (option.name == "memory_ceiling" || option.name == "base_budget") return size_in_bytes(written);
   if (std::holds_alternative<FlagField>(option.field)) return parse_json(written);
   const Result<double> number = Command::number_between(written, -kLargestFloat, kLargestFloat);
   if (!number.ok() || std::holds_alternative<TextField>(option.field)) return Tree(written);
@@ -194,6 +194,8 @@ Result<Tree> value_for(const Option& option, const std::string& written) {
 // Each of the runner's options is a flag of the same name, such as --device-id, but for these.
 constexpr std::pair<std::string_view, const char*> kOwnUsages[] = {
     {"memory_ceiling", "--max-memory SIZE"},
+    {"base_budget", "--base-budget SIZE"},
+    {"bundled_base", "--bundled-base PATH"},
     {"failure_limit", "--max-failures N"},
     {"longest_wait", "--max-wait TIME"},
     // `declare_device` has flags of its own for these.

@@ -30,20 +30,30 @@ class CurlTransport final : public sdk::Transport {
   }
 
   sdk::Response send(const sdk::Request& request, const sdk::AbortSignal& abort) override {
-    if (const Status opened = open(); !opened.ok()) return {.failure = opened.error(), .is_unsent = true};
+    if (const Status opened = request.origin.empty() ? open() : open_other(request.origin); !opened.ok())
+      return {.failure = opened.error(), .is_unsent = true};
+    HttpClient& client = request.origin.empty() ? *client_ : *other_;
     abort_ = &abort;
     deadline_ =
         request.timeout.count() > 0 ? SteadyClock::now() + request.timeout : SteadyClock::time_point::max();
     Result<HttpReply> reply =
-        client_->send({request.method, request.path, request.headers, request.body, request.max_reply_bytes});
-    if (!reply.ok()) return {.failure = reply.error(), .is_unsent = client_->was_unsent()};
+        client.send({request.method, request.path, request.headers, request.body, request.max_reply_bytes});
+    if (!reply.ok()) return {.failure = reply.error(), .is_unsent = client.was_unsent()};
     return {reply->status, std::move(reply->headers), std::move(reply->body), std::move(reply->cut)};
   }
 
  private:
+  Status open_other(const std::string& origin) {
+    HttpClient::Options options = options_;
+    options.server = origin;
+    if (!other_ || other_->server() != origin) other_ = RP_TRY(HttpClient::create(std::move(options)));
+    return {};
+  }
+
   HttpClient::Options options_;
   bool keeps_connection_;
   std::optional<HttpClient> client_;
+  std::optional<HttpClient> other_;  // for a base that is not on the server
   const sdk::AbortSignal* abort_ = nullptr;
   SteadyClock::time_point deadline_;
 };

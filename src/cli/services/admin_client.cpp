@@ -15,7 +15,26 @@ Result<AdminClient> AdminClient::create(const HttpClient::Options& options, cons
 }
 
 Result<HttpReply> AdminClient::send(HttpRequest request) {
-  request.path.insert(0, "/v1/admin/jobs");
+  return send_to("/v1/admin/jobs", std::move(request));
+}
+
+Result<bool> AdminClient::store_base(const std::string& sha256, Pieces base, std::chrono::seconds timeout) {
+  constexpr std::string_view kRoot = "/v1/admin/bases/";
+  const Tree found =
+      RP_TRY(send_to(kRoot, {.path = sha256, .stall_timeout = timeout}).within("asking for the model's base"))
+          .json();
+  if (const bool* is_stored = found.find_as<bool>("stored"); is_stored != nullptr && *is_stored) return false;
+  RP_TRY(send_to(kRoot, {.method = "PUT",
+                         .path = sha256,
+                         .headers = {{"Content-Type", "application/octet-stream"}},
+                         .stall_timeout = timeout,
+                         .large_body = std::move(base)})
+             .within("sending the model's base"));
+  return true;
+}
+
+Result<HttpReply> AdminClient::send_to(std::string_view root, HttpRequest request) {
+  request.path.insert(0, root);
   request.headers.emplace_back("Authorization", "Bearer " + token_);
   HttpReply reply = RP_TRY(http_.send(request));
   if (reply.status >= 300) return error_in(reply);

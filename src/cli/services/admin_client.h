@@ -16,11 +16,15 @@ class AdminClient {
   /// The same, for a reply that is a JSON object.
   Result<Tree> fetch_json(HttpRequest request);
 
+  /// Sends a model's base, unless the server has it. Returns whether it was sent.
+  Result<bool> store_base(const std::string& sha256, Pieces base, std::chrono::seconds timeout);
+
   const std::string& server() const { return http_.server(); }
 
  private:
   AdminClient(HttpClient http, std::string token) : http_(std::move(http)), token_(std::move(token)) {}
 
+  Result<HttpReply> send_to(std::string_view root, HttpRequest request);
   Error error_in(const HttpReply& reply) const;
 
   HttpClient http_;

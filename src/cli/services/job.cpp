@@ -22,7 +22,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kModelTimeout = 600s;  // for the server to check or convert a large model
 constexpr auto kMaxOutage = 60s;
-constexpr uint64_t kMaxModelBytes = uint64_t{4} << 30;
 
 /// The arguments of all the subcommands.
 struct JobOptions {
@@ -134,6 +133,12 @@ Result<Report> job_submit(const JobOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   AdminClient client = RP_TRY(options.client());
   const JobPackage checked = RP_TRY(package_job(job));
+  std::string of_base;
+  if (const std::optional<BaseId> base = checked.base()) {
+    const bool was_sent = RP_TRY(client.store_base(base->sha256, base_pieces(*checked.model), kModelTimeout));
+    of_base =
+        text(was_sent ? "Sent" : "The server already had", " its base of ", byte_size(base->bytes), ".\n");
+  }
   const Bytes package = encode_package(checked);
   const Tree reply = RP_TRY(client.fetch_json({.method = "POST",
                                                .headers = {{"Content-Type", "application/octet-stream"}},
@@ -142,12 +147,13 @@ Result<Report> job_submit(const JobOptions& options) {
   const bool* created = reply.find_as<bool>("created");
   const bool makes_token = job.serving.access == DeviceAccess::kToken && job.serving.token_file.empty();
   if (created == nullptr || !*created) {
-    return Report{reply,
-                  text("The server already has ", quote(job.name), ", with ", progress_of(reply), " done.\n",
-                       makes_token ? "If its token is lost, `redpoll job token` makes another.\n" : "")};
+    return Report{
+        reply,
+        text("The server already has ", quote(job.name), ", with ", progress_of(reply), " done.\n", of_base,
+             makes_token ? "If its token is lost, `redpoll job token` makes another.\n" : "")};
   }
   return Report{reply, text("Submitted ", quote(job.name), " (", byte_size(std::ssize(package)), ") to ",
-                            client.server(), ".\n", makes_token ? new_token_text(reply) : "")};
+                            client.server(), ".\n", of_base, makes_token ? new_token_text(reply) : "")};
 }
 
 Result<Report> job_list(const JobOptions& options) {
@@ -192,15 +198,25 @@ Result<Report> job_download(const JobOptions& options) {
   const std::string path = text(RP_TRY(path_of(job)), "/versions/", http::url_encoded(options.version),
                                 "?format=", extension.substr(1),
                                 options.batch_size > 0 ? text("&batch_size=", options.batch_size) : "");
-  const HttpReply reply =
-      RP_TRY(client.send({.path = path, .max_reply_bytes = kMaxModelBytes, .stall_timeout = kModelTimeout}));
-  const std::optional<int64_t> version = http::parse_integer(reply.header("redpoll-version").value_or(""));
-  if (!version) return invalid(client.server(), " does not answer as a Redpoll server does");
-  RP_TRY(write_file(options.out, reply.body));
+  std::optional<int64_t> version;
+  int64_t bytes = 0;
+  const auto fetch = [&](const ByteSink& sink) -> Status {
+    const auto counted_sink = [&](ByteView part) {
+      bytes += std::ssize(part);
+      sink(part);
+    };
+    const HttpReply reply =
+        RP_TRY(client.send({.path = path, .stall_timeout = kModelTimeout, .sink = counted_sink}));
+    version = http::parse_integer(reply.header("redpoll-version").value_or(""));
+    return version && reply.status == 200
+               ? Status()
+               : invalid(client.server(), " does not answer as a Redpoll server does");
+  };
+  RP_TRY(write_file_from(options.out, fetch));
   return Report{
-      Tree::Table{{"version", version}, {"out", options.out}, {"bytes", reply.body.size()}},
+      Tree::Table{{"version", version}, {"out", options.out}, {"bytes", bytes}},
       text("Wrote version ", *version, " of ", quote(options.job), " to ", printable(options.out), " (",
-           byte_size(std::ssize(reply.body)), extension == ".pte" ? ", for inference" : "", ")\n",
+           byte_size(bytes), extension == ".pte" ? ", for inference" : "", ")\n",
            extension == ".redpoll" ? ""
                                    : "Only a .redpoll file holds any names of classes and normalisation.\n")};
 }

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMaxCohortColumns = 4;
 
 // The funnel's events, in the order that a device meets them. An event's outcomes are indented below it.
-constexpr std::array<std::string_view, 40> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 41> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
                                                       "origin_refused",
@@ -40,6 +40,7 @@ constexpr std::array<std::string_view, 40> kFunnel = {"unauthorized",
                                                       "    declined",
                                                       "      declined_no_data",
                                                       "      declined_memory",
+                                                      "      declined_disk",
                                                       "      declined_unsupported",
                                                       "      declined_diverged",
                                                       "      declined_out_of_range",

@@ -65,7 +65,8 @@ Exchange::Exchange(const sdk::Request& request) : response_{{}, request.max_repl
               .body = request.body.data(),
               .body_size = request.body.size(),
               .max_reply_bytes = request.max_reply_bytes,
-              .timeout_ms = request.timeout.count()};
+              .timeout_ms = request.timeout.count(),
+              .origin = request.origin.empty() ? nullptr : request.origin.c_str()};
 }
 
 sdk::Response Exchange::finish(const Status& sent) {

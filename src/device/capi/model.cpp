@@ -81,8 +81,9 @@ redpoll_status redpoll_model_load(const char* path, redpoll_model** out) {
   return make(RP_NEEDS(path, out), out, [&]() -> Result<redpoll_model> {
     if (std::string_view(path).starts_with(kBuiltin)) return share(builtin_model(path + kBuiltin.size(), 0));
     const SharedBytes file = RP_TRY(map_file(path, kMaxFileBytes));
-    return share(
-        (format_of(file.view) == "redpoll" ? read_mapped_redpoll(file) : read_model(file.view)).within(path));
+    return share((format_of(file.view) == "redpoll" ? read_mapped_redpoll(file, find_base_near(path))
+                                                    : read_model(file.view))
+                     .within(path));
   });
 }
 
@@ -108,7 +109,7 @@ void redpoll_model_free(redpoll_model* model) { delete model; }
 redpoll_status redpoll_model_save(const redpoll_model* model, const char* path) {
   return guard(RP_NEEDS(model, path), [&]() -> Status {
     const std::string name = path;
-    if (name.ends_with(".redpoll")) return write_file(name, write_redpoll(*model->model));
+    if (name.ends_with(".redpoll")) return write_pieces(name, redpoll_pieces(*model->model));
     if (name.ends_with(".safetensors")) return write_file(name, write_stamped_weights(*model->model));
     return unsupported(name, ": a device saves .redpoll and .safetensors; `redpoll convert` makes the rest");
   });

@@ -25,9 +25,9 @@ using Remainders = std::array<std::array<uint32_t, 256>, 8>;
 
 }  // namespace
 
-uint32_t crc32_of(ByteView bytes) {
+uint32_t crc32_of(ByteView bytes, uint32_t of_earlier_bytes) {
   static const Remainders kRemainders = make_remainders();
-  uint32_t crc = ~uint32_t{0};
+  uint32_t crc = ~of_earlier_bytes;
   for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
     uint64_t word = 0;
     std::memcpy(&word, bytes.data(), sizeof(word));
@@ -39,6 +39,12 @@ uint32_t crc32_of(ByteView bytes) {
   for (const std::byte byte : bytes)
     crc = (crc >> 8U) ^ kRemainders[0][(crc ^ static_cast<uint8_t>(byte)) & 0xFFU];
   return ~crc;
+}
+
+uint32_t crc32_of_pieces(const Pieces& pieces) {
+  uint32_t crc = 0;
+  read_pieces(pieces, [&](ByteView part) { crc = crc32_of(part, crc); });
+  return crc;
 }
 
 }  // namespace redpoll

@@ -11,7 +11,7 @@ constexpr const char* kChecksumKey = "weights";
 // Each tensor adds a term, so their order does not matter. It guards against accidents, not against forgery:
 // whoever can change the weights can change the stamp too.
 uint64_t checksum_term(const std::string& name, const Tensor& tensor) {
-  return (2 * uint64_t{crc32_of(bytes_of(name))} + 1) * (uint64_t{crc32_of(tensor.bytes())} + 1);
+  return (2 * uint64_t{crc32_of(bytes_of(name))} + 1) * (uint64_t{crc32_of_pieces({piece_of(tensor)})} + 1);
 }
 
 std::string weights_checksum(const NamedTensors& tensors) {

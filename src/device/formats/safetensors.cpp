@@ -149,20 +149,8 @@ Result<Item> view_tensor(const HeaderEntry& entry, ByteView data) {
   return item;
 }
 
-}  // namespace
-
-SafetensorsView safetensors_view_of(const NamedTensors& tensors) {
-  SafetensorsView content;
-  for (const auto& [name, tensor] : tensors)
-    content.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
-  return content;
-}
-
-Bytes write_safetensors(const NamedTensors& tensors) {
-  return write_safetensors_view(safetensors_view_of(tensors));
-}
-
-Bytes write_safetensors_view(const SafetensorsView& content) {
+// `piece_at` gives the elements of one of the tensors, by its index.
+Pieces pieces_of_file(const SafetensorsView& content, const std::function<SharedBytes(size_t)>& piece_at) {
   std::vector<const Item*> sorted;
   sorted.reserve(content.tensors.size());
   for (const Item& item : content.tensors) sorted.push_back(&item);
@@ -185,12 +173,34 @@ Bytes write_safetensors_view(const SafetensorsView& content) {
   header.resize((header.size() + 7) / 8 * 8, ' ');
 
   const uint64_t header_size = header.size();
-  Bytes file;
-  file.reserve(sizeof(header_size) + header.size() + data_size);
-  append_bytes(file, std::as_bytes(std::span(&header_size, 1)));
-  append_bytes(file, header);
-  for (const Item* item : sorted) append_bytes(file, item->bytes);
-  return file;
+  Bytes front;
+  append_bytes(front, std::as_bytes(std::span(&header_size, 1)));
+  append_bytes(front, header);
+  Pieces pieces{piece_of(std::move(front))};
+  for (const Item* item : sorted)
+    pieces.push_back(piece_at(static_cast<size_t>(item - content.tensors.data())));
+  return pieces;
+}
+
+}  // namespace
+
+SafetensorsView safetensors_view_of(const NamedTensors& tensors) {
+  SafetensorsView content;
+  for (const auto& [name, tensor] : tensors)
+    content.tensors.push_back({name, tensor.dtype(), tensor.shape(), tensor.bytes()});
+  return content;
+}
+
+Bytes write_safetensors(const NamedTensors& tensors) {
+  return write_safetensors_view(safetensors_view_of(tensors));
+}
+
+Bytes write_safetensors_view(const SafetensorsView& content) {
+  return joined(pieces_of_file(content, [&](size_t i) { return SharedBytes{content.tensors[i].bytes}; }));
+}
+
+Pieces safetensors_pieces(const NamedTensors& tensors) {
+  return pieces_of_file(safetensors_view_of(tensors), [&](size_t i) { return piece_of(tensors[i].tensor); });
 }
 
 Result<SafetensorsView> view_safetensors(ByteView bytes, uint64_t max_header_bytes) {

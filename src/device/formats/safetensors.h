@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/pieces.h"
 #include "base/result.h"
 #include "base/tensor.h"
 
@@ -17,6 +18,8 @@ constexpr uint64_t kMaxSafetensorsHeader = 100'000'000;
 /// Sorts by type and name as the reference library does, so equal weights give equal bytes in whatever order
 /// they come. Names must be distinct UTF-8.
 Bytes write_safetensors(const NamedTensors& tensors);
+/// The same file. The tensors must outlive it.
+Pieces safetensors_pieces(const NamedTensors& tensors);
 
 /// The tensors in the order of the file's header.
 Result<NamedTensors> read_safetensors(ByteView bytes);

@@ -31,6 +31,11 @@ class FieldWriter {
     list(inner);
     add(key, std::move(inner.entries_));
   }
+  /// `list(writer, *value)` gives them, if there is a value.
+  template <class T, class List>
+  void optional_object(const char* key, const std::optional<T>& value, const List& list) {
+    if (value) object(key, [&](FieldWriter& inner) { list(inner, *value); });
+  }
 
   std::string json() && { return to_json(std::move(entries_)); }
 
@@ -74,6 +79,12 @@ class FieldReader {
     FieldReader inner(*found, path_ + key + ".");
     list(inner);
     if (status_.ok()) status_ = inner.status_;
+  }
+  template <class T, class List>
+  void optional_object(const char* key, std::optional<T>& value, const List& list) {
+    const Tree* found = object_.find(key);
+    if (found != nullptr && found->as<std::monostate>() == nullptr)
+      object(key, [&](FieldReader& inner) { list(inner, value.emplace()); });
   }
 
   /// Null, and an error, if the key is missing.

@@ -32,12 +32,20 @@ void list(auto& fields, Is<TaskRequest> auto& message) {
   fields.optional("info", message.info);
   fields.optional("can_evaluate", message.can_evaluate);
   fields.optional("is_new_run", message.is_new_run);
+  fields.optional("takes_base", message.takes_base);
 }
 
 void list(auto& fields, Is<Download> auto& download) {
   fields.required("path", download.path);
   fields.required("bytes", download.bytes);
   fields.required("crc32", download.crc32);
+}
+
+void list(auto& fields, Is<BaseDownload> auto& base) {
+  fields.required("sha256", base.id.sha256);
+  fields.required("bytes", base.id.bytes);
+  fields.required("path", base.path);
+  fields.optional("url", base.url);
 }
 
 void list(FieldWriter& fields, const LocalTraining& local) {
@@ -70,6 +78,7 @@ void list(auto& outer, Is<TaskOffer> auto& task) {
     fields.object("weights", [&](auto& inner) { list(inner, task.weights); });
     fields.object("local", [&](auto& inner) { list(inner, task.local); });
     fields.optional("config", task.config);
+    fields.optional_object("base", task.base, [](auto& inner, auto& base) { list(inner, base); });
   });
 }
 

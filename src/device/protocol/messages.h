@@ -4,11 +4,13 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 
 #include "base/tree.h"
 #include "device/algorithms/local_training.h"
+#include "device/formats/redpoll/base_file.h"
 
 namespace redpoll::protocol {
 
@@ -40,6 +42,7 @@ struct TaskRequest {
   DeviceInfo info;
   bool can_evaluate = false;
   bool is_new_run = false;  // it has had no task since it was started, and may have been mended meanwhile
+  bool takes_base = false;  // it can fetch a base apart from the program
 };
 
 struct Download {
@@ -47,6 +50,16 @@ struct Download {
   int64_t bytes = 0;
   uint32_t crc32 = 0;
 };
+
+/// Where to get the base of a detached program.
+struct BaseDownload {
+  BaseId id;
+  std::string path;  // on the server
+  std::string url;   // of a copy to try first, without a credential; may be empty
+};
+
+/// Refuses all but an http or https URL of plain characters, with a path and without a user or a fragment.
+Status check_base_url(std::string_view url);
 
 struct TaskOffer {
   int64_t id = 0;
@@ -59,6 +72,7 @@ struct TaskOffer {
   Download weights;     // safetensors
   LocalTraining local;  // with this version's learning rate
   Tree config;          // the components to build, as FLARE's devices get them
+  std::optional<BaseDownload> base;
 };
 
 struct Wait {
@@ -75,8 +89,8 @@ struct JobDone {
 using TaskReply = std::variant<TaskOffer, Wait, JobDone>;
 
 struct TaskDecline {
-  /// no_data, memory, unsupported, diverged, refused or failed; or interrupted, after which the device may
-  /// have another task in the same round.
+  /// no_data, memory, disk, unsupported, diverged, refused or failed; or interrupted, after which the device
+  /// may have another task in the same round.
   std::string reason;
   std::string message;
 };

@@ -99,14 +99,14 @@ Status read_tensors(const std::vector<Item>& items, const Model& model, const Up
 
 }  // namespace
 
-Bytes encode_program(const Model& model, const UpdateLayout& layout) {
+Pieces program_pieces(const Model& model, const UpdateLayout& layout, const std::optional<BaseId>& base) {
   std::vector<size_t> changing(layout.parts.size());
   std::ranges::transform(layout.parts, changing.begin(), &UpdatePart::state_index);
-  return write_redpoll_without(model, changing);
+  return redpoll_pieces(model, {changing, base});
 }
 
-Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes) {
-  return read_partial_redpoll(bytes, max_weight_bytes);
+Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes, const FindBase& find_base) {
+  return read_partial_redpoll(bytes, max_weight_bytes, find_base);
 }
 
 Bytes encode_update(const Update& update, const Model& model, const UpdateLayout& layout, ByteView packed) {

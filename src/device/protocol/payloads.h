@@ -4,17 +4,24 @@
 #include <optional>
 
 #include "base/bytes.h"
+#include "device/formats/redpoll/base_file.h"
 #include "device/update/accumulator.h"
 #include "device/update/terms.h"
 #include "engine/model/model.h"
 
 namespace redpoll::protocol {
 
-/// All of a model but the numbers that training changes, which come with each task.
-Bytes encode_program(const Model& model, const UpdateLayout& layout);
+/// All of a model but the numbers that training changes, which come with each task. Given the model's
+/// base, it is detached. The model must outlive the pieces.
+Pieces program_pieces(const Model& model, const UpdateLayout& layout, const std::optional<BaseId>& base = {});
+inline Bytes encode_program(const Model& model, const UpdateLayout& layout,
+                            const std::optional<BaseId>& base = {}) {
+  return joined(program_pieces(model, layout, base));
+}
 /// Those numbers are zeros. A program is refused if they take more than `max_weight_bytes`, for which a
 /// device can give the size of its task's weights.
-Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U);
+Result<Model> decode_program(ByteView bytes, uint64_t max_weight_bytes = uint64_t{1} << 32U,
+                             const FindBase& find_base = {});
 
 /// Safetensors with a tensor for each part of the layout, and `examples` and any `loss` in its metadata.
 /// `packed`, if there is any, replaces the differences; under masking it replaces all that went into the

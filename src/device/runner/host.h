@@ -18,6 +18,13 @@
 
 namespace redpoll::sdk {
 
+/// A browser has none, and its library leaves out the code for them.
+#if defined(__EMSCRIPTEN__)
+constexpr bool kHasFiles = false;
+#else
+constexpr bool kHasFiles = true;
+#endif
+
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
 struct Request {
@@ -28,6 +35,9 @@ struct Request {
   uint64_t max_reply_bytes = 0;  // the host may stop reading past this, and report a failure
   /// If not 0, the request gives a task back: make it even after an abort, but give up after this long.
   Milliseconds timeout{};
+  /// If not empty, the request goes here in place of the server's URL, such as "https://cdn.example.org". It
+  /// fetches a base, and has no credential: add none. Refuse it as `check_server_url` does, with a failure.
+  std::string origin;
 };
 
 struct Response {
@@ -62,6 +72,8 @@ class Storage {
   virtual Status write(const std::string& key, ByteView content) = 0;
   /// It is no error if there is none.
   virtual Status remove(const std::string& key) = 0;
+  /// Where bases are kept as files, which can be mapped. If empty, they are kept as records.
+  virtual std::string base_folder() const { return ""; }
 };
 
 class Clock {
@@ -103,7 +115,7 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder);
 /// Gives the host the folder in the user's state home that is for this server, job and device id. `device`
 /// may be empty. If such a device cannot have the folder, as when another is using it, it logs a warning and
 /// keeps no state. All such devices of a user share one id, so another spelling of the server or the job
-/// cannot make a second device.
+/// cannot make a second device. They share their bases too.
 Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device);
 
 }  // namespace redpoll::sdk

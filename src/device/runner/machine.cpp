@@ -104,14 +104,15 @@ Status Runner::Machine::prepare_request() {
   const Outgoing& outgoing = step_ == Step::kSend ? outbox_->outgoing : outgoing_;
   Request request =
       step_ == Step::kFetch
-          ? download_.request()
+          ? (is_fetching_base_ ? base_request() : download_.request())
           : Request{.method = outgoing.method,
                     .path = outgoing.path,
                     .headers = {{"Content-Type", outgoing.content_type}},
                     .body = outgoing.body,
                     .max_reply_bytes = step_ == Step::kAsk ? client_->max_task_bytes() : kMaxReplyBytes};
   if (step_ == Step::kSend && outbox_->is_sent_on_stop) request.timeout = kOnStopTimeout;
-  for (auto& header : client_->credentials(step_ == Step::kJoin))
+  // They are for the server alone.
+  for (auto& header : request.origin.empty() ? client_->credentials(step_ == Step::kJoin) : Headers())
     request.headers.push_back(std::move(header));
   request_ = std::move(request);
   return {};
@@ -153,8 +154,11 @@ void Runner::Machine::handle_response(Response& response, bool is_sent_on_stop) 
 }
 
 Verdict Runner::Machine::classify(Response& response) {
-  if (step_ == Step::kFetch && (response.status == 200 || response.status == 206))
-    return take_download(response);
+  const bool has_file = step_ == Step::kFetch && (response.status == 200 || response.status == 206);
+  // What another host says is never taken for the server's word.
+  if (step_ == Step::kFetch && is_fetching_base_ && (has_file || !task_.base->url.empty()))
+    return take_base(response);
+  if (has_file) return take_download(response);
   if (response.failure || response.status == 0 || means_unavailable(response.status)) {
     const Error failure = response.failure.value_or(
         Error{ErrorKind::kIo, response.status == 0 ? "the server gave no reply"
@@ -214,6 +218,7 @@ void Runner::Machine::handle_verdict(const Verdict& verdict) {
                   ", or this one has lost its state; restore that state, give another device its own id, "
                   "or have the operator run `redpoll job reinstate` for this id"));
     case Verdict::kFatal: return fail(invalid(verdict.message));
+    case Verdict::kCannotFetch: return decline(verdict.reason, invalid(verdict.message));
     default: return schedule_retry(verdict);
   }
 }
@@ -267,6 +272,8 @@ void Runner::Machine::end(Ending ending, std::string reason) {
   outcome.reason = std::move(reason);
   if (ending == Ending::kFinished) programs_.forget();
   loaded_ = {};
+  base_.clear();
+  bases_.reset();
   task_ = {};
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/runner/clients/client.h"
+#include "device/runner/state/base_cache.h"
 #include "device/runner/state/download.h"
 #include "device/runner/state/job_records.h"
 
@@ -70,12 +71,22 @@ class Runner::Machine {
 
   // machine_task.cpp: one task, from its offer to its receipt
   void begin_task();
+  Verdict fetch_next();
   Verdict take_download(Response& response);
   void decline(const std::string& reason, const Error& error, bool is_fault = true);
   void post(Outgoing outgoing, bool is_result, bool is_sent_on_stop = false);
   void store_outbox();
   Status release_outbox();
   void close_task(const Verdict& verdict);
+
+  // machine_base.cpp: a task's frozen weights
+  Verdict begin_base();
+  Request base_request();
+  Verdict take_base(const Response& response);
+  void leave_copy_of_base(const Error& cause);
+  Verdict finish_base();
+  Verdict fetch_base_again(const Error& damage);
+  bool drop_base_if_damaged();
 
   // machine_work.cpp: from a task's files to its result
   Result<Outgoing> execute(Context& context);
@@ -118,6 +129,12 @@ class Runner::Machine {
   Download download_;
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;
+  std::unique_ptr<BaseCache> bases_;  // made when a task first has a base
+  bool is_fetching_base_ = false;
+  int64_t base_asked_from_ = -1;  // where the latest range began; -1 if there was none
+  int64_t damaged_bases_ = 0;     // in this task
+  std::string failed_base_url_;   // is not tried again
+  Pieces base_;                   // until the program is loaded
   LoadedModel loaded_;
   std::optional<KeptModel> latest_;  // only with the option `keeps_model`
   Assembly assembly_;

@@ -93,12 +93,25 @@ void Runner::Machine::begin_task() {
   if (program_tag_ != wanted) {
     loaded_ = {};
     program_tag_.clear();
+    program_ = Bytes();
     if (std::optional<Bytes> stored = programs_.find(wanted)) {
       program_ = std::move(*stored);
       program_tag_ = wanted;
     }
   }
-  download_.begin(program_tag_ == wanted ? task_.weights : *task_.program);
+  base_.clear();
+  base_asked_from_ = -1;
+  damaged_bases_ = 0;
+  if (task_.base && task_.base->url == failed_base_url_) task_.base->url.clear();
+  if (const Verdict next = fetch_next(); next.kind != Verdict::kTask) handle_verdict(next);
+}
+
+// Turns to the first that is missing of the program, its base and the weights.
+Verdict Runner::Machine::fetch_next() {
+  is_fetching_base_ = false;
+  if (!program_tag_.empty() && task_.base && !loaded_.model && base_.empty()) return begin_base();
+  download_.begin(program_tag_.empty() ? *task_.program : task_.weights);
+  return {Verdict::kTask};
 }
 
 Verdict Runner::Machine::take_download(Response& response) {
@@ -118,8 +131,8 @@ Verdict Runner::Machine::take_download(Response& response) {
     step_ = Step::kWork;
     return {Verdict::kTask};
   }
-  download_.begin(program_tag_.empty() ? *task_.program : task_.weights);
-  return file.ok() ? Verdict{Verdict::kTask} : Verdict{Verdict::kMalformed, file.error().message};
+  const Verdict next = fetch_next();
+  return file.ok() ? next : Verdict{Verdict::kMalformed, file.error().message};
 }
 
 void Runner::Machine::decline(const std::string& reason, const Error& error, bool is_fault) {

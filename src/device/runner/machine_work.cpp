@@ -39,6 +39,10 @@ void Runner::Machine::work() {
   try {
     Result<Outgoing> outgoing = execute(context);
     context.model.reset();
+    if (!outgoing.ok() && drop_base_if_damaged()) {
+      step_ = Step::kFetch;
+      return handle_verdict(fetch_base_again(outgoing.error()));
+    }
     if (!task_.program) loaded_ = {};
     if (outgoing.ok()) return post(std::move(*outgoing), true);
     const ErrorKind kind = outgoing.error().kind;
@@ -83,12 +87,16 @@ Result<Outgoing> Runner::Machine::execute(Context& context) {
 }
 
 Status Runner::Machine::load_program() {
-  std::string tag = std::exchange(program_tag_, "");
   constexpr uint64_t kMaxPackingRatio = 8;  // from float64 to int8
+  const auto find_base = [this](const BaseId& id) -> Result<Pieces> {
+    if (task_.base && task_.base->id == id) return base_;
+    return invalid("its task does not offer the base that it names");
+  };
   Result<Model> model = protocol::decode_program(
-      std::exchange(program_, {}), kMaxPackingRatio * static_cast<uint64_t>(task_.weights.bytes));
+      program_, kMaxPackingRatio * static_cast<uint64_t>(task_.weights.bytes), find_base);
   loaded_ = RP_TRY(load_for_training(RP_TRY(std::move(model))));
-  program_tag_ = std::move(tag);
+  program_ = Bytes();
+  base_.clear();
   return {};
 }
 

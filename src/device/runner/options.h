@@ -23,6 +23,8 @@ struct RunnerOptions {
   int64_t min_threshold = 0;   // 0 if it is not given, which means 2
   double max_clip_norm = 0;    // 0 for no such demand
   int64_t memory_ceiling = 0;  // 0 for none
+  int64_t base_budget = 0;     // 0 for the default, which depends on the storage
+  std::string bundled_base;
   Duration job_timeout = std::chrono::minutes(1);
   Duration server_timeout{};
   Duration longest_wait{};
@@ -68,6 +70,14 @@ inline OptionList options_of(RunnerOptions& options) {
        IntegerField{&options.memory_ceiling, 1},
        {},
        "Decline a task that needs more memory"},
+      {"base_budget",
+       IntegerField{&options.base_budget, 1},
+       {},
+       "Keep so much of frozen weights for later jobs; by default 4 GB"},
+      {"bundled_base",
+       TextField{&options.bundled_base},
+       {},
+       "A .base or .redpoll file, or a folder of them, that may save a download"},
       {"job_timeout",
        time_limit(options.job_timeout),
        {},

@@ -1,5 +1,7 @@
 #include "device/runner/runner.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "device/runner/machine.h"
@@ -15,6 +17,8 @@ Status check_options(const RunnerOptions& options) {
   if (!std::ranges::all_of(options.token, [](char character) { return character > ' ' && character <= '~'; }))
     return invalid("the token has a space, or a character that no token has");
   RP_TRY(check_device_info(options.info).within("info"));
+  if (kHasFiles && !options.bundled_base.empty() && ::access(options.bundled_base.c_str(), R_OK) != 0)
+    return Error{ErrorKind::kNotFound, text("bundled_base: cannot read ", options.bundled_base)};
   const auto has_null = [](const auto& list) { return std::ranges::find(list, nullptr) != list.end(); };
   if (has_null(options.in_filters) || has_null(options.out_filters) || has_null(options.handlers))
     return invalid("a filter or a handler is null");

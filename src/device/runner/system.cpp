@@ -45,7 +45,8 @@ class SystemClock final : public Clock {
 
 class FolderStorage final : public Storage {
  public:
-  FolderStorage(std::string folder, DIR* handle) : folder_(std::move(folder) + "/"), handle_(handle) {}
+  FolderStorage(std::string folder, DIR* handle, std::string bases = "")
+      : folder_(std::move(folder) + "/"), bases_(std::move(bases)), handle_(handle) {}
   FolderStorage(const FolderStorage&) = delete;
   FolderStorage& operator=(const FolderStorage&) = delete;
   ~FolderStorage() override { ::closedir(handle_); }
@@ -76,10 +77,13 @@ class FolderStorage final : public Storage {
     return {};
   }
 
+  std::string base_folder() const override { return bases_; }
+
  private:
   std::string path_of(const std::string& key) const { return folder_ + key + ".record"; }
 
   std::string folder_;
+  std::string bases_;
   DIR* handle_;  // holds the lock
 };
 
@@ -97,6 +101,28 @@ Result<std::string> default_device_id() {
   return id;
 }
 
+// The cache of bases is within `home`. It is apart from the bases of simulations, which must never be
+// dropped.
+Result<std::shared_ptr<Storage>> open_folder(const std::string& folder, const std::string& home) {
+  if (folder.empty()) return invalid("the state folder needs a name");
+  for (size_t end = 0; end != std::string::npos;) {
+    end = folder.find('/', end + 1);
+    if (::mkdir(folder.substr(0, end).c_str(), 0700) != 0 && end == std::string::npos && errno != EEXIST)
+      return failure(folder, "make the state folder");
+  }
+  DIR* handle = ::opendir(folder.c_str());
+  if (handle == nullptr) return failure(folder, "open the state folder");
+  auto storage = std::make_shared<FolderStorage>(folder, handle, home + "/base-cache");
+  if (::flock(::dirfd(handle), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    return Error{ErrorKind::kIo, text(folder, ": another device is using this state folder")};
+  // A sticky folder, such as /tmp, is everyone's by design. The records are their owner's even there.
+  struct stat status {};
+  if (::fstat(::dirfd(handle), &status) == 0 && (status.st_mode & S_ISVTX) == 0)
+    ::fchmod(::dirfd(handle), status.st_mode & S_IRWXU);
+  storage->drop_partial_files();
+  return storage;
+}
+
 }  // namespace
 
 std::shared_ptr<Clock> system_clock() { return std::make_shared<SystemClock>(); }
@@ -111,23 +137,7 @@ Status system_entropy(std::span<std::byte> out) {
 }
 
 Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
-  if (folder.empty()) return invalid("the state folder needs a name");
-  for (size_t end = 0; end != std::string::npos;) {
-    end = folder.find('/', end + 1);
-    if (::mkdir(folder.substr(0, end).c_str(), 0700) != 0 && end == std::string::npos && errno != EEXIST)
-      return failure(folder, "make the state folder");
-  }
-  DIR* handle = ::opendir(folder.c_str());
-  if (handle == nullptr) return failure(folder, "open the state folder");
-  auto storage = std::make_shared<FolderStorage>(folder, handle);
-  if (::flock(::dirfd(handle), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    return Error{ErrorKind::kIo, text(folder, ": another device is using this state folder")};
-  // A sticky folder, such as /tmp, is everyone's by design. The records are their owner's even there.
-  struct stat status {};
-  if (::fstat(::dirfd(handle), &status) == 0 && (status.st_mode & S_ISVTX) == 0)
-    ::fchmod(::dirfd(handle), status.st_mode & S_IRWXU);
-  storage->drop_partial_files();
-  return storage;
+  return open_folder(folder, folder);
 }
 
 Status use_default_storage(Host& host, std::string server, const std::string& job,
@@ -145,7 +155,7 @@ Status use_default_storage(Host& host, std::string server, const std::string& jo
   while (server.ends_with('/') && ::access(folder_of(server, job).c_str(), F_OK) != 0) server.pop_back();
   Result<std::shared_ptr<Storage>> storage = user_state_folder().empty()
                                                  ? invalid("neither XDG_STATE_HOME nor HOME is set")
-                                                 : folder_storage(folder_of(server, job));
+                                                 : open_folder(folder_of(server, job), user_state_folder());
   if (!storage.ok()) {
     // One with an id would enrol with a credential that it then loses, and could never use that id again.
     if (!device.empty()) return storage.error().within("the device needs a state folder");

@@ -24,19 +24,25 @@ namespace {
 constexpr std::string_view kBuiltinPrefix = "builtin:";
 
 constexpr auto kExtensions =  // in the order of SaveFormat
-    std::to_array<std::string_view>({".redpoll", ".safetensors", ".ptd", ".pte", ".bpte", ".exir"});
+    std::to_array<std::string_view>({".redpoll", ".safetensors", ".ptd", ".pte", ".bpte", ".exir", ".base"});
 
-Result<Bytes> write_model(const Model& model, SaveFormat format, const PteOptions& options) {
+Result<Pieces> write_model(const Model& model, SaveFormat format, const PteOptions& options) {
+  const auto whole = [](Result<Bytes> bytes) -> Result<Pieces> {
+    return Pieces{piece_of(RP_TRY(std::move(bytes)))};
+  };
   switch (format) {
-    case SaveFormat::kRedpoll: return write_redpoll(model);
-    case SaveFormat::kSafetensors: return write_stamped_weights(model);
-    case SaveFormat::kPtd: return write_ptd(state_dict(model));
-    case SaveFormat::kPte: return RP_TRY(write_pte(model, options)).bytes;
-    case SaveFormat::kBpte: return write_example_bundle(model, options);
+    case SaveFormat::kRedpoll: return redpoll_pieces(model);
+    case SaveFormat::kBase:
+      if (std::ranges::any_of(model.state, &StateTensor::in_base)) return base_pieces(model);
+      return invalid("the model has no base, since none of its large weights is frozen");
+    case SaveFormat::kSafetensors: return whole(write_stamped_weights(model));
+    case SaveFormat::kPtd: return whole(write_ptd(state_dict(model)));
+    case SaveFormat::kPte: return whole(RP_TRY(write_pte(model, options)).bytes);
+    case SaveFormat::kBpte: return whole(write_example_bundle(model, options));
     case SaveFormat::kExir: break;
   }
-  return exir::write(
-      RP_TRY(exir::from_model(model, {.batch_size = options.batch_size, .inference = options.inference})));
+  return whole(exir::write(
+      RP_TRY(exir::from_model(model, {.batch_size = options.batch_size, .inference = options.inference}))));
 }
 
 // Names the files that people most often pass by mistake.
@@ -68,7 +74,8 @@ Result<bool> is_from_torch_save(ByteView bytes) {
 
 Result<Model> read_model_at(ByteView bytes, const MethodPath& path) {
   if (format_of(bytes) == "pte" || format_of(bytes) == "bpte") return load_pte(bytes, path);
-  Model model = RP_TRY(read_model(bytes));
+  Model model = RP_TRY(format_of(bytes) == "redpoll" ? read_mapped_redpoll({bytes}, find_base_near(path.file))
+                                                     : read_model(bytes));
   if (!path.method.empty()) return invalid("this is not an ExecuTorch program, so it has no methods");
   return model;
 }
@@ -123,8 +130,9 @@ Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed) {
     return error;
   }
   const bool is_ours = format_of(bytes->view) == "redpoll" && path.method.empty();
-  Model model =
-      RP_TRY((is_ours ? read_mapped_redpoll(*bytes) : read_model_at(bytes->view, path)).within(path.file));
+  Model model = RP_TRY(
+      (is_ours ? read_mapped_redpoll(*bytes, find_base_near(path.file)) : read_model_at(bytes->view, path))
+          .within(path.file));
   share_base(model);
   if (model.name.empty()) model.name = std::filesystem::path(path.file).stem().string();
   return model;
@@ -146,7 +154,7 @@ Status save_model(const Model& model, const std::string& path, const PteOptions&
     return invalid(path, ": only a .pte or .exir file is written for one batch size, or for inference alone");
   // Better to fail now than to write a file that will not open.
   RP_TRY(validate(model).within(path));
-  return write_file(path, RP_TRY(write_model(model, format, options).within(path)), readers);
+  return write_pieces(path, RP_TRY(write_model(model, format, options).within(path)), readers);
 }
 
 Result<NamedTensors> load_weights(const std::string& path) {

@@ -14,13 +14,14 @@
 namespace redpoll {
 
 /// "builtin:NAME", initialised from `seed`, or a file, whose format is told by its content. Errors name it.
-/// "FILE.pte:METHOD" chooses a method of an ExecuTorch program.
+/// "FILE.pte:METHOD" chooses a method of an ExecuTorch program. A detached .redpoll file is joined with
+/// its base, as `find_base_near` finds it.
 Result<Model> load_model(const std::string& path_or_builtin, uint64_t seed);
 
 /// A model in any format, told by its content.
 Result<Model> read_model(ByteView bytes);
 
-enum class SaveFormat : uint8_t { kRedpoll, kSafetensors, kPtd, kPte, kBpte, kExir };
+enum class SaveFormat : uint8_t { kRedpoll, kSafetensors, kPtd, kPte, kBpte, kExir, kBase };
 
 /// By the path's extension, in either case. Ask before starting long work whose result is to be saved.
 Result<SaveFormat> save_format_of(const std::string& path);
@@ -28,8 +29,9 @@ inline bool is_executorch_program(SaveFormat format) {
   return format == SaveFormat::kPte || format == SaveFormat::kBpte;
 }
 
-/// In the format of the extension: .redpoll, .pte, .bpte, .exir, or .safetensors or .ptd for the state dict
-/// alone. The file appears whole or not at all. Only .pte, .bpte and .exir take options.
+/// In the format of the extension: .redpoll, .pte, .bpte, .exir, .safetensors or .ptd for the state dict
+/// alone, or .base for the base alone. The file appears whole or not at all. Only .pte, .bpte and .exir take
+/// options.
 Status save_model(const Model& model, const std::string& path, const PteOptions& options = {},
                   Readers readers = Readers::kUsual);
 

@@ -167,6 +167,7 @@ struct ServingSettings {
   std::string jwt_issuer;
   std::string jwt_audience;
   std::vector<std::string> origins;  // of the web pages that may be devices
+  std::string base_url;              // of a copy of the base, which devices try before the server
   Tree require;                      // of a device's info; see eligibility.h
 
   bool flare = false;  // whether the job has the table

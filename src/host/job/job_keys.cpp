@@ -120,6 +120,7 @@ OptionList options_of(Job& job) {
       {"devices.jwt_issuer", TextField{&serving.jwt_issuer}, with_tokens},
       {"devices.jwt_audience", TextField{&serving.jwt_audience}, with_tokens},
       {"devices.origins", ListField{&serving.origins}},
+      {"devices.base_url", TextField{&serving.base_url}},
       {"devices.require", TreeField{&serving.require, check_requirements}},
       {"devices.components", TreeField{&components.components, check_list}},
       {"devices.executors", TreeField{&components.executors, check_table}},

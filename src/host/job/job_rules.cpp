@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/protocol/messages.h"
 #include "device/update/masking.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
@@ -183,6 +184,8 @@ Status check_data(const Job& job) {
 }
 
 Status check_access(const Job& job) {
+  if (!job.serving.base_url.empty())
+    RP_TRY(protocol::check_base_url(job.serving.base_url).within(job.location_of("devices.base_url")));
   for (const std::string& origin : job.serving.origins) {
     // Browsers write one in just this way, and it is compared as it is.
     const std::string scheme = origin.substr(0, origin.find("://"));

@@ -69,8 +69,8 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
     differences.emplace_back(now.masking.is_on ? "[masking] was added" : "[masking] was removed");
   for (size_t i = 0; i < new_keys.size(); ++i) {
     const Option& key = new_keys[i];
-    // The unmasker may move, but keeps its key.
-    if (key.name == "masking.unmasker") continue;
+    // The unmasker may move, but keeps its key. So may the base, which keeps its hash.
+    if (key.name == "masking.unmasker" || key.name == "devices.base_url") continue;
     // A stored job keeps the defaults of its format.
     if (before.format != now.format && !before.has(key.name) && !now.has(key.name) && key.name != "name")
       continue;

@@ -1,19 +1,18 @@
 #include "host/job/model_hash.h"
 
-#include <sodium.h>
-
-#include <array>
-
 #include "device/formats/safetensors.h"
-#include "device/update/masking.h"
+#include "device/protocol/sha256.h"
 
 namespace redpoll {
 
 std::string weights_sha256(const Model& model) {
-  const Bytes file = write_safetensors(state_dict(model));
-  std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
-  crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(file.data()), file.size());
-  return to_hex(digest);
+  NamedTensors stored;  // which share the base
+  for (const StateTensor& state : model.state) {
+    if (!state.in_state_dict()) continue;
+    stored.push_back({state.name, state.value});
+    for (const std::string& alias : state.aliases) stored.push_back({alias, state.value});
+  }
+  return sha256_of(safetensors_pieces(stored));
 }
 
 }  // namespace redpoll

@@ -7,7 +7,8 @@
 
 namespace redpoll {
 
-/// The SHA-256, in hexadecimal, of the model's state dict as a safetensors file.
+/// The SHA-256, in hexadecimal, of the model's state dict as a safetensors file. A reduced weight counts as
+/// the bytes that are stored of it.
 std::string weights_sha256(const Model& model);
 
 }  // namespace redpoll

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/bytes.h"
+#include "base/pieces.h"
 #include "base/result.h"
 
 namespace redpoll {
@@ -18,6 +18,9 @@ inline std::string new_secret() { return random_hex(32); }
 
 /// In hexadecimal.
 std::string sha256_hex(ByteView bytes);
+Result<std::string> sha256_of_source(const ByteSource& source);
+/// As the device's `sha256_of`, and several times faster.
+std::string sha256_of_pieces(const Pieces& pieces);
 
 /// What is stored in place of a secret.
 inline std::string hash_secret(std::string_view secret) { return sha256_hex(bytes_of(secret)); }

@@ -1,6 +1,5 @@
 #include "services/http/body.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -120,16 +119,16 @@ Status Body::write(ByteView bytes) const {
 Result<SharedBytes> Body::finish() {
   if (block_) return SharedBytes{{block_.get(), size_}, block_};
   RP_TRY(write(std::array<std::byte, kBodyPadding>{}));
-  const size_t length = size_ + kBodyPadding;
-  void* mapped = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file_, 0);
-  if (mapped == MAP_FAILED && errno == ENOMEM) throw std::bad_alloc();
-  if (mapped == MAP_FAILED) return spool_failure();
+  const SharedBytes mapped = map_descriptor(file_, size_ + kBodyPadding);
+  if (!mapped.owner && errno == ENOMEM) throw std::bad_alloc();
+  if (!mapped.owner) return spool_failure();
   // The file keeps its room on the disk for as long as it is mapped.
-  const auto unmap = [length, spool = spool_, claimed = std::exchange(claimed_, 0)](void* start) {
-    ::munmap(start, length);
+  const auto unmap = [owner = mapped.owner, spool = spool_,
+                      claimed = std::exchange(claimed_, 0)](const void*) mutable {
+    owner.reset();
     spool->held -= claimed;
   };
-  return SharedBytes{{static_cast<const std::byte*>(mapped), size_}, {mapped, unmap}};
+  return SharedBytes{mapped.view.first(size_), {mapped.view.data(), unmap}, /*is_mapped=*/true};
 }
 
 }  // namespace redpoll::http

@@ -17,15 +17,49 @@ constexpr std::chrono::seconds kConnectTimeout{10};
 struct CurlTransfer {
   const HttpRequest& request;
   const std::function<bool()>& cancelled;
+  CURL* handle;
   HttpReply reply;
   bool too_large = false;
+  Pieces unsent = request.large_body;
+  size_t next_piece = 0;
 };
+
+size_t give_body(char* room, size_t /*one*/, size_t size, void* context) noexcept {
+  CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
+  for (; transfer.next_piece < transfer.unsent.size(); ++transfer.next_piece) {
+    SharedBytes& piece = transfer.unsent[transfer.next_piece];
+    if (piece.view.empty()) continue;
+    const size_t count = std::min(size, piece.view.size());
+    std::memcpy(room, piece.view.data(), count);
+    consume(piece, count);
+    return count;
+  }
+  return 0;
+}
+
+// libcurl starts again if a connection that it had kept turns out to be closed.
+int rewind_body(void* context, curl_off_t offset, int /*origin*/) noexcept {
+  CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
+  if (offset != 0) return CURL_SEEKFUNC_CANTSEEK;
+  std::ranges::copy(transfer.request.large_body, transfer.unsent.begin());
+  transfer.next_piece = 0;
+  return CURL_SEEKFUNC_OK;
+}
+
+bool is_answered_with_200(CURL* handle) {
+  long status = 0;  // NOLINT(google-runtime-int): libcurl's numbers are longs
+  return curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status) == CURLE_OK && status == 200;
+}
 
 size_t take_body(char* bytes, size_t /*one*/, size_t count, void* context) noexcept {
   CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
   Bytes& body = transfer.reply.body;
   const ByteView part = bytes_of({bytes, count});
   try {
+    if (transfer.request.sink && is_answered_with_200(transfer.handle)) {
+      transfer.request.sink(part);
+      return count;
+    }
     if (count <= transfer.request.max_reply_bytes - body.size()) {
       body.insert(body.end(), part.begin(), part.end());
       return count;
@@ -136,7 +170,7 @@ Status HttpClient::read_url() {
 
 Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   const HeaderList headers = RP_TRY(list_of(request.headers));
-  CurlTransfer transfer{.request = request, .cancelled = options_.cancelled};
+  CurlTransfer transfer{.request = request, .cancelled = options_.cancelled, .handle = handle_.get()};
   std::array<char, CURL_ERROR_SIZE> detail{};
   CURL* handle = handle_.get();
   CURLcode code = CURLE_OK;
@@ -160,7 +194,16 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(kConnectTimeout.count()));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.stall_timeout.count()));
-  if (request.method != "GET") {
+  if (!request.large_body.empty()) {
+    set(CURLOPT_UPLOAD, 1L);
+    set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(total_size(request.large_body)));
+    set(CURLOPT_UPLOAD_BUFFERSIZE, 1L << 20);
+    set(CURLOPT_READFUNCTION, give_body);
+    set(CURLOPT_READDATA, &transfer);
+    set(CURLOPT_SEEKFUNCTION, rewind_body);
+    set(CURLOPT_SEEKDATA, &transfer);
+    set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+  } else if (request.method != "GET") {
     set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
     set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : as_text(request.body).data());
     set(CURLOPT_CUSTOMREQUEST, request.method.c_str());

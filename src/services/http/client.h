@@ -15,6 +15,8 @@ struct HttpRequest {
   ByteView body;
   uint64_t max_reply_bytes = 64 << 20;
   std::chrono::seconds stall_timeout{60};  // gives up after so long without a byte either way
+  Pieces large_body;                       // in place of `body`; it is read as it is sent
+  ByteSink sink;  // if set, takes the body of a reply with status 200, of any size, as it arrives
 };
 
 struct HttpReply {

@@ -227,11 +227,11 @@ Connection::Step Connection::write() {
   const Transfer transfer = channel_.write(std::span(exchange.output).subspan(exchange.pieces_sent));
   if (const Step blocked = count(transfer)) return blocked;
   for (size_t left = transfer.bytes; left > 0;) {
-    ByteView& piece = exchange.output[exchange.pieces_sent].view;
-    const size_t sent = std::min(left, piece.size());
-    piece = piece.subspan(sent);
+    SharedBytes& piece = exchange.output[exchange.pieces_sent];
+    const size_t sent = std::min(left, piece.view.size());
+    consume(piece, sent);
     left -= sent;
-    if (piece.empty()) ++exchange.pieces_sent;
+    if (piece.view.empty()) ++exchange.pieces_sent;
   }
   if (exchange.pieces_sent < exchange.output.size()) return {};
   if (stage_ == Stage::kReply) return finish_reply();

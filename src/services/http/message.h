@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/bytes.h"
+#include "base/pieces.h"
 #include "base/result.h"
 
 namespace redpoll::http {

@@ -122,10 +122,33 @@ Status check_not_emptied(Jobs& jobs, const Transaction& transaction, const std::
   return {};
 }
 
-// Stores all that a start changes, in one transaction. Gives the hash of the admin token.
+// The job then reads the stored base, and not the user's file, which may change.
+Status store_base(Jobs& jobs, JobPackage& package) {
+  const std::string hash = package.definition.base_sha256;
+  Bases& bases = jobs.bases();
+  const ServedJob* stored = jobs.find(package.definition.job.name);
+  if (hash.empty() || (stored != nullptr && stored->registration().definition().base_sha256.empty()))
+    return {};
+  Result<SharedBytes> base = bases.open(hash);
+  if (!base.ok() || sha256_of_pieces({*base}) != hash) {
+    const Pieces given = base_pieces(*package.model);
+    base = RP_TRY(bases.put_file(hash, source_of_pieces(given)));
+    for (uint64_t done = 0; jobs.is_shared() && done < base->view.size();) {
+      done = Bases::put_rows(jobs.lock(), hash, *base, done);
+      RP_TRY(jobs.commit(false));
+    }
+  }
+  package.model = RP_TRY(read_package(encode_package(package), *base)).model;
+  return {};
+}
+
+// Stores all that a start changes, in one transaction but for the bases. Gives the hash of the admin token.
 Result<std::string> store_startup(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
                                   const ServerFolder& folder) {
   const std::string state = RP_TRY(name_of_state(options.state));
+  for (JobPackage& package : packages) {
+    if (check_unchanged(jobs, package.definition).ok()) RP_TRY(store_base(jobs, package));
+  }
   const Transaction transaction = jobs.lock();
   if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, transaction, state, folder));
   if (jobs.is_doomed()) return jobs.commit(false).error();

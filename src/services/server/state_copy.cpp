@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <limits>
+#include <set>
 
 #include "services/server/core/job_parts/privacy_spend.h"
 #include "services/server/core/package.h"
 #include "services/server/server_folder.h"
+#include "services/server/store/bases.h"
 #include "services/server/store/schema.h"
 #include "services/server/store/table_copy.h"
 #include "services/sql/database_files.h"
@@ -30,7 +32,10 @@ Status verify_jobs(Database& database, const std::string& name) {
     JobStore store(database, row.record.key);
     store.reload();
     if (!row.definition.ok()) store.damage().note(row.definition.error().message);
-    if (const Result<Bytes> package = store.package(); package.ok()) {
+    // A detached model cannot be read alone. Its bytes have their checksum, and its base is hashed as it is
+    // copied.
+    const bool is_detached = row.definition.ok() && !row.definition->base_sha256.empty();
+    if (const Result<Bytes> package = store.package(); package.ok() && !is_detached) {
       const Result<JobPackage> decoded = read_package(*package);
       if (!decoded.ok()) store.damage().note(decoded.error().message);
     }
@@ -43,11 +48,29 @@ Status verify_jobs(Database& database, const std::string& name) {
   return {};
 }
 
+// Those that no job names stay behind.
+Status copy_bases(Database& source, Database& target, const Transaction& transaction,
+                  const StateCopyOptions& options, const std::string& name) {
+  std::set<std::string> copied;
+  for (const JobRow& row : read_job_rows(target, 1, std::numeric_limits<int64_t>::max())) {
+    const std::string hash = row.definition.ok() ? row.definition->base_sha256 : "";
+    if (hash.empty() || !copied.insert(hash).second) continue;
+    const Status status = Bases(source, options.from).copy_to(Bases(target, options.to), transaction, hash);
+    if (status.ok()) continue;
+    if (status.error().kind == ErrorKind::kIo) return status;
+    if (options.allows_damage) continue;
+    return invalid(name, ": the job ", quote(row.record.name), " is damaged: ", status.error().message,
+                   ". Nothing was copied; --allow-damage copies the state without that base");
+  }
+  return {};
+}
+
 Status copy_database(std::unique_ptr<Database> source, std::unique_ptr<Database> target,
                      const StateCopyOptions& options, StateCopy& done) {
   const Transaction transaction = target->lock();
   done.rows = RP_TRY(copy_tables(*source, *target, transaction, done.to));
   done.jobs = std::ssize(read_job_ids(*target));
+  RP_TRY(copy_bases(*source, *target, transaction, options, done.from));
   if (!options.allows_damage) RP_TRY(verify_jobs(*target, done.from));
   options.moves ? note_move(*target) : mark_as_copy(*target, transaction);
   if (target->failure()) return *target->failure();
@@ -75,6 +98,7 @@ std::vector<std::string> leftovers_in(const std::string& folder) {
   const std::string partial = ServerFolder::partial_in(folder);
   return {folder + "/admin.token",
           folder + "/tokens",
+          Bases::folder_in(folder),
           ServerFolder::database_in(folder) + "-wal",
           DatabaseFiles::count_file_of(ServerFolder::database_in(folder)),
           partial + "-wal",

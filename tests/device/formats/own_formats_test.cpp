@@ -148,7 +148,7 @@ TEST(RedpollFile, FaultsAreNamed) {
   };
   EXPECT_TRUE(fails_with(read_with(file.size() - 8, 9.0F), {"tensor 'linear2.bias'", "checksum"}));
   EXPECT_TRUE(fails_with(read_with(100, -1), {"description", "checksum"}));
-  EXPECT_TRUE(fails_with(read_with(12, 3), {"version 3", "upgrade"}));
+  EXPECT_TRUE(fails_with(read_with(12, 4), {"version 4", "upgrade"}));
   EXPECT_TRUE(fails_with(read_with(16, UINT64_MAX), {"the limit is"}));
   Bytes longer = file;
   longer.emplace_back();

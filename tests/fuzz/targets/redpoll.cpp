@@ -7,7 +7,16 @@
 namespace redpoll::fuzz {
 namespace redpoll_target {
 
-Status read(ByteView input) { return exercise(RP_TRY(read_redpoll(input))); }
+// A detached file gets a base of zeros, of the size that it asks for.
+Result<Pieces> zeros_for(const BaseId& id) {
+  constexpr int64_t kMaxBytes = 1 << 20;
+  const auto size = static_cast<size_t>(std::min(id.bytes, kMaxBytes));
+  SharedBytes base = piece_of(Bytes(size + kSlackBytes));
+  base.view = base.view.first(size);
+  return Pieces{base};
+}
+
+Status read(ByteView input) { return exercise(RP_TRY(read_mapped_redpoll({input}, zeros_for))); }
 
 // Changes the model, or else the bytes and then the checksum of the header and description.
 void mutate(Bytes& file, Mutator& mutator) {

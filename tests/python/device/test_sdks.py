@@ -350,7 +350,7 @@ def test_each_library_declares_every_option_of_the_core(page):
         assert names <= set(re.findall(r"(?m)^  (\w+)\??:", typescript))
         kotlin = (ROOT / f"bindings/kotlin/src/main/kotlin/redpoll/{stem}.kt").read_text()
         on_page = {"server", "allowPlainHttp", "data", "heldOut", "mayTrain", "onEvent", "onStep"}
-        assert names - on_page == set(re.findall(r'(?m)^ +"(\w+)" to \1\b', kotlin))
+        assert names - on_page == set(re.findall(r'(?m)^ +"(\w+)" to \1\b', kotlin)) - {"bundledBase"}
 
 
 def test_the_timeouts_and_the_failure_limit_end_a_run(tmp_path, page, origin):

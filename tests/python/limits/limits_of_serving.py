@@ -142,7 +142,14 @@ def model_of_job(folder, most):
     # The file and its tensor are in memory together.
     flags = "--state", folder / "state", "--listen", "127.0.0.1:0"
     complaint = complaint_of("serve", job, *flags, memory=2 * most + MEMORY)
-    assert f"the model has {most + 4} bytes; the limit is {most}" in complaint
+    assert f"the model has {most + 4} bytes beside its base; the limit is {most}" in complaint
+
+
+@row("The server: A base")
+def base_of_job(folder, most):
+    with capped_server(folder, "--max-body", 2 * most) as server:
+        path = "/v1/admin/bases/" + "0" * 64
+        assert body_past(most) in claiming(server, "PUT", path, most + 1, server.admin_token)
 
 
 @row("The server: The body of any other")
@@ -323,6 +330,16 @@ def download(folder, most):
         for part in ("program", "weights"):
             complaint = given_reply(folder, server, "/check-in", functools.partial(enlarge, part))
             assert f"cannot have {most + 1} bytes" in complaint
+
+
+@row("A device: A base")
+def base_download(folder, most):
+    def enlarge(reply):
+        reply["task"]["base"] = {"sha256": "0" * 64, "bytes": most + 1, "path": "/v1/base"}
+        return json.dumps(reply)
+
+    with capped_server(folder) as server:
+        assert f"cannot have {most + 1} bytes" in given_reply(folder, server, "/check-in", enlarge)
 
 
 @row("A device: A task of FLARE's")

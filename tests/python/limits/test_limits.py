@@ -57,4 +57,4 @@ def test_a_zip_member_gets_memory_for_what_it_holds_and_not_for_what_it_claims(f
 
 def test_a_case_fails_if_the_memory_is_taken(folder):
     with pytest.raises(AssertionError, match="out of memory"):
-        complaint_of("convert", write(folder / "a.redpoll", b"REDPOLL\n", GIB), folder / "b.redpoll")
+        complaint_of("convert", write(folder / "a.safetensors", b"\2\0\0\0\0\0\0\0{}", GIB), folder / "b.ptd")

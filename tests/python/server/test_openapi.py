@@ -140,7 +140,10 @@ def test_each_described_reply_to_a_device_occurs_and_is_as_described(tmp_path, o
         assert a.check_in().json == {"status": "done", "reason": "finished"}
 
     described = {(*key, case) for key in operations for case in openapi.OPERATIONS[key]["responses"]}
-    assert described - server.seen == set()
+    # This job has no base to download; test_bases.py has one.
+    assert described - server.seen == {
+        ("GET", "/v1/jobs/{job}/base", case) for case in ("200", "206", "304", "416")
+    }
 
 
 def test_the_walk_through_in_the_docs_runs(tmp_path):

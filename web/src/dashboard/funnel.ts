@@ -36,6 +36,7 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
     {
       declined_no_data: "declined: no data",
       declined_memory: "declined: too little memory",
+      declined_disk: "declined: no room for the base",
       declined_unsupported: "declined: cannot run it",
       declined_failed: "declined: it failed",
       declined_diverged: "declined: training diverged",

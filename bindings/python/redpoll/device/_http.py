@@ -10,7 +10,7 @@ import ssl
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias
 from urllib.parse import quote, urlsplit
 
@@ -18,7 +18,7 @@ from .. import _core
 from .._arguments import as_flag, as_integer, as_number, as_path, as_text, wrong_type
 from ._signal import Signal
 
-RequestParts: TypeAlias = tuple[str, str, dict[str, str], bytes, int, int]
+RequestParts: TypeAlias = tuple[str, str, dict[str, str], bytes, int, int, str]
 
 CHUNK_BYTES = 1 << 16
 POLL_SECONDS = 0.05  # between looks at the abort signal
@@ -36,10 +36,12 @@ class Request:
     """The host may stop reading past this, and report a failure."""
     timeout: float | None = None
     """If set, the request gives a task back: make it even after an abort, but give up after these seconds."""
+    origin: str | None = None
+    """If set, the request goes here in place of the server's URL. It fetches a base: add no credential."""
 
 
 def decode_request(parts: RequestParts) -> Request:
-    return Request(*parts[:5], parts[5] / 1000 or None)
+    return Request(*parts[:5], parts[5] / 1000 or None, parts[6] or None)
 
 
 @dataclass
@@ -101,6 +103,8 @@ class HttpTransport:
         allow_plain_http: bool = False,
     ) -> None:
         self._idle: list[http.client.HTTPConnection] = []
+        self._elsewhere: HttpTransport | None = None
+        self._ca_file, self._allows_plain_http = ca_file, allow_plain_http
         self.server = as_text("server", server).strip()
         """Its URL, by which a runner finds its default state folder."""
         url = urlsplit(self.server)
@@ -125,6 +129,8 @@ class HttpTransport:
 
     def send(self, request: Request, abort_signal: Signal | None = None) -> Response:
         """Never raises for a failure of the network."""
+        if request.origin:
+            return self._send_to(request.origin, replace(request, origin=None), abort_signal)
         # On a thread of its own, since neither a name lookup nor a connect can be cut short.
         exchange = Exchange(self._connection(), self._prefix, request)
         signal, deadline = abort_signal or Signal(), time.monotonic() + (request.timeout or math.inf)
@@ -148,8 +154,20 @@ class HttpTransport:
         """Closes the connection. A later request opens another."""
         while self._idle:
             self._idle.pop().close()
+        self._elsewhere = None
 
     __del__ = close
+
+    def _send_to(self, origin: str, request: Request, abort_signal: Signal | None) -> Response:
+        if self._elsewhere is None or self._elsewhere.server != origin:
+            ca_file = self._ca_file if origin.startswith("https:") else None
+            try:
+                self._elsewhere = HttpTransport(
+                    origin, ca_file=ca_file, timeout=self._timeout, allow_plain_http=self._allows_plain_http
+                )
+            except ValueError as refusal:
+                return Response(failure=refusal, is_unsent=True, is_final=True)
+        return self._elsewhere.send(request, abort_signal)
 
     def _connection(self) -> http.client.HTTPConnection:
         with contextlib.suppress(IndexError):

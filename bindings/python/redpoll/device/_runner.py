@@ -76,6 +76,9 @@ class Runner:
         max_clip_norm: The change to parameters and buffers is clipped to at most this norm, whatever a job
             says. With this or `unmasker_key`, the device sends no scores.
         memory_ceiling: A task that needs more bytes is declined.
+        base_budget: The most bytes of frozen weights that it keeps for later jobs; by default 4 GB.
+        bundled_base: A .base or .redpoll file, or a folder of them. If one has a job's frozen weights,
+            they are not downloaded.
         server_timeout: Seconds to go on trying a server that is away; None for ever.
         longest_wait: Seconds that cut the server's waits and the back-off short, for trials.
         failure_limit: The run fails once so many tasks in a row have; None for never.
@@ -110,6 +113,8 @@ class Runner:
         min_threshold: int | None = None,
         max_clip_norm: float | None = None,
         memory_ceiling: int | None = None,
+        base_budget: int | None = None,
+        bundled_base: str | os.PathLike[str] | None = None,
         server_timeout: float | None = None,
         longest_wait: float | None = None,
         failure_limit: int | None = 1,
@@ -146,6 +151,9 @@ class Runner:
             "min_threshold": min_threshold,
             "max_clip_norm": None if max_clip_norm is None else as_number("max_clip_norm", max_clip_norm),
             "memory_ceiling": memory_ceiling,
+            "base_budget": base_budget,
+            "bundled_base": bundled_base
+            and os.path.abspath(os.fsdecode(as_path("bundled_base", bundled_base))),
             "job_timeout": as_duration("job_timeout", job_timeout),
             "server_timeout": as_duration("server_timeout", server_timeout),
             "longest_wait": as_duration("longest_wait", longest_wait),

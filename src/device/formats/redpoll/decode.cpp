@@ -39,9 +39,14 @@ class Decoder {
       WeightBlock& block = description.blocks.emplace_back();
       block.dtype = RP_TRY(meaning_of(state->dtype(), "element type"));
       block.shape = RP_TRY(numbers(state->shape()));
-      block.offset = state->offset();
+      block.placement.offset = state->offset();
+      if (const auto crc32 = state->base_crc32()) block.placement.base_crc32 = *crc32;
       if (const std::optional<Packing>& packing = model.state[description.blocks.size() - 1].packing)
-        block = {DType::kUInt8, {packing->bytes()}, block.offset};
+        block = {DType::kUInt8, {packing->bytes()}, block.placement};
+    }
+    if (const stored::Base* base = from.base()) {
+      description.base = {RP_TRY(string(base->sha256())), base->bytes()};
+      RP_TRY(validate(*description.base).within("damaged"));
     }
     StoredDescription data;
     data.classes = RP_TRY(all<std::string>(from.classes()));

@@ -9,24 +9,32 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "engine/model/model.h"
+#include "device/formats/redpoll/base_file.h"
 
 namespace redpoll {
+
+/// Where a tensor's bytes are.
+struct Placement {
+  uint64_t offset = 0;
+  std::optional<uint32_t> base_crc32;  // of its bytes, if the offset is in the base and not in the file
+};
 
 /// Says where a tensor's bytes are, and how to read them.
 struct WeightBlock {
   DType dtype = DType::kFloat32;
   Shape shape;
-  uint64_t offset = 0;
+  Placement placement;
 };
 
 struct Description {
   Model model;                      // with empty state tensors, and not yet validated
   std::vector<WeightBlock> blocks;  // one for each of `model.state`
+  std::optional<BaseId> base;       // of a detached file
 };
 
-/// `offsets` has an entry for each of `model.state`.
-Bytes encode_description(const Model& model, std::span<const uint64_t> offsets);
+/// `placements` has an entry for each of `model.state`.
+Bytes encode_description(const Model& model, std::span<const Placement> placements,
+                         const std::optional<BaseId>& base = {});
 
 Result<Description> decode_description(ByteView bytes);
 

@@ -21,14 +21,14 @@ Code code_of(Meaning meaning) {
 
 class Encoder {
  public:
-  Bytes encode(const Model& model, std::span<const uint64_t> offsets) {
+  Bytes encode(const Model& model, std::span<const Placement> placements, const std::optional<BaseId>& id) {
     const auto name = string(model.name);
     const auto training = table(model.training);
     const auto evaluation = model.evaluation ? table(*model.evaluation) : 0;
     const auto loss = model.loss ? table(*model.loss) : 0;
     std::vector<Offset<stored::StateTensor>> tensors;
     tensors.reserve(model.state.size());
-    for (size_t i = 0; i < model.state.size(); ++i) tensors.push_back(table(model.state[i], offsets[i]));
+    for (size_t i = 0; i < model.state.size(); ++i) tensors.push_back(table(model.state[i], placements[i]));
     const auto state = builder_.CreateVector(tensors);
     const StoredDescription data = stored_description(model);
     const auto classes = tables<stored::Name>(data.classes);
@@ -36,9 +36,10 @@ class Encoder {
     const auto deviation = builder_.CreateVector(data.deviation);
     const auto metadata = tables<stored::MetadataEntry>(data.metadata);
     const auto other_losses = tables<stored::Program>(model.other_losses);
+    const auto base = id ? stored::CreateBase(builder_, string(id->sha256), id->bytes) : 0;
     stored::FinishModelBuffer(
         builder_, stored::CreateModel(builder_, name, training, evaluation, loss, state, classes, mean,
-                                      deviation, metadata, other_losses));
+                                      deviation, metadata, other_losses, base));
     const ByteView bytes = std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
     return {bytes.begin(), bytes.end()};
   }
@@ -149,7 +150,7 @@ class Encoder {
                                  tables<stored::Output>(program.outputs));
   }
 
-  Offset<stored::StateTensor> table(const StateTensor& state, uint64_t offset) {
+  Offset<stored::StateTensor> table(const StateTensor& state, const Placement& placement) {
     const auto name = string(state.name);
     const auto aliases = tables<stored::Name>(state.aliases);
     const auto shape = builder_.CreateVector(state.shape());
@@ -157,8 +158,11 @@ class Encoder {
     const auto packing = of ? stored::CreatePacking(builder_, code_of<stored::FrozenType>(of->type),
                                                     of->transposed, of->centred)
                             : 0;
+    flatbuffers::Optional<uint32_t> crc32;
+    if (placement.base_crc32) crc32 = *placement.base_crc32;
     return stored::CreateStateTensor(builder_, name, code_of<stored::StateKind>(state.kind), state.trainable,
-                                     aliases, code_of<stored::DType>(state.dtype()), shape, offset, packing);
+                                     aliases, code_of<stored::DType>(state.dtype()), shape, placement.offset,
+                                     packing, crc32);
   }
 
   flatbuffers::FlatBufferBuilder builder_;
@@ -166,9 +170,10 @@ class Encoder {
 
 }  // namespace
 
-Bytes encode_description(const Model& model, std::span<const uint64_t> offsets) {
-  RP_CHECK(offsets.size() == model.state.size());
-  return Encoder().encode(model, offsets);
+Bytes encode_description(const Model& model, std::span<const Placement> placements,
+                         const std::optional<BaseId>& base) {
+  RP_CHECK(placements.size() == model.state.size());
+  return Encoder().encode(model, placements, base);
 }
 
 }  // namespace redpoll

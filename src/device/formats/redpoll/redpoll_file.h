@@ -1,28 +1,34 @@
-// Our own model file, which holds all of a Model. docs/formats.md has its layout and limits.
+// Our own model file. A whole one holds all of a Model, and a detached one all but its base, which it names.
+// docs/formats.md has the layout and limits.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
-#include "base/bytes.h"
-#include "base/result.h"
-#include "engine/model/model.h"
+#include "device/formats/redpoll/base_file.h"
 
 namespace redpoll {
 
-/// Equal models give equal bytes.
-Bytes write_redpoll(const Model& model);
+/// What a file is written without.
+struct Omissions {
+  /// Indices in `model.state`. They are zeros to a reader that allows for it.
+  std::span<const size_t> left_out;
+  /// The model's own. The file is then detached, and none of the base's tensors is left out.
+  std::optional<BaseId> base;
+};
 
-/// Checks the checksums, every offset and the model's structure.
+/// Equal models give equal bytes. The model must outlive the pieces.
+Pieces redpoll_pieces(const Model& model, const Omissions& omissions = {});
+Bytes write_redpoll(const Model& model, const Omissions& omissions = {});
+
+/// Checks the checksums, every offset and the model's structure. Refuses a file that is not whole.
 Result<Model> read_redpoll(ByteView bytes);
-/// The same for a file from `map_file`. The base stays where it is, and is not copied.
-Result<Model> read_mapped_redpoll(const SharedBytes& file);
-
-/// The same with no bytes for some of `model.state`, which `read_redpoll` refuses.
-Bytes write_redpoll_without(const Model& model, std::span<const size_t> left_out);
-
+/// The same for a file from `map_file`. The base stays where it is, and is not copied. That of a detached
+/// file comes from `find_base`, and is checked too.
+Result<Model> read_mapped_redpoll(const SharedBytes& file, const FindBase& find_base = {});
 /// Tensors that were left out become zeros, of at most `max_zero_bytes` in all.
-Result<Model> read_partial_redpoll(ByteView bytes, uint64_t max_zero_bytes);
+Result<Model> read_partial_redpoll(ByteView bytes, uint64_t max_zero_bytes, const FindBase& find_base = {});
 
 /// Where a file's weights begin, from its first 64 bytes. What comes before stays the same while the weights
 /// change, so a server need send it only once.

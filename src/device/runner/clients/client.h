@@ -33,6 +33,7 @@ struct Assignment {
   /// Redpoll's protocol: the files to fetch. The weights then become the payload.
   std::optional<protocol::Download> program;
   protocol::Download weights;
+  std::optional<protocol::BaseDownload> base;
   /// FLARE's protocol: the whole reply is the payload.
   Bytes payload;
   Tree cookie;
@@ -66,6 +67,7 @@ struct Verdict {
     kUnavailable,  // the server is down or busy, which may pass
     kMalformed,    // the reply is not of the protocol, as from a proxy's error page
     kFatal,
+    kCannotFetch,  // the task is to be declined, with `reason` and `message`
   };
 
   Kind kind = kMalformed;

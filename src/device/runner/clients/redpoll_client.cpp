@@ -30,13 +30,22 @@ Verdict refusal_in(const Response& response) {
 }
 
 // The credential goes wherever the path leads, so it must not be able to change the URL's host.
-Status check_file(const protocol::Download& file) {
+Status check_path(const std::string& path) {
   const bool is_plain =
-      std::ranges::all_of(file.path, [](char character) { return character > ' ' && character <= '~'; });
-  if (!file.path.starts_with("/v1/") || !is_plain) return invalid(quote(file.path), " is no path of a file");
-  if (file.bytes < 1 || file.bytes > kMaxFileBytes)
-    return invalid("a file cannot have ", file.bytes, " bytes");
-  return {};
+      std::ranges::all_of(path, [](char character) { return character > ' ' && character <= '~'; });
+  return path.starts_with("/v1/") && is_plain ? Status() : invalid(quote(path), " is no path of a file");
+}
+
+Status check_files(const protocol::TaskOffer& offer) {
+  for (const protocol::Download* file : {&offer.program, &offer.weights}) {
+    RP_TRY(check_path(file->path));
+    if (file->bytes < 1 || file->bytes > kMaxFileBytes)
+      return invalid("a file cannot have ", file->bytes, " bytes");
+  }
+  if (!offer.base) return {};
+  RP_TRY(check_path(offer.base->path));
+  if (!offer.base->url.empty()) RP_TRY(protocol::check_base_url(offer.base->url).within("the base's URL"));
+  return validate(offer.base->id);
 }
 
 class RedpollClient final : public ProtocolClient {
@@ -64,7 +73,8 @@ class RedpollClient final : public ProtocolClient {
 
   Outgoing task_request(const Tree& /*last*/) const override {
     protocol::TaskRequest request{.can_evaluate = options_.can_evaluate && !has_demands(options_),
-                                  .is_new_run = is_new_run_};
+                                  .is_new_run = is_new_run_,
+                                  .takes_base = true};
     for (const auto& [key, value] : *options_.info.as<Tree::Table>())
       request.info[key] = *value.as<std::string>();
     return json_request("POST", job_path(options_.job) + "/check-in", encode(request));
@@ -83,10 +93,7 @@ class RedpollClient final : public ProtocolClient {
       return {.kind = Verdict::kFinished, .reason = farewell->reason};
     is_new_run_ = false;
     auto& offer = *std::get_if<protocol::TaskOffer>(&*reply);
-    for (const protocol::Download* file : {&offer.program, &offer.weights}) {
-      if (const Status sound = check_file(*file); !sound.ok())
-        return malformed_reply(response, sound.error());
-    }
+    if (const Status sound = check_files(offer); !sound.ok()) return malformed_reply(response, sound.error());
     task = {.id = text(offer.id),
             .name = offer.name,
             .job_id = offer.job_id,
@@ -96,7 +103,8 @@ class RedpollClient final : public ProtocolClient {
             .local = offer.local,
             .config = std::move(offer.config),
             .program = offer.program,
-            .weights = offer.weights};
+            .weights = offer.weights,
+            .base = offer.base};
     return {Verdict::kTask};
   }
 

@@ -189,6 +189,9 @@ class Converter {
       RP_TRY(save_model(model, options_.out,
                         {.batch_size = options_.batch_size, .inference = options_.inference}));
     }
+    if (to_ == kBase)
+      return Conversion{.kind = Kind::kWeights,
+                        .tensors = std::ranges::count_if(model.state, &StateTensor::in_base)};
     done.left_out = left_out_of(model);
     done.left_out.insert(done.left_out.end(), extras.parts.begin(), extras.parts.end());
     if (to_ != kExir && !extras.files.empty()) done.left_out.emplace_back("the extra files");

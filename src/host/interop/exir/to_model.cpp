@@ -62,7 +62,7 @@ Result<exported::StoredProgram> unpack(const Archive& archive, Allowance& allowa
 }  // namespace
 
 std::string describe_model(const Model& model, const Tree& program) {
-  const Bytes description = encode_description(model, std::vector<uint64_t>(model.state.size()));
+  const Bytes description = encode_description(model, std::vector<Placement>(model.state.size()));
   return to_python_json(Tree::Table{{"version", kVersion},
                                     {"graph_crc32", checksum_of_graph(program)},
                                     {"description", to_base64(description)}});

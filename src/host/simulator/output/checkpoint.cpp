@@ -214,7 +214,7 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
     // With its programs, scaling and stamp, which the hash of its weights leaves out.
     Model model = *setup.model;
     model.name.clear();
-    checksum = checksum * 31 + crc32_of(write_redpoll(model));
+    checksum = checksum * 31 + crc32_of_pieces(redpoll_pieces(model));
   }
   for (int64_t device = 0; is_exact && !setup.fleet.uniform && device < setup.fleet.size; ++device)
     checksum = checksum * 31 +

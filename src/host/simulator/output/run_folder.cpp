@@ -8,6 +8,8 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "device/formats/redpoll/redpoll_file.h"
+#include "device/protocol/sha256.h"
 #include "host/interop/model_io.h"
 #include "host/simulator/output/private_layers.h"
 #include "host/simulator/output/report.h"
@@ -19,6 +21,44 @@ namespace fs = std::filesystem;
 
 constexpr const char* kCheckpoint = "checkpoint.bin";
 constexpr const char* kBestModel = "best.redpoll";
+// A smaller base stays in the run's files, which can then be moved anywhere by themselves.
+constexpr uint64_t kMinBaseKeptApart = 16'000'000;
+
+bool keeps_base_apart(const Model& model) { return total_size(base_pieces(model)) >= kMinBaseKeptApart; }
+
+bool has_base(const std::string& folder, const BaseId& id) {
+  const Result<SharedBytes> file = map_file(base_path(folder, id.sha256), kMaxBaseBytes);
+  return file.ok() && id_of_base({*file}) == id;
+}
+
+// Once for all of the user's runs; or beside the model, if the user's state folder cannot take it.
+Result<BaseId> store_base(const Model& model, const std::string& run_folder) {
+  const Pieces base = base_pieces(model);
+  const BaseId id = id_of_base(base);
+  if (has_base(run_folder, id)) return id;
+  // A damaged file beside the model would be found first.
+  ::unlink(base_path(run_folder, id.sha256).c_str());
+  if (const std::string shared = user_base_folder(); !shared.empty()) {
+    std::error_code ignored;
+    if (fs::create_directories(shared, ignored)) fs::permissions(shared, fs::perms::owner_all, ignored);
+    if (has_base(shared, id) || write_pieces(base_path(shared, id.sha256), base).ok()) return id;
+  }
+  RP_TRY(write_pieces(base_path(run_folder, id.sha256), base));
+  return id;
+}
+
+Status write_run_model(const Model& model, const std::string& run_folder, const std::string& path) {
+  if (!keeps_base_apart(model)) return save_model(model, path);
+  return write_pieces(path, redpoll_pieces(model, {.base = RP_TRY(store_base(model, run_folder))}));
+}
+
+Status write_run_weights(const Model& model, const std::string& path) {
+  if (!keeps_base_apart(model)) return save_model(model, path);
+  Model rest{.state = model.state};
+  std::erase_if(rest.state, [](const StateTensor& state) { return state.in_base(); });
+  return write_file(path,
+                    write_stamped_weights(StampedWeights{state_dict(rest), RP_TRY(stamped_spend(model))}));
+}
 
 // What a kill left half written.
 void remove_partial_files(const std::string& path) {
@@ -134,13 +174,15 @@ Status RunFolder::write_checkpoint(ByteView content) const {
 
 Result<Model> RunFolder::read_best_model() const { return load_model(file(kBestModel), 0); }
 
-Status RunFolder::write_best_model(const Model& model) const { return save_model(model, file(kBestModel)); }
+Status RunFolder::write_best_model(const Model& model) const {
+  return write_run_model(model, path_, file(kBestModel));
+}
 
 Status RunFolder::write(const Simulation& simulation) const {
   // An earlier summary must never stand beside files that it does not describe.
   ::unlink(file("summary.json").c_str());
-  RP_TRY(save_model(simulation.model, file("model.safetensors")));
-  RP_TRY(save_model(simulation.model, file("model.redpoll")));
+  RP_TRY(write_run_weights(simulation.model, file("model.safetensors")));
+  RP_TRY(write_run_model(simulation.model, path_, file("model.redpoll")));
   if (!simulation.has_best_model) ::unlink(file(kBestModel).c_str());
   ::unlink(file("private.safetensors").c_str());
   if (!simulation.private_tensors.empty()) {

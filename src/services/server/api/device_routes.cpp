@@ -76,17 +76,24 @@ Answer enrol_device(const Call& call) {
   return response;
 }
 
-Result<Answer> offer(const DeviceCall& call, const TaskRow& task) {
+Result<Answer> offer(const DeviceCall& call, const TaskRow& task, bool takes_base) {
   ServedJob& job = call.job;
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   const WeightsFile weights = RP_TRY(job.offered_file(task.version));
-  const std::string base = text("/v1/jobs/", job.record().id);
+  const std::string root = text("/v1/jobs/", job.record().id);
   const LocalTraining local = local_training_in(job.job(), assets->package.local, task.version);
   Tree config = device_config(job.job(), local, assets->package.model->data);
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     config["upload"] = RP_TRY(parse_json(protocol::encode(terms)));
   if (Tree spend = job.spend().stamp_for_devices(); spend.as<Tree::Table>() != nullptr)
     config["privacy"] = std::move(spend);
+  std::optional<protocol::BaseDownload> base;
+  const std::optional<BaseId> id = assets->package.base();
+  // A device from before bases cannot train reduced weights either. The detached program tells it to upgrade,
+  // and the whole one would only tell it later.
+  const bool is_whole = id && !takes_base && !has_reduced_weights(*assets->package.model);
+  if (id && !is_whole) base = {*id, root + "/base", job.job().serving.base_url};
+  const ProgramFile& program = assets->program(is_whole);
   return reply_with(protocol::TaskReply(
       protocol::TaskOffer{.id = task.id,
                           .name = task.kind == TaskKind::kTrain ? "train" : "evaluate",
@@ -94,10 +101,12 @@ Result<Answer> offer(const DeviceCall& call, const TaskRow& task) {
                           .version = task.version,
                           .seed = static_cast<uint64_t>(job.job().seed),
                           .time_left = std::max(task.deadline - call.now, Time(0)),
-                          .program = {base + "/program", std::ssize(assets->program), assets->program_crc32},
-                          .weights = {text(base, "/weights/", task.version), weights.size, weights.crc32},
+                          .program = {root + (is_whole ? "/program?whole=true" : "/program"),
+                                      static_cast<int64_t>(total_size(program.pieces)), program.crc32},
+                          .weights = {text(root, "/weights/", task.version), weights.size, weights.crc32},
                           .local = local,
-                          .config = std::move(config)}));
+                          .config = std::move(config),
+                          .base = std::move(base)}));
 }
 
 Answer wait(const DeviceCall& call, std::string_view reason, Duration at_least = {},
@@ -127,7 +136,7 @@ Result<Answer> check_in(const DeviceCall& call) {
                                            .is_new_run = request.is_new_run},
                                           now));
   switch (reply.verdict) {
-    case Verdict::kTask: return offer(call, *reply.task);
+    case Verdict::kTask: return offer(call, *reply.task, request.takes_base);
     case Verdict::kRoundFull: return wait(call, funnel::kRoundFull);
     case Verdict::kTookPart: return wait(call, funnel::kTookPart);
     case Verdict::kTooSoon: return wait(call, funnel::kTooSoon, reply.not_before - now);
@@ -137,11 +146,10 @@ Result<Answer> check_in(const DeviceCall& call) {
   }
 }
 
-Answer download(const DeviceCall& call, SharedBytes bytes, uint32_t crc32) {
-  const auto size = static_cast<int64_t>(bytes.view.size());
-  std::string etag = text('"', call.job.record().id, '-', size, '-', crc32, '"');
-  http::Response response{
-      .content_type = "application/octet-stream", .body = {std::move(bytes)}, .etag = etag};
+Answer download(const DeviceCall& call, Pieces file, const std::string& checksum) {
+  const auto size = static_cast<int64_t>(total_size(file));
+  std::string etag = text('"', call.job.record().id, '-', size, '-', checksum, '"');
+  http::Response response{.content_type = "application/octet-stream", .body = std::move(file), .etag = etag};
   // A download that resumes was counted when it began.
   const bool is_whole = call.request.header("range").value_or("bytes=0-").starts_with("bytes=0-") &&
                         call.request.header("if-none-match") != etag;
@@ -153,13 +161,22 @@ Answer download(const DeviceCall& call, SharedBytes bytes, uint32_t crc32) {
 
 Result<Answer> get_program(const DeviceCall& call) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(call.job.assets());
-  return download(call, {assets->program, assets}, assets->program_crc32);
+  const ProgramFile& program = assets->program(call.request.argument("whole") == "true");
+  return download(call, program.pieces, text(program.crc32));
+}
+
+Result<Answer> get_base(const DeviceCall& call) {
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(call.job.assets());
+  const JobPackage& package = assets->package;
+  if (package.definition.base_sha256.empty())
+    return Answer::at_once(http::refusal(404, "no_such_base", "this job's program has all of its weights"));
+  return download(call, owned_by(package.model, base_pieces(*package.model)), package.definition.base_sha256);
 }
 
 Result<Answer> get_weights(const DeviceCall& call) {
   const Result<WeightsFile> file = call.job.offered_file(call.number());
   if (!file.ok()) return Answer::at_once(http::refusal(404, "no_such_version", file.error().message));
-  return download(call, {*file->bytes, file->bytes}, file->crc32);
+  return download(call, {{*file->bytes, file->bytes}}, text(file->crc32));
 }
 
 // Only a device that has had a task may send a large body, and no larger than this model's update can be.
@@ -198,8 +215,9 @@ Result<Answer> decline(const DeviceCall& call) {
       call.now));
   if (reply.verdict == Verdict::kEnded && !interrupted) {
     constexpr size_t kMaxMessage = 500;
-    const bool is_known = reason == "no_data" || reason == "memory" || reason == "unsupported" ||
-                          reason == "diverged" || reason == "out_of_range" || reason == "refused";
+    const bool is_known = reason == "no_data" || reason == "memory" || reason == "disk" ||
+                          reason == "unsupported" || reason == "diverged" || reason == "out_of_range" ||
+                          reason == "refused";
     call.job.activity().complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                                  {call.now, call.device, message.substr(0, kMaxMessage)});
   }
@@ -246,6 +264,7 @@ std::vector<Route> device_routes() {
       {"POST", "/v1/jobs/{}/check-in", for_device(check_in)},
       {"POST", "/v1/jobs/{}/enrol", enrol_device},
       {"GET", "/v1/jobs/{}/program", for_device(get_program)},
+      {"GET", "/v1/jobs/{}/base", for_device(get_base)},
       {"GET", "/v1/jobs/{}/weights/{}", for_device(get_weights)},
       {"PUT", "/v1/jobs/{}/tasks/{}/update", for_device(put_update), admit_update},
       {"PUT", "/v1/jobs/{}/tasks/{}/score", for_device(put_score)},

@@ -25,6 +25,7 @@ Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std
     self->read_changes();
   });
   jobs->check_state_is_here();
+  jobs->bases_.drop_unfinished_files();
   // Taking a replica's lock reads all. A job notes its damage and does not read those rows again, so this
   // ends.
   for (bool is_read = false; !is_read;) {
@@ -54,7 +55,7 @@ void Jobs::check_state_is_here() {
 void Jobs::open_new_jobs() {
   const int64_t last = jobs_.empty() ? 0 : jobs_.back()->record().key;
   for (JobRow& row : read_job_rows(*database_, last + 1, std::numeric_limits<int64_t>::max())) {
-    auto job = std::make_unique<ServedJob>(*database_, std::move(row));
+    auto job = std::make_unique<ServedJob>(*database_, bases_, std::move(row));
     if (is_doomed()) return;
     // A failure shows as the job's damage, or dooms the transaction.
     static_cast<void>(jobs_.emplace_back(std::move(job))->read_privacy());
@@ -120,7 +121,7 @@ ServedJob& Jobs::add(const Transaction& transaction, JobPackage package, std::st
                          .name = package.definition.job.name,
                          .created = now,
                          .token_hash = std::move(token_hash)};
-  jobs_.push_back(std::make_unique<ServedJob>(*database_, transaction, record, std::move(package)));
+  jobs_.push_back(std::make_unique<ServedJob>(*database_, bases_, transaction, record, std::move(package)));
   measure_models();
   return *jobs_.back();
 }

@@ -15,7 +15,7 @@ namespace redpoll {
 /// the lock is taken.
 class Jobs {
  public:
-  /// `folder` is the one that holds the database, if that is not shared.
+  /// `folder` is the one that holds the bases, and the database if that is not shared.
   static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder,
                                             unmasker::Link::Access access = {});
 
@@ -25,7 +25,7 @@ class Jobs {
   const std::list<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
 
   /// The caller sees to it that no unfinished job has the name. `token_hash` is that of the enrolment token,
-  /// and empty for an open job.
+  /// and empty for an open job. The package's base must be stored already.
   ServedJob& add(const Transaction& transaction, JobPackage package, std::string token_hash, Time now);
 
   bool is_shared() const { return database_->is_shared(); }
@@ -35,6 +35,7 @@ class Jobs {
   /// Reads what other replicas have changed. It asks the database only if that has told of a change.
   void follow_others();
 
+  Bases& bases() { return bases_; }
   Pacing& pacing() { return pacing_; }
   const std::shared_ptr<unmasker::Link>& unmasker() const { return unmasker_; }
 
@@ -91,6 +92,7 @@ class Jobs {
 
   std::unique_ptr<Database> database_;
   std::string folder_;
+  Bases bases_{*database_, folder_};
   std::list<std::unique_ptr<ServedJob>> jobs_;
   std::map<std::string, std::pair<int64_t, Phase>> announced_;  // by id, the version and phase last logged
   int64_t revision_ = 0;                                        // the latest that was read

@@ -24,7 +24,9 @@ namespace redpoll {
 namespace {
 
 constexpr size_t kMaxName = 128;
-constexpr size_t kMaxModel = 2'000'000'000;  // bytes, which must fit one tensor
+constexpr size_t kMaxModel = 2'000'000'000;  // bytes, beside the base, which must fit one tensor
+// A smaller base stays in the program, where it costs a device no request and no storage of its own.
+constexpr uint64_t kMinDetachedBase = 1'000'000;
 
 // A name goes in paths of URLs, where "." and ".." are steps.
 Status check_name(const Job& job) {
@@ -101,31 +103,36 @@ Result<JobDefinition> read_secrets(const Job& job) {
 }
 
 Status check_model_size(size_t bytes) {
-  if (bytes > kMaxModel) return unsupported("the model has ", bytes, " bytes; the limit is ", kMaxModel);
+  if (bytes > kMaxModel)
+    return unsupported("the model has ", bytes, " bytes beside its base; the limit is ", kMaxModel);
   return {};
 }
 
 size_t bytes_of_state(const Model& model) {
   size_t bytes = 0;
-  for (const StateTensor& tensor : model.state) bytes += tensor.value.bytes().size();
+  for (const StateTensor& tensor : model.state) bytes += tensor.in_base() ? 0 : tensor.value.bytes().size();
   return bytes;
+}
+
+// Empty for a base that is not to be detached.
+Result<std::string> base_hash(const Model& model) {
+  const Pieces base = base_pieces(model);
+  if (total_size(base) < kMinDetachedBase) return "";
+  std::string hash = sha256_of_pieces(base);
+  RP_TRY(validate(BaseId{hash, static_cast<int64_t>(total_size(base))}));
+  return hash;
 }
 
 // The name often comes from the file's, and a file may be renamed.
 Result<std::string> model_hash(Model model) {
   model.name.clear();
-  const Bytes file = write_redpoll(model);
-  RP_TRY(check_model_size(file.size()));
-  return sha256_hex(file);
+  const Pieces file = redpoll_pieces(model);
+  RP_TRY(check_model_size(total_size(file) - total_size(base_pieces(model))));
+  return sha256_of_pieces(file);
 }
 
 std::string evaluation_hash(const std::shared_ptr<const Dataset>& dataset) {
   return dataset ? sha256_hex(write_safetensors(columns_of(*dataset))) : "";
-}
-
-bool is_hash(std::string_view digits) {
-  constexpr size_t kDigits = 64;
-  return digits.size() == kDigits && digits.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 // A new job has today's defaults, whichever release packaged it.
@@ -145,10 +152,12 @@ Status check_received(JobPackage& package) {
   const JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
   const bool has_token = !definition.job.serving.token_file.empty();
-  if (has_token ? !is_hash(definition.token_hash) : !definition.token_hash.empty())
+  if (has_token ? !is_sha256(definition.token_hash) : !definition.token_hash.empty())
     return invalid("damaged: the package's token does not go with its job");
   if (RP_TRY(model_hash(*package.model)) != definition.model_sha256)
     return invalid("damaged: the package's model does not have the hash that it states");
+  if (package.base() && RP_TRY(base_hash(*package.model)) != definition.base_sha256)
+    return invalid("damaged: the package's base does not have the hash that it states");
   if (evaluation_hash(package.evaluation) != definition.evaluation_sha256)
     return invalid("damaged: the package's evaluation data does not have the hash that it states");
   // A job of no keys changes nothing in a model, and so only checks it.
@@ -179,6 +188,11 @@ Result<JobPackage> package_job(const Job& job) {
     package.evaluation = RP_TRY(load_evaluation_data(job, trainer)).dataset;
   }
   RP_TRY(check_by_trial(package));
+  definition.base_sha256 = RP_TRY(base_hash(*package.model).within(job.model));
+  if (!job.serving.base_url.empty() && !package.base()) {
+    return invalid(job.location_of("devices.base_url"),
+                   " has no effect, since the model's base has less than ", kMinDetachedBase, " bytes");
+  }
   definition.model_sha256 = RP_TRY(model_hash(*package.model));
   definition.evaluation_sha256 = evaluation_hash(package.evaluation);
   // What is stored must open again after a restart.
@@ -186,8 +200,8 @@ Result<JobPackage> package_job(const Job& job) {
   return package;
 }
 
-Result<JobPackage> accept_package(ByteView bytes) {
-  JobPackage package = RP_TRY(read_package(bytes));
+Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base) {
+  JobPackage package = RP_TRY(read_package(bytes, base));
   if (package.definition.job.format < kJobFormat) RP_TRY(upgrade(package));
   RP_TRY(check_received(package));
   return package;
@@ -199,10 +213,28 @@ Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition) {
                              serving.jwt_audience.empty() ? definition.job.name : serving.jwt_audience);
 }
 
+std::optional<BaseId> JobPackage::base() const {
+  if (definition.base_sha256.empty()) return std::nullopt;
+  return BaseId{definition.base_sha256, static_cast<int64_t>(total_size(base_pieces(*model)))};
+}
+
+const ProgramFile& JobAssets::program(bool whole) const {
+  const std::lock_guard lock(mutex_);
+  whole = whole || package.definition.base_sha256.empty();
+  std::optional<ProgramFile>& file = programs_[whole ? 1 : 0];
+  if (file) return *file;
+  Pieces pieces =
+      protocol::program_pieces(*package.model, package.layout, whole ? std::nullopt : package.base());
+  // One piece is the quickest to send, but the base is never copied.
+  if (!whole || !package.base()) pieces = {piece_of(joined(pieces))};
+  const uint32_t crc32 = crc32_of_pieces(pieces);
+  return file.emplace(ProgramFile{owned_by(package.model, std::move(pieces)), crc32});
+}
+
 std::shared_ptr<const JobAssets> assets_of(JobPackage package) {
-  Bytes program = protocol::encode_program(*package.model, package.layout);
-  const uint32_t crc32 = crc32_of(program);
-  return std::make_shared<const JobAssets>(JobAssets{std::move(package), std::move(program), crc32});
+  auto assets = std::make_shared<const JobAssets>(std::move(package));
+  assets->program(false);  // so that a lack of memory shows now
+  return assets;
 }
 
 Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file) {

@@ -3,17 +3,19 @@
 //
 // A package is a safetensors file:
 //   redpoll_package        the format's version, as one int64
-//   definition, model      JSON and a .redpoll file, as bytes
+//   definition, model      JSON and a .redpoll file, as bytes; that is detached if its base is large
 //   data.N, target.N       the evaluation data's columns; "pixels" stands for "data" in a column of those
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/bytes.h"
 #include "device/data/batches.h"
 #include "device/data/dataset.h"
+#include "device/formats/redpoll/base_file.h"
 #include "device/update/update.h"
 #include "host/coordinator/aggregation.h"
 #include "services/common/jwt.h"
@@ -29,6 +31,9 @@ struct JobPackage {
   LocalTraining local;
   std::shared_ptr<const Dataset> evaluation;  // may be null
   Aggregation aggregation;
+
+  /// Nothing if the model's base is small, or was packaged inside it.
+  std::optional<BaseId> base() const;
 };
 
 /// Opens and checks the job's files; `simulation.data` need not be there. It refuses a job that could not be
@@ -38,11 +43,14 @@ Result<JobPackage> package_job(const Job& job);
 Bytes encode_package(const JobPackage& package);
 
 /// Reads a package that this server has stored, and so has checked before.
-Result<JobPackage> read_package(ByteView bytes);
+/// `base` is the file that its definition names, if it names one.
+Result<JobPackage> read_package(ByteView bytes, const SharedBytes& base = {});
+/// Its definition alone.
+Result<JobDefinition> definition_in_package(ByteView bytes);
 
 /// Reads a package from outside: repeats the checks of `package_job`, and gives its job today's format. It
 /// opens no file.
-Result<JobPackage> accept_package(ByteView bytes);
+Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base = {});
 
 /// The columns of evaluation data, as a package names and holds them. The data set must be in memory.
 NamedTensors columns_of(const Dataset& dataset);
@@ -54,11 +62,25 @@ Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition);
 /// The token and the JWT keys are not compared, since they may be replaced.
 std::vector<std::string> definition_differences(const JobDefinition& before, const JobDefinition& now);
 
+/// As `protocol::program_pieces` gives it.
+struct ProgramFile {
+  Pieces pieces;
+  uint32_t crc32 = 0;
+};
+
 /// The large and unchanging part of a job. Any threads may read it.
-struct JobAssets {
-  JobPackage package;
-  Bytes program;  // as `protocol::encode_program` gives it
-  uint32_t program_crc32 = 0;
+class JobAssets {
+ public:
+  explicit JobAssets(JobPackage checked) : package(std::move(checked)) {}
+
+  /// Each form is made when it is first asked for. One that is `whole` has the base inside.
+  const ProgramFile& program(bool whole) const;
+
+  const JobPackage package;
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::optional<ProgramFile> programs_[2];
 };
 
 std::shared_ptr<const JobAssets> assets_of(JobPackage package);

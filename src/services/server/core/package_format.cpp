@@ -79,18 +79,29 @@ Bytes encode_package(const JobPackage& package) {
   NamedTensors parts = package.evaluation ? columns_of(*package.evaluation) : NamedTensors();
   parts.push_back({kFormatName, Tensor::of<int64_t>({}, {kFormat})});
   parts.push_back({"definition", tensor_of(bytes_of(encode_definition(package.definition)))});
-  parts.push_back({"model", tensor_of(write_redpoll(*package.model))});
+  parts.push_back({"model", tensor_of(write_redpoll(*package.model, {.base = package.base()}))});
   return write_safetensors(parts);
 }
 
-Result<JobPackage> read_package(ByteView bytes) {
+Result<JobDefinition> definition_in_package(ByteView bytes) {
+  const SafetensorsView content = RP_TRY(view_safetensors(bytes));
+  const auto found = std::ranges::find(content.tensors, "definition", &SafetensorsView::Item::name);
+  return decode_definition(found != content.tensors.end() ? as_text(found->bytes) : "");
+}
+
+Result<JobPackage> read_package(ByteView bytes, const SharedBytes& base) {
   NamedTensors parts = RP_TRY(read_safetensors(bytes).within("this is not a job's package"));
   RP_TRY(check_format(parts));
   const Tensor definition = RP_TRY(take_needed(parts, "definition"));
   JobPackage package{RP_TRY(decode_definition(as_text(definition.bytes())))};
   const Job& job = package.definition.job;
   Tensor model = RP_TRY(take_needed(parts, "model"));
-  package.model = std::make_shared<const Model>(RP_TRY(read_redpoll(model.bytes()).within(job.model)));
+  const auto find_base = [&](const BaseId& id) -> Result<Pieces> {
+    if (id.sha256 == package.definition.base_sha256 && base.owner != nullptr) return Pieces{base};
+    return invalid("damaged: the package's model and its definition do not name the same base");
+  };
+  package.model = std::make_shared<const Model>(
+      RP_TRY(read_mapped_redpoll({model.bytes()}, find_base).within(job.model)));
   model = {};
   package.evaluation = RP_TRY(take_evaluation(parts, job));
   if (!parts.empty()) return unsupported("the package has an unknown part, ", quote(parts[0].name));

@@ -11,9 +11,10 @@ constexpr int kIdlePassesBeforeUnloading = 240;  // a minute
 
 }  // namespace
 
-ServedJob::ServedJob(Database& database, const Transaction& transaction, const JobRecord& added,
+ServedJob::ServedJob(Database& database, Bases& bases, const Transaction& transaction, const JobRecord& added,
                      JobPackage package)
     : database_(database),
+      bases_(bases),
       store_(database, added.key),
       registration_(database, store_, {added, package.definition}) {
   registration_.adopt({added, package.definition});
@@ -23,8 +24,11 @@ ServedJob::ServedJob(Database& database, const Transaction& transaction, const J
   use(assets_of(std::move(package)));
 }
 
-ServedJob::ServedJob(Database& database, JobRow row)
-    : database_(database), store_(database, row.record.key), registration_(database, store_, row) {
+ServedJob::ServedJob(Database& database, Bases& bases, JobRow row)
+    : database_(database),
+      bases_(bases),
+      store_(database, row.record.key),
+      registration_(database, store_, row) {
   store_.reload();
   registration_.adopt(std::move(row));
   outages_.on_commit();
@@ -67,11 +71,21 @@ Result<std::shared_ptr<const JobAssets>> ServedJob::assets() {
 Result<std::shared_ptr<const JobAssets>> ServedJob::read_assets() {
   if (package_damage_) return *package_damage_;
   const Result<Bytes> encoded = store_.package();
-  Result<JobPackage> package = encoded.ok() ? read_package(*encoded) : encoded.error();
+  Result<JobPackage> package = encoded.ok() ? read_with_base(*encoded) : encoded.error();
   if (package.ok()) return assets_of(std::move(*package));
-  if (!encoded.ok() && encoded.error().kind == ErrorKind::kIo) return encoded.error();
+  if (package.error().kind == ErrorKind::kIo) return package.error();
   store_.damage().note("its model and evaluation data cannot be read: " + package.error().message);
   return *(package_damage_ = damage().error());
+}
+
+Result<JobPackage> ServedJob::read_with_base(ByteView encoded) {
+  const std::string hash = registration_.definition().base_sha256;
+  if (hash.empty()) return read_package(encoded);
+  const auto read = [&]() -> Result<JobPackage> { return read_package(encoded, RP_TRY(bases_.open(hash))); };
+  Result<JobPackage> package = read();
+  if (!package.ok() && package.error().kind != ErrorKind::kIo && bases_.drop_copy(hash)) package = read();
+  if (package.ok() || package.error().kind == ErrorKind::kIo) return package;
+  return invalid(package.error().message, ". To mend a base, submit its job again and restart the server");
 }
 
 // Null lets their memory go.

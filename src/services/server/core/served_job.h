@@ -9,6 +9,7 @@
 #include "services/server/core/job_parts/outages.h"
 #include "services/server/core/job_parts/privacy_spend.h"
 #include "services/server/core/job_parts/registration.h"
+#include "services/server/store/bases.h"
 
 namespace redpoll {
 
@@ -16,9 +17,10 @@ namespace redpoll {
 class ServedJob {
  public:
   /// Writes the rows of a new job.
-  ServedJob(Database& database, const Transaction& transaction, const JobRecord& added, JobPackage package);
+  ServedJob(Database& database, Bases& bases, const Transaction& transaction, const JobRecord& added,
+            JobPackage package);
   /// Opens a stored job, damaged or not. Its assets are read when they are first needed.
-  ServedJob(Database& database, JobRow row);
+  ServedJob(Database& database, Bases& bases, JobRow row);
   ServedJob(const ServedJob&) = delete;
   ServedJob& operator=(const ServedJob&) = delete;
 
@@ -103,10 +105,12 @@ class ServedJob {
   Status end_pause(Time now);
   void mark_in_use();
   Result<std::shared_ptr<const JobAssets>> read_assets();
+  Result<JobPackage> read_with_base(ByteView encoded);
   void use(std::shared_ptr<const JobAssets> loaded);
   void replan_privacy();
 
   Database& database_;
+  Bases& bases_;
   JobStore store_;
   Registration registration_;
   DeviceActivity activity_{store_, registration_};

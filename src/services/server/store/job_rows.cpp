@@ -1,6 +1,7 @@
 #include "services/server/store/job_rows.h"
 
 #include "device/formats/crc32.h"
+#include "device/formats/redpoll/base_file.h"
 #include "services/server/store/damage.h"
 
 namespace redpoll {
@@ -22,6 +23,7 @@ std::optional<std::string> checked_summary(const SqlRow& row) {
 std::string encode_definition(const JobDefinition& definition) {
   Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
   for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
+  if (!definition.base_sha256.empty()) fields.emplace_back("base_sha256", definition.base_sha256);
   return to_json(std::move(fields));
 }
 
@@ -35,6 +37,9 @@ Result<JobDefinition> decode_definition(std::string_view json) {
     return unsupported("the job was defined by a later release of Redpoll than this one");
   JobDefinition definition{RP_TRY(job_from_tree(*job, {.format = *format}))};
   for (const auto& [key, field] : kDefinitionTexts) definition.*field = RP_TRY(tree.string(key));
+  definition.base_sha256 = tree.optional_string("base_sha256");
+  if (!definition.base_sha256.empty() && !is_sha256(definition.base_sha256))
+    return invalid("damaged: its base has no hash for a name");
   return definition;
 }
 

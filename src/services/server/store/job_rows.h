@@ -16,6 +16,7 @@ struct JobDefinition {
   std::string evaluation_sha256;  // empty if there is no evaluation data
   std::string jwt_keys;           // the content of `devices.jwt_key`
   std::string token_hash;         // of the content of `devices.token_file`; empty if there is none
+  std::string base_sha256;        // empty unless the package's model is detached
 };
 
 std::string encode_definition(const JobDefinition& definition);

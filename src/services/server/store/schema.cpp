@@ -56,6 +56,10 @@ ALTER TABLE tasks ADD COLUMN outlier_round INTEGER NOT NULL DEFAULT 0;
 -- Of the definition and of the summary. Null in a row that was last written by release 0.1.0.
 ALTER TABLE jobs ADD COLUMN crc32 INTEGER;
 ALTER TABLE summaries ADD COLUMN crc32 INTEGER;
+)sql",
+                                  R"sql(
+-- In parts, and only on PostgreSQL. A state folder has them as files.
+CREATE TABLE bases (sha256 TEXT NOT NULL, part INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (sha256, part));
 )sql"};
 
 // Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.

@@ -13,6 +13,8 @@ namespace admin {
 
 // The handlers that have a file of their own, and what they share. An error becomes a refusal.
 Answer submit(const Call& call);
+Answer look_for_base(const Call& call);
+Answer put_base(const Call& call);
 Answer download_model(const Call& call, ServedJob& job);
 Answer metrics(const Call& call);
 

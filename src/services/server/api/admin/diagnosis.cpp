@@ -58,6 +58,8 @@ constexpr TaskFailure kTaskFailures[] = {
      "they need more examples, or a smaller local.batch_size"},
     {"declined_memory", "tasks_declined", "Devices decline their tasks for want of memory",
      "lower local.batch_size, or train fewer layers with trainable"},
+    {"declined_disk", "tasks_declined", "Devices decline their tasks for want of room for the model's base",
+     "store its frozen weights in fewer bits, bundle the base with the app, or raise the app's base_budget"},
     {"declined_unsupported", "tasks_declined", "Devices decline their tasks because they cannot run them",
      "update the app, or keep old ones out with [devices.require]"},
     {"declined_failed", "tasks_declined", "Tasks fail on the devices",

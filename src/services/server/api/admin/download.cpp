@@ -58,15 +58,16 @@ Result<int64_t> version_named(ServedJob& job, const std::string& name) {
   return *version;
 }
 
-Result<Bytes> convert(const JobAssets& assets, ByteView weights, const Tree& spend,
-                      const DataDescription& columns, const FileKind& kind) {
-  Model model = RP_TRY(model_with_weights(assets, weights));
+Result<Pieces> convert(const JobAssets& assets, ByteView weights, const Tree& spend,
+                       const DataDescription& columns, const FileKind& kind) {
+  const auto owner = std::make_shared<Model>(RP_TRY(model_with_weights(assets, weights)));
+  Model& model = *owner;
   stamp_privacy(model, spend);
   give_columns(model, columns);
-  if (kind.format == "redpoll") return write_redpoll(model);
-  if (kind.format == "safetensors") return write_stamped_weights(model);
+  if (kind.format == "redpoll") return owned_by(owner, redpoll_pieces(model));
+  if (kind.format == "safetensors") return Pieces{piece_of(write_stamped_weights(model))};
   PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
-  return std::move(file.bytes);
+  return Pieces{piece_of(std::move(file.bytes))};
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ Answer download_model(const Call& call, ServedJob& job) {
                    crc32_of(bytes_of(to_json(spend))), columns.features.empty() ? "" : "-columns", "\"")};
   return Answer::later(WorkQueue::kAdmin, [=]() -> Answer {
     http::Response response = head;
-    response.body.push_back(http::share(RP_TRY(convert(*assets, *stored->bytes, spend, columns, kind))));
+    response.body = RP_TRY(convert(*assets, *stored->bytes, spend, columns, kind));
     return Answer::at_once(std::move(response));
   });
 }

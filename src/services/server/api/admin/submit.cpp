@@ -47,9 +47,14 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
 }  // namespace
 
 Answer submit(const Call& call) {
+  SharedBytes base;
+  // Reading the whole package gives the better error for a definition that is wrong.
+  if (const Result<JobDefinition> definition = definition_in_package(call.request.body.view);
+      definition.ok() && !definition->base_sha256.empty())
+    base = RP_TRY(call.jobs.bases().open(definition->base_sha256));
   return Answer::later(
-      WorkQueue::kAdmin, [body = call.request.body, link = call.jobs.unmasker()]() -> Answer {
-        JobPackage package = RP_TRY(accept_package(body.view));
+      WorkQueue::kAdmin, [base, body = call.request.body, link = call.jobs.unmasker()]() -> Answer {
+        JobPackage package = RP_TRY(accept_package(body.view, base));
         RP_TRY(check_with_unmasker(*link, package));
         return Answer::back(
             [package = std::move(package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });

@@ -38,12 +38,16 @@ void Registration::set_token_hash(const Transaction& transaction, std::string ha
 Status Registration::renew_access(const Transaction& transaction, const JobDefinition& given) {
   const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
   if (!has_new_token && given.jwt_keys == definition_.jwt_keys &&
-      given.job.masking.unmasker == job().masking.unmasker)
+      given.job.masking.unmasker == job().masking.unmasker &&
+      given.job.serving.base_url == job().serving.base_url)
     return {};
   if (has_new_token) set_token_hash(transaction, given.token_hash);
   store_.amend(transaction);
   const int64_t format = job().format;
+  // The stored package stays, which an earlier release may have written with its base inside.
+  const std::string base = definition_.base_sha256;
   definition_ = given;
+  definition_.base_sha256 = base;
   definition_.job = RP_TRY(job_from_tree(tree_of(given.job), {.format = format}));
   write_job_row(transaction, record_, definition_);
   return make_verifier();

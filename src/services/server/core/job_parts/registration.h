@@ -19,7 +19,8 @@ class Registration {
   const std::optional<JwtVerifier>& jwt_verifier() const { return jwt_verifier_; }
 
   void set_token_hash(const Transaction& transaction, std::string hash);
-  /// Adopts the token, the JWT keys and the unmasker's address of a job that is otherwise the same.
+  /// Adopts the token, the JWT keys, and the addresses of the unmasker and the base, of a job that is
+  /// otherwise the same.
   Status renew_access(const Transaction& transaction, const JobDefinition& given);
   /// Reads the row again: to undo a change that was not stored, or to adopt another replica's.
   void reload();

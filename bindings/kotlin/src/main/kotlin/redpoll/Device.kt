@@ -42,6 +42,10 @@ public class DeviceOptions(
     public val longestWaitMs: Long? = null,
     /** The run fails once so many tasks in a row have; by default 1, and 0 for never. */
     public val failureLimit: Int? = null,
+    /** The most bytes of frozen weights that it keeps for later jobs; by default 4 GB. */
+    public val baseBudget: Long? = null,
+    /** A .base or .redpoll file, or a folder of them. If one has a job's frozen weights, they are not downloaded. */
+    public val bundledBase: File? = null,
     /**
      * The conditions, such as charging and idle. It is asked before each request and each step, on the thread of the
      * run. While it is false the device waits, and a task in training is given back. If it throws, so does the run.
@@ -62,6 +66,8 @@ public class DeviceOptions(
         "serverTimeoutMs" to serverTimeoutMs,
         "longestWaitMs" to longestWaitMs,
         "failureLimit" to failureLimit,
+        "baseBudget" to baseBudget,
+        "bundledBase" to bundledBase?.path,
     )
 }
 

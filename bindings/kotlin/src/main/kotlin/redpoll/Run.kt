@@ -84,8 +84,10 @@ internal class Run(private val device: Device, private val handle: Handle, priva
     }
 
     private suspend fun request(action: Reply) {
-        val request =
-            with(action) { Request(text("method"), text("path"), under("header."), bytes, long("max_reply_bytes")) }
+        val request = with(action) {
+            val origin = text("origin").ifEmpty { null }
+            Request(text("method"), text("path"), under("header."), bytes, long("max_reply_bytes"), origin)
+        }
         val limit = action.long("timeout_ms")
         val response = try {
             // One with a limit gives a task back, and so is made after a cancellation too.

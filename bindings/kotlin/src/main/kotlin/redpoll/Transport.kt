@@ -8,15 +8,20 @@ import java.io.IOException
 import java.net.HttpURLConnection
 import java.net.Proxy
 import java.net.URI
+import java.net.URISyntaxException
 import java.security.cert.CertificateException
 
-/** [path] is already encoded, and follows the server's URL. Stop reading a reply past [maxReplyBytes]. */
+/**
+ * [path] is already encoded, and follows the server's URL. Stop reading a reply past [maxReplyBytes]. With an [origin],
+ * the request goes there in place of the server's URL. It then fetches a base: add no credential.
+ */
 public class Request(
     public val method: String,
     public val path: String,
     public val headers: Map<String, String>,
     public val body: ByteArray,
     public val maxReplyBytes: Long,
+    public val origin: String? = null,
 )
 
 /** With [cut], the body is only a beginning, from which a download resumes. */
@@ -34,7 +39,7 @@ public fun interface Transport {
 
 /**
  * The platform's own stack, with its proxies and authorities. It refuses plain HTTP beyond loopback without
- * [allowPlainHttp]. [configure] may change each connection.
+ * [allowPlainHttp]. [configure] may change each connection to the server.
  */
 public class HttpTransport(
     server: String,
@@ -51,7 +56,21 @@ public class HttpTransport(
         }
     }
 
-    override suspend fun send(request: Request): Response = suspendCancellableCoroutine { continuation ->
+    override suspend fun send(request: Request): Response {
+        val origin = request.origin ?: return sendHere(request)
+        // The server has the base too, so no fault of the other host ends the run.
+        return try {
+            HttpTransport(origin, allowPlainHttp).sendHere(request)
+        } catch (refusal: IllegalArgumentException) {
+            throw IOException(refusal.message, refusal)
+        } catch (refusal: URISyntaxException) {
+            throw IOException(refusal.message, refusal)
+        } catch (refusal: RedpollException) {
+            throw IOException(refusal.message, refusal)
+        }
+    }
+
+    private suspend fun sendHere(request: Request): Response = suspendCancellableCoroutine { continuation ->
         val url = URI(server + request.path).toURL()
         // A proxy would take plain HTTP beyond loopback.
         val isDirect = url.protocol == "http" && !allowPlainHttp
