@@ -364,7 +364,10 @@ paths:
           required: true
           description: "`best` is the best that has been scored so far; see `pending_scores` in the status."
           schema: {anyOf: [{enum: [latest, best]}, {type: integer, format: int64, minimum: 0}]}
-        - {name: format, in: query, schema: {enum: [redpoll, safetensors, pte], default: redpoll}}
+        - name: format
+          in: query
+          description: The last three leave the base out. They are the trained tensors as safetensors, and the two files of a peft adapter.
+          schema: {enum: [redpoll, safetensors, pte, trained, adapter_model, adapter_config], default: redpoll}
         - {name: batch_size, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}, description: Only with `format=pte`}
       responses:
         "200":

@@ -10,6 +10,7 @@
 #include "cli/services/job_text.h"
 #include "cli/shared.h"
 #include "cli/usage.h"
+#include "host/interop/adapter.h"
 #include "services/common/secrets.h"
 #include "services/http/url.h"
 #include "services/server/core/package.h"
@@ -34,6 +35,8 @@ struct JobOptions {
   std::string out;
   std::string version = "latest";
   int64_t batch_size = 0;  // 0 for the default
+  bool trained = false;
+  bool adapter = false;
   std::string device;
   std::string new_token_file;
 
@@ -180,12 +183,53 @@ Result<Report> job_cancel(const JobOptions& options) { return control(options, "
 Result<Report> job_revoke(const JobOptions& options) { return set_access(options, true); }
 Result<Report> job_reinstate(const JobOptions& options) { return set_access(options, false); }
 
-Result<Report> job_download(const JobOptions& options) {
+Result<std::string> format_to_download(const JobOptions& options) {
   const std::string extension = extension_of(options.out);
-  if (extension != ".redpoll" && extension != ".safetensors" && extension != ".pte") {
-    return invalid(options.out, ": a model is saved in the format of its extension, which must be one of ",
-                   ".redpoll, .safetensors, .pte");
+  if (options.trained && options.adapter) return invalid("give --trained or --adapter, not both");
+  if (options.adapter) return "adapter_model";
+  if (options.trained) {
+    if (extension == ".safetensors") return "trained";
+    return invalid(options.out, ": the trained tensors alone are saved as a .safetensors file");
   }
+  if (extension == ".redpoll" || extension == ".safetensors" || extension == ".pte")
+    return extension.substr(1);
+  return invalid(options.out, ": a model is saved in the format of its extension, which must be one of ",
+                 ".redpoll, .safetensors, .pte");
+}
+
+// One version's files, as they arrive.
+class VersionDownload {
+ public:
+  VersionDownload(AdminClient& client, std::string job_path, const JobOptions& options)
+      : client_(client), job_path_(std::move(job_path)), options_(options) {}
+
+  Status fetch(std::string_view format, const ByteSink& sink) {
+    // A second file is of the same version, though the job goes on.
+    const std::string path =
+        text(job_path_, "/versions/", version ? text(*version) : http::url_encoded(options_.version),
+             "?format=", format, options_.batch_size > 0 ? text("&batch_size=", options_.batch_size) : "");
+    const auto count = [&](ByteView part) {
+      bytes += std::ssize(part);
+      sink(part);
+    };
+    const HttpReply reply =
+        RP_TRY(client_.send({.path = path, .stall_timeout = kModelTimeout, .sink = count}));
+    version = http::parse_integer(reply.header("redpoll-version").value_or(""));
+    if (version && reply.status == 200) return {};
+    return invalid(client_.server(), " does not answer as a Redpoll server does");
+  }
+
+  std::optional<int64_t> version;
+  int64_t bytes = 0;
+
+ private:
+  AdminClient& client_;
+  std::string job_path_;
+  const JobOptions& options_;
+};
+
+Result<Report> job_download(const JobOptions& options) {
+  const std::string format = RP_TRY(format_to_download(options));
   if (options.version.empty()) return invalid("--version takes latest, best or a number");
   AdminClient client = RP_TRY(options.client());
   std::string job = options.job;
@@ -195,30 +239,21 @@ Result<Report> job_download(const JobOptions& options) {
     if (const std::string failure = failure_text(status); !failure.empty())
       say(printable("warning: " + failure));
   }
-  const std::string path = text(RP_TRY(path_of(job)), "/versions/", http::url_encoded(options.version),
-                                "?format=", extension.substr(1),
-                                options.batch_size > 0 ? text("&batch_size=", options.batch_size) : "");
-  std::optional<int64_t> version;
-  int64_t bytes = 0;
-  const auto fetch = [&](const ByteSink& sink) -> Status {
-    const auto counted_sink = [&](ByteView part) {
-      bytes += std::ssize(part);
-      sink(part);
-    };
-    const HttpReply reply =
-        RP_TRY(client.send({.path = path, .stall_timeout = kModelTimeout, .sink = counted_sink}));
-    version = http::parse_integer(reply.header("redpoll-version").value_or(""));
-    return version && reply.status == 200
-               ? Status()
-               : invalid(client.server(), " does not answer as a Redpoll server does");
-  };
-  RP_TRY(write_file_from(options.out, fetch));
+  VersionDownload download(client, RP_TRY(path_of(job)), options);
+  if (options.adapter) {
+    AdapterFiles files;
+    RP_TRY(download.fetch(format, [&](ByteView part) { append_bytes(files.weights, part); }));
+    RP_TRY(download.fetch("adapter_config", [&](ByteView part) { append_bytes(files.config, part); }));
+    RP_TRY(save_adapter_files(files, options.out));
+  } else {
+    RP_TRY(write_file_from(options.out, [&](const ByteSink& sink) { return download.fetch(format, sink); }));
+  }
   return Report{
-      Tree::Table{{"version", version}, {"out", options.out}, {"bytes", bytes}},
-      text("Wrote version ", *version, " of ", quote(options.job), " to ", printable(options.out), " (",
-           byte_size(bytes), extension == ".pte" ? ", for inference" : "", ")\n",
-           extension == ".redpoll" ? ""
-                                   : "Only a .redpoll file holds any names of classes and normalisation.\n")};
+      Tree::Table{{"version", download.version}, {"out", options.out}, {"bytes", download.bytes}},
+      text(
+          "Wrote version ", *download.version, " of ", quote(options.job), " to ", printable(options.out),
+          " (", byte_size(download.bytes), format == "pte" ? ", for inference" : "", ")\n",
+          format == "redpoll" ? "" : "Only a .redpoll file holds any names of classes and normalisation.\n")};
 }
 
 Result<Report> job_token(const JobOptions& options) {
@@ -279,16 +314,18 @@ void declare_job(Command& redpoll) {
   add_subcommand(job, "pause", "Stop giving out tasks", "fashion", job_pause, takes_name);
   add_subcommand(job, "resume", "Go on with a paused job", "fashion", job_resume, takes_name);
   add_subcommand(job, "cancel", "End a job for good; its models stay", "fashion", job_cancel, takes_name);
-  add_subcommand(job, "download", "Save a version of the model", "fashion --version best --out fashion.pte",
-                 job_download, [](Command& command, JobOptions& options) {
-                   takes_name(command, options);
-                   command.required("--out FILE", options.out,
-                                    "A .redpoll, .safetensors or inference .pte file");
-                   command.optional("--version VERSION", options.version,
-                                    "latest (the default), best, or a round's number");
-                   command.number("--batch-size N", options.batch_size, 1, 1'000'000,
-                                  "The one that a .pte takes; by default as at export");
-                 });
+  add_subcommand(
+      job, "download", "Save a version of the model", "fashion --version best --out fashion.pte",
+      job_download, [](Command& command, JobOptions& options) {
+        takes_name(command, options);
+        command.required("--out FILE", options.out, "A .redpoll, .safetensors or inference .pte file");
+        command.optional("--version VERSION", options.version,
+                         "latest (the default), best, or a round's number");
+        command.number("--batch-size N", options.batch_size, 1, 1'000'000,
+                       "The one that a .pte takes; by default as at export");
+        command.flag("--trained", options.trained, "Only the tensors that training changes, as .safetensors");
+        command.flag("--adapter", options.adapter, "The LoRA adapter, for peft; --out is then a folder");
+      });
   add_subcommand(job, "revoke", "Turn a device away from now on", "fashion phone-17", job_revoke,
                  takes_device);
   add_subcommand(job, "reinstate", "Let a revoked device, or one that lost its credential, enrol again",

@@ -55,9 +55,8 @@ std::vector<size_t> trained_state(const Model& model) {
   return trained;
 }
 
-Status write_with_stamp(const Model& model, NamedTensors tensors, const std::string& path) {
-  return write_file(path,
-                    write_stamped_weights(StampedWeights{std::move(tensors), RP_TRY(stamped_spend(model))}));
+Result<Bytes> write_with_stamp(const Model& model, NamedTensors tensors) {
+  return write_stamped_weights(StampedWeights{std::move(tensors), RP_TRY(stamped_spend(model))});
 }
 
 Result<Tree> adapter_description(const Model& model) {
@@ -107,12 +106,16 @@ NamedTensors trained_tensors(const Model& model) {
   });
 }
 
+Result<Bytes> write_trained_tensors(const Model& model) {
+  NamedTensors tensors = trained_tensors(model);
+  if (tensors.empty()) return invalid("the model trains no tensor");
+  return write_with_stamp(model, std::move(tensors));
+}
+
 Status save_trained_tensors(const Model& model, const std::string& path) {
   if (!lower_case(path).ends_with(".safetensors"))
     return invalid(path, ": the trained tensors alone are saved as a .safetensors file");
-  NamedTensors tensors = trained_tensors(model);
-  if (tensors.empty()) return invalid(path, ": the model trains no tensor");
-  return write_with_stamp(model, std::move(tensors), path);
+  return write_file(path, RP_TRY(write_trained_tensors(model).within(path)));
 }
 
 Status load_whole_or_trained(Model& model, const NamedTensors& tensors) {
@@ -132,16 +135,24 @@ Status load_whole_or_trained(Model& model, const NamedTensors& tensors) {
   return {};
 }
 
-Status save_adapter(const Model& model, const std::string& folder) {
+Result<AdapterFiles> write_adapter(const Model& model) {
   const Tree description = RP_TRY(adapter_description(model));
-  NamedTensors tensors = RP_TRY(adapter_tensors(model, description));
+  AdapterFiles files{RP_TRY(write_with_stamp(model, RP_TRY(adapter_tensors(model, description))))};
+  append_bytes(files.config, to_json(*description.find("config"), true) + "\n");
+  return files;
+}
+
+Status save_adapter(const Model& model, const std::string& folder) {
+  return save_adapter_files(RP_TRY(write_adapter(model)), folder);
+}
+
+Status save_adapter_files(const AdapterFiles& files, const std::string& folder) {
   const std::filesystem::path path(folder);
   std::error_code failure;
   std::filesystem::create_directories(path, failure);
   if (failure) return Error{ErrorKind::kIo, text(folder, ": cannot make the folder: ", failure.message())};
-  RP_TRY(write_with_stamp(model, std::move(tensors), (path / "adapter_model.safetensors").string()));
-  return write_file((path / "adapter_config.json").string(),
-                    bytes_of(to_json(*description.find("config"), true) + "\n"));
+  RP_TRY(write_file((path / "adapter_model.safetensors").string(), files.weights));
+  return write_file((path / "adapter_config.json").string(), files.config);
 }
 
 }  // namespace redpoll

@@ -16,6 +16,7 @@ constexpr const char* kAdapterKey = "peft.adapter";
 NamedTensors trained_tensors(const Model& model);
 
 /// Writes them as safetensors, with the model's privacy stamp.
+Result<Bytes> write_trained_tensors(const Model& model);
 Status save_trained_tensors(const Model& model, const std::string& path);
 
 /// `load_state_dict`, which here also takes exactly the names that `trained_tensors` gives.
@@ -25,5 +26,13 @@ Status load_whole_or_trained(Model& model, const NamedTensors& tensors);
 /// which is made if need be. Refuses a model without LoRA, and one that trains a tensor outside the adapter.
 /// It reads the base only for a part of the adapter that is itself frozen.
 Status save_adapter(const Model& model, const std::string& folder);
+
+/// The same in two steps, for a server that sends the files.
+struct AdapterFiles {
+  Bytes weights;
+  Bytes config;
+};
+Result<AdapterFiles> write_adapter(const Model& model);
+Status save_adapter_files(const AdapterFiles& files, const std::string& folder);
 
 }  // namespace redpoll

@@ -17,8 +17,8 @@ from torch import nn
 
 import redpoll
 from browser import LIBRARY, chromium, site, watched_page
-from command import KOTLIN_CLASSES, ROOT, Command, write_points
-from devices import proxy
+from command import KOTLIN_CLASSES, ROOT, Command, settings, write_points
+from devices import cdn, proxy
 from masking import Unmasker
 from serving import Server, wait_for, write_job
 
@@ -135,6 +135,43 @@ def test_a_job_with_every_language_gives_the_native_model(tmp_path, page, origin
     tolerance = 2e-3 if kind in packing else 1e-6
     for name, served in load_file(tmp_path / "served.safetensors").items():
         np.testing.assert_allclose(served, native[name], atol=tolerance)
+
+
+@pytest.mark.parametrize("has_cdn", [False, True])
+def test_every_language_fetches_a_base_once_for_two_jobs(tmp_path, page, origin, has_cdn):
+    rows = rows_of(tmp_path)
+    net = nn.Sequential(nn.Linear(2, 600), nn.Linear(600, 600), nn.Linear(600, 2))
+    model = redpoll.export(net, (torch.randn(4, 2),), loss="cross_entropy", trainable=["2.*"])
+    for name in ("net.redpoll", "net.base"):
+        model.save(tmp_path / name)
+    base = (tmp_path / "net.base").read_bytes()
+    job = write_job(tmp_path, job_text(origin, 1).replace("builtin:xor", "net.redpoll"))
+    commands = {
+        "c": lambda *where: [ROOT / "build/examples/c-app/c-app", *where],
+        "kotlin": lambda *where: ["java", "-cp", KOTLIN_CLASSES, "redpoll.PointsKt", *where, "kotlin"],
+    }
+    with cdn(base) as (url, seen), Server(tmp_path) as server:
+        for language in ("c", "kotlin", "browser"):
+            for name in (f"{language}-1", f"{language}-2"):
+                seen.clear()
+                server.job(
+                    "submit", job, *settings(name=name, **({"devices": {"base_url": url}} if has_cdn else {}))
+                )
+                if language == "browser":
+                    page.evaluate(
+                        "(options) => join(options)", {"server": server.url, "job": name, "rows": rows}
+                    )
+                else:
+                    subprocess.run(
+                        commands[language](server.url, name, "0.csv", language), cwd=tmp_path, check=True
+                    )
+                status, is_first = server.status(name), name.endswith("1")
+                assert status["status"] == "finished"
+                assert (status["bytes_down"] > len(base), bool(seen)) == (
+                    is_first and not has_cdn,
+                    is_first and has_cdn,
+                )
+                assert all("authorization" not in headers for _, headers in seen)
 
 
 class Mixed(nn.Module):

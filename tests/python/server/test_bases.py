@@ -1,6 +1,5 @@
 """A job's frozen weights: stored once, fetched once, and never trained on when they are wrong."""
 
-import contextlib
 import functools
 import hashlib
 import itertools
@@ -8,11 +7,10 @@ import os
 import resource
 import signal
 import subprocess
-import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import peft
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -22,7 +20,7 @@ import openapi
 import redpoll
 from cluster import Replica, psql
 from command import Command, write_points
-from devices import proxy
+from devices import cdn, proxy
 from manual import block
 from redpoll import device as sdk
 from serving import BINARY, Device, Server, write_job
@@ -116,33 +114,6 @@ def cut(path):
 
 def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-@contextlib.contextmanager
-def cdn(content, status=200, takes_ranges=True):
-    """Gives its URL, and the path and headers of each request."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append((self.path, {name.lower() for name in self.headers}))
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            is_part = takes_ranges and status == 200
-            body = content[first : last + 1] if is_part else content
-            self.send_response_only(206 if is_part else status)
-            if is_part:
-                self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
-            self.send_header("Content-Length", len(body))
-            self.end_headers()
-            with contextlib.suppress(ConnectionError):
-                self.wfile.write(body)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
-        threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{host.server_port}/models/net.base?v=1", seen
-        finally:
-            host.shutdown()
 
 
 def test_a_base_is_its_tensors_aligned_whatever_else_trains(work):
@@ -398,6 +369,45 @@ def test_a_copy_of_the_state_carries_the_base(work, postgres):
         work.finish(replica)
 
 
+@pytest.mark.parametrize("frozen", ["float32", "int8"])
+def test_the_result_comes_as_trained_tensors_or_as_an_adapter_that_peft_loads(work, frozen):
+    def plain():
+        torch.manual_seed(0)
+        return nn.Sequential(
+            nn.Linear(2, 1100), nn.Tanh(), nn.Linear(1100, 1100), nn.Tanh(), nn.Linear(1100, 2)
+        )
+
+    net = peft.get_peft_model(plain(), peft.LoraConfig(r=2, target_modules=["2"]))
+    redpoll.export(net, (torch.randn(4, 2),), loss="cross_entropy", frozen=frozen).save(
+        work.folder / "net.redpoll"
+    )
+    with Server(work.folder, work.job) as server:
+        assert work.device(server).returncode == 0
+        whole, trained, adapter = (
+            server.job("download", "job", "--out", work.folder / name, *flags)
+            for name, *flags in (
+                ["whole.redpoll"],
+                ["few.safetensors", "--trained"],
+                ["adapter", "--adapter"],
+            )
+        )
+    assert max(trained["bytes"], adapter["bytes"]) < whole["bytes"] / 40
+    result = redpoll.load(work.folder / "whole.redpoll").state_dict()
+    loaded = peft.PeftModel.from_pretrained(plain(), work.folder / "adapter").state_dict()
+    few = load_file(work.folder / "few.safetensors")
+    assert set(few) == {name for name, parameter in net.named_parameters() if parameter.requires_grad}
+    for name, tensor in few.items():
+        assert not np.array_equal(tensor, net.state_dict()[name])
+        assert np.array_equal(tensor, result[name]) and np.array_equal(tensor, loaded[name])
+
+
+def test_a_model_without_lora_gives_no_adapter(work, server):
+    download = "job", "download", "job", "--server", server.url, "--out"
+    work.refuses(*download, "adapter", "--adapter", saying=["no LoRA adapter"], env=server.environment())
+    work.refuses(*download, "a.pte", "--trained", saying=[".safetensors"], env=server.environment())
+    assert not (work.folder / "adapter").exists()
+
+
 def simulate(work, out, **options):
     data = "--set", "simulation.data=points.csv", "--set", "simulation.devices=1"
     done = work.run("simulate", "job.toml", *data, "--out", out, **options)
@@ -419,7 +429,7 @@ def test_runs_keep_a_large_base_once_and_apart(tmp_path, state_home):
         "4.bias",
     ]
     rest = load_file(runs[0] / "model.safetensors")
-    assert set(before) - set(rest) == {"1.weight", "2.weight", "3.weight"}
+    assert set(rest) == {"4.weight", "4.bias"}
     assert all(np.array_equal(rest[name], after[name]) for name in rest)
     work.text("convert", "one/model.redpoll", "whole.redpoll")
 

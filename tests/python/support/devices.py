@@ -110,6 +110,34 @@ def proxy(upstream, choose):
             server.shutdown()
 
 
+@contextlib.contextmanager
+def cdn(content, status=200, takes_ranges=True):
+    """A host of one base. Gives its URL, and the path and headers of each request."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.path, {name.lower() for name in self.headers}))
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            is_part = takes_ranges and status == 200
+            body = content[first : last + 1] if is_part else content
+            self.send_response_only(206 if is_part else status)
+            if is_part:
+                self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+            self.send_header("Access-Control-Allow-Origin", "*")
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
+        threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{host.server_port}/models/net.base?v=1", seen
+        finally:
+            host.shutdown()
+
+
 class Spoiler:
     """Spoils three exchanges in every ten, and counts how."""
 

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/protocol/sha256.h"
+#include "host/interop/adapter.h"
 #include "host/interop/model_io.h"
 #include "host/simulator/output/private_layers.h"
 #include "host/simulator/output/report.h"
@@ -53,11 +54,7 @@ Status write_run_model(const Model& model, const std::string& run_folder, const 
 }
 
 Status write_run_weights(const Model& model, const std::string& path) {
-  if (!keeps_base_apart(model)) return save_model(model, path);
-  Model rest{.state = model.state};
-  std::erase_if(rest.state, [](const StateTensor& state) { return state.in_base(); });
-  return write_file(path,
-                    write_stamped_weights(StampedWeights{state_dict(rest), RP_TRY(stamped_spend(model))}));
+  return keeps_base_apart(model) ? save_trained_tensors(model, path) : save_model(model, path);
 }
 
 // What a kill left half written.

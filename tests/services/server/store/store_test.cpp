@@ -229,7 +229,7 @@ TEST(Database, CopiesEveryTable) {
   must(Database::open(folder / "state.db", server_schema()))
       ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
              [&](const SqlRow& row) { stored.emplace(row.text(0)); });
-  std::set<std::string> listed = {"commits", "bases"};  // which each file counts for itself
+  std::set<std::string> listed = {"commits", "bases"};  // each file counts its own, and `Bases` copies those
   for (const Table& table : server_tables()) listed.emplace(table.name);
   EXPECT_EQ(stored, listed);
 }

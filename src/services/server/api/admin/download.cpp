@@ -5,6 +5,7 @@
 #include "device/formats/crc32.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/formats/redpoll/redpoll_file.h"
+#include "host/interop/adapter.h"
 #include "host/interop/pte_writer/write_pte.h"
 #include "services/common/state_folder.h"
 #include "services/server/api/admin/admin_routes.h"
@@ -13,15 +14,31 @@
 namespace redpoll::admin {
 namespace {
 
+// Each format, with the end of its file's name.
+constexpr std::pair<std::string_view, std::string_view> kFormats[] = {
+    {"redpoll", ".redpoll"},
+    {"safetensors", ".safetensors"},
+    {"pte", ".pte"},
+    {"trained", "-trained.safetensors"},
+    {"adapter_model", "-adapter_model.safetensors"},
+    {"adapter_config", "-adapter_config.json"}};
+
 struct FileKind {
   std::string format;
+  std::string_view ending;
   std::optional<int64_t> batch_size;
 };
 
 Result<FileKind> kind_asked_for(const http::Request& request) {
   FileKind kind{std::string(request.argument("format").value_or("redpoll"))};
-  if (kind.format != "redpoll" && kind.format != "safetensors" && kind.format != "pte")
-    return invalid("format must be redpoll, safetensors or pte, but is ", quote(kind.format));
+  for (const auto& [format, ending] : kFormats) {
+    if (format == kind.format) kind.ending = ending;
+  }
+  if (kind.ending.empty()) {
+    return invalid(
+        "format must be redpoll, safetensors, pte, trained, adapter_model or adapter_config, but is ",
+        quote(kind.format));
+  }
   if (const std::optional<std::string_view> size = request.argument("batch_size")) {
     if (kind.format != "pte") return invalid("only a .pte file is written for one batch size");
     kind.batch_size = RP_TRY(parse_count(*size, "batch_size", 1, 1'000'000));
@@ -66,6 +83,12 @@ Result<Pieces> convert(const JobAssets& assets, ByteView weights, const Tree& sp
   give_columns(model, columns);
   if (kind.format == "redpoll") return owned_by(owner, redpoll_pieces(model));
   if (kind.format == "safetensors") return Pieces{piece_of(write_stamped_weights(model))};
+  if (kind.format == "trained") return Pieces{piece_of(RP_TRY(write_trained_tensors(model)))};
+  if (kind.format != "pte") {
+    Result<AdapterFiles> adapter = write_adapter(model);
+    if (!adapter.ok()) return unsupported(adapter.error().message);
+    return Pieces{piece_of(std::move(kind.format == "adapter_model" ? adapter->weights : adapter->config))};
+  }
   PteFile file = RP_TRY(write_pte(model, {.batch_size = kind.batch_size, .inference = true}));
   return Pieces{piece_of(std::move(file.bytes))};
 }
@@ -83,9 +106,10 @@ Answer download_model(const Call& call, ServedJob& job) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   // Any version may have been chosen by its score among all the others, which is as telling as all of them.
   const Tree spend = job.spend().stamp();
-  const DataDescription columns =
-      kind.format == "safetensors" ? DataDescription() : RP_TRY(kept_columns(job.store()));
-  const std::string file = text(as_file_name(job.record().name), "-", version, ".", kind.format);
+  const DataDescription columns = kind.format == "redpoll" || kind.format == "pte"
+                                      ? RP_TRY(kept_columns(job.store()))
+                                      : DataDescription();
+  const std::string file = text(as_file_name(job.record().name), "-", version, kind.ending);
   const http::Response head{
       .content_type = "application/octet-stream",
       .headers = {{"Content-Disposition", text("attachment; filename=\"", file, "\"")},
