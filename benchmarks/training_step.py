@@ -141,7 +141,11 @@ def print_report(rows: list[Row], engines: list[str], repeats: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__, allow_abbrev=False)
     parser.add_argument(
-        "--cases", nargs="+", choices=[*GROUPS, *ALL_CASES], default=["zoo"], help="by default, the zoo"
+        "--cases",
+        nargs="+",
+        choices=[*GROUPS, *ALL_CASES],
+        default=["zoo"],
+        help="by default, the zoo; `--cases pretrained` has options of its own",
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument(

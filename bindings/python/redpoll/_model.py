@@ -120,7 +120,7 @@ class Model:
         return self._core.state_dict()
 
     def trained_tensors(self) -> dict[str, Array]:
-        """The part of `state_dict()` that training changes: trainable parameters, and buffers that it writes."""
+        """The part of `state_dict()` that training changes: trainable parameters and written buffers."""
         return self._core.trained_tensors()
 
     def with_state_dict(self, state: State) -> "Model":

@@ -1,4 +1,4 @@
-"""What `Model.save_adapter` needs to know of a module that peft has adapted; see src/host/interop/adapter.h."""
+"""What `Model.save_adapter` needs to know of a peft model; see src/host/interop/adapter.h."""
 
 import json
 import os

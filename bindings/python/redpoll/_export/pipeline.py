@@ -178,7 +178,7 @@ class Export:
     def _cost(
         self, capture: Capture, programs: Sequence[Program], examples: list[Example], traced: list[Example]
     ) -> Reduction:
-        """Of the reduction, on the user's own example, unless a size of 1 there may be one that is refused."""
+        """Of the reduction, on the user's own example, unless that has a size of 1, which may be refused."""
         if 1 in sizes_of(examples).values():
             examples = traced
         sizes = sizes_of(examples)
