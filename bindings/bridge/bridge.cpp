@@ -6,6 +6,7 @@
 #include "bridge/options.h"
 #include "device/capi/handles.h"
 #include "device/formats/redpoll/redpoll_file.h"
+#include "device/runner/host.h"
 #include "device/runner/options.h"
 
 namespace redpoll::bridge {
