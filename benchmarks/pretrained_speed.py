@@ -88,10 +88,9 @@ def print_speed(names: Sequence[str], frozen: str, peers: Sequence[str], repeats
         ratios.append(min(one.microseconds for one in timings[1:]) / timings[0].microseconds)
         cells = [f"{one.microseconds / 1e6:.3f} ±{one.spread:.0%}" for one in timings]
         rows.append([name, *cells, f"{ratios[-1]:.2f}x"])
-    print(
-        f"Seconds of CPU a step, on one thread with {redpoll.active_instruction_set()}: the median of {repeats} repeats,"
-    )
-    print("± half the range between the quartiles. `compile` is of PyTorch's fastest eager setting.\n")
+    print(f"Seconds of CPU a step, on one thread with {redpoll.active_instruction_set()}: the median of")
+    print(f"{repeats} repeats, ± half the range between the quartiles.")
+    print("`compile` is torch.compile of PyTorch's fastest eager setting.\n" * ("compile" in peers))
     head = ["Model", f"Redpoll, {frozen}", *(peer for peer in PEERS if peer in peers), "The best over ours"]
     mean = ["Geometric mean", *[""] * (len(head) - 2), f"{statistics.geometric_mean(ratios):.2f}x"]
     print_table(head, [*rows, mean])

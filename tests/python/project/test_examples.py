@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -45,6 +46,20 @@ def test_a_pretrained_model_improves_and_scores_the_same_in_pytorch(run_example)
     assert in_pytorch == pytest.approx(after, abs=0.34)  # one image
     assert loss_in_pytorch == pytest.approx(loss, abs=2e-4)
     assert update_bytes == (512 * 10 + 10) * 4
+
+
+def test_a_language_model_learns_and_peft_loads_its_adapter(run_example, tmp_path):
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 384}
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1, **sizes)).save_pretrained(
+        tmp_path
+    )
+    printed = run_example("pretrained/lora.py", "--model", str(tmp_path), "--out", str(tmp_path / "adapter"))
+    before, after, with_peft, update_bytes = printed
+    assert after < before - 0.02
+    assert with_peft == pytest.approx(after, abs=0.005)
+    assert update_bytes == 4 * (8 * 64) * 4
 
 
 def test_a_table_with_a_user_column_learns(run_example, tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ from serving import BINARY, write_job
 RUN_ELSEWHERE = {
     "test_the_guide_to_bases_can_be_followed": {"base.md": ["sha256sum", "base_url", "whole.redpoll"]},
     "test_the_manuals_example_runs": {
-        "export.md": ["net.redpoll", "class LayerDrop"],
+        "export.md": ["net.redpoll", "save_adapter", "class LayerDrop"],
         "python.md": ["xor.redpoll"],
     },
     "test_the_code_in_the_manual_runs": {"simulate.md": ["redpoll.simulate"]},

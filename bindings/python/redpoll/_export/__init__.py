@@ -10,8 +10,8 @@
     reduction.py     measures what storing the frozen weights in fewer bits costs
     adapter.py       describes a peft adapter, so that the model can be saved as one
 
-They share `diagnostics.py`, `sandbox.py`, `large_modules.py`, `determinism.py`, `arguments.py` and
-`progress.py`. `bundle.py` uses the pipeline for `redpoll.bundle`.
+They share `diagnostics.py`, `sandbox.py`, `large_modules.py`, `determinism.py`, `arguments.py`,
+`measurement.py` and `progress.py`. `bundle.py` uses the pipeline for `redpoll.bundle`.
 """
 
 

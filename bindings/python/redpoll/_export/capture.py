@@ -14,10 +14,11 @@ from .conversion.converter import Converter, Role
 from .conversion.state import StateTable
 from .conversion.symbolic_shapes import Bounds
 from .diagnostics import summary
+from .large_modules import is_large
 from .progress import Progress
 from .signature.examples import Arguments, Example, Function, Result
 from .signature.losses import Loss, Targets, TargetSearch, usual_targets
-from .signature.pytree import main_output, split_own_loss
+from .signature.pytree import Leaf, main_output, split_own_loss
 from .tracing.tracer import EagerRun, Trace, Tracer
 
 LABEL_NAMES = ("labels", "label", "target", "targets", "y")
@@ -38,6 +39,7 @@ class Capture:
     loss_name: str | None = None  # of a loss that the engine has built in, and that is not traced
     losses: list[Traced] = field(default_factory=list)
     targets: Targets | None = None  # of the usual kind, unless they are among the module's arguments
+    outputs: list[Leaf] = field(default_factory=list)  # of a large module's eager run in evaluation mode
 
     @property
     def all(self) -> list[Traced]:
@@ -89,6 +91,7 @@ class Capturer:
         roles: list[Role] = ["data"] * len(inputs)
         training = self._trace(eager[True], roles)
         structure = eager[False].structure.to_json()
+        kept = eager[False].leaves if is_large(self.net) else []
         if self._loss is None:
             evaluation = self._trace(eager[False], roles)
             if eager[True].has_loss:
@@ -97,7 +100,7 @@ class Capturer:
                 raise ExportError(
                     "target is given, but there is no loss: name one, or have the module return it"
                 )
-            return Capture(training, evaluation, structure)
+            return Capture(training, evaluation, structure, outputs=kept)
 
         outputs = self._outputs(training, eager[True])
         usual = usual_targets(outputs[main_output(eager[True].leaves)], outputs + inputs)
@@ -106,7 +109,7 @@ class Capturer:
         if not is_separate or output_types(eager[True]) != output_types(eager[False]):
             return self._capture_joined(inputs, kinds[0], structure)
         evaluation = self._trace(eager[False], roles)
-        capture = Capture(training, evaluation, structure, targets=kinds[0])
+        capture = Capture(training, evaluation, structure, targets=kinds[0], outputs=kept)
         if self._loss.name and main_output(eager[True].leaves) == 0:
             capture.loss_name = self._loss.name
         else:

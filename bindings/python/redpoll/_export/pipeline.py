@@ -23,8 +23,9 @@ from .conversion.state import StateTable
 from .conversion.symbolic_shapes import Bounds
 from .diagnostics import Faults, Location
 from .large_modules import is_large
+from .measurement import Measurement
 from .progress import Progress
-from .reduction import WIDER, Measurement, compare, measure, refuse_if_ruinous
+from .reduction import WIDER, compare, measure, refuse_if_ruinous
 from .sandbox import global_state_kept
 from .signature.dynamic_axes import find_batch, like_inputs, with_named_axes, with_sequence_axis
 from .signature.examples import BATCH, Arguments, Example, distinct_size, read_examples, sizes_of
@@ -97,6 +98,7 @@ class Export:
         self._table = StateTable(self._net)
         self._adapter = describe_adapter(self._net, self._table.name_of)
         self._stored: tuple[str, Model] | None = None  # the latest model, whose base the next may share
+        self._checked = Measurement()  # at the sizes of the trace
         self.progress = Progress(self._name, is_large=is_large(self._net))
         self._faults = Faults()
         tracer = Tracer(self._net, self._faults)
@@ -192,7 +194,9 @@ class Export:
             self.progress.show(f"measuring the example in {frozen}")
             return measure(model, x, y)
 
-        before, after = measured(self._exact_type()), measured(self._frozen)
+        is_known = sizes == sizes_of(traced) and self._checked.loss is not None
+        before = self._checked if is_known else measured(self._exact_type())
+        after = measured(self._frozen)
         assert self._stored is not None
         cost = compare(self._frozen, self._stored[1], before, after)
         refuse_if_ruinous(cost)
@@ -229,6 +233,7 @@ class Export:
         model = self._without_randomness(capture, programs, self._exact_type())
         verifier = Verifier(self._capturer, capture, inputs, model)
         verifier.at_example()
+        self._checked = verifier.at_first
         return {name: verifier.bounds(name) for name in free}
 
     def _given_targets(self, examples: list[Example], sizes: Mapping[str, int]) -> Targets | None:

@@ -1,17 +1,15 @@
 """What storing the frozen weights in fewer bits costs on the example, and whether that ruins the model."""
 
+import contextlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from .._model import Model, Reduction
 from .._trainer import Trainer
 from . import ExportError
-from .signature.pytree import flatten, main_output
-from .verification import distance, norm
+from .measurement import Measurement, distance, norm
 
 # An output of zeros has an error of 1, and an unrelated one of 1.4.
 RUINOUS_ERROR = 0.9
@@ -23,24 +21,14 @@ LARGE_ERROR = 0.5
 WIDER = {"int4": "int8", "int8": "bfloat16", "bfloat16": "float32"}
 
 
-class Measurement(NamedTuple):
-    output: Tensor | None = None  # the main one, in evaluation mode
-    loss: float | None = None
-    gradients: dict[str, Tensor] | None = None
-
-
 def measure(model: Model, x: Sequence[Tensor], y: Sequence[Tensor]) -> Measurement:
     """`model` must be free of randomness."""
-    loss, gradients = None, None
+    measurement = Measurement()
     if model.has_loss:
-        loss, arrays = Trainer(model)._loss_and_gradients(tuple(x), tuple(y))
-        gradients = {name: torch.as_tensor(array) for name, array in arrays.items()}
-    try:
-        leaves, _ = flatten(Trainer(model).predict(tuple(x)), arrays=True)
-    except ValueError:  # its outputs need the labels
-        leaves = []
-    floats = [(path, array) for path, array in leaves if array.dtype.kind == "f"]
-    return Measurement(torch.as_tensor(floats[main_output(floats)][1]) if floats else None, loss, gradients)
+        measurement.note_step(*Trainer(model)._loss_and_gradients(tuple(x), tuple(y)))
+    with contextlib.suppress(ValueError):  # if its outputs need the labels
+        measurement.note_prediction(Trainer(model).predict(tuple(x)))
+    return measurement
 
 
 def compare(frozen: str, reduced: Model, before: Measurement, after: Measurement) -> Reduction:

@@ -6,7 +6,7 @@ larger than what PyTorch itself shows when its weights and inputs are nudged by 
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +20,10 @@ from .conversion.symbolic_shapes import LARGEST_TRIED, Bounds
 from .determinism import DeterministicDispatchMode, DeterministicFunctionMode
 from .diagnostics import summary
 from .large_modules import StandIns, activations_on_disk, is_large
+from .measurement import Measurement, distance, norm
 from .sandbox import sandboxed, without_causal_guess
 from .signature.examples import Example, Function, Result
-from .signature.pytree import flatten
+from .signature.pytree import Leaf, flatten
 
 Quantities = dict[str, Tensor]
 
@@ -31,7 +32,6 @@ FLOOR = 1e-5  # of all gradients together, for one that is zero but for rounding
 NUDGES = (1e-6, -1e-6, 1e-5, -1e-5)  # a decision that is nearly tied flips under one sign or the other
 NOISE_FACTOR = 10
 MAX_SHOWN = 5
-PIECE = 1 << 20  # elements that are compared at once, in float64
 GRADIENT = "the gradient of "
 SECOND_LOSS = "the loss of a second step"
 STATE_ADVICE = "the module seems to keep state in Python attributes between calls; keep it in buffers"
@@ -51,10 +51,14 @@ class Comparison:
     def __init__(self, net: nn.Module, model: Model, *, writes_state: bool) -> None:
         self._net, self._model, self._writes_state = net, model, writes_state
         self._is_large = is_large(net)
+        self._runs_twice = True
+        self.first = Measurement()  # of our side
 
     def differences(self, function: Function, x: Sequence[Example], y: Sequence[Example] | None) -> list[str]:
         """Of a training step; or, without `y`, of the outputs in evaluation mode."""
         examples, training = [*x, *(y or [])], y is not None
+        # State in Python attributes shows at any size, so a large module is run twice only in the first case.
+        self._runs_twice = self._writes_state or not self._is_large or self.first.loss is None
         expected = self._reference(function, examples, training, nudge=0)
         got = self._ours(x, y)
         if not training:
@@ -79,14 +83,22 @@ class Comparison:
             return [lines[0], STATE_ADVICE]
         return lines + [f"and {len(wrong) - MAX_SHOWN} more"] * (len(wrong) > MAX_SHOWN)
 
+    def predicts(self, x: Sequence[Example], outputs: Sequence[Leaf]) -> bool:
+        """Whether our outputs in evaluation mode are those that PyTorch gave, allowing for no noise."""
+        pairs = zip(self._ours(x, None).values(), outputs, strict=True)
+        return all(distance(got, expected) <= TOLERANCE * norm(expected) for got, (_, expected) in pairs)
+
     def _ours(self, x: Sequence[Example], y: Sequence[Example] | None) -> Quantities:
         trainer = Trainer(self._model, SGD(lr=0))
         data = tuple(one.tensor for one in x)
         if y is None:
-            leaves, _ = flatten(trainer.predict(data), arrays=True)
+            outputs = trainer.predict(data)
+            self.first.note_prediction(outputs)
+            leaves, _ = flatten(outputs, arrays=True)
             return {str(index): torch.as_tensor(array) for index, (_, array) in enumerate(leaves)}
         labels = tuple(one.tensor for one in y)
         loss, gradients = trainer._loss_and_gradients(data, labels)
+        self.first.note_step(loss, gradients)
         quantities = {GRADIENT + repr(name): torch.as_tensor(array) for name, array in gradients.items()}
         # At a rate of 0, a model that writes no state gives that same loss at each step.
         takes_steps = self._writes_state or not self._is_large
@@ -126,6 +138,8 @@ class Comparison:
                     )
             except Exception as error:
                 raise ReferenceFailedError from error
+            # An output may be a view of a weight.
+            quantities |= {name: one.clone() for name, one in quantities.items() if one in stand_ins}
         if operators.still_random:
             raise StillRandomError(", ".join(sorted(operators.still_random)))
         return quantities
@@ -144,9 +158,10 @@ class Comparison:
         for name, gradient in gradients.items():
             dense = torch.zeros_like(trained[name]) if gradient is None else gradient.to_dense()
             quantities[GRADIENT + repr(name)] = dense
-        second = function(tensors).loss
-        assert second is not None
-        quantities[SECOND_LOSS] = second.detach()
+        if self._runs_twice:
+            second = function(tensors).loss
+            assert second is not None
+            quantities[SECOND_LOSS] = second.detach()
         saved = self._model._core.buffers().keys()
         buffers = {name: buffer for name, buffer in self._net.named_buffers() if name in saved}
         return quantities | {f"the buffer {name!r}": buffer.detach() for name, buffer in buffers.items()}
@@ -170,27 +185,6 @@ def gradients_of(loss: Tensor, weights: list[Tensor]) -> Sequence[Tensor | None]
         return [weight.grad for weight in weights]
 
 
-def pieces(tensor: Tensor) -> Iterator[Tensor]:
-    return (piece.double() for piece in tensor.reshape(-1).split(PIECE))
-
-
-def norm(tensor: Tensor) -> float:
-    return math.hypot(*(float(piece.nan_to_num(0, 0, 0).norm()) for piece in pieces(tensor)))
-
-
-def distance(got: Tensor | None, expected: Tensor) -> float:
-    """Where PyTorch has no finite number, there is nothing to agree with."""
-    if got is None:
-        return norm(expected)
-    if got.shape != expected.shape:
-        # Export keeps a batch of one where `squeeze()` would drop it.
-        if got.squeeze().shape != expected.squeeze().shape:
-            return math.inf
-        got = got.reshape(expected.shape)
-    pairs = zip(pieces(got), pieces(expected), strict=True)
-    return math.hypot(*(float((ours - theirs).where(theirs.isfinite(), 0).norm()) for ours, theirs in pairs))
-
-
 def describe(name: str, got: Tensor | None, expected: Tensor, error: float) -> str:
     if got is not None and got.numel() != expected.numel():
         return f"{name} has shape {list(got.shape)}, and in PyTorch {list(expected.shape)}"
@@ -209,9 +203,15 @@ class Verifier:
         roles = capture.training.roles[: len(inputs)]
         self._label_positions = [at for at, role in enumerate(roles) if role == "target"]
 
+    @property
+    def at_first(self) -> Measurement:
+        """What the model gave in `at_example`."""
+        return self._comparison.first
+
     def at_example(self) -> None:
         try:
-            differences = self._in_training({}) or self._in_evaluation({})
+            predicts = self._predicts_as_captured()
+            differences = self._in_training({}) or ([] if predicts else self._in_evaluation({}))
         except StillRandomError as error:
             self._capturer.warnings.append(
                 f"the model was not compared with PyTorch, since {error} is random"
@@ -260,6 +260,17 @@ class Verifier:
                 return False
         return holds
 
+    def _predicts_as_captured(self) -> bool:
+        """Which saves running a large module once more."""
+        outputs, self._capture.outputs = self._capture.outputs, []
+        if not outputs or self._outputs_need_labels():
+            return False
+        self._show("evaluation", {})
+        return self._comparison.predicts(self._split({})[0], outputs)
+
+    def _outputs_need_labels(self) -> bool:
+        return any(map(self._capture.evaluation.converter.reaches_outputs, self._label_positions))
+
     def _in_training(self, sizes: Mapping[str, int]) -> list[str]:
         if not self._model.has_loss:
             return []
@@ -273,8 +284,7 @@ class Verifier:
 
     def _in_evaluation(self, sizes: Mapping[str, int]) -> list[str]:
         x, labels = self._split(sizes)
-        converter = self._capture.evaluation.converter
-        if any(converter.reaches_outputs(position) for position in self._label_positions):
+        if self._outputs_need_labels():
             return []
         self._show("evaluation", sizes)
         return self._comparison.differences(self._in_order([one.tensor for one in labels]), x, None)

@@ -1,6 +1,7 @@
 """Running a function of tensors, first eagerly and then under `torch.export`."""
 
 import contextlib
+import gc
 import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -128,6 +129,7 @@ class Tracer:
                 rewritten_autograd_functions(self.faults),
                 symbolic_len(eager.values.scopes_using_len.values()),
                 symbolic_sqrt(),
+                without_collection(),
                 mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
                 contextlib.redirect_stderr(io.StringIO()),  # where a failed trace prints its graph
             ):
@@ -149,6 +151,18 @@ class Tracer:
 
 def requires_grad_of(net: nn.Module) -> dict[str, bool]:
     return {path: weight.requires_grad for path, weight in net.named_parameters()}
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """A trace makes millions of objects and little garbage, so the collector's walks would be in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def symbolic_sqrt() -> contextlib.AbstractContextManager[object]:
