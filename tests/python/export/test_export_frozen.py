@@ -139,6 +139,23 @@ def test_pytorch_agrees_on_the_dequantised_weights(build, frozen, command, tmp_p
         assert error(before - after, gradient) < tolerance + 1e-3
 
 
+@pytest.mark.parametrize("build", [llama, gpt2, bert, vit])
+def test_labels_are_targets_though_pytorch_reads_the_batch_size_from_them(build):
+    net, batch, model = exported(build)
+    assert [one.name for one in model.targets] == ["labels"]
+    x = {name: tensor[:1] for name, tensor in batch.items() if name != "labels"}
+    assert error(redpoll.Trainer(model).predict(x).logits, net(**x).logits.detach().numpy()) < 1e-4
+
+
+def test_a_tokenizers_batch_and_a_target_export_as_they_are():
+    net, batch = adapted(t5)
+    labels, ids = batch["labels"], batch["input_ids"]
+    inputs = transformers.BatchEncoding({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    model = redpoll.export(net, inputs, target=labels, frozen="int4").without_dropout()
+    assert model.targets[0].name == "labels"
+    assert redpoll.Trainer(model).step(inputs, labels) == pytest.approx(net(**batch).loss.item(), rel=0.05)
+
+
 @pytest.mark.parametrize("frozen", TYPES)
 def test_export_reports_the_cost_and_writes_what_convert_does(frozen, command, tmp_path, capsys):
     net, batch, wide = exported(llama)

@@ -46,6 +46,7 @@ class Converter:
         inliner = Inliner(deterministic=deterministic)
         self._results = list(inliner.inline(trace.program.graph_module, self._placeholders(), Scope()))
         self.is_random = inliner.met_randomness
+        self._take_sizes_from_first_input(inliner.calls)
         self._flow = Dataflow(inliner.calls)
         self.sizes = Sizes(trace.examples, [value.example for value in self._inputs])
 
@@ -62,6 +63,19 @@ class Converter:
                 value.constant = exported.constants[str(spec.target)]
             values.append(value)
         return values
+
+    def _take_sizes_from_first_input(self, calls: Sequence[Call]) -> None:
+        """PyTorch reads a size from any input that has it, which could make outputs depend on the labels."""
+        sources: dict[Any, tuple[Value, int]] = {}
+        for value in self._inputs:
+            for axis, size in enumerate(value.example.shape):
+                if isinstance(size, torch.SymInt):
+                    sources.setdefault(size.node.expr, (value, axis))
+        for call in calls:
+            if call.op is torch.ops.aten.sym_size.int and call.args[0] in self._inputs:
+                size = call.args[0].example.shape[call.args[1]]
+                if isinstance(size, torch.SymInt):
+                    call.args = sources[size.node.expr]
 
     @property
     def outputs(self) -> list[Value]:

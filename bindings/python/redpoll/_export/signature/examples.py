@@ -127,7 +127,7 @@ class Arguments:
         unlabelled = len(flatten((args, keywords), arrays=True)[0])
         if isinstance(labels, Mapping):
             keywords |= labels
-        elif labels is not None and "labels" in signature_of(net).parameters:
+        elif labels is not None and takes_labels(net):
             keywords["labels"] = labels
         elif labels is not None:
             free = (
@@ -159,6 +159,12 @@ def signature_of(net: nn.Module) -> inspect.Signature:
         return inspect.signature(net.forward)
     except (TypeError, ValueError):
         return inspect.signature(lambda *args, **kwargs: None)
+
+
+def takes_labels(net: nn.Module) -> bool:
+    """A peft model without a task type passes any argument on to its base model."""
+    modules = [net, net.get_base_model()] if hasattr(type(net), "get_base_model") else [net]  # type: ignore[operator]
+    return any("labels" in signature_of(one).parameters for one in modules)
 
 
 def takes(net: nn.Module, keywords: Mapping[str, Any]) -> bool:
