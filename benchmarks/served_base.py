@@ -30,7 +30,9 @@ def megabytes(count: float) -> str:
 
 def start(server: Server, *words: object) -> subprocess.Popen[bytes]:
     command = [BINARY, *map(str, words), "--server", server.url]
-    return subprocess.Popen(command, env=server.environment(), stdout=subprocess.DEVNULL)
+    return subprocess.Popen(
+        command, env=server.environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def peak_of(process: subprocess.Popen[bytes]) -> int:
@@ -63,7 +65,9 @@ def run_job(server: Server, folder: Path, name: str, data: Path) -> list[str]:
     if status["status"] != "finished":
         raise SystemExit(f"the job is {status['status']}")
     # Each round's weights are fetched with or without a base.
-    figures = peak_so_far(server), submitting, downloading, training, status["bytes_down"] / DEVICES
+    trained = server.job("download", name, "--trained", "--out", folder / "trained.safetensors")["bytes"]
+    once = status["bytes_down"] / DEVICES - status["rounds"] * trained
+    figures = peak_so_far(server), submitting, downloading, training, once, trained
     return [name, *map(megabytes, figures)]
 
 
@@ -81,7 +85,8 @@ def main() -> None:
         rows = [run_job(server, folder, name, arguments.data) for name in ("first", "second")]
         (stored,) = server.events("base_stored")
     print(f"The base has {megabytes(stored['bytes'])}. Memory is the peak resident size.\n")
-    print_table(["Job", "Server", "`job submit`", "`job download`", "A device", "A device downloads"], rows)
+    memory = ["Server", "`job submit`", "`job download`", "A device"]
+    print_table(["Job", *memory, "A device fetches once", "And each round"], rows)
 
 
 if __name__ == "__main__":
