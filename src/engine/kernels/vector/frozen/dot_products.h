@@ -133,7 +133,7 @@ HWY_INLINE Ints dot_words(Ints sums, Words weights, Words inputs) {
 #else  // The weights stay unsigned, and a word of inputs is broadcast.
 
 constexpr int kBandRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ? 6 : 4;
-constexpr int kBandVectors = kPanelVectors;
+constexpr int kBandVectors = 2;
 constexpr int kWeightOffset = 128;
 
 #if defined(__AVX512VNNI__) || HWY_TARGET == HWY_SCALAR  // four bytes to a word
@@ -202,7 +202,7 @@ constexpr int kProductsPerDot = kLanes * kTile / kSteps;
 HWY_INLINE void multiply_block(const Word* inputs, const Word* tile, Index column,
                                Ints (&sums)[kBandRows * kBandVectors]) {
   tile += column;
-  _Pragma("GCC unroll 1") for (int step = 0; step < kSteps; ++step, tile += kTile) {
+  _Pragma("GCC unroll 2") for (int step = 0; step < kSteps; ++step, tile += kTile) {
     Words weights[kBandVectors];
     RP_UNROLL for (int v = 0; v < kBandVectors; ++v) weights[v] = load_words(tile + v * kLanes);
     RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) sums[i] =

@@ -10,34 +10,48 @@ namespace {
 
 constexpr Index kLineBytes = 64;
 
-struct RoundedBlock {
+struct alignas(16) RoundedBlock {
   Word words[kBandRows * kSteps];
   float scales[kBandRows];
-  int32_t offsets[kBandRows];  // takes `kWeightOffset` out of a row's sums again
+  float starts[kBandRows];  // in a band's last block: what takes `kWeightOffset` out of each row's sums again
 };
 
-HWY_INLINE void round_block(const FloatBlock& x, float factor, int row, RoundedBlock& to) {
+// Four vectors of whole numbers as one of bytes.
+HWY_INLINE void store_bytes(const Ints* x, int8_t* to) {
+#if HWY_TARGET == HWY_AVX3
+  const __m512i shuffled = _mm512_packs_epi16(_mm512_packs_epi32(x[0].raw, x[1].raw), _mm512_packs_epi32(x[2].raw, x[3].raw));
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_storeu_si512(to, _mm512_permutex2var_epi32(shuffled, order, shuffled));
+#elif HWY_TARGET == HWY_AVX2
+  const __m256i shuffled = _mm256_packs_epi16(_mm256_packs_epi32(x[0].raw, x[1].raw), _mm256_packs_epi32(x[2].raw, x[3].raw));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm256_permutevar8x32_epi32(shuffled, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#else
+  const hn::Rebind<int8_t, Tag> bytes;
+  RP_UNROLL for (int v = 0; v < 4; ++v) hn::StoreU(hn::DemoteTo(bytes, x[v]), bytes, to + v * kLanes);
+#endif
+}
+
+// Returns what the rounded block stands for, summed lane by lane.
+HWY_INLINE Vector round_block(const FloatBlock& x, float factor, int row, RoundedBlock& to) {
   // As integers, NaN is the largest size, and so reaches the scale. The floor keeps the inverse finite.
   Ints sizes = hn::BitCast(kIntTag, splat(1e-30F));
   RP_UNROLL for (const Vector& one : x) sizes = hn::Max(sizes, hn::BitCast(kIntTag, hn::Abs(one)));
   const float size = hn::GetLane(hn::BitCast(kTag, hn::MaxOfLanes(kIntTag, sizes)));
   const Vector inverse = splat(127 / size);
   const Vector rounder = splat(0x1.8p23F);  // a float of this size has no fraction
-  const hn::Rebind<int8_t, Tag> bytes;
-  alignas(kLineBytes) int8_t codes[kTile];
+  Ints whole[kBlockVectors];
   Words total = hn::Zero(kWordTag);
   RP_UNROLL for (int v = 0; v < kBlockVectors; ++v) {
-    const Words whole =
-        hn::BitCast(kWordTag, hn::MulAdd(x[v], inverse, rounder)) - hn::BitCast(kWordTag, rounder);
-    total = total + whole;
-    hn::StoreU(hn::DemoteTo(bytes, hn::BitCast(kIntTag, whole)), bytes, codes + v * kLanes);
+    const Words one = hn::BitCast(kWordTag, hn::MulAdd(x[v], inverse, rounder)) - hn::BitCast(kWordTag, rounder);
+    total = total + one;
+    whole[v] = hn::BitCast(kIntTag, one);
   }
+  alignas(kLineBytes) int8_t codes[kTile];
+  RP_UNROLL for (int v = 0; v < kBlockVectors; v += 4) store_bytes(whole + v, codes + v * kLanes);
   place_inputs(codes, row, to.words);
   to.scales[row] = size * (factor / 127);
-  if constexpr (kWeightOffset != 0) {
-    // Only a block that is not finite has a sum beyond 16 bits, and then no number counts.
-    to.offsets[row] = static_cast<int16_t>(hn::GetLane(hn::SumOfLanes(kWordTag, total))) * -kWeightOffset;
-  }
+  return hn::ConvertTo(kTag, hn::BitCast(kIntTag, total)) * splat(to.scales[row]);
 }
 
 void round_rows(const FrozenInputs& inputs, void* bands) {
@@ -48,11 +62,14 @@ void round_rows(const FrozenInputs& inputs, void* bands) {
     __builtin_memset(rounded + in.rows / kBandRows * blocks, 0, blocks * sizeof(RoundedBlock));
   for (Index row = 0; row < in.rows; ++row) {
     RoundedBlock* band = rounded + row / kBandRows * blocks;
+    const auto own = static_cast<int>(row % kBandRows);
+    Vector total = zero();
     for (Index block = 0; block < blocks; ++block) {
       FloatBlock x;
       read_block(in, row, block * kTile, x);
-      round_block(x, in.rotates ? kRotationFactor : 1, static_cast<int>(row % kBandRows), band[block]);
+      total = total + round_block(x, in.rotates ? kRotationFactor : 1, own, band[block]);
     }
+    band[blocks - 1].starts[own] = kWeightOffset != 0 ? sum_of_lanes(total) * -kWeightOffset : 0;
   }
 }
 
@@ -119,24 +136,32 @@ HWY_NOINLINE void finish_rows(const FrozenResults& results, const float* sums, I
 }
 
 // Sets `totals` to a band's product with the panel. Each block prefetches `lines` of one of the next tiles.
-HWY_NOINLINE void multiply_band(const RoundedBlock* __restrict band, Index blocks,
-                                const Word* __restrict panel, float* __restrict totals, const uint8_t* next,
-                                Index stride, Index lines) {
-  for (Index i = 0; i < kBandRows * kTile; i += kLanes) Whole().store(zero(), totals + i);
-  for (; blocks > 0; --blocks, ++band, panel += kSteps * kTile, next += stride) {
-    for (Index line = 0; line < lines; ++line) __builtin_prefetch(next + line * kLineBytes, 0, 2);
-    _Pragma("GCC unroll 1") for (Index column = 0; column < kTile; column += kBandVectors * kLanes) {
-      Ints sums[kBandRows * kBandVectors];
-      RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) sums[i] =
-          hn::Set(kIntTag, kWeightOffset != 0 ? band->offsets[i / kBandVectors] : 0);
-      multiply_block(band->words, panel, column, sums);
+HWY_NOINLINE void multiply_band(const RoundedBlock* __restrict band, Index blocks, const Word* __restrict panel,
+                                float* __restrict totals, const uint8_t* next, Index stride, Index lines) {
+  constexpr int kCount = kBandRows * kBandVectors;
+  // AVX-512 has registers for the floats too, which makes it an eighth faster.
+  constexpr bool kHoldsTotals = HWY_TARGET == HWY_AVX3;
+  _Pragma("GCC unroll 1") for (Index column = 0; column < kTile; column += kBandVectors * kLanes, lines = 0) {
+    const auto at = [&](float* start, int i) RP_INLINE { return start + i / kBandVectors * kTile + i % kBandVectors * kLanes; };
+    Vector held[kCount];
+    RP_UNROLL for (int i = 0; i < kCount; ++i) held[i] = splat(band[blocks - 1].starts[i / kBandVectors]);
+    if constexpr (!kHoldsTotals) {
+      RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(held[i], at(totals + column, i));
+    }
+    for (Index block = 0; block < blocks; ++block) {
+      for (Index line = 0; line < lines; ++line) __builtin_prefetch(next + block * stride + line * kLineBytes, 0, 2);
+      Ints sums[kCount];
+      RP_UNROLL for (Ints& sum : sums) sum = hn::Zero(kIntTag);
+      multiply_block(band[block].words, panel + block * kSteps * kTile, column, sums);
       float* const start = as_base(totals + column);
-      RP_UNROLL for (int i = 0; i < kBandRows * kBandVectors; ++i) {
-        float* total = start + i / kBandVectors * kTile + i % kBandVectors * kLanes;
-        Whole().store(
-            hn::MulAdd(hn::ConvertTo(kTag, sums[i]), splat(band->scales[i / kBandVectors]), load(total)),
-            total);
+      RP_UNROLL for (int i = 0; i < kCount; ++i) {
+        held[i] = hn::MulAdd(hn::ConvertTo(kTag, sums[i]), splat(band[block].scales[i / kBandVectors]),
+                             kHoldsTotals ? held[i] : load(at(start, i)));
+        if constexpr (!kHoldsTotals) Whole().store(held[i], at(start, i));
       }
+    }
+    if constexpr (kHoldsTotals) {
+      RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(held[i], at(totals + column, i));
     }
   }
 }
