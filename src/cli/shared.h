@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "engine/model/model.h"
+#include "engine/runtime/trainer.h"
 #include "host/job/job.h"
 
 namespace redpoll {
@@ -17,6 +17,12 @@ namespace redpoll {
 /// would ignore it.
 Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const std::string& label,
                                std::initializer_list<std::string_view> read);
+
+/// From an argument such as "200MB". An error continues a sentence that starts with the flag.
+Result<int64_t> size_in_bytes(const std::string& given);
+
+/// What a step does to meet its memory ceiling, such as "recomputes, cuts the batch into 2".
+std::string means_of(const StepProfile& step);
 
 /// In lower case and with its dot, such as ".pte"; empty if there is none.
 std::string extension_of(const std::string& path);

@@ -59,10 +59,11 @@ class LockedTrainer {
     or_raise(trainer_.set_threads(threads));
     StepOptions step;
     or_raise(read_options(options_of(step), tree_from(options)));
-    or_raise(trainer_.set_step_options(step));
+    step.evaluation_precision = step.precision;
+    trainer_.set_step_options(step);
   }
 
-  std::optional<float> step(nb::handle x, nb::handle y) { return on_batch(&Trainer::step, x, y); }
+  std::optional<float> step(nb::handle x, nb::handle y) { return on_batch<float>(&Trainer::step, x, y); }
 
   nb::object gradients(nb::handle x, nb::handle y) {
     std::optional<Gradients> found = on_batch(&Trainer::gradients, x, y);

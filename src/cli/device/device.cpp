@@ -165,23 +165,10 @@ Result<Report> device_command(const DeviceOptions& options) {
   return report_of(outcome);
 }
 
-Result<Tree> size_in_bytes(const std::string& given) {
-  const std::string written = lower_case(given);
-  const size_t end = std::min(written.find_first_not_of("0123456789."), written.size());
-  const Result<double> number = Command::number_between(written.substr(0, end), 0.0, 1e15);
-  const std::string unit = written.substr(std::min(written.find_first_not_of(' ', end), written.size()));
-  constexpr std::pair<const char*, double> kUnits[] = {
-      {"", 1},    {"b", 1},    {"k", 1e3},      {"kb", 1e3},     {"m", 1e6},     {"mb", 1e6},
-      {"g", 1e9}, {"gb", 1e9}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
-  for (const auto& [name, factor] : kUnits) {
-    if (number.ok() && unit == name) return Tree(std::round(*number * factor));
-  }
-  return invalid("takes a size such as 200MB, but is ", quote(written));
-}
-
 // An argument, in the form that `set_field` takes. A time without a unit is in seconds, and is cut to a year.
 Result<Tree> value_for(const Option& option, const std::string& written) {
-  if (option.name == "memory_ceiling" || option.name == "base_budget") return size_in_bytes(written);
+  if (option.name == "memory_ceiling" || option.name == "base_budget")
+    return Tree(RP_TRY(size_in_bytes(written)));
   if (std::holds_alternative<FlagField>(option.field)) return parse_json(written);
   const Result<double> number = Command::number_between(written, -kLargestFloat, kLargestFloat);
   if (!number.ok() || std::holds_alternative<TextField>(option.field)) return Tree(written);

@@ -26,10 +26,37 @@ struct Costs {
   TaskCost largest;
   std::optional<int64_t> scoring_batch_size;  // these two are absent without evaluation data
   std::optional<int64_t> scoring_bytes;
+  std::vector<TaskMemory> ceilings;  // of the largest task, from no ceiling down to the least
 };
 
 // Whether the costs are those of real devices' data.
 bool knows_sizes(const Setup& setup) { return setup.examples.has_value() || setup.fleet.uniform; }
+
+// Each ceiling is half of what the one before took.
+Result<std::vector<TaskMemory>> under_ceilings(const Setup& setup, const TaskCost& cost) {
+  constexpr int64_t kMinArenaBytes = 16'000'000;  // less is no trouble on any phone
+  const Batching& batching = setup.local.batching;
+  std::vector<TaskMemory> tasks;
+  for (int64_t ceiling = cost.peak_memory_bytes(); cost.arena_bytes >= kMinArenaBytes;) {
+    TaskMemory task =
+        RP_TRY(task_memory(*setup.model, setup.layout, corrected_optimizer(setup.local),
+                           setup.batch_of(std::min(cost.examples, batching.batch_size)),
+                           plan_count(cost.examples, batching), ceiling, setup.aggregation.terms));
+    if (task.step.kernels.empty() || (!tasks.empty() && task.bytes >= tasks.back().bytes)) break;
+    const bool is_least = task.bytes > ceiling;
+    ceiling = task.bytes - task.step.arena_bytes / 2;
+    tasks.push_back(std::move(task));
+    if (is_least) break;
+  }
+  return tasks;
+}
+
+// Beside the fastest step's, judged by their arithmetic.
+double relative_time(const StepProfile& step) {
+  double flops = 0;
+  for (const KernelProfile& kernel : step.kernels) flops += static_cast<double>(kernel.flops);
+  return flops > 0 ? flops / (flops - static_cast<double>(step.repeated_flops)) : 1;
+}
 
 // Without a fleet, or under [privacy], nothing says how much a device holds, so the task is that of one
 // batch.
@@ -39,6 +66,7 @@ Result<Costs> costs_of(Setup& setup) {
   const TaskCost largest = RP_TRY(task_cost(setup, sizes.back()));
   const int64_t median = sizes[(sizes.size() - 1) / 2];
   Costs costs{median == sizes.back() ? largest : RP_TRY(task_cost(setup, median)), largest};
+  costs.ceilings = RP_TRY(under_ceilings(setup, largest));
   if (setup.evaluation.empty()) return costs;
   const ScoringPlan plan = RP_TRY(plan_scoring(setup.runner->trainer(), *setup.evaluation[0]));
   costs.scoring_batch_size = plan.batch_size;
@@ -109,6 +137,11 @@ Tree json_of(const TaskCost& cost) {
 }
 
 Tree json_of(const Setup& setup, const Costs& costs) {
+  const Tree::List ceilings = map_each(costs.ceilings, [](const TaskMemory& task) -> Tree {
+    return Tree::Table{{"peak_memory_bytes", task.bytes},
+                       {"relative_time", relative_time(task.step)},
+                       {"means", means_of(task.step)}};
+  });
   return Tree::Table{{"ok", true},
                      {"name", setup.job.name},
                      {"model", setup.model->name},
@@ -130,6 +163,7 @@ Tree json_of(const Setup& setup, const Costs& costs) {
                      {"flops", costs.typical.flops},
                      {"typical", json_of(costs.typical)},
                      {"largest", json_of(costs.largest)},
+                     {"ceilings", ceilings},
                      {"warnings", warnings_of(setup)}};
 }
 
@@ -177,6 +211,13 @@ std::string text_of(const Setup& setup, const Costs& costs) {
 
   std::string output = text("The job ", quote(setup.job.name), " can run.\n", table(facts),
                             "\nA task costs\n", cost_table(setup, costs));
+  if (costs.ceilings.size() > 1) {
+    TableRows rows{{"memory", "time", ""}};
+    for (const TaskMemory& task : costs.ceilings)
+      rows.push_back(
+          {byte_size(task.bytes), decimals(relative_time(task.step), 2) + "x", means_of(task.step)});
+    output += text("\nUnder a memory ceiling, the largest task takes about\n", table(rows, "rrl"));
+  }
   if (frozen_bytes(setup) > 0)
     output += text("A device also downloads ", byte_size(frozen_bytes(setup)), " of frozen weights, once.\n");
   for (const std::string& warning : warnings_of(setup)) output += text("warning: ", warning, "\n");

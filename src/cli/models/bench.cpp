@@ -20,6 +20,7 @@ struct BenchOptions {
   double seconds = 1;
   int threads = 1;
   std::vector<std::string> overrides;
+  std::string max_memory;
   bool plan = false;
 };
 
@@ -37,6 +38,7 @@ struct Measurement {
   std::vector<double> steps;  // sorted
   StepProfile profile;
   double fma_peak = 0;
+  double integer_peak = 0;  // 0 if no kernel uses integers
   std::string instruction_set;
 };
 
@@ -89,6 +91,8 @@ Result<Measurement> measure(Trainer& trainer, int64_t batch_size, double seconds
   const size_t repeats = std::clamp(result.steps.size() / 4, kMinSteps, kMaxProfiledSteps);
   result.profile = RP_TRY(trainer.profile(batch, static_cast<int>(repeats)));
   result.fma_peak = RP_TRY(measure_fma_peak());
+  if (std::ranges::any_of(result.profile.kernels, &KernelProfile::in_integers))
+    result.integer_peak = RP_TRY(measure_integer_peak());
   result.instruction_set = RP_TRY(active_instruction_set());
   return result;
 }
@@ -104,7 +108,8 @@ std::string kernel_table(const Measurement& result) {
   for (const KernelProfile& kernel : result.profile.kernels) total += kernel.seconds;
   TableRows rows{{"layer", "kernel", "us", "of step", "of peak"}};
   for (const KernelProfile& kernel : result.profile.kernels) {
-    const double share = static_cast<double>(kernel.flops) / kernel.seconds / result.fma_peak;
+    const double share = static_cast<double>(kernel.flops) / kernel.seconds /
+                         (kernel.in_integers ? result.integer_peak : result.fma_peak);
     rows.push_back({kernel.module, kernel.kernel, decimals(kernel.seconds * 1e6, 1),
                     percent(kernel.seconds / total, 1), kernel.flops > 0 ? percent(share, 0) : ""});
   }
@@ -115,15 +120,18 @@ Report report_of(const Measurement& result, const Model& model, const BenchOptio
   const StepProfile& profile = result.profile;
   const double median = result.steps[result.steps.size() / 2];
   int64_t flops = 0;
+  int64_t integer_operations = 0;
+  double integer_seconds = 0;
   Tree::List kernels;
   for (const KernelProfile& kernel : profile.kernels) {
-    flops += kernel.flops;
+    (kernel.in_integers ? integer_operations : flops) += kernel.flops;
+    integer_seconds += kernel.in_integers ? kernel.seconds : 0;
     kernels.emplace_back(Tree::Table{{"layer", kernel.module},
                                      {"kernel", kernel.kernel},
                                      {"seconds", kernel.seconds},
                                      {"flops", kernel.flops}});
   }
-  const double rate = static_cast<double>(flops) / median;
+  const double rate = static_cast<double>(flops) / (median - std::min(integer_seconds, 0.99 * median));
   const double examples_per_second = static_cast<double>(result.batch_size) / median;
   const int64_t memory = profile.arena_bytes + profile.state_bytes;
   const int64_t process_memory = process_peak_bytes();
@@ -140,12 +148,14 @@ Report report_of(const Measurement& result, const Model& model, const BenchOptio
                    {"fma_peak_flops_per_second", result.fma_peak},
                    {"share_of_fma_peak", rate / result.fma_peak},
                    {"peak_memory_bytes", memory},
+                   {"private_memory_bytes", profile.bytes()},
+                   {"means", means_of(profile)},
                    {"arena_bytes", profile.arena_bytes},
                    {"state_bytes", profile.state_bytes},
                    {"process_peak_memory_bytes", process_memory},
                    {"kernels", std::move(kernels)}};
   if (options.plan) json.emplace_back("plan", profile.plan);
-  const TableRows facts{
+  TableRows facts{
       {"step", text(time_span(median), " (median of ", grouped(std::ssize(result.steps)), "), ",
                     grouped(static_cast<int64_t>(examples_per_second)), " examples a second")},
       {"first step", time_span(result.first_step) + ", with compiling"},
@@ -154,6 +164,18 @@ Report report_of(const Measurement& result, const Model& model, const BenchOptio
       {"peak memory",
        text(byte_size(memory), " (", byte_size(profile.arena_bytes), " arena, ",
             byte_size(profile.state_bytes), " state); the whole process ", byte_size(process_memory))}};
+  if (integer_operations > 0) {
+    const double integer_rate = static_cast<double>(integer_operations) / integer_seconds;
+    json.insert(json.end(), {{"integer_operations", integer_operations},
+                             {"integer_peak_per_second", result.integer_peak},
+                             {"share_of_integer_peak", integer_rate / result.integer_peak}});
+    facts.insert(facts.begin() + 2,
+                 {"integers", text(decimals(integer_rate / 1e9, 0), " GOP/s, ",
+                                   percent(integer_rate / result.integer_peak, 0), " of the integer peak of ",
+                                   decimals(result.integer_peak / 1e9, 0), ", in ",
+                                   percent(std::min(integer_seconds / median, 1.0), 0), " of the step")});
+  }
+  if (!options.max_memory.empty()) facts.push_back({"ceiling", means_of(profile)});
   return {std::move(json),
           text(introduce(model), " at batch size ", result.batch_size, ", on ",
                options.threads == 1 ? "one thread" : text("up to ", options.threads, " threads"), " with ",
@@ -178,6 +200,9 @@ Result<Report> bench_command(const BenchOptions& options) {
   const LocalTraining local = RP_TRY(local_training(job, *model));
   Trainer trainer = RP_TRY(Trainer::create(model, corrected_optimizer(local)).within(job.model));
   RP_TRY(trainer.set_threads(options.threads));
+  const int64_t ceiling =
+      options.max_memory.empty() ? 0 : RP_TRY(size_in_bytes(options.max_memory).within("--max-memory"));
+  trainer.set_step_options({.precision = local.precision, .memory_ceiling = ceiling});
   return report_of(RP_TRY(measure(trainer, local.batching.batch_size, options.seconds).within(job.model)),
                    *model, options);
 }
@@ -193,6 +218,7 @@ void declare_bench(Command& redpoll) {
                  "By default 10, or the one that the model was exported for");
   command.number("--seconds S", options.seconds, 0.0, 3600.0, "How long to measure for; by default 1");
   command.number("--threads N", options.threads, 1, 1024, "The most that a step may use; by default 1");
+  command.optional("--max-memory SIZE", options.max_memory, "A ceiling on private memory, such as 100MB");
   command.flag("--plan", options.plan, "Print the compiled step too");
   command.overrides(options.overrides, "local.optimizer=adam");
 }

@@ -3,7 +3,7 @@
 
 #include "base/options.h"
 #include "device/data/batches.h"
-#include "engine/runtime/optimizer.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 
@@ -12,6 +12,7 @@ struct LocalTraining {
   Batching batching;
   Optimizer optimizer;  // without the algorithm's correction; see `corrected_optimizer`
   double proximal_mu = 0;
+  Precision precision = Precision::kMixed;
 };
 
 /// The one list of training options, for job files, messages, components and every language.

@@ -129,21 +129,25 @@ class Execution {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
     const int64_t plans = plan_count(source_.size, task_.local.batching);
-    RP_TRY(admit_bytes(RP_TRY(task_memory_bytes(*model_, layout, corrected_optimizer(task_.local), shapes,
-                                                plans, context_.memory_ceiling, context_.upload))));
+    const TaskMemory memory = RP_TRY(task_memory(*model_, layout, corrected_optimizer(task_.local), shapes,
+                                                 plans, context_.memory_ceiling, context_.upload));
+    RP_TRY(admit_bytes(memory.bytes));
+    step_ceiling_ = memory.step_ceiling;
+    task_.prefix_bytes = std::min(task_.prefix_bytes, context_.memory_ceiling - memory.bytes);
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
     return {};
   }
 
   // Sequences may grow from batch to batch.
-  Status admit(const BatchView& batch) {
+  Result<int64_t> admit(const BatchView& batch) {
     int64_t elements = 0;
     for (const TensorView& input : batch.data) elements += input.size();
-    if (elements <= admitted_) return {};
+    if (elements <= admitted_) return step_ceiling_;
     std::vector<Shape> shapes;
     for (const TensorView& input : batch.data) shapes.emplace_back(input.shape.begin(), input.shape.end());
-    return admit_shapes(shapes);
+    RP_TRY(admit_shapes(shapes));
+    return step_ceiling_;
   }
 
   std::vector<Shape> expected_batch() const {
@@ -178,7 +182,7 @@ class Execution {
       for (const auto& [name, tensor] : *tensors) {
         const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
         if (state == model_->state.end() && name.starts_with("redpoll.")) continue;  // an algorithm's state
-        if (state == model_->state.end() || state->value.shape() != tensor.shape())
+        if (state == model_->state.end() || state->shape() != tensor.shape())
           return invalid("the task has ", quote(name), " of shape ", tensor.shape(),
                          ", which the model does not");
         runner.trainer().write_state(static_cast<size_t>(state - model_->state.begin()), tensor);
@@ -212,6 +216,7 @@ class Execution {
   std::shared_ptr<Dataset> dataset_;
   std::shared_ptr<const redpoll::Dataset> marked_;  // its examples, with their pixels known
   BatchSource source_;
+  int64_t step_ceiling_ = 0;
   int64_t admitted_ = 0;  // elements of the largest batch that is known to fit the ceiling
 };
 

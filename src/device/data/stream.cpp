@@ -103,9 +103,9 @@ Result<std::optional<BatchView>> BatchStream::next(RandomKey key) {
   if (source_.dataset != nullptr && !transform_) {
     const int64_t capacity = std::min(batching_.batch_size, source_.size);
     if (!reader_) reader_ = RP_TRY(BatchReader::create(*source_.dataset, model_, capacity));
-    const std::span<const int64_t> rows = order_.next();
-    if (rows.empty()) return std::nullopt;
-    return RP_TRY(reader_->read(rows));
+    given_rows_ = order_.next();
+    if (given_rows_.empty()) return std::nullopt;
+    return RP_TRY(reader_->read(given_rows_));
   }
 
   const Dataset* examples = RP_TRY(next_examples(key, true));

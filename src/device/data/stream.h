@@ -37,6 +37,9 @@ class BatchStream {
   /// Of the batch that `next` gave.
   const Labels& labels() const { return reader_->labels(); }
 
+  /// Its rows in the data set; none if it was transformed, or came from a source without random access.
+  std::span<const int64_t> rows() const { return given_rows_; }
+
   /// The next batch as transforms leave it, before it is fitted; null once the pass is over.
   Result<const Dataset*> next_examples(RandomKey key, bool is_training);
 
@@ -56,6 +59,7 @@ class BatchStream {
   std::optional<BatchReader> reader_;
   DataLayout reader_layout_;   // what `reader_` was made for
   std::vector<int64_t> rows_;  // 0, 1, ... up to its capacity
+  std::span<const int64_t> given_rows_;
   bool needs_check_ = false;
 };
 

@@ -10,22 +10,24 @@ namespace {
 
 // Measured on 64-bit Linux. An operation of a program becomes several kernels in a plan, forward and
 // backward.
-constexpr int64_t kLoadedOperationBytes = 1000;
 constexpr int64_t kPlannedOperationBytes = 7000;
 constexpr int64_t kPlannedKernelBytes = 1700;  // counts where a batch goes in pieces, each with its own calls
 constexpr int64_t kRunnerBytes = 60'000;       // with its components
 
+// What a trainer copies.
 int64_t state_bytes(const Model& model) {
   int64_t bytes = 0;
-  for (const StateTensor& state : model.state) bytes += std::ssize(state.value.bytes());
+  for (const StateTensor& state : model.state)
+    bytes += state.value.is_shared() ? 0 : std::ssize(state.value.bytes());
   return bytes;
 }
 
 // What a device holds from task to task.
 int64_t resting_bytes(const Model& model) {
-  const int64_t operations = std::ssize(model.training.operations) +
-                             (model.evaluation ? std::ssize(model.evaluation->operations) : 0);
-  return kRunnerBytes + state_bytes(model) + operations * kLoadedOperationBytes;
+  int64_t bytes = kRunnerBytes + bytes_beside_base(model);
+  for (const StateTensor& state : model.state)
+    bytes += state.value.is_shared() && !state.value.is_mapped() ? std::ssize(state.value.bytes()) : 0;
+  return bytes;
 }
 
 int64_t private_bytes(const Model& model, const UpdateLayout& layout) {
@@ -64,16 +66,30 @@ int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, cons
   return state + std::max<int64_t>(0, masking - training_bytes);
 }
 
-Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
-                                  const UploadTerms& terms) {
+Result<TaskMemory> task_memory(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
+                               const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
+                               const UploadTerms& terms) {
   const int64_t least = task_buffer_bytes(model, layout, {}, plans, 0) + state_bytes(model) +
                         optimizer.buffer_count() * static_cast<int64_t>(layout.differences * sizeof(float));
-  if (least > ceiling) return least;
-  const StepProfile step = RP_TRY(describe_step(model, optimizer, batch));
-  const int64_t training = step.arena_bytes + step.state_bytes +
-                           task_buffer_bytes(model, layout, batch, plans, std::ssize(step.kernels));
-  return training + upload_buffer_bytes(model, layout, terms, training);
+  if (least > ceiling) return TaskMemory{least};
+  const auto planned = [&](int64_t step_ceiling) -> Result<TaskMemory> {
+    StepProfile step = RP_TRY(describe_step(model, optimizer, batch, {.memory_ceiling = step_ceiling}));
+    const int64_t training = step.arena_bytes + step.state_bytes +
+                             task_buffer_bytes(model, layout, batch, plans, std::ssize(step.kernels));
+    return TaskMemory{training + upload_buffer_bytes(model, layout, terms, training), step_ceiling,
+                      std::move(step)};
+  };
+  // A step that recomputes has more kernels, whose records every plan repeats, so one try may not do.
+  TaskMemory best = RP_TRY(planned(0));
+  while (best.bytes > ceiling) {
+    const int64_t step_ceiling = std::max<int64_t>(1, best.step.bytes() - (best.bytes - ceiling));
+    TaskMemory smaller = RP_TRY(planned(step_ceiling));
+    if (smaller.bytes >= best.bytes) break;
+    best = std::move(smaller);
+    if (best.step.bytes() > step_ceiling) break;
+  }
+  best.step_ceiling = best.step_ceiling > 0 ? std::max(best.step_ceiling, best.step.bytes()) : 0;
+  return best;
 }
 
 int64_t scoring_memory_bytes(const Model& model, const UpdateLayout& layout, int64_t planned_bytes) {

@@ -1,4 +1,5 @@
-// The heap that one task needs on a device. `redpoll check` predicts it, and a memory ceiling is held to it.
+// The private memory that one task needs on a device. `redpoll check` predicts it, and a memory ceiling is
+// held to it.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 #include "device/data/batches.h"
 #include "device/update/terms.h"
 #include "device/update/update.h"
-#include "engine/model/model.h"
+#include "engine/runtime/trainer.h"
 
 namespace redpoll {
 
@@ -24,11 +25,17 @@ int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const 
 int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
                             int64_t training_bytes);
 
-/// The peak of a training task. Planning takes memory itself, so a task that is plainly above `ceiling` is
-/// not planned, and gets a lower bound that is above it too.
-Result<int64_t> task_memory_bytes(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
-                                  const UploadTerms& terms = {});
+struct TaskMemory {
+  int64_t bytes = 0;         // at its peak
+  int64_t step_ceiling = 0;  // for StepOptions; 0 if the fastest step fits
+  StepProfile step;
+};
+
+/// A training task under `ceiling`, or else the smallest that there is. Planning takes memory itself, so a
+/// task that is plainly above the ceiling is not planned, and gets a lower bound that is above it too.
+Result<TaskMemory> task_memory(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
+                               const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
+                               const UploadTerms& terms = {});
 
 /// The peak of scoring one version, on a device or a server: the model, the version's weights, the trainer's
 /// state, and the bytes of a `ScoringPlan`.

@@ -129,6 +129,7 @@ Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSou
   const RandomKey key = task.key();
   trainer_.seed(key.with("dropout"));
   BatchStream stream(source, trainer_.model(), batching, task.transform);
+  trainer_.keep_prefix(source.size, task.local.epochs > 1 && !task.transform ? task.prefix_bytes : 0);
 
   double loss_sum = 0;
   int64_t seen = 0;
@@ -144,8 +145,9 @@ Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSou
       report.examples = batch->data[0].shape[0];
       // The mean over no labels is NaN, which would pass for divergence.
       if (loss_weight(stream.labels(), batch->targets, report.examples) == 0) continue;
-      if (hooks.admit) RP_TRY(hooks.admit(*batch));
-      report.loss = RP_TRY(trainer_.step(*batch));
+      trainer_.set_step_options({.precision = task.local.precision,
+                                 .memory_ceiling = hooks.admit ? RP_TRY(hooks.admit(*batch)) : 0});
+      report.loss = RP_TRY(trainer_.step(*batch, stream.rows()));
       if (hooks.on_step) hooks.on_step(report);
       if (!std::isfinite(report.loss)) return report.loss;
       loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);

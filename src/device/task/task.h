@@ -29,6 +29,7 @@ struct Task {
   /// data.
   bool never_declines = false;
   const Algorithm* algorithm = nullptr;  // null for the one that `local` asks for
+  int64_t prefix_bytes = 256 << 20;      // the most memory for what a frozen prefix computes of the examples
 
   RandomKey key() const { return RandomKey(seed).with(device).with(static_cast<uint64_t>(version)); }
 };
@@ -45,7 +46,8 @@ struct TaskHooks {
   std::function<bool()> cancelled;  // asked before each step
   std::function<void(const StepReport&)> on_step;
   std::function<double(int64_t epoch)> learning_rate;  // in place of the task's
-  std::function<Status(const BatchView&)> admit;       // may refuse a batch before it is compiled for
+  /// May refuse a batch before it is compiled for. Gives its step's `StepOptions::memory_ceiling`.
+  std::function<Result<int64_t>(const BatchView&)> admit;
 };
 
 /// Which of the model's tensors training changes.

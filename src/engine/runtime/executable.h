@@ -18,8 +18,8 @@ struct Workspace {
 
   int thread_count() const { return threads ? threads->count() : 1; }
 
-  kernels::FrozenArithmetic arithmetic;
-  int64_t memory_ceiling = 0;  // as in StepOptions
+  kernels::FrozenArithmetic arithmetic;  // for the plan that is being bound
+  StepOptions options;
   StateStore state;
   OptimizerState optimizer;
   MemoryBlock references;  // of a gradient correction; laid out as the trainable state is

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/compile/compile.h"
+#include "engine/compile/graph_passes/frozen_prefix.h"
 #include "engine/compile/plan_passes/layout.h"
 #include "engine/kernels/dispatch.h"
 #include "engine/model/validate.h"
@@ -41,9 +42,10 @@ bool is_wanted(graph::Role role, Purpose purpose, const Model& model) {
   switch (role) {
     case graph::Role::kOutput: return purpose == Purpose::kPredict || purpose == Purpose::kEvaluate;
     case graph::Role::kLoss: return true;
-    case graph::Role::kGradient: return purpose == Purpose::kStep || purpose == Purpose::kGradients;
+    case graph::Role::kGradient: return is_training(purpose);
     case graph::Role::kStateUpdate:
-      return purpose == Purpose::kStep || (purpose == Purpose::kPredict && prediction_keeps_updates(model));
+      return is_step(purpose) || purpose == Purpose::kPrefix ||
+             (purpose == Purpose::kPredict && prediction_keeps_updates(model));
   }
   return false;
 }
@@ -81,20 +83,20 @@ StepProfile memory_of(const Model& model, const Executable& step, const Workspac
           .record_bytes = bytes_beside_base(model) + compile::record_bytes(step.plan())};
 }
 
-// Only binding tells the kernels' scratch, so a plan without a budget comes first.
+// Gives the smallest plan if none meets the ceiling. Only binding tells the kernels' scratch, so a plan
+// without a budget comes first.
 Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, Purpose purpose,
                                       const std::vector<Shape>& shapes, const Program* loss) {
-  const bool trains = purpose == Purpose::kStep || purpose == Purpose::kGradients;
-  const int64_t ceiling = trains ? workspace.memory_ceiling : 0;
+  const StepOptions& options = workspace.options;
+  workspace.arithmetic.mixed =
+      (is_training(purpose) ? options.precision : options.evaluation_precision) == Precision::kMixed;
+  const int64_t ceiling = is_training(purpose) ? options.memory_ceiling : 0;
   for (int64_t budget = 0;;) {
     Executable executable(RP_TRY(make_plan(model, workspace, purpose, shapes, loss, {}, budget)), workspace);
     const int64_t needed = memory_of(model, executable, workspace).bytes();
     if (ceiling == 0 || needed <= ceiling) return executable;
     const int64_t planned = executable.plan().arena_bytes + compile::record_bytes(executable.plan());
-    if (budget > 0 && planned > budget) {
-      return unsupported("a step at this batch shape needs at least ", needed,
-                         " bytes of memory, but memory_ceiling is ", ceiling);
-    }
+    if (budget > 0 && planned > budget) return executable;
     budget = std::max<int64_t>(1, planned - (needed - ceiling));
   }
 }
@@ -111,20 +113,13 @@ Result<Workspace> make_workspace(const Model& model) {
   return Workspace(*loops, RP_TRY(make_state_store(model, *loops)));
 }
 
-Status apply(const StepOptions& options, Workspace& workspace) {
-  if (options.memory_ceiling < 0)
-    return invalid("memory_ceiling cannot be negative, but is ", options.memory_ceiling);
-  workspace.arithmetic.mixed = options.precision != Precision::kFloat32;
-  workspace.memory_ceiling = options.memory_ceiling;
-  return {};
-}
-
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
                                 std::vector<Shape> shapes, const Program* loss, std::optional<int> threads,
                                 int64_t budget) {
   const bool with_loss = purpose != Purpose::kPredict;
   if (with_loss) RP_TRY(check_has_loss(model));
-  const bool training = purpose == Purpose::kStep || purpose == Purpose::kGradients;
+  const bool training = is_training(purpose);
+  const int64_t examples = shapes.empty() || shapes[0].empty() ? 0 : shapes[0][0];
   graph::Graph graph = RP_TRY(lower::lower(model, {training, with_loss, std::move(shapes), loss}));
   if (with_loss && std::ranges::count(graph.outcomes, graph::Role::kLoss, &graph::Outcome::role) == 0)
     return invalid("the model computes its own loss in training, but gives none in evaluation mode");
@@ -138,7 +133,17 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
                            .updates_are_linear = workspace.optimizer.is_linear(),
                            .threads = threads.value_or(workspace.thread_count()),
                            .budget = budget};
-  if (training) options.goal = purpose == Purpose::kStep ? compile::Goal::kStep : compile::Goal::kGradients;
+  if (purpose == Purpose::kPrefix || purpose == Purpose::kStepAfterPrefix) {
+    const auto inputs = static_cast<int32_t>(data_inputs(model).size() + target_inputs(model).size());
+    try {
+      std::optional<compile::PrefixSplit> split = compile::split_frozen_prefix(graph, examples, inputs);
+      graph = !split ? graph::Graph() : std::move(purpose == Purpose::kPrefix ? split->prefix : split->rest);
+    } catch (const graph::Refusal& refusal) {
+      return refusal.error;
+    }
+  }
+  if (is_step(purpose)) options.goal = compile::Goal::kStep;
+  if (purpose == Purpose::kGradients) options.goal = compile::Goal::kGradients;
   return compile::compile(graph, options);
 }
 
@@ -151,6 +156,12 @@ Result<Executable> make_executable(const Model& model, Workspace& workspace, Pur
     RP_TRY(check_inputs(loss != nullptr ? *loss : model.training, InputRole::kTarget, batch.targets));
   }
   Executable executable = RP_TRY(bind_under_ceiling(model, workspace, purpose, shapes_of(batch), loss));
+  const int64_t ceiling = is_training(purpose) ? workspace.options.memory_ceiling : 0;
+  if (const int64_t needed = ceiling > 0 ? memory_of(model, executable, workspace).bytes() : 0;
+      needed > ceiling) {
+    return unsupported("a step at this batch shape needs at least ", needed,
+                       " bytes of memory, but memory_ceiling is ", ceiling);
+  }
   for (const compile::PlanInput& input : executable.plan().inputs) {
     if (input.index >= std::ssize(batch))
       return invalid("the model's output depends on the target ", quote(input.name));
@@ -176,10 +187,11 @@ StepProfile describe(const Model& model, const Executable& step, const Workspace
     const auto* layer = one.as<graph::FrozenLikelihood>();
     const bool has_integers = (product != nullptr && product->packing.is_integer()) ||
                               (layer != nullptr && layer->packing.is_integer());
-    profile.kernels.push_back({.kernel = name_of(one),
-                               .module = plan.origins[one.origin],
-                               .flops = flops_of(one),
-                               .in_integers = has_integers && workspace.arithmetic.mixed});
+    profile.kernels.push_back(
+        {.kernel = name_of(one),
+         .module = plan.origins[one.origin],
+         .flops = flops_of(one),
+         .in_integers = has_integers && workspace.options.precision == Precision::kMixed});
   }
   return profile;
 }
@@ -190,7 +202,7 @@ Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer
                                   const std::vector<Shape>& batch, const StepOptions& options) {
   RP_TRY(validate(optimizer));
   runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model));
-  RP_TRY(runtime::apply(options, workspace));
+  workspace.options = options;
   workspace.optimizer.reset(optimizer);
   return describe(
       model, RP_TRY(runtime::bind_under_ceiling(model, workspace, runtime::Purpose::kStep, batch, nullptr)),

@@ -6,7 +6,21 @@
 
 namespace redpoll::runtime {
 
-enum class Purpose : uint8_t { kStep, kGradients, kPredict, kEvaluate };
+enum class Purpose : uint8_t {
+  kStep,
+  kGradients,
+  kPredict,
+  kEvaluate,
+  kPrefix,           // the frozen prefix of a step; its plan has no outcome if there is none
+  kStepAfterPrefix,  // takes those outcomes as `BatchView::computed`
+};
+
+inline bool is_step(Purpose purpose) {
+  return purpose == Purpose::kStep || purpose == Purpose::kStepAfterPrefix;
+}
+inline bool is_training(Purpose purpose) {
+  return purpose != Purpose::kPredict && purpose != Purpose::kEvaluate;
+}
 
 /// Whether the buffers keep what the model writes to them while it predicts, as a key-value cache must. They
 /// do not for a program that computes its own loss: that is a training program, whose updates may need the
@@ -15,9 +29,6 @@ bool prediction_keeps_updates(const Model& model);
 
 /// Checks the model, and lays its state out for the active instruction set.
 Result<Workspace> make_workspace(const Model& model);
-
-/// The workspace's plans must be made again afterwards.
-Status apply(const StepOptions& options, Workspace& workspace);
 
 /// `loss` is as in `lower::Request`. The plan is for the workspace's threads, unless `threads` is given.
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,

@@ -39,7 +39,8 @@ std::span<const TensorView> PrefixCache::fetch(const Executable& prefix, std::sp
   for (size_t i = 0; i < kept_.size(); ++i) {
     const size_t each = kept_[i].size() / is_known_.size();
     batch_[i].clear();
-    for (const int64_t example : examples) append_bytes(batch_[i], ByteView(kept_[i]).subspan(example * each, each));
+    for (const int64_t example : examples)
+      append_bytes(batch_[i], ByteView(kept_[i]).subspan(example * each, each));
     views_.push_back(prefix.outcome(prefix.plan().outcomes[i]));
     views_.back().data = batch_[i].data();
   }

@@ -13,7 +13,8 @@ class PrefixCache {
   /// For examples 0 to `examples - 1`, if they fit. It takes memory at the first `store`.
   PrefixCache(int64_t examples, int64_t max_bytes) : max_bytes_(max_bytes), is_known_(examples) {}
 
-  /// Whether the prefix has results for `count` examples, like those that it holds, and all examples' would fit.
+  /// Whether the prefix has results for `count` examples, like those that it holds, and all examples' would
+  /// fit.
   bool suits(const Executable& prefix, int64_t count) const;
   bool has_all(std::span<const int64_t> examples) const;
   /// From a run of the prefix on those examples.

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "engine/runtime/planning.h"
+#include "engine/runtime/prefix_cache.h"
 
 namespace redpoll {
 namespace {
@@ -97,9 +98,9 @@ class Trainer::Engine {
   Result<Executable*> run(Purpose purpose, const BatchView& batch, std::span<double> seconds = {}) {
     Executable* executable = RP_TRY(executable_for(purpose, batch));
     workspace.random = key.with(steps);
-    if (purpose == Purpose::kStep) workspace.optimizer.prepare_step(workspace.state.trainable_floats());
+    if (is_step(purpose)) workspace.optimizer.prepare_step(workspace.state.trainable_floats());
     RP_TRY(executable->run(batch, seconds));
-    if (purpose == Purpose::kStep) {
+    if (is_step(purpose)) {
       workspace.optimizer.finish_step();
       ++steps;
     }
@@ -116,7 +117,7 @@ class Trainer::Engine {
   std::shared_ptr<const Model> model;
   runtime::Workspace workspace;
   std::list<CachedPlan> plans;  // the most recently used first
-  StepOptions options;
+  std::optional<runtime::PrefixCache> prefix;
   RandomKey key;
   uint64_t steps = 0;  // since the key was set
   // Caches `Trainer::evaluation_bytes`, by loss and batch shapes.
@@ -140,6 +141,28 @@ const Model& Trainer::model() const { return *engine_->model; }
 
 Result<float> Trainer::step(const BatchView& batch) {
   return loss_of(*RP_TRY(engine_->run(Purpose::kStep, batch)));
+}
+
+Result<float> Trainer::step(const BatchView& batch, std::span<const int64_t> examples) {
+  std::optional<runtime::PrefixCache>& cache = engine_->prefix;
+  if (!cache || examples.empty()) return step(batch);
+  Executable& prefix = *RP_TRY(engine_->executable_for(Purpose::kPrefix, batch));
+  if (!cache->suits(prefix, std::ssize(examples))) return step(batch);
+  if (!cache->has_all(examples)) {
+    RP_TRY(prefix.run(batch));
+    cache->store(prefix, examples);
+  }
+  return loss_of(*RP_TRY(
+      engine_->run(Purpose::kStepAfterPrefix, {batch.data, batch.targets, cache->fetch(prefix, examples)})));
+}
+
+void Trainer::keep_prefix(int64_t examples, int64_t max_bytes) {
+  const auto is_frozen = [](const StateTensor& state) {
+    return state.kind == StateKind::kParameter && !state.trainable;
+  };
+  engine_->prefix.reset();
+  if (max_bytes > 0 && std::ranges::any_of(model().state, is_frozen))
+    engine_->prefix.emplace(examples, max_bytes);
 }
 
 Result<Gradients> Trainer::gradients(const BatchView& batch) {
@@ -225,7 +248,7 @@ Status Trainer::reset_optimizer(const Optimizer& optimizer) {
   const auto before = compiled_in();
   state.reset(optimizer);
   if (compiled_in() != before)
-    engine_->plans.remove_if([](const Engine::CachedPlan& plan) { return plan.purpose == Purpose::kStep; });
+    engine_->plans.remove_if([](const Engine::CachedPlan& plan) { return is_step(plan.purpose); });
   for (size_t index = 0; index < model().state.size(); ++index) {
     const StateTensor& tensor = model().state[index];
     if (tensor.kind == StateKind::kTransient) engine_->workspace.state.write(index, tensor.value);
@@ -249,13 +272,11 @@ Status Trainer::set_threads(int count) {
   return {};
 }
 
-Status Trainer::set_step_options(const StepOptions& options) {
-  if (options == engine_->options) return {};
-  RP_TRY(runtime::apply(options, engine_->workspace));
-  engine_->options = options;
+void Trainer::set_step_options(const StepOptions& options) {
+  if (options == engine_->workspace.options) return;
+  engine_->workspace.options = options;
   engine_->plans.clear();
   engine_->workspace.arena = {};
-  return {};
 }
 
 void Trainer::seed(RandomKey key) {

@@ -19,11 +19,14 @@ namespace redpoll {
 struct BatchView {
   std::span<const TensorView> data;
   std::span<const TensorView> targets;
+  std::span<const TensorView> computed;  // only the trainer adds these, from a frozen prefix
 
-  /// These two count through the data, and then the targets.
-  size_t size() const { return data.size() + targets.size(); }
+  /// These two count through all three.
+  size_t size() const { return data.size() + targets.size() + computed.size(); }
   const TensorView& operator[](size_t index) const {
-    return index < data.size() ? data[index] : targets[index - data.size()];
+    if (index < data.size()) return data[index];
+    index -= data.size();
+    return index < targets.size() ? targets[index] : computed[index - targets.size()];
   }
 };
 
@@ -45,6 +48,7 @@ constexpr auto choice_names(Precision) { return std::array{"float32", "mixed"}; 
 /// How steps are compiled.
 struct StepOptions {
   Precision precision = Precision::kMixed;  // which changes nothing for a model without reduced weights
+  Precision evaluation_precision = Precision::kMixed;  // the same, for `predict` and `evaluate`
   /// The most private memory, in bytes, for what a StepProfile counts in `bytes`; 0 for no limit. A step that
   /// nothing brings under it fails with the least that would do.
   int64_t memory_ceiling = 0;
@@ -78,7 +82,7 @@ struct StepProfile {
 };
 
 /// `Trainer::profile` without running or timing anything, for a batch of these shapes: data, then targets.
-/// Those left out follow from the others.
+/// Those left out follow from the others. If no step meets the ceiling, it describes the smallest.
 Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
                                   const std::vector<Shape>& batch, const StepOptions& options = {});
 
@@ -100,6 +104,11 @@ class Trainer {
 
   /// One step of the optimiser. Returns the loss before it.
   Result<float> step(const BatchView& batch);
+  /// The same for these examples of a data set, which must be the same whenever they come again. What a
+  /// frozen prefix computes of each is kept and used again, after `keep_prefix`.
+  Result<float> step(const BatchView& batch, std::span<const int64_t> examples);
+  /// Forgets what is kept, and makes room for examples 0 to `examples - 1` if they take at most `max_bytes`.
+  void keep_prefix(int64_t examples, int64_t max_bytes);
   /// The gradients that `step` would use, before any correction and clipping. Changes nothing.
   Result<Gradients> gradients(const BatchView& batch);
   /// The model's outputs in evaluation mode. What that mode writes to buffers, such as a cache, lasts.
@@ -130,7 +139,7 @@ class Trainer {
   /// started. It is 1 at first, and results do not depend on it.
   Status set_threads(int count);
   /// Compiled steps are kept if the options are those that it has.
-  Status set_step_options(const StepOptions& options);
+  void set_step_options(const StepOptions& options);
   /// Restarts the random numbers of dropout. They depend on the key and the steps since, and nothing else.
   void seed(RandomKey key);
 

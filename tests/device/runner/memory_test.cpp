@@ -71,8 +71,13 @@ TEST(DeviceMemory, StaysLevelThroughTenThousandRetriesAndAHundredTasks) {
   EXPECT_LT(std::ranges::max(levels) - std::ranges::min(levels), 8000);
 }
 
-// Runs two tasks under a ceiling of just the prediction, and then one under a ceiling a byte lower.
-void expect_peak_near(int64_t predicted, World& world, const char* name) {
+// Runs two tasks under a ceiling of just the prediction. Then the ceiling is a byte lower, which makes the
+// device recompute if that helps; and a byte below the least that would do, which makes it decline.
+void expect_peak_near(const std::function<Result<TaskMemory>(int64_t)>& under, World& world,
+                      const char* name) {
+  const int64_t predicted = must(under(INT64_MAX)).bytes;
+  int64_t least = predicted;
+  for (int64_t less = 0; (less = must(under(least - 1)).bytes) < least;) least = less;
   // The world's own storage would count as the device's memory.
   const ScratchFolder folder;
   const Host host{must(folder_storage(folder / "state")), std::shared_ptr<World>(&world, [](World*) {})};
@@ -85,8 +90,16 @@ void expect_peak_near(int64_t predicted, World& world, const char* name) {
               text("peak ", peak - before, ", predicted ", predicted, ", ratio ", ratio).c_str());
   EXPECT_NEAR(ratio, 1, 0.2) << name;
 
+  if (least < predicted) {
+    world.version = 0;
+    world.options.memory_ceiling = least;
+    const int64_t start = peak = heap;
+    EXPECT_EQ(run().accepted, 2) << name;
+    EXPECT_LT(peak - start, least + least / 5) << name;
+  }
+
   world.version = 0;
-  world.options.memory_ceiling = predicted - 1;
+  world.options.memory_ceiling = least - 1;
   EXPECT_EQ(run().ending, Ending::kFailed) << name;
   EXPECT_EQ(world.declinations.at(0).reason, "memory") << name;
 }
@@ -108,9 +121,11 @@ TEST(DeviceMemory, MaskingAndCompressionAreCounted) {
     if (terms.is_masked())
       std::tie(terms.masking.narrow, terms.masking.wide) = ring_sizes(terms, world.layout);
     world.config = Tree::Table{{"upload", must(parse_json(protocol::encode(terms)))}};
-    expect_peak_near(must(task_memory_bytes(world.model, world.layout, {}, example_batch(world.model, 4), 1,
-                                            INT64_MAX, terms)),
-                     world, name);
+    expect_peak_near(
+        [&, terms = terms](int64_t ceiling) {
+          return task_memory(world.model, world.layout, {}, example_batch(world.model, 4), 1, ceiling, terms);
+        },
+        world, name);
   }
 }
 
@@ -123,9 +138,10 @@ TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) 
     World world(builtin(name));
     give_blank_examples(world, 2 * batch - 1);
     world.local = {1, {batch}, optimizer};
-    const int64_t predicted = must(task_memory_bytes(world.model, world.layout, optimizer,
-                                                     example_batch(world.model, batch), 2, INT64_MAX));
-    expect_peak_near(predicted, world, name);
+    const auto under = [&, optimizer = optimizer, batch = batch](int64_t ceiling) {
+      return task_memory(world.model, world.layout, optimizer, example_batch(world.model, batch), 2, ceiling);
+    };
+    expect_peak_near(under, world, name);
   }
 }
 

@@ -81,6 +81,39 @@ TEST(Fusion, AChainSumsItsResultAndWritesStraightIntoAConcatenation) {
   EXPECT_EQ(kernels_of(t.plan({}).steps), (Names{"multiply+sum", "exp", "tanh"}));
 }
 
+TEST(Fusion, ATransformersNormAndRotationAreOneKernelEachWay) {
+  TestGraph t;
+  const Value x = t.weight({3, 5, 18});
+  const Value normed = t.weight({18}) * (x * (1 / sqrt(mean(x * x, {2}) + 1e-6)));
+  const Value turned = concat({-slice(normed, 2, 9, 9), slice(normed, 2, 0, 9)}, 2);
+  t.loss(normed * t.fixed({5, 18}) + turned * t.fixed({5, 18}));
+  const Plan plan = t.plan({.goal = Goal::kGradients});
+  EXPECT_EQ(count_of(plan, "normalize"), 2);
+  EXPECT_EQ(count_of(plan, "rotary"), 2);
+  expect_same_gradients(t);
+}
+
+TEST(Fusion, LongAttentionStoresNoProbabilitiesAndRepeatsNoKeys) {
+  for (const bool mask_learns : {false, true}) {
+    TestGraph t;
+    const auto for_each_query = [&](Value x) {
+      return reshape(broadcast_to(x, {2, 3, 140, 4}), {6, 140, 4});
+    };
+    const Value key = for_each_query(t.weight({2, 1, 140, 4}));
+    const Value value = for_each_query(t.weight({2, 1, 140, 4}));
+    const Value scores = matmul(t.weight({6, 50, 4}), transpose(key, 1, 2)) * 0.5 +
+                         (mask_learns ? t.weight({50, 140}) : t.fixed({50, 140}));
+    t.loss(matmul(t.graph.add_one(Softmax{}, {scores}) * t.fixed({50, 1}), value));
+    const Plan plan = t.plan({.goal = Goal::kGradients});
+    EXPECT_EQ(count_of(plan, "attention"), 2);
+    if (!mask_learns) {
+      EXPECT_EQ(count_of(plan, "copy"), 0);
+      EXPECT_LT(plan.arena_bytes, 6 * 50 * 140 * 4 / 2);
+    }
+    expect_same_gradients(t);
+  }
+}
+
 TEST(Fusion, AttentionIsOneKernelEachWayAndItsMasksMayLearn) {
   for (const bool masks_learn : {false, true}) {
     TestGraph t;

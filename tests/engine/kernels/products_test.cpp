@@ -186,6 +186,46 @@ TEST_P(Products, AttentionAndItsGradient) {
   }
 }
 
+TEST_P(Products, AttentionThatStoresNothingSkipsHiddenKeys) {
+  // How far ahead and back a query sees: causally, in a window, and everything.
+  for (const auto& [ahead, back] : {std::pair<Index, Index>{0, 1000}, {3, 40}, {1000, 1000}}) {
+    PlainAttention plain{2, 110, 130, 9};
+    const auto matrices = [&](Index rows, Index columns) {
+      return Layout{{plain.heads, rows, columns}, row_major_strides({plain.heads, rows, columns})};
+    };
+    const Layout of_q = matrices(plain.queries, plain.size);
+    const Layout of_k = matrices(plain.keys, plain.size);
+    Floats q = random(element_count(of_q.shape));
+    Floats k = random(element_count(of_k.shape));
+    Floats v = random(k.size());
+    Floats g = random(q.size());
+    Floats bias = random(plain.queries * plain.keys);
+    for (Index i = 0; i < bias.size(); ++i) {
+      const Index distance = i % plain.keys - i / plain.keys;
+      if (distance > ahead) bias[i] = -std::numeric_limits<float>::infinity();
+      if (-distance > back) bias[i] = std::numeric_limits<float>::lowest();
+    }
+    plain.compute(q, k, v, &bias, nullptr, g);
+
+    const Layout of_bias{{plain.heads, plain.queries, plain.keys}, {0, plain.keys, 1}};
+    const Attention kernel(loops(), {of_q, of_k, of_k, of_bias, {}, of_q, {}, of_q, of_k, of_k}, 0.5F);
+    const Floats forward =
+        computed(q.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
+          kernel({q.data(), k.data(), v.data(), bias.data(), nullptr, out}, context);
+        });
+    EXPECT_TRUE(close(forward, plain.result));
+    const Floats backward =
+        computed(q.size() + 2 * k.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
+          kernel({q.data(), k.data(), v.data(), bias.data(), nullptr, g.data(), nullptr, out, out + q.size(),
+                  out + q.size() + k.size()},
+                 context);
+        });
+    EXPECT_TRUE(close(backward.part(0, q.size()), plain.of_query));
+    EXPECT_TRUE(close(backward.part(q.size(), k.size()), plain.of_key));
+    EXPECT_TRUE(close(backward.part(q.size() + k.size(), k.size()), plain.of_value));
+  }
+}
+
 ON_EACH_INSTRUCTION_SET(Products);
 
 }  // namespace

@@ -39,12 +39,14 @@ int64_t count_before(const Shape& shape, int64_t axis) {
 double multiply_adds(const Graph& graph, const Node& node) {
   const auto results = static_cast<double>(element_count(node.types[0].shape));
   if (node.is<MatMul>()) return results * static_cast<double>(graph.type(node.inputs[0]).shape.back());
-  return node.is<Conv>() ? results * static_cast<double>(count_before(graph.type(node.inputs[1]).shape, 3)) : 0;
+  return node.is<Conv>() ? results * static_cast<double>(count_before(graph.type(node.inputs[1]).shape, 3))
+                         : 0;
 }
 
 class ExampleTracker {
  public:
-  ExampleTracker(const Graph& graph, int64_t examples) : graph_(graph), examples_(examples), of_(graph.value_count()) {
+  ExampleTracker(const Graph& graph, int64_t examples)
+      : graph_(graph), examples_(examples), of_(graph.value_count()) {
     for (const Outcome& outcome : graph.outcomes) {
       if (outcome.role == Role::kStateUpdate) written_.insert(outcome.state);
     }
@@ -62,9 +64,11 @@ class ExampleTracker {
  private:
   Dependence follow(const Node& node) const {
     const Shape& shape = node.types[0].shape;
-    if (node.is<Input>()) return !shape.empty() && shape[0] == examples_ ? Dependence{Dependence::kPerExample} : Dependence();
+    if (node.is<Input>())
+      return !shape.empty() && shape[0] == examples_ ? Dependence{Dependence::kPerExample} : Dependence();
     const auto* state = node.as<State>();
-    if (node.is<Uniform>() || (state != nullptr && (state->trainable || written_.contains(state->index)))) return {};
+    if (node.is<Uniform>() || (state != nullptr && (state->trainable || written_.contains(state->index))))
+      return {};
     Dependence result{.kind = Dependence::kFixed, .follows_product = node.is<MatMul, Conv>()};
     std::optional<size_t> lead;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -89,8 +93,10 @@ class ExampleTracker {
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       const auto is_uniform = [&](ValueId input) { return of_[input].is_uniform_along(axis); };
       bool uniform = shape[axis] == 1 || node.is<Splat>();
-      if (node.is<Broadcast, Slice, Map, Cast, Detach, Reduce>()) uniform |= std::ranges::all_of(node.inputs, is_uniform);
-      if (const auto* order = node.as<Permute>()) uniform |= of_[node.inputs[0]].is_uniform_along(order->order[axis]);
+      if (node.is<Broadcast, Slice, Map, Cast, Detach, Reduce>())
+        uniform |= std::ranges::all_of(node.inputs, is_uniform);
+      if (const auto* order = node.as<Permute>())
+        uniform |= of_[node.inputs[0]].is_uniform_along(order->order[axis]);
       if (node.is<Reshape>() && axis == 0 && graph_.type(node.inputs[0]).rank() > 0)
         uniform |= is_uniform(node.inputs[0]) && graph_.type(node.inputs[0]).shape[0] % shape[0] == 0;
       axes |= uint32_t{uniform} << axis;
@@ -106,10 +112,12 @@ class ExampleTracker {
     const auto is_fixed = [&](ValueId input) { return of_[input].kind == Dependence::kFixed; };
     const bool is_aligned = std::ranges::all_of(
         node.inputs, [&](ValueId input) { return !is_fixed(input) || of_[input].is_uniform_along(axis); });
-    const bool has_fixed_weights = lead == 0 && std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed);
+    const bool has_fixed_weights =
+        lead == 0 && std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed);
     const auto kept_if = [&](bool holds) { return holds ? std::optional(axis) : std::nullopt; };
 
-    if (const auto* order = node.as<Permute>()) return std::ranges::find(order->order, axis) - order->order.begin();
+    if (const auto* order = node.as<Permute>())
+      return std::ranges::find(order->order, axis) - order->order.begin();
     if (node.is<Reshape>()) {
       for (int64_t one = 0; one < std::ssize(after); ++one) {
         if (count_before(after, one) == count_before(before, axis) && after[one] % examples_ == 0) return one;
@@ -124,9 +132,11 @@ class ExampleTracker {
     if (const auto* lookup = node.as<Gather>()) return kept_if(lookup->axis == axis ? lead == 1 : is_aligned);
     if (node.is<Softmax, Scan, ArgMax, ArgSort>()) return kept_if(axis + 1 < std::ssize(before));
     if (node.is<MatMul>())
-      return kept_if(axis + 2 < std::ssize(before) ? is_aligned : axis + 2 == std::ssize(before) && has_fixed_weights);
+      return kept_if(axis + 2 < std::ssize(before) ? is_aligned
+                                                   : axis + 2 == std::ssize(before) && has_fixed_weights);
     const auto* conv = node.as<Conv>();
-    const bool takes_images = node.is<MaxPool, Normalize>() || (conv != nullptr && conv->pass != ConvPass::kFilterGradient);
+    const bool takes_images =
+        node.is<MaxPool, Normalize>() || (conv != nullptr && conv->pass != ConvPass::kFilterGradient);
     return kept_if(takes_images && axis == 0 && has_fixed_weights);
   }
 
@@ -155,19 +165,22 @@ std::optional<PrefixSplit> split_frozen_prefix(const Graph& forward, int64_t exa
     if (tracker.of(node.first).kind == Dependence::kPerExample) in_prefix += multiply_adds(graph, node);
     if (tracker.of(node.first).kind == Dependence::kOther) std::ranges::for_each(node.inputs, add_to_edge);
   }
-  if (edge.empty() || in_prefix < std::max(kMinPrefixShare * in_all, kMinPrefixMultiplyAdds * static_cast<double>(examples)))
+  if (edge.empty() ||
+      in_prefix < std::max(kMinPrefixShare * in_all, kMinPrefixMultiplyAdds * static_cast<double>(examples)))
     return {};
 
   PrefixSplit split{.prefix = graph};
   split.prefix.outcomes.clear();
   for (const ValueId value : edge)
-    split.prefix.outcomes.push_back({Role::kOutput, move_axis(Value(split.prefix, value), tracker.of(value).axis, 0).id()});
+    split.prefix.outcomes.push_back(
+        {Role::kOutput, move_axis(Value(split.prefix, value), tracker.of(value).axis, 0).id()});
   split.rest = rewrite(graph, [&](Graph& into, const Node& node, const Values& inputs) {
     if (!edge.contains(node.first)) return Values();
     const auto index = static_cast<int32_t>(std::distance(edge.begin(), edge.find(node.first)));
     const Type& type = split.prefix.type(split.prefix.outcomes[index].value);
     Values outputs = into.add(node.primitive, inputs);
-    outputs[0] = move_axis(into.add_one(Input{first_input + index, "the frozen prefix", type}), 0, tracker.of(node.first).axis);
+    outputs[0] = move_axis(into.add_one(Input{first_input + index, "the frozen prefix", type}), 0,
+                           tracker.of(node.first).axis);
     return outputs;
   });
   return split;

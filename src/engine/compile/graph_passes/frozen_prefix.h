@@ -1,5 +1,5 @@
-// The frozen prefix of a forward graph: what comes before any trainable weight and anything random, and treats
-// each example by itself. Its results for an example are the same in every epoch.
+// The frozen prefix of a forward graph: what comes before any trainable weight and anything random, and
+// treats each example by itself. Its results for an example are the same in every epoch.
 #pragma once
 
 #include "engine/graph/graph.h"
@@ -14,6 +14,7 @@ struct PrefixSplit {
 };
 
 /// Nothing unless the prefix has a good part of the arithmetic. May throw graph::Refusal.
-std::optional<PrefixSplit> split_frozen_prefix(const graph::Graph& forward, int64_t examples, int32_t first_input);
+std::optional<PrefixSplit> split_frozen_prefix(const graph::Graph& forward, int64_t examples,
+                                               int32_t first_input);
 
 }  // namespace redpoll::compile

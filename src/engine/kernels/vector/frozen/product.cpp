@@ -19,11 +19,13 @@ struct alignas(16) RoundedBlock {
 // Four vectors of whole numbers as one of bytes.
 HWY_INLINE void store_bytes(const Ints* x, int8_t* to) {
 #if HWY_TARGET == HWY_AVX3
-  const __m512i shuffled = _mm512_packs_epi16(_mm512_packs_epi32(x[0].raw, x[1].raw), _mm512_packs_epi32(x[2].raw, x[3].raw));
+  const __m512i shuffled =
+      _mm512_packs_epi16(_mm512_packs_epi32(x[0].raw, x[1].raw), _mm512_packs_epi32(x[2].raw, x[3].raw));
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
   _mm512_storeu_si512(to, _mm512_permutex2var_epi32(shuffled, order, shuffled));
 #elif HWY_TARGET == HWY_AVX2
-  const __m256i shuffled = _mm256_packs_epi16(_mm256_packs_epi32(x[0].raw, x[1].raw), _mm256_packs_epi32(x[2].raw, x[3].raw));
+  const __m256i shuffled =
+      _mm256_packs_epi16(_mm256_packs_epi32(x[0].raw, x[1].raw), _mm256_packs_epi32(x[2].raw, x[3].raw));
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                       _mm256_permutevar8x32_epi32(shuffled, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 #else
@@ -43,7 +45,8 @@ HWY_INLINE Vector round_block(const FloatBlock& x, float factor, int row, Rounde
   Ints whole[kBlockVectors];
   Words total = hn::Zero(kWordTag);
   RP_UNROLL for (int v = 0; v < kBlockVectors; ++v) {
-    const Words one = hn::BitCast(kWordTag, hn::MulAdd(x[v], inverse, rounder)) - hn::BitCast(kWordTag, rounder);
+    const Words one =
+        hn::BitCast(kWordTag, hn::MulAdd(x[v], inverse, rounder)) - hn::BitCast(kWordTag, rounder);
     total = total + one;
     whole[v] = hn::BitCast(kIntTag, one);
   }
@@ -136,20 +139,23 @@ HWY_NOINLINE void finish_rows(const FrozenResults& results, const float* sums, I
 }
 
 // Sets `totals` to a band's product with the panel. Each block prefetches `lines` of one of the next tiles.
-HWY_NOINLINE void multiply_band(const RoundedBlock* __restrict band, Index blocks, const Word* __restrict panel,
-                                float* __restrict totals, const uint8_t* next, Index stride, Index lines) {
+HWY_NOINLINE void multiply_band(const RoundedBlock* __restrict band, Index blocks,
+                                const Word* __restrict panel, float* __restrict totals, const uint8_t* next,
+                                Index stride, Index lines) {
   constexpr int kCount = kBandRows * kBandVectors;
   // AVX-512 has registers for the floats too, which makes it an eighth faster.
   constexpr bool kHoldsTotals = HWY_TARGET == HWY_AVX3;
   _Pragma("GCC unroll 1") for (Index column = 0; column < kTile; column += kBandVectors * kLanes, lines = 0) {
-    const auto at = [&](float* start, int i) RP_INLINE { return start + i / kBandVectors * kTile + i % kBandVectors * kLanes; };
+    const auto at = [&](float* start, int i)
+                        RP_INLINE { return start + i / kBandVectors * kTile + i % kBandVectors * kLanes; };
     Vector held[kCount];
     RP_UNROLL for (int i = 0; i < kCount; ++i) held[i] = splat(band[blocks - 1].starts[i / kBandVectors]);
     if constexpr (!kHoldsTotals) {
       RP_UNROLL for (int i = 0; i < kCount; ++i) Whole().store(held[i], at(totals + column, i));
     }
     for (Index block = 0; block < blocks; ++block) {
-      for (Index line = 0; line < lines; ++line) __builtin_prefetch(next + block * stride + line * kLineBytes, 0, 2);
+      for (Index line = 0; line < lines; ++line)
+        __builtin_prefetch(next + block * stride + line * kLineBytes, 0, 2);
       Ints sums[kCount];
       RP_UNROLL for (Ints& sum : sums) sum = hn::Zero(kIntTag);
       multiply_block(band[block].words, panel + block * kSteps * kTile, column, sums);
