@@ -69,7 +69,7 @@ Plan within_budget(const Plan& fused, const Options& options) {
   finish_fusing(best, options, /*fuses_updates=*/true);
   split_batch(best, 1);
   if (plan_bytes(best) <= options.budget) return best;
-  best = checkpoint(best, options.budget);
+  best = checkpoint(std::move(best), options.budget);
 
   // An update that is fused with its gradient would need the whole batch.
   Plan whole = fused;
@@ -77,8 +77,8 @@ Plan within_budget(const Plan& fused, const Options& options) {
   for (int64_t pieces = 2; pieces <= kMaxForcedPieces && plan_bytes(best) > options.budget; pieces *= 2) {
     Plan split = whole;
     if (!force_split_batch(split, pieces)) break;
-    if (plan_bytes(split) > options.budget) split = checkpoint(split, options.budget);
     if (record_bytes(split) > plan_bytes(best)) break;
+    if (plan_bytes(split) > options.budget) split = checkpoint(std::move(split), options.budget);
     if (plan_bytes(split) < plan_bytes(best)) best = std::move(split);
   }
   if (plan_bytes(best) <= options.budget) return best;

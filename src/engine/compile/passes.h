@@ -56,7 +56,7 @@ void split_batch(Plan& plan, int threads);
 // These three meet a memory budget.
 
 /// Recomputes as little as brings `plan_bytes` within the budget, or else as much as helps.
-Plan checkpoint(const Plan& plan, int64_t budget);
+Plan checkpoint(Plan plan, int64_t budget);
 /// As `split_batch`, whatever it costs in time. False if the batch has fewer examples.
 bool force_split_batch(Plan& plan, int64_t pieces);
 /// Keeps what is saved for the backward pass in bfloat16.

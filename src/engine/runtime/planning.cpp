@@ -91,6 +91,7 @@ Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, 
   workspace.arithmetic.mixed =
       (is_training(purpose) ? options.precision : options.evaluation_precision) == Precision::kMixed;
   const int64_t ceiling = is_training(purpose) ? options.memory_ceiling : 0;
+  if (ceiling > 0) workspace.arena = {};  // planning takes memory too, and each run makes the arena again
   for (int64_t budget = 0;;) {
     Executable executable(RP_TRY(make_plan(model, workspace, purpose, shapes, loss, {}, budget)), workspace);
     const int64_t needed = memory_of(model, executable, workspace).bytes();

@@ -86,7 +86,7 @@ TEST(Fusion, ATransformersNormAndRotationAreOneKernelEachWay) {
   const Value x = t.weight({3, 5, 18});
   const Value normed = t.weight({18}) * (x * (1 / sqrt(mean(x * x, {2}) + 1e-6)));
   const Value turned = concat({-slice(normed, 2, 9, 9), slice(normed, 2, 0, 9)}, 2);
-  t.loss(normed * t.fixed({5, 18}) + turned * t.fixed({5, 18}));
+  t.loss(tanh(normed * t.fixed({5, 18}) + turned * t.fixed({5, 18})));
   const Plan plan = t.plan({.goal = Goal::kGradients});
   EXPECT_EQ(count_of(plan, "normalize"), 2);
   EXPECT_EQ(count_of(plan, "rotary"), 2);

@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t kExamples = 8;
 
 // Examples of random numbers, or all zeros.
-struct Examples {
-  Examples(const Model& model, const std::vector<int64_t>& rows, bool are_blank = false) {
+struct Numbered {
+  Numbered(const Model& model, const std::vector<int64_t>& rows, bool are_blank = false) {
     const BatchInput input = data_inputs(model)[0];
     Shape shape = example_shape(*input.program, input.input->spec);
     shape[0] = std::ssize(rows);
@@ -42,7 +42,7 @@ std::vector<float> losses_of(const std::string& name, int64_t max_bytes, bool hi
   std::vector<float> losses;
   for (const std::vector<int64_t>& rows :
        {std::vector<int64_t>{0, 1, 2, 3}, {4, 5, 6, 7}, {6, 1, 3, 4}, {7, 0, 5}})
-    losses.push_back(must(trainer.step(Examples(model, rows, hides && losses.size() >= 2).batch(), rows)));
+    losses.push_back(must(trainer.step(Numbered(model, rows, hides && losses.size() >= 2).batch(), rows)));
   return losses;
 }
 

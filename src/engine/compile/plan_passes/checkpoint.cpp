@@ -193,40 +193,41 @@ class Checkpointer {
 
 }  // namespace
 
-Plan checkpoint(const Plan& plan, int64_t budget) {
-  // Few segments each save much, and many have much crossing between them.
+Plan checkpoint(Plan plan, int64_t budget) {
   const Checkpointer checkpointer(plan);
-  Plan best = plan;
-  int64_t least = plan_bytes(best);
+  const auto bytes_of = [&](const std::vector<Segment>& segments, int64_t depth) {
+    Plan candidate = checkpointer.recomputing(segments, depth);
+    return plan_bytes(candidate);
+  };
+  // Few segments each save much, and many have much crossing between them.
+  int64_t least = plan_bytes(plan);
   std::vector<Segment> segments;
   int worse = 0;
   for (int64_t bytes = checkpointer.saved_bytes() / 2; bytes > 0 && worse < 4; bytes = bytes * 2 / 3) {
     std::vector<Segment> tried = checkpointer.cut(bytes);
-    Plan candidate = checkpointer.recomputing(tried, 0);
-    const int64_t needs = plan_bytes(candidate);
+    const int64_t needs = bytes_of(tried, 0);
     // Until segments are shorter than a micro-batch, they change nothing.
     worse = needs < least ? 0 : worse + int{!segments.empty() || 256 * bytes < checkpointer.saved_bytes()};
-    if (needs >= least) continue;
-    least = needs;
-    best = std::move(candidate);
-    segments = std::move(tried);
+    if (needs < least) segments = std::move(tried);
+    least = std::min(least, needs);
   }
-  if (least > budget) return best;
+  if (segments.empty()) return plan;
 
   // Bisects for the fewest segments that have to be recomputed.
   std::vector<int64_t> depths = map_each(segments, &Segment::depth);
   std::ranges::sort(depths);
+  const auto fits = [&](int64_t depth) { return least <= budget && bytes_of(segments, depth) <= budget; };
+  int64_t depth = 0;
   for (size_t low = 0, high = depths.size(); low < high;) {
     const size_t middle = (low + high) / 2;
-    if (Plan candidate = checkpointer.recomputing(segments, depths[middle]);
-        plan_bytes(candidate) <= budget) {
-      best = std::move(candidate);
+    if (fits(depths[middle])) {
+      depth = depths[middle];
       low = middle + 1;
     } else {
       high = middle;
     }
   }
-  return best;
+  return checkpointer.recomputing(segments, depth);
 }
 
 }  // namespace redpoll::compile
