@@ -727,6 +727,7 @@ components:
         epsilon: {type: number}
         amsgrad: {type: boolean}
         proximal_mu: {type: number}
+        precision: {enum: [mixed, float32], description: Left out when it is mixed}
         max_gradient_norm: {type: number, description: 0 for no clipping}
     DeviceConfig:
       type: object

@@ -29,6 +29,8 @@ export interface TrainOptions {
   amsgrad?: boolean;
   maxGradientNorm?: number;
   proximalMu?: number;
+  /** With "float32", frozen weights in int8 or int4 are multiplied in floats. */
+  precision?: "mixed" | "float32";
   shuffle?: boolean;
   dropLast?: boolean;
   seed?: number;

@@ -10,6 +10,9 @@ import kotlin.concurrent.withLock
 
 public enum class Optimizer { SGD, ADAM, ADAMW }
 
+/** With [FLOAT32], frozen weights in int8 or int4 are multiplied in floats. */
+public enum class Precision { MIXED, FLOAT32 }
+
 /**
  * The keys of a job's `[local]`, with the same meanings and, where null, defaults. The batch size is by default 10, or
  * the model's own. A setting of another optimiser than the chosen one is an error.
@@ -32,6 +35,7 @@ public data class TrainOptions(
     val amsgrad: Boolean? = null,
     val maxGradientNorm: Double? = null,
     val proximalMu: Double? = null,
+    val precision: Precision? = null,
 ) {
     internal fun fields() = optionFields(
         "epochs" to epochs,
@@ -51,6 +55,7 @@ public data class TrainOptions(
         "amsgrad" to amsgrad,
         "maxGradientNorm" to maxGradientNorm,
         "proximalMu" to proximalMu,
+        "precision" to precision?.name?.lowercase(),
     )
 }
 
