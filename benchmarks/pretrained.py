@@ -7,7 +7,7 @@ held-out  SmolLM2's loss on other text after --steps steps, against float32
 memory    SmolLM2's peak memory, time to load and compile, and step, also under a ceiling of 100 MB
 qwen      the same for Qwen2.5-0.5B's shape in int4, at 256 tokens
 export    the time and memory of SmolLM2's export, with its check
-large     the same for Qwen2.5-1.5B's shape, which then trains; it takes minutes and 10 GB
+large     the same for Qwen2.5-1.5B's shape at 64 tokens, which then trains; it takes minutes and 10 GB
 """
 
 import argparse

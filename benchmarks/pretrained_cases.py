@@ -75,7 +75,7 @@ def whisper() -> Case:
     return Case(with_lora(net, ["q_proj", "v_proj"]), batch)
 
 
-def qwen(width: int, inner: int, layers: int, heads: int) -> Case:
+def qwen(width: int, inner: int, layers: int, heads: int, length: int) -> Case:
     """Qwen2.5's shape, with random weights in bfloat16."""
     sizes: dict[str, Any] = {"vocab_size": 151_936, "num_key_value_heads": 2, "tie_word_embeddings": True}
     config = transformers.Qwen2Config(
@@ -85,8 +85,8 @@ def qwen(width: int, inner: int, layers: int, heads: int) -> Case:
         num_attention_heads=heads,
         **sizes,
     )
-    net = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
-    ids = torch.randint(config.vocab_size, (1, 256))
+    net = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    ids = torch.randint(config.vocab_size, (1, length))
     return Case(with_lora(net, ["q_proj", "v_proj"]), {"input_ids": ids, "labels": ids})
 
 
@@ -97,14 +97,14 @@ TIMED: dict[str, Callable[[], Case]] = {
     "whisper": whisper,
 }
 SHAPES: dict[str, Callable[[], Case]] = {
-    "qwen-0.5b": functools.partial(qwen, 896, 4864, 24, 14),
-    "qwen-1.5b": functools.partial(qwen, 1536, 8960, 28, 12),
+    "qwen-0.5b": functools.partial(qwen, 896, 4864, 24, 14, 256),
+    "qwen-1.5b": functools.partial(qwen, 1536, 8960, 28, 12, 64),
 }
 
 
 def case_named(name: str) -> Case:
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     return (TIMED | SHAPES)[name]()
 
