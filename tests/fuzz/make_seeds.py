@@ -89,11 +89,10 @@ def write_every_net(folder, x):
 
 
 def write_reduced(folder, x):
-    net = nn.Sequential(nn.Linear(4, 64), nn.Linear(64, 65), nn.Linear(65, 2))
-    model = redpoll.export(net, (x,), loss="mse", trainable=["0.*"])
-    model.save(folder / "frozen_float32.redpoll")
-    for kind in "bfloat16", "int8", "int4":
-        redpoll.Model(model._core.reduced(kind)).save(folder / f"frozen_{kind}.redpoll")
+    net = nn.Sequential(nn.Linear(4, 64), nn.Linear(64, 120), nn.Linear(120, 2))
+    for kind in "float32", "bfloat16", "int8", "int4":
+        model = redpoll.export(net, (x,), loss="mse", trainable=["0.*"], frozen=kind, check=False)
+        model.save(folder / f"frozen_{kind}.redpoll")
 
 
 def write_special_programs(folder, x):

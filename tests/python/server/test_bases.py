@@ -1,11 +1,15 @@
 """A job's frozen weights: stored once, fetched once, and never trained on when they are wrong."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
+import json
 import os
 import resource
+import shutil
 import signal
+import sqlite3
 import subprocess
 import zlib
 
@@ -13,7 +17,7 @@ import numpy as np
 import peft
 import pytest
 import torch
-from safetensors.numpy import load_file
+from safetensors.numpy import load, load_file, save
 from torch import nn
 
 import openapi
@@ -166,6 +170,57 @@ def test_an_acknowledged_job_outlasts_a_kill_and_the_loss_of_its_file(work):
 def test_a_served_job_does_not_read_the_users_file_again(work, server):
     os.truncate(work.folder / "net.redpoll", 0)
     work.finish(server)
+
+
+class Drifting(nn.Module):
+    """Its forward pass changes a frozen weight, which is so both in the base and in each update."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(2, 600), nn.Linear(600, 2)
+        self.table = nn.Parameter(torch.randn(600, 600) / 25, requires_grad=False)
+
+    def forward(self, x):
+        if self.training:
+            with torch.no_grad():
+                self.table.mul_(0.5)
+        return self.last(self.first(x) @ self.table)
+
+
+@pytest.mark.parametrize("private", [[], ['private=["table"]']])
+def test_a_frozen_weight_that_training_writes_is_not_lost(work, private):
+    net = Drifting()
+    redpoll.export(net, (torch.randn(4, 2),), loss="cross_entropy").save(work.folder / "net.redpoll")
+    with Server(work.folder) as server:
+        work.submit(server, "job", *private, "evaluation.data=" + str(work.folder / "points.csv"))
+        assert work.device(server, "--out", "own.redpoll").returncode == 0
+        server.job("status", "job", "--wait")
+        server.job("download", "job", "--out", work.folder / "result.redpoll")
+        assert len(server.events("base_stored")) == 1
+        assert server.events("version_scored")[-1]["version"] == 2
+    holder = "own.redpoll" if private else "result.redpoll"
+    np.testing.assert_allclose(
+        redpoll.load(work.folder / holder).state_dict()["table"], net.table / 4, atol=1e-6
+    )
+
+
+def test_a_job_that_was_stored_with_its_base_inside_goes_on(work):
+    with Server(work.folder, work.job) as server:
+        server.job("download", "job", "--out", work.folder / "first.redpoll")
+    with contextlib.closing(sqlite3.connect(server.state / "redpoll.db")) as database:
+        rows = database.execute("SELECT bytes FROM blobs WHERE kind = 0 ORDER BY part")
+        parts = load(b"".join(part for (part,) in rows))
+    # As a release before bases packaged it.
+    definition = json.loads(parts["definition"].tobytes())
+    del definition["base_sha256"]
+    parts["definition"] = np.frombuffer(json.dumps(definition).encode(), np.uint8)
+    parts["model"] = np.fromfile(work.folder / "first.redpoll", np.uint8)
+    shutil.rmtree(server.state)
+    with Server(work.folder) as server:
+        assert server.request("POST", "/v1/admin/jobs", save(parts), server.admin_token).status == 201
+    with Server(work.folder, work.job) as server:
+        work.finish(server)
+    assert not (server.state / "bases").exists()
 
 
 def test_a_client_that_knows_no_bases_gets_a_whole_program(work, server):
