@@ -25,8 +25,7 @@ std::optional<Packing> packing_for(const StateTensor& state, const compile::Weig
   if (state.kind != StateKind::kParameter || state.trainable || !is_read || use.otherwise) return {};
   // The scores of a tied output layer suffer most from 4 bits.
   if (type == FrozenType::kInt4 && use.as_embedding && use.as_layer) type = FrozenType::kInt8;
-  const Packing packing{
-      .type = type, .shape = state.shape(), .transposed = !use.as_layer && !use.as_embedding};
+  Packing packing{.type = type, .shape = state.shape(), .transposed = !use.as_layer && !use.as_embedding};
   const int64_t elements = element_count(packing.shape);
   const int64_t padded = packing.row_tiles() * packing.column_tiles() * kTileSide * kTileSide;
   if (elements < kTileSide * kTileSide || 2 * padded > 3 * elements || !validate(packing).ok()) return {};
