@@ -14,6 +14,7 @@ import numpy as np
 import peft
 import torch
 import transformers
+from sklearn.datasets import load_sample_images  # type: ignore[import-untyped]
 from torch import Tensor
 
 import redpoll
@@ -64,11 +65,14 @@ def distilbert() -> Case:
 def vit() -> Case:
     name = "google/vit-base-patch16-224"
     net = transformers.AutoModelForImageClassification.from_pretrained(name, dtype=torch.float32)
-    batch = {"pixel_values": torch.randn(4, 3, 224, 224), "labels": torch.arange(4)}
+    photographs = torch.tensor(np.stack(load_sample_images().images)).permute(0, 3, 1, 2) / 127.5 - 1
+    crops = torch.cat([photographs[..., 100:324, left : left + 224] for left in (100, 300)])
+    batch = {"pixel_values": crops.contiguous(), "labels": torch.arange(4)}
     return Case(with_lora(net, ["query", "value", "q_proj", "v_proj"]), batch)  # older and newer names
 
 
 def whisper() -> Case:
+    """Its input is noise, which times as speech does, but need not give as steady a gradient."""
     name = "openai/whisper-tiny"
     net = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name, dtype=torch.float32)
     batch = {"input_features": 0.3 * torch.randn(2, 80, 3000), "labels": tokens_of(name)[:64].view(2, 32)}
