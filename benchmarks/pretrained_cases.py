@@ -3,6 +3,7 @@
 import functools
 import os
 import pydoc_data.topics
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 import peft
 import torch
 import transformers
+from scipy.io import wavfile  # type: ignore[import-untyped]
 from sklearn.datasets import load_sample_images  # type: ignore[import-untyped]
 from torch import Tensor
 
@@ -21,6 +23,7 @@ import redpoll
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "redpoll" / "benchmarks"
+SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")
 LEARNING_RATE = 1e-4
 
 
@@ -72,11 +75,19 @@ def vit() -> Case:
 
 
 def whisper() -> Case:
-    """Its input is noise, which times as speech does, but need not give as steady a gradient."""
+    """Two sentences from LibriVox, as Debian's pocketsphinx-testdata has them, and their transcripts."""
     name = "openai/whisper-tiny"
     net = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name, dtype=torch.float32)
-    batch = {"input_features": 0.3 * torch.randn(2, 80, 3000), "labels": tokens_of(name)[:64].view(2, 32)}
-    return Case(with_lora(net, ["q_proj", "v_proj"]), batch)
+    said = re.findall(r"<s>(.*) </s> \((.*)\)", (SPEECH / "transcription").read_text())[:2]
+    sounds = [wavfile.read(SPEECH / f"{clip}.wav")[1] / 2**15 for _, clip in said]
+    listen = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = listen(sounds, sampling_rate=16_000, return_tensors="pt").input_features
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, language="en", task="transcribe")
+    labels = torch.full((2, 32), -100)
+    for row, (words, _) in zip(labels, said, strict=True):
+        tokens = tokenizer(words).input_ids[1:33]  # the model puts the first one back
+        row[: len(tokens)] = torch.tensor(tokens)
+    return Case(with_lora(net, ["q_proj", "v_proj"]), {"input_features": features, "labels": labels})
 
 
 def qwen(width: int, inner: int, layers: int, heads: int, length: int) -> Case:
