@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/hex.h"
 #include "base/overloaded.h"
+#include "base/shortest.h"
 
 namespace redpoll {
 namespace {
@@ -220,9 +220,8 @@ struct JsonWriter {
       out += std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
       return;
     }
-    std::array<char, 32> digits{};
-    const std::string_view shortest(digits.data(),
-                                    std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    Digits digits{};
+    const std::string_view shortest = shortest_text(number, digits);
     out += shortest;
     if (shortest.find_first_of(".e") == std::string_view::npos) out += ".0";  // so that it stays a float
   }

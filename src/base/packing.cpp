@@ -52,7 +52,7 @@ float extreme_of(std::span<const float> values) {
   for (const float value : values) {
     low = std::min(low, value);
     high = std::max(high, value);
-    poison += value - value;
+    poison += value * 0;
   }
   return (high >= -low ? high : low) + poison;
 }

@@ -25,6 +25,14 @@ class TestGraph {
     return graph.add_one(graph::State{index, state.back().name, {graph::kFloat, shape}, true});
   }
 
+  /// A weight of the base, in float32.
+  graph::Value frozen(const Shape& shape) {
+    state.push_back({.name = text("w", state.size()), .value = random_tensor(shape, -1, 1)});
+    state.back().trainable = false;
+    const auto index = static_cast<int32_t>(state.size() - 1);
+    return graph.add_one(graph::State{index, state.back().name, {graph::kFloat, shape}, false});
+  }
+
   graph::Value fixed(const Shape& shape) { return graph::constant(graph, random_tensor(shape, -1, 1)); }
 
   graph::Value indices(const Shape& shape, int64_t bound) {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "base/base64.h"
+#include "base/shortest.h"
 #include "base/tree.h"
 #include "device/data/tables/from_chars.h"
 
@@ -141,9 +141,8 @@ template <class Number>
 void append_nested(Bytes& out, std::span<const Number> numbers, ShapeView shape) {
   if (shape.empty()) {
     if (std::isinf(numbers[0])) return append_bytes(out, numbers[0] < 0 ? "-1e999" : "1e999");
-    std::array<char, 32> digits;
-    const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), numbers[0]).ptr;
-    return append_bytes(out, std::string_view(digits.data(), end));
+    Digits digits;
+    return append_bytes(out, shortest_text(numbers[0], digits));
   }
   out.push_back(std::byte{'['});
   const auto each = static_cast<size_t>(element_count(shape.subspan(1)));

@@ -146,6 +146,24 @@ std::vector<Case> all_cases() {
        [](T t) {
          return t.graph.add_one(LogLikelihood{}, {t.weight({3, 5}), t.indices({3, 1}, 5)});
        }},
+      {"frozen_product",
+       [](T t) {
+         return t.graph.add_one(FrozenProduct{{.shape = {5, 4}}}, {t.weight({3, 4}), t.frozen({5, 4})});
+       }},
+      {"frozen_likelihood",
+       [](T t) {
+         const Value counts = map(kEqual, {t.indices({6, 1}, 2), t.indices({6, 1}, 2)});
+         return t.graph.add_one(FrozenLikelihood{{.shape = {5, 4}}},
+                                {t.weight({6, 4}), t.indices({6, 1}, 5), counts, t.frozen({5, 4})});
+       }},
+      {"rotary",
+       [](T t) {
+         return t.graph.add_one(Rotary{}, {t.weight({3, 4}), t.weight({3, 4}), t.weight({3, 4})});
+       }},
+      {"rotary_adjoint",
+       [](T t) {
+         return t.graph.add_one(Rotary{true}, {t.weight({3, 4}), t.weight({3, 4}), t.weight({3, 4})});
+       }},
       {"attention",
        [](T t) {
          return t.graph.add_one(Attention{0.7, true, true},
@@ -179,10 +197,11 @@ TEST_P(Gradient, MatchesCentralDifferences) {
   TestGraph t;
   t.loss(GetParam().build(t));
   const std::vector<Tensor> results = t.run({.goal = compile::Goal::kGradients});
-  ASSERT_EQ(results.size(), 1 + t.state.size());
+  const size_t count = t.state.size() - (t.state.back().trainable ? 0 : 1);  // a frozen one comes last
+  ASSERT_EQ(results.size(), 1 + count);
 
-  for (size_t w = 0; w < t.state.size(); ++w) {
-    const std::span<const float> gradient = results[t.state.size() - w].as<float>();
+  for (size_t w = 0; w < count; ++w) {
+    const std::span<const float> gradient = results[count - w].as<float>();
     const std::span<float> weights = t.state[w].value.as<float>();
     for (size_t i = 0; i < weights.size(); ++i) {
       const float original = weights[i];
