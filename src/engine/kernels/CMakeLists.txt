@@ -44,6 +44,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
   add_instruction_set(avx512 HWY_AVX3 ${avx512_flags})
   add_integer_instructions(avx512_vnni HWY_AVX3 ${avx512_flags} -mavx512vnni)
+  add_loops(avx512_bf16 HWY_AVX3 vector/bfloat16/product.cpp ${avx512_flags} -mavx512bf16)
   add_instruction_set(avx2 HWY_AVX2 ${avx2_flags})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0.3 marks every NEON function as needing crypto. No loop of ours has such an instruction.

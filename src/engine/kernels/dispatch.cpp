@@ -28,6 +28,10 @@ RP_DECLARE(neon_i8mm)
 RP_DECLARE(wasm)
 RP_DECLARE(portable)
 
+namespace avx512_bf16 {
+extern const PairLoops kPairLoops;
+}
+
 namespace {
 
 std::vector<const Loops*> detect() {
@@ -118,6 +122,15 @@ std::vector<const FrozenLoops*> frozen_loops_for([[maybe_unused]] const Loops& l
   found.push_back(&wasm::kFrozenLoops);
 #endif
   return found;
+}
+
+const PairLoops* pair_loops_for([[maybe_unused]] const Loops& loops) {
+#if defined(__x86_64__)
+  // Intel's processors have the instruction too, but it is known to pay only on AMD's.
+  if (&loops == &avx512::kLoops && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
+    return &avx512_bf16::kPairLoops;
+#endif
+  return nullptr;
 }
 
 FlushDenormals::FlushDenormals() : saved_mode_(float_mode()) { set_float_mode(saved_mode_ | kFlushBits); }

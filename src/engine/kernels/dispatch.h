@@ -5,6 +5,7 @@
 
 #include "base/result.h"
 #include "engine/kernels/frozen/loops.h"
+#include "engine/kernels/products/pair_loops.h"
 
 namespace redpoll::kernels {
 
@@ -16,6 +17,9 @@ Result<const Loops*> active_loops();
 
 /// The loops for frozen weights that this processor runs beside those, best first. They give the same bits.
 std::vector<const FrozenLoops*> frozen_loops_for(const Loops& loops);
+
+/// Null unless this processor multiplies faster in bfloat16 than with those.
+const PairLoops* pair_loops_for(const Loops& loops);
 
 /// While one exists, this thread treats denormal floats as zero. Decaying optimiser state would otherwise
 /// slow many processors down as training goes on.

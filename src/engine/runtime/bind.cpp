@@ -265,7 +265,7 @@ class Binder {
       layouts[role] = layout_of(i < in_.size() ? in_[i] : out_[i - in_.size()]);
       ++i;
     }
-    return with_scratch(Kernel(*loops_, layouts, static_cast<float>(attention.scale)),
+    return with_scratch(Kernel(*loops_, layouts, static_cast<float>(attention.scale), arithmetic_.pairs),
                         [roles](const auto& kernel, const CallArgs& x) {
                           const size_t inputs = x.operands.in.size();
                           Kernel::Pointers pointers{};

@@ -90,6 +90,11 @@ Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, 
   const StepOptions& options = workspace.options;
   workspace.arithmetic.mixed =
       (is_training(purpose) ? options.precision : options.evaluation_precision) == Precision::kMixed;
+  const bool has_integers = std::ranges::any_of(
+      model.state, [](const StateTensor& state) { return state.packing && state.packing->is_integer(); });
+  workspace.arithmetic.pairs = workspace.arithmetic.mixed && has_integers
+                                   ? kernels::pair_loops_for(*workspace.arithmetic.loops)
+                                   : nullptr;
   const int64_t ceiling = is_training(purpose) ? options.memory_ceiling : 0;
   if (ceiling > 0) workspace.arena = {};  // planning takes memory too, and each run makes the arena again
   for (int64_t budget = 0;;) {

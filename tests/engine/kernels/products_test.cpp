@@ -1,6 +1,7 @@
 // Matrix products and attention.
 #include <algorithm>
 
+#include "engine/kernels/dispatch.h"
 #include "engine/kernels/harness.h"
 #include "engine/kernels/products/attention.h"
 #include "engine/kernels/products/matmul.h"
@@ -187,9 +188,19 @@ TEST_P(Products, AttentionAndItsGradient) {
 }
 
 TEST_P(Products, AttentionThatStoresNothingSkipsHiddenKeys) {
-  // How far ahead and back a query sees: causally, in a window, and everything.
-  for (const auto& [ahead, back] : {std::pair<Index, Index>{0, 1000}, {3, 40}, {1000, 1000}}) {
-    PlainAttention plain{2, 110, 130, 9};
+  struct Case {
+    PlainAttention plain;
+    Index ahead, back;  // how far a query sees
+    bool in_bfloat16;
+  };
+  for (auto [plain, ahead, back, in_bfloat16] : {Case{{2, 110, 130, 9}, 0, 1000, false},
+                                                 {{2, 110, 130, 9}, 3, 40, false},
+                                                 {{2, 110, 130, 9}, 1000, 1000, false},
+                                                 {{2, 110, 130, 9}, 0, 1000, true},
+                                                 {{1, 131, 131, 64}, 3, 40, true},
+                                                 {{2, 49, 129, 83}, 1000, 1000, true}}) {
+    const PairLoops* pairs = in_bfloat16 ? pair_loops_for(loops()) : nullptr;
+    const Index terms = pairs != nullptr ? 100'000'000 : plain.size;  // the first allows a hundredth
     const auto matrices = [&](Index rows, Index columns) {
       return Layout{{plain.heads, rows, columns}, row_major_strides({plain.heads, rows, columns})};
     };
@@ -208,21 +219,21 @@ TEST_P(Products, AttentionThatStoresNothingSkipsHiddenKeys) {
     plain.compute(q, k, v, &bias, nullptr, g);
 
     const Layout of_bias{{plain.heads, plain.queries, plain.keys}, {0, plain.keys, 1}};
-    const Attention kernel(loops(), {of_q, of_k, of_k, of_bias, {}, of_q, {}, of_q, of_k, of_k}, 0.5F);
+    const Attention kernel(loops(), {of_q, of_k, of_k, of_bias, {}, of_q, {}, of_q, of_k, of_k}, 0.5F, pairs);
     const Floats forward =
         computed(q.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
           kernel({q.data(), k.data(), v.data(), bias.data(), nullptr, out}, context);
         });
-    EXPECT_TRUE(close(forward, plain.result));
+    EXPECT_TRUE(close(forward, plain.result, terms));
     const Floats backward =
         computed(q.size() + 2 * k.size(), kernel.scratch(), [&](const KernelContext& context, float* out) {
           kernel({q.data(), k.data(), v.data(), bias.data(), nullptr, g.data(), nullptr, out, out + q.size(),
                   out + q.size() + k.size()},
                  context);
         });
-    EXPECT_TRUE(close(backward.part(0, q.size()), plain.of_query));
-    EXPECT_TRUE(close(backward.part(q.size(), k.size()), plain.of_key));
-    EXPECT_TRUE(close(backward.part(q.size() + k.size(), k.size()), plain.of_value));
+    EXPECT_TRUE(close(backward.part(0, q.size()), plain.of_query, terms));
+    EXPECT_TRUE(close(backward.part(q.size(), k.size()), plain.of_key, terms));
+    EXPECT_TRUE(close(backward.part(q.size() + k.size(), k.size()), plain.of_value, terms));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "base/packing.h"
 #include "engine/kernels/context.h"
 #include "engine/kernels/frozen/loops.h"
+#include "engine/kernels/products/pair_loops.h"
 
 namespace redpoll::kernels {
 
@@ -15,7 +16,8 @@ namespace redpoll::kernels {
 struct FrozenArithmetic {
   const Loops* loops = nullptr;
   const FrozenLoops* frozen = nullptr;
-  bool mixed = false;  // in integers, where the weight has them
+  bool mixed = false;                // in integers, where the weight has them
+  const PairLoops* pairs = nullptr;  // for attention in a mixed step of a model that has such weights
 };
 
 class FrozenGemm {

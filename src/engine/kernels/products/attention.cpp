@@ -60,6 +60,10 @@ class Attention::Worker {
     visible_ = take(2 * ceil_div(of.queries_, of.band_rows_));
     key_.own_copies(*this, of.key_size_);
     value_.own_copies(*this, of.value_size_);
+    if (of.pairs_ == nullptr) return;
+    const Index widest = std::max({of.keys_, of.key_size_, of.value_size_});
+    paired_a_ = take(ceil_div(of.band_rows_, 2) * (widest + 1));
+    paired_b_ = take(ceil_div(of.band_rows_, 2) * std::max(of.key_size_, of.value_size_));
   }
 
   Index scratch_floats() const { return taken_; }
@@ -69,8 +73,8 @@ class Attention::Worker {
     const bool has_new_bias = head[kBias] != head_[kBias] || head_[kQuery] == nullptr;
     const Pointers before = std::exchange(head_, head);
     // The queries of a group share their keys and values.
-    if (head[kKey] != before[kKey]) key_.read(of_, whole(kKey), /*by_rows=*/is_backward, /*by_columns=*/true);
-    if (head[kValue] != before[kValue]) value_.read(of_, whole(kValue), !is_backward, is_backward);
+    if (head[kKey] != before[kKey]) read_keys(is_backward);
+    if (head[kValue] != before[kValue]) read_values(is_backward);
     if (is_backward) {
       key_.start_gradient(of_, whole(kKeyGradient));
       value_.start_gradient(of_, whole(kValueGradient));
@@ -143,16 +147,48 @@ class Attention::Worker {
     return scratch_ != nullptr ? scratch_ + start : nullptr;
   }
 
+  void read_keys(bool is_backward) {
+    key_.read(of_, whole(kKey), /*by_rows=*/is_backward && of_.pairs_ == nullptr, /*by_columns=*/true);
+    if (of_.pairs_ == nullptr || !is_backward) return;
+    // A query's gradient weighs the keys by numbers whose sum is 0, so their mean would add only rounding.
+    Pairing keys = pairing(whole(kKey), of_.keys_, key_.size, key_.rows.data, key_.size);
+    keys.centres = true;
+    of_.pairs_->pair_rows(keys);
+  }
+
+  void read_values(bool is_backward) {
+    if (of_.pairs_ == nullptr) return value_.read(of_, whole(kValue), !is_backward, is_backward);
+    const Index width = is_backward ? ceil_div(value_.size, 2) : value_.size;
+    const Pairing values = pairing(whole(kValue), of_.keys_, value_.size, value_.rows.data, width);
+    if (!is_backward) return of_.pairs_->pair_rows(values);
+    of_.pairs_->pair_columns(values);
+    of_.loops_->copy(values.to, {width, of_.keys_, {1, width}}, value_.columns.data, value_.columns.strides);
+  }
+
+  static Pairing pairing(MatrixView from, Index rows, Index columns, float* to, Index to_stride) {
+    return {from.data, rows, columns, from.strides.row, to, to_stride};
+  }
+
+  // These two give the second operand of `product`: the visible keys' rows, and the band's.
+  MatrixView visible_rows(const Side& side) const {
+    return side.rows.from(of_.pairs_ != nullptr ? keys_.first / 2 : keys_.first);
+  }
+
+  MatrixView band_rows(Operand operand, Index size) const {
+    if (of_.pairs_ == nullptr) return own(operand);
+    of_.pairs_->pair_rows(pairing(own(operand), rows_.size(), size, paired_b_, size));
+    return {paired_b_, {size, 1}};
+  }
+
   void compute_probabilities() const {
-    product(own(kQuery), key_.columns.from(0, keys_.first), probabilities(), rows_.size(), of_.key_size_,
-            keys_.size());
+    float_product(own(kQuery), key_.columns.from(0, keys_.first), probabilities(), rows_.size(),
+                  of_.key_size_, keys_.size());
     of_.loops_->attention_softmax(scoring(), probabilities().data);
   }
 
   void forward() const {
     compute_probabilities();
-    product(weights(), value_.rows.from(keys_.first), own(kResult), rows_.size(), keys_.size(),
-            of_.value_size_);
+    product(weights(), visible_rows(value_), own(kResult), rows_.size(), keys_.size(), of_.value_size_);
   }
 
   void backward() const {
@@ -163,11 +199,11 @@ class Attention::Worker {
     const MatrixView gradient = band_at(gradient_);
     product(own(kResult), value_.columns.from(0, keys_.first), gradient, rows, of_.value_size_, keys);
     of_.loops_->attention_softmax_gradient(scoring(), probabilities().data, gradient.data);
-    product(weights().transposed(), own(kResult), value_.gradient.from(keys_.first), keys, rows,
-            of_.value_size_, adds);
-    product(gradient, key_.rows.from(keys_.first), own(kQueryGradient), rows, keys, of_.key_size_);
-    product(gradient.transposed(), own(kQuery), key_.gradient.from(keys_.first), keys, rows, of_.key_size_,
-            adds);
+    product(weights().transposed(), band_rows(kResult, value_.size), value_.gradient.from(keys_.first), keys,
+            rows, of_.value_size_, adds);
+    product(gradient, visible_rows(key_), own(kQueryGradient), rows, keys, of_.key_size_);
+    product(gradient.transposed(), band_rows(kQuery, key_.size), key_.gradient.from(keys_.first), keys, rows,
+            of_.key_size_, adds);
   }
 
   MatrixView whole(Operand operand) const { return {head_[operand], of_.strides_[operand]}; }
@@ -185,6 +221,17 @@ class Attention::Worker {
 
   void product(MatrixView a, MatrixView b, MatrixView c, Index rows, Index depth, Index columns,
                bool adds = false) const {
+    if (of_.pairs_ == nullptr) return float_product(a, b, c, rows, depth, columns, adds);
+    const Index pairs = ceil_div(depth, 2);
+    const bool by_columns = a.strides.column == 1;
+    by_columns ? of_.pairs_->pair_columns(pairing(a, rows, depth, paired_a_, pairs))
+               : of_.pairs_->pair_rows(pairing(a.transposed(), depth, rows, paired_a_, rows));
+    of_.pairs_->product({paired_a_, by_columns ? Strided{pairs, 1} : Strided{1, rows}, b.data, b.strides.row,
+                         c.data, c.strides.row, rows, pairs, columns, adds});
+  }
+
+  void float_product(MatrixView a, MatrixView b, MatrixView c, Index rows, Index depth, Index columns,
+                     bool adds = false) const {
     const Gemm shape =
         Gemm::of_matrices(*of_.loops_, rows, depth, columns, a.strides, b.strides, c.strides.row);
     multiply(*of_.loops_, shape.at(a.data, b.data, c.data, {.addend = adds ? c.data : nullptr}), packing_);
@@ -197,6 +244,8 @@ class Attention::Worker {
   float* gradient_ = nullptr;
   float* packing_ = nullptr;
   float* scores_ = nullptr;
+  float* paired_a_ = nullptr;
+  float* paired_b_ = nullptr;
   float* visible_ = nullptr;  // each band's range of keys, for the current bias
   Side key_;
   Side value_;
@@ -207,14 +256,17 @@ class Attention::Worker {
 };
 
 Attention::Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts,
-                     float scale)
-    : loops_(&loops), scale_(scale), stores_(layouts[kProbabilities].has_value()) {
+                     float scale, const PairLoops* pairs)
+    : loops_(&loops), pairs_(pairs), scale_(scale), stores_(layouts[kProbabilities].has_value()) {
   const Shape& shape = layouts[kQuery]->shape;
   const size_t down = shape.size() - 2;
   std::vector<Strides> strides;
   for (size_t i = 0; i < kOperands; ++i) {
     strides.push_back(layouts[i] ? layouts[i]->strides : Strides(shape.size()));
     strides_[i] = {strides[i][down], strides[i][down + 1]};
+  }
+  for (const Operand operand : {kQuery, kKey, kValue, kResult}) {
+    if (stores_ || strides_[operand].column != 1) pairs_ = nullptr;
   }
   heads_ = LoopNest::over(shape, strides, row_major_order(down));
   queries_ = shape[down];

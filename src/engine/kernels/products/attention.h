@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/kernels/products/gemm.h"
+#include "engine/kernels/products/pair_loops.h"
 
 namespace redpoll::kernels {
 
@@ -29,7 +30,10 @@ class Attention {
   /// Null where absent.
   using Pointers = std::array<float*, kOperands>;
 
-  Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts, float scale);
+  /// With `pairs` and without stored probabilities, the products are in bfloat16. The scores stay float32: in
+  /// some models they are small differences of large numbers.
+  Attention(const Loops& loops, const std::array<std::optional<Layout>, kOperands>& layouts, float scale,
+            const PairLoops* pairs = nullptr);
 
   Scratch scratch() const;
   void operator()(const Pointers& operands, const KernelContext& context) const;
@@ -38,6 +42,7 @@ class Attention {
   class Worker;
 
   const Loops* loops_;
+  const PairLoops* pairs_;
   LoopNest heads_;
   std::array<Strided, kOperands> strides_{};
   Index queries_;
