@@ -56,6 +56,7 @@ JOBS = {
         momentum = 0.9
         nesterov = true
         proximal_mu = 0.1
+        precision = "float32"
         max_gradient_norm = 5
         schedule = "step"
         warmup_rounds = 2
@@ -101,6 +102,7 @@ JOBS = {
         checkpoint_every = "1m"
         [devices]
         token_file = "token"
+        base_url = "https://cdn.example.org/net.base"
         jwt_key = "keys.pem"
         jwt_issuer = "https://id.example.org"
         jwt_audience = "phones"

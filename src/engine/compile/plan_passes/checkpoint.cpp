@@ -22,9 +22,17 @@ struct Lifetime {
   size_t last_write = 0;
   size_t last_forward_use = 0;
   size_t last_backward_read = 0;  // 0 if it is not saved
-  bool is_read = false;
-  bool can_repeat = true;  // running its writers again gives the same content
+  int64_t read_end = 0;           // in elements, of all reads so far; micro-batches fill a buffer beyond it
+  bool is_overwritten = false;    // a write changes what has been read
+  bool can_repeat = true;         // running its writers again gives the same content
 };
+
+int64_t end_of(const Access& access) {
+  int64_t last = access.offset;
+  for (size_t axis = 0; axis < access.shape.size(); ++axis)
+    last += std::max<int64_t>(0, (access.shape[axis] - 1) * access.strides[axis]);
+  return last + 1;
+}
 
 struct Segment {
   size_t first = 0;  // its range of positions
@@ -128,16 +136,21 @@ class Checkpointer {
       const Instruction& step = plan_.steps[position];
       for (const Access& input : step.inputs) {
         Lifetime& life = lives_[input.buffer];
-        life.is_read = true;
+        life.read_end = std::max(life.read_end, end_of(input));
         (step.is_backward ? life.last_backward_read : life.last_forward_use) = position;
       }
-      if (writes_state(step)) continue;
+      // A batch norm's new statistics are stored early, and must not bring their whole segment back then.
+      if (writes_state(step)) {
+        for (const Access& input : step.inputs) lives_[input.buffer].can_repeat &= !step.is<Copy>();
+        continue;
+      }
       for (const Access& output : step.outputs) {
         Lifetime& life = lives_[output.buffer];
         life.first_write = life.first_write.value_or(position);
         life.last_write = position;
         if (!step.is_backward) life.last_forward_use = position;
-        if (step.is_backward || life.is_read) life.can_repeat = false;
+        life.is_overwritten |= output.offset < life.read_end;
+        if (step.is_backward || life.is_overwritten) life.can_repeat = false;
       }
     }
     for (const PlanInput& input : plan_.inputs) lives_[input.access.buffer].can_repeat = false;
@@ -145,7 +158,7 @@ class Checkpointer {
     for (size_t position = 0; position < plan_.steps.size(); ++position) {
       const Instruction& step = plan_.steps[position];
       const auto changes_later = [&](const Access& input) {
-        return lives_[input.buffer].last_write >= position && lives_[input.buffer].first_write;
+        return lives_[input.buffer].last_write >= position && lives_[input.buffer].is_overwritten;
       };
       if (std::ranges::none_of(step.inputs, changes_later)) continue;
       for (const Access& output : step.outputs) lives_[output.buffer].can_repeat = false;
