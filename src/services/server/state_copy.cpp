@@ -55,7 +55,7 @@ Status copy_bases(Database& source, Database& target, const Transaction& transac
   for (const JobRow& row : read_job_rows(target, 1, std::numeric_limits<int64_t>::max())) {
     const std::string hash = row.definition.ok() ? row.definition->base_sha256 : "";
     if (hash.empty() || !copied.insert(hash).second) continue;
-    const Status status = Bases(source, options.from).copy_to(Bases(target, options.to), transaction, hash);
+    Status status = Bases(source, options.from).copy_to(Bases(target, options.to), transaction, hash);
     if (status.ok()) continue;
     if (status.error().kind == ErrorKind::kIo) return status;
     if (options.allows_damage) continue;

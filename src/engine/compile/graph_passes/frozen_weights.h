@@ -15,6 +15,6 @@ struct WeightUse {
 };
 
 /// Adds what the graph does with each state, by its index. May throw graph::Refusal.
-void find_weight_uses(const graph::Graph& graph, std::vector<WeightUse>& uses);
+void find_weight_uses(const graph::Graph& source, std::vector<WeightUse>& uses);
 
 }  // namespace redpoll::compile

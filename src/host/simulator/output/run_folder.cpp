@@ -35,7 +35,7 @@ bool has_base(const std::string& folder, const BaseId& id) {
 // Once for all of the user's runs; or beside the model, if the user's state folder cannot take it.
 Result<BaseId> store_base(const Model& model, const std::string& run_folder) {
   const Pieces base = base_pieces(model);
-  const BaseId id = id_of_base(base);
+  BaseId id = id_of_base(base);
   if (has_base(run_folder, id)) return id;
   // A damaged file beside the model would be found first.
   ::unlink(base_path(run_folder, id.sha256).c_str());

@@ -14,7 +14,7 @@ JobLoop::Observer background_evaluation();
 JobLoop::Observer unmasking();
 
 /// Keeps a folder of TensorBoard events for each job inside `folder`, such as STATE/tensorboard.
-JobLoop::Observer tensorboard_writer(std::string folder);
+JobLoop::Observer tensorboard_writer(const std::string& folder);
 
 /// An observer that keeps one `Follower(record, arguments...)` for each job, and calls its `follow`. A
 /// follower is shared, so that work in the background can keep it alive.

@@ -164,8 +164,8 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
 
 }  // namespace
 
-JobLoop::Observer tensorboard_writer(std::string folder) {
-  return follow_each_job<EventWriter>(std::move(folder));
+JobLoop::Observer tensorboard_writer(const std::string& folder) {
+  return follow_each_job<EventWriter>(folder);
 }
 
 }  // namespace redpoll
