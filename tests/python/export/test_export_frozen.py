@@ -235,3 +235,15 @@ def test_a_bad_type_and_a_model_without_a_base_are_refused():
         redpoll.export(nn.Linear(64, 64), torch.randn(2, 64), frozen="int3")
     with pytest.raises(redpoll.ExportError, match="no weight can be stored as int8"):
         redpoll.export(nn.Linear(64, 64), torch.randn(2, 64), frozen="int8")
+
+
+@pytest.mark.parametrize("frozen", ["float32", "int8"])
+def test_a_weight_that_starts_at_an_odd_byte_gives_the_same_model(frozen):
+    net = nn.Sequential(nn.Linear(64, 64).requires_grad_(False), nn.Linear(64, 2))
+    x = torch.randn(2, 64)
+    expected = redpoll.export(net, x, loss="cross_entropy", frozen=frozen).state_dict()
+    for weight in net.parameters():
+        stored = bytearray(3) + weight.detach().numpy().tobytes()
+        weight.data = torch.frombuffer(stored, dtype=torch.float32, offset=3).view(weight.shape)
+    for name, value in redpoll.export(net, x, loss="cross_entropy", frozen=frozen).state_dict().items():
+        np.testing.assert_array_equal(value, expected[name])

@@ -31,6 +31,12 @@ def is_large_weight(tensor: Tensor) -> bool:
     return is_matrix and tensor.numel() >= LARGE_WEIGHT
 
 
+def readable_in_place(weight: Tensor) -> Tensor:
+    """A weight that is mapped from a safetensors file, such as GPT-2's, may start at any byte."""
+    weight = weight.cpu().contiguous()
+    return weight.clone() if weight.data_ptr() % weight.element_size() else weight
+
+
 class StandIns(TorchDispatchMode):
     """Float32 tensors that stand for weights, and take no memory since their pages are never touched.
 

@@ -22,7 +22,7 @@ from .conversion.converter import Converter
 from .conversion.state import StateTable
 from .conversion.symbolic_shapes import Bounds
 from .diagnostics import Faults, Location
-from .large_modules import is_large
+from .large_modules import is_large, readable_in_place
 from .measurement import Measurement
 from .progress import Progress
 from .reduction import WIDER, compare, measure, refuse_if_ruinous
@@ -298,7 +298,7 @@ class Export:
         if self._stored is not None and self._stored[0] != frozen:
             self._stored = None  # which frees its base before the next is made
         storage = Storage(
-            {name: weight.cpu().contiguous() for name, weight in self._table.lent.items()},
+            {name: readable_in_place(weight) for name, weight in self._table.lent.items()},
             frozen,
             None if self._stored is None else self._stored[1]._core,
             lambda done, total: self.progress.show(f"storing the weights in {frozen}, {done / total:.0%}"),
