@@ -376,6 +376,42 @@ def test_training_takes_the_cores_options_and_refuses_others(tmp_path, page):
         np.testing.assert_allclose(trained, trainer.state_dict()[name], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("frozen", "precision", "tolerance"),
+    [
+        ("int8", "mixed", 0.02),
+        ("int4", "mixed", 0.02),
+        ("int4", "float32", 1e-4),
+        ("bfloat16", "mixed", 1e-4),
+    ],
+)
+def test_the_browsers_products_with_reduced_weights_agree_with_pytorch(
+    tmp_path, page, frozen, precision, tolerance
+):
+    torch.manual_seed(0)
+    hidden = nn.Linear(120, 190).requires_grad_(False)
+    net = nn.Sequential(nn.Linear(2, 120), nn.Tanh(), hidden, nn.Tanh(), nn.Linear(190, 2))
+    model = redpoll.export(net, torch.randn(4, 2), loss="cross_entropy", frozen=frozen)
+    model.save(tmp_path / "model.redpoll")
+    rows = rows_of(tmp_path)
+    script = """async ([bytes, rows, precision]) => {
+      const model = await Model.load(new Uint8Array(bytes));
+      await model.train(examplesOf(rows), {learningRate: 1, batchSize: rows.length, precision});
+      return [...await model.save()];
+    }"""
+    saved = page.evaluate(script, [list((tmp_path / "model.redpoll").read_bytes()), rows, precision])
+    (tmp_path / "trained.redpoll").write_bytes(bytes(saved))
+    trained = redpoll.load(tmp_path / "trained.redpoll").state_dict()
+
+    net.load_state_dict({name: torch.from_numpy(value) for name, value in model.state_dict().items()})
+    table = torch.tensor(rows, dtype=torch.float32)
+    nn.functional.cross_entropy(net(table[:, :2]), table[:, 2].long()).backward()
+    for name in ("0.weight", "4.weight"):
+        weight = net.get_parameter(name)
+        gradient = weight.detach() - torch.from_numpy(trained[name])
+        assert (gradient - weight.grad).norm() < tolerance * weight.grad.norm(), name
+
+
 def test_each_library_declares_every_option_of_the_core(page):
     script = """async () => [
       await failureOf(join({zzzzzzzzzzzz: 1})),
