@@ -8,7 +8,7 @@ namespace {
 
 // Far more than any model for a device has. It bounds the memory that a model file can ask for.
 constexpr size_t kMaxNodes = 2'000'000;
-// Lowering and compiling follow a chain of views back to its source, at each use and by recursion.
+// Lowering and compiling follow a chain of views back to its source, at each use.
 constexpr int32_t kMaxSelectionDepth = 1000;
 
 Signature signature_of(const Primitive& primitive) {

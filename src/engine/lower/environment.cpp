@@ -9,32 +9,36 @@ using namespace graph;
 
 // The same view of another tensor.
 Value replay(Value view, Value base, Value new_base) {
-  if (view.id() == base.id()) return new_base;
-  Values inputs = {replay(view.input(0), base, new_base)};
-  if (made_by<Gather>(view) != nullptr) inputs.push_back(view.input(1));
-  return view.graph().add_one(view.node().primitive, inputs);
+  Values links;
+  for (; view.id() != base.id(); view = view.input(0)) links.push_back(view);
+  for (auto link = links.rbegin(); link != links.rend(); ++link) {
+    Values inputs = {new_base};
+    if (made_by<Gather>(*link) != nullptr) inputs.push_back(link->input(1));
+    new_base = link->graph().add_one(link->node().primitive, inputs);
+  }
+  return new_base;
+}
+
+// What the input of `view` is once `view` holds `value`.
+Value write_to_parent(Value view, Value value) {
+  const Value parent = view.input(0);
+  require(made_by<Broadcast>(view) == nullptr, "cannot write to an expanded tensor");
+  if (const auto* part = made_by<Slice>(view)) return overwrite(parent, part->range, value);
+  if (const auto* gather_node = made_by<Gather>(view))
+    return view.graph().add_one(Scatter{.axis = gather_node->axis, .add = false},
+                                {parent, view.input(1), value});
+  // As with `x.data`: the elements change, and the gradient flows as if they had not.
+  if (made_by<Detach>(view) != nullptr) return with_gradient_of(parent, value);
+  // The gradient of a reshape or a permutation is its inverse.
+  return differentiate(view.node().primitive, {.inputs = {parent}, .output = view, .gradient = value})
+      .value_or(Values())
+      .at(0);
 }
 
 // What `base` is once `view` of it holds `value`.
 Value write_back(Value view, Value base, Value value) {
-  if (view.id() == base.id()) return value;
-  const Value parent = view.input(0);
-  require(made_by<Broadcast>(view) == nullptr, "cannot write to an expanded tensor");
-  if (const auto* part = made_by<Slice>(view)) {
-    value = overwrite(parent, part->range, value);
-  } else if (const auto* gather_node = made_by<Gather>(view)) {
-    value = view.graph().add_one(Scatter{.axis = gather_node->axis, .add = false},
-                                 {parent, view.input(1), value});
-  } else if (made_by<Detach>(view) != nullptr) {
-    // As with `x.data`: the elements change, and the gradient flows as if they had not.
-    value = with_gradient_of(parent, value);
-  } else {
-    // The gradient of a reshape or a permutation is its inverse.
-    value = differentiate(view.node().primitive, {.inputs = {parent}, .output = view, .gradient = value})
-                .value_or(Values())
-                .at(0);
-  }
-  return write_back(parent, base, value);
+  for (; view.id() != base.id(); view = view.input(0)) value = write_to_parent(view, value);
+  return value;
 }
 
 }  // namespace

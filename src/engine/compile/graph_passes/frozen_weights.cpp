@@ -28,17 +28,21 @@ struct StateView {
 };
 
 std::optional<StateView> state_view(const Graph& graph, ValueId value) {
-  const Node& node = graph.producer(value);
-  if (const auto* state = node.as<State>()) return StateView{state, row_major_strides(state->type.shape)};
-  std::optional<StateView> view =
-      node.is<Permute, Reshape, Detach>() ? state_view(graph, node.inputs[0]) : std::nullopt;
-  if (!view || node.is<Detach>()) return view;
-  const auto* order = node.as<Permute>();
-  const std::optional<Strides> strides =
-      order != nullptr
-          ? reordered(view->strides, order->order)
-          : reshaped_strides(graph.type(node.inputs[0]).shape, view->strides, node.types[0].shape);
-  return strides ? std::optional(StateView{view->state, *strides}) : std::nullopt;
+  std::vector<ValueId> links;
+  for (; graph.producer(value).is<Permute, Reshape, Detach>(); value = graph.producer(value).inputs[0])
+    links.push_back(value);
+  const auto* state = graph.producer(value).as<State>();
+  if (state == nullptr) return std::nullopt;
+  std::optional<Strides> strides = row_major_strides(state->type.shape);
+  for (auto link = links.rbegin(); link != links.rend() && strides; ++link) {
+    const Node& node = graph.producer(*link);
+    if (const auto* order = node.as<Permute>()) {
+      strides = reordered(*strides, order->order);
+    } else if (node.is<Reshape>()) {
+      strides = reshaped_strides(graph.type(node.inputs[0]).shape, *strides, node.types[0].shape);
+    }
+  }
+  return strides ? std::optional(StateView{state, *strides}) : std::nullopt;
 }
 
 enum class Reading : uint8_t { kLayer, kTransposed, kEmbedding };

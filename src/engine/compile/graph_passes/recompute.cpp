@@ -177,16 +177,33 @@ class Recomputer {
     return result_.add(primitive, inputs);
   }
 
-  Value recomputed(ValueId value) {
+  // What the backward pass reads for a value: null if that is a duplicate which is yet to be made.
+  Value for_backward(ValueId value) const {
+    const bool is_kept = is_backward(graph_.producer(value)) || info_[base_of(value)].steps == 0;
+    return is_kept ? info_[value].original : info_[value].duplicate;
+  }
+
+  void duplicate(ValueId value) {
     const Node& node = graph_.producer(value);
-    ValueInfo& info = info_[value];
-    if (is_backward(node) || info_[base_of(value)].steps == 0) return info.original;
-    if (info.duplicate) return info.duplicate;
-    Values inputs = map_each(node.inputs, [&](ValueId input) { return recomputed(input); });
+    Values inputs = map_each(node.inputs, [&](ValueId input) { return for_backward(input); });
     const auto* norm = node.as<Normalize>();
     if (norm != nullptr) inputs.insert(inputs.end(), {info_[value + 1].original, info_[value + 2].original});
-    info.duplicate = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
-    return info.duplicate;
+    info_[value].duplicate = add(node, norm != nullptr ? Renormalize{*norm} : node.primitive, inputs)[0];
+  }
+
+  // Depth first, and without recursion, since a chain of activations may be of any length.
+  Value recomputed(ValueId value) {
+    const auto is_missing = [&](ValueId input) { return !for_backward(input); };
+    for (std::vector<ValueId> path = {value}; is_missing(value);) {
+      const std::vector<ValueId>& inputs = graph_.producer(path.back()).inputs;
+      if (const auto input = std::ranges::find_if(inputs, is_missing); input != inputs.end()) {
+        path.push_back(*input);
+      } else {
+        duplicate(path.back());
+        path.pop_back();
+      }
+    }
+    return for_backward(value);
   }
 
   const Graph& graph_;
