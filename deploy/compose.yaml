@@ -5,7 +5,7 @@ x-replica: &replica
   build:
     context: ..
     dockerfile: deploy/Containerfile
-  # Only nginx can reach a replica, and all requests come from its address.
+  # Only nginx can reach a replica, and all requests come from its address, so it is nginx that limits rates.
   command: serve --state postgresql://redpoll@database/redpoll --listen 0.0.0.0:4321 --allow-plain-http --max-rate 0
   environment:
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
@@ -13,6 +13,11 @@ x-replica: &replica
   depends_on:
     database:
       condition: service_healthy
+  healthcheck:
+    # The image has no other client.
+    test: [CMD, redpoll, job, list, --server, "http://127.0.0.1:4321"]
+    interval: 5s
+    retries: 12
   restart: unless-stopped
   stop_grace_period: 15s
 
@@ -44,8 +49,11 @@ services:
     # For real devices, give nginx a certificate, and publish port 443 in place of this.
     ports: ["127.0.0.1:4321:4321"]
     depends_on:
-      first: { condition: service_started, restart: true }
-      second: { condition: service_started, restart: true }
+      first: { condition: service_healthy, restart: true }
+      second: { condition: service_healthy, restart: true }
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:4321/healthz"]
+      interval: 5s
     restart: unless-stopped
 
 volumes:

@@ -72,7 +72,7 @@ NOT_RUN = {
     },
     "it takes minutes": {"fuzzing.md": ["scripts/fuzz"], "operators.md": ["op_db.py"]},
     "it needs root": {"serve.md": ["useradd"], "operations.md": ["createuser"]},
-    "it needs a container engine": {"operations.md": ["docker compose"]},
+    "it needs a container engine": {"operations.md": ["docker compose", "--token-file fashion.token"]},
     "it needs Prometheus or Slurm": {"serve.md": ["scrape_configs"], "operations.md": ["#SBATCH"]},
     "it needs the tools for a phone": {
         "swift.md": ["BackgroundTraining"],

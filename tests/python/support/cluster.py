@@ -101,18 +101,19 @@ class RoundRobin(Server):
 
 
 class Nginx(Server):
-    """The example's configuration, with other ports and a shorter timeout."""
+    """Before a group of replicas, by default with the example's configuration and a shorter timeout."""
 
     def __init__(self, group):
         self.port, self.admin_token, self.tls = free_port(), group[0].admin_token, None
         self.url = f"http://127.0.0.1:{self.port}"
-        self.config = (ROOT / "examples" / "replicas" / "nginx.conf").read_text()
+        self.config = self.configuration(group)
+
+    def configuration(self, group):
+        config = (ROOT / "examples" / "replicas" / "nginx.conf").read_text()
         ports = {4321: self.port} | {4331 + number: replica.port for number, replica in enumerate(group)}
         for written, port in ports.items():
-            self.config = self.config.replace(f":{written};", f":{port};").replace(
-                f":{written} ", f":{port} "
-            )
-        self.config = self.config.replace("proxy_read_timeout 15s", "proxy_read_timeout 2s")
+            config = config.replace(f":{written};", f":{port};").replace(f":{written} ", f":{port} ")
+        return config.replace("proxy_read_timeout 15s", "proxy_read_timeout 2s")
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp())
