@@ -1,6 +1,6 @@
 # A toolchain with a C library of its own, as for a browser or Android, must not see the host's other headers.
 # So it gets the libraries that are headers alone through a folder of links.
-if(CMAKE_CROSSCOMPILING AND NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+if(CMAKE_CROSSCOMPILING AND (CMAKE_SYSROOT OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux"))
   set(links ${PROJECT_BINARY_DIR}/host-headers)
   file(MAKE_DIRECTORY ${links})
   foreach(header nlohmann/json.hpp flatbuffers/flatbuffers.h hwy/highway.h fast_float/fast_float.h)

@@ -122,8 +122,9 @@ build() (
     cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 )
 
-# fetch_source PACKAGE FOLDER FILE: unpacks Debian's source of a library into FOLDER, unless that has FILE. apt
-# checks its signature, with lists of its own, so this needs no root and changes nothing else.
+# fetch_source PACKAGE FOLDER FILE [PART...]: unpacks Debian's source of a library, or only those paths of it, into
+# FOLDER, unless that has FILE. apt checks its signature, with lists of its own, so this needs no root and changes
+# nothing else.
 fetch_source() (
   [[ ! -e $root/$2/$3 ]] || return 0
   scratch=$(mktemp -d)
@@ -135,7 +136,9 @@ fetch_source() (
     -o "Dir::State::Lists=$scratch/lists" -o "APT::Sandbox::User=$(id -un)")
   { "${apt[@]}" update && "${apt[@]}" source --download-only --tar-only "$1" >/dev/null; } ||
     fail "apt-get could not fetch the source of $1; unpack a release of it into $2/"
-  mkdir -p "$root/$2" && tar -xf "$1"_*.orig.tar.gz --strip-components=1 -C "$root/$2"
+  parts=("${@:4}")
+  mkdir -p "$root/$2" && tar -xf "$1"_*.orig.tar.?z --strip-components=1 -C "$root/$2" \
+    --wildcards --no-wildcards-match-slash "${parts[@]/#/*/}"
 )
 
 # The libraries that the device library is built with on platforms that have no packages of them.

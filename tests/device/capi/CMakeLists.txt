@@ -37,6 +37,14 @@ if(NOT REDPOLL_HOST AND NOT REDPOLL_SMALL)
   add_test(NAME library.PassesThePortableTests COMMAND portable_tests)
 endif()
 
+if(CMAKE_CXX_COMPILER_TARGET MATCHES "-musl$")
+  add_test(NAME library.LinksMuslAndNotGlibc
+           COMMAND ${check} musl ${CMAKE_READELF} $<TARGET_FILE:redpoll_shared> $<TARGET_FILE:capi_lenet>)
+  if(TARGET portable_tests)
+    target_sources(portable_tests PRIVATE small_stack_test.cpp)
+  endif()
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "armv7-a")
   add_test(NAME library.NamesWhatTheProcessorLacks COMMAND capi_lenet)
   set_tests_properties(library.NamesWhatTheProcessorLacks PROPERTIES

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: check_library.sh exports NM LIBRARY | exports OBJDUMP DLL | size STRIP LIBRARY MOST_BYTES
+# Usage: check_library.sh exports NM LIBRARY | exports OBJDUMP DLL | size STRIP LIBRARY MOST_BYTES | musl READELF LIBRARY PROGRAM
 set -euo pipefail
 check=$1 tool=$2 library=$3
 
@@ -24,6 +24,14 @@ case $check in
     bytes=$(stat --format=%s "$stripped")
     echo "$bytes bytes stripped, of at most $4"
     ((bytes <= $4))
+    ;;
+  musl)
+    # The program asks for musl's loader, which finds all of its libraries and their symbols. None of those is for glibc.
+    loader=$("$tool" --program-headers "$4" | grep -oP 'interpreter: \K/lib/ld-musl-[^]]+')
+    loaded=$("$loader" --list "$4" | grep -oP '=> \K\S+')
+    grep -F "${library%%.so*}.so" <<<"$loaded"
+    tables=$(xargs -d '\n' "$tool" --dynamic --version-info <<<"$loaded")
+    if grep -E 'GLIBC|libc\.so\.6|libstdc\+\+|libgcc_s' <<<"$tables"; then exit 1; fi
     ;;
   *) exit 2 ;;
 esac
