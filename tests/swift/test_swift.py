@@ -8,6 +8,7 @@ import plistlib
 import re
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -152,6 +153,94 @@ def test_a_cancelled_run_and_one_that_is_out_of_time_give_the_task_back(tmp_path
     assert (status["tasks"]["open"], status["tasks"]["returned"], status["updates"]) == (0, 1, 0)
 
 
+def ask_to_wait(request, seconds):
+    """Answers in the server's place, for a `proxy`."""
+    request.wfile.write(b"HTTP/1.1 503 Busy\r\nRetry-After: %d\r\nContent-Length: 0\r\n\r\n" % seconds)
+    return "drop request"
+
+
+def limited_run(server, choose, seconds, **plan):
+    with proxy(server.port, choose) as url:
+        return client(server=url, points=points(), seconds=seconds, isPatient=True, **plan)
+
+
+@pytest.mark.parametrize("outage", [(5.5, 8), (8.5, 99)], ids=["that passes", "at the end"])
+def test_a_limited_run_keeps_its_end_for_the_last_upload(tmp_path, outage):
+    uploads, times = set(), []
+
+    def choose(request):
+        times.append(time.monotonic())
+        if request.command != "PUT":
+            return None
+        uploads.add(request.path)
+        return "drop request" if outage[0] < times[-1] - times[0] < outage[1] else None
+
+    with Server(tmp_path, job(1000)) as server:
+        report = limited_run(server, choose, 10, sourceSeconds=0.2)
+        status = server.status()
+    assert report["accepted"] == status["updates"] == len(uploads) > 3
+    assert (status["tasks"]["open"], times[-1] - times[0] < 10) == (0, True)
+
+
+def test_limited_runs_on_a_lossy_network_lose_no_finished_update(tmp_path):
+    spoiler, uploads = Spoiler(), set()
+
+    def choose(request):
+        if request.command == "PUT":
+            uploads.add(request.path)
+        return spoiler(request)
+
+    with Server(tmp_path, job(1000)) as server:
+        for _ in range(3):
+            before = len(uploads)
+            assert limited_run(server, choose, 8, sourceSeconds=0.1)["accepted"] == len(uploads) - before
+        assert server.status()["updates"] == len(uploads) > 3
+
+
+def test_an_upload_that_meets_silence_or_a_long_wait_is_tried_again_within_the_run(tmp_path):
+    troubles = [
+        lambda request: request.rfile.read(1) or "drop request",
+        lambda request: ask_to_wait(request, 900),
+    ]
+
+    def choose(request):
+        return troubles.pop(0)(request) if request.command == "PUT" and troubles else None
+
+    with Server(tmp_path, job(1)) as server:
+        assert limited_run(server, choose, 20)["accepted"] == server.status()["updates"] == 1
+    assert troubles == []
+
+
+def losing_the_first_decline(declines):
+    def choose(request):
+        if not request.path.endswith("/decline"):
+            return None
+        declines.append(request.path)
+        return "drop request" if len(declines) == 1 else None
+
+    return choose
+
+
+def test_a_task_that_outlasts_the_run_is_given_back_though_the_first_try_is_lost(tmp_path):
+    declines = []
+    with Server(tmp_path, job()) as server:
+        report = limited_run(server, losing_the_first_decline(declines), 8, sourceSeconds=100)
+        assert (report["reason"], server.status()["tasks"]["returned"], len(declines)) == ("stopped", 1, 2)
+
+
+def test_a_later_run_remembers_not_to_start_a_long_task_late(tmp_path):
+    def run_after_a_wait(state):
+        waits = [2]
+        return limited_run(
+            server, lambda request: waits and ask_to_wait(request, waits.pop()), 8, state=state
+        )
+
+    with Server(tmp_path, job(2)) as server:
+        assert limited_run(server, lambda _: None, 8, state="slow", sourceSeconds=4)["accepted"] == 1
+        slow, new = run_after_a_wait("slow"), run_after_a_wait("new")
+    assert (slow["reason"], slow["accepted"], new["accepted"]) == ("offline", 0, 1)
+
+
 def test_runs_of_one_task_are_one_device_which_says_what_it_is(tmp_path):
     require = 'require = {platform = "linux", app_version = "7"}'
     with Server(tmp_path, job(devices=require)) as server:
@@ -168,9 +257,10 @@ def test_held_out_examples_score_the_model(tmp_path):
         assert report["accepted"] > server.status()["updates"] == 2
 
 
-def test_a_fault_of_the_data_ends_the_run_and_stays_on_the_device(tmp_path):
-    with Server(tmp_path, job()) as server:
-        assert client(server=server.url, state="a", sourceThrows=True) == {"error": "SecretError"}
+@pytest.mark.parametrize("seconds", [None, 60])
+def test_a_fault_of_the_data_ends_the_run_and_stays_on_the_device(tmp_path, seconds):
+    with Server(tmp_path, job()) as server, proxy(server.port, losing_the_first_decline([])) as url:
+        assert client(server=url, state="a", sourceThrows=True, seconds=seconds) == {"error": "SecretError"}
         told = json.dumps(server.status()) + server.log_file.read_text()
     assert ("declined" in told, "Secret" in told) == (True, False)
 

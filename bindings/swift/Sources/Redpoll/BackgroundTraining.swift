@@ -11,9 +11,10 @@
         public init(identifier: String) { self.identifier = identifier }
 
         /// Call it once, before the app has finished launching. `onEnd` hears how each run ended. Another run is
-        /// scheduled unless the job is finished.
+        /// scheduled unless the job is finished. iOS grants some minutes and does not say how many, and a run keeps
+        /// time for its last upload only if `limit` is within them.
         public func register(
-            _ device: Device, limit: Duration = .seconds(3600),
+            _ device: Device, limit: Duration = .seconds(300),
             onEnd: @escaping @Sendable (Result<Outcome, any Error>) -> Void
         ) throws {
             let isListed = BGTaskScheduler.shared.register(forTaskWithIdentifier: identifier, using: nil) {

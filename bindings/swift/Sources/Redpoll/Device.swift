@@ -62,12 +62,12 @@ public final class Device: Sendable {
     @discardableResult
     public func run() async throws -> Outcome { try await drive(once: false, limit: nil) }
 
-    /// The same, but once the time is up it stops likewise, and returns. It sleeps through the waits that end
-    /// before then, and returns at once at a longer one.
+    /// For a scheduler that allows so much time. It does as many tasks as it can finish and send, sleeps through
+    /// waits, and keeps the end for the last upload. A task that takes too long is given back.
     @discardableResult
     public func run(for limit: Duration) async throws -> Outcome {
         // Sleeping traps on a time that overflows the system's clock.
-        try await drive(once: false, limit: min(max(limit, .zero), .year))
+        try await drive(once: true, limit: min(max(limit, .zero), .year))
     }
 
     /// Until one task has ended, or there is any cause to wait.
@@ -86,15 +86,13 @@ public final class Device: Sendable {
             state.isRunning = true
         }
         defer { endEvents() }
-        let deadline = limit.map { ContinuousClock.now + $0 }
+        let wake = limit.map { Wake(length: $0, options: options) }
         let runner = try await offPool { [self] in
-            try Runner(options, hasHeldOut: heldOut != nil, once: once, emit: { self.emit($0) })
+            try Runner(options, hasHeldOut: heldOut != nil, once: once, wake: wake, emit: { self.emit($0) })
         }
         // Other threads may hold the object a little longer, and the next run needs the state folder's lock.
         defer { runner.close() }
-        let run = Run(device: self, runner: runner, deadline: deadline)
-        let outcome =
-            if let limit { try await cancelled(after: limit) { try await run.toEnd() } } else { try await run.toEnd() }
+        let outcome = try await Run(device: self, runner: runner, wake: wake).toEnd()
         if !outcome.finished { try Task.checkCancellation() }
         return outcome
     }

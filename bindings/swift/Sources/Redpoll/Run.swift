@@ -6,49 +6,73 @@ import Foundation
 
 /// One run of a device: it does what the runner asks for, one action at a time.
 struct Run {
+    private struct Progress {
+        var tasks = 0
+        var thrownBySource: (any Error)?
+    }
+
     let device: Device
     let runner: Runner
-    /// A wait that would pass it ends the run.
-    let deadline: ContinuousClock.Instant?
+    /// For a run with a limit. The runner then comes back after each task and before each wait.
+    let wake: Wake?
 
     /// After a cancellation it goes on until the runner has given its task back, and then returns as usual.
     func toEnd() async throws -> Outcome {
         try await withTaskCancellationHandler {
-            try await loop()
+            if let wake { return try await loop(through: wake) }
+            var progress = Progress()
+            return try await loop(&progress)
         } onCancel: {
             runner.stop()
         }
     }
 
-    private func loop() async throws -> Outcome {
-        var tasks = 0
-        var thrownBySource: (any Error)?
-        var skippedWait: (reason: String, duration: Duration)?
+    private func loop(through wake: Wake) async throws -> Outcome {
+        var progress = Progress()
         while true {
+            let last = try await loop(&progress)
+            if last.finished { return last }
+            let mustStop = wake.isOutOfTime || Task.isCancelled
+            if !mustStop, let span = wake.pause(for: last.retryAfter) {
+                if last.retryAfter > .zero { device.emit(.waiting(reason: last.reason, duration: span)) }
+                try? await Task.sleep(for: span)
+                continue
+            }
+            runner.stop()
+            var outcome = try await loop(&progress)
+            if !outcome.finished, last.retryAfter > .zero, !mustStop {
+                (outcome.reason, outcome.retryAfter) = (last.reason, last.retryAfter)
+            }
+            return outcome
+        }
+    }
+
+    private func loop(_ progress: inout Progress) async throws -> Outcome {
+        while true {
+            if wake?.isOutOfTime == true { runner.stop() }
             let action = try await offPool { try runner.next() }
-            var outcome: Outcome
+            let outcome: Outcome
             do {
                 outcome = try runner.outcome()
             } catch let error as RedpollError where error.message.contains(Self.sourceThrew.message) {
-                throw thrownBySource ?? error
+                throw progress.thrownBySource ?? error
             }
-            if outcome.tasks > tasks { device.emit(.taskEnded(tasks: outcome.tasks, accepted: outcome.accepted)) }
-            tasks = outcome.tasks
+            if outcome.tasks > progress.tasks {
+                wake?.endTask()
+                device.emit(.taskEnded(tasks: outcome.tasks, accepted: outcome.accepted))
+            }
+            progress.tasks = outcome.tasks
 
             switch action {
             case .request(let request, let timeout):
                 let result = await send(request, timeout: timeout)
                 try await offPool { try runner.deliver(result) }
             case .work(let task):
-                thrownBySource = try await work(task)
-            case .wait(let duration) where deadline.map({ .now + duration > $0 }) ?? false:
-                skippedWait = (outcome.reason, duration)
-                runner.stop()
+                progress.thrownBySource = try await work(task)
             case .wait(let duration):
                 device.emit(.waiting(reason: outcome.reason, duration: duration))
                 try? await Task.sleep(for: duration)
             case .end:
-                if let skippedWait, !outcome.finished { (outcome.reason, outcome.retryAfter) = skippedWait }
                 return outcome
             }
         }
@@ -59,32 +83,61 @@ struct Run {
 
     /// Gives what the data source threw, if anything.
     private func work(_ task: String) async throws -> (any Error)? {
+        let source = task == "evaluate" ? device.heldOut : device.data
         let examples: Result<Examples?, RedpollError>
         var thrown: (any Error)?
         do {
-            examples = .success(try await (task == "evaluate" ? device.heldOut : device.data)?.examples())
+            if let limit = wake?.beginWork() {
+                examples = .success(try await cancelled(after: limit) { try await source?.examples() })
+            } else {
+                examples = .success(try await source?.examples())
+            }
         } catch {
             thrown = error
-            examples = .failure(Task.isCancelled ? RedpollError(.cancelled, "it was cancelled") : Self.sourceThrew)
+            let isCut = Task.isCancelled || wake?.isOutOfTime == true
+            if isCut { runner.stop() }
+            examples = .failure(isCut ? RedpollError(.cancelled, "it was cancelled") : Self.sourceThrew)
         }
         try await offPool {
             try runner.work(on: examples)
+            wake?.finishWork()
             if device.options.keepsModel, let model = try runner.model() { device.keep(model) }
         }
         return thrown
     }
 
     private func send(_ request: Request, timeout: Duration?) async -> Result<Response, RedpollError> {
+        let transport = device.transport
         do {
-            guard let timeout else { return .success(try await device.transport.send(request)) }
-            // It gives a task back, so it is made in a task that the run's cancellation does not reach.
-            let sending = Task { try await cancelled(after: timeout) { try await device.transport.send(request) } }
-            return .success(try await sending.value)
+            switch (wake, timeout) {
+            case (nil, nil): return .success(try await transport.send(request))
+            case (let wake?, nil): return .success(try await wake.send(request, by: transport))
+            case (nil, let timeout?):
+                return .success(try await transport.sendDespiteCancellation(request, within: timeout))
+            case (let wake?, let timeout?):
+                return .success(try await wake.giveBack(request, by: transport, patience: timeout))
+            }
         } catch {
             let mayPass = error is URLError || error is CancellationError || Task.isCancelled
             if mayPass { return .failure(RedpollError(.io, error.localizedDescription)) }
             return .failure(error as? RedpollError ?? RedpollError(.invalid, "\(error)"))
         }
+    }
+}
+
+extension Transport {
+    func send(_ request: Request, within limit: Duration) async throws -> Response {
+        let giveUpAt = ContinuousClock.now + limit
+        do {
+            return try await cancelled(after: limit) { try await send(request) }
+        } catch  where .now >= giveUpAt {
+            throw RedpollError(.io, "the server did not reply in time")
+        }
+    }
+
+    /// For giving a task back: it is made in a task that the run's cancellation does not reach.
+    func sendDespiteCancellation(_ request: Request, within limit: Duration) async throws -> Response {
+        try await Task { try await send(request, within: limit) }.value
     }
 }
 
@@ -95,7 +148,7 @@ func cancelled<Value: Sendable>(
     try await withThrowingTaskGroup(of: Value?.self) { group in
         group.addTask(operation: body)
         group.addTask {
-            try? await Task.sleep(for: limit)
+            try? await Task.sleep(for: max(limit, .zero))
             return nil
         }
         while let first = try await group.next() {

@@ -15,8 +15,11 @@ final class Runner: Sendable {
     private let host: Host
     private let once: Bool
 
-    init(_ options: DeviceOptions, hasHeldOut: Bool, once: Bool, emit: @escaping @Sendable (Event) -> Void) throws {
-        let host = Host(mayTrain: options.mayTrain, emit: emit)
+    init(
+        _ options: DeviceOptions, hasHeldOut: Bool, once: Bool, wake: Wake?, emit: @escaping @Sendable (Event) -> Void
+    ) throws {
+        // The time is checked between steps, since a timer's stop could strike an update that is finished.
+        let host = Host(mayTrain: { wake?.isOutOfTime != true && options.mayTrain() }, wake: wake, emit: emit)
         self.host = host
         self.once = once
         handle = try Handle(free: redpoll_runner_free) { out in
@@ -113,10 +116,12 @@ private final class Host: Sendable {
     /// For the work that is due.
     let examples = Locked<Result<Examples?, RedpollError>>(.success(nil))
     private let mayTrain: @Sendable () -> Bool
+    private let wake: Wake?
     private let emit: @Sendable (Event) -> Void
 
-    init(mayTrain: @escaping @Sendable () -> Bool, emit: @escaping @Sendable (Event) -> Void) {
+    init(mayTrain: @escaping @Sendable () -> Bool, wake: Wake?, emit: @escaping @Sendable (Event) -> Void) {
         self.mayTrain = mayTrain
+        self.wake = wake
         self.emit = emit
     }
 
@@ -125,6 +130,9 @@ private final class Host: Sendable {
         host.struct_size = MemoryLayout<redpoll_host>.size
         host.user = Unmanaged.passUnretained(self).toOpaque()
         host.may_train = { Host.at($0).mayTrain() }
+        host.now_ms = {
+            Int64(Date().timeIntervalSince1970 * 1000) + (Host.at($0).wake?.skipped.wholeMilliseconds ?? 0)
+        }
         host.log = { Host.at($0).emit(.log(Event.Severity(rawValue: $1) ?? .error, String(cString: $2!))) }
         return host
     }

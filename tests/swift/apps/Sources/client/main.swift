@@ -18,6 +18,9 @@ struct Plan: Decodable {
     var store: String?
     var hasHeldOut: Bool?
     var sourceThrows: Bool?
+    var sourceSeconds: Double?
+    /// It waits as long as it does by default.
+    var isPatient: Bool?
     var cancelsAtAStep: Bool?
     var once: Bool?
     var seconds: Double?
@@ -54,7 +57,8 @@ struct JSONCell: Decodable {
 struct SecretError: Error {}
 
 extension Plan: DataSource {
-    func examples() throws -> Examples? {
+    func examples() async throws -> Examples? {
+        if let sourceSeconds { try await Task.sleep(for: .seconds(sourceSeconds)) }
         if sourceThrows == true { throw SecretError() }
         return given
     }
@@ -86,7 +90,8 @@ func plain(_ value: Answer.Value) -> Any {
 @MainActor func join(_ plan: Plan) async throws -> [String: Any] {
     let options = DeviceOptions(
         job: plan.job ?? "job", stateFolder: URL(fileURLWithPath: plan.state ?? "device"), token: plan.token,
-        id: plan.id, info: ["app_version": "7"], keepsModel: true, longestWait: .milliseconds(20))
+        id: plan.id, info: ["app_version": "7"], keepsModel: true,
+        longestWait: plan.isPatient == true ? nil : .milliseconds(20))
     var data: any DataSource = plan
     if let folder = plan.store {
         let store = try await ExampleStore(folder: URL(fileURLWithPath: folder))
