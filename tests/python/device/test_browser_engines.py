@@ -9,25 +9,12 @@ from browser import LIBRARY
 from command import write_points
 from masking import Unmasker
 from serving import Server, wait_for, write_job
-from stock_browsers import firefox, page_in, webkit
+from stock_browsers import JOIN, firefox, page_in, webkit
 from text_models import byte_tokenizer, tiny_llama
 
 pytestmark = pytest.mark.slow
 
 TEXTS = ["See you at eight?", "👩🏽\u200d💻 naïve 語"]
-# `steps` ends the wait at the first step, and leaves the device training.
-JOIN = """async ({points, labels, once, steps, ...options}) => {
-  const {Device} = await import("/redpoll/index.js");
-  const data = () => ({
-    inputs: [{shape: [labels.length, 2], data: Float32Array.from(points.flat())}],
-    labels: [{shape: [labels.length], data: Int32Array.from(labels)}],
-  });
-  return new Promise((resolve, reject) => {
-    const onEvent = (event) => steps && event.type === "step" && resolve();
-    const device = new Device({job: "job", data, onEvent, ...options});
-    (once ? device.runOnce() : device.run()).then(resolve, reject);
-  });
-}"""
 IN_A_TAB_THAT_CLOSES = """async ([script, argument]) => {
   const tab = open("/redpoll/");
   while (tab.location.pathname !== "/redpoll/" || tab.document.readyState !== "complete") {
@@ -112,3 +99,61 @@ def test_reloading_navigating_and_closing_give_the_task_back(page, tmp_path):
         page.evaluate(IN_A_TAB_THAT_CLOSES, [JOIN, options])
         wait_for(lambda: server.status()["tasks"]["returned"] == 3)
         assert server.status()["tasks"]["open"] == 0
+
+
+OPEN_STORE = """async ([name, options]) => {
+  Object.assign(window, await import("/redpoll/index.js"));
+  window.store = await ExampleStore.open(name, options);
+  return store.usage();
+}"""
+APPEND = """({points, labels}) => Promise.all(labels.map((label, index) => store.append({
+  inputs: [{shape: [1, 2], data: Float32Array.from(points[index])}],
+  labels: [{shape: [1], data: Int32Array.of(label)}],
+})))"""
+RECORD_KEYS = """(name) => new Promise((resolve) => {
+  indexedDB.open(`redpoll examples ${name}`).onsuccess = ({target}) => {
+    const listing = target.result.transaction("records").objectStore("records").getAllKeys();
+    listing.onsuccess = () => resolve(listing.result);
+  };
+})"""
+
+
+def test_a_store_outlasts_its_page_and_trains_as_python_does(page, tmp_path):
+    points, labels = write_points(tmp_path / "points.csv", 40)
+    examples = {"points": points.tolist(), "labels": labels.tolist()}
+    fill = f"async (all) => {{ await ({OPEN_STORE})(['points']); await ({APPEND})(all); }}"
+    page.evaluate(IN_A_TAB_THAT_CLOSES, [fill, {name: values[:25] for name, values in examples.items()}])
+    assert page.evaluate(OPEN_STORE, ["points"])["examples"] == 25
+    page.evaluate(APPEND, {name: values[25:] for name, values in examples.items()})
+    page.leave("location.reload()")
+    usage = page.evaluate(OPEN_STORE, ["points"])
+    assert (usage["examples"], usage["damaged"]) == (40, 0)
+
+    job = job_of(tmp_path, page, "[federation]\nrounds = 2\nconcurrency = 1\n")
+    with Server(tmp_path, job) as server:
+        join = "(server) => new Device({server, job: 'job', id: 'phone', data: store.examples}).run()"
+        assert page.evaluate(join, server.url)["accepted"] == 2
+        server.job("download", "job", "--out", tmp_path / "served.safetensors")
+    native = redpoll.simulate(job, data={"phone": (points, labels)}).state_dict()
+    for name, served in load_file(tmp_path / "served.safetensors").items():
+        np.testing.assert_allclose(served, native[name], atol=1e-6)
+
+    assert len(page.evaluate(RECORD_KEYS, "points")) > 1
+    page.evaluate("() => store.wipe()")
+    assert page.evaluate(RECORD_KEYS, "points") == []
+
+
+def test_a_store_has_one_user_and_keeps_to_its_cap_and_expiry(page):
+    page.evaluate(OPEN_STORE, ["texts", {"maxBytes": 50_000}])
+    with pytest.raises(AssertionError, match="already open, perhaps in another tab"):
+        page.evaluate(OPEN_STORE, ["texts"])
+    with pytest.raises(AssertionError, match="a store cannot keep"):
+        page.evaluate("() => store.append([{speed: 1}, {speed: {}}])")
+    page.evaluate("async (text) => { for (let n = 0; n < 80; ++n) await store.append([text]); }", "語" * 300)
+    full = page.evaluate("() => store.usage()")
+    assert (40 < full["examples"] < 80, 45_000 < full["bytes"] <= 50_000) == (True, True)
+    page.evaluate("() => store.close()")
+    assert page.evaluate(OPEN_STORE, ["texts"]) == full
+    page.evaluate("() => store.close()")
+    assert page.evaluate(OPEN_STORE, ["texts", {"maxAgeMs": 1}])["examples"] == 0
+    assert page.evaluate(RECORD_KEYS, "texts") == ["examples-turn"]  # the handle's mark, and no segment

@@ -24,6 +24,19 @@ for (;;) {
   await fetch("/outcome", {method: "POST", body: JSON.stringify(outcome)});
 }
 </script>"""
+# A device on points. `steps` ends the wait at the first step, and leaves the device training.
+JOIN = """async ({points, labels, once, steps, ...options}) => {
+  const {Device} = await import("/redpoll/index.js");
+  const data = () => ({
+    inputs: [{shape: [labels.length, 2], data: Float32Array.from(points.flat())}],
+    labels: [{shape: [labels.length], data: Int32Array.from(labels)}],
+  });
+  return new Promise((resolve, reject) => {
+    const onEvent = (event) => steps && event.type === "step" && resolve();
+    const device = new Device({job: "job", data, onEvent, ...options});
+    (once ? device.runOnce() : device.run()).then(resolve, reject);
+  });
+}"""
 FIREFOX_OFF = """
 app.normandy.enabled app.update.auto browser.newtabpage.enabled browser.region.update.enabled
 browser.safebrowsing.downloads.enabled browser.safebrowsing.malware.enabled browser.search.update
