@@ -45,6 +45,17 @@ if(CMAKE_CXX_COMPILER_TARGET MATCHES "-musl$")
   endif()
 endif()
 
+# These two also join a served job, with the command and the .venv that scripts/test makes.
+if(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(armv7-a|AMD64)$" AND NOT ANDROID)
+  add_executable(capi_piped_device piped_device.c)
+  target_link_libraries(capi_piped_device PRIVATE redpoll::redpoll)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/piped-device.command
+       CONTENT "${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:capi_piped_device>")
+  add_test(NAME library.JoinsAMaskedJob WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/python -m pytest --quiet tests/fleet/test_stand_in.py)
+  set_tests_properties(library.JoinsAMaskedJob PROPERTIES ENVIRONMENT REDPOLL_STAND_IN=${PROJECT_BINARY_DIR})
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "armv7-a")
   add_test(NAME library.NamesWhatTheProcessorLacks COMMAND capi_lenet)
   set_tests_properties(library.NamesWhatTheProcessorLacks PROPERTIES
