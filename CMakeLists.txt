@@ -13,6 +13,7 @@ option(REDPOLL_WERROR "Treat warnings as errors" OFF)
 set(REDPOLL_SODIUM_SOURCE "" CACHE PATH "The source of libsodium, for a platform that has no build of it")
 set(REDPOLL_UTF8PROC_SOURCE "" CACHE PATH "The source of utf8proc, for a platform that has no build of it")
 set(REDPOLL_PCRE2_SOURCE "" CACHE PATH "The source of PCRE2, for a platform that has no build of it")
+set(REDPOLL_SIMDJSON_SOURCE "" CACHE PATH "The source of simdjson, where the system's is built for another C++ library")
 
 if(REDPOLL_TESTS OR REDPOLL_SODIUM_SOURCE OR REDPOLL_UTF8PROC_SOURCE OR REDPOLL_PCRE2_SOURCE)
   enable_language(C)
@@ -33,6 +34,7 @@ set(layers
   device/tokenizer device/data device/formats device/update device/algorithms device/protocol device/task
   device/components device/runner device/capi)
 if(REDPOLL_HOST)
+  include(cmake/simdjson.cmake)
   list(APPEND layers
     host/digest host/job host/privacy host/coordinator host/interop host/charset host/readers host/setup host/pages
     host/simulator

@@ -17,7 +17,7 @@ dependencies:
   - cli11
   - fast_float
   - flatbuffers
-  - libboost-devel
+  - libboost-headers
   - libcurl
   - libexif
   - libhwy

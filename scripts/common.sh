@@ -27,7 +27,7 @@ main_packages=(
   libexif-dev:libexif/exif-data.h
   libpng-dev:png.h
   libturbojpeg0-dev:turbojpeg.h
-  "libboost-url-dev|libboost-url1.81-dev:libboost_url.so"
+  "libboost1.81-dev|libboost-dev:boost/url.hpp" # a header that came with 1.81
   libssl-dev:openssl/ssl.h
   libsqlite3-dev:sqlite3.h
   libpq-dev:postgresql/libpq-fe.h
@@ -122,23 +122,33 @@ build() (
     cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 )
 
-# fetch_source PACKAGE FOLDER FILE [PART...]: unpacks Debian's source of a library, or only those paths of it, into
-# FOLDER, unless that has FILE. apt checks its signature, with lists of its own, so this needs no root and changes
-# nothing else.
-fetch_source() (
-  [[ ! -e $root/$2/$3 ]] || return 0
-  scratch=$(mktemp -d)
-  trap 'rm -rf "$scratch"' EXIT
-  cd "$scratch" && mkdir -p lists/partial
+# download_source PACKAGE: puts Debian's source package into the current folder. apt checks its signature, with lists
+# of its own, so this needs no root and changes nothing else.
+download_source() {
+  mkdir -p lists/partial
   # shellcheck disable=SC2016
   apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u >sources.list
-  apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$scratch"
-    -o "Dir::State::Lists=$scratch/lists" -o "APT::Sandbox::User=$(id -un)")
-  { "${apt[@]}" update && "${apt[@]}" source --download-only --tar-only "$1" >/dev/null; } ||
-    fail "apt-get could not fetch the source of $1; unpack a release of it into $2/"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$PWD"
+    -o "Dir::State::Lists=$PWD/lists" -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update && "${apt[@]}" source --download-only "$1" >/dev/null
+}
+
+# fetch_source PACKAGE FOLDER FILE [PART...]: unpacks Debian's source of a library into FOLDER, unless that has FILE. It
+# has Debian's security fixes, unless only some of its paths are asked for.
+fetch_source() (
+  [[ ! -e $root/$2/$3 ]] || return 0
+  install_packages dpkg-dev:dpkg-source
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" || exit
+  download_source "$1" || fail "apt-get could not fetch the source of $1; unpack a release of it into $2/"
+  mkdir -p "$root/$2"
   parts=("${@:4}")
-  mkdir -p "$root/$2" && tar -xf "$1"_*.orig.tar.?z --strip-components=1 -C "$root/$2" \
-    --wildcards --no-wildcards-match-slash "${parts[@]/#/*/}"
+  if ((${#parts[@]})); then
+    tar -xf ./*.orig.tar.?z --strip-components=1 -C "$root/$2" --wildcards --no-wildcards-match-slash "${parts[@]/#/*/}"
+  else
+    dpkg-source --no-check --extract ./*.dsc source &>/dev/null && cp -a source/. "$root/$2"
+  fi
 )
 
 # The libraries that the device library is built with on platforms that have no packages of them.

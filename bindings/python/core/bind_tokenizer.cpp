@@ -17,7 +17,7 @@ Result<std::vector<std::string_view>> utf8_of_each(const nb::tuple& texts) {
   for (const nb::handle object : texts) {
     if (!PyUnicode_Check(object.ptr()))
       throw nb::type_error(
-          text("text ", views.size(), " is of type ", Py_TYPE(object.ptr())->tp_name, ", not str").c_str());
+          text("text ", views.size(), " is of type ", nb::inst_name(object).c_str(), ", not str").c_str());
     Py_ssize_t size = 0;
     const char* characters = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
     if (characters == nullptr) {

@@ -26,9 +26,9 @@ class BorrowedArrays {
     if (!PyTuple_Check(given.ptr())) {
       return arrays_.empty() ? given.is_none() : arrays_.size() == 1 && borrow(0, given);
     }
-    if (PyTuple_GET_SIZE(given.ptr()) != std::ssize(arrays_)) return false;
+    if (PyTuple_Size(given.ptr()) != std::ssize(arrays_)) return false;
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      if (!borrow(i, PyTuple_GET_ITEM(given.ptr(), i))) return false;
+      if (!borrow(i, PyTuple_GetItem(given.ptr(), static_cast<Py_ssize_t>(i)))) return false;
     }
     return true;
   }

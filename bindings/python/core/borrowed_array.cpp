@@ -41,7 +41,7 @@ const ExchangeTable* exchange_table(nb::handle type) {
 /// PyTorch can negate a tensor by a flag alone, which DLPack drops.
 bool is_lazily_negated(nb::handle object) {
   static PyObject* const kMethod = PyUnicode_InternFromString("is_neg");
-  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(object.ptr(), kMethod));
+  const nb::object answer = nb::steal(PyObject_CallMethodObjArgs(object.ptr(), kMethod, nullptr));
   if (!answer) PyErr_Clear();
   return answer.ptr() == Py_True;
 }

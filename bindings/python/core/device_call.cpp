@@ -48,7 +48,7 @@ Error DeviceCall::keep(const nb::python_error& error, std::string_view who, bool
     stop_->trigger();
     return {ErrorKind::kCancelled, "interrupted"};
   }
-  Error fault = invalid("the Python ", who, " raised ", Py_TYPE(raised.ptr())->tp_name);
+  Error fault = invalid("the Python ", who, " raised ", nb::inst_name(raised).c_str());
   nb::setattr(bridge_, "fault", nb::make_tuple(to_str(fault.message), raised));
   return fault;
 }

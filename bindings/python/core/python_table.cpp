@@ -20,7 +20,7 @@ auto with_gil(const Work& work) -> Result<decltype(work())> {
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) return Error{ErrorKind::kCancelled, "interrupted"};
     const std::string message = nb::str(error.value()).c_str();
-    return invalid(message.empty() ? Py_TYPE(error.value().ptr())->tp_name : message);
+    return invalid(message.empty() ? nb::inst_name(error.value()).c_str() : message);
   } catch (const std::exception& error) {
     return invalid(error.what());
   } catch (...) {
@@ -56,8 +56,10 @@ class HeldColumn {
     const nb::object plain = plain_cell_(object);
     if (PyUnicode_Check(plain.ptr())) kept_.append(plain);
     if (PyTuple_CheckExact(plain.ptr())) return Unusable{"list"};
-    return cell_in(plain).value_or(
-        Unusable{PyList_Check(plain.ptr()) ? "list" : Py_TYPE(object.ptr())->tp_name});
+    if (const std::optional<Cell> cell = cell_in(plain)) return *cell;
+    const nb::str type = nb::inst_name(PyList_Check(plain.ptr()) ? nb::handle(plain) : object);
+    kept_.append(type);
+    return Unusable{type.c_str()};
   }
 
   // A text points into the object.
@@ -65,7 +67,7 @@ class HeldColumn {
     if (object.is_none()) return Cell();
     if (object.ptr() == Py_Ellipsis) return Absent();
     if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
-    if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+    if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
     if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) return integer;
     if (PyList_Check(object.ptr())) return ids_in(nb::borrow<nb::list>(object));
     if (made_.has_images && PyBytes_Check(object.ptr()))
@@ -83,7 +85,7 @@ class HeldColumn {
     if (!PyLong_Check(items[0].ptr())) return std::nullopt;
     const std::span ids(std::pmr::polymorphic_allocator<int64_t>(&ids_).allocate(items.size()), items.size());
     for (size_t i = 0; i < ids.size(); ++i) {
-      const nb::handle item = PyList_GET_ITEM(items.ptr(), static_cast<Py_ssize_t>(i));
+      const nb::handle item = PyList_GetItem(items.ptr(), static_cast<Py_ssize_t>(i));
       if (!PyLong_Check(item.ptr()) || !nb::try_cast(item, ids[i])) return std::nullopt;
     }
     return TokenIds{ids};

@@ -11,8 +11,8 @@
 #include "cli/shared.h"
 #include "cli/usage.h"
 #include "host/interop/adapter.h"
+#include "services/common/percent_encoding.h"
 #include "services/common/secrets.h"
-#include "services/http/url.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {
@@ -45,7 +45,7 @@ struct JobOptions {
 
 Result<std::string> path_of(const std::string& job) {
   if (job.empty()) return invalid("the job's name is empty; `redpoll job list` shows the names");
-  return "/" + http::url_encoded(job);
+  return "/" + url_encoded(job);
 }
 
 Result<Tree> post(const JobOptions& options, std::string_view action, Tree::Table fields = {}) {
@@ -206,7 +206,7 @@ class VersionDownload {
   Status fetch(std::string_view format, const ByteSink& sink) {
     // A second file is of the same version, though the job goes on.
     const std::string path =
-        text(job_path_, "/versions/", version ? text(*version) : http::url_encoded(options_.version),
+        text(job_path_, "/versions/", version ? text(*version) : url_encoded(options_.version),
              "?format=", format, options_.batch_size > 0 ? text("&batch_size=", options_.batch_size) : "");
     const auto count = [&](ByteView part) {
       bytes += std::ssize(part);

@@ -1,4 +1,3 @@
-find_package(simdjson REQUIRED)
 find_package(Iconv REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 

@@ -1,4 +1,4 @@
-find_package(tomlplusplus REQUIRED)
+find_path(TOML_HEADERS toml++/toml.h REQUIRED)
 
 redpoll_layer(job USES components digest)
-target_link_libraries(redpoll_job PRIVATE tomlplusplus::tomlplusplus)
+target_include_directories(redpoll_job SYSTEM PRIVATE ${TOML_HEADERS})

@@ -69,8 +69,9 @@ bool holds(const Clause& clause, const std::string& value) {
   if (!is_ordering(clause.comparison)) return (value == clause.value) == clause.comparison.equal;
   const std::optional<std::vector<uint64_t>> version = version_of(value);
   if (!version) return false;
-  const auto order = version <=> version_of(clause.value);
-  return order < 0 ? clause.comparison.below : order > 0 ? clause.comparison.above : clause.comparison.equal;
+  const std::optional<std::vector<uint64_t>> bound = version_of(clause.value);
+  if (version == bound) return clause.comparison.equal;
+  return version < bound ? clause.comparison.below : clause.comparison.above;
 }
 
 Tree::List alternatives_of(const Tree& rule) {

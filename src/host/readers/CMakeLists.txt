@@ -1,5 +1,4 @@
 find_package(ZLIB REQUIRED)
-find_package(simdjson REQUIRED)
 find_package(PNG 1.6.32 REQUIRED)
 find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)

@@ -5,13 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <boost/url/encode.hpp>
-#include <boost/url/rfc/unreserved_chars.hpp>
 #include <cstdlib>
 #include <filesystem>
 #include <thread>
 
 #include "base/platform/files.h"
+#include "services/common/percent_encoding.h"
 #include "services/common/secrets.h"
 
 namespace redpoll {
@@ -86,7 +85,9 @@ bool has_room(const std::string& folder, int64_t bytes) {
 
 std::string as_file_name(std::string_view name) {
   constexpr size_t kMaxLength = 160;
-  std::string escaped = boost::urls::encode(name, boost::urls::unreserved_chars - ".~");
+  std::string escaped;
+  for (const char kept : url_encoded(name))
+    escaped += kept == '.' ? "%2E" : kept == '~' ? "%7E" : std::string(1, kept);
   if (escaped.size() <= kMaxLength) return escaped;
   return text(escaped.substr(0, kMaxLength), '~', sha256_hex(bytes_of(name)).substr(0, 16));
 }

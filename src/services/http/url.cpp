@@ -1,38 +1,28 @@
 #include "services/http/url.h"
 
 #include <algorithm>
-#include <boost/url/encode.hpp>
-#include <boost/url/rfc/unreserved_chars.hpp>
-#include <boost/url/url.hpp>
+#include <cctype>
+
+#include "services/common/percent_encoding.h"
 
 namespace redpoll::http {
 namespace {
 
-namespace urls = boost::urls;
-
-std::string decode_argument(urls::pct_string_view encoded) {
-  return encoded.decode(urls::encoding_opts(/*space_as_plus_=*/true));
+/// Takes what comes before the next `separator` off `rest`, with the separator.
+std::string_view take_until(char separator, std::string_view& rest) {
+  const std::string_view taken = rest.substr(0, rest.find(separator));
+  rest.remove_prefix(std::min(rest.size(), taken.size() + 1));
+  return taken;
 }
 
-// Boost's parsers refuse a character that is not escaped. Its setters escape it, so those are used here.
-Fields arguments_in(urls::pct_string_view query) {
-  if (query.empty()) return {};
-  urls::url url;
-  url.set_encoded_query(query);
-  Fields arguments;
-  arguments.reserve(url.encoded_params().size());
-  for (const auto& argument : url.encoded_params()) {
-    if (!argument.key.empty())
-      arguments.emplace_back(decode_argument(argument.key), decode_argument(argument.value));
+bool has_bad_escape(std::string_view target) {
+  const auto is_hex = [&](size_t at) {
+    return at < target.size() && std::isxdigit(static_cast<unsigned char>(target[at])) != 0;
+  };
+  for (size_t at = 0; at < target.size(); ++at) {
+    if (target[at] == '%' && !(is_hex(at + 1) && is_hex(at + 2))) return true;
   }
-  return arguments;
-}
-
-std::string escape_stray_percents(std::string_view written) {
-  std::string escaped;
-  for (size_t at = 0; (at = written.find('%')) != std::string_view::npos; written.remove_prefix(at + 1))
-    escaped.append(written, 0, at).append(urls::make_pct_string_view(written.substr(at, 3)) ? "%" : "%25");
-  return escaped.append(written);
+  return false;
 }
 
 }  // namespace
@@ -44,24 +34,32 @@ Status read_target(std::string_view target, Request& request) {
   } else if (!target.starts_with('/')) {
     return invalid("the path must start with /");
   }
-  if (!urls::make_pct_string_view(target)) return invalid("the URL has a bad % escape");
+  if (has_bad_escape(target)) return invalid("the URL has a bad % escape");
   if (target.find("%00") != std::string_view::npos) return invalid("the URL has an escaped zero byte");
 
-  const std::string_view path = target.substr(0, target.find('?'));
-  // Newer releases of Boost drop a leading "/.", which would let a path slip past a proxy's rules.
-  for (std::string_view rest = path; !rest.empty();) {
-    const std::string_view segment = rest.substr(0, rest.find('/'));
-    if (!segment.empty()) request.path.push_back(urls::pct_string_view(segment).decode());
-    rest.remove_prefix(std::min(rest.size(), segment.size() + 1));
+  // A segment "." stays, or a path could slip past a proxy's rules.
+  for (std::string_view path = take_until('?', target); !path.empty();) {
+    const std::string_view segment = take_until('/', path);
+    if (!segment.empty()) request.path.push_back(url_decoded(segment));
   }
-  if (path.size() < target.size()) request.query = arguments_in(target.substr(path.size() + 1));
+  request.query = read_lenient_query(target);
   return {};
 }
 
-Fields read_lenient_query(std::string_view query) { return arguments_in(escape_stray_percents(query)); }
+Fields read_lenient_query(std::string_view query) {
+  Fields arguments;
+  while (!query.empty()) {
+    std::string_view value = take_until('&', query);
+    const std::string_view name = take_until('=', value);
+    if (!name.empty()) arguments.emplace_back(decode_leniently(name), decode_leniently(value));
+  }
+  return arguments;
+}
 
-std::string decode_leniently(std::string_view value) { return decode_argument(escape_stray_percents(value)); }
-
-std::string url_encoded(std::string_view plain) { return urls::encode(plain, urls::unreserved_chars); }
+std::string decode_leniently(std::string_view value) {
+  std::string spaced(value);
+  std::ranges::replace(spaced, '+', ' ');
+  return url_decoded(spaced);
+}
 
 }  // namespace redpoll::http

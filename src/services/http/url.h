@@ -1,4 +1,4 @@
-// Request targets, queries and percent-encoding. Boost.URL does the work, and stays behind this.
+// Request targets and queries.
 #pragma once
 
 #include <string>
@@ -18,8 +18,5 @@ Status read_target(std::string_view target, Request& request);
 Fields read_lenient_query(std::string_view query);
 /// The same for one value.
 std::string decode_leniently(std::string_view value);
-
-/// Any text as one segment of a path, or one value of a query.
-std::string url_encoded(std::string_view plain);
 
 }  // namespace redpoll::http

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <thread>
 
-#include "services/http/url.h"
+#include "services/common/percent_encoding.h"
 #include "support/expect.h"
 
 namespace redpoll {
@@ -76,7 +76,7 @@ TEST(HttpClient, KeepsItsConnectionAndNothingElse) {
   ScriptedServer server({kFine, kFine});
   HttpClient client = must(HttpClient::create({.server = server.url() + "/base/"}));
   const std::string body("a\0b\r\n\r\n", 7);
-  must(client.send({"PUT", "/" + http::url_encoded("a/b ?"), {{"Authorization", "secret"}}, bytes_of(body)}));
+  must(client.send({"PUT", "/" + url_encoded("a/b ?"), {{"Authorization", "secret"}}, bytes_of(body)}));
   const HttpReply reply = must(client.send({.path = "/..", .stall_timeout = std::chrono::seconds(5)}));
   EXPECT_EQ(as_text(reply.body), "hello");
   EXPECT_EQ(reply.header("etag"), "\"7\"");

@@ -1,4 +1,5 @@
 #include "services/http/url.h"
+#include "services/common/percent_encoding.h"
 
 #include "base/random.h"
 #include "support/expect.h"

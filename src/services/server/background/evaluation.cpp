@@ -1,5 +1,6 @@
 // Scoring versions on a job's evaluation data, behind the rounds.
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -24,7 +25,7 @@ constexpr Duration kEvaluationRetry = std::chrono::seconds(1);
 void yield_to_devices() {
 #ifdef __linux__
   constexpr int kNiceness = 10;
-  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
+  setpriority(PRIO_PROCESS, static_cast<id_t>(syscall(SYS_gettid)), kNiceness);
 #endif
 }
 
