@@ -251,3 +251,19 @@ def test_devices_with_texts_train_as_their_simulation(language_model, classifier
     own["cy"] = TEXTS[14:] if task == "next token" else (TEXTS[14:], LABELS[14:])
     assert served == redpoll.simulate(job, data=own).model_sha256
     assert served == redpoll.simulate(job, data=own, resolver_registry={}).model_sha256
+
+
+@pytest.mark.parametrize("task", ["next token", "label"])
+def test_a_large_store_of_texts_is_encoded_in_parts_as_it_is_whole(
+    language_model, classifier, task, tmp_path
+):
+    model = language_model if task == "next token" else classifier
+    rows = [{"text": text, "label": row % 2} for row, text in enumerate(sorted(TEXTS, key=len))]
+    with device.ExampleStore(tmp_path / "small") as small, device.ExampleStore(tmp_path / "large") as large:
+        small.extend(rows)
+        large.extend([row | {"note": "n" * 400_000} for row in rows])
+        assert large.usage().bytes > 6_000_000
+        whole, parts = small._encode(model), large._encode(model)
+    assert whole.size() == parts.size() >= len(rows)
+    for chosen in ([0], [whole.size() - 1, 3], list(range(whole.size()))):
+        np.testing.assert_equal(parts.rows(chosen), whole.rows(chosen))

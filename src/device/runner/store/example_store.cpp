@@ -4,12 +4,44 @@
 #include <bitset>
 #include <utility>
 
+#include "device/runner/store/spilled_dataset.h"
+
 namespace redpoll::sdk {
 namespace {
 
 constexpr const char* kTurnKey = "examples-turn";
+// So much of a store is encoded at once, which takes a few times as much memory.
+constexpr size_t kPartBytes = 2'000'000;
 
 std::string key_of_slot(size_t slot) { return text("examples-", slot); }
+
+// What the parts of a store have to say, without hundreds of like warnings.
+struct PartNotes {
+  int64_t parts = 0;
+  int64_t warned = 0;
+  int64_t failed = 0;
+  std::vector<std::string> first;
+  Status failure;  // the last
+
+  void add(const Result<EncodedRows>& part) {
+    ++parts;
+    if (!part.ok()) {
+      ++failed;
+      failure = part.error();
+    } else if (!part->warnings.empty() && warned++ == 0) {
+      first = part->warnings;
+    }
+  }
+
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> all = first;
+    const std::string among = text(" of the store's ", parts, " parts");
+    for (std::string& one : all) one = text(warned, among, " have warnings; in the first, ", one);
+    if (failed > 0)
+      all.push_back(text(failed, among, " cannot be read, and were left out; ", failure.error().message));
+    return all;
+  }
+};
 
 }  // namespace
 
@@ -29,6 +61,7 @@ Result<std::shared_ptr<ExampleStore>> ExampleStore::open(const StoreOptions& opt
   if (!store->host_.clock) store->host_.clock = system_clock();
   if (kHasFiles && folder != nullptr) {
     store->host_.storage = RP_TRY(folder_storage(folder).within("an example store needs a folder to itself"));
+    store->folder_ = folder;
   } else {
     store->turn_.resize(sizeof(uint64_t));
     RP_TRY(system_entropy(store->turn_));
@@ -181,22 +214,59 @@ Status ExampleStore::wipe() {
   return {};
 }
 
-Result<Bytes> ExampleStore::snapshot() {
+Result<Bytes> ExampleStore::read_segments(int64_t& after, size_t enough) {
   const std::lock_guard lock(mutex_);
   RP_TRY(refresh());
   Bytes all;
-  for (size_t index = segments_.size(), done = 0; index > 0; --index) {
-    const Draft draft = RP_TRY(load(segments_[done].slot));
+  size_t index = 0;
+  while (index < segments_.size() && segments_[index].last <= after) ++index;
+  while (index < segments_.size() && all.size() < enough) {
+    after = segments_[index].last;
+    const Draft draft = RP_TRY(load(segments_[index].slot));
     append_bytes(all, draft.bytes);
-    if (draft.summary.is_stale || draft.bytes.empty()) RP_TRY(replace(done, draft));
-    if (!draft.bytes.empty()) ++done;
+    if (draft.summary.is_stale || draft.bytes.empty()) RP_TRY(replace(index, draft));
+    if (!draft.bytes.empty()) ++index;
   }
   is_known_ = true;
   return all;
 }
 
+Result<Bytes> ExampleStore::snapshot() {
+  int64_t after = -1;
+  return read_segments(after, SIZE_MAX);
+}
+
+// Between two parts the store is free for other calls. What they remove before its turn is left out.
+Result<std::optional<EncodedRows>> ExampleStore::encode_in_parts(const Model* model) {
+  std::unique_lock lock(mutex_);
+  int64_t last = segments_.empty() ? -1 : segments_.back().last - 1;
+  lock.unlock();
+  const Bytes tail = RP_TRY(read_segments(last, 1));
+  const std::vector<StoreEntry> newest = read_segment(tail).entries;
+  if (newest.empty()) return std::nullopt;
+
+  StoreParts parts{newest.back().example};
+  const auto spilled = std::make_shared<SpilledDataset>(folder_);
+  PartNotes notes;
+  for (int64_t after = -1; after < last;) {
+    const Bytes segments = RP_TRY(read_segments(after, kPartBytes));
+    if (segments.empty()) break;
+    const Result<EncodedRows> part = encode_stored(segments, model, &parts);
+    if (parts.depend_on_each_other) return std::nullopt;
+    notes.add(part);
+    if (part.ok() && part->dataset && !RP_TRY(spilled->add(*part->dataset))) return std::nullopt;
+  }
+  RP_TRY(spilled->size() > 0 ? spilled->map() : Status(notes.failure).within("the example store"));
+  return EncodedRows{spilled->size() > 0 ? spilled : nullptr, notes.warnings()};
+}
+
 Result<EncodedRows> ExampleStore::encode(const Model* model) {
-  EncodedRows encoded = RP_TRY(encode_stored(RP_TRY(snapshot()), model).within("the example store"));
+  std::optional<EncodedRows> in_parts;
+  if (kHasFiles && !folder_.empty() && RP_TRY(usage()).bytes > int64_t{kPartBytes})
+    in_parts = RP_TRY(encode_in_parts(model));
+  EncodedRows encoded = in_parts
+                            ? std::move(*in_parts)
+                            : RP_TRY(encode_stored(RP_TRY(snapshot()), model).within("the example store"));
   const std::lock_guard lock(mutex_);
   if (damaged_ > 0)
     encoded.warnings.push_back(

@@ -51,7 +51,8 @@ class ExampleStore {
 
   /// A copy of all the examples, oldest first, for `encode_stored`.
   Result<Bytes> snapshot();
-  /// What `encode_stored` makes of a snapshot, with a warning of any damage too.
+  /// What `encode_stored` makes of a snapshot, with a warning of any damage too. The data set of a large
+  /// store in a folder is mapped from a file of its own, which later calls leave alone.
   Result<EncodedRows> encode(const Model* model);
 
  private:
@@ -85,9 +86,15 @@ class ExampleStore {
   Status replace(size_t index, const Draft& draft);
   Status keep_within_cap();
   int64_t segment_limit() const;
+  /// A copy of the segments that have examples after the serial number `after`, which moves to their last. It
+  /// stops once it has `enough` bytes.
+  Result<Bytes> read_segments(int64_t& after, size_t enough);
+  /// Nothing if the store must be encoded whole.
+  Result<std::optional<EncodedRows>> encode_in_parts(const Model* model);
 
   StoreOptions options_;
   Host host_;
+  std::string folder_;  // empty in a host's storage
   std::mutex mutex_;
   Bytes turn_;                     // this handle's mark in a storage that has no lock; else empty
   bool is_known_ = false;          // whether `segments_` is what the storage has

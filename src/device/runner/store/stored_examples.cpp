@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "device/data/tables/table_cells.h"
+#include "device/runner/host.h"
 #include "device/runner/store/segment.h"
 
 namespace redpoll::sdk {
@@ -153,9 +155,28 @@ class StoredRows {
   std::vector<std::vector<int64_t>> lists_;
 };
 
+// Rows depend on each other through the mean that fills a gap and the order of day and month, where the model
+// remembers neither, and through the choice among columns of like names.
+void note_dependence(const Model& model, const Rows& rows, bool is_readable, StoreParts& parts) {
+  bool lacks_fill = !model.data.text && model.data.features.empty();
+  for (const Feature& feature : model.data.features) {
+    lacks_fill = lacks_fill || (feature.kind != FeatureKind::kCategory && !feature.fill);
+    if (!is_readable && feature.kind == FeatureKind::kTime && feature.date_order == DateOrder::kUnknown)
+      parts.depend_on_each_other = true;
+  }
+  if (lacks_fill && std::ranges::any_of(rows.cells, is_gap)) parts.depend_on_each_other = true;
+  const Result<std::vector<size_t>> needed = columns_needed(model, rows.names, true);
+  if (rows.names.empty() || !needed.ok()) return;
+  std::string columns;
+  for (const size_t index : *needed) columns += quote(rows.names[index]);
+  if (!parts.columns.empty() && parts.columns != columns) parts.depend_on_each_other = true;
+  parts.columns = std::move(columns);
+}
+
 // An app cannot mend a stored row, so one that the model cannot read must not spoil the rest.
-Result<EncodedRows> encode_readable_rows(const Model& model, Rows& rows) {
+Result<EncodedRows> encode_readable_rows(const Model& model, Rows& rows, StoreParts* parts) {
   Result<EncodedRows> whole = encode_rows(model, rows, true);
+  if (kHasFiles && parts != nullptr) note_dependence(model, rows, whole.ok(), *parts);
   if (whole.ok()) return whole;
   const auto width = static_cast<ptrdiff_t>(std::ssize(rows.cells) / rows.count);
   Rows one{.names = rows.names, .count = 1, .cells = std::vector<Cell>(static_cast<size_t>(width))};
@@ -176,7 +197,7 @@ Result<EncodedRows> encode_readable_rows(const Model& model, Rows& rows) {
 }
 
 Result<EncodedRows> encode_stored_rows(std::span<const StoreEntry> examples, RunReader form, bool has_names,
-                                       const Model* model) {
+                                       const Model* model, StoreParts* parts) {
   if (model == nullptr) return invalid("rows need a model, and there is none");
   const uint64_t width = has_names ? 0 : form.number();
   if (width > kMaxStoredColumns) return malformed_example();
@@ -185,7 +206,7 @@ Result<EncodedRows> encode_stored_rows(std::span<const StoreEntry> examples, Run
   RP_TRY(stored.read(examples, static_cast<size_t>(width), *model));
   const int64_t lacking = std::ssize(examples) - stored.rows.count;
   EncodedRows encoded;
-  if (stored.rows.count > 0) encoded = RP_TRY(encode_readable_rows(*model, stored.rows));
+  if (stored.rows.count > 0) encoded = RP_TRY(encode_readable_rows(*model, stored.rows, parts));
   if (lacking > 0)
     encoded.warnings.push_back(text(lacking, " stored rows lack a column of the model's, and were left out"));
   return encoded;
@@ -270,10 +291,10 @@ Result<std::vector<Bytes>> pack_stored(std::span<const TensorView> tensors, size
   return examples;
 }
 
-Result<EncodedRows> encode_stored(ByteView segments, const Model* model) {
+Result<EncodedRows> encode_stored(ByteView segments, const Model* model, StoreParts* parts) {
   std::vector<StoreEntry> examples = read_segment(segments).entries;
   if (examples.empty()) return EncodedRows();
-  RunReader form{RunReader{examples.back().example}.run()};
+  RunReader form{RunReader{parts != nullptr ? parts->newest : examples.back().example}.run()};
   const size_t all = examples.size();
   size_t kept = 0;
   for (const StoreEntry& entry : examples) {
@@ -283,9 +304,11 @@ Result<EncodedRows> encode_stored(ByteView segments, const Model* model) {
   const uint64_t kind = form.number();
   if (form.has_failed || kind > kPixelTensors) return malformed_example();
   const std::span alike = std::span(examples).first(kept);
-  EncodedRows encoded =
-      RP_TRY(kind >= kPlainTensors ? encode_stored_tensors(alike, form, kind == kPixelTensors)
-                                   : encode_stored_rows(alike, form, kind == kNamedCells, model));
+  EncodedRows encoded;
+  if (kept > 0)
+    encoded =
+        RP_TRY(kind >= kPlainTensors ? encode_stored_tensors(alike, form, kind == kPixelTensors)
+                                     : encode_stored_rows(alike, form, kind == kNamedCells, model, parts));
   if (kept < all)
     encoded.warnings.push_back(
         text(all - kept, " stored examples differ in form from the newest, and were left out"));
