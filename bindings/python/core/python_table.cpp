@@ -3,9 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory_resource>
-
 #include "borrowed_array.h"
+#include "host/readers/tables/cell_storage.h"
 #include "host/readers/tables/table_files.h"
 
 namespace redpoll::python {
@@ -83,7 +82,7 @@ class HeldColumn {
   std::optional<Cell> ids_in(const nb::list& items) {
     if (items.size() == 0) return TokenIds();
     if (!PyLong_Check(items[0].ptr())) return std::nullopt;
-    const std::span ids(std::pmr::polymorphic_allocator<int64_t>(&ids_).allocate(items.size()), items.size());
+    const std::span ids = ids_.allocate(items.size());
     for (size_t i = 0; i < ids.size(); ++i) {
       const nb::handle item = PyList_GetItem(items.ptr(), static_cast<Py_ssize_t>(i));
       if (!PyLong_Check(item.ptr()) || !nb::try_cast(item, ids[i])) return std::nullopt;
@@ -96,7 +95,7 @@ class HeldColumn {
   nb::list kept_;  // the texts that `plain_cell` made
   BorrowedArray array_;
   std::vector<Cell> cells_;
-  std::pmr::monotonic_buffer_resource ids_;
+  CellStorage<int64_t> ids_;
   TableColumn made_;
 };
 

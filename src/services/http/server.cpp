@@ -11,6 +11,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <climits>
 #include <csignal>
 #include <unordered_map>
 
@@ -36,8 +37,12 @@ constexpr rlim_t kSpareDescriptors = 64;
 size_t connections_possible() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
-  if (const rlimit raised{limit.rlim_max, limit.rlim_max}; ::setrlimit(RLIMIT_NOFILE, &raised) == 0)
-    limit = raised;
+  rlimit raised{limit.rlim_max, limit.rlim_max};
+#ifdef __APPLE__
+  // There the hard limit is infinite, and asking for that fails or promises too much.
+  raised.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, OPEN_MAX));
+#endif
+  if (::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
   return std::max(limit.rlim_cur - limit.rlim_cur / 16, kSpareDescriptors + 8) - kSpareDescriptors;
 }
 

@@ -7,13 +7,13 @@ namespace {
 
 using JsonType = simdjson::dom::element_type;
 
-std::string_view copy_to(std::pmr::memory_resource& texts, std::string_view string) {
+std::string_view copy_to(CellStorage<char>& texts, std::string_view string) {
   if (string.empty()) return {};
-  auto* const copy = static_cast<char*>(texts.allocate(string.size(), 1));
+  char* const copy = texts.allocate(string.size()).data();
   return {copy, string.copy(copy, string.size())};
 }
 
-Cell scalar_cell(simdjson::dom::element value, std::pmr::memory_resource& texts) {
+Cell scalar_cell(simdjson::dom::element value, CellStorage<char>& texts) {
   switch (value.type()) {
     case JsonType::INT64: return value.get_int64().value_unsafe();
     case JsonType::UINT64: return copy_to(texts, text(value.get_uint64().value_unsafe()));
@@ -27,7 +27,7 @@ Cell scalar_cell(simdjson::dom::element value, std::pmr::memory_resource& texts)
 
 }  // namespace
 
-void JsonColumn::add(int64_t row, simdjson::dom::element value, std::pmr::memory_resource& texts) {
+void JsonColumn::add(int64_t row, simdjson::dom::element value, CellStorage<char>& texts) {
   rows_.push_back(static_cast<int32_t>(row));
   cells_.push_back(value.is_array() ? add_list(value.get_array().value_unsafe()) : scalar_cell(value, texts));
 }

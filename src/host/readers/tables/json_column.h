@@ -3,9 +3,9 @@
 
 #include <simdjson.h>
 
-#include <memory_resource>
 #include <vector>
 
+#include "host/readers/tables/cell_storage.h"
 #include "host/readers/tables/table.h"
 
 namespace redpoll {
@@ -13,7 +13,7 @@ namespace redpoll {
 class JsonColumn {
  public:
   /// Rows come in order, and some may be passed over. Texts are copied to `texts`.
-  void add(int64_t row, simdjson::dom::element value, std::pmr::memory_resource& texts);
+  void add(int64_t row, simdjson::dom::element value, CellStorage<char>& texts);
   bool has_row(int64_t row) const { return !rows_.empty() && rows_.back() == row; }
   size_t numbers_in_lists() const { return numbers_.size(); }
 

@@ -161,7 +161,7 @@ class JsonLinesTable final : public TypedTable {
 
   std::vector<JsonColumn> columns_;
   std::unordered_map<std::string, size_t> indices_;
-  std::pmr::monotonic_buffer_resource texts_;
+  CellStorage<char> texts_;
   std::string padded_;  // the current line, as simdjson takes it
   uint64_t bytes_ = 0;
   uint64_t numbers_in_lists_ = 0;

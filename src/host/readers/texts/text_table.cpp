@@ -150,7 +150,7 @@ Result<Owners> owners_of(const Rows& rows, size_t column, std::span<const int64_
 void add_facts(const TextCounts& counts, const SequenceFormat& format, LoadedData& data) {
   int64_t longest = 0;
   for (int64_t row = 0; row < data.dataset->size(); ++row)
-    longest = std::max(longest, std::ssize(data.dataset->sequence(row).ids));
+    longest = std::max<int64_t>(longest, std::ssize(data.dataset->sequence(row).ids));
   data.facts.emplace_back("texts", text(counts.texts, ", with ", counts.tokens, " tokens"));
   data.facts.emplace_back("longest example", text(longest, " tokens"));
   if (counts.split > 0)

@@ -34,7 +34,7 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
         RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)));
     for (const KernelProfile& kernel : step.kernels)
       cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
-    kernels = std::max(kernels, std::ssize(step.kernels));
+    kernels = std::max<int64_t>(kernels, std::ssize(step.kernels));
     cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
     cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
   }

@@ -86,7 +86,7 @@ uint64_t Bases::put_rows(const Transaction& transaction, const std::string& sha2
   SharedBytes batch = base;
   batch.view = base.view.subspan(from, std::min(kBasePartsAtOnce * kBasePartBytes, base.view.size() - from));
   for (uint64_t part = from / kBasePartBytes; !batch.view.empty(); ++part) {
-    const size_t size = std::min(kBasePartBytes, batch.view.size());
+    const size_t size = std::min<size_t>(kBasePartBytes, batch.view.size());
     put_base_part(transaction, sha256, part, batch.view.first(size));
     consume(batch, size);
     from += size;
