@@ -11,9 +11,9 @@
  *   getter returns is borrowed, until its owner is changed or freed. What you pass in is copied or shared
  *   before the call returns. Text is UTF-8 and ends with a zero.
  *
- * Threads. The library starts none, unless a trainer is given more than one. Any thread may use a handle, but
- *   one at a time; calls that take it as `const` may overlap each other. Never free a handle that a call is
- *   using.
+ * Threads. Only a runner's task starts any (see its option `threads`), and a trainer that is given them. Any
+ *   thread may use a handle, but one at a time; calls that take it as `const` may overlap each other. Never
+ *   free a handle that a call is using.
  *
  * Callbacks. They run on the thread that called the library, and get your `user` pointer first. What they are
  *   given is valid until they return. One that fails returns `redpoll_fail(...)`, or the status of a call

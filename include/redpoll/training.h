@@ -120,8 +120,8 @@ REDPOLL_API redpoll_status redpoll_trainer_set_learning_rate(redpoll_trainer* tr
 /** Starts a fresh one, with no momentum. */
 REDPOLL_API redpoll_status redpoll_trainer_set_optimizer(redpoll_trainer* trainer,
                                                          const redpoll_optimizer* optimizer);
-/** The most threads that a call may use, the caller's included. It is 1 at first; results do not depend on
- * it. */
+/** The most threads that a call may use, the caller's included. It is 1 at first, and 0 chooses them as a
+ * runner does. Results do not depend on it. */
 REDPOLL_API redpoll_status redpoll_trainer_set_threads(redpoll_trainer* trainer, int32_t count);
 /** Restarts the random numbers of dropout. */
 REDPOLL_API redpoll_status redpoll_trainer_seed(redpoll_trainer* trainer, uint64_t seed);

@@ -2,11 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "base/files.h"
 #include "base/pieces.h"
+#include "base/platform/cores.h"
 #include "base/platform/files.h"
-#include "base/platform/processor.h"
 #include "base/platform/system.h"
 #include "base/scratch_folder.h"
 #include "base/shortest.h"
@@ -80,10 +81,9 @@ TEST(Platform, EntropyFillsAllOfALongRun) {
   EXPECT_LT(std::ranges::count(drawn, std::byte{0}), 40);  // 4 on average
 }
 
-TEST(Platform, FastCoresAreAllButTheSlowest) {
-  EXPECT_EQ(count_fast_cores(std::vector<int64_t>{18, 18, 18, 18, 24, 24, 24, 30}), 4);
-  EXPECT_EQ(count_fast_cores(std::vector<int64_t>{20, 20, 20}), 3);
-  EXPECT_EQ(count_fast_cores({}), 0);
+TEST(Platform, SomeCoresAreFast) {
+  EXPECT_GE(fast_core_count(), 1);
+  EXPECT_LE(fast_core_count(), static_cast<int>(std::thread::hardware_concurrency()));
 }
 
 TEST(Platform, FloatsAndPatternsMeanTheSameEverywhere) {

@@ -80,6 +80,7 @@ void DeviceCall::enter(sdk::Context& context) const {
   fields["model_version"] = context.version;
   fields["seed"] = context.seed;
   fields["memory_ceiling"] = context.memory_ceiling;
+  fields["threads"] = context.threads;
   fields["data_settings"] = to_python(context.data_settings);
   nb::dict components;
   for (const auto& [name, component] : context.components) components[to_str(name)] = to_python(component);
@@ -101,6 +102,7 @@ sdk::Context DeviceCall::context() {
   context.version = nb::cast<int64_t>(fields["model_version"]);
   context.seed = nb::cast<uint64_t>(fields["seed"]);
   context.memory_ceiling = nb::cast<int64_t>(fields["memory_ceiling"]);
+  context.threads = nb::cast<int>(fields["threads"]);
   context.random = RandomKey(nb::cast<uint64_t>(fields["random_seed"]));
   context.is_training = nb::cast<bool>(fields["is_training"]);
   if (!fields["model"].is_none()) context.model = nb::cast<SharedModel>(fields["model"]).model;

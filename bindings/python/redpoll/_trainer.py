@@ -34,7 +34,8 @@ class Trainer:
     Args:
         model: Gives the initial weights, and is itself never changed.
         optimizer: `SGD()` if left out.
-        threads: The most threads that a step may use. Results do not depend on it.
+        threads: The most threads that a step may use, or None to choose them as a device does. Results do
+            not depend on it.
         seed: Starts the random numbers of dropout.
         precision: With "mixed", the default, products with int8 or int4 weights are computed in integers.
             "float32" computes with the same stored weights in floats.
@@ -47,14 +48,14 @@ class Trainer:
         model: Model,
         optimizer: Optimizer | None = None,
         *,
-        threads: int = 1,
+        threads: int | None = 1,
         seed: int = 0,
         precision: str | None = None,
         memory_ceiling: int | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise wrong_type("model", "a redpoll.Model, as redpoll.load gives", model)
-        thread_count = min(as_integer("threads", threads, 1), os.cpu_count() or 1)
+        thread_count = 0 if threads is None else min(as_integer("threads", threads, 1), os.cpu_count() or 1)
         self._model = model
         self._inputs, self._targets = model.inputs, model.targets
         self._as_output = output_builder(model._core.metadata(STRUCTURE_KEY))

@@ -19,6 +19,12 @@
 namespace redpoll {
 namespace {
 
+#ifdef __APPLE__
+constexpr const char* kPlatform = "macos";
+#else
+constexpr const char* kPlatform = "linux";
+#endif
+
 struct DeviceOptions {
   HttpClient::Options http;
   sdk::RunnerOptions runner;
@@ -108,7 +114,7 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
   runner.keeps_model = !options.out.empty();
   if (runner.keeps_model) RP_TRY(save_format_of(options.out));
   if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
-  runner.info = Tree::Table{{"platform", "linux"}, {"app_name", "redpoll"}};
+  runner.info = Tree::Table{{"platform", kPlatform}, {"app_name", "redpoll"}};
   for (const std::string& entry : options.info) {
     const size_t sign = entry.find('=');
     if (sign == std::string::npos) return invalid("--info takes KEY=VALUE, but is ", quote(entry));
@@ -181,6 +187,7 @@ Result<Tree> value_for(const Option& option, const std::string& written) {
 // Each of the runner's options is a flag of the same name, such as --device-id, but for these.
 constexpr std::pair<std::string_view, const char*> kOwnUsages[] = {
     {"memory_ceiling", "--max-memory SIZE"},
+    {"threads", "--threads N"},
     {"base_budget", "--base-budget SIZE"},
     {"bundled_base", "--bundled-base PATH"},
     {"failure_limit", "--max-failures N"},

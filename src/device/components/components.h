@@ -173,6 +173,7 @@ struct Context {
   std::vector<std::shared_ptr<EventHandler>> handlers;
   UploadTerms upload;               // what the job asks to be done with the update, which takes memory too
   int64_t memory_ceiling = 0;       // bytes; 0 for none
+  int threads = 1;                  // as for `Trainer::set_threads`
   std::function<bool()> may_train;  // may be empty
   /// A runner of `model` that the host lends to the built-in trainer, which spares it compiling; may be null.
   TaskRunner* lent_runner = nullptr;

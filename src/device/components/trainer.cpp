@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/platform/cores.h"
 #include "device/components/settings.h"
 #include "device/data/fit.h"
 #include "device/data/images/pixels.h"
 #include "device/task/memory.h"
+#include "device/task/prefix.h"
 #include "device/task/scoring.h"
 #include "device/task/task.h"
+#include "engine/runtime/threads.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -63,6 +66,7 @@ class Execution {
   Result<Dxo> evaluate() {
     RP_TRY(open_data("evaluate"));
     fit_batching();
+    if (context_.memory_ceiling > 0) threads_ = 1;  // which scoring's memory is counted for
     TaskRunner& runner = *RP_TRY(load());
     const auto cancelled = [&] { return !check_may_go_on(context_, abort_).ok(); };
     const auto admit_batch = [&](int64_t bytes) {
@@ -127,6 +131,18 @@ class Execution {
     return ceiling > 0 && needed > ceiling ? declined("memory", too_much_memory(needed, ceiling)) : Status();
   }
 
+  // Threads take some memory of their own. They get only what a frozen prefix cannot use, since keeping that
+  // may change rounding.
+  Status admit_threads(const std::vector<Shape>& shapes, const TaskMemory& memory) {
+    const StepProfile shared = RP_TRY(describe_step_on(threads_, *model_, corrected_optimizer(task_.local),
+                                                       shapes, {.memory_ceiling = memory.step_ceiling}));
+    const int64_t kept =
+        task_.plan_bytes + (may_keep_prefix(task_, source_, *model_) ? task_.prefix_bytes : 0);
+    if (memory.bytes + kept + shared.bytes() - memory.step.bytes() <= context_.memory_ceiling) return {};
+    threads_ = 1;
+    return runner_ ? runner_->trainer().set_threads(1) : Status();
+  }
+
   Status admit_shapes(const std::vector<Shape>& shapes) {
     for (const Shape& shape : shapes) RP_TRY(checked_element_count(shape).within("the batch is too large"));
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
@@ -139,6 +155,7 @@ class Execution {
     const int64_t spare = context_.memory_ceiling - memory.bytes;
     task_.plan_bytes = std::min(task_.plan_bytes, are_texts ? spare / 2 : 0);
     task_.prefix_bytes = std::min(task_.prefix_bytes, spare - task_.plan_bytes);
+    if (platform::kHasThreads && threads_ != 1) RP_TRY(admit_threads(shapes, memory));
     admitted_ = 0;
     for (const Shape& shape : shapes) admitted_ += element_count(shape);
     return {};
@@ -180,6 +197,7 @@ class Execution {
     if (context_.memory_ceiling > 0) RP_TRY(admit_shapes(expected_batch()));
     if (!can_borrow_runner()) runner_ = RP_TRY(TaskRunner::create(model_).within("the model"));
     TaskRunner& runner = runner_ ? *runner_ : *context_.lent_runner;
+    if (platform::kHasThreads && runner_) RP_TRY(runner.trainer().set_threads(threads_));
     if (!runner_) RP_TRY(runner.load(weights_of(*model_, runner.layout())));  // as a new one would be
     if (runner.layout().differences == 0) return invalid("the model has no parameter to train");
     for (const NamedTensors* tensors :
@@ -221,6 +239,7 @@ class Execution {
   std::shared_ptr<Dataset> dataset_;
   std::shared_ptr<const redpoll::Dataset> marked_;  // its examples, with their pixels known
   BatchSource source_;
+  int threads_ = context_.threads;
   int64_t step_ceiling_ = 0;
   int64_t admitted_ = 0;  // elements of the largest batch that is known to fit the ceiling
 };

@@ -34,6 +34,7 @@ void Runner::Machine::work() {
                   .data_source = options_.data_source,
                   .handlers = options_.handlers,
                   .memory_ceiling = options_.memory_ceiling,
+                  .threads = static_cast<int>(options_.threads),
                   .may_train = host_.may_train};
   context.upload = task_.terms;
   try {

@@ -23,6 +23,7 @@ struct RunnerOptions {
   int64_t min_threshold = 0;   // 0 if it is not given, which means 2
   double max_clip_norm = 0;    // 0 for no such demand
   int64_t memory_ceiling = 0;  // 0 for none
+  int64_t threads = 0;         // 0 for the fast cores
   int64_t base_budget = 0;     // 0 for the default, which depends on the storage
   std::string bundled_base;
   Duration job_timeout = std::chrono::minutes(1);
@@ -70,6 +71,10 @@ inline OptionList options_of(RunnerOptions& options) {
        IntegerField{&options.memory_ceiling, 1},
        {},
        "Decline a task that needs more memory"},
+      {"threads",
+       IntegerField{&options.threads, 1, 1024},
+       {},
+       "The most that a step may use; by default the fast cores"},
       {"base_budget",
        IntegerField{&options.base_budget, 1},
        {},

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "device/data/texts/sequences.h"
+#include "device/task/prefix.h"
 #include "device/update/sparse_rows.h"
 
 namespace redpoll {
@@ -159,13 +159,8 @@ Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSou
   const RandomKey key = task.key();
   trainer_.seed(key.with("dropout"));
   BatchStream stream(source, trainer_.model(), batching, task.transform);
-  const SequenceFormat* texts =
-      source.dataset != nullptr ? source.dataset->layout().sequences.get() : nullptr;
-  if (texts != nullptr) trainer_.keep_plans(task.plan_bytes);
-  // A prefix is kept in one shape, which a language model's never has.
-  const bool repeats =
-      task.local.epochs > 1 && !task.transform && (texts == nullptr || texts->task == TextTask::kLabel);
-  trainer_.keep_prefix(source.size, repeats ? task.prefix_bytes : 0);
+  if (source.dataset != nullptr && source.dataset->layout().sequences) trainer_.keep_plans(task.plan_bytes);
+  trainer_.keep_prefix(source.size, may_keep_prefix(task, source, trainer_.model()) ? task.prefix_bytes : 0);
 
   double loss_sum = 0;
   int64_t seen = 0;

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <thread>
 
-#include "base/platform/processor.h"
+#include "base/platform/cores.h"
 #include "engine/kernels/dispatch.h"
 
 namespace redpoll::kernels {
@@ -69,7 +69,6 @@ class alignas(64) ThreadPool::Worker {
   }
 
   void serve(Options options) {
-    if (platform::kIsPhone) options.spin_time = {};  // it would drain the battery
     std::optional<FlushDenormals> flush;
     if (options.flushes_denormals) flush.emplace();
     while (state_ != State::kStopped) {
@@ -108,6 +107,7 @@ class alignas(64) ThreadPool::Worker {
 };
 
 ThreadPool::ThreadPool(int count, Options options) {
+  if (platform::is_on_battery()) options.spin_time = {};
   try {
     for (int share = 1; share < count; ++share) workers_.push_back(std::make_unique<Worker>(share, options));
   } catch (const std::system_error&) {

@@ -13,8 +13,8 @@ Workspace::Workspace(const kernels::Loops& loops, StateStore store)
       state(std::move(store)),
       optimizer(loops, state.trainable_bytes()) {}
 
-Executable::Executable(compile::Plan plan, Workspace& workspace)
-    : plan_(std::move(plan)), workspace_(&workspace), constants_(plan_.constant_bytes) {
+Executable::Executable(compile::Plan plan, Workspace& workspace, int threads)
+    : plan_(std::move(plan)), workspace_(&workspace), threads_(threads), constants_(plan_.constant_bytes) {
   plan_.steps.shrink_to_fit();
   calls_ = bind_all(plan_.steps);
   find_overwritten_tables();
@@ -73,8 +73,8 @@ std::vector<BoundCall> Executable::bind_all(const std::vector<compile::Instructi
         one.kernel_id < 0 ? own : by_id[static_cast<size_t>(one.kernel_id)];
     if (!kernel) {
       PreparedKernel fresh = prepare_kernel(workspace_->arithmetic, one);
-      fresh.scratch = fresh.scratch.for_threads(workspace_->thread_count());
-      const int64_t floats = fresh.scratch.thread_offset(workspace_->thread_count());
+      fresh.scratch = fresh.scratch.for_threads(threads_);
+      const int64_t floats = fresh.scratch.thread_offset(threads_);
       scratch_bytes_ = std::max(scratch_bytes_, floats * compile::element_bytes(graph::kFloat));
       kernel = std::make_shared<const PreparedKernel>(std::move(fresh));
     }
@@ -107,7 +107,7 @@ Frame Executable::frame() const {
   Workspace& shared = *workspace_;
   return {.regions = {shared.arena.data(), constants_.data(), shared.state.data(), shared.references.data()},
           .scratch = reinterpret_cast<float*>(shared.arena.data() + plan_.arena_bytes),
-          .threads = shared.threads.get(),
+          .threads = threads_ > 1 ? shared.threads.get() : nullptr,
           .optimizer = &shared.optimizer,
           .tables = shared.tables,
           .random = shared.random};

@@ -16,8 +16,6 @@ namespace redpoll::runtime {
 struct Workspace {
   Workspace(const kernels::Loops& loops, StateStore store);
 
-  int thread_count() const { return threads ? threads->count() : 1; }
-
   kernels::FrozenArithmetic arithmetic;  // for the plan that is being bound
   StepOptions options;
   StateStore state;
@@ -26,13 +24,16 @@ struct Workspace {
   MemoryBlock references;     // of a gradient correction; laid out as the trainable state is
   MemoryBlock arena;          // as large as the largest plan needs, scratch included
   RandomKey random;
-  std::unique_ptr<kernels::ThreadPool> threads;  // null for one thread; plans are bound for a count
+  int most_threads = 1;
+  bool spares_small_plans = false;               // they then run on one thread
+  std::unique_ptr<kernels::ThreadPool> threads;  // null until a plan needs it
 };
 
 class Executable {
  public:
-  /// Only binds the plan. The workspace must outlive it and stay where it is.
-  Executable(compile::Plan plan, Workspace& workspace);
+  /// Only binds the plan, for one thread or for all of the workspace's pool. The workspace must outlive it
+  /// and stay where it is.
+  Executable(compile::Plan plan, Workspace& workspace, int threads = 1);
   /// Also computes its constants, so that it can run.
   static Result<Executable> create(compile::Plan plan, Workspace& workspace);
   static Result<Executable> set_up(Executable executable);
@@ -58,6 +59,7 @@ class Executable {
 
   compile::Plan plan_;
   Workspace* workspace_;
+  int threads_;
   MemoryBlock constants_;
   int64_t scratch_bytes_ = 0;
   std::vector<BoundCall> calls_;

@@ -1,12 +1,15 @@
 #include "engine/runtime/planning.h"
 
 #include <algorithm>
+#include <thread>
 
+#include "base/platform/cores.h"
 #include "engine/compile/compile.h"
 #include "engine/compile/graph_passes/frozen_prefix.h"
 #include "engine/compile/plan_passes/layout.h"
 #include "engine/kernels/dispatch.h"
 #include "engine/model/validate.h"
+#include "engine/runtime/threads.h"
 
 namespace redpoll {
 namespace runtime {
@@ -85,10 +88,11 @@ StepProfile memory_of(const Model& model, const Executable& step, const Workspac
           .record_bytes = bytes_beside_base(model) + compile::record_bytes(step.plan())};
 }
 
-// Gives the smallest plan if none meets the ceiling. Only binding tells the kernels' scratch, so a plan
-// without a budget comes first.
+// For one thread. Gives the smallest plan if none meets the ceiling, and sets `budget` to that plan's. Only
+// binding tells the kernels' scratch, so a plan without a budget comes first.
 Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, Purpose purpose,
-                                      const std::vector<Shape>& shapes, const Program* loss) {
+                                      const std::vector<Shape>& shapes, const Program* loss,
+                                      int64_t& budget) {
   const StepOptions& options = workspace.options;
   workspace.arithmetic.mixed =
       (is_training(purpose) ? options.precision : options.evaluation_precision) == Precision::kMixed;
@@ -99,8 +103,8 @@ Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, 
                                    : nullptr;
   const int64_t ceiling = is_training(purpose) ? options.memory_ceiling : 0;
   if (ceiling > 0) workspace.arena = {};  // planning takes memory too, and each run makes the arena again
-  for (int64_t budget = 0;;) {
-    Executable executable(RP_TRY(make_plan(model, workspace, purpose, shapes, loss, {}, budget)), workspace);
+  for (budget = 0;;) {
+    Executable executable(RP_TRY(make_plan(model, workspace, purpose, shapes, loss, 1, budget)), workspace);
     const int64_t needed = memory_of(model, executable, workspace).bytes();
     if (ceiling == 0 || needed <= ceiling) return executable;
     const int64_t planned = executable.plan().arena_bytes + compile::record_bytes(executable.plan());
@@ -109,7 +113,55 @@ Result<Executable> bind_under_ceiling(const Model& model, Workspace& workspace, 
   }
 }
 
+// The fastest plan has micro-batches that can run side by side, if it has any.
+bool has_branches(const compile::Plan& plan) {
+  return std::ranges::any_of(plan.steps, [](const compile::Instruction& one) { return one.kernel_id >= 0; });
+}
+
+// Below either of these, workers would mostly spin. A core takes about half a millisecond for the first, and
+// ten microseconds for the second.
+bool gains_from_threads(const compile::Plan& plan) {
+  constexpr int64_t kMinFlops = 50'000'000;
+  constexpr int64_t kMinFlopsPerKernel = 500'000;
+  int64_t flops = 0;
+  for (const compile::Instruction& one : plan.steps) flops += flops_of(one);
+  return flops >= kMinFlops && (has_branches(plan) || flops >= kMinFlopsPerKernel * std::ssize(plan.steps));
+}
+
+// The plan is chosen for one thread, since that choice can change rounding. More threads then run the same
+// arithmetic, if they are of use and their memory fits too.
+Result<Executable> bind_plan(const Model& model, Workspace& workspace, Purpose purpose,
+                             const std::vector<Shape>& shapes, const Program* loss, bool starts_threads) {
+  int64_t budget = 0;
+  Executable alone = RP_TRY(bind_under_ceiling(model, workspace, purpose, shapes, loss, budget));
+  int threads = workspace.most_threads;
+  if (!platform::kHasThreads || threads == 1 ||
+      (workspace.spares_small_plans && !gains_from_threads(alone.plan())))
+    return alone;
+  if (starts_threads) {
+    if (!workspace.threads) workspace.threads = std::make_unique<kernels::ThreadPool>(threads);
+    threads = workspace.threads->count();
+  }
+  Executable shared(budget == 0 && has_branches(alone.plan())
+                        ? RP_TRY(make_plan(model, workspace, purpose, shapes, loss, threads))
+                        : compile::Plan(alone.plan()),
+                    workspace, threads);
+  const int64_t ceiling = is_training(purpose) ? workspace.options.memory_ceiling : 0;
+  return std::move(ceiling > 0 && memory_of(model, shared, workspace).bytes() > ceiling ? alone : shared);
+}
+
 }  // namespace
+
+void allow_threads(Workspace& workspace, int count) {
+  if (!platform::kHasThreads) return;
+  // Beyond this, few kernels have a share for each, and a long sum has no more parts.
+  constexpr int kMostByDefault = 8;
+  workspace.spares_small_plans = count == kAutomaticThreads;
+  workspace.most_threads = workspace.spares_small_plans
+                               ? std::min(platform::fast_core_count(), kMostByDefault)
+                               : std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, count);
+  workspace.threads = nullptr;
+}
 
 bool prediction_keeps_updates(const Model& model) {
   return outputs_of(model.evaluation ? *model.evaluation : model.training, OutputRole::kLoss).empty();
@@ -135,8 +187,7 @@ Result<Workspace> make_workspace(const Model& model, bool has_values) {
 }
 
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
-                                std::vector<Shape> shapes, const Program* loss, std::optional<int> threads,
-                                int64_t budget) {
+                                std::vector<Shape> shapes, const Program* loss, int threads, int64_t budget) {
   const bool with_loss = purpose != Purpose::kPredict;
   if (with_loss) RP_TRY(check_has_loss(model));
   const bool training = is_training(purpose);
@@ -152,7 +203,7 @@ Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, 
                            .correction = optimizer.correction,
                            .max_gradient_norm = optimizer.max_gradient_norm,
                            .updates_are_linear = workspace.optimizer.is_linear(),
-                           .threads = threads.value_or(workspace.thread_count()),
+                           .threads = threads,
                            .budget = budget};
   if (purpose == Purpose::kPrefix || purpose == Purpose::kStepAfterPrefix) {
     const auto inputs = static_cast<int32_t>(data_inputs(model).size() + target_inputs(model).size());
@@ -176,7 +227,8 @@ Result<Executable> make_executable(const Model& model, Workspace& workspace, Pur
     RP_TRY(check_has_loss(model));
     RP_TRY(check_inputs(loss != nullptr ? *loss : model.training, InputRole::kTarget, batch.targets));
   }
-  Executable executable = RP_TRY(bind_under_ceiling(model, workspace, purpose, shapes_of(batch), loss));
+  Executable executable =
+      RP_TRY(bind_plan(model, workspace, purpose, shapes_of(batch), loss, /*starts_threads=*/true));
   const int64_t ceiling = is_training(purpose) ? workspace.options.memory_ceiling : 0;
   if (const int64_t needed = ceiling > 0 ? memory_of(model, executable, workspace).bytes() : 0;
       needed > ceiling) {
@@ -219,15 +271,22 @@ StepProfile describe(const Model& model, const Executable& step, const Workspace
 
 }  // namespace runtime
 
-Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
-                                  const std::vector<Shape>& batch, const StepOptions& options) {
+Result<StepProfile> describe_step_on(int threads, const Model& model, const Optimizer& optimizer,
+                                     const std::vector<Shape>& batch, const StepOptions& options) {
   RP_TRY(validate(optimizer));
   runtime::Workspace workspace = RP_TRY(runtime::make_workspace(model, false));
   workspace.options = options;
   workspace.optimizer.reset(optimizer);
-  return describe(
-      model, RP_TRY(runtime::bind_under_ceiling(model, workspace, runtime::Purpose::kStep, batch, nullptr)),
-      workspace);
+  if (threads != 1) allow_threads(workspace, threads);
+  return describe(model,
+                  RP_TRY(runtime::bind_plan(model, workspace, runtime::Purpose::kStep, batch, nullptr,
+                                            /*starts_threads=*/false)),
+                  workspace);
+}
+
+Result<StepProfile> describe_step(const Model& model, const Optimizer& optimizer,
+                                  const std::vector<Shape>& batch, const StepOptions& options) {
+  return describe_step_on(1, model, optimizer, batch, options);
 }
 
 Result<StateUse> state_use(const Model& model) {

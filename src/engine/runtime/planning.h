@@ -31,10 +31,13 @@ bool prediction_keeps_updates(const Model& model);
 /// Without `has_values`, its state is only laid out; see `StateStore`.
 Result<Workspace> make_workspace(const Model& model, bool has_values = true);
 
-/// `loss` is as in `lower::Request`. The plan is for the workspace's threads, unless `threads` is given.
+/// As `Trainer::set_threads`. Plans that were bound before must not run again.
+void allow_threads(Workspace& workspace, int count);
+
+/// `loss` is as in `lower::Request`.
 Result<compile::Plan> make_plan(const Model& model, const Workspace& workspace, Purpose purpose,
-                                std::vector<Shape> shapes, const Program* loss,
-                                std::optional<int> threads = {}, int64_t budget = 0);
+                                std::vector<Shape> shapes, const Program* loss, int threads = 1,
+                                int64_t budget = 0);
 
 /// Checks the batch against the model, and compiles and binds the plan for its shapes.
 Result<Executable> make_executable(const Model& model, Workspace& workspace, Purpose purpose,

@@ -6,7 +6,6 @@
 #include <map>
 #include <tuple>
 
-#include "base/platform/processor.h"
 #include "engine/runtime/planning.h"
 #include "engine/runtime/prefix_cache.h"
 
@@ -179,12 +178,8 @@ Result<float> Trainer::step(const BatchView& batch, std::span<const int64_t> exa
 }
 
 void Trainer::keep_prefix(int64_t examples, int64_t max_bytes) {
-  const auto is_frozen = [](const StateTensor& state) {
-    return state.kind == StateKind::kParameter && !state.trainable;
-  };
   engine_->prefix.reset();
-  if (max_bytes > 0 && std::ranges::any_of(model().state, is_frozen))
-    engine_->prefix.emplace(examples, max_bytes);
+  if (max_bytes > 0) engine_->prefix.emplace(examples, max_bytes);
 }
 
 void Trainer::keep_plans(int64_t max_bytes) { engine_->max_plan_bytes = max_bytes; }
@@ -313,10 +308,9 @@ Status Trainer::set_learning_rate(double learning_rate) {
 }
 
 Status Trainer::set_threads(int count) {
-  if (count < 1) return invalid("threads must be at least 1, but is ", count);
-  count = std::min(count, platform::useful_thread_count());
-  engine_->workspace.threads = count > 1 ? std::make_unique<kernels::ThreadPool>(count) : nullptr;
+  if (count < 0) return invalid("threads must be at least 1, or 0 for the fast cores, but is ", count);
   engine_->plans.clear();
+  allow_threads(engine_->workspace, count);
   return {};
 }
 

@@ -153,8 +153,8 @@ class Trainer {
   Status reset_optimizer(const Optimizer& optimizer);
   /// Changes the rate and keeps the optimiser's state.
   Status set_learning_rate(double learning_rate);
-  /// The most threads that a call may use, the caller's included; no more than there are processors are
-  /// started. It is 1 at first, and results do not depend on it.
+  /// The most threads that a call may use, the caller's included, or `kAutomaticThreads`; no more than there
+  /// are processors are started. It is 1 at first, and results do not depend on it.
   Status set_threads(int count);
   /// Compiled steps are kept if the options are those that it has.
   void set_step_options(const StepOptions& options);

@@ -162,7 +162,7 @@ TEST(Trainer, StepsAlongItsGradientsAndGivesItsModel) {
   const redpoll_optimizer sgd = redpoll_sgd(0.5);
   Trainer trainer;
   must(redpoll_trainer_create(model, &sgd, trainer.out()));
-  EXPECT_TRUE(fails(redpoll_trainer_set_threads(trainer, 0), REDPOLL_INVALID, "at least 1"));
+  EXPECT_TRUE(fails(redpoll_trainer_set_threads(trainer, -1), REDPOLL_INVALID, "at least 1"));
   must(redpoll_trainer_set_threads(trainer, 2));
   const char* pattern = "linear2.*";
   must(redpoll_model_set_trainable(model, &pattern, 1));  // which the trainer must not see

@@ -106,6 +106,7 @@ class Bridge:
                 key: as_integer(key, ctx.get(key, 0), 0, 2**63 - 1)
                 for key in ("model_version", "memory_ceiling")
             },
+            "threads": as_integer("threads", ctx.get(ContextKey.THREADS, 1), 0, 1024),
             "is_training": as_flag("is_training", ctx.get(ContextKey.IS_TRAINING, True)),
             "model": model._core if model else None,
             "local": ctx.get(LOCAL),

@@ -80,6 +80,8 @@ class ContextKey:
     MODEL_VERSION = "model_version"
     SEED = "seed"
     MEMORY_CEILING = "memory_ceiling"
+    THREADS = "threads"
+    """The most that a step of the built-in trainer may use; 0 for the fast cores."""
     DATA_SETTINGS = "data_settings"
     """The job's `data.label`, `features` and `header`, for a source that reads tables; or None."""
     RANDOM_SEED = "random_seed"

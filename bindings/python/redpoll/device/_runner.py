@@ -76,6 +76,7 @@ class Runner:
         max_clip_norm: The change to parameters and buffers is clipped to at most this norm, whatever a job
             says. With this or `unmasker_key`, the device sends no scores.
         memory_ceiling: A task that needs more bytes is declined.
+        threads: The most that a step may use; by default the fast cores. Results do not depend on it.
         base_budget: The most bytes of frozen weights that it keeps for later jobs; by default 4 GB.
         bundled_base: A .base or .redpoll file, or a folder of them. If one has a job's frozen weights,
             they are not downloaded.
@@ -113,6 +114,7 @@ class Runner:
         min_threshold: int | None = None,
         max_clip_norm: float | None = None,
         memory_ceiling: int | None = None,
+        threads: int | None = None,
         base_budget: int | None = None,
         bundled_base: str | os.PathLike[str] | None = None,
         server_timeout: float | None = None,
@@ -151,6 +153,7 @@ class Runner:
             "min_threshold": min_threshold,
             "max_clip_norm": None if max_clip_norm is None else as_number("max_clip_norm", max_clip_norm),
             "memory_ceiling": memory_ceiling,
+            "threads": threads,
             "base_budget": base_budget,
             "bundled_base": bundled_base
             and os.path.abspath(os.fsdecode(as_path("bundled_base", bundled_base))),

@@ -35,6 +35,8 @@ public struct DeviceOptions: Sendable {
     public var baseBudget: Int64?
     /// A .base or .redpoll file, or a folder of them. If one has a job's frozen weights, they are not downloaded.
     public var bundledBase: URL?
+    /// The most that a step may use; by default the fast cores. Results do not depend on it.
+    public var threads: Int?
     /// The conditions, such as charging. It is asked before each request and each step, off the main thread. While
     /// it is false the device waits, and a task in training is given back.
     public var mayTrain: @Sendable () -> Bool
@@ -57,6 +59,7 @@ public struct DeviceOptions: Sendable {
         failureLimit: Int? = nil,
         baseBudget: Int64? = nil,
         bundledBase: URL? = nil,
+        threads: Int? = nil,
         mayTrain: @escaping @Sendable () -> Bool = { true }
     ) {
         self.job = job
@@ -76,6 +79,7 @@ public struct DeviceOptions: Sendable {
         self.failureLimit = failureLimit
         self.baseBudget = baseBudget
         self.bundledBase = bundledBase
+        self.threads = threads
         self.mayTrain = mayTrain
     }
 
@@ -96,6 +100,7 @@ public struct DeviceOptions: Sendable {
             "failure_limit": failureLimit,
             "base_budget": baseBudget,
             "bundled_base": bundledBase?.filePath(),
+            "threads": threads,
         ])
     }
 }

@@ -95,6 +95,7 @@ final class DeviceTests: XCTestCase {
             "server_timeout": { $0.serverTimeout = .seconds(Int64.min) },
             "longest_wait": { $0.longestWait = .microseconds(-1) },
             "failure_limit": { $0.failureLimit = -1 },
+            "threads": { $0.threads = 0 },
             "base_budget": { $0.baseBudget = -1 },
         ]
         for (part, change) in changes {

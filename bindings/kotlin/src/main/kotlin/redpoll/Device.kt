@@ -46,6 +46,8 @@ public class DeviceOptions(
     public val baseBudget: Long? = null,
     /** A .base or .redpoll file, or a folder of them. If one has a job's frozen weights, they are not downloaded. */
     public val bundledBase: File? = null,
+    /** The most that a step may use; by default the fast cores. Results do not depend on it. */
+    public val threads: Int? = null,
     /**
      * The conditions, such as charging and idle. It is asked before each request and each step, on the thread of the
      * run. While it is false the device waits, and a task in training is given back. If it throws, so does the run.
@@ -68,6 +70,7 @@ public class DeviceOptions(
         "failureLimit" to failureLimit,
         "baseBudget" to baseBudget,
         "bundledBase" to bundledBase?.path,
+        "threads" to threads,
     )
 }
 
