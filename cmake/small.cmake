@@ -32,7 +32,9 @@ function(redpoll_make_small target)
     list(APPEND cold_flags -fomit-frame-pointer -fno-schedule-insns)
     # -Os takes a call for cheaper than it is, such as one that measures a literal for a string_view.
     list(APPEND cold_flags -fno-declone-ctor-dtor --param=max-inline-insns-size=1)
-    foreach(pass caller-saves gcse move-loop-invariants partial-inlining schedule-insns2 shrink-wrap)
+    # It also takes a function's own entry, exit and tables for unwinding for cheaper than they are.
+    list(APPEND cold_flags --param=uninlined-function-insns=8)
+    foreach(pass caller-saves gcse guess-branch-probability move-loop-invariants partial-inlining schedule-insns2 shrink-wrap)
       list(APPEND cold_flags -fno-${pass})
       list(APPEND hot_flags -f${pass})
     endforeach()
