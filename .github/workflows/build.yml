@@ -52,7 +52,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: scripts/wheel
       - uses: actions/upload-artifact@v4
-        with: { name: wheel, path: dist/*.whl }
+        with: { name: wheels, path: dist/*.whl }
 
   # Phones have no packages of libsodium, utf8proc and PCRE2, so their builds take Debian's sources.
   sources:
