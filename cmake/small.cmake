@@ -38,7 +38,6 @@ function(redpoll_make_small target)
       list(APPEND cold_flags -fno-${pass})
       list(APPEND hot_flags -f${pass})
     endforeach()
-    target_compile_options(${target} PRIVATE "SHELL:-include base/small_try.h")
     # With clang this needs a linker that may not be there.
     set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()

@@ -105,17 +105,30 @@ class [[nodiscard]] Status {
   std::optional<Error> error_;
 };
 
+/// For RP_TRY. A call that cannot throw needs no landing pad, which keeps each use small.
+template <class Outcome>
+[[gnu::noinline]] Error take_error(Outcome& outcome) noexcept {
+  return std::move(const_cast<Error&>(outcome.error()));
+}
+
+inline void take_value(Status& /*status*/) {}
+
+template <class T>
+[[gnu::always_inline]] inline T take_value(Result<T>& result) {
+  return std::move(result).value();
+}
+
 /// The value of a Result (nothing for a Status); on failure the enclosing function returns the error.
 /// A statement expression, which g++ and clang have on every platform that we build for.
 #define RP_TRY(...) RP_TRY_AS(RP_PASTE(outcome_, __COUNTER__), __VA_ARGS__)
 #define RP_PASTE(a, b) RP_PASTE_EXPANDED(a, b)
 #define RP_PASTE_EXPANDED(a, b) a##b
 // NOLINTBEGIN(bugprone-macro-parentheses): `outcome` is a name
-#define RP_TRY_AS(outcome, ...)                \
-  __extension__({                              \
-    auto outcome = (__VA_ARGS__);              \
-    if (!outcome.ok()) return outcome.error(); \
-    std::move(outcome).value();                \
+#define RP_TRY_AS(outcome, ...)                               \
+  __extension__({                                             \
+    auto outcome = (__VA_ARGS__);                             \
+    if (!outcome.ok()) return ::redpoll::take_error(outcome); \
+    ::redpoll::take_value(outcome);                           \
   })
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -15,6 +15,11 @@ Result<View> read_as(const Tree& owner, std::string_view key, std::string_view k
 
 }  // namespace
 
+Tree::Tree(const std::vector<bool>& flags) {
+  List& items = value.emplace<List>();
+  for (const bool flag : flags) items.emplace_back(flag);
+}
+
 const Tree* Tree::find(std::string_view key) const {
   const auto* entries = as<Table>();
   if (entries == nullptr) return nullptr;

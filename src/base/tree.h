@@ -32,6 +32,8 @@ struct Tree {
   Tree(Table entries) : value(std::move(entries)) {}
   template <class T>
   Tree(const std::vector<T>& items) : value(List(items.begin(), items.end())) {}
+  /// With libc++ its items are proxies, which would pass for numbers.
+  Tree(const std::vector<bool>& flags);
   template <class T>
   Tree(const std::optional<T>& maybe) : Tree(maybe ? Tree(*maybe) : Tree()) {}
 

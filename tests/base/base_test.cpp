@@ -278,5 +278,7 @@ TEST(Text, OnlyANearWordIsSuggested) {
   EXPECT_EQ(nearest_word("colour", words), std::nullopt);
 }
 
+TEST(Tree, KeepsAListOfFlagsAsFlags) { EXPECT_EQ(to_json(std::vector{true, false}), "[true,false]"); }
+
 }  // namespace
 }  // namespace redpoll

@@ -87,8 +87,10 @@ class KernelTest : public testing::TestWithParam<const Loops*> {
     for (ThreadPool* threads : {static_cast<ThreadPool*>(nullptr), &three}) {
       const int thread_count = threads != nullptr ? threads->count() : 1;
       const Scratch fitted = layout.for_threads(thread_count);
-      Floats scratch(fitted.thread_offset(thread_count));
-      call(KernelContext(threads, scratch.data(), fitted), results.emplace_back(count).data());
+      // Unlike operands, scratch memory is aligned. It ends at the guard.
+      constexpr Index kToAligned = 3;
+      Floats scratch(kToAligned + fitted.thread_offset(thread_count));
+      call(KernelContext(threads, scratch.data() + kToAligned, fitted), results.emplace_back(count).data());
     }
     EXPECT_EQ(std::memcmp(results[0].data(), results[1].data(), count * sizeof(float)), 0)
         << "threads changed the result";
