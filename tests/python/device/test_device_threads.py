@@ -1,6 +1,7 @@
 """The threads that a device starts for a task."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +50,9 @@ def two_cores():
     for processor in sorted(allowed):
         with open(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list") as siblings:
             cores.setdefault(siblings.read(), processor)
-    if len(cores) < 2:
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "1")
+    if len(cores) < 2 or (quota != "max" and int(quota) < 2 * int(period)):
         pytest.skip("it needs two cores")
     os.sched_setaffinity(0, list(cores.values())[:2])
     yield
