@@ -229,7 +229,10 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
     return invalid(options_.server, ": its reply is too large; the limit is ", request.max_reply_bytes,
                    " bytes");
   if (code != CURLE_OK) {
-    Error failure = explain(code, options_.server, detail[0] != 0 ? detail.data() : curl_easy_strerror(code));
+    // Whether a server that hangs up unasked is seen to close or to reset is a matter of timing.
+    const bool is_unanswered = code == CURLE_RECV_ERROR && status == 0;
+    Error failure = explain(is_unanswered ? CURLE_GOT_NOTHING : code, options_.server,
+                            detail[0] != 0 ? detail.data() : curl_easy_strerror(code));
     if (status < 200) return failure;
     transfer.reply.cut = std::move(failure);
   }

@@ -36,7 +36,7 @@ MLP_NUMBERS = 199_210
 
 def default_of(flag):
     usage = subprocess.run([BINARY, "serve", "--help"], capture_output=True, text=True, check=True).stdout
-    return int(re.search(rf"\n +{flag} .*by default (\d+)", usage)[1])
+    return int(re.search(rf"\n +{flag} .*?by\s+default\s+(\d+)", usage, re.DOTALL)[1])
 
 
 def claiming(server, method, path, length, bearer=None, headers=()):

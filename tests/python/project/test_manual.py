@@ -545,7 +545,11 @@ def unknown_in(arguments):
             return [word]
         command.append(word)
     flags = [word.partition("=")[0] for word in arguments if word.startswith("--")]
-    return [flag for flag in flags if not re.search(rf"^  (-\w,)?{flag}\s", help_of(*command), re.MULTILINE)]
+    return [
+        flag
+        for flag in flags
+        if not re.search(rf"^  (-\w,)? {{0,7}}{flag}\s", help_of(*command), re.MULTILINE)
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES)

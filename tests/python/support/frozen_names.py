@@ -66,7 +66,7 @@ def identifiers_in(text):
 def flags_of(*command):
     text = subprocess.check_output([BINARY, *command, "--help"], text=True)
     yield from (
-        " ".join([*command, flag]) for flag in re.findall(r"^  (?:-\w,)?(--[\w-]+)", text, re.MULTILINE)
+        " ".join([*command, flag]) for flag in re.findall(r"^  (?:-\w,)? {0,7}(--[\w-]+)", text, re.MULTILINE)
     )
     for name in re.findall(r"^  (\w+) ", text.partition("\nCommands:")[2], re.MULTILINE):
         yield from flags_of(*command, name)
