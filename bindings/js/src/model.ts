@@ -12,6 +12,8 @@ import { Thread } from "./thread.js";
 export interface TrainOptions {
   /** By default 1. */
   epochs?: number;
+  /** A fixed number of steps, in place of epochs. */
+  steps?: number;
   /** By default 10, or the one that the model was exported for. */
   batchSize?: number;
   optimizer?: "sgd" | "adam" | "adamw";

@@ -7,6 +7,7 @@
 #include "device/runner/runner.h"
 #include "device_adapters.h"
 #include "device_call.h"
+#include "strategy.h"
 
 namespace redpoll::python {
 namespace {
@@ -90,6 +91,13 @@ sdk::RunnerOptions options_from(const nb::dict& given) {
   options.in_filters = components_in<sdk::Filter>(given["in_filters"]);
   options.out_filters = components_in<sdk::Filter>(given["out_filters"]);
   options.handlers = components_in<sdk::EventHandler>(given["handlers"]);
+  if (const nb::object hooks = given["strategy"]; !hooks.is_none()) {
+    const auto guard = [](std::string_view /*hook*/, const std::function<void()>& work) {
+      return DeviceCall::current().ask_app("strategy", work);
+    };
+    options.strategy = strategy_from(hooks, guard).train;
+    options.strategy_name = nb::cast<std::string>(hooks.attr("name"));
+  }
   return options;
 }
 

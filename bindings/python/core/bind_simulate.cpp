@@ -21,6 +21,7 @@
 #include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
 #include "python_table.h"
+#include "strategy.h"
 
 namespace redpoll::python {
 namespace {
@@ -65,9 +66,10 @@ Result<std::optional<Batch>> all_examples(const Dataset* dataset, const Model& m
 /// An exception from any of them cancels the run, which saves its last round, and is then thrown on.
 class Supervisor {
  public:
-  /// `app` is the package's `SimulatedApp`. Either may be None.
-  Supervisor(nb::handle on_round, nb::handle app)
+  /// `app` is the package's `SimulatedApp`, and `hooks` its `Hooks`. Each may be None.
+  Supervisor(nb::handle on_round, nb::handle app, nb::handle hooks)
       : on_round_(on_round),
+        hooks_(hooks),
         app_(app),
         stop_(app.is_none() ? std::make_shared<sdk::AbortSignal>()
                             : nb::cast<SharedSignal>(app.attr("stop")).signal) {}
@@ -80,12 +82,21 @@ class Supervisor {
       };
     }
     if (!app_.is_none()) options.given.app = python_app();
+    const Strategy strategy = hooks_.is_none() ? Strategy() : python_strategy();
+    if (!hooks_.is_none()) options.given.strategy = &strategy;
     Result<Simulation> result = without_gil([&] { return simulate(job, std::move(options)); });
     if (raised_) std::rethrow_exception(raised_);
     return result;
   }
 
  private:
+  Strategy python_strategy() {
+    return strategy_from(hooks_, [this](std::string_view /*hook*/, const std::function<void()>& work) {
+      in_python(work);
+      return stop_->triggered() ? Error{ErrorKind::kCancelled, "interrupted"} : Status();
+    });
+  }
+
   /// Each task is a `DeviceCall` of its own, on whichever thread takes it.
   std::shared_ptr<const App> python_app() {
     const auto around_task = [this](const DeviceTask& task, sdk::Context& context,
@@ -132,13 +143,14 @@ class Supervisor {
     const HeldGil held;
     try {
       work();
-    } catch (const nb::python_error&) {
+    } catch (const std::exception&) {
       if (!raised_) raised_ = std::current_exception();
       stop_->trigger();
     }
   }
 
   nb::handle on_round_;
+  nb::handle hooks_;
   nb::handle app_;
   std::shared_ptr<sdk::AbortSignal> stop_;
   std::thread::id caller_ = std::this_thread::get_id();
@@ -174,14 +186,14 @@ void take_data(nb::handle data, nb::handle evaluation, std::deque<BorrowedArray>
 
 nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
                          nb::handle evaluation, int threads, const nb::bytes& out, bool overwrite,
-                         bool resume, nb::handle on_round, nb::handle app) {
+                         bool resume, nb::handle on_round, nb::handle app, nb::handle strategy) {
   std::deque<BorrowedArray> lent;
   SimulationOptions options{
       .threads = threads, .out = to_string(out), .overwrite = overwrite, .resume = resume};
   if (model) options.given.model = without_gil([&] { return *model->model; });
   take_data(data, evaluation, lent, options.given);
 
-  Simulation run = or_raise(Supervisor(on_round, app).run(job, std::move(options)));
+  Simulation run = or_raise(Supervisor(on_round, app, strategy).run(job, std::move(options)));
   if (run.stopped) raise_error(*run.stopped);
   nb::list metrics;
   for (const RoundMetrics& round : run.metrics) metrics.append(to_str(to_json(record_of(round))));
@@ -211,7 +223,8 @@ void bind_simulate(nb::module_& module) {
           },
           "given"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
-             "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(), "app"_a.none());
+             "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(), "app"_a.none(),
+             "strategy"_a.none());
 }
 
 }  // namespace redpoll::python

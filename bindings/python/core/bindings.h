@@ -23,6 +23,7 @@ void bind_record(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_simulate(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_strategy(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_trainer(nb::module_& module);
 

@@ -41,6 +41,7 @@ NB_MODULE(_core, module) {
   bind_store(module);
   bind_tokenizer(module);
   bind_trainer(module);
+  bind_strategy(module);
   lend_parquet_reader();
 }
 

@@ -21,6 +21,8 @@ from ._model import Model, Reduction, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
 from ._simulate import Round, Simulation, simulate
+from ._strategy import DeviceUpdate, ServerRound, Strategy
+from ._task import Task
 from ._trainer import Evaluation, Trainer
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Answer",
+    "DeviceUpdate",
     "Evaluation",
     "ExportError",
     "Input",
@@ -48,7 +51,10 @@ __all__ = [
     "Optimizer",
     "Reduction",
     "Round",
+    "ServerRound",
     "Simulation",
+    "Strategy",
+    "Task",
     "Trainer",
     "Verification",
     "VerifiedCase",

@@ -17,10 +17,12 @@ Encoded: TypeAlias = "bool | int | float | bytes | list[Encoded] | dict[bytes, E
 MAX_DEPTH = 16
 
 
-def as_job(job: object, overrides: object) -> _core.Job:
+def as_job(job: object, overrides: object, own_keys: dict[str, Plain] | None = None) -> _core.Job:
+    """`own_keys` follow from the caller's other arguments, and replace any of those names."""
     if overrides is not None and not isinstance(overrides, Mapping):
         raise wrong_type("overrides", "a dict of job keys", overrides)
     assignments = as_assignments(plain_table("overrides", overrides or {}))
+    assignments += [os.fsencode(f"{key}={as_toml(value)}") for key, value in (own_keys or {}).items()]
     if not isinstance(job, Mapping):
         return _core.Job.load(as_path("job", job, "the path of a job file, or a dict"), assignments)
     keys = {os.fsencode(key): encoded(value) for key, value in plain_table("job", job).items()}

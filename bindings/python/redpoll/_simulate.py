@@ -14,8 +14,10 @@ import numpy as np
 from . import _core
 from ._arguments import as_flag, as_integer, as_path, wrong_type
 from ._arrays import Array
+from ._hooks import Hooks
 from ._job import as_job
 from ._model import Model
+from ._strategy import Strategy
 from ._users import read_data
 
 if TYPE_CHECKING:
@@ -169,12 +171,13 @@ def simulate(
     on_round: Callable[[Round], object] | None = None,
     progress: bool = False,
     resolver_registry: "Registry | Mapping[str, Callable[..., object]] | None" = None,
+    strategy: Strategy | None = None,
 ) -> Simulation:
     """Runs a job on a simulated fleet, as `redpoll simulate` does and with the same result.
 
-    It releases the GIL. Ctrl-C, or an exception from `on_round` or a component, stops it within a step; the
-    last whole round is then saved in `out`, and the exception is raised. Arrays are read in place: leave them
-    alone.
+    It releases the GIL. Ctrl-C, or an exception from `on_round`, a hook or a component, stops it within a
+    step; the last whole round is then saved in `out`, and the exception is raised. Arrays are read in place:
+    leave them alone.
 
     Args:
         job: A job file, or a dict of its keys, nested or dotted: `{"local.epochs": 2}`.
@@ -195,8 +198,10 @@ def simulate(
         progress: Show the round, loss and accuracy or perplexity on standard error.
         resolver_registry: The app's types of component, as `redpoll.device.Runner` takes them. Each device
             builds its own, and keeps them until the call returns.
+        strategy: Your own selection, training or aggregation. With a `train`, `threads` is 1 by default.
     """
-    loaded = as_job(job, overrides)
+    hooks = None if strategy is None else Hooks(strategy)
+    loaded = as_job(job, overrides, {} if hooks is None else hooks.job_keys())
     if model is not None and not isinstance(model, Model):
         raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
     if on_round is not None and not callable(on_round):
@@ -241,6 +246,7 @@ def simulate(
             resume=as_flag("resume", resume),
             on_round=report if listeners else None,
             app=app,
+            strategy=hooks,
         )
     finally:
         if line is not None:

@@ -239,6 +239,7 @@ Status try_components(Setup& setup) {
         task_for(setup, {.device = device},
                  std::make_shared<const NamedTensors>(weights_of(*setup.model, setup.layout)), nullptr);
     task.task.local.epochs = 1;
+    task.task.local.steps.reset();
     task.training = task.held_out = subset(examples, std::move(rows));
     DeviceComponents components(setup);
     RP_TRY(components.train(task, *setup.runner));

@@ -57,7 +57,7 @@ Error diverged(const StepReport& last, std::string_view what) {
 Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings& local,
                        const Dataset& dataset) {
   const InterruptWatch watch;
-  Progress progress("step", task.local.epochs * batch_count(dataset.size(), task.local.batching));
+  Progress progress("step", task.local.step_count(dataset.size()));
   Training training;
   StepReport last;
   int64_t seen = 0;

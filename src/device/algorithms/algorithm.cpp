@@ -1,20 +1,27 @@
 #include "device/algorithms/algorithm.h"
 
-#include <algorithm>
-
 namespace redpoll {
 
-Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms, const ServerOptimizer& server) {
+Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms) {
   Algorithm algorithm;
   if (local.proximal_mu > 0) add_fedprox(algorithm, local.proximal_mu);
+  switch (local.procedure) {
+    case Procedure::kPlain: break;
+    case Procedure::kScaffold: add_scaffold(algorithm); break;
+    case Procedure::kFedNova: add_fednova(algorithm); break;
+    case Procedure::kDitto: add_ditto(algorithm); break;
+  }
   if (terms.compression == Compression::kTopK) add_error_feedback(algorithm);
-  add_server_optimizer(algorithm, server);
   return algorithm;
 }
 
-void add_named_algorithm(Algorithm& algorithm, AlgorithmName name) {
+void add_server_side(Algorithm& algorithm, AlgorithmName name, const ServerOptimizer& optimizer) {
+  add_server_optimizer(algorithm, optimizer);
   switch (name) {
-    case AlgorithmName::kFedAvg: break;
+    case AlgorithmName::kFedAvg:
+    case AlgorithmName::kDitto: break;
+    case AlgorithmName::kScaffold: add_scaffold_server(algorithm); break;
+    case AlgorithmName::kFedNova: add_fednova_server(algorithm); break;
     case AlgorithmName::kFedSvd: add_fedsvd(algorithm); break;
     case AlgorithmName::kFfaLora: add_ffa_lora(algorithm); break;
   }
@@ -26,42 +33,9 @@ Optimizer corrected_optimizer(const LocalTraining& local) {
   return optimizer;
 }
 
-DeviceState device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size) {
-  const Shape shape{static_cast<int64_t>(size)};
-  own.reserve(own.size() + algorithm.device_state.size());
-  DeviceState state;
-  for (const std::string& name : algorithm.device_state) {
-    auto found = std::ranges::find(own, name, &NamedTensor::name);
-    if (found == own.end()) found = own.insert(found, {name, Tensor()});
-    if (found->tensor.shape() != shape || found->tensor.dtype() != DType::kFloat32)
-      found->tensor = Tensor(DType::kFloat32, shape);
-    state.push_back(found->tensor.as<float>());
-  }
-  return state;
-}
-
-void add_shared_tensors(const Algorithm& algorithm, Model& model) {
-  const Shape shape{static_cast<int64_t>(update_layout(model, {}).differences)};
-  for (const std::string& name : algorithm.shared_tensors) {
-    model.state.push_back({.name = kSharedPrefix + name,
-                           .kind = StateKind::kBuffer,
-                           .trainable = false,
-                           .value = Tensor(DType::kFloat32, shape)});
-  }
-}
-
-ServerStep take_server_step(const Algorithm& algorithm, const UpdateLayout& layout, ServerStep current,
-                            const UpdateTotals& totals, double scale) {
-  const size_t size = layout.differences;
-  const size_t count = algorithm.server_state.size();
-  ServerState& state = current.state;
-  for (size_t i = size == 0 ? count : state.size() / size; i < count; ++i)
-    state.resize((i + 1) * size, algorithm.server_state[i].initial);
-  ServerRound round{
-      .layout = layout, .totals = totals, .scale = scale, .weights = std::move(current.weights)};
-  for (size_t i = 0; i < count; ++i) round.state.push_back(std::span(state).subspan(i * size, size));
-  algorithm.server_step(round);
-  return {std::move(round.weights), std::move(state)};
+void add_shared_tensor(Model& model, std::string name, Tensor first, StateKind kind) {
+  model.state.push_back(
+      {.name = std::move(name), .kind = kind, .trainable = false, .value = std::move(first)});
 }
 
 }  // namespace redpoll

@@ -12,42 +12,48 @@
 
 namespace redpoll {
 
+struct LocalTask;
+
+/// A round that closes, in numbers.
+struct RoundCounts {
+  int64_t number = 1;      // which is also that of the version that it makes
+  int64_t updates = 0;     // under privacy, the fixed count that the sum is divided by
+  int64_t population = 0;  // the devices that train in this job, now or in other rounds
+};
+
 /// What the server's hook sees when a round closes.
 struct ServerRound {
   const UpdateLayout& layout;
-  const UpdateTotals& totals;           // the weighted sums of the round's updates
+  const UpdateTotals& totals;  // the weighted sums of the round's updates
+  RoundCounts counts;
   double scale = 1;                     // by which the mean change is multiplied, as for staleness
   NamedTensors weights;                 // those of the current version, which become the next one's
   std::vector<std::span<float>> state;  // one for each of `Algorithm::server_state`
+  NamedTensors kept;                    // any other state from round to round; empty at first
 };
 
-/// A vector for each of `Algorithm::device_state`, which the device's hooks may change.
-using DeviceState = std::vector<std::span<float>>;
+using TrainingHook = std::function<Status(LocalTask& task)>;
+using ServerHook = std::function<Status(ServerRound& round)>;
 
 /// The hooks that are empty do nothing, and cost nothing.
 struct Algorithm {
   /// Changes a job's model before its first round, or refuses it. A parameter that it makes
-  /// `StateKind::kHeld` or `kServed` is not trained by devices, and is no part of their updates.
+  /// `StateKind::kHeld` or `kServed` is not trained by devices, and is no part of their updates. It may call
+  /// `add_shared_tensor`.
   Status (*prepare_model)(Model& model) = nullptr;
 
-  /// The names of tensors that go down to devices beside the weights, each with a float for each trainable
-  /// number. They are parts of an update like any parameter, so a change to them comes up clipped,
-  /// compressed and masked with the rest, and is summed. See `add_shared_tensors`.
-  std::vector<std::string> shared_tensors;
-
-  /// The names of vectors that each device keeps from task to task, among its own tensors. They start at 0.
-  std::vector<std::string> device_state;
   GradientCorrection correction;
-  /// Called before training, with the task's weights and shared tensors. It gives the vector that the
-  /// correction gets as its reference. Without this hook, the reference is the weights that the task starts
-  /// from.
-  std::function<std::vector<float>(const NamedTensors& weights, const DeviceState& state)> reference;
-  /// These get the update's differences on the way from training to the upload. After compression, the
-  /// differences are what the server will get.
-  using UploadHook = std::function<void(std::span<float> change, const DeviceState& state)>;
-  UploadHook before_clipping;
-  UploadHook before_compression;
-  UploadHook after_compression;
+  /// In place of one descent through the task's batches.
+  TrainingHook train;
+  int passes = 1;          // how many descents that makes
+  int device_vectors = 0;  // how many floats a task holds for it, for each trainable number
+  /// These get the update on its way from training to the upload, and the device's own tensors. After
+  /// compression, its differences are what the server will get.
+  using UploadHook = void (*)(Update& update, NamedTensors& own);
+  std::vector<UploadHook> before_clipping;
+  UploadHook before_compression = nullptr;
+  UploadHook after_compression = nullptr;
+  bool changes_upload() const { return !before_clipping.empty() || after_compression != nullptr; }
 
   struct ServerVector {
     std::string name;
@@ -55,14 +61,19 @@ struct Algorithm {
   };
   /// Vectors that the server keeps from round to round.
   std::vector<ServerVector> server_state;
-  std::function<void(ServerRound& round)> server_step;
+  ServerHook server_step;
   /// After the server's step, rewrites the weights as others that compute the same. A change or a vector from
   /// before then means nothing, so a job that keeps any is refused.
   void (*change_basis)(NamedTensors& weights) = nullptr;
+  /// For an algorithm whose devices count on each accepted update being summed as it was sent. The server
+  /// then scales none down, and if it must leave a whole round out, it calls this in place of its step.
+  void (*start_afresh)(NamedTensors& weights) = nullptr;
 };
 
-enum class AlgorithmName : uint8_t { kFedAvg, kFedSvd, kFfaLora };
-constexpr auto choice_names(AlgorithmName) { return std::array{"fedavg", "fedsvd", "ffa_lora"}; }
+enum class AlgorithmName : uint8_t { kFedAvg, kScaffold, kFedNova, kDitto, kFedSvd, kFfaLora };
+constexpr auto choice_names(AlgorithmName) {
+  return std::array{"fedavg", "scaffold", "fednova", "ditto", "fedsvd", "ffa_lora"};
+}
 
 enum class ServerRule : uint8_t { kSgd, kAdam, kYogi, kAdagrad };
 constexpr auto choice_names(ServerRule) { return std::array{"sgd", "adam", "yogi", "adagrad"}; }
@@ -81,47 +92,42 @@ struct ServerOptimizer {
 struct AverageStep {
   double learning_rate = 1;
 
-  void operator()(ServerRound& round) const;
+  Status operator()(ServerRound& round) const;
 };
 
 /// The job's keys for it, in `[federation]`.
 OptionList options_of(ServerOptimizer& optimizer);
 ServerOptimizer default_server_optimizer(ServerRule rule);
 
-// Each of these fills in its own hooks, so they combine. Each has a file of its own.
+// Each of these fills in its own hooks, so they combine. Each algorithm has a file of its own. First those
+// that devices run:
 void add_fedprox(Algorithm& algorithm, double mu);
 void add_error_feedback(Algorithm& algorithm);
+void add_scaffold(Algorithm& algorithm);
+void add_fednova(Algorithm& algorithm);
+void add_ditto(Algorithm& algorithm);
+// Then the server's, which devices do not link. The optimiser comes first, and others build on its step.
 void add_server_optimizer(Algorithm& algorithm, const ServerOptimizer& optimizer);
+void add_scaffold_server(Algorithm& algorithm);
+void add_fednova_server(Algorithm& algorithm);
 void add_fedsvd(Algorithm& algorithm);
 void add_ffa_lora(Algorithm& algorithm);
 
-/// Adds what a job's `federation.algorithm` names. Only hosts call it, so devices do not link those hooks.
-void add_named_algorithm(Algorithm& algorithm, AlgorithmName name);
+/// The name of error feedback's residual, among a device's own tensors.
+constexpr const char* kResidual = "redpoll.residual";
 
-/// The algorithm that a job's settings ask for. A device does not know the server's optimiser, nor needs to.
-Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms = {},
-                        const ServerOptimizer& server = {});
+/// What a device runs for a task's settings.
+Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms = {});
+
+/// Adds the server's side of what a job's `federation.algorithm` names.
+void add_server_side(Algorithm& algorithm, AlgorithmName name, const ServerOptimizer& optimizer);
 
 /// What a `Trainer` takes to train as `local` says.
 Optimizer corrected_optimizer(const LocalTraining& local);
 
-/// Finds the algorithm's vectors of `size` floats among a device's own tensors. One that is missing, or has
-/// another size, starts at zero.
-DeviceState device_state_in(NamedTensors& own, const Algorithm& algorithm, size_t size);
-
-/// Appends the algorithm's shared tensors to the model's state, as zeros. `set_weights` takes them out again.
-void add_shared_tensors(const Algorithm& algorithm, Model& model);
-
-/// The server's vectors end to end, as they are stored. Empty before the first round.
-using ServerState = std::vector<float>;
-
-struct ServerStep {
-  NamedTensors weights;
-  ServerState state;
-};
-
-/// From one version and the sums of its round to the next version.
-ServerStep take_server_step(const Algorithm& algorithm, const UpdateLayout& layout, ServerStep current,
-                            const UpdateTotals& totals, double scale);
+/// Appends a tensor that goes down to devices beside the weights. Its name starts with `kSharedPrefix`, and
+/// `set_weights` takes it out again. Unless it is `kServed`, it is a part of each update, and so comes up
+/// clipped, compressed and masked with the rest: as a change, or with `kAveragedPrefix` as a buffer does.
+void add_shared_tensor(Model& model, std::string name, Tensor first, StateKind kind = StateKind::kBuffer);
 
 }  // namespace redpoll

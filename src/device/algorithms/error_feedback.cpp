@@ -2,21 +2,28 @@
 // update stays on the device as a residual, and is added to its next update.
 #include <algorithm>
 
-#include "device/algorithms/algorithm.h"
+#include "device/algorithms/local_task.h"
 
 namespace redpoll {
+namespace {
+
+std::span<float> residual_for(const Update& update, NamedTensors& own) {
+  return own_vector(own, kResidual, update.differences.size());
+}
+
+}  // namespace
 
 void add_error_feedback(Algorithm& algorithm) {
-  const size_t index = algorithm.device_state.size();
-  algorithm.device_state.emplace_back("redpoll.residual");
-  algorithm.before_clipping = [index](std::span<float> change, const DeviceState& state) {
-    std::ranges::transform(change, state[index], change.begin(), std::plus());
+  algorithm.before_clipping.push_back([](Update& update, NamedTensors& own) {
+    std::vector<float>& change = update.differences;
+    std::ranges::transform(change, residual_for(update, own), change.begin(), std::plus());
+  });
+  algorithm.before_compression = [](Update& update, NamedTensors& own) {
+    std::ranges::copy(update.differences, residual_for(update, own).begin());
   };
-  algorithm.before_compression = [index](std::span<float> change, const DeviceState& state) {
-    std::ranges::copy(change, state[index].begin());
-  };
-  algorithm.after_compression = [index](std::span<float> sent, const DeviceState& state) {
-    std::ranges::transform(state[index], sent, state[index].begin(), std::minus());
+  algorithm.after_compression = [](Update& sent, NamedTensors& own) {
+    const std::span<float> residual = residual_for(sent, own);
+    std::ranges::transform(residual, sent.differences, residual.begin(), std::minus());
   };
 }
 

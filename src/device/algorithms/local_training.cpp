@@ -6,6 +6,7 @@ OptionList options_of(LocalTraining& local) {
   Batching& batching = local.batching;
   OptionList options = {
       {"epochs", IntegerField{&local.epochs, 1, 1'000'000}, {}, "Passes over the examples"},
+      {"steps", IntegerField{&local.steps, 1, kBillion}, {}, "A fixed number of steps, in place of epochs"},
       {"batch_size", IntegerField{&batching.batch_size, 1, kBillion}, {}, "Examples in a step"},
       {"shuffle", FlagField{&batching.shuffle}, {}, "Take the examples in a new order in each epoch"},
       {"drop_last", FlagField{&batching.drop_last}, {}, "Leave out a last batch that is short"},
@@ -14,6 +15,20 @@ OptionList options_of(LocalTraining& local) {
   };
   append_options(options, "", options_of(local.optimizer));
   return options;
+}
+
+OptionList job_options_of(LocalTraining& local) {
+  return {{"procedure", ChoiceField(&local.procedure)},
+          {"ditto_lambda", NumberField{&local.ditto_lambda, kNonNegative}, Condition{"procedure", {"ditto"}}},
+          {"strategy", TextField{&local.strategy}}};
+}
+
+Tree::Table write_job_options(LocalTraining local) {
+  if (!local.strategy.empty()) return {{"strategy", local.strategy}};
+  if (local.procedure == Procedure::kPlain) return {};
+  OptionList options = job_options_of(local);
+  options.pop_back();
+  return write_options(options);
 }
 
 Tree::Table write_options(LocalTraining local) {

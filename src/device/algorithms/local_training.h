@@ -7,16 +7,36 @@
 
 namespace redpoll {
 
+/// The algorithms that change what a device does in a task.
+enum class Procedure : uint8_t { kPlain, kScaffold, kFedNova, kDitto };
+constexpr auto choice_names(Procedure) { return std::array{"plain", "scaffold", "fednova", "ditto"}; }
+
 struct LocalTraining {
   int64_t epochs = 1;
+  std::optional<int64_t> steps;  // in place of the epochs
   Batching batching;
   Optimizer optimizer;  // without the algorithm's correction; see `corrected_optimizer`
   double proximal_mu = 0;
   Precision precision = Precision::kMixed;
+
+  // Only a job has these.
+  Procedure procedure = Procedure::kPlain;
+  double ditto_lambda = 0.1;
+  std::string strategy;  // the name of a Python strategy whose `train` takes the task
+
+  /// How many steps a task of so many examples takes, unless some batches have no label.
+  int64_t step_count(int64_t examples) const {
+    return steps.value_or(epochs * batch_count(examples, batching));
+  }
 };
 
 /// The one list of training options, for job files, messages, components and every language.
 OptionList options_of(LocalTraining& local);
+
+/// Those that only a job's task has, beside them. Each is written only where it has an effect, so that a
+/// device which does not know it can take other jobs.
+OptionList job_options_of(LocalTraining& local);
+Tree::Table write_job_options(LocalTraining local);
 
 /// The options that have an effect, with the defaults that depend on the optimiser filled in.
 Tree::Table write_options(LocalTraining local);

@@ -13,7 +13,7 @@ namespace {
 
 bool needs_every_number(const Algorithm& algorithm, const UploadTerms& terms) {
   return !terms.takes_rows || terms.is_masked() || terms.compression != Compression::kNone ||
-         algorithm.before_clipping || algorithm.before_compression || algorithm.after_compression;
+         algorithm.changes_upload();
 }
 
 }  // namespace
@@ -32,23 +32,23 @@ PreparedUpdate prepare_update(Update& update, const Algorithm& algorithm, const 
     update.has_loss = false;
     update.loss = 0;
   }
-  const DeviceState state = device_state_in(own, algorithm, layout.differences);
-  if (algorithm.before_clipping) algorithm.before_clipping(change, state);
+  for (const Algorithm::UploadHook hook : algorithm.before_clipping) hook(update, own);
   if (terms.clip_norm > 0 && is_finite) clip(update, terms.clip_norm);
 
   PreparedUpdate prepared{find_fault(update, layout, start)};
   if (!prepared.fault && terms.is_masked()) prepared.fault = find_range_fault(update, terms, layout);
   if (prepared.fault) return prepared;
   if (terms.is_masked()) {
+    if (algorithm.after_compression != nullptr) algorithm.after_compression(update, own);
     to_ring(update, terms, key.with("rounding"));
     return prepared;
   }
-  if (algorithm.before_compression) algorithm.before_compression(change, state);
+  if (algorithm.before_compression != nullptr) algorithm.before_compression(update, own);
   if (terms.compression != Compression::kNone && can_pack(change, terms.compression)) {
     prepared.packed = pack(change, terms.compression, terms.keep, key.with("rounding"));
     unpack(prepared.packed, terms.compression, terms.keep, change).value();
   }
-  if (algorithm.after_compression) algorithm.after_compression(change, state);
+  if (algorithm.after_compression != nullptr) algorithm.after_compression(update, own);
   if (is_dense && terms.takes_rows) {
     // Rounding leaves zeros as they are, and the few other rows may take less as floats than all do packed.
     drop_unchanged_rows(update, layout);

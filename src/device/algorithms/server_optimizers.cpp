@@ -26,12 +26,13 @@ void move_weights(ServerRound& round, Step step) {
   }
 }
 
-void step_with_momentum(const ServerOptimizer& optimizer, ServerRound& round) {
+Status step_with_momentum(const ServerOptimizer& optimizer, ServerRound& round) {
   const std::span<float> velocity = round.state[0];
   move_weights(round, [&](size_t i, double mean) {
     velocity[i] = static_cast<float>(optimizer.momentum * velocity[i] + mean);
     return optimizer.learning_rate * velocity[i];
   });
+  return {};
 }
 
 double next_second_moment(const ServerOptimizer& optimizer, double second, double square) {
@@ -43,7 +44,7 @@ double next_second_moment(const ServerOptimizer& optimizer, double second, doubl
 }
 
 // Algorithm 2 of Reddi et al. It corrects no bias.
-void step_adaptively(const ServerOptimizer& optimizer, ServerRound& round) {
+Status step_adaptively(const ServerOptimizer& optimizer, ServerRound& round) {
   const std::span<float> firsts = round.state[0];
   const std::span<float> seconds = round.state[1];
   move_weights(round, [&](size_t i, double mean) {
@@ -52,13 +53,15 @@ void step_adaptively(const ServerOptimizer& optimizer, ServerRound& round) {
     firsts[i] = static_cast<float>(optimizer.beta1 * firsts[i] + (1 - optimizer.beta1) * mean);
     return optimizer.learning_rate * firsts[i] / (std::sqrt(second) + optimizer.epsilon);
   });
+  return {};
 }
 
 }  // namespace
 
-void AverageStep::operator()(ServerRound& round) const {
+Status AverageStep::operator()(ServerRound& round) const {
   round.weights =
       apply_totals(std::move(round.weights), round.totals, round.layout, learning_rate * round.scale);
+  return {};
 }
 
 OptionList options_of(ServerOptimizer& optimizer) {
@@ -85,10 +88,10 @@ void add_server_optimizer(Algorithm& algorithm, const ServerOptimizer& optimizer
   if (optimizer.rule != ServerRule::kSgd) {
     const auto least_second = static_cast<float>(optimizer.epsilon * optimizer.epsilon);
     algorithm.server_state = {{.name = "first moment"}, {.name = "second moment", .initial = least_second}};
-    algorithm.server_step = [=](ServerRound& round) { step_adaptively(optimizer, round); };
+    algorithm.server_step = [=](ServerRound& round) { return step_adaptively(optimizer, round); };
   } else if (optimizer.momentum != 0) {
     algorithm.server_state = {{.name = "velocity"}};
-    algorithm.server_step = [=](ServerRound& round) { step_with_momentum(optimizer, round); };
+    algorithm.server_step = [=](ServerRound& round) { return step_with_momentum(optimizer, round); };
   } else {
     algorithm.server_step = AverageStep{optimizer.learning_rate};
   }

@@ -18,7 +18,7 @@
 #include "base/random.h"
 #include "base/tensor.h"
 #include "base/tree.h"
-#include "device/algorithms/local_training.h"
+#include "device/algorithms/algorithm.h"
 #include "device/components/abort_signal.h"
 #include "device/data/batches.h"
 #include "device/data/dataset.h"
@@ -177,6 +177,7 @@ struct Context {
   std::function<bool()> may_train;  // may be empty
   /// A runner of `model` that the host lends to the built-in trainer, which spares it compiling; may be null.
   TaskRunner* lent_runner = nullptr;
+  const TrainingHook* strategy = nullptr;  // the one that `local` names, for the built-in trainer
 
   /// For the transform that is being called; from the seed, device, version, epoch, step and its index.
   RandomKey random{0};

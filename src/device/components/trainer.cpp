@@ -34,7 +34,7 @@ class Execution {
     Status handled;
     TaskHooks hooks;
     hooks.on_step = [&](const StepReport& report) {
-      if (report.epoch != first.epoch) first = report;
+      if (report.epoch != first.epoch || report.step < first.step) first = report;
       if (context_.handlers.empty()) return;
       Tree::Table data{
           {"loss", double{report.loss}}, {"epoch", report.epoch}, {"iter", report.step - first.step}};
@@ -47,19 +47,13 @@ class Execution {
     if (!RP_TRY(loss))
       return declined("no_data", invalid(source_.name(), " gave no batch with a label to learn from"));
 
-    NamedTensors& own = context_.private_tensors;
-    NamedTensors trained = runner.private_tensors();
-    std::erase_if(own, [&](const NamedTensor& one) {
-      return std::ranges::count(model_->state, one.name, &StateTensor::name) > 0 ||
-             find_tensor(trained, one.name) != nullptr;
-    });
-    std::ranges::move(trained, std::back_inserter(own));
+    update_own(context_.private_tensors, runner.private_tensors());
     Dxo result = collect(runner, as_difference);
     result.meta = Tree::Table{{"dataset_size", source_.size},
                               {"batch_size", task_.local.batching.batch_size},
                               {"num_epochs", task_.local.epochs},
                               {"lr", task_.local.optimizer.rate()},
-                              {"loss", *loss}};
+                              {"loss", runner.has_loss() ? Tree(*loss) : Tree()}};
     return result;
   }
 
@@ -68,6 +62,7 @@ class Execution {
     fit_batching();
     if (context_.memory_ceiling > 0) threads_ = 1;  // which scoring's memory is counted for
     TaskRunner& runner = *RP_TRY(load());
+    RP_TRY(write_tensors(runner.trainer(), personal_weights(context_.private_tensors)));
     const auto cancelled = [&] { return !check_may_go_on(context_, abort_).ok(); };
     const auto admit_batch = [&](int64_t bytes) {
       return admit_bytes(scoring_memory_bytes(*model_, runner.layout(), bytes));
@@ -148,8 +143,10 @@ class Execution {
     const UpdateLayout layout = RP_TRY(find_update_layout(*model_));
     const bool are_texts = source_.dataset != nullptr && source_.dataset->layout().sequences;
     const int64_t plans = are_texts ? 2 : plan_count(source_.size, task_.local.batching);
-    const TaskMemory memory = RP_TRY(task_memory(*model_, layout, corrected_optimizer(task_.local), shapes,
-                                                 plans, context_.memory_ceiling, context_.upload));
+    const int64_t held = algorithm_bytes(task_.local, *model_, layout, plans);
+    TaskMemory memory = RP_TRY(task_memory(*model_, layout, corrected_optimizer(task_.local), shapes, plans,
+                                           context_.memory_ceiling - held, context_.upload));
+    memory.bytes += held;
     RP_TRY(admit_bytes(memory.bytes));
     step_ceiling_ = memory.step_ceiling;
     const int64_t spare = context_.memory_ceiling - memory.bytes;
@@ -204,7 +201,7 @@ class Execution {
          {&given_.weights, &given_.buffers, &std::as_const(context_.private_tensors)}) {
       for (const auto& [name, tensor] : *tensors) {
         const auto state = std::ranges::find(model_->state, name, &StateTensor::name);
-        if (state == model_->state.end() && name.starts_with("redpoll.")) continue;  // an algorithm's state
+        if (state == model_->state.end() && name.starts_with(kAlgorithmPrefix)) continue;
         if (state == model_->state.end() || state->shape() != tensor.shape())
           return invalid("the task has ", quote(name), " of shape ", tensor.shape(),
                          ", which the model does not");
@@ -290,7 +287,8 @@ class TrainerExecutor final : public Executor {
                          .version = context.version,
                          .local = local,
                          .transform = chain(std::move(steps)),
-                         .own = {std::shared_ptr<void>(), &context.private_tensors}});
+                         .own = {std::shared_ptr<void>(), &context.private_tensors},
+                         .strategy = context.strategy});
     return context.task_name == "evaluate" ? execution.evaluate() : execution.train(as_difference_);
   }
 

@@ -60,6 +60,7 @@ void list(auto& fields, Is<BaseDownload> auto& base) {
 
 void list(FieldWriter& fields, const LocalTraining& local) {
   for (const auto& [name, value] : write_options(local)) fields.required(name.c_str(), value);
+  for (const auto& [name, value] : write_job_options(local)) fields.required(name.c_str(), value);
   fields.optional(kSmallestBatch, local.batching.smallest);
 }
 
@@ -67,7 +68,8 @@ void list(FieldWriter& fields, const LocalTraining& local) {
 void list(FieldReader& fields, LocalTraining& local) {
   for (const char* key : {"epochs", "batch_size", "optimizer", "learning_rate"}) fields.require(key);
   fields.optional(kSmallestBatch, local.batching.smallest);
-  const OptionList options = options_of(local);
+  OptionList options = options_of(local);
+  append_options(options, "", job_options_of(local));
   for (const auto& [name, value] : fields.entries()) {
     const Status status = name == kSmallestBatch ? Status() : set_option(options, name, value);
     if (!status.ok())

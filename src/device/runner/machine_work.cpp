@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <new>
 
+#include "device/algorithms/local_task.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/protocol/payloads.h"
 #include "device/runner/machine.h"
@@ -37,6 +38,7 @@ void Runner::Machine::work() {
                   .threads = static_cast<int>(options_.threads),
                   .may_train = host_.may_train};
   context.upload = task_.terms;
+  if (task_.local && !task_.local->strategy.empty()) context.strategy = &options_.strategy;
   try {
     Result<Outgoing> outgoing = execute(context);
     context.model.reset();
@@ -143,7 +145,9 @@ Result<Outgoing> Runner::Machine::encode_result(Dxo& given, const NamedTensors& 
       std::erase_if(result.buffers, [&](const NamedTensor& one) { return one.name == part.name; });
   }
   if (has_demands(options_)) given.buffers = sent;  // from which FLARE's differences are then taken
-  if (terms.is_plain() && !terms.takes_rows) return client_->encode_result(task_, loaded_, given, result);
+  const bool has_hooks = task_.local && algorithm_for(*task_.local).changes_upload();
+  if (terms.is_plain() && !terms.takes_rows && !has_hooks)
+    return client_->encode_result(task_, loaded_, given, result);
   return client_->update_request(
       task_, RP_TRY(protected_update(result, sent, terms, loaded_, context, options_, host_)));
 }
@@ -160,7 +164,9 @@ Result<Model> Runner::Machine::latest_model() {
   if (!options_.keeps_model) return invalid("the runner was not asked to keep the model");
   if (!latest_) return Error{ErrorKind::kNotFound, "the device has done no task yet, and so has no model"};
   Model model = latest_->model;
-  overwrite(model, RP_TRY(private_tensors(model, latest_->layout, latest_->job)));
+  const NamedTensors own = RP_TRY(private_tensors(model, latest_->layout, latest_->job));
+  overwrite(model, own);
+  overwrite(model, personal_weights(own));
   release_from_job(model);
   return model;
 }

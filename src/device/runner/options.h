@@ -36,6 +36,9 @@ struct RunnerOptions {
   bool can_evaluate = false;                // the source has held-out data
   std::shared_ptr<const Model> model;  // with a loss; for FLARE's `weights` payload, which has no program
   Registry registry;
+  /// The `train` of a Python strategy, and its name. It serves only jobs that name it.
+  TrainingHook strategy;
+  std::string strategy_name;
   /// The app's own, which come before the job's.
   std::vector<std::shared_ptr<Filter>> in_filters;
   std::vector<std::shared_ptr<Filter>> out_filters;

@@ -116,6 +116,16 @@ Result<double> clip_change(Dxo& result, const NamedTensors& sent, double limit) 
   return norm_of_buffers_change(result, sent);
 }
 
+Status check_can_train(const LocalTraining& local, const RunnerOptions& options) {
+  if (!local.strategy.empty() && local.strategy != options.strategy_name) {
+    return unsupported("the job trains with the strategy ", quote(local.strategy),
+                       ", which needs a Python device that is given it");
+  }
+  if (local.procedure == Procedure::kFedNova && options.max_clip_norm > 0)
+    return unsupported("the app demands clipping, which FedNova's count of steps cannot have");
+  return {};
+}
+
 }  // namespace
 
 Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& options,
@@ -126,6 +136,7 @@ Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& optio
     terms = RP_TRY(protocol::decode<UploadTerms>(to_json(*given)).within("the job's terms"));
   terms.takes_rows = task.sparse.uploads && !terms.is_masked();
   RP_TRY(check_meets_demands(task, terms, options));
+  if (task.local && task.name != "evaluate") RP_TRY(check_can_train(*task.local, options));
   const bool is_private = terms.is_private || task.config.find("limits_participation") != nullptr;
   if (identity.is_stored || (!is_private && !terms.is_masked())) return terms;
   return unsupported(
@@ -148,8 +159,9 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
   // No norm bounds the count of examples, so it leaves only inside a masked sum. A private job divides by a
   // fixed weight, of which a smaller one would waste the rest.
   if (!terms.is_masked()) result.meta["dataset_size"] = terms.is_private ? terms.weight_cap : 1;
-  if (algorithm_for({}, terms).before_clipping) {
-    // What an algorithm has held back is added later, and must fit in what the buffers have left of the norm.
+  if (terms.compression == Compression::kTopK) {
+    // What error feedback has held back is added later, and must fit in what the buffers have left of the
+    // norm.
     const double left = std::max(limit * std::sqrt(std::max(0.0, 1 - share_of_buffers * share_of_buffers)),
                                  std::numeric_limits<double>::min());
     terms.clip_norm = terms.clip_norm > 0 ? std::min(terms.clip_norm, left) : left;

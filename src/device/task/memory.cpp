@@ -59,8 +59,8 @@ int64_t task_buffer_bytes(const Model& model, const UpdateLayout& layout, const 
 
 int64_t upload_buffer_bytes(const Model& model, const UpdateLayout& layout, const UploadTerms& terms,
                             int64_t training_bytes) {
-  // The algorithm's state is held throughout. Packing takes less than the trainer has left free.
-  const size_t vectors = algorithm_for({}, terms).device_state.size();
+  // Error feedback's residual is held throughout. Packing takes less than the trainer has left free.
+  const size_t vectors = terms.compression == Compression::kTopK ? 1 : 0;
   const auto state = static_cast<int64_t>(vectors * layout.differences * sizeof(float));
   if (!terms.is_masked()) return state;
   // The ring is filled from the update, and is then packed.
@@ -94,6 +94,13 @@ Result<TaskMemory> task_memory(const Model& model, const UpdateLayout& layout, c
   }
   best.step_ceiling = best.step_ceiling > 0 ? std::max(best.step_ceiling, best.step.bytes()) : 0;
   return best;
+}
+
+int64_t algorithm_bytes(const LocalTraining& local, const Model& model, const UpdateLayout& layout,
+                        int64_t plans) {
+  const Algorithm algorithm = algorithm_for(local);
+  return algorithm.device_vectors * static_cast<int64_t>(layout.trainable() * sizeof(float)) +
+         (algorithm.passes - 1) * plans * plan_bytes(model);
 }
 
 int64_t scoring_memory_bytes(const Model& model, const UpdateLayout& layout, int64_t planned_bytes) {

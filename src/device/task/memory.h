@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "device/algorithms/local_training.h"
 #include "device/data/batches.h"
 #include "device/update/terms.h"
 #include "device/update/update.h"
@@ -39,6 +40,10 @@ struct TaskMemory {
 Result<TaskMemory> task_memory(const Model& model, const UpdateLayout& layout, const Optimizer& optimizer,
                                const std::vector<Shape>& batch, int64_t plans, int64_t ceiling,
                                const UploadTerms& terms = {});
+
+/// What a task holds for its algorithm, beside all that `task_memory` counts.
+int64_t algorithm_bytes(const LocalTraining& local, const Model& model, const UpdateLayout& layout,
+                        int64_t plans);
 
 /// The peak of scoring one version, on a device or a server: the model, the version's weights, the trainer's
 /// state, and the bytes of a `ScoringPlan`.

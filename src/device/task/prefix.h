@@ -16,7 +16,8 @@ inline bool may_keep_prefix(const Task& task, const BatchSource& source, const M
   const SequenceFormat* texts =
       source.dataset != nullptr ? source.dataset->layout().sequences.get() : nullptr;
   // A prefix is kept in one shape, which a language model's never has.
-  return task.local.epochs > 1 && !task.transform && (texts == nullptr || texts->task == TextTask::kLabel) &&
+  const bool repeats = task.local.step_count(source.size) > batch_count(source.size, task.local.batching);
+  return repeats && !task.transform && (texts == nullptr || texts->task == TextTask::kLabel) &&
          std::ranges::any_of(model.state, is_frozen);
 }
 

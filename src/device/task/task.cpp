@@ -63,7 +63,7 @@ Status TaskRunner::run(const Task& task, const Dataset& dataset, const TaskHooks
   const bool rests = task.never_declines && batch_count(dataset.size(), task.local.batching) == 0;
   const std::optional<double> loss =
       rests ? std::nullopt : RP_TRY(train(task, BatchSource::of(dataset), hooks));
-  update.has_loss = true;
+  update.has_loss = rests || has_loss_;
   update.is_clipped = false;
   update.ring.clear();
   update.loss = loss.value_or(0);
@@ -123,29 +123,27 @@ NamedTensors TaskRunner::private_tensors() {
   return tensors;
 }
 
-Status TaskRunner::reset_optimizer(const Task& task) {
-  const Algorithm algorithm = task.algorithm != nullptr ? *task.algorithm : algorithm_for(task.local);
-  Optimizer optimizer = task.local.optimizer;
-  optimizer.correction = algorithm.correction;
-  RP_TRY(trainer_.reset_optimizer(optimizer));
-  algorithm_state_.clear();
-  if (!algorithm.reference) return {};
-  for (const std::string& name : algorithm.device_state) {
-    if (const Tensor* stored = task.own ? find_tensor(*task.own, name) : nullptr)
-      algorithm_state_.push_back({name, *stored});
+Result<int64_t> TaskRunner::take_steps(LocalTask& task, const TaskHooks& hooks) {
+  TaskBatches& batches = task.batches;
+  batches.rewind();
+  task.loss.reset();
+  double loss_sum = 0;
+  int64_t seen = 0;
+  int64_t steps = 0;
+  for (StepReport report{.epoch = -1};; ++steps) {
+    const std::optional<BatchView> batch = RP_TRY(batches.next());
+    if (!batch) return steps;
+    RP_TRY(task.before_step(*batch));
+    if (hooks.learning_rate && report.epoch != batches.epoch())
+      RP_TRY(trainer_.set_learning_rate(hooks.learning_rate(batches.epoch())));
+    report = {.epoch = batches.epoch(), .step = batches.step(), .examples = batch->data[0].shape[0]};
+    task.loss = report.loss = RP_TRY(trainer_.step(*batch, batches.rows()));
+    if (hooks.on_step) hooks.on_step(report);
+    if (!std::isfinite(report.loss)) return steps + 1;
+    loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);
+    seen += report.examples;
+    task.loss = loss_sum / static_cast<double>(seen);
   }
-  NamedTensors weights = weights_of(trainer_.model(), layout_);
-  for (size_t i = 0; i < weights.size(); ++i)
-    trainer_.read_state(layout_.parts[i].state_index, weights[i].tensor);
-  const std::vector<float> reference =
-      algorithm.reference(weights, device_state_in(algorithm_state_, algorithm, layout_.differences));
-  for (const UpdatePart& part : layout_.parts) {
-    const StateTensor& weight = trainer_.model().state[part.state_index];
-    if (weight.kind != StateKind::kParameter || part.kind != PartKind::kDifference) continue;
-    const TensorView numbers{DType::kFloat32, weight.value.shape(), &reference[part.offset]};
-    trainer_.write_reference(part.state_index, Tensor(numbers));
-  }
-  return {};
 }
 
 Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSource& source,
@@ -155,38 +153,39 @@ Result<std::optional<double>> TaskRunner::train(const Task& task, const BatchSou
     return invalid("the task asks for ", task.local.epochs, " epochs at batch size ", batching.batch_size);
   }
   RP_TRY(check_enough(source, batching));
-  RP_TRY(reset_optimizer(task));
-  const RandomKey key = task.key();
-  trainer_.seed(key.with("dropout"));
-  BatchStream stream(source, trainer_.model(), batching, task.transform);
   if (source.dataset != nullptr && source.dataset->layout().sequences) trainer_.keep_plans(task.plan_bytes);
   trainer_.keep_prefix(source.size, may_keep_prefix(task, source, trainer_.model()) ? task.prefix_bytes : 0);
-
-  double loss_sum = 0;
-  int64_t seen = 0;
-  for (StepReport report; report.epoch < task.local.epochs; ++report.epoch) {
-    if (hooks.learning_rate) RP_TRY(trainer_.set_learning_rate(hooks.learning_rate(report.epoch)));
-    const auto epoch = static_cast<uint64_t>(report.epoch);
-    RP_TRY(stream.start(key.with("shuffle").with(epoch)));
-    const RandomKey chance = key.with("transforms").with(epoch);
-    for (uint64_t step = 0;; ++step, ++report.step) {
-      const std::optional<BatchView> batch = RP_TRY(stream.next(chance.with(step)));
-      if (!batch) break;
-      if (hooks.cancelled && hooks.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
-      report.examples = batch->data[0].shape[0];
-      // The mean over no labels is NaN, which would pass for divergence.
-      if (loss_weight(stream.labels(), batch->targets, report.examples) == 0) continue;
-      trainer_.set_step_options({.precision = task.local.precision,
-                                 .memory_ceiling = hooks.admit ? RP_TRY(hooks.admit(*batch)) : 0});
-      report.loss = RP_TRY(trainer_.step(*batch, stream.rows()));
-      if (hooks.on_step) hooks.on_step(report);
-      if (!std::isfinite(report.loss)) return report.loss;
-      loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);
-      seen += report.examples;
+  TaskBatches batches(source, trainer_.model(), task.local, task.transform, task.key());
+  algorithm_state_.clear();
+  const auto before_step = [&](const BatchView& batch) -> Status {
+    if (hooks.cancelled && hooks.cancelled()) return Error{ErrorKind::kCancelled, "interrupted"};
+    trainer_.set_step_options(
+        {.precision = task.local.precision, .memory_ceiling = hooks.admit ? RP_TRY(hooks.admit(batch)) : 0});
+    return {};
+  };
+  LocalTask local{.local = task.local,
+                  .layout = layout_,
+                  .trainer = trainer_,
+                  .batches = batches,
+                  .own = algorithm_state_,
+                  .device = task.device,
+                  .version = task.version,
+                  .examples = source.size,
+                  .key = task.key(),
+                  .before_step = before_step,
+                  .take_steps = [&](LocalTask& self) { return take_steps(self, hooks); }};
+  const Algorithm algorithm = algorithm_for(task.local);
+  const TrainingHook& hook = task.strategy != nullptr ? *task.strategy : algorithm.train;
+  if (hook) {
+    for (const NamedTensor& own : task.own ? std::span(*task.own) : std::span<const NamedTensor>()) {
+      if (own.name.starts_with(kAlgorithmPrefix) && own.name != kResidual) algorithm_state_.push_back(own);
     }
+    RP_TRY(hook(local));
+  } else {
+    RP_TRY(local.descend(algorithm.correction));
   }
-  if (seen == 0) return std::nullopt;
-  return loss_sum / static_cast<double>(seen);
+  has_loss_ = local.loss || task.strategy == nullptr;
+  return has_loss_ ? local.loss : 0;
 }
 
 // Puts the rows that training has written after the update's earlier parts, if the trainer knows them.

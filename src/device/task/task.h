@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "device/algorithms/algorithm.h"
+#include "device/algorithms/local_task.h"
 #include "device/data/batches.h"
 #include "device/data/dataset.h"
 #include "device/data/stream.h"
@@ -28,10 +28,10 @@ struct Task {
   /// In a private simulation a device with nothing to train on sends zeros, so that no count tells of its
   /// data.
   bool never_declines = false;
-  const Algorithm* algorithm = nullptr;  // null for the one that `local` asks for
-  int64_t prefix_bytes = 256 << 20;      // the most memory for what a frozen prefix computes of the examples
-  int64_t plan_bytes = 128 << 20;        // and for the plans of texts' many lengths, beyond the first two
-  bool sends_rows = false;  // whether its update may leave out rows that training has not written
+  const TrainingHook* strategy = nullptr;  // the one that `local` names, if it names any
+  int64_t prefix_bytes = 256 << 20;  // the most memory for what a frozen prefix computes of the examples
+  int64_t plan_bytes = 128 << 20;    // and for the plans of texts' many lengths, beyond the first two
+  bool sends_rows = false;           // whether its update may leave out rows that training has not written
   /// For a runner that takes many tasks of one job, whose weights the version then identifies: in which rows
   /// these may differ from another version's, in any order. With it, a table is not loaded whole.
   std::function<RowSelection(int64_t other)> rows_differing_from;
@@ -75,8 +75,8 @@ class TaskRunner {
   /// `Task::never_declines`, both give an update of zeros instead.
   Status run(const Task& task, const Dataset& dataset, const TaskHooks& hooks, Update& update);
 
-  /// The loop within `run`, from the weights that the trainer has, and with a fresh optimiser. Gives the mean
-  /// loss, unless no step was taken.
+  /// The loop within `run`, from the weights that the trainer has, as the task's algorithm has it. Gives the
+  /// mean loss, unless no step was taken. A strategy may take its steps elsewhere; see `has_loss`.
   Result<std::optional<double>> train(const Task& task, const BatchSource& source, const TaskHooks& hooks);
 
   /// Gives the trainer a version's weights, and a device's private tensors or else the model's first ones.
@@ -84,9 +84,11 @@ class TaskRunner {
   Status load(const NamedTensors& weights, const NamedTensors* own = nullptr);
   /// The same for a task's, which may be quicker; see `Task::rows_differing_from`.
   Status load(const Task& task);
-  /// What the device is to keep of the last task: the trainer's private tensors, and any state that the
-  /// algorithm's `reference` hook was given. Call it once after each task.
+  /// What the device is to keep of the last task: the trainer's private tensors, and what the algorithm has
+  /// left. Call it once after each task, and give it to `update_own`.
   NamedTensors private_tensors();
+  /// Whether the last task's loss is known.
+  bool has_loss() const { return has_loss_; }
 
   const UpdateLayout& layout() const { return layout_; }
   /// Holds the weights that the last task ended with.
@@ -95,7 +97,7 @@ class TaskRunner {
  private:
   TaskRunner(Trainer trainer, UpdateLayout layout);
 
-  Status reset_optimizer(const Task& task);
+  Result<int64_t> take_steps(LocalTask& local, const TaskHooks& hooks);
   Status load_rows(const NamedTensors& weights, const NamedTensors* own, const RowSelection& differing);
   void collect(const Task& task, Update& update);
   bool collect_rows(const UpdatePart& part, const Tensor& start, Update& update);
@@ -103,6 +105,7 @@ class TaskRunner {
   Trainer trainer_;
   UpdateLayout layout_;
   NamedTensors algorithm_state_;
+  bool has_loss_ = true;
   std::optional<int64_t> loaded_version_;  // if that identifies the weights that were last loaded
   std::vector<Tensor> trained_;            // one for each part of the layout, once `run` needs them
 };

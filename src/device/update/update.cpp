@@ -12,6 +12,13 @@ bool UpdateLayout::has_tables() const {
   return std::ranges::any_of(parts, [](const UpdatePart& part) { return part.row_size > 0; });
 }
 
+size_t UpdateLayout::trainable() const {
+  size_t count = differences;
+  for (const UpdatePart& part : parts)
+    count -= part.kind == PartKind::kDifference && part.is_shared() ? part.size : 0;
+  return count;
+}
+
 UpdateLayout update_layout(const Model& model, std::span<const size_t> written,
                            std::span<const size_t> tables) {
   UpdateLayout layout;
@@ -35,6 +42,8 @@ UpdateLayout update_layout(const Model& model, std::span<const size_t> written,
     if (state.kind == StateKind::kServed) {
       layout.parts.push_back({.name = state.name, .kind = PartKind::kServed, .state_index = i});
       layout.served_bytes += std::ssize(state.value.bytes());
+    } else if (state.name.starts_with(kAveragedPrefix)) {
+      add(PartKind::kValue, layout.values);
     } else if (is_trained || state.name.starts_with(kSharedPrefix)) {
       add(PartKind::kDifference, layout.differences);
     } else if (std::ranges::count(written, i) > 0) {

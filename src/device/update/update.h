@@ -43,6 +43,11 @@ struct Update {
 /// A part of kind `kServed` is among a version's weights, but has no numbers in an update: its size is 0.
 enum class PartKind : uint8_t { kDifference, kValue, kCounter, kServed };
 
+/// How the name of an algorithm's tensor starts, if it travels with the weights; and if it then comes up as a
+/// buffer does, and not as a change. See algorithm.h.
+constexpr std::string_view kSharedPrefix = "redpoll.shared.";
+constexpr std::string_view kAveragedPrefix = "redpoll.shared.mean.";
+
 struct UpdatePart {
   std::string name;
   PartKind kind = PartKind::kDifference;
@@ -50,14 +55,13 @@ struct UpdatePart {
   size_t offset = 0;       // in the update's vector of this kind
   size_t size = 0;
   size_t row_size = 0;  // of a table; 0 for any other part
+
+  bool is_shared() const { return name.starts_with(kSharedPrefix); }
 };
 
 /// The key, in a model's metadata, of the tensors that stay on each device. Each name has a line break before
 /// and after it.
 constexpr const char* kPrivateKey = "redpoll.private";
-
-/// How the name of an algorithm's own tensor starts, if it travels with the weights; see algorithm.h.
-constexpr const char* kSharedPrefix = "redpoll.shared.";
 
 /// Which tensors an update has, in order. Frozen parameters, private tensors, and buffers that training never
 /// writes have no part.
@@ -72,6 +76,8 @@ struct UpdateLayout {
   /// The bytes of an update's numbers, uncompressed.
   int64_t bytes() const;
   bool has_tables() const;
+  /// How many of the differences are the parameters'. Those of shared tensors follow them.
+  size_t trainable() const;
 };
 
 /// `written` has the indices in `model.state` of the buffers that a training step writes, and `tables` those

@@ -63,6 +63,7 @@ class Trainer::Engine {
     size_t data_count;
     graph::Types types;  // of the data, then the targets
     Executable executable;
+    GradientCorrection correction;  // of a step; an algorithm may go back and forth between two
 
     bool serves(Purpose wanted, const BatchView& batch) const {
       if (wanted != purpose || batch.data.size() != data_count || batch.size() != types.size()) return false;
@@ -80,8 +81,11 @@ class Trainer::Engine {
 
   // Compiles only if these shapes have not been seen. The executable is valid until the next call.
   Result<Executable*> executable_for(Purpose purpose, const BatchView& batch) {
-    const auto known =
-        std::ranges::find_if(plans, [&](const CachedPlan& plan) { return plan.serves(purpose, batch); });
+    const GradientCorrection correction =
+        is_step(purpose) ? workspace.optimizer.settings().correction : GradientCorrection();
+    const auto known = std::ranges::find_if(plans, [&](const CachedPlan& plan) {
+      return plan.correction == correction && plan.serves(purpose, batch);
+    });
     if (known != plans.end()) {
       plans.splice(plans.begin(), plans, known);
       return &known->executable;
@@ -91,7 +95,7 @@ class Trainer::Engine {
     for (size_t i = 0; i < batch.size(); ++i)
       types.push_back(
           {graph::computed_as(batch[i].dtype), Shape(batch[i].shape.begin(), batch[i].shape.end())});
-    plans.push_front({purpose, batch.data.size(), std::move(types), std::move(executable)});
+    plans.push_front({purpose, batch.data.size(), std::move(types), std::move(executable), correction});
     forget_old_plans();
     return &plans.front().executable;
   }
@@ -158,7 +162,7 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-const Model& Trainer::model() const { return *engine_->model; }
+const std::shared_ptr<const Model>& Trainer::shared_model() const { return engine_->model; }
 
 Result<float> Trainer::step(const BatchView& batch) {
   return loss_of(*RP_TRY(engine_->run(Purpose::kStep, batch)));
@@ -285,9 +289,7 @@ Status Trainer::load_state_dict(const NamedTensors& tensors) {
 Status Trainer::reset_optimizer(const Optimizer& optimizer) {
   RP_TRY(validate(optimizer));
   runtime::OptimizerState& state = engine_->workspace.optimizer;
-  const auto compiled_in = [&] {
-    return std::tuple(state.is_linear(), state.settings().correction, state.settings().max_gradient_norm);
-  };
+  const auto compiled_in = [&] { return std::tuple(state.is_linear(), state.settings().max_gradient_norm); };
   const auto before = compiled_in();
   state.reset(optimizer);
   if (compiled_in() != before)

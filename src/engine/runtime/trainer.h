@@ -112,7 +112,8 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  const Model& model() const;
+  const Model& model() const { return *shared_model(); }
+  const std::shared_ptr<const Model>& shared_model() const;
 
   /// One step of the optimiser. Returns the loss before it.
   Result<float> step(const BatchView& batch);

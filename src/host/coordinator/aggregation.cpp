@@ -105,7 +105,7 @@ Screening Aggregation::screen(const std::string& device, const Update& update, c
     return screening;
   }
   if (const double limit = bounds.clip_norm_for(device, size.examples, terms.weight_cap > 1);
-      size.norms[0] > limit)
+      size.norms[0] > limit && algorithm.start_afresh == nullptr)
     screening.clip_norm = limit;
   if (whole_norm > 0 && bounds.may_be_new_giant(device, size.examples))
     size.sketch =

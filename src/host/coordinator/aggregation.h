@@ -21,7 +21,9 @@ struct Screening {
 /// How a job's updates are checked, summed and turned into the next version. It is fixed when the job starts.
 struct Aggregation {
   UploadTerms terms;  // with the first clip norm, and without the job's id
-  Algorithm algorithm = algorithm_for({});
+  Algorithm algorithm{.server_step = AverageStep()};
+  int64_t population = 0;            // for `RoundCounts`; 0 if it is not known
+  bool counts_participants = false;  // to stand in for it
   Compression download = Compression::kNone;
   bool offers_changes = false;  // a device that holds an earlier version may fetch only the rows that differ
   UpdateLayout checked;         // what the server can check of an update
@@ -57,7 +59,8 @@ struct Aggregation {
   void admit(Update& update, const Screening& screening, const JobState& state) const;
 };
 
-/// `devices` is for Poisson sampling. Refuses what cannot be done with this model.
+/// `devices` is the size of the fleet, or 0 if that is not known. Refuses what cannot be done with this
+/// model.
 Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const UpdateLayout& layout,
                                      int64_t devices);
 

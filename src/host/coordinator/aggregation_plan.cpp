@@ -132,6 +132,9 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   terms.keep = job.compression.keep;
   plan.download = job.compression.download;
   plan.algorithm = algorithm_of(job);
+  plan.population = job.federation.population.value_or(devices);
+  plan.counts_participants =
+      plan.population == 0 && (plan.algorithm.start_afresh != nullptr || job.strategy.has("aggregate"));
   plan.robustness = job.robustness;
   plan.bounds_outliers = job.robustness.outliers == Outliers::kRefuse && !job.privacy.is_on;
   plan.max_examples = job.federation.weight_cap;

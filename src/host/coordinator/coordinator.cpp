@@ -299,7 +299,7 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
     state.largest_loss.add(examples, update.loss, state.round);
   state.round.staleness += staleness;
   state.last_progress = now;
-  ++row.participations;
+  if (++row.participations == 1 && aggregation_.counts_participants) ++state.participants;
   row.expiries = 0;
   row.last_round = state.version + 1;
   return end_task(std::move(row), TaskState::kAccepted, now, changes);
@@ -331,11 +331,18 @@ Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& 
   for (TaskRow& row : store.open_tasks(now)) end_task(std::move(row), TaskState::kExpired, now, changes);
   if (can_close(state, now) || event.must_close) {
     if (!event.may_close) return {Verdict::kWaiting};
+    JobState before = state;
     // The unmasker answers for one set of tasks, so that set must be stored as final before it is asked.
     state.is_sealed = aggregation_.terms.is_masked() && event.secrets.masks == nullptr;
     if (state.is_sealed) return {Verdict::kWaiting};
-    close_round(store, event.secrets, now, changes);
-    return {Verdict::kAdvanced};
+    const Status closed = close_round(store, event, now, changes);
+    if (closed.ok()) return {Verdict::kAdvanced};
+    // The round stays whole, for when the job is resumed.
+    state = std::move(before);
+    state.phase = Phase::kPaused;
+    state.failure = text("round ", state.version + 1, ": ", closed.error().message);
+    changes.notices.push_back({kFailedStep, "", state.failure});
+    return {Verdict::kFailed};
   }
   const bool waited_enough =
       settings_.give_up_after > Duration(0) && now >= state.last_progress + settings_.give_up_after;
@@ -367,13 +374,21 @@ std::optional<Time> Coordinator::closing_time(const JobState& state) const {
 }
 
 bool Coordinator::can_close(const JobState& state, Time now) const {
-  if (is_over(state.phase)) return false;
+  if (is_over(state.phase) || !state.failure.empty()) return false;
   return is_full(state) || now >= closing_time(state).value_or(Time::max());
 }
 
+RoundCounts Coordinator::counts_in(const JobState& state) const {
+  const int64_t updates = aggregation_.privacy ? aggregation_.divisor : state.round.updates;
+  return {.number = state.version + 1,
+          .updates = updates,
+          .population = std::max({aggregation_.population, state.participants,
+                                  aggregation_.privacy || settings_.is_async() ? 0 : updates})};
+}
+
 // Nothing if the round must be left out, and then a notice says why.
-std::optional<Coordinator::Step> Coordinator::usable_step(const Store& store, const RoundSecrets& secrets,
-                                                          Changes& changes) const {
+Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& store, const Tick& tick,
+                                                                  Changes& changes) const {
   JobState& state = changes.state;
   const auto leave_out = [&](std::string device, const std::string& why) {
     changes.notices.push_back(
@@ -392,13 +407,13 @@ std::optional<Coordinator::Step> Coordinator::usable_step(const Store& store, co
     if (state.round.updates < settings_.min_updates)
       return leave_out("", "most of its updates were outliers, so the bounds have been raised");
   }
-  RoundMean mean = mean_of_round(aggregation_, layout_, sums, secrets, state);
+  RoundMean mean = mean_of_round(aggregation_, layout_, sums, tick.secrets, state);
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
     mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
-  ServerStep step =
-      take_server_step(aggregation_.algorithm, layout_,
-                       {store.copy_of_weights(layout_), store.server_state()}, mean.totals, mean.scale);
+  ServerStep step = RP_TRY(take_server_step(aggregation_.algorithm, layout_,
+                                            {store.copy_of_weights(layout_), store.server_state()},
+                                            {mean.totals, mean.scale, counts_in(state)}, tick.step));
   if (aggregation_.changes_basis_at(state.version + 1)) aggregation_.algorithm.change_basis(step.weights);
   if (const std::optional<std::string> overflow =
           find_overflow(aggregation_, layout_, step.weights, mean.totals.rows))
@@ -407,11 +422,14 @@ std::optional<Coordinator::Step> Coordinator::usable_step(const Store& store, co
   return Step{std::move(step), std::move(mean.totals.rows)};
 }
 
-void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, Time now,
-                              Changes& changes) const {
+Status Coordinator::close_round(const Store& store, const Tick& tick, Time now, Changes& changes) const {
   JobState& state = changes.state;
-  std::optional<Step> step = usable_step(store, secrets, changes);
-  if (!step) step = {{store.copy_of_weights(layout_), store.server_state()}, no_rows_of(layout_)};
+  std::optional<Step> step = RP_TRY(usable_step(store, tick, changes));
+  if (!step) {
+    step = {{store.copy_of_weights(layout_), store.server_state()}, no_rows_of(layout_)};
+    if (aggregation_.algorithm.start_afresh != nullptr)
+      aggregation_.algorithm.start_afresh(step->next.weights);
+  }
   std::exchange(state.largest_loss, {}).settle(state.round);
   state.last_outlier = {};
   changes.closing = {
@@ -425,6 +443,7 @@ void Coordinator::close_round(const Store& store, const RoundSecrets& secrets, T
     drop_tasks(store.open_tasks_before(state.version - max_staleness()),
                settings_.is_async() ? TaskState::kStale : TaskState::kSurplus, now, changes);
   }
+  return {};
 }
 
 // Ends these tasks, but for those past their deadline, which the same tick has already ended.
@@ -449,7 +468,10 @@ Reply Coordinator::on(const Store& store, const Control& event, Time now, Change
   } else if (event == Control::kPause) {
     state.phase = Phase::kPaused;
   } else if (event == Control::kStart || state.phase == Phase::kPaused) {
-    if (event == Control::kResume) state.phase = Phase::kRunning;
+    if (event == Control::kResume) {
+      state.phase = Phase::kRunning;
+      state.failure.clear();
+    }
     state.last_progress = now;
   }
   return {Verdict::kWaiting};

@@ -50,6 +50,7 @@ struct Tick {
   bool may_close = true;    // false while the driver has not yet given the store its part of the sum
   bool must_close = false;  // however many updates the round has, as under Poisson sampling
   RoundSecrets secrets;
+  const ServerHook* step = nullptr;  // a strategy's, in place of the algorithm's
 };
 
 /// `kStart` is for a driver that starts, or starts again: the time before does not count as waiting.
@@ -74,6 +75,7 @@ enum class Verdict : uint8_t {
   // To a tick or a control.
   kAdvanced,  // the round has closed
   kWaiting,   // it has not
+  kFailed,    // its step failed, for the reason in `JobState::failure`, and the job is paused
 };
 
 struct Reply {

@@ -77,6 +77,9 @@ void MemoryStore::rewind() {
     if (earlier.row) put(*earlier.row);
   }
   state_ = *std::exchange(marked_, std::nullopt);
+  for (UpdateSum& sum : sums_) {
+    if (sum.updates > 0) clear(sum);
+  }
 }
 
 MemoryStore::Content MemoryStore::content() const {

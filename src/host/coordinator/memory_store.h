@@ -42,7 +42,7 @@ class MemoryStore final : public WritableStore {
     state_.sizes.add_accepted(device, size, weight);
   }
 
-  /// From now until the round closes, `rewind` can put the state and the tasks back as they are.
+  /// From now until the round closes, `rewind` can put the state, the sums and the tasks back as they are.
   void mark();
   void rewind();
 

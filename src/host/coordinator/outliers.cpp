@@ -118,7 +118,11 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
     if (part.kind == PartKind::kDifference || part.kind == PartKind::kServed) continue;
     const Tensor old(weights[i].tensor.view(), DType::kFloat64);
     for (size_t at = part.offset; const double before : old.as<double>()) {
-      if (part.kind == PartKind::kValue) {
+      if (part.is_shared()) {
+        // An algorithm's count of work grows with the examples, which are bounded in their own way.
+        change +=
+            std::pow(update.values[at++] / static_cast<double>(std::max<int64_t>(1, update.examples)), 2);
+      } else if (part.kind == PartKind::kValue) {
         // The first finite value of a buffer that starts at infinity counts from 0.
         const double after = update.values[at++];
         const double start = std::isinf(before) ? 0 : before;

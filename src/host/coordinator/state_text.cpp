@@ -28,6 +28,8 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("runner_up_loss", state.largest_loss.runner_up);
   visit("last_outlier", state.last_outlier);
   visit("free_since", state.free_since);
+  visit("participants", state.participants);
+  visit("failure", state.failure);
 
   SizeBounds& sizes = state.sizes;
   visit("typical_examples", sizes.typical_examples);

@@ -16,6 +16,7 @@
 #include "device/update/accumulator.h"
 #include "device/update/score.h"
 #include "host/coordinator/outliers.h"
+#include "host/coordinator/server_step.h"
 #include "host/job/job.h"
 #include "host/job/mean_loss.h"
 
@@ -71,7 +72,9 @@ constexpr std::chrono::milliseconds expiry_memory(std::chrono::milliseconds dead
   return 32 * deadline;
 }
 
-/// The events of notices: a round whose sum was left out, and an update that weighed less than it claimed.
+/// The events of notices: a round whose sum was left out, a server's step that failed, and an update that
+/// weighed less than it claimed.
+constexpr std::string_view kFailedStep = "failed_step";
 constexpr std::string_view kSpoiledRound = "spoiled_round";
 constexpr std::string_view kWeightLimited = "weight_limited";
 
@@ -114,6 +117,9 @@ struct JobState {
   SizeBounds sizes;
   Time last_outlier{};  // the latest that added a device to the open round's outliers
   Time free_since{};    // since when the open round has had a free slot without a break
+  int64_t participants =
+      0;                // devices that have had an update accepted, if `Aggregation::counts_participants`
+  std::string failure;  // why the server's step failed, which has paused the job; else empty
 
   int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
   bool operator==(const JobState&) const = default;

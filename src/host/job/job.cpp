@@ -197,6 +197,19 @@ class JobReader {
   std::set<std::string> written_;  // the names that the job itself has given
 };
 
+// An override of `local.steps` replaces the file's `local.epochs`, and the other way round.
+void prefer_overridden_length(Job& job) {
+  if (!job.has("local.steps") || !job.has("local.epochs")) return;
+  const bool overrides_steps = job.origins.at("local.steps").overridden;
+  if (overrides_steps == job.origins.at("local.epochs").overridden) return;
+  job.origins.erase(overrides_steps ? "local.epochs" : "local.steps");
+  if (overrides_steps) {
+    job.local.epochs = 1;
+  } else {
+    job.local.steps.reset();
+  }
+}
+
 }  // namespace
 
 std::string Job::location_of(const std::string& key) const {
@@ -204,9 +217,15 @@ std::string Job::location_of(const std::string& key) const {
 }
 
 Algorithm algorithm_of(const Job& job) {
-  Algorithm algorithm =
-      algorithm_for(job.local, {.compression = job.compression.upload}, job.federation.server);
-  add_named_algorithm(algorithm, job.federation.algorithm);
+  Algorithm algorithm = algorithm_for(job.local, {.compression = job.compression.upload});
+  add_server_side(algorithm, job.federation.algorithm, job.federation.server);
+  if (job.strategy.has("aggregate")) {
+    // A driver that has the strategy gives the coordinator its step with each tick.
+    algorithm.server_step = [name = job.strategy.name](ServerRound&) -> Status {
+      return invalid("its step is that of the strategy ", quote(name),
+                     ", which only redpoll.serve can be given");
+    };
+  }
   return algorithm;
 }
 
@@ -219,6 +238,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
   if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
     job.simulation.split = SplitKind::kColumn;
+  prefer_overridden_length(job);
   RP_TRY(reader.check_conditions());
   RP_TRY(settle(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();

@@ -1,6 +1,7 @@
 // A job: what to train, and how. docs/jobs.md describes each key.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -62,6 +63,7 @@ struct FederationSettings {
   Duration min_gap{};        // between the end of a device's task and its next
   Duration give_up_after{};  // without an accepted update; 0 for never
   int64_t keep_versions = 5;
+  std::optional<int64_t> population;  // the devices that train in the job
 
   bool is_async() const { return mode == Mode::kAsync; }
 };
@@ -74,16 +76,24 @@ struct EvaluationSettings {
   std::optional<double> target;  // that ends the job
   std::string target_metric = "accuracy";
   std::string best_metric = "auto";
+  std::vector<std::string> metrics;          // the names of the caller's own
+  std::vector<std::string> lower_is_better;  // among those
 
   /// Whether this version of a job of so many rounds is scored.
   bool is_due(int64_t version, int64_t rounds) const { return version % every == 0 || version == rounds; }
 };
 
-enum class SplitKind : uint8_t { kIid, kDirichlet, kLabels, kSizes, kColumn };
-constexpr auto choice_names(SplitKind) { return std::array{"iid", "dirichlet", "labels", "sizes", "column"}; }
+enum class SplitKind : uint8_t { kIid, kDirichlet, kLabels, kSizes, kColumn, kGiven };
+constexpr auto choice_names(SplitKind) {
+  return std::array{"iid", "dirichlet", "labels", "sizes", "column", "given"};
+}
 
 enum class SimulatedFault : uint8_t { kScaled, kNoise, kFlippedLabels };
 constexpr auto choice_names(SimulatedFault) { return std::array{"scaled", "noise", "flipped_labels"}; }
+
+/// What federated training is compared with: all data in one place, or each device alone.
+enum class Baseline : uint8_t { kNone, kCentral, kAlone };
+constexpr auto choice_names(Baseline) { return std::array{"none", "central", "alone"}; }
 
 struct SimulationSettings {
   std::string data;
@@ -99,6 +109,9 @@ struct SimulationSettings {
   SimulatedFault fault = SimulatedFault::kScaled;
   double fault_scale = 10;
   Duration checkpoint_every = std::chrono::seconds(10);
+  Baseline baseline = Baseline::kNone;
+  std::string partition;                 // a file that maps devices to row numbers
+  int64_t state_memory = 2'000'000'000;  // bytes of devices' own tensors, beyond which they go to disk
 };
 
 enum class Sampling : uint8_t { kNone, kPoisson };
@@ -186,6 +199,14 @@ struct ComponentSettings {
   Tree transforms;
 };
 
+/// The Python strategy that a job runs with. The package fills these in.
+struct StrategySettings {
+  std::string name;                // empty for none
+  std::vector<std::string> hooks;  // those that it overrides
+
+  bool has(std::string_view hook) const { return std::ranges::count(hooks, hook) > 0; }
+};
+
 /// Where a key was given.
 struct KeyOrigin {
   std::string location;  // "job.toml: line 12", or "--set"
@@ -207,6 +228,7 @@ struct Job {
   std::vector<std::string> private_layers;
   std::string private_from;  // the name of an earlier job, whose private layers each device starts from
   std::string initial_weights;
+  bool redraw_weights = false;  // from the seed
   DataOptions data;
   LocalSettings local;
   FederationSettings federation;
@@ -218,6 +240,7 @@ struct Job {
   RobustnessSettings robustness;
   ServingSettings serving;
   ComponentSettings components;
+  StrategySettings strategy;
 
   std::string source;                        // such as "job.toml"; may be empty
   std::map<std::string, KeyOrigin> origins;  // of the keys that were given, by names such as "local.epochs"

@@ -74,6 +74,7 @@ OptionList options_of(Job& job) {
 
       {"federation.mode", ChoiceField(&federation.mode)},
       {"federation.algorithm", ChoiceField(&federation.algorithm)},
+      {"federation.population", IntegerField{&federation.population, 1, kBillion}},
       {"federation.rounds", IntegerField{&federation.rounds, 1, kBillion}},
       {"federation.concurrency", IntegerField{&federation.concurrency, 1, 1'000'000}},
       {"federation.updates_per_round", IntegerField{&federation.updates_per_round, 1, kMaxUpdates}},
@@ -88,6 +89,9 @@ OptionList options_of(Job& job) {
       {"federation.min_gap", DurationField{.value = &federation.min_gap, .may_be_zero = true}},
       {"federation.give_up_after", DurationField{&federation.give_up_after}},
       {"federation.keep_versions", IntegerField{&federation.keep_versions, 1, kBillion}},
+
+      {"strategy.name", TextField{&job.strategy.name}},
+      {"strategy.hooks", ListField{&job.strategy.hooks}},
 
       {"evaluation.data", TextField{&job.evaluation.data, TextKind::kPath}},
       {"evaluation.every", IntegerField{&job.evaluation.every, 1, kBillion}},
@@ -170,6 +174,8 @@ OptionList options_of(Job& job) {
   append_options(keys, "data.", options_of(job.data));
   append_options(keys, "local.", options_of(job.local));
   append_options(keys, "local.", options_of(job.local.schedule));
+  keys.push_back({"local.ditto_lambda", NumberField{&job.local.ditto_lambda, kNonNegative},
+                  Condition{"federation.algorithm", {"ditto"}}});
   return keys;
 }
 

@@ -4,6 +4,7 @@
 
 #include "device/protocol/messages.h"
 #include "device/update/masking.h"
+#include "host/job/algorithm_rules.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
 
@@ -159,27 +160,6 @@ Status settle_rounds(Job& job) {
   return {};
 }
 
-Status check_algorithm(const Job& job) {
-  const Algorithm algorithm = algorithm_of(job);
-  const std::string named =
-      text(job.location_of("federation.algorithm"), " is ", quote(choice_name(job.federation.algorithm)));
-  if (algorithm.prepare_model != nullptr && job.serving.flare) {
-    return invalid(named, ", which cannot go with [flare], whose devices do not know it. Freeze A with ",
-                   R"(trainable = ["*lora_B*"] instead)");
-  }
-  if (algorithm.change_basis == nullptr) return {};
-  for (const auto& [is_kept, what] :
-       {std::pair{job.federation.is_async(), "the late updates of an asynchronous job"},
-        {!algorithm.server_state.empty(), "the state of federation.server_optimizer or server_momentum"},
-        {!algorithm.device_state.empty(), "what compression.upload = \"topk\" holds back on devices"}}) {
-    if (is_kept) {
-      return invalid(named, ", which changes the weights' basis between rounds, so ", what,
-                     " would be in an old one. \"ffa_lora\" keeps one basis");
-    }
-  }
-  return {};
-}
-
 Status check_data(const Job& job) {
   std::vector<std::string> classes = job.data.classes;
   std::ranges::sort(classes);
@@ -256,6 +236,7 @@ Status settle(Job& job) {
   const ServerOptimizer usual = default_server_optimizer(server.rule);
   if (!job.has("federation.server_learning_rate")) server.learning_rate = usual.learning_rate;
   if (!job.has("federation.server_beta1")) server.beta1 = usual.beta1;
+  settle_algorithm(job);
   RP_TRY(settle_rounds(job));
   return settle_protection(job);
 }

@@ -85,13 +85,13 @@ Status prepare_for_algorithm(const Job& job, Model& model) {
                                                  quote(choice_name(job.federation.algorithm))));
     stamp_privacy(model, spend);
   }
-  add_shared_tensors(algorithm, model);
   return {};
 }
 
 }  // namespace
 
-Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given) {
+Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given,
+                                                   const Strategy* strategy) {
   if (!given && job.model.empty()) {
     return invalid(job.location_of("model"),
                    " is missing: name a model file, or one such as \"builtin:lenet\"");
@@ -119,6 +119,7 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   if (!job.private_layers.empty())
     RP_TRY(set_private(model, job.private_layers).within(job.location_of("private")));
   RP_TRY(prepare_for_algorithm(job, model));
+  if (strategy != nullptr) RP_TRY(add_extras(*strategy, model, RP_TRY(find_update_layout(model))));
   return std::make_shared<const Model>(std::move(model));
 }
 

@@ -8,6 +8,7 @@
 #include "base/result.h"
 #include "device/task/task.h"
 #include "engine/model/model.h"
+#include "host/coordinator/strategy.h"
 #include "host/job/job.h"
 
 namespace redpoll {
@@ -15,7 +16,8 @@ namespace redpoll {
 /// The job's model, or `given` instead, with the job's `loss`, `trainable`, `private`, `initial_weights`
 /// and what `[data]` says of classes, pixels and transforms. It has a loss, something to train, and finite
 /// weights.
-Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {});
+Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given = {},
+                                                   const Strategy* strategy = nullptr);
 
 /// `[local]`, with its batches fitted to the model.
 Result<LocalTraining> local_training(const Job& job, const Model& model);

@@ -304,10 +304,14 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
                    " is missing: name a data file, or \"fashion-mnist:train\"");
   }
 
+  RP_TRY(check_strategy_is_given(job, given.strategy));
   std::string instruction_set = RP_TRY(active_instruction_set());
-  Setup setup{.job = job, .instruction_set = std::move(instruction_set), .app = std::move(given.app)};
+  Setup setup{.job = job,
+              .instruction_set = std::move(instruction_set),
+              .app = std::move(given.app),
+              .strategy = given.strategy};
   const std::string model_name = given.model ? "the model" : job.model;
-  setup.model = RP_TRY(prepare_model(job, std::move(given.model)));
+  setup.model = RP_TRY(prepare_model(job, std::move(given.model), given.strategy));
   if (has_own_evaluation(given) && !job.simulation.held_out) setup.job.simulation.held_out = 0;
   const LoadedData training = RP_TRY(describe_model(setup, given));
   setup.runner = RP_TRY(TaskRunner::create(setup.model).within(model_name));
@@ -323,6 +327,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   }
   setup.aggregation = RP_TRY(plan_aggregation(setup.job, *setup.model, setup.layout,
                                               has_data ? devices_for_privacy(setup) : stated_devices(job)));
+  if (has_data) setup.aggregation.population = job.federation.population.value_or(setup.fleet.size);
   if (job.privacy.noise == NoiseSource::kSeeded)
     setup.warnings.emplace_back(
         "the noise follows from the job's seed (privacy.noise), so the model has no privacy");

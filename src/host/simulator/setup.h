@@ -11,6 +11,7 @@
 #include "device/task/task.h"
 #include "device/update/masking.h"
 #include "host/coordinator/aggregation.h"
+#include "host/coordinator/strategy.h"
 #include "host/job/job.h"
 #include "host/simulator/devices/fleet.h"
 #include "host/simulator/devices/profiles.h"
@@ -28,6 +29,7 @@ struct InMemory {
   std::vector<std::shared_ptr<const Dataset>> evaluation;
   std::vector<std::string> evaluation_ids;  // the device of each, if they are devices' own
   std::shared_ptr<const App> app;           // null if devices have only the built-in component types
+  const Strategy* strategy = nullptr;       // the one that the job names; it must outlive the simulation
   /// These two are read as files in place of `simulation.data` and `evaluation.data` would be, unless their
   /// parts are devices'.
   std::shared_ptr<const TypedTable> table;
@@ -39,6 +41,7 @@ struct Setup {
   Job job;  // with the defaults that depend on the fleet
   std::string instruction_set;
   std::shared_ptr<const App> app;  // may be null
+  const Strategy* strategy = nullptr;
   std::shared_ptr<const Model> model;
   std::optional<TaskRunner> runner;  // compiled to check the data; a simulation takes it over
   UpdateLayout layout;

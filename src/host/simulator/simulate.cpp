@@ -90,9 +90,10 @@ class Run {
   // Rounds after a checkpoint may have been released before, by a run that was killed or by a copy. Running
   // them again spends nothing only if they come out the same.
   Status guard_replay(const Checkpoint& checkpoint, ByteView file) {
-    if (checkpoint.secret && setup_.app) {
+    if (checkpoint.secret && (setup_.app || setup_.strategy != nullptr)) {
       return invalid(
-          "a private run with an app's components cannot be resumed, since they might compute a round "
+          "a private run with a strategy or an app's components cannot be resumed, since they might compute "
+          "a round "
           "differently and so release it twice. To train on, make its model.redpoll the model of a new run, "
           "which counts what it has spent");
     }
@@ -129,7 +130,7 @@ class Run {
   Status advance() {
     const int64_t version = rounds_done();
     const TaskCounts before = timeline_.store().state().tasks;
-    const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, devices_));
+    const RoundOutcome outcome = RP_TRY(run_round(setup_, workers_, timeline_, devices_, keeps_updates_));
     record(version, outcome, before);
     ratchet_secret(setup_, rounds_done());
     // The secret is stored before anything is said of its noise.
@@ -246,13 +247,19 @@ class Run {
     result.warnings = std::move(warnings_);
     set_weights(result.model, setup_.layout, *timeline_.store().weights());
     for (const auto& [device, tensors] : devices_.own) {
+      for (auto& [name, tensor] : personal_weights(*tensors))
+        result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), std::move(tensor)});
       for (const auto& [name, tensor] : *tensors) {
-        if (std::ranges::count(setup_.aggregation.algorithm.device_state, name) == 0)
+        if (!name.starts_with(kAlgorithmPrefix))
           result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
       }
     }
     for (const size_t index : setup_.layout.private_indices)
       result.private_names.push_back(setup_.model->state[index].name);
+    if (result.private_names.empty() && !devices_.own.empty()) {
+      for (const NamedTensor& one : personal_weights(*devices_.own.begin()->second))
+        result.private_names.push_back(one.name);
+    }
     const std::optional<PrivacyPlan>& privacy = setup_.aggregation.privacy;
     stamp_privacy(result.model, stamp_after(privacy, rounds_done()));
     if (privacy) result.privacy = spend_of(*privacy, rounds_done());
@@ -303,6 +310,7 @@ class Run {
 
   Timeline timeline_;
   DeviceStates devices_;
+  bool keeps_updates_ = false;
   History history_{.metrics = {RoundMetrics()}};  // of round 0
   std::optional<int64_t> best_round_;
   std::optional<Model> best_model_;
@@ -363,8 +371,9 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
   RP_TRY(check_can_assemble(setup));
   const int available = RP_TRY(ranks.own_processors());
-  // An app's components may share what is not safe on several threads, such as a global random generator.
-  const int threads = options.threads > 0 ? options.threads : setup.app ? 1 : available;
+  // Python code may share what is not safe on several threads, such as a global random generator.
+  const bool runs_python = setup.app || job.strategy.has("train");
+  const int threads = options.threads > 0 ? options.threads : runs_python ? 1 : available;
   Workers workers =
       RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled, ranks));
   setup.runner.reset();

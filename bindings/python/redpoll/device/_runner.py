@@ -13,7 +13,9 @@ from typing import Any, Literal, Never, Self
 
 from .. import _core
 from .._arguments import as_flag, as_number, as_path, as_text, wrong_type
+from .._hooks import Hooks
 from .._model import Model
+from .._strategy import Strategy
 from ._bridge import Bridge, Role, as_component, as_components
 from ._components import DXO, Context, EventHandler, Filter
 from ._data import FixedSource
@@ -83,6 +85,7 @@ class Runner:
         server_timeout: Seconds to go on trying a server that is away; None for ever.
         longest_wait: Seconds that cut the server's waits and the back-off short, for trials.
         failure_limit: The run fails once so many tasks in a row have; None for never.
+        strategy: For a job whose strategy has a `train`: that strategy.
         abort_signal: The parent of the runner's own.
     """
 
@@ -120,6 +123,7 @@ class Runner:
         server_timeout: float | None = None,
         longest_wait: float | None = None,
         failure_limit: int | None = 1,
+        strategy: Strategy | None = None,
         abort_signal: Signal | None = None,
         **unknown: Never,
     ) -> None:
@@ -162,6 +166,7 @@ class Runner:
             "longest_wait": as_duration("longest_wait", longest_wait),
             "failure_limit": 0 if failure_limit is None else failure_limit,
         }
+        hooks = None if strategy is None else Hooks(strategy)
         has_folder = state is not None and state is not False
         options = {
             "by_name": {name: as_option(name, value) for name, value in by_name.items()},
@@ -173,6 +178,7 @@ class Runner:
             "in_filters": inbound,
             "out_filters": as_components("out_filters", out_filters, Role.FILTER),
             "handlers": as_components("handlers", handlers, Role.EVENT_HANDLER),
+            "strategy": hooks if hooks is not None and hooks.has("train") else None,
         }
         self.abort_signal = Signal(abort_signal)
         """The one that components are given."""

@@ -11,6 +11,8 @@ public struct TrainOptions: Sendable {
     }
 
     public var epochs: Int?
+    /// A fixed number of steps, in place of epochs.
+    public var steps: Int?
     /// By default 10, or the one that the model was exported for.
     public var batchSize: Int?
     public var optimizer: Optimizer?
@@ -33,6 +35,7 @@ public struct TrainOptions: Sendable {
 
     public init(
         epochs: Int? = nil,
+        steps: Int? = nil,
         batchSize: Int? = nil,
         optimizer: Optimizer? = nil,
         learningRate: Double? = nil,
@@ -52,6 +55,7 @@ public struct TrainOptions: Sendable {
         seed: UInt64 = 0
     ) {
         self.epochs = epochs
+        self.steps = steps
         self.batchSize = batchSize
         self.optimizer = optimizer
         self.learningRate = learningRate
@@ -74,6 +78,7 @@ public struct TrainOptions: Sendable {
     func encoded() throws -> String {
         try json(of: [
             "epochs": epochs,
+            "steps": steps,
             "batch_size": batchSize,
             "optimizer": optimizer,
             "learning_rate": learningRate,

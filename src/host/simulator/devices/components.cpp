@@ -79,7 +79,8 @@ Result<DeviceComponents::Execution> DeviceComponents::execute(const char* task_n
                                                                 sdk::dataset_of(task.held_out)),
                                   .private_tensors = given.own ? *given.own : NamedTensors(),
                                   .may_train = [&task] { return !task.cancelled || !task.cancelled(); },
-                                  .lent_runner = &runner}};
+                                  .lent_runner = &runner,
+                                  .strategy = given.strategy}};
   sdk::Context& context = execution.context;
   const sdk::AbortSignal abort(app != nullptr ? app->abort.get() : nullptr);
   sdk::PipelineHost host{.now = wall_clock};

@@ -20,11 +20,21 @@ int64_t bytes_of_parts(const Setup& setup, bool with_trainable) {
 
 }  // namespace
 
+double epochs_of(const Setup& setup, int64_t examples) {
+  const LocalTraining& local = setup.local;
+  const auto batches = static_cast<double>(std::max<int64_t>(1, batch_count(examples, local.batching)));
+  const double epochs =
+      local.steps ? static_cast<double>(*local.steps) / batches : static_cast<double>(local.epochs);
+  return epochs * setup.aggregation.algorithm.passes;
+}
+
 Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
   const Batching& batching = setup.local.batching;
   const int64_t batches = batch_count(examples, batching);
   const int64_t whole = examples / batching.batch_size;
-  TaskCost cost{examples, batches * setup.local.epochs};
+  TaskCost cost{examples,
+                batches == 0 ? 0 : setup.local.step_count(examples) * setup.aggregation.algorithm.passes};
+  const double epochs = epochs_of(setup, examples);
   int64_t kernels = 0;
   int64_t plans = plan_count(examples, batching);
   for (const auto& [rows, count] :
@@ -33,7 +43,7 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
     const StepProfile step =
         RP_TRY(describe_step(*setup.model, corrected_optimizer(setup.local), setup.batch_of(rows)));
     for (const KernelProfile& kernel : step.kernels)
-      cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count * setup.local.epochs);
+      cost.flops += static_cast<double>(kernel.flops) * static_cast<double>(count) * epochs;
     kernels = std::max<int64_t>(kernels, std::ssize(step.kernels));
     cost.arena_bytes = std::max(cost.arena_bytes, step.arena_bytes);
     cost.state_bytes = std::max(cost.state_bytes, step.state_bytes);
@@ -47,12 +57,14 @@ Result<TaskCost> task_cost(const Setup& setup, int64_t examples) {
       *setup.model, setup.layout, setup.batch_of(std::min(examples, batching.batch_size)), plans, kernels);
   cost.buffer_bytes +=
       upload_buffer_bytes(*setup.model, setup.layout, setup.aggregation.terms, cost.peak_memory_bytes());
+  cost.buffer_bytes += algorithm_bytes(setup.local, *setup.model, setup.layout, plans);
   return cost;
 }
 
 Result<double> flops_per_example(const Setup& setup) {
   const int64_t examples = std::min(setup.local.batching.batch_size, setup.sizes.back());
-  return RP_TRY(task_cost(setup, examples)).flops / static_cast<double>(examples * setup.local.epochs);
+  return RP_TRY(task_cost(setup, examples)).flops /
+         (static_cast<double>(examples) * epochs_of(setup, examples));
 }
 
 int64_t download_bytes(const Setup& setup) {

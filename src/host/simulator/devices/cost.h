@@ -20,6 +20,9 @@ struct TaskCost {
   int64_t peak_memory_bytes() const { return arena_bytes + state_bytes + buffer_bytes; }
 };
 
+/// How many times a task goes through so many examples.
+double epochs_of(const Setup& setup, int64_t examples);
+
 /// For a device with this many examples, which must make at least one batch.
 Result<TaskCost> task_cost(const Setup& setup, int64_t examples);
 

@@ -13,7 +13,7 @@
 namespace redpoll {
 namespace {
 
-constexpr int64_t kFormat = 2;
+constexpr int64_t kFormat = 3;
 constexpr size_t kTaskFields = 11;
 constexpr size_t kTaskFieldsOfFormat1 = 9;
 constexpr size_t kPendingFields = 6;
@@ -126,6 +126,11 @@ class Reader {
 
   /// Must be asked in the order of the owners.
   Result<SharedTensors> own(int64_t device) {
+    if (format_ > 2) {
+      const uint64_t size = RP_TRY(own_.read<uint64_t>("a size"));
+      return SharedTensors(std::make_shared<NamedTensors>(
+          RP_TRY(read_safetensors(RP_TRY(own_.take(size, "a device's tensors"))))));
+    }
     auto all = std::make_shared<NamedTensors>();
     const auto take = [&](const std::string& name, DType dtype, const Shape& shape) -> Status {
       if (format_ == 1)
@@ -137,8 +142,8 @@ class Reader {
       const StateTensor& like = setup_.model->state[index];
       RP_TRY(take(like.name, like.value.dtype(), like.value.shape()));
     }
-    for (const std::string& name : setup_.aggregation.algorithm.device_state)
-      RP_TRY(take(name, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
+    if (setup_.job.compression.upload == Compression::kTopK)
+      RP_TRY(take(kResidual, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
     return SharedTensors(all);
   }
 
@@ -274,7 +279,10 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   Bytes stacked;
   for (const auto& [device, tensors] : own) {
     owners.push_back(device);
-    for (const auto& [name, tensor] : *tensors) append_bytes(stacked, tensor.bytes());
+    const Bytes one = write_safetensors(*tensors);
+    const uint64_t size = one.size();
+    append_bytes(stacked, std::as_bytes(std::span(&size, 1)));
+    append_bytes(stacked, one);
   }
 
   SafetensorsView content;
@@ -293,7 +301,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   add("prospects", DType::kInt64, pending_tasks);
   add("owners", DType::kInt64, owners);
   add("own", DType::kUInt8, stacked);
-  add("moments", DType::kFloat32, *timeline.store.server_state);
+  add("moments", DType::kUInt8, *timeline.store.server_state);
   std::vector<int32_t> row_versions;
   std::vector<int64_t> held_versions;
   if (timeline.downloads) {
@@ -327,7 +335,7 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   store.state = state_in(*RP_TRY(about.member("state")));
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();
   store.weights = RP_TRY(reader.weights(store.state.version));
-  store.server_state = std::make_shared<const ServerState>(reader.numbers<float>("moments"));
+  store.server_state = std::make_shared<const ServerState>(reader.numbers<std::byte>("moments"));
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.pending_tasks = RP_TRY(reader.pending_tasks());
   checkpoint.timeline.downloads = reader.downloads(store.state.version);

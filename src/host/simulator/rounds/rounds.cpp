@@ -8,6 +8,7 @@
 #include "host/job/schedule.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/devices/faults.h"
+#include "host/simulator/rounds/selection.h"
 
 namespace redpoll {
 namespace {
@@ -16,11 +17,13 @@ namespace {
 // updates to a sum of its own. Those are integers, so who takes which does not matter.
 class RoundWork {
  public:
-  RoundWork(const Setup& setup, Workers& workers, DeviceStates& devices, const Timeline& timeline)
+  RoundWork(const Setup& setup, Workers& workers, DeviceStates& devices, const Timeline& timeline,
+            bool& keeps_updates)
       : setup_(setup),
         workers_(workers),
         devices_(devices),
         timeline_(timeline),
+        keeps_updates_(keeps_updates),
         state_(timeline.store().state()),
         weights_(timeline.store().weights()),
         terms_(setup.aggregation.terms_in(state_)) {
@@ -41,13 +44,15 @@ class RoundWork {
     std::ranges::transform(chains, std::back_inserter(work.costs), cost_of);
     RP_TRY(workers_.share(work));
     bool is_as_planned = true;
-    for (const Chain& chain : chains) {
+    for (Chain& chain : chains) {
       for (size_t i = 0; i < chain.updates.size(); ++i) {
         const Contribution& planned = *chain.updates[i];
         const TaskOutcome& outcome = outcomes_[planned.key] = chain.outcomes[i];
         if (outcome.kind == TaskOutcome::kSummed) summed_[planned.key] = {planned.weight, planned.group};
         is_as_planned &= outcome.kind == TaskOutcome::kSummed && outcome.examples == planned.examples;
       }
+      for (size_t i = 0; i < chain.singles.size(); ++i)
+        singles_[chain.updates[i]->key] = std::move(chain.singles[i]);
       if (chain.own) next_own_[chain.updates[0]->key.device] = chain.own;
     }
     return is_as_planned;
@@ -75,8 +80,23 @@ class RoundWork {
     return bytes + bytes / count * (plan.uploads - count);
   }
 
-  // After a failure the store is as it was.
-  Status commit(const RoundPlan& plan, MemoryStore& store) {
+  // A round that has not kept them computes them again, and later rounds keep them.
+  Result<std::vector<SingleUpdate>> single_updates(const RoundPlan& plan) {
+    if (terms_.is_private)
+      return invalid("under [privacy] a strategy sees only the noisy mean, and no single update");
+    if (terms_.is_masked())
+      return invalid("under [masking] a strategy sees only the mean, and no single update");
+    if (!std::exchange(keeps_updates_, true)) {
+      discard_sums();
+      if (!RP_TRY(compute(plan))) return invalid("a task came out otherwise when it was done again");
+    }
+    std::vector<SingleUpdate> updates;
+    updates.reserve(plan.updates.size());
+    for (const Contribution& update : plan.updates) updates.push_back(std::move(singles_.at(update.key)));
+    return updates;
+  }
+
+  Status give_sums(const RoundPlan& plan, MemoryStore& store) {
     std::vector<UpdateSum>& totals = workers_.all()[0].sums;
     for (size_t group = 0; group < totals.size(); ++group) {
       if (totals[group].size() == 0) totals[group] = empty_sum(setup_.aggregation.summed);
@@ -90,8 +110,12 @@ class RoundWork {
       for (const Contribution& update : plan.updates)
         store.add(update.task.device, outcomes_.at(update.key).size, update.weight);
     }
-    for (auto& [device, tensors] : next_own_) devices_.own[device] = std::move(tensors);
     return {};
+  }
+
+  // Once the round has closed.
+  void keep_own_tensors() {
+    for (auto& [device, tensors] : next_own_) devices_.own[device] = std::move(tensors);
   }
 
  private:
@@ -102,6 +126,7 @@ class RoundWork {
   struct Chain {
     std::vector<const Contribution*> updates;
     std::vector<TaskOutcome> outcomes;  // one for each of the updates
+    std::vector<SingleUpdate> singles;  // likewise, if they are kept
     std::shared_ptr<const NamedTensors> own;
     ResultsByVersion* app_results = nullptr;  // null without an app
   };
@@ -171,8 +196,23 @@ class RoundWork {
       RP_TRY(train(worker, task, chain.app_results)
                  .within("round ", planned->key.version + 1, ", device ", quote(task.task.device)));
       chain.outcomes.push_back(upload(worker, *planned, task.task.key(), chain.own));
+      if (keeps_updates_)
+        chain.singles.push_back(single_update(worker.result.update, *planned, chain.outcomes.back()));
     }
     return {};
+  }
+
+  SingleUpdate single_update(Update& update, const Contribution& planned, const TaskOutcome& outcome) const {
+    if (outcome.kind != TaskOutcome::kSummed) return {};
+    make_dense(update);
+    const UpdateTotals alone{.differences = {update.differences.begin(), update.differences.end()},
+                             .values = {update.values.begin(), update.values.end()},
+                             .counters = update.counters,
+                             .weight = 1};
+    return {.device = planned.task.device,
+            .examples = outcome.examples,
+            .loss = outcome.has_loss ? std::optional(outcome.loss) : std::nullopt,
+            .change = changes_in(alone, 1, setup_.layout, *weights_)};
   }
 
   // Leaves the result in the worker.
@@ -223,18 +263,14 @@ class RoundWork {
     return summed;
   }
 
-  // In the order of `OwnTensors`. What the task has not changed stays as it was.
+  // What the task has not changed stays as it was.
   NamedTensors next_own(NamedTensors trained, const NamedTensors* before) const {
     NamedTensors own = before != nullptr ? *before : NamedTensors();
     if (before == nullptr) {
       for (const size_t index : setup_.layout.private_indices)
         own.push_back({setup_.model->state[index].name, setup_.model->state[index].value});
-      device_state_in(own, setup_.aggregation.algorithm, setup_.layout.differences);
     }
-    for (auto& [name, tensor] : own) {
-      if (const auto found = std::ranges::find(trained, name, &NamedTensor::name); found != trained.end())
-        tensor = std::move(found->tensor);
-    }
+    update_own(own, std::move(trained));
     return own;
   }
 
@@ -242,6 +278,7 @@ class RoundWork {
   Workers& workers_;
   DeviceStates& devices_;
   const Timeline& timeline_;
+  bool& keeps_updates_;
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   UploadTerms terms_;
@@ -249,6 +286,7 @@ class RoundWork {
   // The weight and group of each update that the workers' sums hold.
   std::map<TaskKey, std::pair<double, size_t>> summed_;
   OwnTensors next_own_;
+  std::map<TaskKey, SingleUpdate> singles_;
   // An app's components may keep state, so a task must pass through them only once. Their results are kept by
   // device, in case a new plan needs the sums made again.
   std::map<int64_t, ResultsByVersion> app_results_;
@@ -304,6 +342,27 @@ Error stalled(int64_t round, const RoundPlan& plan, const Setup& setup) {
                  " devices that were asked has ", what_a_task_needs(setup.local.batching));
 }
 
+// The server's step of a job with a strategy, which starts from the state that `select` has left, if any.
+ServerHook strategy_step(const Setup& setup, RoundWork& work, const RoundPlan& plan,
+                         const std::optional<NamedTensors>& state) {
+  ServerHook step = setup.aggregation.algorithm.server_step;
+  if (setup.strategy->aggregate)
+    step = aggregation_by(*setup.strategy, [&] { return work.single_updates(plan); });
+  return [&state, step = std::move(step)](ServerRound& round) {
+    if (state) round.kept = *state;
+    return step(round);
+  };
+}
+
+Status close_round(const Setup& setup, RoundWork& work, Timeline& timeline, RoundPlan& plan,
+                   const std::optional<NamedTensors>& state) {
+  RP_TRY(work.give_sums(plan, timeline.store()));
+  const ServerHook step = setup.strategy != nullptr ? strategy_step(setup, work, plan, state) : ServerHook();
+  RP_TRY(timeline.close(plan, step ? &step : nullptr));
+  work.keep_own_tensors();
+  return {};
+}
+
 }  // namespace
 
 DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const NamedTensors> weights,
@@ -316,7 +375,8 @@ DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const Named
                    .local = local_training_in(setup.job, setup.local, key.version),
                    .transform = setup.transform,
                    .own = std::move(own),
-                   .never_declines = setup.job.privacy.is_on},
+                   .never_declines = setup.job.privacy.is_on,
+                   .strategy = setup.local.strategy.empty() ? nullptr : &setup.strategy->train},
           .device = key.device,
           // An app's executor may ask for either kind of data in any task.
           .training = setup.app ? fleet.data_of(key.device) : nullptr,
@@ -324,21 +384,23 @@ DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const Named
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,
-                               DeviceStates& devices) {
+                               DeviceStates& devices, bool& keeps_updates) {
   const int64_t round = timeline.store().state().version + 1;
-  RoundWork work(setup, workers, devices, timeline);
+  std::optional<NamedTensors> state;
+  if (setup.job.strategy.has("select"))
+    state = RP_TRY(invite_devices(setup, timeline).within("round ", round));
+  RoundWork work(setup, workers, devices, timeline, keeps_updates);
   for (;;) {
     RoundPlan plan = timeline.plan_round(work.outcomes());
     Result<bool> is_as_planned = plan.can_close ? work.compute(plan) : stalled(round, plan, setup);
     if (is_as_planned.ok() && *is_as_planned) {
-      const Status summed = work.commit(plan, timeline.store());
-      if (summed.ok()) {
-        timeline.close(plan);
+      const Status closed = close_round(setup, work, timeline, plan, state);
+      if (closed.ok()) {
         const std::optional<double> loss = work.mean_loss(plan);
         const int64_t bytes_up = work.bytes_up(plan);
         return RoundOutcome{.plan = std::move(plan), .loss = loss, .bytes_up = bytes_up};
       }
-      is_as_planned = summed.error();
+      is_as_planned = closed.error();
     }
     timeline.rewind();
     RP_TRY(is_as_planned);

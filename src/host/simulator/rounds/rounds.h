@@ -11,7 +11,7 @@
 namespace redpoll {
 
 /// The tensors that stay on each device that has had an update accepted, by the device's index: all of its
-/// private layers in the layout's order, and then the algorithm's `device_state`.
+/// private layers, and what its algorithm keeps.
 using OwnTensors = std::map<int64_t, std::shared_ptr<const NamedTensors>>;
 
 /// What the devices keep from task to task.
@@ -42,8 +42,8 @@ struct RoundOutcome {
 };
 
 /// A round that cannot close is an error, which says why. After any error, the timeline and the devices' own
-/// tensors are as they were.
+/// tensors are as they were. `keeps_updates` turns true once the strategy has asked for single updates.
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,
-                               DeviceStates& devices);
+                               DeviceStates& devices, bool& keeps_updates);
 
 }  // namespace redpoll

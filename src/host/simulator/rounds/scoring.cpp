@@ -78,6 +78,7 @@ Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const 
     const std::string where = text("scoring on device ", quote(task.task.device));
     if (devices.components) return devices.components->evaluate(task, worker.runner).within(where);
     RP_TRY(worker.runner.load(task.task));
+    if (task.task.own) RP_TRY(write_tensors(worker.runner.trainer(), personal_weights(*task.task.own)));
     return score_held_out(worker.runner.trainer(), task.task, BatchSource::of(*examples),
                           job.evaluation.top_k, task.cancelled)
         .within(where);

@@ -17,14 +17,16 @@ constexpr int64_t kRefusalsPerSlot = 2;
 constexpr int64_t kDeclinesPerSlot = 1000;
 constexpr int64_t kLossesPerSlot = 100;
 constexpr int64_t kMinSlots = 50;
+constexpr int kMaxWaitsForDevices = 1000;
 
 // The simulator ends the job itself, after its checkpoint, so that a finished run can be given more rounds.
-// It also closes the rounds of a Poisson sample, which have no set size.
+// It also closes the rounds of a Poisson sample or a selection, which have no set size.
 FederationSettings settings_for(const Job& job) {
   FederationSettings settings = job.federation;
   settings.rounds = std::numeric_limits<int64_t>::max();
   if (job.privacy.sampling == Sampling::kPoisson)
     settings.concurrency = settings.updates_per_round = settings.min_updates = kMaxUpdates;
+  if (job.strategy.has("select")) settings.concurrency = settings.updates_per_round = kMaxUpdates;
   return settings;
 }
 
@@ -86,8 +88,12 @@ RoundPlan Timeline::plan_round(const TaskOutcomes& known) {
   const auto version = static_cast<uint64_t>(store_.state().version);
   Planning planning{.known = known,
                     .arrivals = LazyShuffle(setup_.fleet.size, key_.with("arrivals").with(version))};
-  if (samples()) plan_sample(planning);
-  while (!samples() && !coordinator_.can_close(store_.state(), now_)) {
+  if (has_set_devices()) {
+    plan_sample(planning);
+    planning.plan.can_close = samples() || coordinator_.closing_time(store_.state());
+    return std::move(planning.plan);
+  }
+  while (!coordinator_.can_close(store_.state(), now_)) {
     if (!pending_.empty() && pending_.begin()->first.first <= now_) {
       answer(planning);
       continue;
@@ -115,21 +121,47 @@ void Timeline::rewind() {
   uploads_ = uploads_before_;
 }
 
-void Timeline::close(RoundPlan& plan) {
+Status Timeline::close(RoundPlan& plan, const ServerHook* step) {
   // Masks would only be added and taken away again, so the sums are made without them.
   const std::vector<int64_t> no_masks;
   RoundSecrets secrets{.masks = &no_masks};
   if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_, "noise", store_.state().version);
+  const Decision decision = coordinator_.decide(
+      store_, Tick{.must_close = has_set_devices(), .secrets = secrets, .step = step}, now_);
+  if (decision.reply.verdict == Verdict::kFailed) return invalid(decision.changes.state.failure);
+  RP_CHECK(decision.reply.verdict == Verdict::kAdvanced);
   plan.uploads = uploads_ - uploads_before_;
   for (const int64_t device : plan.started)
     plan.bytes_down += download_bytes_ - (downloads_ ? downloads_->fetch(device) : 0);
   const std::shared_ptr<const NamedTensors> before = store_.weights();
-  const Decision decision = send(Tick{.must_close = samples(), .secrets = secrets});
-  RP_CHECK(decision.reply.verdict == Verdict::kAdvanced);
+  store_.apply(decision.changes).value();
   if (downloads_) downloads_->rows.advance(*before, *store_.weights(), decision.changes.closing->changed);
   std::ranges::copy(decision.changes.notices, std::back_inserter(plan.notices));
   answered_.clear();
   begin_round();
+  return {};
+}
+
+std::vector<int64_t> Timeline::devices_at_hand() {
+  const bool may_be_barred = !settings_.device_reuse || settings_.min_gap > Duration(0);
+  std::vector<int64_t> devices;
+  for (int tries = 0; devices.empty() && tries < kMaxWaitsForDevices; ++tries) {
+    Time soonest = Time::max();
+    for (int64_t device = 0; device < setup_.fleet.size; ++device) {
+      const std::string id = setup_.fleet.id_of(device);
+      Time from = setup_.profiles.window_of(device, id, now_).from;
+      if (from <= now_ && may_be_barred) {
+        const Reply reply = coordinator_.decide(store_, CheckIn{id}, now_).reply;
+        if (reply.verdict != Verdict::kTask)
+          from = reply.verdict == Verdict::kTooSoon ? reply.not_before : Time::max();
+      }
+      if (from <= now_) devices.push_back(device);
+      soonest = std::min(soonest, from);
+    }
+    if (soonest == Time::max()) break;
+    now_ = std::max(now_, soonest);
+  }
+  return devices;
 }
 
 std::function<RowSelection(int64_t)> Timeline::rows_differing_from(int64_t version) const {
@@ -161,8 +193,7 @@ void Timeline::index_busy() {
 
 Duration Timeline::time_of_task(const DeviceClass& device_class, int64_t examples) const {
   constexpr double kBytesPerMegabit = 1e6 / 8;
-  const double flops =
-      flops_per_example_ * static_cast<double>(examples) * static_cast<double>(setup_.local.epochs);
+  const double flops = flops_per_example_ * static_cast<double>(examples) * epochs_of(setup_, examples);
   const double transfer = static_cast<double>(download_bytes_) / device_class.download_mbps +
                           static_cast<double>(upload_bytes_) / device_class.upload_mbps;
   return device_class.delay +

@@ -95,12 +95,18 @@ class Timeline {
   /// The set-up must outlive it.
   Timeline(const Setup& setup, double flops_per_example);
 
+  /// The devices that could take a task now, in order. If there are none, time moves on until there are.
+  std::vector<int64_t> devices_at_hand();
+  /// For a job whose strategy selects: the next round is made of these devices.
+  void invite(std::vector<int64_t> devices) { sample_ = std::move(devices); }
+
   /// Moves time on until the round can close, or never will. Follow it with `rewind` or `close`.
   RoundPlan plan_round(const TaskOutcomes& known);
   /// Back to the start of the round.
   void rewind();
   /// First give the store the sum and the sizes of the plan's updates. It may add a notice to the plan.
-  void close(RoundPlan& plan);
+  /// `step` is as for `Tick`. If that fails, nothing has changed, and `rewind` must follow.
+  Status close(RoundPlan& plan, const ServerHook* step);
   /// Ends the job, and with it the tasks that are open.
   void finish();
 
@@ -130,6 +136,7 @@ class Timeline {
   };
 
   bool samples() const { return setup_.job.privacy.sampling == Sampling::kPoisson; }
+  bool has_set_devices() const { return samples() || setup_.job.strategy.has("select"); }
   void begin_round();
   void plan_sample(Planning& planning);
   Decision send(const Event& event);
@@ -152,7 +159,7 @@ class Timeline {
   int64_t download_bytes_;
   int64_t upload_bytes_;
   std::shared_ptr<const NamedTensors> offered_;
-  std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling
+  std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling or a strategy's selection
 
   PendingTasks pending_;
   std::unordered_set<int64_t> busy_;  // the devices that hold a task, even if the server has ended their task

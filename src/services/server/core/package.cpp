@@ -172,11 +172,12 @@ Status check_received(JobPackage& package) {
 
 }  // namespace
 
-Result<JobPackage> package_job(const Job& job) {
+Result<JobPackage> package_job(const Job& job, const Strategy* strategy) {
+  RP_TRY(check_strategy_is_given(job, strategy));
   JobPackage package{RP_TRY(read_secrets(job))};
   JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
-  package.model = RP_TRY(prepare_model(job));
+  package.model = RP_TRY(prepare_model(job, {}, strategy));
   // Before a trial takes several times as much memory.
   RP_TRY(check_model_size(bytes_of_state(*package.model)).within(job.model));
   RP_TRY(describe_for_serving(job, package.model));

@@ -18,6 +18,7 @@
 #include "device/formats/redpoll/base_file.h"
 #include "device/update/update.h"
 #include "host/coordinator/aggregation.h"
+#include "host/coordinator/strategy.h"
 #include "services/common/jwt.h"
 #include "services/server/store/job_rows.h"
 
@@ -38,7 +39,7 @@ struct JobPackage {
 
 /// Opens and checks the job's files; `simulation.data` need not be there. It refuses a job that could not be
 /// served, such as one for FLARE's devices whose model cannot be written as a .pte.
-Result<JobPackage> package_job(const Job& job);
+Result<JobPackage> package_job(const Job& job, const Strategy* strategy = nullptr);
 
 Bytes encode_package(const JobPackage& package);
 

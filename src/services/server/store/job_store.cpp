@@ -147,10 +147,7 @@ ServerState JobStore::server_state() const {
       read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
   if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");
   if (database_.failure()) return {};
-  ServerState state(stored->size() / sizeof(float));
-  std::copy_n(stored->begin(), state.size() * sizeof(float),
-              std::as_writable_bytes(std::span(state)).begin());
-  return state;
+  return *stored;
 }
 
 Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
@@ -175,7 +172,10 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
     put_version(transaction, *weights_, changes.closing->round, changes.closing->time);
     if (aggregation_ != nullptr && aggregation_->offers_changes)
       put_row_versions(transaction, *before, *changes.closing);
-    const ByteView bytes = std::as_bytes(std::span(*changes.closing->server_state));
+    const ByteView bytes = *changes.closing->server_state;
+    // A strategy's state may shrink, and leave parts of the last one behind.
+    if (summary_.moments_crc32 && blob_size(database_, {job_, BlobKind::kMoments}) > std::ssize(bytes))
+      delete_blobs(transaction, job_, BlobKind::kMoments);
     write_blob(transaction, {job_, BlobKind::kMoments}, bytes);
     summary_.moments_crc32 = crc32_of(bytes);
   }

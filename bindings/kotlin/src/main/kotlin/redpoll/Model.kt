@@ -36,9 +36,12 @@ public data class TrainOptions(
     val maxGradientNorm: Double? = null,
     val proximalMu: Double? = null,
     val precision: Precision? = null,
+    /** A fixed number of steps, in place of [epochs]. */
+    val steps: Int? = null,
 ) {
     internal fun fields() = optionFields(
         "epochs" to epochs,
+        "steps" to steps,
         "batchSize" to batchSize,
         "optimizer" to optimizer.name.lowercase(),
         "learningRate" to learningRate,

@@ -1,0 +1,14 @@
+// What a job's algorithm and strategy cannot go with.
+#pragma once
+
+#include "host/job/job.h"
+
+namespace redpoll {
+
+/// Fills in the settings that follow from `federation.algorithm` and `[strategy]`.
+void settle_algorithm(Job& job);
+
+/// Refuses a combination that cannot work, with the reason.
+Status check_algorithm(const Job& job);
+
+}  // namespace redpoll
