@@ -109,8 +109,14 @@ def on_large_tables(repeats: int) -> None:
             print(f"{rows:,} rows ({size:.1f} MB): {cpu:.2f} s, {runs[0].megabytes:.0f} MB")
 
 
+def with_strategies(repeats: int) -> None:
+    script = Path(__file__).with_name("strategies.py")
+    print(subprocess.check_output([sys.executable, script, str(repeats)], text=True), end="")
+
+
 PARTS = {
     "pytorch": against_pytorch,
+    "strategies": with_strategies,
     "threads": on_two_threads,
     "ranks": on_two_ranks,
     "million": at_a_million,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ._arrays import Array
 from ._task import Task
@@ -77,7 +77,7 @@ class Strategy:
         """A device's local step. The update is what `task.trainer` and `task.extras` hold at the end."""
         task.fit()
 
-    def aggregate(self, round: ServerRound) -> Mapping[str, object]:
+    def aggregate(self, round: ServerRound) -> dict[str, Any]:
         """The next weights by name. Buffers that are left out get their mean."""
         round.extras = {name: extra + round.mean_extras[name] for name, extra in round.extras.items()}
         return {name: weight + round.mean[name] for name, weight in round.weights.items()}

@@ -12,6 +12,7 @@ import numpy as np
 from . import _core
 from ._arguments import as_number
 from ._arrays import Array, State, as_state
+from ._core import LentTask
 from ._model import Model
 from ._optimizers import SGD, Adam, Optimizer
 from ._outputs import STRUCTURE_KEY, output_builder
@@ -30,9 +31,9 @@ class ModelFacts:
 class TaskTrainer(Trainer):
     """A trainer that its task lends. Its state dict has only the tensors that training changes."""
 
-    _core: _core.LentTask
+    _core: LentTask
 
-    def __init__(self, core: _core.LentTask, facts: ModelFacts) -> None:
+    def __init__(self, core: LentTask, facts: ModelFacts) -> None:
         self._core = core
         self._model, self._as_output = facts.model, facts.as_output
         self._inputs, self._targets = facts.inputs, facts.targets
@@ -68,7 +69,7 @@ class TaskTrainer(Trainer):
 class Batches:
     """Each pass over it gives the same pairs `(x, y)`: all of the task's epochs or steps."""
 
-    def __init__(self, core: _core.LentTask) -> None:
+    def __init__(self, core: LentTask) -> None:
         self._core = core
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:

@@ -50,6 +50,13 @@ RUN_ELSEWHERE = {
     "test_the_guide_for_flares_users_can_be_followed": {
         "from-flare.md": ["redpoll.export", "--protocol flare", "class Tables"]
     },
+    "test_the_guide_to_strategies_can_be_followed": {
+        "strategies.md": ["class Mine"],
+        "algorithms.md": ["runs/scaffold"],
+    },
+    "test_the_guide_for_flowers_users_quotes_examples_that_work": {
+        "from-flower.md": ["class Scaffold", "scaffold.py", "class HighestLoss", "class Krum"]
+    },
     "test_the_manuals_store_trains": {"device.md": ["ExampleStore"]},
     "test_the_walk_through_in_the_docs_runs": {"protocol.md": ["as_device"]},
     "test_the_manuals_proposal_is_kept": {"protocol.md": ['"features"']},
@@ -217,6 +224,32 @@ def test_each_guides_simulation_shows_its_feature(code, terminal):
     assert median["status"] == "finished"
     assert 0 <= personal["device_accuracy"] <= 1
     assert Path("runs/personal/private.safetensors").exists()
+
+
+def test_the_guide_to_strategies_can_be_followed(terminal, few_images, monkeypatch):
+    assert "model_sha256" in terminal.run(block("algorithms.md", "runs/scaffold"))
+    monkeypatch.setenv("REDPOLL_FASHION_MNIST", str(few_images))
+    names = {}
+    exec(block("strategies.md", "class Mine"), names)
+    assert names["result"].updates == 60
+
+
+def test_the_guide_for_flowers_users_quotes_examples_that_work(terminal):
+    for name, piece in (
+        ("scaffold", "class Scaffold"),
+        ("highest_loss", "class HighestLoss"),
+        ("krum", "class Krum"),
+    ):
+        assert block("from-flower.md", piece) in (ROOT / f"examples/strategies/{name}.py").read_text()
+    job = (ROOT / "examples/strategies/job.toml").read_text()
+    Path("job.toml").write_text(job.replace("rounds = 100", "rounds = 3"))
+    assert "Accuracy: 0." in terminal.run(block("from-flower.md", "scaffold.py").strip() + " job.toml")
+    assert "Accuracy: 0." in terminal.run("python examples/strategies/highest_loss.py job.toml")
+    Path("job.toml").write_text(job.replace("batch_size = 20", "batch_size = 4").replace("0.05", "0.1"))
+    plain, robust = map(
+        float, re.findall(r": ([\d.]+)%", terminal.run("python examples/strategies/krum.py job.toml"))
+    )
+    assert plain + 15 < robust
 
 
 @covers(serve=["federation.concurrency=1", "redpoll job submit", "redpoll job revoke", "differs from"])

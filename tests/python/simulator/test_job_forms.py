@@ -176,6 +176,9 @@ JOBS = {
         clip_quantile = 0.3
         clip_learning_rate = 0.4
     """,
+    "ditto": "federation.algorithm = 'ditto'\nfederation.population = 9\nlocal.ditto_lambda = 2",
+    "steps": "local.steps = 4",
+    "strategy": "strategy.name = 'Mine'\nstrategy.hooks = ['train', 'select']",
     "masked range": "masking.range = 1e6",
     "empty masking": "[masking]",
     "empty flare": "devices.access = 'open'\n[flare]",
