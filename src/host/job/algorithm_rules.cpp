@@ -18,15 +18,6 @@ Status refuse_for(const std::string& subject, std::initializer_list<Obstacle> ob
   return {};
 }
 
-bool has_own_trainer(const Job& job) {
-  const auto* components = job.components.components.as<Tree::List>();
-  const auto is_trainer = [](const Tree& component) {
-    return component.optional_string("name") == "trainer";
-  };
-  return job.has("devices.executors") ||
-         (components != nullptr && std::ranges::any_of(*components, is_trainer));
-}
-
 // For whatever changes how devices train.
 Status check_devices_can(const Job& job, const std::string& subject) {
   return refuse_for(
@@ -129,6 +120,15 @@ Status check_strategy(const Job& job) {
 }
 
 }  // namespace
+
+bool has_own_trainer(const Job& job) {
+  const auto* components = job.components.components.as<Tree::List>();
+  const auto is_trainer = [](const Tree& component) {
+    return component.optional_string("name") == "trainer";
+  };
+  return job.has("devices.executors") ||
+         (components != nullptr && std::ranges::any_of(*components, is_trainer));
+}
 
 void settle_algorithm(Job& job) {
   FederationSettings& federation = job.federation;

@@ -11,4 +11,7 @@ void settle_algorithm(Job& job);
 /// Refuses a combination that cannot work, with the reason.
 Status check_algorithm(const Job& job);
 
+/// Whether the job's components train in place of `[local]`.
+bool has_own_trainer(const Job& job);
+
 }  // namespace redpoll

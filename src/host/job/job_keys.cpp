@@ -67,6 +67,7 @@ OptionList options_of(Job& job) {
       {"loss", TextField{&job.loss}},
       {"trainable", ListField{&job.trainable}},
       {"initial_weights", TextField{&job.initial_weights, TextKind::kPath}},
+      {"redraw_weights", FlagField{&job.redraw_weights}},
       {"private", ListField{&job.private_layers}},
       {"private_from", TextField{&job.private_from}},
 
@@ -112,6 +113,7 @@ OptionList options_of(Job& job) {
       {"simulation.held_out", NumberField{&simulation.held_out, kBelowOne}},
       {"simulation.fleet", TreeField{&simulation.fleet, check_fleet}},
       {"simulation.trace", TextField{&simulation.trace, TextKind::kPath}},
+      {"simulation.baseline", ChoiceField(&simulation.baseline)},
       {"simulation.faulty", NumberField{&simulation.faulty, kUnitInterval}},
       {"simulation.fault", ChoiceField(&simulation.fault)},
       {"simulation.fault_scale", NumberField{&simulation.fault_scale, {-1e6, 1e6}},

@@ -177,6 +177,8 @@ Status check_data(const Job& job) {
     }
     if (!are_as_many) return invalid(job.location_of(deviation), " must have as many numbers as ", mean);
   }
+  if (job.redraw_weights && !job.initial_weights.empty())
+    return invalid(job.location_of("redraw_weights"), " would discard initial_weights; give one of them");
   if (job.has("simulation.fleet") && job.has("simulation.trace"))
     return invalid(job.location_of("simulation.trace"), " replaces simulation.fleet; give one of them");
   if (job.serving.flare && !job.private_layers.empty())

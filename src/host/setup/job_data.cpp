@@ -8,6 +8,7 @@
 #include "device/task/trial.h"
 #include "host/readers/description.h"
 #include "host/readers/images/image_folder.h"
+#include "host/setup/data_cache.h"
 #include "host/setup/job_setup.h"
 
 namespace redpoll {
@@ -17,9 +18,9 @@ bool has_categories(const Feature& feature) { return !feature.categories.empty()
 
 // Refuses a table that does not fit the model. Categories widen it, which the plain message would leave the
 // user to work out.
-Result<LoadedData> load_fitting(const Job& job, const DataRequest& request) {
+Result<LoadedData> load_fitting(const Job& job, DataCache* cache, const DataRequest& request) {
   const Model& model = *request.model;
-  LoadedData data = RP_TRY(load_data(request));
+  LoadedData data = RP_TRY(load_through(cache, request));
   if (data.features.empty() || RP_TRY(transforms_of(job, model))) return data;
   if (const Result<DataLayout> inputs = fit_inputs(*data.dataset, model); !inputs.ok()) {
     return invalid(
@@ -33,14 +34,14 @@ Result<LoadedData> load_fitting(const Job& job, const DataRequest& request) {
 }
 
 // Data that is named as both may still have a part for each.
-bool evaluates_on_training_data(const Job& job, const Model& model) {
+bool evaluates_on_training_data(const Job& job, DataCache* cache, const Model& model) {
   std::error_code ignored;
   if (job.evaluation.data != job.simulation.data &&
       !std::filesystem::equivalent(job.evaluation.data, job.simulation.data, ignored))
     return false;
   const auto origin_of = [&](DataPart part) {
-    const Result<LoadedData> data =
-        load_data({.source = job.evaluation.data, .options = job.data, .part = part, .model = &model});
+    const Result<LoadedData> data = load_through(
+        cache, {.source = job.evaluation.data, .options = job.data, .part = part, .model = &model});
     return data.ok() ? text(data->dataset->name(), " ", data->labels, " ", data->dataset->size()) : "";
   };
   return origin_of(DataPart::kTrain) == origin_of(DataPart::kTest);
@@ -76,11 +77,12 @@ Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_p
 
 Result<LoadedData> adopt_data(const Job& job, const DataOrigin& origin, DataPart part,
                               std::shared_ptr<const Model>& model) {
-  LoadedData data = RP_TRY(load_fitting(job, {.source = origin.source,
-                                              .options = job.data,
-                                              .part = part,
-                                              .model = model.get(),
-                                              .table = origin.table}));
+  LoadedData data = RP_TRY(load_fitting(job, origin.cache,
+                                        {.source = origin.source,
+                                         .options = job.data,
+                                         .part = part,
+                                         .model = model.get(),
+                                         .table = origin.table}));
   if (!data.classes.empty() || !data.features.empty() || data.image || !data.pixels.empty() ||
       !data.text_column.empty()) {
     auto described = std::make_shared<Model>(*model);
@@ -117,7 +119,7 @@ Status standardize_for(const Job& job, SharedDatasets datasets, std::shared_ptr<
 Status describe_publicly(const Job& job, const DataOrigin& origin, SharedDatasets evaluation,
                          std::shared_ptr<const Model>& model) {
   if (!evaluation.empty() || !may_describe(job, origin.source) ||
-      (!origin.table && evaluates_on_training_data(job, *model)))
+      (!origin.table && evaluates_on_training_data(job, origin.cache, *model)))
     return describe_by_keys(job, evaluation, model);
   RP_TRY(adopt_data(job, origin, DataPart::kTest, model));
   return {};
@@ -125,11 +127,12 @@ Status describe_publicly(const Job& job, const DataOrigin& origin, SharedDataset
 
 Result<LoadedData> load_private_data(const Job& job, const DataOrigin& origin,
                                      std::shared_ptr<const Model>& model) {
-  LoadedData data = RP_TRY(load_fitting(job, {.source = origin.source,
-                                              .options = job.data,
-                                              .model = model.get(),
-                                              .is_private = true,
-                                              .table = origin.table}));
+  LoadedData data = RP_TRY(load_fitting(job, origin.cache,
+                                        {.source = origin.source,
+                                         .options = job.data,
+                                         .model = model.get(),
+                                         .is_private = true,
+                                         .table = origin.table}));
   // A first row of numbers may be a device's example, even if it was taken for a header.
   const auto is_name = [](const Feature& feature) {
     return feature.name.find_first_not_of("0123456789+-.,eE ") != std::string::npos;

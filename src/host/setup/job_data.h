@@ -10,10 +10,13 @@
 
 namespace redpoll {
 
+class DataCache;
+
 /// A name that `load_data` takes; or a table in memory, and what messages call it.
 struct DataOrigin {
   std::string source;  // empty if there is no data
   std::shared_ptr<const TypedTable> table;
+  DataCache* cache = nullptr;
 };
 
 /// Reads data as the job's `[data]` says, and replaces the model by one that remembers its classes and

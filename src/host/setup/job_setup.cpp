@@ -11,6 +11,7 @@
 #include "host/job/schedule.h"
 #include "host/readers/description.h"
 #include "host/setup/job_data.h"
+#include "host/setup/redraw.h"
 
 namespace redpoll {
 namespace {
@@ -114,6 +115,8 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
   if (!job.data.classes.empty()) model.data.classes = job.data.classes;
   const UpdateLayout layout = RP_TRY(find_update_layout(model).within(name));
   if (layout.differences == 0) return invalid(name, ": it has no parameter to train");
+  if (job.redraw_weights)
+    RP_TRY(redraw_weights(model, static_cast<uint64_t>(job.seed)).within(job.location_of("redraw_weights")));
   if (!job.initial_weights.empty()) RP_TRY(load_initial_weights(job, model));
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
   if (!job.private_layers.empty())

@@ -12,8 +12,10 @@
 #include "engine/runtime/machine.h"
 #include "host/job/job_rules.h"
 #include "host/readers/tables/table.h"
+#include "host/setup/data_cache.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
+#include "host/setup/redraw.h"
 #include "host/simulator/devices/faults.h"
 
 namespace redpoll {
@@ -106,11 +108,12 @@ Status mark_evaluation_pixels(const Model& model, InMemory& given) {
 }
 
 DataOrigin training_origin(const Job& job, const InMemory& given) {
-  return {given.table ? "data" : job.simulation.data, given.table};
+  return {given.table ? "data" : job.simulation.data, given.table, given.cache};
 }
 
 DataOrigin evaluation_origin(const Job& job, const InMemory& given) {
-  return {given.evaluation_table ? "evaluation_data" : job.evaluation.data, given.evaluation_table};
+  return {given.evaluation_table ? "evaluation_data" : job.evaluation.data, given.evaluation_table,
+          given.cache};
 }
 
 bool is_by_device(const std::shared_ptr<const TypedTable>& table) { return table && !table->devices.empty(); }
@@ -255,11 +258,11 @@ Status load_evaluation(Setup& setup, InMemory& given) {
   setup.evaluation = std::move(given.evaluation);
   if (const DataOrigin origin = evaluation_origin(job, given);
       setup.evaluation.empty() && !origin.source.empty()) {
-    const LoadedData data = RP_TRY(load_data({.source = origin.source,
-                                              .options = job.data,
-                                              .part = DataPart::kTest,
-                                              .model = setup.model.get(),
-                                              .table = origin.table}));
+    const LoadedData data = RP_TRY(load_through(origin.cache, {.source = origin.source,
+                                                               .options = job.data,
+                                                               .part = DataPart::kTest,
+                                                               .model = setup.model.get(),
+                                                               .table = origin.table}));
     setup.evaluation = {data.dataset};
     parts = by_owner(data.dataset, data.owners);
     setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());
@@ -271,6 +274,14 @@ Status load_evaluation(Setup& setup, InMemory& given) {
         "evaluation.devices to score each device with its own");
   }
   return give_own_evaluation(setup, std::move(parts));
+}
+
+void warn_of_kept_weights(Setup& setup) {
+  if (!setup.job.redraw_weights) return;
+  std::vector<std::string> kept = kept_by_redrawing(*setup.model);
+  std::erase_if(kept, [](const std::string& name) { return name.starts_with(kAlgorithmPrefix); });
+  if (!kept.empty())
+    setup.warnings.push_back("redraw_weights kept the weights of no known kind of layer: " + some_of(kept));
 }
 
 }  // namespace
@@ -315,6 +326,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
   if (has_own_evaluation(given) && !job.simulation.held_out) setup.job.simulation.held_out = 0;
   const LoadedData training = RP_TRY(describe_model(setup, given));
   setup.runner = RP_TRY(TaskRunner::create(setup.model).within(model_name));
+  warn_of_kept_weights(setup);
   setup.layout = setup.runner->layout();
   setup.local = RP_TRY(local_training(job, *setup.model));
   setup.transform = RP_TRY(transforms_of(job, *setup.model));

@@ -19,6 +19,7 @@
 namespace redpoll {
 
 struct App;
+class DataCache;
 class TypedTable;
 
 /// Objects in memory that replace a job's files.
@@ -34,6 +35,7 @@ struct InMemory {
   /// parts are devices'.
   std::shared_ptr<const TypedTable> table;
   std::shared_ptr<const TypedTable> evaluation_table;
+  DataCache* cache = nullptr;  // that files and tables are read through
 };
 
 /// A job with its model, fleet and data, loaded and checked.
@@ -50,6 +52,7 @@ struct Setup {
   BatchTransform transform;
 
   Fleet fleet;
+  Fleet::Source pooled;  // the central baseline's examples, by version; empty in any other run
   Profiles profiles;
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
   std::optional<int64_t> examples;                      // absent without a fleet, and under `[privacy]`
@@ -70,6 +73,10 @@ struct Setup {
 
   /// The job's rounds, or as many as its privacy budget allows.
   int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }
+  /// What a device's task on this version trains on.
+  std::shared_ptr<const Dataset> task_data(int64_t device, int64_t version) const {
+    return pooled ? pooled(version) : fleet.data_of(device);
+  }
   /// The shapes in a batch of such examples, or else of those that the model was exported with.
   std::vector<Shape> batch_of(int64_t rows) const;
 };

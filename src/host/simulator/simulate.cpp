@@ -7,12 +7,14 @@
 #include "device/formats/crc32.h"
 #include "device/formats/privacy_stamp.h"
 #include "device/update/upload.h"
+#include "host/job/baseline_job.h"
 #include "host/job/best_version.h"
 #include "host/job/job_rules.h"
 #include "host/job/model_hash.h"
 #include "host/job/schedule.h"
 #include "host/privacy/ledger.h"
 #include "host/simulator/devices/cost.h"
+#include "host/simulator/experiments/baselines.h"
 #include "host/simulator/output/checkpoint.h"
 #include "host/simulator/output/report.h"
 #include "host/simulator/output/run_folder.h"
@@ -125,6 +127,7 @@ class Run {
     return {};
   }
 
+  bool is_baseline() const { return job_.simulation.baseline != Baseline::kNone; }
   bool has_ended() const { return rounds_done() >= setup_.rounds() || has_reached_target(); }
 
   Status advance() {
@@ -173,20 +176,26 @@ class Run {
          .bytes_down = history_.metrics.back().bytes_down + plan.bytes_down,
          .seconds = seconds(),
          .virtual_seconds = std::chrono::duration<double>(timeline_.now()).count()});
+    if (!is_baseline()) return;
+    // A baseline sends nothing, and waits for no device.
+    RoundMetrics& last = history_.metrics.back();
+    last.bytes_up = last.bytes_down = 0;
+    last.virtual_seconds = 0;
   }
 
   // A run may have been stopped between a round and its scores.
   Status score_and_report(bool is_new) {
     RoundMetrics& metrics = history_.metrics.back();
-    const Store& store = timeline_.store();
     if (job_.evaluation.is_due(metrics.round, setup_.rounds())) {
       if (!setup_.evaluation.empty() && !metrics.evaluation)
-        metrics.evaluation = RP_TRY(score_on_evaluation_data(setup_, workers_, timeline_));
+        metrics.evaluation = RP_TRY(job_.simulation.baseline == Baseline::kAlone
+                                        ? score_alone(setup_, workers_, timeline_, devices_)
+                                        : score_on_evaluation_data(setup_, workers_, timeline_));
       if (job_.evaluation.devices > 0 && !metrics.on_devices)
         metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
       if (note_if_best(metrics) && keeps_best_model()) {
         best_model_ = *setup_.model;
-        set_weights(*best_model_, setup_.layout, *store.weights());
+        set_weights(*best_model_, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
       }
     }
     if (options_.on_round && is_new) options_.on_round(metrics);
@@ -245,7 +254,7 @@ class Run {
     if (job_.evaluation.target) result.reached_target = has_reached_target();
     add_warnings(result.tasks);
     result.warnings = std::move(warnings_);
-    set_weights(result.model, setup_.layout, *timeline_.store().weights());
+    set_weights(result.model, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
     for (const auto& [device, tensors] : devices_.own) {
       for (auto& [name, tensor] : personal_weights(*tensors))
         result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), std::move(tensor)});
@@ -291,7 +300,8 @@ class Run {
     }
     const auto longest =
         std::chrono::ceil<std::chrono::seconds>(timeline_.time_of_task({}, setup_.sizes.back()));
-    if (setup_.profiles.is_default() && longest > job_.federation.deadline + std::chrono::seconds(1)) {
+    if (setup_.profiles.is_default() && !is_baseline() &&
+        longest > job_.federation.deadline + std::chrono::seconds(1)) {
       warnings_.push_back(text("the longest task would take the default device ", duration_text(longest),
                                ", past federation.deadline; without simulation.fleet it counted as on time"));
     }
@@ -367,8 +377,9 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   if (options.resume) checkpoint = RP_TRY(ranks.from_first(std::move(checkpoint)));
   const int64_t format =
       checkpoint.empty() ? given.format : RP_TRY(job_format_of_checkpoint(checkpoint).within(options.out));
-  const Job job = RP_TRY(in_format(given, format));
-  Setup setup = RP_TRY(set_up(job, std::move(options.given), FleetNeed::kRequired));
+  Job job = RP_TRY(in_format(given, format));
+  Setup setup = RP_TRY(set_up_run(job, std::move(options.given)));
+  job = RP_TRY(as_simulated(job));
   RP_TRY(check_can_assemble(setup));
   const int available = RP_TRY(ranks.own_processors());
   // Python code may share what is not safe on several threads, such as a global random generator.

@@ -104,6 +104,7 @@ JOBS = {
         fault = "noise"
         fault_scale = 3
         checkpoint_every = "1m"
+        baseline = "alone"
         [devices]
         token_file = "token"
         base_url = "https://cdn.example.org/net.base"
@@ -130,6 +131,7 @@ JOBS = {
         outliers = "accept"
     """,
     "private": """
+        redraw_weights = true
         [local]
         optimizer = "adamw"
         beta1 = 0.8

@@ -191,7 +191,7 @@ class RoundWork {
       task.id = planned->task.id;
       task.task.sends_rows = terms_.takes_rows;
       task.task.rows_differing_from = timeline_.rows_differing_from(planned->key.version);
-      if (!task.training) task.training = setup_.fleet.data_of(task.device);
+      if (!task.training) task.training = setup_.task_data(task.device, task.task.version);
       task.cancelled = workers_.cancelled();
       RP_TRY(train(worker, task, chain.app_results)
                  .within("round ", planned->key.version + 1, ", device ", quote(task.task.device)));

@@ -24,7 +24,11 @@ Result<Score> score_on_evaluation_data(const Setup& setup, Workers& workers, con
   Task latest{.version = timeline.store().state().version, .weights = timeline.store().weights()};
   if (latest.weights == timeline.offered())
     latest.rows_differing_from = timeline.rows_differing_from(latest.version);
-  for (Worker& worker : workers.all()) RP_TRY(worker.runner.load(latest));
+  return score_weights(setup, workers, latest);
+}
+
+Result<Score> score_weights(const Setup& setup, Workers& workers, const Task& task) {
+  for (Worker& worker : workers.all()) RP_TRY(worker.runner.load(task));
   std::vector<std::pair<const Dataset*, int64_t>> starts;
   for (const std::shared_ptr<const Dataset>& dataset : setup.evaluation) {
     if (dataset->size() == 0) continue;

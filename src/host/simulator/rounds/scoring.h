@@ -9,6 +9,8 @@ namespace redpoll {
 
 /// As the server scores it, without any device's components.
 Result<Score> score_on_evaluation_data(const Setup& setup, Workers& workers, const Timeline& timeline);
+/// The same for a task's weights.
+Result<Score> score_weights(const Setup& setup, Workers& workers, const Task& task);
 
 /// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
 /// It takes no virtual time.

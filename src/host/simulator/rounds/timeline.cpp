@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "device/update/upload.h"
+#include "host/job/baseline_job.h"
 #include "host/simulator/devices/components.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/rounds/secrets.h"
@@ -27,6 +28,8 @@ FederationSettings settings_for(const Job& job) {
   if (job.privacy.sampling == Sampling::kPoisson)
     settings.concurrency = settings.updates_per_round = settings.min_updates = kMaxUpdates;
   if (job.strategy.has("select")) settings.concurrency = settings.updates_per_round = kMaxUpdates;
+  if (job.simulation.baseline != Baseline::kNone)
+    settings.concurrency = settings.updates_per_round = baseline_tasks(job);
   return settings;
 }
 
@@ -244,7 +247,8 @@ void Timeline::check_in(int64_t device, Planning& planning) {
 }
 
 void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves) {
-  PendingTask pending{.key = {device, task.version}, .examples = setup_.fleet.data_of(device)->size()};
+  PendingTask pending{.key = {device, task.version},
+                      .examples = setup_.task_data(device, task.version)->size()};
   Random random(key_.with("fate").with(task.device).with(static_cast<uint64_t>(task.id)));
   // A private run's times and counts are published, and so may not depend on what a device holds.
   const int64_t timed = setup_.job.privacy.is_on ? setup_.sizes.back() : pending.examples;

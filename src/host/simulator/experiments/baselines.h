@@ -1,0 +1,20 @@
+// The two baselines, as runs of the ordinary simulator. Central is one task a round, on the pooled data.
+// Alone is a fleet of a few devices, each of which keeps a model of its own and sends zeros.
+#pragma once
+
+#include "host/simulator/rounds/rounds.h"
+
+namespace redpoll {
+
+/// `set_up` for a simulation, which may be a baseline.
+Result<Setup> set_up_run(const Job& job, InMemory given);
+
+/// The weights that a run ends with: the latest version's, or the first device's if devices train alone.
+std::shared_ptr<const NamedTensors> resulting_weights(const Setup& setup, const Timeline& timeline,
+                                                      DeviceStates& devices);
+
+/// The mean over the devices that train alone, of each one's score on the evaluation data.
+Result<Score> score_alone(const Setup& setup, Workers& workers, const Timeline& timeline,
+                          DeviceStates& devices);
+
+}  // namespace redpoll
