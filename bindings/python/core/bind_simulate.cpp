@@ -21,6 +21,7 @@
 #include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
 #include "python_table.h"
+#include "simulation_hooks.h"
 #include "strategy.h"
 
 namespace redpoll::python {
@@ -66,10 +67,12 @@ Result<std::optional<Batch>> all_examples(const Dataset* dataset, const Model& m
 /// An exception from any of them cancels the run, which saves its last round, and is then thrown on.
 class Supervisor {
  public:
-  /// `app` is the package's `SimulatedApp`, and `hooks` its `Hooks`. Each may be None.
-  Supervisor(nb::handle on_round, nb::handle app, nb::handle hooks)
+  /// `app` is the package's `SimulatedApp`, `hooks` its `Hooks` and `metrics` its `Metrics`. Each may be
+  /// None.
+  Supervisor(nb::handle on_round, nb::handle app, nb::handle hooks, nb::handle metrics)
       : on_round_(on_round),
         hooks_(hooks),
+        metrics_(metrics),
         app_(app),
         stop_(app.is_none() ? std::make_shared<sdk::AbortSignal>()
                             : nb::cast<SharedSignal>(app.attr("stop")).signal) {}
@@ -77,12 +80,13 @@ class Supervisor {
   Result<Simulation> run(const Job& job, SimulationOptions options) {
     options.cancelled = [this] { return cancelled(); };
     if (!on_round_.is_none()) {
-      options.on_round = [this](const RoundMetrics& metrics) {
-        in_python([&] { on_round_(to_str(to_json(record_of(metrics)))); });
+      options.on_round = [this](RoundReport& report) {
+        in_python([&] { report_to_python(on_round_, report); });
       };
     }
+    options.metrics = custom_metrics_from(metrics_, guard());
     if (!app_.is_none()) options.given.app = python_app();
-    const Strategy strategy = hooks_.is_none() ? Strategy() : python_strategy();
+    const Strategy strategy = hooks_.is_none() ? Strategy() : strategy_from(hooks_, guard());
     if (!hooks_.is_none()) options.given.strategy = &strategy;
     Result<Simulation> result = without_gil([&] { return simulate(job, std::move(options)); });
     if (raised_) std::rethrow_exception(raised_);
@@ -90,11 +94,11 @@ class Supervisor {
   }
 
  private:
-  Strategy python_strategy() {
-    return strategy_from(hooks_, [this](std::string_view /*hook*/, const std::function<void()>& work) {
+  PythonGuard guard() {
+    return [this](std::string_view /*hook*/, const std::function<void()>& work) {
       in_python(work);
       return stop_->triggered() ? Error{ErrorKind::kCancelled, "interrupted"} : Status();
-    });
+    };
   }
 
   /// Each task is a `DeviceCall` of its own, on whichever thread takes it.
@@ -151,6 +155,7 @@ class Supervisor {
 
   nb::handle on_round_;
   nb::handle hooks_;
+  nb::handle metrics_;
   nb::handle app_;
   std::shared_ptr<sdk::AbortSignal> stop_;
   std::thread::id caller_ = std::this_thread::get_id();
@@ -186,19 +191,20 @@ void take_data(nb::handle data, nb::handle evaluation, std::deque<BorrowedArray>
 
 nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
                          nb::handle evaluation, int threads, const nb::bytes& out, bool overwrite,
-                         bool resume, nb::handle on_round, nb::handle app, nb::handle strategy) {
+                         bool resume, nb::handle on_round, nb::handle app, nb::handle strategy,
+                         nb::handle metrics) {
   std::deque<BorrowedArray> lent;
   SimulationOptions options{
       .threads = threads, .out = to_string(out), .overwrite = overwrite, .resume = resume};
   if (model) options.given.model = without_gil([&] { return *model->model; });
   take_data(data, evaluation, lent, options.given);
 
-  Simulation run = or_raise(Supervisor(on_round, app, strategy).run(job, std::move(options)));
+  Simulation run = or_raise(Supervisor(on_round, app, strategy, metrics).run(job, std::move(options)));
   if (run.stopped) raise_error(*run.stopped);
-  nb::list metrics;
-  for (const RoundMetrics& round : run.metrics) metrics.append(to_str(to_json(record_of(round))));
+  nb::list records;
+  for (const RoundMetrics& round : run.metrics) records.append(to_str(to_json(record_of(round))));
   const nb::str summary = to_str(to_json(summary_of(run)));
-  return nb::make_tuple(summary, metrics, SharedModel{std::make_shared<const Model>(std::move(run.model))},
+  return nb::make_tuple(summary, records, SharedModel{std::make_shared<const Model>(std::move(run.model))},
                         to_numpy(std::move(run.private_tensors)));
 }
 
@@ -224,7 +230,7 @@ void bind_simulate(nb::module_& module) {
           "given"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
              "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(), "app"_a.none(),
-             "strategy"_a.none());
+             "strategy"_a.none(), "metrics"_a.none());
 }
 
 }  // namespace redpoll::python

@@ -22,6 +22,7 @@ void bind_predictor(nb::module_& module);
 void bind_record(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_simulate(nb::module_& module);
+void bind_simulation_hooks(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_strategy(nb::module_& module);
 void bind_tokenizer(nb::module_& module);

@@ -20,7 +20,8 @@ from ._machine import active_instruction_set, available_instruction_sets
 from ._model import Model, Reduction, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
-from ._simulate import Round, Simulation, simulate
+from ._round import Round
+from ._simulate import Simulation, simulate
 from ._strategy import DeviceUpdate, ServerRound, Strategy
 from ._task import Task
 from ._trainer import Evaluation, Trainer

@@ -148,6 +148,11 @@ class Job:
     def settings(self) -> str: ...
     def model(self, given: Model | None) -> Model: ...
 
+class LentRound:
+    def weights(self) -> dict[str, Array]: ...
+    def model(self) -> Model: ...
+    def stop(self) -> None: ...
+
 def simulate(
     job: Job,
     model: Model | None,
@@ -157,9 +162,10 @@ def simulate(
     out: bytes,
     overwrite: bool,
     resume: bool,
-    on_round: Callable[[str], None] | None,
+    on_round: Callable[[str, LentRound], None] | None,
     app: SimulatedApp | None,
     strategy: Hooks | None,
+    metrics: Callable[[str, list[Array | None], list[Array]], list[float]] | None,
 ) -> tuple[str, list[str], Model, dict[str, Array]]:
     """The summary and each round's metrics as JSON, the final model, and devices' private tensors."""
 

@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ._arguments import as_flag, as_integer, as_path, wrong_type
 from ._arrays import Array
 from ._hooks import Hooks
 from ._job import as_job
+from ._metrics import Metric, Metrics
 from ._model import Model
+from ._round import Round, lending, read_round
 from ._strategy import Strategy
 from ._users import read_data
 
@@ -24,54 +26,6 @@ if TYPE_CHECKING:
     from .device import Registry
 
 MAX_THREADS = 1024
-
-
-class Round(NamedTuple):
-    """A line of metrics.jsonl. Round 0 is the starting model; bytes and seconds count from the start."""
-
-    round: int
-    updates: int
-    refused: int
-    declined: int
-    bytes_up: int
-    bytes_down: int
-    seconds: float
-    learning_rate: float | None = None
-    train_loss: float | None = None
-    loss: float | None = None
-    """On the evaluation data, in the rounds that are scored; so is `accuracy`."""
-    accuracy: float | None = None
-    virtual_seconds: float = 0.0
-    lost: int = 0
-    dropped: int = 0
-    staleness: float | None = None
-    top_k_accuracy: float | None = None
-    auc: float | None = None
-    perplexity: float | None = None
-    mean_absolute_error: float | None = None
-    scoring_devices: int | None = None
-    """This and all that begin with `device_` are of the devices' held-out data."""
-    device_loss: float | None = None
-    device_accuracy: float | None = None
-    device_top_k_accuracy: float | None = None
-    device_auc: float | None = None
-    device_perplexity: float | None = None
-    device_mean_absolute_error: float | None = None
-    device_accuracy_spread: dict[str, float] | None = None
-    """The min, p10, median, p90 and max over the devices."""
-    device_loss_spread: dict[str, float] | None = None
-    balanced_accuracy: float | None = None
-    precision: float | None = None
-    recall: float | None = None
-    f1: float | None = None
-    root_mean_square_error: float | None = None
-    r2: float | None = None
-    device_balanced_accuracy: float | None = None
-    device_precision: float | None = None
-    device_recall: float | None = None
-    device_f1: float | None = None
-    device_root_mean_square_error: float | None = None
-    device_r2: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -172,12 +126,13 @@ def simulate(
     progress: bool = False,
     resolver_registry: "Registry | Mapping[str, Callable[..., object]] | None" = None,
     strategy: Strategy | None = None,
+    metrics: Mapping[str, Metric] | None = None,
 ) -> Simulation:
     """Runs a job on a simulated fleet, as `redpoll simulate` does and with the same result.
 
-    It releases the GIL. Ctrl-C, or an exception from `on_round`, a hook or a component, stops it within a
-    step; the last whole round is then saved in `out`, and the exception is raised. Arrays are read in place:
-    leave them alone.
+    It releases the GIL. Ctrl-C, or an exception from `on_round`, a hook, a metric or a component, stops it
+    within a step; the last whole round is then saved in `out`, and the exception is raised. Arrays are read
+    in place: leave them alone.
 
     Args:
         job: A job file, or a dict of its keys, nested or dotted: `{"local.epochs": 2}`.
@@ -194,14 +149,18 @@ def simulate(
         overrides: Keys that replace the job's, as the command's `--set` does.
         threads: Devices to train at once; by default, one for each processor. The result is the same.
             With `resolver_registry` the default is 1, since components may share what is not thread-safe.
-        on_round: Called on this thread with the starting model's metrics, and after each round.
+        on_round: Called on this thread with the starting model's metrics, and after each round. It may read
+            the round's `weights` or `model`, and call its `stop()`. What it returns is ignored.
         progress: Show the round, loss and accuracy or perplexity on standard error.
         resolver_registry: The app's types of component, as `redpoll.device.Runner` takes them. Each device
             builds its own, and keeps them until the call returns.
         strategy: Your own selection, training or aggregation. With a `train`, `threads` is 1 by default.
+        metrics: Your own, by name. In each scored round, `function(outputs, targets)` gets all of the
+            evaluation data as arrays, and returns a number.
     """
     hooks = None if strategy is None else Hooks(strategy)
-    loaded = as_job(job, overrides, {} if hooks is None else hooks.job_keys())
+    custom = Metrics({} if metrics is None else metrics)
+    loaded = as_job(job, overrides, ({} if hooks is None else hooks.job_keys()) | custom.job_keys())
     if model is not None and not isinstance(model, Model):
         raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
     if on_round is not None and not callable(on_round):
@@ -224,15 +183,18 @@ def simulate(
         if data is not None:
             training = read_data("data", data, prepared, settings)
         if evaluation_data is not None:
-            held_out = read_data("evaluation_data", evaluation_data, prepared, settings)
+            held_out = read_data(
+                "evaluation_data", evaluation_data, prepared, settings, keeps_order=bool(custom)
+            )
 
     line = ProgressLine(loaded.rounds()) if as_flag("progress", progress) else None
     listeners = [listener for listener in (line, on_round) if listener is not None]
 
-    def report(record: str) -> None:
-        metrics = Round(**json.loads(record))
-        for listener in listeners:
-            listener(metrics)
+    def report(record: str, lent: _core.LentRound) -> None:
+        round = read_round(record, custom.names)
+        with lending(round, lent):
+            for listener in listeners:
+                listener(round)
 
     try:
         written, records, final, private = _core.simulate(
@@ -247,6 +209,7 @@ def simulate(
             on_round=report if listeners else None,
             app=app,
             strategy=hooks,
+            metrics=custom or None,
         )
     finally:
         if line is not None:
@@ -254,12 +217,12 @@ def simulate(
     summary = json.loads(written)
     for warning in summary["warnings"]:
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
-    metrics = [Round(**json.loads(record)) for record in records]
+    rounds = [read_round(record, custom.names) for record in records]
     fields = {
         field.name: summary[field.name] for field in dataclasses.fields(Simulation) if field.name in summary
     }
     return Simulation(
-        **fields, summary=summary, metrics=metrics, model=Model(final), private_layers=by_device(private)
+        **fields, summary=summary, metrics=rounds, model=Model(final), private_layers=by_device(private)
     )
 
 

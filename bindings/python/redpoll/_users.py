@@ -47,15 +47,18 @@ class ExampleReader:
 
 
 def read_data(
-    name: str, given: Any, model: Model, settings: Mapping[str, Any]
+    name: str, given: Any, model: Model, settings: Mapping[str, Any], keeps_order: bool = False
 ) -> Examples | dict[bytes, Examples] | Table:
     """One data set, or each user's by device id. Users' tables or texts become one table, so that they are
-    all read alike. `settings` are the job's `[data]`."""
+    all read alike. `settings` are the job's `[data]`. Users are sorted, so that no result depends on
+    their order, unless it is to be kept."""
     forms, reader = RawForms(model, settings), ExampleReader(model)
     has_parts = is_frame(given) and isinstance(given, Mapping) and "train" in given
     if not isinstance(given, Mapping) or has_parts or forms.is_table(given):
         return forms.table(name, given) or reader.pair(name, given, FORMS)
     users = by_device_id(name, given)
+    if not keeps_order:
+        users = dict(sorted(users.items(), key=lambda item: (len(item[0]), item[0])))
     tables = {device: forms.table(*user) for device, user in users.items()}
     if not any(tables.values()):
         return {device: reader.pair(*user) for device, user in users.items()}
@@ -68,7 +71,7 @@ def read_data(
 
 
 def by_device_id(name: str, given: Mapping[Any, object]) -> dict[bytes, tuple[str, object]]:
-    """Each user's name in messages and data, in an order that does not depend on the mapping's."""
+    """Each user's name in messages and data."""
     if not given:
         raise ValueError(f"{name} should have at least one user, but is empty")
     users: dict[bytes, tuple[str, object]] = {}
@@ -77,7 +80,7 @@ def by_device_id(name: str, given: Mapping[Any, object]) -> dict[bytes, tuple[st
         while device in users:  # such as 1 and "1"
             device += b"'"
         users[device] = (f"{name}[{reprlib.repr(as_python(user))}]", value)
-    return dict(sorted(users.items(), key=lambda item: (len(item[0]), item[0])))
+    return users
 
 
 def named_arrays(name: str, given: object, inputs: Sequence[Input]) -> dict[str, Array]:

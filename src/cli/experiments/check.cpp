@@ -8,6 +8,7 @@
 #include "cli/usage.h"
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
+#include "host/setup/custom_scoring.h"
 #include "host/setup/job_data.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/rounds/rounds.h"
@@ -252,6 +253,7 @@ Status try_components(Setup& setup) {
 Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
   Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
+  RP_TRY(check_custom_metrics(job, {}, !setup.evaluation.empty()));
   if (is_for_serving(job)) RP_TRY(package_job(job));
   RP_TRY(check_can_assemble(setup));
   if (runs_components(setup)) RP_TRY(try_components(setup).within("a trial of the job's components"));

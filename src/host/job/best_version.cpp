@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "host/job/custom_metrics.h"
 #include "host/job/scores.h"
 
 namespace redpoll {
@@ -38,8 +39,9 @@ bool is_new_best(const Job& job, const Tree& metrics, const Tree& best) {
   const std::optional<double> best_loss = finite_metric(best, loss_name);
   if (!best_value || !best_loss) return true;
   // Models that give every example the same answer tie at chance, however much they have learned.
-  if (value == best_value) return name.ends_with("balanced_accuracy") && value <= 0.5 && loss < best_loss;
-  return is_better_when_higher(name) ? value > best_value : value < best_value;
+  const bool is_balanced = name == "balanced_accuracy" || name == "device_balanced_accuracy";
+  if (value == best_value) return is_balanced && value <= 0.5 && loss < best_loss;
+  return prefers_higher(job.evaluation, name) ? value > best_value : value < best_value;
 }
 
 Tree::Table view_of_best(const Job& job, const Tree& best) {

@@ -1,10 +1,8 @@
 // The list of a job's keys: their names, types and ranges, and where each is kept. Those of `[data]`, the
 // training options of `[local]` and the server optimiser's are listed beside their own structs.
 #include "device/data/transforms.h"
-#include "host/job/best_version.h"
 #include "host/job/device_classes.h"
 #include "host/job/eligibility.h"
-#include "host/job/scores.h"
 
 namespace redpoll {
 namespace {
@@ -99,8 +97,10 @@ OptionList options_of(Job& job) {
       {"evaluation.devices", IntegerField{&job.evaluation.devices, 0, 1'000'000}},
       {"evaluation.top_k", IntegerField{&job.evaluation.top_k, 1, 1'000'000}},
       {"evaluation.target", NumberField{&job.evaluation.target, {-kLargestFloat, kLargestFloat}}},
-      {"evaluation.target_metric", ChoiceField(&job.evaluation.target_metric, metric_names())},
-      {"evaluation.best_metric", ChoiceField(&job.evaluation.best_metric, best_metric_names())},
+      {"evaluation.target_metric", TextField{&job.evaluation.target_metric}},
+      {"evaluation.best_metric", TextField{&job.evaluation.best_metric}},
+      {"evaluation.metrics", ListField{&job.evaluation.metrics}},
+      {"evaluation.lower_is_better", ListField{&job.evaluation.lower_is_better}},
 
       {"simulation.data", TextField{&simulation.data, TextKind::kPath}},
       {"simulation.devices", IntegerField{&simulation.devices, 1, kBillion}},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/job/custom_metrics.h"
 #include "host/job/mean_loss.h"
 
 namespace redpoll {
@@ -333,6 +334,7 @@ bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Sc
 
 Status check_evaluation(const Job& job) {
   const EvaluationSettings& evaluation = job.evaluation;
+  RP_TRY(check_metric_names(job));
   if (job.has("evaluation.target_metric") && !evaluation.target)
     return invalid(job.location_of("evaluation.target_metric"), " has no effect without evaluation.target");
   for (const auto& [key, name] : {std::pair{"evaluation.target_metric", evaluation.target_metric},
@@ -344,6 +346,7 @@ Status check_evaluation(const Job& job) {
                      " with [masking], under which devices do not tell which labels they have");
     }
   }
+  if (is_custom_metric(evaluation, evaluation.target_metric)) return {};
   if (is_better_when_higher(evaluation.target_metric) && evaluation.target > 1)
     return invalid(job.location_of("evaluation.target"), " is ", *evaluation.target,
                    ", but must be a fraction such as 0.8");
@@ -356,6 +359,10 @@ Status check_metrics_exist(const Job& job, const Tree& metrics) {
     const Tree* found = metrics.find(name);
     return found == nullptr || !found->number();
   });
+  for (const std::string& name : job.evaluation.metrics) {
+    if (metrics.find(name) == nullptr) return missing_custom_metric(job, name);
+    names.push_back(name);
+  }
   const auto lacks = [&](const std::string& name) {
     return std::ranges::count(names, name) == 0 &&
            (!is_on_devices(name) || metrics.find("device_loss") != nullptr);

@@ -52,6 +52,7 @@ class Run {
     timeline_.restore(std::move(checkpoint.timeline));
     devices_.own = std::move(checkpoint.own);
     history_ = std::move(checkpoint.history);
+    is_resumed_ = true;
     if (rounds_done() > job_.federation.rounds) {
       return invalid(options_.out, ": the run has done ", rounds_done(), " rounds, but federation.rounds is ",
                      job_.federation.rounds);
@@ -76,10 +77,12 @@ class Run {
 
   /// Fills `result` as far as it gets.
   Status run_to_end(Simulation& result) {
-    Status status = score_and_report(rounds_done() == 0);
+    Status status = score_and_report(!is_resumed_);
     if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
-    while (status.ok() && !has_ended()) status = advance();
-    if (folder_ != nullptr && rounds_done() > 0) {
+    while (status.ok() && !has_ended() && !is_asked_to_stop_) status = advance();
+    // The final model is always scored.
+    if (status.ok() && is_asked_to_stop_) status = score_latest();
+    if (folder_ != nullptr && (rounds_done() > 0 || status.ok())) {
       const Status saved = save();
       if (status.ok()) status = saved;
     }
@@ -185,21 +188,49 @@ class Run {
 
   // A run may have been stopped between a round and its scores.
   Status score_and_report(bool is_new) {
-    RoundMetrics& metrics = history_.metrics.back();
-    if (job_.evaluation.is_due(metrics.round, setup_.rounds())) {
-      if (!setup_.evaluation.empty() && !metrics.evaluation)
-        metrics.evaluation = RP_TRY(job_.simulation.baseline == Baseline::kAlone
-                                        ? score_alone(setup_, workers_, timeline_, devices_)
-                                        : score_on_evaluation_data(setup_, workers_, timeline_));
-      if (job_.evaluation.devices > 0 && !metrics.on_devices)
-        metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
-      if (note_if_best(metrics) && keeps_best_model()) {
-        best_model_ = *setup_.model;
-        set_weights(*best_model_, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
-      }
-    }
-    if (options_.on_round && is_new) options_.on_round(metrics);
+    if (job_.evaluation.is_due(rounds_done(), setup_.rounds())) RP_TRY(score_latest());
+    if (!options_.on_round || !is_new) return {};
+    RoundReport report{history_.metrics.back(), [this] { return latest_weights(); },
+                       [this] { return latest_model(); }};
+    options_.on_round(report);
+    is_asked_to_stop_ = report.asks_to_stop;
     return {};
+  }
+
+  // A round gets all of its scores or none, so that one which is stored with any was also considered as best.
+  Status score_latest() {
+    RoundMetrics metrics = history_.metrics.back();
+    if (!setup_.evaluation.empty() && !metrics.evaluation) RP_TRY(score_on_data(metrics));
+    if (job_.evaluation.devices > 0 && !metrics.on_devices)
+      metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
+    if (note_if_best(metrics) && keeps_best_model()) best_model_ = latest_model();
+    history_.metrics.back() = std::move(metrics);
+    return {};
+  }
+
+  Status score_on_data(RoundMetrics& metrics) {
+    if (job_.simulation.baseline == Baseline::kAlone && rounds_done() > 0) {
+      metrics.evaluation =
+          RP_TRY(score_alone(setup_, workers_, timeline_, devices_, options_.metrics, metrics.custom));
+      return {};
+    }
+    metrics.evaluation = RP_TRY(score_on_evaluation_data(setup_, workers_, timeline_));
+    metrics.custom = RP_TRY(score_custom(setup_, workers_, options_.metrics));
+    return {};
+  }
+
+  NamedTensors latest_weights() {
+    NamedTensors weights;
+    std::ranges::copy_if(*resulting_weights(setup_, timeline_, devices_), std::back_inserter(weights),
+                         [](const NamedTensor& one) { return !one.name.starts_with(kSharedPrefix); });
+    return weights;
+  }
+
+  Model latest_model() {
+    Model model = *setup_.model;
+    set_weights(model, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
+    stamp_privacy(model, stamp_after(setup_.aggregation.privacy, rounds_done()));
+    return model;
   }
 
   Tree best_metrics() const {
@@ -228,7 +259,8 @@ class Run {
 
   bool has_reached_target() const {
     const RoundMetrics& last = history_.metrics.back();
-    return job_.evaluation.target && reaches_target(job_.evaluation, last.evaluation, last.on_devices);
+    return job_.evaluation.target && (reaches_target(job_.evaluation, last.evaluation, last.on_devices) ||
+                                      reaches_custom_target(job_.evaluation, last.custom));
   }
 
   Status save() {
@@ -249,6 +281,7 @@ class Run {
   }
 
   void fill(Simulation& result) {
+    result.was_asked_to_stop = is_asked_to_stop_ && !has_ended();
     result.tasks = timeline_.store().state().tasks;
     result.seconds = seconds();
     if (job_.evaluation.target) result.reached_target = has_reached_target();
@@ -298,6 +331,7 @@ class Run {
       warnings_.push_back(text(history_.capped, " updates counted as only ", job_.federation.weight_cap,
                                " examples; raise federation.weight_cap to weigh them in full"));
     }
+    warn_of_direction();
     const auto longest =
         std::chrono::ceil<std::chrono::seconds>(timeline_.time_of_task({}, setup_.sizes.back()));
     if (setup_.profiles.is_default() && !is_baseline() &&
@@ -305,6 +339,18 @@ class Run {
       warnings_.push_back(text("the longest task would take the default device ", duration_text(longest),
                                ", past federation.deadline; without simulation.fleet it counted as on time"));
     }
+  }
+
+  // A custom metric counts as better when higher, which for an error makes the untrained model win.
+  void warn_of_direction() {
+    const EvaluationSettings& evaluation = job_.evaluation;
+    const auto warn = [&](const std::string& name, const char* what) {
+      if (!is_custom_metric(evaluation, name) || !prefers_higher(evaluation, name)) return;
+      warnings_.push_back(text("by ", quote(name), " the starting model ", what,
+                               "; if lower is better, list that metric in evaluation.lower_is_better"));
+    };
+    if (rounds_done() == 0 && has_reached_target()) warn(evaluation.target_metric, "has reached the target");
+    if (rounds_done() > 0 && best_round_ == 0) warn(evaluation.best_metric, "is the best");
   }
 
   double seconds() const {
@@ -321,6 +367,8 @@ class Run {
   Timeline timeline_;
   DeviceStates devices_;
   bool keeps_updates_ = false;
+  bool is_resumed_ = false;
+  bool is_asked_to_stop_ = false;
   History history_{.metrics = {RoundMetrics()}};  // of round 0
   std::optional<int64_t> best_round_;
   std::optional<Model> best_model_;
@@ -381,6 +429,7 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   Setup setup = RP_TRY(set_up_run(job, std::move(options.given)));
   job = RP_TRY(as_simulated(job));
   RP_TRY(check_can_assemble(setup));
+  RP_TRY(check_custom_metrics(job, options.metrics, !setup.evaluation.empty()));
   const int available = RP_TRY(ranks.own_processors());
   // Python code may share what is not safe on several threads, such as a global random generator.
   const bool runs_python = setup.app || job.strategy.has("train");

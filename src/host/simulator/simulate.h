@@ -11,12 +11,20 @@
 #include "engine/model/model.h"
 #include "host/coordinator/store.h"
 #include "host/job/job.h"
+#include "host/setup/custom_scoring.h"
 #include "host/simulator/output/history.h"
 #include "host/simulator/setup.h"
 
 namespace redpoll {
 
 class Ranks;
+
+/// What `on_round` gets. Its functions make copies, and last as long as the call.
+struct RoundReport : RoundMetrics {
+  std::function<NamedTensors()> weights;  // that training changes, without an algorithm's own tensors
+  std::function<Model()> model;           // with its privacy stamp
+  bool asks_to_stop = false;              // set it to make this round the last
+};
 
 struct SimulationOptions {
   InMemory given;
@@ -30,7 +38,8 @@ struct SimulationOptions {
 
   /// These two are called on the caller's thread. Rounds that were done before a resumption are not reported.
   std::function<void(const Setup&, int threads, int64_t rounds_done)> on_start;
-  std::function<void(const RoundMetrics&)> on_round;
+  std::function<void(RoundReport&)> on_round;
+  CustomMetrics metrics;  // those that the job names; also called on the caller's thread
   /// Asked before each training step, on any thread; and often on the caller's, while that waits for the
   /// others.
   std::function<bool()> cancelled;
@@ -61,6 +70,7 @@ struct Simulation {
   /// Why it ended before its last round: it was cancelled, or a round had no usable update. The rest holds
   /// what had been done until then.
   std::optional<Error> stopped;
+  bool was_asked_to_stop = false;  // by `on_round`, while it had rounds left; that is no error
 
   int64_t rounds() const { return metrics.back().round; }
   /// Of the final model, if that was evaluated.

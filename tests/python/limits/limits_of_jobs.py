@@ -3,6 +3,10 @@
 import gzip
 import json
 
+import numpy as np
+import pytest
+import torch
+
 import redpoll
 from command import write_points
 from crafted import png_header, write, write_classifier
@@ -206,6 +210,34 @@ def trace_days(folder, most):
         return checking(folder, XOR + 'simulation = {data = "points.csv", trace = "trace.csv"}')
 
     check_edge(attempt, most * 86_400, "seconds since the start")
+
+
+@row("The simulator: Custom metrics")
+def custom_metrics(folder, most, longest):
+    def simulating(*names):
+        data, job = (np.zeros((2, 2)), np.arange(2)), {"model": "builtin:xor", "federation.rounds": 1}
+        try:
+            redpoll.simulate(
+                job, data={0: data}, evaluation_data=data, metrics=dict.fromkeys(names, lambda *_: 0)
+            )
+        except ValueError as error:
+            return str(error)
+        return ""
+
+    check_edge(lambda count: simulating(*map(str, range(count))), most, f"the limit is {most}")
+    check_edge(lambda length: simulating("a" * length), longest, f"1 to {longest} bytes")
+
+
+@row("The simulator: The outputs and targets")
+def arrays_for_metrics(folder, most):
+    classes = 2**14 - 2  # with its label, an example takes 64 KiB
+    model = redpoll.export(torch.nn.Linear(1, classes), (torch.zeros(2, 1),), loss="cross_entropy")
+    count = most // 2**16 + 1
+    x, y = np.zeros((count, 1), np.float32), np.zeros(count, int)
+    with pytest.raises(ValueError, match=f"take {most + 2**16} bytes or more, but the limit is {most}"):
+        redpoll.simulate(
+            {}, model=model, data={0: (x[:2], y[:2])}, evaluation_data=(x, y), metrics={"a": max}
+        )
 
 
 @row("The simulator: Runs")

@@ -42,7 +42,8 @@ RUN_ELSEWHERE = {
     "test_the_guide_to_swift_is_the_program_that_its_long_check_runs": {
         "swift.md": ["struct Trips", "ExampleStore", "Model(contentsOf"]
     },
-    "test_the_code_in_the_manual_runs": {"simulate.md": ["def points", "pd.DataFrame"]},
+    "test_the_code_in_the_manual_runs": {"simulate.md": ["def points", "pd.DataFrame", "def watch"]},
+    "test_the_manuals_metrics_run": {"evaluation.md": ["def brier"]},
     "test_the_sdks_guides_to_texts_can_be_followed": {"c.md": ["See you"], "browser.md": ["See you"]},
     "test_the_device_code_in_the_python_manual_runs": {
         "python.md": ["my-device", "HttpTransport", "[devices]", "class Clip", "TrainerExecutor"]

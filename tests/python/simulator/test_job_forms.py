@@ -90,6 +90,8 @@ JOBS = {
         devices = 4
         top_k = 2
         best_metric = "f1"
+        metrics = ["brier", "kappa"]
+        lower_is_better = ["brier"]
         target = 0.25
         target_metric = "loss"
         [simulation]

@@ -95,15 +95,19 @@ std::shared_ptr<const NamedTensors> resulting_weights(const Setup& setup, const 
 }
 
 Result<Score> score_alone(const Setup& setup, Workers& workers, const Timeline& timeline,
-                          DeviceStates& devices) {
-  // At first all have the same model.
-  if (timeline.store().state().version == 0) return score_on_evaluation_data(setup, workers, timeline);
+                          DeviceStates& devices, const CustomMetrics& metrics, CustomScores& custom) {
+  for (const std::string& name : setup.job.evaluation.metrics) custom.emplace_back(name, 0.0);
   // All are scored on the same examples, so the ratios of the sums are means too.
   Score mean;
   for (int64_t device = 0; device < setup.fleet.size; ++device) {
     const Score one =
         RP_TRY(score_weights(setup, workers, {.weights = weights_alone(timeline, devices, device)}));
     mean += one;
+    const CustomScores own = RP_TRY(score_custom(setup, workers, metrics));
+    for (size_t i = 0; i < own.size(); ++i) {
+      const double share = own[i].second.number().value_or(NAN) / static_cast<double>(setup.fleet.size);
+      custom[i].second = custom[i].second.number().value_or(NAN) + share;
+    }
     for (const auto& [name, average] : kAverages) {
       if (const std::optional<double> value = one.condensed.*average) {
         mean.condensed.*average =

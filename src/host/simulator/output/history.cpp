@@ -51,6 +51,7 @@ RoundMetrics metrics_in(const Tree& tree) {
                                      }});
   if (const Tree* sheet = tree.find("evaluation")) metrics.evaluation = sheet_in(*sheet).total;
   if (const Tree* sheet = tree.find("on_devices")) metrics.on_devices = sheet_in(*sheet);
+  if (const Tree* custom = tree.find("custom")) metrics.custom = custom_scores_in(*custom);
   return metrics;
 }
 
@@ -78,6 +79,7 @@ Tree record_of(const RoundMetrics& metrics) {
   Tree::Table record = plain_fields(metrics);
   const Tree::Table scores = metrics_of(metrics.evaluation, metrics.on_devices);
   record.insert(record.end(), scores.begin(), scores.end());
+  record.insert(record.end(), metrics.custom.begin(), metrics.custom.end());
   return record;
 }
 
@@ -87,6 +89,7 @@ Tree tree_of(const History& history) {
     Tree::Table fields = plain_fields(metrics);
     if (metrics.evaluation) fields.emplace_back("evaluation", tree_of(*metrics.evaluation));
     if (metrics.on_devices) fields.emplace_back("on_devices", tree_of(*metrics.on_devices));
+    if (!metrics.custom.empty()) fields.emplace_back("custom", metrics.custom);
     rounds.emplace_back(std::move(fields));
   }
   Tree::List staleness;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "host/coordinator/store.h"
+#include "host/job/custom_metrics.h"
 #include "host/job/scores.h"
 
 namespace redpoll {
@@ -23,6 +24,7 @@ struct RoundMetrics {
   std::optional<double> staleness;  // the mean
   std::optional<Score> evaluation;
   std::optional<ScoreSheet> on_devices;
+  CustomScores custom;
   int64_t bytes_up = 0;  // these four count from the start
   int64_t bytes_down = 0;
   double seconds = 0;

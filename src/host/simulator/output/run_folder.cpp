@@ -71,7 +71,7 @@ Error cannot_use(const std::string& path, const std::error_code& code) {
 }
 
 const char* status_of(const Simulation& simulation) {
-  if (!simulation.stopped) return "finished";
+  if (!simulation.stopped) return simulation.was_asked_to_stop ? "stopped" : "finished";
   return simulation.stopped->kind == ErrorKind::kCancelled ? "interrupted" : "failed";
 }
 
@@ -115,6 +115,7 @@ Tree summary_of(const Simulation& simulation) {
   for (auto& entry : metrics_of(last.evaluation, last.on_devices)) {
     if (entry.first != "accuracy" && entry.first != "loss") summary.push_back(std::move(entry));
   }
+  summary.insert(summary.end(), last.custom.begin(), last.custom.end());
   if (simulation.stopped) summary.emplace_back("error", simulation.stopped->message);
   return summary;
 }

@@ -53,6 +53,17 @@ Result<Score> score_weights(const Setup& setup, Workers& workers, const Task& ta
   return total;
 }
 
+Result<CustomScores> score_custom(const Setup& setup, Workers& workers, const CustomMetrics& metrics) {
+  RP_CHECK(!metrics || workers.ranks().count() == 1);
+  const auto on_workers = [&](size_t count, const std::function<Status(Trainer&, size_t)>& work) {
+    return workers.share({.costs = std::vector<int64_t>(count, 1), .run = [&](Worker& worker, size_t part) {
+                            return work(worker.runner.trainer(), part);
+                          }});
+  };
+  return score_by_custom_metrics(setup.job, metrics, workers.all()[0].runner.trainer(), setup.evaluation,
+                                 on_workers);
+}
+
 Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const Timeline& timeline,
                                     DeviceStates& devices) {
   const Job& job = setup.job;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/job/scores.h"
+#include "host/setup/custom_scoring.h"
 #include "host/simulator/rounds/rounds.h"
 
 namespace redpoll {
@@ -11,6 +12,10 @@ namespace redpoll {
 Result<Score> score_on_evaluation_data(const Setup& setup, Workers& workers, const Timeline& timeline);
 /// The same for a task's weights.
 Result<Score> score_weights(const Setup& setup, Workers& workers, const Task& task);
+
+/// On the same data, right after one of those has given the workers the weights. Only for one
+/// rank.
+Result<CustomScores> score_custom(const Setup& setup, Workers& workers, const CustomMetrics& metrics);
 
 /// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
 /// It takes no virtual time.
