@@ -92,6 +92,18 @@ def at_a_million(repeats: int) -> None:
     print(f"A million cost {seconds[1] / seconds[0]:.2f}x")
 
 
+def with_spilled_state(repeats: int) -> None:
+    keys = ["federation.algorithm=scaffold", "federation.concurrency=100", "federation.rounds=40"]
+    keys += ["simulation.devices=1000000", "simulation.examples_per_device=60", "evaluation.every=40"]
+    budgets = (2_000_000_000, 100_000_000)
+    runs = [[simulate(1, *keys, f"simulation.state_memory={one}") for one in budgets] for _ in range(repeats)]
+    assert len({run.output["model_sha256"] for pair in runs for run in pair}) == 1
+    for budget, same in zip(budgets, zip(*runs, strict=True), strict=True):
+        cpu, wall = (statistics.median(getattr(run, name) for run in same) for name in ("cpu", "wall"))
+        print(f"SCAFFOLD on a million devices, {same[0].output['updates']:,} updates, ", end="")
+        print(f"a budget of {budget:,}: {cpu:.1f} s of CPU, {wall:.1f} s in all, {same[0].megabytes:.0f} MB")
+
+
 def on_large_tables(repeats: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "table.csv"
@@ -120,6 +132,7 @@ PARTS = {
     "threads": on_two_threads,
     "ranks": on_two_ranks,
     "million": at_a_million,
+    "state": with_spilled_state,
     "tables": on_large_tables,
     "frames": on_frames,
     "rows": on_sparse_rows,

@@ -13,13 +13,17 @@ constexpr int64_t kMaxDataElements = 1 << 16;
 
 }  // namespace
 
-Status read_data_file(ByteView content, const std::string& name) {
+std::string as_data_file(ByteView content, const std::string& name) {
   static const ScratchFolder kFolder;
   // Each name has a folder of its own, since a reader may look at a file's neighbours.
   std::filesystem::create_directory(kFolder / name);
-  const std::string path = kFolder / text(name, "/", name);
+  std::string path = kFolder / text(name, "/", name);
   std::ofstream(path, std::ios::binary) << as_text(content);
+  return path;
+}
 
+Status read_data_file(ByteView content, const std::string& name) {
+  const std::string path = as_data_file(content, name);
   const LoadedData data = RP_TRY(load_data({.source = path, .labels_optional = true}));
   const std::vector<ColumnSpec>& columns = data.dataset->layout().columns;
   for (size_t column = 0; column < columns.size(); ++column) {

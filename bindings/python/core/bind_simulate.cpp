@@ -189,15 +189,29 @@ void take_data(nb::handle data, nb::handle evaluation, std::deque<BorrowedArray>
   }
 }
 
+/// From the package's `as_partition`.
+Partition partition_from(nb::handle devices) {
+  Partition partition{.name = "partition"};
+  for (const nb::handle device : devices) {
+    const auto bytes = nb::cast<nb::bytes>(device[1]);
+    std::vector<int64_t> rows(bytes.size() / sizeof(int64_t));
+    std::ranges::copy(bytes_of({bytes.c_str(), bytes.size()}),
+                      std::as_writable_bytes(std::span(rows)).begin());
+    partition.devices.push_back({to_string(nb::cast<nb::bytes>(device[0])), std::move(rows)});
+  }
+  return partition;
+}
+
 nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
-                         nb::handle evaluation, int threads, const nb::bytes& out, bool overwrite,
-                         bool resume, nb::handle on_round, nb::handle app, nb::handle strategy,
-                         nb::handle metrics) {
+                         nb::handle evaluation, nb::handle partition, int threads, const nb::bytes& out,
+                         bool overwrite, bool resume, nb::handle on_round, nb::handle app,
+                         nb::handle strategy, nb::handle metrics) {
   std::deque<BorrowedArray> lent;
   SimulationOptions options{
       .threads = threads, .out = to_string(out), .overwrite = overwrite, .resume = resume};
   if (model) options.given.model = without_gil([&] { return *model->model; });
   take_data(data, evaluation, lent, options.given);
+  if (!partition.is_none()) options.given.partition = partition_from(partition);
 
   Simulation run = or_raise(Supervisor(on_round, app, strategy, metrics).run(job, std::move(options)));
   if (run.stopped) raise_error(*run.stopped);
@@ -205,7 +219,7 @@ nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model
   for (const RoundMetrics& round : run.metrics) records.append(to_str(to_json(record_of(round))));
   const nb::str summary = to_str(to_json(summary_of(run)));
   return nb::make_tuple(summary, records, SharedModel{std::make_shared<const Model>(std::move(run.model))},
-                        to_numpy(std::move(run.private_tensors)));
+                        std::move(run.private_layers));
 }
 
 }  // namespace
@@ -229,8 +243,8 @@ void bind_simulate(nb::module_& module) {
           },
           "given"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
-             "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(), "app"_a.none(),
-             "strategy"_a.none(), "metrics"_a.none());
+             "partition"_a.none(), "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(),
+             "app"_a.none(), "strategy"_a.none(), "metrics"_a.none());
 }
 
 }  // namespace redpoll::python

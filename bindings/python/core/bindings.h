@@ -19,6 +19,7 @@ void bind_components(nb::module_& module);
 void bind_exir(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_predictor(nb::module_& module);
+void bind_private_layers(nb::module_& module);
 void bind_record(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_simulate(nb::module_& module);

@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {
   bind_encoded_examples(module);
   bind_exir(module);
   bind_predictor(module);
+  bind_private_layers(module);
   bind_record(module);
   bind_runner(module);
   bind_simulate(module);

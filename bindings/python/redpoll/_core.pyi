@@ -153,11 +153,18 @@ class LentRound:
     def model(self) -> Model: ...
     def stop(self) -> None: ...
 
+class PrivateLayers:
+    def ids(self) -> list[str]: ...
+    def has_spilled(self) -> bool: ...
+    def read(self, position: int, /) -> dict[str, Array]: ...
+    def take(self, position: int, /) -> dict[str, Array]: ...
+
 def simulate(
     job: Job,
     model: Model | None,
     data: Examples | dict[bytes, Examples] | Table | None,
     evaluation: Examples | dict[bytes, Examples] | Table | None,
+    partition: list[tuple[bytes, bytes]] | None,
     threads: int,
     out: bytes,
     overwrite: bool,
@@ -166,7 +173,7 @@ def simulate(
     app: SimulatedApp | None,
     strategy: Hooks | None,
     metrics: Callable[[str, list[Array | None], list[Array]], list[float]] | None,
-) -> tuple[str, list[str], Model, dict[str, Array]]:
+) -> tuple[str, list[str], Model, PrivateLayers]:
     """The summary and each round's metrics as JSON, the final model, and devices' private tensors."""
 
 class Aborted(Exception): ...

@@ -18,6 +18,8 @@ from ._hooks import Hooks
 from ._job import as_job
 from ._metrics import Metric, Metrics
 from ._model import Model
+from ._partition import as_partition
+from ._private_layers import by_device
 from ._round import Round, lending, read_round
 from ._strategy import Strategy
 from ._users import read_data
@@ -65,8 +67,8 @@ class Simulation:
     summary: dict[str, Any] = dataclasses.field(repr=False)
     metrics: list[Round] = dataclasses.field(repr=False)
     model: Model = dataclasses.field(repr=False)
-    private_layers: dict[str, dict[str, Array]] = dataclasses.field(repr=False)
-    """By device, for those that had an update accepted."""
+    private_layers: Mapping[str, dict[str, Array]] = dataclasses.field(repr=False)
+    """By device, for those that had an update accepted. A dict, unless some went to disk."""
     top_k_accuracy: float | None = None
     auc: float | None = None
     balanced_accuracy: float | None = None
@@ -103,20 +105,13 @@ def flattened(metrics: Round) -> dict[str, float]:
     return row
 
 
-def by_device(tensors: dict[str, Array]) -> dict[str, dict[str, Array]]:
-    devices: dict[str, dict[str, Array]] = {}
-    for path, tensor in tensors.items():
-        device, _, name = path.rpartition("/")
-        devices.setdefault(device, {})[name] = tensor
-    return devices
-
-
 def simulate(
     job: str | os.PathLike[str] | Mapping[str, Any],
     *,
     model: Model | None = None,
     data: object = None,
     evaluation_data: object = None,
+    partition: object = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -143,7 +138,8 @@ def simulate(
             their labels or responses.
         evaluation_data: In place of the job's, in the same forms. Users' examples are scored together,
             and with `evaluation.devices` also each by its own device.
-        out: A folder for the run's files. Without one, nothing is written.
+        partition: `{device: row numbers}`, or a list of those: the split of the data, in place of the job's.
+        out: A folder for the run's files. Without one, no file is left.
         overwrite: Replace the run that is in `out`.
         resume: Go on from the checkpoint in `out`, to the same model as an unbroken run.
         overrides: Keys that replace the job's, as the command's `--set` does.
@@ -160,7 +156,10 @@ def simulate(
     """
     hooks = None if strategy is None else Hooks(strategy)
     custom = Metrics({} if metrics is None else metrics)
-    loaded = as_job(job, overrides, ({} if hooks is None else hooks.job_keys()) | custom.job_keys())
+    own_keys = ({} if hooks is None else hooks.job_keys()) | custom.job_keys()
+    if partition is not None:
+        own_keys["simulation.split"] = "given"
+    loaded = as_job(job, overrides, own_keys)
     if model is not None and not isinstance(model, Model):
         raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
     if on_round is not None and not callable(on_round):
@@ -202,6 +201,7 @@ def simulate(
             model=core,
             data=training,
             evaluation=held_out,
+            partition=None if partition is None else as_partition(partition),
             threads=thread_count,
             out=folder,
             overwrite=as_flag("overwrite", overwrite),

@@ -210,6 +210,17 @@ void prefer_overridden_length(Job& job) {
   }
 }
 
+// A partition chooses its split, as if the job said so in the same place. An override replaces the file's
+// split.
+void choose_given_split(Job& job) {
+  if (!job.has("simulation.partition")) return;
+  const KeyOrigin origin = job.origins.at("simulation.partition");
+  if (job.has("simulation.split") && (!origin.overridden || job.origins.at("simulation.split").overridden))
+    return;
+  job.simulation.split = SplitKind::kGiven;
+  job.origins["simulation.split"] = origin;
+}
+
 }  // namespace
 
 std::string Job::location_of(const std::string& key) const {
@@ -236,6 +247,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   JobReader reader(job, context);
   RP_TRY(reader.read_table(*table, ""));
   for (const std::string& assignment : context.overrides) RP_TRY(reader.read_override(assignment));
+  choose_given_split(job);
   if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
     job.simulation.split = SplitKind::kColumn;
   prefer_overridden_length(job);

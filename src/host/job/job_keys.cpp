@@ -105,6 +105,8 @@ OptionList options_of(Job& job) {
       {"simulation.data", TextField{&simulation.data, TextKind::kPath}},
       {"simulation.devices", IntegerField{&simulation.devices, 1, kBillion}},
       {"simulation.split", ChoiceField(&simulation.split)},
+      {"simulation.partition", TextField{&simulation.partition, TextKind::kPath},
+       Condition{"simulation.split", {"given"}}},
       {"simulation.alpha", NumberField{&simulation.alpha, {1e-6, kLargestFloat}}, with_dirichlet},
       {"simulation.examples_per_device", IntegerField{&simulation.examples_per_device, 1, kBillion},
        with_draws},
@@ -118,6 +120,7 @@ OptionList options_of(Job& job) {
       {"simulation.fault", ChoiceField(&simulation.fault)},
       {"simulation.fault_scale", NumberField{&simulation.fault_scale, {-1e6, 1e6}},
        Condition{"simulation.fault", {"scaled", "noise"}}},
+      {"simulation.state_memory", IntegerField{&simulation.state_memory}},
       {"simulation.checkpoint_every",
        DurationField{.value = &simulation.checkpoint_every, .may_be_zero = true}},
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/map_each.h"
 #include "device/data/images/pixels.h"
 #include "device/formats/sniff.h"
 #include "host/charset/text_encoding.h"
@@ -91,8 +92,11 @@ Result<LoadedData> load_folder(const std::string& path, DataRequest request, int
     RP_TRY(check_depth(folder, depth));
     return load_folder(*inner, std::move(request), depth + 1);
   }
-  if (const std::vector<std::string> files = find_cifar_files(folder, request); !files.empty())
-    return read_cifar(files, folder.path, request);
+  if (const std::vector<std::string> files = find_cifar_files(folder, request); !files.empty()) {
+    LoadedData data = RP_TRY(read_cifar(files, folder.path, request));
+    data.has_own_order = !have_certain_order(files);
+    return data;
+  }
   if (!folder.files_ending(".npy").empty()) return read_arrays(folder, request);
   if (!folder.folders.empty() || has_image_files(folder)) return read_image_folder(folder, request);
   // Or else the test data might be the training data.
@@ -144,6 +148,11 @@ Status drop_examples_without_class(LoadedData& data) {
   }
   if (rows.empty())
     return invalid(data.dataset->name(), ": no label is among the classes, ", some_of(data.classes));
+  StoredRows stored =
+      data.stored_rows.value_or(StoredRows{data.dataset->size(), first_rows(data.dataset->size())});
+  stored.of_example =
+      map_each(rows, [&](int64_t row) { return stored.of_example[static_cast<size_t>(row)]; });
+  data.stored_rows = std::move(stored);
   data.dataset = subset(std::move(data.dataset), std::move(rows));
   data.owners.of_row = std::move(owners);
   return {};

@@ -92,6 +92,13 @@ class OwnersBuilder {
   std::vector<int32_t> of_row_;
 };
 
+/// The rows that examples were made of, counted from 0 as the data is stored. A row may have been left out,
+/// and a long text gives several examples.
+struct StoredRows {
+  int64_t count = 0;
+  std::vector<int64_t> of_example;  // it never falls
+};
+
 enum class DataFormat : uint8_t {
   kCsv,
   kNpy,
@@ -124,6 +131,8 @@ struct LoadedData {
   std::vector<bool> pixels;          // as in DataDescription
   std::vector<std::string> sources;  // the path of each image, for prediction
   Owners owners;
+  std::optional<StoredRows> stored_rows;  // absent if each row is one example
+  bool has_own_order = false;             // of files or users, which another program may list otherwise
   std::vector<std::pair<std::string, std::string>> facts;  // what else was understood, for `inspect`
   int64_t filled_cells = 0;                                // these two are of a table with gaps
   int64_t rows_left_out = 0;

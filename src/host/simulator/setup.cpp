@@ -191,8 +191,11 @@ int64_t devices_for_privacy(const Setup& setup) {
       1, std::llround(static_cast<double>(setup.fleet.size) * setup.profiles.traced_availability()));
 }
 
-Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data) {
+Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data,
+                  std::optional<Partition> partition) {
   Job& job = setup.job;
+  if (partition && !listed.empty())
+    return invalid("a partition divides one data set, but data has each user's examples already");
   std::vector<std::shared_ptr<const Dataset>> checked = setup.sources;
   // An app's transforms and executors may take examples that the model does not. Its tasks check their own.
   if (const Status fits = check_datasets(setup, checked, "training"); !setup.app) RP_TRY(fits);
@@ -200,11 +203,14 @@ Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData
     if (!job.privacy.is_on) setup.examples = setup.examples.value_or(0) + source->size();
   }
   const bool is_listed = !listed.empty();
-  setup.fleet =
-      holding_out(RP_TRY(is_listed ? listed_fleet(std::move(listed)) : split_fleet(job, data)), job);
+  setup.fleet = holding_out(
+      RP_TRY(is_listed ? listed_fleet(std::move(listed)) : split_fleet(job, data, std::move(partition))),
+      job);
+  std::ranges::copy(setup.fleet.warnings, std::back_inserter(setup.warnings));
   if (!is_listed && job.has("simulation.devices") && job.simulation.devices != setup.fleet.size) {
-    setup.warnings.push_back(text("simulation.devices is ", job.simulation.devices,
-                                  ", but the data has its own ", setup.fleet.size, ", which were used"));
+    setup.warnings.push_back(text("simulation.devices is ", job.simulation.devices, ", but the ",
+                                  job.simulation.split == SplitKind::kGiven ? "partition" : "data",
+                                  " has its own ", setup.fleet.size, ", which were used"));
   }
   setup.profiles = RP_TRY(Profiles::of(job));
   return {};
@@ -333,7 +339,7 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
 
   if (has_data) {
     if (is_by_device(given.table)) given.devices = by_owner(training.dataset, training.owners);
-    RP_TRY(form_fleet(setup, std::move(given.devices), training));
+    RP_TRY(form_fleet(setup, std::move(given.devices), training, std::move(given.partition)));
     RP_TRY(measure_fleet(setup));
     RP_TRY(flip_faulty_labels(setup));
   }

@@ -27,6 +27,7 @@ struct InMemory {
   std::optional<Model> model;
   std::shared_ptr<const Dataset> data;  // in place of `simulation.data`
   std::vector<DeviceData> devices;      // in place of all of `[simulation]`
+  std::optional<Partition> partition;   // in place of `simulation.partition`
   std::vector<std::shared_ptr<const Dataset>> evaluation;
   std::vector<std::string> evaluation_ids;  // the device of each, if they are devices' own
   std::shared_ptr<const App> app;           // null if devices have only the built-in component types

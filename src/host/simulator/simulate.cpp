@@ -41,16 +41,17 @@ class Run {
         identity_(identity),
         folder_(folder),
         timeline_(setup, flops_per_example),
-        devices_(setup) {}
+        devices_(setup, folder != nullptr ? options.out : "") {}
 
   int64_t rounds_done() const { return timeline_.store().state().version; }
 
   Status resume(ByteView file) {
-    Checkpoint checkpoint = RP_TRY(decode_checkpoint(file, identity_, setup_).within(options_.out));
+    Checkpoint checkpoint =
+        RP_TRY(decode_checkpoint(file, identity_, setup_, *devices_.own).within(options_.out));
     if (checkpoint.secret) setup_.shared_secret = checkpoint.secret;
     setup_.secret_version = checkpoint.timeline.store.state.version;
     timeline_.restore(std::move(checkpoint.timeline));
-    devices_.own = std::move(checkpoint.own);
+    RP_TRY(devices_.own->restore(checkpoint.own, workers_.ranks()));
     history_ = std::move(checkpoint.history);
     is_resumed_ = true;
     if (rounds_done() > job_.federation.rounds) {
@@ -75,7 +76,7 @@ class Run {
     return {};
   }
 
-  /// Fills `result` as far as it gets.
+  /// Fills `result` as far as it gets; or not at all, if its weights cannot be read.
   Status run_to_end(Simulation& result) {
     Status status = score_and_report(!is_resumed_);
     if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
@@ -84,10 +85,10 @@ class Run {
     if (status.ok() && is_asked_to_stop_) status = score_latest();
     if (folder_ != nullptr && (rounds_done() > 0 || status.ok())) {
       const Status saved = save();
-      if (status.ok()) status = saved;
+      if (status.ok() || (!saved.ok() && status.error().kind == ErrorKind::kCancelled)) status = saved;
     }
     if (status.ok()) timeline_.finish();
-    fill(result);
+    fill(result, *RP_TRY(latest_weights()));
     return status;
   }
 
@@ -190,8 +191,9 @@ class Run {
   Status score_and_report(bool is_new) {
     if (job_.evaluation.is_due(rounds_done(), setup_.rounds())) RP_TRY(score_latest());
     if (!options_.on_round || !is_new) return {};
-    RoundReport report{history_.metrics.back(), [this] { return latest_weights(); },
-                       [this] { return latest_model(); }};
+    const std::shared_ptr<const NamedTensors> weights = RP_TRY(latest_weights());
+    RoundReport report{history_.metrics.back(), [&] { return without_shared(*weights); },
+                       [&] { return model_with(*weights); }};
     options_.on_round(report);
     is_asked_to_stop_ = report.asks_to_stop;
     return {};
@@ -203,7 +205,7 @@ class Run {
     if (!setup_.evaluation.empty() && !metrics.evaluation) RP_TRY(score_on_data(metrics));
     if (job_.evaluation.devices > 0 && !metrics.on_devices)
       metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
-    if (note_if_best(metrics) && keeps_best_model()) best_model_ = latest_model();
+    if (note_if_best(metrics) && keeps_best_model()) best_model_ = model_with(*RP_TRY(latest_weights()));
     history_.metrics.back() = std::move(metrics);
     return {};
   }
@@ -219,16 +221,20 @@ class Run {
     return {};
   }
 
-  NamedTensors latest_weights() {
+  Result<std::shared_ptr<const NamedTensors>> latest_weights() {
+    return resulting_weights(setup_, timeline_, devices_);
+  }
+
+  static NamedTensors without_shared(const NamedTensors& all) {
     NamedTensors weights;
-    std::ranges::copy_if(*resulting_weights(setup_, timeline_, devices_), std::back_inserter(weights),
+    std::ranges::copy_if(all, std::back_inserter(weights),
                          [](const NamedTensor& one) { return !one.name.starts_with(kSharedPrefix); });
     return weights;
   }
 
-  Model latest_model() {
+  Model model_with(const NamedTensors& weights) const {
     Model model = *setup_.model;
-    set_weights(model, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
+    set_weights(model, setup_.layout, weights);
     stamp_privacy(model, stamp_after(setup_.aggregation.privacy, rounds_done()));
     return model;
   }
@@ -274,34 +280,29 @@ class Run {
       stamp_privacy(*best_model_, stamp_after(setup_.aggregation.privacy, rounds_done()));
       RP_TRY(folder_->write_best_model(*best_model_));
     }
-    RP_TRY(folder_->write_checkpoint(encode_checkpoint(identity_, content, devices_.own, history_, secret)));
+    RP_TRY(devices_.own->save([&](const OwnTensors::Index& own) {
+      return folder_->write_checkpoint(encode_checkpoint(identity_, content, own, history_, secret));
+    }));
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - began;
     return {};
   }
 
-  void fill(Simulation& result) {
+  bool has_private_layers() const {
+    return !setup_.layout.private_indices.empty() || job_.federation.algorithm == AlgorithmName::kDitto ||
+           job_.simulation.baseline == Baseline::kAlone;
+  }
+
+  void fill(Simulation& result, const NamedTensors& weights) {
     result.was_asked_to_stop = is_asked_to_stop_ && !has_ended();
     result.tasks = timeline_.store().state().tasks;
     result.seconds = seconds();
     if (job_.evaluation.target) result.reached_target = has_reached_target();
     add_warnings(result.tasks);
     result.warnings = std::move(warnings_);
-    set_weights(result.model, setup_.layout, *resulting_weights(setup_, timeline_, devices_));
-    for (const auto& [device, tensors] : devices_.own) {
-      for (auto& [name, tensor] : personal_weights(*tensors))
-        result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), std::move(tensor)});
-      for (const auto& [name, tensor] : *tensors) {
-        if (!name.starts_with(kAlgorithmPrefix))
-          result.private_tensors.push_back({text(setup_.fleet.id_of(device), "/", name), tensor});
-      }
-    }
-    for (const size_t index : setup_.layout.private_indices)
-      result.private_names.push_back(setup_.model->state[index].name);
-    if (result.private_names.empty() && !devices_.own.empty()) {
-      for (const NamedTensor& one : personal_weights(*devices_.own.begin()->second))
-        result.private_names.push_back(one.name);
-    }
+    set_weights(result.model, setup_.layout, weights);
+    if (has_private_layers() && workers_.ranks().is_first())
+      result.private_layers = PrivateLayers::among(devices_.own, setup_.fleet.id_of);
     const std::optional<PrivacyPlan>& privacy = setup_.aggregation.privacy;
     stamp_privacy(result.model, stamp_after(privacy, rounds_done()));
     if (privacy) result.privacy = spend_of(*privacy, rounds_done());
@@ -390,10 +391,20 @@ Status check_same_run(Ranks& ranks, const RunIdentity& identity) {
     return invalid("its model is not the first rank's");
   if (RP_TRY(ranks.from_first(identity.data_checksum)) != identity.data_checksum)
     return invalid("its data is not the first rank's");
+  if (RP_TRY(ranks.from_first(identity.partition_checksum)) != identity.partition_checksum)
+    return invalid("its partition is not the first rank's");
   const std::string instructions = RP_TRY(ranks.from_first(identity.instruction_set));
   if (instructions == identity.instruction_set) return {};
   return invalid("it computes with ", identity.instruction_set, " and the first rank with ", instructions,
                  ", which rounds differently; set REDPOLL_ISA to one that all have");
+}
+
+// A full disk may both stop a run and keep its files from being written.
+Status write_run(const RunFolder& folder, const Simulation& result) {
+  Status written = folder.write(result);
+  if (written.ok() || !result.stopped || result.stopped->message.ends_with(written.error().message))
+    return written;
+  return Error{written.error().kind, text(result.stopped->message, "; and then ", written.error().message)};
 }
 
 std::optional<double> accuracy_of(const RoundMetrics& metrics) {
@@ -454,6 +465,7 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
                     .model = *setup.model,
                     .ranks = static_cast<int64_t>(ranks.count())};
   const Status status = run.run_to_end(result);
+  if (result.metrics.empty()) return status.error();
   if (!status.ok()) {
     result.stopped = status.error();
     if (result.stopped->kind == ErrorKind::kCancelled)
@@ -462,7 +474,7 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
     if (result.rounds() == 0) return *result.stopped;
   }
   result.model_sha256 = weights_sha256(result.model);
-  if (folder) RP_TRY(folder->write(result));
+  if (folder) RP_TRY(write_run(*folder, result));
   return result;
 }
 

@@ -13,6 +13,7 @@
 #include "host/job/job.h"
 #include "host/setup/custom_scoring.h"
 #include "host/simulator/output/history.h"
+#include "host/simulator/output/private_layers.h"
 #include "host/simulator/setup.h"
 
 namespace redpoll {
@@ -60,10 +61,9 @@ struct Simulation {
   bool has_best_model = false;        // in the run folder
   TaskCounts tasks;
   double seconds = 0;
-  std::optional<bool> reached_target;      // absent if the job has none
-  Tree privacy;                            // what it has spent; null without [privacy]
-  NamedTensors private_tensors;            // named "DEVICE/TENSOR", device after device
-  std::vector<std::string> private_names;  // of each device's, in their order
+  std::optional<bool> reached_target;  // absent if the job has none
+  Tree privacy;                        // what it has spent; null without [privacy]
+  PrivateLayers private_layers;        // only on the first rank
   int64_t ranks = 1;
   Tree details;  // for the report, if there is a run folder
   std::vector<std::string> warnings;

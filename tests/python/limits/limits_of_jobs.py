@@ -133,6 +133,24 @@ def dirichlet_split(folder, most):
     )
 
 
+def partitioning(folder, content):
+    write(folder / "rows.json", content)
+    return checking(folder, XOR + 'simulation = {data = "points.csv", partition = "rows.json"}')
+
+
+@row("Data: A partition's file")
+def partition_file(folder, most):
+    assert f"larger than the limit of {most} bytes" in partitioning(folder, gzip.compress(bytes(most + 1), 1))
+    np.savez_compressed(folder / "rows.npz", ann=np.zeros(most // 8 + 1, np.int8))
+    assert f"more than the limit of {most} bytes" in partitioning(folder, (folder / "rows.npz").read_bytes())
+
+
+@row("Data: Devices in a partition's file")
+def partition_devices(folder, most):
+    saying = f"more than the limit of {most} devices"
+    check_edge(lambda count: partitioning(folder, f"[{'[],' * (count - 1)}[-1]]"), most, saying)
+
+
 @row("A job: Its file")
 def job_file(folder, most):
     check_edge(lambda size: checking(folder, XOR.ljust(size)), most, f"larger than the limit of {most} bytes")

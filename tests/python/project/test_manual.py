@@ -348,6 +348,16 @@ def test_the_tables_are_read(code, terminal, job):
     )
 
 
+@covers(data=["DirichletPartitioner"])
+def test_a_partitioner_of_flowers_gives_each_device_its_partition(code, terminal):
+    write_points(Path("points.csv"), 4000)
+    scope = {}
+    exec(code[0], scope)
+    users = {i: scope["partitioner"].load_partition(i).remove_columns("row") for i in range(10)}
+    assert len({len(examples) for examples in users.values()}) > 5
+    assert scope["result"].model_sha256 == redpoll.simulate(scope["job"], data=users).model_sha256
+
+
 @covers(simulate=["data['bob']"])
 def test_the_messages_about_users_data_are_real(code):
     faults = [(np.zeros((4, 1), np.float32), np.zeros(4, int)), (np.zeros((4, 2)), np.array([0, 1, 2, 0]))]

@@ -15,6 +15,11 @@ from redpoll._job import as_job
 
 # Between them these give every key, and no value is its key's default.
 JOBS = {
+    "partitioned": """
+        [simulation]
+        partition = "rows.json"
+        state_memory = 1000
+    """,
     "plain": """
         name = "a job, with 'quotes'"
         seed = 7

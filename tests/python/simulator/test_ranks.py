@@ -71,6 +71,24 @@ def test_any_number_of_ranks_gives_the_run_of_one_process(cli, keys):
         assert history(cli.folder / str(ranks)) == history(cli.folder / "alone")
 
 
+def test_ranks_share_and_resume_devices_state_past_its_budget(cli):
+    """Each round's state is several times what ranks exchange at once."""
+    np.savez(
+        cli.folder / "images.npz", x=np.random.default_rng(0).random((70, 1, 28, 28)), y=np.arange(70) % 10
+    )
+    (cli.folder / "job.toml").write_text("""
+        model = "builtin:lenet"
+        federation = { algorithm = "ditto", rounds = 3, concurrency = 60 }
+        simulation = { data = "images.npz", devices = 70 }
+    """)
+    expected = cli.json(*SIMULATE, "alone")["model_sha256"]
+    for ranks, keys in ((2, {"federation": {"rounds": 2}}), (3, {})):
+        budget = settings(simulation={"state_memory": 10**6}, **keys)
+        last = Launcher(cli, ranks).json(*SIMULATE, "spread", "--resume", "--threads", 1, *budget)
+    assert last["model_sha256"] == expected
+    assert len({(cli.folder / run / "private.safetensors").read_bytes() for run in ("alone", "spread")}) == 1
+
+
 def test_the_rows_of_tables_are_reduced_too(cli):
     exported(Rater()).save(cli.folder / "rater.redpoll")
     write_ratings(cli.folder / "ratings.csv", 12)

@@ -47,6 +47,23 @@ def test_a_folder_for_each_user_is_a_column_of_users(language_model, tmp_path):
     assert redpoll.simulate(SHORT, model=language_model, data=TEXTS).model_sha256 == table
 
 
+def test_a_partition_numbers_texts_and_lines_and_not_their_windows(language_model, tmp_path):
+    keys = SHORT | {"data.max_length": 8}
+    lines = [*TEXTS["ann"][:5], "", *TEXTS["ann"][5:], "", *TEXTS["bob"]]
+    partition = {"ann": range(25), "bob": range(25, 48)}
+    (tmp_path / "lines.txt").write_text("\n".join(lines))
+    expected = redpoll.simulate(keys, model=language_model, data=TEXTS).model_sha256
+    for source, data in ((tmp_path / "lines.txt", None), (None, lines)):
+        job = keys | {"simulation.data": source}
+        assert (
+            redpoll.simulate(job, model=language_model, data=data, partition=partition).model_sha256
+            == expected
+        )
+    job = keys | {"simulation.data": write_folders(tmp_path / "files", TEXTS)}
+    with pytest.raises(redpoll.Error, match="have no row numbers"):
+        redpoll.simulate(job, model=language_model, partition=[[0]])
+
+
 @pytest.mark.filterwarnings("ignore:.*were cut")
 def test_a_folder_for_each_class_is_a_column_of_labels(classifier, tmp_path):
     keys = {"simulation.devices": 3}

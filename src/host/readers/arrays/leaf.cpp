@@ -110,7 +110,7 @@ class LeafReader {
 
   Result<LoadedData> finish(const std::string& name) {
     if (inputs_.empty()) return invalid(name, ": there are no examples");
-    LoadedData data{.format = DataFormat::kLeaf, .labels = "each user's \"y\""};
+    LoadedData data{.format = DataFormat::kLeaf, .labels = "each user's \"y\"", .has_own_order = true};
     Examples examples{.name = name};
     examples.data.push_back({inputs_.tensor(false)});
     examples.targets.push_back({labels_.tensor(true)});

@@ -33,6 +33,13 @@ Result<Listing> list_folder(const std::string& path) {
   return listing;
 }
 
+bool have_certain_order(const std::vector<std::string>& paths) {
+  return std::ranges::all_of(paths, [&](const std::string& path) {
+    return path.size() == paths[0].size() &&
+           std::filesystem::path(path).parent_path() == std::filesystem::path(paths[0]).parent_path();
+  });
+}
+
 Status check_depth(const Listing& folder, int depth) {
   constexpr int kMaxDepth = 8;
   return depth < kMaxDepth ? Status()

@@ -21,6 +21,10 @@ struct Listing {
 
 Result<Listing> list_folder(const std::string& path);
 
+/// Whether files that are in the order of their bytes are so in any program's listing: they are in one
+/// folder, and their names are as long, unlike part-2 and part-10.
+bool have_certain_order(const std::vector<std::string>& paths);
+
 /// Refuses to go further down from a folder that is `depth` below the one that the user named. Links may make
 /// folders endless.
 Status check_depth(const Listing& folder, int depth);

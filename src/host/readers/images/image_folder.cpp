@@ -132,7 +132,7 @@ Result<Tensor> read_classes(const std::vector<ImageFile>& files, const std::stri
 
 Result<LoadedData> read_images(std::vector<ImageFile> files, const std::string& name,
                                const DataRequest& request) {
-  LoadedData data{.format = DataFormat::kImages};
+  LoadedData data{.format = DataFormat::kImages, .has_own_order = true};
   Examples examples{.name = name};
   const bool has_folders =
       std::ranges::any_of(files, [](const ImageFile& one) { return !one.above.empty(); });

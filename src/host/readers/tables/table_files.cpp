@@ -103,9 +103,10 @@ Result<std::optional<LoadedData>> read_table_folder(const Listing& folder, const
   if (!are_parquet) paths = RP_TRY(find_json_lines_files(folder));
   if (paths.empty()) return std::nullopt;
   paths = RP_TRY(of_requested_part(paths, request).within(folder.path));
-  if (are_parquet) return RP_TRY(read_parquet_files(paths, folder.path, request));
-  const std::shared_ptr<const TypedTable> table = RP_TRY(parse_json_lines(paths));
-  return RP_TRY(read_table(*table, folder.path, request));
+  LoadedData data = RP_TRY(are_parquet ? read_parquet_files(paths, folder.path, request)
+                                       : read_table(*RP_TRY(parse_json_lines(paths)), folder.path, request));
+  data.has_own_order = !have_certain_order(paths);
+  return data;
 }
 
 }  // namespace redpoll

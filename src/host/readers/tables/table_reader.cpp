@@ -38,7 +38,9 @@ class TableReader {
     FeatureReader features(roles_.features, request_.model, rules_for(request_), context_);
     features.reserve(rows_.max_rows());
     for (rows_.rewind(); RP_TRY(rows_.next(cells_));) {
-      if (RP_TRY(leaves_out(features))) continue;
+      const bool is_left_out = RP_TRY(leaves_out(features));
+      count_row(is_left_out);
+      if (is_left_out) continue;
       RP_TRY(features.add(cells_));
       RP_TRY(labels_.add(cells_));
       if (has_devices()) RP_TRY(add_owner(*roles_.device));
@@ -58,6 +60,14 @@ class TableReader {
 
   bool has_devices() const { return roles_.device && !request_.for_prediction; }
   std::string describe(size_t column) const { return columns_.describe(column); }
+
+  // Nothing is listed until a row is left out.
+  void count_row(bool is_left_out) {
+    if (is_left_out && !stored_) stored_ = {std::ssize(lines_), first_rows(std::ssize(lines_))};
+    if (!stored_) return;
+    if (!is_left_out) stored_->of_example.push_back(stored_->count);
+    ++stored_->count;
+  }
 
   // A text such as "NA" may be the name of a device.
   bool is_empty(size_t column) const {
@@ -176,6 +186,7 @@ class TableReader {
     data.labels = join(described);
     data.filled_cells = inputs.filled;
     data.rows_left_out = left_out_;
+    data.stored_rows = std::move(stored_);
     if (left_out_ > 0) {
       inputs.warnings.push_back(text(left_out_, " rows with ",
                                      request_.options.missing == MissingCells::kSkip
@@ -204,6 +215,7 @@ class TableReader {
 
   OwnersBuilder owners_;
   std::vector<int64_t> lines_;
+  std::optional<StoredRows> stored_;
   int64_t left_out_ = 0;
   std::string first_left_out_;
 };

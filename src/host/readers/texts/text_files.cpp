@@ -163,7 +163,12 @@ Result<LoadedData> read_text_lines(std::string content, const std::string& name,
     rows.lines.push_back(number);
     ++rows.count;
   }
-  return read_text_rows(rows, name, without_columns(request));
+  LoadedData data = RP_TRY(read_text_rows(rows, name, without_columns(request)));
+  // A blank line is a row too, as it is for Hugging Face's datasets.
+  StoredRows& stored = data.stored_rows.value();
+  stored.count = number;
+  for (int64_t& row : stored.of_example) row = rows.lines[static_cast<size_t>(row)] - 1;
+  return data;
 }
 
 Result<LoadedData> read_text_folder(const Listing& folder, const DataRequest& request) {
@@ -182,6 +187,7 @@ Result<LoadedData> read_text_folder(const Listing& folder, const DataRequest& re
   FolderTable table(std::move(levels));
   RP_TRY(table.add(folder, {}));
   LoadedData data = RP_TRY(read_text_rows(table.rows(), folder.path, plain));
+  data.has_own_order = true;
   data.text_column.clear();
   data.label_columns.clear();
   if (has_classes) data.labels = "the folders' names";

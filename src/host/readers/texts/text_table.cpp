@@ -180,6 +180,7 @@ Result<LoadedData> read_texts(const Rows& rows, const std::string& name, const D
       .dataset = encoded.dataset, .format = DataFormat::kTexts, .classes = std::move(encoded.classes)};
   if (chooser.device())
     data.owners = RP_TRY(owners_of(rows, *chooser.device(), encoded.rows, request.is_private));
+  data.stored_rows = {rows.count, std::move(encoded.rows)};
   add_facts(encoded.counts, format, data);
   const auto name_of = [&](size_t column) { return rows.names.empty() ? "" : rows.names[column]; };
   data.text_column = name_of(columns.text);

@@ -58,10 +58,26 @@ std::optional<int64_t> index_of(const Fleet& fleet, const std::string& device, b
                                                                           : std::nullopt;
 }
 
+Result<Fleet> given_fleet(const Job& job, const LoadedData& data, std::optional<Partition> partition) {
+  if (!partition && job.simulation.partition.empty())
+    return invalid(job.location_of("simulation.split"),
+                   " is 'given', but simulation.partition names no file");
+  if (!partition) partition = RP_TRY(read_partition(job.simulation.partition));
+  PartitionedData shares = RP_TRY(apply_partition(std::move(*partition), data, job.privacy.is_on));
+  std::vector<DeviceData> devices;
+  for (Partition::Device& one : shares.devices)
+    devices.push_back({std::move(one.id), subset(data.dataset, std::move(one.rows))});
+  Fleet fleet = RP_TRY(listed_fleet(std::move(devices)));
+  fleet.partition_checksum = shares.checksum;
+  fleet.warnings = std::move(shares.warnings);
+  return fleet;
+}
+
 }  // namespace
 
-Result<Fleet> split_fleet(Job& job, const LoadedData& data) {
+Result<Fleet> split_fleet(Job& job, const LoadedData& data, std::optional<Partition> partition) {
   SimulationSettings& simulation = job.simulation;
+  if (simulation.split == SplitKind::kGiven) return given_fleet(job, data, std::move(partition));
   const bool has_owners = !data.owners.ids.empty();
   if (has_owners && !job.has("simulation.split") && !simulation.examples_per_device)
     simulation.split = SplitKind::kColumn;
@@ -108,8 +124,9 @@ Fleet holding_out(Fleet fleet, const Job& job) {
 
 Result<Share> share_of(Job job, const LoadedData& data, const std::string& device) {
   const Fleet fleet = holding_out(RP_TRY(split_fleet(job, data)), job);
-  if (const std::optional<int64_t> index =
-          index_of(fleet, device, job.simulation.split != SplitKind::kColumn))
+  const bool is_numbered =
+      job.simulation.split != SplitKind::kColumn && job.simulation.split != SplitKind::kGiven;
+  if (const std::optional<int64_t> index = index_of(fleet, device, is_numbered))
     return Share{fleet.data_of(*index), fleet.held_out_of ? fleet.held_out_of(*index) : nullptr};
   return invalid(job.location_of("simulation"), " has no device ", quote(device), "; its ids are ",
                  fleet.id_of(0), " to ", fleet.id_of(fleet.size - 1));

@@ -9,7 +9,7 @@
 
 #include "base/result.h"
 #include "host/job/job.h"
-#include "host/readers/request.h"
+#include "host/readers/partition.h"
 
 namespace redpoll {
 
@@ -25,13 +25,16 @@ struct Fleet {
   int64_t size = 0;
   std::function<std::string(int64_t index)> id_of;
   Source data_of;
-  bool uniform = false;  // every device has as many examples
-  Source held_out_of;    // empty if no device has any; it gives null for one that has none
+  bool uniform = false;             // every device has as many examples
+  Source held_out_of;               // empty if no device has any; it gives null for one that has none
+  uint32_t partition_checksum = 0;  // these two are of a given split
+  std::vector<std::string> warnings;
 };
 
-/// The data shared out as the job's `[simulation]` says: among its owners, or else among "device-0",
-/// "device-1" and so on. Defaults that depend on the data are settled in `job`.
-Result<Fleet> split_fleet(Job& job, const LoadedData& data);
+/// The data shared out as the job's `[simulation]` says: by a partition, among its owners, or else among
+/// "device-0", "device-1" and so on. Defaults that depend on the data are settled in `job`. A `partition`
+/// replaces the job's file.
+Result<Fleet> split_fleet(Job& job, const LoadedData& data, std::optional<Partition> partition = {});
 
 /// Refuses an id that is given twice.
 Result<Fleet> listed_fleet(std::vector<DeviceData> devices);

@@ -51,7 +51,9 @@ void become_alone(Setup& setup) {
     cohort.push_back({setup.fleet.id_of(device), setup.fleet.data_of(device)});
     held_out.push_back(setup.fleet.held_out_of ? setup.fleet.held_out_of(device) : nullptr);
   }
+  const uint32_t partition_checksum = setup.fleet.partition_checksum;
   setup.fleet = listed_fleet(std::move(cohort)).value();
+  setup.fleet.partition_checksum = partition_checksum;
   setup.fleet.held_out_of = [held_out](int64_t index) { return held_out[static_cast<size_t>(index)]; };
   if (std::ranges::any_of(held_out, [](const auto& examples) { return examples && examples->size() > 0; }))
     setup.job.evaluation.devices = std::max(setup.job.evaluation.devices, setup.fleet.size);
@@ -64,9 +66,9 @@ Status become_central(Setup& setup) {
   return {};
 }
 
-std::shared_ptr<const NamedTensors> weights_alone(const Timeline& timeline, DeviceStates& devices,
-                                                  int64_t device) {
-  const std::shared_ptr<const NamedTensors> own = devices.own_of(device);
+Result<std::shared_ptr<const NamedTensors>> weights_alone(const Timeline& timeline, DeviceStates& devices,
+                                                          int64_t device) {
+  const std::shared_ptr<const NamedTensors> own = RP_TRY(devices.own->of(device));
   return own ? std::make_shared<const NamedTensors>(personal_weights(*own)) : timeline.store().weights();
 }
 
@@ -88,8 +90,8 @@ Result<Setup> set_up_run(const Job& job, InMemory given) {
   return setup;
 }
 
-std::shared_ptr<const NamedTensors> resulting_weights(const Setup& setup, const Timeline& timeline,
-                                                      DeviceStates& devices) {
+Result<std::shared_ptr<const NamedTensors>> resulting_weights(const Setup& setup, const Timeline& timeline,
+                                                              DeviceStates& devices) {
   return setup.job.simulation.baseline == Baseline::kAlone ? weights_alone(timeline, devices, 0)
                                                            : timeline.store().weights();
 }
@@ -100,8 +102,8 @@ Result<Score> score_alone(const Setup& setup, Workers& workers, const Timeline& 
   // All are scored on the same examples, so the ratios of the sums are means too.
   Score mean;
   for (int64_t device = 0; device < setup.fleet.size; ++device) {
-    const Score one =
-        RP_TRY(score_weights(setup, workers, {.weights = weights_alone(timeline, devices, device)}));
+    const Task alone{.weights = RP_TRY(weights_alone(timeline, devices, device))};
+    const Score one = RP_TRY(score_weights(setup, workers, alone));
     mean += one;
     const CustomScores own = RP_TRY(score_custom(setup, workers, metrics));
     for (size_t i = 0; i < own.size(); ++i) {

@@ -11,8 +11,8 @@ namespace redpoll {
 Result<Setup> set_up_run(const Job& job, InMemory given);
 
 /// The weights that a run ends with: the latest version's, or the first device's if devices train alone.
-std::shared_ptr<const NamedTensors> resulting_weights(const Setup& setup, const Timeline& timeline,
-                                                      DeviceStates& devices);
+Result<std::shared_ptr<const NamedTensors>> resulting_weights(const Setup& setup, const Timeline& timeline,
+                                                              DeviceStates& devices);
 
 /// The mean over the devices that train alone, of each one's score on the evaluation data. `custom` gets the
 /// means of `metrics`.

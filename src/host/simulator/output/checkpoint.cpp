@@ -45,8 +45,9 @@ bool may_differ(const std::string& difference, const Job& job, int64_t format) {
   if (is_about("federation.rounds "))
     return schedule != Schedule::kCosine && schedule != Schedule::kLinear && !job.privacy.is_on;
   if (std::ranges::any_of(kComponentKeys, is_about)) return format == 1;  // whose runs did not use them
-  return std::ranges::any_of(
-      std::array{"name ", "evaluation.target", "simulation.checkpoint_every ", "devices."}, is_about);
+  return std::ranges::any_of(std::array{"name ", "evaluation.target", "simulation.checkpoint_every ",
+                                        "simulation.state_memory ", "devices."},
+                             is_about);
 }
 
 Status check_identity(const Tree& about, const RunIdentity& identity, int64_t format) {
@@ -63,6 +64,9 @@ Status check_identity(const Tree& about, const RunIdentity& identity, int64_t fo
     differences.emplace_back("the model's first weights differ");
   if (differences.empty() && RP_TRY(about.integer("data_checksum")) != identity.data_checksum)
     differences.emplace_back("the data, its scaling or the trace differs");
+  if (differences.empty() && format > 2 &&
+      RP_TRY(about.integer("partition_checksum")) != identity.partition_checksum)
+    differences.emplace_back("the partition differs");
   if (differences.empty()) return {};
   return invalid("the run cannot go on with another job: ", join(differences, "; "),
                  ". Undo that, or start afresh with --overwrite");
@@ -124,19 +128,21 @@ class Reader {
     return kept = all;
   }
 
-  /// Must be asked in the order of the owners.
-  Result<SharedTensors> own(int64_t device) {
-    if (format_ > 2) {
-      const uint64_t size = RP_TRY(own_.read<uint64_t>("a size"));
-      return SharedTensors(std::make_shared<NamedTensors>(
-          RP_TRY(read_safetensors(RP_TRY(own_.take(size, "a device's tensors"))))));
-    }
-    auto all = std::make_shared<NamedTensors>();
+  Result<OwnTensors::Index> index_of_own(const Tree& about) const {
+    OwnTensors::Index index{RP_TRY(about.integer("state_file")), numbers<int64_t>("owners"),
+                            numbers<StateFile::Place>("places")};
+    if (index.places.size() != index.devices.size()) return damaged();
+    return index;
+  }
+
+  /// Of formats 1 and 2. Must be asked in the order of the owners.
+  Result<NamedTensors> own(int64_t device) {
+    NamedTensors all;
     const auto take = [&](const std::string& name, DType dtype, const Shape& shape) -> Status {
       if (format_ == 1)
-        return add_tensor(*all, name, dtype, shape, bytes(text("own/", device, "/", all->size())));
+        return add_tensor(all, name, dtype, shape, bytes(text("own/", device, "/", all.size())));
       const uint64_t size = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
-      return add_tensor(*all, name, dtype, shape, RP_TRY(own_.take(size, "a device's tensor")));
+      return add_tensor(all, name, dtype, shape, RP_TRY(own_.take(size, "a device's tensor")));
     };
     for (const size_t index : setup_.layout.private_indices) {
       const StateTensor& like = setup_.model->state[index];
@@ -144,7 +150,7 @@ class Reader {
     }
     if (setup_.job.compression.upload == Compression::kTopK)
       RP_TRY(take(kResidual, DType::kFloat32, {static_cast<int64_t>(setup_.layout.differences)}));
-    return SharedTensors(all);
+    return all;
   }
 
   Result<std::vector<TaskRow>> tasks() const {
@@ -240,12 +246,14 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
   return RunIdentity{.job = job,
                      .model_sha256 = weights_sha256(*setup.model),
                      .data_checksum = checksum,
+                     .partition_checksum = setup.fleet.partition_checksum,
                      .instruction_set = setup.instruction_set,
                      .has_app = setup.app != nullptr};
 }
 
-Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline, const OwnTensors& own,
-                        const History& history, const std::optional<Key>& secret) {
+Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& timeline,
+                        const OwnTensors::Index& own, const History& history,
+                        const std::optional<Key>& secret) {
   const std::string about = to_json(Tree::Table{{"format", kFormat},
                                                 // As text, since a job may nest as deeply as JSON is read.
                                                 {"job", to_json(tree_of(identity.job))},
@@ -253,6 +261,8 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
                                                 {"secret", secret ? Tree(to_hex(*secret)) : Tree()},
                                                 {"model_sha256", identity.model_sha256},
                                                 {"data_checksum", identity.data_checksum},
+                                                {"partition_checksum", identity.partition_checksum},
+                                                {"state_file", own.file},
                                                 {"instruction_set", identity.instruction_set},
                                                 {"has_app", identity.has_app},
                                                 {"state", fields_of(timeline.store.state)},
@@ -275,15 +285,6 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
                          {due.first.count(), due.second, device, version, pending.answer, pending.examples});
     if (pending.start) versions[version] = pending.start;
   }
-  std::vector<int64_t> owners;
-  Bytes stacked;
-  for (const auto& [device, tensors] : own) {
-    owners.push_back(device);
-    const Bytes one = write_safetensors(*tensors);
-    const uint64_t size = one.size();
-    append_bytes(stacked, std::as_bytes(std::span(&size, 1)));
-    append_bytes(stacked, one);
-  }
 
   SafetensorsView content;
   const auto add = [&](std::string name, DType dtype, const auto& items) {
@@ -299,8 +300,8 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   add("names", DType::kUInt8, names);
   add("tasks", DType::kInt64, tasks);
   add("prospects", DType::kInt64, pending_tasks);
-  add("owners", DType::kInt64, owners);
-  add("own", DType::kUInt8, stacked);
+  add("owners", DType::kInt64, own.devices);
+  add("places", DType::kInt64, own.places);
   add("moments", DType::kUInt8, *timeline.store.server_state);
   std::vector<int32_t> row_versions;
   std::vector<int64_t> held_versions;
@@ -319,7 +320,8 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
 
 Result<int64_t> job_format_of_checkpoint(ByteView file) { return RP_TRY(open_checkpoint(file)).job_format; }
 
-Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup) {
+Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup,
+                                     OwnTensors& own) {
   const OpenCheckpoint opened = RP_TRY(open_checkpoint(file));
   const Tree& about = opened.about;
   Reader reader(opened, setup);
@@ -339,8 +341,14 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.pending_tasks = RP_TRY(reader.pending_tasks());
   checkpoint.timeline.downloads = reader.downloads(store.state.version);
-  for (const int64_t device : reader.numbers<int64_t>("owners"))
-    checkpoint.own[device] = RP_TRY(reader.own(device));
+  if (opened.format > 2) {
+    checkpoint.own = RP_TRY(reader.index_of_own(about));
+    return checkpoint;
+  }
+  for (const int64_t device : reader.numbers<int64_t>("owners")) {
+    const NamedTensors tensors = RP_TRY(reader.own(device));
+    own.keep({{device, RP_TRY(own.hold(tensors))}});
+  }
   return checkpoint;
 }
 

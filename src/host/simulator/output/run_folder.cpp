@@ -12,7 +12,6 @@
 #include "device/protocol/sha256.h"
 #include "host/interop/adapter.h"
 #include "host/interop/model_io.h"
-#include "host/simulator/output/private_layers.h"
 #include "host/simulator/output/report.h"
 
 namespace redpoll {
@@ -182,10 +181,10 @@ Status RunFolder::write(const Simulation& simulation) const {
   RP_TRY(write_run_weights(simulation.model, file("model.safetensors")));
   RP_TRY(write_run_model(simulation.model, path_, file("model.redpoll")));
   if (!simulation.has_best_model) ::unlink(file(kBestModel).c_str());
-  ::unlink(file("private.safetensors").c_str());
-  if (!simulation.private_tensors.empty()) {
-    const Bytes layers = write_private_layers(simulation.private_tensors, simulation.private_names);
-    RP_TRY(write_file(file("private.safetensors"), layers, Readers::kOwner));
+  if (simulation.private_layers.ids().empty()) {
+    ::unlink(file("private.safetensors").c_str());
+  } else {
+    RP_TRY(simulation.private_layers.write(file("private.safetensors")));
   }
 
   RunRecord record{simulation.name, summary_of(simulation), simulation.details};

@@ -22,15 +22,4 @@ void Parcel::transfer_one(Score& score) {
   for (const int64_t index : classes) transfer(breakdown.classes[index]);
 }
 
-void Parcel::transfer_one(NamedTensors& tensors) {
-  transfer_size(tensors);
-  for (auto& [name, tensor] : tensors) {
-    DType dtype = tensor.dtype();
-    Shape shape = tensor.shape();
-    transfer(name, dtype, shape);
-    if (is_read_) tensor = Tensor(dtype, shape);
-    transfer_bytes(tensor.bytes());
-  }
-}
-
 }  // namespace redpoll

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "base/tensor.h"
 #include "device/update/score.h"
 
 namespace redpoll {
@@ -38,7 +37,6 @@ class Parcel {
     }
   }
   void transfer_one(Score& score);
-  void transfer_one(NamedTensors& tensors);
 
   void transfer_size(auto& items) {
     size_t size = items.size();

@@ -43,6 +43,7 @@ class RoundWork {
                     .transfer_result = [&](size_t item, Parcel& parcel) { transfer(chains[item], parcel); }};
     std::ranges::transform(chains, std::back_inserter(work.costs), cost_of);
     RP_TRY(workers_.share(work));
+    RP_TRY(gather_own_tensors(chains));
     bool is_as_planned = true;
     for (Chain& chain : chains) {
       for (size_t i = 0; i < chain.updates.size(); ++i) {
@@ -53,7 +54,6 @@ class RoundWork {
       }
       for (size_t i = 0; i < chain.singles.size(); ++i)
         singles_[chain.updates[i]->key] = std::move(chain.singles[i]);
-      if (chain.own) next_own_[chain.updates[0]->key.device] = chain.own;
     }
     return is_as_planned;
   }
@@ -114,9 +114,7 @@ class RoundWork {
   }
 
   // Once the round has closed.
-  void keep_own_tensors() {
-    for (auto& [device, tensors] : next_own_) devices_.own[device] = std::move(tensors);
-  }
+  void keep_own_tensors() { devices_.own->keep(std::exchange(next_own_, {})); }
 
  private:
   using ResultsByVersion = std::map<int64_t, TrainingResult>;
@@ -127,7 +125,8 @@ class RoundWork {
     std::vector<const Contribution*> updates;
     std::vector<TaskOutcome> outcomes;  // one for each of the updates
     std::vector<SingleUpdate> singles;  // likewise, if they are kept
-    std::shared_ptr<const NamedTensors> own;
+    bool changes_own = false;
+    std::optional<OwnTensors::Held> own;      // what they left, on the rank that ran them
     ResultsByVersion* app_results = nullptr;  // null without an app
   };
 
@@ -142,9 +141,18 @@ class RoundWork {
                       outcome.fault.detail, outcome.size.examples, outcome.size.sketch, outcome.size.norms,
                       outcome.bytes);
     }
-    NamedTensors own = chain.own ? *chain.own : NamedTensors();
-    parcel.transfer(own);
-    if (!own.empty()) chain.own = std::make_shared<const NamedTensors>(std::move(own));
+    parcel.transfer(chain.changes_own);
+  }
+
+  Status gather_own_tensors(std::vector<Chain>& chains) {
+    if (std::ranges::none_of(chains, &Chain::changes_own)) return {};
+    OwnTensors::ByDevice changed;
+    for (Chain& chain : chains) {
+      if (chain.own) changed[chain.updates[0]->key.device] = std::move(*chain.own);
+    }
+    RP_TRY(devices_.own->spread(workers_.ranks(), changed));
+    next_own_.merge(changed);
+    return {};
   }
 
   // Whether the plan has all that is summed, with the same weights. Nothing can be taken out of a sum again,
@@ -174,7 +182,6 @@ class RoundWork {
     }
     std::vector<Chain> chains;
     for (auto& [device, chain] : by_device) {
-      chain.own = devices_.own_of(device);
       if (setup_.app) chain.app_results = &app_results_[device];
       chains.push_back(std::move(chain));
     }
@@ -186,8 +193,10 @@ class RoundWork {
   }
 
   Status run(Worker& worker, Chain& chain) const {
+    const std::shared_ptr<const NamedTensors> before = RP_TRY(devices_.own->of(chain.updates[0]->key.device));
+    std::shared_ptr<const NamedTensors> own = before;
     for (const Contribution* planned : chain.updates) {
-      DeviceTask task = task_for(setup_, planned->key, planned->start, chain.own);
+      DeviceTask task = task_for(setup_, planned->key, planned->start, own);
       task.id = planned->task.id;
       task.task.sends_rows = terms_.takes_rows;
       task.task.rows_differing_from = timeline_.rows_differing_from(planned->key.version);
@@ -195,10 +204,12 @@ class RoundWork {
       task.cancelled = workers_.cancelled();
       RP_TRY(train(worker, task, chain.app_results)
                  .within("round ", planned->key.version + 1, ", device ", quote(task.task.device)));
-      chain.outcomes.push_back(upload(worker, *planned, task.task.key(), chain.own));
+      chain.outcomes.push_back(upload(worker, *planned, task.task.key(), own));
       if (keeps_updates_)
         chain.singles.push_back(single_update(worker.result.update, *planned, chain.outcomes.back()));
     }
+    chain.changes_own = own != before;
+    if (chain.changes_own) chain.own = RP_TRY(devices_.own->hold(*own));
     return {};
   }
 
@@ -285,7 +296,7 @@ class RoundWork {
   TaskOutcomes outcomes_;
   // The weight and group of each update that the workers' sums hold.
   std::map<TaskKey, std::pair<double, size_t>> summed_;
-  OwnTensors next_own_;
+  OwnTensors::ByDevice next_own_;
   std::map<TaskKey, SingleUpdate> singles_;
   // An app's components may keep state, so a task must pass through them only once. Their results are kept by
   // device, in case a new plan needs the sums made again.

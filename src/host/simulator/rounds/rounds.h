@@ -1,32 +1,24 @@
 // Computes the updates that a round's timeline asks for, and closes the round with their sum.
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "host/simulator/devices/components.h"
+#include "host/simulator/devices/own_tensors.h"
 #include "host/simulator/rounds/timeline.h"
 #include "host/simulator/rounds/workers.h"
 
 namespace redpoll {
 
-/// The tensors that stay on each device that has had an update accepted, by the device's index: all of its
-/// private layers, and what its algorithm keeps.
-using OwnTensors = std::map<int64_t, std::shared_ptr<const NamedTensors>>;
-
 /// What the devices keep from task to task.
 struct DeviceStates {
-  explicit DeviceStates(const Setup& setup) {
+  /// `folder` is the run's, or else empty.
+  DeviceStates(const Setup& setup, std::string folder)
+      : own(std::make_shared<OwnTensors>(setup.job.simulation.state_memory, std::move(folder))) {
     if (runs_components(setup)) components.emplace(setup);
   }
 
-  /// Null if the device has none yet.
-  std::shared_ptr<const NamedTensors> own_of(int64_t device) const {
-    const auto found = own.find(device);
-    return found != own.end() ? found->second : nullptr;
-  }
-
-  OwnTensors own;
+  std::shared_ptr<OwnTensors> own;  // the run's result may share it
   std::optional<DeviceComponents> components;
 };
 

@@ -86,7 +86,7 @@ Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const 
 
   const auto score_device = [&](Worker& worker, size_t item) -> Result<Score> {
     const auto& [device, examples] = chosen[item];
-    DeviceTask task = task_for(setup, {device, version}, timeline.offered(), devices.own_of(device));
+    DeviceTask task = task_for(setup, {device, version}, timeline.offered(), RP_TRY(devices.own->of(device)));
     task.held_out = examples;
     task.task.rows_differing_from = timeline.rows_differing_from(version);
     task.cancelled = workers.cancelled();
