@@ -104,7 +104,8 @@ void Command::label(std::string& value) {
            "The column of a CSV file that holds the labels: a name, or a number from 1");
 }
 
-Result<Action> parse_arguments(std::span<const std::string> arguments, void (*declare)(Command& redpoll)) {
+Result<Action> parse_arguments(std::span<const std::string> arguments,
+                               const std::function<void(Command& redpoll)>& declare) {
   CLI::App app("Federated learning across phones and other devices.", "redpoll");
   bool version = false;
   app.add_flag("--version", version, "Print the version");

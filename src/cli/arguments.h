@@ -91,6 +91,7 @@ class Command {
 };
 
 /// What the arguments ask for, among the commands that `declare` adds. Each of those also takes `--json`.
-Result<Action> parse_arguments(std::span<const std::string> arguments, void (*declare)(Command& redpoll));
+Result<Action> parse_arguments(std::span<const std::string> arguments,
+                               const std::function<void(Command& redpoll)>& declare);
 
 }  // namespace redpoll

@@ -40,6 +40,7 @@ NB_MODULE(_core, module) {
   bind_runner(module);
   bind_simulate(module);
   bind_simulation_hooks(module);
+  bind_serve(module);
   bind_store(module);
   bind_tokenizer(module);
   bind_trainer(module);

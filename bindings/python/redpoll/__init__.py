@@ -21,6 +21,7 @@ from ._model import Model, Reduction, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
 from ._round import Round
+from ._serve import Server, serve
 from ._simulate import Simulation, simulate
 from ._strategy import DeviceUpdate, ServerRound, Strategy
 from ._task import Task
@@ -52,6 +53,7 @@ __all__ = [
     "Optimizer",
     "Reduction",
     "Round",
+    "Server",
     "ServerRound",
     "Simulation",
     "Strategy",
@@ -67,6 +69,7 @@ __all__ = [
     "exir",
     "export",
     "load",
+    "serve",
     "simulate",
     "verify",
 ]

@@ -159,6 +159,22 @@ class PrivateLayers:
     def read(self, position: int, /) -> dict[str, Array]: ...
     def take(self, position: int, /) -> dict[str, Array]: ...
 
+class Serving:
+    """A server inside this process. `signal` may come from any thread, and does nothing unless it listens."""
+
+    def __init__(self) -> None: ...
+    def run(
+        self,
+        job: Job,
+        model: Model | None,
+        strategy: Hooks | None,
+        options: list[bytes],
+        on_listening: Callable[[str], None],
+        on_end: Callable[[str, Model | None], None],
+        describe: Callable[[BaseException], tuple[str, str]],
+    ) -> None: ...
+    def signal(self, number: int) -> None: ...
+
 def simulate(
     job: Job,
     model: Model | None,

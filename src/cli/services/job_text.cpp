@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMaxCohortColumns = 4;
 
 // The funnel's events, in the order that a device meets them. An event's outcomes are indented below it.
-constexpr std::array<std::string_view, 41> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 42> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
                                                       "origin_refused",
@@ -55,6 +55,7 @@ constexpr std::array<std::string_view, 41> kFunnel = {"unauthorized",
                                                       "late",
                                                       "unknown_task",
                                                       "spoiled_round",
+                                                      "failed_step",
                                                       "evaluation_accepted"};
 
 std::optional<double> number_at(const Tree& table, std::string_view key) {

@@ -1,5 +1,5 @@
 // redpoll serve: the server's options.
-#include "services/server/serve.h"
+#include "cli/services/serve.h"
 
 #include <cmath>
 #include <cstdlib>
@@ -58,11 +58,10 @@ void declare_limits(Command& command, http::Limits& limits) {
   seconds("--drain-timeout S", limits.drain_timeout, "For the requests in hand at SIGTERM");
 }
 
-}  // namespace
-
-void declare_serve(Command& redpoll) {
+void declare_with(Command& redpoll, ServeOptions start) {
   Command command = redpoll.command("serve", "Serve jobs to real devices", "serve job.toml --state state");
   ServeCommandOptions& options = command.runs(serve_command);
+  options.server = std::move(start);
   http::Options& http = options.server.http;
   command.repeated("JOB", options.server.jobs, "Job files; the jobs in the state folder are served too");
   command.required("--state DIR", options.server.state,
@@ -78,6 +77,18 @@ void declare_serve(Command& redpoll) {
   command.optional("--unmasker-ca-file FILE", options.server.unmasker.ca_file,
                    "A private authority's certificate, in PEM");
   declare_limits(command, http.limits);
+}
+
+}  // namespace
+
+void declare_serve(Command& redpoll) { declare_with(redpoll, {}); }
+
+Status serve_as_the_command(ServeOptions start, std::vector<std::string> options) {
+  options.insert(options.begin(), "serve");
+  const Action action =
+      RP_TRY(parse_arguments(options, [&](Command& redpoll) { declare_with(redpoll, std::move(start)); }));
+  RP_TRY(action());
+  return {};
 }
 
 }  // namespace redpoll

@@ -65,7 +65,10 @@ class AsioServer final : public Server {
   explicit AsioServer(Options options)
       : options_(std::move(options)),
         shared_(options_),
-        max_connections_(std::min<size_t>(options_.limits.connections, connections_possible())) {}
+        max_connections_(std::min<size_t>(options_.limits.connections, connections_possible())) {
+    if (!options_.takes_signals) return;
+    for (const int number : {SIGTERM, SIGINT, SIGHUP}) signals_.add(number);
+  }
 
   Status open() {
     if (::access(text(options_.spool, "/.").c_str(), W_OK) != 0) {
@@ -94,6 +97,10 @@ class AsioServer final : public Server {
     const std::string host = endpoint_.address().to_string();
     return text(tls_ ? "https://" : "http://", endpoint_.address().is_v6() ? text("[", host, "]") : host, ":",
                 endpoint_.port());
+  }
+
+  void signal(int number) override {
+    asio::post(io_, [this, number] { act_on(number); });
   }
 
   Status run(Handler& handler, std::function<void()> on_no_memory) override {
@@ -265,10 +272,12 @@ class AsioServer final : public Server {
   void await_signal() {
     signals_.async_wait([this](Code code, int number) {
       if (code) return;
-      number == SIGHUP ? reload_certificate() : drain();
+      act_on(number);
       await_signal();
     });
   }
+
+  void act_on(int number) { number == SIGHUP ? reload_certificate() : drain(); }
 
   void reload_certificate() {
     if (!tls_) return;
@@ -298,7 +307,7 @@ class AsioServer final : public Server {
   std::function<void()> on_no_memory_ = [] {};
 
   asio::io_context io_{1};
-  asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
+  asio::signal_set signals_{io_};
   asio::steady_timer timer_{io_};
   Tcp::acceptor acceptor_{io_};
   Tcp::endpoint endpoint_;

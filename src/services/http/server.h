@@ -39,6 +39,7 @@ struct Options {
   bool allow_plain_http = false;   // beyond loopback
   std::string spool;               // a folder for large bodies
   Limits limits;
+  bool takes_signals = true;  // if not, the process's handlers stay, and `Server::signal` stands in
 };
 
 class Server {
@@ -51,6 +52,9 @@ class Server {
 
   /// Such as "http://127.0.0.1:4321".
   virtual std::string url() const = 0;
+
+  /// Acts as if this signal had come. Any thread may call it.
+  virtual void signal(int number) = 0;
 
   /// Serves on the calling thread, once. SIGHUP reloads the certificate. SIGTERM or SIGINT makes it stop
   /// accepting, finish the requests in progress within `drain_timeout`, and return; a second one cuts that

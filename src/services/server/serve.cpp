@@ -12,6 +12,7 @@
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
 #include "services/server/core/new_job.h"
+#include "services/server/own_job_serving.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"
@@ -24,8 +25,11 @@ namespace {
 Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* jobs) {
   if (options.jobs.empty() && !options.overrides.empty()) return invalid("--set needs a job file to change");
   std::vector<JobPackage> packages;
-  for (const std::string& path : options.jobs) {
-    Job job = RP_TRY(load_job(path, options.overrides));
+  std::vector<OwnJob> given;
+  if (options.own_job) given.push_back(*options.own_job);
+  for (const std::string& path : options.jobs) given.push_back({RP_TRY(load_job(path, options.overrides))});
+  for (OwnJob& one : given) {
+    Job& job = one.job;
     if (const ServedJob* stored = jobs != nullptr ? jobs->find(job.name) : nullptr) {
       // The definition of a damaged one may be unknown, and its status says what to do.
       if (stored->damage().to_job()) continue;
@@ -33,10 +37,10 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
     }
     for (const JobPackage& earlier : packages) {
       if (earlier.definition.job.name != job.name) continue;
-      return invalid(path, ": its name ", quote(job.name), " is also that of ",
+      return invalid(job.source, ": its name ", quote(job.name), " is also that of ",
                      earlier.definition.job.source);
     }
-    packages.push_back(RP_TRY(package_job(job)));
+    packages.push_back(RP_TRY(package_job(job, one.strategy, std::move(one.model))));
   }
   return packages;
 }
@@ -47,11 +51,14 @@ Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
   const std::vector<std::string> differences =
       definition_differences(stored->registration().definition(), given);
   if (differences.empty()) return {};
-  return invalid(
-      given.job.source, ": it differs from the stored job ", quote(given.job.name), ", which is at round ",
-      stored->state().version, ": ", join(differences, "; "),
-      ". To go on with the stored job, undo that or leave the file out; to start afresh, give the job "
-      "another name or use another state folder");
+  const std::string& strategy = stored->job().strategy.name;
+  const std::string way_back =
+      strategy.empty() ? text("undo that", given.job.strategy.name.empty() ? " or leave the file out" : "")
+                       : text("give it to redpoll.serve as it was, with its strategy ", quote(strategy));
+  return invalid(given.job.source.empty() ? "the job" : given.job.source, ": it differs from the stored job ",
+                 quote(given.job.name), ", which is at round ", stored->state().version, ": ",
+                 join(differences, "; "), ". To go on with the stored job, ", way_back,
+                 "; to start afresh, give the job another name or use another state folder");
 }
 
 // The file comes first: after a crash between the two, the next start simply makes another.
@@ -165,7 +172,8 @@ Result<std::string> store_startup(Jobs& jobs, std::vector<JobPackage> packages, 
 }
 
 std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
-  std::vector<JobLoop::Observer> observers = {flare_encoder(), unmasking(), background_evaluation()};
+  std::vector<JobLoop::Observer> observers = {flare_encoder(), unmasking(), strategy_steps(),
+                                              background_evaluation()};
   if (folder.is_mine()) observers.push_back(tensorboard_writer(folder.tensorboard()));
   return observers;
 }
@@ -175,6 +183,21 @@ std::vector<Route> all_routes() {
   std::ranges::move(flare_routes(), std::back_inserter(routes));
   std::ranges::move(admin_routes(), std::back_inserter(routes));
   return routes;
+}
+
+void warn_of_absent_strategies(const Jobs& jobs) {
+  for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
+    if (job->has_strategy_step() && !job->strategy().hook && !is_over(job->state().phase))
+      log_event(LogLevel::kWarning, "no_strategy",
+                {{"job", job->record().name}, {"strategy", job->job().strategy.name}});
+  }
+}
+
+Status run_and_tell(http::Server& server, const ServeOptions& options, Router& router, JobLoop& loop) {
+  const auto withdraw = [&](http::Server*) { options.on_listening(nullptr); };
+  const std::unique_ptr<http::Server, decltype(withdraw)> lent(&server, withdraw);
+  options.on_listening(&server);
+  return server.run(router, [&] { loop.ran_out_of_memory(kNoJob); });
 }
 
 }  // namespace
@@ -198,11 +221,15 @@ Status serve(ServeOptions options) {
   const std::string admin_hash = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
   jobs->resume();
 
+  std::vector<JobLoop::Observer> observers = observers_for(folder);
+  if (options.own_job) adopt_own_job(*jobs, *std::exchange(options.own_job, {}), observers);
+  warn_of_absent_strategies(*jobs);
+
   const size_t count = jobs->all().size();
-  JobLoop loop(std::move(jobs), observers_for(folder));
+  JobLoop loop(std::move(jobs), std::move(observers));
   Router router(loop, all_routes(), admin_hash);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
-  Status status = server->run(router, [&] { loop.ran_out_of_memory(kNoJob); });
+  Status status = run_and_tell(*server, options, router, loop);
   loop.stop();
   log_event(LogLevel::kInfo, "stopped");
   return status;

@@ -6,6 +6,7 @@
 
 #include "base/result.h"
 #include "services/http/server.h"
+#include "services/server/own_job.h"
 #include "services/unmasker/link.h"
 
 namespace redpoll {
@@ -18,6 +19,11 @@ struct ServeOptions {
   std::string admin_token;              // if empty, the server makes one at its first start
   unmasker::Link::Access unmasker;
   http::Options http;  // its spool is by default that folder
+
+  // For a program that runs the server inside itself.
+  std::optional<OwnJob> own_job;
+  /// Called with the server once it listens, and with null before that is destroyed.
+  std::function<void(http::Server*)> on_listening = [](http::Server*) {};
 };
 
 /// Returns after SIGTERM or SIGINT, with all that it acknowledged on the disk.

@@ -90,6 +90,15 @@ std::optional<protocol::SparseOffer> sparse_offer(ServedJob& job, const JobAsset
   return offer;
 }
 
+// Release 0.1.0 passes over training options that it does not know, and would train plainly. But it declines
+// a task with a component that it does not know.
+void bar_first_release(Tree& config, const LocalTraining& local) {
+  if (!local.steps && write_job_options(local).empty()) return;
+  Tree::List components = *config.find_as<Tree::List>("components");
+  components.emplace_back(Tree::Table{{"type", "Needs.NewerRedpoll"}, {"name", "redpoll.upgrade"}});
+  config["components"] = std::move(components);
+}
+
 Result<Answer> offer(const DeviceCall& call, const TaskRow& task, const protocol::TaskRequest& request) {
   ServedJob& job = call.job;
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
@@ -97,6 +106,7 @@ Result<Answer> offer(const DeviceCall& call, const TaskRow& task, const protocol
   const std::string root = text("/v1/jobs/", job.record().id);
   const LocalTraining local = local_training_in(job.job(), assets->package.local, task.version);
   Tree config = device_config(job.job(), local, assets->package.model->data);
+  if (!request.takes_base) bar_first_release(config, local);  // every later release takes one
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     config["upload"] = RP_TRY(parse_json(protocol::encode(terms)));
   if (Tree spend = job.spend().stamp_for_devices(); spend.as<Tree::Table>() != nullptr)

@@ -8,7 +8,7 @@
 namespace redpoll {
 namespace {
 
-// An update that arrives while its round is being unmasked queues behind that work, at most so many times.
+// An update that arrives while its round is sealed queues behind that work, at most so many times.
 constexpr int kMaxWaits = 16;
 
 // A masked update leaves the loop for each wait on the unmasker, and then starts again with this state.
@@ -21,7 +21,9 @@ struct MaskedProgress {
 Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, MaskedProgress progress,
                           Time now);
 
-Answer try_again() { return Error{ErrorKind::kIo, "the round waits for its unmasker; try again"}; }
+Answer try_again(std::string_view awaited = "unmasker") {
+  return Error{ErrorKind::kIo, text("the round waits for its ", awaited, "; try again")};
+}
 
 Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
                       const Result<MaskedProgress>& progress) {
@@ -48,11 +50,21 @@ Answer check_seed(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, cons
   });
 }
 
+Answer wait_for_seal(const ServedJob& job, const SentUpdate& sent, MaskedProgress progress) {
+  const bool is_strategy = job.has_strategy_step() && !job.needs_masks();
+  if (progress.waits == kMaxWaits || (is_strategy && !job.is_ready_for_strategy()))
+    return try_again(is_strategy ? "strategy" : "unmasker");
+  ++progress.waits;
+  return Answer::later(is_strategy ? WorkQueue::kStrategy : WorkQueue::kUnmasker,
+                       [id = job.record().id, sent, progress] { return resume_on_loop(id, sent, progress); });
+}
+
 Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, MaskedProgress progress,
                           Time now) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   if (job.is_stopped_by_damage()) return job.damage().error();
   const Transaction transaction = job.lock();
+  if (job.job().federation.is_async() && job.waits_for_strategy()) return wait_for_seal(job, sent, progress);
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();
   Upload upload{.device = sent.device, .task = sent.task, .update = &update};
@@ -60,16 +72,14 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
       protocol::decode_update(sent.body.view, *assets->package.model, assets->package.layout, update, terms));
   if (terms.takes_rows && !upload.fault) drop_unchanged_rows(update, assets->package.layout);
   const std::optional<TaskRow> task = terms.is_masked() ? job.store().task(sent.task) : std::nullopt;
-  if (awaits_update(task, sent.device) && !upload.fault) {
+  // What is too late for a synchronous round is surplus, and need not wait for a strategy to hear so.
+  if (awaits_update(task, sent.device) && !upload.fault && !job.waits_for_strategy()) {
     if (job.outages().unmasker_trouble() || progress.waits == kMaxWaits) return try_again();
     if (!progress.objection) return check_seed(jobs, job, sent, terms.masking, update.sealed_seed);
     if (!progress.objection->empty()) {
       upload.fault = UpdateFault{FaultKind::kMisshapen, *progress.objection};
     } else if (job.state().is_sealed) {
-      ++progress.waits;
-      return Answer::later(WorkQueue::kUnmasker, [id = job.record().id, sent, progress] {
-        return resume_on_loop(id, sent, progress);
-      });
+      return wait_for_seal(job, sent, progress);
     }
   }
   return receipt(RP_TRY(job.handle(transaction, upload, now)));

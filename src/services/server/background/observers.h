@@ -13,6 +13,9 @@ JobLoop::Observer background_evaluation();
 /// Has each sealed round's masks released, on `WorkQueue::kUnmasker`, and closes the round with them.
 JobLoop::Observer unmasking();
 
+/// Runs a strategy's `aggregate` on each sealed round, on `WorkQueue::kStrategy`, and closes the round.
+JobLoop::Observer strategy_steps();
+
 /// Keeps a folder of TensorBoard events for each job inside `folder`, such as STATE/tensorboard.
 JobLoop::Observer tensorboard_writer(const std::string& folder);
 

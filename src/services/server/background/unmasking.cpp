@@ -36,7 +36,7 @@ class Unmasking : public std::enable_shared_from_this<Unmasking> {
   void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
     if (!job.job().masking.is_on || job.is_stopped_by_damage() || is_over(job.state().phase)) return;
     const bool is_in_trouble = job.outages().unmasker_trouble() || jobs.storage_trouble();
-    const Duration rest = is_in_trouble ? kRetryEvery : job.state().is_sealed ? Duration(0) : kProbeEvery;
+    const Duration rest = is_in_trouble ? kRetryEvery : job.needs_masks() ? Duration(0) : kProbeEvery;
     if (!is_asking_ && std::chrono::abs(now - answered_at_) >= rest) ask(loop, jobs, job);
   }
 
@@ -47,8 +47,9 @@ class Unmasking : public std::enable_shared_from_this<Unmasking> {
     const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
     if (!assets.ok()) return;
     // Another replica may have closed the round, and then the seeds are the next one's.
-    if (job.state().is_sealed) job.lock();
-    const JobState state = job.state();
+    if (job.needs_masks()) job.lock();
+    JobState state = job.state();
+    state.is_sealed = job.needs_masks();
     unmasker::SeedRequest request{job.upload_terms(**assets).masking};
     if (state.is_sealed) request.seeds = job.store().sealed_seeds();
     if (jobs.is_doomed()) return;

@@ -22,6 +22,7 @@ enum class WorkQueue : uint8_t {
   kAdmin,
   kEvaluation,
   kUnmasker,
+  kStrategy,
 };
 
 /// What work on the loop returns: a response, or the next step towards one.
@@ -131,7 +132,7 @@ class JobLoop {
   static constexpr int64_t kNoneStarved = -1;
   std::atomic<int64_t> starved_job_ = kNoneStarved;
 
-  std::array<BackgroundWorker, 4> workers_;
+  std::array<BackgroundWorker, 5> workers_;
   std::thread thread_;
 };
 

@@ -172,12 +172,18 @@ Status check_received(JobPackage& package) {
 
 }  // namespace
 
-Result<JobPackage> package_job(const Job& job, const Strategy* strategy) {
+Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::optional<Model> model) {
   RP_TRY(check_strategy_is_given(job, strategy));
+  if (job.strategy.has("select")) {
+    return invalid(
+        "the strategy ", quote(job.strategy.name),
+        " has `select`, which only a simulation can run: a server has no list of devices to choose "
+        "from, as they ask for tasks when they are free. [devices.require] keeps some out");
+  }
   JobPackage package{RP_TRY(read_secrets(job))};
   JobDefinition& definition = package.definition;
   RP_TRY(check_definition(definition));
-  package.model = RP_TRY(prepare_model(job, {}, strategy));
+  package.model = RP_TRY(prepare_model(job, std::move(model), strategy));
   // Before a trial takes several times as much memory.
   RP_TRY(check_model_size(bytes_of_state(*package.model)).within(job.model));
   RP_TRY(describe_for_serving(job, package.model));
@@ -203,6 +209,7 @@ Result<JobPackage> package_job(const Job& job, const Strategy* strategy) {
 
 Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base) {
   JobPackage package = RP_TRY(read_package(bytes, base));
+  RP_TRY(check_strategy_is_given(package.definition.job, nullptr));
   if (package.definition.job.format < kJobFormat) RP_TRY(upgrade(package));
   RP_TRY(check_received(package));
   return package;

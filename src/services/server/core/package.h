@@ -38,8 +38,10 @@ struct JobPackage {
 };
 
 /// Opens and checks the job's files; `simulation.data` need not be there. It refuses a job that could not be
-/// served, such as one for FLARE's devices whose model cannot be written as a .pte.
-Result<JobPackage> package_job(const Job& job, const Strategy* strategy = nullptr);
+/// served, such as one for FLARE's devices whose model cannot be written as a .pte. `model` stands in for the
+/// job's.
+Result<JobPackage> package_job(const Job& job, const Strategy* strategy = nullptr,
+                               std::optional<Model> model = {});
 
 Bytes encode_package(const JobPackage& package);
 

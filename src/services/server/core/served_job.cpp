@@ -157,6 +157,9 @@ Result<Reply> ServedJob::check_in(CheckIn request, Time now) {
 Result<Reply> ServedJob::handle(const Transaction& transaction, const Event& event, Time now) {
   const auto* order = std::get_if<Control>(&event);
   if (order == nullptr || *order != Control::kCancel) RP_TRY(check_can_go_on());
+  // It can count in the next round, and would be surplus in this one.
+  if (std::holds_alternative<Upload>(event) && job().federation.is_async() && waits_for_strategy())
+    return Error{ErrorKind::kIo, "the round waits for its strategy; try again"};
   Reply reply = RP_TRY(apply(transaction, event, now));
   if (reply.verdict == Verdict::kTask && damage().versions().contains(reply.task->version)) {
     // Its weights cannot be sent, so the device gets other work.
@@ -207,6 +210,7 @@ bool ServedJob::must_give_way(const Decision& decision, Time now) const {
 
 // The noise is stored in the same transaction as the version that it is in, and nobody sees that before.
 Status ServedJob::tick(const Transaction& transaction, Time now, const std::vector<int64_t>* masks) {
+  if (has_strategy_step()) return tick_with_strategy(transaction, now, masks);
   Tick event{.secrets = {privacy() ? std::optional(fresh_key()) : std::nullopt}};
   event.secrets.masks = masks;
   RP_TRY(handle(transaction, event, now));
@@ -263,6 +267,7 @@ Status ServedJob::end_pause(Time now) {
 
 // So that replicas do not take the lock for nothing.
 bool ServedJob::needs_tick(Time now) const {
+  if (waits_for_strategy()) return false;
   const JobState before = state();
   if (is_over(before.phase) ? before.evaluations[TaskState::kOpen] == 0
                             : outages_.unmasker_trouble().has_value())

@@ -10,6 +10,7 @@
 #include "services/server/core/job_parts/privacy_spend.h"
 #include "services/server/core/job_parts/registration.h"
 #include "services/server/core/job_parts/row_changes.h"
+#include "services/server/core/job_parts/strategy_step.h"
 #include "services/server/store/bases.h"
 
 namespace redpoll {
@@ -32,6 +33,7 @@ class ServedJob {
   DeviceActivity& activity() { return activity_; }
   Outages& outages() { return outages_; }
   PrivacySpend& spend() { return spend_; }
+  StrategyStep& strategy() { return strategy_; }
   /// Dropped when a transaction fails, and when an ended job has been idle for a while.
   flare::State& flare_state() { return flare_state_; }
   /// An update to decode into, so that uploads allocate nothing.
@@ -78,12 +80,27 @@ class ServedJob {
     return coordinator_.decide(store_, request, now).reply;
   }
   /// Expires tasks, and closes the round if it is due. A sealed round needs the sum of its `masks` for that.
+  /// A round that a strategy closes is only sealed.
   Status tick(const Transaction& transaction, Time now, const std::vector<int64_t>* masks = nullptr);
   /// Stores a version's score on the evaluation data, and finishes the job if that reaches its target.
   Status put_score(const Transaction& transaction, int64_t version, const Score& score, Time now);
   /// At the server's start: counts the rounds that a restored state has lost, and finishes the job if they
   /// leave it none.
   Status count_lost_rounds(const Transaction& transaction, Time now);
+
+  /// Whether the round is sealed, and the unmasker is to be asked for its masks.
+  bool needs_masks() const;
+
+  // For a job whose strategy has an `aggregate`.
+  bool has_strategy_step() const { return job().strategy.has("aggregate"); }
+  /// Whether the round is sealed. The job's time then stands still.
+  bool waits_for_strategy() const;
+  /// Whether this server can also run the hook now, which the next two need.
+  bool is_ready_for_strategy() const;
+  /// Unmasked and with its noise. Nothing if the round takes no step. It changes nothing.
+  Result<std::optional<RoundCopy>> copy_sealed_round(const Transaction& transaction, Time now);
+  /// If `step` fails, the round stays sealed and the job is paused.
+  Status close_sealed_round(const Transaction& transaction, Time now, const ServerHook& step);
 
  private:
   friend class Jobs;  // which calls the next five
@@ -105,6 +122,8 @@ class ServedJob {
   bool must_give_way(const Decision& decision, Time now) const;
   Status finish_at_target(const Transaction& transaction, int64_t version, Time now);
   bool needs_tick(Time now) const;
+  Status tick_with_strategy(const Transaction& transaction, Time now, const std::vector<int64_t>* masks);
+  Result<Tick> tick_for_sealed_round(const ServerHook& step) const;
   Status end_pause(Time now);
   void mark_in_use();
   Result<std::shared_ptr<const JobAssets>> read_assets();
@@ -125,6 +144,7 @@ class ServedJob {
       job().federation, job().evaluation, {}};  // without a layout until there are assets
   std::shared_ptr<const JobAssets> assets_;
   std::optional<Error> package_damage_;
+  StrategyStep strategy_;
   flare::State flare_state_;
   Update scratch_update_;
   std::optional<Time> last_round_full_;  // when a device was last told that

@@ -132,6 +132,13 @@ void JobStore::postpone_deadlines(const Transaction& transaction, Duration by) {
       {by.count(), job_});
 }
 
+void JobStore::seal_round(const Transaction& /*transaction*/, Time now, std::string noise_seed) {
+  summary_.state.is_sealed = true;
+  summary_.sealed_at = now.count();
+  summary_.sealed_noise_seed = std::move(noise_seed);
+  state_unwritten_ = true;
+}
+
 std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   std::vector<unmasker::SealedSeed> seeds;
   database_.read("SELECT task, sealed FROM seeds WHERE job = ? ORDER BY task", {job_},
@@ -187,6 +194,8 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
 // The database's history is wiped too: earlier summaries hold the keys of the round's sums, and noise seeds.
 void JobStore::forget_round(const Transaction& transaction) {
   summary_.partial_sums.clear();
+  summary_.sealed_at.reset();
+  summary_.sealed_noise_seed.clear();
   sums_.forget();
   if (!(damage_.to_job() && damage_.is_in_pages())) delete_blobs(transaction, job_, BlobKind::kSum);
   transaction.write("DELETE FROM seeds WHERE job = ?", {job_});

@@ -83,6 +83,10 @@ class JobStore final : public Store {
   void clamp_deadlines(const Transaction& transaction, Time earliest, Time latest);
   void postpone_deadlines(const Transaction& transaction, Duration by);
 
+  /// Makes the open round final before a strategy sees it: its updates, and the seed of any noise.
+  void seal_round(const Transaction& transaction, Time now, std::string noise_seed);
+  Time sealed_at() const { return Time(summary_.sealed_at.value_or(0)); }
+  const std::string& sealed_noise_seed() const { return summary_.sealed_noise_seed; }
   /// The seeds of the masked updates in the open round's sum.
   std::vector<unmasker::SealedSeed> sealed_seeds() const;
 

@@ -20,6 +20,7 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("package_crc32", summary.package_crc32);
   visit("moments_crc32", summary.moments_crc32);
   visit("served_at", summary.served_at);
+  visit("sealed_at", summary.sealed_at);
 }
 
 template <class T>
@@ -36,6 +37,7 @@ std::vector<T> items_at(const Tree& table, std::string_view key) {
 std::string encode_summary(JobSummary summary) {
   Tree::Table fields = fields_of(summary.state);
   for_each_field(summary, [&](const char* name, const auto& field) { fields.emplace_back(name, field); });
+  if (summary.sealed_at) fields.emplace_back("sealed_noise_seed", summary.sealed_noise_seed);
   Tree::List sums;
   for (const PartialSum& sum : summary.partial_sums) {
     sums.emplace_back(Tree::Table{{"updates", sum.updates},
@@ -52,6 +54,7 @@ Result<JobSummary> decode_summary(std::string_view json) {
   for_each_field(summary, [&](const char* name, auto& field) {
     if (const auto* stored = fields.find_as<int64_t>(name)) field = *stored;
   });
+  if (const auto* seed = fields.find_as<std::string>("sealed_noise_seed")) summary.sealed_noise_seed = *seed;
   if (const auto* sums = fields.find_as<Tree::List>("partial_sums")) {
     for (const Tree& stored : *sums) {
       PartialSum sum{items_at<int64_t>(stored, "updates"), items_at<int64_t>(stored, "weights"),

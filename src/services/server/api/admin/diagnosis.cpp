@@ -163,6 +163,12 @@ class WaitAnalysis {
     return is_busy && now_ - round_start_ < std::max<Duration>(2 * typical, 2s);
   }
 
+  std::string remedy_for(const TaskFailure& failure) const {
+    const std::string& strategy = job_.job().local.strategy;
+    if (failure.event != "declined_unsupported" || strategy.empty()) return failure.remedy;
+    return text("the job needs Python devices with `strategy=` set to its strategy ", quote(strategy));
+  }
+
   // A few tasks fail in any healthy fleet. They are the cause if the round is short of so many devices, if
   // they outnumber those that take part, or if no update has come for a whole deadline.
   void consider_failing_tasks(Likeliest& cause) const {
@@ -183,7 +189,7 @@ class WaitAnalysis {
           text(count_of(failure.event), " so far, the last on ", quote(example.device),
                example.detail.empty() ? "" : ": ", is_foreign ? quote(example.detail) : example.detail);
       cause.consider(found.weight,
-                     {failure.reason, text(failure.what, " (", account, "); ", failure.remedy, ".")});
+                     {failure.reason, text(failure.what, " (", account, "); ", remedy_for(failure), ".")});
     }
   }
 
@@ -314,6 +320,32 @@ class WaitAnalysis {
   int64_t open_;
 };
 
+std::optional<Diagnosis> diagnose_step(ServedJob& job, const Jobs& jobs, Time now) {
+  const JobState state = job.state();
+  const std::string name = quote(job.job().strategy.name);
+  if (!state.failure.empty()) {
+    const char* remedy = job.has_strategy_step()
+                             ? "The server's log has any traceback. Mend the strategy and "
+                               "start `redpoll.serve` again; then "
+                             : "Once that is mended, ";
+    return Diagnosis{"step_failed",
+                     text("The job is paused, as its step failed in ", state.failure, ". ", remedy,
+                          "`redpoll job resume` closes the same round, of which nothing is lost.")};
+  }
+  // Another replica may have it.
+  if (job.has_strategy_step() && !job.strategy().hook && (state.is_sealed || !jobs.is_shared())) {
+    return Diagnosis{"no_strategy",
+                     text("Round ", state.version + 1, " needs the strategy ", name,
+                          " to close it, which this server lacks; nothing is lost, and the job "
+                          "goes on once `redpoll.serve` is given it with that strategy.")};
+  }
+  if (!job.is_ready_for_strategy()) return std::nullopt;
+  const Duration lasted = now - job.store().sealed_at();
+  return Diagnosis{lasted < 2s ? "advancing" : "aggregating",
+                   text("Round ", state.version + 1, " has waited ", span_text(lasted),
+                        " for `aggregate` of the strategy ", name, "; no deadline passes meanwhile.")};
+}
+
 }  // namespace
 
 Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
@@ -353,6 +385,7 @@ Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
                  ", so devices are told to try later; nothing is lost, and the job goes on by itself "
                  "once the server has more.")};
   }
+  if (std::optional<Diagnosis> found = diagnose_step(job, jobs, now)) return *found;
   if (const std::optional<Error>& trouble = job.outages().unmasker_trouble()) {
     return {"unmasker", text("Round ", state.version + 1, " waits for the unmasker (", trouble->message,
                              "); nothing is lost, and the job goes on by itself once that answers.")};

@@ -27,6 +27,13 @@ void Outages::reset_deadlines(const Transaction& transaction, Time now) {
   store_.clamp_deadlines(transaction, now + job_.federation.deadline, now + job_.federation.deadline);
 }
 
+void Outages::skip_since(const Transaction& transaction, Time then, Time now) {
+  const JobState state = store_.state();
+  if (state.tasks[TaskState::kOpen] + state.evaluations[TaskState::kOpen] == 0) return;
+  store_.postpone_deadlines(transaction, std::max(Duration(0), now - then));
+  store_.clamp_deadlines(transaction, now, now + job_.federation.deadline);
+}
+
 bool Outages::end_pause(const Transaction& transaction, Time now) {
   const std::optional<Time> served_at = pause_ == Pause::kServerWasDown ? store_.served_at() : std::nullopt;
   const bool others_were_up =

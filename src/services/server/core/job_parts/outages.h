@@ -21,6 +21,8 @@ class Outages {
   bool end_pause(const Transaction& transaction, Time now);
   /// Gives each open task a whole deadline from now.
   void reset_deadlines(const Transaction& transaction, Time now);
+  /// Gives each open task back the time since then, up to a whole deadline from now.
+  void skip_since(const Transaction& transaction, Time then, Time now);
 
   /// Stores that a server is up, if anything in the job depends on the clock. Only then does it take the
   /// lock.

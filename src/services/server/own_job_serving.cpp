@@ -1,0 +1,59 @@
+#include "services/server/own_job_serving.h"
+
+#include "device/formats/privacy_stamp.h"
+#include "services/server/core/columns.h"
+#include "services/server/core/scoring_backlog.h"
+
+namespace redpoll {
+namespace {
+
+// The waiting devices of a quiet server ask again several times within this.
+constexpr Duration kTimeToHear = std::chrono::seconds(2);
+
+Result<std::vector<SingleUpdate>> no_single_updates() {
+  return invalid(
+      "a server keeps only the sum of a round's updates, so round.updates is for simulations; use ",
+      "round.mean");
+}
+
+Result<Model> last_model(ServedJob& job) {
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  const WeightsFile weights = RP_TRY(job.weights_file(job.state().version));
+  Model model = RP_TRY(model_with_weights(*assets, *weights.bytes));
+  stamp_privacy(model, job.spend().stamp());
+  give_columns(model, RP_TRY(kept_columns(job.store())));
+  return model;
+}
+
+bool has_work_left(ServedJob& job) {
+  const JobState state = job.state();
+  return !is_over(state.phase) || state.evaluations[TaskState::kOpen] > 0 || !pending_scores(job).empty();
+}
+
+struct EndWatch {
+  std::string job_id;
+  std::function<void(JobEnding)> on_end;  // empty once it was called
+  std::optional<Time> idle_since;
+
+  void operator()(JobLoop& /*loop*/, Jobs& jobs, Time now) {
+    ServedJob* job = jobs.find(job_id);
+    if (!on_end || job == nullptr) return;
+    if (has_work_left(*job)) return idle_since.reset();
+    if (!idle_since) idle_since = now;
+    if (std::chrono::abs(now - *idle_since) < kTimeToHear) return;
+    JobEnding ending{std::string(name_of(job->state().phase)), last_model(*job)};
+    if (!jobs.is_doomed()) std::exchange(on_end, nullptr)(std::move(ending));
+  }
+};
+
+}  // namespace
+
+void adopt_own_job(Jobs& jobs, const OwnJob& own, std::vector<JobLoop::Observer>& observers) {
+  ServedJob* job = jobs.find(own.job.name);
+  if (job == nullptr) return;
+  if (own.strategy != nullptr && own.strategy->aggregate)
+    job->strategy().hook = aggregation_by(*own.strategy, no_single_updates);
+  observers.emplace_back(EndWatch{.job_id = job->record().id, .on_end = own.on_end});
+}
+
+}  // namespace redpoll
