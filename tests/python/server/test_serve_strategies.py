@@ -1,6 +1,7 @@
 """A strategy on real servers, with real devices."""
 
 import contextlib
+import dataclasses
 import signal
 import subprocess
 import time
@@ -153,7 +154,7 @@ def test_an_exception_in_train_is_raised_on_the_device_and_its_text_stays_there(
         with pytest.raises(KeyError, match="a secret"):
             device.run(server.url, "job", USERS["u0"], strategy=Broken())
         status = server.status()
-    assert "raised KeyError" in status["explanation"]
+    assert status["funnel"]["declined_failed"] == 1
     assert "a secret" not in str(status)
 
 
@@ -301,5 +302,21 @@ def test_the_built_in_scaffold_counts_them_too(tmp_path):
             sent = devices[name].weights(task)
             controls.append(sent["redpoll.shared.control"].mean())
             devices[name].upload(task, {key: 0 * sent[key] + 0.6 for key in sent if "restarts" not in key})
-    # Each round adds one device's change, over the devices so far.
-    np.testing.assert_allclose(np.diff(controls), 0.6 / np.array([1, 2, 2, 3, 3]), atol=1e-6)
+    # The sum of the devices' control variates, over the devices so far.
+    np.testing.assert_allclose(controls, 0.6 * np.arange(6) / [1, 1, 2, 2, 3, 3], atol=1e-6)
+
+
+@pytest.mark.parametrize("key", ["local.steps=2", "federation.algorithm=ditto", "local.epochs=2"])
+def test_a_device_of_release_0_1_0_declines_what_it_would_pass_over(tmp_path, key):
+    class Old(device.HttpTransport):
+        """That release does not send this field."""
+
+        def send(self, request, abort_signal=None):
+            body = request.body.replace(b'"takes_base":true', b'"takes_base":false')
+            return super().send(dataclasses.replace(request, body=body), abort_signal)
+
+    with Server(tmp_path, job_in(tmp_path, rounds=1, concurrency=1), "--set", key) as server:
+        refusal = pytest.raises(device.DeviceError, match="NewerRedpoll")
+        with contextlib.nullcontext() if "epochs" in key else refusal:
+            device.run(Old(server.url), "job", USERS["u0"])
+        assert server.status()["rounds"] == ("epochs" in key)
