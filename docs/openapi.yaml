@@ -755,6 +755,7 @@ components:
       required: [epochs, batch_size, optimizer, learning_rate]
       properties:
         epochs: {type: integer, minimum: 1}
+        steps: {type: integer, minimum: 1, description: "If it is there, so many steps stand in for the epochs"}
         batch_size: {type: integer, minimum: 1}
         shuffle: {type: boolean}
         drop_last: {type: boolean}
@@ -772,6 +773,9 @@ components:
         proximal_mu: {type: number}
         precision: {enum: [mixed, float32], description: Left out when it is mixed}
         max_gradient_norm: {type: number, description: 0 for no clipping}
+        procedure: {enum: [scaffold, fednova, ditto], description: Left out for plain training}
+        ditto_lambda: {type: number, description: Only with the procedure ditto}
+        strategy: {type: string, description: The name of the Python strategy whose `train` does the task}
     DeviceConfig:
       type: object
       description: The components to build. "@name" refers to one.
@@ -900,7 +904,8 @@ components:
         reason:
           enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
                  too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
-                 origin_refused, privacy_limits, unmasker, damaged, memory, finished, cancelled, gave_up]
+                 origin_refused, privacy_limits, unmasker, damaged, memory, aggregating, step_failed, no_strategy,
+                 finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
         rounds: {type: integer, description: "That have closed, which is also the latest version"}
         total_rounds: {type: integer}

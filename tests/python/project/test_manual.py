@@ -30,6 +30,9 @@ from manual import DOCS, PAGES, Terminal, block, blocks, tokens
 from serving import BINARY, write_job
 
 RUN_ELSEWHERE = {
+    "test_the_guide_to_serving_a_strategy_can_be_followed": {
+        "serve-strategy.md": ["class Damped", "block=False"]
+    },
     "test_the_guide_to_bases_can_be_followed": {"base.md": ["sha256sum", "base_url", "whole.redpoll"]},
     "test_the_manuals_example_runs": {
         "export.md": ["net.redpoll", "save_adapter", "class LayerDrop"],

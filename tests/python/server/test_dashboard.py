@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import chromium, site, watched_page
+from served_strategies import Program
 from serving import ADMIN_TOKEN, Device, Server, write_job
 
 HOSTILE = "<img src=x onerror=alert(1)>'\"`"
@@ -80,6 +81,20 @@ def test_an_operator_watches_pauses_downloads_and_cancels(browser, tmp_path):
         page.evaluate("() => { window.confirm = () => true }")
         page.get_by_role("button", name="Cancel job").click()
         expect(page.locator("header .badge")).to_have_text("cancelled")
+
+
+def test_the_page_says_why_a_strategy_has_paused_its_job_and_resumes_it(browser, tmp_path):
+    with Program(tmp_path, write_job(tmp_path, JOB), "Momentum") as server:
+        server.order("raise-1")
+        Device(server, "one").contribute(0.1)
+        page = sign_in(browser, server)
+        page.locator(".jobs a").press("Enter")
+        expect(page.get_by_role("heading", name="Versions")).to_be_visible()
+        expect(page.get_by_text("aggregate raised ZeroDivisionError: no luck").first).to_be_visible()
+        page.screenshot(path="/tmp/serve_dash.png")
+        page.get_by_role("button", name="Resume").click()
+        expect(page.get_by_text("1 of 200 rounds")).to_be_visible()
+        page.close()
 
 
 def test_the_page_recovers_after_a_restart(browser, tmp_path):
