@@ -91,7 +91,6 @@ def test_the_page_says_why_a_strategy_has_paused_its_job_and_resumes_it(browser,
         page.locator(".jobs a").press("Enter")
         expect(page.get_by_role("heading", name="Versions")).to_be_visible()
         expect(page.get_by_text("aggregate raised ZeroDivisionError: no luck").first).to_be_visible()
-        page.screenshot(path="/tmp/serve_dash.png")
         page.get_by_role("button", name="Resume").click()
         expect(page.get_by_text("1 of 200 rounds")).to_be_visible()
         page.close()

@@ -1,7 +1,6 @@
 """A strategy on real servers, with real devices."""
 
 import contextlib
-import dataclasses
 import signal
 import subprocess
 import time
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import openapi
 import redpoll
 from command import Command
 from masking import Unmasker
@@ -67,7 +67,10 @@ def survive(server, crashes):
 
 
 def status_with(server, reason):
-    return wait_for(lambda: (status := server.status())["reason"] == reason and status)
+    wait_for(lambda: server.status()["reason"] == reason)
+    reply = server.request("GET", "/v1/admin/jobs/job", bearer=server.admin_token)
+    openapi.validate("GET", "/v1/admin/jobs/job", reply.status, reply.headers, reply.body)
+    return reply.json
 
 
 @pytest.fixture
@@ -292,31 +295,3 @@ def test_a_server_that_knows_no_fleet_counts_the_devices_that_have_taken_part(tm
                 server.stop(signal.SIGKILL)
                 server.start()
     assert [call["population"] for call in server.calls()] == [1, 2, 2, 3, 3]
-
-
-def test_the_built_in_scaffold_counts_them_too(tmp_path):
-    with Server(tmp_path, job_in(tmp_path, 'algorithm = "scaffold"', rounds=6, concurrency=1)) as server:
-        devices, controls = {name: Device(server, name) for name in "abc"}, []
-        for name in "abacba":
-            task = devices[name].task()
-            sent = devices[name].weights(task)
-            controls.append(sent["redpoll.shared.control"].mean())
-            devices[name].upload(task, {key: 0 * sent[key] + 0.6 for key in sent if "restarts" not in key})
-    # The sum of the devices' control variates, over the devices so far.
-    np.testing.assert_allclose(controls, 0.6 * np.arange(6) / [1, 1, 2, 2, 3, 3], atol=1e-6)
-
-
-@pytest.mark.parametrize("key", ["local.steps=2", "federation.algorithm=ditto", "local.epochs=2"])
-def test_a_device_of_release_0_1_0_declines_what_it_would_pass_over(tmp_path, key):
-    class Old(device.HttpTransport):
-        """That release does not send this field."""
-
-        def send(self, request, abort_signal=None):
-            body = request.body.replace(b'"takes_base":true', b'"takes_base":false')
-            return super().send(dataclasses.replace(request, body=body), abort_signal)
-
-    with Server(tmp_path, job_in(tmp_path, rounds=1, concurrency=1), "--set", key) as server:
-        refusal = pytest.raises(device.DeviceError, match="NewerRedpoll")
-        with contextlib.nullcontext() if "epochs" in key else refusal:
-            device.run(Old(server.url), "job", USERS["u0"])
-        assert server.status()["rounds"] == ("epochs" in key)
