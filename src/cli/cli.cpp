@@ -17,6 +17,7 @@ constexpr int kInterrupted = 130;
 // In the order of the help.
 void declare_commands(Command& redpoll) {
   declare_simulate(redpoll);
+  declare_sweep(redpoll);
   declare_report(redpoll);
   declare_serve(redpoll);
   declare_job(redpoll);

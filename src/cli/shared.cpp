@@ -8,15 +8,16 @@
 
 namespace redpoll {
 
+Status check_key_is_read(const Job& job, const std::string& key,
+                         std::initializer_list<std::string_view> read) {
+  if (std::ranges::any_of(read, [&](std::string_view start) { return key.starts_with(start); })) return {};
+  return invalid(job.location_of(key), " has no effect on this command");
+}
+
 Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const std::string& label,
                                std::initializer_list<std::string_view> read) {
   Job job = RP_TRY(job_from_tree(Tree::Table{}, {.overrides = overrides}));
-  for (const auto& entry : job.origins) {
-    const std::string& key = entry.first;
-    if (std::ranges::none_of(read, [&](std::string_view start) { return key.starts_with(start); })) {
-      return invalid(job.location_of(key), " has no effect on this command");
-    }
-  }
+  for (const auto& entry : job.origins) RP_TRY(check_key_is_read(job, entry.first, read));
   if (!label.empty()) job.data.labels = {label};
   return job;
 }

@@ -13,8 +13,11 @@
 
 namespace redpoll {
 
-/// A job from `--set` and `--label` alone. Refuses a key that starts with none of `read`, since the command
-/// would ignore it.
+/// Refuses a key that starts with none of `read`, since the command would ignore it.
+Status check_key_is_read(const Job& job, const std::string& key,
+                         std::initializer_list<std::string_view> read);
+
+/// A job from `--set` and `--label` alone, with each key so checked.
 Result<Job> job_from_overrides(const std::vector<std::string>& overrides, const std::string& label,
                                std::initializer_list<std::string_view> read);
 

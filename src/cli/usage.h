@@ -8,6 +8,7 @@ namespace redpoll {
 constexpr int kMaxBatchSize = 1'000'000;
 
 void declare_simulate(Command& redpoll);
+void declare_sweep(Command& redpoll);
 void declare_serve(Command& redpoll);
 void declare_job(Command& redpoll);
 void declare_state(Command& redpoll);

@@ -17,6 +17,7 @@
 #include "host/job/job.h"
 #include "host/setup/job_setup.h"
 #include "host/simulator/devices/components.h"
+#include "host/simulator/experiments/sweep.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/simulate.h"
 #include "numpy_arrays.h"
@@ -78,6 +79,24 @@ class Supervisor {
                             : nb::cast<SharedSignal>(app.attr("stop")).signal) {}
 
   Result<Simulation> run(const Job& job, SimulationOptions options) {
+    return supervise(options, [&] { return simulate(job, std::move(options)); });
+  }
+
+  /// `on_run` may be None.
+  Result<Sweep> run(const Grid& grid, SweepOptions options, nb::handle on_run) {
+    if (!hooks_.is_none()) options.before_run = [this] { in_python([this] { hooks_.attr("renew")(); }); };
+    if (!on_run.is_none()) {
+      options.on_run = [this, on_run](const SweepRun& run) {
+        in_python([&] { on_run(to_str(run.name), to_str(run.error)); });
+      };
+    }
+    return supervise(options.shared, [&] { return sweep(grid, options); });
+  }
+
+ private:
+  /// Ties the options to Python, for `work` to use.
+  template <class Work>
+  std::invoke_result_t<Work> supervise(SimulationOptions& options, Work work) {
     options.cancelled = [this] { return cancelled(); };
     if (!on_round_.is_none()) {
       options.on_round = [this](RoundReport& report) {
@@ -88,12 +107,11 @@ class Supervisor {
     if (!app_.is_none()) options.given.app = python_app();
     const Strategy strategy = hooks_.is_none() ? Strategy() : strategy_from(hooks_, guard());
     if (!hooks_.is_none()) options.given.strategy = &strategy;
-    Result<Simulation> result = without_gil([&] { return simulate(job, std::move(options)); });
+    auto result = without_gil(work);
     if (raised_) std::rethrow_exception(raised_);
     return result;
   }
 
- private:
   PythonGuard guard() {
     return [this](std::string_view /*hook*/, const std::function<void()>& work) {
       in_python(work);
@@ -222,6 +240,18 @@ nb::tuple run_simulation(const Job& job, const std::optional<SharedModel>& model
                         std::move(run.private_layers));
 }
 
+nb::str run_sweep(const Grid& grid, const std::optional<SharedModel>& model, nb::handle data,
+                  nb::handle evaluation, nb::handle partition, int threads, const nb::bytes& out,
+                  nb::handle on_run, nb::handle strategy, nb::handle metrics) {
+  std::deque<BorrowedArray> lent;
+  SweepOptions options{.shared = {.threads = threads, .out = to_string(out)}};
+  if (model) options.shared.given.model = without_gil([&] { return *model->model; });
+  take_data(data, evaluation, lent, options.shared.given);
+  if (!partition.is_none()) options.shared.given.partition = partition_from(partition);
+  Supervisor supervisor(nb::none(), nb::none(), strategy, metrics);
+  return to_str(to_json(summary_of(or_raise(supervisor.run(grid, std::move(options), on_run)))));
+}
+
 }  // namespace
 
 void bind_simulate(nb::module_& module) {
@@ -242,6 +272,9 @@ void bind_simulate(nb::module_& module) {
                 [&] { return prepare_model(job, given ? std::optional(*given->model) : std::nullopt); }))};
           },
           "given"_a.none());
+  module.def("sweep", run_sweep, "grid"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
+             "partition"_a.none(), "threads"_a, "out"_a, "on_run"_a.none(), "strategy"_a.none(),
+             "metrics"_a.none());
   module.def("simulate", run_simulation, "job"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
              "partition"_a.none(), "threads"_a, "out"_a, "overwrite"_a, "resume"_a, "on_round"_a.none(),
              "app"_a.none(), "strategy"_a.none(), "metrics"_a.none());

@@ -41,6 +41,7 @@ NB_MODULE(_core, module) {
   bind_simulate(module);
   bind_simulation_hooks(module);
   bind_serve(module);
+  bind_grid(module);
   bind_store(module);
   bind_tokenizer(module);
   bind_trainer(module);

@@ -24,6 +24,7 @@ from ._round import Round
 from ._serve import Server, serve
 from ._simulate import Simulation, simulate
 from ._strategy import DeviceUpdate, ServerRound, Strategy
+from ._sweep import Sweep, SweepPoint, SweepRun, sweep
 from ._task import Task
 from ._trainer import Evaluation, Trainer
 
@@ -57,6 +58,9 @@ __all__ = [
     "ServerRound",
     "Simulation",
     "Strategy",
+    "Sweep",
+    "SweepPoint",
+    "SweepRun",
     "Task",
     "Trainer",
     "Verification",
@@ -71,5 +75,6 @@ __all__ = [
     "load",
     "serve",
     "simulate",
+    "sweep",
     "verify",
 ]

@@ -21,6 +21,7 @@ from .device._values import BatchParts, DxoParts
 
 VERSION: str
 MAX_RANK: int
+MAX_SWEEP_RUNS: int
 MAX_DATA_BYTES: int
 MAX_ELEMENTS: int
 
@@ -174,6 +175,32 @@ class Serving:
         describe: Callable[[BaseException], tuple[str, str]],
     ) -> None: ...
     def signal(self, number: int) -> None: ...
+
+class Grid:
+    def __init__(
+        self,
+        source: bytes | Mapping[bytes, object],
+        overrides: list[bytes],
+        axes: list[tuple[bytes, list[bytes]]],
+        seeds: int,
+        baselines: bool,
+        /,
+    ) -> None: ...
+    def jobs(self) -> list[Job]: ...
+
+def sweep(
+    grid: Grid,
+    model: Model | None,
+    data: Examples | dict[bytes, Examples] | Table | None,
+    evaluation: Examples | dict[bytes, Examples] | Table | None,
+    partition: list[tuple[bytes, bytes]] | None,
+    threads: int,
+    out: bytes,
+    on_run: Callable[[str, str], None] | None,
+    strategy: Hooks | None,
+    metrics: Callable[[str, list[Array | None], list[Array]], list[float]] | None,
+) -> str:
+    """The JSON of `redpoll sweep`."""
 
 def simulate(
     job: Job,

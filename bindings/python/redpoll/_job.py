@@ -19,14 +19,24 @@ MAX_DEPTH = 16
 
 def as_job(job: object, overrides: object, own_keys: dict[str, Plain] | None = None) -> _core.Job:
     """`own_keys` follow from the caller's other arguments, and replace any of those names."""
+    source, assignments = job_source(job, overrides, own_keys)
+    if isinstance(source, bytes):
+        return _core.Job.load(source, assignments)
+    return _core.Job.from_keys(source, assignments)
+
+
+def job_source(
+    job: object, overrides: object, own_keys: dict[str, Plain] | None
+) -> tuple[bytes | dict[bytes, Encoded], list[bytes]]:
+    """The job's path or its keys, and the assignments that go on top."""
     if overrides is not None and not isinstance(overrides, Mapping):
         raise wrong_type("overrides", "a dict of job keys", overrides)
     assignments = as_assignments(plain_table("overrides", overrides or {}))
     assignments += [os.fsencode(f"{key}={as_toml(value)}") for key, value in (own_keys or {}).items()]
     if not isinstance(job, Mapping):
-        return _core.Job.load(as_path("job", job, "the path of a job file, or a dict"), assignments)
+        return as_path("job", job, "the path of a job file, or a dict"), assignments
     keys = {os.fsencode(key): encoded(value) for key, value in plain_table("job", job).items()}
-    return _core.Job.from_keys(keys, assignments)
+    return keys, assignments
 
 
 def as_assignments(overrides: dict[str, Plain]) -> list[bytes]:
@@ -40,10 +50,11 @@ def as_assignments(overrides: dict[str, Plain]) -> list[bytes]:
         if twice := entries.keys() & keys.keys():
             raise ValueError(f"overrides gives the key {min(twice)} twice")
         keys |= entries
-    return [
-        os.fsencode(f"{key}={value if isinstance(value, str) else as_toml(value)}")
-        for key, value in keys.items()
-    ]
+    return [os.fsencode(f"{key}={as_override(value)}") for key, value in keys.items()]
+
+
+def as_override(value: Plain) -> str:
+    return value if isinstance(value, str) else as_toml(value)
 
 
 def plain_table(name: str, table: Mapping[object, object], depth: int = 0) -> dict[str, Plain]:

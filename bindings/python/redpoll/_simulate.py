@@ -105,6 +105,29 @@ def flattened(metrics: Round) -> dict[str, float]:
     return row
 
 
+def data_settings(job: _core.Job) -> dict[str, Any]:
+    keys = json.loads(job.settings()).items()
+    return {key.removeprefix("data."): value for key, value in keys if key.startswith("data.")}
+
+
+def read_given_data(
+    job: _core.Job, model: _core.Model | None, data: object, evaluation_data: object, metrics: Metrics
+) -> tuple[Any, Any]:
+    """Both as the extension takes them."""
+    if data is None and evaluation_data is None:
+        return None, None
+    # Only the model, with the job's loss, can say which array is which.
+    prepared, settings = Model(job.model(model)), data_settings(job)
+    training = held_out = None
+    if data is not None:
+        training = read_data("data", data, prepared, settings)
+    if evaluation_data is not None:
+        held_out = read_data(
+            "evaluation_data", evaluation_data, prepared, settings, keeps_order=bool(metrics)
+        )
+    return training, held_out
+
+
 def simulate(
     job: str | os.PathLike[str] | Mapping[str, Any],
     *,
@@ -173,19 +196,7 @@ def simulate(
 
         app = SimulatedApp(resolver_registry)
 
-    training = held_out = None
-    if data is not None or evaluation_data is not None:
-        # Only the model, with the job's loss, can say which array is which.
-        prepared = Model(loaded.model(core))
-        keys = json.loads(loaded.settings()).items()
-        settings = {key.removeprefix("data."): value for key, value in keys if key.startswith("data.")}
-        if data is not None:
-            training = read_data("data", data, prepared, settings)
-        if evaluation_data is not None:
-            held_out = read_data(
-                "evaluation_data", evaluation_data, prepared, settings, keeps_order=bool(custom)
-            )
-
+    training, held_out = read_given_data(loaded, core, data, evaluation_data, custom)
     line = ProgressLine(loaded.rounds()) if as_flag("progress", progress) else None
     listeners = [listener for listener in (line, on_round) if listener is not None]
 

@@ -8,6 +8,7 @@
 #include "cli/usage.h"
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
+#include "host/job/baseline_job.h"
 #include "host/setup/custom_scoring.h"
 #include "host/setup/job_data.h"
 #include "host/simulator/devices/cost.h"
@@ -252,6 +253,7 @@ Status try_components(Setup& setup) {
 
 Result<Report> check_command(const CheckOptions& options) {
   const Job job = RP_TRY(load_job(options.job, options.overrides));
+  RP_TRY(as_simulated(job));
   Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
   RP_TRY(check_custom_metrics(job, {}, !setup.evaluation.empty()));
   if (is_for_serving(job)) RP_TRY(package_job(job));

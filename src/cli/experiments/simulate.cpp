@@ -1,6 +1,7 @@
 // redpoll simulate
 #include "host/simulator/simulate.h"
 
+#include "cli/experiments/on_ranks.h"
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
@@ -8,7 +9,6 @@
 #include "cli/shared.h"
 #include "cli/usage.h"
 #include "host/simulator/output/run_folder.h"
-#include "host/simulator/ranks/ranks.h"
 
 namespace redpoll {
 namespace {
@@ -19,14 +19,20 @@ struct SimulateOptions {
   SimulationOptions settings;
 };
 
+std::string content_of_round(const Setup& setup) {
+  if (setup.pooled) return text(counted(setup.pooled(0)->size(), "example"), " in one place");
+  if (setup.job.simulation.baseline == Baseline::kAlone) return "each device alone";
+  return counted(setup.job.federation.updates_per_round, "update");
+}
+
 void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
   say(text(job.name, ": training ", introduce(*setup.model),
            setup.examples ? text(" on ", counted(*setup.examples, "example")) : "", " across ",
            counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
-  say(text(counted(setup.rounds(), "round"), " of ", counted(job.federation.updates_per_round, "update"),
-           ", on ", ranks > 1 ? text(ranks, " ranks of ") : "", counted(threads, "thread")));
+  say(text(counted(setup.rounds(), "round"), " of ", content_of_round(setup), ", on ",
+           ranks > 1 ? text(ranks, " ranks of ") : "", counted(threads, "thread")));
   if (rounds_done > 0) say(text("Resuming after round ", grouped(rounds_done), "."));
 }
 
@@ -102,16 +108,8 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
   return Error{ErrorKind::kIo, "out of memory"};
 }
 
-// The other ranks end quietly even after a failure, or the launcher might kill the first before it has told
-// of it.
 Result<Report> simulate_command(const SimulateOptions& options) {
-  Ranks ranks = RP_TRY(Ranks::join());
-  Result<Report> report = simulate_on(ranks, options);
-  const std::optional<Error> failure = report.ok() ? report->failure : report.error();
-  const Status agreed = ranks.agree(failure ? Status(*failure) : Status());
-  if (!ranks.is_first()) return Report{.is_silent = true};
-  if (!failure && !agreed.ok()) report->failure = agreed.error();
-  return report;
+  return on_ranks([&](Ranks& ranks) { return simulate_on(ranks, options); });
 }
 
 }  // namespace

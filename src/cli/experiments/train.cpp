@@ -15,6 +15,7 @@
 #include "cli/usage.h"
 #include "device/task/scoring.h"
 #include "host/interop/model_io.h"
+#include "host/job/baseline_job.h"
 #include "host/job/model_hash.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
@@ -119,14 +120,38 @@ Report report_of(const Training& training, int64_t examples, const std::optional
                                 ") in ", time_span(training.seconds), "\n", table(rows))};
 }
 
+// From a job file or a model, with the training data as `simulation.data`.
+Result<Job> job_to_train(const TrainOptions& options) {
+  const std::string extension = extension_of(options.model);
+  const bool is_job_file = extension == ".toml" || extension == ".json";
+  const std::initializer_list<std::string_view> read{
+      "seed",  "loss",   "trainable",       "initial_weights", "redraw_weights",
+      "data.", "local.", "evaluation.data", "evaluation.top_k"};
+  Job job;
+  if (is_job_file) {
+    job = RP_TRY(load_job(options.model, options.overrides));
+    for (const auto& entry : job.origins) {
+      if (entry.second.overridden && entry.first != "model")
+        RP_TRY(check_key_is_read(job, entry.first, read));
+    }
+    if (job.privacy.is_on) say("warning: this trains without [privacy], so the model is not private");
+    job = RP_TRY(unfederated(job));
+    if (!options.label.empty()) job.data.labels = {options.label};
+  } else {
+    job = RP_TRY(job_from_overrides(options.overrides, options.label, read));
+    job.model = options.model;
+  }
+  if (!options.data.empty()) job.simulation.data = options.data;
+  if (job.simulation.data.empty())
+    return invalid("--data is required", is_job_file ? ", as the job has no simulation.data" : "");
+  return job;
+}
+
 Result<Report> train_command(const TrainOptions& options) {
-  Job job = RP_TRY(job_from_overrides(options.overrides, options.label,
-                                      {"seed", "loss", "trainable", "initial_weights", "data.", "local.",
-                                       "evaluation.data", "evaluation.top_k"}));
-  job.model = options.model;
+  const Job job = RP_TRY(job_to_train(options));
   if (!options.out.empty()) RP_TRY(check_output(options.out));
   std::shared_ptr<const Model> start = RP_TRY(prepare_model(job));
-  const LoadedData data = RP_TRY(adopt_data(job, {options.data}, DataPart::kTrain, start));
+  const LoadedData data = RP_TRY(adopt_data(job, {job.simulation.data}, DataPart::kTrain, start));
   TaskRunner runner = RP_TRY(TaskRunner::create(start).within(job.model));
   const LocalTraining local = RP_TRY(local_training(job, *start));
   BatchTransform transform = RP_TRY(transforms_of(job, *start));
@@ -166,9 +191,10 @@ void declare_train(Command& redpoll) {
   Command command = redpoll.command("train", "Train a model on this machine alone",
                                     "train builtin:lenet --data fashion-mnist:train --out lenet.redpoll");
   TrainOptions& options = command.runs(train_command);
-  command.model("MODEL", options.model);
-  command.required("--data DATA", options.data,
-                   "A table, arrays, a folder of images, or fashion-mnist:train");
+  command.required("MODEL", options.model,
+                   "A model file, a built-in model such as builtin:lenet, or a job file");
+  command.optional("--data DATA", options.data,
+                   "A table, arrays, a folder of images, or fashion-mnist:train; by default the job's");
   command.label(options.label);
   command.optional("--out FILE", options.out,
                    "Save the model, as .redpoll, .pte, .exir, .safetensors or .ptd");

@@ -273,3 +273,19 @@ def report_files(folder, most, most_json):
         assert f"than the limit of {limit} bytes" in complaint_of(
             "report", folder / "run", "--out", folder / "a.html"
         )
+
+
+@row("The simulator: A sweep's runs")
+def runs_of_a_sweep(folder, most):
+    sweep = ("sweep", write(folder / "job.toml", XOR), "--out", folder / "sweep", "--seeds", most)
+    assert "simulation.data is missing" in complaint_of(*sweep)
+    for more in (["--baselines"], ["--vary", "local.epochs=1,2"]):
+        assert f"at most {most} runs" in complaint_of(*sweep, *more)
+
+
+@row("The simulator: Examples in a round of the central")
+def central_round(folder, most):
+    write_points(folder / "points.csv", 1000)
+    keys = 'simulation = {data = "points.csv", devices = 1, baseline = "central"}\n'
+    job = write(folder / "job.toml", f"{XOR}{keys}local.epochs = {most // 1000 + 1}")
+    assert f"at most {most} examples" in complaint_of("simulate", job, "--out", folder / "run")

@@ -310,6 +310,17 @@ def test_the_state_is_copied(code, terminal, job, postgres):
         assert "no_devices" in terminal.run("redpoll job list --token-file state/admin.token")
 
 
+@covers(experiments=["redpoll sweep", "redpoll.sweep"])
+def test_the_guide_to_experiments_can_be_followed(code, terminal):
+    command, program = code
+    printed = terminal.run(command.replace("rounds=20", "rounds=1"))
+    assert len(re.findall(r"(federated|central|alone) +0\.\d+ +3 ", printed)) == 9
+    assert Path("runs/rates/local.learning_rate=0.1,seed=2/summary.json").exists()
+    exec(program, names := {})
+    assert names["results"].at(names["fast"]).mean["accuracy"] > 0.9
+    assert len(names["rows"]) == 6
+
+
 @covers(operations=["mpirun"])
 def test_a_simulation_runs_on_ranks(code, terminal, job):
     terminal.run(code[0].replace("mpirun", os.environ.get("REDPOLL_MPIRUN", "mpirun.mpich")))
