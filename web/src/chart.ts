@@ -1,18 +1,24 @@
 // Line charts.
 import uPlot from "uplot";
+import { drawBand, extent } from "./bands";
 import { el } from "./dom";
-import { decimal, type Format } from "./format";
+import { count, decimal, type Format } from "./format";
 
 export interface Line {
   label: string;
-  /** An index into the palette. */
-  colour: number;
+  /** As in CSS; it may be a variable. */
+  colour: string;
+  dash?: number[];
   faint?: boolean;
   points: [x: number, y: number][];
+  band?: [x: number, low: number, high: number][];
+  /** Thin lines that go with it. */
+  tails?: [x: number, y: number][][];
 }
 
 const HEIGHT = 210;
 const FONT = "12px system-ui, sans-serif";
+const WHOLE_STEPS = Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 
 // One listener for all, since one for each chart would keep it alive after it has left the page.
 const plots = new WeakMap<Element, uPlot>();
@@ -21,17 +27,23 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
 });
 
 // A canvas cannot read a variable of the styles itself.
-const styled = (name: string) => () => getComputedStyle(document.body).getPropertyValue(name);
+function styled(colour: string): () => string {
+  const variable = /^var\((.+)\)$/.exec(colour)?.[1];
+  return () => (variable ? getComputedStyle(document.body).getPropertyValue(variable) : colour);
+}
 
+// The axis also has the ends of tails, at which no line has a value.
 function dataOf(lines: Line[]): uPlot.AlignedData {
-  return uPlot.join(lines.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]));
+  const tables = lines.map(({ points }): uPlot.AlignedData => [points.map(([x]) => x), points.map(([, y]) => y)]);
+  const ends = lines.flatMap(({ tails = [] }) => tails.flatMap((tail) => tail.slice(-1).map(([x]) => x))).sort((a, b) => a - b);
+  return uPlot.join(ends.length > 0 ? [...tables, [ends, ends]] : tables).slice(0, 1 + lines.length) as uPlot.AlignedData;
 }
 
 function axis(format: Format): uPlot.Axis {
   return {
     font: FONT,
-    stroke: styled("--quiet"),
-    grid: { stroke: styled("--grid"), width: 1 },
+    stroke: styled("var(--quiet)"),
+    grid: { stroke: styled("var(--grid)"), width: 1 },
     ticks: { show: false },
     values: (_, ticks) => ticks.map(format),
   };
@@ -40,9 +52,9 @@ function axis(format: Format): uPlot.Axis {
 function seriesOf(line: Line, format: Format): uPlot.Series {
   return {
     label: line.label,
-    stroke: styled(`--colour-${line.colour % 10}`),
+    stroke: styled(line.colour),
     width: line.faint ? 1 : 2,
-    dash: line.faint ? [4, 4] : [],
+    dash: (line.dash ?? (line.faint ? [4, 4] : [])).map((length) => length * devicePixelRatio),
     spanGaps: true,
     points: { show: line.points.length < 2 },
     value: (_, value) => (value == null ? "" : format(value)),
@@ -54,11 +66,13 @@ export class Chart {
   readonly element: HTMLElement;
   private readonly area = el("div.plot");
   private plot?: uPlot;
+  private hidden = new Set<string>();
 
   constructor(
     title: string,
     private readonly format: Format,
     private lines: Line[] = [],
+    private readonly isByRound = true,
   ) {
     this.element = el("figure.card", el("figcaption", title), this.area);
     this.area.role = "img";
@@ -76,6 +90,22 @@ export class Chart {
     this.fit();
   }
 
+  /** Hides the lines with these labels, and shows all others. */
+  hide(labels: Set<string>): void {
+    this.hidden = labels;
+    this.lines.forEach(({ label }, index) => this.plot?.setSeries(index + 1, { show: !labels.has(label) }));
+  }
+
+  private shownLines(plot: uPlot): Line[] {
+    return this.lines.filter((_, index) => plot.series[index + 1]?.show);
+  }
+
+  private rangeOfY(plot: uPlot, min: number | null, max: number | null): uPlot.Range.MinMax {
+    const isInView = (x: number) => x >= (plot.scales.x?.min ?? -Infinity) && x <= (plot.scales.x?.max ?? Infinity);
+    const [low, high] = extent(this.shownLines(plot), [min ?? Infinity, max ?? -Infinity], isInView);
+    return low <= high ? uPlot.rangeNum(low, high, 0.1, true) : [0, 1];
+  }
+
   private fit(): void {
     const width = this.area.clientWidth;
     if (!this.area.isConnected) {
@@ -84,19 +114,21 @@ export class Chart {
     }
     if (width === 0 || this.lines.length === 0 || width === this.plot?.width) return;
     if (this.plot) return this.plot.setSize({ width, height: HEIGHT });
+    const formatX = this.isByRound ? count : decimal;
     const options: uPlot.Options = {
       width,
       height: HEIGHT,
-      scales: { x: { time: false } },
+      scales: { x: { time: false }, y: { range: (plot, min, max) => this.rangeOfY(plot, min, max) } },
       axes: [
-        { ...axis(decimal), size: 28 },
+        { ...axis(formatX), size: 28, ...(this.isByRound && { incrs: WHOLE_STEPS }) },
         { ...axis(this.format), size: 60 },
       ],
       series: [
-        { label: "at", value: (_, value) => (value == null ? "" : decimal(value)) },
-        ...this.lines.map((line) => seriesOf(line, this.format)),
+        { label: "at", value: (_, value) => (value == null ? "" : formatX(value)) },
+        ...this.lines.map((line) => ({ ...seriesOf(line, this.format), show: !this.hidden.has(line.label) })),
       ],
       cursor: { y: false },
+      hooks: { drawAxes: [(plot) => this.shownLines(plot).forEach((line) => drawBand(plot, line, styled(line.colour)()))] },
     };
     this.plot = new uPlot(options, dataOf(this.lines), this.area);
     plots.set(this.area, this.plot);

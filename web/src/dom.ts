@@ -28,9 +28,18 @@ export function tiles(entries: [label: string, value: string, note?: string][]):
   return el("dl.tiles", ...entries.map(tile));
 }
 
-/** One of the palette of styles.css, which follows the light or dark scheme. */
+export function select(label: string, choices: string[], chosen: number, onChange: (index: number) => void): HTMLElement {
+  const element = document.createElement("select");
+  element.append(...choices.map((choice) => new Option(choice)));
+  element.ariaLabel = label;
+  element.selectedIndex = chosen;
+  element.addEventListener("change", () => onChange(element.selectedIndex));
+  return element;
+}
+
+/** One of the ten of styles.css, which follow the light or dark scheme. Further hues are a golden angle apart. */
 export function colour(index: number): string {
-  return `var(--colour-${index % 10})`;
+  return index < 10 ? `var(--colour-${index})` : `hsl(${(index * 137.5) % 360} 65% ${index % 2 ? 42 : 58}%)`;
 }
 
 export function swatch(fill: string, label: string): HTMLElement {

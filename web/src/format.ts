@@ -7,7 +7,8 @@ const three = digits(3);
 const four = digits(4);
 
 export const count: Format = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
-export const decimal: Format = (value) => (Math.abs(value) < 1e7 ? four.format(value) : value.toExponential(2));
+export const decimal: Format = (value) =>
+  value === 0 || (Math.abs(value) > 1e-5 && Math.abs(value) < 1e7) ? four.format(value) : value.toExponential(2);
 export const percent: Format = (fraction) => `${four.format(100 * fraction)}%`;
 
 export interface Unit {

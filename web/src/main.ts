@@ -2,9 +2,11 @@
 import "uplot/dist/uPlot.min.css";
 import "./styles.css";
 import "./dashboard/styles.css";
+import "./report/styles.css";
 import { showDashboard } from "./dashboard/app";
-import { showReport, type Run } from "./report";
+import { showReport } from "./report/page";
+import type { PageData } from "./report/runs";
 
 const runs = document.getElementById("runs")?.textContent;
-if (runs) showReport(JSON.parse(runs) as Run[]);
+if (runs) showReport(JSON.parse(runs) as PageData);
 else showDashboard();

@@ -1,5 +1,6 @@
 // The metrics that a round may have, and the lines that they make.
 import type { Line } from "./chart";
+import { colour } from "./dom";
 import { decimal, percent, type Format } from "./format";
 
 /** A line of metrics.jsonl, or a round of a served job. */
@@ -11,9 +12,10 @@ export interface Metric {
   format: Format;
   /** Drawn by round alone, and not also by time and traffic. */
   minor?: boolean;
+  lowerIsBetter?: boolean;
 }
 
-export function metrics(topK = 5): Metric[] {
+export function metrics(topK: number | "k" = 5): Metric[] {
   return [
     { key: "accuracy", title: "Accuracy", format: percent },
     { key: "auc", title: "AUC", format: decimal },
@@ -21,11 +23,11 @@ export function metrics(topK = 5): Metric[] {
     { key: "precision", title: "Precision", format: decimal, minor: true },
     { key: "recall", title: "Recall", format: decimal, minor: true },
     { key: "f1", title: "F1", format: decimal, minor: true },
-    { key: "perplexity", title: "Perplexity", format: decimal },
-    { key: "mean_absolute_error", title: "Mean absolute error", format: decimal },
+    { key: "perplexity", title: "Perplexity", format: decimal, lowerIsBetter: true },
+    { key: "mean_absolute_error", title: "Mean absolute error", format: decimal, lowerIsBetter: true },
     { key: "r2", title: "R²", format: decimal, minor: true },
-    { key: "root_mean_square_error", title: "Root mean square error", format: decimal, minor: true },
-    { key: "loss", title: "Loss", format: decimal },
+    { key: "root_mean_square_error", title: "Root mean square error", format: decimal, minor: true, lowerIsBetter: true },
+    { key: "loss", title: "Loss", format: decimal, lowerIsBetter: true },
     { key: "top_k_accuracy", title: `Top-${topK} accuracy`, format: percent },
   ];
 }
@@ -34,7 +36,7 @@ export function metrics(topK = 5): Metric[] {
 export const onDevices = (metric: Metric): Metric => ({ ...metric, key: `device_${metric.key}`, title: `${metric.title} on devices` });
 
 /** Each metric on the evaluation data, and then each on devices. */
-export function metricsBySource(topK?: number): Metric[] {
+export function metricsBySource(topK?: number | "k"): Metric[] {
   return [...metrics(topK), ...metrics(topK).map(onDevices)];
 }
 
@@ -43,9 +45,9 @@ export function bestMetric(summary: Round, topK?: number): Metric | undefined {
   return metricsBySource(topK).find(({ key }) => key === summary.best_metric);
 }
 
-/** `key` may lead into a spread, as "device_accuracy_spread.p10" does. */
+/** `key` may lead into a spread, as "device_accuracy_spread.p10" does. The name of a user's metric may have dots too. */
 export function numberAt(record: Round, key: string): number | undefined {
-  const found = key.split(".").reduce<unknown>((inner, part) => (inner as Round | undefined)?.[part], record);
+  const found = record[key] ?? key.split(".").reduce<unknown>((inner, part) => (inner as Round | undefined)?.[part], record);
   return typeof found === "number" ? found : undefined;
 }
 
@@ -58,8 +60,8 @@ export function pointsOf(rounds: Round[], x: (round: Round) => number, key: stri
 
 /** All that one run has of a metric: on the evaluation data, on devices, and in training. */
 export function linesOf(rounds: Round[], x: (round: Round) => number, metric: Metric): Line[] {
-  const line = (label: string, colour: number, key: string, faint = false): Line => {
-    return { label, colour, faint, points: pointsOf(rounds, x, key) };
+  const line = (label: string, index: number, key: string, faint = false): Line => {
+    return { label, colour: colour(index), faint, points: pointsOf(rounds, x, key) };
   };
   return [
     line("evaluation", 0, metric.key),

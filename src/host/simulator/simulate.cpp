@@ -17,6 +17,7 @@
 #include "host/simulator/experiments/baselines.h"
 #include "host/simulator/output/checkpoint.h"
 #include "host/simulator/output/report.h"
+#include "host/simulator/output/run_events.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/rounds/scoring.h"
 #include "host/simulator/rounds/secrets.h"
@@ -80,10 +81,15 @@ class Run {
   Status run_to_end(Simulation& result) {
     Status status = score_and_report(!is_resumed_);
     if (status.ok()) status = check_metrics_exist(job_, record_of(history_.metrics[0]));
-    while (status.ok() && !has_ended() && !is_asked_to_stop_) status = advance();
+    while (status.ok() && !has_ended() && !is_asked_to_stop_) {
+      events_.follow(history_.metrics);
+      status = advance();
+    }
     // The final model is always scored.
     if (status.ok() && is_asked_to_stop_) status = score_latest();
     if (folder_ != nullptr && (rounds_done() > 0 || status.ok())) {
+      if (const Status logged = events_.flush(history_.metrics); !logged.ok())
+        warnings_.push_back(text("TensorBoard's events could not be written: ", logged.error().message));
       const Status saved = save();
       if (status.ok() || (!saved.ok() && status.error().kind == ErrorKind::kCancelled)) status = saved;
     }
@@ -373,6 +379,7 @@ class Run {
   History history_{.metrics = {RoundMetrics()}};  // of round 0
   std::optional<int64_t> best_round_;
   std::optional<Model> best_model_;
+  RunEvents events_{folder_ != nullptr ? options_.out : ""};
   std::vector<std::string> warnings_ = setup_.warnings;
 
   double seconds_before_ = 0;

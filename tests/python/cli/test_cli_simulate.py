@@ -33,7 +33,7 @@ data = "train.csv"
 devices = 8
 """
 RUN_FILES = {"summary.json", "metrics.jsonl", "model.redpoll", "model.safetensors"}
-RUN_FILES |= {"report.html", "details.json", "checkpoint.bin"}
+RUN_FILES |= {"report.html", "details.json", "checkpoint.bin", "tensorboard"}
 SMALL = ("simulate", "job/job.toml", "--out", "run")
 
 

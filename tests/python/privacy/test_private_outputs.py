@@ -60,7 +60,7 @@ def all_but_the_weights(cli, *keys):
     done = cli.run("simulate", "job.toml", "--out", "run", "--overwrite", "--json", *keys)
     assert done.returncode == 0, done.stderr
     run = cli.folder / "run"
-    assert not any(b"RARE" in file.read_bytes() for file in run.iterdir())
+    assert not any(b"RARE" in file.read_bytes() for file in run.rglob("*") if file.is_file())
     records = map(json.loads, [done.stdout, *(run / "metrics.jsonl").read_text().splitlines()])
     return {
         "records": [{key: record[key] for key in record.keys() - noisy} for record in records],

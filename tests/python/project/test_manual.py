@@ -209,6 +209,34 @@ def test_the_commands_that_need_no_server_run(code, terminal, job):
         assert Path(made).exists()
 
 
+@covers(reports=["redpoll report"])
+def test_seeds_are_compared_in_a_report(code, terminal, job):
+    printed = terminal.run(code[0])
+    assert re.findall(r"learning_rate = (\S+) +2 ", printed) == ["0.02", "0.1"]
+    assert "To accuracy of at least 0.8" in printed
+
+
+@covers(reports=["mlflow"])
+def test_mlflow_gets_each_round(code, terminal, job, tmp_path):
+    terminal.variables |= {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+    }
+    read_back = """
+client, run = mlflow.MlflowClient(), mlflow.last_active_run().info.run_id
+history = {key: client.get_metric_history(run, key) for key in ("accuracy", "train_loss")}
+logged = {key: sorted([one.step, one.value] for one in points) for key, points in history.items()}
+pathlib.Path("logged.json").write_text(json.dumps(logged))
+"""
+    Path("track.py").write_text(f"import json, pathlib\n{code[0]}{read_back}")
+    terminal.run("python track.py")
+    rounds = redpoll.simulate("job.toml").metrics
+    assert json.loads(Path("logged.json").read_text()) == {
+        "accuracy": [[0, rounds[0].accuracy], [2, rounds[2].accuracy]],
+        "train_loss": [[1, rounds[1].train_loss], [2, rounds[2].train_loss]],
+    }
+
+
 @covers(
     compression=["redpoll simulate"],
     secure_aggregation=["redpoll simulate"],

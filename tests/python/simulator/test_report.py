@@ -1,11 +1,15 @@
 """report.html and `redpoll report`, in a real browser."""
 
 import json
+import shutil
+import statistics
 
 import pytest
 
+import redpoll
 from browser import chromium, watched_page
 from command import Command, settings
+from frozen import RELEASES
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 JOB = f"""
@@ -21,7 +25,8 @@ fleet = [{{ name = "{HOSTILE}", dropout = 0.2, variation = 1 }}, {{ name = "stea
 # The pixels of a chart that have a line's colour, where axes and text are grey.
 COLOURED = """canvas => {
   const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-  return pixels.filter((red, i) => i % 4 == 0 && Math.abs(red - pixels[i + 2]) > 50).length;
+  const apart = (red, other) => Math.abs(red - other) > 50;
+  return pixels.filter((r, i) => i % 4 == 0 && (apart(r, pixels[i + 1]) || apart(r, pixels[i + 2]))).length;
 }"""
 
 
@@ -49,11 +54,22 @@ def opened(browser, path, **options):
     page = watched_page(browser, **options)
     page.goto(path.as_uri())
     page.wait_for_function(
-        "document.querySelectorAll('canvas').length == document.querySelectorAll('.plot').length"
+        "() => document.querySelectorAll('canvas').length == document.querySelectorAll('.plot').length"
     )
-    page.wait_for_function(f"[...document.querySelectorAll('canvas')].every(one => ({COLOURED})(one) > 100)")
+    page.wait_for_function(
+        f"() => [...document.querySelectorAll('canvas')].every(one => ({COLOURED})(one) > 100)"
+    )
     assert (page.problems, page.requests) == ([], [path.as_uri()])
     return page
+
+
+def rows(page, heading):
+    """The first table under a heading, by the names of its rows and columns."""
+    table = page.locator(f"section:has(h2:text-is('{heading}')) table").first
+    header, *body = table.evaluate(
+        "t => [...t.rows].map(row => [...row.cells].map(cell => cell.textContent))"
+    )
+    return {name: dict(zip(header[1:], cells, strict=True)) for name, *cells in body}
 
 
 def test_a_report_stands_alone_and_names_stay_text(cli, browser):
@@ -69,7 +85,7 @@ def test_a_report_stands_alone_and_names_stay_text(cli, browser):
     assert f"accepted {summary['tasks']['accepted']} " in text
     assert f"dropped out or too slow {summary['tasks']['expired']} " in text
     assert all(part in text for part in ("&amp;", "<!--0", "federation.concurrency", "steady"))
-    assert page.locator("section:has(h2:text('The split')) .columns > div").count() == 10
+    assert page.locator("figure:has(figcaption:text('The split')) .columns > div").count() == 10
 
 
 def test_runs_are_compared_also_in_the_dark_on_a_phone(cli, browser):
@@ -79,7 +95,7 @@ def test_runs_are_compared_also_in_the_dark_on_a_phone(cli, browser):
         browser, cli.folder / "both.html", color_scheme="dark", viewport={"width": 375, "height": 700}
     )
     assert page.locator(".u-legend").first.locator(".u-label").all_text_contents() == ["at", "sync", "async"]
-    assert page.locator("td strong").all_inner_texts() == ["federation.mode"]
+    assert rows(page, "The jobs")["async"]["federation.mode"] == "async"
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
@@ -118,3 +134,177 @@ def test_what_is_no_run_is_refused(cli):
     (cli.folder / "torn/metrics.jsonl").write_text('{"round": 0}\n{"round')
     cli.refuses("report", "torn", saying=["metrics.jsonl: line 2"])
     assert not (cli.folder / "report.html").exists()
+
+
+def test_a_target_that_cannot_be_is_refused(cli):
+    cli.refuses("report", "sync", "--target", "80", saying=["accuracy", "fraction"])
+    cli.refuses("report", "sync", "--target", "nan", saying=["--target"])
+    cli.refuses("report", "sync", "--target-metric", "loss", saying=["without --target"])
+    cli.refuses(
+        "report", "sync", "--target", "1", "--target-metric", "r2", saying=["'r2'", "only loss, accuracy"]
+    )
+
+
+def simulate(cli, name, keys, **options):
+    data = cli.folder / "table.csv"
+    job = {
+        "model": "builtin:xor",
+        "simulation.data": data,
+        "evaluation.data": data,
+        "data.device_column": "user",
+    }
+    job |= {"federation.rounds": 3, "evaluation.every": 1}
+    redpoll.simulate(job | keys, out=cli.folder / name, threads=1, **options)
+    return name
+
+
+def lines_of(cli, name):
+    return [json.loads(line) for line in (cli.folder / name / "metrics.jsonl").read_text().splitlines()]
+
+
+def numbers(cell):
+    return [float(number) for number in cell.split(" ± ")]
+
+
+@pytest.fixture(scope="module")
+def grid(cli):
+    """Eleven rates with three seeds each. The first rate is the default."""
+    keys = {0.1: {}} | {rate / 100: {"local.learning_rate": rate / 100} for rate in range(11, 21)}
+    return {
+        f"learning_rate = {rate}": [
+            simulate(cli, f"grid/{rate}-{n}", keys[rate] | {"seed": n}) for n in range(3)
+        ]
+        for rate in keys
+    }
+
+
+def test_seeds_are_one_row_with_their_mean_and_deviation(cli, browser, grid):
+    printed = cli.json("report", *[run for runs in grid.values() for run in runs], "--out", "grid.html")
+    assert {group["label"]: group["folders"] for group in printed["groups"]} == grid
+    page = opened(browser, cli.folder / "grid.html", viewport={"width": 390, "height": 800})
+    scores = rows(page, "Final scores")
+    for group, (label, runs) in zip(printed["groups"], grid.items(), strict=True):
+        losses = [lines_of(cli, run)[-1]["loss"] for run in runs]
+        mean, deviation = statistics.mean(losses), statistics.stdev(losses)
+        assert group["scores"]["loss"] == pytest.approx({"mean": mean, "deviation": deviation})
+        assert numbers(scores[label]["Loss"]) == [pytest.approx(mean, 1e-3), pytest.approx(deviation, 0.05)]
+    assert {"AUC", "Precision", "Recall", "F1", "Training loss"} < scores["learning_rate = 0.1"].keys()
+    assert rows(page, "The jobs")["learning_rate = 0.1"] == {"seed": "0, 1, 2", "local.learning_rate": "0.1"}
+    assert page.locator(".shared-key button").all_text_contents() == list(grid)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_band_is_drawn_and_hidden_with_its_line_and_rounds_are_whole(cli, browser, grid):
+    cli.json("report", *grid["learning_rate = 0.1"], "--out", "band.html")
+    page = opened(browser, cli.folder / "band.html")
+    canvas = page.locator("figure:has(figcaption:text-is('Loss by round')) canvas")
+    assert canvas.evaluate(COLOURED) > 5000  # a line alone has about a thousand
+    canvas.evaluate("""canvas => {
+      window.written = [];
+      canvas.getContext("2d").fillText = (text, x, y) => y > canvas.height - 25 && window.written.push(text);
+    }""")
+    page.click(".shared-key button")
+    page.wait_for_function("() => window.written.length > 0")
+    assert page.evaluate("[...new Set(window.written)]") == ["0", "1", "2", "3"]
+    assert canvas.evaluate(COLOURED) == 0
+
+
+def test_a_target_that_only_some_seeds_reach_says_so(cli, browser, grid):
+    runs = grid["learning_rate = 0.2"]
+    lowest = sorted(min(line["loss"] for line in lines_of(cli, run)) for run in runs)
+    firsts = [next((line for line in lines_of(cli, run) if line["loss"] <= lowest[1]), None) for run in runs]
+    firsts = [line for line in firsts if line]
+    command = ["report", *runs, "--target", repr(lowest[1]), "--target-metric", "loss", "--out", "some.html"]
+    assert "only 2 of 3 seeds" in cli.text(*command)
+    way = cli.json(*command)["groups"][0]["to_target"]
+    assert [way[key]["mean"] for key in ("rounds", "virtual_seconds", "bytes")] == pytest.approx(
+        [
+            statistics.mean(line["round"] for line in firsts),
+            statistics.mean(line["virtual_seconds"] for line in firsts),
+            statistics.mean(line["bytes_up"] + line["bytes_down"] for line in firsts),
+        ]
+    )
+    page = opened(browser, cli.folder / "some.html")
+    (row,) = rows(page, "To a target").values()
+    assert (row["Reached"], float(row["Rounds"].split()[0])) == ("only 2 of 3 seeds", way["rounds"]["mean"])
+    for value, words in [(lowest[2] + 1e-9, "all 3 seeds"), (lowest[0] - 1e-9, "none of 3 seeds")]:
+        page.get_by_label("Target", exact=True).fill(repr(value))
+        assert [row["Reached"] for row in rows(page, "To a target").values()] == [words]
+
+
+def test_the_jobs_target_is_the_reports(cli, browser):
+    goal = lines_of(cli, simulate(cli, "free", {"federation.rounds": 2}))[-1]["loss"]
+    run = simulate(cli, "aimed", {"evaluation.target": goal, "evaluation.target_metric": "loss"})
+    ended = lines_of(cli, run)[-1]["round"]
+    assert cli.json("report", run, "--out", "aimed.html")["groups"][0]["to_target"]["rounds"]["mean"] == ended
+    (row,) = rows(opened(browser, cli.folder / "aimed/report.html"), "To a target").values()
+    assert (row["Reached"], row["Rounds"]) == ("yes", str(ended))
+
+
+def test_the_round_at_a_target_is_exact_in_a_run_that_is_thinned(cli):
+    (cli.folder / "long").mkdir()
+    (cli.folder / "long/summary.json").write_text('{"rounds": 20000}')
+    lines = [json.dumps({"round": n, "loss": 20000 - n}) for n in range(20001)]
+    (cli.folder / "long/metrics.jsonl").write_text("\n".join(lines))
+    for value in (4321, 4322):
+        printed = cli.json(
+            "report", "long", "--target", str(value), "--target-metric", "loss", "--out", "long.html"
+        )
+        assert printed["groups"][0]["to_target"]["rounds"]["mean"] == 20000 - value
+
+
+def test_only_seeds_of_one_job_are_grouped(cli, grid):
+    first, second, _ = grid["learning_rate = 0.1"]
+    spelt_out = simulate(cli, "spelt", {"seed": 7, "local.learning_rate": 0.1, "name": "other"})
+    masked = simulate(cli, "masked", {"seed": 8, "masking": {}})
+    shutil.copytree(cli.folder / first, cli.folder / "repeat")
+    groups = cli.json("report", first, masked, second, "repeat", spelt_out, "--out", "apart.html")["groups"]
+    assert [group["folders"] for group in groups] == [[first, second, spelt_out], [masked], ["repeat"]]
+    assert len({group["label"] for group in groups}) == 3
+
+
+def test_baselines_come_last_by_plain_names_and_dashed(cli, browser, grid):
+    kinds = ("alone", "central")
+    runs = [
+        simulate(cli, f"{kind}{n}", {"simulation.baseline": kind, "seed": n})
+        for kind in kinds
+        for n in (0, 1)
+    ]
+    cli.json("report", *runs, *grid["learning_rate = 0.1"], "--target", "0", "--out", "baselines.html")
+    page = opened(browser, cli.folder / "baselines.html")
+    reached = rows(page, "To a target")
+    assert list(reached) == ["Federated", "All data in one place", "Each device alone"]
+    assert [row["Traffic"] for row in reached.values()] == ["0 B", "\N{EN DASH}", "\N{EN DASH}"]
+    pens = page.locator(".shared-key .pen").evaluate_all("pens => pens.map(pen => pen.style.borderTopStyle)")
+    assert pens == ["solid", "dashed", "dotted"]
+
+
+def test_a_users_metric_is_charted_and_ranked_and_its_name_stays_text(cli, browser):
+    name = "<img src=x>a.b"
+    runs = [
+        simulate(
+            cli,
+            f"own{epochs}",
+            {"local.epochs": epochs, "evaluation.lower_is_better": [name]},
+            metrics={name: lambda outputs, targets, value=epochs: value},
+        )
+        for epochs in (1, 2)
+    ]
+    assert name in cli.text("report", *runs, "--target", "1.5", "--target-metric", name, "--out", "own.html")
+    page = opened(browser, cli.folder / "own.html")
+    assert [row[name] for row in rows(page, "Final scores").values()] == ["1", "2"]
+    assert [row["Reached"] for row in rows(page, "To a target").values()] == ["yes", "no"]
+    assert f"{name} by round" in page.locator("figcaption").all_inner_texts()
+    assert page.locator("img").count() == 0
+
+
+def test_the_runs_of_an_earlier_release_show_the_defaults_that_they_had(cli, browser, grid):
+    shutil.unpack_archive(RELEASES / "0.1.0/stored.tar.xz", cli.folder / "old")
+    new = grid["learning_rate = 0.2"][0]
+    cli.json("report", "old/run", "old/runs/async", new, "--out", "old.html")
+    jobs = rows(opened(browser, cli.folder / "old.html"), "The jobs").values()
+    assert [job["local.learning_rate"] for job in jobs] == ["0.1", "0.1", "0.2"]
+    assert [job["federation.deadline"] for job in jobs] == ["1h", "10m", "10m"]
+    assert [job["federation.max_staleness"] for job in jobs] == ["no effect", "30", "no effect"]
+    caps = [int(job["federation.weight_cap"]) for job in jobs]
+    assert caps[0] == caps[1] < caps[2]

@@ -1,6 +1,6 @@
 // A job's rounds, and their charts.
 import { Chart, type Line } from "../chart";
-import { el } from "../dom";
+import { colour, el } from "../dom";
 import { decimal, size, type Format } from "../format";
 import { linesOf, metrics, numberAt, pointsOf, type Round } from "../metrics";
 import type { Api, Status } from "./api";
@@ -57,13 +57,13 @@ export class History {
 
   private draw(status: Status): void {
     const { rounds } = this;
-    const line = (label: string, colour: number, key: string) => ({ label, colour, points: pointsOf(rounds, roundOf, key) });
+    const line = (label: string, index: number, key: string) => ({ label, colour: colour(index), points: pointsOf(rounds, roundOf, key) });
     const pace = paces(rounds);
     this.pace = pace.at(-1)?.[1];
     for (const metric of metrics().filter(({ key }) => key !== "top_k_accuracy")) {
       this.show(`${metric.title} by round`, metric.format, linesOf(rounds, roundOf, metric));
     }
-    this.show("Updates a minute", decimal, [{ label: "accepted", colour: 2, points: pace }]);
+    this.show("Updates a minute", decimal, [{ label: "accepted", colour: colour(2), points: pace }]);
     if (status.mode === "async") this.show("Staleness, in rounds", decimal, [line("mean", 4, "staleness")]);
     this.show("Traffic so far", size, [line("up", 0, "bytes_up"), line("down", 1, "bytes_down")]);
   }

@@ -107,9 +107,13 @@ std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, 
   return devices;
 }
 
-Fleet holding_out(Fleet fleet, const Job& job) {
+double held_out_share(const Job& job) {
   constexpr double kDefaultShare = 0.2;
-  const double share = job.simulation.held_out.value_or(job.evaluation.devices > 0 ? kDefaultShare : 0);
+  return job.simulation.held_out.value_or(job.evaluation.devices > 0 ? kDefaultShare : 0);
+}
+
+Fleet holding_out(Fleet fleet, const Job& job) {
+  const double share = held_out_share(job);
   if (share == 0) return fleet;
   const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("held out");
   const auto whole = std::make_shared<const Fleet>(fleet);

@@ -42,6 +42,9 @@ Result<Fleet> listed_fleet(std::vector<DeviceData> devices);
 /// Splits a data set that says whose each example is.
 std::vector<DeviceData> by_owner(const std::shared_ptr<const Dataset>& dataset, const Owners& owners);
 
+/// `simulation.held_out`, or its default.
+double held_out_share(const Job& job);
+
 /// Moves `simulation.held_out` of each device's examples from training to `held_out_of`.
 Fleet holding_out(Fleet fleet, const Job& job);
 

@@ -11,6 +11,8 @@
 #include "host/charset/text_encoding.h"
 #include "host/pages/page.h"
 #include "host/simulator/devices/components.h"
+#include "host/simulator/output/comparison.h"
+#include "host/simulator/output/run_settings.h"
 
 namespace redpoll {
 namespace {
@@ -95,6 +97,27 @@ Tree classes_of(const Setup& setup, const History& history) {
   return classes;
 }
 
+// What web/src/report/runs.ts calls `PageData`.
+Tree page_data(std::span<const RunRecord> runs, const std::optional<Target>& target) {
+  Tree::List groups;
+  for (const RunGroup& group : group_runs(runs)) {
+    Tree::List members;
+    for (const size_t index : group.runs) {
+      const RunRecord& run = runs[index];
+      members.emplace_back(Tree::Table{{"label", run.label},
+                                       {"summary", run.summary},
+                                       {"details", run.details},
+                                       {"rounds", run.rounds},
+                                       {"lacks_scores", run.lacks_scores}});
+    }
+    groups.emplace_back(
+        Tree::Table{{"label", group.label}, {"baseline", group.baseline}, {"runs", std::move(members)}});
+  }
+  return Tree::Table{
+      {"groups", std::move(groups)},
+      {"target", target ? Tree(Tree::Table{{"metric", target->metric}, {"value", target->value}}) : Tree()}};
+}
+
 }  // namespace
 
 Tree details_of(const Setup& setup, const History& history) {
@@ -113,10 +136,17 @@ Tree details_of(const Setup& setup, const History& history) {
     }
   }
   return Tree::Table{{"job", std::move(job)},
+                     {"settings", settings_of_run(setup)},
                      {"top_k", setup.job.evaluation.top_k},
                      {"split", split_of(setup)},
                      {"staleness", std::move(staleness)},
                      {"device_classes", classes_of(setup, history)}};
+}
+
+bool Target::is_met_by(const Tree& line) const {
+  const Tree* found = line.find(metric);
+  const std::optional<double> score = found != nullptr ? found->number() : std::nullopt;
+  return score && (lower_is_better ? *score <= value : *score >= value);
 }
 
 void RunRecord::add_round(Tree line) {
@@ -127,21 +157,31 @@ void RunRecord::add_round(Tree line) {
   // Scores may be rare, so they are thinned by their own count once there are many.
   const bool is_scored = line.find("loss") != nullptr || line.find("device_loss") != nullptr;
   const bool keeps_score = is_scored && (++scored_rounds <= kMaxRoundsDrawn || scored_rounds % step == 0);
-  if (keeps_score || *round % step == 0 || *round == *last) rounds.push_back(std::move(line));
+  const bool is_awaited = awaited && awaited->is_met_by(line);
+  if (is_awaited) awaited.reset();
+  if (keeps_score || is_awaited || *round % step == 0 || *round == *last) {
+    rounds.push_back(std::move(line));
+  } else {
+    lacks_scores |= is_scored;
+  }
 }
 
-Result<RunRecord> read_run(const std::string& folder) {
+Result<RunRecord> read_run(const std::string& folder, const std::optional<Target>& target) {
   const std::filesystem::path root = folder;
   std::error_code ignored;
   if (!std::filesystem::exists(root / "summary.json", ignored))
     return Error{ErrorKind::kNotFound,
                  text(folder, ": this is no run's folder, or its run has not ended: it has no summary.json")};
-  RunRecord run{folder};
+  RunRecord run{.label = folder, .awaited = target};
   while (run.label.size() > 1 && run.label.ends_with('/')) run.label.pop_back();
   for (const auto& [table, file] :
        {std::pair{&run.summary, root / "summary.json"}, {&run.details, root / "details.json"}}) {
     if (std::filesystem::exists(file, ignored))
       *table = RP_TRY(table_in(RP_TRY(read_text(file))).within(file.string()));
+  }
+  if (run.details.find("job") != nullptr) {
+    Tree::Table settings = recover_settings(folder, run.summary, run.details);
+    run.details["settings"] = std::move(settings);
   }
   const std::string lines = RP_TRY(read_text(root / "metrics.jsonl"));
   int64_t number = 0;
@@ -156,11 +196,7 @@ Result<RunRecord> read_run(const std::string& folder) {
   return run;
 }
 
-std::string report_page(std::span<const RunRecord> runs) {
-  Tree::List data;
-  for (const RunRecord& run : runs)
-    data.emplace_back(Tree::Table{
-        {"label", run.label}, {"summary", run.summary}, {"details", run.details}, {"rounds", run.rounds}});
+std::string report_page(std::span<const RunRecord> runs, const std::optional<Target>& target) {
   return text(R"(<!doctype html>
 <html lang="en">
 <head>
@@ -175,8 +211,8 @@ std::string report_page(std::span<const RunRecord> runs) {
 <body>
 <noscript>This report needs JavaScript. Its numbers are also in summary.json and metrics.jsonl.</noscript>
 <script type="application/json" id="runs">)",
-              as_script_data(data), "</script>\n<script>", web::page_script(),
-              "</script>\n</body>\n</html>\n");
+              as_script_data(page_data(runs, target ? target : target_of_jobs(runs))), "</script>\n<script>",
+              web::page_script(), "</script>\n</body>\n</html>\n");
 }
 
 }  // namespace redpoll

@@ -1,6 +1,7 @@
 // report.html: one file with its data, its script and its styles. web/src/report.ts draws it.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -9,9 +10,20 @@
 
 namespace redpoll {
 
-/// The content of details.json: the job, a sample of the split unless the job is private, and the updates by
-/// staleness and by class of device.
+/// The content of details.json: the job, its settings, a sample of the split unless the job is private, and
+/// the updates by staleness and by class of device.
 Tree details_of(const Setup& setup, const History& history);
+
+/// A value of a metric, for runs to reach.
+struct Target {
+  std::string metric;
+  double value = 0;
+  bool lower_is_better = false;
+
+  /// `line` is one of metrics.jsonl.
+  bool is_met_by(const Tree& line) const;
+  bool operator==(const Target&) const = default;
+};
 
 /// What a report shows of one run.
 struct RunRecord {
@@ -23,12 +35,15 @@ struct RunRecord {
   /// In order, each line of metrics.jsonl. Set `summary` first.
   void add_round(Tree line);
 
-  int64_t scored_rounds = 0;  // that `add_round` has seen
+  int64_t scored_rounds = 0;      // that `add_round` has seen
+  bool lacks_scores = false;      // whether thinning has left some out
+  std::optional<Target> awaited;  // the next round that meets it is kept in any case
 };
 
-/// From a run's folder.
-Result<RunRecord> read_run(const std::string& folder);
+/// From a run's folder. Thinning spares the first round that meets `target`.
+Result<RunRecord> read_run(const std::string& folder, const std::optional<Target>& target = {});
 
-std::string report_page(std::span<const RunRecord> runs);
+/// The page opens with `target`, or else with that of the jobs.
+std::string report_page(std::span<const RunRecord> runs, const std::optional<Target>& target = {});
 
 }  // namespace redpoll

@@ -2,9 +2,9 @@
 // has got, so whatever a crash or a full disk cuts off is written again.
 #include <algorithm>
 
+#include "host/tensorboard/tags.h"
 #include "services/common/log.h"
 #include "services/common/state_folder.h"
-#include "services/server/background/event_file.h"
 #include "services/server/background/observers.h"
 
 namespace redpoll {
@@ -15,12 +15,7 @@ using namespace std::chrono_literals;
 constexpr int64_t kRoundsAtOnce = 1000;  // of a backlog, so that devices do not wait for it
 constexpr Duration kWritingRetry = 2s;
 
-// Three series advance separately. A record's first tag tells which one it belongs to.
-constexpr std::string_view kTraining = "train/updates";
-constexpr std::string_view kEvaluation = "evaluation/loss";
-constexpr std::string_view kDevices = "devices/loss";
-
-// The last version that each series has dealt with.
+// The last version that each of three series has dealt with. A record's first tag tells its series.
 struct Written {
   int64_t training = 0;
   int64_t evaluation = -1;
@@ -28,32 +23,16 @@ struct Written {
 };
 
 std::vector<Scalar> training_scalars(const RoundRecord& round) {
-  std::vector<Scalar> scalars{{std::string(kTraining), static_cast<double>(round.tally.updates)},
-                              {"train/staleness", round.mean_staleness()}};
-  if (const std::optional<double> loss = round.train_loss()) scalars.push_back({"train/loss", *loss});
-  return scalars;
-}
-
-// The loss comes first, as the tag that marks the series.
-std::vector<Scalar> score_scalars(const Score& score, bool by_devices) {
-  const std::string_view series = by_devices ? kDevices : kEvaluation;
-  std::vector<Scalar> scalars;
-  for (const auto& [name, value] : metrics_of(score, std::nullopt)) {
-    if (const std::optional<double> number = value.number())
-      scalars.push_back({text(series.substr(0, series.find('/') + 1), name), *number});
-  }
-  return scalars;
+  return scalars_of_training(round.tally.updates, round.mean_staleness(), round.train_loss());
 }
 
 std::vector<Scalar> evaluation_scalars(const RoundRecord& round) {
-  return round.score ? score_scalars(*round.score, false) : std::vector<Scalar>();
+  return scalars_of_evaluation(metrics_of(round.score, std::nullopt));
 }
 
 std::vector<Scalar> device_scalars(const RoundRecord& round) {
   if (!round.on_devices) return {};
-  std::vector<Scalar> scalars = score_scalars(round.on_devices->total, true);
-  scalars.push_back({"devices/scoring", static_cast<double>(round.on_devices->reports)});
-  return scalars;
+  return scalars_of_devices(metrics_of(round.on_devices->total, std::nullopt), round.on_devices->reports);
 }
 
 // A point cannot be changed, so the devices' score of a version is written once it is complete, or no more
@@ -132,9 +111,9 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
       Written found;
       const Status status =
           recover_event_file(self->path_, self->created_, [&](int64_t step, std::string_view tag) {
-            if (tag == kTraining) found.training = step;
-            if (tag == kEvaluation) found.evaluation = step;
-            if (tag == kDevices) found.devices = step;
+            if (tag == kTrainingTag) found.training = step;
+            if (tag == kEvaluationTag) found.evaluation = step;
+            if (tag == kDevicesTag) found.devices = step;
           });
       const auto resume = [self, found, status](ServedJob&, Time now) {
         self->written_ = found;

@@ -1,10 +1,12 @@
 // The parts of a report that come from details.json, and the tasks' fates.
-import { columns, shares, type Part } from "./bars";
-import { colour, el, swatch, table } from "./dom";
-import { percent } from "./format";
+import { columns, shares, type Part } from "../bars";
+import { colour, el, swatch, table } from "../dom";
+import { percent } from "../format";
 
 export interface Details {
   job?: Record<string, unknown>;
+  /** The value of every key, given or not. */
+  settings?: Record<string, unknown>;
   top_k?: number;
   split?: { id: string; examples: number; labels: [name: string, examples: number][] }[];
   staleness?: [rounds: number, updates: number][];
@@ -49,7 +51,7 @@ export function staleness(details: Details | null): HTMLElement | undefined {
     const amount = inside.reduce((total, [, updates]) => total + updates, 0);
     return { name: `from ${index * width} rounds`, parts: [{ label: "updates", amount, fill: colour(0) }] };
   });
-  return el("div", el("p.note", "Updates by their staleness"), columns(stacks, "0", `${most} rounds`));
+  return columns(stacks, "0", `${most} rounds`);
 }
 
 export function split(details: Details | null): HTMLElement | undefined {
@@ -74,21 +76,9 @@ export function split(details: Details | null): HTMLElement | undefined {
   return el("div", columns(stacks, devices[0]?.id ?? "", devices.at(-1)?.id ?? ""), el("div.keys", ...keys));
 }
 
-function flattened(job: Record<string, unknown>): Map<string, string> {
-  const written = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 1));
-  const entries = Object.entries(job).flatMap(([name, value]): [string, string][] => {
-    if (typeof value !== "object" || value === null || Array.isArray(value)) return [[name, written(value)]];
-    return Object.entries(value).map(([key, inner]) => [`${name}.${key}`, written(inner)]);
-  });
-  return new Map(entries);
-}
-
-/** With the keys in which runs differ first. */
-export function jobKeys(runs: { label: string; details: Details | null }[]): HTMLElement {
-  const jobs = runs.map(({ details }) => flattened(details?.job ?? {}));
-  const keys = [...new Set(jobs.flatMap((job) => [...job.keys()]))];
-  const differs = (key: string) => new Set(jobs.map((job) => job.get(key))).size > 1;
-  const row = (key: string) => [el(differs(key) ? "strong" : "span", key), ...jobs.map((job) => job.get(key) ?? "–")];
-  const rows = [...keys.filter(differs), ...keys.filter((key) => !differs(key))].map(row);
-  return el("div.card.text", table(["Key", ...(runs.length > 1 ? runs.map(({ label }) => label) : ["Value"])], rows));
+/** By names such as "local.epochs". */
+export function givenKeys(details: Details | null): Set<string> {
+  const isTable = (value: unknown): value is object => typeof value === "object" && value !== null && !Array.isArray(value);
+  const names = ([name, value]: [string, unknown]) => [name, ...(isTable(value) ? Object.keys(value).map((key) => `${name}.${key}`) : [])];
+  return new Set(Object.entries(details?.job ?? {}).flatMap(names));
 }

@@ -1,6 +1,7 @@
 // TensorBoard's event files: checksummed records, each of which holds a protocol buffer.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "base/result.h"
-#include "host/coordinator/store.h"
 
 namespace redpoll {
 
@@ -17,12 +17,15 @@ struct Scalar {
   double value = 0;
 };
 
-/// One record, with these scalars for one step.
-std::string encode_event(Time time, int64_t step, const std::vector<Scalar>& scalars);
+/// One record, with these scalars for one step. Times count from 1970.
+std::string encode_event(std::chrono::milliseconds time, int64_t step, const std::vector<Scalar>& scalars);
+
+/// One record, at which a TensorBoard that is open forgets what it has read from the folder's earlier files.
+std::string encode_restart(std::chrono::milliseconds time);
 
 /// Makes the file and its folder if need be, and cuts off whatever follows its last sound record. `visit`
 /// gets the step and the first tag of each record that `encode_event` made.
-Status recover_event_file(const std::string& path, Time created,
+Status recover_event_file(const std::string& path, std::chrono::milliseconds created,
                           const std::function<void(int64_t step, std::string_view tag)>& visit);
 
 /// After a failure the file needs `recover_event_file` again.

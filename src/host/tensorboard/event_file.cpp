@@ -1,10 +1,12 @@
-#include "services/server/background/event_file.h"
+#include "host/tensorboard/event_file.h"
 
+#include <bit>
 #include <boost/crc.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "base/bytes.h"
 
@@ -16,8 +18,10 @@ constexpr char kWallTime = 0x09;  // from here on: of an Event
 constexpr char kStep = 0x10;
 constexpr char kFileVersion = 0x1A;
 constexpr char kSummary = 0x2A;
-constexpr char kValue = 0x0A;  // of a Summary
-constexpr char kTag = 0x0A;    // from here on: of a Value
+constexpr char kSessionLog = 0x3A;
+constexpr char kStatus = 0x08;  // of a SessionLog
+constexpr char kValue = 0x0A;   // of a Summary
+constexpr char kTag = 0x0A;     // from here on: of a Value
 constexpr char kSimpleValue = 0x15;
 
 constexpr uint64_t kMaxEvent = 1 << 12;
@@ -44,7 +48,7 @@ std::string varint(uint64_t number) {
 
 std::string field(char key, std::string_view content) { return text(key, varint(content.size()), content); }
 
-std::string record_of(Time time, std::string_view fields) {
+std::string event_record(std::chrono::milliseconds time, std::string_view fields) {
   const std::string event = text(kWallTime, fixed(std::chrono::duration<double>(time).count()), fields);
   const std::string length = fixed<uint64_t>(event.size());
   return text(length, checksum(length), event, checksum(event));
@@ -87,15 +91,20 @@ Error cannot_write(const std::string& path, std::error_code code = {errno, std::
 
 }  // namespace
 
-std::string encode_event(Time time, int64_t step, const std::vector<Scalar>& scalars) {
+std::string encode_event(std::chrono::milliseconds time, int64_t step, const std::vector<Scalar>& scalars) {
   std::string summary;
   for (const Scalar& scalar : scalars)
     summary +=
         field(kValue, text(field(kTag, scalar.tag), kSimpleValue, fixed(static_cast<float>(scalar.value))));
-  return record_of(time, text(kStep, varint(static_cast<uint64_t>(step)), field(kSummary, summary)));
+  return event_record(time, text(kStep, varint(static_cast<uint64_t>(step)), field(kSummary, summary)));
 }
 
-Status recover_event_file(const std::string& path, Time created,
+std::string encode_restart(std::chrono::milliseconds time) {
+  constexpr uint64_t kStart = 1;
+  return event_record(time, field(kSessionLog, text(kStatus, varint(kStart))));
+}
+
+Status recover_event_file(const std::string& path, std::chrono::milliseconds created,
                           const std::function<void(int64_t step, std::string_view tag)>& visit) {
   std::error_code failure;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), failure);
@@ -113,7 +122,7 @@ Status recover_event_file(const std::string& path, Time created,
   if (std::filesystem::file_size(path, failure) != sound) std::filesystem::resize_file(path, sound, failure);
   if (failure) return cannot_write(path, failure);
   if (sound > 0) return {};
-  return append_events(path, record_of(created, field(kFileVersion, "brain.Event:2")));
+  return append_events(path, event_record(created, field(kFileVersion, "brain.Event:2")));
 }
 
 Status append_events(const std::string& path, std::string_view records) {
