@@ -120,7 +120,7 @@ def as_axes(vary: object) -> list[tuple[bytes, list[bytes]]]:
             raise wrong_type("a key of vary", "a string", key)
         if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
             raise wrong_type(f"vary[{key!r}]", "a list of values", values)
-        written = []
+        written: list[bytes] = []
         for value in values:
             if len(written) > _core.MAX_SWEEP_RUNS:  # which is refused, however many follow
                 break
@@ -145,7 +145,7 @@ def check_read_alike(jobs: list[_core.Job], model: _core.Model | None) -> None:
 
 def as_point(point: dict[str, Any]) -> SweepPoint:
     runs = [SweepRun(**run | {"folder": Path(run["folder"])}) for run in point["runs"]]
-    return SweepPoint(**point | {"runs": runs})
+    return dataclasses.replace(SweepPoint(**point), runs=runs)
 
 
 def show_run(name: str, error: str) -> None:

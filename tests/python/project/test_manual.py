@@ -341,7 +341,7 @@ def test_the_state_is_copied(code, terminal, job, postgres):
 @covers(experiments=["redpoll sweep", "redpoll.sweep"])
 def test_the_guide_to_experiments_can_be_followed(code, terminal):
     command, program = code
-    printed = terminal.run(command.replace("rounds=20", "rounds=1"))
+    printed = terminal.run(command.replace("rounds=50", "rounds=1"))
     assert len(re.findall(r"(federated|central|alone) +0\.\d+ +3 ", printed)) == 9
     assert Path("runs/rates/local.learning_rate=0.1,seed=2/summary.json").exists()
     exec(program, names := {})

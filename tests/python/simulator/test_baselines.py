@@ -1,5 +1,6 @@
 """The central and alone baselines, and redrawn weights, against PyTorch."""
 
+import collections
 import copy
 import warnings
 
@@ -96,6 +97,17 @@ def test_a_central_round_has_the_examples_of_a_federated_one(
     assert f"2 rounds of {examples} examples in one place" in done.stderr
 
 
+def test_a_device_that_diverges_alone_keeps_its_last_model_and_stops_no_other(points):
+    (net, model), (x, y) = linear(), points
+    users = {"a": (x, y), "wild": (x * 1e30, y)}
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        run = redpoll.simulate(job("alone"), model=model, data=users)
+    assert run.rounds == 5
+    assert np.isfinite(run.private_layers["wild"]["weight"]).all()
+    expected = descended(net, x, y, 5).weight.detach()
+    np.testing.assert_allclose(run.private_layers["a"]["weight"], expected, atol=1e-5)
+
+
 def test_at_most_a_hundred_of_a_million_devices_train_alone(points):
     keys = {"simulation.devices": 10**6, "simulation.examples_per_device": 5, "federation.concurrency": 500}
     run = redpoll.simulate(job("alone", model="builtin:xor") | keys | {"local": {}}, data=points)
@@ -151,7 +163,7 @@ def trained():
     return redpoll.export(net, torch.randint(50, (3, 4)), loss="cross_entropy")
 
 
-def redrawn(model, **keys):
+def redrawn(model, x=None, **keys):
     """The first weights of a job, and its warnings."""
 
     class Watching(redpoll.Strategy):
@@ -161,7 +173,7 @@ def redrawn(model, **keys):
 
     first = {}
     keys |= {"redraw_weights": True, "federation.rounds": 1}
-    data = {"a": (np.arange(16).reshape(4, 4), np.arange(4))}
+    data = {"a": (np.arange(16).reshape(4, 4) if x is None else x, np.arange(4))}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         run = redpoll.simulate(keys, model=model, data=data, strategy=Watching())
@@ -183,6 +195,20 @@ def test_weights_are_redrawn_as_pytorchs_layers_draw_them(trained):
             assert measure(ours) == pytest.approx(measure(theirs), rel=2.5 / ours.size**0.5), name
         assert not np.array_equal(ours, other[name]), name
     assert not drawn["table.weight"][3].any()
+
+
+def test_a_redrawn_lora_pair_starts_as_no_change():
+    pair = {
+        "base": nn.Linear(4, 4).requires_grad_(False),
+        "lora_A": nn.Linear(4, 2),
+        "lora_B": nn.Linear(2, 4),
+    }
+    net = nn.Sequential(collections.OrderedDict(pair))
+    model = redpoll.export(net, torch.zeros(3, 4), loss="cross_entropy")
+    drawn = redrawn(model, x=np.ones((4, 4), np.float32))[0]
+    assert not drawn["lora_B.weight"].any()
+    assert 0 < abs(drawn["lora_A.weight"]).max() <= 0.5
+    np.testing.assert_equal(drawn["base.weight"], net.base.weight.numpy())
 
 
 def test_frozen_weights_are_never_redrawn(trained):

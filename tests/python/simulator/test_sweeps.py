@@ -84,7 +84,7 @@ def test_a_larger_grid_adds_only_the_new_runs(cli):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_goes_on_to_the_same_models(cli, stop):
-    keys = ("--baselines", *settings(federation={"rounds": 150}, evaluation={"every": 50}))
+    keys = ("--baselines", *settings(federation={"rounds": 2000}, evaluation={"every": 500}))
     whole = cli.json("sweep", "job.toml", "--out", "whole", *keys)
     with cli.start(*SWEEP, *keys, "--threads", 3, "--set", "simulation.checkpoint_every=0s") as process:
         wait_for(lambda: len(list(cli.folder.glob("sweep/*/checkpoint.bin"))) == 3)
