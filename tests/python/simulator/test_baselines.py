@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import redpoll
 from command import Command, write_points
+from text_models import byte_tokenizer, tiny_llama
 
 RATE = 0.5
 
@@ -106,6 +107,18 @@ def test_a_device_that_diverges_alone_keeps_its_last_model_and_stops_no_other(po
     assert np.isfinite(run.private_layers["wild"]["weight"]).all()
     expected = descended(net, x, y, 5).weight.detach()
     np.testing.assert_allclose(run.private_layers["a"]["weight"], expected, atol=1e-5)
+
+
+def test_texts_are_pooled_as_one_device_would_hold_them():
+    model = redpoll.export(tiny_llama(), tokenizer=byte_tokenizer(), check=False)
+    users = {"a": ["first one", "a longer text"], "b": ["two more", "and so", "the last of them"]}
+    texts = users["a"] + users["b"]
+    central, single = (
+        redpoll.simulate(job(baseline), model=model, data=data, evaluation_data=texts)
+        for baseline, data in (("central", users), ("alone", {"all": texts}))
+    )
+    assert central.loss == pytest.approx(single.loss, rel=1e-3)
+    assert central.loss < central.metrics[0].loss - 0.1
 
 
 def test_at_most_a_hundred_of_a_million_devices_train_alone(points):
