@@ -93,15 +93,17 @@ def at_a_million(repeats: int) -> None:
 
 
 def with_spilled_state(repeats: int) -> None:
-    keys = ["federation.algorithm=scaffold", "federation.concurrency=100", "federation.rounds=40"]
-    keys += ["simulation.devices=1000000", "simulation.examples_per_device=60", "evaluation.every=40"]
+    fleet = ["simulation.devices=1000000", "simulation.examples_per_device=60"]
+    fleet += ["federation.concurrency=100", "federation.rounds=40", "evaluation.every=40"]
     budgets = (2_000_000_000, 100_000_000)
-    runs = [[simulate(1, *keys, f"simulation.state_memory={one}") for one in budgets] for _ in range(repeats)]
-    assert len({run.output["model_sha256"] for pair in runs for run in pair}) == 1
-    for budget, same in zip(budgets, zip(*runs, strict=True), strict=True):
-        cpu, wall = (statistics.median(getattr(run, name) for run in same) for name in ("cpu", "wall"))
-        print(f"SCAFFOLD on a million devices, {same[0].output['updates']:,} updates, ", end="")
-        print(f"a budget of {budget:,}: {cpu:.1f} s of CPU, {wall:.1f} s in all, {same[0].megabytes:.0f} MB")
+    for key in ("federation.algorithm=fedavg", "federation.algorithm=scaffold", "compression.upload=topk"):
+        hashes = set()
+        for budget in budgets[:1] if "fedavg" in key else budgets:
+            runs = [simulate(1, *fleet, key, f"simulation.state_memory={budget}") for _ in range(repeats)]
+            hashes |= {run.output["model_sha256"] for run in runs}
+            cpu = statistics.median(run.cpu for run in runs)
+            print(f"{key}, a budget of {budget:,}: {cpu:.1f} s of CPU, {runs[0].megabytes:.0f} MB")
+        assert len(hashes) == 1
 
 
 def on_large_tables(repeats: int) -> None:

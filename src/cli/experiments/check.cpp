@@ -100,6 +100,20 @@ Status add_advice(Setup& setup) {
   return {};
 }
 
+// If every update came from a new device, while there are any. A strategy's state is not known.
+int64_t bytes_of_device_state(const Setup& setup) {
+  const Job& job = setup.job;
+  const AlgorithmName algorithm = job.federation.algorithm;
+  size_t each = job.compression.upload == Compression::kTopK ? setup.layout.differences * sizeof(float) : 0;
+  if (algorithm == AlgorithmName::kScaffold || algorithm == AlgorithmName::kDitto)
+    each += setup.layout.trainable() * sizeof(float);
+  for (const size_t index : setup.layout.private_indices)
+    each += setup.model->state[index].value.bytes().size();
+  const int64_t devices = std::min(setup.fleet.size, setup.rounds() * job.federation.updates_per_round);
+  constexpr double kMaxBytes = 1e18;
+  return static_cast<int64_t>(std::min(kMaxBytes, static_cast<double>(each) * static_cast<double>(devices)));
+}
+
 std::vector<std::string> warnings_of(const Setup& setup) {
   std::vector<std::string> warnings = setup.warnings;
   const FederationSettings& federation = setup.job.federation;
@@ -113,6 +127,10 @@ std::vector<std::string> warnings_of(const Setup& setup) {
       setup.sizes.back() > federation.weight_cap) {
     warnings.push_back(text("the largest device will count as only ", federation.weight_cap,
                             " examples; raise federation.weight_cap to weigh it in full"));
+  }
+  if (const int64_t state = bytes_of_device_state(setup); state > setup.job.simulation.state_memory) {
+    warnings.push_back(text("a simulation's devices may come to keep ", byte_size(state),
+                            " of state, which passes simulation.state_memory and needs room on the disk"));
   }
   return warnings;
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <unordered_map>
 
 #include "base/json.h"
 #include "device/data/tables/cells.h"
@@ -95,18 +94,18 @@ Result<PartitionDevices> parse_csv_partition(std::string_view content) {
   OpenTable table = RP_TRY(open_table(content, {.header = true}, {}));
   const std::pair<size_t, size_t> columns = RP_TRY(partition_columns(table.columns));
   PartitionDevices devices;
-  std::unordered_map<std::string, size_t> by_id;
+  Names ids;
   for (CsvRow row; RP_TRY(table.rows.next(row));) {
     RP_TRY(table.columns.check_width(row));
-    const auto [found, is_new] =
-        by_id.try_emplace(unescaped(without_zero_fraction(row.cells[columns.first])), devices.size());
-    if (found->first.empty()) return invalid("line ", row.line, ": the device is missing");
-    if (is_new) RP_TRY(add_partition_device(devices, found->first));
+    const std::string id = unescaped(without_zero_fraction(row.cells[columns.first]));
+    if (id.empty()) return invalid("line ", row.line, ": the device is missing");
+    const auto device = static_cast<size_t>(ids.number_of(id).value());
+    if (device == devices.size()) RP_TRY(add_partition_device(devices, ids.list()[device]));
     const std::string_view cell = row.cells[columns.second];
     const std::optional<int64_t> whole = parse_integer(without_zero_fraction(cell));
     // Not as a fraction, since 1.000 may be a thousand.
     const bool is_clear = whole && !cell.ends_with(".000") && !cell.ends_with(",000");
-    RP_TRY(add_partition_row(devices[found->second],
+    RP_TRY(add_partition_row(devices[device],
                              is_clear ? std::optional(static_cast<double>(*whole)) : std::nullopt, cell)
                .within("line ", row.line));
   }
@@ -165,7 +164,8 @@ Result<Partition> read_partition(const std::string& path) {
       return invalid(path, ": the partition is larger than the limit of ", kMaxPartitionBytes, " bytes");
     content.append(piece.data(), count);
   }
-  return Partition{path, RP_TRY(parse_partition(std::move(content)).within(path))};
+  PartitionDevices devices = RP_TRY(parse_partition(std::move(content)).within(path));
+  return Partition{path, std::move(devices)};
 }
 
 }  // namespace redpoll

@@ -27,7 +27,7 @@ OwnTensors::Index saved_index(OwnTensors& own) {
   return saved;
 }
 
-// At each step, a copy of the folder is what a kill would leave.
+// At each step, a copy of the file is what a kill would leave.
 TEST(OwnTensors, OfChangingSizesReuseTheirSpaceAndNeverOverwriteACheckpoints) {
   constexpr int64_t kDevices = 12;
   constexpr int64_t kLargest = 500;
@@ -50,7 +50,8 @@ TEST(OwnTensors, OfChangingSizesReuseTheirSpaceAndNeverOverwriteACheckpoints) {
     }
     for (const auto& [one, tensors] : now) ASSERT_EQ(*must(own.of(one)), tensors);
 
-    std::filesystem::copy(folder / "", copy / "", std::filesystem::copy_options::overwrite_existing);
+    std::filesystem::copy_file(folder / "device-state-1.bin", copy / "device-state-1.bin",
+                               std::filesystem::copy_options::overwrite_existing);
     OwnTensors resumed(0, copy / "");
     ASSERT_TRUE(resumed.restore(index, alone).ok());
     for (const auto& [one, tensors] : saved) ASSERT_EQ(*must(resumed.of(one)), tensors);

@@ -72,6 +72,11 @@ def test_each_form_of_file_gives_the_same(points, tmp_path):
         assert run.model_sha256 == by_hand(points, ROWS), name
 
 
+def test_two_unicode_spellings_in_a_table_are_one_device(cli):
+    (cli.folder / "rows.json").write_text("device,row\nZo\u00eb,0\nZoe\u0308,1\nann,2\n")
+    assert cli.json(*CHECK)["devices"] == 2
+
+
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "frame"])
 def test_rows_that_are_left_out_keep_their_numbers(points, tmp_path, form):

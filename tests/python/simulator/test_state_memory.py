@@ -11,6 +11,7 @@ import stat
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,6 +120,19 @@ def test_the_budget_bounds_a_run_its_checkpoints_its_files_and_a_resume(cli):
     assert stat.S_IMODE((cli.folder / "run" / STATE).stat().st_mode) == 0o600
 
 
+def test_check_tells_of_state_that_would_pass_the_budget(cli):
+    np.savez(cli.folder / "images.npz", x=np.ones((10, 1, 28, 28), "f4"), y=np.arange(10))
+    (cli.folder / "job.toml").write_text(LENET)
+
+    def warned(**keys):
+        return [one for one in cli.json("check", "job.toml", *settings(**keys))["warnings"] if "disk" in one]
+
+    assert "keep 71.1 MB of state" in warned()[0]  # 400 updates of 44,426 parameters
+    assert "keep 178 GB of state" in warned(federation={"algorithm": "scaffold", "rounds": 10**6})[0]
+    assert not warned(federation={"algorithm": "fedavg"})
+    assert not warned(simulation={"state_memory": 10**8})
+
+
 def test_the_file_does_not_grow_with_the_rounds(cli):
     everyone = settings(federation={"concurrency": 12}, simulation={"state_memory": 0})
     cli.json(*SIMULATE, "one", *everyone, *rounds(1))
@@ -166,6 +180,21 @@ def test_a_run_that_is_killed_as_it_overwrites_leaves_the_earlier_one(cli):
     )
     cli.json(*SIMULATE, "run", "--overwrite")
     assert state_files(cli.folder / "run") == []
+
+
+def test_a_checkpoint_of_format_2_resumes(cli):
+    """It has the state in itself. Commit 6cd5605 wrote it after three rounds of JOB, without the budget."""
+    (cli.folder / "run").mkdir()
+    shutil.copy(Path(__file__).parent / "data/format_2.checkpoint", cli.folder / "run/checkpoint.bin")
+    assert "Resuming after round 3" in cli.run(*SIMULATE, "run", "--resume", *rounds(5)).stderr
+    cli.json(*SIMULATE, "run", "--resume", *rounds(6))
+    cli.json(*SIMULATE, "whole", *rounds(6))
+    for file in ("model.safetensors", "private.safetensors"):
+        resumed, whole = (load_file(cli.folder / run / file) for run in ("run", "whole"))
+        assert resumed.keys() == whole.keys()
+        # Another instruction set rounds differently.
+        for name, tensor in whole.items():
+            np.testing.assert_allclose(resumed[name], tensor, atol=1e-4)
 
 
 def test_a_copy_of_hard_links_stays_whole(cli):

@@ -60,7 +60,7 @@ def test_a_partition_numbers_texts_and_lines_and_not_their_windows(language_mode
             == expected
         )
     job = keys | {"simulation.data": write_folders(tmp_path / "files", TEXTS)}
-    with pytest.raises(redpoll.Error, match="have no row numbers"):
+    with pytest.raises(ValueError, match="have no row numbers"):
         redpoll.simulate(job, model=language_model, partition=[[0]])
 
 

@@ -120,7 +120,8 @@ Result<OwnTensors::Held> OwnTensors::hold_encoded(Bytes bytes, StateFile::Record
   const int64_t size = std::ssize(bytes);
   if (in_memory_.fetch_add(size) + size > budget_) {
     in_memory_ -= size;
-    return Held{.record = record ? std::move(record) : RP_TRY(write(bytes))};
+    if (!record) record = RP_TRY(write(bytes));
+    return Held{.record = std::move(record)};
   }
   const auto release = [this, size](const Bytes* freed) {
     delete freed;

@@ -86,7 +86,8 @@ Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const 
 
   const auto score_device = [&](Worker& worker, size_t item) -> Result<Score> {
     const auto& [device, examples] = chosen[item];
-    DeviceTask task = task_for(setup, {device, version}, timeline.offered(), RP_TRY(devices.own->of(device)));
+    std::shared_ptr<const NamedTensors> own = RP_TRY(devices.own->of(device));
+    DeviceTask task = task_for(setup, {device, version}, timeline.offered(), std::move(own));
     task.held_out = examples;
     task.task.rows_differing_from = timeline.rows_differing_from(version);
     task.cancelled = workers.cancelled();
