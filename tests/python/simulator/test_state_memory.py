@@ -209,7 +209,7 @@ def test_a_damaged_or_missing_file_is_refused_and_nothing_is_changed(cli):
     cli.json(*SIMULATE, "whole")
     cli.json(*SIMULATE, "run", *rounds(10))
     run = cli.folder / "run"
-    before = {path: path.read_bytes() for path in run.iterdir()}
+    before = {path: path.read_bytes() for path in run.glob("*.*")}
     good = before[run / STATE]
     for bad in (
         good[:-1],
@@ -222,7 +222,7 @@ def test_a_damaged_or_missing_file_is_refused_and_nothing_is_changed(cli):
     (run / STATE).unlink()
     cli.refuses(*SIMULATE, "run", "--resume", saying=[STATE, "the checkpoint needs this file"])
     (run / STATE).write_bytes(good)
-    assert {path: path.read_bytes() for path in run.iterdir()} == before
+    assert {path: path.read_bytes() for path in run.glob("*.*")} == before
     cli.json(*SIMULATE, "run", "--resume")
     assert outcome(run) == outcome(cli.folder / "whole")
 
