@@ -14,7 +14,9 @@ class Krum(redpoll.Strategy):
 
     def aggregate(self, round: redpoll.ServerRound) -> dict[str, np.ndarray]:
         changes = [update.change for update in round.updates]
-        points = np.stack([np.concatenate([part.ravel() for part in change.values()]) for change in changes])
+        points = np.stack(
+            [np.concatenate([one[name].ravel() for name in round.parameters]) for one in changes]
+        )
         products = points @ points.T
         distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
         # Each update's score is its squared distance to its nearest neighbours; the first of them is itself.

@@ -11,11 +11,11 @@ Arrays = dict[str, np.ndarray]
 
 
 class Scaffold(redpoll.Strategy):
-    def extras(self, weights: Arrays) -> Arrays:  # the server's control variate, c
-        return {name: np.zeros_like(weight) for name, weight in weights.items()}
+    def extras(self, parameters: Arrays) -> Arrays:  # the server's control variate, c
+        return {name: np.zeros_like(weight) for name, weight in parameters.items()}
 
     def train(self, task: redpoll.Task) -> None:
-        x, c, own = task.weights, task.extras, task.state
+        x, c, own = task.parameters, task.extras, task.state
         steps = task.fit(correction={name: c[name] - own.get(name, 0) for name in x})
         y = task.trainer.state_dict()
         for name in x:
@@ -26,7 +26,7 @@ class Scaffold(redpoll.Strategy):
     def aggregate(self, round: redpoll.ServerRound) -> Arrays:
         for name, change in round.mean_extras.items():
             round.extras[name] += round.count / round.population * change
-        return {name: weight + round.mean[name] for name, weight in round.weights.items()}
+        return {name: weight + round.mean[name] for name, weight in round.parameters.items()}
 
 
 if __name__ == "__main__":

@@ -36,13 +36,22 @@ nb::tuple split_off_extras(NamedTensors tensors) {
   return nb::make_tuple(to_numpy(std::move(tensors)), extras);
 }
 
+nb::list buffer_names(const UpdateLayout& layout) {
+  nb::list names;
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind != PartKind::kDifference) names.append(to_str(part.name));
+  }
+  return names;
+}
+
 nb::tuple facts_of(const StrategyRound& round) {
   NamedTensors weights;
   for (size_t i = 0; i < round.weights.size(); ++i) {
     if (round.layout.parts[i].kind != PartKind::kServed) weights.push_back(round.weights[i]);
   }
   return nb::make_tuple(round.counts.number, round.counts.updates, round.counts.population,
-                        split_off_extras(std::move(weights)), named_with(kStrategyPrefix, round.state));
+                        split_off_extras(std::move(weights)), named_with(kStrategyPrefix, round.state),
+                        buffer_names(round.layout));
 }
 
 /// Gives a round's single updates, while its hook runs.
@@ -129,10 +138,25 @@ struct LentTask : LockedTrainer {
         in_task([tensors = to_tensors(arrays)](LocalTask& task) { return write_trained(task, tensors); }));
   }
 
-  int64_t fit(const nb::dict& correction) {
-    return or_abort(in_task([this, offsets = to_tensors(correction)](LocalTask& task) -> Result<int64_t> {
-      RP_TRY(start_with_offset(task, offsets, anchor));
-      return task.take_steps(task);
+  /// `optimizer` replaces the job's settings.
+  int64_t fit(const nb::dict& correction, const std::optional<Optimizer>& optimizer) {
+    return or_abort(in_task([&, offsets = to_tensors(correction)](LocalTask& task) -> Result<int64_t> {
+      LocalTraining settings = task.local;
+      if (optimizer) {
+        settings.optimizer = *optimizer;
+        settings.proximal_mu = optimizer->correction.strength;
+      }
+      LocalTask starter{.local = settings,
+                        .layout = task.layout,
+                        .trainer = task.trainer,
+                        .batches = task.batches,
+                        .own = task.own,
+                        .key = task.key};
+      if (anchor.empty() && settings.proximal_mu > 0) anchor = task.parameters();
+      RP_TRY(start_with_offset(starter, offsets, anchor));
+      const int64_t steps = RP_TRY(task.take_steps(task));
+      if (!offsets.empty()) RP_TRY(start_with_offset(starter, {}, anchor));
+      return steps;
     }));
   }
 
@@ -142,9 +166,10 @@ struct LentTask : LockedTrainer {
 
   /// Copies of its inputs and of its targets, or None after the last.
   nb::object next_batch() {
-    std::optional<Batch> copy = or_raise(in_task([](LocalTask& task) -> Result<std::optional<Batch>> {
+    std::optional<Batch> copy = or_abort(in_task([](LocalTask& task) -> Result<std::optional<Batch>> {
       const std::optional<BatchView> batch = RP_TRY(task.batches.next());
       if (!batch) return std::nullopt;
+      RP_TRY(task.before_step(*batch));
       Batch own;
       for (const TensorView& input : batch->data) own.inputs.emplace_back(input);
       for (const TensorView& target : batch->targets) own.labels.emplace_back(target);
@@ -187,7 +212,7 @@ void train_in_python(nb::handle hook, LocalTask& task) {
   const nb::object result =
       hook(lent, reinterpret_cast<uintptr_t>(&task.trainer.model()), to_str(task.device), task.version + 1,
            task.examples, task.local.optimizer.rate(), task.key.with("strategy").at(0), weights, extras,
-           named_with(kStrategyPrefix, task.own));
+           named_with(kStrategyPrefix, task.own), buffer_names(task.layout));
   or_raise(task.write(prefixed_with(kExtraPrefix, result[0])));
   const bool had_state = !task.own.empty();
   replace_state(task.own, result[1]);
@@ -240,7 +265,7 @@ void bind_strategy(nb::module_& module) {
   nb::class_<LentTask, LockedTrainer>(module, "LentTask")
       .def("trained", &LentTask::trained)
       .def("write", &LentTask::write)
-      .def("fit", &LentTask::fit)
+      .def("fit", &LentTask::fit, nb::arg(), nb::arg().none())
       .def("rewind", &LentTask::rewind)
       .def("next_batch", &LentTask::next_batch)
       .def("model", &LentTask::model)

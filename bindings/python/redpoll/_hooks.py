@@ -1,6 +1,8 @@
 """A strategy as the extension calls it."""
 
+import warnings
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,7 @@ from ._strategy import DeviceUpdate, ServerRound, Strategy
 from ._task import ModelFacts, Task, TaskTrainer
 
 Arrays: TypeAlias = dict[str, Array]
-Facts: TypeAlias = tuple[int, int, int, tuple[Arrays, Arrays], Arrays]
+Facts: TypeAlias = tuple[int, int, int, tuple[Arrays, Arrays], Arrays, list[str]]
 
 HOOKS = ("extras", "select", "train", "aggregate")
 PLAIN_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64")))
@@ -28,6 +30,8 @@ class Hooks:
             raise wrong_type("strategy", "a redpoll.Strategy", strategy)
         self._strategy = strategy
         self.name = as_text("the strategy's name", strategy.name)
+        if type(strategy) is not Strategy and not any(map(self.has, HOOKS)):
+            warnings.warn(f"{self.name} overrides none of {', '.join(HOOKS)}", RuntimeWarning, stacklevel=3)
         self._facts: tuple[int, ModelFacts] | None = None
 
     def has(self, hook: str) -> bool:
@@ -71,7 +75,9 @@ class Hooks:
         facts = self._facts
         if facts is None or facts[0] != model_address:
             facts = self._facts = model_address, ModelFacts(lent.model())
-        task = Task(*fields, trainer=TaskTrainer(lent, facts[1]))  # type: ignore[misc]
+        device, round, examples, rate, seed, weights, extras, state, buffers = fields
+        sent = MappingProxyType(weights), MappingProxyType(without(buffers, weights))
+        task = Task(device, round, examples, seed, *sent, extras, state, TaskTrainer(lent, facts[1], rate))
         declared = set(task.extras)
         returned: object = self._strategy.train(task)  # type: ignore[func-returns-value]
         if isinstance(returned, Mapping):
@@ -83,8 +89,12 @@ class Hooks:
 
 
 def as_round(facts: Facts) -> ServerRound:
-    number, count, population, (weights, extras), state = facts
-    return ServerRound(number, count, population, weights, extras, state)
+    number, count, population, (weights, extras), state, buffers = facts
+    return ServerRound(number, count, population, weights, without(buffers, weights), extras, state)
+
+
+def without(names: list[str], arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if name not in names}
 
 
 def as_named(what: str, given: object) -> Arrays:

@@ -33,6 +33,8 @@ class ServerRound:
     """`federation.population`, or the simulated fleet; or else the devices that have taken part so far."""
     weights: dict[str, Array]
     """The parameters and buffers that training changes, as the round began with them."""
+    parameters: dict[str, Array]
+    """The same without the buffers, to which momentum and the like must not apply."""
     extras: dict[str, Array]
     """What `aggregate` leaves here goes down with the next version."""
     state: dict[str, Array]
@@ -65,7 +67,7 @@ class Strategy:
         """By which a resumed run, a server and its devices know it. By default the class's."""
         return type(self).__name__
 
-    def extras(self, weights: dict[str, Array]) -> Mapping[str, object]:
+    def extras(self, parameters: dict[str, Array]) -> Mapping[str, object]:
         """The first values of extra tensors, which go down beside the weights. Their changes come up."""
         return {}
 

@@ -33,8 +33,8 @@ class TaskTrainer(Trainer):
 
     _core: LentTask
 
-    def __init__(self, core: LentTask, facts: ModelFacts) -> None:
-        self._core = core
+    def __init__(self, core: LentTask, facts: ModelFacts, rate: float) -> None:
+        self._core, self._job_rate = core, rate
         self._model, self._as_output = facts.model, facts.as_output
         self._inputs, self._targets = facts.inputs, facts.targets
         self._optimizer_lock = threading.Lock()
@@ -57,6 +57,10 @@ class TaskTrainer(Trainer):
             amsgrad=given["amsgrad"],
             decoupled_weight_decay=given["optimizer"] == "adamw",
         )
+
+    def _changed_optimizer(self) -> Optimizer | None:
+        """None until the settings have been read or set, which spares most tasks making them."""
+        return self.__dict__.get("_optimizer")
 
     def state_dict(self) -> dict[str, Array]:
         return self._core.trained()
@@ -87,17 +91,27 @@ class Task:
     round: int
     """From 1: one more than the version of its weights."""
     examples: int
-    learning_rate: float
-    """The job's, in this round."""
     seed: int
-    weights: dict[str, Array]
-    """Copies of the parameters and buffers as they were sent."""
+    weights: Mapping[str, Array]
+    """The parameters and buffers as they were sent. To change them, use `trainer.load_state_dict`."""
+    parameters: Mapping[str, Array]
+    """The same without the buffers."""
     extras: dict[str, Array]
     """As they were sent. Whatever `train` adds to them comes up, and is averaged like any change."""
     state: dict[str, Array]
     """This device's own; empty at first. What `train` leaves here is kept if the update is accepted."""
     trainer: TaskTrainer
     """It has the task's weights, and a fresh optimiser with the job's settings."""
+
+    @property
+    def learning_rate(self) -> float:
+        """The trainer's: at first the job's in this round."""
+        changed = self.trainer._changed_optimizer()
+        return self.trainer._job_rate if changed is None else changed.lr
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.trainer.learning_rate = rate
 
     @property
     def batches(self) -> Batches:
@@ -109,11 +123,12 @@ class Task:
         return np.random.default_rng(self.seed)
 
     def fit(self, correction: Mapping[str, object] | None = None) -> int:
-        """Steps through all the batches in C++, with a fresh optimiser, and gives the count of steps.
+        """Steps through all the batches in C++, with the trainer's optimiser afresh, and gives their count.
 
         `correction` has an array for any of the parameters, which is added to each of its gradients.
         """
-        return self.trainer._core.fit(as_state(correction or {}))
+        changed = self.trainer._changed_optimizer()
+        return self.trainer._core.fit(as_state(correction or {}), changed and changed._settings())
 
     @property
     def loss(self) -> float | None:

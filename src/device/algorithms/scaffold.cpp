@@ -38,7 +38,9 @@ Status train_with_controls(LocalTask& task) {
 
 // With the change as the server will get it, so that c stays the mean of all c_i.
 void move_own_control(Update& sent, NamedTensors& own) {
-  const size_t size = sent.differences.size() / 2;
+  const Tensor* held = find_tensor(own, kOwnControl);
+  const size_t size =
+      held != nullptr ? std::min(static_cast<size_t>(held->size()), sent.differences.size()) : 0;
   const std::span<float> control = own_vector(own, kOwnControl, size);
   std::ranges::transform(control, std::span(sent.differences).last(size), control.begin(), std::plus());
 }
@@ -57,7 +59,8 @@ void move_control(ServerRound& round, Tensor& control) {
   const double updates_so_far = kept[1] += static_cast<double>(round.counts.updates);
   const double whole = static_cast<double>(round.counts.population) * weight_so_far / updates_so_far;
   const double whole_before = std::exchange(kept[2], whole);
-  for (size_t i = round.layout.trainable(); float& c : control.as<float>())
+  for (size_t i = round.layout.differences - static_cast<size_t>(control.size());
+       float& c : control.as<float>())
     c = static_cast<float>((whole_before * c + round.totals.differences[i++]) / whole);
 }
 

@@ -8,6 +8,7 @@
 #include "device/update/digits.h"
 #include "device/update/ring.h"
 #include "device/update/sparse_rows.h"
+#include "host/coordinator/strategy.h"
 #include "host/privacy/noise.h"
 
 namespace redpoll {
@@ -127,8 +128,8 @@ UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const Name
   for (const double value : totals.values)
     buffers.values.push_back(static_cast<float>(value / totals.weight));
   UpdateSize size = size_of(buffers, layout, weights);
-  size.norms[0] =
-      norm_of(std::span(totals.differences).first(layout.differences)) * mean.scale / totals.weight;
+  size.norms[0] = norm_of(std::span(totals.differences).first(layout.differences - count_extras(layout))) *
+                  mean.scale / totals.weight;
   return size;
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "device/update/clipping.h"
+#include "host/coordinator/strategy.h"
 
 namespace redpoll {
 namespace {
@@ -108,6 +109,18 @@ double scale_of_parameters(const NamedTensors& weights, const UpdateLayout& layo
 
 }  // namespace
 
+namespace {
+
+// A strategy's extra tensors come last. They have no bound, since only the strategy knows how large they may
+// be.
+double norm_of_weights(const Update& update, const UpdateLayout& layout) {
+  const size_t extras = count_extras(layout);
+  if (extras == 0 || update.differences.empty()) return norm_of(update);
+  return norm_of(std::span(update.differences).first(update.differences.size() - extras));
+}
+
+}  // namespace
+
 UpdateSize size_of(const Update& update, const UpdateLayout& layout, const NamedTensors& weights) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   double change = 0;  // these three are sums of squares
@@ -137,7 +150,7 @@ UpdateSize size_of(const Update& update, const UpdateLayout& layout, const Named
   // Buffers that have settled still get a bound: about their own size, and some counts for each example.
   const double least_change = std::sqrt(values) / kNormRules[1].slack;
   return {.examples = update.examples,
-          .norms = {norm_of(update), std::max(std::sqrt(change), least_change),
+          .norms = {norm_of_weights(update, layout), std::max(std::sqrt(change), least_change),
                     std::max(std::sqrt(counts), 1.0)}};
 }
 

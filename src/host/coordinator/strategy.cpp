@@ -29,7 +29,19 @@ std::string_view shown(std::string_view name) {
   return name.starts_with(kExtraPrefix) ? name.substr(kExtraPrefix.size()) : name;
 }
 
-Status replace(NamedTensors& weights, NamedTensor given) {
+// Such as a negative variance.
+Status check_buffer(UpdatePart part, const Tensor& given, const NamedTensors& before) {
+  if (part.kind != PartKind::kValue) return {};
+  const Tensor floats(given.view(), DType::kFloat32);
+  part.offset = 0;
+  const Update buffer{.values = {floats.as<float>().begin(), floats.as<float>().end()}, .examples = 1};
+  const std::optional<UpdateFault> fault = find_fault(buffer, {.parts = {part}, .values = part.size}, before);
+  if (!fault) return {};
+  return invalid("aggregate gave a buffer that no device could train with: ", fault->detail,
+                 ". Give only round.parameters, and the buffers get their mean");
+}
+
+Status replace(NamedTensors& weights, NamedTensor given, const UpdateLayout& layout) {
   const auto found = std::ranges::find(weights, given.name, &NamedTensor::name);
   const std::string name = quote(shown(given.name));
   if (found == weights.end()) {
@@ -46,6 +58,7 @@ Status replace(NamedTensors& weights, NamedTensor given) {
     if (has_diverged(given.tensor.as<float>(), may_be_infinite ? &old : nullptr))
       return invalid("aggregate gave ", name, " numbers that are not finite");
   }
+  RP_TRY(check_buffer(layout.parts[static_cast<size_t>(found - weights.begin())], given.tensor, weights));
   old = given.tensor.dtype() == old.dtype() ? std::move(given.tensor)
                                             : Tensor(given.tensor.view(), old.dtype());
   return {};
@@ -61,7 +74,13 @@ Status check_strategy_is_given(const Job& job, const Strategy* strategy) {
 
 Status add_extras(const Strategy& strategy, Model& model, const UpdateLayout& layout) {
   if (!strategy.extras) return {};
-  for (const auto& [name, first] : RP_TRY(strategy.extras(weights_of(model, layout)))) {
+  NamedTensors parameters;
+  for (const UpdatePart& part : layout.parts) {
+    if (part.kind == PartKind::kDifference)
+      parameters.push_back({part.name, model.state[part.state_index].value});
+  }
+  const NamedTensors extras = RP_TRY(strategy.extras(parameters));
+  for (const auto& [name, first] : extras) {
     Tensor floats(first.view(), DType::kFloat32);
     if (floats.size() == 0) return invalid("extras gave ", quote(name), " no numbers");
     if (has_diverged(floats.as<float>(), nullptr))
@@ -69,6 +88,12 @@ Status add_extras(const Strategy& strategy, Model& model, const UpdateLayout& la
     add_shared_tensor(model, text(kExtraPrefix, name), std::move(floats));
   }
   return {};
+}
+
+size_t count_extras(const UpdateLayout& layout) {
+  const auto is_extra = [](const UpdatePart& part) { return part.name.starts_with(kExtraPrefix); };
+  const auto first = std::ranges::find_if(layout.parts, is_extra);
+  return first == layout.parts.end() ? 0 : layout.differences - first->offset;
 }
 
 NamedTensors changes_in(const UpdateTotals& totals, double scale, const UpdateLayout& layout,
@@ -98,7 +123,7 @@ ServerHook aggregation_by(const Strategy& strategy,
     };
     const auto lacking = std::ranges::find_if(round.layout.parts, is_needed);
     if (std::ranges::any_of(round.layout.parts, is_left_out)) RP_TRY(AverageStep()(round));
-    for (NamedTensor& given : next) RP_TRY(replace(round.weights, std::move(given)));
+    for (NamedTensor& given : next) RP_TRY(replace(round.weights, std::move(given), round.layout));
     if (lacking != round.layout.parts.end()) return invalid("aggregate gave no ", quote(lacking->name));
     return {};
   };

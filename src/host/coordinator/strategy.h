@@ -30,7 +30,7 @@ struct StrategyRound {
 
 /// Those hooks are set that the job's `strategy.hooks` names.
 struct Strategy {
-  /// From the first weights, the extra tensors' names without their prefix, and their first values.
+  /// From the first parameters, the extra tensors' names without their prefix, and their first values.
   std::function<Result<NamedTensors>(const NamedTensors& weights)> extras;
   /// From the ids of the devices at hand, the positions of those to invite.
   std::function<Result<std::vector<size_t>>(StrategyRound& round, const std::vector<std::string>& ids)>
@@ -46,6 +46,9 @@ Status check_strategy_is_given(const Job& job, const Strategy* strategy);
 
 /// Appends the strategy's extra tensors to a job's model.
 Status add_extras(const Strategy& strategy, Model& model, const UpdateLayout& layout);
+
+/// How many of the last differences are those of extra tensors, and of the gaps between them.
+size_t count_extras(const UpdateLayout& layout);
 
 /// What `totals`, times `scale`, change in `weights`: a float32 or int64 tensor for each part that comes up.
 NamedTensors changes_in(const UpdateTotals& totals, double scale, const UpdateLayout& layout,

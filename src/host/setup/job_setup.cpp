@@ -89,6 +89,25 @@ Status prepare_for_algorithm(const Job& job, Model& model) {
   return {};
 }
 
+// Compression gives each block of numbers one scale, and a shared tensor's numbers may be far larger than
+// those before it. So each gets a gap of zeros in front, and starts a block.
+Status start_blocks_at_shared_tensors(Model& model) {
+  constexpr size_t kLargestBlock = 256;
+  size_t gaps = 0;
+  size_t shift = 0;
+  const UpdateLayout layout = RP_TRY(find_update_layout(model));
+  for (const UpdatePart& part : layout.parts) {
+    const size_t lack = (kLargestBlock - (part.offset + shift) % kLargestBlock) % kLargestBlock;
+    if (part.kind != PartKind::kDifference || !part.is_shared() || lack == 0) continue;
+    add_shared_tensor(model, text(kSharedPrefix, "gap.", gaps),
+                      Tensor(DType::kFloat32, {static_cast<int64_t>(lack)}));
+    std::rotate(model.state.begin() + static_cast<ptrdiff_t>(part.state_index + gaps++),
+                model.state.end() - 1, model.state.end());
+    shift += lack;
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given,
@@ -123,6 +142,8 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
     RP_TRY(set_private(model, job.private_layers).within(job.location_of("private")));
   RP_TRY(prepare_for_algorithm(job, model));
   if (strategy != nullptr) RP_TRY(add_extras(*strategy, model, RP_TRY(find_update_layout(model))));
+  if (job.compression.upload != Compression::kNone || job.compression.download != Compression::kNone)
+    RP_TRY(start_blocks_at_shared_tensors(model));
   return std::make_shared<const Model>(std::move(model));
 }
 

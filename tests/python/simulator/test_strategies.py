@@ -147,6 +147,91 @@ def test_select_is_offered_only_devices_that_may_train():
     assert offered == [list(USERS)[used:] for used in range(3)]
 
 
+def test_select_is_asked_again_while_too_few_have_reported():
+    asked = []
+
+    def select(round, devices):
+        asked.append(round.number)
+        return np.random.default_rng(round.number).choice(devices, min(2, len(devices)), replace=False)
+
+    x, y = examples_of(0, 400)
+    keys = {"simulation.devices": 20, "simulation.fleet": [{"name": "shaky", "dropout": 0.5}]}
+    keys |= {"federation.rounds": 30, "federation.min_updates": 2}
+    run = simulate(keys, data=(x, y), strategy=strategy(select=select))
+    assert all(round.updates in (2, 3) for round in run.metrics[1:])
+    assert run.rounds == 30 and len(asked) > 45
+
+
+def test_select_waits_for_devices_that_must_rest():
+    keys = {"federation.min_gap": "1h", "federation.min_updates": 2}
+    run = simulate(keys, strategy=strategy(select=lambda round, devices: devices[:3]))
+    assert run.rounds == 5 and run.virtual_seconds > 2 * 3600
+
+
+def test_fit_takes_the_trainers_settings_and_leaves_no_correction_behind():
+    def with_own_rate(task):
+        task.learning_rate /= 2
+        task.fit()
+
+    def with_adam(task):
+        task.trainer.reset_optimizer(redpoll.Adam(lr=RATE))
+        task.fit()
+
+    def after_a_trial(task):
+        task.fit({"2.bias": np.ones(3)})
+        task.trainer.load_state_dict(task.weights)
+        for x, y in task.batches:
+            task.trainer.step(x, y)
+
+    for train, keys in [
+        (with_own_rate, {"local.learning_rate": RATE / 2}),
+        (with_adam, {"local.optimizer": "adam"}),
+        (after_a_trial, {}),
+    ]:
+        assert simulate(strategy=strategy(train=train)).model_sha256 == simulate(keys).model_sha256
+
+
+def test_buffers_are_told_from_parameters_and_a_negative_variance_is_refused():
+    net = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
+    model = redpoll.export(net, (torch.zeros(8, 4),), loss="cross_entropy")
+    users, keys = {"a": examples_of(0, 16), "b": examples_of(1, 48)}, {"federation.weighting": "equal"}
+    ours = simulate(keys, model=model, data=users, strategy=Scaffold()).state_dict()
+    built_in = simulate(keys | {"federation.algorithm": "scaffold"}, model=model, data=users).state_dict()
+    for name, expected in built_in.items():
+        np.testing.assert_allclose(ours[name], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="'1.running_var' is negative"):
+        simulate(model=model, data=users, strategy=strategy(**with_weight("1.running_var", -np.ones(8))))
+
+
+@pytest.mark.parametrize("keys", [{}, {"compression.upload": "int8", "compression.download": "int8"}])
+def test_large_extras_neither_drown_the_weights_nor_make_an_update_an_outlier(keys):
+    def with_count(count):
+        def train(task):
+            task.fit()
+            task.extras["rare"] += count * (task.device == "u1")
+
+        return simulate(keys, strategy=strategy(extras=lambda _: {"rare": 0}, train=train))
+
+    large = with_count(600)
+    assert (large.model_sha256, large.refused) == (with_count(0).model_sha256, 0)
+
+
+def test_an_exception_on_one_thread_stops_a_train_that_takes_no_steps_on_another():
+    def train(task):
+        if task.device == "u3":
+            raise Failure
+        for x, y in task.batches:
+            task.trainer.gradients(x, y)
+
+    with pytest.raises(Failure):
+        simulate({"local.steps": 10**9}, strategy=strategy(train=train), threads=4)
+
+
+def test_a_strategy_whose_methods_have_other_names_is_warned_of():
+    with pytest.warns(RuntimeWarning, match="Mine overrides none of"):
+        simulate(strategy=strategy(aggregate_fit=average))
+
+
 class Failure(Exception):
     pass
 

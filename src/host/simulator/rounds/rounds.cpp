@@ -398,11 +398,17 @@ Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& t
                                DeviceStates& devices, bool& keeps_updates) {
   const int64_t round = timeline.store().state().version + 1;
   std::optional<NamedTensors> state;
-  if (setup.job.strategy.has("select"))
-    state = RP_TRY(invite_devices(setup, timeline).within("round ", round));
   RoundWork work(setup, workers, devices, timeline, keeps_updates);
   for (;;) {
     RoundPlan plan = timeline.plan_round(work.outcomes());
+    if (!plan.can_close && setup.job.strategy.has("select")) {
+      const Result<bool> has_invited = invite_devices(setup, timeline, state).within("round ", round);
+      if (!has_invited.ok() || *has_invited) {
+        timeline.rewind();
+        RP_TRY(has_invited);
+        continue;
+      }
+    }
     Result<bool> is_as_planned = plan.can_close ? work.compute(plan) : stalled(round, plan, setup);
     if (is_as_planned.ok() && *is_as_planned) {
       const Status closed = close_round(setup, work, timeline, plan, state);

@@ -5,8 +5,9 @@
 
 namespace redpoll {
 
-/// Asks the strategy, and invites those devices to the next round. Gives the state that it has left, which
-/// counts only if that round closes.
-Result<NamedTensors> invite_devices(const Setup& setup, Timeline& timeline);
+/// After a plan that cannot close, asks the strategy for more devices, and invites them. False if there are
+/// no more, or it has been asked too often. `state` is the one that it has left in this round, if any, and
+/// counts only if the round closes.
+Result<bool> invite_devices(const Setup& setup, Timeline& timeline, std::optional<NamedTensors>& state);
 
 }  // namespace redpoll

@@ -64,6 +64,7 @@ void Timeline::begin_round() {
   if (samples())
     sample_ = poisson_sample(setup_.fleet.size, aggregation.privacy->sampling_rate,
                              secret_for(setup_, "sample", version));
+  invitations_.clear();
   offered_ = store_.weights();
   if (aggregation.download == Compression::kNone) return;
   const Bytes packed = pack_weights(*offered_, setup_.layout, aggregation.download, version);
@@ -74,13 +75,12 @@ void Timeline::begin_round() {
 }
 
 // A device that is drawn but cannot come is not replaced, or one device's data could change who else is in.
-void Timeline::plan_sample(Planning& planning) {
-  for (const int64_t device : sample_) check_in(device, planning);
+void Timeline::plan_devices(const std::vector<int64_t>& devices, Planning& planning) {
+  for (const int64_t device : devices) check_in(device, planning);
   while (!pending_.empty()) {
     now_ = std::max(now_, pending_.begin()->first.first);
     answer(planning);
   }
-  if (now_ == began_) now_ += settings_.deadline;
 }
 
 RoundPlan Timeline::plan_round(const TaskOutcomes& known) {
@@ -92,7 +92,12 @@ RoundPlan Timeline::plan_round(const TaskOutcomes& known) {
   Planning planning{.known = known,
                     .arrivals = LazyShuffle(setup_.fleet.size, key_.with("arrivals").with(version))};
   if (has_set_devices()) {
-    plan_sample(planning);
+    plan_devices(sample_, planning);
+    if (samples() && now_ == began_) now_ += settings_.deadline;
+    for (const auto& [time, devices] : invitations_) {
+      now_ = std::max(now_, time);
+      plan_devices(devices, planning);
+    }
     planning.plan.can_close = samples() || coordinator_.closing_time(store_.state());
     return std::move(planning.plan);
   }
@@ -146,7 +151,8 @@ Status Timeline::close(RoundPlan& plan, const ServerHook* step) {
 }
 
 std::vector<int64_t> Timeline::devices_at_hand() {
-  const bool may_be_barred = !settings_.device_reuse || settings_.min_gap > Duration(0);
+  const bool may_be_barred = !settings_.device_reuse || settings_.min_gap > Duration(0) ||
+                             !setup_.profiles.is_default() || !invitations_.empty();
   std::vector<int64_t> devices;
   for (int tries = 0; devices.empty() && tries < kMaxWaitsForDevices; ++tries) {
     Time soonest = Time::max();

@@ -97,8 +97,10 @@ class Timeline {
 
   /// The devices that could take a task now, in order. If there are none, time moves on until there are.
   std::vector<int64_t> devices_at_hand();
-  /// For a job whose strategy selects: the next round is made of these devices.
-  void invite(std::vector<int64_t> devices) { sample_ = std::move(devices); }
+  /// For a job whose strategy selects, after a plan that cannot close: in the round's later plans, these
+  /// devices come at the present time.
+  void invite(std::vector<int64_t> devices) { invitations_.emplace_back(now_, std::move(devices)); }
+  size_t invitation_count() const { return invitations_.size(); }
 
   /// Moves time on until the round can close, or never will. Follow it with `rewind` or `close`.
   RoundPlan plan_round(const TaskOutcomes& known);
@@ -138,7 +140,7 @@ class Timeline {
   bool samples() const { return setup_.job.privacy.sampling == Sampling::kPoisson; }
   bool has_set_devices() const { return samples() || setup_.job.strategy.has("select"); }
   void begin_round();
-  void plan_sample(Planning& planning);
+  void plan_devices(const std::vector<int64_t>& devices, Planning& planning);
   Decision send(const Event& event);
   bool takes_more(const Planning& planning) const;
   void fill_slots(Planning& planning);
@@ -159,7 +161,8 @@ class Timeline {
   int64_t download_bytes_;
   int64_t upload_bytes_;
   std::shared_ptr<const NamedTensors> offered_;
-  std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling or a strategy's selection
+  std::vector<int64_t> sample_;  // the round's devices, under Poisson sampling
+  std::vector<std::pair<Time, std::vector<int64_t>>> invitations_;  // or as a strategy has selected them
 
   PendingTasks pending_;
   std::unordered_set<int64_t> busy_;  // the devices that hold a task, even if the server has ended their task
