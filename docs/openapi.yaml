@@ -1031,6 +1031,7 @@ components:
               device_loss_spread: {$ref: "#/components/schemas/Spread"}
             patternProperties:
               "^(device_)?(top_k_accuracy|auc|balanced_accuracy|precision|recall|f1|perplexity|mean_absolute_error|root_mean_square_error|r2)$": {$ref: "#/components/schemas/Figure"}
+              "^(?!device_)": {description: "Also each of the job's `evaluation.metrics`, as a number or null"}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.

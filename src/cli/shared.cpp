@@ -5,6 +5,7 @@
 
 #include "cli/arguments.h"
 #include "cli/output/format.h"
+#include "device/update/update.h"
 
 namespace redpoll {
 
@@ -51,6 +52,7 @@ std::string extension_of(const std::string& path) {
 int64_t parameter_count(const Model& model, bool trainable_only) {
   int64_t count = 0;
   for (const StateTensor& state : model.state) {
+    if (state.name.starts_with(kSharedPrefix)) continue;
     if ((state.kind == StateKind::kParameter || state.is_held()) && (state.trainable || !trainable_only))
       count += element_count(state.shape());
   }

@@ -3,9 +3,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <thread>
+
 #include "bindings.h"
 #include "cli/services/serve.h"
 #include "services/common/log.h"
+#include "simulation_hooks.h"
 #include "strategy.h"
 
 namespace redpoll::python {
@@ -14,10 +17,12 @@ namespace {
 /// The GIL guards its members.
 class Serving {
  public:
-  /// `hooks` is the package's `Hooks`, or None. `describe` gives an exception's line and its traceback.
-  void run(const Job& job, const std::optional<SharedModel>& model, nb::handle hooks,
+  /// `hooks` is the package's `Hooks` and `metrics` its `Metrics`, or None. `describe` gives an exception's
+  /// line and its traceback.
+  void run(const Job& job, const std::optional<SharedModel>& model, nb::handle hooks, nb::handle metrics,
            const std::vector<nb::bytes>& options, nb::handle on_listening, nb::handle on_end,
            nb::handle describe) {
+    starter_ = std::this_thread::get_id();
     const auto guard = [&](std::string_view hook, const std::function<void()>& work) {
       return call_hook(job, hook, work, describe);
     };
@@ -26,6 +31,7 @@ class Serving {
     start.own_job = {.job = job,
                      .model = model ? std::optional(*model->model) : std::nullopt,
                      .strategy = hooks.is_none() ? nullptr : &strategy,
+                     .metrics = custom_metrics_from(metrics, guard),
                      .on_end = [on_end](JobEnding ending) { tell_end(on_end, std::move(ending)); }};
     start.on_listening = [&](http::Server* server) {
       const HeldGil held;
@@ -50,7 +56,7 @@ class Serving {
                               : nb::none());
   }
 
-  // `extras` runs before the server starts, so its exception can go to the caller.
+  // `extras` and a trial of the metrics run as the server starts, so their exceptions can go to the caller.
   Status call_hook(const Job& job, std::string_view hook, const std::function<void()>& work,
                    nb::handle describe) {
     const HeldGil held;
@@ -58,9 +64,9 @@ class Serving {
       work();
       return {};
     } catch (const nb::python_error& error) {
-      if (hook != "extras") return log_failure(job, hook, error, describe);
+      if (std::this_thread::get_id() != starter_) return log_failure(job, hook, error, describe);
       raised_ = std::current_exception();
-      return invalid("extras failed");
+      return invalid(hook, " failed");
     } catch (const std::exception& error) {
       return invalid(hook, " failed: ", error.what());
     } catch (...) {
@@ -74,11 +80,12 @@ class Serving {
       PyException_SetTraceback(error.value().ptr(), frames.ptr());
     const nb::object told = describe(error.value());
     log_event(
-        LogLevel::kError, "strategy_raised",
+        LogLevel::kError, "hook_raised",
         {{"job", job.name}, {"hook", std::string(hook)}, {"traceback", nb::cast<std::string>(told[1])}});
     return invalid(hook, " raised ", nb::cast<std::string>(told[0]));
   }
 
+  std::thread::id starter_;
   http::Server* server_ = nullptr;
   std::exception_ptr raised_;
 };
@@ -89,7 +96,8 @@ void bind_serve(nb::module_& module) {
   nb::class_<Serving>(module, "Serving")
       .def(nb::init<>())
       .def("run", &Serving::run, nb::arg("job"), nb::arg("model").none(), nb::arg("strategy").none(),
-           nb::arg("options"), nb::arg("on_listening"), nb::arg("on_end"), nb::arg("describe"))
+           nb::arg("metrics").none(), nb::arg("options"), nb::arg("on_listening"), nb::arg("on_end"),
+           nb::arg("describe"))
       .def("signal", &Serving::signal);
 }
 

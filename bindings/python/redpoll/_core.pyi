@@ -169,6 +169,7 @@ class Serving:
         job: Job,
         model: Model | None,
         strategy: Hooks | None,
+        metrics: Callable[[str, list[Array | None], list[Array]], list[float]] | None,
         options: list[bytes],
         on_listening: Callable[[str], None],
         on_end: Callable[[str, Model | None], None],

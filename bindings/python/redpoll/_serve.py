@@ -13,6 +13,7 @@ from . import _core
 from ._arguments import as_flag, as_path, as_text, wrong_type
 from ._hooks import Hooks
 from ._job import as_job
+from ._metrics import Metric, Metrics
 from ._model import Model
 from ._strategy import Strategy
 
@@ -158,6 +159,7 @@ def serve(
     *,
     state: str | os.PathLike[str],
     strategy: Strategy | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     model: Model | None = None,
     overrides: Mapping[str, Any] | None = None,
     until_finished: bool = False,
@@ -172,6 +174,7 @@ def serve(
         job: A job file, or a dict of its keys, nested or dotted. The other jobs in `state` are served too.
         state: The folder for all that the server keeps; for replicas, a postgresql:// URL.
         strategy: Its `extras` and `aggregate` run here. Give its `train` to `redpoll.device.run`.
+        metrics: Your own, by name, as `simulate` takes them. They score the job's `evaluation.data`.
         model: In place of the job's. It is not changed.
         overrides: Keys that replace the job's, as the command's `--set` does.
         until_finished: Stop by itself, once the job has ended and is scored.
@@ -181,12 +184,14 @@ def serve(
     from ._certificates import trust_what_python_trusts  # `ssl` is slow to import
 
     hooks = None if strategy is None else Hooks(strategy)
+    custom = Metrics({} if metrics is None else metrics)
     if model is not None and not isinstance(model, Model):
         raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
     arguments = {
-        "job": as_job(job, overrides, {} if hooks is None else hooks.job_keys()),
+        "job": as_job(job, overrides, ({} if hooks is None else hooks.job_keys()) | custom.job_keys()),
         "model": None if model is None else model._core,
         "strategy": hooks,
+        "metrics": custom or None,
         "options": [b"--state", as_path("state", state), *as_arguments({"log_level": "info", **options})],
     }
     must_block = as_flag("block", block)

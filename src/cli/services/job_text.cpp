@@ -95,6 +95,11 @@ void add_scores(PrintedRows& rows, const Tree& status) {
     losses.push_back(decimals(*loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, tree_at(status, "metrics"));
+  const std::vector<std::string> built_in = metric_names();
+  for (const auto& [name, value] : entries_at(status, "metrics")) {
+    if (std::ranges::count(built_in, name) == 0 && value.number())
+      rows.push_back({printable(name), decimals(*value.number(), 4)});
+  }
   const Tree& on_devices = tree_at(status, "device_score");
   if (const std::optional<double> loss = number_at(on_devices, "loss")) {
     const std::optional<double> accuracy = number_at(on_devices, "accuracy");

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "host/coordinator/strategy.h"
+#include "host/setup/custom_scoring.h"
 
 namespace redpoll {
 
@@ -18,6 +19,7 @@ struct OwnJob {
   Job job;
   std::optional<Model> model;          // in place of the job's
   const Strategy* strategy = nullptr;  // must outlive the server
+  CustomMetrics metrics;
   /// Called once on the server's thread, when the job has ended, its versions are scored and the devices that
   /// were waiting have had time to hear of it. It may be empty, and must not block.
   std::function<void(JobEnding)> on_end;

@@ -53,6 +53,7 @@ void adopt_own_job(Jobs& jobs, const OwnJob& own, std::vector<JobLoop::Observer>
   if (job == nullptr) return;
   if (own.strategy != nullptr && own.strategy->aggregate)
     job->strategy().hook = aggregation_by(*own.strategy, no_single_updates);
+  job->custom_metrics() = own.metrics;
   observers.emplace_back(EndWatch{.job_id = job->record().id, .on_end = own.on_end});
 }
 

@@ -6,7 +6,8 @@
 
 namespace redpoll {
 
-/// For a job that is stored by now: gives it its strategy, which no other job gets, and watches for its end.
+/// For a job that is stored by now: gives it its strategy and metrics, which no other job gets, and watches
+/// for its end.
 void adopt_own_job(Jobs& jobs, const OwnJob& own, std::vector<JobLoop::Observer>& observers);
 
 }  // namespace redpoll

@@ -40,7 +40,7 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
       return invalid(job.source, ": its name ", quote(job.name), " is also that of ",
                      earlier.definition.job.source);
     }
-    packages.push_back(RP_TRY(package_job(job, one.strategy, std::move(one.model))));
+    packages.push_back(RP_TRY(package_job(job, one.strategy, std::move(one.model), one.metrics)));
   }
   return packages;
 }

@@ -44,6 +44,7 @@ def test_tasks_scores_and_downloads_are_as_described(tmp_path, algorithm):
         assert trained.status == 200 and b"redpoll.shared" not in trained.body
     np.testing.assert_equal(load_file(tmp_path / "last.safetensors"), expected)
     checked = Command(BINARY, tmp_path).json("check", job)
+    assert checked["parameters"] == 22
     assert checked["bytes_up"] == 4 * {"scaffold": 2 * 22, "fednova": 22 + 1, "ditto": 22}[algorithm]
 
 

@@ -185,7 +185,7 @@ def test_a_step_that_fails_pauses_the_job_and_the_same_round_closes_later(tmp_pa
                 server.job("resume", "job")
         simulated = redpoll.simulate(job, data=USERS, strategy=Momentum())
         assert server.status()["model_sha256"] == simulated.model_sha256
-    assert 'raise ZeroDivisionError("no luck")' in server.events("strategy_raised")[0]["traceback"]
+    assert 'raise ZeroDivisionError("no luck")' in server.events("hook_raised")[0]["traceback"]
     assert len(server.events("failed_step")) == len(causes)
 
 

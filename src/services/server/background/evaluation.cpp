@@ -29,8 +29,13 @@ void yield_to_devices() {
 #endif
 }
 
-Result<Score> score_weights(const JobAssets& assets, ByteView weights,
-                            const std::function<bool()>& cancelled) try {
+struct VersionScores {
+  Score score;
+  CustomScores custom;
+};
+
+Result<VersionScores> score_weights(const JobAssets& assets, ByteView weights, const CustomMetrics& metrics,
+                                    const std::function<bool()>& cancelled) try {
   auto model = std::make_shared<const Model>(RP_TRY(model_with_weights(assets, weights)));
   Trainer trainer = RP_TRY(Trainer::create(model));
   const Dataset& dataset = *assets.package.evaluation;
@@ -43,7 +48,10 @@ Result<Score> score_weights(const JobAssets& assets, ByteView weights,
   }
   total.count_pairs();
   total.condense();
-  return total;
+  return VersionScores{
+      std::move(total),
+      RP_TRY(score_by_custom_metrics(assets.package.definition.job, metrics, trainer,
+                                     {&assets.package.evaluation, 1}, parts_in_turn(trainer, cancelled)))};
 } catch (const std::bad_alloc&) {
   return Error{ErrorKind::kIo, text("out of memory", kMemoryAdvice)};
 }
@@ -55,7 +63,9 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
 
   void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
     is_cancelled_ = job.state().phase == Phase::kCancelled;
-    if (is_cancelled_ || job.registration().definition().evaluation_sha256.empty()) return;
+    if (is_cancelled_ || job.registration().definition().evaluation_sha256.empty() ||
+        job.lacks_custom_metrics())
+      return;
     // The scoring thread's own report would come too late to be stored.
     if (loop.is_stopping() && busy_) return job.store().put_note(job.lock(), kUnfinishedNote, "");
     // A job that finishes early makes its latest version due.
@@ -104,11 +114,12 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     const Result<std::shared_ptr<const JobAssets>> assets = job.assets();
     const Result<WeightsFile> weights = job.weights_file(version);
     if (!assets.ok() || !weights.ok()) return finish(loop, assets.ok() ? weights.error() : assets.error());
-    const auto score = [self = shared_from_this(), &loop, assets = *assets, file = *weights, unfinished] {
+    const auto score = [self = shared_from_this(), &loop, assets = *assets, file = *weights, unfinished,
+                        metrics = job.custom_metrics()] {
       yield_to_devices();
       const auto cancelled = [&] { return loop.is_stopping() || self->is_cancelled_; };
       self->note_unfinished(loop, unfinished + "|");
-      const Result<Score> outcome = score_weights(*assets, *file.bytes, cancelled);
+      const Result<VersionScores> outcome = score_weights(*assets, *file.bytes, metrics, cancelled);
       self->note_unfinished(loop, "");
       if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled) return self->finish(loop, outcome);
       self->post(loop, [](ServedJob&, Time) {});
@@ -122,17 +133,18 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
     });
   }
 
-  void finish(JobLoop& loop, const Result<Score>& outcome) {
+  void finish(JobLoop& loop, const Result<VersionScores>& outcome) {
     post(loop, [this, outcome](ServedJob& job, Time now) {
       Tree::Table fields{{"job", job.record().name}, {"version", version_}};
       if (outcome.ok()) {
-        fields.insert(fields.end(), {{"accuracy", outcome->accuracy()}, {"loss", outcome->loss()}});
+        fields.insert(fields.end(),
+                      {{"accuracy", outcome->score.accuracy()}, {"loss", outcome->score.loss()}});
         log_event(LogLevel::kInfo, "version_scored", std::move(fields));
       } else {
         fields.emplace_back("error", outcome.error().message);
         log_event(LogLevel::kError, "evaluation_failed", std::move(fields));
       }
-      outcome_ = std::make_unique<Result<Score>>(outcome);
+      outcome_ = std::make_unique<Result<VersionScores>>(outcome);
       store(job, now);
     });
   }
@@ -140,7 +152,8 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   void store(ServedJob& job, Time now) {
     stored_at_ = now;
     if (outcome_->ok())
-      return job.store().fail_unless(job.put_score(job.lock(), version_, outcome_->value(), now));
+      return job.store().fail_unless(
+          job.put_score(job.lock(), version_, (*outcome_)->score, (*outcome_)->custom, now));
     job.store().put_note(job.lock(), kEvaluationFailureNote,
                          to_json(Tree::Table{{"version", version_}, {"message", outcome_->error().message}}));
   }
@@ -151,7 +164,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
   bool busy_ = false;
   std::pair<int64_t, int64_t> idle_at_{-1, -1};  // the latest and the last version, when nothing was due
   int64_t version_ = 0;                          // in hand, or scored last
-  std::unique_ptr<Result<Score>> outcome_;
+  std::unique_ptr<Result<VersionScores>> outcome_;
   Time stored_at_{};
 };
 

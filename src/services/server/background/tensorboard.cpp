@@ -27,7 +27,7 @@ std::vector<Scalar> training_scalars(const RoundRecord& round) {
 }
 
 std::vector<Scalar> evaluation_scalars(const RoundRecord& round) {
-  return scalars_of_evaluation(metrics_of(round.score, std::nullopt));
+  return scalars_of_evaluation(RoundRecord{.score = round.score, .custom = round.custom}.metrics());
 }
 
 std::vector<Scalar> device_scalars(const RoundRecord& round) {

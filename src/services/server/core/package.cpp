@@ -57,21 +57,25 @@ Status check_definition(const JobDefinition& definition) {
   return {};
 }
 
-Status check_by_trial(const JobPackage& package) {
+Status check_by_trial(const JobPackage& package, const CustomMetrics& metrics = {}) {
   const Job& job = package.definition.job;
   const Model& model = *package.model;
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
   RP_TRY(describe_step(model, corrected_optimizer(package.local), batch).within(job.model));
   if (job.evaluation.devices > 0)
     RP_TRY(lower::check_can_evaluate(model).within(job.location_of("evaluation.devices")));
-  std::optional<Score> score;
+  RP_TRY(check_custom_metrics(job, metrics, package.evaluation != nullptr));
+  RoundRecord trial;
   if (package.evaluation) {
     Trainer trainer = RP_TRY(Trainer::create(package.model));
+    Score& score = trial.score.emplace();
     score = RP_TRY(score_evaluation_batch(trainer, *package.evaluation, 0, 0, job.evaluation.top_k));
     // One batch may hold only one of two classes.
-    score->pairs = static_cast<double>(score->positives.size() + score->negatives.size());
+    score.pairs = static_cast<double>(score.positives.size() + score.negatives.size());
+    trial.custom = RP_TRY(
+        score_by_custom_metrics(job, metrics, trainer, {&package.evaluation, 1}, parts_in_turn(trainer, {})));
   }
-  RP_TRY(check_metrics_exist(job, metrics_of(score, std::nullopt)));
+  RP_TRY(check_metrics_exist(job, trial.metrics()));
   return check_flare_job(package);
 }
 
@@ -172,7 +176,8 @@ Status check_received(JobPackage& package) {
 
 }  // namespace
 
-Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::optional<Model> model) {
+Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::optional<Model> model,
+                               const CustomMetrics& metrics) {
   RP_TRY(check_strategy_is_given(job, strategy));
   if (job.strategy.has("select")) {
     return invalid(
@@ -194,7 +199,7 @@ Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::op
     Trainer trainer = RP_TRY(Trainer::create(package.model).within(job.model));
     package.evaluation = RP_TRY(load_evaluation_data(job, trainer)).dataset;
   }
-  RP_TRY(check_by_trial(package));
+  RP_TRY(check_by_trial(package, metrics));
   definition.base_sha256 = RP_TRY(base_hash(*package.model).within(job.model));
   if (!job.serving.base_url.empty() && !package.base()) {
     return invalid(job.location_of("devices.base_url"),

@@ -19,6 +19,7 @@
 #include "device/update/update.h"
 #include "host/coordinator/aggregation.h"
 #include "host/coordinator/strategy.h"
+#include "host/setup/custom_scoring.h"
 #include "services/common/jwt.h"
 #include "services/server/store/job_rows.h"
 
@@ -41,7 +42,7 @@ struct JobPackage {
 /// served, such as one for FLARE's devices whose model cannot be written as a .pte. `model` stands in for the
 /// job's.
 Result<JobPackage> package_job(const Job& job, const Strategy* strategy = nullptr,
-                               std::optional<Model> model = {});
+                               std::optional<Model> model = {}, const CustomMetrics& metrics = {});
 
 Bytes encode_package(const JobPackage& package);
 

@@ -217,8 +217,9 @@ Status ServedJob::tick(const Transaction& transaction, Time now, const std::vect
   return {};
 }
 
-Status ServedJob::put_score(const Transaction& transaction, int64_t version, const Score& score, Time now) {
-  store_.put_score(transaction, version, score);
+Status ServedJob::put_score(const Transaction& transaction, int64_t version, const Score& score,
+                            const CustomScores& custom, Time now) {
+  store_.put_score(transaction, version, score, custom);
   store_.consider_as_best(transaction, job(), version);
   return finish_at_target(transaction, version, now);
 }
@@ -230,7 +231,8 @@ Status ServedJob::finish_at_target(const Transaction& transaction, int64_t versi
   if (!round) return {};
   // A few devices' scores are too little to go by.
   if (round->on_devices && round->on_devices->reports < evaluation.devices) round->on_devices.reset();
-  if (reaches_target(evaluation, round->score, round->on_devices))
+  if (reaches_target(evaluation, round->score, round->on_devices) ||
+      reaches_custom_target(evaluation, round->custom))
     RP_TRY(handle(transaction, Control::kFinish, now));
   return {};
 }

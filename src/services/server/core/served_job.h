@@ -34,6 +34,9 @@ class ServedJob {
   Outages& outages() { return outages_; }
   PrivacySpend& spend() { return spend_; }
   StrategyStep& strategy() { return strategy_; }
+  /// The functions behind `evaluation.metrics`. A server that was not given them leaves the job unscored.
+  CustomMetrics& custom_metrics() { return custom_metrics_; }
+  bool lacks_custom_metrics() const { return !job().evaluation.metrics.empty() && !custom_metrics_; }
   /// Dropped when a transaction fails, and when an ended job has been idle for a while.
   flare::State& flare_state() { return flare_state_; }
   /// An update to decode into, so that uploads allocate nothing.
@@ -83,7 +86,8 @@ class ServedJob {
   /// A round that a strategy closes is only sealed.
   Status tick(const Transaction& transaction, Time now, const std::vector<int64_t>* masks = nullptr);
   /// Stores a version's score on the evaluation data, and finishes the job if that reaches its target.
-  Status put_score(const Transaction& transaction, int64_t version, const Score& score, Time now);
+  Status put_score(const Transaction& transaction, int64_t version, const Score& score,
+                   const CustomScores& custom, Time now);
   /// At the server's start: counts the rounds that a restored state has lost, and finishes the job if they
   /// leave it none.
   Status count_lost_rounds(const Transaction& transaction, Time now);
@@ -145,6 +149,7 @@ class ServedJob {
   std::shared_ptr<const JobAssets> assets_;
   std::optional<Error> package_damage_;
   StrategyStep strategy_;
+  CustomMetrics custom_metrics_;
   flare::State flare_state_;
   Update scratch_update_;
   std::optional<Time> last_round_full_;  // when a device was last told that

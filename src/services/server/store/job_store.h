@@ -113,14 +113,15 @@ class JobStore final : public Store {
   std::vector<RoundRecord> rounds(int64_t first, int64_t limit) const;
   /// The round that made this version, if there is one.
   std::optional<RoundRecord> round(std::optional<int64_t> version) const;
-  void put_score(const Transaction& transaction, int64_t version, const Score& score);
+  void put_score(const Transaction& transaction, int64_t version, const Score& score,
+                 const CustomScores& custom = {});
   /// The latest version that was scored on the job's evaluation data.
   std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }
   /// The earliest with the highest accuracy there. In release 0.1.0 that was the best one.
   std::optional<int64_t> most_accurate_version() const {
     return summary_.most_accurate ? summary_.most_accurate : summary_.best;
   }
-  /// A version's `metrics_of`; null without a version.
+  /// A version's `RoundRecord::metrics`; null without a version.
   Tree metrics_at(std::optional<int64_t> version) const;
   /// Call it when a version has got a score. It may become the best one, if its weights are still kept.
   void consider_as_best(const Transaction& transaction, const Job& job, int64_t version);

@@ -11,9 +11,9 @@ namespace redpoll {
 namespace {
 
 // A sheet that is damaged counts as no score, since the job can do without it.
-ScoreSheet stored_sheet(std::string_view json) {
-  const Result<Tree> tree = parse_json(json, json.size());
-  return tree.ok() ? sheet_in(*tree) : ScoreSheet();
+Tree stored_sheet(std::string_view json) {
+  Result<Tree> tree = parse_json(json, json.size());
+  return tree.ok() ? std::move(*tree) : Tree();
 }
 
 void write_sheet(const Transaction& transaction, int64_t job, int64_t version, bool by_devices,
@@ -144,11 +144,14 @@ std::vector<RoundRecord> JobStore::rounds(int64_t first, int64_t limit) const {
                  {job_, records.front().version, records.back().version}, [&](const SqlRow& row) {
                    RoundRecord& record =
                        *std::ranges::lower_bound(records, row.integer(1), {}, &RoundRecord::version);
-                   ScoreSheet sheet = stored_sheet(row.text(3));
+                   const Tree stored = stored_sheet(row.text(3));
+                   ScoreSheet sheet = sheet_in(stored);
                    if (row.integer(2) != 0) {
                      record.on_devices = std::move(sheet);
                    } else {
                      record.score = std::move(sheet.total);
+                     if (const Tree* custom = stored.find("custom"))
+                       record.custom = custom_scores_in(*custom);
                    }
                  });
   return records;
@@ -159,9 +162,12 @@ std::optional<RoundRecord> JobStore::round(std::optional<int64_t> version) const
   return found.empty() ? std::nullopt : std::optional(std::move(found[0]));
 }
 
-void JobStore::put_score(const Transaction& transaction, int64_t version, const Score& score) {
+void JobStore::put_score(const Transaction& transaction, int64_t version, const Score& score,
+                         const CustomScores& custom) {
   if (summary_.last_scored >= version) return;
-  write_sheet(transaction, job_, version, false, tree_of(score));
+  Tree sheet = tree_of(score);
+  if (!custom.empty()) sheet["custom"] = custom;
+  write_sheet(transaction, job_, version, false, sheet);
   const std::optional<int64_t> leader = most_accurate_version();
   const std::optional<RoundRecord> led = round(leader);
   const bool leads = !led || !led->score || score.accuracy() > led->score->accuracy();
@@ -172,7 +178,7 @@ void JobStore::put_score(const Transaction& transaction, int64_t version, const 
 
 Tree JobStore::metrics_at(std::optional<int64_t> version) const {
   const std::optional<RoundRecord> found = round(version);
-  return found ? Tree(metrics_of(found->score, found->on_devices)) : Tree();
+  return found ? Tree(found->metrics()) : Tree();
 }
 
 void JobStore::consider_as_best(const Transaction& /*transaction*/, const Job& job, int64_t version) {
@@ -190,7 +196,7 @@ void JobStore::add_device_score(const Transaction& transaction, const Changes::S
   ScoreSheet sheet;
   database_.read("SELECT sheet FROM scores WHERE job = ? AND version = ? AND by_devices = ?",
                  {job_, scoring.version, int64_t{1}},
-                 [&](const SqlRow& row) { sheet = stored_sheet(row.text(0)); });
+                 [&](const SqlRow& row) { sheet = sheet_in(stored_sheet(row.text(0))); });
   sheet.add(scoring.score);
   write_sheet(transaction, job_, scoring.version, true, tree_of(sheet));
 }

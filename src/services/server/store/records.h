@@ -6,6 +6,7 @@
 #include <string>
 
 #include "host/coordinator/store.h"
+#include "host/job/custom_metrics.h"
 #include "host/job/scores.h"
 
 namespace redpoll {
@@ -37,6 +38,14 @@ struct RoundRecord {
   int64_t bytes_down = 0;
   std::optional<Score> score;            // on the job's evaluation data
   std::optional<ScoreSheet> on_devices;  // so far
+  CustomScores custom;                   // beside `score`
+
+  /// `metrics_of` its scores, and then the custom ones.
+  Tree::Table metrics() const {
+    Tree::Table all = metrics_of(score, on_devices);
+    all.insert(all.end(), custom.begin(), custom.end());
+    return all;
+  }
 
   std::optional<double> train_loss() const {
     return tally.examples == 0 ? std::nullopt

@@ -116,7 +116,7 @@ Tree::Table view_of(const RoundRecord& round) {
     view.emplace_back("train_loss", round.train_loss());
     view.emplace_back("staleness", round.mean_staleness());
   }
-  const Tree::Table metrics = metrics_of(round.score, round.on_devices);
+  const Tree::Table metrics = round.metrics();
   view.insert(view.end(), metrics.begin(), metrics.end());
   return view;
 }
@@ -163,7 +163,14 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobState state = job.state();
   const Job& settings = job.job();
   const std::optional<Time> check_in = job.activity().last_check_in();
-  const std::optional<EvaluationFailure> failure = evaluation_failure(job);
+  std::optional<EvaluationFailure> failure = evaluation_failure(job);
+  std::vector<int64_t> pending = pending_scores(job);
+  // Nothing is to wait for scores that cannot come. Another replica may have the functions.
+  if (job.lacks_custom_metrics() && !jobs.is_shared() && !pending.empty())
+    failure = {std::exchange(pending, {})[0],
+               missing_custom_metric(settings, settings.evaluation.metrics[0]).message};
+  RoundRecord scored = job.store().round(job.store().last_scored_version()).value_or(RoundRecord());
+  scored.on_devices.reset();
   const std::optional<Error>& trouble = jobs.storage_trouble();
   const std::string damage = job.damage().description();
   const Result<DataDescription> columns = kept_columns(job.store());
@@ -179,10 +186,10 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"columns", columns.ok() && !columns->features.empty() ? tree_of(*columns) : Tree()},
       {"enrolled_devices", job.store().enrolled_devices()},
       {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
-      {"pending_scores", pending_scores(job)},
+      {"pending_scores", pending},
       {"evaluation_failure",
        failure ? Tree(Tree::Table{{"version", failure->version}, {"message", failure->message}}) : Tree()},
-      {"metrics", metrics_of(score_of(job.store(), job.store().last_scored_version()), std::nullopt)},
+      {"metrics", scored.metrics()},
       {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
       {"damage", damage.empty() ? Tree() : Tree(damage)},
@@ -205,7 +212,7 @@ Tree versions_of(ServedJob& job) {
                                       {"time_ms", round.closed.count()},
                                       {"accuracy", accuracy_of(round.score)},
                                       {"loss", loss_of(round.score)},
-                                      {"metrics", metrics_of(round.score, round.on_devices)}});
+                                      {"metrics", round.metrics()}});
   }
   return Tree::Table{
       {"latest", job.state().version}, {"best", store.best_version()}, {"versions", std::move(versions)}};
