@@ -981,7 +981,7 @@ components:
             loss_spread: {$ref: "#/components/schemas/Spread"}
         metrics:
           type: object
-          description: The latest on the evaluation data, by the names in jobs.md.
+          description: The latest on the evaluation data, by the names in jobs.md and in `evaluation.metrics`.
           additionalProperties: {$ref: "#/components/schemas/Figure"}
         damage: {type: [string, "null"], description: "What is damaged in the job's stored state, including versions that it can do without"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
@@ -1031,7 +1031,7 @@ components:
               device_loss_spread: {$ref: "#/components/schemas/Spread"}
             patternProperties:
               "^(device_)?(top_k_accuracy|auc|balanced_accuracy|precision|recall|f1|perplexity|mean_absolute_error|root_mean_square_error|r2)$": {$ref: "#/components/schemas/Figure"}
-              "^(?!device_)": {description: "Also each of the job's `evaluation.metrics`, as a number or null"}
+              "^(?!device_)": {$ref: "#/components/schemas/Figure", description: "Also each of the job's `evaluation.metrics`"}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.

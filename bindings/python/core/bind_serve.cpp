@@ -14,6 +14,21 @@
 namespace redpoll::python {
 namespace {
 
+// Whether this is a thread of a server that calls into Python.
+thread_local bool runs_hooks = false;
+
+// The program may end while a hook runs. Its thread is then parked before any frame of ours unwinds.
+nb::object call_or_park(nb::handle hook, const nb::args& arguments) {
+  PyObject* result = nullptr;
+  try {
+    result = PyObject_Call(hook.ptr(), arguments.ptr(), nullptr);
+  } catch (...) {
+    park_thread();
+  }
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 /// The GIL guards its members.
 class Serving {
  public:
@@ -60,6 +75,7 @@ class Serving {
   Status call_hook(const Job& job, std::string_view hook, const std::function<void()>& work,
                    nb::handle describe) {
     const HeldGil held;
+    runs_hooks = true;
     try {
       work();
       return {};
@@ -93,11 +109,13 @@ class Serving {
 }  // namespace
 
 void bind_serve(nb::module_& module) {
+  module.def("call_or_park", call_or_park);
   nb::class_<Serving>(module, "Serving")
       .def(nb::init<>())
       .def("run", &Serving::run, nb::arg("job"), nb::arg("model").none(), nb::arg("strategy").none(),
            nb::arg("metrics").none(), nb::arg("options"), nb::arg("on_listening"), nb::arg("on_end"),
            nb::arg("describe"))
+      .def_static("runs_hooks", [] { return runs_hooks; })
       .def("signal", &Serving::signal);
 }
 

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import signal
 import threading
@@ -45,6 +46,13 @@ class Options(TypedDict, total=False):
     drain_timeout: float
 
 
+class ServedHooks(Hooks):
+    """`aggregate` runs on a thread that the program's end may cut off."""
+
+    def aggregate(self, *arguments: Any) -> Any:
+        return _core.call_or_park(super().aggregate, *arguments)
+
+
 class Server:
     """What `serve` gives. It runs on a thread of its own, and stops at the end of a `with` or the program."""
 
@@ -71,9 +79,10 @@ class Server:
             return self._wait(timeout)
 
     def stop(self) -> None:
-        """Finishes the requests in hand, and waits for that and for a hook that is running."""
+        """Finishes the requests in hand, and waits for that and for any hook. A hook itself does not wait."""
         self._ask_to_stop()
-        self._wait(None)
+        if not self._core.runs_hooks():
+            self._wait(None)
 
     def __enter__(self) -> Self:
         return self
@@ -183,7 +192,7 @@ def serve(
     """
     from ._certificates import trust_what_python_trusts  # `ssl` is slow to import
 
-    hooks = None if strategy is None else Hooks(strategy)
+    hooks = None if strategy is None else ServedHooks(strategy)
     custom = Metrics({} if metrics is None else metrics)
     if model is not None and not isinstance(model, Model):
         raise wrong_type("model", "a redpoll.Model, as redpoll.export and redpoll.load give", model)
@@ -191,7 +200,7 @@ def serve(
         "job": as_job(job, overrides, ({} if hooks is None else hooks.job_keys()) | custom.job_keys()),
         "model": None if model is None else model._core,
         "strategy": hooks,
-        "metrics": custom or None,
+        "metrics": functools.partial(_core.call_or_park, custom) if custom else None,
         "options": [b"--state", as_path("state", state), *as_arguments({"log_level": "info", **options})],
     }
     must_block = as_flag("block", block)

@@ -19,6 +19,7 @@ from certificates import certificate_pem, private_pem
 from cluster import free_port
 from manual import block
 from python_device import X, Y, run
+from redpoll import device
 from redpoll._serve import Options
 from served_strategies import Momentum, Program
 from serving import BINARY, Device, wait_for
@@ -63,6 +64,15 @@ def test_it_blocks_on_another_thread(serve):
         serving = pool.submit(serve, strategy=Momentum(), listen=address, until_finished=True)
         run(f"http://{address}", "job", (X, Y))
         assert serving.result(30).status == "finished"
+
+
+def test_a_metric_may_stop_its_server(serve, tmp_path):
+    np.savez(tmp_path / "test.npz", x=X, y=Y)
+    started = []
+    metrics = {"stops": lambda outputs, targets: len([server.stop() for server in started])}
+    started.append(serve(metrics=metrics, overrides={"evaluation.data": tmp_path / "test.npz"}, block=False))
+    with device.Runner("job", (X, Y), server=started[0].url, longest_wait=0.02) as runner:
+        wait_for(lambda: runner.run_once() and started[0].wait(0.01))
 
 
 def test_stop_frees_the_port_and_the_state(serve):

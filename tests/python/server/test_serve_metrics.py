@@ -45,13 +45,13 @@ def history(client):
     return reply.json["rounds"]
 
 
-@pytest.mark.parametrize("lower", [[], ["brier"]])
+@pytest.mark.filterwarnings("ignore:by .brier. the starting model is the best")
+@pytest.mark.parametrize("lower", [None, ["brier"]])
 def test_they_are_the_simulations_and_decide_the_best_version(tmp_path, job, lower):
     job["evaluation"] |= {"best_metric": "brier", "lower_is_better": lower}
     simulated = redpoll.simulate(job, data={"a": (X, Y)}, metrics=METRICS)
     values = [round.brier for round in simulated.metrics]
-    server, client = start(tmp_path, job)
-    with server:
+    with start(tmp_path, job)[0] as server:
         run(server.url, "job", (X, Y), device_id="a")
         wait_for(lambda: server.status)
     # They are stored, so the command shows them too.
