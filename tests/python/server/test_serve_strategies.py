@@ -61,9 +61,10 @@ def fleet(servers, **options):
 
 
 def survive(server, crashes):
-    for _ in range(crashes):
+    for left in reversed(range(crashes)):
         assert server.process.wait(60) == -signal.SIGKILL
-        server.start()
+        # It may crash again before it is seen to listen.
+        (server.launch if left else server.start)()
 
 
 def status_with(server, reason):
