@@ -31,6 +31,8 @@ export interface DeviceOptions {
   keepsModel?: boolean;
   /** In bytes. A task that needs more is declined. */
   memoryCeiling?: number;
+  /** As in the other SDKs. It has no effect, since a step in a browser has one thread. */
+  threads?: number;
   /** The most bytes of frozen weights that it keeps for later jobs; by default 500 MB. */
   baseBudget?: number;
   /** These three hold whatever a job says; see docs/privacy.md. */
