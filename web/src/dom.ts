@@ -19,7 +19,9 @@ export function section(title: string, note: string, ...children: Child[]): HTML
 export function table(header: string[], rows: Child[][]): HTMLElement {
   const head = el("thead", el("tr", ...header.map((name) => el("th", name))));
   const body = el("tbody", ...rows.map((row) => el("tr", ...row.map((cell) => el("td", cell)))));
-  return el("div.scroll", el("table", head, body));
+  const whole = el("table", head, body);
+  whole.style.setProperty("--numbers", String(header.length - 1));
+  return el("div.scroll", whole);
 }
 
 export function tiles(entries: [label: string, value: string, note?: string][]): HTMLElement {

@@ -230,10 +230,11 @@ pathlib.Path("logged.json").write_text(json.dumps(logged))
 """
     Path("track.py").write_text(f"import json, pathlib\n{code[0]}{read_back}")
     terminal.run("python track.py")
-    rounds = redpoll.simulate("job.toml").metrics
+    terminal.run("redpoll simulate job.toml --out run")
+    rounds = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     assert json.loads(Path("logged.json").read_text()) == {
-        "accuracy": [[0, rounds[0].accuracy], [2, rounds[2].accuracy]],
-        "train_loss": [[1, rounds[1].train_loss], [2, rounds[2].train_loss]],
+        key: [[step, rounds[step][key]] for step in steps]
+        for key, steps in (("accuracy", [0, 2]), ("train_loss", [1, 2]))
     }
 
 

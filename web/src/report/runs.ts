@@ -57,12 +57,14 @@ export function scoredMetrics(runs: Run[]): Metric[] {
   return all.filter(({ key }) => isScored(key));
 }
 
-/** Baselines are grey and dashed, so that they stand apart from any number of colours. */
+/** A baseline is dashed, in the colour of the federated group with the same keys. A lone one is grey. */
 export function penOf(group: Group, groups: Group[]): { colour: string; dash?: number[] } {
   if (group.baseline === "") return { colour: colour(groups.indexOf(group)) };
-  const isFirst = groups.find(({ baseline }) => baseline === group.baseline) === group;
-  const grey = group.baseline === "central" ? "var(--ink)" : "var(--quiet)";
-  return { colour: isFirst ? grey : colour(groups.indexOf(group)), dash: group.baseline === "central" ? [8, 5] : [3, 4] };
+  const [grey, dash] = group.baseline === "central" ? ["var(--ink)", [8, 5]] : ["var(--quiet)", [3, 4]];
+  if (groups.filter(({ baseline }) => baseline === group.baseline).length === 1) return { colour: grey, dash };
+  const keys = group.label.slice(group.label.indexOf(", ") + 2);
+  const twin = groups.find(({ label }) => label === keys);
+  return { colour: colour(groups.indexOf(twin ?? group)), dash };
 }
 
 /** The group's label, after a sample of its line. */

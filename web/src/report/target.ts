@@ -40,10 +40,10 @@ function caveats(groups: Group[], reached: (Round | undefined)[][]): string[] {
 function results(groups: Group[], metric: Metric, value: number): HTMLElement[] {
   const reached = groups.map(({ runs }) => runs.map((run) => roundAtTarget(run, metric, value)));
   const federated = groups.map(({ baseline }) => baseline === "");
+  const competes = reached.map((seeds, row) => federated[row] === true && seeds.every(Boolean));
   const column = (of: (round: Round) => number, format: Format) => {
-    const applies = (row: number) => of === roundOf || federated[row];
-    const numbers = reached.map((seeds, row) => seeds.map((round) => (round && applies(row) ? of(round) : undefined)));
-    return ranked(numbers, format, true, federated);
+    const numbers = reached.map((seeds, row) => seeds.flatMap((round) => (round && (of === roundOf || federated[row]) ? of(round) : [])));
+    return ranked(numbers, format, true, competes);
   };
   const columns = [reached.map(reachedBy), column(roundOf, count), column(virtualTime, span), column(traffic, size)];
   const rows = groups.map((group, row) => [nameOf(group, groups), ...columns.map((cells) => cells[row])]);
