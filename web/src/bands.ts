@@ -4,6 +4,9 @@ import type { Line } from "./chart";
 
 type Points = Line["points"];
 
+// A canvas drops a path whose coordinates are too large.
+const FAR_ABOVE = -1e6;
+
 const outline = ({ band = [] }: Line): Points => [
   ...band.map(([x, low]): Points[number] => [x, low]),
   ...band.map(([x, , high]): Points[number] => [x, high]).reverse(),
@@ -15,11 +18,19 @@ export function extent(lines: Line[], range: [number, number], isInView: (x: num
   return points.reduce(([low, high], [, y]) => [Math.min(low, y), Math.max(high, y)], range);
 }
 
+/** The top of a chart of groups. One that diverged, to 100 times another's peak, runs off it instead of flattening the rest. */
+export function ceilingOf(lines: Line[]): number {
+  const peakOf = (line: Line) => line.points.reduce((peak, [, y]) => Math.max(peak, y), extent([line], [0, 0], () => true)[1]);
+  const peaks = lines.map(peakOf).filter((peak) => peak > 0);
+  const sane = peaks.filter((peak) => peak <= 100 * Math.min(...peaks));
+  return sane.length < peaks.length ? Math.max(...sane) : Infinity;
+}
+
 export function drawBand(plot: uPlot, line: Line, colour: string): void {
   const { ctx, bbox } = plot;
   const trace = (points: Points) => {
     ctx.beginPath();
-    for (const [x, y] of points) ctx.lineTo(plot.valToPos(x, "x", true), plot.valToPos(y, "y", true));
+    for (const [x, y] of points) ctx.lineTo(plot.valToPos(x, "x", true), Math.max(FAR_ABOVE, plot.valToPos(y, "y", true)));
   };
   ctx.save();
   ctx.beginPath();

@@ -1,6 +1,6 @@
 // Line charts.
 import uPlot from "uplot";
-import { drawBand, extent } from "./bands";
+import { ceilingOf, drawBand, extent } from "./bands";
 import { el } from "./dom";
 import { count, decimal, type Format } from "./format";
 
@@ -73,6 +73,8 @@ export class Chart {
     private readonly format: Format,
     private lines: Line[] = [],
     private readonly isByRound = true,
+    /** Whether a line that has diverged may leave the chart. */
+    private readonly mayClip = false,
   ) {
     this.element = el("figure.card", el("figcaption", title), this.area);
     this.area.role = "img";
@@ -103,7 +105,8 @@ export class Chart {
   private rangeOfY(plot: uPlot, min: number | null, max: number | null): uPlot.Range.MinMax {
     const isInView = (x: number) => x >= (plot.scales.x?.min ?? -Infinity) && x <= (plot.scales.x?.max ?? Infinity);
     const [low, high] = extent(this.shownLines(plot), [min ?? Infinity, max ?? -Infinity], isInView);
-    return low <= high ? uPlot.rangeNum(low, high, 0.1, true) : [0, 1];
+    const ceiling = this.mayClip ? ceilingOf(this.shownLines(plot)) : Infinity;
+    return low <= high ? uPlot.rangeNum(low, low < ceiling ? Math.min(high, ceiling) : high, 0.1, true) : [0, 1];
   }
 
   private fit(): void {

@@ -31,7 +31,7 @@ function unitAmong(units: Unit[], value: number, least: number): Unit {
 export const sizeUnit = (bytes: number): Unit => unitAmong(SIZES, bytes, 1);
 export const timeUnit = (seconds: number): Unit => unitAmong(TIMES, seconds, 2);
 
-const inUnit = (value: number, unit: Unit) => `${three.format(value / unit.size)} ${unit.name}`;
+export const inUnit = (value: number, unit: Unit) => `${three.format(value / unit.size)} ${unit.name}`;
 export const size: Format = (bytes) => inUnit(bytes, sizeUnit(bytes));
 export const span: Format = (seconds) => inUnit(seconds, timeUnit(seconds));
 

@@ -253,6 +253,27 @@ def test_the_round_at_a_target_is_exact_in_a_run_that_is_thinned(cli):
         assert printed["groups"][0]["to_target"]["rounds"]["mean"] == 20000 - value
 
 
+def test_a_run_that_diverged_is_marked_and_does_not_flatten_the_others(cli, browser, grid):
+    sound = grid["learning_rate = 0.1"][0]
+    shutil.copytree(cli.folder / sound, wild := cli.folder / "wild")
+    lines = lines_of(cli, sound)
+    lines[-1]["loss"] = 1e30
+    (wild / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    summary = json.loads((wild / "summary.json").read_text())
+    (wild / "summary.json").write_text(json.dumps(summary | {"status": "failed", "error": "it diverged"}))
+    cli.json("report", sound, "wild", "--out", "wild.html")
+    page = opened(browser, cli.folder / "wild.html")
+    assert [row["Unfinished"] for row in rows(page, "Final scores").values()] == ["", "yes"]
+    canvas = page.locator("figure:has(figcaption:text-is('Loss by round')) canvas")
+    canvas.evaluate("""canvas => {
+      window.written = [];
+      canvas.getContext("2d").fillText = (text, x, y) => y < canvas.height - 25 && window.written.push(text);
+    }""")
+    page.emulate_media(color_scheme="dark")  # which draws it again
+    page.wait_for_function("() => window.written.length > 0")
+    assert max(map(float, page.evaluate("window.written"))) < 2 * max(line["loss"] for line in lines[:-1])
+
+
 def test_only_seeds_of_one_job_are_grouped(cli, grid):
     first, second, _ = grid["learning_rate = 0.1"]
     spelt_out = simulate(cli, "spelt", {"seed": 7, "local.learning_rate": 0.1, "name": "other"})

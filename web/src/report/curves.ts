@@ -79,7 +79,8 @@ export function curvesSection(groups: Group[]): HTMLElement {
   const chartsOf = (metric: Metric) =>
     (metric.minor ? [byRound] : axes).flatMap((axis) => {
       const lines = only ? linesOf(only.rounds, axis.of, metric) : groupLines(groups, metric.key, axis);
-      return lines.length > 0 ? [new Chart(`${metric.title} by ${axis.title}`, metric.format, lines, axis === byRound)] : [];
+      const title = `${metric.title} by ${axis.title}`;
+      return lines.length > 0 ? [new Chart(title, metric.format, lines, axis === byRound, !only && metric.lowerIsBetter)] : [];
     });
   const charts = [...all.filter(({ minor }) => !minor), ...all.filter(({ minor }) => minor)].flatMap(chartsOf);
   const grid = el(only ? "div.grid" : "div.grid.keyed", ...charts.map(({ element }) => element));

@@ -1,7 +1,7 @@
 // Means and spreads over the seeds of a group.
 import type { Line } from "../chart";
 import { el, type Child } from "../dom";
-import type { Format } from "../format";
+import { decimal, percent, type Format } from "../format";
 import { numberAt, type Round } from "../metrics";
 import { roundOf, type Run } from "./runs";
 
@@ -23,11 +23,12 @@ const known = (values: Column[number]) => values.filter((value) => value !== und
 export function cell(seeds: Column[number], format: Format, isBest = false): Child {
   const values = known(seeds);
   if (values.length === 0) return "–";
-  const spread = deviation(values);
+  // Two digits of a score's spread are enough. Times and sizes are rounded in their units.
+  const spread = Number(deviation(values).toPrecision(format === percent || format === decimal ? 2 : 6));
   const element = el(
     "span.score",
     el(isBest ? "strong" : "span", format(mean(values))),
-    spread > 0 && el("span.spread", ` ± ${format(Number(spread.toPrecision(2)))}`),
+    spread > 0 && el("span.spread", ` ± ${format(spread)}`),
     values.length < seeds.length && el("span.spread.partial", ` ${values.length} of ${seeds.length} seeds`),
   );
   if (seeds.length > 1) element.title = seeds.map((value) => (value === undefined ? "none" : format(value))).join(", ");

@@ -18,6 +18,11 @@ export function scoresSection(groups: Group[]): HTMLElement | undefined {
     return [title, ranked(scores, format, lowerIsBetter ?? false, federated)];
   });
   if (columns.length === 0) return undefined;
+  const unfinished = groups.map(({ runs }) => {
+    const early = runs.filter(({ summary }) => summary.error).length;
+    return early > 0 && el("span.partial", runs.length > 1 ? `${early} of ${runs.length} seeds` : "yes");
+  });
+  if (unfinished.some(Boolean)) columns.unshift(["Unfinished", unfinished]);
   const note = [
     "Of each run's last round.",
     groups.some(({ runs }) => runs.length > 1) && "The mean over seeds, ± their standard deviation.",

@@ -1,6 +1,6 @@
 // What it took to reach a target, which the reader can change.
 import { el, section, select, table } from "../dom";
-import { count, percent, size, span, type Format } from "../format";
+import { count, inUnit, percent, sizeUnit, timeUnit, type Unit } from "../format";
 import { numberAt, type Metric, type Round } from "../metrics";
 import { evaluationOf, nameOf, roundOf, runsOf, scoredMetrics, traffic, virtualTime, type Group, type PageData, type Run } from "./runs";
 import { ranked } from "./seeds";
@@ -41,11 +41,12 @@ function results(groups: Group[], metric: Metric, value: number): HTMLElement[] 
   const reached = groups.map(({ runs }) => runs.map((run) => roundAtTarget(run, metric, value)));
   const federated = groups.map(({ baseline }) => baseline === "");
   const competes = reached.map((seeds, row) => federated[row] === true && seeds.every(Boolean));
-  const column = (of: (round: Round) => number, format: Format) => {
+  const column = (of: (round: Round) => number, unitFor?: (largest: number) => Unit) => {
     const numbers = reached.map((seeds, row) => seeds.flatMap((round) => (round && (of === roundOf || federated[row]) ? of(round) : [])));
-    return ranked(numbers, format, true, competes);
+    const unit = unitFor?.(Math.max(...numbers.flat()));
+    return ranked(numbers, unit ? (value) => inUnit(value, unit) : count, true, competes);
   };
-  const columns = [reached.map(reachedBy), column(roundOf, count), column(virtualTime, span), column(traffic, size)];
+  const columns = [reached.map(reachedBy), column(roundOf), column(virtualTime, timeUnit), column(traffic, sizeUnit)];
   const rows = groups.map((group, row) => [nameOf(group, groups), ...columns.map((cells) => cells[row])]);
   return [table(["Run", "Reached", "Rounds", "Virtual time", "Traffic"], rows), ...caveats(groups, reached).map((one) => el("p.note", one))];
 }
