@@ -24,8 +24,10 @@ class Scaffold(redpoll.Strategy):
             c[name] += change
 
     def aggregate(self, round: redpoll.ServerRound) -> Arrays:
-        for name, change in round.mean_extras.items():
-            round.extras[name] += round.count / round.population * change
+        before = round.state.get("population", 0)  # on a server it may grow
+        round.state["population"] = np.array(round.population)
+        for name, c in round.extras.items():
+            round.extras[name] = (before * c + round.count * round.mean_extras[name]) / round.population
         return {name: weight + round.mean[name] for name, weight in round.parameters.items()}
 
 

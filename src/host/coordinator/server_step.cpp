@@ -23,12 +23,13 @@ Result<NamedTensors> kept_in(const ServerState& state, const Algorithm& algorith
 Result<ServerStep> take_server_step(const Algorithm& algorithm, const UpdateLayout& layout,
                                     ServerStep current, const RoundSums& sums, const ServerHook* step) {
   ServerState& state = current.state;
+  NamedTensors kept = RP_TRY(kept_in(state, algorithm, layout));
   ServerRound round{.layout = layout,
                     .totals = sums.totals,
                     .counts = sums.counts,
                     .scale = sums.scale,
                     .weights = std::move(current.weights),
-                    .kept = RP_TRY(kept_in(state, algorithm, layout))};
+                    .kept = std::move(kept)};
   const bool is_first = state.empty();
   state.resize(vector_bytes(algorithm, layout));
   for (auto* floats = reinterpret_cast<float*>(state.data()); const auto& vector : algorithm.server_state) {
