@@ -1,6 +1,7 @@
 """Under [privacy], nothing that a job gives out is made from its training data without noise."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -57,9 +58,10 @@ def all_but_the_weights(cli, *keys):
     """Everything that `check` and `simulate` say, less what follows from the noisy weights or the clock."""
     noisy = {"accuracy", "best_accuracy", "loss", "auc", "model_sha256", "seconds"}
     noisy |= {"balanced_accuracy", "precision", "recall", "f1", "best_round", "best_value"}
-    done = cli.run("simulate", "job.toml", "--out", "run", "--overwrite", "--json", *keys)
-    assert done.returncode == 0, done.stderr
     run = cli.folder / "run"
+    shutil.rmtree(run, ignore_errors=True)
+    done = cli.run("simulate", "job.toml", "--out", "run", "--json", *keys)
+    assert done.returncode == 0, done.stderr
     assert not any(b"RARE" in file.read_bytes() for file in run.rglob("*") if file.is_file())
     records = map(json.loads, [done.stdout, *(run / "metrics.jsonl").read_text().splitlines()])
     return {
