@@ -17,7 +17,7 @@ inline UpdateLayout one_weight_layout() { return {.parts = {{.name = "w", .size 
 
 inline Aggregation plain_aggregation(const FederationSettings& settings) {
   Aggregation aggregation = Aggregation::plain(one_weight_layout());
-  aggregation.algorithm = algorithm_for({}, {}, settings.server);
+  add_server_optimizer(aggregation.algorithm, settings.server);
   return aggregation;
 }
 

@@ -137,7 +137,7 @@ TEST(DeviceMemory, ThePeakIsWithinAFifthOfThePredictionAndTheCeilingIsHeldToIt) 
   for (const auto& [name, batch, optimizer] : cases) {
     World world(builtin(name));
     give_blank_examples(world, 2 * batch - 1);
-    world.local = {1, {batch}, optimizer};
+    world.local = {.batching = {batch}, .optimizer = optimizer};
     const auto under = [&, optimizer = optimizer, batch = batch](int64_t ceiling) {
       return task_memory(world.model, world.layout, optimizer, example_batch(world.model, batch), 2, ceiling);
     };
