@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import numbers
 import os
 import sys
 import warnings
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _core
-from ._arguments import as_flag, as_integer, as_path, wrong_type
+from ._arguments import as_flag, as_integer, as_path, as_text, wrong_type
 from ._hooks import Hooks
 from ._job import as_override, job_source, plain
 from ._metrics import Metric, Metrics
@@ -106,9 +107,21 @@ class FreshHooks(Hooks):
     def __init__(self, strategy: Strategy) -> None:
         super().__init__(strategy)
         self._original = strategy
+        if self.name == type(strategy).__name__:
+            self.name += settings_of(strategy)
 
     def renew(self) -> None:
         self._strategy = copy.deepcopy(self._original)
+
+
+def settings_of(strategy: Strategy) -> str:
+    """Such as "(liars=2)", so that a folder's finished runs do not pass for those of other settings."""
+    settings = [
+        f"{name}={value}"
+        for name, value in sorted(vars(strategy).items())
+        if isinstance(value, numbers.Number | str) and not name.startswith("_")
+    ]
+    return as_text("the strategy's attributes", f"({', '.join(settings)})") if settings else ""
 
 
 def as_axes(vary: object) -> list[tuple[bytes, list[bytes]]]:

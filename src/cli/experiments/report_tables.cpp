@@ -105,6 +105,17 @@ std::string reached_by(size_t reached, size_t seeds) {
   return reached == seeds ? text("all ", seeds, " seeds") : text("only ", reached, " of ", seeds, " seeds");
 }
 
+// With a note if its means include runs that were cut short.
+std::string label_and_outcome(std::span<const RunRecord> runs, const RunGroup& group) {
+  const int64_t unfinished = std::ranges::count_if(group.runs, [&](size_t index) {
+    const auto* status = runs[index].summary.find_as<std::string>("status");
+    return status != nullptr && *status != "finished";
+  });
+  if (unfinished == 0) return printable(group.label);
+  return text(printable(group.label), " (", group.runs.size() > 1 ? text(unfinished, " ") : "",
+              "unfinished)");
+}
+
 std::string table_of_target(std::span<const RunRecord> runs, const Target& target) {
   PrintedRows rows{{"run", "reached", "rounds", "virtual time", "traffic"}};
   for (const RunGroup& group : group_runs(runs)) {
@@ -125,7 +136,7 @@ std::string table_of_runs(std::span<const RunRecord> runs, const std::optional<T
   PrintedRows rows{{"run"}};
   if (has_seeds) rows[0].emplace_back("seeds");
   for (const RunGroup& group : groups) {
-    rows.push_back({printable(group.label)});
+    rows.push_back({label_and_outcome(runs, group)});
     if (has_seeds) rows.back().push_back(text(group.runs.size()));
   }
   for (const SummaryColumn& column : summary_columns(runs)) {

@@ -76,7 +76,12 @@ Result<Training> train(TaskRunner& runner, const Task& task, const LocalSettings
     }
   };
 
-  const auto rate = [&](int64_t epoch) { return learning_rate_in(local, epoch, local.epochs); };
+  // A count of steps takes more epochs than this if some batches have no label.
+  const int64_t batches = std::max<int64_t>(1, batch_count(dataset.size(), task.local.batching));
+  const int64_t epochs = local.steps ? (*local.steps - 1) / batches + 1 : local.epochs;
+  const auto rate = [&](int64_t epoch) {
+    return learning_rate_in(local, std::min(epoch, epochs - 1), epochs);
+  };
 
   const Clock::time_point start = Clock::now();
   Update update;

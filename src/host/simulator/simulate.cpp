@@ -481,6 +481,8 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
     if (result.rounds() == 0) return *result.stopped;
   }
   result.model_sha256 = weights_sha256(result.model);
+  // A baseline has left [privacy] out, but shares a report with the private runs.
+  if (folder && given.privacy.is_on) result.details["split"] = Tree::List();
   if (folder) RP_TRY(write_run(*folder, result));
   return result;
 }

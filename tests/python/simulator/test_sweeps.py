@@ -238,6 +238,55 @@ def test_python_sweeps_objects_in_memory(cli):
         redpoll.sweep(job, {"data.label": ["a", "b"]}, out="other", **given)
 
 
+class Scaled(redpoll.Strategy):
+    def __init__(self, scale):
+        self.scale = scale
+
+    def aggregate(self, round):
+        return {name: weight + self.scale * round.mean[name] for name, weight in round.weights.items()}
+
+
+def labels_in(report):
+    return [(group["label"], len(group["folders"])) for group in report["groups"]]
+
+
+def test_a_strategys_settings_tell_sweeps_apart_in_folders_and_in_a_report(cli):
+    for scale in (0.5, 2):
+        redpoll.sweep("job.toml", seeds=2, strategy=Scaled(scale), out=f"by-{scale}")
+    assert redpoll.sweep("job.toml", strategy=Scaled(2), out="by-2").at().runs[0].skipped
+    with pytest.raises(ValueError, match=r"scale=3.*but was.*scale=2"):
+        redpoll.sweep("job.toml", strategy=Scaled(3), out="by-2")
+    (cli.folder / "by-2/seed=0/summary.json").unlink()
+    assert labels_in(cli.json("report", "by-0.5", "by-2/")) == [
+        ("strategy = Scaled(scale=0.5)", 2),
+        ("strategy = Scaled(scale=2)", 1),
+    ]
+    (cli.folder / "by-2/seed=1/summary.json").unlink()
+    cli.refuses("report", "by-0.5", "by-2", saying=["by-2", "none of the sweep's runs"])
+
+
+def test_a_printed_report_says_which_means_have_unfinished_runs(cli):
+    redpoll.simulate("job.toml", out="whole")
+    redpoll.simulate("job.toml", out="cut", overrides={"seed": 1}, on_round=lambda round: round.stop())
+    assert "unfinished" not in cli.text("report", "whole")
+    assert "cut (unfinished)" in cli.text("report", "cut")
+    assert "job (1 unfinished)" in cli.text("report", "whole", "cut")
+
+
+def test_devices_alone_are_reported_with_the_size_of_their_fleet(cli):
+    cli.json(*SWEEP, "--vary", "simulation.devices=10,20", "--baselines")
+    assert labels_in(cli.json("report", "sweep"))[-2:] == [
+        (f"Each device alone, devices = {devices}", 1) for devices in (10, 20)
+    ]
+
+
+@pytest.mark.parametrize("privacy", ["", "privacy = { clip_norm = 1, delta = 1e-5, noise_multiplier = 1 }"])
+def test_baselines_put_no_devices_labels_into_a_private_sweeps_report(cli, privacy):
+    (cli.folder / "job.toml").write_text(JOB + privacy)
+    cli.json(*SWEEP, "--baselines")
+    assert ('"labels":[[' in (cli.folder / "sweep/report.html").read_text()) == (not privacy)
+
+
 def test_a_partition_is_part_of_what_a_folder_holds(cli):
     job = {"model": "builtin:xor", "federation.rounds": 2, "simulation.data": "points.csv"}
     halves = [range(200), range(200, 400)]
@@ -286,3 +335,12 @@ def test_train_takes_a_job_file(cli):
             "seconds": 0
         }
     cli.refuses("train", "job.toml", "--set", "federation.rounds=2", saying=["no effect on this command"])
+
+
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+def test_trains_schedule_runs_over_the_epochs_that_its_steps_take(cli, schedule):
+    def trained(**length):
+        keys = settings(local={"schedule": schedule, "batch_size": 100} | length)
+        return cli.json("train", "job.toml", *keys)["model_sha256"]
+
+    assert trained(steps=16) == trained(epochs=4)

@@ -51,6 +51,7 @@ void become_alone(Setup& setup) {
     cohort.push_back({setup.fleet.id_of(device), setup.fleet.data_of(device)});
     held_out.push_back(setup.fleet.held_out_of ? setup.fleet.held_out_of(device) : nullptr);
   }
+  setup.job.simulation.devices = setup.fleet.size;  // for the report, as the fleet becomes the cohort
   const uint32_t partition_checksum = setup.fleet.partition_checksum;
   setup.fleet = listed_fleet(std::move(cohort)).value();
   setup.fleet.partition_checksum = partition_checksum;

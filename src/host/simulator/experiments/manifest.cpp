@@ -128,6 +128,10 @@ Result<std::vector<std::string>> SweepManifest::place(const std::vector<ListedRu
   return names;
 }
 
+std::vector<std::string> SweepManifest::run_names() const {
+  return map_each(runs_, [](const ListedRun& run) { return run.name; });
+}
+
 Status SweepManifest::write() const {
   const Tree::List runs = map_each(runs_, [](const ListedRun& run) {
     return Tree(Tree::Table{

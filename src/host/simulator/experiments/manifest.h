@@ -32,6 +32,9 @@ class SweepManifest {
 
   Status write() const;
 
+  /// Of all grids that the folder has had, in the order in which they came.
+  std::vector<std::string> run_names() const;
+
   static std::string path_in(const std::string& folder);
 
  private:

@@ -80,7 +80,9 @@ Result<Job> job_of_run(const Tree& details, int64_t format, int64_t devices) {
 }  // namespace
 
 Tree::Table settings_of_run(const Setup& setup) {
-  Tree::Table settings = settings_of_job(setup.job, setup.fleet.size);
+  const SimulationSettings& simulation = setup.job.simulation;
+  Tree::Table settings = settings_of_job(
+      setup.job, simulation.baseline == Baseline::kAlone ? simulation.devices : setup.fleet.size);
   int64_t weights = 0;
   for (const auto& entry : setup.model->state) weights += element_count(entry.shape());
   settings.emplace_back("weights in the model", text(weights));
