@@ -128,7 +128,8 @@ class Task:
         `correction` has an array for any of the parameters, which is added to each of its gradients.
         """
         changed = self.trainer._changed_optimizer()
-        return self.trainer._core.fit(as_state(correction or {}), changed and changed._settings())
+        settings = None if changed is None else changed._settings()
+        return self.trainer._core.fit(as_state(correction or {}), settings)
 
     @property
     def loss(self) -> float | None:
