@@ -95,7 +95,8 @@ Status check_strategy(const Job& job) {
   const AlgorithmName name = job.federation.algorithm;
   const bool is_named = name != AlgorithmName::kFedAvg && name != AlgorithmName::kFfaLora;
   const Obstacle named{is_named, "federation.algorithm: both say how that is done"};
-  const auto sets_step = [](const auto& origin) { return origin.first.starts_with("federation.server_"); };
+  const ServerOptimizer& server = job.federation.server;
+  const bool sets_step = server.rule != ServerRule::kSgd || server.learning_rate != 1 || server.momentum != 0;
   if (strategy.has("extras"))
     RP_TRY(refuse_for(subject("extras"),
                       {named, {job.serving.flare, "[flare], whose devices do not know them"}}));
@@ -107,10 +108,10 @@ Status check_strategy(const Job& job) {
                                           "devices may remember earlier rounds"}}));
   }
   if (strategy.has("aggregate")) {
-    RP_TRY(refuse_for(subject("aggregate"),
-                      {{is_named && name != AlgorithmName::kDitto, named.reason},
-                       {std::ranges::any_of(job.origins, sets_step),
-                        "federation.server_optimizer and its keys: it takes the server's step itself"}}));
+    RP_TRY(refuse_for(
+        subject("aggregate"),
+        {{is_named && name != AlgorithmName::kDitto, named.reason},
+         {sets_step, "federation.server_optimizer and its keys: it takes the server's step itself"}}));
   }
   if (!strategy.has("select")) return {};
   return refuse_for(

@@ -61,7 +61,7 @@ TEST(Job, NamesThePlaceAndCauseOfEachFault) {
       {"[local]\n\nepoch = 1", "job.toml: line 3: unknown key 'local.epoch'; did you mean 'local.epochs'?"},
       {"[local]\nlr = 1", "did you mean 'local.learning_rate'?"},
       {"[local]\nrounds = 1", "did you mean 'federation.rounds'?"},
-      {"[local]\nzebra = 1", "the keys of [local] are epochs, batch_size"},
+      {"[local]\nzebra = 1", "the keys of [local] are epochs, steps, batch_size"},
       {"[federaton]", "did you mean 'federation'?"},
       {"local = 1", "local must be a table"},
       {"[local]\nepochs = 0", "job.toml: line 2: local.epochs must be at least 1, but is 0"},

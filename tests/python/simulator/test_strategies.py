@@ -352,6 +352,11 @@ def test_what_a_strategy_replaces_is_refused_beside_it(keys, saying):
         simulate(keys, strategy=Scaffold())
 
 
+def test_a_job_that_spells_out_fedavgs_step_takes_a_strategy():
+    keys = {"federation.server_optimizer": "sgd", "federation.server_learning_rate": 1.0}
+    assert_same_weights(simulate(keys, strategy=strategy(aggregate=average)), simulate())
+
+
 def test_the_command_refuses_a_job_that_names_a_strategy(redpoll_command, tmp_path):
     job = ROOT / "examples/fashion-mnist/job.toml"
     done = Command(redpoll_command, tmp_path).run(
