@@ -95,6 +95,8 @@ def as_state(given: object) -> dict[str, Array]:
 
 def as_array(name: str, given: object, *, floats: bool = False) -> Array:
     """`floats` says that whole numbers in a list, which has no type of its own, stand for floats."""
+    if type(given) is np.ndarray and is_plain_floats(given):
+        return given
     if hasattr(given, "detach") and hasattr(given, "device"):
         array = from_tensor(name, given)
     else:
@@ -113,6 +115,12 @@ def as_array(name: str, given: object, *, floats: bool = False) -> Array:
     if floats and not hasattr(given, "__array__"):
         dtype = np.dtype(np.float64)
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def is_plain_floats(array: Array) -> bool:
+    """The usual case, which `as_array` would find to need nothing in ten times as long."""
+    fits = array.ndim <= _core.MAX_RANK and 0 < array.size <= _core.MAX_ELEMENTS
+    return fits and array.dtype == np.float32 and array.flags.carray
 
 
 def from_tensor(name: str, tensor: Any) -> Array:

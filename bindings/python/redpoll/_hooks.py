@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from . import _core
 from ._arguments import as_text, wrong_type
 from ._arrays import Array, as_array
@@ -17,7 +15,6 @@ Arrays: TypeAlias = dict[str, Array]
 Facts: TypeAlias = tuple[int, int, int, tuple[Arrays, Arrays], Arrays, list[str]]
 
 HOOKS = ("extras", "select", "train", "aggregate")
-PLAIN_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64")))
 
 
 class Hooks:
@@ -100,14 +97,4 @@ def without(names: list[str], arrays: Arrays) -> Arrays:
 def as_named(what: str, given: object) -> Arrays:
     if not isinstance(given, Mapping):
         raise wrong_type(what, "a dict from names to arrays", given)
-    return {
-        as_text(f"a key of {what}", name): value
-        if is_plain(value)
-        else as_array(f"{name!r} in {what}", value)
-        for name, value in given.items()
-    }
-
-
-def is_plain(value: object) -> bool:
-    """Whether `as_array` would leave it alone, which is quicker to see."""
-    return type(value) is np.ndarray and value.dtype in PLAIN_TYPES and value.flags.carray and value.ndim <= 4
+    return {as_text(f"a key of {what}", name): as_array(f"{name!r} in {what}", given[name]) for name in given}
