@@ -123,26 +123,26 @@ NamedTensors TaskRunner::private_tensors() {
   return tensors;
 }
 
-Result<int64_t> TaskRunner::take_steps(LocalTask& task, const TaskHooks& hooks) {
-  TaskBatches& batches = task.batches;
+Result<int64_t> TaskRunner::take_steps(LocalTask& local, const TaskHooks& hooks) {
+  TaskBatches& batches = local.batches;
   batches.rewind();
-  task.loss.reset();
+  local.loss.reset();
   double loss_sum = 0;
   int64_t seen = 0;
   int64_t steps = 0;
   for (StepReport report{.epoch = -1};; ++steps) {
     const std::optional<BatchView> batch = RP_TRY(batches.next());
     if (!batch) return steps;
-    RP_TRY(task.before_step(*batch));
+    RP_TRY(local.before_step(*batch));
     if (hooks.learning_rate && report.epoch != batches.epoch())
       RP_TRY(trainer_.set_learning_rate(hooks.learning_rate(batches.epoch())));
     report = {.epoch = batches.epoch(), .step = batches.step(), .examples = batch->data[0].shape[0]};
-    task.loss = report.loss = RP_TRY(trainer_.step(*batch, batches.rows()));
+    local.loss = report.loss = RP_TRY(trainer_.step(*batch, batches.rows()));
     if (hooks.on_step) hooks.on_step(report);
     if (!std::isfinite(report.loss)) return steps + 1;
     loss_sum += static_cast<double>(report.loss) * static_cast<double>(report.examples);
     seen += report.examples;
-    task.loss = loss_sum / static_cast<double>(seen);
+    local.loss = loss_sum / static_cast<double>(seen);
   }
 }
 

@@ -38,8 +38,8 @@ static void write_request(const redpoll_request* request) {
 
 static void read_reply(redpoll_response* response) {
   char line[1024], name[64], value[512];
-  int status;
-  unsigned long size;
+  int status = 0;
+  unsigned long size = 0;
   require(fgets(line, sizeof line, stdin) && sscanf(line, "%d %lu", &status, &size) == 2, "no reply came");
   check(redpoll_response_set_status(response, status));
   while (fgets(line, sizeof line, stdin) && sscanf(line, "%63[^:\n]: %511[^\n]", name, value) == 2)

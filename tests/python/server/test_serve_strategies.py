@@ -27,7 +27,7 @@ access = "open"
 [federation]
 weighting = "equal"
 """
-PRIVACY = "[privacy]\nclip_norm = 1\ndelta = 1e-5\nnoise_multiplier = 1\nmin_separation = 1\n"
+PRIVACY = "[privacy]\nclip_norm = 1\ndelta = 1e-5\nnoise_multiplier = 10\nmin_separation = 1\n"
 
 
 def examples_of(number):

@@ -171,7 +171,7 @@ Result<Target> choose_target(std::span<const RunRecord> runs, std::string metric
         "the target is for ", quote(metric), ", but these runs have ",
         names.empty() ? "no metrics" : text("only ", join(names), "; name one with --target-metric"));
   }
-  const Target target = target_for(runs, metric, value);
+  Target target = target_for(runs, metric, value);
   if (is_built_in_metric(metric) && !target.lower_is_better && value > 1)
     return invalid("the target for ", metric, " is ", value, ", but must be a fraction such as 0.8");
   return target;
