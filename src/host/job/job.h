@@ -181,9 +181,16 @@ struct ServingSettings {
   std::string jwt_key;     // a file of public keys
   std::string jwt_issuer;
   std::string jwt_audience;
-  std::vector<std::string> origins;  // of the web pages that may be devices
-  std::string base_url;              // of a copy of the base, which devices try before the server
-  Tree require;                      // of a device's info; see eligibility.h
+  std::string jwks;                                 // a file or a URL of the provider's keys
+  Duration jwks_refresh = std::chrono::minutes(5);  // between two readings of those
+  int64_t max_per_user = 10;                        // devices
+  int64_t max_enrolled = 10'000'000;
+  double enrolment_rate = 10;                     // a second, from one address; 0 for no limit
+  Duration forget_after = std::chrono::days(90);  // that an enrolled device has been idle; 0 for never
+  std::string enrolled_from;                      // the name of an earlier job, whose devices stay enrolled
+  std::vector<std::string> origins;               // of the web pages that may be devices
+  std::string base_url;  // of a copy of the base, which devices try before the server
+  Tree require;          // of a device's info; see eligibility.h
 
   bool flare = false;  // whether the job has the table
   FlarePayload flare_payload = FlarePayload::kExecutorch;
