@@ -254,6 +254,19 @@ paths:
               schema: {$ref: "#/components/schemas/Refusal"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/admin/access:
+    get:
+      summary: Which of the operator's two tokens this is
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: The admin token, or the read-only one.
+          content:
+            application/json:
+              schema: {type: object, required: [access], properties: {access: {enum: [admin, read_only]}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/bases/{sha256}:
     parameters: [{name: sha256, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{64}$"}}]
     get:
@@ -546,7 +559,12 @@ components:
   securitySchemes:
     enrolment: {type: http, scheme: bearer, description: The job's token or a JWT. An open job needs neither.}
     device: {type: http, scheme: bearer, description: The device's credential or a JWT.}
-    admin: {type: http, scheme: bearer, description: The server's admin token.}
+    admin:
+      type: http
+      scheme: bearer
+      description: |
+        The server's admin token. Its read-only token may get /metrics, /v1/admin/access, the list of jobs, and a job's status,
+        rounds, events, settings and list of versions. Any other route answers it with 403 and the reason `read_only`.
 
   parameters:
     job:

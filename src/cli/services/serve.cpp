@@ -23,6 +23,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
   RP_TRY(check_listening(server.http));
   server.unmasker.allow_plain_http = server.http.allow_plain_http;
   if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
+  server.read_only_token = RP_TRY(find_token("", "REDPOLL_READ_ONLY_TOKEN"));
   server.unmasker.token = RP_TRY(find_token(options.unmasker_token_file, "REDPOLL_UNMASKER_TOKEN"));
   RP_TRY(serve(std::move(server)));
   return Report{Tree::Table{{"stopped", true}, {"state", state}}, ""};

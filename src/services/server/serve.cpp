@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "host/digest/digest.h"
 #include "host/job/job_rules.h"
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
-#include "services/common/secrets.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
 #include "services/server/core/new_job.h"
 #include "services/server/own_job_serving.h"
-#include "services/server/server_folder.h"
+#include "services/server/server_tokens.h"
 #include "services/server/store/schema.h"
 #include "services/sql/postgres/postgres.h"
 
@@ -61,14 +61,6 @@ Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
                  "; to start afresh, give the job another name or use another state folder");
 }
 
-// The file comes first: after a crash between the two, the next start simply makes another.
-Result<std::string> make_token(const std::string& path, std::string_view event) {
-  const std::string token = new_secret();
-  RP_TRY(write_file(path, bytes_of(token + "\n"), Readers::kOwner));
-  log_event(LogLevel::kInfo, event, {{"file", path}});
-  return hash_secret(token);
-}
-
 Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage package,
                     const ServerFolder& folder) {
   const JobDefinition& definition = package.definition;
@@ -81,22 +73,6 @@ Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage packa
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
   jobs.add(transaction, std::move(package), std::move(token_hash), jobs.now());
   return {};
-}
-
-Result<std::string> admin_token_hash(Jobs& jobs, const Transaction& transaction, const ServeOptions& options,
-                                     const ServerFolder& folder) {
-  constexpr std::string_view kSetting = "admin_token_hash";
-  std::string stored = jobs.setting(kSetting).value_or("");
-  if (!options.admin_token.empty()) {
-    // The token that this one replaces may have leaked, so a later start must not bring it back.
-    if (!stored.empty() && !secret_matches(options.admin_token, stored))
-      Jobs::put_setting(transaction, kSetting, "");
-    return hash_secret(options.admin_token);
-  }
-  if (!stored.empty()) return stored;
-  std::string hash = RP_TRY(make_token(folder.admin_token(), "admin_token_written"));
-  Jobs::put_setting(transaction, kSetting, hash);
-  return hash;
 }
 
 Result<std::unique_ptr<Database>> open_database(const ServerFolder& folder) {
@@ -149,9 +125,9 @@ Status store_base(Jobs& jobs, JobPackage& package) {
   return {};
 }
 
-// Stores all that a start changes, in one transaction but for the bases. Gives the hash of the admin token.
-Result<std::string> store_startup(Jobs& jobs, std::vector<JobPackage> packages, const ServeOptions& options,
-                                  const ServerFolder& folder) {
+// Stores all that a start changes, in one transaction but for the bases.
+Result<OperatorTokens> store_startup(Jobs& jobs, std::vector<JobPackage> packages,
+                                     const ServeOptions& options, const ServerFolder& folder) {
   const std::string state = RP_TRY(name_of_state(options.state));
   for (JobPackage& package : packages) {
     if (check_unchanged(jobs, package.definition).ok()) RP_TRY(store_base(jobs, package));
@@ -165,10 +141,10 @@ Result<std::string> store_startup(Jobs& jobs, std::vector<JobPackage> packages, 
   }
   for (const JobPackage& package : packages) RP_TRY(check_unchanged(jobs, package.definition));
   for (JobPackage& package : packages) RP_TRY(add_or_renew(jobs, transaction, std::move(package), folder));
-  std::string admin_hash = RP_TRY(admin_token_hash(jobs, transaction, options, folder));
+  OperatorTokens tokens = RP_TRY(store_operator_tokens(jobs, transaction, options, folder));
   RP_TRY(jobs.commit(false));
   if (jobs.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
-  return admin_hash;
+  return tokens;
 }
 
 std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
@@ -178,10 +154,11 @@ std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
   return observers;
 }
 
-std::vector<Route> all_routes() {
+std::vector<Route> all_routes(const OperatorTokens& tokens) {
   std::vector<Route> routes = device_routes();
   std::ranges::move(flare_routes(), std::back_inserter(routes));
   std::ranges::move(admin_routes(), std::back_inserter(routes));
+  routes.push_back(access_route(tokens));
   return routes;
 }
 
@@ -218,7 +195,7 @@ Status serve(ServeOptions options) {
   std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(shared ? std::move(shared) : RP_TRY(open_database(folder)),
                                                  folder.path(), options.unmasker));
   if (!is_new) packages = RP_TRY(package_jobs(options, jobs.get()));
-  const std::string admin_hash = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
+  const OperatorTokens tokens = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
   jobs->resume();
 
   std::vector<JobLoop::Observer> observers = observers_for(folder);
@@ -227,7 +204,7 @@ Status serve(ServeOptions options) {
 
   const size_t count = jobs->all().size();
   JobLoop loop(std::move(jobs), std::move(observers));
-  Router router(loop, all_routes(), admin_hash);
+  Router router(loop, all_routes(tokens), tokens);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
   Status status = run_and_tell(*server, options, router, loop);
   loop.stop();

@@ -17,6 +17,7 @@ struct ServeOptions {
   std::string state;                    // a folder, or a PostgreSQL URL
   std::string files = "redpoll-files";  // with a URL, the folder for tokens that it makes, and TensorBoard
   std::string admin_token;              // if empty, the server makes one at its first start
+  std::string read_only_token;          // the same, if it also makes the admin token
   unmasker::Link::Access unmasker;
   http::Options http;  // its spool is by default that folder
 

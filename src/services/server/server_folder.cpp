@@ -12,7 +12,8 @@ namespace redpoll {
 namespace fs = std::filesystem;
 
 Result<ServerFolder> ServerFolder::open(const std::string& path, bool is_shared) {
-  return ServerFolder{RP_TRY(StateFolder::open(path, {"/admin.token", "/tokens"}, is_shared))};
+  return ServerFolder{
+      RP_TRY(StateFolder::open(path, {"/admin.token", "/read-only.token", "/tokens"}, is_shared))};
 }
 
 std::string ServerFolder::token_of(std::string_view job_name) const {
@@ -31,7 +32,9 @@ bool ServerFolder::was_served() const {
 Status ServerFolder::copy_tokens_from(const std::string& folder) const {
   constexpr uint64_t kMaxTokenBytes = 1 << 16;
   std::vector<std::string> names;
-  if (is_there(folder + "/admin.token")) names.emplace_back("/admin.token");
+  for (const char* name : {"/admin.token", "/read-only.token"}) {
+    if (is_there(folder + name)) names.emplace_back(name);
+  }
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder + "/tokens", absent)) {
     ::mkdir((path() + "/tokens").c_str(), S_IRWXU);

@@ -16,6 +16,7 @@ class ServerFolder : public StateFolder {
   static std::string partial_in(const std::string& folder) { return database_in(folder) + ".partial"; }
   std::string tensorboard() const { return path() + "/tensorboard"; }
   std::string admin_token() const { return path() + "/admin.token"; }
+  std::string read_only_token() const { return path() + "/read-only.token"; }
   /// The path of a job's enrolment token. It makes the folder that this is in.
   std::string token_of(std::string_view job_name) const;
 

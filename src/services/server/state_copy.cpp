@@ -97,6 +97,7 @@ Result<std::unique_ptr<Database>> open_source(const StateCopyOptions& options, c
 std::vector<std::string> leftovers_in(const std::string& folder) {
   const std::string partial = ServerFolder::partial_in(folder);
   return {folder + "/admin.token",
+          folder + "/read-only.token",
           folder + "/tokens",
           Bases::folder_in(folder),
           ServerFolder::database_in(folder) + "-wal",

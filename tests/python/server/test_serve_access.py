@@ -21,6 +21,7 @@ model = "builtin:xor"
 federation = {concurrency = 1000}
 """
 WITH_JWT = JOB + 'devices = {jwt_key = "keys.pem", jwt_issuer = "backend"}'
+MADE_TOKENS = ["admin.token", "read-only.token", "job.token"]
 RSA = rsa.generate_private_key(65537, 2048)
 KEYS = {
     "RS256": RSA,
@@ -285,7 +286,7 @@ def test_secrets_outlast_a_restart_and_are_neither_logged_nor_stored(tmp_path, g
     server = Server(tmp_path, write_job(tmp_path, WITH_JWT), "--log-level", "debug", admin_token=given)
     with server:
         files = sorted(server.state.rglob("*.token"))
-        assert [file.name for file in files] == ["admin.token", "job.token"][bool(given) :]
+        assert [file.name for file in files] == (["job.token"] if given else MADE_TOKENS)
         assert all(file.stat().st_mode & 0o077 == 0 for file in files)
         admin = given or files[0].read_text().strip()
         first, vouched, late = server.token(), signed("b"), signed("b", exp=1)

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "services/common/log.h"
-#include "services/common/secrets.h"
 #include "services/http/cors.h"
 #include "services/server/core/funnel.h"
 
@@ -59,9 +58,8 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
     if (!parameters) continue;
     if (route.method != request.method) {
       other_methods.emplace_back(route.method);
-    } else if (route.admin && !secret_matches(bearer_of(request), admin_token_hash_)) {
-      log_event(LogLevel::kWarning, "admin_refused", {{"peer", request.peer}});
-      return http::refusal(401, "unauthorized", "this route needs the server's admin token");
+    } else if (std::optional<http::Response> refusal = tokens_.check(route, request)) {
+      return std::move(*refusal);
     } else {
       return Match{&route, std::move(*parameters)};
     }

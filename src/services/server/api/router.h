@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "services/server/api/route.h"
+#include "services/server/api/operator_tokens.h"
 
 namespace redpoll {
 
@@ -14,8 +14,8 @@ namespace redpoll {
 class Router final : public http::Handler {
  public:
   /// The loop must outlive it, and be stopped before it is destroyed.
-  Router(JobLoop& loop, std::vector<Route> routes, std::string admin_token_hash)
-      : loop_(loop), routes_(std::move(routes)), admin_token_hash_(std::move(admin_token_hash)) {}
+  Router(JobLoop& loop, std::vector<Route> routes, OperatorTokens tokens)
+      : loop_(loop), routes_(std::move(routes)), tokens_(std::move(tokens)) {}
 
   void admit(const http::Request& head, std::function<void(http::Admission)> decide) override;
   void handle(http::Request request, http::Respond respond) override;
@@ -34,7 +34,7 @@ class Router final : public http::Handler {
 
   JobLoop& loop_;
   std::vector<Route> routes_;
-  std::string admin_token_hash_;
+  OperatorTokens tokens_;
 };
 
 }  // namespace redpoll
