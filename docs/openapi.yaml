@@ -379,6 +379,23 @@ paths:
         "404": {$ref: "#/components/responses/NoSuchJob"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/admin/jobs/{job}/events:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: What operators have done to a job
+      security: [{admin: []}]
+      parameters:
+        - {name: from, in: query, schema: {type: integer, format: int64, minimum: 0, default: 1}, description: The first number}
+      responses:
+        "200":
+          description: In the order in which they happened. An order that changed nothing is no event.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Events"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/jobs/{job}/versions:
     parameters: [{$ref: "#/components/parameters/job"}]
     get:
@@ -440,7 +457,7 @@ paths:
         default: {$ref: "#/components/responses/AnyRoute"}
 
   /v1/admin/jobs/{job}/pause:
-    parameters: [{$ref: "#/components/parameters/job"}]
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/once"}]
     post:
       summary: Stop giving out tasks; those that devices hold may still be answered
       security: [{admin: []}]
@@ -452,7 +469,7 @@ paths:
         default: {$ref: "#/components/responses/AnyRoute"}
 
   /v1/admin/jobs/{job}/resume:
-    parameters: [{$ref: "#/components/parameters/job"}]
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/once"}]
     post:
       summary: Go on with a paused job
       security: [{admin: []}]
@@ -464,7 +481,7 @@ paths:
         default: {$ref: "#/components/responses/AnyRoute"}
 
   /v1/admin/jobs/{job}/cancel:
-    parameters: [{$ref: "#/components/parameters/job"}]
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/once"}]
     post:
       summary: End a job for good
       security: [{admin: []}]
@@ -569,6 +586,13 @@ components:
   parameters:
     job:
       {name: job, in: path, required: true, schema: {type: string}, description: "A job's id, or the latest of a name"}
+    once:
+      name: Idempotency-Key
+      in: header
+      description: |
+        Up to 128 bytes, new for each order. Once an order has succeeded, a repeat with its key changes nothing and gets the
+        same reply. Another order to the job with that key gets 400.
+      schema: {type: string, pattern: '^[!-~]{1,128}$'}
     task: {name: task, in: path, required: true, schema: {type: integer, format: int64, minimum: 0}}
 
   responses:
@@ -1050,6 +1074,22 @@ components:
             patternProperties:
               "^(device_)?(top_k_accuracy|auc|balanced_accuracy|precision|recall|f1|perplexity|mean_absolute_error|root_mean_square_error|r2)$": {$ref: "#/components/schemas/Figure"}
               "^(?!device_)": {$ref: "#/components/schemas/Figure", description: "Also each of the job's `evaluation.metrics`"}
+    Events:
+      type: object
+      required: [events]
+      properties:
+        events:
+          type: array
+          items:
+            type: object
+            required: [number, time_ms, version, kind, summary, detail]
+            properties:
+              number: {type: integer, minimum: 1}
+              time_ms: {type: integer}
+              version: {type: integer, description: The job's latest just after it}
+              kind: {type: string, examples: [set, rollback, publish, pause, resume, cancel]}
+              summary: {type: string, description: A sentence}
+              detail: {type: object, additionalProperties: true}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.

@@ -12,6 +12,7 @@
 #include "services/server/core/job_parts/row_changes.h"
 #include "services/server/core/job_parts/strategy_step.h"
 #include "services/server/store/bases.h"
+#include "services/server/store/job_events.h"
 
 namespace redpoll {
 
@@ -30,6 +31,7 @@ class ServedJob {
   JobStore& store() { return store_; }
   Registration& registration() { return registration_; }
   const Registration& registration() const { return registration_; }
+  JobEvents& events() { return events_; }
   DeviceActivity& activity() { return activity_; }
   Outages& outages() { return outages_; }
   PrivacySpend& spend() { return spend_; }
@@ -139,6 +141,7 @@ class ServedJob {
   Bases& bases_;
   JobStore store_;
   Registration registration_;
+  JobEvents events_{database_, store_, record().key};
   DeviceActivity activity_{store_, registration_};
   Outages outages_{database_, store_, job()};
   PrivacySpend spend_{store_, record()};

@@ -65,6 +65,16 @@ CREATE TABLE bases (sha256 TEXT NOT NULL, part INTEGER NOT NULL, bytes BLOB NOT 
 -- Of the blob that says in which version each row of the tables last changed, as that was at this version.
 -- From this step on, a stored sum may also leave out the rows of a table, which no earlier replica can read.
 ALTER TABLE versions ADD COLUMN rows_crc32 INTEGER;
+)sql",
+                                  R"sql(
+-- What an operator has done to a job. A detail is JSON.
+CREATE TABLE events (
+  job INTEGER, number INTEGER, happened INTEGER NOT NULL, version INTEGER NOT NULL, kind TEXT NOT NULL,
+  summary TEXT NOT NULL, detail TEXT NOT NULL, PRIMARY KEY (job, number));
+-- The reply to each order that came with a key, for when it is sent again.
+CREATE TABLE orders (
+  job INTEGER, idempotency_key TEXT, request_hash TEXT NOT NULL, reply TEXT NOT NULL,
+  PRIMARY KEY (job, idempotency_key));
 )sql"};
 
 // Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.
@@ -84,6 +94,8 @@ constexpr Table kTables[] = {{"jobs", "job"},
                              {"seeds", "job, task"},
                              {"devices", "job, id"},
                              {"counts", "job, cohort, event"},
+                             {"events", "job, number"},
+                             {"orders", "job, idempotency_key"},
                              {"notes", "job, name"}};
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "services/common/log.h"
 #include "services/common/secrets.h"
 #include "services/server/api/admin/job_views.h"
+#include "services/server/api/admin/orders.h"
 #include "services/server/api/devices.h"
 
 namespace redpoll::admin {
@@ -105,17 +106,19 @@ Answer versions(const Call& /*call*/, ServedJob& job) {
 }
 
 // An operator's order. Its reply, as that of any change, waits until it is stored.
-JobHandler control(Control order, const char* verb) {
-  return [=](const Call& call, ServedJob& job) -> Answer {
-    const Transaction transaction = job.lock();
-    const Phase before = job.state().phase;
-    if (is_over(before) && !(before == Phase::kCancelled && order == Control::kCancel)) {
-      return http::refusal(
-          409, "job_over",
-          text("cannot ", verb, " ", quote(job.record().name), ": its status is ", name_of(before)));
-    }
-    RP_TRY(job.handle(transaction, order, call.now));
-    return reply_with(summary_of(job, call.jobs, call.now));
+JobHandler control(Control order, const char* verb, const char* summary) {
+  return [=](const Call& call, ServedJob& job) {
+    return once(call.request, job, [&](const Transaction& transaction) -> Answer {
+      const Phase before = job.state().phase;
+      if (is_over(before) && !(before == Phase::kCancelled && order == Control::kCancel)) {
+        return http::refusal(
+            409, "job_over",
+            text("cannot ", verb, " ", quote(job.record().name), ": its status is ", name_of(before)));
+      }
+      RP_TRY(job.handle(transaction, order, call.now));
+      if (job.state().phase != before) job.events().record(transaction, {verb, summary}, call.now);
+      return reply_with(summary_of(job, call.jobs, call.now));
+    });
   };
 }
 
@@ -194,11 +197,12 @@ std::vector<Route> admin_routes() {
       job_route("GET", "/v1/admin/jobs/{}",
                 [hashes](const Call& call, ServedJob& job) { return status(call, job, hashes); }),
       job_route("GET", "/v1/admin/jobs/{}/rounds", page_of_rounds),
+      job_route("GET", "/v1/admin/jobs/{}/events", list_events),
       job_route("GET", "/v1/admin/jobs/{}/versions", versions),
       job_route("GET", "/v1/admin/jobs/{}/versions/{}", download_model),
-      job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause")),
-      job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume")),
-      job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel")),
+      job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause", "Paused.")),
+      job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume", "Resumed.")),
+      job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel", "Cancelled.")),
       job_route("POST", "/v1/admin/jobs/{}/revoke",
                 [](const Call& call, ServedJob& job) { return set_revoked(call, job, true); }),
       job_route("POST", "/v1/admin/jobs/{}/reinstate",
