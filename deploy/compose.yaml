@@ -5,8 +5,10 @@ x-replica: &replica
   build:
     context: ..
     dockerfile: deploy/Containerfile
-  # Only nginx can reach a replica, and all requests come from its address, so it is nginx that limits rates.
-  command: serve --state postgresql://redpoll@database/redpoll --listen 0.0.0.0:4321 --allow-plain-http --max-rate 0
+  # Only nginx can reach a replica, from some address of the private network that Compose makes.
+  command: >-
+    serve --state postgresql://redpoll@database/redpoll --listen 0.0.0.0:4321 --allow-plain-http
+    --trusted-proxy 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16
   environment:
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
     REDPOLL_ADMIN_TOKEN: ${REDPOLL_ADMIN_TOKEN:?choose an admin token}

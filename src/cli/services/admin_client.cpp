@@ -53,6 +53,11 @@ Error AdminClient::error_in(const HttpReply& reply) const {
   if (reply.status == 401) return invalid(server(), " refused the admin token as wrong (unauthorized)");
   Error error = reply.refusal();
   if (!error.message.empty()) return error;
+  if (reply.status == 413) {
+    return invalid("a proxy in front of ", server(), " refused the request as too large (HTTP 413), and the ",
+                   "server did not get it; raise the proxy's limit for /v1/admin/, which in nginx is ",
+                   "client_max_body_size, or give --server the address behind the proxy");
+  }
   if (const std::optional<std::string_view> elsewhere = reply.header("location"))
     return invalid(server(), " redirects to ", quote(*elsewhere),
                    "; give --server the address that you mean");

@@ -71,6 +71,12 @@ void declare_with(Command& redpoll, ServeOptions start) {
                    "With a URL: for tokens and TensorBoard; by default redpoll-files");
   command.overrides(options.server.overrides, "federation.rounds=20");
   declare_listening(command, http);
+  command.custom("--trusted-proxy LIST",
+                 "Proxies whose X-Forwarded-For names the client, as in 127.0.0.1,10.0.0.0/8",
+                 [&http](const std::string& written) -> Status {
+                   http.trusted_proxies = RP_TRY(http::parse_ranges(written));
+                   return {};
+                 });
   command.optional("--spool DIR", http.spool,
                    "Where large uploads wait; by default the state folder, or --files");
   command.optional("--unmasker-token-file FILE", options.unmasker_token_file,

@@ -59,6 +59,7 @@ Body::Body(BodyMemory& memory, std::shared_ptr<Spool> spool, uint64_t expected)
 Body::~Body() {
   if (file_ >= 0) ::close(file_);
   spool_->held -= claimed_;
+  spool_->settle(promised_);
 }
 
 std::span<std::byte> Body::room() {
@@ -86,6 +87,8 @@ Status Body::claim(uint64_t total) {
                  text("cannot keep the request's body: the uploads that wait on disk are limited to ",
                       spool_->budget, " bytes")};
   }
+  RP_TRY(spool_->promise(total - claimed_).within("cannot keep the request's body"));
+  promised_ += total - claimed_;
   spool_->held += total - claimed_;
   claimed_ = total;
   return {};
@@ -100,6 +103,7 @@ Status Body::grow(uint64_t needed) {
     std::ranges::copy(kept, block_.get());
     return {};
   }
+  RP_TRY(claim(needed));
   std::string path = spool_->folder + "/body-XXXXXX";
   file_ = ::mkstemp(path.data());
   if (file_ < 0) return spool_failure();
@@ -107,7 +111,12 @@ Status Body::grow(uint64_t needed) {
   return write(kept);
 }
 
-Status Body::write(ByteView bytes) const {
+Status Body::write(ByteView bytes) {
+  // Others may have filled the disk since the promise.
+  RP_TRY(spool_->check_write(bytes.size()).within("cannot keep the request's body"));
+  const uint64_t settled = std::min<uint64_t>(promised_, bytes.size());
+  promised_ -= settled;
+  spool_->settle(settled);
   while (!bytes.empty()) {
     const ssize_t count = ::write(file_, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) return spool_failure();

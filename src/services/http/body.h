@@ -1,16 +1,15 @@
 // Where a request's body is kept: in memory while a budget lasts, and otherwise in a file that has no name.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <span>
-#include <string>
 
 #include "base/result.h"
 #include "services/http/message.h"
+#include "services/http/spool.h"
 
 namespace redpoll::http {
 
@@ -33,15 +32,6 @@ class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
   uint64_t budget_;
   uint64_t held_ = 0;                     // bytes, including the spare blocks
   std::multimap<uint64_t, Block> spare_;  // free blocks, by size
-};
-
-/// The folder for bodies that are not in memory, and the room that they have claimed there.
-struct Spool {
-  Spool(std::string path, uint64_t bytes) : folder(std::move(path)), budget(bytes) {}
-
-  const std::string folder;
-  const uint64_t budget;           // a body that is alone may pass it, or it could never be sent
-  std::atomic<uint64_t> held = 0;  // one thread claims, and any may give back
 };
 
 /// One body, as it arrives.
@@ -69,11 +59,12 @@ class Body {
  private:
   Status claim(uint64_t total);
   Status grow(uint64_t needed);
-  Status write(ByteView bytes) const;
+  Status write(ByteView bytes);
 
   BodyMemory& memory_;
   std::shared_ptr<Spool> spool_;
-  uint64_t claimed_ = 0;  // of the spool
+  uint64_t claimed_ = 0;   // of the spool
+  uint64_t promised_ = 0;  // of those, the bytes that are not yet written
   std::shared_ptr<std::byte[]> block_;
   uint64_t capacity_;
   uint64_t size_ = 0;

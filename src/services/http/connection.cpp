@@ -31,6 +31,7 @@ Response no_room(const Error& error) {
 
 SharedState::SharedState(const Options& options)
     : limits(options.limits),
+      trusted_proxies(options.trusted_proxies),
       spool(std::make_shared<Spool>(options.spool, limits.spool_bytes)),
       memory(std::make_shared<BodyMemory>(limits.body_memory)),
       rates(limits.rate.value_or(kDefaultRate)),
@@ -41,6 +42,7 @@ struct Connection::Exchange {
   Request request;
   Framing framing;
   Parser parser{request, framing};
+  IpAddress client;  // a proxy's connection carries the requests of many
   size_t head_bytes = 0;
   bool admitted = false;  // it went through `Handler::admit`, and so has passed the rate limit
   uint64_t max_bytes = 0;
@@ -53,7 +55,7 @@ struct Connection::Exchange {
 };
 
 Connection::Connection(SharedState& shared, int socket, const TlsContext& tls, Peer peer)
-    : shared_(shared), channel_(socket, tls), peer_(std::move(peer)) {
+    : shared_(shared), channel_(socket, tls), peer_(peer) {
   begin_transfer(Stage::kHead);
 }
 
@@ -97,8 +99,9 @@ void Connection::respond(Response response) {
   if (!exchange.read_whole || shared_.draining) exchange.framing.keep_alive = false;
   response = apply_conditions(std::move(response), exchange.conditions);
   if (is_logged(LogLevel::kDebug)) {
-    log_event(LogLevel::kDebug, "request",
-              {{"peer", peer_.address}, {"request", exchange.summary}, {"status", response.status}});
+    log_event(
+        LogLevel::kDebug, "request",
+        {{"peer", exchange.client.to_string()}, {"request", exchange.summary}, {"status", response.status}});
   }
   exchange.output = serialize(std::move(response), exchange.framing);
   exchange.pieces_sent = 0;
@@ -130,6 +133,7 @@ Connection::Step Connection::read_head() {
     input_.erase(0, input_.find_first_not_of("\r\n"));  // some clients end a body with a line break
     if (input_.empty()) return {};
     exchange_ = std::make_unique<Exchange>();
+    exchange_->client = peer_.address;
     deadline_ = Clock::now() + shared_.limits.header_timeout;
   }
   const size_t offered = exchange_->head_bytes + input_.size();
@@ -145,7 +149,8 @@ Connection::Step Connection::read_head() {
 
 Connection::Step Connection::check_head() {
   Exchange& exchange = *exchange_;
-  exchange.request.peer = peer_.address;
+  exchange.client = forwarded_client(peer_.address, exchange.request.headers, shared_.trusted_proxies);
+  exchange.request.peer = exchange.client.to_string();
   exchange.conditions = Conditions::of(exchange.request);
   if (is_logged(LogLevel::kDebug)) {
     exchange.summary = text(exchange.request.method, " /", join(exchange.request.path, "/"));
@@ -300,10 +305,11 @@ Connection::Step Connection::refuse(Response response) {
 }
 
 std::optional<Response> Connection::check_rate() {
-  if (peer_.rate_source.empty()) return std::nullopt;
-  const Clock::duration wait = shared_.rates.wait_for(peer_.rate_source, Clock::now());
+  const IpAddress& client = exchange_->client;
+  if (client.is_loopback() && !shared_.limits.rate) return std::nullopt;
+  const Clock::duration wait = shared_.rates.wait_for(client.subscriber(), Clock::now());
   if (wait == Clock::duration::zero()) return std::nullopt;
-  log_event(LogLevel::kWarning, "rate_limited", {{"peer", peer_.address}});
+  log_event(LogLevel::kWarning, "rate_limited", {{"peer", exchange_->request.peer}});
   return try_later(429, "rate_limited", "too many requests from this address", wait);
 }
 

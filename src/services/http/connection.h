@@ -17,6 +17,7 @@ struct SharedState {
   explicit SharedState(const Options& options);
 
   Limits limits;
+  std::vector<IpRange> trusted_proxies;
   std::shared_ptr<Spool> spool;
   std::shared_ptr<BodyMemory> memory;
   RateLimiter rates;
@@ -24,10 +25,9 @@ struct SharedState {
   bool draining = false;  // no connection is to be kept alive
 };
 
-/// The client at the other end.
+/// The other end: a client, or a proxy.
 struct Peer {
-  std::string address;
-  std::string rate_source;     // its key in the rate limiter; empty if it has no limit
+  IpAddress address;
   bool is_over_limit = false;  // of connections, so its request will only get a 503
 };
 

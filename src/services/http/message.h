@@ -45,7 +45,7 @@ struct Request {
   std::vector<std::string> path;  // its segments, each percent-decoded
   Fields query;                   // decoded
   Fields headers;                 // names in lower case
-  std::string peer;               // the address, for logs
+  std::string peer;               // the client's address, also behind a trusted proxy
   SharedBytes body;
 
   std::optional<std::string_view> header(std::string_view name) const { return find_field(headers, name); }

@@ -46,18 +46,10 @@ size_t connections_possible() {
   return std::max(limit.rlim_cur - limit.rlim_cur / 16, kSpareDescriptors + 8) - kSpareDescriptors;
 }
 
-Peer describe_peer(asio::ip::address address, const Limits& limits) {
-  if (address.is_v6() && address.to_v6().is_v4_mapped()) {
-    address = asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
-  }
-  Peer peer{.address = address.to_string()};
-  if (address.is_loopback() && !limits.rate) return peer;
-  peer.rate_source = peer.address;
-  if (address.is_v6()) {  // one subscriber has a whole /64
-    const auto bytes = address.to_v6().to_bytes();
-    peer.rate_source.assign(bytes.begin(), bytes.begin() + 8);
-  }
-  return peer;
+IpAddress address_of(const asio::ip::address& address) {
+  return {
+      (address.is_v6() ? address.to_v6() : asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4()))
+          .to_bytes()};
 }
 
 class AsioServer final : public Server {
@@ -99,6 +91,8 @@ class AsioServer final : public Server {
                 endpoint_.port());
   }
 
+  std::shared_ptr<Spool> spool() const override { return shared_.spool; }
+
   void signal(int number) override {
     asio::post(io_, [this, number] { act_on(number); });
   }
@@ -128,7 +122,7 @@ class AsioServer final : public Server {
  private:
   struct Client {
     Client(Socket accepted, SharedState& shared, const TlsContext& tls, Peer peer)
-        : socket(std::move(accepted)), connection(shared, socket.native_handle(), tls, std::move(peer)) {}
+        : socket(std::move(accepted)), connection(shared, socket.native_handle(), tls, peer) {}
 
     Socket socket;
     Connection connection;
@@ -159,15 +153,14 @@ class AsioServer final : public Server {
   }
 
   void add_client(Socket socket) {
-    Peer peer = describe_peer(arriving_.address(), options_.limits);
-    peer.is_over_limit = clients_.size() >= max_connections_;
+    const Peer peer{address_of(arriving_.address()), clients_.size() >= max_connections_};
     if (peer.is_over_limit)
       log_event(LogLevel::kWarning, "too_many_connections", {{"limit", max_connections_}});
     Code code;
     socket.native_non_blocking(true, code);
     if (code || clients_.size() >= max_connections_ + kMaxOverLimit) return;
     socket.set_option(Tcp::no_delay(true), code);
-    clients_.try_emplace(++last_id_, std::move(socket), shared_, tls_, std::move(peer));
+    clients_.try_emplace(++last_id_, std::move(socket), shared_, tls_, peer);
     drive(last_id_);
   }
 

@@ -9,7 +9,9 @@
 #include <string>
 
 #include "base/result.h"
+#include "services/http/address.h"
 #include "services/http/message.h"
+#include "services/http/spool.h"
 
 namespace redpoll::http {
 
@@ -20,7 +22,7 @@ struct Limits {
   uint64_t spool_bytes = uint64_t{16} << 30;  // for all of those together
   uint32_t connections = 100'000;             // or as many as the system allows, if that is fewer
   /// Requests a second from one address, which may be a carrier's NAT; 0 for no limit. Unless it is given,
-  /// loopback has no limit, since a reverse proxy there speaks for all devices.
+  /// loopback has no limit, since a reverse proxy there may speak for all devices.
   std::optional<double> rate;
   std::chrono::milliseconds header_timeout{10'000};  // from a request's first byte
   std::chrono::milliseconds stall_timeout{30'000};   // for a first request, and for a body to fall behind
@@ -32,12 +34,13 @@ struct Limits {
 constexpr double kDefaultRate = 1000;
 
 struct Options {
-  std::string host = "127.0.0.1";  // a name or an address, without brackets
-  uint16_t port = 4321;            // 0 for any that is free
-  std::string certificate;         // a chain in PEM; empty for plain HTTP
-  std::string key;                 // by default in the certificate's file
-  bool allow_plain_http = false;   // beyond loopback
-  std::string spool;               // a folder for large bodies
+  std::string host = "127.0.0.1";        // a name or an address, without brackets
+  uint16_t port = 4321;                  // 0 for any that is free
+  std::string certificate;               // a chain in PEM; empty for plain HTTP
+  std::string key;                       // by default in the certificate's file
+  bool allow_plain_http = false;         // beyond loopback
+  std::string spool;                     // a folder for large bodies
+  std::vector<IpRange> trusted_proxies;  // whose X-Forwarded-For names the client
   Limits limits;
   bool takes_signals = true;  // if not, the process's handlers stay, and `Server::signal` stands in
 };
@@ -52,6 +55,9 @@ class Server {
 
   /// Such as "http://127.0.0.1:4321".
   virtual std::string url() const = 0;
+
+  /// Where large uploads wait.
+  virtual std::shared_ptr<Spool> spool() const = 0;
 
   /// Acts as if this signal had come. Any thread may call it.
   virtual void signal(int number) = 0;

@@ -1,5 +1,6 @@
 // A request's head, and its body if that is chunked.
 #include "fuzz/target.h"
+#include "services/http/address.h"
 #include "services/http/cors.h"
 #include "services/http/parser.h"
 #include "services/server/api/devices.h"
@@ -15,6 +16,8 @@ Status read(ByteView input) {
   if (!RP_TRY(parser.read_head(rest))) return invalid("the head is cut short");
   bearer_of(request);
   http::foreign_origin(request);
+  const http::IpRange everyone{.prefix_bits = 0};
+  http::forwarded_client({}, request.headers, {&everyone, 1}).to_string();
   std::string body;
   if (!framing.length && !RP_TRY(parser.read_chunks(rest, body))) return invalid("the body is cut short");
   return {};
