@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/digest/digest.h"
 #include "host/readers/load.h"
 
 namespace redpoll {
@@ -40,6 +41,13 @@ Result<LoadedData> DataCache::load(const DataRequest& request) {
     if (entries_.size() > kMaxCachedDatasets) entries_.pop_back();
   }
   return entries_.front().data;
+}
+
+Result<std::string> DataCache::hash(const std::string& key, const ByteSource& source) {
+  const std::lock_guard lock(mutex_);
+  std::string& known = hashes_[key];
+  if (known.empty()) known = RP_TRY(sha256_of_source(source));
+  return known;
 }
 
 Result<LoadedData> load_through(DataCache* cache, const DataRequest& request) {

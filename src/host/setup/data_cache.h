@@ -2,8 +2,10 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <mutex>
 
+#include "base/pieces.h"
 #include "host/readers/request.h"
 
 namespace redpoll {
@@ -13,6 +15,8 @@ class DataCache {
  public:
   /// As `load_data`, for a job's request: one with a model.
   Result<LoadedData> load(const DataRequest& request);
+  /// The SHA-256 of a source, which is read only the first time that `key` is asked for.
+  Result<std::string> hash(const std::string& key, const ByteSource& source);
 
  private:
   // With all of a model that a reader may look at, which leaves out only its weights.
@@ -24,6 +28,7 @@ class DataCache {
 
   std::mutex mutex_;
   std::list<Entry> entries_;  // the latest first
+  std::map<std::string, std::string> hashes_;
 };
 
 /// `cache` may be null.

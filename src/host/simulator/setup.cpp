@@ -8,6 +8,7 @@
 #include "device/data/images/image.h"
 #include "device/data/images/pixels.h"
 #include "device/data/texts/sequences.h"
+#include "device/formats/crc32.h"
 #include "device/task/trial.h"
 #include "engine/runtime/machine.h"
 #include "host/job/job_rules.h"
@@ -191,6 +192,13 @@ int64_t devices_for_privacy(const Setup& setup) {
       1, std::llround(static_cast<double>(setup.fleet.size) * setup.profiles.traced_availability()));
 }
 
+void note_owners(Setup& setup, const Owners& owners, std::span<const DeviceData> devices) {
+  uint32_t& checksum = setup.owners_checksum;
+  checksum = crc32_of(std::as_bytes(std::span(owners.of_row)), checksum);
+  for (const std::string& id : owners.ids) checksum = crc32_of(bytes_of(id + '\n'), checksum);
+  for (const DeviceData& device : devices) checksum = crc32_of(bytes_of(device.id + '\n'), checksum);
+}
+
 Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData& data,
                   std::optional<Partition> partition) {
   Job& job = setup.job;
@@ -202,6 +210,7 @@ Status form_fleet(Setup& setup, std::vector<DeviceData> listed, const LoadedData
   for (const std::shared_ptr<const Dataset>& source : setup.sources) {
     if (!job.privacy.is_on) setup.examples = setup.examples.value_or(0) + source->size();
   }
+  note_owners(setup, data.owners, listed);
   const bool is_listed = !listed.empty();
   setup.fleet = holding_out(
       RP_TRY(is_listed ? listed_fleet(std::move(listed)) : split_fleet(job, data, std::move(partition))),
@@ -261,6 +270,7 @@ Status load_evaluation(Setup& setup, InMemory& given) {
   std::vector<DeviceData> parts;
   for (size_t i = 0; i < given.evaluation_ids.size(); ++i)
     parts.push_back({given.evaluation_ids[i], given.evaluation[i]});
+  note_owners(setup, {}, parts);
   setup.evaluation = std::move(given.evaluation);
   if (const DataOrigin origin = evaluation_origin(job, given);
       setup.evaluation.empty() && !origin.source.empty()) {
@@ -271,6 +281,7 @@ Status load_evaluation(Setup& setup, InMemory& given) {
                                                                .table = origin.table}));
     setup.evaluation = {data.dataset};
     parts = by_owner(data.dataset, data.owners);
+    note_owners(setup, data.owners, {});
     setup.warnings.insert(setup.warnings.end(), data.warnings.begin(), data.warnings.end());
   }
   if (!setup.evaluation.empty()) RP_TRY(check_datasets(setup, setup.evaluation, "evaluation"));

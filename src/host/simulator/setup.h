@@ -56,6 +56,7 @@ struct Setup {
   Fleet::Source pooled;  // the central baseline's examples, by version; empty in any other run
   Profiles profiles;
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
+  uint32_t owners_checksum = 0;                         // of whose each example is, as far as the data says
   std::optional<int64_t> examples;                      // absent without a fleet, and under `[privacy]`
   /// The numbers of examples on the devices that have a batch to train on, as `device_sizes` gives them.
   /// Under `[privacy]` times must not depend on the data, so it is one number that follows from the job

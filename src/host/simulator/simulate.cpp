@@ -17,6 +17,7 @@
 #include "host/simulator/experiments/baselines.h"
 #include "host/simulator/output/checkpoint.h"
 #include "host/simulator/output/report.h"
+#include "host/simulator/output/run_contents.h"
 #include "host/simulator/output/run_events.h"
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/rounds/scoring.h"
@@ -444,6 +445,8 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
   const int64_t format =
       checkpoint.empty() ? given.format : RP_TRY(job_format_of_checkpoint(checkpoint).within(options.out));
   Job job = RP_TRY(in_format(given, format));
+  const bool is_model_given = options.given.model.has_value();
+  DataCache* cache = options.given.cache;
   Setup setup = RP_TRY(set_up_run(job, std::move(options.given)));
   job = RP_TRY(as_simulated(job));
   RP_TRY(check_can_assemble(setup));
@@ -456,10 +459,11 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
       RP_TRY(Workers::create(setup.model, std::move(*setup.runner), threads, options.cancelled, ranks));
   setup.runner.reset();
 
-  const RunIdentity identity =
+  RunIdentity identity =
       !options.out.empty() || ranks.count() > 1 ? RP_TRY(identity_of(job, setup)) : RunIdentity();
   if (ranks.count() > 1) RP_TRY(check_same_run(ranks, identity));
   if (has_secret_noise(job)) setup.shared_secret = RP_TRY(ranks.from_first(fresh_key()));
+  if (has_folder) identity.contents = RP_TRY(contents_of_run(setup, is_model_given, cache));
   if (has_folder && !folder) folder = RP_TRY(RunFolder::claim(options.out, may_replace));
   Run run(setup, options, workers, RP_TRY(flops_per_example(setup)), identity, folder.get());
   if (!checkpoint.empty()) RP_TRY(run.resume(std::exchange(checkpoint, {})));
@@ -481,9 +485,11 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
     if (result.rounds() == 0) return *result.stopped;
   }
   result.model_sha256 = weights_sha256(result.model);
+  if (!folder) return result;
   // A baseline has left [privacy] out, but shares a report with the private runs.
-  if (folder && given.privacy.is_on) result.details["split"] = Tree::List();
-  if (folder) RP_TRY(write_run(*folder, result));
+  if (given.privacy.is_on) result.details["split"] = Tree::List();
+  result.details["contents"] = given.privacy.is_on ? public_contents(identity.contents) : identity.contents;
+  RP_TRY(write_run(*folder, result));
   return result;
 }
 

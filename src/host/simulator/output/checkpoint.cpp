@@ -265,6 +265,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
                                                 {"state_file", own.file},
                                                 {"instruction_set", identity.instruction_set},
                                                 {"has_app", identity.has_app},
+                                                {"contents", identity.contents},
                                                 {"state", fields_of(timeline.store.state)},
                                                 {"now", timeline.now.count()},
                                                 {"uploads", timeline.uploads},
@@ -319,6 +320,12 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
 }
 
 Result<int64_t> job_format_of_checkpoint(ByteView file) { return RP_TRY(open_checkpoint(file)).job_format; }
+
+Result<Tree> contents_in_checkpoint(ByteView file) {
+  const Tree about = RP_TRY(open_checkpoint(file)).about;
+  const Tree* contents = about.find("contents");
+  return contents != nullptr ? *contents : Tree();
+}
 
 Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity, const Setup& setup,
                                      OwnTensors& own) {

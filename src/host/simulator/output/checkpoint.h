@@ -25,6 +25,7 @@ struct RunIdentity {
   int64_t partition_checksum = 0;
   std::string instruction_set;
   bool has_app = false;
+  Tree::Table contents;  // only for the report; see run_contents.h
 };
 
 /// `job` is as the user gave it. Large data is sampled, unless the run is private.
@@ -45,6 +46,8 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
 
 /// The `Job::format` that the run began with, and must be set up with again.
 Result<int64_t> job_format_of_checkpoint(ByteView file);
+/// `RunIdentity::contents`; null if an earlier release wrote the file.
+Result<Tree> contents_in_checkpoint(ByteView file);
 
 /// Refuses a damaged file, and one of another job, model or data. The job's `rounds` and target may differ.
 /// Devices' tensors that an earlier format has in the file itself go into `own`.

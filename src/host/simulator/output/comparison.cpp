@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "host/simulator/output/run_contents.h"
 #include "host/simulator/output/run_settings.h"
 
 namespace redpoll {
@@ -35,14 +36,86 @@ std::vector<std::string> names_in_all(std::span<const RunRecord> runs, std::stri
   return names;
 }
 
+// Empty if it was not recorded.
+std::string content_in(const RunRecord& run, std::string_view name) {
+  const auto* hash = run.contents.find_as<std::string>(name);
+  return hash != nullptr ? *hash : "";
+}
+
+// First weights that two seeds share were not drawn for each seed, so they belong to the model.
+bool has_fixed_start(std::span<const RunRecord> runs, const RunRecord& run) {
+  const std::string start = content_in(run, kFirstWeightsContent);
+  return std::ranges::any_of(runs, [&](const RunRecord& other) {
+    return content_in(other, kFirstWeightsContent) == start &&
+           setting_in(other, "seed") != setting_in(run, "seed");
+  });
+}
+
 // Equal for the seeds of one job; empty for a run of which too little is known. A job's name changes nothing.
-std::string settings_but_seed(const RunRecord& run) {
+std::string all_but_seed(std::span<const RunRecord> runs, const RunRecord& run) {
   const auto* settings = run.details.find_as<Tree::Table>("settings");
-  if (settings == nullptr || settings->empty()) return {};
+  if (settings == nullptr || settings->empty() || content_in(run, kDataContent).empty()) return {};
   Tree::Table rest = *settings;
   std::erase_if(rest, [](const Tree::Entry& key) { return key.first == "seed" || key.first == "name"; });
   std::ranges::sort(rest, {}, &Tree::Entry::first);
-  return to_json(rest);
+  return to_json(Tree::List{std::move(rest), content_in(run, kModelContent), content_in(run, kDataContent),
+                            content_in(run, kEvaluationContent),
+                            has_fixed_start(runs, run) ? content_in(run, kFirstWeightsContent) : ""});
+}
+
+// Gives each group its number for this content, unless all have the same.
+void number_content(std::span<const RunRecord> runs, std::vector<RunGroup>& groups, const char* name) {
+  std::map<std::string, size_t> numbers;
+  std::set<std::string> shown;
+  for (RunGroup& group : groups) {
+    const std::string hash = content_in(runs[group.runs[0]], name);
+    if (hash.empty()) continue;
+    const auto has_it = [&](size_t run) { return content_in(runs[run], name) == hash; };
+    group.contents[name] = std::ranges::all_of(group.runs, has_it)
+                               ? text("#", numbers.emplace(hash, numbers.size() + 1).first->second)
+                               : "by seed";
+    shown.insert(group.contents[name]);
+  }
+  if (shown.size() > 1) return;
+  for (RunGroup& group : groups) group.contents.erase(name);
+}
+
+// A content, and how the keys begin whose values may change it.
+struct ContentKind {
+  const char* name;
+  std::vector<std::string_view> causes;
+};
+
+std::vector<ContentKind> content_kinds() {
+  return {{kModelContent, {"model", "loss", "trainable", "initial_weights"}},
+          {kFirstWeightsContent,
+           {"model", "trainable", "initial_weights", "redraw_weights", "federation.algorithm"}},
+          {kDataContent,
+           {"model", "data.", "simulation.data", "simulation.split", "simulation.partition",
+            "simulation.trace", "evaluation.data"}},
+          {kEvaluationContent, {"model", "data.", "evaluation.data"}}};
+}
+
+// Such as "model #2", for each content that tells groups of one kind apart where their keys do not say so.
+std::vector<std::string> telling_contents(std::span<const RunGroup> groups, const RunGroup& group,
+                                          const std::vector<std::string>& keys) {
+  std::vector<std::string> parts;
+  for (const ContentKind& kind : content_kinds()) {
+    const auto own = group.contents.find(kind.name);
+    // Another model has other weights anyway.
+    const bool follows = kind.name == std::string_view(kFirstWeightsContent) && !parts.empty();
+    if (own == group.contents.end() || follows) continue;
+    const auto differs = [&](const RunGroup& other) {
+      const auto theirs = other.contents.find(kind.name);
+      return other.baseline == group.baseline && theirs != other.contents.end() && *theirs != *own;
+    };
+    const auto is_cause = [&](const std::string& key) {
+      return std::ranges::any_of(kind.causes, [&](std::string_view cause) { return key.starts_with(cause); });
+    };
+    if (std::ranges::any_of(groups, differs) && std::ranges::none_of(keys, is_cause))
+      parts.push_back(text(kind.name, " ", own->second));
+  }
+  return parts;
 }
 
 // The keys that tell groups of one kind apart. Those that no job gave only follow from these.
@@ -65,12 +138,12 @@ std::vector<std::string> telling_keys(std::span<const RunRecord> runs, std::span
   return keys;
 }
 
-// Such as "learning_rate = 0.1, epochs = 2".
-std::string label_from_keys(const RunRecord& run, const std::vector<std::string>& keys) {
+// Such as "learning_rate = 0.1, epochs = 2", after the parts that are given.
+std::string label_from_keys(const RunRecord& run, const std::vector<std::string>& keys,
+                            std::vector<std::string> parts) {
   const auto last_word = [](const std::string& key) {
     return key == "strategy.name" ? "strategy" : key.substr(key.rfind('.') + 1);
   };
-  std::vector<std::string> parts;
   for (const std::string& key : keys) {
     const std::string value = setting_in(run, key);
     if (value == "no effect") continue;
@@ -87,7 +160,8 @@ void label_groups(std::span<const RunRecord> runs, std::vector<RunGroup>& groups
   std::vector<std::string> labels;
   for (const RunGroup& group : groups) {
     const RunRecord& first = runs[group.runs[0]];
-    const std::string keys = label_from_keys(first, keys_of[group.baseline]);
+    const std::vector<std::string>& telling = keys_of[group.baseline];
+    const std::string keys = label_from_keys(first, telling, telling_contents(groups, group, telling));
     if (!group.baseline.empty()) {
       const char* kind = group.baseline == "central" ? "All data in one place" : "Each device alone";
       labels.push_back(text(kind, keys.empty() ? "" : ", ", keys));
@@ -120,7 +194,7 @@ std::vector<RunGroup> group_runs(std::span<const RunRecord> runs) {
   std::vector<RunGroup> groups;
   std::vector<std::string> jobs;  // of each group
   for (size_t index = 0; index < runs.size(); ++index) {
-    const std::string job = settings_but_seed(runs[index]);
+    const std::string job = all_but_seed(runs, runs[index]);
     const auto has_its_seed = [&](size_t other) {
       return setting_in(runs[other], "seed") == setting_in(runs[index], "seed");
     };
@@ -138,6 +212,7 @@ std::vector<RunGroup> group_runs(std::span<const RunRecord> runs) {
   std::ranges::stable_sort(groups, {}, [](const RunGroup& group) {
     return group.baseline.empty() ? 0 : group.baseline == "central" ? 1 : 2;
   });
+  for (const ContentKind& kind : content_kinds()) number_content(runs, groups, kind.name);
   if (!groups.empty()) label_groups(runs, groups);
   return groups;
 }

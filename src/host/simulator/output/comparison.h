@@ -1,6 +1,7 @@
 // Runs side by side: which are seeds of one job, and when each reached a target.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,15 +11,17 @@
 
 namespace redpoll {
 
-/// Runs whose settings differ only in `seed`.
+/// Runs of one model and data, whose settings differ only in `seed`.
 struct RunGroup {
   std::string label;
   std::string baseline;      // "central" or "alone"; empty for a federated run
   std::vector<size_t> runs;  // indices
+  /// Those of its contents that differ among the groups, numbered as in {"model", "#2"}. See run_contents.h.
+  std::map<std::string, std::string> contents;
 };
 
 /// In the order of their first runs, with baselines last. No group has a seed twice: such runs are repeats,
-/// or differ in something that no key shows.
+/// or differ in something that is not recorded.
 std::vector<RunGroup> group_runs(std::span<const RunRecord> runs);
 
 /// The names of the user's own metrics, among all the runs.

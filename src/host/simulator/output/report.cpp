@@ -11,7 +11,9 @@
 #include "host/charset/text_encoding.h"
 #include "host/pages/page.h"
 #include "host/simulator/devices/components.h"
+#include "host/simulator/output/checkpoint.h"
 #include "host/simulator/output/comparison.h"
+#include "host/simulator/output/run_contents.h"
 #include "host/simulator/output/run_settings.h"
 
 namespace redpoll {
@@ -97,6 +99,25 @@ Tree classes_of(const Setup& setup, const History& history) {
   return classes;
 }
 
+// Those of a private run are whole only in its checkpoint.
+Tree stored_contents(const std::filesystem::path& folder, const Tree& details) {
+  const Tree* contents = details.find("contents");
+  if (contents == nullptr) return {};
+  if (contents->find(kDataContent) != nullptr) return *contents;
+  const Result<SharedBytes> file = map_file(folder / "checkpoint.bin", UINT64_MAX / 2);
+  if (!file.ok()) return {};
+  Result<Tree> whole = contents_in_checkpoint(file->view);
+  return whole.ok() ? std::move(*whole) : Tree();
+}
+
+// Contents that differ are listed among the job's keys.
+Tree details_in_group(const RunRecord& run, const RunGroup& group) {
+  Tree details = run.details;
+  if (details.find_as<Tree::Table>("settings") == nullptr) return details;
+  for (const auto& [name, shown] : group.contents) details["settings"][name + " (content)"] = shown;
+  return details;
+}
+
 // What web/src/report/runs.ts calls `PageData`.
 Tree page_data(std::span<const RunRecord> runs, const std::optional<Target>& target) {
   Tree::List groups;
@@ -106,7 +127,7 @@ Tree page_data(std::span<const RunRecord> runs, const std::optional<Target>& tar
       const RunRecord& run = runs[index];
       members.emplace_back(Tree::Table{{"label", run.label},
                                        {"summary", run.summary},
-                                       {"details", run.details},
+                                       {"details", details_in_group(run, group)},
                                        {"rounds", run.rounds},
                                        {"lacks_scores", run.lacks_scores}});
     }
@@ -183,6 +204,7 @@ Result<RunRecord> read_run(const std::string& folder, const std::optional<Target
     Tree::Table settings = recover_settings(folder, run.summary, run.details);
     run.details["settings"] = std::move(settings);
   }
+  run.contents = stored_contents(root, run.details);
   const std::string lines = RP_TRY(read_text(root / "metrics.jsonl"));
   int64_t number = 0;
   for (std::string_view rest = lines; !rest.empty();) {

@@ -35,6 +35,8 @@ struct RunRecord {
   /// In order, each line of metrics.jsonl. Set `summary` first.
   void add_round(Tree line);
 
+  /// As `contents_of_run` gave them; null unless they were all recorded. The page must not hold them.
+  Tree contents;
   int64_t scored_rounds = 0;      // that `add_round` has seen
   bool lacks_scores = false;      // whether thinning has left some out
   std::optional<Target> awaited;  // the next round that meets it is kept in any case
