@@ -77,6 +77,31 @@ paths:
         "404": {$ref: "#/components/responses/NoSuchJob"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/jobs/{job}/published:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: Ask what is published for this device
+      description: It needs no task, and works after the job has ended. publishing.md has the rules.
+      parameters:
+        - {name: have, in: query, schema: {type: string}, description: The `tag` of the model that the device has}
+      responses:
+        "200":
+          description: Without `model` if nothing is published for the device, or it has that already.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [job_id, tag, candidate]
+                properties:
+                  job_id: {type: string}
+                  tag: {type: string, description: Empty if nothing is published for the device}
+                  candidate: {type: boolean, description: "Only a share of devices get it, and it may be withdrawn"}
+                  model: {$ref: "#/components/schemas/ModelOffer"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/jobs/{job}/program:
     parameters: [{$ref: "#/components/parameters/job"}]
     get:
@@ -123,6 +148,7 @@ paths:
     parameters:
       - $ref: "#/components/parameters/job"
       - {name: version, in: path, required: true, schema: {type: integer, format: int64, minimum: 0}}
+      - {name: exact, in: query, schema: {type: boolean, default: false}, description: "Not packed, whatever `compression.download` says"}
     get:
       summary: Download the numbers that training changes, as safetensors
       parameters: *conditions
@@ -492,6 +518,47 @@ paths:
         "409": {$ref: "#/components/responses/JobOver"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/admin/jobs/{job}/publish:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    post:
+      summary: Name a version for devices to predict with
+      description: The job may have ended. An order that changes nothing makes no event.
+      security: [{admin: []}]
+      parameters: [{$ref: "#/components/parameters/once"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [version]
+              properties:
+                version: {oneOf: [{type: integer, minimum: 0}, {type: string, pattern: "^(latest|best|[0-9]+)$"}]}
+                share: {type: [number, "null"], minimum: 0, maximum: 1, default: 1, description: Of the devices; 0 withdraws the version}
+      responses:
+        "200":
+          description: What is published now.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, id, version, share, published]
+                properties:
+                  name: {type: string}
+                  id: {type: string}
+                  version: {type: integer, description: The one that the order named}
+                  share: {type: number}
+                  published: {$ref: "#/components/schemas/Publication"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404":
+          description: There is no such job, or the version is not kept or is damaged.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_version]}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/jobs/{job}/revoke:
     parameters: [{$ref: "#/components/parameters/job"}]
     post:
@@ -741,6 +808,10 @@ components:
           type: [boolean, "null"]
           default: false
           description: The device can fetch a base by itself. Without this, a float32 base comes inside the program.
+        wants_final:
+          type: [boolean, "null"]
+          default: false
+          description: If the job has finished, the reply is to offer its last version.
         held:
           type: [object, "null"]
           description: The version whose weights the device has kept.
@@ -767,7 +838,7 @@ components:
             weights: {$ref: "#/components/schemas/Download"}
             local: {$ref: "#/components/schemas/LocalTraining"}
             config: {$ref: "#/components/schemas/DeviceConfig"}
-            base:
+            base: &base
               type: object
               description: Only if the program is detached. A device that has a base with this hash need not fetch it.
               required: [sha256, bytes, path]
@@ -858,6 +929,33 @@ components:
       properties:
         status: {const: done}
         reason: {enum: [finished, cancelled, gave_up, used]}
+        final: {$ref: "#/components/schemas/ModelOffer"}
+    ModelOffer:
+      type: object
+      required: [job_id, version, program, weights, config]
+      properties:
+        job_id: {type: string}
+        version: {type: integer, minimum: 0}
+        program: {$ref: "#/components/schemas/Download"}
+        weights: {$ref: "#/components/schemas/Download"}
+        base: *base
+        config:
+          type: object
+          properties:
+            privacy: {type: object, description: The privacy stamp for the weights}
+            private_from: {type: string}
+            columns: {$ref: "#/components/schemas/Columns"}
+    Publication:
+      type: object
+      required: [version, candidate]
+      properties:
+        version: {$ref: "#/components/schemas/MaybeCount", description: For all devices but the candidate's}
+        candidate:
+          type: [object, "null"]
+          required: [version, share]
+          properties:
+            version: {type: integer}
+            share: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
     ScoreSums:
       type: object
       description: Sums that no examples could give, such as more `correct` than `labels`, get 422 `out_of_range`.
@@ -969,6 +1067,7 @@ components:
         best_version: {$ref: "#/components/schemas/MaybeCount"}
         best_metric: {type: [string, "null"], description: What `best_version` was chosen by}
         best_value: {$ref: "#/components/schemas/Figure", description: Its value of that metric}
+        published: {$ref: "#/components/schemas/Publication"}
         bytes_up: {type: integer}
         bytes_down: {type: integer}
     JobList:
@@ -1100,6 +1199,7 @@ components:
       properties:
         latest: {type: integer}
         best: {$ref: "#/components/schemas/MaybeCount"}
+        published: {$ref: "#/components/schemas/Publication"}
         versions:
           type: array
           items:

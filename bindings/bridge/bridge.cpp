@@ -55,7 +55,8 @@ redpoll_status give_examples(void* user, const char* /*type*/, redpoll_context* 
   return REDPOLL_OK;
 }
 
-// Takes the runner's options, `platform`, `can_evaluate`, and `state_folder` unless the host has storage.
+// Takes the runner's options, `platform`, `can_evaluate`, `only_fetches`, and `state_folder` unless the host
+// has storage.
 redpoll_status open_device(Handle& handle, const Call& call) {
   sdk::RunnerOptions checked;
   OptionList known = options_of(checked);
@@ -70,7 +71,6 @@ redpoll_status open_device(Handle& handle, const Call& call) {
   const std::string json = to_json(*by_name);
 
   handle.host = call.host;
-  handle.keeps_model = checked.keeps_model;
   redpoll_component handler{std::make_shared<StepHandler>(call.on_step)};
   const std::array handlers{&handler};
   const redpoll_data_source source{.struct_size = sizeof(source),
@@ -82,7 +82,8 @@ redpoll_status open_device(Handle& handle, const Call& call) {
                                        .host = &call.host,
                                        .state_folder = call.fields.text("state_folder"),
                                        .handlers = {handlers.data(), handlers.size()},
-                                       .json = json.c_str()};
+                                       .json = json.c_str(),
+                                       .only_fetches = call.fields.integer("only_fetches")};
   redpoll_runner* runner = nullptr;
   RP_PASS_ON(redpoll_runner_create(&options, &runner));
   handle.runner.reset(runner);
@@ -134,16 +135,27 @@ redpoll_status deliver(Handle& handle, const Call& call) {
   return redpoll_runner_deliver(handle.runner.get(), message != nullptr ? REDPOLL_IO : REDPOLL_OK, message);
 }
 
+// Gives the `version` and the `job_id` of the device's model, and its file. Nothing if it has none.
+redpoll_status device_model(Handle& handle, Reply& reply, bool as_file = true) {
+  const redpoll_outcome& outcome = *redpoll_runner_outcome(handle.runner.get());
+  if (outcome.model_version < 0) return REDPOLL_OK;
+  reply.fields.set("version", outcome.model_version);
+  reply.fields.set("job_id", outcome.model_job_id);
+  redpoll_model* made = nullptr;
+  RP_PASS_ON(redpoll_runner_model(handle.runner.get(), &made));
+  Owned<redpoll_model> model(made, redpoll_model_free);
+  if (as_file) return save(*model, reply);
+  handle.model = std::move(model);
+  handle.runner.reset();
+  return REDPOLL_OK;
+}
+
 // Takes examples. Without any, the task is declined for want of data; with a `failure`, for that. Gives the
 // latest model's file, if the device keeps one.
 redpoll_status work(Handle& handle, const Call& call, Reply& reply) {
   handle.work = &call;
   RP_PASS_ON(redpoll_runner_work(handle.runner.get()));
-  if (!handle.keeps_model) return REDPOLL_OK;
-  redpoll_model* model = nullptr;
-  const redpoll_status kept = redpoll_runner_model(handle.runner.get(), &model);
-  if (kept != REDPOLL_OK) return kept == REDPOLL_NOT_FOUND ? REDPOLL_OK : kept;
-  return save(*Owned<redpoll_model>(model, redpoll_model_free), reply);
+  return device_model(handle, reply);
 }
 
 // A seed may be any 64 bits.
@@ -151,8 +163,23 @@ Option seed_option(int64_t& seed) {
   return {"seed", IntegerField{&seed, std::numeric_limits<int64_t>::min()}};
 }
 
-// Takes a file's content, or else a built-in model's `name` and the option `seed`. Gives its `name`, the
-// count of its `classes`, each `class.N`, and the JSON of its `description`.
+// Gives its `name`, the count of its `classes`, each `class.N`, and the JSON of its `description`.
+redpoll_status describe(const Model& model, Reply& reply) {
+  const DataDescription& data = model.data;
+  reply.fields.set("name", model.name);
+  reply.fields.set("classes", std::ssize(data.classes));
+  for (size_t i = 0; i < data.classes.size(); ++i) reply.fields.set(text("class.", i), data.classes[i]);
+  reply.fields.set("description", to_json(tree_of(data)));
+  return REDPOLL_OK;
+}
+
+// Turns a device's handle into that of its model, if it has one, so that the weights are not copied.
+redpoll_status become_model(Handle& handle, Reply& reply) {
+  RP_PASS_ON(device_model(handle, reply, false));
+  return handle.model ? describe(*handle.model->model, reply) : REDPOLL_OK;
+}
+
+// Takes a file's content, or else a built-in model's `name` and the option `seed`. Describes it.
 redpoll_status open_model(Handle& handle, const Call& call, Reply& reply) {
   int64_t seed = 0;
   if (const Result<Tree> read = read_app_options(call.fields, {seed_option(seed)}); !read.ok())
@@ -162,13 +189,7 @@ redpoll_status open_model(Handle& handle, const Call& call, Reply& reply) {
   RP_PASS_ON(name != nullptr ? redpoll_model_builtin(name, static_cast<uint64_t>(seed), &model)
                              : redpoll_model_from_bytes(call.first.data(), call.first.size(), &model));
   handle.model.reset(model);
-
-  const DataDescription& data = model->model->data;
-  reply.fields.set("name", model->model->name);
-  reply.fields.set("classes", std::ssize(data.classes));
-  for (size_t i = 0; i < data.classes.size(); ++i) reply.fields.set(text("class.", i), data.classes[i]);
-  reply.fields.set("description", to_json(tree_of(data)));
-  return REDPOLL_OK;
+  return describe(*model->model, reply);
 }
 
 // Takes examples, the training options and the option `seed`. Gives the mean `loss`.
@@ -217,6 +238,8 @@ redpoll_status dispatch(Handle& handle, const Call& call, Reply& reply) {
   if (name == "next") return next(handle, call, reply);
   if (name == "deliver") return deliver(handle, call);
   if (name == "work") return work(handle, call, reply);
+  if (name == "device_model") return device_model(handle, reply);
+  if (sdk::kHasFiles && name == "become_model") return become_model(handle, reply);
   if (name == "open_model") return open_model(handle, call, reply);
   if (name == "train") return train(handle, call, reply);
   if (name == "predict") return answer(handle, call, reply);

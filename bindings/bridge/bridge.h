@@ -34,7 +34,6 @@ struct Handle {
   Owned<redpoll_store> store{nullptr, redpoll_store_free};
 
   redpoll_host host{};
-  bool keeps_model = false;
   Owned<redpoll_runner> runner{nullptr, redpoll_runner_free};
   const redpoll_action* action = nullptr;  // the latest
   const Call* work = nullptr;              // the call `work`, while it lasts

@@ -112,7 +112,7 @@ typedef struct redpoll_store redpoll_store;
 enum { REDPOLL_PROTOCOL_REDPOLL = 0, REDPOLL_PROTOCOL_FLARE = 1 };
 enum { REDPOLL_NO_LIMIT = -1 };
 
-/** `job` is required, and one of `training`, `training_store` and `data_source`. */
+/** `job` is required, and one of `training`, `training_store`, `data_source` and `only_fetches`. */
 typedef struct redpoll_runner_options {
   size_t struct_size;
   const char* job;    /* its name */
@@ -158,6 +158,10 @@ typedef struct redpoll_runner_options {
   /* In place of `training` and of `held_out`. Each task gets the examples that the store has at its start. */
   redpoll_store* training_store;
   redpoll_store* held_out_store;
+
+  /* Not 0 for a runner that does not train, but fetches the job's published model for `redpoll_runner_model`.
+   * It needs no data, and may share its `state_folder` with one that trains. */
+  int64_t only_fetches;
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */
@@ -196,14 +200,18 @@ typedef struct redpoll_outcome {
   int64_t tasks;          /* that have ended in any way, in this runner's life */
   int64_t accepted;       /* updates and scores that the server took */
   int64_t declined;
+  int64_t model_version; /* that of `redpoll_runner_model`; -1 while there is none */
+  const char* model_job_id;
 } redpoll_outcome;
 
 /** How things stand, until the next call on the runner. Null if the runner refuses the call. */
 REDPOLL_API const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner);
 
 /**
- * A copy of the job's model as of the latest task that was not declined, with the device's own private
- * layers, to predict with. REDPOLL_NOT_FOUND before the first task. It needs the option `keeps_model`.
+ * A model to predict with, joined with the device's own private layers; REDPOLL_NOT_FOUND while there is
+ * none. With `keeps_model` it is that of the latest task that was not declined, and the final version once
+ * the job has finished. With `only_fetches` it is the last good published one: before the run, or after one
+ * that failed, that is the one in storage.
  */
 REDPOLL_API redpoll_status redpoll_runner_model(redpoll_runner* runner, redpoll_model** out);
 

@@ -2,6 +2,7 @@
 import { RedpollError } from "./errors.js";
 import { packExamples, type TrainingExamples } from "./examples.js";
 import { checkForDevice } from "./features.js";
+import type { Reply } from "./fields.js";
 import { giveBack, type HeldTask } from "./leaving.js";
 import { SOURCE_THREW, type DeviceEvent, type Outcome, type Run } from "./messages.js";
 import { Model } from "./model.js";
@@ -18,7 +19,8 @@ export interface DeviceOptions {
   /** Take an http URL beyond loopback, where others can read the token and the updates. */
   allowPlainHttp?: boolean;
   job: string;
-  data: DataSource;
+  /** Needed to train, and not to `fetch`. */
+  data?: DataSource;
   /** With it, the device takes evaluation tasks too. */
   heldOut?: DataSource;
   /** The job's enrolment token, or a JWT. */
@@ -55,6 +57,17 @@ export interface DeviceOptions {
   onEvent?: (event: DeviceEvent) => void;
 }
 
+/** A model that a job has published, joined with the device's private layers. Close the `model` after use. */
+export interface Published {
+  model: Model;
+  version: number;
+  jobId: string;
+  /** It is another than the one that the device had. */
+  isNew: boolean;
+  /** Why the fetch failed, so that this is the kept model. */
+  error?: RedpollError;
+}
+
 // The options that stay on the page.
 const OWN_OPTIONS = { server: "string", allowPlainHttp: "boolean", data: "function", heldOut: "function", mayTrain: "function", onEvent: "function" } as const;
 
@@ -74,24 +87,57 @@ export class Device {
     return this.drive(true, signal);
   }
 
-  /** The job's model as of the latest task, with this device's private layers. */
+  /** The job's model as of the latest task, or its final version once a run has seen it finish, with this device's private layers. */
   async model(): Promise<Model> {
     if (!this.latest) throw new RedpollError("not_found", "there is no model before the first task, or without keepsModel");
     return Model.load(this.latest);
   }
 
+  /**
+   * The job's published model, if there is one. It does not train, and may be called during a run. If it fails, it gives
+   * the kept model with the cause, and rejects only without one.
+   */
+  async fetch(signal?: AbortSignal): Promise<Published | undefined> {
+    try {
+      return await this.published("fetch", signal);
+    } catch (error) {
+      signal?.throwIfAborted();
+      const kept = await this.kept();
+      if (kept && error instanceof RedpollError) return { ...kept, error };
+      kept?.model.close();
+      throw error;
+    }
+  }
+
+  /** The published model that was fetched last. It makes no request. */
+  kept(): Promise<Published | undefined> {
+    return this.published("kept");
+  }
+
+  private async published(published: Run["published"], signal?: AbortSignal): Promise<Published | undefined> {
+    let got: Reply | undefined;
+    const { reason } = await this.driveWorker(this.runOf(false, published), (model) => (got = model), signal);
+    if (!got) return undefined;
+    const { version, job_id: jobId = "" } = got.fields;
+    return { model: await Model.load(got.bytes), version: Number(version), jobId, isNew: reason === "new" };
+  }
+
   private async drive(once: boolean, signal?: AbortSignal): Promise<Outcome> {
+    return this.driveWorker(this.runOf(once), (model) => (this.latest = model.bytes), signal);
+  }
+
+  private runOf(once: boolean, published?: Run["published"]): Run {
     const { options } = this;
-    const settings = { ...packOptions(options, OWN_OPTIONS), platform: "browser", can_evaluate: options.heldOut ? 1 : 0 };
-    if (!options.data) throw new RedpollError("invalid", "a device needs the option data");
+    const settings = { ...packOptions(options, OWN_OPTIONS), platform: "browser", can_evaluate: options.heldOut ? 1 : 0, only_fetches: published ? 1 : 0 };
+    if (!options.data && !published) throw new RedpollError("invalid", "a device needs the option data");
     checkForDevice();
     // A credential is for one server and one job alone.
     const storage = `redpoll ${JSON.stringify([options.server, options.job, options.id ?? ""])}`;
-    return this.driveWorker({ server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once }, signal);
+    return { server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once, published };
   }
 
   // A worker in training cannot hear, and so can only be ended. The page then gives its task back.
-  private async driveWorker(run: Run, given?: AbortSignal): Promise<Outcome> {
+  private async driveWorker(run: Run, keep: (model: Reply) => void, given?: AbortSignal): Promise<Outcome> {
     given?.throwIfAborted();
     const { options } = this;
     const failing = new AbortController(); // with the reason of `given`, or the error if `mayTrain` throws
@@ -135,7 +181,7 @@ export class Device {
       examples: async (task) => {
         isAtWork = true;
         try {
-          const examples = await (task === "evaluate" ? options.heldOut?.() : options.data());
+          const examples = await (task === "evaluate" ? options.heldOut?.() : options.data?.());
           return examples && packExamples(examples);
         } catch (error) {
           thrown = { error };
@@ -143,7 +189,7 @@ export class Device {
         }
       },
       worked: (model) => {
-        if (model.length > 0) this.latest = model;
+        if (model.bytes.length > 0) keep(model);
       },
     });
     const stop = () => (isAtWork ? interrupt() : void thread.call("stop").catch(() => undefined));
@@ -158,7 +204,7 @@ export class Device {
     } catch (error) {
       await interruption;
       signal.throwIfAborted();
-      if (interruption) return this.driveWorker({ ...run, earlier: counts }, given);
+      if (interruption) return this.driveWorker({ ...run, earlier: counts }, keep, given);
       // Below the failure limit the runner goes on after the source has thrown, and may end for another cause.
       throw thrown && error instanceof RedpollError && error.message.includes(SOURCE_THREW) ? thrown.error : error;
     } finally {

@@ -1,5 +1,5 @@
 export type { Answer, TensorAnswer, Value } from "./answer.js";
-export { Device, type DataSource, type DeviceOptions } from "./device.js";
+export { Device, type DataSource, type DeviceOptions, type Published } from "./device.js";
 export { RedpollError, type ErrorKind } from "./errors.js";
 export type { Examples, Picture, Row, StoredExamples, Text, TrainingExamples } from "./examples.js";
 export type { DeviceEvent, Outcome, Step } from "./messages.js";

@@ -40,6 +40,8 @@ export interface Run {
   storage: string;
   settings: Settings;
   once: boolean;
+  /** It does not train, but gets the published model: from the server, or only the kept one. */
+  published?: "fetch" | "kept";
   /** The counts so far, if this worker takes the run over from one that was ended. */
   earlier?: Counts;
 }
@@ -55,8 +57,8 @@ export type PageFunctions = {
   progress(counts: Counts, held?: HeldTask): void;
   /** Work begins. It gives nothing if there are no examples, and "failed" if the app's source threw. */
   examples(task: string): Promise<PackedExamples | "failed" | undefined>;
-  /** The work is done and stored. The model's file is empty unless one is kept. */
-  worked(model: Uint8Array): void;
+  /** The work is done and stored. The model's file is empty unless one is kept. It also follows the end. */
+  worked(model: Reply): void;
 };
 
 export type WorkerFunctions = {

@@ -21,23 +21,36 @@ function sleep(milliseconds: number, stopping: AbortSignal): Promise<unknown> {
   });
 }
 
-async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
-  const [records, bases] = await Promise.all([Records.open(run.storage), Records.open(BASES)]);
-  const recordsFor = (key: string) => (key.startsWith("base") ? bases : records);
-  let mayTrain = true; // the module cannot wait for the page, which is therefore asked before each action
+const publishedOf = (run: Run) => `${run.storage} published`;
+
+// A device that trains and one that fetches may start together, and must get the same identity.
+async function open(run: Run, page: Channel<PageFunctions>, mayTrain: () => boolean) {
+  const [records, bases, published] = await Promise.all([Records.open(run.storage), Records.open(BASES), run.published && Records.open(publishedOf(run))]);
+  const recordsFor = (key: string) => (key.startsWith("base") ? bases : (key.startsWith("published") && published) || records);
   const device = await Handle.create({
     read: (key) => recordsFor(key).read(key),
     write: (key, content) => recordsFor(key).write(key, content),
-    mayTrain: () => mayTrain,
+    mayTrain,
     steps: (steps) => void page.call("steps", steps),
     log: (severity, message) => void page.call("tell", { type: "log", severity: SEVERITIES[severity] ?? "error", message }),
   });
   device.call("open_device", run.settings);
+  await records.flush();
+  return { device, records, bases, published };
+}
+
+async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
+  let mayTrain = true; // the module cannot wait for the page, which is therefore asked before each action
+  const { device, records, bases, published } = await navigator.locks.request(`${run.storage} identity`, () => open(run, page, () => mayTrain));
+  if (run.published === "kept") {
+    await page.call("worked", device.call("device_model"));
+    return { finished: true, retryAfterMs: 0, reason: "kept", device: "", tasks: 0, accepted: 0, declined: 0 };
+  }
   const checkServer = (url: string) => device.call("check_server", { url, allow_plain_http: Number(run.allowPlainHttp) });
   checkServer(run.server);
   let held: HeldTask | undefined;
   for (let reported = run.earlier?.tasks ?? 0; ; ) {
-    mayTrain = stopping.aborted || (await page.call("mayTrain"));
+    mayTrain = stopping.aborted || Boolean(run.published) || (await page.call("mayTrain"));
     if (stopping.aborted) device.call("stop");
     const action = device.call("next", { once: Number(run.once) });
     const { fields } = action;
@@ -47,6 +60,8 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
     if (counts.tasks > reported) held = undefined;
     // Its identity and its update are stored before the server hears of them.
     await records.flush();
+    // A published model replaces the kept one only once its base is stored.
+    if (published) await bases.flush().then(() => published.flush());
     // The base in use is in memory, so the run can do without the room to keep it.
     await bases.flush().catch((error) => void page.call("tell", { type: "log", severity: "warning", message: `the base is not kept: ${error}` }));
     if (counts.tasks > reported) void page.call("tell", { type: "task_ended", tasks: counts.tasks, accepted: counts.accepted });
@@ -73,13 +88,14 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
       // The page hears first, so that it never gives back a task whose result is stored.
       await page.call("progress", counts, (held = undefined));
       await records.flush();
-      await page.call("worked", model.bytes);
+      await page.call("worked", model);
     } else if (kind === "wait") {
       const milliseconds = Number(fields.wait_ms);
       void page.call("tell", { type: "waiting", reason, milliseconds });
       await sleep(milliseconds, stopping);
     } else {
       if (fields.error) throw new RedpollError(kindOf(Number(fields.error)), fields.message ?? "");
+      if (fields.finished === "1") await page.call("worked", device.call("device_model"));
       return { finished: fields.finished === "1", retryAfterMs: Number(fields.retry_after_ms), reason, device: fields.device ?? "", ...counts };
     }
   }
@@ -87,9 +103,10 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
 
 export async function runDevice(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
   // A browser takes seconds to end a busy worker, so the one that takes over waits as long as it must.
-  const signal = run.earlier ? stopping : AbortSignal.timeout(LOCK_TIMEOUT_MS);
+  const signal = run.earlier || run.published ? stopping : AbortSignal.timeout(LOCK_TIMEOUT_MS);
   try {
-    return await navigator.locks.request(run.storage, { signal }, () => drive(run, page, stopping));
+    if (run.published === "kept") return await drive(run, page, stopping);
+    return await navigator.locks.request(run.published ? publishedOf(run) : run.storage, { signal }, () => drive(run, page, stopping));
   } catch (error) {
     if (error instanceof DOMException && error.name === "SecurityError") {
       throw new RedpollError("unsupported", `this page may not use Web Locks or IndexedDB, as when site data is blocked: ${String(error)}`);

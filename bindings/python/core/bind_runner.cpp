@@ -76,14 +76,16 @@ sdk::Host make_host(const nb::dict& given, const sdk::RunnerOptions& options) {
   };
   const std::string folder = to_string(nb::cast<nb::bytes>(given["state"]));
   const auto server = nb::cast<std::string>(given["default_state_for"]);
-  if (!folder.empty()) host.storage = or_raise(sdk::folder_storage(folder));
-  if (!server.empty()) or_raise(sdk::use_default_storage(host, server, options.job, options.device));
+  if (!folder.empty()) host.storage = or_raise(sdk::folder_storage(folder, options.only_fetches));
+  if (!server.empty())
+    or_raise(sdk::use_default_storage(host, server, options.job, options.device, options.only_fetches));
   return host;
 }
 
 sdk::RunnerOptions options_from(const nb::dict& given) {
   sdk::RunnerOptions options;
   or_raise(read_options(options_of(options), tree_from(given["by_name"])));
+  options.only_fetches = nb::cast<bool>(given["only_fetches"]);
   options.data_source = bridged_source();
   options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
   if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
@@ -148,7 +150,8 @@ class BridgedRunner {
     const sdk::Outcome& now = runner_->outcome();
     return nb::make_tuple(static_cast<int>(now.ending), to_str(now.reason),
                           now.error ? nb::object(to_str(now.error->message)) : nb::none(),
-                          now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined);
+                          now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined,
+                          now.model_version, to_str(now.model_job_id));
   }
 
   void close() { runner_.reset(); }

@@ -36,6 +36,7 @@ struct DeviceOptions {
   std::string token_file;
   std::vector<std::string> info;
   bool once = false;
+  bool is_offline = false;
   bool keeps_no_state = false;
 };
 
@@ -97,6 +98,15 @@ Status supply_model(const DeviceOptions& options, Job settings, sdk::RunnerOptio
   return {};
 }
 
+Status check_fetch(const DeviceOptions& options) {
+  if (!options.runner.only_fetches) return options.is_offline ? invalid("--offline needs --fetch") : Status();
+  if (options.out.empty()) return invalid("--fetch needs --out FILE");
+  if (options.once || !options.files.training.empty() || !options.files.held_out.empty() ||
+      !options.share_of.empty())
+    return invalid("--fetch does not train, so it takes no --data, --held-out, --share-of or --once");
+  return {};
+}
+
 Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsClient& columns) {
   const DeviceFiles& files = options.files;
   const Job settings =
@@ -110,7 +120,8 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
     if (settings.has(key) && options.model.empty())
       return invalid(settings.location_of(key), " is the job's to say, and not a device's");
   }
-  RP_TRY(use_files(RP_TRY(files_of(options)), columns, runner));
+  RP_TRY(check_fetch(options));
+  if (!runner.only_fetches) RP_TRY(use_files(RP_TRY(files_of(options)), columns, runner));
   runner.keeps_model = !options.out.empty();
   if (runner.keeps_model) RP_TRY(save_format_of(options.out));
   if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
@@ -134,11 +145,39 @@ Result<Report> report_of(const sdk::Outcome& outcome) {
                             {"tasks", outcome.tasks},
                             {"accepted", outcome.accepted},
                             {"declined", outcome.declined},
+                            {"version", outcome.model_version < 0 ? Tree() : Tree(outcome.model_version)},
                             {"retry_after_ms", outcome.retry_after.count()},
                             {"last_error", outcome.error ? Tree(outcome.error->message) : Tree()}},
                 text(is_finished ? "The job has no more for " : "The job goes on for ", quote(outcome.device),
                      outcome.reason.empty() ? "" : text(" (", printable(outcome.reason), ")"), ": ",
                      counted(outcome.tasks, "task"), ", ", grouped(outcome.accepted), " accepted\n")};
+}
+
+Readers readers_of_model(const sdk::Runner& runner) {
+  return runner.has_private_layers() ? Readers::kOwner : Readers::kUsual;
+}
+
+// A fetch that fails is only a warning while there is a kept model.
+Result<Report> fetch_published(const DeviceOptions& options, sdk::Runner& runner, sdk::Transport& transport) {
+  const sdk::Outcome outcome = options.is_offline ? runner.outcome() : runner.run(transport);
+  const bool has_failed = outcome.ending == sdk::Ending::kFailed;
+  if (outcome.ending == sdk::Ending::kStopped || (has_failed && outcome.model_version < 0))
+    return report_of(outcome);
+  if (outcome.model_version < 0 && !options.is_offline)
+    return Error{ErrorKind::kNotFound,
+                 text("the job ", quote(options.runner.job),
+                      " has published no model for this device; see `redpoll job publish`")};
+  if (has_failed) say("warning: " + outcome.error->message);
+  const Model model = RP_TRY(runner.model());
+  RP_TRY(save_model(model, options.out, {}, readers_of_model(runner)));
+  const bool is_new = outcome.reason == "new";
+  return Report{Tree::Table{{"device", outcome.device},
+                            {"job_id", outcome.model_job_id},
+                            {"version", outcome.model_version},
+                            {"new", is_new},
+                            {"error", has_failed ? Tree(outcome.error->message) : Tree()}},
+                text("Saved version ", outcome.model_version,
+                     is_new ? ", which is new, as " : ", which was kept, as ", printable(options.out), "\n")};
 }
 
 Result<Report> device_command(const DeviceOptions& options) {
@@ -154,18 +193,19 @@ Result<Report> device_command(const DeviceOptions& options) {
   };
   if (!options.state.empty()) {
     if (options.keeps_no_state) return invalid("give --state or --no-state, and not both");
-    host.storage = RP_TRY(sdk::folder_storage(options.state));
+    host.storage = RP_TRY(sdk::folder_storage(options.state, settings.only_fetches));
   } else if (!options.keeps_no_state) {
-    RP_TRY(sdk::use_default_storage(host, options.http.server, settings.job, settings.device));
+    RP_TRY(sdk::use_default_storage(host, options.http.server, settings.job, settings.device,
+                                    settings.only_fetches));
   }
   stop_at_signals();
   sdk::Runner runner = RP_TRY(sdk::Runner::create(std::move(settings), std::move(host)));
+  if (options.runner.only_fetches) return fetch_published(options, runner, client);
   const sdk::Outcome outcome = options.once ? runner.run_once(client) : runner.run(client);
   if (!options.out.empty()) {
     Result<Model> model = runner.model();
     if (model.ok()) client.add_columns_to(*model);
-    const Readers readers = runner.has_private_layers() ? Readers::kOwner : Readers::kUsual;
-    if (model.ok()) RP_TRY(save_model(*model, options.out, {}, readers));
+    if (model.ok()) RP_TRY(save_model(*model, options.out, {}, readers_of_model(runner)));
     if (!model.ok()) say(text("warning: nothing was saved: ", model.error().message));
   }
   return report_of(outcome);
@@ -234,7 +274,10 @@ void declare_device(Command& redpoll) {
   command.optional("--state DIR", options.state,
                    "For its identity and unsent work; by default in ~/.local/state/redpoll");
   command.flag("--no-state", options.keeps_no_state, "Be a new device that keeps nothing");
-  command.optional("--out FILE", options.out, "Save the latest model that it saw, with its private layers");
+  command.optional("--out FILE", options.out, "Save its latest or the final model, with its private layers");
+  command.flag("--fetch", options.runner.only_fetches, "Do not train, but save the published model as --out");
+  command.flag("--offline", options.is_offline,
+               "With --fetch: ask no server, and save the model that is kept");
   command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
   command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");
   command.flag("--allow-plain-http", options.http.allow_plain_http,

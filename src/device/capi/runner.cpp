@@ -68,6 +68,7 @@ Result<sdk::RunnerOptions> runner_options_from(const redpoll_runner_options& giv
   const OptionList by_name = options_of(options);
   RP_TRY(read_options(by_name, RP_TRY(named_members(given))));
   RP_TRY(read_json_options(by_name, given.json));
+  options.only_fetches = given.only_fetches != 0;
   if (given.model) options.model = given.model->model;
   if (given.registry) options.registry = *inner(given.registry);
   options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));
@@ -86,7 +87,7 @@ Status create(const redpoll_runner_options& given, redpoll_runner** out) {
     if (given.training || given.held_out) return invalid("options has data sets, and a data_source too");
     if (!source.get_dataset) return invalid("data_source.get_dataset is null");
     options.data_source = app_source;
-  } else {
+  } else if (!options.only_fetches) {
     if (!given.training && !given.training_store)
       return invalid("options needs a training set, or a data_source");
     options.data_source = sdk::source_of(given.training ? given.training->dataset : nullptr,
@@ -99,7 +100,7 @@ Status create(const redpoll_runner_options& given, redpoll_runner** out) {
   sdk::Host host = RP_TRY(host_of(app_host, host_user));
   if (given.state_folder) {
     if (host.storage) return invalid("options has a state_folder, and a host with storage too");
-    host.storage = RP_TRY(sdk::folder_storage(given.state_folder));
+    host.storage = RP_TRY(sdk::folder_storage(given.state_folder, options.only_fetches));
   }
 
   // A browser's device gets its examples from its page.
@@ -182,7 +183,9 @@ const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
                        .retry_after_ms = now.retry_after.count(),
                        .tasks = now.tasks,
                        .accepted = now.accepted,
-                       .declined = now.declined};
+                       .declined = now.declined,
+                       .model_version = now.model_version,
+                       .model_job_id = now.model_job_id.c_str()};
   });
   return status == REDPOLL_OK ? &runner->outcome : nullptr;
 }

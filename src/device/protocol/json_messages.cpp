@@ -37,6 +37,7 @@ void list(auto& fields, Is<TaskRequest> auto& message) {
     inner.required("job_id", held.job_id);
     inner.required("version", held.version);
   });
+  fields.optional("wants_final", message.wants_final);
 }
 
 void list(auto& fields, Is<Download> auto& download) {
@@ -101,7 +102,26 @@ void list(auto& fields, Is<Wait> auto& message) {
   fields.required("retry_after_ms", message.retry_after);
 }
 
-void list(auto& fields, Is<JobDone> auto& message) { fields.required("reason", message.reason); }
+void list(auto& fields, Is<ModelOffer> auto& model) {
+  fields.required("job_id", model.job_id);
+  fields.required("version", model.version);
+  fields.object("program", [&](auto& inner) { list(inner, model.program); });
+  fields.object("weights", [&](auto& inner) { list(inner, model.weights); });
+  fields.optional_object("base", model.base, [](auto& inner, auto& base) { list(inner, base); });
+  fields.optional("config", model.config);
+}
+
+void list(auto& fields, Is<JobDone> auto& message) {
+  fields.required("reason", message.reason);
+  fields.optional_object("final", message.final_model, [](auto& inner, auto& model) { list(inner, model); });
+}
+
+void list(auto& fields, Is<Published> auto& message) {
+  fields.required("job_id", message.job_id);
+  fields.required("tag", message.tag);
+  fields.optional("candidate", message.is_candidate);
+  fields.optional_object("model", message.model, [](auto& inner, auto& model) { list(inner, model); });
+}
 
 void name_status(FieldWriter& fields, const TaskReply& reply) {
   fields.required("status", kStatuses[reply.index()]);
@@ -214,8 +234,11 @@ std::string write(const Message& message) {
 }
 
 template <class Message>
-constexpr bool kIsReply =
-    Is<Message, Membership> || Is<Message, TaskReply> || Is<Message, Receipt> || Is<Message, Refusal>;
+constexpr size_t max_bytes_of() {
+  if (Is<Message, TaskReply> || Is<Message, Published>) return kMaxOfferBytes;
+  const bool is_reply = Is<Message, Membership> || Is<Message, Receipt> || Is<Message, Refusal>;
+  return is_reply ? kMaxReplyBytes : kMaxRequestBytes;
+}
 
 }  // namespace
 
@@ -223,6 +246,7 @@ std::string encode(const Enrolment& message) { return write(message); }
 std::string encode(const Membership& message) { return write(message); }
 std::string encode(const TaskRequest& message) { return write(message); }
 std::string encode(const TaskReply& message) { return write(message); }
+std::string encode(const Published& message) { return write(message); }
 std::string encode(const TaskDecline& message) { return write(message); }
 std::string encode(const Score& message) { return write(message); }
 std::string encode(const UploadTerms& message) { return write(message); }
@@ -234,7 +258,7 @@ template <class Message>
 Result<Message> decode(std::string_view json) {
   Message message;
   if (Is<Message, TaskRequest> && (json.empty() || json == "{}")) return message;
-  const Tree tree = RP_TRY(parse_json(json, kIsReply<Message> ? kMaxReplyBytes : kMaxRequestBytes));
+  const Tree tree = RP_TRY(parse_json(json, max_bytes_of<Message>()));
   if (tree.as<Tree::Table>() == nullptr) return invalid("the message should be a JSON object");
   FieldReader fields(tree);
   list(fields, message);
@@ -247,6 +271,7 @@ template Result<Enrolment> decode(std::string_view json);
 template Result<Membership> decode(std::string_view json);
 template Result<TaskRequest> decode(std::string_view json);
 template Result<TaskReply> decode(std::string_view json);
+template Result<Published> decode(std::string_view json);
 template Result<TaskDecline> decode(std::string_view json);
 template Result<Score> decode(std::string_view json);
 template Result<UploadTerms> decode(std::string_view json);

@@ -12,11 +12,14 @@ namespace redpoll::protocol {
 
 /// The limit on the JSON that a device sends. Replies may be far longer.
 constexpr size_t kMaxRequestBytes = 1 << 13;
+/// The limit on a reply that offers a model, which may hold a table's columns.
+constexpr size_t kMaxOfferBytes = 2 << 20;
 
 std::string encode(const Enrolment& message);
 std::string encode(const Membership& message);
 std::string encode(const TaskRequest& message);
 std::string encode(const TaskReply& message);
+std::string encode(const Published& message);
 std::string encode(const TaskDecline& message);
 std::string encode(const Score& message);
 std::string encode(const UploadTerms& message);

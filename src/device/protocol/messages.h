@@ -50,6 +50,7 @@ struct TaskRequest {
   bool is_new_run = false;  // it has had no task since it was started, and may have been mended meanwhile
   bool takes_base = false;  // it can fetch a base apart from the program
   std::optional<HeldWeights> held;
+  bool wants_final = false;  // if the job has finished, it is to be offered the last version
 };
 
 struct Download {
@@ -96,9 +97,28 @@ struct Wait {
   std::chrono::milliseconds retry_after{};
 };
 
+/// A version to predict with. It needs no task.
+struct ModelOffer {
+  std::string job_id;
+  int64_t version = 0;
+  Download program;
+  Download weights;  // never packed
+  std::optional<BaseDownload> base;
+  Tree config;  // may have `privacy`, `private_from` and `columns`
+};
+
 /// The job has no more for this device.
 struct JobDone {
   std::string reason;  // finished, cancelled, gave_up or used
+  std::optional<ModelOffer> final_model;
+};
+
+/// What a job has published for a device.
+struct Published {
+  std::string job_id;
+  std::string tag;                  // changes with the rest; empty if nothing is published for the device
+  bool is_candidate = false;        // only a share of devices get it, and it may be withdrawn
+  std::optional<ModelOffer> model;  // left out if the device said that it has this tag
 };
 
 using TaskReply = std::variant<TaskOffer, Wait, JobDone>;

@@ -61,7 +61,8 @@ class Transport {
 };
 
 /// Keeps a few records across restarts; they hold the device's credential. Keys are short, and made of
-/// lower-case letters, digits and "-". One storage serves one runner at a time.
+/// lower-case letters, digits and "-". One storage serves one runner that trains at a time, and beside it any
+/// that only fetch.
 class Storage {
  public:
   virtual ~Storage() = default;
@@ -74,6 +75,9 @@ class Storage {
   virtual Status remove(const std::string& key) = 0;
   /// Where bases are kept as files, which can be mapped. If empty, they are kept as records.
   virtual std::string base_folder() const { return ""; }
+  /// Waits for a lock among the runners that share it, which is held while the result lives. It guards the
+  /// records of the identity and of published models.
+  virtual std::shared_ptr<void> lock() { return nullptr; }
 };
 
 class Clock {
@@ -109,13 +113,14 @@ struct Host {
 std::shared_ptr<Clock> system_clock();
 Status system_entropy(std::span<std::byte> out);
 /// A file for each record, in a folder that it closes to all but its owner. It locks the folder while it
-/// lives, and refuses one that is locked.
-Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder);
+/// lives, and refuses one that is locked, unless it is for a runner that `only_fetches`.
+Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder, bool only_fetches = false);
 
 /// Gives the host the folder in the user's state home that is for this server, job and device id. `device`
 /// may be empty. If such a device cannot have the folder, as when another is using it, it logs a warning and
 /// keeps no state. All such devices of a user share one id, so another spelling of the server or the job
 /// cannot make a second device. They share their bases too.
-Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device);
+Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device,
+                           bool only_fetches = false);
 
 }  // namespace redpoll::sdk

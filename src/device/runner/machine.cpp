@@ -35,7 +35,7 @@ Runner::Machine::Machine(RunnerOptions options, Host host)
       client_((kHasFlareClient && options_.protocol == Protocol::kFlare
                    ? make_flare_client
                    : make_redpoll_client)(options_, identity_)),
-      download_(records_) {}
+      download_(records_, key_prefix()) {}
 
 Action Runner::Machine::next() {
   outcome.retry_after = 0ms;
@@ -46,7 +46,8 @@ Action Runner::Machine::next() {
     } else if (const std::optional<Milliseconds> wait = is_sent_on_stop ? std::nullopt : time_to_wait()) {
       return {.kind = Action::kWait, .wait = *wait};
     } else if (step_ == Step::kWork) {
-      is_work_due_ = true;
+      is_work_due_ = !task_.is_model_only;
+      if (!is_work_due_) take_model();
     } else if (const Status prepared = prepare_request(); !prepared.ok()) {
       fail(prepared.error());
     }
@@ -144,7 +145,8 @@ void Runner::Machine::handle_response(Response& response, bool is_sent_on_stop) 
   if (step_ == Step::kAsk && is_sent_on_stop && verdict.kind != Verdict::kTask) return;
   if (step_ == Step::kAsk && !is_sent_on_stop && !response.is_unsent) {
     // FLARE's protocol has no way to give a task back.
-    may_hold_task_ = verdict.kind == Verdict::kUnavailable && options_.protocol == Protocol::kRedpoll;
+    may_hold_task_ = verdict.kind == Verdict::kUnavailable && options_.protocol == Protocol::kRedpoll &&
+                     !options_.only_fetches;
   }
   if (step_ != Step::kSend) return handle_verdict(verdict);
 
@@ -211,7 +213,8 @@ void Runner::Machine::handle_verdict(const Verdict& verdict) {
       const auto extra = static_cast<int64_t>(jitter_.uniform() * static_cast<double>(wait.count()) / 10);
       return pause(wait + Milliseconds(extra), verdict.reason);
     }
-    case Verdict::kFinished: return end(Ending::kFinished, verdict.reason);
+    case Verdict::kFinished:
+      return options_.only_fetches ? end_fetch(verdict.reason) : end(Ending::kFinished, verdict.reason);
     case Verdict::kUnauthorized:
       // The server may have forgotten the credential, so it is offered once more.
       if (step_ == Step::kJoin || ++joins_ >= kMaxJoins)
@@ -230,6 +233,10 @@ void Runner::Machine::handle_verdict(const Verdict& verdict) {
 }
 
 void Runner::Machine::schedule_retry(const Verdict& verdict) {
+  if (gives_up_model(verdict)) {
+    const ErrorKind kind = verdict.kind == Verdict::kNoJob ? ErrorKind::kNotFound : ErrorKind::kInvalid;
+    return abandon_model({verdict.kind == Verdict::kUnavailable ? ErrorKind::kIo : kind, verdict.message});
+  }
   const Milliseconds now = clock().now();
   const auto has_lasted = [now](std::optional<Milliseconds>& since, Milliseconds limit) {
     since = std::min(since.value_or(now), now);

@@ -1,5 +1,6 @@
 // The runner's state machine. It joins the job, and then repeats four steps: ask for a task, fetch its model,
-// work on it, and send the result.
+// work on it, and send the result. A model that comes without a task, the final or the published one, goes
+// through the first two.
 #pragma once
 
 #include "device/runner/clients/client.h"
@@ -7,6 +8,7 @@
 #include "device/runner/state/download.h"
 #include "device/runner/state/job_records.h"
 #include "device/runner/state/kept_weights.h"
+#include "device/runner/state/published_models.h"
 
 namespace redpoll::sdk {
 
@@ -21,7 +23,9 @@ class Runner::Machine {
   void deliver(Response& response);
   void work();
   Result<Model> latest_model();
-  bool has_private_layers() const { return latest_ && !latest_->layout.private_indices.empty(); }
+  bool has_private_layers() const {
+    return latest_ && (latest_->is_personal || !latest_->layout.private_indices.empty());
+  }
 
   AbortSignal abort;
   Outcome outcome;
@@ -36,11 +40,12 @@ class Runner::Machine {
     std::string private_from;  // the earlier job from which it inherits them; may be empty
   };
 
-  /// The model of the latest task that was not declined.
+  /// The model of the latest task that was not declined, or one that came without a task.
   struct KeptModel {
     Model model;
     UpdateLayout layout;
     JobSource job;
+    bool is_personal = false;  // an algorithm has replaced its weights by the device's own
   };
 
   /// A task's result, or the request that declines it, until the server has answered.
@@ -72,6 +77,7 @@ class Runner::Machine {
 
   // machine_task.cpp: one task, from its offer to its receipt
   void begin_task();
+  void begin_fetch();
   Verdict fetch_next();
   Verdict take_download(Response& response);
   bool is_fetching_changes() const;
@@ -83,6 +89,7 @@ class Runner::Machine {
   void close_task(const Verdict& verdict);
 
   // machine_base.cpp: a task's frozen weights
+  BaseCache& bases();
   Verdict begin_base();
   Request base_request();
   Verdict take_base(const Response& response);
@@ -99,12 +106,27 @@ class Runner::Machine {
   Result<Outgoing> encode_result(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context);
   void keep_model(const NamedTensors& weights, const NamedTensors& buffers);
 
+  // machine_model.cpp: a model that comes without a task
+  void restore_published();
+  Status load_published(Record& stored);
+  void reuse_published_files();
+  void take_model();
+  Status accept_model();
+  void store_published(Bytes& files);
+  void pin_bases(std::string_view next);
+  void end_fetch(const std::string& reason);
+  bool gives_up_model(const Verdict& verdict) const;
+  void abandon_model(const Error& cause);
+  /// It starts the keys of a download's records, so that a runner can fetch beside one that trains.
+  const char* key_prefix() const { return options_.only_fetches ? "published-" : ""; }
+
   RunnerOptions options_;
   Host host_;
   Records records_;
   PrivateState private_state_{records_, host_, options_.job};
-  StoredPrograms programs_{records_};
-  KeptWeights kept_{records_, options_.job, options_.memory_ceiling == 0};
+  StoredPrograms programs_{records_, key_prefix()};
+  PublishedModels published_{records_, options_.job};
+  KeptWeights kept_{records_, options_.only_fetches ? "" : options_.job, options_.memory_ceiling == 0};
   Identity identity_;
   std::unique_ptr<ProtocolClient> client_;
   Random jitter_{RandomKey()};
@@ -140,7 +162,7 @@ class Runner::Machine {
   std::string failed_base_url_;   // is not tried again
   Pieces base_;                   // until the program is loaded
   LoadedModel loaded_;
-  std::optional<KeptModel> latest_;  // only with the option `keeps_model`
+  std::optional<KeptModel> latest_;  // only with `keeps_model` or `only_fetches`
   Assembly assembly_;
   std::optional<Outbox> outbox_;
   std::optional<Error> fault_;  // for which the task is being declined

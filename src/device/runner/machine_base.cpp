@@ -15,6 +15,15 @@ Verdict no_room(const Error& error) { return {Verdict::kCannotFetch, error.messa
 
 }  // namespace
 
+BaseCache& Runner::Machine::bases() {
+  if (!bases_) {
+    const std::string folder = host_.storage ? host_.storage->base_folder() : "";
+    bases_ = !kHasFiles || folder.empty() ? bases_in_records(records_, options_.base_budget)
+                                          : bases_in_folder(folder, options_.base_budget);
+  }
+  return *bases_;
+}
+
 Verdict Runner::Machine::begin_base() {
   const BaseId& id = task_.base->id;
   if (kHasFiles && !options_.bundled_base.empty()) {
@@ -28,11 +37,11 @@ Verdict Runner::Machine::begin_base() {
   const std::string folder = host_.storage ? host_.storage->base_folder() : "";
   if (folder.empty() && options_.memory_ceiling > 0 && id.bytes > options_.memory_ceiling)
     return {Verdict::kCannotFetch, too_much_memory(id.bytes, options_.memory_ceiling).message, "memory"};
-  if (!bases_) {
-    bases_ = !kHasFiles || folder.empty() ? bases_in_records(records_, options_.base_budget)
-                                          : bases_in_folder(folder, options_.base_budget);
-  }
-  if (const Status begun = bases_->begin(id); !begun.ok()) return no_room(begun.error());
+  if (const Status begun = bases().begin(id); !begun.ok()) return no_room(begun.error());
+  // Otherwise a model that is of no use offline would replace the kept one.
+  if (options_.only_fetches && !bases_->is_stored())
+    return no_room(
+        invalid("its base has ", id.bytes, " bytes, which is more than this device's base_budget"));
   is_fetching_base_ = true;
   if (bases_->held() >= id.bytes) return finish_base();
   log(Severity::kInfo, text("fetching the job's base of ", id.bytes, " bytes"));

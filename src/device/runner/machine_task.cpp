@@ -36,6 +36,11 @@ Status Runner::Machine::restore() {
   uint64_t seed = 0;
   RP_TRY(host_.entropy(std::as_writable_bytes(std::span(&seed, 1))));
   jitter_ = Random(RandomKey(seed));
+  if (options_.only_fetches) {
+    restore_published();
+    step_ = identity_.enrolled_in == options_.job ? Step::kAsk : Step::kJoin;
+    return {};
+  }
 
   RP_TRY(migrate_job_records(records_, identity_.enrolled_in));
   records_.tolerate(note_job(records_, options_.job));
@@ -66,6 +71,7 @@ Status Runner::Machine::restore() {
 void Runner::Machine::begin_task() {
   outcome.reason.clear();
   deadline_.reset();
+  if (task_.is_model_only) return begin_fetch();
   constexpr Milliseconds kMaxTaskTime = std::chrono::hours(24 * 365);
   if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kMaxTaskTime);
   log(Severity::kDebug,
@@ -81,6 +87,10 @@ void Runner::Machine::begin_task() {
   if (refused_ == round_of(task_))
     return decline(kRefusedBefore,
                    invalid("the server has refused this device's result for version ", task_.version), false);
+  begin_fetch();
+}
+
+void Runner::Machine::begin_fetch() {
   step_ = task_.program ? Step::kFetch : Step::kWork;
   if (!task_.program) return;
 
@@ -99,6 +109,7 @@ void Runner::Machine::begin_task() {
       program_tag_ = wanted;
     }
   }
+  if (options_.only_fetches) reuse_published_files();
   if (task_.sparse.changes && (!kept_.held() || task_.sparse.changes->bytes >= task_.weights.bytes))
     task_.sparse.changes.reset();
   base_.clear();
@@ -112,6 +123,10 @@ void Runner::Machine::begin_task() {
 Verdict Runner::Machine::fetch_next() {
   is_fetching_base_ = false;
   if (!program_tag_.empty() && task_.base && !loaded_.model && base_.empty()) return begin_base();
+  if (!program_tag_.empty() && task_.is_model_only && !task_.payload.empty()) {
+    step_ = Step::kWork;
+    return {Verdict::kTask};
+  }
   download_.begin(program_tag_.empty() ? *task_.program : task_.sparse.changes.value_or(task_.weights));
   return {Verdict::kTask};
 }
@@ -151,6 +166,7 @@ Verdict Runner::Machine::take_download(Response& response) {
 }
 
 void Runner::Machine::decline(const std::string& reason, const Error& error, bool is_fault) {
+  if (task_.is_model_only) return abandon_model(error);
   const bool is_interrupted = reason == "interrupted";
   task_.payload = Bytes();
   if (is_interrupted) {

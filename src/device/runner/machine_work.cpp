@@ -158,15 +158,24 @@ void Runner::Machine::keep_model(const NamedTensors& weights, const NamedTensors
   overwrite(latest_->model, buffers);
   const Tree* spend = task_.config.find("privacy");
   stamp_privacy(latest_->model, spend != nullptr ? *spend : Tree());
+  outcome.model_version = task_.version;
+  outcome.model_job_id = task_.job_id;
 }
 
 Result<Model> Runner::Machine::latest_model() {
-  if (!options_.keeps_model) return invalid("the runner was not asked to keep the model");
-  if (!latest_) return Error{ErrorKind::kNotFound, "the device has done no task yet, and so has no model"};
+  if (!options_.keeps_model && !options_.only_fetches)
+    return invalid("the runner was not asked to keep the model");
+  if (!latest_) {
+    return Error{ErrorKind::kNotFound, options_.only_fetches
+                                           ? "the device has no published model of this job"
+                                           : "the device has done no task yet, and so has no model"};
+  }
   Model model = latest_->model;
   const NamedTensors own = RP_TRY(private_tensors(model, latest_->layout, latest_->job));
   overwrite(model, own);
-  overwrite(model, personal_weights(own));
+  const NamedTensors personal = personal_weights(own);
+  latest_->is_personal = !personal.empty();
+  overwrite(model, personal);
   release_from_job(model);
   return model;
 }

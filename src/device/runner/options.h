@@ -31,8 +31,11 @@ struct RunnerOptions {
   Duration longest_wait{};
   int64_t failure_limit = 1;  // training that diverges, and a result that the server refuses, do not count
 
+  /// It does not train, but fetches the job's published model; see `Runner::model`.
+  bool only_fetches = false;
+
   // The app's objects, which each language passes in its own way.
-  std::shared_ptr<DataSource> data_source;  // required
+  std::shared_ptr<DataSource> data_source;  // required, unless it only fetches
   bool can_evaluate = false;                // the source has held-out data
   std::shared_ptr<const Model> model;  // with a loss; for FLARE's `weights` payload, which has no program
   Registry registry;

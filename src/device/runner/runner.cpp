@@ -11,7 +11,9 @@ namespace {
 
 Status check_options(const RunnerOptions& options) {
   if (options.job.empty()) return invalid("the runner needs the name of a job");
-  if (!options.data_source) return invalid("the runner needs a data source");
+  if (!options.data_source && !options.only_fetches) return invalid("the runner needs a data source");
+  if (options.only_fetches && options.protocol == Protocol::kFlare)
+    return unsupported("FLARE's protocol has no published model");
   if (!kHasFlareClient && options.protocol == Protocol::kFlare)
     return unsupported("this library lacks FLARE's protocol");
   if (!options.device.empty()) RP_TRY(protocol::check_device_id(options.device));
@@ -46,6 +48,7 @@ Result<Runner> Runner::create(RunnerOptions options, Host host) {
   RP_TRY(check_demands(options));
   RP_TRY(check_options(options));
   if (!host.clock) host.clock = system_clock();
+  if (options.only_fetches) host.may_train = nullptr;
   if (!host.entropy) host.entropy = system_entropy;
   auto machine = std::make_unique<Machine>(std::move(options), std::move(host));
   RP_TRY(machine->restore());

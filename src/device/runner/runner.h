@@ -45,6 +45,7 @@ enum class Ending : uint8_t {
 struct Outcome {
   Ending ending = Ending::kNotYet;
   /// Why it finished (finished, cancelled, gave_up, used) or waits (such as round_full, conditions, offline).
+  /// One that only fetches finishes with new, unchanged, or none if nothing is published for this device.
   std::string reason;
   std::optional<Error> error;  // the latest, also if the runner went on after it
   Milliseconds retry_after{};  // after `run_once` or `next_once`: when it is worth calling again
@@ -52,6 +53,8 @@ struct Outcome {
   int64_t tasks = 0;           // that have ended, in any way
   int64_t accepted = 0;        // updates and scores that the server took
   int64_t declined = 0;
+  int64_t model_version = -1;  // that of `Runner::model`; -1 while there is none
+  std::string model_job_id;
 };
 
 class Runner {
@@ -82,8 +85,10 @@ class Runner {
   const AbortSignal& abort_signal() const;
   /// Valid until the next call of anything else.
   const Outcome& outcome() const;
-  /// The job's model as of the latest task that this runner did not decline, with the device's own private
-  /// layers, to predict with. Not found before the first. It needs the option `keeps_model`.
+  /// A model to predict with, joined with the device's own private layers; not found while there is none.
+  /// With `keeps_model` it is that of the latest task that was not declined, and the final version once the
+  /// job has finished. With `only_fetches` it is the last good published one: before the run, or after one
+  /// that failed, that is the one in storage.
   Result<Model> model();
   /// Whether that model has private layers, which are for this device's owner alone.
   bool has_private_layers() const;

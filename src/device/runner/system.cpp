@@ -41,11 +41,21 @@ class FolderStorage final : public Storage {
                          std::string bases = "")
       : folder_(std::move(folder) + "/"), bases_(std::move(bases)), lock_(std::move(lock)) {}
 
-  // A kill in the middle of a write leaves one.
-  void drop_partial_files() const {
+  // A kill in the middle of a write leaves one. Those that a fetching runner may be writing are `guarded`.
+  void drop_partial_files(bool guarded) const {
     for (const std::string& name : platform::names_in(folder_)) {
-      if (name.find(".record.partial-") != std::string::npos) platform::remove_file(folder_ + name);
+      const bool is_guarded = name.starts_with("identity") || name.starts_with("published");
+      if (is_guarded == guarded && name.find(".record.partial-") != std::string::npos)
+        platform::remove_file(folder_ + name);
     }
+  }
+
+  std::shared_ptr<void> lock() override {
+    auto file = std::make_shared<platform::Descriptor>(
+        platform::open_file(folder_ + "records.lock", platform::Access::kAppendOrCreate));
+    if (file->is_open()) platform::wait_for_lock(file->get());
+    drop_partial_files(true);
+    return file;
   }
 
   Result<std::optional<Bytes>> read(const std::string& key) override {
@@ -92,7 +102,8 @@ Result<std::string> default_device_id() {
 
 // The cache of bases is within `home`. It is apart from the bases of simulations, which must never be
 // dropped.
-Result<std::shared_ptr<Storage>> open_folder(const std::string& folder, const std::string& home) {
+Result<std::shared_ptr<Storage>> open_folder(const std::string& folder, const std::string& home,
+                                             bool only_fetches) {
   if (folder.empty()) return invalid("the state folder needs a name");
   for (size_t end = 0; end != std::string::npos;) {
     end = folder.find_first_of(platform::kPathSeparators, end + 1);
@@ -101,14 +112,14 @@ Result<std::shared_ptr<Storage>> open_folder(const std::string& folder, const st
   }
   platform::Descriptor lock = platform::open_folder_lock(folder);
   if (!lock.is_open()) return failure(folder, "open the state folder");
-  if (!platform::try_lock(lock.get()))
+  if (!only_fetches && !platform::try_lock(lock.get()))
     return Error{ErrorKind::kIo, text(folder, ": another device is using this state folder")};
   // A sticky folder, such as /tmp, is everyone's by design. The records are their owner's even there.
   constexpr unsigned kSticky = 01000;
   if (const unsigned mode = platform::status_of(lock.get()).mode; mode != 0 && (mode & kSticky) == 0)
     platform::set_mode(lock.get(), mode & 0700U);
   auto storage = std::make_shared<FolderStorage>(folder, std::move(lock), home + "/base-cache");
-  storage->drop_partial_files();
+  if (!only_fetches) storage->drop_partial_files(false);
   return storage;
 }
 
@@ -120,12 +131,12 @@ Status system_entropy(std::span<std::byte> out) {
   return platform::fill_with_entropy(out) ? Status() : failure("the system", "give random numbers");
 }
 
-Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder) {
-  return open_folder(folder, folder);
+Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder, bool only_fetches) {
+  return open_folder(folder, folder, only_fetches);
 }
 
-Status use_default_storage(Host& host, std::string server, const std::string& job,
-                           const std::string& device) {
+Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device,
+                           bool only_fetches) {
   const auto folder_of = [device](const std::string& url, const std::string& job_name) {
     std::string name = device.empty() ? "device" : device;
     std::ranges::replace_if(
@@ -137,9 +148,9 @@ Status use_default_storage(Host& host, std::string server, const std::string& jo
     server.replace(at, std::string_view("://localhost").size(), "://127.0.0.1");
   // A slash at the end names the same server, but release 0.1.0 gave it a folder of its own.
   while (server.ends_with('/') && !platform::can_read(folder_of(server, job))) server.pop_back();
-  Result<std::shared_ptr<Storage>> storage = user_state_folder().empty()
-                                                 ? invalid("neither XDG_STATE_HOME nor HOME is set")
-                                                 : open_folder(folder_of(server, job), user_state_folder());
+  Result<std::shared_ptr<Storage>> storage =
+      user_state_folder().empty() ? invalid("neither XDG_STATE_HOME nor HOME is set")
+                                  : open_folder(folder_of(server, job), user_state_folder(), only_fetches);
   if (!storage.ok()) {
     // One with an id would enrol with a credential that it then loses, and could never use that id again.
     if (!device.empty()) return storage.error().within("the device needs a state folder");

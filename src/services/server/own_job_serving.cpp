@@ -34,11 +34,13 @@ struct EndWatch {
   std::string job_id;
   std::function<void(JobEnding)> on_end;  // empty once it was called
   std::optional<Time> idle_since;
+  int64_t bytes_down = 0;  // which grow while devices fetch the final version
 
   void operator()(JobLoop& /*loop*/, Jobs& jobs, Time now) {
     ServedJob* job = jobs.find(job_id);
     if (!on_end || job == nullptr) return;
-    if (has_work_left(*job)) return idle_since.reset();
+    const bool has_sent = std::exchange(bytes_down, job->store().bytes_down()) != job->store().bytes_down();
+    if (has_work_left(*job) || has_sent) return idle_since.reset();
     if (!idle_since) idle_since = now;
     if (std::chrono::abs(now - *idle_since) < kTimeToHear) return;
     JobEnding ending{std::string(name_of(job->state().phase)), last_model(*job)};

@@ -301,13 +301,22 @@ def given_reply(folder, server, route, rewrite, *flags, length=0):
 
 @row("A device: A reply without")
 def reply_size(folder, most, most_of_flare):
-    def attempt(size, route="/check-in", *flags):
+    def attempt(size, route="/enrol", *flags):
         return given_reply(folder, server, route, json.dumps, *flags, length=size)
 
     with capped_server(folder, job=FLARE % "executorch") as server:
         check_edge(attempt, most, f"longer than the limit of {most} bytes")
         saying = f"its reply is too large; the limit is {most_of_flare} bytes"
         check_edge(lambda size: attempt(size, "/job", "--protocol", "flare"), most_of_flare, saying)
+
+
+@row("A device: A reply that may offer")
+def offer_size(folder, most):
+    def attempt(size):
+        return given_reply(folder, server, "/check-in", json.dumps, length=size)
+
+    with capped_server(folder) as server:
+        check_edge(attempt, most, f"its reply is too large; the limit is {most} bytes")
 
 
 @row("A device: Its nesting")

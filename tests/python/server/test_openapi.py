@@ -138,6 +138,8 @@ def test_each_described_reply_to_a_device_occurs_and_is_as_described(tmp_path, o
         assert b.decline(second).json["outcome"] == "declined"
         assert c.contribute(0.5).status == 200
         assert a.check_in().json == {"status": "done", "reason": "finished"}
+        assert a.check_in(wants_final=True).json["final"]["version"] == 1
+        assert a.request("GET", f"{a.base}/published").json["model"]["version"] == 1
 
     described = {(*key, case) for key in operations for case in openapi.OPERATIONS[key]["responses"]}
     # This job has no base or table; test_bases.py and test_serve_sparse_rows.py have those.

@@ -259,7 +259,7 @@ def test_a_private_job_sends_a_down_and_takes_none_back(cli, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["fedsvd", "ffa_lora"])
-def test_a_device_keeps_the_model_of_its_last_task_with_both_factors(cli, tmp_path, algorithm):
+def test_a_device_ends_with_the_final_model_with_both_factors(cli, tmp_path, algorithm):
     keys = settings(federation={"algorithm": algorithm, "concurrency": 1})
     options = {"keeps_model": True, "max_clip_norm": 1.0, "state": False, "longest_wait": 0.02}
     with (
@@ -267,8 +267,8 @@ def test_a_device_keeps_the_model_of_its_last_task_with_both_factors(cli, tmp_pa
         Runner("job", USERS[0], server=server.url, **options) as runner,
     ):
         assert runner.run().accepted == 8
-        server.job("download", "job", "--trained", "--version", 7, "--out", tmp_path / "7.safetensors")
-        np.testing.assert_equal(runner.model.trained_tensors(), load_file(tmp_path / "7.safetensors"))
+        server.job("download", "job", "--trained", "--out", tmp_path / "8.safetensors")
+        np.testing.assert_equal(runner.model.trained_tensors(), load_file(tmp_path / "8.safetensors"))
 
 
 def test_a_frozen_a_goes_with_asynchronous_jobs_and_stays_out_of_the_base(tmp_path):

@@ -22,6 +22,7 @@ from ._components import (
 )
 from ._http import HttpTransport, Request, Response, Transport
 from ._outcome import Action, DeviceError, Outcome, Wait, Work
+from ._published import Published, fetch
 from ._registry import ComponentResolver, Registry, TrainerExecutor
 from ._runner import Runner, run
 from ._signal import Signal
@@ -45,6 +46,7 @@ __all__ = [
     "Filter",
     "HttpTransport",
     "Outcome",
+    "Published",
     "Registry",
     "Request",
     "Response",
@@ -56,5 +58,6 @@ __all__ = [
     "Transport",
     "Wait",
     "Work",
+    "fetch",
     "run",
 ]

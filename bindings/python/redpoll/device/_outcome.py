@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from ._http import Request
 
 Ending: TypeAlias = Literal["not_yet", "finished", "stopped", "failed"]
-OutcomeParts: TypeAlias = tuple[int, str, str | None, int, str, int, int, int]
+OutcomeParts: TypeAlias = tuple[int, str, str | None, int, str, int, int, int, int, str]
 
 ENDINGS: tuple[Ending, ...] = ("not_yet", "finished", "stopped", "failed")
 
@@ -43,11 +43,17 @@ class Outcome:
     accepted: int
     """The updates and scores that the server took."""
     declined: int
+    model_version: int | None = None
+    """That of `Runner.model`."""
+    model_job_id: str | None = None
 
 
 def decode_outcome(parts: OutcomeParts) -> Outcome:
-    ending, reason, error, milliseconds, device_id, tasks, accepted, declined = parts
-    return Outcome(ENDINGS[ending], reason, error, milliseconds / 1000, device_id, tasks, accepted, declined)
+    ending, reason, error, milliseconds, device_id, tasks, accepted, declined, version, job_id = parts
+    model = (None, None) if version < 0 else (version, job_id)
+    return Outcome(
+        ENDINGS[ending], reason, error, milliseconds / 1000, device_id, tasks, accepted, declined, *model
+    )
 
 
 class DeviceError(RuntimeError):

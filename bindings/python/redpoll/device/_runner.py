@@ -68,7 +68,8 @@ class Runner:
         held_out: Examples to score the model on, in any form of `data_source` but a `DataSource`.
         can_evaluate: The `DataSource` has held-out data.
         model: With a loss; for FLARE's `weights` payload, which has no program.
-        keeps_model: Keep the latest task's model, for the property `model`.
+        keeps_model: Keep the latest task's model, and fetch the job's final one, for the property `model`.
+        only_fetches: Do not train, but fetch the published model, as `fetch` does. `data_source` may be None.
         handlers: Event handlers, before the job's.
         may_train: The conditions, such as charging and idle; asked before each request and each step. While
             it is false the runner waits, and a task in training is given back.
@@ -111,6 +112,7 @@ class Runner:
         can_evaluate: bool = False,
         model: Model | None = None,
         keeps_model: bool = False,
+        only_fetches: bool = False,
         handlers: Sequence[EventHandler] | None = None,
         may_train: Callable[[], object] | None = None,
         unmasker_key: str | None = None,
@@ -172,6 +174,7 @@ class Runner:
             "by_name": {name: as_option(name, value) for name, value in by_name.items()},
             "state": os.path.abspath(os.path.expanduser(as_path("state", state))) if has_folder else b"",
             "default_state_for": url if state is None and isinstance(url, str) else "",
+            "only_fetches": as_flag("only_fetches", only_fetches),
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
             "model": model._core if model else None,
             "registry": resolver_registry._native(),
@@ -182,17 +185,18 @@ class Runner:
         }
         self.abort_signal = Signal(abort_signal)
         """The one that components are given."""
-        shared = Context(runner=weakref.proxy(self), data_source=as_source(data_source, held_out))
+        source = None if only_fetches else as_source(data_source, held_out)
+        shared = Context(runner=weakref.proxy(self), data_source=source)
         self._bridge = Bridge(self.abort_signal, self.abort_signal._core, may_train, shared)
         self._bridge.transport = transport
         self._lock = threading.Lock()
         self._is_closing = False
-        self._keeps_model = keeps_model
+        self._keeps_model = keeps_model or only_fetches
         self._model: Model | None = None
-        self._tasks_in_model = 0
+        self._model_as_of: tuple[object, ...] = ()
         core = _core.Runner(self._bridge, options)
         self._core: _core.Runner | None = core
-        self._outcome = decode_outcome(core.outcome())
+        self._take_outcome(core)
         self._bridge.raise_interrupt()
 
     @property
@@ -202,7 +206,11 @@ class Runner:
 
     @property
     def model(self) -> Model | None:
-        """The job's model as of the latest task that was not declined, with its private layers; or None."""
+        """With the device's private layers; or None.
+
+        It is that of the latest task that was not declined, and the final version once the job has finished.
+        With `only_fetches` it is the last good published one.
+        """
         if not self._keeps_model:
             raise ValueError("model needs the argument keeps_model=True")
         return self._model
@@ -302,11 +310,12 @@ class Runner:
         self._bridge.raise_interrupt()
 
     def _take_outcome(self, core: _core.Runner) -> None:
-        self._outcome = decode_outcome(core.outcome())
-        if self._keeps_model and self._outcome.tasks != self._tasks_in_model:
+        now = self._outcome = decode_outcome(core.outcome())
+        as_of = (now.tasks, now.model_job_id, now.model_version, now.ending == "finished")
+        if self._keeps_model and as_of != self._model_as_of:
             latest = core.model(self._bridge)
             self._model = None if latest is None else Model(latest)
-            self._tasks_in_model = self._outcome.tasks
+            self._model_as_of = as_of
 
     def _release(self) -> None:
         core, self._core = self._core, None

@@ -19,7 +19,12 @@ constexpr const char* kDiverged = "diverged";
 constexpr const char* kOutOfRange = "out_of_range";
 constexpr const char* kRefusedBefore = "refused";
 
-/// A task, as the server offered it.
+/// Why a fetch of the published model has finished.
+constexpr const char* kNewModel = "new";
+constexpr const char* kSameModel = "unchanged";
+constexpr const char* kNoModel = "none";
+
+/// A task, as the server offered it; or a model alone.
 struct Assignment {
   std::string id;
   std::string name;
@@ -39,6 +44,12 @@ struct Assignment {
   Bytes payload;
   Tree cookie;
   bool is_repeatable = true;  // the server counts its result once, however often it comes
+
+  /// There is nothing to do but fetch the files: they are the job's final version, or its published one. For
+  /// the latter, `id` is the tag and `offer` the server's reply.
+  bool is_model_only = false;
+  bool is_candidate = false;
+  Bytes offer;
 
   UploadTerms terms;              // from `config`, once the device has agreed to them
   bool has_touched_data = false;  // the app's data or components have been called
@@ -101,7 +112,8 @@ class ProtocolClient {
   virtual Outgoing join_request() const = 0;
   /// The `read_` functions get only whole replies, whose status does not mean that the server is unavailable.
   virtual Verdict read_join(const Response& response) = 0;
-  /// `last` has the job id and cookie of the last task that was answered.
+  /// `last` has the job id and cookie of the last task that was answered. For a runner that only fetches,
+  /// this asks for the published model, and `last` has the tag of the one that is kept.
   virtual Outgoing task_request(const Tree& last, const std::optional<protocol::HeldWeights>& held) const = 0;
   virtual uint64_t max_task_bytes() const = 0;
   virtual Verdict read_task(Response& response, Assignment& task) = 0;

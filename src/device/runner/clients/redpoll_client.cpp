@@ -36,10 +36,9 @@ Status check_path(const std::string& path) {
   return path.starts_with("/v1/") && is_plain ? Status() : invalid(quote(path), " is no path of a file");
 }
 
-Status check_files(const protocol::TaskOffer& offer) {
-  const protocol::Download* changes =
-      offer.sparse && offer.sparse->changes ? &*offer.sparse->changes : nullptr;
-  for (const protocol::Download* file : {&offer.program, &offer.weights, changes}) {
+Status check_files(const Assignment& offer) {
+  const protocol::Download* changes = offer.sparse.changes ? &*offer.sparse.changes : nullptr;
+  for (const protocol::Download* file : {&*offer.program, &offer.weights, changes}) {
     if (file == nullptr) continue;
     RP_TRY(check_path(file->path));
     if (file->bytes < 1 || file->bytes > kMaxFileBytes)
@@ -51,12 +50,47 @@ Status check_files(const protocol::TaskOffer& offer) {
   return validate(offer.base->id);
 }
 
+Verdict verdict_on(const Assignment& offer, const Response& response) {
+  const Status sound = check_files(offer);
+  return sound.ok() ? Verdict{Verdict::kTask} : malformed_reply(response, sound.error());
+}
+
+Verdict read_model(const protocol::ModelOffer& model, const Response& response, Assignment& task) {
+  task = {.job_id = model.job_id,
+          .version = model.version,
+          .config = model.config,
+          .program = model.program,
+          .weights = model.weights,
+          .base = model.base,
+          .is_model_only = true};
+  return verdict_on(task, response);
+}
+
+Verdict read_published(const Response& response, Assignment& task) {
+  if (response.status != 200) {
+    Verdict verdict = refusal_in(response);
+    if (verdict.reason == "no_such_route") verdict.message = "its release publishes no models; upgrade it";
+    return verdict;
+  }
+  const Result<protocol::Published> published = decode<protocol::Published>(as_text(response.body));
+  if (!published.ok()) return malformed_reply(response, published.error());
+  if (!published->model) {
+    task.job_id = published->job_id;
+    return {.kind = Verdict::kFinished, .reason = published->tag.empty() ? kNoModel : kSameModel};
+  }
+  Verdict verdict = read_model(*published->model, response, task);
+  task.id = published->tag;
+  task.is_candidate = published->is_candidate;
+  task.offer = response.body;
+  return verdict;
+}
+
 class RedpollClient final : public ProtocolClient {
  public:
   using ProtocolClient::ProtocolClient;
 
   bool always_joins() const override { return false; }
-  uint64_t max_task_bytes() const override { return kMaxReplyBytes; }
+  uint64_t max_task_bytes() const override { return protocol::kMaxOfferBytes; }
 
   Headers credentials(bool is_joining) const override {
     const std::string& secret = is_joining ? options_.token : identity_.credential;
@@ -74,18 +108,25 @@ class RedpollClient final : public ProtocolClient {
     return membership.ok() ? Verdict{Verdict::kJoined} : malformed_reply(response, membership.error());
   }
 
-  Outgoing task_request(const Tree& /*last*/,
-                        const std::optional<protocol::HeldWeights>& held) const override {
+  Outgoing task_request(const Tree& last, const std::optional<protocol::HeldWeights>& held) const override {
+    if (options_.only_fetches) {
+      const std::string tag(last.optional_string("tag"));
+      return json_request(
+          "GET", job_path(options_.job) + "/published" + (tag.empty() ? "" : "?have=" + percent_encoded(tag)),
+          "");
+    }
     protocol::TaskRequest request{.can_evaluate = options_.can_evaluate && !has_demands(options_),
                                   .is_new_run = is_new_run_,
                                   .takes_base = true,
-                                  .held = held};
+                                  .held = held,
+                                  .wants_final = options_.keeps_model};
     for (const auto& [key, value] : *options_.info.as<Tree::Table>())
       request.info[key] = *value.as<std::string>();
     return json_request("POST", job_path(options_.job) + "/check-in", encode(request));
   }
 
   Verdict read_task(Response& response, Assignment& task) override {
+    if (options_.only_fetches) return read_published(response, task);
     if (response.status != 200) return refusal_in(response);
     Result<protocol::TaskReply> reply = decode<protocol::TaskReply>(as_text(response.body));
     if (!reply.ok()) return malformed_reply(response, reply.error());
@@ -94,11 +135,13 @@ class RedpollClient final : public ProtocolClient {
               .message = wait->message,
               .reason = wait->reason,
               .wait = wait->retry_after};
-    if (const auto* farewell = std::get_if<protocol::JobDone>(&*reply))
+    if (const auto* farewell = std::get_if<protocol::JobDone>(&*reply)) {
+      if (farewell->final_model && options_.keeps_model)
+        return read_model(*farewell->final_model, response, task);
       return {.kind = Verdict::kFinished, .reason = farewell->reason};
+    }
     is_new_run_ = false;
     auto& offer = *std::get_if<protocol::TaskOffer>(&*reply);
-    if (const Status sound = check_files(offer); !sound.ok()) return malformed_reply(response, sound.error());
     task = {.id = text(offer.id),
             .name = offer.name,
             .job_id = offer.job_id,
@@ -111,7 +154,7 @@ class RedpollClient final : public ProtocolClient {
             .weights = offer.weights,
             .base = offer.base,
             .sparse = offer.sparse.value_or(protocol::SparseOffer())};
-    return {Verdict::kTask};
+    return verdict_on(task, response);
   }
 
   Verdict read_receipt(const Response& response) const override {

@@ -22,6 +22,10 @@ class BaseCache {
   /// with an error of kind `kInvalid`.
   virtual Result<SharedBytes> finish() = 0;
   virtual void drop() = 0;
+  /// Whether the base will be there after a restart.
+  virtual bool is_stored() const { return true; }
+  /// The bases whose hashes occur in this text never make room, until `owner`, a record's key, names others.
+  virtual void pin(const std::string& owner, const std::string& hashes) = 0;
 
  protected:
   /// The part of `append`'s bytes that follows what is held.

@@ -4,6 +4,7 @@
 #include <map>
 #include <system_error>
 
+#include "base/files.h"
 #include "base/options.h"
 #include "base/platform/files.h"
 #include "device/formats/redpoll/redpoll_file.h"
@@ -16,6 +17,13 @@ namespace {
 
 constexpr int64_t kDefaultFolderBudget = 4'000'000'000;
 constexpr std::string_view kPartialSuffix = ".partial";
+constexpr std::string_view kPinSuffix = ".pins";
+
+std::string pins_in(const std::string& path) {
+  constexpr uint64_t kMaxPins = 1000;
+  const Result<Bytes> content = read_file(path, kMaxPins);
+  return content.ok() ? std::string(as_text(*content)) : "";
+}
 
 // 0 for what is missing, or no plain file.
 int64_t size_of_file(const std::string& path) {
@@ -84,6 +92,12 @@ class FolderOfBases final : public BaseCache {
     platform::remove_file(partial_);
   }
 
+  // Where this fails there is no folder, and so no base, or else no room for another.
+  void pin(const std::string& owner, const std::string& hashes) override {
+    const std::string path = text(folder_, "/", owner, kPinSuffix);
+    if (pins_in(path) != hashes) (void)write_file(path, bytes_of(hashes), Readers::kOwner);
+  }
+
  private:
   bool is_whole() const { return size_of_file(whole_) == id_.bytes; }
 
@@ -91,15 +105,19 @@ class FolderOfBases final : public BaseCache {
   void make_room() const {
     std::multimap<int64_t, std::pair<std::string, int64_t>> others;  // paths and sizes, by time
     int64_t total = id_.bytes;
+    std::string pinned;
     for (const std::string& name : platform::names_in(folder_)) {
       const std::string hash = name.substr(0, name.find(".base"));
       const std::string path = text(folder_, "/", name);
+      if (name.ends_with(kPinSuffix)) pinned += pins_in(path);
       if (hash == name || !is_sha256(hash) || hash == id_.sha256) continue;
       const platform::FileStatus status = platform::status_of(path);
       others.emplace(status.modified, std::pair(path, status.size));
       total += status.size;
     }
     for (auto oldest = others.begin(); total > budget_ && oldest != others.end(); ++oldest) {
+      const std::string hash = oldest->second.first.substr(folder_.size() + 1, id_.sha256.size());
+      if (pinned.find(hash) != std::string::npos) continue;
       platform::remove_file(oldest->second.first);
       total -= oldest->second.second;
     }

@@ -7,7 +7,8 @@ namespace {
 
 // Lower than a folder's, since a browser reads all of its records into memory.
 constexpr int64_t kDefaultRecordsBudget = 500'000'000;
-constexpr const char* kBaseList = "bases";  // from hash to size, with the latest used last
+constexpr const char* kBaseList = "bases";     // from hash to size, with the latest used last
+constexpr const char* kPins = "bases-pinned";  // from owner to hashes
 
 std::string key_of_part(const std::string& sha256, int64_t part) {
   return text("base-", sha256.substr(0, 24), "-", part);
@@ -68,7 +69,21 @@ class RecordsOfBases final : public BaseCache {
     memory_.reset();
   }
 
+  bool is_stored() const override { return is_stored_; }
+
+  void pin(const std::string& owner, const std::string& hashes) override {
+    Tree all = pins();
+    if (all.optional_string(owner) == hashes) return;
+    all[owner] = hashes;
+    records_.tolerate(records_.write(kPins, all));
+  }
+
  private:
+  Tree pins() {
+    std::optional<Record> record = records_.find(kPins);
+    return record ? std::move(record->notes) : Tree();
+  }
+
   // The storage's own error is the app's text, which stays on the device.
   static Error cannot_store(const BaseId& id) {
     return {ErrorKind::kIo, text("the device's storage cannot take the job's base of ", id.bytes, " bytes")};
@@ -99,9 +114,15 @@ class RecordsOfBases final : public BaseCache {
     bases.emplace_back(id.sha256, id.bytes);
     double total = 0;
     for (const auto& entry : bases) total += entry.second.number().value_or(0);
-    for (; bases.size() > 1 && total > static_cast<double>(budget_); bases.erase(bases.begin())) {
-      remove_parts(bases.front().first);
-      total -= bases.front().second.number().value_or(0);
+    const std::string spared = to_json(pins()) + id.sha256;
+    for (auto oldest = bases.begin(); oldest != bases.end() && total > static_cast<double>(budget_);) {
+      if (spared.find(oldest->first) != std::string::npos) {
+        ++oldest;
+        continue;
+      }
+      remove_parts(oldest->first);
+      total -= oldest->second.number().value_or(0);
+      oldest = bases.erase(oldest);
     }
     return records_.write(kBaseList, bases);
   }

@@ -10,11 +10,6 @@ namespace {
 
 constexpr int64_t kRoomForErrorBody = 1 << 16;
 
-std::string key_of(int64_t part) { return text("download-", part); }
-
-constexpr const char* kProgram = "program";
-constexpr const char* kCandidate = "program-next";
-
 }  // namespace
 
 std::optional<int64_t> number_in_header(const Headers& headers, std::string_view name,
@@ -92,9 +87,9 @@ void Download::forget() {
 }
 
 std::optional<Bytes> StoredPrograms::find(const std::string& tag) {
-  std::optional<Record> stored = records_.find(kProgram);
+  std::optional<Record> stored = records_.find(program_key_);
   has_other_ = stored && stored->note("file") != tag;
-  if (has_other_) stored = records_.find(kCandidate);
+  if (has_other_) stored = records_.find(candidate_key_);
   const bool is_found = stored && stored->note("file") == tag;
   is_candidate_ = has_other_ && is_found;
   return is_found ? std::optional(std::move(stored->content)) : std::nullopt;
@@ -103,18 +98,19 @@ std::optional<Bytes> StoredPrograms::find(const std::string& tag) {
 void StoredPrograms::add(const std::string& tag, Bytes& program) {
   is_candidate_ = has_other_;
   records_.tolerate(
-      records_.write(is_candidate_ ? kCandidate : kProgram, Tree::Table{{"file", tag}}, program));
+      records_.write(is_candidate_ ? candidate_key_ : program_key_, Tree::Table{{"file", tag}}, program));
 }
 
 void StoredPrograms::settle(bool has_run) {
   if (!std::exchange(is_candidate_, false)) return;
-  if (std::optional<Record> candidate = has_run ? records_.find(kCandidate) : std::nullopt)
-    records_.tolerate(records_.write(kProgram, candidate->notes, candidate->content));
-  records_.tolerate(records_.remove(kCandidate));
+  if (std::optional<Record> candidate = has_run ? records_.find(candidate_key_) : std::nullopt)
+    records_.tolerate(records_.write(program_key_, candidate->notes, candidate->content));
+  records_.tolerate(records_.remove(candidate_key_));
 }
 
 void StoredPrograms::forget() {
-  for (const char* key : {kProgram, kCandidate}) records_.tolerate(records_.remove(key));
+  records_.tolerate(records_.remove(program_key_));
+  records_.tolerate(records_.remove(candidate_key_));
 }
 
 }  // namespace redpoll::sdk

@@ -16,7 +16,8 @@ std::string tag_of(const protocol::Download& file);
 /// One file, fetched in ranges.
 class Download {
  public:
-  explicit Download(Records& records) : records_(records) {}
+  /// `prefix` starts the keys of its records.
+  explicit Download(Records& records, const char* prefix = "") : records_(records), prefix_(prefix) {}
 
   /// Goes on with what there is of the same file, in memory or in storage, and drops that of any other.
   void begin(const protocol::Download& file);
@@ -31,8 +32,10 @@ class Download {
 
  private:
   void forget();
+  std::string key_of(int64_t part) const { return text(prefix_, "download-", part); }
 
   Records& records_;
+  const char* prefix_;
   protocol::Download file_;
   std::string tag_;  // empty between files
   Bytes bytes_;
@@ -47,8 +50,9 @@ std::optional<int64_t> number_in_header(const Headers& headers, std::string_view
 /// declined displaces nothing. Failures are reported and tolerated, since a program can be fetched again.
 class StoredPrograms {
  public:
-  /// `records` must outlive it.
-  explicit StoredPrograms(Records& records) : records_(records) {}
+  /// `records` must outlive it. `prefix` starts the keys of its records.
+  explicit StoredPrograms(Records& records, const char* prefix = "")
+      : records_(records), program_key_(text(prefix, "program")), candidate_key_(program_key_ + "-next") {}
 
   /// The program with this tag, if it is stored. Call it before `add`.
   std::optional<Bytes> find(const std::string& tag);
@@ -59,6 +63,8 @@ class StoredPrograms {
 
  private:
   Records& records_;
+  std::string program_key_;
+  std::string candidate_key_;
   bool has_other_ = false;     // than the one that was last looked for
   bool is_candidate_ = false;  // the one that was last found or added
 };

@@ -26,6 +26,7 @@ Tree notes_of(const Identity& identity) {
 }  // namespace
 
 Result<Identity> open_identity(Records& records, const Host& host, const std::string& asked) {
+  const std::shared_ptr<void> lock = records.lock();
   if (RP_TRY(records.is_damaged(kCopies[0])) && RP_TRY(records.is_damaged(kCopies[1])))
     return invalid(
         "both copies of the device's identity are damaged; restore its state, or remove it to start "
@@ -59,6 +60,7 @@ Result<Identity> open_identity(Records& records, const Host& host, const std::st
 }
 
 Status save_identity(Records& records, const Identity& identity) {
+  const std::shared_ptr<void> lock = records.lock();
   for (const char* key : kCopies) RP_TRY(records.write(key, notes_of(identity)));
   return {};
 }

@@ -25,6 +25,8 @@ class Records {
       : storage_(std::move(storage)), warn_(std::move(warn)) {}
 
   bool has_storage() const { return storage_ != nullptr; }
+  /// As `Storage::lock`.
+  std::shared_ptr<void> lock() { return storage_ ? storage_->lock() : nullptr; }
 
   /// A damaged record is reported and dropped. An error means that the storage failed, or that a later
   /// release wrote the record, which may then be sound.

@@ -6,6 +6,7 @@
 #include "host/job/eligibility.h"
 #include "host/job/schedule.h"
 #include "services/server/api/devices.h"
+#include "services/server/api/model_offers.h"
 #include "services/server/api/uploads.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/funnel.h"
@@ -141,8 +142,9 @@ Answer wait(const DeviceCall& call, std::string_view reason, Duration at_least =
       reply_with(protocol::TaskReply(protocol::Wait{std::string(reason), std::move(message), delay})));
 }
 
-Answer no_more_tasks(std::string_view reason) {
-  return reply_with(protocol::TaskReply(protocol::JobDone{std::string(reason)}));
+Answer no_more_tasks(ServedJob& job, const protocol::TaskRequest& request, std::string_view reason) {
+  protocol::JobDone done{std::string(reason), request.wants_final ? final_offer(job) : std::nullopt};
+  return reply_with(protocol::TaskReply(std::move(done)));
 }
 
 Result<Answer> check_in(const DeviceCall& call) {
@@ -166,9 +168,17 @@ Result<Answer> check_in(const DeviceCall& call) {
     case Verdict::kTookPart: return wait(call, funnel::kTookPart);
     case Verdict::kTooSoon: return wait(call, funnel::kTooSoon, reply.not_before - now);
     case Verdict::kPaused: return wait(call, funnel::kPaused);
-    case Verdict::kUsed: return no_more_tasks(funnel::kUsed);
-    default: return no_more_tasks(name_of(job.state().phase));
+    case Verdict::kUsed: return no_more_tasks(job, request, funnel::kUsed);
+    default: return no_more_tasks(job, request, name_of(job.state().phase));
   }
+}
+
+Result<Answer> get_published(const DeviceCall& call) {
+  const protocol::Published published =
+      RP_TRY(published_for(call.job, call.device, call.request.argument("have").value_or("")));
+  http::Response response = reply_with(published);
+  response.headers.emplace_back("Cache-Control", "no-store");
+  return Answer(std::move(response));
 }
 
 Answer download(const DeviceCall& call, Pieces file, const std::string& checksum) {
@@ -199,7 +209,9 @@ Result<Answer> get_base(const DeviceCall& call) {
 }
 
 Result<Answer> get_weights(const DeviceCall& call) {
-  const Result<WeightsFile> file = call.job.offered_file(call.number());
+  const bool is_exact = call.request.argument("exact") == "true";
+  const Result<WeightsFile> file =
+      is_exact ? call.job.weights_file(call.number()) : call.job.offered_file(call.number());
   if (!file.ok()) return Answer::at_once(http::refusal(404, "no_such_version", file.error().message));
   return download(call, {{*file->bytes, file->bytes}}, text(file->crc32));
 }
@@ -298,6 +310,7 @@ std::vector<Route> device_routes() {
   return {
       {"POST", "/v1/jobs/{}/check-in", for_device(check_in)},
       {"POST", "/v1/jobs/{}/enrol", enrol_device},
+      {"GET", "/v1/jobs/{}/published", for_device(get_published)},
       {"GET", "/v1/jobs/{}/program", for_device(get_program)},
       {"GET", "/v1/jobs/{}/base", for_device(get_base)},
       {"GET", "/v1/jobs/{}/weights/{}", for_device(get_weights)},

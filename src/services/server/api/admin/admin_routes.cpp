@@ -203,6 +203,7 @@ std::vector<Route> admin_routes() {
       job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause", "Paused.")),
       job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume", "Resumed.")),
       job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel", "Cancelled.")),
+      job_route("POST", "/v1/admin/jobs/{}/publish", publish),
       job_route("POST", "/v1/admin/jobs/{}/revoke",
                 [](const Call& call, ServedJob& job) { return set_revoked(call, job, true); }),
       job_route("POST", "/v1/admin/jobs/{}/reinstate",

@@ -16,11 +16,15 @@ Answer submit(const Call& call);
 Answer look_for_base(const Call& call);
 Answer put_base(const Call& call);
 Answer download_model(const Call& call, ServedJob& job);
+Answer publish(const Call& call, ServedJob& job);
 Answer metrics(const Call& call);
 
 inline http::Response reply_with(const Tree& content, int status = 200) {
   return http::json_response(to_json(content), status);
 }
+
+/// "latest", "best" or a number. Not found if there is no such version, or it is no longer kept.
+Result<int64_t> version_named(ServedJob& job, const std::string& name);
 
 /// Plain digits, as in a path or a query; the error calls them `what`.
 Result<int64_t> parse_count(std::string_view digits, std::string_view what, int64_t min, int64_t max);

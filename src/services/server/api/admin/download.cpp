@@ -58,23 +58,6 @@ Error not_kept(ServedJob& job, int64_t version) {
                std::span(kept).last(std::min(kept.size(), kMaxListed)))};
 }
 
-Result<int64_t> version_named(ServedJob& job, const std::string& name) {
-  if (name == "latest") return job.state().version;
-  if (name == "best") {
-    if (const std::optional<int64_t> best = job.store().best_version()) return *best;
-    const EvaluationSettings& evaluation = job.job().evaluation;
-    return Error{ErrorKind::kNotFound,
-                 evaluation.data.empty() && !is_on_devices(evaluation.best_metric)
-                     ? "there is no best version, as the job has no evaluation.data, and no "
-                       "evaluation.best_metric of the devices"
-                     : "there is no best version, as none has been scored with a finite loss"};
-  }
-  const Result<int64_t> version = parse_count(name, "", 0, std::numeric_limits<int64_t>::max());
-  if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(name));
-  if (!job.store().weights_file(*version, false)) return not_kept(job, *version);
-  return *version;
-}
-
 Result<Pieces> convert(const JobAssets& assets, ByteView weights, const Tree& spend,
                        const DataDescription& columns, const FileKind& kind) {
   const auto owner = std::make_shared<Model>(RP_TRY(model_with_weights(assets, weights)));
@@ -94,6 +77,23 @@ Result<Pieces> convert(const JobAssets& assets, ByteView weights, const Tree& sp
 }
 
 }  // namespace
+
+Result<int64_t> version_named(ServedJob& job, const std::string& name) {
+  if (name == "latest") return job.state().version;
+  if (name == "best") {
+    if (const std::optional<int64_t> best = job.store().best_version()) return *best;
+    const EvaluationSettings& evaluation = job.job().evaluation;
+    return Error{ErrorKind::kNotFound,
+                 evaluation.data.empty() && !is_on_devices(evaluation.best_metric)
+                     ? "there is no best version, as the job has no evaluation.data, and no "
+                       "evaluation.best_metric of the devices"
+                     : "there is no best version, as none has been scored with a finite loss"};
+  }
+  const Result<int64_t> version = parse_count(name, "", 0, std::numeric_limits<int64_t>::max());
+  if (!version.ok()) return invalid("a version is latest, best or a number, and not ", quote(name));
+  if (!job.store().weights_file(*version, false)) return not_kept(job, *version);
+  return *version;
+}
 
 Answer download_model(const Call& call, ServedJob& job) {
   const FileKind kind = RP_TRY(kind_asked_for(call.request));

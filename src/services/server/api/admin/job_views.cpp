@@ -4,6 +4,7 @@
 
 #include "host/job/best_version.h"
 #include "services/server/core/columns.h"
+#include "services/server/core/publication.h"
 #include "services/server/core/scoring_backlog.h"
 
 namespace redpoll::admin {
@@ -19,6 +20,11 @@ Tree loss_of(const std::optional<Score>& score) { return score ? Tree(score->los
 std::optional<Score> score_of(const JobStore& store, std::optional<int64_t> version) {
   const std::optional<RoundRecord> round = store.round(version);
   return round ? round->score : std::nullopt;
+}
+
+Tree view_of_published(const JobStore& store) {
+  const Result<Publication> publication = publication_of(store);
+  return (publication.ok() ? *publication : Publication()).view();
 }
 
 Tree seconds_left(ServedJob& job) {
@@ -152,6 +158,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
                    {"scored_version", store.last_scored_version()},
                    {"best_version", store.best_version()},
+                   {"published", view_of_published(store)},
                    {"bytes_up", store.bytes_up()},
                    {"bytes_down", store.bytes_down()}};
   std::ranges::move(view_of_best(job.job(), store.metrics_at(store.best_version())),
@@ -214,8 +221,10 @@ Tree versions_of(ServedJob& job) {
                                       {"loss", loss_of(round.score)},
                                       {"metrics", round.metrics()}});
   }
-  return Tree::Table{
-      {"latest", job.state().version}, {"best", store.best_version()}, {"versions", std::move(versions)}};
+  return Tree::Table{{"latest", job.state().version},
+                     {"best", store.best_version()},
+                     {"published", view_of_published(store)},
+                     {"versions", std::move(versions)}};
 }
 
 }  // namespace redpoll::admin

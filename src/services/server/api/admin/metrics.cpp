@@ -75,6 +75,16 @@ constexpr std::array<FromSummary, 10> kFromSummary = {{
     {"bytes_down", "redpoll_downloaded_bytes_total", "Bytes of models sent to devices."},
 }};
 
+void add_published(Exposition& out, const std::string& labels, const Tree& published) {
+  out.add("redpoll_published_version", "The version that is published for all devices.", labels,
+          *published.find("version"));
+  const Tree* candidate = published.find_non_null("candidate");
+  if (candidate == nullptr) return;
+  out.add("redpoll_candidate_version", "The version that is offered to a share of devices.", labels,
+          *candidate->find("version"));
+  out.add("redpoll_candidate_share_ratio", "That share.", labels, *candidate->find("share"));
+}
+
 void add_job(Exposition& out, ServedJob& job, const Call& call) {
   // Prometheus keeps the label "job" for the target that it scrapes.
   const std::string labels =
@@ -86,6 +96,7 @@ void add_job(Exposition& out, ServedJob& job, const Call& call) {
           text(labels, ",", label("status", *summary.find_as<std::string>("status")), ",",
                label("reason", *summary.find_as<std::string>("reason"))),
           1);
+  add_published(out, labels, *summary.find("published"));
 
   const JobState state = job.state();
   out.add("redpoll_round_updates", "Updates in the open round.", labels, state.round.updates);

@@ -2,6 +2,7 @@
 
 #include "device/formats/crc32.h"
 #include "device/protocol/payloads.h"
+#include "services/server/core/publication.h"
 
 namespace redpoll {
 namespace {
@@ -17,6 +18,11 @@ std::vector<int64_t> thinned_history(int64_t latest) {
   return versions;
 }
 
+bool is_offered(const Publication& publication, int64_t version) {
+  return publication.version() == version ||
+         (publication.candidate && publication.candidate->version == version);
+}
+
 }  // namespace
 
 Result<WeightsFile> KeptVersions::file(int64_t version, const JobPackage* packed_for) {
@@ -25,7 +31,10 @@ Result<WeightsFile> KeptVersions::file(int64_t version, const JobPackage* packed
   // A file that is still being sent stays, or the next device would get a copy of its own.
   int64_t cached = 0;
   for (const auto& entry : cache_) cached += entry.second.size;
+  const Result<Publication> publication = publication_of(store_);
   std::erase_if(cache_, [&](const auto& entry) {
+    // A published one is fetched at any time, a range with each request.
+    if (publication.ok() && !entry.first.second && is_offered(*publication, entry.first.first)) return false;
     const bool is_idle = entry.second.bytes.use_count() == 1;
     if (!is_idle || (cached <= kCachedBytes && entry.first.first + 2 > store_.state().version)) return false;
     cached -= entry.second.size;
@@ -47,9 +56,11 @@ Result<WeightsFile> KeptVersions::file(int64_t version, const JobPackage* packed
 // Every reason to keep a version is here.
 std::vector<int64_t> KeptVersions::unwanted(const Coordinator& coordinator) const {
   // A damaged job's settings or best version may be unknown, and any version may be what is left to save.
-  if (store_.damage().to_job()) return {};
+  const Result<Publication> publication = publication_of(store_);
+  if (store_.damage().to_job() || !publication.ok()) return {};
   const JobState state = store_.state();
   std::vector<int64_t> spared = thinned_history(state.version);
+  spared.insert(spared.end(), publication->ever.begin(), publication->ever.end());
   spared.push_back(store_.best_version().value_or(state.version));
   spared.push_back(coordinator.scored_version(state).value_or(state.version));
   const int64_t every = definition_.job.evaluation.every;
