@@ -195,7 +195,11 @@ def updates_at_once(mode: str, folder: Path, count: int) -> Run:
 
 def serving(folder: Path, model: object, devices: int, rounds: int) -> Run:
     """Every device enrols, and uploads in each round. The cost is the server's alone."""
-    lines = f'model = "{model}"', 'devices.access = "open"', f"federation.concurrency = {devices}"
+    lines = (
+        f'model = "{model}"',
+        'devices = {access = "open", enrolment_rate = 0}',
+        f"federation.concurrency = {devices}",
+    )
     job = write_job(folder, "\n".join([*lines, f"federation.rounds = {rounds}"]))
 
     def run() -> Cost:

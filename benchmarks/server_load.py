@@ -80,7 +80,9 @@ def names(count: int) -> list[str]:
 
 def job_text(model: str, updates: int) -> str:
     federation = f"federation = {{rounds = 100000, concurrency = {updates}}}"
-    return f'name = "job"\nmodel = "{model}"\n{federation}\ndevices = {{access = "open"}}\n'
+    return (
+        f'name = "job"\nmodel = "{model}"\n{federation}\ndevices = {{access = "open", enrolment_rate = 0}}\n'
+    )
 
 
 class Bench(Server):  # type: ignore[misc]
@@ -271,9 +273,12 @@ def add_known_devices(server: Bench, devices: list[str]) -> None:
     with contextlib.closing(sqlite3.connect(server.state / "redpoll.db")) as database, database:
         database.execute("PRAGMA cache_size = -500000")
         hashes = (hashlib.sha256(fleet.credential_of(device).encode()).hexdigest() for device in devices)
-        database.executemany("INSERT INTO devices VALUES (1, ?, ?, 0, 0)", zip(devices, hashes, strict=True))
         database.executemany(
-            "INSERT INTO tasks VALUES (1, ?, ?, -1, 0, 1, 0, 0, 'android unknown', 1, -1)",
+            "INSERT INTO devices VALUES (1, ?, ?, 0, 0, '', unixepoch() * 1000, 0)",
+            zip(devices, hashes, strict=True),
+        )
+        database.executemany(
+            "INSERT INTO tasks VALUES (1, ?, ?, -1, 0, 1, 0, 0, 'android unknown', 1, -1, 0, 0, '')",
             enumerate(devices, -len(devices)),
         )
 

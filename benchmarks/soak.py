@@ -17,7 +17,7 @@ DEVICES = 6
 JOB = """
 model = "builtin:xor"
 evaluation = { data = "points.csv", every = 10 }
-devices = { access = "open" }
+devices = { access = "open", enrolment_rate = 0 }
 [federation]
 mode = "async"
 rounds = 100000000

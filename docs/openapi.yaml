@@ -28,7 +28,10 @@ paths:
   /v1/jobs/{job}/enrol:
     parameters: [{$ref: "#/components/parameters/job"}]
     post:
-      summary: Trade the job's token for a credential of the device's own
+      summary: Trade the job's token, or a JWT, for a credential of the device's own
+      description: |
+        A device whose credential is still good needs neither. A new one gets 429 with the reason `enrolment_rate` or
+        `enrolment_full` past the job's limits. A JWT gets 503 with `unknown_key` while the server asks the provider for its key.
       security: [{enrolment: []}, {}]
       requestBody:
         required: true
@@ -45,7 +48,7 @@ paths:
         "403": {$ref: "#/components/responses/Revoked"}
         "404": {$ref: "#/components/responses/NoSuchJob"}
         "409":
-          description: The id or the credential is another device's. A JWT for the id may replace its credential.
+          description: The id or the credential is another device's. A JWT of the id's user may replace its credential.
           content:
             application/json:
               schema:
@@ -341,7 +344,7 @@ paths:
           application/octet-stream: {}
       responses:
         "200":
-          description: The server has this job already, and it has not ended. A changed token file or JWT key takes effect.
+          description: The server has this job already, and it has not ended. A change of who may join takes effect.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Submitted"}
@@ -562,7 +565,7 @@ paths:
   /v1/admin/jobs/{job}/revoke:
     parameters: [{$ref: "#/components/parameters/job"}]
     post:
-      summary: Ban a device, and end its tasks
+      summary: Ban a device or a user, and end its tasks
       security: [{admin: []}]
       requestBody:
         required: true
@@ -689,12 +692,12 @@ components:
             $ref: "#/components/schemas/Refusal"
             properties: {error: {properties: {reason: {const: unauthorized}}}}
     Revoked:
-      description: The operator has revoked the device.
+      description: The operator has revoked the device or its user, or the user has too many devices.
       content:
         application/json:
           schema:
             $ref: "#/components/schemas/Refusal"
-            properties: {error: {properties: {reason: {const: revoked}}}}
+            properties: {error: {properties: {reason: {enum: [revoked, too_many_devices]}}}}
     NoSuchJob:
       description: There is no such job.
       content:
@@ -768,9 +771,11 @@ components:
       description: Up to 128 bytes of UTF-8
     NamedDevice:
       type: object
-      required: [device]
+      description: A device, or a user, who is the subject of JWTs.
+      minProperties: 1
+      maxProperties: 1
       additionalProperties: false
-      properties: {device: {$ref: "#/components/schemas/DeviceId"}}
+      properties: {device: {$ref: "#/components/schemas/DeviceId"}, user: {$ref: "#/components/schemas/DeviceId"}}
     Enrolment:
       type: object
       required: [device]
@@ -1045,7 +1050,7 @@ components:
           enum: [advancing, no_devices, unauthorized, revoked, malformed, ineligible, devices_used_up, devices_resting,
                  too_few_devices, waiting_for_updates, updates_refused, tasks_declined, tasks_expired, storage, paused,
                  origin_refused, privacy_limits, unmasker, damaged, memory, aggregating, step_failed, no_strategy,
-                 finished, cancelled, gave_up]
+                 unknown_key, enrolment_rate, enrolment_full, too_many_devices, finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
         rounds: {type: integer, description: "That have closed, which is also the latest version"}
         total_rounds: {type: integer}
@@ -1104,6 +1109,15 @@ components:
           description: Those that a device has proposed; null until then, and if the model has its own.
           oneOf: [{$ref: "#/components/schemas/Columns"}, {type: "null"}]
         enrolled_devices: {type: integer}
+        guest_devices: {type: integer, description: Those that take part without a credential}
+        jwt_keys:
+          type: [object, "null"]
+          description: Null if the job takes no JWTs.
+          required: [count, read_ms, trouble]
+          properties:
+            count: {type: integer}
+            read_ms: {$ref: "#/components/schemas/MaybeCount", description: When this server last read them from the provider}
+            trouble: {type: [string, "null"], description: Why its latest reading failed}
         last_check_in_ms: {$ref: "#/components/schemas/MaybeCount", description: Since the server started}
         pending_scores: {type: array, items: {type: integer}, description: Versions that wait to be scored}
         evaluation_failure:
@@ -1213,8 +1227,13 @@ components:
               metrics: {type: object, description: "All that it has, by the names in jobs.md"}
     DeviceAccess:
       type: object
-      required: [device, revoked, was_enrolled]
-      properties: {device: {type: string}, revoked: {type: boolean}, was_enrolled: {type: boolean}}
+      required: [revoked, was_enrolled]
+      properties:
+        device: {type: string}
+        user: {type: string, description: "The one that was named, or the device's"}
+        devices: {type: integer, description: How many a user that was named has}
+        revoked: {type: boolean}
+        was_enrolled: {type: boolean}
     NewToken:
       type: object
       required: [name, token]

@@ -8,6 +8,7 @@
 #include "cli/usage.h"
 #include "device/task/memory.h"
 #include "device/task/scoring.h"
+#include "host/job/access_keys.h"
 #include "host/job/baseline_job.h"
 #include "host/setup/custom_scoring.h"
 #include "host/setup/job_data.h"
@@ -84,7 +85,8 @@ bool is_for_serving(const Job& job) {
 
 std::string who_may_join(const ServingSettings& serving) {
   const char* who = serving.access == DeviceAccess::kOpen ? "any device may join"
-                    : serving.jwt_key.empty()             ? "devices join with the job's token"
+                    : !takes_jwts(serving)                ? "devices join with the job's token"
+                    : serving.token_file.empty()          ? "devices join with a JWT"
                                                           : "devices join with the job's token or a JWT";
   return text(who, serving.flare ? ", also by FLARE's protocol" : "");
 }

@@ -11,6 +11,7 @@
 #include "cli/shared.h"
 #include "cli/usage.h"
 #include "host/interop/adapter.h"
+#include "host/job/access_keys.h"
 #include "services/common/percent_encoding.h"
 #include "services/common/secrets.h"
 #include "services/server/core/package.h"
@@ -38,6 +39,7 @@ struct JobOptions {
   bool trained = false;
   bool adapter = false;
   std::string device;
+  bool is_user = false;
   std::string new_token_file;
 
   Result<AdminClient> client() const { return AdminClient::create(http, token_file); }
@@ -118,8 +120,16 @@ Result<Tree> wait_for_scores(AdminClient& client, const std::string& job) {
 }
 
 Result<Report> set_access(const JobOptions& options, bool revoked) {
-  const Tree reply = RP_TRY(post(options, revoked ? "revoke" : "reinstate", {{"device", options.device}}));
+  const Tree reply = RP_TRY(post(options, revoked ? "revoke" : "reinstate",
+                                 {{options.is_user ? "user" : "device", options.device}}));
   const std::string device = quote(options.device);
+  if (options.is_user) {
+    return Report{reply, text(revoked ? "Revoked" : "Reinstated", " the user ", device,
+                              "; devices known: ", count_at(reply, "devices"), ".\n")};
+  }
+  const std::string user = text_at(reply, "user");
+  if (revoked && !user.empty())
+    return Report{reply, text("Revoked ", device, ", a device of the user ", quote(user), ".\n")};
   if (!revoked) return Report{reply, text("Reinstated ", device, ", which may now enrol afresh.\n")};
   const bool* was_enrolled = reply.find_as<bool>("was_enrolled");
   const bool is_known = was_enrolled != nullptr && *was_enrolled;
@@ -148,7 +158,7 @@ Result<Report> job_submit(const JobOptions& options) {
                                                .body = package,
                                                .stall_timeout = kModelTimeout}));
   const bool* created = reply.find_as<bool>("created");
-  const bool makes_token = job.serving.access == DeviceAccess::kToken && job.serving.token_file.empty();
+  const bool makes_token = needs_token(job.serving) && job.serving.token_file.empty();
   if (created == nullptr || !*created) {
     return Report{
         reply,
@@ -156,7 +166,8 @@ Result<Report> job_submit(const JobOptions& options) {
              makes_token ? "If its token is lost, `redpoll job token` makes another.\n" : "")};
   }
   return Report{reply, text("Submitted ", quote(job.name), " (", byte_size(std::ssize(package)), ") to ",
-                            client.server(), ".\n", of_base, makes_token ? new_token_text(reply) : "")};
+                            client.server(), ".\n", of_base,
+                            text_at(reply, "token").empty() ? "" : new_token_text(reply))};
 }
 
 Result<Report> job_list(const JobOptions& options) {
@@ -291,6 +302,7 @@ void takes_name(Command& command, JobOptions& options) {
 void takes_device(Command& command, JobOptions& options) {
   takes_name(command, options);
   command.required("DEVICE", options.device, "The device's id");
+  command.flag("--user", options.is_user, "DEVICE is a JWT's subject: that user, with all its devices");
 }
 
 }  // namespace

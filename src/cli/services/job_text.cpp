@@ -15,10 +15,15 @@ namespace {
 constexpr size_t kMaxCohortColumns = 4;
 
 // The funnel's events, in the order that a device meets them. An event's outcomes are indented below it.
-constexpr std::array<std::string_view, 42> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 47> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
                                                       "origin_refused",
+                                                      "unknown_key",
+                                                      "enrolment_rate",
+                                                      "enrolment_full",
+                                                      "too_many_devices",
+                                                      "token_expired",
                                                       "enrolled",
                                                       "check_in",
                                                       "  ineligible",
@@ -130,6 +135,8 @@ PrintedRows facts_of(const Tree& status) {
   const std::optional<double> check_in = number_at(status, "last_check_in_ms");
   rows.push_back({"devices", text(grouped(count_at(status, "enrolled_devices")), " enrolled",
                                   check_in ? ", last check-in " + ago(status, *check_in) : "")});
+  if (const std::string trouble = text_at(tree_at(status, "jwt_keys"), "trouble"); !trouble.empty())
+    rows.push_back({"JWT keys", text("cannot be read, so any earlier ones stay in use: ", trouble)});
   if (const Result<DataDescription> columns = description_from(tree_at(status, "columns")); columns.ok())
     rows.push_back(
         {"columns", text(features_text(columns->features), "; labels: ", some_of(columns->labels))});

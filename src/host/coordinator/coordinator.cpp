@@ -99,7 +99,10 @@ std::optional<int64_t> Coordinator::scored_version(const JobState& state) const 
 Reply Coordinator::on(const Store& store, const CheckIn& event, Time now, Changes& changes) const {
   JobState& state = changes.state;
   std::optional<TaskRow> latest = store.latest_task_of(event.device, TaskKind::kTrain);
-  if (latest && latest->state == TaskState::kOpen) return {Verdict::kTask, std::move(latest)};
+  // A store that counts users gives the latest task of any of the user's devices.
+  if (latest && latest->state == TaskState::kOpen)
+    return latest->device == event.device ? Reply{Verdict::kTask, std::move(latest)}
+                                          : Reply{Verdict::kTookPart};
   if (std::optional<TaskRow> row = scoring_task(store, event, now, changes))
     return {Verdict::kTask, std::move(row)};
   if (is_over(state.phase)) return {Verdict::kFinished};
@@ -140,7 +143,8 @@ std::optional<TaskRow> Coordinator::scoring_task(const Store& store, const Check
   const std::optional<int64_t> version = scored_version(state);
   if (!event.can_evaluate || !version) return std::nullopt;
   std::optional<TaskRow> latest = store.latest_task_of(event.device, TaskKind::kEvaluate);
-  if (latest && latest->state == TaskState::kOpen) return latest;
+  if (latest && latest->state == TaskState::kOpen)
+    return latest->device == event.device ? latest : std::nullopt;
   // Scoring comes before training, so a device that kept failing at it would never train.
   if (latest && latest->version == *version && latest->state != TaskState::kReturned) return std::nullopt;
   if (state.phase == Phase::kPaused || state.scoring_taken >= evaluation_.devices) return std::nullopt;
@@ -166,7 +170,8 @@ std::optional<Reply> Coordinator::reason_to_wait(const CheckIn& event, const Tas
     return Reply{.verdict = Verdict::kTooSoon, .not_before = latest.ended + settings_.min_gap};
   if (latest.version != state.version || may_try_again(latest.state)) return std::nullopt;
   // It may have data by now, and a round that every device has declined would otherwise never close.
-  if (latest.state == TaskState::kDeclined && (event.is_new_run || rest >= settings_.deadline))
+  if (latest.state == TaskState::kDeclined &&
+      (event.is_new_run || latest.device != event.device || rest >= settings_.deadline))
     return std::nullopt;
   return Reply{Verdict::kTookPart};
 }

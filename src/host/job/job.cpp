@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "host/job/access_keys.h"
 #include "host/job/job_rules.h"
 #include "host/job/toml.h"
 
@@ -179,7 +180,8 @@ class JobReader {
     if (!status.ok())
       return Error{status.error().kind, text(job_.location_of(key.name), " ", status.error().message)};
     const auto* path = std::get_if<TextField>(&key.field);
-    if (path != nullptr && path->kind == TextKind::kPath) *path->value = resolve(*path->value, origin);
+    if (path != nullptr && path->kind == TextKind::kPath && !holds_url(key))
+      *path->value = resolve(*path->value, origin);
     return {};
   }
 

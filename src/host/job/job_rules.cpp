@@ -4,6 +4,7 @@
 
 #include "device/protocol/messages.h"
 #include "device/update/masking.h"
+#include "host/job/access_keys.h"
 #include "host/job/algorithm_rules.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
@@ -205,11 +206,7 @@ Status check_access(const Job& job) {
                    " is missing: a job with [flare] must say \"open\", which ",
                    "lets any client join, or \"token\", which stock clients must be set up to send");
   }
-  for (const char* key : {"devices.jwt_issuer", "devices.jwt_audience"}) {
-    if (job.has(key) && !job.has("devices.jwt_key"))
-      return invalid(job.location_of(key), " has no effect without devices.jwt_key");
-  }
-  return {};
+  return check_access_keys(job);
 }
 
 // Reads a job's given keys again, into one with other defaults.

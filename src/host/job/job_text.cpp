@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "host/job/job.h"
+#include "host/job/access_keys.h"
 
 namespace redpoll {
 namespace {
 
 bool is_path(const Option& key) {
   const auto* field = std::get_if<TextField>(&key.field);
-  return field != nullptr && field->kind == TextKind::kPath;
+  return field != nullptr && field->kind == TextKind::kPath && !holds_url(key);
 }
 
 Tree::Table& table_named(Tree::Table& root, const std::string& name) {
@@ -71,6 +71,7 @@ std::vector<std::string> job_differences(const Job& before, const Job& now, bool
     const Option& key = new_keys[i];
     // The unmasker may move, but keeps its key. So may the base, which keeps its hash.
     if (key.name == "masking.unmasker" || key.name == "devices.base_url") continue;
+    if (is_access_key(key.name)) continue;
     // A stored job keeps the defaults of its format.
     if (before.format != now.format && !before.has(key.name) && !now.has(key.name) && key.name != "name")
       continue;

@@ -3,7 +3,6 @@
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
-#include <openssl/pem.h>
 #include <openssl/rsa.h>
 
 #include <algorithm>
@@ -14,18 +13,9 @@
 
 namespace redpoll {
 
-template <auto Free>
-struct OpenSslDeleter {
-  void operator()(auto* object) const { Free(object); }
-};
-template <class T, auto Free>
-using Owned = std::unique_ptr<T, OpenSslDeleter<Free>>;
-using IssuerKey = Owned<EVP_PKEY, EVP_PKEY_free>;
-
 namespace {
 
 constexpr size_t kMaxJwtBytes = 8192;
-constexpr int kMinRsaBits = 2048;
 constexpr size_t kP256Bytes = 32;
 /// Leeway for `nbf`: the backend's clock may be ahead of ours, and a token is often used at once.
 constexpr double kLeewaySeconds = 60;
@@ -61,32 +51,6 @@ Result<Tree> read_part(std::string_view encoded) {
   return part;
 }
 
-/// Reads one block of a PEM file, which starts with its BEGIN line.
-Result<IssuerKey> read_key(std::string_view block) {
-  const std::string_view title = block.substr(0, block.find('\n'));
-  if (title.find("PRIVATE") != std::string_view::npos) return invalid("it is private; give the public key");
-  const Owned<BIO, BIO_free> source(BIO_new_mem_buf(block.data(), static_cast<int>(block.size())));
-  pem_password_cb* no_passphrase = [](char*, int, int, void*) { return -1; };
-  IssuerKey key;
-  if (title.find("CERTIFICATE") == std::string_view::npos) {
-    key.reset(PEM_read_bio_PUBKEY(source.get(), nullptr, no_passphrase, nullptr));
-  } else if (const Owned<X509, X509_free> certificate{
-                 PEM_read_bio_X509(source.get(), nullptr, no_passphrase, nullptr)}) {
-    key.reset(X509_get_pubkey(certificate.get()));
-  }
-  ERR_clear_error();
-  if (!key) return invalid("it is not a public key in PEM");
-
-  std::array<char, 32> curve{};
-  const int type = EVP_PKEY_get_base_id(key.get());
-  if (type == EVP_PKEY_EC) EVP_PKEY_get_group_name(key.get(), curve.data(), curve.size(), nullptr);
-  if (type == EVP_PKEY_ED25519 || std::string_view(curve.data()) == "prime256v1" ||
-      (type == EVP_PKEY_RSA && EVP_PKEY_get_bits(key.get()) >= kMinRsaBits)) {
-    return key;
-  }
-  return unsupported("it must be RSA of ", kMinRsaBits, " bits or more, P-256 or Ed25519");
-}
-
 /// A JWT has ECDSA's two numbers side by side, and OpenSSL wants them in DER.
 std::string ecdsa_in_der(std::string_view signature) {
   const Owned<ECDSA_SIG, ECDSA_SIG_free> pair(ECDSA_SIG_new());
@@ -99,14 +63,15 @@ std::string ecdsa_in_der(std::string_view signature) {
   return {der.data(), end};
 }
 
-bool is_signed_by(const IssuerKey& key, const Algorithm& algorithm, std::string_view message,
+bool is_signed_by(const JwtKey& key, const Algorithm& algorithm, std::string_view message,
                   std::string_view signature) {
-  if (EVP_PKEY_get_base_id(key.get()) != algorithm.key_type) return false;
+  if (EVP_PKEY_get_base_id(key.key.get()) != algorithm.key_type) return false;
+  if (!key.algorithm.empty() && key.algorithm != algorithm.name) return false;
   const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
   EVP_PKEY_CTX* settings = nullptr;
   const bool valid =
       context &&
-      EVP_DigestVerifyInit_ex(context.get(), &settings, algorithm.digest, nullptr, nullptr, key.get(),
+      EVP_DigestVerifyInit_ex(context.get(), &settings, algorithm.digest, nullptr, nullptr, key.key.get(),
                               nullptr) == 1 &&
       (!algorithm.pss || (EVP_PKEY_CTX_set_rsa_padding(settings, RSA_PKCS1_PSS_PADDING) == 1 &&
                           EVP_PKEY_CTX_set_rsa_pss_saltlen(settings, RSA_PSS_SALTLEN_DIGEST) == 1)) &&
@@ -116,8 +81,15 @@ bool is_signed_by(const IssuerKey& key, const Algorithm& algorithm, std::string_
   return valid;
 }
 
-Status check_signature(std::string_view token, const std::vector<IssuerKey>& keys) {
-  const Tree header = RP_TRY(read_part(token.substr(0, token.find('.'))));
+Result<Tree> header_of(std::string_view token) {
+  if (!looks_like_jwt(token)) return invalid("a JWT has three parts");
+  if (token.size() > kMaxJwtBytes)
+    return invalid("the JWT is longer than the limit of ", kMaxJwtBytes, " bytes");
+  return read_part(token.substr(0, token.find('.')));
+}
+
+Status check_signature(std::string_view token, const std::vector<JwtKey>& keys) {
+  const Tree header = RP_TRY(header_of(token));
   const auto* algorithm = std::ranges::find(kAlgorithms, header.optional_string("alg"), &Algorithm::name);
   if (algorithm == kAlgorithms.end())
     return invalid("the JWT must be signed with RS256, PS256, ES256 or EdDSA");
@@ -126,8 +98,10 @@ Status check_signature(std::string_view token, const std::vector<IssuerKey>& key
   const std::string_view message = token.substr(0, token.rfind('.'));
   std::string signature = RP_TRY(from_base64url(token.substr(message.size() + 1)));
   if (algorithm->key_type == EVP_PKEY_EC) signature = ecdsa_in_der(signature);
-  for (const IssuerKey& key : keys) {
-    if (is_signed_by(key, *algorithm, message, signature)) return {};
+  const std::string_view id = header.optional_string("kid");
+  for (const JwtKey& key : keys) {
+    const bool is_named = id.empty() || key.id.empty() || key.id == id;
+    if (is_named && is_signed_by(key, *algorithm, message, signature)) return {};
   }
   return invalid("the JWT is not signed by a key of this job");
 }
@@ -141,36 +115,8 @@ bool names_audience(const Tree& claim, const std::string& audience) {
       });
 }
 
-}  // namespace
-
-struct JwtVerifier::Rules {
-  std::vector<IssuerKey> keys;
-  std::string issuer;
-  std::string audience;
-};
-
-bool looks_like_jwt(std::string_view bearer) { return std::ranges::count(bearer, '.') == 2; }
-
-Result<JwtVerifier> JwtVerifier::create(std::string_view keys, std::string issuer, std::string audience) {
-  constexpr std::string_view kBegin = "-----BEGIN ";
-  Rules rules{.issuer = std::move(issuer), .audience = std::move(audience)};
-  for (size_t start = keys.find(kBegin); start != std::string_view::npos;) {
-    const size_t next = keys.find(kBegin, start + 1);
-    rules.keys.push_back(
-        RP_TRY(read_key(keys.substr(start, next - start)).within("key ", rules.keys.size() + 1)));
-    start = next;
-  }
-  if (rules.keys.empty())
-    return invalid("expected a public key in PEM, which starts with ", kBegin, "PUBLIC KEY");
-  return JwtVerifier(std::make_shared<const Rules>(std::move(rules)));
-}
-
-Result<JwtClaims> JwtVerifier::verify(std::string_view token, std::chrono::milliseconds now) const {
-  if (!looks_like_jwt(token)) return invalid("a JWT has three parts");
-  if (token.size() > kMaxJwtBytes)
-    return invalid("the JWT is longer than the limit of ", kMaxJwtBytes, " bytes");
-  RP_TRY(check_signature(token, rules_->keys));
-
+Result<JwtClaims> checked_claims(std::string_view token, const JwtVerifier& rules,
+                                 std::chrono::milliseconds now) {
   const size_t start = token.find('.') + 1;
   const Tree claims = RP_TRY(read_part(token.substr(start, token.rfind('.') - start)));
   const double seconds = std::chrono::duration<double>(now).count();
@@ -181,15 +127,38 @@ Result<JwtClaims> JwtVerifier::verify(std::string_view token, std::chrono::milli
       from && from->number().value_or(kMaxSeconds) > seconds + kLeewaySeconds) {
     return invalid("the JWT is not valid yet");
   }
-  const Tree* audience = claims.find("aud");
-  if (audience == nullptr || !names_audience(*audience, rules_->audience))
+  // An access token of Amazon Cognito names its app only as the client.
+  const Tree* audience = claims.find(claims.find("aud") != nullptr ? "aud" : "client_id");
+  if (audience == nullptr || !names_audience(*audience, rules.audience))
     return invalid("the JWT's 'aud' is not this job's audience");
-  if (!rules_->issuer.empty() && claims.optional_string("iss") != rules_->issuer)
+  if (!rules.issuer.empty() && claims.optional_string("iss") != rules.issuer)
     return invalid("the JWT's 'iss' is not this job's issuer");
   const std::string subject(claims.optional_string("sub"));
-  if (subject.empty()) return invalid("the JWT needs the device's id in 'sub'");
+  if (subject.empty()) return invalid("the JWT needs its user in 'sub'");
   const auto expires = static_cast<int64_t>(1000 * std::min(*expiry->number(), kMaxSeconds));
   return JwtClaims{.subject = subject, .expires = std::chrono::milliseconds(expires)};
+}
+
+}  // namespace
+
+bool looks_like_jwt(std::string_view bearer) { return std::ranges::count(bearer, '.') == 2; }
+
+Result<JwtClaims> JwtVerifier::verify(std::string_view token, std::chrono::milliseconds now) const {
+  RP_TRY(check_signature(token, keys));
+  return checked_claims(token, *this, now);
+}
+
+std::optional<std::string> JwtVerifier::unknown_key_id(std::string_view token,
+                                                       std::chrono::milliseconds now) const {
+  const Result<Tree> header = header_of(token);
+  if (!header.ok() || !checked_claims(token, *this, now).ok()) return std::nullopt;
+  const std::string id(header->optional_string("kid"));
+  const bool is_supported =
+      std::ranges::count(kAlgorithms, header->optional_string("alg"), &Algorithm::name) > 0;
+  // Without any key, the provider has never been reached.
+  if (!is_supported || (id.empty() && !keys.empty()) || std::ranges::count(keys, id, &JwtKey::id) > 0)
+    return std::nullopt;
+  return id;
 }
 
 }  // namespace redpoll

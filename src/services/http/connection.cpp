@@ -151,6 +151,7 @@ Connection::Step Connection::check_head() {
   Exchange& exchange = *exchange_;
   exchange.client = forwarded_client(peer_.address, exchange.request.headers, shared_.trusted_proxies);
   exchange.request.peer = exchange.client.to_string();
+  exchange.request.began = Clock::now();
   exchange.conditions = Conditions::of(exchange.request);
   if (is_logged(LogLevel::kDebug)) {
     exchange.summary = text(exchange.request.method, " /", join(exchange.request.path, "/"));

@@ -47,6 +47,7 @@ struct Request {
   Fields headers;                 // names in lower case
   std::string peer;               // the client's address, also behind a trusted proxy
   SharedBytes body;
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();  // when its head had come
 
   std::optional<std::string_view> header(std::string_view name) const { return find_field(headers, name); }
   std::optional<std::string_view> argument(std::string_view name) const { return find_field(query, name); }

@@ -4,17 +4,16 @@
 
 namespace redpoll::http {
 
-constexpr std::chrono::seconds kBurst{2};
-
-RateLimiter::RateLimiter(double per_second)
-    : cost_(std::chrono::duration_cast<Clock::duration>(
+RateLimiter::RateLimiter(double per_second, Clock::duration burst)
+    : burst_(burst),
+      cost_(std::chrono::duration_cast<Clock::duration>(
           std::chrono::duration<double>(per_second > 0 ? std::min(1 / per_second, 86'400.0) : 0))) {}
 
 Clock::duration RateLimiter::wait_for(const std::string& source, Clock::time_point now) {
   if (cost_ == Clock::duration::zero()) return {};
   Clock::time_point& refilled_at = refilled_at_[source];
   refilled_at = std::max(refilled_at, now);
-  const Clock::duration excess = refilled_at + cost_ - now - std::max<Clock::duration>(kBurst, cost_);
+  const Clock::duration excess = refilled_at + cost_ - now - std::max<Clock::duration>(burst_, cost_);
   if (excess > Clock::duration::zero()) return excess;
   refilled_at += cost_;
   return {};

@@ -11,8 +11,8 @@ using Clock = std::chrono::steady_clock;
 
 class RateLimiter {
  public:
-  /// A source that was quiet may send two seconds' worth at once.
-  explicit RateLimiter(double per_second);
+  /// A source that was quiet may send as many at once as it could in the time `burst`.
+  explicit RateLimiter(double per_second, Clock::duration burst = std::chrono::seconds(2));
 
   /// Zero if the request may pass, which then counts; otherwise how long until one may.
   Clock::duration wait_for(const std::string& source, Clock::time_point now);
@@ -21,6 +21,7 @@ class RateLimiter {
   void prune(Clock::time_point now);
 
  private:
+  Clock::duration burst_;
   Clock::duration cost_;                                            // the time that refills one request
   std::unordered_map<std::string, Clock::time_point> refilled_at_;  // when each source's bucket is full again
 };

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "host/digest/digest.h"
+#include "host/job/access_keys.h"
 #include "host/job/job_rules.h"
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
@@ -11,6 +12,7 @@
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
+#include "services/server/core/inheritance.h"
 #include "services/server/core/new_job.h"
 #include "services/server/own_job_serving.h"
 #include "services/server/server_tokens.h"
@@ -68,10 +70,13 @@ Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage packa
     return stored->registration().renew_access(transaction, definition);
   RP_TRY(count_earlier_jobs(transaction, package, jobs));
   RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
-  std::string token_hash = definition.token_hash;
-  if (token_hash.empty() && definition.job.serving.access == DeviceAccess::kToken)
+  const Inheritance inherited =
+      RP_TRY(read_inheritance(definition.job, jobs.find(definition.job.serving.enrolled_from)));
+  std::string token_hash = inherited.token_hash_for(definition);
+  if (token_hash.empty() && needs_token(definition.job.serving))
     token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
-  jobs.add(transaction, std::move(package), std::move(token_hash), jobs.now());
+  write_inheritance(transaction, jobs.add(transaction, std::move(package), std::move(token_hash), jobs.now()),
+                    inherited);
   return {};
 }
 

@@ -221,6 +221,16 @@ def secret_files(folder, most):
         assert f"larger than the limit of {most} bytes" in checking(folder, f'{XOR}devices.{key} = "secret"')
 
 
+@row("A job: A JWKS")
+def key_set(folder, most_bytes, most_keys):
+    def attempt(content):
+        write(folder / "keys.json", content)
+        return checking(folder, f'{XOR}devices.jwks = "keys.json"')
+
+    check_edge(lambda size: attempt(" " * size), most_bytes, f"limit of {most_bytes} bytes")
+    check_edge(lambda count: attempt(f'{{"keys": {[0] * count}}}'), most_keys, f"limit of {most_keys} keys")
+
+
 @row("The simulator: Days")
 def trace_days(folder, most):
     def attempt(seconds):

@@ -27,6 +27,7 @@ from limits import (
     run_capped,
 )
 from masking import Unmasker
+from provider import Provider
 from serving import BINARY, Device
 
 ENROL = "/v1/jobs/job/enrol"
@@ -215,6 +216,25 @@ def long_jwt(folder, most):
     write(folder / "key.pem", public_pem(ed25519.Ed25519PrivateKey.generate()))
     with capped_server(folder, job='devices.jwt_key = "key.pem"') as server:
         check_edge(attempt, most, f"the JWT is longer than the limit of {most} bytes")
+
+
+@row("The server: Devices of one user")
+def devices_of_a_user(folder, most):
+    provider = Provider()
+    write(folder / "keys.json", json.dumps({"keys": provider.keys}))
+    with capped_server(folder, job=f"[devices]\n{provider.job_keys('keys.json')}") as server:
+        replies = [
+            server.request("POST", ENROL, {"device": f"d{n}"}, provider.token("a")) for n in range(most + 1)
+        ]
+    assert [reply.status for reply in replies] == [200] * most + [403]
+
+
+@row("The server: Enrolments from one address")
+def enrolment_burst(folder, seconds):
+    with capped_server(
+        folder, job=f'devices = {{access = "open", enrolment_rate = {2.001 / seconds}}}'
+    ) as server:
+        assert [server.request("POST", ENROL, {"device": name}).status for name in "abc"] == [200, 200, 429]
 
 
 @row("The server: Pairs of platform")

@@ -285,9 +285,11 @@ def test_the_guide_for_flowers_users_quotes_examples_that_work(terminal):
     assert plain + 15 < robust
 
 
-@covers(serve=["federation.concurrency=1", "redpoll job submit", "redpoll job revoke", "differs from"])
+@covers(
+    serve=["federation.concurrency=1", "redpoll job submit", "differs from"], identity=["redpoll job revoke"]
+)
 def test_a_first_job_is_served_and_managed(code, terminal):
-    serve, use, revoke, message = code
+    serve, use, message, revoke = code
     with terminal.serve(serve):
         printed = terminal.run(use + revoke)
     assert "fashion: finished, 3 of 3 rounds" in printed
@@ -364,7 +366,7 @@ def test_a_simulation_runs_on_ranks(code, terminal, job):
     fleets=["[[simulation.fleet]]"],
     personalisation=["private ="],
     protocol=["[flare]"],
-    serve=["jwt_key"],
+    identity=["jwks", "enrolled_from"],
     stragglers=["deadline", "staleness_weighting"],
 )
 def test_the_parts_of_job_files_are_accepted(code, terminal, keys):

@@ -20,8 +20,8 @@ name = "job"
 model = "builtin:xor"
 federation = {concurrency = 1000}
 """
-WITH_JWT = JOB + 'devices = {jwt_key = "keys.pem", jwt_issuer = "backend"}'
-MADE_TOKENS = ["admin.token", "read-only.token", "job.token"]
+WITH_JWT = JOB + 'devices = {jwt_key = "keys.pem", jwt_issuer = "backend", token_file = "job.token"}'
+TOKEN = "the-token-beside-the-jwts"
 RSA = rsa.generate_private_key(65537, 2048)
 KEYS = {
     "RS256": RSA,
@@ -31,6 +31,11 @@ KEYS = {
 }
 CERTIFIED = ec.generate_private_key(ec.SECP256R1())
 OLD_STYLE = rsa.generate_private_key(65537, 2048)
+
+
+def job_with_jwt(folder, text=WITH_JWT):
+    (folder / "job.token").write_text(TOKEN)
+    return write_job(folder, text)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +52,7 @@ def server(tmp_path_factory):
     ]
     (folder / "keys.pem").write_bytes(b"\n".join(blocks).replace(b"\n", b"\r\n"))
     other = write_job(folder, JOB.replace('"job"', '"other"'), "other.toml")
-    with Server(folder, write_job(folder, WITH_JWT), other) as running:
+    with Server(folder, job_with_jwt(folder), other) as running:
         yield running
 
 
@@ -80,7 +85,7 @@ def base64url(content):
 
 
 def test_each_secret_opens_only_its_own_door(server):
-    token = server.token()
+    token = TOKEN
     credential = Device(server, "doors", token=token).credential
     stranger = Device(server, "doors", "other", server.token("other")).credential
     doors = {
@@ -117,7 +122,7 @@ def test_no_route_is_open_but_the_health_check(server):
 
 
 def test_an_id_belongs_to_whoever_enrolled_it(server):
-    token, chosen = server.token(), "c" * 32
+    token, chosen = TOKEN, "c" * 32
     assert enrol(server, token, "owner", credential=chosen).json["credential"] == chosen
     assert enrol(server, token, "owner", credential=chosen).status == 200
     assert enrol(server, token, "owner").reason == "device_taken"
@@ -129,7 +134,7 @@ def test_an_id_belongs_to_whoever_enrolled_it(server):
 
 
 def test_a_task_is_bound_to_its_device(server):
-    holder, other = (Device(server, name, token=server.token()) for name in ("holder", "bystander"))
+    holder, other = (Device(server, name, token=TOKEN) for name in ("holder", "bystander"))
     task = holder.task()
     assert other.task()["id"] != task["id"]
     update = filled(holder.weights(task), 1)
@@ -139,7 +144,7 @@ def test_a_task_is_bound_to_its_device(server):
 
 
 def test_a_revoked_device_is_shut_out_by_every_way_in(server):
-    device = Device(server, "lost", token=server.token())
+    device = Device(server, "lost", token=TOKEN)
     task = device.task()
     update = filled(device.weights(task), 1)
     administer(server, "revoke", device="lost")
@@ -147,14 +152,14 @@ def test_a_revoked_device_is_shut_out_by_every_way_in(server):
         device.check_in(),
         device.request("GET", task["weights"]["path"]),
         device.upload(task, update),
-        enrol(server, server.token(), "lost"),
+        enrol(server, TOKEN, "lost"),
         enrol(server, signed("lost"), "lost"),
         check_in(server, signed("lost")),
     ]
     assert [(reply.status, reply.reason) for reply in replies] == [(403, "revoked")] * 6
     administer(server, "reinstate", device="lost")
     assert device.check_in().status == 401
-    assert Device(server, "lost", token=server.token()).task()
+    assert Device(server, "lost", token=TOKEN).task()
 
 
 @pytest.mark.parametrize(("algorithm", "key"), [*KEYS.items(), ("ES256", CERTIFIED), ("RS256", OLD_STYLE)])
@@ -163,7 +168,7 @@ def test_a_jwt_stands_for_its_subject(server, algorithm, key):
     token = jwt.encode(claims_of(device, aud=["app", "job"], nbf=int(time.time()) + 30), key, algorithm)
     task = check_in(server, token).json["task"]
     assert Device(server, device, token=token).task()["id"] == task["id"]
-    assert enrol(server, token, "somebody else").status == 401
+    assert enrol(server, signed("somebody else"), device).status == 409
     assert check_in(server, token, "other").status == 401
 
 
@@ -205,16 +210,15 @@ def test_a_jwt_is_refused_with_the_reason(server):
     assert check_in(server, signed("a", exp=1e300)).status == 200
 
 
-def test_a_jwt_over_flares_protocol_admits_only_its_subject(tmp_path):
+def test_a_jwt_over_flares_protocol_admits_only_its_user(tmp_path):
     (tmp_path / "keys.pem").write_bytes(public_pem(KEYS["EdDSA"]))
     job = WITH_JWT.replace("devices = {", 'flare = {}\ndevices = {access = "token", ')
-    with Server(tmp_path, write_job(tmp_path, job)) as server:
+    with Server(tmp_path, job_with_jwt(tmp_path, job)) as server:
         vouched = signed("a")
         device = PythonClient(server, "a", {"access_token": vouched})
         assert device.job()["status"] == "OK"
         assert device.ask()["status"] == "OK"
         for name, token, saying in [
-            ("b", vouched, "subject"),
             ("a", signed("a", exp=1), "expired"),
             ("a", signed("a", aud="other"), "'aud'"),
             ("a", signed("a", key=ed25519.Ed25519PrivateKey.generate()), "not signed by"),
@@ -224,10 +228,11 @@ def test_a_jwt_over_flares_protocol_admits_only_its_subject(tmp_path):
                 reply = caller.post(route, {"job_name": "job"}, task_id=device.task_id)
                 assert (reply.status, reply.json["status"]) == (401, "ERROR")
                 assert saying in reply.json["message"]
+        assert PythonClient(server, "a", {"auth_token": signed("b")}).post("task", {}).status == 409
         assert str(check_in(server, vouched).json["task"]["id"]) == device.task_id
         assert device.contribute(1)["reason"] == "accepted"
 
-        Device(server, "enrolled", token=server.token())
+        Device(server, "enrolled", token=TOKEN)
         headers = {"X-Flare-Device-ID": "enrolled"}
         by_header = server.request("POST", f"/task?job_id={device.job_id}", {}, signed("enrolled"), headers)
         assert by_header.json["status"] == "OK"
@@ -276,20 +281,20 @@ def test_a_credential_ends_with_the_jwt_that_got_it(server):
 )
 def test_a_job_with_an_unfit_key_is_refused(redpoll_command, tmp_path, keys, saying):
     (tmp_path / "keys.pem").write_bytes(keys)
-    arguments = ["serve", write_job(tmp_path, WITH_JWT), "--state", "state", "--listen", "127.0.0.1:0"]
+    arguments = ["serve", job_with_jwt(tmp_path), "--state", "state", "--listen", "127.0.0.1:0"]
     Command(redpoll_command, tmp_path).refuses(*arguments, saying=[saying])
 
 
 @pytest.mark.parametrize("given", [ADMIN_TOKEN, None])
 def test_secrets_outlast_a_restart_and_are_neither_logged_nor_stored(tmp_path, given):
     (tmp_path / "keys.pem").write_bytes(public_pem(KEYS["EdDSA"]))
-    server = Server(tmp_path, write_job(tmp_path, WITH_JWT), "--log-level", "debug", admin_token=given)
+    server = Server(tmp_path, job_with_jwt(tmp_path), "--log-level", "debug", admin_token=given)
     with server:
         files = sorted(server.state.rglob("*.token"))
-        assert [file.name for file in files] == (["job.token"] if given else MADE_TOKENS)
+        assert [file.name for file in files] == ([] if given else ["admin.token", "read-only.token"])
         assert all(file.stat().st_mode & 0o077 == 0 for file in files)
         admin = given or files[0].read_text().strip()
-        first, vouched, late = server.token(), signed("b"), signed("b", exp=1)
+        first, vouched, late = TOKEN, signed("b"), signed("b", exp=1)
         devices = [Device(server, "a", token=first), Device(server, "b", token=vouched)]
         assert enrol(server, first + "typo", "c").status == check_in(server, late).status == 401
         assert server.request("GET", f"/metrics?token={admin}", bearer=admin + "typo").status == 401

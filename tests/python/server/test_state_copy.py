@@ -110,7 +110,7 @@ def test_tables_of_many_pages_and_the_tokens_are_copied_whole(cli, tmp_path, dat
         rows = [
             (f"{'aéZ'[number % 3]}{number}", None if number % 2 else str(number)) for number in range(8192)
         ]
-        stored.executemany("INSERT INTO devices VALUES (1, ?, ?, 0, 0)", rows)
+        stored.executemany("INSERT INTO devices VALUES (1, ?, ?, 0, 0, '', 0, 0)", rows)
     for source, target in (("state", database), (database, "back"), ("state", "beside")):
         cli.json("state", "copy", source, target)
     assert psql(database, "SELECT count(*), count(credential_hash) FROM devices") == "8192|4096"

@@ -35,7 +35,7 @@ std::optional<http::Response> check_served(const ServedJob* job, const Call& cal
 std::variant<DeviceCall, http::Response> authenticate(const Call& call) {
   ServedJob* job = call.jobs.find(call.parameters[0]);
   if (std::optional<http::Response> refusal = check_served(job, call)) return std::move(*refusal);
-  std::variant<std::string, Denial> device = identify(*job, bearer_of(call.request), call.now);
+  std::variant<std::string, Denial> device = identify(*job, applicant_of(call.request, call.now));
   if (const auto* denial = std::get_if<Denial>(&device)) return refusal_for(*denial);
   return DeviceCall{call, *job, std::move(std::get<std::string>(device))};
 }
@@ -70,7 +70,7 @@ Answer enrol_device(const Call& call) {
   Result<protocol::Enrolment> enrolment =
       protocol::decode<protocol::Enrolment>(as_text(call.request.body.view));
   if (!enrolment.ok()) return refuse(*job, enrolment.error(), "", call.now);
-  const auto outcome = enrol(*job, std::move(*enrolment), bearer_of(call.request), call.now);
+  const auto outcome = enrol(*job, std::move(*enrolment), applicant_of(call.request, call.now));
   if (const auto* denial = std::get_if<Denial>(&outcome)) return Answer::at_once(refusal_for(*denial));
   http::Response response = reply_with(std::get<protocol::Membership>(outcome));
   response.headers.emplace_back("Cache-Control", "no-store");

@@ -14,8 +14,15 @@ constexpr std::string_view kUnauthorized = "unauthorized";
 constexpr std::string_view kRevoked = "revoked";
 constexpr std::string_view kMalformed = "malformed";
 constexpr std::string_view kOriginRefused = "origin_refused";
+constexpr std::string_view kTokenExpired = "token_expired";
+constexpr std::string_view kUnknownKey = "unknown_key";
+constexpr std::string_view kEnrolmentRate = "enrolment_rate";
+constexpr std::string_view kEnrolmentFull = "enrolment_full";
+constexpr std::string_view kTooManyDevices = "too_many_devices";  // of one user
 
 constexpr std::string_view kEnrolled = "enrolled";
+constexpr std::string_view kForgotten = "forgotten";
+constexpr std::string_view kKeyTrouble = "key_trouble";  // a reading of the provider's keys has failed
 
 // Each check-in, and then one of the rest.
 constexpr std::string_view kCheckIn = "check_in";

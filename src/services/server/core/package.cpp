@@ -1,6 +1,8 @@
 // Opening and checking what a job needs to be served.
 #include "services/server/core/package.h"
 
+#include <filesystem>
+
 #include "base/files.h"
 #include "base/utf8.h"
 #include "device/formats/crc32.h"
@@ -11,11 +13,13 @@
 #include "device/task/trial.h"
 #include "engine/lower/evaluation.h"
 #include "host/charset/text_encoding.h"
+#include "host/job/access_keys.h"
 #include "host/job/device_config.h"
 #include "host/job/job_rules.h"
 #include "host/job/scores.h"
 #include "host/setup/job_data.h"
 #include "host/setup/job_setup.h"
+#include "services/common/jwt_keys.h"
 #include "services/common/secrets.h"
 #include "services/server/core/flare_model.h"
 #include "services/server/store/job_store.h"
@@ -53,7 +57,9 @@ Status check_definition(const JobDefinition& definition) {
     return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
   }
   if (!job.serving.jwt_key.empty() || !definition.jwt_keys.empty())
-    RP_TRY(jwt_verifier_of(definition).within(job.location_of("devices.jwt_key")));
+    RP_TRY(read_pem_keys(definition.jwt_keys).within(job.location_of("devices.jwt_key")));
+  if ((!job.serving.jwks.empty() && !is_key_url(job.serving.jwks)) || !definition.jwks.empty())
+    RP_TRY(read_key_set(definition.jwks).within(job.location_of("devices.jwks")));
   return {};
 }
 
@@ -86,6 +92,7 @@ Result<JobDefinition> read_secrets(const Job& job) {
     // An override may have made the job open, which takes the effect of these away.
     definition.job.serving.token_file.clear();
     definition.job.serving.jwt_key.clear();
+    definition.job.serving.jwks.clear();
     return definition;
   }
   if (!serving.token_file.empty()) {
@@ -102,6 +109,11 @@ Result<JobDefinition> read_secrets(const Job& job) {
       return invalid(location, ": ", serving.jwt_key,
                      " holds a private key, which a server must not keep; give it only the public one");
     }
+  }
+  if (!serving.jwks.empty() && !is_key_url(serving.jwks)) {
+    definition.jwks = RP_TRY(read_key_set_file(serving.jwks).within(job.location_of("devices.jwks"))).json;
+    std::error_code ignored;
+    definition.jwks_path = std::filesystem::absolute(serving.jwks, ignored).string();
   }
   return definition;
 }
@@ -214,16 +226,11 @@ Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::op
 
 Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base) {
   JobPackage package = RP_TRY(read_package(bytes, base));
+  package.definition.jwks_path.clear();  // which is on another machine
   RP_TRY(check_strategy_is_given(package.definition.job, nullptr));
   if (package.definition.job.format < kJobFormat) RP_TRY(upgrade(package));
   RP_TRY(check_received(package));
   return package;
-}
-
-Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition) {
-  const ServingSettings& serving = definition.job.serving;
-  return JwtVerifier::create(definition.jwt_keys, serving.jwt_issuer,
-                             serving.jwt_audience.empty() ? definition.job.name : serving.jwt_audience);
 }
 
 std::optional<BaseId> JobPackage::base() const {

@@ -20,7 +20,6 @@
 #include "host/coordinator/aggregation.h"
 #include "host/coordinator/strategy.h"
 #include "host/setup/custom_scoring.h"
-#include "services/common/jwt.h"
 #include "services/server/store/job_rows.h"
 
 namespace redpoll {
@@ -58,9 +57,6 @@ Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base = {});
 
 /// The columns of evaluation data, as a package names and holds them. The data set must be in memory.
 NamedTensors columns_of(const Dataset& dataset);
-
-/// For the definition's JWT keys, issuer and audience.
-Result<JwtVerifier> jwt_verifier_of(const JobDefinition& definition);
 
 /// A sentence for each thing that differs, the model and the data included; none for the same job.
 /// The token and the JWT keys are not compared, since they may be replaced.

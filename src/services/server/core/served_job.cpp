@@ -287,6 +287,8 @@ Status ServedJob::maintain(Time now) {
     RP_TRY(end_pause(now));
     if (needs_tick(now)) RP_TRY(tick(lock(), now));
     outages_.heartbeat(now);
+    enrolments_.maintain(database_, now);
+    keys_.maintain(database_, now);
     versions_.drop_old(coordinator_);
   }
   if (idle_passes_ < kIdlePassesBeforeUnloading && ++idle_passes_ == kIdlePassesBeforeUnloading) {

@@ -4,10 +4,12 @@
 #include <memory>
 
 #include "services/server/core/job_parts/device_activity.h"
+#include "services/server/core/job_parts/enrolments.h"
 #include "services/server/core/job_parts/flare_state.h"
 #include "services/server/core/job_parts/kept_versions.h"
 #include "services/server/core/job_parts/outages.h"
 #include "services/server/core/job_parts/privacy_spend.h"
+#include "services/server/core/job_parts/provider_keys.h"
 #include "services/server/core/job_parts/registration.h"
 #include "services/server/core/job_parts/row_changes.h"
 #include "services/server/core/job_parts/strategy_step.h"
@@ -33,6 +35,8 @@ class ServedJob {
   const Registration& registration() const { return registration_; }
   JobEvents& events() { return events_; }
   DeviceActivity& activity() { return activity_; }
+  Enrolments& enrolments() { return enrolments_; }
+  ProviderKeys& keys() { return keys_; }
   Outages& outages() { return outages_; }
   PrivacySpend& spend() { return spend_; }
   StrategyStep& strategy() { return strategy_; }
@@ -143,6 +147,8 @@ class ServedJob {
   Registration registration_;
   JobEvents events_{database_, store_, record().key};
   DeviceActivity activity_{store_, registration_};
+  Enrolments enrolments_{store_, registration_};
+  ProviderKeys keys_{store_, registration_, activity_};
   Outages outages_{database_, store_, job()};
   PrivacySpend spend_{store_, record()};
   KeptVersions versions_{database_, store_, registration_.definition()};

@@ -24,6 +24,8 @@ std::string encode_definition(const JobDefinition& definition) {
   Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
   for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
   if (!definition.base_sha256.empty()) fields.emplace_back("base_sha256", definition.base_sha256);
+  if (!definition.jwks.empty())
+    fields.insert(fields.end(), {{"jwks", definition.jwks}, {"jwks_path", definition.jwks_path}});
   return to_json(std::move(fields));
 }
 
@@ -37,6 +39,8 @@ Result<JobDefinition> decode_definition(std::string_view json) {
     return unsupported("the job was defined by a later release of Redpoll than this one");
   JobDefinition definition{RP_TRY(job_from_tree(*job, {.format = *format}))};
   for (const auto& [key, field] : kDefinitionTexts) definition.*field = RP_TRY(tree.string(key));
+  definition.jwks = tree.optional_string("jwks");
+  definition.jwks_path = tree.optional_string("jwks_path");
   definition.base_sha256 = tree.optional_string("base_sha256");
   if (!definition.base_sha256.empty() && !is_sha256(definition.base_sha256))
     return invalid("damaged: its base has no hash for a name");

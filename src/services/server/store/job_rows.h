@@ -17,6 +17,8 @@ struct JobDefinition {
   std::string jwt_keys;           // the content of `devices.jwt_key`
   std::string token_hash;         // of the content of `devices.token_file`; empty if there is none
   std::string base_sha256;        // empty unless the package's model is detached
+  std::string jwks;               // the public keys that the file `devices.jwks` had
+  std::string jwks_path;          // of that file, only if the server itself has read the job's file
 };
 
 std::string encode_definition(const JobDefinition& definition);

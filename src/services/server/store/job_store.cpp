@@ -44,7 +44,7 @@ void JobStore::catch_up(const std::optional<std::string>& summary) {
   if (stored->state.version > summary_.state.version && !is_salvaged_) damage_.clear();
   is_salvaged_ = false;
   if (stored->amendments != summary_.amendments) known_.clear();
-  if (stored->enrolled != summary_.enrolled) known_.forget_unknown_ids();
+  if (stored->enrolled != summary_.enrolled || stored->guests != summary_.guests) known_.forget_unknown_ids();
   forget_devices_with_tasks(state().next_task_id(), stored->state.next_task_id());
   summary_ = std::move(*stored);
 }

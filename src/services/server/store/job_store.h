@@ -93,9 +93,24 @@ class JobStore final : public Store {
   /// Whether the device was ever given a training task. To be sure of a no, it takes the lock.
   bool has_had_task(const std::string& device) const;
   std::optional<DeviceRecord> device(const std::string& id) const;
-  std::optional<DeviceRecord> device_with_credential(const std::string& hash) const;
+  /// A record that has expired by `now` is as it is stored, and never one that a replica remembers.
+  std::optional<DeviceRecord> device_with_credential(const std::string& hash, Time now = {}) const;
+  std::vector<DeviceRecord> devices_of(const std::string& user) const;
+  /// These two give pages, in the order of ids.
+  std::vector<DeviceRecord> devices_after(const std::string& id, int64_t limit) const;
+  std::vector<TaskRow> tasks_after(int64_t id, int64_t limit) const;
   void put_device(const Transaction& transaction, const DeviceRecord& device);
+  /// The same without a read, in a job that this transaction has made.
+  void add_device(const Transaction& transaction, const DeviceRecord& device);
+  /// Notes that a device was seen, and puts off its credential's expiry, if it has one, to `expires`.
+  void renew_device(const Transaction& transaction, const std::string& id, Time seen, Time expires = {});
+  void remove_device(const Transaction& transaction, const DeviceRecord& device);
+  void remove_task(const Transaction& transaction, int64_t id);
   int64_t enrolled_devices() const { return summary_.enrolled; }
+  int64_t guest_devices() const { return summary_.guests; }
+  /// If so, a user's devices have one latest task between them, and so one history.
+  void count_users(bool counts) { counts_users_ = counts; }
+  bool counts_users() const { return counts_users_; }
 
   /// The versions whose weights are kept, in rising order.
   std::vector<int64_t> kept_versions() const;
@@ -148,6 +163,8 @@ class JobStore final : public Store {
   void amend(const Transaction& transaction);
 
  private:
+  /// The id that a device's tasks are kept under: its own, or its user's.
+  std::string participant_of(const std::string& id) const;
   void put_task(const Transaction& transaction, const TaskRow& row);
   void put_version(const Transaction& transaction, const NamedTensors& weights, const RoundTally& tally,
                    Time now);
@@ -175,6 +192,7 @@ class JobStore final : public Store {
   mutable std::shared_ptr<const NamedTensors> weights_;
   mutable int64_t weights_version_ = -1;
   mutable KnownDevices known_{database_.is_shared()};
+  bool counts_users_ = false;
   bool state_unwritten_ = false;
 
   // Others count too, so these are added to what is stored.

@@ -1,19 +1,19 @@
-// A job's devices and their tasks.
+// The tasks of a job's devices.
 #include "services/server/store/job_store.h"
 
 namespace redpoll {
 namespace {
 
-// The columns of `tasks` after the first are a `TaskRow`'s fields, in order.
+// The columns of `tasks` after the first are a `TaskRow`'s fields, in order, and then its holder.
 std::vector<TaskRow> read_tasks(Database& database, Damage& damage, const char* sql, SqlValues values) {
   std::vector<TaskRow> rows;
   database.read(sql, values, [&](const SqlRow& row) {
     if (static_cast<uint64_t>(row.integer(5)) >= kTaskStates)
       return damage.stop_work("a task is in no known state");
-    rows.push_back({row.integer(1), std::string(row.text(2)), row.integer(3), Time(row.integer(4)),
-                    static_cast<TaskState>(row.integer(5)), static_cast<TaskKind>(row.integer(6)),
-                    Time(row.integer(7)), std::string(row.text(8)), row.integer(9), row.integer(10),
-                    row.integer(11), row.integer(12)});
+    rows.push_back({row.integer(1), std::string(row.text(row.text(13).empty() ? 2 : 13)), row.integer(3),
+                    Time(row.integer(4)), static_cast<TaskState>(row.integer(5)),
+                    static_cast<TaskKind>(row.integer(6)), Time(row.integer(7)), std::string(row.text(8)),
+                    row.integer(9), row.integer(10), row.integer(11), row.integer(12)});
   });
   return rows;
 }
@@ -23,14 +23,6 @@ std::optional<TaskRow> only(std::vector<TaskRow> rows) {
   return std::move(rows.front());
 }
 
-std::optional<DeviceRecord> read_device(Database& database, const char* sql, SqlValues values) {
-  std::optional<DeviceRecord> device;
-  database.read(sql, values, [&](const SqlRow& row) {
-    device = {std::string(row.text(1)), std::string(row.text(2)), Time(row.integer(3)), row.integer(4) != 0};
-  });
-  return device;
-}
-
 }  // namespace
 
 std::optional<TaskRow> JobStore::task(int64_t id) const {
@@ -38,12 +30,18 @@ std::optional<TaskRow> JobStore::task(int64_t id) const {
 }
 
 std::optional<TaskRow> JobStore::latest_task_of(const std::string& device, TaskKind kind) const {
-  if (const std::optional<TaskRow>* known = known_.latest_task(device, kind)) return *known;
+  const std::string participant = participant_of(device);
+  if (const std::optional<TaskRow>* known = known_.latest_task(participant, kind)) return *known;
   std::optional<TaskRow> row =
       only(read_tasks(database_, damage_, "SELECT * FROM tasks WHERE job = ? AND device = ? AND kind = ?",
-                      {job_, device, static_cast<int64_t>(kind)}));
-  known_.put_latest_task(device, kind, row);
+                      {job_, participant, static_cast<int64_t>(kind)}));
+  known_.put_latest_task(participant, kind, row);
   return row;
+}
+
+std::vector<TaskRow> JobStore::tasks_after(int64_t id, int64_t limit) const {
+  return read_tasks(database_, damage_, "SELECT * FROM tasks WHERE job = ? AND id > ? ORDER BY id LIMIT ?",
+                    {job_, id, limit});
 }
 
 bool JobStore::has_had_task(const std::string& device) const {
@@ -79,8 +77,9 @@ std::vector<TaskRow> JobStore::open_tasks_before(int64_t version) const {
 }
 
 void JobStore::put_task(const Transaction& transaction, const TaskRow& row) {
-  known_.put_latest_task(row.device, row.kind, row);
   if (row.state != TaskState::kOpen) {
+    // The device may no longer be the user's that the row is kept under, and then it is read again.
+    if (!counts_users_) known_.put_latest_task(row.device, row.kind, row);
     return transaction.write(
         "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ?, expiries = ?,"
         " outlier_round = ? WHERE job = ? AND id = ?",
@@ -88,10 +87,13 @@ void JobStore::put_task(const Transaction& transaction, const TaskRow& row) {
          row.outlier_round, job_, row.id});
   }
   const auto kind = static_cast<int64_t>(row.kind);
-  transaction.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, row.device, kind});
-  transaction.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?, ?, ?)",
-                    {job_, row.id, row.device, row.version, row.deadline.count(), kind, row.cohort,
-                     row.participations, row.last_round, row.expiries, row.outlier_round});
+  const std::string participant = participant_of(row.device);
+  known_.forget_latest_task(participant, row.kind);
+  transaction.write("DELETE FROM tasks WHERE job = ? AND device = ? AND kind = ?", {job_, participant, kind});
+  transaction.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, 0, ?, 0, ?, ?, ?, ?, ?, ?)",
+                    {job_, row.id, participant, row.version, row.deadline.count(), kind, row.cohort,
+                     row.participations, row.last_round, row.expiries, row.outlier_round,
+                     participant == row.device ? std::string_view() : std::string_view(row.device)});
 }
 
 void JobStore::clamp_deadlines(const Transaction& transaction, Time earliest, Time latest) {
@@ -100,38 +102,6 @@ void JobStore::clamp_deadlines(const Transaction& transaction, Time earliest, Ti
       "UPDATE tasks INDEXED BY open_tasks_by_deadline SET deadline = CASE WHEN deadline < ? THEN ? ELSE ? END"
       " WHERE job = ? AND state = 0 AND deadline NOT BETWEEN ? AND ?",
       {earliest.count(), earliest.count(), latest.count(), job_, earliest.count(), latest.count()});
-}
-
-std::optional<DeviceRecord> JobStore::device(const std::string& id) const {
-  if (const std::optional<DeviceRecord>* known = known_.with_id(id)) return *known;
-  std::optional<DeviceRecord> found =
-      read_device(database_, "SELECT * FROM devices WHERE job = ? AND id = ?", {job_, id});
-  known_.put_with_id(id, found);
-  return found;
-}
-
-std::optional<DeviceRecord> JobStore::device_with_credential(const std::string& hash) const {
-  if (const DeviceRecord* known = known_.with_credential(hash)) return *known;
-  std::optional<DeviceRecord> found = read_device(
-      database_,
-      "SELECT * FROM devices INDEXED BY devices_by_credential WHERE job = ? AND credential_hash = ?",
-      {job_, hash});
-  if (found) known_.put_with_credential(*found);
-  return found;
-}
-
-void JobStore::put_device(const Transaction& transaction, const DeviceRecord& device) {
-  const std::optional<DeviceRecord> before = this->device(device.id);
-  const bool enrolled = !device.credential_hash.empty();
-  if (before || !enrolled) amend(transaction);
-  known_.forget_unknown_ids();
-  summary_.enrolled += (enrolled ? 1 : 0) - (before && !before->credential_hash.empty() ? 1 : 0);
-  state_unwritten_ = true;
-  transaction.write(
-      "INSERT INTO devices VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, id) DO UPDATE SET"
-      " credential_hash = excluded.credential_hash, expires = excluded.expires, revoked = excluded.revoked",
-      {job_, device.id, enrolled ? SqlValue(device.credential_hash) : SqlValue(), device.expires.count(),
-       int64_t{device.revoked}});
 }
 
 }  // namespace redpoll

@@ -9,6 +9,7 @@ namespace {
 template <class Visit>
 void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("enrolled", summary.enrolled);
+  visit("guests", summary.guests);
   visit("bytes_up", summary.bytes_up);
   visit("bytes_down", summary.bytes_down);
   visit("last_scored", summary.last_scored);

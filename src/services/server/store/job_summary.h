@@ -28,6 +28,7 @@ struct JobSummary {
   int64_t scorer = 0;        // the replica that scores versions,
   int64_t scorer_until = 0;  // until this time
   // Release 0.1.0 stored none of these.
+  int64_t guests = 0;  // devices that take part without a credential
   std::optional<int64_t> most_accurate;
   std::optional<int64_t> package_crc32;
   std::optional<int64_t> moments_crc32;

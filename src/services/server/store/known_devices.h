@@ -28,6 +28,10 @@ class KnownDevices {
   void put_with_id(const std::string& id, const std::optional<DeviceRecord>& device) {
     put(device ? by_id_ : unknown_ids_, id, device);
   }
+  void forget_device(const DeviceRecord& device) {
+    by_credential_.erase(device.credential_hash);
+    by_id_.erase(device.id);
+  }
   /// Forgets which ids had no record, as one of them may have enrolled.
   void forget_unknown_ids() {
     if (!unknown_ids_.empty()) unknown_ids_ = Map<std::optional<DeviceRecord>>();

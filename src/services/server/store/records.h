@@ -27,6 +27,17 @@ struct DeviceRecord {
   std::string credential_hash;  // empty if it has never enrolled
   Time expires{};               // 0 for never
   bool revoked = false;
+  std::string user;           // the subject of its JWTs; empty if it has shown none
+  Time seen{};                // about when it was last heard from; 0 if that is not known
+  bool is_inherited = false;  // from an earlier job, and has not been heard from in this one
+
+  bool has_expired(Time now) const { return expires != Time(0) && now >= expires; }
+  /// It takes part without a credential, by a JWT or over FLARE's protocol.
+  bool is_guest() const { return credential_hash.empty() && seen != Time(0); }
+  /// No device has this id, though it may be revoked.
+  bool is_blank() const { return credential_hash.empty() && seen == Time(0); }
+  /// Whether it revokes the user who has this id too, since a JWT's subject may also be a device's id.
+  bool bans_user() const { return revoked && (user.empty() || user == id); }
 };
 
 /// A version, and the round that made it. Version 0 is the first model, and has no updates.

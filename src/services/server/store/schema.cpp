@@ -75,6 +75,15 @@ CREATE TABLE events (
 CREATE TABLE orders (
   job INTEGER, idempotency_key TEXT, request_hash TEXT NOT NULL, reply TEXT NOT NULL,
   PRIMARY KEY (job, idempotency_key));
+)sql",
+                                  R"sql(
+-- A device's user, about when it was last heard from, and whether it has only come from an earlier job.
+ALTER TABLE devices ADD COLUMN subject TEXT NOT NULL DEFAULT '';
+ALTER TABLE devices ADD COLUMN seen INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE devices ADD COLUMN inherited INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX devices_by_subject ON devices (job, subject) WHERE subject <> '';
+-- Where a job counts users, a task's `device` is the user, and this is the user's device that holds it.
+ALTER TABLE tasks ADD COLUMN holder TEXT NOT NULL DEFAULT '';
 )sql"};
 
 // Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.

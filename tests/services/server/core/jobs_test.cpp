@@ -111,7 +111,7 @@ TEST(Jobs, AReplicaRefusesAReplacedTokenBeforeItHearsOfTheNewOne) {
   must(first->commit(false));
   const auto enrols_with = [&](std::string_view token) {
     return !std::holds_alternative<Denial>(
-        enrol(*second->find("job"), {.device = "a"}, token, second->now()));
+        enrol(*second->find("job"), {.device = "a"}, {.bearer = std::string(token), .now = second->now()}));
   };
   EXPECT_FALSE(enrols_with("old"));
   EXPECT_TRUE(enrols_with("new"));

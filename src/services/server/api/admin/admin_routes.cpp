@@ -8,7 +8,6 @@
 #include "services/common/secrets.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/admin/orders.h"
-#include "services/server/api/devices.h"
 
 namespace redpoll::admin {
 namespace {
@@ -134,25 +133,6 @@ Result<std::optional<std::string>> text_in_body(const http::Request& request, st
   }
   const auto* value = body->find_as<std::string>(key);
   return value == nullptr ? std::nullopt : std::optional(*value);
-}
-
-Answer set_revoked(const Call& call, ServedJob& job, bool revoked) {
-  const std::optional<std::string> device = RP_TRY(text_in_body(call.request, "device"));
-  if (!device) return invalid("the body must name a 'device'");
-  RP_TRY(protocol::check_device_id(*device));
-  const Transaction transaction = job.lock();
-  const std::optional<DeviceRecord> before = job.store().device(*device);
-  if (revoked) {
-    RP_TRY(revoke(transaction, job, *device, call.now));
-  } else {
-    // Its credential goes too, so that it can enrol afresh.
-    job.store().put_device(transaction, {.id = *device});
-  }
-  log_event(LogLevel::kInfo, revoked ? "device_revoked" : "device_reinstated",
-            {{"job", job.record().name}, {"device", *device}});
-  return reply_with(Tree::Table{{"device", *device},
-                                {"revoked", revoked},
-                                {"was_enrolled", before && !before->credential_hash.empty()}});
 }
 
 Answer replace_token(const Call& call, ServedJob& job) {

@@ -17,6 +17,7 @@ Answer look_for_base(const Call& call);
 Answer put_base(const Call& call);
 Answer download_model(const Call& call, ServedJob& job);
 Answer publish(const Call& call, ServedJob& job);
+Answer set_revoked(const Call& call, ServedJob& job, bool revoked);
 Answer metrics(const Call& call);
 
 inline http::Response reply_with(const Tree& content, int status = 200) {

@@ -1,6 +1,7 @@
 // Why a job is not advancing, and what would help.
 #include <algorithm>
 
+#include "host/job/access_keys.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/core/funnel.h"
 
@@ -69,8 +70,21 @@ constexpr TaskFailure kTaskFailures[] = {
 };
 
 // The ways in which a device is turned away before it gets a task.
-constexpr std::string_view kRejections[] = {funnel::kIneligible, funnel::kUnauthorized, funnel::kMalformed,
-                                            funnel::kRevoked, funnel::kOriginRefused};
+constexpr std::string_view kRejections[] = {
+    funnel::kIneligible,    funnel::kUnauthorized,  funnel::kMalformed,
+    funnel::kRevoked,       funnel::kOriginRefused, funnel::kUnknownKey,
+    funnel::kEnrolmentRate, funnel::kEnrolmentFull, funnel::kTooManyDevices};
+
+constexpr std::pair<std::string_view, const char*> kEnrolmentLimits[] = {
+    {funnel::kEnrolmentRate, "devices.enrolment_rate, or name a proxy with --trusted-proxy"},
+    {funnel::kEnrolmentFull, "devices.max_enrolled, or lower devices.forget_after"},
+    {funnel::kTooManyDevices, "devices.max_per_user"}};
+
+std::string ways_in(const ServedJob& job) {
+  if (!takes_jwts(job.job().serving)) return "this job's token";
+  return job.record().token_hash.empty() ? "a JWT that this job accepts"
+                                         : "this job's token or a JWT that it accepts";
+}
 
 // Of several possible causes, the one that the most devices have met most lately.
 struct Likeliest {
@@ -198,7 +212,8 @@ class WaitAnalysis {
     for (const std::string_view event : kRejections) {
       const Prevalence found = prevalence(event, std::max(federation_.deadline, kSilence));
       // A page is turned away before it says which device it is, so those cannot be counted.
-      const bool may_be_many = event == funnel::kOriginRefused && found.is_repeated;
+      const bool may_be_many =
+          (event == funnel::kOriginRefused || event == funnel::kUnknownKey) && found.is_repeated;
       if (found.devices == 0 || !(may_be_many || are_many(found.devices))) continue;
       const Complaint& example = latest(event);
       const bool is_stray = found.devices == 1 && !found.is_repeated;
@@ -219,8 +234,16 @@ class WaitAnalysis {
     }
     if (event == funnel::kUnauthorized) {
       return text("Devices are turned away as unauthorized", in_brackets(example.detail),
-                  "; check that they have this job's token",
-                  job_.registration().jwt_verifier() ? " or a JWT that it accepts." : ".");
+                  "; check that they have ", ways_in(job_), ".");
+    }
+    if (event == funnel::kUnknownKey) {
+      const Tree keys = job_.keys().view();
+      return text("Devices wait because their JWTs are signed by a key that the server does not have yet",
+                  in_brackets(std::string(keys.optional_string("trouble"))), "; check devices.jwks.");
+    }
+    for (const auto& [limit, key] : kEnrolmentLimits) {
+      if (event == limit)
+        return text("Devices cannot enrol", in_brackets(example.detail), "; raise ", key, ".");
     }
     if (event == funnel::kMalformed) {
       return text("Devices send requests that cannot be read", in_brackets(example.detail),
@@ -284,10 +307,11 @@ class WaitAnalysis {
                 text("No device has asked for a task yet, though ", enrolled,
                      enrolled == 1 ? " has" : " have", " enrolled; check that the app goes on to check in.")};
       }
-      return {
-          "no_devices",
-          text("No device has checked in yet; give devices this server's address, the job's name",
-               job_.job().serving.access == DeviceAccess::kOpen ? ", and some data." : " and its token.")};
+      return {"no_devices",
+              text("No device has checked in yet; give devices this server's address, the job's name",
+                   job_.job().serving.access == DeviceAccess::kOpen ? ", and some data."
+                   : takes_jwts(job_.job().serving)                 ? " and a JWT."
+                                                                    : " and its token.")};
     }
     const std::optional<Time> last = job_.activity().last_check_in();
     if (last && now_ - *last < kSilence && *last >= round_start_) return too_few();

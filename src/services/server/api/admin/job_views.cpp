@@ -192,6 +192,8 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
                             {"free_places", job.free_slots()}}},
       {"columns", columns.ok() && !columns->features.empty() ? tree_of(*columns) : Tree()},
       {"enrolled_devices", job.store().enrolled_devices()},
+      {"guest_devices", job.store().guest_devices()},
+      {"jwt_keys", job.keys().view()},
       {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
       {"pending_scores", pending},
       {"evaluation_failure",

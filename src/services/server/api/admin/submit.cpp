@@ -1,7 +1,9 @@
 // Taking a new job.
+#include "host/job/access_keys.h"
 #include "services/common/secrets.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
+#include "services/server/core/inheritance.h"
 #include "services/server/core/new_job.h"
 
 namespace redpoll::admin {
@@ -36,11 +38,13 @@ Answer add_job(JobPackage package, Jobs& jobs, Time now) {
     if (!is_over(known->state().phase)) return submit_again(transaction, *known, definition, jobs, now);
   }
   RP_TRY(count_earlier_jobs(transaction, package, jobs));
-  const bool makes_token =
-      definition.job.serving.access == DeviceAccess::kToken && definition.token_hash.empty();
+  const Inheritance inherited =
+      RP_TRY(read_inheritance(definition.job, jobs.find(definition.job.serving.enrolled_from)));
+  const std::string token_hash = inherited.token_hash_for(definition);
+  const bool makes_token = token_hash.empty() && needs_token(definition.job.serving);
   const std::string token = makes_token ? new_secret() : "";
-  ServedJob& job =
-      jobs.add(transaction, package, makes_token ? hash_secret(token) : definition.token_hash, now);
+  ServedJob& job = jobs.add(transaction, package, makes_token ? hash_secret(token) : token_hash, now);
+  write_inheritance(transaction, job, inherited);
   return receipt(job, jobs, now, true, makes_token ? Tree(token) : Tree());
 }
 

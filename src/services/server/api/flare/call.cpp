@@ -1,7 +1,6 @@
 #include "services/server/api/flare/call.h"
 
 #include "services/http/url.h"
-#include "services/server/api/devices.h"
 #include "services/server/core/funnel.h"
 
 namespace redpoll::flare {
@@ -29,9 +28,9 @@ http::Fields pairs_in(std::string_view header) {
 
 // Reads the headers alone. The info may be in the form of a query, or JSON as iOS sends it; what does not
 // parse, or is past the limits of our own protocol, is left out.
-Result<Caller> caller_of(const http::Request& request) {
+Result<Caller> caller_of(const http::Request& request, Time now) {
   Caller caller{.device = std::string(request.header("x-flare-device-id").value_or("")),
-                .bearer = std::string(bearer_of(request))};
+                .applicant = applicant_of(request, now)};
   RP_TRY(protocol::check_device_id(caller.device).within("X-Flare-Device-ID"));
   if (caller.device == "*") return invalid("X-Flare-Device-ID: '*' stands for every device, and is no id");
   for (auto& [key, value] : pairs_in(request.header("x-flare-device-info").value_or(""))) {
@@ -44,8 +43,8 @@ Result<Caller> caller_of(const http::Request& request) {
     }
   }
   for (auto& [key, value] : pairs_in(request.header("x-flare-user-info").value_or(""))) {
-    if (caller.bearer.empty() && (key == "access_token" || key == "auth_token"))
-      caller.bearer = std::move(value);
+    if (caller.applicant.bearer.empty() && (key == "access_token" || key == "auth_token"))
+      caller.applicant.bearer = std::move(value);
   }
   return caller;
 }
@@ -65,11 +64,11 @@ Result<Envelope> envelope_of(const http::Request& request, bool has_body) {
   return envelope;
 }
 
-std::optional<Denial> denial_of(ServedJob& job, const Caller& caller, Purpose purpose, Time now) {
+std::optional<Denial> denial_of(ServedJob& job, const Caller& caller, Purpose purpose) {
   // FLARE's simulator calls /selection and /job under ids that stand for no device.
   if (purpose == Purpose::kSelection || (purpose == Purpose::kJob && caller.device == "dummy"))
-    return check_job_access(job, caller.bearer, now);
-  return check_claimed_id(job, caller.device, caller.bearer, now);
+    return check_job_access(job, caller.applicant);
+  return check_claimed_id(job, caller.device, caller.applicant);
 }
 
 void count_malformed(ServedJob& job, const Caller& caller, const Error& error, Time now) {
@@ -92,13 +91,21 @@ http::Response reply(const char* status, Tree::Table fields, int code) {
 
 http::Response retry_reply(std::string message) { return reply("RETRY", {{"message", std::move(message)}}); }
 
+Answer denied(const Denial& denial) {
+  if (denial.wait.count() > 0)
+    return Answer::at_once(reply("RETRY", {{"reason", denial.reason}, {"message", denial.message}}));
+  http::Response response = refusal_for(denial);
+  response.body = reply("ERROR", {{"reason", denial.reason}, {"message", denial.message}}).body;
+  return Answer::at_once(std::move(response));
+}
+
 Answer job_over(const ServedJob& job) {
   const std::string reason(name_of(job.state().phase));
   return reply("NO_JOB", {{"reason", reason}, {"message", "the job is over"}});
 }
 
 std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose) {
-  Result<Caller> caller = caller_of(call.request);
+  Result<Caller> caller = caller_of(call.request, call.now);
   Result<Envelope> envelope = envelope_of(call.request, purpose != Purpose::kUpload);
   if (!caller.ok() || !envelope.ok()) {
     const Error& error = caller.ok() ? envelope.error() : caller.error();
@@ -115,11 +122,7 @@ std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose) 
     const std::string message = text("the server has no job ", quote(wanted), " with a [flare] table");
     return Answer::at_once(reply("NO_JOB", {{"reason", "no_such_job"}, {"message", message}}));
   }
-  if (const std::optional<Denial> denial = denial_of(*job, *caller, purpose, call.now)) {
-    http::Response response = refusal_for(*denial);
-    response.body = reply("ERROR", {{"reason", denial->reason}, {"message", denial->message}}).body;
-    return Answer::at_once(std::move(response));
-  }
+  if (const std::optional<Denial> denial = denial_of(*job, *caller, purpose)) return denied(*denial);
   return FlareCall{call, *job, std::move(*caller), std::move(*envelope)};
 }
 

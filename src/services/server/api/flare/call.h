@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/protocol/messages.h"
+#include "services/server/api/devices.h"
 #include "services/server/api/flare/bodies.h"
 #include "services/server/api/route.h"
 
@@ -11,7 +12,7 @@ namespace redpoll::flare {
 struct Caller {
   std::string device;
   protocol::DeviceInfo info;
-  std::string bearer;  // a token, a credential or a JWT; may be empty
+  Applicant applicant;
 
   bool is_android() const;
   bool is_ios() const;
@@ -41,6 +42,8 @@ std::function<Answer(const Call&)> for_device(Purpose purpose, Result<Answer> (*
 /// A JSON object that starts with FLARE's `status`, such as OK or RETRY.
 http::Response reply(const char* status, Tree::Table fields, int code = 200);
 http::Response retry_reply(std::string message);
+/// ERROR, or RETRY for a denial that passes.
+Answer denied(const Denial& denial);
 /// NO_JOB, which is sent only once the job's end is stored.
 Answer job_over(const ServedJob& job);
 

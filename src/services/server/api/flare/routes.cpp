@@ -111,6 +111,10 @@ Result<Answer> get_task(const FlareCall& call) {
   keep_simulator_alive(job, caller.device, now);
   if (std::optional<std::string> unmet = job.activity().check_eligibility(caller.device, caller.info, now))
     return wait(call, funnel::kIneligible, std::move(*unmet), kIneligibleWait);
+  if (const std::optional<Denial> denial = admit_to_first_task(job, caller.device, caller.applicant)) {
+    if (denial->wait.count() == 0) return denied(*denial);
+    return wait(call, denial->reason, denial->message, std::chrono::ceil<Duration>(denial->wait));
+  }
   const int64_t selection = selection_id(job, caller.device);
   const Reply outcome =
       RP_TRY(job.check_in({.device = caller.device, .cohort = funnel::cohort_of(caller.info)}, now));

@@ -95,8 +95,11 @@ class DevicePermutation {
   int64_t stride_;
 };
 
-// A device that has enrolled or been revoked is no simulator's, whatever its id looks like.
-bool is_anonymous(ServedJob& job, const std::string& device) { return !job.store().device(device); }
+// A device that has enrolled, is a user's or was revoked is no simulator's, whatever its id looks like.
+bool is_anonymous(ServedJob& job, const std::string& device) {
+  const std::optional<DeviceRecord> known = job.store().device(device);
+  return !known || (known->credential_hash.empty() && known->user.empty() && !known->revoked);
+}
 
 bool would_get_new_task(ServedJob& job, const std::string& device, Time now) {
   const Reply reply = job.preview({device}, now);

@@ -1,5 +1,6 @@
 #include "services/server/core/job_parts/registration.h"
 
+#include "host/job/access_keys.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {
@@ -20,13 +21,6 @@ void Registration::adopt(JobRow row) {
   // Callers may hold references into a definition that has not changed.
   if (encode_definition(*row.definition) != encode_definition(definition_))
     definition_ = std::move(*row.definition);
-  if (const Status status = make_verifier(); !status.ok()) store_.damage().note(status.error().message);
-}
-
-Status Registration::make_verifier() {
-  jwt_verifier_.reset();
-  if (!definition_.jwt_keys.empty()) jwt_verifier_ = RP_TRY(jwt_verifier_of(definition_));
-  return {};
 }
 
 void Registration::set_token_hash(const Transaction& transaction, std::string hash) {
@@ -37,7 +31,8 @@ void Registration::set_token_hash(const Transaction& transaction, std::string ha
 
 Status Registration::renew_access(const Transaction& transaction, const JobDefinition& given) {
   const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
-  if (!has_new_token && given.jwt_keys == definition_.jwt_keys &&
+  if (!has_new_token && given.jwt_keys == definition_.jwt_keys && given.jwks == definition_.jwks &&
+      given.jwks_path == definition_.jwks_path && has_same_access(given.job, job()) &&
       given.job.masking.unmasker == job().masking.unmasker &&
       given.job.serving.base_url == job().serving.base_url)
     return {};
@@ -50,7 +45,7 @@ Status Registration::renew_access(const Transaction& transaction, const JobDefin
   definition_.base_sha256 = base;
   definition_.job = RP_TRY(job_from_tree(tree_of(given.job), {.format = format}));
   write_job_row(transaction, record_, definition_);
-  return make_verifier();
+  return {};
 }
 
 }  // namespace redpoll

@@ -1,7 +1,6 @@
 // A job's row in the table of jobs: who it is, how it is defined, and what lets a device enrol in it.
 #pragma once
 
-#include "services/common/jwt.h"
 #include "services/server/store/job_store.h"
 
 namespace redpoll {
@@ -16,11 +15,10 @@ class Registration {
   const JobDefinition& definition() const { return definition_; }
   /// Its address stays the same when the definition changes.
   const Job& job() const { return definition_.job; }
-  const std::optional<JwtVerifier>& jwt_verifier() const { return jwt_verifier_; }
 
   void set_token_hash(const Transaction& transaction, std::string hash);
-  /// Adopts the token, the JWT keys, and the addresses of the unmasker and the base, of a job that is
-  /// otherwise the same.
+  /// Adopts the token, the keys of access_keys.h, and the addresses of the unmasker and the base, of a job
+  /// that is otherwise the same.
   Status renew_access(const Transaction& transaction, const JobDefinition& given);
   /// Reads the row again: to undo a change that was not stored, or to adopt another replica's.
   void reload();
@@ -28,13 +26,10 @@ class Registration {
   void adopt(JobRow row);
 
  private:
-  Status make_verifier();
-
   Database& database_;
   JobStore& store_;
   JobRecord record_;
   JobDefinition definition_;
-  std::optional<JwtVerifier> jwt_verifier_;
 };
 
 }  // namespace redpoll
