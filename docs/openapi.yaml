@@ -218,6 +218,70 @@ paths:
         "422": {$ref: "#/components/responses/Unsound"}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/jobs/{job}/tasks/{task}/parts/{upload}:
+    parameters:
+      - {$ref: "#/components/parameters/job"}
+      - {$ref: "#/components/parameters/task"}
+      - name: upload
+        in: path
+        required: true
+        description: The device's name for this update. A task has one upload at a time.
+        schema: {type: string, pattern: "^[0-9a-z]{1,32}$"}
+      - name: bytes
+        in: query
+        required: true
+        description: The size of the whole update. One that no update of the model can have gets 422, and leaves the task open.
+        schema: {type: integer, format: int64, minimum: 1}
+    get:
+      summary: Ask how much of an update in parts has arrived
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "202": {$ref: "#/components/responses/PartsReceived"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        "422": {$ref: "#/components/responses/Unsound"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+    put:
+      summary: Upload a part of an update
+      parameters:
+        - {name: offset, in: query, required: true, schema: {type: integer, format: int64, minimum: 0}}
+      requestBody:
+        required: true
+        description: |
+          The update's bytes from `offset` on, after the whole was encrypted with ChaCha20 under a new key and a nonce of zero.
+          They are kept only if `offset` is what the server has.
+        content:
+          application/octet-stream: {}
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "202": {$ref: "#/components/responses/PartsReceived"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        "422": {$ref: "#/components/responses/Unsound"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+    post:
+      summary: Make the parts the task's update
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key, crc32]
+              properties:
+                key: {type: string, pattern: "^[0-9a-fA-F]{64}$", description: The server never stores it}
+                crc32: {type: integer, format: int64, description: "Of the plain update. If it is wrong, the parts are dropped"}
+      responses:
+        "200": {$ref: "#/components/responses/Receipt"}
+        "202": {$ref: "#/components/responses/PartsReceived"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Revoked"}
+        "404": {$ref: "#/components/responses/UnknownTask"}
+        "422": {$ref: "#/components/responses/Unsound"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/jobs/{job}/tasks/{task}/score:
     parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/task"}]
     put:
@@ -684,6 +748,14 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Receipt"}
+    PartsReceived:
+      description: The task waits for more. Go on from `received`, which may be less than before.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [received]
+            properties: {received: {type: integer, minimum: 0}}
     Unauthorized:
       description: The token, credential or JWT is missing, wrong or expired.
       content:
@@ -1023,7 +1095,8 @@ components:
         reason:
           type: string
           description: |
-            `no_data`, `memory`, `disk`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version) or
+            `no_data`, `memory`, `disk`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version),
+            `too_large` (its upload gets 413), `cut_off` (its upload never arrives whole) or
             `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}

@@ -36,8 +36,10 @@ class CurlTransport final : public sdk::Transport {
     abort_ = &abort;
     deadline_ =
         request.timeout.count() > 0 ? SteadyClock::now() + request.timeout : SteadyClock::time_point::max();
-    Result<HttpReply> reply =
-        client.send({request.method, request.path, request.headers, request.body, request.max_reply_bytes});
+    HttpRequest outgoing{request.method, request.path, request.headers, request.body,
+                         request.max_reply_bytes};
+    outgoing.is_sent_once = request.method == "PUT";  // the runner sizes an upload's parts by its cuts
+    Result<HttpReply> reply = client.send(outgoing);
     if (!reply.ok()) return {.failure = reply.error(), .is_unsent = client.was_unsent()};
     return {reply->status, std::move(reply->headers), std::move(reply->body), std::move(reply->cut)};
   }

@@ -104,7 +104,7 @@ Status Runner::Machine::prepare_request() {
   if (step_ == Step::kSend) RP_TRY(release_outbox());
   if (step_ == Step::kJoin) outgoing_ = client_->join_request();
   if (step_ == Step::kAsk) outgoing_ = client_->task_request(last_, kept_.held());
-  const Outgoing& outgoing = step_ == Step::kSend ? outbox_->outgoing : outgoing_;
+  const Outgoing& outgoing = step_ == Step::kSend ? uploader_.request(outbox_->outgoing) : outgoing_;
   Request request =
       step_ == Step::kFetch
           ? (is_fetching_base_ ? base_request() : download_.request())
@@ -149,6 +149,7 @@ void Runner::Machine::handle_response(Response& response, bool is_sent_on_stop) 
                      !options_.only_fetches;
   }
   if (step_ != Step::kSend) return handle_verdict(verdict);
+  if (outbox_->is_result && follow_upload(response, verdict)) return;
 
   if (!outbox_->is_repeatable && response.is_unsent) store_outbox();
   const bool is_last_try =

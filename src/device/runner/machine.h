@@ -9,6 +9,7 @@
 #include "device/runner/state/job_records.h"
 #include "device/runner/state/kept_weights.h"
 #include "device/runner/state/published_models.h"
+#include "device/runner/uploader.h"
 
 namespace redpoll::sdk {
 
@@ -88,6 +89,11 @@ class Runner::Machine {
   Status release_outbox();
   void close_task(const Verdict& verdict);
 
+  // machine_upload.cpp: a result on its way
+  void begin_upload(std::string secret);
+  bool follow_upload(const Response& response, const Verdict& verdict);
+  void give_up_upload(bool is_too_large);
+
   // machine_base.cpp: a task's frozen weights
   BaseCache& bases();
   Verdict begin_base();
@@ -165,6 +171,7 @@ class Runner::Machine {
   std::optional<KeptModel> latest_;  // only with `keeps_model` or `only_fetches`
   Assembly assembly_;
   std::optional<Outbox> outbox_;
+  Uploader uploader_;
   std::optional<Error> fault_;  // for which the task is being declined
   Tree last_;
 };

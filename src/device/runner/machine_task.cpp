@@ -57,6 +57,12 @@ Status Runner::Machine::restore() {
                .last = last != nullptr ? *last : Tree(),
                .is_result = true,
                .is_repeatable = is_repeatable != nullptr && *is_repeatable};
+    task_.id = stored->note("task");
+    task_.job_id = stored->note("job_id");
+    if (const Tree* cookie = outbox_->last.find("cookie")) task_.cookie = *cookie;
+    if (const auto* deadline = stored->notes.find_as<int64_t>("deadline"))
+      deadline_ = Milliseconds(*deadline);
+    begin_upload(stored->note("secret"));
     log(Severity::kInfo, "a result from before the restart is yet to be sent");
   } else if (stored) {
     warn(invalid("an unsent result is dropped, since it was made for another protocol or other demands"));
@@ -192,6 +198,7 @@ void Runner::Machine::post(Outgoing outgoing, bool is_result, bool is_sent_on_st
              .is_sent_on_stop = is_sent_on_stop};
   step_ = Step::kSend;
   attempts_ = malformed_replies_ = 0;
+  begin_upload("");
   store_outbox();
 }
 
@@ -206,7 +213,11 @@ void Runner::Machine::store_outbox() {
                           {"path", outgoing.path},
                           {"type", outgoing.content_type},
                           {"last", outbox_->last},
-                          {"repeatable", outbox_->is_repeatable}};
+                          {"repeatable", outbox_->is_repeatable},
+                          {"task", task_.id},
+                          {"job_id", task_.job_id},
+                          {"deadline", deadline_ ? Tree(deadline_->count()) : Tree()},
+                          {"secret", uploader_.secret()}};
   records_.tolerate(records_.write(key_for_job(kOutbox, options_.job), notes, outgoing.body));
 }
 

@@ -22,6 +22,7 @@ struct CurlTransfer {
   bool too_large = false;
   Pieces unsent = request.large_body;
   size_t next_piece = 0;
+  int attempts = 0;
 };
 
 size_t give_body(char* room, size_t /*one*/, size_t size, void* context) noexcept {
@@ -44,6 +45,12 @@ int rewind_body(void* context, curl_off_t offset, int /*origin*/) noexcept {
   std::ranges::copy(transfer.request.large_body, transfer.unsent.begin());
   transfer.next_piece = 0;
   return CURL_SEEKFUNC_OK;
+}
+
+int count_attempt(void* context, char* /*to*/, char* /*from*/, int /*to_port*/, int /*from_port*/) noexcept {
+  CurlTransfer& transfer = *static_cast<CurlTransfer*>(context);
+  return ++transfer.attempts > 1 && transfer.request.is_sent_once ? CURL_PREREQFUNC_ABORT
+                                                                  : CURL_PREREQFUNC_OK;
 }
 
 bool is_answered_with_200(CURL* handle) {
@@ -215,16 +222,21 @@ Result<HttpReply> HttpClient::send(const HttpRequest& request) {
   set(CURLOPT_XFERINFOFUNCTION, ask_to_stop);
   set(CURLOPT_XFERINFODATA, &transfer);
   set(CURLOPT_NOPROGRESS, 0L);
+  set(CURLOPT_PREREQFUNCTION, count_attempt);
+  set(CURLOPT_PREREQDATA, &transfer);
   if (code == CURLE_OK) code = curl_easy_perform(handle);
   long status = 0;
   // NOLINTEND(google-runtime-int)
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
-  was_unsent_ = code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST;
+  was_unsent_ =
+      transfer.attempts == 0 && (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST);
   transfer.reply.status = static_cast<int>(status);
   transfer.reply.headers = headers_of(handle);
   // It forgets the pointers into this call, and keeps the connection.
   curl_easy_reset(handle);
 
+  if (transfer.attempts > 1 && request.is_sent_once)
+    return Error{ErrorKind::kIo, text(options_.server, ": the connection was cut")};
   if (transfer.too_large)
     return invalid(options_.server, ": its reply is too large; the limit is ", request.max_reply_bytes,
                    " bytes");

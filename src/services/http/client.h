@@ -17,6 +17,8 @@ struct HttpRequest {
   std::chrono::seconds stall_timeout{60};  // gives up after so long without a byte either way
   Pieces large_body;                       // in place of `body`; it is read as it is sent
   ByteSink sink;  // if set, takes the body of a reply with status 200, of any size, as it arrives
+  /// If a kept connection breaks without a reply, the request is otherwise made again on a new one.
+  bool is_sent_once = false;
 };
 
 struct HttpReply {

@@ -14,6 +14,7 @@
 #include "services/server/background/observers.h"
 #include "services/server/core/inheritance.h"
 #include "services/server/core/new_job.h"
+#include "services/server/core/waiting_parts.h"
 #include "services/server/own_job_serving.h"
 #include "services/server/server_tokens.h"
 #include "services/server/store/schema.h"
@@ -159,8 +160,8 @@ std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
   return observers;
 }
 
-std::vector<Route> all_routes(const OperatorTokens& tokens) {
-  std::vector<Route> routes = device_routes();
+std::vector<Route> all_routes(const OperatorTokens& tokens, WaitingParts& parts) {
+  std::vector<Route> routes = device_routes(parts);
   std::ranges::move(flare_routes(), std::back_inserter(routes));
   std::ranges::move(admin_routes(), std::back_inserter(routes));
   routes.push_back(access_route(tokens));
@@ -203,13 +204,16 @@ Status serve(ServeOptions options) {
   const OperatorTokens tokens = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
   jobs->resume();
 
+  const std::shared_ptr<WaitingParts> parts =
+      jobs->is_shared() ? parts_in_database(server->spool()->budget) : parts_in_files(server->spool());
   std::vector<JobLoop::Observer> observers = observers_for(folder);
+  observers.emplace_back([parts](JobLoop&, Jobs& swept, Time) { parts->sweep(swept); });
   if (options.own_job) adopt_own_job(*jobs, *std::exchange(options.own_job, {}), observers);
   warn_of_absent_strategies(*jobs);
 
   const size_t count = jobs->all().size();
   JobLoop loop(std::move(jobs), std::move(observers));
-  Router router(loop, all_routes(tokens), tokens);
+  Router router(loop, all_routes(tokens, *parts), tokens);
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
   Status status = run_and_tell(*server, options, router, loop);
   loop.stop();

@@ -140,6 +140,8 @@ class World final : public Transport, public Storage, public Clock {
                              [&](const auto& known) { return "Bearer " + known.second == bearer; }))
       return refusal(401, "unauthorized");
     if (path.ends_with("/check-in")) return reply(protocol::encode(offer()));
+    if (request.method != "POST" && path.find("/parts/") != std::string::npos)
+      return refusal(404, "no_such_route");
     if (request.method == "GET") return serve(path.ends_with("/program") ? program : weights, request);
     if (path.ends_with("/decline")) {
       declinations.push_back(must(protocol::decode<protocol::TaskDecline>(as_text(request.body))));

@@ -26,6 +26,7 @@ from limits import (
     row,
     run_capped,
 )
+from links import Parts
 from masking import Unmasker
 from provider import Provider
 from serving import BINARY, Device
@@ -88,6 +89,33 @@ def spool(folder, most):
     flags = "--max-spool", 1_000_000, "--body-memory", 0
     with capped_server(folder, *flags, model="builtin:mlp") as server, contextlib.ExitStack() as stack:
         assert [upload(name) for name in "abc"] == [100, 100, 503]
+
+
+def begin_parts(server, device, size, name="a"):
+    device = Device(server, device)
+    return Parts(device, device.task(), bytes(size), name)
+
+
+@row("The server: Updates that have begun in parts")
+def waiting_parts(folder, most):
+    assert default_of("--max-spool") == most
+    with capped_server(folder, "--max-spool", 1_000_000, model="builtin:mlp") as server:
+        assert [begin_parts(server, name, 500_000).put(0, 2000).status for name in "abc"] == [202, 202, 503]
+
+
+@row("The server: A part of an update")
+def part(folder, least, most):
+    with capped_server(folder, model="builtin:pfl_cnn") as server:
+        parts = begin_parts(server, "a", 2 * most)
+        assert [parts.put(0, size).status for size in (least - 1, least)] == [400, 202]
+        assert [parts.put(least, least + size).status for size in (most + 1, most)] == [413, 202]
+
+
+@row("The server: The id of an upload")
+def upload_id(folder, most):
+    with capped_server(folder) as server:
+        asked = [begin_parts(server, f"d{size}", 100, "a" * size).ask() for size in (most, most + 1)]
+        assert [reply.status for reply in asked] == [202, 400]
 
 
 @row("The server: Requests a second")

@@ -13,6 +13,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 import openapi
 from command import ROOT
+from links import Parts
 from serving import Device, Server, filled, write_job
 
 JOB = """
@@ -108,6 +109,12 @@ def meet_downloads(device, task):
     assert device.request("GET", f"{device.base}/weights/7").reason == "no_such_version"
 
 
+def meet_parts(device, task, status):
+    for size, expected in ((2000, status), (100_000, 422 if status == 202 else status)):
+        parts = Parts(device, task, bytes(size))
+        assert {reply.status for reply in (parts.ask(), parts.put(0, 1024), parts.finish())} == {expected}
+
+
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_each_described_reply_to_a_device_occurs_and_is_as_described(tmp_path, optimizer):
     operations = [key for key in openapi.OPERATIONS if key[1].startswith("/v1/jobs/")]
@@ -131,10 +138,12 @@ def test_each_described_reply_to_a_device_occurs_and_is_as_described(tmp_path, o
         assert c.check_in().json["reason"] == "round_full"
         meet_downloads(a, first)
         weights = a.weights(first)
+        meet_parts(a, first, 202)
         assert c.upload(first, weights).reason == "unknown_task"
         assert a.upload(first, filled(weights, np.nan)).reason == "not_finite"
         assert a.upload(first, weights).json == {"outcome": "accepted", "repeated": False}
         assert a.upload(first, weights).json == {"outcome": "accepted", "repeated": True}
+        meet_parts(a, first, 200)
         assert b.decline(second).json["outcome"] == "declined"
         assert c.contribute(0.5).status == 200
         assert a.check_in().json == {"status": "done", "reason": "finished"}

@@ -7,6 +7,7 @@
 #include "host/job/schedule.h"
 #include "services/server/api/devices.h"
 #include "services/server/api/model_offers.h"
+#include "services/server/api/parts.h"
 #include "services/server/api/uploads.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/funnel.h"
@@ -48,8 +49,8 @@ Answer refuse(ServedJob& job, const Error& error, const std::string& device, Tim
 }
 
 // Makes a route of a function that needs an authenticated device, and whose errors become refusals.
-std::function<Answer(const Call&)> for_device(Result<Answer> (*answer)(const DeviceCall&)) {
-  return [answer](const Call& anonymous) {
+std::function<Answer(const Call&)> for_device(std::function<Result<Answer>(const DeviceCall&)> answer) {
+  return [answer = std::move(answer)](const Call& anonymous) {
     std::variant<DeviceCall, http::Response> found = authenticate(anonymous);
     if (auto* refusal = std::get_if<http::Response>(&found)) return Answer::at_once(std::move(*refusal));
     const DeviceCall& call = std::get<DeviceCall>(found);
@@ -238,15 +239,26 @@ http::Admission admit_update(const Call& anonymous) {
   }
   const Result<std::shared_ptr<const JobAssets>> assets = call.job.assets();
   if (!assets.ok()) return {.refusal = http::refusal_for(assets.error())};
-  const JobPackage& package = (*assets)->package;
-  const int64_t beyond_plain =
-      upload_bytes(package.aggregation.terms, package.layout) - package.layout.bytes();
-  return {.max_bytes = protocol::max_update_bytes(*package.model, package.layout) +
-                       static_cast<uint64_t>(std::max<int64_t>(0, beyond_plain))};
+  return {.max_bytes = most_update_bytes((*assets)->package)};
 }
 
 Result<Answer> put_update(const DeviceCall& call) {
-  return take_update(call.jobs, call.job, {call.device, call.number(), call.request.body}, call.now);
+  const auto fetch = [body = call.request.body](ServedJob&, Time) { return body; };
+  return take_update(call.jobs, call.job,
+                     {call.device, call.number(), std::ssize(call.request.body.view), fetch}, call.now);
+}
+
+http::Admission admit_part(const Call& call) {
+  http::Admission admission = admit_update(call);
+  admission.max_bytes = std::min(admission.max_bytes, kMaxPartBytes);
+  return admission;
+}
+
+std::function<Answer(const Call&)> for_parts(WaitingParts& parts,
+                                             Result<Answer> (*answer)(const PartsCall&)) {
+  return for_device([&parts, answer](const DeviceCall& call) {
+    return answer({call, call.job, call.device, parts});
+  });
 }
 
 Result<Answer> put_score(const DeviceCall& call) {
@@ -264,7 +276,7 @@ Result<Answer> decline(const DeviceCall& call) {
     constexpr size_t kMaxMessage = 500;
     const bool is_known = reason == "no_data" || reason == "memory" || reason == "disk" ||
                           reason == "unsupported" || reason == "diverged" || reason == "out_of_range" ||
-                          reason == "refused";
+                          reason == "refused" || reason == "too_large" || reason == "cut_off";
     call.job.activity().complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                                  {call.now, call.device, message.substr(0, kMaxMessage)});
   }
@@ -306,7 +318,7 @@ Result<Answer> propose_columns(const DeviceCall& call) {
 
 }  // namespace
 
-std::vector<Route> device_routes() {
+std::vector<Route> device_routes(WaitingParts& parts) {
   return {
       {"POST", "/v1/jobs/{}/check-in", for_device(check_in)},
       {"POST", "/v1/jobs/{}/enrol", enrol_device},
@@ -316,6 +328,9 @@ std::vector<Route> device_routes() {
       {"GET", "/v1/jobs/{}/weights/{}", for_device(get_weights)},
       {"GET", "/v1/jobs/{}/weights/{}/since/{}", for_device(get_changes)},
       {"PUT", "/v1/jobs/{}/tasks/{}/update", for_device(put_update), admit_update},
+      {"GET", "/v1/jobs/{}/tasks/{}/parts/{}", for_parts(parts, ask_for_parts)},
+      {"PUT", "/v1/jobs/{}/tasks/{}/parts/{}", for_parts(parts, put_part), admit_part},
+      {"POST", "/v1/jobs/{}/tasks/{}/parts/{}", for_parts(parts, finish_parts)},
       {"PUT", "/v1/jobs/{}/tasks/{}/score", for_device(put_score)},
       {"POST", "/v1/jobs/{}/tasks/{}/decline", for_device(decline)},
       {"POST", "/v1/jobs/{}/columns", for_device(propose_columns), admit_columns},

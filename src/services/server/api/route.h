@@ -36,7 +36,10 @@ struct Route {
 /// A device that does not meet a job's requirements is told to wait at least so long.
 constexpr Duration kIneligibleWait = std::chrono::seconds(30);
 
-std::vector<Route> device_routes();
+class WaitingParts;
+
+/// `parts` must outlive the routes, and their work on the loop.
+std::vector<Route> device_routes(WaitingParts& parts);
 std::vector<Route> flare_routes();
 /// The dashboard's file at this path, if there is one. It needs no job loop.
 std::optional<http::Response> dashboard_file(const std::vector<std::string>& path);

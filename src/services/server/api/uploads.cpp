@@ -63,13 +63,17 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
                           Time now) {
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   if (job.is_stopped_by_damage()) return job.damage().error();
+  // Before the lock, for which other replicas would wait.
+  std::variant<SharedBytes, Answer> body = sent.fetch(job, now);
+  if (auto* answer = std::get_if<Answer>(&body)) return std::move(*answer);
   const Transaction transaction = job.lock();
   if (job.job().federation.is_async() && job.waits_for_strategy()) return wait_for_seal(job, sent, progress);
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();
   Upload upload{.device = sent.device, .task = sent.task, .update = &update};
-  upload.fault = RP_TRY(
-      protocol::decode_update(sent.body.view, *assets->package.model, assets->package.layout, update, terms));
+  upload.fault = RP_TRY(protocol::decode_update(std::get<SharedBytes>(body).view, *assets->package.model,
+                                                assets->package.layout, update, terms));
+  body = SharedBytes();  // closing the round needs the memory
   if (terms.takes_rows && !upload.fault) drop_unchanged_rows(update, assets->package.layout);
   const std::optional<TaskRow> task = terms.is_masked() ? job.store().task(sent.task) : std::nullopt;
   // What is too late for a synchronous round is surplus, and need not wait for a strategy to hear so.
@@ -100,12 +104,19 @@ Answer receipt(const Reply& reply) {
       protocol::Receipt{.outcome = outcome, .repeated = reply.verdict == Verdict::kEndedBefore}));
 }
 
+uint64_t most_update_bytes(const JobPackage& package) {
+  const int64_t beyond_plain =
+      upload_bytes(package.aggregation.terms, package.layout) - package.layout.bytes();
+  return protocol::max_update_bytes(*package.model, package.layout) +
+         static_cast<uint64_t>(std::max<int64_t>(0, beyond_plain));
+}
+
 Result<Answer> take_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Time now) {
   const JobPackage& package = RP_TRY(job.assets())->package;
   const UploadTerms& terms = package.aggregation.terms;
   // A private job's traffic is shown, and so may not tell how many rows a device has changed.
   const bool hides_size = terms.is_private && terms.takes_rows;
-  job.store().add_traffic(hides_size ? upload_bytes(terms, package.layout) : std::ssize(sent.body.view), 0);
+  job.store().add_traffic(hides_size ? upload_bytes(terms, package.layout) : sent.bytes, 0);
   return try_update(jobs, job, sent, {}, now);
 }
 

@@ -11,10 +11,16 @@ bool awaits_update(const std::optional<TaskRow>& task, std::string_view device);
 /// What a device is told of the result that it sent.
 Answer receipt(const Reply& reply);
 
+/// The most bytes that an update to this job can have.
+uint64_t most_update_bytes(const JobPackage& package);
+
 struct SentUpdate {
   std::string device;
   int64_t task = 0;
-  SharedBytes body;
+  int64_t bytes = 0;
+  /// Gives those, or else the answer to the device. It is called again after each wait, so that an update
+  /// that came in parts holds no memory meanwhile.
+  std::function<std::variant<SharedBytes, Answer>(ServedJob&, Time now)> fetch;
 };
 
 /// Decodes the update and gives it to the coordinator. A masked one's seed is first checked by the unmasker.

@@ -42,6 +42,9 @@ constexpr std::string_view kTask = "task";
 constexpr std::string_view kDeclinedFor = "declined_";
 constexpr std::string_view kEvaluation = "evaluation_";
 
+// A part of an upload that must be sent again later.
+constexpr std::string_view kNoRoom = "no_room";
+
 // An upload that is discarded.
 constexpr std::string_view kRepeated = "repeated";
 constexpr std::string_view kLate = "late";

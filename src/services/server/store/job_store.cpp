@@ -173,6 +173,7 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
   }
   if (changes.scoring) add_device_score(transaction, *changes.scoring);
   if (changes.closing || ends_job) forget_round(transaction);
+  if (ends_job) parts().drop_all(transaction);
   if (changes.closing) {
     const std::shared_ptr<const NamedTensors> before = std::exchange(weights_, changes.closing->weights);
     weights_version_ = state().version;

@@ -10,6 +10,7 @@
 #include "services/server/store/job_rows.h"
 #include "services/server/store/job_summary.h"
 #include "services/server/store/known_devices.h"
+#include "services/server/store/part_rows.h"
 #include "services/server/store/partial_sums.h"
 #include "services/unmasker/messages.h"
 
@@ -89,6 +90,9 @@ class JobStore final : public Store {
   const std::string& sealed_noise_seed() const { return summary_.sealed_noise_seed; }
   /// The seeds of the masked updates in the open round's sum.
   std::vector<unmasker::SealedSeed> sealed_seeds() const;
+
+  /// They go with the end of their task, or of the job.
+  PartRows parts() const { return {database_, job_}; }
 
   /// Whether the device was ever given a training task. To be sure of a no, it takes the lock.
   bool has_had_task(const std::string& device) const;

@@ -80,6 +80,7 @@ void JobStore::put_task(const Transaction& transaction, const TaskRow& row) {
   if (row.state != TaskState::kOpen) {
     // The device may no longer be the user's that the row is kept under, and then it is read again.
     if (!counts_users_) known_.put_latest_task(row.device, row.kind, row);
+    parts().drop(transaction, row.id);
     return transaction.write(
         "UPDATE tasks SET state = ?, ended = ?, participations = ?, last_round = ?, expiries = ?,"
         " outlier_round = ? WHERE job = ? AND id = ?",

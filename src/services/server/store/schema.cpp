@@ -84,6 +84,13 @@ ALTER TABLE devices ADD COLUMN inherited INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX devices_by_subject ON devices (job, subject) WHERE subject <> '';
 -- Where a job counts users, a task's `device` is the user, and this is the user's device that holds it.
 ALTER TABLE tasks ADD COLUMN holder TEXT NOT NULL DEFAULT '';
+)sql",
+                                  R"sql(
+-- Of the updates that are on their way, and only on PostgreSQL. A lone server has them as files.
+CREATE TABLE parts (
+  job INTEGER NOT NULL, task INTEGER NOT NULL, start INTEGER NOT NULL, upload TEXT NOT NULL,
+  total INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (job, task, start));
+CREATE INDEX first_parts ON parts (total) WHERE start = 0;
 )sql"};
 
 // Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.

@@ -246,7 +246,8 @@ TEST(Database, CopiesEveryTable) {
   must(Database::open(folder / "state.db", server_schema()))
       ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
              [&](const SqlRow& row) { stored.emplace(row.text(0)); });
-  std::set<std::string> listed = {"commits", "bases"};  // each file counts its own, and `Bases` copies those
+  // Each file counts its own commits, `Bases` copies the bases, and devices send their parts again.
+  std::set<std::string> listed = {"commits", "bases", "parts"};
   for (const Table& table : server_tables()) listed.emplace(table.name);
   EXPECT_EQ(stored, listed);
 }

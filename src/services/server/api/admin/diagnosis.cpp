@@ -63,6 +63,14 @@ constexpr TaskFailure kTaskFailures[] = {
      "store its frozen weights in fewer bits, bundle the base with the app, or raise the app's base_budget"},
     {"declined_unsupported", "tasks_declined", "Devices decline their tasks because they cannot run them",
      "update the app, or keep old ones out with [devices.require]"},
+    {"declined_too_large", "tasks_declined",
+     "Updates are larger than the limit that a proxy, or --max-body, sets on a request's body",
+     "raise that limit, which in nginx is client_max_body_size"},
+    {"declined_cut_off", "tasks_declined", "Devices give their uploads up, as those never arrive whole",
+     "check their network and any proxy's limit on a request's body, or make updates smaller with "
+     "[compression]"},
+    {"no_room", "storage", "The server has no room for the updates that come in parts",
+     "free some of its disk, or raise --max-spool"},
     {"declined_failed", "tasks_declined", "Tasks fail on the devices",
      "try the job on data like theirs with `redpoll simulate`"},
     {"expired", "tasks_expired", "Devices take tasks but do not report in time",
@@ -178,6 +186,13 @@ class WaitAnalysis {
   }
 
   std::string remedy_for(const TaskFailure& failure) const {
+    // A proxy's refusal never reaches the server, and neither FLARE's stock clients nor early releases tell.
+    constexpr int64_t kUsualProxyLimit = 1 << 20;
+    if (failure.event == "expired" &&
+        job_.store().weights_file(state_.version, false).value_or(WeightsFile()).size > kUsualProxyLimit) {
+      return text(failure.remedy, "; for apps that cannot send an update in parts, also check any proxy's ",
+                  "limit on a request's body, which in nginx is client_max_body_size");
+    }
     const std::string& strategy = job_.job().local.strategy;
     if (failure.event != "declined_unsupported" || strategy.empty()) return failure.remedy;
     return text("the job needs Python devices with `strategy=` set to its strategy ", quote(strategy));

@@ -158,10 +158,11 @@ class ResultReader {
     bool has_result = false;
     RP_TRY(for_each_member(body, [&](std::string_view key, json::value value) {
       if (key == "status") status_ = string_in(value);
+      if (key == "message") message_ = string_in(value);
       if (key == "result")
         has_result = for_each_member(value, [&](auto name, auto inner) { read_member(name, inner); });
     }));
-    if (!status_.empty() && status_ != "OK") return Report{text("it reported the status ", quote(status_))};
+    if (!status_.empty() && status_ != "OK") return failure_in_status();
     if (!has_result) return invalid("missing result, which should be an object");
     if (kind_ == "error") return Report{text("it reported an error: ", quote(error_text_))};
     if (entries_ == 0 && first_error_.ok()) return Report{"its result is empty"};
@@ -175,6 +176,14 @@ class ResultReader {
   }
 
  private:
+  Report failure_in_status() const {
+    // Our own devices put their reason in front. These two tell of the network, and not of the device.
+    for (const std::string_view reason : {"too_large", "cut_off"}) {
+      if (message_.starts_with(reason)) return {.failure = "it gave its upload up", .reason = reason};
+    }
+    return {text("it reported the status ", quote(status_))};
+  }
+
   void keep_first_error(const Status& status) {
     if (first_error_.ok()) first_error_ = status;
   }
@@ -270,6 +279,7 @@ class ResultReader {
   std::vector<double> value_changes_;  // a buffer that is left out has not changed
   std::vector<double> counters_;
   std::string status_;
+  std::string message_;
   std::string kind_;
   std::string error_text_;  // the first text among the data, where iOS puts its error
   size_t entries_ = 0;      // of the data

@@ -33,6 +33,7 @@ struct Report {
   /// The changes of the float buffers. They are doubles because a variance can shrink so far that a float's
   /// rounding of the change would exceed what is left.
   std::vector<double> value_changes;
+  std::string_view reason = "failed";  // under which a `failure` is counted
 };
 
 /// Overwrites `update` from a body of /result, whose tensors are nested lists if `as_weights` and otherwise

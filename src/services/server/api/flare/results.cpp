@@ -97,7 +97,7 @@ Result<Reply> take_result(const FlareCall& call) {
   update.is_clipped = false;
   Report report = RP_TRY(
       read_result(call.request.body.view, *package.model, package.layout, sends_weights(job.job()), update));
-  if (report.failure) return decline(call, *task, "failed", *report.failure);
+  if (report.failure) return decline(call, *task, report.reason, *report.failure);
   // The stock iOS app trains for no epochs, and reports that as a result.
   if (!report.fault && std::ranges::all_of(update.differences, [](float change) { return change == 0; }))
     return decline(call, *task, "no_change", "its result is all zeros");
